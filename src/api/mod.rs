@@ -1,0 +1,24 @@
+//! One typed request API, and thin translations to it from each protocol.
+
+mod request;
+mod status;
+
+use futures_util::future::BoxFuture;
+
+pub use request::{
+    Change, Context, Entry, KeyOp, KeyRequest, Options, Read, Request, Response, Value, Written,
+};
+pub use status::{
+    Check, ClusterStatus, Location, NodeState, NodeStatus, Plan, PlannedShare, ReplicaStatus, Topology, Transfer,
+};
+
+use crate::Error;
+
+/// Whatever answers requests: a node, or a client of one.
+pub trait Service: Send + Sync + 'static {
+    /// A write is carried through even if the future is dropped after its first poll.
+    fn call(&self, request: Request) -> BoxFuture<'_, Result<Response, Error>>;
+
+    /// Whether the node is a member and has caught up, or else what it waits for.
+    fn ready(&self) -> Result<(), String>;
+}

@@ -1,0 +1,81 @@
+//! The clock, randomness and tasks that a node is handed.
+//!
+//! Node code never asks the operating system for any of these. Production hands it a [`SystemHost`];
+//! the simulator hands it a seeded one, and so can replay a whole cluster exactly.
+
+mod mark;
+mod system;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
+
+pub use mark::{Bug, Mark};
+pub use system::SystemHost;
+
+/// Microseconds since the Unix epoch on some node's wall clock, which may be wrong and may jump.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct WallTime(pub u64);
+
+/// What differs between a real process and a simulated one, apart from the network and the disk.
+pub trait Host: Send + Sync + 'static {
+    fn wall(&self) -> WallTime;
+
+    fn random(&self) -> u64;
+
+    /// Runs a task until it ends or the node stops. Every task of a node starts here.
+    fn spawn(&self, task: BoxFuture<'static, ()>);
+
+    /// Notes that a rare branch was taken.
+    fn mark(&self, _mark: Mark) {}
+
+    /// Whether the simulator planted this bug. Only builds with `--cfg planted_bugs` ask.
+    fn planted(&self, _bug: Bug) -> bool {
+        false
+    }
+}
+
+/// A node's handle on its [`Host`].
+#[derive(Clone)]
+pub struct Env(Arc<dyn Host>);
+
+impl Env {
+    pub fn new(host: Arc<dyn Host>) -> Self {
+        Self(host)
+    }
+
+    /// Monotonic time. It is tokio's, which the simulator pauses and advances.
+    pub fn now(&self) -> Instant {
+        Instant::now()
+    }
+
+    pub fn wall(&self) -> WallTime {
+        self.0.wall()
+    }
+
+    pub fn random(&self) -> u64 {
+        self.0.random()
+    }
+
+    pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        self.0.spawn(Box::pin(task));
+    }
+
+    /// Sleeps for half to one and a half times `mean`, so that nodes do not act in step.
+    pub async fn sleep_about(&self, mean: Duration) {
+        tokio::time::sleep(mean / 2 + mean * (self.random() % 1024) as u32 / 1024).await;
+    }
+
+    pub fn mark(&self, mark: Mark) {
+        self.0.mark(mark);
+    }
+
+    /// Constantly false in an ordinary build, so the faulty branch is compiled out.
+    #[inline]
+    pub fn planted(&self, bug: Bug) -> bool {
+        cfg!(planted_bugs) && self.0.planted(bug)
+    }
+}

@@ -1,0 +1,36 @@
+//! The host of a real process.
+#![expect(clippy::disallowed_methods, reason = "this is where the real clock and randomness come in")]
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use futures_util::future::BoxFuture;
+use tokio::runtime::Handle;
+use tokio_util::sync::CancellationToken;
+
+use super::{Host, WallTime};
+
+pub struct SystemHost {
+    runtime: Handle,
+    stop: CancellationToken,
+}
+
+impl SystemHost {
+    /// Tasks run on the current runtime until `stop` is cancelled.
+    pub fn new(stop: CancellationToken) -> Self {
+        Self { runtime: Handle::current(), stop }
+    }
+}
+
+impl Host for SystemHost {
+    fn wall(&self) -> WallTime {
+        WallTime(SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_micros() as u64)
+    }
+
+    fn random(&self) -> u64 {
+        rand::random()
+    }
+
+    fn spawn(&self, task: BoxFuture<'static, ()>) {
+        self.runtime.spawn(self.stop.clone().run_until_cancelled_owned(task));
+    }
+}

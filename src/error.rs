@@ -1,0 +1,76 @@
+//! The error that a client's request can end in, on any protocol.
+
+use serde::{Deserialize, Serialize};
+
+/// Why a request failed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[error("{detail}")]
+#[non_exhaustive]
+pub struct Error {
+    pub code: Code,
+    /// The cause, in words.
+    pub detail: String,
+    /// Whether a failed write may still have taken effect.
+    pub applied: Applied,
+}
+
+/// The stable name of a kind of failure.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Code {
+    /// The request is malformed.
+    BadRequest,
+    /// The context is damaged, or belongs to another key.
+    BadContext,
+    /// `r` or `w` is not between one and N.
+    BadQuorum,
+    /// The caller did not prove who it is.
+    Unauthorized,
+    /// The caller may not do this.
+    Forbidden,
+    KeyNotFound,
+    UnknownNamespace,
+    UnknownNode,
+    /// A key or value is over its limit.
+    TooLarge,
+    /// The write would add a sibling to a key that has the most allowed.
+    TooManySiblings,
+    /// A change to the cluster is unsafe or impossible now.
+    Refused,
+    /// This node is not a member of a cluster yet, or no longer.
+    NotMember,
+    /// Too few replicas could be reached.
+    Unavailable,
+    /// The node has more work than it can take. Try again shortly.
+    Overloaded,
+    DeadlinePassed,
+    DiskFull,
+    /// A fault in the node.
+    Internal,
+    /// A code from a newer release.
+    #[serde(other)]
+    Other,
+}
+
+/// What became of a write that failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Applied {
+    /// Nothing changed, so the request can be sent again.
+    No,
+    /// It may have taken effect, or may yet.
+    Unknown,
+}
+
+impl Error {
+    /// A failure that changed nothing.
+    pub(crate) fn new(code: Code, detail: impl Into<String>) -> Self {
+        Self { code, detail: detail.into(), applied: Applied::No }
+    }
+
+    /// The same failure, after the write may have taken effect.
+    pub(crate) fn maybe_applied(self) -> Self {
+        Self { applied: Applied::Unknown, ..self }
+    }
+}

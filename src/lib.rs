@@ -1,0 +1,36 @@
+//! A masterless, Dynamo-style key-value store.
+#![allow(dead_code, unused_imports)] // TEMPORARY
+
+// Each module imports only those above it.
+mod error;
+
+mod env;
+
+mod ring;
+
+mod storage;
+
+mod transport;
+
+mod cluster;
+
+mod types;
+
+mod api;
+
+mod node;
+
+pub use error::{Applied, Code, Error};
+pub use ring::Quorum;
+pub use types::{Context, Entry, Options, Read, Value, Written};
+
+/// What the simulator needs. This is no part of the public API, and changes without notice.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::api::*;
+    pub use crate::env::{Bug, Env, Host, Mark, WallTime};
+    pub use crate::node::{Core, Exit, Formation, Profile, Tuning};
+    pub use crate::ring::{ClusterId, NodeId};
+    pub use crate::storage::{Direction, Disk, DiskError, KeyRange, Visitor, Write};
+    pub use crate::transport::{Call, Hello, Inbox, MAX_DATAGRAM, NetError, Network, Reply, Target};
+}

@@ -1,0 +1,51 @@
+//! The one trait behind which every engine sits.
+
+use std::ops::{Bound, ControlFlow};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use serde::{Deserialize, Serialize};
+
+/// Sets a key, or removes it.
+pub type Write = (Bytes, Option<Bytes>);
+
+pub type KeyRange<'a> = (Bound<&'a [u8]>, Bound<&'a [u8]>);
+
+/// Is shown keys and values in turn, and says whether it wants more.
+pub type Visitor<'a> = dyn FnMut(&[u8], &[u8]) -> ControlFlow<()> + 'a;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Direction {
+    #[default]
+    Forward,
+    Reverse,
+}
+
+/// An ordered map of bytes that survives a power cut.
+///
+/// Reads are short and run on the caller's thread. They see every finished commit, and may see any
+/// part of one that is under way or has failed.
+pub trait Disk: Send + Sync + 'static {
+    fn get(&self, key: &[u8]) -> Result<Option<Bytes>, DiskError>;
+
+    /// Visits the range in key order. An empty or inverted range visits nothing.
+    fn scan(&self, range: KeyRange, direction: Direction, visit: &mut Visitor) -> Result<(), DiskError>;
+
+    /// Applies the writes in order, and resolves once they are safe from a power cut. After a crash
+    /// all of them are there or none. One commit runs at a time, and a failed one may be tried again.
+    fn commit(&self, batch: Arc<[Write]>) -> BoxFuture<'static, Result<(), DiskError>>;
+
+    /// Whether so little space is left that only writes which free some should be taken.
+    fn is_full(&self) -> bool;
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+pub enum DiskError {
+    #[error("the disk is full")]
+    Full,
+    #[error("too many writes are waiting for the disk")]
+    Busy,
+    #[error("the disk failed: {0}")]
+    Failed(String),
+}

@@ -1,0 +1,93 @@
+//! The network as a node sees it: calls that are answered, and datagrams that are not.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use serde::{Deserialize, Serialize};
+
+use super::{Call, Reply};
+use crate::ring::{ClusterId, NodeId};
+
+/// Who is at the other end of a connection. Each side sends one before anything else.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Hello {
+    /// `None` until the node has founded or joined a cluster.
+    pub cluster: Option<ClusterId>,
+    pub node: NodeId,
+    /// Where the sender can be reached now, as `host:port`.
+    pub address: Arc<str>,
+}
+
+/// Where a message goes.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Target {
+    /// The node that must be found there. `None` takes whoever answers, as for a seed.
+    pub node: Option<NodeId>,
+    /// `host:port`. A name is resolved anew for each connection.
+    pub address: Arc<str>,
+}
+
+/// Carries messages to other nodes. Calls may overtake each other, and none is resent.
+pub trait Network: Send + Sync + 'static {
+    /// Starts passing on what arrives. It is called once, before anything is sent.
+    fn listen(&self, inbox: Arc<dyn Inbox>);
+
+    /// Queues the call at once, whether or not the future is polled. The future has no deadline of
+    /// its own, and dropping it does not take the call back.
+    fn call(&self, to: &Target, call: &Call) -> BoxFuture<'static, Result<Reply, NetError>>;
+
+    /// Sends at most [`MAX_DATAGRAM`] bytes, or loses them.
+    fn datagram(&self, to: &Target, bytes: Bytes);
+
+    /// Fails every open call to the node and drops its connections. The next call dials again.
+    fn disconnect(&self, node: NodeId);
+
+    /// Every address that a seed's `host:port` stands for now.
+    fn resolve(&self, address: &str) -> BoxFuture<'static, Result<Vec<Arc<str>>, NetError>>;
+}
+
+/// A QUIC path starts with room for 1,162 bytes in a datagram.
+pub const MAX_DATAGRAM: usize = 1100;
+
+/// The node, as the network sees it.
+pub trait Inbox: Send + Sync + 'static {
+    /// This node's greeting, asked for anew for each connection.
+    fn hello(&self) -> Hello;
+
+    /// The future must be run to its end even if the caller goes away.
+    fn call(self: Arc<Self>, from: Arc<Hello>, call: Call) -> BoxFuture<'static, Reply>;
+
+    fn datagram(&self, from: &Hello, bytes: Bytes);
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum NetError {
+    /// The call never left this node.
+    #[error("{0}")]
+    NotSent(String),
+    /// The other end is not whom we want: another secret, cluster, node or protocol. Nothing was sent.
+    #[error("{0}")]
+    Stranger(String),
+    /// The call may or may not have been handled.
+    #[error("{0}")]
+    Lost(String),
+}
+
+impl Hello {
+    /// Decides whether to talk to `other`. Both ends check; the caller also names whom it expects.
+    pub fn admits(&self, other: &Hello, expected: Option<NodeId>) -> Result<(), NetError> {
+        let address = &other.address;
+        if let (Some(ours), Some(theirs)) = (self.cluster, other.cluster)
+            && ours != theirs
+        {
+            return Err(NetError::Stranger(format!("{address} belongs to another cluster ({theirs}, not {ours})")));
+        }
+        match expected {
+            Some(node) if node != other.node => {
+                Err(NetError::Stranger(format!("{address} leads to another node ({}, not {node})", other.node)))
+            }
+            _ => Ok(()),
+        }
+    }
+}

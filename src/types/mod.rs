@@ -1,0 +1,5 @@
+//! What applications store, built on the coordinator's reads and writes of records.
+
+mod model;
+
+pub use model::{Context, Entry, MAX_KEY, MAX_VALUE, Options, Read, Value, Written};
