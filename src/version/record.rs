@@ -1,0 +1,152 @@
+//! The one kind of thing that is stored, and the operations on it.
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+
+use super::clock::{Clock, Entry};
+use super::{Actor, Address, Dot, Round, Seen};
+
+/// Overwrites through different homes leave a few dead entries, which are not worth a disk write.
+const HARMLESS_DEAD_ENTRIES: usize = 4;
+
+/// The live versions at one address, and a clock of every dot that it has seen.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Record {
+    pub(super) clock: Clock,
+    /// In order of dot, so the latest is last.
+    versions: SmallVec<[Version; 1]>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Version {
+    pub dot: Dot,
+    pub payload: Payload,
+}
+
+/// What a write stored. It never changes, so a dot stands for it in digests.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Payload {
+    pub bytes: Bytes,
+    pub content_type: Option<String>,
+}
+
+impl Record {
+    pub fn versions(&self) -> &[Version] {
+        &self.versions
+    }
+
+    /// Whether there is nothing to store, not even a tombstone.
+    pub fn is_empty(&self) -> bool {
+        self.clock.0.is_empty()
+    }
+
+    pub fn is_tombstone(&self) -> bool {
+        self.versions.is_empty() && !self.is_empty()
+    }
+
+    pub fn covers(&self, dot: Dot) -> bool {
+        self.clock.covers(dot)
+    }
+
+    pub fn clock_entries(&self) -> usize {
+        self.clock.0.len()
+    }
+
+    /// The highest counter of any actor. A new dot goes above it, so that it sorts as the latest.
+    pub fn highest_counter(&self) -> u64 {
+        self.clock.0.iter().map(Entry::highest).max().unwrap_or(0)
+    }
+
+    /// Roughly the bytes that it takes in a message.
+    pub fn size(&self) -> usize {
+        self.clock.0.len() * 24 + self.versions.iter().map(|v| 32 + v.payload.bytes.len()).sum::<usize>()
+    }
+
+    /// Joins two replicas' records. Commutative, associative and idempotent.
+    pub fn merge(&mut self, other: &Record) {
+        self.versions.retain(|version| other.holds(version.dot) || !other.covers(version.dot));
+        self.versions.extend(other.versions.iter().filter(|v| !self.clock.covers(v.dot)).cloned());
+        self.versions.sort_by_key(|version| version.dot);
+        self.clock.merge(&other.clock);
+    }
+
+    /// Kills the versions that a writer has seen, also those that have yet to arrive here.
+    pub fn discard(&mut self, seen: &Seen, round: Round) {
+        // Taking back what every replica is about to forget would keep it in the clock for ever.
+        for theirs in seen.0.0.iter().filter(|entry| entry.round >= round.horizon()) {
+            let before = self.versions.len();
+            self.versions.retain(|version| !theirs.covers(version.dot));
+            let ours = self.clock.entry(theirs.actor);
+            if ours.raise(theirs) | (self.versions.len() < before) {
+                ours.round = round;
+            }
+        }
+    }
+
+    /// Adds a new version. This record must be the minting actor's own copy: the clock is raised over
+    /// all of that actor's earlier dots, which says that those not held here are dead.
+    pub fn add(&mut self, version: Version, round: Round) {
+        let entry = self.clock.entry(version.dot.actor);
+        entry.raise(&Entry { upto: version.dot.counter, ..Entry::empty(version.dot.actor) });
+        entry.round = round;
+        let at = self.versions.partition_point(|held| held.dot < version.dot);
+        self.versions.insert(at, version);
+    }
+
+    /// Forgets the actors that have had no live version since before `horizon`.
+    pub fn trim(&mut self, horizon: Round) {
+        let versions = &self.versions;
+        self.clock.0.retain(|entry| entry.round >= horizon || versions.iter().any(|v| v.dot.actor == entry.actor));
+    }
+
+    /// If trimming is worth a write, the oldest stamp that stands in its way.
+    pub fn untidy_since(&self) -> Option<Round> {
+        let dead = || self.clock.0.iter().filter(|entry| !self.has_version_by(entry.actor));
+        let worthwhile = self.versions.is_empty() || dead().count() > HARMLESS_DEAD_ENTRIES;
+        dead().map(|entry| entry.round).min().filter(|_| worthwhile)
+    }
+
+    /// What can be kept of a record from a restored disk: what `own` actors wrote, and knowledge of
+    /// deaths. Anyone else's live version may have been deleted and reaped since.
+    pub fn salvage(&mut self, own: impl Fn(Actor) -> bool, round: Round) {
+        let versions = &self.versions;
+        self.clock.0.retain(|entry| own(entry.actor) || versions.iter().all(|v| v.dot.actor != entry.actor));
+        self.versions.retain(|version| own(version.dot.actor));
+        self.clock.0.iter_mut().for_each(|entry| entry.round = round);
+    }
+
+    /// Drops the bytes of every version, for a reader that needs only to know what there is. The
+    /// result must never be stored.
+    pub fn outline(&mut self) {
+        self.versions.iter_mut().for_each(|version| version.payload.bytes = Bytes::new());
+    }
+
+    /// Equal on replicas that agree about this address, and zero for an empty record.
+    pub fn digest(&self, address: &Address) -> u64 {
+        if self.is_empty() {
+            return 0;
+        }
+        let mut words = SmallVec::<[u8; 128]>::new();
+        let mut put = |word: u64| words.extend_from_slice(&word.to_le_bytes());
+        put(self.clock.0.len() as u64);
+        for entry in &self.clock.0 {
+            [entry.actor.0, entry.upto, entry.round.0, entry.loose.len() as u64].into_iter().for_each(&mut put);
+            entry.loose.iter().copied().for_each(&mut put);
+        }
+        for version in &self.versions {
+            put(version.dot.actor.0);
+            put(version.dot.counter);
+        }
+        xxh3_64_with_seed(&words, xxh3_64(address.as_bytes()))
+    }
+
+    pub(super) fn has_version_by(&self, actor: Actor) -> bool {
+        self.versions.iter().any(|version| version.dot.actor == actor)
+    }
+
+    fn holds(&self, dot: Dot) -> bool {
+        self.versions.iter().any(|version| version.dot == dot)
+    }
+}

@@ -1,0 +1,82 @@
+//! What a client has seen of one record: the inside of a context.
+
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use super::clock::{Clock, Entry};
+use super::{Dot, Record, Round};
+
+/// The stamp of an entry that covers a live version, which a write must kill however late it comes.
+const PINNED: Round = Round(u64::MAX);
+/// A writer that never reads gains a loose dot per write. All but the last are dead on W replicas.
+const MAX_LOOSE: usize = 8;
+/// Far above any clock, and far enough below overflow.
+const MAX_COUNTER: u64 = 1 << 62;
+const MAX_TEXT: usize = 256 << 10;
+const FORMAT: u8 = 1;
+
+/// The dots that a write replaces.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Seen(pub(super) Clock);
+
+impl Seen {
+    /// What the reader of a whole record has seen.
+    pub fn all_of(record: &Record) -> Self {
+        let mut clock = record.clock.clone();
+        for entry in clock.0.iter_mut().filter(|entry| record.has_version_by(entry.actor)) {
+            entry.round = PINNED;
+        }
+        Self(clock)
+    }
+
+    /// What a writer has seen after its write, which made `dot` and left `record`: everything but the
+    /// siblings that it did not replace.
+    pub fn after_write(&self, record: &Record, dot: Option<Dot>) -> Self {
+        let mut seen = Self::all_of(record);
+        for sibling in record.versions().iter().filter(|version| Some(version.dot) != dot) {
+            let actor = sibling.dot.actor;
+            // An entry that is not pinned may have been passed over as too old, and so proves nothing.
+            let known = self.0.get(actor).filter(|entry| !entry.covers(sibling.dot) && entry.round == PINNED);
+            let mut entry = known.cloned().unwrap_or(Entry { round: PINNED, ..Entry::empty(actor) });
+            entry.loose.extend(dot.filter(|dot| dot.actor == actor).map(|dot| dot.counter));
+            entry.loose.drain(..entry.loose.len().saturating_sub(MAX_LOOSE));
+            *seen.0.entry(actor) = entry;
+        }
+        seen.0.0.retain(|entry| entry.highest() > 0);
+        seen
+    }
+
+    /// URL-safe text, with a checksum that ties it to `binding`.
+    pub fn encode(&self, binding: u64) -> String {
+        let mut bytes = Vec::with_capacity(64);
+        bytes.push(FORMAT);
+        rmp_serde::encode::write(&mut bytes, self).expect("a clock encodes into memory");
+        bytes.extend(xxh3_64_with_seed(&bytes, binding).to_le_bytes());
+        URL_SAFE_NO_PAD.encode(bytes)
+    }
+
+    /// `None` if the text is damaged or was made with another binding.
+    pub fn decode(text: &str, binding: u64) -> Option<Self> {
+        if text.len() > MAX_TEXT {
+            return None;
+        }
+        let bytes = URL_SAFE_NO_PAD.decode(text).ok()?;
+        let (body, checksum) = bytes.split_last_chunk()?;
+        if xxh3_64_with_seed(body, binding) != u64::from_le_bytes(*checksum) {
+            return None;
+        }
+        let seen: Self = rmp_serde::from_slice(body.strip_prefix(&[FORMAT])?).ok()?;
+        seen.is_well_formed().then_some(seen)
+    }
+
+    fn is_well_formed(&self) -> bool {
+        let entries = &self.0.0;
+        entries.is_sorted_by(|a, b| a.actor < b.actor)
+            && entries.iter().all(|entry| {
+                let counters = std::iter::once(&entry.upto).chain(&entry.loose);
+                counters.is_sorted_by(|a, b| a < b) && (1..MAX_COUNTER).contains(&entry.highest())
+            })
+    }
+}

@@ -1,0 +1,183 @@
+use std::collections::BTreeSet;
+
+use proptest::prelude::*;
+
+use super::*;
+
+const REPLICAS: usize = 3;
+const CLIENTS: usize = 3;
+
+#[derive(Clone, Debug)]
+enum Step {
+    Read { client: usize, replica: usize },
+    Write { client: usize, replica: usize, delete: bool },
+    Sync { from: usize, to: usize },
+    Restart { replica: usize },
+}
+
+fn steps() -> impl Strategy<Value = Vec<Step>> {
+    let step = prop_oneof![
+        2 => (0..CLIENTS, 0..REPLICAS).prop_map(|(client, replica)| Step::Read { client, replica }),
+        4 => (0..CLIENTS, 0..REPLICAS, prop::bool::weighted(0.2))
+            .prop_map(|(client, replica, delete)| Step::Write { client, replica, delete }),
+        3 => (0..REPLICAS, 0..REPLICAS).prop_map(|(from, to)| Step::Sync { from, to }),
+        1 => (0..REPLICAS).prop_map(|replica| Step::Restart { replica }),
+    ];
+    prop::collection::vec(step, 0..40)
+}
+
+/// The slow model: every write that was ever heard of, and every one that some write had seen.
+#[derive(Clone, Default)]
+struct History {
+    heard: BTreeSet<u64>,
+    replaced: BTreeSet<u64>,
+}
+
+impl History {
+    fn live(&self) -> BTreeSet<u64> {
+        &self.heard - &self.replaced
+    }
+}
+
+fn live(record: &Record) -> BTreeSet<u64> {
+    record.versions().iter().map(|version| version.dot.counter).collect()
+}
+
+fn merged(a: &Record, b: &Record) -> Record {
+    let mut both = a.clone();
+    both.merge(b);
+    both
+}
+
+fn write(record: &mut Record, seen: &Seen, actor: u64, counter: u64, round: u64) -> Seen {
+    let dot = Dot { actor: Actor(actor), counter };
+    record.discard(seen, Round(round));
+    record.add(Version { dot, payload: Payload::default() }, Round(round));
+    seen.after_write(record, Some(dot))
+}
+
+/// Plays the steps on records and on the model side by side, and returns every state passed through.
+fn play(steps: &[Step]) -> Vec<(Record, History)> {
+    let mut replicas = vec![(Record::default(), History::default()); REPLICAS];
+    let mut actors: Vec<u64> = (100..).take(REPLICAS).collect();
+    let mut clients = vec![(Seen::default(), BTreeSet::new()); CLIENTS];
+    let mut states = replicas.clone();
+    for (time, step) in (1..).zip(steps) {
+        match *step {
+            Step::Read { client, replica } => {
+                let (record, history) = &replicas[replica];
+                clients[client] = (Seen::all_of(record), history.heard.clone());
+            }
+            Step::Write { client, replica, delete } => {
+                let ((record, history), (seen, knows)) = (&mut replicas[replica], &mut clients[client]);
+                history.heard.extend(&*knows);
+                history.replaced.extend(&*knows);
+                if delete {
+                    record.discard(seen, Round(0));
+                    *seen = seen.after_write(record, None);
+                } else {
+                    *seen = write(record, seen, actors[replica], time, 0);
+                    history.heard.insert(time);
+                    knows.insert(time);
+                }
+                // The receipt may cover any write that is dead here, and must cover the writer's own.
+                assert!(delete || seen.0.covers(Dot { actor: Actor(actors[replica]), counter: time }));
+                let dots = states.iter().flat_map(|(record, _)| record.versions()).map(|version| version.dot);
+                let earlier: BTreeSet<u64> = dots.filter(|&dot| seen.0.covers(dot)).map(|dot| dot.counter).collect();
+                assert!(earlier.is_subset(&history.replaced), "a receipt covers an unseen sibling");
+                knows.retain(|&write| write == time);
+                knows.extend(earlier);
+                states.push(replicas[replica].clone());
+            }
+            Step::Sync { from, to } => {
+                let (theirs, known) = replicas[from].clone();
+                replicas[to].0.merge(&theirs);
+                replicas[to].1.heard.extend(known.heard);
+                replicas[to].1.replaced.extend(known.replaced);
+                states.push(replicas[to].clone());
+            }
+            Step::Restart { replica } => actors[replica] = time,
+        }
+    }
+    states
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 500, failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn records_agree_with_whole_causal_histories(steps in steps()) {
+        for (record, history) in play(&steps) {
+            prop_assert_eq!(live(&record), history.live());
+        }
+    }
+
+    #[test]
+    fn merge_is_commutative_associative_and_idempotent(steps in steps(), picks: [prop::sample::Index; 3]) {
+        let states = play(&steps);
+        let [a, b, c] = picks.map(|pick| &pick.get(&states).0);
+        prop_assert_eq!(merged(a, b), merged(b, a));
+        prop_assert_eq!(merged(&merged(a, b), c), merged(a, &merged(b, c)));
+        prop_assert_eq!(&merged(a, a), a);
+        let address = Address::head(b"k");
+        prop_assert_eq!(a.digest(&address) == b.digest(&address), a == b);
+    }
+
+    #[test]
+    fn a_context_round_trips_and_any_damage_is_noticed(steps in steps(), pick: prop::sample::Index, at: prop::sample::Index) {
+        let seen = Seen::all_of(&pick.get(&play(&steps)).0);
+        let text = seen.encode(7);
+        prop_assert_eq!(Seen::decode(&text, 7), Some(seen));
+        prop_assert_eq!(Seen::decode(&text, 8), None);
+        let at = at.index(text.len());
+        prop_assert_eq!(Seen::decode(&text[..at], 7), None);
+        let other = if &text[at..=at] == "A" { "B" } else { "A" };
+        prop_assert_eq!(Seen::decode(&format!("{}{other}{}", &text[..at], &text[at + 1..]), 7), None);
+    }
+}
+
+#[test]
+fn a_writer_that_never_reads_keeps_a_small_context_and_spares_the_sibling() {
+    let mut record = Record::default();
+    write(&mut record, &Seen::default(), 1, 1, 0);
+    let mut seen = Seen::default();
+    for counter in 2..1000 {
+        seen = write(&mut record, &seen, 1, counter, 0);
+    }
+    assert_eq!(live(&record), BTreeSet::from([1, 999]));
+    assert!(seen.encode(0).len() < 100);
+}
+
+#[test]
+fn a_tombstone_goes_three_rounds_after_the_delete() {
+    let mut record = Record::default();
+    let seen = write(&mut record, &Seen::default(), 1, 1, 2);
+    record.discard(&seen, Round(10));
+    assert_eq!(record.untidy_since(), Some(Round(10)));
+    record.trim(Round(12).horizon());
+    assert!(record.is_tombstone());
+    record.trim(Round(13).horizon());
+    assert!(record.is_empty());
+}
+
+#[test]
+fn contexts_do_not_bring_trimmed_actors_back() {
+    let (mut record, mut seen) = (Record::default(), Seen::default());
+    for restart in 1..200 {
+        seen = write(&mut record, &seen, restart, restart, restart);
+        record.trim(Round(restart).horizon());
+    }
+    assert_eq!(live(&record), BTreeSet::from([199]));
+    assert!(record.clock_entries() <= 4, "{record:?}");
+}
+
+#[test]
+fn salvage_keeps_own_writes_and_kills_nothing_else() {
+    let mut theirs = Record::default();
+    write(&mut theirs, &Seen::default(), 1, 1, 0);
+    let mut ours = theirs.clone();
+    write(&mut ours, &Seen::default(), 2, 2, 0);
+    ours.salvage(|actor| actor == Actor(2), Round(9));
+    assert_eq!(live(&ours), BTreeSet::from([2]));
+    assert_eq!(live(&merged(&ours, &theirs)), BTreeSet::from([1, 2]));
+}
