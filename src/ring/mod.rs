@@ -1,7 +1,21 @@
 //! Which nodes hold which keys. Pure.
 
+mod document;
 mod id;
+mod membership;
+mod partition;
+mod placement;
+mod planner;
 mod quorum;
+mod seat;
+mod tally;
+mod window;
 
+pub use document::{DEFAULT_NAMESPACE, Document, Member, MemberState, Namespace, RingId, Shard};
 pub use id::{ClusterId, NamespaceId, NodeId};
+pub use partition::{MAX_PARTITIONS, Partition};
+pub use placement::Ring;
 pub use quorum::Quorum;
+pub use seat::{MAX_WEIGHT, Seat};
+pub use tally::{Homes, Tally};
+pub use window::MAX_REPLICAS;

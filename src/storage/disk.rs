@@ -49,3 +49,12 @@ pub enum DiskError {
     #[error("the disk failed: {0}")]
     Failed(String),
 }
+
+/// Ordered maps panic on such a range.
+pub(super) fn is_empty(range: KeyRange) -> bool {
+    match range {
+        (Bound::Included(start), Bound::Included(end)) => start > end,
+        (Bound::Included(start) | Bound::Excluded(start), Bound::Included(end) | Bound::Excluded(end)) => start >= end,
+        _ => false,
+    }
+}

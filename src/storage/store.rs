@@ -1,1 +1,297 @@
-//! Group commit.
+//! Group commit: many writes share one sync.
+//!
+//! A write is staged in memory, where reads see it at once, so a replica can read, merge and write
+//! under a plain lock without waiting for the disk. One task commits all that has gathered while the
+//! previous commit ran. Whoever must not answer before the disk has the write awaits [`Store::sync`].
+//!
+//! A batch whose commit fails stays staged and is tried again, while new writes are refused. So a
+//! running process never forgets a write that it has shown to anyone.
+
+use std::collections::BTreeMap;
+use std::ops::ControlFlow;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use arc_swap::ArcSwapOption;
+use bytes::Bytes;
+use parking_lot::Mutex;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::sync::{Notify, oneshot};
+
+use super::disk::is_empty;
+use super::{Direction, Disk, DiskError, KeyRange, Visitor, Write, format};
+use crate::env::{Env, Mark};
+use crate::ring::Partition;
+
+const DATA_LANES: usize = 16;
+/// Writes are refused while this much waits for the disk.
+const MAX_STAGED_BYTES: usize = 64 << 20;
+const RETRY_PAUSE: Duration = Duration::from_millis(200);
+
+type Waiter = oneshot::Sender<Result<(), DiskError>>;
+
+/// One of several staging areas, so that threads seldom meet. A key always uses the same one.
+#[derive(Clone, Copy, Debug)]
+pub struct Lane(usize);
+
+impl Lane {
+    /// Drained last, so a note staged before a record is never committed after it.
+    const NOTES: Self = Self(DATA_LANES);
+
+    pub fn of(partition: Partition) -> Self {
+        Self(usize::from(partition.0) % DATA_LANES)
+    }
+}
+
+pub struct Store {
+    disk: Arc<dyn Disk>,
+    lanes: [Mutex<Staged>; DATA_LANES + 1],
+    /// Those who wait for every lane.
+    barrier: Mutex<Vec<Waiter>>,
+    staged_bytes: AtomicUsize,
+    failure: ArcSwapOption<DiskError>,
+    work: Notify,
+}
+
+#[derive(Default)]
+struct Staged {
+    fresh: BTreeMap<Bytes, Option<Bytes>>,
+    committing: BTreeMap<Bytes, Option<Bytes>>,
+    /// Counts overwritten entries too, until their batch is done.
+    fresh_bytes: usize,
+    waiters: Vec<Waiter>,
+}
+
+impl Store {
+    pub fn start(env: &Env, disk: Arc<dyn Disk>) -> Arc<Self> {
+        let store = Arc::new(Self {
+            disk,
+            lanes: Default::default(),
+            barrier: Mutex::default(),
+            staged_bytes: AtomicUsize::new(0),
+            failure: ArcSwapOption::empty(),
+            work: Notify::new(),
+        });
+        env.spawn(store.clone().commit_forever(env.clone()));
+        store
+    }
+
+    pub fn get(&self, lane: Lane, key: &[u8]) -> Result<Option<Bytes>, DiskError> {
+        let staged = self.lanes[lane.0].lock();
+        if let Some(value) = staged.fresh.get(key).or_else(|| staged.committing.get(key)) {
+            return Ok(value.clone());
+        }
+        drop(staged);
+        self.disk.get(key)
+    }
+
+    /// Visits a range that lies within one lane, staged writes included.
+    pub fn scan(&self, lane: Lane, range: KeyRange, direction: Direction, visit: &mut Visitor) -> Result<(), DiskError> {
+        if is_empty(range) {
+            return Ok(());
+        }
+        let mut staged: BTreeMap<Bytes, Option<Bytes>> = {
+            let lane = self.lanes[lane.0].lock();
+            let both = lane.committing.range::<[u8], _>(range).chain(lane.fresh.range::<[u8], _>(range));
+            both.map(|(key, value)| (key.clone(), value.clone())).collect()
+        };
+        // Visits the staged entries up to and including `stored`, and tells whether one replaces it.
+        let mut catch_up = |stored: Option<&[u8]>, visit: &mut Visitor| loop {
+            let next = match direction {
+                Direction::Forward => staged.first_entry().filter(|e| stored.is_none_or(|key| &e.key()[..] <= key)),
+                Direction::Reverse => staged.last_entry().filter(|e| stored.is_none_or(|key| &e.key()[..] >= key)),
+            };
+            let Some((key, value)) = next.map(|entry| entry.remove_entry()) else {
+                return ControlFlow::Continue(false);
+            };
+            if let Some(value) = value {
+                visit(&key, &value)?;
+            }
+            if stored == Some(&key) {
+                return ControlFlow::Continue(true);
+            }
+        };
+        let mut flow = ControlFlow::Continue(());
+        self.disk.scan(range, direction, &mut |key, value| {
+            flow = match catch_up(Some(key), visit) {
+                ControlFlow::Continue(false) => visit(key, value),
+                replaced => replaced.map_continue(drop),
+            };
+            flow
+        })?;
+        if flow.is_continue() {
+            let _ = catch_up(None, visit);
+        }
+        Ok(())
+    }
+
+    /// Whether a write of records should be taken now. One that `grows` the data needs free space.
+    pub fn admit(&self, grows: bool) -> Result<(), DiskError> {
+        if let Some(failure) = &*self.failure.load() {
+            return Err(DiskError::clone(failure));
+        }
+        if grows && self.disk.is_full() {
+            return Err(DiskError::Full);
+        }
+        if self.staged_bytes.load(Relaxed) > MAX_STAGED_BYTES {
+            return Err(DiskError::Busy);
+        }
+        Ok(())
+    }
+
+    /// The writes become visible now, and reach the disk together.
+    pub fn stage(&self, lane: Lane, writes: impl IntoIterator<Item = Write>) {
+        let mut staged = self.lanes[lane.0].lock();
+        for (key, value) in writes {
+            let bytes = key.len() + value.as_ref().map_or(0, Bytes::len);
+            staged.fresh_bytes += bytes;
+            self.staged_bytes.fetch_add(bytes, Relaxed);
+            staged.fresh.insert(key, value);
+        }
+        drop(staged);
+        self.work.notify_one();
+    }
+
+    /// Resolves once everything staged in the lane so far is on disk.
+    pub fn sync(&self, lane: Lane) -> impl Future<Output = Result<(), DiskError>> + use<> {
+        let (waiter, done) = oneshot::channel();
+        let mut staged = self.lanes[lane.0].lock();
+        if staged.fresh.is_empty() && staged.committing.is_empty() {
+            let _ = waiter.send(Ok(()));
+        } else {
+            staged.waiters.push(waiter);
+            self.work.notify_one();
+        }
+        outcome(done)
+    }
+
+    /// Resolves once everything staged so far is on disk.
+    pub async fn sync_all(&self) -> Result<(), DiskError> {
+        let (waiter, done) = oneshot::channel();
+        self.barrier.lock().push(waiter);
+        self.work.notify_one();
+        outcome(done).await
+    }
+
+    /// Holds back bulk work while the disk is behind, so that it leaves room for clients' writes.
+    pub async fn keep_pace(&self) -> Result<(), DiskError> {
+        if self.staged_bytes.load(Relaxed) > MAX_STAGED_BYTES / 64 { self.sync_all().await } else { Ok(()) }
+    }
+
+    /// Reads one of the node's own notes, such as its identity or its vote.
+    pub fn note<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, DiskError> {
+        let key = format::note_key(name);
+        let damaged = || DiskError::Failed(format!("the stored {name} is damaged; empty the data directory and join again"));
+        self.get(Lane::NOTES, &key)?.map(|bytes| format::decode(&key, &bytes).ok_or_else(damaged)).transpose()
+    }
+
+    /// Stages a note, even on a full disk. The future resolves once it is on disk.
+    pub fn set_note<T: Serialize>(&self, name: &str, value: &T) -> impl Future<Output = Result<(), DiskError>> + use<T> {
+        let key = format::note_key(name);
+        let value = format::encode(&key, value, 0);
+        self.stage(Lane::NOTES, [(key, Some(value))]);
+        self.sync(Lane::NOTES)
+    }
+
+    async fn commit_forever(self: Arc<Self>, env: Env) {
+        let mut bytes = 0;
+        loop {
+            self.work.notified().await;
+            // Lets the tasks that are ready stage their writes first.
+            tokio::task::yield_now().await;
+            let mut waiters = std::mem::take(&mut *self.barrier.lock());
+            let mut batch = Vec::new();
+            for lane in &self.lanes {
+                let staged = &mut *lane.lock();
+                staged.committing.append(&mut staged.fresh);
+                batch.extend(staged.committing.iter().map(|(key, value)| (key.clone(), value.clone())));
+                bytes += std::mem::take(&mut staged.fresh_bytes);
+                waiters.append(&mut staged.waiters);
+            }
+            let result = if batch.is_empty() { Ok(()) } else { self.disk.commit(batch.into()).await };
+            if result.is_ok() {
+                self.lanes.iter().for_each(|lane| lane.lock().committing.clear());
+                self.staged_bytes.fetch_sub(std::mem::take(&mut bytes), Relaxed);
+            }
+            self.note_outcome(&result);
+            for waiter in waiters {
+                let _ = waiter.send(result.clone());
+            }
+            if result.is_err() {
+                env.mark(Mark::CommitRetried);
+                tokio::time::sleep(RETRY_PAUSE).await;
+                self.work.notify_one();
+            }
+        }
+    }
+
+    fn note_outcome(&self, result: &Result<(), DiskError>) {
+        match (result, self.failure.load().is_some()) {
+            (Err(error), false) => tracing::error!(%error, "writes are refused until a commit succeeds"),
+            (Ok(()), true) => tracing::info!("the disk takes writes again"),
+            _ => return,
+        }
+        self.failure.store(result.clone().err().map(Arc::new));
+    }
+}
+
+async fn outcome(done: oneshot::Receiver<Result<(), DiskError>>) -> Result<(), DiskError> {
+    done.await.unwrap_or_else(|_| Err(DiskError::Failed("the node is stopping".into())))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::ops::{Bound, RangeBounds};
+
+    use proptest::prelude::*;
+    use tokio_util::sync::CancellationToken;
+
+    use super::*;
+    use crate::env::SystemHost;
+    use crate::storage::MemoryDisk;
+
+    fn bound() -> impl Strategy<Value = Bound<[u8; 1]>> {
+        prop_oneof![Just(Bound::Unbounded), [0..12u8].prop_map(Bound::Included), [0..12u8].prop_map(Bound::Excluded)]
+    }
+
+    proptest! {
+        #[test]
+        fn scans_show_staged_writes_over_committed_ones(
+            writes in prop::collection::vec((0..12u8, any::<Option<u8>>(), prop::bool::weighted(0.1)), 0..40),
+            range in (bound(), bound()),
+            reverse: bool,
+            limit in 1..14usize,
+        ) {
+            let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+            let (mut model, lane) = (BTreeMap::new(), Lane(0));
+            let store = runtime.block_on(async {
+                let env = Env::new(Arc::new(SystemHost::new(CancellationToken::new())));
+                let store = Store::start(&env, Arc::new(MemoryDisk::default()));
+                for (key, value, sync) in writes {
+                    store.stage(lane, [(vec![key].into(), value.map(|value| vec![value].into()))]);
+                    model.insert([key], value);
+                    if sync {
+                        store.sync(lane).await.unwrap();
+                    }
+                }
+                store
+            });
+            let mut expected: Vec<_> =
+                model.iter().filter(|(key, _)| range.contains(*key)).filter_map(|(k, v)| Some((k[0], (*v)?))).collect();
+            if reverse {
+                expected.reverse();
+            }
+            expected.truncate(limit);
+            let mut seen = Vec::new();
+            let range = (range.0.as_ref().map(|key| &key[..]), range.1.as_ref().map(|key| &key[..]));
+            let direction = if reverse { Direction::Reverse } else { Direction::Forward };
+            store.scan(lane, range, direction, &mut |key, value| {
+                seen.push((key[0], value[0]));
+                if seen.len() == limit { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+            }).unwrap();
+            prop_assert_eq!(seen, expected);
+        }
+    }
+}

@@ -1,0 +1,32 @@
+//! The equal parts into which the hash space is cut.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use super::NamespaceId;
+
+/// The most partitions that a ring can have.
+pub const MAX_PARTITIONS: u32 = 16384;
+
+/// One range of the hash space: the unit that is placed, moved and repaired.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Partition(pub u16);
+
+impl Partition {
+    /// Where a key falls in a ring of 1 to [`MAX_PARTITIONS`] partitions.
+    ///
+    /// Stored data depends on this function, so it can never change.
+    pub fn of(namespace: NamespaceId, key: &[u8], partitions: u32) -> Self {
+        let hash = xxh3_64_with_seed(key, namespace.0.into());
+        // Scaling, unlike a remainder, makes each partition one unbroken range.
+        Self(((u128::from(hash) * u128::from(partitions)) >> 64) as u16)
+    }
+}
+
+impl fmt::Display for Partition {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}

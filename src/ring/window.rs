@@ -1,0 +1,63 @@
+//! The homes of a partition, worked out from those of the next one.
+//!
+//! Walking clockwise from each partition is slow when a zone is rare, since every walk must go on until it
+//! meets that zone. Going counterclockwise takes one step for each partition: its homes are its owner and
+//! all but one of the next partition's homes.
+
+/// The greatest N: how many homes a partition can have.
+pub const MAX_REPLICAS: usize = 7;
+
+/// The seats that hold one partition, in the order in which a clockwise walk meets them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Window {
+    seats: [u32; MAX_REPLICAS],
+    len: usize,
+}
+
+impl Window {
+    /// The window of at most `n` seats for each partition.
+    pub fn all(owners: &[usize], zones: &[usize], n: usize) -> Vec<Self> {
+        let mut windows = vec![Self::default(); owners.len()];
+        let mut window = Self::default();
+        // The first lap finds what the last partitions see once they wrap around.
+        for _lap in 0..2 {
+            for (slot, &owner) in windows.iter_mut().zip(owners).rev() {
+                window = window.preceded_by(owner, zones, n).0;
+                *slot = window;
+            }
+        }
+        windows
+    }
+
+    /// The window of the partition before this one, given its owner, and the seat that made room.
+    pub fn preceded_by(mut self, owner: usize, zones: &[usize], n: usize) -> (Self, Option<usize>) {
+        let gap = self.gap_for(owner, zones, n);
+        let dropped = (gap < self.len).then(|| self.seats[gap] as usize);
+        self.len += usize::from(dropped.is_none());
+        for i in (0..gap).rev() {
+            self.seats[i + 1] = self.seats[i];
+        }
+        self.seats[0] = owner as u32;
+        (self, dropped)
+    }
+
+    pub fn seats(&self) -> &[u32] {
+        &self.seats[..self.len]
+    }
+
+    /// Who makes room: the owner's own entry, else nobody while there is space, else the farthest seat
+    /// whose zone a nearer one covers, else the farthest.
+    fn gap_for(&self, owner: usize, zones: &[usize], n: usize) -> usize {
+        let mut covered = None;
+        for (i, &seat) in self.seats().iter().enumerate() {
+            if seat as usize == owner {
+                return i;
+            }
+            let zone = zones[seat as usize];
+            if zone == zones[owner] || self.seats[..i].iter().any(|&nearer| zones[nearer as usize] == zone) {
+                covered = Some(i);
+            }
+        }
+        if self.len < n { self.len } else { covered.unwrap_or(n - 1) }
+    }
+}

@@ -1,0 +1,77 @@
+//! How keys and values are laid out in an engine.
+//!
+//! | Key | Value |
+//! |---|---|
+//! | `d`, generation (2 bytes), namespace (4), partition (2), address | a record |
+//! | `n`, a name | one of the node's own notes |
+//!
+//! Numbers are big-endian, so a shard is one range. A value is MessagePack followed by a checksum of
+//! the key and itself, because not every engine notices damage.
+
+use bytes::{BufMut, Bytes};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+
+use crate::ring::Shard;
+use crate::version::Address;
+
+/// The length of a record's key before its address.
+pub const SHARD_PREFIX: usize = 9;
+
+/// Numbers a node's sets of records. Only the latest is in use; earlier ones were set aside.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Generation(pub u16);
+
+impl Generation {
+    pub fn next(self) -> Self {
+        Self(self.0.wrapping_add(1))
+    }
+
+    /// What every record key of this generation starts with.
+    pub fn prefix(self) -> [u8; 3] {
+        let [high, low] = self.0.to_be_bytes();
+        [b'd', high, low]
+    }
+}
+
+pub fn record_key(generation: Generation, shard: Shard, address: &[u8]) -> Bytes {
+    let mut key = Vec::with_capacity(SHARD_PREFIX + address.len());
+    key.put_slice(&generation.prefix());
+    key.put_u32(shard.namespace.0);
+    key.put_u16(shard.partition.0);
+    key.put_slice(address);
+    key.into()
+}
+
+/// A key above every record of the shard, and below the next shard's. No kind is this high.
+pub fn shard_end(generation: Generation, shard: Shard) -> Bytes {
+    record_key(generation, shard, &[u8::MAX])
+}
+
+/// The namespace id and address in a record's key.
+pub fn split_record_key(key: &[u8]) -> Option<(u32, Address)> {
+    let (&[_, _, _, a, b, c, d, _, _], address) = key.split_first_chunk::<SHARD_PREFIX>()?;
+    Some((u32::from_be_bytes([a, b, c, d]), Address::from_bytes(address)))
+}
+
+pub fn note_key(name: &str) -> Bytes {
+    [b"n", name.as_bytes()].concat().into()
+}
+
+pub fn encode(key: &[u8], value: &impl Serialize, size_hint: usize) -> Bytes {
+    let mut bytes = Vec::with_capacity(size_hint + 64);
+    rmp_serde::encode::write(&mut bytes, value).expect("our own types encode into memory");
+    bytes.put_u64(checksum(key, &bytes));
+    bytes.into()
+}
+
+/// `None` if the value is damaged.
+pub fn decode<T: DeserializeOwned>(key: &[u8], value: &[u8]) -> Option<T> {
+    let (body, sum) = value.split_last_chunk()?;
+    (checksum(key, body) == u64::from_be_bytes(*sum)).then(|| rmp_serde::from_slice(body).ok()).flatten()
+}
+
+fn checksum(key: &[u8], body: &[u8]) -> u64 {
+    xxh3_64_with_seed(body, xxh3_64(key))
+}
