@@ -1,0 +1,28 @@
+# `run` and `test` need only Rust, make and a C compiler.
+
+PYTHON_FILES := $(shell find tests sim -name '*.py')
+REQUIREMENTS := $(shell find tests sim -name requirements.txt)
+VENV := target/venv
+
+.PHONY: run test lint
+
+# A three-node cluster on this machine, until Ctrl-C.
+run:
+	cargo run --release --locked -- dev
+
+test:
+	cargo test --workspace --locked
+
+lint: $(if $(PYTHON_FILES),$(VENV)/installed)
+	cargo fmt --all --check
+	cargo clippy --workspace --all-targets --locked -- -D warnings
+ifneq ($(PYTHON_FILES),)
+	$(VENV)/bin/ruff check --no-cache $(PYTHON_FILES)
+	$(VENV)/bin/ruff format --no-cache --check $(PYTHON_FILES)
+	$(VENV)/bin/mypy --strict --cache-dir target/mypy $(PYTHON_FILES)
+endif
+
+$(VENV)/installed: $(REQUIREMENTS)
+	python3 -m venv $(VENV)
+	$(VENV)/bin/pip install --quiet ruff mypy $(addprefix -r ,$(REQUIREMENTS))
+	touch $@
