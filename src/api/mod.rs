@@ -16,7 +16,7 @@ use crate::Error;
 
 /// Whatever answers requests: a node, or a client of one.
 pub trait Service: Send + Sync + 'static {
-    /// A write is carried through even if the future is dropped after its first poll.
+    /// Dropping the future is safe: a write then takes effect wholly or not at all.
     fn call(&self, request: Request) -> BoxFuture<'_, Result<Response, Error>>;
 
     /// Whether the node is a member and has caught up, or else what it waits for.

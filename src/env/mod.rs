@@ -3,6 +3,7 @@
 //! Node code never asks the operating system for any of these. Production hands it a [`SystemHost`];
 //! the simulator hands it a seeded one, and so can replay a whole cluster exactly.
 
+mod bell;
 mod mark;
 mod system;
 
@@ -13,6 +14,7 @@ use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
+pub use bell::Bell;
 pub use mark::{Bug, Mark};
 pub use system::SystemHost;
 
@@ -64,9 +66,13 @@ impl Env {
         self.0.spawn(Box::pin(task));
     }
 
-    /// Sleeps for half to one and a half times `mean`, so that nodes do not act in step.
+    /// Half to one and a half times `mean`, so that nodes do not act in step.
+    pub fn about(&self, mean: Duration) -> Duration {
+        mean / 2 + mean * (self.random() % 1024) as u32 / 1024
+    }
+
     pub async fn sleep_about(&self, mean: Duration) {
-        tokio::time::sleep(mean / 2 + mean * (self.random() % 1024) as u32 / 1024).await;
+        tokio::time::sleep(self.about(mean)).await;
     }
 
     pub fn mark(&self, mark: Mark) {

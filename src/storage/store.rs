@@ -48,6 +48,8 @@ impl Lane {
 pub struct Store {
     disk: Arc<dyn Disk>,
     lanes: [Mutex<Staged>; DATA_LANES + 1],
+    /// Held while a batch is gathered from the lanes.
+    gathering: Mutex<()>,
     /// Those who wait for every lane.
     barrier: Mutex<Vec<Waiter>>,
     staged_bytes: AtomicUsize,
@@ -69,6 +71,7 @@ impl Store {
         let store = Arc::new(Self {
             disk,
             lanes: Default::default(),
+            gathering: Mutex::default(),
             barrier: Mutex::default(),
             staged_bytes: AtomicUsize::new(0),
             failure: ArcSwapOption::empty(),
@@ -154,6 +157,12 @@ impl Store {
         self.work.notify_one();
     }
 
+    /// All that `stage` stages, in whatever lanes, reaches the disk together.
+    pub fn together<T>(&self, stage: impl FnOnce() -> T) -> T {
+        let _gathering = self.gathering.lock();
+        stage()
+    }
+
     /// Resolves once everything staged in the lane so far is on disk.
     pub fn sync(&self, lane: Lane) -> impl Future<Output = Result<(), DiskError>> + use<> {
         let (waiter, done) = oneshot::channel();
@@ -187,12 +196,20 @@ impl Store {
         self.get(Lane::NOTES, &key)?.map(|bytes| format::decode(&key, &bytes).ok_or_else(damaged)).transpose()
     }
 
-    /// Stages a note, even on a full disk. The future resolves once it is on disk.
-    pub fn set_note<T: Serialize>(&self, name: &str, value: &T) -> impl Future<Output = Result<(), DiskError>> + use<T> {
+    /// Stages a note, even on a full disk.
+    pub fn set_note(&self, name: &str, value: &impl Serialize) {
         let key = format::note_key(name);
         let value = format::encode(&key, value, 0);
         self.stage(Lane::NOTES, [(key, Some(value))]);
-        self.sync(Lane::NOTES)
+    }
+
+    pub fn remove_note(&self, name: &str) {
+        self.stage(Lane::NOTES, [(format::note_key(name), None)]);
+    }
+
+    /// Resolves once the notes staged so far are on disk.
+    pub async fn sync_notes(&self) -> Result<(), DiskError> {
+        self.sync(Lane::NOTES).await
     }
 
     async fn commit_forever(self: Arc<Self>, env: Env) {
@@ -203,13 +220,15 @@ impl Store {
             tokio::task::yield_now().await;
             let mut waiters = std::mem::take(&mut *self.barrier.lock());
             let mut batch = Vec::new();
-            for lane in &self.lanes {
-                let staged = &mut *lane.lock();
-                staged.committing.append(&mut staged.fresh);
-                batch.extend(staged.committing.iter().map(|(key, value)| (key.clone(), value.clone())));
-                bytes += std::mem::take(&mut staged.fresh_bytes);
-                waiters.append(&mut staged.waiters);
-            }
+            self.together(|| {
+                for lane in &self.lanes {
+                    let staged = &mut *lane.lock();
+                    staged.committing.append(&mut staged.fresh);
+                    batch.extend(staged.committing.iter().map(|(key, value)| (key.clone(), value.clone())));
+                    bytes += std::mem::take(&mut staged.fresh_bytes);
+                    waiters.append(&mut staged.waiters);
+                }
+            });
             let result = if batch.is_empty() { Ok(()) } else { self.disk.commit(batch.into()).await };
             if result.is_ok() {
                 self.lanes.iter().for_each(|lane| lane.lock().committing.clear());

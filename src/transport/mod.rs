@@ -2,6 +2,11 @@
 
 mod message;
 mod network;
+mod report;
 
-pub use message::{Call, Reply};
+pub use message::{
+    Answer, Application, Ask, Ballot, Boot, Call, Demand, Edit, Edition, Prospect, Receipt, Refusal, ReplicaAsk,
+    Reply, Span, Stamp,
+};
 pub use network::{Hello, Inbox, MAX_DATAGRAM, NetError, Network, Target};
+pub use report::{Census, Progress, Report};

@@ -1,0 +1,66 @@
+//! What a node tells about its data and its repairs.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Boot, Stamp};
+use crate::ring::NodeId;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Report {
+    pub stamp: Stamp,
+    pub boot: Boot,
+    /// The ring epoch of the last change for which it has all its data.
+    pub filled_for: u64,
+    /// Once it has done its part of the stamp's round: the processes that it pulled from.
+    pub round_done: Option<BTreeMap<NodeId, Boot>>,
+    /// `None` while it is still reading its disk.
+    pub census: Option<Census>,
+    /// Shards that it holds for other nodes.
+    pub strays: u64,
+    /// Shards whose copy does not count until it is refilled.
+    pub refilling: u64,
+    pub hints: u64,
+    /// How long ago it last compared its data with the replica that it has neglected longest.
+    pub compared: Option<Duration>,
+    pub transfer: Option<Progress>,
+    /// What holds up its transfers, in words.
+    pub troubles: Vec<String>,
+}
+
+/// A count of stored records.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Census {
+    pub records: u64,
+    pub tombstones: u64,
+    /// Tombstones, and records whose clocks are worth trimming.
+    pub untidy: u64,
+    pub bytes: u64,
+}
+
+/// How many shards of a transfer are through.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Progress {
+    pub done: u64,
+    pub total: u64,
+    pub bytes: u64,
+}
+
+impl Census {
+    pub fn add(&mut self, other: Census) {
+        self.combine(other, u64::saturating_add);
+    }
+
+    pub fn subtract(&mut self, other: Census) {
+        self.combine(other, u64::saturating_sub);
+    }
+
+    fn combine(&mut self, other: Census, by: fn(u64, u64) -> u64) {
+        self.records = by(self.records, other.records);
+        self.tombstones = by(self.tombstones, other.tombstones);
+        self.untidy = by(self.untidy, other.untidy);
+        self.bytes = by(self.bytes, other.bytes);
+    }
+}
