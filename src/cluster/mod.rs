@@ -1,6 +1,10 @@
 //! Who the members are, and which of them are up.
 
+mod swim;
+
 use serde::{Deserialize, Serialize};
+
+pub use swim::{Roster, Swim};
 
 /// An operator's change of membership.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,0 +1,356 @@
+//! Which members are up, by SWIM.
+//!
+//! Once a second a node pings one peer. If no answer comes, it asks three others to try, so one bad
+//! link condemns nobody. If they fail too, it gossips a suspicion, and the peer has a few seconds to
+//! refute that before it is declared down. Each node's load is the same in a cluster of any size.
+//!
+//! `foca` runs the protocol. A verdict of "down" is final for one *life* of a node, which comes back
+//! as a new life with a higher generation. This module adds what SWIM cannot know: who ought to be
+//! there. It keeps announcing itself to each missing member, and that heals any split.
+//!
+//! Verdicts only say whom to ask first. They never move data.
+
+use std::collections::BTreeMap;
+use std::num::NonZero;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::{Buf, BufMut, Bytes};
+use foca::{AccumulatingRuntime, Codec, Foca, Header, Member, Message, NoCustomBroadcast, Timer};
+use parking_lot::Mutex;
+use rand::SeedableRng;
+use rand::rngs::Xoshiro256PlusPlus;
+use serde::{Deserialize, Serialize};
+use tokio::sync::Notify;
+use tokio::time::Instant;
+
+use crate::env::{Env, Mark};
+use crate::ring::NodeId;
+use crate::transport::{Hello, MAX_DATAGRAM, Network, Target};
+
+const PROBE_EVERY: Duration = Duration::from_secs(1);
+const PROBE_WAIT: Duration = Duration::from_millis(400);
+/// How long a suspect, or a member that was never heard from, has to speak up.
+const GRACE: Duration = Duration::from_secs(4);
+const GOSSIP_EVERY: Duration = Duration::from_millis(250);
+const ROLL_CALL_EVERY: Duration = Duration::from_secs(2);
+/// Long enough for all gossip about a former member to have died down.
+const FORGET_AFTER: Duration = Duration::from_secs(60);
+
+/// Who ought to be up, and where verdicts go. It must not call back into [`Swim`].
+pub trait Roster: Send + Sync + 'static {
+    /// The other present members.
+    fn peers(&self) -> Vec<Target>;
+
+    /// The first verdict on a member, or a change of the verdict or of its address.
+    fn observed(&self, node: NodeId, address: Arc<str>, alive: bool);
+}
+
+pub struct Swim {
+    env: Env,
+    network: Arc<dyn Network>,
+    roster: Arc<dyn Roster>,
+    /// `None` once the node has left.
+    state: Mutex<Option<State>>,
+    earlier_alarm: Notify,
+}
+
+impl Swim {
+    /// `generation` should rise with each start. If it has not, the peers say so and it is raised.
+    pub fn start(
+        env: &Env,
+        network: Arc<dyn Network>,
+        me: NodeId,
+        address: Arc<str>,
+        generation: u64,
+        roster: Arc<dyn Roster>,
+    ) -> Arc<Self> {
+        let random = Xoshiro256PlusPlus::seed_from_u64(env.random());
+        let state = State {
+            foca: Foca::new(Life { node: me, generation, address }, config(), random, MessagePack),
+            effects: AccumulatingRuntime::new(),
+            alarms: BTreeMap::from([((env.now(), 0), Alarm::RollCall)]),
+            alarms_set: 0,
+            gossiping: false,
+            views: BTreeMap::new(),
+        };
+        let state = Mutex::new(Some(state));
+        let swim = Arc::new(Self { env: env.clone(), network, roster, state, earlier_alarm: Notify::new() });
+        env.spawn(swim.clone().keep_time());
+        swim
+    }
+
+    pub fn receive(&self, from: &Hello, bytes: Bytes) {
+        let Ok(Header { src, dst, message, .. }) = MessagePack.decode_header(&bytes[..]) else { return };
+        let mut state = self.state.lock();
+        let Some(state) = state.as_mut() else { return };
+        let me = state.foca.identity().clone();
+        if src.node != from.node || dst.node != me.node {
+            return;
+        }
+        if dst > me {
+            // The sender knows a later life of this node, so our disk is an old one.
+            let next = Life { generation: dst.generation.saturating_add(1), ..me.clone() };
+            note(state.foca.change_identity(next, &mut state.effects));
+        }
+        match state.member(src.node).map(|known| known.id().clone()) {
+            // It may be the sender whose disk is old. Show it the life that it must outdo.
+            Some(known) if known > src => self.announce(state, known, src.address),
+            // foca ignores what is meant for an earlier life, and the sender would come to suspect us.
+            _ if dst < me && message != Message::Announce => self.announce(state, src.clone(), src.address),
+            _ => note(state.foca.handle_data(&bytes, &mut state.effects)),
+        }
+        let next_alarm = state.next_alarm();
+        self.carry_out(state);
+        if state.next_alarm() < next_alarm {
+            self.earlier_alarm.notify_one();
+        }
+    }
+
+    /// Tells the peers that this node is stopping, and falls silent.
+    pub fn leave(&self) {
+        if let Some(mut state) = self.state.lock().take() {
+            note(state.foca.leave_cluster(&mut state.effects));
+            self.send(&mut state);
+        }
+    }
+
+    /// One task sleeps for all timers.
+    async fn keep_time(self: Arc<Self>) {
+        while let Some(next) = self.ring_alarms() {
+            let _ = tokio::time::timeout_at(next, self.earlier_alarm.notified()).await;
+        }
+    }
+
+    fn ring_alarms(&self) -> Option<Instant> {
+        let mut state = self.state.lock();
+        let state = state.as_mut()?;
+        let now = self.env.now();
+        while let Some(first) = state.alarms.first_entry().filter(|first| first.key().0 <= now) {
+            let late = now - first.key().0 > PROBE_WAIT;
+            match first.remove() {
+                Alarm::RollCall => self.call_roll(state),
+                Alarm::Gossip => {
+                    state.gossiping = false;
+                    note(state.foca.gossip(&mut state.effects));
+                }
+                Alarm::Foca(timer) => self.ring(state, timer, late),
+            }
+            self.carry_out(state);
+        }
+        state.next_alarm()
+    }
+
+    fn ring(&self, state: &mut State, timer: Timer<Life>, late: bool) {
+        let now = self.env.now();
+        match &timer {
+            Timer::ChangeSuspectToDown { member_id, incarnation, .. } => {
+                let suspect = Member::new(member_id.clone(), *incarnation, foca::State::Suspect);
+                if state.member(member_id.node) != Some(&suspect) {
+                    // It was refuted, yet foca would still tell the peer that it is down.
+                    return;
+                }
+                if late {
+                    // This node was paused itself, and the refutation may be waiting unread.
+                    return state.set(now + PROBE_EVERY, Alarm::Foca(timer));
+                }
+            }
+            Timer::RemoveDown(life) if state.views.contains_key(&life.node) => {
+                if state.member(life.node).is_some_and(|member| member.id() == life) {
+                    state.set(now + FORGET_AFTER, Alarm::Foca(timer));
+                }
+                return;
+            }
+            _ => {}
+        }
+        note(state.foca.handle_timer(timer, &mut state.effects));
+    }
+
+    /// foca stops probing a peer that is down, so without this two sides would never meet again.
+    fn call_roll(&self, state: &mut State) {
+        let mut pause = ROLL_CALL_EVERY;
+        for (node, address) in self.report(state) {
+            match state.views[&node] {
+                View::Told { alive: true, .. } => continue,
+                View::Told { alive: false, .. } => self.env.mark(Mark::SwimReannounced),
+                View::Unheard { .. } => pause = PROBE_WAIT,
+            }
+            let known = state.member(node).map(|member| member.id().clone());
+            let life = known.unwrap_or_else(|| Life { node, generation: 0, address: address.clone() });
+            self.announce(state, life, address);
+        }
+        state.set(self.env.now() + pause, Alarm::RollCall);
+    }
+
+    /// Tells the roster what has changed, and returns its members.
+    fn report(&self, state: &mut State) -> Vec<(NodeId, Arc<str>)> {
+        let now = self.env.now();
+        let peers: Vec<_> =
+            self.roster.peers().into_iter().filter_map(|peer| Some((peer.node?, peer.address))).collect();
+        let known: BTreeMap<_, _> =
+            state.foca.iter_membership_state().map(|member| (member.id().node, member)).collect();
+        let mut old_views = std::mem::take(&mut state.views);
+        for (node, listed) in &peers {
+            let old = old_views.remove(node).unwrap_or(View::Unheard { since: now });
+            let view = match (known.get(node), &old) {
+                (Some(member), _) => View::Told {
+                    address: member.id().address.clone(),
+                    alive: member.state() != foca::State::Down,
+                },
+                (None, View::Unheard { since }) if now - *since >= GRACE => {
+                    View::Told { address: listed.clone(), alive: false }
+                }
+                (None, _) => old.clone(),
+            };
+            if let View::Told { address, alive } = &view
+                && view != old
+            {
+                if !alive {
+                    self.env.mark(Mark::SwimDeclaredDown);
+                }
+                self.roster.observed(*node, address.clone(), *alive);
+            }
+            state.views.insert(*node, view);
+        }
+        peers
+    }
+
+    fn announce(&self, state: &mut State, life: Life, address: Arc<str>) {
+        let to = Target { node: Some(life.node), address };
+        let mut effects = AccumulatingRuntime::new();
+        note(state.foca.announce(life, &mut effects));
+        if let Some((_, bytes)) = effects.to_send() {
+            self.network.datagram(&to, bytes);
+        }
+    }
+
+    fn carry_out(&self, state: &mut State) {
+        // After a change of identity foca probes nobody until it is next given updates.
+        note(state.foca.apply_many(std::iter::empty(), false, &mut state.effects));
+        self.send(state);
+        let now = self.env.now();
+        while let Some((after, timer)) = state.effects.to_schedule() {
+            state.set(now + after, Alarm::Foca(timer));
+        }
+        // foca's own gossip timer would also tick while there is nothing to say.
+        if !state.gossiping && state.foca.updates_backlog() > 0 && state.foca.num_members() > 0 {
+            state.gossiping = true;
+            state.set(now + GOSSIP_EVERY, Alarm::Gossip);
+        }
+        if std::iter::from_fn(|| state.effects.to_notify()).count() > 0 {
+            self.report(state);
+        }
+    }
+
+    fn send(&self, state: &mut State) {
+        while let Some((to, bytes)) = state.effects.to_send() {
+            self.network.datagram(&Target { node: Some(to.node), address: to.address }, bytes);
+        }
+    }
+}
+
+struct State {
+    foca: Foca<Life, MessagePack, Xoshiro256PlusPlus, NoCustomBroadcast>,
+    effects: AccumulatingRuntime<Life>,
+    /// By time, and then in the order in which they were set. A roll call is always among them.
+    alarms: BTreeMap<(Instant, u64), Alarm>,
+    alarms_set: u64,
+    gossiping: bool,
+    /// One for each member on the roster.
+    views: BTreeMap<NodeId, View>,
+}
+
+impl State {
+    fn member(&self, node: NodeId) -> Option<&Member<Life>> {
+        self.foca.iter_membership_state().find(|member| member.id().node == node)
+    }
+
+    fn set(&mut self, at: Instant, alarm: Alarm) {
+        self.alarms_set += 1;
+        self.alarms.insert((at, self.alarms_set), alarm);
+    }
+
+    fn next_alarm(&self) -> Option<Instant> {
+        self.alarms.first_key_value().map(|(&(at, _), _)| at)
+    }
+}
+
+enum Alarm {
+    Foca(Timer<Life>),
+    Gossip,
+    RollCall,
+}
+
+/// What the roster has been told of a member.
+#[derive(Clone, PartialEq)]
+enum View {
+    Unheard { since: Instant },
+    Told { address: Arc<str>, alive: bool },
+}
+
+/// One life of a node. Of two lives of the same node, the greater is the later.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+struct Life {
+    node: NodeId,
+    generation: u64,
+    address: Arc<str>,
+}
+
+impl foca::Identity for Life {
+    type Addr = NodeId;
+
+    fn renew(&self) -> Option<Self> {
+        Some(Self { generation: self.generation.checked_add(1)?, ..self.clone() })
+    }
+
+    fn addr(&self) -> NodeId {
+        self.node
+    }
+
+    fn win_addr_conflict(&self, other: &Self) -> bool {
+        self > other
+    }
+}
+
+struct MessagePack;
+
+impl Codec<Life> for MessagePack {
+    type Error = std::io::Error;
+
+    fn encode_header(&mut self, header: &Header<Life>, buf: impl BufMut) -> std::io::Result<()> {
+        rmp_serde::encode::write(&mut buf.writer(), header).map_err(std::io::Error::other)
+    }
+
+    fn decode_header(&mut self, buf: impl Buf) -> std::io::Result<Header<Life>> {
+        rmp_serde::from_read(buf.reader()).map_err(std::io::Error::other)
+    }
+
+    fn encode_member(&mut self, member: &Member<Life>, buf: impl BufMut) -> std::io::Result<()> {
+        rmp_serde::encode::write(&mut buf.writer(), member).map_err(std::io::Error::other)
+    }
+
+    fn decode_member(&mut self, buf: impl Buf) -> std::io::Result<Member<Life>> {
+        rmp_serde::from_read(buf.reader()).map_err(std::io::Error::other)
+    }
+}
+
+fn config() -> foca::Config {
+    foca::Config {
+        probe_period: PROBE_EVERY,
+        probe_rtt: PROBE_WAIT,
+        suspect_to_down_after: GRACE,
+        // News that every node passes on k times misses a given node with a chance of about e^-k.
+        max_transmissions: const { NonZero::new(16).unwrap() },
+        max_packet_size: const { NonZero::new(MAX_DATAGRAM).unwrap() },
+        remove_down_after: Some(FORGET_AFTER),
+        notify_down_members: true,
+        ..foca::Config::simple()
+    }
+}
+
+/// foca's errors are about one packet or timer, and leave it in working order.
+fn note(result: Result<(), foca::Error>) {
+    if let Err(error) = result {
+        tracing::debug!(%error, "SWIM skipped a step");
+    }
+}
