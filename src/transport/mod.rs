@@ -2,6 +2,7 @@
 
 mod message;
 mod network;
+pub mod quic;
 mod report;
 
 pub use message::{

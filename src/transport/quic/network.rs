@@ -1,0 +1,237 @@
+//! A node's one UDP port: its links to its peers, and everyone who dials it.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::net::SocketAddr;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+use bytes::Bytes;
+use futures_util::future::{BoxFuture, ready};
+use parking_lot::Mutex;
+use quinn::crypto::rustls::HandshakeData;
+use quinn::{AsyncUdpSocket, Connection, Endpoint, Incoming};
+use tokio::runtime::Handle;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::timeout;
+
+use super::dial::{self, DIAL_TIMEOUT};
+use super::endpoint::{self, Bound, PEER_ALPN};
+use super::link::Link;
+use super::peer::{self, Greeting};
+use super::{Frame, Secret, Style, session};
+use crate::ring::NodeId;
+use crate::transport::{Call, Inbox, NetError, Network, Reply, Target};
+
+const MAX_HANDSHAKES: usize = 1024;
+/// Peers are not counted, so clients cannot crowd them out.
+const MAX_CLIENTS: usize = 16_384;
+
+pub struct QuicNetwork {
+    this: Weak<Self>,
+    address: SocketAddr,
+    run: u64,
+    runtime: Handle,
+    socket: Weak<dyn AsyncUdpSocket>,
+    /// Read for every call, without a lock. It is replaced only while `endpoint` is locked.
+    routes: ArcSwap<Routes>,
+    /// `None` once closed.
+    endpoint: Mutex<Option<Endpoint>>,
+    client_slots: Arc<Semaphore>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum BindError {
+    #[error("cannot listen for QUIC on {0}: the UDP port is already in use")]
+    InUse(SocketAddr),
+    #[error("cannot listen for QUIC on {0}: {1}")]
+    Other(SocketAddr, io::Error),
+}
+
+/// Serves a client's connection, given the ALPN name of its protocol.
+pub type ClientServer = dyn Fn(&[u8], Connection) -> BoxFuture<'static, ()> + Send + Sync;
+
+#[derive(Clone, Default)]
+struct Routes {
+    inbox: Option<Arc<dyn Inbox>>,
+    clients: Option<Arc<ClientServer>>,
+    /// The last link to a target takes new calls. Any before it are finishing theirs.
+    links: BTreeMap<Target, Vec<Arc<Link>>>,
+}
+
+impl QuicNetwork {
+    /// Must be called within a tokio runtime, on which the network then runs until it is closed.
+    #[expect(clippy::disallowed_methods, reason = "QUIC lies outside the simulator")]
+    pub fn bind(address: SocketAddr, secret: &Secret) -> Result<Arc<Self>, BindError> {
+        let failed = |error: io::Error| match error.kind() {
+            io::ErrorKind::AddrInUse => BindError::InUse(address),
+            _ => BindError::Other(address, error),
+        };
+        let Bound { endpoint, socket } = endpoint::for_node(address, secret).map_err(failed)?;
+        let address = endpoint.local_addr().map_err(failed)?;
+        Ok(Arc::new_cyclic(|this| Self {
+            this: this.clone(),
+            address,
+            run: rand::random(),
+            runtime: Handle::current(),
+            socket,
+            routes: ArcSwap::default(),
+            endpoint: Mutex::new(Some(endpoint)),
+            client_slots: Arc::new(Semaphore::new(MAX_CLIENTS)),
+        }))
+    }
+
+    pub fn local_addr(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// Until this is called, clients are turned away.
+    pub fn serve_clients(&self, server: Arc<ClientServer>) {
+        self.reroute(|routes, _| routes.clients = Some(server));
+    }
+
+    /// Tells everyone who is connected, lets go of the inbox, and frees the port.
+    pub async fn close(&self) {
+        // A close discards what has not left yet, such as last replies and SWIM's farewell.
+        tokio::time::sleep(Duration::from_millis(20)).await;
+        let Some(endpoint) = self.endpoint.lock().take() else { return };
+        endpoint.close(0u8.into(), b"the node is stopping");
+        for link in self.routes.swap(Arc::default()).links.values().flatten() {
+            link.caller.close(stopped());
+        }
+        drop(endpoint);
+        // quinn's tasks drop the socket when their last connection has drained.
+        let freed = async {
+            while self.socket.strong_count() > 0 {
+                tokio::time::sleep(Duration::from_millis(5)).await;
+            }
+        };
+        let _ = timeout(DIAL_TIMEOUT, freed).await;
+    }
+
+    /// Returns `None`, and changes nothing, once the network is closed.
+    fn reroute<T>(&self, change: impl FnOnce(&mut Routes, &Endpoint) -> T) -> Option<T> {
+        let endpoint = self.endpoint.lock();
+        let mut routes = Routes::clone(&self.routes.load());
+        let result = change(&mut routes, endpoint.as_ref()?);
+        self.routes.store(Arc::new(routes));
+        Some(result)
+    }
+
+    fn link(&self, to: &Target) -> Option<Arc<Link>> {
+        let routes = self.routes.load();
+        let hello = routes.inbox.as_ref()?.hello();
+        // A peer knows this node by its greeting, so a node that has joined a cluster dials anew.
+        let usable = |link: &&Arc<Link>| link.ours.hello == hello && link.caller.takes_calls();
+        if let Some(link) = routes.links.get(to).and_then(|links| links.last().filter(usable)) {
+            return Some(link.clone());
+        }
+        let network = self.this.upgrade()?;
+        self.reroute(|routes, endpoint| {
+            let links = routes.links.entry(to.clone()).or_default();
+            if let Some(link) = links.last().filter(usable) {
+                return link.clone();
+            }
+            links.iter().for_each(|old| old.caller.retire());
+            let link = Arc::new(Link::new(to.clone(), Greeting { hello: hello.clone(), run: self.run }));
+            links.push(link.clone());
+            self.runtime.spawn(network.run_link(link.clone(), endpoint.clone()));
+            link
+        })
+    }
+
+    async fn run_link(self: Arc<Self>, link: Arc<Link>, endpoint: Endpoint) {
+        link.run(endpoint).await;
+        self.reroute(|routes, _| {
+            routes.links.retain(|_, links| {
+                links.retain(|other| !Arc::ptr_eq(other, &link));
+                !links.is_empty()
+            });
+        });
+    }
+
+    async fn accept(self: Arc<Self>, endpoint: Endpoint) {
+        let handshakes = Arc::new(Semaphore::new(MAX_HANDSHAKES));
+        while let Some(incoming) = endpoint.accept().await {
+            // Under pressure, only those who can show that their address is real get a handshake.
+            if handshakes.available_permits() < MAX_HANDSHAKES / 2 && !incoming.remote_address_validated() {
+                let _ = incoming.retry();
+            } else if let Ok(permit) = handshakes.clone().try_acquire_owned() {
+                tokio::spawn(self.clone().welcome(incoming, permit));
+            } else {
+                incoming.refuse();
+            }
+        }
+    }
+
+    async fn welcome(self: Arc<Self>, incoming: Incoming, handshake: OwnedSemaphorePermit) -> Option<()> {
+        let connection = timeout(DIAL_TIMEOUT, incoming).await.ok()?.ok()?;
+        drop(handshake);
+        let alpn = connection.handshake_data()?.downcast::<HandshakeData>().ok()?.protocol?;
+        if alpn == PEER_ALPN {
+            let inbox = self.routes.load().inbox.clone()?;
+            let met =
+                |other: &_| self.routes.load().links.values().flatten().for_each(|link| link.met(other));
+            peer::serve(connection, inbox, self.run, met).await;
+            return Some(());
+        }
+        let server = self.routes.load().clients.clone();
+        match (server, self.client_slots.try_acquire()) {
+            (Some(server), Ok(_slot)) => server(&alpn, connection).await,
+            (None, _) => session::close(&connection, "the node is starting"),
+            (_, Err(_)) => session::close(&connection, "the node has too many clients"),
+        }
+        Some(())
+    }
+}
+
+impl Network for QuicNetwork {
+    fn listen(&self, inbox: Arc<dyn Inbox>) {
+        let endpoint = self.reroute(|routes, endpoint| {
+            routes.inbox = Some(inbox);
+            endpoint.clone()
+        });
+        if let Some((network, endpoint)) = self.this.upgrade().zip(endpoint) {
+            self.runtime.spawn(network.accept(endpoint));
+        }
+    }
+
+    fn call(&self, to: &Target, call: &Call) -> BoxFuture<'static, Result<Reply, NetError>> {
+        let frame = Frame::new(call, Style::Positional).map_err(NetError::NotSent);
+        match frame.and_then(|frame| self.link(to).ok_or_else(stopped)?.caller.call(frame)) {
+            Ok(reply) => Box::pin(reply),
+            Err(error) => Box::pin(ready(Err(error))),
+        }
+    }
+
+    fn datagram(&self, to: &Target, bytes: Bytes) {
+        if let Some(link) = self.link(to) {
+            link.datagram(bytes);
+        }
+    }
+
+    fn disconnect(&self, node: NodeId) {
+        for link in self.routes.load().links.values().flatten() {
+            if link.target.node.or(link.theirs.get().map(|theirs| theirs.hello.node)) == Some(node) {
+                link.caller.close(NetError::NotSent(format!("{} is taken to be down", link.target.address)));
+            }
+        }
+    }
+
+    fn resolve(&self, address: &str) -> BoxFuture<'static, Result<Vec<Arc<str>>, NetError>> {
+        let (address, local) = (address.to_owned(), self.address);
+        Box::pin(async move {
+            let mut found = dial::resolve(&address).await?;
+            found.retain(|to| to.is_ipv4() || local.is_ipv6());
+            if found.is_empty() {
+                return Err(NetError::NotSent(format!("{address} is IPv6, but this node listens on IPv4")));
+            }
+            Ok(found.iter().map(|to| to.to_string().into()).collect())
+        })
+    }
+}
+
+fn stopped() -> NetError {
+    NetError::NotSent("this node is not running".into())
+}
