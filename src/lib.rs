@@ -33,6 +33,6 @@ pub mod internal {
     pub use crate::env::{Bug, Env, Host, Mark, WallTime};
     pub use crate::node::{Core, Exit, Formation, Profile, Tuning};
     pub use crate::ring::{ClusterId, NodeId};
-    pub use crate::storage::{Direction, Disk, DiskError, KeyRange, MemoryDisk, Visitor, Write};
+    pub use crate::storage::{DataDir, EngineKind, Direction, Disk, DiskError, KeyRange, MemoryDisk, Visitor, Write};
     pub use crate::transport::{Call, Hello, Inbox, MAX_DATAGRAM, NetError, Network, Reply, Target};
 }

@@ -1,5 +1,6 @@
 //! The one trait behind which every engine sits.
 
+use std::io;
 use std::ops::{Bound, ControlFlow};
 use std::sync::Arc;
 
@@ -20,6 +21,15 @@ pub enum Direction {
     #[default]
     Forward,
     Reverse,
+}
+
+impl Direction {
+    pub(super) fn next<I: DoubleEndedIterator>(self, items: &mut I) -> Option<I::Item> {
+        match self {
+            Self::Forward => items.next(),
+            Self::Reverse => items.next_back(),
+        }
+    }
 }
 
 /// An ordered map of bytes that survives a power cut.
@@ -50,11 +60,28 @@ pub enum DiskError {
     Failed(String),
 }
 
+impl From<&io::Error> for DiskError {
+    fn from(error: &io::Error) -> Self {
+        match error.kind() {
+            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => Self::Full,
+            _ => Self::Failed(error.to_string()),
+        }
+    }
+}
+
+impl From<io::Error> for DiskError {
+    fn from(error: io::Error) -> Self {
+        Self::from(&error)
+    }
+}
+
 /// Ordered maps panic on such a range.
 pub(super) fn is_empty(range: KeyRange) -> bool {
     match range {
         (Bound::Included(start), Bound::Included(end)) => start > end,
-        (Bound::Included(start) | Bound::Excluded(start), Bound::Included(end) | Bound::Excluded(end)) => start >= end,
+        (Bound::Included(start) | Bound::Excluded(start), Bound::Included(end) | Bound::Excluded(end)) => {
+            start >= end
+        }
         _ => false,
     }
 }

@@ -1,0 +1,90 @@
+//! fjall as an engine. A sorted table goes straight into a file of the tree, past fjall's own journal
+//! and memtable, whose work the redo log has already done.
+
+use std::io;
+use std::path::Path;
+use std::time::Duration;
+
+use bytes::Bytes;
+use fjall::config::PinningPolicy;
+use fjall::{Database, Keyspace, KeyspaceCreateOptions, KvSeparationOptions, PersistMode};
+
+use super::engine::Engine;
+use super::table::Entries;
+use super::{Direction, KeyRange, Visitor};
+
+/// Longer values go to files of their own, which compaction need not copy.
+const INLINE_BYTES: u32 = 16 << 10;
+/// Every read looks into each table of the first level, so writes wait when compaction is this far behind.
+const MAX_UNCOMPACTED_TABLES: usize = 20;
+
+pub struct Fjall {
+    records: Keyspace,
+    database: Database,
+}
+
+impl Fjall {
+    pub fn open(path: &Path, cache_bytes: u64) -> io::Result<Self> {
+        // With more workers, one of them passes compactions on in a busy loop while the others work.
+        let builder = Database::builder(path).cache_size(cache_bytes).worker_threads(1);
+        let database = builder.open().map_err(to_io)?;
+        let options = || {
+            KeyspaceCreateOptions::default()
+                // A filter that is too large for a shard of the cache would be read anew for every key.
+                .filter_block_pinning_policy(PinningPolicy::all(true))
+                .index_block_pinning_policy(PinningPolicy::all(true))
+                .with_kv_separation(Some(KvSeparationOptions::default().separation_threshold(INLINE_BYTES)))
+        };
+        Ok(Self { records: database.keyspace("records", options).map_err(to_io)?, database })
+    }
+
+    /// A failed compaction shows only in this way.
+    fn check_health(&self) -> fjall::Result<()> {
+        self.database.persist(PersistMode::Buffer)
+    }
+
+    fn ingest(&self, entries: &Entries) -> fjall::Result<()> {
+        self.check_health()?;
+        while self.records.l0_table_count() > MAX_UNCOMPACTED_TABLES && self.database.active_compactions() > 0
+        {
+            std::thread::sleep(Duration::from_millis(10));
+            self.check_health()?;
+        }
+        let mut ingestion = self.records.start_ingestion()?;
+        for (key, value) in entries {
+            match value {
+                Some(value) => ingestion.write(&key[..], &value[..])?,
+                None => ingestion.write_tombstone(&key[..])?,
+            }
+        }
+        ingestion.finish()
+    }
+}
+
+impl Engine for Fjall {
+    fn get(&self, key: &[u8]) -> io::Result<Option<Bytes>> {
+        Ok(self.records.get(key).map_err(to_io)?.map(Bytes::from_owner))
+    }
+
+    fn scan(&self, range: KeyRange, direction: Direction, visit: &mut Visitor) -> io::Result<()> {
+        let mut entries = self.records.range::<&[u8], _>(range);
+        while let Some(entry) = direction.next(&mut entries) {
+            let (key, value) = entry.into_inner().map_err(to_io)?;
+            if visit(&key, &value).is_break() {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn absorb(&self, entries: &Entries) -> io::Result<()> {
+        self.ingest(entries).map_err(to_io)
+    }
+}
+
+fn to_io(error: fjall::Error) -> io::Error {
+    match error {
+        fjall::Error::Io(error) | fjall::Error::Storage(fjall::LsmError::Io(error)) => error,
+        error => io::Error::other(error),
+    }
+}

@@ -1,0 +1,95 @@
+//! What reads see: two tables of recent writes, over the engine.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use arc_swap::ArcSwap;
+use bytes::Bytes;
+use parking_lot::RwLock;
+
+use super::engine::{Engine, EngineKind};
+use super::table::{Table, overlay};
+use super::{Direction, KeyRange, Visitor, Write};
+
+pub struct Layers {
+    tables: ArcSwap<Tables>,
+    /// Locked for writing only to put an engine in or take it out.
+    engine: RwLock<Option<Box<dyn Engine>>>,
+    kind: EngineKind,
+    store: PathBuf,
+    cache_bytes: u64,
+}
+
+struct Tables {
+    /// Takes new commits.
+    active: Arc<Table>,
+    /// Is on its way into the engine.
+    frozen: Arc<Table>,
+}
+
+impl Layers {
+    /// The engine is not open yet.
+    pub fn new(active: Table, frozen: Table, kind: EngineKind, store: &Path, cache_bytes: u64) -> Self {
+        let tables = ArcSwap::from_pointee(Tables { active: active.into(), frozen: frozen.into() });
+        Self { tables, engine: RwLock::default(), kind, store: store.into(), cache_bytes }
+    }
+
+    pub fn get(&self, key: &[u8]) -> io::Result<Option<Bytes>> {
+        let tables = self.tables.load();
+        let recent =
+            [&tables.active, &tables.frozen].iter().find_map(|table| table.entries().get(key).cloned());
+        recent.map_or_else(|| self.with_engine(|engine| engine.get(key)), Ok)
+    }
+
+    pub fn scan(&self, range: KeyRange, direction: Direction, visit: &mut Visitor) -> io::Result<()> {
+        // The tables come first: whatever has left them by now is in the engine.
+        let tables = self.tables.load_full();
+        overlay(tables.active.range(range, direction), direction, visit, |visit| {
+            overlay(tables.frozen.range(range, direction), direction, visit, |visit| {
+                self.with_engine(|engine| engine.scan(range, direction, visit))
+            })
+        })
+    }
+
+    pub fn apply(&self, batch: &[Write]) {
+        self.tables.load().active.apply(batch);
+    }
+
+    /// Starts a new active table. The frozen one must have been absorbed.
+    pub fn freeze(&self) {
+        let frozen = self.tables.load().active.clone();
+        self.tables.store(Arc::new(Tables { active: Arc::default(), frozen }));
+    }
+
+    /// Moves the frozen table into the engine, safe from a power cut.
+    pub fn absorb(&self) -> io::Result<()> {
+        let tables = self.tables.load_full();
+        if !tables.frozen.entries().is_empty() {
+            self.with_engine(|engine| engine.absorb(&tables.frozen.entries()))?;
+        }
+        self.tables.store(Arc::new(Tables { active: tables.active.clone(), frozen: Arc::default() }));
+        Ok(())
+    }
+
+    pub fn reopen_engine(&self) -> io::Result<()> {
+        self.close_engine();
+        let engine = self.kind.open(&self.store, self.cache_bytes)?;
+        *self.engine.write() = Some(engine);
+        Ok(())
+    }
+
+    pub fn close_engine(&self) {
+        let engine = self.engine.write().take();
+        drop(engine);
+    }
+
+    fn with_engine<T>(&self, act: impl FnOnce(&dyn Engine) -> io::Result<T>) -> io::Result<T> {
+        // Recursive, because a scan's visitor may read too.
+        act(self
+            .engine
+            .read_recursive()
+            .as_deref()
+            .ok_or_else(|| io::Error::other("the engine is closed"))?)
+    }
+}
