@@ -20,8 +20,11 @@ mod types;
 
 mod api;
 
+mod client;
+
 mod node;
 
+pub use client::{Client, ClientBuilder};
 pub use error::{Applied, Code, Error};
 pub use ring::Quorum;
 pub use types::{Context, Entry, Options, Read, Value, Written};

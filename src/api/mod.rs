@@ -1,5 +1,6 @@
 //! One typed request API, and thin translations to it from each protocol.
 
+pub mod quic;
 mod request;
 mod status;
 

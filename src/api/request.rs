@@ -7,8 +7,10 @@ use super::{Check, ClusterStatus, Location, Plan, Topology};
 pub use crate::cluster::Change;
 pub use crate::types::{Context, Entry, Options, Read, Value, Written};
 
+/// A node refuses a field that it does not know, since to ignore a condition or an expiry would be to
+/// do something else than was asked. So a field that is added later must be left out when unused.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub enum Request {
     Key(KeyRequest),
     /// The members, and what the cluster is doing. Answered by [`Response::Status`].
@@ -23,6 +25,7 @@ pub enum Request {
 
 /// A request about one key.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct KeyRequest {
     pub namespace: String,
     pub key: Bytes,
@@ -32,7 +35,7 @@ pub struct KeyRequest {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub enum KeyOp {
     /// Answered by [`Response::Read`], which has no entries if the key is absent.
     Get,

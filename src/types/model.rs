@@ -30,14 +30,18 @@ pub struct Context(pub(crate) String);
 
 /// Settings of one request. Whatever is left out comes from the namespace.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
+#[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Options {
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub r: Option<Quorum>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub w: Option<Quorum>,
     /// Lets the next live nodes on the ring stand in for replicas that are down.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub sloppy: Option<bool>,
     /// Five seconds by default, and five minutes at most.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub timeout: Option<Duration>,
 }
 
@@ -80,6 +84,36 @@ impl Value {
     #[must_use]
     pub fn with_content_type(self, content_type: impl Into<String>) -> Self {
         Self { content_type: Some(content_type.into()), ..self }
+    }
+}
+
+impl From<Bytes> for Value {
+    fn from(bytes: Bytes) -> Self {
+        Self::new(bytes)
+    }
+}
+
+impl From<Vec<u8>> for Value {
+    fn from(bytes: Vec<u8>) -> Self {
+        Self::new(bytes)
+    }
+}
+
+impl From<&[u8]> for Value {
+    fn from(bytes: &[u8]) -> Self {
+        Self::new(bytes.to_vec())
+    }
+}
+
+impl From<String> for Value {
+    fn from(text: String) -> Self {
+        Self::new(text)
+    }
+}
+
+impl From<&str> for Value {
+    fn from(text: &str) -> Self {
+        text.as_bytes().into()
     }
 }
 

@@ -95,10 +95,6 @@ impl<R: DeserializeOwned + Send + 'static> Caller<R> {
         self.calls.lock().refusal.is_none()
     }
 
-    pub fn open_calls(&self) -> usize {
-        self.calls.lock().open.len()
-    }
-
     /// Runs `work` unless the caller is closed first.
     pub async fn while_open<T>(&self, work: impl Future<Output = T>) -> Option<T> {
         self.closed.run_until_cancelled(work).await

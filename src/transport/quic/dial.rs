@@ -21,9 +21,11 @@ pub async fn resolve(address: &str) -> Result<Vec<SocketAddr>, NetError> {
     Ok(found)
 }
 
-/// Connects to whichever of the name's first few addresses answers first.
+/// Connects to whichever of the name's first few addresses answers first. `untrusted` ends the
+/// sentence about an address whose certificate is from another authority.
 pub async fn connect(
     address: &str,
+    untrusted: &str,
     start: impl Fn(SocketAddr) -> Result<Connecting, ConnectError>,
 ) -> Result<Connection, NetError> {
     let found = resolve(address).await?;
@@ -32,7 +34,10 @@ pub async fn connect(
         let why = "its port is 0, or its host is unspecified or of an IP version that this socket lacks";
         return Err(NetError::NotSent(format!("cannot dial {address}: {why}")));
     }
-    select_ok(attempts).await.map(|(connection, _)| connection).map_err(|error| explain(address, &error))
+    select_ok(attempts)
+        .await
+        .map(|(connection, _)| connection)
+        .map_err(|error| explain(address, untrusted, &error))
 }
 
 /// Gives up on `dialing` after [`DIAL_TIMEOUT`].
@@ -44,7 +49,7 @@ pub async fn in_time<T>(
     tokio::time::timeout(DIAL_TIMEOUT, dialing).await.map_err(silent)?
 }
 
-fn explain(address: &str, error: &ConnectionError) -> NetError {
+fn explain(address: &str, untrusted: &str, error: &ConnectionError) -> NetError {
     let is = |code, alert: AlertDescription| code == TransportErrorCode::crypto(alert.into());
     match error {
         // Our own TLS raised the alert, over a certificate that the cluster's authority did not sign.
@@ -52,7 +57,7 @@ fn explain(address: &str, error: &ConnectionError) -> NetError {
             if is(ours.code, AlertDescription::DecryptError)
                 || is(ours.code, AlertDescription::UnknownCA) =>
         {
-            NetError::Stranger(format!("{address} has another cluster secret"))
+            NetError::Stranger(format!("{address} {untrusted}"))
         }
         ConnectionError::ConnectionClosed(theirs)
             if is(theirs.error_code, AlertDescription::NoApplicationProtocol) =>

@@ -82,7 +82,8 @@ impl Link {
 
     async fn dial(&self, endpoint: &Endpoint) -> Result<(Session, Greeting), NetError> {
         let address = &self.target.address;
-        let connection = dial::connect(address, |to| endpoint.connect(to, SERVER_NAME)).await?;
+        let start = |to| endpoint.connect(to, SERVER_NAME);
+        let connection = dial::connect(address, "has another cluster secret", start).await?;
         let opened = Session::open(connection).await;
         let mut session =
             opened.map_err(|why| NetError::NotSent(format!("cannot connect to {address}: {why}")))?;

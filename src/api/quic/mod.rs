@@ -1,0 +1,3 @@
+//! The APIs on a node's QUIC port.
+
+pub mod wire;

@@ -1,0 +1,197 @@
+//! The Rust client.
+
+mod cluster;
+mod member;
+mod routes;
+
+use std::fmt;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use self::cluster::Cluster;
+use crate::api::{KeyOp, KeyRequest, Request, Response, Service};
+use crate::ring::DEFAULT_NAMESPACE;
+use crate::{Code, Context, Entry, Error, Options, Read, Value, Written};
+
+/// A handle on a cluster: over QUIC, or on a node in this process.
+///
+/// Over QUIC it learns the ring, sends each request straight to a replica of its key, and turns to
+/// another when that one is dead or frozen. It never resends a write that may have been applied: such
+/// a write fails with [`Applied::Unknown`](crate::Applied::Unknown).
+///
+/// Clones are cheap and share their connections, which carry any number of requests at once.
+///
+/// ```no_run
+/// # async fn example() -> Result<(), Box<dyn std::error::Error>> {
+/// let ca = std::fs::read("data/ca.pem")?;
+/// let client = ringkv::Client::connect(["127.0.0.1:7400"], ca).await?;
+///
+/// client.put("greeting", "hello", None).await?;
+/// let read = client.get("greeting").await?;
+/// assert_eq!(read.entries[0].value.bytes, "hello");
+/// client.delete("greeting", Some(read.context)).await?;
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Clone)]
+pub struct Client {
+    backend: Backend,
+    namespace: Arc<str>,
+    options: Options,
+}
+
+/// The settings with which a [`Client`] connects.
+#[derive(Clone)]
+#[must_use]
+pub struct ClientBuilder {
+    seeds: Vec<String>,
+    ca_pem: Vec<u8>,
+    token: Option<String>,
+}
+
+#[derive(Clone)]
+enum Backend {
+    Remote(Arc<Cluster>),
+    Local(Arc<dyn Service>),
+}
+
+impl Client {
+    /// Connects without a token. See [`Client::builder`].
+    pub async fn connect(
+        seeds: impl IntoIterator<Item = impl Into<String>>,
+        ca_pem: impl AsRef<[u8]>,
+    ) -> Result<Self, Error> {
+        Self::builder(seeds, ca_pem).connect().await
+    }
+
+    /// `seeds` are the QUIC addresses of some nodes, as `host:port`. `ca_pem` is the content of
+    /// `ca.pem` in any node's data directory, by which the client knows that it has the right cluster.
+    pub fn builder(
+        seeds: impl IntoIterator<Item = impl Into<String>>,
+        ca_pem: impl AsRef<[u8]>,
+    ) -> ClientBuilder {
+        let seeds = seeds.into_iter().map(Into::into).collect();
+        ClientBuilder { seeds, ca_pem: ca_pem.as_ref().to_vec(), token: None }
+    }
+
+    /// A handle on another namespace than `default`.
+    #[must_use]
+    pub fn namespace(&self, name: &str) -> Self {
+        Self { namespace: name.into(), ..self.clone() }
+    }
+
+    /// A handle whose requests have these options. It is cheap enough to make for one call.
+    #[must_use]
+    pub fn with_options(&self, options: Options) -> Self {
+        Self { options, ..self.clone() }
+    }
+
+    /// Reads every version of the key. There is none if the key is absent.
+    pub async fn get(&self, key: impl AsRef<[u8]>) -> Result<Read, Error> {
+        match self.call(self.about(key.as_ref(), KeyOp::Get)).await? {
+            Response::Read(read) => Ok(read),
+            _ => Err(mismatched()),
+        }
+    }
+
+    /// Replaces the versions that `context` saw, or without one whatever a read would return.
+    pub async fn put(
+        &self,
+        key: impl AsRef<[u8]>,
+        value: impl Into<Value>,
+        context: Option<Context>,
+    ) -> Result<Written, Error> {
+        self.write(key.as_ref(), KeyOp::Put { value: value.into(), context }).await
+    }
+
+    /// Removes the versions that `context` saw, or without one whatever a read would return.
+    pub async fn delete(&self, key: impl AsRef<[u8]>, context: Option<Context>) -> Result<Written, Error> {
+        self.write(key.as_ref(), KeyOp::Delete { context }).await
+    }
+
+    /// Reads the key, and replaces the versions that it read with what `merge` makes of them.
+    ///
+    /// This is no transaction. A write that comes in between is kept as a sibling, which the next
+    /// update is given. So `merge` should combine its entries, as by a union, and not pick one.
+    ///
+    /// ```no_run
+    /// # async fn example(client: ringkv::Client) -> Result<(), ringkv::Error> {
+    /// use std::collections::BTreeSet;
+    ///
+    /// client.update("cart/17", |siblings| {
+    ///     let carts = siblings.iter().map(|entry| entry.value.bytes.split(|&byte| byte == b'\n'));
+    ///     let items: BTreeSet<&[u8]> = carts.flatten().chain([&b"milk"[..]]).collect();
+    ///     Vec::from_iter(items).join(&b'\n')
+    /// }).await?;
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub async fn update<V: Into<Value>>(
+        &self,
+        key: impl AsRef<[u8]>,
+        merge: impl FnOnce(&[Entry]) -> V,
+    ) -> Result<Written, Error> {
+        let read = self.get(key.as_ref()).await?;
+        let value = merge(&read.entries).into();
+        self.put(key.as_ref(), value, Some(read.context)).await
+    }
+
+    pub(crate) fn local(service: Arc<dyn Service>) -> Self {
+        Self::over(Backend::Local(service))
+    }
+
+    pub(crate) async fn call(&self, request: Request) -> Result<Response, Error> {
+        match &self.backend {
+            Backend::Remote(cluster) => cluster.call(&request).await,
+            Backend::Local(service) => service.call(request).await,
+        }
+    }
+
+    fn over(backend: Backend) -> Self {
+        Self { backend, namespace: DEFAULT_NAMESPACE.into(), options: Options::default() }
+    }
+
+    async fn write(&self, key: &[u8], op: KeyOp) -> Result<Written, Error> {
+        match self.call(self.about(key, op)).await? {
+            Response::Written(written) => Ok(written),
+            _ => Err(mismatched().maybe_applied()),
+        }
+    }
+
+    fn about(&self, key: &[u8], op: KeyOp) -> Request {
+        let (namespace, options) = (String::from(&*self.namespace), self.options.clone());
+        Request::Key(KeyRequest { namespace, key: Bytes::copy_from_slice(key), op, options })
+    }
+}
+
+impl ClientBuilder {
+    /// What a node that is not on loopback asks for: the cluster secret.
+    pub fn token(self, token: impl Into<String>) -> Self {
+        Self { token: Some(token.into()), ..self }
+    }
+
+    /// Learns the ring from the first seed that answers, or fails within a few seconds.
+    ///
+    /// The connections run on the current tokio runtime until the last clone of the client is dropped.
+    pub async fn connect(self) -> Result<Client, Error> {
+        Ok(Client::over(Backend::Remote(Cluster::connect(self).await?)))
+    }
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let mut client = f.debug_struct("Client");
+        client.field("namespace", &self.namespace).field("options", &self.options).finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for ClientBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("ClientBuilder").field("seeds", &self.seeds).finish_non_exhaustive()
+    }
+}
+
+fn mismatched() -> Error {
+    Error::new(Code::Internal, "the node answered with the wrong kind of response")
+}

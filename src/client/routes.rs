@@ -1,0 +1,64 @@
+//! Which node to ask about a key. Any node can answer, so a stale ring costs a hop and nothing else.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use super::member::Member;
+use crate::api::{Request, Topology};
+use crate::ring::{NamespaceId, Partition};
+
+pub struct Routes {
+    /// The nodes of the ring, and then the seeds that are not among them.
+    members: Vec<Arc<Member>>,
+    namespaces: BTreeMap<String, (NamespaceId, usize)>,
+    preference: Vec<Vec<u16>>,
+}
+
+impl Routes {
+    pub fn without_ring(seeds: &[Arc<Member>]) -> Self {
+        Self { members: seeds.to_vec(), namespaces: BTreeMap::new(), preference: Vec::new() }
+    }
+
+    /// The routes of a newer ring. Nodes that are known already keep their connections.
+    pub fn succeeded_by(
+        &self,
+        ring: Topology,
+        seeds: &[Arc<Member>],
+        meet: impl Fn(&str) -> Arc<Member>,
+    ) -> Self {
+        let known: BTreeMap<_, _> = self.members.iter().map(|member| (member.address(), member)).collect();
+        let member =
+            |address: &String| known.get(&**address).map_or_else(|| meet(address), |&old| old.clone());
+        let apart =
+            seeds.iter().filter(|seed| !ring.addresses.iter().any(|address| address == seed.address()));
+        let members = ring.addresses.iter().map(member).chain(apart.cloned()).collect();
+        let namespaces = ring.namespaces.into_iter().map(|(name, id, n)| (name, (NamespaceId(id), n.into())));
+        Self { members, namespaces: namespaces.collect(), preference: ring.preference }
+    }
+
+    /// The best node that is not among `tried`: a healthy home, else a node that is connected, else any.
+    pub fn pick(&self, request: &Request, tried: &[Arc<Member>]) -> Option<Arc<Member>> {
+        let untried = |member: &&Arc<Member>| !tried.iter().any(|other| Arc::ptr_eq(other, member));
+        let home = self.homes(request).filter(untried).find(|home| home.is_healthy());
+        let others = self.members.iter().filter(untried);
+        home.or_else(|| others.min_by_key(|other| (!other.is_healthy(), !other.is_connected()))).cloned()
+    }
+
+    /// A key always starts at the same home, so its clock stays short, but the keys spread over all homes.
+    fn homes(&self, request: &Request) -> impl Iterator<Item = &Arc<Member>> {
+        let (before, from) = self.rotation(request).unwrap_or_default();
+        from.iter().chain(before).filter_map(|&index| self.members.get(usize::from(index)))
+    }
+
+    fn rotation(&self, request: &Request) -> Option<(&[u16], &[u16])> {
+        let Request::Key(request) = request else { return None };
+        let &(namespace, n) = self.namespaces.get(&request.namespace)?;
+        let partition = Partition::of(namespace, &request.key, self.preference.len() as u32);
+        let list = self.preference.get(usize::from(partition.0))?;
+        let homes = &list[..n.min(list.len())];
+        let start = xxh3_64_with_seed(&request.key, u64::MAX).checked_rem(homes.len() as u64)?;
+        Some(homes.split_at(start as usize))
+    }
+}
