@@ -1,6 +1,8 @@
 //! Which nodes hold which keys. Pure.
 
 mod document;
+mod draft;
+mod fair;
 mod id;
 mod membership;
 mod partition;

@@ -30,3 +30,24 @@ impl fmt::Display for Partition {
         self.0.fmt(f)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_key_never_changes_its_partition() {
+        // The published XXH3 of no bytes is 0x2d06_8005_38d3_94c2, and these are its first bits.
+        assert_eq!(Partition::of(NamespaceId(0), b"", 256), Partition(0x2d));
+        assert_eq!(Partition::of(NamespaceId(0), b"", MAX_PARTITIONS), Partition(0x2d06 >> 2));
+    }
+
+    #[test]
+    fn similar_keys_spread_evenly() {
+        let mut counts = [0; 12];
+        for i in 0..12_000 {
+            counts[usize::from(Partition::of(NamespaceId(1), format!("k{i}").as_bytes(), 12).0)] += 1;
+        }
+        assert!(counts.iter().all(|count| (880..1120).contains(count)), "{counts:?}");
+    }
+}

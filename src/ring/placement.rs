@@ -211,3 +211,6 @@ impl TryFrom<Unchecked> for Ring {
         Ok(Self::new(seats, owners))
     }
 }
+
+#[cfg(test)]
+mod tests;

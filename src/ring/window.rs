@@ -22,27 +22,30 @@ impl Window {
         // The first lap finds what the last partitions see once they wrap around.
         for _lap in 0..2 {
             for (slot, &owner) in windows.iter_mut().zip(owners).rev() {
-                window = window.preceded_by(owner, zones, n).0;
+                window = window.preceded_by(owner, zones, n);
                 *slot = window;
             }
         }
         windows
     }
 
-    /// The window of the partition before this one, given its owner, and the seat that made room.
-    pub fn preceded_by(mut self, owner: usize, zones: &[usize], n: usize) -> (Self, Option<usize>) {
+    /// The window of the partition before this one, given its owner.
+    pub fn preceded_by(mut self, owner: usize, zones: &[usize], n: usize) -> Self {
         let gap = self.gap_for(owner, zones, n);
-        let dropped = (gap < self.len).then(|| self.seats[gap] as usize);
-        self.len += usize::from(dropped.is_none());
+        self.len += usize::from(gap == self.len);
         for i in (0..gap).rev() {
             self.seats[i + 1] = self.seats[i];
         }
         self.seats[0] = owner as u32;
-        (self, dropped)
+        self
     }
 
     pub fn seats(&self) -> &[u32] {
         &self.seats[..self.len]
+    }
+
+    pub fn holds(&self, seat: u32) -> bool {
+        self.seats().contains(&seat)
     }
 
     /// Who makes room: the owner's own entry, else nobody while there is space, else the farthest seat
