@@ -60,11 +60,11 @@ impl EngineKind {
         })
     }
 
-    /// How much the engine likes to take at once. sled should get a write while the page that was
-    /// read for it is still cached; fjall compacts less when it is given more.
+    /// How much the engine likes to take at once. More saves work, but writes wait for a
+    /// checkpoint that falls behind, and sled's take longer.
     pub(super) fn table_bytes(self) -> u64 {
         match self {
-            Self::Sled => 4 << 20,
+            Self::Sled => 16 << 20,
             Self::Fjall => 40 << 20,
         }
     }
@@ -78,7 +78,7 @@ pub(super) trait Engine: Send + Sync {
 
     /// Applies the entries, and returns once they are safe from a power cut. A crash or an error may
     /// leave any part of them applied: the engine is then opened anew and given the same entries first.
-    fn absorb(&self, entries: &Entries) -> io::Result<()>;
+    fn absorb(&self, entries: &mut Entries) -> io::Result<()>;
 }
 
 /// Makes a file's contents, or a directory's names, safe from a power cut.

@@ -43,7 +43,7 @@ impl Fjall {
         self.database.persist(PersistMode::Buffer)
     }
 
-    fn ingest(&self, entries: &Entries) -> fjall::Result<()> {
+    fn ingest(&self, entries: &mut Entries) -> fjall::Result<()> {
         self.check_health()?;
         while self.records.l0_table_count() > MAX_UNCOMPACTED_TABLES && self.database.active_compactions() > 0
         {
@@ -53,8 +53,8 @@ impl Fjall {
         let mut ingestion = self.records.start_ingestion()?;
         for (key, value) in entries {
             match value {
-                Some(value) => ingestion.write(&key[..], &value[..])?,
-                None => ingestion.write_tombstone(&key[..])?,
+                Some(value) => ingestion.write(key, value)?,
+                None => ingestion.write_tombstone(key)?,
             }
         }
         ingestion.finish()
@@ -77,7 +77,7 @@ impl Engine for Fjall {
         Ok(())
     }
 
-    fn absorb(&self, entries: &Entries) -> io::Result<()> {
+    fn absorb(&self, entries: &mut Entries) -> io::Result<()> {
         self.ingest(entries).map_err(to_io)
     }
 }

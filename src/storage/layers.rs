@@ -37,8 +37,7 @@ impl Layers {
 
     pub fn get(&self, key: &[u8]) -> io::Result<Option<Bytes>> {
         let tables = self.tables.load();
-        let recent =
-            [&tables.active, &tables.frozen].iter().find_map(|table| table.entries().get(key).cloned());
+        let recent = tables.active.get(key).or_else(|| tables.frozen.get(key));
         recent.map_or_else(|| self.with_engine(|engine| engine.get(key)), Ok)
     }
 
@@ -65,8 +64,8 @@ impl Layers {
     /// Moves the frozen table into the engine, safe from a power cut.
     pub fn absorb(&self) -> io::Result<()> {
         let tables = self.tables.load_full();
-        if !tables.frozen.entries().is_empty() {
-            self.with_engine(|engine| engine.absorb(&tables.frozen.entries()))?;
+        if !tables.frozen.is_empty() {
+            self.with_engine(|engine| tables.frozen.with_entries(|entries| engine.absorb(entries)))?;
         }
         self.tables.store(Arc::new(Tables { active: tables.active.clone(), frozen: Arc::default() }));
         Ok(())

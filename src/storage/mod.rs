@@ -4,18 +4,21 @@ mod data_dir;
 mod disk;
 mod durable;
 mod engine;
+mod filter;
 mod fjall;
+pub mod format;
 mod layers;
 mod log;
+mod memory;
 mod sled;
 mod space;
-mod table;
-pub mod format;
-mod memory;
 mod store;
+mod table;
+#[cfg(test)]
+mod tests;
 
-pub use disk::{Direction, Disk, DiskError, KeyRange, Visitor, Write};
 pub use data_dir::{DataDir, OpenError};
+pub use disk::{Direction, Disk, DiskError, KeyRange, Visitor, Write};
 pub use engine::EngineKind;
 pub use memory::MemoryDisk;
 pub use store::{Lane, Store};

@@ -4,40 +4,82 @@ use std::collections::BTreeMap;
 use std::ops::{Bound, ControlFlow};
 
 use bytes::Bytes;
-use parking_lot::{RwLock, RwLockReadGuard};
+use parking_lot::RwLock;
 
-use super::disk::is_empty;
+use super::filter::Filter;
 use super::{Direction, KeyRange, Visitor, Write};
 
-/// `None` hides what an older layer holds for the key.
-pub type Entries = BTreeMap<Bytes, Option<Bytes>>;
+const FILTER_BYTES: usize = 128 << 10;
 
-#[derive(Default)]
-pub struct Table(RwLock<Entries>);
+/// Distinct keys in order, each with its value or with `None` for a removal.
+pub type Entries<'a> = dyn Iterator<Item = (&'a [u8], Option<&'a [u8]>)> + 'a;
+
+pub struct Table {
+    entries: RwLock<BTreeMap<Key, Option<Bytes>>>,
+    /// Spares most reads the search and the lock.
+    filter: Filter,
+}
+
+/// Sorts as its bytes do. The head settles most comparisons without following a pointer.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Key {
+    head: u128,
+    bytes: Bytes,
+}
+
+impl Default for Table {
+    fn default() -> Self {
+        Self { entries: RwLock::default(), filter: Filter::empty(FILTER_BYTES) }
+    }
+}
 
 impl Table {
     pub fn apply(&self, batch: &[Write]) {
-        self.0.write().extend(batch.iter().cloned());
+        for (key, _) in batch {
+            self.filter.insert(key);
+        }
+        self.entries.write().extend(batch.iter().map(|(key, value)| (Key::new(key.clone()), value.clone())));
     }
 
-    pub fn entries(&self) -> RwLockReadGuard<'_, Entries> {
-        self.0.read()
+    /// `Some(None)` if the key was removed.
+    pub fn get(&self, key: &[u8]) -> Option<Option<Bytes>> {
+        self.filter.may_contain(key).then(|| self.entries.read().get(&Key::copy(key)).cloned())?
     }
 
-    /// Holds no lock between steps, so a slow reader never delays a commit.
+    pub fn is_empty(&self) -> bool {
+        self.entries.read().is_empty()
+    }
+
+    pub fn with_entries<T>(&self, act: impl FnOnce(&mut Entries) -> T) -> T {
+        act(&mut self.entries.read().iter().map(|(key, value)| (&key.bytes[..], value.as_deref())))
+    }
+
+    /// Holds no lock between steps, so a slow reader never delays a commit. The range is not empty.
     pub fn range(&self, range: KeyRange, direction: Direction) -> impl Iterator<Item = Write> {
-        let step = move |range: KeyRange| {
-            if is_empty(range) {
-                return None;
+        let mut rest = (range.0.map(Key::copy), range.1.map(Key::copy));
+        std::iter::from_fn(move || {
+            let entries = self.entries.read();
+            let (key, value) = direction.next(&mut entries.range((rest.0.as_ref(), rest.1.as_ref())))?;
+            let passed = Bound::Excluded(Key::new(key.bytes.clone()));
+            match direction {
+                Direction::Forward => rest.0 = passed,
+                Direction::Reverse => rest.1 = passed,
             }
-            let entries = self.entries();
-            let next = direction.next(&mut entries.range::<[u8], _>(range));
-            next.map(|(key, value)| (key.clone(), value.clone()))
-        };
-        std::iter::successors(step(range), move |(last, _)| match direction {
-            Direction::Forward => step((Bound::Excluded(last), range.1)),
-            Direction::Reverse => step((range.0, Bound::Excluded(last))),
+            Some((key.bytes.clone(), value.clone()))
         })
+    }
+}
+
+impl Key {
+    fn new(bytes: Bytes) -> Self {
+        let mut head = [0; 16];
+        let length = bytes.len().min(head.len());
+        head[..length].copy_from_slice(&bytes[..length]);
+        Self { head: u128::from_be_bytes(head), bytes }
+    }
+
+    fn copy(bytes: &[u8]) -> Self {
+        Self::new(Bytes::copy_from_slice(bytes))
     }
 }
 

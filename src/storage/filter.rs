@@ -1,0 +1,50 @@
+//! A Bloom filter: says at the cost of one memory access that most absent keys are absent.
+//!
+//! A write reads its key first, and a new key is the common case. Keys are never taken out, so a filter
+//! that has seen too many only stops helping.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use xxhash_rust::xxh3::xxh3_64;
+
+pub struct Filter(Box<[AtomicU64]>);
+
+impl Filter {
+    pub fn empty(bytes: usize) -> Self {
+        Self((0..bytes / 8).map(|_| AtomicU64::new(0)).collect())
+    }
+
+    /// Reads what [`Self::to_bytes`] wrote. Damaged bytes give a filter that rules nothing out.
+    pub fn from_bytes(bytes: &[u8]) -> Self {
+        match bytes.split_last_chunk() {
+            Some((words, sum)) if words.len() >= 8 && xxh3_64(words) == u64::from_le_bytes(*sum) => {
+                Self(words.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word).into()).collect())
+            }
+            _ => Self(Box::new([u64::MAX.into()])),
+        }
+    }
+
+    pub fn to_bytes(&self) -> Vec<u8> {
+        let mut bytes = Vec::with_capacity(8 * (self.0.len() + 1));
+        self.0.iter().for_each(|word| bytes.extend(word.load(Relaxed).to_le_bytes()));
+        bytes.extend(xxh3_64(&bytes).to_le_bytes());
+        bytes
+    }
+
+    /// Tells whether the filter changed.
+    pub fn insert(&self, key: &[u8]) -> bool {
+        let (word, bits) = self.locate(key);
+        word.fetch_or(bits, Relaxed) & bits != bits
+    }
+
+    pub fn may_contain(&self, key: &[u8]) -> bool {
+        let (word, bits) = self.locate(key);
+        word.load(Relaxed) & bits == bits
+    }
+
+    fn locate(&self, key: &[u8]) -> (&AtomicU64, u64) {
+        let hash = xxh3_64(key);
+        let bits = (0..4).fold(0, |bits, i| bits | 1 << (hash >> (6 * i) & 63));
+        (&self.0[(hash >> 32) as usize % self.0.len()], bits)
+    }
+}
