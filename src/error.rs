@@ -25,6 +25,14 @@ pub enum Code {
     BadContext,
     /// `r` or `w` is not between one and N.
     BadQuorum,
+    /// The request asks for something that this release cannot do.
+    Unsupported,
+    /// No route of the HTTP API has this path.
+    UnknownRoute,
+    /// The route does not take this HTTP method.
+    BadMethod,
+    /// The body of the request arrived too slowly.
+    SlowRequest,
     /// The caller did not prove who it is.
     Unauthorized,
     /// The caller may not do this.

@@ -24,8 +24,11 @@ mod client;
 
 mod node;
 
+mod cli;
+
 pub use client::{Client, ClientBuilder};
 pub use error::{Applied, Code, Error};
+pub use node::{Node, NodeError, Settings};
 pub use ring::Quorum;
 pub use types::{Context, Entry, Options, Read, Value, Written};
 
@@ -33,6 +36,7 @@ pub use types::{Context, Entry, Options, Read, Value, Written};
 #[doc(hidden)]
 pub mod internal {
     pub use crate::api::*;
+    pub use crate::cli::main as run_command_line;
     pub use crate::env::{Bug, Env, Host, Mark, WallTime};
     pub use crate::node::{Core, Exit, Formation, Profile, Tuning};
     pub use crate::ring::{ClusterId, NodeId};

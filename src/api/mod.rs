@@ -1,11 +1,14 @@
 //! One typed request API, and thin translations to it from each protocol.
 
 pub mod quic;
+mod access;
+pub mod http;
 mod request;
 mod status;
 
 use futures_util::future::BoxFuture;
 
+pub use access::{Access, Audience};
 pub use request::{
     Change, Context, Entry, KeyOp, KeyRequest, Options, Read, Request, Response, Value, Written,
 };

@@ -66,6 +66,16 @@ pub enum Exit {
 pub struct Core;
 
 impl Core {
+    /// Refuses what [`Core::start`] would, without touching anything.
+    pub fn check(_profile: &Profile, _formation: &Formation) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// Whether the disk is that of a node which has founded or joined a cluster.
+    pub fn is_member(_disk: &dyn Disk) -> bool {
+        false
+    }
+
     /// Resumes from the disk or founds a cluster. A join goes on in the background, and until it
     /// is admitted requests get `not_member`. The node runs until `env` stops its tasks.
     pub async fn start(

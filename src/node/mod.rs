@@ -1,5 +1,13 @@
 //! One whole node: the layers above, wired together.
 
 mod core;
+mod credentials;
+mod error;
+mod server;
+mod settings;
 
 pub use self::core::{Core, Exit, Formation, Profile, Tuning};
+pub use credentials::SECRET_FILE;
+pub use error::NodeError;
+pub use server::Node;
+pub use settings::{DEFAULT_ADDRESS, LogLevel, Settings, Values};

@@ -1,0 +1,49 @@
+//! Errors as `application/problem+json` (RFC 9457).
+
+use axum::response::Response;
+use http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
+use http::{HeaderValue, Method, StatusCode};
+
+use super::wire::Problem;
+use crate::{Code, Error};
+
+pub(super) fn response(error: &Error, method: &Method) -> Response {
+    let status = status_of(error.code);
+    let problem = Problem {
+        title: status.canonical_reason().unwrap_or_default().into(),
+        status: status.as_u16(),
+        code: error.code,
+        detail: error.detail.as_str().into(),
+        applied: (!method.is_safe()).then_some(error.applied),
+    };
+    let mut response = Response::new(super::wire::to_json(&problem).into());
+    *response.status_mut() = status;
+    let headers = response.headers_mut();
+    headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/problem+json"));
+    match error.code {
+        Code::Overloaded => headers.insert(RETRY_AFTER, HeaderValue::from_static("1")),
+        Code::Unauthorized => headers.insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer")),
+        _ => None,
+    };
+    response
+}
+
+fn status_of(code: Code) -> StatusCode {
+    match code {
+        // `unsupported` is no 501, which a load balancer would hold against the node.
+        Code::BadRequest | Code::BadContext | Code::BadQuorum | Code::Unsupported => StatusCode::BAD_REQUEST,
+        Code::Unauthorized => StatusCode::UNAUTHORIZED,
+        Code::Forbidden => StatusCode::FORBIDDEN,
+        Code::KeyNotFound | Code::UnknownNamespace | Code::UnknownNode | Code::UnknownRoute => {
+            StatusCode::NOT_FOUND
+        }
+        Code::BadMethod => StatusCode::METHOD_NOT_ALLOWED,
+        Code::SlowRequest => StatusCode::REQUEST_TIMEOUT,
+        Code::TooManySiblings | Code::Refused => StatusCode::CONFLICT,
+        Code::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+        Code::NotMember | Code::Unavailable | Code::Overloaded => StatusCode::SERVICE_UNAVAILABLE,
+        Code::DeadlinePassed => StatusCode::GATEWAY_TIMEOUT,
+        Code::DiskFull => StatusCode::INSUFFICIENT_STORAGE,
+        Code::Internal | Code::Other => StatusCode::INTERNAL_SERVER_ERROR,
+    }
+}

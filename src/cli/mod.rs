@@ -1,0 +1,128 @@
+//! The `ringkv` command. Data goes to stdout, and messages to stderr.
+
+mod dev;
+mod keys;
+mod membership;
+mod output;
+mod remote;
+mod serve;
+mod signals;
+mod status;
+
+use std::process::ExitCode;
+
+use clap::error::{ContextKind, ErrorKind};
+use clap::{Parser, Subcommand};
+
+use self::output::say;
+use self::remote::RemoteArgs;
+use crate::{Applied, Code, Error, NodeError};
+
+/// A masterless, Dynamo-style key-value store.
+#[derive(Parser)]
+#[command(name = "ringkv", version, max_term_width = 110)]
+#[command(after_help = "Exit status: 0 done, 1 key not found, 2 usage, 3 any other failure, 4 siblings.")]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a cluster on this machine
+    Dev(dev::Args),
+    /// Run one node
+    Serve(Box<serve::Args>),
+    /// Store a value
+    Put(keys::Put),
+    /// Print a value, or all its siblings
+    Get(keys::Key),
+    /// Delete a key
+    Delete(keys::Delete),
+    /// Exit with 0 if a key exists, and with 1 if not
+    Exists(keys::Key),
+    /// Show what each replica of a key holds, without repairing it
+    Locate(keys::Locate),
+    /// Show the members, and what anything is waiting for
+    Status(RemoteArgs),
+    /// Change the members, or check that one can be stopped
+    Node(membership::Args),
+}
+
+pub fn main() -> ExitCode {
+    let cli = Cli::try_parse().unwrap_or_else(|error| refuse(&error));
+    let result = match cli.command {
+        Command::Dev(args) => block_on(dev::run(args)),
+        Command::Serve(args) => serve::run(*args),
+        Command::Put(args) => block_on(keys::put(args)),
+        Command::Get(args) => block_on(keys::get(args)),
+        Command::Delete(args) => block_on(keys::delete(args)),
+        Command::Exists(args) => block_on(keys::exists(args)),
+        Command::Locate(args) => block_on(keys::locate(args)),
+        Command::Status(args) => block_on(status::run(args)),
+        Command::Node(args) => block_on(membership::run(args)),
+    };
+    let Err(failure) = result else { return ExitCode::SUCCESS };
+    let (status, message) = match failure {
+        Failure::NotFound => (1, "the key does not exist".into()),
+        Failure::Usage(message) => (2, format!("error: {message}")),
+        Failure::Other(message) => (3, format!("error: {message}")),
+        Failure::Siblings(count) => (
+            4,
+            format!("the key has {count} siblings: put their merged value with --context to replace them"),
+        ),
+    };
+    say(message);
+    ExitCode::from(status)
+}
+
+/// Why a command does not exit with 0.
+#[derive(Debug)]
+enum Failure {
+    NotFound,
+    Usage(String),
+    Other(String),
+    Siblings(usize),
+}
+
+impl From<Error> for Failure {
+    fn from(Error { code, detail, applied }: Error) -> Self {
+        match (code, applied) {
+            (_, Applied::Unknown) => Self::Other(format!("{detail} (it may have taken effect)")),
+            (Code::BadRequest | Code::BadContext | Code::BadQuorum, _) => Self::Usage(detail),
+            _ => Self::Other(detail),
+        }
+    }
+}
+
+impl From<NodeError> for Failure {
+    fn from(error: NodeError) -> Self {
+        if error.is_bad_setting() { Self::Usage(error.to_string()) } else { Self::Other(error.to_string()) }
+    }
+}
+
+impl From<std::io::Error> for Failure {
+    fn from(error: std::io::Error) -> Self {
+        Self::Other(error.to_string())
+    }
+}
+
+fn block_on(command: impl Future<Output = Result<(), Failure>>) -> Result<(), Failure> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(command)
+}
+
+/// clap names the flag even when the bad value came from its variable.
+fn refuse(error: &clap::Error) -> ! {
+    let _ = error.print();
+    if matches!(error.kind(), ErrorKind::InvalidValue | ErrorKind::ValueValidation)
+        && let (Some(flag), Some(value)) =
+            (error.get(ContextKind::InvalidArg), error.get(ContextKind::InvalidValue))
+    {
+        let name: String = flag.to_string().chars().skip(2).take_while(|&c| c != ' ' && c != '[').collect();
+        let variable = format!("RINGKV_{}", name.to_uppercase().replace('-', "_"));
+        if std::env::var(&variable).is_ok_and(|set| set == value.to_string()) {
+            say(format_args!("The value comes from {variable}."));
+        }
+    }
+    std::process::exit(error.exit_code())
+}

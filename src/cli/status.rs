@@ -1,0 +1,75 @@
+//! `status`.
+
+use std::time::Duration;
+
+use bytesize::ByteSize;
+
+use super::Failure;
+use super::output::{emit_json, emit_line, or_dash, percent, table};
+use super::remote::RemoteArgs;
+use crate::api::{ClusterStatus, NodeState, NodeStatus};
+
+pub(super) async fn run(args: RemoteArgs) -> Result<(), Failure> {
+    let status = args.remote()?.status().await?;
+    if args.json {
+        return Ok(emit_json(&status)?);
+    }
+    emit_line(headline(&status))?;
+    if !status.nodes.is_empty() {
+        let header = [
+            "NAME",
+            "ADDRESS",
+            "ALIVE",
+            "STATE",
+            "ZONE",
+            "WEIGHT",
+            "SHARE",
+            "RECORDS",
+            "TOMBSTONES",
+            "HINTS",
+            "COMPARED",
+            "TRANSFER",
+        ];
+        emit_line(format_args!("\n{}", table(header, status.nodes.iter().map(row))))?;
+    }
+    if !status.waiting.is_empty() {
+        emit_line(format_args!("\n- {}", status.waiting.join("\n- ")))?;
+    }
+    Ok(())
+}
+
+fn headline(status: &ClusterStatus) -> String {
+    let ClusterStatus { node, epoch, partitions, replicas, round, .. } = status;
+    let Some(cluster) = &status.cluster else { return format!("{node} is not in a cluster yet.") };
+    let settled = if status.settled { "settled" } else { "not settled" };
+    format!(
+        "Cluster {cluster}, as {node} sees it: {settled}.\n\
+         Epoch {epoch}, {partitions} partitions, N={replicas}, reaping round {round}."
+    )
+}
+
+fn row(node: &NodeStatus) -> [String; 12] {
+    let state = match node.state {
+        NodeState::Joining => "joining",
+        NodeState::Active => "active",
+        NodeState::Leaving => "leaving",
+        NodeState::Removing => "removing",
+    };
+    let ago = |seconds| format!("{} ago", humantime::format_duration(Duration::from_secs(seconds)));
+    [
+        node.name.clone(),
+        node.address.clone(),
+        if node.alive { "yes" } else { "no" }.into(),
+        state.into(),
+        or_dash(node.zone.as_ref()),
+        node.weight.to_string(),
+        percent(node.share),
+        or_dash(node.records),
+        or_dash(node.tombstones),
+        or_dash(node.hints),
+        or_dash(node.compared_seconds_ago.map(ago)),
+        or_dash(
+            node.transfer.map(|moved| format!("{}/{}, {}", moved.done, moved.total, ByteSize(moved.bytes))),
+        ),
+    ]
+}

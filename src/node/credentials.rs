@@ -1,0 +1,84 @@
+//! The cluster secret and public certificate in a data directory.
+//!
+//! The secret is stored however it was given, so that a node can resume from its directory alone.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+
+use super::settings::read_text;
+use super::{NodeError, Settings};
+use crate::transport::quic::Secret;
+
+pub const SECRET_FILE: &str = "secret";
+
+pub(super) struct Credentials {
+    pub secret: Secret,
+    generated: bool,
+}
+
+impl Credentials {
+    /// Takes the given secret, else the stored one, else for a founder a new one. It writes nothing.
+    pub fn choose(settings: &Settings, founds: bool) -> Result<Self, NodeError> {
+        let stored = settings.values.data_dir().join(SECRET_FILE);
+        let secret = match (&settings.secret, &settings.values.secret_file) {
+            (Some(text), _) => Secret::new(text).map_err(NodeError::setting)?,
+            (None, Some(path)) => read(path)?,
+            (None, None) if stored.exists() => read(&stored)?,
+            (None, None) if founds => return Ok(Self { secret: Secret::generate(), generated: true }),
+            (None, None) => {
+                return Err(NodeError::setting(format!("--join needs the cluster secret: {HOW}")));
+            }
+        };
+        Ok(Self { secret, generated: false })
+    }
+
+    /// A member keeps the secret that its peers know. A node that never got in may try another.
+    pub fn store(&self, dir: &Path, is_member: bool) -> Result<(), NodeError> {
+        let path = dir.join(SECRET_FILE);
+        if is_member && self.generated {
+            return Err(NodeError::setting(format!(
+                "the cluster secret is missing from {}: {HOW}",
+                path.display()
+            )));
+        }
+        if is_member && read(&path).is_ok_and(|stored| !self.secret.matches(stored.expose())) {
+            return Err(NodeError::setting(format!(
+                "the secret is not this cluster's, which is in {}. To change it, delete that file on every node",
+                path.display()
+            )));
+        }
+        write(dir, SECRET_FILE, &format!("{}\n", self.secret.expose()), 0o600)?;
+        write(dir, "ca.pem", &self.secret.ca_pem(), 0o644)?;
+        if self.generated {
+            tracing::info!("generated a cluster secret in {}: other nodes need it to join", path.display());
+        }
+        Ok(())
+    }
+}
+
+const HOW: &str = "give --secret-file or set RINGKV_SECRET";
+
+fn read(path: &Path) -> Result<Secret, NodeError> {
+    let secret = read_text(path)
+        .map_err(|error| error.to_string())
+        .and_then(|text| Secret::new(&text).map_err(|error| error.to_string()));
+    secret.map_err(|cause| NodeError::setting(format!("secret file {}: {cause}", path.display())))
+}
+
+/// Replaces a file in one step. One that is right already is left alone, as the disk may be full.
+fn write(dir: &Path, name: &str, text: &str, mode: u32) -> Result<(), NodeError> {
+    let (path, draft) = (dir.join(name), dir.join(format!(".{name}.new")));
+    if read_text(&path).is_ok_and(|stored| stored == text) {
+        return Ok(());
+    }
+    let replace = || -> io::Result<()> {
+        let mut file = File::options().write(true).create(true).truncate(true).mode(mode).open(&draft)?;
+        file.write_all(text.as_bytes())?;
+        file.sync_all()?;
+        fs::rename(&draft, &path)?;
+        File::open(dir)?.sync_all()
+    };
+    replace().map_err(|error| NodeError::failed(format!("cannot write {}: {error}", path.display())))
+}

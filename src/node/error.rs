@@ -1,0 +1,26 @@
+//! Why a node could not start or go on.
+
+use std::fmt::Display;
+
+/// Why a [`Node`](super::Node) could not start or go on. Its text names the cause.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{detail}")]
+pub struct NodeError {
+    detail: String,
+    bad_setting: bool,
+}
+
+impl NodeError {
+    pub(crate) fn setting(detail: impl Display) -> Self {
+        Self { detail: detail.to_string(), bad_setting: true }
+    }
+
+    pub(crate) fn failed(detail: impl Display) -> Self {
+        Self { detail: detail.to_string(), bad_setting: false }
+    }
+
+    /// Whether the settings are wrong in themselves, so that trying again cannot help.
+    pub fn is_bad_setting(&self) -> bool {
+        self.bad_setting
+    }
+}

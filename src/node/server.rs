@@ -1,0 +1,143 @@
+//! A node in a real process: the core, with a disk, sockets and listeners.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::net::{TcpListener, lookup_host};
+use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::task::TaskTracker;
+
+use super::credentials::Credentials;
+use super::{Core, DEFAULT_ADDRESS, Exit, NodeError, Settings};
+use crate::api::{Access, Service, http};
+use crate::env::{Env, SystemHost};
+use crate::storage::DataDir;
+use crate::transport::quic::QuicNetwork;
+
+/// A member of a cluster, running in this process on the current tokio runtime.
+///
+/// ```
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let dir = tempfile::tempdir()?;
+/// use ringkv::{Node, Settings};
+///
+/// let node = Node::start(Settings::new(dir.path()).quic("127.0.0.1:0")).await?;
+/// node.ready().await?;
+/// node.stop().await;
+/// # Ok(()) }
+/// ```
+///
+/// Dropping it is as safe as a crash. [`Node::stop`] also finishes requests and tells the peers.
+pub struct Node {
+    core: Arc<Core>,
+    network: Arc<QuicNetwork>,
+    http_addr: Option<SocketAddr>,
+    listeners: TaskTracker,
+    stop_listeners: CancellationToken,
+    /// Ends every task of the node when dropped.
+    tasks: DropGuard,
+    data: DataDir,
+}
+
+impl Node {
+    /// Resumes from the data directory, founds a cluster, or begins to join one.
+    ///
+    /// Settings are checked and ports are bound before anything is written.
+    pub async fn start(settings: Settings) -> Result<Self, NodeError> {
+        let values = &settings.values;
+        let (formation, tuning, cache_bytes) = (values.formation()?, values.tuning()?, values.cache_bytes()?);
+        let credentials = Credentials::choose(&settings, formation.seeds.is_empty())?;
+        let quic = resolve("quic", values.quic.as_deref().unwrap_or(DEFAULT_ADDRESS)).await?;
+        Core::check(&values.profile(quic)?, &formation).map_err(NodeError::setting)?;
+
+        let http = match &values.http {
+            Some(address) => Some(bind_http(resolve("http", address).await?)?),
+            None => None,
+        };
+        let network = QuicNetwork::bind(quic, &credentials.secret).map_err(NodeError::failed)?;
+        let profile = values.profile(network.local_addr())?;
+
+        let (path, engine) = (values.data_dir().to_owned(), values.engine);
+        let data =
+            blocking(move || DataDir::open(path, engine, cache_bytes)).await.map_err(NodeError::failed)?;
+        credentials.store(data.path(), Core::is_member(&*data.disk()))?;
+
+        let stop = CancellationToken::new();
+        let (env, tasks) = (Env::new(Arc::new(SystemHost::new(stop.clone()))), stop.clone().drop_guard());
+        let core = Core::start(env, data.disk(), network.clone(), profile, formation, tuning).await;
+        let core = core.map_err(NodeError::failed)?;
+
+        let access = |listener: SocketAddr| {
+            Access::new(credentials.secret.clone(), listener.ip(), values.allow_anonymous.unwrap_or(false))
+        };
+        let (listeners, stop_listeners) = (TaskTracker::new(), stop.child_token());
+        let http_addr = http.map(|(listener, address)| {
+            listeners.spawn(http::serve(listener, core.clone(), access(address), stop_listeners.clone()));
+            address
+        });
+        listeners.close();
+        Ok(Self { core, network, http_addr, listeners, stop_listeners, tasks, data })
+    }
+
+    /// Where it serves HTTP, if it does.
+    pub fn http_addr(&self) -> Option<SocketAddr> {
+        self.http_addr
+    }
+
+    /// Where it listens for peers and native clients.
+    pub fn quic_addr(&self) -> SocketAddr {
+        self.network.local_addr()
+    }
+
+    /// Waits until the node is a member and has caught up, or fails if it ends before that.
+    pub async fn ready(&self) -> Result<(), NodeError> {
+        while self.core.ready().is_err() {
+            if let Ok(ended) = tokio::time::timeout(Duration::from_millis(20), self.ended()).await {
+                return ended.and(Err(NodeError::failed("the node has left its cluster")));
+            }
+        }
+        Ok(())
+    }
+
+    /// Waits until the node has left its cluster as asked, or cannot go on. Then [`Node::stop`] it.
+    pub async fn ended(&self) -> Result<(), NodeError> {
+        match self.core.ended().await {
+            Exit::Left => Ok(()),
+            Exit::Failed(reason) => Err(NodeError::failed(reason)),
+        }
+    }
+
+    /// Finishes the requests under way, tells the peers, and frees the ports and the data directory.
+    /// The node stays a member, and resumes when it is started again.
+    pub async fn stop(self) {
+        self.stop_listeners.cancel();
+        self.listeners.wait().await;
+        self.core.drain().await;
+        self.network.close().await;
+        drop(self.tasks);
+        let data = self.data;
+        blocking(move || data.close()).await;
+    }
+}
+
+/// Prefers IPv4, as the clients of `localhost` do.
+async fn resolve(setting: &str, address: &str) -> Result<SocketAddr, NodeError> {
+    let found =
+        lookup_host(address.trim()).await.ok().and_then(|found| found.min_by_key(SocketAddr::is_ipv6));
+    found
+        .ok_or_else(|| NodeError::setting(format!("--{setting} {address:?} is not a HOST:PORT to listen on")))
+}
+
+fn bind_http(address: SocketAddr) -> Result<(TcpListener, SocketAddr), NodeError> {
+    let bound =
+        http::bind(address).and_then(|listener| listener.local_addr().map(|address| (listener, address)));
+    bound.map_err(|error| NodeError::failed(format!("cannot listen for HTTP on {address}: {error}")))
+}
+
+#[expect(clippy::disallowed_methods, reason = "the simulator runs `Core`, not this file")]
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    tokio::task::spawn_blocking(work)
+        .await
+        .unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
+}
