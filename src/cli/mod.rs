@@ -1,5 +1,6 @@
 //! The `ringkv` command. Data goes to stdout, and messages to stderr.
 
+mod bench;
 mod dev;
 mod keys;
 mod membership;
@@ -47,6 +48,8 @@ enum Command {
     Status(RemoteArgs),
     /// Change the members, or check that one can be stopped
     Node(membership::Args),
+    /// Put a cluster under load, and measure its rate and latency
+    Bench(Box<bench::Args>),
 }
 
 pub fn main() -> ExitCode {
@@ -61,6 +64,7 @@ pub fn main() -> ExitCode {
         Command::Locate(args) => block_on(keys::locate(args)),
         Command::Status(args) => block_on(status::run(args)),
         Command::Node(args) => block_on(membership::run(args)),
+        Command::Bench(args) => bench::run(*args),
     };
     let Err(failure) = result else { return ExitCode::SUCCESS };
     let (status, message) = match failure {
