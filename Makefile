@@ -3,8 +3,10 @@
 PYTHON_FILES := $(shell find tests sim -name '*.py')
 REQUIREMENTS := $(shell find tests sim -name requirements.txt)
 VENV := target/venv
+BENCH ?= peers
+PEER_BIN ?= target/peers/bin
 
-.PHONY: run test lint
+.PHONY: run test lint bench
 
 # A three-node cluster on this machine, until Ctrl-C.
 run:
@@ -21,6 +23,14 @@ ifneq ($(PYTHON_FILES),)
 	$(VENV)/bin/ruff format --no-cache --check $(PYTHON_FILES)
 	$(VENV)/bin/mypy --strict --cache-dir target/mypy $(PYTHON_FILES)
 endif
+
+# Rewrites tables of docs/performance.md, which says what this needs.
+bench: $(if $(filter peers all,$(BENCH)),$(PEER_BIN)/etcd)
+	cargo build --release --locked --bin ringkv
+	python3 -m tests.bench $(BENCH) --peer-bin $(PEER_BIN) --publish
+
+target/peers/bin/etcd:
+	micromamba create --yes --prefix $(CURDIR)/target/peers --override-channels -c conda-forge etcd garage=2 valkey-server
 
 $(VENV)/installed: $(REQUIREMENTS)
 	python3 -m venv $(VENV)

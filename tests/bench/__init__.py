@@ -1,0 +1,1 @@
+"""Benchmarks of whole clusters on loopback. docs/performance.md gives the method."""

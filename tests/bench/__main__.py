@@ -1,0 +1,87 @@
+"""Runs benchmarks on clusters of its own, on loopback, and prints their tables."""
+
+import argparse
+import signal
+import sys
+import time
+from pathlib import Path
+
+from . import peers, scenarios
+from .processes import BenchError
+from .report import ROOT, markdown, publish
+from .setup import Setup
+
+BENCHMARKS = {
+    "peers": peers.compare,
+    "protocols": scenarios.protocols,
+    "latency": scenarios.latency,
+    "scale": scenarios.scale,
+    "faults": scenarios.faults,
+    "idle": scenarios.idle,
+}
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError("it must be 1 or more")
+    return int(text)
+
+
+def parse() -> argparse.Namespace:
+    listing = "\n".join(f"  {name:10} {run.__doc__}" for name, run in BENCHMARKS.items())
+    parser = argparse.ArgumentParser(
+        prog="python3 -m tests.bench",
+        description=f"{__doc__}\n\n{listing}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    add = parser.add_argument
+    add("names", nargs="+", choices=[*BENCHMARKS, "all"], metavar="BENCHMARK", help="one of these, or all")
+    add("--ringkv", type=Path, default=ROOT / "target/release/ringkv", help="default: the release build")
+    add("--peer-bin", type=Path, default=ROOT / "target/peers/bin", help="holds etcd, garage and valkey-*")
+    add("--dir", type=Path, default=ROOT / "target", help="where the nodes keep data (default: target)")
+    add("--engine", choices=["sled", "fjall"], help="default: both")
+    add("--only", metavar="CASE,...", help="some cases of one benchmark; an unknown one lists them")
+    add("--seconds", type=positive, default=5, help="the unit of all durations (default: 5)")
+    add("--runs", type=positive, default=3, help="of which `peers` takes the median (default: 3)")
+    add("--keys", type=positive, default=100_000, help="`scale` takes 3 and 30 times it (default: 100000)")
+    add("--publish", action="store_true", help="write the tables and the chart into docs/")
+    args = parser.parse_args()
+    if "all" in args.names:
+        args.names = list(BENCHMARKS)
+    if args.only and len(args.names) > 1:
+        parser.error("--only goes with one benchmark")
+    if args.publish and (args.only or args.engine):
+        parser.error("--publish writes whole tables, so it takes neither --only nor --engine")
+    return args
+
+
+def main() -> None:
+    args = parse()
+    setup = Setup(
+        ringkv=args.ringkv.resolve(),
+        peer_bin=args.peer_bin.resolve(),
+        directory=args.dir.resolve(),
+        engines=[args.engine] if args.engine else ["sled", "fjall"],
+        only=args.only.split(",") if args.only else None,
+        seconds=args.seconds,
+        runs=args.runs,
+        keys=args.keys,
+    )
+    # Unwinding is what stops the servers.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for name in args.names:
+        start = time.monotonic()
+        table = BENCHMARKS[name](setup)
+        print(f"\n{markdown(table)}\n", flush=True)
+        print(f"{name} took {time.monotonic() - start:.0f} s", file=sys.stderr)
+        if args.publish:
+            publish(name, table, setup.directory)
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except (BenchError, OSError) as error:
+        sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -1,0 +1,123 @@
+"""A ringkv cluster with default settings, and `ringkv bench` aimed at it."""
+
+import json
+import secrets
+import signal
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypedDict
+
+from .processes import BenchError, Process, Sandbox, cpu_seconds, fetch, run
+
+# Enough for the largest load on a slow disk.
+PATIENCE = 3600
+
+
+class Summary(TypedDict):
+    requests: int
+    failed: int
+    per_second: float
+    p50_ms: float
+    p99_ms: float
+    p999_ms: float
+    max_ms: float
+
+
+class Step(TypedDict):
+    requests: int
+    failed: int
+    max_ms: float
+
+
+class Report(TypedDict):
+    """The part of `ringkv bench --json` that is used here."""
+
+    started: float
+    seconds: float
+    all: Summary
+    missing: int
+    unsent: int
+    interval_seconds: float
+    timeline: list[Step]
+
+
+@dataclass
+class Node:
+    name: str
+    port: int
+    process: Process
+
+
+class Cluster:
+    def __init__(self, box: Sandbox, binary: Path, engine: str, size: int) -> None:
+        self.box, self.binary, self.engine = box, binary, engine
+        self.secret = secrets.token_hex(32)
+        self.nodes: list[Node] = []
+        for _ in range(size):
+            self.add()
+        self.settle()
+
+    def add(self) -> None:
+        name, port = f"n{len(self.nodes)}", self.box.port()
+        self.nodes.append(Node(name, port, self.serve(name, port)))
+
+    def serve(self, name: str, port: int) -> Process:
+        address = f"127.0.0.1:{port}"
+        flags = ["--name", name, "--engine", self.engine, "--http", address, "--quic", address]
+        if self.nodes:
+            flags += ["--join", f"127.0.0.1:{self.nodes[0].port}"]
+        command = [self.binary, "serve", "--data-dir", self.box.path / name, *flags]
+        return self.box.start(name, *command, env={"RINGKV_SECRET": self.secret})
+
+    def settle(self, seconds: float = 60) -> None:
+        def is_settled(node: Node) -> bool:
+            status = json.loads(fetch(node.port, "/v1/cluster"))
+            return bool(status["settled"]) and len(status["nodes"]) == len(self.nodes)
+
+        self.box.until("the ring to settle", lambda: all(map(is_settled, reversed(self.nodes))), seconds)
+
+    def cpu_seconds(self) -> float:
+        return sum(cpu_seconds(node.process) for node in self.nodes)
+
+    def disk_bytes(self, node: Node) -> int:
+        # Not du, which fails when the engine removes a file under it.
+        blocks = run("find", self.box.path / node.name, "-ignore_readdir_race", "-printf", "%b\n")
+        return sum(map(int, blocks.split())) * 512
+
+    def begin(self, flags: str, entries: int = 1) -> "Load":
+        """Starts a load on the first `entries` nodes. The keys must have been written."""
+        urls = ",".join(f"http://127.0.0.1:{node.port}" for node in self.nodes[:entries])
+        common = ["--url", urls, "--ca-file", self.box.path / "n0/ca.pem", "--json", "--no-load"]
+        return Load(self.box, self.box.start("bench", self.binary, "bench", *common, *flags.split()))
+
+    def bench(self, flags: str) -> Report:
+        """A whole run, in which no request may fail."""
+        load = self.begin(flags)
+        report = load.report()
+        if load.process.returncode:
+            raise BenchError(f"ringkv bench {flags}: {self.box.messages('bench')}")
+        return report
+
+
+@dataclass
+class Load:
+    box: Sandbox
+    process: Process
+
+    def await_start(self) -> None:
+        self.box.until("the load to start", lambda: "Measuring" in self.box.messages("bench"))
+
+    def stop(self) -> Report:
+        self.process.send_signal(signal.SIGINT)
+        return self.report()
+
+    def report(self) -> Report:
+        try:
+            self.process.wait(PATIENCE)
+            report: Report = json.loads((self.box.path / "bench.out").read_text())
+        except (subprocess.TimeoutExpired, ValueError):
+            raise BenchError(f"ringkv bench gave no report: {self.box.messages('bench')}") from None
+        if report["missing"]:
+            raise BenchError(f"{report['missing']} reads did not find a key that had been written")
+        return report
