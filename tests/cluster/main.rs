@@ -1,0 +1,23 @@
+//! The product as its users meet it: real processes, sockets and disks.
+
+#[path = "../common/mod.rs"]
+mod common;
+
+/// Makes a test on each engine of every function that takes one.
+macro_rules! on_both_engines {
+    ($($test:ident),* $(,)?) => {$(
+        mod $test {
+            #[test]
+            fn sled() {
+                super::$test("sled");
+            }
+
+            #[test]
+            fn fjall() {
+                super::$test("fjall");
+            }
+        }
+    )*};
+}
+
+mod replication;

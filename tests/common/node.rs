@@ -1,0 +1,127 @@
+//! One `ringkv serve`, across its restarts.
+
+use std::net::SocketAddr;
+use std::ops::Deref;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+
+use rustix::process::Signal;
+
+use super::{Http, Outcome, Running, ensure, eventually, free_address, ringkv, run};
+
+/// It derefs to a client of the node.
+pub struct Node {
+    pub name: String,
+    pub dir: PathBuf,
+    /// For HTTP over TCP and for QUIC over UDP. The next start uses whatever is here.
+    pub address: SocketAddr,
+    http: Http,
+    process: Option<Running>,
+}
+
+impl Node {
+    /// A node that has not been started.
+    pub fn new(name: &str, dir: PathBuf) -> Self {
+        let address = free_address();
+        Self { name: name.into(), dir, address, http: Http::new(address), process: None }
+    }
+
+    /// `ringkv serve` with this node's directory and address, and nothing else.
+    pub fn command(&self) -> Command {
+        let (mut command, address) = (ringkv(), self.address.to_string());
+        command.args(["serve", "--http", &address, "--quic", &address, "--data-dir"]).arg(&self.dir);
+        command
+    }
+
+    /// Starts the process, and waits only until it listens.
+    #[track_caller]
+    pub fn launch(&mut self, command: &mut Command) {
+        // The pipe stops the node even if the tests are killed.
+        let process = Running::start(command.arg("--stop-with-stdin").stdin(Stdio::piped()));
+        self.http = Http::new(self.address);
+        self.process.insert(process).await_stdout("\n");
+    }
+
+    /// Starts it from its data directory alone.
+    #[track_caller]
+    pub fn restart(&mut self) {
+        self.launch(&mut self.command());
+    }
+
+    /// `kill -9`.
+    pub fn kill(&mut self) {
+        self.process = None;
+    }
+
+    /// Stops it as a service manager would.
+    #[track_caller]
+    pub fn stop(&mut self) {
+        self.signal(Signal::TERM);
+        self.wait().exits(0);
+    }
+
+    pub fn signal(&mut self, signal: Signal) {
+        self.process.as_mut().expect("it is running").signal(signal);
+    }
+
+    /// Waits for it to exit by itself.
+    #[track_caller]
+    pub fn wait(&mut self) -> Outcome {
+        self.process.take().expect("it is running").wait()
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.process.is_some()
+    }
+
+    #[track_caller]
+    pub fn process(&self) -> &Running {
+        self.process.as_ref().expect("it is running")
+    }
+
+    #[track_caller]
+    pub fn await_ready(&self) {
+        eventually(&format!("{} is ready", self.name), || {
+            let answer = self.fetch("/readyz");
+            ensure(answer.status == 200, answer)
+        });
+    }
+
+    /// Waits until this node takes another for dead.
+    #[track_caller]
+    pub fn await_death_of(&self, name: &str) {
+        eventually(&format!("{} takes {name} for dead", self.name), || {
+            let status = self.status();
+            let nodes = status["nodes"].as_array().unwrap();
+            ensure(nodes.iter().any(|node| node["name"] == name && node["alive"] == false), status)
+        });
+    }
+
+    /// Runs a client command against this node.
+    #[track_caller]
+    pub fn cli(&self, arguments: &[&str]) -> Outcome {
+        run(ringkv().env("RINGKV_URL", &self.url).args(arguments))
+    }
+
+    pub fn client(&self) -> Http {
+        self.http.clone()
+    }
+}
+
+impl Deref for Node {
+    type Target = Http;
+
+    fn deref(&self) -> &Http {
+        &self.http
+    }
+}
+
+impl Drop for Node {
+    fn drop(&mut self) {
+        if let Some(process) = self.process.as_ref().filter(|_| std::thread::panicking()) {
+            let log = process.stderr();
+            let lines: Vec<_> = log.lines().collect();
+            eprintln!("--- {} ---\n{}", self.name, lines[lines.len().saturating_sub(30)..].join("\n"));
+        }
+    }
+}
