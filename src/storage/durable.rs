@@ -74,9 +74,10 @@ impl DurableDisk {
 
         let space = Space::open(store)?;
         // Opening an engine writes. Whether the room suffices is for the engine to say.
-        let _ = space.claim(space.watermark() / 2);
+        let opening_bytes = kind.opening_bytes(space.watermark());
+        let _ = space.claim(opening_bytes);
         let layers = Layers::new(active, frozen, kind, store, cache_bytes);
-        layers.reopen_engine()?;
+        catch_panic(|| layers.reopen_engine())?;
         let log_limit = log_limit.min(space.watermark() / 8);
         let shared = Arc::new(Shared { layers, space, log_limit, checkpoint_failure: Mutex::default() });
         shared.refresh_space();
@@ -87,7 +88,7 @@ impl DurableDisk {
         let (emptied, spare) = mpsc::channel();
         let _ = filled.send(older);
         let committer = Committer { shared: shared.clone(), log, filled, spare };
-        let checkpointer = Checkpointer { shared: shared.clone(), engine_failed: false };
+        let checkpointer = Checkpointer { shared: shared.clone(), opening_bytes, engine_failed: false };
         let threads = vec![
             thread::Builder::new().name("commit".into()).spawn(move || committer.run(&job_queue))?,
             thread::Builder::new()
@@ -149,20 +150,22 @@ struct Committer {
 impl Committer {
     fn run(mut self, jobs: &Receiver<Job>) {
         loop {
-            let weight = self.log.weight();
+            let (weight, mut silent) = (self.log.weight(), false);
             for _ in 0..REFRESH_COMMITS {
                 match jobs.recv_timeout(REFRESH_PAUSE) {
                     Ok(Job::Commit(batch, reply)) => drop(reply.send(self.commit(&batch))),
-                    Err(RecvTimeoutError::Timeout) => break,
+                    Err(RecvTimeoutError::Timeout) => silent = true,
                     Ok(Job::Stop) | Err(RecvTimeoutError::Disconnected) => return,
                 }
-                if self.log.weight().abs_diff(weight) > REFRESH_BYTES {
+                if silent || self.log.weight().abs_diff(weight) > REFRESH_BYTES {
                     break;
                 }
             }
             self.shared.refresh_space();
-            // A large last batch should not stay in memory until the next commit.
-            let _ = self.make_room(Duration::ZERO);
+            // Do not wait for the next commit: a large batch takes memory, and deletes free space only in
+            // the engine.
+            let limit = if silent && self.shared.space.is_full() { 1 } else { self.shared.log_limit };
+            let _ = self.make_room(limit, Duration::ZERO);
         }
     }
 
@@ -171,7 +174,7 @@ impl Committer {
         if !batch.iter().all(|(key, _)| is_storable(key)) {
             return Err(bad_key());
         }
-        while !self.make_room(Duration::from_millis(50))? {
+        while !self.make_room(self.shared.log_limit, Duration::from_millis(50))? {
             self.shared.checkpoint_failure.lock().clone().map_or(Ok(()), Err)?;
         }
         if let Err(error) = self.log.append(batch) {
@@ -186,9 +189,9 @@ impl Committer {
         Ok(())
     }
 
-    /// Hands a filled log to the checkpointer. False if that is still busy with the other one.
-    fn make_room(&mut self, patience: Duration) -> Result<bool, DiskError> {
-        if self.log.weight() < self.shared.log_limit {
+    /// Hands the log to the checkpointer once it weighs `limit`. False if that still has the other one.
+    fn make_room(&mut self, limit: u64, patience: Duration) -> Result<bool, DiskError> {
+        if self.log.weight() < limit {
             return Ok(true);
         }
         let spare = match self.spare.recv_timeout(patience) {
@@ -204,6 +207,7 @@ impl Committer {
 
 struct Checkpointer {
     shared: Arc<Shared>,
+    opening_bytes: u64,
     engine_failed: bool,
 }
 
@@ -230,23 +234,24 @@ impl Checkpointer {
 
     fn checkpoint(&mut self, log: &mut Log, next_number: u64) -> io::Result<()> {
         let Shared { layers, space, log_limit, .. } = &*self.shared;
-        // An engine that has met a full disk still serves reads, and one that cannot reopen does not.
-        // So it is left alone until there is room.
-        let headroom = space.watermark() / if self.engine_failed { 2 } else { 4 };
-        if log.weight() > 0 {
-            space.claim(log.weight() + headroom)?;
+        if self.engine_failed || layers.engine_has_failed() {
+            // An engine that has met a full disk still serves reads, and one that cannot reopen does not.
+            // So it is left alone until there is room.
+            space.claim(self.opening_bytes)?;
+            catch_panic(|| layers.reopen_engine())?;
+            self.engine_failed = false;
         }
-        let reopen = std::mem::replace(&mut self.engine_failed, true);
-        let absorb = AssertUnwindSafe(|| {
-            if reopen {
-                layers.reopen_engine()?;
-            }
-            layers.absorb()
-        });
-        catch_unwind(absorb).unwrap_or_else(|_| Err(io::Error::other("the engine panicked")))?;
-        self.engine_failed = false;
+        if log.weight() > 0 {
+            space.claim(log.weight() + space.watermark() / 4)?;
+        }
+        catch_panic(|| layers.absorb()).inspect_err(|_| self.engine_failed = true)?;
         log.restart(next_number, (*log_limit).max(1 << 20))
     }
+}
+
+/// Engines answer some failures of the disk with a panic.
+fn catch_panic(act: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
+    catch_unwind(AssertUnwindSafe(act)).unwrap_or_else(|_| Err(io::Error::other("the engine panicked")))
 }
 
 fn is_storable(key: &[u8]) -> bool {

@@ -60,6 +60,14 @@ impl EngineKind {
         })
     }
 
+    /// The free space that opening needs. sled rewrites its snapshot and parts of its file.
+    pub(super) fn opening_bytes(self, watermark: u64) -> u64 {
+        match self {
+            Self::Sled => (watermark / 2).min(64 << 20),
+            Self::Fjall => 1 << 20,
+        }
+    }
+
     /// How much the engine likes to take at once. More saves work, but writes wait for a
     /// checkpoint that falls behind, and sled's take longer.
     pub(super) fn table_bytes(self) -> u64 {
@@ -79,6 +87,11 @@ pub(super) trait Engine: Send + Sync {
     /// Applies the entries, and returns once they are safe from a power cut. A crash or an error may
     /// leave any part of them applied: the engine is then opened anew and given the same entries first.
     fn absorb(&self, entries: &mut Entries) -> io::Result<()>;
+
+    /// Whether work on the engine's own threads has failed, so that it must be opened anew.
+    fn has_failed(&self) -> bool {
+        false
+    }
 }
 
 /// Makes a file's contents, or a directory's names, safe from a power cut.

@@ -26,7 +26,9 @@ impl Filter {
 
     pub fn to_bytes(&self) -> Vec<u8> {
         let mut bytes = Vec::with_capacity(8 * (self.0.len() + 1));
-        self.0.iter().for_each(|word| bytes.extend(word.load(Relaxed).to_le_bytes()));
+        for word in &self.0 {
+            bytes.extend_from_slice(&word.load(Relaxed).to_le_bytes());
+        }
         bytes.extend(xxh3_64(&bytes).to_le_bytes());
         bytes
     }

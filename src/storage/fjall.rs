@@ -3,18 +3,22 @@
 
 use std::io;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use fjall::compaction::Leveled;
 use fjall::config::PinningPolicy;
 use fjall::{Database, Keyspace, KeyspaceCreateOptions, KvSeparationOptions, PersistMode};
 
 use super::engine::Engine;
+use super::space::watermark;
 use super::table::Entries;
 use super::{Direction, KeyRange, Visitor};
 
 /// Longer values go to files of their own, which compaction need not copy.
 const INLINE_BYTES: u32 = 16 << 10;
+const FIRST_LEVEL_TABLES: u8 = 8;
 /// Every read looks into each table of the first level, so writes wait when compaction is this far behind.
 const MAX_UNCOMPACTED_TABLES: usize = 20;
 
@@ -28,27 +32,27 @@ impl Fjall {
         // With more workers, one of them passes compactions on in a busy loop while the others work.
         let builder = Database::builder(path).cache_size(cache_bytes).worker_threads(1);
         let database = builder.open().map_err(to_io)?;
+        // A compaction rewrites up to some 25 files before it deletes any, and must fit below the watermark.
+        let file_bytes = (watermark(path)? / 32).max(64 << 10);
+        let levels =
+            Leveled::default().with_l0_threshold(FIRST_LEVEL_TABLES).with_table_target_size(file_bytes);
+        let large_values =
+            KvSeparationOptions::default().separation_threshold(INLINE_BYTES).file_target_size(file_bytes);
         let options = || {
             KeyspaceCreateOptions::default()
+                .compaction_strategy(Arc::new(levels))
                 // A filter that is too large for a shard of the cache would be read anew for every key.
                 .filter_block_pinning_policy(PinningPolicy::all(true))
                 .index_block_pinning_policy(PinningPolicy::all(true))
-                .with_kv_separation(Some(KvSeparationOptions::default().separation_threshold(INLINE_BYTES)))
+                .with_kv_separation(Some(large_values))
         };
         Ok(Self { records: database.keyspace("records", options).map_err(to_io)?, database })
     }
 
-    /// A failed compaction shows only in this way.
-    fn check_health(&self) -> fjall::Result<()> {
-        self.database.persist(PersistMode::Buffer)
-    }
-
     fn ingest(&self, entries: &mut Entries) -> fjall::Result<()> {
-        self.check_health()?;
         while self.records.l0_table_count() > MAX_UNCOMPACTED_TABLES && self.database.active_compactions() > 0
         {
             std::thread::sleep(Duration::from_millis(10));
-            self.check_health()?;
         }
         let mut ingestion = self.records.start_ingestion()?;
         for (key, value) in entries {
@@ -75,6 +79,11 @@ impl Engine for Fjall {
             }
         }
         Ok(())
+    }
+
+    fn has_failed(&self) -> bool {
+        // The one call that tells of a failed compaction.
+        self.database.persist(PersistMode::Buffer).is_err()
     }
 
     fn absorb(&self, entries: &mut Entries) -> io::Result<()> {

@@ -71,6 +71,10 @@ impl Layers {
         Ok(())
     }
 
+    pub fn engine_has_failed(&self) -> bool {
+        self.with_engine(|engine| Ok(engine.has_failed())).unwrap_or(true)
+    }
+
     pub fn reopen_engine(&self) -> io::Result<()> {
         self.close_engine();
         let engine = self.kind.open(&self.store, self.cache_bytes)?;

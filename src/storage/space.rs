@@ -8,7 +8,7 @@ use std::io;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use rustix::fs::{FallocateFlags, fallocate, fstatvfs};
+use rustix::fs::{FallocateFlags, fallocate, fstatvfs, statvfs};
 
 const MIB: u64 = 1 << 20;
 
@@ -21,9 +21,7 @@ pub struct Space {
 impl Space {
     pub fn open(store: &Path) -> io::Result<Self> {
         let reserve = File::options().write(true).create(true).truncate(false).open(store.join("reserve"))?;
-        let stats = fstatvfs(&reserve)?;
-        let watermark = watermark(stats.f_blocks.saturating_mul(stats.f_frsize));
-        Ok(Self { reserve, watermark, full: AtomicBool::new(false) })
+        Ok(Self { reserve, watermark: watermark(store)?, full: AtomicBool::new(false) })
     }
 
     pub fn watermark(&self) -> u64 {
@@ -73,6 +71,9 @@ impl Space {
     }
 }
 
-fn watermark(filesystem_bytes: u64) -> u64 {
-    (filesystem_bytes / 20).clamp(128 * MIB, 512 * MIB).min(filesystem_bytes / 4)
+/// How much is kept free on the filesystem that holds `path`.
+pub fn watermark(path: &Path) -> io::Result<u64> {
+    let stats = statvfs(path)?;
+    let size = stats.f_blocks.saturating_mul(stats.f_frsize);
+    Ok((size / 20).clamp(256 * MIB, 1024 * MIB).min(size / 4))
 }
