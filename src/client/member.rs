@@ -109,6 +109,10 @@ impl Member {
                 _ => Miss::Refused(error),
             })?;
         }
+        let late = || Error::new(Code::DeadlinePassed, format!("{} did not answer in time", self.address));
+        if Instant::now() >= deadline {
+            return Err(Miss::Unreachable(late()));
+        }
         let in_doubt = |error: Error| if write { error.maybe_applied() } else { error };
         let failed = |error| match error {
             NetError::Lost(why) => Miss::Unreachable(in_doubt(unavailable(why))),
@@ -121,9 +125,7 @@ impl Member {
                 break outcome;
             }
             if Instant::now() >= deadline {
-                let late =
-                    Error::new(Code::DeadlinePassed, format!("{} did not answer in time", self.address));
-                return Err(Miss::Final(in_doubt(late)));
+                return Err(Miss::Final(in_doubt(late())));
             }
             if self.is_quiet() {
                 tokio::select! {
@@ -228,7 +230,7 @@ impl Drop for Line {
 
 impl Dialer {
     pub fn new(ca_pem: &[u8], token: Option<String>) -> Result<Self, Error> {
-        let config = endpoint::client_config(ca_pem).map_err(|error| {
+        let config = endpoint::client_config(ca_pem, endpoint::NATIVE_ALPN).map_err(|error| {
             Error::new(Code::BadRequest, format!("cannot use the cluster's certificate (ca.pem): {error}"))
         })?;
         let login =

@@ -10,6 +10,9 @@
 //!
 //! Verdicts only say whom to ask first. They never move data.
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::BTreeMap;
 use std::num::NonZero;
 use std::sync::Arc;

@@ -62,8 +62,8 @@ pub fn for_client(address: SocketAddr) -> io::Result<Endpoint> {
     Endpoint::new_with_abstract_socket(endpoint_config(), None, socket(address)?, Arc::new(TokioRuntime))
 }
 
-/// The settings for a native client that trusts the certificates in `pem`.
-pub fn client_config(pem: &[u8]) -> Result<ClientConfig, Failure> {
+/// The settings for a client that trusts the certificates in `pem`.
+pub fn client_config(pem: &[u8], alpn: &[u8]) -> Result<ClientConfig, Failure> {
     let mut roots = RootCertStore::empty();
     let pem = String::from_utf8_lossy(pem);
     let lines: Vec<_> = pem.trim_start_matches('\u{feff}').lines().map(str::trim).collect();
@@ -73,7 +73,7 @@ pub fn client_config(pem: &[u8]) -> Result<ClientConfig, Failure> {
     if roots.is_empty() {
         return Err("it holds no PEM certificate".into());
     }
-    dialing(client_tls(roots)?.with_no_client_auth(), NATIVE_ALPN)
+    dialing(client_tls(roots)?.with_no_client_auth(), alpn)
 }
 
 fn node_tls(secret: &Secret) -> Result<(quinn::ServerConfig, ClientConfig), Failure> {

@@ -18,10 +18,12 @@ mod peer;
 mod responder;
 mod secret;
 mod session;
+#[cfg(test)]
+mod tests;
 
 pub use caller::Caller;
 pub use frame::{Frame, Style};
 pub use network::{BindError, QuicNetwork};
 pub use responder::{Fault, Handler, respond};
 pub use secret::{SERVER_NAME, Secret, SecretError};
-pub use session::Session;
+pub use session::{Session, close};

@@ -95,12 +95,7 @@ impl QuicNetwork {
     pub async fn close(&self) {
         // A close discards what has not left yet, such as last replies and SWIM's farewell.
         tokio::time::sleep(Duration::from_millis(20)).await;
-        let Some(endpoint) = self.endpoint.lock().take() else { return };
-        endpoint.close(0u8.into(), b"the node is stopping");
-        for link in self.routes.swap(Arc::default()).links.values().flatten() {
-            link.caller.close(stopped());
-        }
-        drop(endpoint);
+        self.abort();
         // quinn's tasks drop the socket when their last connection has drained.
         let freed = async {
             while self.socket.strong_count() > 0 {
@@ -108,6 +103,15 @@ impl QuicNetwork {
             }
         };
         let _ = timeout(DIAL_TIMEOUT, freed).await;
+    }
+
+    /// Closes the network without waiting for anything.
+    pub fn abort(&self) {
+        let Some(endpoint) = self.endpoint.lock().take() else { return };
+        endpoint.close(0u8.into(), b"the node is stopping");
+        for link in self.routes.swap(Arc::default()).links.values().flatten() {
+            link.caller.close(stopped());
+        }
     }
 
     /// Returns `None`, and changes nothing, once the network is closed.
