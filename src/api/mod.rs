@@ -1,19 +1,22 @@
 //! One typed request API, and thin translations to it from each protocol.
 
-pub mod quic;
 mod access;
 pub mod http;
+mod intake;
+pub mod quic;
 mod request;
 mod status;
 
 use futures_util::future::BoxFuture;
 
 pub use access::{Access, Audience};
+pub use intake::Intake;
 pub use request::{
     Change, Context, Entry, KeyOp, KeyRequest, Options, Read, Request, Response, Value, Written,
 };
 pub use status::{
-    Check, ClusterStatus, Location, NodeState, NodeStatus, Plan, PlannedShare, ReplicaStatus, Topology, Transfer,
+    Check, ClusterStatus, Location, NodeState, NodeStatus, Plan, PlannedShare, ReplicaStatus, Topology,
+    Transfer,
 };
 
 use crate::Error;

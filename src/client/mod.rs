@@ -3,6 +3,8 @@
 mod cluster;
 mod member;
 mod routes;
+#[cfg(test)]
+mod tests;
 
 use std::fmt;
 use std::sync::Arc;

@@ -62,3 +62,44 @@ impl Routes {
         Some(homes.split_at(start as usize))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+    use crate::api::{KeyOp, KeyRequest};
+    use crate::client::member::Dialer;
+    use crate::transport::quic::Secret;
+
+    /// No member is asked anything here, so none is dialed.
+    #[tokio::test]
+    async fn a_key_tries_its_homes_and_then_every_other_node() {
+        let dialer = Arc::new(Dialer::new(Secret::generate().ca_pem().as_bytes(), None).unwrap());
+        let ring = Topology {
+            epoch: 1,
+            addresses: ["a", "b", "c", "d"].map(String::from).into(),
+            namespaces: vec![("pairs".into(), 7, 2)],
+            preference: vec![vec![3, 1, 0], vec![2, 0, 3]],
+        };
+        let seeds = ["seed", "a"].map(|seed| Member::new(seed, dialer.clone()));
+        let routes =
+            Routes::without_ring(&seeds).succeeded_by(ring, &seeds, |to| Member::new(to, dialer.clone()));
+
+        let mut first_choices = BTreeSet::new();
+        for key in (0..100).map(|i| format!("k{i}")) {
+            let homes =
+                [["b", "d"], ["a", "c"]][usize::from(Partition::of(NamespaceId(7), key.as_bytes(), 2).0)];
+            let (namespace, options) = ("pairs".into(), Default::default());
+            let request = Request::Key(KeyRequest { namespace, key: key.into(), op: KeyOp::Get, options });
+            let mut tried = Vec::new();
+            while let Some(next) = routes.pick(&request, &tried) {
+                tried.push(next);
+            }
+            assert!(tried[..2].iter().all(|member| homes.contains(&member.address())));
+            assert_eq!(tried.len(), 5);
+            first_choices.insert(tried[0].address().to_owned());
+        }
+        assert_eq!(first_choices.len(), 4);
+    }
+}

@@ -2,6 +2,7 @@
 
 mod core;
 mod credentials;
+mod embedded;
 mod error;
 mod server;
 mod settings;

@@ -9,8 +9,10 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 
 use super::credentials::Credentials;
+use super::embedded::Embedded;
 use super::{Core, DEFAULT_ADDRESS, Exit, NodeError, Settings};
-use crate::api::{Access, Service, http};
+use crate::Client;
+use crate::api::{self, Access, Intake, Service, http};
 use crate::env::{Env, SystemHost};
 use crate::storage::DataDir;
 use crate::transport::quic::QuicNetwork;
@@ -24,6 +26,11 @@ use crate::transport::quic::QuicNetwork;
 ///
 /// let node = Node::start(Settings::new(dir.path()).quic("127.0.0.1:0")).await?;
 /// node.ready().await?;
+///
+/// let client = node.client();
+/// client.put("greeting", "hello", None).await?;
+/// assert_eq!(client.get("greeting").await?.entries[0].value.bytes, "hello");
+///
 /// node.stop().await;
 /// # Ok(()) }
 /// ```
@@ -31,13 +38,26 @@ use crate::transport::quic::QuicNetwork;
 /// Dropping it is as safe as a crash. [`Node::stop`] also finishes requests and tells the peers.
 pub struct Node {
     core: Arc<Core>,
-    network: Arc<QuicNetwork>,
+    doors: Doors,
     http_addr: Option<SocketAddr>,
     listeners: TaskTracker,
     stop_listeners: CancellationToken,
     /// Ends every task of the node when dropped.
     tasks: DropGuard,
     data: DataDir,
+}
+
+/// The ways in other than HTTP's listener. They shut when the node is dropped.
+struct Doors {
+    network: Arc<QuicNetwork>,
+    intake: Intake,
+}
+
+impl Drop for Doors {
+    fn drop(&mut self) {
+        self.intake.close();
+        self.network.abort();
+    }
 }
 
 impl Node {
@@ -56,6 +76,7 @@ impl Node {
             None => None,
         };
         let network = QuicNetwork::bind(quic, &credentials.secret).map_err(NodeError::failed)?;
+        let doors = Doors { network: network.clone(), intake: Intake::default() };
         let profile = values.profile(network.local_addr())?;
 
         let (path, engine) = (values.data_dir().to_owned(), values.engine);
@@ -77,7 +98,16 @@ impl Node {
             address
         });
         listeners.close();
-        Ok(Self { core, network, http_addr, listeners, stop_listeners, tasks, data })
+        let router = http::router(core.clone(), access(quic), stop_listeners.clone());
+        api::quic::serve(&network, core.clone(), access(quic), router, doors.intake.clone());
+        Ok(Self { core, doors, http_addr, listeners, stop_listeners, tasks, data })
+    }
+
+    /// A client that calls this node directly, with no network and no token. Once the node has
+    /// stopped, its requests fail unapplied.
+    pub fn client(&self) -> Client {
+        let (core, intake) = (Arc::downgrade(&self.core), self.doors.intake.clone());
+        Client::local(Arc::new(Embedded { core, intake }))
     }
 
     /// Where it serves HTTP, if it does.
@@ -85,9 +115,9 @@ impl Node {
         self.http_addr
     }
 
-    /// Where it listens for peers and native clients.
+    /// Where it listens for peers, native clients and HTTP/3.
     pub fn quic_addr(&self) -> SocketAddr {
-        self.network.local_addr()
+        self.doors.network.local_addr()
     }
 
     /// Waits until the node is a member and has caught up, or fails if it ends before that.
@@ -112,9 +142,9 @@ impl Node {
     /// The node stays a member, and resumes when it is started again.
     pub async fn stop(self) {
         self.stop_listeners.cancel();
-        self.listeners.wait().await;
+        tokio::join!(self.listeners.wait(), self.doors.intake.drain());
         self.core.drain().await;
-        self.network.close().await;
+        self.doors.network.close().await;
         drop(self.tasks);
         let data = self.data;
         blocking(move || data.close()).await;

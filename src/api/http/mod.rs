@@ -29,8 +29,8 @@ use super::{Access, Service};
 use crate::{Code, Error};
 
 /// The whole API as one router, for a transport that brings its own connections.
-pub fn router(service: Arc<dyn Service>, access: Access) -> Router {
-    let api = Api::new(service, access, CancellationToken::new());
+pub fn router(service: Arc<dyn Service>, access: Access, stopping: CancellationToken) -> Router {
+    let api = Api::new(service, access, stopping);
     Router::new().fallback(move |request: Request<Body>| api.answer(request))
 }
 

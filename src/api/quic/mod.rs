@@ -1,3 +1,33 @@
-//! The APIs on a node's QUIC port.
+//! The APIs on a node's QUIC port: the native one, and HTTP/3.
 
+mod h3_guard;
+mod http3;
+mod native;
 pub mod wire;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use futures_util::FutureExt;
+
+use super::{Access, Intake, Service};
+use crate::transport::quic::QuicNetwork;
+use crate::transport::quic::endpoint::HTTP3_ALPN;
+
+/// How long a client may take over its login, or over the head of a request.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// Serves clients until the network is closed. `router` is the HTTP API.
+pub fn serve(
+    network: &QuicNetwork,
+    service: Arc<dyn Service>,
+    access: Access,
+    router: Router,
+    intake: Intake,
+) {
+    network.serve_clients(Arc::new(move |alpn, connection| match alpn {
+        HTTP3_ALPN => http3::serve(connection, router.clone(), intake.clone()).boxed(),
+        _ => native::serve(connection, service.clone(), access.clone(), intake.clone()).boxed(),
+    }));
+}

@@ -1,0 +1,80 @@
+//! The native API: a login, and then the typed requests themselves, as frames.
+
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+use quinn::Connection;
+
+use super::PATIENCE;
+use super::wire::{Login, MAX_REQUEST, Outcome, Welcome};
+use crate::api::{Access, Intake, Request, Service};
+use crate::transport::quic::{Fault, Frame, Handler, Session, Style, close, frame, respond};
+use crate::{Code, Error};
+
+pub async fn serve(connection: Connection, service: Arc<dyn Service>, access: Access, intake: Intake) {
+    match tokio::time::timeout(PATIENCE, log_in(&connection, &access)).await {
+        Ok(Ok(session)) => {
+            let reason = respond(session, Native { service, intake }).await;
+            tracing::trace!(?reason, "a client's connection ended");
+        }
+        Ok(Err(reason)) => close(&connection, &reason),
+        Err(_) => close(&connection, "no login was accepted in time"),
+    }
+}
+
+async fn log_in(connection: &Connection, access: &Access) -> Result<Session, String> {
+    let mut session = Session::accept(connection.clone()).await?;
+    let (id, body) = session.reader.greeting().await?;
+    // The decoder's message could quote the token.
+    let malformed =
+        |_| Error::new(Code::BadRequest, r#"the first frame must be a login: {"token": text or nil}"#);
+    let verdict =
+        frame::decode(body).map_err(malformed).and_then(|Login { token }| access.check(token.as_deref()));
+    let welcome = verdict.clone().map(|()| Welcome { version: env!("CARGO_PKG_VERSION").into() });
+    session.greet(Frame::new(&Outcome::from(welcome), Style::Named)?.with_id(id)).await?;
+    match verdict {
+        Ok(()) => Ok(session),
+        // Closing now could overtake the answer.
+        Err(_) => Err(connection.closed().await.to_string()),
+    }
+}
+
+struct Native {
+    service: Arc<dyn Service>,
+    intake: Intake,
+}
+
+impl Handler for Native {
+    type Call = Request;
+    type Reply = Outcome;
+
+    const STYLE: Style = Style::Named;
+    const MAX_FRAME: usize = MAX_REQUEST;
+    const SMALL_BUDGET: usize = 8 << 20;
+    const LARGE_BUDGET: usize = 64 << 20;
+
+    fn call(&self, request: Request) -> Result<BoxFuture<'static, Outcome>, String> {
+        let (service, admitted) = (self.service.clone(), self.intake.admit());
+        Ok(Box::pin(async move {
+            match admitted {
+                Ok(_under_way) => service.call(request).await.into(),
+                Err(refusal) => Outcome::Error(refusal),
+            }
+        }))
+    }
+
+    fn fault(fault: Fault) -> Option<Outcome> {
+        Some(Outcome::Error(match fault {
+            Fault::Unreadable(error) => {
+                let cause: String = error.to_string().escape_debug().take(300).collect();
+                Error::new(
+                    Code::BadRequest,
+                    format!("the request is malformed, or from a later release: {cause}"),
+                )
+            }
+            Fault::NoRoom => {
+                Error::new(Code::Overloaded, "too many replies are unread on this connection").maybe_applied()
+            }
+        }))
+    }
+}

@@ -1,0 +1,28 @@
+//! The way into a node from its own process.
+
+use std::sync::Weak;
+
+use futures_util::future::BoxFuture;
+
+use super::Core;
+use crate::Error;
+use crate::api::{Intake, Request, Response, Service};
+
+pub(super) struct Embedded {
+    /// Weak, so that a client which outlives the node does not keep its data directory open.
+    pub core: Weak<Core>,
+    pub intake: Intake,
+}
+
+impl Service for Embedded {
+    fn call(&self, request: Request) -> BoxFuture<'_, Result<Response, Error>> {
+        Box::pin(async move {
+            let _under_way = self.intake.admit()?;
+            self.core.upgrade().ok_or_else(Intake::refusal)?.call(request).await
+        })
+    }
+
+    fn ready(&self) -> Result<(), String> {
+        self.core.upgrade().ok_or_else(|| Intake::refusal().detail)?.ready()
+    }
+}
