@@ -20,4 +20,9 @@ macro_rules! on_both_engines {
     )*};
 }
 
+mod cli;
+mod healing;
+mod http;
+mod membership;
 mod replication;
+mod startup;
