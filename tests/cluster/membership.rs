@@ -1,5 +1,7 @@
 //! A ring that grows and shrinks.
 
+use std::net::{TcpListener, UdpSocket};
+
 use rustix::process::Signal;
 use serde_json::Value;
 
@@ -70,10 +72,16 @@ fn nodes_with_the_same_arguments_found_one_cluster() {
 #[test]
 fn a_joiner_waits_for_a_seed_that_it_knows_by_name() {
     let mut cluster = Cluster::empty("sled");
-    let address = std::net::SocketAddr::from(([127, 0, 0, 1], 10_000 + (std::process::id() % 10_000) as u16));
+    // `localhost` is shared with every other program, so the seed's port is held until it starts.
+    let hold = |port| {
+        Some((UdpSocket::bind(("127.0.0.1", port)).ok()?, TcpListener::bind(("127.0.0.1", port)).ok()?))
+    };
+    let held = (20_000..21_000).find_map(hold).unwrap();
+    let address = held.0.local_addr().unwrap();
     cluster.launch("n1", &["--join", &format!("localhost:{}", address.port())]);
     cluster[0].cli(&["status"]).exits(0);
     assert_eq!(cluster[0].status()["cluster"], Value::Null);
+    drop(held);
     cluster.launch_at("n0", address, &[]);
     cluster.settle();
 }

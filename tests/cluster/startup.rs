@@ -45,10 +45,10 @@ fn a_wrong_setting_is_named_and_creates_nothing() {
         ("--engine rocks", "rocks"),
         ("--cache-size 256", "cache-size"),
         ("--join nowhere", "nowhere"),
-        ("--join 127.0.0.1:9", "secret"),
+        (&format!("--join {}", node.address), "secret"),
         ("--bootstrap-expect 3", "--join"),
         ("--replace n1", "--join"),
-        ("--advertise 0.0.0.0:7400", "advertise"),
+        ("--advertise 0.0.0.0:0", "advertise"),
         ("--secret-file missing.txt", "missing.txt"),
         ("--config missing.toml", "missing.toml"),
     ] {
