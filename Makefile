@@ -3,10 +3,11 @@
 PYTHON_FILES := $(shell find tests sim -name '*.py')
 REQUIREMENTS := $(shell find tests sim -name requirements.txt)
 VENV := target/venv
+SEEDS ?= 0..1000
 BENCH ?= peers
 PEER_BIN ?= target/peers/bin
 
-.PHONY: run test lint bench
+.PHONY: run test lint bench sim planted
 
 # A three-node cluster on this machine, until Ctrl-C.
 run:
@@ -23,6 +24,14 @@ ifneq ($(PYTHON_FILES),)
 	$(VENV)/bin/ruff format --no-cache --check $(PYTHON_FILES)
 	$(VENV)/bin/mypy --strict --cache-dir target/mypy $(PYTHON_FILES)
 endif
+
+sim:
+	cargo run --release --locked --bin ringkv-sim -- --seeds $(SEEDS)
+
+# The faulty binary goes to a directory of its own. Only the built dependencies are shared.
+planted:
+	RUSTC_WORKSPACE_WRAPPER=$(CURDIR)/sim/plant.sh CARGO_BUILD_BUILD_DIR=$(CURDIR)/target \
+		cargo run --release --locked --target-dir target/planted --bin ringkv-sim -- planted
 
 # Rewrites tables of docs/performance.md, which says what this needs.
 bench: $(if $(filter peers all,$(BENCH)),$(PEER_BIN)/etcd)

@@ -38,7 +38,7 @@ pub mod internal {
     pub use crate::api::*;
     pub use crate::cli::main as run_command_line;
     pub use crate::env::{Bug, Env, Host, Mark, WallTime};
-    pub use crate::node::{Core, Exit, Formation, Profile, Tuning};
+    pub use crate::node::{Core, Exit, Formation, Profile, StoredDocument, StoredRecord, Tuning, inspect, inspect_document};
     pub use crate::ring::{ClusterId, NodeId};
     pub use crate::storage::{DataDir, EngineKind, Direction, Disk, DiskError, KeyRange, MemoryDisk, Visitor, Write};
     pub use crate::transport::{Call, Hello, Inbox, MAX_DATAGRAM, NetError, Network, Reply, Target};

@@ -1,0 +1,292 @@
+//! The command line. The exit status is 0 if all passed, 1 if a run failed, and 2 for a mistake.
+
+use std::fs::File;
+use std::io::{Read, Write};
+use std::ops::{ControlFlow, Range};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use clap::{Args, Parser, Subcommand};
+use indicatif::{ProgressBar, ProgressStyle};
+use parking_lot::Mutex;
+use ringkv::internal::Bug;
+use tracing_subscriber::EnvFilter;
+
+use crate::sweep::{Totals, sweep};
+use crate::world::VirtualTime;
+use crate::{Run, Script, draw, quorums, report, shrink};
+
+const MAX_FILE: u64 = 16 << 20;
+/// A sweep tells this many failures in full, and the others in a line.
+const FULL_FAILURES: usize = 3;
+
+/// Runs whole ringkv nodes on a virtual network, disks and clocks, and checks every promise.
+#[derive(Parser)]
+#[command(
+    name = "ringkv-sim",
+    version,
+    arg_required_else_help = true,
+    args_conflicts_with_subcommands = true
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
+    #[command(flatten)]
+    options: Options,
+    /// Start with this many nodes, in place of the number that the seed draws
+    #[arg(long, value_parser = clap::value_parser!(u8).range(1..=200))]
+    nodes: Option<u8>,
+    /// Print the seed's scenario, and do not play it
+    #[arg(long, requires = "seed", conflicts_with = "seeds")]
+    print: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Play scenario files
+    Run {
+        #[arg(required = true)]
+        files: Vec<PathBuf>,
+        #[command(flatten)]
+        options: Options,
+    },
+    /// Print availability, stale reads and latency for each R and W under the same faults
+    Quorums {
+        #[arg(long, value_name = "A..B", value_parser = seeds, default_value = "0..20")]
+        seeds: Range<u64>,
+    },
+    /// Show that each planted bug is caught. It needs the build that `make planted` makes
+    Planted {
+        #[arg(long, value_name = "A..B", value_parser = seeds, default_value = "0..200")]
+        seeds: Range<u64>,
+    },
+}
+
+#[derive(Args)]
+struct Options {
+    /// Play one seed
+    #[arg(long, value_name = "N", conflicts_with = "seeds")]
+    seed: Option<u64>,
+    /// Play the seeds from A up to but not including B, on all cores
+    #[arg(long, value_name = "A..B", value_parser = seeds)]
+    seeds: Option<Range<u64>>,
+    /// Cut a failing run down to the fewest steps, and print it as a scenario
+    #[arg(long, conflicts_with = "seeds")]
+    shrink: bool,
+    /// Write a page with the run's faults, ring changes, success rate and latency
+    #[arg(long, value_name = "FILE.html", conflicts_with = "seeds")]
+    report: Option<PathBuf>,
+    /// Print the nodes' logs: `info`, `debug` for requests too, `trace` for every message
+    #[arg(long, value_name = "FILTER", conflicts_with = "seeds")]
+    log: Option<String>,
+    /// Turn on one planted bug
+    #[arg(long, value_name = "BUG", value_parser = bug, hide = !cfg!(planted_bugs))]
+    plant: Option<Bug>,
+}
+
+/// Whether all passed, or the user's mistake.
+type Passed = Result<bool, String>;
+
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let passed = match &cli.command {
+        None => play_seeds(&cli),
+        Some(Command::Run { files, options }) => play_files(files, options),
+        Some(Command::Quorums { seeds }) => {
+            let bar = progress(seeds);
+            let table = quorums::table(seeds.clone(), || bar.inc(1));
+            bar.finish_and_clear();
+            say(table.as_ref().unwrap_or_else(|failure| failure).trim_end());
+            Ok(table.is_ok())
+        }
+        Some(Command::Planted { seeds }) => catch_planted(seeds),
+    };
+    passed.map(|passed| ExitCode::from(u8::from(!passed))).unwrap_or_else(|mistake| {
+        eprintln!("error: {mistake}");
+        ExitCode::from(2)
+    })
+}
+
+fn play_seeds(Cli { options, nodes, print, .. }: &Cli) -> Passed {
+    let command = nodes.map_or("ringkv-sim".into(), |nodes| format!("ringkv-sim --nodes {nodes}"));
+    let nodes = nodes.map(usize::from);
+    match (options.seed, &options.seeds) {
+        (Some(seed), _) if *print => say(draw(seed, nodes).trim_end()),
+        (Some(seed), _) => return play_one(&drawn(seed, nodes), &format!("seed {seed}"), &command, options),
+        (None, Some(seeds)) => {
+            let totals = play_many(seeds, |seed| drawn(seed, nodes), &command, options.plant);
+            let weaknesses = totals.weaknesses();
+            weaknesses.iter().for_each(|weakness| say(&format!("FAILED: {weakness}")));
+            return Ok(totals.failed.is_empty() && weaknesses.is_empty());
+        }
+        (None, None) => return Err("give --seed N or --seeds A..B".into()),
+    }
+    Ok(true)
+}
+
+fn play_files(files: &[PathBuf], options: &Options) -> Passed {
+    if files.len() > 1 && options.report.is_some() {
+        return Err("--report takes one scenario at a time".into());
+    }
+    let scripts =
+        files.iter().map(|file| load(file).map_err(|reason| format!("{}: {reason}", file.display())));
+    let mut passed = true;
+    for (script, file) in scripts.collect::<Result<Vec<_>, _>>()?.iter().zip(files) {
+        let (title, command) = (file.display().to_string(), format!("ringkv-sim run {}", file.display()));
+        passed &= match &options.seeds {
+            Some(seeds) => {
+                say(&title);
+                play_many(seeds, |seed| script.with_seed(seed), &command, options.plant).failed.is_empty()
+            }
+            None => play_one(
+                &script.with_seed(options.seed.unwrap_or(script.shape.seed)),
+                &title,
+                &command,
+                options,
+            )?,
+        };
+    }
+    Ok(passed)
+}
+
+fn play_one(script: &Script, title: &str, command: &str, options: &Options) -> Passed {
+    let logs = options
+        .log
+        .as_deref()
+        .map(EnvFilter::try_new)
+        .transpose()
+        .map_err(|error| format!("--log: {error}"))?;
+    let logger = logs.map(|filter| {
+        let logger = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
+        tracing::subscriber::set_default(
+            logger.with_timer(VirtualTime).with_ansi(false).with_target(false).finish(),
+        )
+    });
+    let run = Run::of(script, options.plant);
+    drop(logger);
+    say(&format!("{title}\n{}", run.summary()));
+    say(&run.failure().map_or("passed".into(), |failure| failure + &replay(command, script, options.plant)));
+    if let Some(path) = &options.report {
+        std::fs::write(path, report::page(&run, title))
+            .map_err(|error| format!("{}: {error}", path.display()))?;
+    }
+    if let Some(violation) = run.violation.as_ref().filter(|_| options.shrink) {
+        say("\n# The fewest steps that still fail. Save them to a file for `ringkv-sim run`.");
+        say(shrink::shrink(script, violation.promise, options.plant).trim_end());
+    }
+    Ok(run.violation.is_none())
+}
+
+fn play_many(
+    seeds: &Range<u64>,
+    script: impl Fn(u64) -> Script + Sync,
+    command: &str,
+    bug: Option<Bug>,
+) -> Totals {
+    let (totals, bar) = (Mutex::new(Totals::default()), progress(seeds));
+    sweep(seeds.clone(), |seed| {
+        let script = script(seed);
+        let run = Run::of(&script, bug);
+        let mut totals = totals.lock();
+        totals.add(seed, &run);
+        if let Some(failure) = run.failure() {
+            let in_full = totals.failed.len() <= FULL_FAILURES;
+            let told = if in_full {
+                failure + &replay(command, &script, bug) + "\n"
+            } else {
+                failure.lines().take(1).collect()
+            };
+            bar.suspend(|| say(&format!("seed {seed} {told}")));
+            bar.set_message(format!("{} failed", totals.failed.len()));
+        }
+        bar.inc(1);
+        // A log file gets no bar.
+        if bar.is_hidden() && totals.runs % 500 == 0 {
+            eprintln!("{} of {} seeds played", totals.runs, seeds.end - seeds.start);
+        }
+        ControlFlow::Continue(())
+    });
+    bar.finish_and_clear();
+    let totals = totals.into_inner();
+    say(&totals.to_string());
+    totals
+}
+
+/// A seed catches a bug only if it passes without it.
+fn catch_planted(seeds: &Range<u64>) -> Passed {
+    has_planted_bugs()?;
+    let mut all_caught = true;
+    for &bug in Bug::ALL {
+        let catches = Mutex::new(Vec::new());
+        sweep(seeds.clone(), |seed| {
+            let script = drawn(seed, None);
+            let violation =
+                Run::of(&script, Some(bug)).violation.filter(|_| Run::of(&script, None).violation.is_none());
+            let Some(violation) = violation else { return ControlFlow::Continue(()) };
+            catches.lock().push((seed, violation.promise));
+            ControlFlow::Break(())
+        });
+        let first = catches.into_inner().into_iter().min();
+        all_caught &= first.is_some();
+        let verdict =
+            first.map_or("NOT CAUGHT".into(), |(seed, promise)| format!("caught by seed {seed}: {promise}"));
+        say(&format!("{:<20}{verdict}", format!("{bug:?}")));
+    }
+    Ok(all_caught)
+}
+
+fn drawn(seed: u64, nodes: Option<usize>) -> Script {
+    draw(seed, nodes).parse().expect("a drawn script is well formed")
+}
+
+fn load(path: &Path) -> Result<Script, String> {
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(MAX_FILE + 1).read_to_end(&mut bytes))
+        .map_err(|error| error.to_string())?;
+    if bytes.len() as u64 > MAX_FILE {
+        return Err(format!("a scenario has at most {} MiB", MAX_FILE >> 20));
+    }
+    let source = String::from_utf8(bytes)
+        .ok()
+        .filter(|text| !text.contains('\0'))
+        .ok_or("it is not UTF-8 text; save it as UTF-8")?;
+    source.parse::<Script>().map_err(|error| error.to_string())
+}
+
+fn replay(command: &str, script: &Script, bug: Option<Bug>) -> String {
+    let plant = bug.map_or(String::new(), |bug| format!(" --plant {bug:?}"));
+    format!("\nreplay it with: {command} --seed {}{plant}", script.shape.seed)
+}
+
+fn progress(seeds: &Range<u64>) -> ProgressBar {
+    let style = ProgressStyle::with_template("{bar:40} {pos}/{len} seeds, {eta} left {msg}");
+    ProgressBar::new(seeds.end - seeds.start).with_style(style.expect("the template is well formed"))
+}
+
+/// A reader that has gone away, as `head` does, is no reason to panic.
+fn say(text: &str) {
+    let _ = writeln!(std::io::stdout(), "{text}");
+}
+
+fn seeds(text: &str) -> Result<Range<u64>, String> {
+    let range = text.split_once("..").and_then(|(start, end)| Some(start.parse().ok()?..end.parse().ok()?));
+    range.filter(|range| !range.is_empty()).ok_or("write A..B with A below B, such as 0..100".into())
+}
+
+fn bug(name: &str) -> Result<Bug, String> {
+    has_planted_bugs()?;
+    Bug::ALL
+        .iter()
+        .copied()
+        .find(|bug| format!("{bug:?}") == name)
+        .ok_or(format!("the bugs are {:?}", Bug::ALL))
+}
+
+fn has_planted_bugs() -> Result<(), String> {
+    if cfg!(planted_bugs) {
+        Ok(())
+    } else {
+        Err("this build has no planted bugs; `make planted` makes one".into())
+    }
+}

@@ -1,0 +1,31 @@
+//! A deterministic simulator that runs whole ringkv nodes under faults.
+//!
+//! A run is a [`Script`], written by a user or drawn from a seed. `play` acts it out on the virtual
+//! machines of `world`, and keeps the clients' `history`. `check` then holds that history and the
+//! disks to the promises. The same script always gives the same run.
+
+mod dice;
+mod violation;
+
+mod script;
+mod world;
+
+mod history;
+
+mod check;
+
+mod draw;
+mod play;
+
+mod run;
+
+mod quorums;
+mod report;
+mod shrink;
+mod sweep;
+
+pub mod cli;
+
+pub use draw::draw;
+pub use run::Run;
+pub use script::{Script, ScriptError};

@@ -1,0 +1,217 @@
+//! Sends requests and writes them into the history, for scripted clients and for those that draw theirs.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use ringkv::internal::{KeyOp, KeyRequest, Request, Response};
+use ringkv::{Options, Quorum, Value};
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+
+use crate::dice::Dice;
+use crate::history::{History, Kind, Moment, Op, Outcome};
+use crate::script::{Load, Settings};
+use crate::violation::Promise;
+use crate::world::{Cluster, Machine, Place, Tag, Unanswered};
+
+/// How long after its deadline a request must have its answer.
+const GRACE: Duration = Duration::from_secs(1);
+
+#[derive(Clone)]
+pub struct Clients {
+    pub cluster: Arc<Cluster>,
+    pub history: Arc<Mutex<History>>,
+}
+
+/// A request that is yet to be sent.
+#[derive(Clone)]
+pub struct Order {
+    pub kind: Kind,
+    pub key: String,
+    /// `None` names a put's value after its request.
+    pub label: Option<String>,
+    pub via: Place,
+    pub basis: Option<Tag>,
+    pub settings: Settings,
+}
+
+/// The clients of one [`Load`].
+pub struct Crowd {
+    pub load: Load,
+    pub via: Option<Vec<Place>>,
+    stop: CancellationToken,
+    tasks: JoinSet<()>,
+}
+
+impl Clients {
+    pub fn new(cluster: Arc<Cluster>) -> Self {
+        Self { cluster, history: Arc::default() }
+    }
+
+    pub async fn send(&self, order: Order) -> Tag {
+        let (via, settings) = (order.via, order.settings);
+        let (tag, request) = self.begin(order);
+        let answer = match self.cluster.process(via) {
+            Some(process) => process.ask(request, settings.timeout + GRACE).await,
+            None => Err(Unanswered::NotRunning),
+        };
+        let journal = &self.cluster.journal;
+        let outcome = match answer {
+            Ok(Ok(Response::Read(read))) => {
+                let values = read.entries.iter().map(|entry| Tag::of(&entry.value.bytes)).collect();
+                Outcome::Read { values, context: read.context, sloppy: read.sloppy }
+            }
+            Ok(Ok(Response::Written(written))) => {
+                let copies = journal.notes().copies.get(&tag).map_or(0, |places| places.len());
+                Outcome::Written { copies, context: written.context, sloppy: written.sloppy }
+            }
+            Ok(Ok(other)) => {
+                journal.fail(Promise::TruthfulAnswers.broken(format!("{tag} was answered by {other:?}")));
+                Outcome::Pending
+            }
+            Ok(Err(error)) => Outcome::Failed(error),
+            Err(why) => Outcome::Unanswered(why),
+        };
+        let mut history = self.history.lock();
+        let ended = self.moment(&mut history);
+        let op = &mut history.ops[tag.0];
+        (op.ended, op.outcome) = (ended, outcome);
+        journal.trace(via, via, op.context().map_or("", |context| context.as_str()).as_bytes());
+        tracing::debug!("{}: {}", history.ops[tag.0].key, history.describe(tag, &self.cluster.names()));
+        tag
+    }
+
+    pub fn succeeded(&self, tag: Tag) -> bool {
+        self.history.lock().ops[tag.0].succeeded()
+    }
+
+    /// Starts the load's clients. They use the given nodes, or whichever serve.
+    pub fn gather(&self, load: &Load, via: Option<Vec<Place>>) -> Crowd {
+        let (stop, mut tasks) = (CancellationToken::new(), JoinSet::new());
+        for number in 0..load.clients {
+            let dice =
+                Dice::new(self.cluster.seed, &format!("client {number} {}", self.history.lock().ops.len()));
+            let client = Client { clients: self.clone(), load: load.clone(), via: via.clone(), dice };
+            tasks.spawn(client.run(stop.clone()));
+        }
+        Crowd { load: load.clone(), via, stop, tasks }
+    }
+
+    fn begin(&self, Order { kind, key, label, via, basis, settings }: Order) -> (Tag, Request) {
+        let mut history = self.history.lock();
+        let tag = Tag(history.ops.len());
+        let context = basis.and_then(|basis| history.ops[basis.0].context().cloned());
+        let op = match kind {
+            Kind::Get => KeyOp::Get,
+            Kind::Put => KeyOp::Put { value: Value::new(tag.value(settings.size)), context },
+            Kind::Delete => KeyOp::Delete { context },
+        };
+        let request = request(&key, op, Some(settings));
+        let (began, label) = (self.moment(&mut history), label.unwrap_or_else(|| tag.to_string()));
+        history.ops.push(Op {
+            kind,
+            key,
+            label,
+            via,
+            basis,
+            settings,
+            began,
+            ended: began,
+            outcome: Outcome::Pending,
+        });
+        (tag, request)
+    }
+
+    fn moment(&self, history: &mut History) -> Moment {
+        Moment {
+            tick: history.tick(),
+            time: self.cluster.journal.now(),
+            era: history.eras.len() - 1,
+            calm: self.cluster.settled_document().map(|document| document.epoch),
+            replicas: self.cluster.fewest_replicas(),
+        }
+    }
+}
+
+impl Crowd {
+    /// Lets each client finish its request.
+    pub async fn dismiss(&mut self) {
+        self.stop.cancel();
+        std::mem::take(&mut self.tasks).join_all().await;
+    }
+}
+
+pub fn request(key: &str, op: KeyOp, settings: Option<Settings>) -> Request {
+    let mut options = Options::default();
+    if let Some(Settings { r, w, sloppy, timeout, .. }) = settings {
+        (options.r, options.sloppy, options.timeout) = (Some(r), Some(sloppy), Some(timeout));
+        options.w = (!matches!(op, KeyOp::Get)).then_some(w);
+    }
+    Request::Key(KeyRequest {
+        namespace: "default".into(),
+        key: Bytes::copy_from_slice(key.as_bytes()),
+        op,
+        options,
+    })
+}
+
+struct Client {
+    clients: Clients,
+    load: Load,
+    via: Option<Vec<Place>>,
+    dice: Dice,
+}
+
+impl Client {
+    async fn run(self, stop: CancellationToken) {
+        // A context is kept until the client next meets its key, so some are very old when used.
+        let mut contexts = BTreeMap::new();
+        let think = || tokio::time::sleep(Duration::from_millis(1) + self.dice.up_to(2 * self.load.think));
+        while stop.run_until_cancelled(think()).await.is_some() {
+            let Some(mut order) = self.draw() else { continue };
+            if order.kind != Kind::Get && !self.dice.chance(self.load.blind) {
+                order.basis = contexts.get(&order.key).copied().filter(|_| self.dice.chance(60));
+                if order.basis.is_none() {
+                    let read = self.clients.send(Order { kind: Kind::Get, ..order.clone() }).await;
+                    if !self.clients.succeeded(read) {
+                        continue;
+                    }
+                    order.basis = Some(read);
+                }
+            }
+            let key = order.key.clone();
+            let tag = self.clients.send(order).await;
+            if self.clients.succeeded(tag) {
+                contexts.insert(key, tag);
+            }
+        }
+    }
+
+    fn draw(&self) -> Option<Order> {
+        let Self { load, dice, .. } = self;
+        let via =
+            dice.pick(&self.via.clone().unwrap_or_else(|| self.clients.cluster.places(Machine::serves)))?;
+        let keys = if dice.chance(60) { load.keys } else { 9 * load.keys };
+        let kind = match (dice.chance(load.reads), dice.chance(load.deletes)) {
+            (true, _) => Kind::Get,
+            (false, true) => Kind::Delete,
+            (false, false) => Kind::Put,
+        };
+        let mut settings = Settings { sloppy: dice.chance(load.sloppy), ..load.settings };
+        if dice.chance(load.mixed) {
+            let quorum = || dice.one_of([Quorum::Count(1), Quorum::Majority, Quorum::All]);
+            (settings.r, settings.w) = (quorum(), quorum());
+        }
+        Some(Order {
+            kind,
+            key: format!("k{}", dice.between(1..=keys)),
+            label: None,
+            via,
+            basis: None,
+            settings,
+        })
+    }
+}

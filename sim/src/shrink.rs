@@ -1,0 +1,60 @@
+//! Cuts a failing script down to the fewest steps that still break the same promise.
+
+use ringkv::internal::Bug;
+
+use crate::run::Run;
+use crate::script::{Line, Script, Step};
+use crate::violation::Promise;
+
+/// Returns the text of the shorter script.
+pub fn shrink(script: &Script, promise: Promise, bug: Option<Bug>) -> String {
+    shrink_while(script, |script| {
+        Run::of(script, bug).violation.is_some_and(|found| found.promise == promise)
+    })
+}
+
+/// Leaves out ever shorter stretches of the script, until no single piece can go.
+fn shrink_while(script: &Script, fails: impl Fn(&Script) -> bool) -> String {
+    // To demand progress without first ending the faults would fail through no fault of the nodes.
+    let belong_together = |_: &Line, next: &Line| {
+        matches!(next.step, Step::Probe | Step::Settle | Step::Converge | Step::Rounds(_))
+    };
+    let mut pieces: Vec<_> = script.lines.chunk_by(belong_together).collect();
+    let text = |pieces: &[&[Line]]| {
+        pieces
+            .iter()
+            .copied()
+            .flatten()
+            .fold(format!("{}\n", script.head), |text, line| text + &line.text + "\n")
+    };
+    let mut stretch = pieces.len().div_ceil(2).max(1);
+    loop {
+        let before = pieces.len();
+        for start in (0..before).step_by(stretch).rev() {
+            let shorter = [&pieces[..start], &pieces[pieces.len().min(start + stretch)..]].concat();
+            if text(&shorter).parse().is_ok_and(|script| fails(&script)) {
+                pieces = shorter;
+            }
+        }
+        if stretch == 1 && pieces.len() == before {
+            return text(&pieces);
+        }
+        stretch = stretch.div_ceil(2);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn keeps_just_the_lines_that_the_failure_needs() {
+        let source =
+            "cluster nodes=3\nwait 1s\njoin n4\ncrash n1\nheal\ncrash n4\nwait 2s\nrecover\nconverge\n";
+        let has = |script: &Script, text: &str| script.lines.iter().any(|line| line.text == text);
+        let shrunk = shrink_while(&source.parse().unwrap(), |script| {
+            has(script, "crash n4") && has(script, "converge")
+        });
+        assert_eq!(shrunk, "cluster nodes=3\njoin n4\ncrash n4\nrecover\nconverge\n");
+    }
+}

@@ -1,0 +1,109 @@
+//! Many runs on all cores, and what they add up to.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::ops::{ControlFlow, Range};
+
+use parking_lot::Mutex;
+use ringkv::internal::Mark;
+
+use crate::run::Run;
+
+/// Calls `visit` with each seed, from one thread per core, until it breaks.
+pub fn sweep(seeds: Range<u64>, visit: impl Fn(u64) -> ControlFlow<()> + Sync) {
+    let seeds = Mutex::new(seeds);
+    let next = || seeds.lock().next();
+    std::thread::scope(|scope| {
+        for _ in 0..std::thread::available_parallelism().map_or(1, usize::from) {
+            scope.spawn(|| {
+                if std::iter::from_fn(next).try_for_each(&visit).is_break() {
+                    *seeds.lock() = 0..0;
+                }
+            });
+        }
+    });
+}
+
+#[derive(Default)]
+pub struct Totals {
+    pub runs: usize,
+    pub failed: Vec<u64>,
+    /// The seeds of runs that passed, but with few answers to judge.
+    pub excused: Vec<u64>,
+    requests: usize,
+    successes: usize,
+    faults: usize,
+    writes: usize,
+    excused_writes: usize,
+    reads: usize,
+    marks: BTreeMap<Mark, u64>,
+}
+
+impl Totals {
+    pub fn add(&mut self, seed: u64, run: &Run) {
+        self.runs += 1;
+        if run.violation.is_some() {
+            self.failed.push(seed);
+        } else if run.proves_little() {
+            self.excused.push(seed);
+        }
+        self.failed.sort_unstable();
+        self.excused.sort_unstable();
+        self.requests += run.history.ops.len();
+        self.successes += run.successes();
+        self.faults += run.faults;
+        self.writes += run.evidence.writes;
+        self.excused_writes += run.evidence.excused_writes;
+        self.reads += run.evidence.reads;
+        for (&mark, count) in &run.notes.marks {
+            *self.marks.entry(mark).or_default() += count;
+        }
+    }
+
+    /// Why these runs of drawn scripts prove less than they seem to. Each test needs enough of them.
+    pub fn weaknesses(&self) -> Vec<String> {
+        let mut found = Vec::new();
+        if self.runs >= 20 && 2 * self.successes <= self.requests {
+            found.push("most requests failed".into());
+        }
+        if self.runs >= 500 && 50 * self.excused.len() >= self.runs {
+            found.push("2% of the runs or more were excused".into());
+        }
+        if self.runs >= 1000 {
+            let unreached = Mark::ALL.iter().filter(|mark| !self.marks.contains_key(mark));
+            found.extend(unreached.map(|mark| format!("no run reached the branch {mark:?}")));
+        }
+        found
+    }
+}
+
+impl fmt::Display for Totals {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let Self { runs, requests, faults, writes, excused_writes, reads, .. } = self;
+        for row in Mark::ALL.chunks(2) {
+            let cell =
+                |mark| format!("{:>9} {:<28}", self.marks.get(mark).unwrap_or(&0), format!("{mark:?}"));
+            writeln!(f, "{}", row.iter().map(cell).collect::<String>().trim_end())?;
+        }
+        let share = 100 * self.successes / self.requests.max(1);
+        writeln!(f, "{requests} requests, of which {share}% succeeded, under {faults} faults and changes")?;
+        writeln!(f, "judged {writes} writes and {reads} reads; excused {excused_writes} writes")?;
+        writeln!(
+            f,
+            "excused {} runs that had too little to judge{}",
+            self.excused.len(),
+            list(&self.excused)
+        )?;
+        write!(f, "{} of {runs} seeds passed", runs - self.failed.len())?;
+        if self.failed.is_empty() { Ok(()) } else { write!(f, "; failed{}", list(&self.failed)) }
+    }
+}
+
+fn list(seeds: &[u64]) -> String {
+    let shown: String = seeds.iter().take(20).map(|seed| format!(" {seed}")).collect();
+    format!(
+        "{}{shown}{}",
+        if seeds.is_empty() { "" } else { ":" },
+        if seeds.len() > 20 { " ..." } else { "" }
+    )
+}

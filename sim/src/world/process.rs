@@ -1,0 +1,229 @@
+//! One life of a node, from its start to its crash: its tasks, its clock and its randomness.
+
+use std::cell::Cell;
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+use std::sync::{Arc, Once};
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
+use ringkv::internal::{Bug, Core, Host, Mark, Request, Response, Service, WallTime};
+use tokio::sync::oneshot;
+use tokio::task::JoinSet;
+
+use super::Journal;
+use crate::dice::Dice;
+use crate::violation::Promise;
+
+/// The wall clock at the start of every run, in microseconds: the first moment of 2030.
+const EPOCH: u64 = 1_893_456_000_000_000;
+/// A node that is polled this often while no time passes is spinning.
+const MAX_POLLS_AT_ONCE: u32 = 1 << 20;
+
+thread_local! {
+    static IN_NODE: Cell<bool> = const { Cell::new(false) };
+    static PANIC: Cell<Option<String>> = const { Cell::new(None) };
+}
+
+#[derive(Clone)]
+pub struct Process(Arc<Inner>);
+
+/// Why a request has no answer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unanswered {
+    /// Nothing was sent.
+    NotRunning,
+    Crashed,
+    Paused,
+    /// The node ran all along, and let its own deadline pass.
+    Hung,
+}
+
+struct Inner {
+    name: String,
+    journal: Arc<Journal>,
+    dice: Dice,
+    /// Microseconds by which the machine's wall clock is off.
+    skew: Arc<AtomicI64>,
+    bug: Option<Bug>,
+    span: tracing::Span,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    core: Option<Arc<Core>>,
+    tasks: JoinSet<()>,
+    dead: bool,
+    /// While paused, the tasks that would have run.
+    held: Option<Vec<Waker>>,
+    resumed_at: Duration,
+    polls: u32,
+    last_progress: Duration,
+}
+
+/// Keeps the message and place of a node's panic for the run's verdict, in place of printing it.
+pub fn capture_panics() {
+    static HOOK: Once = Once::new();
+    HOOK.call_once(|| {
+        let usual = panic::take_hook();
+        panic::set_hook(Box::new(move |info| {
+            if IN_NODE.get() { PANIC.set(Some(info.to_string().replace('\n', " "))) } else { usual(info) }
+        }));
+    });
+}
+
+impl Process {
+    pub fn new(
+        name: &str,
+        journal: Arc<Journal>,
+        dice: Dice,
+        skew: Arc<AtomicI64>,
+        bug: Option<Bug>,
+    ) -> Self {
+        let span = tracing::error_span!(parent: None, "node", name = %name);
+        Self(Arc::new(Inner {
+            name: name.to_owned(),
+            journal,
+            dice,
+            skew,
+            bug,
+            span,
+            state: Mutex::default(),
+        }))
+    }
+
+    pub fn run(&self, task: impl Future<Output = ()> + Send + 'static) {
+        self.spawn(Box::pin(task));
+    }
+
+    pub fn serve(&self, core: Arc<Core>) {
+        self.0.state.lock().core = Some(core);
+    }
+
+    /// `None` while the node starts, and once it is dead.
+    pub fn core(&self) -> Option<Arc<Core>> {
+        self.0.state.lock().core.clone()
+    }
+
+    /// Runs a request as one of the node's own tasks, so that it crashes and pauses with the node.
+    pub async fn ask(
+        &self,
+        request: Request,
+        patience: Duration,
+    ) -> Result<Result<Response, ringkv::Error>, Unanswered> {
+        let core = self.core().ok_or(Unanswered::NotRunning)?;
+        let began = self.0.journal.now();
+        let (answer, answered) = oneshot::channel();
+        self.run(async move {
+            let _ = answer.send(core.call(request).await);
+        });
+        match tokio::time::timeout(patience, answered).await {
+            Ok(answer) => answer.map_err(|_| Unanswered::Crashed),
+            Err(_) if self.is_dead() => Err(Unanswered::Crashed),
+            Err(_) if self.is_paused() || self.0.state.lock().resumed_at > began => Err(Unanswered::Paused),
+            Err(_) => Err(Unanswered::Hung),
+        }
+    }
+
+    /// Lets the node say goodbye, as it does on a signal.
+    pub async fn drain(&self, patience: Duration) {
+        let Some(core) = self.core() else { return };
+        let (done, drained) = oneshot::channel();
+        self.run(async move {
+            core.drain().await;
+            let _ = done.send(());
+        });
+        let _ = tokio::time::timeout(patience, drained).await;
+    }
+
+    /// No task takes another step.
+    pub fn kill(&self) {
+        let remains = std::mem::replace(&mut *self.0.state.lock(), State { dead: true, ..State::default() });
+        drop(remains);
+    }
+
+    pub fn pause(&self) {
+        self.0.state.lock().held.get_or_insert_default();
+    }
+
+    pub fn resume(&self) {
+        let mut state = self.0.state.lock();
+        if let Some(held) = state.held.take() {
+            state.resumed_at = self.0.journal.now();
+            // A thawed process finds timers and messages due together, in no telling order.
+            self.0.dice.shuffled(held).into_iter().for_each(Waker::wake);
+        }
+    }
+
+    pub fn is_dead(&self) -> bool {
+        self.0.state.lock().dead
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.0.state.lock().held.is_some()
+    }
+
+    fn poll(&self, task: &mut BoxFuture<'static, ()>, cx: &mut Context) -> Poll<()> {
+        let mut state = self.0.state.lock();
+        if state.dead {
+            return Poll::Ready(());
+        }
+        if let Some(held) = &mut state.held {
+            held.push(cx.waker().clone());
+            return Poll::Pending;
+        }
+        state.polls += 1;
+        if state.polls.is_multiple_of(MAX_POLLS_AT_ONCE) {
+            let now = self.0.journal.now();
+            if std::mem::replace(&mut state.last_progress, now) == now {
+                return self.fail("spins without waiting for anything");
+            }
+        }
+        drop(state);
+        let _span = self.0.span.enter();
+        IN_NODE.set(true);
+        let polled = panic::catch_unwind(AssertUnwindSafe(|| task.as_mut().poll(cx)));
+        IN_NODE.set(false);
+        polled.unwrap_or_else(|_| self.fail(&PANIC.take().unwrap_or_else(|| "panicked".into())))
+    }
+
+    fn fail(&self, how: &str) -> Poll<()> {
+        self.0.journal.fail(Promise::KeepsRunning.broken(format!("{} {how}", self.0.name)));
+        Poll::Ready(())
+    }
+}
+
+impl Host for Process {
+    fn wall(&self) -> WallTime {
+        WallTime(
+            (EPOCH + self.0.journal.now().as_micros() as u64)
+                .saturating_add_signed(self.0.skew.load(Relaxed)),
+        )
+    }
+
+    fn random(&self) -> u64 {
+        self.0.dice.word()
+    }
+
+    fn spawn(&self, mut task: BoxFuture<'static, ()>) {
+        let mut state = self.0.state.lock();
+        if state.dead {
+            return;
+        }
+        while state.tasks.try_join_next().is_some() {}
+        let process = self.clone();
+        state.tasks.spawn(std::future::poll_fn(move |cx| process.poll(&mut task, cx)));
+    }
+
+    fn mark(&self, mark: Mark) {
+        tracing::debug!("mark {mark:?}");
+        *self.0.journal.notes().marks.entry(mark).or_default() += 1;
+    }
+
+    fn planted(&self, bug: Bug) -> bool {
+        self.0.bug == Some(bug)
+    }
+}

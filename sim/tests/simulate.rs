@@ -1,0 +1,98 @@
+//! The fixed set of runs: every scenario, the first seeds, and the command line.
+
+use std::path::Path;
+use std::process::Command;
+
+use ringkv_sim::{Run, draw};
+
+/// The exit status, and all that was printed.
+fn sim(args: &[&str]) -> (i32, String) {
+    let output = Command::new(env!("CARGO_BIN_EXE_ringkv-sim")).args(args).output().unwrap();
+    (output.status.code().unwrap(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+}
+
+fn play(source: &str) -> Run {
+    let run = Run::of(&source.parse().unwrap(), None);
+    assert_eq!(run.failure(), None, "in\n{source}");
+    run
+}
+
+fn scratch(name: &str, content: impl AsRef<[u8]>) -> String {
+    let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
+    std::fs::write(&path, content).unwrap();
+    path.to_str().unwrap().to_owned()
+}
+
+#[test]
+fn every_scenario_passes() {
+    let files: Vec<_> = std::fs::read_dir("scenarios").unwrap().map(|entry| entry.unwrap().path()).collect();
+    let args: Vec<_> = ["run"].into_iter().chain(files.iter().map(|file| file.to_str().unwrap())).collect();
+    let (status, output) = sim(&args);
+    assert_eq!(status, 0, "{output}");
+}
+
+#[test]
+fn the_first_seeds_pass() {
+    let (status, output) = sim(&["--seeds", "0..30"]);
+    assert!(status == 0 && output.contains("30 of 30 seeds passed"), "{output}");
+}
+
+#[test]
+fn three_nodes_give_the_same_trace_twice() {
+    let source = |seed| format!("cluster nodes=3 seed={seed}\nclients 3\nwait 1s\ncrash n1\nwait 1s");
+    assert_eq!(play(&source(1)).trace(), play(&source(1)).trace());
+    assert_ne!(play(&source(1)).trace(), play(&source(2)).trace());
+}
+
+#[test]
+fn a_seed_gives_the_same_trace_in_every_process() {
+    for seed in 0..4 {
+        let trace = format!("trace {:016x}", play(&draw(seed, None)).trace());
+        assert!(sim(&["--seed", &seed.to_string()]).1.lines().any(|line| line == trace), "seed {seed}");
+    }
+}
+
+/// A read asks two other homes at most, and a write through a node that is no home takes one more call.
+#[test]
+fn messages_per_request_do_not_grow_from_5_to_100_nodes() {
+    let calls = |nodes: usize| {
+        let requests = "name a = homes k$i\nname d = others k$i\nput k$i v via a\nget k$i via d as c\nput k$i w via d as c\nget k$i via a";
+        let run =
+            play(&format!("cluster nodes={nodes} partitions=256\nrepeat 50\n{requests}\nwait 20ms\nend"));
+        ["read", "write", "store"].map(|name| run.notes.calls[name]).iter().sum::<u64>()
+    };
+    let (small, large) = (calls(5), calls(100));
+    assert!(large <= small + small / 20, "{small} calls with 5 nodes, and {large} with 100");
+}
+
+#[test]
+fn a_failure_is_told_shrunk_and_drawn() {
+    let file = scratch(
+        "fails.sim",
+        "cluster\nrestart n1\nwait 2s\nput <k> <b>\ncrash n2\nget <k> -> <b>\nexpect failures = 1",
+    );
+    let report = scratch("fails.html", "");
+    let (status, output) = sim(&["run", &file, "--shrink", "--report", &report]);
+    assert_eq!(status, 1, "{output}");
+    assert!(
+        output.contains("FAILED at line 7") && output.contains("replay it with: ringkv-sim run"),
+        "{output}"
+    );
+    assert!(output.ends_with("cluster seed=0\nexpect failures = 1\n"), "{output}");
+
+    let file = scratch("markup.sim", "cluster\njoin <i>\nput <k> <b>\nget <k> -> other");
+    assert_eq!(sim(&["run", &file, "--report", &report]).0, 1);
+    let page = std::fs::read_to_string(report).unwrap();
+    assert!(page.contains("&lt;b&gt;") && !["<b>", "<k>", "<i>"].iter().any(|tag| page.contains(tag)));
+}
+
+#[test]
+fn a_mistake_is_told_before_anything_is_played() {
+    for (content, told) in
+        [(&b"cluster\ncrash n9"[..], "line 2: no node is named `n9`"), (b"\xff\xfec\0", "not UTF-8")]
+    {
+        let (status, output) = sim(&["run", "scenarios/clock-ahead.sim", &scratch("wrong.sim", content)]);
+        assert!(status == 2 && output.contains(told) && !output.contains("trace"), "{output}");
+    }
+    assert_eq!(sim(&["--seeds", "5..5"]).0, 2);
+}

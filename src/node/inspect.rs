@@ -1,0 +1,73 @@
+//! Reads a node's disk from outside, for the simulator's checkers.
+
+use std::ops::{Bound, ControlFlow};
+
+use bytes::Bytes;
+
+use crate::ring::{ClusterId, Document, Member, MemberState};
+use crate::storage::format::{self, Generation};
+use crate::storage::{Direction, Disk};
+use crate::version::Record;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct StoredRecord {
+    pub namespace: u32,
+    pub key: Bytes,
+    /// The live values. A tombstone has none.
+    pub values: Vec<Bytes>,
+    pub clock_entries: usize,
+    pub digest: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct StoredDocument {
+    pub cluster: ClusterId,
+    pub epoch: u64,
+    pub hash: u64,
+    pub settled: bool,
+    pub members: Vec<String>,
+    /// The members that are neither leaving nor gone.
+    pub staying: Vec<String>,
+}
+
+/// The records in use, without those that are damaged or were set aside.
+pub fn inspect(disk: &dyn Disk) -> Vec<StoredRecord> {
+    let note = format::note_key("generation");
+    let stored = disk.get(&note).ok().flatten();
+    let generation: Generation = stored.and_then(|value| format::decode(&note, &value)).unwrap_or_default();
+    let (start, end) = (generation.prefix(), generation.next().prefix());
+    let mut records = Vec::new();
+    let _ =
+        disk.scan((Bound::Included(&start), Bound::Excluded(&end)), Direction::Forward, &mut |key, value| {
+            if let Some((namespace, address)) = format::split_record_key(key)
+                && let Some(record) = format::decode::<Record>(key, value)
+            {
+                records.push(StoredRecord {
+                    namespace,
+                    key: address.key(),
+                    values: record.versions().iter().map(|version| version.payload.bytes.clone()).collect(),
+                    clock_entries: record.clock_entries(),
+                    digest: record.digest(&address),
+                });
+            }
+            ControlFlow::Continue(())
+        });
+    records
+}
+
+/// The cluster document, if this entry of a disk holds it.
+pub fn inspect_document(key: &[u8], value: &[u8]) -> Option<StoredDocument> {
+    if !key.starts_with(b"n") || key != format::note_key("document") {
+        return None;
+    }
+    let document: Document = format::decode(key, value)?;
+    let stays = |member: &&Member| !matches!(member.state, MemberState::Leaving | MemberState::Gone);
+    Some(StoredDocument {
+        cluster: document.cluster,
+        epoch: document.epoch,
+        hash: document.hash(),
+        settled: document.is_settled(),
+        members: document.members.values().map(|member| member.name.clone()).collect(),
+        staying: document.members.values().filter(stays).map(|member| member.name.clone()).collect(),
+    })
+}
