@@ -123,6 +123,10 @@ fn dialing(mut tls: rustls::ClientConfig, alpn: &[u8]) -> Result<ClientConfig, F
 fn transport() -> TransportConfig {
     let mut discovery = quinn::MtuDiscoveryConfig::default();
     discovery.upper_bound(MAX_PACKET);
+    // Ten packets, as usual, but of the largest size. One MTU probe fills the default window, and quinn
+    // never sends a close that finds the window full.
+    let mut congestion = quinn::congestion::CubicConfig::default();
+    congestion.initial_window(10 * u64::from(MAX_PACKET));
     // There is room for every large stream to be stalled and for the small frames still to flow.
     let window = (LARGE_STREAMS + 2) * STREAM_WINDOW;
     let mut config = TransportConfig::default();
@@ -136,6 +140,7 @@ fn transport() -> TransportConfig {
         .datagram_send_buffer_size(64 << 10)
         // The default of 333 ms makes a lost first packet cost a second.
         .initial_rtt(Duration::from_millis(20))
+        .congestion_controller_factory(Arc::new(congestion))
         .mtu_discovery_config(Some(discovery));
     config
 }
