@@ -1,5 +1,4 @@
 //! A masterless, Dynamo-style key-value store.
-#![allow(dead_code, unused_imports)] // TEMPORARY
 
 // Each module imports only those above it.
 mod error;
@@ -15,6 +14,12 @@ mod storage;
 mod transport;
 
 mod cluster;
+
+mod replica;
+
+mod coordinator;
+
+mod repair;
 
 mod types;
 
@@ -38,8 +43,12 @@ pub mod internal {
     pub use crate::api::*;
     pub use crate::cli::main as run_command_line;
     pub use crate::env::{Bug, Env, Host, Mark, WallTime};
-    pub use crate::node::{Core, Exit, Formation, Profile, StoredDocument, StoredRecord, Tuning, inspect, inspect_document};
+    pub use crate::node::{
+        Core, Exit, Formation, Profile, StoredDocument, StoredRecord, Tuning, inspect, inspect_document,
+    };
     pub use crate::ring::{ClusterId, NodeId};
-    pub use crate::storage::{DataDir, EngineKind, Direction, Disk, DiskError, KeyRange, MemoryDisk, Visitor, Write};
+    pub use crate::storage::{
+        DataDir, Direction, Disk, DiskError, EngineKind, KeyRange, MemoryDisk, Visitor, Write,
+    };
     pub use crate::transport::{Call, Hello, Inbox, MAX_DATAGRAM, NetError, Network, Reply, Target};
 }

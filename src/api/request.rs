@@ -18,9 +18,14 @@ pub enum Request {
     /// What a client needs to find a key's replicas. Answered by [`Response::Topology`].
     Topology,
     /// Starts a change of membership, and answers [`Response::Plan`] once it is decided.
-    Change { change: Change, dry_run: bool },
+    Change {
+        change: Change,
+        dry_run: bool,
+    },
     /// Whether a node can be stopped safely. Answered by [`Response::Check`].
-    Check { name: String },
+    Check {
+        name: String,
+    },
 }
 
 /// A request about one key.

@@ -1,21 +1,24 @@
 //! Who the members are, and which of them are up.
+//!
+//! These are two questions. Membership is in the cluster document, and changes only by consensus
+//! (`paxos`). Liveness is each node's own opinion (`link`, `swim`), and only says whom to ask first.
 
+mod admission;
+mod calls;
+mod change;
+mod formation;
+mod link;
+mod paxos;
+mod state;
 mod swim;
+mod upkeep;
+mod view;
+mod watch;
 
-use serde::{Deserialize, Serialize};
-
+pub use calls::{Calls, Failure};
+pub use change::Change;
+pub use formation::Arrival;
+pub use link::OVERDUE;
+pub use state::{Cluster, Observer};
 pub use swim::{Roster, Swim};
-
-/// An operator's change of membership.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Change {
-    /// Has this empty, single-node cluster join the one at a peer's QUIC address.
-    Join { seed: String },
-    /// Moves a live node's data away, after which it stops.
-    Leave { name: String },
-    /// Drops a node that is gone for good. `force` does so even where data may be lost.
-    Remove { name: String, force: bool },
-    /// Goes back to the ring from before the change that is under way.
-    Abort,
-}
+pub use view::View;

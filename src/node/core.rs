@@ -1,58 +1,21 @@
 //! A node over whatever network, disk and clock it is handed.
 
-use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::{Arc, OnceLock, Weak};
+use std::time::Duration;
 
-use futures_util::future::BoxFuture;
-
-use crate::Error;
-use crate::api::{Request, Response, Service};
+use super::dispatch::Door;
+use super::{Formation, Profile, Tuning};
+use crate::cluster::{Cluster, Swim};
+use crate::coordinator::Coordinator;
 use crate::env::Env;
-use crate::storage::Disk;
+use crate::repair::Repair;
+use crate::replica::{Hints, Replica};
+use crate::storage::{Disk, DiskError, Store, format};
 use crate::transport::Network;
+use crate::{Code, Error};
 
-/// How a node presents itself to its cluster.
-#[derive(Clone, Debug)]
-pub struct Profile {
-    /// `None` keeps the stored name, or for an empty node makes one from its id.
-    pub name: Option<String>,
-    /// `None` keeps what the cluster knows; a new node has no zone.
-    pub zone: Option<String>,
-    /// `None` keeps what the cluster knows; a new node weighs 1.
-    pub weight: Option<u32>,
-    /// Where peers reach it, as `host:port`.
-    pub address: String,
-}
-
-/// How an empty node comes to be in a cluster. A node with data uses only the seeds.
-#[derive(Clone, Debug)]
-pub struct Formation {
-    /// With no seeds the node founds a cluster of one.
-    pub seeds: Vec<String>,
-    /// Founds a cluster once this many empty nodes are found among the seeds, and no cluster.
-    pub bootstrap_expect: Option<usize>,
-    /// The dead member whose partitions to take over.
-    pub replace: Option<String>,
-    pub partitions: u32,
-    pub replicas: u8,
-}
-
-/// Bounds that suit most clusters.
-#[derive(Clone, Debug)]
-pub struct Tuning {
-    /// Bytes per second that a node pulls in transfers and repair. More finishes a ring change
-    /// sooner, and leaves less for requests.
-    pub transfer_rate: u64,
-    /// Hints kept in memory. What does not fit is left to anti-entropy, which is slower.
-    pub max_hints: usize,
-    /// Records in one chunk of a transfer.
-    pub chunk_records: usize,
-}
-
-impl Default for Tuning {
-    fn default() -> Self {
-        Self { transfer_rate: 64 << 20, max_hints: 100_000, chunk_records: 512 }
-    }
-}
+const DRAIN_WAIT: Duration = Duration::from_secs(5);
 
 /// Why a node has ended by itself.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -63,47 +26,109 @@ pub enum Exit {
     Failed(String),
 }
 
-pub struct Core;
+pub struct Core {
+    pub(super) this: Weak<Self>,
+    pub(super) cluster: Arc<Cluster>,
+    pub(super) replica: Arc<Replica>,
+    pub(super) coordinator: Coordinator,
+    pub(super) repair: Arc<Repair>,
+    pub(super) swim: OnceLock<Arc<Swim>>,
+    /// Why its join was refused.
+    pub(super) refusal: OnceLock<String>,
+    /// Clients' requests that are under way.
+    pub(super) requests: AtomicUsize,
+}
 
 impl Core {
     /// Refuses what [`Core::start`] would, without touching anything.
-    pub fn check(_profile: &Profile, _formation: &Formation) -> Result<(), Error> {
-        Ok(())
+    pub fn check(profile: &Profile, formation: &Formation) -> Result<(), Error> {
+        profile.check().and(formation.check())
     }
 
     /// Whether the disk is that of a node which has founded or joined a cluster.
-    pub fn is_member(_disk: &dyn Disk) -> bool {
-        false
+    pub fn is_member(disk: &dyn Disk) -> bool {
+        matches!(disk.get(&format::note_key(Cluster::DOCUMENT)), Ok(Some(_)))
     }
 
     /// Resumes from the disk or founds a cluster. A join goes on in the background, and until it
     /// is admitted requests get `not_member`. The node runs until `env` stops its tasks.
     pub async fn start(
-        _env: Env,
-        _disk: Arc<dyn Disk>,
-        _network: Arc<dyn Network>,
-        _profile: Profile,
-        _formation: Formation,
-        _tuning: Tuning,
+        env: Env,
+        disk: Arc<dyn Disk>,
+        network: Arc<dyn Network>,
+        profile: Profile,
+        formation: Formation,
+        tuning: Tuning,
     ) -> Result<Arc<Self>, Error> {
-        Err(Error::new(crate::Code::Internal, "not wired yet"))
+        Self::check(&profile, &formation)?;
+        let (store, address) = (Store::start(&env, disk), profile.address.as_str().into());
+        let cluster =
+            Cluster::open(env.clone(), store.clone(), network.clone(), address, formation.seeds.clone())
+                .await?;
+        let stored = cluster.view().map(|view| view.name_of(view.me));
+        if let Some((stored, given)) =
+            stored.zip(profile.name.as_ref()).filter(|(stored, given)| stored != *given)
+        {
+            let detail =
+                format!("the data directory belongs to the node {stored}, so --name cannot be {given}");
+            return Err(Error::new(Code::Refused, detail));
+        }
+        let replica =
+            Replica::open(cluster.clone(), store, Hints::new(tuning.max_hints), tuning.chunk_records)?;
+        let core = Arc::new_cyclic(|this| Self {
+            this: this.clone(),
+            cluster: cluster.clone(),
+            coordinator: Coordinator::new(replica.clone()),
+            repair: Repair::new(replica.clone(), tuning.transfer_rate),
+            replica,
+            swim: OnceLock::new(),
+            refusal: OnceLock::new(),
+            requests: AtomicUsize::new(0),
+        });
+        network.listen(Arc::new(Door::new(&core)));
+        let _ = core.swim.set(cluster.watch());
+        core.repair.start();
+        env.spawn(cluster.clone().keep_own_entry(profile.zone.clone(), profile.weight));
+        env.spawn(cluster.clone().finish_abandoned_proposals());
+
+        let member = profile.member(cluster.me);
+        match cluster.view() {
+            Some(_) => cluster.greet_peers(),
+            None if cluster.seeds().is_empty() => core.found(member, &formation).await?,
+            None => env.spawn(core.clone().seek(member, formation)),
+        }
+        Ok(core)
     }
 
     /// Resolves when the node has ended by itself.
     pub async fn ended(&self) -> Exit {
-        std::future::pending().await
+        let mut bell = self.cluster.bell.listen();
+        loop {
+            match (self.refusal.get(), self.cluster.departure()) {
+                (Some(reason), _) => return Exit::Failed(reason.clone()),
+                (_, Some(departure)) if departure.as_asked => return Exit::Left,
+                (_, Some(_)) => {
+                    let advice = "to join again, start it with an empty data directory";
+                    return Exit::Failed(format!(
+                        "this node was removed from its cluster, or its join was aborted; {advice}"
+                    ));
+                }
+                (None, None) => bell.wait(Duration::from_secs(60)).await,
+            }
+        }
     }
 
     /// Tells the peers that this node is about to stop, and syncs what is pending.
-    pub async fn drain(&self) {}
+    pub async fn drain(&self) {
+        if let Some(swim) = self.swim.get() {
+            swim.leave();
+        }
+        let _ = tokio::time::timeout(DRAIN_WAIT, self.replica.store.sync_all()).await;
+    }
 }
 
-impl Service for Core {
-    fn call(&self, _request: Request) -> BoxFuture<'_, Result<Response, Error>> {
-        Box::pin(std::future::pending())
-    }
-
-    fn ready(&self) -> Result<(), String> {
-        Err("not wired yet".into())
+impl From<DiskError> for Error {
+    fn from(error: DiskError) -> Self {
+        Self::new(if error == DiskError::Full { Code::DiskFull } else { Code::Internal }, error.to_string())
     }
 }

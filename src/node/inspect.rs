@@ -4,8 +4,10 @@ use std::ops::{Bound, ControlFlow};
 
 use bytes::Bytes;
 
+use crate::cluster::Cluster;
+use crate::replica::Standing;
 use crate::ring::{ClusterId, Document, Member, MemberState};
-use crate::storage::format::{self, Generation};
+use crate::storage::format;
 use crate::storage::{Direction, Disk};
 use crate::version::Record;
 
@@ -32,9 +34,10 @@ pub struct StoredDocument {
 
 /// The records in use, without those that are damaged or were set aside.
 pub fn inspect(disk: &dyn Disk) -> Vec<StoredRecord> {
-    let note = format::note_key("generation");
+    let note = format::note_key(Standing::NOTE);
     let stored = disk.get(&note).ok().flatten();
-    let generation: Generation = stored.and_then(|value| format::decode(&note, &value)).unwrap_or_default();
+    let Standing { generation, .. } =
+        stored.and_then(|value| format::decode(&note, &value)).unwrap_or_default();
     let (start, end) = (generation.prefix(), generation.next().prefix());
     let mut records = Vec::new();
     let _ =
@@ -57,7 +60,7 @@ pub fn inspect(disk: &dyn Disk) -> Vec<StoredRecord> {
 
 /// The cluster document, if this entry of a disk holds it.
 pub fn inspect_document(key: &[u8], value: &[u8]) -> Option<StoredDocument> {
-    if !key.starts_with(b"n") || key != format::note_key("document") {
+    if !key.starts_with(b"n") || key != format::note_key(Cluster::DOCUMENT) {
         return None;
     }
     let document: Document = format::decode(key, value)?;

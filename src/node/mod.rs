@@ -1,16 +1,23 @@
 //! One whole node: the layers above, wired together.
 
+mod changes;
 mod core;
 mod credentials;
+mod dispatch;
 mod embedded;
+mod entry;
 mod error;
 mod inspect;
+mod profile;
+mod requests;
 mod server;
 mod settings;
+mod status;
 
-pub use self::core::{Core, Exit, Formation, Profile, Tuning};
+pub use self::core::{Core, Exit};
 pub use credentials::SECRET_FILE;
 pub use error::NodeError;
 pub use inspect::{StoredDocument, StoredRecord, inspect, inspect_document};
+pub use profile::{Formation, Profile, Tuning};
 pub use server::Node;
 pub use settings::{DEFAULT_ADDRESS, LogLevel, Settings, Values};

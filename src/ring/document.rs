@@ -53,7 +53,9 @@ pub struct Member {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum MemberState {
     /// In `next` only. It may take over the very partitions of a member that is gone.
-    Joining { replaces: Option<NodeId> },
+    Joining {
+        replaces: Option<NodeId>,
+    },
     Active,
     /// Stays a member until it has handed everything over.
     Leaving,
@@ -86,7 +88,8 @@ impl Member {
 impl Document {
     /// A cluster of one.
     pub fn found(cluster: ClusterId, node: NodeId, founder: Member, partitions: u32, n: u8) -> Self {
-        let default = Namespace { id: NamespaceId(0), n, r: Quorum::Majority, w: Quorum::Majority, sloppy: false };
+        let default =
+            Namespace { id: NamespaceId(0), n, r: Quorum::Majority, w: Quorum::Majority, sloppy: false };
         Self {
             cluster,
             epoch: 1,
@@ -165,7 +168,8 @@ impl Document {
     /// `None` for a shard that the cluster does not have.
     pub fn homes(&self, shard: Shard) -> Option<Homes<'_>> {
         let namespace = self.namespaces.values().find(|namespace| namespace.id == shard.namespace)?;
-        (u32::from(shard.partition.0) < self.ring.partitions()).then(|| self.homes_for(shard.partition, namespace.n))
+        (u32::from(shard.partition.0) < self.ring.partitions())
+            .then(|| self.homes_for(shard.partition, namespace.n))
     }
 
     fn homes_for(&self, partition: Partition, n: u8) -> Homes<'_> {

@@ -26,7 +26,9 @@ impl Document {
         let Some(member) = self.members.get_mut(&node) else { return Ok(()) };
         match member.state {
             MemberState::Active | MemberState::Leaving => member.state = MemberState::Leaving,
-            MemberState::Joining { .. } => return Err(refused(format!("{name} is still joining; wait, or abort the change"))),
+            MemberState::Joining { .. } => {
+                return Err(refused(format!("{name} is still joining; wait, or abort the change")));
+            }
             MemberState::Gone => return Err(refused(format!("{name} is already being removed"))),
         }
         self.replan()
@@ -53,7 +55,8 @@ impl Document {
         self.members.retain(|_, member| !matches!(member.state, MemberState::Joining { .. }));
         for seat in self.ring.seats() {
             if let Some(member) = self.members.get_mut(&seat.node) {
-                (member.state, member.zone, member.weight) = (MemberState::Active, seat.zone.clone(), seat.weight);
+                (member.state, member.zone, member.weight) =
+                    (MemberState::Active, seat.zone.clone(), seat.weight);
             }
         }
         self.replan()

@@ -13,7 +13,7 @@ mod seat;
 mod tally;
 mod window;
 
-pub use document::{DEFAULT_NAMESPACE, Document, Member, MemberState, Namespace, RingId, Shard};
+pub use document::{DEFAULT_NAMESPACE, Document, Member, MemberState, RingId, Shard};
 pub use id::{ClusterId, NamespaceId, NodeId};
 pub use partition::{MAX_PARTITIONS, Partition};
 pub use placement::Ring;

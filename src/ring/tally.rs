@@ -25,12 +25,14 @@ impl<'a> Homes<'a> {
 
     /// The next homes, if they are not the very same nodes.
     pub fn moving_to(self) -> Option<&'a [NodeId]> {
-        self.next.filter(|next| next.len() != self.current.len() || next.iter().any(|n| !self.current.contains(n)))
+        self.next
+            .filter(|next| next.len() != self.current.len() || next.iter().any(|n| !self.current.contains(n)))
     }
 
     /// Whether the homes for which `counts` holds are a quorum in each list.
     pub fn have_quorum(self, quorum: Quorum, counts: impl Fn(NodeId) -> bool) -> bool {
-        let enough = |list: &[NodeId]| list.iter().filter(|&&node| counts(node)).count() >= quorum.of(list.len());
+        let enough =
+            |list: &[NodeId]| list.iter().filter(|&&node| counts(node)).count() >= quorum.of(list.len());
         enough(self.current) && self.next.is_none_or(enough)
     }
 }
@@ -62,7 +64,9 @@ mod tests {
     /// Over every pair of lists from five nodes: a joint majority meets each list's own majorities.
     #[test]
     fn a_joint_quorum_meets_the_quorums_of_both_rings() {
-        for (old, new, joint) in (1..32).flat_map(|a| (1..32).flat_map(move |b| (0..32).map(move |c| (a, b, c)))) {
+        for (old, new, joint) in
+            (1..32).flat_map(|a| (1..32).flat_map(move |b| (0..32).map(move |c| (a, b, c))))
+        {
             let (current, next) = (nodes(old), nodes(new));
             let homes = Homes { current: &current, next: Some(&next) };
             let met = homes.have_quorum(Quorum::Majority, |node| nodes(joint).contains(&node));

@@ -91,7 +91,13 @@ impl Store {
     }
 
     /// Visits a range that lies within one lane, staged writes included.
-    pub fn scan(&self, lane: Lane, range: KeyRange, direction: Direction, visit: &mut Visitor) -> Result<(), DiskError> {
+    pub fn scan(
+        &self,
+        lane: Lane,
+        range: KeyRange,
+        direction: Direction,
+        visit: &mut Visitor,
+    ) -> Result<(), DiskError> {
         if is_empty(range) {
             return Ok(());
         }
@@ -103,8 +109,12 @@ impl Store {
         // Visits the staged entries up to and including `stored`, and tells whether one replaces it.
         let mut catch_up = |stored: Option<&[u8]>, visit: &mut Visitor| loop {
             let next = match direction {
-                Direction::Forward => staged.first_entry().filter(|e| stored.is_none_or(|key| &e.key()[..] <= key)),
-                Direction::Reverse => staged.last_entry().filter(|e| stored.is_none_or(|key| &e.key()[..] >= key)),
+                Direction::Forward => {
+                    staged.first_entry().filter(|e| stored.is_none_or(|key| &e.key()[..] <= key))
+                }
+                Direction::Reverse => {
+                    staged.last_entry().filter(|e| stored.is_none_or(|key| &e.key()[..] >= key))
+                }
             };
             let Some((key, value)) = next.map(|entry| entry.remove_entry()) else {
                 return ControlFlow::Continue(false);
@@ -192,7 +202,11 @@ impl Store {
     /// Reads one of the node's own notes, such as its identity or its vote.
     pub fn note<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, DiskError> {
         let key = format::note_key(name);
-        let damaged = || DiskError::Failed(format!("the stored {name} is damaged; empty the data directory and join again"));
+        let damaged = || {
+            DiskError::Failed(format!(
+                "the stored {name} is damaged; empty the data directory and join again"
+            ))
+        };
         self.get(Lane::NOTES, &key)?.map(|bytes| format::decode(&key, &bytes).ok_or_else(damaged)).transpose()
     }
 
@@ -272,7 +286,11 @@ mod tests {
     use crate::storage::MemoryDisk;
 
     fn bound() -> impl Strategy<Value = Bound<[u8; 1]>> {
-        prop_oneof![Just(Bound::Unbounded), [0..12u8].prop_map(Bound::Included), [0..12u8].prop_map(Bound::Excluded)]
+        prop_oneof![
+            Just(Bound::Unbounded),
+            [0..12u8].prop_map(Bound::Included),
+            [0..12u8].prop_map(Bound::Excluded)
+        ]
     }
 
     proptest! {

@@ -53,7 +53,9 @@ pub struct Ballot {
 pub enum Ask {
     Ping,
     /// Whether the node is in a cluster, and if `pledge`, whether it will let the caller found one.
-    Probe { pledge: bool },
+    Probe {
+        pledge: bool,
+    },
     Join(Box<Application>),
     Document,
     /// The two phases of Paxos, on the successor of the caller's edition.
@@ -69,36 +71,56 @@ pub enum Ask {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum ReplicaAsk {
     /// `known` is the digest of a copy that the caller has. An `outline` leaves out the values.
-    Read { shard: Shard, address: Address, known: Option<u64>, outline: bool },
+    Read {
+        shard: Shard,
+        address: Address,
+        known: Option<u64>,
+        outline: bool,
+    },
     /// Answered once the merged records are on disk.
-    Store { shard: Shard, records: Records },
+    Store {
+        shard: Shard,
+        records: Records,
+    },
     /// The levels of the hash tree, from the top: groups of the shards that both nodes hold, the
     /// shards, and their leaves.
     Groups(Boot),
     Roots(Vec<Shard>),
     Leaves(Shard),
     /// The records in `span` whose digests are not `known`.
-    Fetch { span: Span, known: Vec<u64> },
+    Fetch {
+        span: Span,
+        known: Vec<u64>,
+    },
     /// Which of these records the replica does not have on disk.
-    Lacks { shard: Shard, digests: Vec<(Address, u64)> },
+    Lacks {
+        shard: Shard,
+        digests: Vec<(Address, u64)>,
+    },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Answer {
     Done,
     Probed(Prospect),
-    Admitted(Arc<Document>, Round),
+    Admitted(Admission),
     Document(Arc<Document>),
     Promised(Option<(Ballot, Arc<Document>)>),
     Written(Box<Receipt>),
     /// No record means the one that the caller knows. A copy that is not `whole` is being refilled.
-    Copy { record: Option<Record>, whole: bool },
+    Copy {
+        record: Option<Record>,
+        whole: bool,
+    },
     Groups(Boot, Vec<u64>),
     /// Each shard's hash, and whether the copy is whole.
     Roots(Vec<(u64, bool)>),
     Leaves(Vec<u64>),
     /// `resume` is the last address looked at, if the span has more.
-    Chunk { records: Records, resume: Option<Address> },
+    Chunk {
+        records: Records,
+        resume: Option<Address>,
+    },
     /// Indexes into the question.
     Lacking(Vec<usize>),
     Report(Box<Report>),
@@ -133,6 +155,15 @@ pub struct Application {
     /// The name of the dead member whose partitions it takes.
     pub replace: Option<String>,
     pub dry_run: bool,
+}
+
+/// The answer to an [`Application`].
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Admission {
+    pub document: Arc<Document>,
+    pub round: Round,
+    /// For a dry run, the size of all copies in the cluster.
+    pub stored_bytes: u64,
 }
 
 /// What a node that looks for a cluster finds at a seed.

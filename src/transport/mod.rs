@@ -6,8 +6,8 @@ pub mod quic;
 mod report;
 
 pub use message::{
-    Answer, Application, Ask, Ballot, Boot, Call, Demand, Edit, Edition, Prospect, Receipt, Refusal, ReplicaAsk,
-    Reply, Span, Stamp,
+    Admission, Answer, Application, Ask, Ballot, Boot, Call, Demand, Edit, Edition, Prospect, Receipt,
+    Refusal, ReplicaAsk, Reply, Span, Stamp,
 };
 pub use network::{Hello, Inbox, MAX_DATAGRAM, NetError, Network, Target};
 pub use report::{Census, Progress, Report};

@@ -81,12 +81,15 @@ impl Hello {
         if let (Some(ours), Some(theirs)) = (self.cluster, other.cluster)
             && ours != theirs
         {
-            return Err(NetError::Stranger(format!("{address} belongs to another cluster ({theirs}, not {ours})")));
+            return Err(NetError::Stranger(format!(
+                "{address} belongs to another cluster ({theirs}, not {ours})"
+            )));
         }
         match expected {
-            Some(node) if node != other.node => {
-                Err(NetError::Stranger(format!("{address} leads to another node ({}, not {node})", other.node)))
-            }
+            Some(node) if node != other.node => Err(NetError::Stranger(format!(
+                "{address} leads to another node ({}, not {node})",
+                other.node
+            ))),
             _ => Ok(()),
         }
     }

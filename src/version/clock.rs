@@ -62,7 +62,8 @@ impl Entry {
     /// Adds the dots of `other`, and tells whether any was new.
     pub fn raise(&mut self, other: &Entry) -> bool {
         let upto = self.upto.max(other.upto);
-        let mut loose: Vec<u64> = self.loose.iter().chain(&other.loose).copied().filter(|&c| c > upto).collect();
+        let mut loose: Vec<u64> =
+            self.loose.iter().chain(&other.loose).copied().filter(|&c| c > upto).collect();
         loose.sort_unstable();
         loose.dedup();
         let raised = upto != self.upto || loose != self.loose;

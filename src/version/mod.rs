@@ -19,7 +19,7 @@ mod seen;
 #[cfg(test)]
 mod tests;
 
-pub use address::{Address, Kind};
+pub use address::Address;
 pub use clock::{Actor, Dot, Round};
 pub use record::{Payload, Record, Version};
 pub use seen::Seen;

@@ -98,7 +98,9 @@ impl Record {
     /// Forgets the actors that have had no live version since before `horizon`.
     pub fn trim(&mut self, horizon: Round) {
         let versions = &self.versions;
-        self.clock.0.retain(|entry| entry.round >= horizon || versions.iter().any(|v| v.dot.actor == entry.actor));
+        self.clock
+            .0
+            .retain(|entry| entry.round >= horizon || versions.iter().any(|v| v.dot.actor == entry.actor));
     }
 
     /// If trimming is worth a write, the oldest stamp that stands in its way.
@@ -132,7 +134,9 @@ impl Record {
         let mut put = |word: u64| words.extend_from_slice(&word.to_le_bytes());
         put(self.clock.0.len() as u64);
         for entry in &self.clock.0 {
-            [entry.actor.0, entry.upto, entry.round.0, entry.loose.len() as u64].into_iter().for_each(&mut put);
+            [entry.actor.0, entry.upto, entry.round.0, entry.loose.len() as u64]
+                .into_iter()
+                .for_each(&mut put);
             entry.loose.iter().copied().for_each(&mut put);
         }
         for version in &self.versions {

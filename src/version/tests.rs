@@ -83,7 +83,8 @@ fn play(steps: &[Step]) -> Vec<(Record, History)> {
                 // The receipt may cover any write that is dead here, and must cover the writer's own.
                 assert!(delete || seen.0.covers(Dot { actor: Actor(actors[replica]), counter: time }));
                 let dots = states.iter().flat_map(|(record, _)| record.versions()).map(|version| version.dot);
-                let earlier: BTreeSet<u64> = dots.filter(|&dot| seen.0.covers(dot)).map(|dot| dot.counter).collect();
+                let earlier: BTreeSet<u64> =
+                    dots.filter(|&dot| seen.0.covers(dot)).map(|dot| dot.counter).collect();
                 assert!(earlier.is_subset(&history.replaced), "a receipt covers an unseen sibling");
                 knows.retain(|&write| write == time);
                 knows.extend(earlier);

@@ -1,0 +1,254 @@
+//! This node's identity and its copy of the cluster document.
+//!
+//! Nobody broadcasts a document. Every call and reply names its sender's edition, and whoever is
+//! behind fetches the newer one. Any document that a node holds has been decided, so it can be taken
+//! from anyone.
+
+use std::sync::{Arc, OnceLock, Weak};
+use std::time::Duration;
+
+use arc_swap::ArcSwapOption;
+use parking_lot::Mutex;
+
+use super::View;
+use super::formation::Pledge;
+use super::paxos::Vote;
+use crate::env::{Bell, Env, Mark};
+use crate::ring::{Document, MemberState, NodeId};
+use crate::storage::{DiskError, Store};
+use crate::transport::{Answer, Ask, Boot, Edition, Hello, Network, Refusal, Target};
+use crate::{Code, Error};
+
+const IDENTITY: &str = "identity";
+const SEEDS: &str = "seeds";
+const FETCH_WAIT: Duration = Duration::from_secs(1);
+
+/// Is told of a document just before anyone can act on it. What it stages is committed with the document.
+pub trait Observer: Send + Sync + 'static {
+    fn adopting(&self, old: Option<&Document>, new: &Document);
+}
+
+/// The first document without this node.
+#[derive(Clone)]
+pub struct Departure {
+    pub document: Arc<Document>,
+    /// It was leaving, and was not declared gone.
+    pub as_asked: bool,
+}
+
+pub struct Cluster {
+    pub env: Env,
+    pub me: NodeId,
+    pub boot: Boot,
+    /// Where peers reach this node.
+    pub address: Arc<str>,
+    /// Rings when the document changes, when a peer is back, and when repair has news.
+    pub bell: Bell,
+    pub(super) store: Arc<Store>,
+    pub(super) network: Arc<dyn Network>,
+    pub(super) vote: Mutex<Vote>,
+    pub(super) proposing: tokio::sync::Mutex<()>,
+    pub(super) pledge: Mutex<Pledge>,
+    /// Why the last attempt to join failed.
+    pub(super) setback: Mutex<Option<String>>,
+    /// A node that has shown a newer edition, and a bell for the task that fetches it.
+    pub(super) ahead: (Mutex<Option<Target>>, Bell),
+    seeds: Mutex<Vec<String>>,
+    view: ArcSwapOption<View>,
+    /// Its lock is held while the view is replaced.
+    departure: Mutex<Option<Departure>>,
+    observer: OnceLock<Weak<dyn Observer>>,
+}
+
+impl Cluster {
+    /// The name of the note that holds the document.
+    pub const DOCUMENT: &str = "document";
+
+    /// Resumes from the store, or draws an identity for an empty one.
+    pub async fn open(
+        env: Env,
+        store: Arc<Store>,
+        network: Arc<dyn Network>,
+        address: Arc<str>,
+        seeds: Vec<String>,
+    ) -> Result<Arc<Self>, DiskError> {
+        let me = store.note(IDENTITY)?.unwrap_or_else(|| {
+            let me = NodeId(env.random());
+            store.set_note(IDENTITY, &me);
+            me
+        });
+        store.sync_notes().await?;
+        let view = store.note(Self::DOCUMENT)?.map(|document| Arc::new(View::new(me, document, None)));
+        let seeds = if seeds.is_empty() { store.note(SEEDS)?.unwrap_or_default() } else { seeds };
+        Ok(Arc::new(Self {
+            me,
+            boot: Boot(env.random()),
+            address,
+            bell: Bell::default(),
+            vote: Mutex::new(Vote::load(&env, &store)?),
+            proposing: tokio::sync::Mutex::default(),
+            pledge: Mutex::default(),
+            setback: Mutex::default(),
+            ahead: Default::default(),
+            seeds: Mutex::new(seeds),
+            view: ArcSwapOption::new(view),
+            departure: Mutex::default(),
+            observer: OnceLock::new(),
+            env,
+            store,
+            network,
+        }))
+    }
+
+    pub fn observe(&self, observer: Weak<dyn Observer>) {
+        let _ = self.observer.set(observer);
+    }
+
+    /// `None` while this node is not a member.
+    pub fn view(&self) -> Option<Arc<View>> {
+        self.view.load_full()
+    }
+
+    /// The view, or why there is none.
+    pub fn member(&self) -> Result<Arc<View>, Error> {
+        self.view().ok_or_else(|| {
+            let detail = match (self.departure().is_some(), &*self.setback.lock()) {
+                (true, _) => "this node is no longer a member of its cluster".to_owned(),
+                (false, Some(setback)) => format!("this node is waiting to join a cluster: {setback}"),
+                (false, None) => "this node is waiting to join a cluster".to_owned(),
+            };
+            Error::new(Code::NotMember, detail)
+        })
+    }
+
+    pub fn departure(&self) -> Option<Departure> {
+        self.departure.lock().clone()
+    }
+
+    pub fn edition(&self) -> Edition {
+        self.view.load().as_ref().map(|view| view.edition).unwrap_or_default()
+    }
+
+    pub fn hello(&self) -> Hello {
+        let cluster = self.view.load().as_ref().map(|view| view.cluster);
+        Hello { cluster, node: self.me, address: self.address.clone() }
+    }
+
+    pub fn seeds(&self) -> Vec<String> {
+        self.seeds.lock().clone()
+    }
+
+    /// Becomes a member.
+    pub async fn enter(&self, document: Arc<Document>) -> Result<(), DiskError> {
+        let departure = self.departure.lock();
+        self.install(None, document);
+        drop(departure);
+        self.store.sync_notes().await
+    }
+
+    /// Takes a decided document, unless it is old news.
+    pub fn adopt(&self, document: Arc<Document>) {
+        let mut departure = self.departure.lock();
+        let Some(old) =
+            self.view().filter(|old| old.cluster == document.cluster && old.epoch < document.epoch)
+        else {
+            return;
+        };
+        if document.is_present(self.me) {
+            return self.install(Some(&old), document);
+        }
+        // This is not stored. If the node is started again, it learns the same from its peers.
+        let was_leaving = old.members.get(&self.me).is_some_and(|me| me.state == MemberState::Leaving);
+        let as_asked = was_leaving && !document.members.contains_key(&self.me);
+        *departure = Some(Departure { document, as_asked });
+        self.view.store(None);
+        self.bell.ring();
+    }
+
+    fn install(&self, old: Option<&View>, document: Arc<Document>) {
+        self.store.together(|| {
+            if let Some(observer) = self.observer.get().and_then(Weak::upgrade) {
+                observer.adopting(old.map(|view| &*view.document), &document);
+            }
+            self.store.set_note(Self::DOCUMENT, &document);
+        });
+        let (epoch, members, settled) = (document.epoch, document.members.len(), document.is_settled());
+        tracing::info!(epoch, members, settled, "the cluster has a new epoch");
+        self.view.store(Some(Arc::new(View::new(self.me, document, old))));
+        self.bell.ring();
+    }
+
+    /// Steps out of a cluster of one, in memory only, so as to talk to another cluster.
+    pub fn step_out(&self) -> Result<Arc<View>, Error> {
+        let _departure = self.departure.lock();
+        let alone = self.view().filter(|view| view.members.len() == 1);
+        let view =
+            alone.ok_or_else(|| Error::new(Code::Refused, "only a cluster of one node can join another"))?;
+        self.view.store(None);
+        Ok(view)
+    }
+
+    /// Undoes [`Cluster::step_out`].
+    pub fn step_back(&self, view: Arc<View>) {
+        self.view.store(Some(view));
+        self.bell.ring();
+    }
+
+    /// Makes [`Cluster::step_out`] final: from now on this is an empty node that joins by `seeds`.
+    pub fn forget(&self, seeds: Vec<String>) {
+        self.store.set_note(SEEDS, &seeds);
+        self.store.remove_note(Self::DOCUMENT);
+        self.vote.lock().clear(&self.store);
+        *self.seeds.lock() = seeds;
+    }
+
+    /// Notes a call, and says whether to serve it. Unless `in_passing`, a newer document is fetched first.
+    pub async fn receive(
+        &self,
+        from: &Hello,
+        edition: Edition,
+        in_passing: bool,
+    ) -> Result<Arc<View>, Refusal> {
+        let mut view = self.view().ok_or(Refusal::Behind)?;
+        if edition.epoch > view.epoch {
+            let caller = Target { node: Some(from.node), address: from.address.clone() };
+            if in_passing {
+                self.fetch_soon(caller);
+            } else {
+                self.fetch(&caller).await;
+                view = self.view().filter(|view| view.epoch >= edition.epoch).ok_or(Refusal::Behind)?;
+            }
+        }
+        let link = view.link(from.node).ok_or(Refusal::UnknownCaller)?;
+        if edition.epoch == view.epoch && edition != view.edition {
+            let (epoch, peer) = (view.epoch, view.name_of(from.node));
+            tracing::error!(
+                epoch,
+                peer,
+                "two documents have one epoch; a voter's disk was restored from a copy"
+            );
+            return Err(Refusal::Forked);
+        }
+        link.called_from(&from.address);
+        Ok(view)
+    }
+
+    /// Makes sure that this node's document is no older than the peer's, if the peer answers.
+    pub async fn catch_up(&self, view: &View, peer: NodeId) {
+        if let Some(address) = view.address_of(peer).filter(|_| peer != self.me) {
+            self.fetch(&Target { node: Some(peer), address }).await;
+        }
+    }
+
+    pub(super) fn fetch_soon(&self, from: Target) {
+        *self.ahead.0.lock() = Some(from);
+        self.ahead.1.ring();
+    }
+
+    pub(super) async fn fetch(&self, from: &Target) {
+        if let Ok(Answer::Document(document)) = self.ask_at(from, Ask::Document, FETCH_WAIT).await {
+            self.env.mark(Mark::DocumentFetched);
+            self.adopt(document);
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! One edition of the cluster document, with a link to each other member.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Deref;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::link::Link;
+use crate::ring::{Document, NodeId, Shard};
+use crate::transport::Edition;
+
+/// A piece of work takes one view and keeps it, so that it sees one ring throughout.
+pub struct View {
+    pub document: Arc<Document>,
+    pub edition: Edition,
+    pub me: NodeId,
+    links: BTreeMap<NodeId, Arc<Link>>,
+}
+
+impl View {
+    pub(super) fn new(me: NodeId, document: Arc<Document>, previous: Option<&View>) -> Self {
+        let link = |node: NodeId| {
+            let address = &document.members[&node].address;
+            let Some((previous, link)) = previous.and_then(|view| Some((view, view.link(node)?))) else {
+                return Arc::new(Link::new(node, address.clone()));
+            };
+            if previous.members[&node].address != *address && link.is_down() {
+                link.move_to(address);
+            }
+            link.clone()
+        };
+        let links = document.present().filter(|&node| node != me).map(|node| (node, link(node))).collect();
+        Self { edition: Edition { epoch: document.epoch, hash: document.hash() }, document, me, links }
+    }
+
+    /// The other members, apart from those that are gone.
+    pub fn peers(&self) -> impl Iterator<Item = NodeId> {
+        self.links.keys().copied()
+    }
+
+    /// The shards of which both this node and the peer are current homes.
+    pub fn shared_with(&self, peer: NodeId) -> impl Iterator<Item = Shard> {
+        let shared = self
+            .shards()
+            .filter(move |(_, homes)| homes.current.contains(&self.me) && homes.current.contains(&peer));
+        shared.map(|(shard, _)| shard)
+    }
+
+    /// The peers with which this node shares any shard.
+    pub fn partners(&self) -> BTreeSet<NodeId> {
+        let own = self.shards().filter(|(_, homes)| homes.current.contains(&self.me));
+        own.flat_map(|(_, homes)| homes.current)
+            .copied()
+            .filter(|node| self.links.contains_key(node))
+            .collect()
+    }
+
+    pub fn is_alive(&self, node: NodeId) -> bool {
+        node == self.me || self.link(node).is_some_and(|link| !link.is_down())
+    }
+
+    /// Whether a call to it would be tried. A node that SWIM suspects still gets its chance.
+    pub fn is_reachable(&self, node: NodeId) -> bool {
+        node == self.me || self.link(node).is_some_and(|link| !link.is_unreachable())
+    }
+
+    /// For how long the node has owed a reply.
+    pub fn silence(&self, node: NodeId, now: Instant) -> Duration {
+        self.link(node).map_or(Duration::ZERO, |link| link.silence(now))
+    }
+
+    /// Where the member was last seen.
+    pub fn address_of(&self, node: NodeId) -> Option<Arc<str>> {
+        let listed = || self.members.get(&node).map(|member| member.address.clone());
+        self.link(node).map(|link| link.address()).or_else(listed)
+    }
+
+    pub(super) fn link(&self, node: NodeId) -> Option<&Arc<Link>> {
+        self.links.get(&node)
+    }
+
+    pub(super) fn links(&self) -> impl Iterator<Item = &Arc<Link>> {
+        self.links.values()
+    }
+}
+
+impl Deref for View {
+    type Target = Document;
+
+    fn deref(&self) -> &Document {
+        &self.document
+    }
+}

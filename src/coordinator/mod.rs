@@ -1,0 +1,39 @@
+//! Quorum reads and writes of one record. Any node coordinates any request.
+
+mod canvass;
+mod locate;
+mod read;
+mod shortfall;
+mod write;
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+use tokio::time::Instant;
+
+pub use read::{Found, Purpose};
+
+use crate::cluster::View;
+use crate::replica::Replica;
+use crate::ring::NodeId;
+
+pub struct Coordinator {
+    replica: Arc<Replica>,
+}
+
+impl Coordinator {
+    pub fn new(replica: Arc<Replica>) -> Self {
+        Self { replica }
+    }
+}
+
+/// Orders nodes from the most to the least likely to answer soon. Equals keep the ring's order.
+fn by_promptness(view: &View, nodes: impl Iterator<Item = NodeId>, now: Instant) -> SmallVec<[NodeId; 4]> {
+    // Shorter silences than this are the ordinary wait for a reply.
+    const STEP_MILLIS: u128 = 10;
+    let rank =
+        |node| (node != view.me, !view.is_alive(node), view.silence(node, now).as_millis() / STEP_MILLIS);
+    let mut ranked: SmallVec<[_; 4]> = nodes.map(|node| (rank(node), node)).collect();
+    ranked.sort_by_key(|(rank, _)| *rank);
+    ranked.into_iter().map(|(_, node)| node).collect()
+}

@@ -1,0 +1,37 @@
+//! Delivers the writes that a peer missed, as soon as it is back.
+
+use std::sync::Arc;
+
+use super::{IDLE, Repair};
+use crate::cluster::View;
+use crate::env::Mark;
+use crate::ring::NodeId;
+
+impl Repair {
+    pub(super) async fn deliver_hints_forever(self: Arc<Self>) {
+        let mut bell = self.cluster.bell.listen();
+        loop {
+            bell.wait(IDLE).await;
+            for peer in self.replica.hints.creditors() {
+                if let Some(view) =
+                    self.cluster.view().filter(|view| view.is_alive(peer) || !view.is_present(peer))
+                {
+                    self.deliver_hints(&view, peer).await;
+                }
+            }
+        }
+    }
+
+    async fn deliver_hints(&self, view: &View, peer: NodeId) {
+        let hints = &self.replica.hints;
+        while let Some((shard, addresses)) = hints.take(peer, self.replica.chunk_records) {
+            if !view.is_present(peer) || !view.homes(shard).is_some_and(|homes| homes.contains(peer)) {
+                continue;
+            }
+            if self.errand(view, peer).push(shard, &addresses).await.is_err() {
+                return addresses.iter().for_each(|address| _ = hints.add(peer, shard, address));
+            }
+            self.cluster.env.mark(Mark::HintDelivered);
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! Taking from a peer whatever it has and this node lacks.
+//!
+//! The two walk down their hash trees (groups of shards, shards, leaves) and stop wherever the hashes
+//! agree, so the traffic follows the size of the difference. The trees need never become equal: once
+//! a pull is through, this node has all that the peer had when it began.
+
+use futures_util::future::try_join_all;
+
+use super::Errand;
+use super::throttle::{LOOK_COST, cost_of};
+use crate::cluster::Failure;
+use crate::replica::{GROUPS, group_of};
+use crate::ring::Shard;
+use crate::transport::{Answer, Boot, Refusal, ReplicaAsk, Span};
+
+const SHARDS_AT_ONCE: usize = 4;
+/// In a shard with more records, asking again is cheaper than a scan for a write that was in flight.
+const WORTH_A_SECOND_LOOK: u64 = 128;
+
+/// What a pull brought.
+#[derive(Default)]
+pub(super) struct Haul {
+    /// For each shard, whether the peer's copy was whole.
+    pub whole: Vec<bool>,
+    /// The size of the records that were news.
+    pub bytes: u64,
+}
+
+impl Errand<'_> {
+    /// Pulls every shard that the two share, and says which run of the peer that began with.
+    pub(super) async fn pull_shared(&self) -> Result<(Boot, Haul), Failure> {
+        let (boot, theirs) = match self.ask(ReplicaAsk::Groups(self.repair.cluster.boot)).await? {
+            Answer::Groups(boot, sums) if sums.len() == GROUPS => (boot, sums),
+            _ => return Err(Failure::garbled()),
+        };
+        let ours = self.repair.replica.groups(self.view, self.peer)?;
+        let differs = |shard: &Shard| ours[group_of(*shard)] != theirs[group_of(*shard)];
+        let shards: Vec<Shard> = self.view.shared_with(self.peer).filter(differs).collect();
+        Ok((boot, if shards.is_empty() { Haul::default() } else { self.pull(&shards).await? }))
+    }
+
+    pub(super) async fn pull(&self, shards: &[Shard]) -> Result<Haul, Failure> {
+        let roots = match self.ask(ReplicaAsk::Roots(shards.to_vec())).await? {
+            Answer::Roots(roots) if roots.len() == shards.len() => roots,
+            _ => return Err(Failure::garbled()),
+        };
+        let mut differing = Vec::new();
+        for (&shard, &(root, _)) in shards.iter().zip(&roots) {
+            let ours = self.repair.replica.summary(shard).ok_or(Refusal::Surveying)?;
+            if root != 0 && root != ours.root {
+                differing.push((shard, ours.census.records));
+            }
+        }
+        let mut bytes = 0;
+        for some in differing.chunks(SHARDS_AT_ONCE) {
+            let pulls: Vec<_> = some.iter().map(|&(shard, held)| self.pull_shard(shard, held)).collect();
+            bytes += try_join_all(pulls).await?.into_iter().sum::<u64>();
+        }
+        Ok(Haul { whole: roots.into_iter().map(|(_, whole)| whole).collect(), bytes })
+    }
+
+    async fn pull_shard(&self, shard: Shard, held: u64) -> Result<u64, Failure> {
+        let replica = &self.repair.replica;
+        let mut span = Span::all_of(shard);
+        if held > 0 {
+            span.leaves = self.differing_leaves(shard).await?;
+        }
+        if held > WORTH_A_SECOND_LOOK && span.leaves != 0 {
+            span.leaves &= self.differing_leaves(shard).await?;
+        }
+        let mut bytes = 0;
+        while span.leaves != 0 {
+            let ours = replica.digests(self.stamp, &span)?;
+            let known = ours.items.into_iter().map(|(_, digest)| digest).collect();
+            let ask = ReplicaAsk::Fetch { span: Span { until: ours.resume.clone(), ..span.clone() }, known };
+            let Answer::Chunk { records, resume } = self.ask(ask).await? else {
+                return Err(Failure::garbled());
+            };
+            for (address, record) in &records {
+                if replica.merge(self.stamp, shard, address, record)? {
+                    bytes += (address.as_bytes().len() + record.size()) as u64;
+                }
+            }
+            replica.store.keep_pace().await.map_err(Refusal::from)?;
+            self.repair.throttle.spend(cost_of(&records) + ours.looks * LOOK_COST).await;
+            span.after = resume.or(ours.resume);
+            if span.after.is_none() {
+                break;
+            }
+        }
+        Ok(bytes)
+    }
+
+    /// One bit for each leaf in which the peer may have something new.
+    async fn differing_leaves(&self, shard: Shard) -> Result<u64, Failure> {
+        let answer = self.ask(ReplicaAsk::Leaves(shard)).await?;
+        let ours = self.repair.replica.leaves(shard).ok_or(Refusal::Surveying)?;
+        match answer {
+            Answer::Leaves(theirs) if theirs.len() == ours.len() => Ok((0..ours.len())
+                .filter(|&leaf| theirs[leaf] != 0 && theirs[leaf] != ours[leaf])
+                .map(|leaf| 1 << leaf)
+                .sum()),
+            _ => Err(Failure::garbled()),
+        }
+    }
+}

@@ -1,0 +1,77 @@
+//! Passes over this node's own disk.
+
+use std::sync::Arc;
+
+use super::throttle::Throttle;
+use super::{IDLE, Repair};
+use crate::cluster::View;
+use crate::ring::Shard;
+use crate::storage::DiskError;
+use crate::transport::{Refusal, Span};
+use crate::version::Round;
+
+/// Reaping is never urgent, so it keeps to about a tenth of a core.
+const TRIM_LOOKS_PER_SECOND: u64 = 100_000;
+
+impl Repair {
+    /// Builds the hash tree of any shard that has none.
+    pub(super) async fn survey_forever(self: Arc<Self>) {
+        let mut bell = self.cluster.bell.listen();
+        loop {
+            let view = self.cluster.view();
+            let shards = view.iter().flat_map(|view| view.shards()).map(|(shard, _)| shard);
+            let unsurveyed: Vec<Shard> =
+                shards.filter(|&shard| self.replica.summary(shard).is_none()).collect();
+            if !unsurveyed.is_empty() {
+                match self.survey(&unsurveyed).await {
+                    Ok(()) => self.cluster.bell.ring(),
+                    Err(error) => tracing::error!(%error, "cannot read the stored records"),
+                }
+            }
+            bell.wait(IDLE).await;
+        }
+    }
+
+    async fn survey(&self, shards: &[Shard]) -> Result<(), DiskError> {
+        for &shard in shards {
+            while self.replica.survey(shard)? > 0 {
+                tokio::task::yield_now().await;
+            }
+        }
+        Ok(())
+    }
+
+    /// Reaps tombstones and trims clocks, as the rounds allow.
+    pub(super) async fn trim_forever(self: Arc<Self>) {
+        let (mut bell, throttle) =
+            (self.cluster.bell.listen(), Throttle::new(&self.cluster.env, TRIM_LOOKS_PER_SECOND));
+        loop {
+            bell.wait(IDLE).await;
+            let Some(view) = self.cluster.view() else { continue };
+            for shard in view.shards().map(|(shard, _)| shard).collect::<Vec<_>>() {
+                if self.replica.begin_trimming(shard, self.replica.round())
+                    && self.trim(&view, shard, &throttle).await.is_err()
+                {
+                    self.replica.put_off_trimming(shard, Some(Round::default()));
+                }
+            }
+        }
+    }
+
+    async fn trim(&self, view: &View, shard: Shard, throttle: &Throttle) -> Result<(), Refusal> {
+        let mut span = Span::all_of(shard);
+        loop {
+            let stamp = self.replica.stamp(view);
+            let page = self.replica.records(stamp, &span, |_, record| record.untidy_since().is_some())?;
+            for (address, _) in &page.items {
+                self.replica.trim(stamp, shard, address)?;
+            }
+            self.replica.store.keep_pace().await?;
+            throttle.spend(page.looks).await;
+            span.after = page.resume;
+            if span.after.is_none() {
+                return Ok(());
+            }
+        }
+    }
+}

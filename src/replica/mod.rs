@@ -1,0 +1,19 @@
+//! One node's own copies, with their hash trees and hints.
+//!
+//! A replica knows nothing of quorums. It reads, merges and mints under a lock per shard, and refuses
+//! any work whose stamp is not its own: that *fence* is what makes ring changes and reaping safe.
+
+mod copies;
+mod hints;
+mod scan;
+mod serve;
+mod set_aside;
+mod standing;
+mod tidy;
+mod tree;
+
+pub use copies::{Holding, Replica};
+pub use hints::Hints;
+pub use serve::{GROUPS, group_of};
+pub use standing::Standing;
+pub use tree::Summary;

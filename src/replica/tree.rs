@@ -1,0 +1,89 @@
+//! A shard's hash tree, and the counts that are kept beside it.
+//!
+//! A leaf is the XOR of its records' digests, so a write updates it without reading any other record.
+//! Trees live in memory. After a start they are built by a *survey* of the disk, which runs beside
+//! writes: a write counts only once the survey has passed its address.
+
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::transport::Census;
+use crate::version::{Address, Record, Round};
+
+pub const LEAVES: usize = 64;
+
+#[derive(Default)]
+pub struct Tree {
+    /// Empty until the shard has a record.
+    leaves: Vec<u64>,
+    pub summary: Summary,
+    pub survey: Survey,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Summary {
+    pub root: u64,
+    pub census: Census,
+    /// No record is worth trimming before the horizon has passed this round.
+    pub untidy_since: Option<Round>,
+}
+
+#[derive(Clone, Default, PartialEq)]
+pub enum Survey {
+    #[default]
+    NotBegun,
+    Past(Address),
+    Done,
+}
+
+pub fn leaf_of(address: &[u8]) -> usize {
+    xxh3_64(address) as usize % LEAVES
+}
+
+impl Tree {
+    pub fn leaves(&self) -> Vec<u64> {
+        if self.leaves.is_empty() { vec![0; LEAVES] } else { self.leaves.clone() }
+    }
+
+    /// Accounts for a write.
+    pub fn replace(&mut self, address: &Address, old: &Record, new: &Record) {
+        let surveyed = match &self.survey {
+            Survey::NotBegun => false,
+            Survey::Past(last) => address <= last,
+            Survey::Done => true,
+        };
+        if surveyed {
+            self.toggle(address, old);
+            self.summary.census.subtract(census(address, old));
+            self.add(address, new);
+        }
+    }
+
+    pub fn add(&mut self, address: &Address, record: &Record) {
+        self.toggle(address, record);
+        self.summary.census.add(census(address, record));
+        self.note_untidy(record.untidy_since());
+    }
+
+    pub fn note_untidy(&mut self, since: Option<Round>) {
+        self.summary.untidy_since = self.summary.untidy_since.into_iter().chain(since).min();
+    }
+
+    fn toggle(&mut self, address: &Address, record: &Record) {
+        let digest = record.digest(address);
+        self.leaves.resize(LEAVES, 0);
+        self.leaves[leaf_of(address.as_bytes())] ^= digest;
+        self.summary.root ^= digest;
+    }
+}
+
+fn census(address: &Address, record: &Record) -> Census {
+    if record.is_empty() {
+        return Census::default();
+    }
+    Census {
+        records: 1,
+        tombstones: record.is_tombstone().into(),
+        untidy: record.untidy_since().is_some().into(),
+        bytes: (address.as_bytes().len() + record.size()) as u64,
+    }
+}
