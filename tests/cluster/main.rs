@@ -20,6 +20,7 @@ macro_rules! on_both_engines {
     )*};
 }
 
+mod bench;
 mod cli;
 mod healing;
 mod http;
