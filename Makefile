@@ -7,7 +7,7 @@ SEEDS ?= 0..1000
 BENCH ?= peers
 PEER_BIN ?= target/peers/bin
 
-.PHONY: run test lint bench sim planted
+.PHONY: run test interop lint bench sim planted
 
 # A three-node cluster on this machine, until Ctrl-C.
 run:
@@ -15,6 +15,11 @@ run:
 
 test:
 	cargo test --workspace --locked
+
+# HTTP/3 and the native API, against aioquic. It needs Python 3.11 or later, with venv.
+interop: $(VENV)/installed
+	cargo build --locked --bin ringkv
+	$(VENV)/bin/python -m unittest discover --start-directory tests/interop
 
 lint: $(if $(PYTHON_FILES),$(VENV)/installed)
 	cargo fmt --all --check

@@ -1,0 +1,67 @@
+"""Real ringkv processes on loopback."""
+
+import json
+import os
+import subprocess
+import tempfile
+import time
+import urllib.request
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+TARGET = Path(os.environ.get("CARGO_TARGET_DIR", Path(__file__).parents[2] / "target"))
+SECRET = "a secret for the interop tests alone"
+
+
+@dataclass
+class Node:
+    name: str
+    http: str
+    quic: str
+    ca_file: Path
+
+    def fetch(self, path: str) -> bytes:
+        """A GET over HTTP/1.1."""
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with direct.open(f"http://{self.http}{path}", timeout=30) as response:
+            return bytes(response.read())
+
+
+@contextmanager
+def serve(name: str, *flags: str, secret: str = SECRET) -> Iterator[Node]:
+    with tempfile.TemporaryDirectory() as data:
+        command = [str(TARGET / "debug" / "ringkv"), "serve", "--stop-with-stdin"]
+        command += ["--http", "127.0.0.1:0", "--quic", "127.0.0.1:0", "--name", name]
+        command += ["--data-dir", data, "--log-level", "error", *flags]
+        with subprocess.Popen(
+            command,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env={"RINGKV_SECRET": secret},
+        ) as process:
+            try:
+                assert process.stdout
+                ports = json.loads(process.stdout.readline())
+                yield Node(name, ports["http"], ports["quic"], Path(data) / "ca.pem")
+                assert process.poll() is None, f"{name} has died"
+            finally:
+                process.kill()
+
+
+@contextmanager
+def cluster(size: int) -> Iterator[list[Node]]:
+    with ExitStack() as running:
+        nodes = [running.enter_context(serve("n0", "--partitions", "24"))]
+        for i in range(1, size):
+            nodes.append(running.enter_context(serve(f"n{i}", "--join", nodes[0].quic)))
+        deadline = time.monotonic() + 120
+        for node in nodes:
+            while True:
+                status = json.loads(node.fetch("/v1/cluster"))
+                if status["settled"] and len(status["nodes"]) == size:
+                    break
+                assert time.monotonic() < deadline, f"never settled: {status}"
+                time.sleep(0.1)
+        yield nodes
