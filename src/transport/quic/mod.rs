@@ -23,7 +23,7 @@ mod tests;
 
 pub use caller::Caller;
 pub use frame::{Frame, Style};
-pub use network::{BindError, QuicNetwork};
+pub use network::QuicNetwork;
 pub use responder::{Fault, Handler, respond};
-pub use secret::{SERVER_NAME, Secret, SecretError};
+pub use secret::{SERVER_NAME, Secret};
 pub use session::{Session, close};

@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
 use super::peer::{Greeting, PROTOCOL};
+use super::secret::SecretError;
 use super::*;
 use crate::ring::{ClusterId, NamespaceId, NodeId, Partition, Shard};
 use crate::transport::{Answer, Ask, Call, Hello, Inbox, NetError, Network, ReplicaAsk, Reply, Target};
