@@ -7,7 +7,7 @@ SEEDS ?= 0..1000
 BENCH ?= peers
 PEER_BIN ?= target/peers/bin
 
-.PHONY: run test interop lint bench sim planted
+.PHONY: run test chaos interop lint bench sim planted
 
 # A three-node cluster on this machine, until Ctrl-C.
 run:
@@ -20,6 +20,10 @@ test:
 interop: $(VENV)/installed
 	cargo build --locked --bin ringkv
 	$(VENV)/bin/python -m unittest discover --start-directory tests/interop
+
+# Power cuts and full disks on loop-mounted images. Needs Linux, root, e2fsprogs and mount.
+chaos:
+	cargo test --locked --test power_cut -- --ignored --test-threads 1
 
 lint: $(if $(PYTHON_FILES),$(VENV)/installed)
 	cargo fmt --all --check

@@ -72,7 +72,7 @@ impl Args {
     /// Laid out as a record's key is, over 1,024 partitions.
     fn key(&self, n: u64) -> Bytes {
         let hash = xxh3_64(&n.to_le_bytes());
-        let name = format!("key-{:016x}", if self.rising { n } else { hash });
+        let name = format!("k{}", if self.rising { n } else { hash });
         [b"d\0\0\0\0\0\0", &(hash as u16 % 1024).to_be_bytes()[..], name.as_bytes()].concat().into()
     }
 

@@ -9,13 +9,13 @@
 //! both back into tables covers that part, and the checkpoint is simply done again.
 
 use std::io;
-use std::ops::Bound;
+use std::ops::{Bound, ControlFlow};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
@@ -24,6 +24,7 @@ use tokio::sync::oneshot;
 
 use super::disk::is_empty;
 use super::engine::{EngineKind, sync_path};
+use super::filtered::Filtered;
 use super::layers::Layers;
 use super::log::Log;
 use super::space::Space;
@@ -36,6 +37,8 @@ const MAX_KEY_BYTES: usize = u16::MAX as usize;
 const REFRESH_COMMITS: u32 = 64;
 const REFRESH_BYTES: u64 = 1 << 20;
 const REFRESH_PAUSE: Duration = Duration::from_millis(500);
+/// After reclaiming space, the engine is left alone for so many times as long as that took.
+const RECLAIM_REST: u32 = 10;
 const FIRST_RETRY_PAUSE: Duration = Duration::from_millis(250);
 const LAST_RETRY_PAUSE: Duration = Duration::from_secs(8);
 
@@ -63,6 +66,7 @@ impl DurableDisk {
     /// Fills an empty directory with what [`Self::open`] expects.
     pub fn create(store: &Path, kind: EngineKind) -> io::Result<()> {
         LOGS.iter().zip(0..).try_for_each(|(name, number)| Log::create(&store.join(name), number))?;
+        Filtered::create(store)?;
         kind.open(store, 0)?;
         sync_path(store)
     }
@@ -174,6 +178,7 @@ impl Committer {
         if !batch.iter().all(|(key, _)| is_storable(key)) {
             return Err(bad_key());
         }
+        self.keep_pace();
         while !self.make_room(self.shared.log_limit, Duration::from_millis(50))? {
             self.shared.checkpoint_failure.lock().clone().map_or(Ok(()), Err)?;
         }
@@ -187,6 +192,16 @@ impl Committer {
         }
         self.shared.layers.apply(batch);
         Ok(())
+    }
+
+    /// Lets the log fill no faster than the checkpoint advances. When the engine is the slower one, each
+    /// commit then waits a little, and none waits for a whole checkpoint.
+    fn keep_pace(&self) {
+        let Shared { layers, log_limit, checkpoint_failure, .. } = &*self.shared;
+        let room = log_limit.saturating_sub(self.log.weight());
+        while layers.backlog() / 4 * 3 > room && checkpoint_failure.lock().is_none() {
+            thread::sleep(Duration::from_millis(1));
+        }
     }
 
     /// Hands the log to the checkpointer once it weighs `limit`. False if that still has the other one.
@@ -213,23 +228,60 @@ struct Checkpointer {
 
 impl Checkpointer {
     fn run(mut self, filled: &Receiver<Log>, emptied: &Sender<Log>) {
-        for mut log in filled {
-            let (number, mut pause) = (log.number() + 2, FIRST_RETRY_PAUSE);
-            while let Err(error) = self.checkpoint(&mut log, number) {
-                if self.shared.checkpoint_failure.lock().replace((&error).into()).is_none() {
-                    tracing::error!(%error, "a checkpoint failed; its writes stay in the log until one succeeds");
+        let (mut has_garbage, mut rest) = (true, Duration::ZERO);
+        loop {
+            match filled.recv_timeout(REFRESH_PAUSE) {
+                Ok(mut log) => {
+                    if self.checkpoint_until_done(&mut log, filled).is_break() {
+                        return;
+                    }
+                    let _ = emptied.send(log);
+                    has_garbage = true;
                 }
-                // We hold the only log that could arrive, so this ends early only when the disk closes.
-                if let Err(RecvTimeoutError::Disconnected) = filled.recv_timeout(pause) {
-                    return;
+                Err(RecvTimeoutError::Timeout) if !rest.is_zero() => {
+                    rest = rest.saturating_sub(REFRESH_PAUSE)
                 }
-                pause = LAST_RETRY_PAUSE.min(pause * 2);
+                Err(RecvTimeoutError::Timeout) if has_garbage && self.shared.space.is_full() => {
+                    (has_garbage, rest) = (false, self.reclaim() * RECLAIM_REST);
+                }
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => return,
             }
-            if self.shared.checkpoint_failure.lock().take().is_some() {
-                tracing::info!("checkpoints succeed again");
-            }
-            let _ = emptied.send(log);
         }
+    }
+
+    /// Breaks if the disk closes first.
+    fn checkpoint_until_done(&mut self, log: &mut Log, filled: &Receiver<Log>) -> ControlFlow<()> {
+        let (number, mut pause) = (log.number() + 2, FIRST_RETRY_PAUSE);
+        while let Err(error) = self.checkpoint(log, number) {
+            if self.shared.checkpoint_failure.lock().replace((&error).into()).is_none() {
+                tracing::error!(%error, "a checkpoint failed; its writes stay in the log until one succeeds");
+            }
+            // We hold the only log that could arrive, so this ends early only when the disk closes.
+            if let Err(RecvTimeoutError::Disconnected) = filled.recv_timeout(pause) {
+                return ControlFlow::Break(());
+            }
+            pause = LAST_RETRY_PAUSE.min(pause * 2);
+        }
+        if self.shared.checkpoint_failure.lock().take().is_some() {
+            tracing::info!("checkpoints succeed again");
+        }
+        ControlFlow::Continue(())
+    }
+
+    /// An engine tidies up as it is written to, and a full disk stops the writes. Returns the time taken.
+    fn reclaim(&mut self) -> Duration {
+        let Shared { layers, space, .. } = &*self.shared;
+        #[expect(clippy::disallowed_methods, reason = "real files lie outside the simulator")]
+        let start = Instant::now();
+        // As much stays free as a checkpoint leaves.
+        if let Some(room) = space.free().unwrap_or(0).checked_sub(space.watermark() / 4)
+            && let Err(error) = catch_panic(|| layers.reclaim(room))
+        {
+            tracing::warn!(%error, "cannot give back the space of deleted values");
+            self.engine_failed = true;
+        }
+        start.elapsed()
     }
 
     fn checkpoint(&mut self, log: &mut Log, next_number: u64) -> io::Result<()> {

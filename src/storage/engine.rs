@@ -8,6 +8,7 @@ use std::{fmt, io};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+use super::filtered::Filtered;
 use super::fjall::Fjall;
 use super::sled::Sled;
 use super::table::Entries;
@@ -54,10 +55,11 @@ impl EngineKind {
     /// Opens the engine in its own directory under `store`, or creates it there.
     pub(super) fn open(self, store: &Path, cache_bytes: u64) -> io::Result<Box<dyn Engine>> {
         let path = store.join(self.to_string());
-        Ok(match self {
+        let engine: Box<dyn Engine> = match self {
             Self::Sled => Box::new(Sled::open(&path, cache_bytes)?),
             Self::Fjall => Box::new(Fjall::open(&path, cache_bytes)?),
-        })
+        };
+        Ok(Box::new(Filtered::open(store, engine)?))
     }
 
     /// The free space that opening needs. sled rewrites its snapshot and parts of its file.
@@ -87,6 +89,12 @@ pub(super) trait Engine: Send + Sync {
     /// Applies the entries, and returns once they are safe from a power cut. A crash or an error may
     /// leave any part of them applied: the engine is then opened anew and given the same entries first.
     fn absorb(&self, entries: &mut Entries) -> io::Result<()>;
+
+    /// Gives back the space of overwritten and removed values, if that takes at most `room` for a while.
+    /// This may be slow, and is asked only of an engine on a full disk.
+    fn reclaim(&self, _room: u64) -> io::Result<()> {
+        Ok(())
+    }
 
     /// Whether work on the engine's own threads has failed, so that it must be opened anew.
     fn has_failed(&self) -> bool {

@@ -9,7 +9,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use fjall::compaction::Leveled;
 use fjall::config::PinningPolicy;
-use fjall::{Database, Keyspace, KeyspaceCreateOptions, KvSeparationOptions, PersistMode};
+use fjall::{AbstractTree, Database, Keyspace, KeyspaceCreateOptions, KvSeparationOptions, PersistMode};
 
 use super::engine::Engine;
 use super::space::watermark;
@@ -61,7 +61,27 @@ impl Fjall {
                 None => ingestion.write_tombstone(key)?,
             }
         }
-        ingestion.finish()
+        ingestion.finish()?;
+        // Left to itself, fjall keeps the files that a compaction replaced until the next one.
+        let unread = self.database.supervisor.snapshot_tracker.get_seqno_safe_to_gc();
+        Ok(self.records.tree.get_version_history_lock().maintenance(self.records.path(), unread)?)
+    }
+
+    /// fjall takes earlier states to be in use until the next write. So write what is there already.
+    fn forget_earlier_states(&self) -> fjall::Result<()> {
+        let value = self.records.get([0])?;
+        self.ingest(&mut [(&[0][..], value.as_deref())].into_iter())
+    }
+
+    fn compact(&self, room: u64) -> fjall::Result<()> {
+        self.forget_earlier_states()?;
+        let table_bytes: u64 =
+            self.records.tree.current_version().iter_tables().map(|t| t.metadata.file_size).sum();
+        if table_bytes <= room {
+            self.records.major_compact()?;
+            self.forget_earlier_states()?;
+        }
+        Ok(())
     }
 }
 
@@ -79,6 +99,12 @@ impl Engine for Fjall {
             }
         }
         Ok(())
+    }
+
+    fn reclaim(&self, room: u64) -> io::Result<()> {
+        // The first pass finds the files of large values that are dead, and the second drops them.
+        self.compact(room).map_err(to_io)?;
+        if self.records.fragmented_blob_bytes() > 0 { self.compact(room).map_err(to_io) } else { Ok(()) }
     }
 
     fn has_failed(&self) -> bool {

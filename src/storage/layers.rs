@@ -3,19 +3,22 @@
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use arc_swap::ArcSwap;
 use bytes::Bytes;
 use parking_lot::RwLock;
 
 use super::engine::{Engine, EngineKind};
-use super::table::{Table, overlay};
+use super::table::{Entries, Table, overlay, weight};
 use super::{Direction, KeyRange, Visitor, Write};
 
 pub struct Layers {
     tables: ArcSwap<Tables>,
     /// Locked for writing only to put an engine in or take it out.
     engine: RwLock<Option<Box<dyn Engine>>>,
+    /// The weight that the running checkpoint has yet to give to the engine.
+    backlog: AtomicU64,
     kind: EngineKind,
     store: PathBuf,
     cache_bytes: u64,
@@ -32,7 +35,7 @@ impl Layers {
     /// The engine is not open yet.
     pub fn new(active: Table, frozen: Table, kind: EngineKind, store: &Path, cache_bytes: u64) -> Self {
         let tables = ArcSwap::from_pointee(Tables { active: active.into(), frozen: frozen.into() });
-        Self { tables, engine: RwLock::default(), kind, store: store.into(), cache_bytes }
+        Self { tables, engine: RwLock::default(), backlog: 0.into(), kind, store: store.into(), cache_bytes }
     }
 
     pub fn get(&self, key: &[u8]) -> io::Result<Option<Bytes>> {
@@ -65,10 +68,26 @@ impl Layers {
     pub fn absorb(&self) -> io::Result<()> {
         let tables = self.tables.load_full();
         if !tables.frozen.is_empty() {
-            self.with_engine(|engine| tables.frozen.with_entries(|entries| engine.absorb(entries)))?;
+            let total =
+                tables.frozen.with_entries(|entries| entries.map(|(key, value)| weight(key, value)).sum());
+            self.backlog.store(total, Relaxed);
+            let absorb = |entries: &mut Entries| {
+                let mut entries =
+                    entries.inspect(|(key, value)| _ = self.backlog.fetch_sub(weight(key, *value), Relaxed));
+                self.with_engine(|engine| engine.absorb(&mut entries))
+            };
+            tables.frozen.with_entries(absorb)?;
         }
         self.tables.store(Arc::new(Tables { active: tables.active.clone(), frozen: Arc::default() }));
         Ok(())
+    }
+
+    pub fn reclaim(&self, room: u64) -> io::Result<()> {
+        self.with_engine(|engine| engine.reclaim(room))
+    }
+
+    pub fn backlog(&self) -> u64 {
+        self.backlog.load(Relaxed)
     }
 
     pub fn engine_has_failed(&self) -> bool {

@@ -16,12 +16,10 @@ use serde::Serialize;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::Write;
-use super::table::Table;
+use super::table::{Table, weight};
 
 const FRAME_HEADER: usize = 16;
 const GROWTH: u64 = 256 << 10;
-/// What a table spends on an entry besides its key and value.
-const ENTRY_OVERHEAD: usize = 200;
 
 pub struct Log {
     file: File,
@@ -128,8 +126,7 @@ impl Log {
 }
 
 fn weigh(batch: &[Write]) -> u64 {
-    let bytes = |(key, value): &Write| ENTRY_OVERHEAD + key.len() + value.as_ref().map_or(0, |v| v.len());
-    batch.iter().map(bytes).sum::<usize>() as u64
+    batch.iter().map(|(key, value)| weight(key, value.as_deref())).sum()
 }
 
 struct Frame<'a> {

@@ -5,6 +5,7 @@ mod disk;
 mod durable;
 mod engine;
 mod filter;
+mod filtered;
 mod fjall;
 pub mod format;
 mod layers;

@@ -16,24 +16,19 @@ use ring::digest::{SHA256, digest};
 use sled::IVec;
 
 use super::engine::{Engine, if_found, sync_path};
-use super::filter::Filter;
 use super::table::Entries;
 use super::{Direction, KeyRange, Visitor};
 
-/// Rules out 98% of absent keys once it has seen 3 million.
-const FILTER_BYTES: usize = 4 << 20;
 const SEGMENT_BYTES: usize = 4 << 20;
 const INLINE_BYTES: usize = 16 << 10;
 /// Follows a value in the tree. An entry without it is empty, and means that the value is in a file.
 const INLINE: u8 = 1;
 /// sled counts a page by its size on disk, and takes about this many times as much memory.
-const CACHE_OVERRUN: u64 = 2;
+const CACHE_OVERRUN: u64 = 3;
 
 pub struct Sled {
     tree: sled::Db,
     path: PathBuf,
-    /// Has seen every key that was ever absorbed. sled itself reads a page to learn that a key is absent.
-    filter: Filter,
     /// sled's `db` file. It is open from the start, so that it hears of every failed write.
     pages: File,
     /// Whether the last `absorb` may have been cut short.
@@ -45,12 +40,6 @@ impl Sled {
         fs::create_dir_all(path.join("values"))?;
         let pages = File::options().write(true).create(true).truncate(false).open(path.join("db"))?;
         await_release(&pages)?;
-        let is_new = !path.join("conf").exists();
-        let filter = if is_new {
-            Filter::empty(FILTER_BYTES)
-        } else {
-            Filter::from_bytes(&if_found(fs::read(path.join("filter")))?.unwrap_or_default())
-        };
         // Recovery writes a snapshot, which must not describe pages that a power cut could still take.
         pages.sync_data()?;
         let tree = sled::Config::new()
@@ -59,10 +48,7 @@ impl Sled {
             .segment_size(SEGMENT_BYTES)
             .flush_every_ms(None)
             .open()?;
-        let sled = Self { tree, path: path.into(), filter, pages, interrupted: AtomicBool::new(true) };
-        if is_new {
-            sled.save_filter()?;
-        }
+        let sled = Self { tree, path: path.into(), pages, interrupted: AtomicBool::new(true) };
         sled.tree.flush()?;
         sled.sync_pages()?;
         sync_path(&path.join("conf"))?;
@@ -89,9 +75,7 @@ impl Sled {
         let interrupted = self.interrupted.swap(false, Relaxed);
         let (mut files, mut entry) = (Vec::new(), Vec::new());
         let mut synced_segment = self.written_segment();
-        let mut filter_changed = false;
         for (key, value) in entries {
-            filter_changed |= value.is_some() && self.filter.insert(key);
             let in_file = value.filter(|value| value.len() > INLINE_BYTES);
             entry.clear();
             if let Some(value) = in_file {
@@ -118,19 +102,8 @@ impl Sled {
         }
         self.tree.flush()?;
         self.sync_pages()?;
-        if filter_changed {
-            self.save_filter()?;
-        }
         files.iter().try_for_each(|path| sync_path(path))?;
         sync_path(&self.path.join("values"))
-    }
-
-    fn save_filter(&self) -> io::Result<()> {
-        let draft = self.path.join("filter.new");
-        fs::write(&draft, self.filter.to_bytes())?;
-        sync_path(&draft)?;
-        fs::rename(&draft, self.path.join("filter"))?;
-        sync_path(&self.path)
     }
 
     fn written_segment(&self) -> i64 {
@@ -150,9 +123,6 @@ impl Sled {
 
 impl Engine for Sled {
     fn get(&self, key: &[u8]) -> io::Result<Option<Bytes>> {
-        if !self.filter.may_contain(key) {
-            return Ok(None);
-        }
         match self.tree.get(key)? {
             Some(entry) if entry.is_empty() => self.read_file(key),
             entry => Ok(entry.map(inline_value)),

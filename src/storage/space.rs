@@ -64,7 +64,7 @@ impl Space {
         self.reserve.sync_all()
     }
 
-    fn free(&self) -> io::Result<u64> {
+    pub fn free(&self) -> io::Result<u64> {
         let stats = fstatvfs(&self.reserve)?;
         let out_of_inodes = stats.f_files > 0 && stats.f_favail == 0;
         Ok(if out_of_inodes { 0 } else { stats.f_bavail.saturating_mul(stats.f_frsize) })

@@ -10,9 +10,11 @@ use super::filter::Filter;
 use super::{Direction, KeyRange, Visitor, Write};
 
 const FILTER_BYTES: usize = 128 << 10;
+/// What a table spends on an entry besides its key and value.
+const ENTRY_OVERHEAD: usize = 200;
 
 /// Distinct keys in order, each with its value or with `None` for a removal.
-pub type Entries<'a> = dyn Iterator<Item = (&'a [u8], Option<&'a [u8]>)> + 'a;
+pub type Entries<'a, 'iter> = dyn Iterator<Item = (&'a [u8], Option<&'a [u8]>)> + 'iter;
 
 pub struct Table {
     entries: RwLock<BTreeMap<Key, Option<Bytes>>>,
@@ -81,6 +83,11 @@ impl Key {
     fn copy(bytes: &[u8]) -> Self {
         Self::new(Bytes::copy_from_slice(bytes))
     }
+}
+
+/// A bound on the room that an entry takes, in a table or in a log.
+pub fn weight(key: &[u8], value: Option<&[u8]>) -> u64 {
+    (ENTRY_OVERHEAD + key.len() + value.map_or(0, <[u8]>::len)) as u64
 }
 
 /// Visits what the scan `older` finds, as changed by `newer`. Both run in `direction`.

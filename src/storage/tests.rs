@@ -198,7 +198,7 @@ async fn a_damaged_filter_hides_nothing() {
         dir.disk().commit([put(vec![key], vec![key; 100_000])].into()).await.unwrap();
     }
     dir.close();
-    fs::write(home.path().join("store/sled/filter"), [0; 4096]).unwrap();
+    fs::write(home.path().join("store/filter"), [0; 4096]).unwrap();
     assert!(open(home.path(), EngineKind::Sled).disk().get(&[1]).unwrap().is_some());
 }
 
