@@ -18,7 +18,7 @@ mod table;
 #[cfg(test)]
 mod tests;
 
-pub use data_dir::{DataDir, OpenError};
+pub use data_dir::DataDir;
 pub use disk::{Direction, Disk, DiskError, KeyRange, Visitor, Write};
 pub use engine::EngineKind;
 pub use memory::MemoryDisk;
