@@ -172,7 +172,7 @@ fn play_one(script: &Script, title: &str, command: &str, options: &Options) -> P
     }
     if let Some(violation) = run.violation.as_ref().filter(|_| options.shrink) {
         say("\n# The fewest steps that still fail. Save them to a file for `ringkv-sim run`.");
-        say(shrink::shrink(script, violation.promise, options.plant).trim_end());
+        say(shrink::shrink(script, violation, options.plant).trim_end());
     }
     Ok(run.violation.is_none())
 }

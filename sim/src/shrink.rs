@@ -4,13 +4,20 @@ use ringkv::internal::Bug;
 
 use crate::run::Run;
 use crate::script::{Line, Script, Step};
-use crate::violation::Promise;
+use crate::violation::{Promise, Violation};
 
 /// Returns the text of the shorter script.
-pub fn shrink(script: &Script, promise: Promise, bug: Option<Bug>) -> String {
+pub fn shrink(script: &Script, violation: &Violation, bug: Option<Bug>) -> String {
+    let wanted = identity(script, violation);
     shrink_while(script, |script| {
-        Run::of(script, bug).violation.is_some_and(|found| found.promise == promise)
+        Run::of(script, bug).violation.is_some_and(|found| identity(script, &found) == wanted)
     })
+}
+
+/// Leaving out steps soon fails some expectation or other, so it must stay the same one.
+fn identity<'a>(script: &'a Script, violation: &Violation) -> (Promise, Option<&'a str>) {
+    let line = script.lines.iter().find(|line| Some(line.number) == violation.line);
+    (violation.promise, line.filter(|_| violation.promise == Promise::Expectation).map(|line| &*line.text))
 }
 
 /// Leaves out ever shorter stretches of the script, until no single piece can go.

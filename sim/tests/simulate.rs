@@ -52,17 +52,17 @@ fn a_seed_gives_the_same_trace_in_every_process() {
     }
 }
 
-/// A read asks two other homes at most, and a write through a node that is no home takes one more call.
+/// Through a home, a read takes two calls, a write two, and a write without a context three. Any other
+/// node needs one more.
 #[test]
 fn messages_per_request_do_not_grow_from_5_to_100_nodes() {
-    let calls = |nodes: usize| {
-        let requests = "name a = homes k$i\nname d = others k$i\nput k$i v via a\nget k$i via d as c\nput k$i w via d as c\nget k$i via a";
-        let run =
-            play(&format!("cluster nodes={nodes} partitions=256\nrepeat 50\n{requests}\nwait 20ms\nend"));
-        ["read", "write", "store"].map(|name| run.notes.calls[name]).iter().sum::<u64>()
-    };
-    let (small, large) = (calls(5), calls(100));
-    assert!(large <= small + small / 20, "{small} calls with 5 nodes, and {large} with 100");
+    let names = "name a = homes k\nname d = others k\nmeasure";
+    let requests = "put k v via a\nwait 20ms\nget k via d as c\nput k w via d as c\nwait 20ms\nget k via a";
+    for nodes in [5, 100] {
+        play(&format!(
+            "cluster nodes={nodes} partitions=256\n{names}\nrepeat 50\n{requests}\nend\nexpect calls = 550"
+        ));
+    }
 }
 
 #[test]

@@ -32,6 +32,7 @@ pub trait Observer: Send + Sync + 'static {
 #[derive(Clone)]
 pub struct Departure {
     pub document: Arc<Document>,
+    pub name: String,
     /// It was leaving, and was not declared gone.
     pub as_asked: bool,
 }
@@ -160,7 +161,7 @@ impl Cluster {
         // This is not stored. If the node is started again, it learns the same from its peers.
         let was_leaving = old.members.get(&self.me).is_some_and(|me| me.state == MemberState::Leaving);
         let as_asked = was_leaving && !document.members.contains_key(&self.me);
-        *departure = Some(Departure { document, as_asked });
+        *departure = Some(Departure { document, name: old.name_of(self.me), as_asked });
         self.view.store(None);
         self.bell.ring();
     }

@@ -6,6 +6,7 @@ use super::Core;
 use crate::api::{Change, Check, Plan, PlannedShare};
 use crate::cluster::View;
 use crate::ring::{Document, Homes, NodeId, Quorum, Ring, Shard};
+use crate::transport::dialable;
 use crate::{Code, Error};
 
 impl Core {
@@ -27,6 +28,7 @@ impl Core {
 
     /// The join runs in a task of its own, so that a client who hangs up cannot leave it half made.
     async fn plan_join(&self, seed: String, dry_run: bool) -> Result<Plan, Error> {
+        let seed = dialable(&seed).map_err(|reason| Error::new(Code::BadRequest, reason))?;
         let stopping = || Error::new(Code::Unavailable, "the node is stopping").maybe_applied();
         let (core, (done, outcome)) =
             (self.this.upgrade().ok_or_else(stopping)?, tokio::sync::oneshot::channel());

@@ -13,6 +13,7 @@ use serde::Deserialize;
 
 use super::{Formation, NodeError, Profile, Tuning};
 use crate::storage::EngineKind;
+use crate::transport::dialable;
 
 /// For HTTP over TCP, and for QUIC over UDP.
 pub const DEFAULT_ADDRESS: &str = "127.0.0.1:7400";
@@ -291,23 +292,8 @@ fn at_least(name: &str, size: ByteSize, least: ByteSize) -> Result<u64, NodeErro
     Ok(size.as_u64())
 }
 
-/// Checks the form of an address that others must dial. Its name need not resolve yet.
 fn reachable(name: &str, address: &str) -> Result<String, NodeError> {
-    let address = address.trim();
-    let usable = match (address.parse::<SocketAddr>(), address.split_once(':')) {
-        (Ok(socket), _) => socket.port() != 0 && !socket.ip().is_unspecified(),
-        (Err(_), Some((host, port))) => {
-            let is_name = host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte));
-            is_name && (1..=253).contains(&host.len()) && matches!(port.parse::<u16>(), Ok(1..))
-        }
-        (Err(_), None) => false,
-    };
-    if !usable {
-        return Err(NodeError::setting(format!(
-            "--{name} {address:?} is not a HOST:PORT that a peer can dial"
-        )));
-    }
-    Ok(address.to_owned())
+    dialable(address).map_err(|reason| NodeError::setting(format!("--{name} {reason}")))
 }
 
 #[cfg(test)]

@@ -15,7 +15,10 @@ impl Core {
         let view = match self.cluster.member() {
             Ok(view) => view,
             Err(error) => {
-                let last = self.cluster.departure().map(|departure| outline(&departure.document));
+                let last = self
+                    .cluster
+                    .departure()
+                    .map(|departure| ClusterStatus { node: departure.name, ..outline(&departure.document) });
                 return ClusterStatus { waiting: vec![error.detail], ..last.unwrap_or_default() };
             }
         };

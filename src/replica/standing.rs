@@ -122,6 +122,11 @@ impl Observer for Replica {
         let me = self.cluster.me;
         self.amend(|standing| {
             standing.stamp.ring_epoch = new.ring_epoch;
+            // Every epoch after that of a cluster of one needs this node, so only a restored disk skips any.
+            // The rounds that it has run alone since then must not pass for the cluster's.
+            if old.is_some_and(|old| old.members.len() == 1 && new.epoch > old.epoch + 1) {
+                (standing.stamp.round, standing.unfinished) = Default::default();
+            }
             let same_ring = old.map_or(new.epoch == 1, |old| old.ring_id == new.ring_id);
             if same_ring || standing.filled_for == new.ring_id.planned_in {
                 return;

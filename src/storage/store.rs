@@ -8,7 +8,6 @@
 //! running process never forgets a write that it has shown to anyone.
 
 use std::collections::BTreeMap;
-use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
@@ -21,6 +20,7 @@ use serde::de::DeserializeOwned;
 use tokio::sync::{Notify, oneshot};
 
 use super::disk::is_empty;
+use super::table::overlay;
 use super::{Direction, Disk, DiskError, KeyRange, Visitor, Write, format};
 use crate::env::{Env, Mark};
 use crate::ring::Partition;
@@ -101,43 +101,14 @@ impl Store {
         if is_empty(range) {
             return Ok(());
         }
-        let mut staged: BTreeMap<Bytes, Option<Bytes>> = {
+        let staged: BTreeMap<Bytes, Option<Bytes>> = {
             let lane = self.lanes[lane.0].lock();
             let both = lane.committing.range::<[u8], _>(range).chain(lane.fresh.range::<[u8], _>(range));
             both.map(|(key, value)| (key.clone(), value.clone())).collect()
         };
-        // Visits the staged entries up to and including `stored`, and tells whether one replaces it.
-        let mut catch_up = |stored: Option<&[u8]>, visit: &mut Visitor| loop {
-            let next = match direction {
-                Direction::Forward => {
-                    staged.first_entry().filter(|e| stored.is_none_or(|key| &e.key()[..] <= key))
-                }
-                Direction::Reverse => {
-                    staged.last_entry().filter(|e| stored.is_none_or(|key| &e.key()[..] >= key))
-                }
-            };
-            let Some((key, value)) = next.map(|entry| entry.remove_entry()) else {
-                return ControlFlow::Continue(false);
-            };
-            if let Some(value) = value {
-                visit(&key, &value)?;
-            }
-            if stored == Some(&key) {
-                return ControlFlow::Continue(true);
-            }
-        };
-        let mut flow = ControlFlow::Continue(());
-        self.disk.scan(range, direction, &mut |key, value| {
-            flow = match catch_up(Some(key), visit) {
-                ControlFlow::Continue(false) => visit(key, value),
-                replaced => replaced.map_continue(drop),
-            };
-            flow
-        })?;
-        if flow.is_continue() {
-            let _ = catch_up(None, visit);
-        }
-        Ok(())
+        let mut staged = staged.into_iter();
+        let staged = std::iter::from_fn(|| direction.next(&mut staged));
+        overlay(staged, direction, visit, |visit| self.disk.scan(range, direction, visit))
     }
 
     /// Whether a write of records should be taken now. One that `grows` the data needs free space.
@@ -276,7 +247,7 @@ async fn outcome(done: oneshot::Receiver<Result<(), DiskError>>) -> Result<(), D
 
 #[cfg(test)]
 mod tests {
-    use std::ops::{Bound, RangeBounds};
+    use std::ops::{Bound, ControlFlow, RangeBounds};
 
     use proptest::prelude::*;
     use tokio_util::sync::CancellationToken;
@@ -288,8 +259,8 @@ mod tests {
     fn bound() -> impl Strategy<Value = Bound<[u8; 1]>> {
         prop_oneof![
             Just(Bound::Unbounded),
-            [0..12u8].prop_map(Bound::Included),
-            [0..12u8].prop_map(Bound::Excluded)
+            (0..12u8).prop_map(|key| Bound::Included([key])),
+            (0..12u8).prop_map(|key| Bound::Excluded([key]))
         ]
     }
 

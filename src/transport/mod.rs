@@ -9,5 +9,5 @@ pub use message::{
     Admission, Answer, Application, Ask, Ballot, Boot, Call, Demand, Edit, Edition, Prospect, Receipt,
     Refusal, ReplicaAsk, Reply, Span, Stamp,
 };
-pub use network::{Hello, Inbox, MAX_DATAGRAM, NetError, Network, Target};
+pub use network::{Hello, Inbox, MAX_DATAGRAM, NetError, Network, Target, dialable};
 pub use report::{Census, Progress, Report};

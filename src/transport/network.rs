@@ -1,5 +1,6 @@
 //! The network as a node sees it: calls that are answered, and datagrams that are not.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -93,4 +94,20 @@ impl Hello {
             _ => Ok(()),
         }
     }
+}
+
+/// Checks the form of an address that others must dial. Its name need not resolve yet.
+pub fn dialable(address: &str) -> Result<String, String> {
+    let address = address.trim();
+    let usable = match (address.parse::<SocketAddr>(), address.split_once(':')) {
+        (Ok(socket), _) => socket.port() != 0 && !socket.ip().is_unspecified(),
+        (Err(_), Some((host, port))) => {
+            let is_name = host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte));
+            is_name && (1..=253).contains(&host.len()) && matches!(port.parse::<u16>(), Ok(1..))
+        }
+        (Err(_), None) => false,
+    };
+    usable
+        .then(|| address.to_owned())
+        .ok_or_else(|| format!("{address:?} is not a HOST:PORT that a peer can dial"))
 }

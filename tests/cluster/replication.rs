@@ -3,7 +3,7 @@
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::common::{Cluster, Load, free_address};
+use crate::common::{Cluster, Load, ensure, eventually, free_address};
 
 on_both_engines!(
     concurrent_writes_make_siblings_and_their_context_resolves_them,
@@ -62,7 +62,11 @@ fn reads_repair_a_node_that_returns(engine: &'static str) {
     for node in &mut cluster.nodes {
         node.launch(node.command().args(["--transfer-rate", "1KiB"]));
     }
-    cluster.settle();
+    // The third node will not be ready for hours, but it serves.
+    eventually("all homes answer", || {
+        let replicas = cluster[0].locate("key-0");
+        ensure(replicas.iter().all(|replica| replica["alive"] == true), replicas)
+    });
 
     let is_stale = |key: &String| cluster[0].locate(key).iter().any(|replica| replica["versions"] == 0);
     let stale: Vec<_> = keys.filter(is_stale).collect();

@@ -4,9 +4,7 @@ use std::fs;
 use std::net::{TcpListener, UdpSocket};
 use std::os::unix::fs::PermissionsExt;
 
-use serde_json::Value;
-
-use crate::common::{Cluster, Node, SECRET, ensure, eventually, run};
+use crate::common::{Cluster, Node, SECRET, run};
 
 on_both_engines!(a_data_directory_is_refused_to_a_second_process_another_engine_and_an_older_release);
 
@@ -90,14 +88,9 @@ fn a_founder_generates_a_secret_and_only_its_holders_join() {
     assert_eq!(fs::metadata(&secret).unwrap().permissions().mode() & 0o777, 0o600);
 
     joiner.launch(joiner.command().args(["--join", &seed]).env("RINGKV_SECRET", SECRET));
-    eventually("the joiner says what is wrong", || {
-        let status = joiner.status();
-        ensure(status["waiting"].to_string().contains("secret"), status)
-    });
-    assert_eq!(joiner.status()["cluster"], Value::Null);
+    joiner.wait().exits(3).says("another cluster secret");
     assert_eq!(founder.status()["nodes"].as_array().unwrap().len(), 1);
 
-    joiner.stop();
     joiner.launch(joiner.command().args(["--join", &seed, "--secret-file"]).arg(secret));
     joiner.await_ready();
     assert_eq!(joiner.status()["cluster"], founder.status()["cluster"]);

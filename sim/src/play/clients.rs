@@ -76,7 +76,7 @@ impl Clients {
             Err(why) => Outcome::Unanswered(why),
         };
         let mut history = self.history.lock();
-        let ended = self.moment(&mut history);
+        let ended = self.moment(&mut history, via);
         let op = &mut history.ops[tag.0];
         (op.ended, op.outcome) = (ended, outcome);
         journal.trace(via, via, op.context().map_or("", |context| context.as_str()).as_bytes());
@@ -110,7 +110,7 @@ impl Clients {
             Kind::Delete => KeyOp::Delete { context },
         };
         let request = request(&key, op, Some(settings));
-        let (began, label) = (self.moment(&mut history), label.unwrap_or_else(|| tag.to_string()));
+        let (began, label) = (self.moment(&mut history, via), label.unwrap_or_else(|| tag.to_string()));
         history.ops.push(Op {
             kind,
             key,
@@ -125,13 +125,16 @@ impl Clients {
         (tag, request)
     }
 
-    fn moment(&self, history: &mut History) -> Moment {
+    fn moment(&self, history: &mut History, via: Place) -> Moment {
+        // A disk from when its node was alone names no peer that could tell it otherwise.
+        let is_alone_again = history.era().rolled_back
+            && self.cluster.disk(via).document().is_some_and(|document| document.members.len() == 1);
         Moment {
             tick: history.tick(),
             time: self.cluster.journal.now(),
             era: history.eras.len() - 1,
             calm: self.cluster.settled_document().map(|document| document.epoch),
-            replicas: self.cluster.fewest_replicas(),
+            replicas: if is_alone_again { 1 } else { self.cluster.fewest_replicas() },
         }
     }
 }

@@ -100,6 +100,13 @@ impl Player {
         let goal = round().await.ok_or_else(|| unmet("no node tells the round".into()))? + rounds;
         let vigil = Vigil::new(PATIENCE * rounds as u32);
         while round().await.is_none_or(|round| round < goal) {
+            // Rounds run only while there is something to reap.
+            for (kind, via) in
+                [Kind::Put, Kind::Delete].into_iter().filter_map(|kind| Some((kind, self.any_node()?)))
+            {
+                let (key, settings) = ("litter".into(), Settings::default());
+                self.clients.send(Order { kind, key, label: None, via, basis: None, settings }).await;
+            }
             if let Err(violation) =
                 vigil.wait(Promise::Converges.broken(format!("round {goal} has not begun"))).await
             {

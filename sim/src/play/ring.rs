@@ -107,7 +107,7 @@ impl Player {
     }
 
     /// Waits until every node has the same settled ring, of just the machines that are in service.
-    /// Like an operator, it removes those that were given up and are still listed.
+    /// Like an operator, it removes those that were given up, are still listed, and are not being replaced.
     pub(super) async fn settle(&mut self) -> Verdict {
         while self.background.join_next().await.is_some() {}
         let vigil = Vigil::new(PATIENCE);
@@ -164,9 +164,14 @@ impl Player {
         let listed = |machine: &Machine| {
             machine.standing == Standing::WrittenOff && document.staying.contains(&machine.name)
         };
-        for place in self.cluster.places(listed) {
-            let change = Change::Remove { name: self.cluster.name(place), force: false };
-            self.query(via, Request::Change { change, dry_run: false }).await;
+        for name in self.cluster.places(listed).into_iter().map(|place| self.cluster.name(place)) {
+            let replaces_it = |machine: &Machine| {
+                machine.is_in_service() && machine.entrance.replace.as_ref() == Some(&name)
+            };
+            if self.cluster.places(replaces_it).is_empty() {
+                let change = Change::Remove { name, force: false };
+                self.query(via, Request::Change { change, dry_run: false }).await;
+            }
         }
     }
 

@@ -192,7 +192,8 @@ async fn a_member_that_was_never_heard_from_is_down() {
 
 #[tokio::test(start_paused = true)]
 async fn every_split_heals() {
-    let splits: [(u64, fn(u64) -> u64); 3] = [(2, |node| node), (5, |node| node % 2), (5, |node| node)];
+    type Side = fn(u64) -> u64;
+    let splits: [(u64, Side); 3] = [(2, |node| node), (5, |node| node % 2), (5, |node| node)];
     for (seed, &(size, side)) in splits.iter().cycle().take(15).enumerate() {
         let cluster = Cluster::of(size, seed as u64).await;
         cluster.cut(|a, b| side(a) != side(b));
