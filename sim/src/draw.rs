@@ -28,8 +28,11 @@ const TROUBLES: &[(u32, Trouble)] = &[
     (40, Plot::join),
     (30, Plot::leave),
     (12, Plot::abort),
-    (15, Plot::duel),
+    (25, Plot::duel),
     (35, Plot::destroy),
+    (15, Plot::outrun_own_disk),
+    (15, Plot::strand_with_stand_in),
+    (15, Plot::damage_fresh_copy),
 ];
 
 /// The text of the seed's script. It has `nodes` nodes at first, if that is given.
@@ -247,11 +250,54 @@ impl Plot {
         self.during(time, lines, "heal".into());
     }
 
+    /// A write is acknowledged by the other homes, and its minter crashes before its own disk has it.
+    fn outrun_own_disk(&mut self, time: usize) {
+        let (node, key) = (self.member(), format!("outrun{time}"));
+        let lines = [
+            format!("get {key} via {node} as late -> any"),
+            format!("disk {node} slow\nput {key} first via {node} -> any\nrestart {node}\ndisk {node} sound"),
+            format!("wait 1ms\nput {key} second via {node} as late &"),
+        ];
+        self.at(time, lines.join("\n"));
+    }
+
+    /// Sloppy writes reach one home and a stand-in, and the home loses its disk before it meets another.
+    fn strand_with_stand_in(&mut self, time: usize) {
+        let members = self.dice.shuffled(self.members.clone());
+        let [home, stand_in, _, _, ..] = &members[..] else { return };
+        if self.spend_a_disk() {
+            self.era.ring_changes = true;
+            let puts = format!("repeat 8\nput stranded{time}-$i v via {home} sloppy &\nend");
+            self.at(time, format!("partition {home} {stand_in}\n{puts}\nwait 2s\nwipe {home}\nheal"));
+        }
+    }
+
+    /// One home misses a write and another's copy is damaged, while the third is out of reach.
+    fn damage_fresh_copy(&mut self, time: usize) {
+        let members = self.dice.shuffled(self.members.clone());
+        let [absent, damaged, sound, ..] = &members[..] else { return };
+        if self.spend_a_disk() {
+            let each = |step: String| format!("repeat 4\n{step}\nend");
+            let lines = [
+                format!("crash {absent}"),
+                each(format!("put fresh{time}-$i v via {damaged} -> any")),
+                each(format!("corrupt {damaged} key=fresh{time}-$i")),
+                format!("isolate {sound}\nstart {absent}\nwait 20ms"),
+                each(format!("get fresh{time}-$i via {absent} &")),
+            ];
+            self.during(time, lines.join("\n"), "heal".into());
+        }
+    }
+
+    /// Tells whether a disk may be destroyed in this era, and if so leaves none for later.
+    fn spend_a_disk(&mut self) -> bool {
+        !self.era.aborts && self.bears_a_loss() && !std::mem::replace(&mut self.era.destroys, true)
+    }
+
     fn destroy(&mut self, time: usize) {
-        if self.era.destroys || self.era.aborts || !self.bears_a_loss() {
+        if !self.spend_a_disk() {
             return;
         }
-        self.era.destroys = true;
         let node = self.member();
         match self.dice.between(0..=5) {
             0 | 1 => {
