@@ -14,6 +14,8 @@ use crate::world::{Entrance, Machine, Place, Standing};
 
 /// How long the operator waits for the answer to a change.
 const CHANGE_TIMEOUT: Duration = Duration::from_secs(60);
+/// How long the nodes may take to finish a change whose proposer died before it could tell anyone.
+const ABANDONED: Duration = Duration::from_secs(10);
 
 impl Player {
     pub(super) async fn form(&mut self) -> Verdict {
@@ -115,7 +117,9 @@ impl Player {
             let in_service: BTreeSet<_> =
                 self.in_service().into_iter().map(|place| self.cluster.name(place)).collect();
             let document = self.cluster.settled_document();
-            if document.is_some_and(|document| BTreeSet::from_iter(document.members.clone()) == in_service) {
+            let may_yet_leave = vigil.start.elapsed() < ABANDONED
+                && !self.cluster.places(|machine| machine.is_in_service() && machine.may_exit).is_empty();
+            if !may_yet_leave && document.is_some_and(|document| BTreeSet::from_iter(document.members.clone()) == in_service) {
                 self.cluster.note_settled();
                 return self.check_placement().await;
             }
