@@ -42,10 +42,11 @@ pub fn draw(seed: u64, nodes: Option<usize>) -> String {
     let n = dice.one_of([1, 2, 3, 3, 3, 3, 3, 3, 3, 3, 4, 5]);
     let zones = dice.one_of([0, 0, 0, 2, 3]);
     let mut text = format!(
-        "cluster nodes={nodes} n={n} partitions={} zones={zones} hints={} chunk={}{}{} seed={seed}\n{}\n",
+        "cluster nodes={nodes} n={n} partitions={} zones={zones} hints={} chunk={} busy={}{}{} seed={seed}\n{}\n",
         dice.one_of([8, 16, 32]).max(nodes.next_power_of_two() * 2),
         dice.one_of([2, 1000, 1000]),
         dice.one_of([1, 3, 512]),
+        dice.one_of([0, 4]),
         dice.one_of(["", "", " rate=30000"]),
         if nodes > 1 && dice.chance(25) { " bootstrap" } else { "" },
         clients(&dice),

@@ -247,7 +247,8 @@ impl Cluster {
     }
 
     pub(super) async fn fetch(&self, from: &Target) {
-        if let Ok(Answer::Document(document)) = self.ask_at(from, Ask::Document, FETCH_WAIT).await {
+        // Boxed, so that the futures of the requests that seldom need this stay small.
+        if let Ok(Answer::Document(document)) = Box::pin(self.ask_at(from, Ask::Document, FETCH_WAIT)).await {
             self.env.mark(Mark::DocumentFetched);
             self.adopt(document);
         }

@@ -93,11 +93,17 @@ impl Canvass {
             return self.ask_all();
         }
         let (view, now) = (self.view.clone(), self.replica.env().now());
-        let others = homes(&self.replica, &view, self.shard).all().filter(|&home| home != view.me);
-        for home in by_promptness(&view, others, now) {
+        let mut others: SmallVec<[NodeId; 4]> = self.homes().all().filter(|&home| home != view.me).collect();
+        // Each node has its own favourites, so that its calls share packets and the load still spreads.
+        others.sort_unstable_by_key(|home| home.0.wrapping_sub(view.me.0));
+        for home in by_promptness(&view, others.into_iter(), now) {
             if self.could_be_met() { self.reserve.push(home) } else { self.ask(home) }
         }
         self.widen_at = Some(now + HEDGE);
+    }
+
+    pub fn ask_reserve(&mut self) {
+        std::mem::take(&mut self.reserve).into_iter().for_each(|home| self.ask(home));
     }
 
     pub fn add_own(&mut self, own: impl Future<Output = Result<Answer, Refusal>> + Send + 'static) {
@@ -217,7 +223,7 @@ impl Canvass {
 
     fn widen(&mut self) {
         self.widen_at = None;
-        std::mem::take(&mut self.reserve).into_iter().for_each(|home| self.ask(home));
+        self.ask_reserve();
         if self.demand.sloppy {
             let silent: Vec<NodeId> = self.homes().all().filter(|&home| !self.credited.has(home)).collect();
             silent.into_iter().for_each(|home| self.find_stand_in(home));

@@ -27,7 +27,7 @@ impl Coordinator {
     }
 }
 
-/// Orders nodes from the most to the least likely to answer soon. Equals keep the ring's order.
+/// Orders nodes from the most to the least likely to answer soon. Equals keep their order.
 fn by_promptness(view: &View, nodes: impl Iterator<Item = NodeId>, now: Instant) -> SmallVec<[NodeId; 4]> {
     // Shorter silences than this are the ordinary wait for a reply.
     const STEP_MILLIS: u128 = 10;

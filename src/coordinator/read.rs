@@ -21,6 +21,8 @@ use crate::{Code, Error};
 pub enum Purpose {
     /// Every home is asked, and the stale ones are repaired.
     Values,
+    /// For a busy node. The homes beyond R are asked only if the others differ, fail or are slow.
+    ValuesInHaste,
     /// For a write that must know what to replace. The record may lack its values' bytes.
     Outline,
 }
@@ -106,7 +108,7 @@ impl Coordinator {
         }
         match purpose {
             Purpose::Values => reading.canvass.ask_all(),
-            Purpose::Outline => reading.canvass.ask_enough(),
+            Purpose::ValuesInHaste | Purpose::Outline => reading.canvass.ask_enough(),
         }
         reading
     }
@@ -159,8 +161,10 @@ impl Reading {
         if found.sloppy {
             env.mark(Mark::StandInRead);
         }
-        if purpose == Purpose::Values {
-            self.repair(Mark::ReadRepaired);
+        if purpose != Purpose::Outline {
+            if self.repair(Mark::ReadRepaired) {
+                self.canvass.ask_reserve();
+            }
             if !self.canvass.is_over() {
                 env.spawn(self.linger());
             }
@@ -177,10 +181,12 @@ impl Reading {
         }
     }
 
-    /// Sends the merged record to each home that has less. If that fails, anti-entropy sees to it.
-    fn repair(&mut self, mark: Mark) {
+    /// Sends the merged record to each home that has less, and tells whether there was one. If that
+    /// fails, anti-entropy sees to it.
+    fn repair(&mut self, mark: Mark) -> bool {
         let Canvass { replica, view, shard, stamp, .. } = &self.canvass;
         let digest = self.merged.digest(&self.address);
+        let any_stale = self.copies.iter().any(|(_, held)| *held != digest);
         for (home, held) in self.copies.iter_mut().filter(|(_, held)| *held != digest) {
             replica.env().mark(mark);
             *held = digest;
@@ -195,5 +201,6 @@ impl Reading {
             let call = Call { edition: view.edition, stamp: *stamp, ask: Ask::Replica(ask) };
             Calls::default().send(&replica.cluster, view, *home, &call);
         }
+        any_stale
     }
 }

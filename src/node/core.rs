@@ -37,6 +37,7 @@ pub struct Core {
     pub(super) refusal: OnceLock<String>,
     /// Clients' requests that are under way.
     pub(super) requests: AtomicUsize,
+    pub(super) busy_at: usize,
 }
 
 impl Core {
@@ -84,6 +85,7 @@ impl Core {
             swim: OnceLock::new(),
             refusal: OnceLock::new(),
             requests: AtomicUsize::new(0),
+            busy_at: tuning.busy_at,
         });
         network.listen(Arc::new(Door::new(&core)));
         let _ = core.swim.set(cluster.watch());

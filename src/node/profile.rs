@@ -42,11 +42,14 @@ pub struct Tuning {
     pub max_hints: usize,
     /// Records in one chunk of a transfer.
     pub chunk_records: usize,
+    /// With this many other requests under way, a read asks R homes in place of all. That saves a third
+    /// of its messages, and leaves more to hints and anti-entropy.
+    pub busy_at: usize,
 }
 
 impl Default for Tuning {
     fn default() -> Self {
-        Self { transfer_rate: 64 << 20, max_hints: 100_000, chunk_records: 512 }
+        Self { transfer_rate: 64 << 20, max_hints: 100_000, chunk_records: 512, busy_at: 4 }
     }
 }
 

@@ -39,10 +39,10 @@ impl Core {
         &self,
         KeyRequest { namespace, key, op, options }: KeyRequest,
     ) -> Result<Response, Error> {
-        let _slot = Slot::take(&self.requests)?;
+        let slot = Slot::take(&self.requests)?;
         let (key, coordinator) = (Key::new(&self.cluster, &namespace, &key, &options)?, &self.coordinator);
         let (value, context) = match op {
-            KeyOp::Get => return key.get(coordinator).await.map(Response::Read),
+            KeyOp::Get => return key.get(coordinator, slot.others >= self.busy_at).await.map(Response::Read),
             KeyOp::Locate => return Ok(Response::Location(Box::pin(self.locate(key)).await)),
             KeyOp::Put { value, context } => (Some(value), context),
             KeyOp::Delete { context } => (None, context),
@@ -91,12 +91,15 @@ impl Core {
 }
 
 /// One request's place among those under way.
-struct Slot<'a>(&'a AtomicUsize);
+struct Slot<'a> {
+    count: &'a AtomicUsize,
+    others: usize,
+}
 
 impl<'a> Slot<'a> {
     fn take(count: &'a AtomicUsize) -> Result<Self, Error> {
-        let (before, slot) = (count.fetch_add(1, Relaxed), Self(count));
-        (before < MAX_REQUESTS)
+        let slot = Self { count, others: count.fetch_add(1, Relaxed) };
+        (slot.others < MAX_REQUESTS)
             .then_some(slot)
             .ok_or_else(|| Error::new(Code::Overloaded, "too many requests are under way at this node"))
     }
@@ -104,6 +107,6 @@ impl<'a> Slot<'a> {
 
 impl Drop for Slot<'_> {
     fn drop(&mut self) {
-        self.0.fetch_sub(1, Relaxed);
+        self.count.fetch_sub(1, Relaxed);
     }
 }

@@ -37,7 +37,12 @@ impl Repair {
                     let chosen = peers.get(self.cluster.env.random() as usize % peers.len().max(1));
                     chosen.into_iter().for_each(|&peer| self.cluster.ping(&view, peer));
                 }
-                self.ledger.lock().caught_up |= tried_all && self.is_in_place(&view).is_ok();
+                if tried_all
+                    && self.is_in_place(&view).is_ok()
+                    && !std::mem::replace(&mut self.ledger.lock().caught_up, true)
+                {
+                    tracing::info!("caught up with the other replicas");
+                }
                 self.close_round(&view, stamp, &partners).await;
             }
             bell.wait(pause).await;

@@ -228,6 +228,9 @@ struct Checkpointer {
 
 impl Checkpointer {
     fn run(mut self, filled: &Receiver<Log>, emptied: &Sender<Log>) {
+        // Requests come first. On Linux this affects only the calling thread.
+        #[cfg(target_os = "linux")]
+        let _ = rustix::process::nice(5);
         let (mut has_garbage, mut rest) = (true, Duration::ZERO);
         loop {
             match filled.recv_timeout(REFRESH_PAUSE) {

@@ -8,6 +8,7 @@ use std::{fmt, io};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+use super::cached::Cached;
 use super::filtered::Filtered;
 use super::fjall::Fjall;
 use super::sled::Sled;
@@ -54,12 +55,12 @@ impl fmt::Display for EngineKind {
 impl EngineKind {
     /// Opens the engine in its own directory under `store`, or creates it there.
     pub(super) fn open(self, store: &Path, cache_bytes: u64) -> io::Result<Box<dyn Engine>> {
-        let path = store.join(self.to_string());
+        let (path, half) = (store.join(self.to_string()), cache_bytes / 2);
         let engine: Box<dyn Engine> = match self {
-            Self::Sled => Box::new(Sled::open(&path, cache_bytes)?),
-            Self::Fjall => Box::new(Fjall::open(&path, cache_bytes)?),
+            Self::Sled => Box::new(Sled::open(&path, half)?),
+            Self::Fjall => Box::new(Fjall::open(&path, half)?),
         };
-        Ok(Box::new(Filtered::open(store, engine)?))
+        Ok(Box::new(Filtered::open(store, Box::new(Cached::new(engine, half)))?))
     }
 
     /// The free space that opening needs. sled rewrites its snapshot and parts of its file.

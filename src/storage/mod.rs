@@ -1,5 +1,6 @@
 //! Bytes on one node's disk.
 
+mod cached;
 mod data_dir;
 mod disk;
 mod durable;

@@ -72,8 +72,9 @@ impl Key {
         })
     }
 
-    pub async fn get(self, coordinator: &Coordinator) -> Result<Read, Error> {
-        let (view, purpose) = (self.view.clone(), Purpose::Values);
+    pub async fn get(self, coordinator: &Coordinator, in_haste: bool) -> Result<Read, Error> {
+        let (view, purpose) =
+            (self.view.clone(), if in_haste { Purpose::ValuesInHaste } else { Purpose::Values });
         let found =
             coordinator.read(view, self.shard, &self.address, self.read, purpose, self.deadline).await?;
         let entries = found.record.versions().iter().map(|version| {

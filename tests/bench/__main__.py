@@ -17,6 +17,7 @@ BENCHMARKS = {
     "latency": scenarios.latency,
     "scale": scenarios.scale,
     "faults": scenarios.faults,
+    "repair": scenarios.repair,
     "idle": scenarios.idle,
 }
 

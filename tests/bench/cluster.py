@@ -70,6 +70,16 @@ class Cluster:
         command = [self.binary, "serve", "--data-dir", self.box.path / name, *flags]
         return self.box.start(name, *command, env={"RINGKV_SECRET": self.secret})
 
+    def stop(self, node: Node) -> None:
+        node.process.terminate()
+        node.process.wait(60)
+
+    def restart(self, node: Node) -> None:
+        """Returns once the node has compared its data with every replica that is up."""
+        self.stop(node)
+        node.process = self.serve(node.name, node.port)
+        self.box.until(f"{node.name} to catch up", lambda: "caught up" in self.box.messages(node.name), 600)
+
     def settle(self, seconds: float = 60) -> None:
         def is_settled(node: Node) -> bool:
             status = json.loads(fetch(node.port, "/v1/cluster"))

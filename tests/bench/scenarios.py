@@ -1,14 +1,16 @@
 """The benchmarks of ringkv alone."""
 
+import json
 import signal
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import product
+from pathlib import Path
 
 from .cluster import Cluster, Report, Step
-from .processes import Sandbox, cpu_seconds, fetch, peak_memory
+from .processes import BenchError, Sandbox, cpu_seconds, fetch, peak_memory
 from .report import Table
 from .setup import Setup
 
@@ -182,6 +184,37 @@ def faults(setup: Setup) -> Table:
 def harm(steps: list[Step], unsent: int = 0) -> tuple[str, str]:
     failed = sum(step["failed"] for step in steps) + unsent
     return f"{failed:,}", f"{max(step['max_ms'] for step in steps):,.0f} ms" if steps else "none sent"
+
+
+def repair(setup: Setup) -> Table:
+    """What anti-entropy costs, by how many keys differ."""
+    keys = 10 * setup.keys
+    cases = setup.pick({"none": 0, "one": 1, "thousand": min(1000, keys), "all": keys})
+    table = Table(["Engine", "Keys that differ", "Traffic", "Time"], f"Each node holds {keys:,} keys.")
+    for engine in setup.engines:
+        with started(setup, engine) as cluster:
+            cluster.bench(f"--workload load --keys {keys}")
+            *others, stale = cluster.nodes
+            for count in cases.values():
+                cluster.restart(stale)
+                cluster.stop(stale)
+                if count:
+                    cluster.bench(f"--workload load --keys {count}")
+                # Their hints would leave anti-entropy nothing to do.
+                for node in others:
+                    cluster.restart(node)
+                start, before = time.monotonic(), loopback_bytes()
+                cluster.restart(stale)
+                seconds, traffic = time.monotonic() - start, loopback_bytes() - before
+                located = json.loads(fetch(stale.port, f"/v1/locate/default/bench/{max(0, count - 1)}"))
+                if len({replica["digest"] for replica in located["replicas"]}) != 1:
+                    raise BenchError(f"the replicas still differ: {located}")
+                table.add(engine, f"{count:,}", f"{traffic / 1024:,.0f} KiB", f"{seconds:.1f} s")
+    return table
+
+
+def loopback_bytes() -> int:
+    return int(Path("/sys/class/net/lo/statistics/rx_bytes").read_text())
 
 
 def idle(setup: Setup) -> Table:

@@ -119,7 +119,10 @@ impl Player {
             let document = self.cluster.settled_document();
             let may_yet_leave = vigil.start.elapsed() < ABANDONED
                 && !self.cluster.places(|machine| machine.is_in_service() && machine.may_exit).is_empty();
-            if !may_yet_leave && document.is_some_and(|document| BTreeSet::from_iter(document.members.clone()) == in_service) {
+            if !may_yet_leave
+                && document
+                    .is_some_and(|document| BTreeSet::from_iter(document.members.clone()) == in_service)
+            {
                 self.cluster.note_settled();
                 return self.check_placement().await;
             }
