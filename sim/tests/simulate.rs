@@ -80,10 +80,12 @@ fn a_failure_is_told_shrunk_and_drawn() {
     );
     assert!(output.ends_with("cluster seed=0\nexpect failures = 1\n"), "{output}");
 
-    let file = scratch("markup.sim", "cluster\njoin <i>\nput <k> <b>\nget <k> -> other");
-    assert_eq!(sim(&["run", &file, "--report", &report]).0, 1);
-    let page = std::fs::read_to_string(report).unwrap();
-    assert!(page.contains("&lt;b&gt;") && !["<b>", "<k>", "<i>"].iter().any(|tag| page.contains(tag)));
+    for steps in ["put <b> <b>\nget <b> -> other", "join <b>\nsettle"] {
+        let file = scratch("markup.sim", format!("cluster\n{steps}"));
+        assert_eq!(sim(&["run", &file, "--report", &report]).0, 1);
+        let page = std::fs::read_to_string(&report).unwrap();
+        assert!(page.contains("&lt;b&gt;") && !page.contains("<b>"), "{page}");
+    }
 }
 
 #[test]
