@@ -75,6 +75,8 @@ fn assert_loss_without_sync(engine: &str, files: &str, writes: usize, large: boo
     let start = || Node::start_without_sync(&image, engine, files).unwrap();
     clients.write_until_killed(&start(), writes, large);
     clients.check(&start()).unwrap();
+    // A start makes the filesystem commit its journal, which may take unsynced data along.
+    clients.write_until_killed(&start(), writes, large);
     image.cut_power();
     let outcome = Node::start(&image, engine).and_then(|node| clients.check(&node));
     println!("{}", outcome.expect_err("nothing was lost"));
