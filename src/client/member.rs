@@ -26,8 +26,10 @@ use crate::transport::quic::{Caller, Frame, SERVER_NAME, Session, Style, dial, e
 use crate::types::MAX_VALUE;
 use crate::{Code, Error};
 
-/// How long a node may be quiet before it is pinged, and the least time that it has to answer.
-const PATIENCE: Duration = Duration::from_millis(250);
+/// A node that owes a reply and says nothing for this long is pinged, and passed over until it answers.
+const OVERDUE: Duration = Duration::from_millis(75);
+/// How long a node may be quiet before a write waits for a ping, and the least time that it has to answer.
+const PATIENCE: Duration = Duration::from_millis(200);
 /// Milliseconds for which a node that could not serve a request is asked last.
 const SHUN_FOR: u64 = 1000;
 
@@ -48,7 +50,7 @@ pub struct Member {
     /// When it last answered, on the dialer's clock.
     heard: AtomicU64,
     shunned_until: AtomicU64,
-    /// It has missed a ping, and answered none since.
+    /// It has let a reply or a ping become overdue, and answered no ping since.
     silent: AtomicBool,
     probe: Mutex<Option<Probe>>,
 }
@@ -103,7 +105,7 @@ impl Member {
 
     pub async fn ask(self: &Arc<Self>, request: &Request, deadline: Instant) -> Result<Response, Miss> {
         let write = request.is_write();
-        if !self.is_connected() || (write && self.is_quiet()) {
+        if !self.is_connected() || (write && (self.is_quiet_for(PATIENCE) || self.silent.load(Relaxed))) {
             self.answers().await.map_err(|error| match error.code {
                 Code::Unavailable => Miss::Unreachable(error),
                 _ => Miss::Refused(error),
@@ -121,13 +123,15 @@ impl Member {
         let mut reply = pin!(self.send(encode(request).map_err(Miss::Final)?).map_err(failed)?);
 
         let outcome = loop {
-            if let Ok(outcome) = timeout_at(deadline.min(Instant::now() + PATIENCE), &mut reply).await {
+            if let Ok(outcome) = timeout_at(deadline.min(Instant::now() + OVERDUE), &mut reply).await {
                 break outcome;
             }
             if Instant::now() >= deadline {
                 return Err(Miss::Final(in_doubt(late())));
             }
-            if self.is_quiet() {
+            // Replies that were on their way when the node stopped do not speak for it.
+            if self.is_quiet_for(OVERDUE / 2) {
+                self.silent.store(true, Relaxed);
                 tokio::select! {
                     biased;
                     outcome = &mut reply => break outcome,
@@ -158,8 +162,8 @@ impl Member {
         line.as_ref().ok_or_else(|| NetError::NotSent(self.silence()))?.caller.call(frame)
     }
 
-    fn is_quiet(&self) -> bool {
-        self.dialer.clock() >= self.heard.load(Relaxed) + PATIENCE.as_millis() as u64
+    fn is_quiet_for(&self, span: Duration) -> bool {
+        self.dialer.clock() >= self.heard.load(Relaxed) + span.as_millis() as u64
     }
 
     /// Waits a moment for a sign of life. The probe itself goes on for longer.
