@@ -1,5 +1,6 @@
 //! The error that a client's request can end in, on any protocol.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// Why a request failed.
@@ -15,7 +16,7 @@ pub struct Error {
 }
 
 /// The stable name of a kind of failure.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Code {
@@ -44,6 +45,14 @@ pub enum Code {
     TooLarge,
     /// The write would add a sibling to a key that has the most allowed.
     TooManySiblings,
+    /// The key holds another type.
+    WrongType,
+    /// The counter would leave the range of 64 bits.
+    Overflow,
+    /// The cursor is damaged, or belongs to another listing.
+    BadCursor,
+    /// The range lies outside the value.
+    BadRange,
     /// A change to the cluster is unsafe or impossible now.
     Refused,
     /// This node is not a member of a cluster yet, or no longer.
@@ -62,7 +71,7 @@ pub enum Code {
 }
 
 /// What became of a write that failed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Applied {
     /// Nothing changed, so the request can be sent again.

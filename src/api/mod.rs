@@ -12,7 +12,8 @@ use futures_util::future::BoxFuture;
 pub use access::{Access, Audience};
 pub use intake::Intake;
 pub use request::{
-    Change, Context, Entry, KeyOp, KeyRequest, Options, Read, Request, Response, Value, Written,
+    BatchOp, Change, Context, Element, Entry, KeyOp, KeyRequest, Options, Outcome, Page, Read, Request,
+    Response, Selection, Type, Value, Written,
 };
 pub use status::{
     Check, ClusterStatus, Location, NodeState, NodeStatus, Plan, PlannedShare, ReplicaStatus, Topology,
@@ -23,7 +24,7 @@ use crate::Error;
 
 /// Whatever answers requests: a node, or a client of one.
 pub trait Service: Send + Sync + 'static {
-    /// Dropping the future is safe: a write then takes effect wholly or not at all.
+    /// Dropping the future is safe. It leaves the outcome of a write unknown.
     fn call(&self, request: Request) -> BoxFuture<'_, Result<Response, Error>>;
 
     /// Whether the node is a member and has caught up, or else what it waits for.

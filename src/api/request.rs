@@ -1,11 +1,16 @@
 //! Requests and their answers, as every protocol carries them.
 
+use std::collections::BTreeMap;
+use std::time::SystemTime;
+
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::{Check, ClusterStatus, Location, Plan, Topology};
 pub use crate::cluster::Change;
-pub use crate::types::{Context, Entry, Options, Read, Value, Written};
+use crate::ring::{NamespaceSettings, Ttl, read_some};
+pub use crate::types::{Context, Element, Entry, Options, Page, Read, Selection, Type, Value, Written};
+use crate::{Code, Error};
 
 /// A node refuses a field that it does not know, since to ignore a condition or an expiry would be to
 /// do something else than was asked. So a field that is added later must be left out when unused.
@@ -13,6 +18,36 @@ pub use crate::types::{Context, Entry, Options, Read, Value, Written};
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub enum Request {
     Key(KeyRequest),
+    /// Keys in byte order. Answered by [`Response::Page`].
+    Scan {
+        namespace: String,
+        #[serde(default)]
+        selection: Selection,
+        #[serde(default)]
+        options: Options,
+    },
+    /// Answered by [`Response::Batch`], with one outcome for each operation.
+    Batch {
+        namespace: String,
+        ops: Vec<BatchOp>,
+        #[serde(default)]
+        options: Options,
+    },
+    /// Answered by [`Response::Namespaces`].
+    Namespaces,
+    /// Answered by [`Response::Namespace`].
+    Namespace {
+        name: String,
+    },
+    /// Creates or changes a namespace. Answered by [`Response::Namespace`].
+    PutNamespace {
+        name: String,
+        settings: NamespaceSettings,
+    },
+    /// Answered by [`Response::Namespace`], with the settings that it had.
+    DropNamespace {
+        name: String,
+    },
     /// The members, and what the cluster is doing. Answered by [`Response::Status`].
     Status,
     /// What a client needs to find a key's replicas. Answered by [`Response::Topology`].
@@ -34,9 +69,22 @@ pub enum Request {
 pub struct KeyRequest {
     pub namespace: String,
     pub key: Bytes,
+    /// With this, an operation on a value is on that field of the key's map.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub field: Option<Bytes>,
     pub op: KeyOp,
     #[serde(default)]
     pub options: Options,
+}
+
+/// A get, put or delete in a batch.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct BatchOp {
+    pub key: Bytes,
+    pub op: KeyOp,
+    #[serde(default, deserialize_with = "read_some", skip_serializing_if = "Option::is_none")]
+    pub ttl: Option<Ttl>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -50,13 +98,70 @@ pub enum KeyOp {
     Delete { context: Option<Context> },
     /// What each home replica holds. Answered by [`Response::Location`].
     Locate,
+    /// Changes the expiry of what is there. Answered by [`Response::Written`].
+    Touch { ttl: Ttl },
+    /// A get that leaves out the rest of each value.
+    GetPart { offset: u64, length: u64 },
+    /// A get from the history.
+    GetAt { time: SystemTime },
+    /// Answered by [`Response::Page`], newest first.
+    History {
+        #[serde(default)]
+        selection: Selection,
+    },
+    /// A map's fields or a set's members. Answered by [`Response::Page`].
+    List {
+        of: Type,
+        #[serde(default)]
+        selection: Selection,
+    },
+    /// Changes elements together, and with a `lifetime` the expiry of the whole. Answered by [`Response::Written`].
+    Change {
+        of: Type,
+        #[serde(default)]
+        elements: Vec<Element>,
+        #[serde(default, deserialize_with = "read_some", skip_serializing_if = "Option::is_none")]
+        lifetime: Option<Ttl>,
+    },
+    /// Deletes a map, set or counter. Answered by [`Response::Written`].
+    Clear { of: Type },
+    /// Answered by [`Response::Read`], which has no entries unless the set has the member.
+    Contains { member: Bytes },
+    /// Answered by [`Response::Count`].
+    Add { by: i64 },
+    /// Answered by [`Response::Count`].
+    Count,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Response {
+macro_rules! responses {
+    ($($variant:ident($answer:ty),)*) => {
+        #[derive(Clone, Debug, Serialize, Deserialize)]
+        #[serde(rename_all = "snake_case")]
+        pub enum Response {
+            $($variant($answer),)*
+        }
+
+        $(impl TryFrom<Response> for $answer {
+            type Error = Error;
+
+            fn try_from(response: Response) -> Result<Self, Error> {
+                let Response::$variant(answer) = response else {
+                    return Err(Error::new(Code::Internal, "the node answered with the wrong kind of response").maybe_applied());
+                };
+                Ok(answer)
+            }
+        })*
+    };
+}
+
+responses! {
     Read(Read),
     Written(Written),
+    Page(Page),
+    Count(i64),
+    Batch(Vec<Outcome>),
+    Namespaces(BTreeMap<String, NamespaceSettings>),
+    Namespace(NamespaceSettings),
     Location(Location),
     Status(ClusterStatus),
     Topology(Topology),
@@ -68,9 +173,62 @@ impl Request {
     /// Whether a failure must say if the request was applied.
     pub fn is_write(&self) -> bool {
         match self {
-            Self::Key(request) => matches!(request.op, KeyOp::Put { .. } | KeyOp::Delete { .. }),
+            Self::Key(request) => request.op.is_write(),
+            Self::Batch { ops, .. } => ops.iter().any(|op| op.op.is_write()),
             Self::Change { dry_run, .. } => !dry_run,
-            Self::Status | Self::Topology | Self::Check { .. } => false,
+            Self::PutNamespace { .. } | Self::DropNamespace { .. } => true,
+            Self::Scan { .. }
+            | Self::Namespaces
+            | Self::Namespace { .. }
+            | Self::Status
+            | Self::Topology
+            | Self::Check { .. } => false,
+        }
+    }
+
+    pub fn options(&self) -> Option<&Options> {
+        match self {
+            Self::Key(KeyRequest { options, .. })
+            | Self::Scan { options, .. }
+            | Self::Batch { options, .. } => Some(options),
+            _ => None,
+        }
+    }
+}
+
+impl KeyOp {
+    pub fn is_write(&self) -> bool {
+        matches!(
+            self,
+            Self::Put { .. }
+                | Self::Delete { .. }
+                | Self::Touch { .. }
+                | Self::Change { .. }
+                | Self::Clear { .. }
+                | Self::Add { .. }
+        )
+    }
+}
+
+/// A `Result`, as it is sent.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome<T = Response> {
+    Ok(T),
+    Error(Error),
+}
+
+impl<T> From<Result<T, Error>> for Outcome<T> {
+    fn from(result: Result<T, Error>) -> Self {
+        result.map_or_else(Self::Error, Self::Ok)
+    }
+}
+
+impl<T> Outcome<T> {
+    pub fn into_result(self) -> Result<T, Error> {
+        match self {
+            Self::Ok(answer) => Ok(answer),
+            Self::Error(error) => Err(error),
         }
     }
 }

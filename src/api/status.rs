@@ -1,8 +1,9 @@
 //! What a cluster tells about itself. These are also the JSON bodies of the HTTP API.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ClusterStatus {
     /// This node is a member, and no ring change is under way or waiting.
     pub settled: bool,
@@ -23,7 +24,7 @@ pub struct ClusterStatus {
 }
 
 /// One member. The fields that are optional are `None` if it did not report in time.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct NodeStatus {
     pub name: String,
     pub alive: bool,
@@ -39,12 +40,14 @@ pub struct NodeStatus {
     pub tombstones: Option<u64>,
     /// Writes that it has yet to push to other nodes.
     pub hints: Option<u64>,
+    /// What its memory namespaces hold, with the overhead of each entry.
+    pub memory_bytes: Option<u64>,
     /// Seconds since it last compared its data with every other replica.
     pub compared_seconds_ago: Option<u64>,
     pub transfer: Option<Transfer>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum NodeState {
     Joining,
@@ -55,7 +58,7 @@ pub enum NodeState {
 }
 
 /// The partitions that a node is receiving or handing over.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Transfer {
     pub done: u64,
     pub total: u64,
@@ -63,7 +66,7 @@ pub struct Transfer {
 }
 
 /// What a change of membership does.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Plan {
     /// The epoch that holds the change. A dry run gives the current one.
     pub epoch: u64,
@@ -77,7 +80,7 @@ pub struct Plan {
     pub warnings: Vec<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct PlannedShare {
     pub name: String,
     pub before: f64,
@@ -85,20 +88,20 @@ pub struct PlannedShare {
 }
 
 /// Whether a node can be stopped with every partition keeping its quorums.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Check {
     pub safe: bool,
     /// Why not.
     pub reasons: Vec<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Location {
     pub partition: u32,
     pub replicas: Vec<ReplicaStatus>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct ReplicaStatus {
     pub name: String,
     pub alive: bool,
@@ -109,7 +112,7 @@ pub struct ReplicaStatus {
 }
 
 /// Where keys live, so that a client can go straight to a home replica.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Topology {
     pub epoch: u64,
     /// The QUIC address of each node in the ring.

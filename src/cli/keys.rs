@@ -1,50 +1,49 @@
-//! `put`, `get`, `delete`, `exists` and `locate`.
+//! `put`, `get`, `delete`, `exists`, `touch` and `locate`.
 
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, IsTerminal, Read};
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
-use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{CONTENT_TYPE, ETAG};
+use http::header::{CONTENT_TYPE, ETAG, RANGE};
 use http::{HeaderName, HeaderValue, Method, Response, StatusCode};
 use serde::Serialize;
 
 use super::Failure;
+use super::errand::{Errand, Reach};
 use super::output::{emit, emit_json, emit_line, or_dash, say, table};
-use super::remote::{PATIENCE, RemoteArgs, escape};
+use crate::Ttl;
 use crate::api::Location;
-use crate::api::http::wire::{self, JsonEntry, JsonValue, Siblings};
-use crate::types::{MAX_KEY, MAX_VALUE};
-use crate::{Code, Error, Quorum};
-
-#[derive(clap::Args)]
-pub(super) struct Locate {
-    /// Any bytes, up to 8 KiB
-    key: OsString,
-
-    #[command(flatten)]
-    remote: RemoteArgs,
-}
+use crate::api::http::wire::{self, JsonEntry, Siblings, ValuePatch};
+use crate::types::MAX_VALUE;
 
 #[derive(clap::Args)]
 pub(super) struct Key {
-    /// Replicas that must answer a read: one, quorum, all or a number
-    #[arg(short, long, value_name = "QUORUM")]
-    r: Option<Quorum>,
+    /// Any bytes, up to 8 KiB
+    key: OsString,
 
-    /// Let other nodes stand in for replicas that are down
+    /// A field of the map at the key
     #[arg(long)]
-    sloppy: bool,
-
-    /// The deadline of the request [default: 5s]
-    #[arg(long, value_parser = humantime::parse_duration)]
-    timeout: Option<Duration>,
+    field: Option<OsString>,
 
     #[command(flatten)]
-    at: Locate,
+    pub reach: Reach,
+}
+
+#[derive(clap::Args)]
+pub(super) struct Get {
+    /// The version that was the newest then, such as 2030-01-31T12:00:00Z. The namespace must keep history
+    #[arg(long, value_name = "TIME")]
+    at: Option<String>,
+
+    /// Only these bytes, such as 0-99, 100- or -100
+    #[arg(long, value_name = "FIRST-LAST", allow_hyphen_values = true, value_parser = range)]
+    range: Option<HeaderValue>,
+
+    #[command(flatten)]
+    key: Key,
 }
 
 #[derive(clap::Args)]
@@ -52,10 +51,6 @@ pub(super) struct Delete {
     /// Replace only the versions that this context saw
     #[arg(long, allow_hyphen_values = true)]
     context: Option<HeaderValue>,
-
-    /// Replicas that must have the write on disk: one, quorum, all or a number
-    #[arg(short, long, value_name = "QUORUM")]
-    w: Option<Quorum>,
 
     #[command(flatten)]
     key: Key,
@@ -71,12 +66,26 @@ pub(super) struct Put {
     #[arg(long, value_name = "TYPE")]
     content_type: Option<HeaderValue>,
 
+    /// How long it lives: a time such as 30m, seconds, or none [default: the namespace's]
+    #[arg(long)]
+    ttl: Option<Ttl>,
+
     #[command(flatten)]
     write: Delete,
 
     /// The value [default: the standard input]
     #[arg(allow_negative_numbers = true, help_heading = None)]
     value: Option<OsString>,
+}
+
+#[derive(clap::Args)]
+pub(super) struct Touch {
+    #[command(flatten)]
+    key: Key,
+
+    /// A time such as 30m, seconds, or none
+    #[arg(help_heading = None)]
+    ttl: Ttl,
 }
 
 pub(super) async fn put(args: Put) -> Result<(), Failure> {
@@ -92,27 +101,38 @@ pub(super) async fn put(args: Put) -> Result<(), Failure> {
             read_value(io::stdin())?
         }
     };
-    write(Method::PUT, &args.write, args.content_type, value.into()).await
+    let errand = args.write.errand()?.header(&CONTENT_TYPE, args.content_type).with("ttl", args.ttl);
+    report(&errand.send(Method::PUT, value.into()).await?, &args.write.key.reach)
 }
 
 pub(super) async fn delete(args: Delete) -> Result<(), Failure> {
-    write(Method::DELETE, &args, None, Bytes::new()).await
+    report(&args.errand()?.send(Method::DELETE, Bytes::new()).await?, &args.key.reach)
 }
 
-pub(super) async fn get(args: Key) -> Result<(), Failure> {
-    let response = args.send(Method::GET, None, [], Bytes::new()).await?;
-    let (json, mut report) = (args.at.remote.json, Report::of(&response));
+pub(super) async fn touch(Touch { key, ttl }: Touch) -> Result<(), Failure> {
+    report(&key.errand()?.patch(&ValuePatch { ttl: Some(ttl) }).await?, &key.reach)
+}
+
+pub(super) async fn get(Get { at, range, key }: Get) -> Result<(), Failure> {
+    let errand = key.errand()?.with("at", at).header(&RANGE, range);
+    let response = errand.send(Method::GET, Bytes::new()).await?;
+    let (json, mut report) = (key.reach.remote.json, Report::of(&response));
     let outcome = match response.status() {
         StatusCode::NOT_FOUND => Err(Failure::NotFound),
+        StatusCode::RANGE_NOT_SATISFIABLE => {
+            return Err(Failure::Usage("--range lies outside the value".into()));
+        }
         StatusCode::MULTIPLE_CHOICES => {
-            let Siblings { siblings } = serde_json::from_slice(response.body()).map_err(io::Error::from)?;
+            let Siblings { siblings } = errand.parse(&response)?;
             if !json {
                 show_siblings(&siblings, report.context)?;
             }
             Err(Failure::Siblings(report.siblings.insert(siblings).len()))
         }
         _ if json => {
-            report.entry = Some(JsonEntry::new(response.body(), header(&response, &CONTENT_TYPE)));
+            let [content_type, expires] =
+                [&CONTENT_TYPE, &wire::EXPIRES].map(|name| header(&response, name).map(Into::into));
+            report.entry = Some(JsonEntry { expires, ..JsonEntry::new(response.body(), content_type) });
             Ok(())
         }
         _ => Ok(show_value(response.body())?),
@@ -122,17 +142,21 @@ pub(super) async fn get(args: Key) -> Result<(), Failure> {
 }
 
 pub(super) async fn exists(args: Key) -> Result<(), Failure> {
+    check_presence(&args.errand()?, &args.reach).await
+}
+
+pub(super) async fn check_presence(errand: &Errand, reach: &Reach) -> Result<(), Failure> {
     // The answer to a HEAD could not say why it failed.
-    let exists = args.send(Method::GET, None, [], Bytes::new()).await?.status() != StatusCode::NOT_FOUND;
-    if args.at.remote.json {
+    let exists = errand.send(Method::GET, Bytes::new()).await?.status() != StatusCode::NOT_FOUND;
+    if reach.remote.json {
         emit_json(&serde_json::json!({ "exists": exists }))?;
     }
     if exists { Ok(()) } else { Err(Failure::NotFound) }
 }
 
-pub(super) async fn locate(args: Locate) -> Result<(), Failure> {
-    let location: Location = args.remote.remote()?.ask(Method::GET, &args.path("locate")?, PATIENCE).await?;
-    if args.remote.json {
+pub(super) async fn locate(args: Key) -> Result<(), Failure> {
+    let location: Location = args.reach.at("locate", &[&args.key])?.get().await?;
+    if args.reach.remote.json {
         return Ok(emit_json(&location)?);
     }
     let rows = location.replicas.into_iter().map(|replica| {
@@ -143,68 +167,34 @@ pub(super) async fn locate(args: Locate) -> Result<(), Failure> {
     Ok(emit_line(format_args!("partition {}\n{replicas}", location.partition))?)
 }
 
-async fn write(
-    method: Method,
-    args: &Delete,
-    content_type: Option<HeaderValue>,
-    value: Bytes,
-) -> Result<(), Failure> {
-    let headers = [(&wire::CONTEXT, args.context.clone()), (&CONTENT_TYPE, content_type)];
-    let response = args.key.send(method, args.w, headers, value).await?;
-    Ok(Report::of(&response).print(args.key.at.remote.json)?)
-}
-
-impl Locate {
-    fn path(&self, route: &str) -> Result<String, Error> {
-        if self.key.len() > MAX_KEY {
-            return Err(Error::new(Code::TooLarge, format!("the key is over the limit of {MAX_KEY} bytes")));
-        }
-        Ok(format!("/v1/{route}/{}/{}", escape(&self.remote.namespace), escape(self.key.as_bytes())))
-    }
+/// Tells of a write.
+pub(super) fn report(response: &Response<Bytes>, reach: &Reach) -> Result<(), Failure> {
+    Ok(Report::of(response).print(reach.remote.json)?)
 }
 
 impl Key {
-    /// Gives an answer about the key, which may be that it is absent.
-    async fn send<const N: usize>(
-        &self,
-        method: Method,
-        w: Option<Quorum>,
-        headers: [(&HeaderName, Option<HeaderValue>); N],
-        body: Bytes,
-    ) -> Result<Response<Bytes>, Failure> {
-        let parameters = [
-            self.r.map(|r| format!("r={r}")),
-            w.map(|w| format!("w={w}")),
-            self.sloppy.then(|| "sloppy=true".into()),
-            self.timeout.map(|timeout| format!("timeout={}ns", timeout.as_nanos())),
-        ];
-        let query = parameters.into_iter().flatten().collect::<Vec<_>>().join("&");
-        let remote = self.at.remote.remote()?;
-        let mut request = remote.request(method, &format!("{}?{query}", self.at.path("kv")?));
-        for (name, value) in headers {
-            request = value.into_iter().fold(request, |request, value| request.header(name, value));
+    pub fn errand(&self) -> Result<Errand, Failure> {
+        match &self.field {
+            Some(field) => self.reach.at("maps", &[&self.key, field]),
+            None => self.reach.at("kv", &[&self.key]),
         }
-        // The second term lets a large value cross a slow link.
-        let patience = PATIENCE + Duration::from_secs(body.len() as u64 >> 16);
-        let response =
-            remote.send(request, body, patience.saturating_add(self.timeout.unwrap_or_default())).await?;
-        if response.headers().contains_key(&wire::CONTEXT) {
-            Ok(response)
-        } else {
-            Err(remote.error_in(&response).into())
-        }
+    }
+}
+
+impl Delete {
+    fn errand(&self) -> Result<Errand, Failure> {
+        Ok(self.key.errand()?.header(&wire::CONTEXT, self.context.clone()))
     }
 }
 
 /// What `--json` prints about a key.
+#[serde_with::skip_serializing_none]
 #[derive(Serialize)]
 struct Report<'a> {
     #[serde(flatten)]
-    entry: Option<JsonEntry<'a>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    siblings: Option<Vec<JsonEntry<'a>>>,
+    entry: Option<JsonEntry>,
+    siblings: Option<Vec<JsonEntry>>,
     context: &'a str,
-    #[serde(skip_serializing_if = "Option::is_none")]
     etag: Option<&'a str>,
     sloppy: bool,
 }
@@ -235,6 +225,13 @@ fn header<'a>(response: &'a Response<Bytes>, name: &HeaderName) -> Option<&'a st
     response.headers().get(name)?.to_str().ok()
 }
 
+/// A node would answer a range that it cannot read with the whole value.
+fn range(text: &str) -> Result<HeaderValue, &'static str> {
+    let header = format!("bytes={text}");
+    let is_one = http_range::HttpRange::parse(&header, u64::MAX).is_ok_and(|ranges| ranges.len() == 1);
+    header.try_into().ok().filter(|_| is_one).ok_or("it must look like 0-99, 100- or -100")
+}
+
 /// Stops one byte past the limit, which is enough for the node to refuse the value.
 fn read_value(source: impl Read) -> io::Result<Vec<u8>> {
     let mut value = Vec::new();
@@ -257,9 +254,9 @@ fn show_value(bytes: &[u8]) -> io::Result<()> {
 
 fn show_siblings(siblings: &[JsonEntry], context: &str) -> io::Result<()> {
     for (number, sibling) in (1..).zip(siblings) {
-        match &sibling.value {
-            JsonValue::Text(text) => emit_line(format_args!("sibling {number}: {text}"))?,
-            JsonValue::Base64(text) => emit_line(format_args!("sibling {number}, in base64: {text}"))?,
+        match (&sibling.value, &sibling.value_base64) {
+            (Some(text), _) => emit_line(format_args!("sibling {number}: {text}"))?,
+            (_, text) => emit_line(format_args!("sibling {number}, in base64: {}", or_dash(text.as_ref())))?,
         }
     }
     emit_line(format_args!("context: {context}"))

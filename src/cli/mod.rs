@@ -1,14 +1,20 @@
 //! The `ringkv` command. Data goes to stdout, and messages to stderr.
 
+mod batch;
 mod bench;
+mod collections;
 mod dev;
+mod errand;
 mod keys;
+mod listing;
 mod membership;
+mod namespaces;
 mod output;
 mod remote;
 mod serve;
 mod signals;
 mod status;
+mod text_file;
 
 use std::process::ExitCode;
 
@@ -37,13 +43,29 @@ enum Command {
     /// Store a value
     Put(keys::Put),
     /// Print a value, or all its siblings
-    Get(keys::Key),
+    Get(keys::Get),
     /// Delete a key
     Delete(keys::Delete),
     /// Exit with 0 if a key exists, and with 1 if not
     Exists(keys::Key),
     /// Show what each replica of a key holds, without repairing it
-    Locate(keys::Locate),
+    Locate(keys::Key),
+    /// Give a value a new expiry
+    Touch(keys::Touch),
+    /// Print the versions of a value that its namespace keeps, newest first
+    History(keys::Key),
+    /// Print keys in byte order
+    Scan(listing::Scan),
+    /// Run many gets, puts and deletes in one request
+    Batch(batch::Args),
+    /// Work on a map. For one field, `put`, `get` and the others take --field
+    Map(collections::Args<collections::Map>),
+    /// Work on a set
+    Set(collections::Args<collections::Set>),
+    /// Work on a counter
+    Counter(collections::Args<collections::Counter>),
+    /// Create, change or drop a namespace
+    Namespace(namespaces::Args),
     /// Show the members, and what anything is waiting for
     Status(RemoteArgs),
     /// Change the members, or check that one can be stopped
@@ -62,6 +84,14 @@ pub fn main() -> ExitCode {
         Command::Delete(args) => block_on(keys::delete(args)),
         Command::Exists(args) => block_on(keys::exists(args)),
         Command::Locate(args) => block_on(keys::locate(args)),
+        Command::Touch(args) => block_on(keys::touch(args)),
+        Command::History(args) => block_on(listing::history(args)),
+        Command::Scan(args) => block_on(listing::scan(args)),
+        Command::Batch(args) => block_on(batch::run(args)),
+        Command::Map(args) => block_on(collections::map(args)),
+        Command::Set(args) => block_on(collections::set(args)),
+        Command::Counter(args) => block_on(collections::counter(args)),
+        Command::Namespace(args) => block_on(namespaces::run(args)),
         Command::Status(args) => block_on(status::run(args)),
         Command::Node(args) => block_on(membership::run(args)),
         Command::Bench(args) => bench::run(*args),
@@ -93,6 +123,7 @@ impl From<Error> for Failure {
     fn from(Error { code, detail, applied }: Error) -> Self {
         match (code, applied) {
             (_, Applied::Unknown) => Self::Other(format!("{detail} (it may have taken effect)")),
+            (Code::KeyNotFound, _) => Self::NotFound,
             (Code::BadRequest | Code::BadContext | Code::BadQuorum, _) => Self::Usage(detail),
             _ => Self::Other(detail),
         }

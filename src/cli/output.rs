@@ -2,11 +2,19 @@
 
 use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use comfy_table::{Row, Table, presets};
 use serde::Serialize;
 
 use crate::api::http::wire;
+
+static CLOSED: AtomicBool = AtomicBool::new(false);
+
+/// Whether the reader of stdout has gone.
+pub(super) fn is_closed() -> bool {
+    CLOSED.load(Relaxed)
+}
 
 /// Writes a message to stderr.
 pub(super) fn say(message: impl Display) {
@@ -17,7 +25,10 @@ pub(super) fn say(message: impl Display) {
 pub(super) fn emit(bytes: &[u8]) -> io::Result<()> {
     let mut stdout = io::stdout().lock();
     match stdout.write_all(bytes).and_then(|()| stdout.flush()) {
-        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => {
+            CLOSED.store(true, Relaxed);
+            Ok(())
+        }
         result => result,
     }
 }

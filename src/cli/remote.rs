@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::header::AUTHORIZATION;
 use http::request::Builder;
-use http::{HeaderValue, Method, Request, Response, Uri};
+use http::{HeaderValue, Method, Request, Response, StatusCode, Uri};
 use http_body_util::{BodyExt, Full};
 use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
@@ -42,6 +42,7 @@ pub(super) struct RemoteArgs {
     pub json: bool,
 }
 
+#[derive(Clone)]
 pub(super) struct Remote {
     client: Client<HttpConnector, Full<Bytes>>,
     /// With no slash at its end.
@@ -123,8 +124,20 @@ impl Remote {
         target: &str,
         patience: Duration,
     ) -> Result<T, Error> {
-        let response = self.send(self.request(method, target), Bytes::new(), patience).await?;
-        let parsed = response.status().is_success().then(|| serde_json::from_slice(response.body()).ok());
+        self.tell(method, target, Bytes::new(), patience).await
+    }
+
+    /// An answer with no content reads as `null`.
+    pub(super) async fn tell<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        target: &str,
+        body: Bytes,
+        patience: Duration,
+    ) -> Result<T, Error> {
+        let response = self.send(self.request(method, target), body, patience).await?;
+        let json = if response.status() == StatusCode::NO_CONTENT { &b"null"[..] } else { response.body() };
+        let parsed = response.status().is_success().then(|| serde_json::from_slice(json).ok());
         parsed.flatten().ok_or_else(|| self.error_in(&response))
     }
 
@@ -136,7 +149,7 @@ impl Remote {
     pub(super) fn error_in(&self, response: &Response<Bytes>) -> Error {
         match serde_json::from_slice::<Problem>(response.body()) {
             Ok(Problem { code, detail, applied, .. }) => {
-                Error { code, detail: detail.into(), applied: applied.unwrap_or(Applied::No) }
+                Error { code, detail, applied: applied.unwrap_or(Applied::No) }
             }
             Err(_) => Error::new(
                 Code::Other,

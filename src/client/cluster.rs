@@ -8,9 +8,9 @@ use std::time::Duration;
 use arc_swap::ArcSwap;
 use tokio::time::Instant;
 
+use super::ClientBuilder;
 use super::member::{Dialer, Member, Miss};
 use super::routes::Routes;
-use super::{ClientBuilder, mismatched};
 use crate::api::{Request, Response};
 use crate::{Applied, Code, Error};
 
@@ -53,10 +53,8 @@ impl Cluster {
     }
 
     async fn send(&self, request: &Request, on_trouble: impl Fn()) -> Result<Response, Error> {
-        let timeout = match request {
-            Request::Key(request) => request.options.timeout.unwrap_or(DEFAULT_TIMEOUT).min(MAX_TIMEOUT),
-            _ => DEFAULT_TIMEOUT,
-        };
+        let timeout =
+            request.options().and_then(|options| options.timeout).unwrap_or(DEFAULT_TIMEOUT).min(MAX_TIMEOUT);
         let deadline = Instant::now() + timeout + GRACE;
         let mut tried = Vec::new();
         let mut refusals = Vec::new();
@@ -104,9 +102,7 @@ impl Cluster {
     }
 
     async fn refresh(&self) -> Result<(), Error> {
-        let Response::Topology(ring) = self.send(&Request::Topology, || {}).await? else {
-            return Err(mismatched());
-        };
+        let ring = self.send(&Request::Topology, || {}).await?.try_into()?;
         let meet = |address: &str| Member::new(address, self.dialer.clone());
         self.routes.store(Arc::new(self.routes.load().succeeded_by(ring, &self.seeds, meet)));
         Ok(())

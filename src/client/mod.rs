@@ -1,20 +1,28 @@
 //! The Rust client.
 
+mod batch;
 mod cluster;
+mod collections;
 mod member;
+mod namespaces;
 mod routes;
 #[cfg(test)]
 mod tests;
 
 use std::fmt;
+use std::ops::Range;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use bytes::Bytes;
+
+pub use batch::{Answer, Batch};
+pub use collections::{Counter, Map, Set};
 
 use self::cluster::Cluster;
 use crate::api::{KeyOp, KeyRequest, Request, Response, Service};
 use crate::ring::DEFAULT_NAMESPACE;
-use crate::{Code, Context, Entry, Error, Options, Read, Value, Written};
+use crate::{Context, Entry, Error, Options, Page, Read, Selection, Ttl, Value, Written};
 
 /// A handle on a cluster: over QUIC, or on a node in this process.
 ///
@@ -89,12 +97,42 @@ impl Client {
         Self { options, ..self.clone() }
     }
 
+    /// A handle whose writes expire after this time, in place of the namespace's.
+    #[must_use]
+    pub fn with_ttl(&self, ttl: impl Into<Ttl>) -> Self {
+        self.with_options(Options { ttl: Some(ttl.into()), ..self.options.clone() })
+    }
+
     /// Reads every version of the key. There is none if the key is absent.
     pub async fn get(&self, key: impl AsRef<[u8]>) -> Result<Read, Error> {
-        match self.call(self.about(key.as_ref(), KeyOp::Get)).await? {
-            Response::Read(read) => Ok(read),
-            _ => Err(mismatched()),
-        }
+        self.on_key(key.as_ref(), None, KeyOp::Get).await
+    }
+
+    /// Reads only these bytes of each version, or as many of them as it has.
+    pub async fn get_range(&self, key: impl AsRef<[u8]>, range: Range<u64>) -> Result<Read, Error> {
+        let op = KeyOp::GetPart { offset: range.start, length: range.end.saturating_sub(range.start) };
+        self.on_key(key.as_ref(), None, op).await
+    }
+
+    /// Reads the version that was the newest at that time, in a namespace that keeps history.
+    pub async fn get_at(&self, key: impl AsRef<[u8]>, time: SystemTime) -> Result<Read, Error> {
+        self.on_key(key.as_ref(), None, KeyOp::GetAt { time }).await
+    }
+
+    /// Lists the versions that the namespace keeps, newest first. Only `limit` and `cursor` count.
+    pub async fn history(&self, key: impl AsRef<[u8]>, selection: &Selection) -> Result<Page, Error> {
+        self.on_key(key.as_ref(), None, KeyOp::History { selection: selection.clone() }).await
+    }
+
+    /// Gives the value a new expiry. It never creates the key, and loses to a racing delete.
+    pub async fn touch(&self, key: impl AsRef<[u8]>, ttl: impl Into<Ttl>) -> Result<Written, Error> {
+        self.on_key(key.as_ref(), None, KeyOp::Touch { ttl: ttl.into() }).await
+    }
+
+    /// Lists one page of the namespace's keys, in byte order.
+    pub async fn scan(&self, selection: &Selection) -> Result<Page, Error> {
+        let (namespace, options) = self.scope();
+        self.ask(Request::Scan { namespace, selection: selection.clone(), options }).await
     }
 
     /// Replaces the versions that `context` saw, or without one whatever a read would return.
@@ -104,12 +142,12 @@ impl Client {
         value: impl Into<Value>,
         context: Option<Context>,
     ) -> Result<Written, Error> {
-        self.write(key.as_ref(), KeyOp::Put { value: value.into(), context }).await
+        self.on_key(key.as_ref(), None, KeyOp::Put { value: value.into(), context }).await
     }
 
     /// Removes the versions that `context` saw, or without one whatever a read would return.
     pub async fn delete(&self, key: impl AsRef<[u8]>, context: Option<Context>) -> Result<Written, Error> {
-        self.write(key.as_ref(), KeyOp::Delete { context }).await
+        self.on_key(key.as_ref(), None, KeyOp::Delete { context }).await
     }
 
     /// Reads the key, and replaces the versions that it read with what `merge` makes of them.
@@ -154,16 +192,27 @@ impl Client {
         Self { backend, namespace: DEFAULT_NAMESPACE.into(), options: Options::default() }
     }
 
-    async fn write(&self, key: &[u8], op: KeyOp) -> Result<Written, Error> {
-        match self.call(self.about(key, op)).await? {
-            Response::Written(written) => Ok(written),
-            _ => Err(mismatched().maybe_applied()),
-        }
+    async fn ask<T: TryFrom<Response, Error = Error>>(&self, request: Request) -> Result<T, Error> {
+        self.call(request).await?.try_into()
     }
 
-    fn about(&self, key: &[u8], op: KeyOp) -> Request {
-        let (namespace, options) = (String::from(&*self.namespace), self.options.clone());
-        Request::Key(KeyRequest { namespace, key: Bytes::copy_from_slice(key), op, options })
+    async fn on_key<T>(&self, key: &[u8], field: Option<&[u8]>, op: KeyOp) -> Result<T, Error>
+    where
+        T: TryFrom<Response, Error = Error>,
+    {
+        let ((namespace, options), key) = (self.scope(), Bytes::copy_from_slice(key));
+        self.ask(Request::Key(KeyRequest {
+            namespace,
+            key,
+            field: field.map(Bytes::copy_from_slice),
+            op,
+            options,
+        }))
+        .await
+    }
+
+    fn scope(&self) -> (String, Options) {
+        (String::from(&*self.namespace), self.options.clone())
     }
 }
 
@@ -192,8 +241,4 @@ impl fmt::Debug for ClientBuilder {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.debug_struct("ClientBuilder").field("seeds", &self.seeds).finish_non_exhaustive()
     }
-}
-
-fn mismatched() -> Error {
-    Error::new(Code::Internal, "the node answered with the wrong kind of response")
 }

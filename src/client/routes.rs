@@ -91,7 +91,8 @@ mod tests {
             let homes =
                 [["b", "d"], ["a", "c"]][usize::from(Partition::of(NamespaceId(7), key.as_bytes(), 2).0)];
             let (namespace, options) = ("pairs".into(), Default::default());
-            let request = Request::Key(KeyRequest { namespace, key: key.into(), op: KeyOp::Get, options });
+            let request =
+                Request::Key(KeyRequest { namespace, key: key.into(), field: None, op: KeyOp::Get, options });
             let mut tried = Vec::new();
             while let Some(next) = routes.pick(&request, &tried) {
                 tried.push(next);

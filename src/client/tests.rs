@@ -9,6 +9,7 @@ use tokio::sync::Notify;
 
 use super::*;
 use crate::Applied;
+use crate::Code;
 use crate::api::{self, Access, Intake, Topology};
 use crate::ring::NodeId;
 use crate::transport::quic::{QuicNetwork, Secret};

@@ -14,6 +14,7 @@ use super::{Cluster, View};
 use crate::env::Mark;
 use crate::ring::NodeId;
 use crate::transport::{Answer, Ask, Call, Edition, NetError, Refusal, Reply, Stamp, Target};
+use crate::{Code, Error};
 
 /// Why a call brought no answer.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -32,6 +33,10 @@ impl Failure {
 
     pub fn down() -> Self {
         down().into()
+    }
+
+    pub fn refilling() -> Self {
+        Refusal::Rejected(Error::new(Code::Unavailable, "its copy is being refilled")).into()
     }
 
     fn late() -> Self {

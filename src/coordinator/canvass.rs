@@ -12,10 +12,11 @@ use tokio::time::{Instant, timeout_at};
 use super::{by_promptness, shortfall};
 use crate::Error;
 use crate::cluster::{Calls, Failure, OVERDUE, View};
-use crate::env::Bug;
+use crate::env::{Bug, Mark};
 use crate::replica::Replica;
 use crate::ring::{Homes, NodeId, Quorum, Shard, Tally};
 use crate::transport::{Answer, Ask, Call, Demand, Refusal, ReplicaAsk, Stamp};
+use crate::version::{Address, Record, Records};
 
 /// How long the homes that were asked first may take, before the others are asked too.
 const HEDGE: Duration = Duration::from_millis(20);
@@ -102,6 +103,13 @@ impl Canvass {
         self.widen_at = Some(now + HEDGE);
     }
 
+    /// Asks this node as it would any other, if it is a home.
+    pub fn ask_self(&mut self) {
+        if self.homes().contains(self.view.me) {
+            self.ask(self.view.me);
+        }
+    }
+
     pub fn ask_reserve(&mut self) {
         std::mem::take(&mut self.reserve).into_iter().for_each(|home| self.ask(home));
     }
@@ -146,6 +154,35 @@ impl Canvass {
         timeout_at(since + LINGER, self.calls.next(&self.replica.cluster)).await.ok()?
     }
 
+    /// An outcome that comes soon after the quorum. Homes that are down or overdue are not waited for.
+    pub async fn next_prompt(&mut self, since: Instant) -> Option<(NodeId, Result<Answer, Failure>)> {
+        self.calls
+            .awaited()
+            .find(|&node| self.view.is_alive(node) && self.view.silence(node, since) < OVERDUE)?;
+        timeout_at(since + HEDGE, self.calls.next(&self.replica.cluster)).await.ok()?
+    }
+
+    /// Sends records to a home that was seen to lack them. If that fails, anti-entropy sees to it.
+    pub fn repair(&self, home: NodeId, records: Records) {
+        let Self { replica, view, shard, stamp, .. } = self;
+        if home == view.me {
+            let _ = replica.merge_all(*stamp, *shard, &records);
+        } else {
+            let ask = Ask::Replica(ReplicaAsk::Store { shard: *shard, records, sync: false });
+            Calls::default().send(
+                &replica.cluster,
+                view,
+                home,
+                &Call { edition: view.edition, stamp: *stamp, ask },
+            );
+        }
+    }
+
+    /// The records that it asks the homes to store.
+    pub fn records(&self) -> &[(Address, Record)] {
+        if let Ask::Replica(ReplicaAsk::Store { records, .. }) = &self.call.ask { records } else { &[] }
+    }
+
     pub fn count(&mut self, node: NodeId) {
         let home = self.home_of(node);
         if home == node {
@@ -160,6 +197,20 @@ impl Canvass {
         if self.demand.sloppy && !self.credited.has(home) {
             self.find_stand_in(home);
         }
+    }
+
+    /// Counts a home's copy, unless it is being refilled.
+    pub fn count_if_whole(&mut self, node: NodeId, whole: bool) {
+        if whole {
+            return self.count(node);
+        }
+        self.replica.env().mark(Mark::RefillingReplyIgnored);
+        self.discount(node, Failure::refilling());
+    }
+
+    /// Stand-ins are mostly empty, so "not found" takes the word of a home.
+    pub fn has_word_of_home(&self) -> bool {
+        self.homes().current.iter().any(|&home| self.has_answered(home))
     }
 
     pub fn is_met(&self) -> bool {

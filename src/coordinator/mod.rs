@@ -1,8 +1,12 @@
-//! Quorum reads and writes of one record. Any node coordinates any request.
+//! Quorum reads, writes and scans. Any node coordinates any request.
 
+mod browse;
 mod canvass;
 mod locate;
+mod memory;
 mod read;
+mod scan;
+mod sheets;
 mod shortfall;
 mod write;
 
@@ -11,14 +15,16 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 use tokio::time::Instant;
 
-pub use read::{Found, Purpose};
+pub use memory::InMemory;
+pub use read::Purpose;
+pub use sheets::Sheets;
 
 use crate::cluster::View;
 use crate::replica::Replica;
 use crate::ring::NodeId;
 
 pub struct Coordinator {
-    replica: Arc<Replica>,
+    pub replica: Arc<Replica>,
 }
 
 impl Coordinator {

@@ -10,10 +10,10 @@ use tokio::time::Instant;
 
 use super::Coordinator;
 use super::canvass::{Canvass, Halt, homes};
-use crate::cluster::{Calls, Failure, View};
+use crate::cluster::{Failure, View};
 use crate::env::Mark;
 use crate::ring::{NodeId, Shard};
-use crate::transport::{Answer, Ask, Call, Demand, Refusal, ReplicaAsk};
+use crate::transport::{Answer, Demand, ReplicaAsk};
 use crate::version::{Address, Record};
 use crate::{Code, Error};
 
@@ -123,22 +123,15 @@ impl Reading {
         Ok(())
     }
 
-    /// Stand-ins are mostly empty, so "not found" takes the word of a home.
     fn is_conclusive(&self) -> bool {
-        !self.merged.versions().is_empty()
-            || self.canvass.homes().current.iter().any(|&home| self.canvass.has_answered(home))
+        !self.merged.versions().is_empty() || self.canvass.has_word_of_home()
     }
 
     fn take(&mut self, node: NodeId, answer: Answer) {
-        let Some(whole) = self.absorb(node, answer) else {
-            return self.canvass.discount(node, Failure::garbled());
-        };
-        if whole {
-            return self.canvass.count(node);
+        match self.absorb(node, answer) {
+            Some(whole) => self.canvass.count_if_whole(node, whole),
+            None => self.canvass.discount(node, Failure::garbled()),
         }
-        self.canvass.replica.env().mark(Mark::RefillingReplyIgnored);
-        let refilling = Error::new(Code::Unavailable, "its copy is being refilled");
-        self.canvass.discount(node, Refusal::Rejected(refilling).into());
     }
 
     /// Merges an answer, and tells whether it is from a whole copy.
@@ -181,25 +174,13 @@ impl Reading {
         }
     }
 
-    /// Sends the merged record to each home that has less, and tells whether there was one. If that
-    /// fails, anti-entropy sees to it.
+    /// Sends the merged record to each home that has less, and tells whether there was one.
     fn repair(&mut self, mark: Mark) -> bool {
-        let Canvass { replica, view, shard, stamp, .. } = &self.canvass;
-        let digest = self.merged.digest(&self.address);
-        let any_stale = self.copies.iter().any(|(_, held)| *held != digest);
+        let (digest, mut any_stale) = (self.merged.digest(&self.address), false);
         for (home, held) in self.copies.iter_mut().filter(|(_, held)| *held != digest) {
-            replica.env().mark(mark);
-            *held = digest;
-            if *home == view.me {
-                let _ = replica.merge(*stamp, *shard, &self.address, &self.merged);
-                continue;
-            }
-            let ask = ReplicaAsk::Store {
-                shard: *shard,
-                records: vec![(self.address.clone(), self.merged.clone())],
-            };
-            let call = Call { edition: view.edition, stamp: *stamp, ask: Ask::Replica(ask) };
-            Calls::default().send(&replica.cluster, view, *home, &call);
+            self.canvass.replica.env().mark(mark);
+            self.canvass.repair(*home, vec![(self.address.clone(), self.merged.clone())]);
+            (*held, any_stale) = (digest, true);
         }
         any_stale
     }

@@ -13,9 +13,10 @@ use super::shortfall::{code_of, foresee};
 use super::{Coordinator, by_promptness};
 use crate::cluster::{Failure, View};
 use crate::env::{Bug, Mark};
+use crate::replica::Dots;
 use crate::ring::{NodeId, Tally};
-use crate::transport::{Answer, Ask, Demand, Edit, NetError, Receipt, Refusal, ReplicaAsk, Stamp};
-use crate::version::{Address, Dot, Record, Seen};
+use crate::transport::{Answer, Ask, Demand, NetError, Receipt, Refusal, ReplicaAsk, Stamp, Write};
+use crate::version::{Action, Records, Seen};
 use crate::{Applied, Code, Error};
 
 impl Coordinator {
@@ -23,19 +24,19 @@ impl Coordinator {
     pub async fn write(
         &self,
         mut view: Arc<View>,
-        edit: &Edit,
+        write: &Write,
         demand: Demand,
         responsive: &[NodeId],
         deadline: Instant,
     ) -> Result<Receipt, Error> {
         'rings: loop {
-            let homes = homes(&self.replica, &view, edit.shard);
+            let homes = homes(&self.replica, &view, write.shard);
             foresee(&view, homes, demand)?;
             let mut minters = by_promptness(&view, homes.current.iter().copied(), self.replica.env().now());
             minters.sort_by_key(|home| *home != view.me && !responsive.contains(home));
             let mut errors = Vec::new();
             for minter in minters {
-                let failure = match self.write_at(&view, minter, edit, demand, deadline).await {
+                let failure = match self.write_at(&view, minter, write, demand, deadline).await {
                     Ok(receipt) => return Ok(receipt),
                     Err(failure) => failure,
                 };
@@ -66,31 +67,37 @@ impl Coordinator {
     pub async fn write_here(
         &self,
         view: Arc<View>,
-        edit: &Edit,
+        write: &Write,
         demand: Demand,
         deadline: Instant,
     ) -> Result<Receipt, Refusal> {
-        let homes = homes(&self.replica, &view, edit.shard);
+        let homes = homes(&self.replica, &view, write.shard);
         if !homes.current.contains(&view.me) {
             return Err(Refusal::Stale(self.replica.round()));
         }
         foresee(&view, homes, demand)?;
         let stamp = self.replica.stamp(&view);
-        let (record, dot) = self.replica.mint(stamp, edit)?;
-        let seen = match self.replica.env().planted(Bug::PlainVectorContext) {
-            true => Seen::all_of(&record),
-            false => edit.seen.after_write(&record, dot),
+        let (records, dots) = self.replica.mint(stamp, write)?;
+        let (Some(edit), Some((_, record)), Some(&dot)) =
+            (write.edits.first(), records.first(), dots.first())
+        else {
+            return Err(Error::new(Code::Internal, "a write has no edits").into());
         };
-        let minted = Minted { edit, dot, record, stamp };
+        let seen = match self.replica.env().planted(Bug::PlainVectorContext) {
+            true => Seen::all_of(record),
+            false => edit.seen.after_write(record, dot),
+        };
+        let counter = matches!(edit.action, Action::Add(..)).then(|| record.clone());
+        let minted = Minted { write, dots, records, stamp };
         let sloppy = self.replicate(view, minted, demand, deadline).await.map_err(Error::maybe_applied)?;
-        Ok(Receipt { seen, dot, sloppy })
+        Ok(Receipt { seen, dot, counter, sloppy })
     }
 
     async fn write_at(
         &self,
         view: &Arc<View>,
         minter: NodeId,
-        edit: &Edit,
+        write: &Write,
         demand: Demand,
         deadline: Instant,
     ) -> Result<Receipt, Failure> {
@@ -103,10 +110,10 @@ impl Coordinator {
             .into());
         }
         if minter == view.me {
-            return Ok(self.write_here(view.clone(), edit, demand, deadline).await?);
+            return Ok(self.write_here(view.clone(), write, demand, deadline).await?);
         }
         // The minter gives up a little sooner, so that its account of why can still arrive.
-        let ask = Ask::Write(Box::new(edit.clone()), demand, wait - wait / 16);
+        let ask = Ask::Write(Box::new(write.clone()), demand, wait - wait / 16);
         match self.replica.cluster.ask(view, minter, self.replica.stamp(view), ask, wait).await? {
             Answer::Written(receipt) => Ok(*receipt),
             _ => Err(Failure::garbled()),
@@ -142,21 +149,24 @@ impl Coordinator {
         demand: Demand,
         deadline: Instant,
     ) -> Result<bool, Error> {
-        let Edit { shard, address, .. } = minted.edit;
-        let mut is_here = true;
+        let (&Write { shard, sync, .. }, mut is_here) = (minted.write, true);
         loop {
-            let ask =
-                ReplicaAsk::Store { shard: *shard, records: vec![(address.clone(), minted.record.clone())] };
-            let mut canvass = Canvass::new(self.replica.clone(), view, minted.stamp, *shard, demand, ask);
-            if is_here && canvass.homes().contains(canvass.view.me) {
-                let synced = self.replica.sync(*shard);
-                canvass.add_own(async move { Ok(synced.await.map(|()| Answer::Done)?) });
+            let ask = ReplicaAsk::Store { shard, records: std::mem::take(&mut minted.records), sync };
+            let mut canvass = Canvass::new(self.replica.clone(), view, minted.stamp, shard, demand, ask);
+            match is_here && canvass.homes().contains(canvass.view.me) {
+                true if sync => {
+                    let synced = self.replica.sync(shard);
+                    canvass.add_own(async move { Ok(synced.await.map(|()| Answer::Done)?) });
+                }
+                true => canvass.count(canvass.view.me),
+                false => {}
             }
             canvass.ask_all();
             let outcome = gather(&mut canvass, deadline).await;
             let sloppy = canvass.is_sloppy();
-            if !matches!(outcome, Err(Halt::Outdated)) {
-                self.replica.env().spawn(leave_hints(canvass, address.clone()));
+            match outcome {
+                Err(Halt::Outdated) => minted.records = canvass.records().to_vec(),
+                _ => self.replica.env().spawn(leave_hints(canvass)),
             }
             match outcome {
                 Ok(()) if sloppy => {
@@ -173,13 +183,13 @@ impl Coordinator {
 
     /// Readies a write to be resent in the current ring and round, and tells whether this node has it.
     async fn restamp(&self, minted: &mut Minted<'_>, deadline: Instant) -> Result<(Arc<View>, bool), Error> {
-        let Edit { shard, address, .. } = minted.edit;
+        let shard = minted.write.shard;
         loop {
             let view = self.fresh_view(deadline).await?;
             let stamp = self.replica.stamp(&view);
             if stamp.round != minted.stamp.round {
-                minted.record = match self.replica.reissue(stamp, minted.edit, minted.dot) {
-                    Ok(record) => record,
+                minted.records = match self.replica.reissue(stamp, minted.write, &minted.dots) {
+                    Ok(records) => records,
                     Err(Refusal::Stale(_)) => continue,
                     Err(refusal) => {
                         return Err(Error::new(
@@ -191,21 +201,21 @@ impl Coordinator {
             }
             minted.stamp = stamp;
             // It may have been handed off in between, and the shard have come back.
-            let is_home = homes(&self.replica, &view, *shard).contains(view.me);
-            return Ok((view, is_home && self.replica.merge(stamp, *shard, address, &minted.record).is_ok()));
+            let is_home = homes(&self.replica, &view, shard).contains(view.me);
+            return Ok((view, is_home && self.replica.merge_all(stamp, shard, &minted.records).is_ok()));
         }
     }
 }
 
-/// A write that has its dot.
+/// A write that has its dots.
 struct Minted<'a> {
-    edit: &'a Edit,
-    dot: Option<Dot>,
-    record: Record,
+    write: &'a Write,
+    dots: Dots,
+    records: Records,
     stamp: Stamp,
 }
 
-async fn gather(canvass: &mut Canvass, deadline: Instant) -> Result<(), Halt> {
+pub(super) async fn gather(canvass: &mut Canvass, deadline: Instant) -> Result<(), Halt> {
     while !canvass.is_met() {
         match canvass.next(deadline).await? {
             (node, Answer::Done) => canvass.count(node),
@@ -216,7 +226,7 @@ async fn gather(canvass: &mut Canvass, deadline: Instant) -> Result<(), Halt> {
 }
 
 /// Waits for the remaining homes, and remembers those that never confirm.
-async fn leave_hints(mut canvass: Canvass, address: Address) {
+async fn leave_hints(mut canvass: Canvass) {
     let (since, mut confirmed) = (canvass.replica.env().now(), Tally::default());
     while let Some((node, outcome)) = canvass.next_late(since).await {
         if outcome.is_ok() {
@@ -226,7 +236,11 @@ async fn leave_hints(mut canvass: Canvass, address: Address) {
     let missed =
         |&home: &NodeId| home != canvass.view.me && !canvass.has_answered(home) && !confirmed.has(home);
     for home in canvass.homes().all().filter(missed).filter(|&home| canvass.view.is_present(home)) {
-        if !canvass.replica.hints.add(home, canvass.shard, &address) {
+        if !canvass
+            .records()
+            .iter()
+            .all(|(address, _)| canvass.replica.hints.add(home, canvass.shard, address))
+        {
             canvass.replica.env().mark(Mark::HintOverflowed);
         }
     }

@@ -50,6 +50,14 @@ named! {
         SetAside,
         KeptOwnWriteWhenSetAside,
         DamageFound,
+        PageRepaired,
+        ScanRetried,
+        Expired,
+        CollectionExpired,
+        ExpiryPutOff,
+        Evicted,
+        LateCopyRefused,
+        NamespacePurged,
     }
 }
 
@@ -66,5 +74,9 @@ named! {
         ReapEarly,
         DropStandInCopy,
         CountRefilling,
+        ScanPastCut,
+        ReplaceAllTotals,
+        HitOnOneCopy,
+        ExpireByOwnClock,
     }
 }

@@ -1,7 +1,7 @@
 //! The host of a real process.
 #![expect(clippy::disallowed_methods, reason = "this is where the real clock and randomness come in")]
 
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::SystemTime;
 
 use futures_util::future::BoxFuture;
 use tokio::runtime::Handle;
@@ -23,7 +23,7 @@ impl SystemHost {
 
 impl Host for SystemHost {
     fn wall(&self) -> WallTime {
-        WallTime(SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_micros() as u64)
+        SystemTime::now().into()
     }
 
     fn random(&self) -> u64 {

@@ -13,6 +13,7 @@ use crate::repair::Repair;
 use crate::replica::{Hints, Replica};
 use crate::storage::{Disk, DiskError, Store, format};
 use crate::transport::Network;
+use crate::types::expire_forever;
 use crate::{Code, Error};
 
 const DRAIN_WAIT: Duration = Duration::from_secs(5);
@@ -90,6 +91,7 @@ impl Core {
         network.listen(Arc::new(Door::new(&core)));
         let _ = core.swim.set(cluster.watch());
         core.repair.start();
+        env.spawn(expire_forever(Coordinator::new(core.replica.clone())));
         env.spawn(cluster.clone().keep_own_entry(profile.zone.clone(), profile.weight));
         env.spawn(cluster.clone().finish_abandoned_proposals());
 

@@ -76,9 +76,9 @@ impl Core {
                 view.map(|_| cluster.vote(edition.epoch, ballot, Some(document)))?.await
             }
             Ask::Report => Ok(Answer::Report(Box::new(self.repair.report(&*view?)))),
-            Ask::Write(edit, demand, wait) => {
+            Ask::Write(write, demand, wait) => {
                 let deadline = cluster.env.now() + wait.min(LONGEST_WRITE);
-                let receipt = Box::pin(self.coordinator.write_here(view?, &edit, demand, deadline)).await?;
+                let receipt = Box::pin(self.coordinator.write_here(view?, &write, demand, deadline)).await?;
                 Ok(Answer::Written(Box::new(receipt)))
             }
             Ask::Replica(ask) => {

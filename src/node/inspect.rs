@@ -9,14 +9,19 @@ use crate::replica::Standing;
 use crate::ring::{ClusterId, Document, Member, MemberState};
 use crate::storage::format;
 use crate::storage::{Direction, Disk};
-use crate::version::Record;
+use crate::version::{Record, Role};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct StoredRecord {
     pub namespace: u32,
     pub key: Bytes,
-    /// The live values. A tombstone has none.
+    /// The first byte of its address, and its name under the key: 0 and none for a head, 1 for a field.
+    pub kind: u8,
+    pub name: Bytes,
+    /// The live values.
     pub values: Vec<Bytes>,
+    /// It also counts marks and totals. A tombstone has none.
+    pub versions: usize,
     pub clock_entries: usize,
     pub digest: u64,
 }
@@ -45,10 +50,14 @@ pub fn inspect(disk: &dyn Disk) -> Vec<StoredRecord> {
             if let Some((namespace, address)) = format::split_record_key(key)
                 && let Some(record) = format::decode::<Record>(key, value)
             {
+                let values = record.versions().iter().filter(|version| version.role() == Role::Value);
                 records.push(StoredRecord {
                     namespace,
                     key: address.key(),
-                    values: record.versions().iter().map(|version| version.payload.bytes.clone()).collect(),
+                    kind: address.as_bytes().first().copied().unwrap_or_default(),
+                    name: address.name(),
+                    values: values.map(|version| version.payload.unpack().unwrap_or_default()).collect(),
+                    versions: record.versions().len(),
                     clock_entries: record.clock_entries(),
                     digest: record.digest(&address),
                 });

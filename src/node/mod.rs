@@ -8,6 +8,8 @@ mod embedded;
 mod entry;
 mod error;
 mod inspect;
+mod keys;
+mod namespaces;
 mod profile;
 mod requests;
 mod server;

@@ -3,7 +3,6 @@
 use crate::ring::{MAX_PARTITIONS, MAX_REPLICAS, MAX_WEIGHT, Member, MemberState, NodeId};
 use crate::{Code, Error};
 
-const MAX_LABEL: usize = 63;
 const MAX_ADDRESS: usize = 261;
 
 /// How a node presents itself to its cluster.
@@ -85,16 +84,8 @@ impl Formation {
     }
 }
 
-/// Names end up in logs, tables and URLs, so they are kept plain.
 fn check_label(setting: &str, label: Option<&str>) -> Result<(), Error> {
-    let Some(label) = label else { return Ok(()) };
-    let is_plain = label.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
-    if is_plain && label.len() <= MAX_LABEL && label.starts_with(|c: char| c.is_ascii_alphanumeric()) {
-        return Ok(());
-    }
-    let rule =
-        format!("up to {MAX_LABEL} ASCII letters, digits, '-', '_' and '.', starting with a letter or digit");
-    Err(Error::new(Code::BadRequest, format!("--{setting} is {label:?}, and must be {rule}")))
+    label.map_or(Ok(()), |label| crate::ring::check_label(&format!("--{setting}"), label))
 }
 
 fn check_range(setting: &str, value: usize, most: usize) -> Result<(), Error> {

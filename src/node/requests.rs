@@ -6,18 +6,39 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
 use super::Core;
-use crate::api::{KeyOp, KeyRequest, Location, ReplicaStatus, Request, Response, Service, Topology};
+use super::keys::KEYS_AT_ONCE;
+use crate::api::{KeyRequest, Options, Request, Response, Service, Topology};
 use crate::ring::Partition;
-use crate::types::Key;
+use crate::types::Scope;
 use crate::{Code, Error};
 
 /// Beyond this, more requests would only wait out their deadlines, and slow those that could succeed.
 const MAX_REQUESTS: usize = 16_384;
+/// A scan holds a page from every node, so it counts as this many requests.
+const SCAN_WEIGHT: usize = 128;
 
 impl Service for Core {
     fn call(&self, request: Request) -> BoxFuture<'_, Result<Response, Error>> {
         match request {
             Request::Key(request) => self.serve_key(request).boxed(),
+            Request::Scan { namespace, selection, options } => Box::pin(async move {
+                let (_slot, scope) = self.admit(&namespace, &options, SCAN_WEIGHT)?;
+                scope.scan(&selection).await.map(Response::Page)
+            }),
+            Request::Batch { namespace, ops, options } => Box::pin(async move {
+                let (_slot, scope) = self.admit(&namespace, &options, ops.len().min(KEYS_AT_ONCE))?;
+                self.batch(&scope, ops, options.ttl).await.map(Response::Batch)
+            }),
+            Request::Namespaces => std::future::ready(self.namespaces().map(Response::Namespaces)).boxed(),
+            Request::Namespace { name } => Box::pin(async move {
+                Ok(Response::Namespace(self.cluster.member()?.find_namespace(&name)?.settings()))
+            }),
+            Request::PutNamespace { name, settings } => {
+                Box::pin(async move { self.put_namespace(&name, &settings).await.map(Response::Namespace) })
+            }
+            Request::DropNamespace { name } => {
+                Box::pin(async move { self.drop_namespace(&name).await.map(Response::Namespace) })
+            }
             Request::Status => self.status().map(|status| Ok(Response::Status(status))).boxed(),
             Request::Topology => std::future::ready(self.topology().map(Response::Topology)).boxed(),
             Request::Change { change, dry_run } => {
@@ -37,31 +58,18 @@ impl Service for Core {
 impl Core {
     async fn serve_key(
         &self,
-        KeyRequest { namespace, key, op, options }: KeyRequest,
+        KeyRequest { namespace, key, field, op, options }: KeyRequest,
     ) -> Result<Response, Error> {
-        let slot = Slot::take(&self.requests)?;
-        let (key, coordinator) = (Key::new(&self.cluster, &namespace, &key, &options)?, &self.coordinator);
-        let (value, context) = match op {
-            KeyOp::Get => return key.get(coordinator, slot.others >= self.busy_at).await.map(Response::Read),
-            KeyOp::Locate => return Ok(Response::Location(Box::pin(self.locate(key)).await)),
-            KeyOp::Put { value, context } => (Some(value), context),
-            KeyOp::Delete { context } => (None, context),
-        };
-        key.set(coordinator, value, context).await.map(Response::Written)
+        let (_slot, scope) = self.admit(&namespace, &options, 1)?;
+        self.carry_out(&scope, &key, field.as_deref(), op, options.ttl).await
     }
 
-    async fn locate(&self, Key { view, shard, address, deadline, .. }: Key) -> Location {
-        let copies = self.coordinator.copies(&view, shard, &address, deadline).await;
-        let replicas = view.homes(shard).into_iter().flat_map(|homes| homes.all()).map(|home| {
-            let copy = copies.get(&home).filter(|record| !record.is_empty());
-            ReplicaStatus {
-                name: view.name_of(home),
-                alive: copies.contains_key(&home),
-                versions: copy.map_or(0, |record| record.versions().len() as u32),
-                digest: copy.map(|record| format!("{:016x}", record.digest(&address))),
-            }
-        });
-        Location { partition: shard.partition.0.into(), replicas: replicas.collect() }
+    /// Takes room for so many `keys` at once.
+    fn admit(&self, namespace: &str, options: &Options, keys: usize) -> Result<(Slot<'_>, Scope<'_>), Error> {
+        let slot = Slot::take(&self.requests, keys)?;
+        let mut scope = Scope::new(&self.coordinator, namespace, options)?;
+        scope.in_haste = slot.others + keys > self.busy_at;
+        Ok((slot, scope))
     }
 
     fn topology(&self) -> Result<Topology, Error> {
@@ -93,12 +101,13 @@ impl Core {
 /// One request's place among those under way.
 struct Slot<'a> {
     count: &'a AtomicUsize,
+    weight: usize,
     others: usize,
 }
 
 impl<'a> Slot<'a> {
-    fn take(count: &'a AtomicUsize) -> Result<Self, Error> {
-        let slot = Self { count, others: count.fetch_add(1, Relaxed) };
+    fn take(count: &'a AtomicUsize, weight: usize) -> Result<Self, Error> {
+        let slot = Self { count, weight, others: count.fetch_add(weight, Relaxed) };
         (slot.others < MAX_REQUESTS)
             .then_some(slot)
             .ok_or_else(|| Error::new(Code::Overloaded, "too many requests are under way at this node"))
@@ -107,6 +116,6 @@ impl<'a> Slot<'a> {
 
 impl Drop for Slot<'_> {
     fn drop(&mut self) {
-        self.count.fetch_sub(1, Relaxed);
+        self.count.fetch_sub(self.weight, Relaxed);
     }
 }

@@ -46,6 +46,7 @@ impl Core {
             records: census.map(|census| census.records),
             tombstones: census.map(|census| census.tombstones),
             hints: report.map(|report| report.hints),
+            memory_bytes: report.map(|report| report.memory_bytes),
             compared_seconds_ago: report.and_then(|report| report.compared).map(|age| age.as_secs()),
             transfer: report.and_then(|report| report.transfer).map(|so_far| Transfer {
                 done: so_far.done,
@@ -86,6 +87,7 @@ fn listing(document: &Document, node: NodeId) -> NodeStatus {
         records: None,
         tombstones: None,
         hints: None,
+        memory_bytes: None,
         compared_seconds_ago: None,
         transfer: None,
     }

@@ -64,6 +64,7 @@ impl Repair {
             strays: inventory.map_or(0, |inventory| inventory.strays.len() as u64),
             refilling: standing.refill.len() as u64,
             hints: self.replica.hints.count() as u64,
+            memory_bytes: self.replica.memory.bytes(),
             compared: ages.and_then(|ages| ages.into_iter().max()),
             transfer: ledger.filling.progress.or(ledger.handing_off.progress),
             troubles: [&ledger.filling.troubles[..], &ledger.handing_off.troubles].concat(),

@@ -9,7 +9,7 @@
 //! | `fill` | pulls the shards that a ring change brings, or that were lost |
 //! | `hinted` | pushes the writes that a peer missed |
 //! | `handoff` | pushes and then drops what this node is no home of |
-//! | `sweep` | builds the hash trees, and trims what rounds have proved dead |
+//! | `sweep` | builds the hash trees, trims what rounds have proved dead, and frees dropped namespaces |
 //! | `steward` | finishes ring changes and starts rounds, from everyone's reports |
 
 mod anti_entropy;
@@ -29,9 +29,9 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 pub use steward::{Reports, is_filled};
+pub use throttle::Throttle;
 
 use self::ledger::Ledger;
-use self::throttle::Throttle;
 use crate::cluster::{Cluster, Failure, View};
 use crate::replica::Replica;
 use crate::ring::NodeId;
@@ -80,6 +80,7 @@ impl Repair {
         env.spawn(self.clone().deliver_hints_forever());
         env.spawn(self.clone().hand_off_forever());
         env.spawn(self.clone().trim_forever());
+        env.spawn(self.clone().purge_forever());
         env.spawn(self.clone().steer_forever());
     }
 

@@ -21,7 +21,8 @@ impl Errand<'_> {
             }
             if !records.is_empty() && (size >= MAX_MESSAGE_BYTES || index + 1 == addresses.len()) {
                 let cost = cost_of(&records);
-                self.ask(ReplicaAsk::Store { shard, records: std::mem::take(&mut records) }).await?;
+                self.ask(ReplicaAsk::Store { shard, records: std::mem::take(&mut records), sync: true })
+                    .await?;
                 total += std::mem::take(&mut size) as u64;
                 self.repair.throttle.spend(cost).await;
             }

@@ -1,11 +1,12 @@
 //! Passes over this node's own disk.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::throttle::Throttle;
 use super::{IDLE, Repair};
 use crate::cluster::View;
-use crate::ring::Shard;
+use crate::ring::{NamespaceId, Shard};
 use crate::storage::DiskError;
 use crate::transport::{Refusal, Span};
 use crate::version::Round;
@@ -39,6 +40,26 @@ impl Repair {
             }
         }
         Ok(())
+    }
+
+    /// Deletes the records of namespaces that were dropped.
+    pub(super) async fn purge_forever(self: Arc<Self>) {
+        let (mut bell, mut purged) = (self.cluster.bell.listen(), BTreeSet::new());
+        let throttle = Throttle::new(&self.cluster.env, TRIM_LOOKS_PER_SECOND);
+        loop {
+            bell.wait(IDLE).await;
+            let Some(view) = self.cluster.view() else { continue };
+            for id in (0..view.created_namespaces).map(NamespaceId).filter(|&id| view.namespace(id).is_none())
+            {
+                while !purged.contains(&(view.cluster, id)) {
+                    match self.replica.purge(self.replica.stamp(&view), id).await {
+                        Ok(0) => _ = purged.insert((view.cluster, id)),
+                        Ok(count) => throttle.spend(count).await,
+                        Err(_) => break,
+                    }
+                }
+            }
+        }
     }
 
     /// Reaps tombstones and trims clocks, as the rounds allow.

@@ -1,24 +1,28 @@
-//! Reading, merging and minting at one address.
+//! Reading, merging and minting records.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 use parking_lot::{Mutex, MutexGuard};
+use smallvec::SmallVec;
+use tokio::sync::Semaphore;
 
 use super::tree::Tree;
-use super::{Hints, Standing};
+use super::{Hints, Memory, Standing};
 use crate::cluster::{Cluster, View};
 use crate::env::{Bug, Env, Mark};
 use crate::ring::Shard;
 use crate::storage::format::{self, Generation};
 use crate::storage::{DiskError, Lane, Store};
-use crate::transport::{Edit, Refusal, Stamp};
-use crate::version::{Actor, Address, Dot, Record, Round, Version};
+use crate::transport::{Refusal, Stamp, Write};
+use crate::version::{Action, Actor, Address, Dot, Record, Records, Round, Seen};
 use crate::{Code, Error};
 
 const STRIPES: usize = 64;
-const MAX_SIBLINGS: usize = 64;
+
+/// The dot that each edit of a write used.
+pub type Dots = SmallVec<[Option<Dot>; 1]>;
 
 pub(super) type Stripe = BTreeMap<Shard, ShardState>;
 
@@ -26,6 +30,9 @@ pub(super) type Stripe = BTreeMap<Shard, ShardState>;
 pub struct Replica {
     pub cluster: Arc<Cluster>,
     pub hints: Hints,
+    pub memory: Memory,
+    /// Scans take turns, so that many of them do not crowd out other requests.
+    pub(super) scanning: Semaphore,
     /// Records in one chunk of a transfer.
     pub chunk_records: usize,
     pub(super) stripes: [Mutex<Stripe>; STRIPES],
@@ -65,9 +72,14 @@ impl Replica {
             amending: Mutex::default(),
             chunk_records: chunk_records.max(1),
             hints,
+            memory: Memory::default(),
+            scanning: Semaphore::new(2),
             store,
             cluster,
         });
+        if let Some(view) = replica.cluster.view() {
+            replica.memory.adopt(replica.env(), view.me, None, &view);
+        }
         replica.cluster.observe(Arc::<Self>::downgrade(&replica));
         Ok(replica)
     }
@@ -102,49 +114,58 @@ impl Replica {
         address: &Address,
         other: &Record,
     ) -> Result<bool, Refusal> {
-        if other.is_tombstone() && self.env().planted(Bug::DropTombstones) {
-            return Ok(false);
-        }
-        let merge = |_: &mut ShardState, record: &mut Record| {
-            record.merge(other);
-            Ok(())
-        };
-        Ok(self.update(stamp, shard, address, merge)?.1)
+        Ok(self.update(stamp, shard, [(address, other)], |_, record, other| self.join(record, other))?.1)
     }
 
-    /// Carries out a client's write on this home's copy. The result is what the other homes must merge.
-    pub fn mint(&self, stamp: Stamp, edit: &Edit) -> Result<(Record, Option<Dot>), Refusal> {
-        let mut dot = None;
-        let (record, _) = self.update(stamp, edit.shard, &edit.address, |state, record| {
-            let before = record.versions().len();
-            record.discard(&edit.seen, stamp.round);
-            state.edited = true;
-            let Some(payload) = edit.payload.clone() else { return Ok(()) };
-            if record.versions().len() >= MAX_SIBLINGS.max(before) {
-                let detail = format!("the key has {before} siblings; read it, and write with that context");
-                return Err(Error::new(Code::TooManySiblings, detail).into());
+    /// Merges all of the records or none.
+    pub fn merge_all(&self, stamp: Stamp, shard: Shard, records: &Records) -> Result<(), Refusal> {
+        let records = records.iter().map(|(address, record)| (address, record));
+        self.update(stamp, shard, records, |_, record, other| self.join(record, other)).map(drop)
+    }
+
+    fn join(&self, record: &mut Record, other: &Record) -> Result<(), Refusal> {
+        if !(other.is_tombstone() && self.env().planted(Bug::DropTombstones)) {
+            record.merge(other);
+        }
+        Ok(())
+    }
+
+    /// Carries out a client's write on this home's copy. The records are what the other homes must merge.
+    pub fn mint(&self, stamp: Stamp, write: &Write) -> Result<(Records, Dots), Refusal> {
+        let mut dots = Dots::new();
+        let edits = write.edits.iter().map(|edit| (&edit.address, edit));
+        let (records, _) = self.update(stamp, write.shard, edits, |state, record, edit| {
+            let now = self.env().wall();
+            if write.not_after.is_some_and(|expiry| expiry <= now) {
+                return Err(
+                    Error::new(Code::Unavailable, "the key expired while it was being renewed").into()
+                );
             }
-            // It rises across all keys, so a key that is written again after it was reaped gets a new dot.
-            state.last_counter =
-                self.env().wall().0.max(state.last_counter.max(record.highest_counter()) + 1);
-            let minted = Dot { counter: state.last_counter, actor: self.actor(state.renewals) };
-            record.add(Version { dot: *dot.insert(minted), payload }, stamp.round);
+            state.edited = true;
+            if matches!(edit.action, Action::Add(..)) && self.env().planted(Bug::ReplaceAllTotals) {
+                record.discard(
+                    &Seen::of(record, |total| total.dot.actor != self.actor(state.renewals)),
+                    stamp.round,
+                );
+            }
+            dots.push(edit.apply(record, stamp.round, now, |highest| {
+                // It rises across all keys, so a key that is written again after it was reaped gets a new dot.
+                state.last_counter = now.0.max(state.last_counter.max(highest) + 1);
+                Dot { counter: state.last_counter, actor: self.actor(state.renewals) }
+            })?);
             Ok(())
         })?;
-        Ok((record, dot))
+        Ok((records, dots))
     }
 
-    /// The record to resend for a write that was minted in an earlier round. The first one may hold
+    /// The records to resend for a write that was minted in an earlier round. The first ones may hold
     /// versions whose tombstones are gone by now.
-    pub fn reissue(&self, stamp: Stamp, edit: &Edit, dot: Option<Dot>) -> Result<Record, Refusal> {
-        let again = |_: &mut ShardState, record: &mut Record| {
-            if dot.is_some_and(|dot| !record.covers(dot)) {
-                return Err(Error::new(Code::Unavailable, "the write's replica was moved under it").into());
-            }
-            record.discard(&edit.seen, stamp.round);
-            Ok(())
-        };
-        Ok(self.update(stamp, edit.shard, &edit.address, again)?.0)
+    pub fn reissue(&self, stamp: Stamp, write: &Write, dots: &Dots) -> Result<Records, Refusal> {
+        let edits = write.edits.iter().zip(dots).map(|(edit, dot)| (&edit.address, (edit, *dot)));
+        let again = self.update(stamp, write.shard, edits, |_, record, (edit, dot)| {
+            Ok(edit.reapply(record, dot, stamp.round)?)
+        });
+        Ok(again?.0)
     }
 
     /// Resolves once all that was written to the shard so far is on disk.
@@ -154,30 +175,47 @@ impl Replica {
         async move { if hasty { Ok(()) } else { synced.await } }
     }
 
-    /// Changes one record under its lock, and tells whether it had to be written.
-    pub(super) fn update(
+    /// Changes records under their lock, all or none, and tells whether any had to be written. Changes
+    /// to one address must be neighbours.
+    pub(super) fn update<'a, T>(
         &self,
         stamp: Stamp,
         shard: Shard,
-        address: &Address,
-        change: impl FnOnce(&mut ShardState, &mut Record) -> Result<(), Refusal>,
-    ) -> Result<(Record, bool), Refusal> {
+        changes: impl IntoIterator<Item = (&'a Address, T)>,
+        mut change: impl FnMut(&mut ShardState, &mut Record, T) -> Result<(), Refusal>,
+    ) -> Result<(Records, bool), Refusal> {
         let mut stripe = self.lock(shard);
         let generation = self.fence(stamp)?.generation;
         let state = stripe.entry(shard).or_default();
-        let old = self.load(state, shard, address)?;
-        let mut new = old.clone();
-        change(state, &mut new)?;
-        new.trim(self.horizon(stamp.round));
-        if new == old {
-            return Ok((new, false));
+        let changes = changes.into_iter();
+        let (mut olds, mut news) =
+            (SmallVec::<[Record; 1]>::new(), Records::with_capacity(changes.size_hint().0));
+        for (address, how) in changes {
+            if news.last().is_none_or(|(last, _)| last != address) {
+                let old = self.load(state, shard, address)?;
+                news.push((address.clone(), old.clone()));
+                olds.push(old);
+            }
+            let (_, new) = news.last_mut().expect("the address was just pushed");
+            change(state, new, how)?;
+            new.trim(self.horizon(stamp.round));
         }
-        self.store.admit(new.versions().iter().any(|version| !old.covers(version.dot)))?;
-        let key = format::record_key(generation, shard, address.as_bytes());
-        let value = (!new.is_empty()).then(|| format::encode(&key, &new, new.size()));
-        self.store.stage(Lane::of(shard.partition), [(key, value)]);
-        state.tree.replace(address, &old, &new);
-        Ok((new, true))
+        let changed: SmallVec<[_; 1]> =
+            olds.iter().zip(&news).filter(|(old, (_, new))| new != *old).collect();
+        if changed.is_empty() {
+            drop(changed);
+            return Ok((news, false));
+        }
+        let grows = changed.iter().any(|(old, (_, new))| new.versions().iter().any(|v| !old.covers(v.dot)));
+        self.store.admit(grows)?;
+        let writes = changed.into_iter().map(|(old, (address, new))| {
+            state.tree.replace(address, old, new);
+            let key = format::record_key(generation, shard, address.as_bytes());
+            let value = (!new.is_empty()).then(|| format::encode(&key, new, new.size()));
+            (key, value)
+        });
+        self.store.stage(Lane::of(shard.partition), writes.collect::<SmallVec<[_; 1]>>());
+        Ok((news, true))
     }
 
     /// Reads under the shard's lock. A damaged record is dropped, and the shard must be refilled.

@@ -3,17 +3,22 @@
 //! A replica knows nothing of quorums. It reads, merges and mints under a lock per shard, and refuses
 //! any work whose stamp is not its own: that *fence* is what makes ring changes and reaping safe.
 
+mod browse;
+mod cache;
 mod copies;
 mod hints;
-mod scan;
+mod memory;
 mod serve;
 mod set_aside;
 mod standing;
 mod tidy;
 mod tree;
+mod walk;
 
-pub use copies::{Holding, Replica};
+pub use cache::size_of_entry;
+pub use copies::{Dots, Holding, Replica};
 pub use hints::Hints;
+pub use memory::{Memory, largest_in_memory};
 pub use serve::{GROUPS, group_of};
 pub use standing::Standing;
 pub use tree::Summary;

@@ -24,7 +24,7 @@ impl Replica {
         stamp: Stamp,
         ask: ReplicaAsk,
     ) -> Result<Answer, Refusal> {
-        if !matches!(ask, ReplicaAsk::Read { .. } | ReplicaAsk::Store { .. }) {
+        if !ask.is_request() {
             // The caller will rely on this node never again taking a write with an earlier stamp.
             self.fence(stamp)?;
             self.store.sync_notes().await?;
@@ -33,13 +33,22 @@ impl Replica {
             ReplicaAsk::Read { shard, address, known, outline } => {
                 return self.show(stamp, known_shard(view, shard)?, &address, known, outline);
             }
-            ReplicaAsk::Store { shard, records } => {
-                for (address, record) in &records {
-                    self.merge(stamp, known_shard(view, shard)?, address, record)?;
-                }
+            ReplicaAsk::Store { shard, records, sync } => {
+                self.merge_all(stamp, known_shard(view, shard)?, &records)?;
                 // Even if nothing changed: the copy that was here may not be on disk yet.
-                self.sync(shard).await?;
+                if sync {
+                    self.sync(shard).await?;
+                }
                 return Ok(Answer::Done);
+            }
+            ReplicaAsk::Browse(shard, query) => {
+                Answer::Sheet(self.browse(stamp, known_shard(view, shard)?, &query)?.into())
+            }
+            ReplicaAsk::Scan { namespace, window, outline } => {
+                Answer::Sheet(Box::pin(self.scan(view, stamp, namespace, *window, outline)).await?.into())
+            }
+            ReplicaAsk::Memory(shard, address, ask) => {
+                return self.serve_memory(view, stamp, shard, address, *ask);
             }
             ReplicaAsk::Groups(_) => Answer::Groups(self.cluster.boot, self.groups(view, caller)?),
             ReplicaAsk::Roots(shards) => {
@@ -104,7 +113,7 @@ impl Replica {
     }
 }
 
-fn known_shard(view: &View, shard: Shard) -> Result<Shard, Refusal> {
+pub(super) fn known_shard(view: &View, shard: Shard) -> Result<Shard, Refusal> {
     let unknown = || Error::new(Code::UnknownNamespace, "this node knows no such partition").into();
     view.homes(shard).map(|_| shard).ok_or_else(unknown)
 }

@@ -144,5 +144,6 @@ impl Observer for Replica {
                 standing.lose(missed);
             }
         });
+        self.memory.adopt(self.env(), me, old, new);
     }
 }

@@ -1,12 +1,18 @@
 //! Housekeeping on whole shards: surveying them, trimming them and letting them go.
 
+use std::ops::{Bound, ControlFlow};
+
+use bytes::Bytes;
+
 use super::tree::Survey;
 use super::{Replica, Summary};
-use crate::env::Mark;
-use crate::ring::Shard;
-use crate::storage::DiskError;
+use crate::env::{Mark, WallTime};
+use crate::ring::{NamespaceId, Partition, Shard};
+use crate::storage::{Direction, DiskError, Lane, format};
 use crate::transport::{Refusal, Span, Stamp};
 use crate::version::{Address, Record, Round};
+
+const PURGED_AT_ONCE: usize = 1024;
 
 impl Replica {
     /// `None` until the shard is surveyed.
@@ -57,7 +63,8 @@ impl Replica {
 
     /// Forgets the record's long-dead actors. A tombstone that has none left is gone.
     pub fn trim(&self, stamp: Stamp, shard: Shard, address: &Address) -> Result<(), Refusal> {
-        let (record, changed) = self.update(stamp, shard, address, |_, _| Ok(()))?;
+        let (records, changed) = self.update(stamp, shard, [(address, ())], |_, _, ()| Ok(()))?;
+        let record = &records[0].1;
         if changed {
             self.env().mark(if record.is_empty() { Mark::Reaped } else { Mark::Trimmed });
         } else {
@@ -66,9 +73,48 @@ impl Replica {
         Ok(())
     }
 
+    /// Whether the shard has versions that expire by `now`. If so, the caller must
+    /// [`Replica::note_expiry`] for those that it leaves.
+    pub fn begin_expiring(&self, shard: Shard, now: WallTime) -> bool {
+        let mut stripe = self.lock(shard);
+        stripe
+            .get_mut(&shard)
+            .and_then(|state| state.tree.summary.first_expiry.take_if(|at| *at <= now))
+            .is_some()
+    }
+
+    pub fn note_expiry(&self, shard: Shard, at: Option<WallTime>) {
+        self.lock(shard).entry(shard).or_default().tree.note_expiry(at);
+    }
+
+    /// Deletes some records of a namespace that was dropped, and says how many.
+    pub async fn purge(&self, stamp: Stamp, namespace: NamespaceId) -> Result<usize, Refusal> {
+        // After this, no write to the namespace is under way, and no other will be taken.
+        let generation = self.fence(stamp)?.generation;
+        self.stripes.iter().for_each(|stripe| stripe.lock().retain(|shard, _| shard.namespace != namespace));
+        self.store.sync_all().await?;
+        let bound = |partition| {
+            format::record_key(generation, Shard { namespace, partition: Partition(partition) }, &[])
+        };
+        let (start, end, mut keys) = (bound(0), bound(u16::MAX), Vec::new());
+        // With nothing staged, any lane shows the whole range, and can take the deletes.
+        let (range, lane) =
+            ((Bound::Included(&start[..]), Bound::Excluded(&end[..])), Lane::of(Partition(0)));
+        self.store.scan(lane, range, Direction::Forward, &mut |key, _| {
+            keys.push(Bytes::copy_from_slice(key));
+            if keys.len() < PURGED_AT_ONCE { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        })?;
+        let count = keys.len();
+        if count > 0 {
+            self.env().mark(Mark::NamespacePurged);
+            self.store.stage(lane, keys.into_iter().map(|key| (key, None)));
+        }
+        Ok(count)
+    }
+
     /// Drops a record that the shard's homes all have, unless it has changed since.
     pub fn release(&self, stamp: Stamp, shard: Shard, address: &Address, digest: u64) -> Result<(), Refusal> {
-        self.update(stamp, shard, address, |state, record| {
+        self.update(stamp, shard, [(address, ())], |state, record, ()| {
             if record.digest(address) == digest {
                 *record = Record::default();
                 state.renewals += 1;

@@ -6,6 +6,7 @@
 
 use xxhash_rust::xxh3::xxh3_64;
 
+use crate::env::WallTime;
 use crate::transport::Census;
 use crate::version::{Address, Record, Round};
 
@@ -25,6 +26,8 @@ pub struct Summary {
     pub census: Census,
     /// No record is worth trimming before the horizon has passed this round.
     pub untidy_since: Option<Round>,
+    /// No version expires before this.
+    pub first_expiry: Option<WallTime>,
 }
 
 #[derive(Clone, Default, PartialEq)]
@@ -62,6 +65,11 @@ impl Tree {
         self.toggle(address, record);
         self.summary.census.add(census(address, record));
         self.note_untidy(record.untidy_since());
+        self.note_expiry(record.first_expiry());
+    }
+
+    pub fn note_expiry(&mut self, at: Option<WallTime>) {
+        self.summary.first_expiry = self.summary.first_expiry.into_iter().chain(at).min();
     }
 
     pub fn note_untidy(&mut self, since: Option<Round>) {

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{ClusterId, Homes, NamespaceId, NodeId, Partition, Quorum, Ring, Seat};
+use super::{ClusterId, Homes, Namespace, NamespaceId, NodeId, Partition, Ring, Seat, Storage};
 
 pub const DEFAULT_NAMESPACE: &str = "default";
 
@@ -19,7 +19,8 @@ pub const DEFAULT_NAMESPACE: &str = "default";
 pub struct Document {
     pub cluster: ClusterId,
     pub epoch: u64,
-    /// The epoch in which `ring` or `next` last changed. Replicas refuse requests made for an older one.
+    /// The epoch in which `ring`, `next` or the set of namespaces last changed. Replicas refuse requests
+    /// made for an older one.
     pub ring_epoch: u64,
     pub members: BTreeMap<NodeId, Member>,
     pub ring: Arc<Ring>,
@@ -28,6 +29,8 @@ pub struct Document {
     /// The ring that a change under way leads to.
     pub next: Option<Arc<Ring>>,
     pub namespaces: BTreeMap<String, Namespace>,
+    /// How many namespaces were ever created, and so the id of the next.
+    pub created_namespaces: u32,
     /// A cluster founded by `--bootstrap-expect` serves nothing until its ring has this many nodes.
     pub expected_nodes: usize,
 }
@@ -63,15 +66,6 @@ pub enum MemberState {
     Gone,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Namespace {
-    pub id: NamespaceId,
-    pub n: u8,
-    pub r: Quorum,
-    pub w: Quorum,
-    pub sloppy: bool,
-}
-
 /// One namespace's part of one partition: the unit of placement and of repair.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Shard {
@@ -88,8 +82,6 @@ impl Member {
 impl Document {
     /// A cluster of one.
     pub fn found(cluster: ClusterId, node: NodeId, founder: Member, partitions: u32, n: u8) -> Self {
-        let default =
-            Namespace { id: NamespaceId(0), n, r: Quorum::Majority, w: Quorum::Majority, sloppy: false };
         Self {
             cluster,
             epoch: 1,
@@ -98,7 +90,8 @@ impl Document {
             ring_id: RingId { number: 0, planned_in: 1 },
             next: None,
             members: BTreeMap::from([(node, Member { state: MemberState::Active, ..founder })]),
-            namespaces: BTreeMap::from([(DEFAULT_NAMESPACE.to_owned(), default)]),
+            namespaces: BTreeMap::from([(DEFAULT_NAMESPACE.to_owned(), Namespace::new(NamespaceId(0), n))]),
+            created_namespaces: 1,
             expected_nodes: 0,
         }
     }
@@ -151,23 +144,29 @@ impl Document {
         self.namespaces.get(DEFAULT_NAMESPACE).map_or(1, |namespace| namespace.n.into())
     }
 
+    pub fn namespace(&self, id: NamespaceId) -> Option<&Namespace> {
+        self.namespaces.values().find(|namespace| namespace.id == id)
+    }
+
     pub fn shard_of(&self, namespace: NamespaceId, key: &[u8]) -> Shard {
         Shard { namespace, partition: Partition::of(namespace, key, self.ring.partitions()) }
     }
 
-    /// Every shard, with its homes.
+    /// Every shard that is kept on disk, with its homes.
     pub fn shards(&self) -> impl Iterator<Item = (Shard, Homes<'_>)> {
-        self.namespaces.values().flat_map(move |namespace| {
-            (0..self.ring.partitions()).map(move |index| {
-                let partition = Partition(index as u16);
-                (Shard { namespace: namespace.id, partition }, self.homes_for(partition, namespace.n))
-            })
-        })
+        self.namespaces.values().filter(|namespace| namespace.storage == Storage::Disk).flat_map(
+            move |namespace| {
+                (0..self.ring.partitions()).map(move |index| {
+                    let partition = Partition(index as u16);
+                    (Shard { namespace: namespace.id, partition }, self.homes_for(partition, namespace.n))
+                })
+            },
+        )
     }
 
     /// `None` for a shard that the cluster does not have.
     pub fn homes(&self, shard: Shard) -> Option<Homes<'_>> {
-        let namespace = self.namespaces.values().find(|namespace| namespace.id == shard.namespace)?;
+        let namespace = self.namespace(shard.namespace)?;
         (u32::from(shard.partition.0) < self.ring.partitions())
             .then(|| self.homes_for(shard.partition, namespace.n))
     }

@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::Report;
+use super::{MemoryAsk, Peek, Report};
 use crate::Error;
-use crate::ring::{Document, Member, NodeId, Quorum, Shard};
+use crate::env::WallTime;
+use crate::ring::{Document, Member, NamespaceId, NodeId, Partition, Quorum, Shard};
 use crate::storage::DiskError;
-use crate::version::{Address, Dot, Payload, Record, Records, Round, Seen};
+use crate::version::{Address, Dot, Edit, Record, Records, Round, Seen, Window};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Call {
@@ -62,7 +63,7 @@ pub enum Ask {
     Prepare(Ballot),
     Accept(Ballot, Arc<Document>),
     /// A write, forwarded to a home replica to be given its dot.
-    Write(Box<Edit>, Demand, Duration),
+    Write(Box<Write>, Demand, Duration),
     Replica(ReplicaAsk),
     Report,
 }
@@ -77,11 +78,21 @@ pub enum ReplicaAsk {
         known: Option<u64>,
         outline: bool,
     },
-    /// Answered once the merged records are on disk.
+    /// Several records of one shard, as of one moment.
+    Browse(Shard, Box<Query>),
+    /// The first heads in a window, over all the shards of which the replica is a home.
+    Scan {
+        namespace: NamespaceId,
+        window: Box<Window>,
+        outline: bool,
+    },
+    /// The records are merged all at once. With `sync`, the answer waits until they are on disk.
     Store {
         shard: Shard,
         records: Records,
+        sync: bool,
     },
+    Memory(Shard, Address, Box<MemoryAsk>),
     /// The levels of the hash tree, from the top: groups of the shards that both nodes hold, the
     /// shards, and their leaves.
     Groups(Boot),
@@ -112,6 +123,8 @@ pub enum Answer {
         record: Option<Record>,
         whole: bool,
     },
+    Sheet(Box<Sheet>),
+    Peeked(Box<Peek>),
     Groups(Boot, Vec<u64>),
     /// Each shard's hash, and whether the copy is whole.
     Roots(Vec<(u64, bool)>),
@@ -175,13 +188,38 @@ pub enum Prospect {
     Unwilling,
 }
 
-/// A client's write: kill what it has seen, and add the payload if there is one.
+/// A client's write. Each replica applies all of its edits or none.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Edit {
+pub struct Write {
     pub shard: Shard,
-    pub address: Address,
-    pub seen: Seen,
-    pub payload: Option<Payload>,
+    /// Those of one address must be neighbours.
+    pub edits: Vec<Edit>,
+    /// Whether W counts only copies that are on disk.
+    pub sync: bool,
+    /// The expiry that the write puts off. A home whose clock has passed it may have agreed to remove
+    /// the data, and must not mint.
+    pub not_after: Option<WallTime>,
+}
+
+/// Which of a shard's records to read.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Query {
+    /// Addresses outside the window.
+    pub spots: Vec<Address>,
+    pub window: Option<Window>,
+    pub outline: bool,
+}
+
+/// One replica's answer to a [`Query`] or a scan.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Sheet {
+    pub records: Records,
+    /// The last address of the window that it tells of, if there is more.
+    pub cut: Option<Address>,
+    /// The partitions whose copies are being refilled.
+    pub refilling: Vec<Partition>,
+    /// Its wall clock, just before it read.
+    pub clock: WallTime,
 }
 
 /// Whose answers a request needs.
@@ -191,11 +229,13 @@ pub struct Demand {
     pub sloppy: bool,
 }
 
-/// What came of an [`Edit`].
+/// What came of the first edit of a [`Write`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Receipt {
     pub seen: Seen,
     pub dot: Option<Dot>,
+    /// After an increment, the minter's copy of the counter.
+    pub counter: Option<Record>,
     /// A stand-in counted toward W.
     pub sloppy: bool,
 }
@@ -216,6 +256,15 @@ impl Span {
     }
 }
 
+impl ReplicaAsk {
+    pub fn is_request(&self) -> bool {
+        matches!(
+            self,
+            Self::Read { .. } | Self::Browse(..) | Self::Scan { .. } | Self::Store { .. } | Self::Memory(..)
+        )
+    }
+}
+
 impl Call {
     pub fn ping() -> Self {
         Self { edition: Edition::default(), stamp: Stamp::default(), ask: Ask::Ping }
@@ -232,6 +281,9 @@ impl Call {
             Ask::Write(..) => "write",
             Ask::Report => "report",
             Ask::Replica(ReplicaAsk::Read { .. }) => "read",
+            Ask::Replica(ReplicaAsk::Browse(..)) => "browse",
+            Ask::Replica(ReplicaAsk::Scan { .. }) => "scan",
+            Ask::Replica(ReplicaAsk::Memory(..)) => "memory",
             Ask::Replica(ReplicaAsk::Store { .. }) => "store",
             Ask::Replica(ReplicaAsk::Groups(_)) => "groups",
             Ask::Replica(ReplicaAsk::Roots(_)) => "roots",
@@ -248,7 +300,7 @@ impl Call {
 
     /// Whether it is of a kind that clients' requests cause. Hints and handoff send stores too.
     pub fn is_request(&self) -> bool {
-        matches!(self.ask, Ask::Write(..) | Ask::Replica(ReplicaAsk::Read { .. } | ReplicaAsk::Store { .. }))
+        matches!(&self.ask, Ask::Replica(ask) if ask.is_request()) || matches!(self.ask, Ask::Write(..))
     }
 }
 

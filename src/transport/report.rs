@@ -23,6 +23,8 @@ pub struct Report {
     /// Shards whose copy does not count until it is refilled.
     pub refilling: u64,
     pub hints: u64,
+    /// What its memory namespaces hold.
+    pub memory_bytes: u64,
     /// How long ago it last compared its data with the replica that it has neglected longest.
     pub compared: Option<Duration>,
     pub transfer: Option<Progress>,

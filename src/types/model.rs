@@ -1,17 +1,21 @@
 //! The words that clients use: values, contexts, and the options of a request.
 
 use std::fmt;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::ring::Quorum;
+use crate::ring::{Quorum, Ttl, read_some};
+use crate::version::Role;
 
 /// The longest key, in bytes.
 pub const MAX_KEY: usize = 8 << 10;
 /// The largest value, in bytes.
 pub const MAX_VALUE: usize = 16 << 20;
+/// The most items in a page, a batch or one change of a collection.
+pub const MAX_ITEMS: usize = 10_000;
 
 /// Bytes, with the media type that they were stored under.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -43,6 +47,9 @@ pub struct Options {
     /// Five seconds by default, and five minutes at most.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub timeout: Option<Duration>,
+    /// How long the values, fields and members that are written live. For a counter it is the whole counter's.
+    #[serde(deserialize_with = "read_some", skip_serializing_if = "Option::is_none")]
+    pub ttl: Option<Ttl>,
 }
 
 /// One version of a key.
@@ -52,6 +59,11 @@ pub struct Entry {
     pub value: Value,
     /// Names this version. It has no quotes.
     pub etag: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expires: Option<SystemTime>,
+    /// When it was written, in a namespace that keeps history.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub time: Option<SystemTime>,
 }
 
 /// The answer to a read.
@@ -74,6 +86,109 @@ pub struct Written {
     pub etag: Option<String>,
     /// A stand-in counted toward W.
     pub sloppy: bool,
+}
+
+/// What a key holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Type {
+    Value,
+    Map,
+    Set,
+    Counter,
+    /// A type from a newer release.
+    #[serde(other)]
+    Other,
+}
+
+/// Which keys, fields or members to list. An empty bound is no bound.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Selection {
+    pub prefix: Bytes,
+    pub start: Bytes,
+    /// The first name that is left out, in either direction.
+    pub end: Bytes,
+    pub reverse: bool,
+    /// The most items in a page: 1,000 by default, and up to 10,000.
+    pub limit: Option<usize>,
+    /// That of the page before.
+    pub cursor: Option<String>,
+    /// Whether a scan of keys brings their plain values.
+    pub values: bool,
+}
+
+/// Part of a listing. It may be short or empty and still not the last.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Page {
+    pub items: Vec<Item>,
+    /// Leads to the next page, through any node. The last has none.
+    pub cursor: Option<String>,
+}
+
+/// A key, field or member in a [`Page`], or one version in a history.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Item {
+    /// Empty in a history.
+    pub name: Bytes,
+    #[serde(rename = "type")]
+    pub holds: Type,
+    /// The versions of a value or field, if they were asked for.
+    pub entries: Vec<Entry>,
+    pub context: Option<Context>,
+}
+
+/// A change to one field or member.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Element {
+    pub name: Bytes,
+    /// `None` removes it. A member's value is ignored.
+    pub value: Option<Value>,
+    pub context: Option<Context>,
+}
+
+impl Type {
+    pub(super) fn of(role: Role) -> Self {
+        match role {
+            Role::Map => Self::Map,
+            Role::Set => Self::Set,
+            Role::Counter => Self::Counter,
+            Role::Value | Role::Lifetime => Self::Value,
+        }
+    }
+
+    pub(super) fn role(self) -> Role {
+        match self {
+            Self::Map => Role::Map,
+            Self::Set => Role::Set,
+            Self::Counter => Role::Counter,
+            Self::Value | Self::Other => Role::Value,
+        }
+    }
+}
+
+impl Selection {
+    /// All names that begin with `prefix`.
+    pub fn prefix(prefix: impl AsRef<[u8]>) -> Self {
+        Self { prefix: Bytes::copy_from_slice(prefix.as_ref()), ..Self::default() }
+    }
+
+    /// The names from `start` up to but not including `end`.
+    pub fn range(start: impl AsRef<[u8]>, end: impl AsRef<[u8]>) -> Self {
+        let [start, end] = [start.as_ref(), end.as_ref()].map(Bytes::copy_from_slice);
+        Self { start, end, ..Self::default() }
+    }
+}
+
+impl Item {
+    pub(super) fn new(name: Bytes, holds: Type) -> Self {
+        Self { name, holds, entries: Vec::new(), context: None }
+    }
 }
 
 impl Value {

@@ -1,165 +1,112 @@
-//! Plain values: one record for each key.
+//! Values: the plain one of a key, or that of a map's field.
 
-use std::sync::Arc;
-use std::time::Duration;
+use super::key::{Cell, absent, payload};
+use super::scope::{entry, etag};
+use super::{Context, Element, Key, Read, Value, Written};
+use crate::Error;
+use crate::ring::{History, Ttl};
+use crate::transport::Receipt;
+use crate::version::{Action, Address, Edit, Lease, Payload, Record, Role, Seen, Version};
 
-use tokio::time::Instant;
-use xxhash_rust::xxh3::xxh3_64_with_seed;
-
-use super::{Context, Entry, MAX_KEY, MAX_VALUE, Options, Read, Value, Written};
-use crate::cluster::{Cluster, OVERDUE, View};
-use crate::coordinator::{Coordinator, Found, Purpose};
-use crate::ring::{Quorum, Shard};
-use crate::transport::{Demand, Edit};
-use crate::version::{Address, Dot, Payload, Seen};
-use crate::{Code, Error};
-
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
-const MAX_TIMEOUT: Duration = Duration::from_secs(300);
-const MAX_CONTENT_TYPE: usize = 256;
-
-/// A request about one key that has passed its checks, with the namespace's defaults filled in.
-pub struct Key {
-    pub view: Arc<View>,
-    pub shard: Shard,
-    pub address: Address,
-    began: Instant,
-    pub deadline: Instant,
-    read: Demand,
-    write: Demand,
-    /// The client asked for a W below R, and said nothing of R.
-    write_needs_fewer: bool,
-}
-
-impl Key {
-    pub fn new(cluster: &Cluster, namespace: &str, key: &[u8], options: &Options) -> Result<Self, Error> {
-        let view = cluster.member()?;
-        let Some(namespace) = view.namespaces.get(namespace) else {
-            let name: String = namespace.chars().take(64).collect();
-            return Err(Error::new(Code::UnknownNamespace, format!("there is no namespace {name:?}")));
-        };
-        if key.is_empty() {
-            return Err(Error::new(Code::BadRequest, "the key is empty"));
+impl Key<'_> {
+    pub async fn get(&self, field: Option<&[u8]>) -> Result<Read, Error> {
+        if self.is_in_memory() && field.is_none() {
+            return Box::pin(self.get_cached()).await;
         }
-        check_size("key", key.len(), MAX_KEY)?;
-        let timeout = options.timeout.unwrap_or(DEFAULT_TIMEOUT);
-        if timeout.is_zero() || timeout > MAX_TIMEOUT {
-            return Err(Error::new(Code::BadRequest, "timeout must be above zero, and five minutes at most"));
-        }
-        let demand = |name: &str, asked: Option<Quorum>, default: Quorum| match asked.unwrap_or(default) {
-            Quorum::Count(count) if !(1..=namespace.n).contains(&count) => Err(Error::new(
-                Code::BadQuorum,
-                format!("{name} is {count}, but must be from 1 to N, which is {}", namespace.n),
-            )),
-            quorum => Ok(Demand { quorum, sloppy: options.sloppy.unwrap_or(namespace.sloppy) }),
-        };
-        let (read, write) = (demand("r", options.r, namespace.r)?, demand("w", options.w, namespace.w)?);
-        if view.expected_nodes > 0 {
-            let detail = format!("the cluster is still forming, and needs {} nodes", view.expected_nodes);
-            return Err(Error::new(Code::Unavailable, detail));
-        }
-        let needs_fewer = write.quorum.of(namespace.n.into()) < read.quorum.of(namespace.n.into());
-        let began = cluster.env.now();
-        Ok(Self {
-            shard: view.shard_of(namespace.id, key),
-            address: Address::head(key),
-            began,
-            deadline: began + timeout,
-            write_needs_fewer: options.r.is_none() && needs_fewer,
-            read,
-            write,
-            view,
-        })
-    }
-
-    pub async fn get(self, coordinator: &Coordinator, in_haste: bool) -> Result<Read, Error> {
-        let (view, purpose) =
-            (self.view.clone(), if in_haste { Purpose::ValuesInHaste } else { Purpose::Values });
-        let found =
-            coordinator.read(view, self.shard, &self.address, self.read, purpose, self.deadline).await?;
-        let entries = found.record.versions().iter().map(|version| {
-            let Payload { bytes, content_type } = version.payload.clone();
-            Entry { value: Value { bytes, content_type }, etag: etag(version.dot) }
-        });
-        Ok(Read {
-            entries: entries.collect(),
-            context: self.context(&Seen::all_of(&found.record)),
-            sloppy: found.sloppy,
-        })
+        self.read_of(&self.cell(role_of(field), field, false).await?)
     }
 
     /// Writes the value, or deletes for `None`. Without a context it replaces what a read would return.
     pub async fn set(
-        self,
-        coordinator: &Coordinator,
+        &self,
+        field: Option<&[u8]>,
         value: Option<Value>,
         context: Option<Context>,
+        ttl: Option<Ttl>,
     ) -> Result<Written, Error> {
-        let payload = value.map(payload).transpose()?;
-        let (seen, responsive) = match context {
-            Some(context) => (self.seen(&context)?, Default::default()),
-            None => {
-                let found = self.look(coordinator).await?;
-                (Seen::all_of(&found.record), found.responsive)
+        if let Some(field) = field {
+            let element = Element { name: field.to_vec().into(), value, context };
+            return Box::pin(self.amend(Role::Map, vec![element], ttl, None)).await;
+        }
+        let (mut payload, lease) = (value.map(payload).transpose()?, self.lease(ttl)?);
+        let given = context.map(|context| self.seen(&self.head, &context)).transpose()?;
+        if self.is_in_memory() {
+            return Box::pin(self.set_cached(payload, lease)).await;
+        }
+        let (seen, responsive) = match given {
+            Some(seen) if !self.single_winner() => (seen, Default::default()),
+            given => {
+                let cell = self.cell(Role::Value, None, true).await?;
+                (self.replaced(&cell.record, cell.seen(), given, payload.is_some()), cell.responsive)
             }
         };
-        let edit = Edit { shard: self.shard, address: self.address.clone(), seen, payload };
-        let receipt =
-            coordinator.write(self.view.clone(), &edit, self.write, &responsive, self.deadline).await?;
-        Ok(Written {
-            context: self.context(&receipt.seen),
+        let archived = match self.namespace.history {
+            History::Off => Vec::new(),
+            _ => Box::pin(self.archive(None, payload.as_mut(), lease)).await?,
+        };
+        let edit = Edit { address: self.head.clone(), seen, action: self.action(payload, lease) };
+        let receipt = self.write([edit].into_iter().chain(archived).collect(), None, &responsive).await?;
+        Ok(self.written(&self.head, receipt))
+    }
+
+    /// Gives another expiry to the versions that are there now.
+    pub async fn touch(&self, field: Option<&[u8]>, ttl: Ttl) -> Result<Written, Error> {
+        let until = self.lease(Some(ttl))?.until;
+        if self.is_in_memory() && field.is_none() {
+            return self.touch_cached(until).await;
+        }
+        let cell = self.cell(role_of(field), field, true).await?;
+        let touch = |address: &Address, versions: &[&Version]| {
+            let lease = versions.iter().map(|version| version.lease).max()?.touched(self.now, until);
+            let action = Action::Touch(versions.iter().map(|version| version.dot).collect(), lease);
+            Some(Edit { address: address.clone(), seen: Seen::default(), action })
+        };
+        let live: Vec<_> = self.visible(&cell.record, cell.floor()).collect();
+        let mut edits = vec![touch(&cell.address, &live).ok_or_else(absent)?];
+        // The map must be listed for as long as the field lives.
+        let marks = cell.head.iter().flat_map(Record::versions);
+        let marks: Vec<_> =
+            marks.filter(|mark| mark.role() == Role::Map && cell.header.shows(mark)).collect();
+        if marks.iter().all(|mark| mark.lease.end() < Lease::until(until).end()) {
+            edits.extend(touch(&self.head, &marks));
+        }
+        let not_after = live.iter().filter_map(|version| version.lease.until).min();
+        let sloppy = self.write(edits, not_after, &cell.responsive).await?.sloppy;
+        Ok(Written { context: self.context(&cell.address, &cell.seen()), etag: None, sloppy })
+    }
+
+    pub(super) fn read_of(&self, cell: &Cell) -> Result<Read, Error> {
+        let until = cell.header.until.filter(|_| cell.head.is_some());
+        let entries = self.visible(&cell.record, cell.floor()).map(|version| entry(version, until));
+        let context = self.context(&cell.address, &cell.seen());
+        Ok(Read { entries: entries.collect::<Result<_, _>>()?, context, sloppy: cell.sloppy })
+    }
+
+    /// What a write replaces, given `all` that it has read and its context. A single winner hides the
+    /// losers, so they must not outlive it.
+    pub(super) fn replaced(&self, record: &Record, all: Seen, given: Option<Seen>, is_put: bool) -> Seen {
+        let winner = record.versions().iter().rfind(|version| version.role() == Role::Value);
+        let takes_winner = |seen: &Seen| is_put || winner.is_some_and(|winner| seen.covers(winner.dot));
+        given.filter(|seen| !(self.single_winner() && takes_winner(seen))).unwrap_or(all)
+    }
+
+    pub(super) fn action(&self, payload: Option<Payload>, lease: Lease) -> Action {
+        match payload {
+            Some(payload) if self.single_winner() => Action::Supplant(payload, lease),
+            Some(payload) => Action::Put(payload, lease),
+            None => Action::Delete,
+        }
+    }
+
+    pub(super) fn written(&self, address: &Address, receipt: Receipt) -> Written {
+        Written {
+            context: self.context(address, &receipt.seen),
             etag: receipt.dot.map(etag),
             sloppy: receipt.sloppy,
-        })
-    }
-
-    /// A client that lowers only W wants to write with few replicas up, so this read then makes do with W.
-    async fn look(&self, coordinator: &Coordinator) -> Result<Found, Error> {
-        let read = |demand, until| {
-            coordinator.read(self.view.clone(), self.shard, &self.address, demand, Purpose::Outline, until)
-        };
-        if !self.write_needs_fewer {
-            return read(self.read, self.deadline).await;
         }
-        match read(self.read, self.began + OVERDUE.min((self.deadline - self.began) / 2)).await {
-            Ok(found) => Ok(found),
-            Err(_) => read(self.write, self.deadline).await,
-        }
-    }
-
-    fn context(&self, seen: &Seen) -> Context {
-        Context(seen.encode(self.binding()))
-    }
-
-    fn seen(&self, context: &Context) -> Result<Seen, Error> {
-        Seen::decode(context.as_str(), self.binding())
-            .ok_or_else(|| Error::new(Code::BadContext, "the context is damaged, or belongs to another key"))
-    }
-
-    /// Actors serve many keys, so another key's context would kill versions that its holder never saw.
-    fn binding(&self) -> u64 {
-        xxh3_64_with_seed(self.address.as_bytes(), self.view.cluster.0 ^ u64::from(self.shard.namespace.0))
     }
 }
 
-fn payload(Value { bytes, content_type }: Value) -> Result<Payload, Error> {
-    check_size("value", bytes.len(), MAX_VALUE)?;
-    if let Some(content_type) = &content_type {
-        check_size("content type", content_type.len(), MAX_CONTENT_TYPE)?;
-        if !content_type.bytes().all(|byte| byte == b'\t' || (b' '..=b'~').contains(&byte)) {
-            return Err(Error::new(Code::BadRequest, "the content type must be printable ASCII"));
-        }
-    }
-    Ok(Payload { bytes, content_type })
-}
-
-fn check_size(what: &str, size: usize, limit: usize) -> Result<(), Error> {
-    if size <= limit {
-        return Ok(());
-    }
-    Err(Error::new(Code::TooLarge, format!("the {what} has {size} bytes, and the limit is {limit}")))
-}
-
-fn etag(dot: Dot) -> String {
-    format!("{:x}-{:x}", dot.counter, dot.actor.0)
+pub(super) fn role_of(field: Option<&[u8]>) -> Role {
+    if field.is_some() { Role::Map } else { Role::Value }
 }

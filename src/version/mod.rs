@@ -14,14 +14,20 @@
 
 mod address;
 mod clock;
+mod edit;
+mod header;
+mod payload;
 mod record;
 mod seen;
 #[cfg(test)]
 mod tests;
 
-pub use address::Address;
+pub use address::{Address, Kind, Window};
 pub use clock::{Actor, Dot, Round};
-pub use record::{Payload, Record, Version};
+pub use edit::{Action, Edit};
+pub use header::{Header, check_sum};
+pub use payload::{Lease, Payload, Role, Version};
+pub use record::Record;
 pub use seen::Seen;
 
 /// Records with their addresses, all of one shard.

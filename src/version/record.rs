@@ -6,7 +6,8 @@ use smallvec::SmallVec;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::clock::{Clock, Entry};
-use super::{Actor, Address, Dot, Round, Seen};
+use super::{Actor, Address, Dot, Lease, Role, Round, Seen, Version};
+use crate::env::WallTime;
 
 /// Overwrites through different homes leave a few dead entries, which are not worth a disk write.
 const HARMLESS_DEAD_ENTRIES: usize = 4;
@@ -17,19 +18,6 @@ pub struct Record {
     pub(super) clock: Clock,
     /// In order of dot, so the latest is last.
     versions: SmallVec<[Version; 1]>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Version {
-    pub dot: Dot,
-    pub payload: Payload,
-}
-
-/// What a write stored. It never changes, so a dot stands for it in digests.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Payload {
-    pub bytes: Bytes,
-    pub content_type: Option<String>,
 }
 
 impl Record {
@@ -67,6 +55,9 @@ impl Record {
     /// Joins two replicas' records. Commutative, associative and idempotent.
     pub fn merge(&mut self, other: &Record) {
         self.versions.retain(|version| other.holds(version.dot) || !other.covers(version.dot));
+        for theirs in other.versions.iter().filter(|version| version.lease.serial > 0) {
+            self.prolong(&[theirs.dot], theirs.lease);
+        }
         self.versions.extend(other.versions.iter().filter(|v| !self.clock.covers(v.dot)).cloned());
         self.versions.sort_by_key(|version| version.dot);
         self.clock.merge(&other.clock);
@@ -95,6 +86,26 @@ impl Record {
         self.versions.insert(at, version);
     }
 
+    /// Kills the chosen versions, and returns them.
+    pub(super) fn take(&mut self, chosen: impl Fn(&Version) -> bool, round: Round) -> Vec<Version> {
+        let taken: Vec<Version> = self.versions.iter().filter(|version| chosen(version)).cloned().collect();
+        self.versions.retain(|version| !chosen(version));
+        taken.iter().for_each(|version| self.clock.entry(version.dot.actor).round = round);
+        taken
+    }
+
+    /// Gives the lease to those of the versions that are live, unless they have a later one.
+    pub(super) fn prolong(&mut self, dots: &[Dot], lease: Lease) {
+        for version in self.versions.iter_mut().filter(|version| dots.contains(&version.dot)) {
+            version.lease = version.lease.max(lease);
+        }
+    }
+
+    /// When the first of its versions expires.
+    pub fn first_expiry(&self) -> Option<WallTime> {
+        self.versions.iter().filter_map(|version| version.lease.until).min()
+    }
+
     /// Forgets the actors that have had no live version since before `horizon`.
     pub fn trim(&mut self, horizon: Round) {
         let versions = &self.versions;
@@ -119,10 +130,12 @@ impl Record {
         self.clock.0.iter_mut().for_each(|entry| entry.round = round);
     }
 
-    /// Drops the bytes of every version, for a reader that needs only to know what there is. The
+    /// Drops the bytes of every value, for a reader that needs only to know what there is. The
     /// result must never be stored.
     pub fn outline(&mut self) {
-        self.versions.iter_mut().for_each(|version| version.payload.bytes = Bytes::new());
+        for version in self.versions.iter_mut().filter(|version| version.role() == Role::Value) {
+            version.payload.bytes = Bytes::new();
+        }
     }
 
     /// Equal on replicas that agree about this address, and zero for an empty record.
@@ -142,6 +155,10 @@ impl Record {
         for version in &self.versions {
             put(version.dot.actor.0);
             put(version.dot.counter);
+            if version.lease.serial > 0 {
+                put(version.lease.serial);
+                put(version.lease.end().0);
+            }
         }
         xxh3_64_with_seed(&words, xxh3_64(address.as_bytes()))
     }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::clock::{Clock, Entry};
-use super::{Dot, Record, Round};
+use super::{Dot, Record, Round, Version};
 
 /// The stamp of an entry that covers a live version, which a write must kill however late it comes.
 const PINNED: Round = Round(u64::MAX);
@@ -29,6 +29,25 @@ impl Seen {
             entry.round = PINNED;
         }
         Self(clock)
+    }
+
+    /// Covers the chosen versions and what is dead, and spares the other versions.
+    pub fn of(record: &Record, chosen: impl Fn(&Version) -> bool) -> Self {
+        let mut seen = Self::all_of(record);
+        // From the latest back, so that each actor's entry ends up just below its first spared version.
+        for spared in record.versions().iter().rev().filter(|version| !chosen(version)).map(|v| v.dot) {
+            let later = record.versions().iter().filter(|v| v.dot.actor == spared.actor && v.dot > spared);
+            let entry = seen.0.entry(spared.actor);
+            entry.upto = spared.counter - 1;
+            entry.loose =
+                later.filter(|version| chosen(version)).map(|version| version.dot.counter).collect();
+        }
+        seen.0.0.retain(|entry| entry.highest() > 0);
+        seen
+    }
+
+    pub fn covers(&self, dot: Dot) -> bool {
+        self.0.covers(dot)
     }
 
     /// What a writer has seen after its write, which made `dot` and left `record`: everything but the

@@ -3,6 +3,7 @@ use std::collections::BTreeSet;
 use proptest::prelude::*;
 
 use super::*;
+use crate::env::WallTime;
 
 const REPLICAS: usize = 3;
 const CLIENTS: usize = 3;
@@ -13,6 +14,7 @@ enum Step {
     Write { client: usize, replica: usize, delete: bool },
     Sync { from: usize, to: usize },
     Restart { replica: usize },
+    Touch { replica: usize, serial: u64 },
 }
 
 fn steps() -> impl Strategy<Value = Vec<Step>> {
@@ -22,6 +24,7 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
             .prop_map(|(client, replica, delete)| Step::Write { client, replica, delete }),
         3 => (0..REPLICAS, 0..REPLICAS).prop_map(|(from, to)| Step::Sync { from, to }),
         1 => (0..REPLICAS).prop_map(|replica| Step::Restart { replica }),
+        1 => (0..REPLICAS, 1..4u64).prop_map(|(replica, serial)| Step::Touch { replica, serial }),
     ];
     prop::collection::vec(step, 0..40)
 }
@@ -52,7 +55,7 @@ fn merged(a: &Record, b: &Record) -> Record {
 fn write(record: &mut Record, seen: &Seen, actor: u64, counter: u64, round: u64) -> Seen {
     let dot = Dot { actor: Actor(actor), counter };
     record.discard(seen, Round(round));
-    record.add(Version { dot, payload: Payload::default() }, Round(round));
+    record.add(Version { dot, payload: Payload::default(), lease: Lease::default() }, Round(round));
     seen.after_write(record, Some(dot))
 }
 
@@ -98,6 +101,12 @@ fn play(steps: &[Step]) -> Vec<(Record, History)> {
                 states.push(replicas[to].clone());
             }
             Step::Restart { replica } => actors[replica] = time,
+            Step::Touch { replica, serial } => {
+                let record = &mut replicas[replica].0;
+                let dots: Vec<_> = record.versions().iter().map(|version| version.dot).collect();
+                record.prolong(&dots, Lease { serial, until: Some(WallTime(time)) });
+                states.push(replicas[replica].clone());
+            }
         }
     }
     states
@@ -122,6 +131,16 @@ proptest! {
         prop_assert_eq!(&merged(a, a), a);
         let address = Address::head(b"k");
         prop_assert_eq!(a.digest(&address) == b.digest(&address), a == b);
+    }
+
+    #[test]
+    fn a_context_of_some_versions_kills_just_those(steps in steps(), pick: prop::sample::Index, mask: u64) {
+        let mut record = pick.get(&play(&steps)).0.clone();
+        let spared: BTreeSet<u64> = live(&record).into_iter().filter(|counter| mask >> counter & 1 == 0).collect();
+        let seen = Seen::of(&record, |version| !spared.contains(&version.dot.counter));
+        prop_assert_eq!(Seen::decode(&seen.encode(7), 7), Some(seen.clone()));
+        record.discard(&seen, Round(0));
+        prop_assert_eq!(live(&record), spared);
     }
 
     #[test]

@@ -156,6 +156,7 @@ pub fn request(key: &str, op: KeyOp, settings: Option<Settings>) -> Request {
     Request::Key(KeyRequest {
         namespace: "default".into(),
         key: Bytes::copy_from_slice(key.as_bytes()),
+        field: None,
         op,
         options,
     })

@@ -130,7 +130,7 @@ impl AsRef<[u8]> for Outgoing {
 }
 
 fn too_large() -> Error {
-    Error::new(Code::TooLarge, format!("the value is over the limit of {} MiB", MAX_VALUE >> 20))
+    Error::new(Code::TooLarge, format!("the body is over the limit of {} MiB", MAX_VALUE >> 20))
 }
 
 fn too_slow() -> Error {

@@ -1,13 +1,20 @@
 //! The HTTP API: a thin translation to [`Request`](super::Request).
 //!
-//! Every request passes the [`gate`]. Those for keys are nearly all of the traffic, and go straight
-//! to [`values`]; the rest go through an axum router.
+//! A request passes the [`gate`], is looked up in the one table of [`routes`], and goes to that row's
+//! handler as a [`Call`].
 
+mod batch;
 mod body;
+mod call;
 mod cluster;
+mod collections;
 mod gate;
 mod listener;
+mod namespaces;
+mod operation;
+mod parameters;
 mod problem;
+mod routes;
 mod target;
 mod values;
 pub mod wire;
@@ -20,11 +27,13 @@ use axum::response::Response;
 use bytes::Bytes;
 use http::Request;
 use tokio_util::sync::CancellationToken;
-use tower::ServiceExt;
 
 pub use listener::{bind, serve};
 
 use self::body::Budget;
+use self::call::Call;
+use self::operation::Table;
+use self::target::Query;
 use super::{Access, Service};
 use crate::{Code, Error};
 
@@ -39,13 +48,13 @@ struct Api {
     service: Arc<dyn Service>,
     access: Access,
     budget: Budget,
-    routes: Router,
+    table: Table,
+    stopping: CancellationToken,
 }
 
 impl Api {
     fn new(service: Arc<dyn Service>, access: Access, stopping: CancellationToken) -> Arc<Self> {
-        let routes = cluster::routes(service.clone(), stopping);
-        Arc::new(Self { service, access, budget: Budget::new(), routes })
+        Arc::new(Self { service, access, budget: Budget::new(), table: Table::new(routes::all()), stopping })
     }
 
     async fn answer<B>(self: Arc<Self>, request: Request<B>) -> Response
@@ -53,33 +62,32 @@ impl Api {
         B: HttpBody<Data = Bytes> + Unpin + Send + 'static,
     {
         let (head, mut body) = request.into_parts();
-        let result = match (gate::admit(&self.access, &head), head.uri.path().strip_prefix("/v1/kv/")) {
-            (Err(error), _) => Err(error),
-            (Ok(()), Some(path)) => values::answer(&self, &head, path, &mut body).await,
-            // Boxed, so that the future of a request for a key stays small.
-            (Ok(()), None) => Box::pin(self.route(&head, &mut body)).await,
-        };
-        result.unwrap_or_else(|error| {
+        self.dispatch(&head, &mut body).await.unwrap_or_else(|error| {
             body::discard(&head, body);
-            problem::response(&error, &head.method)
+            let mut response = problem::response(&error, &head.method);
+            if error.code == Code::BadMethod {
+                response.headers_mut().extend(self.table.allow_header(head.uri.path()));
+            }
+            response
         })
     }
 
-    async fn route<B>(&self, head: &http::request::Parts, body: &mut B) -> Result<Response, Error>
+    async fn dispatch<B>(&self, head: &http::request::Parts, body: &mut B) -> Result<Response, Error>
     where
         B: HttpBody<Data = Bytes> + Unpin,
     {
-        let (sent, _room) = self.budget.receive(head, body).await?;
-        let Ok(response) =
-            self.routes.clone().oneshot(Request::from_parts(head.clone(), Body::from(sent))).await;
-        Ok(response)
+        gate::admit(&self.access, head)?;
+        let (operation, target) = self.table.find(&head.method, head.uri.path())?;
+        let query = Query::of(&head.uri, &operation.parameters)?;
+        operation.check_headers(&head.headers)?;
+        let (body, _room) = self.budget.receive(head, body).await?;
+        if operation.body.is_none() && !body.is_empty() {
+            return Err(bad_request(format!("{} {} takes no body", head.method, operation.path)));
+        }
+        (operation.handler)(Call { api: self, head, target, query, body }).await
     }
 }
 
 fn bad_request(detail: impl Into<String>) -> Error {
     Error::new(Code::BadRequest, detail)
-}
-
-fn mismatched() -> Error {
-    Error::new(Code::Internal, "the node answered with the wrong kind of response").maybe_applied()
 }

@@ -28,10 +28,13 @@ pub(super) fn response(error: &Error, method: &Method) -> Response {
     response
 }
 
-fn status_of(code: Code) -> StatusCode {
+pub(super) fn status_of(code: Code) -> StatusCode {
     match code {
         // `unsupported` is no 501, which a load balancer would hold against the node.
-        Code::BadRequest | Code::BadContext | Code::BadQuorum | Code::Unsupported => StatusCode::BAD_REQUEST,
+        Code::BadRequest | Code::BadContext | Code::BadQuorum | Code::BadCursor | Code::Unsupported => {
+            StatusCode::BAD_REQUEST
+        }
+        Code::BadRange => StatusCode::RANGE_NOT_SATISFIABLE,
         Code::Unauthorized => StatusCode::UNAUTHORIZED,
         Code::Forbidden => StatusCode::FORBIDDEN,
         Code::KeyNotFound | Code::UnknownNamespace | Code::UnknownNode | Code::UnknownRoute => {
@@ -39,7 +42,7 @@ fn status_of(code: Code) -> StatusCode {
         }
         Code::BadMethod => StatusCode::METHOD_NOT_ALLOWED,
         Code::SlowRequest => StatusCode::REQUEST_TIMEOUT,
-        Code::TooManySiblings | Code::Refused => StatusCode::CONFLICT,
+        Code::TooManySiblings | Code::WrongType | Code::Overflow | Code::Refused => StatusCode::CONFLICT,
         Code::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
         Code::NotMember | Code::Unavailable | Code::Overloaded => StatusCode::SERVICE_UNAVAILABLE,
         Code::DeadlinePassed => StatusCode::GATEWAY_TIMEOUT,

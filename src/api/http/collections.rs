@@ -1,0 +1,75 @@
+//! The handlers for scans, maps, sets and counters.
+
+use axum::response::Response;
+
+use super::Call;
+use super::values::{read_response, written_response};
+use super::wire::{Count, Increment, JsonItem, JsonPage, Lifetime, MapPatch, SetPatch};
+use crate::api::{Element, KeyOp, Request, Type, Value};
+use crate::{Error, Ttl};
+
+pub(super) async fn scan(call: Call<'_>) -> Result<Response, Error> {
+    let (namespace, selection, options) = (call.target.namespace.clone(), call.selection()?, call.options()?);
+    let page = call.ask(Request::Scan { namespace, selection, options }).await?;
+    call.json(&JsonPage::of(page, JsonItem::key))
+}
+
+pub(super) async fn list(mut call: Call<'_>, of: Type) -> Result<Response, Error> {
+    let page = call.on_key(KeyOp::List { of, selection: call.selection()? }).await?;
+    call.json(&JsonPage::of(page, |name, _| {
+        if of == Type::Map { JsonItem::field(name) } else { JsonItem::member(name) }
+    }))
+}
+
+pub(super) async fn clear(mut call: Call<'_>, of: Type) -> Result<Response, Error> {
+    call.on_key(KeyOp::Clear { of }).await.map(written_response)
+}
+
+pub(super) async fn patch_map(call: Call<'_>) -> Result<Response, Error> {
+    let patch: MapPatch = call.json_body()?;
+    let lifetime = patch.ttl;
+    change(call, Type::Map, patch.elements()?, lifetime).await
+}
+
+pub(super) async fn patch_set(call: Call<'_>) -> Result<Response, Error> {
+    let patch: SetPatch = call.json_body()?;
+    let lifetime = patch.ttl;
+    change(call, Type::Set, patch.elements()?, lifetime).await
+}
+
+pub(super) async fn patch_counter(call: Call<'_>) -> Result<Response, Error> {
+    let Lifetime { ttl } = call.json_body()?;
+    change(call, Type::Counter, Vec::new(), ttl).await
+}
+
+pub(super) async fn contains(mut call: Call<'_>) -> Result<Response, Error> {
+    let member = call.target.name.take().unwrap_or_default();
+    let read = call.on_key(KeyOp::Contains { member }).await?;
+    read_response(&call, read)
+}
+
+pub(super) async fn set_member(mut call: Call<'_>, is_in: bool) -> Result<Response, Error> {
+    let name = call.target.name.take().unwrap_or_default();
+    let element = Element { name, value: is_in.then(Value::default), context: call.context()? };
+    change(call, Type::Set, vec![element], None).await
+}
+
+pub(super) async fn count(mut call: Call<'_>) -> Result<Response, Error> {
+    let value = call.on_key(KeyOp::Count).await?;
+    call.json(&Count { value })
+}
+
+pub(super) async fn add(mut call: Call<'_>) -> Result<Response, Error> {
+    let Increment { by } = call.json_body()?;
+    let value = call.on_key(KeyOp::Add { by }).await?;
+    call.json(&Count { value })
+}
+
+async fn change(
+    mut call: Call<'_>,
+    of: Type,
+    elements: Vec<Element>,
+    lifetime: Option<Ttl>,
+) -> Result<Response, Error> {
+    call.on_key(KeyOp::Change { of, elements, lifetime }).await.map(written_response)
+}

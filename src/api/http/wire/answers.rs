@@ -1,0 +1,149 @@
+//! The JSON that a node sends.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
+
+use super::{OCTET_STREAM, spell, spell_time};
+use crate::{Applied, Code, Context, Entry, NamespaceSettings, Page, Type};
+
+/// An error, as RFC 9457 has it.
+#[skip_serializing_none]
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Problem {
+    pub title: String,
+    pub status: u16,
+    pub code: Code,
+    pub detail: String,
+    /// Only a failed write has it.
+    pub applied: Option<Applied>,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Siblings {
+    pub siblings: Vec<JsonEntry>,
+}
+
+/// One version of a value.
+#[skip_serializing_none]
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+pub struct JsonEntry {
+    pub value: Option<String>,
+    pub value_base64: Option<String>,
+    pub content_type: Option<String>,
+    pub expires: Option<String>,
+    /// When it was written, in a namespace that keeps history.
+    pub time: Option<String>,
+}
+
+/// A key, field or member, with its value or its siblings.
+#[skip_serializing_none]
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+pub struct JsonItem {
+    pub key: Option<String>,
+    pub key_base64: Option<String>,
+    #[serde(rename = "type")]
+    pub holds: Option<Type>,
+    pub field: Option<String>,
+    pub field_base64: Option<String>,
+    pub member: Option<String>,
+    pub member_base64: Option<String>,
+    #[serde(flatten)]
+    pub entry: JsonEntry,
+    pub siblings: Option<Vec<JsonEntry>>,
+    pub context: Option<String>,
+}
+
+/// Part of a listing. Only the last has no cursor.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct JsonPage {
+    pub items: Vec<JsonItem>,
+    pub cursor: Option<String>,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Count {
+    pub value: i64,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct BatchResults {
+    pub results: Vec<BatchResult>,
+}
+
+/// What the operation would have been answered on its own.
+#[skip_serializing_none]
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct BatchResult {
+    pub status: u16,
+    #[serde(flatten)]
+    pub item: JsonItem,
+    pub code: Option<Code>,
+    pub detail: Option<String>,
+    pub applied: Option<Applied>,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Namespaces {
+    pub items: Vec<NamedSettings>,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct NamedSettings {
+    pub name: String,
+    #[serde(flatten)]
+    pub settings: NamespaceSettings,
+}
+
+impl JsonEntry {
+    pub fn new(bytes: &[u8], content_type: Option<String>) -> Self {
+        let (value, value_base64) = spell(bytes);
+        Self {
+            value,
+            value_base64,
+            content_type: content_type.or_else(|| Some(OCTET_STREAM.into())),
+            ..Self::default()
+        }
+    }
+}
+
+impl From<Entry> for JsonEntry {
+    fn from(Entry { value, expires, time, .. }: Entry) -> Self {
+        Self {
+            expires: expires.map(spell_time),
+            time: time.map(spell_time),
+            ..Self::new(&value.bytes, value.content_type)
+        }
+    }
+}
+
+impl JsonItem {
+    pub fn key(name: &[u8], holds: Type) -> Self {
+        let (key, key_base64) = spell(name);
+        Self { key, key_base64, holds: Some(holds), ..Self::default() }
+    }
+
+    pub fn field(name: &[u8]) -> Self {
+        let (field, field_base64) = spell(name);
+        Self { field, field_base64, ..Self::default() }
+    }
+
+    pub fn member(name: &[u8]) -> Self {
+        let (member, member_base64) = spell(name);
+        Self { member, member_base64, ..Self::default() }
+    }
+
+    pub fn holding(self, entries: Vec<Entry>, context: Option<Context>) -> Self {
+        let mut entries: Vec<JsonEntry> = entries.into_iter().map(JsonEntry::from).collect();
+        let (entry, siblings) = if entries.len() > 1 { (None, Some(entries)) } else { (entries.pop(), None) };
+        Self { entry: entry.unwrap_or_default(), siblings, context: context.map(|context| context.0), ..self }
+    }
+}
+
+impl JsonPage {
+    pub fn of(Page { items, cursor }: Page, named: impl Fn(&[u8], Type) -> JsonItem) -> Self {
+        let items =
+            items.into_iter().map(|item| named(&item.name, item.holds).holding(item.entries, item.context));
+        Self { items: items.collect(), cursor }
+    }
+}

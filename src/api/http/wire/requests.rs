@@ -1,0 +1,160 @@
+//! The JSON that a client sends. A member that is not known is refused.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
+
+use super::unspell;
+use crate::api::http::bad_request;
+use crate::api::{BatchOp, Element, KeyOp};
+use crate::ring::read_some;
+use crate::{Context, Error, Ttl, Value};
+
+#[skip_serializing_none]
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct ValuePatch {
+    /// The value's expiry, from now.
+    #[serde(deserialize_with = "read_some")]
+    pub ttl: Option<Ttl>,
+}
+
+#[skip_serializing_none]
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Lifetime {
+    /// The expiry of the whole, from now.
+    #[serde(deserialize_with = "read_some")]
+    pub ttl: Option<Ttl>,
+}
+
+#[skip_serializing_none]
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct MapPatch {
+    /// Each field's text, or null to delete it.
+    pub fields: BTreeMap<String, Option<String>>,
+    /// For fields that need more than text.
+    pub items: Vec<FieldChange>,
+    /// The expiry of the whole map, from now.
+    #[serde(deserialize_with = "read_some")]
+    pub ttl: Option<Ttl>,
+}
+
+/// Without a value, it deletes the field.
+#[skip_serializing_none]
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct FieldChange {
+    pub field: Option<String>,
+    pub field_base64: Option<String>,
+    pub value: Option<String>,
+    pub value_base64: Option<String>,
+    pub content_type: Option<String>,
+    pub context: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct SetPatch {
+    pub add: Vec<String>,
+    pub add_base64: Vec<String>,
+    pub remove: Vec<String>,
+    pub remove_base64: Vec<String>,
+    /// The expiry of the whole set, from now.
+    #[serde(deserialize_with = "read_some")]
+    pub ttl: Option<Ttl>,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Increment {
+    pub by: i64,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct BatchBody {
+    pub ops: Vec<JsonOp>,
+}
+
+#[skip_serializing_none]
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct JsonOp {
+    pub op: Verb,
+    pub key: Option<String>,
+    pub key_base64: Option<String>,
+    pub value: Option<String>,
+    pub value_base64: Option<String>,
+    pub content_type: Option<String>,
+    pub context: Option<String>,
+    #[serde(default, deserialize_with = "read_some")]
+    pub ttl: Option<Ttl>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Verb {
+    Get,
+    Put,
+    Delete,
+}
+
+impl MapPatch {
+    pub fn elements(self) -> Result<Vec<Element>, Error> {
+        let plain = self.fields.into_iter().map(|(field, value)| FieldChange {
+            field: Some(field),
+            value,
+            ..Default::default()
+        });
+        let element = |FieldChange { field, field_base64, value, value_base64, content_type, context }| {
+            let name = unspell("field", field, field_base64)?
+                .ok_or_else(|| bad_request("an item has no `field`"))?;
+            let value = unspell("value", value, value_base64)?.map(|bytes| Value { bytes, content_type });
+            Ok(Element { name, value, context: context.map(Context) })
+        };
+        plain.chain(self.items).map(element).collect()
+    }
+}
+
+impl SetPatch {
+    /// The adds come last, and so win.
+    pub fn elements(self) -> Result<Vec<Element>, Error> {
+        let mut elements = Vec::new();
+        for (list, texts, encoded) in
+            [("remove", self.remove, self.remove_base64), ("add", self.add, self.add_base64)]
+        {
+            let names = texts
+                .into_iter()
+                .map(|text| (Some(text), None))
+                .chain(encoded.into_iter().map(|text| (None, Some(text))));
+            for (text, base64) in names {
+                let name = unspell(list, text, base64)?.unwrap_or_default();
+                elements.push(Element { name, value: (list == "add").then(Value::default), context: None });
+            }
+        }
+        Ok(elements)
+    }
+}
+
+impl TryFrom<JsonOp> for BatchOp {
+    type Error = Error;
+
+    fn try_from(
+        JsonOp { op, key, key_base64, value, value_base64, content_type, context, ttl }: JsonOp,
+    ) -> Result<Self, Error> {
+        let key = unspell("key", key, key_base64)?.ok_or_else(|| bad_request("there is no `key`"))?;
+        let op = match (op, unspell("value", value, value_base64)?, context.map(Context)) {
+            (Verb::Put, Some(bytes), context) => KeyOp::Put { value: Value { bytes, content_type }, context },
+            (Verb::Put, None, _) => return Err(bad_request("a put needs a `value`")),
+            (Verb::Delete, None, context) if ttl.is_none() => KeyOp::Delete { context },
+            (Verb::Get, None, None) if ttl.is_none() => KeyOp::Get,
+            _ => return Err(bad_request("only a put has a `value` or a `ttl`, and a get has no `context`")),
+        };
+        Ok(Self { key, op, ttl })
+    }
+}

@@ -1,0 +1,61 @@
+//! Many gets, puts and deletes in one request.
+
+use bytes::Bytes;
+
+use super::Client;
+use crate::api::{BatchOp, KeyOp, Outcome, Request, Response};
+use crate::{Context, Error, Read, Value, Written};
+
+/// Up to 10,000 operations, for [`Client::batch`]. Those on one key run in their order.
+#[derive(Clone, Debug, Default)]
+pub struct Batch(Vec<BatchOp>);
+
+/// What one operation of a [`Batch`] gave.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Answer {
+    Read(Read),
+    Written(Written),
+}
+
+impl Batch {
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    pub fn get(&mut self, key: impl AsRef<[u8]>) -> &mut Self {
+        self.push(key.as_ref(), KeyOp::Get)
+    }
+
+    pub fn put(
+        &mut self,
+        key: impl AsRef<[u8]>,
+        value: impl Into<Value>,
+        context: Option<Context>,
+    ) -> &mut Self {
+        self.push(key.as_ref(), KeyOp::Put { value: value.into(), context })
+    }
+
+    pub fn delete(&mut self, key: impl AsRef<[u8]>, context: Option<Context>) -> &mut Self {
+        self.push(key.as_ref(), KeyOp::Delete { context })
+    }
+
+    fn push(&mut self, key: &[u8], op: KeyOp) -> &mut Self {
+        self.0.push(BatchOp { key: Bytes::copy_from_slice(key), op, ttl: None });
+        self
+    }
+}
+
+impl Client {
+    /// Gives one result for each operation. It is no transaction: some may fail while others succeed.
+    pub async fn batch(&self, batch: &Batch) -> Result<Vec<Result<Answer, Error>>, Error> {
+        let (namespace, options) = self.scope();
+        let outcomes: Vec<Outcome> =
+            self.ask(Request::Batch { namespace, ops: batch.0.clone(), options }).await?;
+        let answer = |outcome: Outcome| match outcome.into_result()? {
+            Response::Read(read) => Ok(Answer::Read(read)),
+            response => response.try_into().map(Answer::Written),
+        };
+        Ok(outcomes.into_iter().map(answer).collect())
+    }
+}

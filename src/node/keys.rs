@@ -1,0 +1,147 @@
+//! Carries out one request about a key, or a batch of them.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use futures_util::{StreamExt, stream};
+
+use super::Core;
+use crate::api::{BatchOp, KeyOp, Location, Outcome, Read, ReplicaStatus, Response};
+use crate::ring::{NodeId, Quorum, Ttl};
+use crate::types::{Key, MAX_ITEMS, Scope};
+use crate::{Code, Error};
+
+/// Enough that each packet to a replica, and each of its syncs, is shared by many.
+pub(super) const KEYS_AT_ONCE: usize = 256;
+/// Once the gets of a batch have read this much, its remaining ones are refused.
+const MAX_BATCH_READ: usize = 32 << 20;
+
+impl Core {
+    pub(super) async fn carry_out(
+        &self,
+        scope: &Scope<'_>,
+        key: &[u8],
+        field: Option<&[u8]>,
+        op: KeyOp,
+        ttl: Option<Ttl>,
+    ) -> Result<Response, Error> {
+        let key = Key::new(scope, key)?;
+        let (value, context) = match op {
+            KeyOp::Get => return key.get(field).await.map(Response::Read),
+            KeyOp::Put { value, context } => (Some(value), context),
+            KeyOp::Delete { context } => (None, context),
+            // Boxed, so that the future of a get or a put stays small.
+            op => return Box::pin(self.carry_out_other(&key, field, op, ttl)).await,
+        };
+        key.set(field, value, context, ttl).await.map(Response::Written)
+    }
+
+    async fn carry_out_other(
+        &self,
+        key: &Key<'_>,
+        field: Option<&[u8]>,
+        op: KeyOp,
+        ttl: Option<Ttl>,
+    ) -> Result<Response, Error> {
+        match op {
+            KeyOp::Touch { ttl } => key.touch(field, ttl).await.map(Response::Written),
+            KeyOp::GetPart { offset, length } => {
+                Ok(Response::Read(part(key.get(field).await?, offset, length)))
+            }
+            KeyOp::GetAt { time } => key.get_at(field, time).await.map(Response::Read),
+            KeyOp::History { selection } => key.history(field, &selection).await.map(Response::Page),
+            _ if field.is_some() => {
+                Err(Error::new(Code::BadRequest, "this operation is on a whole key, and takes no field"))
+            }
+            KeyOp::List { of, selection } => key.list(of, &selection).await.map(Response::Page),
+            KeyOp::Change { of, elements, lifetime } => {
+                key.change(of, elements, ttl, lifetime).await.map(Response::Written)
+            }
+            KeyOp::Clear { of } => key.clear(of).await.map(Response::Written),
+            KeyOp::Contains { member } => key.contains(&member).await.map(Response::Read),
+            KeyOp::Add { by } => key.add(by, ttl).await.map(Response::Count),
+            KeyOp::Count => key.count().await.map(Response::Count),
+            KeyOp::Locate => self.locate(key).await.map(Response::Location),
+            KeyOp::Get | KeyOp::Put { .. } | KeyOp::Delete { .. } => {
+                Err(Error::new(Code::Internal, "misrouted"))
+            }
+        }
+    }
+
+    /// The operations on one key run in their order, and different keys at once.
+    pub(super) async fn batch(
+        &self,
+        scope: &Scope<'_>,
+        ops: Vec<BatchOp>,
+        ttl: Option<Ttl>,
+    ) -> Result<Vec<Outcome>, Error> {
+        if ops.len() > MAX_ITEMS {
+            let detail = format!("a batch has at most {MAX_ITEMS} operations, not {}", ops.len());
+            return Err(Error::new(Code::TooLarge, detail));
+        }
+        if !ops.iter().all(|op| matches!(op.op, KeyOp::Get | KeyOp::Put { .. } | KeyOp::Delete { .. })) {
+            return Err(Error::new(Code::BadRequest, "a batch takes only gets, puts and deletes"));
+        }
+        let (mut by_key, bytes_read) = (BTreeMap::<_, Vec<_>>::new(), &AtomicUsize::new(0));
+        ops.into_iter()
+            .enumerate()
+            .for_each(|(index, op)| by_key.entry(op.key.clone()).or_default().push((index, op)));
+        let in_turn = |ops: Vec<(usize, BatchOp)>| async move {
+            let mut outcomes = Vec::with_capacity(ops.len());
+            for (index, BatchOp { key, op, ttl: own }) in ops {
+                let outcome = match op {
+                    KeyOp::Get if bytes_read.load(Relaxed) > MAX_BATCH_READ => Err(Error::new(
+                        Code::TooLarge,
+                        "the batch has read over 32 MiB; ask for this key again",
+                    )),
+                    op => self.carry_out(scope, &key, None, op, own.or(ttl)).await,
+                };
+                if let Ok(Response::Read(read)) = &outcome {
+                    bytes_read
+                        .fetch_add(read.entries.iter().map(|entry| entry.value.bytes.len()).sum(), Relaxed);
+                }
+                outcomes.push((index, Outcome::from(outcome)));
+            }
+            outcomes
+        };
+        let mut outcomes =
+            stream::iter(by_key.into_values()).map(in_turn).buffer_unordered(KEYS_AT_ONCE).concat().await;
+        outcomes.sort_unstable_by_key(|(index, _)| *index);
+        Ok(outcomes.into_iter().map(|(_, outcome)| outcome).collect())
+    }
+
+    async fn locate(&self, key: &Key<'_>) -> Result<Location, Error> {
+        // For each home that answers, its count of versions and its digest.
+        let copies: BTreeMap<NodeId, Option<(usize, u64)>> = if key.is_in_memory() {
+            let peeks = key.in_memory().peek(Quorum::Count(1), true, |_, _| false).await?.into_iter();
+            peeks
+                .map(|(home, peek)| (home, peek.item.map(|item| (item.payload.iter().len(), item.id))))
+                .collect()
+        } else {
+            let records =
+                self.coordinator.copies(&key.view, key.shard, &key.head, key.deadline).await.into_iter();
+            records
+                .map(|(home, r)| (home, (!r.is_empty()).then(|| (r.versions().len(), r.digest(&key.head)))))
+                .collect()
+        };
+        let replicas = key.view.homes(key.shard).into_iter().flat_map(|homes| homes.all()).map(|home| {
+            let copy = copies.get(&home).copied().flatten();
+            ReplicaStatus {
+                name: key.view.name_of(home),
+                alive: copies.contains_key(&home),
+                versions: copy.map_or(0, |(versions, _)| versions as u32),
+                digest: copy.map(|(_, digest)| format!("{digest:016x}")),
+            }
+        });
+        Ok(Location { partition: key.shard.partition.0.into(), replicas: replicas.collect() })
+    }
+}
+
+fn part(mut read: Read, offset: u64, length: u64) -> Read {
+    for bytes in read.entries.iter_mut().map(|entry| &mut entry.value.bytes) {
+        let [start, end] =
+            [offset, offset.saturating_add(length)].map(|at| at.min(bytes.len() as u64) as usize);
+        *bytes = bytes.slice(start..end);
+    }
+    read
+}

@@ -1,0 +1,36 @@
+//! Creating, changing and dropping namespaces.
+
+use std::collections::BTreeMap;
+
+use super::Core;
+use crate::Error;
+use crate::ring::{Document, NamespaceSettings};
+
+impl Core {
+    pub(super) fn namespaces(&self) -> Result<BTreeMap<String, NamespaceSettings>, Error> {
+        let view = self.cluster.member()?;
+        Ok(view.namespaces.iter().map(|(name, namespace)| (name.clone(), namespace.settings())).collect())
+    }
+
+    pub(super) async fn put_namespace(
+        &self,
+        name: &str,
+        settings: &NamespaceSettings,
+    ) -> Result<NamespaceSettings, Error> {
+        let decided = self.decide(|document| document.put_namespace(name, settings)).await?;
+        Ok(decided.find_namespace(name)?.settings())
+    }
+
+    pub(super) async fn drop_namespace(&self, name: &str) -> Result<NamespaceSettings, Error> {
+        let namespace = *self.cluster.member()?.find_namespace(name)?;
+        self.decide(|document| document.drop_namespace(namespace.id)).await?;
+        Ok(namespace.settings())
+    }
+
+    /// Returns once every node that is up knows, so the client's next request can go to any of them.
+    async fn decide(&self, edit: impl Fn(&mut Document) -> Result<(), Error>) -> Result<Document, Error> {
+        let view = self.cluster.propose(edit).await?;
+        self.repair.reports(&view).await;
+        Ok(Document::clone(&view))
+    }
+}

@@ -1,0 +1,186 @@
+//! Changing maps and sets.
+//!
+//! Each element is a record of its own, so touching one costs the same however many there are. A remove
+//! kills only the versions that it has read, and so loses to a concurrent add.
+
+use std::collections::BTreeMap;
+
+use futures_util::future::try_join_all;
+
+use super::key::{absent, check_size, payload};
+use super::{Element, Key, MAX_ITEMS, MAX_VALUE, Read, Type, Written};
+use crate::ring::{History, Ttl};
+use crate::version::{Action, Address, Edit, Header, Lease, Payload, Record, Role, Seen, Version, Window};
+use crate::{Code, Error};
+
+impl Key<'_> {
+    pub async fn contains(&self, member: &[u8]) -> Result<Read, Error> {
+        self.read_of(&self.cell(Role::Set, Some(member), false).await?)
+    }
+
+    /// Writes and removes elements, each to live for `ttl`, and gives the whole a new `lifetime`.
+    pub async fn change(
+        &self,
+        of: Type,
+        elements: Vec<Element>,
+        ttl: Option<Ttl>,
+        lifetime: Option<Ttl>,
+    ) -> Result<Written, Error> {
+        let fault = match (of, elements.len(), lifetime) {
+            (Type::Map | Type::Set, 1..=MAX_ITEMS, _)
+            | (Type::Map | Type::Set | Type::Counter, 0, Some(_)) => {
+                return self.amend(of.role(), elements, ttl, lifetime).await;
+            }
+            (Type::Map | Type::Set, 1.., _) => {
+                let detail =
+                    format!("a request changes at most {MAX_ITEMS} elements, not {}", elements.len());
+                return Err(Error::new(Code::TooLarge, detail));
+            }
+            (_, 0, None) => "the request changes nothing",
+            _ => "only a map or a set has elements",
+        };
+        Err(Error::new(Code::BadRequest, fault))
+    }
+
+    /// The answer is about the element whose name comes first.
+    pub(super) async fn amend(
+        &self,
+        role: Role,
+        elements: Vec<Element>,
+        ttl: Option<Ttl>,
+        lifetime: Option<Ttl>,
+    ) -> Result<Written, Error> {
+        let (lease, lifetime) = (self.lease(ttl)?, lifetime.map(|ttl| self.lease(Some(ttl))).transpose()?);
+        let mut changes = self.checked(role, elements)?;
+        let spots = changes.keys().chain([&self.head]).cloned().collect();
+        let mut sheets = self.browse(spots, None, true).await?;
+        let head = sheets.take(&self.head);
+        let header = self.header(&head);
+        header.check(role)?;
+
+        let mut archived = Vec::new();
+        changes
+            .values_mut()
+            .flat_map(|(payload, _)| payload)
+            .for_each(|payload| payload.traits.era = header.era);
+        if role == Role::Map && self.namespace.history != History::Off {
+            let archiving = changes
+                .iter_mut()
+                .map(|(at, (payload, _))| self.archive(Some(at.name()), payload.as_mut(), lease));
+            archived = try_join_all(archiving.collect::<Vec<_>>()).await?;
+        }
+        let adds = changes.values().any(|(payload, _)| payload.is_some());
+        let mut edits = Vec::new();
+        for (address, (payload, given)) in changes {
+            let record = sheets.take(&address);
+            let seen = self.replaced(&record, Seen::all_of(&record), given, payload.is_some());
+            let action = match payload {
+                Some(member) if role == Role::Set => Action::Supplant(member, lease),
+                payload => self.action(payload, lease),
+            };
+            edits.push(Edit { address, seen, action });
+        }
+        let first = edits.first().map(|edit| edit.address.clone());
+        edits.extend(archived.into_iter().flatten());
+        edits.extend(adds.then(|| self.head_edit(&head, &header, Action::Mark(role, header.era, lease))));
+        let lifetime = lifetime.filter(|_| adds || header.has(role));
+        edits.extend(lifetime.map(|lease| self.lifetime_edit(&head, &header, lease)));
+        if edits.is_empty() {
+            return Err(absent());
+        }
+        let receipt = self.write(edits, lifetime.and(header.until), &sheets.responsive).await?;
+        if let Some(removed) = first.as_ref().filter(|_| !adds && header.has(role)) {
+            // If this fails, the key is still listed until it is deleted.
+            let _ = self.unmark_if_empty(role, removed).await;
+        }
+        Ok(self.written(first.as_ref().unwrap_or(&self.head), receipt))
+    }
+
+    /// Deletes the elements, or the counts, that it sees.
+    pub async fn clear(&self, of: Type) -> Result<Written, Error> {
+        if of.role() == Role::Value {
+            return Err(Error::new(Code::BadRequest, "only a map, a set or a counter can be cleared"));
+        }
+        self.needs_disk("maps, sets or counters")?;
+        let (role, mut edits) = (of.role(), Vec::new());
+        // The head is read first, so the mark of an add that is missed is missed too.
+        let cell = self.cell(role, None, true).await?;
+        if role == Role::Map {
+            edits.extend(self.erase(&self.history_of_fields(), |_| true).await?);
+        }
+        if role != Role::Counter {
+            edits.extend(self.erase(&self.elements(role), |_| true).await?);
+        }
+        edits.insert(0, self.unmark(role, &cell.record, &cell.header));
+        Ok(self.written(&self.head, self.write(edits, None, &cell.responsive).await?))
+    }
+
+    /// An edit that makes the key a collection or counter, or keeps it one. The lifetime of one that is
+    /// gone is not passed on.
+    pub(super) fn head_edit(&self, head: &Record, header: &Header, action: Action) -> Edit {
+        let seen = Seen::of(head, |version| !header.has_collection() && is_running_lifetime(version, header));
+        Edit { address: self.head.clone(), seen, action }
+    }
+
+    pub(super) fn lifetime_edit(&self, head: &Record, header: &Header, lease: Lease) -> Edit {
+        let seen = Seen::of(head, |version| is_running_lifetime(version, header));
+        let action = lease
+            .until
+            .map_or(Action::Delete, |_| Action::Put(Payload::bare(Role::Lifetime, header.era), lease));
+        Edit { address: self.head.clone(), seen, action }
+    }
+
+    /// A collection goes with its last element. The search starts where one was just removed, so it
+    /// seldom wades through tombstones.
+    pub(super) async fn unmark_if_empty(&self, role: Role, removed: &Address) -> Result<(), Error> {
+        let all = Window::over(&self.elements(role), 4);
+        let (above, below) = (
+            Window { start: removed.clone(), ..all.clone() },
+            Window { end: removed.clone(), reverse: true, ..all },
+        );
+        let (mut windows, mut first_head) = (vec![below, above], None);
+        while let Some(mut window) = windows.pop() {
+            let mut sheets = self.browse(vec![self.head.clone()], Some(window.clone()), true).await?;
+            let head = sheets.take(&self.head);
+            let floor = self.header(first_head.get_or_insert(head)).floor;
+            if sheets.records.values().any(|record| self.visible(record, floor).next().is_some()) {
+                return Ok(());
+            }
+            if let Some(cut) = sheets.cut {
+                window.skip_past(&cut);
+                windows.insert(0, Window { limit: MAX_ITEMS.min(4 * window.limit), ..window });
+            }
+        }
+        let Some(head) = first_head else { return Ok(()) };
+        self.write(vec![self.unmark(role, &head, &self.header(&head))], None, &[]).await.map(drop)
+    }
+
+    /// A lifetime that has ended stays, for it hides elements until `expiry` has removed them.
+    fn unmark(&self, role: Role, head: &Record, header: &Header) -> Edit {
+        let is_alone = header.types.iter().all(|&other| other == role || other == Role::Value);
+        let seen = Seen::of(head, |version| {
+            version.role() == role || is_alone && is_running_lifetime(version, header)
+        });
+        Edit::delete(self.head.clone(), seen)
+    }
+
+    /// Of two changes to one element, the later counts.
+    fn checked(&self, role: Role, elements: Vec<Element>) -> Result<BTreeMap<Address, Change>, Error> {
+        let size = elements.iter().flat_map(|element| &element.value).map(|value| value.bytes.len()).sum();
+        check_size(if elements.len() == 1 { "value" } else { "sum of the values" }, size, MAX_VALUE)?;
+        let check = |Element { name, value, context }| {
+            let address = self.element(role, &name)?;
+            let value = value.map(|value| if role == Role::Set { Default::default() } else { value });
+            let seen = context.map(|context| self.seen(&address, &context)).transpose()?;
+            Ok((address, (value.map(payload).transpose()?, seen)))
+        };
+        elements.into_iter().map(check).collect()
+    }
+}
+
+/// What to write in an element, and the context that came with it.
+type Change = (Option<Payload>, Option<Seen>);
+
+fn is_running_lifetime(version: &Version, header: &Header) -> bool {
+    version.role() == Role::Lifetime && version.era() >= header.floor
+}

@@ -1,0 +1,146 @@
+//! Frees what has expired, without anyone reading it.
+//!
+//! A shard's first home looks for expired versions and deletes them as a client would, so that the
+//! tombstones reach every replica and are reaped. It first reads all homes, and goes by the earliest
+//! of their clocks. A touch that some home took in time is then among what it has read.
+
+use std::cell::Cell;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::{StreamExt, stream};
+
+use super::{Key, Options, Scope};
+use crate::Error;
+use crate::cluster::View;
+use crate::coordinator::Coordinator;
+use crate::env::{Bug, Mark, WallTime};
+use crate::repair::Throttle;
+use crate::ring::{History, Quorum, Shard};
+use crate::transport::{Refusal, Span};
+use crate::version::{Address, Edit, Header, Kind, Role, Seen, Version};
+
+const PAUSE: Duration = Duration::from_secs(1);
+/// For what could not be removed yet.
+const RETRY_AFTER: Duration = Duration::from_secs(5);
+/// About a tenth of a core.
+const LOOKS_PER_SECOND: u64 = 100_000;
+const KEYS_AT_ONCE: usize = 32;
+/// Time enough for the elements of a large collection.
+const TIMEOUT: Duration = Duration::from_secs(60);
+
+pub async fn expire_forever(coordinator: Coordinator) {
+    let (replica, env) = (&coordinator.replica, coordinator.replica.env());
+    let throttle = Throttle::new(env, LOOKS_PER_SECOND);
+    loop {
+        env.sleep_about(PAUSE).await;
+        replica.memory.expire(env.wall());
+        let Some(view) = replica.cluster.view() else { continue };
+        let own = view.shards().filter(|(_, homes)| {
+            homes.current.first() == Some(&view.me) && homes.all().all(|home| view.is_alive(home))
+        });
+        for shard in own.map(|(shard, _)| shard).collect::<Vec<_>>() {
+            if replica.begin_expiring(shard, env.wall())
+                && sweep(&coordinator, &view, shard, &throttle).await.is_err()
+            {
+                replica.note_expiry(shard, Some(env.wall()));
+            }
+        }
+    }
+}
+
+async fn sweep(
+    coordinator: &Coordinator,
+    view: &Arc<View>,
+    shard: Shard,
+    throttle: &Throttle,
+) -> Result<(), Refusal> {
+    let (replica, mut span) = (&coordinator.replica, Span::all_of(shard));
+    let name =
+        view.namespaces.iter().find(|(_, namespace)| namespace.id == shard.namespace).map(|(name, _)| name);
+    let options = &Options {
+        r: Some(Quorum::All),
+        w: Some(Quorum::Majority),
+        sloppy: Some(false),
+        timeout: Some(TIMEOUT),
+        ..Options::default()
+    };
+    loop {
+        let now = replica.env().wall();
+        let page = {
+            let next = Cell::new(None);
+            let page = replica.records(replica.stamp(view), &span, |_, record| {
+                let later =
+                    record.versions().iter().filter_map(|v| v.lease.until).filter(|&until| until > now);
+                next.set(later.chain(next.get()).min());
+                record.first_expiry().is_some_and(|until| until <= now)
+            })?;
+            replica.note_expiry(shard, next.get());
+            page
+        };
+        let expire = |(address, _)| async move {
+            let scope = Scope::new(coordinator, name.map_or("", String::as_str), options)?;
+            let address: Address = address;
+            Key::new(&scope, &address.key())?.expire(&address, now).await
+        };
+        let mut outcomes = stream::iter(page.items.into_iter().map(expire).collect::<Vec<_>>())
+            .buffer_unordered(KEYS_AT_ONCE);
+        while let Some(outcome) = outcomes.next().await {
+            if outcome != Ok(true) {
+                replica.env().mark(Mark::ExpiryPutOff);
+                replica.note_expiry(shard, Some(now.plus(RETRY_AFTER)));
+            }
+        }
+        throttle.spend(page.looks).await;
+        span.after = page.resume;
+        if span.after.is_none() {
+            return Ok(());
+        }
+    }
+}
+
+impl Key<'_> {
+    /// Tells whether all that is `due` by this node's clock is gone.
+    async fn expire(&self, address: &Address, due: WallTime) -> Result<bool, Error> {
+        let mut sheets = self.browse(vec![address.clone()], None, true).await?;
+        let now = if self.env().planted(Bug::ExpireByOwnClock) { self.now } else { sheets.clock };
+        let record = sheets.take(address);
+        let floor = Header::of(&record, now, false).floor;
+        let winner = record.versions().iter().rfind(|version| version.role() == Role::Value);
+        let takes_losers = self.single_winner() && winner.is_some_and(|winner| winner.lease.is_over(now));
+        let is_over = |version: &Version| match version.role() {
+            Role::Value => takes_losers || version.lease.is_over(now),
+            _ => version.era() < floor || version.lease.is_over(now),
+        };
+        let mut edits = Vec::new();
+        if floor > 0 {
+            self.env().mark(Mark::CollectionExpired);
+            for base in [self.elements(Role::Map), self.elements(Role::Set), self.history_of_fields()] {
+                edits.extend(self.erase(&base, |version| version.era() < floor).await?);
+            }
+        }
+        let values = || record.versions().iter().filter(|version| version.role() == Role::Value);
+        let is_emptied = values().next().is_some() && values().all(is_over);
+        if is_emptied
+            && self.namespace.history != History::Off
+            && !address.is(Kind::History)
+            && !address.is(Kind::Member)
+        {
+            let field = address.is(Kind::Field).then(|| address.name());
+            let last = values().filter_map(|version| version.payload.traits.time).max();
+            let is_earlier = |version: &Version| version.payload.traits.time <= last;
+            edits.extend(self.erase(&self.history_of(field.as_deref()), is_earlier).await?);
+        }
+        if record.versions().iter().any(is_over) {
+            self.env().mark(Mark::Expired);
+            edits.push(Edit::delete(address.clone(), Seen::of(&record, is_over)));
+            self.write(edits, None, &sheets.responsive).await?;
+        }
+        for (kind, role) in [(Kind::Field, Role::Map), (Kind::Member, Role::Set)] {
+            if is_emptied && address.is(kind) {
+                self.unmark_if_empty(role, address).await?;
+            }
+        }
+        Ok(record.versions().iter().all(|version| is_over(version) || !version.lease.is_over(due)))
+    }
+}

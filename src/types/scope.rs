@@ -1,0 +1,139 @@
+//! A request's namespace, quorums and deadline, once they have passed their checks.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::Instant;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use super::{Context, Entry, Options, Value};
+use crate::cluster::View;
+use crate::coordinator::Coordinator;
+use crate::env::{Env, WallTime};
+use crate::ring::{Conflicts, Namespace, Storage, Ttl};
+use crate::transport::Demand;
+use crate::version::{Address, Dot, Header, Lease, Payload, Record, Role, Seen, Version};
+use crate::{Code, Error};
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
+const MAX_TIMEOUT: Duration = Duration::from_secs(300);
+
+pub struct Scope<'a> {
+    pub(super) coordinator: &'a Coordinator,
+    pub view: Arc<View>,
+    pub namespace: Namespace,
+    /// The one reading of the wall clock by which the request judges expiry.
+    pub(super) now: WallTime,
+    pub(super) began: Instant,
+    pub deadline: Instant,
+    pub(super) read: Demand,
+    pub(super) write: Demand,
+    /// The client asked for a W below R, and said nothing of R.
+    pub(super) write_needs_fewer: bool,
+    /// The node is busy.
+    pub in_haste: bool,
+}
+
+impl<'a> Scope<'a> {
+    pub fn new(coordinator: &'a Coordinator, namespace: &str, options: &Options) -> Result<Self, Error> {
+        let (view, env) = (coordinator.replica.cluster.member()?, coordinator.replica.env());
+        let namespace = *view.find_namespace(namespace)?;
+        let timeout = options.timeout.unwrap_or(DEFAULT_TIMEOUT);
+        if timeout.is_zero() || timeout > MAX_TIMEOUT {
+            return Err(Error::new(Code::BadRequest, "timeout must be above zero, and five minutes at most"));
+        }
+        let sloppy = options.sloppy.unwrap_or(namespace.sloppy);
+        let read = Demand { quorum: namespace.check_quorum("r", options.r.unwrap_or(namespace.r))?, sloppy };
+        let write = Demand { quorum: namespace.check_quorum("w", options.w.unwrap_or(namespace.w))?, sloppy };
+        if view.expected_nodes > 0 {
+            let detail = format!("the cluster is still forming, and needs {} nodes", view.expected_nodes);
+            return Err(Error::new(Code::Unavailable, detail));
+        }
+        let needs_fewer = write.quorum.of(namespace.n.into()) < read.quorum.of(namespace.n.into());
+        let began = env.now();
+        Ok(Self {
+            now: env.wall(),
+            deadline: began + timeout,
+            write_needs_fewer: options.r.is_none() && needs_fewer,
+            in_haste: false,
+            coordinator,
+            view,
+            namespace,
+            began,
+            read,
+            write,
+        })
+    }
+
+    pub(super) fn env(&self) -> &Env {
+        self.coordinator.replica.env()
+    }
+
+    pub fn is_in_memory(&self) -> bool {
+        self.namespace.storage == Storage::Memory
+    }
+
+    /// Refuses `what` in a memory namespace, where any part of it could go missing.
+    pub(super) fn needs_disk(&self, what: &str) -> Result<(), Error> {
+        if self.is_in_memory() {
+            return Err(Error::new(Code::Unsupported, format!("a memory namespace has no {what}")));
+        }
+        Ok(())
+    }
+
+    pub(super) fn single_winner(&self) -> bool {
+        self.namespace.conflicts == Conflicts::Latest
+    }
+
+    pub(super) fn header(&self, head: &Record) -> Header {
+        Header::of(head, self.now, self.single_winner())
+    }
+
+    /// The lease of something written now. With no `ttl`, it is the namespace's.
+    pub(super) fn lease(&self, ttl: Option<Ttl>) -> Result<Lease, Error> {
+        let ttl = ttl.unwrap_or(self.namespace.ttl).check()?;
+        Ok(Lease::until(ttl.duration().map(|time| self.now.plus(time))))
+    }
+
+    /// The values that a reader is shown, in a record whose eras below `floor` are over.
+    pub(super) fn visible<'r>(
+        &self,
+        record: &'r Record,
+        floor: u32,
+    ) -> impl Iterator<Item = &'r Version> + use<'r> {
+        let values =
+            move || record.versions().iter().filter(move |v| v.role() == Role::Value && v.era() >= floor);
+        let losers = if self.single_winner() { values().count().saturating_sub(1) } else { 0 };
+        let now = self.now;
+        values().skip(losers).filter(move |version| !version.lease.is_over(now))
+    }
+
+    pub(super) fn context(&self, address: &Address, seen: &Seen) -> Context {
+        Context(seen.encode(self.binding(address)))
+    }
+
+    pub(super) fn seen(&self, address: &Address, context: &Context) -> Result<Seen, Error> {
+        Seen::decode(context.as_str(), self.binding(address))
+            .ok_or_else(|| Error::new(Code::BadContext, "the context is damaged, or belongs to another key"))
+    }
+
+    /// Actors serve many keys, so another key's context would kill versions that its holder never saw.
+    pub(super) fn binding(&self, address: &Address) -> u64 {
+        xxh3_64_with_seed(address.as_bytes(), self.view.cluster.0 ^ u64::from(self.namespace.id.0))
+    }
+}
+
+/// A version as a client sees it. It expires by `until` at the latest.
+pub(super) fn entry(version: &Version, until: Option<WallTime>) -> Result<Entry, Error> {
+    let until = version.lease.until.into_iter().chain(until).min();
+    entry_of(&version.payload, etag(version.dot), until)
+}
+
+pub(super) fn entry_of(payload: &Payload, etag: String, until: Option<WallTime>) -> Result<Entry, Error> {
+    let value = Value { bytes: payload.unpack()?, content_type: payload.content_type.clone() };
+    Ok(Entry { value, etag, expires: until.map(Into::into), time: payload.traits.time.map(Into::into) })
+}
+
+pub(super) fn etag(dot: Dot) -> String {
+    format!("{:x}-{:x}", dot.counter, dot.actor.0)
+}

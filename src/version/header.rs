@@ -1,0 +1,89 @@
+//! What a key's head says of the key as a whole: its type, and how long it lives.
+//!
+//! A collection expires by one version in its head, its *lifetime*. Every element carries the *era* in
+//! which it was written. An expired lifetime ends its era, which hides all those elements at once, and
+//! keeps them hidden when the key is written again.
+
+use smallvec::SmallVec;
+
+use super::{Record, Role, Version};
+use crate::env::WallTime;
+use crate::{Code, Error};
+
+#[derive(Clone, Debug)]
+pub struct Header {
+    /// The eras below this are over.
+    pub floor: u32,
+    /// The era of a write that is made now.
+    pub era: u32,
+    /// When the collection or counter expires.
+    pub until: Option<WallTime>,
+    /// More than one only if they were created concurrently.
+    pub types: SmallVec<[Role; 2]>,
+    now: WallTime,
+}
+
+impl Header {
+    /// With a `single_winner`, only the latest value counts.
+    pub fn of(head: &Record, now: WallTime, single_winner: bool) -> Self {
+        let with = |role| head.versions().iter().filter(move |version| version.role() == role);
+        let lifetime = |era| with(Role::Lifetime).rfind(|version| version.era() == era);
+        let ended = |&era: &u32| lifetime(era).is_some_and(|latest| latest.lease.is_over(now));
+        let floor = with(Role::Lifetime).map(Version::era).filter(ended).max().map_or(0, |era| era + 1);
+        let mut header = Self { floor, era: floor, until: None, types: SmallVec::new(), now };
+        for role in [Role::Value, Role::Map, Role::Set, Role::Counter] {
+            let counted = if role == Role::Value && single_winner { 1 } else { usize::MAX };
+            let live = with(role).rev().take(counted).filter(|version| header.shows(version));
+            if let Some(era) = live.map(Version::era).max() {
+                header.types.push(role);
+                header.era = header.era.max(era);
+            }
+        }
+        if header.has_collection() {
+            header.until = lifetime(header.era).and_then(|latest| latest.lease.until);
+        }
+        header
+    }
+
+    /// Whether a version of the head is neither expired nor of an era that is over.
+    pub fn shows(&self, version: &Version) -> bool {
+        !version.lease.is_over(self.now) && (version.role() == Role::Value || version.era() >= self.floor)
+    }
+
+    pub fn has(&self, role: Role) -> bool {
+        self.types.contains(&role)
+    }
+
+    /// A counter counts as one.
+    pub fn has_collection(&self) -> bool {
+        self.types.iter().any(|&role| role != Role::Value)
+    }
+
+    /// Refuses to treat the key as a type that it does not have, unless it has none.
+    pub fn check(&self, role: Role) -> Result<(), Error> {
+        let name = |role: Role| format!("{role:?}").to_lowercase();
+        match self.types.first() {
+            Some(&other) if !self.has(role) => {
+                let detail = format!("the key holds a {}, and not a {}", name(other), name(role));
+                Err(Error::new(Code::WrongType, detail))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The value of the counter.
+    pub fn sum(&self, head: &Record) -> i128 {
+        let totals = head.versions().iter().filter(|v| v.role() == Role::Counter && self.shows(v));
+        totals.map(Version::total).sum()
+    }
+}
+
+/// Refuses an increment that would take a counter out of its range.
+pub fn check_sum(sum: i128, by: i64) -> Result<(), Error> {
+    let after = sum + i128::from(by);
+    // Concurrent increments can overshoot, and there must be a way back.
+    if i64::try_from(after).is_ok() || after.abs() <= sum.abs() {
+        return Ok(());
+    }
+    Err(Error::new(Code::Overflow, format!("the counter is {sum}, and adding {by} would overflow 64 bits")))
+}

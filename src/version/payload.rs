@@ -1,0 +1,126 @@
+//! What a write stores, and for how long.
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use super::Dot;
+use crate::env::WallTime;
+use crate::{Code, Error};
+
+/// Shorter values gain too little from compression.
+const SHORTEST_PACKED: usize = 512;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Version {
+    pub dot: Dot,
+    pub payload: Payload,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub lease: Lease,
+}
+
+/// What a write stored. It never changes, so a dot stands for it in digests.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Payload {
+    pub bytes: Bytes,
+    pub content_type: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub traits: Traits,
+}
+
+/// All of these are the default for a short plain value, which so pays nothing for them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Traits {
+    pub role: Role,
+    /// Which life of its collection it belongs to. When a collection expires, its next life begins.
+    pub era: u32,
+    /// The bytes are an LZ4 block, after their original length.
+    pub packed: bool,
+    /// Its place in the history, in a namespace that keeps one.
+    pub time: Option<WallTime>,
+}
+
+/// Only a head holds versions of other roles than `Value`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Role {
+    #[default]
+    Value,
+    /// These two mark a key as a collection. Each write to it renews the mark.
+    Map,
+    Set,
+    /// One actor's running total.
+    Counter,
+    /// Its lease is that of the whole collection or counter.
+    Lifetime,
+}
+
+/// When a version expires. A touch gives it a higher `serial`, and a merge keeps the highest.
+///
+/// The time is absolute, so its passing never makes replicas differ.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Lease {
+    pub serial: u64,
+    pub until: Option<WallTime>,
+}
+
+impl Version {
+    pub fn role(&self) -> Role {
+        self.payload.traits.role
+    }
+
+    pub fn era(&self) -> u32 {
+        self.payload.traits.era
+    }
+
+    /// The running total of a counter's version.
+    pub fn total(&self) -> i128 {
+        self.payload.bytes.first_chunk().map_or(0, |bytes| i128::from_be_bytes(*bytes))
+    }
+}
+
+impl Payload {
+    /// Compresses the bytes, if that saves an eighth.
+    pub fn value(bytes: Bytes, content_type: Option<String>) -> Self {
+        let packed = (bytes.len() >= SHORTEST_PACKED).then(|| lz4_flex::compress_prepend_size(&bytes));
+        let packed = packed.filter(|packed| packed.len() <= bytes.len() / 8 * 7);
+        let traits = Traits { packed: packed.is_some(), ..Traits::default() };
+        Self { bytes: packed.map_or(bytes, |packed| packed.into_boxed_slice().into()), content_type, traits }
+    }
+
+    /// One with no bytes.
+    pub fn bare(role: Role, era: u32) -> Self {
+        Self { traits: Traits { role, era, ..Traits::default() }, ..Self::default() }
+    }
+
+    /// The bytes as the client gave them.
+    pub fn unpack(&self) -> Result<Bytes, Error> {
+        if !self.traits.packed {
+            return Ok(self.bytes.clone());
+        }
+        let damaged = |error| Error::new(Code::Internal, format!("a value cannot be decompressed: {error}"));
+        lz4_flex::decompress_size_prepended(&self.bytes).map(Bytes::from).map_err(damaged)
+    }
+}
+
+impl Lease {
+    pub fn until(until: Option<WallTime>) -> Self {
+        Self { serial: 0, until }
+    }
+
+    pub fn is_over(self, now: WallTime) -> bool {
+        self.until.is_some_and(|until| until <= now)
+    }
+
+    /// For comparing when leases end.
+    pub fn end(self) -> WallTime {
+        self.until.unwrap_or(WallTime(u64::MAX))
+    }
+
+    /// One that beats this lease, and concurrent touches that came earlier.
+    pub fn touched(self, now: WallTime, until: Option<WallTime>) -> Self {
+        Self { serial: now.0.max(self.serial + 1), until }
+    }
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
