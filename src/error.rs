@@ -49,6 +49,10 @@ pub enum Code {
     WrongType,
     /// The counter would leave the range of 64 bits.
     Overflow,
+    /// The value or score is not a number.
+    NotANumber,
+    /// The condition of a write does not hold.
+    ConditionFailed,
     /// The cursor is damaged, or belongs to another listing.
     BadCursor,
     /// The range lies outside the value.

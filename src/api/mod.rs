@@ -12,8 +12,9 @@ use futures_util::future::BoxFuture;
 pub use access::{Access, Audience};
 pub use intake::Intake;
 pub use request::{
-    BatchOp, Change, Context, Element, Entry, KeyOp, KeyRequest, Options, Outcome, Page, Read, Request,
-    Response, Selection, Type, Value, Written,
+    Act, BatchOp, Change, Condition, Context, Decision, Edge, Element, Entry, Extent, KeyOp, KeyRequest,
+    ListOp, Options, Outcome, Page, Piece, Read, Request, Response, Rule, Selection, SortedOp, Step, Summary,
+    Type, Value, Written,
 };
 pub use status::{
     Check, ClusterStatus, Location, NodeState, NodeStatus, Plan, PlannedShare, ReplicaStatus, Topology,

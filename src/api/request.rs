@@ -9,7 +9,10 @@ use serde::{Deserialize, Serialize};
 use super::{Check, ClusterStatus, Location, Plan, Topology};
 pub use crate::cluster::Change;
 use crate::ring::{NamespaceSettings, Ttl, read_some};
-pub use crate::types::{Context, Element, Entry, Options, Page, Read, Selection, Type, Value, Written};
+pub use crate::types::{
+    Act, Condition, Context, Decision, Edge, Element, Entry, Extent, ListOp, Options, Page, Piece, Read,
+    Rule, Selection, SortedOp, Step, Summary, Type, Value, Written,
+};
 use crate::{Code, Error};
 
 /// A node refuses a field that it does not know, since to ignore a condition or an expiry would be to
@@ -25,6 +28,12 @@ pub enum Request {
         selection: Selection,
         #[serde(default)]
         options: Options,
+    },
+    /// Keys in the order of their hashes, from this one on. Answered by [`Response::Page`], whose cursor is a hash.
+    Sweep {
+        namespace: String,
+        from: u64,
+        count: usize,
     },
     /// Answered by [`Response::Batch`], with one outcome for each operation.
     Batch {
@@ -131,6 +140,18 @@ pub enum KeyOp {
     Add { by: i64 },
     /// Answered by [`Response::Count`].
     Count,
+    /// A conditional request, or one on a list or sorted set. Answered by [`Response::Decision`].
+    Apply(Box<Step>),
+    /// Removes a member of a set, so that only one client is told that it was there. Answered by [`Response::Decision`].
+    Claim { member: Bytes },
+    /// The rest work on a key of any type. This one is answered by [`Response::Summary`].
+    Describe,
+    /// Puts the value, or deletes the key. Answered by [`Response::Count`]: 1 if there was anything.
+    Replace { value: Option<Value> },
+    /// Answered by [`Response::Count`]: 1 if the key exists.
+    Expire { ttl: Ttl },
+    /// As `Change`, answered by [`Response::Count`]: how many of the elements were there.
+    Assign { of: Type, elements: Vec<Element> },
 }
 
 macro_rules! responses {
@@ -159,6 +180,8 @@ responses! {
     Written(Written),
     Page(Page),
     Count(i64),
+    Decision(Decision),
+    Summary(Summary),
     Batch(Vec<Outcome>),
     Namespaces(BTreeMap<String, NamespaceSettings>),
     Namespace(NamespaceSettings),
@@ -178,6 +201,7 @@ impl Request {
             Self::Change { dry_run, .. } => !dry_run,
             Self::PutNamespace { .. } | Self::DropNamespace { .. } => true,
             Self::Scan { .. }
+            | Self::Sweep { .. }
             | Self::Namespaces
             | Self::Namespace { .. }
             | Self::Status
@@ -198,15 +222,29 @@ impl Request {
 
 impl KeyOp {
     pub fn is_write(&self) -> bool {
-        matches!(
-            self,
+        match self {
+            Self::Apply(step) => step.is_write(),
             Self::Put { .. }
-                | Self::Delete { .. }
-                | Self::Touch { .. }
-                | Self::Change { .. }
-                | Self::Clear { .. }
-                | Self::Add { .. }
-        )
+            | Self::Delete { .. }
+            | Self::Touch { .. }
+            | Self::Change { .. }
+            | Self::Clear { .. } => true,
+            Self::Add { .. }
+            | Self::Claim { .. }
+            | Self::Replace { .. }
+            | Self::Expire { .. }
+            | Self::Assign { .. } => true,
+            Self::Get | Self::GetPart { .. } | Self::GetAt { .. } | Self::History { .. } | Self::Locate => {
+                false
+            }
+            Self::List { .. } | Self::Contains { .. } | Self::Count | Self::Describe => false,
+        }
+    }
+}
+
+impl From<Step> for KeyOp {
+    fn from(step: Step) -> Self {
+        Self::Apply(Box::new(step))
     }
 }
 

@@ -3,11 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use xxhash_rust::xxh3::xxh3_64_with_seed;
-
 use super::member::Member;
 use crate::api::{Request, Topology};
-use crate::ring::{NamespaceId, Partition};
+use crate::ring::{NamespaceId, Partition, favourite};
 
 pub struct Routes {
     /// The nodes of the ring, and then the seeds that are not among them.
@@ -46,7 +44,6 @@ impl Routes {
         home.or_else(|| others.min_by_key(|other| (!other.is_healthy(), !other.is_connected()))).cloned()
     }
 
-    /// A key always starts at the same home, so its clock stays short, but the keys spread over all homes.
     fn homes(&self, request: &Request) -> impl Iterator<Item = &Arc<Member>> {
         let (before, from) = self.rotation(request).unwrap_or_default();
         from.iter().chain(before).filter_map(|&index| self.members.get(usize::from(index)))
@@ -58,8 +55,7 @@ impl Routes {
         let partition = Partition::of(namespace, &request.key, self.preference.len() as u32);
         let list = self.preference.get(usize::from(partition.0))?;
         let homes = &list[..n.min(list.len())];
-        let start = xxh3_64_with_seed(&request.key, u64::MAX).checked_rem(homes.len() as u64)?;
-        Some(homes.split_at(start as usize))
+        Some(homes.split_at(favourite(&request.key, homes.len())))
     }
 }
 

@@ -4,6 +4,7 @@ mod browse;
 mod canvass;
 mod locate;
 mod memory;
+mod paxos;
 mod read;
 mod scan;
 mod sheets;
@@ -16,6 +17,7 @@ use smallvec::SmallVec;
 use tokio::time::Instant;
 
 pub use memory::InMemory;
+pub use paxos::{Proposer, Term};
 pub use read::Purpose;
 pub use sheets::Sheets;
 

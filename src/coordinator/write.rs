@@ -120,7 +120,8 @@ impl Coordinator {
         }
     }
 
-    fn explain(&self, view: &View, minter: NodeId, failure: Failure, deadline: Instant) -> Error {
+    /// What to tell the client of a write that failed at the node to which it was passed.
+    pub fn explain(&self, view: &View, minter: NodeId, failure: Failure, deadline: Instant) -> Error {
         let name = view.name_of(minter);
         match failure {
             Failure::Refused(Refusal::Rejected(error)) => error,

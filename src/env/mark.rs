@@ -58,6 +58,15 @@ named! {
         Evicted,
         LateCopyRefused,
         NamespacePurged,
+        Outbid,
+        ProposalFinished,
+        PromisersRepaired,
+        OwnProposalFound,
+        ProposalInDoubt,
+        ProposedInStead,
+        StaleProposalSettled,
+        GlanceTorn,
+        DebrisCleared,
     }
 }
 
@@ -78,5 +87,8 @@ named! {
         ReplaceAllTotals,
         HitOnOneCopy,
         ExpireByOwnClock,
+        IgnoreAccepted,
+        AnswerBeforeCommit,
+        LoseAcceptorState,
     }
 }

@@ -13,7 +13,7 @@ use crate::repair::Repair;
 use crate::replica::{Hints, Replica};
 use crate::storage::{Disk, DiskError, Store, format};
 use crate::transport::Network;
-use crate::types::expire_forever;
+use crate::types::{Keyspace, expire_forever, settle_forever};
 use crate::{Code, Error};
 
 const DRAIN_WAIT: Duration = Duration::from_secs(5);
@@ -31,7 +31,7 @@ pub struct Core {
     pub(super) this: Weak<Self>,
     pub(super) cluster: Arc<Cluster>,
     pub(super) replica: Arc<Replica>,
-    pub(super) coordinator: Coordinator,
+    pub(super) keyspace: Arc<Keyspace>,
     pub(super) repair: Arc<Repair>,
     pub(super) swim: OnceLock<Arc<Swim>>,
     /// Why its join was refused.
@@ -80,7 +80,7 @@ impl Core {
         let core = Arc::new_cyclic(|this| Self {
             this: this.clone(),
             cluster: cluster.clone(),
-            coordinator: Coordinator::new(replica.clone()),
+            keyspace: Arc::new(Keyspace::new(Coordinator::new(replica.clone()), tuning.forwards_steps)),
             repair: Repair::new(replica.clone(), tuning.transfer_rate),
             replica,
             swim: OnceLock::new(),
@@ -91,7 +91,8 @@ impl Core {
         network.listen(Arc::new(Door::new(&core)));
         let _ = core.swim.set(cluster.watch());
         core.repair.start();
-        env.spawn(expire_forever(Coordinator::new(core.replica.clone())));
+        env.spawn(expire_forever(core.keyspace.clone()));
+        env.spawn(settle_forever(core.keyspace.clone()));
         env.spawn(cluster.clone().keep_own_entry(profile.zone.clone(), profile.weight));
         env.spawn(cluster.clone().finish_abandoned_proposals());
 

@@ -58,7 +58,9 @@ impl Core {
         let in_passing = match ask {
             Ask::Ping | Ask::Probe { .. } | Ask::Join(_) | Ask::Document => true,
             Ask::Prepare(_) | Ask::Accept(..) | Ask::Report => false,
-            Ask::Write(..) | Ask::Replica(_) => stamp.ring_epoch <= self.replica.standing().stamp.ring_epoch,
+            Ask::Write(..) | Ask::Step(..) | Ask::Replica(_) => {
+                stamp.ring_epoch <= self.replica.standing().stamp.ring_epoch
+            }
         };
         let view = cluster.receive(from, edition, in_passing).await;
         if view.is_ok() {
@@ -78,8 +80,13 @@ impl Core {
             Ask::Report => Ok(Answer::Report(Box::new(self.repair.report(&*view?)))),
             Ask::Write(write, demand, wait) => {
                 let deadline = cluster.env.now() + wait.min(LONGEST_WRITE);
-                let receipt = Box::pin(self.coordinator.write_here(view?, &write, demand, deadline)).await?;
+                let receipt =
+                    Box::pin(self.keyspace.coordinator.write_here(view?, &write, demand, deadline)).await?;
                 Ok(Answer::Written(Box::new(receipt)))
+            }
+            Ask::Step(job, wait) => {
+                view?;
+                Ok(Answer::Decided(Box::pin(self.keyspace.serve_step(&job, wait.min(LONGEST_WRITE))).await?))
             }
             Ask::Replica(ask) => {
                 if let ReplicaAsk::Groups(boot) = ask {

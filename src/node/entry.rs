@@ -61,7 +61,7 @@ impl Core {
         let census = self.repair.report(&view).census;
         let census =
             census.ok_or_else(|| Error::new(Code::Unavailable, "this node is still reading its disk"))?;
-        if view.members.len() == 1 && census.records > census.tombstones {
+        if view.members.len() == 1 && census.records > census.tombstones + census.floors {
             return Err(not_empty());
         }
         let view = self.cluster.step_out()?;

@@ -1,5 +1,6 @@
 //! Reads a node's disk from outside, for the simulator's checkers.
 
+use std::collections::BTreeMap;
 use std::ops::{Bound, ControlFlow};
 
 use bytes::Bytes;
@@ -22,6 +23,7 @@ pub struct StoredRecord {
     pub values: Vec<Bytes>,
     /// It also counts marks and totals. A tombstone has none.
     pub versions: usize,
+    pub has_proposal: bool,
     pub clock_entries: usize,
     pub digest: u64,
 }
@@ -35,6 +37,8 @@ pub struct StoredDocument {
     pub members: Vec<String>,
     /// The members that are neither leaving nor gone.
     pub staying: Vec<String>,
+    /// Their names, by id.
+    pub namespaces: BTreeMap<u32, String>,
 }
 
 /// The records in use, without those that are damaged or were set aside.
@@ -58,6 +62,7 @@ pub fn inspect(disk: &dyn Disk) -> Vec<StoredRecord> {
                     name: address.name(),
                     values: values.map(|version| version.payload.unpack().unwrap_or_default()).collect(),
                     versions: record.versions().len(),
+                    has_proposal: record.proposed_in().is_some(),
                     clock_entries: record.clock_entries(),
                     digest: record.digest(&address),
                 });
@@ -80,6 +85,11 @@ pub fn inspect_document(key: &[u8], value: &[u8]) -> Option<StoredDocument> {
         hash: document.hash(),
         settled: document.is_settled(),
         members: document.members.values().map(|member| member.name.clone()).collect(),
+        namespaces: document
+            .namespaces
+            .iter()
+            .map(|(name, namespace)| (namespace.id.0, name.clone()))
+            .collect(),
         staying: document.members.values().filter(stays).map(|member| member.name.clone()).collect(),
     })
 }

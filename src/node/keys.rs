@@ -6,9 +6,10 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use futures_util::{StreamExt, stream};
 
 use super::Core;
-use crate::api::{BatchOp, KeyOp, Location, Outcome, Read, ReplicaStatus, Response};
+use crate::api::{Act, BatchOp, KeyOp, Location, Outcome, Read, ReplicaStatus, Response, Step, Type};
 use crate::ring::{NodeId, Quorum, Ttl};
 use crate::types::{Key, MAX_ITEMS, Scope};
+use crate::version::Role;
 use crate::{Code, Error};
 
 /// Enough that each packet to a replica, and each of its syncs, is shared by many.
@@ -30,6 +31,9 @@ impl Core {
             KeyOp::Get => return key.get(field).await.map(Response::Read),
             KeyOp::Put { value, context } => (Some(value), context),
             KeyOp::Delete { context } => (None, context),
+            KeyOp::Replace { value } if field.is_none() => {
+                return Ok(Response::Count(Box::pin(key.replace(value, ttl)).await?.into()));
+            }
             // Boxed, so that the future of a get or a put stays small.
             op => return Box::pin(self.carry_out_other(&key, field, op, ttl)).await,
         };
@@ -50,6 +54,9 @@ impl Core {
             }
             KeyOp::GetAt { time } => key.get_at(field, time).await.map(Response::Read),
             KeyOp::History { selection } => key.history(field, &selection).await.map(Response::Page),
+            KeyOp::Apply(step) => {
+                key.apply(field.map(|field| (Role::Map, field)), *step, ttl).await.map(Response::Decision)
+            }
             _ if field.is_some() => {
                 Err(Error::new(Code::BadRequest, "this operation is on a whole key, and takes no field"))
             }
@@ -61,8 +68,17 @@ impl Core {
             KeyOp::Contains { member } => key.contains(&member).await.map(Response::Read),
             KeyOp::Add { by } => key.add(by, ttl).await.map(Response::Count),
             KeyOp::Count => key.count().await.map(Response::Count),
+            KeyOp::Claim { member } => key
+                .apply(Some((Role::Set, &member)), Step::lenient(Act::Delete(Type::Value)), None)
+                .await
+                .map(Response::Decision),
+            KeyOp::Describe => key.describe().await.map(Response::Summary),
+            KeyOp::Expire { ttl } => Ok(Response::Count(key.expire_in(ttl).await?.into())),
+            KeyOp::Assign { of, elements } => {
+                Ok(Response::Count(key.assign(of, elements, ttl).await? as i64))
+            }
             KeyOp::Locate => self.locate(key).await.map(Response::Location),
-            KeyOp::Get | KeyOp::Put { .. } | KeyOp::Delete { .. } => {
+            KeyOp::Get | KeyOp::Put { .. } | KeyOp::Delete { .. } | KeyOp::Replace { .. } => {
                 Err(Error::new(Code::Internal, "misrouted"))
             }
         }
@@ -118,10 +134,24 @@ impl Core {
                 .map(|(home, peek)| (home, peek.item.map(|item| (item.payload.iter().len(), item.id))))
                 .collect()
         } else {
-            let records =
-                self.coordinator.copies(&key.view, key.shard, &key.head, key.deadline).await.into_iter();
+            let records = self
+                .keyspace
+                .coordinator
+                .copies(&key.view, key.shard, &key.head, key.deadline)
+                .await
+                .into_iter();
             records
-                .map(|(home, r)| (home, (!r.is_empty()).then(|| (r.versions().len(), r.digest(&key.head)))))
+                .map(|(home, r)| {
+                    (
+                        home,
+                        (!r.is_empty()).then(|| {
+                            (
+                                r.versions().iter().filter(|v| v.role() != Role::Proposal).count(),
+                                r.digest(&key.head),
+                            )
+                        }),
+                    )
+                })
                 .collect()
         };
         let replicas = key.view.homes(key.shard).into_iter().flat_map(|homes| homes.all()).map(|home| {

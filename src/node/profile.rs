@@ -44,11 +44,19 @@ pub struct Tuning {
     /// With this many other requests under way, a read asks R homes in place of all. That saves a third
     /// of its messages, and leaves more to hints and anti-entropy.
     pub busy_at: usize,
+    /// With `false`, every node proposes its own conditional writes. That is as safe, and they collide.
+    pub forwards_steps: bool,
 }
 
 impl Default for Tuning {
     fn default() -> Self {
-        Self { transfer_rate: 64 << 20, max_hints: 100_000, chunk_records: 512, busy_at: 4 }
+        Self {
+            transfer_rate: 64 << 20,
+            max_hints: 100_000,
+            chunk_records: 512,
+            busy_at: 4,
+            forwards_steps: true,
+        }
     }
 }
 

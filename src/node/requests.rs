@@ -25,6 +25,10 @@ impl Service for Core {
                 let (_slot, scope) = self.admit(&namespace, &options, SCAN_WEIGHT)?;
                 scope.scan(&selection).await.map(Response::Page)
             }),
+            Request::Sweep { namespace, from, count } => Box::pin(async move {
+                let (_slot, scope) = self.admit(&namespace, &Options::default(), SCAN_WEIGHT)?;
+                scope.sweep(from, count).await.map(Response::Page)
+            }),
             Request::Batch { namespace, ops, options } => Box::pin(async move {
                 let (_slot, scope) = self.admit(&namespace, &options, ops.len().min(KEYS_AT_ONCE))?;
                 self.batch(&scope, ops, options.ttl).await.map(Response::Batch)
@@ -67,7 +71,7 @@ impl Core {
     /// Takes room for so many `keys` at once.
     fn admit(&self, namespace: &str, options: &Options, keys: usize) -> Result<(Slot<'_>, Scope<'_>), Error> {
         let slot = Slot::take(&self.requests, keys)?;
-        let mut scope = Scope::new(&self.coordinator, namespace, options)?;
+        let mut scope = Scope::new(&self.keyspace, namespace, options)?;
         scope.in_haste = slot.others + keys > self.busy_at;
         Ok((slot, scope))
     }

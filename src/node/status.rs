@@ -43,7 +43,7 @@ impl Core {
         NodeStatus {
             alive: view.is_alive(node),
             address: address.as_deref().unwrap_or_default().to_owned(),
-            records: census.map(|census| census.records),
+            records: census.map(|census| census.records - census.floors),
             tombstones: census.map(|census| census.tombstones),
             hints: report.map(|report| report.hints),
             memory_bytes: report.map(|report| report.memory_bytes),

@@ -9,9 +9,11 @@ use futures_util::future::try_join_all;
 use super::Errand;
 use super::throttle::{LOOK_COST, cost_of};
 use crate::cluster::Failure;
+use crate::env::Bug;
 use crate::replica::{GROUPS, group_of};
 use crate::ring::Shard;
 use crate::transport::{Answer, Boot, Refusal, ReplicaAsk, Span};
+use crate::version::Kind;
 
 const SHARDS_AT_ONCE: usize = 4;
 /// In a shard with more records, asking again is cheaper than a scan for a write that was in flight.
@@ -73,9 +75,13 @@ impl Errand<'_> {
             let ours = replica.digests(self.stamp, &span)?;
             let known = ours.items.into_iter().map(|(_, digest)| digest).collect();
             let ask = ReplicaAsk::Fetch { span: Span { until: ours.resume.clone(), ..span.clone() }, known };
-            let Answer::Chunk { records, resume } = self.ask(ask).await? else {
+            let Answer::Chunk { mut records, resume } = self.ask(ask).await? else {
                 return Err(Failure::garbled());
             };
+            if self.view.next.is_some() && replica.env().planted(Bug::LoseAcceptorState) {
+                records.retain(|(address, _)| !address.is(Kind::Floor));
+                records.iter_mut().for_each(|(_, record)| record.forget_acceptor());
+            }
             for (address, record) in &records {
                 if replica.merge(self.stamp, shard, address, record)? {
                     bytes += (address.as_bytes().len() + record.size()) as u64;

@@ -187,7 +187,7 @@ impl Replica {
         let mut stripe = self.lock(shard);
         let generation = self.fence(stamp)?.generation;
         let state = stripe.entry(shard).or_default();
-        let changes = changes.into_iter();
+        let (changes, mut forgotten) = (changes.into_iter(), 0);
         let (mut olds, mut news) =
             (SmallVec::<[Record; 1]>::new(), Records::with_capacity(changes.size_hint().0));
         for (address, how) in changes {
@@ -198,8 +198,15 @@ impl Replica {
             }
             let (_, new) = news.last_mut().expect("the address was just pushed");
             change(state, new, how)?;
+            let ballot = new.ballot();
             new.trim(self.horizon(stamp.round));
+            if new.ballot() < ballot {
+                forgotten = forgotten.max(ballot);
+            }
         }
+        let floor =
+            if forgotten > 0 { self.raised_floor(state, shard, forgotten, stamp.round)? } else { None };
+        let floor = floor.map(|(old, new)| (old, (Address::floor(), new)));
         let changed: SmallVec<[_; 1]> =
             olds.iter().zip(&news).filter(|(old, (_, new))| new != *old).collect();
         if changed.is_empty() {
@@ -208,12 +215,14 @@ impl Replica {
         }
         let grows = changed.iter().any(|(old, (_, new))| new.versions().iter().any(|v| !old.covers(v.dot)));
         self.store.admit(grows)?;
-        let writes = changed.into_iter().map(|(old, (address, new))| {
-            state.tree.replace(address, old, new);
-            let key = format::record_key(generation, shard, address.as_bytes());
-            let value = (!new.is_empty()).then(|| format::encode(&key, new, new.size()));
-            (key, value)
-        });
+        let writes = changed.into_iter().chain(floor.as_ref().map(|(old, new)| (old, new))).map(
+            |(old, (address, new))| {
+                state.tree.replace(address, old, new);
+                let key = format::record_key(generation, shard, address.as_bytes());
+                let value = (!new.is_empty()).then(|| format::encode(&key, new, new.size()));
+                (key, value)
+            },
+        );
         self.store.stage(Lane::of(shard.partition), writes.collect::<SmallVec<[_; 1]>>());
         Ok((news, true))
     }

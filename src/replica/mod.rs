@@ -3,6 +3,7 @@
 //! A replica knows nothing of quorums. It reads, merges and mints under a lock per shard, and refuses
 //! any work whose stamp is not its own: that *fence* is what makes ring changes and reaping safe.
 
+mod acceptor;
 mod browse;
 mod cache;
 mod copies;

@@ -6,7 +6,7 @@ use super::{Holding, Replica};
 use crate::cluster::View;
 use crate::ring::{NodeId, Shard};
 use crate::transport::{Answer, Refusal, ReplicaAsk, Stamp};
-use crate::version::Address;
+use crate::version::{Address, Record};
 use crate::{Code, Error};
 
 /// The shards that two nodes share are compared in this many groups first.
@@ -40,6 +40,15 @@ impl Replica {
                     self.sync(shard).await?;
                 }
                 return Ok(Answer::Done);
+            }
+            ReplicaAsk::Promise { shard, address, ballot, known } => {
+                let promised = self.promise(stamp, known_shard(view, shard)?, &address, ballot);
+                return self.confirm(shard, promised, |record| known != Some(record.digest(&address))).await;
+            }
+            ReplicaAsk::Accept { shard, address, vote } => {
+                return self
+                    .confirm(shard, self.accept(stamp, known_shard(view, shard)?, &address, &vote), |_| false)
+                    .await;
             }
             ReplicaAsk::Browse(shard, query) => {
                 Answer::Sheet(self.browse(stamp, known_shard(view, shard)?, &query)?.into())
@@ -92,6 +101,21 @@ impl Replica {
             sums[group_of(shard)] ^= xxh3_64_with_seed(&root.to_le_bytes(), shard.namespace.0.into());
         }
         Ok(sums)
+    }
+
+    /// Answers a vote once it is on disk, with the record if that `is_news`.
+    async fn confirm(
+        &self,
+        shard: Shard,
+        vote: Result<Holding, Refusal>,
+        is_news: impl FnOnce(&Record) -> bool,
+    ) -> Result<Answer, Refusal> {
+        let Holding { record, whole } = match vote {
+            Err(Refusal::Outbid(highest)) => return Ok(Answer::Outbid(highest)),
+            vote => vote?,
+        };
+        self.sync(shard).await?;
+        Ok(Answer::Copy { record: Some(record).filter(is_news), whole })
     }
 
     fn show(

@@ -4,11 +4,13 @@
 //! Trees live in memory. After a start they are built by a *survey* of the disk, which runs beside
 //! writes: a write counts only once the survey has passed its address.
 
+use std::collections::BTreeMap;
+
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::env::WallTime;
 use crate::transport::Census;
-use crate::version::{Address, Record, Round};
+use crate::version::{Address, Kind, Record, Round};
 
 pub const LEAVES: usize = 64;
 
@@ -18,6 +20,8 @@ pub struct Tree {
     leaves: Vec<u64>,
     pub summary: Summary,
     pub survey: Survey,
+    /// The addresses whose records hold a proposal, with its ballot.
+    pub proposals: BTreeMap<Address, u64>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -56,6 +60,7 @@ impl Tree {
         };
         if surveyed {
             self.toggle(address, old);
+            self.proposals.remove(address);
             self.summary.census.subtract(census(address, old));
             self.add(address, new);
         }
@@ -66,6 +71,7 @@ impl Tree {
         self.summary.census.add(census(address, record));
         self.note_untidy(record.untidy_since());
         self.note_expiry(record.first_expiry());
+        self.proposals.extend(record.proposed_in().map(|ballot| (address.clone(), ballot)));
     }
 
     pub fn note_expiry(&mut self, at: Option<WallTime>) {
@@ -91,6 +97,7 @@ fn census(address: &Address, record: &Record) -> Census {
     Census {
         records: 1,
         tombstones: record.is_tombstone().into(),
+        floors: address.is(Kind::Floor).into(),
         untidy: record.untidy_since().is_some().into(),
         bytes: (address.as_bytes().len() + record.size()) as u64,
     }

@@ -18,7 +18,7 @@ mod window;
 pub use document::{DEFAULT_NAMESPACE, Document, Member, MemberState, RingId, Shard};
 pub use id::{ClusterId, NamespaceId, NodeId};
 pub use namespace::{Namespace, check_label};
-pub use partition::{MAX_PARTITIONS, Partition};
+pub use partition::{MAX_PARTITIONS, Partition, favourite, hash_of};
 pub use placement::Ring;
 pub use quorum::Quorum;
 pub use seat::{MAX_WEIGHT, Seat};

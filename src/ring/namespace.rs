@@ -97,6 +97,9 @@ impl Namespace {
             _ if self.max_bytes.is_some_and(|bytes| !(1 << 10..=1 << 44).contains(&bytes)) => {
                 "max_bytes must be from 1 KiB to 16 TiB".into()
             }
+            _ if matches!(self.ttl, Ttl::Until(_)) => {
+                "the ttl of a namespace is a length of time, and no date".into()
+            }
             _ if in_memory && self.sloppy => "a memory namespace cannot be sloppy".into(),
             _ if in_memory && self.conflicts == Conflicts::Siblings => {
                 "a memory namespace keeps no siblings: conflicts must be latest".into()

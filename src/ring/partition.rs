@@ -19,10 +19,28 @@ impl Partition {
     ///
     /// Stored data depends on this function, so it can never change.
     pub fn of(namespace: NamespaceId, key: &[u8], partitions: u32) -> Self {
-        let hash = xxh3_64_with_seed(key, namespace.0.into());
+        Self::at(hash_of(namespace, key), partitions)
+    }
+
+    pub fn at(hash: u64, partitions: u32) -> Self {
         // Scaling, unlike a remainder, makes each partition one unbroken range.
         Self(((u128::from(hash) * u128::from(partitions)) >> 64) as u16)
     }
+
+    /// The first hash of the next partition, if there is one.
+    pub fn end(self, partitions: u32) -> Option<u64> {
+        ((u128::from(self.0) + 1) << 64).div_ceil(partitions.into()).try_into().ok()
+    }
+}
+
+pub fn hash_of(namespace: NamespaceId, key: &[u8]) -> u64 {
+    xxh3_64_with_seed(key, namespace.0.into())
+}
+
+/// Which of a key's homes is asked first. Always the same, so that its clock stays short and its
+/// conditional writes meet in one queue, but the keys spread over all homes.
+pub fn favourite(key: &[u8], homes: usize) -> usize {
+    xxh3_64_with_seed(key, u64::MAX).checked_rem(homes as u64).unwrap_or(0) as usize
 }
 
 impl fmt::Display for Partition {

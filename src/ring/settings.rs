@@ -2,13 +2,15 @@
 
 use std::fmt::{self, Display};
 use std::str::FromStr;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
+use jiff::Timestamp;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::Quorum;
+use crate::env::WallTime;
 use crate::{Code, Error};
 
 const LONGEST: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
@@ -69,11 +71,14 @@ pub enum Storage {
     Memory,
 }
 
-/// How long something lives. As text it is `none`, a time such as `30m`, or a number of seconds.
+/// How long something lives. As text it is `none`, a time such as `30m`, a number of seconds, or a moment
+/// such as `2030-01-31T12:00:00Z`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Ttl {
     Forever,
     For(Duration),
+    Until(SystemTime),
 }
 
 /// Which earlier versions a namespace keeps. As text it is `none`, a count, or a time such as `10d`.
@@ -87,12 +92,16 @@ pub enum History {
 }
 
 impl Ttl {
-    pub(crate) fn duration(self) -> Option<Duration> {
-        if let Self::For(time) = self { Some(time) } else { None }
+    pub(crate) fn end(self, now: WallTime) -> Option<WallTime> {
+        match self {
+            Self::Forever => None,
+            Self::For(time) => Some(now.plus(time)),
+            Self::Until(moment) => Some(moment.into()),
+        }
     }
 
     pub(crate) fn check(self) -> Result<Self, Error> {
-        if self.duration().is_none_or(|time| (Duration::from_millis(1)..=LONGEST).contains(&time)) {
+        if !matches!(self, Self::For(time) if !(Duration::from_millis(1)..=LONGEST).contains(&time)) {
             return Ok(self);
         }
         Err(Error::new(
@@ -112,6 +121,9 @@ impl FromStr for Ttl {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
+        if let Ok(moment) = text.parse::<Timestamp>() {
+            return Ok(Self::Until(moment.into()));
+        }
         let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
         match (text, seconds.or_else(|| humantime::parse_duration(text).ok())) {
             ("none", _) => Ok(Self::Forever),
@@ -145,6 +157,7 @@ impl Display for Ttl {
         match *self {
             Self::Forever => f.write_str("none"),
             Self::For(time) => spell(time, f),
+            Self::Until(moment) => Timestamp::try_from(moment).unwrap_or(Timestamp::MAX).fmt(f),
         }
     }
 }
@@ -169,7 +182,7 @@ fn spell(time: Duration, f: &mut fmt::Formatter) -> fmt::Result {
 
 impl Serialize for Ttl {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        self.duration().map(|_| self.to_string()).serialize(serializer)
+        (*self != Self::Forever).then(|| self.to_string()).serialize(serializer)
     }
 }
 

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::{MemoryAsk, Peek, Report};
@@ -64,6 +65,8 @@ pub enum Ask {
     Accept(Ballot, Arc<Document>),
     /// A write, forwarded to a home replica to be given its dot.
     Write(Box<Write>, Demand, Duration),
+    /// A conditional request, forwarded to the home that proposes for its key.
+    Step(Bytes, Duration),
     Replica(ReplicaAsk),
     Report,
 }
@@ -92,6 +95,18 @@ pub enum ReplicaAsk {
         records: Records,
         sync: bool,
     },
+    /// The two phases of Paxos on one address. Both are answered as a read is, once they are on disk.
+    Promise {
+        shard: Shard,
+        address: Address,
+        ballot: u64,
+        known: Option<u64>,
+    },
+    Accept {
+        shard: Shard,
+        address: Address,
+        vote: Record,
+    },
     Memory(Shard, Address, Box<MemoryAsk>),
     /// The levels of the hash tree, from the top: groups of the shards that both nodes hold, the
     /// shards, and their leaves.
@@ -118,6 +133,9 @@ pub enum Answer {
     Document(Arc<Document>),
     Promised(Option<(Ballot, Arc<Document>)>),
     Written(Box<Receipt>),
+    Decided(Bytes),
+    /// The replica knows of this higher ballot.
+    Outbid(u64),
     /// No record means the one that the caller knows. A copy that is not `whole` is being refilled.
     Copy {
         record: Option<Record>,
@@ -155,6 +173,8 @@ pub enum Refusal {
     Surveying,
     #[error("it has promised a later proposal")]
     Outvoted(Ballot),
+    #[error("it has promised a later conditional write")]
+    Outbid(u64),
     #[error(transparent)]
     Disk(#[from] DiskError),
     #[error(transparent)]
@@ -260,7 +280,13 @@ impl ReplicaAsk {
     pub fn is_request(&self) -> bool {
         matches!(
             self,
-            Self::Read { .. } | Self::Browse(..) | Self::Scan { .. } | Self::Store { .. } | Self::Memory(..)
+            Self::Read { .. }
+                | Self::Browse(..)
+                | Self::Scan { .. }
+                | Self::Store { .. }
+                | Self::Memory(..)
+                | Self::Promise { .. }
+                | Self::Accept { .. }
         )
     }
 }
@@ -279,7 +305,10 @@ impl Call {
             Ask::Prepare(_) => "prepare",
             Ask::Accept(..) => "accept",
             Ask::Write(..) => "write",
+            Ask::Step(..) => "step",
             Ask::Report => "report",
+            Ask::Replica(ReplicaAsk::Promise { .. }) => "promise",
+            Ask::Replica(ReplicaAsk::Accept { .. }) => "vote",
             Ask::Replica(ReplicaAsk::Read { .. }) => "read",
             Ask::Replica(ReplicaAsk::Browse(..)) => "browse",
             Ask::Replica(ReplicaAsk::Scan { .. }) => "scan",
@@ -295,12 +324,13 @@ impl Call {
 
     /// Whether handling it twice is the same as once. A forwarded write would get two dots.
     pub fn is_repeatable(&self) -> bool {
-        !matches!(self.ask, Ask::Write(..))
+        !matches!(self.ask, Ask::Write(..) | Ask::Step(..))
     }
 
     /// Whether it is of a kind that clients' requests cause. Hints and handoff send stores too.
     pub fn is_request(&self) -> bool {
-        matches!(&self.ask, Ask::Replica(ask) if ask.is_request()) || matches!(self.ask, Ask::Write(..))
+        matches!(&self.ask, Ask::Replica(ask) if ask.is_request())
+            || matches!(self.ask, Ask::Write(..) | Ask::Step(..))
     }
 }
 

@@ -37,6 +37,8 @@ pub struct Report {
 pub struct Census {
     pub records: u64,
     pub tombstones: u64,
+    /// The records that are shards' floors, and so no data.
+    pub floors: u64,
     /// Tombstones, and records whose clocks are worth trimming.
     pub untidy: u64,
     pub bytes: u64,
@@ -62,6 +64,7 @@ impl Census {
     fn combine(&mut self, other: Census, by: fn(u64, u64) -> u64) {
         self.records = by(self.records, other.records);
         self.tombstones = by(self.tombstones, other.tombstones);
+        self.floors = by(self.floors, other.floors);
         self.untidy = by(self.untidy, other.untidy);
         self.bytes = by(self.bytes, other.bytes);
     }

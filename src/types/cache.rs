@@ -39,7 +39,7 @@ impl Key<'_> {
         InMemory { coordinator, view, shard: self.shard, address: &self.head, deadline: self.deadline }
     }
 
-    async fn hit(&self, outline: bool) -> Result<Option<Kept>, Error> {
+    pub(super) async fn hit(&self, outline: bool) -> Result<Option<Kept>, Error> {
         let item = self.in_memory().recall(self.read.quorum, outline).await?;
         Ok(item.filter(|item| item.payload.is_some() && !item.lease.is_over(self.now)))
     }

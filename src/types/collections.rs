@@ -9,6 +9,7 @@ use futures_util::future::try_join_all;
 
 use super::key::{absent, check_size, payload};
 use super::{Element, Key, MAX_ITEMS, MAX_VALUE, Read, Type, Written};
+use crate::coordinator::Sheets;
 use crate::ring::{History, Ttl};
 use crate::version::{Action, Address, Edit, Header, Lease, Payload, Record, Role, Seen, Version, Window};
 use crate::{Code, Error};
@@ -26,14 +27,16 @@ impl Key<'_> {
         ttl: Option<Ttl>,
         lifetime: Option<Ttl>,
     ) -> Result<Written, Error> {
-        let fault = match (of, elements.len(), lifetime) {
+        self.check_change(of, elements.len(), lifetime)?;
+        self.amend(of.role(), elements, ttl, lifetime).await
+    }
+
+    pub(super) fn check_change(&self, of: Type, elements: usize, lifetime: Option<Ttl>) -> Result<(), Error> {
+        let fault = match (of, elements, lifetime) {
             (Type::Map | Type::Set, 1..=MAX_ITEMS, _)
-            | (Type::Map | Type::Set | Type::Counter, 0, Some(_)) => {
-                return self.amend(of.role(), elements, ttl, lifetime).await;
-            }
+            | (Type::Map | Type::Set | Type::Counter, 0, Some(_)) => return Ok(()),
             (Type::Map | Type::Set, 1.., _) => {
-                let detail =
-                    format!("a request changes at most {MAX_ITEMS} elements, not {}", elements.len());
+                let detail = format!("a request changes at most {MAX_ITEMS} elements, not {elements}");
                 return Err(Error::new(Code::TooLarge, detail));
             }
             (_, 0, None) => "the request changes nothing",
@@ -50,10 +53,26 @@ impl Key<'_> {
         ttl: Option<Ttl>,
         lifetime: Option<Ttl>,
     ) -> Result<Written, Error> {
+        let sheets = self.read_elements(role, &elements).await?;
+        self.amend_read(role, elements, sheets, ttl, lifetime).await
+    }
+
+    /// Their outlines, and the head.
+    pub(super) async fn read_elements(&self, role: Role, elements: &[Element]) -> Result<Sheets, Error> {
+        let spots = elements.iter().map(|element| self.element(role, &element.name));
+        self.browse(spots.chain([Ok(self.head.clone())]).collect::<Result<_, _>>()?, None, true).await
+    }
+
+    pub(super) async fn amend_read(
+        &self,
+        role: Role,
+        elements: Vec<Element>,
+        mut sheets: Sheets,
+        ttl: Option<Ttl>,
+        lifetime: Option<Ttl>,
+    ) -> Result<Written, Error> {
         let (lease, lifetime) = (self.lease(ttl)?, lifetime.map(|ttl| self.lease(Some(ttl))).transpose()?);
         let mut changes = self.checked(role, elements)?;
-        let spots = changes.keys().chain([&self.head]).cloned().collect();
-        let mut sheets = self.browse(spots, None, true).await?;
         let head = sheets.take(&self.head);
         let header = self.header(&head);
         header.check(role)?;
@@ -98,7 +117,7 @@ impl Key<'_> {
 
     /// Deletes the elements, or the counts, that it sees.
     pub async fn clear(&self, of: Type) -> Result<Written, Error> {
-        if of.role() == Role::Value {
+        if of.role().stands_alone() {
             return Err(Error::new(Code::BadRequest, "only a map, a set or a counter can be cleared"));
         }
         self.needs_disk("maps, sets or counters")?;
@@ -157,7 +176,7 @@ impl Key<'_> {
 
     /// A lifetime that has ended stays, for it hides elements until `expiry` has removed them.
     fn unmark(&self, role: Role, head: &Record, header: &Header) -> Edit {
-        let is_alone = header.types.iter().all(|&other| other == role || other == Role::Value);
+        let is_alone = header.types.iter().all(|&other| other == role || other.stands_alone());
         let seen = Seen::of(head, |version| {
             version.role() == role || is_alone && is_running_lifetime(version, header)
         });

@@ -10,10 +10,9 @@ use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 
-use super::{Key, Options, Scope};
+use super::{Act, Key, Keyspace, Scope, Step};
 use crate::Error;
 use crate::cluster::View;
-use crate::coordinator::Coordinator;
 use crate::env::{Bug, Mark, WallTime};
 use crate::repair::Throttle;
 use crate::ring::{History, Quorum, Shard};
@@ -29,8 +28,8 @@ const KEYS_AT_ONCE: usize = 32;
 /// Time enough for the elements of a large collection.
 const TIMEOUT: Duration = Duration::from_secs(60);
 
-pub async fn expire_forever(coordinator: Coordinator) {
-    let (replica, env) = (&coordinator.replica, coordinator.replica.env());
+pub async fn expire_forever(keyspace: Arc<Keyspace>) {
+    let (replica, env) = (&keyspace.coordinator.replica, keyspace.coordinator.replica.env());
     let throttle = Throttle::new(env, LOOKS_PER_SECOND);
     loop {
         env.sleep_about(PAUSE).await;
@@ -41,7 +40,7 @@ pub async fn expire_forever(coordinator: Coordinator) {
         });
         for shard in own.map(|(shard, _)| shard).collect::<Vec<_>>() {
             if replica.begin_expiring(shard, env.wall())
-                && sweep(&coordinator, &view, shard, &throttle).await.is_err()
+                && sweep(&keyspace, &view, shard, &throttle).await.is_err()
             {
                 replica.note_expiry(shard, Some(env.wall()));
             }
@@ -50,21 +49,12 @@ pub async fn expire_forever(coordinator: Coordinator) {
 }
 
 async fn sweep(
-    coordinator: &Coordinator,
+    keyspace: &Arc<Keyspace>,
     view: &Arc<View>,
     shard: Shard,
     throttle: &Throttle,
 ) -> Result<(), Refusal> {
-    let (replica, mut span) = (&coordinator.replica, Span::all_of(shard));
-    let name =
-        view.namespaces.iter().find(|(_, namespace)| namespace.id == shard.namespace).map(|(name, _)| name);
-    let options = &Options {
-        r: Some(Quorum::All),
-        w: Some(Quorum::Majority),
-        sloppy: Some(false),
-        timeout: Some(TIMEOUT),
-        ..Options::default()
-    };
+    let (replica, mut span) = (&keyspace.coordinator.replica, Span::all_of(shard));
     loop {
         let now = replica.env().wall();
         let page = {
@@ -79,7 +69,8 @@ async fn sweep(
             page
         };
         let expire = |(address, _)| async move {
-            let scope = Scope::new(coordinator, name.map_or("", String::as_str), options)?;
+            let mut scope = Scope::internal(keyspace, shard.namespace, replica.env().now() + TIMEOUT)?;
+            scope.read.quorum = Quorum::All;
             let address: Address = address;
             Key::new(&scope, &address.key())?.expire(&address, now).await
         };
@@ -110,9 +101,22 @@ impl Key<'_> {
         let takes_losers = self.single_winner() && winner.is_some_and(|winner| winner.lease.is_over(now));
         let is_over = |version: &Version| match version.role() {
             Role::Value => takes_losers || version.lease.is_over(now),
+            Role::List | Role::SortedSet | Role::Proposal => false,
             _ => version.era() < floor || version.lease.is_over(now),
         };
+        // A step that began in time may still be at work on these, so they go by a step too.
+        let is_grove = |version: &Version| matches!(version.role(), Role::List | Role::SortedSet);
+        if record.versions().iter().any(|version| is_grove(version) && version.lease.is_over(now)) {
+            self.apply(None, Step::new(Act::Lapse(now)), None).await?;
+            return Ok(false);
+        }
         let mut edits = Vec::new();
+        if address.is(Kind::Debris) {
+            self.env().mark(Mark::DebrisCleared);
+            edits = self
+                .erase(&Address::under(Kind::Node, &address.key()).join(&address.name()), |_| true)
+                .await?;
+        }
         if floor > 0 {
             self.env().mark(Mark::CollectionExpired);
             for base in [self.elements(Role::Map), self.elements(Role::Set), self.history_of_fields()] {
@@ -123,8 +127,7 @@ impl Key<'_> {
         let is_emptied = values().next().is_some() && values().all(is_over);
         if is_emptied
             && self.namespace.history != History::Off
-            && !address.is(Kind::History)
-            && !address.is(Kind::Member)
+            && (address.is(Kind::Head) || address.is(Kind::Field))
         {
             let field = address.is(Kind::Field).then(|| address.name());
             let last = values().filter_map(|version| version.payload.traits.time).max();

@@ -67,6 +67,7 @@ impl Key<'_> {
         let newest =
             earlier.keys().next_back().and_then(|at| at.as_bytes()[base.as_bytes().len()..].first_chunk());
         let time = WallTime(self.now.0.max(newest.map_or(0, |time| u64::from_be_bytes(*time) + 1)));
+        let time = payload.traits.time.unwrap_or(time);
         payload.traits.time = Some(time);
 
         let aged =

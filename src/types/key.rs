@@ -67,7 +67,7 @@ impl<'a> Key<'a> {
         Ok(cell)
     }
 
-    async fn head_cell(&self, outline: bool) -> Result<Cell, Error> {
+    pub(super) async fn head_cell(&self, outline: bool) -> Result<Cell, Error> {
         let purpose = match (outline, self.in_haste) {
             (true, _) => Purpose::Outline,
             (false, true) => Purpose::ValuesInHaste,
@@ -196,7 +196,7 @@ impl Cell {
 pub(super) fn seen_of_value(head: &Record, header: &Header) -> Seen {
     Seen::of(head, |version| match version.role() {
         Role::Value => true,
-        Role::Lifetime => false,
+        Role::Lifetime | Role::List | Role::SortedSet | Role::Proposal => false,
         Role::Map | Role::Set | Role::Counter => !header.shows(version),
     })
 }

@@ -5,23 +5,33 @@
 //! | Value | The key's head, with one version for each sibling |
 //! | Map, set | One for each element, and a mark in the head |
 //! | Counter | The head, with one running total for each actor |
+//! | List, sorted set | The head, and the other nodes of its B-trees |
 //!
 //! So one merge, one repair and one reaper serve them all.
 
+mod any;
 mod cache;
 mod collections;
+mod conditional;
 mod counters;
 mod expiry;
 mod history;
 mod key;
+mod keyspace;
 mod listing;
 mod model;
 mod pager;
 mod scope;
+mod sweep;
 mod values;
 
+pub use any::Summary;
+pub use conditional::{
+    Act, Condition, Decision, Edge, Extent, ListOp, Piece, Rule, SortedOp, Step, settle_forever,
+};
 pub use expiry::expire_forever;
 pub use key::Key;
+pub use keyspace::Keyspace;
 pub use model::{
     Context, Element, Entry, Item, MAX_ITEMS, MAX_KEY, MAX_VALUE, Options, Page, Read, Selection, Type,
     Value, Written,

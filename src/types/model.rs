@@ -97,6 +97,8 @@ pub enum Type {
     Map,
     Set,
     Counter,
+    List,
+    SortedSet,
     /// A type from a newer release.
     #[serde(other)]
     Other,
@@ -158,15 +160,19 @@ impl Type {
             Role::Map => Self::Map,
             Role::Set => Self::Set,
             Role::Counter => Self::Counter,
-            Role::Value | Role::Lifetime => Self::Value,
+            Role::List => Self::List,
+            Role::SortedSet => Self::SortedSet,
+            Role::Value | Role::Lifetime | Role::Proposal => Self::Value,
         }
     }
 
-    pub(super) fn role(self) -> Role {
+    pub(crate) fn role(self) -> Role {
         match self {
             Self::Map => Role::Map,
             Self::Set => Role::Set,
             Self::Counter => Role::Counter,
+            Self::List => Role::List,
+            Self::SortedSet => Role::SortedSet,
             Self::Value | Self::Other => Role::Value,
         }
     }

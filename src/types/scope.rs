@@ -6,11 +6,11 @@ use std::time::Duration;
 use tokio::time::Instant;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::{Context, Entry, Options, Value};
+use super::{Context, Entry, Keyspace, Options, Value};
 use crate::cluster::View;
 use crate::coordinator::Coordinator;
 use crate::env::{Env, WallTime};
-use crate::ring::{Conflicts, Namespace, Storage, Ttl};
+use crate::ring::{Conflicts, Namespace, NamespaceId, Quorum, Storage, Ttl};
 use crate::transport::Demand;
 use crate::version::{Address, Dot, Header, Lease, Payload, Record, Role, Seen, Version};
 use crate::{Code, Error};
@@ -19,6 +19,7 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_TIMEOUT: Duration = Duration::from_secs(300);
 
 pub struct Scope<'a> {
+    pub(super) keyspace: &'a Arc<Keyspace>,
     pub(super) coordinator: &'a Coordinator,
     pub view: Arc<View>,
     pub namespace: Namespace,
@@ -35,9 +36,31 @@ pub struct Scope<'a> {
 }
 
 impl<'a> Scope<'a> {
-    pub fn new(coordinator: &'a Coordinator, namespace: &str, options: &Options) -> Result<Self, Error> {
-        let (view, env) = (coordinator.replica.cluster.member()?, coordinator.replica.env());
-        let namespace = *view.find_namespace(namespace)?;
+    pub fn new(keyspace: &'a Arc<Keyspace>, namespace: &str, options: &Options) -> Result<Self, Error> {
+        let view = keyspace.coordinator.replica.cluster.member()?;
+        Self::of(keyspace, *view.find_namespace(namespace)?, view, options)
+    }
+
+    /// For the node's own work, with strict majorities.
+    pub(super) fn internal(
+        keyspace: &'a Arc<Keyspace>,
+        id: NamespaceId,
+        deadline: Instant,
+    ) -> Result<Self, Error> {
+        let view = keyspace.coordinator.replica.cluster.member()?;
+        let dropped = || Error::new(Code::UnknownNamespace, "the namespace has been dropped");
+        let majority = Some(Quorum::Majority);
+        let options = Options { r: majority, w: majority, sloppy: Some(false), ..Options::default() };
+        Ok(Self { deadline, ..Self::of(keyspace, *view.namespace(id).ok_or_else(dropped)?, view, &options)? })
+    }
+
+    fn of(
+        keyspace: &'a Arc<Keyspace>,
+        namespace: Namespace,
+        view: Arc<View>,
+        options: &Options,
+    ) -> Result<Self, Error> {
+        let (coordinator, env) = (&keyspace.coordinator, keyspace.coordinator.replica.env());
         let timeout = options.timeout.unwrap_or(DEFAULT_TIMEOUT);
         if timeout.is_zero() || timeout > MAX_TIMEOUT {
             return Err(Error::new(Code::BadRequest, "timeout must be above zero, and five minutes at most"));
@@ -56,6 +79,7 @@ impl<'a> Scope<'a> {
             deadline: began + timeout,
             write_needs_fewer: options.r.is_none() && needs_fewer,
             in_haste: false,
+            keyspace,
             coordinator,
             view,
             namespace,
@@ -92,7 +116,7 @@ impl<'a> Scope<'a> {
     /// The lease of something written now. With no `ttl`, it is the namespace's.
     pub(super) fn lease(&self, ttl: Option<Ttl>) -> Result<Lease, Error> {
         let ttl = ttl.unwrap_or(self.namespace.ttl).check()?;
-        Ok(Lease::until(ttl.duration().map(|time| self.now.plus(time))))
+        Ok(Lease::until(ttl.end(self.now)))
     }
 
     /// The values that a reader is shown, in a record whose eras below `floor` are over.

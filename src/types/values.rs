@@ -4,7 +4,7 @@ use super::key::{Cell, absent, payload};
 use super::scope::{entry, etag};
 use super::{Context, Element, Key, Read, Value, Written};
 use crate::Error;
-use crate::ring::{History, Ttl};
+use crate::ring::{History, NodeId, Ttl};
 use crate::transport::Receipt;
 use crate::version::{Action, Address, Edit, Lease, Payload, Record, Role, Seen, Version};
 
@@ -28,7 +28,7 @@ impl Key<'_> {
             let element = Element { name: field.to_vec().into(), value, context };
             return Box::pin(self.amend(Role::Map, vec![element], ttl, None)).await;
         }
-        let (mut payload, lease) = (value.map(payload).transpose()?, self.lease(ttl)?);
+        let (payload, lease) = (value.map(payload).transpose()?, self.lease(ttl)?);
         let given = context.map(|context| self.seen(&self.head, &context)).transpose()?;
         if self.is_in_memory() {
             return Box::pin(self.set_cached(payload, lease)).await;
@@ -40,12 +40,22 @@ impl Key<'_> {
                 (self.replaced(&cell.record, cell.seen(), given, payload.is_some()), cell.responsive)
             }
         };
+        self.write_value(seen, payload, lease, &responsive).await
+    }
+
+    pub(super) async fn write_value(
+        &self,
+        seen: Seen,
+        mut payload: Option<Payload>,
+        lease: Lease,
+        responsive: &[NodeId],
+    ) -> Result<Written, Error> {
         let archived = match self.namespace.history {
             History::Off => Vec::new(),
             _ => Box::pin(self.archive(None, payload.as_mut(), lease)).await?,
         };
         let edit = Edit { address: self.head.clone(), seen, action: self.action(payload, lease) };
-        let receipt = self.write([edit].into_iter().chain(archived).collect(), None, &responsive).await?;
+        let receipt = self.write([edit].into_iter().chain(archived).collect(), None, responsive).await?;
         Ok(self.written(&self.head, receipt))
     }
 

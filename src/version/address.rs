@@ -15,6 +15,12 @@ pub enum Kind {
     Member = 2,
     /// An earlier version of a value or field.
     History = 3,
+    /// A part of a list or sorted set.
+    Node = 4,
+    /// Names the nodes of a list or sorted set that is gone.
+    Debris = 5,
+    /// A shard's one record of the ballots that it has forgotten. It has no key.
+    Floor = 6,
 }
 
 /// A record's kind, key and name, as bytes. Heads sort by key, and a key's other records by name.
@@ -45,6 +51,10 @@ impl Address {
         bytes.put_u16(key.len() as u16);
         bytes.put_slice(key);
         Self(bytes.into())
+    }
+
+    pub fn floor() -> Self {
+        Self(Bytes::from_static(&[Kind::Floor as u8]))
     }
 
     pub fn join(&self, name: &[u8]) -> Self {

@@ -31,7 +31,7 @@ impl Header {
         let ended = |&era: &u32| lifetime(era).is_some_and(|latest| latest.lease.is_over(now));
         let floor = with(Role::Lifetime).map(Version::era).filter(ended).max().map_or(0, |era| era + 1);
         let mut header = Self { floor, era: floor, until: None, types: SmallVec::new(), now };
-        for role in [Role::Value, Role::Map, Role::Set, Role::Counter] {
+        for role in [Role::Value, Role::Map, Role::Set, Role::Counter, Role::List, Role::SortedSet] {
             let counted = if role == Role::Value && single_winner { 1 } else { usize::MAX };
             let live = with(role).rev().take(counted).filter(|version| header.shows(version));
             if let Some(era) = live.map(Version::era).max() {
@@ -47,28 +47,21 @@ impl Header {
 
     /// Whether a version of the head is neither expired nor of an era that is over.
     pub fn shows(&self, version: &Version) -> bool {
-        !version.lease.is_over(self.now) && (version.role() == Role::Value || version.era() >= self.floor)
+        !version.lease.is_over(self.now) && (version.role().stands_alone() || version.era() >= self.floor)
     }
 
     pub fn has(&self, role: Role) -> bool {
         self.types.contains(&role)
     }
 
-    /// A counter counts as one.
+    /// A map, a set or a counter.
     pub fn has_collection(&self) -> bool {
-        self.types.iter().any(|&role| role != Role::Value)
+        self.types.iter().any(|role| !role.stands_alone())
     }
 
     /// Refuses to treat the key as a type that it does not have, unless it has none.
     pub fn check(&self, role: Role) -> Result<(), Error> {
-        let name = |role: Role| format!("{role:?}").to_lowercase();
-        match self.types.first() {
-            Some(&other) if !self.has(role) => {
-                let detail = format!("the key holds a {}, and not a {}", name(other), name(role));
-                Err(Error::new(Code::WrongType, detail))
-            }
-            _ => Ok(()),
-        }
+        self.types.first().filter(|_| !self.has(role)).map_or(Ok(()), |other| Err(other.is_not(role)))
     }
 
     /// The value of the counter.

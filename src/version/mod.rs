@@ -13,6 +13,7 @@
 //! `repair` proves when every replica has learnt of a round's changes, and dead entries then go.
 
 mod address;
+mod ballot;
 mod clock;
 mod edit;
 mod header;
@@ -23,6 +24,7 @@ mod seen;
 mod tests;
 
 pub use address::{Address, Kind, Window};
+pub use ballot::{Proposal, STRIDE, ballot_above};
 pub use clock::{Actor, Dot, Round};
 pub use edit::{Action, Edit};
 pub use header::{Header, check_sum};

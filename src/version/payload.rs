@@ -39,8 +39,8 @@ pub struct Traits {
     pub time: Option<WallTime>,
 }
 
-/// Only a head holds versions of other roles than `Value`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+/// What a version is. Most roles occur only in a head.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Role {
     #[default]
     Value,
@@ -51,6 +51,11 @@ pub enum Role {
     Counter,
     /// Its lease is that of the whole collection or counter.
     Lifetime,
+    /// These two hold the roots of their trees, and are only ever written conditionally.
+    List,
+    SortedSet,
+    /// What an acceptor of conditional writes has accepted. Any record can have it.
+    Proposal,
 }
 
 /// When a version expires. A touch gives it a higher `serial`, and a merge keeps the highest.
@@ -60,6 +65,19 @@ pub enum Role {
 pub struct Lease {
     pub serial: u64,
     pub until: Option<WallTime>,
+}
+
+impl Role {
+    /// Whether it has its own expiry, and no part in eras.
+    pub fn stands_alone(self) -> bool {
+        matches!(self, Self::Value | Self::List | Self::SortedSet)
+    }
+
+    /// The refusal to treat a key of this type as another.
+    pub fn is_not(self, wanted: Self) -> Error {
+        let name = |role| format!("{role:?}").replace("dS", "d s").to_lowercase();
+        Error::new(Code::WrongType, format!("the key holds a {}, and not a {}", name(self), name(wanted)))
+    }
 }
 
 impl Version {

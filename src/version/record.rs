@@ -108,10 +108,10 @@ impl Record {
 
     /// Forgets the actors that have had no live version since before `horizon`.
     pub fn trim(&mut self, horizon: Round) {
-        let versions = &self.versions;
-        self.clock
-            .0
-            .retain(|entry| entry.round >= horizon || versions.iter().any(|v| v.dot.actor == entry.actor));
+        // While there is a proposal, only that entry shows whether it was committed.
+        let (versions, witness) = (&self.versions, self.proposed_in().map(|_| Actor::DECIDED));
+        let is_needed = |actor| witness == Some(actor) || versions.iter().any(|v| v.dot.actor == actor);
+        self.clock.0.retain(|entry| entry.round >= horizon || is_needed(entry.actor));
     }
 
     /// If trimming is worth a write, the oldest stamp that stands in its way.

@@ -25,6 +25,7 @@ impl Seen {
     /// What the reader of a whole record has seen.
     pub fn all_of(record: &Record) -> Self {
         let mut clock = record.clock.clone();
+        clock.0.retain(|entry| !entry.actor.is_acceptor());
         for entry in clock.0.iter_mut().filter(|entry| record.has_version_by(entry.actor)) {
             entry.round = PINNED;
         }
@@ -35,7 +36,9 @@ impl Seen {
     pub fn of(record: &Record, chosen: impl Fn(&Version) -> bool) -> Self {
         let mut seen = Self::all_of(record);
         // From the latest back, so that each actor's entry ends up just below its first spared version.
-        for spared in record.versions().iter().rev().filter(|version| !chosen(version)).map(|v| v.dot) {
+        for spared in
+            record.versions().iter().rev().filter(|v| !v.dot.actor.is_acceptor() && !chosen(v)).map(|v| v.dot)
+        {
             let later = record.versions().iter().filter(|v| v.dot.actor == spared.actor && v.dot > spared);
             let entry = seen.0.entry(spared.actor);
             entry.upto = spared.counter - 1;
@@ -44,6 +47,14 @@ impl Seen {
         }
         seen.0.0.retain(|entry| entry.highest() > 0);
         seen
+    }
+
+    /// A record whose merge kills what was seen.
+    pub fn into_tombstone(mut self, round: Round) -> Record {
+        self.0.0.iter_mut().filter(|entry| entry.round == PINNED).for_each(|entry| entry.round = round);
+        let mut tombstone = Record::default();
+        tombstone.clock = self.0;
+        tombstone
     }
 
     pub fn covers(&self, dot: Dot) -> bool {
@@ -95,7 +106,9 @@ impl Seen {
         entries.is_sorted_by(|a, b| a.actor < b.actor)
             && entries.iter().all(|entry| {
                 let counters = std::iter::once(&entry.upto).chain(&entry.loose);
-                counters.is_sorted_by(|a, b| a < b) && (1..MAX_COUNTER).contains(&entry.highest())
+                !entry.actor.is_acceptor()
+                    && counters.is_sorted_by(|a, b| a < b)
+                    && (1..MAX_COUNTER).contains(&entry.highest())
             })
     }
 }

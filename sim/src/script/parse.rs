@@ -88,6 +88,7 @@ fn shape(mut words: Words) -> Parsed<Shape> {
         tuning: Tuning {
             max_hints: words.setting("hints", number(0..=1_000_000))?.unwrap_or(usual.max_hints),
             chunk_records: words.setting("chunk", number(1..=10_000))?.unwrap_or(usual.chunk_records),
+            forwards_steps: !words.flag("rivals"),
             busy_at: words.setting("busy", number(0..=10_000))?.unwrap_or(usual.busy_at),
             transfer_rate: words.setting("rate", number(100..=1 << 40))?.unwrap_or(usual.transfer_rate),
         },

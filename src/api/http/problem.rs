@@ -34,6 +34,7 @@ pub(super) fn status_of(code: Code) -> StatusCode {
         Code::BadRequest | Code::BadContext | Code::BadQuorum | Code::BadCursor | Code::Unsupported => {
             StatusCode::BAD_REQUEST
         }
+        Code::ConditionFailed => StatusCode::PRECONDITION_FAILED,
         Code::BadRange => StatusCode::RANGE_NOT_SATISFIABLE,
         Code::Unauthorized => StatusCode::UNAUTHORIZED,
         Code::Forbidden => StatusCode::FORBIDDEN,
@@ -42,7 +43,9 @@ pub(super) fn status_of(code: Code) -> StatusCode {
         }
         Code::BadMethod => StatusCode::METHOD_NOT_ALLOWED,
         Code::SlowRequest => StatusCode::REQUEST_TIMEOUT,
-        Code::TooManySiblings | Code::WrongType | Code::Overflow | Code::Refused => StatusCode::CONFLICT,
+        Code::TooManySiblings | Code::WrongType | Code::Overflow | Code::NotANumber | Code::Refused => {
+            StatusCode::CONFLICT
+        }
         Code::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
         Code::NotMember | Code::Unavailable | Code::Overloaded => StatusCode::SERVICE_UNAVAILABLE,
         Code::DeadlinePassed => StatusCode::GATEWAY_TIMEOUT,

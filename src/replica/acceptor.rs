@@ -1,0 +1,91 @@
+//! A replica's part in conditional writes: it promises, and it accepts.
+//!
+//! Reaping forgets a record's ballots, but later ones must still be higher, whatever the clocks say. So
+//! each shard has one more record, its *floor*, which is at least as high as any that it forgot.
+
+use super::copies::ShardState;
+use super::{Holding, Replica};
+use crate::ring::Shard;
+use crate::storage::DiskError;
+use crate::transport::{Refusal, Stamp};
+use crate::version::{Address, Lease, Payload, Record, Round, STRIDE};
+
+impl Replica {
+    /// The caller must sync before it answers. A tie is refused, so only one proposer can win a ballot.
+    pub fn promise(
+        &self,
+        stamp: Stamp,
+        shard: Shard,
+        address: &Address,
+        ballot: u64,
+    ) -> Result<Holding, Refusal> {
+        let holding = self.vote(stamp, shard, address, |state, record| {
+            let highest = record.ballot().max(self.load(state, shard, &Address::floor())?.revision());
+            if highest >= ballot {
+                return Err(Refusal::Outbid(highest));
+            }
+            record.promise(ballot, stamp.round);
+            Ok(())
+        })?;
+        // Repair may have brought the news of a commit without the records that go with it.
+        if let Some(proposal) = holding.record.proposal().filter(|last| last.is_committed_in(&holding.record))
+        {
+            self.merge_all(stamp, shard, &proposal.records)?;
+        }
+        Ok(holding)
+    }
+
+    /// `vote` is a record that holds only the proposal. The caller must sync before it answers.
+    pub fn accept(
+        &self,
+        stamp: Stamp,
+        shard: Shard,
+        address: &Address,
+        vote: &Record,
+    ) -> Result<Holding, Refusal> {
+        self.vote(stamp, shard, address, |_, record| {
+            if record.ballot() >= vote.ballot() + STRIDE {
+                return Err(Refusal::Outbid(record.ballot()));
+            }
+            record.merge(vote);
+            Ok(())
+        })
+    }
+
+    /// The addresses that hold a proposal, each with its ballot.
+    pub fn proposals(&self, shard: Shard) -> Vec<(Address, u64)> {
+        let stripe = self.lock(shard);
+        stripe.get(&shard).iter().flat_map(|state| state.tree.proposals.clone()).collect()
+    }
+
+    /// The floor before and after it has been raised to `ballot`, unless it is that high already.
+    pub(super) fn raised_floor(
+        &self,
+        state: &mut ShardState,
+        shard: Shard,
+        ballot: u64,
+        round: Round,
+    ) -> Result<Option<(Record, Record)>, DiskError> {
+        let old = self.load(state, shard, &Address::floor())?;
+        let mut new = old.clone();
+        new.decide(ballot, Some((Payload::default(), Lease::default())), round);
+        Ok((old.revision() < ballot).then_some((old, new)))
+    }
+
+    /// A copy that is being refilled may have forgotten a promise, so its votes do not count.
+    fn vote(
+        &self,
+        stamp: Stamp,
+        shard: Shard,
+        address: &Address,
+        cast: impl Fn(&mut ShardState, &mut Record) -> Result<(), Refusal>,
+    ) -> Result<Holding, Refusal> {
+        let mut whole = false;
+        let (mut records, _) = self.update(stamp, shard, [(address, ())], |state, record, ()| {
+            cast(state, record)?;
+            whole = !self.standing.load().refill.contains(&shard);
+            Ok(())
+        })?;
+        Ok(Holding { record: records.pop().map(|(_, record)| record).unwrap_or_default(), whole })
+    }
+}

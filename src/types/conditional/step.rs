@@ -1,0 +1,122 @@
+//! What a conditional request asks, and what it is told.
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use super::{ListOp, SortedOp};
+use crate::env::WallTime;
+use crate::ring::Ttl;
+use crate::types::{Context, Entry, Type, Value};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Step {
+    pub act: Act,
+    /// All must hold, or nothing changes.
+    #[serde(default)]
+    pub conditions: Vec<Condition>,
+    /// Asks for the value as it was before.
+    #[serde(default)]
+    pub recall: bool,
+    /// As in Redis: siblings count as the latest alone, and a put, delete or touch takes a list or sorted set too.
+    #[serde(default)]
+    pub lenient: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+pub enum Act {
+    Read,
+    Put(Value),
+    Delete(Type),
+    Touch(Type, Ttl),
+    /// To a value that is an integer in decimal. An absent one counts as 0.
+    Add {
+        by: i64,
+        min: Option<i64>,
+    },
+    Append(Bytes),
+    List(ListOp),
+    Sorted(SortedOp),
+    /// Drops what had expired by then.
+    #[doc(hidden)]
+    Lapse(WallTime),
+}
+
+/// What must be true of a value for a conditional write to go ahead. An expired one is absent.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Condition {
+    Absent,
+    Present,
+    /// It has one version, whose ETag is among these.
+    Matches(Vec<String>),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Decision {
+    /// Whether the conditions held, and so the act was carried out.
+    pub met: bool,
+    /// Whether there was anything before.
+    pub existed: bool,
+    /// That of the last conditional write, which may be this one.
+    pub revision: u64,
+    /// These two are of the value afterwards.
+    pub etag: Option<String>,
+    pub context: Context,
+    /// The value before, if it was to be recalled.
+    pub entries: Vec<Entry>,
+    /// The sum, length, count or rank that the act gives.
+    pub number: Option<i64>,
+    pub pieces: Vec<Piece>,
+}
+
+/// An item of a list, or a member of a sorted set.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Piece {
+    pub bytes: Bytes,
+    pub score: Option<f64>,
+}
+
+/// What an act gives.
+#[derive(Default)]
+pub(super) struct Yield {
+    pub number: Option<i64>,
+    pub pieces: Vec<Piece>,
+}
+
+impl Step {
+    pub fn new(act: Act) -> Self {
+        Self { act, conditions: Vec::new(), recall: false, lenient: false }
+    }
+
+    pub fn lenient(act: Act) -> Self {
+        Self { lenient: true, ..Self::new(act) }
+    }
+
+    pub fn is_write(&self) -> bool {
+        match &self.act {
+            Act::Read => false,
+            Act::List(op) => op.is_write(),
+            Act::Sorted(op) => op.is_write(),
+            _ => true,
+        }
+    }
+
+    /// The bytes that it brings.
+    pub(super) fn weight(&self) -> usize {
+        match &self.act {
+            Act::Put(Value { bytes, .. }) | Act::Append(bytes) => bytes.len(),
+            Act::List(op) => op.weight(),
+            Act::Sorted(op) => op.weight(),
+            _ => 0,
+        }
+    }
+}
+
+impl Yield {
+    pub fn number(number: u64) -> Self {
+        Self { number: Some(number as i64), pieces: Vec::new() }
+    }
+}
