@@ -6,6 +6,7 @@
 
 use std::fmt::Write;
 
+use crate::deed::Trade;
 use crate::dice::Dice;
 
 /// The milliseconds of an era in which faults begin.
@@ -33,6 +34,7 @@ const TROUBLES: &[(u32, Trouble)] = &[
     (15, Plot::outrun_own_disk),
     (15, Plot::strand_with_stand_in),
     (15, Plot::damage_fresh_copy),
+    (10, Plot::drop_namespace),
 ];
 
 /// The text of the seed's script. It has `nodes` nodes at first, if that is given.
@@ -42,12 +44,13 @@ pub fn draw(seed: u64, nodes: Option<usize>) -> String {
     let n = dice.one_of([1, 2, 3, 3, 3, 3, 3, 3, 3, 3, 4, 5]);
     let zones = dice.one_of([0, 0, 0, 2, 3]);
     let mut text = format!(
-        "cluster nodes={nodes} n={n} partitions={} zones={zones} hints={} chunk={} busy={}{}{} seed={seed}\n{}\n",
+        "cluster nodes={nodes} n={n} partitions={} zones={zones} hints={} chunk={} busy={}{}{}{} seed={seed}\n{}\n",
         dice.one_of([8, 16, 32]).max(nodes.next_power_of_two() * 2),
         dice.one_of([2, 1000, 1000]),
         dice.one_of([1, 3, 512]),
         dice.one_of([0, 4]),
         dice.one_of(["", "", " rate=30000"]),
+        dice.one_of(["", " rivals"]),
         if nodes > 1 && dice.chance(25) { " bootstrap" } else { "" },
         clients(&dice),
     );
@@ -59,6 +62,9 @@ pub fn draw(seed: u64, nodes: Option<usize>) -> String {
     for _ in 0..plot.dice.one_of([1, 2, 2, 3]) {
         plot.era(&troubles, &mut text);
     }
+    if plot.dice.chance(4) {
+        text += &plot.fence_after_move();
+    }
     text
 }
 
@@ -68,9 +74,15 @@ fn clients(dice: &Dice) -> String {
         1 => ("all", "one"),
         _ => ("quorum", "quorum"),
     };
+    let trades = dice.shuffled(Trade::ALL.into()).into_iter().take(dice.one_of([1, 1, 2]));
+    let trades = trades.map(|trade| trade.to_string()).collect::<Vec<_>>().join(",");
+    let cache =
+        if trades.contains("caches") { "namespace cache storage=memory max_bytes=4096\n" } else { "" };
     format!(
-        "clients {} keys={} think={}ms r={r} w={w} timeout={}ms reads={}% deletes={}% blind={}% sloppy={}% mixed={}%",
-        dice.between(3..=6),
+        "{cache}clients {} with={trades} fields={}% groups={}% keys={} think={}ms r={r} w={w} timeout={}ms reads={}% deletes={}% blind={}% sloppy={}% mixed={}%",
+        dice.between(3..=5),
+        dice.one_of([0, 0, 30]),
+        dice.one_of([0, 5, 15]),
         dice.one_of([1, 3, 6, 12]),
         dice.one_of([60, 100, 150]),
         dice.one_of([200, 500, 1000]),
@@ -160,7 +172,7 @@ impl Plot {
     }
 
     fn crash_in_mid_call(&mut self, time: usize) {
-        let call = self.dice.one_of(["store", "store", "write", "fetch", "groups"]);
+        let call = self.dice.one_of(["store", "store", "write", "fetch", "groups", "vote"]);
         let (verb, end) =
             (self.dice.one_of(["restart", "restart", "reset"]), self.dice.one_of(["sender", "receiver"]));
         self.at(time, format!("await {call}\n{verb} {end}"));
@@ -289,6 +301,22 @@ impl Plot {
             ];
             self.during(time, lines.join("\n"), "heal".into());
         }
+    }
+
+    fn drop_namespace(&mut self, time: usize) {
+        if !self.era.ring_frozen {
+            self.era.ring_changes = true;
+            let filling = format!("repeat 3\nincrement brief{time}/c$i 1 -> any\nend");
+            self.at(time, format!("namespace brief{time} -> any\n{filling}\ndrop brief{time} -> any"));
+        }
+    }
+
+    /// A lock is taken while the clocks are ahead and then reaped, and other nodes take over its key.
+    fn fence_after_move(&mut self) -> String {
+        let each = |step: &str| format!("repeat 6\n{step}\nend\n");
+        let joins: String = (0..self.members.len() + 2).map(|_| self.joining() + "\n").collect();
+        let (take, release) = (each("create fence$i 1"), each("erase fence$i"));
+        format!("clients 0\nclock all +1h\n{take}{release}clock all +0s\nrounds 5\n{joins}settle\n{take}")
     }
 
     /// Tells whether a disk may be destroyed in this era, and if so leaves none for later.

@@ -1,17 +1,21 @@
 //! What the clients asked and were told, and which copies were destroyed meanwhile.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use ringkv::{Applied, Context, Error};
 
+use crate::deed::Deed;
 use crate::script::Settings;
 use crate::world::{Place, Tag, Unanswered};
 
 pub struct History {
-    /// In the order in which they began. A put's index is its value's [`Tag`].
+    /// The writes are in the order in which they began. A put's index is its value's [`Tag`].
     pub ops: Vec<Op>,
+    pub deeds: Vec<Deed>,
     pub eras: Vec<Era>,
+    /// When a machine's clock was set off, and by how many microseconds.
+    pub skews: Vec<(Duration, Place, i64)>,
     ticks: u64,
 }
 
@@ -36,6 +40,8 @@ pub struct Op {
     pub began: Moment,
     pub ended: Moment,
     pub outcome: Outcome,
+    /// It is what a listing or a map's delete meant for one key, and no request of its own.
+    pub is_part: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -77,7 +83,7 @@ pub enum Outcome {
 
 impl Default for History {
     fn default() -> Self {
-        Self { ops: Vec::new(), eras: vec![Era::default()], ticks: 0 }
+        Self { ops: Vec::new(), deeds: Vec::new(), skews: Vec::new(), eras: vec![Era::default()], ticks: 0 }
     }
 }
 
@@ -89,6 +95,45 @@ impl History {
 
     pub fn era(&mut self) -> &mut Era {
         self.eras.last_mut().expect("there is always an era")
+    }
+
+    pub fn requests(&self) -> impl Iterator<Item = &Op> {
+        self.ops.iter().filter(|op| !op.is_part).chain(self.deeds.iter().map(|deed| &deed.op))
+    }
+
+    /// The earliest and the latest that the request's node can have read on its wall clock.
+    pub fn walls(&self, op: &Op) -> [i64; 2] {
+        let (began, ended) = (
+            op.began.time,
+            if op.over_by() == u64::MAX { Duration::from_secs(1 << 30) } else { op.ended.time },
+        );
+        let own = || self.skews.iter().filter(|skew| skew.1 == op.via);
+        let first = own().rfind(|skew| skew.0 < began).map_or(0, |skew| skew.2);
+        let skews = || own().filter(|skew| (began..=ended).contains(&skew.0)).map(|skew| skew.2);
+        [
+            began.as_micros() as i64 + skews().fold(first, i64::min),
+            ended.as_micros() as i64 + skews().fold(first, i64::max),
+        ]
+    }
+
+    /// The latest time that the clocks of so many machines can have shown by `time`.
+    pub fn reached_by(&self, machines: usize, time: Duration) -> i64 {
+        let mut peaks = BTreeMap::<Place, i64>::new();
+        for &(_, place, skew) in self.skews.iter().filter(|skew| skew.0 <= time) {
+            peaks.insert(place, skew.max(peaks.get(&place).copied().unwrap_or(0)));
+        }
+        let mut peaks: Vec<_> = peaks.into_values().collect();
+        peaks.sort_unstable();
+        time.as_micros() as i64 + peaks.into_iter().nth_back(machines - 1).unwrap_or(0)
+    }
+
+    pub fn describe_deed(&self, number: usize, names: &[String]) -> String {
+        let Deed { op, task, told } = &self.deeds[number];
+        let told = told.as_ref().map_or_else(
+            || op.failure(),
+            |told| format!("{told} ({:?})", (told.met, told.revision, told.expires)),
+        );
+        format!("@{number} {task:?} via {} -> {told}, in {:?}", names[op.via], op.latency())
     }
 
     /// The values by their names, in sorted order.
@@ -111,14 +156,9 @@ impl History {
             (Kind::Delete, Some(basis)) => format!("delete w={w} with the context of {basis}"),
         };
         let told = match &op.outcome {
-            Outcome::Pending => "no answer yet".into(),
             Outcome::Read { values, .. } => self.labels(values),
             Outcome::Written { .. } => "ok".into(),
-            Outcome::Failed(error) if op.kind != Kind::Get && op.may_have_happened() => {
-                format!("unknown ({error})")
-            }
-            Outcome::Failed(error) => format!("failed ({error})"),
-            Outcome::Unanswered(why) => format!("no answer ({why:?})"),
+            _ => op.failure(),
         };
         let sloppy = if sloppy { " sloppy" } else { "" };
         let stand_in = if op.used_stand_in() { ", with a stand-in" } else { "" };
@@ -127,6 +167,17 @@ impl History {
 }
 
 impl Op {
+    fn failure(&self) -> String {
+        match &self.outcome {
+            Outcome::Failed(error) if self.kind != Kind::Get && self.may_have_happened() => {
+                format!("unknown ({error})")
+            }
+            Outcome::Failed(error) => format!("failed ({error})"),
+            Outcome::Unanswered(why) => format!("no answer ({why:?})"),
+            _ => "no answer yet".into(),
+        }
+    }
+
     pub fn context(&self) -> Option<&Context> {
         match &self.outcome {
             Outcome::Read { context, .. } | Outcome::Written { context, .. } => Some(context),

@@ -10,6 +10,7 @@ mod violation;
 mod script;
 mod world;
 
+mod deed;
 mod history;
 
 mod check;

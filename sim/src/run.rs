@@ -74,7 +74,7 @@ impl Run {
     }
 
     pub fn successes(&self) -> usize {
-        self.history.ops.iter().filter(|op| op.succeeded()).count()
+        self.history.requests().filter(|op| op.succeeded()).count()
     }
 
     pub fn proves_little(&self) -> bool {
@@ -82,7 +82,7 @@ impl Run {
     }
 
     pub fn summary(&self) -> String {
-        let Evidence { writes, excused_writes, reads } = self.evidence;
+        let Evidence { writes, excused_writes, reads, deeds } = self.evidence;
         let marks: Vec<_> =
             self.notes.marks.iter().map(|(mark, count)| format!("{mark:?} {count}")).collect();
         [
@@ -92,8 +92,8 @@ impl Run {
                 self.names.len(),
                 self.faults
             ),
-            format!("requests {}, of which {} succeeded", self.history.ops.len(), self.successes()),
-            format!("judged {writes} writes and {reads} reads; excused {excused_writes} writes"),
+            format!("requests {}, of which {} succeeded", self.history.requests().count(), self.successes()),
+            format!("judged {writes} writes, {reads} reads and {deeds} answers about other types; excused {excused_writes} writes"),
             format!("calls {}", self.notes.calls.values().sum::<u64>()),
             format!("marks {}", marks.join(", ")),
             format!("trace {:016x}", self.trace()),
@@ -124,6 +124,13 @@ impl Run {
         let told = tags.iter().enumerate().filter(|(at, tag)| *at >= recent || is_named(tag));
         let mut lines: Vec<_> =
             told.map(|(_, &tag)| (ops[tag.0].began.time, self.history.describe(tag, &self.names))).collect();
+        let deeds = self.history.deeds.iter().enumerate().filter(|(_, deed)| deed.op.key == key);
+        let last = deeds.clone().rfind(|(number, _)| words.contains(&format!("@{number}").as_str()));
+        let blamed = last.map_or(blamed, |(_, deed)| deed.op.ended.time);
+        let deeds = deeds.filter(|(_, deed)| deed.op.began.time <= blamed).rev().take(2 * STORY_LINES);
+        lines.extend(
+            deeds.map(|(number, deed)| (deed.op.began.time, self.history.describe_deed(number, &self.names))),
+        );
         let steps: Vec<_> = self.notes.steps().filter(|&(time, ..)| time <= blamed).collect();
         lines.extend(
             steps.iter().rev().take(STORY_LINES).rev().map(|(time, text, _)| (*time, format!("-- {text}"))),

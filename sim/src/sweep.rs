@@ -36,6 +36,7 @@ pub struct Totals {
     writes: usize,
     excused_writes: usize,
     reads: usize,
+    deeds: usize,
     marks: BTreeMap<Mark, u64>,
 }
 
@@ -49,11 +50,12 @@ impl Totals {
         }
         self.failed.sort_unstable();
         self.excused.sort_unstable();
-        self.requests += run.history.ops.len();
+        self.requests += run.history.requests().count();
         self.successes += run.successes();
         self.faults += run.faults;
         self.writes += run.evidence.writes;
         self.excused_writes += run.evidence.excused_writes;
+        self.deeds += run.evidence.deeds;
         self.reads += run.evidence.reads;
         for (&mark, count) in &run.notes.marks {
             *self.marks.entry(mark).or_default() += count;
@@ -79,7 +81,7 @@ impl Totals {
 
 impl fmt::Display for Totals {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let Self { runs, requests, faults, writes, excused_writes, reads, .. } = self;
+        let Self { runs, requests, faults, writes, excused_writes, reads, deeds, .. } = self;
         for row in Mark::ALL.chunks(2) {
             let cell =
                 |mark| format!("{:>9} {:<28}", self.marks.get(mark).unwrap_or(&0), format!("{mark:?}"));
@@ -87,7 +89,10 @@ impl fmt::Display for Totals {
         }
         let share = 100 * self.successes / self.requests.max(1);
         writeln!(f, "{requests} requests, of which {share}% succeeded, under {faults} faults and changes")?;
-        writeln!(f, "judged {writes} writes and {reads} reads; excused {excused_writes} writes")?;
+        writeln!(
+            f,
+            "judged {writes} writes, {reads} reads and {deeds} answers about other types; excused {excused_writes} writes"
+        )?;
         writeln!(
             f,
             "excused {} runs that had too little to judge{}",

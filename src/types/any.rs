@@ -73,7 +73,10 @@ impl Key<'_> {
                 self.amend(role, Vec::new(), None, Some(ttl)).await
             }
             Some((_, true)) => {
-                return Ok(self.apply(None, Step::lenient(Act::Touch(Type::Value, ttl)), None).await?.existed);
+                return Ok(self
+                    .apply(None, Step::lenient(Act::Touch(Type::Value, ttl)), None)
+                    .await?
+                    .existed);
             }
             _ => self.touch(None, ttl).await,
         };

@@ -11,6 +11,42 @@ use crate::world::Tag;
 /// For each key, the nodes that have a record of it, in order of name.
 pub type Holdings = BTreeMap<String, BTreeMap<String, StoredRecord>>;
 
+const HEAD: u8 = 0;
+const FIELD: u8 = 1;
+const NODE: u8 = 4;
+const DEBRIS: u8 = 5;
+const FLOOR: u8 = 6;
+const DROPPED: &str = "(dropped)/";
+
+/// A value's or field's key as scripts write it. A shard's floor is no data, and has none.
+pub fn name_of(record: &StoredRecord, namespaces: &BTreeMap<u32, String>) -> Option<String> {
+    let namespace = namespaces.get(&record.namespace).map_or(DROPPED.into(), |name| format!("{name}/"));
+    let key = format!("{}{}", namespace.trim_start_matches("default/"), String::from_utf8_lossy(&record.key));
+    match record.kind {
+        HEAD => Some(key),
+        FIELD => Some(format!("{key}:{}", String::from_utf8_lossy(&record.name))),
+        FLOOR => None,
+        kind => Some(format!("{key}#{kind}:{}", record.name.escape_ascii())),
+    }
+}
+
+/// A record that must go in time, and what it is.
+pub fn litter(holdings: &Holdings) -> Option<(String, &'static str)> {
+    let mut copies = holdings.iter().flat_map(|(key, copies)| copies.values().map(move |copy| (key, copy)));
+    copies.find_map(|(key, copy)| {
+        let is_orphan = || !holdings.contains_key(key.split('#').next().unwrap_or_default());
+        let what = match copy.kind {
+            _ if copy.versions == 0 => "tombstone",
+            _ if copy.has_proposal => "proposal",
+            _ if key.starts_with(DROPPED) => "record",
+            DEBRIS => "debris",
+            NODE if is_orphan() => "node",
+            _ => return None,
+        };
+        Some((key.clone(), what))
+    })
+}
+
 /// Each key must have the same record on just as many disks as it has homes.
 pub fn agreed_values(holdings: &Holdings, homes: usize) -> Result<Agreed, Violation> {
     let mut agreed = Agreed::new();

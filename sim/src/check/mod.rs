@@ -4,7 +4,9 @@
 //! whose context each write carried, so [`model`] can tell which write had seen which. Where it cannot
 //! know, as with a request that got no answer, it allows both outcomes.
 
+mod deeds;
 mod disks;
+mod linear;
 mod model;
 mod promises;
 #[cfg(test)]
@@ -12,7 +14,7 @@ mod tests;
 
 use std::collections::BTreeMap;
 
-pub use disks::{Holdings, agreed_values};
+pub use disks::{Holdings, agreed_values, litter, name_of};
 use model::Key;
 
 use crate::history::History;
@@ -31,6 +33,8 @@ pub struct Evidence {
     pub excused_writes: usize,
     /// Reads that had to show an earlier write.
     pub reads: usize,
+    /// Answers about the other types.
+    pub deeds: usize,
 }
 
 /// Judges every answer that a client got.
@@ -44,7 +48,7 @@ pub fn answers(history: &History, n: usize) -> Result<Evidence, Violation> {
             *if key.may_be_lost(write) { &mut evidence.excused_writes } else { &mut evidence.writes } += 1;
         }
     }
-    Ok(evidence)
+    Ok(Evidence { deeds: deeds::judge(history, n)?, ..evidence })
 }
 
 /// Judges what the replicas have converged on.

@@ -32,6 +32,11 @@ impl<'a> Key<'a> {
         keys.into_iter().map(move |(name, tags)| Self { name, history, tags, n })
     }
 
+    /// No key, for the rules that hold on all.
+    pub fn rules(history: &'a History, n: usize) -> Self {
+        Self { name: "", history, tags: Vec::new(), n }
+    }
+
     pub fn op(&self, tag: Tag) -> &'a Op {
         &self.history.ops[tag.0]
     }
@@ -117,11 +122,14 @@ impl<'a> Key<'a> {
         })
     }
 
-    /// An `owed` put from which no chain of replacements leads to one of the values, to a delete, or
+    /// An `owed` put from which no chain of replacements leads to one of the values, to a delete or expiry, or
     /// to a write that was destroyed with its disks. Only writes that began before the tick count.
     pub fn lacking(&self, values: &[Tag], tick: u64, owed: impl Fn(&Op) -> bool) -> Option<Tag> {
         let ends_chain = |&(tag, write): &(Tag, &Op)| {
-            write.kind == Kind::Delete || values.contains(&tag) || self.may_be_lost(write)
+            write.kind == Kind::Delete
+                || write.settings.ttl.is_some()
+                || values.contains(&tag)
+                || self.may_be_lost(write)
         };
         let mut successors: Vec<_> =
             self.writes_before(tick).filter(ends_chain).map(|(_, write)| write).collect();

@@ -17,6 +17,7 @@ impl Story {
         let mut moment = || Moment { tick: self.0.tick(), replicas: 3, ..Moment::default() };
         let (began, ended, settings) = (moment(), moment(), Settings::default());
         self.0.ops.push(Op {
+            is_part: false,
             kind,
             key: "k".into(),
             label: String::new(),

@@ -7,7 +7,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use parking_lot::Mutex;
 use ringkv::internal::{KeyOp, KeyRequest, Request, Response};
-use ringkv::{Options, Quorum, Value};
+use ringkv::{Error, Options, Quorum, Value};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
@@ -19,6 +19,10 @@ use crate::world::{Cluster, Machine, Place, Tag, Unanswered};
 
 /// How long after its deadline a request must have its answer.
 const GRACE: Duration = Duration::from_secs(1);
+/// Clients for each of a load's other types.
+const WORKERS: usize = 3;
+
+type Answer = Result<Result<Response, Error>, Unanswered>;
 
 #[derive(Clone)]
 pub struct Clients {
@@ -53,11 +57,17 @@ impl Clients {
 
     pub async fn send(&self, order: Order) -> Tag {
         let (via, settings) = (order.via, order.settings);
-        let (tag, request) = self.begin(order);
-        let answer = match self.cluster.process(via) {
-            Some(process) => process.ask(request, settings.timeout + GRACE).await,
-            None => Err(Unanswered::NotRunning),
-        };
+        let key = order.key.clone();
+        let (tag, op) = self.begin(order);
+        self.end(tag, self.exchange(via, request(&key, op, Some(settings)), settings).await);
+        tag
+    }
+
+    pub(super) async fn exchange(&self, via: Place, request: Request, settings: Settings) -> Answer {
+        self.cluster.process(via).ok_or(Unanswered::NotRunning)?.ask(request, settings.timeout + GRACE).await
+    }
+
+    pub(super) fn end(&self, tag: Tag, answer: Answer) {
         let journal = &self.cluster.journal;
         let outcome = match answer {
             Ok(Ok(Response::Read(read))) => {
@@ -76,12 +86,12 @@ impl Clients {
             Err(why) => Outcome::Unanswered(why),
         };
         let mut history = self.history.lock();
+        let via = history.ops[tag.0].via;
         let ended = self.moment(&mut history, via);
         let op = &mut history.ops[tag.0];
         (op.ended, op.outcome) = (ended, outcome);
         journal.trace(via, via, op.context().map_or("", |context| context.as_str()).as_bytes());
         tracing::debug!("{}: {}", history.ops[tag.0].key, history.describe(tag, &self.cluster.names()));
-        tag
     }
 
     pub fn succeeded(&self, tag: Tag) -> bool {
@@ -91,27 +101,42 @@ impl Clients {
     /// Starts the load's clients. They use the given nodes, or whichever serve.
     pub fn gather(&self, load: &Load, via: Option<Vec<Place>>) -> Crowd {
         let (stop, mut tasks) = (CancellationToken::new(), JoinSet::new());
-        for number in 0..load.clients {
+        let workers = load.trades.iter().flat_map(|&trade| [Some(trade); WORKERS]);
+        for (number, trade) in std::iter::repeat_n(None, load.clients).chain(workers).enumerate() {
             let dice =
-                Dice::new(self.cluster.seed, &format!("client {number} {}", self.history.lock().ops.len()));
+                Dice::new(self.cluster.seed, &format!("client {number} {}", self.history.lock().tick()));
             let client = Client { clients: self.clone(), load: load.clone(), via: via.clone(), dice };
-            tasks.spawn(client.run(stop.clone()));
+            match trade {
+                Some(trade) => tasks.spawn(client.work(trade, stop.clone())),
+                None => tasks.spawn(client.run(stop.clone())),
+            };
         }
         Crowd { load: load.clone(), via, stop, tasks }
     }
 
-    fn begin(&self, Order { kind, key, label, via, basis, settings }: Order) -> (Tag, Request) {
+    pub(super) fn begin(&self, order: Order) -> (Tag, KeyOp) {
         let mut history = self.history.lock();
         let tag = Tag(history.ops.len());
-        let context = basis.and_then(|basis| history.ops[basis.0].context().cloned());
-        let op = match kind {
+        let context = order.basis.and_then(|basis| history.ops[basis.0].context().cloned());
+        let request = match order.kind {
             Kind::Get => KeyOp::Get,
-            Kind::Put => KeyOp::Put { value: Value::new(tag.value(settings.size)), context },
+            Kind::Put => KeyOp::Put { value: Value::new(tag.value(order.settings.size)), context },
             Kind::Delete => KeyOp::Delete { context },
         };
-        let request = request(&key, op, Some(settings));
-        let (began, label) = (self.moment(&mut history, via), label.unwrap_or_else(|| tag.to_string()));
-        history.ops.push(Op {
+        let op = self.op(&mut history, order);
+        history.ops.push(op);
+        (tag, request)
+    }
+
+    /// The entry of a request that begins now.
+    pub(super) fn op(
+        &self,
+        history: &mut History,
+        Order { kind, key, label, via, basis, settings }: Order,
+    ) -> Op {
+        let (began, label) =
+            (self.moment(history, via), label.unwrap_or_else(|| Tag(history.ops.len()).to_string()));
+        Op {
             kind,
             key,
             label,
@@ -121,11 +146,11 @@ impl Clients {
             began,
             ended: began,
             outcome: Outcome::Pending,
-        });
-        (tag, request)
+            is_part: false,
+        }
     }
 
-    fn moment(&self, history: &mut History, via: Place) -> Moment {
+    pub(super) fn moment(&self, history: &mut History, via: Place) -> Moment {
         // A disk from when its node was alone names no peer that could tell it otherwise.
         let is_alone_again = history.era().rolled_back
             && self.cluster.disk(via).document().is_some_and(|document| document.members.len() == 1);
@@ -147,35 +172,45 @@ impl Crowd {
     }
 }
 
+/// The key is `[NAMESPACE/]KEY[:FIELD]`.
 pub fn request(key: &str, op: KeyOp, settings: Option<Settings>) -> Request {
-    let mut options = Options::default();
-    if let Some(Settings { r, w, sloppy, timeout, .. }) = settings {
-        (options.r, options.sloppy, options.timeout) = (Some(r), Some(sloppy), Some(timeout));
-        options.w = (!matches!(op, KeyOp::Get)).then_some(w);
-    }
+    let options = settings.map(|settings| options(settings, op.is_write())).unwrap_or_default();
+    let (namespace, key) = key.split_once('/').unwrap_or(("default", key));
+    let (key, field) =
+        key.split_once(':').map_or((key, None), |(key, field)| (key, Some(field.to_owned().into())));
     Request::Key(KeyRequest {
-        namespace: "default".into(),
+        namespace: namespace.into(),
         key: Bytes::copy_from_slice(key.as_bytes()),
-        field: None,
+        field,
         op,
         options,
     })
 }
 
-struct Client {
-    clients: Clients,
-    load: Load,
+pub fn options(Settings { r, w, sloppy, timeout, ttl, .. }: Settings, is_write: bool) -> Options {
+    let mut options = Options::default();
+    (options.r, options.sloppy, options.timeout) = (Some(r), Some(sloppy), Some(timeout));
+    (options.w, options.ttl) = (is_write.then_some(w), ttl);
+    options
+}
+
+pub(super) struct Client {
+    pub clients: Clients,
+    pub load: Load,
     via: Option<Vec<Place>>,
-    dice: Dice,
+    pub dice: Dice,
 }
 
 impl Client {
     async fn run(self, stop: CancellationToken) {
         // A context is kept until the client next meets its key, so some are very old when used.
         let mut contexts = BTreeMap::new();
-        let think = || tokio::time::sleep(Duration::from_millis(1) + self.dice.up_to(2 * self.load.think));
-        while stop.run_until_cancelled(think()).await.is_some() {
+        while stop.run_until_cancelled(self.think()).await.is_some() {
             let Some(mut order) = self.draw() else { continue };
+            if self.dice.chance(self.load.groups) {
+                self.send_group(order).await;
+                continue;
+            }
             if order.kind != Kind::Get && !self.dice.chance(self.load.blind) {
                 order.basis = contexts.get(&order.key).copied().filter(|_| self.dice.chance(60));
                 if order.basis.is_none() {
@@ -194,10 +229,16 @@ impl Client {
         }
     }
 
-    fn draw(&self) -> Option<Order> {
-        let Self { load, dice, .. } = self;
-        let via =
-            dice.pick(&self.via.clone().unwrap_or_else(|| self.clients.cluster.places(Machine::serves)))?;
+    pub(super) fn think(&self) -> tokio::time::Sleep {
+        tokio::time::sleep(Duration::from_millis(1) + self.dice.up_to(2 * self.load.think))
+    }
+
+    pub(super) fn draw_node(&self) -> Option<Place> {
+        self.dice.pick(&self.via.clone().unwrap_or_else(|| self.clients.cluster.places(Machine::serves)))
+    }
+
+    pub(super) fn draw(&self) -> Option<Order> {
+        let (Self { load, dice, .. }, via) = (self, self.draw_node()?);
         let keys = if dice.chance(60) { load.keys } else { 9 * load.keys };
         let kind = match (dice.chance(load.reads), dice.chance(load.deletes)) {
             (true, _) => Kind::Get,
@@ -211,7 +252,7 @@ impl Client {
         }
         Some(Order {
             kind,
-            key: format!("k{}", dice.between(1..=keys)),
+            key: format!("{}k{}", if dice.chance(load.fields) { "m:" } else { "" }, dice.between(1..=keys)),
             label: None,
             via,
             basis: None,

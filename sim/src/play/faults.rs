@@ -53,9 +53,10 @@ impl Player {
             Fault::Disk(nodes, state) => {
                 self.each(nodes, |place| cluster.machine(place).disk.set_state(*state))
             }
-            Fault::Clock(nodes, skew) => {
-                self.each(nodes, |place| cluster.machine(place).skew.store(*skew, Relaxed))
-            }
+            Fault::Clock(nodes, skew) => self.each(nodes, |place| {
+                self.clients.history.lock().skews.push((cluster.journal.now(), place, *skew));
+                cluster.machine(place).skew.store(*skew, Relaxed);
+            }),
             Fault::Snapshot(nodes) => self.each(nodes, |place| {
                 let mut machine = cluster.machine(place);
                 machine.snapshot = Some(machine.disk.image());

@@ -64,10 +64,9 @@ impl Player {
                 return Err(self.with_statuses(violation).await);
             }
         };
-        let mut history = self.clients.history.lock();
-        check::outcome(&history, n, &agreed)?;
-        history.eras.push(Era::default());
-        drop(history);
+        check::outcome(&self.clients.history.lock(), n, &agreed)?;
+        self.audit().await?;
+        self.clients.history.lock().eras.push(Era::default());
         self.crowd = self.crowd.take().map(|crowd| self.clients.gather(&crowd.load, crowd.via));
         Ok(())
     }
@@ -75,17 +74,19 @@ impl Player {
     /// Every tombstone must go, no value with it, and what is left must be on its homes.
     pub(super) async fn reap(&mut self) -> Verdict {
         let vigil = Vigil::new(PATIENCE);
-        while let Some((key, _)) =
-            self.holdings().into_iter().find(|(_, copies)| copies.values().any(|copy| copy.values.is_empty()))
-        {
-            let detail = format!("the tombstone of {key} has not been reaped");
+        while let Some((key, what)) = check::litter(&self.holdings()) {
+            let detail = format!("the {what} of {key} has not been reaped");
             if let Err(violation) = vigil.wait(Promise::Converges.broken_at(&key, detail)).await {
                 return Err(self.with_statuses(violation).await);
             }
         }
         self.converge().await?;
-        for (key, copies) in self.holdings() {
-            let mut homes = self.homes(&key).await.unwrap_or_default();
+        // What expires meanwhile may be half reaped.
+        for (key, copies) in
+            self.holdings().into_iter().filter(|(_, copies)| copies.values().all(|copy| copy.versions > 0))
+        {
+            let mut homes =
+                self.homes(key.split(['#', ':']).next().unwrap_or_default()).await.unwrap_or_default();
             homes.sort();
             if !copies.keys().eq(&homes) {
                 let detail = format!("{key} belongs on {homes:?}, but is on {:?}", copies.keys());
@@ -125,9 +126,11 @@ impl Player {
     pub(super) fn holdings(&self) -> Holdings {
         let mut holdings = Holdings::new();
         for place in self.in_service() {
-            for record in self.cluster.disk(place).records() {
-                let key = String::from_utf8_lossy(&record.key).into_owned();
-                holdings.entry(key).or_default().insert(self.cluster.name(place), record);
+            let (disk, name) = (self.cluster.disk(place), self.cluster.name(place));
+            let namespaces = disk.document().map(|document| document.namespaces.clone()).unwrap_or_default();
+            for record in disk.records() {
+                let Some(key) = check::name_of(&record, &namespaces) else { continue };
+                holdings.entry(key).or_default().insert(name.clone(), record);
             }
         }
         holdings

@@ -3,9 +3,11 @@
 mod clients;
 mod expect;
 mod faults;
+mod groups;
 mod liveness;
 mod requests;
 mod ring;
+mod workers;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -42,6 +44,8 @@ pub struct Player {
     crowd: Option<Crowd>,
     background: JoinSet<()>,
     window: Window,
+    /// How many deeds the last audit covered.
+    audited: usize,
 }
 
 impl Player {
@@ -57,6 +61,7 @@ impl Player {
             crowd,
             background,
             window,
+            audited: 0,
         }
     }
 
@@ -96,6 +101,9 @@ impl Player {
                 self.change_ring(line, change, via.as_deref(), wanted).await?
             }
             Step::Ask(ask) => self.ask(ask).await?,
+            Step::Namespace { name, settings, wanted } => {
+                self.namespace(name, settings.clone(), wanted).await?
+            }
             Step::Clients(load) => {
                 self.dismiss_crowd().await;
                 self.crowd = Some(self.clients.gather(load, self.narrowed(&load.via)));

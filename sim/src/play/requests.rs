@@ -2,14 +2,16 @@
 
 use std::collections::BTreeSet;
 
-use ringkv::{Applied, Error};
+use ringkv::internal::Request;
+use ringkv::{Applied, Error, NamespaceSettings, Selection};
 
 use super::clients::Order;
 use super::{Player, Verdict, unmet};
+use crate::deed::{Task, Told};
 use crate::history::{History, Kind, Outcome};
-use crate::script::{Ask, Verb, Wanted};
+use crate::script::{Ask, Settings, Verb, Wanted};
 use crate::violation::Violation;
-use crate::world::{Tag, Unanswered};
+use crate::world::{Place, Tag, Unanswered};
 
 impl Player {
     pub(super) async fn ask(&mut self, ask: &Ask) -> Verdict {
@@ -25,10 +27,23 @@ impl Player {
             basis: None,
             settings: ask.settings,
         };
+        match &ask.verb {
+            Verb::Do(task) => return self.perform(ask, task.clone(), via).await,
+            Verb::Scan => {
+                let listed =
+                    self.clients.list(None, Selection::prefix(&ask.key), Vec::new(), get, || Some(via)).await;
+                let word = |keys: Vec<String>| {
+                    vec!["ok".into(), if keys.is_empty() { "absent".into() } else { keys.join(" ") }]
+                };
+                let words = listed.map_or(vec!["error".into()], word);
+                return ask.wanted.check(&words, &format!("the scan gave {words:?}"));
+            }
+            _ => {}
+        }
         let (clients, verb) = (self.clients.clone(), ask.verb.clone());
         let request = async move {
             let order = match verb {
-                Verb::Get => get,
+                Verb::Get | Verb::Scan | Verb::Do(_) => get,
                 Verb::Put(value) => Order { kind: Kind::Put, label: Some(value), basis, ..get },
                 Verb::Delete => Order { kind: Kind::Delete, basis, ..get },
                 Verb::Append(item) => {
@@ -52,13 +67,58 @@ impl Player {
         let history = self.clients.history.lock();
         let words = match &history.ops[tag.0].outcome {
             Outcome::Read { values, .. } => vec!["ok".into(), history.labels(values)],
-            Outcome::Written { .. } => vec!["ok".into()],
-            Outcome::Failed(error) => error_words(error),
-            Outcome::Unanswered(Unanswered::NotRunning) => vec!["error".into(), "not_applied".into()],
-            Outcome::Unanswered(_) | Outcome::Pending => vec!["error".into(), "unknown".into()],
+            outcome => outcome_words(outcome),
         };
         compare(wanted, &words, &history.describe(tag, &self.cluster.names()))
             .map_err(|violation| Violation { key: Some(ask.key.clone()), ..violation })
+    }
+
+    pub(super) async fn namespace(
+        &self,
+        name: &str,
+        settings: Option<NamespaceSettings>,
+        wanted: &Wanted,
+    ) -> Verdict {
+        let (via, name) =
+            (self.any_node().ok_or_else(|| unmet("there is no node to ask".into()))?, name.to_owned());
+        let request = match settings {
+            Some(settings) => Request::PutNamespace { name, settings },
+            None => Request::DropNamespace { name },
+        };
+        match self.clients.exchange(via, request, Settings::default()).await {
+            Ok(Ok(_)) => wanted.check(&["ok".into()], "it went ahead"),
+            Ok(Err(error)) => wanted.check(&error_words(&error), &error.detail),
+            Err(why) => wanted.check(&outcome_words(&Outcome::Unanswered(why)), "there was no answer"),
+        }
+    }
+
+    async fn perform(&mut self, ask: &Ask, task: Task, via: Place) -> Verdict {
+        let (clients, key, settings) = (self.clients.clone(), ask.key.clone(), ask.settings);
+        let deed = async move { clients.perform(&key, task, via, settings).await };
+        if matches!(ask.wanted, Wanted::Background) {
+            self.background.spawn(async move { _ = deed.await });
+            return Ok(());
+        }
+        let (number, history) = (deed.await, self.clients.history.lock());
+        let mut words = outcome_words(&history.deeds[number].op.outcome);
+        words.extend(history.deeds[number].told.as_ref().map(Told::to_string));
+        let verdict = ask.wanted.check(&words, &history.describe_deed(number, &self.cluster.names()));
+        verdict.map_err(|violation| Violation { key: Some(ask.key.clone()), ..violation })
+    }
+}
+
+impl Wanted {
+    fn check(&self, words: &[String], story: &str) -> Verdict {
+        if let Self::OneOf(wanted) = self { compare(wanted, words, story) } else { Ok(()) }
+    }
+}
+
+fn outcome_words(outcome: &Outcome) -> Vec<String> {
+    match outcome {
+        Outcome::Read { .. } | Outcome::Written { .. } => vec!["ok".into()],
+        Outcome::Failed(error) => error_words(error),
+        Outcome::Unanswered(Unanswered::NotRunning) => vec!["error".into(), "not_applied".into()],
+        Outcome::Unanswered(_) | Outcome::Pending => vec!["error".into(), "unknown".into()],
     }
 }
 

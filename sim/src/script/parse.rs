@@ -4,19 +4,20 @@ use std::collections::BTreeSet;
 use std::str::FromStr;
 use std::time::Duration;
 
-use ringkv::Quorum;
 use ringkv::internal::{Mark, Tuning};
+use ringkv::{NamespaceSettings, Quorum};
 
 use super::words::{Parsed, Words, number, percent, text, time};
 use super::{
     Ask, Comparison, Expectation, Fault, Line, Load, Measure, Nodes, RingChange, Script, ScriptError,
     Settings, Shape, Step, Verb, Wanted,
 };
+use crate::deed::{Task, Trade};
 use crate::world::{DiskState, Weather};
 
 const MAX_STEPS: usize = 200_000;
-const CALLS: &str =
-    "ping probe join document prepare accept write report read store groups roots leaves fetch lacks";
+const REQUESTS: &str = "get put delete append scan insert discard members increment count lease renew revoke look create erase read push pop items";
+const CALLS: &str = "ping probe join document prepare accept write report read store browse scan memory step promise vote groups roots leaves fetch lacks";
 
 impl FromStr for Script {
     type Err = ScriptError;
@@ -117,7 +118,15 @@ impl Parser {
                 Step::Await(call(words.next("the call")?)?)
             }
             "name" => self.name(words)?,
-            "get" | "put" | "delete" | "append" => Step::Ask(self.ask(verb, words)?),
+            _ if REQUESTS.split(' ').any(|request| request == verb) => Step::Ask(self.ask(verb, words)?),
+            "namespace" | "drop" => {
+                let (wanted, name) = (wanted(words)?, words.next("the namespace")?.to_owned());
+                Step::Namespace {
+                    name,
+                    wanted,
+                    settings: (verb == "namespace").then(|| namespace(words)).transpose()?,
+                }
+            }
             "join" | "leave" | "remove" | "abort" => {
                 let (wanted, via) = (wanted(words)?, self.via(words)?);
                 Step::Ring { change: self.ring_change(verb, words)?, via, wanted }
@@ -240,7 +249,9 @@ impl Parser {
             "get" => Verb::Get,
             "put" => Verb::Put(words.next("the value")?.to_owned()),
             "append" => Verb::Append(words.next("the item")?.to_owned()),
-            _ => Verb::Delete,
+            "delete" => Verb::Delete,
+            "scan" => Verb::Scan,
+            _ => Verb::Do(task(verb, words)?),
         };
         let (via, client) = (self.via(words)?, words.after("as")?.map(String::from));
         let settings = Settings { sloppy: words.flag("sloppy"), ..settings(words)? };
@@ -258,6 +269,9 @@ impl Parser {
             blind: words.setting("blind", percent)?.unwrap_or(10),
             sloppy: words.setting("sloppy", percent)?.unwrap_or(0),
             mixed: words.setting("mixed", percent)?.unwrap_or(0),
+            fields: words.setting("fields", percent)?.unwrap_or(0),
+            groups: words.setting("groups", percent)?.unwrap_or(0),
+            trades: words.setting("with", |list| list.split(',').map(trade).collect())?.unwrap_or_default(),
             via: self.nodes(words.split_at("via").map_or(vec!["all"], |mut via| via.rest()))?,
         })
     }
@@ -323,8 +337,43 @@ fn settings(words: &mut Words) -> Parsed<Settings> {
         w: words.setting("w", quorum)?.unwrap_or(usual.w),
         timeout: words.setting("timeout", time)?.unwrap_or(usual.timeout),
         size: words.setting("size", number(0..=32 << 20))?.unwrap_or(usual.size),
+        ttl: words.setting("ttl", time)?.map(Into::into),
         ..usual
     })
+}
+
+fn task(verb: &str, words: &mut Words) -> Parsed<Task> {
+    let mut amount = || words.next("the number").and_then(number(-1 << 50..=1 << 50));
+    Ok(match verb {
+        "insert" => Task::Insert(amount()?),
+        "discard" => Task::Discard(amount()?),
+        "increment" => Task::Increment(amount()?),
+        "create" => Task::Create(amount()?),
+        "push" => Task::Push(amount()?, false),
+        "lease" => Task::Lease(time(words.next("the time")?)?),
+        "renew" => Task::Renew(time(words.next("the time")?)?),
+        "members" => Task::Members,
+        "count" => Task::Count,
+        "revoke" => Task::Revoke,
+        "look" => Task::Look,
+        "erase" => Task::Erase,
+        "read" => Task::Read,
+        "pop" => Task::Pop(true),
+        _ => Task::Items,
+    })
+}
+
+fn trade(word: &str) -> Parsed<Trade> {
+    let names = Trade::ALL.map(|trade| trade.to_string());
+    let found = names.iter().position(|name| name == word).map(|at| Trade::ALL[at]);
+    found.ok_or_else(|| format!("`{word}` is not one of {}", names.join(", ")))
+}
+
+/// Each word is a setting as the HTTP API names it.
+fn namespace(words: &mut Words) -> Parsed<NamespaceSettings> {
+    let pairs = words.rest().into_iter().map(|word| word.split_once('=').unwrap_or((word, "true")));
+    let object = pairs.map(|(name, value)| (name.to_owned(), value.parse().unwrap_or_else(|_| value.into())));
+    serde_json::from_value(serde_json::Value::Object(object.collect())).map_err(|error| error.to_string())
 }
 
 fn wanted(words: &mut Words) -> Parsed<Wanted> {

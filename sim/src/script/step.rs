@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use ringkv::Quorum;
 use ringkv::internal::Mark;
+use ringkv::{NamespaceSettings, Quorum, Ttl};
 
+use crate::deed::{Task, Trade};
 use crate::world::{DiskState, Weather};
 
 /// Names of nodes, or `all`. They are looked up when the step is played.
@@ -28,6 +29,12 @@ pub enum Step {
         wanted: Wanted,
     },
     Ask(Ask),
+    /// Creates or changes a namespace, or with no settings drops it.
+    Namespace {
+        name: String,
+        settings: Option<NamespaceSettings>,
+        wanted: Wanted,
+    },
     /// Replaces the clients that run in the background.
     Clients(Load),
     /// Ends every fault but those of the given nodes.
@@ -113,6 +120,9 @@ pub enum Verb {
     Delete,
     /// Reads, joins the siblings' items with this one, and writes them back.
     Append(String),
+    /// Lists the keys that begin with this one.
+    Scan,
+    Do(Task),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -123,6 +133,7 @@ pub struct Settings {
     pub timeout: Duration,
     /// Bytes in a value.
     pub size: usize,
+    pub ttl: Option<Ttl>,
 }
 
 #[derive(Clone, Debug)]
@@ -149,6 +160,12 @@ pub struct Load {
     pub sloppy: u32,
     /// Requests that draw their own R and W.
     pub mixed: u32,
+    /// Requests on the fields of a map.
+    pub fields: u32,
+    /// Batches, listings and changes of several fields.
+    pub groups: u32,
+    /// Each has clients of its own.
+    pub trades: Vec<Trade>,
     pub via: Nodes,
 }
 
@@ -191,7 +208,7 @@ pub enum Comparison {
 impl Default for Settings {
     fn default() -> Self {
         let (r, w) = (Quorum::Majority, Quorum::Majority);
-        Self { r, w, sloppy: false, timeout: Duration::from_secs(5), size: 0 }
+        Self { r, w, sloppy: false, timeout: Duration::from_secs(5), size: 0, ttl: None }
     }
 }
 

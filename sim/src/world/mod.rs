@@ -15,7 +15,7 @@ pub use cluster::{Cluster, Entrance, Machine, Standing};
 pub use disk::DiskState;
 pub use journal::{Condition, Event, Journal, Notes, VirtualTime};
 pub use links::Weather;
-pub use process::{Unanswered, capture_panics};
+pub use process::{EPOCH, Unanswered, capture_panics};
 pub use tag::Tag;
 
 /// A machine's number, in order of first start.

@@ -18,7 +18,7 @@ use crate::dice::Dice;
 use crate::violation::Promise;
 
 /// The wall clock at the start of every run, in microseconds: the first moment of 2030.
-const EPOCH: u64 = 1_893_456_000_000_000;
+pub const EPOCH: u64 = 1_893_456_000_000_000;
 /// A node that is polled this often while no time passes is spinning.
 const MAX_POLLS_AT_ONCE: u32 = 1 << 20;
 

@@ -3,6 +3,8 @@
 use std::fmt;
 
 use bytes::Bytes;
+use rand::rngs::Xoshiro256PlusPlus;
+use rand::{RngExt, SeedableRng};
 
 const MAGIC: &[u8; 6] = b"\xfftag\xfe\x01";
 
@@ -14,7 +16,9 @@ impl Tag {
     /// A value of at least `size` bytes that carries this tag.
     pub fn value(self, size: usize) -> Bytes {
         let tag = [MAGIC.as_slice(), &(self.0 as u32).to_be_bytes()].concat();
-        let mut bytes = vec![b'.'; size.max(tag.len())];
+        // Noise, which no compression shortens.
+        let mut bytes = vec![0; size.max(tag.len())];
+        Xoshiro256PlusPlus::seed_from_u64(self.0 as u64).fill(&mut bytes[..]);
         bytes[..tag.len()].copy_from_slice(&tag);
         bytes.into()
     }
