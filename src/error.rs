@@ -41,6 +41,7 @@ pub enum Code {
     KeyNotFound,
     UnknownNamespace,
     UnknownNode,
+    UnknownToken,
     /// A key or value is over its limit.
     TooLarge,
     /// The write would add a sibling to a key that has the most allowed.
@@ -82,6 +83,26 @@ pub enum Applied {
     No,
     /// It may have taken effect, or may yet.
     Unknown,
+}
+
+impl Code {
+    /// As the APIs spell it.
+    pub(crate) fn name(self) -> String {
+        serde_json::to_string(&self).unwrap_or_default().replace('"', "")
+    }
+
+    /// Whether the cluster is at fault, and not the request.
+    pub(crate) fn is_failure(self) -> bool {
+        matches!(
+            self,
+            Self::NotMember
+                | Self::Unavailable
+                | Self::Overloaded
+                | Self::DeadlinePassed
+                | Self::DiskFull
+                | Self::Internal
+        )
+    }
 }
 
 impl Error {

@@ -31,11 +31,11 @@ mod node;
 
 mod cli;
 
-pub use client::{Answer, Batch, Client, ClientBuilder, Counter, Map, Set};
+pub use client::{Answer, Batch, Client, ClientBuilder, Committed, Counter, Lock, Map, Set};
 pub use error::{Applied, Code, Error};
 pub use node::{Node, NodeError, Settings};
 pub use ring::{Conflicts, History, NamespaceSettings, Quorum, Storage, Ttl};
-pub use types::{Context, Entry, Item, Options, Page, Read, Selection, Type, Value, Written};
+pub use types::{Condition, Context, Entry, Item, Options, Page, Read, Selection, Type, Value, Written};
 
 /// What the simulator needs. This is no part of the public API, and changes without notice.
 #[doc(hidden)]

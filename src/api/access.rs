@@ -1,18 +1,22 @@
-//! Who may use a listener.
+//! Who may do what. Every protocol sends its requests through here.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 
+use super::{Request, Response, Service};
+use crate::ring::{Level, Token, TokenHash};
 use crate::transport::quic::Secret;
 use crate::{Code, Error};
 
-/// The rule of one listener.
-#[derive(Clone, Debug)]
+/// One listener's way to the node.
+#[derive(Clone)]
 pub struct Access {
+    pub service: Arc<dyn Service>,
     secret: Secret,
     audience: Audience,
 }
 
-/// Whom a listener serves without a token.
+/// Whom a listener serves without a token, as long as the cluster has none.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Audience {
     Nobody,
@@ -21,32 +25,104 @@ pub enum Audience {
     Anyone,
 }
 
+/// What a client has shown. It is looked up anew for each request, so a revocation reaches open connections.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Caller {
+    Anonymous,
+    SecretHolder,
+    Bearer(TokenHash),
+}
+
 impl Access {
-    pub fn new(secret: Secret, listener: IpAddr, allow_anonymous: bool) -> Self {
+    pub fn new(service: Arc<dyn Service>, secret: Secret, listener: IpAddr, allow_anonymous: bool) -> Self {
         let audience = match (allow_anonymous, listener.to_canonical().is_loopback()) {
             (true, _) => Audience::Anyone,
             (false, true) => Audience::Local,
             (false, false) => Audience::Nobody,
         };
-        Self { secret, audience }
-    }
-
-    pub fn check(&self, token: Option<&str>) -> Result<(), Error> {
-        if self.audience != Audience::Nobody || self.is_secret(token) {
-            return Ok(());
-        }
-        let detail = match token {
-            Some(_) => "the token is not the cluster secret",
-            None => "this listener is not on loopback, so it needs the cluster secret as a token",
-        };
-        Err(Error::new(Code::Unauthorized, detail))
-    }
-
-    pub fn is_secret(&self, token: Option<&str>) -> bool {
-        token.is_some_and(|token| self.secret.matches(token))
+        Self { service, secret, audience }
     }
 
     pub fn audience(&self) -> Audience {
         self.audience
     }
+
+    pub fn identify(&self, token: Option<&str>) -> Caller {
+        match token {
+            None | Some("") => Caller::Anonymous,
+            Some(token) if self.secret.matches(token) => Caller::SecretHolder,
+            Some(token) => Caller::Bearer(TokenHash::of(token)),
+        }
+    }
+
+    /// The token that limits the caller, if any does.
+    pub fn admit(&self, caller: Caller) -> Result<Option<Arc<Token>>, Error> {
+        let detail = match (caller, self.service.document()) {
+            (Caller::SecretHolder, _) => return Ok(None),
+            (Caller::Bearer(_), Err(error)) => {
+                return Err(Error::new(error.code, "this node is in no cluster, and knows no tokens"));
+            }
+            (Caller::Bearer(hash), Ok(document)) => match document.tokens.get(&hash) {
+                Some(token) => return Ok(Some(token.clone())),
+                None => "the token is neither the cluster secret nor one that the cluster knows",
+            },
+            (Caller::Anonymous, Ok(document)) if !document.tokens.is_empty() => {
+                "the cluster has tokens, so a request needs one"
+            }
+            _ if self.audience == Audience::Nobody => {
+                "this listener is not on loopback, so it needs a token or the cluster secret"
+            }
+            _ => return Ok(None),
+        };
+        Err(Error::new(Code::Unauthorized, detail))
+    }
+
+    pub async fn call(&self, caller: Caller, request: Request) -> Result<Response, Error> {
+        let Some(token) = self.admit(caller)? else { return self.service.call(request).await };
+        if let Some((level, namespace)) =
+            needs(&request).filter(|&(level, namespace)| !token.allows(level, namespace))
+        {
+            let on = namespace.map_or("all namespaces".into(), |name| {
+                format!("namespace {:.64}", name.escape_debug().to_string())
+            });
+            let level = format!("{level:?}").to_lowercase();
+            return Err(Error::new(
+                Code::Forbidden,
+                format!("the token {} has no {level} access to {on}", token.name),
+            ));
+        }
+        let mut response = self.service.call(request).await?;
+        match &mut response {
+            Response::Namespaces(all) => all.retain(|name, _| token.allows(Level::Read, Some(name))),
+            Response::Topology(ring) => {
+                ring.namespaces.retain(|(name, ..)| token.allows(Level::Read, Some(name)))
+            }
+            _ => {}
+        }
+        Ok(response)
+    }
+}
+
+/// The level, and the one namespace on which it is enough. `None` if any token will do.
+fn needs(request: &Request) -> Option<(Level, Option<&str>)> {
+    let on_data = if request.is_write() { Level::Write } else { Level::Read };
+    Some(match request {
+        Request::Key(request) => (on_data, Some(&request.namespace)),
+        Request::Scan { namespace, .. }
+        | Request::Sweep { namespace, .. }
+        | Request::Batch { namespace, .. } => (on_data, Some(namespace)),
+        Request::Namespace { name } => (Level::Read, Some(name)),
+        Request::PutNamespace { name, .. } | Request::DropNamespace { name } => (Level::Admin, Some(name)),
+        Request::Insight => (Level::Read, None),
+        Request::Change { .. }
+        | Request::Tokens
+        | Request::PutLibrary { .. }
+        | Request::CreateToken(_)
+        | Request::RevokeToken { .. } => (Level::Admin, None),
+        Request::Namespaces
+        | Request::Status
+        | Request::Topology
+        | Request::Check { .. }
+        | Request::Metrics => return None,
+    })
 }

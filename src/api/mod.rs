@@ -5,23 +5,31 @@ pub mod http;
 mod intake;
 pub mod quic;
 mod request;
+pub mod resp;
 mod status;
+pub mod tcp;
+mod tls;
+
+use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 
-pub use access::{Access, Audience};
+pub use crate::ring::Token;
+pub use access::{Access, Audience, Caller};
 pub use intake::Intake;
 pub use request::{
-    Act, BatchOp, Change, Condition, Context, Decision, Edge, Element, Entry, Extent, KeyOp, KeyRequest,
-    ListOp, Options, Outcome, Page, Piece, Read, Request, Response, Rule, Selection, SortedOp, Step, Summary,
-    Type, Value, Written,
+    Act, BatchOp, Change, Condition, Context, Decision, Edge, Element, Entry, Extent, Item, KeyOp,
+    KeyRequest, ListOp, Options, Outcome, Page, Piece, Read, Request, Response, Rule, Selection, SortedOp,
+    Step, Summary, Type, Value, Written, portions,
 };
 pub use status::{
-    Check, ClusterStatus, Location, NodeState, NodeStatus, Plan, PlannedShare, ReplicaStatus, Topology,
-    Transfer,
+    Check, ClusterStatus, HeldVersion, Insight, Location, NewToken, NodeState, NodeStatus, NodeTraffic,
+    NotableKey, Plan, PlannedShare, ReplicaStatus, Topology, Transfer,
 };
+pub use tls::Tls;
 
-use crate::Error;
+use crate::ring::Document;
+use crate::{Code, Error};
 
 /// Whatever answers requests: a node, or a client of one.
 pub trait Service: Send + Sync + 'static {
@@ -29,5 +37,12 @@ pub trait Service: Send + Sync + 'static {
     fn call(&self, request: Request) -> BoxFuture<'_, Result<Response, Error>>;
 
     /// Whether the node is a member and has caught up, or else what it waits for.
-    fn ready(&self) -> Result<(), String>;
+    fn ready(&self) -> Result<(), String> {
+        Ok(())
+    }
+
+    /// For the tokens in it. Only a node has one.
+    fn document(&self) -> Result<Arc<Document>, Error> {
+        Err(Error::new(Code::NotMember, "this is no member of a cluster"))
+    }
 }

@@ -6,12 +6,12 @@ use std::time::SystemTime;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::{Check, ClusterStatus, Location, Plan, Topology};
+use super::{Check, ClusterStatus, Insight, Location, NewToken, Plan, Token, Topology};
 pub use crate::cluster::Change;
-use crate::ring::{NamespaceSettings, Ttl, read_some};
+use crate::ring::{Library, NamespaceSettings, Ttl, read_some};
 pub use crate::types::{
-    Act, Condition, Context, Decision, Edge, Element, Entry, Extent, ListOp, Options, Page, Piece, Read,
-    Rule, Selection, SortedOp, Step, Summary, Type, Value, Written,
+    Act, Condition, Context, Decision, Edge, Element, Entry, Extent, Item, ListOp, Options, Page, Piece,
+    Read, Rule, Selection, SortedOp, Step, Summary, Type, Value, Written,
 };
 use crate::{Code, Error};
 
@@ -57,6 +57,23 @@ pub enum Request {
     DropNamespace {
         name: String,
     },
+    /// Answered by [`Response::Tokens`].
+    Tokens,
+    /// Answered by [`Response::NewToken`].
+    CreateToken(Token),
+    /// Answered by [`Response::Tokens`], with those that are left.
+    RevokeToken {
+        name: String,
+    },
+    /// Stores or removes a library of functions. Answered by [`Response::Count`], with how many there are.
+    PutLibrary {
+        name: String,
+        library: Option<Library>,
+    },
+    /// This node's, in Prometheus's text format. Answered by [`Response::Metrics`].
+    Metrics,
+    /// Answered by [`Response::Insight`].
+    Insight,
     /// The members, and what the cluster is doing. Answered by [`Response::Status`].
     Status,
     /// What a client needs to find a key's replicas. Answered by [`Response::Topology`].
@@ -190,6 +207,10 @@ responses! {
     Topology(Topology),
     Plan(Plan),
     Check(Check),
+    Tokens(Vec<Token>),
+    NewToken(NewToken),
+    Metrics(String),
+    Insight(Insight),
 }
 
 impl Request {
@@ -199,7 +220,12 @@ impl Request {
             Self::Key(request) => request.op.is_write(),
             Self::Batch { ops, .. } => ops.iter().any(|op| op.op.is_write()),
             Self::Change { dry_run, .. } => !dry_run,
-            Self::PutNamespace { .. } | Self::DropNamespace { .. } => true,
+            Self::PutNamespace { .. }
+            | Self::DropNamespace { .. }
+            | Self::CreateToken(_)
+            | Self::PutLibrary { .. }
+            | Self::RevokeToken { .. } => true,
+            Self::Tokens | Self::Metrics | Self::Insight => false,
             Self::Scan { .. }
             | Self::Sweep { .. }
             | Self::Namespaces
@@ -269,4 +295,17 @@ impl<T> Outcome<T> {
             Self::Error(error) => Err(error),
         }
     }
+}
+
+/// Cuts a collection into what one request can take with ease: 1,000 items or 4 MiB.
+pub fn portions<T>(mut rest: &[T], size: fn(&T) -> usize) -> Vec<&[T]> {
+    let mut portions = Vec::new();
+    while !rest.is_empty() {
+        let sizes =
+            rest.iter().take(1000).scan(0, |sum, item| Some(*sum + size(item)).inspect(|&new| *sum = new));
+        let (portion, later) = rest.split_at(sizes.take_while(|&sum| sum <= 4 << 20).count().max(1));
+        portions.push(portion);
+        rest = later;
+    }
+    portions
 }

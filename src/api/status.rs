@@ -109,6 +109,62 @@ pub struct ReplicaStatus {
     pub versions: u32,
     /// Equal on replicas that agree. `None` where a replica holds nothing or cannot be reached.
     pub digest: Option<String>,
+    /// The versions of a plain value.
+    pub held: Vec<HeldVersion>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct HeldVersion {
+    pub etag: String,
+    pub bytes: u64,
+    /// Its first bytes, as text.
+    pub preview: String,
+}
+
+/// What the dashboard shows beyond the status.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Insight {
+    /// The name of each partition's owner.
+    pub owners: Vec<String>,
+    /// In seconds.
+    pub latency_bounds: Vec<f64>,
+    pub traffic: Vec<NodeTraffic>,
+    /// By requests per second, estimated from a sample.
+    pub hottest: Vec<NotableKey>,
+    /// By the stored bytes of their largest record.
+    pub largest: Vec<NotableKey>,
+}
+
+/// The requests that a node has coordinated since it started.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct NodeTraffic {
+    pub name: String,
+    pub requests: u64,
+    pub failures: u64,
+    /// How many took at most each of the bounds.
+    pub latencies: Vec<u64>,
+}
+
+#[serde_with::skip_serializing_none]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct NotableKey {
+    pub namespace: String,
+    pub key: Option<String>,
+    pub key_base64: Option<String>,
+    pub amount: f64,
+}
+
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub struct NewToken {
+    /// It is not stored, and cannot be shown again.
+    pub token: String,
+    pub about: crate::ring::Token,
+}
+
+impl std::fmt::Debug for NewToken {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        self.about.fmt(f)
+    }
 }
 
 /// Where keys live, so that a client can go straight to a home replica.

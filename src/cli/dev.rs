@@ -14,7 +14,7 @@ use tokio::process::{Child, ChildStdin, Command};
 use tokio::time::{sleep, timeout};
 
 use super::Failure;
-use super::output::{emit_line, say, table};
+use super::output::{emit_line, or_dash, say, table};
 use super::remote::{PATIENCE, Remote};
 use super::serve::Listening;
 use super::signals::StopSignals;
@@ -23,8 +23,16 @@ use crate::node::{DEFAULT_ADDRESS, SECRET_FILE};
 const MAX_NODES: u16 = 100;
 
 /// Variables that speak of one particular node. The others, like `RINGKV_ENGINE`, reach every node.
-const NOT_INHERITED: [&str; 5] =
-    ["RINGKV_CONFIG", "RINGKV_ADVERTISE", "RINGKV_JOIN", "RINGKV_BOOTSTRAP_EXPECT", "RINGKV_REPLACE"];
+const NOT_INHERITED: [&str; 8] = [
+    "RINGKV_CONFIG",
+    "RINGKV_ADVERTISE",
+    "RINGKV_JOIN",
+    "RINGKV_BOOTSTRAP_EXPECT",
+    "RINGKV_REPLACE",
+    "RINGKV_RESP",
+    "RINGKV_TLS_CERT",
+    "RINGKV_TLS_KEY",
+];
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -39,6 +47,10 @@ pub(super) struct Args {
     /// The first node's HTTP address. The others take the next ports, and QUIC the same ones on loopback
     #[arg(long, env = "RINGKV_HTTP", value_name = "ADDR", default_value = DEFAULT_ADDRESS)]
     http: SocketAddr,
+
+    /// The first node's address for the Redis protocol. The others take the next ports [default: off]
+    #[arg(long, env = "RINGKV_RESP", value_name = "ADDR")]
+    resp: Option<SocketAddr>,
 }
 
 pub(super) async fn run(args: Args) -> Result<(), Failure> {
@@ -56,7 +68,7 @@ pub(super) async fn run(args: Args) -> Result<(), Failure> {
 async fn supervise(args: &Args, members: &mut Vec<Member>) -> Result<(), Failure> {
     let dir = &args.data_dir;
     let existing = (1..=MAX_NODES).rev().find(|number| dir.join(format!("n{number}")).is_dir());
-    let addresses = free_addresses(args.http, args.nodes.or(existing).unwrap_or(3))?;
+    let addresses = free_addresses(args, args.nodes.or(existing).unwrap_or(3))?;
     fs::create_dir_all(dir)
         .map_err(|error| Failure::Other(format!("cannot create {}: {error}", dir.display())))?;
     for (number, address) in (1..).zip(addresses) {
@@ -85,17 +97,21 @@ async fn supervise(args: &Args, members: &mut Vec<Member>) -> Result<(), Failure
 }
 
 /// Tries every port first, so that one in use is found before anything is created.
-fn free_addresses(first: SocketAddr, count: u16) -> Result<Vec<Listening>, Failure> {
-    let address = |offset| {
+fn free_addresses(args: &Args, count: u16) -> Result<Vec<Listening>, Failure> {
+    let free = |flag: &str, first: SocketAddr, offset| {
         let port = if first.port() == 0 { Some(0) } else { first.port().checked_add(offset) };
-        let port =
-            port.ok_or_else(|| Failure::Usage(format!("--http {first} leaves no ports for {count} nodes")))?;
+        let port = port
+            .ok_or_else(|| Failure::Usage(format!("--{flag} {first} leaves no ports for {count} nodes")))?;
         let loopback = if first.ip().is_loopback() { first.ip() } else { Ipv4Addr::LOCALHOST.into() };
-        let (http, quic) = (SocketAddr::new(first.ip(), port), SocketAddr::new(loopback, port));
-        crate::api::http::bind(http).and(UdpSocket::bind(quic)).map_err(|error| {
-            Failure::Other(format!("cannot listen on {http}: {error}. Choose other ports with --http"))
-        })?;
-        Ok(Listening { http, quic })
+        let (tcp, udp) = (SocketAddr::new(first.ip(), port), SocketAddr::new(loopback, port));
+        crate::api::tcp::bind(tcp).and(UdpSocket::bind(udp)).map(|_| (tcp, udp)).map_err(|error| {
+            Failure::Other(format!("cannot listen on {tcp}: {error}. Choose other ports with --{flag}"))
+        })
+    };
+    let address = |offset| {
+        let ((http, quic), resp) =
+            (free("http", args.http, offset)?, args.resp.map(|first| free("resp", first, offset)));
+        Ok(Listening { http, quic, resp: resp.transpose()?.map(|(resp, _)| resp) })
     };
     (0..count).map(address).collect()
 }
@@ -104,7 +120,7 @@ fn free_addresses(first: SocketAddr, count: u16) -> Result<Vec<Listening>, Failu
 async fn await_ready(members: &mut [Member]) -> Result<bool, Failure> {
     let secret = fs::read_to_string(members[0].dir.join(SECRET_FILE))?;
     for index in 0..members.len() {
-        let remote = Remote::new(&members[index].url(), Some(&secret))?;
+        let remote = Remote::new(&members[index].url(), Some(&secret), None)?;
         while !is_ready(&remote, members.len()).await {
             for member in members.iter_mut() {
                 if member.process.try_wait()?.is_some() {
@@ -126,10 +142,16 @@ async fn is_ready(remote: &Remote, count: usize) -> bool {
 }
 
 fn welcome(members: &[Member]) -> String {
-    let rows = members
-        .iter()
-        .map(|node| [node.name.clone(), node.url(), node.address.quic.to_string(), node.pid.to_string()]);
-    let nodes = table(["NODE", "HTTP", "QUIC", "PID"], rows);
+    let rows = members.iter().map(|node| {
+        [
+            node.name.clone(),
+            node.url(),
+            node.address.quic.to_string(),
+            or_dash(node.address.resp),
+            node.pid.to_string(),
+        ]
+    });
+    let nodes = table(["NODE", "HTTP", "QUIC", "REDIS", "PID"], rows);
     let (first, last) = (&members[0], &members[members.len() - 1]);
     let curl = if first.address.http.ip().is_loopback() {
         "curl".into()
@@ -169,6 +191,7 @@ impl Member {
         set("--data-dir", dir.clone().into());
         set("--http", address.http.to_string().into());
         set("--quic", address.quic.to_string().into());
+        address.resp.iter().for_each(|resp| set("--resp", resp.to_string().into()));
         if let Some(founder) = founder {
             set("--join", founder.address.quic.to_string().into());
             set("--secret-file", founder.dir.join(SECRET_FILE).into());
@@ -201,7 +224,7 @@ impl Member {
     }
 
     fn url(&self) -> String {
-        let Listening { http, quic } = self.address;
+        let Listening { http, quic, .. } = self.address;
         format!(
             "http://{}",
             if http.ip().is_unspecified() { SocketAddr::new(quic.ip(), http.port()) } else { http }

@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::{HeaderName, HeaderValue, Method, Response};
+use http::{HeaderName, HeaderValue, Method, Response, StatusCode};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -51,7 +51,7 @@ pub(super) struct Errand {
 impl Reach {
     /// A request to `/v1/{route}/{namespace}`, followed by the names.
     pub fn at(&self, route: &str, names: &[&OsStr]) -> Result<Errand, Failure> {
-        let mut target = format!("/v1/{route}/{}", escape(&self.remote.namespace));
+        let mut target = format!("/v1/{route}/{}", escape(self.remote.namespace()));
         for name in names {
             if name.len() > MAX_KEY {
                 return Err(Error::new(
@@ -97,7 +97,10 @@ impl Errand {
         let patience = self.patience.saturating_add(Duration::from_secs(body.len() as u64 >> 16));
         let response = self.remote.send(request, body, patience).await?;
         let is_ours = response.status().is_success() && wire::is_json(response.headers());
-        if is_ours || response.headers().contains_key(&wire::CONTEXT) {
+        if is_ours
+            || response.status() != StatusCode::PRECONDITION_FAILED
+                && response.headers().contains_key(&wire::CONTEXT)
+        {
             return Ok(response);
         }
         Err(self.remote.error_in(&response).into())

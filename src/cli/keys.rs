@@ -1,4 +1,4 @@
-//! `put`, `get`, `delete`, `exists`, `touch` and `locate`.
+//! `put`, `get`, `delete`, `exists`, `touch`, `add`, `append` and `locate`.
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 
 use bytes::Bytes;
-use http::header::{CONTENT_TYPE, ETAG, RANGE};
+use http::header::{CONTENT_TYPE, ETAG, IF_MATCH, IF_NONE_MATCH, RANGE};
 use http::{HeaderName, HeaderValue, Method, Response, StatusCode};
 use serde::Serialize;
 
@@ -16,7 +16,7 @@ use super::errand::{Errand, Reach};
 use super::output::{emit, emit_json, emit_line, or_dash, say, table};
 use crate::Ttl;
 use crate::api::Location;
-use crate::api::http::wire::{self, JsonEntry, Siblings, ValuePatch};
+use crate::api::http::wire::{self, JsonEntry, Patched, Siblings, ValuePatch};
 use crate::types::MAX_VALUE;
 
 #[derive(clap::Args)]
@@ -42,12 +42,20 @@ pub(super) struct Get {
     #[arg(long, value_name = "FIRST-LAST", allow_hyphen_values = true, value_parser = range)]
     range: Option<HeaderValue>,
 
+    /// Read in the one order of the key's conditional writes
+    #[arg(long, conflicts_with = "at")]
+    linearizable: bool,
+
     #[command(flatten)]
     key: Key,
 }
 
 #[derive(clap::Args)]
 pub(super) struct Delete {
+    /// Only if the value has this ETag, or for * if it exists
+    #[arg(long, value_name = "ETAG", conflicts_with = "context")]
+    if_match: Option<HeaderValue>,
+
     /// Replace only the versions that this context saw
     #[arg(long, allow_hyphen_values = true)]
     context: Option<HeaderValue>,
@@ -61,6 +69,10 @@ pub(super) struct Put {
     /// Take the value from a file
     #[arg(long, conflicts_with = "value")]
     file: Option<PathBuf>,
+
+    /// Only if the key does not exist
+    #[arg(long, conflicts_with_all = ["context", "if_match"])]
+    if_absent: bool,
 
     /// The media type to serve the value with
     #[arg(long, value_name = "TYPE")]
@@ -88,6 +100,44 @@ pub(super) struct Touch {
     ttl: Ttl,
 }
 
+#[derive(clap::Args)]
+pub(super) struct Add {
+    /// Refuse to take the value below this
+    #[arg(long, allow_negative_numbers = true)]
+    min: Option<i64>,
+
+    #[command(flatten)]
+    key: Key,
+
+    #[arg(allow_negative_numbers = true, help_heading = None)]
+    by: i64,
+}
+
+#[derive(clap::Args)]
+pub(super) struct Append {
+    #[command(flatten)]
+    key: Key,
+
+    #[arg(help_heading = None)]
+    text: OsString,
+}
+
+pub(super) async fn add(Add { min, key, by }: Add) -> Result<(), Failure> {
+    patch(&key, ValuePatch { add: Some(by), min, ..ValuePatch::default() }).await
+}
+
+pub(super) async fn append(Append { key, text }: Append) -> Result<(), Failure> {
+    let (append, append_base64) = wire::spell(&text.into_vec());
+    patch(&key, ValuePatch { append, append_base64, ..ValuePatch::default() }).await
+}
+
+async fn patch(key: &Key, patch: ValuePatch) -> Result<(), Failure> {
+    let errand = key.errand()?;
+    let answer @ (Patched::Value(number) | Patched::Length(number)) =
+        errand.parse(&errand.patch(&patch).await?)?;
+    Ok(if key.reach.remote.json { emit_json(&answer) } else { emit_line(number) }?)
+}
+
 pub(super) async fn put(args: Put) -> Result<(), Failure> {
     let value = match (args.value, &args.file) {
         (Some(value), _) => value.into_vec(),
@@ -102,6 +152,7 @@ pub(super) async fn put(args: Put) -> Result<(), Failure> {
         }
     };
     let errand = args.write.errand()?.header(&CONTENT_TYPE, args.content_type).with("ttl", args.ttl);
+    let errand = errand.header(&IF_NONE_MATCH, args.if_absent.then(|| HeaderValue::from_static("*")));
     report(&errand.send(Method::PUT, value.into()).await?, &args.write.key.reach)
 }
 
@@ -110,11 +161,11 @@ pub(super) async fn delete(args: Delete) -> Result<(), Failure> {
 }
 
 pub(super) async fn touch(Touch { key, ttl }: Touch) -> Result<(), Failure> {
-    report(&key.errand()?.patch(&ValuePatch { ttl: Some(ttl) }).await?, &key.reach)
+    report(&key.errand()?.patch(&ValuePatch { ttl: Some(ttl), ..ValuePatch::default() }).await?, &key.reach)
 }
 
-pub(super) async fn get(Get { at, range, key }: Get) -> Result<(), Failure> {
-    let errand = key.errand()?.with("at", at).header(&RANGE, range);
+pub(super) async fn get(Get { at, range, linearizable, key }: Get) -> Result<(), Failure> {
+    let errand = key.errand()?.with("at", at).flag("linearizable", linearizable).header(&RANGE, range);
     let response = errand.send(Method::GET, Bytes::new()).await?;
     let (json, mut report) = (key.reach.remote.json, Report::of(&response));
     let outcome = match response.status() {
@@ -183,7 +234,11 @@ impl Key {
 
 impl Delete {
     fn errand(&self) -> Result<Errand, Failure> {
-        Ok(self.key.errand()?.header(&wire::CONTEXT, self.context.clone()))
+        Ok(self
+            .key
+            .errand()?
+            .header(&wire::CONTEXT, self.context.clone())
+            .header(&IF_MATCH, self.if_match.clone()))
     }
 }
 
@@ -196,6 +251,7 @@ struct Report<'a> {
     siblings: Option<Vec<JsonEntry>>,
     context: &'a str,
     etag: Option<&'a str>,
+    revision: Option<u64>,
     sloppy: bool,
 }
 
@@ -206,6 +262,7 @@ impl<'a> Report<'a> {
             siblings: None,
             context: header(response, &wire::CONTEXT).unwrap_or_default(),
             etag: header(response, &ETAG).map(|etag| etag.trim_matches('"')),
+            revision: header(response, &wire::REVISION).and_then(|text| text.parse().ok()),
             sloppy: response.headers().contains_key(&wire::SLOPPY),
         }
     }

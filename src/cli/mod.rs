@@ -15,11 +15,13 @@ mod serve;
 mod signals;
 mod status;
 mod text_file;
+mod tokens;
+pub mod transfer;
 
 use std::process::ExitCode;
 
 use clap::error::{ContextKind, ErrorKind};
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use self::output::say;
 use self::remote::RemoteArgs;
@@ -52,6 +54,10 @@ enum Command {
     Locate(keys::Key),
     /// Give a value a new expiry
     Touch(keys::Touch),
+    /// Add to an integer value by a conditional write, and print the sum
+    Add(keys::Add),
+    /// Append to a value by a conditional write, and print its length
+    Append(keys::Append),
     /// Print the versions of a value that its namespace keeps, newest first
     History(keys::Key),
     /// Print keys in byte order
@@ -66,12 +72,24 @@ enum Command {
     Counter(collections::Args<collections::Counter>),
     /// Create, change or drop a namespace
     Namespace(namespaces::Args),
+    /// Create, list or revoke tokens
+    Token(tokens::Args),
+    /// Write all data and the namespaces' settings into one file
+    Backup(transfer::Backup),
+    /// Bring back from a backup what has no value now
+    Restore(transfer::Restore),
+    /// Store the rows of a CSV, TSV or JSON Lines file
+    Import(transfer::Import),
+    /// Write a namespace as JSON Lines, CSV or TSV
+    Export(transfer::Export),
     /// Show the members, and what anything is waiting for
     Status(RemoteArgs),
     /// Change the members, or check that one can be stopped
     Node(membership::Args),
     /// Put a cluster under load, and measure its rate and latency
     Bench(Box<bench::Args>),
+    /// Print the script that completes these commands in a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 pub fn main() -> ExitCode {
@@ -92,6 +110,18 @@ pub fn main() -> ExitCode {
         Command::Set(args) => block_on(collections::set(args)),
         Command::Counter(args) => block_on(collections::counter(args)),
         Command::Namespace(args) => block_on(namespaces::run(args)),
+        Command::Add(args) => block_on(keys::add(args)),
+        Command::Append(args) => block_on(keys::append(args)),
+        Command::Token(args) => block_on(tokens::run(args)),
+        Command::Backup(args) => block_on(transfer::backup(args)),
+        Command::Restore(args) => block_on(transfer::restore(args)),
+        Command::Import(args) => block_on(transfer::import(args)),
+        Command::Export(args) => block_on(transfer::export(args)),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "ringkv", &mut script);
+            output::emit(&script).map_err(Failure::from)
+        }
         Command::Status(args) => block_on(status::run(args)),
         Command::Node(args) => block_on(membership::run(args)),
         Command::Bench(args) => bench::run(*args),

@@ -1,22 +1,32 @@
 //! The node that a client command talks to.
 
 use std::error::Error as _;
+use std::fs::File;
+use std::io::Read;
+use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::future::BoxFuture;
 use http::header::AUTHORIZATION;
 use http::request::Builder;
 use http::{HeaderValue, Method, Request, Response, StatusCode, Uri};
 use http_body_util::{BodyExt, Full};
+use hyper_rustls::HttpsConnector;
 use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
 use percent_encoding::{NON_ALPHANUMERIC, PercentEncode, percent_encode};
+use rustls::{ClientConfig, RootCertStore};
 use serde::de::DeserializeOwned;
 
 use super::Failure;
-use crate::api::ClusterStatus;
 use crate::api::http::wire::Problem;
+use crate::api::{self, ClusterStatus, Service};
+use crate::ring::DEFAULT_NAMESPACE;
+use crate::transport::quic::endpoint::{provider, roots};
+use crate::transport::quic::frame;
 use crate::{Applied, Code, Error};
 
 /// How long a node gets to answer, beyond the deadline that it was given.
@@ -29,13 +39,17 @@ pub(super) struct RemoteArgs {
     #[arg(long, global = true, env = "RINGKV_URL", default_value = "http://127.0.0.1:7400")]
     pub url: String,
 
-    /// The cluster secret, for a node that is not on loopback
+    /// A token, or the cluster secret
     #[arg(long, global = true, env = "RINGKV_TOKEN", hide_env_values = true, allow_hyphen_values = true)]
     pub token: Option<String>,
 
-    /// The namespace of keys
-    #[arg(long, global = true, default_value = "default")]
-    pub namespace: String,
+    /// The certificates to trust for https, in PEM [default: the system's]
+    #[arg(long, global = true, env = "RINGKV_CA_FILE", value_name = "FILE")]
+    pub ca_file: Option<PathBuf>,
+
+    /// The namespace of keys [default: default]
+    #[arg(long, global = true)]
+    pub namespace: Option<String>,
 
     /// Print JSON
     #[arg(long, global = true)]
@@ -44,7 +58,7 @@ pub(super) struct RemoteArgs {
 
 #[derive(Clone)]
 pub(super) struct Remote {
-    client: Client<HttpConnector, Full<Bytes>>,
+    client: Client<HttpsConnector<HttpConnector>, Full<Bytes>>,
     /// With no slash at its end.
     base: String,
     authorization: Option<HeaderValue>,
@@ -52,19 +66,32 @@ pub(super) struct Remote {
 
 impl RemoteArgs {
     pub(super) fn remote(&self) -> Result<Remote, Failure> {
-        Remote::new(&self.url, self.token.as_deref())
+        Remote::new(&self.url, self.token.as_deref(), self.ca_pem()?.as_deref())
+    }
+
+    pub(super) fn namespace(&self) -> &str {
+        self.namespace.as_deref().unwrap_or(DEFAULT_NAMESPACE)
+    }
+
+    pub(super) fn ca_pem(&self) -> Result<Option<Vec<u8>>, Failure> {
+        let read = |path: &PathBuf| {
+            let mut pem = Vec::new();
+            let read = File::open(path).and_then(|file| file.take(4 << 20).read_to_end(&mut pem));
+            read.map(|_| pem)
+                .map_err(|cause| Failure::Usage(format!("--ca-file {}: {cause}", path.display())))
+        };
+        self.ca_file.as_ref().map(read).transpose()
     }
 }
 
 impl Remote {
-    pub(super) fn new(url: &str, token: Option<&str>) -> Result<Self, Failure> {
+    pub(super) fn new(url: &str, token: Option<&str>, ca_pem: Option<&[u8]>) -> Result<Self, Failure> {
         let url = url.trim();
         let base = if url.contains("://") { url.to_owned() } else { format!("http://{url}") };
-        let is_plain = |uri: Uri| uri.scheme_str() == Some("http") && !base.contains(['?', '#', '@']);
+        let is_plain =
+            |uri: Uri| matches!(uri.scheme_str(), Some("http" | "https")) && !base.contains(['?', '#', '@']);
         if !base.parse().is_ok_and(is_plain) {
-            return Err(Failure::Usage(
-                "--url must look like http://HOST:PORT; a node serves no https".into(),
-            ));
+            return Err(Failure::Usage("--url must look like http://HOST:PORT or https://HOST:PORT".into()));
         }
         let token =
             token.map(|token| token.trim_start_matches('\u{feff}').trim()).filter(|token| !token.is_empty());
@@ -73,12 +100,29 @@ impl Remote {
         connector.set_connect_timeout(Some(Duration::from_secs(10)));
         connector.set_keepalive(Some(PATIENCE));
         connector.set_nodelay(true);
+        connector.enforce_http(false);
+        let mut roots = ca_pem
+            .map_or(Ok(RootCertStore::empty()), roots)
+            .map_err(|cause| Failure::Usage(format!("--ca-file: {cause}")))?;
+        if roots.is_empty() && base.starts_with("https") {
+            roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+        }
+        let tls = ClientConfig::builder_with_provider(provider())
+            .with_safe_default_protocol_versions()
+            .expect("ring has both versions");
+        let connector =
+            HttpsConnector::from((connector, tls.with_root_certificates(roots).with_no_client_auth()));
         Ok(Self {
             client: Client::builder(TokioExecutor::new()).build(connector),
             base: base.trim_end_matches('/').into(),
             authorization: authorization
                 .map_err(|_| Failure::Usage("--token holds a control character".into()))?,
         })
+    }
+
+    /// The typed API, by way of this node's HTTP port.
+    pub(super) fn into_client(self) -> crate::Client {
+        crate::Client::local(Arc::new(self))
     }
 
     pub(super) fn request(&self, method: Method, target: &str) -> Builder {
@@ -156,6 +200,22 @@ impl Remote {
                 format!("{} answered {}, but not as ringkv does", self.base, response.status()),
             ),
         }
+    }
+}
+
+impl Service for Remote {
+    fn call(&self, request: api::Request) -> BoxFuture<'_, Result<api::Response, Error>> {
+        Box::pin(async move {
+            let body = rmp_serde::to_vec_named(&request).expect("our own types encode into memory");
+            let unchanged =
+                |error: Error| if request.is_write() { error } else { Error::new(error.code, error.detail) };
+            let response = self
+                .send(self.request(Method::POST, "/v1/native"), body.into(), 4 * PATIENCE)
+                .await
+                .map_err(unchanged)?;
+            let answer = response.status().is_success().then(|| frame::decode(response.body()).ok());
+            answer.flatten().ok_or_else(|| unchanged(self.error_in(&response)))
+        })
     }
 }
 

@@ -16,7 +16,7 @@ use tracing_subscriber::prelude::*;
 use super::Failure;
 use super::output::emit_json;
 use super::signals::StopSignals;
-use crate::node::{DEFAULT_ADDRESS, LogLevel, Values};
+use crate::node::{DEFAULT_ADDRESS, LogFormat, LogLevel, Values};
 use crate::{Node, Settings};
 
 #[derive(clap::Args)]
@@ -38,11 +38,16 @@ pub(super) struct Args {
 pub(super) struct Listening {
     pub http: SocketAddr,
     pub quic: SocketAddr,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub resp: Option<SocketAddr>,
 }
 
 pub(super) fn run(args: Args) -> Result<(), Failure> {
     let settings = settings(args.values, args.config)?;
-    start_logging(settings.values.log_level.unwrap_or_default());
+    start_logging(
+        settings.values.log_level.unwrap_or_default(),
+        settings.values.log_format.unwrap_or_default(),
+    );
     raise_file_limit();
     let runtime = runtime(settings.values.threads)?;
     let result = runtime.block_on(serve(settings, args.stop_with_stdin));
@@ -58,8 +63,8 @@ async fn serve(settings: Settings, stop_with_stdin: bool) -> Result<(), Failure>
     }
     let node = Node::start(settings).await?;
     let (http, quic) = (node.http_addr().expect("`settings` turned HTTP on"), node.quic_addr());
-    tracing::info!("listening on http://{http} and for QUIC on {quic}");
-    let _ = emit_json(&Listening { http, quic });
+    tracing::info!("listening for HTTP on {http} and for QUIC on {quic}");
+    let _ = emit_json(&Listening { http, quic, resp: node.resp_addr() });
     let ended = tokio::select! {
         biased;
         ended = node.ended() => ended,
@@ -80,7 +85,7 @@ fn settings(given: Values, config: Option<PathBuf>) -> Result<Settings, Failure>
     Ok(Settings { values, secret })
 }
 
-fn start_logging(level: LogLevel) {
+fn start_logging(level: LogLevel, format: LogFormat) {
     let level = match level {
         LogLevel::Error => Level::ERROR,
         LogLevel::Warn => Level::WARN,
@@ -89,9 +94,12 @@ fn start_logging(level: LogLevel) {
         LogLevel::Trace => Level::TRACE,
     };
     let filter = Targets::new().with_default(level.min(Level::WARN)).with_target("ringkv", level);
-    let lines =
-        tracing_subscriber::fmt::layer().with_writer(io::stderr).with_ansi(io::stderr().is_terminal());
-    tracing_subscriber::registry().with(lines.log_internal_errors(false)).with(filter).init();
+    let lines = tracing_subscriber::fmt::layer().with_writer(io::stderr).log_internal_errors(false);
+    let lines = match format {
+        LogFormat::Text => lines.with_ansi(io::stderr().is_terminal()).boxed(),
+        LogFormat::Json => lines.json().flatten_event(true).boxed(),
+    };
+    tracing_subscriber::registry().with(lines).with(filter).init();
 }
 
 /// Each connection is an open file, and the usual soft limit is only 1,024.

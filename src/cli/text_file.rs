@@ -22,12 +22,22 @@ pub(super) fn open(path: Option<&Path>) -> Result<Box<dyn Read>, Failure> {
 }
 
 pub(super) fn open_text(path: Option<&Path>) -> Result<impl BufRead + use<>, Failure> {
-    open(path).map(as_text)
+    Ok(as_text(open(path)?, None))
 }
 
 /// Drops a byte-order mark, and turns the UTF-16 that one announces into UTF-8.
-pub(super) fn as_text<R: Read>(bytes: R) -> impl BufRead + use<R> {
-    BufReader::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes))
+pub(super) fn as_text<R: Read>(
+    bytes: R,
+    encoding: Option<&'static encoding_rs::Encoding>,
+) -> impl BufRead + use<R> {
+    BufReader::new(
+        DecodeReaderBytesBuilder::new()
+            .encoding(encoding)
+            .bom_override(true)
+            .utf8_passthru(true)
+            .strip_bom(true)
+            .build(bytes),
+    )
 }
 
 /// Each line that is not blank, with its number.

@@ -3,6 +3,8 @@
 mod batch;
 mod cluster;
 mod collections;
+mod conditional;
+mod lock;
 mod member;
 mod namespaces;
 mod routes;
@@ -18,6 +20,8 @@ use bytes::Bytes;
 
 pub use batch::{Answer, Batch};
 pub use collections::{Counter, Map, Set};
+pub use conditional::Committed;
+pub use lock::Lock;
 
 use self::cluster::Cluster;
 use crate::api::{KeyOp, KeyRequest, Request, Response, Service};
@@ -192,11 +196,14 @@ impl Client {
         Self { backend, namespace: DEFAULT_NAMESPACE.into(), options: Options::default() }
     }
 
-    async fn ask<T: TryFrom<Response, Error = Error>>(&self, request: Request) -> Result<T, Error> {
+    pub(crate) async fn ask<T: TryFrom<Response, Error = Error>>(
+        &self,
+        request: Request,
+    ) -> Result<T, Error> {
         self.call(request).await?.try_into()
     }
 
-    async fn on_key<T>(&self, key: &[u8], field: Option<&[u8]>, op: KeyOp) -> Result<T, Error>
+    pub(crate) async fn on_key<T>(&self, key: &[u8], field: Option<&[u8]>, op: KeyOp) -> Result<T, Error>
     where
         T: TryFrom<Response, Error = Error>,
     {
@@ -211,13 +218,13 @@ impl Client {
         .await
     }
 
-    fn scope(&self) -> (String, Options) {
+    pub(crate) fn scope(&self) -> (String, Options) {
         (String::from(&*self.namespace), self.options.clone())
     }
 }
 
 impl ClientBuilder {
-    /// What a node that is not on loopback asks for: the cluster secret.
+    /// A token or the cluster secret. Only a node on loopback, in a cluster with no tokens, needs neither.
     pub fn token(self, token: impl Into<String>) -> Self {
         Self { token: Some(token.into()), ..self }
     }

@@ -12,6 +12,7 @@ use crate::Applied;
 use crate::Code;
 use crate::api::{self, Access, Intake, Topology};
 use crate::ring::NodeId;
+use crate::ring::{ClusterId, Document, Member, MemberState};
 use crate::transport::quic::{QuicNetwork, Secret};
 use crate::transport::{Call, Hello, Inbox, Network, Reply};
 use crate::types::MAX_VALUE;
@@ -71,8 +72,15 @@ impl Service for Fake {
         })
     }
 
-    fn ready(&self) -> Result<(), String> {
-        Ok(())
+    fn document(&self) -> Result<Arc<Document>, Error> {
+        let founder = Member {
+            name: "n".into(),
+            zone: None,
+            weight: 1,
+            address: "".into(),
+            state: MemberState::Active,
+        };
+        Ok(Arc::new(Document::found(ClusterId(1), NodeId(1), founder, 1, 1)))
     }
 }
 
@@ -93,11 +101,11 @@ fn nodes(steps: impl IntoIterator<Item = Step>) -> (Arc<Script>, Vec<Arc<Fake>>)
     let script = Arc::new(Script { steps: Mutex::new(steps.into_iter().collect()), ..Script::default() });
     let secret = Secret::new(SECRET).unwrap();
     let start = |index| {
-        let network = QuicNetwork::bind(([127, 0, 0, 1], 0).into(), &secret).unwrap();
+        let network = QuicNetwork::bind(([127, 0, 0, 1], 0).into(), &secret, None).unwrap();
         script.addresses.lock().push(network.local_addr().to_string());
         let node = Arc::new(Fake { index, script: script.clone(), network, intake: Intake::default() });
-        let access = Access::new(secret.clone(), [0, 0, 0, 0].into(), false);
-        api::quic::serve(&node.network, node.clone(), access, axum::Router::new(), node.intake.clone());
+        let access = Access::new(node.clone(), secret.clone(), [0, 0, 0, 0].into(), false);
+        api::quic::serve(&node.network, access, axum::Router::new(), node.intake.clone());
         node.network.listen(node.clone());
         node
     };

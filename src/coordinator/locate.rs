@@ -14,7 +14,7 @@ use crate::version::{Address, Record};
 const WAIT: Duration = Duration::from_secs(1);
 
 impl Coordinator {
-    /// The outline of the record at each home that answers.
+    /// The record at each home that answers.
     pub async fn copies(
         &self,
         view: &View,
@@ -26,7 +26,7 @@ impl Coordinator {
         let deadline = deadline.min(cluster.env.now() + WAIT);
         loop {
             let (stamp, mut calls) = (self.replica.stamp(view), Calls::default());
-            let ask = ReplicaAsk::Read { shard, address: address.clone(), known: None, outline: true };
+            let ask = ReplicaAsk::Read { shard, address: address.clone(), known: None, outline: false };
             let call = Call { edition: view.edition, stamp, ask: Ask::Replica(ask) };
             for home in view.homes(shard).into_iter().flat_map(|homes| homes.all()) {
                 if home == view.me {

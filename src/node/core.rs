@@ -1,10 +1,11 @@
 //! A node over whatever network, disk and clock it is handed.
 
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use super::dispatch::Door;
+use super::traffic::Traffic;
 use super::{Formation, Profile, Tuning};
 use crate::cluster::{Cluster, Swim};
 use crate::coordinator::Coordinator;
@@ -39,6 +40,9 @@ pub struct Core {
     /// Clients' requests that are under way.
     pub(super) requests: AtomicUsize,
     pub(super) busy_at: usize,
+    pub(super) traffic: Traffic,
+    /// It is about to stop, and takes no forwarded request.
+    pub(super) is_leaving: AtomicBool,
 }
 
 impl Core {
@@ -87,6 +91,8 @@ impl Core {
             refusal: OnceLock::new(),
             requests: AtomicUsize::new(0),
             busy_at: tuning.busy_at,
+            traffic: Traffic::new(env.now()),
+            is_leaving: false.into(),
         });
         network.listen(Arc::new(Door::new(&core)));
         let _ = core.swim.set(cluster.watch());
@@ -121,6 +127,11 @@ impl Core {
                 (None, None) => bell.wait(Duration::from_secs(60)).await,
             }
         }
+    }
+
+    /// From now on peers are told to have their writes minted and proposed elsewhere.
+    pub fn turn_away(&self) {
+        self.is_leaving.store(true, Relaxed);
     }
 
     /// Tells the peers that this node is about to stop, and syncs what is pending.

@@ -6,10 +6,16 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
+use std::sync::Arc;
+
+use rustls::pki_types::PrivateKeyDer;
+use rustls::pki_types::pem::PemObject;
+use rustls::sign::CertifiedKey;
 
 use super::settings::read_text;
-use super::{NodeError, Settings};
+use super::{NodeError, Settings, Values};
 use crate::transport::quic::Secret;
+use crate::transport::quic::endpoint::{certificates, provider, tidy_pem};
 
 pub const SECRET_FILE: &str = "secret";
 
@@ -56,6 +62,29 @@ impl Credentials {
         }
         Ok(())
     }
+}
+
+/// The operator's certificate for clients, if there is one.
+pub(super) fn public_certificate(values: &Values) -> Result<Option<Arc<CertifiedKey>>, NodeError> {
+    let (chain, key) = match (&values.tls_cert, &values.tls_key) {
+        (None, None) => return Ok(None),
+        (Some(chain), Some(key)) => (chain, key),
+        _ => return Err(NodeError::setting("--tls-cert and --tls-key go together")),
+    };
+    let wrong = |flag, path: &Path, cause: String| {
+        NodeError::setting(format!("--{flag} {}: {cause}", path.display()))
+    };
+    let read = |flag, path| read_text(path).map_err(|cause| wrong(flag, path, cause.to_string()));
+    let certificates = certificates(read("tls-cert", chain)?.as_bytes())
+        .map_err(|cause| wrong("tls-cert", chain, cause.to_string()))?;
+    // The library's message could quote the file.
+    let private = PrivateKeyDer::from_pem_slice(&tidy_pem(read("tls-key", key)?.as_bytes()))
+        .map_err(|_| wrong("tls-key", key, "it holds no PEM private key without a passphrase".into()))?;
+    let both = CertifiedKey::from_der(certificates, private, &provider());
+    Ok(Some(
+        both.map_err(|cause| wrong("tls-key", key, format!("it cannot be used with --tls-cert: {cause}")))?
+            .into(),
+    ))
 }
 
 const HOW: &str = "give --secret-file or set RINGKV_SECRET";

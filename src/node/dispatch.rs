@@ -1,5 +1,6 @@
 //! Routes each call from a peer to the layer that answers it.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -7,6 +8,7 @@ use bytes::Bytes;
 use futures_util::future::BoxFuture;
 
 use super::Core;
+use crate::api::Intake;
 use crate::transport::{
     Admission, Answer, Application, Ask, Call, Edition, Hello, Inbox, Refusal, ReplicaAsk, Reply,
 };
@@ -57,7 +59,7 @@ impl Core {
         // An epoch that leaves the ring alone need not hold up a request.
         let in_passing = match ask {
             Ask::Ping | Ask::Probe { .. } | Ask::Join(_) | Ask::Document => true,
-            Ask::Prepare(_) | Ask::Accept(..) | Ask::Report => false,
+            Ask::Prepare(_) | Ask::Accept(..) | Ask::Report | Ask::Activity => false,
             Ask::Write(..) | Ask::Step(..) | Ask::Replica(_) => {
                 stamp.ring_epoch <= self.replica.standing().stamp.ring_epoch
             }
@@ -78,6 +80,8 @@ impl Core {
                 view.map(|_| cluster.vote(edition.epoch, ballot, Some(document)))?.await
             }
             Ask::Report => Ok(Answer::Report(Box::new(self.repair.report(&*view?)))),
+            Ask::Activity => Ok(Answer::Activity(Box::new(self.activity(&*view?)))),
+            Ask::Write(..) | Ask::Step(..) if self.is_leaving.load(Relaxed) => Err(Intake::refusal().into()),
             Ask::Write(write, demand, wait) => {
                 let deadline = cluster.env.now() + wait.min(LONGEST_WRITE);
                 let receipt =

@@ -21,8 +21,4 @@ impl Service for Embedded {
             self.core.upgrade().ok_or_else(Intake::refusal)?.call(request).await
         })
     }
-
-    fn ready(&self) -> Result<(), String> {
-        self.core.upgrade().ok_or_else(|| Intake::refusal().detail)?.ready()
-    }
 }

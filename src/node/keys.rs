@@ -6,10 +6,12 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use futures_util::{StreamExt, stream};
 
 use super::Core;
-use crate::api::{Act, BatchOp, KeyOp, Location, Outcome, Read, ReplicaStatus, Response, Step, Type};
+use crate::api::{
+    Act, BatchOp, HeldVersion, KeyOp, Location, Outcome, Read, ReplicaStatus, Response, Step, Type,
+};
 use crate::ring::{NodeId, Quorum, Ttl};
-use crate::types::{Key, MAX_ITEMS, Scope};
-use crate::version::Role;
+use crate::types::{Key, MAX_ITEMS, Scope, etag};
+use crate::version::{Record, Role};
 use crate::{Code, Error};
 
 /// Enough that each packet to a replica, and each of its syncs, is shared by many.
@@ -95,7 +97,9 @@ impl Core {
             let detail = format!("a batch has at most {MAX_ITEMS} operations, not {}", ops.len());
             return Err(Error::new(Code::TooLarge, detail));
         }
-        if !ops.iter().all(|op| matches!(op.op, KeyOp::Get | KeyOp::Put { .. } | KeyOp::Delete { .. })) {
+        if !ops.iter().all(|op| {
+            matches!(op.op, KeyOp::Get | KeyOp::GetPart { .. } | KeyOp::Put { .. } | KeyOp::Delete { .. })
+        }) {
             return Err(Error::new(Code::BadRequest, "a batch takes only gets, puts and deletes"));
         }
         let (mut by_key, bytes_read) = (BTreeMap::<_, Vec<_>>::new(), &AtomicUsize::new(0));
@@ -128,6 +132,7 @@ impl Core {
 
     async fn locate(&self, key: &Key<'_>) -> Result<Location, Error> {
         // For each home that answers, its count of versions and its digest.
+        let mut held = BTreeMap::new();
         let copies: BTreeMap<NodeId, Option<(usize, u64)>> = if key.is_in_memory() {
             let peeks = key.in_memory().peek(Quorum::Count(1), true, |_, _| false).await?.into_iter();
             peeks
@@ -140,6 +145,7 @@ impl Core {
                 .copies(&key.view, key.shard, &key.head, key.deadline)
                 .await
                 .into_iter();
+            let records = records.inspect(|(home, record)| _ = held.insert(*home, previews(record)));
             records
                 .map(|(home, r)| {
                     (
@@ -160,6 +166,7 @@ impl Core {
                 name: key.view.name_of(home),
                 alive: copies.contains_key(&home),
                 versions: copy.map_or(0, |(versions, _)| versions as u32),
+                held: held.remove(&home).unwrap_or_default(),
                 digest: copy.map(|(_, digest)| format!("{digest:016x}")),
             }
         });
@@ -171,7 +178,18 @@ fn part(mut read: Read, offset: u64, length: u64) -> Read {
     for bytes in read.entries.iter_mut().map(|entry| &mut entry.value.bytes) {
         let [start, end] =
             [offset, offset.saturating_add(length)].map(|at| at.min(bytes.len() as u64) as usize);
-        *bytes = bytes.slice(start..end);
+        // A copy, so that a short part does not keep a long value in memory.
+        *bytes = bytes::Bytes::copy_from_slice(&bytes[start..end]);
     }
     read
+}
+
+fn previews(record: &Record) -> Vec<HeldVersion> {
+    let values = record.versions().iter().filter(|version| version.role() == Role::Value);
+    let held = values.map(|version| {
+        let bytes = version.payload.unpack().unwrap_or_default();
+        let preview = String::from_utf8_lossy(&bytes[..bytes.len().min(200)]).into_owned();
+        HeldVersion { etag: etag(version.dot), bytes: bytes.len() as u64, preview }
+    });
+    held.collect()
 }

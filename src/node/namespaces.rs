@@ -1,10 +1,10 @@
-//! Creating, changing and dropping namespaces.
+//! Creating, changing and dropping namespaces, and libraries of functions.
 
 use std::collections::BTreeMap;
 
 use super::Core;
 use crate::Error;
-use crate::ring::{Document, NamespaceSettings};
+use crate::ring::{Document, Library, NamespaceSettings};
 
 impl Core {
     pub(super) fn namespaces(&self) -> Result<BTreeMap<String, NamespaceSettings>, Error> {
@@ -27,8 +27,20 @@ impl Core {
         Ok(namespace.settings())
     }
 
+    /// Applications load theirs at every start, which must not cost an epoch.
+    pub(super) async fn put_library(&self, name: &str, library: Option<Library>) -> Result<i64, Error> {
+        let known = self.cluster.member()?.libraries.clone();
+        if known.get(name).map(|known| &**known) == library.as_ref() {
+            return Ok(known.len() as i64);
+        }
+        Ok(self.decide(|document| document.put_library(name, library.as_ref())).await?.libraries.len() as i64)
+    }
+
     /// Returns once every node that is up knows, so the client's next request can go to any of them.
-    async fn decide(&self, edit: impl Fn(&mut Document) -> Result<(), Error>) -> Result<Document, Error> {
+    pub(super) async fn decide(
+        &self,
+        edit: impl Fn(&mut Document) -> Result<(), Error>,
+    ) -> Result<Document, Error> {
         let view = self.cluster.propose(edit).await?;
         self.repair.reports(&view).await;
         Ok(Document::clone(&view))

@@ -1,5 +1,6 @@
 //! Routes each request from a client to the layer that answers it.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use futures_util::FutureExt;
@@ -7,9 +8,10 @@ use futures_util::future::BoxFuture;
 
 use super::Core;
 use super::keys::KEYS_AT_ONCE;
-use crate::api::{KeyRequest, Options, Request, Response, Service, Topology};
-use crate::ring::Partition;
-use crate::types::Scope;
+use super::traffic::Traffic;
+use crate::api::{KeyOp, KeyRequest, Options, Request, Response, Service, Topology};
+use crate::ring::{Document, Partition};
+use crate::types::{MAX_KEY, Scope};
 use crate::{Code, Error};
 
 /// Beyond this, more requests would only wait out their deadlines, and slow those that could succeed.
@@ -19,8 +21,52 @@ const SCAN_WEIGHT: usize = 128;
 
 impl Service for Core {
     fn call(&self, request: Request) -> BoxFuture<'_, Result<Response, Error>> {
+        match (Traffic::kind_of(&request), request) {
+            (Some(kind), Request::Key(request)) => self.counted(kind, || self.serve_key(request)).boxed(),
+            (Some(kind), request) => self.counted(kind, || self.route(request)).boxed(),
+            (None, request) => self.route(request),
+        }
+    }
+
+    fn ready(&self) -> Result<(), String> {
+        self.repair.readiness(&*self.cluster.member().map_err(|error| error.detail)?)
+    }
+
+    fn document(&self) -> Result<Arc<Document>, Error> {
+        Ok(self.cluster.member()?.document.clone())
+    }
+}
+
+impl Core {
+    async fn counted<F: Future<Output = Result<Response, Error>>>(
+        &self,
+        kind: usize,
+        serve: impl FnOnce() -> F,
+    ) -> F::Output {
+        let (began, result) = (self.cluster.env.now(), serve().await);
+        self.traffic.count(
+            kind,
+            self.cluster.env.now() - began,
+            result.as_ref().err().map(|error| error.code),
+        );
+        result
+    }
+
+    fn route(&self, request: Request) -> BoxFuture<'_, Result<Response, Error>> {
         match request {
             Request::Key(request) => self.serve_key(request).boxed(),
+            Request::Tokens => std::future::ready(self.tokens().map(Response::Tokens)).boxed(),
+            Request::CreateToken(token) => {
+                self.create_token(token).map(|token| token.map(Response::NewToken)).boxed()
+            }
+            Request::RevokeToken { name } => {
+                Box::pin(async move { self.revoke_token(&name).await.map(Response::Tokens) })
+            }
+            Request::PutLibrary { name, library } => {
+                Box::pin(async move { self.put_library(&name, library).await.map(Response::Count) })
+            }
+            Request::Metrics => std::future::ready(Ok(Response::Metrics(self.metrics()))).boxed(),
+            Request::Insight => self.insight().map(|insight| insight.map(Response::Insight)).boxed(),
             Request::Scan { namespace, selection, options } => Box::pin(async move {
                 let (_slot, scope) = self.admit(&namespace, &options, SCAN_WEIGHT)?;
                 scope.scan(&selection).await.map(Response::Page)
@@ -54,17 +100,13 @@ impl Service for Core {
         }
     }
 
-    fn ready(&self) -> Result<(), String> {
-        self.repair.readiness(&*self.cluster.member().map_err(|error| error.detail)?)
-    }
-}
-
-impl Core {
     async fn serve_key(
         &self,
         KeyRequest { namespace, key, field, op, options }: KeyRequest,
     ) -> Result<Response, Error> {
-        let (_slot, scope) = self.admit(&namespace, &options, 1)?;
+        let (_slot, mut scope) = self.admit(&namespace, &options, 1)?;
+        scope.overrules = matches!(op, KeyOp::Replace { .. } | KeyOp::Assign { .. });
+        self.traffic.touch(scope.namespace.id, &key[..key.len().min(MAX_KEY)], scope.in_haste, scope.began);
         self.carry_out(&scope, &key, field.as_deref(), op, options.ttl).await
     }
 

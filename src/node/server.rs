@@ -8,14 +8,18 @@ use tokio::net::{TcpListener, lookup_host};
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 
-use super::credentials::Credentials;
+use super::credentials::{Credentials, public_certificate};
 use super::embedded::Embedded;
 use super::{Core, DEFAULT_ADDRESS, Exit, NodeError, Settings};
 use crate::Client;
-use crate::api::{self, Access, Intake, Service, http};
+use crate::api::{self, Access, Intake, Service, Tls, http, resp, tcp};
 use crate::env::{Env, SystemHost};
 use crate::storage::DataDir;
 use crate::transport::quic::QuicNetwork;
+
+/// How long a stopping node goes on refusing. By then each client has either been refused and turned
+/// away, or will ping before its next write, so that none is left with a write of unknown outcome.
+const NOTICE: Duration = Duration::from_millis(300);
 
 /// A member of a cluster, running in this process on the current tokio runtime.
 ///
@@ -40,6 +44,7 @@ pub struct Node {
     core: Arc<Core>,
     doors: Doors,
     http_addr: Option<SocketAddr>,
+    resp_addr: Option<SocketAddr>,
     listeners: TaskTracker,
     stop_listeners: CancellationToken,
     /// Ends every task of the node when dropped.
@@ -71,11 +76,10 @@ impl Node {
         let quic = resolve("quic", values.quic.as_deref().unwrap_or(DEFAULT_ADDRESS)).await?;
         Core::check(&values.profile(quic)?, &formation).map_err(NodeError::setting)?;
 
-        let http = match &values.http {
-            Some(address) => Some(bind_http(resolve("http", address).await?)?),
-            None => None,
-        };
-        let network = QuicNetwork::bind(quic, &credentials.secret).map_err(NodeError::failed)?;
+        let certificate = public_certificate(values)?;
+        let (http, resp) = (bind("http", &values.http).await?, bind("resp", &values.resp).await?);
+        let network =
+            QuicNetwork::bind(quic, &credentials.secret, certificate.clone()).map_err(NodeError::failed)?;
         let doors = Doors { network: network.clone(), intake: Intake::default() };
         let profile = values.profile(network.local_addr())?;
 
@@ -90,17 +94,38 @@ impl Node {
         let core = core.map_err(NodeError::failed)?;
 
         let access = |listener: SocketAddr| {
-            Access::new(credentials.secret.clone(), listener.ip(), values.allow_anonymous.unwrap_or(false))
+            Access::new(
+                core.clone(),
+                credentials.secret.clone(),
+                listener.ip(),
+                values.allow_anonymous.unwrap_or(false),
+            )
         };
         let (listeners, stop_listeners) = (TaskTracker::new(), stop.child_token());
+        let (shares, tls) =
+            (1 + usize::from(resp.is_some()), |protocols| Tls::new(certificate.as_ref(), protocols));
         let http_addr = http.map(|(listener, address)| {
-            listeners.spawn(http::serve(listener, core.clone(), access(address), stop_listeners.clone()));
+            listeners.spawn(http::serve(
+                listener,
+                shares,
+                tls(http::PROTOCOLS),
+                access(address),
+                stop_listeners.clone(),
+            ));
+            address
+        });
+        let resp_addr = resp.map(|(listener, address)| {
+            listeners.spawn(resp::serve(listener, shares, tls(&[]), access(address), stop_listeners.clone()));
             address
         });
         listeners.close();
-        let router = http::router(core.clone(), access(quic), stop_listeners.clone());
-        api::quic::serve(&network, core.clone(), access(quic), router, doors.intake.clone());
-        Ok(Self { core, doors, http_addr, listeners, stop_listeners, tasks, data })
+        api::quic::serve(
+            &network,
+            access(quic),
+            http::router(access(quic), stop_listeners.clone()),
+            doors.intake.clone(),
+        );
+        Ok(Self { core, doors, http_addr, resp_addr, listeners, stop_listeners, tasks, data })
     }
 
     /// A client that calls this node directly, with no network and no token. Once the node has
@@ -113,6 +138,11 @@ impl Node {
     /// Where it serves HTTP, if it does.
     pub fn http_addr(&self) -> Option<SocketAddr> {
         self.http_addr
+    }
+
+    /// Where it serves the Redis protocol, if it does.
+    pub fn resp_addr(&self) -> Option<SocketAddr> {
+        self.resp_addr
     }
 
     /// Where it listens for peers, native clients and HTTP/3.
@@ -142,7 +172,8 @@ impl Node {
     /// The node stays a member, and resumes when it is started again.
     pub async fn stop(self) {
         self.stop_listeners.cancel();
-        tokio::join!(self.listeners.wait(), self.doors.intake.drain());
+        self.core.turn_away();
+        tokio::join!(self.listeners.wait(), self.doors.intake.drain(), tokio::time::sleep(NOTICE));
         self.core.drain().await;
         self.doors.network.close().await;
         drop(self.tasks);
@@ -159,10 +190,17 @@ async fn resolve(setting: &str, address: &str) -> Result<SocketAddr, NodeError> 
         .ok_or_else(|| NodeError::setting(format!("--{setting} {address:?} is not a HOST:PORT to listen on")))
 }
 
-fn bind_http(address: SocketAddr) -> Result<(TcpListener, SocketAddr), NodeError> {
-    let bound =
-        http::bind(address).and_then(|listener| listener.local_addr().map(|address| (listener, address)));
-    bound.map_err(|error| NodeError::failed(format!("cannot listen for HTTP on {address}: {error}")))
+async fn bind(
+    setting: &str,
+    address: &Option<String>,
+) -> Result<Option<(TcpListener, SocketAddr)>, NodeError> {
+    let Some(address) = address else { return Ok(None) };
+    let address = resolve(setting, address).await?;
+    let bound = tcp::bind(address)
+        .and_then(|listener| listener.local_addr().map(|address| Some((listener, address))));
+    bound.map_err(|error| {
+        NodeError::failed(format!("cannot listen for {} on {address}: {error}", setting.to_uppercase()))
+    })
 }
 
 #[expect(clippy::disallowed_methods, reason = "the simulator runs `Core`, not this file")]

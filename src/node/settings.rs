@@ -57,6 +57,12 @@ impl Settings {
         self
     }
 
+    /// Serves the Redis protocol on this `host:port`. Port 0 picks a free one.
+    pub fn resp(mut self, address: impl Into<String>) -> Self {
+        self.values.resp = Some(address.into());
+        self
+    }
+
     /// Listens for peers and native clients on this UDP `host:port`. Port 0 picks a free one.
     pub fn quic(mut self, address: impl Into<String>) -> Self {
         self.values.quic = Some(address.into());
@@ -118,6 +124,10 @@ pub struct Values {
     #[arg(long, env = "RINGKV_QUIC", value_name = "ADDR")]
     pub quic: Option<String>,
 
+    /// The TCP address for the Redis protocol [default: off]
+    #[arg(long, env = "RINGKV_RESP", value_name = "ADDR")]
+    pub resp: Option<String>,
+
     /// Where peers reach this node [default: the QUIC address]
     #[arg(long, env = "RINGKV_ADVERTISE", value_name = "HOST:PORT")]
     pub advertise: Option<String>,
@@ -149,7 +159,17 @@ pub struct Values {
     #[serde(alias = "secret_file")]
     pub secret_file: Option<PathBuf>,
 
-    /// Serve everyone who can reach a listener, without a token
+    /// A certificate chain in PEM. With it, HTTP and the Redis protocol are served over TLS alone
+    #[arg(long, env = "RINGKV_TLS_CERT", value_name = "FILE")]
+    #[serde(alias = "tls_cert")]
+    pub tls_cert: Option<PathBuf>,
+
+    /// Its private key in PEM, with no passphrase
+    #[arg(long, env = "RINGKV_TLS_KEY", value_name = "FILE")]
+    #[serde(alias = "tls_key")]
+    pub tls_key: Option<PathBuf>,
+
+    /// Serve everyone who can reach a listener, as long as the cluster has no token
     #[arg(long, env = "RINGKV_ALLOW_ANONYMOUS", value_name = "BOOL", value_parser = BoolishValueParser::new())]
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     #[serde(alias = "allow_anonymous")]
@@ -178,6 +198,19 @@ pub struct Values {
     #[arg(long, env = "RINGKV_LOG_LEVEL", value_name = "LEVEL")]
     #[serde(alias = "log_level")]
     pub log_level: Option<LogLevel>,
+
+    /// With json, each line of the log is an object [default: text]
+    #[arg(long, env = "RINGKV_LOG_FORMAT", value_name = "FORMAT")]
+    #[serde(alias = "log_format")]
+    pub log_format: Option<LogFormat>,
+}
+
+#[derive(Clone, Copy, Debug, Default, clap::ValueEnum, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum LogFormat {
+    #[default]
+    Text,
+    Json,
 }
 
 #[derive(Clone, Copy, Debug, Default, clap::ValueEnum, Deserialize)]
@@ -213,6 +246,10 @@ impl Values {
             cache_size: self.cache_size.or(other.cache_size),
             transfer_rate: self.transfer_rate.or(other.transfer_rate),
             threads: self.threads.or(other.threads),
+            resp: self.resp.or(other.resp),
+            tls_cert: self.tls_cert.or(other.tls_cert),
+            tls_key: self.tls_key.or(other.tls_key),
+            log_format: self.log_format.or(other.log_format),
             log_level: self.log_level.or(other.log_level),
         }
     }
@@ -308,6 +345,9 @@ mod tests {
         assert!(!examples.is_empty());
         for example in examples {
             let path = example.unwrap().path();
+            if path.extension().is_none_or(|extension| extension != "toml") {
+                continue;
+            }
             let uncommented = read_text(&path).unwrap().replace("\n#", "\n").replace("\n ", "\n#");
             for values in
                 [Settings::from_file(&path).unwrap().values, Values::from_toml(&uncommented).unwrap()]

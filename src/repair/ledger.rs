@@ -1,6 +1,7 @@
 //! What the repair tasks have done, and the report that is made from it.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use tokio::time::Instant;
 
@@ -14,6 +15,8 @@ pub(super) struct Ledger {
     pub pulled: BTreeMap<NodeId, Pulled>,
     /// The last round whose part this process has done, and the runs of the peers that it pulled from.
     pub round_done: Option<(Stamp, BTreeMap<NodeId, Boot>)>,
+    /// How far each peer's wall clock was from this node's, at least.
+    pub skews: BTreeMap<NodeId, Duration>,
     pub filling: Chore,
     pub handing_off: Chore,
     /// It stays set, so that a probe does not flap with the state of other nodes.
@@ -69,6 +72,19 @@ impl Repair {
             transfer: ledger.filling.progress.or(ledger.handing_off.progress),
             troubles: [&ledger.filling.troubles[..], &ledger.handing_off.troubles].concat(),
         }
+    }
+
+    pub fn clock_skew(&self, view: &View) -> Duration {
+        let ledger = self.ledger.lock();
+        view.peers().filter_map(|peer| ledger.skews.get(&peer).copied()).max().unwrap_or_default()
+    }
+
+    /// The longest time since a comparison with a partner. It counts from the start for one that has had none.
+    pub fn neglect(&self, view: &View) -> Option<Duration> {
+        let (partners, ledger) = (view.partners(), self.ledger.lock());
+        let oldest =
+            partners.iter().map(|peer| ledger.pulled.get(peer).map_or(self.started, |last| last.at)).min();
+        oldest.map(|at| self.cluster.env.now() - at)
     }
 
     /// Whether this node has caught up since it started, or else what it waits for.

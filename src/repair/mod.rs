@@ -49,6 +49,7 @@ pub struct Repair {
     throttle: Throttle,
     /// Held while pulling, so that two tasks do not fetch the same records.
     pulling: tokio::sync::Mutex<()>,
+    started: tokio::time::Instant,
     ledger: Mutex<Ledger>,
 }
 
@@ -64,6 +65,7 @@ impl Repair {
     /// The tasks together move at most `rate` bytes in a second.
     pub fn new(replica: Arc<Replica>, rate: u64) -> Arc<Self> {
         Arc::new(Self {
+            started: replica.env().now(),
             cluster: replica.cluster.clone(),
             throttle: Throttle::new(replica.env(), rate),
             pulling: tokio::sync::Mutex::default(),

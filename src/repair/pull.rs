@@ -4,6 +4,8 @@
 //! agree, so the traffic follows the size of the difference. The trees need never become equal: once
 //! a pull is through, this node has all that the peer had when it began.
 
+use std::time::Duration;
+
 use futures_util::future::try_join_all;
 
 use super::Errand;
@@ -31,8 +33,17 @@ pub(super) struct Haul {
 impl Errand<'_> {
     /// Pulls every shard that the two share, and says which run of the peer that began with.
     pub(super) async fn pull_shared(&self) -> Result<(Boot, Haul), Failure> {
+        let asked = self.repair.cluster.env.wall();
         let (boot, theirs) = match self.ask(ReplicaAsk::Groups(self.repair.cluster.boot)).await? {
-            Answer::Groups(boot, sums) if sums.len() == GROUPS => (boot, sums),
+            Answer::Groups(boot, sums, wall) if sums.len() == GROUPS => {
+                // It read its clock at some time between our two readings.
+                let skew = asked
+                    .0
+                    .saturating_sub(wall.0)
+                    .max(wall.0.saturating_sub(self.repair.cluster.env.wall().0));
+                self.repair.ledger.lock().skews.insert(self.peer, Duration::from_micros(skew));
+                (boot, sums)
+            }
             _ => return Err(Failure::garbled()),
         };
         let ours = self.repair.replica.groups(self.view, self.peer)?;

@@ -6,9 +6,8 @@
 use super::copies::ShardState;
 use super::{Holding, Replica};
 use crate::ring::Shard;
-use crate::storage::DiskError;
 use crate::transport::{Refusal, Stamp};
-use crate::version::{Address, Lease, Payload, Record, Round, STRIDE};
+use crate::version::{Address, Record, STRIDE};
 
 impl Replica {
     /// The caller must sync before it answers. A tie is refused, so only one proposer can win a ballot.
@@ -58,20 +57,6 @@ impl Replica {
         stripe.get(&shard).iter().flat_map(|state| state.tree.proposals.clone()).collect()
     }
 
-    /// The floor before and after it has been raised to `ballot`, unless it is that high already.
-    pub(super) fn raised_floor(
-        &self,
-        state: &mut ShardState,
-        shard: Shard,
-        ballot: u64,
-        round: Round,
-    ) -> Result<Option<(Record, Record)>, DiskError> {
-        let old = self.load(state, shard, &Address::floor())?;
-        let mut new = old.clone();
-        new.decide(ballot, Some((Payload::default(), Lease::default())), round);
-        Ok((old.revision() < ballot).then_some((old, new)))
-    }
-
     /// A copy that is being refilled may have forgotten a promise, so its votes do not count.
     fn vote(
         &self,
@@ -81,11 +66,14 @@ impl Replica {
         cast: impl Fn(&mut ShardState, &mut Record) -> Result<(), Refusal>,
     ) -> Result<Holding, Refusal> {
         let mut whole = false;
-        let (mut records, _) = self.update(stamp, shard, [(address, ())], |state, record, ()| {
+        let (records, _) = self.update(stamp, shard, [(address, ())], |state, record, ()| {
             cast(state, record)?;
             whole = !self.standing.load().refill.contains(&shard);
             Ok(())
         })?;
-        Ok(Holding { record: records.pop().map(|(_, record)| record).unwrap_or_default(), whole })
+        Ok(Holding {
+            record: records.into_iter().next().map(|(_, record)| record).unwrap_or_default(),
+            whole,
+        })
     }
 }

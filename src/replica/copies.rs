@@ -16,7 +16,7 @@ use crate::ring::Shard;
 use crate::storage::format::{self, Generation};
 use crate::storage::{DiskError, Lane, Store};
 use crate::transport::{Refusal, Stamp, Write};
-use crate::version::{Action, Actor, Address, Dot, Record, Records, Round, Seen};
+use crate::version::{Action, Actor, Address, Dot, Kind, Record, Records, Round, Seen};
 use crate::{Code, Error};
 
 const STRIPES: usize = 64;
@@ -204,25 +204,32 @@ impl Replica {
                 forgotten = forgotten.max(ballot);
             }
         }
-        let floor =
-            if forgotten > 0 { self.raised_floor(state, shard, forgotten, stamp.round)? } else { None };
-        let floor = floor.map(|(old, new)| (old, (Address::floor(), new)));
+        if forgotten > 0 {
+            if !news.iter().any(|(address, _)| address.is(Kind::Floor)) {
+                olds.push(self.load(state, shard, &Address::floor())?);
+                news.extend(olds.last().map(|old| (Address::floor(), old.clone())));
+            }
+            let floors = news
+                .iter_mut()
+                .filter(|(address, floor)| address.is(Kind::Floor) && floor.revision() < forgotten);
+            floors.for_each(|(_, floor)| floor.decide(forgotten, Some(Default::default()), stamp.round));
+        }
         let changed: SmallVec<[_; 1]> =
             olds.iter().zip(&news).filter(|(old, (_, new))| new != *old).collect();
         if changed.is_empty() {
             drop(changed);
             return Ok((news, false));
         }
-        let grows = changed.iter().any(|(old, (_, new))| new.versions().iter().any(|v| !old.covers(v.dot)));
+        let grows = changed
+            .iter()
+            .any(|(old, (at, new))| !at.is(Kind::Floor) && new.versions().iter().any(|v| !old.covers(v.dot)));
         self.store.admit(grows)?;
-        let writes = changed.into_iter().chain(floor.as_ref().map(|(old, new)| (old, new))).map(
-            |(old, (address, new))| {
-                state.tree.replace(address, old, new);
-                let key = format::record_key(generation, shard, address.as_bytes());
-                let value = (!new.is_empty()).then(|| format::encode(&key, new, new.size()));
-                (key, value)
-            },
-        );
+        let writes = changed.into_iter().map(|(old, (address, new))| {
+            state.tree.replace(address, old, new);
+            let key = format::record_key(generation, shard, address.as_bytes());
+            let value = (!new.is_empty()).then(|| format::encode(&key, new, new.size()));
+            (key, value)
+        });
         self.store.stage(Lane::of(shard.partition), writes.collect::<SmallVec<[_; 1]>>());
         Ok((news, true))
     }

@@ -59,7 +59,9 @@ impl Replica {
             ReplicaAsk::Memory(shard, address, ask) => {
                 return self.serve_memory(view, stamp, shard, address, *ask);
             }
-            ReplicaAsk::Groups(_) => Answer::Groups(self.cluster.boot, self.groups(view, caller)?),
+            ReplicaAsk::Groups(_) => {
+                Answer::Groups(self.cluster.boot, self.groups(view, caller)?, self.env().wall())
+            }
             ReplicaAsk::Roots(shards) => {
                 let before = self.standing();
                 let root = |shard| Some((self.summary(shard)?.root, !before.refill.contains(&shard)));

@@ -22,6 +22,10 @@ impl Replica {
         (tree.survey == Survey::Done).then_some(tree.summary)
     }
 
+    pub fn largest(&self, shard: Shard) -> Option<(usize, Address)> {
+        self.lock(shard).get(&shard)?.tree.largest.clone()
+    }
+
     pub fn leaves(&self, shard: Shard) -> Option<Vec<u64>> {
         let stripe = self.lock(shard);
         let tree = &stripe.get(&shard)?.tree;

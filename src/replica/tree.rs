@@ -10,7 +10,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use crate::env::WallTime;
 use crate::transport::Census;
-use crate::version::{Address, Kind, Record, Round};
+use crate::version::{Address, Kind, Record, Role, Round};
 
 pub const LEAVES: usize = 64;
 
@@ -20,6 +20,8 @@ pub struct Tree {
     leaves: Vec<u64>,
     pub summary: Summary,
     pub survey: Survey,
+    /// The size and address of its largest record. Once that shrinks, a later write takes its place.
+    pub largest: Option<(usize, Address)>,
     /// The addresses whose records hold a proposal, with its ballot.
     pub proposals: BTreeMap<Address, u64>,
 }
@@ -61,6 +63,7 @@ impl Tree {
         if surveyed {
             self.toggle(address, old);
             self.proposals.remove(address);
+            self.largest.take_if(|(_, largest)| largest == address);
             self.summary.census.subtract(census(address, old));
             self.add(address, new);
         }
@@ -71,6 +74,12 @@ impl Tree {
         self.summary.census.add(census(address, record));
         self.note_untidy(record.untidy_since());
         self.note_expiry(record.first_expiry());
+        if !record.versions().is_empty()
+            && !address.is(Kind::Floor)
+            && self.largest.as_ref().is_none_or(|(size, _)| record.size() > *size)
+        {
+            self.largest = Some((record.size(), Address::from_bytes(address.as_bytes())));
+        }
         self.proposals.extend(record.proposed_in().map(|ballot| (address.clone(), ballot)));
     }
 
@@ -98,6 +107,13 @@ fn census(address: &Address, record: &Record) -> Census {
         records: 1,
         tombstones: record.is_tombstone().into(),
         floors: address.is(Kind::Floor).into(),
+        conflicts: record
+            .versions()
+            .iter()
+            .filter(|version| version.role() == Role::Value)
+            .nth(1)
+            .is_some()
+            .into(),
         untidy: record.untidy_since().is_some().into(),
         bytes: (address.as_bytes().len() + record.size()) as u64,
     }

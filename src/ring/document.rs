@@ -1,6 +1,6 @@
 //! The cluster document: the one small thing that all nodes must agree on.
 //!
-//! It lists the members, the ring and the namespaces, and is numbered by epoch. A ring change takes
+//! It lists the members, the ring, the namespaces and the tokens, and is numbered by epoch. A ring change takes
 //! two epochs. The first sets `next` beside `ring`: requests then need their quorum in both, while the
 //! new replicas pull their data. The second makes `next` the ring. No request can fall between the
 //! two, because any quorum of the first epoch meets any quorum of the epochs on either side.
@@ -11,7 +11,10 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{ClusterId, Homes, Namespace, NamespaceId, NodeId, Partition, Ring, Seat, Storage};
+use super::{
+    ClusterId, Homes, Library, Namespace, NamespaceId, NodeId, Partition, Ring, Seat, Storage, Token,
+    TokenHash,
+};
 
 pub const DEFAULT_NAMESPACE: &str = "default";
 
@@ -31,6 +34,8 @@ pub struct Document {
     pub namespaces: BTreeMap<String, Namespace>,
     /// How many namespaces were ever created, and so the id of the next.
     pub created_namespaces: u32,
+    pub tokens: BTreeMap<TokenHash, Arc<Token>>,
+    pub libraries: BTreeMap<String, Arc<Library>>,
     /// A cluster founded by `--bootstrap-expect` serves nothing until its ring has this many nodes.
     pub expected_nodes: usize,
 }
@@ -92,6 +97,8 @@ impl Document {
             members: BTreeMap::from([(node, Member { state: MemberState::Active, ..founder })]),
             namespaces: BTreeMap::from([(DEFAULT_NAMESPACE.to_owned(), Namespace::new(NamespaceId(0), n))]),
             created_namespaces: 1,
+            tokens: BTreeMap::new(),
+            libraries: BTreeMap::new(),
             expected_nodes: 0,
         }
     }

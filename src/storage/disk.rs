@@ -48,6 +48,11 @@ pub trait Disk: Send + Sync + 'static {
 
     /// Whether so little space is left that only writes which free some should be taken.
     fn is_full(&self) -> bool;
+
+    /// The free and the total bytes of its filesystem, if it is on one.
+    fn space(&self) -> Option<(u64, u64)> {
+        None
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]

@@ -134,6 +134,10 @@ impl Disk for DurableDisk {
     fn is_full(&self) -> bool {
         self.shared.space.is_full()
     }
+
+    fn space(&self) -> Option<(u64, u64)> {
+        self.shared.space.free().ok().zip(self.shared.space.size().ok())
+    }
 }
 
 impl Shared {

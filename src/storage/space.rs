@@ -64,6 +64,11 @@ impl Space {
         self.reserve.sync_all()
     }
 
+    pub fn size(&self) -> io::Result<u64> {
+        let stats = fstatvfs(&self.reserve)?;
+        Ok(stats.f_blocks.saturating_mul(stats.f_frsize))
+    }
+
     pub fn free(&self) -> io::Result<u64> {
         let stats = fstatvfs(&self.reserve)?;
         let out_of_inodes = stats.f_files > 0 && stats.f_favail == 0;

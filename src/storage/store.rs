@@ -111,6 +111,14 @@ impl Store {
         overlay(staged, direction, visit, |visit| self.disk.scan(range, direction, visit))
     }
 
+    pub fn is_full(&self) -> bool {
+        self.disk.is_full()
+    }
+
+    pub fn space(&self) -> Option<(u64, u64)> {
+        self.disk.space()
+    }
+
     /// Whether a write of records should be taken now. One that `grows` the data needs free space.
     pub fn admit(&self, grows: bool) -> Result<(), DiskError> {
         if let Some(failure) = &*self.failure.load() {

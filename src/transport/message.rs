@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::{MemoryAsk, Peek, Report};
+use super::{Activity, MemoryAsk, Peek, Report};
 use crate::Error;
 use crate::env::WallTime;
 use crate::ring::{Document, Member, NamespaceId, NodeId, Partition, Quorum, Shard};
@@ -69,6 +69,7 @@ pub enum Ask {
     Step(Bytes, Duration),
     Replica(ReplicaAsk),
     Report,
+    Activity,
 }
 
 /// What can be asked of one node's copies.
@@ -143,7 +144,8 @@ pub enum Answer {
     },
     Sheet(Box<Sheet>),
     Peeked(Box<Peek>),
-    Groups(Boot, Vec<u64>),
+    /// With the time on its wall clock.
+    Groups(Boot, Vec<u64>, WallTime),
     /// Each shard's hash, and whether the copy is whole.
     Roots(Vec<(u64, bool)>),
     Leaves(Vec<u64>),
@@ -155,6 +157,7 @@ pub enum Answer {
     /// Indexes into the question.
     Lacking(Vec<usize>),
     Report(Box<Report>),
+    Activity(Box<Activity>),
 }
 
 /// Why a call was not carried out.
@@ -306,7 +309,7 @@ impl Call {
             Ask::Accept(..) => "accept",
             Ask::Write(..) => "write",
             Ask::Step(..) => "step",
-            Ask::Report => "report",
+            Ask::Report | Ask::Activity => "report",
             Ask::Replica(ReplicaAsk::Promise { .. }) => "promise",
             Ask::Replica(ReplicaAsk::Accept { .. }) => "vote",
             Ask::Replica(ReplicaAsk::Read { .. }) => "read",

@@ -12,4 +12,4 @@ pub use message::{
     Refusal, ReplicaAsk, Reply, Sheet, Span, Stamp, Write,
 };
 pub use network::{Hello, Inbox, MAX_DATAGRAM, NetError, Network, Target, dialable};
-pub use report::{Census, Progress, Report};
+pub use report::{Activity, Census, Notable, Progress, Report};

@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::{Boot, Stamp};
-use crate::ring::NodeId;
+use crate::ring::{NamespaceId, NodeId};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Report {
@@ -39,6 +40,8 @@ pub struct Census {
     pub tombstones: u64,
     /// The records that are shards' floors, and so no data.
     pub floors: u64,
+    /// Values and fields with siblings.
+    pub conflicts: u64,
     /// Tombstones, and records whose clocks are worth trimming.
     pub untidy: u64,
     pub bytes: u64,
@@ -50,6 +53,35 @@ pub struct Progress {
     pub done: u64,
     pub total: u64,
     pub bytes: u64,
+}
+
+/// The requests that a node has coordinated since it started, and the keys that stand out there.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Activity {
+    pub requests: u64,
+    pub failures: u64,
+    /// How many took at most each of the bounds.
+    pub latencies: Vec<u64>,
+    /// In requests per second, and in bytes.
+    pub hottest: Vec<Notable>,
+    pub largest: Vec<Notable>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Notable {
+    pub namespace: NamespaceId,
+    pub key: Bytes,
+    pub amount: f64,
+}
+
+impl Notable {
+    /// The ten with the highest amounts.
+    pub fn top(all: impl Iterator<Item = Self>) -> Vec<Self> {
+        let mut all: Vec<_> = all.collect();
+        all.sort_by(|a, b| b.amount.total_cmp(&a.amount));
+        all.truncate(10);
+        all
+    }
 }
 
 impl Census {
@@ -65,6 +97,7 @@ impl Census {
         self.records = by(self.records, other.records);
         self.tombstones = by(self.tombstones, other.tombstones);
         self.floors = by(self.floors, other.floors);
+        self.conflicts = by(self.conflicts, other.conflicts);
         self.untidy = by(self.untidy, other.untidy);
         self.bytes = by(self.bytes, other.bytes);
     }

@@ -40,14 +40,14 @@ pub(super) struct Cell {
 
 impl<'a> Key<'a> {
     pub fn new(scope: &'a Scope<'a>, key: &[u8]) -> Result<Self, Error> {
-        check_name("key", key)?;
+        check_size("key", key.len(), MAX_KEY)?;
         let shard = scope.view.shard_of(scope.namespace.id, key);
         Ok(Self { scope, shard, head: Address::head(key), has_written: false.into() })
     }
 
     /// The address of a field or member.
     pub(super) fn element(&self, role: Role, name: &[u8]) -> Result<Address, Error> {
-        check_name(if role == Role::Set { "member" } else { "field" }, name)?;
+        check_size(if role == Role::Set { "member" } else { "field" }, name.len(), MAX_KEY)?;
         Ok(self.elements(role).join(name))
     }
 
@@ -214,13 +214,6 @@ pub(super) fn payload(Value { bytes, content_type }: Value) -> Result<Payload, E
 
 pub(super) fn absent() -> Error {
     Error::new(Code::KeyNotFound, "the key does not exist")
-}
-
-fn check_name(what: &str, name: &[u8]) -> Result<(), Error> {
-    if name.is_empty() {
-        return Err(Error::new(Code::BadRequest, format!("the {what} is empty")));
-    }
-    check_size(what, name.len(), MAX_KEY)
 }
 
 pub(super) fn check_size(what: &str, size: usize, limit: usize) -> Result<(), Error> {

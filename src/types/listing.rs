@@ -64,6 +64,7 @@ impl Key<'_> {
                         context: Some(self.context(address, &Seen::all_of(record))),
                         ..item()
                     }],
+                    _ if selection.values => vec![Item { entries, ..item() }],
                     _ => vec![item()],
                 })
             })?;

@@ -36,4 +36,4 @@ pub use model::{
     Context, Element, Entry, Item, MAX_ITEMS, MAX_KEY, MAX_VALUE, Options, Page, Read, Selection, Type,
     Value, Written,
 };
-pub use scope::Scope;
+pub use scope::{Scope, etag};

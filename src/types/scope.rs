@@ -25,7 +25,7 @@ pub struct Scope<'a> {
     pub namespace: Namespace,
     /// The one reading of the wall clock by which the request judges expiry.
     pub(super) now: WallTime,
-    pub(super) began: Instant,
+    pub began: Instant,
     pub deadline: Instant,
     pub(super) read: Demand,
     pub(super) write: Demand,
@@ -33,6 +33,8 @@ pub struct Scope<'a> {
     pub(super) write_needs_fewer: bool,
     /// The node is busy.
     pub in_haste: bool,
+    /// A write replaces all that its minter holds, so that many racing ones cannot pile up siblings.
+    pub overrules: bool,
 }
 
 impl<'a> Scope<'a> {
@@ -79,6 +81,7 @@ impl<'a> Scope<'a> {
             deadline: began + timeout,
             write_needs_fewer: options.r.is_none() && needs_fewer,
             in_haste: false,
+            overrules: false,
             keyspace,
             coordinator,
             view,
@@ -158,6 +161,6 @@ pub(super) fn entry_of(payload: &Payload, etag: String, until: Option<WallTime>)
     Ok(Entry { value, etag, expires: until.map(Into::into), time: payload.traits.time.map(Into::into) })
 }
 
-pub(super) fn etag(dot: Dot) -> String {
+pub fn etag(dot: Dot) -> String {
     format!("{:x}-{:x}", dot.counter, dot.actor.0)
 }

@@ -102,7 +102,7 @@ impl Key<'_> {
 
     pub(super) fn action(&self, payload: Option<Payload>, lease: Lease) -> Action {
         match payload {
-            Some(payload) if self.single_winner() => Action::Supplant(payload, lease),
+            Some(payload) if self.single_winner() || self.overrules => Action::Supplant(payload, lease),
             Some(payload) => Action::Put(payload, lease),
             None => Action::Delete,
         }

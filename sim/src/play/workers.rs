@@ -63,7 +63,11 @@ impl Player {
     /// Reads all of each key that was written since the last audit. With no fault on, that must succeed.
     pub(super) async fn audit(&mut self) -> Verdict {
         let written = self.clients.history.lock().deeds[self.audited..].to_vec();
-        let reads = written.into_iter().filter_map(|deed| Some((deed.op.key, deed.task.audit()?)));
+        // Another namespace may have been dropped.
+        let reads = written
+            .into_iter()
+            .filter(|deed| !deed.op.key.contains('/'))
+            .filter_map(|deed| Some((deed.op.key, deed.task.audit()?)));
         for (key, task) in reads.collect::<std::collections::BTreeMap<_, _>>() {
             let vigil = Vigil::new(PATIENCE);
             while let Some(via) = self.any_node() {

@@ -12,6 +12,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::bad_request;
+use crate::api::quic::wire::MAX_REQUEST;
 use crate::types::MAX_VALUE;
 use crate::{Code, Error};
 
@@ -47,11 +48,12 @@ impl Budget {
     where
         B: HttpBody<Data = Bytes> + Unpin,
     {
+        let limit = if head.uri.path().starts_with("/v1/native") { MAX_REQUEST } else { MAX_VALUE };
         let declared = body
             .size_hint()
             .exact()
             .or_else(|| head.headers.get(CONTENT_LENGTH)?.to_str().ok()?.parse().ok());
-        if declared.is_some_and(|length| length > MAX_VALUE as u64) {
+        if declared.is_some_and(|length| length > limit as u64) {
             return Err(too_large());
         }
         let mut room = self.reserve(declared.map_or(SMALL, |length| length as usize)).await?;
@@ -64,12 +66,12 @@ impl Budget {
             let frame = frame.map_err(|_| bad_request("the body was cut short or badly framed"))?;
             let Some(chunk) = frame.data_ref() else { continue };
             let length = bytes.len() + chunk.len();
-            if length > MAX_VALUE {
+            if length > limit {
                 return Err(too_large());
             }
             if length > room.num_permits() {
                 // All that it can still need, at once: bodies that grew by steps could block each other.
-                room = self.reserve(MAX_VALUE).await?;
+                room = self.reserve(limit).await?;
                 deadline += PATIENCE;
             }
             bytes.extend_from_slice(chunk);

@@ -10,11 +10,12 @@ use serde::de::DeserializeOwned;
 
 use super::target::{Query, Target};
 use super::{Api, bad_request, wire};
-use crate::api::{self, Context, KeyOp, KeyRequest, Options, Request, Selection};
+use crate::api::{self, Caller, Context, KeyOp, KeyRequest, Options, Request, Selection};
 use crate::{Code, Error};
 
 pub(super) struct Call<'a> {
     pub api: &'a Api,
+    pub caller: Caller,
     pub head: &'a Parts,
     pub target: Target,
     pub query: Query,
@@ -23,7 +24,7 @@ pub(super) struct Call<'a> {
 
 impl Call<'_> {
     pub async fn ask<T: TryFrom<api::Response, Error = Error>>(&self, request: Request) -> Result<T, Error> {
-        self.api.service.call(request).await?.try_into()
+        self.api.access.call(self.caller, request).await?.try_into()
     }
 
     /// Asks about the key in the path, or about its field unless a handler has taken that name out.

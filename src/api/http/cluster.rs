@@ -13,7 +13,7 @@ pub(super) async fn health(_: Call<'_>) -> Result<Response, Error> {
 }
 
 pub(super) async fn ready(call: Call<'_>) -> Result<Response, Error> {
-    call.api.service.ready().map_err(|waiting| Error::new(Code::Unavailable, waiting))?;
+    call.api.access.service.ready().map_err(|waiting| Error::new(Code::Unavailable, waiting))?;
     Ok("ready\n".into_response())
 }
 
@@ -61,7 +61,7 @@ async fn change(call: &Call<'_>, change: Change) -> Result<Response, Error> {
 async fn await_end(call: &Call<'_>, change: &Change, epoch: u64) -> Result<(), Error> {
     loop {
         let stopping = call.api.stopping.is_cancelled();
-        let status: ClusterStatus = call.api.service.call(Request::Status).await?.try_into()?;
+        let status: ClusterStatus = call.api.access.service.call(Request::Status).await?.try_into()?;
         let is_member = |name: &str| status.nodes.iter().any(|node| node.name == name);
         let done = match change {
             Change::Leave { name } if *name == status.node && !is_member(name) => return Ok(()),

@@ -9,30 +9,28 @@ use std::net::IpAddr;
 use http::header::{AUTHORIZATION, HOST, HeaderName, ORIGIN};
 use http::request::Parts;
 
-use crate::api::{Access, Audience};
+use crate::api::{Access, Audience, Caller};
 use crate::{Code, Error};
 
 static FETCH_SITE: HeaderName = HeaderName::from_static("sec-fetch-site");
 static FETCH_MODE: HeaderName = HeaderName::from_static("sec-fetch-mode");
 
-pub(super) fn admit(access: &Access, head: &Parts) -> Result<(), Error> {
-    if matches!(head.uri.path(), "/healthz" | "/readyz") {
-        return Ok(());
-    }
-    let token = bearer(head);
-    access.check(token)?;
-    if access.audience() == Audience::Nobody {
-        return Ok(());
-    }
+pub(super) fn admit(access: &Access, head: &Parts) -> Result<Caller, Error> {
+    let caller = access.identify(bearer(head));
+    access.admit(caller)?;
+    if caller == Caller::Anonymous { check_browser(access.audience(), head) } else { Ok(()) }.map(|()| caller)
+}
+
+fn check_browser(audience: Audience, head: &Parts) -> Result<(), Error> {
     let host = head.uri.authority().map(|authority| authority.as_str()).or_else(|| text(head, &HOST));
     let detail = if is_from_another_origin(head, host) {
-        "a web page of another origin needs the cluster secret as a token"
-    } else if access.audience() == Audience::Local && !host.is_none_or(is_local_name) {
-        "the Host header names another machine: use localhost or an IP address, or send the cluster secret as a token"
+        "a web page of another origin needs a token"
+    } else if audience == Audience::Local && !host.is_none_or(is_local_name) {
+        "the Host header names another machine: use localhost or an IP address, or send a token"
     } else {
         return Ok(());
     };
-    if access.is_secret(token) { Ok(()) } else { Err(Error::new(Code::Forbidden, detail)) }
+    Err(Error::new(Code::Forbidden, detail))
 }
 
 fn bearer(head: &Parts) -> Option<&str> {
@@ -69,40 +67,18 @@ fn text<'a>(head: &'a Parts, name: &HeaderName) -> Option<&'a str> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::transport::quic::Secret;
 
-    const SECRET: &str = "0123456789abcdef0123456789abcdef";
-
-    fn verdict(listener: &str, anonymous: bool, path: &str, headers: &[(&str, &str)]) -> Option<Code> {
-        let access = Access::new(Secret::new(SECRET).unwrap(), listener.parse().unwrap(), anonymous);
+    fn passes(audience: Audience, headers: &[(&str, &str)]) -> bool {
         let request = headers
             .iter()
-            .fold(http::Request::get(path), |request, (name, value)| request.header(*name, *value));
-        admit(&access, &request.body(()).unwrap().into_parts().0).err().map(|error| error.code)
-    }
-
-    #[test]
-    fn a_public_listener_serves_only_the_bearer_of_the_secret() {
-        let token = format!("bearer {SECRET}");
-        for listener in ["0.0.0.0", "::"] {
-            let verdict = |path, headers| verdict(listener, false, path, headers);
-            assert_eq!(verdict("/v1/cluster", &[]), Some(Code::Unauthorized));
-            assert_eq!(
-                verdict("/v1/cluster", &[("authorization", "Bearer guess")]),
-                Some(Code::Unauthorized)
-            );
-            assert_eq!(verdict("/healthz", &[]), None);
-            assert_eq!(verdict("/readyz", &[]), None);
-        }
-        assert_eq!(verdict("0.0.0.0", false, "/v1/cluster", &[("authorization", &token)]), None);
-        assert_eq!(verdict("0.0.0.0", true, "/v1/cluster", &[("host", "kv.example.com")]), None);
+            .fold(http::Request::get("/"), |request, (name, value)| request.header(*name, *value));
+        check_browser(audience, &request.body(()).unwrap().into_parts().0).is_ok()
     }
 
     #[test]
     fn a_loopback_listener_is_open_to_programs_but_not_to_foreign_pages() {
-        let verdict = |headers: &[(&str, &str)]| verdict("127.0.0.1", false, "/v1/cluster", headers);
         for host in ["127.0.0.1:7400", "localhost", "n1.localhost:1", "[::1]:7400"] {
-            assert_eq!(verdict(&[("host", host), ("origin", &format!("http://{host}"))]), None);
+            assert!(passes(Audience::Local, &[("host", host), ("origin", &format!("http://{host}"))]));
         }
         for foreign in [
             ("host", "example.com:7400"),
@@ -111,12 +87,9 @@ mod tests {
             ("origin", "null"),
             ("sec-fetch-site", "cross-site"),
         ] {
-            assert_eq!(verdict(&[foreign]), Some(Code::Forbidden), "{foreign:?}");
-            assert_eq!(verdict(&[foreign, ("authorization", &format!("Bearer {SECRET}"))]), None);
+            assert!(!passes(Audience::Local, &[foreign]), "{foreign:?}");
+            assert_eq!(passes(Audience::Anyone, &[foreign]), foreign.0 == "host");
         }
-        assert_eq!(
-            verdict(&[("host", "localhost:7400"), ("origin", "http://localhost:3000")]),
-            Some(Code::Forbidden)
-        );
+        assert!(!passes(Audience::Local, &[("host", "localhost:7400"), ("origin", "http://localhost:3000")]));
     }
 }

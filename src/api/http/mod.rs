@@ -8,13 +8,17 @@ mod body;
 mod call;
 mod cluster;
 mod collections;
+mod conditions;
 mod gate;
 mod listener;
 mod namespaces;
+mod openapi;
 mod operation;
+mod operator;
 mod parameters;
 mod problem;
 mod routes;
+mod sequences;
 mod target;
 mod values;
 pub mod wire;
@@ -28,24 +32,23 @@ use bytes::Bytes;
 use http::Request;
 use tokio_util::sync::CancellationToken;
 
-pub use listener::{bind, serve};
+pub use listener::{PROTOCOLS, serve};
 
 use self::body::Budget;
 use self::call::Call;
 use self::operation::Table;
 use self::target::Query;
-use super::{Access, Service};
+use super::{Access, Caller};
 use crate::{Code, Error};
 
 /// The whole API as one router, for a transport that brings its own connections.
-pub fn router(service: Arc<dyn Service>, access: Access, stopping: CancellationToken) -> Router {
-    let api = Api::new(service, access, stopping);
+pub fn router(access: Access, stopping: CancellationToken) -> Router {
+    let api = Api::new(access, stopping);
     Router::new().fallback(move |request: Request<Body>| api.answer(request))
 }
 
 /// The API of one listener.
 struct Api {
-    service: Arc<dyn Service>,
     access: Access,
     budget: Budget,
     table: Table,
@@ -53,8 +56,8 @@ struct Api {
 }
 
 impl Api {
-    fn new(service: Arc<dyn Service>, access: Access, stopping: CancellationToken) -> Arc<Self> {
-        Arc::new(Self { service, access, budget: Budget::new(), table: Table::new(routes::all()), stopping })
+    fn new(access: Access, stopping: CancellationToken) -> Arc<Self> {
+        Arc::new(Self { access, budget: Budget::new(), table: Table::new(routes::all()), stopping })
     }
 
     async fn answer<B>(self: Arc<Self>, request: Request<B>) -> Response
@@ -76,15 +79,17 @@ impl Api {
     where
         B: HttpBody<Data = Bytes> + Unpin,
     {
-        gate::admit(&self.access, head)?;
-        let (operation, target) = self.table.find(&head.method, head.uri.path())?;
+        let found = self.table.find(&head.method, head.uri.path());
+        let is_public = found.as_ref().is_ok_and(|(operation, _)| operation.is_public);
+        let caller = if is_public { Caller::Anonymous } else { gate::admit(&self.access, head)? };
+        let (operation, target) = found?;
         let query = Query::of(&head.uri, &operation.parameters)?;
         operation.check_headers(&head.headers)?;
         let (body, _room) = self.budget.receive(head, body).await?;
         if operation.body.is_none() && !body.is_empty() {
             return Err(bad_request(format!("{} {} takes no body", head.method, operation.path)));
         }
-        (operation.handler)(Call { api: self, head, target, query, body }).await
+        (operation.handler)(Call { api: self, caller, head, target, query, body }).await
     }
 }
 

@@ -32,6 +32,8 @@ pub(super) struct Operation {
     /// Apart from errors.
     pub answers: Vec<(u16, &'static str, Option<Content>)>,
     pub handler: Handler,
+    /// It needs no token.
+    pub is_public: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -53,12 +55,25 @@ impl Content {
 
 impl Operation {
     pub fn new(method: Method, path: &'static str, summary: &'static str, handler: Handler) -> Self {
-        Self { method, path, summary, handler, parameters: Vec::new(), body: None, answers: Vec::new() }
+        Self {
+            method,
+            path,
+            summary,
+            handler,
+            parameters: Vec::new(),
+            is_public: false,
+            body: None,
+            answers: Vec::new(),
+        }
     }
 
     pub fn takes(mut self, parameters: &'static [Parameter]) -> Self {
         self.parameters.extend(parameters);
         self
+    }
+
+    pub fn public(self) -> Self {
+        Self { is_public: true, ..self }
     }
 
     pub fn body(self, content: Content) -> Self {

@@ -18,7 +18,7 @@ pub(super) enum Place {
 #[derive(Clone, Copy)]
 pub(super) enum Form {
     Flag,
-    Count,
+    Integer,
     /// With an example.
     Text(&'static str),
 }
@@ -45,11 +45,28 @@ pub(super) static QUORUMS: &[Parameter] = &[
 pub(super) static TTL: &[Parameter] =
     &[query("ttl", Form::Text("30m"), "How long what is written lives: a time, seconds, or none")];
 
-pub(super) static CONTEXT: &[Parameter] =
+pub(super) static BASIS: &[Parameter] =
     &[header("Ringkv-Context", "", "Replaces only the versions that this context saw")];
 
+pub(super) static CONDITIONS: &[Parameter] = &[
+    header("If-Match", "*", "Only if the value exists, or has one of these ETags"),
+    header("If-None-Match", "*", "Only if the value does not exist"),
+];
+
+pub(super) static SLICE: &[Parameter] = &[
+    query("offset", Form::Integer, "How many to skip. In a list, less than 0 counts from the end"),
+    query("limit", Form::Integer, "The most to give: 1,000 by default"),
+];
+
+pub(super) static SCORES: &[Parameter] = &[
+    query("min", Form::Text("0"), "The lowest score"),
+    query("max", Form::Text("inf"), "The highest score"),
+];
+
+pub(super) static REVERSE: &[Parameter] = &[query("reverse", Form::Flag, "From the highest score down")];
+
 pub(super) static PAGING: &[Parameter] = &[
-    query("limit", Form::Count, "The most items in a page: 1,000 by default"),
+    query("limit", Form::Integer, "The most items in a page: 1,000 by default"),
     query("cursor", Form::Text(""), "That of the page before"),
 ];
 
@@ -64,6 +81,8 @@ pub(super) static BOUNDS: &[Parameter] = &[
 pub(super) static READING: &[Parameter] = &[
     query("at", Form::Text("2030-01-31T12:00:00Z"), "Reads the version that was the newest at this time"),
     query("history", Form::Flag, "Lists the versions that the namespace keeps, newest first"),
+    query("linearizable", Form::Flag, "Reads in the one order of the key's conditional writes"),
+    header("If-None-Match", "", "Answers 304 if the value has one of these ETags"),
     header("Range", "bytes=0-99", "One range of the value's bytes"),
 ];
 

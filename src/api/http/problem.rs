@@ -38,9 +38,11 @@ pub(super) fn status_of(code: Code) -> StatusCode {
         Code::BadRange => StatusCode::RANGE_NOT_SATISFIABLE,
         Code::Unauthorized => StatusCode::UNAUTHORIZED,
         Code::Forbidden => StatusCode::FORBIDDEN,
-        Code::KeyNotFound | Code::UnknownNamespace | Code::UnknownNode | Code::UnknownRoute => {
-            StatusCode::NOT_FOUND
-        }
+        Code::KeyNotFound
+        | Code::UnknownNamespace
+        | Code::UnknownNode
+        | Code::UnknownToken
+        | Code::UnknownRoute => StatusCode::NOT_FOUND,
         Code::BadMethod => StatusCode::METHOD_NOT_ALLOWED,
         Code::SlowRequest => StatusCode::REQUEST_TIMEOUT,
         Code::TooManySiblings | Code::WrongType | Code::Overflow | Code::NotANumber | Code::Refused => {

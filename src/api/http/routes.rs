@@ -4,13 +4,10 @@ use http::Method;
 
 use super::operation::{Content, Operation};
 use super::parameters::*;
-use super::wire::{
-    BatchBody, BatchResults, Count, Increment, JsonPage, Lifetime, MapPatch, Namespaces, SetPatch, Siblings,
-    ValuePatch,
-};
-use super::{batch, cluster, collections, namespaces, values};
+use super::wire::*;
+use super::{batch, cluster, collections, namespaces, operator, sequences, values};
 use crate::NamespaceSettings;
-use crate::api::{Check, ClusterStatus, Location, Plan, Type};
+use crate::api::{Check, ClusterStatus, Insight, Location, NewToken, Plan, Token, Type};
 
 const BYTES: Content = Content::Media("*/*");
 const TEXT: Content = Content::Media("text/plain");
@@ -24,8 +21,19 @@ macro_rules! route {
 pub(super) fn all() -> Vec<Operation> {
     let values =
         ["/v1/kv/{namespace}/{*key}", "/v1/maps/{namespace}/{key}/{*field}"].into_iter().flat_map(value);
-    let data = values.chain(keys()).chain(maps()).chain(sets()).chain(counters());
-    data.map(|operation| operation.takes(QUORUMS)).chain(namespaces()).chain(cluster()).collect()
+    let data = values
+        .chain(keys())
+        .chain(maps())
+        .chain(sets())
+        .chain(counters())
+        .chain(lists())
+        .chain(sorted_sets());
+    data.map(|operation| operation.takes(QUORUMS))
+        .chain(namespaces())
+        .chain(cluster())
+        .chain(tokens())
+        .chain(operator())
+        .collect()
 }
 
 fn value(path: &'static str) -> [Operation; 4] {
@@ -35,11 +43,19 @@ fn value(path: &'static str) -> [Operation; 4] {
             .takes(PAGING)
             .answers(200, "The value, or with `history` a page of versions", BYTES)
             .answers(206, "The range that was asked for", BYTES)
-            .answers(300, "Concurrent versions", Content::json::<Siblings>()),
-        written(route!(PUT path, "Write a value", values::put)).takes(CONTEXT).takes(TTL).body(BYTES),
-        written(route!(PATCH path, "Renew a value's expiry", values::patch))
+            .answers(300, "Concurrent versions", Content::json::<Siblings>())
+            .answers(304, "The reader has this version", None),
+        written(route!(PUT path, "Write a value", values::put))
+            .takes(BASIS)
+            .takes(CONDITIONS)
+            .takes(TTL)
+            .body(BYTES),
+        written(route!(PATCH path, "Add to a value, append to it, or renew its expiry", values::patch))
+            .takes(CONDITIONS)
+            .takes(TTL)
+            .answers(200, "The sum or the length", Content::json::<Patched>())
             .body(Content::json::<ValuePatch>()),
-        written(route!(DELETE path, "Delete a value", values::delete)).takes(CONTEXT),
+        written(route!(DELETE path, "Delete a value", values::delete)).takes(BASIS).takes(CONDITIONS),
     ]
 }
 
@@ -80,9 +96,12 @@ fn sets() -> [Operation; 6] {
         .takes(TTL)
         .body(Content::json::<SetPatch>()),
         written(route!(DELETE SET, "Delete a set", collections::clear, Type::Set)),
-        route!(GET MEMBER, "Check for a member", collections::contains).answers(200, "The set has it", BYTES),
+        route!(GET MEMBER, "Check for a member", collections::contains)
+            .answers(200, "The set has it", BYTES)
+            .answers(206, "The same", BYTES)
+            .answers(300, "The same", Content::json::<Siblings>()),
         written(route!(PUT MEMBER, "Add a member", collections::set_member, true)).takes(TTL),
-        written(route!(DELETE MEMBER, "Remove a member", collections::set_member, false)).takes(CONTEXT),
+        written(route!(DELETE MEMBER, "Remove a member", collections::set_member, false)).takes(BASIS),
     ]
 }
 
@@ -98,6 +117,99 @@ fn counters() -> [Operation; 4] {
             .body(Content::json::<Lifetime>()),
         written(route!(DELETE COUNTER, "Delete a counter", collections::clear, Type::Counter)),
     ]
+}
+
+fn lists() -> [Operation; 4] {
+    const LIST: &str = "/v1/lists/{namespace}/{*key}";
+    [
+        pieces(route!(GET LIST, "Read a range of a list", sequences::items)).takes(SLICE),
+        pieces(route!(POST LIST, "Push, pop or trim", sequences::change_list))
+            .takes(TTL)
+            .body(Content::json::<ListChange>()),
+        written(route!(PATCH LIST, "Change a list's expiry", sequences::touch, Type::List))
+            .body(Content::json::<Lifetime>()),
+        written(route!(DELETE LIST, "Delete a list", sequences::delete, Type::List)),
+    ]
+}
+
+fn sorted_sets() -> [Operation; 7] {
+    const SET: &str = "/v1/sorted-sets/{namespace}/{key}";
+    const MEMBER: &str = "/v1/sorted-sets/{namespace}/{key}/{*member}";
+    let ranked = |operation: Operation| operation.answers(200, "Its score", Content::json::<Ranked>());
+    [
+        pieces(route!(GET SET, "Read members in order of score", sequences::members))
+            .takes(SLICE)
+            .takes(SCORES)
+            .takes(REVERSE),
+        pieces(route!(POST SET, "Pop the lowest or highest members", sequences::pop_members))
+            .body(Content::json::<Pop>()),
+        written(route!(PATCH SET, "Change a sorted set's expiry", sequences::touch, Type::SortedSet))
+            .body(Content::json::<Lifetime>()),
+        written(route!(DELETE SET, "Delete a sorted set", sequences::delete, Type::SortedSet)),
+        ranked(route!(GET MEMBER, "Read a member's score and rank", sequences::member)).takes(REVERSE),
+        ranked(route!(PUT MEMBER, "Set a member's score, or add to it", sequences::rescore))
+            .takes(TTL)
+            .body(Content::json::<ScoreChange>()),
+        written(route!(DELETE MEMBER, "Remove a member", sequences::remove_member)),
+    ]
+}
+
+fn tokens() -> [Operation; 3] {
+    [
+        route!(GET "/v1/tokens", "List the tokens", operator::tokens).answers(
+            200,
+            "Their names and rights",
+            Content::json::<Tokens>(),
+        ),
+        route!(POST "/v1/tokens", "Create a token", operator::create_token)
+            .body(Content::json::<Token>())
+            .answers(200, "The token, this once", Content::json::<NewToken>()),
+        route!(DELETE "/v1/tokens/{name}", "Revoke a token", operator::revoke_token).answers(
+            204,
+            "It is revoked",
+            None,
+        ),
+    ]
+}
+
+fn operator() -> [Operation; 7] {
+    macro_rules! file {
+        ($path:literal, $media:literal, $name:literal) => {
+            route!(GET $path, "The dashboard", operator::dashboard, concat!($media, "; charset=utf-8"), include_str!(concat!("dashboard/", $name)))
+                .public()
+                .answers(200, $name, Content::Media($media))
+        };
+    }
+    let native = Content::Media(operator::MESSAGE_PACK);
+    [
+        route!(GET "/metrics", "This node's metrics, for Prometheus", operator::metrics).answers(
+            200,
+            "In its text format",
+            TEXT,
+        ),
+        route!(GET "/v1/insight", "Traffic, and the hottest and largest keys", operator::insight).answers(
+            200,
+            "From every node that is up",
+            Content::json::<Insight>(),
+        ),
+        route!(POST "/v1/native", "Send one request of the QUIC API", operator::native).body(native).answers(
+            200,
+            "Its answer",
+            native,
+        ),
+        route!(GET "/openapi.json", "This description", operator::openapi).public().answers(
+            200,
+            "OpenAPI 3.1",
+            Content::Media("application/json"),
+        ),
+        file!("/", "text/html", "index.html"),
+        file!("/dashboard.css", "text/css", "dashboard.css"),
+        file!("/dashboard.js", "text/javascript", "dashboard.js"),
+    ]
+}
+
+fn pieces(operation: Operation) -> Operation {
+    operation.answers(200, "What was read or popped", Content::json::<Pieces>())
 }
 
 fn namespaces() -> [Operation; 4] {
@@ -125,8 +237,11 @@ fn cluster() -> [Operation; 8] {
     let change =
         |operation: Operation| operation.takes(CHANGING).answers(200, "Its plan", Content::json::<Plan>());
     [
-        route!(GET "/healthz", "Whether the process is up", cluster::health).answers(200, "It is", TEXT),
+        route!(GET "/healthz", "Whether the process is up", cluster::health)
+            .public()
+            .answers(200, "It is", TEXT),
         route!(GET "/readyz", "Whether the node is a member and has caught up", cluster::ready)
+            .public()
             .answers(200, "It is", TEXT),
         route!(GET "/v1/cluster", "Show the members", cluster::status).answers(
             200,

@@ -54,6 +54,11 @@ impl Query {
         Ok(query)
     }
 
+    /// For what a body may say in place of the query.
+    pub fn set(&mut self, name: &'static str, value: String) {
+        self.0.insert(0, (name, value.into()));
+    }
+
     pub fn bytes(&self, name: &str) -> Option<Bytes> {
         self.0.iter().find(|(given, _)| *given == name).map(|(_, value)| value.clone())
     }

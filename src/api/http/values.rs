@@ -1,19 +1,28 @@
 //! The handlers for a value, or for one field of a map.
 
 use axum::body::Body;
-use axum::response::Response;
+use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, Method, StatusCode, header};
 use http_range::{HttpRange, HttpRangeParseError};
 
-use super::wire::{self, JsonEntry, JsonItem, JsonPage, Siblings, ValuePatch};
+use super::conditions::{self, apply, if_existed, no_content};
+use super::wire::{self, JsonEntry, JsonItem, JsonPage, Patched, Siblings, ValuePatch};
 use super::{Call, bad_request, problem};
-use crate::api::{Context, Entry, KeyOp, Read, Value, Written};
+use crate::api::{Act, Context, Decision, Entry, KeyOp, Read, Step, Type, Value, Written};
 use crate::{Code, Error};
 
 pub(super) async fn get(mut call: Call<'_>) -> Result<Response, Error> {
     let is_paged = ["limit", "cursor"].iter().any(|name| call.query.bytes(name).is_some());
     let op = match (call.query.get("at", Code::BadRequest, wire::parse_time)?, call.query.flag("history")?) {
+        (at, history) if call.query.flag("linearizable")? => {
+            if at.is_some() || history || is_paged {
+                return Err(bad_request(
+                    "a linearizable read is of the present, and takes nothing about the history",
+                ));
+            }
+            return Box::pin(get_linearizable(call)).await;
+        }
         (Some(_), true) => return Err(bad_request("give either `at` or `history`")),
         (None, true) => {
             let page = call.on_key(KeyOp::History { selection: call.selection()? }).await?;
@@ -29,18 +38,49 @@ pub(super) async fn get(mut call: Call<'_>) -> Result<Response, Error> {
 
 pub(super) async fn put(mut call: Call<'_>) -> Result<Response, Error> {
     let content_type = call.header(&header::CONTENT_TYPE, Code::BadRequest)?.map(str::to_owned);
-    let value = Value { bytes: std::mem::take(&mut call.body), content_type };
+    let (value, conditions) =
+        (Value { bytes: std::mem::take(&mut call.body), content_type }, conditions::of_write(&call)?);
+    if !conditions.is_empty() {
+        return Box::pin(apply(call, Act::Put(value), conditions, no_content)).await;
+    }
     call.on_key(KeyOp::Put { value, context: call.context()? }).await.map(written_response)
 }
 
 pub(super) async fn delete(mut call: Call<'_>) -> Result<Response, Error> {
+    let conditions = conditions::of_write(&call)?;
+    if !conditions.is_empty() {
+        return apply(call, Act::Delete(Type::Value), conditions, no_content).await;
+    }
     call.on_key(KeyOp::Delete { context: call.context()? }).await.map(written_response)
 }
 
 pub(super) async fn patch(mut call: Call<'_>) -> Result<Response, Error> {
-    let ValuePatch { ttl } = call.json_body()?;
-    let ttl = ttl.ok_or_else(|| bad_request("the body changes nothing: give a `ttl`"))?;
-    call.on_key(KeyOp::Touch { ttl }).await.map(written_response)
+    let ValuePatch { ttl, add, min, append, append_base64 } = call.json_body()?;
+    let conditions = conditions::of_write(&call)?;
+    let (act, answer): (_, fn(i64) -> Patched) =
+        match (add, min, wire::unspell("append", append, append_base64)?, ttl) {
+            (Some(by), min, None, _) => (Act::Add { by, min }, Patched::Value),
+            (None, None, Some(bytes), _) => (Act::Append(bytes), Patched::Length),
+            (None, None, None, Some(ttl)) if conditions.is_empty() => {
+                return call.on_key(KeyOp::Touch { ttl }).await.map(written_response);
+            }
+            (None, None, None, Some(ttl)) => {
+                return apply(call, Act::Touch(Type::Value, ttl), conditions, if_existed).await;
+            }
+            _ => return Err(bad_request("give `add` with or without `min`, or `append`, or `ttl` alone")),
+        };
+    if let Some(ttl) = ttl {
+        call.query.set("ttl", ttl.to_string());
+    }
+    apply(call, act, conditions, |call, decision| call.json(&answer(decision.number.unwrap_or(0)))).await
+}
+
+async fn get_linearizable(mut call: Call<'_>) -> Result<Response, Error> {
+    let Decision { entries, context, revision, .. } =
+        call.on_key(Step { recall: true, ..Step::new(Act::Read) }.into()).await?;
+    let mut response = read_response(&call, Read { entries, context, sloppy: false })?;
+    response.headers_mut().insert(&wire::REVISION, revision.into());
+    Ok(response)
 }
 
 pub(super) fn read_response(
@@ -49,6 +89,9 @@ pub(super) fn read_response(
 ) -> Result<Response, Error> {
     let mut response = match entries.len() {
         0 => problem::response(&Error::new(Code::KeyNotFound, "the key does not exist"), &Method::GET),
+        1 if conditions::is_known(call, &entries[0].etag) => {
+            (StatusCode::NOT_MODIFIED, [(header::ETAG, quoted(&entries[0].etag))]).into_response()
+        }
         1 => value_response(call, entries.remove(0))?,
         _ => {
             let mut response =
@@ -133,14 +176,14 @@ fn bytes_response(call: &Call, bytes: Bytes) -> Result<Response, Error> {
     Ok(response)
 }
 
-fn stamp(headers: &mut HeaderMap, context: Context, sloppy: bool) {
+pub(super) fn stamp(headers: &mut HeaderMap, context: Context, sloppy: bool) {
     headers.insert(&wire::CONTEXT, own(context.0));
     if sloppy {
         headers.insert(&wire::SLOPPY, HeaderValue::from_static("true"));
     }
 }
 
-fn quoted(etag: &str) -> HeaderValue {
+pub(super) fn quoted(etag: &str) -> HeaderValue {
     own(["\"", etag, "\""].concat())
 }
 

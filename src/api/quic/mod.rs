@@ -11,7 +11,7 @@ use std::time::Duration;
 use axum::Router;
 use futures_util::FutureExt;
 
-use super::{Access, Intake, Service};
+use super::{Access, Intake};
 use crate::transport::quic::QuicNetwork;
 use crate::transport::quic::endpoint::HTTP3_ALPN;
 
@@ -19,15 +19,9 @@ use crate::transport::quic::endpoint::HTTP3_ALPN;
 const PATIENCE: Duration = Duration::from_secs(10);
 
 /// Serves clients until the network is closed. `router` is the HTTP API.
-pub fn serve(
-    network: &QuicNetwork,
-    service: Arc<dyn Service>,
-    access: Access,
-    router: Router,
-    intake: Intake,
-) {
+pub fn serve(network: &QuicNetwork, access: Access, router: Router, intake: Intake) {
     network.serve_clients(Arc::new(move |alpn, connection| match alpn {
         HTTP3_ALPN => http3::serve(connection, router.clone(), intake.clone()).boxed(),
-        _ => native::serve(connection, service.clone(), access.clone(), intake.clone()).boxed(),
+        _ => native::serve(connection, access.clone(), intake.clone()).boxed(),
     }));
 }

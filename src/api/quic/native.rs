@@ -7,14 +7,14 @@ use quinn::Connection;
 
 use super::PATIENCE;
 use super::wire::{Login, MAX_REQUEST, Outcome, Welcome};
-use crate::api::{Access, Intake, Request, Service};
+use crate::api::{Access, Caller, Intake, Request};
 use crate::transport::quic::{Fault, Frame, Handler, Session, Style, close, frame, respond};
 use crate::{Code, Error};
 
-pub async fn serve(connection: Connection, service: Arc<dyn Service>, access: Access, intake: Intake) {
+pub async fn serve(connection: Connection, access: Access, intake: Intake) {
     match tokio::time::timeout(PATIENCE, log_in(&connection, &access)).await {
-        Ok(Ok(session)) => {
-            let reason = respond(session, Native { service, intake }).await;
+        Ok(Ok((session, caller))) => {
+            let reason = respond(session, Native { access: Arc::new(access), caller, intake }).await;
             tracing::trace!(?reason, "a client's connection ended");
         }
         Ok(Err(reason)) => close(&connection, &reason),
@@ -22,25 +22,28 @@ pub async fn serve(connection: Connection, service: Arc<dyn Service>, access: Ac
     }
 }
 
-async fn log_in(connection: &Connection, access: &Access) -> Result<Session, String> {
+async fn log_in(connection: &Connection, access: &Access) -> Result<(Session, Caller), String> {
     let mut session = Session::accept(connection.clone()).await?;
     let (id, body) = session.reader.greeting().await?;
     // The decoder's message could quote the token.
     let malformed =
         |_| Error::new(Code::BadRequest, r#"the first frame must be a login: {"token": text or nil}"#);
-    let verdict =
-        frame::decode(body).map_err(malformed).and_then(|Login { token }| access.check(token.as_deref()));
-    let welcome = verdict.clone().map(|()| Welcome { version: env!("CARGO_PKG_VERSION").into() });
+    let verdict = frame::decode(body).map_err(malformed).and_then(|Login { token }| {
+        let caller = access.identify(token.as_deref());
+        access.admit(caller).map(|_| caller)
+    });
+    let welcome = verdict.clone().map(|_| Welcome { version: env!("CARGO_PKG_VERSION").into() });
     session.greet(Frame::new(&Outcome::from(welcome), Style::Named)?.with_id(id)).await?;
     match verdict {
-        Ok(()) => Ok(session),
+        Ok(caller) => Ok((session, caller)),
         // Closing now could overtake the answer.
         Err(_) => Err(connection.closed().await.to_string()),
     }
 }
 
 struct Native {
-    service: Arc<dyn Service>,
+    access: Arc<Access>,
+    caller: Caller,
     intake: Intake,
 }
 
@@ -54,10 +57,10 @@ impl Handler for Native {
     const LARGE_BUDGET: usize = 64 << 20;
 
     fn call(&self, request: Request) -> Result<BoxFuture<'static, Outcome>, String> {
-        let (service, admitted) = (self.service.clone(), self.intake.admit());
+        let (access, caller, admitted) = (self.access.clone(), self.caller, self.intake.admit());
         Ok(Box::pin(async move {
             match admitted {
-                Ok(_under_way) => service.call(request).await.into(),
+                Ok(_under_way) => access.call(caller, request).await.into(),
                 Err(refusal) => Outcome::Error(refusal),
             }
         }))

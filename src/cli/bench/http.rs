@@ -10,7 +10,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use super::driver::{Answer, Session};
-use super::workload::Operation;
+use super::workload::{Mix, Operation};
 use crate::api::http::wire::Problem;
 use crate::{Code, Error, Quorum};
 
@@ -23,6 +23,7 @@ pub(super) struct Site {
     path: String,
     read_tail: Vec<u8>,
     write_tail: Vec<u8>,
+    mix: Mix,
 }
 
 pub(super) struct Connection {
@@ -41,7 +42,7 @@ struct Head {
 
 impl Site {
     /// The path of `template` ends with the prefix of the keys.
-    pub fn new(template: &Request<()>, r: Option<Quorum>, w: Option<Quorum>) -> Self {
+    pub fn new(template: &Request<()>, mix: Mix, r: Option<Quorum>, w: Option<Quorum>) -> Self {
         let uri = template.uri();
         let address = format!("{}:{}", uri.host().unwrap_or_default(), uri.port_u16().unwrap_or(80));
         let tail = |name: &str, quorum: Option<Quorum>| {
@@ -52,7 +53,7 @@ impl Site {
             }
             tail
         };
-        Self { path: uri.path().into(), read_tail: tail("r", r), write_tail: tail("w", w), address }
+        Self { path: uri.path().into(), read_tail: tail("r", r), write_tail: tail("w", w), address, mix }
     }
 
     async fn connect(&self) -> Result<TcpStream, Error> {
@@ -70,12 +71,16 @@ impl Connection {
 
     async fn send(&mut self, stream: &mut TcpStream, Operation { key, value }: Operation) -> io::Result<()> {
         let (site, head) = (&self.site, &mut self.buffer);
-        let (method, tail) =
-            if value.is_some() { ("PUT", &site.write_tail) } else { ("GET", &site.read_tail) };
+        let (method, tail, value) = match (value, site.mix) {
+            (Some(_), Mix::Add) => ("PATCH", &site.write_tail, Some(r#"{"add":1}"#.into())),
+            (None, _) => ("GET", &site.read_tail, None),
+            (value, _) => ("PUT", &site.write_tail, value),
+        };
         head.clear();
         Write::write_fmt(head, format_args!("{method} {}{key}", site.path))?;
         head.extend(tail);
         if let Some(value) = &value {
+            head.extend(if site.mix == Mix::Create { &b"if-none-match: *\r\n"[..] } else { b"" });
             Write::write_fmt(head, format_args!("content-length: {}\r\n", value.len()))?;
         }
         head.extend(b"\r\n");

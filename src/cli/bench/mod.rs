@@ -13,7 +13,6 @@ mod target;
 mod tests;
 mod workload;
 
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -85,10 +84,6 @@ pub(super) struct Args {
 
     #[arg(long, value_enum, ignore_case = true, default_value = "http")]
     protocol: Protocol,
-
-    /// ca.pem from any node's data directory, for QUIC
-    #[arg(long, env = "RINGKV_CA_FILE", value_name = "FILE")]
-    ca_file: Option<PathBuf>,
 
     /// Threads that send requests
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u16).range(1..=256))]

@@ -1,8 +1,5 @@
 //! The cluster under load, over either protocol.
 
-use std::fs::File;
-use std::io::Read;
-use std::path::Path;
 use std::sync::Arc;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -11,12 +8,10 @@ use tokio::time::timeout;
 use super::Args;
 use super::driver::{Answer, PATIENCE, Session, silence};
 use super::http::{Connection, Site};
-use super::workload::Operation;
+use super::workload::{Mix, Operation};
 use crate::cli::Failure;
 use crate::cli::remote::{Remote, escape};
-use crate::{Client, Error, Options};
-
-const MAX_CA_FILE: u64 = 1 << 20;
+use crate::{Client, Condition, Error, Options};
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub(super) enum Protocol {
@@ -40,12 +35,18 @@ pub(super) enum AnySession {
 pub(super) struct Native {
     client: Client,
     prefix: Arc<str>,
+    mix: Mix,
 }
 
 impl Target {
     /// Tries one read, so that a wrong address, token or namespace is one error and not thousands.
     pub async fn find(args: &Args) -> Result<Self, Failure> {
-        let remotes = args.remote.url.split(',').map(|url| Remote::new(url, args.remote.token.as_deref()));
+        let ca_pem = args.remote.ca_pem()?;
+        let remotes = args
+            .remote
+            .url
+            .split(',')
+            .map(|url| Remote::new(url, args.remote.token.as_deref(), ca_pem.as_deref()));
         let remotes = remotes.collect::<Result<Vec<_>, _>>()?;
         let target = match args.protocol {
             Protocol::Http => Self::http(args, &remotes)?,
@@ -71,22 +72,29 @@ impl Target {
     }
 
     fn http(args: &Args, remotes: &[Remote]) -> Result<Self, Failure> {
+        if args.remote.url.contains("https://") {
+            return Err(Failure::Usage("the generator speaks no TLS over TCP; use --protocol quic".into()));
+        }
         // If this fails, so does a connection, with the cause.
         let files = getrlimit(Resource::Nofile);
         let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
 
-        let path = format!("/v1/kv/{}/{}", escape(&args.remote.namespace), escape(&args.prefix));
+        let path = format!("/v1/kv/{}/{}", escape(args.remote.namespace()), escape(&args.prefix));
         let sites = remotes.iter().map(|remote| {
             let template = remote.request(http::Method::GET, &path).body(());
             let template = template.map_err(|cause| Failure::Usage(format!("cannot send that: {cause}")))?;
-            Ok(Arc::new(Site::new(&template, args.r, args.w)))
+            Ok(Arc::new(Site::new(&template, args.workload, args.r, args.w)))
         });
         sites.collect::<Result<_, _>>().map(Self::Http)
     }
 
     async fn quic(args: &Args, remote: &Remote) -> Result<Self, Failure> {
         let mut builder = {
-            let ca_pem = read_ca(args.ca_file.as_deref())?;
+            let ca_pem = args.remote.ca_pem()?.ok_or_else(|| {
+                Failure::Usage(
+                    "--protocol quic needs --ca-file: ca.pem from any node's data directory".into(),
+                )
+            })?;
             Client::builder(remote.status().await?.nodes.into_iter().map(|node| node.address), ca_pem)
         };
         let token = args.remote.token.as_deref().map(|token| token.trim_start_matches('\u{feff}').trim());
@@ -94,8 +102,8 @@ impl Target {
             builder = builder.token(token);
         }
         let options = Options { r: args.r, w: args.w, ..Options::default() };
-        let client = builder.connect().await?.namespace(&args.remote.namespace).with_options(options);
-        Ok(Self::Quic(Native { client, prefix: args.prefix.as_str().into() }))
+        let client = builder.connect().await?.namespace(args.remote.namespace()).with_options(options);
+        Ok(Self::Quic(Native { client, prefix: args.prefix.as_str().into(), mix: args.workload }))
     }
 }
 
@@ -112,7 +120,11 @@ impl Session for Native {
     async fn ask(&mut self, Operation { key, value }: Operation) -> Result<Answer, Error> {
         let key = format!("{}{key}", self.prefix);
         if let Some(value) = value {
-            return self.client.put(key, value, None).await.map(|_| Answer::Done);
+            return match self.mix {
+                Mix::Create => self.client.put_if(key, value, Condition::Absent).await.map(|_| Answer::Done),
+                Mix::Add => self.client.add(key, 1, None).await.map(|_| Answer::Done),
+                _ => self.client.put(key, value, None).await.map(|_| Answer::Done),
+            };
         }
         Ok(match self.client.get(key).await?.entries.len() {
             0 => Answer::Missing,
@@ -120,14 +132,4 @@ impl Session for Native {
             _ => Answer::Siblings,
         })
     }
-}
-
-fn read_ca(path: Option<&Path>) -> Result<Vec<u8>, Failure> {
-    let path = path.ok_or_else(|| {
-        Failure::Usage("--protocol quic needs --ca-file: ca.pem from any node's data directory".into())
-    })?;
-    let mut pem = Vec::new();
-    let read = File::open(path).and_then(|file| file.take(MAX_CA_FILE).read_to_end(&mut pem));
-    read.map_err(|cause| Failure::Usage(format!("--ca-file {}: {cause}", path.display())))?;
-    Ok(pem)
 }

@@ -113,7 +113,7 @@ async fn http_answers_are_told_apart_and_a_lost_connection_is_reopened() {
     };
     let ask = async {
         let template = http::Request::get(format!("http://{address}/k")).header("authorization", "Bearer t");
-        let site = Site::new(&template.body(()).unwrap(), Some(Quorum::All), None);
+        let site = Site::new(&template.body(()).unwrap(), Mix::A, Some(Quorum::All), None);
         let mut connection = Connection::open(Arc::new(site)).await.unwrap();
         for (_, expected) in &script {
             let result = connection.ask(Operation { key: 7, value: None }).await;

@@ -22,6 +22,10 @@ pub(super) enum Mix {
     Write,
     /// Write every key once, in order
     Load,
+    /// Conditional puts of new keys
+    Create,
+    /// Conditional adds of 1. Give them a --prefix of their own
+    Add,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -56,7 +60,7 @@ impl Mix {
             Self::A => 0.5,
             Self::B => 0.95,
             Self::C => 1.0,
-            Self::Write | Self::Load => 0.0,
+            Self::Write | Self::Load | Self::Create | Self::Add => 0.0,
         }
     }
 }
@@ -70,6 +74,7 @@ impl Workload {
     pub fn operation(&self, number: u64, rng: &mut SmallRng) -> Operation {
         let key = match (self.mix, self.distribution) {
             (Mix::Load, _) => number,
+            (Mix::Create, _) => rng.random(),
             (_, Distribution::Uniform) => rng.random_range(0..self.keys),
             (_, Distribution::Zipfian) => zipfian_rank(self.keys, rng) - 1,
         };

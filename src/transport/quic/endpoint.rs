@@ -11,10 +11,11 @@ use ring::hmac;
 use rustls::RootCertStore;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
-use rustls::server::WebPkiClientVerifier;
+use rustls::server::{ClientHello, ResolvesServerCert, WebPkiClientVerifier};
+use rustls::sign::CertifiedKey;
 use socket2::{Domain, Socket, Type};
 
-use super::Secret;
+use super::{SERVER_NAME, Secret};
 
 /// The ALPN names by which one port tells its callers apart.
 pub const PEER_ALPN: &[u8] = b"ringkv-peer";
@@ -37,9 +38,13 @@ pub(super) struct Bound {
     pub socket: Weak<dyn AsyncUdpSocket>,
 }
 
-pub(super) fn for_node(address: SocketAddr, secret: &Secret) -> io::Result<Bound> {
+pub(super) fn for_node(
+    address: SocketAddr,
+    secret: &Secret,
+    public: Option<Arc<CertifiedKey>>,
+) -> io::Result<Bound> {
     let socket = socket(address)?;
-    let (server, client) = node_tls(secret).map_err(io::Error::other)?;
+    let (server, client) = node_tls(secret, public).map_err(io::Error::other)?;
 
     // With the same keys after a restart, the node can answer a packet of a connection that it has
     // forgotten with a stateless reset, and the sender need not wait for a timeout.
@@ -64,30 +69,62 @@ pub fn for_client(address: SocketAddr) -> io::Result<Endpoint> {
 
 /// The settings for a client that trusts the certificates in `pem`.
 pub fn client_config(pem: &[u8], alpn: &[u8]) -> Result<ClientConfig, Failure> {
-    let mut roots = RootCertStore::empty();
-    let pem = String::from_utf8_lossy(pem);
-    let lines: Vec<_> = pem.trim_start_matches('\u{feff}').lines().map(str::trim).collect();
-    for certificate in CertificateDer::pem_slice_iter(lines.join("\n").as_bytes()) {
-        roots.add(certificate?)?;
-    }
-    if roots.is_empty() {
-        return Err("it holds no PEM certificate".into());
-    }
-    dialing(client_tls(roots)?.with_no_client_auth(), alpn)
+    dialing(client_tls(roots(pem)?)?.with_no_client_auth(), alpn)
 }
 
-fn node_tls(secret: &Secret) -> Result<(quinn::ServerConfig, ClientConfig), Failure> {
+pub fn roots(pem: &[u8]) -> Result<RootCertStore, Failure> {
+    let mut roots = RootCertStore::empty();
+    certificates(pem)?.into_iter().try_for_each(|certificate| roots.add(certificate))?;
+    Ok(roots)
+}
+
+pub fn certificates(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, Failure> {
+    let all = CertificateDer::pem_slice_iter(&tidy_pem(pem)).collect::<Result<Vec<_>, _>>()?;
+    if all.is_empty() { Err("it holds no PEM certificate".into()) } else { Ok(all) }
+}
+
+/// Without the byte-order mark and the indents that editors and YAML add.
+pub fn tidy_pem(pem: &[u8]) -> Vec<u8> {
+    let pem = String::from_utf8_lossy(pem);
+    Vec::from_iter(pem.trim_start_matches('\u{feff}').lines().map(str::trim)).join("\n").into_bytes()
+}
+
+/// Peers and native clients ask for the cluster's name. Anyone else is shown the operator's certificate.
+#[derive(Debug)]
+struct Certificates {
+    cluster: Arc<CertifiedKey>,
+    public: Option<Arc<CertifiedKey>>,
+}
+
+impl ResolvesServerCert for Certificates {
+    fn resolve(&self, hello: ClientHello) -> Option<Arc<CertifiedKey>> {
+        Some(
+            self.public
+                .as_ref()
+                .filter(|_| hello.server_name() != Some(SERVER_NAME))
+                .unwrap_or(&self.cluster)
+                .clone(),
+        )
+    }
+}
+
+fn node_tls(
+    secret: &Secret,
+    public: Option<Arc<CertifiedKey>>,
+) -> Result<(quinn::ServerConfig, ClientConfig), Failure> {
     let own = secret.credentials()?;
     let mut roots = RootCertStore::empty();
     roots.add(own.authority)?;
     let chain = vec![own.certificate];
+
+    let cluster = CertifiedKey::from_der(chain.clone(), own.key.clone_key(), &provider())?.into();
 
     // Clients have no certificate. Whoever claims to be a peer is asked for one after the handshake.
     let verifier = WebPkiClientVerifier::builder_with_provider(roots.clone().into(), provider());
     let mut tls = rustls::ServerConfig::builder_with_provider(provider())
         .with_protocol_versions(&[&rustls::version::TLS13])?
         .with_client_cert_verifier(verifier.allow_unauthenticated().build()?)
-        .with_single_cert(chain.clone(), own.key.clone_key())?;
+        .with_cert_resolver(Arc::new(Certificates { cluster, public }));
     tls.alpn_protocols = vec![PEER_ALPN.into(), NATIVE_ALPN.into(), HTTP3_ALPN.into()];
     tls.send_tls13_tickets = 0;
     let mut server = quinn::ServerConfig::with_crypto(Arc::new(QuicServerConfig::try_from(tls)?));
@@ -107,7 +144,7 @@ fn client_tls(
     deprecated,
     reason = "ring has no post-quantum key exchange, but builds quickly with a C compiler alone"
 )]
-fn provider() -> Arc<rustls::crypto::CryptoProvider> {
+pub fn provider() -> Arc<rustls::crypto::CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 

@@ -63,12 +63,16 @@ struct Routes {
 impl QuicNetwork {
     /// Must be called within a tokio runtime, on which the network then runs until it is closed.
     #[expect(clippy::disallowed_methods, reason = "QUIC lies outside the simulator")]
-    pub fn bind(address: SocketAddr, secret: &Secret) -> Result<Arc<Self>, BindError> {
+    pub fn bind(
+        address: SocketAddr,
+        secret: &Secret,
+        public: Option<Arc<rustls::sign::CertifiedKey>>,
+    ) -> Result<Arc<Self>, BindError> {
         let failed = |error: io::Error| match error.kind() {
             io::ErrorKind::AddrInUse => BindError::InUse(address),
             _ => BindError::Other(address, error),
         };
-        let Bound { endpoint, socket } = endpoint::for_node(address, secret).map_err(failed)?;
+        let Bound { endpoint, socket } = endpoint::for_node(address, secret, public).map_err(failed)?;
         let address = endpoint.local_addr().map_err(failed)?;
         Ok(Arc::new_cyclic(|this| Self {
             this: this.clone(),

@@ -63,7 +63,7 @@ impl Node {
     }
 
     fn at(address: SocketAddr, secret: &str, node: u64, cluster: Option<u64>) -> Self {
-        let network = QuicNetwork::bind(address, &Secret::new(secret).unwrap()).unwrap();
+        let network = QuicNetwork::bind(address, &Secret::new(secret).unwrap(), None).unwrap();
         let address: Arc<str> = network.local_addr().to_string().into();
         let hello = Hello { cluster: cluster.map(ClusterId), node: NodeId(node), address: address.clone() };
         let (callers, datagrams) = Default::default();
@@ -161,7 +161,7 @@ async fn a_stranger_is_named_and_hears_nothing() {
 #[tokio::test]
 async fn another_protocol_version_is_named() {
     let a = Node::new(1);
-    let later = endpoint::for_node(any_port(), &Secret::new(SECRET).unwrap()).unwrap().endpoint;
+    let later = endpoint::for_node(any_port(), &Secret::new(SECRET).unwrap(), None).unwrap().endpoint;
     let target = Target { node: None, address: later.local_addr().unwrap().to_string().into() };
     let greet = async {
         let mut session = Session::accept(later.accept().await.unwrap().await.unwrap()).await.unwrap();
@@ -265,7 +265,7 @@ async fn a_peer_that_crashed_is_reached_again_without_a_timeout() {
 async fn closing_tells_the_peers_and_frees_the_port() {
     let (a, b) = (Node::new(1), Node::new(2));
     let (address, secret) = (b.network.local_addr(), Secret::new(SECRET).unwrap());
-    assert!(QuicNetwork::bind(address, &secret).err().unwrap().to_string().contains("already in use"));
+    assert!(QuicNetwork::bind(address, &secret, None).err().unwrap().to_string().contains("already in use"));
     let open = a.held_call(&b.target);
     b.ping(&a.target).await.unwrap();
     until(|| b.calls_seen() == 1).await;
@@ -273,7 +273,7 @@ async fn closing_tells_the_peers_and_frees_the_port() {
     b.network.close().await;
     assert!(matches!(open.await, Err(NetError::Lost(why)) if why.contains("stopping")));
     assert!(matches!(b.ping(&a.target).await, Err(NetError::NotSent(_))));
-    QuicNetwork::bind(address, &secret).unwrap();
+    QuicNetwork::bind(address, &secret, None).unwrap();
 }
 
 #[test]

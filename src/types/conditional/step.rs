@@ -115,6 +115,17 @@ impl Step {
     }
 }
 
+impl Decision {
+    /// Why the act was not carried out.
+    pub fn unmet(&self) -> Option<String> {
+        (!self.met).then(|| match self.number {
+            Some(number) => format!("the value is {number}, and would fall below the minimum"),
+            None if self.existed => "the condition does not hold for the key's value".into(),
+            None => "the condition does not hold, since the key does not exist".into(),
+        })
+    }
+}
+
 impl Yield {
     pub fn number(number: u64) -> Self {
         Self { number: Some(number as i64), pieces: Vec::new() }

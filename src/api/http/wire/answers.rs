@@ -66,6 +66,19 @@ pub struct Count {
     pub value: i64,
 }
 
+/// The sum after an `add`, or the length after an `append`.
+#[derive(Clone, Copy, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Patched {
+    Value(i64),
+    Length(i64),
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Tokens {
+    pub items: Vec<crate::api::Token>,
+}
+
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct BatchResults {
     pub results: Vec<BatchResult>,

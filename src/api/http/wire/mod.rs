@@ -4,6 +4,7 @@
 
 mod answers;
 mod requests;
+mod sequences;
 
 use std::time::SystemTime;
 
@@ -18,12 +19,14 @@ use serde::de::DeserializeOwned;
 
 pub use answers::*;
 pub use requests::*;
+pub use sequences::*;
 
 use super::bad_request;
 use crate::Error;
 
 pub static CONTEXT: HeaderName = HeaderName::from_static("ringkv-context");
 pub static EXPIRES: HeaderName = HeaderName::from_static("ringkv-expires");
+pub static REVISION: HeaderName = HeaderName::from_static("ringkv-revision");
 /// `true` when a stand-in counted toward the quorum.
 pub static SLOPPY: HeaderName = HeaderName::from_static("ringkv-sloppy");
 

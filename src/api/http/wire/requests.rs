@@ -16,6 +16,11 @@ use crate::{Context, Error, Ttl, Value};
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct ValuePatch {
+    /// Adds to an integer, unless that takes it below `min`.
+    pub add: Option<i64>,
+    pub min: Option<i64>,
+    pub append: Option<String>,
+    pub append_base64: Option<String>,
     /// The value's expiry, from now.
     #[serde(deserialize_with = "read_some")]
     pub ttl: Option<Ttl>,

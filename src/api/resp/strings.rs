@@ -1,0 +1,273 @@
+//! The commands on strings.
+//!
+//! Each is a pure function. The most used also have a twin that is one request, and never tries again.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use bytes::Bytes;
+
+use super::args::{Args, float, integer};
+use super::expiry::{invalid, moment};
+use super::reply::{Fault, OK, Outcome, Reply};
+use super::session::{MAX_GATHERED, Session, for_each, too_much};
+use super::slot::{self, Slot, until};
+use crate::api::{Act, Condition, Decision, KeyOp, Step};
+use crate::types::MAX_VALUE;
+
+/// `SET`, or one of the commands that it has replaced.
+#[derive(Default)]
+struct Assignment {
+    value: Bytes,
+    must_exist: Option<bool>,
+    must_equal: Option<Bytes>,
+    gets: bool,
+    /// `KEEPTTL` for `SET`, and `PERSIST` for `GETEX`.
+    has_ttl_flag: bool,
+    expires: Option<i64>,
+}
+
+impl Assignment {
+    fn parse(args: &mut Args, now: i64) -> Outcome<Self> {
+        let (command, mut parsed, mut expiry) = (args.command, Self::default(), None);
+        match command {
+            "setex" | "psetex" => expiry = Some((command.to_owned(), args.bytes()?)),
+            "setnx" => parsed.must_exist = Some(false),
+            "getset" => parsed.gets = true,
+            _ => {}
+        }
+        let is_set = command != "getex";
+        parsed.value = if is_set { args.bytes()? } else { Bytes::new() };
+        while let Some(option) = args.option() {
+            match &option[..] {
+                "NX" | "XX"
+                    if is_set && parsed.must_equal.is_none() && parsed.must_exist != Some(option == "NX") =>
+                {
+                    parsed.must_exist = Some(option == "XX")
+                }
+                "IFEQ" if is_set && parsed.must_exist.is_none() && parsed.must_equal.is_none() => {
+                    parsed.must_equal = Some(args.bytes()?)
+                }
+                "GET" if is_set => parsed.gets = true,
+                "KEEPTTL" | "PERSIST" if is_set == (option == "KEEPTTL") && expiry.is_none() => {
+                    parsed.has_ttl_flag = true
+                }
+                "EX" | "PX" | "EXAT" | "PXAT"
+                    if !parsed.has_ttl_flag && expiry.as_ref().is_none_or(|(given, _)| *given == option) =>
+                {
+                    expiry = Some((option, args.bytes()?));
+                }
+                _ => return Err(Fault::SYNTAX),
+            }
+        }
+        if let Some((unit, amount)) = expiry {
+            let amount = Some(integer(&amount).ok_or(Fault::NOT_INTEGER)?).filter(|&amount| amount > 0);
+            parsed.expires = Some(moment(&unit, amount.ok_or_else(|| invalid(command))?, now, command)?);
+        }
+        Ok(parsed)
+    }
+
+    fn reply(&self, command: &str, is_done: bool, old: Option<Bytes>) -> Reply {
+        match command {
+            "setnx" => is_done.into(),
+            _ if self.gets => old.into(),
+            _ => is_done.then_some(OK).into(),
+        }
+    }
+}
+
+pub(super) fn set(mut args: Args, slot: &mut Slot) -> Outcome {
+    let (set, old) = (Assignment::parse(&mut args, slot.now)?, slot.value.clone());
+    let is_done = set.must_exist.is_none_or(|exists| exists == old.is_some())
+        && (set.must_equal.is_none() || set.must_equal == old);
+    if is_done {
+        slot.value = Some(set.value.clone());
+        slot.expire_at(if set.has_ttl_flag { slot.expires } else { set.expires });
+    }
+    Ok(set.reply(args.command, is_done, old))
+}
+
+pub(super) async fn set_at_once(session: &Session, whole: Args) -> Outcome {
+    let mut args = whole.clone();
+    let (key, asked) = (args.bytes()?, Assignment::parse(&mut args, Slot::new(None, None).now)?);
+    let (value, mut ttl) = (asked.value.clone().into(), asked.expires.map(until));
+    if asked.must_equal.is_some() {
+        return slot::on_string(session, whole, true, set).await;
+    }
+    if asked.has_ttl_flag {
+        ttl = session.describe(&key).await?.expires.map(crate::Ttl::Until);
+    }
+    if asked.must_exist.is_none() && !asked.gets {
+        return session
+            .on_field::<i64>(&key, None, KeyOp::Replace { value: Some(value) }, ttl)
+            .await
+            .map(|_| OK);
+    }
+    let conditions = Vec::from_iter(
+        asked.must_exist.map(|exists| if exists { Condition::Present } else { Condition::Absent }),
+    );
+    let step = Step { conditions, recall: asked.gets, ..Step::lenient(Act::Put(value)) };
+    let decision: Decision = session.on_field(&key, None, step.into(), ttl).await?;
+    Ok(asked.reply(args.command, decision.met, Slot::of(&decision.entries).value))
+}
+
+pub(super) fn get(_: Args, slot: &mut Slot) -> Outcome {
+    Ok(slot.value.clone().into())
+}
+
+pub(super) fn length(_: Args, slot: &mut Slot) -> Outcome {
+    Ok(slot.bytes().len().into())
+}
+
+pub(super) fn exists(_: Args, slot: &mut Slot) -> Outcome {
+    Ok(slot.value.is_some().into())
+}
+
+pub(super) fn delete(_: Args, slot: &mut Slot) -> Outcome {
+    Ok(slot.clear().is_some().into())
+}
+
+pub(super) fn get_and_delete(_: Args, slot: &mut Slot) -> Outcome {
+    Ok(slot.clear().into())
+}
+
+pub(super) fn delete_if_equal(mut args: Args, slot: &mut Slot) -> Outcome {
+    Ok((slot.value == args.optional() && slot.clear().is_some()).into())
+}
+
+pub(super) fn get_and_expire(mut args: Args, slot: &mut Slot) -> Outcome {
+    // Redis looks at the time only once it has found the key.
+    let asked = match Assignment::parse(&mut args, slot.now) {
+        Err(fault) if slot.value.is_none() && fault != Fault::SYNTAX => return Ok(Reply::Null),
+        asked => asked?,
+    };
+    let value = slot.value.clone();
+    if value.is_some() && (asked.has_ttl_flag || asked.expires.is_some()) {
+        slot.expire_at(asked.expires);
+    }
+    Ok(value.into())
+}
+
+/// From `start` to `end`, which is included, as strings count: an end before the first byte means the first.
+pub(super) fn span(start: i64, end: i64, length: usize) -> Range<usize> {
+    let [first, last] =
+        [start, end].map(|at| if at < 0 { at.saturating_add(length as i64).max(0) } else { at } as usize);
+    if start < 0 && end < 0 && start > end {
+        0..0
+    } else {
+        first.min(last.saturating_add(1)).min(length)..last.saturating_add(1).min(length)
+    }
+}
+
+pub(super) fn get_range(mut args: Args, slot: &mut Slot) -> Outcome {
+    Ok(slot
+        .value
+        .clone()
+        .unwrap_or_default()
+        .slice(span(args.integer()?, args.integer()?, slot.bytes().len()))
+        .into())
+}
+
+/// The value, filled up with zeros to this length.
+pub(super) fn grown(slot: &Slot, length: u64) -> Outcome<Vec<u8>> {
+    if length > MAX_VALUE as u64 {
+        return Err(Fault::new("string exceeds maximum allowed size (proto-max-bulk-len)"));
+    }
+    let mut bytes = slot.bytes().to_vec();
+    bytes.resize(bytes.len().max(length as usize), 0);
+    Ok(bytes)
+}
+
+pub(super) fn set_range(mut args: Args, slot: &mut Slot) -> Outcome {
+    let offset = u64::try_from(args.integer()?).map_err(|_| Fault::new("offset is out of range"))?;
+    let part = args.bytes()?;
+    if !part.is_empty() {
+        let mut bytes = grown(slot, offset + part.len() as u64)?;
+        bytes[offset as usize..][..part.len()].copy_from_slice(&part);
+        slot.value = Some(bytes.into());
+    }
+    length(args, slot)
+}
+
+pub(super) fn append(mut args: Args, slot: &mut Slot) -> Outcome {
+    slot.value = Some([slot.bytes(), &args.bytes()?].concat().into());
+    length(args, slot)
+}
+
+pub(super) async fn append_at_once(session: &Session, mut args: Args) -> Outcome {
+    Ok(session.act(&args.bytes()?, Act::Append(args.bytes()?)).await?.number.into())
+}
+
+fn increment(args: &mut Args) -> Outcome<i64> {
+    let by = if args.command.ends_with("by") { args.integer()? } else { 1 };
+    if args.command.starts_with("decr") {
+        by.checked_neg().ok_or_else(|| Fault::new("decrement would overflow"))
+    } else {
+        Ok(by)
+    }
+}
+
+pub(super) fn add(mut args: Args, slot: &mut Slot) -> Outcome {
+    let (by, old) =
+        (increment(&mut args)?, slot.value.as_deref().map_or(Some(0), integer).ok_or(Fault::NOT_INTEGER)?);
+    let sum = old.checked_add(by).ok_or(Fault::OVERFLOW)?;
+    slot.value = Some(sum.to_string().into());
+    Ok(sum.into())
+}
+
+pub(super) async fn add_at_once(session: &Session, mut args: Args) -> Outcome {
+    Ok(session.act(&args.bytes()?, Act::Add { by: increment(&mut args)?, min: None }).await?.number.into())
+}
+
+pub(super) fn add_float(mut args: Args, slot: &mut Slot) -> Outcome {
+    let sum = slot.value.as_deref().map_or(Some(0.0), float).ok_or(Fault::NOT_FLOAT)? + args.float()?;
+    if !sum.is_finite() {
+        return Err(Fault::new("increment would produce NaN or Infinity"));
+    }
+    // Redis adds in a wider type. Leaving out the last digit hides the same errors, as in 0.1 + 0.2.
+    let rounded: f64 = format!("{sum:.15e}").parse().unwrap_or(sum);
+    slot.value = Some((rounded + 0.0).to_string().into());
+    get(args, slot)
+}
+
+pub(super) async fn get_many(session: &Session, mut args: Args) -> Outcome {
+    let places = args.rest().into_iter().map(|key| (key, None)).collect();
+    read_many(session, places, true).await.map(Reply::array)
+}
+
+/// With `is_lenient`, a key of another type reads as absent.
+pub(super) async fn read_many(
+    session: &Session,
+    places: Vec<(Bytes, Option<Bytes>)>,
+    is_lenient: bool,
+) -> Outcome<Vec<Option<Bytes>>> {
+    let total = &std::sync::atomic::AtomicUsize::new(0);
+    for_each(places, |(key, field)| async move {
+        let value = match slot::read(session, &key, field.as_ref()).await {
+            Err(fault) if is_lenient && fault == Fault::WRONG_TYPE => None,
+            slot => slot?.value,
+        };
+        let before =
+            total.fetch_add(value.as_ref().map_or(0, Bytes::len), std::sync::atomic::Ordering::Relaxed);
+        if before > MAX_GATHERED { Err(too_much()) } else { Ok(value) }
+    })
+    .await
+}
+
+pub(super) async fn set_many(session: &Session, mut args: Args) -> Outcome {
+    let (pairs, only_new) = (Vec::from_iter(BTreeMap::from_iter(args.pairs()?)), args.command == "msetnx");
+    if !only_new {
+        let set = |(key, value): (Bytes, Bytes)| async move {
+            session.on_key::<i64>(&key, KeyOp::Replace { value: Some(value.into()) }).await
+        };
+        return for_each(pairs, set).await.map(|_| OK);
+    }
+    let found = for_each(pairs.clone(), |(key, _)| async move { session.describe(&key).await }).await?;
+    let mut is_done = found.iter().all(|summary| summary.holds.is_none());
+    // In the order of the keys, so that of two clients who race for the same ones, one gets all.
+    for (key, value) in pairs {
+        let step = Step { conditions: vec![Condition::Absent], ..Step::lenient(Act::Put(value.into())) };
+        is_done = is_done && session.on_key::<Decision>(&key, step.into()).await?.met;
+    }
+    Ok(is_done.into())
+}

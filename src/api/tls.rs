@@ -1,0 +1,42 @@
+//! The operator's certificate, for clients.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
+use tokio::net::TcpStream;
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::server::TlsStream;
+use tokio_util::either::Either;
+
+use crate::transport::quic::endpoint::provider;
+
+const HANDSHAKE: Duration = Duration::from_secs(10);
+
+pub type Stream = Either<TcpStream, Box<TlsStream<TcpStream>>>;
+
+/// How a TCP listener wraps its connections: in TLS, or not at all.
+#[derive(Clone)]
+pub struct Tls(Option<TlsAcceptor>);
+
+impl Tls {
+    pub fn new(certificate: Option<&Arc<CertifiedKey>>, protocols: &[&[u8]]) -> Self {
+        Self(certificate.map(|certificate| {
+            let mut config = rustls::ServerConfig::builder_with_provider(provider())
+                .with_safe_default_protocol_versions()
+                .expect("ring has both versions")
+                .with_no_client_auth()
+                .with_cert_resolver(Arc::new(SingleCertAndKey::from(certificate.clone())));
+            config.alpn_protocols = protocols.iter().map(|name| name.to_vec()).collect();
+            Arc::new(config).into()
+        }))
+    }
+
+    pub async fn wrap(&self, stream: TcpStream) -> io::Result<Stream> {
+        let Some(acceptor) = &self.0 else { return Ok(Either::Left(stream)) };
+        Ok(Either::Right(Box::new(
+            tokio::time::timeout(HANDSHAKE, Box::pin(acceptor.accept(stream))).await??,
+        )))
+    }
+}
