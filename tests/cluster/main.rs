@@ -20,10 +20,17 @@ macro_rules! on_both_engines {
     )*};
 }
 
+mod access;
 mod bench;
 mod cli;
+mod conditional;
+mod formats;
 mod healing;
 mod http;
+mod limits;
 mod membership;
 mod replication;
+mod restarts;
 mod startup;
+mod transfer;
+mod types;

@@ -52,6 +52,10 @@ impl Http {
         })
     }
 
+    pub fn json(&self, method: &str, path: &str, body: Value) -> Answer {
+        self.send(method, path, &[], body.to_string().as_bytes())
+    }
+
     /// A `GET` of any path.
     pub fn fetch(&self, path: &str) -> Answer {
         self.send("GET", path, &[], &[])

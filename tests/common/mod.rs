@@ -11,6 +11,7 @@ mod command;
 mod http;
 mod load;
 mod node;
+mod redis;
 
 use std::fmt::Debug;
 use std::time::{Duration, Instant};
@@ -20,6 +21,7 @@ pub use cluster::{Cluster, free_address};
 pub use command::{Outcome, Running, ringkv, run};
 pub use load::{Load, Report};
 pub use node::Node;
+pub use redis::Redis;
 
 pub const SECRET: &str = "a-secret-that-only-these-tests-use";
 

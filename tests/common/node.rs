@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 
 use rustix::process::Signal;
 
-use super::{Http, Outcome, Running, ensure, eventually, free_address, ringkv, run};
+use super::{Http, Outcome, PATIENCE, Redis, Running, ensure, eventually, free_address, ringkv, run};
 
 /// It derefs to a client of the node.
 pub struct Node {
@@ -30,7 +30,16 @@ impl Node {
     pub fn command(&self) -> Command {
         let (mut command, address) = (ringkv(), self.address.to_string());
         command.args(["serve", "--http", &address, "--quic", &address, "--data-dir"]).arg(&self.dir);
+        command.env("RINGKV_RESP", self.resp_address().to_string());
         command
+    }
+
+    pub fn resp_address(&self) -> SocketAddr {
+        (self.address.ip(), self.address.port() + 9).into()
+    }
+
+    pub fn redis(&self) -> Redis {
+        Redis::connect(self.resp_address(), PATIENCE).unwrap()
     }
 
     /// Starts the process, and waits only until it listens.
