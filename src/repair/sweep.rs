@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::throttle::Throttle;
 use super::{IDLE, Repair};
@@ -13,6 +14,9 @@ use crate::version::Round;
 
 /// Reaping is never urgent, so it keeps to about a tenth of a core.
 const TRIM_LOOKS_PER_SECOND: u64 = 100_000;
+/// One full step of a walk, which is 4 MiB at most.
+const SCRUB_LOOKS_PER_SECOND: usize = 1024;
+const SCRUB_PAUSE: Duration = Duration::from_secs(10);
 
 impl Repair {
     /// Builds the hash tree of any shard that has none.
@@ -40,6 +44,28 @@ impl Repair {
             }
         }
         Ok(())
+    }
+
+    /// Reads every record in turn. The hash trees are in memory, and know nothing of a copy that rots unread.
+    pub(super) async fn scrub_forever(self: Arc<Self>) {
+        let throttle = Throttle::new(&self.cluster.env, SCRUB_LOOKS_PER_SECOND as u64);
+        loop {
+            self.cluster.env.sleep_about(SCRUB_PAUSE).await;
+            let Some(view) = self.cluster.view() else { continue };
+            for shard in view.shards().map(|(shard, _)| shard).collect::<Vec<_>>() {
+                let mut span = Some(Span::all_of(shard));
+                while let (Some(rest), Some(view)) = (span.take(), self.cluster.view()) {
+                    // The walk itself deals with what it finds damaged.
+                    let Ok(page) = self.replica.records(self.replica.stamp(&view), &rest, |_, _| false)
+                    else {
+                        break;
+                    };
+                    span = page.resume.map(|after| Span { after: Some(after), ..rest });
+                    throttle.spend(if span.is_some() { SCRUB_LOOKS_PER_SECOND } else { page.looks }).await;
+                    tokio::task::yield_now().await;
+                }
+            }
+        }
     }
 
     /// Deletes the records of namespaces that were dropped.

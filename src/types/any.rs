@@ -94,7 +94,9 @@ impl Key<'_> {
         elements.dedup_by(|a, b| a.name == b.name);
         let role = of.role();
         let sheets = self.read_elements(role, &elements).await?;
-        let floor = sheets.records.get(&self.head).map_or(0, |head| self.header(head).floor);
+        let header = self.header(sheets.records.get(&self.head).unwrap_or(&Record::default()));
+        header.check(role)?;
+        let floor = header.floor;
         let record = |element: &Element| sheets.records.get(&self.elements(role).join(&element.name));
         let (contested, plain): (Vec<_>, Vec<_>) =
             elements.into_iter().partition(|element| record(element).is_some_and(Record::is_contested));

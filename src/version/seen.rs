@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::clock::{Clock, Entry};
-use super::{Dot, Record, Round, Version};
+use super::{Dot, Record, Role, Round, Version};
 
 /// The stamp of an entry that covers a live version, which a write must kill however late it comes.
 const PINNED: Round = Round(u64::MAX);
@@ -44,6 +44,12 @@ impl Seen {
             entry.upto = spared.counter - 1;
             entry.loose =
                 later.filter(|version| chosen(version)).map(|version| version.dot.counter).collect();
+        }
+        // A total may die only where its successor arrives with the news, or the sum would drop meanwhile.
+        for total in record.versions().iter().filter(|v| v.role() == Role::Counter && !chosen(v)) {
+            let own = record.versions().iter().filter(|v| v.dot.actor == total.dot.actor);
+            let entry = seen.0.entry(total.dot.actor);
+            (entry.upto, entry.loose) = (0, own.filter(|v| chosen(v)).map(|v| v.dot.counter).collect());
         }
         seen.0.0.retain(|entry| entry.highest() > 0);
         seen

@@ -100,7 +100,7 @@ fn play(steps: &[Step]) -> Vec<(Record, History)> {
                 replicas[to].1.replaced.extend(known.replaced);
                 states.push(replicas[to].clone());
             }
-            Step::Restart { replica } => actors[replica] = time,
+            Step::Restart { replica } => actors[replica] = 1000 + time,
             Step::Touch { replica, serial } => {
                 let record = &mut replicas[replica].0;
                 let dots: Vec<_> = record.versions().iter().map(|version| version.dot).collect();
@@ -159,10 +159,10 @@ proptest! {
 #[test]
 fn a_writer_that_never_reads_keeps_a_small_context_and_spares_the_sibling() {
     let mut record = Record::default();
-    write(&mut record, &Seen::default(), 1, 1, 0);
+    write(&mut record, &Seen::default(), 11, 1, 0);
     let mut seen = Seen::default();
     for counter in 2..1000 {
-        seen = write(&mut record, &seen, 1, counter, 0);
+        seen = write(&mut record, &seen, 11, counter, 0);
     }
     assert_eq!(live(&record), BTreeSet::from([1, 999]));
     assert!(seen.encode(0).len() < 100);
@@ -171,7 +171,7 @@ fn a_writer_that_never_reads_keeps_a_small_context_and_spares_the_sibling() {
 #[test]
 fn a_tombstone_goes_three_rounds_after_the_delete() {
     let mut record = Record::default();
-    let seen = write(&mut record, &Seen::default(), 1, 1, 2);
+    let seen = write(&mut record, &Seen::default(), 11, 1, 2);
     record.discard(&seen, Round(10));
     assert_eq!(record.untidy_since(), Some(Round(10)));
     record.trim(Round(12).horizon());
@@ -184,7 +184,7 @@ fn a_tombstone_goes_three_rounds_after_the_delete() {
 fn contexts_do_not_bring_trimmed_actors_back() {
     let (mut record, mut seen) = (Record::default(), Seen::default());
     for restart in 1..200 {
-        seen = write(&mut record, &seen, restart, restart, restart);
+        seen = write(&mut record, &seen, 10 + restart, restart, restart);
         record.trim(Round(restart).horizon());
     }
     assert_eq!(live(&record), BTreeSet::from([199]));
@@ -192,12 +192,26 @@ fn contexts_do_not_bring_trimmed_actors_back() {
 }
 
 #[test]
+fn a_context_that_spares_a_total_spares_the_one_before_it() {
+    let total = |counter| Version {
+        dot: Dot { actor: Actor(11), counter },
+        payload: Payload::bare(Role::Counter, 0),
+        lease: Lease::default(),
+    };
+    let (mut behind, mut ahead) = (Record::default(), Record::default());
+    behind.add(total(1), Round(0));
+    ahead.add(total(2), Round(0));
+    behind.discard(&Seen::of(&ahead, |_| false), Round(0));
+    assert_eq!(live(&behind), BTreeSet::from([1]));
+}
+
+#[test]
 fn salvage_keeps_own_writes_and_kills_nothing_else() {
     let mut theirs = Record::default();
-    write(&mut theirs, &Seen::default(), 1, 1, 0);
+    write(&mut theirs, &Seen::default(), 11, 1, 0);
     let mut ours = theirs.clone();
-    write(&mut ours, &Seen::default(), 2, 2, 0);
-    ours.salvage(|actor| actor == Actor(2), Round(9));
+    write(&mut ours, &Seen::default(), 12, 2, 0);
+    ours.salvage(|actor| actor == Actor(12), Round(9));
     assert_eq!(live(&ours), BTreeSet::from([2]));
     assert_eq!(live(&merged(&ours, &theirs)), BTreeSet::from([1, 2]));
 }

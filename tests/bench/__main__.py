@@ -6,7 +6,7 @@ import sys
 import time
 from pathlib import Path
 
-from . import peers, scenarios
+from . import features, peers, scenarios
 from .processes import BenchError
 from .report import ROOT, markdown, publish
 from .setup import Setup
@@ -14,6 +14,9 @@ from .setup import Setup
 BENCHMARKS = {
     "peers": peers.compare,
     "protocols": scenarios.protocols,
+    "requests": features.requests,
+    "elements": features.elements,
+    "bulk": features.bulk,
     "latency": scenarios.latency,
     "scale": scenarios.scale,
     "faults": scenarios.faults,
@@ -43,7 +46,7 @@ def parse() -> argparse.Namespace:
     add("--engine", choices=["sled", "fjall"], help="default: both")
     add("--only", metavar="CASE,...", help="some cases of one benchmark; an unknown one lists them")
     add("--seconds", type=positive, default=5, help="the unit of all durations (default: 5)")
-    add("--runs", type=positive, default=3, help="of which `peers` takes the median (default: 3)")
+    add("--runs", type=positive, default=3, help="of which some tables give the median (default: 3)")
     add("--keys", type=positive, default=100_000, help="`scale` takes 3 and 30 times it (default: 100000)")
     add("--publish", action="store_true", help="write the tables and the chart into docs/")
     args = parser.parse_args()
@@ -51,8 +54,8 @@ def parse() -> argparse.Namespace:
         args.names = list(BENCHMARKS)
     if args.only and len(args.names) > 1:
         parser.error("--only goes with one benchmark")
-    if args.publish and (args.only or args.engine):
-        parser.error("--publish writes whole tables, so it takes neither --only nor --engine")
+    if args.publish and args.only:
+        parser.error("--publish writes every case of a table, so it does not go with --only")
     return args
 
 

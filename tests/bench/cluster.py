@@ -46,6 +46,7 @@ class Report(TypedDict):
 class Node:
     name: str
     port: int
+    resp_port: int
     process: Process
 
 
@@ -59,16 +60,17 @@ class Cluster:
         self.settle()
 
     def add(self) -> None:
-        name, port = f"n{len(self.nodes)}", self.box.port()
-        self.nodes.append(Node(name, port, self.serve(name, port)))
+        name, port, resp_port = f"n{len(self.nodes)}", self.box.port(), self.box.port()
+        self.nodes.append(Node(name, port, resp_port, self.serve(name, port, resp_port)))
 
-    def serve(self, name: str, port: int) -> Process:
+    def serve(self, name: str, port: int, resp_port: int) -> Process:
         address = f"127.0.0.1:{port}"
         flags = ["--name", name, "--engine", self.engine, "--http", address, "--quic", address]
         if self.nodes:
             flags += ["--join", f"127.0.0.1:{self.nodes[0].port}"]
         command = [self.binary, "serve", "--data-dir", self.box.path / name, *flags]
-        return self.box.start(name, *command, env={"RINGKV_SECRET": self.secret})
+        variables = {"RINGKV_SECRET": self.secret, "RINGKV_RESP": f"127.0.0.1:{resp_port}"}
+        return self.box.start(name, *command, env=variables)
 
     def stop(self, node: Node) -> None:
         node.process.terminate()
@@ -77,7 +79,7 @@ class Cluster:
     def restart(self, node: Node) -> None:
         """Returns once the node has compared its data with every replica that is up."""
         self.stop(node)
-        node.process = self.serve(node.name, node.port)
+        node.process = self.serve(node.name, node.port, node.resp_port)
         self.box.until(f"{node.name} to catch up", lambda: "caught up" in self.box.messages(node.name), 600)
 
     def settle(self, seconds: float = 60) -> None:

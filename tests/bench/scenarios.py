@@ -147,7 +147,7 @@ def crash_and_restart(cluster: Cluster) -> float:
     node.process.kill()
     node.process.wait()
     start = time.monotonic()
-    node.process = cluster.serve(node.name, node.port)
+    node.process = cluster.serve(node.name, node.port, node.resp_port)
     cluster.box.until("a read of all copies", lambda: fetch(node.port, "/v1/kv/default/bench/0?r=all"), 600)
     return time.monotonic() - start
 

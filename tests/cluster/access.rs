@@ -25,8 +25,10 @@ enum Need {
     Admin,
 }
 
+type Holder = (String, fn(Need) -> Verdict);
+
 /// Each token, with what it may do in namespace `default`.
-fn holders(node: &Node) -> Vec<(String, fn(Need) -> Verdict)> {
+fn holders(node: &Node) -> Vec<Holder> {
     use {Need::*, Verdict::*};
     let create = |name, flags: &[&str]| {
         node.cli(&[&["token", "create", name, "--token", SECRET], flags].concat())
@@ -36,7 +38,7 @@ fn holders(node: &Node) -> Vec<(String, fn(Need) -> Verdict)> {
             .to_owned()
     };
     let stranger = |need| if let Nothing = need { Served } else { Unknown };
-    let holders: Vec<(_, fn(Need) -> Verdict)> = vec![
+    let holders: Vec<Holder> = vec![
         (String::new(), stranger),
         ("rkv_guess".into(), stranger),
         (create("revoked", &["--access", "admin"]), stranger),

@@ -210,7 +210,8 @@ fn a_change_goes_on_when_its_command_is_interrupted() {
     cluster[2].signal(Signal::STOP);
     let mut command = Running::start(ringkv().args(["node", "leave", "n3", "--url", &cluster[0].url]));
     await_state(&cluster, "n3", "leaving");
-    command.signal(Signal::INT);
+    // Not SIGINT, which a test run that a script put in the background hands down as ignored.
+    command.signal(Signal::TERM);
     assert_ne!(command.wait().code, Some(0));
 
     cluster[2].signal(Signal::CONT);

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import tempfile
 import time
@@ -12,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 TARGET = Path(os.environ.get("CARGO_TARGET_DIR", Path(__file__).parents[2] / "target"))
+BINARY = os.environ.get("RINGKV_BINARY", str(TARGET / "debug" / "ringkv"))
 SECRET = "a secret for the interop tests alone"
 
 
@@ -20,19 +22,41 @@ class Node:
     name: str
     http: str
     quic: str
+    resp_port: int
     ca_file: Path
+    process: subprocess.Popen[bytes]
+    killed: bool = False
 
-    def fetch(self, path: str) -> bytes:
-        """A GET over HTTP/1.1."""
+    def fetch(
+        self, path: str, method: str = "GET", body: bytes | None = None, **headers: str
+    ) -> bytes:
+        """A request over HTTP/1.1."""
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with direct.open(f"http://{self.http}{path}", timeout=30) as response:
+        named = {name.replace("_", "-"): value for name, value in headers.items()}
+        request = urllib.request.Request(
+            f"http://{self.http}{path}", body, named, method=method
+        )
+        with direct.open(request, timeout=30) as response:
             return bytes(response.read())
+
+    def kill(self) -> None:
+        self.killed = True
+        self.process.kill()
+        self.process.wait()
+
+
+def tool(name: str) -> str:
+    """A program that `make interop` installed, or else one on the PATH."""
+    return (
+        shutil.which(name, path=f"{TARGET / 'tools' / 'bin'}:{os.environ['PATH']}")
+        or name
+    )
 
 
 @contextmanager
 def serve(name: str, *flags: str, secret: str = SECRET) -> Iterator[Node]:
     with tempfile.TemporaryDirectory() as data:
-        command = [str(TARGET / "debug" / "ringkv"), "serve", "--stop-with-stdin"]
+        command = [BINARY, "serve", "--stop-with-stdin", "--resp", "127.0.0.1:0"]
         command += ["--http", "127.0.0.1:0", "--quic", "127.0.0.1:0", "--name", name]
         command += ["--data-dir", data, "--log-level", "error", *flags]
         with subprocess.Popen(
@@ -44,8 +68,17 @@ def serve(name: str, *flags: str, secret: str = SECRET) -> Iterator[Node]:
             try:
                 assert process.stdout
                 ports = json.loads(process.stdout.readline())
-                yield Node(name, ports["http"], ports["quic"], Path(data) / "ca.pem")
-                assert process.poll() is None, f"{name} has died"
+                resp_port = int(ports["resp"].rpartition(":")[2])
+                node = Node(
+                    name,
+                    ports["http"],
+                    ports["quic"],
+                    resp_port,
+                    Path(data) / "ca.pem",
+                    process,
+                )
+                yield node
+                assert node.killed or process.poll() is None, f"{name} has died"
             finally:
                 process.kill()
 

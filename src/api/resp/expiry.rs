@@ -34,7 +34,11 @@ pub(super) fn expire(mut args: Args, slot: &mut Slot) -> Outcome {
     if options.contains(&"GT") && options.contains(&"LT") {
         return Err(Fault::new("GT and LT options at the same time are not compatible"));
     }
-    let time = moment(args.command.trim_start_matches('h'), amount?, slot.now, args.command)?;
+    let amount = amount?;
+    if amount < 0 && args.command.starts_with('h') {
+        return Err(invalid(args.command));
+    }
+    let time = moment(args.command.trim_start_matches('h'), amount, slot.now, args.command)?;
     let allows = |option: &str| match (option, slot.expires) {
         ("NX", old) => old.is_none(),
         ("XX", old) => old.is_some(),

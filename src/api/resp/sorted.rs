@@ -189,7 +189,6 @@ pub(super) async fn pop_first(session: &Session, args: Args) -> Outcome {
 }
 
 /// From a run of members at a random rank.
-#[expect(clippy::disallowed_methods, reason = "this protocol lies outside the simulator")]
 pub(super) async fn random(session: &Session, mut args: Args) -> Outcome {
     let (key, draw) = (args.bytes()?, Draw::parse(args, Some("WITHSCORES"))?);
     let length = slice(session, &key, Extent::Ranks(0, -1), 0, 0).await?.number.unwrap_or(0) as u64;

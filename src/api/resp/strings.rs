@@ -136,11 +136,7 @@ pub(super) fn delete_if_equal(mut args: Args, slot: &mut Slot) -> Outcome {
 }
 
 pub(super) fn get_and_expire(mut args: Args, slot: &mut Slot) -> Outcome {
-    // Redis looks at the time only once it has found the key.
-    let asked = match Assignment::parse(&mut args, slot.now) {
-        Err(fault) if slot.value.is_none() && fault != Fault::SYNTAX => return Ok(Reply::Null),
-        asked => asked?,
-    };
+    let asked = Assignment::parse(&mut args, slot.now)?;
     let value = slot.value.clone();
     if value.is_some() && (asked.has_ttl_flag || asked.expires.is_some()) {
         slot.expire_at(asked.expires);

@@ -56,9 +56,10 @@ pub async fn backup(Backup { file, remote }: Backup) -> Result<(), Failure> {
     publish(archive.finish()?, &file)?;
     drop(progress);
     say(format_args!("Backed up {keys} keys of {} to {}.", names.join(", "), file.display()));
-    Ok(if remote.json {
-        emit_json(&serde_json::json!({ "keys": keys, "namespaces": names }))?
-    })
+    if remote.json {
+        emit_json(&serde_json::json!({ "keys": keys, "namespaces": names }))?;
+    }
+    Ok(())
 }
 
 pub async fn restore(Restore { file, overwrite, remote }: Restore) -> Result<(), Failure> {
@@ -121,9 +122,10 @@ pub async fn restore(Restore { file, overwrite, remote }: Restore) -> Result<(),
     drop(progress);
     let (written, skipped) = counts;
     say(format_args!("Restored {written} keys, and left {skipped} that are there already or have expired."));
-    Ok(if remote.json {
-        emit_json(&serde_json::json!({ "written": written, "skipped": skipped }))?
-    })
+    if remote.json {
+        emit_json(&serde_json::json!({ "written": written, "skipped": skipped }))?;
+    }
+    Ok(())
 }
 
 /// A namespace that is in use keeps its own, unless they are to be overwritten.

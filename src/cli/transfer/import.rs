@@ -131,9 +131,10 @@ pub async fn import(args: Import) -> Result<(), Failure> {
         "{} {keys} keys.",
         if args.dry_run { "This was a dry run. The file is sound, and has" } else { "Imported" }
     ));
-    Ok(if args.remote.json {
-        emit_json(&serde_json::json!({ "keys": keys }))?
-    })
+    if args.remote.json {
+        emit_json(&serde_json::json!({ "keys": keys }))?;
+    }
+    Ok(())
 }
 
 impl Import {

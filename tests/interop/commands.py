@@ -1,0 +1,140 @@
+"""Random Redis commands, with arguments near the edges."""
+
+from random import Random
+
+# Each command with a pattern for its arguments. A word in lower case is drawn from POOLS. `a|b` is either,
+# with `,` for a space. `?` makes a word optional and `*` repeats it.
+PATTERNS = """
+DEL key key*; UNLINK key key*; EXISTS key key*; TOUCH key key*; TYPE key; PERSIST key; DBSIZE
+EXPIRE key secs when?; PEXPIRE key millis when?; EXPIREAT key at when?; PEXPIREAT key atms when?
+TTL key; PTTL key; EXPIRETIME key; PEXPIRETIME key; KEYS glob; RANDOMKEY
+SCAN 0 MATCH,glob? TYPE,type?; RENAME key key; RENAMENX key key; COPY key key REPLACE?
+GET str; STRLEN str; GETRANGE str int int; SUBSTR str int int; GETDEL str; DELIFEQ str val
+SET str val NX|XX|IFEQ,val? GET? EX,secs|PX,millis|EXAT,at|PXAT,atms|KEEPTTL?; SET str val; SET key val
+SETNX str val; GETSET str val; SETEX str secs val; PSETEX str millis val
+GETEX str EX,secs|PX,millis|EXAT,at|PXAT,atms|PERSIST?; SETRANGE str small val; APPEND str val
+INCR str; DECR str; INCRBY str int; DECRBY str int; INCRBYFLOAT flt float
+MGET key key*; MSET str val str,val*; MSETNX str val str,val*
+GETBIT str small; SETBIT str small bit; BITCOUNT str int,int|int,int,unit?
+BITPOS str bit int|int,int|int,int,unit?; BITOP AND|OR|XOR|NOT str str str*
+BITFIELD str GET,width,small|SET,width,small,int|INCRBY,width,small,int|OVERFLOW,wrap*
+BITFIELD_RO str GET,width,small*
+HSET hash name val name,val*; HMSET hash name val; HSETNX hash name val; HGET hash name
+HEXISTS hash name; HSTRLEN hash name; HMGET hash name name*; HDEL hash name name*; HGETALL hash
+HKEYS hash; HVALS hash; HLEN hash; HINCRBY hash name int; HINCRBYFLOAT flth name float
+HRANDFIELD hash 100 WITHVALUES?; HSCAN hash 0 MATCH,glob? NOVALUES?
+HEXPIRE hash secs when? fields; HPEXPIRE hash millis when? fields; HEXPIREAT hash at when? fields
+HPEXPIREAT hash atms when? fields; HPERSIST hash fields; HTTL hash fields; HPTTL hash fields
+HEXPIRETIME hash fields; HPEXPIRETIME hash fields
+SADD set name name*; SADD set name name*; SREM set name name*; SISMEMBER set name
+SMISMEMBER set name name*; SMEMBERS set; SCARD set; SPOP set 0|100|-1; SRANDMEMBER set 0|100
+SMOVE set set name; SINTER set set*; SUNION set set*; SDIFF set set*; SINTERSTORE set set set*
+SUNIONSTORE set set set*; SDIFFSTORE set set set*; SINTERCARD 2 set set LIMIT,small?
+SSCAN set 0 MATCH,glob?
+ZADD zset NX|XX? GT|LT? CH? INCR? score name score,name*; ZADD zset score name score,name*
+ZADD lex 0 name 0,name*; ZINCRBY zset score name; ZREM zset name name*; ZSCORE zset name
+ZMSCORE zset name name*; ZCARD zset; ZCOUNT zset bound bound; ZLEXCOUNT lex edge edge
+ZRANK zset name WITHSCORE?; ZREVRANK zset name WITHSCORE?; ZRANGE zset int int REV? WITHSCORES?
+ZRANGE zset bound bound BYSCORE REV? LIMIT,small,small? WITHSCORES?
+ZRANGE lex edge edge BYLEX REV? LIMIT,small,small?; ZREVRANGE zset int int WITHSCORES?
+ZRANGEBYSCORE zset bound bound WITHSCORES? LIMIT,small,small?
+ZREVRANGEBYSCORE zset bound bound WITHSCORES? LIMIT,small,small?
+ZRANGEBYLEX lex edge edge LIMIT,small,small?; ZREVRANGEBYLEX lex edge edge LIMIT,small,small?
+ZRANGESTORE zset zset int int REV?; ZREMRANGEBYRANK zset int int; ZREMRANGEBYSCORE zset bound bound
+ZREMRANGEBYLEX lex edge edge; ZPOPMIN zset small?; ZPOPMAX zset small?
+ZMPOP 2 zset zset MIN|MAX COUNT,small?; ZRANDMEMBER zset 100 WITHSCORES?; ZSCAN zset 0 MATCH,glob?
+ZUNION 2 zset zset|set WEIGHTS,float,float? AGGREGATE,how? WITHSCORES?
+ZINTER 2 zset zset|set WEIGHTS,float,float? AGGREGATE,how? WITHSCORES?; ZDIFF 2 zset zset WITHSCORES?
+ZINTERCARD 2 zset zset LIMIT,small?; ZUNIONSTORE zset 2 zset zset AGGREGATE,how?
+ZINTERSTORE zset 2 zset zset AGGREGATE,how?; ZDIFFSTORE zset 2 zset zset
+LPUSH list val val*; RPUSH list val val*; RPUSH list val val*; LPUSHX list val; RPUSHX list val
+LPOP list small?; RPOP list small?; LMPOP 2 list list side COUNT,small?; LLEN list; LRANGE list int int
+LINDEX list int; LPOS list val RANK,small? COUNT,small? MAXLEN,small?; LSET list small val
+LINSERT list BEFORE|AFTER val val; LREM list small val; LTRIM list int int; LMOVE list list side side
+RPOPLPUSH list list; PING val?; ECHO val; READWRITE; UNWATCH; EVAL script 1 str val
+"""
+
+KEYS = {"str": "s", "hash": "h", "set": "e", "zset": "z", "list": "l"}
+POOLS = {
+    "key": [f"{letter}{i}" for letter in KEYS.values() for i in (1, 2)],
+    **{kind: [f"{letter}1", f"{letter}2"] for kind, letter in KEYS.items()},
+    # Of their own: ranges by name need equal scores, and sums of floats agree to 16 digits only.
+    "lex": ["lex"],
+    "flt": ["flt"],
+    "flth": ["flth"],
+    "val": [
+        "",
+        "a",
+        "b",
+        "0",
+        "10",
+        "-3",
+        "007",
+        " 1",
+        "9223372036854775807",
+        "\xff\x00\r\n",
+        "x" * 300,
+    ],
+    "name": ["", "a", "b", "c", "d", "ab", "\xff\x00"],
+    "int": [
+        "0",
+        "0",
+        "1",
+        "2",
+        "5",
+        "-1",
+        "-1",
+        "-2",
+        "-100",
+        "100",
+        "9223372036854775807",
+        "x",
+        "1.5",
+    ],
+    "small": ["0", "1", "1", "2", "3", "9", "-1", "-2"],
+    "float": ["0", "1", "0.5", "-2.25", "3e2", "x"],
+    "score": ["0", "1", "2", "-1", "1.5", "0.1", "1e30", "inf", "-inf", "nan", "x"],
+    "bound": ["-inf", "+inf", "-inf", "+inf", "0", "1", "(1", "(0", "2", "-1", "x"],
+    "edge": ["-", "+", "-", "+", "[a", "(a", "[c", "(d", "[", "a"],
+    "secs": ["100000", "200000", "300000", "0", "-1", "x", "9223372036854775807"],
+    "millis": ["400000000", "500000000", "0", "-1"],
+    "at": ["4000000000", "4100000000", "1", "0"],
+    "atms": ["4200000000123", "1"],
+    "when": ["NX", "XX"],
+    "glob": ["*", "s*", "?1", "[a-c]*", "[^a]", "a\\b"],
+    "type": ["string", "hash", "set", "zset", "list"],
+    "bit": ["0", "1", "1", "2"],
+    "unit": ["BIT", "BYTE"],
+    "width": ["u8", "i8", "u3", "i64", "u63", "u64"],
+    "wrap": ["WRAP", "SAT", "FAIL"],
+    "how": ["SUM", "MIN", "MAX"],
+    "side": ["LEFT", "RIGHT"],
+    "script": [
+        "if redis.call('get', KEYS[1]) == ARGV[1] then return redis.call('del', KEYS[1]) end return 0",
+        "return {redis.call('set', KEYS[1], ARGV[1]), 1.5, true, false, 'x'}",
+    ],
+}
+LINES = [
+    part.split() for line in PATTERNS.strip().splitlines() for part in line.split(";")
+]
+
+
+def expand(word: str, dice: Random) -> list[str]:
+    if word[-1] in "?*":
+        times = dice.randrange(2 if word[-1] == "?" else 3)
+        return [drawn for _ in range(times) for drawn in expand(word[:-1], dice)]
+    if "|" in word:
+        return expand(dice.choice(word.split("|")), dice)
+    if "," in word:
+        return [drawn for part in word.split(",") for drawn in expand(part, dice)]
+    if word == "fields":
+        return ["FIELDS", "2", *dice.sample(POOLS["name"], 2)]
+    if word in KEYS and dice.random() < 0.05:
+        word = "key"
+    return [dice.choice(POOLS.get(word, [word]))]
+
+
+def draw(dice: Random) -> list[str]:
+    words = [drawn for word in dice.choice(LINES) for drawn in expand(word, dice)]
+    # Now and then a command has lost its arguments.
+    return words[:1] if dice.random() < 0.01 else words

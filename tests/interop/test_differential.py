@@ -1,0 +1,152 @@
+"""The same commands go to ringkv and to Valkey, and the replies must agree."""
+
+import os
+import socket
+import subprocess
+import tempfile
+import time
+import unittest
+from collections.abc import Iterator
+from contextlib import contextmanager
+from random import Random
+from typing import Any
+
+from commands import draw
+from nodes import cluster, tool
+
+SEEDS = range(int(os.environ.get("DIFFERENTIAL_SEEDS", "6")))
+STEPS = 1000
+# Redis promises no order for these.
+UNORDERED = {
+    "KEYS",
+    "HKEYS",
+    "HVALS",
+    "SMEMBERS",
+    "SINTER",
+    "SUNION",
+    "SDIFF",
+    "SPOP",
+    "SRANDMEMBER",
+}
+UNORDERED |= {"HGETALL", "HRANDFIELD", "ZRANDMEMBER", "SCAN", "HSCAN", "SSCAN", "ZSCAN"}
+CLOCKED = {"TTL": 1, "EXPIRETIME": 1, "HTTL": 1, "HEXPIRETIME": 1}
+CLOCKED |= {"PTTL": 1000, "PEXPIRETIME": 1000, "HPTTL": 1000, "HPEXPIRETIME": 1000}
+
+# The type's byte, and the text or the items.
+Reply = tuple[str, Any]
+
+
+class Connection:
+    def __init__(self, stream: socket.socket) -> None:
+        stream.settimeout(30)
+        self.file = stream.makefile("rwb")
+        stream.close()
+
+    def call(self, *words: str) -> Reply:
+        frame = f"*{len(words)}\r\n" + "".join(
+            f"${len(word)}\r\n{word}\r\n" for word in words
+        )
+        self.file.write(frame.encode("latin-1"))
+        self.file.flush()
+        return self.read()
+
+    def read(self) -> Reply:
+        line = self.file.readline().decode("latin-1")
+        kind, text = line[0], line[1:-2]
+        if kind in "$=" and text != "-1":
+            return kind, self.file.read(int(text) + 2)[:-2].decode("latin-1")
+        if kind in "*~%" and text != "-1":
+            return kind, [
+                self.read() for _ in range(int(text) * (2 if kind == "%" else 1))
+            ]
+        return kind, None if kind in "$*" else text
+
+    def ask(self, words: list[str]) -> Reply:
+        """Follows a scan to its end, and sorts what has no order."""
+        kind, body = self.call(*words)
+        if words[0] not in UNORDERED or not isinstance(body, list):
+            return kind, body
+        if words[0].endswith("SCAN"):
+            (_, cursor), (_, body) = body
+            while words[0] == "SCAN" and cursor != "0":
+                (_, cursor), (_, more) = self.call("SCAN", cursor, *words[2:])[1]
+                body += more
+        paired = words[0] in ("HGETALL", "HSCAN", "ZSCAN") or words[-1].startswith(
+            "WITH"
+        )
+        if paired and "NOVALUES" not in words and body and body[0][0] == "$":
+            body = list(zip(body[::2], body[1::2], strict=True))
+        return kind, sorted(body)
+
+
+def agree(name: str, ours: Reply, theirs: Reply) -> bool:
+    if name == "RANDOMKEY":
+        return ours[0] == theirs[0] and bool(ours[1]) == bool(theirs[1])
+    if name in CLOCKED and ours[0] == theirs[0] == "*":
+        return len(ours[1]) == len(theirs[1]) and all(
+            map(agree, [name] * len(ours[1]), ours[1], theirs[1])
+        )
+    if (
+        name in CLOCKED
+        and ours[0] == theirs[0] == ":"
+        and min(int(ours[1]), int(theirs[1])) > 0
+    ):
+        return abs(int(ours[1]) - int(theirs[1])) <= 30 * CLOCKED[name]
+    return ours == theirs
+
+
+@contextmanager
+def valkey() -> Iterator[str]:
+    with tempfile.TemporaryDirectory() as home:
+        path = f"{home}/socket"
+        command = [
+            tool("valkey-server"),
+            "--port",
+            "0",
+            "--unixsocket",
+            path,
+            "--save",
+            "",
+        ]
+        with subprocess.Popen(command, cwd=home, stdout=subprocess.DEVNULL) as process:
+            try:
+                deadline = time.monotonic() + 30
+                while not os.path.exists(path):
+                    assert time.monotonic() < deadline, "Valkey did not start"
+                    time.sleep(0.05)
+                yield path
+            finally:
+                process.kill()
+
+
+class Differential(unittest.TestCase):
+    def test_replies_agree(self) -> None:
+        nodes, path = self.enterContext(cluster(3)), self.enterContext(valkey())
+        for seed in SEEDS:
+            ours = [
+                Connection(socket.create_connection(("127.0.0.1", node.resp_port)))
+                for node in nodes
+            ]
+            local = socket.socket(socket.AF_UNIX)
+            local.connect(path)
+            theirs, dice = Connection(local), Random(seed)
+            for connection in (*ours, theirs):
+                self.addCleanup(connection.file.close)
+                connection.call("HELLO", str(2 + seed % 2))
+                self.assertEqual(connection.call("FLUSHALL"), ("+", "OK"))
+            with self.subTest(seed=seed):
+                self.play(dice, ours, theirs)
+
+    def play(self, dice: Random, ours: list[Connection], theirs: Connection) -> None:
+        story = []
+        for _ in range(STEPS):
+            words = draw(dice)
+            story.append(words)
+            got, wanted = dice.choice(ours).ask(words), theirs.ask(words)
+            if not agree(words[0], got, wanted):
+                before = [
+                    earlier for earlier in story if set(words[1:2]) & set(earlier[1:])
+                ]
+                self.fail(
+                    f"{words}: ringkv says {got}, and Valkey {wanted}. Before: {before[-8:]}"
+                )
