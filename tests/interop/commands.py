@@ -51,14 +51,15 @@ LPUSH list val val*; RPUSH list val val*; RPUSH list val val*; LPUSHX list val; 
 LPOP list small?; RPOP list small?; LMPOP 2 list list side COUNT,small?; LLEN list; LRANGE list int int
 LINDEX list int; LPOS list val RANK,small? COUNT,small? MAXLEN,small?; LSET list small val
 LINSERT list BEFORE|AFTER val val; LREM list small val; LTRIM list int int; LMOVE list list side side
-RPOPLPUSH list list; PING val?; ECHO val; READWRITE; UNWATCH; EVAL script 1 str val
+RPOPLPUSH list list; PING val?; ECHO val; READWRITE; UNWATCH; EVAL script 1 lua val
 """
 
 KEYS = {"str": "s", "hash": "h", "set": "e", "zset": "z", "list": "l"}
 POOLS = {
     "key": [f"{letter}{i}" for letter in KEYS.values() for i in (1, 2)],
     **{kind: [f"{letter}1", f"{letter}2"] for kind, letter in KEYS.items()},
-    # Of their own: ranges by name need equal scores, and sums of floats agree to 16 digits only.
+    # Keys of their own: a script needs a string, ranges by name equal scores, and floats short sums.
+    "lua": ["lua"],
     "lex": ["lex"],
     "flt": ["flt"],
     "flth": ["flth"],

@@ -135,6 +135,10 @@ pub(super) async fn expire(session: &Session, mut args: Args) -> Outcome {
     if args.bytes().and_then(|_| args.integer())? != args.len() as i64 {
         return Err(Fault::new("numfields should be greater than 0 and match the provided number of fields"));
     }
+    if args.command.ends_with("expire") || args.command.ends_with("expireat") {
+        // A mistake in the arguments is told before one in the type.
+        expiry::expire(own.clone(), &mut Slot::new(None, None))?;
+    }
     let mut replies = Vec::new();
     for field in args.rest() {
         let before = slot::read(session, &key, Some(&field)).await?;
