@@ -20,7 +20,7 @@ test:
 # ringkv as other programs see it. It needs Python 3.11 or later with venv, npm, micromamba, and Debian's
 # chromium and prometheus packages.
 interop: $(VENV)/installed target/tools/bin/valkey-server target/npm/node_modules
-	cargo build --workspace --locked --bins
+	cargo test --workspace --locked --no-run
 	$(VENV)/bin/python -m unittest discover --start-directory tests/interop
 
 # Power cuts and full disks on loop-mounted images. Needs Linux, root, e2fsprogs and mount.

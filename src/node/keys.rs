@@ -59,6 +59,7 @@ impl Core {
             KeyOp::Apply(step) => {
                 key.apply(field.map(|field| (Role::Map, field)), *step, ttl).await.map(Response::Decision)
             }
+            KeyOp::Describe => key.describe(field).await.map(Response::Summary),
             _ if field.is_some() => {
                 Err(Error::new(Code::BadRequest, "this operation is on a whole key, and takes no field"))
             }
@@ -74,7 +75,6 @@ impl Core {
                 .apply(Some((Role::Set, &member)), Step::lenient(Act::Delete(Type::Value)), None)
                 .await
                 .map(Response::Decision),
-            KeyOp::Describe => key.describe().await.map(Response::Summary),
             KeyOp::Expire { ttl } => Ok(Response::Count(key.expire_in(ttl).await?.into())),
             KeyOp::Assign { of, elements } => {
                 Ok(Response::Count(key.assign(of, elements, ttl).await? as i64))

@@ -23,7 +23,14 @@ pub struct Summary {
 }
 
 impl Key<'_> {
-    pub async fn describe(&self) -> Result<Summary, Error> {
+    /// Of a field, it gives the field's own expiry, though the map's may come first.
+    pub async fn describe(&self, field: Option<&[u8]>) -> Result<Summary, Error> {
+        if field.is_some() {
+            let cell = self.cell(Role::Map, field, true).await?;
+            let latest = self.visible(&cell.record, cell.floor()).last();
+            let expires = latest.and_then(|version| version.lease.until).map(Into::into);
+            return Ok(Summary { holds: latest.map(|_| Type::Value), expires });
+        }
         if self.is_in_memory() {
             let kept = self.hit(true).await?;
             let expires = kept.as_ref().and_then(|kept| kept.lease.until).map(Into::into);

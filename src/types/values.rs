@@ -86,7 +86,8 @@ impl Key<'_> {
     }
 
     pub(super) fn read_of(&self, cell: &Cell) -> Result<Read, Error> {
-        let entries = self.visible(&cell.record, cell.floor()).map(|version| entry(version, None));
+        let until = cell.header.until.filter(|_| cell.head.is_some());
+        let entries = self.visible(&cell.record, cell.floor()).map(|version| entry(version, until));
         let context = self.context(&cell.address, &cell.seen());
         Ok(Read { entries: entries.collect::<Result<_, _>>()?, context, sloppy: cell.sloppy })
     }

@@ -78,7 +78,7 @@ class Operations(unittest.TestCase):
             self.assertEqual(done.returncode, 2, done.stderr)
 
     def test_promtool_accepts_the_metrics_and_the_rules(self):
-        (node,) = self.enterContext(cluster(1))
+        node, _ = self.enterContext(cluster(2))
         node.fetch("/v1/kv/default/k", "PUT", b"v")
         with self.assertRaises(urllib.error.HTTPError):
             node.fetch("/v1/kv/nowhere/k")

@@ -9,7 +9,9 @@ use super::session::Session;
 use super::sets::{Draw, sample};
 use super::slot::{self, Slot};
 use super::{expiry, strings};
-use crate::api::{Act, Condition, Decision, Element, Item, KeyOp, Selection, Step, Type, Written, portions};
+use crate::api::{
+    Act, Condition, Decision, Element, Item, KeyOp, Selection, Step, Summary, Type, Written, portions,
+};
 
 /// Writes or removes elements, and tells how many were new and how many were there.
 pub(super) async fn assign(
@@ -141,7 +143,8 @@ pub(super) async fn expire(session: &Session, mut args: Args) -> Outcome {
     }
     let mut replies = Vec::new();
     for field in args.rest() {
-        let before = slot::read(session, &key, Some(&field)).await?;
+        let Summary { holds, expires } = session.on_field(&key, Some(&field), KeyOp::Describe, None).await?;
+        let before = Slot::new(holds.map(|_| Bytes::new()), expires);
         let mut slot = before.clone();
         let reply = match args.command {
             name if name.ends_with("ttl") || name.ends_with("time") => {
