@@ -97,7 +97,7 @@ impl<'a> Proposer<'a> {
         let env = self.coordinator.replica.env();
         let (term, is_unanimous) = self.prepare(view, deadline).await?;
         match term.record.proposal() {
-            Some(mut open) if !open.is_committed_in(&term.record) && !env.planted(Bug::IgnoreAccepted) => {
+            Some(mut open) if open.is_open_in(&term.record) && !env.planted(Bug::IgnoreAccepted) => {
                 env.mark(Mark::ProposalFinished);
                 open.restamp(term.round());
                 self.try_decide(&term, Some(open), deadline).await?;
@@ -106,6 +106,7 @@ impl<'a> Proposer<'a> {
             _ if is_unanimous => {}
             last => {
                 env.mark(Mark::PromisersRepaired);
+                let last = last.filter(|last| last.is_committed_in(&term.record));
                 let beside = last.into_iter().flat_map(|last| last.records.into_iter().skip(1));
                 let records =
                     [(self.address.clone(), term.record.clone())].into_iter().chain(beside).collect();

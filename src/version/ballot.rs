@@ -107,8 +107,14 @@ impl Record {
 }
 
 impl Proposal {
+    /// Whether nothing at or above its revision has been decided.
+    pub fn is_open_in(&self, record: &Record) -> bool {
+        record.revision() < self.revision
+    }
+
+    /// A later revision would not prove it: a proposal that lost lingers where the winner's vote never came.
     pub fn is_committed_in(&self, record: &Record) -> bool {
-        record.revision() >= self.revision
+        record.revision() == self.revision
     }
 
     /// Readies it to be proposed in a later round, in which its old stamps would pass for long dead.
