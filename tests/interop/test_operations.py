@@ -25,7 +25,9 @@ QUIET = [
 
 class Operations(unittest.TestCase):
     def succeeds(self, *command, **options):
-        done = subprocess.run(command, capture_output=True, check=False, timeout=600, **options)
+        done = subprocess.run(
+            command, capture_output=True, check=False, timeout=600, **options
+        )
         self.assertEqual(done.returncode, 0, (done.stdout + done.stderr).decode())
 
     def test_the_dashboard(self):
@@ -71,7 +73,8 @@ class Operations(unittest.TestCase):
             home = self.enterContext(tempfile.TemporaryDirectory())
             done = subprocess.run(
                 [BINARY, "serve", flag, MARKUP],
-                capture_output=True, check=False,
+                capture_output=True,
+                check=False,
                 timeout=30,
                 cwd=home,
             )

@@ -20,7 +20,12 @@ def setUpModule() -> None:
 
 def run(*command: str, **variables: str) -> str:
     done = subprocess.run(
-        command, capture_output=True, check=False, text=True, timeout=300, env=variables or None
+        command,
+        capture_output=True,
+        check=False,
+        text=True,
+        timeout=300,
+        env=variables or None,
     )
     assert done.returncode == 0 and not done.stderr, done
     return done.stdout
