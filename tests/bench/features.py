@@ -176,14 +176,14 @@ def page_time(cluster: Cluster, keys: int) -> str:
 
 
 def command(cluster: Cluster, *words: object) -> str:
-    """Runs the CLI, and tells its time and its peak memory."""
-    start, url = time.monotonic(), f"http://127.0.0.1:{cluster.nodes[0].port}"
+    """Runs the CLI, and tells its peak memory."""
+    url = f"http://127.0.0.1:{cluster.nodes[0].port}"
     process = cluster.box.start("cli", cluster.binary, *words, "--url", url)
     _, status, usage = os.wait4(process.pid, 0)
     process.returncode = os.waitstatus_to_exitcode(status)
     if process.returncode:
         raise BenchError(f"ringkv {words[0]}: {cluster.box.messages('cli')}")
-    return f"{time.monotonic() - start:.0f} s, {mebibytes(usage.ru_maxrss * 1024)}"
+    return mebibytes(usage.ru_maxrss * 1024)
 
 
 def content(cluster: Cluster) -> bytes:
