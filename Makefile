@@ -5,10 +5,13 @@ PYTHON_SOURCES := $(shell find tests sim -name '*.py' -not -name 'test_*')
 REQUIREMENTS := $(shell find tests sim -name requirements.txt)
 VENV := target/venv
 SEEDS ?= 0..1000
+FUZZ ?= context cursor peer backup native resp
+FUZZ_SECONDS ?= 180
+CHAOS_SECONDS ?= 60
 BENCH ?= peers
 PEER_BIN ?= target/peers/bin
 
-.PHONY: run test chaos interop lint bench sim planted
+.PHONY: run test chaos interop lint bench sim planted fuzz chaos-cluster
 
 # A three-node cluster on this machine, until Ctrl-C.
 run:
@@ -23,13 +26,16 @@ interop: $(VENV)/installed target/tools/bin/valkey-server target/npm/node_module
 	cargo test --workspace --locked --no-run
 	$(VENV)/bin/python -m unittest discover --start-directory tests/interop
 
-# Power cuts and full disks on loop-mounted images. Needs Linux, root, e2fsprogs and mount.
-chaos:
-	cargo test --locked --test power_cut -- --ignored --test-threads 1
+# Needs Linux, root, e2fsprogs, iproute2, nftables and util-linux.
+chaos: chaos-cluster
+	cargo test --workspace --locked --test power_cut -- --ignored --test-threads 1
+
+chaos-cluster:
+	CHAOS_SECONDS=$(CHAOS_SECONDS) cargo test --workspace --locked --test chaos -- --ignored --nocapture
 
 lint: $(if $(PYTHON_FILES),$(VENV)/installed)
 	cargo fmt --all --check
-	cargo clippy --workspace --all-targets --locked -- -D warnings
+	cargo clippy --workspace --all-targets --all-features --locked -- -D warnings
 ifneq ($(PYTHON_FILES),)
 	$(VENV)/bin/ruff check --no-cache $(PYTHON_FILES)
 	$(VENV)/bin/ruff format --no-cache --check $(PYTHON_FILES)
@@ -39,10 +45,19 @@ endif
 sim:
 	cargo run --release --locked --bin ringkv-sim -- --seeds $(SEEDS)
 
-# The faulty binary goes to a directory of its own. Only the built dependencies are shared.
+# These two binaries go to directories of their own. Only the built dependencies are shared.
 planted:
-	RUSTC_WORKSPACE_WRAPPER=$(CURDIR)/sim/plant.sh CARGO_BUILD_BUILD_DIR=$(CURDIR)/target \
-		cargo run --release --locked --target-dir target/planted --bin ringkv-sim -- planted
+	RUSTC_WORKSPACE_WRAPPER=$(CURDIR)/sim/plant.sh CARGO_BUILD_BUILD_DIR=$(CURDIR)/target CARGO_PROFILE_DEV_OPT_LEVEL=1 \
+		cargo run --locked --target-dir target/planted --bin ringkv-sim -- planted sim/scenarios/*.sim
+
+# Needs a C++ compiler. An input that fails is saved in target/fuzz.
+fuzz:
+	RUSTC_WORKSPACE_WRAPPER=$(CURDIR)/sim/fuzz.sh CARGO_BUILD_BUILD_DIR=$(CURDIR)/target \
+		cargo build --workspace --locked --target-dir target/fuzz --features ringkv/fuzz --example fuzz
+	for name in $(FUZZ); do mkdir -p target/fuzz/$$name && \
+		FUZZ=$$name CORPUS=target/fuzz/$$name target/fuzz/debug/examples/fuzz target/fuzz/$$name -verbosity=0 \
+		-print_final_stats=1 -max_total_time=$(FUZZ_SECONDS) -max_len=2048 -timeout=30 -artifact_prefix=target/fuzz/$$name- \
+		|| exit; done
 
 # Rewrites tables of docs/performance.md, which says what this needs.
 bench: $(if $(filter peers requests elements all,$(BENCH)),$(PEER_BIN)/etcd)

@@ -31,13 +31,17 @@ mod node;
 
 mod cli;
 
+#[cfg(any(test, feature = "fuzz"))]
+#[doc(hidden)]
+pub mod fuzz;
+
 pub use client::{Answer, Batch, Client, ClientBuilder, Committed, Counter, Lock, Map, Set};
 pub use error::{Applied, Code, Error};
 pub use node::{Node, NodeError, Settings};
 pub use ring::{Conflicts, History, NamespaceSettings, Quorum, Storage, Ttl};
 pub use types::{Condition, Context, Entry, Item, Options, Page, Read, Selection, Type, Value, Written};
 
-/// What the simulator needs. This is no part of the public API, and changes without notice.
+/// What the simulator and the chaos tests need. This is no part of the public API, and changes without notice.
 #[doc(hidden)]
 pub mod internal {
     pub use crate::api::*;
@@ -51,4 +55,8 @@ pub mod internal {
         DataDir, Direction, Disk, DiskError, EngineKind, KeyRange, MemoryDisk, Visitor, Write,
     };
     pub use crate::transport::{Call, Hello, Inbox, MAX_DATAGRAM, NetError, Network, Reply, Target};
+
+    pub async fn send(client: &crate::Client, request: Request) -> Result<Response, crate::Error> {
+        client.call(request).await
+    }
 }

@@ -59,6 +59,8 @@ enum Command {
     Planted {
         #[arg(long, value_name = "A..B", value_parser = seeds, default_value = "0..200")]
         seeds: Range<u64>,
+        /// A bug that one of these is named after is sought with it, in place of drawn scripts
+        scenarios: Vec<PathBuf>,
     },
 }
 
@@ -99,7 +101,7 @@ pub fn main() -> ExitCode {
             say(table.as_ref().unwrap_or_else(|failure| failure).trim_end());
             Ok(table.is_ok())
         }
-        Some(Command::Planted { seeds }) => catch_planted(seeds),
+        Some(Command::Planted { seeds, scenarios }) => catch_planted(seeds, scenarios),
     };
     passed.map(|passed| ExitCode::from(u8::from(!passed))).unwrap_or_else(|mistake| {
         eprintln!("error: {mistake}");
@@ -212,14 +214,20 @@ fn play_many(
     totals
 }
 
-/// A seed catches a bug only if it passes without it.
-fn catch_planted(seeds: &Range<u64>) -> Passed {
+/// A script catches a bug only if it passes without it.
+fn catch_planted(seeds: &Range<u64>, scenarios: &[PathBuf]) -> Passed {
     has_planted_bugs()?;
     let mut all_caught = true;
     for &bug in Bug::ALL {
+        let name = format!("{bug:?}");
+        let is_its = |file: &&PathBuf| {
+            file.file_stem()
+                .is_some_and(|stem| stem.to_string_lossy().replace('-', "").eq_ignore_ascii_case(&name))
+        };
+        let scenario = scenarios.iter().find(is_its).map(|file| load(file)).transpose()?;
         let catches = Mutex::new(Vec::new());
         sweep(seeds.clone(), |seed| {
-            let script = drawn(seed, None);
+            let script = scenario.as_ref().map_or_else(|| drawn(seed, None), |script| script.with_seed(seed));
             let violation =
                 Run::of(&script, Some(bug)).violation.filter(|_| Run::of(&script, None).violation.is_none());
             let Some(violation) = violation else { return ControlFlow::Continue(()) };
@@ -228,9 +236,10 @@ fn catch_planted(seeds: &Range<u64>) -> Passed {
         });
         let first = catches.into_inner().into_iter().min();
         all_caught &= first.is_some();
-        let verdict =
-            first.map_or("NOT CAUGHT".into(), |(seed, promise)| format!("caught by seed {seed}: {promise}"));
-        say(&format!("{:<20}{verdict}", format!("{bug:?}")));
+        let source = if scenario.is_some() { "its scenario with seed" } else { "seed" };
+        let verdict = first
+            .map_or("NOT CAUGHT".into(), |(seed, promise)| format!("caught by {source} {seed}: {promise}"));
+        say(&format!("{name:<20}{verdict}"));
     }
     Ok(all_caught)
 }

@@ -30,3 +30,14 @@ pub mod cli;
 pub use draw::draw;
 pub use run::Run;
 pub use script::{Script, ScriptError};
+
+/// For judging the history of a real cluster's clients.
+pub mod judge {
+    pub use crate::check::{Agreed, Evidence, answers, outcome};
+    pub use crate::deed::{Deed, Task, Told, Trade};
+    pub use crate::dice::Dice;
+    pub use crate::history::{History, Kind, Moment, Op, Outcome};
+    pub use crate::script::Settings;
+    pub use crate::violation::Violation;
+    pub use crate::world::{Tag, Unanswered};
+}

@@ -52,6 +52,7 @@ named! {
         DamageFound,
         PageRepaired,
         ScanRetried,
+        ScannedByIndex,
         Expired,
         CollectionExpired,
         ExpiryPutOff,

@@ -1,9 +1,10 @@
 //! A node over whatever network, disk and clock it is handed.
 
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
+use super::admission::Admission;
 use super::dispatch::Door;
 use super::traffic::Traffic;
 use super::{Formation, Profile, Tuning};
@@ -37,8 +38,7 @@ pub struct Core {
     pub(super) swim: OnceLock<Arc<Swim>>,
     /// Why its join was refused.
     pub(super) refusal: OnceLock<String>,
-    /// Clients' requests that are under way.
-    pub(super) requests: AtomicUsize,
+    pub(super) admission: Admission,
     pub(super) busy_at: usize,
     pub(super) traffic: Traffic,
     /// It is about to stop, and takes no forwarded request.
@@ -89,7 +89,7 @@ impl Core {
             replica,
             swim: OnceLock::new(),
             refusal: OnceLock::new(),
-            requests: AtomicUsize::new(0),
+            admission: Admission::default(),
             busy_at: tuning.busy_at,
             traffic: Traffic::new(env.now()),
             is_leaving: false.into(),

@@ -1,5 +1,6 @@
 //! One whole node: the layers above, wired together.
 
+mod admission;
 mod changes;
 mod core;
 mod credentials;

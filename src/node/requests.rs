@@ -1,21 +1,19 @@
 //! Routes each request from a client to the layer that answers it.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
 use super::Core;
+use super::admission::Slot;
 use super::keys::KEYS_AT_ONCE;
 use super::traffic::Traffic;
+use crate::Error;
 use crate::api::{KeyOp, KeyRequest, Options, Request, Response, Service, Topology};
 use crate::ring::{Document, Partition};
 use crate::types::{MAX_KEY, Scope};
-use crate::{Code, Error};
 
-/// Beyond this, more requests would only wait out their deadlines, and slow those that could succeed.
-const MAX_REQUESTS: usize = 16_384;
 /// A scan holds a page from every node, so it counts as this many requests.
 const SCAN_WEIGHT: usize = 128;
 
@@ -104,15 +102,19 @@ impl Core {
         &self,
         KeyRequest { namespace, key, field, op, options }: KeyRequest,
     ) -> Result<Response, Error> {
-        let (_slot, mut scope) = self.admit(&namespace, &options, 1)?;
+        let mut scope = Scope::new(&self.keyspace, &namespace, &options)?;
+        let slot = self.admission.admit_single(scope.began)?;
+        scope.in_haste = slot.others >= self.busy_at;
         scope.overrules = matches!(op, KeyOp::Replace { .. } | KeyOp::Assign { .. });
         self.traffic.touch(scope.namespace.id, &key[..key.len().min(MAX_KEY)], scope.in_haste, scope.began);
-        self.carry_out(&scope, &key, field.as_deref(), op, options.ttl).await
+        let outcome = self.carry_out(&scope, &key, field.as_deref(), op, options.ttl).await;
+        slot.finish(&outcome);
+        outcome
     }
 
     /// Takes room for so many `keys` at once.
     fn admit(&self, namespace: &str, options: &Options, keys: usize) -> Result<(Slot<'_>, Scope<'_>), Error> {
-        let slot = Slot::take(&self.requests, keys)?;
+        let slot = self.admission.admit_bulk(keys)?;
         let mut scope = Scope::new(&self.keyspace, namespace, options)?;
         scope.in_haste = slot.others + keys > self.busy_at;
         Ok((slot, scope))
@@ -141,27 +143,5 @@ impl Core {
                 .collect(),
             preference: (0..view.ring.partitions()).map(preference).collect(),
         })
-    }
-}
-
-/// One request's place among those under way.
-struct Slot<'a> {
-    count: &'a AtomicUsize,
-    weight: usize,
-    others: usize,
-}
-
-impl<'a> Slot<'a> {
-    fn take(count: &'a AtomicUsize, weight: usize) -> Result<Self, Error> {
-        let slot = Self { count, weight, others: count.fetch_add(weight, Relaxed) };
-        (slot.others < MAX_REQUESTS)
-            .then_some(slot)
-            .ok_or_else(|| Error::new(Code::Overloaded, "too many requests are under way at this node"))
-    }
-}
-
-impl Drop for Slot<'_> {
-    fn drop(&mut self) {
-        self.count.fetch_sub(self.weight, Relaxed);
     }
 }

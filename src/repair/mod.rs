@@ -84,6 +84,7 @@ impl Repair {
         env.spawn(self.clone().trim_forever());
         env.spawn(self.clone().scrub_forever());
         env.spawn(self.clone().purge_forever());
+        env.spawn(self.clone().index_forever());
         env.spawn(self.clone().steer_forever());
     }
 

@@ -7,10 +7,11 @@ use std::time::Duration;
 use super::throttle::Throttle;
 use super::{IDLE, Repair};
 use crate::cluster::View;
-use crate::ring::{NamespaceId, Shard};
+use crate::replica::Index;
+use crate::ring::{NamespaceId, Partition, Shard};
 use crate::storage::DiskError;
 use crate::transport::{Refusal, Span};
-use crate::version::Round;
+use crate::version::{Address, Round};
 
 /// Reaping is never urgent, so it keeps to about a tenth of a core.
 const TRIM_LOOKS_PER_SECOND: u64 = 100_000;
@@ -86,6 +87,36 @@ impl Repair {
                 }
             }
         }
+    }
+
+    /// Builds the indexes that scans have asked for.
+    pub(super) async fn index_forever(self: Arc<Self>) {
+        let throttle = Throttle::new(&self.cluster.env, TRIM_LOOKS_PER_SECOND);
+        loop {
+            self.cluster.env.sleep_about(IDLE).await;
+            let standing = self.replica.standing();
+            for (&namespace, _) in standing.indexes.iter().filter(|(_, index)| **index == Index::Building) {
+                if self.index(namespace, &throttle).await.is_ok() {
+                    let _ = self.replica.finish_index(&standing, namespace).await;
+                }
+            }
+        }
+    }
+
+    /// It takes the shards of other homes too, whose copies here may yet become this node's.
+    async fn index(&self, namespace: NamespaceId, throttle: &Throttle) -> Result<(), Refusal> {
+        for number in 0..self.cluster.member()?.ring.partitions() {
+            let shard = Shard { namespace, partition: Partition(number as u16) };
+            let mut span = Some(Span { until: Some(Address::head(b"").beyond()), ..Span::all_of(shard) });
+            while let Some(rest) = span {
+                let (looks, resume) = self.replica.index(&rest)?;
+                span = resume.map(|after| Span { after: Some(after), ..rest });
+                self.replica.store.keep_pace().await?;
+                throttle.spend(looks).await;
+                tokio::task::yield_now().await;
+            }
+        }
+        Ok(())
     }
 
     /// Reaps tombstones and trims clocks, as the rounds allow.

@@ -185,7 +185,7 @@ impl Replica {
         mut change: impl FnMut(&mut ShardState, &mut Record, T) -> Result<(), Refusal>,
     ) -> Result<(Records, bool), Refusal> {
         let mut stripe = self.lock(shard);
-        let generation = self.fence(stamp)?.generation;
+        let standing = self.fence(stamp)?;
         let state = stripe.entry(shard).or_default();
         let (changes, mut forgotten) = (changes.into_iter(), 0);
         let (mut olds, mut news) =
@@ -224,13 +224,17 @@ impl Replica {
             .iter()
             .any(|(old, (at, new))| !at.is(Kind::Floor) && new.versions().iter().any(|v| !old.covers(v.dot)));
         self.store.admit(grows)?;
-        let writes = changed.into_iter().map(|(old, (address, new))| {
+        let mut writes = SmallVec::<[_; 2]>::new();
+        for (old, (address, new)) in changed {
             state.tree.replace(address, old, new);
-            let key = format::record_key(generation, shard, address.as_bytes());
+            let key = format::record_key(standing.generation, shard, address.as_bytes());
             let value = (!new.is_empty()).then(|| format::encode(&key, new, new.size()));
-            (key, value)
-        });
-        self.store.stage(Lane::of(shard.partition), writes.collect::<SmallVec<[_; 1]>>());
+            writes.push((key, value));
+            if old.is_empty() != new.is_empty() {
+                writes.extend(standing.index_entry(shard, address, old.is_empty()));
+            }
+        }
+        self.store.stage(Lane::of(shard.partition), writes);
         Ok((news, true))
     }
 
@@ -241,17 +245,16 @@ impl Replica {
         shard: Shard,
         address: &Address,
     ) -> Result<Record, DiskError> {
-        let generation = self.standing.load().generation;
-        if let Some(record) = self.fetch(generation, shard, address)? {
+        let standing = self.standing.load();
+        if let Some(record) = self.fetch(standing.generation, shard, address)? {
             return Ok(record);
         }
         tracing::error!(partition = %shard.partition, "a stored record is damaged, and will be copied from other replicas");
         self.env().mark(Mark::DamageFound);
         self.amend(|standing| standing.lose([shard]));
-        self.store.stage(
-            Lane::of(shard.partition),
-            [(format::record_key(generation, shard, address.as_bytes()), None)],
-        );
+        let removal = (format::record_key(standing.generation, shard, address.as_bytes()), None);
+        let unlisting = standing.index_entry(shard, address, false);
+        self.store.stage(Lane::of(shard.partition), unlisting.into_iter().chain([removal]));
         state.renewals += 1;
         state.tree = Tree::default();
         self.cluster.bell.ring();

@@ -40,6 +40,7 @@ impl Replica {
             kept.into_iter().for_each(|(shard, writes)| self.store.stage(Lane::of(shard.partition), writes));
             self.amend(|standing| {
                 standing.generation = standing.generation.next();
+                standing.indexes.clear();
                 (standing.stamp.round, standing.unfinished, standing.filled_for) = (round, round.next(), 0);
                 standing.lose(view.shards().map(|(shard, _)| shard));
             });

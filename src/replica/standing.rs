@@ -1,14 +1,14 @@
 //! How far this node's copies can be trusted: its ring, its round, and what it has yet to refill.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::Replica;
+use super::{Index, Replica};
 use crate::cluster::Observer;
 use crate::env::Mark;
-use crate::ring::{Document, Shard};
+use crate::ring::{Document, NamespaceId, Shard};
 use crate::storage::format::Generation;
 use crate::transport::{Refusal, Stamp};
 use crate::version::Round;
@@ -26,6 +26,8 @@ pub struct Standing {
     pub refill: BTreeSet<Shard>,
     /// Counts the times that data went missing, so that a refill can tell if it happened again.
     pub losses: u64,
+    #[serde(default)]
+    pub indexes: BTreeMap<NamespaceId, Index>,
 }
 
 impl Standing {

@@ -104,7 +104,7 @@ impl Replica {
         // With nothing staged, any lane shows the whole range, and can take the deletes.
         let (range, lane) =
             ((Bound::Included(&start[..]), Bound::Excluded(&end[..])), Lane::of(Partition(0)));
-        self.store.scan(lane, range, Direction::Forward, &mut |key, _| {
+        self.store.scan([lane], range, Direction::Forward, &mut |key, _| {
             keys.push(Bytes::copy_from_slice(key));
             if keys.len() < PURGED_AT_ONCE { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
         })?;
@@ -112,6 +112,8 @@ impl Replica {
         if count > 0 {
             self.env().mark(Mark::NamespacePurged);
             self.store.stage(lane, keys.into_iter().map(|key| (key, None)));
+        } else {
+            self.amend(|standing| _ = standing.indexes.remove(&namespace));
         }
         Ok(count)
     }

@@ -83,7 +83,7 @@ impl Replica {
         let range = (Bound::Excluded(&start[..]), Bound::Included(&end[..]));
         let mut page = Page { items: Vec::new(), resume: None, looks: 0, damaged: Vec::new() };
         let mut looked_bytes = 0;
-        self.store.scan(Lane::of(span.shard.partition), range, Direction::Forward, &mut |key, value| {
+        self.store.scan([Lane::of(span.shard.partition)], range, Direction::Forward, &mut |key, value| {
             let address = key.get(SHARD_PREFIX..).unwrap_or_default();
             (page.looks, looked_bytes) = (page.looks + 1, looked_bytes + key.len() + value.len());
             let mut go_on = page.looks < MAX_LOOKS && looked_bytes < MAX_LOOKED_BYTES;

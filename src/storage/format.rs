@@ -3,6 +3,7 @@
 //! | Key | Value |
 //! |---|---|
 //! | `d`, generation (2 bytes), namespace (4), partition (2), address | a record |
+//! | the same for a head, with partition 65534 | nothing: an entry of the namespace's index |
 //! | `n`, a name | one of the node's own notes |
 //!
 //! Numbers are big-endian, so a shard is one range. A value is MessagePack followed by a checksum of
@@ -13,7 +14,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use crate::ring::Shard;
+use crate::ring::{NamespaceId, Partition, Shard};
 use crate::version::Address;
 
 /// The length of a record's key before its address.
@@ -42,6 +43,11 @@ pub fn record_key(generation: Generation, shard: Shard, address: &[u8]) -> Bytes
     key.put_u16(shard.partition.0);
     key.put_slice(address);
     key.into()
+}
+
+/// Where a namespace's index lies. No ring has so many partitions.
+pub fn index_of(namespace: NamespaceId) -> Shard {
+    Shard { namespace, partition: Partition(u16::MAX - 1) }
 }
 
 /// A key above every record of the shard, and below the next shard's. No kind is this high.

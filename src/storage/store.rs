@@ -43,6 +43,11 @@ impl Lane {
     pub fn of(partition: Partition) -> Self {
         Self(usize::from(partition.0) % DATA_LANES)
     }
+
+    /// Those of the partitions.
+    pub fn all() -> impl Iterator<Item = Self> {
+        (0..DATA_LANES).map(Self)
+    }
 }
 
 pub struct Store {
@@ -90,10 +95,10 @@ impl Store {
         self.disk.get(key)
     }
 
-    /// Visits a range that lies within one lane, staged writes included.
+    /// Visits a range that lies within these lanes, staged writes included.
     pub fn scan(
         &self,
-        lane: Lane,
+        lanes: impl IntoIterator<Item = Lane>,
         range: KeyRange,
         direction: Direction,
         visit: &mut Visitor,
@@ -101,11 +106,12 @@ impl Store {
         if is_empty(range) {
             return Ok(());
         }
-        let staged: BTreeMap<Bytes, Option<Bytes>> = {
+        let mut staged = BTreeMap::new();
+        for lane in lanes {
             let lane = self.lanes[lane.0].lock();
             let both = lane.committing.range::<[u8], _>(range).chain(lane.fresh.range::<[u8], _>(range));
-            both.map(|(key, value)| (key.clone(), value.clone())).collect()
-        };
+            staged.extend(both.map(|(key, value)| (key.clone(), value.clone())));
+        }
         let mut staged = staged.into_iter();
         let staged = std::iter::from_fn(|| direction.next(&mut staged));
         overlay(staged, direction, visit, |visit| self.disk.scan(range, direction, visit))
@@ -303,7 +309,7 @@ mod tests {
             let mut seen = Vec::new();
             let range = (range.0.as_ref().map(|key| &key[..]), range.1.as_ref().map(|key| &key[..]));
             let direction = if reverse { Direction::Reverse } else { Direction::Forward };
-            store.scan(lane, range, direction, &mut |key, value| {
+            store.scan([lane], range, direction, &mut |key, value| {
                 seen.push((key[0], value[0]));
                 if seen.len() == limit { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
             }).unwrap();

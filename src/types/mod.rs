@@ -14,6 +14,7 @@ mod cache;
 mod collections;
 mod conditional;
 mod counters;
+pub mod cursor;
 mod expiry;
 mod history;
 mod key;

@@ -1,11 +1,7 @@
 //! Fills one page of a listing from the merged sheets of its replicas.
 
-use base64::Engine;
-use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use xxhash_rust::xxh3::xxh3_64_with_seed;
-
 use super::key::check_size;
-use super::{Item, MAX_ITEMS, MAX_KEY, Page, Scope, Selection};
+use super::{Item, MAX_ITEMS, MAX_KEY, Page, Scope, Selection, cursor};
 use crate::coordinator::Sheets;
 use crate::version::{Address, Record, Window};
 use crate::{Code, Error};
@@ -53,7 +49,7 @@ impl Pager {
         if let Some(cursor) = cursor {
             let damaged =
                 || Error::new(Code::BadCursor, "the cursor is damaged, or belongs to another listing");
-            window.skip_past(&base.join(&decode(cursor, binding).ok_or_else(damaged)?));
+            window.skip_past(&base.join(&cursor::decode(cursor, binding).ok_or_else(damaged)?));
         }
         let base = base.as_bytes().len();
         Ok(Self {
@@ -107,22 +103,11 @@ impl Pager {
     }
 
     pub fn finish(self) -> Page {
-        let cursor = self.last.map(|last| encode(&last.as_bytes()[self.base..], self.binding));
+        let cursor = self.last.map(|last| cursor::encode(&last.as_bytes()[self.base..], self.binding));
         Page { items: self.items, cursor }
     }
 
     fn is_full(&self) -> bool {
         self.items.len() >= self.limit || self.bytes >= MAX_PAGE_BYTES
     }
-}
-
-fn encode(name: &[u8], binding: u64) -> String {
-    URL_SAFE_NO_PAD.encode([name, &xxh3_64_with_seed(name, binding).to_le_bytes()].concat())
-}
-
-fn decode(cursor: &str, binding: u64) -> Option<Vec<u8>> {
-    let bytes = URL_SAFE_NO_PAD.decode(cursor).ok()?;
-    let (name, sum) = bytes.split_last_chunk()?;
-    (name.len() <= MAX_KEY && xxh3_64_with_seed(name, binding) == u64::from_le_bytes(*sum))
-        .then(|| name.to_vec())
 }

@@ -10,24 +10,26 @@ EXPIRE key secs when?; PEXPIRE key millis when?; EXPIREAT key at when?; PEXPIREA
 TTL key; PTTL key; EXPIRETIME key; PEXPIRETIME key; KEYS glob; RANDOMKEY
 SCAN 0 MATCH,glob? TYPE,type?; RENAME key key; RENAMENX key key; COPY key key REPLACE?
 GET str; STRLEN str; GETRANGE str int int; SUBSTR str int int; GETDEL str; DELIFEQ str val
-SET str val NX|XX|IFEQ,val? GET? EX,secs|PX,millis|EXAT,at|PXAT,atms|KEEPTTL?; SET str val; SET key val
+SET str val NX|XX|IFEQ,val? GET? ttl|KEEPTTL?; SET str val; SET key val
 SETNX str val; GETSET str val; SETEX str secs val; PSETEX str millis val
-GETEX str EX,secs|PX,millis|EXAT,at|PXAT,atms|PERSIST?; SETRANGE str small val; APPEND str val
-INCR str; DECR str; INCRBY str int; DECRBY str int; INCRBYFLOAT flt float
+GETEX str ttl|PERSIST?; SETRANGE str small val; APPEND str val
+INCR str; DECR str; INCRBY str int; DECRBY str int; INCRBYFLOAT str|flt wide
 MGET key key*; MSET str val str,val*; MSETNX str val str,val*
+MSETEX 2 str val str val NX|XX? ttl|KEEPTTL?; LCS str str LEN|IDX? MINMATCHLEN,small? WITHMATCHLEN?
 GETBIT str small; SETBIT str small bit; BITCOUNT str int,int|int,int,unit?
 BITPOS str bit int|int,int|int,int,unit?; BITOP AND|OR|XOR|NOT str str str*
 BITFIELD str GET,width,small|SET,width,small,int|INCRBY,width,small,int|OVERFLOW,wrap*
 BITFIELD_RO str GET,width,small*
 HSET hash name val name,val*; HMSET hash name val; HSETNX hash name val; HGET hash name
 HEXISTS hash name; HSTRLEN hash name; HMGET hash name name*; HDEL hash name name*; HGETALL hash
-HKEYS hash; HVALS hash; HLEN hash; HINCRBY hash name int; HINCRBYFLOAT flth name float
-HRANDFIELD hash 100 WITHVALUES?; HSCAN hash 0 MATCH,glob? NOVALUES?
+HKEYS hash; HVALS hash; HLEN hash; HINCRBY hash name int; HINCRBYFLOAT hash name wide
+HRANDFIELD hash; HRANDFIELD hash many WITHVALUES?; HSCAN hash 0 MATCH,glob? NOVALUES?
 HEXPIRE hash secs when? fields; HPEXPIRE hash millis when? fields; HEXPIREAT hash at when? fields
 HPEXPIREAT hash atms when? fields; HPERSIST hash fields; HTTL hash fields; HPTTL hash fields
-HEXPIRETIME hash fields; HPEXPIRETIME hash fields
+HEXPIRETIME hash fields; HPEXPIRETIME hash fields; HGETDEL hash fields
+HGETEX hash ttl|PERSIST? fields; HSETEX hash NX|XX? FNX|FXX? ttl|KEEPTTL? FIELDS 2 name val name val
 SADD set name name*; SADD set name name*; SREM set name name*; SISMEMBER set name
-SMISMEMBER set name name*; SMEMBERS set; SCARD set; SPOP set 0|100|-1; SRANDMEMBER set 0|100
+SMISMEMBER set name name*; SMEMBERS set; SCARD set; SPOP set many?; SRANDMEMBER set many?
 SMOVE set set name; SINTER set set*; SUNION set set*; SDIFF set set*; SINTERSTORE set set set*
 SUNIONSTORE set set set*; SDIFFSTORE set set set*; SINTERCARD 2 set set LIMIT,small?
 SSCAN set 0 MATCH,glob?
@@ -42,14 +44,15 @@ ZREVRANGEBYSCORE zset bound bound WITHSCORES? LIMIT,small,small?
 ZRANGEBYLEX lex edge edge LIMIT,small,small?; ZREVRANGEBYLEX lex edge edge LIMIT,small,small?
 ZRANGESTORE zset zset int int REV?; ZREMRANGEBYRANK zset int int; ZREMRANGEBYSCORE zset bound bound
 ZREMRANGEBYLEX lex edge edge; ZPOPMIN zset small?; ZPOPMAX zset small?
-ZMPOP 2 zset zset MIN|MAX COUNT,small?; ZRANDMEMBER zset 100 WITHSCORES?; ZSCAN zset 0 MATCH,glob?
+ZMPOP 2 zset zset MIN|MAX COUNT,small?; ZRANDMEMBER zset
+ZRANDMEMBER zset many WITHSCORES?; ZSCAN zset 0 MATCH,glob?
 ZUNION 2 zset zset|set WEIGHTS,float,float? AGGREGATE,how? WITHSCORES?
 ZINTER 2 zset zset|set WEIGHTS,float,float? AGGREGATE,how? WITHSCORES?; ZDIFF 2 zset zset WITHSCORES?
 ZINTERCARD 2 zset zset LIMIT,small?; ZUNIONSTORE zset 2 zset zset AGGREGATE,how?
 ZINTERSTORE zset 2 zset zset AGGREGATE,how?; ZDIFFSTORE zset 2 zset zset
 LPUSH list val val*; RPUSH list val val*; RPUSH list val val*; LPUSHX list val; RPUSHX list val
 LPOP list small?; RPOP list small?; LMPOP 2 list list side COUNT,small?; LLEN list; LRANGE list int int
-LINDEX list int; LPOS list val RANK,small? COUNT,small? MAXLEN,small?; LSET list small val
+LINDEX list int; LPOS list val RANK,small? COUNT,small? MAXLEN,small?; LSET list index val
 LINSERT list BEFORE|AFTER val val; LREM list small val; LTRIM list int int; LMOVE list list side side
 RPOPLPUSH list list; PING val?; ECHO val; READWRITE; UNWATCH; EVAL script 1 lua val
 """
@@ -58,11 +61,10 @@ KEYS = {"str": "s", "hash": "h", "set": "e", "zset": "z", "list": "l"}
 POOLS = {
     "key": [f"{letter}{i}" for letter in KEYS.values() for i in (1, 2)],
     **{kind: [f"{letter}1", f"{letter}2"] for kind, letter in KEYS.items()},
-    # Keys of their own: a script needs a string, ranges by name equal scores, and floats short sums.
+    # Keys of their own: a script needs a string, ranges by name equal scores, and floats long sums.
     "lua": ["lua"],
     "lex": ["lex"],
     "flt": ["flt"],
-    "flth": ["flth"],
     "val": [
         "",
         "a",
@@ -71,6 +73,8 @@ POOLS = {
         "10",
         "-3",
         "007",
+        "ohmytext",
+        "mynewtext",
         " 1",
         "9223372036854775807",
         "\xff\x00\r\n",
@@ -93,15 +97,19 @@ POOLS = {
         "1.5",
     ],
     "small": ["0", "1", "1", "2", "3", "9", "-1", "-2"],
+    "many": ["0", "1", "2", "100", "-1", "-5", "x"],
+    # Valkey cuts this one to 32 bits.
+    "index": ["0", "1", "2", "-1", "-2", "100", "2147483647", "-2147483648", "x"],
+    "wide": ["0.1", "0.2", "-2.25", "3e2", "1e-17", "12345.678", "-1e19", "0x1f", "inf", "1e5000", "x"],
     "float": ["0", "1", "0.5", "-2.25", "3e2", "x"],
     "score": ["0", "1", "2", "-1", "1.5", "0.1", "1e30", "inf", "-inf", "nan", "x"],
     "bound": ["-inf", "+inf", "-inf", "+inf", "0", "1", "(1", "(0", "2", "-1", "x"],
     "edge": ["-", "+", "-", "+", "[a", "(a", "[c", "(d", "[", "a"],
-    "secs": ["100000", "200000", "300000", "0", "-1", "x", "9223372036854775807"],
-    "millis": ["400000000", "500000000", "0", "-1"],
+    "secs": ["S", "S", "S", "0", "-1", "x", "9223372036854775807"],
+    "millis": ["MS", "MS", "0", "-1"],
     "at": ["4000000000", "4100000000", "1", "0"],
     "atms": ["4200000000123", "1"],
-    "when": ["NX", "XX"],
+    "when": ["NX", "XX", "GT", "LT"],
     "glob": ["*", "s*", "?1", "[a-c]*", "[^a]", "a\\b"],
     "type": ["string", "hash", "set", "zset", "list"],
     "bit": ["0", "1", "1", "2"],
@@ -112,6 +120,8 @@ POOLS = {
     "side": ["LEFT", "RIGHT"],
     "script": [
         "if redis.call('get', KEYS[1]) == ARGV[1] then return redis.call('del', KEYS[1]) end return 0",
+        "return redis.call('incr', KEYS[1])",
+        "return redis.pcall('incrby', KEYS[1], ARGV[1])",
         "return {redis.call('set', KEYS[1], ARGV[1]), 1.5, true, false, 'x'}",
     ],
 }
@@ -132,7 +142,13 @@ def expand(word: str, dice: Random) -> list[str]:
         return ["FIELDS", "2", *dice.sample(POOLS["name"], 2)]
     if word in KEYS and dice.random() < 0.05:
         word = "key"
-    return [dice.choice(POOLS.get(word, [word]))]
+    if word == "ttl":
+        return expand("EX,secs|PX,millis|EXAT,at|PXAT,atms", dice)
+    word = dice.choice(POOLS.get(word, [word]))
+    # Far apart, so that which of two expires first never depends on when they were sent.
+    if word in ("S", "MS"):
+        word = str(dice.randrange(1000, 10**7) * (100 if word == "S" else 100_000))
+    return [word]
 
 
 def draw(dice: Random) -> list[str]:

@@ -25,10 +25,10 @@ UNORDERED = {
     "SINTER",
     "SUNION",
     "SDIFF",
-    "SPOP",
-    "SRANDMEMBER",
 }
-UNORDERED |= {"HGETALL", "HRANDFIELD", "ZRANDMEMBER", "SCAN", "HSCAN", "SSCAN", "ZSCAN"}
+UNORDERED |= {"HGETALL", "SCAN", "HSCAN", "SSCAN", "ZSCAN"}
+# Each with a command that gives all that it can draw.
+RANDOM = {"SPOP": "SRANDMEMBER", "SRANDMEMBER": "SRANDMEMBER", "HRANDFIELD": "HRANDFIELD", "ZRANDMEMBER": "ZRANDMEMBER"}
 CLOCKED = {"TTL": 1, "EXPIRETIME": 1, "HTTL": 1, "HEXPIRETIME": 1}
 CLOCKED |= {"PTTL": 1000, "PEXPIRETIME": 1000, "HPTTL": 1000, "HPEXPIRETIME": 1000}
 
@@ -71,12 +71,48 @@ class Connection:
             while words[0] == "SCAN" and cursor != "0":
                 (_, cursor), (_, more) = self.call("SCAN", cursor, *words[2:])[1]
                 body += more
-        paired = words[0] in ("HGETALL", "HSCAN", "ZSCAN") or words[-1].startswith(
-            "WITH"
-        )
+        paired = words[0] in ("HGETALL", "HSCAN", "ZSCAN")
         if paired and "NOVALUES" not in words and body and body[0][0] == "$":
             body = list(zip(body[::2], body[1::2], strict=True))
         return kind, sorted(body)
+
+
+def elements(words: list[str], reply: Reply) -> list[Any]:
+    kind, body = reply
+    if not isinstance(body, list):
+        return [reply] if kind == "$" and body is not None else []
+    if words[-1].startswith("WITH") and body and body[0][0] == "$":
+        return list(zip(body[::2], body[1::2], strict=True))
+    return body
+
+
+def draws_agree(words: list[str], ours: Reply, valkey: Connection) -> bool:
+    """As many as Valkey draws, each of them there, and repeated only if it may be."""
+    everything = [RANDOM[words[0]], *words[1:2], "1000", *words[3:]]
+    there = elements(words, valkey.call(*everything))
+    theirs = valkey.call(*words)
+    drawn, wanted = elements(words, ours), elements(words, theirs)
+    if not wanted:
+        return ours == theirs
+    if words[0] == "SPOP":
+        # Valkey goes on with the set that ringkv has left.
+        if len(wanted) < len(there):
+            valkey.call("SADD", words[1], *(name for _, name in wanted))
+            valkey.call("SREM", words[1], *(name for _, name in drawn))
+    repeats = any(drawn.count(one) > 1 for one in drawn)
+    return (
+        (ours[0], len(drawn)) == (theirs[0], len(wanted))
+        and all(one in there for one in drawn)
+        and (not repeats or words[2].startswith("-"))
+    )
+
+
+def differ(words: list[str], ours: Connection, valkey: Connection) -> str | None:
+    got = ours.ask(words)
+    if words[0] in RANDOM and len(words) > 1:
+        return None if draws_agree(words, got, valkey) else f"ringkv draws {got}"
+    wanted = valkey.ask(words)
+    return None if agree(words[0], got, wanted) else f"ringkv says {got}, and Valkey {wanted}"
 
 
 def agree(name: str, ours: Reply, theirs: Reply) -> bool:
@@ -142,11 +178,10 @@ class Differential(unittest.TestCase):
         for _ in range(STEPS):
             words = draw(dice)
             story.append(words)
-            got, wanted = dice.choice(ours).ask(words), theirs.ask(words)
-            if not agree(words[0], got, wanted):
+            if difference := differ(words, dice.choice(ours), theirs):
                 before = [
                     earlier for earlier in story if set(words[1:2]) & set(earlier[1:])
                 ]
                 self.fail(
-                    f"{words}: ringkv says {got}, and Valkey {wanted}. Before: {before[-8:]}"
+                    f"{words}: {difference}. Before: {before[-8:]}"
                 )

@@ -1,5 +1,6 @@
 //! Requests on the types other than plain values. All that they store and are told is numbers.
 
+mod draw;
 mod request;
 
 use std::fmt;

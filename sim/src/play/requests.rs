@@ -1,9 +1,11 @@
 //! A script's own requests, and whether each got the answer that it wants.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use ringkv::internal::Request;
 use ringkv::{Applied, Error, NamespaceSettings, Selection};
+use tokio::time::{Instant, sleep_until};
 
 use super::clients::Order;
 use super::{Player, Verdict, unmet};
@@ -71,6 +73,17 @@ impl Player {
         };
         compare(wanted, &words, &history.describe(tag, &self.cluster.names()))
             .map_err(|violation| Violation { key: Some(ask.key.clone()), ..violation })
+    }
+
+    pub(super) async fn flood(&mut self, rate: u32, count: u32) {
+        let (start, stem) = (Instant::now(), self.clients.history.lock().tick());
+        for number in 0..count {
+            sleep_until(start + Duration::from_secs(number.into()) / rate).await;
+            let (Some(via), clients) = (self.any_node(), self.clients.clone()) else { continue };
+            let (key, settings) = (format!("flood{stem}-{number}"), Settings::default());
+            let order = Order { kind: Kind::Put, key, label: None, via, basis: None, settings };
+            self.background.spawn(async move { _ = clients.send(order).await });
+        }
     }
 
     pub(super) async fn namespace(

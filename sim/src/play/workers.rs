@@ -8,14 +8,10 @@ use tokio_util::sync::CancellationToken;
 use super::clients::{Client, Clients, Order, request};
 use super::{PATIENCE, Player, Verdict, Vigil};
 use crate::deed::{Deed, Task, Told, Trade};
-use crate::history::{History, Kind, Outcome};
+use crate::history::{Kind, Outcome};
 use crate::script::Settings;
 use crate::violation::Promise;
 use crate::world::Place;
-
-/// A key is left after this many deeds, or this many with an unknown outcome. That keeps it quick to judge.
-const DEEDS_PER_KEY: usize = 50;
-const DOUBTS_PER_KEY: usize = 4;
 
 impl Clients {
     /// Returns the deed's number.
@@ -93,60 +89,10 @@ impl Client {
                 self.lease(&stop).await;
                 continue;
             }
-            let (key, task) = self.draw_task(trade, &self.clients.history.lock(), known.take());
-            let Some(deed) = self.perform(&key, task).await else { continue };
-            known = deed.told.and_then(|told| {
-                let value = match deed.task {
-                    Task::Create(new) | Task::Swap { new, .. } if told.met => new,
-                    _ => *told.numbers.first()?,
-                };
-                Some((key, told.etag?, value))
-            });
+            let sorted = self.clients.cluster.seed % 2 == 1;
+            let (key, task) = trade.draw(sorted, &self.dice, &self.clients.history.lock(), known.take());
+            known = self.perform(&key, task).await.and_then(Deed::lesson);
         }
-    }
-
-    /// `known` is a key, an ETag and the value that it named.
-    fn draw_task(
-        &self,
-        trade: Trade,
-        history: &History,
-        known: Option<(String, String, i64)>,
-    ) -> (String, Task) {
-        let dice = &self.dice;
-        let sorted = trade == Trade::Lists && self.clients.cluster.seed % 2 == 1;
-        let key = current_key(history, &if sorted { "sorted".into() } else { trade.to_string() });
-        let (fresh, known) = (dice.between(1 << 40..=1 << 50) as i64, known.filter(|known| known.0 == key));
-        let increments =
-            history.deeds.iter().filter(|deed| deed.op.key == key && deed.task.is_write()).count();
-        let task = match (trade, dice.between(0..=19), known) {
-            (Trade::Sets, 0..7, _) => Task::Insert(fresh % 6),
-            (Trade::Sets, 7..12, _) => Task::Discard(fresh % 6),
-            (Trade::Sets, ..) => Task::Members,
-            (Trade::Counters, 0..12, _) => Task::Increment(dice.one_of([1, -1]) << increments.min(60)),
-            (Trade::Counters, ..) => Task::Count,
-            (Trade::Caches | Trade::Leases, roll, _) => {
-                let task = match roll {
-                    0..7 => Task::Cache(fresh),
-                    7 => Task::Uncache,
-                    _ => Task::Recall,
-                };
-                let keys = dice.one_of([2, 24]);
-                return (format!("cache/{}-{}", generation(history), dice.between(1..=keys)), task);
-            }
-            (Trade::Registers, 0..7, Some((_, etag, old))) => Task::Swap { etag, old, new: fresh },
-            (Trade::Registers, 7..9, Some((_, etag, old))) => Task::Release { etag, old },
-            (Trade::Locks, 0..4, _) | (Trade::Lists, 0, _) => Task::Erase,
-            (Trade::Locks, 4..6, _) | (Trade::Lists, 1, _) => Task::Prolong,
-            (Trade::Registers | Trade::Locks, 0..11, _) => Task::Create(fresh),
-            (Trade::Registers | Trade::Locks, 11..14, _) => Task::Add(fresh >> 20),
-            (Trade::Registers | Trade::Locks, 14..16, _) => Task::Read,
-            (Trade::Registers | Trade::Locks, ..) => Task::Peek,
-            (Trade::Lists, 2..12, _) => Task::Push(fresh, dice.chance(30)),
-            (Trade::Lists, 12..16, _) => Task::Pop(dice.chance(70)),
-            (Trade::Lists, 16, _) => Task::Items,
-            (Trade::Lists, ..) => Task::Glance,
-        };
-        (key, task)
     }
 
     /// Takes a lease on a new key and watches it, and may renew it, revoke it, or both at once.
@@ -172,28 +118,5 @@ impl Client {
             Settings { r: Quorum::Majority, w: Quorum::Majority, sloppy: false, ..self.load.settings };
         let number = self.clients.perform(key, task, self.draw_node()?, settings).await;
         Some(self.clients.history.lock().deeds[number].clone())
-    }
-}
-
-/// What a rollback has touched cannot be judged, so new keys follow each.
-fn generation(history: &History) -> usize {
-    history.eras.iter().rev().skip(1).filter(|era| era.rolled_back).count()
-}
-
-fn current_key(history: &History, stem: &str) -> String {
-    let stem = format!("{stem}{}-", generation(history));
-    let Some(last) =
-        history.deeds.iter().rfind(|deed| deed.op.key.starts_with(&stem) && deed.task.is_write())
-    else {
-        return stem + "0";
-    };
-    let on_it = || history.deeds.iter().filter(|deed| deed.op.key == last.op.key);
-    let doubts = on_it().filter(|deed| {
-        deed.task.is_write() && deed.told.is_none() && !deed.op.is_pending() && deed.op.may_have_happened()
-    });
-    if on_it().count() < DEEDS_PER_KEY && doubts.count() < DOUBTS_PER_KEY {
-        last.op.key.clone()
-    } else {
-        format!("{stem}{}", history.deeds.len())
     }
 }

@@ -132,6 +132,12 @@ impl Parser {
                 Step::Ring { change: self.ring_change(verb, words)?, via, wanted }
             }
             "clients" => Step::Clients(self.load(words)?),
+            "flood" => {
+                let length = time(words.after("for")?.ok_or("write `flood RATE for TIME`")?)?;
+                let rate = number(1..=100_000)(words.next("the rate")?)?;
+                let count = number(1..=100_000)(&(length.as_millis() * u128::from(rate) / 1000).to_string());
+                Step::Flood { rate, count: count.map_err(|_| "a flood has 1 to 100,000 requests")? }
+            }
             "recover" if words.flag("except") => Step::Recover { except: self.nodes(words.rest())? },
             "recover" => Step::Recover { except: Vec::new() },
             "probe" => Step::Probe,
@@ -186,9 +192,12 @@ impl Parser {
                 let state = match words.last("the disk's state")? {
                     "sound" => DiskState::Sound,
                     "slow" => DiskState::Slow,
+                    "narrow" => DiskState::Narrow,
                     "failing" => DiskState::Failing,
                     "full" => DiskState::Full,
-                    other => return Err(format!("a disk is sound, slow, failing or full, not `{other}`")),
+                    other => {
+                        return Err(format!("a disk is sound, slow, narrow, failing or full, not `{other}`"));
+                    }
                 };
                 Fault::Disk(self.nodes(words.rest())?, state)
             }

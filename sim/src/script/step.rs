@@ -37,6 +37,11 @@ pub enum Step {
     },
     /// Replaces the clients that run in the background.
     Clients(Load),
+    /// Puts new keys, so many a second, without waiting for the answers.
+    Flood {
+        rate: u32,
+        count: u32,
+    },
     /// Ends every fault but those of the given nodes.
     Recover {
         except: Nodes,

@@ -2,6 +2,7 @@
 
 use std::ops::{Bound, ControlFlow};
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
@@ -20,6 +21,8 @@ pub enum DiskState {
     Sound,
     /// Commits take up to 400 ms.
     Slow,
+    /// Each entry of a commit takes 5 ms.
+    Narrow,
     /// Half of the commits fail, and some reads.
     Failing,
     /// The free space is down to the reserve.
@@ -83,8 +86,12 @@ impl VirtualDisk {
     /// Flips a bit in the key's record, or in any record. Tells whether there was one.
     pub fn corrupt(&self, key: Option<&str>) -> bool {
         let mut records = self.image();
-        records
-            .retain(|(stored, _)| stored.starts_with(b"d") && stored.ends_with(key.unwrap_or("").as_bytes()));
+        // The entries of an index are empty.
+        records.retain(|(stored, value)| {
+            stored.starts_with(b"d")
+                && stored.ends_with(key.unwrap_or("").as_bytes())
+                && value.as_ref().is_some_and(|value| !value.is_empty())
+        });
         let Some((key, Some(value))) = self.0.dice.pick(&records) else { return false };
         let mut damaged = value.to_vec();
         damaged[self.0.dice.between(0..=value.len() - 1)] ^= 1 << self.0.dice.between(0..=7);
@@ -133,7 +140,11 @@ impl Disk for VirtualDisk {
         let disk = self.clone();
         Box::pin(async move {
             let dice = &disk.0.dice;
-            let takes = dice.millis(if disk.state() == DiskState::Slow { 20..=400 } else { 1..=4 });
+            let takes = match disk.state() {
+                DiskState::Slow => dice.millis(20..=400),
+                DiskState::Narrow => Duration::from_millis(5 * batch.len() as u64),
+                _ => dice.millis(1..=4),
+            };
             let outcome = disk.may_fail(50);
             // A commit that fails or is cut short by a crash may have reached the disk all the same.
             let early = dice.chance(25);

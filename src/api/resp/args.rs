@@ -76,10 +76,6 @@ impl Args {
         (self.len() > 0).then(|| self.at_least(0, "value is out of range, must be positive")).transpose()
     }
 
-    pub fn float(&mut self) -> Outcome<f64> {
-        float(&self.bytes()?).ok_or(Fault::NOT_FLOAT)
-    }
-
     /// So many arguments, as they follow a count.
     pub fn take(&mut self, count: u64) -> Option<Vec<Bytes>> {
         (count <= self.len() as u64).then(|| self.words.drain(..count as usize).collect())

@@ -9,7 +9,7 @@ use std::time::Duration;
 use bytes::{Bytes, BytesMut};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesOrdered;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 
@@ -19,7 +19,6 @@ use super::reply::{Fault, Reply};
 use super::session::Session;
 use super::table::Call;
 use crate::api::tcp::STALL;
-use crate::api::tls::Stream;
 
 /// Up to this much is buffered without drawing on the listener's budgets.
 const SMALL: usize = 64 << 10;
@@ -29,14 +28,18 @@ const IDLE: Duration = Duration::from_secs(3600);
 /// For a whole large command or reply.
 const LARGE_TRANSFER: Duration = Duration::from_secs(120);
 
-struct Connection {
-    stream: Stream,
+pub trait Stream: AsyncRead + AsyncWrite + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Unpin> Stream for T {}
+
+struct Connection<S> {
+    stream: S,
     session: Session,
     output: Vec<u8>,
 }
 
 pub(super) async fn serve(
-    stream: Stream,
+    stream: impl Stream,
     shared: Arc<Shared>,
     stopping: CancellationToken,
 ) -> io::Result<()> {
@@ -86,7 +89,7 @@ pub(super) async fn serve(
     timeout(STALL, connection.stream.shutdown()).await?
 }
 
-impl Connection {
+impl<S: Stream> Connection<S> {
     /// Tells whether the client is admitted afterwards.
     async fn run(&mut self, commands: Vec<Vec<Bytes>>) -> io::Result<bool> {
         let mut together = Vec::<Call>::new();
@@ -128,7 +131,12 @@ impl Connection {
     }
 }
 
-async fn send(stream: &mut Stream, output: &mut Vec<u8>, session: &Session, reply: Reply) -> io::Result<()> {
+async fn send(
+    stream: &mut impl Stream,
+    output: &mut Vec<u8>,
+    session: &Session,
+    reply: Reply,
+) -> io::Result<()> {
     reply.write(output, session.resp3);
     drop(reply);
     if output.len() > SMALL {
@@ -144,7 +152,7 @@ async fn send(stream: &mut Stream, output: &mut Vec<u8>, session: &Session, repl
     Ok(())
 }
 
-async fn flush(stream: &mut Stream, output: &mut Vec<u8>) -> io::Result<()> {
+async fn flush(stream: &mut impl Stream, output: &mut Vec<u8>) -> io::Result<()> {
     let write = async { stream.write_all(output).await.and(stream.flush().await) };
     timeout(LARGE_TRANSFER, write).await??;
     output.clear();

@@ -1,17 +1,16 @@
 //! The commands on hashes, which are maps.
 
 use bytes::Bytes;
+use rustc_apfloat::Float;
 
 use super::args::Args;
+use super::draw::{Draw, sample};
 use super::keys::Scan;
 use super::reply::{Fault, OK, Outcome, Reply};
 use super::session::Session;
-use super::sets::{Draw, sample};
 use super::slot::{self, Slot};
-use super::{expiry, strings};
-use crate::api::{
-    Act, Condition, Decision, Element, Item, KeyOp, Selection, Step, Summary, Type, Written, portions,
-};
+use super::{decimal, strings};
+use crate::api::{Act, Condition, Decision, Element, Item, KeyOp, Selection, Step, Type, portions};
 
 /// Writes or removes elements, and tells how many were new and how many were there.
 pub(super) async fn assign(
@@ -108,7 +107,7 @@ pub(super) async fn add(session: &Session, mut args: Args) -> Outcome {
 
 pub(super) async fn add_float(session: &Session, mut args: Args) -> Outcome {
     let (key, field) = (args.bytes()?, args.bytes()?);
-    if args.clone().float()?.is_infinite() {
+    if decimal::parse(&args.clone().bytes()?).ok_or(Fault::NOT_FLOAT)?.is_infinite() {
         return Err(Fault::new("value is NaN or Infinity"));
     }
     let sum = slot::update(session, &key, Some(&field), |slot| strings::add_float(args.clone(), slot)).await;
@@ -126,44 +125,6 @@ pub(super) async fn scan(session: &Session, mut args: Args) -> Outcome {
         if session.expect(&key, Type::Map).await? { Scan::parse(cursor, args)? } else { Scan::default() };
     let fields = session.gather(Some((&key, Type::Map)), scan.selection(), usize::MAX).await?;
     Ok(scan.reply(None, fields.into_iter().map(pair).map(|(field, value)| (field, Some(value)))))
-}
-
-/// The `HEXPIRE` and `HTTL` families: what their twins for keys do, on each field.
-pub(super) async fn expire(session: &Session, mut args: Args) -> Outcome {
-    let key = args.bytes()?;
-    let before_fields =
-        args.iter().position(|word| word.eq_ignore_ascii_case(b"FIELDS")).ok_or(Fault::SYNTAX)?;
-    let own = Args::new(args.command, args.take(before_fields as u64).unwrap_or_default());
-    if args.bytes().and_then(|_| args.integer())? != args.len() as i64 {
-        return Err(Fault::new("numfields should be greater than 0 and match the provided number of fields"));
-    }
-    if args.command.ends_with("expire") || args.command.ends_with("expireat") {
-        // A mistake in the arguments is told before one in the type.
-        expiry::expire(own.clone(), &mut Slot::new(None, None))?;
-    }
-    let mut replies = Vec::new();
-    for field in args.rest() {
-        let Summary { holds, expires } = session.on_field(&key, Some(&field), KeyOp::Describe, None).await?;
-        let before = Slot::new(holds.map(|_| Bytes::new()), expires);
-        let mut slot = before.clone();
-        let reply = match args.command {
-            name if name.ends_with("ttl") || name.ends_with("time") => {
-                expiry::time_left(own.clone(), &mut slot)?
-            }
-            "hpersist" => if slot.expires.take().is_some() { 1i64 } else { -1 }.into(),
-            _ => expiry::expire(own.clone(), &mut slot)?,
-        };
-        replies.push(match (&before.value, &slot.value) {
-            (None, _) => (-2i64).into(),
-            _ if slot == before => reply,
-            (_, None) => assign(session, &key, Type::Map, vec![(field, None)]).await.map(|_| 2i64.into())?,
-            _ => session
-                .on_field::<Written>(&key, Some(&field), KeyOp::Touch { ttl: slot.ttl() }, None)
-                .await
-                .map(|_| reply)?,
-        });
-    }
-    Ok(Reply::Array(replies))
 }
 
 fn pair(item: Item) -> (Bytes, Reply) {

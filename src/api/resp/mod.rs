@@ -7,12 +7,16 @@ mod args;
 mod bits;
 mod connection;
 mod content;
+mod decimal;
+mod draw;
 mod expiry;
-pub mod frame;
+mod fields;
+mod frame;
 mod functions;
 mod glob;
 mod hashes;
 mod keys;
+mod lcs;
 mod lists;
 mod reply;
 mod script;
@@ -48,6 +52,25 @@ struct Shared {
     turns: [Mutex<()>; 256],
 }
 
+impl Shared {
+    fn new(access: Access) -> Arc<Self> {
+        Arc::new(Self {
+            access,
+            scripts: Scripts::default(),
+            last_id: AtomicI64::new(0),
+            incoming: Semaphore::new(8 * frame::MAX_COMMAND),
+            outgoing: Semaphore::new(256 << 20),
+            turns: std::array::from_fn(|_| Mutex::new(())),
+        })
+    }
+}
+
+/// Serves one client, with no listener.
+#[cfg(any(test, feature = "fuzz"))]
+pub async fn converse(stream: impl connection::Stream, access: Access) -> std::io::Result<()> {
+    connection::serve(stream, Shared::new(access), CancellationToken::new()).await
+}
+
 /// Serves until `stopping` is cancelled, then finishes the commands under way.
 pub async fn serve(
     listener: TcpListener,
@@ -56,14 +79,7 @@ pub async fn serve(
     access: Access,
     stopping: CancellationToken,
 ) {
-    let shared = Arc::new(Shared {
-        access,
-        scripts: Scripts::default(),
-        last_id: AtomicI64::new(0),
-        incoming: Semaphore::new(8 * frame::MAX_COMMAND),
-        outgoing: Semaphore::new(256 << 20),
-        turns: std::array::from_fn(|_| Mutex::new(())),
-    });
+    let shared = Shared::new(access);
     let serve = |stream| {
         let (shared, tls, stopping) = (shared.clone(), tls.clone(), stopping.child_token());
         async move {

@@ -164,7 +164,9 @@ fn run(
         let redis: Table = globals.get("redis")?;
         redis.set(
             "call",
-            scope.create_function(|lua, words| to_lua(lua, call(words).map_err(mlua::Error::external)?))?,
+            scope.create_function(|lua, words| {
+                to_lua(lua, call(words).map_err(|fault| placed(lua, fault))?)
+            })?,
         )?;
         redis.set("pcall", scope.create_function(|lua, words| to_lua(lua, call(words).into()))?)?;
         redis.set("sha1hex", lua.create_function(|_, text: mlua::String| Ok(sha1(&text.as_bytes())))?)?;
@@ -210,6 +212,12 @@ fn sandbox() -> mlua::Result<(Lua, Table)> {
 
 fn load<'a>(lua: &Lua, source: &'a [u8]) -> mlua::Chunk<'a> {
     lua.load(source).set_name("=user_script").set_mode(ChunkMode::Text)
+}
+
+/// With the line from which the script called.
+fn placed(lua: &Lua, fault: Fault) -> mlua::Error {
+    let line = lua.inspect_stack(1, |caller| caller.current_line()).flatten().unwrap_or(0);
+    mlua::Error::external(Fault(format!("{fault} script: on @user_script:{line}.").into()))
 }
 
 fn to_lua(lua: &Lua, reply: Reply) -> mlua::Result<Value> {

@@ -1,73 +1,17 @@
 //! The commands on sets.
-#![expect(clippy::disallowed_methods, reason = "this protocol lies outside the simulator")]
 
 use std::collections::BTreeSet;
 
 use bytes::Bytes;
-use rand::seq::{IndexedRandom, SliceRandom};
 
 use super::args::Args;
 use super::content::Content;
+use super::draw::{Draw, MAX_DRAWN, sample};
 use super::hashes::assign;
 use super::keys::Scan;
 use super::reply::{Fault, Outcome, Reply};
 use super::session::{MAX_GATHERED, Session, for_each, too_much};
 use crate::api::{Decision, Item, KeyOp, Read, Selection, Type};
-
-/// Random elements are drawn from the first so many, so that a draw does not cost the whole collection.
-const SAMPLE: usize = 256;
-const MAX_DRAWN: u64 = 100_000;
-
-/// The arguments of `SRANDMEMBER` and its kin.
-pub(super) struct Draw {
-    /// Below zero, elements may repeat.
-    pub count: Option<i64>,
-    with_values: bool,
-}
-
-impl Draw {
-    pub fn parse(mut args: Args, flag: Option<&str>) -> Outcome<Self> {
-        if flag.is_none() && args.len() > 1 {
-            return Err(Fault::SYNTAX);
-        }
-        let count = (args.len() > 0).then(|| args.integer()).transpose()?;
-        let with_values = flag.is_some_and(|flag| args.flag(flag));
-        args.finish()?;
-        if count.is_some_and(|count| count < -(MAX_DRAWN as i64)) {
-            return Err(Fault::new("value is out of range"));
-        }
-        Ok(Self { count, with_values })
-    }
-
-    pub fn size(&self) -> usize {
-        self.count.unwrap_or(1).max(1) as usize
-    }
-
-    pub fn reply(&self, mut from: Vec<(Bytes, Reply)>) -> Outcome {
-        from.shuffle(&mut rand::rng());
-        let drawn: Vec<_> = match self.count {
-            None => return Ok(from.pop().map(|(name, _)| name).into()),
-            Some(count @ 0..) => from.into_iter().take(count as usize).collect(),
-            Some(count) => (count..0).filter_map(|_| from.choose(&mut rand::rng()).cloned()).collect(),
-        };
-        let size = |(name, value): &(Bytes, Reply)| {
-            name.len() + if let Reply::Bulk(bytes) = value { bytes.len() } else { 0 }
-        };
-        if drawn.iter().map(size).sum::<usize>() > MAX_GATHERED {
-            return Err(too_much());
-        }
-        let pairs = drawn.into_iter().map(|(name, value)| (name.into(), value));
-        Ok(if self.with_values {
-            Reply::Pairs(pairs.collect())
-        } else {
-            Reply::array(pairs.map(|(name, _): (Reply, _)| name))
-        })
-    }
-}
-
-pub(super) async fn sample(session: &Session, key: &Bytes, of: Type, least: usize) -> Outcome<Vec<Item>> {
-    session.gather(Some((key, of)), Selection { limit: Some(SAMPLE), ..Selection::default() }, least).await
-}
 
 pub(super) async fn members(session: &Session, key: &Bytes) -> Outcome<BTreeSet<Bytes>> {
     let all = session.gather(Some((key, Type::Set)), Selection::default(), usize::MAX).await?;
@@ -107,7 +51,6 @@ pub(super) async fn pop(session: &Session, mut args: Args) -> Outcome {
         let (mut candidates, wanted) =
             (sample(session, &key, Type::Set, 1).await?, count.unwrap_or(1).min(MAX_DRAWN) as usize);
         let is_last = candidates.is_empty();
-        candidates.shuffle(&mut rand::rng());
         while let Some(Item { name, .. }) = candidates.pop().filter(|_| popped.len() < wanted) {
             match claim(session, &key, &name).await {
                 Ok(is_ours) => popped.extend(is_ours.then_some(name)),

@@ -4,11 +4,11 @@ use bytes::Bytes;
 
 use super::args::{Args, float, integer};
 use super::content::Content;
+use super::draw::{Draw, RUN};
 use super::keys::Scan;
 use super::lists::pop_arguments;
 use super::reply::{Fault, Outcome, Reply, spell_double};
 use super::session::Session;
-use super::sets::Draw;
 use crate::api::{Act, Decision, Edge, Extent, Rule, SortedOp, Type};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -192,7 +192,7 @@ pub(super) async fn pop_first(session: &Session, args: Args) -> Outcome {
 pub(super) async fn random(session: &Session, mut args: Args) -> Outcome {
     let (key, draw) = (args.bytes()?, Draw::parse(args, Some("WITHSCORES"))?);
     let length = slice(session, &key, Extent::Ranks(0, -1), 0, 0).await?.number.unwrap_or(0) as u64;
-    let run = draw.count.map_or(1, |count| count.unsigned_abs().max(256));
+    let run = draw.count.map_or(1, |count| count.unsigned_abs().max(RUN as u64));
     let members = scored(
         slice(session, &key, Extent::Ranks(0, -1), rand::random_range(0..=length.saturating_sub(run)), run)
             .await?,

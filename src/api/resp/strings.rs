@@ -6,8 +6,10 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use bytes::Bytes;
+use rustc_apfloat::Float;
 
-use super::args::{Args, float, integer};
+use super::args::{Args, integer};
+use super::decimal;
 use super::expiry::{invalid, moment};
 use super::reply::{Fault, OK, Outcome, Reply};
 use super::session::{MAX_GATHERED, Session, for_each, too_much};
@@ -17,27 +19,30 @@ use crate::types::MAX_VALUE;
 
 /// `SET`, or one of the commands that it has replaced.
 #[derive(Default)]
-struct Assignment {
+pub(super) struct Assignment {
     value: Bytes,
-    must_exist: Option<bool>,
+    pub must_exist: Option<bool>,
+    pub fields_must_exist: Option<bool>,
     must_equal: Option<Bytes>,
     gets: bool,
     /// `KEEPTTL` for `SET`, and `PERSIST` for `GETEX`.
-    has_ttl_flag: bool,
-    expires: Option<i64>,
+    pub has_ttl_flag: bool,
+    pub expires: Option<i64>,
 }
 
 impl Assignment {
-    fn parse(args: &mut Args, now: i64) -> Outcome<Self> {
+    pub fn parse(args: &mut Args, now: i64) -> Outcome<Self> {
         let (command, mut parsed, mut expiry) = (args.command, Self::default(), None);
         match command {
             "setex" | "psetex" => expiry = Some((command.to_owned(), args.bytes()?)),
-            "setnx" => parsed.must_exist = Some(false),
+            "setnx" | "msetnx" => parsed.must_exist = Some(false),
             "getset" => parsed.gets = true,
             _ => {}
         }
-        let is_set = command != "getex";
-        parsed.value = if is_set { args.bytes()? } else { Bytes::new() };
+        let (is_set, is_on_fields) = (!command.ends_with("getex"), command.starts_with('h'));
+        if is_set && !is_on_fields && !command.starts_with('m') {
+            parsed.value = args.bytes()?;
+        }
         while let Some(option) = args.option() {
             match &option[..] {
                 "NX" | "XX"
@@ -45,10 +50,13 @@ impl Assignment {
                 {
                     parsed.must_exist = Some(option == "XX")
                 }
-                "IFEQ" if is_set && parsed.must_exist.is_none() && parsed.must_equal.is_none() => {
+                "FNX" | "FXX" if command == "hsetex" && parsed.fields_must_exist != Some(option == "FNX") => {
+                    parsed.fields_must_exist = Some(option == "FXX")
+                }
+                "IFEQ" if command == "set" && parsed.must_exist.is_none() && parsed.must_equal.is_none() => {
                     parsed.must_equal = Some(args.bytes()?)
                 }
-                "GET" if is_set => parsed.gets = true,
+                "GET" if command == "set" => parsed.gets = true,
                 "KEEPTTL" | "PERSIST" if is_set == (option == "KEEPTTL") && expiry.is_none() => {
                     parsed.has_ttl_flag = true
                 }
@@ -61,10 +69,32 @@ impl Assignment {
             }
         }
         if let Some((unit, amount)) = expiry {
-            let amount = Some(integer(&amount).ok_or(Fault::NOT_INTEGER)?).filter(|&amount| amount > 0);
+            let amount = Some(integer(&amount).ok_or(Fault::NOT_INTEGER)?);
+            let amount = amount.filter(|&amount| amount > 0 || amount == 0 && is_on_fields);
             parsed.expires = Some(moment(&unit, amount.ok_or_else(|| invalid(command))?, now, command)?);
         }
         Ok(parsed)
+    }
+
+    /// Writes one key, and tells whether it did and what was there before.
+    async fn carry_out(
+        &self,
+        session: &Session,
+        key: &Bytes,
+        value: Bytes,
+    ) -> Outcome<(bool, Option<Bytes>)> {
+        let ttl = match self.has_ttl_flag {
+            true => session.describe(key).await?.expires.map(crate::Ttl::Until),
+            false => self.expires.map(until),
+        };
+        if self.must_exist.is_none() && !self.gets {
+            session.on_field::<i64>(key, None, KeyOp::Replace { value: Some(value.into()) }, ttl).await?;
+            return Ok((true, None));
+        }
+        let conditions = Vec::from_iter(self.must_exist.map(Condition::exists));
+        let step = Step { conditions, recall: self.gets, ..Step::lenient(Act::Put(value.into())) };
+        let decision: Decision = session.on_field(key, None, step.into(), ttl).await?;
+        Ok((decision.met, Slot::of(&decision.entries).value))
     }
 
     fn reply(&self, command: &str, is_done: bool, old: Option<Bytes>) -> Reply {
@@ -90,25 +120,11 @@ pub(super) fn set(mut args: Args, slot: &mut Slot) -> Outcome {
 pub(super) async fn set_at_once(session: &Session, whole: Args) -> Outcome {
     let mut args = whole.clone();
     let (key, asked) = (args.bytes()?, Assignment::parse(&mut args, Slot::new(None, None).now)?);
-    let (value, mut ttl) = (asked.value.clone().into(), asked.expires.map(until));
     if asked.must_equal.is_some() {
         return slot::on_string(session, whole, true, set).await;
     }
-    if asked.has_ttl_flag {
-        ttl = session.describe(&key).await?.expires.map(crate::Ttl::Until);
-    }
-    if asked.must_exist.is_none() && !asked.gets {
-        return session
-            .on_field::<i64>(&key, None, KeyOp::Replace { value: Some(value) }, ttl)
-            .await
-            .map(|_| OK);
-    }
-    let conditions = Vec::from_iter(
-        asked.must_exist.map(|exists| if exists { Condition::Present } else { Condition::Absent }),
-    );
-    let step = Step { conditions, recall: asked.gets, ..Step::lenient(Act::Put(value)) };
-    let decision: Decision = session.on_field(&key, None, step.into(), ttl).await?;
-    Ok(asked.reply(args.command, decision.met, Slot::of(&decision.entries).value))
+    let (is_done, old) = asked.carry_out(session, &key, asked.value.clone()).await?;
+    Ok(asked.reply(args.command, is_done, old))
 }
 
 pub(super) fn get(_: Args, slot: &mut Slot) -> Outcome {
@@ -216,13 +232,13 @@ pub(super) async fn add_at_once(session: &Session, mut args: Args) -> Outcome {
 }
 
 pub(super) fn add_float(mut args: Args, slot: &mut Slot) -> Outcome {
-    let sum = slot.value.as_deref().map_or(Some(0.0), float).ok_or(Fault::NOT_FLOAT)? + args.float()?;
+    let (old, by) = (slot.value.as_deref().unwrap_or(b"0"), args.bytes()?);
+    let (old, by) = decimal::parse(old).zip(decimal::parse(&by)).ok_or(Fault::NOT_FLOAT)?;
+    let sum = (old + by).value;
     if !sum.is_finite() {
         return Err(Fault::new("increment would produce NaN or Infinity"));
     }
-    // Redis adds in a wider type. Leaving out the last digit hides the same errors, as in 0.1 + 0.2.
-    let rounded: f64 = format!("{sum:.15e}").parse().unwrap_or(sum);
-    slot.value = Some((rounded + 0.0).to_string().into());
+    slot.value = Some(decimal::spell(sum).into());
     get(args, slot)
 }
 
@@ -251,19 +267,22 @@ pub(super) async fn read_many(
 }
 
 pub(super) async fn set_many(session: &Session, mut args: Args) -> Outcome {
-    let (pairs, only_new) = (Vec::from_iter(BTreeMap::from_iter(args.pairs()?)), args.command == "msetnx");
-    if !only_new {
-        let set = |(key, value): (Bytes, Bytes)| async move {
-            session.on_key::<i64>(&key, KeyOp::Replace { value: Some(value.into()) }).await
-        };
-        return for_each(pairs, set).await.map(|_| OK);
-    }
+    let count = match args.command {
+        "msetex" => args.at_least(1, "invalid numkeys value or out of range")?.saturating_mul(2),
+        _ => args.len() as u64,
+    };
+    let pairs = Args::new(args.command, args.take(count).ok_or(Fault::SYNTAX)?).pairs()?;
+    let pairs = Vec::from_iter(BTreeMap::from_iter(pairs));
+    let asked = &Assignment::parse(&mut args, Slot::new(None, None).now)?;
+    let set = |(key, value): (Bytes, Bytes)| async move { asked.carry_out(session, &key, value).await };
+    let Some(must_exist) = asked.must_exist else {
+        return for_each(pairs, set).await.map(|_| if args.command == "mset" { OK } else { true.into() });
+    };
     let found = for_each(pairs.clone(), |(key, _)| async move { session.describe(&key).await }).await?;
-    let mut is_done = found.iter().all(|summary| summary.holds.is_none());
+    let mut is_done = found.iter().all(|summary| summary.holds.is_some() == must_exist);
     // In the order of the keys, so that of two clients who race for the same ones, one gets all.
-    for (key, value) in pairs {
-        let step = Step { conditions: vec![Condition::Absent], ..Step::lenient(Act::Put(value.into())) };
-        is_done = is_done && session.on_key::<Decision>(&key, step.into()).await?.met;
+    for pair in pairs {
+        is_done = is_done && set(pair).await?.0;
     }
     Ok(is_done.into())
 }

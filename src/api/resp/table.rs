@@ -11,7 +11,8 @@ use super::reply::{Fault, Outcome};
 use super::session::Session;
 use super::slot::{self, Pure};
 use super::{
-    bits, expiry, functions, hashes, keys, lists, script, server, sets, sorted, sorted_algebra, strings,
+    bits, expiry, fields, functions, hashes, keys, lcs, lists, script, server, sets, sorted, sorted_algebra,
+    strings,
 };
 
 pub(super) struct Command {
@@ -101,6 +102,8 @@ pub(super) static COMMANDS: LazyLock<BTreeMap<&[u8], Command>> = LazyLock::new(|
         "incrbyfloat" 3 w string(strings::add_float);
         "mget" -2 R data(strings::get_many);
         "mset msetnx" -3 W data(strings::set_many);
+        "msetex" -4 W data(strings::set_many);
+        "lcs" -3 R data(lcs::longest);
         "getbit" 3 r string(bits::get);
         "setbit" 4 w string(bits::set);
         "bitcount" -2 r string(bits::count);
@@ -120,9 +123,12 @@ pub(super) static COMMANDS: LazyLock<BTreeMap<&[u8], Command>> = LazyLock::new(|
         "hincrbyfloat" 4 w data(hashes::add_float);
         "hrandfield" -2 r data(hashes::random);
         "hscan" -3 r data(hashes::scan);
-        "hexpire hpexpire hexpireat hpexpireat" -6 w data(hashes::expire);
-        "hpersist" -5 w data(hashes::expire);
-        "httl hpttl hexpiretime hpexpiretime" -5 r data(hashes::expire);
+        "hexpire hpexpire hexpireat hpexpireat" -6 w data(fields::expire);
+        "hgetdel" -5 w data(fields::get_and_delete);
+        "hgetex" -5 w data(fields::get_and_expire);
+        "hsetex" -6 w data(fields::set_and_expire);
+        "hpersist" -5 w data(fields::expire);
+        "httl hpttl hexpiretime hpexpiretime" -5 r data(fields::expire);
 
         "sadd srem" -3 w data(sets::change);
         "sismember" 3 r data(sets::contains);
@@ -200,7 +206,7 @@ const REFUSED: [(&str, &str); 6] = [
         "there are no streams",
     ),
     (
-        "pfadd pfcount pfmerge geoadd geosearch geopos geodist dump restore sort lcs hgetex hsetex hgetdel",
+        "pfadd pfcount pfmerge geoadd geosearch geopos geodist dump restore sort sort_ro",
         "that command is not built",
     ),
     (

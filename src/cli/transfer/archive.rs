@@ -62,11 +62,15 @@ impl<W: Write> Writer<W> {
         let packed = lz4_flex::compress_prepend_size(
             &rmp_serde::to_vec_named(&self.chapters).map_err(io::Error::other)?,
         );
-        (self.chapters, self.weight, self.checksum) =
-            (Vec::new(), 0, xxh3_64_with_seed(&packed, self.checksum));
+        (self.chapters, self.weight) = (Vec::new(), 0);
+        self.write_packed(&packed)
+    }
+
+    pub fn write_packed(&mut self, packed: &[u8]) -> io::Result<()> {
+        self.checksum = xxh3_64_with_seed(packed, self.checksum);
         self.file
             .write_all(&[&(packed.len() as u32).to_le_bytes()[..], &self.checksum.to_le_bytes()].concat())?;
-        self.file.write_all(&packed)
+        self.file.write_all(packed)
     }
 }
 

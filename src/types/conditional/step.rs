@@ -86,6 +86,12 @@ pub(super) struct Yield {
     pub pieces: Vec<Piece>,
 }
 
+impl Condition {
+    pub(crate) fn exists(exists: bool) -> Self {
+        if exists { Self::Present } else { Self::Absent }
+    }
+}
+
 impl Step {
     pub fn new(act: Act) -> Self {
         Self { act, conditions: Vec::new(), recall: false, lenient: false }
