@@ -55,7 +55,7 @@ fuzz:
 	RUSTC_WORKSPACE_WRAPPER=$(CURDIR)/sim/fuzz.sh CARGO_BUILD_BUILD_DIR=$(CURDIR)/target \
 		cargo build --workspace --locked --target-dir target/fuzz --features ringkv/fuzz --example fuzz
 	for name in $(FUZZ); do mkdir -p target/fuzz/$$name && \
-		FUZZ=$$name CORPUS=target/fuzz/$$name target/fuzz/debug/examples/fuzz target/fuzz/$$name -verbosity=0 \
+		FUZZ=$$name CORPUS=target/fuzz/$$name target/fuzz/debug/examples/fuzz target/fuzz/$$name -verbosity=0 -print_funcs=0 \
 		-print_final_stats=1 -max_total_time=$(FUZZ_SECONDS) -max_len=2048 -timeout=30 -artifact_prefix=target/fuzz/$$name- \
 		|| exit; done
 

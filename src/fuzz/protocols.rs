@@ -118,7 +118,7 @@ pub fn native_samples() -> Vec<Vec<u8>> {
         ],
         vec![on_key(put.clone()), on_key(json!({"touch": {"ttl": "1s"}})), on_key(json!({"delete": {}}))],
         vec![
-            json!({"batch": {"namespace": "default", "ops": [{"key": "k", "op": put}], "options": {"w": 1, "timeout": time}}}),
+            json!({"batch": {"namespace": "default", "ops": [{"key": "k", "op": put}], "options": {"w": "all", "timeout": time}}}),
             json!({"scan": {"namespace": "default", "selection": selection}}),
             json!({"sweep": {"namespace": "default", "from": 1, "count": 2}}),
         ],

@@ -4,6 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use bytes::Bytes;
@@ -12,6 +13,8 @@ use parking_lot::RwLock;
 use super::engine::{Engine, EngineKind};
 use super::table::{Entries, Table, overlay, weight};
 use super::{Direction, KeyRange, Visitor, Write};
+
+const MAX_REOPENING: Duration = Duration::from_secs(5);
 
 pub struct Layers {
     tables: ArcSwap<Tables>,
@@ -94,10 +97,11 @@ impl Layers {
         self.with_engine(|engine| Ok(engine.has_failed())).unwrap_or(true)
     }
 
+    /// Reads wait for it, since they must go on when the disk is full.
     pub fn reopen_engine(&self) -> io::Result<()> {
-        self.close_engine();
-        let engine = self.kind.open(&self.store, self.cache_bytes)?;
-        *self.engine.write() = Some(engine);
+        let mut engine = self.engine.write();
+        *engine = None;
+        *engine = Some(self.kind.open(&self.store, self.cache_bytes)?);
         Ok(())
     }
 
@@ -108,10 +112,8 @@ impl Layers {
 
     fn with_engine<T>(&self, act: impl FnOnce(&dyn Engine) -> io::Result<T>) -> io::Result<T> {
         // Recursive, because a scan's visitor may read too.
-        act(self
-            .engine
-            .read_recursive()
-            .as_deref()
-            .ok_or_else(|| io::Error::other("the engine is closed"))?)
+        let engine = self.engine.try_read_recursive_for(MAX_REOPENING);
+        let engine = engine.as_ref().and_then(|engine| engine.as_deref());
+        act(engine.ok_or_else(|| io::Error::other("the engine is closed"))?)
     }
 }

@@ -72,7 +72,8 @@ impl Sled {
     }
 
     fn apply(&self, entries: &mut Entries) -> io::Result<()> {
-        let interrupted = self.interrupted.swap(false, Relaxed);
+        let has_files = || fs::read_dir(self.path.join("values")).map(|mut files| files.next().is_some());
+        let interrupted = self.interrupted.swap(false, Relaxed) && has_files()?;
         let (mut files, mut entry) = (Vec::new(), Vec::new());
         let mut synced_segment = self.written_segment();
         for (key, value) in entries {

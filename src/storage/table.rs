@@ -25,7 +25,7 @@ pub struct Table {
 /// Sorts as its bytes do. The head settles most comparisons without following a pointer.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Key {
-    head: u128,
+    head: [u64; 3],
     bytes: Bytes,
 }
 
@@ -74,10 +74,10 @@ impl Table {
 
 impl Key {
     fn new(bytes: Bytes) -> Self {
-        let mut head = [0; 16];
-        let length = bytes.len().min(head.len());
-        head[..length].copy_from_slice(&bytes[..length]);
-        Self { head: u128::from_be_bytes(head), bytes }
+        let mut head = [[0; 8]; 3];
+        let length = bytes.len().min(size_of_val(&head));
+        head.as_flattened_mut()[..length].copy_from_slice(&bytes[..length]);
+        Self { head: head.map(u64::from_be_bytes), bytes }
     }
 
     fn copy(bytes: &[u8]) -> Self {

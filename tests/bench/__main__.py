@@ -6,7 +6,7 @@ import sys
 import time
 from pathlib import Path
 
-from . import features, peers, scenarios
+from . import features, overload, peers, scenarios
 from .processes import BenchError
 from .report import ROOT, markdown, publish
 from .setup import Setup
@@ -16,10 +16,12 @@ BENCHMARKS = {
     "protocols": scenarios.protocols,
     "requests": features.requests,
     "elements": features.elements,
+    "scans": features.scans,
     "bulk": features.bulk,
     "latency": scenarios.latency,
     "scale": scenarios.scale,
     "faults": scenarios.faults,
+    "overload": overload.overload,
     "repair": scenarios.repair,
     "idle": scenarios.idle,
 }

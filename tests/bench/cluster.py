@@ -38,6 +38,7 @@ class Report(TypedDict):
     all: Summary
     missing: int
     unsent: int
+    errors: dict[str, dict[str, int]]
     interval_seconds: float
     timeline: list[Step]
 

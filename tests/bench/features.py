@@ -161,18 +161,39 @@ def requests(setup: Setup) -> Table:
     return table
 
 
-def page_time(cluster: Cluster, keys: int) -> str:
+def page_time(cluster: Cluster, keys: int, stems: list[str]) -> str:
     times = []
     with closing(HTTPConnection("127.0.0.1", cluster.nodes[0].port, timeout=60)) as link:
         for _ in range(100):
+            place = f"{random.choice(stems)}{random.randrange(keys // 10, keys * 9 // 10)}"
             start = time.monotonic()
-            page = request(
-                link, f"/v1/kv/default?limit=100&start=bench/{random.randrange(keys // 10, keys // 2)}"
-            )
+            page = request(link, f"/v1/kv/default?limit=100&start=bench/{place}")
             times.append(time.monotonic() - start)
             if len(json.loads(page)["items"]) != 100:
                 raise BenchError("a page is short")
     return f"{1000 * statistics.median(times):.1f} ms"
+
+
+def scans(setup: Setup) -> Table:
+    """A page of a scan as the keys grow tenfold, and what the index costs new keys."""
+    sizes = setup.keys, 10 * setup.keys
+    table = Table(
+        ["Engine", "New keys/s", "With the index", *(f"Page of 100, at {size:,}" for size in sizes)],
+        "A page's time is the median of 100.",
+    )
+    for engine in setup.engines:
+        with started(setup, engine) as cluster:
+            rates = [cluster.bench(f"--workload load --keys {sizes[0]}")["all"]["per_second"]]
+            # The first scan has the index built.
+            page_time(cluster, sizes[0], [""])
+            time.sleep(10)
+            pages = [page_time(cluster, sizes[0], [""])]
+            for prefix in range(1, 10):
+                report = cluster.bench(f"--workload load --keys {sizes[0]} --prefix bench/{prefix}x")
+                rates.append(report["all"]["per_second"])
+            pages.append(page_time(cluster, sizes[0], [f"{prefix}x" for prefix in range(1, 10)]))
+        table.add(engine, *(f"{rate:,.0f}" for rate in rates[:2]), *pages)
+    return table
 
 
 def command(cluster: Cluster, *words: object) -> str:
@@ -193,18 +214,15 @@ def content(cluster: Cluster) -> bytes:
 
 
 def bulk(setup: Setup) -> Table:
-    """A scan as the keys grow tenfold, a backup under load, and its restore into four nodes."""
-    sizes = setup.keys, 10 * setup.keys
+    """A backup under load, and its restore into four nodes."""
+    keys = 10 * setup.keys
     table = Table(
-        ["Engine", "Keys", f"Page of 100, at {sizes[0]:,}", "Page of 100", "Backup", "Restore"],
-        "A page's time is the median of 100. The backup runs beside 1,000 requests/s of workload A.",
+        ["Engine", "Keys", "Backup", "Restore"], "The backup runs beside 1,000 requests/s of workload A."
     )
     for engine in setup.engines:
         with started(setup, engine) as cluster:
-            pages, file = [], cluster.box.path / "all.backup"
-            for keys in sizes:
-                cluster.bench(f"--workload load --keys {keys}")
-                pages.append(page_time(cluster, keys))
+            file = cluster.box.path / "all.backup"
+            cluster.bench(f"--workload load --keys {keys}")
             cluster.bench("--workload load --prefix busy/")
             load = cluster.begin(f"--prefix busy/ --rate 1000 --duration {PATIENCE}")
             load.await_start()
@@ -218,5 +236,5 @@ def bulk(setup: Setup) -> Table:
                 restore = command(other, "restore", file)
                 if content(other) != original:
                     raise BenchError("the restored cluster differs")
-        table.add(engine, f"{sizes[1]:,}", *pages, backup, restore)
+        table.add(engine, f"{keys:,}", backup, restore)
     return table

@@ -28,7 +28,12 @@ UNORDERED = {
 }
 UNORDERED |= {"HGETALL", "SCAN", "HSCAN", "SSCAN", "ZSCAN"}
 # Each with a command that gives all that it can draw.
-RANDOM = {"SPOP": "SRANDMEMBER", "SRANDMEMBER": "SRANDMEMBER", "HRANDFIELD": "HRANDFIELD", "ZRANDMEMBER": "ZRANDMEMBER"}
+RANDOM = {
+    "SPOP": "SRANDMEMBER",
+    "SRANDMEMBER": "SRANDMEMBER",
+    "HRANDFIELD": "HRANDFIELD",
+    "ZRANDMEMBER": "ZRANDMEMBER",
+}
 CLOCKED = {"TTL": 1, "EXPIRETIME": 1, "HTTL": 1, "HEXPIRETIME": 1}
 CLOCKED |= {"PTTL": 1000, "PEXPIRETIME": 1000, "HPTTL": 1000, "HPEXPIRETIME": 1000}
 
@@ -94,11 +99,10 @@ def draws_agree(words: list[str], ours: Reply, valkey: Connection) -> bool:
     drawn, wanted = elements(words, ours), elements(words, theirs)
     if not wanted:
         return ours == theirs
-    if words[0] == "SPOP":
+    if words[0] == "SPOP" and len(wanted) < len(there):
         # Valkey goes on with the set that ringkv has left.
-        if len(wanted) < len(there):
-            valkey.call("SADD", words[1], *(name for _, name in wanted))
-            valkey.call("SREM", words[1], *(name for _, name in drawn))
+        valkey.call("SADD", words[1], *(name for _, name in wanted))
+        valkey.call("SREM", words[1], *(name for _, name in drawn))
     repeats = any(drawn.count(one) > 1 for one in drawn)
     return (
         (ours[0], len(drawn)) == (theirs[0], len(wanted))
@@ -112,7 +116,11 @@ def differ(words: list[str], ours: Connection, valkey: Connection) -> str | None
     if words[0] in RANDOM and len(words) > 1:
         return None if draws_agree(words, got, valkey) else f"ringkv draws {got}"
     wanted = valkey.ask(words)
-    return None if agree(words[0], got, wanted) else f"ringkv says {got}, and Valkey {wanted}"
+    return (
+        None
+        if agree(words[0], got, wanted)
+        else f"ringkv says {got}, and Valkey {wanted}"
+    )
 
 
 def agree(name: str, ours: Reply, theirs: Reply) -> bool:
@@ -182,6 +190,4 @@ class Differential(unittest.TestCase):
                 before = [
                     earlier for earlier in story if set(words[1:2]) & set(earlier[1:])
                 ]
-                self.fail(
-                    f"{words}: {difference}. Before: {before[-8:]}"
-                )
+                self.fail(f"{words}: {difference}. Before: {before[-8:]}")

@@ -99,13 +99,15 @@ pub(super) async fn get_and_expire(session: &Session, mut args: Args) -> Outcome
 pub(super) async fn set_and_expire(session: &Session, mut args: Args) -> Outcome {
     let (key, mut own) = (&args.bytes()?, options(&mut args, 2)?);
     let (exists, pairs) = (session.expect(key, Type::Map).await?, args.pairs()?);
-    let asked = Assignment::parse(&mut own, Slot::new(None, None).now)?;
+    let is_barred = own.iter().any(|word| word.eq_ignore_ascii_case(if exists { b"NX" } else { b"XX" }));
+    // A condition on the key is judged before the expiry is read.
+    let asked = match Assignment::parse(&mut own, Slot::new(None, None).now) {
+        asked if is_barred && asked.as_ref().err() != Some(&Fault::SYNTAX) => return Ok(false.into()),
+        asked => asked?,
+    };
     let fields = Vec::from_iter(pairs.iter().map(|(field, _)| field.clone()));
     let before = for_each(fields, |field| async move { outline(session, key, &field).await }).await?;
-    if asked.must_exist.is_some_and(|wanted| wanted != exists)
-        || asked
-            .fields_must_exist
-            .is_some_and(|wanted| before.iter().any(|slot| slot.value.is_some() != wanted))
+    if asked.fields_must_exist.is_some_and(|wanted| before.iter().any(|slot| slot.value.is_some() != wanted))
     {
         return Ok(false.into());
     }

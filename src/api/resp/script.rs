@@ -245,8 +245,8 @@ fn from_lua(value: &Value, depth: usize, room: &mut usize) -> Outcome {
     };
     Ok(match value {
         Value::Boolean(true) => 1i64.into(),
-        Value::Integer(number) => Reply::Integer(*number),
-        Value::Number(number) => Reply::Integer(*number as i64),
+        Value::Integer(number) => whole(*number as f64),
+        Value::Number(number) => whole(*number),
         Value::String(text) => Bytes::copy_from_slice(&text.as_bytes()).into(),
         Value::Table(table) => match (member(table, "err"), member(table, "ok")) {
             (Some(text), _) => Reply::Error(Fault(text.into())),
@@ -259,6 +259,11 @@ fn from_lua(value: &Value, depth: usize, room: &mut usize) -> Outcome {
         },
         _ => Reply::Null,
     })
+}
+
+/// As Redis on x86, where what does not fit becomes the lowest integer.
+fn whole(number: f64) -> Reply {
+    Reply::Integer(if number < i64::MAX as f64 { number as i64 } else { i64::MIN })
 }
 
 fn shown_long(text: &[u8]) -> String {

@@ -75,9 +75,9 @@ pub(super) async fn on_string(session: &Session, mut args: Args, writes: bool, p
         true => update(session, &key, None, |slot| pure(args.clone(), slot)).await,
         false => read(session, &key, None).await.and_then(|mut slot| pure(args.clone(), &mut slot)),
     };
-    // As in Redis, a mistake in the arguments is told before one in the type.
+    // As in Redis, a mistake in the arguments is told before one in the type, by all but one command.
     outcome.map_err(|fault| {
-        (fault == Fault::WRONG_TYPE)
+        (fault == Fault::WRONG_TYPE && args.command != "incrbyfloat")
             .then(|| pure(args, &mut Slot::new(None, None)).err())
             .flatten()
             .unwrap_or(fault)

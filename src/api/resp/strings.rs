@@ -21,7 +21,7 @@ use crate::types::MAX_VALUE;
 #[derive(Default)]
 pub(super) struct Assignment {
     value: Bytes,
-    pub must_exist: Option<bool>,
+    must_exist: Option<bool>,
     pub fields_must_exist: Option<bool>,
     must_equal: Option<Bytes>,
     gets: bool,

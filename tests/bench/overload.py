@@ -1,0 +1,78 @@
+"""What a cluster does with more requests than it can take."""
+
+import os
+import signal
+import time
+from itertools import product
+
+from .cluster import Cluster, Load
+from .processes import BenchError
+from .report import Table
+from .scenarios import started
+from .setup import Setup
+
+CONNECTIONS = 15_000
+# After the load, a request that takes longer than this has not recovered.
+CALM_MS = 100
+# A generator that is behind its schedule goes on sending for so many seconds.
+OVERTIME = 2
+
+
+def overload(setup: Setup) -> Table:
+    """Puts at 1, 2 and 5 times the peak rate, and then with one slow node."""
+    *cores, last = sorted(os.sched_getaffinity(0))
+    if not cores:
+        raise BenchError("the nodes and the generator need a core each")
+    cases = setup.pick({"small": "200B", "large": "32KiB"})
+    table = Table(
+        ["Engine", "Load", "Offered/s", "Sent/s", "Succeeded/s", "÷ peak", "Refused", "Recovery"],
+        f"{4 * setup.seconds} s a row.",
+    )
+    for engine, size in product(setup.engines, cases.values()):
+        # Children inherit this, so the generator cannot take the nodes' time.
+        os.sched_setaffinity(0, cores)
+        try:
+            with started(setup, engine) as cluster:
+                os.sched_setaffinity(0, [last])
+                flags = f"--workload write --keys 20000 --value-size {size}"
+                peaks = (
+                    cluster.begin(f"{flags} --duration {2 * setup.seconds}", 3).report() for _ in range(2)
+                )
+                peak = list(peaks)[-1]["all"]["per_second"]
+                for times, is_slow in (1, False), (2, False), (5, False), (5, True):
+                    label = f"{size}, {times}×" + ", a slow node" * is_slow
+                    table.add(engine, label, *flood(setup, cluster, flags, peak, times, is_slow))
+        finally:
+            os.sched_setaffinity(0, [*cores, last])
+    return table
+
+
+def flood(setup: Setup, cluster: Cluster, flags: str, peak: float, times: int, is_slow: bool) -> list[str]:
+    rate, seconds = round(times * peak), 4 * setup.seconds
+    load = cluster.begin(f"{flags} --rate {rate} --concurrency {CONNECTIONS} --duration {seconds}", 3)
+    load.await_start()
+    end = time.time() + seconds
+    while time.time() < end:
+        # The slow node runs for half of the time.
+        for number in signal.SIGSTOP, signal.SIGCONT:
+            cluster.nodes[-1].process.send_signal(number if is_slow else signal.SIGCONT)
+            time.sleep(0.05)
+    report = load.report()
+    end += OVERTIME if report["unsent"] else 0
+    summary, refused = report["all"], report["errors"].get("overloaded", {"count": 0})["count"]
+    rates = rate, summary["requests"] / report["seconds"], summary["per_second"]
+    return [
+        *(f"{rate:,.0f}" for rate in rates),
+        f"{summary['per_second'] / peak:.2f}",
+        f"{refused / summary['requests']:.0%}",
+        f"{calm_since(cluster.begin(f'{flags} --rate 50 --duration 5 --interval 100ms', 3), end):.1f} s",
+    ]
+
+
+def calm_since(probe: Load, end: float) -> float:
+    """Seconds from the last request of a load being sent until none of the probe's fails or is slow."""
+    report = probe.report()
+    troubled = [
+        at + 1 for at, step in enumerate(report["timeline"]) if step["failed"] or step["max_ms"] > CALM_MS
+    ]
+    return report["started"] + max(troubled, default=0) * report["interval_seconds"] - end
