@@ -10,7 +10,7 @@ EXPIRE key secs when?; PEXPIRE key millis when?; EXPIREAT key at when?; PEXPIREA
 TTL key; PTTL key; EXPIRETIME key; PEXPIRETIME key; KEYS glob; RANDOMKEY
 SCAN 0 MATCH,glob? TYPE,type?; RENAME key key; RENAMENX key key; COPY key key REPLACE?
 GET str; STRLEN str; GETRANGE str int int; SUBSTR str int int; GETDEL str; DELIFEQ str val
-SET str val NX|XX|IFEQ,val? GET? ttl|KEEPTTL?; SET str val; SET key val
+SET str val NX|XX|IFEQ,val? GET? ttl|KEEPTTL?; SET str val; SET key val NX|XX?
 SETNX str val; GETSET str val; SETEX str secs val; PSETEX str millis val
 GETEX str ttl|PERSIST?; SETRANGE str small val; APPEND str val
 INCR str; DECR str; INCRBY str int; DECRBY str int; INCRBYFLOAT str|flt wide
@@ -52,8 +52,8 @@ ZINTERCARD 2 zset zset LIMIT,small?; ZUNIONSTORE zset 2 zset zset AGGREGATE,how?
 ZINTERSTORE zset 2 zset zset AGGREGATE,how?; ZDIFFSTORE zset 2 zset zset
 LPUSH list val val*; RPUSH list val val*; RPUSH list val val*; LPUSHX list val; RPUSHX list val
 LPOP list small?; RPOP list small?; LMPOP 2 list list side COUNT,small?; LLEN list; LRANGE list int int
-LINDEX list int; LPOS list val RANK,small? COUNT,small? MAXLEN,small?; LSET list index val
-LINSERT list BEFORE|AFTER val val; LREM list small val; LTRIM list int int; LMOVE list list side side
+LINDEX list int; LPOS list val RANK,int? COUNT,small? MAXLEN,small?; LSET list index val
+LINSERT list BEFORE|AFTER val val; LREM list int val; LTRIM list int int; LMOVE list list side side
 RPOPLPUSH list list; PING val?; ECHO val; READWRITE; UNWATCH; EVAL script 1 lua val
 """
 
@@ -93,11 +93,12 @@ POOLS = {
         "-100",
         "100",
         "9223372036854775807",
+        "-9223372036854775808",
         "x",
         "1.5",
     ],
     "small": ["0", "1", "1", "2", "3", "9", "-1", "-2"],
-    "many": ["0", "1", "2", "100", "-1", "-5", "x"],
+    "many": ["0", "1", "2", "100", "-1", "-5", "x", "9223372036854775807"],
     # Valkey cuts this one to 32 bits.
     "index": ["0", "1", "2", "-1", "-2", "100", "2147483647", "-2147483648", "x"],
     "wide": [

@@ -65,6 +65,12 @@ impl Args {
         integer(&self.bytes()?).ok_or(Fault::NOT_INTEGER)
     }
 
+    /// An integer whose sign is a direction, so that it must have an opposite.
+    pub fn signed(&mut self) -> Outcome<i64> {
+        let range = format_args!("value is out of range, value must between {} and {}", -i64::MAX, i64::MAX);
+        Some(self.integer()?).filter(|&number| number != i64::MIN).ok_or_else(|| Fault::new(range))
+    }
+
     /// An integer that is no less than `least`, or else this complaint.
     pub fn at_least(&mut self, least: i64, complaint: &str) -> Outcome<u64> {
         let number = integer(&self.bytes()?).filter(|&number| number >= least);

@@ -26,10 +26,10 @@ impl Draw {
         if flag.is_none() && args.len() > 1 {
             return Err(Fault::SYNTAX);
         }
-        let count = (args.len() > 0).then(|| args.integer()).transpose()?;
+        let count = (args.len() > 0).then(|| args.signed()).transpose()?;
         let with_values = flag.is_some_and(|flag| args.flag(flag));
         args.finish()?;
-        if count.is_some_and(|count| count < -(MAX_DRAWN as i64)) {
+        if count.is_some_and(|count| count < -(MAX_DRAWN as i64) || with_values && count > i64::MAX / 2) {
             return Err(Fault::new("value is out of range"));
         }
         Ok(Self { count, with_values })

@@ -103,7 +103,7 @@ pub(super) async fn insert(session: &Session, mut args: Args) -> Outcome {
 }
 
 pub(super) async fn remove(session: &Session, mut args: Args) -> Outcome {
-    Ok(apply(session, &args.bytes()?, ListOp::Remove { count: args.integer()?, item: args.bytes()? })
+    Ok(apply(session, &args.bytes()?, ListOp::Remove { count: args.signed()?, item: args.bytes()? })
         .await?
         .number
         .into())
@@ -142,7 +142,7 @@ pub(super) async fn position(session: &Session, mut args: Args) -> Outcome {
     let (key, wanted, mut rank, mut count, mut most) = (args.bytes()?, args.bytes()?, 1, None, 0);
     while let Some(option) = args.option() {
         match &option[..] {
-            "RANK" => rank = args.integer()?,
+            "RANK" => rank = args.signed()?,
             "COUNT" => count = Some(args.at_least(0, "COUNT can't be negative")?),
             "MAXLEN" => most = args.at_least(0, "MAXLEN can't be negative")? as i64,
             _ => return Err(Fault::SYNTAX),

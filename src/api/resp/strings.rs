@@ -14,7 +14,7 @@ use super::expiry::{invalid, moment};
 use super::reply::{Fault, OK, Outcome, Reply};
 use super::session::{MAX_GATHERED, Session, for_each, too_much};
 use super::slot::{self, Slot, until};
-use crate::api::{Act, Condition, Decision, KeyOp, Step};
+use crate::api::{Act, Condition, Decision, KeyOp, Step, Type};
 use crate::types::MAX_VALUE;
 
 /// `SET`, or one of the commands that it has replaced.
@@ -87,7 +87,16 @@ impl Assignment {
             true => session.describe(key).await?.expires.map(crate::Ttl::Until),
             false => self.expires.map(until),
         };
-        if self.must_exist.is_none() && !self.gets {
+        // No conditional write can take away the elements of a collection.
+        let is_collection = async || {
+            Outcome::Ok(matches!(
+                session.describe(key).await?.holds,
+                Some(Type::Map | Type::Set | Type::Counter)
+            ))
+        };
+        if !self.gets
+            && (self.must_exist.is_none() || self.must_exist == Some(true) && is_collection().await?)
+        {
             session.on_field::<i64>(key, None, KeyOp::Replace { value: Some(value.into()) }, ttl).await?;
             return Ok((true, None));
         }
