@@ -8,13 +8,13 @@ import statistics
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import ExitStack, closing
 from functools import partial
 from hashlib import file_digest
 from http.client import HTTPConnection
 
 from .cluster import PATIENCE, Cluster
-from .processes import BenchError, run
+from .processes import BenchError, peak_memory, run
 from .report import Table
 from .scenarios import mebibytes, started
 from .setup import Setup
@@ -174,11 +174,30 @@ def page_time(cluster: Cluster, keys: int, stems: list[str]) -> str:
     return f"{1000 * statistics.median(times):.1f} ms"
 
 
+def beside_listings(cluster: Cluster, keys: int) -> list[str]:
+    """The p99 of gets, and the most memory of a node, while 25 listings are abandoned and 25 read slowly."""
+    load = cluster.begin(f"--workload c --keys {keys} --rate 200 --duration 5")
+    load.await_start()
+    with ExitStack() as stack:
+        address = "127.0.0.1", cluster.nodes[0].port
+        links = [stack.enter_context(socket.create_connection(address, 60)) for _ in range(50)]
+        for link in links:
+            link.sendall(b"GET /v1/kv/default?values=true&limit=10000 HTTP/1.1\r\nHost: localhost\r\n\r\n")
+        for link in links[::2]:
+            link.close()
+        for link in links[1::2]:
+            link.recv(100)
+        gets = load.report()["all"]
+    if gets["failed"]:
+        raise BenchError("gets failed beside the listings")
+    return [f"{gets['p99_ms']:.0f} ms", mebibytes(max(peak_memory(node.process) for node in cluster.nodes))]
+
+
 def scans(setup: Setup) -> Table:
     """A page of a scan as the keys grow tenfold, and what the index costs new keys."""
     sizes = setup.keys, 10 * setup.keys
     table = Table(
-        ["Engine", "New keys/s", "With the index", *(f"Page of 100, at {size:,}" for size in sizes)],
+        ["Engine", "New keys/s", "With the index", *(f"Page of 100, at {size:,}" for size in sizes), "Get p99", "Memory"],
         "A page's time is the median of 100.",
     )
     for engine in setup.engines:
@@ -192,6 +211,7 @@ def scans(setup: Setup) -> Table:
                 report = cluster.bench(f"--workload load --keys {sizes[0]} --prefix bench/{prefix}x")
                 rates.append(report["all"]["per_second"])
             pages.append(page_time(cluster, sizes[0], [f"{prefix}x" for prefix in range(1, 10)]))
+            pages += beside_listings(cluster, sizes[0])
         table.add(engine, *(f"{rate:,.0f}" for rate in rates[:2]), *pages)
     return table
 
