@@ -17,6 +17,7 @@ mod operation;
 mod operator;
 mod parameters;
 mod problem;
+mod refusals;
 mod routes;
 mod sequences;
 mod target;
@@ -37,6 +38,7 @@ pub use listener::{PROTOCOLS, serve};
 use self::body::Budget;
 use self::call::Call;
 use self::operation::Table;
+use self::refusals::Refusals;
 use self::target::Query;
 use super::{Access, Caller};
 use crate::{Code, Error};
@@ -51,13 +53,20 @@ pub fn router(access: Access, stopping: CancellationToken) -> Router {
 struct Api {
     access: Access,
     budget: Budget,
+    refusals: Refusals,
     table: Table,
     stopping: CancellationToken,
 }
 
 impl Api {
     fn new(access: Access, stopping: CancellationToken) -> Arc<Self> {
-        Arc::new(Self { access, budget: Budget::new(), table: Table::new(routes::all()), stopping })
+        Arc::new(Self {
+            access,
+            budget: Budget::new(),
+            refusals: Refusals::new(),
+            table: Table::new(routes::all()),
+            stopping,
+        })
     }
 
     async fn answer<B>(self: Arc<Self>, request: Request<B>) -> Response
@@ -65,14 +74,21 @@ impl Api {
         B: HttpBody<Data = Bytes> + Unpin + Send + 'static,
     {
         let (head, mut body) = request.into_parts();
-        self.dispatch(&head, &mut body).await.unwrap_or_else(|error| {
-            body::discard(&head, body);
-            let mut response = problem::response(&error, &head.method);
-            if error.code == Code::BadMethod {
-                response.headers_mut().extend(self.table.allow_header(head.uri.path()));
-            }
-            response
-        })
+        let error = match self.dispatch(&head, &mut body).await {
+            Ok(response) => return response,
+            Err(error) => error,
+        };
+        body::discard(&head, body);
+        // A deadline that the client has chosen may be shorter than the wait.
+        if error.code == Code::Overloaded && !head.uri.query().is_some_and(|query| query.contains("timeout="))
+        {
+            Box::pin(self.refusals.await_turn()).await;
+        }
+        let mut response = problem::response(&error, &head.method);
+        if error.code == Code::BadMethod {
+            response.headers_mut().extend(self.table.allow_header(head.uri.path()));
+        }
+        response
     }
 
     async fn dispatch<B>(&self, head: &http::request::Parts, body: &mut B) -> Result<Response, Error>
