@@ -4,8 +4,8 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
-use super::admission::Admission;
 use super::dispatch::Door;
+use super::overload::Workload;
 use super::traffic::Traffic;
 use super::{Formation, Profile, Tuning};
 use crate::cluster::{Cluster, Swim};
@@ -38,7 +38,7 @@ pub struct Core {
     pub(super) swim: OnceLock<Arc<Swim>>,
     /// Why its join was refused.
     pub(super) refusal: OnceLock<String>,
-    pub(super) admission: Admission,
+    pub(super) workload: Workload,
     pub(super) busy_at: usize,
     pub(super) traffic: Traffic,
     /// It is about to stop, and takes no forwarded request.
@@ -89,7 +89,7 @@ impl Core {
             replica,
             swim: OnceLock::new(),
             refusal: OnceLock::new(),
-            admission: Admission::default(),
+            workload: Workload::default(),
             busy_at: tuning.busy_at,
             traffic: Traffic::new(env.now()),
             is_leaving: false.into(),

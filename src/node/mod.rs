@@ -1,6 +1,5 @@
 //! One whole node: the layers above, wired together.
 
-mod admission;
 mod changes;
 mod core;
 mod credentials;
@@ -13,6 +12,7 @@ mod inspect;
 mod keys;
 mod metrics;
 mod namespaces;
+mod overload;
 mod profile;
 mod requests;
 mod server;

@@ -6,8 +6,8 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
 use super::Core;
-use super::admission::Slot;
 use super::keys::KEYS_AT_ONCE;
+use super::overload::Slot;
 use super::traffic::Traffic;
 use crate::Error;
 use crate::api::{KeyOp, KeyRequest, Options, Request, Response, Service, Topology};
@@ -103,7 +103,7 @@ impl Core {
         KeyRequest { namespace, key, field, op, options }: KeyRequest,
     ) -> Result<Response, Error> {
         let mut scope = Scope::new(&self.keyspace, &namespace, &options)?;
-        let slot = self.admission.admit_single(scope.began)?;
+        let slot = self.workload.admit_single(scope.began)?;
         scope.in_haste = slot.others >= self.busy_at;
         scope.overrules = matches!(op, KeyOp::Replace { .. } | KeyOp::Assign { .. });
         self.traffic.touch(scope.namespace.id, &key[..key.len().min(MAX_KEY)], scope.in_haste, scope.began);
@@ -114,7 +114,7 @@ impl Core {
 
     /// Takes room for so many `keys` at once.
     fn admit(&self, namespace: &str, options: &Options, keys: usize) -> Result<(Slot<'_>, Scope<'_>), Error> {
-        let slot = self.admission.admit_bulk(keys)?;
+        let slot = self.workload.admit_bulk(keys)?;
         let mut scope = Scope::new(&self.keyspace, namespace, options)?;
         scope.in_haste = slot.others + keys > self.busy_at;
         Ok((slot, scope))

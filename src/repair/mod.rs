@@ -9,7 +9,7 @@
 //! | `fill` | pulls the shards that a ring change brings, or that were lost |
 //! | `hinted` | pushes the writes that a peer missed |
 //! | `handoff` | pushes and then drops what this node is no home of |
-//! | `sweep` | builds the hash trees, looks for damage, trims what rounds have proved dead, and frees dropped namespaces |
+//! | `sweep` | builds the hash trees and indexes, looks for damage, trims what rounds have proved dead, and frees dropped namespaces |
 //! | `steward` | finishes ring changes and starts rounds, from everyone's reports |
 
 mod anti_entropy;

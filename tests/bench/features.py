@@ -197,7 +197,14 @@ def scans(setup: Setup) -> Table:
     """A page of a scan as the keys grow tenfold, and what the index costs new keys."""
     sizes = setup.keys, 10 * setup.keys
     table = Table(
-        ["Engine", "New keys/s", "With the index", *(f"Page of 100, at {size:,}" for size in sizes), "Get p99", "Memory"],
+        [
+            "Engine",
+            "New keys/s",
+            "With the index",
+            *(f"Page of 100, at {size:,}" for size in sizes),
+            "Get p99",
+            "Memory",
+        ],
         "A page's time is the median of 100.",
     )
     for engine in setup.engines:

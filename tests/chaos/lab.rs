@@ -124,11 +124,14 @@ impl Lab {
         for place in 0..MACHINES {
             shell(&format!("ip netns exec m{place} nft flush ruleset"));
         }
-        for process in self.machines.iter().flat_map(|machine| &machine.process) {
-            // One that has exited stays ours until it is waited for.
-            kill_process(Pid::from_child(process), Signal::CONT).unwrap();
+        // A leaver may have exited, and no member may have.
+        if let Some(leaver) = &self.machines[self.spare].process {
+            kill_process(Pid::from_child(leaver), Signal::CONT).unwrap();
         }
-        self.members().into_iter().for_each(|place| self.start(place));
+        for place in self.members() {
+            self.signal(place, Signal::CONT);
+            self.start(place);
+        }
     }
 
     pub fn await_ring(&self, members: &[usize]) {

@@ -20,7 +20,7 @@ const BACKLOG: Duration = Duration::from_millis(1500);
 const PERIOD: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
-pub(super) struct Admission {
+pub(super) struct Workload {
     weight: AtomicUsize,
     /// The requests on single keys that are under way, and those that have ended before their deadline.
     singles: AtomicUsize,
@@ -37,22 +37,18 @@ struct Gauge {
 
 /// One request's place among those under way.
 pub(super) struct Slot<'a> {
-    admission: &'a Admission,
+    workload: &'a Workload,
     weight: usize,
     is_single: bool,
     /// The weight of the others when it came.
     pub others: usize,
 }
 
-impl Admission {
+impl Workload {
     /// For a batch or a scan, whose size says little about how long it should take.
     pub fn admit_bulk(&self, weight: usize) -> Result<Slot<'_>, Error> {
-        let slot = Slot {
-            admission: self,
-            weight,
-            is_single: false,
-            others: self.weight.fetch_add(weight, Relaxed),
-        };
+        let slot =
+            Slot { workload: self, weight, is_single: false, others: self.weight.fetch_add(weight, Relaxed) };
         if slot.others < MAX_WEIGHT { Ok(slot) } else { Err(overloaded()) }
     }
 
@@ -83,16 +79,16 @@ impl Slot<'_> {
     pub fn finish<T>(self, outcome: &Result<T, Error>) {
         if !outcome.as_ref().is_err_and(|error| matches!(error.code, Code::DeadlinePassed | Code::Overloaded))
         {
-            self.admission.finished.fetch_add(1, Relaxed);
+            self.workload.finished.fetch_add(1, Relaxed);
         }
     }
 }
 
 impl Drop for Slot<'_> {
     fn drop(&mut self) {
-        self.admission.weight.fetch_sub(self.weight, Relaxed);
+        self.workload.weight.fetch_sub(self.weight, Relaxed);
         if self.is_single {
-            self.admission.singles.fetch_sub(1, Relaxed);
+            self.workload.singles.fetch_sub(1, Relaxed);
         }
     }
 }
