@@ -316,7 +316,10 @@ impl Plot {
         let each = |step: &str| format!("repeat 6\n{step}\nend\n");
         let joins: String = (0..self.members.len() + 2).map(|_| self.joining() + "\n").collect();
         let (take, release) = (each("create fence$i 1"), each("erase fence$i"));
-        format!("clients 0\nclock all +1h\n{take}{release}clock all +0s\nrounds 5\n{joins}settle\n{take}")
+        // A connection to a node that has just restarted may fail one more request.
+        format!(
+            "clients 0\nwait 5s\nclock all +1h\n{take}{release}clock all +0s\nrounds 5\n{joins}settle\n{take}"
+        )
     }
 
     /// Tells whether a disk may be destroyed in this era, and if so leaves none for later.

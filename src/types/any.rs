@@ -85,11 +85,12 @@ impl Key<'_> {
                     .await?
                     .existed);
             }
+            Some((None, false)) => return Ok(false),
             _ => self.touch(None, ttl).await,
         };
-        outcome
-            .map(|_| true)
-            .or_else(|error| if error.code == Code::KeyNotFound { Ok(false) } else { Err(error) })
+        // A key that has another type by now was deleted in between.
+        let is_gone = |error: &Error| matches!(error.code, Code::KeyNotFound | Code::WrongType);
+        outcome.map(|_| true).or_else(|error| if is_gone(&error) { Ok(false) } else { Err(error) })
     }
 
     /// Writes and removes elements of a map or set, and tells how many of them were there.

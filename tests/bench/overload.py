@@ -25,7 +25,7 @@ def overload(setup: Setup) -> Table:
         raise BenchError("the nodes and the generator need a core each")
     cases = setup.pick({"small": "200B", "large": "32KiB"})
     table = Table(
-        ["Engine", "Load", "Offered/s", "Sent/s", "Succeeded/s", "÷ peak", "Refused", "Recovery"],
+        ["Engine", "Load", "Offered/s", "Sent/s", "Succeeded/s", "÷ best", "Refused", "Recovery"],
         f"{4 * setup.seconds} s a row.",
     )
     for engine, size in product(setup.engines, cases.values()):
@@ -39,16 +39,26 @@ def overload(setup: Setup) -> Table:
                     cluster.begin(f"{flags} --duration {2 * setup.seconds}", 3).report() for _ in range(2)
                 )
                 peak = list(peaks)[-1]["all"]["per_second"]
-                for times, is_slow in (1, False), (2, False), (5, False), (5, True):
-                    label = f"{size}, {times}×" + ", a slow node" * is_slow
-                    table.add(engine, label, *flood(setup, cluster, flags, peak, times, is_slow))
+                loads = {"1×": 1, "2×": 2, "5×": 5, "5×, a slow node": 5}
+                rows = {
+                    f"{size}, {name}": flood(setup, cluster, flags, round(times * peak), "slow" in name)
+                    for name, times in loads.items()
+                }
+                best = max(peak, *(rates[-1] for rates, _ in rows.values()))
+                for label, (rates, rest) in rows.items():
+                    table.add(
+                        engine, label, *(f"{rate:,.0f}" for rate in rates), f"{rates[-1] / best:.2f}", *rest
+                    )
         finally:
             os.sched_setaffinity(0, [*cores, last])
     return table
 
 
-def flood(setup: Setup, cluster: Cluster, flags: str, peak: float, times: int, is_slow: bool) -> list[str]:
-    rate, seconds = round(times * peak), 4 * setup.seconds
+def flood(
+    setup: Setup, cluster: Cluster, flags: str, rate: int, is_slow: bool
+) -> tuple[list[float], list[str]]:
+    """The rates that were offered, sent and successful, and then the share refused and the time to recover."""
+    seconds = 4 * setup.seconds
     load = cluster.begin(f"{flags} --rate {rate} --concurrency {CONNECTIONS} --duration {seconds}", 3)
     load.await_start()
     end = time.time() + seconds
@@ -60,13 +70,9 @@ def flood(setup: Setup, cluster: Cluster, flags: str, peak: float, times: int, i
     report = load.report()
     end += OVERTIME if report["unsent"] else 0
     summary, refused = report["all"], report["errors"].get("overloaded", {"count": 0})["count"]
-    rates = rate, summary["requests"] / report["seconds"], summary["per_second"]
-    return [
-        *(f"{rate:,.0f}" for rate in rates),
-        f"{summary['per_second'] / peak:.2f}",
-        f"{refused / summary['requests']:.0%}",
-        f"{calm_since(cluster.begin(f'{flags} --rate 50 --duration 5 --interval 100ms', 3), end):.1f} s",
-    ]
+    recovery = calm_since(cluster.begin(f"{flags} --rate 50 --duration 5 --interval 100ms", 3), end)
+    rates = [rate, summary["requests"] / report["seconds"], summary["per_second"]]
+    return rates, [f"{refused / summary['requests']:.0%}", f"{recovery:.1f} s"]
 
 
 def calm_since(probe: Load, end: float) -> float:

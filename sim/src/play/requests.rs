@@ -18,7 +18,7 @@ use crate::world::{Place, Tag, Unanswered};
 impl Player {
     pub(super) async fn ask(&mut self, ask: &Ask) -> Verdict {
         let via = ask.via.as_deref().map_or_else(|| self.any_node(), |name| self.place(name));
-        let via = via.ok_or_else(|| unmet("there is no node to ask".into()))?;
+        let Some(via) = via else { return ask.wanted.check_unsent() };
         let holder = ask.client.clone().map(|client| (client, ask.key.clone()));
         let basis = holder.as_ref().and_then(|holder| self.contexts.get(holder)).copied();
         let get = Order {
@@ -92,8 +92,7 @@ impl Player {
         settings: Option<NamespaceSettings>,
         wanted: &Wanted,
     ) -> Verdict {
-        let (via, name) =
-            (self.any_node().ok_or_else(|| unmet("there is no node to ask".into()))?, name.to_owned());
+        let (Some(via), name) = (self.any_node(), name.to_owned()) else { return wanted.check_unsent() };
         let request = match settings {
             Some(settings) => Request::PutNamespace { name, settings },
             None => Request::DropNamespace { name },
@@ -121,6 +120,10 @@ impl Player {
 }
 
 impl Wanted {
+    fn check_unsent(&self) -> Verdict {
+        self.check(&outcome_words(&Outcome::Unanswered(Unanswered::NotRunning)), "there is no node to ask")
+    }
+
     fn check(&self, words: &[String], story: &str) -> Verdict {
         if let Self::OneOf(wanted) = self { compare(wanted, words, story) } else { Ok(()) }
     }
