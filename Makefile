@@ -31,7 +31,7 @@ chaos: chaos-cluster
 	cargo test --workspace --locked --test power_cut -- --ignored --test-threads 1
 
 chaos-cluster:
-	CHAOS_SECONDS=$(CHAOS_SECONDS) cargo test --workspace --locked --test chaos -- --ignored --nocapture
+	CHAOS_SECONDS=$(CHAOS_SECONDS) cargo test --workspace --locked --test chaos -- --ignored --nocapture --test-threads 1
 
 lint: $(if $(PYTHON_FILES),$(VENV)/installed)
 	cargo fmt --all --check
