@@ -5,6 +5,7 @@
 //! of their clocks. A touch that some home took in time is then among what it has read.
 
 use std::cell::Cell;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -31,30 +32,39 @@ const TIMEOUT: Duration = Duration::from_secs(60);
 pub async fn expire_forever(keyspace: Arc<Keyspace>) {
     let (replica, env) = (&keyspace.coordinator.replica, keyspace.coordinator.replica.env());
     let throttle = Throttle::new(env, LOOKS_PER_SECOND);
+    // Not by the wall clock, which may be set back meanwhile.
+    let mut retries = BTreeMap::new();
     loop {
         env.sleep_about(PAUSE).await;
+        for (shard, _) in retries.extract_if(.., |_, due| *due <= env.now()) {
+            replica.note_expiry(shard, Some(WallTime(0)));
+        }
         replica.memory.expire(env.wall());
         let Some(view) = replica.cluster.view() else { continue };
         let own = view.shards().filter(|(_, homes)| {
             homes.current.first() == Some(&view.me) && homes.all().all(|home| view.is_alive(home))
         });
         for shard in own.map(|(shard, _)| shard).collect::<Vec<_>>() {
-            if replica.begin_expiring(shard, env.wall())
-                && sweep(&keyspace, &view, shard, &throttle).await.is_err()
-            {
-                replica.note_expiry(shard, Some(env.wall()));
+            if !replica.begin_expiring(shard, env.wall()) {
+                continue;
+            }
+            match sweep(&keyspace, &view, shard, &throttle).await {
+                Ok(true) => {}
+                Ok(false) => _ = retries.entry(shard).or_insert(env.now() + RETRY_AFTER),
+                Err(_) => replica.note_expiry(shard, Some(WallTime(0))),
             }
         }
     }
 }
 
+/// Tells whether all that was due is gone.
 async fn sweep(
     keyspace: &Arc<Keyspace>,
     view: &Arc<View>,
     shard: Shard,
     throttle: &Throttle,
-) -> Result<(), Refusal> {
-    let (replica, mut span) = (&keyspace.coordinator.replica, Span::all_of(shard));
+) -> Result<bool, Refusal> {
+    let (replica, mut span, mut is_done) = (&keyspace.coordinator.replica, Span::all_of(shard), true);
     loop {
         let now = replica.env().wall();
         let page = {
@@ -79,13 +89,13 @@ async fn sweep(
         while let Some(outcome) = outcomes.next().await {
             if outcome != Ok(true) {
                 replica.env().mark(Mark::ExpiryPutOff);
-                replica.note_expiry(shard, Some(now.plus(RETRY_AFTER)));
+                is_done = false;
             }
         }
         throttle.spend(page.looks).await;
         span.after = page.resume;
         if span.after.is_none() {
-            return Ok(());
+            return Ok(is_done);
         }
     }
 }
