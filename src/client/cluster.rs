@@ -12,10 +12,9 @@ use super::ClientBuilder;
 use super::member::{Dialer, Member, Miss};
 use super::routes::Routes;
 use crate::api::{Request, Response};
+use crate::types::{DEFAULT_TIMEOUT, MAX_TIMEOUT};
 use crate::{Applied, Code, Error};
 
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
-const MAX_TIMEOUT: Duration = Duration::from_secs(300);
 /// The node keeps the deadline and can say more about a miss, so the client waits a little longer.
 const GRACE: Duration = Duration::from_millis(500);
 /// After this many nodes have said that they cannot serve a request, the others will be no better.

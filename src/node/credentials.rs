@@ -12,7 +12,7 @@ use rustls::pki_types::PrivateKeyDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::sign::CertifiedKey;
 
-use super::settings::read_text;
+use super::values::read_text;
 use super::{NodeError, Settings, Values};
 use crate::transport::quic::Secret;
 use crate::transport::quic::endpoint::{certificates, provider, tidy_pem};

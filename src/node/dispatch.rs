@@ -2,7 +2,6 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
-use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
@@ -12,8 +11,7 @@ use crate::api::Intake;
 use crate::transport::{
     Admission, Answer, Application, Ask, Call, Edition, Hello, Inbox, Refusal, ReplicaAsk, Reply,
 };
-
-const LONGEST_WRITE: Duration = Duration::from_secs(300);
+use crate::types::MAX_TIMEOUT;
 
 /// The network's hold on a node, which must not keep it alive.
 pub(super) struct Door {
@@ -83,14 +81,14 @@ impl Core {
             Ask::Activity => Ok(Answer::Activity(Box::new(self.activity(&*view?)))),
             Ask::Write(..) | Ask::Step(..) if self.is_leaving.load(Relaxed) => Err(Intake::refusal().into()),
             Ask::Write(write, demand, wait) => {
-                let deadline = cluster.env.now() + wait.min(LONGEST_WRITE);
+                let deadline = cluster.env.now() + wait.min(MAX_TIMEOUT);
                 let receipt =
                     Box::pin(self.keyspace.coordinator.write_here(view?, &write, demand, deadline)).await?;
                 Ok(Answer::Written(Box::new(receipt)))
             }
             Ask::Step(job, wait) => {
                 view?;
-                Ok(Answer::Decided(Box::pin(self.keyspace.serve_step(&job, wait.min(LONGEST_WRITE))).await?))
+                Ok(Answer::Decided(Box::pin(self.keyspace.serve_step(&job, wait.min(MAX_TIMEOUT))).await?))
             }
             Ask::Replica(ask) => {
                 if let ReplicaAsk::Groups(boot) = ask {

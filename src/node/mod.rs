@@ -20,6 +20,7 @@ mod settings;
 mod status;
 mod tokens;
 mod traffic;
+mod values;
 
 pub use self::core::{Core, Exit};
 pub use credentials::SECRET_FILE;
@@ -27,4 +28,5 @@ pub use error::NodeError;
 pub use inspect::{StoredDocument, StoredRecord, inspect, inspect_document};
 pub use profile::{Formation, Profile, Tuning};
 pub use server::Node;
-pub use settings::{DEFAULT_ADDRESS, LogFormat, LogLevel, Settings, Values};
+pub use settings::Settings;
+pub use values::{DEFAULT_ADDRESS, LogFormat, LogLevel, Values};

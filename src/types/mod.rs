@@ -34,7 +34,7 @@ pub use expiry::expire_forever;
 pub use key::Key;
 pub use keyspace::Keyspace;
 pub use model::{
-    Context, Element, Entry, Item, MAX_ITEMS, MAX_KEY, MAX_VALUE, Options, Page, Read, Selection, Type,
-    Value, Written,
+    Context, DEFAULT_TIMEOUT, Element, Entry, Item, MAX_ITEMS, MAX_KEY, MAX_TIMEOUT, MAX_VALUE, Options,
+    Page, Read, Selection, Type, Value, Written,
 };
 pub use scope::{Scope, etag};

@@ -16,6 +16,8 @@ pub const MAX_KEY: usize = 8 << 10;
 pub const MAX_VALUE: usize = 16 << 20;
 /// The most items in a page, a batch or one change of a collection.
 pub const MAX_ITEMS: usize = 10_000;
+pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
+pub const MAX_TIMEOUT: Duration = Duration::from_secs(300);
 
 /// Bytes, with the media type that they were stored under.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

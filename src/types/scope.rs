@@ -1,12 +1,11 @@
 //! A request's namespace, quorums and deadline, once they have passed their checks.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use tokio::time::Instant;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::{Context, Entry, Keyspace, Options, Value};
+use super::{Context, DEFAULT_TIMEOUT, Entry, Keyspace, MAX_TIMEOUT, Options, Value};
 use crate::cluster::View;
 use crate::coordinator::Coordinator;
 use crate::env::{Env, WallTime};
@@ -14,9 +13,6 @@ use crate::ring::{Conflicts, Namespace, NamespaceId, Quorum, Storage, Ttl};
 use crate::transport::Demand;
 use crate::version::{Address, Dot, Header, Lease, Payload, Record, Role, Seen, Version};
 use crate::{Code, Error};
-
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
-const MAX_TIMEOUT: Duration = Duration::from_secs(300);
 
 pub struct Scope<'a> {
     pub(super) keyspace: &'a Arc<Keyspace>,

@@ -240,3 +240,21 @@ fn a_memory_namespace_fed_ten_times_its_limit_keeps_its_hot_keys() {
     assert_eq!(BTreeSet::from_iter(figures(&cluster, "hints").iter().filter_map(Value::as_u64)), [0].into());
     await_no_records(&cluster);
 }
+
+#[test]
+fn draws_from_a_large_set_reach_all_its_parts() {
+    let cluster = Cluster::start(1, "sled");
+    let (mut redis, members) = (cluster[0].redis(), Vec::from_iter((0..2000).map(|n| format!("m{n:04}"))));
+    assert_eq!(redis.say(&format!("SADD big {}", members.join(" "))), "2000");
+    let mut draw = |command: &str| BTreeSet::from_iter(redis.say(command).split(' ').map(String::from));
+
+    // One run of neighbours would cover two of the eight parts at most.
+    let drawn = BTreeSet::from_iter((0..60).flat_map(|_| draw("SRANDMEMBER big 20")));
+    let parts = drawn.iter().map(|member| members.binary_search(member).unwrap() / 250);
+    assert!(BTreeSet::from_iter(parts).len() >= 6, "{drawn:?}");
+    assert_eq!(draw("SRANDMEMBER big 1500").len(), 1500);
+    assert_eq!(Vec::from_iter(draw("SRANDMEMBER big 5000")), members);
+
+    let (popped, left) = (draw("SPOP big 300"), draw("SMEMBERS big"));
+    assert_eq!((popped.len(), left.len(), popped.union(&left).count()), (300, 1700, 2000));
+}

@@ -61,18 +61,26 @@ impl Draw {
     }
 }
 
-/// A run of at least so many elements of a map or set, if it has them, in random order.
+/// A run of at least so many elements of a map or set, if it has them.
 pub(super) async fn sample(session: &Session, key: &Bytes, of: Type, least: usize) -> Outcome<Vec<Item>> {
     let (of, run) = (Some((key, of)), Selection { limit: Some(RUN), ..Selection::default() });
-    let mut items = session.gather(of, run.clone(), RUN).await?;
-    if items.len() >= RUN {
-        let (start, least) = (random_place(session, of).await?, least.max(RUN));
-        items = session.gather(of, Selection { start: start.clone(), ..run.clone() }, least).await?;
-        if !start.is_empty() {
-            let missing = least.saturating_sub(items.len());
-            items.extend(session.gather(of, Selection { end: start, ..run }, missing).await?);
-        }
+    // Most collections are small, and this one read has all of them.
+    let first = session.gather(of, run.clone(), RUN).await?;
+    if first.len() < RUN {
+        return Ok(first);
     }
+    let (start, least) = (random_place(session, of).await?, least.max(RUN));
+    let mut items = session.gather(of, Selection { start: start.clone(), ..run.clone() }, least).await?;
+    if !start.is_empty() {
+        let missing = least.saturating_sub(items.len());
+        items.extend(session.gather(of, Selection { end: start, ..run }, missing).await?);
+    }
+    Ok(items)
+}
+
+/// The same in random order, for one who takes the elements away.
+pub(super) async fn candidates(session: &Session, key: &Bytes, of: Type) -> Outcome<Vec<Item>> {
+    let mut items = sample(session, key, of, 1).await?;
     items.shuffle(&mut rand::rng());
     Ok(items)
 }

@@ -9,7 +9,7 @@ use super::session::{Session, for_each};
 use super::slot::{self, Slot, until};
 use super::strings::Assignment;
 use super::{expiry, strings};
-use crate::api::{Act, Condition, Decision, KeyOp, Step, Summary, Type, Written};
+use crate::api::{Act, Condition, Decision, KeyOp, Step, Type, Written};
 
 /// Takes the options and the count, and leaves `width` arguments for each field.
 fn options(args: &mut Args, width: i64) -> Outcome<Args> {
@@ -25,10 +25,8 @@ fn options(args: &mut Args, width: i64) -> Outcome<Args> {
     }
 }
 
-/// The slot shows only whether the field exists, and when it expires.
 async fn outline(session: &Session, key: &Bytes, field: &Bytes) -> Outcome<Slot> {
-    let Summary { holds, expires } = session.on_field(key, Some(field), KeyOp::Describe, None).await?;
-    Ok(Slot::new(holds.map(|_| Bytes::new()), expires))
+    session.on_field(key, Some(field), KeyOp::Describe, None).await.map(Slot::outline)
 }
 
 /// Gives the field the slot's expiry, or deletes it if the slot is empty.

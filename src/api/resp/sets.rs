@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use super::args::Args;
 use super::content::Content;
-use super::draw::{Draw, MAX_DRAWN, sample};
+use super::draw::{Draw, MAX_DRAWN, candidates, sample};
 use super::hashes::assign;
 use super::keys::Scan;
 use super::reply::{Fault, Outcome, Reply};
@@ -49,7 +49,7 @@ pub(super) async fn pop(session: &Session, mut args: Args) -> Outcome {
         (if args.len() > 1 { Err(Fault::SYNTAX) } else { args.count() }?, Vec::<Bytes>::new());
     loop {
         let (mut candidates, wanted) =
-            (sample(session, &key, Type::Set, 1).await?, count.unwrap_or(1).min(MAX_DRAWN) as usize);
+            (candidates(session, &key, Type::Set).await?, count.unwrap_or(1).min(MAX_DRAWN) as usize);
         let is_last = candidates.is_empty();
         while let Some(Item { name, .. }) = candidates.pop().filter(|_| popped.len() < wanted) {
             match claim(session, &key, &name).await {

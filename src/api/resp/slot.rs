@@ -10,7 +10,7 @@ use super::args::Args;
 use super::reply::{Fault, Outcome};
 use super::session::Session;
 use crate::Ttl;
-use crate::api::{Act, Condition, Decision, Entry, KeyOp, Read, Step, Type, Value};
+use crate::api::{Act, Condition, Decision, Entry, KeyOp, Read, Step, Summary, Type, Value};
 use crate::env::WallTime;
 
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -37,6 +37,11 @@ impl Slot {
     pub fn of(entries: &[Entry]) -> Self {
         let latest = entries.last();
         Self::new(latest.map(|entry| entry.value.bytes.clone()), latest.and_then(|entry| entry.expires))
+    }
+
+    /// It shows only whether something exists, and when that expires.
+    pub fn outline(Summary { holds, expires }: Summary) -> Self {
+        Self::new(holds.map(|_| Bytes::new()), expires)
     }
 
     pub fn bytes(&self) -> &[u8] {
@@ -84,11 +89,10 @@ pub(super) async fn on_string(session: &Session, mut args: Args, writes: bool, p
     })
 }
 
-/// The slot shows only whether the key exists, and when it expires.
+/// The command is given an [outline](Slot::outline).
 pub(super) async fn on_any_key(session: &Session, mut args: Args, pure: Pure) -> Outcome {
     let key = args.bytes()?;
-    let summary = session.describe(&key).await?;
-    let before = Slot::new(summary.holds.map(|_| Bytes::new()), summary.expires);
+    let before = Slot::outline(session.describe(&key).await?);
     let mut slot = before.clone();
     let reply = pure(args, &mut slot)?;
     match slot.value {

@@ -97,8 +97,7 @@ impl Target {
             })?;
             Client::builder(remote.status().await?.nodes.into_iter().map(|node| node.address), ca_pem)
         };
-        let token = args.remote.token.as_deref().map(|token| token.trim_start_matches('\u{feff}').trim());
-        if let Some(token) = token.filter(|token| !token.is_empty()) {
+        if let Some(token) = &args.remote.token {
             builder = builder.token(token);
         }
         let options = Options { r: args.r, w: args.w, ..Options::default() };
