@@ -29,6 +29,7 @@ impl Core {
         ttl: Option<Ttl>,
     ) -> Result<Response, Error> {
         let key = Key::new(scope, key)?;
+        // The others are boxed, so that the future of a get stays small.
         let (value, context) = match op {
             KeyOp::Get => return key.get(field).await.map(Response::Read),
             KeyOp::Put { value, context } => (Some(value), context),
@@ -36,10 +37,9 @@ impl Core {
             KeyOp::Replace { value } if field.is_none() => {
                 return Ok(Response::Count(Box::pin(key.replace(value, ttl)).await?.into()));
             }
-            // Boxed, so that the future of a get or a put stays small.
             op => return Box::pin(self.carry_out_other(&key, field, op, ttl)).await,
         };
-        key.set(field, value, context, ttl).await.map(Response::Written)
+        Box::pin(key.set(field, value, context, ttl)).await.map(Response::Written)
     }
 
     async fn carry_out_other(

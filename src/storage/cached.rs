@@ -8,6 +8,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use quick_cache::Weighter;
 use quick_cache::sync::{Cache, GuardResult};
+use smallvec::SmallVec;
 
 use super::engine::Engine;
 use super::table::{Entries, weight};
@@ -17,16 +18,19 @@ use super::{Direction, KeyRange, Visitor};
 const MAX_VALUE_BYTES: usize = 16 << 10;
 const TYPICAL_WEIGHT: u64 = 1024;
 
+/// A short one lies in the cache's own table, where it is compared without following a pointer.
+type Key = SmallVec<[u8; 48]>;
+
 pub struct Cached {
     engine: Box<dyn Engine>,
-    values: Cache<Vec<u8>, Bytes, BySize>,
+    values: Cache<Key, Bytes, BySize>,
 }
 
 #[derive(Clone)]
 struct BySize;
 
-impl Weighter<Vec<u8>, Bytes> for BySize {
-    fn weight(&self, key: &Vec<u8>, value: &Bytes) -> u64 {
+impl Weighter<Key, Bytes> for BySize {
+    fn weight(&self, key: &Key, value: &Bytes) -> u64 {
         weight(key, Some(value))
     }
 }
@@ -43,7 +47,7 @@ impl Cached {
 impl Engine for Cached {
     fn get(&self, key: &[u8]) -> io::Result<Option<Bytes>> {
         // Removing a key voids its vacancy, so a value read before a checkpoint cannot be cached after it.
-        let vacancy = match self.values.get_value_or_guard(key, Some(Duration::ZERO)) {
+        let vacancy = match self.values.get_value_or_guard(&Key::from_slice(key), Some(Duration::ZERO)) {
             GuardResult::Value(value) => return Ok(Some(value)),
             GuardResult::Guard(vacancy) => vacancy,
             GuardResult::Timeout => return self.engine.get(key),
@@ -63,7 +67,7 @@ impl Engine for Cached {
     fn absorb(&self, entries: &mut Entries) -> io::Result<()> {
         let mut keys = Vec::new();
         self.engine.absorb(&mut entries.inspect(|(key, _)| keys.push(*key)))?;
-        keys.into_iter().for_each(|key| drop(self.values.remove(key)));
+        keys.into_iter().for_each(|key| drop(self.values.remove(&Key::from_slice(key))));
         Ok(())
     }
 

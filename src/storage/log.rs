@@ -20,6 +20,7 @@ use super::table::{Table, weight};
 
 const FRAME_HEADER: usize = 16;
 const GROWTH: u64 = 256 << 10;
+const MAX_KEPT_BUFFER: usize = 8 << 20;
 
 pub struct Log {
     file: File,
@@ -28,12 +29,15 @@ pub struct Log {
     end: u64,
     last_checksum: u64,
     weight: u64,
+    /// Kept between frames, since the kernel would have to clear the pages of each large new one.
+    buffer: Vec<u8>,
 }
 
 impl Log {
     pub fn create(path: &Path, number: u64) -> io::Result<()> {
         let file = File::create_new(path)?;
-        Self { file, file_len: 0, number, end: 0, last_checksum: 0, weight: 0 }.restart(number, GROWTH)
+        Self { file, file_len: 0, number, end: 0, last_checksum: 0, weight: 0, buffer: Vec::new() }
+            .restart(number, GROWTH)
     }
 
     /// Reads back every whole batch.
@@ -66,7 +70,10 @@ impl Log {
             last = frame;
         }
         let (file_len, end) = (bytes.len() as u64, (bytes.len() - last.rest.len()) as u64);
-        Ok((Self { file, file_len, number, end, last_checksum: last.checksum, weight }, table))
+        Ok((
+            Self { file, file_len, number, end, last_checksum: last.checksum, weight, buffer: Vec::new() },
+            table,
+        ))
     }
 
     /// Of two logs, the one with the higher number holds the later writes.
@@ -101,7 +108,9 @@ impl Log {
     }
 
     fn write_frame(&mut self, body: &impl Serialize, size_hint: usize) -> io::Result<()> {
-        let mut frame = Vec::with_capacity(FRAME_HEADER + size_hint);
+        let mut frame = std::mem::take(&mut self.buffer);
+        frame.clear();
+        frame.reserve(FRAME_HEADER + size_hint);
         frame.resize(FRAME_HEADER, 0);
         rmp_serde::encode::write(&mut frame, body).map_err(io::Error::other)?;
         let length = (frame.len() - FRAME_HEADER) as u64;
@@ -121,6 +130,9 @@ impl Log {
         written?;
         self.file_len = self.file_len.max(self.end + frame.len() as u64);
         (self.end, self.last_checksum) = (end, checksum);
+        if frame.capacity() <= MAX_KEPT_BUFFER {
+            self.buffer = frame;
+        }
         Ok(())
     }
 }

@@ -10,6 +10,7 @@ use super::filter::Filter;
 use super::{Direction, KeyRange, Visitor, Write};
 
 const FILTER_BYTES: usize = 128 << 10;
+const SHORT_BYTES: usize = 2 << 10;
 /// What a table spends on an entry besides its key and value.
 const ENTRY_OVERHEAD: usize = 200;
 
@@ -40,7 +41,15 @@ impl Table {
         for (key, _) in batch {
             self.filter.insert(key);
         }
-        self.entries.write().extend(batch.iter().map(|(key, value)| (Key::new(key.clone()), value.clone())));
+        // Short keys and values are copied into one block. Thousands of small ones, freed much later by another
+        // thread, would leave the allocator of the request threads with nothing but cold memory.
+        let short = |bytes: &&Bytes| bytes.len() <= SHORT_BYTES;
+        let parts = batch.iter().flat_map(|(key, value)| [Some(key), value.as_ref()]).flatten().filter(short);
+        let mut block = Bytes::from(Vec::from_iter(parts.map(|bytes| &bytes[..])).concat());
+        let mut keep =
+            |bytes: &Bytes| if short(&bytes) { block.split_to(bytes.len()) } else { bytes.clone() };
+        let entries = batch.iter().map(|(key, value)| (Key::new(keep(key)), value.as_ref().map(&mut keep)));
+        self.entries.write().extend(entries);
     }
 
     /// `Some(None)` if the key was removed.

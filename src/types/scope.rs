@@ -1,5 +1,6 @@
 //! A request's namespace, quorums and deadline, once they have passed their checks.
 
+use std::fmt::Write as _;
 use std::sync::Arc;
 
 use tokio::time::Instant;
@@ -158,5 +159,7 @@ pub(super) fn entry_of(payload: &Payload, etag: String, until: Option<WallTime>)
 }
 
 pub fn etag(dot: Dot) -> String {
-    format!("{:x}-{:x}", dot.counter, dot.actor.0)
+    let mut etag = String::with_capacity(33);
+    let _ = write!(etag, "{:x}-{:x}", dot.counter, dot.actor.0);
+    etag
 }
