@@ -111,6 +111,10 @@ impl Error {
         Self { code, detail: detail.into(), applied: Applied::No }
     }
 
+    pub(crate) fn absent() -> Self {
+        Self::new(Code::KeyNotFound, "the key does not exist")
+    }
+
     /// The same failure, after the write may have taken effect.
     pub(crate) fn maybe_applied(self) -> Self {
         Self { applied: Applied::Unknown, ..self }

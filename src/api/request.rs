@@ -247,6 +247,17 @@ impl Request {
 }
 
 impl KeyOp {
+    /// The length of the values that it writes plainly.
+    pub fn value_bytes(&self) -> usize {
+        match self {
+            Self::Put { value, .. } | Self::Replace { value: Some(value) } => value.bytes.len(),
+            Self::Change { elements, .. } | Self::Assign { elements, .. } => {
+                elements.iter().flat_map(|element| &element.value).map(|value| value.bytes.len()).sum()
+            }
+            _ => 0,
+        }
+    }
+
     pub fn is_write(&self) -> bool {
         match self {
             Self::Apply(step) => step.is_write(),

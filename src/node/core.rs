@@ -7,6 +7,7 @@ use std::time::Duration;
 use super::dispatch::Door;
 use super::overload::Workload;
 use super::traffic::Traffic;
+use super::window::Window;
 use super::{Formation, Profile, Tuning};
 use crate::cluster::{Cluster, Swim};
 use crate::coordinator::Coordinator;
@@ -39,6 +40,7 @@ pub struct Core {
     /// Why its join was refused.
     pub(super) refusal: OnceLock<String>,
     pub(super) workload: Workload,
+    pub(super) window: Window,
     pub(super) busy_at: usize,
     pub(super) traffic: Traffic,
     /// It is about to stop, and takes no forwarded request.
@@ -90,6 +92,7 @@ impl Core {
             swim: OnceLock::new(),
             refusal: OnceLock::new(),
             workload: Workload::default(),
+            window: Window::new(),
             busy_at: tuning.busy_at,
             traffic: Traffic::new(env.now()),
             is_leaving: false.into(),

@@ -21,6 +21,7 @@ mod status;
 mod tokens;
 mod traffic;
 mod values;
+mod window;
 
 pub use self::core::{Core, Exit};
 pub use credentials::SECRET_FILE;

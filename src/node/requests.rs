@@ -1,6 +1,7 @@
 //! Routes each request from a client to the layer that answers it.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
@@ -8,9 +9,9 @@ use futures_util::future::BoxFuture;
 use super::Core;
 use super::keys::KEYS_AT_ONCE;
 use super::overload::Slot;
-use super::traffic::Traffic;
+use super::traffic::{Traffic, WRITE};
 use crate::Error;
-use crate::api::{KeyOp, KeyRequest, Options, Request, Response, Service, Topology};
+use crate::api::{KeyOp, KeyRequest, LARGE_VALUE, Options, Request, Response, Service, Topology};
 use crate::ring::{Document, Partition};
 use crate::types::{MAX_KEY, Scope};
 
@@ -24,6 +25,11 @@ impl Service for Core {
             (Some(kind), request) => self.counted(kind, || self.route(request)).boxed(),
             (None, request) => self.route(request),
         }
+    }
+
+    fn screen_write(&self) -> Result<(), Error> {
+        let admitted = self.workload.admit_single(self.cluster.env.now());
+        admitted.map(drop).inspect_err(|error| self.traffic.count(WRITE, Duration::ZERO, Some(error.code)))
     }
 
     fn ready(&self) -> Result<(), String> {
@@ -107,7 +113,12 @@ impl Core {
         scope.in_haste = slot.others >= self.busy_at;
         scope.overrules = matches!(op, KeyOp::Replace { .. } | KeyOp::Assign { .. });
         self.traffic.touch(scope.namespace.id, &key[..key.len().min(MAX_KEY)], scope.in_haste, scope.began);
-        let outcome = self.carry_out(&scope, &key, field.as_deref(), op, options.ttl).await;
+        let bytes = op.value_bytes();
+        let work = || self.carry_out(&scope, &key, field.as_deref(), op, options.ttl);
+        let outcome = match bytes {
+            ..LARGE_VALUE => work().await,
+            _ => Box::pin(self.window.pass(bytes, scope.deadline - scope.began, work())).await,
+        };
         slot.finish(&outcome);
         outcome
     }

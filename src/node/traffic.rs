@@ -20,6 +20,7 @@ use crate::transport::{Activity, Notable};
 pub const LATENCY_BOUNDS: [f64; 14] =
     [0.00025, 0.0005, 0.001, 0.002, 0.004, 0.008, 0.015, 0.03, 0.06, 0.125, 0.25, 0.5, 1.0, 5.0];
 const KINDS: [&str; 5] = ["read", "write", "conditional", "scan", "batch"];
+pub(super) const WRITE: usize = 1;
 const WATCHED_KEYS: usize = 128;
 /// Heat is counted over this long.
 const WINDOW: Duration = Duration::from_secs(5);
@@ -73,7 +74,7 @@ impl Traffic {
     pub fn kind_of(request: &Request) -> Option<usize> {
         match request {
             Request::Key(request) if matches!(request.op, KeyOp::Apply(_) | KeyOp::Claim { .. }) => Some(2),
-            Request::Key(request) => Some(request.op.is_write().into()),
+            Request::Key(request) => Some(if request.op.is_write() { WRITE } else { 0 }),
             Request::Scan { .. } | Request::Sweep { .. } => Some(3),
             Request::Batch { .. } => Some(4),
             _ => None,

@@ -1,6 +1,6 @@
 //! Plain values in a memory namespace. The latest write wins, and contexts mean nothing.
 
-use super::key::{absent, check_size};
+use super::key::check_size;
 use super::scope::entry_of;
 use super::{Key, Read, Written};
 use crate::Error;
@@ -29,7 +29,7 @@ impl Key<'_> {
     }
 
     pub(super) async fn touch_cached(&self, until: Option<WallTime>) -> Result<Written, Error> {
-        let item = self.hit(true).await?.ok_or_else(absent)?;
+        let item = self.hit(true).await?.ok_or_else(Error::absent)?;
         self.in_memory().touch(self.write.quorum, item.id, item.lease.touched(self.now, until)).await?;
         Ok(self.cached(None))
     }

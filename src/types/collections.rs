@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use futures_util::future::try_join_all;
 
-use super::key::{absent, check_size, payload};
+use super::key::{check_size, payload};
 use super::{Element, Key, MAX_ITEMS, MAX_VALUE, Read, Type, Written};
 use crate::coordinator::Sheets;
 use crate::ring::{History, Ttl};
@@ -105,7 +105,7 @@ impl Key<'_> {
         let lifetime = lifetime.filter(|_| adds || header.has(role));
         edits.extend(lifetime.map(|lease| self.lifetime_edit(&head, &header, lease)));
         if edits.is_empty() {
-            return Err(absent());
+            return Err(Error::absent());
         }
         let receipt = self.write(edits, lifetime.and(header.until), &sheets.responsive).await?;
         if let Some(removed) = first.as_ref().filter(|_| !adds && header.has(role)) {

@@ -4,7 +4,6 @@
 //! are never folded together: two nodes that did so at once would count them twice.
 
 use super::Key;
-use super::key::absent;
 use crate::Error;
 use crate::ring::Ttl;
 use crate::version::{Action, Record, Role, check_sum};
@@ -13,7 +12,7 @@ impl Key<'_> {
     pub async fn count(&self) -> Result<i64, Error> {
         self.needs_disk("counters")?;
         let cell = self.cell(Role::Counter, None, false).await?;
-        cell.header.has(Role::Counter).then(|| self.value_of(&cell.record)).ok_or_else(absent)
+        cell.header.has(Role::Counter).then(|| self.value_of(&cell.record)).ok_or_else(Error::absent)
     }
 
     /// A `ttl`, given or the namespace's, is the whole counter's from now on.

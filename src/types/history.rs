@@ -7,7 +7,7 @@ use std::time::SystemTime;
 
 use bytes::Bytes;
 
-use super::key::{Cell, absent};
+use super::key::Cell;
 use super::pager::Pager;
 use super::scope::entry;
 use super::values::role_of;
@@ -105,7 +105,7 @@ impl Key<'_> {
         let mut pager = Pager::new(self, &self.history_of(field), &selection)?;
         let cell = self.cell(role_of(field), field, false).await?;
         if self.visible(&cell.record, cell.floor()).next().is_none() {
-            return Err(absent());
+            return Err(Error::absent());
         }
         let oldest = self.oldest_kept(field, &cell).await?;
         let item = |version: &Version| {

@@ -212,10 +212,6 @@ pub(super) fn payload(Value { bytes, content_type }: Value) -> Result<Payload, E
     Ok(Payload::value(bytes, content_type))
 }
 
-pub(super) fn absent() -> Error {
-    Error::new(Code::KeyNotFound, "the key does not exist")
-}
-
 pub(super) fn check_size(what: &str, size: usize, limit: usize) -> Result<(), Error> {
     if size <= limit {
         return Ok(());

@@ -1,6 +1,6 @@
 //! Values: the plain one of a key, or that of a map's field.
 
-use super::key::{Cell, absent, payload};
+use super::key::{Cell, payload};
 use super::scope::{entry, etag};
 use super::{Context, Element, Key, Read, Value, Written};
 use crate::Error;
@@ -72,7 +72,7 @@ impl Key<'_> {
             Some(Edit { address: address.clone(), seen: Seen::default(), action })
         };
         let live: Vec<_> = self.visible(&cell.record, cell.floor()).collect();
-        let mut edits = vec![touch(&cell.address, &live).ok_or_else(absent)?];
+        let mut edits = vec![touch(&cell.address, &live).ok_or_else(Error::absent)?];
         // The map must be listed for as long as the field lives.
         let marks = cell.head.iter().flat_map(Record::versions);
         let marks: Vec<_> =

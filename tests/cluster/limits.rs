@@ -107,3 +107,21 @@ fn abandoned_listings_hold_neither_memory_nor_other_requests() {
     }
     assert!(mebibytes(node, "VmHWM:") < before + 600);
 }
+
+#[test]
+fn idle_connections_do_not_keep_the_room_of_a_large_body() {
+    let cluster = Cluster::start(1, "sled");
+    let (node, body) = (&cluster[0], "x".repeat(400_000));
+    let request =
+        format!("PUT /v1/kv/none/k HTTP/1.1\r\nhost: localhost\r\ncontent-length: 400000\r\n\r\n{body}");
+    let connect = |_| {
+        let (mut stream, mut status) = (raw(node, &request), [0; 12]);
+        stream.read_exact(&mut status).unwrap();
+        assert_eq!(&status, b"HTTP/1.1 404");
+        stream
+    };
+    let (_first, before) = (Vec::from_iter((0..50).map(connect)), mebibytes(node, "VmRSS:"));
+    let _idle = Vec::from_iter((0..600).map(connect));
+    let after = mebibytes(node, "VmRSS:");
+    assert!(after < before + 45, "from {before} MiB to {after} MiB");
+}

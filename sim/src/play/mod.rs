@@ -108,7 +108,7 @@ impl Player {
                 self.dismiss_crowd().await;
                 self.crowd = Some(self.clients.gather(load, self.narrowed(&load.via)));
             }
-            Step::Flood { rate, count } => self.flood(*rate, *count).await,
+            Step::Flood { rate, count, settings } => self.flood(*rate, *count, *settings).await,
             Step::Recover { except } => {
                 self.recover(&self.places(except));
                 self.note(line, Vec::new());

@@ -75,12 +75,12 @@ impl Player {
             .map_err(|violation| Violation { key: Some(ask.key.clone()), ..violation })
     }
 
-    pub(super) async fn flood(&mut self, rate: u32, count: u32) {
+    pub(super) async fn flood(&mut self, rate: u32, count: u32, settings: Settings) {
         let (start, stem) = (Instant::now(), self.clients.history.lock().tick());
         for number in 0..count {
             sleep_until(start + Duration::from_secs(number.into()) / rate).await;
             let (Some(via), clients) = (self.any_node(), self.clients.clone()) else { continue };
-            let (key, settings) = (format!("flood{stem}-{number}"), Settings::default());
+            let key = format!("flood{stem}-{number}");
             let order = Order { kind: Kind::Put, key, label: None, via, basis: None, settings };
             self.background.spawn(async move { _ = clients.send(order).await });
         }

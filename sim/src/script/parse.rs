@@ -134,9 +134,9 @@ impl Parser {
             "clients" => Step::Clients(self.load(words)?),
             "flood" => {
                 let length = time(words.after("for")?.ok_or("write `flood RATE for TIME`")?)?;
-                let rate = number(1..=100_000)(words.next("the rate")?)?;
+                let (settings, rate) = (settings(words)?, number(1..=100_000)(words.next("the rate")?)?);
                 let count = number(1..=100_000)(&(length.as_millis() * u128::from(rate) / 1000).to_string());
-                Step::Flood { rate, count: count.map_err(|_| "a flood has 1 to 100,000 requests")? }
+                Step::Flood { rate, settings, count: count.map_err(|_| "a flood has 1 to 100,000 requests")? }
             }
             "recover" if words.flag("except") => Step::Recover { except: self.nodes(words.rest())? },
             "recover" => Step::Recover { except: Vec::new() },

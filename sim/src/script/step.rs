@@ -41,6 +41,7 @@ pub enum Step {
     Flood {
         rate: u32,
         count: u32,
+        settings: Settings,
     },
     /// Ends every fault but those of the given nodes.
     Recover {

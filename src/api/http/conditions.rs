@@ -55,11 +55,7 @@ pub(super) fn no_content(_: &Call, _: &Decision) -> Result<Response, Error> {
 
 /// For an act that means nothing on a key that is absent.
 pub(super) fn if_existed(call: &Call, decision: &Decision) -> Result<Response, Error> {
-    if decision.existed {
-        no_content(call, decision)
-    } else {
-        Err(Error::new(Code::KeyNotFound, "the key does not exist"))
-    }
+    if decision.existed { no_content(call, decision) } else { Err(Error::absent()) }
 }
 
 /// Without their quotes. A weak one keeps its mark, and so matches nothing.

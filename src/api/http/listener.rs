@@ -14,6 +14,7 @@ use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
 use super::Api;
+use super::sips::Sips;
 use crate::api::tcp::{STALL, accept_until};
 use crate::api::{Access, Tls};
 
@@ -43,7 +44,7 @@ pub async fn serve(
                 requests.fetch_add(1, Relaxed);
                 api.clone().answer(request).map(Ok::<_, Infallible>)
             });
-            let mut connection = pin!(protocols.serve_connection(TokioIo::new(stream), answer));
+            let mut connection = pin!(protocols.serve_connection(TokioIo::new(Sips::new(stream)), answer));
             tokio::select! {
                 biased;
                 _ = &mut connection => return,

@@ -20,6 +20,7 @@ mod problem;
 mod refusals;
 mod routes;
 mod sequences;
+mod sips;
 mod target;
 mod values;
 pub mod wire;
@@ -30,7 +31,7 @@ use axum::Router;
 use axum::body::{Body, HttpBody};
 use axum::response::Response;
 use bytes::Bytes;
-use http::Request;
+use http::{Method, Request};
 use tokio_util::sync::CancellationToken;
 
 pub use listener::{PROTOCOLS, serve};
@@ -40,7 +41,7 @@ use self::call::Call;
 use self::operation::Table;
 use self::refusals::Refusals;
 use self::target::Query;
-use super::{Access, Caller};
+use super::{Access, Caller, LARGE_VALUE};
 use crate::{Code, Error};
 
 /// The whole API as one router, for a transport that brings its own connections.
@@ -80,8 +81,7 @@ impl Api {
         };
         body::discard(&head, body);
         // A deadline that the client has chosen may be shorter than the wait.
-        if error.code == Code::Overloaded && !head.uri.query().is_some_and(|query| query.contains("timeout="))
-        {
+        if error.code == Code::Overloaded && !Query::names(&head.uri, "timeout") {
             Box::pin(self.refusals.await_turn()).await;
         }
         let mut response = problem::response(&error, &head.method);
@@ -101,6 +101,9 @@ impl Api {
         let (operation, target) = found?;
         let query = Query::of(&head.uri, &operation.parameters)?;
         operation.check_headers(&head.headers)?;
+        if head.method == Method::PUT && body.size_hint().lower() >= LARGE_VALUE as u64 {
+            self.access.service.screen_write()?;
+        }
         let (body, _room) = self.budget.receive(head, body).await?;
         if operation.body.is_none() && !body.is_empty() {
             return Err(bad_request(format!("{} {} takes no body", head.method, operation.path)));

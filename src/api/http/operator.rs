@@ -5,8 +5,9 @@ use http::StatusCode;
 use http::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
 
 use super::wire::Tokens;
-use super::{Call, bad_request, openapi};
+use super::{Call, openapi};
 use crate::Error;
+use crate::api::quic::wire::malformed;
 use crate::api::{Insight, NewToken, Request, Token};
 
 pub(super) const METRICS: &str = "text/plain; version=0.0.4; charset=utf-8";
@@ -40,10 +41,7 @@ pub(super) async fn openapi(call: Call<'_>) -> Result<Response, Error> {
 
 /// A request of the native API, for a client that can reach only this port.
 pub(super) async fn native(call: Call<'_>) -> Result<Response, Error> {
-    let malformed = |cause: rmp_serde::decode::Error| {
-        bad_request(format!("the request is malformed, or from a later release: {:.300}", cause.to_string()))
-    };
-    let request = crate::transport::quic::frame::decode(&call.body).map_err(malformed)?;
+    let request = crate::transport::quic::frame::decode(&call.body).map_err(|cause| malformed(&cause))?;
     let response = call.api.access.call(call.caller, request).await?;
     let bytes = rmp_serde::to_vec_named(&response).expect("our own types encode into memory");
     Ok(([(CONTENT_TYPE, MESSAGE_PACK)], call.api.budget.send(bytes.into()).map_err(Error::maybe_applied)?)

@@ -1,5 +1,6 @@
 //! The path and query of a request.
 
+use std::borrow::Cow;
 use std::fmt::Display;
 
 use bytes::Bytes;
@@ -41,8 +42,7 @@ impl Query {
     /// Refuses what is not `known`, since a misspelt parameter must not pass for its default.
     pub fn of(uri: &Uri, known: &[&'static Parameter]) -> Result<Self, Error> {
         let mut query = Self(Vec::new());
-        for pair in uri.query().unwrap_or_default().split('&').filter(|pair| !pair.is_empty()) {
-            let (name, value) = pair.split_once('=').unwrap_or((pair, ""));
+        for (name, value) in pairs(uri) {
             let found = known.iter().find(|known| known.place != Place::Header && known.name == name);
             let name = found.ok_or_else(|| bad_request(format!("unknown parameter {name:?}")))?.name;
             if query.bytes(name).is_some() {
@@ -52,6 +52,10 @@ impl Query {
             query.0.push((name, decode(&value.replace('+', " "))?.into()));
         }
         Ok(query)
+    }
+
+    pub fn names(uri: &Uri, name: &str) -> bool {
+        pairs(uri).any(|(given, _)| given == name)
     }
 
     /// For what a body may say in place of the query.
@@ -84,6 +88,11 @@ impl Query {
     }
 }
 
+fn pairs(uri: &Uri) -> impl Iterator<Item = (&str, &str)> {
+    let pairs = uri.query().unwrap_or_default().split('&').filter(|pair| !pair.is_empty());
+    pairs.map(|pair| pair.split_once('=').unwrap_or((pair, "")))
+}
+
 fn decode(text: &str) -> Result<Vec<u8>, Error> {
     // The library lets a stray `%` through, which would give one key two spellings.
     for escape in text.split('%').skip(1) {
@@ -92,7 +101,7 @@ fn decode(text: &str) -> Result<Vec<u8>, Error> {
             return Err(bad_request(format!("bad escape `%{shown}`: write a percent sign as %25")));
         }
     }
-    Ok(percent_decode_str(text).collect())
+    Ok(Cow::from(percent_decode_str(text)).into_owned())
 }
 
 fn not_text(what: &str) -> Error {

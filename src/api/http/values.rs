@@ -88,7 +88,7 @@ pub(super) fn read_response(
     Read { mut entries, context, sloppy }: Read,
 ) -> Result<Response, Error> {
     let mut response = match entries.len() {
-        0 => problem::response(&Error::new(Code::KeyNotFound, "the key does not exist"), &Method::GET),
+        0 => problem::response(&Error::absent(), &Method::GET),
         1 if conditions::is_known(call, &entries[0].etag) => {
             (StatusCode::NOT_MODIFIED, [(header::ETAG, quoted(&entries[0].etag))]).into_response()
         }

@@ -6,7 +6,7 @@ use futures_util::future::BoxFuture;
 use quinn::Connection;
 
 use super::PATIENCE;
-use super::wire::{Login, MAX_REQUEST, Outcome, Welcome};
+use super::wire::{Login, MAX_REQUEST, Outcome, Welcome, malformed};
 use crate::api::{Access, Caller, Intake, Request};
 use crate::transport::quic::{Fault, Frame, Handler, Session, Style, close, frame, respond};
 use crate::{Code, Error};
@@ -26,9 +26,9 @@ async fn log_in(connection: &Connection, access: &Access) -> Result<(Session, Ca
     let mut session = Session::accept(connection.clone()).await?;
     let (id, body) = session.reader.greeting().await?;
     // The decoder's message could quote the token.
-    let malformed =
+    let no_login =
         |_| Error::new(Code::BadRequest, r#"the first frame must be a login: {"token": text or nil}"#);
-    let verdict = frame::decode(body).map_err(malformed).and_then(|Login { token }| {
+    let verdict = frame::decode(body).map_err(no_login).and_then(|Login { token }| {
         let caller = access.identify(token.as_deref());
         access.admit(caller).map(|_| caller)
     });
@@ -68,13 +68,7 @@ impl Handler for Native {
 
     fn fault(fault: Fault) -> Option<Outcome> {
         Some(Outcome::Error(match fault {
-            Fault::Unreadable(error) => {
-                let cause: String = error.to_string().escape_debug().take(300).collect();
-                Error::new(
-                    Code::BadRequest,
-                    format!("the request is malformed, or from a later release: {cause}"),
-                )
-            }
+            Fault::Unreadable(cause) => malformed(&cause),
             Fault::NoRoom => {
                 Error::new(Code::Overloaded, "too many replies are unread on this connection").maybe_applied()
             }

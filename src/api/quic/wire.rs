@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 pub use crate::api::Outcome;
 use crate::types::MAX_VALUE;
+use crate::{Code, Error};
 
 /// The longest request: the largest value, and room for all that comes with it.
 pub const MAX_REQUEST: usize = MAX_VALUE + (1 << 20);
@@ -20,4 +21,9 @@ pub struct Login {
 pub struct Welcome {
     /// The release of ringkv that the node runs.
     pub version: String,
+}
+
+pub fn malformed(cause: &rmp_serde::decode::Error) -> Error {
+    let cause: String = cause.to_string().escape_debug().take(300).collect();
+    Error::new(Code::BadRequest, format!("the request is malformed, or from a later release: {cause}"))
 }
