@@ -67,14 +67,23 @@ impl Seen {
         self.0.covers(dot)
     }
 
-    /// What a writer has seen after its write, which made `dot` and left `record`: everything but the
-    /// siblings that it did not replace.
+    /// What a writer has seen after its write, which made `dot` and left `record`.
+    ///
+    /// Beside a sibling that it did not replace, it is told nothing but its own dot. What else is dead here may
+    /// have given way to that sibling, and must not go from a replica that the sibling has yet to reach.
     pub fn after_write(&self, record: &Record, dot: Option<Dot>) -> Self {
-        let mut seen = Self::all_of(record);
-        for sibling in record.versions().iter().filter(|version| Some(version.dot) != dot) {
-            let actor = sibling.dot.actor;
+        let siblings =
+            || record.versions().iter().map(|version| version.dot).filter(|&held| Some(held) != dot);
+        if siblings().next().is_none() {
+            return Self::all_of(record);
+        }
+        let mut seen = Self::default();
+        for actor in siblings().chain(dot).map(|dot| dot.actor).filter(|actor| !actor.is_acceptor()) {
             // An entry that is not pinned may have been passed over as too old, and so proves nothing.
-            let known = self.0.get(actor).filter(|entry| !entry.covers(sibling.dot) && entry.round == PINNED);
+            let is_sound = |entry: &&Entry| {
+                entry.round == PINNED && !siblings().any(|s| s.actor == actor && entry.covers(s))
+            };
+            let known = self.0.get(actor).filter(is_sound);
             let mut entry = known.cloned().unwrap_or(Entry { round: PINNED, ..Entry::empty(actor) });
             entry.loose.extend(dot.filter(|dot| dot.actor == actor).map(|dot| dot.counter));
             entry.loose.drain(..entry.loose.len().saturating_sub(MAX_LOOSE));

@@ -83,12 +83,17 @@ fn play(steps: &[Step]) -> Vec<(Record, History)> {
                     history.heard.insert(time);
                     knows.insert(time);
                 }
-                // The receipt may cover any write that is dead here, and must cover the writer's own.
+                // The receipt must cover the writer's own write. With no sibling, it may cover any that is dead here.
                 assert!(delete || seen.0.covers(Dot { actor: Actor(actors[replica]), counter: time }));
                 let dots = states.iter().flat_map(|(record, _)| record.versions()).map(|version| version.dot);
                 let earlier: BTreeSet<u64> =
                     dots.filter(|&dot| seen.0.covers(dot)).map(|dot| dot.counter).collect();
                 assert!(earlier.is_subset(&history.replaced), "a receipt covers an unseen sibling");
+                let has_sibling = live(record).iter().any(|&write| write != time);
+                assert!(
+                    !has_sibling || earlier.is_subset(knows),
+                    "a receipt covers what a sibling may have replaced"
+                );
                 knows.retain(|&write| write == time);
                 knows.extend(earlier);
                 states.push(replicas[replica].clone());
