@@ -146,7 +146,7 @@ impl Key<'_> {
         }
         if record.versions().iter().any(is_over) {
             self.env().mark(Mark::Expired);
-            edits.push(Edit::delete(address.clone(), Seen::of(&record, is_over)));
+            edits.push(Edit::delete(address.clone(), Seen::only(&record, is_over)));
             self.write(edits, None, &sheets.responsive).await?;
         }
         for (kind, role) in [(Kind::Field, Role::Map), (Kind::Member, Role::Set)] {

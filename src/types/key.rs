@@ -155,7 +155,7 @@ impl<'a> Key<'a> {
             let doomed =
                 records.into_iter().filter(|(_, r)| r.is_tombstone() || r.versions().iter().any(&chosen));
             let edits: Vec<Edit> =
-                doomed.map(|(address, record)| Edit::delete(address, Seen::of(&record, &chosen))).collect();
+                doomed.map(|(address, record)| Edit::delete(address, Seen::only(&record, &chosen))).collect();
             let Some(cut) = cut else { return Ok(edits) };
             if !edits.is_empty() {
                 self.write(edits, None, &responsive).await?;

@@ -55,6 +55,23 @@ impl Seen {
         seen
     }
 
+    /// For clearing away the chosen versions. If any other stays, it covers nothing else: what is dead may have
+    /// given way to that version, and must not go from a replica that it has yet to reach.
+    pub fn only(record: &Record, chosen: impl Fn(&Version) -> bool) -> Self {
+        if record.versions().iter().all(&chosen) {
+            return Self::all_of(record);
+        }
+        let mut seen = Self::default();
+        for Version { dot, .. } in
+            record.versions().iter().filter(|v| chosen(v) && !v.dot.actor.is_acceptor())
+        {
+            let entry = seen.0.entry(dot.actor);
+            entry.loose.push(dot.counter);
+            entry.round = PINNED;
+        }
+        seen
+    }
+
     /// A record whose merge kills what was seen.
     pub fn into_tombstone(mut self, round: Round) -> Record {
         self.0.0.iter_mut().filter(|entry| entry.round == PINNED).for_each(|entry| entry.round = round);

@@ -211,6 +211,18 @@ fn a_context_that_spares_a_total_spares_the_one_before_it() {
 }
 
 #[test]
+fn clearing_a_version_away_spares_what_its_sibling_replaced() {
+    let mut behind = Record::default();
+    let seen = write(&mut behind, &Seen::default(), 11, 1, 0);
+    write(&mut behind, &Seen::default(), 12, 2, 0);
+    let mut ahead = behind.clone();
+    write(&mut ahead, &seen, 13, 3, 0);
+    behind.discard(&Seen::only(&ahead, |version| version.dot.counter == 2), Round(0));
+    assert_eq!(live(&behind), BTreeSet::from([1]));
+    assert_eq!(live(&merged(&behind, &ahead)), BTreeSet::from([3]));
+}
+
+#[test]
 fn salvage_keeps_own_writes_and_kills_nothing_else() {
     let mut theirs = Record::default();
     write(&mut theirs, &Seen::default(), 11, 1, 0);
