@@ -137,16 +137,20 @@ impl Key<'_> {
     /// An edit that makes the key a collection or counter, or keeps it one. The lifetime of one that is
     /// gone is not passed on.
     pub(super) fn head_edit(&self, head: &Record, header: &Header, action: Action) -> Edit {
-        let seen = Seen::of(head, |version| !header.has_collection() && is_running_lifetime(version, header));
+        let seen =
+            Seen::only(head, |version| !header.has_collection() && is_running_lifetime(version, header));
         Edit { address: self.head.clone(), seen, action }
     }
 
     pub(super) fn lifetime_edit(&self, head: &Record, header: &Header, lease: Lease) -> Edit {
-        let seen = Seen::of(head, |version| is_running_lifetime(version, header));
-        let action = lease
-            .until
-            .map_or(Action::Delete, |_| Action::Put(Payload::bare(Role::Lifetime, header.era), lease));
-        Edit { address: self.head.clone(), seen, action }
+        let (address, is_running) =
+            (self.head.clone(), |version: &Version| is_running_lifetime(version, header));
+        if lease.until.is_none() {
+            return Edit::delete_some(address, head, is_running);
+        }
+        // An earlier lifetime that this misses does no harm, since the latest counts.
+        let action = Action::Put(Payload::bare(Role::Lifetime, header.era), lease);
+        Edit { address, seen: Seen::only(head, is_running), action }
     }
 
     /// A collection goes with its last element. The search starts where one was just removed, so it
@@ -177,10 +181,9 @@ impl Key<'_> {
     /// A lifetime that has ended stays, for it hides elements until `expiry` has removed them.
     fn unmark(&self, role: Role, head: &Record, header: &Header) -> Edit {
         let is_alone = header.types.iter().all(|&other| other == role || other.stands_alone());
-        let seen = Seen::of(head, |version| {
+        Edit::delete_some(self.head.clone(), head, |version| {
             version.role() == role || is_alone && is_running_lifetime(version, header)
-        });
-        Edit::delete(self.head.clone(), seen)
+        })
     }
 
     /// Of two changes to one element, the later counts.

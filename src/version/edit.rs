@@ -19,14 +19,20 @@ pub struct Edit {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Action {
     Delete,
+    /// Deletes, but only on a minter that has heard of these versions, and so passes them on.
+    DeleteBeside(Vec<Dot>),
     /// Adds a version beside those that were not seen.
     Put(Payload, Lease),
     /// Adds a version in place of all of its role that the minter holds.
     Supplant(Payload, Lease),
     /// Renews a collection's mark in this era, to last as long as any element does.
     Mark(Role, u32, Lease),
-    /// Adds to the minting actor's own total in this era.
-    Add(i64, u32),
+    /// Adds to the minting actor's own total in this era. Totals that are known to be `dead` count for nothing.
+    Add {
+        by: i64,
+        era: u32,
+        dead: Seen,
+    },
     /// Changes the lease of versions. It makes no dot, and so cannot undo a delete.
     Touch(Vec<Dot>, Lease),
 }
@@ -34,6 +40,16 @@ pub enum Action {
 impl Edit {
     pub fn delete(address: Address, seen: Seen) -> Self {
         Self { address, seen, action: Action::Delete }
+    }
+
+    /// Deletes the chosen versions and what is dead. Some of that may have given way to a version that stays,
+    /// which therefore has to travel with the delete.
+    pub fn delete_some(address: Address, record: &Record, chosen: impl Fn(&Version) -> bool) -> Self {
+        // `Seen::of` already spares whatever a total replaced.
+        let must_travel =
+            |v: &&Version| !chosen(v) && v.role() != Role::Counter && !v.dot.actor.is_acceptor();
+        let staying = record.versions().iter().filter(must_travel).map(|version| version.dot).collect();
+        Self { address, seen: Seen::of(record, &chosen), action: Action::DeleteBeside(staying) }
     }
 
     /// Returns the dot that it used. `mint` is given the highest counter that the dot must pass.
@@ -69,6 +85,7 @@ impl Action {
     fn apply(&self, record: &mut Record, dot: Dot, round: Round, now: WallTime) -> Result<bool, Error> {
         let (payload, lease) = match *self {
             Self::Delete => return Ok(false),
+            Self::DeleteBeside(ref dots) => return check_heard(record, dots).map(|()| false),
             Self::Touch(ref dots, lease) => return touch(record, dots, lease).map(|()| false),
             Self::Put(ref payload, lease) => {
                 if payload.traits.role == Role::Value && !record.versions().is_empty() {
@@ -86,8 +103,9 @@ impl Action {
                     marks.iter().map(|mark| mark.lease).chain([lease]).max_by_key(|lease| lease.end());
                 (Payload::bare(role, era), Lease::until(longest.and_then(|lease| lease.until)))
             }
-            Self::Add(by, era) => {
+            Self::Add { by, era, ref dead } => {
                 let is_total = |version: &Version| (version.role(), version.era()) == (Role::Counter, era);
+                record.take(|version| is_total(version) && dead.covers(version.dot), round);
                 check_sum(record.versions().iter().filter(|v| is_total(v)).map(Version::total).sum(), by)?;
                 let own = record.take(|version| is_total(version) && version.dot.actor == dot.actor, round);
                 let total = own.iter().map(Version::total).sum::<i128>() + i128::from(by);
@@ -101,9 +119,13 @@ impl Action {
 }
 
 fn touch(record: &mut Record, dots: &[Dot], lease: Lease) -> Result<(), Error> {
+    check_heard(record, dots).map(|()| record.prolong(dots, lease))
+}
+
+/// The refusal sends the write on to another home.
+fn check_heard(record: &Record, dots: &[Dot]) -> Result<(), Error> {
     if !dots.iter().all(|&dot| record.covers(dot)) {
-        return Err(Error::new(Code::Unavailable, "the replica has yet to receive the value"));
+        return Err(Error::new(Code::Unavailable, "the replica has yet to receive the key's latest write"));
     }
-    record.prolong(dots, lease);
     Ok(())
 }

@@ -198,11 +198,7 @@ fn contexts_do_not_bring_trimmed_actors_back() {
 
 #[test]
 fn a_context_that_spares_a_total_spares_the_one_before_it() {
-    let total = |counter| Version {
-        dot: Dot { actor: Actor(11), counter },
-        payload: Payload::bare(Role::Counter, 0),
-        lease: Lease::default(),
-    };
+    let total = |counter| bare(Role::Counter, 11, counter);
     let (mut behind, mut ahead) = (Record::default(), Record::default());
     behind.add(total(1), Round(0));
     ahead.add(total(2), Round(0));
@@ -220,6 +216,47 @@ fn clearing_a_version_away_spares_what_its_sibling_replaced() {
     behind.discard(&Seen::only(&ahead, |version| version.dot.counter == 2), Round(0));
     assert_eq!(live(&behind), BTreeSet::from([1]));
     assert_eq!(live(&merged(&behind, &ahead)), BTreeSet::from([3]));
+}
+
+fn bare(role: Role, actor: u64, counter: u64) -> Version {
+    let dot = Dot { actor: Actor(actor), counter };
+    Version { dot, payload: Payload::bare(role, 0), lease: Lease::default() }
+}
+
+fn mint(record: &mut Record, edit: &Edit, actor: u64, counter: u64) -> Result<Option<Dot>, crate::Error> {
+    edit.apply(record, Round(0), WallTime(0), |_| Dot { actor: Actor(actor), counter })
+}
+
+#[test]
+fn a_lifetime_is_removed_only_by_a_replica_that_has_the_latest_mark() {
+    let mut behind = Record::default();
+    behind.add(bare(Role::Map, 11, 1), Round(0));
+    behind.add(bare(Role::Lifetime, 12, 2), Round(0));
+    let mut ahead = behind.clone();
+    ahead.take(|version| version.role() == Role::Map, Round(0));
+    ahead.add(bare(Role::Map, 13, 3), Round(0));
+    let persist = Edit::delete_some(Address::head(b"k"), &ahead, |version| version.role() == Role::Lifetime);
+    assert_eq!(mint(&mut behind.clone(), &persist, 11, 4).unwrap_err().code, crate::Code::Unavailable);
+    mint(&mut ahead, &persist, 13, 4).unwrap();
+    assert_eq!(live(&merged(&behind, &ahead)), BTreeSet::from([3]));
+}
+
+#[test]
+fn an_increment_forgets_a_deleted_total_and_spares_a_replaced_lifetime() {
+    let add = |by, read: &Record| Edit {
+        address: Address::head(b"k"),
+        seen: Seen::only(read, |_| false),
+        action: Action::Add { by, era: 0, dead: Seen::of(read, |version| version.role() != Role::Counter) },
+    };
+    let mut behind = Record::default();
+    mint(&mut behind, &add(100, &Record::default()), 11, 1).unwrap();
+    behind.add(bare(Role::Lifetime, 12, 2), Round(0));
+    let mut ahead = behind.clone();
+    ahead.take(|_| true, Round(0));
+    ahead.add(bare(Role::Lifetime, 13, 3), Round(0));
+    mint(&mut behind, &add(5, &ahead), 11, 4).unwrap();
+    assert_eq!(live(&behind), BTreeSet::from([2, 4]));
+    assert_eq!(behind.versions()[1].total(), 5);
 }
 
 #[test]
