@@ -149,8 +149,7 @@ impl Key<'_> {
             return Edit::delete_some(address, head, is_running);
         }
         // An earlier lifetime that this misses does no harm, since the latest counts.
-        let action = Action::Put(Payload::bare(Role::Lifetime, header.era), lease);
-        Edit { address, seen: Seen::only(head, is_running), action }
+        Edit { address, seen: Seen::only(head, is_running), action: Action::Lifetime(header.era, lease) }
     }
 
     /// A collection goes with its last element. The search starts where one was just removed, so it

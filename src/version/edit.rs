@@ -27,6 +27,8 @@ pub enum Action {
     Supplant(Payload, Lease),
     /// Renews a collection's mark in this era, to last as long as any element does.
     Mark(Role, u32, Lease),
+    /// Gives this era a lifetime, in place of all that the minter holds for it. Only the latest would count.
+    Lifetime(u32, Lease),
     /// Adds to the minting actor's own total in this era. Totals that are known to be `dead` count for nothing.
     Add {
         by: i64,
@@ -102,6 +104,10 @@ impl Action {
                 let longest =
                     marks.iter().map(|mark| mark.lease).chain([lease]).max_by_key(|lease| lease.end());
                 (Payload::bare(role, era), Lease::until(longest.and_then(|lease| lease.until)))
+            }
+            Self::Lifetime(era, lease) => {
+                record.take(|version| (version.role(), version.era()) == (Role::Lifetime, era), round);
+                (Payload::bare(Role::Lifetime, era), lease)
             }
             Self::Add { by, era, ref dead } => {
                 let is_total = |version: &Version| (version.role(), version.era()) == (Role::Counter, era);

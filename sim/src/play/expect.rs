@@ -15,6 +15,7 @@ use crate::world::{Condition, Place};
 #[derive(Default)]
 pub struct Window {
     ops: usize,
+    deeds: usize,
     marks: BTreeMap<Mark, u64>,
     calls: BTreeMap<&'static str, u64>,
     request_calls: u64,
@@ -22,10 +23,14 @@ pub struct Window {
 
 impl Player {
     pub(super) fn window_from_now(&self) -> Window {
-        let ops = self.clients.history.lock().ops.len();
+        let (ops, deeds) = {
+            let history = self.clients.history.lock();
+            (history.ops.len(), history.deeds.len())
+        };
         let notes = self.cluster.journal.notes();
         Window {
             ops,
+            deeds,
             marks: notes.marks.clone(),
             calls: notes.calls.clone(),
             request_calls: notes.request_calls,
@@ -102,7 +107,9 @@ impl Player {
     }
 
     fn over_requests(&self, combine: fn(u64, u64) -> u64, figure: impl Fn(&Op) -> usize) -> u64 {
-        self.clients.history.lock().ops[self.window.ops..].iter().map(|op| figure(op) as u64).fold(0, combine)
+        let history = self.clients.history.lock();
+        let deeds = history.deeds[self.window.deeds..].iter().map(|deed| &deed.op);
+        history.ops[self.window.ops..].iter().chain(deeds).map(|op| figure(op) as u64).fold(0, combine)
     }
 
     /// Over the nodes that run, the fewest members that one takes to be alive.
