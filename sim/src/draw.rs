@@ -58,7 +58,8 @@ pub fn draw(seed: u64, nodes: Option<usize>) -> String {
         TROUBLES.iter().filter(|(share, _)| dice.chance(*share)).map(|&(_, trouble)| trouble).collect();
     troubles.extend(dice.pick(TROUBLES).map(|(_, trouble)| trouble));
     let members = (1..=nodes).map(|number| format!("n{number}")).collect();
-    let mut plot = Plot { dice, n, zones, named: nodes, members, snapshot: None, era: Era::default() };
+    let mut plot =
+        Plot { dice, n, zones, named: nodes, namespaces: 0, members, snapshot: None, era: Era::default() };
     for _ in 0..plot.dice.one_of([1, 2, 2, 3]) {
         plot.era(&troubles, &mut text);
     }
@@ -100,6 +101,8 @@ struct Plot {
     zones: usize,
     /// How many nodes have been given a name.
     named: usize,
+    /// How many namespaces. The checkers would take two of one name for the same.
+    namespaces: usize,
     /// The nodes that are in the ring, whatever became of the changes so far.
     members: Vec<String>,
     /// A node whose disk was copied in an earlier era.
@@ -306,8 +309,10 @@ impl Plot {
     fn drop_namespace(&mut self, time: usize) {
         if !self.era.ring_frozen {
             self.era.ring_changes = true;
-            let filling = format!("repeat 3\nincrement brief{time}/c$i 1 -> any\nend");
-            self.at(time, format!("namespace brief{time} -> any\n{filling}\ndrop brief{time} -> any"));
+            self.namespaces += 1;
+            let name = format!("brief{}", self.namespaces);
+            let filling = format!("repeat 3\nincrement {name}/c$i 1 -> any\nend");
+            self.at(time, format!("namespace {name} -> any\n{filling}\ndrop {name} -> any"));
         }
     }
 

@@ -2,7 +2,8 @@
 //!
 //! Either way the aim is to have every acknowledged write. Each is on a majority of the shard's
 //! current homes, so it is enough to pull from any majority of whole copies. Those sources have
-//! adopted this ring first, and so take no more writes that pass this node by.
+//! adopted this ring first, and so take no more writes that pass this node by. A home that was away
+//! while a change finished has forgotten nothing, so its own copy is one of that majority.
 //!
 //! Nothing but the data itself records how far a fill has come. After a restart the hash trees show
 //! at once which shards are through.
@@ -138,7 +139,7 @@ impl Fill {
     fn is_enough(&self, view: &View, standing: &Standing, shard: Shard) -> bool {
         let homes = view.homes(shard).map(|homes| homes.current).unwrap_or_default();
         let source = |&home: &NodeId| {
-            if home == view.me { Some(!standing.refill.contains(&shard)) } else { self.source(shard, home) }
+            if home == view.me { Some(!standing.has_lost(shard)) } else { self.source(shard, home) }
         };
         homes.iter().filter(|home| source(home) == Some(true)).count() >= Quorum::Majority.of(homes.len())
             || homes.iter().all(|home| source(home).is_some() || !view.is_present(*home))

@@ -28,14 +28,31 @@ pub struct Standing {
     pub losses: u64,
     #[serde(default)]
     pub indexes: BTreeMap<NamespaceId, Index>,
+    /// Those in `refill` that only missed a ring change. They still have every write that they acknowledged.
+    #[serde(default)]
+    pub intact: BTreeSet<Shard>,
 }
 
 impl Standing {
     pub const NOTE: &str = "standing";
 
     pub(super) fn lose(&mut self, shards: impl IntoIterator<Item = Shard>) {
-        self.refill.extend(shards);
+        for shard in shards {
+            self.refill.insert(shard);
+            self.intact.remove(&shard);
+        }
         self.losses += 1;
+    }
+
+    fn miss(&mut self, shards: Vec<Shard>) {
+        let intact: Vec<Shard> = shards.iter().copied().filter(|&shard| !self.has_lost(shard)).collect();
+        self.lose(shards);
+        self.intact.extend(intact);
+    }
+
+    /// Whether this copy may lack a write that it has acknowledged.
+    pub fn has_lost(&self, shard: Shard) -> bool {
+        self.refill.contains(&shard) && !self.intact.contains(&shard)
     }
 }
 
@@ -100,6 +117,7 @@ impl Replica {
         self.amend(|standing| {
             if (standing.losses, standing.stamp.ring_epoch) == (before.losses, before.stamp.ring_epoch) {
                 standing.refill.retain(|shard| !shards.contains(shard));
+                standing.intact.retain(|shard| !shards.contains(shard));
                 if whole_change {
                     standing.filled_for = standing.stamp.ring_epoch;
                 }
@@ -143,7 +161,7 @@ impl Observer for Replica {
             let missed: Vec<Shard> = missed.map(|(shard, _)| shard).collect();
             if !missed.is_empty() {
                 self.env().mark(Mark::MissedChangeRefilled);
-                standing.lose(missed);
+                if old.is_some() { standing.miss(missed) } else { standing.lose(missed) }
             }
         });
         self.memory.adopt(self.env(), me, old, new);
