@@ -87,7 +87,7 @@ impl Coordinator {
             true => Seen::all_of(record),
             false => edit.seen.after_write(record, dot),
         };
-        let counter = matches!(edit.action, Action::Add { .. }).then(|| record.clone());
+        let counter = matches!(edit.action, Action::Add(..)).then(|| record.clone());
         let minted = Minted { write, dots, records, stamp };
         let sloppy = self.replicate(view, minted, demand, deadline).await.map_err(Error::maybe_applied)?;
         Ok(Receipt { seen, dot, counter, sloppy })

@@ -23,7 +23,7 @@ fn sealed(body: &[u8]) -> String {
 }
 
 fn put(seen: Seen) -> Edit {
-    Edit { address: Address::head(b"k"), seen, action: Action::Put(Payload::default(), Lease::default()) }
+    Edit::new(Address::head(b"k"), seen, Action::Put(Payload::default(), Lease::default()))
 }
 
 /// Tells whether the write shows.

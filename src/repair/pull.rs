@@ -53,10 +53,7 @@ impl Errand<'_> {
     }
 
     pub(super) async fn pull(&self, shards: &[Shard]) -> Result<Haul, Failure> {
-        let roots = match self.ask(ReplicaAsk::Roots(shards.to_vec())).await? {
-            Answer::Roots(roots) if roots.len() == shards.len() => roots,
-            _ => return Err(Failure::garbled()),
-        };
+        let (roots, losses) = self.roots(shards).await?;
         let mut differing = Vec::new();
         for (&shard, &(root, _)) in shards.iter().zip(&roots) {
             let ours = self.repair.replica.summary(shard).ok_or(Refusal::Surveying)?;
@@ -69,7 +66,18 @@ impl Errand<'_> {
             let pulls: Vec<_> = some.iter().map(|&(shard, held)| self.pull_shard(shard, held)).collect();
             bytes += try_join_all(pulls).await?.into_iter().sum::<u64>();
         }
+        // A copy that passed for whole may have turned out to be damaged as it was read.
+        if !differing.is_empty() && self.roots(&[]).await?.1 != losses {
+            return Err(Refusal::Surveying.into());
+        }
         Ok(Haul { whole: roots.into_iter().map(|(_, whole)| whole).collect(), bytes })
+    }
+
+    async fn roots(&self, shards: &[Shard]) -> Result<(Vec<(u64, bool)>, u64), Failure> {
+        match self.ask(ReplicaAsk::Roots(shards.to_vec())).await? {
+            Answer::Roots(roots, losses) if roots.len() == shards.len() => Ok((roots, losses)),
+            _ => Err(Failure::garbled()),
+        }
     }
 
     async fn pull_shard(&self, shard: Shard, held: u64) -> Result<u64, Failure> {

@@ -142,7 +142,7 @@ impl Replica {
                 );
             }
             state.edited = true;
-            if matches!(edit.action, Action::Add { .. }) && self.env().planted(Bug::ReplaceAllTotals) {
+            if matches!(edit.action, Action::Add(..)) && self.env().planted(Bug::ReplaceAllTotals) {
                 record.discard(
                     &Seen::of(record, |total| total.dot.actor != self.actor(state.renewals)),
                     stamp.round,

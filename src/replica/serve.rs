@@ -66,9 +66,8 @@ impl Replica {
                 let before = self.standing();
                 let root = |shard| Some((self.summary(shard)?.root, !before.refill.contains(&shard)));
                 let roots = shards.into_iter().map(root).collect::<Option<_>>();
-                Answer::Roots(
-                    roots.filter(|_| self.standing().losses == before.losses).ok_or(Refusal::Surveying)?,
-                )
+                let roots = roots.filter(|_| self.standing().losses == before.losses);
+                Answer::Roots(roots.ok_or(Refusal::Surveying)?, before.losses)
             }
             ReplicaAsk::Leaves(shard) => Answer::Leaves(self.leaves(shard).ok_or(Refusal::Surveying)?),
             ReplicaAsk::Fetch { span, mut known } => {

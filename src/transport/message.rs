@@ -146,8 +146,8 @@ pub enum Answer {
     Peeked(Box<Peek>),
     /// With the time on its wall clock.
     Groups(Boot, Vec<u64>, WallTime),
-    /// Each shard's hash, and whether the copy is whole.
-    Roots(Vec<(u64, bool)>),
+    /// Each shard's hash and whether the copy is whole, and how often the node has lost data.
+    Roots(Vec<(u64, bool)>, u64),
     Leaves(Vec<u64>),
     /// `resume` is the last address looked at, if the span has more.
     Chunk {

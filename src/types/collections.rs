@@ -97,11 +97,13 @@ impl Key<'_> {
                 Some(member) if role == Role::Set => Action::Supplant(member, lease),
                 payload => self.action(payload, lease),
             };
-            edits.push(Edit { address, seen, action });
+            edits.push(Edit::new(address, seen, action));
         }
         let first = edits.first().map(|edit| edit.address.clone());
         edits.extend(archived.into_iter().flatten());
-        edits.extend(adds.then(|| self.head_edit(&head, &header, Action::Mark(role, header.era, lease))));
+        edits.extend(adds.then(|| {
+            self.head_edit(&head, &header, Action::Mark(role, header.era, lease), lifetime.is_some())
+        }));
         let lifetime = lifetime.filter(|_| adds || header.has(role));
         edits.extend(lifetime.map(|lease| self.lifetime_edit(&head, &header, lease)));
         if edits.is_empty() {
@@ -135,21 +137,21 @@ impl Key<'_> {
     }
 
     /// An edit that makes the key a collection or counter, or keeps it one. The lifetime of one that is
-    /// gone is not passed on.
-    pub(super) fn head_edit(&self, head: &Record, header: &Header, action: Action) -> Edit {
-        let seen =
-            Seen::only(head, |version| !header.has_collection() && is_running_lifetime(version, header));
-        Edit { address: self.head.clone(), seen, action }
+    /// gone is not passed on, and neither is one that the same write `renews`.
+    pub(super) fn head_edit(&self, head: &Record, header: &Header, action: Action, renews: bool) -> Edit {
+        let ends =
+            |version: &Version| (renews || !header.has_collection()) && is_running_lifetime(version, header);
+        Edit::of_head(self.head.clone(), head, ends, action)
     }
 
     pub(super) fn lifetime_edit(&self, head: &Record, header: &Header, lease: Lease) -> Edit {
         let (address, is_running) =
             (self.head.clone(), |version: &Version| is_running_lifetime(version, header));
         if lease.until.is_none() {
-            return Edit::delete_some(address, head, is_running);
+            return Edit::of_head(address, head, is_running, Action::Delete);
         }
         // An earlier lifetime that this misses does no harm, since the latest counts.
-        Edit { address, seen: Seen::only(head, is_running), action: Action::Lifetime(header.era, lease) }
+        Edit::new(address, Seen::only(head, is_running), Action::Lifetime(header.era, lease))
     }
 
     /// A collection goes with its last element. The search starts where one was just removed, so it
@@ -180,9 +182,9 @@ impl Key<'_> {
     /// A lifetime that has ended stays, for it hides elements until `expiry` has removed them.
     fn unmark(&self, role: Role, head: &Record, header: &Header) -> Edit {
         let is_alone = header.types.iter().all(|&other| other == role || other.stands_alone());
-        Edit::delete_some(self.head.clone(), head, |version| {
-            version.role() == role || is_alone && is_running_lifetime(version, header)
-        })
+        let goes =
+            |version: &Version| version.role() == role || is_alone && is_running_lifetime(version, header);
+        Edit::of_head(self.head.clone(), head, goes, Action::Delete)
     }
 
     /// Of two changes to one element, the later counts.

@@ -6,7 +6,7 @@
 use super::Key;
 use crate::Error;
 use crate::ring::Ttl;
-use crate::version::{Action, Record, Role, Seen, check_sum};
+use crate::version::{Action, Record, Role, check_sum};
 
 impl Key<'_> {
     pub async fn count(&self) -> Result<i64, Error> {
@@ -23,9 +23,7 @@ impl Key<'_> {
         let mut cell = self.cell(Role::Counter, None, true).await?;
         let (head, header) = (&cell.record, &cell.header);
         check_sum(header.sum(head), by)?;
-        let dead = Seen::of(head, |version| version.role() != Role::Counter);
-        let add = Action::Add { by, era: header.era, dead };
-        let mut edits = vec![self.head_edit(head, header, add)];
+        let mut edits = vec![self.head_edit(head, header, Action::Add(by, header.era), lifetime.is_some())];
         edits.extend(lifetime.map(|lease| self.lifetime_edit(head, header, lease)));
         let receipt = self.write(edits, lifetime.and(header.until), &cell.responsive).await?;
         cell.record.merge(&receipt.counter.unwrap_or_default());

@@ -77,7 +77,7 @@ impl Key<'_> {
         let live = earlier.into_iter().rev().filter(|(_, record)| !record.versions().is_empty());
         let surplus = live.skip(kept.map_or(usize::MAX, |count| count - 1));
         let trims = surplus.map(|(address, record)| Edit::delete(address, Seen::all_of(&record)));
-        Ok(trims.chain([Edit { address, seen: Seen::default(), action }]).collect())
+        Ok(trims.chain([Edit::new(address, Seen::default(), action)]).collect())
     }
 
     pub(super) fn history_of(&self, field: Option<&[u8]>) -> Address {

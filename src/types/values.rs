@@ -54,7 +54,7 @@ impl Key<'_> {
             History::Off => Vec::new(),
             _ => Box::pin(self.archive(None, payload.as_mut(), lease)).await?,
         };
-        let edit = Edit { address: self.head.clone(), seen, action: self.action(payload, lease) };
+        let edit = Edit::new(self.head.clone(), seen, self.action(payload, lease));
         let receipt = self.write([edit].into_iter().chain(archived).collect(), None, responsive).await?;
         Ok(self.written(&self.head, receipt))
     }
@@ -69,7 +69,7 @@ impl Key<'_> {
         let touch = |address: &Address, versions: &[&Version]| {
             let lease = versions.iter().map(|version| version.lease).max()?.touched(self.now, until);
             let action = Action::Touch(versions.iter().map(|version| version.dot).collect(), lease);
-            Some(Edit { address: address.clone(), seen: Seen::default(), action })
+            Some(Edit::new(address.clone(), Seen::default(), action))
         };
         let live: Vec<_> = self.visible(&cell.record, cell.floor()).collect();
         let mut edits = vec![touch(&cell.address, &live).ok_or_else(Error::absent)?];

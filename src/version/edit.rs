@@ -14,13 +14,13 @@ pub struct Edit {
     pub address: Address,
     pub seen: Seen,
     pub action: Action,
+    /// Only a minter that has heard of these versions may carry it out, for it passes them on.
+    beside: Vec<Dot>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Action {
     Delete,
-    /// Deletes, but only on a minter that has heard of these versions, and so passes them on.
-    DeleteBeside(Vec<Dot>),
     /// Adds a version beside those that were not seen.
     Put(Payload, Lease),
     /// Adds a version in place of all of its role that the minter holds.
@@ -29,29 +29,42 @@ pub enum Action {
     Mark(Role, u32, Lease),
     /// Gives this era a lifetime, in place of all that the minter holds for it. Only the latest would count.
     Lifetime(u32, Lease),
-    /// Adds to the minting actor's own total in this era. Totals that are known to be `dead` count for nothing.
-    Add {
-        by: i64,
-        era: u32,
-        dead: Seen,
-    },
+    /// Adds to the minting actor's own total in this era.
+    Add(i64, u32),
     /// Changes the lease of versions. It makes no dot, and so cannot undo a delete.
     Touch(Vec<Dot>, Lease),
 }
 
 impl Edit {
-    pub fn delete(address: Address, seen: Seen) -> Self {
-        Self { address, seen, action: Action::Delete }
+    pub fn new(address: Address, seen: Seen, action: Action) -> Self {
+        Self { address, seen, action, beside: Vec::new() }
     }
 
-    /// Deletes the chosen versions and what is dead. Some of that may have given way to a version that stays,
-    /// which therefore has to travel with the delete.
-    pub fn delete_some(address: Address, record: &Record, chosen: impl Fn(&Version) -> bool) -> Self {
-        // `Seen::of` already spares whatever a total replaced.
-        let must_travel =
-            |v: &&Version| !chosen(v) && v.role() != Role::Counter && !v.dot.actor.is_acceptor();
-        let staying = record.versions().iter().filter(must_travel).map(|version| version.dot).collect();
-        Self { address, seen: Seen::of(record, &chosen), action: Action::DeleteBeside(staying) }
+    pub fn delete(address: Address, seen: Seen) -> Self {
+        Self::new(address, seen, Action::Delete)
+    }
+
+    /// Kills the chosen versions of a head, and what is dead. Some of that may have given way to a version that
+    /// stays, which therefore has to travel with the edit.
+    pub fn of_head(
+        address: Address,
+        head: &Record,
+        chosen: impl Fn(&Version) -> bool,
+        mut action: Action,
+    ) -> Self {
+        let mut beside = Vec::new();
+        for staying in head.versions().iter().filter(|v| !chosen(v) && !v.dot.actor.is_acceptor()) {
+            match &mut action {
+                // `Seen::of` spares whatever a total replaced.
+                _ if staying.role() == Role::Counter => {}
+                // The new mark can stand for it, so that writes to a busy collection need not look for a minter.
+                Action::Mark(role, era, lease) if (staying.role(), staying.era()) == (*role, *era) => {
+                    *lease = std::cmp::max_by_key(*lease, staying.lease, |lease| lease.end());
+                }
+                _ => beside.push(staying.dot),
+            }
+        }
+        Self { address, seen: Seen::of(head, chosen), action, beside }
     }
 
     /// Returns the dot that it used. `mint` is given the highest counter that the dot must pass.
@@ -62,6 +75,7 @@ impl Edit {
         now: WallTime,
         mint: impl FnOnce(u64) -> Dot,
     ) -> Result<Option<Dot>, Error> {
+        check_heard(record, &self.beside)?;
         let before = record.versions().len();
         record.discard(&self.seen, round);
         if matches!(self.action, Action::Put(..)) && record.versions().len() >= MAX_SIBLINGS.max(before) {
@@ -87,7 +101,6 @@ impl Action {
     fn apply(&self, record: &mut Record, dot: Dot, round: Round, now: WallTime) -> Result<bool, Error> {
         let (payload, lease) = match *self {
             Self::Delete => return Ok(false),
-            Self::DeleteBeside(ref dots) => return check_heard(record, dots).map(|()| false),
             Self::Touch(ref dots, lease) => return touch(record, dots, lease).map(|()| false),
             Self::Put(ref payload, lease) => {
                 if payload.traits.role == Role::Value && !record.versions().is_empty() {
@@ -109,9 +122,8 @@ impl Action {
                 record.take(|version| (version.role(), version.era()) == (Role::Lifetime, era), round);
                 (Payload::bare(Role::Lifetime, era), lease)
             }
-            Self::Add { by, era, ref dead } => {
+            Self::Add(by, era) => {
                 let is_total = |version: &Version| (version.role(), version.era()) == (Role::Counter, era);
-                record.take(|version| is_total(version) && dead.covers(version.dot), round);
                 check_sum(record.versions().iter().filter(|v| is_total(v)).map(Version::total).sum(), by)?;
                 let own = record.take(|version| is_total(version) && version.dot.actor == dot.actor, round);
                 let total = own.iter().map(Version::total).sum::<i128>() + i128::from(by);

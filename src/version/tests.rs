@@ -228,35 +228,31 @@ fn mint(record: &mut Record, edit: &Edit, actor: u64, counter: u64) -> Result<Op
 }
 
 #[test]
-fn a_lifetime_is_removed_only_by_a_replica_that_has_the_latest_mark() {
-    let mut behind = Record::default();
-    behind.add(bare(Role::Map, 11, 1), Round(0));
-    behind.add(bare(Role::Lifetime, 12, 2), Round(0));
-    let mut ahead = behind.clone();
-    ahead.take(|version| version.role() == Role::Map, Round(0));
-    ahead.add(bare(Role::Map, 13, 3), Round(0));
-    let persist = Edit::delete_some(Address::head(b"k"), &ahead, |version| version.role() == Role::Lifetime);
-    assert_eq!(mint(&mut behind.clone(), &persist, 11, 4).unwrap_err().code, crate::Code::Unavailable);
-    mint(&mut ahead, &persist, 13, 4).unwrap();
-    assert_eq!(live(&merged(&behind, &ahead)), BTreeSet::from([3]));
+fn a_head_is_edited_only_by_a_replica_that_has_what_stays() {
+    let mark = || Action::Mark(Role::Map, 0, Lease::default());
+    for (role, action) in
+        [(Role::Map, Action::Delete), (Role::Lifetime, mark()), (Role::Lifetime, Action::Add(1, 0))]
+    {
+        let mut behind = Record::default();
+        behind.add(bare(role, 11, 1), Round(0));
+        let mut ahead = behind.clone();
+        ahead.take(|_| true, Round(0));
+        ahead.add(bare(role, 12, 2), Round(0));
+        let edit = Edit::of_head(Address::head(b"k"), &ahead, |_| false, action);
+        assert_eq!(mint(&mut behind, &edit, 11, 3).unwrap_err().code, crate::Code::Unavailable);
+        assert_eq!(live(&behind), BTreeSet::from([1]));
+        mint(&mut ahead, &edit, 12, 3).unwrap();
+        assert!(live(&merged(&behind, &ahead)).contains(&2));
+    }
 }
 
 #[test]
-fn an_increment_forgets_a_deleted_total_and_spares_a_replaced_lifetime() {
-    let add = |by, read: &Record| Edit {
-        address: Address::head(b"k"),
-        seen: Seen::only(read, |_| false),
-        action: Action::Add { by, era: 0, dead: Seen::of(read, |version| version.role() != Role::Counter) },
-    };
-    let mut behind = Record::default();
-    mint(&mut behind, &add(100, &Record::default()), 11, 1).unwrap();
-    behind.add(bare(Role::Lifetime, 12, 2), Round(0));
-    let mut ahead = behind.clone();
-    ahead.take(|_| true, Round(0));
-    ahead.add(bare(Role::Lifetime, 13, 3), Round(0));
-    mint(&mut behind, &add(5, &ahead), 11, 4).unwrap();
-    assert_eq!(live(&behind), BTreeSet::from([2, 4]));
-    assert_eq!(behind.versions()[1].total(), 5);
+fn a_new_mark_lasts_as_long_as_one_that_its_minter_lacks() {
+    let (mut behind, mut ahead) = (Record::default(), Record::default());
+    ahead.add(bare(Role::Map, 12, 1), Round(0));
+    let brief = Action::Mark(Role::Map, 0, Lease::until(Some(WallTime(5))));
+    mint(&mut behind, &Edit::of_head(Address::head(b"k"), &ahead, |_| false, brief), 11, 2).unwrap();
+    assert_eq!((live(&behind), behind.first_expiry()), (BTreeSet::from([2]), None));
 }
 
 #[test]

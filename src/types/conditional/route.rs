@@ -64,7 +64,8 @@ impl Key<'_> {
         let (address, is_write, lease) = (job.address.clone(), job.step.is_write(), self.lease(ttl)?);
         let decision = self.decide(job).await?;
         if decision.met && is_write && decision.etag.is_some() {
-            let mark = self.head_edit(&cell.record, &cell.header, Action::Mark(role, cell.header.era, lease));
+            let mark =
+                self.head_edit(&cell.record, &cell.header, Action::Mark(role, cell.header.era, lease), false);
             self.write(vec![mark], None, &cell.responsive).await.map_err(Error::maybe_applied)?;
         } else if decision.met && is_write && decision.existed {
             // If this fails, the key is still listed until it is deleted.
