@@ -52,8 +52,8 @@ class Node:
 
 
 class Cluster:
-    def __init__(self, box: Sandbox, binary: Path, engine: str, size: int) -> None:
-        self.box, self.binary, self.engine = box, binary, engine
+    def __init__(self, box: Sandbox, binary: Path, engine: str, size: int, redis: bool = True) -> None:
+        self.box, self.binary, self.engine, self.redis = box, binary, engine, redis
         self.secret = secrets.token_hex(32)
         self.nodes: list[Node] = []
         for _ in range(size):
@@ -70,7 +70,9 @@ class Cluster:
         if self.nodes:
             flags += ["--join", f"127.0.0.1:{self.nodes[0].port}"]
         command = [self.binary, "serve", "--data-dir", self.box.path / name, *flags]
-        variables = {"RINGKV_SECRET": self.secret, "RINGKV_RESP": f"127.0.0.1:{resp_port}"}
+        variables = {"RINGKV_SECRET": self.secret}
+        if self.redis:
+            variables["RINGKV_RESP"] = f"127.0.0.1:{resp_port}"
         return self.box.start(name, *command, env=variables)
 
     def stop(self, node: Node) -> None:

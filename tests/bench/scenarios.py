@@ -20,9 +20,9 @@ OVERDUE = 0.1
 
 
 @contextmanager
-def started(setup: Setup, engine: str, size: int = 3) -> Iterator[Cluster]:
+def started(setup: Setup, engine: str, size: int = 3, redis: bool = True) -> Iterator[Cluster]:
     with Sandbox(setup.directory) as box:
-        yield Cluster(box, setup.ringkv, engine, size)
+        yield Cluster(box, setup.ringkv, engine, size, redis)
 
 
 def protocols(setup: Setup) -> Table:
@@ -87,7 +87,8 @@ def latency(setup: Setup) -> Table:
         f"{setup.keys:,} keys, or 200 of 1 MiB. Latencies are in milliseconds.",
     )
     for engine, case in product(setup.engines, cases.values()):
-        with started(setup, engine) as cluster:
+        # A Redis listener would take half of the connections that the limit on open files allows.
+        with started(setup, engine, redis=False) as cluster:
             flags = f"--keys {case.keys or setup.keys} --value-size {case.value_size}"
             cluster.bench(f"{flags} --workload load --concurrency {64 if case.keys is None else 8}")
             flags += f" --workload {case.workload}"
