@@ -77,11 +77,9 @@ impl DurableDisk {
         let [(older, frozen), (log, active)] = logs;
 
         let space = Space::open(store)?;
-        // Opening an engine writes. Whether the room suffices is for the engine to say.
         let opening_bytes = kind.opening_bytes(space.watermark());
-        let _ = space.claim(opening_bytes);
         let layers = Layers::new(active, frozen, kind, store, cache_bytes);
-        catch_panic(|| layers.reopen_engine())?;
+        space.lend(opening_bytes, || catch_panic(|| layers.reopen_engine()))?;
         let log_limit = log_limit.min(space.watermark() / 8);
         let shared = Arc::new(Shared { layers, space, log_limit, checkpoint_failure: Mutex::default() });
         shared.refresh_space();
@@ -183,14 +181,20 @@ impl Committer {
             return Err(bad_key());
         }
         self.keep_pace();
-        while !self.make_room(self.shared.log_limit, Duration::from_millis(50))? {
-            self.shared.checkpoint_failure.lock().clone().map_or(Ok(()), Err)?;
+        let limit = self.shared.log_limit;
+        while !self.make_room(limit, Duration::from_millis(50))? {
+            match self.shared.checkpoint_failure.lock().clone() {
+                // Puts have stopped, and this leaves room for deletes however full the log was by then.
+                Some(DiskError::Full) if self.log.weight() < limit + limit / 4 => break,
+                Some(failure) => return Err(failure),
+                None => {}
+            }
         }
         if let Err(error) = self.log.append(batch) {
             if DiskError::from(&error) != DiskError::Full {
                 return Err(error.into());
             }
-            self.shared.space.release_reserve()?;
+            self.shared.space.draw(self.log.room_for(batch))?;
             self.shared.refresh_space();
             self.log.append(batch)?;
         }
@@ -296,12 +300,12 @@ impl Checkpointer {
         if self.engine_failed || layers.engine_has_failed() {
             // An engine that has met a full disk still serves reads, and one that cannot reopen does not.
             // So it is left alone until there is room.
-            space.claim(self.opening_bytes)?;
+            space.require(self.opening_bytes)?;
             catch_panic(|| layers.reopen_engine())?;
             self.engine_failed = false;
         }
         if log.weight() > 0 {
-            space.claim(log.weight() + space.watermark() / 4)?;
+            space.require(log.weight() + space.watermark() / 4)?;
         }
         catch_panic(|| layers.absorb()).inspect_err(|_| self.engine_failed = true)?;
         log.restart(next_number, (*log_limit).max(1 << 20))

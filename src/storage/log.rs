@@ -86,6 +86,11 @@ impl Log {
         self.weight
     }
 
+    /// The most free space that a batch needs, with that for the filesystem's own blocks.
+    pub fn room_for(&self, batch: &[Write]) -> u64 {
+        (self.end + weigh(batch)).next_multiple_of(GROWTH).saturating_sub(self.file_len) + GROWTH / 16
+    }
+
     /// After an error the log is as it was, and the next batch overwrites whatever got through.
     pub fn append(&mut self, batch: &[Write]) -> io::Result<()> {
         let weight = weigh(batch);

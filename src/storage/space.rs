@@ -1,12 +1,13 @@
 //! Staying clear of a full disk, on which an engine can neither write nor open.
 //!
 //! Growth stops at a watermark, which leaves room for deletes and checkpoints. Since another program may
-//! take that room, a file of ours holds some more in reserve.
+//! take that room, a file of ours holds some more in reserve. That program may also take at once whatever we
+//! give up, so only a start and the log may use the reserve, and no more of it than they need.
 
 use std::fs::File;
 use std::io;
 use std::path::Path;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use rustix::fs::{FallocateFlags, fallocate, fstatvfs, statvfs};
 
@@ -14,6 +15,8 @@ const MIB: u64 = 1 << 20;
 
 pub struct Space {
     reserve: File,
+    /// The part of the reserve that is kept for the next start.
+    kept: AtomicU64,
     watermark: u64,
     full: AtomicBool,
 }
@@ -21,7 +24,8 @@ pub struct Space {
 impl Space {
     pub fn open(store: &Path) -> io::Result<Self> {
         let reserve = File::options().write(true).create(true).truncate(false).open(store.join("reserve"))?;
-        Ok(Self { reserve, watermark: watermark(store)?, full: AtomicBool::new(false) })
+        let kept = AtomicU64::new(reserve.metadata()?.len() / 2);
+        Ok(Self { reserve, kept, watermark: watermark(store)?, full: AtomicBool::new(false) })
     }
 
     pub fn watermark(&self) -> u64 {
@@ -35,8 +39,7 @@ impl Space {
 
     /// Looks at the disk again, and takes the reserve back if there is room for it.
     pub fn refresh(&self) -> io::Result<()> {
-        let reserve_bytes = (self.watermark / 2).min(32 * MIB);
-        let missing = reserve_bytes.saturating_sub(self.reserve.metadata()?.len());
+        let missing = self.reserve_bytes().saturating_sub(self.reserve.metadata()?.len());
         let free = self.free()?;
         let full = free < self.watermark + missing;
         match (self.full.swap(full, Relaxed), full) {
@@ -44,22 +47,44 @@ impl Space {
             (true, false) => tracing::info!(free, "the disk has room again"),
             _ => {}
         }
-        if missing > 0 && !full {
-            fallocate(&self.reserve, FallocateFlags::empty(), 0, reserve_bytes)?;
-        }
-        Ok(())
+        if missing > 0 && !full { self.fill(self.reserve_bytes()) } else { Ok(()) }
     }
 
-    /// Fails unless so many bytes are free, if need be by giving up the reserve.
-    pub fn claim(&self, bytes: u64) -> io::Result<()> {
-        if self.free()? < bytes {
-            self.release_reserve()?;
-        }
+    /// Fails unless so many bytes are free.
+    pub fn require(&self, bytes: u64) -> io::Result<()> {
         if self.free()? < bytes { Err(io::ErrorKind::StorageFull.into()) } else { Ok(()) }
     }
 
-    pub fn release_reserve(&self) -> io::Result<()> {
-        self.reserve.set_len(0)?;
+    /// Lends the whole reserve to `start` unless so many bytes are free, and takes back what is left of it.
+    pub fn lend(&self, bytes: u64, start: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
+        if self.free()? >= bytes {
+            return start();
+        }
+        // Whether the room suffices is for `start` to say.
+        let _ = self.shrink(0);
+        let started = start();
+        // The filesystem needs some blocks of its own.
+        let _ = self.fill(self.free()?.saturating_sub(MIB / 4).min(self.reserve_bytes()));
+        started
+    }
+
+    /// Gives up so much of the reserve, as far as it is not kept for the next start.
+    pub fn draw(&self, bytes: u64) -> io::Result<()> {
+        let held = self.reserve.metadata()?.len();
+        self.shrink(held.saturating_sub(bytes).max(self.kept.load(Relaxed)).min(held))
+    }
+
+    fn reserve_bytes(&self) -> u64 {
+        (self.watermark / 2).min(32 * MIB)
+    }
+
+    fn fill(&self, bytes: u64) -> io::Result<()> {
+        self.kept.store(bytes / 2, Relaxed);
+        Ok(fallocate(&self.reserve, FallocateFlags::empty(), 0, bytes)?)
+    }
+
+    fn shrink(&self, bytes: u64) -> io::Result<()> {
+        self.reserve.set_len(bytes)?;
         // ext4 hands out freed blocks only after its journal has the change.
         self.reserve.sync_all()
     }

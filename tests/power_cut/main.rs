@@ -10,6 +10,7 @@ use image::Image;
 use ledger::{Ledger, MAX_VALUE};
 use node::{Node, soon};
 use rand::RngExt;
+use ringkv::internal::{DataDir, DiskError};
 
 /// Each engine moves a value out of its tree at 16 KiB.
 const SMALL: &[usize] = &[0, 1, 200, 200, 4 << 10, 12 << 10, 16_000];
@@ -41,6 +42,7 @@ on_each_engine!(
     a_node_stops_short_of_filling_its_disk,
     a_node_outlasts_a_disk_that_another_program_fills,
     deletes_make_room_on_a_full_disk,
+    the_logs_grow_into_the_reserve_of_a_full_disk,
 );
 
 fn power_cuts_lose_nothing(engine: &str) {
@@ -87,7 +89,7 @@ fn a_node_stops_short_of_filling_its_disk(engine: &str) {
     image.occupy(64);
     let node = Node::start(&image, engine).unwrap();
     write_until_refused(&node, &mut ledger, 0);
-    outlast_full_disk(&image, engine, node, &mut ledger);
+    outlast_full_disk(&image, engine, node, &mut ledger, 0);
 }
 
 fn a_node_outlasts_a_disk_that_another_program_fills(engine: &str) {
@@ -98,7 +100,7 @@ fn a_node_outlasts_a_disk_that_another_program_fills(engine: &str) {
     }
     image.occupy(256);
     write_until_refused(&node, &mut ledger, 500);
-    outlast_full_disk(&image, engine, node, &mut ledger);
+    outlast_full_disk(&image, engine, node, &mut ledger, 256);
 }
 
 fn deletes_make_room_on_a_full_disk(engine: &str) {
@@ -116,6 +118,29 @@ fn deletes_make_room_on_a_full_disk(engine: &str) {
     ledger.check(&Node::start(&image, engine).unwrap()).unwrap();
 }
 
+/// Small logs end a quarter past their limit, and large ones with half of the reserve left for the start.
+fn the_logs_grow_into_the_reserve_of_a_full_disk(engine: &str) {
+    for (log_limit, mebibytes) in [(4 << 20, 8.5..9.5), (u64::MAX, 12.0..15.0)] {
+        let (image, value) = (Image::new(256), bytes::Bytes::from(vec![7; 64 << 10]));
+        let open = || DataDir::open_with(&image.root().join("data"), engine.parse().ok(), 1 << 20, log_limit);
+        let (data, key) = (open().unwrap(), |number: u32| number.to_be_bytes().to_vec());
+        let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+        let mut outcomes = (0..1000).map(|number| {
+            image.occupy(256);
+            (number, runtime.block_on(data.disk().commit([(key(number).into(), Some(value.clone()))].into())))
+        });
+        let (taken, outcome) = outcomes.find(|(_, outcome)| outcome.is_err()).unwrap();
+        assert_eq!(outcome, Err(DiskError::Full));
+        assert!(mebibytes.contains(&(f64::from(taken) / 16.0)), "{taken} values were taken");
+
+        data.close();
+        image.occupy(256);
+        image.cut_power();
+        let data = open().unwrap();
+        (0..taken).for_each(|number| assert_eq!(data.disk().get(&key(number)).unwrap(), Some(value.clone())));
+    }
+}
+
 /// Returns the key that was refused.
 fn write_until_refused(node: &Node, ledger: &mut Ledger, first_key: usize) -> usize {
     let mut answers =
@@ -125,16 +150,19 @@ fn write_until_refused(node: &Node, ledger: &mut Ledger, first_key: usize) -> us
     key
 }
 
-/// Reads and deletes go on, also after a power cut, and puts resume by themselves once there is room.
-fn outlast_full_disk(image: &Image, engine: &str, node: Node, ledger: &mut Ledger) {
+/// Reads and deletes go on, also after power cuts, and puts resume by themselves once there is room.
+/// Before each cut, the other program takes up to `greed` MiB of whatever has become free.
+fn outlast_full_disk(image: &Image, engine: &str, mut node: Node, ledger: &mut Ledger, greed: u64) {
     ledger.check(&node).unwrap();
     assert!(soon(|| ledger.write(&node, 1, None) == Some(204)), "a delete is refused");
-    drop(node);
-    image.cut_power();
-
-    let node = Node::start(image, engine).unwrap();
-    ledger.check(&node).unwrap();
-    assert_eq!(ledger.write(&node, 2, None), Some(204));
+    for key in 2..5 {
+        image.occupy(greed);
+        drop(node);
+        image.cut_power();
+        node = Node::start(image, engine).unwrap();
+        ledger.check(&node).unwrap();
+        assert_eq!(ledger.write(&node, key, None), Some(204));
+    }
     write_until_refused(&node, ledger, 10_000);
 
     image.vacate();
