@@ -41,6 +41,7 @@ class Report(TypedDict):
     errors: dict[str, dict[str, int]]
     interval_seconds: float
     timeline: list[Step]
+    successes: list[int]
 
 
 @dataclass

@@ -3,7 +3,9 @@
 import os
 import signal
 import time
+from collections.abc import Iterator
 from itertools import product
+from statistics import median
 
 from .cluster import Cluster, Load
 from .processes import BenchError
@@ -26,7 +28,7 @@ def overload(setup: Setup) -> Table:
     cases = setup.pick({"small": "200B", "large": "32KiB"})
     table = Table(
         ["Engine", "Load", "Offered/s", "Sent/s", "Succeeded/s", "÷ best", "Refused", "Recovery"],
-        f"{4 * setup.seconds} s a row.",
+        f"{4 * setup.seconds} s a flood, and {2 * setup.seconds} s a run with 64 in flight.",
     )
     for engine, size in product(setup.engines, cases.values()):
         # Children inherit this, so the generator cannot take the nodes' time.
@@ -34,24 +36,31 @@ def overload(setup: Setup) -> Table:
         try:
             with started(setup, engine) as cluster:
                 os.sched_setaffinity(0, [last])
-                flags = f"--workload write --keys 20000 --value-size {size}"
-                peaks = (
-                    cluster.begin(f"{flags} --duration {2 * setup.seconds}", 3).report() for _ in range(2)
-                )
-                peak = list(peaks)[-1]["all"]["per_second"]
-                loads = {"1×": 1, "2×": 2, "5×": 5, "5×, a slow node": 5}
-                rows = {
-                    f"{size}, {name}": flood(setup, cluster, flags, round(times * peak), "slow" in name)
-                    for name, times in loads.items()
-                }
-                best = max(peak, *(rates[-1] for rates, _ in rows.values()))
-                for label, (rates, rest) in rows.items():
-                    table.add(
-                        engine, label, *(f"{rate:,.0f}" for rate in rates), f"{rates[-1] / best:.2f}", *rest
-                    )
+                for label, *cells in rows(setup, cluster, f"--keys 20000 --value-size {size}"):
+                    table.add(engine, f"{size}, {label}", *cells)
         finally:
             os.sched_setaffinity(0, [*cores, last])
     return table
+
+
+def rows(setup: Setup, cluster: Cluster, data: str) -> Iterator[list[str]]:
+    # A new key costs less than an overwrite, so every run must find all the keys there.
+    cluster.bench(f"--workload load {data}")
+    flags = f"--workload write {data}"
+
+    def capacity() -> float:
+        return cluster.begin(f"{flags} --duration {2 * setup.seconds}", 3).report()["all"]["per_second"]
+
+    capacities, floods = [capacity()], {}
+    for name, times in {"1×": 1, "2×": 2, "5×": 5, "5×, a slow node": 5}.items():
+        floods[name] = flood(setup, cluster, flags, round(times * median(capacities)), "slow" in name)
+        capacities.append(capacity())
+    usual = median(capacities)
+    best = max(usual, *(rates[-1] for rates, _ in floods.values()))
+    spread = f"{usual:,.0f} ({min(capacities):,.0f}–{max(capacities):,.0f})"
+    yield ["64 in flight", "", "", spread, f"{usual / best:.2f}", "", ""]
+    for name, (rates, rest) in floods.items():
+        yield [name, *(f"{rate:,.0f}" for rate in rates), f"{rates[-1] / best:.2f}", *rest]
 
 
 def flood(
@@ -68,10 +77,12 @@ def flood(
             cluster.nodes[-1].process.send_signal(number if is_slow else signal.SIGCONT)
             time.sleep(0.05)
     report = load.report()
-    end += OVERTIME if report["unsent"] else 0
+    overtime = OVERTIME if report["unsent"] else 0
     summary, refused = report["all"], report["errors"].get("overloaded", {"count": 0})["count"]
-    recovery = calm_since(cluster.begin(f"{flags} --rate 50 --duration 5 --interval 100ms", 3), end)
-    rates = [rate, summary["requests"] / report["seconds"], summary["per_second"]]
+    probe = cluster.begin(f"{flags} --rate 50 --duration 5 --interval 100ms", 3)
+    recovery = calm_since(probe, end + overtime)
+    # The run goes on until the last held refusal is out, and the nodes idle meanwhile.
+    rates = [rate, summary["requests"] / (seconds + overtime), sum(report["successes"][:seconds]) / seconds]
     return rates, [f"{refused / summary['requests']:.0%}", f"{recovery:.1f} s"]
 
 

@@ -33,6 +33,8 @@ pub(super) struct Report {
     pub interval_seconds: f64,
     /// Requests count in the step in which they were due.
     pub timeline: Vec<Step>,
+    /// Requests that succeeded, in the step in which their answers came.
+    pub successes: Vec<u64>,
 }
 
 #[derive(Serialize)]
@@ -70,6 +72,7 @@ pub(super) struct Tally {
     siblings: u64,
     errors: BTreeMap<Code, Errors>,
     timeline: Vec<Step>,
+    successes: Vec<u64>,
 }
 
 struct Series {
@@ -120,8 +123,8 @@ impl fmt::Display for Report {
 impl Tally {
     pub fn new(started: SystemTime, interval: Duration) -> Self {
         let [all, reads, writes] = [(); 3].map(|()| Series::new());
-        let (errors, timeline) = Default::default();
-        Self { started, interval, all, reads, writes, missing: 0, siblings: 0, errors, timeline }
+        let (errors, timeline, successes) = Default::default();
+        Self { started, interval, all, reads, writes, missing: 0, siblings: 0, errors, timeline, successes }
     }
 
     /// `due` counts from the start of the run.
@@ -137,11 +140,8 @@ impl Tally {
             series.micros.saturating_record(micros);
             series.failed += failed;
         }
-        let index = (due.div_duration_f64(self.interval) as usize).min(MAX_STEPS - 1);
-        if index >= self.timeline.len() {
-            self.timeline.resize_with(index + 1, Step::default);
-        }
-        let step = &mut self.timeline[index];
+        *step_at(&mut self.successes, due + latency, self.interval) += 1 - failed;
+        let step = step_at(&mut self.timeline, due, self.interval);
         step.requests += 1;
         step.failed += failed;
         step.max_ms = step.max_ms.max(millis(micros));
@@ -174,6 +174,7 @@ impl Tally {
             errors: self.errors.clone(),
             interval_seconds: self.interval.as_secs_f64(),
             timeline: self.timeline.clone(),
+            successes: self.successes.clone(),
         }
     }
 }
@@ -191,6 +192,14 @@ impl Series {
         let per_second = (requests - failed) as f64 / seconds;
         Summary { requests, failed, per_second, p50_ms, p90_ms, p99_ms, p999_ms, max_ms }
     }
+}
+
+fn step_at<T: Default>(steps: &mut Vec<T>, time: Duration, interval: Duration) -> &mut T {
+    let index = (time.div_duration_f64(interval) as usize).min(MAX_STEPS - 1);
+    if index >= steps.len() {
+        steps.resize_with(index + 1, T::default);
+    }
+    &mut steps[index]
 }
 
 fn millis(micros: u64) -> f64 {

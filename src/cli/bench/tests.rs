@@ -50,6 +50,8 @@ async fn a_stall_counts_against_every_request_that_was_due_in_it() {
     assert!(paced.all.p50_ms < 3.0 && paced.all.p99_ms > 900.0);
     assert!(paced.timeline.iter().all(|step| step.requests == 1000));
     assert!(paced.timeline[0].max_ms < 3.0 && paced.timeline[2].max_ms >= 1000.0);
+    assert!(paced.successes[2] < 10 && paced.successes[3] > 1900);
+    assert_eq!(paced.successes.iter().sum::<u64>(), 10_000);
 }
 
 #[tokio::test(start_paused = true)]
