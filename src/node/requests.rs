@@ -115,9 +115,12 @@ impl Core {
         self.traffic.touch(scope.namespace.id, &key[..key.len().min(MAX_KEY)], scope.in_haste, scope.began);
         let bytes = op.value_bytes();
         let work = || self.carry_out(&scope, &key, field.as_deref(), op, options.ttl);
+        let is_disk_behind = || self.replica.store.is_behind();
         let outcome = match bytes {
             ..LARGE_VALUE => work().await,
-            _ => Box::pin(self.window.pass(bytes, scope.deadline - scope.began, work())).await,
+            _ => {
+                Box::pin(self.window.pass(bytes, scope.deadline - scope.began, is_disk_behind, work())).await
+            }
         };
         slot.finish(&outcome);
         outcome

@@ -15,7 +15,8 @@ use crate::{Code, Error};
 const WINDOW: usize = 2 << 20;
 /// So that a few writes of any size can overlap.
 const MAX_SHARE: usize = WINDOW / 8;
-/// Writes that see none end for so long are waiting for a silent replica, and must not hold up those to others.
+/// Writes that see none end for so long wait for a silent replica, unless the disk here is behind. They must not
+/// hold up those to others.
 const JAM: Duration = Duration::from_millis(250);
 
 pub(super) struct Window {
@@ -33,6 +34,7 @@ impl Window {
         &self,
         bytes: usize,
         patience: Duration,
+        is_disk_behind: impl Fn() -> bool,
         write: impl Future<Output = Result<T, Error>>,
     ) -> Result<T, Error> {
         // A write that begins late would spend its effort and miss the deadline.
@@ -40,7 +42,7 @@ impl Window {
         let share =
             share.map_err(|_| Error::new(Code::Overloaded, "too many large values are being written"))?;
         let (mut write, mut seen) = (pin!(write), None);
-        while seen.replace(self.ended.load(Relaxed)) != seen {
+        while seen.replace(self.ended.load(Relaxed)) != seen || is_disk_behind() {
             if let Ok(outcome) = timeout(JAM, &mut write).await {
                 self.ended.fetch_add(1, Relaxed);
                 return outcome;
@@ -66,10 +68,24 @@ mod tests {
             sleep(step).await;
             Ok(began)
         };
-        let writes = (0..17).map(|_| window.pass(WINDOW, step * 3, write()));
+        let writes = (0..17).map(|_| window.pass(WINDOW, step * 3, || false, write()));
         let outcomes = join_all(writes).await.into_iter().map(|outcome| outcome.map_err(|error| error.code));
         let expected =
             [[Ok(Duration::ZERO); 8].as_slice(), &[Ok(step); 8], &[Err(Code::Overloaded)]].concat();
         assert_eq!(Vec::from_iter(outcomes), expected);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn writes_go_past_a_silent_replica_but_not_past_a_slow_disk() {
+        for (is_disk_behind, turn) in [(false, JAM), (true, 4 * JAM)] {
+            let (window, start) = (Window::new(), Instant::now());
+            let write = || async {
+                let began = start.elapsed();
+                sleep(4 * JAM).await;
+                Ok(began)
+            };
+            let writes = (0..9).map(|_| window.pass(WINDOW, 20 * JAM, || is_disk_behind, write()));
+            assert_eq!(join_all(writes).await.pop().unwrap().unwrap(), turn);
+        }
     }
 }

@@ -21,6 +21,8 @@ use super::{Direction, KeyRange, Visitor};
 
 const SEGMENT_BYTES: usize = 4 << 20;
 const INLINE_BYTES: usize = 16 << 10;
+/// Commits keep pace with the entries that a checkpoint takes, so it must not leave its syncs to the end.
+const UNSYNCED_FILES: usize = 32;
 /// Follows a value in the tree. An entry without it is empty, and means that the value is in a file.
 const INLINE: u8 = 1;
 /// sled counts a page by its size on disk, and takes about this many times as much memory.
@@ -84,6 +86,9 @@ impl Sled {
                 fs::write(&draft, value)?;
                 fs::rename(&draft, &path)?;
                 files.push(path);
+                if files.len() == UNSYNCED_FILES {
+                    files.drain(..).try_for_each(|path| sync_path(&path))?;
+                }
             } else if let Some(value) = value {
                 entry.extend_from_slice(value);
                 entry.push(INLINE);

@@ -179,9 +179,14 @@ impl Store {
         outcome(done).await
     }
 
+    /// Whether writes come faster than the disk takes them.
+    pub fn is_behind(&self) -> bool {
+        self.staged_bytes.load(Relaxed) > MAX_STAGED_BYTES / 64
+    }
+
     /// Holds back bulk work while the disk is behind, so that it leaves room for clients' writes.
     pub async fn keep_pace(&self) -> Result<(), DiskError> {
-        if self.staged_bytes.load(Relaxed) > MAX_STAGED_BYTES / 64 { self.sync_all().await } else { Ok(()) }
+        if self.is_behind() { self.sync_all().await } else { Ok(()) }
     }
 
     /// Reads one of the node's own notes, such as its identity or its vote.
