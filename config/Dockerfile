@@ -2,7 +2,6 @@
 FROM rust:1.95-bookworm AS build
 WORKDIR /build
 COPY Cargo.toml Cargo.lock README.md ./
-COPY benches benches
 COPY sim sim
 COPY src src
 RUN cargo build --release --locked --bin ringkv
