@@ -65,7 +65,12 @@ fn run(engine: &'static str, seed: u64, length: Duration) {
     let (mut lab, runtime, dice) = (Lab::new(engine), Runtime::new().unwrap(), Dice::new(seed, engine));
     let seeds = (0..MACHINES).map(|place| format!("{}:{PORT}", ip(place)));
     let client = runtime.block_on(Client::connect(seeds, lab.ca_pem())).unwrap();
-    runtime.spawn(churn(client.clone()));
+    // fjall compacts at every eighth checkpoint, and is at its usual size from the second time on. One writer takes
+    // over ten minutes to get there, and `assert_level` would compare that size with the first filling.
+    let writers = if engine == "fjall" { 4 } else { 1 };
+    for first in 0..writers {
+        runtime.spawn(churn(client.clone(), first, writers));
+    }
     let (start, mut resting, mut usage) = (Instant::now(), None, Vec::new());
     for round in 0.. {
         let (generation, is_over) =
@@ -108,8 +113,8 @@ fn run(engine: &'static str, seed: u64, length: Duration) {
 }
 
 /// Overwrites a fixed set of keys, so that the engines go through checkpoints and compactions.
-async fn churn(client: Client) {
-    for number in 0.. {
+async fn churn(client: Client, first: usize, writers: usize) {
+    for number in (0..).map(|turn| first + turn * writers) {
         let _ = client.put(format!("churn-{}", number % 500), Tag(number).value(15_000), None).await;
         tokio::time::sleep(Duration::from_millis(10)).await;
     }
