@@ -35,6 +35,9 @@ mod cli;
 #[doc(hidden)]
 pub mod fuzz;
 
+#[cfg(test)]
+mod pinned;
+
 pub use client::{Answer, Batch, Client, ClientBuilder, Committed, Counter, Lock, Map, Set};
 pub use error::{Applied, Code, Error};
 pub use node::{Node, NodeError, Settings};

@@ -266,3 +266,34 @@ async fn a_seed_replays_exactly() {
     };
     assert_eq!(story().await, story().await);
 }
+
+#[test]
+fn datagrams_keep_their_bytes() {
+    use crate::pinned::Samples;
+    use crate::transport::quic::Style;
+
+    let life = |node| Life { node: NodeId(node), generation: 10 + node, address: format!("n{node}:7400").into() };
+    let mut samples = Samples::new(Style::Positional);
+    samples.variants("message", [
+        Message::Ping(1),
+        Message::Ack(2),
+        Message::PingReq { target: life(3), probe_number: 4 },
+        Message::IndirectPing { origin: life(3), probe_number: 4 },
+        Message::IndirectAck { target: life(3), probe_number: 4 },
+        Message::ForwardedAck { origin: life(3), probe_number: 4 },
+        Message::Announce,
+        Message::Feed,
+        Message::Gossip,
+        Message::Broadcast,
+        Message::TurnUndead,
+    ]);
+    samples.variants("state", [foca::State::Alive, foca::State::Suspect, foca::State::Down]);
+
+    // The whole datagram, since its layout is foca's.
+    let mut foca = Foca::new(life(1), config(), Xoshiro256PlusPlus::seed_from_u64(0), MessagePack);
+    let mut effects = AccumulatingRuntime::new();
+    foca.apply_many(std::iter::once(Member::alive(life(2))), true, &mut effects).unwrap();
+    foca.gossip(&mut effects).unwrap();
+    samples.bytes("datagram", &effects.to_send().unwrap().1);
+    samples.assert_as_in_release_1("peer-gossip");
+}

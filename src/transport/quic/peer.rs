@@ -113,3 +113,18 @@ impl Handler for Peer {
         None
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::pinned::Samples;
+    use crate::ring::{ClusterId, NodeId};
+
+    #[test]
+    fn a_greeting_keeps_its_bytes() {
+        let hello = Hello { cluster: Some(ClusterId(61)), node: NodeId(1), address: "n1:7400".into() };
+        let mut samples = Samples::new(Style::Named);
+        samples.value("greeting", &Greeting { hello, run: 2 });
+        samples.assert_as_in_release_1("peer-greeting");
+    }
+}

@@ -155,3 +155,26 @@ fn garbled(cause: impl std::fmt::Display) -> Error {
     Error::new(Code::Internal, format!("a conditional write was garbled between nodes: {cause}"))
         .maybe_applied()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::pinned::{Samples, native};
+    use crate::transport::quic::Style;
+
+    #[test]
+    fn forwarded_requests_keep_their_bytes() {
+        let mut samples = Samples::new(Style::Positional);
+        let job = Job {
+            namespace: NamespaceId(3),
+            address: Address::head(b"cart"),
+            step: native::step(),
+            ttl: Some(Ttl::For(Duration::from_secs(90))),
+            eras: (4, 5),
+        };
+        samples.value("forwarded", &job);
+        samples.value("decided", &native::decision());
+        native::add_conditional_operations(&mut samples);
+        samples.assert_as_in_release_1("peer-conditional");
+    }
+}
