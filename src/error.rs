@@ -16,7 +16,9 @@ pub struct Error {
 }
 
 /// The stable name of a kind of failure.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Code {
@@ -88,7 +90,9 @@ pub enum Applied {
 impl Code {
     /// As the APIs spell it.
     pub(crate) fn name(self) -> String {
-        serde_json::to_string(&self).unwrap_or_default().replace('"', "")
+        serde_json::to_string(&self)
+            .unwrap_or_default()
+            .replace('"', "")
     }
 
     /// Whether the cluster is at fault, and not the request.
@@ -108,7 +112,11 @@ impl Code {
 impl Error {
     /// A failure that changed nothing.
     pub(crate) fn new(code: Code, detail: impl Into<String>) -> Self {
-        Self { code, detail: detail.into(), applied: Applied::No }
+        Self {
+            code,
+            detail: detail.into(),
+            applied: Applied::No,
+        }
     }
 
     pub(crate) fn absent() -> Self {
@@ -117,6 +125,9 @@ impl Error {
 
     /// The same failure, after the write may have taken effect.
     pub(crate) fn maybe_applied(self) -> Self {
-        Self { applied: Applied::Unknown, ..self }
+        Self {
+            applied: Applied::Unknown,
+            ..self
+        }
     }
 }

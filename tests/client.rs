@@ -1,5 +1,9 @@
 //! `ringkv::Client` against real nodes on loopback.
-#![allow(clippy::disallowed_methods, clippy::disallowed_types, reason = "these tests run in real time")]
+#![allow(
+    clippy::disallowed_methods,
+    clippy::disallowed_types,
+    reason = "these tests run in real time"
+)]
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
@@ -37,7 +41,8 @@ impl Relay {
             }
             if (700..1000).contains(&length) && !self.peers.lock().contains(&from) {
                 self.marked.fetch_add(1, SeqCst);
-                self.frozen.fetch_or(self.freeze_after_mark.load(SeqCst), SeqCst);
+                self.frozen
+                    .fetch_or(self.freeze_after_mark.load(SeqCst), SeqCst);
             }
             let back = backs.entry(from).or_insert_with(|| {
                 let back = socket();
@@ -48,7 +53,12 @@ impl Relay {
         }
     }
 
-    async fn run_back(self: Arc<Self>, back: Arc<UdpSocket>, front: Arc<UdpSocket>, to: SocketAddr) {
+    async fn run_back(
+        self: Arc<Self>,
+        back: Arc<UdpSocket>,
+        front: Arc<UdpSocket>,
+        to: SocketAddr,
+    ) {
         let mut packet = vec![0; 1 << 16];
         while let Ok(length) = back.recv(&mut packet).await {
             if !self.drops(to) {
@@ -79,19 +89,37 @@ struct Cluster {
 impl Cluster {
     async fn start(size: usize, replicas: u8) -> Self {
         let dir = tempfile::tempdir().unwrap();
-        let mut cluster = Self { nodes: Vec::new(), relays: Vec::new(), addresses: Vec::new(), dir };
+        let mut cluster = Self {
+            nodes: Vec::new(),
+            relays: Vec::new(),
+            addresses: Vec::new(),
+            dir,
+        };
         let peers = Arc::new(parking_lot::Mutex::new(BTreeSet::new()));
         for i in 0..size {
-            let (config, data) =
-                (cluster.dir.path().join("node.toml"), cluster.dir.path().join(i.to_string()));
+            let (config, data) = (
+                cluster.dir.path().join("node.toml"),
+                cluster.dir.path().join(i.to_string()),
+            );
             let text = format!("data-dir = {data:?}\npartitions = 24\nreplicas = {replicas}");
             std::fs::write(&config, text).unwrap();
             let front = socket();
             let address = front.local_addr().unwrap().to_string();
-            let settings = Settings::from_file(config).unwrap().name(i.to_string()).secret(SECRET);
-            let settings = settings.http("127.0.0.1:0").quic("127.0.0.1:0").advertise(&address);
-            let node = Node::start(settings.join(cluster.addresses.first())).await.unwrap();
-            let relay = Arc::new(Relay { peers: peers.clone(), ..Relay::default() });
+            let settings = Settings::from_file(config)
+                .unwrap()
+                .name(i.to_string())
+                .secret(SECRET);
+            let settings = settings
+                .http("127.0.0.1:0")
+                .quic("127.0.0.1:0")
+                .advertise(&address);
+            let node = Node::start(settings.join(cluster.addresses.first()))
+                .await
+                .unwrap();
+            let relay = Arc::new(Relay {
+                peers: peers.clone(),
+                ..Relay::default()
+            });
             peers.lock().insert(node.quic_addr());
             tokio::spawn(relay.clone().run(front, node.quic_addr()));
             cluster.nodes.push(node);
@@ -114,17 +142,30 @@ impl Cluster {
 
     /// It is told of one node, and must learn the others.
     async fn client(&self) -> Client {
-        Client::connect(&self.addresses[..1], self.ca()).await.unwrap()
+        Client::connect(&self.addresses[..1], self.ca())
+            .await
+            .unwrap()
     }
 
     fn marked(&self) -> Vec<usize> {
-        self.relays.iter().map(|relay| relay.marked.swap(0, SeqCst)).collect()
+        self.relays
+            .iter()
+            .map(|relay| relay.marked.swap(0, SeqCst))
+            .collect()
     }
 }
 
 async fn fetch(node: &Node, path: &str) -> serde_json::Value {
     let url = format!("http://{}{path}", node.http_addr().unwrap());
-    let get = move || ureq::get(url).config().proxy(None).build().call()?.into_body().read_to_vec();
+    let get = move || {
+        ureq::get(url)
+            .config()
+            .proxy(None)
+            .build()
+            .call()?
+            .into_body()
+            .read_to_vec()
+    };
     serde_json::from_slice(&tokio::task::spawn_blocking(get).await.unwrap().unwrap()).unwrap()
 }
 
@@ -134,11 +175,20 @@ async fn until(condition: impl AsyncFn() -> bool) {
             tokio::time::sleep(Duration::from_millis(50)).await;
         }
     };
-    tokio::time::timeout(Duration::from_secs(120), wait).await.expect("the condition never held");
+    tokio::time::timeout(Duration::from_secs(120), wait)
+        .await
+        .expect("the condition never held");
 }
 
 async fn values(client: &Client, key: &str) -> Vec<Vec<u8>> {
-    client.get(key).await.unwrap().entries.into_iter().map(|entry| entry.value.bytes.into()).collect()
+    client
+        .get(key)
+        .await
+        .unwrap()
+        .entries
+        .into_iter()
+        .map(|entry| entry.value.bytes.into())
+        .collect()
 }
 
 fn keys() -> impl Iterator<Item = String> {
@@ -155,14 +205,23 @@ async fn values_of_every_size_come_back_as_they_went() {
         let value = Value::new(vec![size as u8; size]).with_content_type("text/x");
         let written = client.put(b"\xff\0", value.clone(), None).await.unwrap();
         let read = client.get(b"\xff\0").await.unwrap();
-        assert!(matches!(&read.entries[..], [entry] if entry.value == value), "{size} bytes");
+        assert!(
+            matches!(&read.entries[..], [entry] if entry.value == value),
+            "{size} bytes"
+        );
         assert_eq!(Some(&read.entries[0].etag), written.etag.as_ref());
         client.delete(b"\xff\0", Some(read.context)).await.unwrap();
         assert!(client.get(b"\xff\0").await.unwrap().entries.is_empty());
     }
-    let error = client.put("k", vec![0; (16 << 20) + 1], None).await.unwrap_err();
+    let error = client
+        .put("k", vec![0; (16 << 20) + 1], None)
+        .await
+        .unwrap_err();
     assert_eq!((error.code, error.applied), (Code::TooLarge, Applied::No));
-    assert_eq!(client.namespace("nowhere").get("k").await.unwrap_err().code, Code::UnknownNamespace);
+    assert_eq!(
+        client.namespace("nowhere").get("k").await.unwrap_err().code,
+        Code::UnknownNamespace
+    );
 }
 
 #[tokio::test]
@@ -179,8 +238,16 @@ async fn a_request_goes_straight_to_a_home() {
         let homes = location["replicas"].as_array().unwrap();
         cluster.marked();
         client.put(&key, MARKED, None).await.unwrap();
-        for (node, _) in cluster.marked().into_iter().enumerate().filter(|(_, count)| *count > 0) {
-            assert!(homes.iter().any(|home| home["name"] == *node.to_string()), "{key} went to {node}");
+        for (node, _) in cluster
+            .marked()
+            .into_iter()
+            .enumerate()
+            .filter(|(_, count)| *count > 0)
+        {
+            assert!(
+                homes.iter().any(|home| home["name"] == *node.to_string()),
+                "{key} went to {node}"
+            );
             used.insert(node);
         }
     }
@@ -222,7 +289,10 @@ async fn a_write_whose_reply_is_lost_is_not_sent_again() {
     let cluster = Cluster::start(3, 3).await;
     let client = cluster.client().await;
     let absent = client.get("k").await.unwrap().context;
-    cluster.relays.iter().for_each(|relay| relay.freeze_after_mark.store(true, SeqCst));
+    cluster
+        .relays
+        .iter()
+        .for_each(|relay| relay.freeze_after_mark.store(true, SeqCst));
     let error = client.put("k", MARKED, Some(absent)).await.unwrap_err();
     assert_eq!(error.applied, Applied::Unknown);
     assert_eq!(cluster.marked().iter().sum::<usize>(), 1);
@@ -233,37 +303,67 @@ async fn a_write_whose_reply_is_lost_is_not_sent_again() {
 #[tokio::test]
 async fn updates_that_race_lose_nothing() {
     fn items(siblings: &[Entry]) -> BTreeSet<u8> {
-        siblings.iter().flat_map(|entry| entry.value.bytes.to_vec()).collect()
+        siblings
+            .iter()
+            .flat_map(|entry| entry.value.bytes.to_vec())
+            .collect()
     }
     let cluster = Cluster::start(3, 3).await;
-    let clients = [cluster.client().await, cluster.client().await, cluster.nodes[2].client()];
+    let clients = [
+        cluster.client().await,
+        cluster.client().await,
+        cluster.nodes[2].client(),
+    ];
     let shop = async |(client, first): (&Client, u8)| {
         for item in first..first + 30 {
-            let add = |siblings: &[Entry]| Vec::from_iter(items(siblings).into_iter().chain([item]));
+            let add =
+                |siblings: &[Entry]| Vec::from_iter(items(siblings).into_iter().chain([item]));
             client.update("cart", add).await.unwrap();
         }
     };
     join_all(clients.iter().zip([0, 30, 60]).map(shop)).await;
-    clients[0].update("cart", |siblings| Vec::from_iter(items(siblings))).await.unwrap();
+    clients[0]
+        .update("cart", |siblings| Vec::from_iter(items(siblings)))
+        .await
+        .unwrap();
     assert_eq!(values(&clients[1], "cart").await, [Vec::from_iter(0..90)]);
 }
 
 #[tokio::test]
 async fn only_the_clusters_own_certificate_is_trusted() {
     let (cluster, elsewhere) = (Cluster::start(1, 3).await, tempfile::tempdir().unwrap());
-    let other = Node::start(Settings::new(elsewhere.path()).quic("127.0.0.1:0")).await.unwrap();
-    let error = Client::connect([other.quic_addr().to_string()], cluster.ca()).await.unwrap_err();
-    assert!(error.code == Code::Unauthorized && error.detail.contains("ca.pem"), "{error}");
+    let other = Node::start(Settings::new(elsewhere.path()).quic("127.0.0.1:0"))
+        .await
+        .unwrap();
+    let error = Client::connect([other.quic_addr().to_string()], cluster.ca())
+        .await
+        .unwrap_err();
+    assert!(
+        error.code == Code::Unauthorized && error.detail.contains("ca.pem"),
+        "{error}"
+    );
 
-    let from_windows = format!("\u{feff}{}", String::from_utf8(cluster.ca()).unwrap().replace('\n', "\r\n"));
-    Client::connect(&cluster.addresses, from_windows).await.unwrap().get("k").await.unwrap();
+    let from_windows = format!(
+        "\u{feff}{}",
+        String::from_utf8(cluster.ca())
+            .unwrap()
+            .replace('\n', "\r\n")
+    );
+    Client::connect(&cluster.addresses, from_windows)
+        .await
+        .unwrap()
+        .get("k")
+        .await
+        .unwrap();
 }
 
 #[tokio::test]
 async fn a_client_outlives_its_embedded_node() {
     let dir = tempfile::tempdir().unwrap();
     let start = async || {
-        let node = Node::start(Settings::new(dir.path()).quic("127.0.0.1:0")).await.unwrap();
+        let node = Node::start(Settings::new(dir.path()).quic("127.0.0.1:0"))
+            .await
+            .unwrap();
         node.ready().await.unwrap();
         node
     };
@@ -272,7 +372,10 @@ async fn a_client_outlives_its_embedded_node() {
     old.put("k", "kept", None).await.unwrap();
     node.stop().await;
     let error = old.put("k", "late", None).await.unwrap_err();
-    assert_eq!((error.code, error.applied), (Code::Unavailable, Applied::No));
+    assert_eq!(
+        (error.code, error.applied),
+        (Code::Unavailable, Applied::No)
+    );
 
     let node = start().await;
     let client = node.client();

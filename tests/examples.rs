@@ -5,20 +5,26 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use ringkv::{
-    Answer, Batch, Client, Code, Condition, History, NamespaceSettings, Node, Page, Selection, Settings, Ttl,
+    Answer, Batch, Client, Code, Condition, History, NamespaceSettings, Node, Page, Selection,
+    Settings, Ttl,
 };
 
 type Outcome = Result<(), Box<dyn std::error::Error>>;
 
 async fn start() -> (Client, impl Sized) {
     let dir = tempfile::tempdir().unwrap();
-    let node = Node::start(Settings::new(dir.path()).quic("127.0.0.1:0")).await.unwrap();
+    let node = Node::start(Settings::new(dir.path()).quic("127.0.0.1:0"))
+        .await
+        .unwrap();
     node.ready().await.unwrap();
     (node.client(), (node, dir))
 }
 
 fn names(page: &Page) -> Vec<&str> {
-    page.items.iter().map(|item| str::from_utf8(&item.name).unwrap()).collect()
+    page.items
+        .iter()
+        .map(|item| str::from_utf8(&item.name).unwrap())
+        .collect()
 }
 
 /// A map from item to amount. Devices that change different items never conflict.
@@ -40,7 +46,13 @@ async fn a_shopping_cart() -> Outcome {
     assert!(cart.items[1].entries[0].expires.is_some());
 
     laptop.clear().await?;
-    assert!(client.scan(&Selection::prefix("cart:")).await?.items.is_empty());
+    assert!(
+        client
+            .scan(&Selection::prefix("cart:"))
+            .await?
+            .items
+            .is_empty()
+    );
     Ok(())
 }
 
@@ -59,9 +71,15 @@ async fn a_login_store_with_sliding_expiry() -> Outcome {
     assert!(logins.get("4f2a").await?.entries[0].expires.unwrap() > first);
 
     logins.delete("4f2a", None).await?;
-    assert_eq!(logins.touch("4f2a", idle).await.unwrap_err().code, Code::KeyNotFound);
+    assert_eq!(
+        logins.touch("4f2a", idle).await.unwrap_err().code,
+        Code::KeyNotFound
+    );
 
-    logins.with_ttl(Duration::from_millis(20)).put("brief", "{}", None).await?;
+    logins
+        .with_ttl(Duration::from_millis(20))
+        .put("brief", "{}", None)
+        .await?;
     tokio::time::sleep(Duration::from_millis(30)).await;
     assert!(logins.get("brief").await?.entries.is_empty());
     Ok(())
@@ -72,7 +90,8 @@ async fn a_login_store_with_sliding_expiry() -> Outcome {
 async fn a_visit_log_read_by_time_range() -> Outcome {
     let (client, _node) = start().await;
     let log = client.map("visits:17");
-    log.change((1..=28).map(|day| (format!("2030-02-{day:02}T09:00:00Z"), Some("/home".into())))).await?;
+    log.change((1..=28).map(|day| (format!("2030-02-{day:02}T09:00:00Z"), Some("/home".into()))))
+        .await?;
     client.counter("visits:total").add(28).await?;
 
     let mut week = Selection::range("2030-02-10", "2030-02-17");
@@ -81,7 +100,10 @@ async fn a_visit_log_read_by_time_range() -> Outcome {
     assert_eq!(names(&newest)[0], "2030-02-16T09:00:00Z");
     week.cursor = newest.cursor;
     let rest = log.list(&week).await?;
-    assert_eq!((names(&rest), &rest.cursor), (vec!["2030-02-11T09:00:00Z", "2030-02-10T09:00:00Z"], &None));
+    assert_eq!(
+        (names(&rest), &rest.cursor),
+        (vec!["2030-02-11T09:00:00Z", "2030-02-10T09:00:00Z"], &None)
+    );
     assert_eq!(client.counter("visits:total").get().await?, Some(28));
     Ok(())
 }
@@ -96,8 +118,18 @@ async fn a_flash_sale() -> Outcome {
     let mut sold: Vec<i64> = tries.iter().flatten().copied().collect();
     sold.sort_unstable();
     assert_eq!(sold, Vec::from_iter(0..100));
-    assert!(tries.into_iter().filter_map(Result::err).all(|error| error.code == Code::ConditionFailed));
-    assert_eq!(client.get_linearizable("stock:42").await?.entries[0].value.bytes, "0");
+    assert!(
+        tries
+            .into_iter()
+            .filter_map(Result::err)
+            .all(|error| error.code == Code::ConditionFailed)
+    );
+    assert_eq!(
+        client.get_linearizable("stock:42").await?.entries[0]
+            .value
+            .bytes,
+        "0"
+    );
     Ok(())
 }
 
@@ -109,10 +141,16 @@ async fn a_lock_with_a_fencing_token() -> Outcome {
     assert!(client.try_lock("report", minute).await?.is_none());
     let token = first.token();
     first.renew().await?;
-    assert_eq!((first.hold(async { "done" }).await?, first.token()), ("done", token));
+    assert_eq!(
+        (first.hold(async { "done" }).await?, first.token()),
+        ("done", token)
+    );
     first.release().await?;
 
-    let mut paused = client.try_lock("report", Duration::from_millis(20)).await?.unwrap();
+    let mut paused = client
+        .try_lock("report", Duration::from_millis(20))
+        .await?
+        .unwrap();
     tokio::time::sleep(Duration::from_millis(100)).await;
     let next = loop {
         if let Some(lock) = client.try_lock("report", minute).await? {
@@ -120,7 +158,10 @@ async fn a_lock_with_a_fencing_token() -> Outcome {
         }
     };
     assert!(token < paused.token() && paused.token() < next.token());
-    assert_eq!(paused.renew().await.unwrap_err().code, Code::ConditionFailed);
+    assert_eq!(
+        paused.renew().await.unwrap_err().code,
+        Code::ConditionFailed
+    );
     paused.release().await?;
     assert!(client.try_lock("report", minute).await?.is_none());
     Ok(())
@@ -144,19 +185,38 @@ async fn profiles_with_history_and_a_block_list() -> Outcome {
         panic!("a get is answered by a read")
     };
     assert_eq!(read.entries[0].value.bytes, "Accra");
-    let history = profiles.history("17:city", &Selection::default()).await?.items;
+    let history = profiles
+        .history("17:city", &Selection::default())
+        .await?
+        .items;
     assert_eq!(history.len(), 2);
     assert_eq!(
-        profiles.get_at("17:city", history[1].entries[0].time.unwrap()).await?.entries[0].value.bytes,
+        profiles
+            .get_at("17:city", history[1].entries[0].time.unwrap())
+            .await?
+            .entries[0]
+            .value
+            .bytes,
         "Lima"
     );
-    assert_eq!(profiles.get_range("17:city", 1..3).await?.entries[0].value.bytes, "cc");
+    assert_eq!(
+        profiles.get_range("17:city", 1..3).await?.entries[0]
+            .value
+            .bytes,
+        "cc"
+    );
 
     let blocked = profiles.set("17:blocked");
     blocked.add(["9", "23"]).await?;
     blocked.remove(["9"]).await?;
-    assert_eq!((blocked.contains("9").await?, blocked.contains("23").await?), (false, true));
+    assert_eq!(
+        (blocked.contains("9").await?, blocked.contains("23").await?),
+        (false, true)
+    );
     client.drop_namespace("profiles").await?;
-    assert_eq!(blocked.contains("23").await.unwrap_err().code, Code::UnknownNamespace);
+    assert_eq!(
+        blocked.contains("23").await.unwrap_err().code,
+        Code::UnknownNamespace
+    );
     Ok(())
 }

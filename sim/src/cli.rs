@@ -103,22 +103,42 @@ pub fn main() -> ExitCode {
         }
         Some(Command::Planted { seeds, scenarios }) => catch_planted(seeds, scenarios),
     };
-    passed.map(|passed| ExitCode::from(u8::from(!passed))).unwrap_or_else(|mistake| {
-        eprintln!("error: {mistake}");
-        ExitCode::from(2)
-    })
+    passed
+        .map(|passed| ExitCode::from(u8::from(!passed)))
+        .unwrap_or_else(|mistake| {
+            eprintln!("error: {mistake}");
+            ExitCode::from(2)
+        })
 }
 
-fn play_seeds(Cli { options, nodes, print, .. }: &Cli) -> Passed {
-    let command = nodes.map_or("ringkv-sim".into(), |nodes| format!("ringkv-sim --nodes {nodes}"));
+fn play_seeds(
+    Cli {
+        options,
+        nodes,
+        print,
+        ..
+    }: &Cli,
+) -> Passed {
+    let command = nodes.map_or("ringkv-sim".into(), |nodes| {
+        format!("ringkv-sim --nodes {nodes}")
+    });
     let nodes = nodes.map(usize::from);
     match (options.seed, &options.seeds) {
         (Some(seed), _) if *print => say(draw(seed, nodes).trim_end()),
-        (Some(seed), _) => return play_one(&drawn(seed, nodes), &format!("seed {seed}"), &command, options),
+        (Some(seed), _) => {
+            return play_one(
+                &drawn(seed, nodes),
+                &format!("seed {seed}"),
+                &command,
+                options,
+            );
+        }
         (None, Some(seeds)) => {
             let totals = play_many(seeds, |seed| drawn(seed, nodes), &command, options.plant);
             let weaknesses = totals.weaknesses();
-            weaknesses.iter().for_each(|weakness| say(&format!("FAILED: {weakness}")));
+            weaknesses
+                .iter()
+                .for_each(|weakness| say(&format!("FAILED: {weakness}")));
             return Ok(totals.failed.is_empty() && weaknesses.is_empty());
         }
         (None, None) => return Err("give --seed N or --seeds A..B".into()),
@@ -130,15 +150,26 @@ fn play_files(files: &[PathBuf], options: &Options) -> Passed {
     if files.len() > 1 && options.report.is_some() {
         return Err("--report takes one scenario at a time".into());
     }
-    let scripts =
-        files.iter().map(|file| load(file).map_err(|reason| format!("{}: {reason}", file.display())));
+    let scripts = files
+        .iter()
+        .map(|file| load(file).map_err(|reason| format!("{}: {reason}", file.display())));
     let mut passed = true;
     for (script, file) in scripts.collect::<Result<Vec<_>, _>>()?.iter().zip(files) {
-        let (title, command) = (file.display().to_string(), format!("ringkv-sim run {}", file.display()));
+        let (title, command) = (
+            file.display().to_string(),
+            format!("ringkv-sim run {}", file.display()),
+        );
         passed &= match &options.seeds {
             Some(seeds) => {
                 say(&title);
-                play_many(seeds, |seed| script.with_seed(seed), &command, options.plant).failed.is_empty()
+                play_many(
+                    seeds,
+                    |seed| script.with_seed(seed),
+                    &command,
+                    options.plant,
+                )
+                .failed
+                .is_empty()
             }
             None => play_one(
                 &script.with_seed(options.seed.unwrap_or(script.shape.seed)),
@@ -159,15 +190,23 @@ fn play_one(script: &Script, title: &str, command: &str, options: &Options) -> P
         .transpose()
         .map_err(|error| format!("--log: {error}"))?;
     let logger = logs.map(|filter| {
-        let logger = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
+        let logger = tracing_subscriber::fmt()
+            .with_env_filter(filter)
+            .with_writer(std::io::stderr);
         tracing::subscriber::set_default(
-            logger.with_timer(VirtualTime).with_ansi(false).with_target(false).finish(),
+            logger
+                .with_timer(VirtualTime)
+                .with_ansi(false)
+                .with_target(false)
+                .finish(),
         )
     });
     let run = Run::of(script, options.plant);
     drop(logger);
     say(&format!("{title}\n{}", run.summary()));
-    say(&run.failure().map_or("passed".into(), |failure| failure + &replay(command, script, options.plant)));
+    say(&run.failure().map_or("passed".into(), |failure| {
+        failure + &replay(command, script, options.plant)
+    }));
     if let Some(path) = &options.report {
         std::fs::write(path, report::page(&run, title))
             .map_err(|error| format!("{}: {error}", path.display()))?;
@@ -204,7 +243,11 @@ fn play_many(
         bar.inc(1);
         // A log file gets no bar.
         if bar.is_hidden() && totals.runs % 500 == 0 {
-            eprintln!("{} of {} seeds played", totals.runs, seeds.end - seeds.start);
+            eprintln!(
+                "{} of {} seeds played",
+                totals.runs,
+                seeds.end - seeds.start
+            );
         }
         ControlFlow::Continue(())
     });
@@ -221,31 +264,50 @@ fn catch_planted(seeds: &Range<u64>, scenarios: &[PathBuf]) -> Passed {
     for &bug in Bug::ALL {
         let name = format!("{bug:?}");
         let is_its = |file: &&PathBuf| {
-            file.file_stem()
-                .is_some_and(|stem| stem.to_string_lossy().replace('-', "").eq_ignore_ascii_case(&name))
+            file.file_stem().is_some_and(|stem| {
+                stem.to_string_lossy()
+                    .replace('-', "")
+                    .eq_ignore_ascii_case(&name)
+            })
         };
-        let scenario = scenarios.iter().find(is_its).map(|file| load(file)).transpose()?;
+        let scenario = scenarios
+            .iter()
+            .find(is_its)
+            .map(|file| load(file))
+            .transpose()?;
         let catches = Mutex::new(Vec::new());
         sweep(seeds.clone(), |seed| {
-            let script = scenario.as_ref().map_or_else(|| drawn(seed, None), |script| script.with_seed(seed));
-            let violation =
-                Run::of(&script, Some(bug)).violation.filter(|_| Run::of(&script, None).violation.is_none());
-            let Some(violation) = violation else { return ControlFlow::Continue(()) };
+            let script = scenario
+                .as_ref()
+                .map_or_else(|| drawn(seed, None), |script| script.with_seed(seed));
+            let violation = Run::of(&script, Some(bug))
+                .violation
+                .filter(|_| Run::of(&script, None).violation.is_none());
+            let Some(violation) = violation else {
+                return ControlFlow::Continue(());
+            };
             catches.lock().push((seed, violation.promise));
             ControlFlow::Break(())
         });
         let first = catches.into_inner().into_iter().min();
         all_caught &= first.is_some();
-        let source = if scenario.is_some() { "its scenario with seed" } else { "seed" };
-        let verdict = first
-            .map_or("NOT CAUGHT".into(), |(seed, promise)| format!("caught by {source} {seed}: {promise}"));
+        let source = if scenario.is_some() {
+            "its scenario with seed"
+        } else {
+            "seed"
+        };
+        let verdict = first.map_or("NOT CAUGHT".into(), |(seed, promise)| {
+            format!("caught by {source} {seed}: {promise}")
+        });
         say(&format!("{name:<20}{verdict}"));
     }
     Ok(all_caught)
 }
 
 fn drawn(seed: u64, nodes: Option<usize>) -> Script {
-    draw(seed, nodes).parse().expect("a drawn script is well formed")
+    draw(seed, nodes)
+        .parse()
+        .expect("a drawn script is well formed")
 }
 
 fn load(path: &Path) -> Result<Script, String> {
@@ -265,12 +327,16 @@ fn load(path: &Path) -> Result<Script, String> {
 
 fn replay(command: &str, script: &Script, bug: Option<Bug>) -> String {
     let plant = bug.map_or(String::new(), |bug| format!(" --plant {bug:?}"));
-    format!("\nreplay it with: {command} --seed {}{plant}", script.shape.seed)
+    format!(
+        "\nreplay it with: {command} --seed {}{plant}",
+        script.shape.seed
+    )
 }
 
 fn progress(seeds: &Range<u64>) -> ProgressBar {
     let style = ProgressStyle::with_template("{bar:40} {pos}/{len} seeds, {eta} left {msg}");
-    ProgressBar::new(seeds.end - seeds.start).with_style(style.expect("the template is well formed"))
+    ProgressBar::new(seeds.end - seeds.start)
+        .with_style(style.expect("the template is well formed"))
 }
 
 /// A reader that has gone away, as `head` does, is no reason to panic.
@@ -279,8 +345,12 @@ fn say(text: &str) {
 }
 
 fn seeds(text: &str) -> Result<Range<u64>, String> {
-    let range = text.split_once("..").and_then(|(start, end)| Some(start.parse().ok()?..end.parse().ok()?));
-    range.filter(|range| !range.is_empty()).ok_or("write A..B with A below B, such as 0..100".into())
+    let range = text
+        .split_once("..")
+        .and_then(|(start, end)| Some(start.parse().ok()?..end.parse().ok()?));
+    range
+        .filter(|range| !range.is_empty())
+        .ok_or("write A..B with A below B, such as 0..100".into())
 }
 
 fn bug(name: &str) -> Result<Bug, String> {

@@ -15,7 +15,9 @@ pub struct Dice(Mutex<Xoshiro256PlusPlus>);
 
 impl Dice {
     pub fn new(seed: u64, stream: &str) -> Self {
-        Self(Mutex::new(Xoshiro256PlusPlus::seed_from_u64(xxh3_64_with_seed(stream.as_bytes(), seed))))
+        Self(Mutex::new(Xoshiro256PlusPlus::seed_from_u64(
+            xxh3_64_with_seed(stream.as_bytes(), seed),
+        )))
     }
 
     pub fn word(&self) -> u64 {

@@ -51,15 +51,30 @@ pub fn draw(seed: u64, nodes: Option<usize>) -> String {
         dice.one_of([0, 4]),
         dice.one_of(["", "", " rate=30000"]),
         dice.one_of(["", " rivals"]),
-        if nodes > 1 && dice.chance(25) { " bootstrap" } else { "" },
+        if nodes > 1 && dice.chance(25) {
+            " bootstrap"
+        } else {
+            ""
+        },
         clients(&dice),
     );
-    let mut troubles: Vec<_> =
-        TROUBLES.iter().filter(|(share, _)| dice.chance(*share)).map(|&(_, trouble)| trouble).collect();
+    let mut troubles: Vec<_> = TROUBLES
+        .iter()
+        .filter(|(share, _)| dice.chance(*share))
+        .map(|&(_, trouble)| trouble)
+        .collect();
     troubles.extend(dice.pick(TROUBLES).map(|(_, trouble)| trouble));
     let members = (1..=nodes).map(|number| format!("n{number}")).collect();
-    let mut plot =
-        Plot { dice, n, zones, named: nodes, namespaces: 0, members, snapshot: None, era: Era::default() };
+    let mut plot = Plot {
+        dice,
+        n,
+        zones,
+        named: nodes,
+        namespaces: 0,
+        members,
+        snapshot: None,
+        era: Era::default(),
+    };
     for _ in 0..plot.dice.one_of([1, 2, 2, 3]) {
         plot.era(&troubles, &mut text);
     }
@@ -75,10 +90,19 @@ fn clients(dice: &Dice) -> String {
         1 => ("all", "one"),
         _ => ("quorum", "quorum"),
     };
-    let trades = dice.shuffled(Trade::ALL.into()).into_iter().take(dice.one_of([1, 1, 2]));
-    let trades = trades.map(|trade| trade.to_string()).collect::<Vec<_>>().join(",");
-    let cache =
-        if trades.contains("caches") { "namespace cache storage=memory max_bytes=4096\n" } else { "" };
+    let trades = dice
+        .shuffled(Trade::ALL.into())
+        .into_iter()
+        .take(dice.one_of([1, 1, 2]));
+    let trades = trades
+        .map(|trade| trade.to_string())
+        .collect::<Vec<_>>()
+        .join(",");
+    let cache = if trades.contains("caches") {
+        "namespace cache storage=memory max_bytes=4096\n"
+    } else {
+        ""
+    };
     format!(
         "{cache}clients {} with={trades} fields={}% groups={}% keys={} think={}ms r={r} w={w} timeout={}ms reads={}% deletes={}% blind={}% sloppy={}% mixed={}%",
         dice.between(3..=5),
@@ -124,8 +148,10 @@ struct Era {
 
 impl Plot {
     fn era(&mut self, troubles: &[Trouble], text: &mut String) {
-        if let Some(node) =
-            self.snapshot.take().filter(|node| self.members.contains(node) && self.bears_a_loss())
+        if let Some(node) = self
+            .snapshot
+            .take()
+            .filter(|node| self.members.contains(node) && self.bears_a_loss())
         {
             (self.era.destroys, self.era.ring_frozen) = (true, true);
             if self.dice.chance(60) {
@@ -134,10 +160,15 @@ impl Plot {
             self.at(self.dice.between(0..=2000), format!("rollback {node}"));
         }
         // In order of time, so that no fault is aimed at a node before it has a name.
-        let mut times: Vec<_> = (0..self.dice.between(2..=6)).map(|_| self.dice.between(300..=ERA)).collect();
+        let mut times: Vec<_> = (0..self.dice.between(2..=6))
+            .map(|_| self.dice.between(300..=ERA))
+            .collect();
         times.sort_unstable();
         for time in times {
-            self.dice.pick(troubles).into_iter().for_each(|trouble| trouble(self, time));
+            self.dice
+                .pick(troubles)
+                .into_iter()
+                .for_each(|trouble| trouble(self, time));
         }
         if self.dice.chance(25) && !self.era.destroys {
             let node = self.member();
@@ -168,16 +199,24 @@ impl Plot {
 
     fn crash(&mut self, time: usize) {
         let node = self.victim();
-        match self.dice.one_of(["crash", "crash", "crash", "stop", "restart", "restart", "move"]) {
-            verb @ ("crash" | "stop") => self.during(time, format!("{verb} {node}"), format!("start {node}")),
+        match self.dice.one_of([
+            "crash", "crash", "crash", "stop", "restart", "restart", "move",
+        ]) {
+            verb @ ("crash" | "stop") => {
+                self.during(time, format!("{verb} {node}"), format!("start {node}"))
+            }
             verb => self.at(time, format!("{verb} {node}")),
         }
     }
 
     fn crash_in_mid_call(&mut self, time: usize) {
-        let call = self.dice.one_of(["store", "store", "write", "fetch", "groups", "vote"]);
-        let (verb, end) =
-            (self.dice.one_of(["restart", "restart", "reset"]), self.dice.one_of(["sender", "receiver"]));
+        let call = self
+            .dice
+            .one_of(["store", "store", "write", "fetch", "groups", "vote"]);
+        let (verb, end) = (
+            self.dice.one_of(["restart", "restart", "reset"]),
+            self.dice.one_of(["sender", "receiver"]),
+        );
         self.at(time, format!("await {call}\n{verb} {end}"));
     }
 
@@ -195,17 +234,37 @@ impl Plot {
         side.truncate(self.dice.between(1..=side.len().div_ceil(2)));
         self.during(
             time,
-            format!("{} {}", self.dice.one_of(["partition", "partition", "isolate"]), side.join(" ")),
+            format!(
+                "{} {}",
+                self.dice.one_of(["partition", "partition", "isolate"]),
+                side.join(" ")
+            ),
             "heal".into(),
         );
     }
 
     fn cut(&mut self, time: usize) {
-        let (a, b) = (self.victim(), if self.dice.chance(30) { "all".into() } else { self.victim() });
-        let flapping = self.dice.one_of(["", "", " flapping=80ms", " flapping=700ms"]);
-        let (there, back) = (format!("cut {a} -> {b}{flapping}"), format!("cut {b} -> {a}{flapping}"));
+        let (a, b) = (
+            self.victim(),
+            if self.dice.chance(30) {
+                "all".into()
+            } else {
+                self.victim()
+            },
+        );
+        let flapping = self
+            .dice
+            .one_of(["", "", " flapping=80ms", " flapping=700ms"]);
+        let (there, back) = (
+            format!("cut {a} -> {b}{flapping}"),
+            format!("cut {b} -> {a}{flapping}"),
+        );
         let both = format!("{there}\n{back}");
-        self.during(time, self.dice.one_of([&there, &back, &both]).clone(), "heal".into());
+        self.during(
+            time,
+            self.dice.one_of([&there, &back, &both]).clone(),
+            "heal".into(),
+        );
     }
 
     fn reset(&mut self, time: usize) {
@@ -215,18 +274,29 @@ impl Plot {
     fn weather(&mut self, time: usize) {
         let share = || self.dice.one_of([0, 2, 10, 25]);
         let delay = self.dice.one_of([20, 200, 3000]);
-        let line =
-            format!("network loss={}% duplicate={}% late={}% delay={delay}ms", share(), share(), share());
+        let line = format!(
+            "network loss={}% duplicate={}% late={}% delay={delay}ms",
+            share(),
+            share(),
+            share()
+        );
         self.during(time, line, "network".into());
     }
 
     fn bad_disk(&mut self, time: usize) {
         let (node, state) = (self.victim(), self.dice.one_of(["slow", "failing", "full"]));
-        self.during(time, format!("disk {node} {state}"), format!("disk {node} sound"));
+        self.during(
+            time,
+            format!("disk {node} {state}"),
+            format!("disk {node} sound"),
+        );
     }
 
     fn clock(&mut self, time: usize) {
-        let (sign, by) = (self.dice.one_of(['+', '-']), self.dice.one_of(["50ms", "3s", "1h", "24h"]));
+        let (sign, by) = (
+            self.dice.one_of(['+', '-']),
+            self.dice.one_of(["50ms", "3s", "1h", "24h"]),
+        );
         self.at(time, format!("clock {} {sign}{by}", self.victim()));
     }
 
@@ -262,8 +332,9 @@ impl Plot {
         }
         let acceptors = self.dice.one_of(["receiver", "all"]);
         let (first, second) = (self.joining(), self.joining());
-        let lines =
-            format!("{first}\nawait accept\nisolate sender\nwait 10ms\nrestart {acceptors}\n{second}");
+        let lines = format!(
+            "{first}\nawait accept\nisolate sender\nwait 10ms\nrestart {acceptors}\n{second}"
+        );
         self.during(time, lines, "heal".into());
     }
 
@@ -272,7 +343,9 @@ impl Plot {
         let (node, key) = (self.member(), format!("outrun{time}"));
         let lines = [
             format!("get {key} via {node} as late -> any"),
-            format!("disk {node} slow\nput {key} first via {node} -> any\nrestart {node}\ndisk {node} sound"),
+            format!(
+                "disk {node} slow\nput {key} first via {node} -> any\nrestart {node}\ndisk {node} sound"
+            ),
             format!("wait 1ms\nput {key} second via {node} as late &"),
         ];
         self.at(time, lines.join("\n"));
@@ -281,18 +354,25 @@ impl Plot {
     /// Sloppy writes reach one home and a stand-in, and the home loses its disk before it meets another.
     fn strand_with_stand_in(&mut self, time: usize) {
         let members = self.dice.shuffled(self.members.clone());
-        let [home, stand_in, _, _, ..] = &members[..] else { return };
+        let [home, stand_in, _, _, ..] = &members[..] else {
+            return;
+        };
         if self.spend_a_disk() {
             self.era.ring_changes = true;
             let puts = format!("repeat 8\nput stranded{time}-$i v via {home} sloppy &\nend");
-            self.at(time, format!("partition {home} {stand_in}\n{puts}\nwait 2s\nwipe {home}\nheal"));
+            self.at(
+                time,
+                format!("partition {home} {stand_in}\n{puts}\nwait 2s\nwipe {home}\nheal"),
+            );
         }
     }
 
     /// One home misses a write and another's copy is damaged, while the third is out of reach.
     fn damage_fresh_copy(&mut self, time: usize) {
         let members = self.dice.shuffled(self.members.clone());
-        let [absent, damaged, sound, ..] = &members[..] else { return };
+        let [absent, damaged, sound, ..] = &members[..] else {
+            return;
+        };
         if self.spend_a_disk() {
             let each = |step: String| format!("repeat 4\n{step}\nend");
             let lines = [
@@ -312,7 +392,10 @@ impl Plot {
             self.namespaces += 1;
             let name = format!("brief{}", self.namespaces);
             let filling = format!("repeat 3\nincrement {name}/c$i 1 -> any\nend");
-            self.at(time, format!("namespace {name} -> any\n{filling}\ndrop {name} -> any"));
+            self.at(
+                time,
+                format!("namespace {name} -> any\n{filling}\ndrop {name} -> any"),
+            );
         }
     }
 
@@ -320,9 +403,13 @@ impl Plot {
     fn fence_after_move(&mut self) -> String {
         // An idle connection to a node that was restarted fails its next request, however late that comes.
         let each = |step: &str| format!("repeat 6\n{step} -> any\nend\n");
-        let joins: String = (0..self.members.len() + 2).map(|_| self.joining() + "\n").collect();
+        let joins: String = (0..self.members.len() + 2)
+            .map(|_| self.joining() + "\n")
+            .collect();
         let (take, release) = (each("create fence$i 1"), each("erase fence$i"));
-        format!("clients 0\nclock all +1h\n{take}{release}clock all +0s\nrounds 5\n{joins}settle\n{take}")
+        format!(
+            "clients 0\nclock all +1h\n{take}{release}clock all +0s\nrounds 5\n{joins}settle\n{take}"
+        )
     }
 
     /// Tells whether a disk may be destroyed in this era, and if so leaves none for later.
@@ -358,7 +445,10 @@ impl Plot {
             // Damage that no request meets is found when the node next starts.
             _ => {
                 self.at(time, format!("corrupt {node}\ncorrupt {node}"));
-                self.at(ERA.min(time + self.dice.between(0..=2000)), format!("restart {node}"));
+                self.at(
+                    ERA.min(time + self.dice.between(0..=2000)),
+                    format!("restart {node}"),
+                );
             }
         }
     }
@@ -372,14 +462,23 @@ impl Plot {
         } else {
             String::new()
         };
-        format!("join n{}{zone}{}", self.named, self.dice.one_of(["", "", "", " weight=2"]))
+        format!(
+            "join n{}{zone}{}",
+            self.named,
+            self.dice.one_of(["", "", "", " weight=2"])
+        )
     }
 
     fn leaver(&mut self) -> Option<String> {
-        let fewest = if self.era.destroys { 3 } else { self.dice.one_of([1, 3, 3]) };
+        let fewest = if self.era.destroys {
+            3
+        } else {
+            self.dice.one_of([1, 3, 3])
+        };
         (!self.era.ring_frozen && self.members.len() > fewest).then(|| {
             self.era.ring_changes = true;
-            self.members.remove(self.dice.between(0..=self.members.len() - 1))
+            self.members
+                .remove(self.dice.between(0..=self.members.len() - 1))
         })
     }
 
@@ -389,7 +488,9 @@ impl Plot {
     }
 
     fn member(&self) -> String {
-        self.dice.pick(&self.members).expect("the last member never leaves")
+        self.dice
+            .pick(&self.members)
+            .expect("the last member never leaves")
     }
 
     /// Any node that was ever named: one that is gone comes to no harm.

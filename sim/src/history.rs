@@ -83,7 +83,13 @@ pub enum Outcome {
 
 impl Default for History {
     fn default() -> Self {
-        Self { ops: Vec::new(), deeds: Vec::new(), skews: Vec::new(), eras: vec![Era::default()], ticks: 0 }
+        Self {
+            ops: Vec::new(),
+            deeds: Vec::new(),
+            skews: Vec::new(),
+            eras: vec![Era::default()],
+            ticks: 0,
+        }
     }
 }
 
@@ -98,18 +104,29 @@ impl History {
     }
 
     pub fn requests(&self) -> impl Iterator<Item = &Op> {
-        self.ops.iter().filter(|op| !op.is_part).chain(self.deeds.iter().map(|deed| &deed.op))
+        self.ops
+            .iter()
+            .filter(|op| !op.is_part)
+            .chain(self.deeds.iter().map(|deed| &deed.op))
     }
 
     /// The earliest and the latest that the request's node can have read on its wall clock.
     pub fn walls(&self, op: &Op) -> [i64; 2] {
         let (began, ended) = (
             op.began.time,
-            if op.over_by() == u64::MAX { Duration::from_secs(1 << 30) } else { op.ended.time },
+            if op.over_by() == u64::MAX {
+                Duration::from_secs(1 << 30)
+            } else {
+                op.ended.time
+            },
         );
         let own = || self.skews.iter().filter(|skew| skew.1 == op.via);
         let first = own().rfind(|skew| skew.0 < began).map_or(0, |skew| skew.2);
-        let skews = || own().filter(|skew| (began..=ended).contains(&skew.0)).map(|skew| skew.2);
+        let skews = || {
+            own()
+                .filter(|skew| (began..=ended).contains(&skew.0))
+                .map(|skew| skew.2)
+        };
         [
             began.as_micros() as i64 + skews().fold(first, i64::min),
             ended.as_micros() as i64 + skews().fold(first, i64::max),
@@ -133,15 +150,25 @@ impl History {
             || op.failure(),
             |told| format!("{told} ({:?})", (told.met, told.revision, told.expires)),
         );
-        format!("@{number} {task:?} via {} -> {told}, in {:?}", names[op.via], op.latency())
+        format!(
+            "@{number} {task:?} via {} -> {told}, in {:?}",
+            names[op.via],
+            op.latency()
+        )
     }
 
     /// The values by their names, in sorted order.
     pub fn labels(&self, values: &[Tag]) -> String {
-        let mut labels: Vec<_> =
-            values.iter().map(|tag| self.ops.get(tag.0).map_or("?", |op| &op.label)).collect();
+        let mut labels: Vec<_> = values
+            .iter()
+            .map(|tag| self.ops.get(tag.0).map_or("?", |op| &op.label))
+            .collect();
         labels.sort_unstable();
-        if labels.is_empty() { "absent".into() } else { labels.join(" ") }
+        if labels.is_empty() {
+            "absent".into()
+        } else {
+            labels.join(" ")
+        }
     }
 
     /// One request in a line, given the machines' names.
@@ -151,7 +178,9 @@ impl History {
         let asked = match (op.kind, op.basis) {
             (Kind::Get, _) => format!("get r={r}"),
             (Kind::Put, None) => format!("put {} r={r} w={w}", op.label),
-            (Kind::Put, Some(basis)) => format!("put {} w={w} with the context of {basis}", op.label),
+            (Kind::Put, Some(basis)) => {
+                format!("put {} w={w} with the context of {basis}", op.label)
+            }
             (Kind::Delete, None) => format!("delete r={r} w={w}"),
             (Kind::Delete, Some(basis)) => format!("delete w={w} with the context of {basis}"),
         };
@@ -161,8 +190,16 @@ impl History {
             _ => op.failure(),
         };
         let sloppy = if sloppy { " sloppy" } else { "" };
-        let stand_in = if op.used_stand_in() { ", with a stand-in" } else { "" };
-        format!("{tag} {asked}{sloppy} via {} -> {told}{stand_in}, in {:?}", names[op.via], op.latency())
+        let stand_in = if op.used_stand_in() {
+            ", with a stand-in"
+        } else {
+            ""
+        };
+        format!(
+            "{tag} {asked}{sloppy} via {} -> {told}{stand_in}, in {:?}",
+            names[op.via],
+            op.latency()
+        )
     }
 }
 
@@ -186,7 +223,11 @@ impl Op {
     }
 
     pub fn values(&self) -> Option<&[Tag]> {
-        if let Outcome::Read { values, .. } = &self.outcome { Some(values) } else { None }
+        if let Outcome::Read { values, .. } = &self.outcome {
+            Some(values)
+        } else {
+            None
+        }
     }
 
     pub fn succeeded(&self) -> bool {
@@ -202,7 +243,10 @@ impl Op {
     }
 
     pub fn used_stand_in(&self) -> bool {
-        matches!(self.outcome, Outcome::Read { sloppy: true, .. } | Outcome::Written { sloppy: true, .. })
+        matches!(
+            self.outcome,
+            Outcome::Read { sloppy: true, .. } | Outcome::Written { sloppy: true, .. }
+        )
     }
 
     pub fn may_have_happened(&self) -> bool {
@@ -216,7 +260,9 @@ impl Op {
     /// The tick by which its coordinator had stopped working on it.
     pub fn over_by(&self) -> u64 {
         match self.outcome {
-            Outcome::Pending | Outcome::Unanswered(Unanswered::Paused | Unanswered::Hung) => u64::MAX,
+            Outcome::Pending | Outcome::Unanswered(Unanswered::Paused | Unanswered::Hung) => {
+                u64::MAX
+            }
             _ => self.ended.tick,
         }
     }

@@ -57,8 +57,15 @@ pub fn table(seeds: Range<u64>, progress: impl Fn() + Sync) -> Result<String, St
         "| R | W | Reads answered | Writes acknowledged | Stale reads | Read p50 / p99, ms | Write p50 / p99, ms |\n\
          |---|---|---:|---:|---:|---:|---:|\n",
     );
-    for ((r, w, sloppy), Row { mut reads, mut writes, stale, failure }) in
-        CHOICES.into_iter().zip(rows.into_inner())
+    for (
+        (r, w, sloppy),
+        Row {
+            mut reads,
+            mut writes,
+            stale,
+            failure,
+        },
+    ) in CHOICES.into_iter().zip(rows.into_inner())
     {
         failure.map_or(Ok(()), Err)?;
         let _ = writeln!(
@@ -78,7 +85,9 @@ pub fn table(seeds: Range<u64>, progress: impl Fn() + Sync) -> Result<String, St
 /// The clients are many and give up soon, so that they ask about as often in bad times as in good.
 fn script(seed: u64, (r, w, sloppy): (u8, u8, bool)) -> Script {
     let nodes = Dice::new(seed, "victims").shuffled(vec!["n1", "n2", "n3", "n4", "n5"]);
-    let [a, b, c, d, e] = nodes[..] else { unreachable!("there are five") };
+    let [a, b, c, d, e] = nodes[..] else {
+        unreachable!("there are five")
+    };
     let sloppy = if sloppy { 100 } else { 0 };
     let source = format!(
         "cluster nodes=5 partitions=64 seed={seed}
@@ -107,9 +116,15 @@ impl Row {
         self.failure = self.failure.take().or(run.failure());
         self.stale += stale_reads(&run.history, 3);
         for op in &run.history.ops {
-            let requests = if op.kind == Kind::Get { &mut self.reads } else { &mut self.writes };
+            let requests = if op.kind == Kind::Get {
+                &mut self.reads
+            } else {
+                &mut self.writes
+            };
             requests.sent += 1;
-            requests.latencies.extend(op.succeeded().then(|| op.latency()));
+            requests
+                .latencies
+                .extend(op.succeeded().then(|| op.latency()));
         }
     }
 }
@@ -118,7 +133,9 @@ impl Requests {
     fn percentiles(&mut self) -> String {
         self.latencies.sort_unstable();
         let at = |percent: usize| {
-            self.latencies.get(self.latencies.len() * percent / 100).map_or(0, Duration::as_millis)
+            self.latencies
+                .get(self.latencies.len() * percent / 100)
+                .map_or(0, Duration::as_millis)
         };
         format!("{} / {}", at(50), at(99))
     }

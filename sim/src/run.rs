@@ -33,7 +33,10 @@ pub struct Run {
 impl Run {
     pub fn of(script: &Script, bug: Option<Bug>) -> Self {
         capture_panics();
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_time()
+            .start_paused(true)
+            .build();
         runtime
             .expect("a runtime without I/O needs nothing from the system")
             .block_on(Self::play(script, bug))
@@ -50,7 +53,10 @@ impl Run {
         };
         let mut notes = std::mem::take(&mut *cluster.journal.notes());
         let history = std::mem::take(&mut *clients.history.lock());
-        cluster.places(|_| true).into_iter().for_each(|place| cluster.crash(place));
+        cluster
+            .places(|_| true)
+            .into_iter()
+            .for_each(|place| cluster.crash(place));
         // A wrong answer comes first: it is nearer to the cause than what the disks show later.
         let answers = check::answers(&history, script.shape.replicas.into());
         Self {
@@ -82,9 +88,18 @@ impl Run {
     }
 
     pub fn summary(&self) -> String {
-        let Evidence { writes, excused_writes, reads, deeds } = self.evidence;
-        let marks: Vec<_> =
-            self.notes.marks.iter().map(|(mark, count)| format!("{mark:?} {count}")).collect();
+        let Evidence {
+            writes,
+            excused_writes,
+            reads,
+            deeds,
+        } = self.evidence;
+        let marks: Vec<_> = self
+            .notes
+            .marks
+            .iter()
+            .map(|(mark, count)| format!("{mark:?} {count}"))
+            .collect();
         [
             format!(
                 "played {:.1?} on {} machines, with {} faults and changes",
@@ -117,25 +132,65 @@ impl Run {
         let words: Vec<_> = detail.split([' ', ',', ';', '\n']).collect();
         let is_named = |tag: &Tag| words.contains(&tag.to_string().as_str());
         let ops = &self.history.ops;
-        let mut tags: Vec<_> = (0..ops.len()).filter(|&index| ops[index].key == key).map(Tag).collect();
-        let blamed = tags.iter().rposition(is_named).map_or(Duration::MAX, |at| ops[tags[at].0].ended.time);
+        let mut tags: Vec<_> = (0..ops.len())
+            .filter(|&index| ops[index].key == key)
+            .map(Tag)
+            .collect();
+        let blamed = tags
+            .iter()
+            .rposition(is_named)
+            .map_or(Duration::MAX, |at| ops[tags[at].0].ended.time);
         tags.retain(|tag| ops[tag.0].began.time <= blamed);
         let recent = tags.len().saturating_sub(STORY_LINES);
-        let told = tags.iter().enumerate().filter(|(at, tag)| *at >= recent || is_named(tag));
-        let mut lines: Vec<_> =
-            told.map(|(_, &tag)| (ops[tag.0].began.time, self.history.describe(tag, &self.names))).collect();
-        let deeds = self.history.deeds.iter().enumerate().filter(|(_, deed)| deed.op.key == key);
-        let last = deeds.clone().rfind(|(number, _)| words.contains(&format!("@{number}").as_str()));
+        let told = tags
+            .iter()
+            .enumerate()
+            .filter(|(at, tag)| *at >= recent || is_named(tag));
+        let mut lines: Vec<_> = told
+            .map(|(_, &tag)| {
+                (
+                    ops[tag.0].began.time,
+                    self.history.describe(tag, &self.names),
+                )
+            })
+            .collect();
+        let deeds = self
+            .history
+            .deeds
+            .iter()
+            .enumerate()
+            .filter(|(_, deed)| deed.op.key == key);
+        let last = deeds
+            .clone()
+            .rfind(|(number, _)| words.contains(&format!("@{number}").as_str()));
         let blamed = last.map_or(blamed, |(_, deed)| deed.op.ended.time);
-        let deeds = deeds.filter(|(_, deed)| deed.op.began.time <= blamed).rev().take(2 * STORY_LINES);
+        let deeds = deeds
+            .filter(|(_, deed)| deed.op.began.time <= blamed)
+            .rev()
+            .take(2 * STORY_LINES);
+        lines.extend(deeds.map(|(number, deed)| {
+            (
+                deed.op.began.time,
+                self.history.describe_deed(number, &self.names),
+            )
+        }));
+        let steps: Vec<_> = self
+            .notes
+            .steps()
+            .filter(|&(time, ..)| time <= blamed)
+            .collect();
         lines.extend(
-            deeds.map(|(number, deed)| (deed.op.began.time, self.history.describe_deed(number, &self.names))),
-        );
-        let steps: Vec<_> = self.notes.steps().filter(|&(time, ..)| time <= blamed).collect();
-        lines.extend(
-            steps.iter().rev().take(STORY_LINES).rev().map(|(time, text, _)| (*time, format!("-- {text}"))),
+            steps
+                .iter()
+                .rev()
+                .take(STORY_LINES)
+                .rev()
+                .map(|(time, text, _)| (*time, format!("-- {text}"))),
         );
         lines.sort_by_key(|&(time, _)| time);
-        lines.iter().map(|(time, text)| format!("{:>9.3}s  {text}", time.as_secs_f64())).collect()
+        lines
+            .iter()
+            .map(|(time, text)| format!("{:>9.3}s  {text}", time.as_secs_f64()))
+            .collect()
     }
 }

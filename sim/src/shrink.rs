@@ -10,21 +10,33 @@ use crate::violation::{Promise, Violation};
 pub fn shrink(script: &Script, violation: &Violation, bug: Option<Bug>) -> String {
     let wanted = identity(script, violation);
     shrink_while(script, |script| {
-        Run::of(script, bug).violation.is_some_and(|found| identity(script, &found) == wanted)
+        Run::of(script, bug)
+            .violation
+            .is_some_and(|found| identity(script, &found) == wanted)
     })
 }
 
 /// Leaving out steps soon fails some expectation or other, so it must stay the same one.
 fn identity<'a>(script: &'a Script, violation: &Violation) -> (Promise, Option<&'a str>) {
-    let line = script.lines.iter().find(|line| Some(line.number) == violation.line);
-    (violation.promise, line.filter(|_| violation.promise == Promise::Expectation).map(|line| &*line.text))
+    let line = script
+        .lines
+        .iter()
+        .find(|line| Some(line.number) == violation.line);
+    (
+        violation.promise,
+        line.filter(|_| violation.promise == Promise::Expectation)
+            .map(|line| &*line.text),
+    )
 }
 
 /// Leaves out ever shorter stretches of the script, until no single piece can go.
 fn shrink_while(script: &Script, fails: impl Fn(&Script) -> bool) -> String {
     // To demand progress without first ending the faults would fail through no fault of the nodes.
     let belong_together = |_: &Line, next: &Line| {
-        matches!(next.step, Step::Probe | Step::Settle | Step::Converge | Step::Rounds(_))
+        matches!(
+            next.step,
+            Step::Probe | Step::Settle | Step::Converge | Step::Rounds(_)
+        )
     };
     let mut pieces: Vec<_> = script.lines.chunk_by(belong_together).collect();
     let text = |pieces: &[&[Line]]| {
@@ -32,13 +44,19 @@ fn shrink_while(script: &Script, fails: impl Fn(&Script) -> bool) -> String {
             .iter()
             .copied()
             .flatten()
-            .fold(format!("{}\n", script.head), |text, line| text + &line.text + "\n")
+            .fold(format!("{}\n", script.head), |text, line| {
+                text + &line.text + "\n"
+            })
     };
     let mut stretch = pieces.len().div_ceil(2).max(1);
     loop {
         let before = pieces.len();
         for start in (0..before).step_by(stretch).rev() {
-            let shorter = [&pieces[..start], &pieces[pieces.len().min(start + stretch)..]].concat();
+            let shorter = [
+                &pieces[..start],
+                &pieces[pieces.len().min(start + stretch)..],
+            ]
+            .concat();
             if text(&shorter).parse().is_ok_and(|script| fails(&script)) {
                 pieces = shorter;
             }
@@ -56,12 +74,14 @@ mod tests {
 
     #[test]
     fn keeps_just_the_lines_that_the_failure_needs() {
-        let source =
-            "cluster nodes=3\nwait 1s\njoin n4\ncrash n1\nheal\ncrash n4\nwait 2s\nrecover\nconverge\n";
+        let source = "cluster nodes=3\nwait 1s\njoin n4\ncrash n1\nheal\ncrash n4\nwait 2s\nrecover\nconverge\n";
         let has = |script: &Script, text: &str| script.lines.iter().any(|line| line.text == text);
         let shrunk = shrink_while(&source.parse().unwrap(), |script| {
             has(script, "crash n4") && has(script, "converge")
         });
-        assert_eq!(shrunk, "cluster nodes=3\njoin n4\ncrash n4\nrecover\nconverge\n");
+        assert_eq!(
+            shrunk,
+            "cluster nodes=3\njoin n4\ncrash n4\nrecover\nconverge\n"
+        );
     }
 }

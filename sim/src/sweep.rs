@@ -72,7 +72,9 @@ impl Totals {
             found.push("2% of the runs or more were excused".into());
         }
         if self.runs >= 1000 {
-            let unreached = Mark::ALL.iter().filter(|mark| !self.marks.contains_key(mark));
+            let unreached = Mark::ALL
+                .iter()
+                .filter(|mark| !self.marks.contains_key(mark));
             found.extend(unreached.map(|mark| format!("no run reached the branch {mark:?}")));
         }
         found
@@ -81,14 +83,31 @@ impl Totals {
 
 impl fmt::Display for Totals {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let Self { runs, requests, faults, writes, excused_writes, reads, deeds, .. } = self;
+        let Self {
+            runs,
+            requests,
+            faults,
+            writes,
+            excused_writes,
+            reads,
+            deeds,
+            ..
+        } = self;
         for row in Mark::ALL.chunks(2) {
-            let cell =
-                |mark| format!("{:>9} {:<28}", self.marks.get(mark).unwrap_or(&0), format!("{mark:?}"));
+            let cell = |mark| {
+                format!(
+                    "{:>9} {:<28}",
+                    self.marks.get(mark).unwrap_or(&0),
+                    format!("{mark:?}")
+                )
+            };
             writeln!(f, "{}", row.iter().map(cell).collect::<String>().trim_end())?;
         }
         let share = 100 * self.successes / self.requests.max(1);
-        writeln!(f, "{requests} requests, of which {share}% succeeded, under {faults} faults and changes")?;
+        writeln!(
+            f,
+            "{requests} requests, of which {share}% succeeded, under {faults} faults and changes"
+        )?;
         writeln!(
             f,
             "judged {writes} writes, {reads} reads and {deeds} answers about other types; excused {excused_writes} writes"
@@ -100,12 +119,20 @@ impl fmt::Display for Totals {
             list(&self.excused)
         )?;
         write!(f, "{} of {runs} seeds passed", runs - self.failed.len())?;
-        if self.failed.is_empty() { Ok(()) } else { write!(f, "; failed{}", list(&self.failed)) }
+        if self.failed.is_empty() {
+            Ok(())
+        } else {
+            write!(f, "; failed{}", list(&self.failed))
+        }
     }
 }
 
 fn list(seeds: &[u64]) -> String {
-    let shown: String = seeds.iter().take(20).map(|seed| format!(" {seed}")).collect();
+    let shown: String = seeds
+        .iter()
+        .take(20)
+        .map(|seed| format!(" {seed}"))
+        .collect();
     format!(
         "{}{shown}{}",
         if seeds.is_empty() { "" } else { ":" },

@@ -35,17 +35,28 @@ pub struct Violation {
 
 impl Violation {
     pub(crate) fn at_line(self, line: usize) -> Self {
-        Self { line: Some(line), ..self }
+        Self {
+            line: Some(line),
+            ..self
+        }
     }
 }
 
 impl Promise {
     pub(crate) fn broken(self, detail: impl Into<String>) -> Violation {
-        Violation { promise: self, detail: detail.into(), key: None, line: None }
+        Violation {
+            promise: self,
+            detail: detail.into(),
+            key: None,
+            line: None,
+        }
     }
 
     pub(crate) fn broken_at(self, key: &str, detail: impl Into<String>) -> Violation {
-        Violation { key: Some(key.to_owned()), ..self.broken(detail) }
+        Violation {
+            key: Some(key.to_owned()),
+            ..self.broken(detail)
+        }
     }
 }
 
@@ -73,7 +84,8 @@ impl fmt::Display for Promise {
 
 impl fmt::Display for Violation {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        self.line.map_or(Ok(()), |line| write!(f, "at line {line}, "))?;
+        self.line
+            .map_or(Ok(()), |line| write!(f, "at line {line}, "))?;
         write!(f, "{}: {}", self.promise, self.detail)
     }
 }

@@ -7,8 +7,14 @@ use ringkv_sim::{Run, draw};
 
 /// The exit status, and all that was printed.
 fn sim(args: &[&str]) -> (i32, String) {
-    let output = Command::new(env!("CARGO_BIN_EXE_ringkv-sim")).args(args).output().unwrap();
-    (output.status.code().unwrap(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+    let output = Command::new(env!("CARGO_BIN_EXE_ringkv-sim"))
+        .args(args)
+        .output()
+        .unwrap();
+    (
+        output.status.code().unwrap(),
+        String::from_utf8([output.stdout, output.stderr].concat()).unwrap(),
+    )
 }
 
 fn play(source: &str) -> Run {
@@ -25,8 +31,14 @@ fn scratch(name: &str, content: impl AsRef<[u8]>) -> String {
 
 #[test]
 fn every_scenario_passes() {
-    let files: Vec<_> = std::fs::read_dir("scenarios").unwrap().map(|entry| entry.unwrap().path()).collect();
-    let args: Vec<_> = ["run"].into_iter().chain(files.iter().map(|file| file.to_str().unwrap())).collect();
+    let files: Vec<_> = std::fs::read_dir("scenarios")
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+        .collect();
+    let args: Vec<_> = ["run"]
+        .into_iter()
+        .chain(files.iter().map(|file| file.to_str().unwrap()))
+        .collect();
     let (status, output) = sim(&args);
     assert_eq!(status, 0, "{output}");
 }
@@ -34,12 +46,16 @@ fn every_scenario_passes() {
 #[test]
 fn the_first_seeds_pass() {
     let (status, output) = sim(&["--seeds", "0..30"]);
-    assert!(status == 0 && output.contains("30 of 30 seeds passed"), "{output}");
+    assert!(
+        status == 0 && output.contains("30 of 30 seeds passed"),
+        "{output}"
+    );
 }
 
 #[test]
 fn three_nodes_give_the_same_trace_twice() {
-    let source = |seed| format!("cluster nodes=3 seed={seed}\nclients 3\nwait 1s\ncrash n1\nwait 1s");
+    let source =
+        |seed| format!("cluster nodes=3 seed={seed}\nclients 3\nwait 1s\ncrash n1\nwait 1s");
     assert_eq!(play(&source(1)).trace(), play(&source(1)).trace());
     assert_ne!(play(&source(1)).trace(), play(&source(2)).trace());
 }
@@ -48,7 +64,13 @@ fn three_nodes_give_the_same_trace_twice() {
 fn a_seed_gives_the_same_trace_in_every_process() {
     for seed in 0..4 {
         let trace = format!("trace {:016x}", play(&draw(seed, None)).trace());
-        assert!(sim(&["--seed", &seed.to_string()]).1.lines().any(|line| line == trace), "seed {seed}");
+        assert!(
+            sim(&["--seed", &seed.to_string()])
+                .1
+                .lines()
+                .any(|line| line == trace),
+            "seed {seed}"
+        );
     }
 }
 
@@ -57,7 +79,8 @@ fn a_seed_gives_the_same_trace_in_every_process() {
 #[test]
 fn messages_per_request_do_not_grow_from_5_to_100_nodes() {
     let names = "name a = homes k\nname d = others k\nmeasure";
-    let requests = "put k v via a\nwait 20ms\nget k via d as c\nput k w via d as c\nwait 20ms\nget k via a";
+    let requests =
+        "put k v via a\nwait 20ms\nget k via d as c\nput k w via d as c\nwait 20ms\nget k via a";
     for nodes in [5, 100] {
         play(&format!(
             "cluster nodes={nodes} partitions=256\n{names}\nrepeat 50\n{requests}\nend\nexpect calls = 550"
@@ -78,23 +101,37 @@ fn a_failure_is_told_shrunk_and_drawn() {
         output.contains("FAILED at line 7") && output.contains("replay it with: ringkv-sim run"),
         "{output}"
     );
-    assert!(output.ends_with("cluster seed=0\nexpect failures = 1\n"), "{output}");
+    assert!(
+        output.ends_with("cluster seed=0\nexpect failures = 1\n"),
+        "{output}"
+    );
 
     for steps in ["put <b> <b>\nget <b> -> other", "join <b>\nsettle"] {
         let file = scratch("markup.sim", format!("cluster\n{steps}"));
         assert_eq!(sim(&["run", &file, "--report", &report]).0, 1);
         let page = std::fs::read_to_string(&report).unwrap();
-        assert!(page.contains("&lt;b&gt;") && !page.contains("<b>"), "{page}");
+        assert!(
+            page.contains("&lt;b&gt;") && !page.contains("<b>"),
+            "{page}"
+        );
     }
 }
 
 #[test]
 fn a_mistake_is_told_before_anything_is_played() {
-    for (content, told) in
-        [(&b"cluster\ncrash n9"[..], "line 2: no node is named `n9`"), (b"\xff\xfec\0", "not UTF-8")]
-    {
-        let (status, output) = sim(&["run", "scenarios/clock-ahead.sim", &scratch("wrong.sim", content)]);
-        assert!(status == 2 && output.contains(told) && !output.contains("trace"), "{output}");
+    for (content, told) in [
+        (&b"cluster\ncrash n9"[..], "line 2: no node is named `n9`"),
+        (b"\xff\xfec\0", "not UTF-8"),
+    ] {
+        let (status, output) = sim(&[
+            "run",
+            "scenarios/clock-ahead.sim",
+            &scratch("wrong.sim", content),
+        ]);
+        assert!(
+            status == 2 && output.contains(told) && !output.contains("trace"),
+            "{output}"
+        );
     }
     assert_eq!(sim(&["--seeds", "5..5"]).0, 2);
 }

@@ -3,9 +3,10 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use super::{Request, Response, Service};
-use crate::ring::{Level, Token, TokenHash};
-use crate::transport::quic::Secret;
+use super::Service;
+use crate::config::TokenHash;
+use crate::protocol::{Permission, Request, Response, Token};
+use crate::quic::Secret;
 use crate::{Code, Error};
 
 /// One listener's way to the node.
@@ -34,13 +35,22 @@ pub enum Caller {
 }
 
 impl Access {
-    pub fn new(service: Arc<dyn Service>, secret: Secret, listener: IpAddr, allow_anonymous: bool) -> Self {
+    pub fn new(
+        service: Arc<dyn Service>,
+        secret: Secret,
+        listener: IpAddr,
+        allow_anonymous: bool,
+    ) -> Self {
         let audience = match (allow_anonymous, listener.to_canonical().is_loopback()) {
             (true, _) => Audience::Anyone,
             (false, true) => Audience::Local,
             (false, false) => Audience::Nobody,
         };
-        Self { service, secret, audience }
+        Self {
+            service,
+            secret,
+            audience,
+        }
     }
 
     pub fn audience(&self) -> Audience {
@@ -57,16 +67,19 @@ impl Access {
 
     /// The token that limits the caller, if any does.
     pub fn admit(&self, caller: Caller) -> Result<Option<Arc<Token>>, Error> {
-        let detail = match (caller, self.service.document()) {
+        let detail = match (caller, self.service.config()) {
             (Caller::SecretHolder, _) => return Ok(None),
             (Caller::Bearer(_), Err(error)) => {
-                return Err(Error::new(error.code, "this node is in no cluster, and knows no tokens"));
+                return Err(Error::new(
+                    error.code,
+                    "this node is in no cluster, and knows no tokens",
+                ));
             }
-            (Caller::Bearer(hash), Ok(document)) => match document.tokens.get(&hash) {
+            (Caller::Bearer(hash), Ok(config)) => match config.tokens.get(&hash) {
                 Some(token) => return Ok(Some(token.clone())),
                 None => "the token is neither the cluster secret nor one that the cluster knows",
             },
-            (Caller::Anonymous, Ok(document)) if !document.tokens.is_empty() => {
+            (Caller::Anonymous, Ok(config)) if !config.tokens.is_empty() => {
                 "the cluster has tokens, so a request needs one"
             }
             _ if self.audience == Audience::Nobody => {
@@ -78,7 +91,9 @@ impl Access {
     }
 
     pub async fn call(&self, caller: Caller, request: Request) -> Result<Response, Error> {
-        let Some(token) = self.admit(caller)? else { return self.service.call(request).await };
+        let Some(token) = self.admit(caller)? else {
+            return self.service.call(request).await;
+        };
         if let Some((level, namespace)) =
             needs(&request).filter(|&(level, namespace)| !token.allows(level, namespace))
         {
@@ -93,10 +108,12 @@ impl Access {
         }
         let mut response = self.service.call(request).await?;
         match &mut response {
-            Response::Namespaces(all) => all.retain(|name, _| token.allows(Level::Read, Some(name))),
-            Response::Topology(ring) => {
-                ring.namespaces.retain(|(name, ..)| token.allows(Level::Read, Some(name)))
+            Response::Namespaces(all) => {
+                all.retain(|name, _| token.allows(Permission::Read, Some(name)))
             }
+            Response::Topology(ring) => ring
+                .namespaces
+                .retain(|(name, ..)| token.allows(Permission::Read, Some(name))),
             _ => {}
         }
         Ok(response)
@@ -104,21 +121,27 @@ impl Access {
 }
 
 /// The level, and the one namespace on which it is enough. `None` if any token will do.
-fn needs(request: &Request) -> Option<(Level, Option<&str>)> {
-    let on_data = if request.is_write() { Level::Write } else { Level::Read };
+fn needs(request: &Request) -> Option<(Permission, Option<&str>)> {
+    let on_data = if request.is_write() {
+        Permission::Write
+    } else {
+        Permission::Read
+    };
     Some(match request {
         Request::Key(request) => (on_data, Some(&request.namespace)),
         Request::Scan { namespace, .. }
-        | Request::Sweep { namespace, .. }
+        | Request::ScanByHash { namespace, .. }
         | Request::Batch { namespace, .. } => (on_data, Some(namespace)),
-        Request::Namespace { name } => (Level::Read, Some(name)),
-        Request::PutNamespace { name, .. } | Request::DropNamespace { name } => (Level::Admin, Some(name)),
-        Request::Insight => (Level::Read, None),
+        Request::Namespace { name } => (Permission::Read, Some(name)),
+        Request::PutNamespace { name, .. } | Request::DropNamespace { name } => {
+            (Permission::Admin, Some(name))
+        }
+        Request::Insight => (Permission::Read, None),
         Request::Change { .. }
         | Request::Tokens
         | Request::PutLibrary { .. }
         | Request::CreateToken(_)
-        | Request::RevokeToken { .. } => (Level::Admin, None),
+        | Request::RevokeToken { .. } => (Permission::Admin, None),
         Request::Namespaces
         | Request::Status
         | Request::Topology

@@ -2,11 +2,9 @@
 
 mod access;
 pub mod http;
-mod intake;
+mod in_flight;
 pub mod quic;
-mod request;
 pub mod resp;
-mod status;
 pub mod tcp;
 mod tls;
 
@@ -14,21 +12,12 @@ use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 
-pub use crate::ring::Token;
 pub use access::{Access, Audience, Caller};
-pub use intake::Intake;
-pub use request::{
-    Act, BatchOp, Change, Condition, Context, Decision, Edge, Element, Entry, Extent, Item, KeyOp,
-    KeyRequest, ListOp, Options, Outcome, Page, Piece, Read, Request, Response, Rule, Selection, SortedOp,
-    Step, Summary, Type, Value, Written, portions,
-};
-pub use status::{
-    Check, ClusterStatus, HeldVersion, Insight, Location, NewToken, NodeState, NodeStatus, NodeTraffic,
-    NotableKey, Plan, PlannedShare, ReplicaStatus, Topology, Transfer,
-};
+pub use in_flight::InFlight;
 pub use tls::Tls;
 
-use crate::ring::Document;
+use crate::config::ClusterConfig;
+use crate::protocol::{Request, Response};
 use crate::{Code, Error};
 
 /// From this length on, a write costs more for its bytes than for being a request.
@@ -50,7 +39,10 @@ pub trait Service: Send + Sync + 'static {
     }
 
     /// For the tokens in it. Only a node has one.
-    fn document(&self) -> Result<Arc<Document>, Error> {
-        Err(Error::new(Code::NotMember, "this is no member of a cluster"))
+    fn config(&self) -> Result<Arc<ClusterConfig>, Error> {
+        Err(Error::new(
+            Code::NotMember,
+            "this is no member of a cluster",
+        ))
     }
 }

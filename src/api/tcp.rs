@@ -16,7 +16,11 @@ pub const STALL: Duration = Duration::from_secs(30);
 const DRAIN: Duration = Duration::from_secs(10);
 
 pub fn bind(address: SocketAddr) -> io::Result<TcpListener> {
-    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    let socket = if address.is_ipv4() {
+        TcpSocket::new_v4()
+    } else {
+        TcpSocket::new_v6()
+    }?;
     socket.set_reuseaddr(true)?;
     socket.bind(address)?;
     socket.listen(4096)
@@ -44,7 +48,11 @@ pub async fn accept_until<F: Future<Output = ()> + Send + 'static>(
         }
     }
     drop(listener);
-    if tokio::time::timeout(DRAIN, async { while connections.join_next().await.is_some() {} }).await.is_err()
+    if tokio::time::timeout(DRAIN, async {
+        while connections.join_next().await.is_some() {}
+    })
+    .await
+    .is_err()
     {
         tracing::warn!("closing connections that did not finish in {DRAIN:?}");
     }
@@ -67,7 +75,8 @@ async fn accept(listener: &TcpListener) -> TcpStream {
                 #[cfg(target_os = "linux")]
                 let _ = rustix::net::sockopt::set_tcp_keepidle(&stream, 2 * STALL);
                 #[cfg(target_os = "linux")]
-                let _ = rustix::net::sockopt::set_tcp_user_timeout(&stream, STALL.as_millis() as u32);
+                let _ =
+                    rustix::net::sockopt::set_tcp_user_timeout(&stream, STALL.as_millis() as u32);
                 return stream;
             }
             Err(error) => {

@@ -10,7 +10,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 use tokio_util::either::Either;
 
-use crate::transport::quic::endpoint::provider;
+use crate::quic::endpoint::provider;
 
 const HANDSHAKE: Duration = Duration::from_secs(10);
 
@@ -34,7 +34,9 @@ impl Tls {
     }
 
     pub async fn wrap(&self, stream: TcpStream) -> io::Result<Stream> {
-        let Some(acceptor) = &self.0 else { return Ok(Either::Left(stream)) };
+        let Some(acceptor) = &self.0 else {
+            return Ok(Either::Left(stream));
+        };
         Ok(Either::Right(Box::new(
             tokio::time::timeout(HANDSHAKE, Box::pin(acceptor.accept(stream))).await??,
         )))

@@ -7,7 +7,7 @@ use super::errand::Reach;
 use super::output::emit_json;
 use super::text_file::{json_lines, open_text};
 use crate::api::http::wire::{BatchBody, BatchResults, JsonOp};
-use crate::types::MAX_ITEMS;
+use crate::protocol::MAX_ITEMS;
 
 #[derive(clap::Args)]
 #[command(
@@ -22,13 +22,21 @@ pub(super) struct Args {
 }
 
 pub(super) async fn run(Args { file, reach }: Args) -> Result<(), Failure> {
-    let lines = json_lines::<JsonOp>(open_text(file.as_deref())?).map(|line| line.map(|(_, op)| op));
+    let lines =
+        json_lines::<JsonOp>(open_text(file.as_deref())?).map(|line| line.map(|(_, op)| op));
     // One past the limit is enough for the node to refuse it.
     let ops = lines.take(MAX_ITEMS + 1).collect::<Result<_, _>>()?;
     let BatchResults { results } = reach.at("batch", &[])?.post(&BatchBody { ops }).await?;
     results.iter().try_for_each(emit_json)?;
-    match results.iter().filter(|result| result.detail.is_some()).count() {
+    match results
+        .iter()
+        .filter(|result| result.detail.is_some())
+        .count()
+    {
         0 => Ok(()),
-        failed => Err(Failure::Other(format!("{failed} of {} operations failed", results.len()))),
+        failed => Err(Failure::Other(format!(
+            "{failed} of {} operations failed",
+            results.len()
+        ))),
     }
 }

@@ -110,66 +110,128 @@ pub(super) async fn map(Args { action, reach }: Args<Map>) -> Result<(), Failure
     let change = |field: &[u8], value: Option<&[u8]>| {
         let ((field, field_base64), (value, value_base64)) =
             (spell(field), value.map(spell).unwrap_or_default());
-        FieldChange { field, field_base64, value, value_base64, ..FieldChange::default() }
+        FieldChange {
+            field,
+            field_base64,
+            value,
+            value_base64,
+            ..FieldChange::default()
+        }
     };
     let assignment = |pair: &OsString| {
         let mut halves = pair.as_bytes().splitn(2, |&byte| byte == b'=');
         let halves = halves.next().zip(halves.next());
-        let (field, value) = halves.ok_or_else(|| Failure::Usage(format!("{pair:?} is not FIELD=VALUE")))?;
+        let (field, value) =
+            halves.ok_or_else(|| Failure::Usage(format!("{pair:?} is not FIELD=VALUE")))?;
         Ok::<_, Failure>(change(field, Some(value)))
     };
     let (key, items, ttl) = match action {
-        Map::Put { key, fields, ttl } => (key, fields.iter().map(assignment).collect::<Result<_, _>>()?, ttl),
-        Map::Remove { key, fields } => {
-            (key, fields.iter().map(|field| change(field.as_bytes(), None)).collect(), None)
+        Map::Put { key, fields, ttl } => (
+            key,
+            fields.iter().map(assignment).collect::<Result<_, _>>()?,
+            ttl,
+        ),
+        Map::Remove { key, fields } => (
+            key,
+            fields
+                .iter()
+                .map(|field| change(field.as_bytes(), None))
+                .collect(),
+            None,
+        ),
+        Map::List { key, bounds } => {
+            return print_all(reach.at("maps", &[&key])?, bounds, &reach).await;
         }
-        Map::List { key, bounds } => return print_all(reach.at("maps", &[&key])?, bounds, &reach).await,
         Map::Whole(action) => return whole("maps", action, &reach).await,
     };
     report(
         &reach
             .at("maps", &[&key])?
             .with("ttl", ttl)
-            .patch(&MapPatch { items, ..MapPatch::default() })
+            .patch(&MapPatch {
+                items,
+                ..MapPatch::default()
+            })
             .await?,
         &reach,
     )
 }
 
 pub(super) async fn set(Args { action, reach }: Args<Set>) -> Result<(), Failure> {
-    let encode =
-        |members: Vec<OsString>| members.iter().map(|member| STANDARD.encode(member.as_bytes())).collect();
+    let encode = |members: Vec<OsString>| {
+        members
+            .iter()
+            .map(|member| STANDARD.encode(member.as_bytes()))
+            .collect()
+    };
     let (key, patch, ttl) = match action {
-        Set::Add { key, members, ttl } => {
-            (key, SetPatch { add_base64: encode(members), ..SetPatch::default() }, ttl)
-        }
-        Set::Remove { key, members } => {
-            (key, SetPatch { remove_base64: encode(members), ..SetPatch::default() }, None)
-        }
+        Set::Add { key, members, ttl } => (
+            key,
+            SetPatch {
+                add_base64: encode(members),
+                ..SetPatch::default()
+            },
+            ttl,
+        ),
+        Set::Remove { key, members } => (
+            key,
+            SetPatch {
+                remove_base64: encode(members),
+                ..SetPatch::default()
+            },
+            None,
+        ),
         Set::Has { key, member } => {
             return check_presence(&reach.at("sets", &[&key, &member])?, &reach).await;
         }
-        Set::List { key, bounds } => return print_all(reach.at("sets", &[&key])?, bounds, &reach).await,
+        Set::List { key, bounds } => {
+            return print_all(reach.at("sets", &[&key])?, bounds, &reach).await;
+        }
         Set::Whole(action) => return whole("sets", action, &reach).await,
     };
-    report(&reach.at("sets", &[&key])?.with("ttl", ttl).patch(&patch).await?, &reach)
+    report(
+        &reach
+            .at("sets", &[&key])?
+            .with("ttl", ttl)
+            .patch(&patch)
+            .await?,
+        &reach,
+    )
 }
 
 pub(super) async fn counter(Args { action, reach }: Args<Counter>) -> Result<(), Failure> {
     let count: Count = match action {
         Counter::Add { key, by, ttl } => {
-            reach.at("counters", &[&key])?.with("ttl", ttl).post(&Increment { by }).await?
+            reach
+                .at("counters", &[&key])?
+                .with("ttl", ttl)
+                .post(&Increment { by })
+                .await?
         }
         Counter::Get { key } => reach.at("counters", &[&key])?.get().await?,
         Counter::Whole(action) => return whole("counters", action, &reach).await,
     };
-    Ok(if reach.remote.json { emit_json(&count) } else { emit_line(count.value) }?)
+    Ok(if reach.remote.json {
+        emit_json(&count)
+    } else {
+        emit_line(count.value)
+    }?)
 }
 
 async fn whole(route: &str, action: Whole, reach: &Reach) -> Result<(), Failure> {
     let response = match action {
-        Whole::Expire { key, ttl } => reach.at(route, &[&key])?.patch(&Lifetime { ttl: Some(ttl) }).await?,
-        Whole::Delete { key } => reach.at(route, &[&key])?.send(Method::DELETE, Bytes::new()).await?,
+        Whole::Expire { key, ttl } => {
+            reach
+                .at(route, &[&key])?
+                .patch(&Lifetime { ttl: Some(ttl) })
+                .await?
+        }
+        Whole::Delete { key } => {
+            reach
+                .at(route, &[&key])?
+                .send(Method::DELETE, Bytes::new())
+                .await?
+        }
     };
     report(&response, reach)
 }

@@ -41,7 +41,12 @@ pub(super) struct Args {
     nodes: Option<u16>,
 
     /// Where the nodes keep their data and logs
-    #[arg(long, env = "RINGKV_DATA_DIR", value_name = "DIR", default_value = "ringkv-dev")]
+    #[arg(
+        long,
+        env = "RINGKV_DATA_DIR",
+        value_name = "DIR",
+        default_value = "ringkv-dev"
+    )]
     data_dir: PathBuf,
 
     /// The first node's HTTP address. The others take the next ports, and QUIC the same ones on loopback
@@ -67,24 +72,37 @@ pub(super) async fn run(args: Args) -> Result<(), Failure> {
 
 async fn supervise(args: &Args, members: &mut Vec<Member>) -> Result<(), Failure> {
     let dir = &args.data_dir;
-    let existing = (1..=MAX_NODES).rev().find(|number| dir.join(format!("n{number}")).is_dir());
+    let existing = (1..=MAX_NODES)
+        .rev()
+        .find(|number| dir.join(format!("n{number}")).is_dir());
     let addresses = free_addresses(args, args.nodes.or(existing).unwrap_or(3))?;
     fs::create_dir_all(dir)
         .map_err(|error| Failure::Other(format!("cannot create {}: {error}", dir.display())))?;
     for (number, address) in (1..).zip(addresses) {
-        let member = Member::start(dir.join(format!("n{number}")), address, members.first()).await?;
+        let member =
+            Member::start(dir.join(format!("n{number}")), address, members.first()).await?;
         members.push(member);
     }
-    if timeout(2 * PATIENCE, await_ready(members)).await.unwrap_or(Ok(false))? {
-        emit_line(format_args!("The cluster is ready. Its data and logs are in {}.", dir.display()))?;
+    if timeout(2 * PATIENCE, await_ready(members))
+        .await
+        .unwrap_or(Ok(false))?
+    {
+        emit_line(format_args!(
+            "The cluster is ready. Its data and logs are in {}.",
+            dir.display()
+        ))?;
     } else {
         emit_line("The cluster has not settled yet: `ringkv status` says what it waits for.")?;
     }
     emit_line(welcome(members))?;
 
     while !members.is_empty() {
-        let (status, index, _) =
-            select_all(members.iter_mut().map(|member| Box::pin(member.process.wait()))).await;
+        let (status, index, _) = select_all(
+            members
+                .iter_mut()
+                .map(|member| Box::pin(member.process.wait())),
+        )
+        .await;
         let member = members.remove(index);
         say(format_args!(
             "{} has stopped ({}). To start it again:\n  {}",
@@ -99,19 +117,44 @@ async fn supervise(args: &Args, members: &mut Vec<Member>) -> Result<(), Failure
 /// Tries every port first, so that one in use is found before anything is created.
 fn free_addresses(args: &Args, count: u16) -> Result<Vec<Listening>, Failure> {
     let free = |flag: &str, first: SocketAddr, offset| {
-        let port = if first.port() == 0 { Some(0) } else { first.port().checked_add(offset) };
-        let port = port
-            .ok_or_else(|| Failure::Usage(format!("--{flag} {first} leaves no ports for {count} nodes")))?;
-        let loopback = if first.ip().is_loopback() { first.ip() } else { Ipv4Addr::LOCALHOST.into() };
-        let (tcp, udp) = (SocketAddr::new(first.ip(), port), SocketAddr::new(loopback, port));
-        crate::api::tcp::bind(tcp).and(UdpSocket::bind(udp)).map(|_| (tcp, udp)).map_err(|error| {
-            Failure::Other(format!("cannot listen on {tcp}: {error}. Choose other ports with --{flag}"))
-        })
+        let port = if first.port() == 0 {
+            Some(0)
+        } else {
+            first.port().checked_add(offset)
+        };
+        let port = port.ok_or_else(|| {
+            Failure::Usage(format!(
+                "--{flag} {first} leaves no ports for {count} nodes"
+            ))
+        })?;
+        let loopback = if first.ip().is_loopback() {
+            first.ip()
+        } else {
+            Ipv4Addr::LOCALHOST.into()
+        };
+        let (tcp, udp) = (
+            SocketAddr::new(first.ip(), port),
+            SocketAddr::new(loopback, port),
+        );
+        crate::api::tcp::bind(tcp)
+            .and(UdpSocket::bind(udp))
+            .map(|_| (tcp, udp))
+            .map_err(|error| {
+                Failure::Other(format!(
+                    "cannot listen on {tcp}: {error}. Choose other ports with --{flag}"
+                ))
+            })
     };
     let address = |offset| {
-        let ((http, quic), resp) =
-            (free("http", args.http, offset)?, args.resp.map(|first| free("resp", first, offset)));
-        Ok(Listening { http, quic, resp: resp.transpose()?.map(|(resp, _)| resp) })
+        let ((http, quic), resp) = (
+            free("http", args.http, offset)?,
+            args.resp.map(|first| free("resp", first, offset)),
+        );
+        Ok(Listening {
+            http,
+            quic,
+            resp: resp.transpose()?.map(|(resp, _)| resp),
+        })
     };
     (0..count).map(address).collect()
 }
@@ -134,7 +177,13 @@ async fn await_ready(members: &mut [Member]) -> Result<bool, Failure> {
 }
 
 async fn is_ready(remote: &Remote, count: usize) -> bool {
-    let probe = remote.send(remote.request(Method::GET, "/readyz"), Default::default(), PATIENCE).await;
+    let probe = remote
+        .send(
+            remote.request(Method::GET, "/readyz"),
+            Default::default(),
+            PATIENCE,
+        )
+        .await;
     probe.is_ok_and(|response| response.status().is_success())
         && remote.status().await.is_ok_and(|status| {
             status.settled && status.nodes.iter().filter(|node| node.alive).count() >= count
@@ -156,7 +205,10 @@ fn welcome(members: &[Member]) -> String {
     let curl = if first.address.http.ip().is_loopback() {
         "curl".into()
     } else {
-        format!("curl -H \"Authorization: Bearer $(cat {})\"", quote(first.dir.join(SECRET_FILE)))
+        format!(
+            "curl -H \"Authorization: Bearer $(cat {})\"",
+            quote(first.dir.join(SECRET_FILE))
+        )
     };
     format!(
         "\n{nodes}\n\n\
@@ -183,21 +235,35 @@ struct Member {
 }
 
 impl Member {
-    async fn start(dir: PathBuf, address: Listening, founder: Option<&Self>) -> Result<Self, Failure> {
-        let name = dir.file_name().unwrap_or_default().to_string_lossy().into_owned();
+    async fn start(
+        dir: PathBuf,
+        address: Listening,
+        founder: Option<&Self>,
+    ) -> Result<Self, Failure> {
+        let name = dir
+            .file_name()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .into_owned();
         let mut arguments: Vec<OsString> = vec!["serve".into()];
         let mut set = |flag: &str, value: OsString| arguments.extend([flag.into(), value]);
         set("--name", name.clone().into());
         set("--data-dir", dir.clone().into());
         set("--http", address.http.to_string().into());
         set("--quic", address.quic.to_string().into());
-        address.resp.iter().for_each(|resp| set("--resp", resp.to_string().into()));
+        address
+            .resp
+            .iter()
+            .for_each(|resp| set("--resp", resp.to_string().into()));
         if let Some(founder) = founder {
             set("--join", founder.address.quic.to_string().into());
             set("--secret-file", founder.dir.join(SECRET_FILE).into());
         }
 
-        let log = File::options().create(true).append(true).open(dir.with_extension("log"))?;
+        let log = File::options()
+            .create(true)
+            .append(true)
+            .open(dir.with_extension("log"))?;
         let mut command = Command::new(std::env::current_exe()?);
         command
             .args(&arguments)
@@ -205,15 +271,27 @@ impl Member {
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(log);
-        NOT_INHERITED.iter().for_each(|variable| _ = command.env_remove(variable));
+        NOT_INHERITED
+            .iter()
+            .for_each(|variable| _ = command.env_remove(variable));
         let mut process = command.spawn()?;
 
         let (pid, lifeline) = (process.id().unwrap_or_default(), process.stdin.take());
         let mut line = String::new();
-        BufReader::new(process.stdout.take().expect("it is piped")).read_line(&mut line).await?;
+        BufReader::new(process.stdout.take().expect("it is piped"))
+            .read_line(&mut line)
+            .await?;
         let address = serde_json::from_str(&line).map_err(|_| failure_of(&dir))?;
         fs::write(dir.with_extension("pid"), format!("{pid}\n"))?;
-        Ok(Self { name, dir, address, arguments, pid, process, lifeline })
+        Ok(Self {
+            name,
+            dir,
+            address,
+            arguments,
+            pid,
+            process,
+            lifeline,
+        })
     }
 
     async fn stop(mut self) {
@@ -227,12 +305,18 @@ impl Member {
         let Listening { http, quic, .. } = self.address;
         format!(
             "http://{}",
-            if http.ip().is_unspecified() { SocketAddr::new(quic.ip(), http.port()) } else { http }
+            if http.ip().is_unspecified() {
+                SocketAddr::new(quic.ip(), http.port())
+            } else {
+                http
+            }
         )
     }
 
     fn command_line(&self) -> String {
-        let words = std::env::args_os().take(1).chain(self.arguments.iter().cloned());
+        let words = std::env::args_os()
+            .take(1)
+            .chain(self.arguments.iter().cloned());
         words.map(quote).collect::<Vec<_>>().join(" ")
     }
 }
@@ -248,14 +332,21 @@ impl Drop for Member {
 fn failure_of(dir: &Path) -> Failure {
     let log = dir.with_extension("log");
     let text = fs::read_to_string(&log).unwrap_or_default();
-    let reason = text.lines().rev().find_map(|line| line.strip_prefix("error: ")).unwrap_or("a node stopped");
+    let reason = text
+        .lines()
+        .rev()
+        .find_map(|line| line.strip_prefix("error: "))
+        .unwrap_or("a node stopped");
     Failure::Other(format!("{reason} (see {})", log.display()))
 }
 
 /// Makes one word for a shell.
 fn quote(word: impl Into<OsString>) -> String {
     let word = word.into().to_string_lossy().into_owned();
-    if word.chars().all(|c| c.is_ascii_alphanumeric() || "-_./:".contains(c)) {
+    if word
+        .chars()
+        .all(|c| c.is_ascii_alphanumeric() || "-_./:".contains(c))
+    {
         return word;
     }
     format!("'{}'", word.replace('\'', r"'\''"))

@@ -13,7 +13,7 @@ use serde::de::DeserializeOwned;
 use super::Failure;
 use super::remote::{PATIENCE, Remote, RemoteArgs, escape};
 use crate::api::http::wire;
-use crate::types::MAX_KEY;
+use crate::protocol::MAX_KEY;
 use crate::{Code, Error, Quorum};
 
 /// The flags of every command about data.
@@ -63,10 +63,20 @@ impl Reach {
             target += &format!("/{}", escape(name.as_bytes()));
         }
         let patience = PATIENCE.saturating_add(self.timeout.unwrap_or_default());
-        let errand =
-            Errand { remote: self.remote.remote()?, target: target + "?", headers: Vec::new(), patience };
-        let timeout = self.timeout.map(|timeout| format!("{}ns", timeout.as_nanos()));
-        Ok(errand.with("r", self.r).with("w", self.w).flag("sloppy", self.sloppy).with("timeout", timeout))
+        let errand = Errand {
+            remote: self.remote.remote()?,
+            target: target + "?",
+            headers: Vec::new(),
+            patience,
+        };
+        let timeout = self
+            .timeout
+            .map(|timeout| format!("{}ns", timeout.as_nanos()));
+        Ok(errand
+            .with("r", self.r)
+            .with("w", self.w)
+            .flag("sloppy", self.sloppy)
+            .with("timeout", timeout))
     }
 }
 
@@ -76,7 +86,8 @@ impl Errand {
     }
 
     pub fn with_bytes(mut self, name: &str, value: Option<impl AsRef<OsStr>>) -> Self {
-        self.target.extend(value.map(|value| format!("&{name}={}", escape(value.as_ref().as_bytes()))));
+        self.target
+            .extend(value.map(|value| format!("&{name}={}", escape(value.as_ref().as_bytes()))));
         self
     }
 
@@ -85,16 +96,21 @@ impl Errand {
     }
 
     pub fn header(mut self, name: &HeaderName, value: Option<HeaderValue>) -> Self {
-        self.headers.extend(value.map(|value| (name.clone(), value)));
+        self.headers
+            .extend(value.map(|value| (name.clone(), value)));
         self
     }
 
     /// Gives a success, or an answer about the key, which may be that it is absent or has siblings.
     pub async fn send(&self, method: Method, body: Bytes) -> Result<Response<Bytes>, Failure> {
         let request = self.remote.request(method, &self.target);
-        let request = self.headers.iter().fold(request, |request, (name, value)| request.header(name, value));
+        let request = self.headers.iter().fold(request, |request, (name, value)| {
+            request.header(name, value)
+        });
         // The second term lets a large value cross a slow link.
-        let patience = self.patience.saturating_add(Duration::from_secs(body.len() as u64 >> 16));
+        let patience = self
+            .patience
+            .saturating_add(Duration::from_secs(body.len() as u64 >> 16));
         let response = self.remote.send(request, body, patience).await?;
         let is_ours = response.status().is_success() && wire::is_json(response.headers());
         if is_ours

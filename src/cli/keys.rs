@@ -15,9 +15,8 @@ use super::Failure;
 use super::errand::{Errand, Reach};
 use super::output::{emit, emit_json, emit_line, or_dash, say, table};
 use crate::Ttl;
-use crate::api::Location;
 use crate::api::http::wire::{self, JsonEntry, Patched, Siblings, ValuePatch};
-use crate::types::MAX_VALUE;
+use crate::protocol::{Location, MAX_VALUE};
 
 #[derive(clap::Args)]
 pub(super) struct Key {
@@ -123,19 +122,39 @@ pub(super) struct Append {
 }
 
 pub(super) async fn add(Add { min, key, by }: Add) -> Result<(), Failure> {
-    patch(&key, ValuePatch { add: Some(by), min, ..ValuePatch::default() }).await
+    patch(
+        &key,
+        ValuePatch {
+            add: Some(by),
+            min,
+            ..ValuePatch::default()
+        },
+    )
+    .await
 }
 
 pub(super) async fn append(Append { key, text }: Append) -> Result<(), Failure> {
     let (append, append_base64) = wire::spell(&text.into_vec());
-    patch(&key, ValuePatch { append, append_base64, ..ValuePatch::default() }).await
+    patch(
+        &key,
+        ValuePatch {
+            append,
+            append_base64,
+            ..ValuePatch::default()
+        },
+    )
+    .await
 }
 
 async fn patch(key: &Key, patch: ValuePatch) -> Result<(), Failure> {
     let errand = key.errand()?;
     let answer @ (Patched::Value(number) | Patched::Length(number)) =
         errand.parse(&errand.patch(&patch).await?)?;
-    Ok(if key.reach.remote.json { emit_json(&answer) } else { emit_line(number) }?)
+    Ok(if key.reach.remote.json {
+        emit_json(&answer)
+    } else {
+        emit_line(number)
+    }?)
 }
 
 pub(super) async fn put(args: Put) -> Result<(), Failure> {
@@ -151,21 +170,53 @@ pub(super) async fn put(args: Put) -> Result<(), Failure> {
             read_value(io::stdin())?
         }
     };
-    let errand = args.write.errand()?.header(&CONTENT_TYPE, args.content_type).with("ttl", args.ttl);
-    let errand = errand.header(&IF_NONE_MATCH, args.if_absent.then(|| HeaderValue::from_static("*")));
-    report(&errand.send(Method::PUT, value.into()).await?, &args.write.key.reach)
+    let errand = args
+        .write
+        .errand()?
+        .header(&CONTENT_TYPE, args.content_type)
+        .with("ttl", args.ttl);
+    let errand = errand.header(
+        &IF_NONE_MATCH,
+        args.if_absent.then(|| HeaderValue::from_static("*")),
+    );
+    report(
+        &errand.send(Method::PUT, value.into()).await?,
+        &args.write.key.reach,
+    )
 }
 
 pub(super) async fn delete(args: Delete) -> Result<(), Failure> {
-    report(&args.errand()?.send(Method::DELETE, Bytes::new()).await?, &args.key.reach)
+    report(
+        &args.errand()?.send(Method::DELETE, Bytes::new()).await?,
+        &args.key.reach,
+    )
 }
 
 pub(super) async fn touch(Touch { key, ttl }: Touch) -> Result<(), Failure> {
-    report(&key.errand()?.patch(&ValuePatch { ttl: Some(ttl), ..ValuePatch::default() }).await?, &key.reach)
+    report(
+        &key.errand()?
+            .patch(&ValuePatch {
+                ttl: Some(ttl),
+                ..ValuePatch::default()
+            })
+            .await?,
+        &key.reach,
+    )
 }
 
-pub(super) async fn get(Get { at, range, linearizable, key }: Get) -> Result<(), Failure> {
-    let errand = key.errand()?.with("at", at).flag("linearizable", linearizable).header(&RANGE, range);
+pub(super) async fn get(
+    Get {
+        at,
+        range,
+        linearizable,
+        key,
+    }: Get,
+) -> Result<(), Failure> {
+    let errand = key
+        .errand()?
+        .with("at", at)
+        .flag("linearizable", linearizable)
+        .header(&RANGE, range);
     let response = errand.send(Method::GET, Bytes::new()).await?;
     let (json, mut report) = (key.reach.remote.json, Report::of(&response));
     let outcome = match response.status() {
@@ -183,7 +234,10 @@ pub(super) async fn get(Get { at, range, linearizable, key }: Get) -> Result<(),
         _ if json => {
             let [content_type, expires] =
                 [&CONTENT_TYPE, &wire::EXPIRES].map(|name| header(&response, name).map(Into::into));
-            report.entry = Some(JsonEntry { expires, ..JsonEntry::new(response.body(), content_type) });
+            report.entry = Some(JsonEntry {
+                expires,
+                ..JsonEntry::new(response.body(), content_type)
+            });
             Ok(())
         }
         _ => Ok(show_value(response.body())?),
@@ -202,7 +256,11 @@ pub(super) async fn check_presence(errand: &Errand, reach: &Reach) -> Result<(),
     if reach.remote.json {
         emit_json(&serde_json::json!({ "exists": exists }))?;
     }
-    if exists { Ok(()) } else { Err(Failure::NotFound) }
+    if exists {
+        Ok(())
+    } else {
+        Err(Failure::NotFound)
+    }
 }
 
 pub(super) async fn locate(args: Key) -> Result<(), Failure> {
@@ -212,10 +270,18 @@ pub(super) async fn locate(args: Key) -> Result<(), Failure> {
     }
     let rows = location.replicas.into_iter().map(|replica| {
         let alive = if replica.alive { "yes" } else { "no" };
-        [replica.name, alive.into(), replica.versions.to_string(), or_dash(replica.digest)]
+        [
+            replica.name,
+            alive.into(),
+            replica.versions.to_string(),
+            or_dash(replica.digest),
+        ]
     });
     let replicas = table(["REPLICA", "ALIVE", "VERSIONS", "DIGEST"], rows);
-    Ok(emit_line(format_args!("partition {}\n{replicas}", location.partition))?)
+    Ok(emit_line(format_args!(
+        "partition {}\n{replicas}",
+        location.partition
+    ))?)
 }
 
 /// Tells of a write.
@@ -285,8 +351,13 @@ fn header<'a>(response: &'a Response<Bytes>, name: &HeaderName) -> Option<&'a st
 /// A node would answer a range that it cannot read with the whole value.
 fn range(text: &str) -> Result<HeaderValue, &'static str> {
     let header = format!("bytes={text}");
-    let is_one = http_range::HttpRange::parse(&header, u64::MAX).is_ok_and(|ranges| ranges.len() == 1);
-    header.try_into().ok().filter(|_| is_one).ok_or("it must look like 0-99, 100- or -100")
+    let is_one =
+        http_range::HttpRange::parse(&header, u64::MAX).is_ok_and(|ranges| ranges.len() == 1);
+    header
+        .try_into()
+        .ok()
+        .filter(|_| is_one)
+        .ok_or("it must look like 0-99, 100- or -100")
 }
 
 /// Stops one byte past the limit, which is enough for the node to refuse the value.
@@ -303,9 +374,10 @@ fn show_value(bytes: &[u8]) -> io::Result<()> {
     }
     match std::str::from_utf8(bytes) {
         Ok(text) => emit_line(text.strip_suffix('\n').unwrap_or(text)),
-        Err(_) => {
-            emit_line(format_args!("({} bytes that are not text: redirect them to a file)", bytes.len()))
-        }
+        Err(_) => emit_line(format_args!(
+            "({} bytes that are not text: redirect them to a file)",
+            bytes.len()
+        )),
     }
 }
 
@@ -313,7 +385,10 @@ fn show_siblings(siblings: &[JsonEntry], context: &str) -> io::Result<()> {
     for (number, sibling) in (1..).zip(siblings) {
         match (&sibling.value, &sibling.value_base64) {
             (Some(text), _) => emit_line(format_args!("sibling {number}: {text}"))?,
-            (_, text) => emit_line(format_args!("sibling {number}, in base64: {}", or_dash(text.as_ref())))?,
+            (_, text) => emit_line(format_args!(
+                "sibling {number}, in base64: {}",
+                or_dash(text.as_ref())
+            ))?,
         }
     }
     emit_line(format_args!("context: {context}"))

@@ -46,17 +46,38 @@ pub(super) struct Scan {
     reach: Reach,
 }
 
-pub(super) async fn scan(Scan { bounds, values, reach }: Scan) -> Result<(), Failure> {
+pub(super) async fn scan(
+    Scan {
+        bounds,
+        values,
+        reach,
+    }: Scan,
+) -> Result<(), Failure> {
     print_all(reach.at("kv", &[])?.flag("values", values), bounds, &reach).await
 }
 
 pub(super) async fn history(key: Key) -> Result<(), Failure> {
-    print_all(key.errand()?.flag("history", true), Bounds::default(), &key.reach).await
+    print_all(
+        key.errand()?.flag("history", true),
+        Bounds::default(),
+        &key.reach,
+    )
+    .await
 }
 
 /// One line for each item, page after page.
-pub(super) async fn print_all(errand: Errand, bounds: Bounds, reach: &Reach) -> Result<(), Failure> {
-    let Bounds { prefix, start, end, reverse, limit } = bounds;
+pub(super) async fn print_all(
+    errand: Errand,
+    bounds: Bounds,
+    reach: &Reach,
+) -> Result<(), Failure> {
+    let Bounds {
+        prefix,
+        start,
+        end,
+        reverse,
+        limit,
+    } = bounds;
     let errand = errand
         .with_bytes("prefix", prefix)
         .with_bytes("start", start)
@@ -64,12 +85,28 @@ pub(super) async fn print_all(errand: Errand, bounds: Bounds, reach: &Reach) -> 
         .flag("reverse", reverse);
     let (mut left, mut cursor) = (limit.unwrap_or(u64::MAX), None);
     while left > 0 && !is_closed() {
-        let page: JsonPage =
-            errand.clone().with("limit", Some(left.min(PAGE))).with("cursor", cursor).get().await?;
-        for item in page.items.iter().take(left.try_into().unwrap_or(usize::MAX)) {
-            if reach.remote.json { emit_json(item) } else { emit_line(line(item)) }?;
+        let page: JsonPage = errand
+            .clone()
+            .with("limit", Some(left.min(PAGE)))
+            .with("cursor", cursor)
+            .get()
+            .await?;
+        for item in page
+            .items
+            .iter()
+            .take(left.try_into().unwrap_or(usize::MAX))
+        {
+            if reach.remote.json {
+                emit_json(item)
+            } else {
+                emit_line(line(item))
+            }?;
         }
-        left = if page.cursor.is_some() { left.saturating_sub(page.items.len() as u64) } else { 0 };
+        left = if page.cursor.is_some() {
+            left.saturating_sub(page.items.len() as u64)
+        } else {
+            0
+        };
         cursor = page.cursor;
     }
     Ok(())
@@ -82,11 +119,18 @@ fn line(item: &JsonItem) -> String {
         (&item.field, &item.field_base64),
         (&item.member, &item.member_base64),
     ];
-    let versions =
-        item.siblings.iter().flatten().chain([&item.entry]).map(|entry| (&entry.value, &entry.value_base64));
+    let versions = item
+        .siblings
+        .iter()
+        .flatten()
+        .chain([&item.entry])
+        .map(|entry| (&entry.value, &entry.value_base64));
     let cells = names
         .into_iter()
-        .chain([(&item.entry.time.clone().filter(|_| item.context.is_none()), &None)])
+        .chain([(
+            &item.entry.time.clone().filter(|_| item.context.is_none()),
+            &None,
+        )])
         .chain(versions)
         .filter_map(|(text, base64)| match (text, base64) {
             (Some(text), _) => Some(text.replace('\t', "\\t").replace('\n', "\\n")),

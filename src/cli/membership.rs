@@ -13,7 +13,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use super::Failure;
 use super::output::{emit_json, emit_line, percent, printable, say, table};
 use super::remote::{PATIENCE, Remote, RemoteArgs, escape};
-use crate::api::{Check, Plan};
+use crate::protocol::{Check, Plan};
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -66,31 +66,52 @@ struct Manner {
     no_wait: bool,
 }
 
-pub(super) async fn run(Args { action, remote: args }: Args) -> Result<(), Failure> {
+pub(super) async fn run(
+    Args {
+        action,
+        remote: args,
+    }: Args,
+) -> Result<(), Failure> {
     let remote = args.remote()?;
     let (route, manner) = match action {
         Action::Join { seed, manner } => (format!("join?seed={}&", escape(&seed)), manner),
         Action::Leave { name, manner } => (format!("leave?name={}&", escape(&name)), manner),
-        Action::Remove { name, force, manner } => {
-            (format!("remove?name={}&force={force}&", escape(&name)), manner)
-        }
+        Action::Remove {
+            name,
+            force,
+            manner,
+        } => (
+            format!("remove?name={}&force={force}&", escape(&name)),
+            manner,
+        ),
         Action::Abort(manner) => ("abort?".into(), manner),
         Action::Check { name } => return check(&remote, &name, args.json).await,
     };
     let change = async |how: &str, patience| {
-        remote.ask::<Plan>(Method::POST, &format!("/v1/cluster/{route}{how}=true"), patience).await
+        remote
+            .ask::<Plan>(
+                Method::POST,
+                &format!("/v1/cluster/{route}{how}=true"),
+                patience,
+            )
+            .await
     };
 
-    let mut plan =
-        change("dry_run", PATIENCE).await.map_err(|error| crate::Error::new(error.code, error.detail))?;
+    let mut plan = change("dry_run", PATIENCE)
+        .await
+        .map_err(|error| crate::Error::new(error.code, error.detail))?;
     if !args.json {
         emit_line(describe(&plan))?;
     }
-    plan.warnings.iter().for_each(|warning| say(format_args!("warning: {warning}")));
+    plan.warnings
+        .iter()
+        .for_each(|warning| say(format_args!("warning: {warning}")));
     if manner.dry_run {
         say("This was a dry run: nothing has changed.");
     } else if manner.no_wait {
-        plan = remote.ask(Method::POST, &format!("/v1/cluster/{route}"), PATIENCE).await?;
+        plan = remote
+            .ask(Method::POST, &format!("/v1/cluster/{route}"), PATIENCE)
+            .await?;
         say("The change has begun. `ringkv status` shows how it goes.");
     } else {
         plan = tokio::select! {
@@ -107,21 +128,34 @@ pub(super) async fn run(Args { action, remote: args }: Args) -> Result<(), Failu
 }
 
 async fn check(remote: &Remote, name: &str, json: bool) -> Result<(), Failure> {
-    let check: Check =
-        remote.ask(Method::GET, &format!("/v1/cluster/check?name={}", escape(name)), PATIENCE).await?;
+    let check: Check = remote
+        .ask(
+            Method::GET,
+            &format!("/v1/cluster/check?name={}", escape(name)),
+            PATIENCE,
+        )
+        .await?;
     if json {
         emit_json(&check)?;
     }
     if !check.safe {
-        return Err(Failure::Other(format!("{name} cannot be stopped safely: {}", check.reasons.join("; "))));
+        return Err(Failure::Other(format!(
+            "{name} cannot be stopped safely: {}",
+            check.reasons.join("; ")
+        )));
     }
     say(format_args!("{name} can be stopped safely."));
     Ok(())
 }
 
 fn describe(plan: &Plan) -> String {
-    let rows =
-        plan.shares.iter().map(|share| [share.name.clone(), percent(share.before), percent(share.after)]);
+    let rows = plan.shares.iter().map(|share| {
+        [
+            share.name.clone(),
+            percent(share.before),
+            percent(share.after),
+        ]
+    });
     format!(
         "{}\n\nTo move: {} of {} copies of partitions, about {}.",
         table(["NODE", "SHARE NOW", "SHARE AFTER"], rows),
@@ -133,17 +167,21 @@ fn describe(plan: &Plan) -> String {
 
 /// Draws a bar on a terminal. Elsewhere it prints a line now and then, if there is news.
 async fn show_progress(remote: &Remote) -> Infallible {
-    let style = ProgressStyle::with_template("{bar:30} {pos}/{len} partitions, {elapsed}  {wide_msg}");
+    let style =
+        ProgressStyle::with_template("{bar:30} {pos}/{len} partitions, {elapsed}  {wide_msg}");
     let bar = ProgressBar::new(0).with_style(style.expect("the template is valid"));
     let pause = Duration::from_millis(if bar.is_hidden() { 3000 } else { 300 });
     let mut told = String::new();
     loop {
         tokio::time::sleep(pause).await;
         // If the node is gone, the request that waits will say so.
-        let Ok(status) = remote.status().await else { continue };
+        let Ok(status) = remote.status().await else {
+            continue;
+        };
         let transfers = status.nodes.iter().filter_map(|node| node.transfer);
-        let (done, total) =
-            transfers.fold((0, 0), |(done, total), next| (done + next.done, total + next.total));
+        let (done, total) = transfers.fold((0, 0), |(done, total), next| {
+            (done + next.done, total + next.total)
+        });
         let waiting = status.waiting.join("; ");
         let news = format!("{done}/{total} partitions. {waiting}");
         if bar.is_hidden() && news != told {

@@ -30,7 +30,9 @@ use crate::{Applied, Code, Error, NodeError};
 /// A masterless, Dynamo-style key-value store.
 #[derive(Parser)]
 #[command(name = "ringkv", version, max_term_width = 110)]
-#[command(after_help = "Exit status: 0 done, 1 key not found, 2 usage, 3 any other failure, 4 siblings.")]
+#[command(
+    after_help = "Exit status: 0 done, 1 key not found, 2 usage, 3 any other failure, 4 siblings."
+)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -126,14 +128,18 @@ pub fn main() -> ExitCode {
         Command::Node(args) => block_on(membership::run(args)),
         Command::Bench(args) => bench::run(*args),
     };
-    let Err(failure) = result else { return ExitCode::SUCCESS };
+    let Err(failure) = result else {
+        return ExitCode::SUCCESS;
+    };
     let (status, message) = match failure {
         Failure::NotFound => (1, "the key does not exist".into()),
         Failure::Usage(message) => (2, format!("error: {message}")),
         Failure::Other(message) => (3, format!("error: {message}")),
         Failure::Siblings(count) => (
             4,
-            format!("the key has {count} siblings: put their merged value with --context to replace them"),
+            format!(
+                "the key has {count} siblings: put their merged value with --context to replace them"
+            ),
         ),
     };
     say(message);
@@ -150,7 +156,13 @@ enum Failure {
 }
 
 impl From<Error> for Failure {
-    fn from(Error { code, detail, applied }: Error) -> Self {
+    fn from(
+        Error {
+            code,
+            detail,
+            applied,
+        }: Error,
+    ) -> Self {
         match (code, applied) {
             (_, Applied::Unknown) => Self::Other(format!("{detail} (it may have taken effect)")),
             (Code::KeyNotFound, _) => Self::NotFound,
@@ -162,7 +174,11 @@ impl From<Error> for Failure {
 
 impl From<NodeError> for Failure {
     fn from(error: NodeError) -> Self {
-        if error.is_bad_setting() { Self::Usage(error.to_string()) } else { Self::Other(error.to_string()) }
+        if error.is_bad_setting() {
+            Self::Usage(error.to_string())
+        } else {
+            Self::Other(error.to_string())
+        }
     }
 }
 
@@ -173,17 +189,28 @@ impl From<std::io::Error> for Failure {
 }
 
 fn block_on(command: impl Future<Output = Result<(), Failure>>) -> Result<(), Failure> {
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(command)
+    tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?
+        .block_on(command)
 }
 
 /// clap names the flag even when the bad value came from its variable.
 fn refuse(error: &clap::Error) -> ! {
     let _ = error.print();
-    if matches!(error.kind(), ErrorKind::InvalidValue | ErrorKind::ValueValidation)
-        && let (Some(flag), Some(value)) =
-            (error.get(ContextKind::InvalidArg), error.get(ContextKind::InvalidValue))
-    {
-        let name: String = flag.to_string().chars().skip(2).take_while(|&c| c != ' ' && c != '[').collect();
+    if matches!(
+        error.kind(),
+        ErrorKind::InvalidValue | ErrorKind::ValueValidation
+    ) && let (Some(flag), Some(value)) = (
+        error.get(ContextKind::InvalidArg),
+        error.get(ContextKind::InvalidValue),
+    ) {
+        let name: String = flag
+            .to_string()
+            .chars()
+            .skip(2)
+            .take_while(|&c| c != ' ' && c != '[')
+            .collect();
         let variable = format!("RINGKV_{}", name.to_uppercase().replace('-', "_"));
         if std::env::var(&variable).is_ok_and(|set| set == value.to_string()) {
             say(format_args!("The value comes from {variable}."));

@@ -80,19 +80,55 @@ struct Settings {
     max_bytes: Option<ByteSize>,
 }
 
-pub(super) async fn run(Args { action, remote: args }: Args) -> Result<(), Failure> {
+pub(super) async fn run(
+    Args {
+        action,
+        remote: args,
+    }: Args,
+) -> Result<(), Failure> {
     let remote = args.remote()?;
     let path = |name: &str| format!("/v1/namespaces/{}", escape(name));
-    let show = async |name: &str| remote.ask::<NamespaceSettings>(Method::GET, &path(name), PATIENCE).await;
-    let put =
-        async |Settings { name, n, r, w, sloppy, sync, conflicts, ttl, history, storage, max_bytes }| {
-            let max_bytes = max_bytes.map(|size| size.0);
-            let asked =
-                NamespaceSettings { n, r, w, sloppy, sync, conflicts, ttl, history, storage, max_bytes };
-            let settings =
-                remote.tell(Method::PUT, &path(&name), wire::to_json(&asked).into(), PATIENCE).await?;
-            Ok::<_, Failure>(NamedSettings { name, settings })
+    let show = async |name: &str| {
+        remote
+            .ask::<NamespaceSettings>(Method::GET, &path(name), PATIENCE)
+            .await
+    };
+    let put = async |Settings {
+                         name,
+                         n,
+                         r,
+                         w,
+                         sloppy,
+                         sync,
+                         conflicts,
+                         ttl,
+                         history,
+                         storage,
+                         max_bytes,
+                     }| {
+        let max_bytes = max_bytes.map(|size| size.0);
+        let asked = NamespaceSettings {
+            n,
+            r,
+            w,
+            sloppy,
+            sync,
+            conflicts,
+            ttl,
+            history,
+            storage,
+            max_bytes,
         };
+        let settings = remote
+            .tell(
+                Method::PUT,
+                &path(&name),
+                wire::to_json(&asked).into(),
+                PATIENCE,
+            )
+            .await?;
+        Ok::<_, Failure>(NamedSettings { name, settings })
+    };
     let one = match action {
         Action::Create(asked) => match show(&asked.name).await {
             Ok(_) => {
@@ -108,22 +144,37 @@ pub(super) async fn run(Args { action, remote: args }: Args) -> Result<(), Failu
             show(&asked.name).await?;
             put(asked).await?
         }
-        Action::Show { name } => NamedSettings { settings: show(&name).await?, name },
+        Action::Show { name } => NamedSettings {
+            settings: show(&name).await?,
+            name,
+        },
         Action::Drop { name } => {
-            return Ok(remote.tell(Method::DELETE, &path(&name), Bytes::new(), PATIENCE).await?);
+            return Ok(remote
+                .tell(Method::DELETE, &path(&name), Bytes::new(), PATIENCE)
+                .await?);
         }
         Action::List => {
             let all: Namespaces = remote.ask(Method::GET, "/v1/namespaces", PATIENCE).await?;
-            return Ok(if args.json { emit_json(&all) } else { emit_line(describe(all.items)) }?);
+            return Ok(if args.json {
+                emit_json(&all)
+            } else {
+                emit_line(describe(all.items))
+            }?);
         }
     };
-    Ok(if args.json { emit_json(&one) } else { emit_line(describe(vec![one])) }?)
+    Ok(if args.json {
+        emit_json(&one)
+    } else {
+        emit_line(describe(vec![one]))
+    }?)
 }
 
 fn describe(namespaces: Vec<NamedSettings>) -> String {
     let row = |NamedSettings { name, settings: s }| {
         let conflicts = s.conflicts.map(|word| format!("{word:?}").to_lowercase());
-        let storage = s.max_bytes.map_or("disk".into(), |limit| format!("memory, {}", ByteSize(limit)));
+        let storage = s.max_bytes.map_or("disk".into(), |limit| {
+            format!("memory, {}", ByteSize(limit))
+        });
         let (n, r, w) = (or_dash(s.n), or_dash(s.r), or_dash(s.w));
         [
             name,
@@ -139,7 +190,18 @@ fn describe(namespaces: Vec<NamedSettings>) -> String {
         ]
     };
     table(
-        ["NAME", "N", "R", "W", "SLOPPY", "SYNC", "CONFLICTS", "TTL", "HISTORY", "STORAGE"],
+        [
+            "NAME",
+            "N",
+            "R",
+            "W",
+            "SLOPPY",
+            "SYNC",
+            "CONFLICTS",
+            "TTL",
+            "HISTORY",
+            "STORAGE",
+        ],
         namespaces.into_iter().map(row),
     )
 }

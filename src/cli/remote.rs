@@ -22,11 +22,11 @@ use rustls::{ClientConfig, RootCertStore};
 use serde::de::DeserializeOwned;
 
 use super::Failure;
+use crate::api::Service;
 use crate::api::http::wire::Problem;
-use crate::api::{self, ClusterStatus, Service};
-use crate::ring::DEFAULT_NAMESPACE;
-use crate::transport::quic::endpoint::{provider, roots};
-use crate::transport::quic::frame;
+use crate::protocol::{ClusterStatus, DEFAULT_NAMESPACE};
+use crate::quic::endpoint::{provider, roots};
+use crate::quic::frame;
 use crate::{Applied, Code, Error};
 
 /// How long a node gets to answer, beyond the deadline that it was given.
@@ -36,11 +36,22 @@ pub(super) const PATIENCE: Duration = Duration::from_secs(30);
 #[command(next_help_heading = "Connection and output")]
 pub(super) struct RemoteArgs {
     /// Any node of the cluster
-    #[arg(long, global = true, env = "RINGKV_URL", default_value = "http://127.0.0.1:7400")]
+    #[arg(
+        long,
+        global = true,
+        env = "RINGKV_URL",
+        default_value = "http://127.0.0.1:7400"
+    )]
     pub url: String,
 
     /// A token, or the cluster secret
-    #[arg(long, global = true, env = "RINGKV_TOKEN", hide_env_values = true, allow_hyphen_values = true)]
+    #[arg(
+        long,
+        global = true,
+        env = "RINGKV_TOKEN",
+        hide_env_values = true,
+        allow_hyphen_values = true
+    )]
     pub token: Option<String>,
 
     /// The certificates to trust for https, in PEM [default: the system's]
@@ -85,17 +96,31 @@ impl RemoteArgs {
 }
 
 impl Remote {
-    pub(super) fn new(url: &str, token: Option<&str>, ca_pem: Option<&[u8]>) -> Result<Self, Failure> {
+    pub(super) fn new(
+        url: &str,
+        token: Option<&str>,
+        ca_pem: Option<&[u8]>,
+    ) -> Result<Self, Failure> {
         let url = url.trim();
-        let base = if url.contains("://") { url.to_owned() } else { format!("http://{url}") };
-        let is_plain =
-            |uri: Uri| matches!(uri.scheme_str(), Some("http" | "https")) && !base.contains(['?', '#', '@']);
+        let base = if url.contains("://") {
+            url.to_owned()
+        } else {
+            format!("http://{url}")
+        };
+        let is_plain = |uri: Uri| {
+            matches!(uri.scheme_str(), Some("http" | "https")) && !base.contains(['?', '#', '@'])
+        };
         if !base.parse().is_ok_and(is_plain) {
-            return Err(Failure::Usage("--url must look like http://HOST:PORT or https://HOST:PORT".into()));
+            return Err(Failure::Usage(
+                "--url must look like http://HOST:PORT or https://HOST:PORT".into(),
+            ));
         }
-        let token =
-            token.map(|token| token.trim_start_matches('\u{feff}').trim()).filter(|token| !token.is_empty());
-        let authorization = token.map(|token| HeaderValue::try_from(format!("Bearer {token}"))).transpose();
+        let token = token
+            .map(|token| token.trim_start_matches('\u{feff}').trim())
+            .filter(|token| !token.is_empty());
+        let authorization = token
+            .map(|token| HeaderValue::try_from(format!("Bearer {token}")))
+            .transpose();
         let mut connector = HttpConnector::new();
         connector.set_connect_timeout(Some(Duration::from_secs(10)));
         connector.set_keepalive(Some(PATIENCE));
@@ -110,8 +135,10 @@ impl Remote {
         let tls = ClientConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()
             .expect("ring has both versions");
-        let connector =
-            HttpsConnector::from((connector, tls.with_root_certificates(roots).with_no_client_auth()));
+        let connector = HttpsConnector::from((
+            connector,
+            tls.with_root_certificates(roots).with_no_client_auth(),
+        ));
         Ok(Self {
             client: Client::builder(TokioExecutor::new()).build(connector),
             base: base.trim_end_matches('/').into(),
@@ -126,8 +153,12 @@ impl Remote {
     }
 
     pub(super) fn request(&self, method: Method, target: &str) -> Builder {
-        let request = Request::builder().method(method).uri(format!("{}{target}", self.base));
-        self.authorization.iter().fold(request, |request, token| request.header(AUTHORIZATION, token))
+        let request = Request::builder()
+            .method(method)
+            .uri(format!("{}{target}", self.base));
+        self.authorization.iter().fold(request, |request, token| {
+            request.header(AUTHORIZATION, token)
+        })
     }
 
     /// Gives whatever the node answers.
@@ -138,27 +169,43 @@ impl Remote {
         patience: Duration,
     ) -> Result<Response<Bytes>, Error> {
         let request = request.body(Full::new(body));
-        let request =
-            request.map_err(|cause| Error::new(Code::BadRequest, format!("cannot send that: {cause}")))?;
-        let applied = if request.method().is_safe() { Applied::No } else { Applied::Unknown };
+        let request = request
+            .map_err(|cause| Error::new(Code::BadRequest, format!("cannot send that: {cause}")))?;
+        let applied = if request.method().is_safe() {
+            Applied::No
+        } else {
+            Applied::Unknown
+        };
         let lost = |cause: String| Error {
             applied,
-            ..Error::new(Code::Unavailable, format!("no answer from {}: {cause}", self.base))
+            ..Error::new(
+                Code::Unavailable,
+                format!("no answer from {}: {cause}", self.base),
+            )
         };
         let exchange = async {
             let response = self.client.request(request).await.map_err(|error| {
-                let cause =
-                    std::iter::successors(error.source(), |&cause| cause.source()).last().unwrap_or(&error);
+                let cause = std::iter::successors(error.source(), |&cause| cause.source())
+                    .last()
+                    .unwrap_or(&error);
                 if error.is_connect() {
-                    return Error::new(Code::Unavailable, format!("cannot reach {}: {cause}", self.base));
+                    return Error::new(
+                        Code::Unavailable,
+                        format!("cannot reach {}: {cause}", self.base),
+                    );
                 }
                 lost(cause.to_string())
             })?;
             let (head, body) = response.into_parts();
-            let body = body.collect().await.map_err(|cause| lost(cause.to_string()))?;
+            let body = body
+                .collect()
+                .await
+                .map_err(|cause| lost(cause.to_string()))?;
             Ok(Response::from_parts(head, body.to_bytes()))
         };
-        tokio::time::timeout(patience, exchange).await.map_err(|_| lost(format!("waited {patience:?}")))?
+        tokio::time::timeout(patience, exchange)
+            .await
+            .map_err(|_| lost(format!("waited {patience:?}")))?
     }
 
     /// Sends a request with no body, whose answer is JSON.
@@ -179,9 +226,18 @@ impl Remote {
         body: Bytes,
         patience: Duration,
     ) -> Result<T, Error> {
-        let response = self.send(self.request(method, target), body, patience).await?;
-        let json = if response.status() == StatusCode::NO_CONTENT { &b"null"[..] } else { response.body() };
-        let parsed = response.status().is_success().then(|| serde_json::from_slice(json).ok());
+        let response = self
+            .send(self.request(method, target), body, patience)
+            .await?;
+        let json = if response.status() == StatusCode::NO_CONTENT {
+            &b"null"[..]
+        } else {
+            response.body()
+        };
+        let parsed = response
+            .status()
+            .is_success()
+            .then(|| serde_json::from_slice(json).ok());
         parsed.flatten().ok_or_else(|| self.error_in(&response))
     }
 
@@ -192,29 +248,57 @@ impl Remote {
     /// What an answer other than the expected one says.
     pub(super) fn error_in(&self, response: &Response<Bytes>) -> Error {
         match serde_json::from_slice::<Problem>(response.body()) {
-            Ok(Problem { code, detail, applied, .. }) => {
-                Error { code, detail, applied: applied.unwrap_or(Applied::No) }
-            }
+            Ok(Problem {
+                code,
+                detail,
+                applied,
+                ..
+            }) => Error {
+                code,
+                detail,
+                applied: applied.unwrap_or(Applied::No),
+            },
             Err(_) => Error::new(
                 Code::Other,
-                format!("{} answered {}, but not as ringkv does", self.base, response.status()),
+                format!(
+                    "{} answered {}, but not as ringkv does",
+                    self.base,
+                    response.status()
+                ),
             ),
         }
     }
 }
 
 impl Service for Remote {
-    fn call(&self, request: api::Request) -> BoxFuture<'_, Result<api::Response, Error>> {
+    fn call(
+        &self,
+        request: crate::protocol::Request,
+    ) -> BoxFuture<'_, Result<crate::protocol::Response, Error>> {
         Box::pin(async move {
             let body = rmp_serde::to_vec_named(&request).expect("our own types encode into memory");
-            let unchanged =
-                |error: Error| if request.is_write() { error } else { Error::new(error.code, error.detail) };
+            let unchanged = |error: Error| {
+                if request.is_write() {
+                    error
+                } else {
+                    Error::new(error.code, error.detail)
+                }
+            };
             let response = self
-                .send(self.request(Method::POST, "/v1/native"), body.into(), 4 * PATIENCE)
+                .send(
+                    self.request(Method::POST, "/v1/native"),
+                    body.into(),
+                    4 * PATIENCE,
+                )
                 .await
                 .map_err(unchanged)?;
-            let answer = response.status().is_success().then(|| frame::decode(response.body()).ok());
-            answer.flatten().ok_or_else(|| unchanged(self.error_in(&response)))
+            let answer = response
+                .status()
+                .is_success()
+                .then(|| frame::decode(response.body()).ok());
+            answer
+                .flatten()
+                .ok_or_else(|| unchanged(self.error_in(&response)))
         })
     }
 }

@@ -62,9 +62,16 @@ async fn serve(settings: Settings, stop_with_stdin: bool) -> Result<(), Failure>
         signals.watch_input();
     }
     let node = Node::start(settings).await?;
-    let (http, quic) = (node.http_addr().expect("`settings` turned HTTP on"), node.quic_addr());
+    let (http, quic) = (
+        node.http_addr().expect("`settings` turned HTTP on"),
+        node.quic_addr(),
+    );
     tracing::info!("listening for HTTP on {http} and for QUIC on {quic}");
-    let _ = emit_json(&Listening { http, quic, resp: node.resp_addr() });
+    let _ = emit_json(&Listening {
+        http,
+        quic,
+        resp: node.resp_addr(),
+    });
     let ended = tokio::select! {
         biased;
         ended = node.ended() => ended,
@@ -77,10 +84,16 @@ async fn serve(settings: Settings, stop_with_stdin: bool) -> Result<(), Failure>
 
 fn settings(given: Values, config: Option<PathBuf>) -> Result<Settings, Failure> {
     let secret = match env::var("RINGKV_SECRET") {
-        Err(VarError::NotUnicode(_)) => return Err(Failure::Usage("RINGKV_SECRET is not UTF-8".into())),
+        Err(VarError::NotUnicode(_)) => {
+            return Err(Failure::Usage("RINGKV_SECRET is not UTF-8".into()));
+        }
         secret => secret.ok().filter(|_| given.secret_file.is_none()),
     };
-    let mut values = given.or(config.map(Settings::from_file).transpose()?.unwrap_or_default().values);
+    let mut values = given.or(config
+        .map(Settings::from_file)
+        .transpose()?
+        .unwrap_or_default()
+        .values);
     values.http.get_or_insert_with(|| DEFAULT_ADDRESS.into());
     Ok(Settings { values, secret })
 }
@@ -93,13 +106,20 @@ fn start_logging(level: LogLevel, format: LogFormat) {
         LogLevel::Debug => Level::DEBUG,
         LogLevel::Trace => Level::TRACE,
     };
-    let filter = Targets::new().with_default(level.min(Level::WARN)).with_target("ringkv", level);
-    let lines = tracing_subscriber::fmt::layer().with_writer(io::stderr).log_internal_errors(false);
+    let filter = Targets::new()
+        .with_default(level.min(Level::WARN))
+        .with_target("ringkv", level);
+    let lines = tracing_subscriber::fmt::layer()
+        .with_writer(io::stderr)
+        .log_internal_errors(false);
     let lines = match format {
         LogFormat::Text => lines.with_ansi(io::stderr().is_terminal()).boxed(),
         LogFormat::Json => lines.json().flatten_event(true).boxed(),
     };
-    tracing_subscriber::registry().with(lines).with(filter).init();
+    tracing_subscriber::registry()
+        .with(lines)
+        .with(filter)
+        .init();
 }
 
 /// Each connection is an open file, and the usual soft limit is only 1,024.
@@ -117,6 +137,9 @@ fn runtime(threads: Option<NonZeroU8>) -> io::Result<Runtime> {
     let half = || std::thread::available_parallelism().map_or(1, |cores| cores.get() / 2);
     match threads.map_or_else(half, |threads| threads.get().into()) {
         0 | 1 => Builder::new_current_thread().enable_all().build(),
-        threads => Builder::new_multi_thread().worker_threads(threads).enable_all().build(),
+        threads => Builder::new_multi_thread()
+            .worker_threads(threads)
+            .enable_all()
+            .build(),
     }
 }

@@ -7,7 +7,7 @@ use bytesize::ByteSize;
 use super::Failure;
 use super::output::{emit_json, emit_line, or_dash, percent, table};
 use super::remote::RemoteArgs;
-use crate::api::{ClusterStatus, NodeState, NodeStatus};
+use crate::protocol::{ClusterStatus, NodeState, NodeStatus};
 
 pub(super) async fn run(args: RemoteArgs) -> Result<(), Failure> {
     let status = args.remote()?.status().await?;
@@ -30,7 +30,10 @@ pub(super) async fn run(args: RemoteArgs) -> Result<(), Failure> {
             "COMPARED",
             "TRANSFER",
         ];
-        emit_line(format_args!("\n{}", table(header, status.nodes.iter().map(row))))?;
+        emit_line(format_args!(
+            "\n{}",
+            table(header, status.nodes.iter().map(row))
+        ))?;
     }
     if !status.waiting.is_empty() {
         emit_line(format_args!("\n- {}", status.waiting.join("\n- ")))?;
@@ -39,9 +42,22 @@ pub(super) async fn run(args: RemoteArgs) -> Result<(), Failure> {
 }
 
 fn headline(status: &ClusterStatus) -> String {
-    let ClusterStatus { node, epoch, partitions, replicas, round, .. } = status;
-    let Some(cluster) = &status.cluster else { return format!("{node} is not in a cluster yet.") };
-    let settled = if status.settled { "settled" } else { "not settled" };
+    let ClusterStatus {
+        node,
+        epoch,
+        partitions,
+        replicas,
+        round,
+        ..
+    } = status;
+    let Some(cluster) = &status.cluster else {
+        return format!("{node} is not in a cluster yet.");
+    };
+    let settled = if status.settled {
+        "settled"
+    } else {
+        "not settled"
+    };
     format!(
         "Cluster {cluster}, as {node} sees it: {settled}.\n\
          Epoch {epoch}, {partitions} partitions, N={replicas}, reaping round {round}."
@@ -55,7 +71,12 @@ fn row(node: &NodeStatus) -> [String; 12] {
         NodeState::Leaving => "leaving",
         NodeState::Removing => "removing",
     };
-    let ago = |seconds| format!("{} ago", humantime::format_duration(Duration::from_secs(seconds)));
+    let ago = |seconds| {
+        format!(
+            "{} ago",
+            humantime::format_duration(Duration::from_secs(seconds))
+        )
+    };
     [
         node.name.clone(),
         node.address.clone(),
@@ -69,7 +90,8 @@ fn row(node: &NodeStatus) -> [String; 12] {
         or_dash(node.hints),
         or_dash(node.compared_seconds_ago.map(ago)),
         or_dash(
-            node.transfer.map(|moved| format!("{}/{}, {}", moved.done, moved.total, ByteSize(moved.bytes))),
+            node.transfer
+                .map(|moved| format!("{}/{}, {}", moved.done, moved.total, ByteSize(moved.bytes))),
         ),
     ]
 }

@@ -14,11 +14,12 @@ const MAX_LINE: u64 = 128 << 20;
 
 /// Opens the file, or for `None` and `-` the standard input.
 pub(super) fn open(path: Option<&Path>) -> Result<Box<dyn Read>, Failure> {
-    let Some(path) = path.filter(|path| *path != Path::new("-")) else { return Ok(Box::new(io::stdin())) };
-    Ok(Box::new(
-        File::open(path)
-            .map_err(|error| Failure::Other(format!("cannot read {}: {error}", path.display())))?,
-    ))
+    let Some(path) = path.filter(|path| *path != Path::new("-")) else {
+        return Ok(Box::new(io::stdin()));
+    };
+    Ok(Box::new(File::open(path).map_err(|error| {
+        Failure::Other(format!("cannot read {}: {error}", path.display()))
+    })?))
 }
 
 pub(super) fn open_text(path: Option<&Path>) -> Result<impl BufRead + use<>, Failure> {
@@ -49,13 +50,21 @@ pub(super) fn json_lines<T: DeserializeOwned>(
         let read = (&mut text).take(MAX_LINE).read_until(b'\n', &mut line);
         (!matches!(read, Ok(0))).then(|| read.map(|_| (number, line)))
     });
-    lines.filter(|line| !line.as_ref().is_ok_and(|(_, line)| line.trim_ascii().is_empty())).map(|line| {
-        let (number, line) = line?;
-        let value = serde_json::from_slice(&line).map_err(|error| {
-            let cause = error.to_string();
-            let cause = cause.rsplit_once(" at line ").map_or(&cause[..], |(cause, _)| cause);
-            Failure::Other(format!("line {number}, column {}: {cause}", error.column()))
-        });
-        Ok((number, value?))
-    })
+    lines
+        .filter(|line| {
+            !line
+                .as_ref()
+                .is_ok_and(|(_, line)| line.trim_ascii().is_empty())
+        })
+        .map(|line| {
+            let (number, line) = line?;
+            let value = serde_json::from_slice(&line).map_err(|error| {
+                let cause = error.to_string();
+                let cause = cause
+                    .rsplit_once(" at line ")
+                    .map_or(&cause[..], |(cause, _)| cause);
+                Failure::Other(format!("line {number}, column {}: {cause}", error.column()))
+            });
+            Ok((number, value?))
+        })
 }

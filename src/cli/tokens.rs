@@ -8,8 +8,7 @@ use super::namespaces::word;
 use super::output::{emit_json, emit_line, say, table};
 use super::remote::{PATIENCE, RemoteArgs, escape};
 use crate::api::http::wire::{self, Tokens};
-use crate::api::{NewToken, Token};
-use crate::ring::Level;
+use crate::protocol::{NewToken, Permission, Token};
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -26,8 +25,8 @@ enum Action {
     Create {
         name: String,
         /// read, write (which includes read) or admin
-        #[arg(long, default_value = "write", value_parser = word::<Level>)]
-        access: Level,
+        #[arg(long, default_value = "write", value_parser = word::<Permission>)]
+        access: Permission,
     },
     /// Print the names and rights of the tokens
     List,
@@ -35,7 +34,12 @@ enum Action {
     Revoke { name: String },
 }
 
-pub(super) async fn run(Args { action, remote: args }: Args) -> Result<(), Failure> {
+pub(super) async fn run(
+    Args {
+        action,
+        remote: args,
+    }: Args,
+) -> Result<(), Failure> {
     let remote = args.remote()?;
     match action {
         Action::Create { name, access } => {
@@ -45,31 +49,58 @@ pub(super) async fn run(Args { action, remote: args }: Args) -> Result<(), Failu
                 .flat_map(|names| names.split(','))
                 .map(|name| name.trim().into())
                 .collect();
-            let body = wire::to_json(&Token { name, access, namespaces }).into();
-            let new: NewToken = remote.tell(Method::POST, "/v1/tokens", body, PATIENCE).await?;
-            if args.json { emit_json(&new) } else { emit_line(&new.token) }?;
+            let body = wire::to_json(&Token {
+                name,
+                access,
+                namespaces,
+            })
+            .into();
+            let new: NewToken = remote
+                .tell(Method::POST, "/v1/tokens", body, PATIENCE)
+                .await?;
+            if args.json {
+                emit_json(&new)
+            } else {
+                emit_line(&new.token)
+            }?;
             say(
                 "It cannot be shown again. Every request now needs a token or the cluster secret, also on loopback.",
             );
         }
         Action::List => {
             let tokens: Tokens = remote.ask(Method::GET, "/v1/tokens", PATIENCE).await?;
-            let row = |Token { name, access, namespaces }: &Token| {
+            let row = |Token {
+                           name,
+                           access,
+                           namespaces,
+                       }: &Token| {
                 [
                     name.clone(),
                     format!("{access:?}").to_lowercase(),
-                    if namespaces.is_empty() { "(all)".into() } else { namespaces.join(",") },
+                    if namespaces.is_empty() {
+                        "(all)".into()
+                    } else {
+                        namespaces.join(",")
+                    },
                 ]
             };
             if args.json {
                 emit_json(&tokens)
             } else {
-                emit_line(table(["NAME", "ACCESS", "NAMESPACES"], tokens.items.iter().map(row)))
+                emit_line(table(
+                    ["NAME", "ACCESS", "NAMESPACES"],
+                    tokens.items.iter().map(row),
+                ))
             }?;
         }
         Action::Revoke { name } => {
             remote
-                .tell(Method::DELETE, &format!("/v1/tokens/{}", escape(&name)), Bytes::new(), PATIENCE)
+                .tell(
+                    Method::DELETE,
+                    &format!("/v1/tokens/{}", escape(&name)),
+                    Bytes::new(),
+                    PATIENCE,
+                )
                 .await?
         }
     }

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 
 use super::Client;
-use crate::api::{BatchOp, KeyOp, Outcome, Request, Response};
+use crate::protocol::{BatchOp, KeyOp, Outcome, Request, Response};
 use crate::{Context, Error, Read, Value, Written};
 
 /// Up to 10,000 operations, for [`Client::batch`]. Those on one key run in their order.
@@ -33,7 +33,13 @@ impl Batch {
         value: impl Into<Value>,
         context: Option<Context>,
     ) -> &mut Self {
-        self.push(key.as_ref(), KeyOp::Put { value: value.into(), context })
+        self.push(
+            key.as_ref(),
+            KeyOp::Put {
+                value: value.into(),
+                context,
+            },
+        )
     }
 
     pub fn delete(&mut self, key: impl AsRef<[u8]>, context: Option<Context>) -> &mut Self {
@@ -41,7 +47,11 @@ impl Batch {
     }
 
     fn push(&mut self, key: &[u8], op: KeyOp) -> &mut Self {
-        self.0.push(BatchOp { key: Bytes::copy_from_slice(key), op, ttl: None });
+        self.0.push(BatchOp {
+            key: Bytes::copy_from_slice(key),
+            op,
+            ttl: None,
+        });
         self
     }
 }
@@ -50,8 +60,13 @@ impl Client {
     /// Gives one result for each operation. It is no transaction: some may fail while others succeed.
     pub async fn batch(&self, batch: &Batch) -> Result<Vec<Result<Answer, Error>>, Error> {
         let (namespace, options) = self.scope();
-        let outcomes: Vec<Outcome> =
-            self.ask(Request::Batch { namespace, ops: batch.0.clone(), options }).await?;
+        let outcomes: Vec<Outcome> = self
+            .ask(Request::Batch {
+                namespace,
+                ops: batch.0.clone(),
+                options,
+            })
+            .await?;
         let answer = |outcome: Outcome| match outcome.into_result()? {
             Response::Read(read) => Ok(Answer::Read(read)),
             response => response.try_into().map(Answer::Written),

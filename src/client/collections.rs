@@ -5,7 +5,7 @@ use std::time::SystemTime;
 use bytes::Bytes;
 
 use super::Client;
-use crate::api::{Element, KeyOp, Response};
+use crate::protocol::{Element, KeyOp, Response};
 use crate::{Code, Context, Error, Page, Read, Selection, Ttl, Type, Value, Written};
 
 /// Ordered fields under one key. Each field is a value of its own, with its own siblings and expiry.
@@ -41,7 +41,11 @@ impl Client {
     }
 
     fn handle(&self, key: &[u8], of: Type) -> Handle {
-        Handle { client: self.clone(), key: Bytes::copy_from_slice(key), of }
+        Handle {
+            client: self.clone(),
+            key: Bytes::copy_from_slice(key),
+            of,
+        }
     }
 }
 
@@ -52,12 +56,25 @@ impl Map {
 
     /// As [`Client::get_at`].
     pub async fn get_at(&self, field: impl AsRef<[u8]>, time: SystemTime) -> Result<Read, Error> {
-        self.0.ask(Some(field.as_ref()), KeyOp::GetAt { time }).await
+        self.0
+            .ask(Some(field.as_ref()), KeyOp::GetAt { time })
+            .await
     }
 
     /// As [`Client::history`].
-    pub async fn history(&self, field: impl AsRef<[u8]>, selection: &Selection) -> Result<Page, Error> {
-        self.0.ask(Some(field.as_ref()), KeyOp::History { selection: selection.clone() }).await
+    pub async fn history(
+        &self,
+        field: impl AsRef<[u8]>,
+        selection: &Selection,
+    ) -> Result<Page, Error> {
+        self.0
+            .ask(
+                Some(field.as_ref()),
+                KeyOp::History {
+                    selection: selection.clone(),
+                },
+            )
+            .await
     }
 
     pub async fn put(
@@ -66,16 +83,36 @@ impl Map {
         value: impl Into<Value>,
         context: Option<Context>,
     ) -> Result<Written, Error> {
-        self.0.ask(Some(field.as_ref()), KeyOp::Put { value: value.into(), context }).await
+        self.0
+            .ask(
+                Some(field.as_ref()),
+                KeyOp::Put {
+                    value: value.into(),
+                    context,
+                },
+            )
+            .await
     }
 
-    pub async fn delete(&self, field: impl AsRef<[u8]>, context: Option<Context>) -> Result<Written, Error> {
-        self.0.ask(Some(field.as_ref()), KeyOp::Delete { context }).await
+    pub async fn delete(
+        &self,
+        field: impl AsRef<[u8]>,
+        context: Option<Context>,
+    ) -> Result<Written, Error> {
+        self.0
+            .ask(Some(field.as_ref()), KeyOp::Delete { context })
+            .await
     }
 
     /// Gives one field a new expiry.
-    pub async fn touch(&self, field: impl AsRef<[u8]>, ttl: impl Into<Ttl>) -> Result<Written, Error> {
-        self.0.ask(Some(field.as_ref()), KeyOp::Touch { ttl: ttl.into() }).await
+    pub async fn touch(
+        &self,
+        field: impl AsRef<[u8]>,
+        ttl: impl Into<Ttl>,
+    ) -> Result<Written, Error> {
+        self.0
+            .ask(Some(field.as_ref()), KeyOp::Touch { ttl: ttl.into() })
+            .await
     }
 
     /// Writes fields, and deletes those given `None`. Each replica applies all of the changes or none.
@@ -84,7 +121,13 @@ impl Map {
         fields: impl IntoIterator<Item = (impl AsRef<[u8]>, Option<Value>)>,
     ) -> Result<(), Error> {
         self.0
-            .change(fields.into_iter().map(|(field, value)| element(field.as_ref(), value)).collect(), None)
+            .change(
+                fields
+                    .into_iter()
+                    .map(|(field, value)| element(field.as_ref(), value))
+                    .collect(),
+                None,
+            )
             .await
     }
 
@@ -105,18 +148,41 @@ impl Map {
 }
 
 impl Set {
-    pub async fn add(&self, members: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Result<(), Error> {
-        let added = members.into_iter().map(|member| element(member.as_ref(), Some(Value::default())));
+    pub async fn add(
+        &self,
+        members: impl IntoIterator<Item = impl AsRef<[u8]>>,
+    ) -> Result<(), Error> {
+        let added = members
+            .into_iter()
+            .map(|member| element(member.as_ref(), Some(Value::default())));
         self.0.change(added.collect(), None).await
     }
 
-    pub async fn remove(&self, members: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Result<(), Error> {
-        self.0.change(members.into_iter().map(|member| element(member.as_ref(), None)).collect(), None).await
+    pub async fn remove(
+        &self,
+        members: impl IntoIterator<Item = impl AsRef<[u8]>>,
+    ) -> Result<(), Error> {
+        self.0
+            .change(
+                members
+                    .into_iter()
+                    .map(|member| element(member.as_ref(), None))
+                    .collect(),
+                None,
+            )
+            .await
     }
 
     pub async fn contains(&self, member: impl AsRef<[u8]>) -> Result<bool, Error> {
-        let read: Read =
-            self.0.ask(None, KeyOp::Contains { member: Bytes::copy_from_slice(member.as_ref()) }).await?;
+        let read: Read = self
+            .0
+            .ask(
+                None,
+                KeyOp::Contains {
+                    member: Bytes::copy_from_slice(member.as_ref()),
+                },
+            )
+            .await?;
         Ok(!read.entries.is_empty())
     }
 
@@ -169,21 +235,43 @@ impl Handle {
     }
 
     async fn list(&self, selection: &Selection) -> Result<Page, Error> {
-        self.ask(None, KeyOp::List { of: self.of, selection: selection.clone() }).await
+        self.ask(
+            None,
+            KeyOp::List {
+                of: self.of,
+                selection: selection.clone(),
+            },
+        )
+        .await
     }
 
     async fn change(&self, elements: Vec<Element>, lifetime: Option<Ttl>) -> Result<(), Error> {
         if elements.is_empty() && lifetime.is_none() {
             return Ok(());
         }
-        self.ask::<Written>(None, KeyOp::Change { of: self.of, elements, lifetime }).await.map(drop)
+        self.ask::<Written>(
+            None,
+            KeyOp::Change {
+                of: self.of,
+                elements,
+                lifetime,
+            },
+        )
+        .await
+        .map(drop)
     }
 
     async fn clear(&self) -> Result<(), Error> {
-        self.ask::<Written>(None, KeyOp::Clear { of: self.of }).await.map(drop)
+        self.ask::<Written>(None, KeyOp::Clear { of: self.of })
+            .await
+            .map(drop)
     }
 }
 
 fn element(name: &[u8], value: Option<Value>) -> Element {
-    Element { name: Bytes::copy_from_slice(name), value, context: None }
+    Element {
+        name: Bytes::copy_from_slice(name),
+        value,
+        context: None,
+    }
 }

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 
 use super::Client;
-use crate::api::{Act, Decision, Step};
+use crate::protocol::{CasOp, CasRequest, Decision};
 use crate::{Code, Condition, Error, Read, Type, Value};
 
 /// A conditional write that was carried out.
@@ -32,45 +32,86 @@ impl Client {
         value: impl Into<Value>,
         condition: Condition,
     ) -> Result<Committed, Error> {
-        self.commit(key.as_ref(), Act::Put(value.into()), condition).await
+        self.commit(key.as_ref(), CasOp::Put(value.into()), condition)
+            .await
     }
 
-    pub async fn delete_if(&self, key: impl AsRef<[u8]>, condition: Condition) -> Result<Committed, Error> {
-        self.commit(key.as_ref(), Act::Delete(Type::Value), condition).await
+    pub async fn delete_if(
+        &self,
+        key: impl AsRef<[u8]>,
+        condition: Condition,
+    ) -> Result<Committed, Error> {
+        self.commit(key.as_ref(), CasOp::Delete(Type::Value), condition)
+            .await
     }
 
     /// A read in the one order of the key's conditional writes. It costs nearly as much as they do.
     pub async fn get_linearizable(&self, key: impl AsRef<[u8]>) -> Result<Read, Error> {
-        let Decision { entries, context, .. } =
-            self.decide(key.as_ref(), Step { recall: true, ..Step::new(Act::Read) }).await?;
-        Ok(Read { entries, context, sloppy: false })
+        let Decision {
+            entries, context, ..
+        } = self
+            .decide(
+                key.as_ref(),
+                CasRequest {
+                    return_previous: true,
+                    ..CasRequest::new(CasOp::Read)
+                },
+            )
+            .await?;
+        Ok(Read {
+            entries,
+            context,
+            sloppy: false,
+        })
     }
 
     /// Adds to a value that is an integer in decimal, unless that takes it below `min`. Returns the sum.
-    pub async fn add(&self, key: impl AsRef<[u8]>, by: i64, min: Option<i64>) -> Result<i64, Error> {
-        Ok(self.decide(key.as_ref(), Step::new(Act::Add { by, min })).await?.number.unwrap_or(0))
+    pub async fn add(
+        &self,
+        key: impl AsRef<[u8]>,
+        by: i64,
+        min: Option<i64>,
+    ) -> Result<i64, Error> {
+        Ok(self
+            .decide(key.as_ref(), CasRequest::new(CasOp::Add { by, min }))
+            .await?
+            .number
+            .unwrap_or(0))
     }
 
     /// Returns the new length.
-    pub async fn append(&self, key: impl AsRef<[u8]>, bytes: impl AsRef<[u8]>) -> Result<u64, Error> {
-        let step = Step::new(Act::Append(Bytes::copy_from_slice(bytes.as_ref())));
+    pub async fn append(
+        &self,
+        key: impl AsRef<[u8]>,
+        bytes: impl AsRef<[u8]>,
+    ) -> Result<u64, Error> {
+        let step = CasRequest::new(CasOp::Append(Bytes::copy_from_slice(bytes.as_ref())));
         Ok(self.decide(key.as_ref(), step).await?.number.unwrap_or(0) as u64)
     }
 
     pub(super) async fn commit(
         &self,
         key: &[u8],
-        act: Act,
+        act: CasOp,
         condition: Condition,
     ) -> Result<Committed, Error> {
-        let Decision { revision, etag, .. } =
-            self.decide(key, Step { conditions: vec![condition], ..Step::new(act) }).await?;
+        let Decision { revision, etag, .. } = self
+            .decide(
+                key,
+                CasRequest {
+                    conditions: vec![condition],
+                    ..CasRequest::new(act)
+                },
+            )
+            .await?;
         Ok(Committed { revision, etag })
     }
 
-    async fn decide(&self, key: &[u8], step: Step) -> Result<Decision, Error> {
+    async fn decide(&self, key: &[u8], step: CasRequest) -> Result<Decision, Error> {
         let decision: Decision = self.on_key(key, None, step.into()).await?;
-        decision.unmet().map_or(Ok(()), |detail| Err(Error::new(Code::ConditionFailed, detail)))?;
+        decision.unmet().map_or(Ok(()), |detail| {
+            Err(Error::new(Code::ConditionFailed, detail))
+        })?;
         Ok(decision)
     }
 }

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use tokio::time::Instant;
 
 use super::Client;
-use crate::api::{Act, Decision, Step};
+use crate::protocol::{CasOp, CasRequest, Decision};
 use crate::{Applied, Code, Condition, Error, Type};
 
 /// A lease on a key, from [`Client::try_lock`]. Dropping it lets it run out.
@@ -28,13 +28,29 @@ pub struct Lock {
 
 impl Client {
     /// Takes the lock for the time of `lease`, or gives `None` if somebody holds it.
-    #[expect(clippy::disallowed_methods, reason = "a client lies outside the simulator")]
-    pub async fn try_lock(&self, key: impl AsRef<[u8]>, lease: Duration) -> Result<Option<Lock>, Error> {
+    #[expect(
+        clippy::disallowed_methods,
+        reason = "a client lies outside the simulator"
+    )]
+    pub async fn try_lock(
+        &self,
+        key: impl AsRef<[u8]>,
+        lease: Duration,
+    ) -> Result<Option<Lock>, Error> {
         let (client, key) = (self.with_ttl(lease), Bytes::copy_from_slice(key.as_ref()));
         let owner = format!("{:032x}", rand::random::<u128>());
-        let mut lock =
-            Lock { client, key, owner, etag: String::new(), token: 0, lease, renewed: Instant::now() };
-        let taken = lock.write(Act::Put(lock.owner.as_str().into()), Condition::Absent).await?;
+        let mut lock = Lock {
+            client,
+            key,
+            owner,
+            etag: String::new(),
+            token: 0,
+            lease,
+            renewed: Instant::now(),
+        };
+        let taken = lock
+            .write(CasOp::Put(lock.owner.as_str().into()), Condition::Absent)
+            .await?;
         Ok(taken.map(|token| Lock { token, ..lock }))
     }
 }
@@ -53,11 +69,17 @@ impl Lock {
     /// Starts the lease anew. It fails with [`Code::ConditionFailed`] if the lock has been lost.
     pub async fn renew(&mut self) -> Result<(), Error> {
         let (asked, old) = (Instant::now(), self.etag.clone());
-        self.write(Act::Touch(Type::Value, self.lease.into()), Condition::etag(&old))
-            .await?
-            .ok_or_else(lost)?;
+        self.write(
+            CasOp::Touch(Type::Value, self.lease.into()),
+            Condition::etag(&old),
+        )
+        .await?
+        .ok_or_else(lost)?;
         if self.etag == old {
-            return Err(Error::new(Code::Unavailable, "the lock is still held, but was not renewed"));
+            return Err(Error::new(
+                Code::Unavailable,
+                "the lock is still held, but was not renewed",
+            ));
         }
         self.renewed = asked;
         Ok(())
@@ -86,7 +108,11 @@ impl Lock {
     pub async fn release(mut self) -> Result<(), Error> {
         // A renewal that was cut short may have changed the ETag, which the first try then learns.
         for _ in 0..2 {
-            if self.write(Act::Delete(Type::Value), Condition::etag(&self.etag)).await?.is_none() {
+            if self
+                .write(CasOp::Delete(Type::Value), Condition::etag(&self.etag))
+                .await?
+                .is_none()
+            {
                 break;
             }
         }
@@ -94,17 +120,29 @@ impl Lock {
     }
 
     /// The revision, if the key holds this lock afterwards.
-    async fn write(&mut self, act: Act, condition: Condition) -> Result<Option<u64>, Error> {
-        let (is_delete, ask) = (matches!(act, Act::Delete(_)), |step: Step| {
-            self.client.on_key::<Decision>(&self.key, None, Step { recall: true, ..step }.into())
+    async fn write(&mut self, act: CasOp, condition: Condition) -> Result<Option<u64>, Error> {
+        let (is_delete, ask) = (matches!(act, CasOp::Delete(_)), |step: CasRequest| {
+            self.client.on_key::<Decision>(
+                &self.key,
+                None,
+                CasRequest {
+                    return_previous: true,
+                    ..step
+                }
+                .into(),
+            )
         });
-        let is_ours =
-            |decision: &Decision| matches!(&decision.entries[..], [only] if only.value.bytes == self.owner);
-        let held = match ask(Step { conditions: vec![condition], ..Step::new(act) }).await {
+        let is_ours = |decision: &Decision| matches!(&decision.entries[..], [only] if only.value.bytes == self.owner);
+        let held = match ask(CasRequest {
+            conditions: vec![condition],
+            ..CasRequest::new(act)
+        })
+        .await
+        {
             Ok(decision) if decision.met => Some(decision).filter(|_| !is_delete),
             Ok(decision) => Some(decision).filter(is_ours),
             Err(error) if error.applied == Applied::Unknown => {
-                Some(ask(Step::new(Act::Read)).await.map_err(|_| error)?).filter(is_ours)
+                Some(ask(CasRequest::new(CasOp::Read)).await.map_err(|_| error)?).filter(is_ours)
             }
             Err(error) => return Err(error),
         };
@@ -116,5 +154,8 @@ impl Lock {
 }
 
 fn lost() -> Error {
-    Error::new(Code::ConditionFailed, "the lock has run out, or was taken from its holder")
+    Error::new(
+        Code::ConditionFailed,
+        "the lock has run out, or was taken from its holder",
+    )
 }

@@ -19,11 +19,9 @@ use quinn::{ConnectError, Connecting, Connection, Endpoint};
 use tokio::runtime::Handle;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use crate::api::quic::wire::{Login, MAX_REQUEST, Outcome, Welcome};
-use crate::api::{Request, Response};
-use crate::transport::NetError;
-use crate::transport::quic::{Caller, Frame, SERVER_NAME, Session, Style, dial, endpoint, frame};
-use crate::types::MAX_VALUE;
+use crate::protocol::native::{Login, MAX_REQUEST, Welcome};
+use crate::protocol::{MAX_VALUE, Outcome, Request, Response};
+use crate::quic::{Caller, Frame, NetError, SERVER_NAME, Session, Style, dial, endpoint, frame};
 use crate::{Code, Error};
 
 /// A node that owes a reply and says nothing for this long is pinged, and passed over until it answers.
@@ -90,7 +88,10 @@ impl Member {
     }
 
     pub fn is_connected(&self) -> bool {
-        self.line.load().as_ref().is_some_and(|line| line.caller.takes_calls())
+        self.line
+            .load()
+            .as_ref()
+            .is_some_and(|line| line.caller.takes_calls())
     }
 
     /// A silent node that is wanted is probed in the background, so its return is noticed.
@@ -103,27 +104,45 @@ impl Member {
         until == 0 || until <= self.dialer.clock()
     }
 
-    pub async fn ask(self: &Arc<Self>, request: &Request, deadline: Instant) -> Result<Response, Miss> {
+    pub async fn ask(
+        self: &Arc<Self>,
+        request: &Request,
+        deadline: Instant,
+    ) -> Result<Response, Miss> {
         let write = request.is_write();
-        if !self.is_connected() || (write && (self.is_quiet_for(PATIENCE) || self.silent.load(Relaxed))) {
+        if !self.is_connected()
+            || (write && (self.is_quiet_for(PATIENCE) || self.silent.load(Relaxed)))
+        {
             self.answers().await.map_err(|error| match error.code {
                 Code::Unavailable => Miss::Unreachable(error),
                 _ => Miss::Refused(error),
             })?;
         }
-        let late = || Error::new(Code::DeadlinePassed, format!("{} did not answer in time", self.address));
+        let late = || {
+            Error::new(
+                Code::DeadlinePassed,
+                format!("{} did not answer in time", self.address),
+            )
+        };
         if Instant::now() >= deadline {
             return Err(Miss::Unreachable(late()));
         }
         let in_doubt = |error: Error| if write { error.maybe_applied() } else { error };
         let failed = |error| match error {
             NetError::Lost(why) => Miss::Unreachable(in_doubt(unavailable(why))),
-            NetError::NotSent(why) | NetError::Stranger(why) => Miss::Unreachable(unavailable(why)),
+            NetError::NotSent(why) | NetError::HandshakeMismatch(why) => {
+                Miss::Unreachable(unavailable(why))
+            }
         };
-        let mut reply = pin!(self.send(encode(request).map_err(Miss::Final)?).map_err(failed)?);
+        let mut reply = pin!(
+            self.send(encode(request).map_err(Miss::Final)?)
+                .map_err(failed)?
+        );
 
         let outcome = loop {
-            if let Ok(outcome) = timeout_at(deadline.min(Instant::now() + OVERDUE), &mut reply).await {
+            if let Ok(outcome) =
+                timeout_at(deadline.min(Instant::now() + OVERDUE), &mut reply).await
+            {
                 break outcome;
             }
             if Instant::now() >= deadline {
@@ -147,7 +166,8 @@ impl Member {
         self.heard.store(self.dialer.clock(), Relaxed);
         outcome.into_result().map_err(|error| match error.code {
             Code::Unavailable | Code::NotMember => {
-                self.shunned_until.store(self.dialer.clock() + SHUN_FOR, Relaxed);
+                self.shunned_until
+                    .store(self.dialer.clock() + SHUN_FOR, Relaxed);
                 Miss::Refused(error)
             }
             _ => Miss::Final(error),
@@ -159,7 +179,10 @@ impl Member {
         frame: Frame,
     ) -> Result<impl Future<Output = Result<Outcome, NetError>> + use<>, NetError> {
         let line = self.line.load();
-        line.as_ref().ok_or_else(|| NetError::NotSent(self.silence()))?.caller.call(frame)
+        line.as_ref()
+            .ok_or_else(|| NetError::NotSent(self.silence()))?
+            .caller
+            .call(frame)
     }
 
     fn is_quiet_for(&self, span: Duration) -> bool {
@@ -168,11 +191,18 @@ impl Member {
 
     /// Waits a moment for a sign of life. The probe itself goes on for longer.
     async fn answers(self: &Arc<Self>) -> Result<(), Error> {
-        let round_trip = self.line.load().as_ref().map(|line| line.connection.rtt()).unwrap_or_default();
-        timeout(PATIENCE + 2 * round_trip, self.probe()).await.unwrap_or_else(|_| {
-            self.silent.store(true, Relaxed);
-            Err(unavailable(self.silence()))
-        })
+        let round_trip = self
+            .line
+            .load()
+            .as_ref()
+            .map(|line| line.connection.rtt())
+            .unwrap_or_default();
+        timeout(PATIENCE + 2 * round_trip, self.probe())
+            .await
+            .unwrap_or_else(|_| {
+                self.silent.store(true, Relaxed);
+                Err(unavailable(self.silence()))
+            })
     }
 
     fn probe(self: &Arc<Self>) -> Probe {
@@ -194,16 +224,30 @@ impl Member {
                     let _ = sender.send(Ok(()));
                 }
             });
-            let stopped = |_| Err(unavailable("the runtime that made this client has stopped".into()));
-            receiver.map(move |result| result.unwrap_or_else(stopped)).boxed().shared()
+            let stopped = |_| {
+                Err(unavailable(
+                    "the runtime that made this client has stopped".into(),
+                ))
+            };
+            receiver
+                .map(move |result| result.unwrap_or_else(stopped))
+                .boxed()
+                .shared()
         };
         current.get_or_insert_with(start).clone()
     }
 
     /// Pings the node, or dials it if there is no connection or the ping finds it broken.
     async fn reach(&self) -> Result<(), Error> {
-        if let Some(line) = self.line.load_full().filter(|line| line.caller.takes_calls()) {
-            let pong = line.caller.call(Frame::empty()).map_err(|error| unavailable(error.to_string()))?;
+        if let Some(line) = self
+            .line
+            .load_full()
+            .filter(|line| line.caller.takes_calls())
+        {
+            let pong = line
+                .caller
+                .call(Frame::empty())
+                .map_err(|error| unavailable(error.to_string()))?;
             match timeout(dial::DIAL_TIMEOUT, pong).await {
                 Ok(Ok(_)) => return Ok(()),
                 Ok(Err(error)) => line.caller.close(error),
@@ -215,9 +259,13 @@ impl Member {
         }
         let session = self.dialer.log_in(&self.address).await?;
         let caller = Caller::new(self.address.clone());
-        self.line
-            .store(Some(Arc::new(Line { caller: caller.clone(), connection: session.connection.clone() })));
-        self.dialer.runtime.spawn(async move { caller.run(session).await });
+        self.line.store(Some(Arc::new(Line {
+            caller: caller.clone(),
+            connection: session.connection.clone(),
+        })));
+        self.dialer
+            .runtime
+            .spawn(async move { caller.run(session).await });
         Ok(())
     }
 
@@ -235,10 +283,14 @@ impl Drop for Line {
 impl Dialer {
     pub fn new(ca_pem: &[u8], token: Option<String>) -> Result<Self, Error> {
         let config = endpoint::client_config(ca_pem, endpoint::NATIVE_ALPN).map_err(|error| {
-            Error::new(Code::BadRequest, format!("cannot use the cluster's certificate (ca.pem): {error}"))
+            Error::new(
+                Code::BadRequest,
+                format!("cannot use the cluster's certificate (ca.pem): {error}"),
+            )
         })?;
-        let login =
-            Login { token: token.map(|token| token.trim_start_matches('\u{feff}').trim().to_owned()) };
+        let login = Login {
+            token: token.map(|token| token.trim_start_matches('\u{feff}').trim().to_owned()),
+        };
         Ok(Self {
             runtime: Handle::current(),
             config,
@@ -259,25 +311,34 @@ impl Dialer {
             let untrusted = "has a certificate that the given ca.pem did not sign";
             let connection = dial::connect(address, untrusted, |to| self.start(to)).await?;
             let mut session = Session::open(connection).await.map_err(failed)?;
-            session.greet(Frame::new(&self.login, Style::Named).map_err(failed)?).await.map_err(failed)?;
+            session
+                .greet(Frame::new(&self.login, Style::Named).map_err(failed)?)
+                .await
+                .map_err(failed)?;
             let (_, body) = session.reader.greeting().await.map_err(failed)?;
-            let outcome: Outcome<Welcome> = frame::decode(body).map_err(|error| failed(error.to_string()))?;
+            let outcome: Outcome<Welcome> =
+                frame::decode(body).map_err(|error| failed(error.to_string()))?;
             Ok(outcome.into_result().map(|_| session))
         });
         dialing.await.map_err(|error| match error {
-            NetError::Stranger(why) => Error::new(Code::Unauthorized, why),
+            NetError::HandshakeMismatch(why) => Error::new(Code::Unauthorized, why),
             NetError::NotSent(why) | NetError::Lost(why) => unavailable(why),
         })?
     }
 
     fn start(&self, to: SocketAddr) -> Result<Connecting, ConnectError> {
-        let any =
-            if to.is_ipv4() { (Ipv4Addr::UNSPECIFIED, 0).into() } else { (Ipv6Addr::UNSPECIFIED, 0).into() };
+        let any = if to.is_ipv4() {
+            (Ipv4Addr::UNSPECIFIED, 0).into()
+        } else {
+            (Ipv6Addr::UNSPECIFIED, 0).into()
+        };
         let slot = &mut self.endpoints.lock()[usize::from(to.is_ipv6())];
         if slot.is_none() {
             *slot = endpoint::for_client(any).ok();
         }
-        let endpoint = slot.as_ref().ok_or(ConnectError::InvalidRemoteAddress(to))?;
+        let endpoint = slot
+            .as_ref()
+            .ok_or(ConnectError::InvalidRemoteAddress(to))?;
         endpoint.connect_with(self.config.clone(), to, SERVER_NAME)
     }
 }

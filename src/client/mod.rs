@@ -24,8 +24,8 @@ pub use conditional::Committed;
 pub use lock::Lock;
 
 use self::cluster::Cluster;
-use crate::api::{KeyOp, KeyRequest, Request, Response, Service};
-use crate::ring::DEFAULT_NAMESPACE;
+use crate::api::Service;
+use crate::protocol::{DEFAULT_NAMESPACE, KeyOp, KeyRequest, Request, Response};
 use crate::{Context, Entry, Error, Options, Page, Read, Selection, Ttl, Value, Written};
 
 /// A handle on a cluster: over QUIC, or on a node in this process.
@@ -86,25 +86,38 @@ impl Client {
         ca_pem: impl AsRef<[u8]>,
     ) -> ClientBuilder {
         let seeds = seeds.into_iter().map(Into::into).collect();
-        ClientBuilder { seeds, ca_pem: ca_pem.as_ref().to_vec(), token: None }
+        ClientBuilder {
+            seeds,
+            ca_pem: ca_pem.as_ref().to_vec(),
+            token: None,
+        }
     }
 
     /// A handle on another namespace than `default`.
     #[must_use]
     pub fn namespace(&self, name: &str) -> Self {
-        Self { namespace: name.into(), ..self.clone() }
+        Self {
+            namespace: name.into(),
+            ..self.clone()
+        }
     }
 
     /// A handle whose requests have these options. It is cheap enough to make for one call.
     #[must_use]
     pub fn with_options(&self, options: Options) -> Self {
-        Self { options, ..self.clone() }
+        Self {
+            options,
+            ..self.clone()
+        }
     }
 
     /// A handle whose writes expire after this time, in place of the namespace's.
     #[must_use]
     pub fn with_ttl(&self, ttl: impl Into<Ttl>) -> Self {
-        self.with_options(Options { ttl: Some(ttl.into()), ..self.options.clone() })
+        self.with_options(Options {
+            ttl: Some(ttl.into()),
+            ..self.options.clone()
+        })
     }
 
     /// Reads every version of the key. There is none if the key is absent.
@@ -114,7 +127,10 @@ impl Client {
 
     /// Reads only these bytes of each version, or as many of them as it has.
     pub async fn get_range(&self, key: impl AsRef<[u8]>, range: Range<u64>) -> Result<Read, Error> {
-        let op = KeyOp::GetPart { offset: range.start, length: range.end.saturating_sub(range.start) };
+        let op = KeyOp::GetPart {
+            offset: range.start,
+            length: range.end.saturating_sub(range.start),
+        };
         self.on_key(key.as_ref(), None, op).await
     }
 
@@ -124,19 +140,40 @@ impl Client {
     }
 
     /// Lists the versions that the namespace keeps, newest first. Only `limit` and `cursor` count.
-    pub async fn history(&self, key: impl AsRef<[u8]>, selection: &Selection) -> Result<Page, Error> {
-        self.on_key(key.as_ref(), None, KeyOp::History { selection: selection.clone() }).await
+    pub async fn history(
+        &self,
+        key: impl AsRef<[u8]>,
+        selection: &Selection,
+    ) -> Result<Page, Error> {
+        self.on_key(
+            key.as_ref(),
+            None,
+            KeyOp::History {
+                selection: selection.clone(),
+            },
+        )
+        .await
     }
 
     /// Gives the value a new expiry. It never creates the key, and loses to a racing delete.
-    pub async fn touch(&self, key: impl AsRef<[u8]>, ttl: impl Into<Ttl>) -> Result<Written, Error> {
-        self.on_key(key.as_ref(), None, KeyOp::Touch { ttl: ttl.into() }).await
+    pub async fn touch(
+        &self,
+        key: impl AsRef<[u8]>,
+        ttl: impl Into<Ttl>,
+    ) -> Result<Written, Error> {
+        self.on_key(key.as_ref(), None, KeyOp::Touch { ttl: ttl.into() })
+            .await
     }
 
     /// Lists one page of the namespace's keys, in byte order.
     pub async fn scan(&self, selection: &Selection) -> Result<Page, Error> {
         let (namespace, options) = self.scope();
-        self.ask(Request::Scan { namespace, selection: selection.clone(), options }).await
+        self.ask(Request::Scan {
+            namespace,
+            selection: selection.clone(),
+            options,
+        })
+        .await
     }
 
     /// Replaces the versions that `context` saw, or without one whatever a read would return.
@@ -146,12 +183,25 @@ impl Client {
         value: impl Into<Value>,
         context: Option<Context>,
     ) -> Result<Written, Error> {
-        self.on_key(key.as_ref(), None, KeyOp::Put { value: value.into(), context }).await
+        self.on_key(
+            key.as_ref(),
+            None,
+            KeyOp::Put {
+                value: value.into(),
+                context,
+            },
+        )
+        .await
     }
 
     /// Removes the versions that `context` saw, or without one whatever a read would return.
-    pub async fn delete(&self, key: impl AsRef<[u8]>, context: Option<Context>) -> Result<Written, Error> {
-        self.on_key(key.as_ref(), None, KeyOp::Delete { context }).await
+    pub async fn delete(
+        &self,
+        key: impl AsRef<[u8]>,
+        context: Option<Context>,
+    ) -> Result<Written, Error> {
+        self.on_key(key.as_ref(), None, KeyOp::Delete { context })
+            .await
     }
 
     /// Reads the key, and replaces the versions that it read with what `merge` makes of them.
@@ -193,7 +243,11 @@ impl Client {
     }
 
     fn over(backend: Backend) -> Self {
-        Self { backend, namespace: DEFAULT_NAMESPACE.into(), options: Options::default() }
+        Self {
+            backend,
+            namespace: DEFAULT_NAMESPACE.into(),
+            options: Options::default(),
+        }
     }
 
     pub(crate) async fn ask<T: TryFrom<Response, Error = Error>>(
@@ -203,7 +257,12 @@ impl Client {
         self.call(request).await?.try_into()
     }
 
-    pub(crate) async fn on_key<T>(&self, key: &[u8], field: Option<&[u8]>, op: KeyOp) -> Result<T, Error>
+    pub(crate) async fn on_key<T>(
+        &self,
+        key: &[u8],
+        field: Option<&[u8]>,
+        op: KeyOp,
+    ) -> Result<T, Error>
     where
         T: TryFrom<Response, Error = Error>,
     {
@@ -226,7 +285,10 @@ impl Client {
 impl ClientBuilder {
     /// A token or the cluster secret. Only a node on loopback, in a cluster with no tokens, needs neither.
     pub fn token(self, token: impl Into<String>) -> Self {
-        Self { token: Some(token.into()), ..self }
+        Self {
+            token: Some(token.into()),
+            ..self
+        }
     }
 
     /// Learns the ring from the first seed that answers, or fails within a few seconds.
@@ -240,12 +302,17 @@ impl ClientBuilder {
 impl fmt::Debug for Client {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let mut client = f.debug_struct("Client");
-        client.field("namespace", &self.namespace).field("options", &self.options).finish_non_exhaustive()
+        client
+            .field("namespace", &self.namespace)
+            .field("options", &self.options)
+            .finish_non_exhaustive()
     }
 }
 
 impl fmt::Debug for ClientBuilder {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.debug_struct("ClientBuilder").field("seeds", &self.seeds).finish_non_exhaustive()
+        f.debug_struct("ClientBuilder")
+            .field("seeds", &self.seeds)
+            .finish_non_exhaustive()
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::Client;
-use crate::api::Request;
+use crate::protocol::Request;
 use crate::{Error, NamespaceSettings};
 
 impl Client {
@@ -17,11 +17,17 @@ impl Client {
         name: &str,
         settings: NamespaceSettings,
     ) -> Result<NamespaceSettings, Error> {
-        self.ask(Request::PutNamespace { name: name.into(), settings }).await
+        self.ask(Request::PutNamespace {
+            name: name.into(),
+            settings,
+        })
+        .await
     }
 
     /// Drops a namespace with all its data.
     pub async fn drop_namespace(&self, name: &str) -> Result<(), Error> {
-        self.ask::<NamespaceSettings>(Request::DropNamespace { name: name.into() }).await.map(drop)
+        self.ask::<NamespaceSettings>(Request::DropNamespace { name: name.into() })
+            .await
+            .map(drop)
     }
 }

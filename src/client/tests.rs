@@ -8,19 +8,19 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::*;
-use crate::Applied;
-use crate::Code;
-use crate::api::{self, Access, Intake, Topology};
-use crate::ring::NodeId;
-use crate::ring::{ClusterId, Document, Member, MemberState};
-use crate::transport::quic::{QuicNetwork, Secret};
+use crate::api::{self, Access, InFlight};
+use crate::config::{ClusterConfig, Member, MemberState};
+use crate::protocol::{MAX_VALUE, Topology};
+use crate::quic::Secret;
+use crate::ring::{ClusterId, NodeId};
+use crate::transport::quic::QuicNetwork;
 use crate::transport::{Call, Hello, Inbox, Network, Reply};
-use crate::types::MAX_VALUE;
+use crate::{Applied, Code};
 
 const SECRET: &str = "0123456789abcdef0123456789abcdef";
 
 /// What the next node to be asked about a key does, in place of succeeding.
-enum Step {
+enum CasRequest {
     Fail(Error),
     /// Takes the request, and closes its port.
     Vanish,
@@ -30,7 +30,7 @@ enum Step {
 
 #[derive(Default)]
 struct Script {
-    steps: Mutex<VecDeque<Step>>,
+    steps: Mutex<VecDeque<CasRequest>>,
     /// Which node was asked about a key, each time.
     asked: Mutex<Vec<usize>>,
     addresses: Mutex<Vec<String>>,
@@ -42,7 +42,7 @@ struct Fake {
     index: usize,
     script: Arc<Script>,
     network: Arc<QuicNetwork>,
-    intake: Intake,
+    in_flight: InFlight,
 }
 
 impl Service for Fake {
@@ -50,15 +50,21 @@ impl Service for Fake {
         Box::pin(async move {
             let Request::Key(KeyRequest { key, op, .. }) = request else {
                 let addresses = self.script.addresses.lock().clone();
-                let (namespaces, preference) = (vec![("default".into(), 0, 3)], vec![vec![0, 1, 2, 3]]);
-                return Ok(Response::Topology(Topology { epoch: 1, addresses, namespaces, preference }));
+                let (namespaces, preference) =
+                    (vec![("default".into(), 0, 3)], vec![vec![0, 1, 2, 3]]);
+                return Ok(Response::Topology(Topology {
+                    epoch: 1,
+                    addresses,
+                    namespaces,
+                    preference,
+                }));
             };
             self.script.asked.lock().push(self.index);
             let step = self.script.steps.lock().pop_front();
             match step {
-                Some(Step::Fail(error)) => return Err(error),
-                Some(Step::Vanish) => self.network.abort(),
-                Some(Step::Wait) => {
+                Some(CasRequest::Fail(error)) => return Err(error),
+                Some(CasRequest::Vanish) => self.network.abort(),
+                Some(CasRequest::Wait) => {
                     self.script.waiting.notify_one();
                     self.script.released.notified().await;
                 }
@@ -66,13 +72,21 @@ impl Service for Fake {
             }
             let context = Context(String::from_utf8_lossy(&key).into());
             Ok(match op {
-                KeyOp::Get => Response::Read(Read { entries: Vec::new(), context, sloppy: false }),
-                _ => Response::Written(Written { context, etag: None, sloppy: false }),
+                KeyOp::Get => Response::Read(Read {
+                    entries: Vec::new(),
+                    context,
+                    sloppy: false,
+                }),
+                _ => Response::Written(Written {
+                    context,
+                    etag: None,
+                    sloppy: false,
+                }),
             })
         })
     }
 
-    fn document(&self) -> Result<Arc<Document>, Error> {
+    fn config(&self) -> Result<Arc<ClusterConfig>, Error> {
         let founder = Member {
             name: "n".into(),
             zone: None,
@@ -80,13 +94,23 @@ impl Service for Fake {
             address: "".into(),
             state: MemberState::Active,
         };
-        Ok(Arc::new(Document::found(ClusterId(1), NodeId(1), founder, 1, 1)))
+        Ok(Arc::new(ClusterConfig::found(
+            ClusterId(1),
+            NodeId(1),
+            founder,
+            1,
+            1,
+        )))
     }
 }
 
 impl Inbox for Fake {
     fn hello(&self) -> Hello {
-        Hello { cluster: None, node: NodeId(self.index as u64), address: "".into() }
+        Hello {
+            cluster: None,
+            node: NodeId(self.index as u64),
+            address: "".into(),
+        }
     }
 
     fn call(self: Arc<Self>, _: Arc<Hello>, _: Call) -> BoxFuture<'static, Reply> {
@@ -97,15 +121,31 @@ impl Inbox for Fake {
 }
 
 /// Four nodes with the rule of a listener that is not on loopback, so they want a token.
-fn nodes(steps: impl IntoIterator<Item = Step>) -> (Arc<Script>, Vec<Arc<Fake>>) {
-    let script = Arc::new(Script { steps: Mutex::new(steps.into_iter().collect()), ..Script::default() });
+fn nodes(steps: impl IntoIterator<Item = CasRequest>) -> (Arc<Script>, Vec<Arc<Fake>>) {
+    let script = Arc::new(Script {
+        steps: Mutex::new(steps.into_iter().collect()),
+        ..Script::default()
+    });
     let secret = Secret::new(SECRET).unwrap();
     let start = |index| {
         let network = QuicNetwork::bind(([127, 0, 0, 1], 0).into(), &secret, None).unwrap();
-        script.addresses.lock().push(network.local_addr().to_string());
-        let node = Arc::new(Fake { index, script: script.clone(), network, intake: Intake::default() });
+        script
+            .addresses
+            .lock()
+            .push(network.local_addr().to_string());
+        let node = Arc::new(Fake {
+            index,
+            script: script.clone(),
+            network,
+            in_flight: InFlight::default(),
+        });
         let access = Access::new(node.clone(), secret.clone(), [0, 0, 0, 0].into(), false);
-        api::quic::serve(&node.network, access, axum::Router::new(), node.intake.clone());
+        api::quic::serve(
+            &node.network,
+            access,
+            axum::Router::new(),
+            node.in_flight.clone(),
+        );
         node.network.listen(node.clone());
         node
     };
@@ -115,7 +155,10 @@ fn nodes(steps: impl IntoIterator<Item = Step>) -> (Arc<Script>, Vec<Arc<Fake>>)
 
 impl Script {
     fn builder(&self) -> ClientBuilder {
-        Client::builder(self.addresses.lock().clone(), Secret::new(SECRET).unwrap().ca_pem())
+        Client::builder(
+            self.addresses.lock().clone(),
+            Secret::new(SECRET).unwrap().ca_pem(),
+        )
     }
 
     async fn client(&self) -> Client {
@@ -127,8 +170,8 @@ impl Script {
     }
 }
 
-fn refusal(code: Code) -> Step {
-    Step::Fail(Error::new(code, "scripted"))
+fn refusal(code: Code) -> CasRequest {
+    CasRequest::Fail(Error::new(code, "scripted"))
 }
 
 #[tokio::test]
@@ -136,30 +179,53 @@ async fn a_write_that_was_refused_goes_to_another_node() {
     let (script, _nodes) = nodes([refusal(Code::Unavailable), refusal(Code::NotMember)]);
     script.client().await.put("k", "v", None).await.unwrap();
     let asked = script.asked.lock().clone();
-    assert!(matches!(asked[..], [a, b, c] if a != b && b != c && a != c), "{asked:?}");
+    assert!(
+        matches!(asked[..], [a, b, c] if a != b && b != c && a != c),
+        "{asked:?}"
+    );
 }
 
 #[tokio::test]
 async fn three_refusals_are_the_answer() {
     let (script, _nodes) = nodes([Code::Unavailable; 4].map(refusal));
     let error = script.client().await.put("k", "v", None).await.unwrap_err();
-    assert_eq!((error.code, error.applied, script.times_asked()), (Code::Unavailable, Applied::No, 3));
+    assert_eq!(
+        (error.code, error.applied, script.times_asked()),
+        (Code::Unavailable, Applied::No, 3)
+    );
 }
 
 #[tokio::test]
 async fn a_write_that_may_have_been_applied_is_sent_once() {
     let in_doubt = Error::new(Code::Unavailable, "one of two replicas answered").maybe_applied();
-    for step in [Step::Fail(in_doubt), Step::Vanish, Step::Wait] {
+    for step in [
+        CasRequest::Fail(in_doubt),
+        CasRequest::Vanish,
+        CasRequest::Wait,
+    ] {
         let (script, _nodes) = nodes([step]);
-        let options = Options { timeout: Some(Duration::from_secs(2)), ..Options::default() };
-        let error = script.client().await.with_options(options).delete("k", None).await.unwrap_err();
-        assert_eq!((error.applied, script.times_asked()), (Applied::Unknown, 1), "{error}");
+        let options = Options {
+            timeout: Some(Duration::from_secs(2)),
+            ..Options::default()
+        };
+        let error = script
+            .client()
+            .await
+            .with_options(options)
+            .delete("k", None)
+            .await
+            .unwrap_err();
+        assert_eq!(
+            (error.applied, script.times_asked()),
+            (Applied::Unknown, 1),
+            "{error}"
+        );
     }
 }
 
 #[tokio::test]
 async fn a_read_whose_reply_is_lost_is_sent_again() {
-    let (script, _nodes) = nodes([Step::Vanish]);
+    let (script, _nodes) = nodes([CasRequest::Vanish]);
     script.client().await.get("k").await.unwrap();
     assert_eq!(script.times_asked(), 2);
 }
@@ -168,19 +234,28 @@ async fn a_read_whose_reply_is_lost_is_sent_again() {
 async fn what_no_other_node_would_do_better_is_not_resent() {
     for code in [Code::Overloaded, Code::BadContext, Code::DiskFull] {
         let (script, _nodes) = nodes([refusal(code)]);
-        assert_eq!(script.client().await.put("k", "v", None).await.unwrap_err().code, code);
+        assert_eq!(
+            script
+                .client()
+                .await
+                .put("k", "v", None)
+                .await
+                .unwrap_err()
+                .code,
+            code
+        );
         assert_eq!(script.times_asked(), 1);
     }
 }
 
 #[tokio::test]
 async fn a_node_that_is_stopping_finishes_its_requests_and_takes_no_more() {
-    let (script, nodes) = nodes([Step::Wait]);
+    let (script, nodes) = nodes([CasRequest::Wait]);
     let client = script.client().await;
     let stop = async {
         script.waiting.notified().await;
         let first = script.asked.lock()[0];
-        let mut drained = std::pin::pin!(nodes[first].intake.drain());
+        let mut drained = std::pin::pin!(nodes[first].in_flight.drain());
         assert!(futures_util::poll!(&mut drained).is_pending());
         client.put("k", "later", None).await.unwrap();
         assert_ne!(script.asked.lock()[1], first);
@@ -194,8 +269,13 @@ async fn a_node_that_is_stopping_finishes_its_requests_and_takes_no_more() {
 async fn requests_at_once_get_their_own_answers() {
     let (script, _nodes) = nodes([]);
     let client = script.client().await;
-    let puts =
-        (0..500).map(|i| client.put(i.to_string(), vec![0; if i % 50 == 0 { 200_000 } else { i }], None));
+    let puts = (0..500).map(|i| {
+        client.put(
+            i.to_string(),
+            vec![0; if i % 50 == 0 { 200_000 } else { i }],
+            None,
+        )
+    });
     for (i, written) in join_all(puts).await.into_iter().enumerate() {
         assert_eq!(written.unwrap().context.as_str(), i.to_string());
     }
@@ -205,17 +285,33 @@ async fn requests_at_once_get_their_own_answers() {
 #[tokio::test]
 async fn a_request_over_the_limit_is_never_sent() {
     let (script, _nodes) = nodes([]);
-    let error = script.client().await.put("k", vec![0; 2 * MAX_VALUE], None).await.unwrap_err();
-    assert_eq!((error.code, error.applied, script.times_asked()), (Code::TooLarge, Applied::No, 0));
+    let error = script
+        .client()
+        .await
+        .put("k", vec![0; 2 * MAX_VALUE], None)
+        .await
+        .unwrap_err();
+    assert_eq!(
+        (error.code, error.applied, script.times_asked()),
+        (Code::TooLarge, Applied::No, 0)
+    );
 }
 
 #[tokio::test]
 async fn a_public_listener_wants_the_secret() {
     let (script, _nodes) = nodes([]);
     for builder in [script.builder(), script.builder().token("not the secret")] {
-        assert_eq!(builder.connect().await.unwrap_err().code, Code::Unauthorized);
+        assert_eq!(
+            builder.connect().await.unwrap_err().code,
+            Code::Unauthorized
+        );
     }
-    script.builder().token(format!("\u{feff}{SECRET}\r\n")).connect().await.unwrap();
+    script
+        .builder()
+        .token(format!("\u{feff}{SECRET}\r\n"))
+        .connect()
+        .await
+        .unwrap();
 }
 
 #[tokio::test]
@@ -229,6 +325,9 @@ async fn bad_settings_are_named() {
     ];
     for (seeds, ca, cause) in cases {
         let error = Client::connect(seeds, ca).await.unwrap_err();
-        assert!(error.code == Code::BadRequest && error.detail.contains(cause), "{error}");
+        assert!(
+            error.code == Code::BadRequest && error.detail.contains(cause),
+            "{error}"
+        );
     }
 }

@@ -6,8 +6,10 @@ use super::change::{loss_without, refused};
 use super::paxos::Electorate;
 use super::watch::PING_WAIT;
 use super::{Cluster, Failure};
-use crate::ring::{Document, NodeId};
-use crate::transport::{Application, Ask, NetError, Target};
+use crate::config::ClusterConfig;
+use crate::quic::NetError;
+use crate::ring::NodeId;
+use crate::transport::{JoinRequest, PeerRequest, Target};
 use crate::{Code, Error};
 
 impl Cluster {
@@ -15,12 +17,16 @@ impl Cluster {
     pub async fn admit(
         self: &Arc<Self>,
         joiner: NodeId,
-        application: Application,
-    ) -> Result<Arc<Document>, Error> {
-        let Application { member, replace, dry_run } = application;
+        join_request: JoinRequest,
+    ) -> Result<Arc<ClusterConfig>, Error> {
+        let JoinRequest {
+            member,
+            replace,
+            dry_run,
+        } = join_request;
         let view = self.member()?;
         if view.is_present(joiner) {
-            return Ok(view.document.clone());
+            return Ok(view.config.clone());
         }
         self.check_address(joiner, &member.address).await?;
         let namesake = view.named(&member.name);
@@ -37,38 +43,52 @@ impl Cluster {
                 None => format!("a live member is already named {name}; choose another --name"),
             }));
         }
-        let edit = |document: &mut Document| {
-            if document.is_present(joiner) {
+        let edit = |config: &mut ClusterConfig| {
+            if config.is_present(joiner) {
                 return Ok(());
             }
-            if document.members.contains_key(&joiner) {
-                return Err(refused("this node was removed; empty its data directory to join again".into()));
+            if config.members.contains_key(&joiner) {
+                return Err(refused(
+                    "this node was removed; empty its data directory to join again".into(),
+                ));
             }
-            let name_holder = document.named(&member.name).filter(|&holder| document.is_present(holder));
+            let name_holder = config
+                .named(&member.name)
+                .filter(|&holder| config.is_present(holder));
             if name_holder.is_some() && name_holder != replaced {
-                return Err(refused(format!("another member is already named {}", member.name)));
+                return Err(refused(format!(
+                    "another member is already named {}",
+                    member.name
+                )));
             }
-            if let Some(loss) =
-                replaced.filter(|&old| document.is_present(old)).and_then(|old| loss_without(document, old))
+            if let Some(loss) = replaced
+                .filter(|&old| config.is_present(old))
+                .and_then(|old| loss_without(config, old))
             {
-                return Err(refused(format!("{loss}; to accept that, use `node remove --force` first")));
+                return Err(refused(format!(
+                    "{loss}; to accept that, use `node remove --force` first"
+                )));
             }
-            document.admit(joiner, member.clone(), replaced)
+            config.admit(joiner, member.clone(), replaced)
         };
         self.decide(Electorate::AllVoters, dry_run, edit).await
     }
 
     /// A joiner that nobody can call back would hold up the change for ever.
     async fn check_address(&self, joiner: NodeId, address: &Arc<str>) -> Result<(), Error> {
-        let target = Target { node: Some(joiner), address: address.clone() };
-        match self.ask_at(&target, Ask::Ping, PING_WAIT).await {
+        let target = Target {
+            node: Some(joiner),
+            address: address.clone(),
+        };
+        match self.ask_at(&target, PeerRequest::Ping, PING_WAIT).await {
             Ok(_) | Err(Failure::Refused(_)) => Ok(()),
-            Err(Failure::Net(NetError::Stranger(reason))) => {
-                Err(refused(format!("the advertised address does not lead to the joining node: {reason}")))
-            }
+            Err(Failure::Net(NetError::HandshakeMismatch(reason))) => Err(refused(format!(
+                "the advertised address does not lead to the joining node: {reason}"
+            ))),
             Err(failure) => {
-                let detail =
-                    format!("the cluster cannot reach it at its advertised address {address}: {failure}");
+                let detail = format!(
+                    "the cluster cannot reach it at its advertised address {address}: {failure}"
+                );
                 Err(Error::new(Code::Unavailable, detail))
             }
         }

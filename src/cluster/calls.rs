@@ -12,8 +12,11 @@ use smallvec::SmallVec;
 use super::link::Link;
 use super::{Cluster, View};
 use crate::env::Mark;
+use crate::quic::NetError;
 use crate::ring::NodeId;
-use crate::transport::{Answer, Ask, Call, Edition, NetError, Refusal, Reply, Stamp, Target};
+use crate::transport::{
+    Call, ConfigVersion, Fence, PeerError, PeerRequest, PeerResponse, Reply, Target,
+};
 use crate::{Code, Error};
 
 /// Why a call brought no answer.
@@ -22,7 +25,7 @@ pub enum Failure {
     #[error(transparent)]
     Net(#[from] NetError),
     #[error(transparent)]
-    Refused(#[from] Refusal),
+    Refused(#[from] PeerError),
 }
 
 impl Failure {
@@ -35,8 +38,8 @@ impl Failure {
         down().into()
     }
 
-    pub fn refilling() -> Self {
-        Refusal::Rejected(Error::new(Code::Unavailable, "its copy is being refilled")).into()
+    pub fn rebuilding() -> Self {
+        PeerError::Rejected(Error::new(Code::Unavailable, "its copy is being refilled")).into()
     }
 
     fn late() -> Self {
@@ -58,8 +61,11 @@ impl Calls {
     /// A call to a member that is gone or unreachable fails at once.
     pub fn send(&mut self, cluster: &Cluster, view: &View, node: NodeId, call: &Call) {
         let link = view.link(node).cloned();
-        let insists = matches!(call.ask, Ask::Ping);
-        let reply = match link.as_ref().and_then(|link| link.calling(cluster.env.now(), insists)) {
+        let insists = matches!(call.request, PeerRequest::Ping);
+        let reply = match link
+            .as_ref()
+            .and_then(|link| link.calling(cluster.env.now(), insists))
+        {
             Some(target) => cluster.network.call(&target, call),
             None => std::future::ready(Err(down())).boxed(),
         };
@@ -70,10 +76,21 @@ impl Calls {
     pub fn add_own(
         &mut self,
         me: NodeId,
-        own: impl Future<Output = Result<Answer, Refusal>> + Send + 'static,
+        own: impl Future<Output = Result<PeerResponse, PeerError>> + Send + 'static,
     ) {
-        let reply = own.map(|outcome| Ok(Reply { edition: Edition::default(), outcome })).boxed();
-        self.0.push(Open { node: me, link: None, reply });
+        let reply = own
+            .map(|outcome| {
+                Ok(Reply {
+                    config_version: ConfigVersion::default(),
+                    outcome,
+                })
+            })
+            .boxed();
+        self.0.push(Open {
+            node: me,
+            link: None,
+            reply,
+        });
     }
 
     pub fn is_empty(&self) -> bool {
@@ -86,14 +103,21 @@ impl Calls {
     }
 
     /// The next outcome, or `None` when all are in. It has no deadline, and is safe to cancel.
-    pub async fn next(&mut self, cluster: &Cluster) -> Option<(NodeId, Result<Answer, Failure>)> {
+    pub async fn next(
+        &mut self,
+        cluster: &Cluster,
+    ) -> Option<(NodeId, Result<PeerResponse, Failure>)> {
         let (open, reply) = poll_fn(|context| {
             for at in 0..self.0.len() {
                 if let Poll::Ready(reply) = self.0[at].reply.poll_unpin(context) {
                     return Poll::Ready(Some((self.0.remove(at), reply)));
                 }
             }
-            if self.0.is_empty() { Poll::Ready(None) } else { Poll::Pending }
+            if self.0.is_empty() {
+                Poll::Ready(None)
+            } else {
+                Poll::Pending
+            }
         })
         .await?;
         if let Some(link) = &open.link {
@@ -109,12 +133,21 @@ impl Cluster {
         &self,
         view: &View,
         node: NodeId,
-        stamp: Stamp,
-        ask: Ask,
+        fence: Fence,
+        request: PeerRequest,
         wait: Duration,
-    ) -> Result<Answer, Failure> {
+    ) -> Result<PeerResponse, Failure> {
         let mut calls = Calls::default();
-        calls.send(self, view, node, &Call { edition: view.edition, stamp, ask });
+        calls.send(
+            self,
+            view,
+            node,
+            &Call {
+                config_version: view.config_version,
+                fence,
+                request,
+            },
+        );
         match tokio::time::timeout(wait, calls.next(self)).await {
             Ok(Some((_, outcome))) => outcome,
             _ => Err(Failure::late()),
@@ -122,12 +155,21 @@ impl Cluster {
     }
 
     /// Calls an address at which there may be no member.
-    pub(super) async fn ask_at(&self, target: &Target, ask: Ask, wait: Duration) -> Result<Answer, Failure> {
-        let call = Call { edition: self.edition(), stamp: Stamp::default(), ask };
+    pub(super) async fn ask_at(
+        &self,
+        target: &Target,
+        request: PeerRequest,
+        wait: Duration,
+    ) -> Result<PeerResponse, Failure> {
+        let call = Call {
+            config_version: self.config_version(),
+            fence: Fence::default(),
+            request,
+        };
         let reply = tokio::time::timeout(wait, self.network.call(target, &call))
             .await
             .map_err(|_| Failure::late())?;
-        self.note_edition(&reply, || target.clone());
+        self.note_config_version(&reply, || target.clone());
         outcome(reply)
     }
 
@@ -136,27 +178,34 @@ impl Cluster {
             Ok(_) if link.answered() => {
                 tracing::info!(address = &*link.address(), "a peer answers again");
                 self.env.mark(Mark::PeerReachableAgain);
-                self.bell.ring();
+                self.notifier.ring();
             }
-            Err(NetError::Stranger(reason)) if !link.is_unreachable() => {
+            Err(NetError::HandshakeMismatch(reason)) if !link.is_unreachable() => {
                 tracing::warn!(reason, "a member's address leads to somebody else");
                 link.give_up();
             }
             _ => {}
         }
-        self.note_edition(reply, || Target { node: Some(link.node), address: link.address() });
+        self.note_config_version(reply, || Target {
+            node: Some(link.node),
+            address: link.address(),
+        });
     }
 
-    fn note_edition(&self, reply: &Result<Reply, NetError>, sender: impl FnOnce() -> Target) {
+    fn note_config_version(
+        &self,
+        reply: &Result<Reply, NetError>,
+        sender: impl FnOnce() -> Target,
+    ) {
         if let Ok(reply) = reply
-            && (1..reply.edition.epoch).contains(&self.edition().epoch)
+            && (1..reply.config_version.epoch).contains(&self.config_version().epoch)
         {
             self.fetch_soon(sender());
         }
     }
 }
 
-fn outcome(reply: Result<Reply, NetError>) -> Result<Answer, Failure> {
+fn outcome(reply: Result<Reply, NetError>) -> Result<PeerResponse, Failure> {
     Ok(reply?.outcome?)
 }
 

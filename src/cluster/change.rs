@@ -2,39 +2,31 @@
 
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
 use super::paxos::{Electorate, lacks_majority};
 use super::watch::PING_WAIT;
 use super::{Cluster, View};
-use crate::ring::{Document, NodeId};
-use crate::transport::{Ask, Stamp};
+use crate::config::ClusterConfig;
+use crate::ring::NodeId;
+use crate::transport::{Fence, PeerRequest};
 use crate::{Code, Error};
 
-/// An operator's change of membership.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Change {
-    /// Has this empty, single-node cluster join the one at a peer's QUIC address.
-    Join { seed: String },
-    /// Moves a live node's data away, after which it stops.
-    Leave { name: String },
-    /// Drops a node that is gone for good. `force` does so even where data may be lost.
-    Remove { name: String, force: bool },
-    /// Goes back to the ring from before the change that is under way.
-    Abort,
-}
-
-/// Each of these returns the document with the change in it, which for a dry run is only a draft.
+/// Each of these returns the config with the change in it, which for a dry run is only a draft.
 impl Cluster {
-    pub async fn leave(self: &Arc<Self>, name: &str, dry_run: bool) -> Result<Arc<Document>, Error> {
+    pub async fn leave(
+        self: &Arc<Self>,
+        name: &str,
+        dry_run: bool,
+    ) -> Result<Arc<ClusterConfig>, Error> {
         let view = self.member()?;
         let node = view.find(name)?;
         if view.is_present(node) && !self.answers(&view, node).await {
             let advice = "start it first, or use `node remove` if it is gone for good";
-            return Err(refused(format!("{name} is down and cannot hand over its data; {advice}")));
+            return Err(refused(format!(
+                "{name} is down and cannot hand over its data; {advice}"
+            )));
         }
-        self.decide(Electorate::AllVoters, dry_run, |document| document.leave(node)).await
+        self.decide(Electorate::AllVoters, dry_run, |config| config.leave(node))
+            .await
     }
 
     /// Also returns what may be lost.
@@ -43,7 +35,7 @@ impl Cluster {
         name: &str,
         force: bool,
         dry_run: bool,
-    ) -> Result<(Arc<Document>, Vec<String>), Error> {
+    ) -> Result<(Arc<ClusterConfig>, Vec<String>), Error> {
         let view = self.member()?;
         let node = view.find(name)?;
         if self.answers(&view, node).await {
@@ -54,48 +46,71 @@ impl Cluster {
         let mut warnings = Vec::from_iter(loss_without(&view, node));
         let no_majority = lacks_majority(&view, &view.voters());
         if !force {
-            let obstacle = no_majority.map(|error| error.detail).into_iter().chain(warnings).next();
+            let obstacle = no_majority
+                .map(|error| error.detail)
+                .into_iter()
+                .chain(warnings)
+                .next();
             if let Some(obstacle) = obstacle {
-                return Err(refused(format!("{obstacle}; bring a node back, or use --force")));
+                return Err(refused(format!(
+                    "{obstacle}; bring a node back, or use --force"
+                )));
             }
-            let edit = |document: &mut Document| {
-                loss_without(document, node).map_or_else(|| document.remove(node), |loss| Err(refused(loss)))
+            let edit = |config: &mut ClusterConfig| {
+                loss_without(config, node)
+                    .map_or_else(|| config.remove(node), |loss| Err(refused(loss)))
             };
-            return Ok((self.decide(Electorate::AllVoters, dry_run, edit).await?, Vec::new()));
+            return Ok((
+                self.decide(Electorate::AllVoters, dry_run, edit).await?,
+                Vec::new(),
+            ));
         }
         let mut electorate = Electorate::AllVoters;
         if no_majority.is_some() {
             electorate = Electorate::Survivors;
-            let down = view.names_of(view.voters().into_iter().filter(|&voter| !view.is_reachable(voter)));
+            let down = view.names_of(
+                view.voters()
+                    .into_iter()
+                    .filter(|&voter| !view.is_reachable(voter)),
+            );
             warnings.push(format!(
                 "this is decided without a majority: writes and changes that only {down} knew of may be lost"
             ));
         }
-        Ok((self.decide(electorate, dry_run, |document| document.remove(node)).await?, warnings))
+        Ok((
+            self.decide(electorate, dry_run, |config| config.remove(node))
+                .await?,
+            warnings,
+        ))
     }
 
-    pub async fn abort(self: &Arc<Self>, dry_run: bool) -> Result<Arc<Document>, Error> {
-        self.decide(Electorate::AllVoters, dry_run, Document::abort).await
+    pub async fn abort(self: &Arc<Self>, dry_run: bool) -> Result<Arc<ClusterConfig>, Error> {
+        self.decide(Electorate::AllVoters, dry_run, ClusterConfig::abort)
+            .await
     }
 
     pub(super) async fn decide(
         self: &Arc<Self>,
         electorate: Electorate,
         dry_run: bool,
-        edit: impl Fn(&mut Document) -> Result<(), Error>,
-    ) -> Result<Arc<Document>, Error> {
+        edit: impl Fn(&mut ClusterConfig) -> Result<(), Error>,
+    ) -> Result<Arc<ClusterConfig>, Error> {
         if dry_run {
             let view = self.member()?;
-            let mut draft = Document::clone(&view);
+            let mut draft = ClusterConfig::clone(&view);
             edit(&mut draft)?;
             return Ok(Arc::new(draft));
         }
-        Ok(self.propose_to(electorate, edit).await?.document.clone())
+        Ok(self.propose_to(electorate, edit).await?.config.clone())
     }
 
     /// Asks now, since a link's opinion may be seconds old.
     pub(super) async fn answers(&self, view: &View, node: NodeId) -> bool {
-        node == self.me || self.ask(view, node, Stamp::default(), Ask::Ping, PING_WAIT).await.is_ok()
+        node == self.me
+            || self
+                .ask(view, node, Fence::default(), PeerRequest::Ping, PING_WAIT)
+                .await
+                .is_ok()
     }
 }
 
@@ -104,20 +119,27 @@ impl View {
     pub fn find(&self, name: &str) -> Result<NodeId, Error> {
         self.named(name).ok_or_else(|| {
             let members = self.names_of(self.members.keys().copied());
-            Error::new(Code::UnknownNode, format!("no member is named {name:?}; the members are {members}"))
+            Error::new(
+                Code::UnknownNode,
+                format!("no member is named {name:?}; the members are {members}"),
+            )
         })
     }
 }
 
 /// Says so if writing off `node` would take a whole write quorum from some partition.
-pub(super) fn loss_without(document: &Document, node: NodeId) -> Option<String> {
-    let is_lost = |home: NodeId| home == node || !document.is_present(home);
-    let at_risk = document.shards().filter(|(_, homes)| {
-        let lost = homes.current.iter().filter(|&&home| is_lost(home)).count();
-        homes.current.contains(&node) && 2 * lost > homes.current.len()
+pub(super) fn loss_without(config: &ClusterConfig, node: NodeId) -> Option<String> {
+    let is_lost = |replica: NodeId| replica == node || !config.is_present(replica);
+    let at_risk = config.shards().filter(|(_, replicas)| {
+        let lost = replicas
+            .current
+            .iter()
+            .filter(|&&replica| is_lost(replica))
+            .count();
+        replicas.current.contains(&node) && 2 * lost > replicas.current.len()
     });
     let count = at_risk.count();
-    let name = document.name_of(node);
+    let name = config.name_of(node);
     (count > 0).then(|| {
         format!("without {name}, {count} partitions lose a majority of their copies, and may lose writes")
     })

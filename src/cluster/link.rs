@@ -46,9 +46,17 @@ pub(super) struct Care {
 
 impl Link {
     pub(super) fn new(node: NodeId, address: Arc<str>) -> Self {
-        let state =
-            State { address, silent_since: None, silent_ticks: 0, unreachable: false, suspected: false };
-        Self { node, state: Mutex::new(state) }
+        let state = State {
+            address,
+            silent_since: None,
+            silent_ticks: 0,
+            unreachable: false,
+            suspected: false,
+        };
+        Self {
+            node,
+            state: Mutex::new(state),
+        }
     }
 
     pub fn address(&self) -> Arc<str> {
@@ -66,15 +74,20 @@ impl Link {
 
     /// For how long it has owed a reply.
     pub fn silence(&self, now: Instant) -> Duration {
-        self.state.lock().silent_since.map_or(Duration::ZERO, |since| now.saturating_duration_since(since))
+        self.state
+            .lock()
+            .silent_since
+            .map_or(Duration::ZERO, |since| now.saturating_duration_since(since))
     }
 
     /// Notes that a call goes out, and says where to. Only a call that `insists` goes to an unreachable peer.
     pub(super) fn calling(&self, now: Instant, insists: bool) -> Option<Target> {
         let mut state = self.state.lock();
         state.silent_since.get_or_insert(now);
-        (insists || !state.unreachable)
-            .then(|| Target { node: Some(self.node), address: state.address.clone() })
+        (insists || !state.unreachable).then(|| Target {
+            node: Some(self.node),
+            address: state.address.clone(),
+        })
     }
 
     /// Notes a reply, and tells whether the peer had been unreachable.
@@ -108,7 +121,9 @@ impl Link {
 
     pub(super) fn tick(&self, now: Instant) -> Care {
         let mut state = self.state.lock();
-        let silent = state.silent_since.is_some_and(|since| now.saturating_duration_since(since) >= OVERDUE);
+        let silent = state
+            .silent_since
+            .is_some_and(|since| now.saturating_duration_since(since) >= OVERDUE);
         if !(silent || state.suspected || state.unreachable) {
             return Care::default();
         }
@@ -118,6 +133,10 @@ impl Link {
         let just_lost = disconnect && !state.unreachable;
         state.unreachable |= disconnect;
         let ping = !state.unreachable || state.silent_ticks.is_multiple_of(TICKS_BETWEEN_RETRIES);
-        Care { ping, disconnect, just_lost }
+        Care {
+            ping,
+            disconnect,
+            just_lost,
+        }
     }
 }

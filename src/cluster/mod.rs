@@ -1,6 +1,6 @@
 //! Who the members are, and which of them are up.
 //!
-//! These are two questions. Membership is in the cluster document, and changes only by consensus
+//! These are two questions. Membership is in the cluster config, and changes only by consensus
 //! (`paxos`). Liveness is each node's own opinion (`link`, `swim`), and only says whom to ask first.
 
 mod admission;
@@ -16,7 +16,6 @@ mod view;
 mod watch;
 
 pub use calls::{Calls, Failure};
-pub use change::Change;
 pub use formation::Arrival;
 pub use link::OVERDUE;
 pub use state::{Cluster, Observer};

@@ -1,9 +1,9 @@
-//! Deciding the next cluster document, by single-decree Paxos.
+//! Deciding the next cluster config, by single-decree Paxos.
 //!
 //! The voters of epoch e decide epoch e+1. A proposer first has a majority *promise* to ignore lower
-//! ballots. If any of them has already *accepted* a document, the proposer must carry on with the
+//! ballots. If any of them has already *accepted* a config, the proposer must carry on with the
 //! latest such one in place of its own, since it may have been chosen. Once a majority has accepted a
-//! ballot, its document is decided. Any node may propose, and clients' requests never wait for this.
+//! ballot, its config is decided. Any node may propose, and clients' requests never wait for this.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,11 +12,13 @@ use serde::{Deserialize, Serialize};
 use tokio::time::{timeout, timeout_at};
 
 use super::{Calls, Cluster, Failure, View};
+use crate::config::ClusterConfig;
 use crate::env::{Bug, Env, Mark};
-use crate::ring::{Document, NodeId, Quorum};
+use crate::protocol::Quorum;
+use crate::ring::NodeId;
 use crate::storage::{DiskError, Store};
-use crate::transport::{Answer, Ask, Ballot, Call, Refusal, Stamp};
-use crate::version::Round;
+use crate::transport::{Ballot, Call, Fence, PeerError, PeerRequest, PeerResponse};
+use crate::version::GcEpoch;
 use crate::{Code, Error};
 
 const VOTE: &str = "vote";
@@ -31,7 +33,7 @@ const FORCED_LEAP: u64 = 1000;
 pub(super) struct Vote {
     base: u64,
     promised: Ballot,
-    accepted: Option<(Ballot, Arc<Document>)>,
+    accepted: Option<(Ballot, Arc<ClusterConfig>)>,
     /// The last ballot that beat one of this node's.
     #[serde(skip)]
     rival: Ballot,
@@ -59,48 +61,51 @@ impl Vote {
 
     pub fn clear(&mut self, store: &Store) {
         *self = Self::default();
-        store.remove_note(VOTE);
+        store.remove_metadata(VOTE);
     }
 }
 
 impl Cluster {
-    /// The acceptor's part: a promise, or with a document an acceptance. Either is on disk before it is told.
+    /// The acceptor's part: a promise, or with a config an acceptance. Either is on disk before it is told.
     pub async fn vote(
         &self,
         base: u64,
         ballot: Ballot,
-        document: Option<Arc<Document>>,
-    ) -> Result<Answer, Refusal> {
+        config: Option<Arc<ClusterConfig>>,
+    ) -> Result<PeerResponse, PeerError> {
         let answer = {
             let mut vote = self.vote.lock();
-            if base < vote.base.max(self.edition().epoch) {
-                return Err(Refusal::Stale(Round::default()));
+            if base < vote.base.max(self.config_version().epoch) {
+                return Err(PeerError::Stale(GcEpoch::default()));
             }
             if base > vote.base {
-                *vote = Vote { base, ..Vote::default() };
+                *vote = Vote {
+                    base,
+                    ..Vote::default()
+                };
             }
             if ballot < vote.promised {
-                return Err(Refusal::Outvoted(vote.promised));
+                return Err(PeerError::Outvoted(vote.promised));
             }
             vote.promised = ballot;
-            let answer = match document {
-                None => Answer::Promised(vote.accepted.clone()),
-                Some(document) => {
-                    vote.accepted = Some((ballot, document));
-                    Answer::Done
+            let answer = match config {
+                None => PeerResponse::Promised(vote.accepted.clone()),
+                Some(config) => {
+                    vote.accepted = Some((ballot, config));
+                    PeerResponse::Done
                 }
             };
-            self.store.set_note(VOTE, &*vote);
+            self.store.set_metadata(VOTE, &*vote);
             answer
         };
-        self.store.sync_notes().await?;
+        self.store.sync_metadata().await?;
         Ok(answer)
     }
 
     /// Has an edit decided. It may be run on several epochs, and must change nothing once it has taken effect.
     pub async fn propose(
         self: &Arc<Self>,
-        edit: impl Fn(&mut Document) -> Result<(), Error>,
+        edit: impl Fn(&mut ClusterConfig) -> Result<(), Error>,
     ) -> Result<Arc<View>, Error> {
         self.propose_to(Electorate::AllVoters, edit).await
     }
@@ -108,44 +113,71 @@ impl Cluster {
     pub(super) async fn propose_to(
         self: &Arc<Self>,
         electorate: Electorate,
-        edit: impl Fn(&mut Document) -> Result<(), Error>,
+        edit: impl Fn(&mut ClusterConfig) -> Result<(), Error>,
     ) -> Result<Arc<View>, Error> {
         let deadline = self.env.now() + PROPOSAL_WAIT;
-        let busy =
-            |_| Error::new(Code::Overloaded, "other changes to the cluster are being decided; try again");
-        let _turn = timeout_at(deadline, self.proposing.lock()).await.map_err(busy)?;
-        let mut offered: Option<Arc<Document>> = None;
+        let busy = |_| {
+            Error::new(
+                Code::Overloaded,
+                "other changes to the cluster are being decided; try again",
+            )
+        };
+        let _turn = timeout_at(deadline, self.proposing.lock())
+            .await
+            .map_err(busy)?;
+        let mut offered: Option<Arc<ClusterConfig>> = None;
         let error = loop {
             let view = match self.member() {
-                Ok(view) if offered.as_ref() == Some(&view.document) => return Ok(view),
+                Ok(view) if offered.as_ref() == Some(&view.config) => return Ok(view),
                 Ok(view) => view,
                 Err(error) => break error,
             };
-            let mut draft = Document::clone(&view);
-            draft.epoch += if electorate == Electorate::Survivors { FORCED_LEAP } else { 1 };
+            let mut draft = ClusterConfig::clone(&view);
+            draft.epoch += if electorate == Electorate::Survivors {
+                FORCED_LEAP
+            } else {
+                1
+            };
             if let Err(error) = edit(&mut draft) {
                 break error;
             }
-            if (Document { epoch: view.epoch, ..draft.clone() }) == *view.document {
+            if (ClusterConfig {
+                epoch: view.epoch,
+                ..draft.clone()
+            }) == *view.config
+            {
                 return Ok(view);
             }
             if let Some(error) = lacks_majority(&view, &voters(&view, electorate)) {
                 break error;
             }
             if self.env.now() >= deadline {
-                break Error::new(Code::Unavailable, "a majority of the members did not agree in time");
+                break Error::new(
+                    Code::Unavailable,
+                    "a majority of the members did not agree in time",
+                );
             }
-            if !self.run_ballot(&view, electorate, Arc::new(draft), &mut offered).await {
+            if !self
+                .run_ballot(&view, electorate, Arc::new(draft), &mut offered)
+                .await
+            {
                 self.env.sleep_about(BACKOFF).await;
             }
         };
-        Err(if offered.is_some() { error.maybe_applied() } else { error })
+        Err(if offered.is_some() {
+            error.maybe_applied()
+        } else {
+            error
+        })
     }
 
-    /// A document that this node has accepted, and has not seen decided or beaten.
-    pub(super) fn undecided(&self, view: &View) -> Option<Arc<Document>> {
+    /// A config that this node has accepted, and has not seen decided or beaten.
+    pub(super) fn undecided(&self, view: &View) -> Option<Arc<ClusterConfig>> {
         let vote = self.vote.lock();
-        vote.accepted.as_ref().filter(|_| vote.base == view.epoch).map(|(_, document)| document.clone())
+        vote.accepted
+            .as_ref()
+            .filter(|_| vote.base == view.epoch)
+            .map(|(_, config)| config.clone())
     }
 
     /// Tells whether a successor was decided. `offered` is set before `draft` can have been accepted.
@@ -153,34 +185,45 @@ impl Cluster {
         self: &Arc<Self>,
         view: &Arc<View>,
         electorate: Electorate,
-        draft: Arc<Document>,
-        offered: &mut Option<Arc<Document>>,
+        draft: Arc<ClusterConfig>,
+        offered: &mut Option<Arc<ClusterConfig>>,
     ) -> bool {
         let voters = voters(view, electorate);
-        let ballot = Ballot { counter: self.vote.lock().highest_counter() + 1, nonce: self.env.random() };
-        let Some(promises) = self.phase(view, &voters, ballot, None).await else { return false };
+        let ballot = Ballot {
+            counter: self.vote.lock().highest_counter() + 1,
+            nonce: self.env.random(),
+        };
+        let Some(promises) = self.phase(view, &voters, ballot, None).await else {
+            return false;
+        };
         let accepted = promises.into_iter().filter_map(|promise| match promise {
-            Answer::Promised(accepted) => accepted,
+            PeerResponse::Promised(accepted) => accepted,
             _ => None,
         });
         // Survivors cannot decide an ordinary epoch: the lost majority may have decided another.
-        let binding =
-            accepted.filter(|(_, other)| electorate == Electorate::AllVoters || other.epoch == draft.epoch);
-        let earlier = binding.max_by_key(|(ballot, _)| *ballot).map(|(_, document)| document);
-        let document = match earlier {
+        let binding = accepted
+            .filter(|(_, other)| electorate == Electorate::AllVoters || other.epoch == draft.epoch);
+        let earlier = binding
+            .max_by_key(|(ballot, _)| *ballot)
+            .map(|(_, config)| config);
+        let config = match earlier {
             Some(earlier) => {
-                self.env.mark(Mark::AcceptedDocumentAdopted);
+                self.env.mark(Mark::AcceptedConfigAdopted);
                 earlier
             }
             None => offered.insert(draft.clone()).clone(),
         };
-        if self.phase(view, &voters, ballot, Some(document.clone())).await.is_none() {
+        if self
+            .phase(view, &voters, ballot, Some(config.clone()))
+            .await
+            .is_none()
+        {
             return false;
         }
-        if document != draft {
+        if config != draft {
             self.env.mark(Mark::ProposalLost);
         }
-        self.adopt(document);
+        self.adopt(config);
         self.greet_peers();
         // Those who are members no more must hear of it too.
         if let Some(new) = self.view() {
@@ -196,15 +239,26 @@ impl Cluster {
         view: &View,
         voters: &[NodeId],
         ballot: Ballot,
-        document: Option<Arc<Document>>,
-    ) -> Option<Vec<Answer>> {
-        let ask = document.clone().map_or(Ask::Prepare(ballot), |document| Ask::Accept(ballot, document));
-        let call = Call { edition: view.edition, stamp: Stamp::default(), ask };
+        config: Option<Arc<ClusterConfig>>,
+    ) -> Option<Vec<PeerResponse>> {
+        let request = config
+            .clone()
+            .map_or(PeerRequest::Prepare(ballot), |config| {
+                PeerRequest::Accept(ballot, config)
+            });
+        let call = Call {
+            config_version: view.config_version,
+            fence: Fence::default(),
+            request,
+        };
         let mut calls = Calls::default();
         for &voter in voters {
             if voter == self.me {
-                let (cluster, base, document) = (self.clone(), view.epoch, document.clone());
-                calls.add_own(voter, async move { cluster.vote(base, ballot, document).await });
+                let (cluster, base, config) = (self.clone(), view.epoch, config.clone());
+                calls.add_own(
+                    voter,
+                    async move { cluster.vote(base, ballot, config).await },
+                );
             } else {
                 calls.send(self, view, voter, &call);
             }
@@ -214,12 +268,12 @@ impl Cluster {
             while answers.len() < Quorum::Majority.of(voters.len()) {
                 match calls.next(self).await? {
                     (_, Ok(answer)) => answers.push(answer),
-                    (_, Err(Failure::Refused(Refusal::Outvoted(higher)))) => {
+                    (_, Err(Failure::Refused(PeerError::Outvoted(higher)))) => {
                         self.env.mark(Mark::BallotRejected);
                         self.vote.lock().rival = higher;
                         return None;
                     }
-                    (voter, Err(Failure::Refused(Refusal::Stale(_)))) => {
+                    (voter, Err(Failure::Refused(PeerError::Stale(_)))) => {
                         self.catch_up(view, voter).await;
                         return None;
                     }
@@ -239,7 +293,11 @@ fn voters(view: &View, electorate: Electorate) -> Vec<NodeId> {
 }
 
 pub(super) fn lacks_majority(view: &View, voters: &[NodeId]) -> Option<Error> {
-    let down: Vec<NodeId> = voters.iter().copied().filter(|&voter| !view.is_reachable(voter)).collect();
+    let down: Vec<NodeId> = voters
+        .iter()
+        .copied()
+        .filter(|&voter| !view.is_reachable(voter))
+        .collect();
     (voters.len() - down.len() < Quorum::Majority.of(voters.len())).then(|| {
         let down = view.names_of(down);
         Error::new(

@@ -1,7 +1,7 @@
-//! This node's identity and its copy of the cluster document.
+//! This node's identity and its copy of the cluster config.
 //!
-//! Nobody broadcasts a document. Every call and reply names its sender's edition, and whoever is
-//! behind fetches the newer one. Any document that a node holds has been decided, so it can be taken
+//! Nobody broadcasts a config. Every call and reply names its sender's edition, and whoever is
+//! behind fetches the newer one. Any config that a node holds has been decided, so it can be taken
 //! from anyone.
 
 use std::sync::{Arc, OnceLock, Weak};
@@ -11,27 +11,30 @@ use arc_swap::ArcSwapOption;
 use parking_lot::Mutex;
 
 use super::View;
-use super::formation::Pledge;
+use super::formation::BootstrapVote;
 use super::paxos::Vote;
-use crate::env::{Bell, Env, Mark};
-use crate::ring::{Document, MemberState, NodeId};
+use crate::config::{ClusterConfig, MemberState};
+use crate::env::{Env, Mark, Notifier};
+use crate::ring::NodeId;
 use crate::storage::{DiskError, Store};
-use crate::transport::{Answer, Ask, Boot, Edition, Hello, Network, Refusal, Target};
+use crate::transport::{
+    BootId, ConfigVersion, Hello, Network, PeerError, PeerRequest, PeerResponse, Target,
+};
 use crate::{Code, Error};
 
 const IDENTITY: &str = "identity";
 const SEEDS: &str = "seeds";
 const FETCH_WAIT: Duration = Duration::from_secs(1);
 
-/// Is told of a document just before anyone can act on it. What it stages is committed with the document.
+/// Is told of a config just before anyone can act on it. What it stages is committed with the config.
 pub trait Observer: Send + Sync + 'static {
-    fn adopting(&self, old: Option<&Document>, new: &Document);
+    fn adopting(&self, old: Option<&ClusterConfig>, new: &ClusterConfig);
 }
 
-/// The first document without this node.
+/// The first config without this node.
 #[derive(Clone)]
 pub struct Departure {
-    pub document: Arc<Document>,
+    pub config: Arc<ClusterConfig>,
     pub name: String,
     /// It was leaving, and was not declared gone.
     pub as_asked: bool,
@@ -40,20 +43,20 @@ pub struct Departure {
 pub struct Cluster {
     pub env: Env,
     pub me: NodeId,
-    pub boot: Boot,
+    pub boot: BootId,
     /// Where peers reach this node.
     pub address: Arc<str>,
-    /// Rings when the document changes, when a peer is back, and when repair has news.
-    pub bell: Bell,
+    /// Rings when the config changes, when a peer is back, and when repair has news.
+    pub notifier: Notifier,
     pub(super) store: Arc<Store>,
     pub(super) network: Arc<dyn Network>,
     pub(super) vote: Mutex<Vote>,
     pub(super) proposing: tokio::sync::Mutex<()>,
-    pub(super) pledge: Mutex<Pledge>,
+    pub(super) bootstrap_vote: Mutex<BootstrapVote>,
     /// Why the last attempt to join failed.
     pub(super) setback: Mutex<Option<String>>,
     /// A node that has shown a newer edition, and a bell for the task that fetches it.
-    pub(super) ahead: (Mutex<Option<Target>>, Bell),
+    pub(super) ahead: (Mutex<Option<Target>>, Notifier),
     seeds: Mutex<Vec<String>>,
     view: ArcSwapOption<View>,
     /// Its lock is held while the view is replaced.
@@ -62,8 +65,8 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    /// The name of the note that holds the document.
-    pub const DOCUMENT: &str = "document";
+    /// The name of the note that holds the config.
+    pub const CONFIG: &str = "document";
 
     /// Resumes from the store, or draws an identity for an empty one.
     pub async fn open(
@@ -75,20 +78,26 @@ impl Cluster {
     ) -> Result<Arc<Self>, DiskError> {
         let me = store.note(IDENTITY)?.unwrap_or_else(|| {
             let me = NodeId(env.random());
-            store.set_note(IDENTITY, &me);
+            store.set_metadata(IDENTITY, &me);
             me
         });
-        store.sync_notes().await?;
-        let view = store.note(Self::DOCUMENT)?.map(|document| Arc::new(View::new(me, document, None)));
-        let seeds = if seeds.is_empty() { store.note(SEEDS)?.unwrap_or_default() } else { seeds };
+        store.sync_metadata().await?;
+        let view = store
+            .note(Self::CONFIG)?
+            .map(|config| Arc::new(View::new(me, config, None)));
+        let seeds = if seeds.is_empty() {
+            store.note(SEEDS)?.unwrap_or_default()
+        } else {
+            seeds
+        };
         Ok(Arc::new(Self {
             me,
-            boot: Boot(env.random()),
+            boot: BootId(env.random()),
             address,
-            bell: Bell::default(),
+            notifier: Notifier::default(),
             vote: Mutex::new(Vote::load(&env, &store)?),
             proposing: tokio::sync::Mutex::default(),
-            pledge: Mutex::default(),
+            bootstrap_vote: Mutex::default(),
             setback: Mutex::default(),
             ahead: Default::default(),
             seeds: Mutex::new(seeds),
@@ -115,7 +124,9 @@ impl Cluster {
         self.view().ok_or_else(|| {
             let detail = match (self.departure().is_some(), &*self.setback.lock()) {
                 (true, _) => "this node is no longer a member of its cluster".to_owned(),
-                (false, Some(setback)) => format!("this node is waiting to join a cluster: {setback}"),
+                (false, Some(setback)) => {
+                    format!("this node is waiting to join a cluster: {setback}")
+                }
                 (false, None) => "this node is waiting to join a cluster".to_owned(),
             };
             Error::new(Code::NotMember, detail)
@@ -126,13 +137,21 @@ impl Cluster {
         self.departure.lock().clone()
     }
 
-    pub fn edition(&self) -> Edition {
-        self.view.load().as_ref().map(|view| view.edition).unwrap_or_default()
+    pub fn config_version(&self) -> ConfigVersion {
+        self.view
+            .load()
+            .as_ref()
+            .map(|view| view.config_version)
+            .unwrap_or_default()
     }
 
     pub fn hello(&self) -> Hello {
         let cluster = self.view.load().as_ref().map(|view| view.cluster);
-        Hello { cluster, node: self.me, address: self.address.clone() }
+        Hello {
+            cluster,
+            node: self.me,
+            address: self.address.clone(),
+        }
     }
 
     pub fn seeds(&self) -> Vec<String> {
@@ -140,51 +159,61 @@ impl Cluster {
     }
 
     /// Becomes a member.
-    pub async fn enter(&self, document: Arc<Document>) -> Result<(), DiskError> {
+    pub async fn enter(&self, config: Arc<ClusterConfig>) -> Result<(), DiskError> {
         let departure = self.departure.lock();
-        self.install(None, document);
+        self.install(None, config);
         drop(departure);
-        self.store.sync_notes().await
+        self.store.sync_metadata().await
     }
 
-    /// Takes a decided document, unless it is old news.
-    pub fn adopt(&self, document: Arc<Document>) {
+    /// Takes a decided config, unless it is old news.
+    pub fn adopt(&self, config: Arc<ClusterConfig>) {
         let mut departure = self.departure.lock();
-        let Some(old) =
-            self.view().filter(|old| old.cluster == document.cluster && old.epoch < document.epoch)
+        let Some(old) = self
+            .view()
+            .filter(|old| old.cluster == config.cluster && old.epoch < config.epoch)
         else {
             return;
         };
-        if document.is_present(self.me) {
-            return self.install(Some(&old), document);
+        if config.is_present(self.me) {
+            return self.install(Some(&old), config);
         }
         // This is not stored. If the node is started again, it learns the same from its peers.
-        let was_leaving = old.members.get(&self.me).is_some_and(|me| me.state == MemberState::Leaving);
-        let as_asked = was_leaving && !document.members.contains_key(&self.me);
-        *departure = Some(Departure { document, name: old.name_of(self.me), as_asked });
+        let was_leaving = old
+            .members
+            .get(&self.me)
+            .is_some_and(|me| me.state == MemberState::Leaving);
+        let as_asked = was_leaving && !config.members.contains_key(&self.me);
+        *departure = Some(Departure {
+            config,
+            name: old.name_of(self.me),
+            as_asked,
+        });
         self.view.store(None);
-        self.bell.ring();
+        self.notifier.ring();
     }
 
-    fn install(&self, old: Option<&View>, document: Arc<Document>) {
+    fn install(&self, old: Option<&View>, config: Arc<ClusterConfig>) {
         self.store.together(|| {
             if let Some(observer) = self.observer.get().and_then(Weak::upgrade) {
-                observer.adopting(old.map(|view| &*view.document), &document);
+                observer.adopting(old.map(|view| &*view.config), &config);
             }
-            self.store.set_note(Self::DOCUMENT, &document);
+            self.store.set_metadata(Self::CONFIG, &config);
         });
-        let (epoch, members, settled) = (document.epoch, document.members.len(), document.is_settled());
+        let (epoch, members, settled) = (config.epoch, config.members.len(), config.is_settled());
         tracing::info!(epoch, members, settled, "the cluster has a new epoch");
-        self.view.store(Some(Arc::new(View::new(self.me, document, old))));
-        self.bell.ring();
+        self.view
+            .store(Some(Arc::new(View::new(self.me, config, old))));
+        self.notifier.ring();
     }
 
     /// Steps out of a cluster of one, in memory only, so as to talk to another cluster.
     pub fn step_out(&self) -> Result<Arc<View>, Error> {
         let _departure = self.departure.lock();
         let alone = self.view().filter(|view| view.members.len() == 1);
-        let view =
-            alone.ok_or_else(|| Error::new(Code::Refused, "only a cluster of one node can join another"))?;
+        let view = alone.ok_or_else(|| {
+            Error::new(Code::Refused, "only a cluster of one node can join another")
+        })?;
         self.view.store(None);
         Ok(view)
     }
@@ -192,52 +221,62 @@ impl Cluster {
     /// Undoes [`Cluster::step_out`].
     pub fn step_back(&self, view: Arc<View>) {
         self.view.store(Some(view));
-        self.bell.ring();
+        self.notifier.ring();
     }
 
     /// Makes [`Cluster::step_out`] final: from now on this is an empty node that joins by `seeds`.
     pub fn forget(&self, seeds: Vec<String>) {
-        self.store.set_note(SEEDS, &seeds);
-        self.store.remove_note(Self::DOCUMENT);
+        self.store.set_metadata(SEEDS, &seeds);
+        self.store.remove_metadata(Self::CONFIG);
         self.vote.lock().clear(&self.store);
         *self.seeds.lock() = seeds;
     }
 
-    /// Notes a call, and says whether to serve it. Unless `in_passing`, a newer document is fetched first.
+    /// Notes a call, and says whether to serve it. Unless `in_passing`, a newer config is fetched first.
     pub async fn receive(
         &self,
         from: &Hello,
-        edition: Edition,
+        config_version: ConfigVersion,
         in_passing: bool,
-    ) -> Result<Arc<View>, Refusal> {
-        let mut view = self.view().ok_or(Refusal::Behind)?;
-        if edition.epoch > view.epoch {
-            let caller = Target { node: Some(from.node), address: from.address.clone() };
+    ) -> Result<Arc<View>, PeerError> {
+        let mut view = self.view().ok_or(PeerError::Behind)?;
+        if config_version.epoch > view.epoch {
+            let caller = Target {
+                node: Some(from.node),
+                address: from.address.clone(),
+            };
             if in_passing {
                 self.fetch_soon(caller);
             } else {
                 self.fetch(&caller).await;
-                view = self.view().filter(|view| view.epoch >= edition.epoch).ok_or(Refusal::Behind)?;
+                view = self
+                    .view()
+                    .filter(|view| view.epoch >= config_version.epoch)
+                    .ok_or(PeerError::Behind)?;
             }
         }
-        let link = view.link(from.node).ok_or(Refusal::UnknownCaller)?;
-        if edition.epoch == view.epoch && edition != view.edition {
+        let link = view.link(from.node).ok_or(PeerError::UnknownCaller)?;
+        if config_version.epoch == view.epoch && config_version != view.config_version {
             let (epoch, peer) = (view.epoch, view.name_of(from.node));
             tracing::error!(
                 epoch,
                 peer,
                 "two documents have one epoch; a voter's disk was restored from a copy"
             );
-            return Err(Refusal::Forked);
+            return Err(PeerError::Forked);
         }
         link.called_from(&from.address);
         Ok(view)
     }
 
-    /// Makes sure that this node's document is no older than the peer's, if the peer answers.
+    /// Makes sure that this node's config is no older than the peer's, if the peer answers.
     pub async fn catch_up(&self, view: &View, peer: NodeId) {
         if let Some(address) = view.address_of(peer).filter(|_| peer != self.me) {
-            self.fetch(&Target { node: Some(peer), address }).await;
+            self.fetch(&Target {
+                node: Some(peer),
+                address,
+            })
+            .await;
         }
     }
 
@@ -248,9 +287,11 @@ impl Cluster {
 
     pub(super) async fn fetch(&self, from: &Target) {
         // Boxed, so that the futures of the requests that seldom need this stay small.
-        if let Ok(Answer::Document(document)) = Box::pin(self.ask_at(from, Ask::Document, FETCH_WAIT)).await {
-            self.env.mark(Mark::DocumentFetched);
-            self.adopt(document);
+        if let Ok(PeerResponse::Config(config)) =
+            Box::pin(self.ask_at(from, PeerRequest::GetConfig, FETCH_WAIT)).await
+        {
+            self.env.mark(Mark::ConfigFetched);
+            self.adopt(config);
         }
     }
 }

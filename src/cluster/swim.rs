@@ -70,7 +70,16 @@ impl Swim {
     ) -> Arc<Self> {
         let random = Xoshiro256PlusPlus::seed_from_u64(env.random());
         let state = State {
-            foca: Foca::new(Life { node: me, generation, address }, config(), random, MessagePack),
+            foca: Foca::new(
+                Life {
+                    node: me,
+                    generation,
+                    address,
+                },
+                config(),
+                random,
+                MessagePack,
+            ),
             effects: AccumulatingRuntime::new(),
             alarms: BTreeMap::from([((env.now(), 0), Alarm::RollCall)]),
             alarms_set: 0,
@@ -78,13 +87,24 @@ impl Swim {
             views: BTreeMap::new(),
         };
         let state = Mutex::new(Some(state));
-        let swim = Arc::new(Self { env: env.clone(), network, roster, state, earlier_alarm: Notify::new() });
+        let swim = Arc::new(Self {
+            env: env.clone(),
+            network,
+            roster,
+            state,
+            earlier_alarm: Notify::new(),
+        });
         env.spawn(swim.clone().keep_time());
         swim
     }
 
     pub fn receive(&self, from: &Hello, bytes: Bytes) {
-        let Ok(Header { src, dst, message, .. }) = MessagePack.decode_header(&bytes[..]) else { return };
+        let Ok(Header {
+            src, dst, message, ..
+        }) = MessagePack.decode_header(&bytes[..])
+        else {
+            return;
+        };
         let mut state = self.state.lock();
         let Some(state) = state.as_mut() else { return };
         let me = state.foca.identity().clone();
@@ -93,14 +113,19 @@ impl Swim {
         }
         if dst > me {
             // The sender knows a later life of this node, so our disk is an old one.
-            let next = Life { generation: dst.generation.saturating_add(1), ..me.clone() };
+            let next = Life {
+                generation: dst.generation.saturating_add(1),
+                ..me.clone()
+            };
             note(state.foca.change_identity(next, &mut state.effects));
         }
         match state.member(src.node).map(|known| known.id().clone()) {
             // It may be the sender whose disk is old. Show it the life that it must outdo.
             Some(known) if known > src => self.announce(state, known, src.address),
             // foca ignores what is meant for an earlier life, and the sender would come to suspect us.
-            _ if dst < me && message != Message::Announce => self.announce(state, src.clone(), src.address),
+            _ if dst < me && message != Message::Announce => {
+                self.announce(state, src.clone(), src.address)
+            }
             _ => note(state.foca.handle_data(&bytes, &mut state.effects)),
         }
         let next_alarm = state.next_alarm();
@@ -129,7 +154,11 @@ impl Swim {
         let mut state = self.state.lock();
         let state = state.as_mut()?;
         let now = self.env.now();
-        while let Some(first) = state.alarms.first_entry().filter(|first| first.key().0 <= now) {
+        while let Some(first) = state
+            .alarms
+            .first_entry()
+            .filter(|first| first.key().0 <= now)
+        {
             let late = now - first.key().0 > PROBE_WAIT;
             match first.remove() {
                 Alarm::RollCall => self.call_roll(state),
@@ -147,7 +176,11 @@ impl Swim {
     fn ring(&self, state: &mut State, timer: Timer<Life>, late: bool) {
         let now = self.env.now();
         match &timer {
-            Timer::ChangeSuspectToDown { member_id, incarnation, .. } => {
+            Timer::ChangeSuspectToDown {
+                member_id,
+                incarnation,
+                ..
+            } => {
                 let suspect = Member::new(member_id.clone(), *incarnation, foca::State::Suspect);
                 if state.member(member_id.node) != Some(&suspect) {
                     // It was refuted, yet foca would still tell the peer that it is down.
@@ -159,7 +192,10 @@ impl Swim {
                 }
             }
             Timer::RemoveDown(life) if state.views.contains_key(&life.node) => {
-                if state.member(life.node).is_some_and(|member| member.id() == life) {
+                if state
+                    .member(life.node)
+                    .is_some_and(|member| member.id() == life)
+                {
                     state.set(now + FORGET_AFTER, Alarm::Foca(timer));
                 }
                 return;
@@ -179,7 +215,11 @@ impl Swim {
                 View::Unheard { .. } => pause = PROBE_WAIT,
             }
             let known = state.member(node).map(|member| member.id().clone());
-            let life = known.unwrap_or_else(|| Life { node, generation: 0, address: address.clone() });
+            let life = known.unwrap_or_else(|| Life {
+                node,
+                generation: 0,
+                address: address.clone(),
+            });
             self.announce(state, life, address);
         }
         state.set(self.env.now() + pause, Alarm::RollCall);
@@ -188,21 +228,31 @@ impl Swim {
     /// Tells the roster what has changed, and returns its members.
     fn report(&self, state: &mut State) -> Vec<(NodeId, Arc<str>)> {
         let now = self.env.now();
-        let peers: Vec<_> =
-            self.roster.peers().into_iter().filter_map(|peer| Some((peer.node?, peer.address))).collect();
-        let known: BTreeMap<_, _> =
-            state.foca.iter_membership_state().map(|member| (member.id().node, member)).collect();
+        let peers: Vec<_> = self
+            .roster
+            .peers()
+            .into_iter()
+            .filter_map(|peer| Some((peer.node?, peer.address)))
+            .collect();
+        let known: BTreeMap<_, _> = state
+            .foca
+            .iter_membership_state()
+            .map(|member| (member.id().node, member))
+            .collect();
         let mut old_views = std::mem::take(&mut state.views);
         for (node, listed) in &peers {
-            let old = old_views.remove(node).unwrap_or(View::Unheard { since: now });
+            let old = old_views
+                .remove(node)
+                .unwrap_or(View::Unheard { since: now });
             let view = match (known.get(node), &old) {
                 (Some(member), _) => View::Told {
                     address: member.id().address.clone(),
                     alive: member.state() != foca::State::Down,
                 },
-                (None, View::Unheard { since }) if now - *since >= GRACE => {
-                    View::Told { address: listed.clone(), alive: false }
-                }
+                (None, View::Unheard { since }) if now - *since >= GRACE => View::Told {
+                    address: listed.clone(),
+                    alive: false,
+                },
                 (None, _) => old.clone(),
             };
             if let View::Told { address, alive } = &view
@@ -219,7 +269,10 @@ impl Swim {
     }
 
     fn announce(&self, state: &mut State, life: Life, address: Arc<str>) {
-        let to = Target { node: Some(life.node), address };
+        let to = Target {
+            node: Some(life.node),
+            address,
+        };
         let mut effects = AccumulatingRuntime::new();
         note(state.foca.announce(life, &mut effects));
         if let Some((_, bytes)) = effects.to_send() {
@@ -229,7 +282,11 @@ impl Swim {
 
     fn carry_out(&self, state: &mut State) {
         // After a change of identity foca probes nobody until it is next given updates.
-        note(state.foca.apply_many(std::iter::empty(), false, &mut state.effects));
+        note(
+            state
+                .foca
+                .apply_many(std::iter::empty(), false, &mut state.effects),
+        );
         self.send(state);
         let now = self.env.now();
         while let Some((after, timer)) = state.effects.to_schedule() {
@@ -247,7 +304,13 @@ impl Swim {
 
     fn send(&self, state: &mut State) {
         while let Some((to, bytes)) = state.effects.to_send() {
-            self.network.datagram(&Target { node: Some(to.node), address: to.address }, bytes);
+            self.network.datagram(
+                &Target {
+                    node: Some(to.node),
+                    address: to.address,
+                },
+                bytes,
+            );
         }
     }
 }
@@ -265,7 +328,9 @@ struct State {
 
 impl State {
     fn member(&self, node: NodeId) -> Option<&Member<Life>> {
-        self.foca.iter_membership_state().find(|member| member.id().node == node)
+        self.foca
+            .iter_membership_state()
+            .find(|member| member.id().node == node)
     }
 
     fn set(&mut self, at: Instant, alarm: Alarm) {
@@ -303,7 +368,10 @@ impl foca::Identity for Life {
     type Addr = NodeId;
 
     fn renew(&self) -> Option<Self> {
-        Some(Self { generation: self.generation.checked_add(1)?, ..self.clone() })
+        Some(Self {
+            generation: self.generation.checked_add(1)?,
+            ..self.clone()
+        })
     }
 
     fn addr(&self) -> NodeId {

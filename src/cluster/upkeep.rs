@@ -5,29 +5,39 @@ use std::time::Duration;
 
 use super::Cluster;
 use super::paxos::Electorate;
-use crate::ring::Seat;
+use crate::ring::RingMember;
 
 const LOOK_EVERY: Duration = Duration::from_secs(2);
 
 impl Cluster {
-    /// Keeps this node's address in the document true, and has a new zone or weight decided once.
-    pub async fn keep_own_entry(self: Arc<Self>, mut zone: Option<String>, mut weight: Option<u32>) {
+    /// Keeps this node's address in the config true, and has a new zone or weight decided once.
+    pub async fn keep_own_entry(
+        self: Arc<Self>,
+        mut zone: Option<String>,
+        mut weight: Option<u32>,
+    ) {
         loop {
             let is_outdated = |view: &Arc<super::View>| {
                 let me = &view.members[&self.me];
                 me.address != self.address || zone.is_some() || weight.is_some()
             };
             if self.view().is_some_and(|view| is_outdated(&view)) {
-                let decided = self.propose(|document| {
-                    let Some(me) = document.members.get_mut(&self.me) else { return Ok(()) };
+                let decided = self.propose(|config| {
+                    let Some(me) = config.members.get_mut(&self.me) else {
+                        return Ok(());
+                    };
                     me.address = self.address.clone();
                     let seat = me.seat(self.me);
-                    let wanted = Seat {
+                    let wanted = RingMember {
                         zone: zone.clone().or(seat.zone.clone()),
                         weight: weight.unwrap_or(seat.weight),
                         ..seat
                     };
-                    if wanted == me.seat(self.me) { Ok(()) } else { document.reseat(&wanted) }
+                    if wanted == me.seat(self.me) {
+                        Ok(())
+                    } else {
+                        config.reseat(&wanted)
+                    }
                 });
                 // Asking again would undo an operator's abort.
                 if decided.await.is_ok() {
@@ -46,9 +56,10 @@ impl Cluster {
             self.env.sleep_about(LOOK_EVERY).await;
             let Some(view) = self.view() else { continue };
             let undecided = self.undecided(&view);
-            if let Some(document) = undecided.clone().filter(|_| undecided == before) {
+            if let Some(config) = undecided.clone().filter(|_| undecided == before) {
                 let _turn = self.proposing.lock().await;
-                self.run_ballot(&view, Electorate::AllVoters, document, &mut None).await;
+                self.run_ballot(&view, Electorate::AllVoters, config, &mut None)
+                    .await;
             }
             before = undecided;
         }

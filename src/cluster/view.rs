@@ -1,4 +1,4 @@
-//! One edition of the cluster document, with a link to each other member.
+//! One edition of the cluster config, with a link to each other member.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Deref;
@@ -8,22 +8,24 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::link::Link;
-use crate::ring::{Document, NodeId, Shard};
-use crate::transport::Edition;
+use crate::config::{ClusterConfig, Shard};
+use crate::ring::NodeId;
+use crate::transport::ConfigVersion;
 
 /// A piece of work takes one view and keeps it, so that it sees one ring throughout.
 pub struct View {
-    pub document: Arc<Document>,
-    pub edition: Edition,
+    pub config: Arc<ClusterConfig>,
+    pub config_version: ConfigVersion,
     pub me: NodeId,
     links: BTreeMap<NodeId, Arc<Link>>,
 }
 
 impl View {
-    pub(super) fn new(me: NodeId, document: Arc<Document>, previous: Option<&View>) -> Self {
+    pub(super) fn new(me: NodeId, config: Arc<ClusterConfig>, previous: Option<&View>) -> Self {
         let link = |node: NodeId| {
-            let address = &document.members[&node].address;
-            let Some((previous, link)) = previous.and_then(|view| Some((view, view.link(node)?))) else {
+            let address = &config.members[&node].address;
+            let Some((previous, link)) = previous.and_then(|view| Some((view, view.link(node)?)))
+            else {
                 return Arc::new(Link::new(node, address.clone()));
             };
             if previous.members[&node].address != *address && link.is_down() {
@@ -31,8 +33,20 @@ impl View {
             }
             link.clone()
         };
-        let links = document.present().filter(|&node| node != me).map(|node| (node, link(node))).collect();
-        Self { edition: Edition { epoch: document.epoch, hash: document.hash() }, document, me, links }
+        let links = config
+            .present()
+            .filter(|&node| node != me)
+            .map(|node| (node, link(node)))
+            .collect();
+        Self {
+            config_version: ConfigVersion {
+                epoch: config.epoch,
+                hash: config.hash(),
+            },
+            config,
+            me,
+            links,
+        }
     }
 
     /// The other members, apart from those that are gone.
@@ -40,18 +54,20 @@ impl View {
         self.links.keys().copied()
     }
 
-    /// The shards of which both this node and the peer are current homes.
+    /// The shards of which both this node and the peer are current replicas.
     pub fn shared_with(&self, peer: NodeId) -> impl Iterator<Item = Shard> {
-        let shared = self
-            .shards()
-            .filter(move |(_, homes)| homes.current.contains(&self.me) && homes.current.contains(&peer));
+        let shared = self.shards().filter(move |(_, replicas)| {
+            replicas.current.contains(&self.me) && replicas.current.contains(&peer)
+        });
         shared.map(|(shard, _)| shard)
     }
 
     /// The peers with which this node shares any shard.
     pub fn partners(&self) -> BTreeSet<NodeId> {
-        let own = self.shards().filter(|(_, homes)| homes.current.contains(&self.me));
-        own.flat_map(|(_, homes)| homes.current)
+        let own = self
+            .shards()
+            .filter(|(_, replicas)| replicas.current.contains(&self.me));
+        own.flat_map(|(_, replicas)| replicas.current)
             .copied()
             .filter(|node| self.links.contains_key(node))
             .collect()
@@ -68,7 +84,8 @@ impl View {
 
     /// For how long the node has owed a reply.
     pub fn silence(&self, node: NodeId, now: Instant) -> Duration {
-        self.link(node).map_or(Duration::ZERO, |link| link.silence(now))
+        self.link(node)
+            .map_or(Duration::ZERO, |link| link.silence(now))
     }
 
     /// Where the member was last seen.
@@ -87,9 +104,9 @@ impl View {
 }
 
 impl Deref for View {
-    type Target = Document;
+    type Target = ClusterConfig;
 
-    fn deref(&self) -> &Document {
-        &self.document
+    fn deref(&self) -> &ClusterConfig {
+        &self.config
     }
 }

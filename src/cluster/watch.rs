@@ -1,4 +1,4 @@
-//! The tasks that keep links and the document current.
+//! The tasks that keep links and the config current.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,7 +7,7 @@ use super::link::TICK;
 use super::{Cluster, Roster, Swim, View};
 use crate::env::Mark;
 use crate::ring::NodeId;
-use crate::transport::{Ask, Stamp, Target};
+use crate::transport::{Fence, PeerRequest, Target};
 
 /// Long enough for a connection to be made.
 pub(super) const PING_WAIT: Duration = Duration::from_secs(3);
@@ -17,10 +17,17 @@ impl Cluster {
     /// Starts watching the peers. Datagrams go to the returned [`Swim`].
     pub fn watch(self: &Arc<Self>) -> Arc<Swim> {
         self.env.spawn(self.clone().watch_links());
-        self.env.spawn(self.clone().follow_newer_editions());
+        self.env.spawn(self.clone().follow_newer_configs());
         self.env.spawn(self.clone().call_seeds());
         let generation = self.env.wall().0;
-        Swim::start(&self.env, self.network.clone(), self.me, self.address.clone(), generation, self.clone())
+        Swim::start(
+            &self.env,
+            self.network.clone(),
+            self.me,
+            self.address.clone(),
+            generation,
+            self.clone(),
+        )
     }
 
     /// Tells every peer of this node's address and edition, and learns theirs.
@@ -33,7 +40,9 @@ impl Cluster {
     pub fn ping(self: &Arc<Self>, view: &Arc<View>, peer: NodeId) {
         let (cluster, view) = (self.clone(), view.clone());
         self.env.spawn(async move {
-            let _ = cluster.ask(&view, peer, Stamp::default(), Ask::Ping, PING_WAIT).await;
+            let _ = cluster
+                .ask(&view, peer, Fence::default(), PeerRequest::Ping, PING_WAIT)
+                .await;
         });
     }
 
@@ -57,7 +66,7 @@ impl Cluster {
         }
     }
 
-    async fn follow_newer_editions(self: Arc<Self>) {
+    async fn follow_newer_configs(self: Arc<Self>) {
         let mut listener = self.ahead.1.listen();
         loop {
             let ahead = self.ahead.0.lock().take();
@@ -72,8 +81,11 @@ impl Cluster {
     /// and whoever is called learns the caller's address.
     async fn call_seeds(self: Arc<Self>) {
         loop {
-            if self.view().is_some_and(|view| view.peers().any(|peer| !view.is_reachable(peer))) {
-                self.ask_seeds(&self.seeds(), Ask::Ping).await;
+            if self
+                .view()
+                .is_some_and(|view| view.peers().any(|peer| !view.is_reachable(peer)))
+            {
+                self.ask_seeds(&self.seeds(), PeerRequest::Ping).await;
             }
             self.env.sleep_about(SEED_CALL_EVERY).await;
         }
@@ -82,12 +94,21 @@ impl Cluster {
 
 impl Roster for Cluster {
     fn peers(&self) -> Vec<Target> {
-        let Some(view) = self.view() else { return Vec::new() };
-        view.links().map(|link| Target { node: Some(link.node), address: link.address() }).collect()
+        let Some(view) = self.view() else {
+            return Vec::new();
+        };
+        view.links()
+            .map(|link| Target {
+                node: Some(link.node),
+                address: link.address(),
+            })
+            .collect()
     }
 
     fn observed(&self, node: NodeId, address: Arc<str>, alive: bool) {
-        let Some(link) = self.view().and_then(|view| view.link(node).cloned()) else { return };
+        let Some(link) = self.view().and_then(|view| view.link(node).cloned()) else {
+            return;
+        };
         link.suspect(!alive);
         if alive {
             link.move_to(&address);

@@ -1,4 +1,4 @@
-//! Looking at each home's copy of a record, without repairing any.
+//! Looking at each replica's copy of a record, without repairing any.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -7,14 +7,15 @@ use tokio::time::{Instant, timeout_at};
 
 use super::Coordinator;
 use crate::cluster::{Calls, Failure, View};
-use crate::ring::{NodeId, Shard};
-use crate::transport::{Answer, Ask, Call, Refusal, ReplicaAsk};
+use crate::config::Shard;
+use crate::ring::NodeId;
+use crate::transport::{Call, PeerError, PeerRequest, PeerResponse, ReplicaRequest};
 use crate::version::{Address, Record};
 
 const WAIT: Duration = Duration::from_secs(1);
 
 impl Coordinator {
-    /// The record at each home that answers.
+    /// The record at each replica that answers.
     pub async fn copies(
         &self,
         view: &View,
@@ -25,24 +26,47 @@ impl Coordinator {
         let (cluster, mut copies) = (&self.replica.cluster, BTreeMap::new());
         let deadline = deadline.min(cluster.env.now() + WAIT);
         loop {
-            let (stamp, mut calls) = (self.replica.stamp(view), Calls::default());
-            let ask = ReplicaAsk::Read { shard, address: address.clone(), known: None, outline: false };
-            let call = Call { edition: view.edition, stamp, ask: Ask::Replica(ask) };
-            for home in view.homes(shard).into_iter().flat_map(|homes| homes.all()) {
-                if home == view.me {
-                    copies.extend(self.replica.read(stamp, shard, address).map(|own| (home, own.record)));
+            let (fence, mut calls) = (self.replica.fence(view), Calls::default());
+            let request = ReplicaRequest::Read {
+                shard,
+                address: address.clone(),
+                known: None,
+                metadata_only: false,
+            };
+            let call = Call {
+                config_version: view.config_version,
+                fence,
+                request: PeerRequest::Replica(request),
+            };
+            for replica in view
+                .replicas(shard)
+                .into_iter()
+                .flat_map(|replicas| replicas.all())
+            {
+                if replica == view.me {
+                    copies.extend(
+                        self.replica
+                            .read(fence, shard, address)
+                            .map(|own| (replica, own.record)),
+                    );
                 } else {
-                    calls.send(cluster, view, home, &call);
+                    calls.send(cluster, view, replica, &call);
                 }
             }
-            while let Ok(Some((home, outcome))) = timeout_at(deadline, calls.next(cluster)).await {
+            while let Ok(Some((replica, outcome))) = timeout_at(deadline, calls.next(cluster)).await
+            {
                 match outcome {
-                    Ok(Answer::Copy { record: Some(record), .. }) => _ = copies.insert(home, record),
-                    Err(Failure::Refused(Refusal::Stale(round))) => self.replica.hear(round),
+                    Ok(PeerResponse::Copy {
+                        record: Some(record),
+                        ..
+                    }) => _ = copies.insert(replica, record),
+                    Err(Failure::Refused(PeerError::Stale(gc_epoch))) => {
+                        self.replica.hear(gc_epoch)
+                    }
                     _ => {}
                 }
             }
-            if self.replica.stamp(view) == stamp || cluster.env.now() >= deadline {
+            if self.replica.fence(view) == fence || cluster.env.now() >= deadline {
                 return copies;
             }
         }

@@ -1,14 +1,14 @@
 //! Quorum reads, writes and scans. Any node coordinates any request.
 
-mod browse;
-mod canvass;
 mod locate;
 mod memory;
+mod merged_page;
 mod paxos;
+mod quorum_call;
+mod quorum_error;
 mod read;
+mod read_range;
 mod scan;
-mod sheets;
-mod shortfall;
 mod write;
 
 use std::sync::Arc;
@@ -17,9 +17,9 @@ use smallvec::SmallVec;
 use tokio::time::Instant;
 
 pub use memory::InMemory;
-pub use paxos::{Proposer, Term};
+pub use merged_page::MergedPage;
+pub use paxos::{PreparedBallot, Proposer};
 pub use read::Purpose;
-pub use sheets::Sheets;
 
 use crate::cluster::View;
 use crate::replica::Replica;
@@ -36,11 +36,20 @@ impl Coordinator {
 }
 
 /// Orders nodes from the most to the least likely to answer soon. Equals keep their order.
-fn by_promptness(view: &View, nodes: impl Iterator<Item = NodeId>, now: Instant) -> SmallVec<[NodeId; 4]> {
+fn by_promptness(
+    view: &View,
+    nodes: impl Iterator<Item = NodeId>,
+    now: Instant,
+) -> SmallVec<[NodeId; 4]> {
     // Shorter silences than this are the ordinary wait for a reply.
     const STEP_MILLIS: u128 = 10;
-    let rank =
-        |node| (node != view.me, !view.is_alive(node), view.silence(node, now).as_millis() / STEP_MILLIS);
+    let rank = |node| {
+        (
+            node != view.me,
+            !view.is_alive(node),
+            view.silence(node, now).as_millis() / STEP_MILLIS,
+        )
+    };
     let mut ranked: SmallVec<[_; 4]> = nodes.map(|node| (rank(node), node)).collect();
     ranked.sort_by_key(|(rank, _)| *rank);
     ranked.into_iter().map(|(_, node)| node).collect()

@@ -1,6 +1,6 @@
 //! Quorum reads, and the repair that follows them.
 //!
-//! The coordinator tells the other homes the digest of its own copy. Those that agree, as nearly all
+//! The coordinator tells the other replicas the digest of its own copy. Those that agree, as nearly all
 //! do, answer without sending the value.
 
 use std::sync::Arc;
@@ -9,39 +9,40 @@ use smallvec::SmallVec;
 use tokio::time::Instant;
 
 use super::Coordinator;
-use super::canvass::{Canvass, Halt, homes};
+use super::quorum_call::{Halt, QuorumCall, replicas};
 use crate::cluster::{Failure, View};
+use crate::config::Shard;
 use crate::env::Mark;
-use crate::ring::{NodeId, Shard};
-use crate::transport::{Answer, Demand, ReplicaAsk};
+use crate::ring::NodeId;
+use crate::transport::{Consistency, PeerResponse, ReplicaRequest};
 use crate::version::{Address, Record};
 use crate::{Code, Error};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
-    /// Every home is asked, and the stale ones are repaired.
+    /// Every replica is asked, and the stale ones are repaired.
     Values,
-    /// For a busy node. The homes beyond R are asked only if the others differ, fail or are slow.
-    ValuesInHaste,
+    /// For a busy node. The replicas beyond R are asked only if the others differ, fail or are slow.
+    ValuesUnderLoad,
     /// For a write that must know what to replace. The record may lack its values' bytes.
     Outline,
 }
 
 pub struct Found {
     pub record: Record,
-    /// A stand-in counted toward R.
+    /// A fallback counted toward R.
     pub sloppy: bool,
-    /// The homes that answered, and so are known to be up.
+    /// The replicas that answered, and so are known to be up.
     pub responsive: SmallVec<[NodeId; 4]>,
 }
 
 struct Reading {
-    canvass: Canvass,
+    quorum_call: QuorumCall,
     address: Address,
-    /// The digest that the homes were told.
+    /// The digest that the replicas were told.
     known: Option<u64>,
     merged: Record,
-    /// The digest that each home is known to have.
+    /// The digest that each replica is known to have.
     copies: SmallVec<[(NodeId, u64); 4]>,
 }
 
@@ -51,12 +52,12 @@ impl Coordinator {
         mut view: Arc<View>,
         shard: Shard,
         address: &Address,
-        demand: Demand,
+        consistency: Consistency,
         purpose: Purpose,
         deadline: Instant,
     ) -> Result<Found, Error> {
         loop {
-            let mut reading = self.begin_reading(view, shard, address, demand, purpose);
+            let mut reading = self.begin_reading(view, shard, address, consistency, purpose);
             match reading.gather(deadline).await {
                 Ok(()) => return Ok(reading.finish(purpose)),
                 Err(Halt::Failed(error)) => return Err(error),
@@ -71,7 +72,10 @@ impl Coordinator {
         // A new stamp is published just before its view, perhaps by another thread.
         tokio::task::yield_now().await;
         if self.replica.env().now() >= deadline {
-            return Err(Error::new(Code::DeadlinePassed, "the ring kept changing until the deadline"));
+            return Err(Error::new(
+                Code::DeadlinePassed,
+                "the ring kept changing until the deadline",
+            ));
         }
         self.replica.cluster.member()
     }
@@ -81,18 +85,33 @@ impl Coordinator {
         view: Arc<View>,
         shard: Shard,
         address: &Address,
-        demand: Demand,
+        consistency: Consistency,
         purpose: Purpose,
     ) -> Reading {
-        let (me, stamp) = (view.me, self.replica.stamp(&view));
-        let own =
-            homes(&self.replica, &view, shard).contains(me).then(|| self.replica.read(stamp, shard, address));
-        let known = own.as_ref().and_then(|own| own.as_ref().ok()).map(|own| own.record.digest(address));
-        let ask =
-            ReplicaAsk::Read { shard, address: address.clone(), known, outline: purpose == Purpose::Outline };
-        let canvass = Canvass::new(self.replica.clone(), view, stamp, shard, demand, ask);
+        let (me, fence) = (view.me, self.replica.fence(&view));
+        let own = replicas(&self.replica, &view, shard)
+            .contains(me)
+            .then(|| self.replica.read(fence, shard, address));
+        let known = own
+            .as_ref()
+            .and_then(|own| own.as_ref().ok())
+            .map(|own| own.record.digest(address));
+        let request = ReplicaRequest::Read {
+            shard,
+            address: address.clone(),
+            known,
+            metadata_only: purpose == Purpose::Outline,
+        };
+        let quorum_call = QuorumCall::new(
+            self.replica.clone(),
+            view,
+            fence,
+            shard,
+            consistency,
+            request,
+        );
         let mut reading = Reading {
-            canvass,
+            quorum_call,
             address: address.clone(),
             known,
             merged: Record::default(),
@@ -101,14 +120,20 @@ impl Coordinator {
         match own {
             Some(Ok(own)) => {
                 reading.merged = own.record;
-                reading.take(me, Answer::Copy { record: None, whole: own.whole });
+                reading.take(
+                    me,
+                    PeerResponse::Copy {
+                        record: None,
+                        in_sync: own.in_sync,
+                    },
+                );
             }
-            Some(Err(refusal)) => reading.canvass.discount(me, refusal.into()),
+            Some(Err(refusal)) => reading.quorum_call.discount(me, refusal.into()),
             None => {}
         }
         match purpose {
-            Purpose::Values => reading.canvass.ask_all(),
-            Purpose::ValuesInHaste | Purpose::Outline => reading.canvass.ask_enough(),
+            Purpose::Values => reading.quorum_call.ask_all(),
+            Purpose::ValuesUnderLoad | Purpose::Outline => reading.quorum_call.ask_enough(),
         }
         reading
     }
@@ -116,49 +141,58 @@ impl Coordinator {
 
 impl Reading {
     async fn gather(&mut self, deadline: Instant) -> Result<(), Halt> {
-        while !(self.canvass.is_met() && self.is_conclusive()) {
-            let (node, answer) = self.canvass.next(deadline).await?;
+        while !(self.quorum_call.is_met() && self.is_conclusive()) {
+            let (node, answer) = self.quorum_call.next(deadline).await?;
             self.take(node, answer);
         }
         Ok(())
     }
 
     fn is_conclusive(&self) -> bool {
-        !self.merged.versions().is_empty() || self.canvass.has_word_of_home()
+        !self.merged.versions().is_empty() || self.quorum_call.has_reply_from_replica()
     }
 
-    fn take(&mut self, node: NodeId, answer: Answer) {
+    fn take(&mut self, node: NodeId, answer: PeerResponse) {
         match self.absorb(node, answer) {
-            Some(whole) => self.canvass.count_if_whole(node, whole),
-            None => self.canvass.discount(node, Failure::garbled()),
+            Some(in_sync) => self.quorum_call.count_if_in_sync(node, in_sync),
+            None => self.quorum_call.discount(node, Failure::garbled()),
         }
     }
 
     /// Merges an answer, and tells whether it is from a whole copy.
-    fn absorb(&mut self, node: NodeId, answer: Answer) -> Option<bool> {
-        let Answer::Copy { record, whole } = answer else { return None };
-        let digest = record.as_ref().map(|record| record.digest(&self.address)).or(self.known)?;
+    fn absorb(&mut self, node: NodeId, answer: PeerResponse) -> Option<bool> {
+        let PeerResponse::Copy { record, in_sync } = answer else {
+            return None;
+        };
+        let digest = record
+            .as_ref()
+            .map(|record| record.digest(&self.address))
+            .or(self.known)?;
         if let Some(record) = record {
             self.merged.merge(&record);
         }
-        if self.canvass.homes().contains(node) {
+        if self.quorum_call.replicas().contains(node) {
             self.copies.push((node, digest));
         }
-        Some(whole)
+        Some(in_sync)
     }
 
     fn finish(mut self, purpose: Purpose) -> Found {
-        let env = self.canvass.replica.env().clone();
-        let responsive = self.copies.iter().map(|(home, _)| *home).collect();
-        let found = Found { record: self.merged.clone(), sloppy: self.canvass.is_sloppy(), responsive };
+        let env = self.quorum_call.replica.env().clone();
+        let responsive = self.copies.iter().map(|(replica, _)| *replica).collect();
+        let found = Found {
+            record: self.merged.clone(),
+            sloppy: self.quorum_call.is_sloppy(),
+            responsive,
+        };
         if found.sloppy {
-            env.mark(Mark::StandInRead);
+            env.mark(Mark::FallbackRead);
         }
         if purpose != Purpose::Outline {
             if self.repair(Mark::ReadRepaired) {
-                self.canvass.ask_reserve();
+                self.quorum_call.ask_reserve();
             }
-            if !self.canvass.is_over() {
+            if !self.quorum_call.is_over() {
                 env.spawn(self.linger());
             }
         }
@@ -166,20 +200,21 @@ impl Reading {
     }
 
     async fn linger(mut self) {
-        let since = self.canvass.replica.env().now();
-        while let Some((node, outcome)) = self.canvass.next_late(since).await {
+        let since = self.quorum_call.replica.env().now();
+        while let Some((node, outcome)) = self.quorum_call.next_late(since).await {
             if outcome.is_ok_and(|answer| self.absorb(node, answer).is_some()) {
                 self.repair(Mark::LateReplyRepaired);
             }
         }
     }
 
-    /// Sends the merged record to each home that has less, and tells whether there was one.
+    /// Sends the merged record to each replica that has less, and tells whether there was one.
     fn repair(&mut self, mark: Mark) -> bool {
         let (digest, mut any_stale) = (self.merged.digest(&self.address), false);
-        for (home, held) in self.copies.iter_mut().filter(|(_, held)| *held != digest) {
-            self.canvass.replica.env().mark(mark);
-            self.canvass.repair(*home, vec![(self.address.clone(), self.merged.clone())]);
+        for (replica, held) in self.copies.iter_mut().filter(|(_, held)| *held != digest) {
+            self.quorum_call.replica.env().mark(mark);
+            self.quorum_call
+                .repair(*replica, vec![(self.address.clone(), self.merged.clone())]);
             (*held, any_stale) = (digest, true);
         }
         any_stale

@@ -7,34 +7,48 @@ use std::sync::Arc;
 
 use tokio::time::{Instant, timeout_at};
 
-use super::canvass::{Halt, homes};
-use super::shortfall::Need;
-use super::{Coordinator, Sheets};
+use super::quorum_call::{Halt, replicas};
+use super::quorum_error::Need;
+use super::{Coordinator, MergedPage};
 use crate::Error;
 use crate::cluster::{Calls, Failure, View};
+use crate::config::{Namespace, Shard};
 use crate::env::Mark;
-use crate::ring::{Namespace, NodeId, Partition, Quorum, Shard};
-use crate::transport::{Answer, Ask, Call, Refusal, ReplicaAsk, Sheet};
-use crate::version::Window;
+use crate::protocol::{Partition, Quorum};
+use crate::ring::NodeId;
+use crate::transport::{Call, PeerError, PeerRequest, PeerResponse, RangePage, ReplicaRequest};
+use crate::version::AddressRange;
 
 impl Coordinator {
     pub async fn scan(
         &self,
         mut view: Arc<View>,
         namespace: &Namespace,
-        window: &Window,
-        outline: bool,
+        range: &AddressRange,
+        metadata_only: bool,
         quorum: Quorum,
         deadline: Instant,
-    ) -> Result<Sheets, Error> {
+    ) -> Result<MergedPage, Error> {
         loop {
             // A node holds only its share of the first keys, give or take.
-            let share = window.limit * usize::from(namespace.n) / view.ring.seats().len().max(1);
-            let limit = window.limit.min(share + share / 2 + 8);
-            let window = Box::new(Window { limit, ..window.clone() });
-            let ask = ReplicaAsk::Scan { namespace: namespace.id, window: window.clone(), outline };
-            match self.gather_sheets(&view, namespace, ask, quorum, deadline).await {
-                Ok(sheets) => return Ok(Sheets::merge(self.replica.env(), &sheets, Some(&window))),
+            let share = range.limit * usize::from(namespace.n) / view.ring.seats().len().max(1);
+            let limit = range.limit.min(share + share / 2 + 8);
+            let range = Box::new(AddressRange {
+                limit,
+                ..range.clone()
+            });
+            let request = ReplicaRequest::Scan {
+                namespace: namespace.id,
+                range: range.clone(),
+                metadata_only,
+            };
+            match self
+                .gather_pages(&view, namespace, request, quorum, deadline)
+                .await
+            {
+                Ok(pages) => {
+                    return Ok(MergedPage::merge(self.replica.env(), &pages, Some(&range)));
+                }
                 Err(Halt::Failed(error)) => return Err(error),
                 Err(Halt::Outdated) => self.replica.env().mark(Mark::ScanRetried),
             }
@@ -42,63 +56,88 @@ impl Coordinator {
         }
     }
 
-    async fn gather_sheets(
+    async fn gather_pages(
         &self,
         view: &Arc<View>,
         namespace: &Namespace,
-        ask: ReplicaAsk,
+        request: ReplicaRequest,
         quorum: Quorum,
         deadline: Instant,
-    ) -> Result<Vec<(NodeId, Box<Sheet>)>, Halt> {
-        let (cluster, stamp, mut calls) = (&self.replica.cluster, self.replica.stamp(view), Calls::default());
-        let call = Call { edition: view.edition, stamp, ask: Ask::Replica(ask.clone()) };
-        view.peers().for_each(|peer| calls.send(cluster, view, peer, &call));
+    ) -> Result<Vec<(NodeId, Box<RangePage>)>, Halt> {
+        let (cluster, fence, mut calls) = (
+            &self.replica.cluster,
+            self.replica.fence(view),
+            Calls::default(),
+        );
+        let call = Call {
+            config_version: view.config_version,
+            fence,
+            request: PeerRequest::Replica(request.clone()),
+        };
+        view.peers()
+            .for_each(|peer| calls.send(cluster, view, peer, &call));
         let (replica, own) = (self.replica.clone(), view.clone());
-        calls.add_own(view.me, async move { replica.serve(&own, own.me, stamp, ask).await });
+        calls.add_own(view.me, async move {
+            replica.serve(&own, own.me, fence, request).await
+        });
 
-        let (mut sheets, mut failures) = (Vec::<(NodeId, Box<Sheet>)>::new(), Vec::new());
+        let (mut pages, mut failures) = (Vec::<(NodeId, Box<RangePage>)>::new(), Vec::new());
         // Quorums only grow, so each partition is passed once.
         for partition in (0..view.ring.partitions()).map(|index| Partition(index as u16)) {
-            let homes = homes(&self.replica, view, Shard { namespace: namespace.id, partition });
-            let need = Need { view, homes, quorum };
+            let replicas = replicas(
+                &self.replica,
+                view,
+                Shard {
+                    namespace: namespace.id,
+                    partition,
+                },
+            );
+            let need = Need {
+                view,
+                replicas,
+                quorum,
+            };
             loop {
-                let is_whole = |home| {
-                    sheets.iter().any(|(node, sheet)| {
-                        *node == home && sheet.refilling.binary_search(&partition).is_err()
+                let is_whole = |replica| {
+                    pages.iter().any(|(node, page)| {
+                        *node == replica && page.rebuilding.binary_search(&partition).is_err()
                     })
                 };
-                if homes.have_quorum(quorum, is_whole) {
+                if replicas.have_quorum(quorum, is_whole) {
                     break;
                 }
-                if !homes
-                    .have_quorum(quorum, |home| is_whole(home) || calls.awaited().any(|node| node == home))
-                {
-                    let refilling = sheets.iter().map(|(node, _)| *node).filter(|&node| !is_whole(node));
-                    failures.extend(refilling.map(|node| (node, Failure::refilling())));
-                    failures.retain(|(node, _)| homes.contains(*node));
+                if !replicas.have_quorum(quorum, |replica| {
+                    is_whole(replica) || calls.awaited().any(|node| node == replica)
+                }) {
+                    let rebuilding = pages
+                        .iter()
+                        .map(|(node, _)| *node)
+                        .filter(|&node| !is_whole(node));
+                    failures.extend(rebuilding.map(|node| (node, Failure::rebuilding())));
+                    failures.retain(|(node, _)| replicas.contains(*node));
                     return Err(Halt::Failed(need.unmet(&failures)));
                 }
                 match timeout_at(deadline, calls.next(cluster)).await {
-                    Ok(Some((node, Ok(Answer::Sheet(sheet))))) => sheets.push((node, sheet)),
+                    Ok(Some((node, Ok(PeerResponse::Page(page))))) => pages.push((node, page)),
                     Ok(Some((node, Ok(_)))) => failures.push((node, Failure::garbled())),
                     Ok(Some((node, Err(failure)))) => {
-                        if let Failure::Refused(Refusal::Stale(round)) = failure {
-                            self.replica.hear(round);
+                        if let Failure::Refused(PeerError::Stale(gc_epoch)) = failure {
+                            self.replica.hear(gc_epoch);
                             let _ = timeout_at(deadline, cluster.catch_up(view, node)).await;
                         }
-                        if self.replica.standing().stamp != stamp {
+                        if self.replica.replica_state().fence != fence {
                             return Err(Halt::Outdated);
                         }
                         failures.push((node, failure));
                     }
                     Ok(None) | Err(_) => {
                         return Err(Halt::Failed(
-                            need.late(calls.awaited().filter(|&node| homes.contains(node))),
+                            need.late(calls.awaited().filter(|&node| replicas.contains(node))),
                         ));
                     }
                 }
             }
         }
-        Ok(sheets)
+        Ok(pages)
     }
 }

@@ -1,56 +1,74 @@
 //! Quorum writes.
 //!
-//! A write needs a dot, and only a home can mint one, because it must merge with its own copy. Any
-//! other node forwards the write. One request gets one dot: it goes to a second home only if the first
+//! A write needs a dot, and only a replica can mint one, because it must merge with its own copy. Any
+//! other node forwards the write. One request gets one dot: it goes to a second replica only if the first
 //! is known to have done nothing, and whatever is resent after minting is the same version again.
 
 use std::sync::Arc;
 
 use tokio::time::Instant;
 
-use super::canvass::{Canvass, Halt, homes};
-use super::shortfall::{code_of, foresee};
+use super::quorum_call::{Halt, QuorumCall, replicas};
+use super::quorum_error::{check_availability, code_of};
 use super::{Coordinator, by_promptness};
 use crate::cluster::{Failure, View};
 use crate::env::{Bug, Mark};
+use crate::quic::NetError;
 use crate::replica::Dots;
 use crate::ring::{NodeId, Tally};
-use crate::transport::{Answer, Ask, Demand, NetError, Receipt, Refusal, ReplicaAsk, Stamp, Write};
-use crate::version::{Action, Records, Seen};
+use crate::transport::{
+    Consistency, Fence, PeerError, PeerRequest, PeerResponse, Receipt, ReplicaRequest, Write,
+};
+use crate::version::{Action, CausalContext, Records};
 use crate::{Applied, Code, Error};
 
 impl Coordinator {
-    /// `responsive` homes have just answered, and are tried first.
+    /// `responsive` replicas have just answered, and are tried first.
     pub async fn write(
         &self,
         mut view: Arc<View>,
         write: &Write,
-        demand: Demand,
+        consistency: Consistency,
         responsive: &[NodeId],
         deadline: Instant,
     ) -> Result<Receipt, Error> {
         'rings: loop {
-            let homes = homes(&self.replica, &view, write.shard);
-            foresee(&view, homes, demand)?;
-            let mut minters = by_promptness(&view, homes.current.iter().copied(), self.replica.env().now());
-            minters.sort_by_key(|home| *home != view.me && !responsive.contains(home));
+            let replicas = replicas(&self.replica, &view, write.shard);
+            check_availability(&view, replicas, consistency)?;
+            let mut minters = by_promptness(
+                &view,
+                replicas.current.iter().copied(),
+                self.replica.env().now(),
+            );
+            minters.sort_by_key(|replica| *replica != view.me && !responsive.contains(replica));
             let mut errors = Vec::new();
             for minter in minters {
-                let failure = match self.write_at(&view, minter, write, demand, deadline).await {
+                let failure = match self
+                    .write_at(&view, minter, write, consistency, deadline)
+                    .await
+                {
                     Ok(receipt) => return Ok(receipt),
                     Err(failure) => failure,
                 };
-                if let Failure::Refused(Refusal::Stale(_)) = failure {
-                    let _ =
-                        tokio::time::timeout_at(deadline, self.replica.cluster.catch_up(&view, minter)).await;
-                    if minter == view.me || self.replica.cluster.edition() != view.edition {
+                if let Failure::Refused(PeerError::Stale(_)) = failure {
+                    let _ = tokio::time::timeout_at(
+                        deadline,
+                        self.replica.cluster.catch_up(&view, minter),
+                    )
+                    .await;
+                    if minter == view.me
+                        || self.replica.cluster.config_version() != view.config_version
+                    {
                         view = self.fresh_view(deadline).await?;
                         continue 'rings;
                     }
                 }
                 let error = self.explain(&view, minter, failure, deadline);
                 if error.applied == Applied::Unknown
-                    || !matches!(error.code, Code::Unavailable | Code::Overloaded | Code::DiskFull)
+                    || !matches!(
+                        error.code,
+                        Code::Unavailable | Code::Overloaded | Code::DiskFull
+                    )
                 {
                     return Err(error);
                 }
@@ -58,8 +76,12 @@ impl Coordinator {
                 errors.push(error);
             }
             // The first of the most telling ones.
-            let error = errors.into_iter().min_by_key(|error| error.code == Code::Unavailable);
-            return Err(error.unwrap_or_else(|| Error::new(Code::Unavailable, "the key has no replica")));
+            let error = errors
+                .into_iter()
+                .min_by_key(|error| error.code == Code::Unavailable);
+            return Err(
+                error.unwrap_or_else(|| Error::new(Code::Unavailable, "the key has no replica"))
+            );
         }
     }
 
@@ -68,29 +90,42 @@ impl Coordinator {
         &self,
         view: Arc<View>,
         write: &Write,
-        demand: Demand,
+        consistency: Consistency,
         deadline: Instant,
-    ) -> Result<Receipt, Refusal> {
-        let homes = homes(&self.replica, &view, write.shard);
-        if !homes.current.contains(&view.me) {
-            return Err(Refusal::Stale(self.replica.round()));
+    ) -> Result<Receipt, PeerError> {
+        let replicas = replicas(&self.replica, &view, write.shard);
+        if !replicas.current.contains(&view.me) {
+            return Err(PeerError::Stale(self.replica.gc_epoch()));
         }
-        foresee(&view, homes, demand)?;
-        let stamp = self.replica.stamp(&view);
-        let (records, dots) = self.replica.mint(stamp, write)?;
+        check_availability(&view, replicas, consistency)?;
+        let fence = self.replica.fence(&view);
+        let (records, dots) = self.replica.mint(fence, write)?;
         let (Some(edit), Some((_, record)), Some(&dot)) =
             (write.edits.first(), records.first(), dots.first())
         else {
             return Err(Error::new(Code::Internal, "a write has no edits").into());
         };
-        let seen = match self.replica.env().planted(Bug::PlainVectorContext) {
-            true => Seen::all_of(record),
-            false => edit.seen.after_write(record, dot),
+        let causal_context = match self.replica.env().planted(Bug::PlainVectorContext) {
+            true => CausalContext::all_of(record),
+            false => edit.causal_context.after_write(record, dot),
         };
         let counter = matches!(edit.action, Action::Add(..)).then(|| record.clone());
-        let minted = Minted { write, dots, records, stamp };
-        let sloppy = self.replicate(view, minted, demand, deadline).await.map_err(Error::maybe_applied)?;
-        Ok(Receipt { seen, dot, counter, sloppy })
+        let minted = Minted {
+            write,
+            dots,
+            records,
+            fence,
+        };
+        let sloppy = self
+            .replicate(view, minted, consistency, deadline)
+            .await
+            .map_err(Error::maybe_applied)?;
+        Ok(Receipt {
+            causal_context,
+            dot,
+            counter,
+            sloppy,
+        })
     }
 
     async fn write_at(
@@ -98,33 +133,46 @@ impl Coordinator {
         view: &Arc<View>,
         minter: NodeId,
         write: &Write,
-        demand: Demand,
+        consistency: Consistency,
         deadline: Instant,
     ) -> Result<Receipt, Failure> {
         let wait = deadline.saturating_duration_since(self.replica.env().now());
         if wait.is_zero() {
-            return Err(Refusal::from(Error::new(
+            return Err(PeerError::from(Error::new(
                 Code::DeadlinePassed,
                 "the deadline passed before the write began",
             ))
             .into());
         }
         if minter == view.me {
-            return Ok(self.write_here(view.clone(), write, demand, deadline).await?);
+            return Ok(self
+                .write_here(view.clone(), write, consistency, deadline)
+                .await?);
         }
         // The minter gives up a little sooner, so that its account of why can still arrive.
-        let ask = Ask::Write(Box::new(write.clone()), demand, wait - wait / 16);
-        match self.replica.cluster.ask(view, minter, self.replica.stamp(view), ask, wait).await? {
-            Answer::Written(receipt) => Ok(*receipt),
+        let request = PeerRequest::Write(Box::new(write.clone()), consistency, wait - wait / 16);
+        match self
+            .replica
+            .cluster
+            .ask(view, minter, self.replica.fence(view), request, wait)
+            .await?
+        {
+            PeerResponse::Written(receipt) => Ok(*receipt),
             _ => Err(Failure::garbled()),
         }
     }
 
     /// What to tell the client of a write that failed at the node to which it was passed.
-    pub fn explain(&self, view: &View, minter: NodeId, failure: Failure, deadline: Instant) -> Error {
+    pub fn explain(
+        &self,
+        view: &View,
+        minter: NodeId,
+        failure: Failure,
+        deadline: Instant,
+    ) -> Error {
         let name = view.name_of(minter);
         match failure {
-            Failure::Refused(Refusal::Rejected(error)) => error,
+            Failure::Refused(PeerError::Rejected(error)) => error,
             Failure::Net(NetError::Lost(reason)) => {
                 self.replica.env().mark(Mark::ForwardUnknown);
                 let code = if self.replica.env().now() >= deadline {
@@ -132,46 +180,62 @@ impl Coordinator {
                 } else {
                     Code::Unavailable
                 };
-                Error::new(code, format!("the write was passed to {name}, and its fate is unknown: {reason}"))
-                    .maybe_applied()
+                Error::new(
+                    code,
+                    format!("the write was passed to {name}, and its fate is unknown: {reason}"),
+                )
+                .maybe_applied()
             }
-            failure => {
-                Error::new(code_of(&failure), format!("no replica could take the write ({name}: {failure})"))
-            }
+            failure => Error::new(
+                code_of(&failure),
+                format!("no replica could take the write ({name}: {failure})"),
+            ),
         }
     }
 
-    /// Waits for W copies to be on disk, and tells whether a stand-in's is among them. This node's own
+    /// Waits for W copies to be on disk, and tells whether a fallback's is among them. This node's own
     /// sync runs beside the others': if it crashes first, it will never mint as that actor again.
     async fn replicate(
         &self,
         mut view: Arc<View>,
         mut minted: Minted<'_>,
-        demand: Demand,
+        consistency: Consistency,
         deadline: Instant,
     ) -> Result<bool, Error> {
         let (&Write { shard, sync, .. }, mut is_here) = (minted.write, true);
         loop {
-            let ask = ReplicaAsk::Store { shard, records: std::mem::take(&mut minted.records), sync };
-            let mut canvass = Canvass::new(self.replica.clone(), view, minted.stamp, shard, demand, ask);
-            match is_here && canvass.homes().contains(canvass.view.me) {
+            let request = ReplicaRequest::Store {
+                shard,
+                records: std::mem::take(&mut minted.records),
+                sync,
+            };
+            let mut quorum_call = QuorumCall::new(
+                self.replica.clone(),
+                view,
+                minted.fence,
+                shard,
+                consistency,
+                request,
+            );
+            match is_here && quorum_call.replicas().contains(quorum_call.view.me) {
                 true if sync => {
                     let synced = self.replica.sync(shard);
-                    canvass.add_own(async move { Ok(synced.await.map(|()| Answer::Done)?) });
+                    quorum_call
+                        .add_own(async move { Ok(synced.await.map(|()| PeerResponse::Done)?) });
                 }
-                true => canvass.count(canvass.view.me),
+                true => quorum_call.count(quorum_call.view.me),
                 false => {}
             }
-            canvass.ask_all();
-            let outcome = gather(&mut canvass, deadline).await;
-            let sloppy = canvass.is_sloppy();
+            quorum_call.ask_all();
+            let outcome = gather(&mut quorum_call, deadline).await;
+            let sloppy = quorum_call.is_sloppy();
             match outcome {
-                Err(Halt::Outdated) => minted.records = canvass.records().to_vec(),
-                _ => self.replica.env().spawn(leave_hints(canvass)),
+                Err(Halt::Outdated) => minted.records = quorum_call.records().to_vec(),
+                _ => self.replica.env().spawn(leave_hints(quorum_call)),
             }
             match outcome {
                 Ok(()) if sloppy => {
-                    self.replica.env().mark(Mark::StandInWrote);
+                    self.replica.env().mark(Mark::FallbackWrote);
                     return Ok(true);
                 }
                 Ok(()) => return Ok(false),
@@ -183,15 +247,19 @@ impl Coordinator {
     }
 
     /// Readies a write to be resent in the current ring and round, and tells whether this node has it.
-    async fn restamp(&self, minted: &mut Minted<'_>, deadline: Instant) -> Result<(Arc<View>, bool), Error> {
+    async fn restamp(
+        &self,
+        minted: &mut Minted<'_>,
+        deadline: Instant,
+    ) -> Result<(Arc<View>, bool), Error> {
         let shard = minted.write.shard;
         loop {
             let view = self.fresh_view(deadline).await?;
-            let stamp = self.replica.stamp(&view);
-            if stamp.round != minted.stamp.round {
-                minted.records = match self.replica.reissue(stamp, minted.write, &minted.dots) {
+            let fence = self.replica.fence(&view);
+            if fence.gc_epoch != minted.fence.gc_epoch {
+                minted.records = match self.replica.reissue(fence, minted.write, &minted.dots) {
                     Ok(records) => records,
-                    Err(Refusal::Stale(_)) => continue,
+                    Err(PeerError::Stale(_)) => continue,
                     Err(refusal) => {
                         return Err(Error::new(
                             Code::Unavailable,
@@ -200,10 +268,17 @@ impl Coordinator {
                     }
                 };
             }
-            minted.stamp = stamp;
+            minted.fence = fence;
             // It may have been handed off in between, and the shard have come back.
-            let is_home = homes(&self.replica, &view, shard).contains(view.me);
-            return Ok((view, is_home && self.replica.merge_all(stamp, shard, &minted.records).is_ok()));
+            let is_replica = replicas(&self.replica, &view, shard).contains(view.me);
+            return Ok((
+                view,
+                is_replica
+                    && self
+                        .replica
+                        .merge_all(fence, shard, &minted.records)
+                        .is_ok(),
+            ));
         }
     }
 }
@@ -213,36 +288,45 @@ struct Minted<'a> {
     write: &'a Write,
     dots: Dots,
     records: Records,
-    stamp: Stamp,
+    fence: Fence,
 }
 
-pub(super) async fn gather(canvass: &mut Canvass, deadline: Instant) -> Result<(), Halt> {
-    while !canvass.is_met() {
-        match canvass.next(deadline).await? {
-            (node, Answer::Done) => canvass.count(node),
-            (node, _) => canvass.discount(node, Failure::garbled()),
+pub(super) async fn gather(quorum_call: &mut QuorumCall, deadline: Instant) -> Result<(), Halt> {
+    while !quorum_call.is_met() {
+        match quorum_call.next(deadline).await? {
+            (node, PeerResponse::Done) => quorum_call.count(node),
+            (node, _) => quorum_call.discount(node, Failure::garbled()),
         }
     }
     Ok(())
 }
 
-/// Waits for the remaining homes, and remembers those that never confirm.
-async fn leave_hints(mut canvass: Canvass) {
-    let (since, mut confirmed) = (canvass.replica.env().now(), Tally::default());
-    while let Some((node, outcome)) = canvass.next_late(since).await {
+/// Waits for the remaining replicas, and remembers those that never confirm.
+async fn leave_hints(mut quorum_call: QuorumCall) {
+    let (since, mut confirmed) = (quorum_call.replica.env().now(), Tally::default());
+    while let Some((node, outcome)) = quorum_call.next_late(since).await {
         if outcome.is_ok() {
             confirmed.count(node);
         }
     }
-    let missed =
-        |&home: &NodeId| home != canvass.view.me && !canvass.has_answered(home) && !confirmed.has(home);
-    for home in canvass.homes().all().filter(missed).filter(|&home| canvass.view.is_present(home)) {
-        if !canvass
-            .records()
-            .iter()
-            .all(|(address, _)| canvass.replica.hints.add(home, canvass.shard, address))
-        {
-            canvass.replica.env().mark(Mark::HintOverflowed);
+    let missed = |&replica: &NodeId| {
+        replica != quorum_call.view.me
+            && !quorum_call.has_answered(replica)
+            && !confirmed.has(replica)
+    };
+    for replica in quorum_call
+        .replicas()
+        .all()
+        .filter(missed)
+        .filter(|&replica| quorum_call.view.is_present(replica))
+    {
+        if !quorum_call.records().iter().all(|(address, _)| {
+            quorum_call
+                .replica
+                .hints
+                .add(replica, quorum_call.shard, address)
+        }) {
+            quorum_call.replica.env().mark(Mark::HintOverflowed);
         }
     }
 }

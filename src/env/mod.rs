@@ -3,42 +3,21 @@
 //! Node code never asks the operating system for any of these. Production hands it a [`SystemHost`];
 //! the simulator hands it a seeded one, and so can replay a whole cluster exactly.
 
-mod bell;
 mod mark;
+mod notifier;
 mod system;
 
 use std::sync::Arc;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
-pub use bell::Bell;
 pub use mark::{Bug, Mark};
+pub use notifier::Notifier;
 pub use system::SystemHost;
 
-/// Microseconds since the Unix epoch on some node's wall clock, which may be wrong and may jump.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct WallTime(pub u64);
-
-impl WallTime {
-    pub fn plus(self, time: Duration) -> Self {
-        Self(self.0.saturating_add(time.as_micros().try_into().unwrap_or(u64::MAX)))
-    }
-}
-
-impl From<SystemTime> for WallTime {
-    fn from(time: SystemTime) -> Self {
-        Self(0).plus(time.duration_since(UNIX_EPOCH).unwrap_or_default())
-    }
-}
-
-impl From<WallTime> for SystemTime {
-    fn from(time: WallTime) -> Self {
-        UNIX_EPOCH + Duration::from_micros(time.0)
-    }
-}
+use crate::protocol::WallTime;
 
 /// What differs between a real process and a simulated one, apart from the network and the disk.
 pub trait Host: Send + Sync + 'static {

@@ -1,5 +1,8 @@
 //! The host of a real process.
-#![expect(clippy::disallowed_methods, reason = "this is where the real clock and randomness come in")]
+#![expect(
+    clippy::disallowed_methods,
+    reason = "this is where the real clock and randomness come in"
+)]
 
 use std::time::SystemTime;
 
@@ -7,7 +10,8 @@ use futures_util::future::BoxFuture;
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
-use super::{Host, WallTime};
+use super::Host;
+use crate::protocol::WallTime;
 
 pub struct SystemHost {
     runtime: Handle,
@@ -17,7 +21,10 @@ pub struct SystemHost {
 impl SystemHost {
     /// Tasks run on the current runtime until `stop` is cancelled.
     pub fn new(stop: CancellationToken) -> Self {
-        Self { runtime: Handle::current(), stop }
+        Self {
+            runtime: Handle::current(),
+            stop,
+        }
     }
 }
 
@@ -31,6 +38,7 @@ impl Host for SystemHost {
     }
 
     fn spawn(&self, task: BoxFuture<'static, ()>) {
-        self.runtime.spawn(self.stop.clone().run_until_cancelled_owned(task));
+        self.runtime
+            .spawn(self.stop.clone().run_until_cancelled_owned(task));
     }
 }

@@ -8,7 +8,10 @@ use ringkv::fuzz::{TARGETS, Target};
 
 static TARGET: LazyLock<&Target> = LazyLock::new(|| {
     let name = env::var("FUZZ").unwrap_or_default();
-    TARGETS.iter().find(|target| target.name == name).expect("FUZZ names a target")
+    TARGETS
+        .iter()
+        .find(|target| target.name == name)
+        .expect("FUZZ names a target")
 });
 
 libfuzzer_sys::fuzz_target!(

@@ -16,10 +16,34 @@ pub struct Target {
 }
 
 pub const TARGETS: [Target; 6] = [
-    Target { name: "context", check: formats::context, samples: formats::contexts },
-    Target { name: "cursor", check: formats::cursor, samples: formats::cursors },
-    Target { name: "peer", check: formats::peer_frame, samples: formats::peer_frames },
-    Target { name: "backup", check: formats::backup, samples: formats::backups },
-    Target { name: "native", check: protocols::native, samples: protocols::native_samples },
-    Target { name: "resp", check: protocols::resp, samples: protocols::resp_samples },
+    Target {
+        name: "context",
+        check: formats::context,
+        samples: formats::contexts,
+    },
+    Target {
+        name: "cursor",
+        check: formats::cursor,
+        samples: formats::cursors,
+    },
+    Target {
+        name: "peer",
+        check: formats::peer_frame,
+        samples: formats::peer_frames,
+    },
+    Target {
+        name: "backup",
+        check: formats::backup,
+        samples: formats::backups,
+    },
+    Target {
+        name: "native",
+        check: protocols::native,
+        samples: protocols::native_samples,
+    },
+    Target {
+        name: "resp",
+        check: protocols::resp,
+        samples: protocols::resp_samples,
+    },
 ];

@@ -9,13 +9,15 @@ use parking_lot::Mutex;
 use serde_json::json;
 use tokio::task::JoinSet;
 
-use crate::api::{Access, Request, Service, resp as redis};
-use crate::env::{Env, Host, SystemHost, WallTime};
+use crate::api::{Access, Service, resp as redis};
+use crate::config::ClusterConfig;
+use crate::env::{Env, Host, SystemHost};
 use crate::node::{Core, Formation, Profile, Tuning};
-use crate::ring::{Document, NodeId};
+use crate::protocol::{Request, WallTime};
+use crate::quic::{NetError, Secret, frame};
+use crate::ring::NodeId;
 use crate::storage::MemoryDisk;
-use crate::transport::quic::{Secret, frame};
-use crate::transport::{Call, Inbox, NetError, Network, Reply, Target};
+use crate::transport::{Call, Inbox, Network, Reply, Target};
 
 /// Lies between requests. No MessagePack value begins with it.
 const SEPARATOR: u8 = 0xc1;
@@ -62,30 +64,56 @@ impl Network for NoNetwork {
 }
 
 fn on_node<T>(work: impl AsyncFnOnce(Arc<Core>) -> T) -> Option<T> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build();
-    runtime.expect("a runtime without I/O needs nothing from the system").block_on(async {
-        let keeper = Arc::new(Keeper(SystemHost::new(Default::default()), Mutex::default()));
-        let profile = Profile { name: None, zone: None, weight: None, address: "node:1".into() };
-        let formation = Formation {
-            seeds: Vec::new(),
-            bootstrap_expect: None,
-            replace: None,
-            partitions: 4,
-            replicas: 1,
-        };
-        let (env, disk) = (Env::new(keeper.clone()), Arc::new(MemoryDisk::default()));
-        let core = Core::start(env, disk, Arc::new(NoNetwork), profile, formation, Tuning::default());
-        let core = core.await.expect("the settings are sound");
-        let outcome = tokio::time::timeout(PATIENCE, work(core.clone())).await.ok();
-        core.call(Request::Status).await.expect("the node still serves");
-        let mut tasks = std::mem::take(&mut *keeper.1.lock());
-        std::iter::from_fn(|| tasks.try_join_next()).for_each(|task| task.expect("no task panics"));
-        outcome
-    })
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_time()
+        .build();
+    runtime
+        .expect("a runtime without I/O needs nothing from the system")
+        .block_on(async {
+            let keeper = Arc::new(Keeper(
+                SystemHost::new(Default::default()),
+                Mutex::default(),
+            ));
+            let profile = Profile {
+                name: None,
+                zone: None,
+                weight: None,
+                address: "node:1".into(),
+            };
+            let formation = Formation {
+                seeds: Vec::new(),
+                bootstrap_expect: None,
+                replace: None,
+                partitions: 4,
+                replicas: 1,
+            };
+            let (env, disk) = (Env::new(keeper.clone()), Arc::new(MemoryDisk::default()));
+            let core = Core::start(
+                env,
+                disk,
+                Arc::new(NoNetwork),
+                profile,
+                formation,
+                Tuning::default(),
+            );
+            let core = core.await.expect("the settings are sound");
+            let outcome = tokio::time::timeout(PATIENCE, work(core.clone()))
+                .await
+                .ok();
+            core.call(Request::Status)
+                .await
+                .expect("the node still serves");
+            let mut tasks = std::mem::take(&mut *keeper.1.lock());
+            std::iter::from_fn(|| tasks.try_join_next())
+                .for_each(|task| task.expect("no task panics"));
+            outcome
+        })
 }
 
-pub fn document() -> Arc<Document> {
-    on_node(async |core| core.document().ok()).flatten().expect("a founder is a member")
+pub fn config() -> Arc<ClusterConfig> {
+    on_node(async |core| core.config().ok())
+        .flatten()
+        .expect("a founder is a member")
 }
 
 pub fn native(input: &[u8]) -> bool {
@@ -108,7 +136,10 @@ pub fn native_samples() -> Vec<Vec<u8>> {
     let on_key = |op| json!({"key": {"namespace": "default", "key": "k", "op": op}});
     let act = |act| on_key(json!({"apply": {"act": act}}));
     let (value, time) = (json!({"bytes": "12"}), json!({"secs": 9, "nanos": 0}));
-    let (put, selection) = (json!({"put": {"value": value}}), json!({"prefix": "k", "limit": 1}));
+    let (put, selection) = (
+        json!({"put": {"value": value}}),
+        json!({"prefix": "k", "limit": 1}),
+    );
     let elements = json!([{"name": "f", "value": value}, {"name": "g"}]);
     let stories = [
         vec![
@@ -116,7 +147,11 @@ pub fn native_samples() -> Vec<Vec<u8>> {
             on_key(json!({"get_part": {"offset": 1, "length": 2}})),
             on_key(json!("locate")),
         ],
-        vec![on_key(put.clone()), on_key(json!({"touch": {"ttl": "1s"}})), on_key(json!({"delete": {}}))],
+        vec![
+            on_key(put.clone()),
+            on_key(json!({"touch": {"ttl": "1s"}})),
+            on_key(json!({"delete": {}})),
+        ],
         vec![
             json!({"batch": {"namespace": "default", "ops": [{"key": "k", "op": put}], "options": {"w": "all", "timeout": time}}}),
             json!({"scan": {"namespace": "default", "selection": selection}}),
@@ -148,13 +183,18 @@ pub fn native_samples() -> Vec<Vec<u8>> {
             act(json!({"sorted": {"add": {"members": [["a", 1.5], ["b", 2]], "rule": {}}}})),
             act(json!({"sorted": {"pop": {"highest": true, "count": 1}}})),
         ],
-        vec![json!({"put_namespace": {"name": "c", "settings": {"storage": "memory"}}}), json!("insight")],
+        vec![
+            json!({"put_namespace": {"name": "c", "settings": {"storage": "memory"}}}),
+            json!("insight"),
+        ],
     ];
     let encoded = |request: serde_json::Value| {
         let request: Request = serde_json::from_value(request).expect("a sample is a request");
         rmp_serde::to_vec_named(&request).expect("a request can be encoded")
     };
-    stories.map(|story| Vec::from_iter(story.into_iter().map(encoded)).join(&SEPARATOR)).into()
+    stories
+        .map(|story| Vec::from_iter(story.into_iter().map(encoded)).join(&SEPARATOR))
+        .into()
 }
 
 /// Tells whether any command got an answer that is no error.

@@ -25,7 +25,9 @@ fn mutation(samples: &[Vec<u8>], rng: &mut Xoshiro256PlusPlus) -> Vec<u8> {
     let mut input = samples.choose(rng).unwrap().clone();
     for _ in 0..rng.random_range(1..=3) {
         let start = rng.random_range(0..=input.len());
-        let end = input.len().min(start + [0, 1, 1, 1, 4, 4096].choose(rng).unwrap());
+        let end = input
+            .len()
+            .min(start + [0, 1, 1, 1, 4, 4096].choose(rng).unwrap());
         let other = samples.choose(rng).unwrap();
         let replacement = match rng.random_range(0..5) {
             0 => Vec::new(),
@@ -42,14 +44,21 @@ fn withstands_mutations(name: &str, seeds: u64) {
     let target = TARGETS.iter().find(|target| target.name == name).unwrap();
     let samples = (target.samples)();
     for sample in &samples {
-        assert!((target.check)(sample), "a sample is refused: {}", sample.escape_ascii());
+        assert!(
+            (target.check)(sample),
+            "a sample is refused: {}",
+            sample.escape_ascii()
+        );
     }
     let taken = (0..seeds).filter(|&seed| {
         let input = mutation(&samples, &mut Xoshiro256PlusPlus::seed_from_u64(seed));
         catch_unwind(|| (target.check)(&input))
             .unwrap_or_else(|_| panic!("seed {seed}: {}", input.escape_ascii()))
     });
-    assert!(taken.count() as u64 > seeds / 100, "too few mutations get past the parser to test it");
+    assert!(
+        taken.count() as u64 > seeds / 100,
+        "too few mutations get past the parser to test it"
+    );
 }
 
 #[test]

@@ -4,10 +4,10 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
-use super::dispatch::Door;
+use super::dispatch::PeerHandler;
 use super::overload::Workload;
 use super::traffic::Traffic;
-use super::window::Window;
+use super::window::LargeWriteLimiter;
 use super::{Formation, Profile, Tuning};
 use crate::cluster::{Cluster, Swim};
 use crate::coordinator::Coordinator;
@@ -40,7 +40,7 @@ pub struct Core {
     /// Why its join was refused.
     pub(super) refusal: OnceLock<String>,
     pub(super) workload: Workload,
-    pub(super) window: Window,
+    pub(super) window: LargeWriteLimiter,
     pub(super) busy_at: usize,
     pub(super) traffic: Traffic,
     /// It is about to stop, and takes no forwarded request.
@@ -55,7 +55,10 @@ impl Core {
 
     /// Whether the disk is that of a node which has founded or joined a cluster.
     pub fn is_member(disk: &dyn Disk) -> bool {
-        matches!(disk.get(&format::note_key(Cluster::DOCUMENT)), Ok(Some(_)))
+        matches!(
+            disk.get(&format::metadata_key(Cluster::CONFIG)),
+            Ok(Some(_))
+        )
     }
 
     /// Resumes from the disk or founds a cluster. A join goes on in the background, and until it
@@ -70,39 +73,57 @@ impl Core {
     ) -> Result<Arc<Self>, Error> {
         Self::check(&profile, &formation)?;
         let (store, address) = (Store::start(&env, disk), profile.address.as_str().into());
-        let cluster =
-            Cluster::open(env.clone(), store.clone(), network.clone(), address, formation.seeds.clone())
-                .await?;
+        let cluster = Cluster::open(
+            env.clone(),
+            store.clone(),
+            network.clone(),
+            address,
+            formation.seeds.clone(),
+        )
+        .await?;
         let stored = cluster.view().map(|view| view.name_of(view.me));
-        if let Some((stored, given)) =
-            stored.zip(profile.name.as_ref()).filter(|(stored, given)| stored != *given)
+        if let Some((stored, given)) = stored
+            .zip(profile.name.as_ref())
+            .filter(|(stored, given)| stored != *given)
         {
-            let detail =
-                format!("the data directory belongs to the node {stored}, so --name cannot be {given}");
+            let detail = format!(
+                "the data directory belongs to the node {stored}, so --name cannot be {given}"
+            );
             return Err(Error::new(Code::Refused, detail));
         }
-        let replica =
-            Replica::open(cluster.clone(), store, Hints::new(tuning.max_hints), tuning.chunk_records)?;
+        let replica = Replica::open(
+            cluster.clone(),
+            store,
+            Hints::new(tuning.max_hints),
+            tuning.chunk_records,
+        )?;
         let core = Arc::new_cyclic(|this| Self {
             this: this.clone(),
             cluster: cluster.clone(),
-            keyspace: Arc::new(Keyspace::new(Coordinator::new(replica.clone()), tuning.forwards_steps)),
+            keyspace: Arc::new(Keyspace::new(
+                Coordinator::new(replica.clone()),
+                tuning.forwards_steps,
+            )),
             repair: Repair::new(replica.clone(), tuning.transfer_rate),
             replica,
             swim: OnceLock::new(),
             refusal: OnceLock::new(),
             workload: Workload::default(),
-            window: Window::new(),
+            window: LargeWriteLimiter::new(),
             busy_at: tuning.busy_at,
             traffic: Traffic::new(env.now()),
             is_leaving: false.into(),
         });
-        network.listen(Arc::new(Door::new(&core)));
+        network.listen(Arc::new(PeerHandler::new(&core)));
         let _ = core.swim.set(cluster.watch());
         core.repair.start();
         env.spawn(expire_forever(core.keyspace.clone()));
         env.spawn(settle_forever(core.keyspace.clone()));
-        env.spawn(cluster.clone().keep_own_entry(profile.zone.clone(), profile.weight));
+        env.spawn(
+            cluster
+                .clone()
+                .keep_own_entry(profile.zone.clone(), profile.weight),
+        );
         env.spawn(cluster.clone().finish_abandoned_proposals());
 
         let member = profile.member(cluster.me);
@@ -116,7 +137,7 @@ impl Core {
 
     /// Resolves when the node has ended by itself.
     pub async fn ended(&self) -> Exit {
-        let mut bell = self.cluster.bell.listen();
+        let mut notifier = self.cluster.notifier.listen();
         loop {
             match (self.refusal.get(), self.cluster.departure()) {
                 (Some(reason), _) => return Exit::Failed(reason.clone()),
@@ -127,7 +148,7 @@ impl Core {
                         "this node was removed from its cluster, or its join was aborted; {advice}"
                     ));
                 }
-                (None, None) => bell.wait(Duration::from_secs(60)).await,
+                (None, None) => notifier.wait(Duration::from_secs(60)).await,
             }
         }
     }
@@ -148,6 +169,13 @@ impl Core {
 
 impl From<DiskError> for Error {
     fn from(error: DiskError) -> Self {
-        Self::new(if error == DiskError::Full { Code::DiskFull } else { Code::Internal }, error.to_string())
+        Self::new(
+            if error == DiskError::Full {
+                Code::DiskFull
+            } else {
+                Code::Internal
+            },
+            error.to_string(),
+        )
     }
 }

@@ -14,8 +14,8 @@ use rustls::sign::CertifiedKey;
 
 use super::values::read_text;
 use super::{NodeError, Settings, Values};
-use crate::transport::quic::Secret;
-use crate::transport::quic::endpoint::{certificates, provider, tidy_pem};
+use crate::quic::Secret;
+use crate::quic::endpoint::{certificates, provider, tidy_pem};
 
 pub const SECRET_FILE: &str = "secret";
 
@@ -32,12 +32,22 @@ impl Credentials {
             (Some(text), _) => Secret::new(text).map_err(NodeError::setting)?,
             (None, Some(path)) => read(path)?,
             (None, None) if stored.exists() => read(&stored)?,
-            (None, None) if founds => return Ok(Self { secret: Secret::generate(), generated: true }),
+            (None, None) if founds => {
+                return Ok(Self {
+                    secret: Secret::generate(),
+                    generated: true,
+                });
+            }
             (None, None) => {
-                return Err(NodeError::setting(format!("--join needs the cluster secret: {HOW}")));
+                return Err(NodeError::setting(format!(
+                    "--join needs the cluster secret: {HOW}"
+                )));
             }
         };
-        Ok(Self { secret, generated: false })
+        Ok(Self {
+            secret,
+            generated: false,
+        })
     }
 
     /// A member keeps the secret that its peers know. A node that never got in may try another.
@@ -55,10 +65,18 @@ impl Credentials {
                 path.display()
             )));
         }
-        write(dir, SECRET_FILE, &format!("{}\n", self.secret.expose()), 0o600)?;
+        write(
+            dir,
+            SECRET_FILE,
+            &format!("{}\n", self.secret.expose()),
+            0o600,
+        )?;
         write(dir, "ca.pem", &self.secret.ca_pem(), 0o644)?;
         if self.generated {
-            tracing::info!("generated a cluster secret in {}: other nodes need it to join", path.display());
+            tracing::info!(
+                "generated a cluster secret in {}: other nodes need it to join",
+                path.display()
+            );
         }
         Ok(())
     }
@@ -79,11 +97,23 @@ pub(super) fn public_certificate(values: &Values) -> Result<Option<Arc<Certified
         .map_err(|cause| wrong("tls-cert", chain, cause.to_string()))?;
     // The library's message could quote the file.
     let private = PrivateKeyDer::from_pem_slice(&tidy_pem(read("tls-key", key)?.as_bytes()))
-        .map_err(|_| wrong("tls-key", key, "it holds no PEM private key without a passphrase".into()))?;
+        .map_err(|_| {
+            wrong(
+                "tls-key",
+                key,
+                "it holds no PEM private key without a passphrase".into(),
+            )
+        })?;
     let both = CertifiedKey::from_der(certificates, private, &provider());
     Ok(Some(
-        both.map_err(|cause| wrong("tls-key", key, format!("it cannot be used with --tls-cert: {cause}")))?
-            .into(),
+        both.map_err(|cause| {
+            wrong(
+                "tls-key",
+                key,
+                format!("it cannot be used with --tls-cert: {cause}"),
+            )
+        })?
+        .into(),
     ))
 }
 
@@ -103,11 +133,17 @@ fn write(dir: &Path, name: &str, text: &str, mode: u32) -> Result<(), NodeError>
         return Ok(());
     }
     let replace = || -> io::Result<()> {
-        let mut file = File::options().write(true).create(true).truncate(true).mode(mode).open(&draft)?;
+        let mut file = File::options()
+            .write(true)
+            .create(true)
+            .truncate(true)
+            .mode(mode)
+            .open(&draft)?;
         file.write_all(text.as_bytes())?;
         file.sync_all()?;
         fs::rename(&draft, &path)?;
         File::open(dir)?.sync_all()
     };
-    replace().map_err(|error| NodeError::failed(format!("cannot write {}: {error}", path.display())))
+    replace()
+        .map_err(|error| NodeError::failed(format!("cannot write {}: {error}", path.display())))
 }

@@ -7,37 +7,49 @@ use bytes::Bytes;
 use futures_util::future::BoxFuture;
 
 use super::Core;
-use crate::api::Intake;
+use crate::api::InFlight;
+use crate::protocol::MAX_TIMEOUT;
 use crate::transport::{
-    Admission, Answer, Application, Ask, Call, Edition, Hello, Inbox, Refusal, ReplicaAsk, Reply,
+    Call, ConfigVersion, Hello, Inbox, JoinRequest, JoinResponse, PeerError, PeerRequest,
+    PeerResponse, ReplicaRequest, Reply,
 };
-use crate::types::MAX_TIMEOUT;
 
 /// The network's hold on a node, which must not keep it alive.
-pub(super) struct Door {
+pub(super) struct PeerHandler {
     core: Weak<Core>,
     /// The greeting of a node that is no more.
     farewell: Hello,
 }
 
-impl Door {
+impl PeerHandler {
     pub fn new(core: &Arc<Core>) -> Self {
-        Self { core: Arc::downgrade(core), farewell: core.cluster.hello() }
+        Self {
+            core: Arc::downgrade(core),
+            farewell: core.cluster.hello(),
+        }
     }
 }
 
-impl Inbox for Door {
+impl Inbox for PeerHandler {
     fn hello(&self) -> Hello {
-        self.core.upgrade().map_or_else(|| self.farewell.clone(), |core| core.cluster.hello())
+        self.core
+            .upgrade()
+            .map_or_else(|| self.farewell.clone(), |core| core.cluster.hello())
     }
 
     fn call(self: Arc<Self>, from: Arc<Hello>, call: Call) -> BoxFuture<'static, Reply> {
         Box::pin(async move {
             let Some(core) = self.core.upgrade() else {
-                return Reply { edition: Edition::default(), outcome: Err(Refusal::Behind) };
+                return Reply {
+                    config_version: ConfigVersion::default(),
+                    outcome: Err(PeerError::Behind),
+                };
             };
             let outcome = core.answer(&from, call).await;
-            Reply { edition: core.cluster.edition(), outcome }
+            Reply {
+                config_version: core.cluster.config_version(),
+                outcome,
+            }
         })
     }
 
@@ -52,58 +64,103 @@ impl Inbox for Door {
 
 impl Core {
     /// The rare answers are boxed, to keep small the future that every read and write needs.
-    async fn answer(&self, from: &Hello, Call { edition, stamp, ask }: Call) -> Result<Answer, Refusal> {
+    async fn answer(
+        &self,
+        from: &Hello,
+        Call {
+            config_version,
+            fence,
+            request,
+        }: Call,
+    ) -> Result<PeerResponse, PeerError> {
         let cluster = &self.cluster;
         // An epoch that leaves the ring alone need not hold up a request.
-        let in_passing = match ask {
-            Ask::Ping | Ask::Probe { .. } | Ask::Join(_) | Ask::Document => true,
-            Ask::Prepare(_) | Ask::Accept(..) | Ask::Report | Ask::Activity => false,
-            Ask::Write(..) | Ask::Step(..) | Ask::Replica(_) => {
-                stamp.ring_epoch <= self.replica.standing().stamp.ring_epoch
+        let in_passing = match request {
+            PeerRequest::Ping
+            | PeerRequest::Probe { .. }
+            | PeerRequest::Join(_)
+            | PeerRequest::GetConfig => true,
+            PeerRequest::Prepare(_)
+            | PeerRequest::Accept(..)
+            | PeerRequest::Report
+            | PeerRequest::Activity => false,
+            PeerRequest::Write(..) | PeerRequest::ForwardCas(..) | PeerRequest::Replica(_) => {
+                fence.ring_epoch <= self.replica.replica_state().fence.ring_epoch
             }
         };
-        let view = cluster.receive(from, edition, in_passing).await;
+        let view = cluster.receive(from, config_version, in_passing).await;
         if view.is_ok() {
-            self.replica.hear(stamp.round);
+            self.replica.hear(fence.gc_epoch);
         }
-        match ask {
+        match request {
             // Anyone who holds the secret may ask these.
-            Ask::Ping => Ok(Answer::Done),
-            Ask::Probe { pledge } => Ok(Answer::Probed(cluster.prospect(from.node, pledge))),
-            Ask::Join(application) => Box::pin(self.sponsor(from, *application)).await,
-            Ask::Document => Ok(Answer::Document(cluster.member()?.document.clone())),
+            PeerRequest::Ping => Ok(PeerResponse::Done),
+            PeerRequest::Probe { bootstrap_vote } => Ok(PeerResponse::Probed(
+                cluster.seed_status(from.node, bootstrap_vote),
+            )),
+            PeerRequest::Join(join_request) => {
+                Box::pin(self.handle_join(from, *join_request)).await
+            }
+            PeerRequest::GetConfig => Ok(PeerResponse::Config(cluster.member()?.config.clone())),
 
-            Ask::Prepare(ballot) => view.map(|_| cluster.vote(edition.epoch, ballot, None))?.await,
-            Ask::Accept(ballot, document) => {
-                view.map(|_| cluster.vote(edition.epoch, ballot, Some(document)))?.await
+            PeerRequest::Prepare(ballot) => {
+                view.map(|_| cluster.vote(config_version.epoch, ballot, None))?
+                    .await
             }
-            Ask::Report => Ok(Answer::Report(Box::new(self.repair.report(&*view?)))),
-            Ask::Activity => Ok(Answer::Activity(Box::new(self.activity(&*view?)))),
-            Ask::Write(..) | Ask::Step(..) if self.is_leaving.load(Relaxed) => Err(Intake::refusal().into()),
-            Ask::Write(write, demand, wait) => {
+            PeerRequest::Accept(ballot, config) => {
+                view.map(|_| cluster.vote(config_version.epoch, ballot, Some(config)))?
+                    .await
+            }
+            PeerRequest::Report => Ok(PeerResponse::Report(Box::new(self.repair.report(&*view?)))),
+            PeerRequest::Activity => Ok(PeerResponse::Activity(Box::new(self.activity(&*view?)))),
+            PeerRequest::Write(..) | PeerRequest::ForwardCas(..)
+                if self.is_leaving.load(Relaxed) =>
+            {
+                Err(InFlight::refusal().into())
+            }
+            PeerRequest::Write(write, consistency, wait) => {
                 let deadline = cluster.env.now() + wait.min(MAX_TIMEOUT);
-                let receipt =
-                    Box::pin(self.keyspace.coordinator.write_here(view?, &write, demand, deadline)).await?;
-                Ok(Answer::Written(Box::new(receipt)))
+                let receipt = Box::pin(self.keyspace.coordinator.write_here(
+                    view?,
+                    &write,
+                    consistency,
+                    deadline,
+                ))
+                .await?;
+                Ok(PeerResponse::Written(Box::new(receipt)))
             }
-            Ask::Step(job, wait) => {
+            PeerRequest::ForwardCas(job, wait) => {
                 view?;
-                Ok(Answer::Decided(Box::pin(self.keyspace.serve_step(&job, wait.min(MAX_TIMEOUT))).await?))
+                Ok(PeerResponse::Decided(
+                    Box::pin(self.keyspace.serve_step(&job, wait.min(MAX_TIMEOUT))).await?,
+                ))
             }
-            Ask::Replica(ask) => {
-                if let ReplicaAsk::Groups(boot) = ask {
+            PeerRequest::Replica(request) => {
+                if let ReplicaRequest::Groups(boot) = request {
                     self.repair.note_boot(from.node, boot);
                 }
-                self.replica.serve(&*view?, from.node, stamp, ask).await
+                self.replica.serve(&*view?, from.node, fence, request).await
             }
         }
     }
 
-    async fn sponsor(&self, from: &Hello, application: Application) -> Result<Answer, Refusal> {
-        let dry_run = application.dry_run;
-        let document = self.cluster.admit(from.node, application).await?;
-        let stored_bytes = if dry_run { self.stored_bytes(&*self.cluster.member()?).await } else { 0 };
+    async fn handle_join(
+        &self,
+        from: &Hello,
+        join_request: JoinRequest,
+    ) -> Result<PeerResponse, PeerError> {
+        let dry_run = join_request.dry_run;
+        let config = self.cluster.admit(from.node, join_request).await?;
+        let stored_bytes = if dry_run {
+            self.stored_bytes(&*self.cluster.member()?).await
+        } else {
+            0
+        };
         // Read after the admission: no round that began without the joiner can end without it.
-        Ok(Answer::Admitted(Admission { document, round: self.replica.round(), stored_bytes }))
+        Ok(PeerResponse::Admitted(JoinResponse {
+            config,
+            gc_epoch: self.replica.gc_epoch(),
+            stored_bytes,
+        }))
     }
 }

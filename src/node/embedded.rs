@@ -6,19 +6,24 @@ use futures_util::future::BoxFuture;
 
 use super::Core;
 use crate::Error;
-use crate::api::{Intake, Request, Response, Service};
+use crate::api::{InFlight, Service};
+use crate::protocol::{Request, Response};
 
 pub(super) struct Embedded {
     /// Weak, so that a client which outlives the node does not keep its data directory open.
     pub core: Weak<Core>,
-    pub intake: Intake,
+    pub in_flight: InFlight,
 }
 
 impl Service for Embedded {
     fn call(&self, request: Request) -> BoxFuture<'_, Result<Response, Error>> {
         Box::pin(async move {
-            let _under_way = self.intake.admit()?;
-            self.core.upgrade().ok_or_else(Intake::refusal)?.call(request).await
+            let _under_way = self.in_flight.admit()?;
+            self.core
+                .upgrade()
+                .ok_or_else(InFlight::refusal)?
+                .call(request)
+                .await
         })
     }
 }

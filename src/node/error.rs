@@ -12,11 +12,17 @@ pub struct NodeError {
 
 impl NodeError {
     pub(crate) fn setting(detail: impl Display) -> Self {
-        Self { detail: detail.to_string(), bad_setting: true }
+        Self {
+            detail: detail.to_string(),
+            bad_setting: true,
+        }
     }
 
     pub(crate) fn failed(detail: impl Display) -> Self {
-        Self { detail: detail.to_string(), bad_setting: false }
+        Self {
+            detail: detail.to_string(),
+            bad_setting: false,
+        }
     }
 
     /// Whether the settings are wrong in themselves, so that trying again cannot help.

@@ -6,10 +6,10 @@ use std::ops::{Bound, ControlFlow};
 use bytes::Bytes;
 
 use crate::cluster::Cluster;
-use crate::replica::Standing;
-use crate::ring::{ClusterId, Document, Member, MemberState};
-use crate::storage::format;
-use crate::storage::{Direction, Disk};
+use crate::config::{ClusterConfig, Member, MemberState};
+use crate::replica::ReplicaState;
+use crate::ring::ClusterId;
+use crate::storage::{Direction, Disk, format};
 use crate::version::{Record, Role};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -29,7 +29,7 @@ pub struct StoredRecord {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct StoredDocument {
+pub struct StoredConfig {
     pub cluster: ClusterId,
     pub epoch: u64,
     pub hash: u64,
@@ -43,24 +43,32 @@ pub struct StoredDocument {
 
 /// The records in use, without those that are damaged or were set aside.
 pub fn inspect(disk: &dyn Disk) -> Vec<StoredRecord> {
-    let note = format::note_key(Standing::NOTE);
+    let note = format::metadata_key(ReplicaState::METADATA);
     let stored = disk.get(&note).ok().flatten();
-    let Standing { generation, .. } =
-        stored.and_then(|value| format::decode(&note, &value)).unwrap_or_default();
-    let (start, end) = (generation.prefix(), generation.next().prefix());
+    let ReplicaState { record_set, .. } = stored
+        .and_then(|value| format::decode(&note, &value))
+        .unwrap_or_default();
+    let (start, end) = (record_set.prefix(), record_set.next().prefix());
     let mut records = Vec::new();
-    let _ =
-        disk.scan((Bound::Included(&start), Bound::Excluded(&end)), Direction::Forward, &mut |key, value| {
+    let _ = disk.scan(
+        (Bound::Included(&start), Bound::Excluded(&end)),
+        Direction::Forward,
+        &mut |key, value| {
             if let Some((namespace, address)) = format::split_record_key(key)
                 && let Some(record) = format::decode::<Record>(key, value)
             {
-                let values = record.versions().iter().filter(|version| version.role() == Role::Value);
+                let values = record
+                    .versions()
+                    .iter()
+                    .filter(|version| version.role() == Role::Value);
                 records.push(StoredRecord {
                     namespace,
                     key: address.key(),
                     kind: address.as_bytes().first().copied().unwrap_or_default(),
                     name: address.name(),
-                    values: values.map(|version| version.payload.unpack().unwrap_or_default()).collect(),
+                    values: values
+                        .map(|version| version.payload.unpack().unwrap_or_default())
+                        .collect(),
                     versions: record.versions().len(),
                     has_proposal: record.proposed_in().is_some(),
                     clock_entries: record.clock_entries(),
@@ -68,28 +76,39 @@ pub fn inspect(disk: &dyn Disk) -> Vec<StoredRecord> {
                 });
             }
             ControlFlow::Continue(())
-        });
+        },
+    );
     records
 }
 
-/// The cluster document, if this entry of a disk holds it.
-pub fn inspect_document(key: &[u8], value: &[u8]) -> Option<StoredDocument> {
-    if !key.starts_with(b"n") || key != format::note_key(Cluster::DOCUMENT) {
+/// The cluster config, if this entry of a disk holds it.
+pub fn inspect_config(key: &[u8], value: &[u8]) -> Option<StoredConfig> {
+    if !key.starts_with(b"n") || key != format::metadata_key(Cluster::CONFIG) {
         return None;
     }
-    let document: Document = format::decode(key, value)?;
-    let stays = |member: &&Member| !matches!(member.state, MemberState::Leaving | MemberState::Gone);
-    Some(StoredDocument {
-        cluster: document.cluster,
-        epoch: document.epoch,
-        hash: document.hash(),
-        settled: document.is_settled(),
-        members: document.members.values().map(|member| member.name.clone()).collect(),
-        namespaces: document
+    let config: ClusterConfig = format::decode(key, value)?;
+    let stays =
+        |member: &&Member| !matches!(member.state, MemberState::Leaving | MemberState::Gone);
+    Some(StoredConfig {
+        cluster: config.cluster,
+        epoch: config.epoch,
+        hash: config.hash(),
+        settled: config.is_settled(),
+        members: config
+            .members
+            .values()
+            .map(|member| member.name.clone())
+            .collect(),
+        namespaces: config
             .namespaces
             .iter()
             .map(|(name, namespace)| (namespace.id.0, name.clone()))
             .collect(),
-        staying: document.members.values().filter(stays).map(|member| member.name.clone()).collect(),
+        staying: config
+            .members
+            .values()
+            .filter(stays)
+            .map(|member| member.name.clone())
+            .collect(),
     })
 }

@@ -6,11 +6,12 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use futures_util::{StreamExt, stream};
 
 use super::Core;
-use crate::api::{
-    Act, BatchOp, HeldVersion, KeyOp, Location, Outcome, Read, ReplicaStatus, Response, Step, Type,
+use crate::protocol::{
+    BatchOp, CasOp, CasRequest, HeldVersion, KeyOp, Location, MAX_ITEMS, Outcome, Quorum, Read,
+    ReplicaStatus, Response, Ttl, Type,
 };
-use crate::ring::{NodeId, Quorum, Ttl};
-use crate::types::{Key, MAX_ITEMS, Scope, etag};
+use crate::ring::NodeId;
+use crate::types::{Key, Scope, etag};
 use crate::version::{Record, Role};
 use crate::{Code, Error};
 
@@ -35,11 +36,15 @@ impl Core {
             KeyOp::Put { value, context } => (Some(value), context),
             KeyOp::Delete { context } => (None, context),
             KeyOp::Replace { value } if field.is_none() => {
-                return Ok(Response::Count(Box::pin(key.replace(value, ttl)).await?.into()));
+                return Ok(Response::Count(
+                    Box::pin(key.replace(value, ttl)).await?.into(),
+                ));
             }
             op => return Box::pin(self.carry_out_other(&key, field, op, ttl)).await,
         };
-        Box::pin(key.set(field, value, context, ttl)).await.map(Response::Written)
+        Box::pin(key.set(field, value, context, ttl))
+            .await
+            .map(Response::Written)
     }
 
     async fn carry_out_other(
@@ -55,24 +60,37 @@ impl Core {
                 Ok(Response::Read(part(key.get(field).await?, offset, length)))
             }
             KeyOp::GetAt { time } => key.get_at(field, time).await.map(Response::Read),
-            KeyOp::History { selection } => key.history(field, &selection).await.map(Response::Page),
-            KeyOp::Apply(step) => {
-                key.apply(field.map(|field| (Role::Map, field)), *step, ttl).await.map(Response::Decision)
+            KeyOp::History { selection } => {
+                key.history(field, &selection).await.map(Response::Page)
             }
+            KeyOp::Conditional(step) => key
+                .apply(field.map(|field| (Role::Map, field)), *step, ttl)
+                .await
+                .map(Response::Decision),
             KeyOp::Describe => key.describe(field).await.map(Response::Summary),
-            _ if field.is_some() => {
-                Err(Error::new(Code::BadRequest, "this operation is on a whole key, and takes no field"))
-            }
+            _ if field.is_some() => Err(Error::new(
+                Code::BadRequest,
+                "this operation is on a whole key, and takes no field",
+            )),
             KeyOp::List { of, selection } => key.list(of, &selection).await.map(Response::Page),
-            KeyOp::Change { of, elements, lifetime } => {
-                key.change(of, elements, ttl, lifetime).await.map(Response::Written)
-            }
+            KeyOp::Change {
+                of,
+                elements,
+                lifetime,
+            } => key
+                .change(of, elements, ttl, lifetime)
+                .await
+                .map(Response::Written),
             KeyOp::Clear { of } => key.clear(of).await.map(Response::Written),
             KeyOp::Contains { member } => key.contains(&member).await.map(Response::Read),
             KeyOp::Add { by } => key.add(by, ttl).await.map(Response::Count),
             KeyOp::Count => key.count().await.map(Response::Count),
             KeyOp::Claim { member } => key
-                .apply(Some((Role::Set, &member)), Step::lenient(Act::Delete(Type::Value)), None)
+                .apply(
+                    Some((Role::Set, &member)),
+                    CasRequest::lenient(CasOp::Delete(Type::Value)),
+                    None,
+                )
                 .await
                 .map(Response::Decision),
             KeyOp::Expire { ttl } => Ok(Response::Count(key.expire_in(ttl).await?.into())),
@@ -94,13 +112,22 @@ impl Core {
         ttl: Option<Ttl>,
     ) -> Result<Vec<Outcome>, Error> {
         if ops.len() > MAX_ITEMS {
-            let detail = format!("a batch has at most {MAX_ITEMS} operations, not {}", ops.len());
+            let detail = format!(
+                "a batch has at most {MAX_ITEMS} operations, not {}",
+                ops.len()
+            );
             return Err(Error::new(Code::TooLarge, detail));
         }
         if !ops.iter().all(|op| {
-            matches!(op.op, KeyOp::Get | KeyOp::GetPart { .. } | KeyOp::Put { .. } | KeyOp::Delete { .. })
+            matches!(
+                op.op,
+                KeyOp::Get | KeyOp::GetPart { .. } | KeyOp::Put { .. } | KeyOp::Delete { .. }
+            )
         }) {
-            return Err(Error::new(Code::BadRequest, "a batch takes only gets, puts and deletes"));
+            return Err(Error::new(
+                Code::BadRequest,
+                "a batch takes only gets, puts and deletes",
+            ));
         }
         let (mut by_key, bytes_read) = (BTreeMap::<_, Vec<_>>::new(), &AtomicUsize::new(0));
         ops.into_iter()
@@ -117,26 +144,43 @@ impl Core {
                     op => self.carry_out(scope, &key, None, op, own.or(ttl)).await,
                 };
                 if let Ok(Response::Read(read)) = &outcome {
-                    bytes_read
-                        .fetch_add(read.entries.iter().map(|entry| entry.value.bytes.len()).sum(), Relaxed);
+                    bytes_read.fetch_add(
+                        read.entries
+                            .iter()
+                            .map(|entry| entry.value.bytes.len())
+                            .sum(),
+                        Relaxed,
+                    );
                 }
                 outcomes.push((index, Outcome::from(outcome)));
             }
             outcomes
         };
-        let mut outcomes =
-            stream::iter(by_key.into_values()).map(in_turn).buffer_unordered(KEYS_AT_ONCE).concat().await;
+        let mut outcomes = stream::iter(by_key.into_values())
+            .map(in_turn)
+            .buffer_unordered(KEYS_AT_ONCE)
+            .concat()
+            .await;
         outcomes.sort_unstable_by_key(|(index, _)| *index);
         Ok(outcomes.into_iter().map(|(_, outcome)| outcome).collect())
     }
 
     async fn locate(&self, key: &Key<'_>) -> Result<Location, Error> {
-        // For each home that answers, its count of versions and its digest.
+        // For each replica that answers, its count of versions and its digest.
         let mut held = BTreeMap::new();
         let copies: BTreeMap<NodeId, Option<(usize, u64)>> = if key.is_in_memory() {
-            let peeks = key.in_memory().peek(Quorum::Count(1), true, |_, _| false).await?.into_iter();
+            let peeks = key
+                .in_memory()
+                .peek(Quorum::Count(1), true, |_, _| false)
+                .await?
+                .into_iter();
             peeks
-                .map(|(home, peek)| (home, peek.item.map(|item| (item.payload.iter().len(), item.id))))
+                .map(|(replica, peek)| {
+                    (
+                        replica,
+                        peek.item.map(|item| (item.payload.iter().len(), item.id)),
+                    )
+                })
                 .collect()
         } else {
             let records = self
@@ -145,14 +189,18 @@ impl Core {
                 .copies(&key.view, key.shard, &key.head, key.deadline)
                 .await
                 .into_iter();
-            let records = records.inspect(|(home, record)| _ = held.insert(*home, previews(record)));
+            let records =
+                records.inspect(|(replica, record)| _ = held.insert(*replica, previews(record)));
             records
-                .map(|(home, r)| {
+                .map(|(replica, r)| {
                     (
-                        home,
+                        replica,
                         (!r.is_empty()).then(|| {
                             (
-                                r.versions().iter().filter(|v| v.role() != Role::Proposal).count(),
+                                r.versions()
+                                    .iter()
+                                    .filter(|v| v.role() != Role::Proposal)
+                                    .count(),
                                 r.digest(&key.head),
                             )
                         }),
@@ -160,17 +208,25 @@ impl Core {
                 })
                 .collect()
         };
-        let replicas = key.view.homes(key.shard).into_iter().flat_map(|homes| homes.all()).map(|home| {
-            let copy = copies.get(&home).copied().flatten();
-            ReplicaStatus {
-                name: key.view.name_of(home),
-                alive: copies.contains_key(&home),
-                versions: copy.map_or(0, |(versions, _)| versions as u32),
-                held: held.remove(&home).unwrap_or_default(),
-                digest: copy.map(|(_, digest)| format!("{digest:016x}")),
-            }
-        });
-        Ok(Location { partition: key.shard.partition.0.into(), replicas: replicas.collect() })
+        let replicas = key
+            .view
+            .replicas(key.shard)
+            .into_iter()
+            .flat_map(|replicas| replicas.all())
+            .map(|replica| {
+                let copy = copies.get(&replica).copied().flatten();
+                ReplicaStatus {
+                    name: key.view.name_of(replica),
+                    alive: copies.contains_key(&replica),
+                    versions: copy.map_or(0, |(versions, _)| versions as u32),
+                    held: held.remove(&replica).unwrap_or_default(),
+                    digest: copy.map(|(_, digest)| format!("{digest:016x}")),
+                }
+            });
+        Ok(Location {
+            partition: key.shard.partition.0.into(),
+            replicas: replicas.collect(),
+        })
     }
 }
 
@@ -185,11 +241,18 @@ fn part(mut read: Read, offset: u64, length: u64) -> Read {
 }
 
 fn previews(record: &Record) -> Vec<HeldVersion> {
-    let values = record.versions().iter().filter(|version| version.role() == Role::Value);
+    let values = record
+        .versions()
+        .iter()
+        .filter(|version| version.role() == Role::Value);
     let held = values.map(|version| {
         let bytes = version.payload.unpack().unwrap_or_default();
         let preview = String::from_utf8_lossy(&bytes[..bytes.len().min(200)]).into_owned();
-        HeldVersion { etag: etag(version.dot), bytes: bytes.len() as u64, preview }
+        HeldVersion {
+            etag: etag(version.dot),
+            bytes: bytes.len() as u64,
+            preview,
+        }
     });
     held.collect()
 }

@@ -7,7 +7,8 @@ use prometheus::{Gauge, TextEncoder};
 use super::Core;
 use crate::api::Service;
 use crate::cluster::View;
-use crate::ring::{Homes, Quorum};
+use crate::protocol::Quorum;
+use crate::ring::ReplicaSet;
 
 impl Core {
     pub(super) fn metrics(&self) -> String {
@@ -19,53 +20,93 @@ impl Core {
                 "1 once the node is a member and has caught up.",
                 Some(f64::from(self.ready().is_ok())),
             ),
-            ("disk_full", "1 while puts are refused for want of space.", Some(store.is_full().into())),
+            (
+                "disk_full",
+                "1 while puts are refused for want of space.",
+                Some(store.is_full().into()),
+            ),
             (
                 "disk_free_bytes",
                 "Free space on the data directory's filesystem.",
                 free.map(|bytes| bytes as f64),
             ),
-            ("disk_size_bytes", "The size of that filesystem.", size.map(|bytes| bytes as f64)),
+            (
+                "disk_size_bytes",
+                "The size of that filesystem.",
+                size.map(|bytes| bytes as f64),
+            ),
         ];
         let mut families = self.traffic.families();
         families.extend(gauges(own).chain(view.iter().flat_map(|view| self.as_member(view))));
-        TextEncoder::new().encode_to_string(&families).unwrap_or_default()
+        TextEncoder::new()
+            .encode_to_string(&families)
+            .unwrap_or_default()
     }
 
     fn as_member(&self, view: &View) -> impl Iterator<Item = MetricFamily> + use<> {
         let (report, count) = (self.repair.report(view), |count: u64| Some(count as f64));
         let short_of = |quorum| {
-            let lacks = |homes: &Homes| !homes.have_quorum(quorum, |home| view.is_alive(home));
-            count(view.shards().filter(|(_, homes)| lacks(homes)).count() as u64)
+            let lacks = |replicas: &ReplicaSet| {
+                !replicas.have_quorum(quorum, |replica| view.is_alive(replica))
+            };
+            count(
+                view.shards()
+                    .filter(|(_, replicas)| lacks(replicas))
+                    .count() as u64,
+            )
         };
-        let (census, transfer) = (report.census, report.transfer.unwrap_or_default());
+        let (stats, transfer) = (report.stats, report.transfer.unwrap_or_default());
         gauges([
-            ("members", "Members of the cluster.", count(view.members.len() as u64)),
+            (
+                "members",
+                "Members of the cluster.",
+                count(view.members.len() as u64),
+            ),
             (
                 "members_down",
                 "Members that this node takes to be down.",
                 count(view.peers().filter(|&peer| !view.is_alive(peer)).count() as u64),
             ),
-            ("settled", "1 if no ring change is under way or waiting.", Some(view.is_settled().into())),
-            ("epoch", "The number of the cluster document.", count(view.epoch)),
-            ("reaping_round", "It stands still while a member is away.", count(report.stamp.round.0)),
+            (
+                "settled",
+                "1 if no ring change is under way or waiting.",
+                Some(view.is_settled().into()),
+            ),
+            (
+                "epoch",
+                "The number of the cluster document.",
+                count(view.epoch),
+            ),
+            (
+                "reaping_round",
+                "It stands still while a member is away.",
+                count(report.fence.gc_epoch.0),
+            ),
             (
                 "partitions_short_of_replicas",
                 "Partitions with a home down, counted for each namespace.",
                 short_of(Quorum::All),
             ),
-            ("partitions_without_majority", "Those of them with no majority up.", short_of(Quorum::Majority)),
+            (
+                "partitions_without_majority",
+                "Those of them with no majority up.",
+                short_of(Quorum::Majority),
+            ),
             (
                 "partitions_refilling",
                 "Copies on this node that do not count toward R.",
-                count(report.refilling),
+                count(report.rebuilding),
             ),
             (
                 "transfer_partitions_left",
                 "Partitions that this node has yet to receive or hand over.",
                 count(transfer.total.saturating_sub(transfer.done)),
             ),
-            ("hints", "Writes that this node will pass on to others.", count(report.hints)),
+            (
+                "hints",
+                "Writes that this node will pass on to others.",
+                count(report.hints),
+            ),
             (
                 "comparison_age_seconds",
                 "The longest time since it compared its data with another replica.",
@@ -79,22 +120,22 @@ impl Core {
             (
                 "records",
                 "Records on this node's disk, with tombstones.",
-                census.and_then(|census| count(census.records - census.floors)),
+                stats.and_then(|stats| count(stats.records - stats.floors)),
             ),
             (
                 "tombstones",
                 "Deleted records that are not reaped yet.",
-                census.and_then(|census| count(census.tombstones)),
+                stats.and_then(|stats| count(stats.tombstones)),
             ),
             (
                 "records_with_siblings",
                 "Values and fields with concurrent versions.",
-                census.and_then(|census| count(census.conflicts)),
+                stats.and_then(|stats| count(stats.conflicts)),
             ),
             (
                 "stored_bytes",
                 "The size of the records, without the engine's overhead.",
-                census.and_then(|census| count(census.bytes)),
+                stats.and_then(|stats| count(stats.bytes)),
             ),
             (
                 "memory_namespace_bytes",

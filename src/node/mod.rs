@@ -26,7 +26,7 @@ mod window;
 pub use self::core::{Core, Exit};
 pub use credentials::SECRET_FILE;
 pub use error::NodeError;
-pub use inspect::{StoredDocument, StoredRecord, inspect, inspect_document};
+pub use inspect::{StoredConfig, StoredRecord, inspect, inspect_config};
 pub use profile::{Formation, Profile, Tuning};
 pub use server::Node;
 pub use settings::Settings;

@@ -47,29 +47,49 @@ pub(super) struct Slot<'a> {
 impl Workload {
     /// For a batch or a scan, whose size says little about how long it should take.
     pub fn admit_bulk(&self, weight: usize) -> Result<Slot<'_>, Error> {
-        let slot =
-            Slot { workload: self, weight, is_single: false, others: self.weight.fetch_add(weight, Relaxed) };
-        if slot.others < MAX_WEIGHT { Ok(slot) } else { Err(overloaded()) }
+        let slot = Slot {
+            workload: self,
+            weight,
+            is_single: false,
+            others: self.weight.fetch_add(weight, Relaxed),
+        };
+        if slot.others < MAX_WEIGHT {
+            Ok(slot)
+        } else {
+            Err(overloaded())
+        }
     }
 
     pub fn admit_single(&self, now: Instant) -> Result<Slot<'_>, Error> {
         let mut slot = self.admit_bulk(1)?;
         slot.is_single = true;
         let others = self.singles.fetch_add(1, Relaxed);
-        if others < CROWD || others < self.limit(now) { Ok(slot) } else { Err(overloaded()) }
+        if others < CROWD || others < self.limit(now) {
+            Ok(slot)
+        } else {
+            Err(overloaded())
+        }
     }
 
     fn limit(&self, now: Instant) -> usize {
         let (mut gauge, finished) = (self.gauge.lock(), self.finished.load(Relaxed));
         // After a calm, what was finished tells the demand and not the capacity.
         gauge.take_if(|gauge| now - gauge.since > 3 * PERIOD);
-        let gauge = gauge.get_or_insert(Gauge { since: now, finished_before: finished, limit: None });
+        let gauge = gauge.get_or_insert(Gauge {
+            since: now,
+            finished_before: finished,
+            limit: None,
+        });
         if now - gauge.since >= PERIOD {
             let done = finished.wrapping_sub(gauge.finished_before);
             let fits = (done as f64 * BACKLOG.div_duration_f64(now - gauge.since)) as usize;
             // Group commit finishes requests in lumps, which one period alone would take for a rate.
             let limit = gauge.limit.map_or(fits, |before| (3 * before + fits) / 4);
-            *gauge = Gauge { since: now, finished_before: finished, limit: Some(limit) };
+            *gauge = Gauge {
+                since: now,
+                finished_before: finished,
+                limit: Some(limit),
+            };
         }
         gauge.limit.unwrap_or(MAX_WEIGHT)
     }
@@ -77,7 +97,9 @@ impl Workload {
 
 impl Slot<'_> {
     pub fn finish<T>(self, outcome: &Result<T, Error>) {
-        if !outcome.as_ref().is_err_and(|error| matches!(error.code, Code::DeadlinePassed | Code::Overloaded))
+        if !outcome
+            .as_ref()
+            .is_err_and(|error| matches!(error.code, Code::DeadlinePassed | Code::Overloaded))
         {
             self.workload.finished.fetch_add(1, Relaxed);
         }
@@ -94,5 +116,8 @@ impl Drop for Slot<'_> {
 }
 
 fn overloaded() -> Error {
-    Error::new(Code::Overloaded, "too many requests are under way at this node")
+    Error::new(
+        Code::Overloaded,
+        "too many requests are under way at this node",
+    )
 }

@@ -1,6 +1,8 @@
 //! What a node is told when it starts.
 
-use crate::ring::{MAX_PARTITIONS, MAX_REPLICAS, MAX_WEIGHT, Member, MemberState, NodeId};
+use crate::config::{Member, MemberState};
+use crate::protocol::MAX_PARTITIONS;
+use crate::ring::{MAX_REPLICAS, MAX_WEIGHT, NodeId};
 use crate::{Code, Error};
 
 const MAX_ADDRESS: usize = 261;
@@ -41,7 +43,7 @@ pub struct Tuning {
     pub max_hints: usize,
     /// Records in one chunk of a transfer.
     pub chunk_records: usize,
-    /// With this many other requests under way, a read asks R homes in place of all. That saves a third
+    /// With this many other requests under way, a read asks R replicas in place of all. That saves a third
     /// of its messages, and leaves more to hints and anti-entropy.
     pub busy_at: usize,
     /// With `false`, every node proposes its own conditional writes. That is as safe, and they collide.
@@ -64,9 +66,16 @@ impl Profile {
     pub(super) fn check(&self) -> Result<(), Error> {
         check_label("name", self.name.as_deref())?;
         check_label("zone", self.zone.as_deref())?;
-        check_range("weight", self.weight.unwrap_or(1) as usize, MAX_WEIGHT as usize)?;
+        check_range(
+            "weight",
+            self.weight.unwrap_or(1) as usize,
+            MAX_WEIGHT as usize,
+        )?;
         if !(1..=MAX_ADDRESS).contains(&self.address.len()) {
-            return Err(Error::new(Code::BadRequest, "--advertise must be a HOST:PORT"));
+            return Err(Error::new(
+                Code::BadRequest,
+                "--advertise must be a HOST:PORT",
+            ));
         }
         Ok(())
     }
@@ -74,7 +83,10 @@ impl Profile {
     /// The entry that an empty node asks for.
     pub(super) fn member(&self, me: NodeId) -> Member {
         Member {
-            name: self.name.clone().unwrap_or_else(|| format!("node-{:08x}", me.0 >> 32)),
+            name: self
+                .name
+                .clone()
+                .unwrap_or_else(|| format!("node-{:08x}", me.0 >> 32)),
             zone: self.zone.clone(),
             weight: self.weight.unwrap_or(1),
             address: self.address.as_str().into(),
@@ -87,18 +99,27 @@ impl Formation {
     pub(super) fn check(&self) -> Result<(), Error> {
         check_label("replace", self.replace.as_deref())?;
         check_range("bootstrap-expect", self.bootstrap_expect.unwrap_or(1), 100)?;
-        check_range("partitions", self.partitions as usize, MAX_PARTITIONS as usize)?;
+        check_range(
+            "partitions",
+            self.partitions as usize,
+            MAX_PARTITIONS as usize,
+        )?;
         check_range("replicas", self.replicas.into(), MAX_REPLICAS)
     }
 }
 
 fn check_label(setting: &str, label: Option<&str>) -> Result<(), Error> {
-    label.map_or(Ok(()), |label| crate::ring::check_label(&format!("--{setting}"), label))
+    label.map_or(Ok(()), |label| {
+        crate::config::check_label(&format!("--{setting}"), label)
+    })
 }
 
 fn check_range(setting: &str, value: usize, most: usize) -> Result<(), Error> {
     if (1..=most).contains(&value) {
         return Ok(());
     }
-    Err(Error::new(Code::BadRequest, format!("--{setting} is {value}, and must be from 1 to {most}")))
+    Err(Error::new(
+        Code::BadRequest,
+        format!("--{setting} is {value}, and must be from 1 to {most}"),
+    ))
 }

@@ -11,9 +11,12 @@ use super::keys::KEYS_AT_ONCE;
 use super::overload::Slot;
 use super::traffic::{Traffic, WRITE};
 use crate::Error;
-use crate::api::{KeyOp, KeyRequest, LARGE_VALUE, Options, Request, Response, Service, Topology};
-use crate::ring::{Document, Partition};
-use crate::types::{MAX_KEY, Scope};
+use crate::api::{LARGE_VALUE, Service};
+use crate::config::ClusterConfig;
+use crate::protocol::{
+    KeyOp, KeyRequest, MAX_KEY, Options, Partition, Request, Response, Topology,
+};
+use crate::types::Scope;
 
 /// A scan holds a page from every node, so it counts as this many requests.
 const SCAN_WEIGHT: usize = 128;
@@ -21,7 +24,9 @@ const SCAN_WEIGHT: usize = 128;
 impl Service for Core {
     fn call(&self, request: Request) -> BoxFuture<'_, Result<Response, Error>> {
         match (Traffic::kind_of(&request), request) {
-            (Some(kind), Request::Key(request)) => self.counted(kind, || self.serve_key(request)).boxed(),
+            (Some(kind), Request::Key(request)) => {
+                self.counted(kind, || self.serve_key(request)).boxed()
+            }
             (Some(kind), request) => self.counted(kind, || self.route(request)).boxed(),
             (None, request) => self.route(request),
         }
@@ -29,15 +34,18 @@ impl Service for Core {
 
     fn screen_write(&self) -> Result<(), Error> {
         let admitted = self.workload.admit_single(self.cluster.env.now());
-        admitted.map(drop).inspect_err(|error| self.traffic.count(WRITE, Duration::ZERO, Some(error.code)))
+        admitted
+            .map(drop)
+            .inspect_err(|error| self.traffic.count(WRITE, Duration::ZERO, Some(error.code)))
     }
 
     fn ready(&self) -> Result<(), String> {
-        self.repair.readiness(&*self.cluster.member().map_err(|error| error.detail)?)
+        self.repair
+            .readiness(&*self.cluster.member().map_err(|error| error.detail)?)
     }
 
-    fn document(&self) -> Result<Arc<Document>, Error> {
-        Ok(self.cluster.member()?.document.clone())
+    fn config(&self) -> Result<Arc<ClusterConfig>, Error> {
+        Ok(self.cluster.member()?.config.clone())
     }
 }
 
@@ -60,9 +68,10 @@ impl Core {
         match request {
             Request::Key(request) => self.serve_key(request).boxed(),
             Request::Tokens => std::future::ready(self.tokens().map(Response::Tokens)).boxed(),
-            Request::CreateToken(token) => {
-                self.create_token(token).map(|token| token.map(Response::NewToken)).boxed()
-            }
+            Request::CreateToken(token) => self
+                .create_token(token)
+                .map(|token| token.map(Response::NewToken))
+                .boxed(),
             Request::RevokeToken { name } => {
                 Box::pin(async move { self.revoke_token(&name).await.map(Response::Tokens) })
             }
@@ -70,34 +79,64 @@ impl Core {
                 Box::pin(async move { self.put_library(&name, library).await.map(Response::Count) })
             }
             Request::Metrics => std::future::ready(Ok(Response::Metrics(self.metrics()))).boxed(),
-            Request::Insight => self.insight().map(|insight| insight.map(Response::Insight)).boxed(),
-            Request::Scan { namespace, selection, options } => Box::pin(async move {
+            Request::Insight => self
+                .insight()
+                .map(|insight| insight.map(Response::Insight))
+                .boxed(),
+            Request::Scan {
+                namespace,
+                selection,
+                options,
+            } => Box::pin(async move {
                 let (_slot, scope) = self.admit(&namespace, &options, SCAN_WEIGHT)?;
                 scope.scan(&selection).await.map(Response::Page)
             }),
-            Request::Sweep { namespace, from, count } => Box::pin(async move {
+            Request::ScanByHash {
+                namespace,
+                from,
+                count,
+            } => Box::pin(async move {
                 let (_slot, scope) = self.admit(&namespace, &Options::default(), SCAN_WEIGHT)?;
                 scope.sweep(from, count).await.map(Response::Page)
             }),
-            Request::Batch { namespace, ops, options } => Box::pin(async move {
-                let (_slot, scope) = self.admit(&namespace, &options, ops.len().min(KEYS_AT_ONCE))?;
-                self.batch(&scope, ops, options.ttl).await.map(Response::Batch)
+            Request::Batch {
+                namespace,
+                ops,
+                options,
+            } => Box::pin(async move {
+                let (_slot, scope) =
+                    self.admit(&namespace, &options, ops.len().min(KEYS_AT_ONCE))?;
+                self.batch(&scope, ops, options.ttl)
+                    .await
+                    .map(Response::Batch)
             }),
-            Request::Namespaces => std::future::ready(self.namespaces().map(Response::Namespaces)).boxed(),
-            Request::Namespace { name } => Box::pin(async move {
-                Ok(Response::Namespace(self.cluster.member()?.find_namespace(&name)?.settings()))
-            }),
-            Request::PutNamespace { name, settings } => {
-                Box::pin(async move { self.put_namespace(&name, &settings).await.map(Response::Namespace) })
+            Request::Namespaces => {
+                std::future::ready(self.namespaces().map(Response::Namespaces)).boxed()
             }
+            Request::Namespace { name } => Box::pin(async move {
+                Ok(Response::Namespace(
+                    self.cluster.member()?.find_namespace(&name)?.settings(),
+                ))
+            }),
+            Request::PutNamespace { name, settings } => Box::pin(async move {
+                self.put_namespace(&name, &settings)
+                    .await
+                    .map(Response::Namespace)
+            }),
             Request::DropNamespace { name } => {
                 Box::pin(async move { self.drop_namespace(&name).await.map(Response::Namespace) })
             }
-            Request::Status => self.status().map(|status| Ok(Response::Status(status))).boxed(),
-            Request::Topology => std::future::ready(self.topology().map(Response::Topology)).boxed(),
-            Request::Change { change, dry_run } => {
-                self.change(change, dry_run).map(|plan| plan.map(Response::Plan)).boxed()
+            Request::Status => self
+                .status()
+                .map(|status| Ok(Response::Status(status)))
+                .boxed(),
+            Request::Topology => {
+                std::future::ready(self.topology().map(Response::Topology)).boxed()
             }
+            Request::Change { change, dry_run } => self
+                .change(change, dry_run)
+                .map(|plan| plan.map(Response::Plan))
+                .boxed(),
             Request::Check { name } => {
                 async move { self.check_stop(&name).await.map(Response::Check) }.boxed()
             }
@@ -106,20 +145,37 @@ impl Core {
 
     async fn serve_key(
         &self,
-        KeyRequest { namespace, key, field, op, options }: KeyRequest,
+        KeyRequest {
+            namespace,
+            key,
+            field,
+            op,
+            options,
+        }: KeyRequest,
     ) -> Result<Response, Error> {
         let mut scope = Scope::new(&self.keyspace, &namespace, &options)?;
         let slot = self.workload.admit_single(scope.began)?;
-        scope.in_haste = slot.others >= self.busy_at;
+        scope.under_load = slot.others >= self.busy_at;
         scope.overrules = matches!(op, KeyOp::Replace { .. } | KeyOp::Assign { .. });
-        self.traffic.touch(scope.namespace.id, &key[..key.len().min(MAX_KEY)], scope.in_haste, scope.began);
+        self.traffic.touch(
+            scope.namespace.id,
+            &key[..key.len().min(MAX_KEY)],
+            scope.under_load,
+            scope.began,
+        );
         let bytes = op.value_bytes();
         let work = || self.carry_out(&scope, &key, field.as_deref(), op, options.ttl);
         let is_disk_behind = || self.replica.store.is_behind();
         let outcome = match bytes {
             ..LARGE_VALUE => work().await,
             _ => {
-                Box::pin(self.window.pass(bytes, scope.deadline - scope.began, is_disk_behind, work())).await
+                Box::pin(self.window.pass(
+                    bytes,
+                    scope.deadline - scope.began,
+                    is_disk_behind,
+                    work(),
+                ))
+                .await
             }
         };
         slot.finish(&outcome);
@@ -127,22 +183,40 @@ impl Core {
     }
 
     /// Takes room for so many `keys` at once.
-    fn admit(&self, namespace: &str, options: &Options, keys: usize) -> Result<(Slot<'_>, Scope<'_>), Error> {
+    fn admit(
+        &self,
+        namespace: &str,
+        options: &Options,
+        keys: usize,
+    ) -> Result<(Slot<'_>, Scope<'_>), Error> {
         let slot = self.workload.admit_bulk(keys)?;
         let mut scope = Scope::new(&self.keyspace, namespace, options)?;
-        scope.in_haste = slot.others + keys > self.busy_at;
+        scope.under_load = slot.others + keys > self.busy_at;
         Ok((slot, scope))
     }
 
     fn topology(&self) -> Result<Topology, Error> {
         let view = self.cluster.member()?;
         let seats = view.ring.seats();
-        let address =
-            |node| if node == view.me { Some(self.cluster.address.clone()) } else { view.address_of(node) };
-        let width = view.namespaces.values().map(|namespace| namespace.n).max().unwrap_or(1);
+        let address = |node| {
+            if node == view.me {
+                Some(self.cluster.address.clone())
+            } else {
+                view.address_of(node)
+            }
+        };
+        let width = view
+            .namespaces
+            .values()
+            .map(|namespace| namespace.n)
+            .max()
+            .unwrap_or(1);
         let preference = |index| {
-            let homes = view.ring.homes(Partition(index as u16), width.into());
-            homes.iter().map(|&home| seats.partition_point(|seat| seat.node < home) as u16).collect()
+            let replicas = view.ring.replicas(Partition(index as u16), width.into());
+            replicas
+                .iter()
+                .map(|&replica| seats.partition_point(|seat| seat.node < replica) as u16)
+                .collect()
         };
         Ok(Topology {
             epoch: view.epoch,

@@ -12,7 +12,7 @@ use super::credentials::{Credentials, public_certificate};
 use super::embedded::Embedded;
 use super::{Core, DEFAULT_ADDRESS, Exit, NodeError, Settings};
 use crate::Client;
-use crate::api::{self, Access, Intake, Service, Tls, http, resp, tcp};
+use crate::api::{self, Access, InFlight, Service, Tls, http, resp, tcp};
 use crate::env::{Env, SystemHost};
 use crate::storage::DataDir;
 use crate::transport::quic::QuicNetwork;
@@ -42,10 +42,10 @@ const NOTICE: Duration = Duration::from_millis(300);
 /// Dropping it is as safe as a crash. [`Node::stop`] also finishes requests and tells the peers.
 pub struct Node {
     core: Arc<Core>,
-    doors: Doors,
+    listeners: Listeners,
     http_addr: Option<SocketAddr>,
     resp_addr: Option<SocketAddr>,
-    listeners: TaskTracker,
+    accept_loops: TaskTracker,
     stop_listeners: CancellationToken,
     /// Ends every task of the node when dropped.
     tasks: DropGuard,
@@ -53,14 +53,14 @@ pub struct Node {
 }
 
 /// The ways in other than HTTP's listener. They shut when the node is dropped.
-struct Doors {
+struct Listeners {
     network: Arc<QuicNetwork>,
-    intake: Intake,
+    in_flight: InFlight,
 }
 
-impl Drop for Doors {
+impl Drop for Listeners {
     fn drop(&mut self) {
-        self.intake.close();
+        self.in_flight.close();
         self.network.abort();
     }
 }
@@ -71,26 +71,45 @@ impl Node {
     /// Settings are checked and ports are bound before anything is written.
     pub async fn start(settings: Settings) -> Result<Self, NodeError> {
         let values = &settings.values;
-        let (formation, tuning, cache_bytes) = (values.formation()?, values.tuning()?, values.cache_bytes()?);
+        let (formation, tuning, cache_bytes) =
+            (values.formation()?, values.tuning()?, values.cache_bytes()?);
         let credentials = Credentials::choose(&settings, formation.seeds.is_empty())?;
         let quic = resolve("quic", values.quic.as_deref().unwrap_or(DEFAULT_ADDRESS)).await?;
         Core::check(&values.profile(quic)?, &formation).map_err(NodeError::setting)?;
 
         let certificate = public_certificate(values)?;
-        let (http, resp) = (bind("http", &values.http).await?, bind("resp", &values.resp).await?);
-        let network =
-            QuicNetwork::bind(quic, &credentials.secret, certificate.clone()).map_err(NodeError::failed)?;
-        let doors = Doors { network: network.clone(), intake: Intake::default() };
+        let (http, resp) = (
+            bind("http", &values.http).await?,
+            bind("resp", &values.resp).await?,
+        );
+        let network = QuicNetwork::bind(quic, &credentials.secret, certificate.clone())
+            .map_err(NodeError::failed)?;
+        let listeners = Listeners {
+            network: network.clone(),
+            in_flight: InFlight::default(),
+        };
         let profile = values.profile(network.local_addr())?;
 
         let (path, engine) = (values.data_dir().to_owned(), values.engine);
-        let data =
-            blocking(move || DataDir::open(path, engine, cache_bytes)).await.map_err(NodeError::failed)?;
+        let data = blocking(move || DataDir::open(path, engine, cache_bytes))
+            .await
+            .map_err(NodeError::failed)?;
         credentials.store(data.path(), Core::is_member(&*data.disk()))?;
 
         let stop = CancellationToken::new();
-        let (env, tasks) = (Env::new(Arc::new(SystemHost::new(stop.clone()))), stop.clone().drop_guard());
-        let core = Core::start(env, data.disk(), network.clone(), profile, formation, tuning).await;
+        let (env, tasks) = (
+            Env::new(Arc::new(SystemHost::new(stop.clone()))),
+            stop.clone().drop_guard(),
+        );
+        let core = Core::start(
+            env,
+            data.disk(),
+            network.clone(),
+            profile,
+            formation,
+            tuning,
+        )
+        .await;
         let core = core.map_err(NodeError::failed)?;
 
         let access = |listener: SocketAddr| {
@@ -101,11 +120,12 @@ impl Node {
                 values.allow_anonymous.unwrap_or(false),
             )
         };
-        let (listeners, stop_listeners) = (TaskTracker::new(), stop.child_token());
-        let (shares, tls) =
-            (1 + usize::from(resp.is_some()), |protocols| Tls::new(certificate.as_ref(), protocols));
+        let (accept_loops, stop_listeners) = (TaskTracker::new(), stop.child_token());
+        let (shares, tls) = (1 + usize::from(resp.is_some()), |protocols| {
+            Tls::new(certificate.as_ref(), protocols)
+        });
         let http_addr = http.map(|(listener, address)| {
-            listeners.spawn(http::serve(
+            accept_loops.spawn(http::serve(
                 listener,
                 shares,
                 tls(http::PROTOCOLS),
@@ -115,24 +135,39 @@ impl Node {
             address
         });
         let resp_addr = resp.map(|(listener, address)| {
-            listeners.spawn(resp::serve(listener, shares, tls(&[]), access(address), stop_listeners.clone()));
+            accept_loops.spawn(resp::serve(
+                listener,
+                shares,
+                tls(&[]),
+                access(address),
+                stop_listeners.clone(),
+            ));
             address
         });
-        listeners.close();
+        accept_loops.close();
         api::quic::serve(
             &network,
             access(quic),
             http::router(access(quic), stop_listeners.clone()),
-            doors.intake.clone(),
+            listeners.in_flight.clone(),
         );
-        Ok(Self { core, doors, http_addr, resp_addr, listeners, stop_listeners, tasks, data })
+        Ok(Self {
+            core,
+            listeners,
+            http_addr,
+            resp_addr,
+            accept_loops,
+            stop_listeners,
+            tasks,
+            data,
+        })
     }
 
     /// A client that calls this node directly, with no network and no token. Once the node has
     /// stopped, its requests fail unapplied.
     pub fn client(&self) -> Client {
-        let (core, intake) = (Arc::downgrade(&self.core), self.doors.intake.clone());
-        Client::local(Arc::new(Embedded { core, intake }))
+        let (core, in_flight) = (Arc::downgrade(&self.core), self.listeners.in_flight.clone());
+        Client::local(Arc::new(Embedded { core, in_flight }))
     }
 
     /// Where it serves HTTP, if it does.
@@ -147,7 +182,7 @@ impl Node {
 
     /// Where it listens for peers, native clients and HTTP/3.
     pub fn quic_addr(&self) -> SocketAddr {
-        self.doors.network.local_addr()
+        self.listeners.network.local_addr()
     }
 
     /// Waits until the node is a member and has caught up, or fails if it ends before that.
@@ -173,9 +208,13 @@ impl Node {
     pub async fn stop(self) {
         self.stop_listeners.cancel();
         self.core.turn_away();
-        tokio::join!(self.listeners.wait(), self.doors.intake.drain(), tokio::time::sleep(NOTICE));
+        tokio::join!(
+            self.accept_loops.wait(),
+            self.listeners.in_flight.drain(),
+            tokio::time::sleep(NOTICE)
+        );
         self.core.drain().await;
-        self.doors.network.close().await;
+        self.listeners.network.close().await;
         drop(self.tasks);
         let data = self.data;
         blocking(move || data.close()).await;
@@ -184,26 +223,42 @@ impl Node {
 
 /// Prefers IPv4, as the clients of `localhost` do.
 async fn resolve(setting: &str, address: &str) -> Result<SocketAddr, NodeError> {
-    let found =
-        lookup_host(address.trim()).await.ok().and_then(|found| found.min_by_key(SocketAddr::is_ipv6));
-    found
-        .ok_or_else(|| NodeError::setting(format!("--{setting} {address:?} is not a HOST:PORT to listen on")))
+    let found = lookup_host(address.trim())
+        .await
+        .ok()
+        .and_then(|found| found.min_by_key(SocketAddr::is_ipv6));
+    found.ok_or_else(|| {
+        NodeError::setting(format!(
+            "--{setting} {address:?} is not a HOST:PORT to listen on"
+        ))
+    })
 }
 
 async fn bind(
     setting: &str,
     address: &Option<String>,
 ) -> Result<Option<(TcpListener, SocketAddr)>, NodeError> {
-    let Some(address) = address else { return Ok(None) };
+    let Some(address) = address else {
+        return Ok(None);
+    };
     let address = resolve(setting, address).await?;
-    let bound = tcp::bind(address)
-        .and_then(|listener| listener.local_addr().map(|address| Some((listener, address))));
+    let bound = tcp::bind(address).and_then(|listener| {
+        listener
+            .local_addr()
+            .map(|address| Some((listener, address)))
+    });
     bound.map_err(|error| {
-        NodeError::failed(format!("cannot listen for {} on {address}: {error}", setting.to_uppercase()))
+        NodeError::failed(format!(
+            "cannot listen for {} on {address}: {error}",
+            setting.to_uppercase()
+        ))
     })
 }
 
-#[expect(clippy::disallowed_methods, reason = "the simulator runs `Core`, not this file")]
+#[expect(
+    clippy::disallowed_methods,
+    reason = "the simulator runs `Core`, not this file"
+)]
 async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
     tokio::task::spawn_blocking(work)
         .await

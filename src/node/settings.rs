@@ -20,17 +20,28 @@ pub struct Settings {
 impl Settings {
     /// A node that keeps its data in this directory.
     pub fn new(data_dir: impl Into<PathBuf>) -> Self {
-        Self { values: Values { data_dir: Some(data_dir.into()), ..Values::default() }, secret: None }
+        Self {
+            values: Values {
+                data_dir: Some(data_dir.into()),
+                ..Values::default()
+            },
+            secret: None,
+        }
     }
 
     /// Reads the file that `ringkv serve --config` takes, which can hold every setting.
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self, NodeError> {
         let path = path.as_ref();
-        let values =
-            read_text(path).map_err(|error| error.to_string()).and_then(|text| Values::from_toml(&text));
-        let values =
-            values.map_err(|cause| NodeError::setting(format!("config file {}: {cause}", path.display())))?;
-        Ok(Self { values, secret: None })
+        let values = read_text(path)
+            .map_err(|error| error.to_string())
+            .and_then(|text| Values::from_toml(&text));
+        let values = values.map_err(|cause| {
+            NodeError::setting(format!("config file {}: {cause}", path.display()))
+        })?;
+        Ok(Self {
+            values,
+            secret: None,
+        })
     }
 
     /// The node's name, unique in its cluster.

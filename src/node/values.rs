@@ -55,7 +55,12 @@ pub struct Values {
     pub advertise: Option<String>,
 
     /// QUIC addresses of the cluster to join. Without any, an empty node founds a cluster
-    #[arg(long, env = "RINGKV_JOIN", value_name = "HOST:PORT,...", value_delimiter = ',')]
+    #[arg(
+        long,
+        env = "RINGKV_JOIN",
+        value_name = "HOST:PORT,...",
+        value_delimiter = ','
+    )]
     pub join: Option<Vec<String>>,
 
     /// Found a cluster once --join leads to this many empty nodes and to no cluster
@@ -181,23 +186,39 @@ impl Values {
     }
 
     pub(super) fn cache_bytes(&self) -> Result<u64, NodeError> {
-        at_least("cache-size", self.cache_size.unwrap_or(ByteSize::mib(256)), ByteSize::mib(1))
+        at_least(
+            "cache-size",
+            self.cache_size.unwrap_or(ByteSize::mib(256)),
+            ByteSize::mib(1),
+        )
     }
 
     pub(super) fn tuning(&self) -> Result<Tuning, NodeError> {
         let default = Tuning::default();
-        let rate = self.transfer_rate.unwrap_or(ByteSize(default.transfer_rate));
-        Ok(Tuning { transfer_rate: at_least("transfer-rate", rate, ByteSize::kib(1))?, ..default })
+        let rate = self
+            .transfer_rate
+            .unwrap_or(ByteSize(default.transfer_rate));
+        Ok(Tuning {
+            transfer_rate: at_least("transfer-rate", rate, ByteSize::kib(1))?,
+            ..default
+        })
     }
 
     pub(super) fn formation(&self) -> Result<Formation, NodeError> {
-        let seeds =
-            self.join.iter().flatten().map(|seed| reachable("join", seed)).collect::<Result<Vec<_>, _>>()?;
-        for (name, given) in
-            [("bootstrap-expect", self.bootstrap_expect.is_some()), ("replace", self.replace.is_some())]
-        {
+        let seeds = self
+            .join
+            .iter()
+            .flatten()
+            .map(|seed| reachable("join", seed))
+            .collect::<Result<Vec<_>, _>>()?;
+        for (name, given) in [
+            ("bootstrap-expect", self.bootstrap_expect.is_some()),
+            ("replace", self.replace.is_some()),
+        ] {
             if given && seeds.is_empty() {
-                return Err(NodeError::setting(format!("--{name} needs --join, to find the other nodes")));
+                return Err(NodeError::setting(format!(
+                    "--{name} needs --join, to find the other nodes"
+                )));
             }
         }
         Ok(Formation {
@@ -213,13 +234,19 @@ impl Values {
         let address = match &self.advertise {
             Some(address) => reachable("advertise", address)?,
             None if quic.ip().is_unspecified() => {
-                let detail =
-                    format!("peers cannot dial --quic {quic}: add --advertise with this machine's HOST:PORT");
+                let detail = format!(
+                    "peers cannot dial --quic {quic}: add --advertise with this machine's HOST:PORT"
+                );
                 return Err(NodeError::setting(detail));
             }
             None => quic.to_string(),
         };
-        Ok(Profile { name: self.name.clone(), zone: self.zone.clone(), weight: self.weight, address })
+        Ok(Profile {
+            name: self.name.clone(),
+            zone: self.zone.clone(),
+            weight: self.weight,
+            address,
+        })
     }
 
     /// The library's own message quotes the line, which may hold a misplaced secret.
@@ -230,10 +257,20 @@ impl Values {
                 .take(error.span().unwrap_or_default().start)
                 .filter(|&byte| byte == b'\n')
                 .count();
-            let key =
-                text.lines().nth(number).and_then(|line| line.split_once('=')).map(|(key, _)| key.trim());
-            let key = key.filter(|key| key.len() < 24).map(|key| format!(" ({})", key.escape_debug()));
-            format!("line {}{}: {}", number + 1, key.unwrap_or_default(), error.message())
+            let key = text
+                .lines()
+                .nth(number)
+                .and_then(|line| line.split_once('='))
+                .map(|(key, _)| key.trim());
+            let key = key
+                .filter(|key| key.len() < 24)
+                .map(|key| format!(" ({})", key.escape_debug()));
+            format!(
+                "line {}{}: {}",
+                number + 1,
+                key.unwrap_or_default(),
+                error.message()
+            )
         })
     }
 }
@@ -241,12 +278,18 @@ impl Values {
 pub(super) fn read_text(path: &Path) -> io::Result<String> {
     const LIMIT: u64 = 1 << 20;
     let text = io::read_to_string(File::open(path)?.take(LIMIT))?;
-    if text.len() as u64 == LIMIT { Err(io::ErrorKind::FileTooLarge.into()) } else { Ok(text) }
+    if text.len() as u64 == LIMIT {
+        Err(io::ErrorKind::FileTooLarge.into())
+    } else {
+        Ok(text)
+    }
 }
 
 fn at_least(name: &str, size: ByteSize, least: ByteSize) -> Result<u64, NodeError> {
     if size < least {
-        return Err(NodeError::setting(format!("--{name} is {size}, and must be at least {least}")));
+        return Err(NodeError::setting(format!(
+            "--{name} is {size}, and must be at least {least}"
+        )));
     }
     Ok(size.as_u64())
 }
@@ -262,18 +305,23 @@ mod tests {
 
     #[test]
     fn the_examples_load_also_with_every_commented_setting_in_force() {
-        let examples: Vec<_> =
-            std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/config")).unwrap().collect();
+        let examples: Vec<_> = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/config"))
+            .unwrap()
+            .collect();
         assert!(!examples.is_empty());
         for example in examples {
             let path = example.unwrap().path();
             if path.extension().is_none_or(|extension| extension != "toml") {
                 continue;
             }
-            let uncommented = read_text(&path).unwrap().replace("\n#", "\n").replace("\n ", "\n#");
-            for values in
-                [Settings::from_file(&path).unwrap().values, Values::from_toml(&uncommented).unwrap()]
-            {
+            let uncommented = read_text(&path)
+                .unwrap()
+                .replace("\n#", "\n")
+                .replace("\n ", "\n#");
+            for values in [
+                Settings::from_file(&path).unwrap().values,
+                Values::from_toml(&uncommented).unwrap(),
+            ] {
                 values.tuning().unwrap();
                 values.cache_bytes().unwrap();
                 let profile = values.profile(DEFAULT_ADDRESS.parse().unwrap()).unwrap();
@@ -284,13 +332,20 @@ mod tests {
 
     #[test]
     fn a_file_saved_on_windows_reads_the_same() {
-        let values = Values::from_toml("\u{feff}name = \"n1\"  \r\ncache_size = \"1 GiB\"\r\n\r\n").unwrap();
-        assert_eq!((values.name.as_deref(), values.cache_bytes().unwrap()), (Some("n1"), 1 << 30));
+        let values =
+            Values::from_toml("\u{feff}name = \"n1\"  \r\ncache_size = \"1 GiB\"\r\n\r\n").unwrap();
+        assert_eq!(
+            (values.name.as_deref(), values.cache_bytes().unwrap()),
+            (Some("n1"), 1 << 30)
+        );
     }
 
     #[test]
     fn an_error_names_the_line_and_key_but_no_secret() {
         let error = Values::from_toml("name = \"n1\"\nsecret = \"hunter2\"\n").unwrap_err();
-        assert!(error.starts_with("line 2 (secret): unknown field") && !error.contains("hunter2"), "{error}");
+        assert!(
+            error.starts_with("line 2 (secret): unknown field") && !error.contains("hunter2"),
+            "{error}"
+        );
     }
 }

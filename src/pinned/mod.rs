@@ -13,7 +13,7 @@ use std::fmt::Write;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::transport::quic::frame::{self, Frame, HEADER, Style};
+use crate::quic::frame::{self, Frame, HEADER, Style};
 
 /// The lines of one file: a name, a space, and the bytes in hex or the text.
 pub struct Samples {
@@ -23,7 +23,10 @@ pub struct Samples {
 
 impl Samples {
     pub fn new(style: Style) -> Self {
-        Self { style, lines: Vec::new() }
+        Self {
+            style,
+            lines: Vec::new(),
+        }
     }
 
     pub fn text(&mut self, name: &str, text: &str) {
@@ -32,7 +35,9 @@ impl Samples {
 
     pub fn bytes(&mut self, name: &str, bytes: &[u8]) {
         let mut hex = String::new();
-        bytes.iter().for_each(|byte| write!(hex, "{byte:02x}").unwrap());
+        bytes
+            .iter()
+            .for_each(|byte| write!(hex, "{byte:02x}").unwrap());
         self.text(name, &hex);
     }
 
@@ -40,24 +45,39 @@ impl Samples {
     pub fn value<T: Serialize + DeserializeOwned>(&mut self, name: &str, value: &T) {
         let bytes = self.encode(value);
         let decoded: T = frame::decode(&bytes).unwrap_or_else(|error| panic!("{name}: {error}"));
-        assert_eq!(self.encode(&decoded), bytes, "{name} does not decode to itself");
+        assert_eq!(
+            self.encode(&decoded),
+            bytes,
+            "{name} does not decode to itself"
+        );
         self.bytes(name, &bytes);
     }
 
     /// Adds values of an enum, which must have no other variant. So a new variant fails the test
     /// until its author has decided what keeps it from release 1.
-    pub fn variants<T: Serialize + DeserializeOwned>(&mut self, name: &str, values: impl IntoIterator<Item = T>) {
+    pub fn variants<T: Serialize + DeserializeOwned>(
+        &mut self,
+        name: &str,
+        values: impl IntoIterator<Item = T>,
+    ) {
         let mut sampled = BTreeSet::new();
         for value in values {
             let variant = variant_name(&self.encode(&value));
             self.value(&format!("{name}.{variant}"), &value);
             sampled.insert(variant);
         }
-        assert_eq!(sampled, variant_names::<T>(), "each variant of {name} needs a sample");
+        assert_eq!(
+            sampled,
+            variant_names::<T>(),
+            "each variant of {name} needs a sample"
+        );
     }
 
     pub fn assert_as_in_release_1(self, file: &str) {
-        let path = format!("{}/tests/formats/1-wire/{file}.txt", env!("CARGO_MANIFEST_DIR"));
+        let path = format!(
+            "{}/tests/formats/1-wire/{file}.txt",
+            env!("CARGO_MANIFEST_DIR")
+        );
         let pinned = std::fs::read_to_string(path).unwrap();
         for (now, then) in self.lines.iter().zip(pinned.lines()) {
             assert_eq!(now, then, "the bytes differ from those of release 1");
@@ -78,6 +98,14 @@ fn variant_name(encoded: &[u8]) -> String {
 
 /// Serde lists them, in backquotes, when it is given a name that is none of them.
 fn variant_names<T: DeserializeOwned>() -> BTreeSet<String> {
-    let error = serde_json::from_str::<T>(r#""?""#).err().unwrap().to_string();
-    error.split('`').skip(3).step_by(2).map(String::from).collect()
+    let error = serde_json::from_str::<T>(r#""?""#)
+        .err()
+        .unwrap()
+        .to_string();
+    error
+        .split('`')
+        .skip(3)
+        .step_by(2)
+        .map(String::from)
+        .collect()
 }

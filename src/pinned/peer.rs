@@ -9,32 +9,57 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::Samples;
-use crate::env::WallTime;
-use crate::replica::{Index, Standing};
-use crate::ring::{
-    ClusterId, Conflicts, Document, History, Level, Library, Member, MemberState, NamespaceId, NamespaceSettings, NodeId,
-    Partition, Quorum, Shard, Storage, Token, TokenHash, Ttl, favourite,
+use crate::config::{ClusterConfig, Member, MemberState, Shard, TokenHash};
+use crate::protocol::{
+    Conflicts, History, Library, NamespaceId, NamespaceSettings, Partition, Permission, Quorum,
+    Storage, Token, Ttl, WallTime, preferred_replica,
 };
+use crate::quic::frame::{Frame, Style};
+use crate::replica::{Index, ReplicaState};
+use crate::ring::{ClusterId, NodeId};
 use crate::storage::DiskError;
-use crate::storage::format::{self, Generation};
-use crate::transport::quic::frame::{Frame, Style};
+use crate::storage::format::{self, RecordSet};
 use crate::transport::{
-    Activity, Admission, Answer, Application, Ask, Ballot, Boot, Call, Census, Demand, Edition, Kept, MemoryAsk, Notable, Peek,
-    Progress, Prospect, Query, Receipt, Refusal, ReplicaAsk, Reply, Report, Sheet, Span, Stamp, Ticket, Write,
+    Activity, Ballot, BootId, Call, ConfigVersion, Consistency, Fence, JoinRequest, JoinResponse,
+    Kept, MemoryRequest, Notable, Peek, PeerError, PeerRequest, PeerResponse, Progress, RangePage,
+    RangeQuery, Receipt, ReplicaRequest, Reply, Report, SeedStatus, ShardStats, Span, Ticket,
+    Write,
 };
 use crate::types::cursor;
 use crate::version::{
-    Action, Actor, Address, Dot, Edit, Kind, Lease, Payload, Proposal, Record, Records, Role, Round, Seen, Version, Window,
+    Action, Actor, Address, AddressRange, CausalContext, Dot, Edit, Expiry, GcEpoch, Kind, Payload,
+    Proposal, Record, Records, Role, Version,
 };
 use crate::{Code, Error};
 
-const SHARD: Shard = Shard { namespace: NamespaceId(3), partition: Partition(5) };
-const STAMP: Stamp = Stamp { ring_epoch: 7, round: Round(11) };
-const EDITION: Edition = Edition { epoch: 13, hash: 17 };
-const BALLOT: Ballot = Ballot { counter: 19, nonce: 23 };
-const DOT: Dot = Dot { counter: 29, actor: Actor(31) };
-const LEASE: Lease = Lease { serial: 37, until: Some(WallTime(41)) };
-const TICKET: Ticket = Ticket { life: 43, number: 47 };
+const SHARD: Shard = Shard {
+    namespace: NamespaceId(3),
+    partition: Partition(5),
+};
+const STAMP: Fence = Fence {
+    ring_epoch: 7,
+    gc_epoch: GcEpoch(11),
+};
+const EDITION: ConfigVersion = ConfigVersion {
+    epoch: 13,
+    hash: 17,
+};
+const BALLOT: Ballot = Ballot {
+    counter: 19,
+    nonce: 23,
+};
+const DOT: Dot = Dot {
+    counter: 29,
+    actor: Actor(31),
+};
+const LEASE: Expiry = Expiry {
+    serial: 37,
+    until: Some(WallTime(41)),
+};
+const TICKET: Ticket = Ticket {
+    life: 43,
+    number: 47,
+};
 const WAIT: Duration = Duration::from_millis(1500);
 
 fn address() -> Address {
@@ -48,11 +73,25 @@ fn payload() -> Payload {
 /// Two siblings, of which one is compressed and expires.
 fn record() -> Record {
     let mut record = Record::default();
-    record.add(Version { dot: DOT, payload: payload(), lease: Lease::default() }, Round(2));
+    record.add(
+        Version {
+            dot: DOT,
+            payload: payload(),
+            expiry: Expiry::default(),
+        },
+        GcEpoch(2),
+    );
     let mut long = Payload::value(vec![b'x'; 600].into(), None);
-    long.traits.era = 4;
+    long.traits.generation = 4;
     long.traits.time = Some(WallTime(53));
-    record.add(Version { dot: Dot { counter: 59, ..DOT }, payload: long, lease: LEASE }, Round(3));
+    record.add(
+        Version {
+            dot: Dot { counter: 59, ..DOT },
+            payload: long,
+            expiry: LEASE,
+        },
+        GcEpoch(3),
+    );
     record
 }
 
@@ -61,22 +100,30 @@ fn records() -> Records {
 }
 
 /// It covers the later sibling alone, and so has a loose dot.
-fn seen() -> Seen {
-    Seen::of(&record(), |version| version.dot != DOT)
+fn causal_context() -> CausalContext {
+    CausalContext::of(&record(), |version| version.dot != DOT)
 }
 
 fn vote() -> Record {
     let mut decided = Record::default();
-    decided.decide(513, Some((payload(), LEASE)), Round(2));
-    let proposal = Proposal { revision: 513, records: vec![(address(), decided)] };
+    decided.decide(513, Some((payload(), LEASE)), GcEpoch(2));
+    let proposal = Proposal {
+        revision: 513,
+        records: vec![(address(), decided)],
+    };
     let mut vote = Record::default();
-    vote.promise(768, Round(3));
-    vote.propose(512, Some(&proposal), Round(2));
+    vote.promise(768, GcEpoch(3));
+    vote.propose(512, Some(&proposal), GcEpoch(2));
     vote
 }
 
-fn window() -> Window {
-    Window { start: Address::head(b"a"), end: Address::head(b"z"), reverse: true, limit: 100 }
+fn range() -> AddressRange {
+    AddressRange {
+        start: Address::head(b"a"),
+        end: Address::head(b"z"),
+        reverse: true,
+        limit: 100,
+    }
 }
 
 fn member(name: &str) -> Member {
@@ -90,15 +137,15 @@ fn member(name: &str) -> Member {
 }
 
 /// In the middle of a ring change, with something of every kind.
-fn document() -> Arc<Document> {
-    let mut document = Document::found(ClusterId(61), NodeId(1), member("n1"), 8, 3);
-    document.epoch = 2;
-    document.admit(NodeId(2), member("n2"), None).unwrap();
-    document.epoch = 3;
-    document.finish_change();
-    document.epoch = 4;
-    document.admit(NodeId(3), member("n3"), None).unwrap();
-    document.epoch = 5;
+fn config() -> Arc<ClusterConfig> {
+    let mut config = ClusterConfig::found(ClusterId(61), NodeId(1), member("n1"), 8, 3);
+    config.epoch = 2;
+    config.admit(NodeId(2), member("n2"), None).unwrap();
+    config.epoch = 3;
+    config.finish_change();
+    config.epoch = 4;
+    config.admit(NodeId(3), member("n3"), None).unwrap();
+    config.epoch = 5;
     let carts = NamespaceSettings {
         n: Some(2),
         r: Some(Quorum::Count(1)),
@@ -110,35 +157,60 @@ fn document() -> Arc<Document> {
         history: Some(History::Last(3)),
         ..NamespaceSettings::default()
     };
-    document.put_namespace("carts", &carts).unwrap();
-    let cache = NamespaceSettings { storage: Some(Storage::Memory), ..NamespaceSettings::default() };
-    document.put_namespace("cache", &cache).unwrap();
-    let token = Token { name: "shop".into(), access: Level::Write, namespaces: vec!["carts".into()] };
-    document.add_token(TokenHash::of("rkv_0"), &token).unwrap();
-    let library = Library { source: "#!lua name=tools".into(), functions: vec!["echo".into()] };
-    document.put_library("tools", Some(&library)).unwrap();
-    document.epoch = 6;
-    document.expected_nodes = 9;
-    Arc::new(document)
+    config.put_namespace("carts", &carts).unwrap();
+    let cache = NamespaceSettings {
+        storage: Some(Storage::Memory),
+        ..NamespaceSettings::default()
+    };
+    config.put_namespace("cache", &cache).unwrap();
+    let token = Token {
+        name: "shop".into(),
+        access: Permission::Write,
+        namespaces: vec!["carts".into()],
+    };
+    config.add_token(TokenHash::of("rkv_0"), &token).unwrap();
+    let library = Library {
+        source: "#!lua name=tools".into(),
+        functions: vec!["echo".into()],
+    };
+    config.put_library("tools", Some(&library)).unwrap();
+    config.epoch = 6;
+    config.expected_nodes = 9;
+    Arc::new(config)
 }
 
 fn kept() -> Kept {
-    Kept { id: 67, payload: Some(payload()), lease: LEASE }
+    Kept {
+        id: 67,
+        payload: Some(payload()),
+        expiry: LEASE,
+    }
 }
 
 fn report() -> Report {
     Report {
-        stamp: STAMP,
-        boot: Boot(1),
+        fence: STAMP,
+        boot: BootId(1),
         filled_for: 2,
-        round_done: Some(BTreeMap::from([(NodeId(3), Boot(4))])),
-        census: Some(Census { records: 5, tombstones: 6, floors: 7, conflicts: 8, untidy: 9, bytes: 10 }),
+        gc_epoch_done: Some(BTreeMap::from([(NodeId(3), BootId(4))])),
+        stats: Some(ShardStats {
+            records: 5,
+            tombstones: 6,
+            floors: 7,
+            conflicts: 8,
+            with_garbage: 9,
+            bytes: 10,
+        }),
         strays: 11,
-        refilling: 12,
+        rebuilding: 12,
         hints: 13,
         memory_bytes: 14,
         compared: Some(WAIT),
-        transfer: Some(Progress { done: 15, total: 16, bytes: 17 }),
+        transfer: Some(Progress {
+            done: 15,
+            total: 16,
+            bytes: 17,
+        }),
         troubles: vec!["cannot copy from n2".into()],
     }
 }
@@ -146,107 +218,269 @@ fn report() -> Report {
 #[test]
 fn requests_between_nodes_keep_their_bytes() {
     let mut samples = Samples::new(Style::Positional);
-    let call = Call { edition: EDITION, stamp: STAMP, ask: Ask::Ping };
+    let call = Call {
+        config_version: EDITION,
+        fence: STAMP,
+        request: PeerRequest::Ping,
+    };
     samples.value("call", &call);
-    samples.bytes("frame", Frame::new(&call, Style::Positional).unwrap().with_id(71).bytes());
+    samples.bytes(
+        "frame",
+        Frame::new(&call, Style::Positional)
+            .unwrap()
+            .with_id(71)
+            .bytes(),
+    );
 
     // It spares a sibling, and so names a version that the minter must have.
-    let edit = Edit::of_head(address(), &record(), |version| version.dot == DOT, Action::Delete);
-    let write = Write { shard: SHARD, edits: vec![edit], sync: true, not_after: Some(WallTime(73)) };
-    let application = Application { member: member("n4"), replace: Some("n1".into()), dry_run: true };
-    samples.variants("request", [
-        Ask::Ping,
-        Ask::Probe { pledge: true },
-        Ask::Join(Box::new(application)),
-        Ask::Document,
-        Ask::Prepare(BALLOT),
-        Ask::Accept(BALLOT, document()),
-        Ask::Write(Box::new(write), Demand { quorum: Quorum::Majority, sloppy: true }, WAIT),
-        Ask::Step(Bytes::from("request"), WAIT),
-        Ask::Replica(ReplicaAsk::Leaves(SHARD)),
-        Ask::Report,
-        Ask::Activity,
-    ]);
-
-    let query = Query { spots: vec![address()], window: Some(window()), outline: true };
-    let span = Span { shard: SHARD, leaves: 0b101, after: Some(Address::head(b"a")), until: Some(Address::head(b"z")) };
-    samples.variants("replica", [
-        ReplicaAsk::Read { shard: SHARD, address: address(), known: Some(79), outline: false },
-        ReplicaAsk::Browse(SHARD, Box::new(query)),
-        ReplicaAsk::Scan { namespace: SHARD.namespace, window: Box::new(window()), outline: true },
-        ReplicaAsk::Store { shard: SHARD, records: records(), sync: true },
-        ReplicaAsk::Promise { shard: SHARD, address: address(), ballot: 768, known: Some(79) },
-        ReplicaAsk::Accept { shard: SHARD, address: address(), vote: vote() },
-        ReplicaAsk::Memory(SHARD, address(), Box::new(MemoryAsk::Touch(67, LEASE))),
-        ReplicaAsk::Groups(Boot(83)),
-        ReplicaAsk::Roots(vec![SHARD]),
-        ReplicaAsk::Leaves(SHARD),
-        ReplicaAsk::Fetch { span, known: vec![89, 97] },
-        ReplicaAsk::Lacks { shard: SHARD, digests: vec![(address(), 101)] },
-    ]);
-    samples.variants("memory", [
-        MemoryAsk::Peek { known: Some(67), outline: true },
-        MemoryAsk::Keep(vec![(NodeId(1), TICKET)], kept()),
-        MemoryAsk::Touch(67, LEASE),
-    ]);
-    samples.variants("action", [
+    let edit = Edit::of_head(
+        address(),
+        &record(),
+        |version| version.dot == DOT,
         Action::Delete,
-        Action::Put(payload(), LEASE),
-        Action::Supplant(payload(), LEASE),
-        Action::Mark(Role::Map, 4, LEASE),
-        Action::Lifetime(4, LEASE),
-        Action::Add(-5, 4),
-        Action::Touch(vec![DOT], LEASE),
-    ]);
-    samples.variants("role", [
-        Role::Value, Role::Map, Role::Set, Role::Counter, Role::Lifetime, Role::List, Role::SortedSet, Role::Proposal,
-    ]);
+    );
+    let write = Write {
+        shard: SHARD,
+        edits: vec![edit],
+        sync: true,
+        not_after: Some(WallTime(73)),
+    };
+    let join_request = JoinRequest {
+        member: member("n4"),
+        replace: Some("n1".into()),
+        dry_run: true,
+    };
+    samples.variants(
+        "request",
+        [
+            PeerRequest::Ping,
+            PeerRequest::Probe {
+                bootstrap_vote: true,
+            },
+            PeerRequest::Join(Box::new(join_request)),
+            PeerRequest::GetConfig,
+            PeerRequest::Prepare(BALLOT),
+            PeerRequest::Accept(BALLOT, config()),
+            PeerRequest::Write(
+                Box::new(write),
+                Consistency {
+                    quorum: Quorum::Majority,
+                    sloppy: true,
+                },
+                WAIT,
+            ),
+            PeerRequest::ForwardCas(Bytes::from("request"), WAIT),
+            PeerRequest::Replica(ReplicaRequest::Leaves(SHARD)),
+            PeerRequest::Report,
+            PeerRequest::Activity,
+        ],
+    );
+
+    let query = RangeQuery {
+        points: vec![address()],
+        range: Some(range()),
+        metadata_only: true,
+    };
+    let span = Span {
+        shard: SHARD,
+        leaves: 0b101,
+        after: Some(Address::head(b"a")),
+        until: Some(Address::head(b"z")),
+    };
+    samples.variants(
+        "replica",
+        [
+            ReplicaRequest::Read {
+                shard: SHARD,
+                address: address(),
+                known: Some(79),
+                metadata_only: false,
+            },
+            ReplicaRequest::ReadRange(SHARD, Box::new(query)),
+            ReplicaRequest::Scan {
+                namespace: SHARD.namespace,
+                range: Box::new(range()),
+                metadata_only: true,
+            },
+            ReplicaRequest::Store {
+                shard: SHARD,
+                records: records(),
+                sync: true,
+            },
+            ReplicaRequest::Promise {
+                shard: SHARD,
+                address: address(),
+                ballot: 768,
+                known: Some(79),
+            },
+            ReplicaRequest::Accept {
+                shard: SHARD,
+                address: address(),
+                vote: vote(),
+            },
+            ReplicaRequest::Memory(SHARD, address(), Box::new(MemoryRequest::Touch(67, LEASE))),
+            ReplicaRequest::Groups(BootId(83)),
+            ReplicaRequest::Roots(vec![SHARD]),
+            ReplicaRequest::Leaves(SHARD),
+            ReplicaRequest::Fetch {
+                span,
+                known: vec![89, 97],
+            },
+            ReplicaRequest::Lacks {
+                shard: SHARD,
+                digests: vec![(address(), 101)],
+            },
+        ],
+    );
+    samples.variants(
+        "memory",
+        [
+            MemoryRequest::Peek {
+                known: Some(67),
+                metadata_only: true,
+            },
+            MemoryRequest::Keep(vec![(NodeId(1), TICKET)], kept()),
+            MemoryRequest::Touch(67, LEASE),
+        ],
+    );
+    samples.variants(
+        "action",
+        [
+            Action::Delete,
+            Action::Put(payload(), LEASE),
+            Action::Overwrite(payload(), LEASE),
+            Action::Marker(Role::Map, 4, LEASE),
+            Action::Lifetime(4, LEASE),
+            Action::Add(-5, 4),
+            Action::Touch(vec![DOT], LEASE),
+        ],
+    );
+    samples.variants(
+        "role",
+        [
+            Role::Value,
+            Role::Map,
+            Role::Set,
+            Role::Counter,
+            Role::Lifetime,
+            Role::List,
+            Role::SortedSet,
+            Role::Proposal,
+        ],
+    );
     samples.assert_as_in_release_1("peer-requests");
 }
 
 #[test]
 fn responses_between_nodes_keep_their_bytes() {
     let mut samples = Samples::new(Style::Positional);
-    samples.value("reply", &Reply { edition: EDITION, outcome: Ok(Answer::Done) });
-    samples.value("reply", &Reply { edition: EDITION, outcome: Err(Refusal::Behind) });
+    samples.value(
+        "reply",
+        &Reply {
+            config_version: EDITION,
+            outcome: Ok(PeerResponse::Done),
+        },
+    );
+    samples.value(
+        "reply",
+        &Reply {
+            config_version: EDITION,
+            outcome: Err(PeerError::Behind),
+        },
+    );
 
-    let receipt = Receipt { seen: seen(), dot: Some(DOT), counter: Some(record()), sloppy: true };
-    let sheet = Sheet { records: records(), cut: Some(address()), refilling: vec![Partition(5)], clock: WallTime(103) };
-    let notable = |amount| vec![Notable { namespace: NamespaceId(3), key: "cart".into(), amount }];
-    let activity = Activity { requests: 1, failures: 2, latencies: vec![3, 4], hottest: notable(5.5), largest: notable(6.0) };
-    samples.variants("response", [
-        Answer::Done,
-        Answer::Probed(Prospect::Member),
-        Answer::Admitted(Admission { document: document(), round: Round(2), stored_bytes: 107 }),
-        Answer::Document(document()),
-        Answer::Promised(Some((BALLOT, document()))),
-        Answer::Written(Box::new(receipt)),
-        Answer::Decided(Bytes::from("response")),
-        Answer::Outbid(768),
-        Answer::Copy { record: Some(record()), whole: true },
-        Answer::Sheet(Box::new(sheet)),
-        Answer::Peeked(Box::new(Peek { ticket: TICKET, item: Some(kept()) })),
-        Answer::Groups(Boot(83), vec![109, 113], WallTime(127)),
-        Answer::Roots(vec![(131, true), (137, false)], 139),
-        Answer::Leaves(vec![149, 151]),
-        Answer::Chunk { records: records(), resume: Some(address()) },
-        Answer::Lacking(vec![0, 2]),
-        Answer::Report(Box::new(report())),
-        Answer::Activity(Box::new(activity)),
-    ]);
-    samples.variants("seed", [Prospect::Member, Prospect::Willing(NodeId(1)), Prospect::Unwilling]);
-    samples.variants("error", [
-        Refusal::Stale(Round(2)),
-        Refusal::Behind,
-        Refusal::UnknownCaller,
-        Refusal::Forked,
-        Refusal::Surveying,
-        Refusal::Outvoted(BALLOT),
-        Refusal::Outbid(768),
-        Refusal::Disk(DiskError::Full),
-        Refusal::Rejected(Error::new(Code::WrongType, "why").maybe_applied()),
-    ]);
-    samples.variants("disk", [DiskError::Full, DiskError::Busy, DiskError::Failed("why".into())]);
+    let receipt = Receipt {
+        causal_context: causal_context(),
+        dot: Some(DOT),
+        counter: Some(record()),
+        sloppy: true,
+    };
+    let page = RangePage {
+        records: records(),
+        cut: Some(address()),
+        rebuilding: vec![Partition(5)],
+        clock: WallTime(103),
+    };
+    let notable = |amount| {
+        vec![Notable {
+            namespace: NamespaceId(3),
+            key: "cart".into(),
+            amount,
+        }]
+    };
+    let activity = Activity {
+        requests: 1,
+        failures: 2,
+        latencies: vec![3, 4],
+        hottest: notable(5.5),
+        largest: notable(6.0),
+    };
+    samples.variants(
+        "response",
+        [
+            PeerResponse::Done,
+            PeerResponse::Probed(SeedStatus::Member),
+            PeerResponse::Admitted(JoinResponse {
+                config: config(),
+                gc_epoch: GcEpoch(2),
+                stored_bytes: 107,
+            }),
+            PeerResponse::Config(config()),
+            PeerResponse::Promised(Some((BALLOT, config()))),
+            PeerResponse::Written(Box::new(receipt)),
+            PeerResponse::Decided(Bytes::from("response")),
+            PeerResponse::Outbid(768),
+            PeerResponse::Copy {
+                record: Some(record()),
+                in_sync: true,
+            },
+            PeerResponse::Page(Box::new(page)),
+            PeerResponse::Peeked(Box::new(Peek {
+                ticket: TICKET,
+                item: Some(kept()),
+            })),
+            PeerResponse::Groups(BootId(83), vec![109, 113], WallTime(127)),
+            PeerResponse::Roots(vec![(131, true), (137, false)], 139),
+            PeerResponse::Leaves(vec![149, 151]),
+            PeerResponse::Chunk {
+                records: records(),
+                resume: Some(address()),
+            },
+            PeerResponse::Lacking(vec![0, 2]),
+            PeerResponse::Report(Box::new(report())),
+            PeerResponse::Activity(Box::new(activity)),
+        ],
+    );
+    samples.variants(
+        "seed",
+        [
+            SeedStatus::Member,
+            SeedStatus::Willing(NodeId(1)),
+            SeedStatus::Unwilling,
+        ],
+    );
+    samples.variants(
+        "error",
+        [
+            PeerError::Stale(GcEpoch(2)),
+            PeerError::Behind,
+            PeerError::UnknownCaller,
+            PeerError::Forked,
+            PeerError::Loading,
+            PeerError::Outvoted(BALLOT),
+            PeerError::Outbid(768),
+            PeerError::Disk(DiskError::Full),
+            PeerError::Rejected(Error::new(Code::WrongType, "why").maybe_applied()),
+        ],
+    );
+    samples.variants(
+        "disk",
+        [
+            DiskError::Full,
+            DiskError::Busy,
+            DiskError::Failed("why".into()),
+        ],
+    );
     samples.assert_as_in_release_1("peer-responses");
 }
 
@@ -254,14 +488,19 @@ fn responses_between_nodes_keep_their_bytes() {
 #[test]
 fn the_cluster_configuration_keeps_its_bytes() {
     let mut samples = Samples::new(Style::Positional);
-    samples.value("configuration", &document());
-    samples.value("hash", &document().hash());
-    samples.variants("member", [
-        MemberState::Joining { replaces: Some(NodeId(1)) },
-        MemberState::Active,
-        MemberState::Leaving,
-        MemberState::Gone,
-    ]);
+    samples.value("configuration", &config());
+    samples.value("hash", &config().hash());
+    samples.variants(
+        "member",
+        [
+            MemberState::Joining {
+                replaces: Some(NodeId(1)),
+            },
+            MemberState::Active,
+            MemberState::Leaving,
+            MemberState::Gone,
+        ],
+    );
     samples.assert_as_in_release_1("cluster");
 }
 
@@ -269,29 +508,46 @@ fn the_cluster_configuration_keeps_its_bytes() {
 #[test]
 fn addresses_digests_and_notes_keep_their_bytes() {
     let mut samples = Samples::new(Style::Positional);
-    for kind in [Kind::Field, Kind::Member, Kind::History, Kind::Node, Kind::Debris] {
+    for kind in [
+        Kind::Field,
+        Kind::Member,
+        Kind::History,
+        Kind::Node,
+        Kind::OrphanedTree,
+    ] {
         samples.value("address", &Address::under(kind, b"cart").join(b"name"));
     }
     samples.value("address", &address());
     samples.value("address", &Address::floor());
     samples.value("digest", &record().digest(&address()));
     samples.value("partition", &Partition::of(NamespaceId(3), b"cart", 1024));
-    samples.value("preferred-replica", &favourite(b"cart", 7));
+    samples.value("preferred-replica", &preferred_replica(b"cart", 7));
 
-    let key = format::record_key(Generation(2), SHARD, address().as_bytes());
+    let key = format::record_key(RecordSet(2), SHARD, address().as_bytes());
     samples.bytes("stored-key", &key);
     samples.bytes("stored-record", &format::encode(&key, &record(), 0));
-    let standing = Standing {
-        generation: Generation(2),
-        stamp: STAMP,
-        unfinished: Round(12),
+    let replica_state = ReplicaState {
+        record_set: RecordSet(2),
+        fence: STAMP,
+        unfinished: GcEpoch(12),
         filled_for: 6,
-        refill: [SHARD, Shard { partition: Partition(6), ..SHARD }].into(),
+        rebuild: [
+            SHARD,
+            Shard {
+                partition: Partition(6),
+                ..SHARD
+            },
+        ]
+        .into(),
         losses: 4,
-        indexes: [(NamespaceId(0), Index::Building), (NamespaceId(3), Index::Complete)].into(),
+        indexes: [
+            (NamespaceId(0), Index::Building),
+            (NamespaceId(3), Index::Complete),
+        ]
+        .into(),
         intact: [SHARD].into(),
     };
-    samples.value("replica-state", &standing);
+    samples.value("replica-state", &replica_state);
     samples.assert_as_in_release_1("records");
 }
 
@@ -299,9 +555,13 @@ fn addresses_digests_and_notes_keep_their_bytes() {
 fn contexts_and_cursors_keep_their_text() {
     const BINDING: u64 = 157;
     let mut samples = Samples::new(Style::Positional);
-    for seen in [Seen::default(), Seen::all_of(&record()), seen()] {
-        let text = seen.encode(BINDING);
-        assert_eq!(Seen::decode(&text, BINDING), Some(seen));
+    for causal_context in [
+        CausalContext::default(),
+        CausalContext::all_of(&record()),
+        causal_context(),
+    ] {
+        let text = causal_context.encode(BINDING);
+        assert_eq!(CausalContext::decode(&text, BINDING), Some(causal_context));
         samples.text("context", &text);
     }
     let text = cursor::encode(b"cart", BINDING);

@@ -8,18 +8,18 @@
 //! | `anti_entropy` | pulls from every node that shares a shard, every few seconds |
 //! | `fill` | pulls the shards that a ring change brings, or that were lost |
 //! | `hinted` | pushes the writes that a peer missed |
-//! | `handoff` | pushes and then drops what this node is no home of |
-//! | `sweep` | builds the hash trees and indexes, looks for damage, trims what rounds have proved dead, and frees dropped namespaces |
-//! | `steward` | finishes ring changes and starts rounds, from everyone's reports |
+//! | `handoff` | pushes and then drops what this node is no replica of |
+//! | `sweep` | builds the Merkle trees and indexes, looks for damage, trims what rounds have proved dead, and frees dropped namespaces |
+//! | `reconciler` | finishes ring changes and starts rounds, from everyone's reports |
 
 mod anti_entropy;
 mod fill;
 mod handoff;
 mod hinted;
-mod ledger;
 mod pull;
 mod push;
-mod steward;
+mod reconciler;
+mod repair_state;
 mod sweep;
 mod throttle;
 
@@ -28,14 +28,14 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-pub use steward::{Reports, is_filled};
+pub use reconciler::{Reports, is_filled};
 pub use throttle::Throttle;
 
-use self::ledger::Ledger;
+use self::repair_state::RepairState;
 use crate::cluster::{Cluster, Failure, View};
 use crate::replica::Replica;
 use crate::ring::NodeId;
-use crate::transport::{Answer, Ask, Refusal, ReplicaAsk, Stamp};
+use crate::transport::{Fence, PeerError, PeerRequest, PeerResponse, ReplicaRequest};
 
 /// How long a task with nothing to do sleeps, unless the cluster's bell rings.
 const IDLE: Duration = Duration::from_secs(1);
@@ -50,14 +50,14 @@ pub struct Repair {
     /// Held while pulling, so that two tasks do not fetch the same records.
     pulling: tokio::sync::Mutex<()>,
     started: tokio::time::Instant,
-    ledger: Mutex<Ledger>,
+    repair_state: Mutex<RepairState>,
 }
 
 /// Some work with one peer, in one ring and round.
-struct Errand<'a> {
+struct RepairScope<'a> {
     repair: &'a Repair,
     view: &'a View,
-    stamp: Stamp,
+    fence: Fence,
     peer: NodeId,
 }
 
@@ -69,7 +69,7 @@ impl Repair {
             cluster: replica.cluster.clone(),
             throttle: Throttle::new(replica.env(), rate),
             pulling: tokio::sync::Mutex::default(),
-            ledger: Mutex::default(),
+            repair_state: Mutex::default(),
             replica,
         })
     }
@@ -88,19 +88,36 @@ impl Repair {
         env.spawn(self.clone().steer_forever());
     }
 
-    fn errand<'a>(&'a self, view: &'a View, peer: NodeId) -> Errand<'a> {
-        Errand { repair: self, view, stamp: self.replica.stamp(view), peer }
+    fn scope<'a>(&'a self, view: &'a View, peer: NodeId) -> RepairScope<'a> {
+        RepairScope {
+            repair: self,
+            view,
+            fence: self.replica.fence(view),
+            peer,
+        }
     }
 }
 
-impl Errand<'_> {
-    async fn ask(&self, ask: ReplicaAsk) -> Result<Answer, Failure> {
-        let is_cargo = matches!(ask, ReplicaAsk::Store { .. } | ReplicaAsk::Fetch { .. });
+impl RepairScope<'_> {
+    async fn ask(&self, request: ReplicaRequest) -> Result<PeerResponse, Failure> {
+        let is_cargo = matches!(
+            request,
+            ReplicaRequest::Store { .. } | ReplicaRequest::Fetch { .. }
+        );
         let wait = if is_cargo { CARGO_WAIT } else { QUESTION_WAIT };
-        let outcome =
-            self.repair.cluster.ask(self.view, self.peer, self.stamp, Ask::Replica(ask), wait).await;
-        if let Err(Failure::Refused(Refusal::Stale(round))) = outcome {
-            self.repair.replica.hear(round);
+        let outcome = self
+            .repair
+            .cluster
+            .ask(
+                self.view,
+                self.peer,
+                self.fence,
+                PeerRequest::Replica(request),
+                wait,
+            )
+            .await;
+        if let Err(Failure::Refused(PeerError::Stale(gc_epoch))) = outcome {
+            self.repair.replica.hear(gc_epoch);
         }
         outcome
     }
@@ -108,5 +125,8 @@ impl Errand<'_> {
 
 /// Whether the work need only be begun again in a moment.
 fn is_passing(failure: &Failure) -> bool {
-    matches!(failure, Failure::Refused(Refusal::Stale(_) | Refusal::Behind | Refusal::Surveying))
+    matches!(
+        failure,
+        Failure::Refused(PeerError::Stale(_) | PeerError::Behind | PeerError::Loading)
+    )
 }

@@ -1,6 +1,6 @@
 //! Taking from a peer whatever it has and this node lacks.
 //!
-//! The two walk down their hash trees (groups of shards, shards, leaves) and stop wherever the hashes
+//! The two walk down their Merkle trees (groups of shards, shards, leaves) and stop wherever the hashes
 //! agree, so the traffic follows the size of the difference. The trees need never become equal: once
 //! a pull is through, this node has all that the peer had when it began.
 
@@ -8,13 +8,13 @@ use std::time::Duration;
 
 use futures_util::future::try_join_all;
 
-use super::Errand;
+use super::RepairScope;
 use super::throttle::{LOOK_COST, cost_of};
 use crate::cluster::Failure;
+use crate::config::Shard;
 use crate::env::Bug;
 use crate::replica::{GROUPS, group_of};
-use crate::ring::Shard;
-use crate::transport::{Answer, Boot, Refusal, ReplicaAsk, Span};
+use crate::transport::{BootId, PeerError, PeerResponse, ReplicaRequest, Span};
 use crate::version::Kind;
 
 const SHARDS_AT_ONCE: usize = 4;
@@ -23,25 +23,32 @@ const WORTH_A_SECOND_LOOK: u64 = 128;
 
 /// What a pull brought.
 #[derive(Default)]
-pub(super) struct Haul {
+pub(super) struct PullResult {
     /// For each shard, whether the peer's copy was whole.
-    pub whole: Vec<bool>,
+    pub in_sync: Vec<bool>,
     /// The size of the records that were news.
     pub bytes: u64,
 }
 
-impl Errand<'_> {
+impl RepairScope<'_> {
     /// Pulls every shard that the two share, and says which run of the peer that began with.
-    pub(super) async fn pull_shared(&self) -> Result<(Boot, Haul), Failure> {
+    pub(super) async fn pull_shared(&self) -> Result<(BootId, PullResult), Failure> {
         let asked = self.repair.cluster.env.wall();
-        let (boot, theirs) = match self.ask(ReplicaAsk::Groups(self.repair.cluster.boot)).await? {
-            Answer::Groups(boot, sums, wall) if sums.len() == GROUPS => {
+        let (boot, theirs) = match self
+            .ask(ReplicaRequest::Groups(self.repair.cluster.boot))
+            .await?
+        {
+            PeerResponse::Groups(boot, sums, wall) if sums.len() == GROUPS => {
                 // It read its clock at some time between our two readings.
                 let skew = asked
                     .0
                     .saturating_sub(wall.0)
                     .max(wall.0.saturating_sub(self.repair.cluster.env.wall().0));
-                self.repair.ledger.lock().skews.insert(self.peer, Duration::from_micros(skew));
+                self.repair
+                    .repair_state
+                    .lock()
+                    .skews
+                    .insert(self.peer, Duration::from_micros(skew));
                 (boot, sums)
             }
             _ => return Err(Failure::garbled()),
@@ -49,33 +56,52 @@ impl Errand<'_> {
         let ours = self.repair.replica.groups(self.view, self.peer)?;
         let differs = |shard: &Shard| ours[group_of(*shard)] != theirs[group_of(*shard)];
         let shards: Vec<Shard> = self.view.shared_with(self.peer).filter(differs).collect();
-        Ok((boot, if shards.is_empty() { Haul::default() } else { self.pull(&shards).await? }))
+        Ok((
+            boot,
+            if shards.is_empty() {
+                PullResult::default()
+            } else {
+                self.pull(&shards).await?
+            },
+        ))
     }
 
-    pub(super) async fn pull(&self, shards: &[Shard]) -> Result<Haul, Failure> {
+    pub(super) async fn pull(&self, shards: &[Shard]) -> Result<PullResult, Failure> {
         let (roots, losses) = self.roots(shards).await?;
         let mut differing = Vec::new();
         for (&shard, &(root, _)) in shards.iter().zip(&roots) {
-            let ours = self.repair.replica.summary(shard).ok_or(Refusal::Surveying)?;
+            let ours = self
+                .repair
+                .replica
+                .summary(shard)
+                .ok_or(PeerError::Loading)?;
             if root != 0 && root != ours.root {
-                differing.push((shard, ours.census.records));
+                differing.push((shard, ours.stats.records));
             }
         }
         let mut bytes = 0;
         for some in differing.chunks(SHARDS_AT_ONCE) {
-            let pulls: Vec<_> = some.iter().map(|&(shard, held)| self.pull_shard(shard, held)).collect();
+            let pulls: Vec<_> = some
+                .iter()
+                .map(|&(shard, held)| self.pull_shard(shard, held))
+                .collect();
             bytes += try_join_all(pulls).await?.into_iter().sum::<u64>();
         }
         // A copy that passed for whole may have turned out to be damaged as it was read.
         if !differing.is_empty() && self.roots(&[]).await?.1 != losses {
-            return Err(Refusal::Surveying.into());
+            return Err(PeerError::Loading.into());
         }
-        Ok(Haul { whole: roots.into_iter().map(|(_, whole)| whole).collect(), bytes })
+        Ok(PullResult {
+            in_sync: roots.into_iter().map(|(_, in_sync)| in_sync).collect(),
+            bytes,
+        })
     }
 
     async fn roots(&self, shards: &[Shard]) -> Result<(Vec<(u64, bool)>, u64), Failure> {
-        match self.ask(ReplicaAsk::Roots(shards.to_vec())).await? {
-            Answer::Roots(roots, losses) if roots.len() == shards.len() => Ok((roots, losses)),
+        match self.ask(ReplicaRequest::Roots(shards.to_vec())).await? {
+            PeerResponse::Roots(roots, losses) if roots.len() == shards.len() => {
+                Ok((roots, losses))
+            }
             _ => Err(Failure::garbled()),
         }
     }
@@ -91,23 +117,38 @@ impl Errand<'_> {
         }
         let mut bytes = 0;
         while span.leaves != 0 {
-            let ours = replica.digests(self.stamp, &span)?;
+            let ours = replica.digests(self.fence, &span)?;
             let known = ours.items.into_iter().map(|(_, digest)| digest).collect();
-            let ask = ReplicaAsk::Fetch { span: Span { until: ours.resume.clone(), ..span.clone() }, known };
-            let Answer::Chunk { mut records, resume } = self.ask(ask).await? else {
+            let request = ReplicaRequest::Fetch {
+                span: Span {
+                    until: ours.resume.clone(),
+                    ..span.clone()
+                },
+                known,
+            };
+            let PeerResponse::Chunk {
+                mut records,
+                resume,
+            } = self.ask(request).await?
+            else {
                 return Err(Failure::garbled());
             };
             if self.view.next.is_some() && replica.env().planted(Bug::LoseAcceptorState) {
                 records.retain(|(address, _)| !address.is(Kind::Floor));
-                records.iter_mut().for_each(|(_, record)| record.forget_acceptor());
+                records
+                    .iter_mut()
+                    .for_each(|(_, record)| record.forget_acceptor());
             }
             for (address, record) in &records {
-                if replica.merge(self.stamp, shard, address, record)? {
+                if replica.merge(self.fence, shard, address, record)? {
                     bytes += (address.as_bytes().len() + record.size()) as u64;
                 }
             }
-            replica.store.keep_pace().await.map_err(Refusal::from)?;
-            self.repair.throttle.spend(cost_of(&records) + ours.looks * LOOK_COST).await;
+            replica.store.keep_pace().await.map_err(PeerError::from)?;
+            self.repair
+                .throttle
+                .spend(cost_of(&records) + ours.looks * LOOK_COST)
+                .await;
             span.after = resume.or(ours.resume);
             if span.after.is_none() {
                 break;
@@ -118,10 +159,14 @@ impl Errand<'_> {
 
     /// One bit for each leaf in which the peer may have something new.
     async fn differing_leaves(&self, shard: Shard) -> Result<u64, Failure> {
-        let answer = self.ask(ReplicaAsk::Leaves(shard)).await?;
-        let ours = self.repair.replica.leaves(shard).ok_or(Refusal::Surveying)?;
+        let answer = self.ask(ReplicaRequest::Leaves(shard)).await?;
+        let ours = self
+            .repair
+            .replica
+            .leaves(shard)
+            .ok_or(PeerError::Loading)?;
         match answer {
-            Answer::Leaves(theirs) if theirs.len() == ours.len() => Ok((0..ours.len())
+            PeerResponse::Leaves(theirs) if theirs.len() == ours.len() => Ok((0..ours.len())
                 .filter(|&leaf| theirs[leaf] != 0 && theirs[leaf] != ours[leaf])
                 .map(|leaf| 1 << leaf)
                 .sum()),

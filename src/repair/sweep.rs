@@ -7,11 +7,12 @@ use std::time::Duration;
 use super::throttle::Throttle;
 use super::{IDLE, Repair};
 use crate::cluster::View;
+use crate::config::Shard;
+use crate::protocol::{NamespaceId, Partition};
 use crate::replica::Index;
-use crate::ring::{NamespaceId, Partition, Shard};
 use crate::storage::DiskError;
-use crate::transport::{Refusal, Span};
-use crate::version::{Address, Round};
+use crate::transport::{PeerError, Span};
+use crate::version::{Address, GcEpoch};
 
 /// Reaping is never urgent, so it keeps to about a tenth of a core.
 const TRIM_LOOKS_PER_SECOND: u64 = 100_000;
@@ -20,21 +21,25 @@ const SCRUB_LOOKS_PER_SECOND: usize = 1024;
 const SCRUB_PAUSE: Duration = Duration::from_secs(10);
 
 impl Repair {
-    /// Builds the hash tree of any shard that has none.
+    /// Builds the Merkle tree of any shard that has none.
     pub(super) async fn survey_forever(self: Arc<Self>) {
-        let mut bell = self.cluster.bell.listen();
+        let mut notifier = self.cluster.notifier.listen();
         loop {
             let view = self.cluster.view();
-            let shards = view.iter().flat_map(|view| view.shards()).map(|(shard, _)| shard);
-            let unsurveyed: Vec<Shard> =
-                shards.filter(|&shard| self.replica.summary(shard).is_none()).collect();
+            let shards = view
+                .iter()
+                .flat_map(|view| view.shards())
+                .map(|(shard, _)| shard);
+            let unsurveyed: Vec<Shard> = shards
+                .filter(|&shard| self.replica.summary(shard).is_none())
+                .collect();
             if !unsurveyed.is_empty() {
                 match self.survey(&unsurveyed).await {
-                    Ok(()) => self.cluster.bell.ring(),
+                    Ok(()) => self.cluster.notifier.ring(),
                     Err(error) => tracing::error!(%error, "cannot read the stored records"),
                 }
             }
-            bell.wait(IDLE).await;
+            notifier.wait(IDLE).await;
         }
     }
 
@@ -47,22 +52,35 @@ impl Repair {
         Ok(())
     }
 
-    /// Reads every record in turn. The hash trees are in memory, and know nothing of a copy that rots unread.
+    /// Reads every record in turn. The Merkle trees are in memory, and know nothing of a copy that rots unread.
     pub(super) async fn scrub_forever(self: Arc<Self>) {
         let throttle = Throttle::new(&self.cluster.env, SCRUB_LOOKS_PER_SECOND as u64);
         loop {
             self.cluster.env.sleep_about(SCRUB_PAUSE).await;
-            let Some(view) = self.cluster.view() else { continue };
+            let Some(view) = self.cluster.view() else {
+                continue;
+            };
             for shard in view.shards().map(|(shard, _)| shard).collect::<Vec<_>>() {
                 let mut span = Some(Span::all_of(shard));
                 while let (Some(rest), Some(view)) = (span.take(), self.cluster.view()) {
                     // The walk itself deals with what it finds damaged.
-                    let Ok(page) = self.replica.records(self.replica.stamp(&view), &rest, |_, _| false)
+                    let Ok(page) =
+                        self.replica
+                            .records(self.replica.fence(&view), &rest, |_, _| false)
                     else {
                         break;
                     };
-                    span = page.resume.map(|after| Span { after: Some(after), ..rest });
-                    throttle.spend(if span.is_some() { SCRUB_LOOKS_PER_SECOND } else { page.looks }).await;
+                    span = page.resume.map(|after| Span {
+                        after: Some(after),
+                        ..rest
+                    });
+                    throttle
+                        .spend(if span.is_some() {
+                            SCRUB_LOOKS_PER_SECOND
+                        } else {
+                            page.looks
+                        })
+                        .await;
                     tokio::task::yield_now().await;
                 }
             }
@@ -71,15 +89,19 @@ impl Repair {
 
     /// Deletes the records of namespaces that were dropped.
     pub(super) async fn purge_forever(self: Arc<Self>) {
-        let (mut bell, mut purged) = (self.cluster.bell.listen(), BTreeSet::new());
+        let (mut notifier, mut purged) = (self.cluster.notifier.listen(), BTreeSet::new());
         let throttle = Throttle::new(&self.cluster.env, TRIM_LOOKS_PER_SECOND);
         loop {
-            bell.wait(IDLE).await;
-            let Some(view) = self.cluster.view() else { continue };
-            for id in (0..view.created_namespaces).map(NamespaceId).filter(|&id| view.namespace(id).is_none())
+            notifier.wait(IDLE).await;
+            let Some(view) = self.cluster.view() else {
+                continue;
+            };
+            for id in (0..view.created_namespaces)
+                .map(NamespaceId)
+                .filter(|&id| view.namespace(id).is_none())
             {
                 while !purged.contains(&(view.cluster, id)) {
-                    match self.replica.purge(self.replica.stamp(&view), id).await {
+                    match self.replica.purge(self.replica.fence(&view), id).await {
                         Ok(0) => _ = purged.insert((view.cluster, id)),
                         Ok(count) => throttle.spend(count).await,
                         Err(_) => break,
@@ -94,23 +116,36 @@ impl Repair {
         let throttle = Throttle::new(&self.cluster.env, TRIM_LOOKS_PER_SECOND);
         loop {
             self.cluster.env.sleep_about(IDLE).await;
-            let standing = self.replica.standing();
-            for (&namespace, _) in standing.indexes.iter().filter(|(_, index)| **index == Index::Building) {
+            let replica_state = self.replica.replica_state();
+            for (&namespace, _) in replica_state
+                .indexes
+                .iter()
+                .filter(|(_, index)| **index == Index::Building)
+            {
                 if self.index(namespace, &throttle).await.is_ok() {
-                    let _ = self.replica.finish_index(&standing, namespace).await;
+                    let _ = self.replica.finish_index(&replica_state, namespace).await;
                 }
             }
         }
     }
 
-    /// It takes the shards of other homes too, whose copies here may yet become this node's.
-    async fn index(&self, namespace: NamespaceId, throttle: &Throttle) -> Result<(), Refusal> {
+    /// It takes the shards of other replicas too, whose copies here may yet become this node's.
+    async fn index(&self, namespace: NamespaceId, throttle: &Throttle) -> Result<(), PeerError> {
         for number in 0..self.cluster.member()?.ring.partitions() {
-            let shard = Shard { namespace, partition: Partition(number as u16) };
-            let mut span = Some(Span { until: Some(Address::head(b"").beyond()), ..Span::all_of(shard) });
+            let shard = Shard {
+                namespace,
+                partition: Partition(number as u16),
+            };
+            let mut span = Some(Span {
+                until: Some(Address::head(b"").beyond()),
+                ..Span::all_of(shard)
+            });
             while let Some(rest) = span {
                 let (looks, resume) = self.replica.index(&rest)?;
-                span = resume.map(|after| Span { after: Some(after), ..rest });
+                span = resume.map(|after| Span {
+                    after: Some(after),
+                    ..rest
+                });
                 self.replica.store.keep_pace().await?;
                 throttle.spend(looks).await;
                 tokio::task::yield_now().await;
@@ -121,28 +156,35 @@ impl Repair {
 
     /// Reaps tombstones and trims clocks, as the rounds allow.
     pub(super) async fn trim_forever(self: Arc<Self>) {
-        let (mut bell, throttle) =
-            (self.cluster.bell.listen(), Throttle::new(&self.cluster.env, TRIM_LOOKS_PER_SECOND));
+        let (mut notifier, throttle) = (
+            self.cluster.notifier.listen(),
+            Throttle::new(&self.cluster.env, TRIM_LOOKS_PER_SECOND),
+        );
         loop {
-            bell.wait(IDLE).await;
-            let Some(view) = self.cluster.view() else { continue };
+            notifier.wait(IDLE).await;
+            let Some(view) = self.cluster.view() else {
+                continue;
+            };
             for shard in view.shards().map(|(shard, _)| shard).collect::<Vec<_>>() {
-                if self.replica.begin_trimming(shard, self.replica.round())
+                if self.replica.begin_trimming(shard, self.replica.gc_epoch())
                     && self.trim(&view, shard, &throttle).await.is_err()
                 {
-                    self.replica.put_off_trimming(shard, Some(Round::default()));
+                    self.replica
+                        .put_off_trimming(shard, Some(GcEpoch::default()));
                 }
             }
         }
     }
 
-    async fn trim(&self, view: &View, shard: Shard, throttle: &Throttle) -> Result<(), Refusal> {
+    async fn trim(&self, view: &View, shard: Shard, throttle: &Throttle) -> Result<(), PeerError> {
         let mut span = Span::all_of(shard);
         loop {
-            let stamp = self.replica.stamp(view);
-            let page = self.replica.records(stamp, &span, |_, record| record.untidy_since().is_some())?;
+            let fence = self.replica.fence(view);
+            let page = self
+                .replica
+                .records(fence, &span, |_, record| record.garbage_since().is_some())?;
             for (address, _) in &page.items {
-                self.replica.trim(stamp, shard, address)?;
+                self.replica.trim(fence, shard, address)?;
             }
             self.replica.store.keep_pace().await?;
             throttle.spend(page.looks).await;

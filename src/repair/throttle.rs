@@ -24,7 +24,11 @@ pub struct Throttle {
 
 impl Throttle {
     pub fn new(env: &Env, per_second: u64) -> Self {
-        Self { env: env.clone(), per_second: per_second.max(1) as f64, paid_at: Mutex::new(env.now()) }
+        Self {
+            env: env.clone(),
+            per_second: per_second.max(1) as f64,
+            paid_at: Mutex::new(env.now()),
+        }
     }
 
     pub async fn spend(&self, amount: usize) {
@@ -43,5 +47,8 @@ impl Throttle {
 }
 
 pub fn cost_of(records: &Records) -> usize {
-    records.iter().map(|(_, record)| record.size().max(RECORD_COST)).sum()
+    records
+        .iter()
+        .map(|(_, record)| record.size().max(RECORD_COST))
+        .sum()
 }

@@ -5,31 +5,36 @@
 
 use super::copies::ShardState;
 use super::{Holding, Replica};
-use crate::ring::Shard;
-use crate::transport::{Refusal, Stamp};
+use crate::config::Shard;
+use crate::transport::{Fence, PeerError};
 use crate::version::{Address, Record, STRIDE};
 
 impl Replica {
     /// The caller must sync before it answers. A tie is refused, so only one proposer can win a ballot.
     pub fn promise(
         &self,
-        stamp: Stamp,
+        fence: Fence,
         shard: Shard,
         address: &Address,
         ballot: u64,
-    ) -> Result<Holding, Refusal> {
-        let holding = self.vote(stamp, shard, address, |state, record| {
-            let highest = record.ballot().max(self.load(state, shard, &Address::floor())?.revision());
+    ) -> Result<Holding, PeerError> {
+        let holding = self.vote(fence, shard, address, |state, record| {
+            let highest = record
+                .ballot()
+                .max(self.load(state, shard, &Address::floor())?.revision());
             if highest >= ballot {
-                return Err(Refusal::Outbid(highest));
+                return Err(PeerError::Outbid(highest));
             }
-            record.promise(ballot, stamp.round);
+            record.promise(ballot, fence.gc_epoch);
             Ok(())
         })?;
         // Repair may have brought the news of a commit without the records that go with it.
-        if let Some(proposal) = holding.record.proposal().filter(|last| last.is_committed_in(&holding.record))
+        if let Some(proposal) = holding
+            .record
+            .proposal()
+            .filter(|last| last.is_committed_in(&holding.record))
         {
-            self.merge_all(stamp, shard, &proposal.records)?;
+            self.merge_all(fence, shard, &proposal.records)?;
         }
         Ok(holding)
     }
@@ -37,14 +42,14 @@ impl Replica {
     /// `vote` is a record that holds only the proposal. The caller must sync before it answers.
     pub fn accept(
         &self,
-        stamp: Stamp,
+        fence: Fence,
         shard: Shard,
         address: &Address,
         vote: &Record,
-    ) -> Result<Holding, Refusal> {
-        self.vote(stamp, shard, address, |_, record| {
+    ) -> Result<Holding, PeerError> {
+        self.vote(fence, shard, address, |_, record| {
             if record.ballot() >= vote.ballot() + STRIDE {
-                return Err(Refusal::Outbid(record.ballot()));
+                return Err(PeerError::Outbid(record.ballot()));
             }
             record.merge(vote);
             Ok(())
@@ -54,26 +59,34 @@ impl Replica {
     /// The addresses that hold a proposal, each with its ballot.
     pub fn proposals(&self, shard: Shard) -> Vec<(Address, u64)> {
         let stripe = self.lock(shard);
-        stripe.get(&shard).iter().flat_map(|state| state.tree.proposals.clone()).collect()
+        stripe
+            .get(&shard)
+            .iter()
+            .flat_map(|state| state.tree.proposals.clone())
+            .collect()
     }
 
-    /// A copy that is being refilled may have forgotten a promise, so its votes do not count.
+    /// A copy that is being rebuilt may have forgotten a promise, so its votes do not count.
     fn vote(
         &self,
-        stamp: Stamp,
+        fence: Fence,
         shard: Shard,
         address: &Address,
-        cast: impl Fn(&mut ShardState, &mut Record) -> Result<(), Refusal>,
-    ) -> Result<Holding, Refusal> {
-        let mut whole = false;
-        let (records, _) = self.update(stamp, shard, [(address, ())], |state, record, ()| {
+        cast: impl Fn(&mut ShardState, &mut Record) -> Result<(), PeerError>,
+    ) -> Result<Holding, PeerError> {
+        let mut in_sync = false;
+        let (records, _) = self.update(fence, shard, [(address, ())], |state, record, ()| {
             cast(state, record)?;
-            whole = !self.standing.load().refill.contains(&shard);
+            in_sync = !self.replica_state.load().rebuild.contains(&shard);
             Ok(())
         })?;
         Ok(Holding {
-            record: records.into_iter().next().map(|(_, record)| record).unwrap_or_default(),
-            whole,
+            record: records
+                .into_iter()
+                .next()
+                .map(|(_, record)| record)
+                .unwrap_or_default(),
+            in_sync,
         })
     }
 }

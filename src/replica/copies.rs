@@ -9,14 +9,14 @@ use smallvec::SmallVec;
 use tokio::sync::Semaphore;
 
 use super::tree::Tree;
-use super::{Hints, Memory, Standing};
+use super::{Hints, Memory, ReplicaState};
 use crate::cluster::{Cluster, View};
+use crate::config::Shard;
 use crate::env::{Bug, Env, Mark};
-use crate::ring::Shard;
-use crate::storage::format::{self, Generation};
+use crate::storage::format::{self, RecordSet};
 use crate::storage::{DiskError, Lane, Store};
-use crate::transport::{Refusal, Stamp, Write};
-use crate::version::{Action, Actor, Address, Dot, Kind, Record, Records, Round, Seen};
+use crate::transport::{Fence, PeerError, Write};
+use crate::version::{Action, Actor, Address, CausalContext, Dot, GcEpoch, Kind, Record, Records};
 use crate::{Code, Error};
 
 const STRIPES: usize = 64;
@@ -38,7 +38,7 @@ pub struct Replica {
     pub(super) stripes: [Mutex<Stripe>; STRIPES],
     pub store: Arc<Store>,
     pub(super) amending: Mutex<()>,
-    pub(super) standing: ArcSwap<Standing>,
+    pub(super) replica_state: ArcSwap<ReplicaState>,
 }
 
 #[derive(Default)]
@@ -56,7 +56,7 @@ pub(super) struct ShardState {
 pub struct Holding {
     pub record: Record,
     /// Whether a lack of something here says anything about the cluster.
-    pub whole: bool,
+    pub in_sync: bool,
 }
 
 impl Replica {
@@ -67,7 +67,9 @@ impl Replica {
         chunk_records: usize,
     ) -> Result<Arc<Self>, DiskError> {
         let replica = Arc::new(Self {
-            standing: ArcSwap::from_pointee(store.note(Standing::NOTE)?.unwrap_or_default()),
+            replica_state: ArcSwap::from_pointee(
+                store.note(ReplicaState::METADATA)?.unwrap_or_default(),
+            ),
             stripes: std::array::from_fn(|_| Mutex::default()),
             amending: Mutex::default(),
             chunk_records: chunk_records.max(1),
@@ -89,69 +91,99 @@ impl Replica {
     }
 
     /// The stamp for work that begins now, on this view.
-    pub fn stamp(&self, view: &View) -> Stamp {
-        Stamp { ring_epoch: view.ring_epoch, round: self.round() }
+    pub fn fence(&self, view: &View) -> Fence {
+        Fence {
+            ring_epoch: view.ring_epoch,
+            gc_epoch: self.gc_epoch(),
+        }
     }
 
     /// Takes no lock. The fence comes last, and so shows that the record was read in time.
-    pub fn read(&self, stamp: Stamp, shard: Shard, address: &Address) -> Result<Holding, Refusal> {
-        let before = self.standing.load();
-        let record = match self.fetch(before.generation, shard, address)? {
+    pub fn read(
+        &self,
+        fence: Fence,
+        shard: Shard,
+        address: &Address,
+    ) -> Result<Holding, PeerError> {
+        let before = self.replica_state.load();
+        let record = match self.fetch(before.record_set, shard, address)? {
             Some(record) => record,
             None => self.load(self.lock(shard).entry(shard).or_default(), shard, address)?,
         };
-        let after = self.fence(stamp)?;
-        let refilling = before.refill.contains(&shard) || after.refill.contains(&shard);
-        let whole = !refilling && before.generation == after.generation;
-        Ok(Holding { record, whole: whole || self.env().planted(Bug::CountRefilling) })
+        let after = self.check_fence(fence)?;
+        let rebuilding = before.rebuild.contains(&shard) || after.rebuild.contains(&shard);
+        let in_sync = !rebuilding && before.record_set == after.record_set;
+        Ok(Holding {
+            record,
+            in_sync: in_sync || self.env().planted(Bug::CountRebuilding),
+        })
     }
 
     /// Joins another replica's record with this one's, and tells whether that changed anything.
     pub fn merge(
         &self,
-        stamp: Stamp,
+        fence: Fence,
         shard: Shard,
         address: &Address,
         other: &Record,
-    ) -> Result<bool, Refusal> {
-        Ok(self.update(stamp, shard, [(address, other)], |_, record, other| self.join(record, other))?.1)
+    ) -> Result<bool, PeerError> {
+        Ok(self
+            .update(fence, shard, [(address, other)], |_, record, other| {
+                self.join(record, other)
+            })?
+            .1)
     }
 
     /// Merges all of the records or none.
-    pub fn merge_all(&self, stamp: Stamp, shard: Shard, records: &Records) -> Result<(), Refusal> {
+    pub fn merge_all(
+        &self,
+        fence: Fence,
+        shard: Shard,
+        records: &Records,
+    ) -> Result<(), PeerError> {
         let records = records.iter().map(|(address, record)| (address, record));
-        self.update(stamp, shard, records, |_, record, other| self.join(record, other)).map(drop)
+        self.update(fence, shard, records, |_, record, other| {
+            self.join(record, other)
+        })
+        .map(drop)
     }
 
-    fn join(&self, record: &mut Record, other: &Record) -> Result<(), Refusal> {
+    fn join(&self, record: &mut Record, other: &Record) -> Result<(), PeerError> {
         if !(other.is_tombstone() && self.env().planted(Bug::DropTombstones)) {
             record.merge(other);
         }
         Ok(())
     }
 
-    /// Carries out a client's write on this home's copy. The records are what the other homes must merge.
-    pub fn mint(&self, stamp: Stamp, write: &Write) -> Result<(Records, Dots), Refusal> {
+    /// Carries out a client's write on this replica's copy. The records are what the other replicas must merge.
+    pub fn mint(&self, fence: Fence, write: &Write) -> Result<(Records, Dots), PeerError> {
         let mut dots = Dots::new();
         let edits = write.edits.iter().map(|edit| (&edit.address, edit));
-        let (records, _) = self.update(stamp, write.shard, edits, |state, record, edit| {
+        let (records, _) = self.update(fence, write.shard, edits, |state, record, edit| {
             let now = self.env().wall();
             if write.not_after.is_some_and(|expiry| expiry <= now) {
-                return Err(
-                    Error::new(Code::Unavailable, "the key expired while it was being renewed").into()
-                );
+                return Err(Error::new(
+                    Code::Unavailable,
+                    "the key expired while it was being renewed",
+                )
+                .into());
             }
             state.edited = true;
             if matches!(edit.action, Action::Add(..)) && self.env().planted(Bug::ReplaceAllTotals) {
                 record.discard(
-                    &Seen::of(record, |total| total.dot.actor != self.actor(state.renewals)),
-                    stamp.round,
+                    &CausalContext::of(record, |total| {
+                        total.dot.actor != self.actor(state.renewals)
+                    }),
+                    fence.gc_epoch,
                 );
             }
-            dots.push(edit.apply(record, stamp.round, now, |highest| {
+            dots.push(edit.apply(record, fence.gc_epoch, now, |highest| {
                 // It rises across all keys, so a key that is written again after it was reaped gets a new dot.
                 state.last_counter = now.0.max(state.last_counter.max(highest) + 1);
-                Dot { counter: state.last_counter, actor: self.actor(state.renewals) }
+                Dot {
+                    counter: state.last_counter,
+                    actor: self.actor(state.renewals),
+                }
             })?);
             Ok(())
         })?;
@@ -160,18 +192,24 @@ impl Replica {
 
     /// The records to resend for a write that was minted in an earlier round. The first ones may hold
     /// versions whose tombstones are gone by now.
-    pub fn reissue(&self, stamp: Stamp, write: &Write, dots: &Dots) -> Result<Records, Refusal> {
-        let edits = write.edits.iter().zip(dots).map(|(edit, dot)| (&edit.address, (edit, *dot)));
-        let again = self.update(stamp, write.shard, edits, |_, record, (edit, dot)| {
-            Ok(edit.reapply(record, dot, stamp.round)?)
+    pub fn reissue(&self, fence: Fence, write: &Write, dots: &Dots) -> Result<Records, PeerError> {
+        let edits = write
+            .edits
+            .iter()
+            .zip(dots)
+            .map(|(edit, dot)| (&edit.address, (edit, *dot)));
+        let again = self.update(fence, write.shard, edits, |_, record, (edit, dot)| {
+            Ok(edit.reapply(record, dot, fence.gc_epoch)?)
         });
         Ok(again?.0)
     }
 
     /// Resolves once all that was written to the shard so far is on disk.
     pub fn sync(&self, shard: Shard) -> impl Future<Output = Result<(), DiskError>> + use<> {
-        let (synced, hasty) =
-            (self.store.sync(Lane::of(shard.partition)), self.env().planted(Bug::AckBeforeSync));
+        let (synced, hasty) = (
+            self.store.sync(Lane::of(shard.partition)),
+            self.env().planted(Bug::AckBeforeSync),
+        );
         async move { if hasty { Ok(()) } else { synced.await } }
     }
 
@@ -179,17 +217,19 @@ impl Replica {
     /// to one address must be neighbours.
     pub(super) fn update<'a, T>(
         &self,
-        stamp: Stamp,
+        fence: Fence,
         shard: Shard,
         changes: impl IntoIterator<Item = (&'a Address, T)>,
-        mut change: impl FnMut(&mut ShardState, &mut Record, T) -> Result<(), Refusal>,
-    ) -> Result<(Records, bool), Refusal> {
+        mut change: impl FnMut(&mut ShardState, &mut Record, T) -> Result<(), PeerError>,
+    ) -> Result<(Records, bool), PeerError> {
         let mut stripe = self.lock(shard);
-        let standing = self.fence(stamp)?;
+        let replica_state = self.check_fence(fence)?;
         let state = stripe.entry(shard).or_default();
         let (changes, mut forgotten) = (changes.into_iter(), 0);
-        let (mut olds, mut news) =
-            (SmallVec::<[Record; 1]>::new(), Records::with_capacity(changes.size_hint().0));
+        let (mut olds, mut news) = (
+            SmallVec::<[Record; 1]>::new(),
+            Records::with_capacity(changes.size_hint().0),
+        );
         for (address, how) in changes {
             if news.last().is_none_or(|(last, _)| last != address) {
                 let old = self.load(state, shard, address)?;
@@ -199,7 +239,7 @@ impl Replica {
             let (_, new) = news.last_mut().expect("the address was just pushed");
             change(state, new, how)?;
             let ballot = new.ballot();
-            new.trim(self.horizon(stamp.round));
+            new.trim(self.horizon(fence.gc_epoch));
             if new.ballot() < ballot {
                 forgotten = forgotten.max(ballot);
             }
@@ -212,65 +252,79 @@ impl Replica {
             let floors = news
                 .iter_mut()
                 .filter(|(address, floor)| address.is(Kind::Floor) && floor.revision() < forgotten);
-            floors.for_each(|(_, floor)| floor.decide(forgotten, Some(Default::default()), stamp.round));
+            floors.for_each(|(_, floor)| {
+                floor.decide(forgotten, Some(Default::default()), fence.gc_epoch)
+            });
         }
-        let changed: SmallVec<[_; 1]> =
-            olds.iter().zip(&news).filter(|(old, (_, new))| new != *old).collect();
+        let changed: SmallVec<[_; 1]> = olds
+            .iter()
+            .zip(&news)
+            .filter(|(old, (_, new))| new != *old)
+            .collect();
         if changed.is_empty() {
             drop(changed);
             return Ok((news, false));
         }
-        let grows = changed
-            .iter()
-            .any(|(old, (at, new))| !at.is(Kind::Floor) && new.versions().iter().any(|v| !old.covers(v.dot)));
+        let grows = changed.iter().any(|(old, (at, new))| {
+            !at.is(Kind::Floor) && new.versions().iter().any(|v| !old.covers(v.dot))
+        });
         self.store.admit(grows)?;
         let mut writes = SmallVec::<[_; 2]>::new();
         for (old, (address, new)) in changed {
             state.tree.replace(address, old, new);
-            let key = format::record_key(standing.generation, shard, address.as_bytes());
+            let key = format::record_key(replica_state.record_set, shard, address.as_bytes());
             let value = (!new.is_empty()).then(|| format::encode(&key, new, new.size()));
             writes.push((key, value));
             if old.is_empty() != new.is_empty() {
-                writes.extend(standing.index_entry(shard, address, old.is_empty()));
+                writes.extend(replica_state.index_entry(shard, address, old.is_empty()));
             }
         }
         self.store.stage(Lane::of(shard.partition), writes);
         Ok((news, true))
     }
 
-    /// Reads under the shard's lock. A damaged record is dropped, and the shard must be refilled.
+    /// Reads under the shard's lock. A damaged record is dropped, and the shard must be rebuilt.
     pub(super) fn load(
         &self,
         state: &mut ShardState,
         shard: Shard,
         address: &Address,
     ) -> Result<Record, DiskError> {
-        let standing = self.standing.load();
-        if let Some(record) = self.fetch(standing.generation, shard, address)? {
+        let replica_state = self.replica_state.load();
+        if let Some(record) = self.fetch(replica_state.record_set, shard, address)? {
             return Ok(record);
         }
         tracing::error!(partition = %shard.partition, "a stored record is damaged, and will be copied from other replicas");
         self.env().mark(Mark::DamageFound);
-        self.amend(|standing| standing.lose([shard]));
-        let removal = (format::record_key(standing.generation, shard, address.as_bytes()), None);
-        let unlisting = standing.index_entry(shard, address, false);
-        self.store.stage(Lane::of(shard.partition), unlisting.into_iter().chain([removal]));
+        self.amend(|replica_state| replica_state.lose([shard]));
+        let removal = (
+            format::record_key(replica_state.record_set, shard, address.as_bytes()),
+            None,
+        );
+        let unlisting = replica_state.index_entry(shard, address, false);
+        self.store.stage(
+            Lane::of(shard.partition),
+            unlisting.into_iter().chain([removal]),
+        );
         state.renewals += 1;
         state.tree = Tree::default();
-        self.cluster.bell.ring();
+        self.cluster.notifier.ring();
         Ok(Record::default())
     }
 
     /// `None` if the record is damaged.
     fn fetch(
         &self,
-        generation: Generation,
+        record_set: RecordSet,
         shard: Shard,
         address: &Address,
     ) -> Result<Option<Record>, DiskError> {
-        let key = format::record_key(generation, shard, address.as_bytes());
+        let key = format::record_key(record_set, shard, address.as_bytes());
         let value = self.store.get(Lane::of(shard.partition), &key)?;
-        Ok(value.map_or_else(|| Some(Record::default()), |value| format::decode(&key, &value)))
+        Ok(value.map_or_else(
+            || Some(Record::default()),
+            |value| format::decode(&key, &value),
+        ))
     }
 
     pub(super) fn lock(&self, shard: Shard) -> MutexGuard<'_, Stripe> {
@@ -279,11 +333,19 @@ impl Replica {
 
     /// Actors are new at each start: a restored disk would bring back any counter that was stored.
     pub(super) fn actor(&self, renewals: u64) -> Actor {
-        let first = if self.env().planted(Bug::KeepActor) { self.cluster.me.0 } else { self.cluster.boot.0 };
+        let first = if self.env().planted(Bug::KeepActor) {
+            self.cluster.me.0
+        } else {
+            self.cluster.boot.0
+        };
         Actor(first.wrapping_add(renewals))
     }
 
-    pub(super) fn horizon(&self, round: Round) -> Round {
-        if self.env().planted(Bug::ReapEarly) { round } else { round.horizon() }
+    pub(super) fn horizon(&self, gc_epoch: GcEpoch) -> GcEpoch {
+        if self.env().planted(Bug::ReapEarly) {
+            gc_epoch
+        } else {
+            gc_epoch.horizon()
+        }
     }
 }

@@ -7,7 +7,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use parking_lot::Mutex;
 
-use crate::ring::{NodeId, Shard};
+use crate::config::Shard;
+use crate::ring::NodeId;
 use crate::version::Address;
 
 /// A longer key counts as several hints.
@@ -26,7 +27,10 @@ struct State {
 
 impl Hints {
     pub fn new(capacity: usize) -> Self {
-        Self { capacity, state: Mutex::default() }
+        Self {
+            capacity,
+            state: Mutex::default(),
+        }
     }
 
     /// Tells whether there was room.
@@ -36,7 +40,12 @@ impl Hints {
             return false;
         }
         // A copy, since the address may be a slice of a large message.
-        if state.owed.entry(node).or_default().insert((shard, Address::from_bytes(address.as_bytes()))) {
+        if state
+            .owed
+            .entry(node)
+            .or_default()
+            .insert((shard, Address::from_bytes(address.as_bytes())))
+        {
             state.weight += weight(address);
         }
         true

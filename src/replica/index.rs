@@ -6,11 +6,11 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::{Replica, Standing};
-use crate::ring::{NamespaceId, Shard};
-use crate::storage::format;
-use crate::storage::{Lane, Write};
-use crate::transport::{Refusal, Span};
+use super::{Replica, ReplicaState};
+use crate::config::Shard;
+use crate::protocol::NamespaceId;
+use crate::storage::{Lane, Write, format};
+use crate::transport::{PeerError, Span};
 use crate::version::{Address, Kind};
 
 /// Writes keep an index current in both states.
@@ -20,12 +20,20 @@ pub enum Index {
     Complete,
 }
 
-impl Standing {
+impl ReplicaState {
     /// What the index needs when a record appears or goes. It must be staged together with the record.
-    pub(super) fn index_entry(&self, shard: Shard, address: &Address, exists: bool) -> Option<Write> {
+    pub(super) fn index_entry(
+        &self,
+        shard: Shard,
+        address: &Address,
+        exists: bool,
+    ) -> Option<Write> {
         (address.is(Kind::Head) && self.indexes.contains_key(&shard.namespace)).then(|| {
-            let key =
-                format::record_key(self.generation, format::index_of(shard.namespace), address.as_bytes());
+            let key = format::record_key(
+                self.record_set,
+                format::index_of(shard.namespace),
+                address.as_bytes(),
+            );
             (key, exists.then(Bytes::new))
         })
     }
@@ -33,29 +41,46 @@ impl Standing {
 
 impl Replica {
     pub(super) fn want_index(&self, namespace: NamespaceId) {
-        self.amend(|standing| _ = standing.indexes.entry(namespace).or_insert(Index::Building));
+        self.amend(|replica_state| {
+            _ = replica_state
+                .indexes
+                .entry(namespace)
+                .or_insert(Index::Building)
+        });
     }
 
     /// Enters the next keys of a span in the index. Gives how many it looked at, and where to go on.
-    pub fn index(&self, span: &Span) -> Result<(usize, Option<Address>), Refusal> {
+    pub fn index(&self, span: &Span) -> Result<(usize, Option<Address>), PeerError> {
         // Under the lock, a write is either seen by the walk or sees that there is an index.
         let _stripe = self.lock(span.shard);
-        let standing = self.standing();
+        let replica_state = self.replica_state();
         super::serve::known_shard(&*self.cluster.member()?, span.shard)?;
         self.store.admit(true)?;
-        let page = self.walk(standing.generation, span, |_, _| (Some(()), true))?;
-        let addresses = page.items.iter().map(|(address, ())| address).chain(&page.damaged);
-        let entries = addresses.filter_map(|address| standing.index_entry(span.shard, address, true));
+        let page = self.walk(replica_state.record_set, span, |_, _| (Some(()), true))?;
+        let addresses = page
+            .items
+            .iter()
+            .map(|(address, ())| address)
+            .chain(&page.damaged);
+        let entries =
+            addresses.filter_map(|address| replica_state.index_entry(span.shard, address, true));
         self.store.stage(Lane::of(span.shard.partition), entries);
         Ok((page.looks, page.resume))
     }
 
     /// Ends a build that began in `before`, unless the records were set aside since.
-    pub async fn finish_index(&self, before: &Standing, namespace: NamespaceId) -> Result<(), Refusal> {
+    pub async fn finish_index(
+        &self,
+        before: &ReplicaState,
+        namespace: NamespaceId,
+    ) -> Result<(), PeerError> {
         self.store.sync_all().await?;
-        self.amend(|standing| {
-            if standing.generation == before.generation {
-                standing.indexes.entry(namespace).and_modify(|index| *index = Index::Complete);
+        self.amend(|replica_state| {
+            if replica_state.record_set == before.record_set {
+                replica_state
+                    .indexes
+                    .entry(namespace)
+                    .and_modify(|index| *index = Index::Complete);
             }
         });
         Ok(())

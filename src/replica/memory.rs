@@ -13,9 +13,11 @@ use super::Replica;
 use super::cache::Cache;
 use super::serve::known_shard;
 use crate::cluster::View;
-use crate::env::{Env, WallTime};
-use crate::ring::{Document, Namespace, NamespaceId, NodeId, Shard};
-use crate::transport::{Answer, MemoryAsk, Peek, Refusal, Stamp};
+use crate::config::{ClusterConfig, Namespace, Shard};
+use crate::env::Env;
+use crate::protocol::{NamespaceId, WallTime};
+use crate::ring::NodeId;
+use crate::transport::{Fence, MemoryRequest, Peek, PeerError, PeerResponse};
 use crate::version::Address;
 use crate::{Code, Error};
 
@@ -38,36 +40,62 @@ fn parts_of(namespace: &Namespace) -> u64 {
 
 impl Memory {
     pub fn bytes(&self) -> u64 {
-        self.0.load().values().flat_map(|parts| parts.iter()).map(|part| part.lock().bytes).sum()
+        self.0
+            .load()
+            .values()
+            .flat_map(|parts| parts.iter())
+            .map(|part| part.lock().bytes)
+            .sum()
     }
 
     pub fn expire(&self, now: WallTime) {
-        self.0.load().values().flat_map(|parts| parts.iter()).for_each(|part| part.lock().expire(now));
+        self.0
+            .load()
+            .values()
+            .flat_map(|parts| parts.iter())
+            .for_each(|part| part.lock().expire(now));
     }
 
-    /// Keeps only what this node has been a home of all along. Any other copy may have missed a write
+    /// Keeps only what this node has been a replica of all along. Any other copy may have missed a write
     /// without being outvoted, as may every copy once the ring has fewer than N nodes.
-    pub(super) fn adopt(&self, env: &Env, me: NodeId, old: Option<&Document>, new: &Document) {
+    pub(super) fn adopt(
+        &self,
+        env: &Env,
+        me: NodeId,
+        old: Option<&ClusterConfig>,
+        new: &ClusterConfig,
+    ) {
         let (before, mut caches) = (self.0.load(), BTreeMap::new());
-        for namespace in new.namespaces.values().filter(|namespace| namespace.max_bytes.is_some()) {
-            let follows = |old: &&Document| match new.ring_id.number.checked_sub(old.ring_id.number) {
-                Some(0) => true,
-                Some(1) => new.ring.seats().len() >= namespace.n.into(),
-                _ => false,
-            };
-            let kept = before.get(&namespace.id).filter(|parts| parts.len() as u64 == parts_of(namespace));
+        for namespace in new
+            .namespaces
+            .values()
+            .filter(|namespace| namespace.max_bytes.is_some())
+        {
+            let follows =
+                |old: &&ClusterConfig| match new.ring_id.number.checked_sub(old.ring_id.number) {
+                    Some(0) => true,
+                    Some(1) => new.ring.seats().len() >= namespace.n.into(),
+                    _ => false,
+                };
+            let kept = before
+                .get(&namespace.id)
+                .filter(|parts| parts.len() as u64 == parts_of(namespace));
             let Some((old, parts)) = old.filter(follows).zip(kept) else {
-                caches
-                    .insert(namespace.id, (0..parts_of(namespace)).map(|_| Cache::new(env).into()).collect());
+                caches.insert(
+                    namespace.id,
+                    (0..parts_of(namespace))
+                        .map(|_| Cache::new(env).into())
+                        .collect(),
+                );
                 continue;
             };
-            let is_home = |document: &Document, address: &Address| {
-                let homes = document.homes(document.shard_of(namespace.id, &address.key()));
-                homes.is_some_and(|homes| homes.current.contains(&me))
+            let is_replica = |config: &ClusterConfig, address: &Address| {
+                let replicas = config.replicas(config.shard_of(namespace.id, &address.key()));
+                replicas.is_some_and(|replicas| replicas.current.contains(&me))
             };
             for mut part in parts.iter().map(Mutex::lock) {
                 if old.next.is_some() || old.ring_id != new.ring_id {
-                    part.retain(|address| is_home(old, address) && is_home(new, address));
+                    part.retain(|address| is_replica(old, address) && is_replica(new, address));
                 }
                 part.shrink_to(largest_in_memory(namespace));
             }
@@ -81,33 +109,41 @@ impl Replica {
     pub fn serve_memory(
         &self,
         view: &View,
-        stamp: Stamp,
+        fence: Fence,
         shard: Shard,
         address: Address,
-        ask: MemoryAsk,
-    ) -> Result<Answer, Refusal> {
+        request: MemoryRequest,
+    ) -> Result<PeerResponse, PeerError> {
         let caches = self.memory.0.load();
-        let found = view.namespace(known_shard(view, shard)?.namespace).zip(caches.get(&shard.namespace));
-        let (namespace, parts) = found.ok_or(Refusal::Behind)?;
+        let found = view
+            .namespace(known_shard(view, shard)?.namespace)
+            .zip(caches.get(&shard.namespace));
+        let (namespace, parts) = found.ok_or(PeerError::Behind)?;
         let mut cache = parts[usize::from(shard.partition.0) % parts.len()].lock();
-        self.fence(stamp)?;
-        match ask {
-            MemoryAsk::Peek { known, outline } => {
+        self.check_fence(fence)?;
+        match request {
+            MemoryRequest::Peek {
+                known,
+                metadata_only,
+            } => {
                 let (ticket, mut item) = cache.peek(&address);
-                let needless = item.as_mut().filter(|item| outline || known == Some(item.id));
+                let needless = item
+                    .as_mut()
+                    .filter(|item| metadata_only || known == Some(item.id));
                 needless
                     .and_then(|item| item.payload.as_mut())
                     .into_iter()
                     .for_each(|p| p.bytes = Bytes::new());
-                return Ok(Answer::Peeked(Box::new(Peek { ticket, item })));
+                return Ok(PeerResponse::Peeked(Box::new(Peek { ticket, item })));
             }
-            MemoryAsk::Keep(tickets, item) => {
-                let own = tickets.into_iter().find(|(home, _)| *home == view.me);
-                let (_, ticket) = own.ok_or_else(|| Error::new(Code::Unavailable, "it answered too late"))?;
+            MemoryRequest::Keep(tickets, item) => {
+                let own = tickets.into_iter().find(|(replica, _)| *replica == view.me);
+                let (_, ticket) =
+                    own.ok_or_else(|| Error::new(Code::Unavailable, "it answered too late"))?;
                 cache.keep(&address, ticket, item, largest_in_memory(namespace));
             }
-            MemoryAsk::Touch(id, lease) => cache.touch(&address, id, lease),
+            MemoryRequest::Touch(id, expiry) => cache.touch(&address, id, expiry),
         }
-        Ok(Answer::Done)
+        Ok(PeerResponse::Done)
     }
 }

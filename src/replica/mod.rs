@@ -1,19 +1,19 @@
-//! One node's own copies, with their hash trees and hints.
+//! One node's own copies, with their Merkle trees and hints.
 //!
 //! A replica knows nothing of quorums. It reads, merges and mints under a lock per shard, and refuses
 //! any work whose stamp is not its own: that *fence* is what makes ring changes and reaping safe.
 
 mod acceptor;
-mod browse;
 mod cache;
 mod copies;
 mod hints;
 mod index;
 mod memory;
+mod quarantine;
+mod read_range;
+mod replica_state;
 mod scan;
 mod serve;
-mod set_aside;
-mod standing;
 mod tidy;
 mod tree;
 mod walk;
@@ -23,6 +23,6 @@ pub use copies::{Dots, Holding, Replica};
 pub use hints::Hints;
 pub use index::Index;
 pub use memory::{Memory, largest_in_memory};
+pub use replica_state::ReplicaState;
 pub use serve::{GROUPS, group_of};
-pub use standing::Standing;
 pub use tree::Summary;

@@ -4,16 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow;
 use std::time::Duration;
 
-use super::browse::Load;
+use super::read_range::Load;
 use super::{Index, Replica};
 use crate::cluster::View;
+use crate::config::Shard;
 use crate::env::Mark;
-use crate::ring::{NamespaceId, Shard};
-use crate::storage::DiskError;
-use crate::storage::Lane;
-use crate::storage::format::{self, Generation, SHARD_PREFIX};
-use crate::transport::{Refusal, Sheet, Stamp};
-use crate::version::{Address, Window};
+use crate::protocol::NamespaceId;
+use crate::storage::format::{self, RecordSet, SHARD_PREFIX};
+use crate::storage::{DiskError, Lane};
+use crate::transport::{Fence, PeerError, RangePage};
+use crate::version::{Address, AddressRange};
 
 const MAX_TURN_WAIT: Duration = Duration::from_secs(5);
 /// How many shards and records a scan looks at before it lets other requests run.
@@ -27,91 +27,135 @@ impl Replica {
     pub(super) async fn scan(
         &self,
         view: &View,
-        stamp: Stamp,
+        fence: Fence,
         namespace: NamespaceId,
-        window: Window,
-        outline: bool,
-    ) -> Result<Sheet, Refusal> {
+        range: AddressRange,
+        metadata_only: bool,
+    ) -> Result<RangePage, PeerError> {
         let _turn = tokio::time::timeout(MAX_TURN_WAIT, self.scanning.acquire())
             .await
             .map_err(|_| DiskError::Busy)?;
-        let (before, mut sheet) = (self.fence(stamp)?, self.blank_sheet());
-        let own =
-            view.shards().filter(|(shard, homes)| shard.namespace == namespace && homes.contains(view.me));
+        let (before, mut page) = (self.check_fence(fence)?, self.empty_page());
+        let own = view
+            .shards()
+            .filter(|(shard, replicas)| shard.namespace == namespace && replicas.contains(view.me));
         let own: BTreeSet<Shard> = own.map(|(shard, _)| shard).collect();
-        let window = Window { limit: window.limit.max(1), ..window };
+        let range = AddressRange {
+            limit: range.limit.max(1),
+            ..range
+        };
         let heads = if before.indexes.get(&namespace) == Some(&Index::Complete) {
             self.env().mark(Mark::ScannedByIndex);
-            self.heads_by_index(view, before.generation, namespace, &window)?
+            self.heads_by_index(view, before.record_set, namespace, &range)?
         } else {
             self.want_index(namespace);
-            self.heads_by_shard(before.generation, &own, &window).await?
+            self.heads_by_shard(before.record_set, &own, &range).await?
         };
-        let (mut heads, mut load, mut last, mut looks) = (heads.into_iter(), Load::default(), None, 0);
+        let (mut heads, mut load, mut last, mut looks) =
+            (heads.into_iter(), Load::default(), None, 0);
         for count in 0.. {
-            let Some((address, shard)) = (if window.reverse { heads.next_back() } else { heads.next() })
-            else {
+            let Some((address, shard)) = (if range.reverse {
+                heads.next_back()
+            } else {
+                heads.next()
+            }) else {
                 break;
             };
-            if count >= window.limit || load.is_full() {
-                sheet.cut = last;
+            if count >= range.limit || load.is_full() {
+                page.cut = last;
                 break;
             }
             if own.contains(&shard) {
-                load.add(&mut sheet, address.clone(), self.read(stamp, shard, &address)?.record, outline);
+                load.add(
+                    &mut page,
+                    address.clone(),
+                    self.read(fence, shard, &address)?.record,
+                    metadata_only,
+                );
             }
             last = Some(address);
             pause_after(&mut looks, 1).await;
         }
-        let after = self.fence(stamp)?;
-        let is_short = |shard: &Shard| before.refill.contains(shard) || after.refill.contains(shard);
+        let after = self.check_fence(fence)?;
+        let is_short =
+            |shard: &Shard| before.rebuild.contains(shard) || after.rebuild.contains(shard);
         let lost_more = before.losses != after.losses;
-        sheet.refilling =
-            own.into_iter().filter(|shard| lost_more || is_short(shard)).map(|s| s.partition).collect();
-        Ok(sheet)
+        page.rebuilding = own
+            .into_iter()
+            .filter(|shard| lost_more || is_short(shard))
+            .map(|s| s.partition)
+            .collect();
+        Ok(page)
     }
 
     fn heads_by_index(
         &self,
         view: &View,
-        generation: Generation,
+        record_set: RecordSet,
         namespace: NamespaceId,
-        window: &Window,
+        range: &AddressRange,
     ) -> Result<Heads, DiskError> {
         let mut heads = Heads::new();
-        self.visit(generation, format::index_of(namespace), Lane::all(), window, |key, _| {
-            let address = Address::from_bytes(&key[SHARD_PREFIX..]);
-            let shard = view.shard_of(namespace, &address.key());
-            heads.insert(address, shard);
-            if heads.len() > window.limit { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-        })?;
+        self.visit(
+            record_set,
+            format::index_of(namespace),
+            Lane::all(),
+            range,
+            |key, _| {
+                let address = Address::from_bytes(&key[SHARD_PREFIX..]);
+                let shard = view.shard_of(namespace, &address.key());
+                heads.insert(address, shard);
+                if heads.len() > range.limit {
+                    ControlFlow::Break(())
+                } else {
+                    ControlFlow::Continue(())
+                }
+            },
+        )?;
         Ok(heads)
     }
 
     /// It looks at less of each shard as the last of the addresses draws nearer.
     async fn heads_by_shard(
         &self,
-        generation: Generation,
+        record_set: RecordSet,
         shards: &BTreeSet<Shard>,
-        window: &Window,
+        range: &AddressRange,
     ) -> Result<Heads, DiskError> {
-        let (mut heads, mut narrowed, mut looks) = (Heads::new(), window.clone(), 0);
-        let wanted = window.limit.saturating_add(1);
+        let (mut heads, mut narrowed, mut looks) = (Heads::new(), range.clone(), 0);
+        let wanted = range.limit.saturating_add(1);
         for &shard in shards {
             let mut found = 0;
-            self.visit(generation, shard, [Lane::of(shard.partition)], &narrowed, |key, _| {
-                let address = Address::from_bytes(&key[SHARD_PREFIX..]);
-                found += 1;
-                heads.insert(address.clone(), shard);
-                if heads.len() <= wanted {
-                    return ControlFlow::Continue(());
-                }
-                let surplus = if window.reverse { heads.pop_first() } else { heads.pop_last() };
-                let is_last = surplus.is_some_and(|(surplus, _)| surplus == address);
-                if is_last { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-            })?;
-            match (heads.len() == wanted, heads.first_key_value().zip(heads.last_key_value())) {
-                (true, Some(((lowest, _), _))) if window.reverse => narrowed.start = lowest.clone(),
+            self.visit(
+                record_set,
+                shard,
+                [Lane::of(shard.partition)],
+                &narrowed,
+                |key, _| {
+                    let address = Address::from_bytes(&key[SHARD_PREFIX..]);
+                    found += 1;
+                    heads.insert(address.clone(), shard);
+                    if heads.len() <= wanted {
+                        return ControlFlow::Continue(());
+                    }
+                    let surplus = if range.reverse {
+                        heads.pop_first()
+                    } else {
+                        heads.pop_last()
+                    };
+                    let is_last = surplus.is_some_and(|(surplus, _)| surplus == address);
+                    if is_last {
+                        ControlFlow::Break(())
+                    } else {
+                        ControlFlow::Continue(())
+                    }
+                },
+            )?;
+            match (
+                heads.len() == wanted,
+                heads.first_key_value().zip(heads.last_key_value()),
+            ) {
+                (true, Some(((lowest, _), _))) if range.reverse => narrowed.start = lowest.clone(),
                 (true, Some((_, (highest, _)))) => narrowed.end = highest.clone(),
                 _ => {}
             }

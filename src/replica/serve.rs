@@ -4,8 +4,9 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::{Holding, Replica};
 use crate::cluster::View;
-use crate::ring::{NodeId, Shard};
-use crate::transport::{Answer, Refusal, ReplicaAsk, Stamp};
+use crate::config::Shard;
+use crate::ring::NodeId;
+use crate::transport::{Fence, PeerError, PeerResponse, ReplicaRequest};
 use crate::version::{Address, Record};
 use crate::{Code, Error};
 
@@ -21,85 +22,137 @@ impl Replica {
         &self,
         view: &View,
         caller: NodeId,
-        stamp: Stamp,
-        ask: ReplicaAsk,
-    ) -> Result<Answer, Refusal> {
-        if !ask.is_request() {
+        fence: Fence,
+        request: ReplicaRequest,
+    ) -> Result<PeerResponse, PeerError> {
+        if !request.is_request() {
             // The caller will rely on this node never again taking a write with an earlier stamp.
-            self.fence(stamp)?;
-            self.store.sync_notes().await?;
+            self.check_fence(fence)?;
+            self.store.sync_metadata().await?;
         }
-        let answer = match ask {
-            ReplicaAsk::Read { shard, address, known, outline } => {
-                return self.show(stamp, known_shard(view, shard)?, &address, known, outline);
+        let answer = match request {
+            ReplicaRequest::Read {
+                shard,
+                address,
+                known,
+                metadata_only,
+            } => {
+                return self.show(
+                    fence,
+                    known_shard(view, shard)?,
+                    &address,
+                    known,
+                    metadata_only,
+                );
             }
-            ReplicaAsk::Store { shard, records, sync } => {
-                self.merge_all(stamp, known_shard(view, shard)?, &records)?;
+            ReplicaRequest::Store {
+                shard,
+                records,
+                sync,
+            } => {
+                self.merge_all(fence, known_shard(view, shard)?, &records)?;
                 // Even if nothing changed: the copy that was here may not be on disk yet.
                 if sync {
                     self.sync(shard).await?;
                 }
-                return Ok(Answer::Done);
+                return Ok(PeerResponse::Done);
             }
-            ReplicaAsk::Promise { shard, address, ballot, known } => {
-                let promised = self.promise(stamp, known_shard(view, shard)?, &address, ballot);
-                return self.confirm(shard, promised, |record| known != Some(record.digest(&address))).await;
-            }
-            ReplicaAsk::Accept { shard, address, vote } => {
+            ReplicaRequest::Promise {
+                shard,
+                address,
+                ballot,
+                known,
+            } => {
+                let promised = self.promise(fence, known_shard(view, shard)?, &address, ballot);
                 return self
-                    .confirm(shard, self.accept(stamp, known_shard(view, shard)?, &address, &vote), |_| false)
+                    .confirm(shard, promised, |record| {
+                        known != Some(record.digest(&address))
+                    })
                     .await;
             }
-            ReplicaAsk::Browse(shard, query) => {
-                Answer::Sheet(self.browse(stamp, known_shard(view, shard)?, &query)?.into())
+            ReplicaRequest::Accept {
+                shard,
+                address,
+                vote,
+            } => {
+                return self
+                    .confirm(
+                        shard,
+                        self.accept(fence, known_shard(view, shard)?, &address, &vote),
+                        |_| false,
+                    )
+                    .await;
             }
-            ReplicaAsk::Scan { namespace, window, outline } => {
-                Answer::Sheet(Box::pin(self.scan(view, stamp, namespace, *window, outline)).await?.into())
+            ReplicaRequest::ReadRange(shard, query) => PeerResponse::Page(
+                self.read_range(fence, known_shard(view, shard)?, &query)?
+                    .into(),
+            ),
+            ReplicaRequest::Scan {
+                namespace,
+                range,
+                metadata_only,
+            } => PeerResponse::Page(
+                Box::pin(self.scan(view, fence, namespace, *range, metadata_only))
+                    .await?
+                    .into(),
+            ),
+            ReplicaRequest::Memory(shard, address, request) => {
+                return self.serve_memory(view, fence, shard, address, *request);
             }
-            ReplicaAsk::Memory(shard, address, ask) => {
-                return self.serve_memory(view, stamp, shard, address, *ask);
-            }
-            ReplicaAsk::Groups(_) => {
-                Answer::Groups(self.cluster.boot, self.groups(view, caller)?, self.env().wall())
-            }
-            ReplicaAsk::Roots(shards) => {
-                let before = self.standing();
-                let root = |shard| Some((self.summary(shard)?.root, !before.refill.contains(&shard)));
+            ReplicaRequest::Groups(_) => PeerResponse::Groups(
+                self.cluster.boot,
+                self.groups(view, caller)?,
+                self.env().wall(),
+            ),
+            ReplicaRequest::Roots(shards) => {
+                let before = self.replica_state();
+                let root =
+                    |shard| Some((self.summary(shard)?.root, !before.rebuild.contains(&shard)));
                 let roots = shards.into_iter().map(root).collect::<Option<_>>();
-                let roots = roots.filter(|_| self.standing().losses == before.losses);
-                Answer::Roots(roots.ok_or(Refusal::Surveying)?, before.losses)
+                let roots = roots.filter(|_| self.replica_state().losses == before.losses);
+                PeerResponse::Roots(roots.ok_or(PeerError::Loading)?, before.losses)
             }
-            ReplicaAsk::Leaves(shard) => Answer::Leaves(self.leaves(shard).ok_or(Refusal::Surveying)?),
-            ReplicaAsk::Fetch { span, mut known } => {
+            ReplicaRequest::Leaves(shard) => {
+                PeerResponse::Leaves(self.leaves(shard).ok_or(PeerError::Loading)?)
+            }
+            ReplicaRequest::Fetch { span, mut known } => {
                 known_shard(view, span.shard)?;
                 known.sort_unstable();
-                let page = self.records(stamp, &span, |address, record| {
+                let page = self.records(fence, &span, |address, record| {
                     known.binary_search(&record.digest(address)).is_err()
                 })?;
-                Answer::Chunk { records: page.items, resume: page.resume }
+                PeerResponse::Chunk {
+                    records: page.items,
+                    resume: page.resume,
+                }
             }
-            ReplicaAsk::Lacks { shard, digests } => {
+            ReplicaRequest::Lacks { shard, digests } => {
                 let mut lacking = Vec::new();
                 for (index, (address, digest)) in digests.iter().enumerate() {
-                    if self.read(stamp, known_shard(view, shard)?, address)?.record.digest(address) != *digest
+                    if self
+                        .read(fence, known_shard(view, shard)?, address)?
+                        .record
+                        .digest(address)
+                        != *digest
                     {
                         lacking.push(index);
                     }
                 }
                 self.sync(shard).await?;
-                Answer::Lacking(lacking)
+                PeerResponse::Lacking(lacking)
             }
         };
-        self.fence(stamp)?;
+        self.check_fence(fence)?;
         Ok(answer)
     }
 
     /// A sum for each group of the shards that this node shares with the peer.
-    pub fn groups(&self, view: &View, peer: NodeId) -> Result<Vec<u64>, Refusal> {
+    pub fn groups(&self, view: &View, peer: NodeId) -> Result<Vec<u64>, PeerError> {
         let mut sums = vec![0; GROUPS];
         for shard in view.shared_with(peer) {
-            let root = self.summary(shard).ok_or(Refusal::Surveying)?.root;
-            sums[group_of(shard)] ^= xxh3_64_with_seed(&root.to_le_bytes(), shard.namespace.0.into());
+            let root = self.summary(shard).ok_or(PeerError::Loading)?.root;
+            sums[group_of(shard)] ^=
+                xxh3_64_with_seed(&root.to_le_bytes(), shard.namespace.0.into());
         }
         Ok(sums)
     }
@@ -108,37 +161,49 @@ impl Replica {
     async fn confirm(
         &self,
         shard: Shard,
-        vote: Result<Holding, Refusal>,
+        vote: Result<Holding, PeerError>,
         is_news: impl FnOnce(&Record) -> bool,
-    ) -> Result<Answer, Refusal> {
-        let Holding { record, whole } = match vote {
-            Err(Refusal::Outbid(highest)) => return Ok(Answer::Outbid(highest)),
+    ) -> Result<PeerResponse, PeerError> {
+        let Holding { record, in_sync } = match vote {
+            Err(PeerError::Outbid(highest)) => return Ok(PeerResponse::Outbid(highest)),
             vote => vote?,
         };
         self.sync(shard).await?;
-        Ok(Answer::Copy { record: Some(record).filter(is_news), whole })
+        Ok(PeerResponse::Copy {
+            record: Some(record).filter(is_news),
+            in_sync,
+        })
     }
 
     fn show(
         &self,
-        stamp: Stamp,
+        fence: Fence,
         shard: Shard,
         address: &Address,
         known: Option<u64>,
-        outline: bool,
-    ) -> Result<Answer, Refusal> {
-        let Holding { mut record, whole } = self.read(stamp, shard, address)?;
+        metadata_only: bool,
+    ) -> Result<PeerResponse, PeerError> {
+        let Holding {
+            mut record,
+            in_sync,
+        } = self.read(fence, shard, address)?;
         if known == Some(record.digest(address)) {
-            return Ok(Answer::Copy { record: None, whole });
+            return Ok(PeerResponse::Copy {
+                record: None,
+                in_sync,
+            });
         }
-        if outline {
-            record.outline();
+        if metadata_only {
+            record.metadata_only();
         }
-        Ok(Answer::Copy { record: Some(record), whole })
+        Ok(PeerResponse::Copy {
+            record: Some(record),
+            in_sync,
+        })
     }
 }
 
-pub(super) fn known_shard(view: &View, shard: Shard) -> Result<Shard, Refusal> {
+pub(super) fn known_shard(view: &View, shard: Shard) -> Result<Shard, PeerError> {
     let unknown = || Error::new(Code::UnknownNamespace, "this node knows no such partition").into();
-    view.homes(shard).map(|_| shard).ok_or_else(unknown)
+    view.replicas(shard).map(|_| shard).ok_or_else(unknown)
 }

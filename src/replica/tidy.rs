@@ -6,11 +6,12 @@ use bytes::Bytes;
 
 use super::tree::Survey;
 use super::{Replica, Summary};
-use crate::env::{Mark, WallTime};
-use crate::ring::{NamespaceId, Partition, Shard};
+use crate::config::Shard;
+use crate::env::Mark;
+use crate::protocol::{NamespaceId, Partition, WallTime};
 use crate::storage::{Direction, DiskError, Lane, format};
-use crate::transport::{Refusal, Span, Stamp};
-use crate::version::{Address, Record, Round};
+use crate::transport::{Fence, PeerError, Span};
+use crate::version::{Address, GcEpoch, Record};
 
 const PURGED_AT_ONCE: usize = 1024;
 
@@ -41,10 +42,17 @@ impl Replica {
             Survey::Past(last) => Some(last.clone()),
             Survey::Done => return Ok(0),
         };
-        let span = Span { after, ..Span::all_of(shard) };
-        let page = self.walk(self.standing.load().generation, &span, |_, record| (Some(record), true))?;
+        let span = Span {
+            after,
+            ..Span::all_of(shard)
+        };
+        let page = self.walk(self.replica_state.load().record_set, &span, |_, record| {
+            (Some(record), true)
+        })?;
         if page.damaged.is_empty() {
-            page.items.iter().for_each(|(address, record)| state.tree.add(address, record));
+            page.items
+                .iter()
+                .for_each(|(address, record)| state.tree.add(address, record));
             state.tree.survey = page.resume.map_or(Survey::Done, Survey::Past);
         }
         for address in &page.damaged {
@@ -55,24 +63,39 @@ impl Replica {
 
     /// Whether the shard has records to trim in this round. If so, the caller must see to all of them,
     /// or else [`Replica::put_off_trimming`].
-    pub fn begin_trimming(&self, shard: Shard, round: Round) -> bool {
+    pub fn begin_trimming(&self, shard: Shard, gc_epoch: GcEpoch) -> bool {
         let mut stripe = self.lock(shard);
-        let Some(state) = stripe.get_mut(&shard) else { return false };
-        state.tree.summary.untidy_since.take_if(|since| *since < self.horizon(round)).is_some()
+        let Some(state) = stripe.get_mut(&shard) else {
+            return false;
+        };
+        state
+            .tree
+            .summary
+            .garbage_since
+            .take_if(|since| *since < self.horizon(gc_epoch))
+            .is_some()
     }
 
-    pub fn put_off_trimming(&self, shard: Shard, since: Option<Round>) {
-        self.lock(shard).entry(shard).or_default().tree.note_untidy(since);
+    pub fn put_off_trimming(&self, shard: Shard, since: Option<GcEpoch>) {
+        self.lock(shard)
+            .entry(shard)
+            .or_default()
+            .tree
+            .note_garbage(since);
     }
 
     /// Forgets the record's long-dead actors. A tombstone that has none left is gone.
-    pub fn trim(&self, stamp: Stamp, shard: Shard, address: &Address) -> Result<(), Refusal> {
-        let (records, changed) = self.update(stamp, shard, [(address, ())], |_, _, ()| Ok(()))?;
+    pub fn trim(&self, fence: Fence, shard: Shard, address: &Address) -> Result<(), PeerError> {
+        let (records, changed) = self.update(fence, shard, [(address, ())], |_, _, ()| Ok(()))?;
         let record = &records[0].1;
         if changed {
-            self.env().mark(if record.is_empty() { Mark::Reaped } else { Mark::Trimmed });
+            self.env().mark(if record.is_empty() {
+                Mark::Reaped
+            } else {
+                Mark::Trimmed
+            });
         } else {
-            self.put_off_trimming(shard, record.untidy_since());
+            self.put_off_trimming(shard, record.garbage_since());
         }
         Ok(())
     }
@@ -88,39 +111,68 @@ impl Replica {
     }
 
     pub fn note_expiry(&self, shard: Shard, at: Option<WallTime>) {
-        self.lock(shard).entry(shard).or_default().tree.note_expiry(at);
+        self.lock(shard)
+            .entry(shard)
+            .or_default()
+            .tree
+            .note_expiry(at);
     }
 
     /// Deletes some records of a namespace that was dropped, and says how many.
-    pub async fn purge(&self, stamp: Stamp, namespace: NamespaceId) -> Result<usize, Refusal> {
+    pub async fn purge(&self, fence: Fence, namespace: NamespaceId) -> Result<usize, PeerError> {
         // After this, no write to the namespace is under way, and no other will be taken.
-        let generation = self.fence(stamp)?.generation;
-        self.stripes.iter().for_each(|stripe| stripe.lock().retain(|shard, _| shard.namespace != namespace));
+        let record_set = self.check_fence(fence)?.record_set;
+        self.stripes.iter().for_each(|stripe| {
+            stripe
+                .lock()
+                .retain(|shard, _| shard.namespace != namespace)
+        });
         self.store.sync_all().await?;
         let bound = |partition| {
-            format::record_key(generation, Shard { namespace, partition: Partition(partition) }, &[])
+            format::record_key(
+                record_set,
+                Shard {
+                    namespace,
+                    partition: Partition(partition),
+                },
+                &[],
+            )
         };
         let (start, end, mut keys) = (bound(0), bound(u16::MAX), Vec::new());
         // With nothing staged, any lane shows the whole range, and can take the deletes.
-        let (range, lane) =
-            ((Bound::Included(&start[..]), Bound::Excluded(&end[..])), Lane::of(Partition(0)));
-        self.store.scan([lane], range, Direction::Forward, &mut |key, _| {
-            keys.push(Bytes::copy_from_slice(key));
-            if keys.len() < PURGED_AT_ONCE { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
-        })?;
+        let (range, lane) = (
+            (Bound::Included(&start[..]), Bound::Excluded(&end[..])),
+            Lane::of(Partition(0)),
+        );
+        self.store
+            .scan([lane], range, Direction::Forward, &mut |key, _| {
+                keys.push(Bytes::copy_from_slice(key));
+                if keys.len() < PURGED_AT_ONCE {
+                    ControlFlow::Continue(())
+                } else {
+                    ControlFlow::Break(())
+                }
+            })?;
         let count = keys.len();
         if count > 0 {
             self.env().mark(Mark::NamespacePurged);
-            self.store.stage(lane, keys.into_iter().map(|key| (key, None)));
+            self.store
+                .stage(lane, keys.into_iter().map(|key| (key, None)));
         } else {
-            self.amend(|standing| _ = standing.indexes.remove(&namespace));
+            self.amend(|replica_state| _ = replica_state.indexes.remove(&namespace));
         }
         Ok(count)
     }
 
-    /// Drops a record that the shard's homes all have, unless it has changed since.
-    pub fn release(&self, stamp: Stamp, shard: Shard, address: &Address, digest: u64) -> Result<(), Refusal> {
-        self.update(stamp, shard, [(address, ())], |state, record, ()| {
+    /// Drops a record that the shard's replicas all have, unless it has changed since.
+    pub fn release(
+        &self,
+        fence: Fence,
+        shard: Shard,
+        address: &Address,
+        digest: u64,
+    ) -> Result<(), PeerError> {
+        self.update(fence, shard, [(address, ())], |state, record, ()| {
             if record.digest(address) == digest {
                 *record = Record::default();
                 state.renewals += 1;

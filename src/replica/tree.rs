@@ -1,4 +1,4 @@
-//! A shard's hash tree, and the counts that are kept beside it.
+//! A shard's Merkle tree, and the counts that are kept beside it.
 //!
 //! A leaf is the XOR of its records' digests, so a write updates it without reading any other record.
 //! Trees live in memory. After a start they are built by a *survey* of the disk, which runs beside
@@ -8,9 +8,9 @@ use std::collections::BTreeMap;
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::env::WallTime;
-use crate::transport::Census;
-use crate::version::{Address, Kind, Record, Role, Round};
+use crate::protocol::WallTime;
+use crate::transport::ShardStats;
+use crate::version::{Address, GcEpoch, Kind, Record, Role};
 
 pub const LEAVES: usize = 64;
 
@@ -29,9 +29,9 @@ pub struct Tree {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Summary {
     pub root: u64,
-    pub census: Census,
+    pub stats: ShardStats,
     /// No record is worth trimming before the horizon has passed this round.
-    pub untidy_since: Option<Round>,
+    pub garbage_since: Option<GcEpoch>,
     /// No version expires before this.
     pub first_expiry: Option<WallTime>,
 }
@@ -50,7 +50,11 @@ pub fn leaf_of(address: &[u8]) -> usize {
 
 impl Tree {
     pub fn leaves(&self) -> Vec<u64> {
-        if self.leaves.is_empty() { vec![0; LEAVES] } else { self.leaves.clone() }
+        if self.leaves.is_empty() {
+            vec![0; LEAVES]
+        } else {
+            self.leaves.clone()
+        }
     }
 
     /// Accounts for a write.
@@ -64,31 +68,35 @@ impl Tree {
             self.toggle(address, old);
             self.proposals.remove(address);
             self.largest.take_if(|(_, largest)| largest == address);
-            self.summary.census.subtract(census(address, old));
+            self.summary.stats.subtract(stats(address, old));
             self.add(address, new);
         }
     }
 
     pub fn add(&mut self, address: &Address, record: &Record) {
         self.toggle(address, record);
-        self.summary.census.add(census(address, record));
-        self.note_untidy(record.untidy_since());
+        self.summary.stats.add(stats(address, record));
+        self.note_garbage(record.garbage_since());
         self.note_expiry(record.first_expiry());
         if !record.versions().is_empty()
             && !address.is(Kind::Floor)
-            && self.largest.as_ref().is_none_or(|(size, _)| record.size() > *size)
+            && self
+                .largest
+                .as_ref()
+                .is_none_or(|(size, _)| record.size() > *size)
         {
             self.largest = Some((record.size(), Address::from_bytes(address.as_bytes())));
         }
-        self.proposals.extend(record.proposed_in().map(|ballot| (address.clone(), ballot)));
+        self.proposals
+            .extend(record.proposed_in().map(|ballot| (address.clone(), ballot)));
     }
 
     pub fn note_expiry(&mut self, at: Option<WallTime>) {
         self.summary.first_expiry = self.summary.first_expiry.into_iter().chain(at).min();
     }
 
-    pub fn note_untidy(&mut self, since: Option<Round>) {
-        self.summary.untidy_since = self.summary.untidy_since.into_iter().chain(since).min();
+    pub fn note_garbage(&mut self, since: Option<GcEpoch>) {
+        self.summary.garbage_since = self.summary.garbage_since.into_iter().chain(since).min();
     }
 
     fn toggle(&mut self, address: &Address, record: &Record) {
@@ -99,11 +107,11 @@ impl Tree {
     }
 }
 
-fn census(address: &Address, record: &Record) -> Census {
+fn stats(address: &Address, record: &Record) -> ShardStats {
     if record.is_empty() {
-        return Census::default();
+        return ShardStats::default();
     }
-    Census {
+    ShardStats {
         records: 1,
         tombstones: record.is_tombstone().into(),
         floors: address.is(Kind::Floor).into(),
@@ -114,7 +122,7 @@ fn census(address: &Address, record: &Record) -> Census {
             .nth(1)
             .is_some()
             .into(),
-        untidy: record.untidy_since().is_some().into(),
+        with_garbage: record.garbage_since().is_some().into(),
         bytes: (address.as_bytes().len() + record.size()) as u64,
     }
 }

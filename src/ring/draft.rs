@@ -8,8 +8,9 @@
 use std::ops::RangeInclusive;
 
 use super::fair::{self, COPY};
-use super::window::Window;
-use super::{Partition, Ring, Seat, seat};
+use super::window::ReplicaWindow;
+use super::{Ring, RingMember, ring_member};
+use crate::protocol::Partition;
 
 /// What it costs to send one copy to an old member, in [`UNIT`]s.
 pub(super) const MOVE_PRICE: i64 = 64;
@@ -17,14 +18,14 @@ pub(super) const MOVE_PRICE: i64 = 64;
 /// The cost of being one copy away from the fair load.
 const UNIT: i64 = COPY * COPY;
 
-/// Owners, with the homes and loads that follow from them. Seats and partitions are indices.
+/// Owners, with the replicas and loads that follow from them. Seats and partitions are indices.
 pub(super) struct Draft<'a> {
     from: &'a Ring,
-    seats: &'a [Seat],
+    seats: &'a [RingMember],
     zones: Vec<usize>,
     n: usize,
     owners: Vec<usize>,
-    windows: Vec<Window>,
+    windows: Vec<ReplicaWindow>,
     accounts: Vec<Account>,
     /// What each copy outside a seat's tolerance costs, in [`UNIT`]s.
     pub fine: i64,
@@ -34,11 +35,13 @@ pub(super) struct Draft<'a> {
 
 impl<'a> Draft<'a> {
     /// A draft that keeps `n` copies where `from` kept up to `n`.
-    pub fn new(from: &'a Ring, seats: &'a [Seat], owners: Vec<usize>, n: usize) -> Self {
+    pub fn new(from: &'a Ring, seats: &'a [RingMember], owners: Vec<usize>, n: usize) -> Self {
         let copies = n.min(seats.len());
-        let zones = seat::zones(seats);
-        let windows = Window::all(&owners, &zones, copies);
-        let open = |(fair, seat): (i64, &Seat)| Account::new(fair, copies, !from.contains(seat.node));
+        let zones = ring_member::zones(seats);
+        let windows = ReplicaWindow::all(&owners, &zones, copies);
+        let open = |(fair, seat): (i64, &RingMember)| {
+            Account::new(fair, copies, !from.contains(seat.node))
+        };
         let fair = fair::loads(seats, owners.len(), copies);
         let mut accounts: Vec<Account> = fair.into_iter().zip(seats).map(open).collect();
         for (&owner, window) in owners.iter().zip(&windows) {
@@ -47,7 +50,17 @@ impl<'a> Draft<'a> {
                 accounts[seat as usize].load += 1;
             }
         }
-        Self { from, seats, zones, n, owners, windows, accounts, fine: 0, work: 0 }
+        Self {
+            from,
+            seats,
+            zones,
+            n,
+            owners,
+            windows,
+            accounts,
+            fine: 0,
+            work: 0,
+        }
     }
 
     pub fn owners(&self) -> &[usize] {
@@ -67,7 +80,9 @@ impl<'a> Draft<'a> {
     }
 
     pub fn is_balanced(&self) -> bool {
-        self.accounts.iter().all(|account| account.beyond_tolerance() == 0)
+        self.accounts
+            .iter()
+            .all(|account| account.beyond_tolerance() == 0)
     }
 
     /// What [`Self::hand_over`] would add to the cost, unless it would change nothing or leave a seat
@@ -115,8 +130,16 @@ impl<'a> Draft<'a> {
     fn hold(&mut self, partition: usize, seat: usize, copies: i64) -> i64 {
         let account = &mut self.accounts[seat];
         let is_sent = !account.is_joiner
-            && !self.from.homes(Partition(partition as u16), self.n).contains(&self.seats[seat].node);
-        account.hold(copies, self.fine) + if is_sent { copies * MOVE_PRICE * UNIT } else { 0 }
+            && !self
+                .from
+                .replicas(Partition(partition as u16), self.n)
+                .contains(&self.seats[seat].node);
+        account.hold(copies, self.fine)
+            + if is_sent {
+                copies * MOVE_PRICE * UNIT
+            } else {
+                0
+            }
     }
 }
 
@@ -138,7 +161,14 @@ impl Account {
         let slack = (fair / 20).clamp(COPY, 2 * COPY).max(fair / 100);
         // The fullest node limits the cluster, so too much is tolerated less than too little.
         let tolerated = (fair - 2 * slack) / COPY + 1..=(fair + slack) / COPY;
-        Self { load: 0, tolerated, owned: 0, fair, fair_owned: fair / copies as i64, is_joiner }
+        Self {
+            load: 0,
+            tolerated,
+            owned: 0,
+            fair,
+            fair_owned: fair / copies as i64,
+            is_joiner,
+        }
     }
 
     fn excess(&self) -> i64 {
@@ -150,7 +180,9 @@ impl Account {
     }
 
     fn beyond_tolerance(&self) -> i64 {
-        (self.load - self.tolerated.end()).max(self.tolerated.start() - self.load).max(0)
+        (self.load - self.tolerated.end())
+            .max(self.tolerated.start() - self.load)
+            .max(0)
     }
 
     /// Books a copy that the seat gains or loses, and returns what that adds to the cost.

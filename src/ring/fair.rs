@@ -6,26 +6,34 @@
 
 use std::collections::BTreeMap;
 
-use super::{Seat, seat};
+use super::{RingMember, ring_member};
 
 /// One copy of one partition. Shares are whole multiples of a fraction of it, since every machine must get
 /// the same result.
 pub(super) const COPY: i64 = 256;
 
 /// The fair load of each seat in units of [`COPY`], for `n` no greater than the number of seats.
-pub(super) fn loads(seats: &[Seat], partitions: usize, n: usize) -> Vec<i64> {
+pub(super) fn loads(seats: &[RingMember], partitions: usize, n: usize) -> Vec<i64> {
     let full = partitions as i64 * COPY;
     let mut zones: BTreeMap<usize, Vec<usize>> = BTreeMap::new();
-    for (seat, zone) in seat::zones(seats).into_iter().enumerate() {
+    for (seat, zone) in ring_member::zones(seats).into_iter().enumerate() {
         zones.entry(zone).or_default().push(seat);
     }
-    let (least, most) = if zones.len() >= n { (0, full) } else { (full, i64::MAX) };
+    let (least, most) = if zones.len() >= n {
+        (0, full)
+    } else {
+        (full, i64::MAX)
+    };
 
-    let of_seat = |seat: usize, level: i64| (level * i64::from(seats[seat].weight) / FINE).min(full);
-    let of_seats = |zone: &[usize], level| zone.iter().map(|&seat| of_seat(seat, level)).sum::<i64>();
+    let of_seat =
+        |seat: usize, level: i64| (level * i64::from(seats[seat].weight) / FINE).min(full);
+    let of_seats =
+        |zone: &[usize], level| zone.iter().map(|&seat| of_seat(seat, level)).sum::<i64>();
     let of_zone = |zone: &[usize], level| of_seats(zone, level).clamp(least, most);
 
-    let level = level_for(full * n as i64, |level| zones.values().map(|zone| of_zone(zone, level)).sum());
+    let level = level_for(full * n as i64, |level| {
+        zones.values().map(|zone| of_zone(zone, level)).sum()
+    });
     let mut loads = vec![0; seats.len()];
     for zone in zones.values() {
         let level = level_for(of_zone(zone, level), |level| of_seats(zone, level));

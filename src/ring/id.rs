@@ -1,4 +1,4 @@
-//! The identities of clusters, nodes and namespaces.
+//! The identities of clusters and nodes.
 
 use std::fmt;
 
@@ -11,10 +11,6 @@ pub struct ClusterId(pub u64);
 /// Drawn at random for an empty data directory, and stored in it. Names and addresses are attributes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct NodeId(pub u64);
-
-/// Never reused, so the data of a dropped namespace cannot reappear in a new one of the same name.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct NamespaceId(pub u32);
 
 impl fmt::Display for ClusterId {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {

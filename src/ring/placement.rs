@@ -3,36 +3,40 @@
 //! Every partition has one owner, and all else follows from the owners. A partition's *preference list*
 //! starts with its owner. Each further entry is the nearest owner clockwise that is not yet listed and,
 //! while unused zones remain, whose zone is not yet listed either. Nodes that own nothing come last. The
-//! first N entries are the partition's *homes*, and the others stand in for them in that order.
+//! first N entries are the partition's *replicas*, and the others stand in for them in that order.
 //!
 //! So no node holds two copies, no zone holds two while another owner's zone holds none, and raising N
-//! only adds homes. The ring knows nothing of liveness: a dead node keeps its place.
+//! only adds replicas. The ring knows nothing of liveness: a dead node keeps its place.
 
 use std::fmt;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::window::Window;
-use super::{MAX_PARTITIONS, MAX_REPLICAS, MAX_WEIGHT, NodeId, Partition, Seat, planner, seat};
+use super::window::ReplicaWindow;
+use super::{MAX_REPLICAS, MAX_WEIGHT, NodeId, RingMember, planner, ring_member};
+use crate::protocol::{MAX_PARTITIONS, Partition};
 
 /// The nodes of a cluster, and the owner of each partition.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "Unchecked")]
 pub struct Ring {
     /// Sorted by node, and never empty.
-    seats: Vec<Seat>,
+    seats: Vec<RingMember>,
     /// For each partition, an index into `seats`.
     owners: Vec<usize>,
     /// The start of each partition's preference list, in rows of equal length.
     #[serde(skip)]
-    homes: Arc<[NodeId]>,
+    replicas: Arc<[NodeId]>,
 }
 
 impl Ring {
     /// The ring of a new cluster's first node. A count or weight out of range becomes the nearest in range.
-    pub fn found(partitions: u32, seat: Seat) -> Self {
-        Self::new(seat::normalized(vec![seat]), vec![0; partitions.clamp(1, MAX_PARTITIONS) as usize])
+    pub fn found(partitions: u32, seat: RingMember) -> Self {
+        Self::new(
+            ring_member::normalized(vec![seat]),
+            vec![0; partitions.clamp(1, MAX_PARTITIONS) as usize],
+        )
     }
 
     pub fn partitions(&self) -> u32 {
@@ -40,58 +44,76 @@ impl Ring {
     }
 
     /// The members, sorted by node.
-    pub fn seats(&self) -> &[Seat] {
+    pub fn seats(&self) -> &[RingMember] {
         &self.seats
     }
 
     pub fn contains(&self, node: NodeId) -> bool {
-        self.seats.binary_search_by_key(&node, |seat| seat.node).is_ok()
+        self.seats
+            .binary_search_by_key(&node, |seat| seat.node)
+            .is_ok()
     }
 
     /// The first `n` nodes of the preference list, for `n` up to [`MAX_REPLICAS`], or all if there are
-    /// fewer. A partition that this ring does not have has no homes.
-    pub fn homes(&self, partition: Partition, n: usize) -> &[NodeId] {
+    /// fewer. A partition that this ring does not have has no replicas.
+    pub fn replicas(&self, partition: Partition, n: usize) -> &[NodeId] {
         let width = self.seats.len().min(MAX_REPLICAS);
         let row = usize::from(partition.0) * width;
-        self.homes.get(row..row + n.min(width)).unwrap_or_default()
+        self.replicas
+            .get(row..row + n.min(width))
+            .unwrap_or_default()
     }
 
-    /// Every node: the partition's homes, then their stand-ins.
+    /// Every node: the partition's replicas, then their fallbacks.
     pub fn preference(&self, partition: Partition) -> Vec<NodeId> {
         let start = usize::from(partition.0);
         if start >= self.owners.len() {
             return Vec::new();
         }
         let (before, after) = self.owners.split_at(start);
-        let zones = seat::zones(&self.seats);
+        let zones = ring_member::zones(&self.seats);
         let mut list = List::new(&zones);
         list.extend(after.iter().chain(before).copied());
         list.extend(0..self.seats.len());
-        list.order.iter().map(|&seat| self.seats[seat].node).collect()
+        list.order
+            .iter()
+            .map(|&seat| self.seats[seat].node)
+            .collect()
     }
 
     /// The part of all copies that this node holds, from 0 to 1.
     pub fn share(&self, node: NodeId, n: usize) -> f64 {
-        let held = self.each_partition().filter(|&p| self.homes(p, n).contains(&node)).count();
-        let copies = self.owners.len() * self.homes(Partition(0), n).len();
+        let held = self
+            .each_partition()
+            .filter(|&p| self.replicas(p, n).contains(&node))
+            .count();
+        let copies = self.owners.len() * self.replicas(Partition(0), n).len();
         held as f64 / copies.max(1) as f64
     }
 
-    /// How many copies of partitions must be sent to a new home to get from this ring to another.
+    /// How many copies of partitions must be sent to a new replica to get from this ring to another.
     pub fn moved_copies(&self, to: &Self, n: usize) -> u64 {
-        let arrivals = |p| to.homes(p, n).iter().filter(|node| !self.homes(p, n).contains(node)).count();
+        let arrivals = |p| {
+            to.replicas(p, n)
+                .iter()
+                .filter(|node| !self.replicas(p, n).contains(node))
+                .count()
+        };
         to.each_partition().map(arrivals).sum::<usize>() as u64
     }
 
     /// The ring in which a new node owns what an old one did. It is this ring again if `old` is no member,
     /// or if the new node is another member already.
-    pub fn replace(&self, old: NodeId, new: Seat) -> Self {
+    pub fn replace(&self, old: NodeId, new: RingMember) -> Self {
         if !self.contains(old) || (new.node != old && self.contains(new.node)) {
             return self.clone();
         }
-        let renamed: Vec<Seat> =
-            self.seats.iter().map(|seat| if seat.node == old { &new } else { seat }.clone()).collect();
-        let seats = seat::normalized(renamed.clone());
+        let renamed: Vec<RingMember> = self
+            .seats
+            .iter()
+            .map(|seat| if seat.node == old { &new } else { seat }.clone())
+            .collect();
+        let seats = ring_member::normalized(renamed.clone());
         let index = |&owner: &usize| seats.partition_point(|seat| seat.node < renamed[owner].node);
         let owners = self.owners.iter().map(index).collect();
         Self::new(seats, owners)
@@ -100,8 +122,8 @@ impl Ring {
     /// The ring for these seats, which spreads `n` copies of each partition by weight and moves few.
     ///
     /// The same arguments give the same ring on every machine. Unchanged seats, or none, give this ring.
-    pub fn plan(&self, seats: &[Seat], n: usize) -> Self {
-        let seats = seat::normalized(seats.to_vec());
+    pub fn plan(&self, seats: &[RingMember], n: usize) -> Self {
+        let seats = ring_member::normalized(seats.to_vec());
         if seats.is_empty() || seats == self.seats {
             return self.clone();
         }
@@ -113,27 +135,33 @@ impl Ring {
         (0..self.owners.len() as u16).map(Partition)
     }
 
-    fn new(seats: Vec<Seat>, owners: Vec<usize>) -> Self {
-        let zones = seat::zones(&seats);
+    fn new(seats: Vec<RingMember>, owners: Vec<usize>) -> Self {
+        let zones = ring_member::zones(&seats);
         let width = seats.len().min(MAX_REPLICAS);
-        let mut homes = Vec::with_capacity(owners.len() * width);
+        let mut replicas = Vec::with_capacity(owners.len() * width);
         let mut list = List::new(&zones);
-        for window in Window::all(&owners, &zones, width) {
+        for window in ReplicaWindow::all(&owners, &zones, width) {
             list.extend(window.seats().iter().map(|&seat| seat as usize));
             if list.order.len() < width {
                 list.extend(0..seats.len());
             }
-            homes.extend(list.order[..width].iter().map(|&seat| seats[seat].node));
+            replicas.extend(list.order[..width].iter().map(|&seat| seats[seat].node));
             list.clear();
         }
-        Self { seats, owners, homes: homes.into() }
+        Self {
+            seats,
+            owners,
+            replicas: replicas.into(),
+        }
     }
 }
 
 impl fmt::Debug for Ring {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let mut ring = f.debug_struct("Ring");
-        ring.field("seats", &self.seats).field("owners", &self.owners).finish_non_exhaustive()
+        ring.field("seats", &self.seats)
+            .field("owners", &self.owners)
+            .finish_non_exhaustive()
     }
 }
 
@@ -148,7 +176,12 @@ struct List<'a> {
 impl<'a> List<'a> {
     fn new(zones: &'a [usize]) -> Self {
         let none = vec![false; zones.len()];
-        Self { zones, order: Vec::new(), seat_listed: none.clone(), zone_listed: none }
+        Self {
+            zones,
+            order: Vec::new(),
+            seat_listed: none.clone(),
+            zone_listed: none,
+        }
     }
 
     /// Lists the seats on a walk: first one from each unused zone, then those that were skipped.
@@ -176,7 +209,7 @@ impl<'a> List<'a> {
 /// A ring as it comes from a disk or a peer.
 #[derive(Deserialize)]
 struct Unchecked {
-    seats: Vec<Seat>,
+    seats: Vec<RingMember>,
     owners: Vec<usize>,
 }
 
@@ -202,7 +235,10 @@ impl TryFrom<Unchecked> for Ring {
         if let Some(pair) = seats.windows(2).find(|pair| pair[0].node >= pair[1].node) {
             return Err(BadRing::Order(pair[1].node));
         }
-        if let Some(seat) = seats.iter().find(|seat| !(1..=MAX_WEIGHT).contains(&seat.weight)) {
+        if let Some(seat) = seats
+            .iter()
+            .find(|seat| !(1..=MAX_WEIGHT).contains(&seat.weight))
+        {
             return Err(BadRing::Weight(seat.node, seat.weight));
         }
         if let Some(partition) = owners.iter().position(|&owner| owner >= seats.len()) {

@@ -12,7 +12,7 @@
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::draft::{Draft, MOVE_PRICE};
-use super::{Ring, Seat, seat};
+use super::{Ring, RingMember, ring_member};
 
 /// The fine for each copy out of tolerance, stage by stage.
 const FINES: [i64; 3] = [MOVE_PRICE / 2, MOVE_PRICE * 3 / 2, MOVE_PRICE * 16];
@@ -27,19 +27,31 @@ const PROPOSALS: usize = 8;
 const WORK_PER_PARTITION: usize = 600;
 
 /// The owner of each partition, as an index into `seats`.
-pub(super) fn plan(from: &Ring, seats: &[Seat], n: usize) -> Vec<usize> {
-    let index = |p| seats.binary_search_by_key(&from.homes(p, 1)[0], |seat| seat.node).ok();
+pub(super) fn plan(from: &Ring, seats: &[RingMember], n: usize) -> Vec<usize> {
+    let index = |p| {
+        seats
+            .binary_search_by_key(&from.replicas(p, 1)[0], |seat| seat.node)
+            .ok()
+    };
     let old: Vec<Option<usize>> = from.each_partition().map(index).collect();
-    let mut dice = Dice(0);
+    let mut dice = SplitMix(0);
     let mut owners = inherit(&old);
-    seat_everyone(&mut owners, &seat::zones(seats), &mut dice);
+    seat_everyone(&mut owners, &ring_member::zones(seats), &mut dice);
     if owners.len() <= seats.len() || seats.len() == 1 {
         return owners;
     }
 
-    let changed = (0..old.len()).filter(|&p| old[p] != Some(owners[p])).collect();
+    let changed = (0..old.len())
+        .filter(|&p| old[p] != Some(owners[p]))
+        .collect();
     let draft = Draft::new(from, seats, owners, n);
-    let mut search = Search { draft, old, changed, seats: seats.len(), dice };
+    let mut search = Search {
+        draft,
+        old,
+        changed,
+        seats: seats.len(),
+        dice,
+    };
     for fine in FINES {
         search.descend(fine);
         if search.draft.is_balanced() {
@@ -62,7 +74,7 @@ fn inherit(old: &[Option<usize>]) -> Vec<usize> {
 
 /// Gives every seat a partition, because a preference list spreads only over the zones of owners. If there
 /// are too few, as many zones as possible get one.
-fn seat_everyone(owners: &mut [usize], zones: &[usize], dice: &mut Dice) {
+fn seat_everyone(owners: &mut [usize], zones: &[usize], dice: &mut SplitMix) {
     let (mut by_seat, mut by_zone) = (vec![0; zones.len()], vec![0; zones.len()]);
     for &owner in owners.iter() {
         by_seat[owner] += 1;
@@ -75,7 +87,8 @@ fn seat_everyone(owners: &mut [usize], zones: &[usize], dice: &mut Dice) {
         let start = dice.below(owners.len());
         let mut walk = (start..owners.len()).chain(0..start);
         let spare = walk.clone().find(|&p| by_seat[owners[p]] > 1);
-        let spare = spare.or_else(|| walk.find(|&p| by_zone[zone] == 0 && by_zone[zones[owners[p]]] > 1));
+        let spare =
+            spare.or_else(|| walk.find(|&p| by_zone[zone] == 0 && by_zone[zones[owners[p]]] > 1));
         let Some(partition) = spare else { continue };
         let giver = std::mem::replace(&mut owners[partition], taker);
         by_seat[giver] -= 1;
@@ -92,7 +105,7 @@ struct Search<'a> {
     /// Partitions that have changed hands. Handing one on again often moves nothing more.
     changed: Vec<usize>,
     seats: usize,
-    dice: Dice,
+    dice: SplitMix,
 }
 
 impl Search<'_> {
@@ -101,13 +114,21 @@ impl Search<'_> {
         self.draft.fine = fine;
         let limit = self.draft.work + self.old.len() * WORK_PER_PARTITION;
         let steps = (self.old.len() * self.seats).isqrt() / 4 + 1;
-        let allowance = |draft: &Draft| if draft.is_balanced() { steps } else { steps * 8 };
+        let allowance = |draft: &Draft| {
+            if draft.is_balanced() {
+                steps
+            } else {
+                steps * 8
+            }
+        };
         let mut steps_left = allowance(&self.draft);
         while steps_left > 0 && self.draft.work < limit {
             steps_left -= 1;
             let best = (0..PROPOSALS).filter_map(|_| self.propose()).min();
             // A hand-over that gains nothing may open the way for one that does.
-            let Some((cost @ ..=0, partition, taker)) = best else { continue };
+            let Some((cost @ ..=0, partition, taker)) = best else {
+                continue;
+            };
             if Some(self.draft.owners()[partition]) == self.old[partition] {
                 self.changed.push(partition);
             }
@@ -124,11 +145,17 @@ impl Search<'_> {
     fn pass_on_overloads(mut self) -> Vec<usize> {
         let draft = &mut self.draft;
         let limit = draft.work + self.old.len() * WORK_PER_PARTITION;
-        let total = |draft: &Draft| (0..self.seats).map(|seat| draft.overload(seat)).sum::<i64>();
+        let total = |draft: &Draft| {
+            (0..self.seats)
+                .map(|seat| draft.overload(seat))
+                .sum::<i64>()
+        };
         let (mut least, mut best) = (total(draft), draft.owners().to_vec());
         let mut detour = Vec::new();
         while detour.len() < DETOUR {
-            let overloaded: Vec<usize> = (0..self.seats).filter(|&seat| draft.overload(seat) > 0).collect();
+            let overloaded: Vec<usize> = (0..self.seats)
+                .filter(|&seat| draft.overload(seat) > 0)
+                .collect();
             if overloaded.is_empty() {
                 break;
             }
@@ -140,7 +167,9 @@ impl Search<'_> {
                     quotes.extend((0..self.seats).filter_map(quote).min());
                 }
             }
-            let Some((_, partition, taker)) = quotes.into_iter().min() else { break };
+            let Some((_, partition, taker)) = quotes.into_iter().min() else {
+                break;
+            };
             draft.hand_over(partition, taker);
             detour.push(partition);
             if total(draft) < least {
@@ -154,12 +183,28 @@ impl Search<'_> {
     /// A random hand-over, likelier than most to go from a full seat to an empty one: its cost, partition
     /// and taker.
     fn propose(&mut self) -> Option<(i64, usize, usize)> {
-        let Self { draft, dice, changed, old, seats } = self;
+        let Self {
+            draft,
+            dice,
+            changed,
+            old,
+            seats,
+        } = self;
         let (owners, count) = (draft.owners(), old.len());
         let again = !changed.is_empty() && dice.below(2) == 0;
-        let draws = if again { 2 } else { 1 + dice.below(1 + *seats / 3) };
+        let draws = if again {
+            2
+        } else {
+            1 + dice.below(1 + *seats / 3)
+        };
         let partition = (0..draws)
-            .map(|_| if again { dice.pick(changed) } else { dice.below(count) })
+            .map(|_| {
+                if again {
+                    dice.pick(changed)
+                } else {
+                    dice.below(count)
+                }
+            })
             .max_by_key(|&partition| draft.pressure(owners[partition]))?;
         let taker = match (dice.below(8), old[partition]) {
             (0, Some(former)) if again => former,
@@ -167,16 +212,18 @@ impl Search<'_> {
             (0..=2, _) => owners[(partition + count + dice.below(5) - 2) % count],
             // This is most often a joiner, to which copies go free.
             (3, _) if !changed.is_empty() => owners[dice.pick(changed)],
-            _ => (0..=*seats / 8).map(|_| dice.below(*seats)).min_by_key(|&seat| draft.pressure(seat))?,
+            _ => (0..=*seats / 8)
+                .map(|_| dice.below(*seats))
+                .min_by_key(|&seat| draft.pressure(seat))?,
         };
         Some((draft.quote(partition, taker)?, partition, taker))
     }
 }
 
 /// A fixed sequence of numbers that look random. A library's generator may change between its versions.
-pub(super) struct Dice(pub u64);
+pub(super) struct SplitMix(pub u64);
 
-impl Dice {
+impl SplitMix {
     pub fn below(&mut self, bound: usize) -> usize {
         self.0 += 1;
         (((xxh3_64(&self.0.to_le_bytes()) >> 32) * bound as u64) >> 32) as usize

@@ -2,20 +2,25 @@
 
 use smallvec::SmallVec;
 
-use super::{NodeId, Quorum};
+use super::NodeId;
+use crate::protocol::Quorum;
 
 /// The replicas of one shard.
 #[derive(Clone, Copy, Debug)]
-pub struct Homes<'a> {
+pub struct ReplicaSet<'a> {
     pub current: &'a [NodeId],
     /// Its replicas in the ring that a change under way leads to.
     pub next: Option<&'a [NodeId]>,
 }
 
-impl<'a> Homes<'a> {
-    /// Every home once, the current ones first.
+impl<'a> ReplicaSet<'a> {
+    /// Every replica once, the current ones first.
     pub fn all(self) -> impl Iterator<Item = NodeId> + 'a {
-        let newcomers = self.next.unwrap_or_default().iter().filter(move |node| !self.current.contains(node));
+        let newcomers = self
+            .next
+            .unwrap_or_default()
+            .iter()
+            .filter(move |node| !self.current.contains(node));
         self.current.iter().chain(newcomers).copied()
     }
 
@@ -23,33 +28,35 @@ impl<'a> Homes<'a> {
         self.current.contains(&node) || self.next.is_some_and(|next| next.contains(&node))
     }
 
-    /// The next homes, if they are not the very same nodes.
+    /// The next replicas, if they are not the very same nodes.
     pub fn moving_to(self) -> Option<&'a [NodeId]> {
-        self.next
-            .filter(|next| next.len() != self.current.len() || next.iter().any(|n| !self.current.contains(n)))
+        self.next.filter(|next| {
+            next.len() != self.current.len() || next.iter().any(|n| !self.current.contains(n))
+        })
     }
 
-    /// Whether the homes for which `counts` holds are a quorum in each list.
+    /// Whether the replicas for which `counts` holds are a quorum in each list.
     pub fn have_quorum(self, quorum: Quorum, counts: impl Fn(NodeId) -> bool) -> bool {
-        let enough =
-            |list: &[NodeId]| list.iter().filter(|&&node| counts(node)).count() >= quorum.of(list.len());
+        let enough = |list: &[NodeId]| {
+            list.iter().filter(|&&node| counts(node)).count() >= quorum.of(list.len())
+        };
         enough(self.current) && self.next.is_none_or(enough)
     }
 }
 
-/// Which homes have answered one request.
+/// Which replicas have answered one request.
 #[derive(Debug, Default)]
 pub struct Tally(SmallVec<[NodeId; 4]>);
 
 impl Tally {
-    pub fn count(&mut self, home: NodeId) {
-        if !self.has(home) {
-            self.0.push(home);
+    pub fn count(&mut self, replica: NodeId) {
+        if !self.has(replica) {
+            self.0.push(replica);
         }
     }
 
-    pub fn has(&self, home: NodeId) -> bool {
-        self.0.contains(&home)
+    pub fn has(&self, replica: NodeId) -> bool {
+        self.0.contains(&replica)
     }
 }
 
@@ -58,7 +65,10 @@ mod tests {
     use super::*;
 
     fn nodes(mask: u32) -> Vec<NodeId> {
-        (0..5).filter(|bit| mask >> bit & 1 == 1).map(NodeId).collect()
+        (0..5)
+            .filter(|bit| mask >> bit & 1 == 1)
+            .map(NodeId)
+            .collect()
     }
 
     /// Over every pair of lists from five nodes: a joint majority meets each list's own majorities.
@@ -68,12 +78,15 @@ mod tests {
             (1..32).flat_map(|a| (1..32).flat_map(move |b| (0..32).map(move |c| (a, b, c))))
         {
             let (current, next) = (nodes(old), nodes(new));
-            let homes = Homes { current: &current, next: Some(&next) };
-            let met = homes.have_quorum(Quorum::Majority, |node| nodes(joint).contains(&node));
+            let replicas = ReplicaSet {
+                current: &current,
+                next: Some(&next),
+            };
+            let met = replicas.have_quorum(Quorum::Majority, |node| nodes(joint).contains(&node));
             let outvoted = |list: u32| 2 * (list & !joint).count_ones() >= list.count_ones();
             assert_eq!(met, !outvoted(old) && !outvoted(new));
-            assert_eq!(homes.moving_to().is_some(), old != new);
-            assert_eq!(homes.all().count(), (old | new).count_ones() as usize);
+            assert_eq!(replicas.moving_to().is_some(), old != new);
+            assert_eq!(replicas.all().count(), (old | new).count_ones() as usize);
         }
     }
 }

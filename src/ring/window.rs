@@ -1,20 +1,20 @@
-//! The homes of a partition, worked out from those of the next one.
+//! The replicas of a partition, worked out from those of the next one.
 //!
 //! Walking clockwise from each partition is slow when a zone is rare, since every walk must go on until it
-//! meets that zone. Going counterclockwise takes one step for each partition: its homes are its owner and
-//! all but one of the next partition's homes.
+//! meets that zone. Going counterclockwise takes one step for each partition: its replicas are its owner and
+//! all but one of the next partition's replicas.
 
-/// The greatest N: how many homes a partition can have.
+/// The greatest N: how many replicas a partition can have.
 pub const MAX_REPLICAS: usize = 7;
 
 /// The seats that hold one partition, in the order in which a clockwise walk meets them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Window {
+pub(super) struct ReplicaWindow {
     seats: [u32; MAX_REPLICAS],
     len: usize,
 }
 
-impl Window {
+impl ReplicaWindow {
     /// The window of at most `n` seats for each partition.
     pub fn all(owners: &[usize], zones: &[usize], n: usize) -> Vec<Self> {
         let mut windows = vec![Self::default(); owners.len()];
@@ -57,10 +57,18 @@ impl Window {
                 return i;
             }
             let zone = zones[seat as usize];
-            if zone == zones[owner] || self.seats[..i].iter().any(|&nearer| zones[nearer as usize] == zone) {
+            if zone == zones[owner]
+                || self.seats[..i]
+                    .iter()
+                    .any(|&nearer| zones[nearer as usize] == zone)
+            {
                 covered = Some(i);
             }
         }
-        if self.len < n { self.len } else { covered.unwrap_or(n - 1) }
+        if self.len < n {
+            self.len
+        } else {
+            covered.unwrap_or(n - 1)
+        }
     }
 }

@@ -39,7 +39,11 @@ impl Cached {
     pub fn new(engine: Box<dyn Engine>, bytes: u64) -> Self {
         Self {
             engine,
-            values: Cache::with_weighter((bytes / TYPICAL_WEIGHT).min(1 << 20) as usize, bytes, BySize),
+            values: Cache::with_weighter(
+                (bytes / TYPICAL_WEIGHT).min(1 << 20) as usize,
+                bytes,
+                BySize,
+            ),
         }
     }
 }
@@ -47,13 +51,19 @@ impl Cached {
 impl Engine for Cached {
     fn get(&self, key: &[u8]) -> io::Result<Option<Bytes>> {
         // Removing a key voids its vacancy, so a value read before a checkpoint cannot be cached after it.
-        let vacancy = match self.values.get_value_or_guard(&Key::from_slice(key), Some(Duration::ZERO)) {
+        let vacancy = match self
+            .values
+            .get_value_or_guard(&Key::from_slice(key), Some(Duration::ZERO))
+        {
             GuardResult::Value(value) => return Ok(Some(value)),
             GuardResult::Guard(vacancy) => vacancy,
             GuardResult::Timeout => return self.engine.get(key),
         };
         let found = self.engine.get(key)?;
-        if let Some(value) = found.as_ref().filter(|value| value.len() <= MAX_VALUE_BYTES) {
+        if let Some(value) = found
+            .as_ref()
+            .filter(|value| value.len() <= MAX_VALUE_BYTES)
+        {
             // A copy, since the engine's may keep a whole page alive.
             let _ = vacancy.insert(Bytes::copy_from_slice(value));
         }
@@ -66,8 +76,10 @@ impl Engine for Cached {
 
     fn absorb(&self, entries: &mut Entries) -> io::Result<()> {
         let mut keys = Vec::new();
-        self.engine.absorb(&mut entries.inspect(|(key, _)| keys.push(*key)))?;
-        keys.into_iter().for_each(|key| drop(self.values.remove(&Key::from_slice(key))));
+        self.engine
+            .absorb(&mut entries.inspect(|(key, _)| keys.push(*key)))?;
+        keys.into_iter()
+            .for_each(|key| drop(self.values.remove(&Key::from_slice(key))));
         Ok(())
     }
 

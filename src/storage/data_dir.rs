@@ -49,7 +49,10 @@ enum Cause {
     #[error(
         "holds data of the engine {recorded}, not {asked}: leave the engine unset, or use a new directory"
     )]
-    OtherEngine { recorded: EngineKind, asked: EngineKind },
+    OtherEngine {
+        recorded: EngineKind,
+        asked: EngineKind,
+    },
     #[error("has format {0}, which is newer than this ringkv's format {FORMAT}: upgrade ringkv")]
     NewerFormat(u32),
     #[error("has a damaged {STORE}/{MARKER}: {0}")]
@@ -78,13 +81,30 @@ impl DataDir {
         let open = || {
             let lock = lock(path)?;
             let store = path.join(STORE);
-            let engine = if store.is_dir() { check(&store, engine)? } else { create(path, engine)? };
+            let engine = if store.is_dir() {
+                check(&store, engine)?
+            } else {
+                create(path, engine)?
+            };
             // An earlier process may have died just after renaming the draft.
             lock.sync_all()?;
-            let disk = DurableDisk::open(&store, engine, cache_bytes, log_limit.min(engine.table_bytes()))?;
-            Ok(Self { path: path.into(), engine, disk: Arc::new(disk), lock })
+            let disk = DurableDisk::open(
+                &store,
+                engine,
+                cache_bytes,
+                log_limit.min(engine.table_bytes()),
+            )?;
+            Ok(Self {
+                path: path.into(),
+                engine,
+                disk: Arc::new(disk),
+                lock,
+            })
         };
-        open().map_err(|cause| OpenError { path: path.into(), cause })
+        open().map_err(|cause| OpenError {
+            path: path.into(),
+            cause,
+        })
     }
 
     pub fn disk(&self) -> Arc<dyn Disk> {
@@ -117,9 +137,20 @@ fn lock(path: &Path) -> Result<File, Cause> {
         return Err(Cause::NotADirectory);
     }
     let absolute = std::path::absolute(path)?;
-    let missing = absolute.ancestors().take_while(|directory| !directory.exists()).count();
-    DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(Cause::Unwritable)?;
-    absolute.ancestors().skip(1).take(missing).try_for_each(sync_path)?;
+    let missing = absolute
+        .ancestors()
+        .take_while(|directory| !directory.exists())
+        .count();
+    DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(path)
+        .map_err(Cause::Unwritable)?;
+    absolute
+        .ancestors()
+        .skip(1)
+        .take(missing)
+        .try_for_each(sync_path)?;
     rustix::fs::access(path, Access::WRITE_OK).map_err(|errno| Cause::Unwritable(errno.into()))?;
     let directory = File::open(path)?;
     match directory.try_lock() {
@@ -137,8 +168,8 @@ fn check(store: &Path, asked: Option<EngineKind>) -> Result<EngineKind, Cause> {
         #[serde(default)]
         engine: String,
     }
-    let bytes =
-        if_found(fs::read(store.join(MARKER)))?.ok_or(Cause::DamagedMarker("it is missing".into()))?;
+    let bytes = if_found(fs::read(store.join(MARKER)))?
+        .ok_or(Cause::DamagedMarker("it is missing".into()))?;
     let marker: Marker =
         toml::from_slice(&bytes).map_err(|error| Cause::DamagedMarker(error.message().into()))?;
     match marker.format {
@@ -146,11 +177,15 @@ fn check(store: &Path, asked: Option<EngineKind>) -> Result<EngineKind, Cause> {
         0 => return Err(Cause::DamagedMarker("there is no format 0".into())),
         newer => return Err(Cause::NewerFormat(newer)),
     }
-    let recorded =
-        marker.engine.parse::<EngineKind>().map_err(|error| Cause::DamagedMarker(error.to_string()))?;
+    let recorded = marker
+        .engine
+        .parse::<EngineKind>()
+        .map_err(|error| Cause::DamagedMarker(error.to_string()))?;
     // An engine would quietly start empty, under logs that hold only the latest writes.
     if !store.join(recorded.to_string()).is_dir() {
-        return Err(Cause::DamagedMarker(format!("it names {recorded}, but {STORE}/{recorded} is missing")));
+        return Err(Cause::DamagedMarker(format!(
+            "it names {recorded}, but {STORE}/{recorded} is missing"
+        )));
     }
     match asked {
         Some(asked) if asked != recorded => Err(Cause::OtherEngine { recorded, asked }),
@@ -167,8 +202,14 @@ fn create(path: &Path, engine: Option<EngineKind>) -> Result<EngineKind, Cause> 
     }
     let (engine, draft) = (engine.unwrap_or_default(), path.join(DRAFT));
     if_found(fs::remove_dir_all(&draft))?;
-    DirBuilder::new().mode(0o700).create(&draft).map_err(Cause::Unwritable)?;
-    fs::write(draft.join(MARKER), format!("format = {FORMAT}\nengine = \"{engine}\"\n"))?;
+    DirBuilder::new()
+        .mode(0o700)
+        .create(&draft)
+        .map_err(Cause::Unwritable)?;
+    fs::write(
+        draft.join(MARKER),
+        format!("format = {FORMAT}\nengine = \"{engine}\"\n"),
+    )?;
     sync_path(&draft.join(MARKER))?;
     DurableDisk::create(&draft, engine)?;
     fs::rename(&draft, path.join(STORE))?;

@@ -40,7 +40,12 @@ pub trait Disk: Send + Sync + 'static {
     fn get(&self, key: &[u8]) -> Result<Option<Bytes>, DiskError>;
 
     /// Visits the range in key order. An empty or inverted range visits nothing.
-    fn scan(&self, range: KeyRange, direction: Direction, visit: &mut Visitor) -> Result<(), DiskError>;
+    fn scan(
+        &self,
+        range: KeyRange,
+        direction: Direction,
+        visit: &mut Visitor,
+    ) -> Result<(), DiskError>;
 
     /// Applies the writes in order, and resolves once they are safe from a power cut. After a crash
     /// all of them are there or none. One commit runs at a time, and a failed one may be tried again.
@@ -84,9 +89,10 @@ impl From<io::Error> for DiskError {
 pub(super) fn is_empty(range: KeyRange) -> bool {
     match range {
         (Bound::Included(start), Bound::Included(end)) => start > end,
-        (Bound::Included(start) | Bound::Excluded(start), Bound::Included(end) | Bound::Excluded(end)) => {
-            start >= end
-        }
+        (
+            Bound::Included(start) | Bound::Excluded(start),
+            Bound::Included(end) | Bound::Excluded(end),
+        ) => start >= end,
         _ => false,
     }
 }

@@ -1,4 +1,4 @@
-//! A [`Disk`] on real files: a redo log in front of an engine.
+//! A [`Disk`] on real files: a write-ahead log in front of an engine.
 //!
 //! A commit appends its batch to the active log, syncs that, and enters the batch in a table in memory.
 //! When the log is long enough it changes places with a spare one, and a *checkpoint* on another thread
@@ -65,14 +65,24 @@ enum Job {
 impl DurableDisk {
     /// Fills an empty directory with what [`Self::open`] expects.
     pub fn create(store: &Path, kind: EngineKind) -> io::Result<()> {
-        LOGS.iter().zip(0..).try_for_each(|(name, number)| Log::create(&store.join(name), number))?;
+        LOGS.iter()
+            .zip(0..)
+            .try_for_each(|(name, number)| Log::create(&store.join(name), number))?;
         Filtered::create(store)?;
         kind.open(store, 0)?;
         sync_path(store)
     }
 
-    pub fn open(store: &Path, kind: EngineKind, cache_bytes: u64, log_limit: u64) -> io::Result<Self> {
-        let mut logs = [Log::open(&store.join(LOGS[0]))?, Log::open(&store.join(LOGS[1]))?];
+    pub fn open(
+        store: &Path,
+        kind: EngineKind,
+        cache_bytes: u64,
+        log_limit: u64,
+    ) -> io::Result<Self> {
+        let mut logs = [
+            Log::open(&store.join(LOGS[0]))?,
+            Log::open(&store.join(LOGS[1]))?,
+        ];
         logs.sort_by_key(|(log, _)| log.number());
         let [(older, frozen), (log, active)] = logs;
 
@@ -81,7 +91,12 @@ impl DurableDisk {
         let layers = Layers::new(active, frozen, kind, store, cache_bytes);
         space.lend(opening_bytes, || catch_panic(|| layers.reopen_engine()))?;
         let log_limit = log_limit.min(space.watermark() / 8);
-        let shared = Arc::new(Shared { layers, space, log_limit, checkpoint_failure: Mutex::default() });
+        let shared = Arc::new(Shared {
+            layers,
+            space,
+            log_limit,
+            checkpoint_failure: Mutex::default(),
+        });
         shared.refresh_space();
 
         // There are two logs and one commit at a time, which bounds these queues.
@@ -89,15 +104,30 @@ impl DurableDisk {
         let (filled, filled_queue) = mpsc::channel();
         let (emptied, spare) = mpsc::channel();
         let _ = filled.send(older);
-        let committer = Committer { shared: shared.clone(), log, filled, spare };
-        let checkpointer = Checkpointer { shared: shared.clone(), opening_bytes, engine_failed: false };
+        let committer = Committer {
+            shared: shared.clone(),
+            log,
+            filled,
+            spare,
+        };
+        let checkpointer = Checkpointer {
+            shared: shared.clone(),
+            opening_bytes,
+            engine_failed: false,
+        };
         let threads = vec![
-            thread::Builder::new().name("commit".into()).spawn(move || committer.run(&job_queue))?,
+            thread::Builder::new()
+                .name("commit".into())
+                .spawn(move || committer.run(&job_queue))?,
             thread::Builder::new()
                 .name("checkpoint".into())
                 .spawn(move || checkpointer.run(&filled_queue, &emptied))?,
         ];
-        Ok(Self { shared, jobs, threads: Mutex::new(threads) })
+        Ok(Self {
+            shared,
+            jobs,
+            threads: Mutex::new(threads),
+        })
     }
 
     /// Waits for the commit and the checkpoint that are under way. The logs keep the rest.
@@ -112,15 +142,29 @@ impl DurableDisk {
 
 impl Disk for DurableDisk {
     fn get(&self, key: &[u8]) -> Result<Option<Bytes>, DiskError> {
-        if is_storable(key) { Ok(self.shared.layers.get(key)?) } else { Ok(None) }
+        if is_storable(key) {
+            Ok(self.shared.layers.get(key)?)
+        } else {
+            Ok(None)
+        }
     }
 
-    fn scan(&self, range: KeyRange, direction: Direction, visit: &mut Visitor) -> Result<(), DiskError> {
-        let too_long = |bound| matches!(bound, Bound::Included(n) | Bound::Excluded(n) if n > MAX_KEY_BYTES);
+    fn scan(
+        &self,
+        range: KeyRange,
+        direction: Direction,
+        visit: &mut Visitor,
+    ) -> Result<(), DiskError> {
+        let too_long =
+            |bound| matches!(bound, Bound::Included(n) | Bound::Excluded(n) if n > MAX_KEY_BYTES);
         if too_long(range.0.map(<[u8]>::len)) || too_long(range.1.map(<[u8]>::len)) {
             return Err(bad_key());
         }
-        if is_empty(range) { Ok(()) } else { Ok(self.shared.layers.scan(range, direction, visit)?) }
+        if is_empty(range) {
+            Ok(())
+        } else {
+            Ok(self.shared.layers.scan(range, direction, visit)?)
+        }
     }
 
     fn commit(&self, batch: Arc<[Write]>) -> BoxFuture<'static, Result<(), DiskError>> {
@@ -134,7 +178,11 @@ impl Disk for DurableDisk {
     }
 
     fn space(&self) -> Option<(u64, u64)> {
-        self.shared.space.free().ok().zip(self.shared.space.size().ok())
+        self.shared
+            .space
+            .free()
+            .ok()
+            .zip(self.shared.space.size().ok())
     }
 }
 
@@ -170,7 +218,11 @@ impl Committer {
             self.shared.refresh_space();
             // Do not wait for the next commit: a large batch takes memory, and deletes free space only in
             // the engine.
-            let limit = if silent && self.shared.space.is_full() { 1 } else { self.shared.log_limit };
+            let limit = if silent && self.shared.space.is_full() {
+                1
+            } else {
+                self.shared.log_limit
+            };
             let _ = self.make_room(limit, Duration::ZERO);
         }
     }
@@ -205,7 +257,12 @@ impl Committer {
     /// Lets the log fill no faster than the checkpoint advances. When the engine is the slower one, each
     /// commit then waits a little, and none waits for a whole checkpoint.
     fn keep_pace(&self) {
-        let Shared { layers, log_limit, checkpoint_failure, .. } = &*self.shared;
+        let Shared {
+            layers,
+            log_limit,
+            checkpoint_failure,
+            ..
+        } = &*self.shared;
         let room = log_limit.saturating_sub(self.log.weight());
         while layers.backlog() / 4 * 3 > room && checkpoint_failure.lock().is_none() {
             thread::sleep(Duration::from_millis(1));
@@ -265,7 +322,13 @@ impl Checkpointer {
     fn checkpoint_until_done(&mut self, log: &mut Log, filled: &Receiver<Log>) -> ControlFlow<()> {
         let (number, mut pause) = (log.number() + 2, FIRST_RETRY_PAUSE);
         while let Err(error) = self.checkpoint(log, number) {
-            if self.shared.checkpoint_failure.lock().replace((&error).into()).is_none() {
+            if self
+                .shared
+                .checkpoint_failure
+                .lock()
+                .replace((&error).into())
+                .is_none()
+            {
                 tracing::error!(%error, "a checkpoint failed; its writes stay in the log until one succeeds");
             }
             // We hold the only log that could arrive, so this ends early only when the disk closes.
@@ -283,7 +346,10 @@ impl Checkpointer {
     /// An engine tidies up as it is written to, and a full disk stops the writes. Returns the time taken.
     fn reclaim(&mut self) -> Duration {
         let Shared { layers, space, .. } = &*self.shared;
-        #[expect(clippy::disallowed_methods, reason = "real files lie outside the simulator")]
+        #[expect(
+            clippy::disallowed_methods,
+            reason = "real files lie outside the simulator"
+        )]
         let start = Instant::now();
         // As much stays free as a checkpoint leaves.
         if let Some(room) = space.free().unwrap_or(0).checked_sub(space.watermark() / 4)
@@ -296,7 +362,12 @@ impl Checkpointer {
     }
 
     fn checkpoint(&mut self, log: &mut Log, next_number: u64) -> io::Result<()> {
-        let Shared { layers, space, log_limit, .. } = &*self.shared;
+        let Shared {
+            layers,
+            space,
+            log_limit,
+            ..
+        } = &*self.shared;
         if self.engine_failed || layers.engine_has_failed() {
             // An engine that has met a full disk still serves reads, and one that cannot reopen does not.
             // So it is left alone until there is room.
@@ -314,7 +385,8 @@ impl Checkpointer {
 
 /// Engines answer some failures of the disk with a panic.
 fn catch_panic(act: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
-    catch_unwind(AssertUnwindSafe(act)).unwrap_or_else(|_| Err(io::Error::other("the engine panicked")))
+    catch_unwind(AssertUnwindSafe(act))
+        .unwrap_or_else(|_| Err(io::Error::other("the engine panicked")))
 }
 
 fn is_storable(key: &[u8]) -> bool {

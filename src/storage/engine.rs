@@ -60,7 +60,10 @@ impl EngineKind {
             Self::Sled => Box::new(Sled::open(&path, half)?),
             Self::Fjall => Box::new(Fjall::open(&path, half)?),
         };
-        Ok(Box::new(Filtered::open(store, Box::new(Cached::new(engine, half)))?))
+        Ok(Box::new(Filtered::open(
+            store,
+            Box::new(Cached::new(engine, half)),
+        )?))
     }
 
     /// The free space that opening needs. sled rewrites its snapshot and parts of its file.

@@ -17,8 +17,17 @@ impl Filter {
     /// Reads what [`Self::to_bytes`] wrote. Damaged bytes give a filter that rules nothing out.
     pub fn from_bytes(bytes: &[u8]) -> Self {
         match bytes.split_last_chunk() {
-            Some((words, sum)) if words.len() >= 8 && xxh3_64(words) == u64::from_le_bytes(*sum) => {
-                Self(words.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word).into()).collect())
+            Some((words, sum))
+                if words.len() >= 8 && xxh3_64(words) == u64::from_le_bytes(*sum) =>
+            {
+                Self(
+                    words
+                        .as_chunks()
+                        .0
+                        .iter()
+                        .map(|word| u64::from_le_bytes(*word).into())
+                        .collect(),
+                )
             }
             _ => Self(Box::new([u64::MAX.into()])),
         }

@@ -32,13 +32,21 @@ impl Filtered {
         // A killed process may have renamed the file without syncing that.
         sync_path(store)?;
         let filter = Filter::from_bytes(&if_found(fs::read(store.join(FILE)))?.unwrap_or_default());
-        Ok(Self { engine, filter, store: store.into() })
+        Ok(Self {
+            engine,
+            filter,
+            store: store.into(),
+        })
     }
 }
 
 impl Engine for Filtered {
     fn get(&self, key: &[u8]) -> io::Result<Option<Bytes>> {
-        if self.filter.may_contain(key) { self.engine.get(key) } else { Ok(None) }
+        if self.filter.may_contain(key) {
+            self.engine.get(key)
+        } else {
+            Ok(None)
+        }
     }
 
     fn scan(&self, range: KeyRange, direction: Direction, visit: &mut Visitor) -> io::Result<()> {
@@ -50,7 +58,11 @@ impl Engine for Filtered {
         let mut entries =
             entries.inspect(|(key, value)| changed |= value.is_some() && self.filter.insert(key));
         self.engine.absorb(&mut entries)?;
-        if changed { save(&self.filter, &self.store) } else { Ok(()) }
+        if changed {
+            save(&self.filter, &self.store)
+        } else {
+            Ok(())
+        }
     }
 
     fn reclaim(&self, room: u64) -> io::Result<()> {

@@ -1,5 +1,5 @@
 //! fjall as an engine. A sorted table goes straight into a file of the tree, past fjall's own journal
-//! and memtable, whose work the redo log has already done.
+//! and memtable, whose work the write-ahead log has already done.
 
 use std::io;
 use std::path::Path;
@@ -9,7 +9,9 @@ use std::time::Duration;
 use bytes::Bytes;
 use fjall::compaction::Leveled;
 use fjall::config::PinningPolicy;
-use fjall::{AbstractTree, Database, Keyspace, KeyspaceCreateOptions, KvSeparationOptions, PersistMode};
+use fjall::{
+    AbstractTree, Database, Keyspace, KeyspaceCreateOptions, KvSeparationOptions, PersistMode,
+};
 
 use super::engine::Engine;
 use super::space::watermark;
@@ -30,14 +32,18 @@ pub struct Fjall {
 impl Fjall {
     pub fn open(path: &Path, cache_bytes: u64) -> io::Result<Self> {
         // With more workers, one of them passes compactions on in a busy loop while the others work.
-        let builder = Database::builder(path).cache_size(cache_bytes).worker_threads(1);
+        let builder = Database::builder(path)
+            .cache_size(cache_bytes)
+            .worker_threads(1);
         let database = builder.open().map_err(to_io)?;
         // A compaction rewrites up to some 25 files before it deletes any, and must fit below the watermark.
         let file_bytes = (watermark(path)? / 32).max(64 << 10);
-        let levels =
-            Leveled::default().with_l0_threshold(FIRST_LEVEL_TABLES).with_table_target_size(file_bytes);
-        let large_values =
-            KvSeparationOptions::default().separation_threshold(INLINE_BYTES).file_target_size(file_bytes);
+        let levels = Leveled::default()
+            .with_l0_threshold(FIRST_LEVEL_TABLES)
+            .with_table_target_size(file_bytes);
+        let large_values = KvSeparationOptions::default()
+            .separation_threshold(INLINE_BYTES)
+            .file_target_size(file_bytes);
         let options = || {
             KeyspaceCreateOptions::default()
                 .compaction_strategy(Arc::new(levels))
@@ -46,11 +52,15 @@ impl Fjall {
                 .index_block_pinning_policy(PinningPolicy::all(true))
                 .with_kv_separation(Some(large_values))
         };
-        Ok(Self { records: database.keyspace("records", options).map_err(to_io)?, database })
+        Ok(Self {
+            records: database.keyspace("records", options).map_err(to_io)?,
+            database,
+        })
     }
 
     fn ingest(&self, entries: &mut Entries) -> fjall::Result<()> {
-        while self.records.l0_table_count() > MAX_UNCOMPACTED_TABLES && self.database.active_compactions() > 0
+        while self.records.l0_table_count() > MAX_UNCOMPACTED_TABLES
+            && self.database.active_compactions() > 0
         {
             std::thread::sleep(Duration::from_millis(10));
         }
@@ -63,8 +73,16 @@ impl Fjall {
         }
         ingestion.finish()?;
         // Left to itself, fjall keeps the files that a compaction replaced until the next one.
-        let unread = self.database.supervisor.snapshot_tracker.get_seqno_safe_to_gc();
-        Ok(self.records.tree.get_version_history_lock().maintenance(self.records.path(), unread)?)
+        let unread = self
+            .database
+            .supervisor
+            .snapshot_tracker
+            .get_seqno_safe_to_gc();
+        Ok(self
+            .records
+            .tree
+            .get_version_history_lock()
+            .maintenance(self.records.path(), unread)?)
     }
 
     /// fjall takes earlier states to be in use until the next write. So write what is there already.
@@ -75,8 +93,13 @@ impl Fjall {
 
     fn compact(&self, room: u64) -> fjall::Result<()> {
         self.forget_earlier_states()?;
-        let table_bytes: u64 =
-            self.records.tree.current_version().iter_tables().map(|t| t.metadata.file_size).sum();
+        let table_bytes: u64 = self
+            .records
+            .tree
+            .current_version()
+            .iter_tables()
+            .map(|t| t.metadata.file_size)
+            .sum();
         if table_bytes <= room {
             self.records.major_compact()?;
             self.forget_earlier_states()?;
@@ -104,7 +127,11 @@ impl Engine for Fjall {
     fn reclaim(&self, room: u64) -> io::Result<()> {
         // The first pass finds the files of large values that are dead, and the second drops them.
         self.compact(room).map_err(to_io)?;
-        if self.records.fragmented_blob_bytes() > 0 { self.compact(room).map_err(to_io) } else { Ok(()) }
+        if self.records.fragmented_blob_bytes() > 0 {
+            self.compact(room).map_err(to_io)
+        } else {
+            Ok(())
+        }
     }
 
     fn has_failed(&self) -> bool {

@@ -14,7 +14,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use crate::ring::{NamespaceId, Partition, Shard};
+use crate::config::Shard;
+use crate::protocol::{NamespaceId, Partition};
 use crate::version::Address;
 
 /// The length of a record's key before its address.
@@ -22,9 +23,9 @@ pub const SHARD_PREFIX: usize = 9;
 
 /// Numbers a node's sets of records. Only the latest is in use; earlier ones were set aside.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Generation(pub u16);
+pub struct RecordSet(pub u16);
 
-impl Generation {
+impl RecordSet {
     pub fn next(self) -> Self {
         Self(self.0.wrapping_add(1))
     }
@@ -36,9 +37,9 @@ impl Generation {
     }
 }
 
-pub fn record_key(generation: Generation, shard: Shard, address: &[u8]) -> Bytes {
+pub fn record_key(record_set: RecordSet, shard: Shard, address: &[u8]) -> Bytes {
     let mut key = Vec::with_capacity(SHARD_PREFIX + address.len());
-    key.put_slice(&generation.prefix());
+    key.put_slice(&record_set.prefix());
     key.put_u32(shard.namespace.0);
     key.put_u16(shard.partition.0);
     key.put_slice(address);
@@ -47,21 +48,27 @@ pub fn record_key(generation: Generation, shard: Shard, address: &[u8]) -> Bytes
 
 /// Where a namespace's index lies. No ring has so many partitions.
 pub fn index_of(namespace: NamespaceId) -> Shard {
-    Shard { namespace, partition: Partition(u16::MAX - 1) }
+    Shard {
+        namespace,
+        partition: Partition(u16::MAX - 1),
+    }
 }
 
 /// A key above every record of the shard, and below the next shard's. No kind is this high.
-pub fn shard_end(generation: Generation, shard: Shard) -> Bytes {
-    record_key(generation, shard, &[u8::MAX])
+pub fn shard_end(record_set: RecordSet, shard: Shard) -> Bytes {
+    record_key(record_set, shard, &[u8::MAX])
 }
 
 /// The namespace id and address in a record's key.
 pub fn split_record_key(key: &[u8]) -> Option<(u32, Address)> {
     let (&[_, _, _, a, b, c, d, _, _], address) = key.split_first_chunk::<SHARD_PREFIX>()?;
-    Some((u32::from_be_bytes([a, b, c, d]), Address::from_bytes(address)))
+    Some((
+        u32::from_be_bytes([a, b, c, d]),
+        Address::from_bytes(address),
+    ))
 }
 
-pub fn note_key(name: &str) -> Bytes {
+pub fn metadata_key(name: &str) -> Bytes {
     [b"n", name.as_bytes()].concat().into()
 }
 
@@ -75,7 +82,9 @@ pub fn encode(key: &[u8], value: &impl Serialize, size_hint: usize) -> Bytes {
 /// `None` if the value is damaged.
 pub fn decode<T: DeserializeOwned>(key: &[u8], value: &[u8]) -> Option<T> {
     let (body, sum) = value.split_last_chunk()?;
-    (checksum(key, body) == u64::from_be_bytes(*sum)).then(|| rmp_serde::from_slice(body).ok()).flatten()
+    (checksum(key, body) == u64::from_be_bytes(*sum))
+        .then(|| rmp_serde::from_slice(body).ok())
+        .flatten()
 }
 
 fn checksum(key: &[u8], body: &[u8]) -> u64 {

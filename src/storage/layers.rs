@@ -36,9 +36,25 @@ struct Tables {
 
 impl Layers {
     /// The engine is not open yet.
-    pub fn new(active: Table, frozen: Table, kind: EngineKind, store: &Path, cache_bytes: u64) -> Self {
-        let tables = ArcSwap::from_pointee(Tables { active: active.into(), frozen: frozen.into() });
-        Self { tables, engine: RwLock::default(), backlog: 0.into(), kind, store: store.into(), cache_bytes }
+    pub fn new(
+        active: Table,
+        frozen: Table,
+        kind: EngineKind,
+        store: &Path,
+        cache_bytes: u64,
+    ) -> Self {
+        let tables = ArcSwap::from_pointee(Tables {
+            active: active.into(),
+            frozen: frozen.into(),
+        });
+        Self {
+            tables,
+            engine: RwLock::default(),
+            backlog: 0.into(),
+            kind,
+            store: store.into(),
+            cache_bytes,
+        }
     }
 
     pub fn get(&self, key: &[u8]) -> io::Result<Option<Bytes>> {
@@ -47,14 +63,27 @@ impl Layers {
         recent.map_or_else(|| self.with_engine(|engine| engine.get(key)), Ok)
     }
 
-    pub fn scan(&self, range: KeyRange, direction: Direction, visit: &mut Visitor) -> io::Result<()> {
+    pub fn scan(
+        &self,
+        range: KeyRange,
+        direction: Direction,
+        visit: &mut Visitor,
+    ) -> io::Result<()> {
         // The tables come first: whatever has left them by now is in the engine.
         let tables = self.tables.load_full();
-        overlay(tables.active.range(range, direction), direction, visit, |visit| {
-            overlay(tables.frozen.range(range, direction), direction, visit, |visit| {
-                self.with_engine(|engine| engine.scan(range, direction, visit))
-            })
-        })
+        overlay(
+            tables.active.range(range, direction),
+            direction,
+            visit,
+            |visit| {
+                overlay(
+                    tables.frozen.range(range, direction),
+                    direction,
+                    visit,
+                    |visit| self.with_engine(|engine| engine.scan(range, direction, visit)),
+                )
+            },
+        )
     }
 
     pub fn apply(&self, batch: &[Write]) {
@@ -64,24 +93,32 @@ impl Layers {
     /// Starts a new active table. The frozen one must have been absorbed.
     pub fn freeze(&self) {
         let frozen = self.tables.load().active.clone();
-        self.tables.store(Arc::new(Tables { active: Arc::default(), frozen }));
+        self.tables.store(Arc::new(Tables {
+            active: Arc::default(),
+            frozen,
+        }));
     }
 
     /// Moves the frozen table into the engine, safe from a power cut.
     pub fn absorb(&self) -> io::Result<()> {
         let tables = self.tables.load_full();
         if !tables.frozen.is_empty() {
-            let total =
-                tables.frozen.with_entries(|entries| entries.map(|(key, value)| weight(key, value)).sum());
+            let total = tables
+                .frozen
+                .with_entries(|entries| entries.map(|(key, value)| weight(key, value)).sum());
             self.backlog.store(total, Relaxed);
             let absorb = |entries: &mut Entries| {
-                let mut entries =
-                    entries.inspect(|(key, value)| _ = self.backlog.fetch_sub(weight(key, *value), Relaxed));
+                let mut entries = entries.inspect(|(key, value)| {
+                    _ = self.backlog.fetch_sub(weight(key, *value), Relaxed)
+                });
                 self.with_engine(|engine| engine.absorb(&mut entries))
             };
             tables.frozen.with_entries(absorb)?;
         }
-        self.tables.store(Arc::new(Tables { active: tables.active.clone(), frozen: Arc::default() }));
+        self.tables.store(Arc::new(Tables {
+            active: tables.active.clone(),
+            frozen: Arc::default(),
+        }));
         Ok(())
     }
 
@@ -94,7 +131,8 @@ impl Layers {
     }
 
     pub fn engine_has_failed(&self) -> bool {
-        self.with_engine(|engine| Ok(engine.has_failed())).unwrap_or(true)
+        self.with_engine(|engine| Ok(engine.has_failed()))
+            .unwrap_or(true)
     }
 
     /// Reads wait for it, since they must go on when the disk is full.

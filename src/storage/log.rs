@@ -1,4 +1,4 @@
-//! A redo log: one file that makes a batch durable with one write and one sync.
+//! A write-ahead log: one file that makes a batch durable with one write and one sync.
 //!
 //! The file is a chain of frames, each `checksum (8 bytes), length (8), MessagePack`, little-endian.
 //! The first holds the log's number and a random salt, and each later one a batch. A checksum is seeded
@@ -36,15 +36,26 @@ pub struct Log {
 impl Log {
     pub fn create(path: &Path, number: u64) -> io::Result<()> {
         let file = File::create_new(path)?;
-        Self { file, file_len: 0, number, end: 0, last_checksum: 0, weight: 0, buffer: Vec::new() }
-            .restart(number, GROWTH)
+        Self {
+            file,
+            file_len: 0,
+            number,
+            end: 0,
+            last_checksum: 0,
+            weight: 0,
+            buffer: Vec::new(),
+        }
+        .restart(number, GROWTH)
     }
 
     /// Reads back every whole batch.
     pub fn open(path: &Path) -> io::Result<(Self, Table)> {
         let damaged = || {
             let advice = "empty the data directory and join again";
-            io::Error::new(io::ErrorKind::InvalidData, format!("{} is damaged; {advice}", path.display()))
+            io::Error::new(
+                io::ErrorKind::InvalidData,
+                format!("{} is damaged; {advice}", path.display()),
+            )
         };
         let mut file = File::options().read(true).write(true).open(path)?;
         // A killed process may have left a batch that is not on disk yet, and we are about to show it.
@@ -52,8 +63,11 @@ impl Log {
         let mut bytes = Vec::new();
         file.read_to_end(&mut bytes)?;
 
-        let mut last = Frame::split(&bytes).filter(|frame| frame.follows(0)).ok_or_else(damaged)?;
-        let (number, _salt): (u64, u64) = rmp_serde::from_slice(last.body()).map_err(|_| damaged())?;
+        let mut last = Frame::split(&bytes)
+            .filter(|frame| frame.follows(0))
+            .ok_or_else(damaged)?;
+        let (number, _salt): (u64, u64) =
+            rmp_serde::from_slice(last.body()).map_err(|_| damaged())?;
         let (table, mut weight) = (Table::default(), 0);
         while let Some(frame) = Frame::split(last.rest) {
             if !frame.follows(last.checksum) {
@@ -64,14 +78,23 @@ impl Log {
                 }
                 break;
             }
-            let (_, batch): (u64, Vec<Write>) = rmp_serde::from_slice(frame.body()).map_err(|_| damaged())?;
+            let (_, batch): (u64, Vec<Write>) =
+                rmp_serde::from_slice(frame.body()).map_err(|_| damaged())?;
             table.apply(&batch);
             weight += weigh(&batch);
             last = frame;
         }
         let (file_len, end) = (bytes.len() as u64, (bytes.len() - last.rest.len()) as u64);
         Ok((
-            Self { file, file_len, number, end, last_checksum: last.checksum, weight, buffer: Vec::new() },
+            Self {
+                file,
+                file_len,
+                number,
+                end,
+                last_checksum: last.checksum,
+                weight,
+                buffer: Vec::new(),
+            },
             table,
         ))
     }
@@ -88,7 +111,10 @@ impl Log {
 
     /// The most free space that a batch needs, with that for the filesystem's own blocks.
     pub fn room_for(&self, batch: &[Write]) -> u64 {
-        (self.end + weigh(batch)).next_multiple_of(GROWTH).saturating_sub(self.file_len) + GROWTH / 16
+        (self.end + weigh(batch))
+            .next_multiple_of(GROWTH)
+            .saturating_sub(self.file_len)
+            + GROWTH / 16
     }
 
     /// After an error the log is as it was, and the next batch overwrites whatever got through.
@@ -102,7 +128,10 @@ impl Log {
     /// Forgets every batch, and keeps at most `keep_bytes` of the file for the next ones.
     pub fn restart(&mut self, number: u64, keep_bytes: u64) -> io::Result<()> {
         (self.number, self.end, self.last_checksum, self.weight) = (number, 0, 0, 0);
-        #[expect(clippy::disallowed_methods, reason = "real files lie outside the simulator")]
+        #[expect(
+            clippy::disallowed_methods,
+            reason = "real files lie outside the simulator"
+        )]
         let salt: u64 = rand::random();
         self.write_frame(&(number, salt), 0)?;
         if self.file_len > keep_bytes {
@@ -127,7 +156,10 @@ impl Log {
         if end > self.file_len {
             frame.resize((end.next_multiple_of(GROWTH) - self.end) as usize, 0);
         }
-        let written = self.file.write_all_at(&frame, self.end).and_then(|()| self.file.sync_data());
+        let written = self
+            .file
+            .write_all_at(&frame, self.end)
+            .and_then(|()| self.file.sync_data());
         if written.is_err() && self.end > 0 {
             // The kernel may go on showing a frame that it could not store. A restart must not build on it.
             let _ = self.file.write_all_at(&[0; FRAME_HEADER], self.end);
@@ -143,7 +175,10 @@ impl Log {
 }
 
 fn weigh(batch: &[Write]) -> u64 {
-    batch.iter().map(|(key, value)| weight(key, value.as_deref())).sum()
+    batch
+        .iter()
+        .map(|(key, value)| weight(key, value.as_deref()))
+        .sum()
 }
 
 struct Frame<'a> {
@@ -159,7 +194,11 @@ impl<'a> Frame<'a> {
         let (checksum, bytes) = bytes.split_first_chunk()?;
         let length = usize::try_from(u64::from_le_bytes(*bytes.first_chunk()?)).ok()?;
         let (covered, rest) = bytes.split_at_checked(length.checked_add(8)?)?;
-        Some(Self { checksum: u64::from_le_bytes(*checksum), covered, rest })
+        Some(Self {
+            checksum: u64::from_le_bytes(*checksum),
+            covered,
+            rest,
+        })
     }
 
     fn body(&self) -> &'a [u8] {

@@ -18,7 +18,12 @@ impl Disk for MemoryDisk {
         Ok(self.0.read().get(key).cloned())
     }
 
-    fn scan(&self, range: KeyRange, direction: Direction, visit: &mut Visitor) -> Result<(), DiskError> {
+    fn scan(
+        &self,
+        range: KeyRange,
+        direction: Direction,
+        visit: &mut Visitor,
+    ) -> Result<(), DiskError> {
         if is_empty(range) {
             return Ok(());
         }

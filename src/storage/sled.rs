@@ -40,7 +40,11 @@ pub struct Sled {
 impl Sled {
     pub fn open(path: &Path, cache_bytes: u64) -> io::Result<Self> {
         fs::create_dir_all(path.join("values"))?;
-        let pages = File::options().write(true).create(true).truncate(false).open(path.join("db"))?;
+        let pages = File::options()
+            .write(true)
+            .create(true)
+            .truncate(false)
+            .open(path.join("db"))?;
         await_release(&pages)?;
         // Recovery writes a snapshot, which must not describe pages that a power cut could still take.
         pages.sync_data()?;
@@ -50,7 +54,12 @@ impl Sled {
             .segment_size(SEGMENT_BYTES)
             .flush_every_ms(None)
             .open()?;
-        let sled = Self { tree, path: path.into(), pages, interrupted: AtomicBool::new(true) };
+        let sled = Self {
+            tree,
+            path: path.into(),
+            pages,
+            interrupted: AtomicBool::new(true),
+        };
         sled.tree.flush()?;
         sled.sync_pages()?;
         sync_path(&path.join("conf"))?;
@@ -59,7 +68,9 @@ impl Sled {
     }
 
     fn value_path(&self, key: &[u8]) -> PathBuf {
-        self.path.join("values").join(BASE64_URL_SAFE_NO_PAD.encode(digest(&SHA256, key)))
+        self.path
+            .join("values")
+            .join(BASE64_URL_SAFE_NO_PAD.encode(digest(&SHA256, key)))
     }
 
     fn read_file(&self, key: &[u8]) -> io::Result<Option<Bytes>> {
@@ -74,7 +85,8 @@ impl Sled {
     }
 
     fn apply(&self, entries: &mut Entries) -> io::Result<()> {
-        let has_files = || fs::read_dir(self.path.join("values")).map(|mut files| files.next().is_some());
+        let has_files =
+            || fs::read_dir(self.path.join("values")).map(|mut files| files.next().is_some());
         let interrupted = self.interrupted.swap(false, Relaxed) && has_files()?;
         let (mut files, mut entry) = (Vec::new(), Vec::new());
         let mut synced_segment = self.written_segment();
@@ -93,8 +105,11 @@ impl Sled {
                 entry.extend_from_slice(value);
                 entry.push(INLINE);
             }
-            let old =
-                if value.is_some() { self.tree.insert(key, &entry[..])? } else { self.tree.remove(key)? };
+            let old = if value.is_some() {
+                self.tree.insert(key, &entry[..])?
+            } else {
+                self.tree.remove(key)?
+            };
             if in_file.is_none() && (interrupted || old.is_some_and(|old| old.is_empty())) {
                 if_found(fs::remove_file(self.value_path(key)))?;
             }

@@ -23,9 +23,18 @@ pub struct Space {
 
 impl Space {
     pub fn open(store: &Path) -> io::Result<Self> {
-        let reserve = File::options().write(true).create(true).truncate(false).open(store.join("reserve"))?;
+        let reserve = File::options()
+            .write(true)
+            .create(true)
+            .truncate(false)
+            .open(store.join("reserve"))?;
         let kept = AtomicU64::new(reserve.metadata()?.len() / 2);
-        Ok(Self { reserve, kept, watermark: watermark(store)?, full: AtomicBool::new(false) })
+        Ok(Self {
+            reserve,
+            kept,
+            watermark: watermark(store)?,
+            full: AtomicBool::new(false),
+        })
     }
 
     pub fn watermark(&self) -> u64 {
@@ -39,20 +48,32 @@ impl Space {
 
     /// Looks at the disk again, and takes the reserve back if there is room for it.
     pub fn refresh(&self) -> io::Result<()> {
-        let missing = self.reserve_bytes().saturating_sub(self.reserve.metadata()?.len());
+        let missing = self
+            .reserve_bytes()
+            .saturating_sub(self.reserve.metadata()?.len());
         let free = self.free()?;
         let full = free < self.watermark + missing;
         match (self.full.swap(full, Relaxed), full) {
-            (false, true) => tracing::warn!(free, needed = self.watermark + missing, "the disk is full"),
+            (false, true) => {
+                tracing::warn!(free, needed = self.watermark + missing, "the disk is full")
+            }
             (true, false) => tracing::info!(free, "the disk has room again"),
             _ => {}
         }
-        if missing > 0 && !full { self.fill(self.reserve_bytes()) } else { Ok(()) }
+        if missing > 0 && !full {
+            self.fill(self.reserve_bytes())
+        } else {
+            Ok(())
+        }
     }
 
     /// Fails unless so many bytes are free.
     pub fn require(&self, bytes: u64) -> io::Result<()> {
-        if self.free()? < bytes { Err(io::ErrorKind::StorageFull.into()) } else { Ok(()) }
+        if self.free()? < bytes {
+            Err(io::ErrorKind::StorageFull.into())
+        } else {
+            Ok(())
+        }
     }
 
     /// Lends the whole reserve to `start` unless so many bytes are free, and takes back what is left of it.
@@ -64,14 +85,22 @@ impl Space {
         let _ = self.shrink(0);
         let started = start();
         // The filesystem needs some blocks of its own.
-        let _ = self.fill(self.free()?.saturating_sub(MIB / 4).min(self.reserve_bytes()));
+        let _ = self.fill(
+            self.free()?
+                .saturating_sub(MIB / 4)
+                .min(self.reserve_bytes()),
+        );
         started
     }
 
     /// Gives up so much of the reserve, as far as it is not kept for the next start.
     pub fn draw(&self, bytes: u64) -> io::Result<()> {
         let held = self.reserve.metadata()?.len();
-        self.shrink(held.saturating_sub(bytes).max(self.kept.load(Relaxed)).min(held))
+        self.shrink(
+            held.saturating_sub(bytes)
+                .max(self.kept.load(Relaxed))
+                .min(held),
+        )
     }
 
     fn reserve_bytes(&self) -> u64 {
@@ -97,7 +126,11 @@ impl Space {
     pub fn free(&self) -> io::Result<u64> {
         let stats = fstatvfs(&self.reserve)?;
         let out_of_inodes = stats.f_files > 0 && stats.f_favail == 0;
-        Ok(if out_of_inodes { 0 } else { stats.f_bavail.saturating_mul(stats.f_frsize) })
+        Ok(if out_of_inodes {
+            0
+        } else {
+            stats.f_bavail.saturating_mul(stats.f_frsize)
+        })
     }
 }
 

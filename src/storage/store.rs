@@ -23,7 +23,7 @@ use super::disk::is_empty;
 use super::table::overlay;
 use super::{Direction, Disk, DiskError, KeyRange, Visitor, Write, format};
 use crate::env::{Env, Mark};
-use crate::ring::Partition;
+use crate::protocol::Partition;
 
 const DATA_LANES: usize = 16;
 /// Writes are refused while this much waits for the disk.
@@ -109,12 +109,17 @@ impl Store {
         let mut staged = BTreeMap::new();
         for lane in lanes {
             let lane = self.lanes[lane.0].lock();
-            let both = lane.committing.range::<[u8], _>(range).chain(lane.fresh.range::<[u8], _>(range));
+            let both = lane
+                .committing
+                .range::<[u8], _>(range)
+                .chain(lane.fresh.range::<[u8], _>(range));
             staged.extend(both.map(|(key, value)| (key.clone(), value.clone())));
         }
         let mut staged = staged.into_iter();
         let staged = std::iter::from_fn(|| direction.next(&mut staged));
-        overlay(staged, direction, visit, |visit| self.disk.scan(range, direction, visit))
+        overlay(staged, direction, visit, |visit| {
+            self.disk.scan(range, direction, visit)
+        })
     }
 
     pub fn is_full(&self) -> bool {
@@ -186,33 +191,39 @@ impl Store {
 
     /// Holds back bulk work while the disk is behind, so that it leaves room for clients' writes.
     pub async fn keep_pace(&self) -> Result<(), DiskError> {
-        if self.is_behind() { self.sync_all().await } else { Ok(()) }
+        if self.is_behind() {
+            self.sync_all().await
+        } else {
+            Ok(())
+        }
     }
 
     /// Reads one of the node's own notes, such as its identity or its vote.
     pub fn note<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, DiskError> {
-        let key = format::note_key(name);
+        let key = format::metadata_key(name);
         let damaged = || {
             DiskError::Failed(format!(
                 "the stored {name} is damaged; empty the data directory and join again"
             ))
         };
-        self.get(Lane::NOTES, &key)?.map(|bytes| format::decode(&key, &bytes).ok_or_else(damaged)).transpose()
+        self.get(Lane::NOTES, &key)?
+            .map(|bytes| format::decode(&key, &bytes).ok_or_else(damaged))
+            .transpose()
     }
 
     /// Stages a note, even on a full disk.
-    pub fn set_note(&self, name: &str, value: &impl Serialize) {
-        let key = format::note_key(name);
+    pub fn set_metadata(&self, name: &str, value: &impl Serialize) {
+        let key = format::metadata_key(name);
         let value = format::encode(&key, value, 0);
         self.stage(Lane::NOTES, [(key, Some(value))]);
     }
 
-    pub fn remove_note(&self, name: &str) {
-        self.stage(Lane::NOTES, [(format::note_key(name), None)]);
+    pub fn remove_metadata(&self, name: &str) {
+        self.stage(Lane::NOTES, [(format::metadata_key(name), None)]);
     }
 
     /// Resolves once the notes staged so far are on disk.
-    pub async fn sync_notes(&self) -> Result<(), DiskError> {
+    pub async fn sync_metadata(&self) -> Result<(), DiskError> {
         self.sync(Lane::NOTES).await
     }
 
@@ -228,15 +239,27 @@ impl Store {
                 for lane in &self.lanes {
                     let staged = &mut *lane.lock();
                     staged.committing.append(&mut staged.fresh);
-                    batch.extend(staged.committing.iter().map(|(key, value)| (key.clone(), value.clone())));
+                    batch.extend(
+                        staged
+                            .committing
+                            .iter()
+                            .map(|(key, value)| (key.clone(), value.clone())),
+                    );
                     bytes += std::mem::take(&mut staged.fresh_bytes);
                     waiters.append(&mut staged.waiters);
                 }
             });
-            let result = if batch.is_empty() { Ok(()) } else { self.disk.commit(batch.into()).await };
+            let result = if batch.is_empty() {
+                Ok(())
+            } else {
+                self.disk.commit(batch.into()).await
+            };
             if result.is_ok() {
-                self.lanes.iter().for_each(|lane| lane.lock().committing.clear());
-                self.staged_bytes.fetch_sub(std::mem::take(&mut bytes), Relaxed);
+                self.lanes
+                    .iter()
+                    .for_each(|lane| lane.lock().committing.clear());
+                self.staged_bytes
+                    .fetch_sub(std::mem::take(&mut bytes), Relaxed);
             }
             self.note_outcome(&result);
             for waiter in waiters {
@@ -252,7 +275,9 @@ impl Store {
 
     fn note_outcome(&self, result: &Result<(), DiskError>) {
         match (result, self.failure.load().is_some()) {
-            (Err(error), false) => tracing::error!(%error, "writes are refused until a commit succeeds"),
+            (Err(error), false) => {
+                tracing::error!(%error, "writes are refused until a commit succeeds")
+            }
             (Ok(()), true) => tracing::info!("the disk takes writes again"),
             _ => return,
         }
@@ -261,7 +286,8 @@ impl Store {
 }
 
 async fn outcome(done: oneshot::Receiver<Result<(), DiskError>>) -> Result<(), DiskError> {
-    done.await.unwrap_or_else(|_| Err(DiskError::Failed("the node is stopping".into())))
+    done.await
+        .unwrap_or_else(|_| Err(DiskError::Failed("the node is stopping".into())))
 }
 
 #[cfg(test)]

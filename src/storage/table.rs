@@ -32,7 +32,10 @@ struct Key {
 
 impl Default for Table {
     fn default() -> Self {
-        Self { entries: RwLock::default(), filter: Filter::empty(FILTER_BYTES) }
+        Self {
+            entries: RwLock::default(),
+            filter: Filter::empty(FILTER_BYTES),
+        }
     }
 }
 
@@ -44,17 +47,30 @@ impl Table {
         // Short keys and values are copied into one block. Thousands of small ones, freed much later by another
         // thread, would leave the allocator of the request threads with nothing but cold memory.
         let short = |bytes: &&Bytes| bytes.len() <= SHORT_BYTES;
-        let parts = batch.iter().flat_map(|(key, value)| [Some(key), value.as_ref()]).flatten().filter(short);
+        let parts = batch
+            .iter()
+            .flat_map(|(key, value)| [Some(key), value.as_ref()])
+            .flatten()
+            .filter(short);
         let mut block = Bytes::from(Vec::from_iter(parts.map(|bytes| &bytes[..])).concat());
-        let mut keep =
-            |bytes: &Bytes| if short(&bytes) { block.split_to(bytes.len()) } else { bytes.clone() };
-        let entries = batch.iter().map(|(key, value)| (Key::new(keep(key)), value.as_ref().map(&mut keep)));
+        let mut keep = |bytes: &Bytes| {
+            if short(&bytes) {
+                block.split_to(bytes.len())
+            } else {
+                bytes.clone()
+            }
+        };
+        let entries = batch
+            .iter()
+            .map(|(key, value)| (Key::new(keep(key)), value.as_ref().map(&mut keep)));
         self.entries.write().extend(entries);
     }
 
     /// `Some(None)` if the key was removed.
     pub fn get(&self, key: &[u8]) -> Option<Option<Bytes>> {
-        self.filter.may_contain(key).then(|| self.entries.read().get(&Key::copy(key)).cloned())?
+        self.filter
+            .may_contain(key)
+            .then(|| self.entries.read().get(&Key::copy(key)).cloned())?
     }
 
     pub fn is_empty(&self) -> bool {
@@ -62,7 +78,11 @@ impl Table {
     }
 
     pub fn with_entries<T>(&self, act: impl FnOnce(&mut Entries) -> T) -> T {
-        act(&mut self.entries.read().iter().map(|(key, value)| (&key.bytes[..], value.as_deref())))
+        act(&mut self
+            .entries
+            .read()
+            .iter()
+            .map(|(key, value)| (&key.bytes[..], value.as_deref())))
     }
 
     /// Holds no lock between steps, so a slow reader never delays a commit. The range is not empty.
@@ -70,7 +90,8 @@ impl Table {
         let mut rest = (range.0.map(Key::copy), range.1.map(Key::copy));
         std::iter::from_fn(move || {
             let entries = self.entries.read();
-            let (key, value) = direction.next(&mut entries.range((rest.0.as_ref(), rest.1.as_ref())))?;
+            let (key, value) =
+                direction.next(&mut entries.range((rest.0.as_ref(), rest.1.as_ref())))?;
             let passed = Bound::Excluded(Key::new(key.bytes.clone()));
             match direction {
                 Direction::Forward => rest.0 = passed,
@@ -86,7 +107,10 @@ impl Key {
         let mut head = [[0; 8]; 3];
         let length = bytes.len().min(size_of_val(&head));
         head.as_flattened_mut()[..length].copy_from_slice(&bytes[..length]);
-        Self { head: head.map(u64::from_be_bytes), bytes }
+        Self {
+            head: head.map(u64::from_be_bytes),
+            bytes,
+        }
     }
 
     fn copy(bytes: &[u8]) -> Self {

@@ -29,11 +29,20 @@ fn put(key: impl Into<Bytes>, value: impl Into<Bytes>) -> Write {
     (key.into(), Some(value.into()))
 }
 
-fn scan(disk: &dyn Disk, range: KeyRange, direction: Direction, limit: usize) -> Vec<(Bytes, Bytes)> {
+fn scan(
+    disk: &dyn Disk,
+    range: KeyRange,
+    direction: Direction,
+    limit: usize,
+) -> Vec<(Bytes, Bytes)> {
     let mut seen = Vec::new();
     let mut visit = |key: &[u8], value: &[u8]| {
         seen.push((Bytes::copy_from_slice(key), Bytes::copy_from_slice(value)));
-        if seen.len() == limit { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        if seen.len() == limit {
+            ControlFlow::Break(())
+        } else {
+            ControlFlow::Continue(())
+        }
     };
     disk.scan(range, direction, &mut visit).unwrap();
     seen
@@ -73,17 +82,36 @@ async fn conform(disk: &dyn Disk, model: &mut Model, seed: u64) {
     let rng = &mut StdRng::seed_from_u64(seed);
     for step in 0..60 {
         let key = any_key(rng);
-        assert!(disk.get(&key).unwrap().as_ref() == model.get(&key), "get at seed {seed}, step {step}");
+        assert!(
+            disk.get(&key).unwrap().as_ref() == model.get(&key),
+            "get at seed {seed}, step {step}"
+        );
 
         let (start, end, limit) = (any_bound(rng), any_bound(rng), rng.random_range(1..40));
-        let range = (start.as_ref().map(|key| &key[..]), end.as_ref().map(|key| &key[..]));
-        let direction = if rng.random() { Direction::Forward } else { Direction::Reverse };
-        let mut inside =
-            model.clone().into_iter().filter(|(key, _)| RangeBounds::<[u8]>::contains(&range, &key[..]));
-        let expected: Vec<_> = std::iter::from_fn(|| direction.next(&mut inside)).take(limit).collect();
-        assert!(scan(disk, range, direction, limit) == expected, "scan at seed {seed}, step {step}");
+        let range = (
+            start.as_ref().map(|key| &key[..]),
+            end.as_ref().map(|key| &key[..]),
+        );
+        let direction = if rng.random() {
+            Direction::Forward
+        } else {
+            Direction::Reverse
+        };
+        let mut inside = model
+            .clone()
+            .into_iter()
+            .filter(|(key, _)| RangeBounds::<[u8]>::contains(&range, &key[..]));
+        let expected: Vec<_> = std::iter::from_fn(|| direction.next(&mut inside))
+            .take(limit)
+            .collect();
+        assert!(
+            scan(disk, range, direction, limit) == expected,
+            "scan at seed {seed}, step {step}"
+        );
 
-        let batch: Vec<_> = (0..rng.random_range(0..12)).map(|_| any_write(rng)).collect();
+        let batch: Vec<_> = (0..rng.random_range(0..12))
+            .map(|_| any_write(rng))
+            .collect();
         disk.commit(batch.clone().into()).await.unwrap();
         for (key, value) in batch {
             match value {
@@ -93,17 +121,25 @@ async fn conform(disk: &dyn Disk, model: &mut Model, seed: u64) {
         }
     }
     let all = scan(disk, EVERYTHING, Direction::Forward, usize::MAX);
-    assert!(all.into_iter().eq(model.clone()), "full scan at seed {seed}");
-    assert!(model.iter().all(|(key, value)| disk.get(key).unwrap().as_ref() == Some(value)), "seed {seed}");
+    assert!(
+        all.into_iter().eq(model.clone()),
+        "full scan at seed {seed}"
+    );
+    assert!(
+        model
+            .iter()
+            .all(|(key, value)| disk.get(key).unwrap().as_ref() == Some(value)),
+        "seed {seed}"
+    );
 }
 
 #[tokio::test]
 async fn every_disk_acts_as_an_ordered_map_across_restarts() {
     conform(&MemoryDisk::default(), &mut Model::new(), 0).await;
     for engine in ENGINES {
-        let (home, mut model) = (tempdir().unwrap(), Model::new());
+        let (replica, mut model) = (tempdir().unwrap(), Model::new());
         for seed in 0..6 {
-            let dir = open(home.path(), engine);
+            let dir = open(replica.path(), engine);
             conform(&*dir.disk(), &mut model, seed).await;
         }
     }
@@ -112,20 +148,27 @@ async fn every_disk_acts_as_an_ordered_map_across_restarts() {
 #[tokio::test]
 async fn reads_never_go_back_while_checkpoints_run() {
     for engine in ENGINES {
-        let home = tempdir().unwrap();
-        let dir = open(home.path(), engine);
+        let replica = tempdir().unwrap();
+        let dir = open(replica.path(), engine);
         let (disk, committed, rounds) = (dir.disk(), &AtomicU64::new(0), 200u64);
         let round_of = |value: &[u8]| u64::from_be_bytes(*value.first_chunk().unwrap());
         // Each value moves between the tree and a file of its own.
         let write = |round: u64| {
-            put(vec![1 + round as u8 % 8], round.to_be_bytes().repeat(1 + round as usize % 3 * 2000))
+            put(
+                vec![1 + round as u8 % 8],
+                round.to_be_bytes().repeat(1 + round as usize % 3 * 2000),
+            )
         };
         disk.commit((0..8).map(write).collect()).await.unwrap();
         std::thread::scope(|scope| {
             let writer = scope.spawn(|| {
-                let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+                let runtime = tokio::runtime::Builder::new_current_thread()
+                    .build()
+                    .unwrap();
                 for round in 8..rounds {
-                    runtime.block_on(disk.commit([write(round)].into())).unwrap();
+                    runtime
+                        .block_on(disk.commit([write(round)].into()))
+                        .unwrap();
                     committed.store(round, SeqCst);
                 }
             });
@@ -144,20 +187,30 @@ async fn reads_never_go_back_while_checkpoints_run() {
 
 #[tokio::test]
 async fn refuses_keys_that_an_engine_cannot_hold_and_commits_after_closing() {
-    let home = tempdir().unwrap();
-    let dir = open(home.path(), EngineKind::Fjall);
+    let replica = tempdir().unwrap();
+    let dir = open(replica.path(), EngineKind::Fjall);
     let disk = dir.disk();
     for key in [vec![], vec![1; 1 << 16]] {
-        assert!(disk.commit([put("good", "1"), put(key.clone(), "2")].into()).await.is_err());
+        assert!(
+            disk.commit([put("good", "1"), put(key.clone(), "2")].into())
+                .await
+                .is_err()
+        );
         assert_eq!((disk.get(b"good"), disk.get(&key)), (Ok(None), Ok(None)));
     }
     dir.close();
-    assert!(disk.commit([put("late", "3")].into()).await.unwrap_err().to_string().contains("closed"));
+    assert!(
+        disk.commit([put("late", "3")].into())
+            .await
+            .unwrap_err()
+            .to_string()
+            .contains("closed")
+    );
 }
 
 /// Commits three batches to a new directory, then changes a byte of the one that holds `victim`.
-async fn damage_log(home: &Path, victim: &str) {
-    let dir = DataDir::open(home, None, CACHE).unwrap();
+async fn damage_log(replica: &Path, victim: &str) {
+    let dir = DataDir::open(replica, None, CACHE).unwrap();
     for name in ["first", "second", "third"] {
         dir.disk()
             .commit([put(format!("{name} a"), "1"), put(format!("{name} b"), "2")].into())
@@ -165,48 +218,74 @@ async fn damage_log(home: &Path, victim: &str) {
             .unwrap();
     }
     dir.close();
-    let path = home.join("store/log.1");
-    let at = fs::read(&path).unwrap().windows(victim.len()).position(|bytes| bytes == victim.as_bytes());
-    fs::File::options().write(true).open(path).unwrap().write_all_at(b"?", at.unwrap() as u64).unwrap();
+    let path = replica.join("store/log.1");
+    let at = fs::read(&path)
+        .unwrap()
+        .windows(victim.len())
+        .position(|bytes| bytes == victim.as_bytes());
+    fs::File::options()
+        .write(true)
+        .open(path)
+        .unwrap()
+        .write_all_at(b"?", at.unwrap() as u64)
+        .unwrap();
 }
 
 #[tokio::test]
 async fn a_torn_last_batch_is_dropped_whole() {
-    let home = tempdir().unwrap();
-    damage_log(home.path(), "third b").await;
-    let dir = DataDir::open(&home, None, CACHE).unwrap();
+    let replica = tempdir().unwrap();
+    damage_log(replica.path(), "third b").await;
+    let dir = DataDir::open(&replica, None, CACHE).unwrap();
     dir.disk().commit([put("then", "3")].into()).await.unwrap();
     dir.close();
-    let dir = DataDir::open(&home, None, CACHE).unwrap();
-    let keys: Vec<_> =
-        scan(&*dir.disk(), EVERYTHING, Direction::Forward, 9).into_iter().map(|e| e.0).collect();
+    let dir = DataDir::open(&replica, None, CACHE).unwrap();
+    let keys: Vec<_> = scan(&*dir.disk(), EVERYTHING, Direction::Forward, 9)
+        .into_iter()
+        .map(|e| e.0)
+        .collect();
     assert_eq!(keys, ["first a", "first b", "second a", "second b", "then"]);
 }
 
 #[tokio::test]
 async fn damage_before_the_last_batch_is_reported() {
-    let home = tempdir().unwrap();
-    damage_log(home.path(), "second b").await;
-    assert_refused(home.path(), None, "log.1 is damaged");
+    let replica = tempdir().unwrap();
+    damage_log(replica.path(), "second b").await;
+    assert_refused(replica.path(), None, "log.1 is damaged");
 }
 
 #[tokio::test]
 async fn a_damaged_filter_hides_nothing() {
-    let home = tempdir().unwrap();
-    let dir = open(home.path(), EngineKind::Sled);
+    let replica = tempdir().unwrap();
+    let dir = open(replica.path(), EngineKind::Sled);
     for key in 1..=5u8 {
-        dir.disk().commit([put(vec![key], vec![key; 100_000])].into()).await.unwrap();
+        dir.disk()
+            .commit([put(vec![key], vec![key; 100_000])].into())
+            .await
+            .unwrap();
     }
     dir.close();
-    fs::write(home.path().join("store/filter"), [0; 4096]).unwrap();
-    assert!(open(home.path(), EngineKind::Sled).disk().get(&[1]).unwrap().is_some());
+    fs::write(replica.path().join("store/filter"), [0; 4096]).unwrap();
+    assert!(
+        open(replica.path(), EngineKind::Sled)
+            .disk()
+            .get(&[1])
+            .unwrap()
+            .is_some()
+    );
 }
 
 /// Every file under `path`, with its length and time of change.
 fn listing(path: &Path) -> Vec<(PathBuf, u64, std::time::SystemTime)> {
-    let Ok(metadata) = fs::metadata(path) else { return Vec::new() };
+    let Ok(metadata) = fs::metadata(path) else {
+        return Vec::new();
+    };
     let mut all = vec![(path.into(), metadata.len(), metadata.modified().unwrap())];
-    all.extend(fs::read_dir(path).into_iter().flatten().flat_map(|entry| listing(&entry.unwrap().path())));
+    all.extend(
+        fs::read_dir(path)
+            .into_iter()
+            .flatten()
+            .flat_map(|entry| listing(&entry.unwrap().path())),
+    );
     all.sort();
     all
 }
@@ -214,72 +293,96 @@ fn listing(path: &Path) -> Vec<(PathBuf, u64, std::time::SystemTime)> {
 #[track_caller]
 fn assert_refused(path: &Path, engine: Option<EngineKind>, cause: &str) {
     let before = listing(path);
-    let error = DataDir::open(path, engine, CACHE).err().expect("a refusal").to_string();
-    assert!(error.contains(cause) && error.contains(path.to_str().unwrap()), "{error}");
+    let error = DataDir::open(path, engine, CACHE)
+        .err()
+        .expect("a refusal")
+        .to_string();
+    assert!(
+        error.contains(cause) && error.contains(path.to_str().unwrap()),
+        "{error}"
+    );
     assert_eq!(listing(path), before);
 }
 
 #[test]
 fn a_directory_keeps_its_engine() {
-    let home = tempdir().unwrap();
-    assert_eq!(DataDir::open(home.path().join("a/b"), None, CACHE).unwrap().engine(), EngineKind::Sled);
-    let path = home.path().join("c");
+    let replica = tempdir().unwrap();
+    assert_eq!(
+        DataDir::open(replica.path().join("a/b"), None, CACHE)
+            .unwrap()
+            .engine(),
+        EngineKind::Sled
+    );
+    let path = replica.path().join("c");
     open(&path, EngineKind::Fjall).close();
     assert_refused(&path, Some(EngineKind::Sled), "engine fjall, not sled");
-    assert_eq!(DataDir::open(&path, None, CACHE).unwrap().engine(), EngineKind::Fjall);
+    assert_eq!(
+        DataDir::open(&path, None, CACHE).unwrap().engine(),
+        EngineKind::Fjall
+    );
 }
 
 #[test]
 fn a_directory_has_one_user_at_a_time() {
-    let home = tempdir().unwrap();
-    let first = open(home.path(), EngineKind::Sled);
-    let error = DataDir::open(&home, None, CACHE).err().unwrap();
+    let replica = tempdir().unwrap();
+    let first = open(replica.path(), EngineKind::Sled);
+    let error = DataDir::open(&replica, None, CACHE).err().unwrap();
     assert!(error.to_string().contains("in use"), "{error}");
     first.close();
-    open(home.path(), EngineKind::Sled);
+    open(replica.path(), EngineKind::Sled);
 }
 
 #[test]
 fn the_marker_is_checked() {
-    let home = tempdir().unwrap();
-    open(home.path(), EngineKind::Fjall).close();
-    let marker = home.path().join("store/format.toml");
+    let replica = tempdir().unwrap();
+    open(replica.path(), EngineKind::Fjall).close();
+    let marker = replica.path().join("store/format.toml");
     for (text, cause) in [
-        (&b"format = 2\nengine = \"future\""[..], "format 2, which is newer"),
-        (b"format = 1\nengine = \"other\"", "unknown engine \"other\""),
+        (
+            &b"format = 2\nengine = \"future\""[..],
+            "format 2, which is newer",
+        ),
+        (
+            b"format = 1\nengine = \"other\"",
+            "unknown engine \"other\"",
+        ),
         (b"format = 1\nengine = \"sled\"", "store/sled is missing"),
         (b"", "damaged store/format.toml"),
         (b"\xff\x00", "damaged store/format.toml"),
     ] {
         fs::write(&marker, text).unwrap();
-        assert_refused(home.path(), None, cause);
+        assert_refused(replica.path(), None, cause);
     }
     fs::remove_file(&marker).unwrap();
-    assert_refused(home.path(), None, "format.toml: it is missing");
+    assert_refused(replica.path(), None, "format.toml: it is missing");
     fs::write(&marker, "\u{feff}format = 1 \r\nengine = \"fjall\"\r\n\r\n").unwrap();
-    open(home.path(), EngineKind::Fjall);
+    open(replica.path(), EngineKind::Fjall);
 }
 
 #[test]
 fn only_an_empty_directory_is_taken() {
-    let home = tempdir().unwrap();
-    let stranger = home.path().join("thesis.txt");
+    let replica = tempdir().unwrap();
+    let stranger = replica.path().join("thesis.txt");
     for name in ["secret", "ca.pem", ".keep", "thesis.txt"] {
-        fs::write(home.path().join(name), "text").unwrap();
+        fs::write(replica.path().join(name), "text").unwrap();
     }
-    fs::create_dir(home.path().join("lost+found")).unwrap();
-    assert_refused(home.path(), None, "\"thesis.txt\", which is not ringkv's");
+    fs::create_dir(replica.path().join("lost+found")).unwrap();
+    assert_refused(
+        replica.path(),
+        None,
+        "\"thesis.txt\", which is not ringkv's",
+    );
     assert_refused(&stranger, None, "is not a directory");
     assert_refused(&stranger.join("below"), None, "is not writable");
     fs::remove_file(stranger).unwrap();
-    open(home.path(), EngineKind::Sled);
+    open(replica.path(), EngineKind::Sled);
 }
 
 #[test]
 fn a_crash_during_creation_is_forgotten() {
-    let home = tempdir().unwrap();
-    fs::create_dir_all(home.path().join(".store.new/sled")).unwrap();
-    fs::write(home.path().join(".store.new/log.0"), "torn").unwrap();
-    open(home.path(), EngineKind::Fjall);
-    assert!(!home.path().join(".store.new").exists());
+    let replica = tempdir().unwrap();
+    fs::create_dir_all(replica.path().join(".store.new/sled")).unwrap();
+    fs::write(replica.path().join(".store.new/log.0"), "torn").unwrap();
+    open(replica.path(), EngineKind::Fjall);
+    assert!(!replica.path().join(".store.new").exists());
 }

@@ -3,16 +3,19 @@
 use serde::{Deserialize, Serialize};
 
 use crate::ring::NodeId;
-use crate::version::{Lease, Payload};
+use crate::version::{Expiry, Payload};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum MemoryAsk {
-    /// The bytes are left out for an `outline`, and if the item is the `known` one.
-    Peek { known: Option<u64>, outline: bool },
-    /// Each home finds its own ticket among these.
+pub enum MemoryRequest {
+    /// The bytes are left out for an `metadata_only`, and if the item is the `known` one.
+    Peek {
+        known: Option<u64>,
+        metadata_only: bool,
+    },
+    /// Each replica finds its own ticket among these.
     Keep(Vec<(NodeId, Ticket)>, Kept),
     /// Changes the lease of the item with this id.
-    Touch(u64, Lease),
+    Touch(u64, Expiry),
 }
 
 /// One write to a key.
@@ -22,7 +25,7 @@ pub struct Kept {
     pub id: u64,
     /// `None` for a delete.
     pub payload: Option<Payload>,
-    pub lease: Lease,
+    pub expiry: Expiry,
 }
 
 /// A place in the order in which one replica takes writes.

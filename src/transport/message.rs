@@ -6,43 +6,44 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::{Activity, MemoryAsk, Peek, Report};
+use super::{Activity, MemoryRequest, Peek, Report};
 use crate::Error;
-use crate::env::WallTime;
-use crate::ring::{Document, Member, NamespaceId, NodeId, Partition, Quorum, Shard};
+use crate::config::{ClusterConfig, Member, Shard};
+use crate::protocol::{NamespaceId, Partition, Quorum, WallTime};
+use crate::ring::NodeId;
 use crate::storage::DiskError;
-use crate::version::{Address, Dot, Edit, Record, Records, Round, Seen, Window};
+use crate::version::{Address, AddressRange, CausalContext, Dot, Edit, GcEpoch, Record, Records};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Call {
-    pub edition: Edition,
-    pub stamp: Stamp,
-    pub ask: Ask,
+    pub config_version: ConfigVersion,
+    pub fence: Fence,
+    pub request: PeerRequest,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Reply {
-    pub edition: Edition,
-    pub outcome: Result<Answer, Refusal>,
+    pub config_version: ConfigVersion,
+    pub outcome: Result<PeerResponse, PeerError>,
 }
 
-/// Which cluster document the sender has. Zero until it is a member.
+/// Which cluster config the sender has. Zero until it is a member.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Edition {
+pub struct ConfigVersion {
     pub epoch: u64,
     pub hash: u64,
 }
 
 /// The ring and the round in which a piece of work began. A replica that has moved on refuses it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Stamp {
+pub struct Fence {
     pub ring_epoch: u64,
-    pub round: Round,
+    pub gc_epoch: GcEpoch,
 }
 
 /// Drawn at each start of a process, so that peers can tell that its disk may have changed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Boot(pub u64);
+pub struct BootId(pub u64);
 
 /// Orders proposals. The random part keeps them apart, even across a proposer's restarts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -52,43 +53,46 @@ pub struct Ballot {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Ask {
+pub enum PeerRequest {
     Ping,
-    /// Whether the node is in a cluster, and if `pledge`, whether it will let the caller found one.
+    /// Whether the node is in a cluster, and if `bootstrap_vote`, whether it will let the caller found one.
     Probe {
-        pledge: bool,
+        bootstrap_vote: bool,
     },
-    Join(Box<Application>),
-    Document,
+    Join(Box<JoinRequest>),
+    #[serde(rename = "Document")]
+    GetConfig,
     /// The two phases of Paxos, on the successor of the caller's edition.
     Prepare(Ballot),
-    Accept(Ballot, Arc<Document>),
-    /// A write, forwarded to a home replica to be given its dot.
-    Write(Box<Write>, Demand, Duration),
-    /// A conditional request, forwarded to the home that proposes for its key.
-    Step(Bytes, Duration),
-    Replica(ReplicaAsk),
+    Accept(Ballot, Arc<ClusterConfig>),
+    /// A write, forwarded to a replica to be given its dot.
+    Write(Box<Write>, Consistency, Duration),
+    /// A conditional request, forwarded to the replica that proposes for its key.
+    #[serde(rename = "Step")]
+    ForwardCas(Bytes, Duration),
+    Replica(ReplicaRequest),
     Report,
     Activity,
 }
 
 /// What can be asked of one node's copies.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum ReplicaAsk {
-    /// `known` is the digest of a copy that the caller has. An `outline` leaves out the values.
+pub enum ReplicaRequest {
+    /// `known` is the digest of a copy that the caller has. An `metadata_only` leaves out the values.
     Read {
         shard: Shard,
         address: Address,
         known: Option<u64>,
-        outline: bool,
+        metadata_only: bool,
     },
     /// Several records of one shard, as of one moment.
-    Browse(Shard, Box<Query>),
-    /// The first heads in a window, over all the shards of which the replica is a home.
+    #[serde(rename = "Browse")]
+    ReadRange(Shard, Box<RangeQuery>),
+    /// The first heads in a window, over all the shards of which the replica is a replica.
     Scan {
         namespace: NamespaceId,
-        window: Box<Window>,
-        outline: bool,
+        range: Box<AddressRange>,
+        metadata_only: bool,
     },
     /// The records are merged all at once. With `sync`, the answer waits until they are on disk.
     Store {
@@ -108,10 +112,10 @@ pub enum ReplicaAsk {
         address: Address,
         vote: Record,
     },
-    Memory(Shard, Address, Box<MemoryAsk>),
-    /// The levels of the hash tree, from the top: groups of the shards that both nodes hold, the
+    Memory(Shard, Address, Box<MemoryRequest>),
+    /// The levels of the Merkle tree, from the top: groups of the shards that both nodes hold, the
     /// shards, and their leaves.
-    Groups(Boot),
+    Groups(BootId),
     Roots(Vec<Shard>),
     Leaves(Shard),
     /// The records in `span` whose digests are not `known`.
@@ -127,25 +131,27 @@ pub enum ReplicaAsk {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Answer {
+pub enum PeerResponse {
     Done,
-    Probed(Prospect),
-    Admitted(Admission),
-    Document(Arc<Document>),
-    Promised(Option<(Ballot, Arc<Document>)>),
+    Probed(SeedStatus),
+    Admitted(JoinResponse),
+    #[serde(rename = "Document")]
+    Config(Arc<ClusterConfig>),
+    Promised(Option<(Ballot, Arc<ClusterConfig>)>),
     Written(Box<Receipt>),
     Decided(Bytes),
     /// The replica knows of this higher ballot.
     Outbid(u64),
-    /// No record means the one that the caller knows. A copy that is not `whole` is being refilled.
+    /// No record means the one that the caller knows. A copy that is not `in_sync` is being rebuilt.
     Copy {
         record: Option<Record>,
-        whole: bool,
+        in_sync: bool,
     },
-    Sheet(Box<Sheet>),
+    #[serde(rename = "Sheet")]
+    Page(Box<RangePage>),
     Peeked(Box<Peek>),
     /// With the time on its wall clock.
-    Groups(Boot, Vec<u64>, WallTime),
+    Groups(BootId, Vec<u64>, WallTime),
     /// Each shard's hash and whether the copy is whole, and how often the node has lost data.
     Roots(Vec<(u64, bool)>, u64),
     Leaves(Vec<u64>),
@@ -162,10 +168,10 @@ pub enum Answer {
 
 /// Why a call was not carried out.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
-pub enum Refusal {
+pub enum PeerError {
     /// The caller's ring or round is over. This is the refuser's round.
     #[error("it has moved on to a newer ring or round")]
-    Stale(Round),
+    Stale(GcEpoch),
     #[error("it has yet to learn of the current ring")]
     Behind,
     #[error("it does not count the caller as a member")]
@@ -173,7 +179,8 @@ pub enum Refusal {
     #[error("it has another cluster document for the same epoch")]
     Forked,
     #[error("it is still reading its disk")]
-    Surveying,
+    #[serde(rename = "Surveying")]
+    Loading,
     #[error("it has promised a later proposal")]
     Outvoted(Ballot),
     #[error("it has promised a later conditional write")]
@@ -186,25 +193,25 @@ pub enum Refusal {
 
 /// An empty node's request to be admitted.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Application {
+pub struct JoinRequest {
     pub member: Member,
     /// The name of the dead member whose partitions it takes.
     pub replace: Option<String>,
     pub dry_run: bool,
 }
 
-/// The answer to an [`Application`].
+/// The answer to an [`JoinRequest`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Admission {
-    pub document: Arc<Document>,
-    pub round: Round,
+pub struct JoinResponse {
+    pub config: Arc<ClusterConfig>,
+    pub gc_epoch: GcEpoch,
     /// For a dry run, the size of all copies in the cluster.
     pub stored_bytes: u64,
 }
 
 /// What a node that looks for a cluster finds at a seed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Prospect {
+pub enum SeedStatus {
     Member,
     /// An empty node that would help to found a cluster.
     Willing(NodeId),
@@ -219,35 +226,35 @@ pub struct Write {
     pub edits: Vec<Edit>,
     /// Whether W counts only copies that are on disk.
     pub sync: bool,
-    /// The expiry that the write puts off. A home whose clock has passed it may have agreed to remove
+    /// The expiry that the write puts off. A replica whose clock has passed it may have agreed to remove
     /// the data, and must not mint.
     pub not_after: Option<WallTime>,
 }
 
 /// Which of a shard's records to read.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Query {
+pub struct RangeQuery {
     /// Addresses outside the window.
-    pub spots: Vec<Address>,
-    pub window: Option<Window>,
-    pub outline: bool,
+    pub points: Vec<Address>,
+    pub range: Option<AddressRange>,
+    pub metadata_only: bool,
 }
 
-/// One replica's answer to a [`Query`] or a scan.
+/// One replica's answer to a [`RangeQuery`] or a scan.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Sheet {
+pub struct RangePage {
     pub records: Records,
     /// The last address of the window that it tells of, if there is more.
     pub cut: Option<Address>,
-    /// The partitions whose copies are being refilled.
-    pub refilling: Vec<Partition>,
+    /// The partitions whose copies are being rebuilt.
+    pub rebuilding: Vec<Partition>,
     /// Its wall clock, just before it read.
     pub clock: WallTime,
 }
 
 /// Whose answers a request needs.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Demand {
+pub struct Consistency {
     pub quorum: Quorum,
     pub sloppy: bool,
 }
@@ -255,11 +262,11 @@ pub struct Demand {
 /// What came of the first edit of a [`Write`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Receipt {
-    pub seen: Seen,
+    pub causal_context: CausalContext,
     pub dot: Option<Dot>,
     /// After an increment, the minter's copy of the counter.
     pub counter: Option<Record>,
-    /// A stand-in counted toward W.
+    /// A fallback counted toward W.
     pub sloppy: bool,
 }
 
@@ -267,7 +274,7 @@ pub struct Receipt {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Span {
     pub shard: Shard,
-    /// One bit for each leaf of the hash tree.
+    /// One bit for each leaf of the Merkle tree.
     pub leaves: u64,
     pub after: Option<Address>,
     pub until: Option<Address>,
@@ -275,16 +282,21 @@ pub struct Span {
 
 impl Span {
     pub fn all_of(shard: Shard) -> Self {
-        Self { shard, leaves: u64::MAX, after: None, until: None }
+        Self {
+            shard,
+            leaves: u64::MAX,
+            after: None,
+            until: None,
+        }
     }
 }
 
-impl ReplicaAsk {
+impl ReplicaRequest {
     pub fn is_request(&self) -> bool {
         matches!(
             self,
             Self::Read { .. }
-                | Self::Browse(..)
+                | Self::ReadRange(..)
                 | Self::Scan { .. }
                 | Self::Store { .. }
                 | Self::Memory(..)
@@ -296,49 +308,62 @@ impl ReplicaAsk {
 
 impl Call {
     pub fn ping() -> Self {
-        Self { edition: Edition::default(), stamp: Stamp::default(), ask: Ask::Ping }
+        Self {
+            config_version: ConfigVersion::default(),
+            fence: Fence::default(),
+            request: PeerRequest::Ping,
+        }
     }
 
     pub fn name(&self) -> &'static str {
-        match &self.ask {
-            Ask::Ping => "ping",
-            Ask::Probe { .. } => "probe",
-            Ask::Join(_) => "join",
-            Ask::Document => "document",
-            Ask::Prepare(_) => "prepare",
-            Ask::Accept(..) => "accept",
-            Ask::Write(..) => "write",
-            Ask::Step(..) => "step",
-            Ask::Report | Ask::Activity => "report",
-            Ask::Replica(ReplicaAsk::Promise { .. }) => "promise",
-            Ask::Replica(ReplicaAsk::Accept { .. }) => "vote",
-            Ask::Replica(ReplicaAsk::Read { .. }) => "read",
-            Ask::Replica(ReplicaAsk::Browse(..)) => "browse",
-            Ask::Replica(ReplicaAsk::Scan { .. }) => "scan",
-            Ask::Replica(ReplicaAsk::Memory(..)) => "memory",
-            Ask::Replica(ReplicaAsk::Store { .. }) => "store",
-            Ask::Replica(ReplicaAsk::Groups(_)) => "groups",
-            Ask::Replica(ReplicaAsk::Roots(_)) => "roots",
-            Ask::Replica(ReplicaAsk::Leaves(_)) => "leaves",
-            Ask::Replica(ReplicaAsk::Fetch { .. }) => "fetch",
-            Ask::Replica(ReplicaAsk::Lacks { .. }) => "lacks",
+        match &self.request {
+            PeerRequest::Ping => "ping",
+            PeerRequest::Probe { .. } => "probe",
+            PeerRequest::Join(_) => "join",
+            PeerRequest::GetConfig => "document",
+            PeerRequest::Prepare(_) => "prepare",
+            PeerRequest::Accept(..) => "accept",
+            PeerRequest::Write(..) => "write",
+            PeerRequest::ForwardCas(..) => "step",
+            PeerRequest::Report | PeerRequest::Activity => "report",
+            PeerRequest::Replica(ReplicaRequest::Promise { .. }) => "promise",
+            PeerRequest::Replica(ReplicaRequest::Accept { .. }) => "vote",
+            PeerRequest::Replica(ReplicaRequest::Read { .. }) => "read",
+            PeerRequest::Replica(ReplicaRequest::ReadRange(..)) => "browse",
+            PeerRequest::Replica(ReplicaRequest::Scan { .. }) => "scan",
+            PeerRequest::Replica(ReplicaRequest::Memory(..)) => "memory",
+            PeerRequest::Replica(ReplicaRequest::Store { .. }) => "store",
+            PeerRequest::Replica(ReplicaRequest::Groups(_)) => "groups",
+            PeerRequest::Replica(ReplicaRequest::Roots(_)) => "roots",
+            PeerRequest::Replica(ReplicaRequest::Leaves(_)) => "leaves",
+            PeerRequest::Replica(ReplicaRequest::Fetch { .. }) => "fetch",
+            PeerRequest::Replica(ReplicaRequest::Lacks { .. }) => "lacks",
         }
     }
 
     /// Whether handling it twice is the same as once. A forwarded write would get two dots.
     pub fn is_repeatable(&self) -> bool {
-        !matches!(self.ask, Ask::Write(..) | Ask::Step(..))
+        !matches!(
+            self.request,
+            PeerRequest::Write(..) | PeerRequest::ForwardCas(..)
+        )
     }
 
     /// Whether it is of a kind that clients' requests cause. Hints and handoff send stores too.
     pub fn is_request(&self) -> bool {
-        matches!(&self.ask, Ask::Replica(ask) if ask.is_request())
-            || matches!(self.ask, Ask::Write(..) | Ask::Step(..))
+        matches!(&self.request, PeerRequest::Replica(request) if request.is_request())
+            || matches!(
+                self.request,
+                PeerRequest::Write(..) | PeerRequest::ForwardCas(..)
+            )
     }
 }
 
 impl Reply {
     pub fn pong() -> Self {
-        Self { edition: Edition::default(), outcome: Ok(Answer::Done) }
+        Self {
+            config_version: ConfigVersion::default(),
+            outcome: Ok(PeerResponse::Done),
+        }
     }
 }

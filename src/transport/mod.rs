@@ -6,10 +6,11 @@ mod network;
 pub mod quic;
 mod report;
 
-pub use memory::{Kept, MemoryAsk, Peek, Ticket};
+pub use memory::{Kept, MemoryRequest, Peek, Ticket};
 pub use message::{
-    Admission, Answer, Application, Ask, Ballot, Boot, Call, Demand, Edition, Prospect, Query, Receipt,
-    Refusal, ReplicaAsk, Reply, Sheet, Span, Stamp, Write,
+    Ballot, BootId, Call, ConfigVersion, Consistency, Fence, JoinRequest, JoinResponse, PeerError,
+    PeerRequest, PeerResponse, RangePage, RangeQuery, Receipt, ReplicaRequest, Reply, SeedStatus,
+    Span, Write,
 };
-pub use network::{Hello, Inbox, MAX_DATAGRAM, NetError, Network, Target, dialable};
-pub use report::{Activity, Census, Notable, Progress, Report};
+pub use network::{Hello, Inbox, MAX_DATAGRAM, Network, Target, dialable};
+pub use report::{Activity, Notable, Progress, Report, ShardStats};

@@ -8,6 +8,7 @@ use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 
 use super::{Call, Reply};
+use crate::quic::NetError;
 use crate::ring::{ClusterId, NodeId};
 
 /// Who is at the other end of a connection. Each side sends one before anything else.
@@ -62,19 +63,6 @@ pub trait Inbox: Send + Sync + 'static {
     fn datagram(&self, from: &Hello, bytes: Bytes);
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum NetError {
-    /// The call never left this node.
-    #[error("{0}")]
-    NotSent(String),
-    /// The other end is not whom we want: another secret, cluster, node or protocol. Nothing was sent.
-    #[error("{0}")]
-    Stranger(String),
-    /// The call may or may not have been handled.
-    #[error("{0}")]
-    Lost(String),
-}
-
 impl Hello {
     /// Decides whether to talk to `other`. Both ends check; the caller also names whom it expects.
     pub fn admits(&self, other: &Hello, expected: Option<NodeId>) -> Result<(), NetError> {
@@ -82,12 +70,12 @@ impl Hello {
         if let (Some(ours), Some(theirs)) = (self.cluster, other.cluster)
             && ours != theirs
         {
-            return Err(NetError::Stranger(format!(
+            return Err(NetError::HandshakeMismatch(format!(
                 "{address} belongs to another cluster ({theirs}, not {ours})"
             )));
         }
         match expected {
-            Some(node) if node != other.node => Err(NetError::Stranger(format!(
+            Some(node) if node != other.node => Err(NetError::HandshakeMismatch(format!(
                 "{address} leads to another node ({}, not {node})",
                 other.node
             ))),
@@ -102,7 +90,9 @@ pub fn dialable(address: &str) -> Result<String, String> {
     let usable = match (address.parse::<SocketAddr>(), address.split_once(':')) {
         (Ok(socket), _) => socket.port() != 0 && !socket.ip().is_unspecified(),
         (Err(_), Some((host, port))) => {
-            let is_name = host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte));
+            let is_name = host
+                .bytes()
+                .all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte));
             is_name && (1..=253).contains(&host.len()) && matches!(port.parse::<u16>(), Ok(1..))
         }
         (Err(_), None) => false,

@@ -6,23 +6,24 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::{Boot, Stamp};
-use crate::ring::{NamespaceId, NodeId};
+use super::{BootId, Fence};
+use crate::protocol::NamespaceId;
+use crate::ring::NodeId;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Report {
-    pub stamp: Stamp,
-    pub boot: Boot,
+    pub fence: Fence,
+    pub boot: BootId,
     /// The ring epoch of the last change for which it has all its data.
     pub filled_for: u64,
     /// Once it has done its part of the stamp's round: the processes that it pulled from.
-    pub round_done: Option<BTreeMap<NodeId, Boot>>,
+    pub gc_epoch_done: Option<BTreeMap<NodeId, BootId>>,
     /// `None` while it is still reading its disk.
-    pub census: Option<Census>,
+    pub stats: Option<ShardStats>,
     /// Shards that it holds for other nodes.
     pub strays: u64,
-    /// Shards whose copy does not count until it is refilled.
-    pub refilling: u64,
+    /// Shards whose copy does not count until it is rebuilt.
+    pub rebuilding: u64,
     pub hints: u64,
     /// What its memory namespaces hold.
     pub memory_bytes: u64,
@@ -35,7 +36,7 @@ pub struct Report {
 
 /// A count of stored records.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Census {
+pub struct ShardStats {
     pub records: u64,
     pub tombstones: u64,
     /// The records that are shards' floors, and so no data.
@@ -43,7 +44,7 @@ pub struct Census {
     /// Values and fields with siblings.
     pub conflicts: u64,
     /// Tombstones, and records whose clocks are worth trimming.
-    pub untidy: u64,
+    pub with_garbage: u64,
     pub bytes: u64,
 }
 
@@ -84,21 +85,21 @@ impl Notable {
     }
 }
 
-impl Census {
-    pub fn add(&mut self, other: Census) {
+impl ShardStats {
+    pub fn add(&mut self, other: ShardStats) {
         self.combine(other, u64::saturating_add);
     }
 
-    pub fn subtract(&mut self, other: Census) {
+    pub fn subtract(&mut self, other: ShardStats) {
         self.combine(other, u64::saturating_sub);
     }
 
-    fn combine(&mut self, other: Census, by: fn(u64, u64) -> u64) {
+    fn combine(&mut self, other: ShardStats, by: fn(u64, u64) -> u64) {
         self.records = by(self.records, other.records);
         self.tombstones = by(self.tombstones, other.tombstones);
         self.floors = by(self.floors, other.floors);
         self.conflicts = by(self.conflicts, other.conflicts);
-        self.untidy = by(self.untidy, other.untidy);
+        self.with_garbage = by(self.with_garbage, other.with_garbage);
         self.bytes = by(self.bytes, other.bytes);
     }
 }

@@ -3,24 +3,13 @@
 //! What was written conditionally may be a lock or a number that was handed out. So where these find
 //! such a record, they change it conditionally too.
 
-use std::time::SystemTime;
-
 use futures_util::future::try_join_all;
-use serde::{Deserialize, Serialize};
 
+use super::Key;
 use super::key::{Cell, payload};
-use super::{Act, Element, Key, Step, Type, Value};
-use crate::ring::Ttl;
+use crate::protocol::{CasOp, CasRequest, Element, Summary, Ttl, Type, Value};
 use crate::version::{Record, Role};
 use crate::{Code, Error};
-
-/// What a key holds.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub struct Summary {
-    #[serde(rename = "type")]
-    pub holds: Option<Type>,
-    pub expires: Option<SystemTime>,
-}
 
 impl Key<'_> {
     /// Of a field, it gives the field's own expiry, though the map's may come first.
@@ -28,29 +17,52 @@ impl Key<'_> {
         if field.is_some() {
             let cell = self.cell(Role::Map, field, true).await?;
             let latest = self.visible(&cell.record, cell.floor()).last();
-            let expires = latest.and_then(|version| version.lease.until).map(Into::into);
-            return Ok(Summary { holds: latest.map(|_| Type::Value), expires });
+            let expires = latest
+                .and_then(|version| version.expiry.until)
+                .map(Into::into);
+            return Ok(Summary {
+                holds: latest.map(|_| Type::Value),
+                expires,
+            });
         }
         if self.is_in_memory() {
             let kept = self.hit(true).await?;
-            let expires = kept.as_ref().and_then(|kept| kept.lease.until).map(Into::into);
-            return Ok(Summary { holds: kept.map(|_| Type::Value), expires });
+            let expires = kept
+                .as_ref()
+                .and_then(|kept| kept.expiry.until)
+                .map(Into::into);
+            return Ok(Summary {
+                holds: kept.map(|_| Type::Value),
+                expires,
+            });
         }
         let Cell { record, header, .. } = self.head_cell(true).await?;
-        let Some(&role) = header.types.first() else { return Ok(Summary::default()) };
-        let latest =
-            record.versions().iter().rfind(|version| version.role() == role && header.shows(version));
-        let until =
-            if role.stands_alone() { latest.and_then(|version| version.lease.until) } else { header.until };
-        Ok(Summary { holds: Some(Type::of(role)), expires: until.map(Into::into) })
+        let Some(&role) = header.types.first() else {
+            return Ok(Summary::default());
+        };
+        let latest = record
+            .versions()
+            .iter()
+            .rfind(|version| version.role() == role && header.shows(version));
+        let until = if role.stands_alone() {
+            latest.and_then(|version| version.expiry.until)
+        } else {
+            header.until
+        };
+        Ok(Summary {
+            holds: Some(Type::of(role)),
+            expires: until.map(Into::into),
+        })
     }
 
     /// Makes the key this value, or deletes it for `None`. Tells whether there was anything.
     pub async fn replace(&self, value: Option<Value>, ttl: Option<Ttl>) -> Result<bool, Error> {
-        let (packed, lease) = (value.clone().map(payload).transpose()?, self.lease(ttl)?);
+        let (packed, expiry) = (value.clone().map(payload).transpose()?, self.expiry(ttl)?);
         if self.is_in_memory() {
             let existed = value.is_none() && Box::pin(self.hit(true)).await?.is_some();
-            return Box::pin(self.set_cached(packed, lease)).await.map(|_| existed);
+            return Box::pin(self.set_cached(packed, expiry))
+                .await
+                .map(|_| existed);
         }
         let mut cell = self.head_cell(true).await?;
         let had_collection = cell.header.has_collection();
@@ -61,27 +73,38 @@ impl Key<'_> {
             cell = Box::pin(self.head_cell(true)).await?;
         }
         if cell.record.is_contested() {
-            let step = Step::lenient(value.map_or(Act::Delete(Type::Value), Act::Put));
+            let step = CasRequest::lenient(value.map_or(CasOp::Delete(Type::Value), CasOp::Put));
             return Ok(Box::pin(self.apply(None, step, ttl)).await?.existed || had_collection);
         }
         // A tombstone is written again, since it may be on fewer than W replicas.
         if value.is_some() || !cell.record.is_empty() {
-            self.write_value(cell.seen(), packed, lease, &cell.responsive).await?;
+            self.write_value(cell.causal_context(), packed, expiry, &cell.responsive)
+                .await?;
         }
         Ok(had_collection || cell.header.has(Role::Value))
     }
 
     /// Gives the key a new expiry, and tells whether it exists.
     pub async fn expire_in(&self, ttl: Ttl) -> Result<bool, Error> {
-        let cell = if self.is_in_memory() { None } else { Some(self.head_cell(true).await?) };
-        let outcome = match cell.as_ref().map(|cell| (cell.header.types.first(), cell.record.is_contested()))
+        let cell = if self.is_in_memory() {
+            None
+        } else {
+            Some(self.head_cell(true).await?)
+        };
+        let outcome = match cell
+            .as_ref()
+            .map(|cell| (cell.header.types.first(), cell.record.is_contested()))
         {
             Some((Some(&role), _)) if !role.stands_alone() => {
                 self.amend(role, Vec::new(), None, Some(ttl)).await
             }
             Some((_, true)) => {
                 return Ok(self
-                    .apply(None, Step::lenient(Act::Touch(Type::Value, ttl)), None)
+                    .apply(
+                        None,
+                        CasRequest::lenient(CasOp::Touch(Type::Value, ttl)),
+                        None,
+                    )
                     .await?
                     .existed);
             }
@@ -90,40 +113,55 @@ impl Key<'_> {
         };
         // A key that has another type by now was deleted in between.
         let is_gone = |error: &Error| matches!(error.code, Code::KeyNotFound | Code::WrongType);
-        outcome.map(|_| true).or_else(|error| if is_gone(&error) { Ok(false) } else { Err(error) })
+        outcome.map(|_| true).or_else(|error| {
+            if is_gone(&error) {
+                Ok(false)
+            } else {
+                Err(error)
+            }
+        })
     }
 
     /// Writes and removes elements of a map or set, and tells how many of them were there.
-    pub async fn assign(&self, of: Type, mut elements: Vec<Element>, ttl: Option<Ttl>) -> Result<u64, Error> {
+    pub async fn assign(
+        &self,
+        of: Type,
+        mut elements: Vec<Element>,
+        ttl: Option<Ttl>,
+    ) -> Result<u64, Error> {
         self.check_change(of, elements.len(), None)?;
         // Of two changes to one element, the later counts.
         elements.reverse();
         elements.sort_by(|a, b| a.name.cmp(&b.name));
         elements.dedup_by(|a, b| a.name == b.name);
         let role = of.role();
-        let sheets = self.read_elements(role, &elements).await?;
-        let header = self.header(sheets.records.get(&self.head).unwrap_or(&Record::default()));
+        let pages = self.read_elements(role, &elements).await?;
+        let header = self.header(pages.records.get(&self.head).unwrap_or(&Record::default()));
         header.check(role)?;
         let floor = header.floor;
-        let record = |element: &Element| sheets.records.get(&self.elements(role).join(&element.name));
-        let (contested, plain): (Vec<_>, Vec<_>) =
-            elements.into_iter().partition(|element| record(element).is_some_and(Record::is_contested));
+        let record =
+            |element: &Element| pages.records.get(&self.elements(role).join(&element.name));
+        let (contested, plain): (Vec<_>, Vec<_>) = elements
+            .into_iter()
+            .partition(|element| record(element).is_some_and(Record::is_contested));
         let mut existed = plain
             .iter()
             .flat_map(record)
             .filter(|record| self.visible(record, floor).next().is_some())
             .count();
         if !plain.is_empty() {
-            self.amend_read(role, plain, sheets, ttl, None).await?;
+            self.amend_read(role, plain, pages, ttl, None).await?;
         }
         let steps = contested.iter().map(|Element { name, value, .. }| {
             self.apply(
                 Some((role, name)),
-                Step::lenient(value.clone().map_or(Act::Delete(Type::Value), Act::Put)),
+                CasRequest::lenient(value.clone().map_or(CasOp::Delete(Type::Value), CasOp::Put)),
                 ttl,
             )
         });
-        let decisions = try_join_all(steps.collect::<Vec<_>>()).await.map_err(Error::maybe_applied)?;
+        let decisions = try_join_all(steps.collect::<Vec<_>>())
+            .await
+            .map_err(Error::maybe_applied)?;
         existed += decisions.iter().filter(|decision| decision.existed).count();
         Ok(existed as u64)
     }

@@ -4,7 +4,7 @@ use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::MAX_KEY;
+use crate::protocol::MAX_KEY;
 
 pub fn encode(name: &[u8], binding: u64) -> String {
     URL_SAFE_NO_PAD.encode([name, &xxh3_64_with_seed(name, binding).to_le_bytes()].concat())

@@ -6,13 +6,16 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use smallvec::SmallVec;
 use tokio::time::Instant;
 
-use super::{MAX_KEY, MAX_VALUE, Scope, Value};
+use super::Scope;
 use crate::cluster::OVERDUE;
-use crate::coordinator::{Purpose, Sheets};
-use crate::env::WallTime;
-use crate::ring::{NodeId, Shard};
-use crate::transport::{Demand, Query, Receipt, Write};
-use crate::version::{Address, Edit, Header, Kind, Payload, Record, Role, Seen, Version, Window};
+use crate::config::Shard;
+use crate::coordinator::{MergedPage, Purpose};
+use crate::protocol::{MAX_KEY, MAX_VALUE, Value, WallTime};
+use crate::ring::NodeId;
+use crate::transport::{Consistency, RangeQuery, Receipt, Write};
+use crate::version::{
+    Address, AddressRange, CausalContext, Edit, Header, Kind, Payload, Record, Role, Version,
+};
 use crate::{Code, Error};
 
 const MAX_CONTENT_TYPE: usize = 256;
@@ -42,41 +45,71 @@ impl<'a> Key<'a> {
     pub fn new(scope: &'a Scope<'a>, key: &[u8]) -> Result<Self, Error> {
         check_size("key", key.len(), MAX_KEY)?;
         let shard = scope.view.shard_of(scope.namespace.id, key);
-        Ok(Self { scope, shard, head: Address::head(key), has_written: false.into() })
+        Ok(Self {
+            scope,
+            shard,
+            head: Address::head(key),
+            has_written: false.into(),
+        })
     }
 
     /// The address of a field or member.
     pub(super) fn element(&self, role: Role, name: &[u8]) -> Result<Address, Error> {
-        check_size(if role == Role::Set { "member" } else { "field" }, name.len(), MAX_KEY)?;
+        check_size(
+            if role == Role::Set { "member" } else { "field" },
+            name.len(),
+            MAX_KEY,
+        )?;
         Ok(self.elements(role).join(name))
     }
 
     /// What the addresses of the collection's elements begin with.
     pub(super) fn elements(&self, role: Role) -> Address {
-        Address::under(if role == Role::Set { Kind::Member } else { Kind::Field }, &self.head.key())
+        Address::under(
+            if role == Role::Set {
+                Kind::Member
+            } else {
+                Kind::Field
+            },
+            &self.head.key(),
+        )
     }
 
     /// Reads the key as a `role`: its head, or the element of this name.
-    pub(super) async fn cell(&self, role: Role, name: Option<&[u8]>, outline: bool) -> Result<Cell, Error> {
+    pub(super) async fn cell(
+        &self,
+        role: Role,
+        name: Option<&[u8]>,
+        metadata_only: bool,
+    ) -> Result<Cell, Error> {
         let cell = match name {
             // Boxed, so that the future of a plain read stays small.
-            Some(name) => Box::pin(self.element_cell(self.element(role, name)?, outline)).await?,
-            None => self.head_cell(outline).await?,
+            Some(name) => {
+                Box::pin(self.element_cell(self.element(role, name)?, metadata_only)).await?
+            }
+            None => self.head_cell(metadata_only).await?,
         };
         cell.header.check(role)?;
         Ok(cell)
     }
 
-    pub(super) async fn head_cell(&self, outline: bool) -> Result<Cell, Error> {
-        let purpose = match (outline, self.in_haste) {
+    pub(super) async fn head_cell(&self, metadata_only: bool) -> Result<Cell, Error> {
+        let purpose = match (metadata_only, self.under_load) {
             (true, _) => Purpose::Outline,
-            (false, true) => Purpose::ValuesInHaste,
+            (false, true) => Purpose::ValuesUnderLoad,
             (false, false) => Purpose::Values,
         };
-        let read = |demand, until| {
-            self.coordinator.read(self.view.clone(), self.shard, &self.head, demand, purpose, until)
+        let read = |consistency, until| {
+            self.coordinator.read(
+                self.view.clone(),
+                self.shard,
+                &self.head,
+                consistency,
+                purpose,
+                until,
+            )
         };
-        let found = self.consult(outline, read).await?;
+        let found = self.consult(metadata_only, read).await?;
         let (address, header) = (self.head.clone(), self.header(&found.record));
         Ok(Cell {
             address,
@@ -88,41 +121,68 @@ impl<'a> Key<'a> {
         })
     }
 
-    async fn element_cell(&self, address: Address, outline: bool) -> Result<Cell, Error> {
-        let mut sheets = self.browse(vec![self.head.clone(), address.clone()], None, outline).await?;
-        let (head, record) = (sheets.take(&self.head), sheets.take(&address));
-        let Sheets { sloppy, responsive, .. } = sheets;
-        Ok(Cell { address, record, header: self.header(&head), head: Some(head), sloppy, responsive })
+    async fn element_cell(&self, address: Address, metadata_only: bool) -> Result<Cell, Error> {
+        let mut pages = self
+            .read_range(
+                vec![self.head.clone(), address.clone()],
+                None,
+                metadata_only,
+            )
+            .await?;
+        let (head, record) = (pages.take(&self.head), pages.take(&address));
+        let MergedPage {
+            sloppy, responsive, ..
+        } = pages;
+        Ok(Cell {
+            address,
+            record,
+            header: self.header(&head),
+            head: Some(head),
+            sloppy,
+            responsive,
+        })
     }
 
-    pub(super) async fn browse(
+    pub(super) async fn read_range(
         &self,
-        spots: Vec<Address>,
-        window: Option<Window>,
-        outline: bool,
-    ) -> Result<Sheets, Error> {
+        points: Vec<Address>,
+        range: Option<AddressRange>,
+        metadata_only: bool,
+    ) -> Result<MergedPage, Error> {
         self.needs_disk("maps, sets or history")?;
-        let query = Query { spots, window, outline };
-        let browse =
-            |demand, until| self.coordinator.browse(self.view.clone(), self.shard, &query, demand, until);
-        self.consult(outline, browse).await
+        let query = RangeQuery {
+            points,
+            range,
+            metadata_only,
+        };
+        let read_range = |consistency, until| {
+            self.coordinator
+                .read_range(self.view.clone(), self.shard, &query, consistency, until)
+        };
+        self.consult(metadata_only, read_range).await
     }
 
     /// A client that lowers only W wants to write with few replicas up, so a read that serves its
     /// write then makes do with W.
-    async fn consult<T, F>(&self, outline: bool, read: impl Fn(Demand, Instant) -> F) -> Result<T, Error>
+    async fn consult<T, F>(
+        &self,
+        metadata_only: bool,
+        read: impl Fn(Consistency, Instant) -> F,
+    ) -> Result<T, Error>
     where
         F: Future<Output = Result<T, Error>>,
     {
-        let mut demand = self.read;
-        if outline && self.write_needs_fewer {
+        let mut consistency = self.read;
+        if metadata_only && self.write_needs_fewer {
             let soon = self.began + OVERDUE.min((self.deadline - self.began) / 2);
-            if let Ok(found) = Box::pin(read(demand, soon)).await {
+            if let Ok(found) = Box::pin(read(consistency, soon)).await {
                 return Ok(found);
             }
-            demand = self.write;
+            consistency = self.write;
         }
-        read(demand, self.deadline).await.map_err(|error| self.blame(error))
+        read(consistency, self.deadline)
+            .await
+            .map_err(|error| self.blame(error))
     }
 
     /// The receipt is for the first edit. `responsive` nodes have just answered.
@@ -132,9 +192,19 @@ impl<'a> Key<'a> {
         not_after: Option<WallTime>,
         responsive: &[NodeId],
     ) -> Result<Receipt, Error> {
-        let write = Write { shard: self.shard, edits, sync: self.namespace.sync, not_after };
-        let written =
-            self.coordinator.write(self.view.clone(), &write, self.write, responsive, self.deadline);
+        let write = Write {
+            shard: self.shard,
+            edits,
+            sync: self.namespace.sync,
+            not_after,
+        };
+        let written = self.coordinator.write(
+            self.view.clone(),
+            &write,
+            self.write,
+            responsive,
+            self.deadline,
+        );
         let receipt = written.await.map_err(|error| self.blame(error))?;
         self.has_written.store(true, Relaxed);
         Ok(receipt)
@@ -147,25 +217,39 @@ impl<'a> Key<'a> {
         prefix: &Address,
         chosen: impl Fn(&Version) -> bool,
     ) -> Result<Vec<Edit>, Error> {
-        let mut window = Window::over(prefix, ERASED_AT_ONCE);
+        let mut range = AddressRange::over(prefix, ERASED_AT_ONCE);
         loop {
-            let Sheets { records, cut, responsive, .. } =
-                self.browse(Vec::new(), Some(window.clone()), true).await?;
+            let MergedPage {
+                records,
+                cut,
+                responsive,
+                ..
+            } = self
+                .read_range(Vec::new(), Some(range.clone()), true)
+                .await?;
             // A tombstone is written again, since it may be on fewer than W replicas.
-            let doomed =
-                records.into_iter().filter(|(_, r)| r.is_tombstone() || r.versions().iter().any(&chosen));
-            let edits: Vec<Edit> =
-                doomed.map(|(address, record)| Edit::delete(address, Seen::only(&record, &chosen))).collect();
+            let doomed = records
+                .into_iter()
+                .filter(|(_, r)| r.is_tombstone() || r.versions().iter().any(&chosen));
+            let edits: Vec<Edit> = doomed
+                .map(|(address, record)| {
+                    Edit::delete(address, CausalContext::only(&record, &chosen))
+                })
+                .collect();
             let Some(cut) = cut else { return Ok(edits) };
             if !edits.is_empty() {
                 self.write(edits, None, &responsive).await?;
             }
-            window.skip_past(&cut);
+            range.skip_past(&cut);
         }
     }
 
     fn blame(&self, error: Error) -> Error {
-        if self.has_written.load(Relaxed) { error.maybe_applied() } else { error }
+        if self.has_written.load(Relaxed) {
+            error.maybe_applied()
+        } else {
+            error
+        }
     }
 }
 
@@ -180,33 +264,48 @@ impl<'a> Deref for Key<'a> {
 impl Cell {
     /// The eras of a collection mean nothing to a plain value.
     pub fn floor(&self) -> u32 {
-        if self.head.is_some() { self.header.floor } else { 0 }
+        if self.head.is_some() {
+            self.header.floor
+        } else {
+            0
+        }
     }
 
-    pub fn seen(&self) -> Seen {
+    pub fn causal_context(&self) -> CausalContext {
         if self.head.is_some() {
-            Seen::all_of(&self.record)
+            CausalContext::all_of(&self.record)
         } else {
-            seen_of_value(&self.record, &self.header)
+            context_of_value(&self.record, &self.header)
         }
     }
 }
 
 /// What a write of a plain value replaces in a head. Other types that live there are spared.
-pub(super) fn seen_of_value(head: &Record, header: &Header) -> Seen {
-    Seen::of(head, |version| match version.role() {
+pub(super) fn context_of_value(head: &Record, header: &Header) -> CausalContext {
+    CausalContext::of(head, |version| match version.role() {
         Role::Value => true,
         Role::Lifetime | Role::List | Role::SortedSet | Role::Proposal => false,
         Role::Map | Role::Set | Role::Counter => !header.shows(version),
     })
 }
 
-pub(super) fn payload(Value { bytes, content_type }: Value) -> Result<Payload, Error> {
+pub(super) fn payload(
+    Value {
+        bytes,
+        content_type,
+    }: Value,
+) -> Result<Payload, Error> {
     check_size("value", bytes.len(), MAX_VALUE)?;
     if let Some(content_type) = &content_type {
         check_size("content type", content_type.len(), MAX_CONTENT_TYPE)?;
-        if !content_type.bytes().all(|byte| byte == b'\t' || (b' '..=b'~').contains(&byte)) {
-            return Err(Error::new(Code::BadRequest, "the content type must be printable ASCII"));
+        if !content_type
+            .bytes()
+            .all(|byte| byte == b'\t' || (b' '..=b'~').contains(&byte))
+        {
+            return Err(Error::new(
+                Code::BadRequest,
+                "the content type must be printable ASCII",
+            ));
         }
     }
     Ok(Payload::value(bytes, content_type))
@@ -216,5 +315,8 @@ pub(super) fn check_size(what: &str, size: usize, limit: usize) -> Result<(), Er
     if size <= limit {
         return Ok(());
     }
-    Err(Error::new(Code::TooLarge, format!("the {what} has {size} bytes, and the limit is {limit}")))
+    Err(Error::new(
+        Code::TooLarge,
+        format!("the {what} has {size} bytes, and the limit is {limit}"),
+    ))
 }

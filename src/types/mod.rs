@@ -20,21 +20,14 @@ mod history;
 mod key;
 mod keyspace;
 mod listing;
-mod model;
 mod pager;
+mod role;
 mod scope;
 mod sweep;
 mod values;
 
-pub use any::Summary;
-pub use conditional::{
-    Act, Condition, Decision, Edge, Extent, ListOp, Piece, Rule, SortedOp, Step, settle_forever,
-};
+pub use conditional::settle_forever;
 pub use expiry::expire_forever;
 pub use key::Key;
 pub use keyspace::Keyspace;
-pub use model::{
-    Context, DEFAULT_TIMEOUT, Element, Entry, Item, MAX_ITEMS, MAX_KEY, MAX_TIMEOUT, MAX_VALUE, Options,
-    Page, Read, Selection, Type, Value, Written,
-};
 pub use scope::{Scope, etag};

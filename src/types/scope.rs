@@ -6,13 +6,17 @@ use std::sync::Arc;
 use tokio::time::Instant;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::{Context, DEFAULT_TIMEOUT, Entry, Keyspace, MAX_TIMEOUT, Options, Value};
+use super::Keyspace;
 use crate::cluster::View;
+use crate::config::Namespace;
 use crate::coordinator::Coordinator;
-use crate::env::{Env, WallTime};
-use crate::ring::{Conflicts, Namespace, NamespaceId, Quorum, Storage, Ttl};
-use crate::transport::Demand;
-use crate::version::{Address, Dot, Header, Lease, Payload, Record, Role, Seen, Version};
+use crate::env::Env;
+use crate::protocol::{
+    Conflicts, Context, DEFAULT_TIMEOUT, Entry, MAX_TIMEOUT, NamespaceId, Options, Quorum, Storage,
+    Ttl, Value, WallTime,
+};
+use crate::transport::Consistency;
+use crate::version::{Address, CausalContext, Dot, Expiry, Header, Payload, Record, Role, Version};
 use crate::{Code, Error};
 
 pub struct Scope<'a> {
@@ -24,18 +28,22 @@ pub struct Scope<'a> {
     pub(super) now: WallTime,
     pub began: Instant,
     pub deadline: Instant,
-    pub(super) read: Demand,
-    pub(super) write: Demand,
+    pub(super) read: Consistency,
+    pub(super) write: Consistency,
     /// The client asked for a W below R, and said nothing of R.
     pub(super) write_needs_fewer: bool,
     /// The node is busy.
-    pub in_haste: bool,
+    pub under_load: bool,
     /// A write replaces all that its minter holds, so that many racing ones cannot pile up siblings.
     pub overrules: bool,
 }
 
 impl<'a> Scope<'a> {
-    pub fn new(keyspace: &'a Arc<Keyspace>, namespace: &str, options: &Options) -> Result<Self, Error> {
+    pub fn new(
+        keyspace: &'a Arc<Keyspace>,
+        namespace: &str,
+        options: &Options,
+    ) -> Result<Self, Error> {
         let view = keyspace.coordinator.replica.cluster.member()?;
         Self::of(keyspace, *view.find_namespace(namespace)?, view, options)
     }
@@ -49,8 +57,21 @@ impl<'a> Scope<'a> {
         let view = keyspace.coordinator.replica.cluster.member()?;
         let dropped = || Error::new(Code::UnknownNamespace, "the namespace has been dropped");
         let majority = Some(Quorum::Majority);
-        let options = Options { r: majority, w: majority, sloppy: Some(false), ..Options::default() };
-        Ok(Self { deadline, ..Self::of(keyspace, *view.namespace(id).ok_or_else(dropped)?, view, &options)? })
+        let options = Options {
+            r: majority,
+            w: majority,
+            sloppy: Some(false),
+            ..Options::default()
+        };
+        Ok(Self {
+            deadline,
+            ..Self::of(
+                keyspace,
+                *view.namespace(id).ok_or_else(dropped)?,
+                view,
+                &options,
+            )?
+        })
     }
 
     fn of(
@@ -62,13 +83,25 @@ impl<'a> Scope<'a> {
         let (coordinator, env) = (&keyspace.coordinator, keyspace.coordinator.replica.env());
         let timeout = options.timeout.unwrap_or(DEFAULT_TIMEOUT);
         if timeout.is_zero() || timeout > MAX_TIMEOUT {
-            return Err(Error::new(Code::BadRequest, "timeout must be above zero, and five minutes at most"));
+            return Err(Error::new(
+                Code::BadRequest,
+                "timeout must be above zero, and five minutes at most",
+            ));
         }
         let sloppy = options.sloppy.unwrap_or(namespace.sloppy);
-        let read = Demand { quorum: namespace.check_quorum("r", options.r.unwrap_or(namespace.r))?, sloppy };
-        let write = Demand { quorum: namespace.check_quorum("w", options.w.unwrap_or(namespace.w))?, sloppy };
+        let read = Consistency {
+            quorum: namespace.check_quorum("r", options.r.unwrap_or(namespace.r))?,
+            sloppy,
+        };
+        let write = Consistency {
+            quorum: namespace.check_quorum("w", options.w.unwrap_or(namespace.w))?,
+            sloppy,
+        };
         if view.expected_nodes > 0 {
-            let detail = format!("the cluster is still forming, and needs {} nodes", view.expected_nodes);
+            let detail = format!(
+                "the cluster is still forming, and needs {} nodes",
+                view.expected_nodes
+            );
             return Err(Error::new(Code::Unavailable, detail));
         }
         let needs_fewer = write.quorum.of(namespace.n.into()) < read.quorum.of(namespace.n.into());
@@ -77,7 +110,7 @@ impl<'a> Scope<'a> {
             now: env.wall(),
             deadline: began + timeout,
             write_needs_fewer: options.r.is_none() && needs_fewer,
-            in_haste: false,
+            under_load: false,
             overrules: false,
             keyspace,
             coordinator,
@@ -100,7 +133,10 @@ impl<'a> Scope<'a> {
     /// Refuses `what` in a memory namespace, where any part of it could go missing.
     pub(super) fn needs_disk(&self, what: &str) -> Result<(), Error> {
         if self.is_in_memory() {
-            return Err(Error::new(Code::Unsupported, format!("a memory namespace has no {what}")));
+            return Err(Error::new(
+                Code::Unsupported,
+                format!("a memory namespace has no {what}"),
+            ));
         }
         Ok(())
     }
@@ -114,9 +150,9 @@ impl<'a> Scope<'a> {
     }
 
     /// The lease of something written now. With no `ttl`, it is the namespace's.
-    pub(super) fn lease(&self, ttl: Option<Ttl>) -> Result<Lease, Error> {
+    pub(super) fn expiry(&self, ttl: Option<Ttl>) -> Result<Expiry, Error> {
         let ttl = ttl.unwrap_or(self.namespace.ttl).check()?;
-        Ok(Lease::until(ttl.end(self.now)))
+        Ok(Expiry::until(ttl.end(self.now)))
     }
 
     /// The values that a reader is shown, in a record whose eras below `floor` are over.
@@ -125,37 +161,70 @@ impl<'a> Scope<'a> {
         record: &'r Record,
         floor: u32,
     ) -> impl Iterator<Item = &'r Version> + use<'r> {
-        let values =
-            move || record.versions().iter().filter(move |v| v.role() == Role::Value && v.era() >= floor);
-        let losers = if self.single_winner() { values().count().saturating_sub(1) } else { 0 };
+        let values = move || {
+            record
+                .versions()
+                .iter()
+                .filter(move |v| v.role() == Role::Value && v.generation() >= floor)
+        };
+        let losers = if self.single_winner() {
+            values().count().saturating_sub(1)
+        } else {
+            0
+        };
         let now = self.now;
-        values().skip(losers).filter(move |version| !version.lease.is_over(now))
+        values()
+            .skip(losers)
+            .filter(move |version| !version.expiry.is_over(now))
     }
 
-    pub(super) fn context(&self, address: &Address, seen: &Seen) -> Context {
-        Context(seen.encode(self.binding(address)))
+    pub(super) fn context(&self, address: &Address, causal_context: &CausalContext) -> Context {
+        Context(causal_context.encode(self.binding(address)))
     }
 
-    pub(super) fn seen(&self, address: &Address, context: &Context) -> Result<Seen, Error> {
-        Seen::decode(context.as_str(), self.binding(address))
-            .ok_or_else(|| Error::new(Code::BadContext, "the context is damaged, or belongs to another key"))
+    pub(super) fn causal_context(
+        &self,
+        address: &Address,
+        context: &Context,
+    ) -> Result<CausalContext, Error> {
+        CausalContext::decode(context.as_str(), self.binding(address)).ok_or_else(|| {
+            Error::new(
+                Code::BadContext,
+                "the context is damaged, or belongs to another key",
+            )
+        })
     }
 
     /// Actors serve many keys, so another key's context would kill versions that its holder never saw.
     pub(super) fn binding(&self, address: &Address) -> u64 {
-        xxh3_64_with_seed(address.as_bytes(), self.view.cluster.0 ^ u64::from(self.namespace.id.0))
+        xxh3_64_with_seed(
+            address.as_bytes(),
+            self.view.cluster.0 ^ u64::from(self.namespace.id.0),
+        )
     }
 }
 
 /// A version as a client sees it. It expires by `until` at the latest.
 pub(super) fn entry(version: &Version, until: Option<WallTime>) -> Result<Entry, Error> {
-    let until = version.lease.until.into_iter().chain(until).min();
+    let until = version.expiry.until.into_iter().chain(until).min();
     entry_of(&version.payload, etag(version.dot), until)
 }
 
-pub(super) fn entry_of(payload: &Payload, etag: String, until: Option<WallTime>) -> Result<Entry, Error> {
-    let value = Value { bytes: payload.unpack()?, content_type: payload.content_type.clone() };
-    Ok(Entry { value, etag, expires: until.map(Into::into), time: payload.traits.time.map(Into::into) })
+pub(super) fn entry_of(
+    payload: &Payload,
+    etag: String,
+    until: Option<WallTime>,
+) -> Result<Entry, Error> {
+    let value = Value {
+        bytes: payload.unpack()?,
+        content_type: payload.content_type.clone(),
+    };
+    Ok(Entry {
+        value,
+        etag,
+        expires: until.map(Into::into),
+        time: payload.traits.time.map(Into::into),
+    })
 }
 
 pub fn etag(dot: Dot) -> String {

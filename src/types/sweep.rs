@@ -4,11 +4,12 @@ use std::collections::BTreeSet;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 
-use super::{Item, MAX_ITEMS, Page, Scope, Selection};
+use super::Scope;
 use crate::Error;
-use crate::ring::{Partition, Shard, hash_of};
-use crate::transport::Query;
-use crate::version::{Address, Window};
+use crate::config::Shard;
+use crate::protocol::{Item, MAX_ITEMS, Page, Partition, Selection, hash_of};
+use crate::transport::RangeQuery;
+use crate::version::{Address, AddressRange};
 
 const PARTITIONS_AT_ONCE: usize = 8;
 /// Where keys are sparse, a page is sent short after this many partitions.
@@ -19,7 +20,12 @@ impl Scope<'_> {
     pub async fn sweep(&self, from: u64, count: usize) -> Result<Page, Error> {
         let count = count.clamp(1, MAX_ITEMS);
         if from == 0 {
-            let all = self.scan(&Selection { limit: Some(count), ..Selection::default() }).await?;
+            let all = self
+                .scan(&Selection {
+                    limit: Some(count),
+                    ..Selection::default()
+                })
+                .await?;
             if all.cursor.is_none() {
                 return Ok(all);
             }
@@ -28,8 +34,9 @@ impl Scope<'_> {
         let partitions = self.view.ring.partitions();
         let first = u32::from(Partition::at(from, partitions).0);
         let parts = stream::iter((first..partitions).take(MAX_PARTITIONS));
-        let mut parts =
-            parts.map(|index| self.lowest_hashes(Partition(index as u16), from)).buffered(PARTITIONS_AT_ONCE);
+        let mut parts = parts
+            .map(|index| self.lowest_hashes(Partition(index as u16), from))
+            .buffered(PARTITIONS_AT_ONCE);
         let mut page = Page::default();
         while let Some((items, next)) = parts.try_next().await? {
             page.items.extend(items);
@@ -47,26 +54,49 @@ impl Scope<'_> {
         partition: Partition,
         from: u64,
     ) -> Result<(Vec<Item>, Option<u64>), Error> {
-        let (shard, mut lowest) = (Shard { namespace: self.namespace.id, partition }, BTreeSet::new());
-        let (mut window, mut next) =
-            (Window::over(&Address::head(b""), MAX_ITEMS), partition.end(self.view.ring.partitions()));
+        let (shard, mut lowest) = (
+            Shard {
+                namespace: self.namespace.id,
+                partition,
+            },
+            BTreeSet::new(),
+        );
+        let (mut range, mut next) = (
+            AddressRange::over(&Address::head(b""), MAX_ITEMS),
+            partition.end(self.view.ring.partitions()),
+        );
         loop {
-            let query = Query { spots: Vec::new(), window: Some(window.clone()), outline: true };
-            let sheets =
-                self.coordinator.browse(self.view.clone(), shard, &query, self.read, self.deadline).await?;
-            for (address, head) in &sheets.records {
+            let query = RangeQuery {
+                points: Vec::new(),
+                range: Some(range.clone()),
+                metadata_only: true,
+            };
+            let pages = self
+                .coordinator
+                .read_range(self.view.clone(), shard, &query, self.read, self.deadline)
+                .await?;
+            for (address, head) in &pages.records {
                 let (key, role) = (address.key(), self.header(head).types.first().copied());
                 lowest.extend(
                     role.map(|role| (hash_of(shard.namespace, &key), key, role))
                         .filter(|found| found.0 >= from),
                 );
                 if lowest.len() > MAX_ITEMS {
-                    next = next.into_iter().chain(lowest.pop_last().map(|(hash, ..)| hash)).min();
+                    next = next
+                        .into_iter()
+                        .chain(lowest.pop_last().map(|(hash, ..)| hash))
+                        .min();
                 }
             }
-            let Some(cut) = sheets.cut else { break };
-            window.skip_past(&cut);
+            let Some(cut) = pages.cut else { break };
+            range.skip_past(&cut);
         }
-        Ok((lowest.into_iter().map(|(_, key, role)| Item::new(key, super::Type::of(role))).collect(), next))
+        Ok((
+            lowest
+                .into_iter()
+                .map(|(_, key, role)| Item::new(key, crate::protocol::Type::of(role)))
+                .collect(),
+            next,
+        ))
     }
 }

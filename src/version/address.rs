@@ -18,7 +18,7 @@ pub enum Kind {
     /// A part of a list or sorted set.
     Node = 4,
     /// Names the nodes of a list or sorted set that is gone.
-    Debris = 5,
+    OrphanedTree = 5,
     /// A shard's one record of the ballots that it has forgotten. It has no key.
     Floor = 6,
 }
@@ -31,7 +31,7 @@ pub struct Address(Bytes);
 
 /// The addresses from `start` up to but not including `end`, to be read from one side.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Window {
+pub struct AddressRange {
     pub start: Address,
     pub end: Address,
     pub reverse: bool,
@@ -94,17 +94,25 @@ impl Address {
     fn key_range(&self) -> std::ops::Range<usize> {
         match self.0[..] {
             [1..=u8::MAX, high, low, ..] => {
-                3..self.0.len().min(3 + usize::from(u16::from_be_bytes([high, low])))
+                3..self
+                    .0
+                    .len()
+                    .min(3 + usize::from(u16::from_be_bytes([high, low])))
             }
             _ => self.0.len().min(1)..self.0.len(),
         }
     }
 }
 
-impl Window {
+impl AddressRange {
     /// All addresses that begin with `prefix`.
     pub fn over(prefix: &Address, limit: usize) -> Self {
-        Self { start: prefix.clone(), end: prefix.beyond(), reverse: false, limit }
+        Self {
+            start: prefix.clone(),
+            end: prefix.beyond(),
+            reverse: false,
+            limit,
+        }
     }
 
     pub fn contains(&self, address: &Address) -> bool {

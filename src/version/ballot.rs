@@ -7,7 +7,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Actor, Dot, Lease, Payload, Record, Records, Role, Round, Version};
+use super::{Actor, Dot, Expiry, GcEpoch, Payload, Record, Records, Role, Version};
 
 /// Ballots are multiples of this. The numbers between them are the revisions of the writes that share one.
 pub const STRIDE: u64 = 256;
@@ -67,40 +67,66 @@ impl Record {
         rmp_serde::from_slice(&self.proposed()?.payload.bytes).ok()
     }
 
-    pub fn promise(&mut self, ballot: u64, round: Round) {
-        self.supersede(Actor::PROMISE, ballot, None, round);
+    pub fn promise(&mut self, ballot: u64, gc_epoch: GcEpoch) {
+        self.supersede(Actor::PROMISE, ballot, None, gc_epoch);
     }
 
     /// With `None`, it only does away with earlier proposals.
-    pub fn propose(&mut self, ballot: u64, proposal: Option<&Proposal>, round: Round) {
+    pub fn propose(&mut self, ballot: u64, proposal: Option<&Proposal>, gc_epoch: GcEpoch) {
         let payload = proposal.map(|proposal| {
-            let bytes = rmp_serde::to_vec(proposal).expect("records encode into memory").into();
-            (Payload { bytes, ..Payload::bare(Role::Proposal, 0) }, Lease::default())
+            let bytes = rmp_serde::to_vec(proposal)
+                .expect("records encode into memory")
+                .into();
+            (
+                Payload {
+                    bytes,
+                    ..Payload::bare(Role::Proposal, 0)
+                },
+                Expiry::default(),
+            )
         });
-        self.supersede(Actor::PROPOSAL, ballot, payload, round);
+        self.supersede(Actor::PROPOSAL, ballot, payload, gc_epoch);
     }
 
     /// Replaces whatever was decided before.
-    pub fn decide(&mut self, revision: u64, content: Option<(Payload, Lease)>, round: Round) {
-        self.supersede(Actor::DECIDED, revision, content, round);
+    pub fn decide(&mut self, revision: u64, content: Option<(Payload, Expiry)>, gc_epoch: GcEpoch) {
+        self.supersede(Actor::DECIDED, revision, content, gc_epoch);
     }
 
     /// What a planted bug lets a transfer keep.
     pub fn forget_acceptor(&mut self) {
-        self.take(|version| version.dot.actor.is_acceptor(), Round::default());
+        self.take(
+            |version| version.dot.actor.is_acceptor(),
+            GcEpoch::default(),
+        );
         self.clock.0.retain(|entry| !entry.actor.is_acceptor());
     }
 
     fn proposed(&self) -> Option<&Version> {
-        self.versions().iter().find(|version| version.dot.actor == Actor::PROPOSAL)
+        self.versions()
+            .iter()
+            .find(|version| version.dot.actor == Actor::PROPOSAL)
     }
 
-    fn supersede(&mut self, actor: Actor, counter: u64, content: Option<(Payload, Lease)>, round: Round) {
+    fn supersede(
+        &mut self,
+        actor: Actor,
+        counter: u64,
+        content: Option<(Payload, Expiry)>,
+        gc_epoch: GcEpoch,
+    ) {
         let mut news = Self::default();
         let entry = news.clock.entry(actor);
-        (entry.upto, entry.round) = (counter, round);
-        if let Some((payload, lease)) = content {
-            news.add(Version { dot: Dot { counter, actor }, payload, lease }, round);
+        (entry.upto, entry.gc_epoch) = (counter, gc_epoch);
+        if let Some((payload, expiry)) = content {
+            news.add(
+                Version {
+                    dot: Dot { counter, actor },
+                    payload,
+                    expiry,
+                },
+                gc_epoch,
+            );
         }
         self.merge(&news);
     }
@@ -118,10 +144,10 @@ impl Proposal {
     }
 
     /// Readies it to be proposed in a later round, in which its old stamps would pass for long dead.
-    pub fn restamp(&mut self, round: Round) {
+    pub fn restamp(&mut self, gc_epoch: GcEpoch) {
         self.records
             .iter_mut()
             .flat_map(|(_, record)| &mut record.clock.0)
-            .for_each(|entry| entry.round = round);
+            .for_each(|entry| entry.gc_epoch = gc_epoch);
     }
 }

@@ -16,17 +16,19 @@ pub struct Dot {
 }
 
 /// A pass of the whole cluster's repair.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Round(pub u64);
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
+pub struct GcEpoch(pub u64);
 
-impl Round {
+impl GcEpoch {
     pub fn next(self) -> Self {
         Self(self.0.saturating_add(1))
     }
 
     /// Dead clock entries stamped before this round may be forgotten while `self` runs.
     ///
-    /// A change made in round G reaches every home in G+1. Copies read before that can still be in
+    /// A change made in round G reaches every replica in G+1. Copies read before that can still be in
     /// flight, and are refused only once every node has moved on, which the end of G+2 proves.
     pub fn horizon(self) -> Self {
         Self(self.0.saturating_sub(2))
@@ -43,12 +45,17 @@ pub(super) struct Entry {
     /// earlier sibling by the same actor cannot say so with `upto` alone.
     pub loose: Vec<u64>,
     /// When the entry was last raised or lost a version.
-    pub round: Round,
+    pub gc_epoch: GcEpoch,
 }
 
 impl Entry {
     pub fn empty(actor: Actor) -> Self {
-        Self { actor, upto: 0, loose: Vec::new(), round: Round::default() }
+        Self {
+            actor,
+            upto: 0,
+            loose: Vec::new(),
+            gc_epoch: GcEpoch::default(),
+        }
     }
 
     pub fn covers(&self, dot: Dot) -> bool {
@@ -62,8 +69,13 @@ impl Entry {
     /// Adds the dots of `other`, and tells whether any was new.
     pub fn raise(&mut self, other: &Entry) -> bool {
         let upto = self.upto.max(other.upto);
-        let mut loose: Vec<u64> =
-            self.loose.iter().chain(&other.loose).copied().filter(|&c| c > upto).collect();
+        let mut loose: Vec<u64> = self
+            .loose
+            .iter()
+            .chain(&other.loose)
+            .copied()
+            .filter(|&c| c > upto)
+            .collect();
         loose.sort_unstable();
         loose.dedup();
         let raised = upto != self.upto || loose != self.loose;
@@ -78,14 +90,20 @@ pub(super) struct Clock(pub SmallVec<[Entry; 1]>);
 
 impl Clock {
     pub fn get(&self, actor: Actor) -> Option<&Entry> {
-        self.0.binary_search_by_key(&actor, |entry| entry.actor).ok().map(|at| &self.0[at])
+        self.0
+            .binary_search_by_key(&actor, |entry| entry.actor)
+            .ok()
+            .map(|at| &self.0[at])
     }
 
     pub fn entry(&mut self, actor: Actor) -> &mut Entry {
-        let at = self.0.binary_search_by_key(&actor, |entry| entry.actor).unwrap_or_else(|at| {
-            self.0.insert(at, Entry::empty(actor));
-            at
-        });
+        let at = self
+            .0
+            .binary_search_by_key(&actor, |entry| entry.actor)
+            .unwrap_or_else(|at| {
+                self.0.insert(at, Entry::empty(actor));
+                at
+            });
         &mut self.0[at]
     }
 
@@ -97,7 +115,7 @@ impl Clock {
         for theirs in &other.0 {
             let ours = self.entry(theirs.actor);
             ours.raise(theirs);
-            ours.round = ours.round.max(theirs.round);
+            ours.gc_epoch = ours.gc_epoch.max(theirs.gc_epoch);
         }
     }
 }

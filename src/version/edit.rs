@@ -1,9 +1,11 @@
-//! What a client's write does to one record, on the home that mints its dot.
+//! What a client's write does to one record, on the replica that mints its dot.
 
 use serde::{Deserialize, Serialize};
 
-use super::{Address, Dot, Header, Lease, Payload, Record, Role, Round, Seen, Version, check_sum};
-use crate::env::WallTime;
+use super::{
+    Address, CausalContext, Dot, Expiry, GcEpoch, Header, Payload, Record, Role, Version, check_sum,
+};
+use crate::protocol::WallTime;
 use crate::{Code, Error};
 
 const MAX_SIBLINGS: usize = 64;
@@ -12,7 +14,7 @@ const MAX_SIBLINGS: usize = 64;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Edit {
     pub address: Address,
-    pub seen: Seen,
+    pub causal_context: CausalContext,
     pub action: Action,
     /// Only a minter that has heard of these versions may carry it out, for it passes them on.
     beside: Vec<Dot>,
@@ -22,26 +24,33 @@ pub struct Edit {
 pub enum Action {
     Delete,
     /// Adds a version beside those that were not seen.
-    Put(Payload, Lease),
+    Put(Payload, Expiry),
     /// Adds a version in place of all of its role that the minter holds.
-    Supplant(Payload, Lease),
+    #[serde(rename = "Supplant")]
+    Overwrite(Payload, Expiry),
     /// Renews a collection's mark in this era, to last as long as any element does.
-    Mark(Role, u32, Lease),
+    #[serde(rename = "Mark")]
+    Marker(Role, u32, Expiry),
     /// Gives this era a lifetime, in place of all that the minter holds for it. Only the latest would count.
-    Lifetime(u32, Lease),
+    Lifetime(u32, Expiry),
     /// Adds to the minting actor's own total in this era.
     Add(i64, u32),
     /// Changes the lease of versions. It makes no dot, and so cannot undo a delete.
-    Touch(Vec<Dot>, Lease),
+    Touch(Vec<Dot>, Expiry),
 }
 
 impl Edit {
-    pub fn new(address: Address, seen: Seen, action: Action) -> Self {
-        Self { address, seen, action, beside: Vec::new() }
+    pub fn new(address: Address, causal_context: CausalContext, action: Action) -> Self {
+        Self {
+            address,
+            causal_context,
+            action,
+            beside: Vec::new(),
+        }
     }
 
-    pub fn delete(address: Address, seen: Seen) -> Self {
-        Self::new(address, seen, Action::Delete)
+    pub fn delete(address: Address, causal_context: CausalContext) -> Self {
+        Self::new(address, causal_context, Action::Delete)
     }
 
     /// Kills the chosen versions of a head, and what is dead. Some of that may have given way to a version that
@@ -53,97 +62,175 @@ impl Edit {
         mut action: Action,
     ) -> Self {
         let mut beside = Vec::new();
-        for staying in head.versions().iter().filter(|v| !chosen(v) && !v.dot.actor.is_acceptor()) {
+        for staying in head
+            .versions()
+            .iter()
+            .filter(|v| !chosen(v) && !v.dot.actor.is_acceptor())
+        {
             match &mut action {
-                // `Seen::of` spares whatever a total replaced.
+                // `CausalContext::of` spares whatever a total replaced.
                 _ if staying.role() == Role::Counter => {}
                 // The new mark can stand for it, so that writes to a busy collection need not look for a minter.
-                Action::Mark(role, era, lease) if (staying.role(), staying.era()) == (*role, *era) => {
-                    *lease = std::cmp::max_by_key(*lease, staying.lease, |lease| lease.end());
+                Action::Marker(role, generation, expiry)
+                    if (staying.role(), staying.generation()) == (*role, *generation) =>
+                {
+                    *expiry = std::cmp::max_by_key(*expiry, staying.expiry, |expiry| expiry.end());
                 }
                 _ => beside.push(staying.dot),
             }
         }
-        Self { address, seen: Seen::of(head, chosen), action, beside }
+        Self {
+            address,
+            causal_context: CausalContext::of(head, chosen),
+            action,
+            beside,
+        }
     }
 
     /// Returns the dot that it used. `mint` is given the highest counter that the dot must pass.
     pub fn apply(
         &self,
         record: &mut Record,
-        round: Round,
+        gc_epoch: GcEpoch,
         now: WallTime,
         mint: impl FnOnce(u64) -> Dot,
     ) -> Result<Option<Dot>, Error> {
         check_heard(record, &self.beside)?;
         let before = record.versions().len();
-        record.discard(&self.seen, round);
-        if matches!(self.action, Action::Put(..)) && record.versions().len() >= MAX_SIBLINGS.max(before) {
-            let detail = format!("the key has {before} siblings; read it, and write with that context");
+        record.discard(&self.causal_context, gc_epoch);
+        if matches!(self.action, Action::Put(..))
+            && record.versions().len() >= MAX_SIBLINGS.max(before)
+        {
+            let detail =
+                format!("the key has {before} siblings; read it, and write with that context");
             return Err(Error::new(Code::TooManySiblings, detail));
         }
         let dot = mint(record.highest_counter());
-        Ok(self.action.apply(record, dot, round, now)?.then_some(dot))
+        Ok(self
+            .action
+            .apply(record, dot, gc_epoch, now)?
+            .then_some(dot))
     }
 
     /// Does again what can be done twice, to a record that must still hold the rest.
-    pub fn reapply(&self, record: &mut Record, dot: Option<Dot>, round: Round) -> Result<(), Error> {
+    pub fn reapply(
+        &self,
+        record: &mut Record,
+        dot: Option<Dot>,
+        gc_epoch: GcEpoch,
+    ) -> Result<(), Error> {
         if dot.is_some_and(|dot| !record.covers(dot)) {
-            return Err(Error::new(Code::Unavailable, "the write's replica was moved under it"));
+            return Err(Error::new(
+                Code::Unavailable,
+                "the write's replica was moved under it",
+            ));
         }
-        record.discard(&self.seen, round);
-        if let Action::Touch(dots, lease) = &self.action { touch(record, dots, *lease) } else { Ok(()) }
+        record.discard(&self.causal_context, gc_epoch);
+        if let Action::Touch(dots, expiry) = &self.action {
+            touch(record, dots, *expiry)
+        } else {
+            Ok(())
+        }
     }
 }
 
 impl Action {
     /// Tells whether `dot` was used.
-    fn apply(&self, record: &mut Record, dot: Dot, round: Round, now: WallTime) -> Result<bool, Error> {
-        let (payload, lease) = match *self {
+    fn apply(
+        &self,
+        record: &mut Record,
+        dot: Dot,
+        gc_epoch: GcEpoch,
+        now: WallTime,
+    ) -> Result<bool, Error> {
+        let (payload, expiry) = match *self {
             Self::Delete => return Ok(false),
-            Self::Touch(ref dots, lease) => return touch(record, dots, lease).map(|()| false),
-            Self::Put(ref payload, lease) => {
+            Self::Touch(ref dots, expiry) => return touch(record, dots, expiry).map(|()| false),
+            Self::Put(ref payload, expiry) => {
                 if payload.traits.role == Role::Value && !record.versions().is_empty() {
                     Header::of(record, now, false).check(Role::Value)?;
                 }
-                (payload.clone(), lease)
+                (payload.clone(), expiry)
             }
-            Self::Supplant(ref payload, lease) => {
-                record.take(|version| version.role() == payload.traits.role, round);
-                (payload.clone(), lease)
+            Self::Overwrite(ref payload, expiry) => {
+                record.take(|version| version.role() == payload.traits.role, gc_epoch);
+                (payload.clone(), expiry)
             }
-            Self::Mark(role, era, lease) => {
-                let marks = record.take(|version| (version.role(), version.era()) == (role, era), round);
-                let longest =
-                    marks.iter().map(|mark| mark.lease).chain([lease]).max_by_key(|lease| lease.end());
-                (Payload::bare(role, era), Lease::until(longest.and_then(|lease| lease.until)))
+            Self::Marker(role, generation, expiry) => {
+                let marks = record.take(
+                    |version| (version.role(), version.generation()) == (role, generation),
+                    gc_epoch,
+                );
+                let longest = marks
+                    .iter()
+                    .map(|mark| mark.expiry)
+                    .chain([expiry])
+                    .max_by_key(|expiry| expiry.end());
+                (
+                    Payload::bare(role, generation),
+                    Expiry::until(longest.and_then(|expiry| expiry.until)),
+                )
             }
-            Self::Lifetime(era, lease) => {
-                record.take(|version| (version.role(), version.era()) == (Role::Lifetime, era), round);
-                (Payload::bare(Role::Lifetime, era), lease)
+            Self::Lifetime(generation, expiry) => {
+                record.take(
+                    |version| {
+                        (version.role(), version.generation()) == (Role::Lifetime, generation)
+                    },
+                    gc_epoch,
+                );
+                (Payload::bare(Role::Lifetime, generation), expiry)
             }
-            Self::Add(by, era) => {
-                let is_total = |version: &Version| (version.role(), version.era()) == (Role::Counter, era);
-                check_sum(record.versions().iter().filter(|v| is_total(v)).map(Version::total).sum(), by)?;
-                let own = record.take(|version| is_total(version) && version.dot.actor == dot.actor, round);
+            Self::Add(by, generation) => {
+                let is_total = |version: &Version| {
+                    (version.role(), version.generation()) == (Role::Counter, generation)
+                };
+                check_sum(
+                    record
+                        .versions()
+                        .iter()
+                        .filter(|v| is_total(v))
+                        .map(Version::total)
+                        .sum(),
+                    by,
+                )?;
+                let own = record.take(
+                    |version| is_total(version) && version.dot.actor == dot.actor,
+                    gc_epoch,
+                );
                 let total = own.iter().map(Version::total).sum::<i128>() + i128::from(by);
                 let bytes = total.to_be_bytes().to_vec().into();
-                (Payload { bytes, ..Payload::bare(Role::Counter, era) }, Lease::default())
+                (
+                    Payload {
+                        bytes,
+                        ..Payload::bare(Role::Counter, generation)
+                    },
+                    Expiry::default(),
+                )
             }
         };
-        record.add(Version { dot, payload, lease }, round);
+        record.add(
+            Version {
+                dot,
+                payload,
+                expiry,
+            },
+            gc_epoch,
+        );
         Ok(true)
     }
 }
 
-fn touch(record: &mut Record, dots: &[Dot], lease: Lease) -> Result<(), Error> {
-    check_heard(record, dots).map(|()| record.prolong(dots, lease))
+fn touch(record: &mut Record, dots: &[Dot], expiry: Expiry) -> Result<(), Error> {
+    check_heard(record, dots).map(|()| record.prolong(dots, expiry))
 }
 
-/// The refusal sends the write on to another home.
+/// The refusal sends the write on to another replica.
 fn check_heard(record: &Record, dots: &[Dot]) -> Result<(), Error> {
     if !dots.iter().all(|&dot| record.covers(dot)) {
-        return Err(Error::new(Code::Unavailable, "the replica has yet to receive the key's latest write"));
+        return Err(Error::new(
+            Code::Unavailable,
+            "the replica has yet to receive the key's latest write",
+        ));
     }
     Ok(())
 }

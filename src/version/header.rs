@@ -7,7 +7,7 @@
 use smallvec::SmallVec;
 
 use super::{Record, Role, Version};
-use crate::env::WallTime;
+use crate::protocol::WallTime;
 use crate::{Code, Error};
 
 #[derive(Clone, Debug)]
@@ -15,7 +15,7 @@ pub struct Header {
     /// The eras below this are over.
     pub floor: u32,
     /// The era of a write that is made now.
-    pub era: u32,
+    pub generation: u32,
     /// When the collection or counter expires.
     pub until: Option<WallTime>,
     /// More than one only if they were created concurrently.
@@ -26,28 +26,60 @@ pub struct Header {
 impl Header {
     /// With a `single_winner`, only the latest value counts.
     pub fn of(head: &Record, now: WallTime, single_winner: bool) -> Self {
-        let with = |role| head.versions().iter().filter(move |version| version.role() == role);
-        let lifetime = |era| with(Role::Lifetime).rfind(|version| version.era() == era);
-        let ended = |&era: &u32| lifetime(era).is_some_and(|latest| latest.lease.is_over(now));
-        let floor = with(Role::Lifetime).map(Version::era).filter(ended).max().map_or(0, |era| era + 1);
-        let mut header = Self { floor, era: floor, until: None, types: SmallVec::new(), now };
-        for role in [Role::Value, Role::Map, Role::Set, Role::Counter, Role::List, Role::SortedSet] {
-            let counted = if role == Role::Value && single_winner { 1 } else { usize::MAX };
-            let live = with(role).rev().take(counted).filter(|version| header.shows(version));
-            if let Some(era) = live.map(Version::era).max() {
+        let with = |role| {
+            head.versions()
+                .iter()
+                .filter(move |version| version.role() == role)
+        };
+        let lifetime =
+            |generation| with(Role::Lifetime).rfind(|version| version.generation() == generation);
+        let ended = |&generation: &u32| {
+            lifetime(generation).is_some_and(|latest| latest.expiry.is_over(now))
+        };
+        let floor = with(Role::Lifetime)
+            .map(Version::generation)
+            .filter(ended)
+            .max()
+            .map_or(0, |generation| generation + 1);
+        let mut header = Self {
+            floor,
+            generation: floor,
+            until: None,
+            types: SmallVec::new(),
+            now,
+        };
+        for role in [
+            Role::Value,
+            Role::Map,
+            Role::Set,
+            Role::Counter,
+            Role::List,
+            Role::SortedSet,
+        ] {
+            let counted = if role == Role::Value && single_winner {
+                1
+            } else {
+                usize::MAX
+            };
+            let live = with(role)
+                .rev()
+                .take(counted)
+                .filter(|version| header.shows(version));
+            if let Some(generation) = live.map(Version::generation).max() {
                 header.types.push(role);
-                header.era = header.era.max(era);
+                header.generation = header.generation.max(generation);
             }
         }
         if header.has_collection() {
-            header.until = lifetime(header.era).and_then(|latest| latest.lease.until);
+            header.until = lifetime(header.generation).and_then(|latest| latest.expiry.until);
         }
         header
     }
 
     /// Whether a version of the head is neither expired nor of an era that is over.
     pub fn shows(&self, version: &Version) -> bool {
-        !version.lease.is_over(self.now) && (version.role().stands_alone() || version.era() >= self.floor)
+        !version.expiry.is_over(self.now)
+            && (version.role().stands_alone() || version.generation() >= self.floor)
     }
 
     pub fn has(&self, role: Role) -> bool {
@@ -61,12 +93,18 @@ impl Header {
 
     /// Refuses to treat the key as a type that it does not have, unless it has none.
     pub fn check(&self, role: Role) -> Result<(), Error> {
-        self.types.first().filter(|_| !self.has(role)).map_or(Ok(()), |other| Err(other.is_not(role)))
+        self.types
+            .first()
+            .filter(|_| !self.has(role))
+            .map_or(Ok(()), |other| Err(other.is_not(role)))
     }
 
     /// The value of the counter.
     pub fn sum(&self, head: &Record) -> i128 {
-        let totals = head.versions().iter().filter(|v| v.role() == Role::Counter && self.shows(v));
+        let totals = head
+            .versions()
+            .iter()
+            .filter(|v| v.role() == Role::Counter && self.shows(v));
         totals.map(Version::total).sum()
     }
 }
@@ -78,5 +116,8 @@ pub fn check_sum(sum: i128, by: i64) -> Result<(), Error> {
     if i64::try_from(after).is_ok() || after.abs() <= sum.abs() {
         return Ok(());
     }
-    Err(Error::new(Code::Overflow, format!("the counter is {sum}, and adding {by} would overflow 64 bits")))
+    Err(Error::new(
+        Code::Overflow,
+        format!("the counter is {sum}, and adding {by} would overflow 64 bits"),
+    ))
 }

@@ -6,31 +6,31 @@
 //! all that merging needs: keep a version unless the other side knows it to be dead. Concurrent
 //! writes know nothing of each other, so both stay, as siblings.
 //!
-//! A client that reads is given what it has [`Seen`], and a write that brings this back kills exactly
+//! A client that reads is given what it has [`CausalContext`], and a write that brings this back kills exactly
 //! those versions. A delete is a write that adds none, and leaves a clock alone: the tombstone.
 //!
-//! Clocks would grow for ever, so each entry is stamped with the [`Round`] in which it last changed.
+//! Clocks would grow for ever, so each entry is stamped with the [`GcEpoch`] in which it last changed.
 //! `repair` proves when every replica has learnt of a round's changes, and dead entries then go.
 
 mod address;
 mod ballot;
+mod causal_context;
 mod clock;
 mod edit;
 mod header;
 mod payload;
 mod record;
-mod seen;
 #[cfg(test)]
 mod tests;
 
-pub use address::{Address, Kind, Window};
+pub use address::{Address, AddressRange, Kind};
 pub use ballot::{Proposal, STRIDE, ballot_above};
-pub use clock::{Actor, Dot, Round};
+pub use causal_context::CausalContext;
+pub use clock::{Actor, Dot, GcEpoch};
 pub use edit::{Action, Edit};
 pub use header::{Header, check_sum};
-pub use payload::{Lease, Payload, Role, Version};
+pub use payload::{Expiry, Payload, Role, Version};
 pub use record::Record;
-pub use seen::Seen;
 
 /// Records with their addresses, all of one shard.
 pub type Records = Vec<(Address, Record)>;

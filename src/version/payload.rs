@@ -4,7 +4,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::Dot;
-use crate::env::WallTime;
+use crate::protocol::WallTime;
 use crate::{Code, Error};
 
 /// Shorter values gain too little from compression.
@@ -15,7 +15,7 @@ pub struct Version {
     pub dot: Dot,
     pub payload: Payload,
     #[serde(default, skip_serializing_if = "is_default")]
-    pub lease: Lease,
+    pub expiry: Expiry,
 }
 
 /// What a write stored. It never changes, so a dot stands for it in digests.
@@ -32,7 +32,7 @@ pub struct Payload {
 pub struct Traits {
     pub role: Role,
     /// Which life of its collection it belongs to. When a collection expires, its next life begins.
-    pub era: u32,
+    pub generation: u32,
     /// The bytes are an LZ4 block, after their original length.
     pub packed: bool,
     /// Its place in the history, in a namespace that keeps one.
@@ -62,7 +62,7 @@ pub enum Role {
 ///
 /// The time is absolute, so its passing never makes replicas differ.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Lease {
+pub struct Expiry {
     pub serial: u64,
     pub until: Option<WallTime>,
 }
@@ -76,7 +76,10 @@ impl Role {
     /// The refusal to treat a key of this type as another.
     pub fn is_not(self, wanted: Self) -> Error {
         let name = |role| format!("{role:?}").replace("dS", "d s").to_lowercase();
-        Error::new(Code::WrongType, format!("the key holds a {}, and not a {}", name(self), name(wanted)))
+        Error::new(
+            Code::WrongType,
+            format!("the key holds a {}, and not a {}", name(self), name(wanted)),
+        )
     }
 }
 
@@ -85,28 +88,46 @@ impl Version {
         self.payload.traits.role
     }
 
-    pub fn era(&self) -> u32 {
-        self.payload.traits.era
+    pub fn generation(&self) -> u32 {
+        self.payload.traits.generation
     }
 
     /// The running total of a counter's version.
     pub fn total(&self) -> i128 {
-        self.payload.bytes.first_chunk().map_or(0, |bytes| i128::from_be_bytes(*bytes))
+        self.payload
+            .bytes
+            .first_chunk()
+            .map_or(0, |bytes| i128::from_be_bytes(*bytes))
     }
 }
 
 impl Payload {
     /// Compresses the bytes, if that saves an eighth.
     pub fn value(bytes: Bytes, content_type: Option<String>) -> Self {
-        let packed = (bytes.len() >= SHORTEST_PACKED).then(|| lz4_flex::compress_prepend_size(&bytes));
+        let packed =
+            (bytes.len() >= SHORTEST_PACKED).then(|| lz4_flex::compress_prepend_size(&bytes));
         let packed = packed.filter(|packed| packed.len() <= bytes.len() / 8 * 7);
-        let traits = Traits { packed: packed.is_some(), ..Traits::default() };
-        Self { bytes: packed.map_or(bytes, |packed| packed.into_boxed_slice().into()), content_type, traits }
+        let traits = Traits {
+            packed: packed.is_some(),
+            ..Traits::default()
+        };
+        Self {
+            bytes: packed.map_or(bytes, |packed| packed.into_boxed_slice().into()),
+            content_type,
+            traits,
+        }
     }
 
     /// One with no bytes.
-    pub fn bare(role: Role, era: u32) -> Self {
-        Self { traits: Traits { role, era, ..Traits::default() }, ..Self::default() }
+    pub fn bare(role: Role, generation: u32) -> Self {
+        Self {
+            traits: Traits {
+                role,
+                generation,
+                ..Traits::default()
+            },
+            ..Self::default()
+        }
     }
 
     /// The bytes as the client gave them.
@@ -114,12 +135,19 @@ impl Payload {
         if !self.traits.packed {
             return Ok(self.bytes.clone());
         }
-        let damaged = |error| Error::new(Code::Internal, format!("a value cannot be decompressed: {error}"));
-        lz4_flex::decompress_size_prepended(&self.bytes).map(Bytes::from).map_err(damaged)
+        let damaged = |error| {
+            Error::new(
+                Code::Internal,
+                format!("a value cannot be decompressed: {error}"),
+            )
+        };
+        lz4_flex::decompress_size_prepended(&self.bytes)
+            .map(Bytes::from)
+            .map_err(damaged)
     }
 }
 
-impl Lease {
+impl Expiry {
     pub fn until(until: Option<WallTime>) -> Self {
         Self { serial: 0, until }
     }
@@ -135,7 +163,10 @@ impl Lease {
 
     /// One that beats this lease, and concurrent touches that came earlier.
     pub fn touched(self, now: WallTime, until: Option<WallTime>) -> Self {
-        Self { serial: now.0.max(self.serial + 1), until }
+        Self {
+            serial: now.0.max(self.serial + 1),
+            until,
+        }
     }
 }
 

@@ -3,18 +3,33 @@ use std::collections::BTreeSet;
 use proptest::prelude::*;
 
 use super::*;
-use crate::env::WallTime;
+use crate::protocol::WallTime;
 
 const REPLICAS: usize = 3;
 const CLIENTS: usize = 3;
 
 #[derive(Clone, Debug)]
 enum Step {
-    Read { client: usize, replica: usize },
-    Write { client: usize, replica: usize, delete: bool },
-    Sync { from: usize, to: usize },
-    Restart { replica: usize },
-    Touch { replica: usize, serial: u64 },
+    Read {
+        client: usize,
+        replica: usize,
+    },
+    Write {
+        client: usize,
+        replica: usize,
+        delete: bool,
+    },
+    Sync {
+        from: usize,
+        to: usize,
+    },
+    Restart {
+        replica: usize,
+    },
+    Touch {
+        replica: usize,
+        serial: u64,
+    },
 }
 
 fn steps() -> impl Strategy<Value = Vec<Step>> {
@@ -43,7 +58,11 @@ impl History {
 }
 
 fn live(record: &Record) -> BTreeSet<u64> {
-    record.versions().iter().map(|version| version.dot.counter).collect()
+    record
+        .versions()
+        .iter()
+        .map(|version| version.dot.counter)
+        .collect()
 }
 
 fn merged(a: &Record, b: &Record) -> Record {
@@ -52,43 +71,78 @@ fn merged(a: &Record, b: &Record) -> Record {
     both
 }
 
-fn write(record: &mut Record, seen: &Seen, actor: u64, counter: u64, round: u64) -> Seen {
-    let dot = Dot { actor: Actor(actor), counter };
-    record.discard(seen, Round(round));
-    record.add(Version { dot, payload: Payload::default(), lease: Lease::default() }, Round(round));
-    seen.after_write(record, Some(dot))
+fn write(
+    record: &mut Record,
+    causal_context: &CausalContext,
+    actor: u64,
+    counter: u64,
+    gc_epoch: u64,
+) -> CausalContext {
+    let dot = Dot {
+        actor: Actor(actor),
+        counter,
+    };
+    record.discard(causal_context, GcEpoch(gc_epoch));
+    record.add(
+        Version {
+            dot,
+            payload: Payload::default(),
+            expiry: Expiry::default(),
+        },
+        GcEpoch(gc_epoch),
+    );
+    causal_context.after_write(record, Some(dot))
 }
 
 /// Plays the steps on records and on the model side by side, and returns every state passed through.
 fn play(steps: &[Step]) -> Vec<(Record, History)> {
     let mut replicas = vec![(Record::default(), History::default()); REPLICAS];
     let mut actors: Vec<u64> = (100..).take(REPLICAS).collect();
-    let mut clients = vec![(Seen::default(), BTreeSet::new()); CLIENTS];
+    let mut clients = vec![(CausalContext::default(), BTreeSet::new()); CLIENTS];
     let mut states = replicas.clone();
     for (time, step) in (1..).zip(steps) {
         match *step {
             Step::Read { client, replica } => {
                 let (record, history) = &replicas[replica];
-                clients[client] = (Seen::all_of(record), history.heard.clone());
+                clients[client] = (CausalContext::all_of(record), history.heard.clone());
             }
-            Step::Write { client, replica, delete } => {
-                let ((record, history), (seen, knows)) = (&mut replicas[replica], &mut clients[client]);
+            Step::Write {
+                client,
+                replica,
+                delete,
+            } => {
+                let ((record, history), (causal_context, knows)) =
+                    (&mut replicas[replica], &mut clients[client]);
                 history.heard.extend(&*knows);
                 history.replaced.extend(&*knows);
                 if delete {
-                    record.discard(seen, Round(0));
-                    *seen = seen.after_write(record, None);
+                    record.discard(causal_context, GcEpoch(0));
+                    *causal_context = causal_context.after_write(record, None);
                 } else {
-                    *seen = write(record, seen, actors[replica], time, 0);
+                    *causal_context = write(record, causal_context, actors[replica], time, 0);
                     history.heard.insert(time);
                     knows.insert(time);
                 }
                 // The receipt must cover the writer's own write. With no sibling, it may cover any that is dead here.
-                assert!(delete || seen.0.covers(Dot { actor: Actor(actors[replica]), counter: time }));
-                let dots = states.iter().flat_map(|(record, _)| record.versions()).map(|version| version.dot);
-                let earlier: BTreeSet<u64> =
-                    dots.filter(|&dot| seen.0.covers(dot)).map(|dot| dot.counter).collect();
-                assert!(earlier.is_subset(&history.replaced), "a receipt covers an unseen sibling");
+                assert!(
+                    delete
+                        || causal_context.0.covers(Dot {
+                            actor: Actor(actors[replica]),
+                            counter: time
+                        })
+                );
+                let dots = states
+                    .iter()
+                    .flat_map(|(record, _)| record.versions())
+                    .map(|version| version.dot);
+                let earlier: BTreeSet<u64> = dots
+                    .filter(|&dot| causal_context.0.covers(dot))
+                    .map(|dot| dot.counter)
+                    .collect();
+                assert!(
+                    earlier.is_subset(&history.replaced),
+                    "a receipt covers an unseen sibling"
+                );
                 let has_sibling = live(record).iter().any(|&write| write != time);
                 assert!(
                     !has_sibling || earlier.is_subset(knows),
@@ -108,8 +162,18 @@ fn play(steps: &[Step]) -> Vec<(Record, History)> {
             Step::Restart { replica } => actors[replica] = 1000 + time,
             Step::Touch { replica, serial } => {
                 let record = &mut replicas[replica].0;
-                let dots: Vec<_> = record.versions().iter().map(|version| version.dot).collect();
-                record.prolong(&dots, Lease { serial, until: Some(WallTime(time)) });
+                let dots: Vec<_> = record
+                    .versions()
+                    .iter()
+                    .map(|version| version.dot)
+                    .collect();
+                record.prolong(
+                    &dots,
+                    Expiry {
+                        serial,
+                        until: Some(WallTime(time)),
+                    },
+                );
                 states.push(replicas[replica].clone());
             }
         }
@@ -142,55 +206,55 @@ proptest! {
     fn a_context_of_some_versions_kills_just_those(steps in steps(), pick: prop::sample::Index, mask: u64) {
         let mut record = pick.get(&play(&steps)).0.clone();
         let spared: BTreeSet<u64> = live(&record).into_iter().filter(|counter| mask >> counter & 1 == 0).collect();
-        let seen = Seen::of(&record, |version| !spared.contains(&version.dot.counter));
-        prop_assert_eq!(Seen::decode(&seen.encode(7), 7), Some(seen.clone()));
-        record.discard(&seen, Round(0));
+        let causal_context = CausalContext::of(&record, |version| !spared.contains(&version.dot.counter));
+        prop_assert_eq!(CausalContext::decode(&causal_context.encode(7), 7), Some(causal_context.clone()));
+        record.discard(&causal_context, GcEpoch(0));
         prop_assert_eq!(live(&record), spared);
     }
 
     #[test]
     fn a_context_round_trips_and_any_damage_is_noticed(steps in steps(), pick: prop::sample::Index, at: prop::sample::Index) {
-        let seen = Seen::all_of(&pick.get(&play(&steps)).0);
-        let text = seen.encode(7);
-        prop_assert_eq!(Seen::decode(&text, 7), Some(seen));
-        prop_assert_eq!(Seen::decode(&text, 8), None);
+        let causal_context = CausalContext::all_of(&pick.get(&play(&steps)).0);
+        let text = causal_context.encode(7);
+        prop_assert_eq!(CausalContext::decode(&text, 7), Some(causal_context));
+        prop_assert_eq!(CausalContext::decode(&text, 8), None);
         let at = at.index(text.len());
-        prop_assert_eq!(Seen::decode(&text[..at], 7), None);
+        prop_assert_eq!(CausalContext::decode(&text[..at], 7), None);
         let other = if &text[at..=at] == "A" { "B" } else { "A" };
-        prop_assert_eq!(Seen::decode(&format!("{}{other}{}", &text[..at], &text[at + 1..]), 7), None);
+        prop_assert_eq!(CausalContext::decode(&format!("{}{other}{}", &text[..at], &text[at + 1..]), 7), None);
     }
 }
 
 #[test]
 fn a_writer_that_never_reads_keeps_a_small_context_and_spares_the_sibling() {
     let mut record = Record::default();
-    write(&mut record, &Seen::default(), 11, 1, 0);
-    let mut seen = Seen::default();
+    write(&mut record, &CausalContext::default(), 11, 1, 0);
+    let mut causal_context = CausalContext::default();
     for counter in 2..1000 {
-        seen = write(&mut record, &seen, 11, counter, 0);
+        causal_context = write(&mut record, &causal_context, 11, counter, 0);
     }
     assert_eq!(live(&record), BTreeSet::from([1, 999]));
-    assert!(seen.encode(0).len() < 100);
+    assert!(causal_context.encode(0).len() < 100);
 }
 
 #[test]
 fn a_tombstone_goes_three_rounds_after_the_delete() {
     let mut record = Record::default();
-    let seen = write(&mut record, &Seen::default(), 11, 1, 2);
-    record.discard(&seen, Round(10));
-    assert_eq!(record.untidy_since(), Some(Round(10)));
-    record.trim(Round(12).horizon());
+    let causal_context = write(&mut record, &CausalContext::default(), 11, 1, 2);
+    record.discard(&causal_context, GcEpoch(10));
+    assert_eq!(record.garbage_since(), Some(GcEpoch(10)));
+    record.trim(GcEpoch(12).horizon());
     assert!(record.is_tombstone());
-    record.trim(Round(13).horizon());
+    record.trim(GcEpoch(13).horizon());
     assert!(record.is_empty());
 }
 
 #[test]
 fn contexts_do_not_bring_trimmed_actors_back() {
-    let (mut record, mut seen) = (Record::default(), Seen::default());
+    let (mut record, mut causal_context) = (Record::default(), CausalContext::default());
     for restart in 1..200 {
-        seen = write(&mut record, &seen, 10 + restart, restart, restart);
-        record.trim(Round(restart).horizon());
+        causal_context = write(&mut record, &causal_context, 10 + restart, restart, restart);
+        record.trim(GcEpoch(restart).horizon());
     }
     assert_eq!(live(&record), BTreeSet::from([199]));
     assert!(record.clock_entries() <= 4, "{record:?}");
@@ -200,46 +264,69 @@ fn contexts_do_not_bring_trimmed_actors_back() {
 fn a_context_that_spares_a_total_spares_the_one_before_it() {
     let total = |counter| bare(Role::Counter, 11, counter);
     let (mut behind, mut ahead) = (Record::default(), Record::default());
-    behind.add(total(1), Round(0));
-    ahead.add(total(2), Round(0));
-    behind.discard(&Seen::of(&ahead, |_| false), Round(0));
+    behind.add(total(1), GcEpoch(0));
+    ahead.add(total(2), GcEpoch(0));
+    behind.discard(&CausalContext::of(&ahead, |_| false), GcEpoch(0));
     assert_eq!(live(&behind), BTreeSet::from([1]));
 }
 
 #[test]
 fn clearing_a_version_away_spares_what_its_sibling_replaced() {
     let mut behind = Record::default();
-    let seen = write(&mut behind, &Seen::default(), 11, 1, 0);
-    write(&mut behind, &Seen::default(), 12, 2, 0);
+    let causal_context = write(&mut behind, &CausalContext::default(), 11, 1, 0);
+    write(&mut behind, &CausalContext::default(), 12, 2, 0);
     let mut ahead = behind.clone();
-    write(&mut ahead, &seen, 13, 3, 0);
-    behind.discard(&Seen::only(&ahead, |version| version.dot.counter == 2), Round(0));
+    write(&mut ahead, &causal_context, 13, 3, 0);
+    behind.discard(
+        &CausalContext::only(&ahead, |version| version.dot.counter == 2),
+        GcEpoch(0),
+    );
     assert_eq!(live(&behind), BTreeSet::from([1]));
     assert_eq!(live(&merged(&behind, &ahead)), BTreeSet::from([3]));
 }
 
 fn bare(role: Role, actor: u64, counter: u64) -> Version {
-    let dot = Dot { actor: Actor(actor), counter };
-    Version { dot, payload: Payload::bare(role, 0), lease: Lease::default() }
+    let dot = Dot {
+        actor: Actor(actor),
+        counter,
+    };
+    Version {
+        dot,
+        payload: Payload::bare(role, 0),
+        expiry: Expiry::default(),
+    }
 }
 
-fn mint(record: &mut Record, edit: &Edit, actor: u64, counter: u64) -> Result<Option<Dot>, crate::Error> {
-    edit.apply(record, Round(0), WallTime(0), |_| Dot { actor: Actor(actor), counter })
+fn mint(
+    record: &mut Record,
+    edit: &Edit,
+    actor: u64,
+    counter: u64,
+) -> Result<Option<Dot>, crate::Error> {
+    edit.apply(record, GcEpoch(0), WallTime(0), |_| Dot {
+        actor: Actor(actor),
+        counter,
+    })
 }
 
 #[test]
 fn a_head_is_edited_only_by_a_replica_that_has_what_stays() {
-    let mark = || Action::Mark(Role::Map, 0, Lease::default());
-    for (role, action) in
-        [(Role::Map, Action::Delete), (Role::Lifetime, mark()), (Role::Lifetime, Action::Add(1, 0))]
-    {
+    let mark = || Action::Marker(Role::Map, 0, Expiry::default());
+    for (role, action) in [
+        (Role::Map, Action::Delete),
+        (Role::Lifetime, mark()),
+        (Role::Lifetime, Action::Add(1, 0)),
+    ] {
         let mut behind = Record::default();
-        behind.add(bare(role, 11, 1), Round(0));
+        behind.add(bare(role, 11, 1), GcEpoch(0));
         let mut ahead = behind.clone();
-        ahead.take(|_| true, Round(0));
-        ahead.add(bare(role, 12, 2), Round(0));
+        ahead.take(|_| true, GcEpoch(0));
+        ahead.add(bare(role, 12, 2), GcEpoch(0));
         let edit = Edit::of_head(Address::head(b"k"), &ahead, |_| false, action);
-        assert_eq!(mint(&mut behind, &edit, 11, 3).unwrap_err().code, crate::Code::Unavailable);
+        assert_eq!(
+            mint(&mut behind, &edit, 11, 3).unwrap_err().code,
+            crate::Code::Unavailable
+        );
         assert_eq!(live(&behind), BTreeSet::from([1]));
         mint(&mut ahead, &edit, 12, 3).unwrap();
         assert!(live(&merged(&behind, &ahead)).contains(&2));
@@ -249,19 +336,28 @@ fn a_head_is_edited_only_by_a_replica_that_has_what_stays() {
 #[test]
 fn a_new_mark_lasts_as_long_as_one_that_its_minter_lacks() {
     let (mut behind, mut ahead) = (Record::default(), Record::default());
-    ahead.add(bare(Role::Map, 12, 1), Round(0));
-    let brief = Action::Mark(Role::Map, 0, Lease::until(Some(WallTime(5))));
-    mint(&mut behind, &Edit::of_head(Address::head(b"k"), &ahead, |_| false, brief), 11, 2).unwrap();
-    assert_eq!((live(&behind), behind.first_expiry()), (BTreeSet::from([2]), None));
+    ahead.add(bare(Role::Map, 12, 1), GcEpoch(0));
+    let brief = Action::Marker(Role::Map, 0, Expiry::until(Some(WallTime(5))));
+    mint(
+        &mut behind,
+        &Edit::of_head(Address::head(b"k"), &ahead, |_| false, brief),
+        11,
+        2,
+    )
+    .unwrap();
+    assert_eq!(
+        (live(&behind), behind.first_expiry()),
+        (BTreeSet::from([2]), None)
+    );
 }
 
 #[test]
 fn salvage_keeps_own_writes_and_kills_nothing_else() {
     let mut theirs = Record::default();
-    write(&mut theirs, &Seen::default(), 11, 1, 0);
+    write(&mut theirs, &CausalContext::default(), 11, 1, 0);
     let mut ours = theirs.clone();
-    write(&mut ours, &Seen::default(), 12, 2, 0);
-    ours.salvage(|actor| actor == Actor(12), Round(9));
+    write(&mut ours, &CausalContext::default(), 12, 2, 0);
+    ours.salvage(|actor| actor == Actor(12), GcEpoch(9));
     assert_eq!(live(&ours), BTreeSet::from([2]));
     assert_eq!(live(&merged(&ours, &theirs)), BTreeSet::from([1, 2]));
 }

@@ -48,9 +48,13 @@ async fn main() -> Result<()> {
     let home = tempfile::tempdir_in(&args.dir)?;
     let open = || DataDir::open(&home, Some(args.engine), args.cache_size.as_u64());
     let (dir, step) = (open()?, args.keys / 10);
-    let sample = |seed| (0..step).map(move |n| xxh3_64_with_seed(&n.to_le_bytes(), seed) % (10 * step));
+    let sample =
+        |seed| (0..step).map(move |n| xxh3_64_with_seed(&n.to_le_bytes(), seed) % (10 * step));
 
-    println!("{:<18}{:>10}{:>10}{:>14}{:>14}", "", "per s", "CPU µs", "slowest ms", "peak RSS MiB");
+    println!(
+        "{:<18}{:>10}{:>10}{:>14}{:>14}",
+        "", "per s", "CPU µs", "slowest ms", "peak RSS MiB"
+    );
     for first in (0..10).map(|n| n * step) {
         let name = format!("load to {}", first + step);
         measure(&name, step, args.write(&*dir.disk(), first..first + step)).await?;
@@ -62,7 +66,11 @@ async fn main() -> Result<()> {
     let (start, cpu) = (Instant::now(), cpu_time()?);
     let dir = open()?;
     args.read(&*dir.disk(), sample(3).take(100)).await?;
-    println!("open and read: {:.1?}, {:.1?} of CPU", start.elapsed(), cpu_time()? - cpu);
+    println!(
+        "open and read: {:.1?}, {:.1?} of CPU",
+        start.elapsed(),
+        cpu_time()? - cpu
+    );
     dir.close();
     println!("on disk: {}", ByteSize(size(home.path())?));
     Ok(())
@@ -73,14 +81,23 @@ impl Args {
     fn key(&self, n: u64) -> Bytes {
         let hash = xxh3_64(&n.to_le_bytes());
         let name = format!("k{}", if self.rising { n } else { hash });
-        [b"d\0\0\0\0\0\0", &(hash as u16 % 1024).to_be_bytes()[..], name.as_bytes()].concat().into()
+        [
+            b"d\0\0\0\0\0\0",
+            &(hash as u16 % 1024).to_be_bytes()[..],
+            name.as_bytes(),
+        ]
+        .concat()
+        .into()
     }
 
     /// Returns the time of the slowest commit.
     async fn write(&self, disk: &dyn Disk, keys: impl Iterator<Item = u64>) -> Result<Duration> {
         let (mut keys, mut slowest) = (keys.peekable(), Duration::ZERO);
         while keys.peek().is_some() {
-            let write = |n| disk.get(&self.key(n)).map(|_| (self.key(n), Some(value(n))));
+            let write = |n| {
+                disk.get(&self.key(n))
+                    .map(|_| (self.key(n), Some(value(n))))
+            };
             let batch = keys.by_ref().take(self.batch.into()).map(write);
             let batch = batch.collect::<std::result::Result<Vec<Write>, _>>()?;
             let start = Instant::now();
@@ -107,29 +124,52 @@ impl Args {
 
 /// 200 bytes that do not compress, and 56 for a record's clock and checksum.
 fn value(n: u64) -> Bytes {
-    let words: [_; 32] = std::array::from_fn(|i| xxh3_64_with_seed(&n.to_le_bytes(), i as u64).to_le_bytes());
+    let words: [_; 32] =
+        std::array::from_fn(|i| xxh3_64_with_seed(&n.to_le_bytes(), i as u64).to_le_bytes());
     Bytes::copy_from_slice(words.as_flattened())
 }
 
-async fn measure(name: &str, count: u64, work: impl Future<Output = Result<Duration>>) -> Result<()> {
+async fn measure(
+    name: &str,
+    count: u64,
+    work: impl Future<Output = Result<Duration>>,
+) -> Result<()> {
     let (start, cpu) = (Instant::now(), cpu_time()?);
     let slowest = work.await?.as_millis();
     let rate = count as f64 / start.elapsed().as_secs_f64();
     let cpu = (cpu_time()? - cpu).as_secs_f64() * 1e6 / count as f64;
-    println!("{name:<18}{rate:>10.0}{cpu:>10.1}{slowest:>14}{:>14}", peak_memory_kib()? >> 10);
+    println!(
+        "{name:<18}{rate:>10.0}{cpu:>10.1}{slowest:>14}{:>14}",
+        peak_memory_kib()? >> 10
+    );
     Ok(())
 }
 
 /// Of all threads, in the process and in the kernel.
 fn cpu_time() -> Result<Duration> {
     let stat = fs::read_to_string("/proc/self/stat")?;
-    let ticks = stat.rsplit(')').next().unwrap_or_default().split_whitespace().skip(11).take(2);
-    Ok(Duration::from_millis(10 * ticks.map(str::parse::<u64>).sum::<std::result::Result<u64, _>>()?))
+    let ticks = stat
+        .rsplit(')')
+        .next()
+        .unwrap_or_default()
+        .split_whitespace()
+        .skip(11)
+        .take(2);
+    Ok(Duration::from_millis(
+        10 * ticks
+            .map(str::parse::<u64>)
+            .sum::<std::result::Result<u64, _>>()?,
+    ))
 }
 
 fn peak_memory_kib() -> Result<u64> {
     let status = fs::read_to_string("/proc/self/status")?;
-    Ok(status.split_whitespace().skip_while(|word| *word != "VmHWM:").nth(1).ok_or("no VmHWM")?.parse()?)
+    Ok(status
+        .split_whitespace()
+        .skip_while(|word| *word != "VmHWM:")
+        .nth(1)
+        .ok_or("no VmHWM")?
+        .parse()?)
 }
 
 fn size(path: &Path) -> Result<u64> {

@@ -53,9 +53,18 @@ impl Lab {
                  ip -n m{place} link set eth0 up",
                 ip(place)
             ));
-            Machine { process: None, image: Image::new(512), name: format!("n{place}") }
+            Machine {
+                process: None,
+                image: Image::new(512),
+                name: format!("n{place}"),
+            }
         });
-        let mut lab = Self { engine, machines: machines.collect(), logs: TempDir::new().unwrap(), spare: 5 };
+        let mut lab = Self {
+            engine,
+            machines: machines.collect(),
+            logs: TempDir::new().unwrap(),
+            spare: 5,
+        };
         lab.end_faults();
         lab.await_ring(&lab.members());
         lab
@@ -76,43 +85,81 @@ impl Lab {
     /// Every node has the same arguments, as in a deployment.
     pub fn start(&mut self, place: usize) {
         let binary = std::env::var("RINGKV_BINARY").unwrap_or(env!("CARGO_BIN_EXE_ringkv").into());
-        let seeds = Vec::from_iter((0..MACHINES).map(|seed| format!("{}:{PORT}", ip(seed)))).join(",");
-        let (Machine { process, image, name }, ip) = (&mut self.machines[place], ip(place));
+        let seeds =
+            Vec::from_iter((0..MACHINES).map(|seed| format!("{}:{PORT}", ip(seed)))).join(",");
+        let (
+            Machine {
+                process,
+                image,
+                name,
+            },
+            ip,
+        ) = (&mut self.machines[place], ip(place));
         let flags = format!(
             "--name {name} --http {ip}:{PORT} --quic {ip}:{PORT} --resp {ip}:{RESP_PORT} --join {seeds} --engine {} \
              --bootstrap-expect 5 --partitions 64 --cache-size 16MiB --allow-anonymous --data-dir",
             self.engine
         );
-        let log = File::options().create(true).append(true).open(self.logs.path().join(&name)).unwrap();
+        let log = File::options()
+            .create(true)
+            .append(true)
+            .open(self.logs.path().join(&name))
+            .unwrap();
         let mut command = Command::new("ip");
         command
             .args(["netns", "exec", &format!("m{place}"), &binary, "serve"])
             .args(flags.split_whitespace());
-        command.arg(image.root().join("data")).env("RINGKV_SECRET", SECRET).stdout(Stdio::null()).stderr(log);
+        command
+            .arg(image.root().join("data"))
+            .env("RINGKV_SECRET", SECRET)
+            .stdout(Stdio::null())
+            .stderr(log);
         process.get_or_insert_with(|| command.spawn().unwrap());
     }
 
     pub fn signal(&mut self, place: usize, signal: Signal) {
-        let Machine { process: Some(process), name, .. } = &mut self.machines[place] else { return };
-        assert_eq!(process.try_wait().unwrap(), None, "{name} has ended by itself");
+        let Machine {
+            process: Some(process),
+            name,
+            ..
+        } = &mut self.machines[place]
+        else {
+            return;
+        };
+        assert_eq!(
+            process.try_wait().unwrap(),
+            None,
+            "{name} has ended by itself"
+        );
         kill_process(Pid::from_child(process), signal).unwrap();
     }
 
     pub fn kill(&mut self, place: usize) {
         self.signal(place, Signal::KILL);
-        self.machines[place].process.take().map(|mut process| process.wait());
+        self.machines[place]
+            .process
+            .take()
+            .map(|mut process| process.wait());
     }
 
     pub fn cut_power(&mut self, places: &[usize]) {
-        places.iter().for_each(|&place| self.signal(place, Signal::STOP));
+        places
+            .iter()
+            .for_each(|&place| self.signal(place, Signal::STOP));
         places.iter().for_each(|&place| self.kill(place));
-        places.iter().for_each(|&place| self.machines[place].image.cut_power());
+        places
+            .iter()
+            .for_each(|&place| self.machines[place].image.cut_power());
     }
 
     /// Drops this share of the packets that reach `to` from these machines. Clients are not affected.
     pub fn drop_packets(&self, from: &[usize], to: usize, percent: u32) {
         let from = Vec::from_iter(from.iter().map(|&place| ip(place).to_string())).join(",");
-        let some = if percent < 100 { format!("numgen random mod 100 < {percent}") } else { String::new() };
+        let some = if percent < 100 {
+            format!("numgen random mod 100 < {percent}")
+        } else {
+            String::new()
+        };
         shell(&format!(
             "ip netns exec m{to} nft 'add table ip faults
                 add chain ip faults arriving {{ type filter hook input priority 0; }}
@@ -139,7 +186,11 @@ impl Lab {
             eventually(&format!("{} sees a settled ring", self.name(place)), || {
                 http::fetch(place, "GET", "/readyz")?;
                 let status = http::fetch(place, "GET", "/v1/cluster")?;
-                let alive = status["nodes"].as_array().unwrap().iter().map(|node| &node["alive"]);
+                let alive = status["nodes"]
+                    .as_array()
+                    .unwrap()
+                    .iter()
+                    .map(|node| &node["alive"]);
                 let is_whole = alive.eq(members.iter().map(|_| &Value::Bool(true)));
                 ensure(status["settled"] == true && is_whole, status.to_string())
             });
@@ -150,11 +201,16 @@ impl Lab {
     pub fn retire(&mut self, place: usize) {
         let machine = &mut self.machines[place];
         if let Some(mut process) = machine.process.take() {
-            let status = eventually("the leaver exits", || process.try_wait().unwrap().ok_or("it runs"));
+            let status = eventually("the leaver exits", || {
+                process.try_wait().unwrap().ok_or("it runs")
+            });
             assert!(status.success(), "{} has left with {status}", machine.name);
         }
         fs::remove_dir_all(machine.image.root().join("data")).unwrap();
-        machine.name = format!("n{}", machine.name[1..].parse::<usize>().unwrap() + MACHINES);
+        machine.name = format!(
+            "n{}",
+            machine.name[1..].parse::<usize>().unwrap() + MACHINES
+        );
         self.spare = place;
     }
 
@@ -163,7 +219,13 @@ impl Lab {
         let Machine { process, image, .. } = &self.machines[place];
         let process = format!("/proc/{}", process.as_ref().unwrap().id());
         let status = fs::read_to_string(format!("{process}/status")).unwrap();
-        let resident = status.split_once("VmRSS:").unwrap().1.split_whitespace().next().unwrap();
+        let resident = status
+            .split_once("VmRSS:")
+            .unwrap()
+            .1
+            .split_whitespace()
+            .next()
+            .unwrap();
         let disk = rustix::fs::statvfs(image.root()).unwrap();
         let files = fs::read_dir(format!("{process}/fd")).unwrap().count() as u64;
         [
@@ -177,7 +239,8 @@ impl Lab {
         for log in fs::read_dir(self.logs.path()).unwrap() {
             let text = fs::read_to_string(log.unwrap().path()).unwrap();
             assert_eq!(
-                text.lines().find(|line| line.contains("panicked") || line.contains("is damaged")),
+                text.lines()
+                    .find(|line| line.contains("panicked") || line.contains("is damaged")),
                 None
             );
         }
@@ -187,11 +250,16 @@ impl Lab {
 impl Drop for Lab {
     fn drop(&mut self) {
         for Machine { process, name, .. } in &mut self.machines {
-            let _ = process.as_mut().map(|process| process.kill().and_then(|()| process.wait()));
+            let _ = process
+                .as_mut()
+                .map(|process| process.kill().and_then(|()| process.wait()));
             let log = fs::read_to_string(self.logs.path().join(&name)).unwrap_or_default();
             if std::thread::panicking() {
                 let lines = Vec::from_iter(log.lines());
-                eprintln!("--- {name} ---\n{}", lines[lines.len().saturating_sub(25)..].join("\n"));
+                eprintln!(
+                    "--- {name} ---\n{}",
+                    lines[lines.len().saturating_sub(25)..].join("\n")
+                );
             }
         }
     }

@@ -42,18 +42,33 @@ fn holders(node: &Node) -> Vec<Holder> {
         (String::new(), stranger),
         ("rkv_guess".into(), stranger),
         (create("revoked", &["--access", "admin"]), stranger),
-        (
-            create("reader", &["--access", "read"]),
-            |need| if let Write | Admin = need { Forbidden } else { Served },
-        ),
-        (create("elsewhere", &["--access", "admin", "--namespace", "other"]), |need| {
-            if let Nothing | AnyToken = need { Served } else { Forbidden }
+        (create("reader", &["--access", "read"]), |need| {
+            if let Write | Admin = need {
+                Forbidden
+            } else {
+                Served
+            }
         }),
+        (
+            create("elsewhere", &["--access", "admin", "--namespace", "other"]),
+            |need| {
+                if let Nothing | AnyToken = need {
+                    Served
+                } else {
+                    Forbidden
+                }
+            },
+        ),
         (create("writer", &["--namespace", "default"]), |need| {
-            if let ReadAll | Admin = need { Forbidden } else { Served }
+            if let ReadAll | Admin = need {
+                Forbidden
+            } else {
+                Served
+            }
         }),
     ];
-    node.cli(&["token", "revoke", "revoked", "--token", SECRET]).exits(0);
+    node.cli(&["token", "revoke", "revoked", "--token", SECRET])
+        .exits(0);
     holders
 }
 
@@ -64,19 +79,26 @@ fn sample(path: &str, method: &str) -> (Need, String, Vec<u8>) {
         ("", _) if path == "/metrics" => (Need::AnyToken, Value::Null),
         ("", _) => (Need::Nothing, Value::Null),
         ("cluster", "get") => (Need::AnyToken, Value::Null),
-        ("namespaces", "get") => (if path.contains('{') { Need::Read } else { Need::AnyToken }, Value::Null),
+        ("namespaces", "get") => (
+            if path.contains('{') {
+                Need::Read
+            } else {
+                Need::AnyToken
+            },
+            Value::Null,
+        ),
         ("insight", _) => (Need::ReadAll, Value::Null),
         ("tokens", "post") => (Need::Admin, json!({"name": "more", "access": "read"})),
         ("tokens" | "namespaces" | "cluster", _) => (Need::Admin, Value::Null),
         ("native", _) => {
-            let put =
-                json!({"key": {"namespace": "default", "key": "k", "op": {"delete": {"context": null}}}});
+            let put = json!({"key": {"namespace": "default", "key": "k", "op": {"delete": {"context": null}}}});
             return (Need::Write, path.into(), rmp_serde::to_vec(&put).unwrap());
         }
         (_, "get") => (Need::Read, Value::Null),
-        ("batch", _) => {
-            (Need::Write, json!({"ops": [{"op": "get", "key": "k"}, {"op": "delete", "key": "k"}]}))
-        }
+        ("batch", _) => (
+            Need::Write,
+            json!({"ops": [{"op": "get", "key": "k"}, {"op": "delete", "key": "k"}]}),
+        ),
         ("counters", "post") | ("sorted-sets", "put") => (Need::Write, json!({"by": 1})),
         (_, "post") => (Need::Write, json!({"pop": 1})),
         (_, "patch") => (Need::Write, json!({"ttl": "1h"})),
@@ -87,8 +109,19 @@ fn sample(path: &str, method: &str) -> (Need, String, Vec<u8>) {
         "join" => "?seed=none",
         _ => "",
     };
-    let path = path.replace("{namespace}", "default").replace(['{', '}'], "") + query;
-    (need, path, if body.is_null() { Vec::new() } else { body.to_string().into() })
+    let path = path
+        .replace("{namespace}", "default")
+        .replace(['{', '}'], "")
+        + query;
+    (
+        need,
+        path,
+        if body.is_null() {
+            Vec::new()
+        } else {
+            body.to_string().into()
+        },
+    )
 }
 
 #[test]
@@ -99,11 +132,20 @@ fn every_route_and_protocol_keeps_to_the_tokens() {
     let holders = holders(&cluster[0]);
     assert!(early.say("GET k").starts_with("-NOAUTH"));
 
-    let (description, runtime) =
-        (node.fetch("/openapi.json").is(200).json(), tokio::runtime::Runtime::new().unwrap());
-    let routes =
-        description["paths"].as_object().unwrap().iter().flat_map(|(path, methods)| {
-            methods.as_object().unwrap().keys().map(move |method| (path, method))
+    let (description, runtime) = (
+        node.fetch("/openapi.json").is(200).json(),
+        tokio::runtime::Runtime::new().unwrap(),
+    );
+    let routes = description["paths"]
+        .as_object()
+        .unwrap()
+        .iter()
+        .flat_map(|(path, methods)| {
+            methods
+                .as_object()
+                .unwrap()
+                .keys()
+                .map(move |method| (path, method))
         });
     assert!(routes.clone().count() > 50);
     for (token, expected) in &holders {
@@ -124,7 +166,8 @@ fn every_route_and_protocol_keeps_to_the_tokens() {
                 "{method} {path} with {token:?}: {answer:?}"
             );
             assert!(
-                (200..500).contains(&answer.status) && (token.is_empty() || !answer.text().contains(token)),
+                (200..500).contains(&answer.status)
+                    && (token.is_empty() || !answer.text().contains(token)),
                 "{answer:?}"
             );
         }
@@ -139,14 +182,25 @@ fn every_route_and_protocol_keeps_to_the_tokens() {
             ("SET k v", Need::Write),
             (script, Need::Write),
             ("FLUSHDB", Need::Write),
-            ("FUNCTION LOAD \"#!lua name=l\\nredis.register_function('f', next)\"", Need::Admin),
+            (
+                "FUNCTION LOAD \"#!lua name=l\\nredis.register_function('f', next)\"",
+                Need::Admin,
+            ),
         ] {
-            node.send("PUT", "/v1/kv/default/there", &[("authorization", &format!("Bearer {SECRET}"))], b"")
-                .is(204);
+            node.send(
+                "PUT",
+                "/v1/kv/default/there",
+                &[("authorization", &format!("Bearer {SECRET}"))],
+                b"",
+            )
+            .is(204);
             let reply = redis.say(command);
-            let verdict = [("-NOAUTH", Verdict::Unknown), ("-NOPERM", Verdict::Forbidden)]
-                .into_iter()
-                .find(|(start, _)| reply.starts_with(start));
+            let verdict = [
+                ("-NOAUTH", Verdict::Unknown),
+                ("-NOPERM", Verdict::Forbidden),
+            ]
+            .into_iter()
+            .find(|(start, _)| reply.starts_with(start));
             assert_eq!(
                 verdict.map_or(Verdict::Served, |(_, verdict)| verdict),
                 expected(need),
@@ -155,8 +209,10 @@ fn every_route_and_protocol_keeps_to_the_tokens() {
         }
 
         let codes = runtime.block_on(async {
-            let builder =
-                Client::builder([node.address.to_string()], fs::read(node.dir.join("ca.pem")).unwrap());
+            let builder = Client::builder(
+                [node.address.to_string()],
+                fs::read(node.dir.join("ca.pem")).unwrap(),
+            );
             let client = match builder.token(token).connect().await {
                 Ok(client) => client,
                 Err(error) => return [Some(error.code); 3],
@@ -168,15 +224,25 @@ fn every_route_and_protocol_keeps_to_the_tokens() {
             ]
             .map(|error| error.map(|error| error.code))
         });
-        for (code, need) in codes.into_iter().zip([Need::Read, Need::Write, Need::Admin]) {
+        for (code, need) in codes
+            .into_iter()
+            .zip([Need::Read, Need::Write, Need::Admin])
+        {
             let verdict = code.map_or(Verdict::Served, |code| {
-                if code == Code::Unauthorized { Verdict::Unknown } else { Verdict::Forbidden }
+                if code == Code::Unauthorized {
+                    Verdict::Unknown
+                } else {
+                    Verdict::Forbidden
+                }
             });
             assert_eq!(verdict, expected(need), "QUIC with {token:?}: {code:?}");
         }
     }
 
-    let logs: String = cluster.running().map(|node| node.process().stderr()).collect();
+    let logs: String = cluster
+        .running()
+        .map(|node| node.process().stderr())
+        .collect();
     let stored = fs::read(node.dir.join("store/log.0"))
         .unwrap()
         .into_iter()
@@ -193,27 +259,51 @@ fn every_route_and_protocol_keeps_to_the_tokens() {
 #[test]
 fn clients_are_served_over_tls_with_the_operators_certificate() {
     let cluster = Cluster::empty("sled");
-    let made = rcgen::generate_simple_self_signed([crate::common::free_address().ip().to_string()]).unwrap();
-    let (certificate, key) = (cluster.path().join("cert.pem"), cluster.path().join("key.pem"));
-    fs::write(&certificate, format!("\u{feff}{}", made.cert.pem().replace('\n', "\r\n"))).unwrap();
+    let made = rcgen::generate_simple_self_signed([crate::common::free_address().ip().to_string()])
+        .unwrap();
+    let (certificate, key) = (
+        cluster.path().join("cert.pem"),
+        cluster.path().join("key.pem"),
+    );
+    fs::write(
+        &certificate,
+        format!("\u{feff}{}", made.cert.pem().replace('\n', "\r\n")),
+    )
+    .unwrap();
     let mut node = Node::new("n0", cluster.path().join("data"));
     let command = |node: &Node| {
         let mut command = node.command();
-        command.args(["--log-format", "json", "--tls-cert"]).arg(&certificate).arg("--tls-key").arg(&key);
+        command
+            .args(["--log-format", "json", "--tls-cert"])
+            .arg(&certificate)
+            .arg("--tls-key")
+            .arg(&key);
         command
     };
     fs::write(&key, rcgen::KeyPair::generate().unwrap().serialize_pem()).unwrap();
-    run(&mut command(&node)).exits(2).says("cannot be used with --tls-cert");
+    run(&mut command(&node))
+        .exits(2)
+        .says("cannot be used with --tls-cert");
     fs::write(&key, made.signing_key.serialize_pem()).unwrap();
     node.launch(&mut command(&node));
 
     let url = node.url.replace("http:", "https:");
-    run(ringkv().args(["put", "k", "v", "--url", &url, "--ca-file"]).arg(&certificate)).exits(0);
-    run(ringkv().args(["get", "k", "--url", &url, "--ca-file"]).arg(node.dir.join("ca.pem")))
-        .exits(3)
-        .says("certificate");
+    run(ringkv()
+        .args(["put", "k", "v", "--url", &url, "--ca-file"])
+        .arg(&certificate))
+    .exits(0);
+    run(ringkv()
+        .args(["get", "k", "--url", &url, "--ca-file"])
+        .arg(node.dir.join("ca.pem")))
+    .exits(3)
+    .says("certificate");
     assert_ne!(node.fetch("/healthz").status, 200);
-    assert_ne!(Redis::connect(node.resp_address(), PATIENCE).unwrap().say("PING"), "PONG");
+    assert_ne!(
+        Redis::connect(node.resp_address(), PATIENCE)
+            .unwrap()
+            .say("PING"),
+        "PONG"
+    );
     assert!(
         node.process()
             .stderr()

@@ -28,7 +28,15 @@ fn a_node_that_comes_back_with_an_older_disk_catches_up(engine: &'static str) {
     let mut cluster = Cluster::start(3, engine);
     let (keys, backup) = (fill(&cluster, 60), cluster.path().join("backup"));
     cluster[2].stop();
-    assert!(Command::new("cp").arg("-Rp").arg(&cluster[2].dir).arg(&backup).status().unwrap().success());
+    assert!(
+        Command::new("cp")
+            .arg("-Rp")
+            .arg(&cluster[2].dir)
+            .arg(&backup)
+            .status()
+            .unwrap()
+            .success()
+    );
     cluster[2].restart();
     cluster.settle();
     change(&cluster, &keys);
@@ -59,7 +67,8 @@ fn deleting_everything_brings_the_record_count_to_zero(engine: &'static str) {
     let cluster = Cluster::start(3, engine);
     let keys = fill(&cluster, 60);
     await_records(&cluster, 60);
-    keys.iter().for_each(|key| _ = cluster[1].delete(key).is(204));
+    keys.iter()
+        .for_each(|key| _ = cluster[1].delete(key).is(204));
     await_records(&cluster, 0);
     cluster[2].put(&keys[0], "again").is(204);
     assert_eq!(cluster[0].get(&keys[0]).is(200).text(), "again");
@@ -74,18 +83,33 @@ fn a_stand_in_takes_a_sloppy_write_and_hands_it_to_the_homes() {
         .map(|home| home["name"].as_str().unwrap()[1..].parse().unwrap())
         .collect();
     homes[1..].iter().for_each(|&home| cluster[home].kill());
-    homes[1..].iter().for_each(|home| cluster[homes[0]].await_death_of(&format!("n{home}")));
+    homes[1..]
+        .iter()
+        .for_each(|home| cluster[homes[0]].await_death_of(&format!("n{home}")));
 
     let survivor = &cluster[homes[0]];
     survivor.get("key").fails(503, "unavailable", "");
-    assert_eq!(survivor.put("key?sloppy=true", "value").is(204).header("ringkv-sloppy"), "true");
+    assert_eq!(
+        survivor
+            .put("key?sloppy=true", "value")
+            .is(204)
+            .header("ringkv-sloppy"),
+        "true"
+    );
 
     // The stand-in's copy is now the only one that can be reached.
     cluster[homes[0]].kill();
     homes[1..].iter().for_each(|&home| cluster[home].restart());
     eventually("the homes have the write", || {
         let replicas = cluster[homes[1]].locate("key");
-        ensure(replicas.iter().filter(|replica| replica["versions"] == 1).count() == 2, replicas)
+        ensure(
+            replicas
+                .iter()
+                .filter(|replica| replica["versions"] == 1)
+                .count()
+                == 2,
+            replicas,
+        )
     });
     assert_eq!(cluster[homes[1]].get("key").is(200).text(), "value");
 }
@@ -101,24 +125,42 @@ fn change(cluster: &Cluster, keys: &[String]) {
 
 fn assert_changed(cluster: &Cluster, keys: &[String]) {
     let expected = |number: usize| match number {
-        ..20 => vec![(keys[number].clone(), None), (format!("new-{}", keys[number]), Some("new".into()))],
+        ..20 => vec![
+            (keys[number].clone(), None),
+            (format!("new-{}", keys[number]), Some("new".into())),
+        ],
         20..40 => vec![(keys[number].clone(), Some("changed".into()))],
         _ => vec![(keys[number].clone(), Some(keys[number].clone()))],
     };
     let expected: Vec<(String, Option<String>)> = (0..keys.len()).flat_map(expected).collect();
-    expected.iter().for_each(|(key, value)| cluster.await_agreement(key, value.is_some().into()));
+    expected
+        .iter()
+        .for_each(|(key, value)| cluster.await_agreement(key, value.is_some().into()));
     cluster.settle();
     for (key, value) in expected {
-        let read = cluster[2].get(&format!("{key}?r=all")).is(if value.is_some() { 200 } else { 404 });
-        assert!(value.is_none_or(|value| read.text() == value), "{key} reads as {read:?}");
+        let read = cluster[2]
+            .get(&format!("{key}?r=all"))
+            .is(if value.is_some() { 200 } else { 404 });
+        assert!(
+            value.is_none_or(|value| read.text() == value),
+            "{key} reads as {read:?}"
+        );
     }
 }
 
 #[track_caller]
 fn await_records(cluster: &Cluster, count: u64) {
-    eventually(&format!("each node holds {count} records and no tombstone"), || {
-        let status = cluster[0].status();
-        let nodes = status["nodes"].as_array().unwrap();
-        ensure(nodes.iter().all(|node| node["records"] == count && node["tombstones"] == 0), status)
-    });
+    eventually(
+        &format!("each node holds {count} records and no tombstone"),
+        || {
+            let status = cluster[0].status();
+            let nodes = status["nodes"].as_array().unwrap();
+            ensure(
+                nodes
+                    .iter()
+                    .all(|node| node["records"] == count && node["tombstones"] == 0),
+                status,
+            )
+        },
+    );
 }

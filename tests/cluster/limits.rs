@@ -12,7 +12,13 @@ fn mebibytes(node: &Node, field: &str) -> u64 {
     let status = std::fs::read_to_string(format!("/proc/{}/status", node.process().id())).unwrap();
     status
         .lines()
-        .find_map(|line| line.strip_prefix(field)?.split_whitespace().next()?.parse::<u64>().ok())
+        .find_map(|line| {
+            line.strip_prefix(field)?
+                .split_whitespace()
+                .next()?
+                .parse::<u64>()
+                .ok()
+        })
         .unwrap()
         >> 10
 }
@@ -29,8 +35,15 @@ fn input_past_each_limit_is_refused_under_a_memory_cap() {
     let cluster = Cluster::start(1, "sled");
     let node = &cluster[0];
     let cap = Some((mebibytes(node, "VmData:") + 256) << 20);
-    prlimit(Pid::from_raw(node.process().id() as i32), Resource::Data, Rlimit { current: cap, maximum: cap })
-        .unwrap();
+    prlimit(
+        Pid::from_raw(node.process().id() as i32),
+        Resource::Data,
+        Rlimit {
+            current: cap,
+            maximum: cap,
+        },
+    )
+    .unwrap();
     let before = mebibytes(node, "VmRSS:");
 
     // No body follows, so only a node that refuses at once can answer.
@@ -45,25 +58,37 @@ fn input_past_each_limit_is_refused_under_a_memory_cap() {
         assert_eq!(&status, b"HTTP/1.1 413");
     }
     let long = "k".repeat(8193);
-    for path in
-        [format!("kv/default/{long}"), format!("maps/default/m/{long}"), format!("sets/default/s/{long}")]
-    {
-        node.send("PUT", &format!("/v1/{path}"), &[], b"").fails(413, "too_large", "8192");
+    for path in [
+        format!("kv/default/{long}"),
+        format!("maps/default/m/{long}"),
+        format!("sets/default/s/{long}"),
+    ] {
+        node.send("PUT", &format!("/v1/{path}"), &[], b"")
+            .fails(413, "too_large", "8192");
     }
     let many = Vec::from_iter((0..10_001).map(|member| member.to_string()));
-    node.json("PATCH", "/v1/sets/default/s", json!({"add": many})).fails(413, "too_large", "10000");
+    node.json("PATCH", "/v1/sets/default/s", json!({"add": many}))
+        .fails(413, "too_large", "10000");
     let context = node.get("siblings").context();
     (0..64).for_each(|_| _ = node.put_after(&context, "siblings", "v").is(204));
-    node.put_after(&context, "siblings", "v").fails(409, "too_many_siblings", "64");
-    node.send("POST", "/v1/native", &[], b"\x81\xa5batch\x81\xa3ops\xdd\xff\xff\xff\xff").fails(
-        400,
-        "bad_request",
-        "malformed",
-    );
+    node.put_after(&context, "siblings", "v")
+        .fails(409, "too_many_siblings", "64");
+    node.send(
+        "POST",
+        "/v1/native",
+        &[],
+        b"\x81\xa5batch\x81\xa3ops\xdd\xff\xff\xff\xff",
+    )
+    .fails(400, "bad_request", "malformed");
 
-    for frame in
-        ["*1\r\n$16777217", "*1\r\n$-5", "*99999999999", "*1\r\n:1", "GET \"open", &"x".repeat(65_536)]
-    {
+    for frame in [
+        "*1\r\n$16777217",
+        "*1\r\n$-5",
+        "*99999999999",
+        "*1\r\n:1",
+        "GET \"open",
+        &"x".repeat(65_536),
+    ] {
         let mut redis = node.redis();
         assert!(
             redis.say(frame).starts_with("-ERR Protocol error") && redis.reply() == "closed",
@@ -72,16 +97,34 @@ fn input_past_each_limit_is_refused_under_a_memory_cap() {
     }
     let claims: Vec<_> = (0..100)
         .map(|_| node.redis())
-        .map(|mut redis| redis.0.get_mut().write_all(b"*1000000\r\n$16000000\r\n").map(|()| redis))
+        .map(|mut redis| {
+            redis
+                .0
+                .get_mut()
+                .write_all(b"*1000000\r\n$16000000\r\n")
+                .map(|()| redis)
+        })
         .collect();
     let mut redis = node.redis();
     assert!(
         redis.say("SETRANGE k 16777216 x").contains("exceeds")
             && redis.say("SETBIT k 4000000000 1").contains("exceeds")
     );
-    assert!(redis.say("EVAL \"while true do end\" 0").contains("ran for over"));
-    assert!(redis.say("EVAL \"local s = 'x' while true do s = s .. s end\" 0").starts_with("-ERR"));
-    assert!(redis.say("EVAL \"local t = {} t[1] = t return t\" 0").contains("too deep"));
+    assert!(
+        redis
+            .say("EVAL \"while true do end\" 0")
+            .contains("ran for over")
+    );
+    assert!(
+        redis
+            .say("EVAL \"local s = 'x' while true do s = s .. s end\" 0")
+            .starts_with("-ERR")
+    );
+    assert!(
+        redis
+            .say("EVAL \"local t = {} t[1] = t return t\" 0")
+            .contains("too deep")
+    );
     assert_eq!(
         redis.say("EVAL \"return {type(os), type(loadstring), type(pcall), type(('').find)}\" 0"),
         "nil nil nil nil"
@@ -96,7 +139,16 @@ fn input_past_each_limit_is_refused_under_a_memory_cap() {
 fn abandoned_listings_hold_neither_memory_nor_other_requests() {
     let cluster = Cluster::start(1, "fjall");
     let node = &cluster[0];
-    node.cli(&["bench", "--workload", "load", "--keys", "3000", "--value-size", "2KiB"]).exits(0);
+    node.cli(&[
+        "bench",
+        "--workload",
+        "load",
+        "--keys",
+        "3000",
+        "--value-size",
+        "2KiB",
+    ])
+    .exits(0);
     let before = mebibytes(node, "VmRSS:");
     let request = "GET /v1/kv/default?values=true&limit=10000 HTTP/1.1\r\nhost: localhost\r\n\r\n";
     let mut listings: Vec<_> = (0..50).map(|_| raw(node, request)).collect();
@@ -112,15 +164,19 @@ fn abandoned_listings_hold_neither_memory_nor_other_requests() {
 fn idle_connections_do_not_keep_the_room_of_a_large_body() {
     let cluster = Cluster::start(1, "sled");
     let (node, body) = (&cluster[0], "x".repeat(400_000));
-    let request =
-        format!("PUT /v1/kv/none/k HTTP/1.1\r\nhost: localhost\r\ncontent-length: 400000\r\n\r\n{body}");
+    let request = format!(
+        "PUT /v1/kv/none/k HTTP/1.1\r\nhost: localhost\r\ncontent-length: 400000\r\n\r\n{body}"
+    );
     let connect = |_| {
         let (mut stream, mut status) = (raw(node, &request), [0; 12]);
         stream.read_exact(&mut status).unwrap();
         assert_eq!(&status, b"HTTP/1.1 404");
         stream
     };
-    let (_first, before) = (Vec::from_iter((0..50).map(connect)), mebibytes(node, "VmRSS:"));
+    let (_first, before) = (
+        Vec::from_iter((0..50).map(connect)),
+        mebibytes(node, "VmRSS:"),
+    );
     let _idle = Vec::from_iter((0..600).map(connect));
     let after = mebibytes(node, "VmRSS:");
     assert!(after < before + 45, "from {before} MiB to {after} MiB");

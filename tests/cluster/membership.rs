@@ -7,7 +7,10 @@ use serde_json::Value;
 
 use crate::common::{Cluster, Load, Running, ensure, eventually, free_address, ringkv};
 
-on_both_engines!(a_fourth_node_joins_a_cluster_that_holds_data, three_nodes_take_over_from_three_under_load);
+on_both_engines!(
+    a_fourth_node_joins_a_cluster_that_holds_data,
+    three_nodes_take_over_from_three_under_load
+);
 
 fn a_fourth_node_joins_a_cluster_that_holds_data(engine: &'static str) {
     let mut cluster = Cluster::start(3, engine);
@@ -16,14 +19,26 @@ fn a_fourth_node_joins_a_cluster_that_holds_data(engine: &'static str) {
     cluster.settle();
 
     for node in cluster[0].status()["nodes"].as_array().unwrap() {
-        assert!((node["share"].as_f64().unwrap() - 0.25).abs() < 0.01, "{node}");
+        assert!(
+            (node["share"].as_f64().unwrap() - 0.25).abs() < 0.01,
+            "{node}"
+        );
     }
-    let moved = keys.iter().filter(|key| cluster[0].locate(key).iter().any(|home| home["name"] == "n3"));
+    let moved = keys.iter().filter(|key| {
+        cluster[0]
+            .locate(key)
+            .iter()
+            .any(|home| home["name"] == "n3")
+    });
     assert!(moved.count() > 100);
     assert_whole(&cluster, &keys);
     eventually("the former owners have dropped their copies", || {
         let status = cluster[0].status();
-        let records = status["nodes"].as_array().unwrap().iter().map(|node| node["records"].as_u64());
+        let records = status["nodes"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|node| node["records"].as_u64());
         ensure(records.sum::<Option<u64>>() == Some(3 * 200), status)
     });
 }
@@ -40,7 +55,9 @@ fn three_nodes_take_over_from_three_under_load(engine: &'static str) {
         load.advance(50);
         // The first is asked itself, and must answer before it exits.
         let asked = if leaver == 0 { 0 } else { 5 };
-        cluster[asked].cli(&["node", "leave", &format!("n{leaver}")]).exits(0);
+        cluster[asked]
+            .cli(&["node", "leave", &format!("n{leaver}")])
+            .exits(0);
         cluster[leaver].wait().exits(0);
     }
     cluster.settle();
@@ -56,11 +73,17 @@ fn nodes_with_the_same_arguments_found_one_cluster() {
     let addresses = [(); 4].map(|()| free_address());
     let seeds = addresses.map(|address| address.to_string())[..3].join(",");
     for (index, address) in addresses.into_iter().enumerate() {
-        cluster.launch_at(&format!("n{index}"), address, &["--join", &seeds, "--bootstrap-expect", "3"]);
+        cluster.launch_at(
+            &format!("n{index}"),
+            address,
+            &["--join", &seeds, "--bootstrap-expect", "3"],
+        );
         if index < 2 {
             cluster[index].fetch("/healthz").is(200);
             cluster[index].fetch("/readyz").is(503);
-            cluster[index].put("early?timeout=1s", "x").fails(503, "not_member", "");
+            cluster[index]
+                .put("early?timeout=1s", "x")
+                .fails(503, "not_member", "");
         } else {
             cluster.settle();
         }
@@ -74,7 +97,10 @@ fn a_joiner_waits_for_a_seed_that_it_knows_by_name() {
     let mut cluster = Cluster::empty("sled");
     // `localhost` is shared with every other program, so the seed's port is held until it starts.
     let hold = |port| {
-        Some((UdpSocket::bind(("127.0.0.1", port)).ok()?, TcpListener::bind(("127.0.0.1", port)).ok()?))
+        Some((
+            UdpSocket::bind(("127.0.0.1", port)).ok()?,
+            TcpListener::bind(("127.0.0.1", port)).ok()?,
+        ))
     };
     let held = (20_000..21_000).find_map(hold).unwrap();
     let address = held.0.local_addr().unwrap();
@@ -94,8 +120,16 @@ fn zones_and_weights_decide_the_shares() {
     cluster.join(&["--zone", "b", "--weight", "3"]);
     cluster.settle();
     let status = cluster[0].status();
-    for (node, share) in status["nodes"].as_array().unwrap().iter().zip([0.5, 0.125, 0.375]) {
-        assert!((node["share"].as_f64().unwrap() - share).abs() < 0.01, "{status}");
+    for (node, share) in status["nodes"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .zip([0.5, 0.125, 0.375])
+    {
+        assert!(
+            (node["share"].as_f64().unwrap() - share).abs() < 0.01,
+            "{status}"
+        );
     }
 }
 
@@ -106,12 +140,18 @@ fn an_empty_cluster_of_one_joins_another_and_one_with_data_is_refused() {
 
     let used = cluster.launch("used", &[]);
     cluster[used].put("mine", "kept").is(204);
-    cluster[used].cli(&["node", "join", &seed]).exits(3).says("data");
+    cluster[used]
+        .cli(&["node", "join", &seed])
+        .exits(3)
+        .says("data");
     assert_eq!(cluster[used].get("mine").is(200).text(), "kept");
     cluster[used].stop();
 
     let empty = cluster.launch("n2", &[]);
-    let plan = cluster[empty].cli(&["node", "join", &seed, "--dry-run", "--json"]).exits(0).json();
+    let plan = cluster[empty]
+        .cli(&["node", "join", &seed, "--dry-run", "--json"])
+        .exits(0)
+        .json();
     assert_eq!(plan["shares"].as_array().unwrap().len(), 3, "{plan}");
     assert_eq!(cluster[0].status()["nodes"].as_array().unwrap().len(), 2);
     cluster[empty].cli(&["node", "join", &seed]).exits(0);
@@ -130,7 +170,13 @@ fn a_dead_node_is_removed_and_cannot_come_back_with_its_data() {
     cluster[0].cli(&["node", "check", "n2"]).exits(3).says("n3");
 
     let epoch = cluster[0].status()["epoch"].clone();
-    assert!(cluster[0].cli(&["node", "remove", "n3", "--dry-run"]).exits(0).text().contains("33.3%"));
+    assert!(
+        cluster[0]
+            .cli(&["node", "remove", "n3", "--dry-run"])
+            .exits(0)
+            .text()
+            .contains("33.3%")
+    );
     assert_eq!(cluster[0].status()["epoch"], epoch);
     cluster[0].cli(&["node", "remove", "n3"]).exits(0);
     cluster.settle();
@@ -149,9 +195,17 @@ fn without_a_majority_only_force_removes_a_node() {
     cluster[2].kill();
     cluster[0].await_death_of("n1");
     cluster[0].await_death_of("n2");
-    cluster[0].cli(&["node", "remove", "n1"]).exits(3).says("--force");
-    cluster[0].cli(&["node", "remove", "n1", "--force", "--no-wait"]).exits(0).says("warning");
-    cluster[0].cli(&["node", "remove", "n2", "--force"]).exits(0);
+    cluster[0]
+        .cli(&["node", "remove", "n1"])
+        .exits(3)
+        .says("--force");
+    cluster[0]
+        .cli(&["node", "remove", "n1", "--force", "--no-wait"])
+        .exits(0)
+        .says("warning");
+    cluster[0]
+        .cli(&["node", "remove", "n2", "--force"])
+        .exits(0);
     cluster.settle();
     assert_whole(&cluster, &keys);
     cluster[0].put("alone", "again").is(204);
@@ -163,7 +217,9 @@ fn a_new_node_replaces_a_dead_one_and_takes_only_its_partitions() {
     let keys = fill(&cluster, 50);
     let homes = |cluster: &Cluster| -> Vec<String> {
         let homes = keys.iter().flat_map(|key| cluster[0].locate(key));
-        homes.map(|home| home["name"].as_str().unwrap().replace("n4", "n3")).collect()
+        homes
+            .map(|home| home["name"].as_str().unwrap().replace("n4", "n3"))
+            .collect()
     };
     let before = homes(&cluster);
     cluster[3].kill();
@@ -181,7 +237,10 @@ fn a_join_whose_joiner_has_died_is_aborted() {
     cluster[joiner].kill();
     eventually("status says what the change waits for", || {
         let status = cluster[0].status();
-        ensure(status["settled"] == false && status["waiting"].to_string().contains("n3"), status)
+        ensure(
+            status["settled"] == false && status["waiting"].to_string().contains("n3"),
+            status,
+        )
     });
     cluster[1].put("meanwhile", "meanwhile").is(204);
 
@@ -208,7 +267,8 @@ fn a_change_goes_on_when_its_command_is_interrupted() {
     let keys = fill(&cluster, 20);
     // A change cannot end while a node that must receive data is frozen.
     cluster[2].signal(Signal::STOP);
-    let mut command = Running::start(ringkv().args(["node", "leave", "n3", "--url", &cluster[0].url]));
+    let mut command =
+        Running::start(ringkv().args(["node", "leave", "n3", "--url", &cluster[0].url]));
     await_state(&cluster, "n3", "leaving");
     // Not SIGINT, which a test run that a script put in the background hands down as ignored.
     command.signal(Signal::TERM);
@@ -225,12 +285,24 @@ fn a_change_that_makes_no_sense_is_refused_with_the_reason() {
     let mut cluster = Cluster::start(1, "sled");
     let epoch = cluster[0].status()["epoch"].clone();
     for action in ["leave", "remove", "check"] {
-        cluster[0].cli(&["node", action, "nobody"]).exits(3).says("nobody");
+        cluster[0]
+            .cli(&["node", action, "nobody"])
+            .exits(3)
+            .says("nobody");
     }
-    cluster[0].cli(&["node", "leave", "n0"]).exits(3).says("last node");
+    cluster[0]
+        .cli(&["node", "leave", "n0"])
+        .exits(3)
+        .says("last node");
     cluster[0].cli(&["node", "remove", "n0"]).exits(3);
-    cluster[0].cli(&["node", "abort"]).exits(3).says("no ring change");
-    cluster[0].cli(&["node", "join", "nowhere"]).exits(2).says("nowhere");
+    cluster[0]
+        .cli(&["node", "abort"])
+        .exits(3)
+        .says("no ring change");
+    cluster[0]
+        .cli(&["node", "join", "nowhere"])
+        .exits(2)
+        .says("nowhere");
 
     let joiner = cluster.join(&["--replace", "nobody"]);
     cluster[joiner].wait().exits(3).says("nobody");
@@ -241,12 +313,19 @@ const BULK: usize = 40;
 
 /// Stores enough data that a throttled joiner is still receiving it when this returns.
 fn slow_joiner(cluster: &mut Cluster) -> usize {
-    (0..BULK).for_each(|number| _ = cluster[0].put(&format!("bulk-{number}"), vec![7; 128 << 10]).is(204));
+    (0..BULK).for_each(|number| {
+        _ = cluster[0]
+            .put(&format!("bulk-{number}"), vec![7; 128 << 10])
+            .is(204)
+    });
     let joiner = cluster.join(&["--transfer-rate", "1KiB"]);
     await_state(cluster, "n3", "joining");
     eventually("the transfer has begun", || {
         let status = cluster[0].status();
-        ensure(status["nodes"][3]["transfer"]["bytes"].as_u64() > Some(0), status)
+        ensure(
+            status["nodes"][3]["transfer"]["bytes"].as_u64() > Some(0),
+            status,
+        )
     });
     joiner
 }
@@ -256,14 +335,20 @@ fn await_state(cluster: &Cluster, name: &str, state: &str) {
     eventually(&format!("{name} is {state}"), || {
         let status = cluster[0].status();
         let nodes = status["nodes"].as_array().unwrap();
-        ensure(nodes.iter().any(|node| node["name"] == name && node["state"] == state), status)
+        ensure(
+            nodes
+                .iter()
+                .any(|node| node["name"] == name && node["state"] == state),
+            status,
+        )
     });
 }
 
 /// Stores keys that are their own values.
 pub fn fill(cluster: &Cluster, count: usize) -> Vec<String> {
     let keys: Vec<_> = (0..count).map(|number| format!("key-{number}")).collect();
-    keys.iter().for_each(|key| _ = cluster[0].put(&format!("{key}?w=all"), key).is(204));
+    keys.iter()
+        .for_each(|key| _ = cluster[0].put(&format!("{key}?w=all"), key).is(204));
     keys
 }
 

@@ -24,7 +24,9 @@ fn concurrent_writes_make_siblings_and_their_context_resolves_them(engine: &'sta
     let sibling = |value| json!({ "value": value, "content_type": "application/octet-stream" });
     assert_eq!(siblings, [sibling("apples"), sibling("pears")]);
 
-    cluster[1].put_after(&conflict.context(), "cart", "apples, pears").is(204);
+    cluster[1]
+        .put_after(&conflict.context(), "cart", "apples, pears")
+        .is(204);
     for node in &cluster.nodes {
         assert_eq!(node.get("cart").is(200).text(), "apples, pears");
     }
@@ -39,10 +41,18 @@ fn one_node_down_stops_only_what_needs_all(engine: &'static str) {
     assert_eq!(cluster[1].get("before").is(200).text(), "old");
     for number in 0..20 {
         cluster[1].put(&format!("key-{number}"), "new").is(204);
-        assert_eq!(cluster[2].get(&format!("key-{number}")).is(200).text(), "new");
+        assert_eq!(
+            cluster[2].get(&format!("key-{number}")).is(200).text(),
+            "new"
+        );
     }
-    let problem = cluster[1].put("strict?w=all", "x").fails(503, "unavailable", "");
-    assert!(problem["applied"] == "no" || problem["applied"] == "unknown", "{problem}");
+    let problem = cluster[1]
+        .put("strict?w=all", "x")
+        .fails(503, "unavailable", "");
+    assert!(
+        problem["applied"] == "no" || problem["applied"] == "unknown",
+        "{problem}"
+    );
     cluster[2].get("before?r=all").fails(503, "unavailable", "");
 
     // With no quorum, "cannot tell" must not pass for "not found".
@@ -55,9 +65,13 @@ fn one_node_down_stops_only_what_needs_all(engine: &'static str) {
 /// throttled so that it would need hours.
 fn reads_repair_a_node_that_returns(engine: &'static str) {
     let mut cluster = Cluster::start(3, engine);
-    let (keys, value) = ((0..40).map(|number| format!("key-{number}")), vec![7; 256 << 10]);
+    let (keys, value) = (
+        (0..40).map(|number| format!("key-{number}")),
+        vec![7; 256 << 10],
+    );
     cluster[2].kill();
-    keys.clone().for_each(|key| _ = cluster[0].put(&key, &value).is(204));
+    keys.clone()
+        .for_each(|key| _ = cluster[0].put(&key, &value).is(204));
     cluster.nodes.iter_mut().for_each(|node| node.kill());
     for node in &mut cluster.nodes {
         node.launch(node.command().args(["--transfer-rate", "1KiB"]));
@@ -65,12 +79,24 @@ fn reads_repair_a_node_that_returns(engine: &'static str) {
     // The third node will not be ready for hours, but it serves.
     eventually("all homes answer", || {
         let replicas = cluster[0].locate("key-0");
-        ensure(replicas.iter().all(|replica| replica["alive"] == true), replicas)
+        ensure(
+            replicas.iter().all(|replica| replica["alive"] == true),
+            replicas,
+        )
     });
 
-    let is_stale = |key: &String| cluster[0].locate(key).iter().any(|replica| replica["versions"] == 0);
+    let is_stale = |key: &String| {
+        cluster[0]
+            .locate(key)
+            .iter()
+            .any(|replica| replica["versions"] == 0)
+    };
     let stale: Vec<_> = keys.filter(is_stale).collect();
-    assert!(stale.len() >= 10, "only {} keys are left for reads to repair", stale.len());
+    assert!(
+        stale.len() >= 10,
+        "only {} keys are left for reads to repair",
+        stale.len()
+    );
     for key in stale {
         assert!(cluster[0].get(&key).is(200).body == value);
         cluster.await_agreement(&key, 1);
@@ -83,7 +109,10 @@ fn killing_every_node_under_load_loses_no_acknowledged_write(engine: &'static st
     for _ in 0..3 {
         let load = Load::start(cluster.clients());
         load.advance(200);
-        cluster.nodes.iter_mut().for_each(|node| node.signal(Signal::KILL));
+        cluster
+            .nodes
+            .iter_mut()
+            .for_each(|node| node.signal(Signal::KILL));
         reports.push(load.finish());
         for node in &mut cluster.nodes {
             node.kill();
@@ -91,7 +120,10 @@ fn killing_every_node_under_load_loses_no_acknowledged_write(engine: &'static st
         }
         cluster.settle();
     }
-    reports.iter().zip(&cluster.nodes).for_each(|(report, node)| report.assert_all_readable(node));
+    reports
+        .iter()
+        .zip(&cluster.nodes)
+        .for_each(|(report, node)| report.assert_all_readable(node));
 }
 
 #[test]
@@ -126,5 +158,9 @@ fn a_frozen_node_of_five_fails_no_request_and_catches_up() {
 
     let report = load.finish();
     report.assert_no_failure();
-    report.acknowledged.iter().take(100).for_each(|(key, _)| cluster.await_agreement(key, 1));
+    report
+        .acknowledged
+        .iter()
+        .take(100)
+        .for_each(|(key, _)| cluster.await_agreement(key, 1));
 }

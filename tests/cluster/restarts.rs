@@ -9,11 +9,23 @@ use crate::common::{Cluster, PATIENCE, ensure, eventually};
 
 #[test]
 fn a_rolling_restart_fails_no_request_of_the_rust_client() {
-    let (mut cluster, runtime) = (Cluster::start(3, "sled"), tokio::runtime::Runtime::new().unwrap());
-    let (ca, mut options) = (std::fs::read(cluster[0].dir.join("ca.pem")).unwrap(), Options::default());
+    let (mut cluster, runtime) = (
+        Cluster::start(3, "sled"),
+        tokio::runtime::Runtime::new().unwrap(),
+    );
+    let (ca, mut options) = (
+        std::fs::read(cluster[0].dir.join("ca.pem")).unwrap(),
+        Options::default(),
+    );
     options.timeout = Some(PATIENCE);
-    let client = runtime.block_on(Client::connect([cluster.seed()], ca)).unwrap().with_options(options);
-    let (done, rounds) = (Arc::new(AtomicBool::new(false)), Arc::new(AtomicUsize::new(0)));
+    let client = runtime
+        .block_on(Client::connect([cluster.seed()], ca))
+        .unwrap()
+        .with_options(options);
+    let (done, rounds) = (
+        Arc::new(AtomicBool::new(false)),
+        Arc::new(AtomicUsize::new(0)),
+    );
     let work = |worker| {
         let (client, done, rounds) = (client.clone(), done.clone(), rounds.clone());
         runtime.spawn(async move {
@@ -21,7 +33,10 @@ fn a_rolling_restart_fails_no_request_of_the_rust_client() {
                 let round = rounds.fetch_add(1, SeqCst);
                 let key = format!("{worker}-{}", round % 50);
                 client.put(&key, round.to_string(), None).await.unwrap();
-                assert_eq!(client.get(&key).await.unwrap().entries[0].value.bytes, round.to_string());
+                assert_eq!(
+                    client.get(&key).await.unwrap().entries[0].value.bytes,
+                    round.to_string()
+                );
             }
         })
     };
@@ -29,16 +44,31 @@ fn a_rolling_restart_fails_no_request_of_the_rust_client() {
     for index in 0..3 {
         let goal = rounds.load(SeqCst) + 200;
         eventually("the load goes on", || {
-            ensure(rounds.load(SeqCst) >= goal || workers.iter().any(|worker| worker.is_finished()), ())
+            ensure(
+                rounds.load(SeqCst) >= goal || workers.iter().any(|worker| worker.is_finished()),
+                (),
+            )
         });
         eventually("it can be stopped", || {
-            ensure(cluster[index].cli(&["node", "check", &format!("n{index}")]).code == Some(0), ())
+            ensure(
+                cluster[index]
+                    .cli(&["node", "check", &format!("n{index}")])
+                    .code
+                    == Some(0),
+                (),
+            )
         });
         cluster[index].stop();
-        assert!(cluster.running().all(|other| other.fetch("/readyz").status == 200));
+        assert!(
+            cluster
+                .running()
+                .all(|other| other.fetch("/readyz").status == 200)
+        );
         cluster[index].restart();
         cluster[index].await_ready();
     }
     done.store(true, SeqCst);
-    workers.into_iter().for_each(|worker| runtime.block_on(worker).unwrap());
+    workers
+        .into_iter()
+        .for_each(|worker| runtime.block_on(worker).unwrap());
 }

@@ -6,18 +6,29 @@ use std::os::unix::fs::PermissionsExt;
 
 use crate::common::{Cluster, Node, SECRET, run};
 
-on_both_engines!(a_data_directory_is_refused_to_a_second_process_another_engine_and_an_older_release);
+on_both_engines!(
+    a_data_directory_is_refused_to_a_second_process_another_engine_and_an_older_release
+);
 
-fn a_data_directory_is_refused_to_a_second_process_another_engine_and_an_older_release(engine: &'static str) {
+fn a_data_directory_is_refused_to_a_second_process_another_engine_and_an_older_release(
+    engine: &'static str,
+) {
     let mut cluster = Cluster::start(1, engine);
     cluster[0].put("key", "kept").is(204);
     let second = Node::new("second", cluster[0].dir.clone());
-    run(&mut second.command()).exits(3).says("in use by another process");
+    run(&mut second.command())
+        .exits(3)
+        .says("in use by another process");
     cluster[0].stop();
 
     let other = if engine == "sled" { "fjall" } else { "sled" };
-    run(cluster[0].command().args(["--engine", other])).exits(3).says(engine).says(other);
-    run(cluster[0].command().env("RINGKV_SECRET", SECRET.repeat(2))).exits(2).says("not this cluster's");
+    run(cluster[0].command().args(["--engine", other]))
+        .exits(3)
+        .says(engine)
+        .says(other);
+    run(cluster[0].command().env("RINGKV_SECRET", SECRET.repeat(2)))
+        .exits(2)
+        .says("not this cluster's");
 
     let marker = cluster[0].dir.join("store/format.toml");
     let original = fs::read(&marker).unwrap();
@@ -50,32 +61,65 @@ fn a_wrong_setting_is_named_and_creates_nothing() {
         ("--secret-file missing.txt", "missing.txt"),
         ("--config missing.toml", "missing.toml"),
     ] {
-        run(node.command().current_dir(&dir).args(arguments.split(' '))).exits(2).says(named);
+        run(node.command().current_dir(&dir).args(arguments.split(' ')))
+            .exits(2)
+            .says(named);
     }
-    run(node.command().env("RINGKV_WEIGHT", "heavy")).exits(2).says("RINGKV_WEIGHT");
-    run(node.command().env("RINGKV_SECRET", "short")).exits(2).says("needs 32");
+    run(node.command().env("RINGKV_WEIGHT", "heavy"))
+        .exits(2)
+        .says("RINGKV_WEIGHT");
+    run(node.command().env("RINGKV_SECRET", "short"))
+        .exits(2)
+        .says("needs 32");
     let config = dir.path().join("node.toml");
     fs::write(&config, "name = \"n0\"\nreplica = 3\n").unwrap();
-    run(node.command().arg("--config").arg(config)).exits(2).says("line 2 (replica)");
+    run(node.command().arg("--config").arg(config))
+        .exits(2)
+        .says("line 2 (replica)");
 
     let taken = TcpListener::bind(node.address).unwrap();
-    run(&mut node.command()).exits(3).says(&node.address.to_string()).says("in use");
+    run(&mut node.command())
+        .exits(3)
+        .says(&node.address.to_string())
+        .says("in use");
     drop(taken);
     let _taken = UdpSocket::bind(node.address).unwrap();
-    run(&mut node.command()).exits(3).says(&node.address.to_string()).says("in use");
+    run(&mut node.command())
+        .exits(3)
+        .says(&node.address.to_string())
+        .says("in use");
     assert!(!node.dir.exists());
 }
 
 #[test]
 fn a_flag_wins_over_a_variable_and_that_over_the_file() {
     let dir = tempfile::tempdir().unwrap();
-    let (mut node, config) = (Node::new("flag", dir.path().join("data")), dir.path().join("node.toml"));
-    fs::write(&config, "\u{feff}name = \"file\"\r\nzone = \"file\"\r\nweight = 7\r\n").unwrap();
+    let (mut node, config) = (
+        Node::new("flag", dir.path().join("data")),
+        dir.path().join("node.toml"),
+    );
+    fs::write(
+        &config,
+        "\u{feff}name = \"file\"\r\nzone = \"file\"\r\nweight = 7\r\n",
+    )
+    .unwrap();
     // Kubernetes sets the last one for a service named ringkv.
-    let variables = [("RINGKV_NAME", "variable"), ("RINGKV_ZONE", "variable"), ("RINGKV_PORT", "tcp://x:1")];
-    node.launch(node.command().envs(variables).args(["--name", "flag", "--config"]).arg(config));
+    let variables = [
+        ("RINGKV_NAME", "variable"),
+        ("RINGKV_ZONE", "variable"),
+        ("RINGKV_PORT", "tcp://x:1"),
+    ];
+    node.launch(
+        node.command()
+            .envs(variables)
+            .args(["--name", "flag", "--config"])
+            .arg(config),
+    );
     let member = &node.status()["nodes"][0];
-    assert!(member["name"] == "flag" && member["zone"] == "variable" && member["weight"] == 7, "{member}");
+    assert!(
+        member["name"] == "flag" && member["zone"] == "variable" && member["weight"] == 7,
+        "{member}"
+    );
 }
 
 #[test]
@@ -85,13 +129,26 @@ fn a_founder_generates_a_secret_and_only_its_holders_join() {
     founder.restart();
     let (secret, seed) = (founder.dir.join("secret"), founder.address.to_string());
     founder.process().await_stderr(secret.to_str().unwrap());
-    assert_eq!(fs::metadata(&secret).unwrap().permissions().mode() & 0o777, 0o600);
+    assert_eq!(
+        fs::metadata(&secret).unwrap().permissions().mode() & 0o777,
+        0o600
+    );
 
-    joiner.launch(joiner.command().args(["--join", &seed]).env("RINGKV_SECRET", SECRET));
+    joiner.launch(
+        joiner
+            .command()
+            .args(["--join", &seed])
+            .env("RINGKV_SECRET", SECRET),
+    );
     joiner.wait().exits(3).says("another cluster secret");
     assert_eq!(founder.status()["nodes"].as_array().unwrap().len(), 1);
 
-    joiner.launch(joiner.command().args(["--join", &seed, "--secret-file"]).arg(secret));
+    joiner.launch(
+        joiner
+            .command()
+            .args(["--join", &seed, "--secret-file"])
+            .arg(secret),
+    );
     joiner.await_ready();
     assert_eq!(joiner.status()["cluster"], founder.status()["cluster"]);
 }

@@ -16,39 +16,65 @@ pub fn stock(node: &Node, namespace: &str) {
         b"\xff\x00",
     )
     .is(204);
-    node.send("PUT", &at("kv", "packed"), &[], "text ".repeat(5000).as_bytes()).is(204);
+    node.send(
+        "PUT",
+        &at("kv", "packed"),
+        &[],
+        "text ".repeat(5000).as_bytes(),
+    )
+    .is(204);
     for place in [at("kv", "siblings"), at("maps", "map/both")] {
         let context = node.fetch(&place).context();
-        [b"a", b"b"]
-            .into_iter()
-            .for_each(|value| _ = node.send("PUT", &place, &[("ringkv-context", &context)], value).is(204));
+        [b"a", b"b"].into_iter().for_each(|value| {
+            _ = node
+                .send("PUT", &place, &[("ringkv-context", &context)], value)
+                .is(204)
+        });
     }
-    node.send("PUT", &at("maps", "map/brief?ttl=2090-01-01T00:00:00Z"), &[], b"v").is(204);
-    node.json("PATCH", &at("maps", "map"), json!({"fields": {"plain": "v"}, "ttl": "2100-01-01T00:00:00Z"}))
+    node.send(
+        "PUT",
+        &at("maps", "map/brief?ttl=2090-01-01T00:00:00Z"),
+        &[],
+        b"v",
+    )
+    .is(204);
+    node.json(
+        "PATCH",
+        &at("maps", "map"),
+        json!({"fields": {"plain": "v"}, "ttl": "2100-01-01T00:00:00Z"}),
+    )
+    .is(204);
+    node.json("PATCH", &at("sets", "set"), json!({"add": ["x", "y"]}))
         .is(204);
-    node.json("PATCH", &at("sets", "set"), json!({"add": ["x", "y"]})).is(204);
-    node.json("POST", &at("counters", "counter"), json!({"by": -3})).is(200);
+    node.json("POST", &at("counters", "counter"), json!({"by": -3}))
+        .is(200);
     node.json(
         "POST",
         &at("lists", "list"),
         json!({"push": Vec::from_iter((0..1200).map(|item| item.to_string()))}),
     )
     .is(200);
-    node.json("PUT", &at("sorted-sets", "sorted/m"), json!({"score": 0.1})).is(200);
-    node.send("PUT", &at("kv", "lock"), &[("if-none-match", "*")], b"held").is(204);
+    node.json("PUT", &at("sorted-sets", "sorted/m"), json!({"score": 0.1}))
+        .is(200);
+    node.send("PUT", &at("kv", "lock"), &[("if-none-match", "*")], b"held")
+        .is(204);
 }
 
 pub fn export(node: &Node, namespace: &str) -> String {
-    node.cli(&["export", "--namespace", namespace]).exits(0).text()
+    node.cli(&["export", "--namespace", namespace])
+        .exits(0)
+        .text()
 }
 
 #[test]
 fn a_backup_restores_every_type_into_a_cluster_of_another_size() {
     let (source, target) = (Cluster::start(3, "sled"), Cluster::start(1, "fjall"));
     let (from, to) = (&source[0], &target[0]);
-    from.cli(&["namespace", "create", "shop", "--ttl", "3650d", "-w", "2"]).exits(0);
+    from.cli(&["namespace", "create", "shop", "--ttl", "3650d", "-w", "2"])
+        .exits(0);
     stock(from, "default");
-    from.cli(&["put", "k", "v", "--namespace", "shop", "--ttl", "none"]).exits(0);
+    from.cli(&["put", "k", "v", "--namespace", "shop", "--ttl", "none"])
+        .exits(0);
     let path = source.path().join("all.backup");
     let file = path.to_str().unwrap();
     from.cli(&["backup", file]).exits(0).says("10 keys");
@@ -66,22 +92,46 @@ fn a_backup_restores_every_type_into_a_cluster_of_another_size() {
         fs::write(&path, damaged).unwrap();
         to.cli(&["restore", file]).exits(3).says("cannot restore");
     }
-    assert_eq!((export(to, "default"), to.fetch("/v1/namespaces/shop").status), (String::new(), 404));
+    assert_eq!(
+        (
+            export(to, "default"),
+            to.fetch("/v1/namespaces/shop").status
+        ),
+        (String::new(), 404)
+    );
 
     fs::write(&path, whole).unwrap();
     to.cli(&["restore", file]).exits(0);
     let original = export(from, "default");
     assert_eq!(export(to, "default"), original);
-    assert_eq!(to.fetch("/v1/namespaces/shop").json(), from.fetch("/v1/namespaces/shop").json());
-    assert!(!to.fetch("/v1/kv/shop/k").is(200).headers.contains_key("ringkv-expires"));
-    assert_eq!(to.cli(&["restore", file, "--json"]).exits(0).json()["written"], 0);
+    assert_eq!(
+        to.fetch("/v1/namespaces/shop").json(),
+        from.fetch("/v1/namespaces/shop").json()
+    );
+    assert!(
+        !to.fetch("/v1/kv/shop/k")
+            .is(200)
+            .headers
+            .contains_key("ringkv-expires")
+    );
+    assert_eq!(
+        to.cli(&["restore", file, "--json"]).exits(0).json()["written"],
+        0
+    );
 
     to.delete("packed").is(204);
     to.put("lock", "later").is(204);
-    to.cli(&["map", "put", "map", "plain=later", "new=later"]).exits(0);
+    to.cli(&["map", "put", "map", "plain=later", "new=later"])
+        .exits(0);
     to.cli(&["set", "remove", "set", "x"]).exits(0);
-    assert_eq!(to.cli(&["restore", file, "--json"]).exits(0).json()["written"], 2);
-    assert_eq!((to.get("packed").status, to.get("lock").text()), (200, "later".into()));
+    assert_eq!(
+        to.cli(&["restore", file, "--json"]).exits(0).json()["written"],
+        2
+    );
+    assert_eq!(
+        (to.get("packed").status, to.get("lock").text()),
+        (200, "later".into())
+    );
     to.cli(&["restore", file, "--overwrite"]).exits(0);
     assert_eq!(export(to, "default"), original);
 
@@ -115,36 +165,75 @@ fn tables_as_people_save_them_give_the_same_keys() {
         "\u{feff}{\"id\":\"007\",\"name\":\"Zoë\",\"note\":\"a, b\"}\r\n\r\n{\"id\":\"8\",\"name\":\" as typed \",\"note\":\"\"}".as_bytes(),
     ];
     for content in saved {
-        import(&cluster, content, &key).exits(0).says("Imported 2 keys");
-        assert_eq!(node.get("c:007").text(), r#"{"id":"007","name":"Zoë","note":"a, b"}"#);
-        assert_eq!(node.get("c:8").json(), json!({"id": "8", "name": " as typed ", "note": ""}));
-        ["c:007", "c:8"].into_iter().for_each(|key| _ = node.delete(key).is(204));
+        import(&cluster, content, &key)
+            .exits(0)
+            .says("Imported 2 keys");
+        assert_eq!(
+            node.get("c:007").text(),
+            r#"{"id":"007","name":"Zoë","note":"a, b"}"#
+        );
+        assert_eq!(
+            node.get("c:8").json(),
+            json!({"id": "8", "name": " as typed ", "note": ""})
+        );
+        ["c:007", "c:8"]
+            .into_iter()
+            .for_each(|key| _ = node.delete(key).is(204));
     }
 
     let broken: [(&[u8], &str); 7] = [
         (b"id,name\r\n1,a\r\n\r\n2,b,c\r\n", "line 4: cell 3"),
         (b"id,name\n1,a\n2,\"b\n3,c\n", "line 3: a quote"),
         (b"id,name\n1,a\n,b\n", "line 3: there is no id"),
-        (b"id,name\n1,a\n1,b\n", "line 3: the key \"c:1\" is on line 2"),
+        (
+            b"id,name\n1,a\n1,b\n",
+            "line 3: the key \"c:1\" is on line 2",
+        ),
         (b"id,name\n1,a\n2,Zo\xeb\n", "line 3: this is not UTF-8"),
         (b"id,name,Name\n1,a,b\n", "line 1: two columns"),
         (b"number,name\n1,a\n", "number, name"),
     ];
-    broken.into_iter().for_each(|(content, cause)| _ = import(&cluster, content, &key).exits(3).says(cause));
+    broken
+        .into_iter()
+        .for_each(|(content, cause)| _ = import(&cluster, content, &key).exits(3).says(cause));
     assert_eq!(export(node, "default"), "");
-    import(&cluster, broken[4].0, &["--key", "c:{id}", "--as", "map", "--encoding", "windows-1252"]).exits(0);
-    assert_eq!(node.cli(&["get", "c:2", "--field", "name"]).exits(0).text(), "Zoë");
+    import(
+        &cluster,
+        broken[4].0,
+        &[
+            "--key",
+            "c:{id}",
+            "--as",
+            "map",
+            "--encoding",
+            "windows-1252",
+        ],
+    )
+    .exits(0);
+    assert_eq!(
+        node.cli(&["get", "c:2", "--field", "name"]).exits(0).text(),
+        "Zoë"
+    );
 }
 
 #[test]
 fn only_unescape_undoes_the_escaping_of_formulas() {
     let cluster = Cluster::start(1, "sled");
     let (node, values) = (&cluster[0], ["=1+1", "'=kept", "-5", " @x", "'plain"]);
-    values.iter().enumerate().for_each(|(key, value)| _ = node.put(&key.to_string(), value).is(204));
+    values
+        .iter()
+        .enumerate()
+        .for_each(|(key, value)| _ = node.put(&key.to_string(), value).is(204));
     let table = node.cli(&["export", "--format", "csv"]).exits(0).text();
-    assert_eq!(table, "\"key\",\"value\"\n0,\"'=1+1\"\n1,\"''=kept\"\n2,-5\n3,\"' @x\"\n4,\"'plain\"\n");
+    assert_eq!(
+        table,
+        "\"key\",\"value\"\n0,\"'=1+1\"\n1,\"''=kept\"\n2,-5\n3,\"' @x\"\n4,\"'plain\"\n"
+    );
     import(&cluster, &table, &[]).exits(0);
     assert_eq!(node.get("0").text(), "'=1+1");
     import(&cluster, &table, &["--unescape"]).exits(0);
-    values.iter().enumerate().for_each(|(key, value)| assert_eq!(node.get(&key.to_string()).text(), *value));
+    values
+        .iter()
+        .enumerate()
+        .for_each(|(key, value)| assert_eq!(node.get(&key.to_string()).text(), *value));
 }

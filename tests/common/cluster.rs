@@ -30,7 +30,11 @@ impl Cluster {
     }
 
     pub fn empty(engine: &'static str) -> Self {
-        Self { nodes: Vec::new(), engine, dir: tempfile::tempdir().unwrap() }
+        Self {
+            nodes: Vec::new(),
+            engine,
+            dir: tempfile::tempdir().unwrap(),
+        }
     }
 
     /// Starts a node on an empty directory, and gives its index.
@@ -41,10 +45,16 @@ impl Cluster {
 
     #[track_caller]
     pub fn launch_at(&mut self, name: &str, address: SocketAddr, arguments: &[&str]) -> usize {
-        let mut node = Node::new(name, self.dir.path().join(format!("node-{}", self.nodes.len())));
+        let mut node = Node::new(
+            name,
+            self.dir.path().join(format!("node-{}", self.nodes.len())),
+        );
         node.address = address;
         let mut command = node.command();
-        command.env("RINGKV_SECRET", SECRET).args(["--name", name, "--engine", self.engine]).args(arguments);
+        command
+            .env("RINGKV_SECRET", SECRET)
+            .args(["--name", name, "--engine", self.engine])
+            .args(arguments);
         node.launch(&mut command);
         self.nodes.push(node);
         self.nodes.len() - 1
@@ -54,11 +64,18 @@ impl Cluster {
     #[track_caller]
     pub fn join(&mut self, arguments: &[&str]) -> usize {
         let seed = self.seed();
-        self.launch(&format!("n{}", self.nodes.len()), &[&["--join", &seed], arguments].concat())
+        self.launch(
+            &format!("n{}", self.nodes.len()),
+            &[&["--join", &seed], arguments].concat(),
+        )
     }
 
     pub fn seed(&self) -> String {
-        self.running().next().expect("a node is running").address.to_string()
+        self.running()
+            .next()
+            .expect("a node is running")
+            .address
+            .to_string()
     }
 
     /// Waits until the running nodes are the members, are ready, and see each other alive.
@@ -67,13 +84,21 @@ impl Cluster {
         let mut names: Vec<_> = self.running().map(|node| node.name.as_str()).collect();
         names.sort_unstable();
         for node in self.running() {
-            eventually(&format!("{} has settled among {names:?}", node.name), || {
-                let status = node.status();
-                let members = status["nodes"].as_array().unwrap();
-                let whole = members.iter().map(|member| member["name"].as_str().unwrap()).eq(names.clone())
-                    && members.iter().all(|member| member["alive"] == true && member["state"] == "active");
-                ensure(whole && status["settled"] == true, status)
-            });
+            eventually(
+                &format!("{} has settled among {names:?}", node.name),
+                || {
+                    let status = node.status();
+                    let members = status["nodes"].as_array().unwrap();
+                    let whole = members
+                        .iter()
+                        .map(|member| member["name"].as_str().unwrap())
+                        .eq(names.clone())
+                        && members
+                            .iter()
+                            .all(|member| member["alive"] == true && member["state"] == "active");
+                    ensure(whole && status["settled"] == true, status)
+                },
+            );
             node.await_ready();
         }
     }
@@ -129,6 +154,10 @@ impl IndexMut<usize> for Cluster {
 pub fn free_address() -> SocketAddr {
     static NEXT: AtomicU16 = AtomicU16::new(21_000);
     let [_, a, b, c] = std::process::id().to_be_bytes();
-    let ip = if cfg!(target_os = "linux") { Ipv4Addr::new(127, a + 1, b, c) } else { Ipv4Addr::LOCALHOST };
+    let ip = if cfg!(target_os = "linux") {
+        Ipv4Addr::new(127, a + 1, b, c)
+    } else {
+        Ipv4Addr::LOCALHOST
+    };
     (ip, NEXT.fetch_add(10, Ordering::Relaxed)).into()
 }

@@ -12,7 +12,9 @@ use super::{ensure, eventually};
 /// The binary under test, deaf to the variables of whoever runs the tests.
 pub fn ringkv() -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_ringkv"));
-    for (name, _) in std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("RINGKV_")) {
+    for (name, _) in
+        std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("RINGKV_"))
+    {
         command.env_remove(name);
     }
     command.stdin(Stdio::null());
@@ -43,9 +45,16 @@ pub struct Outcome {
 impl Running {
     pub fn start(command: &mut Command) -> Self {
         let (stdout, stderr) = (NamedTempFile::new().unwrap(), NamedTempFile::new().unwrap());
-        let child =
-            command.stdout(stdout.reopen().unwrap()).stderr(stderr.reopen().unwrap()).spawn().unwrap();
-        Self { child, stdout, stderr }
+        let child = command
+            .stdout(stdout.reopen().unwrap())
+            .stderr(stderr.reopen().unwrap())
+            .spawn()
+            .unwrap();
+        Self {
+            child,
+            stdout,
+            stderr,
+        }
     }
 
     pub fn stdout(&self) -> String {
@@ -76,7 +85,11 @@ impl Running {
     pub fn await_stdout(&mut self, text: &str) -> String {
         eventually(&format!("it prints {text:?}"), || {
             let (ended, printed) = (self.has_ended(), self.stdout());
-            assert!(!ended || printed.contains(text), "it ended early: {}", self.stderr());
+            assert!(
+                !ended || printed.contains(text),
+                "it ended early: {}",
+                self.stderr()
+            );
             ensure(printed.contains(text), self.stderr()).map(|()| printed)
         })
     }
@@ -85,14 +98,24 @@ impl Running {
     pub fn await_stderr(&self, text: &str) -> String {
         eventually(&format!("it says {text:?}"), || {
             let said = self.stderr();
-            if said.contains(text) { Ok(said) } else { Err(said) }
+            if said.contains(text) {
+                Ok(said)
+            } else {
+                Err(said)
+            }
         })
     }
 
     #[track_caller]
     pub fn wait(&mut self) -> Outcome {
-        let status = eventually("it exits", || self.child.try_wait().unwrap().ok_or_else(|| self.stderr()));
-        Outcome { code: status.code(), stdout: fs::read(&self.stdout).unwrap(), stderr: self.stderr() }
+        let status = eventually("it exits", || {
+            self.child.try_wait().unwrap().ok_or_else(|| self.stderr())
+        });
+        Outcome {
+            code: status.code(),
+            stdout: fs::read(&self.stdout).unwrap(),
+            stderr: self.stderr(),
+        }
     }
 }
 
@@ -106,13 +129,23 @@ impl Drop for Running {
 impl Outcome {
     #[track_caller]
     pub fn exits(self, code: i32) -> Self {
-        assert_eq!(self.code, Some(code), "stdout: {}\nstderr: {}", self.text(), self.stderr);
+        assert_eq!(
+            self.code,
+            Some(code),
+            "stdout: {}\nstderr: {}",
+            self.text(),
+            self.stderr
+        );
         self
     }
 
     #[track_caller]
     pub fn says(self, text: &str) -> Self {
-        assert!(self.stderr.contains(text), "{text:?} is not in: {}", self.stderr);
+        assert!(
+            self.stderr.contains(text),
+            "{text:?} is not in: {}",
+            self.stderr
+        );
         self
     }
 

@@ -30,12 +30,19 @@ impl Http {
             .max_redirects(0)
             .proxy(None)
             .timeout_global(Some(PATIENCE));
-        Self { url: format!("http://{address}"), agent: config.build().into() }
+        Self {
+            url: format!("http://{address}"),
+            agent: config.build().into(),
+        }
     }
 
     pub fn send(&self, method: &str, path: &str, headers: &[(&str, &str)], body: &[u8]) -> Answer {
-        let request = Request::builder().method(method).uri(format!("{}{path}", self.url));
-        let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
+        let request = Request::builder()
+            .method(method)
+            .uri(format!("{}{path}", self.url));
+        let request = headers.iter().fold(request, |request, (name, value)| {
+            request.header(*name, *value)
+        });
         let sent = match method {
             "GET" | "HEAD" | "DELETE" => self.agent.run(request.body(()).unwrap()),
             _ => self.agent.run(request.body(body).unwrap()),
@@ -43,7 +50,11 @@ impl Http {
         let answer = sent.and_then(|response| {
             let (head, mut body) = response.into_parts();
             let body = body.with_config().read_to_vec()?;
-            Ok(Answer { status: head.status.as_u16(), headers: head.headers, body })
+            Ok(Answer {
+                status: head.status.as_u16(),
+                headers: head.headers,
+                body,
+            })
         });
         answer.unwrap_or_else(|error| Answer {
             status: 0,
@@ -65,8 +76,17 @@ impl Http {
     pub fn key(&self, method: &str, key: &str, headers: &[(&str, &str)], body: &[u8]) -> Answer {
         // On a busy machine, the default deadline would be a timed assertion.
         let joint = if key.contains('?') { '&' } else { '?' };
-        let deadline = if key.contains("timeout=") { "" } else { "timeout=60s" };
-        self.send(method, &format!("/v1/kv/default/{key}{joint}{deadline}"), headers, body)
+        let deadline = if key.contains("timeout=") {
+            ""
+        } else {
+            "timeout=60s"
+        };
+        self.send(
+            method,
+            &format!("/v1/kv/default/{key}{joint}{deadline}"),
+            headers,
+            body,
+        )
     }
 
     pub fn get(&self, key: &str) -> Answer {
@@ -93,7 +113,9 @@ impl Http {
     /// What each home replica of a key holds.
     #[track_caller]
     pub fn locate(&self, key: &str) -> Vec<Value> {
-        self.fetch(&format!("/v1/locate/default/{key}")).is(200).json()["replicas"]
+        self.fetch(&format!("/v1/locate/default/{key}"))
+            .is(200)
+            .json()["replicas"]
             .as_array()
             .unwrap()
             .clone()
@@ -113,13 +135,20 @@ impl Answer {
         let answer = self.is(status);
         assert_eq!(answer.header("content-type"), "application/problem+json");
         let problem = answer.json();
-        assert!(problem["code"] == code && problem["detail"].as_str().unwrap().contains(detail), "{problem}");
+        assert!(
+            problem["code"] == code && problem["detail"].as_str().unwrap().contains(detail),
+            "{problem}"
+        );
         problem
     }
 
     #[track_caller]
     pub fn header(&self, name: &str) -> &str {
-        self.headers.get(name).unwrap_or_else(|| panic!("no {name} in {self:?}")).to_str().unwrap()
+        self.headers
+            .get(name)
+            .unwrap_or_else(|| panic!("no {name} in {self:?}"))
+            .to_str()
+            .unwrap()
     }
 
     #[track_caller]

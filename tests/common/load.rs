@@ -37,13 +37,21 @@ pub struct Report {
 impl Load {
     pub fn start(nodes: Vec<Http>) -> Self {
         static LOADS: AtomicUsize = AtomicUsize::new(0);
-        let (shared, load) =
-            (Arc::new(Shared { nodes: nodes.into(), ..Shared::default() }), LOADS.fetch_add(1, SeqCst));
+        let (shared, load) = (
+            Arc::new(Shared {
+                nodes: nodes.into(),
+                ..Shared::default()
+            }),
+            LOADS.fetch_add(1, SeqCst),
+        );
         let writers = (0..WRITERS).map(|writer| {
             let shared = shared.clone();
             thread::spawn(move || shared.write(&format!("load-{load}-{writer}"), writer))
         });
-        Self { writers: writers.collect(), shared }
+        Self {
+            writers: writers.collect(),
+            shared,
+        }
     }
 
     /// Goes on through these nodes, as a load balancer would. It returns once the others are idle.
@@ -65,7 +73,9 @@ impl Load {
 
     pub fn finish(mut self) -> Report {
         self.shared.stopping.store(true, SeqCst);
-        self.writers.drain(..).for_each(|writer| writer.join().unwrap());
+        self.writers
+            .drain(..)
+            .for_each(|writer| writer.join().unwrap());
         std::mem::take(&mut self.shared.report.lock())
     }
 }
@@ -82,7 +92,11 @@ impl Shared {
             let nodes = self.nodes.read();
             let node = |offset: usize| &nodes[(writer + round / 2 + offset) % nodes.len()];
             let is_new = round % 2 == 0;
-            let key = if is_new { format!("{prefix}-{round}") } else { prefix.into() };
+            let key = if is_new {
+                format!("{prefix}-{round}")
+            } else {
+                prefix.into()
+            };
             let value = format!("{prefix} {round};").repeat(1 + round % 50);
 
             let written = node(0).put(&key, &value);
@@ -91,11 +105,17 @@ impl Shared {
                 continue;
             }
             if is_new {
-                self.report.lock().acknowledged.push((key.clone(), value.clone()));
+                self.report
+                    .lock()
+                    .acknowledged
+                    .push((key.clone(), value.clone()));
             }
             let read = node(1).get(&key);
             if read.status != 200 || read.body != value.as_bytes() {
-                self.fail(format!("GET {key} at {} in round {round}: {read:?}", node(1).url));
+                self.fail(format!(
+                    "GET {key} at {} in round {round}: {read:?}",
+                    node(1).url
+                ));
                 continue;
             }
             self.rounds.fetch_add(1, SeqCst);
@@ -113,7 +133,10 @@ impl Shared {
 impl Report {
     #[track_caller]
     pub fn assert_no_failure(&self) {
-        let (count, first) = (self.failures.len(), self.failures.iter().take(10).collect::<Vec<_>>());
+        let (count, first) = (
+            self.failures.len(),
+            self.failures.iter().take(10).collect::<Vec<_>>(),
+        );
         assert!(count == 0, "{count} requests failed, first {first:#?}");
     }
 
@@ -122,7 +145,10 @@ impl Report {
         assert!(!self.acknowledged.is_empty());
         for (key, value) in &self.acknowledged {
             let read = node.get(key);
-            assert!(read.status == 200 && read.body == value.as_bytes(), "{key} reads as {read:?}");
+            assert!(
+                read.status == 200 && read.body == value.as_bytes(),
+                "{key} reads as {read:?}"
+            );
         }
     }
 }

@@ -4,7 +4,10 @@
 //! only turns a hang into a failure. A test that fails prints the end of each node's log.
 
 #![allow(dead_code, unused_imports, reason = "each test binary uses a part")]
-#![expect(clippy::disallowed_methods, reason = "real processes run on the real clock")]
+#![expect(
+    clippy::disallowed_methods,
+    reason = "real processes run on the real clock"
+)]
 
 mod cluster;
 mod command;
@@ -35,7 +38,9 @@ pub fn eventually<T, E: Debug>(what: &str, mut probe: impl FnMut() -> Result<T, 
     loop {
         match probe() {
             Ok(found) => return found,
-            Err(seen) if Instant::now() > deadline => panic!("gave up waiting until {what}: {seen:#?}"),
+            Err(seen) if Instant::now() > deadline => {
+                panic!("gave up waiting until {what}: {seen:#?}")
+            }
             Err(_) => std::thread::sleep(Duration::from_millis(50)),
         }
     }

@@ -7,7 +7,9 @@ use std::process::{Command, Stdio};
 
 use rustix::process::Signal;
 
-use super::{Http, Outcome, PATIENCE, Redis, Running, ensure, eventually, free_address, ringkv, run};
+use super::{
+    Http, Outcome, PATIENCE, Redis, Running, ensure, eventually, free_address, ringkv, run,
+};
 
 /// It derefs to a client of the node.
 pub struct Node {
@@ -23,13 +25,28 @@ impl Node {
     /// A node that has not been started.
     pub fn new(name: &str, dir: PathBuf) -> Self {
         let address = free_address();
-        Self { name: name.into(), dir, address, http: Http::new(address), process: None }
+        Self {
+            name: name.into(),
+            dir,
+            address,
+            http: Http::new(address),
+            process: None,
+        }
     }
 
     /// `ringkv serve` with this node's directory and address, and nothing else.
     pub fn command(&self) -> Command {
         let (mut command, address) = (ringkv(), self.address.to_string());
-        command.args(["serve", "--http", &address, "--quic", &address, "--data-dir"]).arg(&self.dir);
+        command
+            .args([
+                "serve",
+                "--http",
+                &address,
+                "--quic",
+                &address,
+                "--data-dir",
+            ])
+            .arg(&self.dir);
         command.env("RINGKV_RESP", self.resp_address().to_string());
         command
     }
@@ -102,7 +119,12 @@ impl Node {
         eventually(&format!("{} takes {name} for dead", self.name), || {
             let status = self.status();
             let nodes = status["nodes"].as_array().unwrap();
-            ensure(nodes.iter().any(|node| node["name"] == name && node["alive"] == false), status)
+            ensure(
+                nodes
+                    .iter()
+                    .any(|node| node["name"] == name && node["alive"] == false),
+                status,
+            )
         });
     }
 
@@ -130,7 +152,11 @@ impl Drop for Node {
         if let Some(process) = self.process.as_ref().filter(|_| std::thread::panicking()) {
             let log = process.stderr();
             let lines: Vec<_> = log.lines().collect();
-            eprintln!("--- {} ---\n{}", self.name, lines[lines.len().saturating_sub(30)..].join("\n"));
+            eprintln!(
+                "--- {} ---\n{}",
+                self.name,
+                lines[lines.len().saturating_sub(30)..].join("\n")
+            );
         }
     }
 }

@@ -15,7 +15,10 @@ impl Redis {
 
     /// Sends an inline command.
     pub fn say(&mut self, command: &str) -> String {
-        let _ = self.0.get_mut().write_all(format!("{command}\r\n").as_bytes());
+        let _ = self
+            .0
+            .get_mut()
+            .write_all(format!("{command}\r\n").as_bytes());
         self.reply()
     }
 
@@ -23,14 +26,18 @@ impl Redis {
     pub fn reply(&mut self) -> String {
         let mut line = String::new();
         let _ = self.0.read_line(&mut line);
-        match line.trim_end().split_at_checked(1).map(|(kind, rest)| (kind, rest, rest.parse::<usize>())) {
+        match line
+            .trim_end()
+            .split_at_checked(1)
+            .map(|(kind, rest)| (kind, rest, rest.parse::<usize>()))
+        {
             None => "closed".into(),
             Some(("$" | "*", "-1", _)) => "nil".into(),
             Some(("$", _, Ok(length))) => {
                 let mut bulk = vec![0; length + 2];
-                self.0
-                    .read_exact(&mut bulk)
-                    .map_or("closed".into(), |()| String::from_utf8_lossy(&bulk[..length]).into())
+                self.0.read_exact(&mut bulk).map_or("closed".into(), |()| {
+                    String::from_utf8_lossy(&bulk[..length]).into()
+                })
             }
             Some(("*", _, Ok(count))) => Vec::from_iter((0..count).map(|_| self.reply())).join(" "),
             Some(("-", rest, _)) => format!("-{rest}"),

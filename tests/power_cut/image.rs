@@ -15,10 +15,21 @@ pub struct Image(TempDir);
 
 impl Image {
     pub fn new(mebibytes: u64) -> Self {
-        assert!(rustix::process::geteuid().is_root(), "mounting an image needs root");
+        assert!(
+            rustix::process::geteuid().is_root(),
+            "mounting an image needs root"
+        );
         let image = Self(TempDir::new().unwrap());
-        File::create_new(image.file()).unwrap().set_len(mebibytes << 20).unwrap();
-        let options = ["-q", "-b4096", "-m0", "-Elazy_itable_init=0,lazy_journal_init=0"];
+        File::create_new(image.file())
+            .unwrap()
+            .set_len(mebibytes << 20)
+            .unwrap();
+        let options = [
+            "-q",
+            "-b4096",
+            "-m0",
+            "-Elazy_itable_init=0,lazy_journal_init=0",
+        ];
         run(Command::new("mkfs.ext4").args(options).arg(image.file()));
         fs::create_dir(image.root()).unwrap();
         image.mount();
@@ -31,8 +42,9 @@ impl Image {
 
     /// Forgets whatever was not synced, and mounts the rest. No process may be using the filesystem.
     pub fn cut_power(&self) {
-        let (copy, modified) =
-            (self.0.path().join("copy"), || self.file().metadata().unwrap().modified().unwrap());
+        let (copy, modified) = (self.0.path().join("copy"), || {
+            self.file().metadata().unwrap().modified().unwrap()
+        });
         // A copy that the kernel's writeback overtook shows no single moment.
         let copied_at_rest = (0..10).any(|_| {
             let before = modified();
@@ -48,7 +60,11 @@ impl Image {
 
     /// Takes so much space as another program would, or else every byte that is left.
     pub fn occupy(&self, mebibytes: u64) {
-        let mut file = File::options().append(true).create(true).open(self.root().join("other")).unwrap();
+        let mut file = File::options()
+            .append(true)
+            .create(true)
+            .open(self.root().join("other"))
+            .unwrap();
         match (0..mebibytes << 8).try_for_each(|_| file.write_all(&[1; 4096])) {
             Err(error) if error.kind() == ErrorKind::StorageFull => {}
             written => written.unwrap(),
@@ -66,17 +82,29 @@ impl Image {
     }
 
     fn mount(&self) {
-        run(Command::new("mount").args(["-o", OPTIONS]).arg(self.file()).arg(self.root()));
+        run(Command::new("mount")
+            .args(["-o", OPTIONS])
+            .arg(self.file())
+            .arg(self.root()));
     }
 }
 
 impl Drop for Image {
     fn drop(&mut self) {
-        let _ = Command::new("umount").arg("--lazy").arg(self.root()).status();
+        let _ = Command::new("umount")
+            .arg("--lazy")
+            .arg(self.root())
+            .status();
     }
 }
 
 pub fn run(command: &mut Command) {
-    let output = command.output().unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
-    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+    let output = command
+        .output()
+        .unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
+    assert!(
+        output.status.success(),
+        "{command:?}: {}",
+        String::from_utf8_lossy(&output.stderr)
+    );
 }

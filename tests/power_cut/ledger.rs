@@ -30,7 +30,11 @@ pub struct Ledger {
 impl Ledger {
     /// Ledgers of different names share no key.
     pub fn new(name: usize) -> Self {
-        Self { name, rng: StdRng::seed_from_u64(name as u64), allowed: BTreeMap::new() }
+        Self {
+            name,
+            rng: StdRng::seed_from_u64(name as u64),
+            allowed: BTreeMap::new(),
+        }
     }
 
     /// Puts a new value of this length, or deletes the key. Returns the status, unless no answer came.
@@ -51,8 +55,11 @@ impl Ledger {
         for (key, allowed) in &mut self.allowed {
             let found = node.read(key)?;
             let Some(&state) = allowed.iter().find(|state| **state == found.as_deref()) else {
-                let (found, acknowledged) = (found.map(|value| value.len()), allowed[0].map(<[u8]>::len));
-                return Err(format!("{key} lost its value of length {acknowledged:?}, and has {found:?}"));
+                let (found, acknowledged) =
+                    (found.map(|value| value.len()), allowed[0].map(<[u8]>::len));
+                return Err(format!(
+                    "{key} lost its value of length {acknowledged:?}, and has {found:?}"
+                ));
             };
             *allowed = vec![state];
         }

@@ -54,11 +54,15 @@ fn power_cuts_lose_nothing(engine: &str) {
         clients.write_until_killed(&node, [5, 2500, 400, 1500][round % 4], round % 3 == 2);
         if round % 5 == 3 {
             // The page cache outlives this crash. Whatever the node then shows must outlive the cut.
-            clients.check(&Node::start(&image, engine).unwrap()).unwrap();
+            clients
+                .check(&Node::start(&image, engine).unwrap())
+                .unwrap();
         }
         image.cut_power();
         node = Node::start(&image, engine).unwrap();
-        clients.check(&node).unwrap_or_else(|loss| panic!("after cut {round}: {loss}"));
+        clients
+            .check(&node)
+            .unwrap_or_else(|loss| panic!("after cut {round}: {loss}"));
     }
 }
 
@@ -96,7 +100,10 @@ fn a_node_outlasts_a_disk_that_another_program_fills(engine: &str) {
     let (image, mut ledger) = (Image::new(256), Ledger::new(0));
     let node = Node::start(&image, engine).unwrap();
     for key in 0..500 {
-        assert_eq!(ledger.write(&node, key, Some(MEDIUM[key % MEDIUM.len()])), Some(204));
+        assert_eq!(
+            ledger.write(&node, key, Some(MEDIUM[key % MEDIUM.len()])),
+            Some(204)
+        );
     }
     image.occupy(256);
     write_until_refused(&node, &mut ledger, 500);
@@ -111,7 +118,10 @@ fn deletes_make_room_on_a_full_disk(engine: &str) {
         assert_eq!(ledger.write(&node, key, None), Some(204));
     }
     for key in 0..100 {
-        assert!(soon(|| ledger.write(&node, key, Some(200_000)) == Some(204)), "puts do not resume");
+        assert!(
+            soon(|| ledger.write(&node, key, Some(200_000)) == Some(204)),
+            "puts do not resume"
+        );
     }
     drop(node);
     image.cut_power();
@@ -122,30 +132,56 @@ fn deletes_make_room_on_a_full_disk(engine: &str) {
 fn the_logs_grow_into_the_reserve_of_a_full_disk(engine: &str) {
     for (log_limit, mebibytes) in [(4 << 20, 8.5..9.5), (u64::MAX, 12.0..15.0)] {
         let (image, value) = (Image::new(256), bytes::Bytes::from(vec![7; 64 << 10]));
-        let open = || DataDir::open_with(&image.root().join("data"), engine.parse().ok(), 1 << 20, log_limit);
+        let open = || {
+            DataDir::open_with(
+                &image.root().join("data"),
+                engine.parse().ok(),
+                1 << 20,
+                log_limit,
+            )
+        };
         let (data, key) = (open().unwrap(), |number: u32| number.to_be_bytes().to_vec());
-        let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .build()
+            .unwrap();
         let mut outcomes = (0..1000).map(|number| {
             image.occupy(256);
-            (number, runtime.block_on(data.disk().commit([(key(number).into(), Some(value.clone()))].into())))
+            (
+                number,
+                runtime.block_on(
+                    data.disk()
+                        .commit([(key(number).into(), Some(value.clone()))].into()),
+                ),
+            )
         });
         let (taken, outcome) = outcomes.find(|(_, outcome)| outcome.is_err()).unwrap();
         assert_eq!(outcome, Err(DiskError::Full));
-        assert!(mebibytes.contains(&(f64::from(taken) / 16.0)), "{taken} values were taken");
+        assert!(
+            mebibytes.contains(&(f64::from(taken) / 16.0)),
+            "{taken} values were taken"
+        );
 
         data.close();
         image.occupy(256);
         image.cut_power();
         let data = open().unwrap();
-        (0..taken).for_each(|number| assert_eq!(data.disk().get(&key(number)).unwrap(), Some(value.clone())));
+        (0..taken).for_each(|number| {
+            assert_eq!(data.disk().get(&key(number)).unwrap(), Some(value.clone()))
+        });
     }
 }
 
 /// Returns the key that was refused.
 fn write_until_refused(node: &Node, ledger: &mut Ledger, first_key: usize) -> usize {
-    let mut answers =
-        (first_key..20_000).map(|key| (key, ledger.write(node, key, Some(MEDIUM[key % MEDIUM.len()]))));
-    let (key, status) = answers.find(|(_, status)| *status != Some(204)).expect("the disk never fills");
+    let mut answers = (first_key..20_000).map(|key| {
+        (
+            key,
+            ledger.write(node, key, Some(MEDIUM[key % MEDIUM.len()])),
+        )
+    });
+    let (key, status) = answers
+        .find(|(_, status)| *status != Some(204))
+        .expect("the disk never fills");
     assert_eq!(status, Some(507));
     key
 }
@@ -154,7 +190,10 @@ fn write_until_refused(node: &Node, ledger: &mut Ledger, first_key: usize) -> us
 /// Before each cut, the other program takes up to `greed` MiB of whatever has become free.
 fn outlast_full_disk(image: &Image, engine: &str, mut node: Node, ledger: &mut Ledger, greed: u64) {
     ledger.check(&node).unwrap();
-    assert!(soon(|| ledger.write(&node, 1, None) == Some(204)), "a delete is refused");
+    assert!(
+        soon(|| ledger.write(&node, 1, None) == Some(204)),
+        "a delete is refused"
+    );
     for key in 2..5 {
         image.occupy(greed);
         drop(node);
@@ -166,10 +205,16 @@ fn outlast_full_disk(image: &Image, engine: &str, mut node: Node, ledger: &mut L
     write_until_refused(&node, ledger, 10_000);
 
     image.vacate();
-    assert!(soon(|| ledger.write(&node, 3, Some(200)) == Some(204)), "puts do not resume");
+    assert!(
+        soon(|| ledger.write(&node, 3, Some(200)) == Some(204)),
+        "puts do not resume"
+    );
     // Enough for checkpoints, which must work again too.
     for key in 0..40 {
-        assert!(soon(|| ledger.write(&node, key, Some(200_000)) == Some(204)), "puts stop again");
+        assert!(
+            soon(|| ledger.write(&node, key, Some(200_000)) == Some(204)),
+            "puts stop again"
+        );
     }
     drop(node);
     image.cut_power();
@@ -181,18 +226,38 @@ struct Clients(Vec<(Ledger, &'static [usize], usize)>);
 
 impl Clients {
     fn new() -> Self {
-        let kinds = [(SMALL, 600), (SMALL, 600), (SMALL, 600), (SMALL, 20), (MEDIUM, 200), (LARGE, 3)];
-        Self((0..).zip(kinds).map(|(name, (lengths, keys))| (Ledger::new(name), lengths, keys)).collect())
+        let kinds = [
+            (SMALL, 600),
+            (SMALL, 600),
+            (SMALL, 600),
+            (SMALL, 20),
+            (MEDIUM, 200),
+            (LARGE, 3),
+        ];
+        Self(
+            (0..)
+                .zip(kinds)
+                .map(|(name, (lengths, keys))| (Ledger::new(name), lengths, keys))
+                .collect(),
+        )
     }
 
     /// Kills the node in mid-write, once it has acknowledged so many writes, and if `large` some of each
     /// large length.
     fn write_until_killed(&mut self, node: &Node, writes: usize, large: bool) {
-        let (done, large_done, killed) =
-            (&AtomicUsize::new(0), &AtomicUsize::new(0), &AtomicBool::new(false));
-        let is_enough = || done.load(SeqCst) >= writes && (!large || large_done.load(SeqCst) >= LARGE.len());
+        let (done, large_done, killed) = (
+            &AtomicUsize::new(0),
+            &AtomicUsize::new(0),
+            &AtomicBool::new(false),
+        );
+        let is_enough =
+            || done.load(SeqCst) >= writes && (!large || large_done.load(SeqCst) >= LARGE.len());
         std::thread::scope(|scope| {
-            for (ledger, lengths, keys) in self.0.iter_mut().filter(|client| large || client.1 != LARGE) {
+            for (ledger, lengths, keys) in self
+                .0
+                .iter_mut()
+                .filter(|client| large || client.1 != LARGE)
+            {
                 scope.spawn(move || {
                     let done = if *lengths == LARGE { large_done } else { done };
                     // A `None` among the lengths is a delete.
@@ -202,7 +267,10 @@ impl Clients {
                         if status != Some(204) {
                             let was_killed = killed.swap(true, SeqCst);
                             node.kill();
-                            return assert!(was_killed && status.is_none(), "a write got {status:?}");
+                            return assert!(
+                                was_killed && status.is_none(),
+                                "a write got {status:?}"
+                            );
                         }
                         done.fetch_add(1, SeqCst);
                         if is_enough() {
@@ -216,6 +284,8 @@ impl Clients {
     }
 
     fn check(&mut self, node: &Node) -> Result<(), String> {
-        self.0.iter_mut().try_for_each(|(ledger, ..)| ledger.check(node))
+        self.0
+            .iter_mut()
+            .try_for_each(|(ledger, ..)| ledger.check(node))
     }
 }

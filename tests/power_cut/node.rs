@@ -31,31 +31,71 @@ impl Node {
         Self::start_with(image, engine, |command, scratch| {
             let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/power_cut/no_sync.c");
             let library = scratch.join("no_sync.so");
-            run(Command::new("cc").args(["-shared", "-fPIC", source, "-o"]).arg(&library));
+            run(Command::new("cc")
+                .args(["-shared", "-fPIC", source, "-o"])
+                .arg(&library));
             command.env("LD_PRELOAD", library).env("NO_SYNC", part);
         })
     }
 
-    fn start_with(image: &Image, engine: &str, adjust: impl Fn(&mut Command, &Path)) -> Result<Self, String> {
+    fn start_with(
+        image: &Image,
+        engine: &str,
+        adjust: impl Fn(&mut Command, &Path),
+    ) -> Result<Self, String> {
         let scratch = TempDir::new().unwrap();
         let mut command = Command::new(env!("CARGO_BIN_EXE_ringkv"));
-        command.args(["serve", "--stop-with-stdin", "--http=127.0.0.1:0", "--quic=127.0.0.1:0"]);
-        command.args(["--cache-size=16MiB", "--engine", engine, "--data-dir"]).arg(image.root().join("data"));
-        command.env_clear().stdin(Stdio::piped()).stdout(Stdio::piped());
+        command.args([
+            "serve",
+            "--stop-with-stdin",
+            "--http=127.0.0.1:0",
+            "--quic=127.0.0.1:0",
+        ]);
+        command
+            .args(["--cache-size=16MiB", "--engine", engine, "--data-dir"])
+            .arg(image.root().join("data"));
+        command
+            .env_clear()
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped());
         command.stderr(File::create(scratch.path().join("log")).unwrap());
         adjust(&mut command, scratch.path());
         let mut process = command.spawn().unwrap();
 
         let mut line = String::new();
-        BufReader::new(process.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
+        BufReader::new(process.stdout.as_mut().unwrap())
+            .read_line(&mut line)
+            .unwrap();
         let listening: serde_json::Value = serde_json::from_str(&line).unwrap_or_default();
-        let config = Agent::config_builder().proxy(None).http_status_as_error(false).max_redirects(0);
-        let agent = config.timeout_global(Some(Duration::from_secs(60))).build().into();
-        let mut node = Self { process: process.into(), url: String::new(), agent, scratch };
-        node.url = format!("http://{}", listening["http"].as_str().ok_or_else(|| node.log())?);
-        let is_ready =
-            || node.agent.get(format!("{}/readyz", node.url)).call().is_ok_and(|r| r.status() == 200);
-        if soon(is_ready) { Ok(node) } else { Err(node.log()) }
+        let config = Agent::config_builder()
+            .proxy(None)
+            .http_status_as_error(false)
+            .max_redirects(0);
+        let agent = config
+            .timeout_global(Some(Duration::from_secs(60)))
+            .build()
+            .into();
+        let mut node = Self {
+            process: process.into(),
+            url: String::new(),
+            agent,
+            scratch,
+        };
+        node.url = format!(
+            "http://{}",
+            listening["http"].as_str().ok_or_else(|| node.log())?
+        );
+        let is_ready = || {
+            node.agent
+                .get(format!("{}/readyz", node.url))
+                .call()
+                .is_ok_and(|r| r.status() == 200)
+        };
+        if soon(is_ready) {
+            Ok(node)
+        } else {
+            Err(node.log())
+        }
     }
 
     /// Puts the value, or deletes the key. Returns the status, unless no answer came.
@@ -73,7 +113,10 @@ impl Node {
         match response.status().as_u16() {
             200 => Ok(Some(body)),
             404 => Ok(None),
-            status => Err(format!("{key} gets {status}: {:.300}", String::from_utf8_lossy(&body))),
+            status => Err(format!(
+                "{key} gets {status}: {:.300}",
+                String::from_utf8_lossy(&body)
+            )),
         }
     }
 

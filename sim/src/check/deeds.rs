@@ -20,19 +20,32 @@ pub(super) struct Story<'a> {
 /// Returns how many answers it judged.
 pub fn judge(history: &History, n: usize) -> Result<usize, Violation> {
     let mut stories = BTreeMap::<&str, Vec<_>>::new();
-    for (number, deed) in history.deeds.iter().enumerate().filter(|(_, deed)| deed.op.may_have_happened()) {
+    for (number, deed) in history
+        .deeds
+        .iter()
+        .enumerate()
+        .filter(|(_, deed)| deed.op.may_have_happened())
+    {
         if matches!(deed.op.outcome, Outcome::Unanswered(Unanswered::Hung)) {
-            return Err(
-                Promise::KeepsRunning.broken_at(&deed.op.key, format!("@{number} outlived its deadline"))
-            );
+            return Err(Promise::KeepsRunning
+                .broken_at(&deed.op.key, format!("@{number} outlived its deadline")));
         }
-        stories.entry(&deed.op.key).or_default().push((number, deed));
+        stories
+            .entry(&deed.op.key)
+            .or_default()
+            .push((number, deed));
     }
     let mut judged = 0;
     for (name, deeds) in stories {
-        let story = Story { name, deeds, rules: Key::rules(history, n) };
+        let story = Story {
+            name,
+            deeds,
+            rules: Key::rules(history, n),
+        };
         for &(number, deed) in &story.deeds {
-            let Some(told) = story.told(deed) else { continue };
+            let Some(told) = story.told(deed) else {
+                continue;
+            };
             judged += 1;
             let (promise, fault) = match deed.task {
                 Task::Members => (Promise::Sets, story.members(&deed.op, told)),
@@ -41,7 +54,9 @@ pub fn judge(history: &History, n: usize) -> Result<usize, Violation> {
                 Task::Recall => (Promise::Caches, story.fresh(&deed.op, told)),
                 Task::Peek => (
                     Promise::ReadYourWrites,
-                    story.fresh(&deed.op, told).or_else(|| story.present(&deed.op, told)),
+                    story
+                        .fresh(&deed.op, told)
+                        .or_else(|| story.present(&deed.op, told)),
                 ),
                 Task::Glance => (Promise::TruthfulAnswers, story.glance(&deed.op, told)),
                 _ => continue,
@@ -69,7 +84,10 @@ impl<'a> Story<'a> {
 
     fn begun_before(&self, reader: &Op) -> impl Iterator<Item = &'a Deed> + Clone {
         let tick = reader.ended.tick;
-        self.deeds.iter().map(|(_, deed)| *deed).filter(move |deed| deed.op.began.tick < tick)
+        self.deeds
+            .iter()
+            .map(|(_, deed)| *deed)
+            .filter(move |deed| deed.op.began.tick < tick)
     }
 
     fn sees(&self, reader: &Op, write: &Deed) -> bool {
@@ -78,25 +96,42 @@ impl<'a> Story<'a> {
 
     /// A member is in if some add was not seen by any remove, and out if every add was.
     fn members(&self, read: &Op, told: &Told) -> Option<String> {
-        let with = |task: Task| self.begun_before(read).filter(move |deed| deed.task == task);
-        let added = self
-            .begun_before(read)
-            .filter_map(|deed| if let Task::Insert(member) = deed.task { Some(member) } else { None });
-        added.chain(told.numbers.iter().copied()).collect::<BTreeSet<_>>().into_iter().find_map(|member| {
-            let (mut adds, removes) = (with(Task::Insert(member)), with(Task::Discard(member)));
-            if told.numbers.contains(&member) {
-                let is_removed = |add: &Deed| {
-                    removes.clone().any(|remove| self.sees(&remove.op, add) && self.sees(read, remove))
-                };
-                return adds
-                    .all(is_removed)
-                    .then(|| format!("shows {member}, which was removed or never added"));
+        let with = |task: Task| {
+            self.begun_before(read)
+                .filter(move |deed| deed.task == task)
+        };
+        let added = self.begun_before(read).filter_map(|deed| {
+            if let Task::Insert(member) = deed.task {
+                Some(member)
+            } else {
+                None
             }
-            let stands = |add: &Deed| {
-                self.sees(read, add) && removes.clone().all(|remove| remove.op.over_by() < add.op.began.tick)
-            };
-            adds.any(stands).then(|| format!("lacks {member}, whose add no remove can have seen"))
-        })
+        });
+        added
+            .chain(told.numbers.iter().copied())
+            .collect::<BTreeSet<_>>()
+            .into_iter()
+            .find_map(|member| {
+                let (mut adds, removes) = (with(Task::Insert(member)), with(Task::Discard(member)));
+                if told.numbers.contains(&member) {
+                    let is_removed = |add: &Deed| {
+                        removes
+                            .clone()
+                            .any(|remove| self.sees(&remove.op, add) && self.sees(read, remove))
+                    };
+                    return adds
+                        .all(is_removed)
+                        .then(|| format!("shows {member}, which was removed or never added"));
+                }
+                let stands = |add: &Deed| {
+                    self.sees(read, add)
+                        && removes
+                            .clone()
+                            .all(|remove| remove.op.over_by() < add.op.began.tick)
+                };
+                adds.any(stands)
+                    .then(|| format!("lacks {member}, whose add no remove can have seen"))
+            })
     }
 
     /// The value is all the increments that it must see, and some of the others, each once.
@@ -104,7 +139,9 @@ impl<'a> Story<'a> {
         let (mut rest, mut optional) = (told.numbers.iter().sum::<i64>(), Vec::new());
         for deed in self.begun_before(&read.op) {
             match deed.task {
-                Task::Increment(by) if std::ptr::eq(deed, read) || self.sees(&read.op, deed) => rest -= by,
+                Task::Increment(by) if std::ptr::eq(deed, read) || self.sees(&read.op, deed) => {
+                    rest -= by
+                }
                 Task::Increment(by) => optional.push(by),
                 _ => {}
             }
@@ -117,34 +154,52 @@ impl<'a> Story<'a> {
     /// A lease is shown until the reader's clock passes it, unless the clocks of all its homes have.
     fn look(&self, read: &Op, told: &Told) -> Option<String> {
         let history = self.rules.history;
-        let ends =
-            |deed: &Deed, time: Duration| history.walls(&deed.op).map(|wall| wall + time.as_micros() as i64);
+        let ends = |deed: &Deed, time: Duration| {
+            history
+                .walls(&deed.op)
+                .map(|wall| wall + time.as_micros() as i64)
+        };
         let grants = self.begun_before(read).filter_map(|deed| match deed.task {
-            Task::Lease(time) | Task::Renew(time) if deed.told.as_ref().is_none_or(|told| told.met) => {
+            Task::Lease(time) | Task::Renew(time)
+                if deed.told.as_ref().is_none_or(|told| told.met) =>
+            {
                 Some((deed, ends(deed, time)))
             }
             _ => None,
         });
         let grants: Vec<_> = grants.collect();
-        let mut revokes = self.begun_before(read).filter(|deed| deed.task == Task::Revoke);
+        let mut revokes = self
+            .begun_before(read)
+            .filter(|deed| deed.task == Task::Revoke);
         let [earliest, latest] = history.walls(read);
         let &(lease, [first_end, _]) = grants.first()?;
         if told.met {
-            let is_granted = |end: i64| grants.iter().any(|(_, [low, high])| (*low..=*high).contains(&end));
+            let is_granted = |end: i64| {
+                grants
+                    .iter()
+                    .any(|(_, [low, high])| (*low..=*high).contains(&end))
+            };
             return match told.expires {
-                _ if revokes.any(|revoke| self.sees(&revoke.op, lease) && self.sees(read, revoke)) => {
+                _ if revokes
+                    .any(|revoke| self.sees(&revoke.op, lease) && self.sees(read, revoke)) =>
+                {
                     Some("shows what was revoked".into())
                 }
-                Some(end) if end <= earliest => Some("shows what had expired by its node's clock".into()),
+                Some(end) if end <= earliest => {
+                    Some("shows what had expired by its node's clock".into())
+                }
                 end => (!end.is_some_and(is_granted))
                     .then(|| format!("shows an expiry that nobody gave: {end:?}")),
             };
         }
-        let homes =
-            grants.iter().map(|(deed, _)| deed.op.began.replicas).fold(read.ended.replicas, usize::min);
+        let homes = grants
+            .iter()
+            .map(|(deed, _)| deed.op.began.replicas)
+            .fold(read.ended.replicas, usize::min);
         let end = match grants[1..] {
             [(renew, [end, _])]
-                if self.sees(read, renew) && history.reached_by(homes, renew.op.ended.time) < first_end =>
+                if self.sees(read, renew)
+                    && history.reached_by(homes, renew.op.ended.time) < first_end =>
             {
                 end
             }
@@ -161,7 +216,10 @@ impl<'a> Story<'a> {
             Task::Cache(new) | Task::Create(new) | Task::Swap { new, .. } => {
                 new == value && deed.told.as_ref().is_none_or(|told| told.met)
             }
-            Task::Add(_) => deed.told.as_ref().is_none_or(|told| told.numbers == [value]),
+            Task::Add(_) => deed
+                .told
+                .as_ref()
+                .is_none_or(|told| told.numbers == [value]),
             _ => false,
         };
         // A conditional write whose outcome is unknown may take effect at any later time.
@@ -179,20 +237,27 @@ impl<'a> Story<'a> {
                 && self.sees(read, later)
         };
         let may_stand = |deed: &Deed| !self.begun_before(read).any(|later| replaces(later, deed));
-        let stale = told
-            .numbers
-            .iter()
-            .find(|&&value| !self.begun_before(read).any(|deed| stores(deed, value) && may_stand(deed)));
+        let stale = told.numbers.iter().find(|&&value| {
+            !self
+                .begun_before(read)
+                .any(|deed| stores(deed, value) && may_stand(deed))
+        });
         stale.map(|value| format!("shows {value}, which was replaced or never written"))
     }
 
     fn present(&self, read: &Op, told: &Told) -> Option<String> {
-        let deletes =
-            || self.begun_before(read).filter(|deed| matches!(deed.task, Task::Release { .. } | Task::Erase));
+        let deletes = || {
+            self.begun_before(read)
+                .filter(|deed| matches!(deed.task, Task::Release { .. } | Task::Erase))
+        };
         let stands = |deed: &Deed| {
-            matches!(deed.task, Task::Create(_) | Task::Swap { .. } | Task::Add(_))
-                && self.sees(read, deed)
-                && deletes().all(|delete| delete.told.is_some() && delete.op.ended.tick < deed.op.began.tick)
+            matches!(
+                deed.task,
+                Task::Create(_) | Task::Swap { .. } | Task::Add(_)
+            ) && self.sees(read, deed)
+                && deletes().all(|delete| {
+                    delete.told.is_some() && delete.op.ended.tick < deed.op.began.tick
+                })
         };
         (!told.met && self.begun_before(read).any(stands))
             .then(|| "misses an acknowledged conditional write".into())
@@ -200,25 +265,42 @@ impl<'a> Story<'a> {
 
     fn glance(&self, read: &Op, told: &Told) -> Option<String> {
         let is_pushed = |item: i64| {
-            self.begun_before(read).any(|deed| matches!(deed.task, Task::Push(pushed, _) if pushed == item))
+            self.begun_before(read)
+                .any(|deed| matches!(deed.task, Task::Push(pushed, _) if pushed == item))
         };
         let is_popped = |item: i64| {
             let pops = |deed: &Deed| {
                 matches!(deed.task, Task::Pop(_))
-                    && deed.told.as_ref().is_some_and(|told| told.numbers == [item])
+                    && deed
+                        .told
+                        .as_ref()
+                        .is_some_and(|told| told.numbers == [item])
             };
-            self.begun_before(read).any(|deed| pops(deed) && self.sees(read, deed))
+            self.begun_before(read)
+                .any(|deed| pops(deed) && self.sees(read, deed))
         };
         let mut seen = BTreeSet::new();
-        let wrong =
-            told.numbers.iter().find(|&&item| !seen.insert(item) || !is_pushed(item) || is_popped(item));
-        wrong.map(|item| format!("shows {item}, which is there twice, was popped or was never pushed"))
+        let wrong = told
+            .numbers
+            .iter()
+            .find(|&&item| !seen.insert(item) || !is_pushed(item) || is_popped(item));
+        wrong.map(|item| {
+            format!("shows {item}, which is there twice, was popped or was never pushed")
+        })
     }
 }
 
 /// The numbers are in falling order of size.
 fn is_sum_of_some(sum: i64, numbers: &[i64]) -> bool {
-    let Some((first, rest)) = numbers.split_first() else { return sum == 0 };
-    let reach = |sign: i64| numbers.iter().filter(|number| number.signum() == sign).sum::<i64>();
-    (reach(-1)..=reach(1)).contains(&sum) && (is_sum_of_some(sum - first, rest) || is_sum_of_some(sum, rest))
+    let Some((first, rest)) = numbers.split_first() else {
+        return sum == 0;
+    };
+    let reach = |sign: i64| {
+        numbers
+            .iter()
+            .filter(|number| number.signum() == sign)
+            .sum::<i64>()
+    };
+    (reach(-1)..=reach(1)).contains(&sum)
+        && (is_sum_of_some(sum - first, rest) || is_sum_of_some(sum, rest))
 }

@@ -45,10 +45,17 @@ pub fn answers(history: &History, n: usize) -> Result<Evidence, Violation> {
         promises::stored(&key)?;
         evidence.reads += promises::read_your_writes(&key)?;
         for (_, write) in key.acknowledged() {
-            *if key.may_be_lost(write) { &mut evidence.excused_writes } else { &mut evidence.writes } += 1;
+            *if key.may_be_lost(write) {
+                &mut evidence.excused_writes
+            } else {
+                &mut evidence.writes
+            } += 1;
         }
     }
-    Ok(Evidence { deeds: deeds::judge(history, n)?, ..evidence })
+    Ok(Evidence {
+        deeds: deeds::judge(history, n)?,
+        ..evidence
+    })
 }
 
 /// Judges what the replicas have converged on.
@@ -64,7 +71,9 @@ pub fn outcome(history: &History, n: usize, agreed: &Agreed) -> Result<(), Viola
 /// The reads that missed a write acknowledged before they began, whether or not a promise forbade it.
 pub fn stale_reads(history: &History, n: usize) -> usize {
     let stale = |key: Key| {
-        key.reads().filter(|&(_, read, values)| key.missed(read, values, |_| true).is_some()).count()
+        key.reads()
+            .filter(|&(_, read, values)| key.missed(read, values, |_| true).is_some())
+            .count()
     };
     Key::all(history, n).map(stale).sum()
 }

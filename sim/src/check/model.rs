@@ -29,12 +29,22 @@ impl<'a> Key<'a> {
         for (index, op) in history.ops.iter().enumerate() {
             keys.entry(&op.key).or_default().push(Tag(index));
         }
-        keys.into_iter().map(move |(name, tags)| Self { name, history, tags, n })
+        keys.into_iter().map(move |(name, tags)| Self {
+            name,
+            history,
+            tags,
+            n,
+        })
     }
 
     /// No key, for the rules that hold on all.
     pub fn rules(history: &'a History, n: usize) -> Self {
-        Self { name: "", history, tags: Vec::new(), n }
+        Self {
+            name: "",
+            history,
+            tags: Vec::new(),
+            n,
+        }
     }
 
     pub fn op(&self, tag: Tag) -> &'a Op {
@@ -46,7 +56,8 @@ impl<'a> Key<'a> {
     }
 
     pub fn reads(&self) -> impl Iterator<Item = (Tag, &'a Op, &'a [Tag])> {
-        self.ops().filter_map(|(tag, op)| Some((tag, op, op.values()?)))
+        self.ops()
+            .filter_map(|(tag, op)| Some((tag, op, op.values()?)))
     }
 
     pub fn acknowledged(&self) -> impl Iterator<Item = (Tag, &'a Op)> {
@@ -55,30 +66,41 @@ impl<'a> Key<'a> {
 
     /// The writes that may have taken effect, and began before the tick.
     pub fn writes_before(&self, tick: u64) -> impl DoubleEndedIterator<Item = (Tag, &'a Op)> {
-        self.ops()
-            .filter(move |(_, op)| op.kind != Kind::Get && op.may_have_happened() && op.began.tick < tick)
+        self.ops().filter(move |(_, op)| {
+            op.kind != Kind::Get && op.may_have_happened() && op.began.tick < tick
+        })
     }
 
     /// How many nodes must have had the write when it was acknowledged.
     pub fn copies_promised(&self, write: &Op) -> usize {
-        size(write.settings.w, write.began.replicas.min(write.ended.replicas))
+        size(
+            write.settings.w,
+            write.began.replicas.min(write.ended.replicas),
+        )
     }
 
     /// Whether so many disks were destroyed that every acknowledging copy may be among them.
     pub fn may_be_lost(&self, write: &Op) -> bool {
         let eras = &self.history.eras[write.began.era..];
-        eras[0].lost.len() >= self.copies_promised(write) || eras.iter().any(|era| era.lost.len() >= self.n)
+        eras[0].lost.len() >= self.copies_promised(write)
+            || eras.iter().any(|era| era.lost.len() >= self.n)
     }
 
     /// Whether promise 3 says that `reader` meets a copy of the write. A write without a context
     /// is a reader too.
     pub fn must_see(&self, reader: &Op, write: &Op) -> bool {
-        let (r, w) = (size(reader.settings.r, self.n), size(write.settings.w, self.n));
+        let (r, w) = (
+            size(reader.settings.r, self.n),
+            size(write.settings.w, self.n),
+        );
         let majorities = 2 * r.min(w) > self.n;
         let one_ring = write.began.calm.is_some() && write.began.calm == reader.ended.calm;
         // Only a read's answer tells whether a stand-in counted toward R.
-        let sloppy_read =
-            if reader.kind == Kind::Get { reader.used_stand_in() } else { reader.settings.sloppy };
+        let sloppy_read = if reader.kind == Kind::Get {
+            reader.used_stand_in()
+        } else {
+            reader.settings.sloppy
+        };
         write.is_acknowledged()
             && write.ended.tick < reader.began.tick
             && (majorities || r + w > self.n && one_ring)
@@ -105,21 +127,33 @@ impl<'a> Key<'a> {
 
     /// Whether the request's context stands for the value.
     fn showed(&self, request: Tag, value: Tag) -> bool {
-        request == value || self.op(request).values().is_some_and(|values| values.contains(&value))
+        request == value
+            || self
+                .op(request)
+                .values()
+                .is_some_and(|values| values.contains(&value))
     }
 
     /// The first acknowledged write that is `owed` and that the read's values do not reflect.
     pub fn missed(&self, read: &Op, values: &[Tag], owed: impl Fn(&Op) -> bool) -> Option<Miss> {
         let owed = |write: &Op| write.ended.tick < read.began.tick && owed(write);
         let lacking = self.lacking(values, read.ended.tick, owed).map(Miss::Lacks);
-        lacking.or_else(|| self.outlived(values, owed).map(|(value, write)| Miss::Keeps { value, write }))
+        lacking.or_else(|| {
+            self.outlived(values, owed)
+                .map(|(value, write)| Miss::Keeps { value, write })
+        })
     }
 
     /// A value that an `owed` write replaced, with that write.
     pub fn outlived(&self, values: &[Tag], owed: impl Fn(&Op) -> bool) -> Option<(Tag, Tag)> {
-        self.acknowledged().filter(|(_, write)| owed(write)).find_map(|(tag, write)| {
-            values.iter().find(|&&value| self.must_replace(write, value)).map(|&value| (value, tag))
-        })
+        self.acknowledged()
+            .filter(|(_, write)| owed(write))
+            .find_map(|(tag, write)| {
+                values
+                    .iter()
+                    .find(|&&value| self.must_replace(write, value))
+                    .map(|&value| (value, tag))
+            })
     }
 
     /// An `owed` put from which no chain of replacements leads to one of the values, to a delete or expiry, or
@@ -131,19 +165,34 @@ impl<'a> Key<'a> {
                 || values.contains(&tag)
                 || self.may_be_lost(write)
         };
-        let mut successors: Vec<_> =
-            self.writes_before(tick).filter(ends_chain).map(|(_, write)| write).collect();
-        let mut open: BTreeSet<_> =
-            self.writes_before(tick).filter(|put| !ends_chain(put)).map(|(tag, _)| tag).collect();
+        let mut successors: Vec<_> = self
+            .writes_before(tick)
+            .filter(ends_chain)
+            .map(|(_, write)| write)
+            .collect();
+        let mut open: BTreeSet<_> = self
+            .writes_before(tick)
+            .filter(|put| !ends_chain(put))
+            .map(|(tag, _)| tag)
+            .collect();
         while let Some(write) = successors.pop() {
             let replaced: Vec<_> = match write.basis {
                 Some(basis) => self.op(basis).values().unwrap_or(&[basis]).to_vec(),
-                None => open.iter().copied().take_while(|&value| self.may_replace(write, value)).collect(),
+                None => open
+                    .iter()
+                    .copied()
+                    .take_while(|&value| self.may_replace(write, value))
+                    .collect(),
             };
-            successors
-                .extend(replaced.into_iter().filter(|value| open.remove(value)).map(|value| self.op(value)));
+            successors.extend(
+                replaced
+                    .into_iter()
+                    .filter(|value| open.remove(value))
+                    .map(|value| self.op(value)),
+            );
         }
-        open.into_iter().rfind(|&tag| self.op(tag).is_acknowledged() && owed(self.op(tag)))
+        open.into_iter()
+            .rfind(|&tag| self.op(tag).is_acknowledged() && owed(self.op(tag)))
     }
 }
 

@@ -15,7 +15,8 @@ pub fn truthful(key: &Key) -> Result<(), Violation> {
                 possible(key, values, op.ended.tick, &format!("read {tag} shows"))?
             }
             Outcome::Unanswered(Unanswered::Hung) => {
-                return Err(Promise::KeepsRunning.broken_at(key.name, format!("{tag} outlived its deadline")));
+                return Err(Promise::KeepsRunning
+                    .broken_at(key.name, format!("{tag} outlived its deadline")));
             }
             Outcome::Failed(error) if matches!(error.code, Code::BadContext | Code::BadRequest) => {
                 let detail = format!("{tag} was well formed, but was told: {error}");
@@ -29,24 +30,36 @@ pub fn truthful(key: &Key) -> Result<(), Violation> {
 
 /// Each value was put under this key before the tick, is there once, and is not beside its successor.
 pub fn possible(key: &Key, values: &[Tag], tick: u64, source: &str) -> Result<(), Violation> {
-    let untrue =
-        |detail: String| Err(Promise::TruthfulAnswers.broken_at(key.name, format!("{source} {detail}")));
+    let untrue = |detail: String| {
+        Err(Promise::TruthfulAnswers.broken_at(key.name, format!("{source} {detail}")))
+    };
     for (at, &value) in values.iter().enumerate() {
         let put = key.history.ops.get(value.0);
-        let Some(put) = put.filter(|op| op.kind == Kind::Put && op.key == key.name && op.began.tick < tick)
+        let Some(put) =
+            put.filter(|op| op.kind == Kind::Put && op.key == key.name && op.began.tick < tick)
         else {
             return untrue("a value that nobody put there".into());
         };
         if !put.may_have_happened() {
-            return untrue(format!("the value of {value}, which was reported as not applied"));
+            return untrue(format!(
+                "the value of {value}, which was reported as not applied"
+            ));
         }
         if values[..at].contains(&value) {
             return untrue(format!("the value of {value} twice"));
         }
     }
-    for &value in values.iter().filter(|&&value| !key.may_be_lost(key.op(value))) {
-        if let Some(old) = values.iter().find(|&&old| key.must_replace(key.op(value), old)) {
-            return untrue(format!("the value of {old} beside that of {value}, which replaced it"));
+    for &value in values
+        .iter()
+        .filter(|&&value| !key.may_be_lost(key.op(value)))
+    {
+        if let Some(old) = values
+            .iter()
+            .find(|&&old| key.must_replace(key.op(value), old))
+        {
+            return untrue(format!(
+                "the value of {old} beside that of {value}, which replaced it"
+            ));
         }
     }
     Ok(())
@@ -71,11 +84,14 @@ pub fn stored(key: &Key) -> Result<(), Violation> {
 
 /// Promise 2.
 pub fn no_loss(key: &Key, values: &[Tag]) -> Result<(), Violation> {
-    key.lacking(values, u64::MAX, |_| true).map_or(Ok(()), |put| {
-        let detail =
-            format!("{put} was acknowledged, but the replicas agree on: {}", key.history.labels(values));
-        Err(Promise::NoLoss.broken_at(key.name, detail))
-    })
+    key.lacking(values, u64::MAX, |_| true)
+        .map_or(Ok(()), |put| {
+            let detail = format!(
+                "{put} was acknowledged, but the replicas agree on: {}",
+                key.history.labels(values)
+            );
+            Err(Promise::NoLoss.broken_at(key.name, detail))
+        })
 }
 
 /// Promise 3. Returns how many reads it bound.
@@ -88,7 +104,10 @@ pub fn read_your_writes(key: &Key) -> Result<usize, Violation> {
                 format!("read {tag} shows {value}, which {write} had replaced")
             }
             None => {
-                bound += usize::from(key.acknowledged().any(|(_, write)| key.must_see(read, write)));
+                bound += usize::from(
+                    key.acknowledged()
+                        .any(|(_, write)| key.must_see(read, write)),
+                );
                 continue;
             }
         };
@@ -99,8 +118,11 @@ pub fn read_your_writes(key: &Key) -> Result<usize, Violation> {
 
 /// Promise 4, for overwritten values as for deleted ones.
 pub fn stays_deleted(key: &Key, values: &[Tag]) -> Result<(), Violation> {
-    key.outlived(values, |write| !key.may_be_lost(write)).map_or(Ok(()), |(value, write)| {
-        Err(Promise::StaysDeleted
-            .broken_at(key.name, format!("the replicas keep {value}, which {write} removed")))
-    })
+    key.outlived(values, |write| !key.may_be_lost(write))
+        .map_or(Ok(()), |(value, write)| {
+            Err(Promise::StaysDeleted.broken_at(
+                key.name,
+                format!("the replicas keep {value}, which {write} removed"),
+            ))
+        })
 }

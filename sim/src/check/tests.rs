@@ -14,7 +14,11 @@ struct Story(History);
 
 impl Story {
     fn add(&mut self, kind: Kind, basis: Option<Tag>, outcome: Outcome) -> Tag {
-        let mut moment = || Moment { tick: self.0.tick(), replicas: 3, ..Moment::default() };
+        let mut moment = || Moment {
+            tick: self.0.tick(),
+            replicas: 3,
+            ..Moment::default()
+        };
         let (began, ended, settings) = (moment(), moment(), Settings::default());
         self.0.ops.push(Op {
             is_part: false,
@@ -32,14 +36,26 @@ impl Story {
     }
 
     fn write(&mut self, kind: Kind, basis: Option<Tag>) -> Tag {
-        self.add(kind, basis, Outcome::Written { copies: 2, context: String::new().into(), sloppy: false })
+        self.add(
+            kind,
+            basis,
+            Outcome::Written {
+                copies: 2,
+                context: String::new().into(),
+                sloppy: false,
+            },
+        )
     }
 
     fn get(&mut self, values: &[Tag]) -> Tag {
         self.add(
             Kind::Get,
             None,
-            Outcome::Read { values: values.to_vec(), context: String::new().into(), sloppy: false },
+            Outcome::Read {
+                values: values.to_vec(),
+                context: String::new().into(),
+                sloppy: false,
+            },
         )
     }
 
@@ -62,7 +78,10 @@ fn concurrent_puts_must_both_survive() {
     assert_eq!(story.broken_by(&[a, b]), None);
     assert_eq!(story.broken_by(&[b]), Some(Promise::NoLoss));
     assert_eq!(story.broken_by(&[a, b, b]), Some(Promise::TruthfulAnswers));
-    assert_eq!(story.broken_by(&[a, b, Tag(99)]), Some(Promise::TruthfulAnswers));
+    assert_eq!(
+        story.broken_by(&[a, b, Tag(99)]),
+        Some(Promise::TruthfulAnswers)
+    );
     story.get(&[a]);
     assert_eq!(story.broken(), Some(Promise::ReadYourWrites));
 }
@@ -82,8 +101,15 @@ fn a_deleted_value_must_not_return() {
 fn an_unanswered_put_happens_wholly_or_not_at_all() {
     let mut story = Story::default();
     let old = story.write(Kind::Put, None);
-    let new = story.add(Kind::Put, Some(old), Outcome::Unanswered(Unanswered::Crashed));
-    assert_eq!((story.broken_by(&[old]), story.broken_by(&[new])), (None, None));
+    let new = story.add(
+        Kind::Put,
+        Some(old),
+        Outcome::Unanswered(Unanswered::Crashed),
+    );
+    assert_eq!(
+        (story.broken_by(&[old]), story.broken_by(&[new])),
+        (None, None)
+    );
     assert_eq!(story.broken_by(&[]), Some(Promise::NoLoss));
     assert_eq!(story.broken_by(&[old, new]), Some(Promise::TruthfulAnswers));
     story.0.ops[new.0].outcome = Outcome::Unanswered(Unanswered::NotRunning);
@@ -93,7 +119,15 @@ fn an_unanswered_put_happens_wholly_or_not_at_all() {
 #[test]
 fn an_acknowledgement_needs_its_copies() {
     let mut story = Story::default();
-    story.add(Kind::Put, None, Outcome::Written { copies: 1, context: String::new().into(), sloppy: false });
+    story.add(
+        Kind::Put,
+        None,
+        Outcome::Written {
+            copies: 1,
+            context: String::new().into(),
+            sloppy: false,
+        },
+    );
     assert_eq!(story.broken(), Some(Promise::Stored));
     story.0.ops[0].settings.w = Quorum::Count(1);
     story.get(&[]);

@@ -25,19 +25,37 @@ impl Deed {
 
 impl Trade {
     /// Lists are sorted sets if `sorted`.
-    pub fn draw(self, sorted: bool, dice: &Dice, history: &History, known: Option<Known>) -> (String, Task) {
+    pub fn draw(
+        self,
+        sorted: bool,
+        dice: &Dice,
+        history: &History,
+        known: Option<Known>,
+    ) -> (String, Task) {
         let key = current_key(
             history,
-            &if sorted && self == Self::Lists { "sorted".into() } else { self.to_string() },
+            &if sorted && self == Self::Lists {
+                "sorted".into()
+            } else {
+                self.to_string()
+            },
         );
-        let (fresh, known) = (dice.between(1 << 40..=1 << 50) as i64, known.filter(|known| known.0 == key));
-        let increments =
-            history.deeds.iter().filter(|deed| deed.op.key == key && deed.task.is_write()).count();
+        let (fresh, known) = (
+            dice.between(1 << 40..=1 << 50) as i64,
+            known.filter(|known| known.0 == key),
+        );
+        let increments = history
+            .deeds
+            .iter()
+            .filter(|deed| deed.op.key == key && deed.task.is_write())
+            .count();
         let task = match (self, dice.between(0..=19), known) {
             (Trade::Sets, 0..7, _) => Task::Insert(fresh % 6),
             (Trade::Sets, 7..12, _) => Task::Discard(fresh % 6),
             (Trade::Sets, ..) => Task::Members,
-            (Trade::Counters, 0..12, _) => Task::Increment(dice.one_of([1, -1]) << increments.min(60)),
+            (Trade::Counters, 0..12, _) => {
+                Task::Increment(dice.one_of([1, -1]) << increments.min(60))
+            }
             (Trade::Counters, ..) => Task::Count,
             (Trade::Caches | Trade::Leases, roll, _) => {
                 let task = match roll {
@@ -46,9 +64,16 @@ impl Trade {
                     _ => Task::Recall,
                 };
                 let keys = dice.one_of([2, 24]);
-                return (format!("cache/{}-{}", generation(history), dice.between(1..=keys)), task);
+                return (
+                    format!("cache/{}-{}", generation(history), dice.between(1..=keys)),
+                    task,
+                );
             }
-            (Trade::Registers, 0..7, Some((_, etag, old))) => Task::Swap { etag, old, new: fresh },
+            (Trade::Registers, 0..7, Some((_, etag, old))) => Task::Swap {
+                etag,
+                old,
+                new: fresh,
+            },
             (Trade::Registers, 7..9, Some((_, etag, old))) => Task::Release { etag, old },
             (Trade::Locks, 0..4, _) | (Trade::Lists, 0, _) => Task::Erase,
             (Trade::Locks, 4..6, _) | (Trade::Lists, 1, _) => Task::Prolong,
@@ -67,19 +92,35 @@ impl Trade {
 
 /// What a rollback has touched cannot be judged, so new keys follow each.
 fn generation(history: &History) -> usize {
-    history.eras.iter().rev().skip(1).filter(|era| era.rolled_back).count()
+    history
+        .eras
+        .iter()
+        .rev()
+        .skip(1)
+        .filter(|era| era.rolled_back)
+        .count()
 }
 
 fn current_key(history: &History, stem: &str) -> String {
     let stem = format!("{stem}{}-", generation(history));
-    let Some(last) =
-        history.deeds.iter().rfind(|deed| deed.op.key.starts_with(&stem) && deed.task.is_write())
+    let Some(last) = history
+        .deeds
+        .iter()
+        .rfind(|deed| deed.op.key.starts_with(&stem) && deed.task.is_write())
     else {
         return stem + "0";
     };
-    let on_it = || history.deeds.iter().filter(|deed| deed.op.key == last.op.key);
+    let on_it = || {
+        history
+            .deeds
+            .iter()
+            .filter(|deed| deed.op.key == last.op.key)
+    };
     let doubts = on_it().filter(|deed| {
-        deed.task.is_write() && deed.told.is_none() && !deed.op.is_pending() && deed.op.may_have_happened()
+        deed.task.is_write()
+            && deed.told.is_none()
+            && !deed.op.is_pending()
+            && deed.op.may_have_happened()
     });
     if on_it().count() < DEEDS_PER_KEY && doubts.count() < DOUBTS_PER_KEY {
         last.op.key.clone()

@@ -87,14 +87,24 @@ pub enum Trade {
 }
 
 impl Trade {
-    pub const ALL: [Self; 7] =
-        [Self::Sets, Self::Counters, Self::Leases, Self::Caches, Self::Registers, Self::Locks, Self::Lists];
+    pub const ALL: [Self; 7] = [
+        Self::Sets,
+        Self::Counters,
+        Self::Leases,
+        Self::Caches,
+        Self::Registers,
+        Self::Locks,
+        Self::Lists,
+    ];
 }
 
 impl Task {
     pub fn is_write(&self) -> bool {
         use Task::*;
-        !matches!(self, Members | Count | Look | Recall | Read | Peek | Items | Glance)
+        !matches!(
+            self,
+            Members | Count | Look | Recall | Read | Peek | Items | Glance
+        )
     }
 
     /// The read that shows all that this task's key holds.

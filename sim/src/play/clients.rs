@@ -52,34 +52,68 @@ pub struct Crowd {
 
 impl Clients {
     pub fn new(cluster: Arc<Cluster>) -> Self {
-        Self { cluster, history: Arc::default() }
+        Self {
+            cluster,
+            history: Arc::default(),
+        }
     }
 
     pub async fn send(&self, order: Order) -> Tag {
         let (via, settings) = (order.via, order.settings);
         let key = order.key.clone();
         let (tag, op) = self.begin(order);
-        self.end(tag, self.exchange(via, request(&key, op, Some(settings)), settings).await);
+        self.end(
+            tag,
+            self.exchange(via, request(&key, op, Some(settings)), settings)
+                .await,
+        );
         tag
     }
 
-    pub(super) async fn exchange(&self, via: Place, request: Request, settings: Settings) -> Answer {
-        self.cluster.process(via).ok_or(Unanswered::NotRunning)?.ask(request, settings.timeout + GRACE).await
+    pub(super) async fn exchange(
+        &self,
+        via: Place,
+        request: Request,
+        settings: Settings,
+    ) -> Answer {
+        self.cluster
+            .process(via)
+            .ok_or(Unanswered::NotRunning)?
+            .ask(request, settings.timeout + GRACE)
+            .await
     }
 
     pub(super) fn end(&self, tag: Tag, answer: Answer) {
         let journal = &self.cluster.journal;
         let outcome = match answer {
             Ok(Ok(Response::Read(read))) => {
-                let values = read.entries.iter().map(|entry| Tag::of(&entry.value.bytes)).collect();
-                Outcome::Read { values, context: read.context, sloppy: read.sloppy }
+                let values = read
+                    .entries
+                    .iter()
+                    .map(|entry| Tag::of(&entry.value.bytes))
+                    .collect();
+                Outcome::Read {
+                    values,
+                    context: read.context,
+                    sloppy: read.sloppy,
+                }
             }
             Ok(Ok(Response::Written(written))) => {
-                let copies = journal.notes().copies.get(&tag).map_or(0, |places| places.len());
-                Outcome::Written { copies, context: written.context, sloppy: written.sloppy }
+                let copies = journal
+                    .notes()
+                    .copies
+                    .get(&tag)
+                    .map_or(0, |places| places.len());
+                Outcome::Written {
+                    copies,
+                    context: written.context,
+                    sloppy: written.sloppy,
+                }
             }
             Ok(Ok(other)) => {
-                journal.fail(Promise::TruthfulAnswers.broken(format!("{tag} was answered by {other:?}")));
+                journal.fail(
+                    Promise::TruthfulAnswers.broken(format!("{tag} was answered by {other:?}")),
+                );
                 Outcome::Pending
             }
             Ok(Err(error)) => Outcome::Failed(error),
@@ -90,8 +124,18 @@ impl Clients {
         let ended = self.moment(&mut history, via);
         let op = &mut history.ops[tag.0];
         (op.ended, op.outcome) = (ended, outcome);
-        journal.trace(via, via, op.context().map_or("", |context| context.as_str()).as_bytes());
-        tracing::debug!("{}: {}", history.ops[tag.0].key, history.describe(tag, &self.cluster.names()));
+        journal.trace(
+            via,
+            via,
+            op.context()
+                .map_or("", |context| context.as_str())
+                .as_bytes(),
+        );
+        tracing::debug!(
+            "{}: {}",
+            history.ops[tag.0].key,
+            history.describe(tag, &self.cluster.names())
+        );
     }
 
     pub fn succeeded(&self, tag: Tag) -> bool {
@@ -102,25 +146,45 @@ impl Clients {
     pub fn gather(&self, load: &Load, via: Option<Vec<Place>>) -> Crowd {
         let (stop, mut tasks) = (CancellationToken::new(), JoinSet::new());
         let workers = load.trades.iter().flat_map(|&trade| [Some(trade); WORKERS]);
-        for (number, trade) in std::iter::repeat_n(None, load.clients).chain(workers).enumerate() {
-            let dice =
-                Dice::new(self.cluster.seed, &format!("client {number} {}", self.history.lock().tick()));
-            let client = Client { clients: self.clone(), load: load.clone(), via: via.clone(), dice };
+        for (number, trade) in std::iter::repeat_n(None, load.clients)
+            .chain(workers)
+            .enumerate()
+        {
+            let dice = Dice::new(
+                self.cluster.seed,
+                &format!("client {number} {}", self.history.lock().tick()),
+            );
+            let client = Client {
+                clients: self.clone(),
+                load: load.clone(),
+                via: via.clone(),
+                dice,
+            };
             match trade {
                 Some(trade) => tasks.spawn(client.work(trade, stop.clone())),
                 None => tasks.spawn(client.run(stop.clone())),
             };
         }
-        Crowd { load: load.clone(), via, stop, tasks }
+        Crowd {
+            load: load.clone(),
+            via,
+            stop,
+            tasks,
+        }
     }
 
     pub(super) fn begin(&self, order: Order) -> (Tag, KeyOp) {
         let mut history = self.history.lock();
         let tag = Tag(history.ops.len());
-        let context = order.basis.and_then(|basis| history.ops[basis.0].context().cloned());
+        let context = order
+            .basis
+            .and_then(|basis| history.ops[basis.0].context().cloned());
         let request = match order.kind {
             Kind::Get => KeyOp::Get,
-            Kind::Put => KeyOp::Put { value: Value::new(tag.value(order.settings.size)), context },
+            Kind::Put => KeyOp::Put {
+                value: Value::new(tag.value(order.settings.size)),
+                context,
+            },
             Kind::Delete => KeyOp::Delete { context },
         };
         let op = self.op(&mut history, order);
@@ -132,10 +196,19 @@ impl Clients {
     pub(super) fn op(
         &self,
         history: &mut History,
-        Order { kind, key, label, via, basis, settings }: Order,
+        Order {
+            kind,
+            key,
+            label,
+            via,
+            basis,
+            settings,
+        }: Order,
     ) -> Op {
-        let (began, label) =
-            (self.moment(history, via), label.unwrap_or_else(|| Tag(history.ops.len()).to_string()));
+        let (began, label) = (
+            self.moment(history, via),
+            label.unwrap_or_else(|| Tag(history.ops.len()).to_string()),
+        );
         Op {
             kind,
             key,
@@ -153,13 +226,24 @@ impl Clients {
     pub(super) fn moment(&self, history: &mut History, via: Place) -> Moment {
         // A disk from when its node was alone names no peer that could tell it otherwise.
         let is_alone_again = history.era().rolled_back
-            && self.cluster.disk(via).document().is_some_and(|document| document.members.len() == 1);
+            && self
+                .cluster
+                .disk(via)
+                .document()
+                .is_some_and(|document| document.members.len() == 1);
         Moment {
             tick: history.tick(),
             time: self.cluster.journal.now(),
             era: history.eras.len() - 1,
-            calm: self.cluster.settled_document().map(|document| document.epoch),
-            replicas: if is_alone_again { 1 } else { self.cluster.fewest_replicas() },
+            calm: self
+                .cluster
+                .settled_document()
+                .map(|document| document.epoch),
+            replicas: if is_alone_again {
+                1
+            } else {
+                self.cluster.fewest_replicas()
+            },
         }
     }
 }
@@ -174,10 +258,13 @@ impl Crowd {
 
 /// The key is `[NAMESPACE/]KEY[:FIELD]`.
 pub fn request(key: &str, op: KeyOp, settings: Option<Settings>) -> Request {
-    let options = settings.map(|settings| options(settings, op.is_write())).unwrap_or_default();
+    let options = settings
+        .map(|settings| options(settings, op.is_write()))
+        .unwrap_or_default();
     let (namespace, key) = key.split_once('/').unwrap_or(("default", key));
-    let (key, field) =
-        key.split_once(':').map_or((key, None), |(key, field)| (key, Some(field.to_owned().into())));
+    let (key, field) = key.split_once(':').map_or((key, None), |(key, field)| {
+        (key, Some(field.to_owned().into()))
+    });
     Request::Key(KeyRequest {
         namespace: namespace.into(),
         key: Bytes::copy_from_slice(key.as_bytes()),
@@ -187,7 +274,17 @@ pub fn request(key: &str, op: KeyOp, settings: Option<Settings>) -> Request {
     })
 }
 
-pub fn options(Settings { r, w, sloppy, timeout, ttl, .. }: Settings, is_write: bool) -> Options {
+pub fn options(
+    Settings {
+        r,
+        w,
+        sloppy,
+        timeout,
+        ttl,
+        ..
+    }: Settings,
+    is_write: bool,
+) -> Options {
     let mut options = Options::default();
     (options.r, options.sloppy, options.timeout) = (Some(r), Some(sloppy), Some(timeout));
     (options.w, options.ttl) = (is_write.then_some(w), ttl);
@@ -206,15 +303,26 @@ impl Client {
         // A context is kept until the client next meets its key, so some are very old when used.
         let mut contexts = BTreeMap::new();
         while stop.run_until_cancelled(self.think()).await.is_some() {
-            let Some(mut order) = self.draw() else { continue };
+            let Some(mut order) = self.draw() else {
+                continue;
+            };
             if self.dice.chance(self.load.groups) {
                 self.send_group(order).await;
                 continue;
             }
             if order.kind != Kind::Get && !self.dice.chance(self.load.blind) {
-                order.basis = contexts.get(&order.key).copied().filter(|_| self.dice.chance(60));
+                order.basis = contexts
+                    .get(&order.key)
+                    .copied()
+                    .filter(|_| self.dice.chance(60));
                 if order.basis.is_none() {
-                    let read = self.clients.send(Order { kind: Kind::Get, ..order.clone() }).await;
+                    let read = self
+                        .clients
+                        .send(Order {
+                            kind: Kind::Get,
+                            ..order.clone()
+                        })
+                        .await;
                     if !self.clients.succeeded(read) {
                         continue;
                     }
@@ -234,25 +342,41 @@ impl Client {
     }
 
     pub(super) fn draw_node(&self) -> Option<Place> {
-        self.dice.pick(&self.via.clone().unwrap_or_else(|| self.clients.cluster.places(Machine::serves)))
+        self.dice.pick(
+            &self
+                .via
+                .clone()
+                .unwrap_or_else(|| self.clients.cluster.places(Machine::serves)),
+        )
     }
 
     pub(super) fn draw(&self) -> Option<Order> {
         let (Self { load, dice, .. }, via) = (self, self.draw_node()?);
-        let keys = if dice.chance(60) { load.keys } else { 9 * load.keys };
+        let keys = if dice.chance(60) {
+            load.keys
+        } else {
+            9 * load.keys
+        };
         let kind = match (dice.chance(load.reads), dice.chance(load.deletes)) {
             (true, _) => Kind::Get,
             (false, true) => Kind::Delete,
             (false, false) => Kind::Put,
         };
-        let mut settings = Settings { sloppy: dice.chance(load.sloppy), ..load.settings };
+        let mut settings = Settings {
+            sloppy: dice.chance(load.sloppy),
+            ..load.settings
+        };
         if dice.chance(load.mixed) {
             let quorum = || dice.one_of([Quorum::Count(1), Quorum::Majority, Quorum::All]);
             (settings.r, settings.w) = (quorum(), quorum());
         }
         Some(Order {
             kind,
-            key: format!("{}k{}", if dice.chance(load.fields) { "m:" } else { "" }, dice.between(1..=keys)),
+            key: format!(
+                "{}k{}",
+                if dice.chance(load.fields) { "m:" } else { "" },
+                dice.between(1..=keys)
+            ),
             label: None,
             via,
             basis: None,

@@ -16,7 +16,11 @@ impl Player {
         let (cluster, links) = (&self.cluster, &self.cluster.network.links);
         match fault {
             Fault::Stop(nodes) => {
-                for process in self.places(nodes).into_iter().filter_map(|place| cluster.process(place)) {
+                for process in self
+                    .places(nodes)
+                    .into_iter()
+                    .filter_map(|place| cluster.process(place))
+                {
                     process.drain(STOP_TIMEOUT).await;
                 }
                 self.each(nodes, |place| cluster.crash(place))
@@ -24,23 +28,26 @@ impl Player {
             Fault::Crash(nodes) => self.each(nodes, |place| cluster.crash(place)),
             Fault::Start(nodes) => self.each(nodes, |place| cluster.start(place)),
             Fault::Restart(nodes) => self.each(nodes, |place| self.restart_after(place, || ())),
-            Fault::Move(nodes) => {
-                self.each(nodes, |place| self.restart_after(place, || cluster.machine(place).moves += 1))
-            }
-            Fault::Pause(nodes) => {
-                self.each(nodes, |place| cluster.process(place).iter().for_each(|p| p.pause()))
-            }
-            Fault::Resume(nodes) => {
-                self.each(nodes, |place| cluster.process(place).iter().for_each(|p| p.resume()))
-            }
+            Fault::Move(nodes) => self.each(nodes, |place| {
+                self.restart_after(place, || cluster.machine(place).moves += 1)
+            }),
+            Fault::Pause(nodes) => self.each(nodes, |place| {
+                cluster.process(place).iter().for_each(|p| p.pause())
+            }),
+            Fault::Resume(nodes) => self.each(nodes, |place| {
+                cluster.process(place).iter().for_each(|p| p.resume())
+            }),
             Fault::Partition(groups) => {
                 let groups: Vec<_> = groups.iter().map(|group| self.places(group)).collect();
                 groups.iter().for_each(|group| self.fence(group));
                 groups.concat()
             }
             Fault::Isolate(nodes) => self.each(nodes, |place| self.fence(&[place])),
-            Fault::Cut { from, to, flapping } => self
-                .each(from, |from| self.places(to).into_iter().for_each(|to| links.cut(from, to, *flapping))),
+            Fault::Cut { from, to, flapping } => self.each(from, |from| {
+                self.places(to)
+                    .into_iter()
+                    .for_each(|to| links.cut(from, to, *flapping))
+            }),
             Fault::Heal => {
                 links.heal_except(&[]);
                 Vec::new()
@@ -54,7 +61,11 @@ impl Player {
                 self.each(nodes, |place| cluster.machine(place).disk.set_state(*state))
             }
             Fault::Clock(nodes, skew) => self.each(nodes, |place| {
-                self.clients.history.lock().skews.push((cluster.journal.now(), place, *skew));
+                self.clients
+                    .history
+                    .lock()
+                    .skews
+                    .push((cluster.journal.now(), place, *skew));
                 cluster.machine(place).skew.store(*skew, Relaxed);
             }),
             Fault::Snapshot(nodes) => self.each(nodes, |place| {
@@ -76,9 +87,16 @@ impl Player {
         let cluster = &self.cluster;
         cluster.network.links.heal_except(except);
         cluster.network.links.set_weather(Weather::default());
-        for place in cluster.places(|_| true).into_iter().filter(|place| !except.contains(place)) {
+        for place in cluster
+            .places(|_| true)
+            .into_iter()
+            .filter(|place| !except.contains(place))
+        {
             cluster.disk(place).set_state(DiskState::Sound);
-            cluster.process(place).iter().for_each(|process| process.resume());
+            cluster
+                .process(place)
+                .iter()
+                .for_each(|process| process.resume());
             cluster.start(place);
         }
         cluster.note_conditions();
@@ -96,7 +114,9 @@ impl Player {
     }
 
     fn roll_back(&self, place: Place) {
-        let Some(image) = self.cluster.machine(place).snapshot.clone() else { return };
+        let Some(image) = self.cluster.machine(place).snapshot.clone() else {
+            return;
+        };
         self.lose(place);
         self.clients.history.lock().era().rolled_back = true;
         self.restart_after(place, || self.cluster.disk(place).restore(&image));
@@ -125,7 +145,12 @@ impl Player {
     /// Cuts every link between the group and the other machines.
     fn fence(&self, group: &[Place]) {
         let links = &self.cluster.network.links;
-        for outside in self.cluster.places(|_| true).into_iter().filter(|place| !group.contains(place)) {
+        for outside in self
+            .cluster
+            .places(|_| true)
+            .into_iter()
+            .filter(|place| !group.contains(place))
+        {
             for &inside in group {
                 links.cut(inside, outside, None);
                 links.cut(outside, inside, None);

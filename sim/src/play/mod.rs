@@ -71,7 +71,9 @@ impl Player {
         self.window = self.window_from_now();
         for line in lines {
             tracing::info!("step: {}", line.text);
-            self.step(line).await.map_err(|violation| violation.at_line(line.number))?;
+            self.step(line)
+                .await
+                .map_err(|violation| violation.at_line(line.number))?;
         }
         self.dismiss_crowd().await;
         self.recover(&[]);
@@ -83,13 +85,17 @@ impl Player {
         match &line.step {
             Step::Wait(time) => sleep(*time).await,
             Step::Await(call) => {
-                let ends =
-                    timeout(AWAIT, self.cluster.network.watch_for(call)).await.ok().and_then(Result::ok);
-                for (name, place) in
-                    [("sender", ends.map(|ends| ends.0)), ("receiver", ends.map(|ends| ends.1))]
-                {
+                let ends = timeout(AWAIT, self.cluster.network.watch_for(call))
+                    .await
+                    .ok()
+                    .and_then(Result::ok);
+                for (name, place) in [
+                    ("sender", ends.map(|ends| ends.0)),
+                    ("receiver", ends.map(|ends| ends.1)),
+                ] {
                     self.aliases.remove(name);
-                    self.aliases.extend(place.map(|place| (name.to_owned(), place)));
+                    self.aliases
+                        .extend(place.map(|place| (name.to_owned(), place)));
                 }
             }
             Step::Name { names, key, homes } => self.name(names, key, *homes).await?,
@@ -97,18 +103,29 @@ impl Player {
                 let at = self.inflict(fault).await;
                 self.note(line, at);
             }
-            Step::Ring { change, via, wanted } => {
-                self.change_ring(line, change, via.as_deref(), wanted).await?
+            Step::Ring {
+                change,
+                via,
+                wanted,
+            } => {
+                self.change_ring(line, change, via.as_deref(), wanted)
+                    .await?
             }
             Step::Ask(ask) => self.ask(ask).await?,
-            Step::Namespace { name, settings, wanted } => {
-                self.namespace(name, settings.clone(), wanted).await?
-            }
+            Step::Namespace {
+                name,
+                settings,
+                wanted,
+            } => self.namespace(name, settings.clone(), wanted).await?,
             Step::Clients(load) => {
                 self.dismiss_crowd().await;
                 self.crowd = Some(self.clients.gather(load, self.narrowed(&load.via)));
             }
-            Step::Flood { rate, count, settings } => self.flood(*rate, *count, *settings).await,
+            Step::Flood {
+                rate,
+                count,
+                settings,
+            } => self.flood(*rate, *count, *settings).await,
             Step::Recover { except } => {
                 self.recover(&self.places(except));
                 self.note(line, Vec::new());
@@ -124,10 +141,13 @@ impl Player {
     }
 
     async fn name(&mut self, names: &[String], key: &str, homes: bool) -> Verdict {
-        let of_key = self.homes(key).await.ok_or_else(|| unmet(format!("no node can locate {key}")))?;
-        let others = self
-            .cluster
-            .places(|machine| machine.standing == Standing::Member && !of_key.contains(&machine.name));
+        let of_key = self
+            .homes(key)
+            .await
+            .ok_or_else(|| unmet(format!("no node can locate {key}")))?;
+        let others = self.cluster.places(|machine| {
+            machine.standing == Standing::Member && !of_key.contains(&machine.name)
+        });
         let places = if homes { self.places(&of_key) } else { others };
         if places.len() < names.len() {
             return Err(unmet(format!("there are only {} such nodes", places.len())));
@@ -137,21 +157,35 @@ impl Player {
     }
 
     async fn homes(&self, key: &str) -> Option<Vec<String>> {
-        match self.query(self.any_node()?, clients::request(key, KeyOp::Locate, None)).await? {
-            Response::Location(location) => {
-                Some(location.replicas.into_iter().map(|home| home.name).collect())
-            }
+        match self
+            .query(self.any_node()?, clients::request(key, KeyOp::Locate, None))
+            .await?
+        {
+            Response::Location(location) => Some(
+                location
+                    .replicas
+                    .into_iter()
+                    .map(|home| home.name)
+                    .collect(),
+            ),
             _ => None,
         }
     }
 
     async fn query(&self, place: Place, request: Request) -> Option<Response> {
-        self.cluster.process(place)?.ask(request, PATIENCE).await.ok()?.ok()
+        self.cluster
+            .process(place)?
+            .ask(request, PATIENCE)
+            .await
+            .ok()?
+            .ok()
     }
 
     /// A node that an operator would turn to: a sound member if there is one.
     fn any_node(&self) -> Option<Place> {
-        let mut running = self.dice.shuffled(self.cluster.places(|machine| machine.serves()));
+        let mut running = self
+            .dice
+            .shuffled(self.cluster.places(|machine| machine.serves()));
         running.sort_by_key(|&place| {
             (
                 self.cluster.condition(place) != Condition::Up,
@@ -163,11 +197,15 @@ impl Player {
 
     /// A name stands for no node if its `await` saw nothing.
     fn place(&self, name: &str) -> Option<Place> {
-        self.aliases.get(name).copied().or_else(|| self.cluster.places(|machine| machine.name == name).pop())
+        self.aliases
+            .get(name)
+            .copied()
+            .or_else(|| self.cluster.places(|machine| machine.name == name).pop())
     }
 
     fn places(&self, names: &[String]) -> Vec<Place> {
-        self.narrowed(names).unwrap_or_else(|| self.cluster.places(|_| true))
+        self.narrowed(names)
+            .unwrap_or_else(|| self.cluster.places(|_| true))
     }
 
     /// `None` for `all`.
@@ -179,7 +217,10 @@ impl Player {
     }
 
     fn note(&self, line: &Line, at: Vec<Place>) {
-        self.cluster.journal.event(Event::Step { text: line.text.clone(), at });
+        self.cluster.journal.event(Event::Step {
+            text: line.text.clone(),
+            at,
+        });
         self.cluster.note_conditions();
     }
 }
@@ -192,7 +233,10 @@ struct Vigil {
 
 impl Vigil {
     fn new(patience: Duration) -> Self {
-        Self { start: Instant::now(), patience }
+        Self {
+            start: Instant::now(),
+            patience,
+        }
     }
 
     /// Waits a little, longer as time goes on, or fails with the violation once time is up.
@@ -204,9 +248,17 @@ impl Vigil {
             } else {
                 format!("after {waited:.0?}, {}", violation.detail)
             };
-            return Err(Violation { detail, ..violation });
+            return Err(Violation {
+                detail,
+                ..violation
+            });
         }
-        sleep((waited / 8).max(Duration::from_millis(100)).min(self.patience - waited)).await;
+        sleep(
+            (waited / 8)
+                .max(Duration::from_millis(100))
+                .min(self.patience - waited),
+        )
+        .await;
         Ok(())
     }
 }

@@ -17,10 +17,18 @@ use crate::world::{Place, Tag, Unanswered};
 
 impl Player {
     pub(super) async fn ask(&mut self, ask: &Ask) -> Verdict {
-        let via = ask.via.as_deref().map_or_else(|| self.any_node(), |name| self.place(name));
-        let Some(via) = via else { return ask.wanted.check_unsent() };
+        let via = ask
+            .via
+            .as_deref()
+            .map_or_else(|| self.any_node(), |name| self.place(name));
+        let Some(via) = via else {
+            return ask.wanted.check_unsent();
+        };
         let holder = ask.client.clone().map(|client| (client, ask.key.clone()));
-        let basis = holder.as_ref().and_then(|holder| self.contexts.get(holder)).copied();
+        let basis = holder
+            .as_ref()
+            .and_then(|holder| self.contexts.get(holder))
+            .copied();
         let get = Order {
             kind: Kind::Get,
             key: ask.key.clone(),
@@ -32,13 +40,26 @@ impl Player {
         match &ask.verb {
             Verb::Do(task) => return self.perform(ask, task.clone(), via).await,
             Verb::Scan => {
-                let listed =
-                    self.clients.list(None, Selection::prefix(&ask.key), Vec::new(), get, || Some(via)).await;
+                let listed = self
+                    .clients
+                    .list(None, Selection::prefix(&ask.key), Vec::new(), get, || {
+                        Some(via)
+                    })
+                    .await;
                 let word = |keys: Vec<String>| {
-                    vec!["ok".into(), if keys.is_empty() { "absent".into() } else { keys.join(" ") }]
+                    vec![
+                        "ok".into(),
+                        if keys.is_empty() {
+                            "absent".into()
+                        } else {
+                            keys.join(" ")
+                        },
+                    ]
                 };
                 let words = listed.map_or(vec!["error".into()], word);
-                return ask.wanted.check(&words, &format!("the scan gave {words:?}"));
+                return ask
+                    .wanted
+                    .check(&words, &format!("the scan gave {words:?}"));
             }
             _ => {}
         }
@@ -46,14 +67,30 @@ impl Player {
         let request = async move {
             let order = match verb {
                 Verb::Get | Verb::Scan | Verb::Do(_) => get,
-                Verb::Put(value) => Order { kind: Kind::Put, label: Some(value), basis, ..get },
-                Verb::Delete => Order { kind: Kind::Delete, basis, ..get },
+                Verb::Put(value) => Order {
+                    kind: Kind::Put,
+                    label: Some(value),
+                    basis,
+                    ..get
+                },
+                Verb::Delete => Order {
+                    kind: Kind::Delete,
+                    basis,
+                    ..get
+                },
                 Verb::Append(item) => {
                     let read = clients.send(get.clone()).await;
-                    let Some(mut items) = items(&clients.history.lock(), read) else { return read };
+                    let Some(mut items) = items(&clients.history.lock(), read) else {
+                        return read;
+                    };
                     items.insert(item);
                     let label = Some(Vec::from_iter(items).join(","));
-                    Order { kind: Kind::Put, label, basis: Some(read), ..get }
+                    Order {
+                        kind: Kind::Put,
+                        label,
+                        basis: Some(read),
+                        ..get
+                    }
                 }
             };
             clients.send(order).await
@@ -71,18 +108,35 @@ impl Player {
             Outcome::Read { values, .. } => vec!["ok".into(), history.labels(values)],
             outcome => outcome_words(outcome),
         };
-        compare(wanted, &words, &history.describe(tag, &self.cluster.names()))
-            .map_err(|violation| Violation { key: Some(ask.key.clone()), ..violation })
+        compare(
+            wanted,
+            &words,
+            &history.describe(tag, &self.cluster.names()),
+        )
+        .map_err(|violation| Violation {
+            key: Some(ask.key.clone()),
+            ..violation
+        })
     }
 
     pub(super) async fn flood(&mut self, rate: u32, count: u32, settings: Settings) {
         let (start, stem) = (Instant::now(), self.clients.history.lock().tick());
         for number in 0..count {
             sleep_until(start + Duration::from_secs(number.into()) / rate).await;
-            let (Some(via), clients) = (self.any_node(), self.clients.clone()) else { continue };
+            let (Some(via), clients) = (self.any_node(), self.clients.clone()) else {
+                continue;
+            };
             let key = format!("flood{stem}-{number}");
-            let order = Order { kind: Kind::Put, key, label: None, via, basis: None, settings };
-            self.background.spawn(async move { _ = clients.send(order).await });
+            let order = Order {
+                kind: Kind::Put,
+                key,
+                label: None,
+                via,
+                basis: None,
+                settings,
+            };
+            self.background
+                .spawn(async move { _ = clients.send(order).await });
         }
     }
 
@@ -92,15 +146,24 @@ impl Player {
         settings: Option<NamespaceSettings>,
         wanted: &Wanted,
     ) -> Verdict {
-        let (Some(via), name) = (self.any_node(), name.to_owned()) else { return wanted.check_unsent() };
+        let (Some(via), name) = (self.any_node(), name.to_owned()) else {
+            return wanted.check_unsent();
+        };
         let request = match settings {
             Some(settings) => Request::PutNamespace { name, settings },
             None => Request::DropNamespace { name },
         };
-        match self.clients.exchange(via, request, Settings::default()).await {
+        match self
+            .clients
+            .exchange(via, request, Settings::default())
+            .await
+        {
             Ok(Ok(_)) => wanted.check(&["ok".into()], "it went ahead"),
             Ok(Err(error)) => wanted.check(&error_words(&error), &error.detail),
-            Err(why) => wanted.check(&outcome_words(&Outcome::Unanswered(why)), "there was no answer"),
+            Err(why) => wanted.check(
+                &outcome_words(&Outcome::Unanswered(why)),
+                "there was no answer",
+            ),
         }
     }
 
@@ -114,18 +177,31 @@ impl Player {
         let (number, history) = (deed.await, self.clients.history.lock());
         let mut words = outcome_words(&history.deeds[number].op.outcome);
         words.extend(history.deeds[number].told.as_ref().map(Told::to_string));
-        let verdict = ask.wanted.check(&words, &history.describe_deed(number, &self.cluster.names()));
-        verdict.map_err(|violation| Violation { key: Some(ask.key.clone()), ..violation })
+        let verdict = ask.wanted.check(
+            &words,
+            &history.describe_deed(number, &self.cluster.names()),
+        );
+        verdict.map_err(|violation| Violation {
+            key: Some(ask.key.clone()),
+            ..violation
+        })
     }
 }
 
 impl Wanted {
     fn check_unsent(&self) -> Verdict {
-        self.check(&outcome_words(&Outcome::Unanswered(Unanswered::NotRunning)), "there is no node to ask")
+        self.check(
+            &outcome_words(&Outcome::Unanswered(Unanswered::NotRunning)),
+            "there is no node to ask",
+        )
     }
 
     fn check(&self, words: &[String], story: &str) -> Verdict {
-        if let Self::OneOf(wanted) = self { compare(wanted, words, story) } else { Ok(()) }
+        if let Self::OneOf(wanted) = self {
+            compare(wanted, words, story)
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -140,20 +216,39 @@ fn outcome_words(outcome: &Outcome) -> Vec<String> {
 
 /// The comma-separated items in all values of a read that succeeded.
 pub fn items(history: &History, read: Tag) -> Option<BTreeSet<String>> {
-    let puts = history.ops[read.0].values()?.iter().filter_map(|value| history.ops.get(value.0));
-    Some(puts.flat_map(|put| put.label.split(',')).map(String::from).collect())
+    let puts = history.ops[read.0]
+        .values()?
+        .iter()
+        .filter_map(|value| history.ops.get(value.0));
+    Some(
+        puts.flat_map(|put| put.label.split(','))
+            .map(String::from)
+            .collect(),
+    )
 }
 
 /// What a script can call this failure.
 pub fn error_words(error: &Error) -> Vec<String> {
     let code = serde_json::to_string(&error.code).unwrap_or_default();
-    let fate = if error.applied == Applied::No { "not_applied" } else { "unknown" };
-    ["error", fate, code.trim_matches('"')].map(String::from).into()
+    let fate = if error.applied == Applied::No {
+        "not_applied"
+    } else {
+        "unknown"
+    };
+    ["error", fate, code.trim_matches('"')]
+        .map(String::from)
+        .into()
 }
 
 pub fn compare(wanted: &[String], words: &[String], story: &str) -> Verdict {
-    if wanted.iter().any(|wanted| wanted == "any" || words.contains(wanted)) {
+    if wanted
+        .iter()
+        .any(|wanted| wanted == "any" || words.contains(wanted))
+    {
         return Ok(());
     }
-    Err(unmet(format!("wanted {}, but: {story}", wanted.join(" or "))))
+    Err(unmet(format!(
+        "wanted {}, but: {story}",
+        wanted.join(" or ")
+    )))
 }

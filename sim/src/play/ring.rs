@@ -23,10 +23,18 @@ impl Player {
         for number in 0..shape.nodes {
             let zone = (shape.zones > 0).then(|| format!("z{}", number % shape.zones + 1));
             let founds = number == 0 && !shape.bootstrap;
-            let standing = if founds { Standing::Member } else { Standing::Uncertain };
+            let standing = if founds {
+                Standing::Member
+            } else {
+                Standing::Uncertain
+            };
             self.cluster.add(
                 format!("n{}", number + 1),
-                Entrance { zone, founds, ..Entrance::default() },
+                Entrance {
+                    zone,
+                    founds,
+                    ..Entrance::default()
+                },
                 standing,
             );
         }
@@ -51,7 +59,17 @@ impl Player {
             RingChange::Join { .. } | RingChange::Abort => None,
         };
         let change = match (change, subject) {
-            (RingChange::Join { name, zone, weight, replace, poses_as, founded }, _) => {
+            (
+                RingChange::Join {
+                    name,
+                    zone,
+                    weight,
+                    replace,
+                    poses_as,
+                    founded,
+                },
+                _,
+            ) => {
                 let dead = replace.as_deref().and_then(|name| self.place(name));
                 dead.into_iter().for_each(|place| self.write_off(place));
                 let entrance = Entrance {
@@ -65,7 +83,11 @@ impl Player {
                 let place = cluster.add(
                     name.clone(),
                     entrance,
-                    if *founded { Standing::Foreign } else { Standing::Uncertain },
+                    if *founded {
+                        Standing::Foreign
+                    } else {
+                        Standing::Uncertain
+                    },
                 );
                 cluster.machine(place).may_exit = poses_as.is_some();
                 cluster.start(place);
@@ -73,16 +95,24 @@ impl Player {
                 let Some(seed) = seed else { return Ok(()) };
                 sleep(Duration::from_millis(500)).await;
                 via = Some(place);
-                Change::Join { seed: cluster.host(seed) }
+                Change::Join {
+                    seed: cluster.host(seed),
+                }
             }
             (RingChange::Leave(_), Some(place)) => {
                 let mut machine = cluster.machine(place);
-                (machine.standing, machine.may_exit) = (machine.standing.max(Standing::Uncertain), true);
-                Change::Leave { name: machine.name.clone() }
+                (machine.standing, machine.may_exit) =
+                    (machine.standing.max(Standing::Uncertain), true);
+                Change::Leave {
+                    name: machine.name.clone(),
+                }
             }
             (RingChange::Remove { force, .. }, Some(place)) => {
                 self.write_off(place);
-                Change::Remove { name: cluster.name(place), force: *force }
+                Change::Remove {
+                    name: cluster.name(place),
+                    force: *force,
+                }
             }
             (RingChange::Abort, _) => {
                 cluster.note_abort();
@@ -93,9 +123,20 @@ impl Player {
         if !matches!(change, Change::Join { .. }) {
             self.note(line, Vec::from_iter(subject));
         }
-        let process = via.or_else(|| self.any_node()).and_then(|place| cluster.process(place));
+        let process = via
+            .or_else(|| self.any_node())
+            .and_then(|place| cluster.process(place));
         let request = async move {
-            process?.ask(Request::Change { change, dry_run: false }, CHANGE_TIMEOUT).await.ok()
+            process?
+                .ask(
+                    Request::Change {
+                        change,
+                        dry_run: false,
+                    },
+                    CHANGE_TIMEOUT,
+                )
+                .await
+                .ok()
         };
         let Wanted::OneOf(wanted) = wanted else {
             self.background.spawn(async move { _ = request.await });
@@ -104,7 +145,11 @@ impl Player {
         match request.await {
             Some(Ok(_)) => compare(wanted, &["ok".into()], "the change went ahead"),
             Some(Err(error)) => compare(wanted, &error_words(&error), &error.detail),
-            None => compare(wanted, &["error".into(), "unknown".into()], "there was no answer"),
+            None => compare(
+                wanted,
+                &["error".into(), "unknown".into()],
+                "there was no answer",
+            ),
         }
     }
 
@@ -114,20 +159,30 @@ impl Player {
         while self.background.join_next().await.is_some() {}
         let vigil = Vigil::new(PATIENCE);
         loop {
-            let in_service: BTreeSet<_> =
-                self.in_service().into_iter().map(|place| self.cluster.name(place)).collect();
+            let in_service: BTreeSet<_> = self
+                .in_service()
+                .into_iter()
+                .map(|place| self.cluster.name(place))
+                .collect();
             let document = self.cluster.settled_document();
             let may_yet_leave = vigil.start.elapsed() < ABANDONED
-                && !self.cluster.places(|machine| machine.is_in_service() && machine.may_exit).is_empty();
+                && !self
+                    .cluster
+                    .places(|machine| machine.is_in_service() && machine.may_exit)
+                    .is_empty();
             if !may_yet_leave
-                && document
-                    .is_some_and(|document| BTreeSet::from_iter(document.members.clone()) == in_service)
+                && document.is_some_and(|document| {
+                    BTreeSet::from_iter(document.members.clone()) == in_service
+                })
             {
                 self.cluster.note_settled();
                 return self.check_placement().await;
             }
             self.remove_written_off().await;
-            if let Err(violation) = vigil.wait(Promise::NoMaster.broken("the ring has not settled")).await {
+            if let Err(violation) = vigil
+                .wait(Promise::NoMaster.broken("the ring has not settled"))
+                .await
+            {
                 return Err(self.with_statuses(violation).await);
             }
         }
@@ -144,9 +199,17 @@ impl Player {
     /// Adds what each node says that it waits for.
     pub(super) async fn with_statuses(&self, mut violation: Violation) -> Violation {
         for place in self.in_service() {
-            let says = self.status(place).await.map_or("no answer".into(), |status| {
-                format!("epoch {}, round {}. {}", status.epoch, status.round, status.waiting.join(". "))
-            });
+            let says = self
+                .status(place)
+                .await
+                .map_or("no answer".into(), |status| {
+                    format!(
+                        "epoch {}, round {}. {}",
+                        status.epoch,
+                        status.round,
+                        status.waiting.join(". ")
+                    )
+                });
             violation.detail += &format!("\n  {}: {says}", self.cluster.name(place));
         }
         violation
@@ -157,8 +220,10 @@ impl Player {
     }
 
     fn write_off(&self, place: Place) {
-        if std::mem::replace(&mut self.cluster.machine(place).standing, Standing::WrittenOff)
-            != Standing::WrittenOff
+        if std::mem::replace(
+            &mut self.cluster.machine(place).standing,
+            Standing::WrittenOff,
+        ) != Standing::WrittenOff
         {
             self.lose(place);
         }
@@ -167,17 +232,31 @@ impl Player {
 
     async fn remove_written_off(&self) {
         let Some(via) = self.any_node() else { return };
-        let Some(document) = self.cluster.disk(via).document() else { return };
+        let Some(document) = self.cluster.disk(via).document() else {
+            return;
+        };
         let listed = |machine: &Machine| {
             machine.standing == Standing::WrittenOff && document.staying.contains(&machine.name)
         };
-        for name in self.cluster.places(listed).into_iter().map(|place| self.cluster.name(place)) {
+        for name in self
+            .cluster
+            .places(listed)
+            .into_iter()
+            .map(|place| self.cluster.name(place))
+        {
             let replaces_it = |machine: &Machine| {
                 machine.is_in_service() && machine.entrance.replace.as_ref() == Some(&name)
             };
             if self.cluster.places(replaces_it).is_empty() {
                 let change = Change::Remove { name, force: false };
-                self.query(via, Request::Change { change, dry_run: false }).await;
+                self.query(
+                    via,
+                    Request::Change {
+                        change,
+                        dry_run: false,
+                    },
+                )
+                .await;
             }
         }
     }
@@ -185,7 +264,9 @@ impl Player {
     /// No partition may have two replicas on one node, or needlessly in one zone.
     async fn check_placement(&self) -> Verdict {
         let members = self.in_service();
-        let via = self.any_node().ok_or_else(|| unmet("no node runs".into()))?;
+        let via = self
+            .any_node()
+            .ok_or_else(|| unmet("no node runs".into()))?;
         let Some(Response::Topology(topology)) = self.query(via, Request::Topology).await else {
             return Ok(());
         };
@@ -193,15 +274,32 @@ impl Player {
         let zones: Option<BTreeSet<_>> = members.iter().map(|&place| zone_of(place)).collect();
         let homes = members.len().min(self.cluster.shape.replicas.into());
         let place_of = |address: &String| {
-            members.iter().copied().find(|&place| self.cluster.had_address(place, address))
+            members
+                .iter()
+                .copied()
+                .find(|&place| self.cluster.had_address(place, address))
         };
         let places: Vec<_> = topology.addresses.iter().map(place_of).collect();
         for (partition, preference) in topology.preference.iter().enumerate() {
-            let nodes: BTreeSet<_> =
-                preference.iter().take(homes).filter_map(|&index| *places.get(usize::from(index))?).collect();
-            let spread = nodes.iter().map(|&place| zone_of(place)).collect::<BTreeSet<_>>().len();
-            if nodes.len() != homes || zones.as_ref().is_some_and(|zones| spread < zones.len().min(homes)) {
-                let detail = format!("partition {partition} is on {} nodes in {spread} zones", nodes.len());
+            let nodes: BTreeSet<_> = preference
+                .iter()
+                .take(homes)
+                .filter_map(|&index| *places.get(usize::from(index))?)
+                .collect();
+            let spread = nodes
+                .iter()
+                .map(|&place| zone_of(place))
+                .collect::<BTreeSet<_>>()
+                .len();
+            if nodes.len() != homes
+                || zones
+                    .as_ref()
+                    .is_some_and(|zones| spread < zones.len().min(homes))
+            {
+                let detail = format!(
+                    "partition {partition} is on {} nodes in {spread} zones",
+                    nodes.len()
+                );
                 return Err(Promise::Stored.broken(detail));
             }
         }

@@ -22,16 +22,41 @@ impl Clients {
             op,
             Some(Settings { ttl, ..settings }),
         );
-        let kind = if task.is_write() { Kind::Put } else { Kind::Get };
+        let kind = if task.is_write() {
+            Kind::Put
+        } else {
+            Kind::Get
+        };
         let number = {
             let mut history = self.history.lock();
-            let op = self
-                .op(&mut history, Order { kind, key: key.into(), label: None, via, basis: None, settings });
-            history.deeds.push(Deed { op, task: task.clone(), told: None });
+            let op = self.op(
+                &mut history,
+                Order {
+                    kind,
+                    key: key.into(),
+                    label: None,
+                    via,
+                    basis: None,
+                    settings,
+                },
+            );
+            history.deeds.push(Deed {
+                op,
+                task: task.clone(),
+                told: None,
+            });
             history.deeds.len() - 1
         };
-        let done =
-            |told| (Outcome::Written { copies: 0, context: String::new().into(), sloppy: false }, Some(told));
+        let done = |told| {
+            (
+                Outcome::Written {
+                    copies: 0,
+                    context: String::new().into(),
+                    sloppy: false,
+                },
+                Some(told),
+            )
+        };
         let (outcome, told) = match self.exchange(via, request, settings).await {
             Ok(Ok(response)) => done(task.interpret(response)),
             Ok(Err(error)) if error.code == Code::KeyNotFound => done(Told::default()),
@@ -39,18 +64,26 @@ impl Clients {
             Err(why) => (Outcome::Unanswered(why), None),
         };
         if let Outcome::Failed(error) = &outcome
-            && matches!(error.code, Code::BadRequest | Code::WrongType | Code::NotANumber | Code::Internal)
+            && matches!(
+                error.code,
+                Code::BadRequest | Code::WrongType | Code::NotANumber | Code::Internal
+            )
         {
-            self.cluster
-                .journal
-                .fail(Promise::TruthfulAnswers.broken_at(key, format!("@{number} was told: {error}")));
+            self.cluster.journal.fail(
+                Promise::TruthfulAnswers.broken_at(key, format!("@{number} was told: {error}")),
+            );
         }
         let mut history = self.history.lock();
         let ended = self.moment(&mut history, via);
-        self.cluster.journal.trace(via, via, format!("{told:?}").as_bytes());
+        self.cluster
+            .journal
+            .trace(via, via, format!("{told:?}").as_bytes());
         let deed = &mut history.deeds[number];
         (deed.op.ended, deed.op.outcome, deed.told) = (ended, outcome, told);
-        tracing::debug!("{key}: {}", history.describe_deed(number, &self.cluster.names()));
+        tracing::debug!(
+            "{key}: {}",
+            history.describe_deed(number, &self.cluster.names())
+        );
         number
     }
 }
@@ -67,12 +100,18 @@ impl Player {
         for (key, task) in reads.collect::<std::collections::BTreeMap<_, _>>() {
             let vigil = Vigil::new(PATIENCE);
             while let Some(via) = self.any_node() {
-                let number = self.clients.perform(&key, task.clone(), via, Settings::default()).await;
+                let number = self
+                    .clients
+                    .perform(&key, task.clone(), via, Settings::default())
+                    .await;
                 if self.clients.history.lock().deeds[number].told.is_some() {
                     break;
                 }
                 vigil
-                    .wait(Promise::NoMaster.broken_at(&key, format!("@{number} fails with no fault on")))
+                    .wait(
+                        Promise::NoMaster
+                            .broken_at(&key, format!("@{number} fails with no fault on")),
+                    )
                     .await?;
             }
         }
@@ -90,7 +129,12 @@ impl Client {
                 continue;
             }
             let sorted = self.clients.cluster.seed % 2 == 1;
-            let (key, task) = trade.draw(sorted, &self.dice, &self.clients.history.lock(), known.take());
+            let (key, task) = trade.draw(
+                sorted,
+                &self.dice,
+                &self.clients.history.lock(),
+                known.take(),
+            );
             known = self.perform(&key, task).await.and_then(Deed::lesson);
         }
     }
@@ -98,15 +142,30 @@ impl Client {
     /// Takes a lease on a new key and watches it, and may renew it, revoke it, or both at once.
     async fn lease(&self, stop: &CancellationToken) {
         let dice = &self.dice;
-        let key = format!("{}-{:x}", dice.one_of(["lease", "whole"]), dice.word() >> 32);
+        let key = format!(
+            "{}-{:x}",
+            dice.one_of(["lease", "whole"]),
+            dice.word() >> 32
+        );
         let time = || Duration::from_millis(dice.one_of([300, 1500, 4000, 60_000]));
         self.perform(&key, Task::Lease(time())).await;
         for step in 0..6 {
             let perform_if = async |chance, task| {
-                _ = if step == 2 && dice.chance(chance) { self.perform(&key, task).await } else { None }
+                _ = if step == 2 && dice.chance(chance) {
+                    self.perform(&key, task).await
+                } else {
+                    None
+                }
             };
-            futures_util::join!(perform_if(60, Task::Renew(time())), perform_if(30, Task::Revoke));
-            if stop.run_until_cancelled(tokio::time::sleep(dice.millis(1..=700))).await.is_none() {
+            futures_util::join!(
+                perform_if(60, Task::Renew(time())),
+                perform_if(30, Task::Revoke)
+            );
+            if stop
+                .run_until_cancelled(tokio::time::sleep(dice.millis(1..=700)))
+                .await
+                .is_none()
+            {
                 return;
             }
             self.perform(&key, Task::Look).await;
@@ -114,9 +173,16 @@ impl Client {
     }
 
     async fn perform(&self, key: &str, task: Task) -> Option<Deed> {
-        let settings =
-            Settings { r: Quorum::Majority, w: Quorum::Majority, sloppy: false, ..self.load.settings };
-        let number = self.clients.perform(key, task, self.draw_node()?, settings).await;
+        let settings = Settings {
+            r: Quorum::Majority,
+            w: Quorum::Majority,
+            sloppy: false,
+            ..self.load.settings
+        };
+        let number = self
+            .clients
+            .perform(key, task, self.draw_node()?, settings)
+            .await;
         Some(self.clients.history.lock().deeds[number].clone())
     }
 }

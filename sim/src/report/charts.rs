@@ -34,8 +34,14 @@ pub fn all(run: &Run) -> String {
         .map(|(time, _)| *time)
         .chain(run.history.ops.iter().map(|op| op.ended.time))
         .max();
-    let end = if run.violation.is_some() { run.length } else { last.unwrap_or_default() };
-    let axis = Axis { seconds: end.as_secs_f64().max(0.1) * 1.02 };
+    let end = if run.violation.is_some() {
+        run.length
+    } else {
+        last.unwrap_or_default()
+    };
+    let axis = Axis {
+        seconds: end.as_secs_f64().max(0.1) * 1.02,
+    };
     let mut buckets = vec![Vec::new(); BUCKETS];
     for op in run.history.ops.iter().filter(|op| !op.is_pending()) {
         buckets[(op.began.time.as_secs_f64() / axis.seconds * BUCKETS as f64) as usize].push(op);
@@ -62,18 +68,38 @@ impl Axis {
     }
 
     /// Puts the body on a grid, with the labels at the left.
-    fn frame(&self, height: f64, labels: impl IntoIterator<Item = (f64, String)>, body: &str) -> String {
+    fn frame(
+        &self,
+        height: f64,
+        labels: impl IntoIterator<Item = (f64, String)>,
+        body: &str,
+    ) -> String {
         let bottom = TOP + height;
         let mut svg = format!("<svg viewBox='0 0 {WIDTH} {}' role=img>", bottom + 24.0);
-        let steps = (-2..8).flat_map(|power| [1.0, 2.0, 5.0].map(|digit| digit * 10f64.powi(power)));
-        let step = steps.into_iter().find(|step| self.seconds / step <= 14.0).unwrap_or(self.seconds);
+        let steps =
+            (-2..8).flat_map(|power| [1.0, 2.0, 5.0].map(|digit| digit * 10f64.powi(power)));
+        let step = steps
+            .into_iter()
+            .find(|step| self.seconds / step <= 14.0)
+            .unwrap_or(self.seconds);
         for seconds in (0..=(self.seconds / step) as u32).map(|tick| f64::from(tick) * step) {
-            let (x, seconds) = (self.x(Duration::from_secs_f64(seconds)), (seconds * 100.0).round() / 100.0);
+            let (x, seconds) = (
+                self.x(Duration::from_secs_f64(seconds)),
+                (seconds * 100.0).round() / 100.0,
+            );
             let _ = write!(svg, "<path class=grid d='M{x:.1} {TOP}V{bottom}'/>");
-            let _ = write!(svg, "<text x={x:.1} y={} text-anchor=middle>{seconds} s</text>", bottom + 16.0);
+            let _ = write!(
+                svg,
+                "<text x={x:.1} y={} text-anchor=middle>{seconds} s</text>",
+                bottom + 16.0
+            );
         }
         for (y, label) in labels {
-            let _ = write!(svg, "<path class=grid d='M{LEFT} {y:.1}H{}'/>", WIDTH - RIGHT);
+            let _ = write!(
+                svg,
+                "<path class=grid d='M{LEFT} {y:.1}H{}'/>",
+                WIDTH - RIGHT
+            );
             let _ = write!(
                 svg,
                 "<text x={} y={:.1} text-anchor=end>{}</text>",
@@ -93,10 +119,14 @@ fn lanes(run: &Run, axis: &Axis) -> String {
         let (mut conditions, mut epochs) = (Vec::new(), Vec::new());
         for (time, event) in &run.notes.events {
             match *event {
-                Event::Became(at, condition) if at == place => conditions.push((axis.x(*time), condition)),
-                Event::Adopted { place: at, epoch, changing } if at == place => {
-                    epochs.push((axis.x(*time), (epoch, changing)))
+                Event::Became(at, condition) if at == place => {
+                    conditions.push((axis.x(*time), condition))
                 }
+                Event::Adopted {
+                    place: at,
+                    epoch,
+                    changing,
+                } if at == place => epochs.push((axis.x(*time), (epoch, changing))),
                 _ => {}
             }
         }
@@ -106,7 +136,10 @@ fn lanes(run: &Run, axis: &Axis) -> String {
             }
         }
         // A node that has left keeps its last document, but no longer takes part in any change.
-        let gone = conditions.last().filter(|last| last.1 == Condition::Gone).map_or(WIDTH, |last| last.0);
+        let gone = conditions
+            .last()
+            .filter(|last| last.1 == Condition::Gone)
+            .map_or(WIDTH, |last| last.0);
         for (from, to, (epoch, _)) in spans(&epochs).filter(|(.., (_, changing))| *changing) {
             body += &bar(
                 "change",
@@ -131,7 +164,9 @@ fn lanes(run: &Run, axis: &Axis) -> String {
     let names = run.names.iter().cloned().chain(["cluster".into()]);
     axis.frame(
         LANE * (run.names.len() + 1) as f64,
-        names.enumerate().map(|(lane, name)| (top(lane) + 16.5, name)),
+        names
+            .enumerate()
+            .map(|(lane, name)| (top(lane) + 16.5, name)),
         &body,
     )
 }
@@ -152,7 +187,12 @@ fn success(buckets: &[Vec<&Op>], axis: &Axis) -> String {
     }
     axis.frame(
         PLOT,
-        [0, 50, 100].map(|share| (TOP + PLOT * f64::from(100 - share) / 100.0, format!("{share}%"))),
+        [0, 50, 100].map(|share| {
+            (
+                TOP + PLOT * f64::from(100 - share) / 100.0,
+                format!("{share}%"),
+            )
+        }),
         &body,
     )
 }
@@ -162,17 +202,38 @@ fn latency(buckets: &[Vec<&Op>], axis: &Axis) -> String {
     let y = |millis: u128| TOP + PLOT * (1.0 - (millis.clamp(1, 10_000) as f64).log10() / 4.0);
     let mut body = String::new();
     for (x, width, ops) in columns(buckets) {
-        let mut millis: Vec<_> =
-            ops.iter().filter(|op| op.succeeded()).map(|op| op.latency().as_millis()).collect();
+        let mut millis: Vec<_> = ops
+            .iter()
+            .filter(|op| op.succeeded())
+            .map(|op| op.latency().as_millis())
+            .collect();
         millis.sort_unstable();
-        for (class, millis) in [("slowest", millis.last()), ("median", millis.get(millis.len() / 2))] {
+        for (class, millis) in [
+            ("slowest", millis.last()),
+            ("median", millis.get(millis.len() / 2)),
+        ] {
             body.extend(millis.map(|&millis| {
-                bar(class, (x, y(millis) - 1.5), (width, 3.0), &format!("{class}: {millis} ms"))
+                bar(
+                    class,
+                    (x, y(millis) - 1.5),
+                    (width, 3.0),
+                    &format!("{class}: {millis} ms"),
+                )
             }));
         }
     }
-    let labels = [(1, "1 ms"), (10, "10 ms"), (100, "100 ms"), (1000, "1 s"), (10_000, "10 s")];
-    axis.frame(PLOT, labels.map(|(millis, label)| (y(millis), label.into())), &body)
+    let labels = [
+        (1, "1 ms"),
+        (10, "10 ms"),
+        (100, "100 ms"),
+        (1000, "1 s"),
+        (10_000, "10 s"),
+    ];
+    axis.frame(
+        PLOT,
+        labels.map(|(millis, label)| (y(millis), label.into())),
+        &body,
+    )
 }
 
 /// The left edge and width of each bucket that has requests.
@@ -187,8 +248,15 @@ fn columns<'a>(buckets: &'a [Vec<&'a Op>]) -> impl Iterator<Item = (f64, f64, &'
 
 /// Each state lasts until the next begins.
 fn spans<T: Copy>(changes: &[(f64, T)]) -> impl Iterator<Item = (f64, f64, T)> {
-    let ends = changes.iter().skip(1).map(|&(x, _)| x).chain([WIDTH - RIGHT]);
-    changes.iter().zip(ends).map(|(&(from, state), to)| (from, to, state))
+    let ends = changes
+        .iter()
+        .skip(1)
+        .map(|&(x, _)| x)
+        .chain([WIDTH - RIGHT]);
+    changes
+        .iter()
+        .zip(ends)
+        .map(|(&(from, state), to)| (from, to, state))
 }
 
 /// Even what took no time is wide enough to see.
@@ -200,7 +268,9 @@ fn bar(class: &str, (x, y): (f64, f64), (width, height): (f64, f64), words: &str
 }
 
 fn legend<'a>(entries: impl IntoIterator<Item = (&'a str, &'a str)>) -> String {
-    let entries: String =
-        entries.into_iter().map(|(class, words)| format!("<li><i class={class}></i>{words}")).collect();
+    let entries: String = entries
+        .into_iter()
+        .map(|(class, words)| format!("<li><i class={class}></i>{words}"))
+        .collect();
     format!("<ul class=legend>{entries}</ul>")
 }

@@ -14,7 +14,12 @@ pub fn page(run: &Run, title: &str) -> String {
     };
     let mut steps = String::new();
     for (time, text, _) in run.notes.steps() {
-        let _ = write!(steps, "<tr><td>{:.3} s<td><code>{}</code>", time.as_secs_f64(), escape(text));
+        let _ = write!(
+            steps,
+            "<tr><td>{:.3} s<td><code>{}</code>",
+            time.as_secs_f64(),
+            escape(text)
+        );
     }
     format!(
         "<!doctype html>\n<html lang=en><meta charset=utf-8>\
@@ -29,5 +34,7 @@ pub fn page(run: &Run, title: &str) -> String {
 }
 
 fn escape(text: &str) -> String {
-    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
+    text.replace('&', "&amp;")
+        .replace('<', "&lt;")
+        .replace('>', "&gt;")
 }

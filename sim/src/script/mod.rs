@@ -10,7 +10,8 @@ mod words;
 use ringkv::internal::Tuning;
 
 pub use step::{
-    Ask, Comparison, Expectation, Fault, Load, Measure, Nodes, RingChange, Settings, Step, Verb, Wanted,
+    Ask, Comparison, Expectation, Fault, Load, Measure, Nodes, RingChange, Settings, Step, Verb,
+    Wanted,
 };
 
 #[derive(Clone, Debug)]
@@ -54,8 +55,19 @@ pub struct ScriptError {
 impl Script {
     /// The same steps, with other luck.
     pub fn with_seed(&self, seed: u64) -> Self {
-        let words: Vec<_> = self.head.split_whitespace().filter(|word| !word.starts_with("seed=")).collect();
+        let words: Vec<_> = self
+            .head
+            .split_whitespace()
+            .filter(|word| !word.starts_with("seed="))
+            .collect();
         let head = format!("{} seed={seed}", words.join(" "));
-        Self { head, shape: Shape { seed, ..self.shape.clone() }, lines: self.lines.clone() }
+        Self {
+            head,
+            shape: Shape {
+                seed,
+                ..self.shape.clone()
+            },
+            lines: self.lines.clone(),
+        }
     }
 }

@@ -214,7 +214,14 @@ pub enum Comparison {
 impl Default for Settings {
     fn default() -> Self {
         let (r, w) = (Quorum::Majority, Quorum::Majority);
-        Self { r, w, sloppy: false, timeout: Duration::from_secs(5), size: 0, ttl: None }
+        Self {
+            r,
+            w,
+            sloppy: false,
+            timeout: Duration::from_secs(5),
+            size: 0,
+            ttl: None,
+        }
     }
 }
 

@@ -36,7 +36,10 @@ fn a_mistake_is_reported_with_its_line() {
 fn a_byte_order_mark_and_carriage_returns_change_nothing() {
     let source = "cluster nodes=2\nrepeat 2\n  put k$i v # why\nend\n";
     let parsed = |source: &str| format!("{:?}", source.parse::<Script>().unwrap());
-    assert_eq!(parsed(&format!("\u{feff}{}", source.replace('\n', "\r\n"))), parsed(source));
+    assert_eq!(
+        parsed(&format!("\u{feff}{}", source.replace('\n', "\r\n"))),
+        parsed(source)
+    );
     assert!(parsed(source).contains("put k2 v"));
 }
 
@@ -44,6 +47,8 @@ fn a_byte_order_mark_and_carriage_returns_change_nothing() {
 fn every_drawn_script_is_well_formed() {
     for seed in 0..3000 {
         let source = draw(seed, None);
-        source.parse::<Script>().unwrap_or_else(|error| panic!("{error} in\n{source}"));
+        source
+            .parse::<Script>()
+            .unwrap_or_else(|error| panic!("{error} in\n{source}"));
     }
 }

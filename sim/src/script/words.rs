@@ -40,7 +40,9 @@ impl<'a> Words<'a> {
 
     /// Takes `word VALUE`.
     pub fn after(&mut self, word: &str) -> Parsed<Option<&'a str>> {
-        let Some(at) = self.position(word) else { return Ok(None) };
+        let Some(at) = self.position(word) else {
+            return Ok(None);
+        };
         self.0.remove(at);
         if at == self.0.len() {
             Err(format!("something must follow `{word}`"))
@@ -56,14 +58,25 @@ impl<'a> Words<'a> {
     }
 
     /// Takes `name=VALUE`.
-    pub fn setting<T>(&mut self, name: &str, parse: impl FnOnce(&str) -> Parsed<T>) -> Parsed<Option<T>> {
+    pub fn setting<T>(
+        &mut self,
+        name: &str,
+        parse: impl FnOnce(&str) -> Parsed<T>,
+    ) -> Parsed<Option<T>> {
         let value = |word: &'a str| word.strip_prefix(name)?.strip_prefix('=');
-        let Some(at) = self.0.iter().position(|word| value(word).is_some()) else { return Ok(None) };
-        value(self.0.remove(at)).map(parse).transpose().map_err(|reason| format!("{name}: {reason}"))
+        let Some(at) = self.0.iter().position(|word| value(word).is_some()) else {
+            return Ok(None);
+        };
+        value(self.0.remove(at))
+            .map(parse)
+            .transpose()
+            .map_err(|reason| format!("{name}: {reason}"))
     }
 
     pub fn finish(self) -> Parsed<()> {
-        self.0.first().map_or(Ok(()), |word| Err(format!("`{word}` has no meaning here")))
+        self.0
+            .first()
+            .map_or(Ok(()), |word| Err(format!("`{word}` has no meaning here")))
     }
 
     fn position(&self, word: &str) -> Option<usize> {
@@ -71,23 +84,39 @@ impl<'a> Words<'a> {
     }
 }
 
-pub fn number<T: FromStr + PartialOrd + Display>(range: RangeInclusive<T>) -> impl Fn(&str) -> Parsed<T> {
+pub fn number<T: FromStr + PartialOrd + Display>(
+    range: RangeInclusive<T>,
+) -> impl Fn(&str) -> Parsed<T> {
     move |word| {
         let number = word.parse().ok().filter(|number| range.contains(number));
-        number.ok_or_else(|| format!("`{word}` is not a number from {} to {}", range.start(), range.end()))
+        number.ok_or_else(|| {
+            format!(
+                "`{word}` is not a number from {} to {}",
+                range.start(),
+                range.end()
+            )
+        })
     }
 }
 
 pub fn percent(word: &str) -> Parsed<u32> {
-    let share = word.strip_suffix('%').and_then(|digits| number(0..=100)(digits).ok());
+    let share = word
+        .strip_suffix('%')
+        .and_then(|digits| number(0..=100)(digits).ok());
     share.ok_or_else(|| format!("`{word}` is not a share from 0% to 100%"))
 }
 
 pub fn time(word: &str) -> Parsed<Duration> {
-    let time = humantime::parse_duration(word).ok().filter(|&time| time <= LONGEST_TIME);
+    let time = humantime::parse_duration(word)
+        .ok()
+        .filter(|&time| time <= LONGEST_TIME);
     time.ok_or_else(|| format!("`{word}` is not a time of at most a day, such as 250ms or 2s"))
 }
 
 pub fn text(word: &str) -> Parsed<String> {
-    if word.is_empty() { Err("the value is missing".into()) } else { Ok(word.to_owned()) }
+    if word.is_empty() {
+        Err("the value is missing".into())
+    } else {
+        Ok(word.to_owned())
+    }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
 
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
-use ringkv::internal::{Bug, Core, Env, Exit, Formation, Profile, StoredDocument, Write};
+use ringkv::internal::{Bug, Core, Env, Exit, Formation, Profile, StoredConfig, Write};
 
 use super::disk::VirtualDisk;
 use super::network::{Endpoint, VirtualNetwork};
@@ -78,7 +78,10 @@ impl Machine {
     /// Whether a client can connect to it.
     pub fn serves(&self) -> bool {
         self.standing <= Standing::Uncertain
-            && self.process.as_ref().is_some_and(|process| process.core().is_some())
+            && self
+                .process
+                .as_ref()
+                .is_some_and(|process| process.core().is_some())
     }
 }
 
@@ -86,7 +89,10 @@ impl Cluster {
     pub fn new(shape: Shape, bug: Option<Bug>) -> Arc<Self> {
         let seed = shape.seed;
         let journal = Arc::new(Journal::start());
-        let network = Arc::new(VirtualNetwork::new(journal.clone(), Dice::new(seed, "network")));
+        let network = Arc::new(VirtualNetwork::new(
+            journal.clone(),
+            Dice::new(seed, "network"),
+        ));
         Arc::new(Self {
             shape,
             journal,
@@ -128,11 +134,17 @@ impl Cluster {
 
     pub fn places(&self, wanted: impl Fn(&Machine) -> bool) -> Vec<Place> {
         let machines = self.machines.lock();
-        (0..machines.len()).filter(|&place| wanted(&machines[place])).collect()
+        (0..machines.len())
+            .filter(|&place| wanted(&machines[place]))
+            .collect()
     }
 
     pub fn names(&self) -> Vec<String> {
-        self.machines.lock().iter().map(|machine| machine.name.clone()).collect()
+        self.machines
+            .lock()
+            .iter()
+            .map(|machine| machine.name.clone())
+            .collect()
     }
 
     pub fn name(&self, place: Place) -> String {
@@ -154,14 +166,18 @@ impl Cluster {
 
     /// N, or less if the ring may have fewer nodes than that.
     pub fn fewest_replicas(&self) -> usize {
-        self.places(|machine| machine.standing == Standing::Member).len().clamp(1, self.shape.replicas.into())
+        self.places(|machine| machine.standing == Standing::Member)
+            .len()
+            .clamp(1, self.shape.replicas.into())
     }
 
     /// The document, if every machine in service has the same one and no change is under way.
-    pub fn settled_document(&self) -> Option<Arc<StoredDocument>> {
+    pub fn settled_document(&self) -> Option<Arc<StoredConfig>> {
         let machines = self.machines.lock();
-        let mut documents =
-            machines.iter().filter(|machine| machine.is_in_service()).map(|machine| machine.disk.document());
+        let mut documents = machines
+            .iter()
+            .filter(|machine| machine.is_in_service())
+            .map(|machine| machine.disk.document());
         let first = documents.next()?.filter(|document| document.settled)?;
         documents
             .all(|document| document.is_some_and(|document| document.hash == first.hash))
@@ -175,13 +191,21 @@ impl Cluster {
     /// Every machine in service has turned out to be in the ring.
     pub fn note_settled(&self) {
         self.aborted.store(false, Relaxed);
-        for machine in self.machines.lock().iter_mut().filter(|machine| machine.is_in_service()) {
+        for machine in self
+            .machines
+            .lock()
+            .iter_mut()
+            .filter(|machine| machine.is_in_service())
+        {
             (machine.standing, machine.may_exit) = (Standing::Member, false);
         }
     }
 
     pub fn had_address(&self, place: Place, address: &str) -> bool {
-        address.split('.').skip(2).eq(self.address(place).split('.').skip(2))
+        address
+            .split('.')
+            .skip(2)
+            .eq(self.address(place).split('.').skip(2))
     }
 
     /// Starts the machine's node, unless it runs or was given up.
@@ -192,19 +216,30 @@ impl Cluster {
         let (address, entrance) = (self.address(place), self.machine(place).entrance.clone());
         let formation = self.formation(place, &entrance);
         let advertised = self.address(entrance.poses_as.unwrap_or(place));
-        self.network.set_name(self.host(place), address.as_str().into());
+        self.network
+            .set_name(self.host(place), address.as_str().into());
 
         let mut machine = self.machine(place);
         machine.starts += 1;
         let name = machine.name.clone();
         let dice = Dice::new(self.seed, &format!("process {name} {}", machine.starts));
-        let process = Process::new(&name, self.journal.clone(), dice, machine.skew.clone(), self.bug);
+        let process = Process::new(
+            &name,
+            self.journal.clone(),
+            dice,
+            machine.skew.clone(),
+            self.bug,
+        );
         (machine.process, machine.exit) = (Some(process.clone()), None);
         let disk = machine.disk.clone();
         drop(machine);
 
-        let profile =
-            Profile { name: Some(name), zone: entrance.zone, weight: entrance.weight, address: advertised };
+        let profile = Profile {
+            name: Some(name),
+            zone: entrance.zone,
+            weight: entrance.weight,
+            address: advertised,
+        };
         let endpoint = Endpoint {
             network: self.network.clone(),
             place,
@@ -215,8 +250,15 @@ impl Cluster {
         process.clone().run(async move {
             let was_failing = disk.state() == DiskState::Failing;
             let tuning = cluster.shape.tuning.clone();
-            match Core::start(env, Arc::new(disk.clone()), Arc::new(endpoint), profile, formation, tuning)
-                .await
+            match Core::start(
+                env,
+                Arc::new(disk.clone()),
+                Arc::new(endpoint),
+                profile,
+                formation,
+                tuning,
+            )
+            .await
             {
                 Ok(core) => {
                     process.serve(core.clone());
@@ -231,7 +273,9 @@ impl Cluster {
 
     /// Cuts the machine's power.
     pub fn crash(&self, place: Place) {
-        let Some(process) = self.machine(place).process.take() else { return };
+        let Some(process) = self.machine(place).process.take() else {
+            return;
+        };
         process.kill();
         self.network.unplug(place);
         self.note_conditions();
@@ -244,7 +288,9 @@ impl Cluster {
     /// Records what has changed about any machine.
     pub fn note_conditions(&self) {
         let mut machines = self.machines.lock();
-        let cuts: Vec<_> = (0..machines.len()).map(|place| self.network.links.cuts_at(place)).collect();
+        let cuts: Vec<_> = (0..machines.len())
+            .map(|place| self.network.links.cuts_at(place))
+            .collect();
         // Cutting one machine off cuts a link of every other, but only it is to blame.
         let most_cuts = cuts.iter().copied().max().unwrap_or(0).max(1);
         for (place, machine) in machines.iter_mut().enumerate() {
@@ -264,17 +310,26 @@ impl Cluster {
 
     fn address(&self, place: Place) -> String {
         let number = place + 1;
-        format!("10.{}.{}.{}:7400", self.machine(place).moves % 256, number / 256, number % 256)
+        format!(
+            "10.{}.{}.{}:7400",
+            self.machine(place).moves % 256,
+            number / 256,
+            number % 256
+        )
     }
 
     fn formation(&self, place: Place, entrance: &Entrance) -> Formation {
-        let founding = self.shape.bootstrap && self.machine(place).starts == 0 && place < self.shape.nodes;
+        let founding =
+            self.shape.bootstrap && self.machine(place).starts == 0 && place < self.shape.nodes;
         let mut members = self.places(|machine| machine.standing <= Standing::Uncertain);
         members.retain(|&member| !entrance.founds && (founding || member != place));
         members.sort_by_key(|&member| self.machine(member).standing);
         members.truncate(if founding { usize::MAX } else { MAX_SEEDS });
         Formation {
-            seeds: members.into_iter().map(|member| self.host(member)).collect(),
+            seeds: members
+                .into_iter()
+                .map(|member| self.host(member))
+                .collect(),
             bootstrap_expect: founding.then_some(self.shape.nodes),
             replace: entrance.replace.clone(),
             partitions: self.shape.partitions,
@@ -288,7 +343,8 @@ impl Cluster {
         let name = &machine.name;
         let turned_away = machine.standing != Standing::Member && self.aborted.load(Relaxed);
         if !machine.may_exit && !turned_away {
-            self.journal.fail(Promise::KeepsRunning.broken(format!("{name} ended by itself: {exit:?}")));
+            self.journal
+                .fail(Promise::KeepsRunning.broken(format!("{name} ended by itself: {exit:?}")));
         }
         (machine.standing, machine.exit) = (Standing::WrittenOff, Some(exit));
         drop(machine);

@@ -8,8 +8,8 @@ use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use ringkv::internal::{
-    Direction, Disk, DiskError, KeyRange, MemoryDisk, StoredDocument, StoredRecord, Visitor, Write, inspect,
-    inspect_document,
+    Direction, Disk, DiskError, KeyRange, MemoryDisk, StoredConfig, StoredRecord, Visitor, Write,
+    inspect, inspect_config,
 };
 
 use super::{Journal, Place, Tag};
@@ -39,13 +39,20 @@ struct Inner {
     /// Holds exactly what would survive a power cut.
     durable: MemoryDisk,
     state: Mutex<DiskState>,
-    document: Mutex<Option<Arc<StoredDocument>>>,
+    document: Mutex<Option<Arc<StoredConfig>>>,
 }
 
 impl VirtualDisk {
     pub fn new(place: Place, journal: Arc<Journal>, dice: Dice) -> Self {
         let (durable, state, document) = Default::default();
-        Self(Arc::new(Inner { place, journal, dice, durable, state, document }))
+        Self(Arc::new(Inner {
+            place,
+            journal,
+            dice,
+            durable,
+            state,
+            document,
+        }))
     }
 
     pub fn state(&self) -> DiskState {
@@ -61,17 +68,23 @@ impl VirtualDisk {
         inspect(&self.0.durable)
     }
 
-    pub fn document(&self) -> Option<Arc<StoredDocument>> {
+    pub fn document(&self) -> Option<Arc<StoredConfig>> {
         self.0.document.lock().clone()
     }
 
     pub fn image(&self) -> Vec<Write> {
         let mut image = Vec::new();
         let everything = (Bound::Unbounded, Bound::Unbounded);
-        let copied = self.0.durable.scan(everything, Direction::Forward, &mut |key, value| {
-            image.push((Bytes::copy_from_slice(key), Some(Bytes::copy_from_slice(value))));
-            ControlFlow::Continue(())
-        });
+        let copied = self
+            .0
+            .durable
+            .scan(everything, Direction::Forward, &mut |key, value| {
+                image.push((
+                    Bytes::copy_from_slice(key),
+                    Some(Bytes::copy_from_slice(value)),
+                ));
+                ControlFlow::Continue(())
+            });
         copied.expect("memory can be read");
         image
     }
@@ -92,10 +105,16 @@ impl VirtualDisk {
                 && stored.ends_with(key.unwrap_or("").as_bytes())
                 && value.as_ref().is_some_and(|value| !value.is_empty())
         });
-        let Some((key, Some(value))) = self.0.dice.pick(&records) else { return false };
+        let Some((key, Some(value))) = self.0.dice.pick(&records) else {
+            return false;
+        };
         let mut damaged = value.to_vec();
         damaged[self.0.dice.between(0..=value.len() - 1)] ^= 1 << self.0.dice.between(0..=7);
-        drop(self.0.durable.commit(Arc::new([(key, Some(damaged.into()))])));
+        drop(
+            self.0
+                .durable
+                .commit(Arc::new([(key, Some(damaged.into()))])),
+        );
         true
     }
 
@@ -106,9 +125,14 @@ impl VirtualDisk {
             journal.trace(*place, *place, key);
             journal.trace(*place, *place, value);
             for tag in Tag::find_all(value) {
-                journal.notes().copies.entry(tag).or_default().insert(*place);
+                journal
+                    .notes()
+                    .copies
+                    .entry(tag)
+                    .or_default()
+                    .insert(*place);
             }
-            if let Some(document) = inspect_document(key, value) {
+            if let Some(document) = inspect_config(key, value) {
                 journal.adopted(*place, &document);
                 *self.0.document.lock() = Some(Arc::new(document));
             }
@@ -131,7 +155,12 @@ impl Disk for VirtualDisk {
         self.0.durable.get(key)
     }
 
-    fn scan(&self, range: KeyRange, direction: Direction, visit: &mut Visitor) -> Result<(), DiskError> {
+    fn scan(
+        &self,
+        range: KeyRange,
+        direction: Direction,
+        visit: &mut Visitor,
+    ) -> Result<(), DiskError> {
         self.may_fail(10)?;
         self.0.durable.scan(range, direction, visit)
     }

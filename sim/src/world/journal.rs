@@ -6,7 +6,7 @@ use std::fmt;
 use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
-use ringkv::internal::{ClusterId, Mark, StoredDocument};
+use ringkv::internal::{ClusterId, Mark, StoredConfig};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tracing_subscriber::fmt::format::Writer;
@@ -26,7 +26,13 @@ pub struct VirtualTime;
 
 impl FormatTime for VirtualTime {
     fn format_time(&self, writer: &mut Writer) -> fmt::Result {
-        write!(writer, "{:>8.3}s", START.get().map_or(0.0, |start| start.elapsed().as_secs_f64()))
+        write!(
+            writer,
+            "{:>8.3}s",
+            START
+                .get()
+                .map_or(0.0, |start| start.elapsed().as_secs_f64())
+        )
     }
 }
 
@@ -92,7 +98,11 @@ impl Notes {
 impl Journal {
     pub fn start() -> Self {
         START.set(Some(Instant::now()));
-        Self { start: Instant::now(), notes: Mutex::default(), failed: CancellationToken::new() }
+        Self {
+            start: Instant::now(),
+            notes: Mutex::default(),
+            failed: CancellationToken::new(),
+        }
     }
 
     /// Virtual time since the run began.
@@ -105,7 +115,8 @@ impl Journal {
     }
 
     pub fn trace(&self, from: Place, to: Place, what: &[u8]) {
-        let when_and_where = (self.now().as_millis() as u64) << 24 ^ (from as u64) << 12 ^ to as u64;
+        let when_and_where =
+            (self.now().as_millis() as u64) << 24 ^ (from as u64) << 12 ^ to as u64;
         let mut notes = self.notes();
         notes.trace = xxh3_64_with_seed(what, notes.trace ^ when_and_where);
     }
@@ -115,14 +126,29 @@ impl Journal {
     }
 
     /// Notes a document that reached a disk. Paxos must never decide two for one epoch.
-    pub fn adopted(&self, place: Place, document: &StoredDocument) {
-        let &StoredDocument { cluster, epoch, hash, settled, .. } = document;
-        self.event(Event::Adopted { place, epoch, changing: !settled });
-        if *self.notes().documents.entry((cluster, epoch)).or_insert(hash) != hash {
-            self.fail(
-                Promise::OneDocument
-                    .broken(format!("two nodes stored different documents for epoch {epoch}")),
-            );
+    pub fn adopted(&self, place: Place, document: &StoredConfig) {
+        let &StoredConfig {
+            cluster,
+            epoch,
+            hash,
+            settled,
+            ..
+        } = document;
+        self.event(Event::Adopted {
+            place,
+            epoch,
+            changing: !settled,
+        });
+        if *self
+            .notes()
+            .documents
+            .entry((cluster, epoch))
+            .or_insert(hash)
+            != hash
+        {
+            self.fail(Promise::OneDocument.broken(format!(
+                "two nodes stored different documents for epoch {epoch}"
+            )));
         }
     }
 

@@ -36,7 +36,12 @@ pub struct Links {
 
 impl Links {
     pub fn new(journal: Arc<Journal>, dice: Dice) -> Self {
-        Self { journal, dice, weather: Mutex::default(), cuts: Mutex::default() }
+        Self {
+            journal,
+            dice,
+            weather: Mutex::default(),
+            cuts: Mutex::default(),
+        }
     }
 
     pub fn weather(&self) -> Weather {
@@ -55,12 +60,18 @@ impl Links {
 
     /// Mends every link but those of the given machines.
     pub fn heal_except(&self, places: &[Place]) {
-        self.cuts.lock().retain(|(from, to), _| places.contains(from) || places.contains(to));
+        self.cuts
+            .lock()
+            .retain(|(from, to), _| places.contains(from) || places.contains(to));
     }
 
     /// How many of the machine's links are cut, counting each direction.
     pub fn cuts_at(&self, place: Place) -> usize {
-        self.cuts.lock().keys().filter(|&&(from, to)| from == place || to == place).count()
+        self.cuts
+            .lock()
+            .keys()
+            .filter(|&&(from, to)| from == place || to == place)
+            .count()
     }
 
     /// How long one packet takes, or `None` if it is lost.
@@ -69,8 +80,11 @@ impl Links {
         if self.is_cut(from, to) || self.dice.chance(weather.loss) {
             return None;
         }
-        let held_up =
-            if self.dice.chance(weather.late) { self.dice.up_to(weather.delay) } else { Duration::ZERO };
+        let held_up = if self.dice.chance(weather.late) {
+            self.dice.up_to(weather.delay)
+        } else {
+            Duration::ZERO
+        };
         Some(self.dice.millis(1..=2) + held_up)
     }
 
@@ -99,8 +113,12 @@ impl Links {
     }
 
     pub(super) fn is_cut(&self, from: Place, to: Place) -> bool {
-        let is_off =
-            |period: Duration| (self.journal.now().as_millis() / period.as_millis().max(1)).is_multiple_of(2);
-        self.cuts.lock().get(&(from, to)).is_some_and(|flapping| flapping.is_none_or(is_off))
+        let is_off = |period: Duration| {
+            (self.journal.now().as_millis() / period.as_millis().max(1)).is_multiple_of(2)
+        };
+        self.cuts
+            .lock()
+            .get(&(from, to))
+            .is_some_and(|flapping| flapping.is_none_or(is_off))
     }
 }

@@ -10,7 +10,9 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
-use ringkv::internal::{Call, Hello, Inbox, MAX_DATAGRAM, NetError, Network, NodeId, Reply, Target};
+use ringkv::internal::{
+    Call, Hello, Inbox, MAX_DATAGRAM, NetError, Network, NodeId, Reply, Target,
+};
 use tokio::sync::{OnceCell, oneshot};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -72,7 +74,14 @@ struct Watch {
 impl VirtualNetwork {
     pub fn new(journal: Arc<Journal>, dice: Dice) -> Self {
         let (names, listeners, connections, watch) = Default::default();
-        Self { links: Links::new(journal.clone(), dice), journal, names, listeners, connections, watch }
+        Self {
+            links: Links::new(journal.clone(), dice),
+            journal,
+            names,
+            listeners,
+            connections,
+            watch,
+        }
     }
 
     pub fn set_name(&self, name: String, address: Arc<str>) {
@@ -82,44 +91,68 @@ impl VirtualNetwork {
     /// Resolves to the sender and receiver of the next call of this name, as soon as it is handled.
     pub fn watch_for(&self, call: &str) -> oneshot::Receiver<(Place, Place)> {
         let (seen, sighting) = oneshot::channel();
-        *self.watch.lock() = Some(Watch { call: call.to_owned(), seen });
+        *self.watch.lock() = Some(Watch {
+            call: call.to_owned(),
+            seen,
+        });
         sighting
     }
 
     /// Breaks the machine's connections, in both directions.
     pub fn reset(&self, place: Place) {
-        self.close(|from, _, peer| from == place || peer.is_some_and(|peer| peer.listener.place == place));
+        self.close(|from, _, peer| {
+            from == place || peer.is_some_and(|peer| peer.listener.place == place)
+        });
     }
 
     /// The machine's process is dead. Its peers are not told.
     pub fn unplug(&self, place: Place) {
-        self.listeners.lock().retain(|_, listener| listener.place != place);
+        self.listeners
+            .lock()
+            .retain(|_, listener| listener.place != place);
         self.close(|from, _, _| from == place);
     }
 
     fn close(&self, doomed: impl Fn(Place, &Target, Option<&Peer>) -> bool) {
-        self.connections.lock().retain(|(from, target), connection| {
-            if doomed(*from, target, connection.peer.get().and_then(|dialled| dialled.as_ref().ok())) {
-                connection.closed.cancel();
-            }
-            !connection.closed.is_cancelled()
-        });
+        self.connections
+            .lock()
+            .retain(|(from, target), connection| {
+                if doomed(
+                    *from,
+                    target,
+                    connection
+                        .peer
+                        .get()
+                        .and_then(|dialled| dialled.as_ref().ok()),
+                ) {
+                    connection.closed.cancel();
+                }
+                !connection.closed.is_cancelled()
+            });
     }
 
     fn listener(&self, address: &str) -> Option<Listener> {
         let names = self.names.lock();
-        self.listeners.lock().get(names.get(address).map_or(address, |address| address)).cloned()
+        self.listeners
+            .lock()
+            .get(names.get(address).map_or(address, |address| address))
+            .cloned()
     }
 }
 
 impl Endpoint {
     fn hello(&self) -> Option<Hello> {
-        self.network.listener(&self.address).map(|listener| listener.inbox.hello())
+        self.network
+            .listener(&self.address)
+            .map(|listener| listener.inbox.hello())
     }
 
     fn forget(&self, to: Target, connection: &Arc<Connection>) {
         let (mut connections, key) = (self.network.connections.lock(), (self.place, to));
-        if connections.get(&key).is_some_and(|current| Arc::ptr_eq(current, connection)) {
+        if connections
+            .get(&key)
+            .is_some_and(|current| Arc::ptr_eq(current, connection))
+        {
             connections.remove(&key);
         }
     }
@@ -128,31 +161,59 @@ impl Endpoint {
         let links = &self.network.links;
         loop {
             if let Some(listener) = self.network.listener(&to.address)
-                && links.carry(self.place, listener.place, DIAL_TIMEOUT, || true).await
-                && links.carry(listener.place, self.place, DIAL_TIMEOUT, || true).await
-                && [&self.process, &listener.process].iter().all(|end| !end.is_dead() && !end.is_paused())
+                && links
+                    .carry(self.place, listener.place, DIAL_TIMEOUT, || true)
+                    .await
+                && links
+                    .carry(listener.place, self.place, DIAL_TIMEOUT, || true)
+                    .await
+                && [&self.process, &listener.process]
+                    .iter()
+                    .all(|end| !end.is_dead() && !end.is_paused())
                 && let Some(caller) = self.hello()
             {
                 let callee = listener.inbox.hello();
                 caller.admits(&callee, to.node)?;
                 callee.admits(&caller, None)?;
-                return Ok(Peer { listener, caller: Arc::new(caller), callee });
+                return Ok(Peer {
+                    listener,
+                    caller: Arc::new(caller),
+                    callee,
+                });
             }
             sleep(REDIAL).await;
         }
     }
 
-    async fn exchange(&self, connection: &Connection, to: &Target, call: Call) -> Result<Reply, NetError> {
+    async fn exchange(
+        &self,
+        connection: &Connection,
+        to: &Target,
+        call: Call,
+    ) -> Result<Reply, NetError> {
         let not_sent = || NetError::NotSent(format!("{} does not answer", to.address));
         let lost = || NetError::Lost(format!("the connection to {} was lost", to.address));
-        let dial =
-            || async { timeout(DIAL_TIMEOUT, self.dial(to)).await.unwrap_or_else(|_| Err(not_sent())) };
-        let peer = connection.peer.get_or_init(dial).await.as_ref().map_err(NetError::clone)?;
+        let dial = || async {
+            timeout(DIAL_TIMEOUT, self.dial(to))
+                .await
+                .unwrap_or_else(|_| Err(not_sent()))
+        };
+        let peer = connection
+            .peer
+            .get_or_init(dial)
+            .await
+            .as_ref()
+            .map_err(NetError::clone)?;
         let is_open = || !connection.closed.is_cancelled();
         if !is_open() {
             return Err(not_sent());
         }
-        let VirtualNetwork { links, journal, watch, .. } = &*self.network;
+        let VirtualNetwork {
+            links,
+            journal,
+            watch,
+            ..
+        } = &*self.network;
         let (name, place) = (call.name(), peer.listener.place);
         if !links.carry(self.place, place, IDLE_TIMEOUT, is_open).await {
             return Err(lost());
@@ -165,11 +226,18 @@ impl Endpoint {
             sleep(links.dice.one_of([Duration::ZERO, IDLE_TIMEOUT])).await;
             return Err(lost());
         };
-        if let Some(watch) = watch.lock().take_if(|watch| watch.call.eq_ignore_ascii_case(name)) {
+        if let Some(watch) = watch
+            .lock()
+            .take_if(|watch| watch.call.eq_ignore_ascii_case(name))
+        {
             let _ = watch.seen.send((self.place, place));
         }
         let resends = || is_open() && !peer.listener.process.is_dead();
-        if links.carry(place, self.place, IDLE_TIMEOUT, resends).await { Ok(reply) } else { Err(lost()) }
+        if links.carry(place, self.place, IDLE_TIMEOUT, resends).await {
+            Ok(reply)
+        } else {
+            Err(lost())
+        }
     }
 }
 
@@ -192,8 +260,15 @@ impl Peer {
 
 impl Network for Endpoint {
     fn listen(&self, inbox: Arc<dyn Inbox>) {
-        let listener = Listener { place: self.place, process: self.process.clone(), inbox };
-        self.network.listeners.lock().insert(self.address.clone(), listener);
+        let listener = Listener {
+            place: self.place,
+            process: self.process.clone(),
+            inbox,
+        };
+        self.network
+            .listeners
+            .lock()
+            .insert(self.address.clone(), listener);
     }
 
     fn call(&self, to: &Target, call: &Call) -> BoxFuture<'static, Result<Reply, NetError>> {
@@ -210,7 +285,8 @@ impl Network for Endpoint {
         if connection.closed.is_cancelled() {
             *connection = Arc::default();
         }
-        let (endpoint, connection, to, call) = (self.clone(), connection.clone(), to.clone(), call.clone());
+        let (endpoint, connection, to, call) =
+            (self.clone(), connection.clone(), to.clone(), call.clone());
         let closed = connection.closed.clone();
         let (outcome, done) = oneshot::channel();
         tokio::spawn(async move {
@@ -235,16 +311,22 @@ impl Network for Endpoint {
     fn datagram(&self, to: &Target, bytes: Bytes) {
         let VirtualNetwork { links, journal, .. } = &*self.network;
         if bytes.len() > MAX_DATAGRAM {
-            return journal
-                .fail(Promise::KeepsRunning.broken(format!("a datagram has {} bytes", bytes.len())));
+            return journal.fail(
+                Promise::KeepsRunning.broken(format!("a datagram has {} bytes", bytes.len())),
+            );
         }
-        let (Some(ours), Some(listener)) = (self.hello(), self.network.listener(&to.address)) else { return };
+        let (Some(ours), Some(listener)) = (self.hello(), self.network.listener(&to.address))
+        else {
+            return;
+        };
         if self.process.is_dead() || ours.admits(&listener.inbox.hello(), to.node).is_err() {
             return;
         }
         journal.trace(self.place, listener.place, &bytes);
         for _ in 0..1 + u32::from(links.dice.chance(links.weather().duplicate)) {
-            let Some(flight) = links.flight(self.place, listener.place) else { continue };
+            let Some(flight) = links.flight(self.place, listener.place) else {
+                continue;
+            };
             let (inbox, ours, bytes) = (listener.inbox.clone(), ours.clone(), bytes.clone());
             let arrival = sleep(flight);
             listener.process.run(async move {
@@ -256,15 +338,23 @@ impl Network for Endpoint {
 
     fn disconnect(&self, node: NodeId) {
         self.network.close(|from, target, peer| {
-            let outgoing = target.node == Some(node) || peer.is_some_and(|peer| peer.callee.node == node);
-            let incoming =
-                peer.is_some_and(|peer| peer.listener.place == self.place && peer.caller.node == node);
-            from == self.place && outgoing || incoming && !self.network.links.is_cut(self.place, from)
+            let outgoing =
+                target.node == Some(node) || peer.is_some_and(|peer| peer.callee.node == node);
+            let incoming = peer
+                .is_some_and(|peer| peer.listener.place == self.place && peer.caller.node == node);
+            from == self.place && outgoing
+                || incoming && !self.network.links.is_cut(self.place, from)
         });
     }
 
     fn resolve(&self, address: &str) -> BoxFuture<'static, Result<Vec<Arc<str>>, NetError>> {
-        let address = self.network.names.lock().get(address).cloned().unwrap_or_else(|| address.into());
+        let address = self
+            .network
+            .names
+            .lock()
+            .get(address)
+            .cloned()
+            .unwrap_or_else(|| address.into());
         Box::pin(std::future::ready(Ok(vec![address])))
     }
 }

@@ -70,7 +70,11 @@ pub fn capture_panics() {
     HOOK.call_once(|| {
         let usual = panic::take_hook();
         panic::set_hook(Box::new(move |info| {
-            if IN_NODE.get() { PANIC.set(Some(info.to_string().replace('\n', " "))) } else { usual(info) }
+            if IN_NODE.get() {
+                PANIC.set(Some(info.to_string().replace('\n', " ")))
+            } else {
+                usual(info)
+            }
         }));
     });
 }
@@ -123,7 +127,9 @@ impl Process {
         match tokio::time::timeout(patience, answered).await {
             Ok(answer) => answer.map_err(|_| Unanswered::Crashed),
             Err(_) if self.is_dead() => Err(Unanswered::Crashed),
-            Err(_) if self.is_paused() || self.0.state.lock().resumed_at > began => Err(Unanswered::Paused),
+            Err(_) if self.is_paused() || self.0.state.lock().resumed_at > began => {
+                Err(Unanswered::Paused)
+            }
             Err(_) => Err(Unanswered::Hung),
         }
     }
@@ -141,7 +147,13 @@ impl Process {
 
     /// No task takes another step.
     pub fn kill(&self) {
-        let remains = std::mem::replace(&mut *self.0.state.lock(), State { dead: true, ..State::default() });
+        let remains = std::mem::replace(
+            &mut *self.0.state.lock(),
+            State {
+                dead: true,
+                ..State::default()
+            },
+        );
         drop(remains);
     }
 
@@ -191,7 +203,9 @@ impl Process {
     }
 
     fn fail(&self, how: &str) -> Poll<()> {
-        self.0.journal.fail(Promise::KeepsRunning.broken(format!("{} {how}", self.0.name)));
+        self.0
+            .journal
+            .fail(Promise::KeepsRunning.broken(format!("{} {how}", self.0.name)));
         Poll::Ready(())
     }
 }
@@ -215,7 +229,9 @@ impl Host for Process {
         }
         while state.tasks.try_join_next().is_some() {}
         let process = self.clone();
-        state.tasks.spawn(std::future::poll_fn(move |cx| process.poll(&mut task, cx)));
+        state
+            .tasks
+            .spawn(std::future::poll_fn(move |cx| process.poll(&mut task, cx)));
     }
 
     fn mark(&self, mark: Mark) {

@@ -25,7 +25,10 @@ impl Tag {
 
     /// The tag of a whole value. One that is not intact gets a tag that no request has.
     pub fn of(value: &[u8]) -> Self {
-        Self::find_all(value).next().filter(|tag| tag.value(value.len()) == value).unwrap_or(Self(usize::MAX))
+        Self::find_all(value)
+            .next()
+            .filter(|tag| tag.value(value.len()) == value)
+            .unwrap_or(Self(usize::MAX))
     }
 
     /// Needs no knowledge of the node's formats, and so cannot share their bugs.

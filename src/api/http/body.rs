@@ -12,8 +12,8 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::bad_request;
-use crate::api::quic::wire::MAX_REQUEST;
-use crate::types::MAX_VALUE;
+use crate::protocol::MAX_VALUE;
+use crate::protocol::native::MAX_REQUEST;
 use crate::{Code, Error};
 
 /// Bodies up to this size have room of their own, so large ones never hold them up.
@@ -48,23 +48,38 @@ impl Budget {
     where
         B: HttpBody<Data = Bytes> + Unpin,
     {
-        let limit = if head.uri.path().starts_with("/v1/native") { MAX_REQUEST } else { MAX_VALUE };
-        let declared = body
-            .size_hint()
-            .exact()
-            .or_else(|| head.headers.get(CONTENT_LENGTH)?.to_str().ok()?.parse().ok());
+        let limit = if head.uri.path().starts_with("/v1/native") {
+            MAX_REQUEST
+        } else {
+            MAX_VALUE
+        };
+        let declared = body.size_hint().exact().or_else(|| {
+            head.headers
+                .get(CONTENT_LENGTH)?
+                .to_str()
+                .ok()?
+                .parse()
+                .ok()
+        });
         if declared.is_some_and(|length| length > limit as u64) {
             return Err(too_large());
         }
-        let mut room = self.reserve(declared.map_or(SMALL, |length| length as usize)).await?;
+        let mut room = self
+            .reserve(declared.map_or(SMALL, |length| length as usize))
+            .await?;
         let mut bytes = Vec::with_capacity(declared.unwrap_or(0) as usize);
         let mut deadline = Instant::now() + PATIENCE;
         while !body.is_end_stream() {
-            let Some(frame) = timeout_at(deadline, body.frame()).await.map_err(|_| too_slow())? else {
+            let Some(frame) = timeout_at(deadline, body.frame())
+                .await
+                .map_err(|_| too_slow())?
+            else {
                 break;
             };
             let frame = frame.map_err(|_| bad_request("the body was cut short or badly framed"))?;
-            let Some(chunk) = frame.data_ref() else { continue };
+            let Some(chunk) = frame.data_ref() else {
+                continue;
+            };
             let length = bytes.len() + chunk.len();
             if length > limit {
                 return Err(too_large());
@@ -79,7 +94,9 @@ impl Budget {
             deadline = (deadline + earned).min(Instant::now() + PATIENCE);
         }
         if declared.is_some_and(|length| length != bytes.len() as u64) {
-            return Err(bad_request("the body is not as long as its Content-Length says"));
+            return Err(bad_request(
+                "the body is not as long as its Content-Length says",
+            ));
         }
         Ok((bytes.into(), room))
     }
@@ -89,12 +106,22 @@ impl Budget {
         if bytes.len() <= SMALL {
             return Ok(bytes);
         }
-        let room = self.outgoing.clone().try_acquire_many_owned(bytes.len().min(MAX_OUTGOING) as u32);
-        Ok(Bytes::from_owner(Outgoing { bytes, _room: room.map_err(|_| crowded())? }))
+        let room = self
+            .outgoing
+            .clone()
+            .try_acquire_many_owned(bytes.len().min(MAX_OUTGOING) as u32);
+        Ok(Bytes::from_owner(Outgoing {
+            bytes,
+            _room: room.map_err(|_| crowded())?,
+        }))
     }
 
     async fn reserve(&self, length: usize) -> Result<SemaphorePermit<'_>, Error> {
-        let pool = if length <= SMALL { &self.small } else { &self.large };
+        let pool = if length <= SMALL {
+            &self.small
+        } else {
+            &self.large
+        };
         if let Ok(room) = pool.try_acquire_many(length as u32) {
             return Ok(room);
         }
@@ -132,18 +159,27 @@ impl AsRef<[u8]> for Outgoing {
 }
 
 fn too_large() -> Error {
-    Error::new(Code::TooLarge, format!("the body is over the limit of {} MiB", MAX_VALUE >> 20))
+    Error::new(
+        Code::TooLarge,
+        format!("the body is over the limit of {} MiB", MAX_VALUE >> 20),
+    )
 }
 
 fn too_slow() -> Error {
     Error::new(
         Code::SlowRequest,
-        format!("the body stalled, or came at under {} KiB a second", MIN_RATE >> 10),
+        format!(
+            "the body stalled, or came at under {} KiB a second",
+            MIN_RATE >> 10
+        ),
     )
 }
 
 fn crowded() -> Error {
-    Error::new(Code::Overloaded, "too many bytes are in flight at this node")
+    Error::new(
+        Code::Overloaded,
+        "too many bytes are in flight at this node",
+    )
 }
 
 #[cfg(test)]
@@ -153,9 +189,15 @@ mod tests {
 
     use super::*;
 
-    async fn receive(budget: &Budget, mut body: Body) -> Result<(usize, SemaphorePermit<'_>), Code> {
+    async fn receive(
+        budget: &Budget,
+        mut body: Body,
+    ) -> Result<(usize, SemaphorePermit<'_>), Code> {
         let (head, ()) = http::Request::new(()).into_parts();
-        let (bytes, room) = budget.receive(&head, &mut body).await.map_err(|error| error.code)?;
+        let (bytes, room) = budget
+            .receive(&head, &mut body)
+            .await
+            .map_err(|error| error.code)?;
         Ok((bytes.len(), room))
     }
 
@@ -170,10 +212,29 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_body_is_bounded_in_size_and_time() {
         let (budget, second) = (Budget::new(), Duration::from_secs(1));
-        assert_eq!(receive(&budget, chunks(16, 1 << 20, 5 * second)).await.unwrap().0, MAX_VALUE);
-        assert_eq!(receive(&budget, chunks(17, 1 << 20, second)).await.unwrap_err(), Code::TooLarge);
-        assert_eq!(receive(&budget, chunks(100, 1, second)).await.unwrap_err(), Code::SlowRequest);
-        assert_eq!(receive(&budget, chunks(1, 1, 11 * second)).await.unwrap_err(), Code::SlowRequest);
+        assert_eq!(
+            receive(&budget, chunks(16, 1 << 20, 5 * second))
+                .await
+                .unwrap()
+                .0,
+            MAX_VALUE
+        );
+        assert_eq!(
+            receive(&budget, chunks(17, 1 << 20, second))
+                .await
+                .unwrap_err(),
+            Code::TooLarge
+        );
+        assert_eq!(
+            receive(&budget, chunks(100, 1, second)).await.unwrap_err(),
+            Code::SlowRequest
+        );
+        assert_eq!(
+            receive(&budget, chunks(1, 1, 11 * second))
+                .await
+                .unwrap_err(),
+            Code::SlowRequest
+        );
     }
 
     #[tokio::test(start_paused = true)]
@@ -183,13 +244,21 @@ mod tests {
         for _ in 0..8 {
             held.push(receive(&budget, large.clone().into()).await.unwrap());
         }
-        assert_eq!(receive(&budget, large.clone().into()).await.unwrap_err(), Code::Overloaded);
+        assert_eq!(
+            receive(&budget, large.clone().into()).await.unwrap_err(),
+            Code::Overloaded
+        );
         assert!(receive(&budget, "small".into()).await.is_ok());
         held.pop();
         assert!(receive(&budget, large.clone().into()).await.is_ok());
 
-        let mut unread: Vec<_> = (0..16).map(|_| budget.send(large.clone()).unwrap()).collect();
-        assert_eq!(budget.send(large.clone()).unwrap_err().code, Code::Overloaded);
+        let mut unread: Vec<_> = (0..16)
+            .map(|_| budget.send(large.clone()).unwrap())
+            .collect();
+        assert_eq!(
+            budget.send(large.clone()).unwrap_err().code,
+            Code::Overloaded
+        );
         unread.pop();
         assert!(budget.send(large).is_ok());
     }

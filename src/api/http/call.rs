@@ -10,7 +10,8 @@ use serde::de::DeserializeOwned;
 
 use super::target::{Query, Target};
 use super::{Api, bad_request, wire};
-use crate::api::{self, Caller, Context, KeyOp, KeyRequest, Options, Request, Selection};
+use crate::api::Caller;
+use crate::protocol::{Context, KeyOp, KeyRequest, Options, Request, Selection};
 use crate::{Code, Error};
 
 pub(super) struct Call<'a> {
@@ -23,14 +24,31 @@ pub(super) struct Call<'a> {
 }
 
 impl Call<'_> {
-    pub async fn ask<T: TryFrom<api::Response, Error = Error>>(&self, request: Request) -> Result<T, Error> {
+    pub async fn ask<T: TryFrom<crate::protocol::Response, Error = Error>>(
+        &self,
+        request: Request,
+    ) -> Result<T, Error> {
         self.api.access.call(self.caller, request).await?.try_into()
     }
 
     /// Asks about the key in the path, or about its field unless a handler has taken that name out.
-    pub async fn on_key<T: TryFrom<api::Response, Error = Error>>(&mut self, op: KeyOp) -> Result<T, Error> {
-        let Target { namespace, key, name: field } = std::mem::take(&mut self.target);
-        self.ask(Request::Key(KeyRequest { namespace, key, field, op, options: self.options()? })).await
+    pub async fn on_key<T: TryFrom<crate::protocol::Response, Error = Error>>(
+        &mut self,
+        op: KeyOp,
+    ) -> Result<T, Error> {
+        let Target {
+            namespace,
+            key,
+            name: field,
+        } = std::mem::take(&mut self.target);
+        self.ask(Request::Key(KeyRequest {
+            namespace,
+            key,
+            field,
+            op,
+            options: self.options()?,
+        }))
+        .await
     }
 
     pub fn options(&self) -> Result<Options, Error> {
@@ -38,7 +56,9 @@ impl Call<'_> {
             r: self.query.get("r", Code::BadQuorum, str::parse)?,
             w: self.query.get("w", Code::BadQuorum, str::parse)?,
             sloppy: self.query.get("sloppy", Code::BadRequest, str::parse)?,
-            timeout: self.query.get("timeout", Code::BadRequest, humantime::parse_duration)?,
+            timeout: self
+                .query
+                .get("timeout", Code::BadRequest, humantime::parse_duration)?,
             ttl: self.query.get("ttl", Code::BadRequest, str::parse)?,
         })
     }
@@ -61,7 +81,9 @@ impl Call<'_> {
     }
 
     pub fn context(&self) -> Result<Option<Context>, Error> {
-        Ok(self.header(&wire::CONTEXT, Code::BadContext)?.map(|text| text.to_owned().into()))
+        Ok(self
+            .header(&wire::CONTEXT, Code::BadContext)?
+            .map(|text| text.to_owned().into()))
     }
 
     pub fn header(&self, name: &HeaderName, code: Code) -> Result<Option<&str>, Error> {
@@ -69,23 +91,43 @@ impl Call<'_> {
         match (values.next().map(HeaderValue::to_str), values.next()) {
             (None, _) => Ok(None),
             (Some(Ok(text)), None) => Ok(Some(text)),
-            (Some(Err(_)), None) => Err(Error::new(code, format!("the {name} header is not ASCII"))),
+            (Some(Err(_)), None) => {
+                Err(Error::new(code, format!("the {name} header is not ASCII")))
+            }
             (Some(_), Some(_)) => Err(bad_request(format!("the {name} header is given twice"))),
         }
     }
 
     /// Whatever its `Content-Type` says, since `curl -d` calls everything a form.
     pub fn json_body<T: DeserializeOwned>(&self) -> Result<T, Error> {
-        wire::from_json(&self.body)
-            .map_err(|cause| bad_request(format!("the body is not the JSON that this route takes: {cause}")))
+        wire::from_json(&self.body).map_err(|cause| {
+            bad_request(format!(
+                "the body is not the JSON that this route takes: {cause}"
+            ))
+        })
     }
 
     pub fn json(&self, body: &impl Serialize) -> Result<Response, Error> {
-        let blame = |error: Error| if self.head.method.is_safe() { error } else { error.maybe_applied() };
-        let mut response =
-            Response::new(self.api.budget.send(wire::to_json(body).into()).map_err(blame)?.into());
-        response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
-        response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
+        let blame = |error: Error| {
+            if self.head.method.is_safe() {
+                error
+            } else {
+                error.maybe_applied()
+            }
+        };
+        let mut response = Response::new(
+            self.api
+                .budget
+                .send(wire::to_json(body).into())
+                .map_err(blame)?
+                .into(),
+        );
+        response
+            .headers_mut()
+            .insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        response
+            .headers_mut()
+            .insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
         Ok(response)
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use axum::response::{IntoResponse, Response};
 
 use super::Call;
-use crate::api::{Change, Check, ClusterStatus, KeyOp, Location, Plan, Request};
+use crate::protocol::{Change, Check, ClusterStatus, KeyOp, Location, Plan, Request};
 use crate::{Code, Error};
 
 pub(super) async fn health(_: Call<'_>) -> Result<Response, Error> {
@@ -13,7 +13,11 @@ pub(super) async fn health(_: Call<'_>) -> Result<Response, Error> {
 }
 
 pub(super) async fn ready(call: Call<'_>) -> Result<Response, Error> {
-    call.api.access.service.ready().map_err(|waiting| Error::new(Code::Unavailable, waiting))?;
+    call.api
+        .access
+        .service
+        .ready()
+        .map_err(|waiting| Error::new(Code::Unavailable, waiting))?;
     Ok("ready\n".into_response())
 }
 
@@ -27,20 +31,44 @@ pub(super) async fn status(call: Call<'_>) -> Result<Response, Error> {
 }
 
 pub(super) async fn check(call: Call<'_>) -> Result<Response, Error> {
-    call.json(&call.ask::<Check>(Request::Check { name: call.query.required("name")? }).await?)
+    call.json(
+        &call
+            .ask::<Check>(Request::Check {
+                name: call.query.required("name")?,
+            })
+            .await?,
+    )
 }
 
 pub(super) async fn join(call: Call<'_>) -> Result<Response, Error> {
-    change(&call, Change::Join { seed: call.query.required("seed")? }).await
+    change(
+        &call,
+        Change::Join {
+            seed: call.query.required("seed")?,
+        },
+    )
+    .await
 }
 
 pub(super) async fn leave(call: Call<'_>) -> Result<Response, Error> {
-    change(&call, Change::Leave { name: call.query.required("name")? }).await
+    change(
+        &call,
+        Change::Leave {
+            name: call.query.required("name")?,
+        },
+    )
+    .await
 }
 
 pub(super) async fn remove(call: Call<'_>) -> Result<Response, Error> {
-    change(&call, Change::Remove { name: call.query.required("name")?, force: call.query.flag("force")? })
-        .await
+    change(
+        &call,
+        Change::Remove {
+            name: call.query.required("name")?,
+            force: call.query.flag("force")?,
+        },
+    )
+    .await
 }
 
 pub(super) async fn abort(call: Call<'_>) -> Result<Response, Error> {
@@ -49,9 +77,16 @@ pub(super) async fn abort(call: Call<'_>) -> Result<Response, Error> {
 
 async fn change(call: &Call<'_>, change: Change) -> Result<Response, Error> {
     let (dry_run, wait) = (call.query.flag("dry_run")?, call.query.flag("wait")?);
-    let plan: Plan = call.ask(Request::Change { change: change.clone(), dry_run }).await?;
+    let plan: Plan = call
+        .ask(Request::Change {
+            change: change.clone(),
+            dry_run,
+        })
+        .await?;
     if wait && !dry_run {
-        await_end(call, &change, plan.epoch).await.map_err(Error::maybe_applied)?;
+        await_end(call, &change, plan.epoch)
+            .await
+            .map_err(Error::maybe_applied)?;
     }
     call.json(&plan)
 }
@@ -61,7 +96,13 @@ async fn change(call: &Call<'_>, change: Change) -> Result<Response, Error> {
 async fn await_end(call: &Call<'_>, change: &Change, epoch: u64) -> Result<(), Error> {
     loop {
         let stopping = call.api.stopping.is_cancelled();
-        let status: ClusterStatus = call.api.access.service.call(Request::Status).await?.try_into()?;
+        let status: ClusterStatus = call
+            .api
+            .access
+            .service
+            .call(Request::Status)
+            .await?
+            .try_into()?;
         let is_member = |name: &str| status.nodes.iter().any(|node| node.name == name);
         let done = match change {
             Change::Leave { name } if *name == status.node && !is_member(name) => return Ok(()),
@@ -70,7 +111,11 @@ async fn await_end(call: &Call<'_>, change: &Change, epoch: u64) -> Result<(), E
             Change::Abort => true,
         };
         if status.settled && status.epoch >= epoch {
-            return if done { Ok(()) } else { Err(Error::new(Code::Refused, "the change was aborted")) };
+            return if done {
+                Ok(())
+            } else {
+                Err(Error::new(Code::Refused, "the change was aborted"))
+            };
         }
         if stopping {
             return Err(Error::new(
@@ -78,6 +123,9 @@ async fn await_end(call: &Call<'_>, change: &Change, epoch: u64) -> Result<(), E
                 "this node is stopping: ask another how the change goes on",
             ));
         }
-        call.api.stopping.run_until_cancelled(tokio::time::sleep(Duration::from_millis(250))).await;
+        call.api
+            .stopping
+            .run_until_cancelled(tokio::time::sleep(Duration::from_millis(250)))
+            .await;
     }
 }

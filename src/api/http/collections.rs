@@ -5,19 +5,38 @@ use axum::response::Response;
 use super::Call;
 use super::values::{read_response, written_response};
 use super::wire::{Count, Increment, JsonItem, JsonPage, Lifetime, MapPatch, SetPatch};
-use crate::api::{Element, KeyOp, Request, Type, Value};
+use crate::protocol::{Element, KeyOp, Request, Type, Value};
 use crate::{Error, Ttl};
 
 pub(super) async fn scan(call: Call<'_>) -> Result<Response, Error> {
-    let (namespace, selection, options) = (call.target.namespace.clone(), call.selection()?, call.options()?);
-    let page = call.ask(Request::Scan { namespace, selection, options }).await?;
+    let (namespace, selection, options) = (
+        call.target.namespace.clone(),
+        call.selection()?,
+        call.options()?,
+    );
+    let page = call
+        .ask(Request::Scan {
+            namespace,
+            selection,
+            options,
+        })
+        .await?;
     call.json(&JsonPage::of(page, JsonItem::key))
 }
 
 pub(super) async fn list(mut call: Call<'_>, of: Type) -> Result<Response, Error> {
-    let page = call.on_key(KeyOp::List { of, selection: call.selection()? }).await?;
+    let page = call
+        .on_key(KeyOp::List {
+            of,
+            selection: call.selection()?,
+        })
+        .await?;
     call.json(&JsonPage::of(page, |name, _| {
-        if of == Type::Map { JsonItem::field(name) } else { JsonItem::member(name) }
+        if of == Type::Map {
+            JsonItem::field(name)
+        } else {
+            JsonItem::member(name)
+        }
     }))
 }
 
@@ -50,7 +69,11 @@ pub(super) async fn contains(mut call: Call<'_>) -> Result<Response, Error> {
 
 pub(super) async fn set_member(mut call: Call<'_>, is_in: bool) -> Result<Response, Error> {
     let name = call.target.name.take().unwrap_or_default();
-    let element = Element { name, value: is_in.then(Value::default), context: call.context()? };
+    let element = Element {
+        name,
+        value: is_in.then(Value::default),
+        context: call.context()?,
+    };
     change(call, Type::Set, vec![element], None).await
 }
 
@@ -71,5 +94,11 @@ async fn change(
     elements: Vec<Element>,
     lifetime: Option<Ttl>,
 ) -> Result<Response, Error> {
-    call.on_key(KeyOp::Change { of, elements, lifetime }).await.map(written_response)
+    call.on_key(KeyOp::Change {
+        of,
+        elements,
+        lifetime,
+    })
+    .await
+    .map(written_response)
 }

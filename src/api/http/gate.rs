@@ -18,11 +18,20 @@ static FETCH_MODE: HeaderName = HeaderName::from_static("sec-fetch-mode");
 pub(super) fn admit(access: &Access, head: &Parts) -> Result<Caller, Error> {
     let caller = access.identify(bearer(head));
     access.admit(caller)?;
-    if caller == Caller::Anonymous { check_browser(access.audience(), head) } else { Ok(()) }.map(|()| caller)
+    if caller == Caller::Anonymous {
+        check_browser(access.audience(), head)
+    } else {
+        Ok(())
+    }
+    .map(|()| caller)
 }
 
 fn check_browser(audience: Audience, head: &Parts) -> Result<(), Error> {
-    let host = head.uri.authority().map(|authority| authority.as_str()).or_else(|| text(head, &HOST));
+    let host = head
+        .uri
+        .authority()
+        .map(|authority| authority.as_str())
+        .or_else(|| text(head, &HOST));
     let detail = if is_from_another_origin(head, host) {
         "a web page of another origin needs a token"
     } else if audience == Audience::Local && !host.is_none_or(is_local_name) {
@@ -61,7 +70,9 @@ fn is_local_name(host: &str) -> bool {
 }
 
 fn text<'a>(head: &'a Parts, name: &HeaderName) -> Option<&'a str> {
-    head.headers.get(name).map(|value| value.to_str().unwrap_or("not.ascii"))
+    head.headers
+        .get(name)
+        .map(|value| value.to_str().unwrap_or("not.ascii"))
 }
 
 #[cfg(test)]
@@ -71,14 +82,24 @@ mod tests {
     fn passes(audience: Audience, headers: &[(&str, &str)]) -> bool {
         let request = headers
             .iter()
-            .fold(http::Request::get("/"), |request, (name, value)| request.header(*name, *value));
+            .fold(http::Request::get("/"), |request, (name, value)| {
+                request.header(*name, *value)
+            });
         check_browser(audience, &request.body(()).unwrap().into_parts().0).is_ok()
     }
 
     #[test]
     fn a_loopback_listener_is_open_to_programs_but_not_to_foreign_pages() {
-        for host in ["127.0.0.1:7400", "localhost", "n1.localhost:1", "[::1]:7400"] {
-            assert!(passes(Audience::Local, &[("host", host), ("origin", &format!("http://{host}"))]));
+        for host in [
+            "127.0.0.1:7400",
+            "localhost",
+            "n1.localhost:1",
+            "[::1]:7400",
+        ] {
+            assert!(passes(
+                Audience::Local,
+                &[("host", host), ("origin", &format!("http://{host}"))]
+            ));
         }
         for foreign in [
             ("host", "example.com:7400"),
@@ -90,6 +111,12 @@ mod tests {
             assert!(!passes(Audience::Local, &[foreign]), "{foreign:?}");
             assert_eq!(passes(Audience::Anyone, &[foreign]), foreign.0 == "host");
         }
-        assert!(!passes(Audience::Local, &[("host", "localhost:7400"), ("origin", "http://localhost:3000")]));
+        assert!(!passes(
+            Audience::Local,
+            &[
+                ("host", "localhost:7400"),
+                ("origin", "http://localhost:3000")
+            ]
+        ));
     }
 }

@@ -14,7 +14,7 @@ use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
 use super::Api;
-use super::sips::Sips;
+use super::capped_reader::CappedReader;
 use crate::api::tcp::{STALL, accept_until};
 use crate::api::{Access, Tls};
 
@@ -35,16 +35,23 @@ pub async fn serve(
 ) {
     let (api, protocols) = (Api::new(access, stopping.clone()), Arc::new(protocols()));
     let serve = |stream| {
-        let (api, protocols, tls, stopping) =
-            (api.clone(), protocols.clone(), tls.clone(), stopping.child_token());
+        let (api, protocols, tls, stopping) = (
+            api.clone(),
+            protocols.clone(),
+            tls.clone(),
+            stopping.child_token(),
+        );
         async move {
-            let Ok(stream) = tls.wrap(stream).await else { return };
+            let Ok(stream) = tls.wrap(stream).await else {
+                return;
+            };
             let requests = AtomicU64::new(0);
             let answer = service_fn(|request| {
                 requests.fetch_add(1, Relaxed);
                 api.clone().answer(request).map(Ok::<_, Infallible>)
             });
-            let mut connection = pin!(protocols.serve_connection(TokioIo::new(Sips::new(stream)), answer));
+            let mut connection =
+                pin!(protocols.serve_connection(TokioIo::new(CappedReader::new(stream)), answer));
             tokio::select! {
                 biased;
                 _ = &mut connection => return,
@@ -68,7 +75,11 @@ async fn fallen_idle(requests: &AtomicU64) {
 
 fn protocols() -> Builder<TokioExecutor> {
     let mut builder = Builder::new(TokioExecutor::new());
-    builder.http1().timer(TokioTimer::new()).header_read_timeout(IDLE).max_buf_size(MAX_HEAD);
+    builder
+        .http1()
+        .timer(TokioTimer::new())
+        .header_read_timeout(IDLE)
+        .max_buf_size(MAX_HEAD);
     builder
         .http2()
         .timer(TokioTimer::new())

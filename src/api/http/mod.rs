@@ -6,6 +6,7 @@
 mod batch;
 mod body;
 mod call;
+mod capped_reader;
 mod cluster;
 mod collections;
 mod conditions;
@@ -20,7 +21,6 @@ mod problem;
 mod refusals;
 mod routes;
 mod sequences;
-mod sips;
 mod target;
 mod values;
 pub mod wire;
@@ -86,18 +86,30 @@ impl Api {
         }
         let mut response = problem::response(&error, &head.method);
         if error.code == Code::BadMethod {
-            response.headers_mut().extend(self.table.allow_header(head.uri.path()));
+            response
+                .headers_mut()
+                .extend(self.table.allow_header(head.uri.path()));
         }
         response
     }
 
-    async fn dispatch<B>(&self, head: &http::request::Parts, body: &mut B) -> Result<Response, Error>
+    async fn dispatch<B>(
+        &self,
+        head: &http::request::Parts,
+        body: &mut B,
+    ) -> Result<Response, Error>
     where
         B: HttpBody<Data = Bytes> + Unpin,
     {
         let found = self.table.find(&head.method, head.uri.path());
-        let is_public = found.as_ref().is_ok_and(|(operation, _)| operation.is_public);
-        let caller = if is_public { Caller::Anonymous } else { gate::admit(&self.access, head)? };
+        let is_public = found
+            .as_ref()
+            .is_ok_and(|(operation, _)| operation.is_public);
+        let caller = if is_public {
+            Caller::Anonymous
+        } else {
+            gate::admit(&self.access, head)?
+        };
         let (operation, target) = found?;
         let query = Query::of(&head.uri, &operation.parameters)?;
         operation.check_headers(&head.headers)?;
@@ -106,9 +118,20 @@ impl Api {
         }
         let (body, _room) = self.budget.receive(head, body).await?;
         if operation.body.is_none() && !body.is_empty() {
-            return Err(bad_request(format!("{} {} takes no body", head.method, operation.path)));
+            return Err(bad_request(format!(
+                "{} {} takes no body",
+                head.method, operation.path
+            )));
         }
-        (operation.handler)(Call { api: self, caller, head, target, query, body }).await
+        (operation.handler)(Call {
+            api: self,
+            caller,
+            head,
+            target,
+            query,
+            body,
+        })
+        .await
     }
 }
 

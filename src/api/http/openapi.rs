@@ -34,19 +34,28 @@ fn of(operation: &Operation, schemas: &mut SchemaGenerator) -> Value {
         let example = if name == "namespace" { "default" } else { name };
         json!({ "name": name, "in": "path", "required": true, "example": example, "schema": { "type": "string", "minLength": 1 } })
     });
-    let problem = json!({ "application/problem+json": { "schema": schemas.subschema_for::<Problem>() } });
+    let problem =
+        json!({ "application/problem+json": { "schema": schemas.subschema_for::<Problem>() } });
     let mut responses = Map::new();
-    for (class, meaning) in
-        [("4XX", "The request is refused, or finds nothing"), ("5XX", "The cluster cannot serve it now")]
-    {
-        responses.insert(class.into(), json!({ "description": meaning, "content": problem }));
+    for (class, meaning) in [
+        ("4XX", "The request is refused, or finds nothing"),
+        ("5XX", "The cluster cannot serve it now"),
+    ] {
+        responses.insert(
+            class.into(),
+            json!({ "description": meaning, "content": problem }),
+        );
     }
     for (status, meaning, content) in &operation.answers {
         let mut response = json!({ "description": meaning });
-        content.iter().for_each(|content| response["content"] = media(content, schemas));
+        content
+            .iter()
+            .for_each(|content| response["content"] = media(content, schemas));
         responses.insert(status.to_string(), response);
     }
-    let parameters: Vec<_> = in_path.chain(operation.parameters.iter().copied().map(parameter)).collect();
+    let parameters: Vec<_> = in_path
+        .chain(operation.parameters.iter().copied().map(parameter))
+        .collect();
     let mut described =
         json!({ "summary": operation.summary, "parameters": parameters, "responses": responses });
     operation
@@ -56,14 +65,25 @@ fn of(operation: &Operation, schemas: &mut SchemaGenerator) -> Value {
     described
 }
 
-fn parameter(Parameter { name, place, form, meaning }: &Parameter) -> Value {
+fn parameter(
+    Parameter {
+        name,
+        place,
+        form,
+        meaning,
+    }: &Parameter,
+) -> Value {
     let schema = match form {
         Form::Flag => json!({ "type": "boolean" }),
         Form::Integer => json!({ "type": "integer" }),
         Form::Text("") => json!({ "type": "string" }),
         Form::Text(example) => json!({ "type": "string", "examples": [example] }),
     };
-    let location = if *place == Place::Header { "header" } else { "query" };
+    let location = if *place == Place::Header {
+        "header"
+    } else {
+        "query"
+    };
     json!({ "name": name, "in": location, "required": *place == Place::Required, "description": meaning, "schema": schema })
 }
 

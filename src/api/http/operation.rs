@@ -54,7 +54,12 @@ impl Content {
 }
 
 impl Operation {
-    pub fn new(method: Method, path: &'static str, summary: &'static str, handler: Handler) -> Self {
+    pub fn new(
+        method: Method,
+        path: &'static str,
+        summary: &'static str,
+        handler: Handler,
+    ) -> Self {
         Self {
             method,
             path,
@@ -73,11 +78,17 @@ impl Operation {
     }
 
     pub fn public(self) -> Self {
-        Self { is_public: true, ..self }
+        Self {
+            is_public: true,
+            ..self
+        }
     }
 
     pub fn body(self, content: Content) -> Self {
-        Self { body: Some(content), ..self }
+        Self {
+            body: Some(content),
+            ..self
+        }
     }
 
     pub fn answers(
@@ -92,8 +103,15 @@ impl Operation {
 
     pub fn check_headers(&self, headers: &HeaderMap) -> Result<(), Error> {
         let is_taken = |name: &HeaderName| self.parameters.iter().any(|taken| name == taken.name);
-        let suspects = if self.method.is_safe() { &MEANINGFUL[..1] } else { &MEANINGFUL };
-        match suspects.iter().find(|name| headers.contains_key(*name) && !is_taken(name)) {
+        let suspects = if self.method.is_safe() {
+            &MEANINGFUL[..1]
+        } else {
+            &MEANINGFUL
+        };
+        match suspects
+            .iter()
+            .find(|name| headers.contains_key(*name) && !is_taken(name))
+        {
             Some(name) => Err(Error::new(
                 Code::Unsupported,
                 format!("the {name} header is not supported on this request"),
@@ -117,8 +135,17 @@ impl Table {
     /// A `HEAD` is answered as a `GET`, and the server leaves out the body.
     pub fn find(&self, method: &Method, path: &str) -> Result<(&Operation, Target), Error> {
         let found = self.paths.at(path).map_err(|_| self.nothing_at(path))?;
-        let wanted = if method == Method::HEAD { &Method::GET } else { method };
-        match found.value.iter().map(|&row| &self.operations[row]).find(|row| row.method == wanted) {
+        let wanted = if method == Method::HEAD {
+            &Method::GET
+        } else {
+            method
+        };
+        match found
+            .value
+            .iter()
+            .map(|&row| &self.operations[row])
+            .find(|row| row.method == wanted)
+        {
             Some(operation) => Ok((operation, Target::of(&found.params)?)),
             None => Err(Error::new(
                 Code::BadMethod,
@@ -132,14 +159,26 @@ impl Table {
     }
 
     fn methods(&self, path: &str) -> String {
-        let rows = self.paths.at(path).into_iter().flat_map(|found| found.value);
+        let rows = self
+            .paths
+            .at(path)
+            .into_iter()
+            .flat_map(|found| found.value);
         let names = rows.map(|&row| self.operations[row].method.as_str());
-        names.map(|name| if name == "GET" { "GET, HEAD" } else { name }).collect::<Vec<_>>().join(", ")
+        names
+            .map(|name| if name == "GET" { "GET, HEAD" } else { name })
+            .collect::<Vec<_>>()
+            .join(", ")
     }
 
     fn nothing_at(&self, path: &str) -> Error {
         let longer = format!("{path}x");
-        match self.paths.at(&longer).ok().and_then(|found| found.params.iter().last()) {
+        match self
+            .paths
+            .at(&longer)
+            .ok()
+            .and_then(|found| found.params.iter().last())
+        {
             Some((name, "x")) => bad_request(format!("the {name} is empty")),
             _ => Error::new(
                 Code::UnknownRoute,

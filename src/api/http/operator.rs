@@ -7,28 +7,40 @@ use http::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, X_CONTE
 use super::wire::Tokens;
 use super::{Call, openapi};
 use crate::Error;
-use crate::api::quic::wire::malformed;
-use crate::api::{Insight, NewToken, Request, Token};
+use crate::protocol::native::malformed;
+use crate::protocol::{Insight, NewToken, Request, Token};
 
 pub(super) const METRICS: &str = "text/plain; version=0.0.4; charset=utf-8";
 pub(super) const MESSAGE_PACK: &str = "application/vnd.msgpack";
 
 pub(super) async fn tokens(call: Call<'_>) -> Result<Response, Error> {
-    call.json(&Tokens { items: call.ask(Request::Tokens).await? })
+    call.json(&Tokens {
+        items: call.ask(Request::Tokens).await?,
+    })
 }
 
 pub(super) async fn create_token(call: Call<'_>) -> Result<Response, Error> {
-    call.json(&call.ask::<NewToken>(Request::CreateToken(call.json_body()?)).await?)
+    call.json(
+        &call
+            .ask::<NewToken>(Request::CreateToken(call.json_body()?))
+            .await?,
+    )
 }
 
 pub(super) async fn revoke_token(call: Call<'_>) -> Result<Response, Error> {
-    let name = String::from_utf8_lossy(call.target.name.as_deref().unwrap_or_default()).into_owned();
-    call.ask::<Vec<Token>>(Request::RevokeToken { name }).await?;
+    let name =
+        String::from_utf8_lossy(call.target.name.as_deref().unwrap_or_default()).into_owned();
+    call.ask::<Vec<Token>>(Request::RevokeToken { name })
+        .await?;
     Ok(StatusCode::NO_CONTENT.into_response())
 }
 
 pub(super) async fn metrics(call: Call<'_>) -> Result<Response, Error> {
-    Ok(([(CONTENT_TYPE, METRICS)], call.ask::<String>(Request::Metrics).await?).into_response())
+    Ok((
+        [(CONTENT_TYPE, METRICS)],
+        call.ask::<String>(Request::Metrics).await?,
+    )
+        .into_response())
 }
 
 pub(super) async fn insight(call: Call<'_>) -> Result<Response, Error> {
@@ -41,10 +53,16 @@ pub(super) async fn openapi(call: Call<'_>) -> Result<Response, Error> {
 
 /// A request of the native API, for a client that can reach only this port.
 pub(super) async fn native(call: Call<'_>) -> Result<Response, Error> {
-    let request = crate::transport::quic::frame::decode(&call.body).map_err(|cause| malformed(&cause))?;
+    let request = crate::quic::frame::decode(&call.body).map_err(|cause| malformed(&cause))?;
     let response = call.api.access.call(call.caller, request).await?;
     let bytes = rmp_serde::to_vec_named(&response).expect("our own types encode into memory");
-    Ok(([(CONTENT_TYPE, MESSAGE_PACK)], call.api.budget.send(bytes.into()).map_err(Error::maybe_applied)?)
+    Ok((
+        [(CONTENT_TYPE, MESSAGE_PACK)],
+        call.api
+            .budget
+            .send(bytes.into())
+            .map_err(Error::maybe_applied)?,
+    )
         .into_response())
 }
 

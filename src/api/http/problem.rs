@@ -19,7 +19,10 @@ pub(super) fn response(error: &Error, method: &Method) -> Response {
     let mut response = Response::new(super::wire::to_json(&problem).into());
     *response.status_mut() = status;
     let headers = response.headers_mut();
-    headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/problem+json"));
+    headers.insert(
+        CONTENT_TYPE,
+        HeaderValue::from_static("application/problem+json"),
+    );
     match error.code {
         Code::Overloaded => headers.insert(RETRY_AFTER, HeaderValue::from_static("1")),
         Code::Unauthorized => headers.insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer")),
@@ -31,9 +34,11 @@ pub(super) fn response(error: &Error, method: &Method) -> Response {
 pub(super) fn status_of(code: Code) -> StatusCode {
     match code {
         // `unsupported` is no 501, which a load balancer would hold against the node.
-        Code::BadRequest | Code::BadContext | Code::BadQuorum | Code::BadCursor | Code::Unsupported => {
-            StatusCode::BAD_REQUEST
-        }
+        Code::BadRequest
+        | Code::BadContext
+        | Code::BadQuorum
+        | Code::BadCursor
+        | Code::Unsupported => StatusCode::BAD_REQUEST,
         Code::ConditionFailed => StatusCode::PRECONDITION_FAILED,
         Code::BadRange => StatusCode::RANGE_NOT_SATISFIABLE,
         Code::Unauthorized => StatusCode::UNAUTHORIZED,
@@ -45,9 +50,11 @@ pub(super) fn status_of(code: Code) -> StatusCode {
         | Code::UnknownRoute => StatusCode::NOT_FOUND,
         Code::BadMethod => StatusCode::METHOD_NOT_ALLOWED,
         Code::SlowRequest => StatusCode::REQUEST_TIMEOUT,
-        Code::TooManySiblings | Code::WrongType | Code::Overflow | Code::NotANumber | Code::Refused => {
-            StatusCode::CONFLICT
-        }
+        Code::TooManySiblings
+        | Code::WrongType
+        | Code::Overflow
+        | Code::NotANumber
+        | Code::Refused => StatusCode::CONFLICT,
         Code::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
         Code::NotMember | Code::Unavailable | Code::Overloaded => StatusCode::SERVICE_UNAVAILABLE,
         Code::DeadlinePassed => StatusCode::GATEWAY_TIMEOUT,

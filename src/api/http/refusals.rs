@@ -45,7 +45,11 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn only_a_flood_is_held_and_never_for_long() {
         let refusals = Refusals::new();
-        for (count, longest) in [(250, Duration::ZERO), (5000, MAX_HOLD), (250, Duration::ZERO)] {
+        for (count, longest) in [
+            (250, Duration::ZERO),
+            (5000, MAX_HOLD),
+            (250, Duration::ZERO),
+        ] {
             let start = Instant::now();
             join_all((0..count).map(|_| refusals.await_turn())).await;
             assert_eq!(start.elapsed(), longest);

@@ -7,7 +7,7 @@ use super::parameters::*;
 use super::wire::*;
 use super::{batch, cluster, collections, namespaces, operator, sequences, values};
 use crate::NamespaceSettings;
-use crate::api::{Check, ClusterStatus, Insight, Location, NewToken, Plan, Token, Type};
+use crate::protocol::{Check, ClusterStatus, Insight, Location, NewToken, Plan, Token, Type};
 
 const BYTES: Content = Content::Media("*/*");
 const TEXT: Content = Content::Media("text/plain");
@@ -19,8 +19,12 @@ macro_rules! route {
 }
 
 pub(super) fn all() -> Vec<Operation> {
-    let values =
-        ["/v1/kv/{namespace}/{*key}", "/v1/maps/{namespace}/{key}/{*field}"].into_iter().flat_map(value);
+    let values = [
+        "/v1/kv/{namespace}/{*key}",
+        "/v1/maps/{namespace}/{key}/{*field}",
+    ]
+    .into_iter()
+    .flat_map(value);
     let data = values
         .chain(keys())
         .chain(maps())
@@ -41,7 +45,11 @@ fn value(path: &'static str) -> [Operation; 4] {
         route!(GET path, "Read a value", values::get)
             .takes(READING)
             .takes(PAGING)
-            .answers(200, "The value, or with `history` a page of versions", BYTES)
+            .answers(
+                200,
+                "The value, or with `history` a page of versions",
+                BYTES,
+            )
             .answers(206, "The range that was asked for", BYTES)
             .answers(300, "Concurrent versions", Content::json::<Siblings>())
             .answers(304, "The reader has this version", None),
@@ -50,12 +58,16 @@ fn value(path: &'static str) -> [Operation; 4] {
             .takes(CONDITIONS)
             .takes(TTL)
             .body(BYTES),
-        written(route!(PATCH path, "Add to a value, append to it, or renew its expiry", values::patch))
-            .takes(CONDITIONS)
-            .takes(TTL)
-            .answers(200, "The sum or the length", Content::json::<Patched>())
-            .body(Content::json::<ValuePatch>()),
-        written(route!(DELETE path, "Delete a value", values::delete)).takes(BASIS).takes(CONDITIONS),
+        written(
+            route!(PATCH path, "Add to a value, append to it, or renew its expiry", values::patch),
+        )
+        .takes(CONDITIONS)
+        .takes(TTL)
+        .answers(200, "The sum or the length", Content::json::<Patched>())
+        .body(Content::json::<ValuePatch>()),
+        written(route!(DELETE path, "Delete a value", values::delete))
+            .takes(BASIS)
+            .takes(CONDITIONS),
     ]
 }
 
@@ -78,9 +90,11 @@ fn maps() -> [Operation; 3] {
     const MAP: &str = "/v1/maps/{namespace}/{key}";
     [
         listing(route!(GET MAP, "List a map's fields", collections::list, Type::Map)),
-        written(route!(PATCH MAP, "Change several fields, or the map's expiry", collections::patch_map))
-            .takes(TTL)
-            .body(Content::json::<MapPatch>()),
+        written(
+            route!(PATCH MAP, "Change several fields, or the map's expiry", collections::patch_map),
+        )
+        .takes(TTL)
+        .body(Content::json::<MapPatch>()),
         written(route!(DELETE MAP, "Delete a map", collections::clear, Type::Map)),
     ]
 }
@@ -107,7 +121,8 @@ fn sets() -> [Operation; 6] {
 
 fn counters() -> [Operation; 4] {
     const COUNTER: &str = "/v1/counters/{namespace}/{*key}";
-    let counted = |operation: Operation| operation.answers(200, "Its value", Content::json::<Count>());
+    let counted =
+        |operation: Operation| operation.answers(200, "Its value", Content::json::<Count>());
     [
         counted(route!(GET COUNTER, "Read a counter", collections::count)),
         counted(route!(POST COUNTER, "Add to a counter", collections::add))
@@ -135,7 +150,8 @@ fn lists() -> [Operation; 4] {
 fn sorted_sets() -> [Operation; 7] {
     const SET: &str = "/v1/sorted-sets/{namespace}/{key}";
     const MEMBER: &str = "/v1/sorted-sets/{namespace}/{key}/{*member}";
-    let ranked = |operation: Operation| operation.answers(200, "Its score", Content::json::<Ranked>());
+    let ranked =
+        |operation: Operation| operation.answers(200, "Its score", Content::json::<Ranked>());
     [
         pieces(route!(GET SET, "Read members in order of score", sequences::members))
             .takes(SLICE)
@@ -143,10 +159,13 @@ fn sorted_sets() -> [Operation; 7] {
             .takes(REVERSE),
         pieces(route!(POST SET, "Pop the lowest or highest members", sequences::pop_members))
             .body(Content::json::<Pop>()),
-        written(route!(PATCH SET, "Change a sorted set's expiry", sequences::touch, Type::SortedSet))
-            .body(Content::json::<Lifetime>()),
+        written(
+            route!(PATCH SET, "Change a sorted set's expiry", sequences::touch, Type::SortedSet),
+        )
+        .body(Content::json::<Lifetime>()),
         written(route!(DELETE SET, "Delete a sorted set", sequences::delete, Type::SortedSet)),
-        ranked(route!(GET MEMBER, "Read a member's score and rank", sequences::member)).takes(REVERSE),
+        ranked(route!(GET MEMBER, "Read a member's score and rank", sequences::member))
+            .takes(REVERSE),
         ranked(route!(PUT MEMBER, "Set a member's score, or add to it", sequences::rescore))
             .takes(TTL)
             .body(Content::json::<ScoreChange>()),
@@ -187,21 +206,18 @@ fn operator() -> [Operation; 7] {
             "In its text format",
             TEXT,
         ),
-        route!(GET "/v1/insight", "Traffic, and the hottest and largest keys", operator::insight).answers(
-            200,
-            "From every node that is up",
-            Content::json::<Insight>(),
-        ),
-        route!(POST "/v1/native", "Send one request of the QUIC API", operator::native).body(native).answers(
-            200,
-            "Its answer",
-            native,
-        ),
-        route!(GET "/openapi.json", "This description", operator::openapi).public().answers(
-            200,
-            "OpenAPI 3.1",
-            Content::Media("application/json"),
-        ),
+        route!(GET "/v1/insight", "Traffic, and the hottest and largest keys", operator::insight)
+            .answers(
+                200,
+                "From every node that is up",
+                Content::json::<Insight>(),
+            ),
+        route!(POST "/v1/native", "Send one request of the QUIC API", operator::native)
+            .body(native)
+            .answers(200, "Its answer", native),
+        route!(GET "/openapi.json", "This description", operator::openapi)
+            .public()
+            .answers(200, "OpenAPI 3.1", Content::Media("application/json")),
         file!("/", "text/html", "index.html"),
         file!("/dashboard.css", "text/css", "dashboard.css"),
         file!("/dashboard.js", "text/javascript", "dashboard.js"),
@@ -234,8 +250,11 @@ fn namespaces() -> [Operation; 4] {
 }
 
 fn cluster() -> [Operation; 8] {
-    let change =
-        |operation: Operation| operation.takes(CHANGING).answers(200, "Its plan", Content::json::<Plan>());
+    let change = |operation: Operation| {
+        operation
+            .takes(CHANGING)
+            .answers(200, "Its plan", Content::json::<Plan>())
+    };
     [
         route!(GET "/healthz", "Whether the process is up", cluster::health)
             .public()
@@ -266,5 +285,8 @@ fn written(operation: Operation) -> Operation {
 }
 
 fn listing(operation: Operation) -> Operation {
-    operation.takes(BOUNDS).takes(PAGING).answers(200, "One page", Content::json::<JsonPage>())
+    operation
+        .takes(BOUNDS)
+        .takes(PAGING)
+        .answers(200, "One page", Content::json::<JsonPage>())
 }

@@ -28,7 +28,8 @@ impl Target {
         for (part, text) in parts.iter() {
             match (part, decode(text)?) {
                 ("namespace", name) => {
-                    target.namespace = String::from_utf8(name).map_err(|_| not_text("the namespace"))?
+                    target.namespace =
+                        String::from_utf8(name).map_err(|_| not_text("the namespace"))?
                 }
                 ("key", key) => target.key = key.into(),
                 (_, name) => target.name = Some(name.into()),
@@ -43,13 +44,19 @@ impl Query {
     pub fn of(uri: &Uri, known: &[&'static Parameter]) -> Result<Self, Error> {
         let mut query = Self(Vec::new());
         for (name, value) in pairs(uri) {
-            let found = known.iter().find(|known| known.place != Place::Header && known.name == name);
-            let name = found.ok_or_else(|| bad_request(format!("unknown parameter {name:?}")))?.name;
+            let found = known
+                .iter()
+                .find(|known| known.place != Place::Header && known.name == name);
+            let name = found
+                .ok_or_else(|| bad_request(format!("unknown parameter {name:?}")))?
+                .name;
             if query.bytes(name).is_some() {
                 return Err(bad_request(format!("parameter `{name}` is given twice")));
             }
             // As HTML forms and most HTTP libraries write a space.
-            query.0.push((name, decode(&value.replace('+', " "))?.into()));
+            query
+                .0
+                .push((name, decode(&value.replace('+', " "))?.into()));
         }
         Ok(query)
     }
@@ -64,7 +71,10 @@ impl Query {
     }
 
     pub fn bytes(&self, name: &str) -> Option<Bytes> {
-        self.0.iter().find(|(given, _)| *given == name).map(|(_, value)| value.clone())
+        self.0
+            .iter()
+            .find(|(given, _)| *given == name)
+            .map(|(_, value)| value.clone())
     }
 
     pub fn get<T, E: Display>(
@@ -73,13 +83,19 @@ impl Query {
         code: Code,
         parse: impl FnOnce(&str) -> Result<T, E>,
     ) -> Result<Option<T>, Error> {
-        let Some(value) = self.bytes(name) else { return Ok(None) };
+        let Some(value) = self.bytes(name) else {
+            return Ok(None);
+        };
         let text = str::from_utf8(&value).map_err(|_| not_text(&format!("parameter `{name}`")))?;
-        parse(text).map(Some).map_err(|cause| Error::new(code, format!("parameter `{name}`: {cause}")))
+        parse(text)
+            .map(Some)
+            .map_err(|cause| Error::new(code, format!("parameter `{name}`: {cause}")))
     }
 
     pub fn flag(&self, name: &str) -> Result<bool, Error> {
-        Ok(self.get(name, Code::BadRequest, str::parse)?.unwrap_or(false))
+        Ok(self
+            .get(name, Code::BadRequest, str::parse)?
+            .unwrap_or(false))
     }
 
     pub fn required(&self, name: &str) -> Result<String, Error> {
@@ -89,16 +105,26 @@ impl Query {
 }
 
 fn pairs(uri: &Uri) -> impl Iterator<Item = (&str, &str)> {
-    let pairs = uri.query().unwrap_or_default().split('&').filter(|pair| !pair.is_empty());
+    let pairs = uri
+        .query()
+        .unwrap_or_default()
+        .split('&')
+        .filter(|pair| !pair.is_empty());
     pairs.map(|pair| pair.split_once('=').unwrap_or((pair, "")))
 }
 
 fn decode(text: &str) -> Result<Vec<u8>, Error> {
     // The library lets a stray `%` through, which would give one key two spellings.
     for escape in text.split('%').skip(1) {
-        if !escape.as_bytes().get(..2).is_some_and(|digits| digits.iter().all(u8::is_ascii_hexdigit)) {
+        if !escape
+            .as_bytes()
+            .get(..2)
+            .is_some_and(|digits| digits.iter().all(u8::is_ascii_hexdigit))
+        {
             let shown: String = escape.chars().take(2).collect();
-            return Err(bad_request(format!("bad escape `%{shown}`: write a percent sign as %25")));
+            return Err(bad_request(format!(
+                "bad escape `%{shown}`: write a percent sign as %25"
+            )));
         }
     }
     Ok(Cow::from(percent_decode_str(text)).into_owned())

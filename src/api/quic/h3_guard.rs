@@ -49,7 +49,9 @@ impl Framing {
             }
             self.head.push(self.unread.get_u8());
             let mut head = &self.head[..];
-            let Ok(kind) = VarInt::decode(&mut head).map(u64::from) else { continue };
+            let Ok(kind) = VarInt::decode(&mut head).map(u64::from) else {
+                continue;
+            };
             if !std::mem::take(&mut self.type_is_due) {
                 match (kind, VarInt::decode(&mut head).map(u64::from)) {
                     (_, Err(_)) => continue,
@@ -57,7 +59,9 @@ impl Framing {
                         self.head.clear();
                         continue;
                     }
-                    (DATA, Ok(length)) | (_, Ok(length @ ..=MAX_HEAD)) => self.payload_left = length,
+                    (DATA, Ok(length)) | (_, Ok(length @ ..=MAX_HEAD)) => {
+                        self.payload_left = length
+                    }
                     _ => return Err("a frame is too long"),
                 }
             }
@@ -69,7 +73,10 @@ impl Framing {
 
 impl<S> Stream<S> {
     fn new(inner: S) -> Self {
-        Self { inner, framing: Framing::default() }
+        Self {
+            inner,
+            framing: Framing::default(),
+        }
     }
 }
 
@@ -128,7 +135,13 @@ impl<S: BidiStream<Bytes>> BidiStream<Bytes> for Stream<S> {
 
     fn split(self) -> (Self::SendStream, Self::RecvStream) {
         let (sender, inner) = self.inner.split();
-        (sender, Stream { inner, framing: self.framing })
+        (
+            sender,
+            Stream {
+                inner,
+                framing: self.framing,
+            },
+        )
     }
 }
 
@@ -157,8 +170,13 @@ impl<C: Connection<Bytes>> Connection<Bytes> for Guarded<C> {
         &mut self,
         cx: &mut Context,
     ) -> Poll<Result<Self::RecvStream, ConnectionErrorIncoming>> {
-        let framing = Framing { type_is_due: true, ..Framing::default() };
-        self.0.poll_accept_recv(cx).map_ok(|inner| Stream { inner, framing })
+        let framing = Framing {
+            type_is_due: true,
+            ..Framing::default()
+        };
+        self.0
+            .poll_accept_recv(cx)
+            .map_ok(|inner| Stream { inner, framing })
     }
 
     fn poll_accept_bidi(

@@ -14,20 +14,23 @@ use tower::ServiceExt;
 
 use super::PATIENCE;
 use super::h3_guard::{Guarded, MAX_HEAD};
-use crate::api::Intake;
+use crate::api::InFlight;
 
 /// The slowest download that is seen through, in bytes per second.
 const MIN_RATE: u32 = 64 << 10;
 
-pub async fn serve(connection: quinn::Connection, router: Router, intake: Intake) {
+pub async fn serve(connection: quinn::Connection, router: Router, in_flight: InFlight) {
     let mut builder = h3::server::builder();
-    let built =
-        builder.max_field_section_size(MAX_HEAD).build(Guarded(h3_quinn::Connection::new(connection)));
-    let Ok(Ok(mut connection)) = timeout(PATIENCE, built).await else { return };
+    let built = builder
+        .max_field_section_size(MAX_HEAD)
+        .build(Guarded(h3_quinn::Connection::new(connection)));
+    let Ok(Ok(mut connection)) = timeout(PATIENCE, built).await else {
+        return;
+    };
     while let Ok(Some(request)) = connection.accept().await {
-        let (router, intake) = (router.clone(), intake.clone());
+        let (router, in_flight) = (router.clone(), in_flight.clone());
         tokio::spawn(async move {
-            if let Err(error) = answer(request, router, intake).await {
+            if let Err(error) = answer(request, router, in_flight).await {
                 tracing::trace!(?error, "an HTTP/3 request broke off");
             }
         });
@@ -37,17 +40,20 @@ pub async fn serve(connection: quinn::Connection, router: Router, intake: Intake
 async fn answer(
     request: RequestResolver<Guarded<h3_quinn::Connection>, Bytes>,
     router: Router,
-    intake: Intake,
+    in_flight: InFlight,
 ) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
     let (request, stream) = timeout(PATIENCE, request.resolve_request()).await??;
     let (mut sender, receiver) = stream.split();
-    let Ok(_under_way) = intake.admit() else {
+    let Ok(_under_way) = in_flight.admit() else {
         // This code promises the client that nothing was done.
         sender.stop_stream(Code::H3_REQUEST_REJECTED);
         return Ok(());
     };
     let chunks = futures_util::stream::try_unfold(receiver, async |mut receiver| {
-        let chunk = receiver.recv_data().await?.map(|mut chunk| chunk.copy_to_bytes(chunk.remaining()));
+        let chunk = receiver
+            .recv_data()
+            .await?
+            .map(|mut chunk| chunk.copy_to_bytes(chunk.remaining()));
         Ok::<_, StreamError>(chunk.map(|chunk| (chunk, receiver)))
     });
     let body = Body::from_stream(futures_util::StreamExt::fuse(chunks));
@@ -56,7 +62,11 @@ async fn answer(
     let (mut head, mut body) = response.into_parts();
     head.headers.remove(http::header::CONNECTION);
     let send = async {
-        timeout(PATIENCE, sender.send_response(Response::from_parts(head, ()))).await??;
+        timeout(
+            PATIENCE,
+            sender.send_response(Response::from_parts(head, ())),
+        )
+        .await??;
         while let Some(frame) = body.frame().await {
             if let Ok(data) = frame?.into_data() {
                 let allowed = PATIENCE + Duration::from_secs(data.len() as u64) / MIN_RATE;
@@ -66,5 +76,6 @@ async fn answer(
         Ok(timeout(PATIENCE, sender.finish()).await??)
     };
     // A stream that is merely dropped ends as if the response were whole.
-    send.await.inspect_err(|_| sender.stop_stream(Code::H3_REQUEST_CANCELLED))
+    send.await
+        .inspect_err(|_| sender.stop_stream(Code::H3_REQUEST_CANCELLED))
 }

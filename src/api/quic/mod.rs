@@ -3,7 +3,6 @@
 mod h3_guard;
 mod http3;
 mod native;
-pub mod wire;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,17 +10,17 @@ use std::time::Duration;
 use axum::Router;
 use futures_util::FutureExt;
 
-use super::{Access, Intake};
+use super::{Access, InFlight};
+use crate::quic::endpoint::HTTP3_ALPN;
 use crate::transport::quic::QuicNetwork;
-use crate::transport::quic::endpoint::HTTP3_ALPN;
 
 /// How long a client may take over its login, or over the head of a request.
 const PATIENCE: Duration = Duration::from_secs(10);
 
 /// Serves clients until the network is closed. `router` is the HTTP API.
-pub fn serve(network: &QuicNetwork, access: Access, router: Router, intake: Intake) {
+pub fn serve(network: &QuicNetwork, access: Access, router: Router, in_flight: InFlight) {
     network.serve_clients(Arc::new(move |alpn, connection| match alpn {
-        HTTP3_ALPN => http3::serve(connection, router.clone(), intake.clone()).boxed(),
-        _ => native::serve(connection, access.clone(), intake.clone()).boxed(),
+        HTTP3_ALPN => http3::serve(connection, router.clone(), in_flight.clone()).boxed(),
+        _ => native::serve(connection, access.clone(), in_flight.clone()).boxed(),
     }));
 }

@@ -6,15 +6,24 @@ use futures_util::future::BoxFuture;
 use quinn::Connection;
 
 use super::PATIENCE;
-use super::wire::{Login, MAX_REQUEST, Outcome, Welcome, malformed};
-use crate::api::{Access, Caller, Intake, Request};
-use crate::transport::quic::{Fault, Frame, Handler, Session, Style, close, frame, respond};
+use crate::api::{Access, Caller, InFlight};
+use crate::protocol::native::{Login, MAX_REQUEST, Welcome, malformed};
+use crate::protocol::{Outcome, Request};
+use crate::quic::{Fault, Frame, Handler, Session, Style, close, frame, respond};
 use crate::{Code, Error};
 
-pub async fn serve(connection: Connection, access: Access, intake: Intake) {
+pub async fn serve(connection: Connection, access: Access, in_flight: InFlight) {
     match tokio::time::timeout(PATIENCE, log_in(&connection, &access)).await {
         Ok(Ok((session, caller))) => {
-            let reason = respond(session, Native { access: Arc::new(access), caller, intake }).await;
+            let reason = respond(
+                session,
+                Native {
+                    access: Arc::new(access),
+                    caller,
+                    in_flight,
+                },
+            )
+            .await;
             tracing::trace!(?reason, "a client's connection ended");
         }
         Ok(Err(reason)) => close(&connection, &reason),
@@ -26,14 +35,24 @@ async fn log_in(connection: &Connection, access: &Access) -> Result<(Session, Ca
     let mut session = Session::accept(connection.clone()).await?;
     let (id, body) = session.reader.greeting().await?;
     // The decoder's message could quote the token.
-    let no_login =
-        |_| Error::new(Code::BadRequest, r#"the first frame must be a login: {"token": text or nil}"#);
-    let verdict = frame::decode(body).map_err(no_login).and_then(|Login { token }| {
-        let caller = access.identify(token.as_deref());
-        access.admit(caller).map(|_| caller)
+    let no_login = |_| {
+        Error::new(
+            Code::BadRequest,
+            r#"the first frame must be a login: {"token": text or nil}"#,
+        )
+    };
+    let verdict = frame::decode(body)
+        .map_err(no_login)
+        .and_then(|Login { token }| {
+            let caller = access.identify(token.as_deref());
+            access.admit(caller).map(|_| caller)
+        });
+    let welcome = verdict.clone().map(|_| Welcome {
+        version: env!("CARGO_PKG_VERSION").into(),
     });
-    let welcome = verdict.clone().map(|_| Welcome { version: env!("CARGO_PKG_VERSION").into() });
-    session.greet(Frame::new(&Outcome::from(welcome), Style::Named)?.with_id(id)).await?;
+    session
+        .greet(Frame::new(&Outcome::from(welcome), Style::Named)?.with_id(id))
+        .await?;
     match verdict {
         Ok(caller) => Ok((session, caller)),
         // Closing now could overtake the answer.
@@ -44,7 +63,7 @@ async fn log_in(connection: &Connection, access: &Access) -> Result<(Session, Ca
 struct Native {
     access: Arc<Access>,
     caller: Caller,
-    intake: Intake,
+    in_flight: InFlight,
 }
 
 impl Handler for Native {
@@ -57,7 +76,7 @@ impl Handler for Native {
     const LARGE_BUDGET: usize = 64 << 20;
 
     fn call(&self, request: Request) -> Result<BoxFuture<'static, Outcome>, String> {
-        let (access, caller, admitted) = (self.access.clone(), self.caller, self.intake.admit());
+        let (access, caller, admitted) = (self.access.clone(), self.caller, self.in_flight.admit());
         Ok(Box::pin(async move {
             match admitted {
                 Ok(_under_way) => access.call(caller, request).await.into(),
@@ -69,9 +88,11 @@ impl Handler for Native {
     fn fault(fault: Fault) -> Option<Outcome> {
         Some(Outcome::Error(match fault {
             Fault::Unreadable(cause) => malformed(&cause),
-            Fault::NoRoom => {
-                Error::new(Code::Overloaded, "too many replies are unread on this connection").maybe_applied()
-            }
+            Fault::NoRoom => Error::new(
+                Code::Overloaded,
+                "too many replies are unread on this connection",
+            )
+            .maybe_applied(),
         }))
     }
 }

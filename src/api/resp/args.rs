@@ -15,7 +15,10 @@ pub(super) struct Args {
 
 impl Args {
     pub fn new(command: &'static str, words: impl Into<VecDeque<Bytes>>) -> Self {
-        Self { command, words: words.into() }
+        Self {
+            command,
+            words: words.into(),
+        }
     }
 
     pub fn len(&self) -> usize {
@@ -48,17 +51,24 @@ impl Args {
 
     /// The next argument as the name of an option, in upper case.
     pub fn option(&mut self) -> Option<String> {
-        self.optional().map(|word| shown(&word).to_ascii_uppercase())
+        self.optional()
+            .map(|word| shown(&word).to_ascii_uppercase())
     }
 
     /// Takes the next argument if it is this word.
     pub fn flag(&mut self, name: &str) -> bool {
-        self.words.pop_front_if(|word| word.eq_ignore_ascii_case(name.as_bytes())).is_some()
+        self.words
+            .pop_front_if(|word| word.eq_ignore_ascii_case(name.as_bytes()))
+            .is_some()
     }
 
     /// Tells whether the next argument is the first of two words.
     pub fn either(&mut self, first: &str, second: &str) -> Outcome<bool> {
-        if self.flag(first) { Ok(true) } else { self.flag(second).then_some(false).ok_or(Fault::SYNTAX) }
+        if self.flag(first) {
+            Ok(true)
+        } else {
+            self.flag(second).then_some(false).ok_or(Fault::SYNTAX)
+        }
     }
 
     pub fn integer(&mut self) -> Outcome<i64> {
@@ -67,19 +77,29 @@ impl Args {
 
     /// An integer whose sign is a direction, so that it must have an opposite.
     pub fn signed(&mut self) -> Outcome<i64> {
-        let range = format_args!("value is out of range, value must between {} and {}", -i64::MAX, i64::MAX);
-        Some(self.integer()?).filter(|&number| number != i64::MIN).ok_or_else(|| Fault::new(range))
+        let range = format_args!(
+            "value is out of range, value must between {} and {}",
+            -i64::MAX,
+            i64::MAX
+        );
+        Some(self.integer()?)
+            .filter(|&number| number != i64::MIN)
+            .ok_or_else(|| Fault::new(range))
     }
 
     /// An integer that is no less than `least`, or else this complaint.
     pub fn at_least(&mut self, least: i64, complaint: &str) -> Outcome<u64> {
         let number = integer(&self.bytes()?).filter(|&number| number >= least);
-        number.map(|number| number as u64).ok_or_else(|| Fault::new(complaint))
+        number
+            .map(|number| number as u64)
+            .ok_or_else(|| Fault::new(complaint))
     }
 
     /// The optional count of a pop.
     pub fn count(&mut self) -> Outcome<Option<u64>> {
-        (self.len() > 0).then(|| self.at_least(0, "value is out of range, must be positive")).transpose()
+        (self.len() > 0)
+            .then(|| self.at_least(0, "value is out of range, must be positive"))
+            .transpose()
     }
 
     /// So many arguments, as they follow a count.
@@ -88,7 +108,11 @@ impl Args {
     }
 
     pub fn finish(&self) -> Outcome<()> {
-        if self.words.is_empty() { Ok(()) } else { Err(Fault::SYNTAX) }
+        if self.words.is_empty() {
+            Ok(())
+        } else {
+            Err(Fault::SYNTAX)
+        }
     }
 }
 
@@ -101,7 +125,8 @@ pub(super) fn integer(text: &[u8]) -> Option<i64> {
 /// Digits that are too large for a double are no infinity.
 pub(super) fn float(text: &[u8]) -> Option<f64> {
     let number: f64 = str::from_utf8(text).ok()?.parse().ok()?;
-    (number.is_finite() || number.is_infinite() && !text.iter().any(u8::is_ascii_digit)).then_some(number)
+    (number.is_finite() || number.is_infinite() && !text.iter().any(u8::is_ascii_digit))
+        .then_some(number)
 }
 
 /// The start of an argument, for a message.

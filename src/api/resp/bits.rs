@@ -9,7 +9,7 @@ use super::reply::{Fault, Outcome, Reply};
 use super::session::Session;
 use super::slot::Slot;
 use super::strings::{grown, read_many, span};
-use crate::api::KeyOp;
+use crate::protocol::KeyOp;
 
 pub(super) fn get(mut args: Args, slot: &mut Slot) -> Outcome {
     Ok(bit(slot.bytes(), offset(&args.bytes()?, None)?).into())
@@ -30,8 +30,12 @@ pub(super) fn count(args: Args, slot: &mut Slot) -> Outcome {
     let (bits, bytes) = (range(args, slot)?, slot.bytes());
     let whole = bits.start.div_ceil(8)..bits.start.div_ceil(8).max(bits.end / 8);
     let edges = (bits.start..bits.end.min(8 * whole.start)).chain(8 * whole.end..bits.end);
-    let inner: usize =
-        bytes.get(whole).unwrap_or_default().iter().map(|byte| byte.count_ones() as usize).sum();
+    let inner: usize = bytes
+        .get(whole)
+        .unwrap_or_default()
+        .iter()
+        .map(|byte| byte.count_ones() as usize)
+        .sum();
     Ok((inner + edges.filter(|&at| bit(bytes, at)).count()).into())
 }
 
@@ -44,11 +48,21 @@ pub(super) fn position(mut args: Args, slot: &mut Slot) -> Outcome {
     let (bits, bytes) = (range(args, slot)?, slot.bytes());
     let mut at = bits.start;
     while at < bits.end && bit(bytes, at) != wanted {
-        at += if at % 8 == 0 && bytes[at / 8] == if wanted { 0 } else { u8::MAX } { 8 } else { 1 };
+        at += if at % 8 == 0 && bytes[at / 8] == if wanted { 0 } else { u8::MAX } {
+            8
+        } else {
+            1
+        };
     }
     // Zeros follow the string, unless the search was given an end.
-    let is_found = at < bits.end || !wanted && (slot.value.is_none() || !has_end && !bits.is_empty());
-    Ok(if is_found { at.min(bits.end) as i64 } else { -1 }.into())
+    let is_found =
+        at < bits.end || !wanted && (slot.value.is_none() || !has_end && !bits.is_empty());
+    Ok(if is_found {
+        at.min(bits.end) as i64
+    } else {
+        -1
+    }
+    .into())
 }
 
 pub(super) fn field(mut args: Args, slot: &mut Slot) -> Outcome {
@@ -56,28 +70,49 @@ pub(super) fn field(mut args: Args, slot: &mut Slot) -> Outcome {
     while let Some(verb) = args.option() {
         match (&verb[..], args.len()) {
             ("OVERFLOW", 1..) => {
-                let known = args.option().filter(|kind| ["WRAP", "SAT", "FAIL"].contains(&&kind[..]));
+                let known = args
+                    .option()
+                    .filter(|kind| ["WRAP", "SAT", "FAIL"].contains(&&kind[..]));
                 overflow = known.ok_or_else(|| Fault::new("Invalid OVERFLOW type specified"))?;
             }
             ("GET", 2..) | ("SET" | "INCRBY", 3..) => {
                 let (is_signed, width) = kind(&args.bytes()?)?;
                 let at = offset(&args.bytes()?, Some(width))?;
                 let operand = (verb != "GET").then(|| args.integer()).transpose()?;
-                steps.push((is_signed, at..at + width, operand, verb == "SET", overflow.clone()));
+                steps.push((
+                    is_signed,
+                    at..at + width,
+                    operand,
+                    verb == "SET",
+                    overflow.clone(),
+                ));
             }
             _ => return Err(Fault::SYNTAX),
         }
     }
-    let written =
-        steps.iter().filter(|step| step.2.is_some()).map(|step| step.1.end.div_ceil(8) as u64).max();
+    let written = steps
+        .iter()
+        .filter(|step| step.2.is_some())
+        .map(|step| step.1.end.div_ceil(8) as u64)
+        .max();
     if written.is_some() && args.command == "bitfield_ro" {
         return Err(Fault::new("BITFIELD_RO only supports the GET subcommand"));
     }
     let (mut bytes, mut replies) = (grown(slot, written.unwrap_or(0))?, Vec::new());
     for (is_signed, bits, operand, is_set, overflow) in steps {
-        let (size, lowest) = (1i128 << bits.len(), if is_signed { -(1i128 << (bits.len() - 1)) } else { 0 });
+        let (size, lowest) = (
+            1i128 << bits.len(),
+            if is_signed {
+                -(1i128 << (bits.len() - 1))
+            } else {
+                0
+            },
+        );
         let wrap = |number: i128| (number - lowest).rem_euclid(size) + lowest;
-        let old = wrap(bits.clone().fold(0, |number, at| 2 * number + i128::from(bit(&bytes, at))));
+        let old = wrap(
+            bits.clone()
+                .fold(0, |number, at| 2 * number + i128::from(bit(&bytes, at))),
+        );
         // Redis reads the new value of an unsigned field as unsigned.
         let exact = operand.map(|operand| {
             if !is_set {
@@ -94,9 +129,14 @@ pub(super) fn field(mut args: Args, slot: &mut Slot) -> Outcome {
             _ => Some(wrap(exact)),
         });
         if let Some(new) = new.flatten() {
-            bits.rev().enumerate().for_each(|(place, at)| put_bit(&mut bytes, at, new >> place & 1 == 1));
+            bits.rev()
+                .enumerate()
+                .for_each(|(place, at)| put_bit(&mut bytes, at, new >> place & 1 == 1));
         }
-        replies.push(new.unwrap_or(Some(old)).map(|new| if is_set { old } else { new } as i64));
+        replies.push(
+            new.unwrap_or(Some(old))
+                .map(|new| if is_set { old } else { new } as i64),
+        );
     }
     if written.is_some() {
         slot.value = Some(bytes.into());
@@ -111,19 +151,38 @@ pub(super) async fn combine(session: &Session, mut args: Args) -> Outcome {
         "OR" => |a, b| a | b,
         "XOR" => |a, b| a ^ b,
         "NOT" if args.len() == 1 => |a, _| !a,
-        "NOT" => return Err(Fault::new("BITOP NOT must be called with a single source key.")),
+        "NOT" => {
+            return Err(Fault::new(
+                "BITOP NOT must be called with a single source key.",
+            ));
+        }
         _ => return Err(Fault::SYNTAX),
     };
-    let sources = read_many(session, args.rest().into_iter().map(|key| (key, None)).collect(), false).await?;
+    let sources = read_many(
+        session,
+        args.rest().into_iter().map(|key| (key, None)).collect(),
+        false,
+    )
+    .await?;
     let length = sources.iter().flatten().map(Bytes::len).max().unwrap_or(0);
     let mut result = sources[0].as_deref().unwrap_or_default().to_vec();
     result.resize(length, 0);
     for source in sources.iter().skip(usize::from(verb != "NOT")) {
         let padded = source.iter().flatten().copied().chain(std::iter::repeat(0));
-        result.iter_mut().zip(padded).for_each(|(byte, other)| *byte = join(*byte, other));
+        result
+            .iter_mut()
+            .zip(padded)
+            .for_each(|(byte, other)| *byte = join(*byte, other));
         tokio::task::yield_now().await;
     }
-    session.on_key::<i64>(&target, KeyOp::Replace { value: (length > 0).then(|| result.into()) }).await?;
+    session
+        .on_key::<i64>(
+            &target,
+            KeyOp::Replace {
+                value: (length > 0).then(|| result.into()),
+            },
+        )
+        .await?;
     Ok(length.into())
 }
 
@@ -132,9 +191,19 @@ fn range(mut args: Args, slot: &Slot) -> Outcome<Range<usize>> {
     if args.len() > 3 {
         return Err(Fault::SYNTAX);
     }
-    let mut bound = |otherwise| if args.len() > 0 { args.integer() } else { Ok(otherwise) };
+    let mut bound = |otherwise| {
+        if args.len() > 0 {
+            args.integer()
+        } else {
+            Ok(otherwise)
+        }
+    };
     let (start, end) = (bound(0)?, bound(-1));
-    let unit = if args.len() == 0 || args.either("BYTE", "BIT")? { 8 } else { 1 };
+    let unit = if args.len() == 0 || args.either("BYTE", "BIT")? {
+        8
+    } else {
+        1
+    };
     // Only BITCOUNT takes two negative bounds in the wrong order for an empty range.
     let (end, length) = (end?, slot.bytes().len() * 8 / unit);
     let start = if args.command == "bitpos" && start < 0 {
@@ -149,14 +218,18 @@ fn range(mut args: Args, slot: &Slot) -> Outcome<Range<usize>> {
 /// With a `width`, `#3` means the fourth field of that width.
 fn offset(text: &[u8], width: Option<usize>) -> Outcome<usize> {
     let (digits, scale) = text.strip_prefix(b"#").zip(width).unwrap_or((text, 1));
-    let offset = integer(digits).and_then(|count| u32::try_from(count.checked_mul(scale as i64)?).ok());
+    let offset =
+        integer(digits).and_then(|count| u32::try_from(count.checked_mul(scale as i64)?).ok());
     offset
         .map(|offset| offset as usize)
         .ok_or_else(|| Fault::new("bit offset is not an integer or out of range"))
 }
 
 fn kind(text: &[u8]) -> Outcome<(bool, usize)> {
-    match text.split_first().and_then(|(sign, width)| Some((sign.to_ascii_lowercase(), integer(width)?))) {
+    match text
+        .split_first()
+        .and_then(|(sign, width)| Some((sign.to_ascii_lowercase(), integer(width)?)))
+    {
         Some((sign @ b'i', width @ 1..=64) | (sign @ b'u', width @ 1..=63)) => {
             Ok((sign == b'i', width as usize))
         }
@@ -167,7 +240,9 @@ fn kind(text: &[u8]) -> Outcome<(bool, usize)> {
 }
 
 fn bit(bytes: &[u8], at: usize) -> bool {
-    bytes.get(at / 8).is_some_and(|byte| byte << (at % 8) >= 0x80)
+    bytes
+        .get(at / 8)
+        .is_some_and(|byte| byte << (at % 8) >= 0x80)
 }
 
 fn put_bit(bytes: &mut [u8], at: usize, is_on: bool) {

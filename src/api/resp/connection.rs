@@ -43,13 +43,18 @@ pub(super) async fn serve(
     shared: Arc<Shared>,
     stopping: CancellationToken,
 ) -> io::Result<()> {
-    let mut connection = Connection { stream, session: Session::new(shared.clone()), output: Vec::new() };
+    let mut connection = Connection {
+        stream,
+        session: Session::new(shared.clone()),
+        output: Vec::new(),
+    };
     let (mut parser, mut input, mut room) = (Parser::default(), BytesMut::new(), None);
     let mut deadline = Instant::now() + STALL;
     while !connection.session.is_closing {
         let (mut commands, mut fault) = (Vec::new(), None);
-        while let Some(command) =
-            parser.next(&mut input).unwrap_or_else(|cause| fault.replace(cause).and(None))
+        while let Some(command) = parser
+            .next(&mut input)
+            .unwrap_or_else(|cause| fault.replace(cause).and(None))
         {
             commands.push(command);
         }
@@ -61,14 +66,23 @@ pub(super) async fn serve(
         if arriving > SMALL && room.is_none() && fault.is_none() {
             // All that it can still need, at once: commands that grew by steps could block each other.
             room = if is_admitted {
-                timeout(STALL, shared.incoming.acquire_many(MAX_COMMAND as u32)).await.ok()
+                timeout(STALL, shared.incoming.acquire_many(MAX_COMMAND as u32))
+                    .await
+                    .ok()
             } else {
                 None
             };
-            fault = room.is_none().then(|| "there is no room for a large command now, or before AUTH".into());
+            fault = room
+                .is_none()
+                .then(|| "there is no room for a large command now, or before AUTH".into());
             deadline = Instant::now() + LARGE_TRANSFER;
         } else if room.is_none() && (has_news || is_admitted && arriving == 0) {
-            deadline = Instant::now() + if is_admitted && arriving == 0 { IDLE } else { STALL };
+            deadline = Instant::now()
+                + if is_admitted && arriving == 0 {
+                    IDLE
+                } else {
+                    STALL
+                };
         } else if room.is_none() {
             deadline = deadline.min(Instant::now() + STALL);
         }
@@ -83,7 +97,10 @@ pub(super) async fn serve(
             let read = stopping
                 .run_until_cancelled(timeout_at(deadline, connection.stream.read_buf(&mut input)))
                 .await;
-            connection.session.is_closing = read.transpose()?.transpose()?.is_none_or(|count| count == 0);
+            connection.session.is_closing = read
+                .transpose()?
+                .transpose()?
+                .is_none_or(|count| count == 0);
         }
     }
     timeout(STALL, connection.stream.shutdown()).await?
@@ -95,16 +112,17 @@ impl<S: Stream> Connection<S> {
         let mut together = Vec::<Call>::new();
         for words in commands {
             // Any web page can make a browser post to this port, with commands in the body.
-            if words
-                .first()
-                .is_some_and(|name| name.eq_ignore_ascii_case(b"POST") || name.eq_ignore_ascii_case(b"Host:"))
-            {
+            if words.first().is_some_and(|name| {
+                name.eq_ignore_ascii_case(b"POST") || name.eq_ignore_ascii_case(b"Host:")
+            }) {
                 return Err(io::ErrorKind::InvalidData.into());
             }
             let call = Call::of(words);
-            let can_share = call.as_ref().is_ok_and(Call::is_on_keys) && self.session.transaction.is_none();
-            let conflicts =
-                call.as_ref().is_ok_and(|call| together.iter().any(|other| other.conflicts_with(call)));
+            let can_share =
+                call.as_ref().is_ok_and(Call::is_on_keys) && self.session.transaction.is_none();
+            let conflicts = call
+                .as_ref()
+                .is_ok_and(|call| together.iter().any(|other| other.conflicts_with(call)));
             if !can_share || conflicts || together.len() >= MAX_AT_ONCE {
                 self.run_together(std::mem::take(&mut together)).await?;
             }
@@ -122,8 +140,13 @@ impl<S: Stream> Connection<S> {
     }
 
     async fn run_together(&mut self, calls: Vec<Call>) -> io::Result<()> {
-        let Self { stream, session, output } = self;
-        let mut replies: FuturesOrdered<_> = calls.into_iter().map(|call| call.run(session)).collect();
+        let Self {
+            stream,
+            session,
+            output,
+        } = self;
+        let mut replies: FuturesOrdered<_> =
+            calls.into_iter().map(|call| call.run(session)).collect();
         while let Some(outcome) = replies.next().await {
             send(stream, output, session, outcome.into()).await?;
         }

@@ -6,7 +6,9 @@ use super::reply::{Fault, Outcome};
 use super::session::Session;
 use super::sorted::everything;
 use crate::Ttl;
-use crate::api::{Act, Element, KeyOp, ListOp, Read, Rule, Selection, SortedOp, Type, Value, portions};
+use crate::protocol::{
+    CasOp, Element, KeyOp, ListOp, Read, Rule, Selection, SortedOp, Type, Value, portions,
+};
 
 pub(super) enum Content {
     Value(Value),
@@ -20,7 +22,10 @@ impl Content {
     pub fn set(members: impl IntoIterator<Item = Bytes>) -> Self {
         Self::Elements(
             Type::Set,
-            members.into_iter().map(|member| (member, Value::default(), None)).collect(),
+            members
+                .into_iter()
+                .map(|member| (member, Value::default(), None))
+                .collect(),
         )
     }
 
@@ -36,19 +41,37 @@ impl Content {
                 .map(|latest| Self::Value(latest.value)),
             Some(of @ (Type::Map | Type::Set)) => {
                 let items = session
-                    .gather(Some((key, of)), Selection { values: true, ..Selection::default() }, usize::MAX)
+                    .gather(
+                        Some((key, of)),
+                        Selection {
+                            values: true,
+                            ..Selection::default()
+                        },
+                        usize::MAX,
+                    )
                     .await?;
                 let own = |expires: Option<_>| {
-                    Some(expires.filter(|_| expires != summary.expires).map_or(Ttl::Forever, Ttl::Until))
+                    Some(
+                        expires
+                            .filter(|_| expires != summary.expires)
+                            .map_or(Ttl::Forever, Ttl::Until),
+                    )
                 };
                 let elements = items.into_iter().filter_map(|mut item| {
-                    item.entries.pop().map(|latest| (item.name, latest.value, own(latest.expires)))
+                    item.entries
+                        .pop()
+                        .map(|latest| (item.name, latest.value, own(latest.expires)))
                 });
                 Some(Self::Elements(of, elements.collect()))
             }
             Some(Type::List) => {
-                let pieces = session.act(key, Act::List(ListOp::Range { start: 0, stop: -1 })).await?.pieces;
-                Some(Self::List(pieces.into_iter().map(|piece| piece.bytes).collect()))
+                let pieces = session
+                    .act(key, CasOp::List(ListOp::Range { start: 0, stop: -1 }))
+                    .await?
+                    .pieces;
+                Some(Self::List(
+                    pieces.into_iter().map(|piece| piece.bytes).collect(),
+                ))
             }
             Some(Type::SortedSet) => Some(Self::Sorted(everything(session, key).await?)),
             Some(_) => return Err(Fault::WRONG_TYPE),
@@ -82,7 +105,10 @@ impl Content {
                         .on_field::<i64>(
                             key,
                             None,
-                            KeyOp::Assign { of, elements: elements.collect() },
+                            KeyOp::Assign {
+                                of,
+                                elements: elements.collect(),
+                            },
                             alike[0].2,
                         )
                         .await?;
@@ -90,7 +116,15 @@ impl Content {
             }
             Self::List(items) => {
                 for items in portions(&items, Bytes::len) {
-                    session.act(key, Act::List(ListOp::Push { front: false, items: items.to_vec() })).await?;
+                    session
+                        .act(
+                            key,
+                            CasOp::List(ListOp::Push {
+                                front: false,
+                                items: items.to_vec(),
+                            }),
+                        )
+                        .await?;
                 }
             }
             Self::Sorted(members) => {
@@ -98,7 +132,10 @@ impl Content {
                     session
                         .act(
                             key,
-                            Act::Sorted(SortedOp::Add { members: members.to_vec(), rule: Rule::default() }),
+                            CasOp::Sorted(SortedOp::Add {
+                                members: members.to_vec(),
+                                rule: Rule::default(),
+                            }),
                         )
                         .await?;
                 }

@@ -20,25 +20,36 @@ pub(super) fn invalid(command: &str) -> Fault {
 pub(super) fn expire(mut args: Args, slot: &mut Slot) -> Outcome {
     let (amount, mut options) = (args.integer(), Vec::new());
     while let Some(word) = args.optional() {
-        let known =
-            ["NX", "XX", "GT", "LT"].into_iter().find(|known| word.eq_ignore_ascii_case(known.as_bytes()));
-        options.push(
-            known.ok_or_else(|| {
-                Fault::new(format_args!("Unsupported option {}", super::args::shown(&word)))
-            })?,
-        );
+        let known = ["NX", "XX", "GT", "LT"]
+            .into_iter()
+            .find(|known| word.eq_ignore_ascii_case(known.as_bytes()));
+        options.push(known.ok_or_else(|| {
+            Fault::new(format_args!(
+                "Unsupported option {}",
+                super::args::shown(&word)
+            ))
+        })?);
     }
     if options.contains(&"NX") && options.iter().any(|&option| option != "NX") {
-        return Err(Fault::new("NX and XX, GT or LT options at the same time are not compatible"));
+        return Err(Fault::new(
+            "NX and XX, GT or LT options at the same time are not compatible",
+        ));
     }
     if options.contains(&"GT") && options.contains(&"LT") {
-        return Err(Fault::new("GT and LT options at the same time are not compatible"));
+        return Err(Fault::new(
+            "GT and LT options at the same time are not compatible",
+        ));
     }
     let amount = amount?;
     if amount < 0 && args.command.starts_with('h') {
         return Err(invalid(args.command));
     }
-    let time = moment(args.command.trim_start_matches('h'), amount, slot.now, args.command)?;
+    let time = moment(
+        args.command.trim_start_matches('h'),
+        amount,
+        slot.now,
+        args.command,
+    )?;
     let allows = |option: &str| match (option, slot.expires) {
         ("NX", old) => old.is_none(),
         ("XX", old) => old.is_some(),
@@ -56,8 +67,17 @@ pub(super) fn time_left(args: Args, slot: &mut Slot) -> Outcome {
     let (name, Some(expires)) = (args.command.trim_start_matches('h'), slot.expires) else {
         return Ok(if slot.value.is_some() { -1i64 } else { -2 }.into());
     };
-    let millis = if name.ends_with("time") { expires } else { (expires - slot.now).max(0) };
-    Ok(if name.starts_with('p') { millis } else { (millis + 500) / 1000 }.into())
+    let millis = if name.ends_with("time") {
+        expires
+    } else {
+        (expires - slot.now).max(0)
+    };
+    Ok(if name.starts_with('p') {
+        millis
+    } else {
+        (millis + 500) / 1000
+    }
+    .into())
 }
 
 pub(super) fn persist(_: Args, slot: &mut Slot) -> Outcome {

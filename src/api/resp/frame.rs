@@ -2,7 +2,7 @@
 
 use bytes::{Buf, Bytes, BytesMut};
 
-use crate::types::MAX_VALUE;
+use crate::protocol::MAX_VALUE;
 
 pub const MAX_COMMAND: usize = 32 << 20;
 const MAX_LINE: usize = 64 << 10;
@@ -28,7 +28,9 @@ impl Parser {
     /// `None` until a whole command has arrived. After an error, nothing more can be read.
     pub fn next(&mut self, input: &mut BytesMut) -> Parsed<Vec<Bytes>> {
         while self.missing == 0 {
-            let Some(length) = line(input)? else { return Ok(None) };
+            let Some(length) = line(input)? else {
+                return Ok(None);
+            };
             let line = input.split_to(length);
             let Some(count) = line.strip_prefix(b"*") else {
                 match inline(&line).ok_or("unbalanced quotes in request")? {
@@ -44,16 +46,26 @@ impl Parser {
             if let Some(other) = input.first().filter(|&&first| first != b'$') {
                 return Err(format!("expected '$', got '{}'", other.escape_ascii()));
             }
-            let Some(start) = line(input)? else { return Ok(None) };
+            let Some(start) = line(input)? else {
+                return Ok(None);
+            };
             let length = number(&input[1..start]).and_then(|length| usize::try_from(length).ok());
-            let length = length.filter(|&length| length <= MAX_VALUE).ok_or("invalid bulk length")?;
+            let length = length
+                .filter(|&length| length <= MAX_VALUE)
+                .ok_or("invalid bulk length")?;
             if self.weight + length > MAX_COMMAND {
-                return Err(format!("the command is over the limit of {} MiB", MAX_COMMAND >> 20));
+                return Err(format!(
+                    "the command is over the limit of {} MiB",
+                    MAX_COMMAND >> 20
+                ));
             }
-            let Some(bulk) = input.get(start..start + length + 2) else { return Ok(None) };
+            let Some(bulk) = input.get(start..start + length + 2) else {
+                return Ok(None);
+            };
             // A copy, so that a stored value does not keep the whole buffer alive.
             self.words.push(Bytes::copy_from_slice(
-                bulk.strip_suffix(b"\r\n").ok_or("a bulk string does not end in CRLF")?,
+                bulk.strip_suffix(b"\r\n")
+                    .ok_or("a bulk string does not end in CRLF")?,
             ));
             input.advance(start + length + 2);
             (self.missing, self.weight) = (self.missing - 1, self.weight + length + OVERHEAD);
@@ -87,13 +99,18 @@ fn inline(line: &[u8]) -> Option<Vec<Bytes>> {
                 (None, [blank, ..]) if blank.is_ascii_whitespace() => break,
                 (None, [mark @ (b'"' | b'\''), ..]) => (quote.replace(*mark), 1),
                 (Some(open), [mark, next @ ..]) if open == *mark => {
-                    next.first().is_none_or(u8::is_ascii_whitespace).then(|| quote = None)?;
+                    next.first()
+                        .is_none_or(u8::is_ascii_whitespace)
+                        .then(|| quote = None)?;
                     (None, 1)
                 }
                 (Some(b'"'), [b'\\', b'x', high, low, ..])
                     if high.is_ascii_hexdigit() && low.is_ascii_hexdigit() =>
                 {
-                    (u8::from_str_radix(str::from_utf8(&rest[2..4]).ok()?, 16).ok(), 4)
+                    (
+                        u8::from_str_radix(str::from_utf8(&rest[2..4]).ok()?, 16).ok(),
+                        4,
+                    )
                 }
                 (Some(b'"'), [b'\\', code, ..]) => (
                     Some(

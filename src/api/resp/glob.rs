@@ -19,7 +19,10 @@ pub(super) fn matches(mut pattern: &[u8], mut text: &[u8]) -> bool {
 
 /// What every match begins with.
 pub(super) fn prefix(pattern: &[u8]) -> &[u8] {
-    pattern.split(|byte| b"*?[\\".contains(byte)).next().unwrap_or_default()
+    pattern
+        .split(|byte| b"*?[\\".contains(byte))
+        .next()
+        .unwrap_or_default()
 }
 
 /// The rest of the pattern, if its first part takes this byte.
@@ -28,8 +31,9 @@ fn step(pattern: &[u8], byte: u8) -> Option<&[u8]> {
         [] => None,
         [b'?', rest @ ..] => Some(rest),
         [b'[', class @ ..] => {
-            let (is_negated, mut class) =
-                class.strip_prefix(b"^").map_or((false, class), |class| (true, class));
+            let (is_negated, mut class) = class
+                .strip_prefix(b"^")
+                .map_or((false, class), |class| (true, class));
             let mut is_in = false;
             loop {
                 let (low, high, rest) = match class {

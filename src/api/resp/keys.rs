@@ -12,7 +12,7 @@ use super::reply::{Fault, OK, Outcome, Reply};
 use super::server::{namespace_for, number_of};
 use super::session::{Session, for_each};
 use crate::NamespaceSettings;
-use crate::api::{Page, Request, Selection, Type};
+use crate::protocol::{Page, Request, Selection, Type};
 
 const TYPE_NAMES: [(Type, &str); 6] = [
     (Type::Value, "string"),
@@ -42,13 +42,21 @@ impl Scan {
     }
 
     pub fn parse(cursor: u64, mut args: Args) -> Outcome<Self> {
-        let mut scan = Self { cursor, count: 10, ..Self::default() };
+        let mut scan = Self {
+            cursor,
+            count: 10,
+            ..Self::default()
+        };
         while let Some(option) = args.option() {
             match (&option[..], args.command) {
                 ("MATCH", _) => scan.pattern = Some(pattern(args.bytes()?)?),
                 ("COUNT", _) => {
-                    scan.count =
-                        args.integer()?.try_into().ok().filter(|&count| count > 0).ok_or(Fault::SYNTAX)?
+                    scan.count = args
+                        .integer()?
+                        .try_into()
+                        .ok()
+                        .filter(|&count| count > 0)
+                        .ok_or(Fault::SYNTAX)?
                 }
                 ("TYPE", "scan") => scan.holds = Some(shown(&args.bytes()?).to_lowercase()),
                 ("NOVALUES", "hscan") | ("NOSCORES", "zscan") => scan.wants_names_only = true,
@@ -68,31 +76,56 @@ impl Scan {
         cursor: Option<String>,
         found: impl IntoIterator<Item = (Bytes, Option<Reply>)>,
     ) -> Reply {
-        let found = found
-            .into_iter()
-            .filter(|(name, _)| self.pattern.as_ref().is_none_or(|pattern| glob::matches(pattern, name)));
+        let found = found.into_iter().filter(|(name, _)| {
+            self.pattern
+                .as_ref()
+                .is_none_or(|pattern| glob::matches(pattern, name))
+        });
         let items = found
             .flat_map(|(name, value)| [Some(name.into()), value.filter(|_| !self.wants_names_only)])
             .flatten();
-        Reply::Array(vec![cursor.unwrap_or("0".into()).into(), Reply::array(items)])
+        Reply::Array(vec![
+            cursor.unwrap_or("0".into()).into(),
+            Reply::array(items),
+        ])
     }
 }
 
 pub(super) async fn delete(session: &Session, mut args: Args) -> Outcome {
-    let deleted = for_each(Vec::from_iter(BTreeSet::from_iter(args.rest())), |key| async move {
-        session.delete(&key).await
-    })
+    let deleted = for_each(
+        Vec::from_iter(BTreeSet::from_iter(args.rest())),
+        |key| async move { session.delete(&key).await },
+    )
     .await?;
-    Ok(deleted.into_iter().filter(|&existed| existed).count().into())
+    Ok(deleted
+        .into_iter()
+        .filter(|&existed| existed)
+        .count()
+        .into())
 }
 
 pub(super) async fn exists(session: &Session, mut args: Args) -> Outcome {
-    let found = for_each(args.rest(), |key| async move { session.describe(&key).await }).await?;
-    Ok(found.iter().filter_map(|summary| summary.holds).count().into())
+    let found = for_each(
+        args.rest(),
+        |key| async move { session.describe(&key).await },
+    )
+    .await?;
+    Ok(found
+        .iter()
+        .filter_map(|summary| summary.holds)
+        .count()
+        .into())
 }
 
 pub(super) async fn type_of(session: &Session, mut args: Args) -> Outcome {
-    Ok(Reply::Status(session.describe(&args.bytes()?).await?.holds.map_or("none", name_of).into()))
+    Ok(Reply::Status(
+        session
+            .describe(&args.bytes()?)
+            .await?
+            .holds
+            .map_or("none", name_of)
+            .into(),
+    ))
 }
 
 pub(super) async fn scan(session: &Session, mut args: Args) -> Outcome {
@@ -105,13 +138,23 @@ pub(super) async fn scan(session: &Session, mut args: Args) -> Outcome {
         return Err(Fault::new(format_args!("unknown type name '{unknown}'")));
     }
     // A prefix that few keys have is found in one step, however many others there are.
-    let mut narrow = Some(Selection { limit: Some(scan.count.clamp(100, 10_000)), ..scan.selection() });
-    let first = if scan.cursor == 0 { session.page(None, &mut narrow).await? } else { None };
+    let mut narrow = Some(Selection {
+        limit: Some(scan.count.clamp(100, 10_000)),
+        ..scan.selection()
+    });
+    let first = if scan.cursor == 0 {
+        session.page(None, &mut narrow).await?
+    } else {
+        None
+    };
     let Page { items, cursor } = match first.filter(|_| narrow.is_none()) {
-        Some(items) => Page { items, cursor: None },
+        Some(items) => Page {
+            items,
+            cursor: None,
+        },
         None => {
             session
-                .ask(Request::Sweep {
+                .ask(Request::ScanByHash {
                     namespace: session.namespace.clone(),
                     from: scan.cursor,
                     count: scan.count,
@@ -119,26 +162,45 @@ pub(super) async fn scan(session: &Session, mut args: Args) -> Outcome {
                 .await?
         }
     };
-    let wanted =
-        items.into_iter().filter(|item| scan.holds.as_ref().is_none_or(|holds| holds == name_of(item.holds)));
+    let wanted = items.into_iter().filter(|item| {
+        scan.holds
+            .as_ref()
+            .is_none_or(|holds| holds == name_of(item.holds))
+    });
     Ok(scan.reply(cursor, wanted.map(|item| (item.name, None))))
 }
 
 pub(super) async fn keys(session: &Session, mut args: Args) -> Outcome {
     let pattern = pattern(args.bytes()?)?;
-    let all = session.gather(None, Selection::prefix(glob::prefix(&pattern)), usize::MAX).await?;
-    Ok(Reply::array(all.into_iter().map(|item| item.name).filter(|key| glob::matches(&pattern, key))))
+    let all = session
+        .gather(None, Selection::prefix(glob::prefix(&pattern)), usize::MAX)
+        .await?;
+    Ok(Reply::array(
+        all.into_iter()
+            .map(|item| item.name)
+            .filter(|key| glob::matches(&pattern, key)),
+    ))
 }
 
-#[expect(clippy::disallowed_methods, reason = "this protocol lies outside the simulator")]
+#[expect(
+    clippy::disallowed_methods,
+    reason = "this protocol lies outside the simulator"
+)]
 pub(super) async fn random(session: &Session, _: Args) -> Outcome {
     let Page { mut items, .. } = session
-        .ask(Request::Sweep { namespace: session.namespace.clone(), from: rand::random(), count: 1 })
+        .ask(Request::ScanByHash {
+            namespace: session.namespace.clone(),
+            from: rand::random(),
+            count: 1,
+        })
         .await?;
     if items.is_empty() {
         items = session.gather(None, Selection::default(), 1).await?;
     }
-    Ok(items.choose(&mut rand::rng()).map(|item| item.name.clone()).into())
+    Ok(items
+        .choose(&mut rand::rng())
+        .map(|item| item.name.clone())
+        .into())
 }
 
 pub(super) async fn size(session: &Session, _: Args) -> Outcome {
@@ -158,7 +220,11 @@ pub(super) async fn flush(session: &Session, mut args: Args) -> Outcome {
     for name in names {
         let (session, mut selection) = (&session.within(name), Some(Selection::default()));
         while let Some(items) = session.page(None, &mut selection).await? {
-            for_each(items, |item| async move { session.delete(&item.name).await }).await?;
+            for_each(
+                items,
+                |item| async move { session.delete(&item.name).await },
+            )
+            .await?;
         }
     }
     Ok(OK)
@@ -166,7 +232,9 @@ pub(super) async fn flush(session: &Session, mut args: Args) -> Outcome {
 
 pub(super) async fn rename(session: &Session, mut args: Args) -> Outcome {
     let (from, to, only_new) = (args.bytes()?, args.bytes()?, args.command == "renamenx");
-    let (content, ttl) = Content::load(session, &from).await?.ok_or_else(|| Fault::new("no such key"))?;
+    let (content, ttl) = Content::load(session, &from)
+        .await?
+        .ok_or_else(|| Fault::new("no such key"))?;
     let moves = from != to && !(only_new && session.describe(&to).await?.holds.is_some());
     if moves {
         content.store(session, &to, Some(ttl)).await?;
@@ -176,13 +244,18 @@ pub(super) async fn rename(session: &Session, mut args: Args) -> Outcome {
 }
 
 pub(super) async fn copy(session: &Session, mut args: Args) -> Outcome {
-    let (from, to, mut replaces, mut target) =
-        (args.bytes()?, args.bytes()?, false, session.within(session.namespace.clone()));
+    let (from, to, mut replaces, mut target) = (
+        args.bytes()?,
+        args.bytes()?,
+        false,
+        session.within(session.namespace.clone()),
+    );
     while args.len() > 0 {
         match args.either("REPLACE", "DB")? {
             true => replaces = true,
             false => {
-                target.namespace = namespace_for(session, args.integer()?.to_string().as_bytes()).await?
+                target.namespace =
+                    namespace_for(session, args.integer()?.to_string().as_bytes()).await?
             }
         }
     }
@@ -190,15 +263,19 @@ pub(super) async fn copy(session: &Session, mut args: Args) -> Outcome {
         return Err(Fault::new("source and destination objects are the same"));
     }
     match Content::load(session, &from).await? {
-        Some((content, ttl)) if replaces || target.describe(&to).await?.holds.is_none() => {
-            content.store(&target, &to, Some(ttl)).await.map(|()| true.into())
-        }
+        Some((content, ttl)) if replaces || target.describe(&to).await?.holds.is_none() => content
+            .store(&target, &to, Some(ttl))
+            .await
+            .map(|()| true.into()),
         _ => Ok(false.into()),
     }
 }
 
 fn name_of(holds: Type) -> &'static str {
-    TYPE_NAMES.iter().find(|(known, _)| *known == holds).map_or("unknown", |(_, name)| name)
+    TYPE_NAMES
+        .iter()
+        .find(|(known, _)| *known == holds)
+        .map_or("unknown", |(_, name)| name)
 }
 
 /// Matching costs the pattern's length for each byte of each key.

@@ -34,28 +34,42 @@ pub(super) type Outcome<T = Reply> = Result<T, Fault>;
 
 impl Fault {
     pub const SYNTAX: Self = Self(Cow::Borrowed("ERR syntax error"));
-    pub const NOT_INTEGER: Self = Self(Cow::Borrowed("ERR value is not an integer or out of range"));
+    pub const NOT_INTEGER: Self =
+        Self(Cow::Borrowed("ERR value is not an integer or out of range"));
     pub const NOT_FLOAT: Self = Self(Cow::Borrowed("ERR value is not a valid float"));
     pub const OVERFLOW: Self = Self(Cow::Borrowed("ERR increment or decrement would overflow"));
-    pub const WRONG_TYPE: Self =
-        Self(Cow::Borrowed("WRONGTYPE Operation against a key holding the wrong kind of value"));
+    pub const WRONG_TYPE: Self = Self(Cow::Borrowed(
+        "WRONGTYPE Operation against a key holding the wrong kind of value",
+    ));
 
     pub fn new(text: impl std::fmt::Display) -> Self {
         Self(format!("ERR {text}").into())
     }
 
     pub fn arity(command: &str) -> Self {
-        Self::new(format_args!("wrong number of arguments for '{command}' command"))
+        Self::new(format_args!(
+            "wrong number of arguments for '{command}' command"
+        ))
     }
 
     /// Another text for what `known` says.
     pub fn reword(self, known: &Self, text: &str) -> Self {
-        if self == *known { Self::new(text) } else { self }
+        if self == *known {
+            Self::new(text)
+        } else {
+            self
+        }
     }
 }
 
 impl From<Error> for Fault {
-    fn from(Error { code, detail, applied }: Error) -> Self {
+    fn from(
+        Error {
+            code,
+            detail,
+            applied,
+        }: Error,
+    ) -> Self {
         match (code, applied) {
             (_, Applied::Unknown) => Self::new(format_args!("{detail} (it may have taken effect)")),
             (Code::WrongType, _) => Self::WRONG_TYPE,
@@ -79,7 +93,8 @@ impl Reply {
     }
 
     pub fn write(&self, out: &mut Vec<u8>, resp3: bool) {
-        let mut line = |mark: char, rest: &dyn std::fmt::Display| _ = write!(out, "{mark}{rest}\r\n");
+        let mut line =
+            |mark: char, rest: &dyn std::fmt::Display| _ = write!(out, "{mark}{rest}\r\n");
         match self {
             // A line break in a user's text must not pass for the start of another reply.
             Self::Status(text) => line('+', &text.replace(['\r', '\n'], " ")),
@@ -96,7 +111,14 @@ impl Reply {
                 out.extend_from_slice(b"\r\n");
             }
             Self::Array(items) | Self::Set(items) => {
-                line(if resp3 && matches!(self, Self::Set(_)) { '~' } else { '*' }, &items.len());
+                line(
+                    if resp3 && matches!(self, Self::Set(_)) {
+                        '~'
+                    } else {
+                        '*'
+                    },
+                    &items.len(),
+                );
                 items.iter().for_each(|item| item.write(out, resp3));
             }
             Self::Map(pairs) | Self::Pairs(pairs) => {
@@ -118,8 +140,9 @@ impl Reply {
 /// The fewest digits that give the number back, with an exponent where Valkey writes one.
 pub(super) fn spell_double(number: f64) -> String {
     let scientific = format!("{number:e}");
-    let Some((mantissa, Ok(exponent))) =
-        scientific.split_once('e').map(|(digits, power)| (digits, power.parse::<i32>()))
+    let Some((mantissa, Ok(exponent))) = scientific
+        .split_once('e')
+        .map(|(digits, power)| (digits, power.parse::<i32>()))
     else {
         return scientific;
     };
@@ -129,7 +152,11 @@ pub(super) fn spell_double(number: f64) -> String {
     } else {
         decimals < 7 || exponent.abs() < 4
     };
-    if is_plain { number.to_string() } else { format!("{mantissa}e{exponent:+}") }
+    if is_plain {
+        number.to_string()
+    } else {
+        format!("{mantissa}e{exponent:+}")
+    }
 }
 
 macro_rules! replies_from {

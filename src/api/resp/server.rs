@@ -8,8 +8,8 @@ use super::reply::{Fault, OK, Outcome, Reply};
 use super::session::Session;
 use super::slot::Slot;
 use super::table::{COMMANDS, Command};
-use crate::api::{Caller, Request};
-use crate::ring::DEFAULT_NAMESPACE;
+use crate::api::Caller;
+use crate::protocol::{DEFAULT_NAMESPACE, Request};
 use crate::{Code, NamespaceSettings};
 
 /// The release of Redis whose commands clients may expect.
@@ -21,7 +21,11 @@ pub(super) async fn hello(session: &mut Session, mut args: Args) -> Outcome {
         None => session.resp3,
         Some(Some(version @ (2 | 3))) => version == 3,
         Some(Some(_)) => return Err(Fault("NOPROTO unsupported protocol version".into())),
-        Some(None) => return Err(Fault::new("Protocol version is not an integer or out of range")),
+        Some(None) => {
+            return Err(Fault::new(
+                "Protocol version is not an integer or out of range",
+            ));
+        }
     };
     let mut name = session.name.clone();
     while let Some(option) = args.option() {
@@ -43,7 +47,9 @@ pub(super) async fn hello(session: &mut Session, mut args: Args) -> Outcome {
         ("role", "master".into()),
         ("modules", Reply::Array(Vec::new())),
     ];
-    Ok(Reply::Map(facts.map(|(name, fact)| (name.into(), fact)).into()))
+    Ok(Reply::Map(
+        facts.map(|(name, fact)| (name.into(), fact)).into(),
+    ))
 }
 
 /// The user's name means nothing: the token says who it is.
@@ -55,11 +61,16 @@ pub(super) async fn auth(session: &mut Session, mut args: Args) -> Outcome {
 }
 
 fn log_in(session: &mut Session, token: &[u8]) -> Outcome<()> {
-    let caller: Caller = session.shared.access.identify(Some(String::from_utf8_lossy(token).trim()));
+    let caller: Caller = session
+        .shared
+        .access
+        .identify(Some(String::from_utf8_lossy(token).trim()));
     match session.shared.access.admit(caller) {
         Ok(_) => session.caller = caller,
         Err(error) if error.code == Code::Unauthorized => {
-            return Err(Fault("WRONGPASS invalid username-password pair or user is disabled.".into()));
+            return Err(Fault(
+                "WRONGPASS invalid username-password pair or user is disabled.".into(),
+            ));
         }
         Err(error) => return Err(error.into()),
     }
@@ -72,7 +83,10 @@ pub(super) async fn quit(session: &mut Session, _: Args) -> Outcome {
 }
 
 pub(super) async fn reset(session: &mut Session, _: Args) -> Outcome {
-    *session = Session { id: session.id, ..Session::new(session.shared.clone()) };
+    *session = Session {
+        id: session.id,
+        ..Session::new(session.shared.clone())
+    };
     Ok(Reply::Status("RESET".into()))
 }
 
@@ -89,31 +103,51 @@ pub(super) async fn namespace_for(session: &Session, word: &[u8]) -> Outcome<Str
         Some(_) => return Err(Fault::new("DB index is out of range")),
         None => shown(word),
     };
-    let mut found = session.ask::<NamespaceSettings>(Request::Namespace { name: name.clone() }).await;
-    if integer(word).is_some() && found.as_ref().is_err_and(|error| error.code == Code::UnknownNamespace) {
+    let mut found = session
+        .ask::<NamespaceSettings>(Request::Namespace { name: name.clone() })
+        .await;
+    if integer(word).is_some()
+        && found
+            .as_ref()
+            .is_err_and(|error| error.code == Code::UnknownNamespace)
+    {
         found = session
-            .ask(Request::PutNamespace { name: name.clone(), settings: NamespaceSettings::default() })
+            .ask(Request::PutNamespace {
+                name: name.clone(),
+                settings: NamespaceSettings::default(),
+            })
             .await;
     }
     Ok(found.map(|_| name)?)
 }
 
 pub(super) fn number_of(namespace: &str) -> Option<i64> {
-    if namespace == DEFAULT_NAMESPACE { Some(0) } else { integer(namespace.strip_prefix("db")?.as_bytes()) }
+    if namespace == DEFAULT_NAMESPACE {
+        Some(0)
+    } else {
+        integer(namespace.strip_prefix("db")?.as_bytes())
+    }
 }
 
 pub(super) async fn client(session: &mut Session, mut args: Args) -> Outcome {
     match (&args.option().unwrap_or_default()[..], args.len()) {
         ("ID", 0) => Ok(session.id.into()),
         ("GETNAME", 0) => Ok(session.name.clone().into()),
-        ("SETNAME", 1) => client_name(args.bytes()?).map(|name| session.name = name).map(|()| OK),
+        ("SETNAME", 1) => client_name(args.bytes()?)
+            .map(|name| session.name = name)
+            .map(|()| OK),
         ("SETINFO", 2) | ("NO-EVICT" | "NO-TOUCH", 1) | ("CAPA", 1..) => Ok(OK),
         ("INFO" | "LIST", 0) => {
             let (name, db) = (
                 shown(session.name.as_deref().unwrap_or_default()),
                 number_of(&session.namespace).unwrap_or(0),
             );
-            Ok(format!("id={} name={name} db={db} resp={}\n", session.id, 2 + u8::from(session.resp3)).into())
+            Ok(format!(
+                "id={} name={name} db={db} resp={}\n",
+                session.id,
+                2 + u8::from(session.resp3)
+            )
+            .into())
         }
         (other, _) => Err(unknown_subcommand("CLIENT", other)),
     }
@@ -121,7 +155,9 @@ pub(super) async fn client(session: &mut Session, mut args: Args) -> Outcome {
 
 fn client_name(name: Bytes) -> Outcome<Option<Bytes>> {
     if name.len() > 1024 || !name.iter().all(u8::is_ascii_graphic) {
-        return Err(Fault::new("Client names cannot contain spaces, newlines or special characters."));
+        return Err(Fault::new(
+            "Client names cannot contain spaces, newlines or special characters.",
+        ));
     }
     Ok(Some(name).filter(|name| !name.is_empty()))
 }
@@ -135,17 +171,22 @@ pub(super) async fn multi(session: &mut Session, _: Args) -> Outcome {
 }
 
 pub(super) async fn exec(session: &mut Session, args: Args) -> Outcome {
-    let transaction = session
-        .transaction
-        .take()
-        .ok_or_else(|| Fault::new(format_args!("{} without MULTI", args.command.to_uppercase())))?;
+    let transaction = session.transaction.take().ok_or_else(|| {
+        Fault::new(format_args!(
+            "{} without MULTI",
+            args.command.to_uppercase()
+        ))
+    })?;
     if args.command == "discard" {
         return Ok(OK);
     }
     if transaction.has_failed {
-        return Err(Fault("EXECABORT Transaction discarded because of previous errors.".into()));
+        return Err(Fault(
+            "EXECABORT Transaction discarded because of previous errors.".into(),
+        ));
     }
-    let (mut replies, mut room, mut scratch) = (Vec::new(), super::session::MAX_GATHERED, Vec::new());
+    let (mut replies, mut room, mut scratch) =
+        (Vec::new(), super::session::MAX_GATHERED, Vec::new());
     for call in transaction.calls {
         let reply = Reply::from(call.run_alone(session).await);
         scratch.clear();
@@ -154,7 +195,9 @@ pub(super) async fn exec(session: &mut Session, args: Args) -> Outcome {
         replies.push(if room > 0 {
             reply
         } else {
-            Reply::Error(Fault::new("the command ran, but the replies are over 64 MiB"))
+            Reply::Error(Fault::new(
+                "the command ran, but the replies are over 64 MiB",
+            ))
         });
     }
     Ok(Reply::Array(replies))
@@ -174,7 +217,9 @@ pub(super) async fn ok(_: &Session, _: Args) -> Outcome {
 
 pub(super) async fn time(_: &Session, _: Args) -> Outcome {
     let millis = Slot::new(None, None).now;
-    Ok(Reply::array([millis / 1000, millis % 1000 * 1000].map(|part| part.to_string())))
+    Ok(Reply::array(
+        [millis / 1000, millis % 1000 * 1000].map(|part| part.to_string()),
+    ))
 }
 
 pub(super) async fn info(session: &Session, mut args: Args) -> Outcome {
@@ -182,7 +227,10 @@ pub(super) async fn info(session: &Session, mut args: Args) -> Outcome {
         "redis_version:{VERSION}\r\nredis_mode:standalone\r\nringkv_version:{}",
         env!("CARGO_PKG_VERSION")
     );
-    let loading = format!("loading:{}", u8::from(session.shared.access.service.document().is_err()));
+    let loading = format!(
+        "loading:{}",
+        u8::from(session.shared.access.service.config().is_err())
+    );
     let sections = [
         ("Server", &server[..]),
         ("Persistence", &loading),
@@ -192,9 +240,9 @@ pub(super) async fn info(session: &Session, mut args: Args) -> Outcome {
     let asked: Vec<String> = std::iter::from_fn(|| args.option()).collect();
     let is_asked = |title: &str| {
         asked.is_empty()
-            || asked
-                .iter()
-                .any(|name| ["ALL", "DEFAULT", "EVERYTHING", &title.to_uppercase()].contains(&&name[..]))
+            || asked.iter().any(|name| {
+                ["ALL", "DEFAULT", "EVERYTHING", &title.to_uppercase()].contains(&&name[..])
+            })
     };
     let shown = sections
         .into_iter()
@@ -210,24 +258,47 @@ pub(super) async fn config(_: &Session, mut args: Args) -> Outcome {
         ));
     }
     let (patterns, databases) = (args.rest(), DATABASES.to_string());
-    let settings = [("save", ""), ("appendonly", "yes"), ("databases", &databases)].into_iter();
-    let asked =
-        settings.filter(|(name, _)| patterns.iter().any(|pattern| glob::matches(pattern, name.as_bytes())));
-    Ok(Reply::Map(asked.map(|(name, value)| (name.into(), value.to_owned().into())).collect()))
+    let settings = [
+        ("save", ""),
+        ("appendonly", "yes"),
+        ("databases", &databases),
+    ]
+    .into_iter();
+    let asked = settings.filter(|(name, _)| {
+        patterns
+            .iter()
+            .any(|pattern| glob::matches(pattern, name.as_bytes()))
+    });
+    Ok(Reply::Map(
+        asked
+            .map(|(name, value)| (name.into(), value.to_owned().into()))
+            .collect(),
+    ))
 }
 
 pub(super) async fn command(_: &Session, mut args: Args) -> Outcome {
     let describe = |command: &Command| {
-        let flags = Reply::Set(vec![Reply::Status(if command.writes { "write" } else { "readonly" }.into())]);
+        let flags = Reply::Set(vec![Reply::Status(
+            if command.writes { "write" } else { "readonly" }.into(),
+        )]);
         let (key, none) = (Reply::from(command.has_one_key), Reply::Set(Vec::new()));
-        let front = [command.name.into(), command.arity.into(), flags, key.clone(), key.clone(), key];
+        let front = [
+            command.name.into(),
+            command.arity.into(),
+            flags,
+            key.clone(),
+            key.clone(),
+            key,
+        ];
         Reply::array(front.into_iter().chain(std::iter::repeat_n(none, 4)))
     };
     match (args.option().as_deref(), args.len()) {
         (None | Some("INFO"), 0) => Ok(Reply::array(COMMANDS.values().map(describe))),
-        (Some("INFO"), ..1000) => Ok(Reply::array(
-            args.iter().map(|name| COMMANDS.get(&name.to_ascii_lowercase()[..]).map(describe)),
-        )),
+        (Some("INFO"), ..1000) => {
+            Ok(Reply::array(args.iter().map(|name| {
+                COMMANDS.get(&name.to_ascii_lowercase()[..]).map(describe)
+            })))
+        }
         (Some("COUNT"), 0) => Ok(COMMANDS.len().into()),
         (Some("LIST"), 0) => Ok(Reply::array(COMMANDS.values().map(|command| command.name))),
         (other, _) => Err(unknown_subcommand("COMMAND", other.unwrap_or_default())),

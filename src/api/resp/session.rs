@@ -9,11 +9,11 @@ use super::Shared;
 use super::frame::MAX_COMMAND;
 use super::reply::{Fault, Outcome, Reply};
 use super::table::Call;
-use crate::api::{
-    Act, Caller, Decision, Item, KeyOp, KeyRequest, Options, Page, Request, Response, Selection, Step,
-    Summary, Type,
+use crate::api::Caller;
+use crate::protocol::{
+    CasOp, CasRequest, DEFAULT_NAMESPACE, Decision, Item, KeyOp, KeyRequest, Options, Page,
+    Request, Response, Selection, Summary, Type,
 };
-use crate::ring::DEFAULT_NAMESPACE;
 use crate::{Error, Ttl};
 
 /// The most that a command gathers from the pages of a listing.
@@ -44,7 +44,10 @@ impl<T: TryFrom<Response, Error = Error>> Answer for T {}
 
 impl Session {
     pub fn new(shared: Arc<Shared>) -> Self {
-        let (id, namespace) = (shared.last_id.fetch_add(1, Relaxed) + 1, DEFAULT_NAMESPACE.into());
+        let (id, namespace) = (
+            shared.last_id.fetch_add(1, Relaxed) + 1,
+            DEFAULT_NAMESPACE.into(),
+        );
         Self {
             shared,
             id,
@@ -63,10 +66,17 @@ impl Session {
 
     /// Runs a command, or queues it within a transaction.
     pub async fn take(&mut self, call: Outcome<Call>) -> Reply {
-        let call = call
-            .and_then(|call| if call.is_for_strangers() { Ok(call) } else { self.admit().map(|()| call) });
-        let Some(transaction) =
-            self.transaction.as_mut().filter(|_| !call.as_ref().is_ok_and(Call::steers_transaction))
+        let call = call.and_then(|call| {
+            if call.is_for_strangers() {
+                Ok(call)
+            } else {
+                self.admit().map(|()| call)
+            }
+        });
+        let Some(transaction) = self
+            .transaction
+            .as_mut()
+            .filter(|_| !call.as_ref().is_ok_and(Call::steers_transaction))
         else {
             return async { call?.run_alone(self).await }.await.into();
         };
@@ -82,11 +92,21 @@ impl Session {
 
     /// The same client, in another namespace.
     pub fn within(&self, namespace: String) -> Self {
-        Self { shared: self.shared.clone(), namespace, name: None, transaction: None, ..*self }
+        Self {
+            shared: self.shared.clone(),
+            namespace,
+            name: None,
+            transaction: None,
+            ..*self
+        }
     }
 
     pub async fn ask<T: Answer>(&self, request: Request) -> Result<T, Error> {
-        self.shared.access.call(self.caller, request).await?.try_into()
+        self.shared
+            .access
+            .call(self.caller, request)
+            .await?
+            .try_into()
     }
 
     pub async fn on_field<T: Answer>(
@@ -96,9 +116,21 @@ impl Session {
         op: KeyOp,
         ttl: Option<Ttl>,
     ) -> Outcome<T> {
-        let (namespace, options) = (self.namespace.clone(), Options { ttl, ..Options::default() });
+        let (namespace, options) = (
+            self.namespace.clone(),
+            Options {
+                ttl,
+                ..Options::default()
+            },
+        );
         Ok(self
-            .ask(Request::Key(KeyRequest { namespace, key: key.clone(), field: field.cloned(), op, options }))
+            .ask(Request::Key(KeyRequest {
+                namespace,
+                key: key.clone(),
+                field: field.cloned(),
+                op,
+                options,
+            }))
             .await?)
     }
 
@@ -106,8 +138,8 @@ impl Session {
         self.on_field(key, None, op, None).await
     }
 
-    pub async fn act(&self, key: &Bytes, act: Act) -> Outcome<Decision> {
-        self.on_key(key, Step::lenient(act).into()).await
+    pub async fn act(&self, key: &Bytes, act: CasOp) -> Outcome<Decision> {
+        self.on_key(key, CasRequest::lenient(act).into()).await
     }
 
     pub async fn describe(&self, key: &Bytes) -> Outcome<Summary> {
@@ -117,12 +149,19 @@ impl Session {
     /// Refuses a key of another type, and tells whether it exists.
     pub async fn expect(&self, key: &Bytes, wanted: Type) -> Outcome<bool> {
         let holds = self.describe(key).await?.holds;
-        if holds.is_some_and(|holds| holds != wanted) { Err(Fault::WRONG_TYPE) } else { Ok(holds.is_some()) }
+        if holds.is_some_and(|holds| holds != wanted) {
+            Err(Fault::WRONG_TYPE)
+        } else {
+            Ok(holds.is_some())
+        }
     }
 
     /// Tells whether there was anything.
     pub async fn delete(&self, key: &Bytes) -> Outcome<bool> {
-        Ok(self.on_key::<i64>(key, KeyOp::Replace { value: None }).await? > 0)
+        Ok(self
+            .on_key::<i64>(key, KeyOp::Replace { value: None })
+            .await?
+            > 0)
     }
 
     /// The next page of the keys, or of the elements of a map or set. `selection` is `None` after the last.
@@ -131,9 +170,20 @@ impl Session {
         of: Option<(&Bytes, Type)>,
         selection: &mut Option<Selection>,
     ) -> Outcome<Option<Vec<Item>>> {
-        let Some(asked) = selection.take() else { return Ok(None) };
+        let Some(asked) = selection.take() else {
+            return Ok(None);
+        };
         let Page { items, cursor } = match of {
-            Some((key, of)) => self.on_key(key, KeyOp::List { of, selection: asked.clone() }).await?,
+            Some((key, of)) => {
+                self.on_key(
+                    key,
+                    KeyOp::List {
+                        of,
+                        selection: asked.clone(),
+                    },
+                )
+                .await?
+            }
             None => {
                 self.ask(Request::Scan {
                     namespace: self.namespace.clone(),
@@ -143,7 +193,10 @@ impl Session {
                 .await?
             }
         };
-        *selection = cursor.map(|cursor| Selection { cursor: Some(cursor), ..asked });
+        *selection = cursor.map(|cursor| Selection {
+            cursor: Some(cursor),
+            ..asked
+        });
         Ok(Some(items))
     }
 
@@ -159,7 +212,12 @@ impl Session {
             && let Some(items) = self.page(of, &mut selection).await?
         {
             let size = |item: &Item| {
-                64 + item.name.len() + item.entries.iter().map(|entry| entry.value.bytes.len()).sum::<usize>()
+                64 + item.name.len()
+                    + item
+                        .entries
+                        .iter()
+                        .map(|entry| entry.value.bytes.len())
+                        .sum::<usize>()
             };
             bytes += items.iter().map(size).sum::<usize>();
             if bytes > MAX_GATHERED {
@@ -191,8 +249,10 @@ pub(super) async fn for_each<I, T, F: Future<Output = Outcome<T>>>(
     let (mut items, mut done) = (items.into_iter().peekable(), Vec::new());
     while items.peek().is_some() {
         done.extend(
-            futures_util::future::try_join_all(items.by_ref().take(32).map(&request).collect::<Vec<_>>())
-                .await?,
+            futures_util::future::try_join_all(
+                items.by_ref().take(32).map(&request).collect::<Vec<_>>(),
+            )
+            .await?,
         );
     }
     Ok(done)

@@ -11,10 +11,12 @@ use super::hashes::assign;
 use super::keys::Scan;
 use super::reply::{Fault, Outcome, Reply};
 use super::session::{MAX_GATHERED, Session, for_each, too_much};
-use crate::api::{Decision, Item, KeyOp, Read, Selection, Type};
+use crate::protocol::{Decision, Item, KeyOp, Read, Selection, Type};
 
 pub(super) async fn members(session: &Session, key: &Bytes) -> Outcome<BTreeSet<Bytes>> {
-    let all = session.gather(Some((key, Type::Set)), Selection::default(), usize::MAX).await?;
+    let all = session
+        .gather(Some((key, Type::Set)), Selection::default(), usize::MAX)
+        .await?;
     Ok(all.into_iter().map(|item| item.name).collect())
 }
 
@@ -24,7 +26,10 @@ pub(super) async fn change(session: &Session, mut args: Args) -> Outcome {
         session,
         &key,
         Type::Set,
-        args.rest().into_iter().map(|member| (member, adds.then(Bytes::new))).collect(),
+        args.rest()
+            .into_iter()
+            .map(|member| (member, adds.then(Bytes::new)))
+            .collect(),
     )
     .await?;
     Ok(if adds { new } else { existed }.into())
@@ -33,10 +38,18 @@ pub(super) async fn change(session: &Session, mut args: Args) -> Outcome {
 pub(super) async fn contains(session: &Session, mut args: Args) -> Outcome {
     let key = &args.bytes()?;
     let found = for_each(args.rest(), |member| async move {
-        Ok(!session.on_key::<Read>(key, KeyOp::Contains { member }).await?.entries.is_empty())
+        Ok(!session
+            .on_key::<Read>(key, KeyOp::Contains { member })
+            .await?
+            .entries
+            .is_empty())
     })
     .await?;
-    Ok(if args.command == "sismember" { found[0].into() } else { Reply::array(found) })
+    Ok(if args.command == "sismember" {
+        found[0].into()
+    } else {
+        Reply::array(found)
+    })
 }
 
 pub(super) async fn length(session: &Session, mut args: Args) -> Outcome {
@@ -45,11 +58,19 @@ pub(super) async fn length(session: &Session, mut args: Args) -> Outcome {
 
 pub(super) async fn pop(session: &Session, mut args: Args) -> Outcome {
     let key = args.bytes()?;
-    let (count, mut popped) =
-        (if args.len() > 1 { Err(Fault::SYNTAX) } else { args.count() }?, Vec::<Bytes>::new());
+    let (count, mut popped) = (
+        if args.len() > 1 {
+            Err(Fault::SYNTAX)
+        } else {
+            args.count()
+        }?,
+        Vec::<Bytes>::new(),
+    );
     loop {
-        let (mut candidates, wanted) =
-            (candidates(session, &key, Type::Set).await?, count.unwrap_or(1).min(MAX_DRAWN) as usize);
+        let (mut candidates, wanted) = (
+            candidates(session, &key, Type::Set).await?,
+            count.unwrap_or(1).min(MAX_DRAWN) as usize,
+        );
         let is_last = candidates.is_empty();
         while let Some(Item { name, .. }) = candidates.pop().filter(|_| popped.len() < wanted) {
             match claim(session, &key, &name).await {
@@ -98,19 +119,33 @@ pub(super) async fn move_member(session: &Session, mut args: Args) -> Outcome {
 }
 
 pub(super) async fn combine(session: &Session, mut args: Args) -> Outcome {
-    let target = if args.command.ends_with("store") { args.optional() } else { None };
+    let target = if args.command.ends_with("store") {
+        args.optional()
+    } else {
+        None
+    };
     let result = combined(session, args.command, args.rest()).await?;
-    let Some(target) = target else { return Ok(Reply::Set(result.into_iter().map(Into::into).collect())) };
+    let Some(target) = target else {
+        return Ok(Reply::Set(result.into_iter().map(Into::into).collect()));
+    };
     let size = result.len();
-    Content::set(result).store(session, &target, None).await.map(|()| size.into())
+    Content::set(result)
+        .store(session, &target, None)
+        .await
+        .map(|()| size.into())
 }
 
 pub(super) async fn count_common(session: &Session, mut args: Args) -> Outcome {
     let count = args.at_least(1, "numkeys should be greater than 0")?;
-    let keys =
-        args.take(count).ok_or_else(|| Fault::new("Number of keys can't be greater than number of args"))?;
+    let keys = args
+        .take(count)
+        .ok_or_else(|| Fault::new("Number of keys can't be greater than number of args"))?;
     let limit = limit(&mut args)?;
-    Ok(combined(session, "sinter", keys).await?.len().min(limit).into())
+    Ok(combined(session, "sinter", keys)
+        .await?
+        .len()
+        .min(limit)
+        .into())
 }
 
 /// The `LIMIT` of a count, where 0 is none.
@@ -119,14 +154,25 @@ pub(super) fn limit(args: &mut Args) -> Outcome<usize> {
     while args.len() > 1 && args.flag("LIMIT") {
         limit = args.at_least(0, "LIMIT can't be negative")?;
     }
-    args.finish().map(|()| if limit == 0 { usize::MAX } else { limit as usize })
+    args.finish().map(|()| {
+        if limit == 0 {
+            usize::MAX
+        } else {
+            limit as usize
+        }
+    })
 }
 
 pub(super) async fn scan(session: &Session, mut args: Args) -> Outcome {
     let (key, cursor) = (args.bytes()?, Scan::cursor(&mut args)?);
-    let scan =
-        if session.expect(&key, Type::Set).await? { Scan::parse(cursor, args)? } else { Scan::default() };
-    let all = session.gather(Some((&key, Type::Set)), scan.selection(), usize::MAX).await?;
+    let scan = if session.expect(&key, Type::Set).await? {
+        Scan::parse(cursor, args)?
+    } else {
+        Scan::default()
+    };
+    let all = session
+        .gather(Some((&key, Type::Set)), scan.selection(), usize::MAX)
+        .await?;
     Ok(scan.reply(None, all.into_iter().map(|item| (item.name, None))))
 }
 
@@ -136,7 +182,9 @@ async fn combined(session: &Session, command: &str, keys: Vec<Bytes>) -> Outcome
         let other = members(session, key).await?;
         match command.starts_with("sunion") {
             true => result.extend(other),
-            false => result.retain(|member| other.contains(member) == command.starts_with("sinter")),
+            false => {
+                result.retain(|member| other.contains(member) == command.starts_with("sinter"))
+            }
         }
         if result.iter().map(|member| 64 + member.len()).sum::<usize>() > MAX_GATHERED {
             return Err(too_much());
@@ -146,5 +194,13 @@ async fn combined(session: &Session, command: &str, keys: Vec<Bytes>) -> Outcome
 }
 
 async fn claim(session: &Session, key: &Bytes, member: &Bytes) -> Outcome<bool> {
-    Ok(session.on_key::<Decision>(key, KeyOp::Claim { member: member.clone() }).await?.existed)
+    Ok(session
+        .on_key::<Decision>(
+            key,
+            KeyOp::Claim {
+                member: member.clone(),
+            },
+        )
+        .await?
+        .existed)
 }

@@ -10,8 +10,9 @@ use super::args::Args;
 use super::reply::{Fault, Outcome};
 use super::session::Session;
 use crate::Ttl;
-use crate::api::{Act, Condition, Decision, Entry, KeyOp, Read, Step, Summary, Type, Value};
-use crate::env::WallTime;
+use crate::protocol::{
+    CasOp, CasRequest, Condition, Decision, Entry, KeyOp, Read, Summary, Type, Value, WallTime,
+};
 
 const PATIENCE: Duration = Duration::from_secs(5);
 
@@ -27,20 +28,30 @@ pub(super) struct Slot {
 }
 
 impl Slot {
-    #[expect(clippy::disallowed_methods, reason = "this protocol lies outside the simulator")]
+    #[expect(
+        clippy::disallowed_methods,
+        reason = "this protocol lies outside the simulator"
+    )]
     pub fn new(value: Option<Bytes>, expires: Option<SystemTime>) -> Self {
         let millis = |time| (WallTime::from(time).0 / 1000) as i64;
-        Self { value, expires: expires.map(millis), now: millis(SystemTime::now()) }
+        Self {
+            value,
+            expires: expires.map(millis),
+            now: millis(SystemTime::now()),
+        }
     }
 
     /// Siblings read as the latest.
     pub fn of(entries: &[Entry]) -> Self {
         let latest = entries.last();
-        Self::new(latest.map(|entry| entry.value.bytes.clone()), latest.and_then(|entry| entry.expires))
+        Self::new(
+            latest.map(|entry| entry.value.bytes.clone()),
+            latest.and_then(|entry| entry.expires),
+        )
     }
 
     /// It shows only whether something exists, and when that expires.
-    pub fn outline(Summary { holds, expires }: Summary) -> Self {
+    pub fn metadata_only(Summary { holds, expires }: Summary) -> Self {
         Self::new(holds.map(|_| Bytes::new()), expires)
     }
 
@@ -71,14 +82,26 @@ pub(super) fn until(millis: i64) -> Ttl {
 }
 
 pub(super) async fn read(session: &Session, key: &Bytes, field: Option<&Bytes>) -> Outcome<Slot> {
-    Ok(Slot::of(&session.on_field::<Read>(key, field, KeyOp::Get, None).await?.entries))
+    Ok(Slot::of(
+        &session
+            .on_field::<Read>(key, field, KeyOp::Get, None)
+            .await?
+            .entries,
+    ))
 }
 
-pub(super) async fn on_string(session: &Session, mut args: Args, writes: bool, pure: Pure) -> Outcome {
+pub(super) async fn on_string(
+    session: &Session,
+    mut args: Args,
+    writes: bool,
+    pure: Pure,
+) -> Outcome {
     let key = args.bytes()?;
     let outcome = match writes {
         true => update(session, &key, None, |slot| pure(args.clone(), slot)).await,
-        false => read(session, &key, None).await.and_then(|mut slot| pure(args.clone(), &mut slot)),
+        false => read(session, &key, None)
+            .await
+            .and_then(|mut slot| pure(args.clone(), &mut slot)),
     };
     // As in Redis, a mistake in the arguments is told before one in the type, by all but one command.
     outcome.map_err(|fault| {
@@ -92,13 +115,16 @@ pub(super) async fn on_string(session: &Session, mut args: Args, writes: bool, p
 /// The command is given an [outline](Slot::outline).
 pub(super) async fn on_any_key(session: &Session, mut args: Args, pure: Pure) -> Outcome {
     let key = args.bytes()?;
-    let before = Slot::outline(session.describe(&key).await?);
+    let before = Slot::metadata_only(session.describe(&key).await?);
     let mut slot = before.clone();
     let reply = pure(args, &mut slot)?;
     match slot.value {
         _ if slot == before => Ok(reply),
         None => session.delete(&key).await.map(Into::into),
-        Some(_) => session.on_key::<i64>(&key, KeyOp::Expire { ttl: slot.ttl() }).await.map(Into::into),
+        Some(_) => session
+            .on_key::<i64>(&key, KeyOp::Expire { ttl: slot.ttl() })
+            .await
+            .map(Into::into),
     }
 }
 
@@ -110,24 +136,44 @@ pub(super) async fn update(
     change: impl Fn(&mut Slot) -> Outcome,
 ) -> Outcome {
     let (deadline, turns) = (Instant::now() + PATIENCE, &session.shared.turns);
-    let _turn = tokio::time::timeout(PATIENCE, turns[xxh3_64(key) as usize % turns.len()].lock()).await;
-    let mut entries = session.on_field::<Read>(key, field, KeyOp::Get, None).await?.entries;
+    let _turn =
+        tokio::time::timeout(PATIENCE, turns[xxh3_64(key) as usize % turns.len()].lock()).await;
+    let mut entries = session
+        .on_field::<Read>(key, field, KeyOp::Get, None)
+        .await?
+        .entries;
     while Instant::now() < deadline {
         let (before, latest) = (Slot::of(&entries), entries.pop());
         let mut slot = before.clone();
         let reply = change(&mut slot)?;
-        let content_type = latest.as_ref().and_then(|latest| latest.value.content_type.clone());
+        let content_type = latest
+            .as_ref()
+            .and_then(|latest| latest.value.content_type.clone());
         let act = match slot.value.clone() {
-            _ if slot == before => Act::Read,
-            Some(bytes) => Act::Put(Value { bytes, content_type }),
-            None => Act::Delete(Type::Value),
+            _ if slot == before => CasOp::Read,
+            Some(bytes) => CasOp::Put(Value {
+                bytes,
+                content_type,
+            }),
+            None => CasOp::Delete(Type::Value),
         };
         // A new key without an expiry gets its namespace's.
         let ttl = (latest.is_some() || slot.expires.is_some()).then(|| slot.ttl());
-        let conditions =
-            vec![latest.map_or(Condition::Absent, |latest| Condition::Matches(vec![latest.etag]))];
+        let conditions = vec![latest.map_or(Condition::Absent, |latest| {
+            Condition::Matches(vec![latest.etag])
+        })];
         let decision: Decision = session
-            .on_field(key, field, Step { conditions, recall: true, ..Step::lenient(act) }.into(), ttl)
+            .on_field(
+                key,
+                field,
+                CasRequest {
+                    conditions,
+                    return_previous: true,
+                    ..CasRequest::lenient(act)
+                }
+                .into(),
+                ttl,
+            )
             .await?;
         if decision.met {
             return Ok(reply);

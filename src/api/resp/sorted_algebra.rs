@@ -11,10 +11,19 @@ use crate::Type;
 
 pub(super) async fn combine(session: &Session, mut args: Args) -> Outcome {
     let (command, is_difference) = (args.command, args.command.starts_with("zdiff"));
-    let target = if command.ends_with("store") { args.optional() } else { None };
-    let count = u64::try_from(args.integer()?).ok().filter(|&count| count > 0);
-    let count = count
-        .ok_or_else(|| Fault::new(format_args!("at least 1 input key is needed for '{command}' command")))?;
+    let target = if command.ends_with("store") {
+        args.optional()
+    } else {
+        None
+    };
+    let count = u64::try_from(args.integer()?)
+        .ok()
+        .filter(|&count| count > 0);
+    let count = count.ok_or_else(|| {
+        Fault::new(format_args!(
+            "at least 1 input key is needed for '{command}' command"
+        ))
+    })?;
     let mut sources = Vec::new();
     for key in args.take(count).ok_or(Fault::SYNTAX)? {
         match session.describe(&key).await?.holds {
@@ -24,14 +33,18 @@ pub(super) async fn combine(session: &Session, mut args: Args) -> Outcome {
             _ => return Err(Fault::WRONG_TYPE),
         }
     }
-    let limit = if command == "zintercard" { Some(sets::limit(&mut args)?) } else { None };
+    let limit = if command == "zintercard" {
+        Some(sets::limit(&mut args)?)
+    } else {
+        None
+    };
     let (mut join, mut with_scores): (fn(f64, f64) -> f64, _) = (|a, b| a + b, false);
     while let Some(option) = args.option() {
         match &option[..] {
             "WEIGHTS" if !is_difference && args.len() >= sources.len() => {
                 for (_, _, weight) in &mut sources {
-                    *weight =
-                        float(&args.bytes()?).ok_or_else(|| Fault::new("weight value is not a float"))?;
+                    *weight = float(&args.bytes()?)
+                        .ok_or_else(|| Fault::new("weight value is not a float"))?;
                 }
             }
             "AGGREGATE" if !is_difference => {
@@ -48,15 +61,28 @@ pub(super) async fn combine(session: &Session, mut args: Args) -> Outcome {
     }
 
     // Infinity times zero, or minus infinity, counts as zero.
-    let (mut result, or_zero) = (BTreeMap::new(), |score: f64| if score.is_nan() { 0.0 } else { score });
+    let (mut result, or_zero) = (
+        BTreeMap::new(),
+        |score: f64| if score.is_nan() { 0.0 } else { score },
+    );
     for (index, (key, is_plain, weight)) in sources.into_iter().enumerate() {
         let members: BTreeMap<_, _> = match is_plain {
-            true => sets::members(session, &key).await?.into_iter().map(|member| (member, 1.0)).collect(),
-            false => sorted::everything(session, &key).await?.into_iter().collect(),
+            true => sets::members(session, &key)
+                .await?
+                .into_iter()
+                .map(|member| (member, 1.0))
+                .collect(),
+            false => sorted::everything(session, &key)
+                .await?
+                .into_iter()
+                .collect(),
         };
         let admits_new = index == 0 || command.starts_with("zunion");
         result.retain(|member, _| admits_new || members.contains_key(member) != is_difference);
-        for (member, score) in members.into_iter().map(|(member, score)| (member, or_zero(score * weight))) {
+        for (member, score) in members
+            .into_iter()
+            .map(|(member, score)| (member, or_zero(score * weight)))
+        {
             match result.get_mut(&member) {
                 Some(known) => *known = or_zero(join(*known, score)),
                 None => result.extend(admits_new.then_some((member, score))),
@@ -70,9 +96,10 @@ pub(super) async fn combine(session: &Session, mut args: Args) -> Outcome {
     members.sort_by(|a, b| (a.1 + 0.0).total_cmp(&(b.1 + 0.0)));
     match (limit, target) {
         (Some(limit), _) => Ok(size.min(limit).into()),
-        (_, Some(target)) => {
-            Content::Sorted(members).store(session, &target, None).await.map(|()| size.into())
-        }
+        (_, Some(target)) => Content::Sorted(members)
+            .store(session, &target, None)
+            .await
+            .map(|()| size.into()),
         _ => Ok(sorted::reply(members, with_scores)),
     }
 }

@@ -14,8 +14,7 @@ use super::expiry::{invalid, moment};
 use super::reply::{Fault, OK, Outcome, Reply};
 use super::session::{MAX_GATHERED, Session, for_each, too_much};
 use super::slot::{self, Slot, until};
-use crate::api::{Act, Condition, Decision, KeyOp, Step, Type};
-use crate::types::MAX_VALUE;
+use crate::protocol::{CasOp, CasRequest, Condition, Decision, KeyOp, MAX_VALUE, Type};
 
 /// `SET`, or one of the commands that it has replaced.
 #[derive(Default)]
@@ -46,14 +45,22 @@ impl Assignment {
         while let Some(option) = args.option() {
             match &option[..] {
                 "NX" | "XX"
-                    if is_set && parsed.must_equal.is_none() && parsed.must_exist != Some(option == "NX") =>
+                    if is_set
+                        && parsed.must_equal.is_none()
+                        && parsed.must_exist != Some(option == "NX") =>
                 {
                     parsed.must_exist = Some(option == "XX")
                 }
-                "FNX" | "FXX" if command == "hsetex" && parsed.fields_must_exist != Some(option == "FNX") => {
+                "FNX" | "FXX"
+                    if command == "hsetex" && parsed.fields_must_exist != Some(option == "FNX") =>
+                {
                     parsed.fields_must_exist = Some(option == "FXX")
                 }
-                "IFEQ" if command == "set" && parsed.must_exist.is_none() && parsed.must_equal.is_none() => {
+                "IFEQ"
+                    if command == "set"
+                        && parsed.must_exist.is_none()
+                        && parsed.must_equal.is_none() =>
+                {
                     parsed.must_equal = Some(args.bytes()?)
                 }
                 "GET" if command == "set" => parsed.gets = true,
@@ -61,7 +68,8 @@ impl Assignment {
                     parsed.has_ttl_flag = true
                 }
                 "EX" | "PX" | "EXAT" | "PXAT"
-                    if !parsed.has_ttl_flag && expiry.as_ref().is_none_or(|(given, _)| *given == option) =>
+                    if !parsed.has_ttl_flag
+                        && expiry.as_ref().is_none_or(|(given, _)| *given == option) =>
                 {
                     expiry = Some((option, args.bytes()?));
                 }
@@ -71,7 +79,12 @@ impl Assignment {
         if let Some((unit, amount)) = expiry {
             let amount = Some(integer(&amount).ok_or(Fault::NOT_INTEGER)?);
             let amount = amount.filter(|&amount| amount > 0 || amount == 0 && is_on_fields);
-            parsed.expires = Some(moment(&unit, amount.ok_or_else(|| invalid(command))?, now, command)?);
+            parsed.expires = Some(moment(
+                &unit,
+                amount.ok_or_else(|| invalid(command))?,
+                now,
+                command,
+            )?);
         }
         Ok(parsed)
     }
@@ -95,13 +108,27 @@ impl Assignment {
             ))
         };
         if !self.gets
-            && (self.must_exist.is_none() || self.must_exist == Some(true) && is_collection().await?)
+            && (self.must_exist.is_none()
+                || self.must_exist == Some(true) && is_collection().await?)
         {
-            session.on_field::<i64>(key, None, KeyOp::Replace { value: Some(value.into()) }, ttl).await?;
+            session
+                .on_field::<i64>(
+                    key,
+                    None,
+                    KeyOp::Replace {
+                        value: Some(value.into()),
+                    },
+                    ttl,
+                )
+                .await?;
             return Ok((true, None));
         }
         let conditions = Vec::from_iter(self.must_exist.map(Condition::exists));
-        let step = Step { conditions, recall: self.gets, ..Step::lenient(Act::Put(value.into())) };
+        let step = CasRequest {
+            conditions,
+            return_previous: self.gets,
+            ..CasRequest::lenient(CasOp::Put(value.into()))
+        };
         let decision: Decision = session.on_field(key, None, step.into(), ttl).await?;
         Ok((decision.met, Slot::of(&decision.entries).value))
     }
@@ -121,14 +148,21 @@ pub(super) fn set(mut args: Args, slot: &mut Slot) -> Outcome {
         && (set.must_equal.is_none() || set.must_equal == old);
     if is_done {
         slot.value = Some(set.value.clone());
-        slot.expire_at(if set.has_ttl_flag { slot.expires } else { set.expires });
+        slot.expire_at(if set.has_ttl_flag {
+            slot.expires
+        } else {
+            set.expires
+        });
     }
     Ok(set.reply(args.command, is_done, old))
 }
 
 pub(super) async fn set_at_once(session: &Session, whole: Args) -> Outcome {
     let mut args = whole.clone();
-    let (key, asked) = (args.bytes()?, Assignment::parse(&mut args, Slot::new(None, None).now)?);
+    let (key, asked) = (
+        args.bytes()?,
+        Assignment::parse(&mut args, Slot::new(None, None).now)?,
+    );
     if asked.must_equal.is_some() {
         return slot::on_string(session, whole, true, set).await;
     }
@@ -192,7 +226,9 @@ pub(super) fn get_range(mut args: Args, slot: &mut Slot) -> Outcome {
 /// The value, filled up with zeros to this length.
 pub(super) fn grown(slot: &Slot, length: u64) -> Outcome<Vec<u8>> {
     if length > MAX_VALUE as u64 {
-        return Err(Fault::new("string exceeds maximum allowed size (proto-max-bulk-len)"));
+        return Err(Fault::new(
+            "string exceeds maximum allowed size (proto-max-bulk-len)",
+        ));
     }
     let mut bytes = slot.bytes().to_vec();
     bytes.resize(bytes.len().max(length as usize), 0);
@@ -200,7 +236,8 @@ pub(super) fn grown(slot: &Slot, length: u64) -> Outcome<Vec<u8>> {
 }
 
 pub(super) fn set_range(mut args: Args, slot: &mut Slot) -> Outcome {
-    let offset = u64::try_from(args.integer()?).map_err(|_| Fault::new("offset is out of range"))?;
+    let offset =
+        u64::try_from(args.integer()?).map_err(|_| Fault::new("offset is out of range"))?;
     let part = args.bytes()?;
     if !part.is_empty() {
         let mut bytes = grown(slot, offset + part.len() as u64)?;
@@ -216,33 +253,59 @@ pub(super) fn append(mut args: Args, slot: &mut Slot) -> Outcome {
 }
 
 pub(super) async fn append_at_once(session: &Session, mut args: Args) -> Outcome {
-    Ok(session.act(&args.bytes()?, Act::Append(args.bytes()?)).await?.number.into())
+    Ok(session
+        .act(&args.bytes()?, CasOp::Append(args.bytes()?))
+        .await?
+        .number
+        .into())
 }
 
 fn increment(args: &mut Args) -> Outcome<i64> {
-    let by = if args.command.ends_with("by") { args.integer()? } else { 1 };
+    let by = if args.command.ends_with("by") {
+        args.integer()?
+    } else {
+        1
+    };
     if args.command.starts_with("decr") {
-        by.checked_neg().ok_or_else(|| Fault::new("decrement would overflow"))
+        by.checked_neg()
+            .ok_or_else(|| Fault::new("decrement would overflow"))
     } else {
         Ok(by)
     }
 }
 
 pub(super) fn add(mut args: Args, slot: &mut Slot) -> Outcome {
-    let (by, old) =
-        (increment(&mut args)?, slot.value.as_deref().map_or(Some(0), integer).ok_or(Fault::NOT_INTEGER)?);
+    let (by, old) = (
+        increment(&mut args)?,
+        slot.value
+            .as_deref()
+            .map_or(Some(0), integer)
+            .ok_or(Fault::NOT_INTEGER)?,
+    );
     let sum = old.checked_add(by).ok_or(Fault::OVERFLOW)?;
     slot.value = Some(sum.to_string().into());
     Ok(sum.into())
 }
 
 pub(super) async fn add_at_once(session: &Session, mut args: Args) -> Outcome {
-    Ok(session.act(&args.bytes()?, Act::Add { by: increment(&mut args)?, min: None }).await?.number.into())
+    Ok(session
+        .act(
+            &args.bytes()?,
+            CasOp::Add {
+                by: increment(&mut args)?,
+                min: None,
+            },
+        )
+        .await?
+        .number
+        .into())
 }
 
 pub(super) fn add_float(mut args: Args, slot: &mut Slot) -> Outcome {
     let (old, by) = (slot.value.as_deref().unwrap_or(b"0"), args.bytes()?);
-    let (old, by) = decimal::parse(old).zip(decimal::parse(&by)).ok_or(Fault::NOT_FLOAT)?;
+    let (old, by) = decimal::parse(old)
+        .zip(decimal::parse(&by))
+        .ok_or(Fault::NOT_FLOAT)?;
     let sum = (old + by).value;
     if !sum.is_finite() {
         return Err(Fault::new("increment would produce NaN or Infinity"));
@@ -268,27 +331,47 @@ pub(super) async fn read_many(
             Err(fault) if is_lenient && fault == Fault::WRONG_TYPE => None,
             slot => slot?.value,
         };
-        let before =
-            total.fetch_add(value.as_ref().map_or(0, Bytes::len), std::sync::atomic::Ordering::Relaxed);
-        if before > MAX_GATHERED { Err(too_much()) } else { Ok(value) }
+        let before = total.fetch_add(
+            value.as_ref().map_or(0, Bytes::len),
+            std::sync::atomic::Ordering::Relaxed,
+        );
+        if before > MAX_GATHERED {
+            Err(too_much())
+        } else {
+            Ok(value)
+        }
     })
     .await
 }
 
 pub(super) async fn set_many(session: &Session, mut args: Args) -> Outcome {
     let count = match args.command {
-        "msetex" => args.at_least(1, "invalid numkeys value or out of range")?.saturating_mul(2),
+        "msetex" => args
+            .at_least(1, "invalid numkeys value or out of range")?
+            .saturating_mul(2),
         _ => args.len() as u64,
     };
     let pairs = Args::new(args.command, args.take(count).ok_or(Fault::SYNTAX)?).pairs()?;
     let pairs = Vec::from_iter(BTreeMap::from_iter(pairs));
     let asked = &Assignment::parse(&mut args, Slot::new(None, None).now)?;
-    let set = |(key, value): (Bytes, Bytes)| async move { asked.carry_out(session, &key, value).await };
+    let set =
+        |(key, value): (Bytes, Bytes)| async move { asked.carry_out(session, &key, value).await };
     let Some(must_exist) = asked.must_exist else {
-        return for_each(pairs, set).await.map(|_| if args.command == "mset" { OK } else { true.into() });
+        return for_each(pairs, set).await.map(|_| {
+            if args.command == "mset" {
+                OK
+            } else {
+                true.into()
+            }
+        });
     };
-    let found = for_each(pairs.clone(), |(key, _)| async move { session.describe(&key).await }).await?;
-    let mut is_done = found.iter().all(|summary| summary.holds.is_some() == must_exist);
+    let found = for_each(pairs.clone(), |(key, _)| async move {
+        session.describe(&key).await
+    })
+    .await?;
+    let mut is_done = found
+        .iter()
+        .all(|summary| summary.holds.is_some() == must_exist);
     // In the order of the keys, so that of two clients who race for the same ones, one gets all.
     for pair in pairs {
         is_done = is_done && set(pair).await?.0;

@@ -11,8 +11,8 @@ use super::reply::{Fault, Outcome};
 use super::session::Session;
 use super::slot::{self, Pure};
 use super::{
-    bits, expiry, fields, functions, hashes, keys, lcs, lists, script, server, sets, sorted, sorted_algebra,
-    strings,
+    bits, expiry, fields, functions, hashes, keys, lcs, lists, script, server, sets, sorted,
+    sorted_algebra, strings,
 };
 
 pub(super) struct Command {
@@ -180,19 +180,33 @@ pub(super) static COMMANDS: LazyLock<BTreeMap<&[u8], Command>> = LazyLock::new(|
         "fcall" -3 W data(functions::call);
         "function" -2 W data(functions::manage);
     };
-    let commands =
-        rows.into_iter().flat_map(|(names, arity, access, (run, pure)): (&'static str, _, &str, _)| {
+    let commands = rows.into_iter().flat_map(
+        |(names, arity, access, (run, pure)): (&'static str, _, &str, _)| {
             let (writes, has_one_key) = (matches!(access, "w" | "W"), matches!(access, "r" | "w"));
-            names
-                .split(' ')
-                .map(move |name| (name.as_bytes(), Command { name, arity, writes, has_one_key, run, pure }))
-        });
+            names.split(' ').map(move |name| {
+                (
+                    name.as_bytes(),
+                    Command {
+                        name,
+                        arity,
+                        writes,
+                        has_one_key,
+                        run,
+                        pure,
+                    },
+                )
+            })
+        },
+    );
     commands.collect()
 });
 
 /// What ringkv cannot honour, and why.
 const REFUSED: [(&str, &str); 6] = [
-    ("watch", "transactions have no isolation; use SET with IFEQ, or a script"),
+    (
+        "watch",
+        "transactions have no isolation; use SET with IFEQ, or a script",
+    ),
     (
         "blpop brpop blmove blmpop brpoplpush bzpopmin bzpopmax bzmpop",
         "nothing blocks; poll with the plain pop",
@@ -221,12 +235,14 @@ impl Call {
         let name = args.bytes()?;
         let lower = name[..name.len().min(32)].to_ascii_lowercase();
         let Some(command) = COMMANDS.get(&lower[..]) else {
-            let refused =
-                REFUSED.iter().find(|(names, _)| names.split(' ').any(|known| known.as_bytes() == lower));
+            let refused = REFUSED
+                .iter()
+                .find(|(names, _)| names.split(' ').any(|known| known.as_bytes() == lower));
             return Err(match refused {
-                Some((_, why)) => {
-                    Fault::new(format_args!("ringkv does not support {}: {why}", shown(&name).to_uppercase()))
-                }
+                Some((_, why)) => Fault::new(format_args!(
+                    "ringkv does not support {}: {why}",
+                    shown(&name).to_uppercase()
+                )),
                 None => Fault::new(format_args!("unknown command '{}'", shown(&name))),
             });
         };
@@ -242,7 +258,13 @@ impl Call {
         match self.command.run {
             Run::Data(handler) => handler(session, self.args).await,
             Run::OnString(pure) => {
-                Box::pin(slot::on_string(session, self.args, self.command.writes, pure)).await
+                Box::pin(slot::on_string(
+                    session,
+                    self.args,
+                    self.command.writes,
+                    pure,
+                ))
+                .await
             }
             Run::OnAnyKey(pure) => Box::pin(slot::on_any_key(session, self.args, pure)).await,
             Run::Session(_) => Err(Fault::new("the command cannot run beside others")),
@@ -263,7 +285,8 @@ impl Call {
     }
 
     pub fn conflicts_with(&self, other: &Self) -> bool {
-        (self.command.writes || other.command.writes) && self.args.iter().next() == other.args.iter().next()
+        (self.command.writes || other.command.writes)
+            && self.args.iter().next() == other.args.iter().next()
     }
 
     pub fn is_for_strangers(&self) -> bool {
@@ -271,11 +294,16 @@ impl Call {
     }
 
     pub fn steers_transaction(&self) -> bool {
-        matches!(self.command.name, "multi" | "exec" | "discard" | "quit" | "reset")
+        matches!(
+            self.command.name,
+            "multi" | "exec" | "discard" | "quit" | "reset"
+        )
     }
 
     pub fn weight(&self) -> usize {
-        self.args.iter().fold(64, |weight, word| weight + 32 + word.len())
+        self.args
+            .iter()
+            .fold(64, |weight, word| weight + 32 + word.len())
     }
 }
 
@@ -287,8 +315,14 @@ mod tests {
 
     #[test]
     fn the_manual_lists_every_command_and_no_other() {
-        let manual = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/redis.md")).unwrap();
-        let tables = manual.split_once("## Commands").unwrap().1.split_once("## Refused").unwrap();
+        let manual =
+            std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/redis.md")).unwrap();
+        let tables = manual
+            .split_once("## Commands")
+            .unwrap()
+            .1
+            .split_once("## Refused")
+            .unwrap();
         let listed = |text: &str| -> BTreeSet<String> {
             let cells = text
                 .lines()
@@ -299,7 +333,13 @@ mod tests {
                 .map(|name| name.trim_matches('`').to_lowercase())
                 .collect()
         };
-        assert_eq!(listed(tables.0), COMMANDS.values().map(|command| command.name.to_owned()).collect());
+        assert_eq!(
+            listed(tables.0),
+            COMMANDS
+                .values()
+                .map(|command| command.name.to_owned())
+                .collect()
+        );
         for name in listed(tables.1) {
             let fault = Call::of(vec![name.clone().into()]).err().unwrap();
             assert!(fault.0.contains("does not support"), "{name}");

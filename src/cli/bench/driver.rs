@@ -54,7 +54,10 @@ pub(super) struct Run {
 }
 
 impl Run {
-    #[expect(clippy::disallowed_methods, reason = "lets a reader line the timeline up with other events")]
+    #[expect(
+        clippy::disallowed_methods,
+        reason = "lets a reader line the timeline up with other events"
+    )]
     pub fn new(workload: Workload, mut pace: Pace, interval: Duration) -> Arc<Self> {
         if let (Some(rate), Some(duration)) = (pace.rate, pace.duration) {
             pace.requests = Some((duration.as_millis() as u64 * u64::from(rate)).div_ceil(1000));
@@ -71,7 +74,13 @@ impl Run {
     }
 
     pub async fn drive(self: Arc<Self>, sessions: Vec<impl Session>) -> Report {
-        JoinSet::from_iter(sessions.into_iter().map(|session| self.clone().work(session))).join_all().await;
+        JoinSet::from_iter(
+            sessions
+                .into_iter()
+                .map(|session| self.clone().work(session)),
+        )
+        .join_all()
+        .await;
         let (mut elapsed, sent, _) = self.progress();
         let mut unsent = 0;
         if !self.is_cut_short.load(Relaxed) {
@@ -98,9 +107,13 @@ impl Run {
         while let Some((number, due)) = self.next_due().await {
             let operation = self.workload.operation(number, &mut rng);
             let is_write = operation.value.is_some();
-            let result = timeout(PATIENCE, session.ask(operation)).await.unwrap_or_else(|_| Err(silence()));
+            let result = timeout(PATIENCE, session.ask(operation))
+                .await
+                .unwrap_or_else(|_| Err(silence()));
             let has_failed = result.is_err();
-            self.tally.lock().record(is_write, due - self.start, due.elapsed(), result);
+            self.tally
+                .lock()
+                .record(is_write, due - self.start, due.elapsed(), result);
             if has_failed {
                 if self.pace.duration.is_none() && self.progress().2 >= MAX_FAILURES {
                     self.stop();
@@ -113,22 +126,36 @@ impl Run {
     /// Waits for the next request's turn. If all workers were busy then, its time is in the past.
     async fn next_due(&self) -> Option<(u64, Instant)> {
         let (number, now) = (self.next.fetch_add(1, Relaxed), Instant::now());
-        let overtime = if self.pace.rate.is_some() { OVERTIME } else { Duration::ZERO };
+        let overtime = if self.pace.rate.is_some() {
+            OVERTIME
+        } else {
+            Duration::ZERO
+        };
         if self.is_cut_short.load(Relaxed)
             || self.pace.requests.is_some_and(|planned| number >= planned)
-            || self.pace.duration.is_some_and(|duration| now >= self.start + duration + overtime)
+            || self
+                .pace
+                .duration
+                .is_some_and(|duration| now >= self.start + duration + overtime)
         {
             return None;
         }
-        let Some(rate) = self.pace.rate else { return Some((number, now)) };
+        let Some(rate) = self.pace.rate else {
+            return Some((number, now));
+        };
         let due = self.start + Duration::from_secs(number) / rate;
         if due > now {
-            self.wake_sleepers.run_until_cancelled(sleep_until(due)).await?;
+            self.wake_sleepers
+                .run_until_cancelled(sleep_until(due))
+                .await?;
         }
         Some((number, due))
     }
 }
 
 pub(super) fn silence() -> Error {
-    Error::new(Code::DeadlinePassed, format!("no answer within {PATIENCE:?}"))
+    Error::new(
+        Code::DeadlinePassed,
+        format!("no answer within {PATIENCE:?}"),
+    )
 }

@@ -44,32 +44,57 @@ impl Site {
     /// The path of `template` ends with the prefix of the keys.
     pub fn new(template: &Request<()>, mix: Mix, r: Option<Quorum>, w: Option<Quorum>) -> Self {
         let uri = template.uri();
-        let address = format!("{}:{}", uri.host().unwrap_or_default(), uri.port_u16().unwrap_or(80));
+        let address = format!(
+            "{}:{}",
+            uri.host().unwrap_or_default(),
+            uri.port_u16().unwrap_or(80)
+        );
         let tail = |name: &str, quorum: Option<Quorum>| {
-            let query = quorum.map(|quorum| format!("?{name}={quorum}")).unwrap_or_default();
+            let query = quorum
+                .map(|quorum| format!("?{name}={quorum}"))
+                .unwrap_or_default();
             let mut tail = format!("{query} HTTP/1.1\r\nhost: {address}\r\n").into_bytes();
             for (name, value) in template.headers() {
                 tail.extend([name.as_ref(), &b": "[..], value.as_bytes(), b"\r\n"].concat());
             }
             tail
         };
-        Self { path: uri.path().into(), read_tail: tail("r", r), write_tail: tail("w", w), address, mix }
+        Self {
+            path: uri.path().into(),
+            read_tail: tail("r", r),
+            write_tail: tail("w", w),
+            address,
+            mix,
+        }
     }
 
     async fn connect(&self) -> Result<TcpStream, Error> {
         let stream = TcpStream::connect(&self.address).await;
         stream
             .and_then(|stream| stream.set_nodelay(true).map(|()| stream))
-            .map_err(|cause| Error::new(Code::Unavailable, format!("cannot reach {}: {cause}", self.address)))
+            .map_err(|cause| {
+                Error::new(
+                    Code::Unavailable,
+                    format!("cannot reach {}: {cause}", self.address),
+                )
+            })
     }
 }
 
 impl Connection {
     pub async fn open(site: Arc<Site>) -> Result<Self, Error> {
-        Ok(Self { stream: Some(site.connect().await?), site, buffer: Vec::with_capacity(1024) })
+        Ok(Self {
+            stream: Some(site.connect().await?),
+            site,
+            buffer: Vec::with_capacity(1024),
+        })
     }
 
-    async fn send(&mut self, stream: &mut TcpStream, Operation { key, value }: Operation) -> io::Result<()> {
+    async fn send(
+        &mut self,
+        stream: &mut TcpStream,
+        Operation { key, value }: Operation,
+    ) -> io::Result<()> {
         let (site, head) = (&self.site, &mut self.buffer);
         let (method, tail, value) = match (value, site.mix) {
             (Some(_), Mix::Add) => ("PATCH", &site.write_tail, Some(r#"{"add":1}"#.into())),
@@ -80,11 +105,17 @@ impl Connection {
         Write::write_fmt(head, format_args!("{method} {}{key}", site.path))?;
         head.extend(tail);
         if let Some(value) = &value {
-            head.extend(if site.mix == Mix::Create { &b"if-none-match: *\r\n"[..] } else { b"" });
+            head.extend(if site.mix == Mix::Create {
+                &b"if-none-match: *\r\n"[..]
+            } else {
+                b""
+            });
             Write::write_fmt(head, format_args!("content-length: {}\r\n", value.len()))?;
         }
         head.extend(b"\r\n");
-        stream.write_all_buf(&mut Buf::chain(&head[..], value.unwrap_or_default())).await
+        stream
+            .write_all_buf(&mut Buf::chain(&head[..], value.unwrap_or_default()))
+            .await
     }
 
     /// Leaves the body in the buffer, or of a long one its end.
@@ -109,7 +140,10 @@ impl Connection {
 
     async fn fill(&mut self, stream: &mut TcpStream) -> io::Result<usize> {
         match stream.read_buf(&mut self.buffer).await? {
-            0 => Err(io::Error::new(ErrorKind::UnexpectedEof, "it closed the connection")),
+            0 => Err(io::Error::new(
+                ErrorKind::UnexpectedEof,
+                "it closed the connection",
+            )),
             count => Ok(count),
         }
     }
@@ -126,14 +160,21 @@ impl Session for Connection {
             self.receive(&mut stream).await
         };
         let (head, address) = (exchange.await, &self.site.address);
-        let head = head
-            .map_err(|cause| Error::new(Code::Unavailable, format!("no answer from {address}: {cause}")))?;
+        let head = head.map_err(|cause| {
+            Error::new(
+                Code::Unavailable,
+                format!("no answer from {address}: {cause}"),
+            )
+        })?;
         self.stream = (!head.closes).then_some(stream);
         match head.status {
             200 | 204 => Ok(Answer::Done),
             300 => Ok(Answer::Siblings),
             status => match serde_json::from_slice::<Problem>(&self.buffer) {
-                Ok(Problem { code: Code::KeyNotFound, .. }) => Ok(Answer::Missing),
+                Ok(Problem {
+                    code: Code::KeyNotFound,
+                    ..
+                }) => Ok(Answer::Missing),
                 Ok(Problem { code, detail, .. }) => Err(Error::new(code, detail)),
                 Err(_) => Err(Error::new(
                     Code::Other,
@@ -155,14 +196,23 @@ impl Head {
             httparse::Status::Partial => return Err(io::Error::other("its headers are too long")),
         };
         let header = |name: &str| {
-            let header = response.headers.iter().find(|header| header.name.eq_ignore_ascii_case(name))?;
+            let header = response
+                .headers
+                .iter()
+                .find(|header| header.name.eq_ignore_ascii_case(name))?;
             str::from_utf8(header.value).ok()
         };
         let status = response.code.unwrap_or_default();
         let body_size = header("content-length").and_then(|length| length.parse().ok());
         let body_size = body_size.or((status == 204).then_some(0));
-        let body_size = body_size.ok_or_else(|| io::Error::other("its answer has no Content-Length"))?;
+        let body_size =
+            body_size.ok_or_else(|| io::Error::other("its answer has no Content-Length"))?;
         let closes = header("connection").is_some_and(|value| value.eq_ignore_ascii_case("close"));
-        Ok(Some(Self { status, size, body_size, closes }))
+        Ok(Some(Self {
+            status,
+            size,
+            body_size,
+            closes,
+        }))
     }
 }

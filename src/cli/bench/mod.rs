@@ -30,14 +30,16 @@ use super::output::{emit_json, emit_line, say};
 use super::remote::RemoteArgs;
 use super::signals::StopSignals;
 use crate::Quorum;
-use crate::types::MAX_VALUE;
+use crate::protocol::MAX_VALUE;
 
 const LOADERS: u32 = 64;
 
 #[derive(clap::Args)]
-#[command(after_help = "It overwrites the keys under --prefix, and leaves them behind. --url may list \
+#[command(
+    after_help = "It overwrites the keys under --prefix, and leaves them behind. --url may list \
                         several nodes, with commas. Ctrl-C ends the run early, with a report. The exit \
-                        status is 3 if any request failed.")]
+                        status is 3 if any request failed."
+)]
 pub(super) struct Args {
     /// The mix of reads and writes
     #[arg(long, value_enum, ignore_case = true, default_value = "a")]
@@ -103,20 +105,38 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
     } else {
         tokio::runtime::Builder::new_multi_thread()
     };
-    runtime.worker_threads(args.threads.into()).enable_all().build()?.block_on(bench(args))
+    runtime
+        .worker_threads(args.threads.into())
+        .enable_all()
+        .build()?
+        .block_on(bench(args))
 }
 
 async fn bench(args: Args) -> Result<(), Failure> {
     let target = Target::find(&args).await?;
     if args.workload.has_reads() && !args.no_load {
-        let load = phase(&args, &target, Mix::Load, None, args.concurrency.min(LOADERS)).await?;
-        load.verdict().map_err(|cause| Failure::Other(format!("cannot write the keys: {cause}")))?;
+        let load = phase(
+            &args,
+            &target,
+            Mix::Load,
+            None,
+            args.concurrency.min(LOADERS),
+        )
+        .await?;
+        load.verdict()
+            .map_err(|cause| Failure::Other(format!("cannot write the keys: {cause}")))?;
         if load.all.requests < args.keys {
-            return Err(Failure::Other("stopped before all the keys were written".into()));
+            return Err(Failure::Other(
+                "stopped before all the keys were written".into(),
+            ));
         }
     }
     let report = phase(&args, &target, args.workload, args.rate, args.concurrency).await?;
-    if args.remote.json { emit_json(&report) } else { emit_line(&report) }?;
+    if args.remote.json {
+        emit_json(&report)
+    } else {
+        emit_line(&report)
+    }?;
     report.verdict().map_err(Failure::Other)
 }
 
@@ -128,7 +148,9 @@ async fn phase(
     concurrency: u32,
 ) -> Result<Report, Failure> {
     let mut signals = StopSignals::new()?;
-    let opening = stream::iter(0..concurrency as usize).map(|i| target.open(i)).buffer_unordered(64);
+    let opening = stream::iter(0..concurrency as usize)
+        .map(|i| target.open(i))
+        .buffer_unordered(64);
     let sessions: Vec<_> = tokio::select! {
         biased;
         () = signals.received() => return Err(Failure::Other("stopped while connecting".into())),
@@ -136,12 +158,32 @@ async fn phase(
     };
     let workload = Workload::new(mix, args.distribution, args.keys, args.value_size);
     let (pace, bar) = if mix == Mix::Load {
-        say(format_args!("Writing {} keys under {:?}", args.keys, args.prefix));
-        (Pace { rate, requests: Some(args.keys), duration: None }, ProgressBar::new(args.keys))
+        say(format_args!(
+            "Writing {} keys under {:?}",
+            args.keys, args.prefix
+        ));
+        (
+            Pace {
+                rate,
+                requests: Some(args.keys),
+                duration: None,
+            },
+            ProgressBar::new(args.keys),
+        )
     } else {
-        say(format_args!("Measuring for {}", humantime::format_duration(args.duration)));
+        say(format_args!(
+            "Measuring for {}",
+            humantime::format_duration(args.duration)
+        ));
         let bar = ProgressBar::new(args.duration.as_millis() as u64);
-        (Pace { rate, requests: None, duration: Some(args.duration) }, bar)
+        (
+            Pace {
+                rate,
+                requests: None,
+                duration: Some(args.duration),
+            },
+            bar,
+        )
     };
     let style = ProgressStyle::with_template("{bar:30} {percent:>3}%  {msg}");
     bar.set_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
@@ -167,13 +209,20 @@ async fn phase(
 
 fn value_size(text: &str) -> Result<usize, String> {
     let size = usize::try_from(text.parse::<ByteSize>()?.as_u64()).ok();
-    size.filter(|&size| size <= MAX_VALUE).ok_or_else(|| "a value holds at most 16 MiB".into())
+    size.filter(|&size| size <= MAX_VALUE)
+        .ok_or_else(|| "a value holds at most 16 MiB".into())
 }
 
 /// A bare number is seconds.
 fn duration(text: &str) -> Result<Duration, String> {
-    let time = text.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(text));
+    let time = text
+        .parse()
+        .map(Duration::from_secs)
+        .or_else(|_| humantime::parse_duration(text));
     let time = time.map_err(|error| error.to_string())?;
     let allowed = Duration::from_millis(1)..=Duration::from_secs(7 * 24 * 3600);
-    allowed.contains(&time).then_some(time).ok_or_else(|| "it must be between 1ms and 7d".into())
+    allowed
+        .contains(&time)
+        .then_some(time)
+        .ok_or_else(|| "it must be between 1ms and 7d".into())
 }

@@ -32,7 +32,7 @@ pub(super) struct Report {
     pub errors: BTreeMap<Code, Errors>,
     pub interval_seconds: f64,
     /// Requests count in the step in which they were due.
-    pub timeline: Vec<Step>,
+    pub timeline: Vec<CasRequest>,
     /// Requests that succeeded, in the step in which their answers came.
     pub successes: Vec<u64>,
 }
@@ -56,7 +56,7 @@ pub(super) struct Errors {
 }
 
 #[derive(Clone, Default, Serialize)]
-pub(super) struct Step {
+pub(super) struct CasRequest {
     pub requests: u64,
     pub failed: u64,
     pub max_ms: f64,
@@ -71,7 +71,7 @@ pub(super) struct Tally {
     missing: u64,
     siblings: u64,
     errors: BTreeMap<Code, Errors>,
-    timeline: Vec<Step>,
+    timeline: Vec<CasRequest>,
     successes: Vec<u64>,
 }
 
@@ -84,12 +84,19 @@ impl Report {
     /// Fails unless every request was sent and succeeded.
     pub fn verdict(&self) -> Result<(), String> {
         if let Some(commonest) = self.errors.values().max_by_key(|errors| errors.count) {
-            let Summary { failed, requests, .. } = self.all;
-            return Err(format!("{failed} of {requests} requests failed: {}", commonest.first));
+            let Summary {
+                failed, requests, ..
+            } = self.all;
+            return Err(format!(
+                "{failed} of {requests} requests failed: {}",
+                commonest.first
+            ));
         }
         match self.unsent {
             0 => Ok(()),
-            unsent => Err(format!("{unsent} requests were never sent: lower --rate or raise --concurrency")),
+            unsent => Err(format!(
+                "{unsent} requests were never sent: lower --rate or raise --concurrency"
+            )),
         }
     }
 }
@@ -100,14 +107,34 @@ impl fmt::Display for Report {
             let [p50, p90, p99, p999, max] =
                 [s.p50_ms, s.p90_ms, s.p99_ms, s.p999_ms, s.max_ms].map(|ms| format!("{ms:.2} ms"));
             let (requests, rate) = (s.requests.to_string(), format!("{:.0}", s.per_second));
-            [name.into(), requests, s.failed.to_string(), rate, p50, p90, p99, p999, max]
+            [
+                name.into(),
+                requests,
+                s.failed.to_string(),
+                rate,
+                p50,
+                p90,
+                p99,
+                p999,
+                max,
+            ]
         };
         let mut rows = vec![("reads", &self.reads), ("writes", &self.writes)];
         rows.retain(|(_, summary)| summary.requests > 0);
         if rows.len() > 1 {
             rows.push(("all", &self.all));
         }
-        let header = ["", "REQUESTS", "FAILED", "PER SECOND", "P50", "P90", "P99", "P99.9", "MAX"];
+        let header = [
+            "",
+            "REQUESTS",
+            "FAILED",
+            "PER SECOND",
+            "P50",
+            "P90",
+            "P99",
+            "P99.9",
+            "MAX",
+        ];
         f.write_str(&table(header, rows.into_iter().map(row)))?;
         for (count, what) in [(self.missing, "nothing"), (self.siblings, "siblings")] {
             if count > 0 {
@@ -124,7 +151,18 @@ impl Tally {
     pub fn new(started: SystemTime, interval: Duration) -> Self {
         let [all, reads, writes] = [(); 3].map(|()| Series::new());
         let (errors, timeline, successes) = Default::default();
-        Self { started, interval, all, reads, writes, missing: 0, siblings: 0, errors, timeline, successes }
+        Self {
+            started,
+            interval,
+            all,
+            reads,
+            writes,
+            missing: 0,
+            siblings: 0,
+            errors,
+            timeline,
+            successes,
+        }
     }
 
     /// `due` counts from the start of the run.
@@ -136,7 +174,14 @@ impl Tally {
         result: Result<Answer, Error>,
     ) {
         let (micros, failed) = (latency.as_micros() as u64, u64::from(result.is_err()));
-        for series in [&mut self.all, if is_write { &mut self.writes } else { &mut self.reads }] {
+        for series in [
+            &mut self.all,
+            if is_write {
+                &mut self.writes
+            } else {
+                &mut self.reads
+            },
+        ] {
             series.micros.saturating_record(micros);
             series.failed += failed;
         }
@@ -150,7 +195,13 @@ impl Tally {
             Ok(Answer::Missing) => self.missing += 1,
             Ok(Answer::Siblings) => self.siblings += 1,
             Err(Error { code, detail, .. }) => {
-                self.errors.entry(code).or_insert(Errors { count: 0, first: detail }).count += 1;
+                self.errors
+                    .entry(code)
+                    .or_insert(Errors {
+                        count: 0,
+                        first: detail,
+                    })
+                    .count += 1;
             }
         }
     }
@@ -163,7 +214,11 @@ impl Tally {
     pub fn report(&self, elapsed: Duration, unsent: u64) -> Report {
         let seconds = elapsed.as_secs_f64();
         Report {
-            started: self.started.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64(),
+            started: self
+                .started
+                .duration_since(UNIX_EPOCH)
+                .unwrap_or_default()
+                .as_secs_f64(),
             seconds,
             all: self.all.summary(seconds),
             reads: self.reads.summary(seconds),
@@ -182,15 +237,27 @@ impl Tally {
 impl Series {
     fn new() -> Self {
         // Three digits, up to twelve days.
-        Self { micros: Histogram::new_with_max(1 << 40, 3).expect("the bounds are valid"), failed: 0 }
+        Self {
+            micros: Histogram::new_with_max(1 << 40, 3).expect("the bounds are valid"),
+            failed: 0,
+        }
     }
 
     fn summary(&self, seconds: f64) -> Summary {
         let (requests, failed) = (self.micros.len(), self.failed);
-        let [p50_ms, p90_ms, p99_ms, p999_ms, max_ms] =
-            [0.5, 0.9, 0.99, 0.999, 1.0].map(|quantile| millis(self.micros.value_at_quantile(quantile)));
+        let [p50_ms, p90_ms, p99_ms, p999_ms, max_ms] = [0.5, 0.9, 0.99, 0.999, 1.0]
+            .map(|quantile| millis(self.micros.value_at_quantile(quantile)));
         let per_second = (requests - failed) as f64 / seconds;
-        Summary { requests, failed, per_second, p50_ms, p90_ms, p99_ms, p999_ms, max_ms }
+        Summary {
+            requests,
+            failed,
+            per_second,
+            p50_ms,
+            p90_ms,
+            p99_ms,
+            p999_ms,
+            max_ms,
+        }
     }
 }
 

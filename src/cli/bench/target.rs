@@ -54,9 +54,15 @@ impl Target {
         };
         for worker in 0..remotes.len() {
             let mut session = target.open(worker).await?;
-            timeout(PATIENCE, session.ask(Operation { key: 0, value: None }))
-                .await
-                .map_err(|_| silence())??;
+            timeout(
+                PATIENCE,
+                session.ask(Operation {
+                    key: 0,
+                    value: None,
+                }),
+            )
+            .await
+            .map_err(|_| silence())??;
         }
         Ok(target)
     }
@@ -64,7 +70,10 @@ impl Target {
     pub async fn open(&self, worker: usize) -> Result<AnySession, Error> {
         match self {
             Self::Http(sites) => {
-                let opening = timeout(PATIENCE, Connection::open(sites[worker % sites.len()].clone()));
+                let opening = timeout(
+                    PATIENCE,
+                    Connection::open(sites[worker % sites.len()].clone()),
+                );
                 Ok(AnySession::Http(opening.await.map_err(|_| silence())??))
             }
             Self::Quic(native) => Ok(AnySession::Quic(native.clone())),
@@ -73,17 +82,35 @@ impl Target {
 
     fn http(args: &Args, remotes: &[Remote]) -> Result<Self, Failure> {
         if args.remote.url.contains("https://") {
-            return Err(Failure::Usage("the generator speaks no TLS over TCP; use --protocol quic".into()));
+            return Err(Failure::Usage(
+                "the generator speaks no TLS over TCP; use --protocol quic".into(),
+            ));
         }
         // If this fails, so does a connection, with the cause.
         let files = getrlimit(Resource::Nofile);
-        let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
+        let _ = setrlimit(
+            Resource::Nofile,
+            Rlimit {
+                current: files.maximum,
+                ..files
+            },
+        );
 
-        let path = format!("/v1/kv/{}/{}", escape(args.remote.namespace()), escape(&args.prefix));
+        let path = format!(
+            "/v1/kv/{}/{}",
+            escape(args.remote.namespace()),
+            escape(&args.prefix)
+        );
         let sites = remotes.iter().map(|remote| {
             let template = remote.request(http::Method::GET, &path).body(());
-            let template = template.map_err(|cause| Failure::Usage(format!("cannot send that: {cause}")))?;
-            Ok(Arc::new(Site::new(&template, args.workload, args.r, args.w)))
+            let template =
+                template.map_err(|cause| Failure::Usage(format!("cannot send that: {cause}")))?;
+            Ok(Arc::new(Site::new(
+                &template,
+                args.workload,
+                args.r,
+                args.w,
+            )))
         });
         sites.collect::<Result<_, _>>().map(Self::Http)
     }
@@ -95,14 +122,34 @@ impl Target {
                     "--protocol quic needs --ca-file: ca.pem from any node's data directory".into(),
                 )
             })?;
-            Client::builder(remote.status().await?.nodes.into_iter().map(|node| node.address), ca_pem)
+            Client::builder(
+                remote
+                    .status()
+                    .await?
+                    .nodes
+                    .into_iter()
+                    .map(|node| node.address),
+                ca_pem,
+            )
         };
         if let Some(token) = &args.remote.token {
             builder = builder.token(token);
         }
-        let options = Options { r: args.r, w: args.w, ..Options::default() };
-        let client = builder.connect().await?.namespace(args.remote.namespace()).with_options(options);
-        Ok(Self::Quic(Native { client, prefix: args.prefix.as_str().into(), mix: args.workload }))
+        let options = Options {
+            r: args.r,
+            w: args.w,
+            ..Options::default()
+        };
+        let client = builder
+            .connect()
+            .await?
+            .namespace(args.remote.namespace())
+            .with_options(options);
+        Ok(Self::Quic(Native {
+            client,
+            prefix: args.prefix.as_str().into(),
+            mix: args.workload,
+        }))
     }
 }
 
@@ -120,9 +167,17 @@ impl Session for Native {
         let key = format!("{}{key}", self.prefix);
         if let Some(value) = value {
             return match self.mix {
-                Mix::Create => self.client.put_if(key, value, Condition::Absent).await.map(|_| Answer::Done),
+                Mix::Create => self
+                    .client
+                    .put_if(key, value, Condition::Absent)
+                    .await
+                    .map(|_| Answer::Done),
                 Mix::Add => self.client.add(key, 1, None).await.map(|_| Answer::Done),
-                _ => self.client.put(key, value, None).await.map(|_| Answer::Done),
+                _ => self
+                    .client
+                    .put(key, value, None)
+                    .await
+                    .map(|_| Answer::Done),
             };
         }
         Ok(match self.client.get(key).await?.entries.len() {

@@ -29,12 +29,24 @@ fn keys_and_mixes_have_their_frequencies() {
         let drawn = Vec::from_iter((0..DRAWS).map(|number| workload.operation(number, &mut rng)));
         let assert_share = |count: usize, expected: f64| {
             let deviation = (expected * (1.0 - expected) / DRAWS as f64).sqrt();
-            assert!((count as f64 / DRAWS as f64 - expected).abs() <= 4.0 * deviation, "{count}, {expected}");
+            assert!(
+                (count as f64 / DRAWS as f64 - expected).abs() <= 4.0 * deviation,
+                "{count}, {expected}"
+            );
         };
-        assert_share(drawn.iter().filter(|operation| operation.value.is_none()).count(), reads);
+        assert_share(
+            drawn
+                .iter()
+                .filter(|operation| operation.value.is_none())
+                .count(),
+            reads,
+        );
         let weight = |key: u64| (key as f64 + 1.0).powf(-skew);
         for key in 0..keys {
-            let count = drawn.iter().filter(|operation| operation.key == key).count();
+            let count = drawn
+                .iter()
+                .filter(|operation| operation.key == key)
+                .count();
             assert_share(count, weight(key) / (0..keys).map(weight).sum::<f64>());
         }
     }
@@ -66,7 +78,15 @@ async fn a_rate_that_cannot_be_kept_is_a_failure() {
 async fn a_load_writes_every_key_once_and_gives_up_on_a_dead_cluster() {
     let load = |keys| {
         let workload = Workload::new(Mix::Load, Distribution::Zipfian, keys, 1);
-        Run::new(workload, Pace { rate: None, requests: Some(keys), duration: None }, SECOND)
+        Run::new(
+            workload,
+            Pace {
+                rate: None,
+                requests: Some(keys),
+                duration: None,
+            },
+            SECOND,
+        )
     };
     let written = Arc::new(parking_lot::Mutex::new(BTreeSet::new()));
     let keys = written.clone();
@@ -77,23 +97,40 @@ async fn a_load_writes_every_key_once_and_gives_up_on_a_dead_cluster() {
     assert_eq!(load(100).drive(vec![store; 7]).await.verdict(), Ok(()));
     assert_eq!(*written.lock(), (0..100).collect());
 
-    let report = load(1 << 40).drive(vec![Fake(|_| std::future::pending()); 8]).await;
-    assert_eq!((report.all.failed, report.all.per_second), (report.all.requests, 0.0));
-    assert!(report.verdict().unwrap_err().contains("no answer within 10s"));
+    let report = load(1 << 40)
+        .drive(vec![Fake(|_| std::future::pending()); 8])
+        .await;
+    assert_eq!(
+        (report.all.failed, report.all.per_second),
+        (report.all.requests, 0.0)
+    );
+    assert!(
+        report
+            .verdict()
+            .unwrap_err()
+            .contains("no answer within 10s")
+    );
 }
 
 #[tokio::test]
 async fn http_answers_are_told_apart_and_a_lost_connection_is_reopened() {
     let answer = |status: u16, body: &str| {
-        format!("HTTP/1.1 {status} X\r\nContent-Length: {}\r\n\r\n{body}", body.len())
+        format!(
+            "HTTP/1.1 {status} X\r\nContent-Length: {}\r\n\r\n{body}",
+            body.len()
+        )
     };
-    let problem =
-        |code: &str| format!(r#"{{"title": "", "status": 404, "code": "{code}", "detail": "why"}}"#);
+    let problem = |code: &str| {
+        format!(r#"{{"title": "", "status": 404, "code": "{code}", "detail": "why"}}"#)
+    };
     let script = [
         (answer(200, &"x".repeat(300_000)), Ok(Answer::Done)),
         (answer(300, "{}"), Ok(Answer::Siblings)),
         (answer(404, &problem("key_not_found")), Ok(Answer::Missing)),
-        (answer(404, &problem("unknown_namespace")), Err(Code::UnknownNamespace)),
+        (
+            answer(404, &problem("unknown_namespace")),
+            Err(Code::UnknownNamespace),
+        ),
         (answer(404, "<html>"), Err(Code::Other)),
         ("SSH-2.0\r\n".into(), Err(Code::Unavailable)),
         ("HTTP/1.1 204 X\r\n\r\n".into(), Ok(Answer::Done)),
@@ -114,11 +151,17 @@ async fn http_answers_are_told_apart_and_a_lost_connection_is_reopened() {
         }
     };
     let ask = async {
-        let template = http::Request::get(format!("http://{address}/k")).header("authorization", "Bearer t");
+        let template =
+            http::Request::get(format!("http://{address}/k")).header("authorization", "Bearer t");
         let site = Site::new(&template.body(()).unwrap(), Mix::A, Some(Quorum::All), None);
         let mut connection = Connection::open(Arc::new(site)).await.unwrap();
         for (_, expected) in &script {
-            let result = connection.ask(Operation { key: 7, value: None }).await;
+            let result = connection
+                .ask(Operation {
+                    key: 7,
+                    value: None,
+                })
+                .await;
             assert_eq!(result.map_err(|error| error.code), *expected);
         }
     };
@@ -142,13 +185,27 @@ where
 async fn stalled_for_a_second(rate: Option<u32>) -> Report {
     let stall = Instant::now() + 2 * SECOND..Instant::now() + 3 * SECOND;
     let store = Fake(move |_| {
-        let resume = if stall.contains(&Instant::now()) { stall.end } else { Instant::now() };
+        let resume = if stall.contains(&Instant::now()) {
+            stall.end
+        } else {
+            Instant::now()
+        };
         async move {
             sleep_until(resume).await;
             sleep(Duration::from_millis(1)).await;
             Ok(Answer::Done)
         }
     });
-    let pace = Pace { rate, requests: None, duration: Some(10 * SECOND) };
-    Run::new(Workload::new(Mix::A, Distribution::Uniform, 10, 1), pace, SECOND).drive(vec![store; 4]).await
+    let pace = Pace {
+        rate,
+        requests: None,
+        duration: Some(10 * SECOND),
+    };
+    Run::new(
+        Workload::new(Mix::A, Distribution::Uniform, 10, 1),
+        pace,
+        SECOND,
+    )
+    .drive(vec![store; 4])
+    .await
 }

@@ -68,7 +68,13 @@ impl Mix {
 impl Workload {
     pub fn new(mix: Mix, distribution: Distribution, keys: u64, value_size: usize) -> Self {
         let letters = rand::make_rng::<SmallRng>().sample_iter(Alphanumeric);
-        Self { mix, distribution, keys, value_size, text: letters.take(value_size + OFFSETS).collect() }
+        Self {
+            mix,
+            distribution,
+            keys,
+            value_size,
+            text: letters.take(value_size + OFFSETS).collect(),
+        }
     }
 
     pub fn operation(&self, number: u64, rng: &mut SmallRng) -> Operation {
@@ -94,7 +100,10 @@ fn zipfian_rank(ranks: u64, rng: &mut SmallRng) -> u64 {
     let areas = area_up_to(1.5) - 1.0..area_up_to(ranks as f64 + 0.5);
     loop {
         let area = rng.random_range(areas.clone());
-        let rank = (area * power).powf(power.recip()).round().clamp(1.0, ranks as f64);
+        let rank = (area * power)
+            .powf(power.recip())
+            .round()
+            .clamp(1.0, ranks as f64);
         if area >= area_up_to(rank + 0.5) - rank.powf(-SKEW) {
             return rank as u64;
         }

@@ -11,7 +11,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::part::Part;
 use crate::NamespaceSettings;
-use crate::transport::quic::frame::decode;
+use crate::quic::frame::decode;
 
 const MAGIC: &[u8; 14] = b"ringkv backup\n";
 const VERSION: u32 = 1;
@@ -42,13 +42,26 @@ pub struct Reader<R> {
 impl<W: Write> Writer<W> {
     pub fn new(mut file: W) -> io::Result<Self> {
         file.write_all(&[&MAGIC[..], &VERSION.to_le_bytes()].concat())?;
-        Ok(Self { file, chapters: Vec::new(), weight: 0, checksum: 0 })
+        Ok(Self {
+            file,
+            chapters: Vec::new(),
+            weight: 0,
+            checksum: 0,
+        })
     }
 
     pub fn add(&mut self, chapter: Chapter) -> io::Result<()> {
-        self.weight += if let Chapter::Part(part) = &chapter { part.weight() } else { 0 };
+        self.weight += if let Chapter::Part(part) = &chapter {
+            part.weight()
+        } else {
+            0
+        };
         self.chapters.push(chapter);
-        if self.weight >= BLOCK_BYTES { self.write_block() } else { Ok(()) }
+        if self.weight >= BLOCK_BYTES {
+            self.write_block()
+        } else {
+            Ok(())
+        }
     }
 
     pub fn finish(mut self) -> io::Result<W> {
@@ -68,21 +81,32 @@ impl<W: Write> Writer<W> {
 
     pub fn write_packed(&mut self, packed: &[u8]) -> io::Result<()> {
         self.checksum = xxh3_64_with_seed(packed, self.checksum);
-        self.file
-            .write_all(&[&(packed.len() as u32).to_le_bytes()[..], &self.checksum.to_le_bytes()].concat())?;
+        self.file.write_all(
+            &[
+                &(packed.len() as u32).to_le_bytes()[..],
+                &self.checksum.to_le_bytes(),
+            ]
+            .concat(),
+        )?;
         self.file.write_all(packed)
     }
 }
 
 impl<R: Read> Reader<R> {
     pub fn new(file: R) -> io::Result<Self> {
-        let mut reader = Self { file, checksum: 0, position: 0 };
+        let mut reader = Self {
+            file,
+            checksum: 0,
+            position: 0,
+        };
         if !reader.take(MAGIC.len()).is_ok_and(|magic| magic == MAGIC) {
             return Err(invalid("it is not a ringkv backup".into()));
         }
         match u32::from_le_bytes(reader.array()?) {
             VERSION => Ok(reader),
-            other => Err(invalid(format!("it has format {other}, and this release reads format {VERSION}"))),
+            other => Err(invalid(format!(
+                "it has format {other}, and this release reads format {VERSION}"
+            ))),
         }
     }
 
@@ -90,13 +114,19 @@ impl<R: Read> Reader<R> {
     pub fn next_block(&mut self) -> io::Result<Vec<Chapter>> {
         let start = self.position;
         let damaged = || invalid(format!("it is damaged in the block at byte {start}"));
-        let (length, checksum) =
-            (u32::from_le_bytes(self.array()?) as usize, u64::from_le_bytes(self.array()?));
-        let packed =
-            self.take(Some(length).filter(|&length| length <= MAX_BLOCK_BYTES).ok_or_else(damaged)?)?;
+        let (length, checksum) = (
+            u32::from_le_bytes(self.array()?) as usize,
+            u64::from_le_bytes(self.array()?),
+        );
+        let packed = self.take(
+            Some(length)
+                .filter(|&length| length <= MAX_BLOCK_BYTES)
+                .ok_or_else(damaged)?,
+        )?;
         // LZ4 packs 255 bytes into one at best, which bounds what a forged size can make us allocate.
-        let is_plausible =
-            |size: &[u8; 4]| u32::from_le_bytes(*size) as usize <= MAX_BLOCK_BYTES.min(256 * length);
+        let is_plausible = |size: &[u8; 4]| {
+            u32::from_le_bytes(*size) as usize <= MAX_BLOCK_BYTES.min(256 * length)
+        };
         if xxh3_64_with_seed(&packed, std::mem::replace(&mut self.checksum, checksum)) != checksum
             || !packed.first_chunk().is_some_and(is_plausible)
         {
@@ -113,14 +143,22 @@ impl<R: Read> Reader<R> {
     }
 
     fn array<const N: usize>(&mut self) -> io::Result<[u8; N]> {
-        Ok(self.take(N)?.try_into().expect("`take` gives as many bytes as it is asked for"))
+        Ok(self
+            .take(N)?
+            .try_into()
+            .expect("`take` gives as many bytes as it is asked for"))
     }
 
     fn take(&mut self, length: usize) -> io::Result<Vec<u8>> {
         let mut bytes = Vec::new();
-        self.position += (&mut self.file).take(length as u64).read_to_end(&mut bytes)? as u64;
+        self.position += (&mut self.file)
+            .take(length as u64)
+            .read_to_end(&mut bytes)? as u64;
         if bytes.len() < length {
-            Err(invalid(format!("it is cut short at byte {}", self.position)))
+            Err(invalid(format!(
+                "it is cut short at byte {}",
+                self.position
+            )))
         } else {
             Ok(bytes)
         }

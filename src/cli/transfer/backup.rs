@@ -13,7 +13,9 @@ use crate::cli::remote::RemoteArgs;
 use crate::{Client, Error, NamespaceSettings, Quorum, Selection, Storage, Ttl};
 
 #[derive(clap::Args)]
-#[command(after_help = "It holds every namespace that the token may read, or only that of --namespace.")]
+#[command(
+    after_help = "It holds every namespace that the token may read, or only that of --namespace."
+)]
 pub struct Backup {
     file: PathBuf,
 
@@ -39,10 +41,14 @@ pub async fn backup(Backup { file, remote }: Backup) -> Result<(), Failure> {
     let mut namespaces = client.namespaces().await?;
     namespaces.retain(|name, _| remote.namespace.as_ref().is_none_or(|only| only == name));
     if namespaces.is_empty() {
-        return Err(Failure::Other("there is no such namespace, or the token may not read it".into()));
+        return Err(Failure::Other(
+            "there is no such namespace, or the token may not read it".into(),
+        ));
     }
-    let (mut archive, mut progress) =
-        (archive::Writer::new(draft_of(&file)?)?, Progress::new("Keys read:", None));
+    let (mut archive, mut progress) = (
+        archive::Writer::new(draft_of(&file)?)?,
+        Progress::new("Keys read:", None),
+    );
     let (names, mut keys) = (Vec::from_iter(namespaces.keys().cloned()), 0);
     for (name, settings) in namespaces {
         archive.add(Chapter::Namespace(name.clone(), settings.clone()))?;
@@ -55,15 +61,26 @@ pub async fn backup(Backup { file, remote }: Backup) -> Result<(), Failure> {
     }
     publish(archive.finish()?, &file)?;
     drop(progress);
-    say(format_args!("Backed up {keys} keys of {} to {}.", names.join(", "), file.display()));
+    say(format_args!(
+        "Backed up {keys} keys of {} to {}.",
+        names.join(", "),
+        file.display()
+    ));
     if remote.json {
         emit_json(&serde_json::json!({ "keys": keys, "namespaces": names }))?;
     }
     Ok(())
 }
 
-pub async fn restore(Restore { file, overwrite, remote }: Restore) -> Result<(), Failure> {
-    let unreadable = |cause: io::Error| Failure::Other(format!("cannot restore {}: {cause}", file.display()));
+pub async fn restore(
+    Restore {
+        file,
+        overwrite,
+        remote,
+    }: Restore,
+) -> Result<(), Failure> {
+    let unreadable =
+        |cause: io::Error| Failure::Other(format!("cannot restore {}: {cause}", file.display()));
     let chapters = || {
         let mut archive = File::open(&file)
             .and_then(|file| archive::Reader::new(BufReader::new(file)))
@@ -76,7 +93,8 @@ pub async fn restore(Restore { file, overwrite, remote }: Restore) -> Result<(),
     };
     let is_wanted = |name: &str| remote.namespace.as_ref().is_none_or(|only| only == name);
 
-    let (mut namespaces, mut total, mut progress) = (Vec::new(), 0, Progress::new("Keys checked:", None));
+    let (mut namespaces, mut total, mut progress) =
+        (Vec::new(), 0, Progress::new("Keys checked:", None));
     for block in chapters()? {
         for chapter in block? {
             match chapter {
@@ -97,18 +115,27 @@ pub async fn restore(Restore { file, overwrite, remote }: Restore) -> Result<(),
         restore_settings(&client, &name, settings, overwrite).await?;
     }
 
-    let (mut writer, mut counts, mut progress) =
-        (None::<Writer>, (0, 0), Progress::new("Restoring", Some(total)));
+    let (mut writer, mut counts, mut progress) = (
+        None::<Writer>,
+        (0, 0),
+        Progress::new("Restoring", Some(total)),
+    );
     let mut finish = async |writer: Option<Writer>| {
-        let Some(mut writer) = writer else { return Ok(()) };
-        writer.flush().await.map(|()| counts = (counts.0 + writer.written, counts.1 + writer.skipped))
+        let Some(mut writer) = writer else {
+            return Ok(());
+        };
+        writer
+            .flush()
+            .await
+            .map(|()| counts = (counts.0 + writer.written, counts.1 + writer.skipped))
     };
     for block in chapters()? {
         for chapter in block? {
             match (chapter, &mut writer) {
                 (Chapter::Namespace(name, _), _) => {
-                    let next = is_wanted(&name)
-                        .then(|| Writer::new(careful(&client, &name), overwrite, Some(Ttl::Forever)));
+                    let next = is_wanted(&name).then(|| {
+                        Writer::new(careful(&client, &name), overwrite, Some(Ttl::Forever))
+                    });
                     finish(std::mem::replace(&mut writer, next)).await?;
                 }
                 (Chapter::Part(part), Some(writer)) => {
@@ -121,7 +148,9 @@ pub async fn restore(Restore { file, overwrite, remote }: Restore) -> Result<(),
     finish(writer).await?;
     drop(progress);
     let (written, skipped) = counts;
-    say(format_args!("Restored {written} keys, and left {skipped} that are there already or have expired."));
+    say(format_args!(
+        "Restored {written} keys, and left {skipped} that are there already or have expired."
+    ));
     if remote.json {
         emit_json(&serde_json::json!({ "written": written, "skipped": skipped }))?;
     }
@@ -136,7 +165,10 @@ async fn restore_settings(
     overwrite: bool,
 ) -> Result<(), Error> {
     if let Some(current) = client.namespaces().await?.remove(name) {
-        let first = Selection { limit: Some(1), ..Selection::default() };
+        let first = Selection {
+            limit: Some(1),
+            ..Selection::default()
+        };
         let is_used = async || {
             Ok::<_, Error>(
                 current.storage != Some(Storage::Disk)
@@ -144,7 +176,8 @@ async fn restore_settings(
             )
         };
         let fits = |quorum: &Quorum| Some(quorum.of(0)) <= current.n.map(usize::from);
-        (settings.n, settings.r, settings.w) = (current.n, settings.r.filter(fits), settings.w.filter(fits));
+        (settings.n, settings.r, settings.w) =
+            (current.n, settings.r.filter(fits), settings.w.filter(fits));
         if settings == current || !overwrite && is_used().await? {
             return Ok(());
         }

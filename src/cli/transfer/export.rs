@@ -40,7 +40,10 @@ pub struct Export {
 }
 
 pub async fn export(args: Export) -> Result<(), Failure> {
-    let path = args.output.as_deref().filter(|path| path.as_os_str() != "-");
+    let path = args
+        .output
+        .as_deref()
+        .filter(|path| path.as_os_str() != "-");
     let format = args.format.or(Format::of(path)).unwrap_or(Format::Jsonl);
     let Some(path) = path else {
         return match write(&args, format, &mut Stdout).await {
@@ -54,10 +57,17 @@ pub async fn export(args: Export) -> Result<(), Failure> {
 }
 
 async fn write(args: &Export, format: Format, output: &mut dyn Write) -> Result<(), Failure> {
-    let (client, mut output) =
-        (careful(&args.remote.remote()?.into_client(), args.remote.namespace()), BufWriter::new(output));
-    let (prefix, mut progress) =
-        (args.prefix.as_deref().unwrap_or_default().as_bytes(), Progress::new("Keys read:", None));
+    let (client, mut output) = (
+        careful(
+            &args.remote.remote()?.into_client(),
+            args.remote.namespace(),
+        ),
+        BufWriter::new(output),
+    );
+    let (prefix, mut progress) = (
+        args.prefix.as_deref().unwrap_or_default().as_bytes(),
+        Progress::new("Keys read:", None),
+    );
     let keys = if format == Format::Jsonl {
         reader::read(&client, prefix, &mut progress, |part| {
             Ok(output.write_all(&wire::to_json(&Line::from(part)))?)
@@ -65,10 +75,16 @@ async fn write(args: &Export, format: Format, output: &mut dyn Write) -> Result<
         .await?
     } else {
         // The columns are known only after the last row.
-        let mut sheet =
-            Sheet { spool: BufWriter::new(tempfile::tempfile()?), columns: BTreeMap::new(), conflicts: 0 };
+        let mut sheet = RangePage {
+            spool: BufWriter::new(tempfile::tempfile()?),
+            columns: BTreeMap::new(),
+            conflicts: 0,
+        };
         let keys = reader::read(&client, prefix, &mut progress, |part| sheet.add(part)).await?;
-        sheet.write(&mut output, if format == Format::Tsv { b'\t' } else { b',' })?;
+        sheet.write(
+            &mut output,
+            if format == Format::Tsv { b'\t' } else { b',' },
+        )?;
         keys
     };
     drop(progress);
@@ -80,14 +96,14 @@ async fn write(args: &Export, format: Format, output: &mut dyn Write) -> Result<
 /// A key, and its cells by column.
 type Row = (String, BTreeMap<usize, String>);
 
-struct Sheet {
+struct RangePage {
     spool: BufWriter<std::fs::File>,
     /// Each name's place, after the key's.
     columns: BTreeMap<String, usize>,
     conflicts: u64,
 }
 
-impl Sheet {
+impl RangePage {
     /// A JSON object or a map has a column for each member. Anything else goes under `value`.
     fn add(&mut self, Part { key, content, .. }: Part) -> Result<(), Failure> {
         let no_text = || {
@@ -99,11 +115,17 @@ impl Sheet {
         let text = |bytes: Bytes| String::from_utf8(bytes.into()).map_err(|_| no_text());
         let mut latest = |mut siblings: Vec<Stored>| {
             self.conflicts += u64::from(siblings.len() > 1);
-            text(siblings.pop().map(|stored| stored.value.bytes).unwrap_or_default())
+            text(
+                siblings
+                    .pop()
+                    .map(|stored| stored.value.bytes)
+                    .unwrap_or_default(),
+            )
         };
         let array = |items: Vec<Bytes>| {
             Ok::<_, Failure>(
-                serde_json::json!(items.into_iter().map(text).collect::<Result<Vec<_>, _>>()?).to_string(),
+                serde_json::json!(items.into_iter().map(text).collect::<Result<Vec<_>, _>>()?)
+                    .to_string(),
             )
         };
         let only = |cell: String| vec![("value".to_owned(), cell)];
@@ -117,10 +139,13 @@ impl Sheet {
                 .collect::<Result<_, Failure>>()?,
             Content::Counter(count) => only(count.to_string()),
             Content::List(items) => only(array(items)?),
-            Content::Set(members) => only(array(members.into_iter().map(|(name, _)| name).collect())?),
+            Content::Set(members) => {
+                only(array(members.into_iter().map(|(name, _)| name).collect())?)
+            }
             Content::SortedSet(members) => {
-                let pairs =
-                    members.into_iter().map(|(name, score)| Ok((text(name)?, wire::Score::from(score))));
+                let pairs = members
+                    .into_iter()
+                    .map(|(name, score)| Ok((text(name)?, wire::Score::from(score))));
                 only(serde_json::json!(pairs.collect::<Result<Vec<_>, Failure>>()?).to_string())
             }
         };
@@ -128,11 +153,20 @@ impl Sheet {
             let next = self.columns.len();
             *self
                 .columns
-                .entry(if name.eq_ignore_ascii_case("key") { format!("value.{name}") } else { name })
+                .entry(if name.eq_ignore_ascii_case("key") {
+                    format!("value.{name}")
+                } else {
+                    name
+                })
                 .or_insert(next)
         };
-        let row: Row =
-            (text(key.clone())?, cells.into_iter().map(|(name, cell)| (place(name), cell)).collect());
+        let row: Row = (
+            text(key.clone())?,
+            cells
+                .into_iter()
+                .map(|(name, cell)| (place(name), cell))
+                .collect(),
+        );
         if self.columns.len() >= MAX_COLUMNS {
             return Err(Failure::Other(format!(
                 "the keys have over {MAX_COLUMNS} different fields; use --format jsonl, or --prefix"
@@ -142,8 +176,10 @@ impl Sheet {
     }
 
     fn write(self, output: impl Write, delimiter: u8) -> Result<(), Failure> {
-        let (mut spool, mut names) =
-            (self.spool.into_inner().map_err(io::Error::from)?, Vec::from_iter(self.columns));
+        let (mut spool, mut names) = (
+            self.spool.into_inner().map_err(io::Error::from)?,
+            Vec::from_iter(self.columns),
+        );
         spool.rewind()?;
         names.sort_by_key(|(_, place)| *place);
         // Quotes around all text keep a spreadsheet that splits at another character from finding a formula inside a cell.
@@ -156,13 +192,20 @@ impl Sheet {
                 .write_record(cells.into_iter().map(|cell| escape(cell).into_owned()))
                 .map_err(io::Error::from)
         };
-        write(["key"].into_iter().chain(names.iter().map(|(name, _)| &name[..])).collect())?;
+        write(
+            ["key"]
+                .into_iter()
+                .chain(names.iter().map(|(name, _)| &name[..]))
+                .collect(),
+        )?;
         for row in json_lines::<Row>(BufReader::new(spool)) {
             let (_, (key, cells)) = row?;
             write(
                 [&key[..]]
                     .into_iter()
-                    .chain((0..names.len()).map(|place| cells.get(&place).map_or("", String::as_str)))
+                    .chain(
+                        (0..names.len()).map(|place| cells.get(&place).map_or("", String::as_str)),
+                    )
                     .collect(),
             )?;
         }
@@ -178,11 +221,18 @@ impl Sheet {
 
 /// The members of a JSON object, in their order. A text loses its quotes, and anything else stays as it is spelled.
 fn members_of(json: &str) -> Option<Vec<(String, String)>> {
-    let mut members = Vec::from_iter(serde_json::from_str::<BTreeMap<String, &RawValue>>(json).ok()?);
+    let mut members =
+        Vec::from_iter(serde_json::from_str::<BTreeMap<String, &RawValue>>(json).ok()?);
     members.sort_by_key(|(_, raw)| raw.get().as_ptr());
-    let cell = |raw: &RawValue| serde_json::from_str(raw.get()).unwrap_or_else(|_| raw.get().to_owned());
-    Some(members.into_iter().map(|(name, raw)| (name, cell(raw))).collect::<Vec<_>>())
-        .filter(|members| !members.is_empty())
+    let cell =
+        |raw: &RawValue| serde_json::from_str(raw.get()).unwrap_or_else(|_| raw.get().to_owned());
+    Some(
+        members
+            .into_iter()
+            .map(|(name, raw)| (name, cell(raw)))
+            .collect::<Vec<_>>(),
+    )
+    .filter(|members| !members.is_empty())
 }
 
 /// Stops the export once its reader has gone.
@@ -191,7 +241,11 @@ struct Stdout;
 impl Write for Stdout {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         crate::cli::output::emit(bytes)?;
-        if crate::cli::output::is_closed() { Err(ErrorKind::BrokenPipe.into()) } else { Ok(bytes.len()) }
+        if crate::cli::output::is_closed() {
+            Err(ErrorKind::BrokenPipe.into())
+        } else {
+            Ok(bytes.len())
+        }
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -86,16 +86,24 @@ pub async fn import(args: Import) -> Result<(), Failure> {
     let mut copy = tempfile::tempfile()?;
     io::copy(&mut open(Some(&args.file))?, &mut copy)
         .map_err(|cause| Failure::Other(format!("cannot read {}: {cause}", args.file.display())))?;
-    let (mut progress, mut rows, mut seen, mut last) =
-        (Progress::new("Rows checked:", None), 0, BTreeMap::new(), None);
+    let (mut progress, mut rows, mut seen, mut last) = (
+        Progress::new("Rows checked:", None),
+        0,
+        BTreeMap::new(),
+        None,
+    );
     let mut repeats = std::collections::BTreeSet::new();
     for part in args.parts(&copy)? {
         let (line, part) = part?;
         part.check().map_err(|cause| at(line, cause))?;
-        let (key, content) = (xxh3_128(&part.key), xxh3_64(&rmp_serde::to_vec(&part).unwrap_or_default()));
+        let (key, content) = (
+            xxh3_128(&part.key),
+            xxh3_64(&rmp_serde::to_vec(&part).unwrap_or_default()),
+        );
         // `export` writes a large collection on several lines.
-        let continues =
-            last.replace(key) == Some(key) && args.key.is_none() && part.content.holds() != Type::Value;
+        let continues = last.replace(key) == Some(key)
+            && args.key.is_none()
+            && part.content.holds() != Type::Value;
         match seen.insert(key, (line, content)).filter(|_| !continues) {
             Some((_, earlier)) if earlier == content => _ = repeats.insert(line),
             Some((first, _)) => {
@@ -115,9 +123,14 @@ pub async fn import(args: Import) -> Result<(), Failure> {
     let keys = seen.len();
     drop((progress, seen));
     if !args.dry_run {
-        let client = careful(&args.remote.remote()?.into_client(), args.remote.namespace());
-        let (mut writer, mut progress) =
-            (Writer::new(client, true, args.ttl), Progress::new("Importing", Some(rows)));
+        let client = careful(
+            &args.remote.remote()?.into_client(),
+            args.remote.namespace(),
+        );
+        let (mut writer, mut progress) = (
+            Writer::new(client, true, args.ttl),
+            Progress::new("Importing", Some(rows)),
+        );
         for part in args.parts(&copy)? {
             let (line, part) = part?;
             if !repeats.contains(&line) {
@@ -129,7 +142,11 @@ pub async fn import(args: Import) -> Result<(), Failure> {
     }
     say(format_args!(
         "{} {keys} keys.",
-        if args.dry_run { "This was a dry run. The file is sound, and has" } else { "Imported" }
+        if args.dry_run {
+            "This was a dry run. The file is sound, and has"
+        } else {
+            "Imported"
+        }
     ));
     if args.remote.json {
         emit_json(&serde_json::json!({ "keys": keys }))?;
@@ -161,20 +178,26 @@ impl Import {
         Ok(match (&self.key, is_json) {
             (Some(template), true) => Box::new(json_lines::<Box<RawValue>>(open()?).map(|line| {
                 line.and_then(|(line, json)| {
-                    self.of_object(template, &json).map(|part| (line, part)).map_err(|cause| at(line, cause))
+                    self.of_object(template, &json)
+                        .map(|part| (line, part))
+                        .map_err(|cause| at(line, cause))
                 })
             })),
-            (None, true) => Box::new(json_lines::<Line>(open()?).map(|line| match line {
-                Ok((line, json)) => {
-                    Part::try_from(json).map(|part| (line, part)).map_err(|error| at(line, error.detail))
+            (None, true) => Box::new(json_lines::<Line>(open()?).map(|line| {
+                match line {
+                    Ok((line, json)) => Part::try_from(json)
+                        .map(|part| (line, part))
+                        .map_err(|error| at(line, error.detail)),
+                    Err(Failure::Other(cause)) => Err(Failure::Other(format!(
+                        "{cause:.200}. For rows of your own, give --key"
+                    ))),
+                    Err(failure) => Err(failure),
                 }
-                Err(Failure::Other(cause)) => {
-                    Err(Failure::Other(format!("{cause:.200}. For rows of your own, give --key")))
-                }
-                Err(failure) => Err(failure),
             })),
             (template, false) => {
-                let template = template.clone().unwrap_or(Template(vec![String::new(), "key".into()]));
+                let template = template
+                    .clone()
+                    .unwrap_or(Template(vec![String::new(), "key".into()]));
                 let delimiter = self.delimiter.map(|character| {
                     u8::try_from(character)
                         .ok()
@@ -199,25 +222,43 @@ impl Import {
         })
     }
 
-    fn of_row(&self, template: &Template, columns: &[String], cells: Vec<String>) -> Result<Part, String> {
-        let mut row: Vec<_> =
-            columns.iter().cloned().zip(cells).filter(|(name, _)| !name.is_empty()).collect();
+    fn of_row(
+        &self,
+        template: &Template,
+        columns: &[String],
+        cells: Vec<String>,
+    ) -> Result<Part, String> {
+        let mut row: Vec<_> = columns
+            .iter()
+            .cloned()
+            .zip(cells)
+            .filter(|(name, _)| !name.is_empty())
+            .collect();
         if self.unescape {
-            row.iter_mut().flat_map(|(name, cell)| [name, cell]).for_each(unescape);
+            row.iter_mut()
+                .flat_map(|(name, cell)| [name, cell])
+                .for_each(unescape);
         }
         let key = template.fill(&row)?;
         if self.key.is_none() {
             row.retain(|(name, _)| !name.eq_ignore_ascii_case("key"));
         }
         let member = |(name, cell): &(String, String)| {
-            format!("{}:{}", serde_json::Value::from(&name[..]), serde_json::Value::from(&cell[..]))
+            format!(
+                "{}:{}",
+                serde_json::Value::from(&name[..]),
+                serde_json::Value::from(&cell[..])
+            )
         };
         Ok(match (&row[..], self.shape) {
             (_, Shape::Map) => as_map(key, row),
             ([(name, cell)], _) if self.key.is_none() && name.eq_ignore_ascii_case("value") => {
                 Part::plain(key.into(), cell.clone().into())
             }
-            _ => as_json(key, format!("{{{}}}", Vec::from_iter(row.iter().map(member)).join(","))),
+            _ => as_json(
+                key,
+                format!("{{{}}}", Vec::from_iter(row.iter().map(member)).join(",")),
+            ),
         })
     }
 
@@ -225,22 +266,44 @@ impl Import {
     fn of_object(&self, template: &Template, json: &RawValue) -> Result<Part, String> {
         let members: BTreeMap<String, &RawValue> =
             serde_json::from_str(json.get()).map_err(|_| "this is no JSON object")?;
-        let text =
-            |raw: &RawValue| serde_json::from_str(raw.get()).unwrap_or_else(|_| Some(raw.get().to_owned()));
-        let row: Vec<_> = members.into_iter().filter_map(|(name, raw)| Some((name, text(raw)?))).collect();
+        let text = |raw: &RawValue| {
+            serde_json::from_str(raw.get()).unwrap_or_else(|_| Some(raw.get().to_owned()))
+        };
+        let row: Vec<_> = members
+            .into_iter()
+            .filter_map(|(name, raw)| Some((name, text(raw)?)))
+            .collect();
         let key = template.fill(&row)?;
-        Ok(if self.shape == Shape::Map { as_map(key, row) } else { as_json(key, json.get().into()) })
+        Ok(if self.shape == Shape::Map {
+            as_map(key, row)
+        } else {
+            as_json(key, json.get().into())
+        })
     }
 }
 
 fn as_json(key: String, json: String) -> Part {
-    Part::plain(key.into(), Value::new(json).with_content_type("application/json"))
+    Part::plain(
+        key.into(),
+        Value::new(json).with_content_type("application/json"),
+    )
 }
 
 fn as_map(key: String, row: Vec<(String, String)>) -> Part {
-    let fields =
-        row.into_iter().map(|(name, cell)| (name.into(), vec![Stored { value: cell.into(), expires: None }]));
-    Part { key: key.into(), expires: None, content: Content::Map(fields.collect()) }
+    let fields = row.into_iter().map(|(name, cell)| {
+        (
+            name.into(),
+            vec![Stored {
+                value: cell.into(),
+                expires: None,
+            }],
+        )
+    });
+    Part {
+        key: key.into(),
+        expires: None,
+        content: Content::Map(fields.collect()),
+    }
 }
 
 impl Template {
@@ -250,7 +313,9 @@ impl Template {
         let is_sound = !braces.is_empty()
             && braces == "{}".repeat(braces.len() / 2)
             && template.columns().all(|name| !name.is_empty());
-        is_sound.then_some(template).ok_or("it must name a column in braces, as in customer:{id}")
+        is_sound
+            .then_some(template)
+            .ok_or("it must name a column in braces, as in customer:{id}")
     }
 
     fn columns(&self) -> impl Iterator<Item = &str> {
@@ -259,10 +324,10 @@ impl Template {
 
     fn fill(&self, row: &[(String, String)]) -> Result<String, String> {
         let cell = |name: &str| {
-            let named = row
-                .iter()
-                .find(|(column, _)| column == name)
-                .or_else(|| row.iter().find(|(column, _)| column.to_lowercase() == name.to_lowercase()));
+            let named = row.iter().find(|(column, _)| column == name).or_else(|| {
+                row.iter()
+                    .find(|(column, _)| column.to_lowercase() == name.to_lowercase())
+            });
             named
                 .map(|(_, cell)| &cell[..])
                 .filter(|cell| !cell.trim().is_empty())
@@ -271,7 +336,13 @@ impl Template {
         self.0
             .iter()
             .enumerate()
-            .map(|(index, piece)| if index % 2 == 0 { Ok(&piece[..]) } else { cell(piece.trim()) })
+            .map(|(index, piece)| {
+                if index % 2 == 0 {
+                    Ok(&piece[..])
+                } else {
+                    cell(piece.trim())
+                }
+            })
             .collect()
     }
 }

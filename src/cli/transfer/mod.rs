@@ -75,7 +75,10 @@ impl Progress {
                 "{} {}{}",
                 self.bar.message(),
                 self.bar.position(),
-                self.bar.length().map(|total| format!("/{total}")).unwrap_or_default()
+                self.bar
+                    .length()
+                    .map(|total| format!("/{total}"))
+                    .unwrap_or_default()
             ));
             self.told = Instant::now();
         }
@@ -113,16 +116,23 @@ async fn patiently<T>(request: impl AsyncFn() -> Result<T, Error>) -> Result<T, 
 
 fn is_passing(error: &Error) -> bool {
     error.applied == crate::Applied::No
-        && matches!(error.code, Code::Unavailable | Code::Overloaded | Code::DeadlinePassed)
+        && matches!(
+            error.code,
+            Code::Unavailable | Code::Overloaded | Code::DeadlinePassed
+        )
 }
 
 /// A file that takes the place of `path` only once it is whole.
 fn draft_of(path: &Path) -> Result<NamedTempFile, Failure> {
     if path.metadata().is_ok_and(|old| !old.is_file()) {
-        return Err(Failure::Other(format!("cannot write {}: it is no plain file", path.display())));
+        return Err(Failure::Other(format!(
+            "cannot write {}: it is no plain file",
+            path.display()
+        )));
     }
-    NamedTempFile::with_prefix_in(".ringkv-", folder_of(path))
-        .map_err(|cause| Failure::Other(format!("cannot write {}: {}", path.display(), cause.kind())))
+    NamedTempFile::with_prefix_in(".ringkv-", folder_of(path)).map_err(|cause| {
+        Failure::Other(format!("cannot write {}: {}", path.display(), cause.kind()))
+    })
 }
 
 fn publish(draft: NamedTempFile, path: &Path) -> std::io::Result<()> {
@@ -132,5 +142,7 @@ fn publish(draft: NamedTempFile, path: &Path) -> std::io::Result<()> {
 }
 
 fn folder_of(path: &Path) -> &Path {
-    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+    path.parent()
+        .filter(|parent| !parent.as_os_str().is_empty())
+        .unwrap_or(Path::new("."))
 }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use crate::api::http::wire::{Score, parse_time, spell, spell_time, unspell};
-use crate::types::{MAX_KEY, MAX_VALUE};
+use crate::protocol::{MAX_KEY, MAX_VALUE};
 use crate::{Code, Entry, Error, Ttl, Type, Value};
 
 /// The parts of one key follow each other.
@@ -59,12 +59,23 @@ pub struct Line {
 
 impl Part {
     pub fn plain(key: Bytes, value: Value) -> Self {
-        Self { key, expires: None, content: Content::Value(vec![Stored { value, expires: None }]) }
+        Self {
+            key,
+            expires: None,
+            content: Content::Value(vec![Stored {
+                value,
+                expires: None,
+            }]),
+        }
     }
 
     /// Roughly the memory that it takes.
     pub fn weight(&self) -> usize {
-        self.sizes().into_iter().fold(self.key.len() + 200, |sum, (name, value)| sum + 100 + name + value)
+        self.sizes()
+            .into_iter()
+            .fold(self.key.len() + 200, |sum, (name, value)| {
+                sum + 100 + name + value
+            })
     }
 
     /// Refuses what a node would.
@@ -75,10 +86,12 @@ impl Part {
             .chain([(self.key.len(), 0)])
             .find(|&(name, value)| name > MAX_KEY || value > MAX_VALUE)
         {
-            Some((name, _)) if name > MAX_KEY => {
-                Err(format!("a key, field or member has {name} bytes, and the limit is {MAX_KEY}"))
-            }
-            Some((_, value)) => Err(format!("a value has {value} bytes, and the limit is {MAX_VALUE}")),
+            Some((name, _)) if name > MAX_KEY => Err(format!(
+                "a key, field or member has {name} bytes, and the limit is {MAX_KEY}"
+            )),
+            Some((_, value)) => Err(format!(
+                "a value has {value} bytes, and the limit is {MAX_VALUE}"
+            )),
             None => Ok(()),
         }
     }
@@ -86,17 +99,24 @@ impl Part {
     /// Of each name and each value.
     fn sizes(&self) -> Vec<(usize, usize)> {
         let all = |name: usize, siblings: &[Stored]| {
-            Vec::from_iter(siblings.iter().map(|stored| (name, stored.value.bytes.len())))
+            Vec::from_iter(
+                siblings
+                    .iter()
+                    .map(|stored| (name, stored.value.bytes.len())),
+            )
         };
         match &self.content {
             Content::Value(siblings) => all(0, siblings),
             Content::Counter(_) => Vec::new(),
-            Content::Map(fields) => {
-                fields.iter().flat_map(|(name, siblings)| all(name.len(), siblings)).collect()
-            }
+            Content::Map(fields) => fields
+                .iter()
+                .flat_map(|(name, siblings)| all(name.len(), siblings))
+                .collect(),
             Content::Set(members) => members.iter().map(|(name, _)| (name.len(), 0)).collect(),
             Content::List(items) => items.iter().map(|item| (0, item.len())).collect(),
-            Content::SortedSet(members) => members.iter().map(|(name, _)| (name.len(), 0)).collect(),
+            Content::SortedSet(members) => {
+                members.iter().map(|(name, _)| (name.len(), 0)).collect()
+            }
         }
     }
 }
@@ -132,13 +152,26 @@ pub fn ttl_of(expires: Option<SystemTime>) -> Ttl {
 }
 
 impl From<Part> for Line {
-    fn from(Part { key, expires, content }: Part) -> Self {
+    fn from(
+        Part {
+            key,
+            expires,
+            content,
+        }: Part,
+    ) -> Self {
         let named = |name: &[u8], line: Self| {
             let (name, name_base64) = spell(name);
-            Self { name, name_base64, ..line }
+            Self {
+                name,
+                name_base64,
+                ..line
+            }
         };
-        let whole =
-            Self { holds: Some(content.holds()), expires: expires.map(spell_time), ..Self::default() };
+        let whole = Self {
+            holds: Some(content.holds()),
+            expires: expires.map(spell_time),
+            ..Self::default()
+        };
         let with = |items: Vec<Self>| Self {
             items: Some(items),
             holds: whole.holds,
@@ -147,33 +180,62 @@ impl From<Part> for Line {
         };
         let line = match content {
             Content::Value(siblings) => Self::holding(siblings),
-            Content::Counter(count) => Self { count: Some(count), ..whole },
+            Content::Counter(count) => Self {
+                count: Some(count),
+                ..whole
+            },
             Content::Map(fields) => with(
-                fields.into_iter().map(|(name, siblings)| named(&name, Self::holding(siblings))).collect(),
+                fields
+                    .into_iter()
+                    .map(|(name, siblings)| named(&name, Self::holding(siblings)))
+                    .collect(),
             ),
             Content::Set(members) => with(
                 members
                     .into_iter()
                     .map(|(name, expires)| {
-                        named(&name, Self { expires: expires.map(spell_time), ..Self::default() })
+                        named(
+                            &name,
+                            Self {
+                                expires: expires.map(spell_time),
+                                ..Self::default()
+                            },
+                        )
                     })
                     .collect(),
             ),
             Content::List(items) => with(
                 items
                     .into_iter()
-                    .map(|item| Self::holding(vec![Stored { value: item.into(), expires: None }]))
+                    .map(|item| {
+                        Self::holding(vec![Stored {
+                            value: item.into(),
+                            expires: None,
+                        }])
+                    })
                     .collect(),
             ),
             Content::SortedSet(members) => with(
                 members
                     .into_iter()
-                    .map(|(name, score)| named(&name, Self { score: Some(score.into()), ..Self::default() }))
+                    .map(|(name, score)| {
+                        named(
+                            &name,
+                            Self {
+                                score: Some(score.into()),
+                                ..Self::default()
+                            },
+                        )
+                    })
                     .collect(),
             ),
         };
         let (key, key_base64) = spell(&key);
-        Self { key, key_base64, ..line }
+        Self {
+            key,
+            key_base64,
+            ..line
+        }
     }
 }
 
@@ -183,8 +245,17 @@ impl TryFrom<Line> for Part {
     fn try_from(mut line: Line) -> Result<Self, Error> {
         let key = required("key", line.key.take(), line.key_base64.take())?;
         let holds = line.holds.unwrap_or(Type::Value);
-        let expires = if holds == Type::Value { None } else { line.expiry()? };
-        let mut items = || line.items.take().ok_or_else(|| missing("items")).map(Vec::into_iter);
+        let expires = if holds == Type::Value {
+            None
+        } else {
+            line.expiry()?
+        };
+        let mut items = || {
+            line.items
+                .take()
+                .ok_or_else(|| missing("items"))
+                .map(Vec::into_iter)
+        };
         let content = match holds {
             Type::Map => Content::Map(
                 items()?
@@ -192,7 +263,9 @@ impl TryFrom<Line> for Part {
                     .collect::<Result<_, Error>>()?,
             ),
             Type::Set => Content::Set(
-                items()?.map(|mut item| Ok((item.name()?, item.expiry()?))).collect::<Result<_, Error>>()?,
+                items()?
+                    .map(|mut item| Ok((item.name()?, item.expiry()?)))
+                    .collect::<Result<_, Error>>()?,
             ),
             Type::List => Content::List(
                 items()?
@@ -201,28 +274,58 @@ impl TryFrom<Line> for Part {
             ),
             Type::SortedSet => {
                 let member = |mut item: Line| {
-                    Ok((item.name()?, item.score.ok_or_else(|| missing("score"))?.number()?))
+                    Ok((
+                        item.name()?,
+                        item.score.ok_or_else(|| missing("score"))?.number()?,
+                    ))
                 };
                 Content::SortedSet(items()?.map(member).collect::<Result<_, Error>>()?)
             }
             Type::Counter => Content::Counter(line.count.ok_or_else(|| missing("count"))?),
             Type::Value => Content::Value(line.siblings()?),
             Type::Other => {
-                return Err(Error::new(Code::BadRequest, "its `type` is not one that this release knows"));
+                return Err(Error::new(
+                    Code::BadRequest,
+                    "its `type` is not one that this release knows",
+                ));
             }
         };
-        Ok(Self { key, expires, content })
+        Ok(Self {
+            key,
+            expires,
+            content,
+        })
     }
 }
 
 impl Line {
     fn holding(siblings: Vec<Stored>) -> Self {
-        let one = |Stored { value: Value { bytes, content_type }, expires }| {
+        let one = |Stored {
+                       value:
+                           Value {
+                               bytes,
+                               content_type,
+                           },
+                       expires,
+                   }| {
             let (value, value_base64) = spell(&bytes);
-            Self { value, value_base64, content_type, expires: expires.map(spell_time), ..Self::default() }
+            Self {
+                value,
+                value_base64,
+                content_type,
+                expires: expires.map(spell_time),
+                ..Self::default()
+            }
         };
         let mut lines: Vec<_> = siblings.into_iter().map(one).collect();
-        if lines.len() == 1 { lines.remove(0) } else { Self { siblings: Some(lines), ..Self::default() } }
+        if lines.len() == 1 {
+            lines.remove(0)
+        } else {
+            Self {
+                siblings: Some(lines),
+                ..Self::default()
+            }
+        }
     }
 
     fn name(&mut self) -> Result<Bytes, Error> {
@@ -248,7 +351,12 @@ impl Line {
                 expires,
             })
         };
-        self.siblings.take().unwrap_or_else(|| vec![self]).into_iter().map(one).collect()
+        self.siblings
+            .take()
+            .unwrap_or_else(|| vec![self])
+            .into_iter()
+            .map(one)
+            .collect()
     }
 }
 

@@ -5,8 +5,10 @@ use futures_util::{StreamExt, stream};
 
 use super::part::{Content, Part, Stored};
 use super::{Progress, patiently};
-use crate::api::{Act, Decision, Edge, Extent, KeyOp, ListOp, SortedOp, Step, Summary};
 use crate::cli::Failure;
+use crate::protocol::{
+    CasOp, CasRequest, Decision, Edge, Extent, KeyOp, ListOp, SortedOp, Summary,
+};
 use crate::{Client, Code, Error, Item, Page, Selection, Type};
 
 const PAGE: usize = 5000;
@@ -28,14 +30,20 @@ pub(super) async fn read(
     progress: &mut Progress,
     mut take: impl FnMut(Part) -> Result<(), Failure>,
 ) -> Result<u64, Failure> {
-    let (mut selection, mut keys) =
-        (Selection { values: true, limit: Some(PAGE), ..Selection::prefix(prefix) }, 0);
+    let (mut selection, mut keys) = (
+        Selection {
+            values: true,
+            limit: Some(PAGE),
+            ..Selection::prefix(prefix)
+        },
+        0,
+    );
     loop {
         let Page { items, cursor } = patiently(async || client.scan(&selection).await).await?;
         progress.advance(items.len());
         keys += items.len() as u64;
-        let first_parts =
-            stream::iter(items).map(async |item| (part(client, &item, Place::Cursor(None)).await, item));
+        let first_parts = stream::iter(items)
+            .map(async |item| (part(client, &item, Place::Cursor(None)).await, item));
         let mut first_parts = first_parts.buffered(COLLECTIONS_AT_ONCE);
         while let Some((mut found, item)) = first_parts.next().await {
             while let Some((part_of_it, next)) = found? {
@@ -54,15 +62,24 @@ pub(super) async fn read(
 }
 
 /// `None` if the key has gone since it was listed, or has another type now.
-async fn part(client: &Client, item: &Item, place: Place) -> Result<Option<(Part, Option<Place>)>, Error> {
+async fn part(
+    client: &Client,
+    item: &Item,
+    place: Place,
+) -> Result<Option<(Part, Option<Place>)>, Error> {
     let key = item.name.clone();
     if item.holds == Type::Value {
         return Ok(Some((
-            Part { key, expires: None, content: Content::Value(Stored::all(item.entries.clone(), None)) },
+            Part {
+                key,
+                expires: None,
+                content: Content::Value(Stored::all(item.entries.clone(), None)),
+            },
             None,
         )));
     }
-    match patiently(async || collection(client, key.clone(), item.holds, place.clone()).await).await {
+    match patiently(async || collection(client, key.clone(), item.holds, place.clone()).await).await
+    {
         Err(error) if matches!(error.code, Code::KeyNotFound | Code::WrongType) => Ok(None),
         found => found.map(Some),
     }
@@ -76,37 +93,69 @@ async fn collection(
 ) -> Result<(Part, Option<Place>), Error> {
     let Summary { expires, .. } = client.on_key(&key, None, KeyOp::Describe).await?;
     let (content, next) = match (of, place) {
-        (Type::Counter, _) => (Content::Counter(client.on_key(&key, None, KeyOp::Count).await?), None),
+        (Type::Counter, _) => (
+            Content::Counter(client.on_key(&key, None, KeyOp::Count).await?),
+            None,
+        ),
         (Type::Map | Type::Set, Place::Cursor(cursor)) => {
-            let selection =
-                Selection { values: true, cursor, limit: Some(ELEMENTS_AT_ONCE), ..Selection::default() };
-            let Page { items, cursor } = client.on_key(&key, None, KeyOp::List { of, selection }).await?;
-            let elements = items.into_iter().map(|item| (item.name, Stored::all(item.entries, expires)));
+            let selection = Selection {
+                values: true,
+                cursor,
+                limit: Some(ELEMENTS_AT_ONCE),
+                ..Selection::default()
+            };
+            let Page { items, cursor } = client
+                .on_key(&key, None, KeyOp::List { of, selection })
+                .await?;
+            let elements = items
+                .into_iter()
+                .map(|item| (item.name, Stored::all(item.entries, expires)));
             let content = match of {
                 Type::Map => Content::Map(elements.collect()),
                 _ => Content::Set(
-                    elements.map(|(name, adds)| (name, adds.last().and_then(|add| add.expires))).collect(),
+                    elements
+                        .map(|(name, adds)| (name, adds.last().and_then(|add| add.expires)))
+                        .collect(),
                 ),
             };
             (content, cursor.map(|cursor| Place::Cursor(Some(cursor))))
         }
         (Type::List, place) => {
-            let start = if let Place::Index(start) = place { start } else { 0 };
+            let start = if let Place::Index(start) = place {
+                start
+            } else {
+                0
+            };
             let Decision { pieces, number, .. } = shrinking(client, &key, |count| {
-                Act::List(ListOp::Range { start, stop: start + count as i64 - 1 })
+                CasOp::List(ListOp::Range {
+                    start,
+                    stop: start + count as i64 - 1,
+                })
             })
             .await?;
             let next = Some(start + pieces.len() as i64).filter(|&next| Some(next) < number);
-            (Content::List(pieces.into_iter().map(|piece| piece.bytes).collect()), next.map(Place::Index))
+            (
+                Content::List(pieces.into_iter().map(|piece| piece.bytes).collect()),
+                next.map(Place::Index),
+            )
         }
         (Type::SortedSet, place) => {
             // By member, since a member whose score changes meanwhile must not be missed.
             let extent = Extent::Members(
-                if let Place::AfterMember(last) = place { Edge::Excluding(last) } else { Edge::Lowest },
+                if let Place::AfterMember(last) = place {
+                    Edge::Excluding(last)
+                } else {
+                    Edge::Lowest
+                },
                 Edge::Highest,
             );
             let range = |limit| {
-                Act::Sorted(SortedOp::Range { extent: extent.clone(), reverse: false, offset: 0, limit })
+                CasOp::Sorted(SortedOp::Range {
+                    extent: extent.clone(),
+                    reverse: false,
+                    offset: 0,
+                    limit,
+                })
             };
             let Decision { pieces, number, .. } = shrinking(client, &key, range).await?;
             let next = pieces
@@ -115,7 +164,10 @@ async fn collection(
                 .map(|last| Place::AfterMember(last.bytes.clone()));
             (
                 Content::SortedSet(
-                    pieces.into_iter().filter_map(|piece| Some((piece.bytes, piece.score?))).collect(),
+                    pieces
+                        .into_iter()
+                        .filter_map(|piece| Some((piece.bytes, piece.score?)))
+                        .collect(),
                 ),
                 next,
             )
@@ -127,14 +179,28 @@ async fn collection(
             ));
         }
     };
-    Ok((Part { key, expires, content }, next))
+    Ok((
+        Part {
+            key,
+            expires,
+            content,
+        },
+        next,
+    ))
 }
 
 /// Asks for fewer elements until they fit an answer.
-async fn shrinking(client: &Client, key: &[u8], range: impl Fn(u64) -> Act) -> Result<Decision, Error> {
+async fn shrinking(
+    client: &Client,
+    key: &[u8],
+    range: impl Fn(u64) -> CasOp,
+) -> Result<Decision, Error> {
     let mut count = ELEMENTS_AT_ONCE as u64;
     loop {
-        match client.on_key(key, None, Step::new(range(count)).into()).await {
+        match client
+            .on_key(key, None, CasRequest::new(range(count)).into())
+            .await
+        {
             Err(error) if error.code == Code::TooLarge && count > 1 => count = count.div_ceil(10),
             answer => return answer,
         }

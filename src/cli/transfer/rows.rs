@@ -36,17 +36,26 @@ impl<R: BufRead> Table<R> {
         open()?.take(PREAMBLE_BYTES).read_to_end(&mut start)?;
         let (mut best, mut widest) = (None::<(usize, u8, usize)>, Vec::new());
         for delimiter in delimiter.map_or(DELIMITERS.into(), |only| vec![only]) {
-            for (index, row) in
-                reader(&start[..], delimiter).byte_records().take(PREAMBLE_ROWS).flatten().enumerate()
+            for (index, row) in reader(&start[..], delimiter)
+                .byte_records()
+                .take(PREAMBLE_ROWS)
+                .flatten()
+                .enumerate()
             {
                 let mut names = names(&row, false);
                 names.retain(|name| !name.is_empty());
-                if wanted.iter().all(|name| names.contains(&name.to_lowercase()))
+                if wanted
+                    .iter()
+                    .all(|name| names.contains(&name.to_lowercase()))
                     && best.is_none_or(|(width, ..)| names.len() > width)
                 {
                     best = Some((names.len(), delimiter, index));
                 }
-                widest = if names.len() > widest.len() { names } else { widest };
+                widest = if names.len() > widest.len() {
+                    names
+                } else {
+                    widest
+                };
             }
         }
         let Some((_, delimiter, index)) = best else {
@@ -61,15 +70,31 @@ impl<R: BufRead> Table<R> {
             )));
         };
         let text_and_end = open()?.chain(Cursor::new(format!("\n{END}")));
-        let reader =
-            reader(Counted { text: text_and_end, kept: VecDeque::new(), offset: 0, line: 1 }, delimiter);
-        let mut table = Self { columns: Vec::new(), header: ByteRecord::new(), reader, ahead: None };
+        let reader = reader(
+            Counted {
+                text: text_and_end,
+                kept: VecDeque::new(),
+                offset: 0,
+                line: 1,
+            },
+            delimiter,
+        );
+        let mut table = Self {
+            columns: Vec::new(),
+            header: ByteRecord::new(),
+            reader,
+            ahead: None,
+        };
         (0..=index).try_for_each(|_| table.advance().map(drop))?;
         let (line, header) = table.advance()?.unwrap_or_default();
         text(line, &header)?;
         (table.columns, table.header) = (names(&header, keeps_case), header);
         let mut seen = BTreeSet::new();
-        match table.columns.iter().find(|name| !name.is_empty() && !seen.insert(name.to_lowercase())) {
+        match table
+            .columns
+            .iter()
+            .find(|name| !name.is_empty() && !seen.insert(name.to_lowercase()))
+        {
             Some(twice) => Err(at(line, format!("two columns are named {twice:?}"))),
             None => Ok(table),
         }
@@ -85,8 +110,8 @@ impl<R: BufRead> Table<R> {
                 continue;
             }
             let is_nameless = |index: usize| self.columns.get(index).is_none_or(String::is_empty);
-            if let Some(index) =
-                (0..cells.len()).find(|&index| is_nameless(index) && !cells[index].trim().is_empty())
+            if let Some(index) = (0..cells.len())
+                .find(|&index| is_nameless(index) && !cells[index].trim().is_empty())
             {
                 return Err(at(
                     line,
@@ -105,7 +130,11 @@ impl<R: BufRead> Table<R> {
     /// Reads one row ahead, to know the last one, which must be [`END`].
     fn advance(&mut self) -> Result<Option<(u64, ByteRecord)>, Failure> {
         let mut row = ByteRecord::new();
-        if !self.reader.read_byte_record(&mut row).map_err(io::Error::from)? {
+        if !self
+            .reader
+            .read_byte_record(&mut row)
+            .map_err(io::Error::from)?
+        {
             return match self.ahead.take() {
                 Some((line, last)) if last.as_slice() != END.as_bytes() => {
                     Err(at(line, "a quote opens here and is never closed".into()))
@@ -113,9 +142,12 @@ impl<R: BufRead> Table<R> {
                 _ => Ok(None),
             };
         }
-        Ok(self
-            .ahead
-            .replace((self.reader.get_mut().line_at(row.position().map_or(0, csv::Position::byte)), row)))
+        Ok(self.ahead.replace((
+            self.reader
+                .get_mut()
+                .line_at(row.position().map_or(0, csv::Position::byte)),
+            row,
+        )))
     }
 }
 
@@ -131,11 +163,13 @@ struct Counted<R> {
 
 impl<R> Counted<R> {
     fn line_at(&mut self, offset: u64) -> u64 {
-        while let Some(byte) =
-            self.kept.pop_front_if(|byte| self.offset < offset || matches!(byte, b'\r' | b'\n'))
+        while let Some(byte) = self
+            .kept
+            .pop_front_if(|byte| self.offset < offset || matches!(byte, b'\r' | b'\n'))
         {
             self.offset += 1;
-            self.line += u64::from(byte == b'\n' || byte == b'\r' && self.kept.front() != Some(&b'\n'));
+            self.line +=
+                u64::from(byte == b'\n' || byte == b'\r' && self.kept.front() != Some(&b'\n'));
         }
         self.line
     }
@@ -156,18 +190,36 @@ impl<R: Read> Read for Counted<R> {
 }
 
 fn reader<R: Read>(text: R, delimiter: u8) -> csv::Reader<R> {
-    ReaderBuilder::new().delimiter(delimiter).has_headers(false).flexible(true).from_reader(text)
+    ReaderBuilder::new()
+        .delimiter(delimiter)
+        .has_headers(false)
+        .flexible(true)
+        .from_reader(text)
 }
 
 fn names(row: &ByteRecord, keeps_case: bool) -> Vec<String> {
     let name = |cell| {
-        String::from_utf8_lossy(cell).trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}').to_owned()
+        String::from_utf8_lossy(cell)
+            .trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}')
+            .to_owned()
     };
-    row.iter().map(name).map(|name| if keeps_case { name } else { name.to_lowercase() }).collect()
+    row.iter()
+        .map(name)
+        .map(|name| {
+            if keeps_case {
+                name
+            } else {
+                name.to_lowercase()
+            }
+        })
+        .collect()
 }
 
 fn text(line: u64, row: &ByteRecord) -> Result<Vec<String>, Failure> {
-    let cells = row.iter().map(|cell| str::from_utf8(cell).map(String::from)).collect::<Result<_, _>>();
+    let cells = row
+        .iter()
+        .map(|cell| str::from_utf8(cell).map(String::from))
+        .collect::<Result<_, _>>();
     cells.map_err(|_| at(line, "this is not UTF-8. Save the file as \"CSV UTF-8\", or name its encoding, as in --encoding windows-1252".into()))
 }
 
@@ -177,7 +229,11 @@ pub(super) fn at(line: u64, cause: String) -> Failure {
 
 /// A cell that a spreadsheet would run gets an apostrophe, and so does one that looks as if it had got one.
 pub(super) fn escape(cell: &str) -> std::borrow::Cow<'_, str> {
-    if could_run(cell.trim_start_matches('\'')) { format!("'{cell}").into() } else { cell.into() }
+    if could_run(cell.trim_start_matches('\'')) {
+        format!("'{cell}").into()
+    } else {
+        cell.into()
+    }
 }
 
 pub(super) fn unescape(cell: &mut String) {
@@ -188,9 +244,14 @@ pub(super) fn unescape(cell: &mut String) {
 
 fn could_run(cell: &str) -> bool {
     let is_number = cell.strip_prefix('-').is_some_and(|rest| {
-        rest.parse::<f64>().is_ok() && rest.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.')
+        rest.parse::<f64>().is_ok()
+            && rest
+                .bytes()
+                .all(|byte| byte.is_ascii_digit() || byte == b'.')
     });
     !is_number
         && (cell.starts_with(['\t', '\r'])
-            || cell.trim_start().starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']))
+            || cell
+                .trim_start()
+                .starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']))
 }

@@ -8,8 +8,10 @@ use rand::RngExt;
 use tokio::time::sleep;
 
 use super::*;
-use crate::env::{Host, WallTime};
-use crate::transport::{Call, Inbox, NetError, Reply};
+use crate::env::Host;
+use crate::protocol::WallTime;
+use crate::quic::NetError;
+use crate::transport::{Call, Inbox, Reply};
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -40,7 +42,9 @@ impl Cluster {
     async fn of(size: u64, seed: u64) -> Self {
         let cluster = Self(Arc::new(Mutex::new(World {
             random: Xoshiro256PlusPlus::seed_from_u64(seed),
-            members: (0..size).map(|node| (node, format!("n{node}:1").into())).collect(),
+            members: (0..size)
+                .map(|node| (node, format!("n{node}:1").into()))
+                .collect(),
             running: BTreeMap::new(),
             cut: BTreeSet::new(),
             loss: 0.0,
@@ -55,18 +59,38 @@ impl Cluster {
 
     fn start(&self, node: u64, port: u16, generation: u64) {
         let address: Arc<str> = format!("n{node}:{port}").into();
-        let hello = Hello { cluster: None, node: NodeId(node), address: address.clone() };
-        let process = Arc::new(Process { cluster: self.clone(), hello, swim: Mutex::default() });
+        let hello = Hello {
+            cluster: None,
+            node: NodeId(node),
+            address: address.clone(),
+        };
+        let process = Arc::new(Process {
+            cluster: self.clone(),
+            hello,
+            swim: Mutex::default(),
+        });
         let env = Env::new(process.clone());
-        let swim =
-            Swim::start(&env, process.clone(), NodeId(node), address.clone(), generation, process.clone());
+        let swim = Swim::start(
+            &env,
+            process.clone(),
+            NodeId(node),
+            address.clone(),
+            generation,
+            process.clone(),
+        );
         *process.swim.lock() = Arc::downgrade(&swim);
         self.0.lock().running.insert(address, swim);
     }
 
     fn swim(&self, node: u64) -> Arc<Swim> {
         let world = self.0.lock();
-        world.running.iter().find(|(address, _)| address.starts_with(&format!("n{node}:"))).unwrap().1.clone()
+        world
+            .running
+            .iter()
+            .find(|(address, _)| address.starts_with(&format!("n{node}:")))
+            .unwrap()
+            .1
+            .clone()
     }
 
     fn kill(&self, node: u64) {
@@ -80,20 +104,31 @@ impl Cluster {
     fn cut(&self, is_cut: impl Fn(u64, u64) -> bool) {
         let mut world = self.0.lock();
         let size = world.members.len() as u64;
-        world.cut =
-            (0..size).flat_map(|a| (0..size).map(move |b| (a, b))).filter(|&(a, b)| is_cut(a, b)).collect();
+        world.cut = (0..size)
+            .flat_map(|a| (0..size).map(move |b| (a, b)))
+            .filter(|&(a, b)| is_cut(a, b))
+            .collect();
     }
 
     /// Waits until each running node believes of each other member what `alive` says.
     async fn agrees_within(&self, seconds: u32, alive: impl Fn(u64, u64) -> bool) {
         let wrong = || {
             let world = self.0.lock();
-            let runs =
-                |node: &&u64| world.running.keys().any(|address| address.starts_with(&format!("n{node}:")));
-            let pairs =
-                world.members.keys().filter(runs).flat_map(|&a| world.members.keys().map(move |&b| (a, b)));
+            let runs = |node: &&u64| {
+                world
+                    .running
+                    .keys()
+                    .any(|address| address.starts_with(&format!("n{node}:")))
+            };
+            let pairs = world
+                .members
+                .keys()
+                .filter(runs)
+                .flat_map(|&a| world.members.keys().map(move |&b| (a, b)));
             let belief = |a, b| world.beliefs.get(&(a, b)).map(|belief| belief.1);
-            pairs.filter(|&(a, b)| a != b && belief(a, b) != Some(alive(a, b))).collect::<Vec<_>>()
+            pairs
+                .filter(|&(a, b)| a != b && belief(a, b) != Some(alive(a, b)))
+                .collect::<Vec<_>>()
         };
         for _ in 0..seconds * 4 {
             sleep(SECOND / 4).await;
@@ -105,7 +140,12 @@ impl Cluster {
     }
 
     fn deaths(&self) -> usize {
-        self.0.lock().verdicts.iter().filter(|verdict| !verdict.3).count()
+        self.0
+            .lock()
+            .verdicts
+            .iter()
+            .filter(|verdict| !verdict.3)
+            .count()
     }
 }
 
@@ -127,16 +167,32 @@ impl Roster for Process {
     fn peers(&self) -> Vec<Target> {
         let (world, me) = (self.cluster.0.lock(), self.hello.node.0);
         let target = |(&node, listed): (&u64, &Arc<str>)| {
-            let address = world.beliefs.get(&(me, node)).map_or(listed, |belief| &belief.0).clone();
-            Target { node: Some(NodeId(node)), address }
+            let address = world
+                .beliefs
+                .get(&(me, node))
+                .map_or(listed, |belief| &belief.0)
+                .clone();
+            Target {
+                node: Some(NodeId(node)),
+                address,
+            }
         };
-        world.members.iter().filter(|(node, _)| **node != me).map(target).collect()
+        world
+            .members
+            .iter()
+            .filter(|(node, _)| **node != me)
+            .map(target)
+            .collect()
     }
 
     fn observed(&self, node: NodeId, address: Arc<str>, alive: bool) {
         let mut world = self.cluster.0.lock();
-        world.beliefs.insert((self.hello.node.0, node.0), (address, alive));
-        world.verdicts.push((Instant::now(), self.hello.node.0, node.0, alive));
+        world
+            .beliefs
+            .insert((self.hello.node.0, node.0), (address, alive));
+        world
+            .verdicts
+            .push((Instant::now(), self.hello.node.0, node.0, alive));
     }
 }
 
@@ -150,8 +206,13 @@ impl Network for Process {
         {
             return;
         }
-        let Some(swim) = world.running.get(&to.address).cloned() else { return };
-        let (from, delay) = (self.hello.clone(), Duration::from_millis(world.random.random_range(1..20)));
+        let Some(swim) = world.running.get(&to.address).cloned() else {
+            return;
+        };
+        let (from, delay) = (
+            self.hello.clone(),
+            Duration::from_millis(world.random.random_range(1..20)),
+        );
         tokio::spawn(async move {
             sleep(delay).await;
             swim.receive(&from, bytes);
@@ -203,7 +264,9 @@ async fn every_split_heals() {
             cluster.kill(0);
         }
         cluster.cut(|_, _| false);
-        cluster.agrees_within(15, |_, node| size == 2 || node != 0).await;
+        cluster
+            .agrees_within(15, |_, node| size == 2 || node != 0)
+            .await;
         (1..size).for_each(|node| cluster.kill(node));
     }
 }
@@ -215,7 +278,11 @@ async fn loss_and_a_one_way_cut_condemn_nobody() {
         cluster.0.lock().loss = 0.1;
         cluster.cut(|a, b| one_way_cut && (a, b) == (0, 1));
         sleep(3000 * SECOND / size as u32).await;
-        assert_eq!(cluster.deaths(), 0, "{size} nodes, one-way cut: {one_way_cut}");
+        assert_eq!(
+            cluster.deaths(),
+            0,
+            "{size} nodes, one-way cut: {one_way_cut}"
+        );
         (0..size).for_each(|node| cluster.kill(node));
     }
 }
@@ -245,7 +312,16 @@ async fn a_node_that_leaves_is_down_at_once_and_is_forgotten_when_removed() {
 
     cluster.0.lock().members.remove(&4);
     sleep(2 * FORGET_AFTER).await;
-    assert!((0..4).all(|node| cluster.swim(node).state.lock().as_ref().unwrap().member(NodeId(4)).is_none()));
+    assert!((0..4).all(|node| {
+        cluster
+            .swim(node)
+            .state
+            .lock()
+            .as_ref()
+            .unwrap()
+            .member(NodeId(4))
+            .is_none()
+    }));
     // What is left is one ping and one answer for each node and second.
     cluster.0.lock().datagrams = 0;
     sleep(10 * SECOND).await;
@@ -262,7 +338,11 @@ async fn a_seed_replays_exactly() {
         (0..5).for_each(|node| cluster.kill(node));
         assert!(cluster.deaths() > 0);
         let world = cluster.0.lock();
-        world.verdicts.iter().map(|&(at, a, b, alive)| (at - start, a, b, alive)).collect::<Vec<_>>()
+        world
+            .verdicts
+            .iter()
+            .map(|&(at, a, b, alive)| (at - start, a, b, alive))
+            .collect::<Vec<_>>()
     };
     assert_eq!(story().await, story().await);
 }
@@ -270,29 +350,57 @@ async fn a_seed_replays_exactly() {
 #[test]
 fn datagrams_keep_their_bytes() {
     use crate::pinned::Samples;
-    use crate::transport::quic::Style;
+    use crate::quic::Style;
 
-    let life = |node| Life { node: NodeId(node), generation: 10 + node, address: format!("n{node}:7400").into() };
+    let life = |node| Life {
+        node: NodeId(node),
+        generation: 10 + node,
+        address: format!("n{node}:7400").into(),
+    };
     let mut samples = Samples::new(Style::Positional);
-    samples.variants("message", [
-        Message::Ping(1),
-        Message::Ack(2),
-        Message::PingReq { target: life(3), probe_number: 4 },
-        Message::IndirectPing { origin: life(3), probe_number: 4 },
-        Message::IndirectAck { target: life(3), probe_number: 4 },
-        Message::ForwardedAck { origin: life(3), probe_number: 4 },
-        Message::Announce,
-        Message::Feed,
-        Message::Gossip,
-        Message::Broadcast,
-        Message::TurnUndead,
-    ]);
-    samples.variants("state", [foca::State::Alive, foca::State::Suspect, foca::State::Down]);
+    samples.variants(
+        "message",
+        [
+            Message::Ping(1),
+            Message::Ack(2),
+            Message::PingReq {
+                target: life(3),
+                probe_number: 4,
+            },
+            Message::IndirectPing {
+                origin: life(3),
+                probe_number: 4,
+            },
+            Message::IndirectAck {
+                target: life(3),
+                probe_number: 4,
+            },
+            Message::ForwardedAck {
+                origin: life(3),
+                probe_number: 4,
+            },
+            Message::Announce,
+            Message::Feed,
+            Message::Gossip,
+            Message::Broadcast,
+            Message::TurnUndead,
+        ],
+    );
+    samples.variants(
+        "state",
+        [foca::State::Alive, foca::State::Suspect, foca::State::Down],
+    );
 
     // The whole datagram, since its layout is foca's.
-    let mut foca = Foca::new(life(1), config(), Xoshiro256PlusPlus::seed_from_u64(0), MessagePack);
+    let mut foca = Foca::new(
+        life(1),
+        config(),
+        Xoshiro256PlusPlus::seed_from_u64(0),
+        MessagePack,
+    );
     let mut effects = AccumulatingRuntime::new();
-    foca.apply_many(std::iter::once(Member::alive(life(2))), true, &mut effects).unwrap();
+    foca.apply_many(std::iter::once(Member::alive(life(2))), true, &mut effects)
+        .unwrap();
     foca.gossip(&mut effects).unwrap();
     samples.bytes("datagram", &effects.to_send().unwrap().1);
     samples.assert_as_in_release_1("peer-gossip");

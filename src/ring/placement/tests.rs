@@ -2,22 +2,27 @@ use std::collections::BTreeSet;
 
 use super::*;
 use crate::ring::fair::{self, COPY};
-use crate::ring::planner::Dice;
+use crate::ring::planner::SplitMix;
 
 #[test]
 fn preference_lists_match_the_slow_rule_for_1_to_100_nodes() {
-    let mut dice = Dice(1);
+    let mut dice = SplitMix(1);
     for nodes in 1..=100 {
         for zones in [0, 2, 3, 9] {
-            let seats = seat::normalized((0..nodes).map(|i| skewed_seat(i, zones, &mut dice)).collect());
+            let seats = ring_member::normalized(
+                (0..nodes)
+                    .map(|i| skewed_seat(i, zones, &mut dice))
+                    .collect(),
+            );
             // Random owners, so that some nodes and zones are rare and some own nothing.
-            let owners = (0..=dice.below(if nodes < 20 { 40 } else { 12 })).map(|_| dice.below(seats.len()));
+            let owners =
+                (0..=dice.below(if nodes < 20 { 40 } else { 12 })).map(|_| dice.below(seats.len()));
             let ring = Ring::new(seats.clone(), owners.collect::<Vec<_>>());
             for partition in ring.each_partition() {
                 let list = slow_preference(&ring, partition);
                 assert_eq!(ring.preference(partition), list, "{partition} of {ring:?}");
                 for n in 1..=MAX_REPLICAS {
-                    assert_eq!(ring.homes(partition, n), &list[..n.min(list.len())]);
+                    assert_eq!(ring.replicas(partition, n), &list[..n.min(list.len())]);
                 }
             }
         }
@@ -26,17 +31,31 @@ fn preference_lists_match_the_slow_rule_for_1_to_100_nodes() {
 
 #[test]
 fn windows_of_every_width_hold_the_homes() {
-    let mut dice = Dice(2);
-    for round in 0..300 {
-        let seats = (0..=dice.below(9) as u64).map(|i| skewed_seat(i, round % 6, &mut dice)).collect();
-        let seats = seat::normalized(seats);
-        let owners = (0..40).map(|p| if p < seats.len() { p } else { dice.below(seats.len()) }).collect();
+    let mut dice = SplitMix(2);
+    for gc_epoch in 0..300 {
+        let seats = (0..=dice.below(9) as u64)
+            .map(|i| skewed_seat(i, gc_epoch % 6, &mut dice))
+            .collect();
+        let seats = ring_member::normalized(seats);
+        let owners = (0..40)
+            .map(|p| {
+                if p < seats.len() {
+                    p
+                } else {
+                    dice.below(seats.len())
+                }
+            })
+            .collect();
         let ring = Ring::new(seats, owners);
         for n in 1..=MAX_REPLICAS {
-            let windows = Window::all(&ring.owners, &seat::zones(&ring.seats), n);
+            let windows = ReplicaWindow::all(&ring.owners, &ring_member::zones(&ring.seats), n);
             for (partition, window) in ring.each_partition().zip(windows) {
-                let held: BTreeSet<_> = window.seats().iter().map(|&i| ring.seats[i as usize].node).collect();
-                assert_eq!(held, ring.homes(partition, n).iter().copied().collect());
+                let held: BTreeSet<_> = window
+                    .seats()
+                    .iter()
+                    .map(|&i| ring.seats[i as usize].node)
+                    .collect();
+                assert_eq!(held, ring.replicas(partition, n).iter().copied().collect());
             }
         }
     }
@@ -45,9 +64,13 @@ fn windows_of_every_width_hold_the_homes() {
 #[test]
 fn random_joins_and_leaves_never_double_a_node_or_needlessly_a_zone() {
     for seed in 0..60 {
-        let mut dice = Dice(seed << 32);
+        let mut dice = SplitMix(seed << 32);
         let partitions = dice.pick(&[1, 2, 3, 5, 8, 16, 64]) as u32;
-        let (n, zones, is_even) = (dice.pick(&[1, 2, 3, 3, 3, 5, 7]), dice.below(6), seed % 2 == 0);
+        let (n, zones, is_even) = (
+            dice.pick(&[1, 2, 3, 3, 3, 5, 7]),
+            dice.below(6),
+            seed % 2 == 0,
+        );
         let mut seats = vec![seat(0, zones)];
         let mut ring = Ring::found(partitions, seats[0].clone());
         for i in (1..60).step_by(3) {
@@ -55,10 +78,14 @@ fn random_joins_and_leaves_never_double_a_node_or_needlessly_a_zone() {
                 seats.swap_remove(dice.below(seats.len()));
             }
             for i in i..i + dice.pick(&[0, 1, 1, 3]).max(usize::from(seats.is_empty())) as u64 {
-                seats.push(if is_even { seat(i, zones) } else { skewed_seat(i, zones, &mut dice) });
+                seats.push(if is_even {
+                    seat(i, zones)
+                } else {
+                    skewed_seat(i, zones, &mut dice)
+                });
             }
             ring = ring.plan(&seats, n);
-            assert_eq!(ring.seats(), seat::normalized(seats.clone()));
+            assert_eq!(ring.seats(), ring_member::normalized(seats.clone()));
             assert_spread(&ring, n);
         }
     }
@@ -69,7 +96,7 @@ fn joins_and_leaves_stay_balanced_and_move_little() {
     let mut ring = Ring::found(1024, seat(0, 0));
     let (mut joins, mut leaves) = (Vec::new(), Vec::new());
     for nodes in [1, 5, 11, 26, 45, 70, 96] {
-        let mut seats: Vec<Seat> = (0..nodes).map(|i| seat(i, 0)).collect();
+        let mut seats: Vec<RingMember> = (0..nodes).map(|i| seat(i, 0)).collect();
         ring = ring.plan(&seats, 3);
         assert_balanced(&ring);
         for i in nodes..nodes + 4 {
@@ -90,7 +117,7 @@ fn joins_and_leaves_stay_balanced_and_move_little() {
 #[test]
 fn many_nodes_can_join_at_once() {
     for (nodes, zones) in [(30, 3), (100, 0), (100, 5)] {
-        let seats: Vec<Seat> = (0..nodes).map(|i| seat(i, zones)).collect();
+        let seats: Vec<RingMember> = (0..nodes).map(|i| seat(i, zones)).collect();
         let ring = Ring::found(1024, seat(0, zones)).plan(&seats, 3);
         assert_balanced(&ring);
         assert_spread(&ring, 3);
@@ -101,36 +128,71 @@ fn many_nodes_can_join_at_once() {
 fn loads_follow_weights_as_far_as_zones_allow() {
     // Each node's zone and weight, and the percentage of the partitions that it should hold.
     let cases: [&[(&str, u32, usize)]; 6] = [
-        &[("a", 1, 30), ("b", 1, 30), ("c", 2, 60), ("d", 3, 90), ("e", 3, 90)],
+        &[
+            ("a", 1, 30),
+            ("b", 1, 30),
+            ("c", 2, 60),
+            ("d", 3, 90),
+            ("e", 3, 90),
+        ],
         // No node holds a partition twice.
-        &[("a", 1000, 100), ("b", 1, 50), ("c", 1, 50), ("d", 1, 50), ("e", 1, 50)],
+        &[
+            ("a", 1000, 100),
+            ("b", 1, 50),
+            ("c", 1, 50),
+            ("d", 1, 50),
+            ("e", 1, 50),
+        ],
         // Three zones hold one copy each, whatever their sizes.
-        &[("a", 1, 100), ("b", 1, 25), ("b", 3, 75), ("c", 1, 25), ("c", 1, 25), ("c", 2, 50)],
+        &[
+            ("a", 1, 100),
+            ("b", 1, 25),
+            ("b", 3, 75),
+            ("c", 1, 25),
+            ("c", 1, 25),
+            ("c", 2, 50),
+        ],
         // Of four zones, the large one holds no more than one copy.
-        &[("a", 4, 50), ("a", 4, 50), ("b", 1, 50), ("c", 1, 50), ("d", 2, 100)],
+        &[
+            ("a", 4, 50),
+            ("a", 4, 50),
+            ("b", 1, 50),
+            ("c", 1, 50),
+            ("d", 2, 100),
+        ],
         // Of two zones, the small one holds no less.
-        &[("a", 1, 50), ("a", 1, 50), ("b", 9, 50), ("b", 9, 50), ("b", 9, 50), ("b", 9, 50)],
+        &[
+            ("a", 1, 50),
+            ("a", 1, 50),
+            ("b", 9, 50),
+            ("b", 9, 50),
+            ("b", 9, 50),
+            ("b", 9, 50),
+        ],
         // Two nodes hold everything.
         &[("a", 1, 100), ("a", 5, 100)],
     ];
     for case in cases {
-        let seat = |(&(zone, weight, _), i): (&(&str, u32, usize), u64)| Seat {
+        let seat = |(&(zone, weight, _), i): (&(&str, u32, usize), u64)| RingMember {
             node: NodeId(i),
             zone: Some(zone.into()),
             weight,
         };
-        let seats: Vec<Seat> = case.iter().zip(0..).map(seat).collect();
+        let seats: Vec<RingMember> = case.iter().zip(0..).map(seat).collect();
         let ring = Ring::found(400, seats[0].clone()).plan(&seats, 3);
         assert_spread(&ring, 3);
         let loads = loads(&ring, 3);
-        let is_fair = loads.iter().zip(case).all(|(load, &(.., percent))| load.abs_diff(percent * 4) <= 8);
+        let is_fair = loads
+            .iter()
+            .zip(case)
+            .all(|(load, &(.., percent))| load.abs_diff(percent * 4) <= 8);
         assert!(is_fair, "{loads:?} for {case:?}");
     }
 }
 
 #[test]
 fn a_new_weight_moves_little() {
-    let mut seats: Vec<Seat> = (0..9).map(|i| seat(i, 0)).collect();
+    let mut seats: Vec<RingMember> = (0..9).map(|i| seat(i, 0)).collect();
     let before = Ring::found(1024, seat(0, 0)).plan(&seats, 3);
     seats[4].weight = 2;
     let after = before.plan(&seats, 3);
@@ -141,16 +203,23 @@ fn a_new_weight_moves_little() {
 #[test]
 fn owners_are_even_while_every_node_holds_everything() {
     let ring = Ring::found(1024, seat(0, 0)).plan(&[seat(0, 0), seat(1, 0), seat(2, 0)], 3);
-    assert!(loads(&ring, 1).iter().all(|owned| owned.abs_diff(341) <= 2), "{:?}", loads(&ring, 1));
+    assert!(
+        loads(&ring, 1).iter().all(|owned| owned.abs_diff(341) <= 2),
+        "{:?}",
+        loads(&ring, 1)
+    );
 }
 
 #[test]
 fn a_plan_is_the_same_everywhere() {
-    let mut seats: Vec<Seat> = (0..5).map(|i| seat(i, 4)).collect();
+    let mut seats: Vec<RingMember> = (0..5).map(|i| seat(i, 4)).collect();
     let first = Ring::found(16, seat(0, 4));
     let ring = first.plan(&seats, 3);
     // These may change with the planner, but not with the machine or the build.
-    assert_eq!(ring.owners, [3, 2, 1, 1, 4, 0, 4, 3, 2, 2, 0, 3, 0, 4, 1, 2]);
+    assert_eq!(
+        ring.owners,
+        [3, 2, 1, 1, 4, 0, 4, 3, 2, 2, 0, 3, 0, 4, 1, 2]
+    );
     seats.reverse();
     assert_eq!(first.plan(&seats, 3), ring);
     assert_eq!(ring.plan(&seats, 3), ring);
@@ -159,30 +228,45 @@ fn a_plan_is_the_same_everywhere() {
 
 #[test]
 fn a_replacement_takes_over_exactly_the_old_copies() {
-    let seats: Vec<Seat> = (0..6).map(|i| seat(i, 3)).collect();
+    let seats: Vec<RingMember> = (0..6).map(|i| seat(i, 3)).collect();
     let before = Ring::found(64, seat(0, 3)).plan(&seats, 3);
     let (old, new) = (seats[2].node, seat(8, 3));
     let after = before.replace(old, new.clone());
     for partition in before.each_partition() {
-        let renamed = before.preference(partition).into_iter().map(|n| if n == old { new.node } else { n });
+        let renamed = before
+            .preference(partition)
+            .into_iter()
+            .map(|n| if n == old { new.node } else { n });
         assert_eq!(after.preference(partition), renamed.collect::<Vec<_>>());
     }
 }
 
 #[test]
 fn a_ring_is_checked_when_it_is_decoded() {
-    let decode = |seats: &[Seat], owners: &[usize]| {
+    let decode = |seats: &[RingMember], owners: &[usize]| {
         rmp_serde::from_slice::<Ring>(&rmp_serde::to_vec(&(seats, owners)).unwrap())
     };
-    let seats = seat::normalized(vec![seat(0, 0), seat(1, 0)]);
+    let seats = ring_member::normalized(vec![seat(0, 0), seat(1, 0)]);
     let ring = Ring::new(seats.clone(), vec![0, 1, 1]);
-    assert_eq!(rmp_serde::from_slice::<Ring>(&rmp_serde::to_vec(&ring).unwrap()).unwrap(), ring);
+    assert_eq!(
+        rmp_serde::from_slice::<Ring>(&rmp_serde::to_vec(&ring).unwrap()).unwrap(),
+        ring
+    );
     for (bad, cause) in [
         (decode(&seats, &[]), "0 partitions"),
         (decode(&seats, &[0, 2]), "partition 1 has no seat"),
         (decode(&[], &[0]), "partition 0 has no seat"),
         (decode(&[seat(0, 0), seat(0, 0)], &[0]), "twice"),
-        (decode(&[Seat { weight: 0, ..seat(0, 0) }], &[0]), "weight 0"),
+        (
+            decode(
+                &[RingMember {
+                    weight: 0,
+                    ..seat(0, 0)
+                }],
+                &[0],
+            ),
+            "weight 0",
+        ),
     ] {
         let error = bad.unwrap_err().to_string();
         assert!(error.contains(cause), "{error}");
@@ -192,35 +276,62 @@ fn a_ring_is_checked_when_it_is_decoded() {
 /// Grows a ring to 100 nodes one by one and shrinks it again, five times for each layout.
 #[test]
 #[ignore = "prints the table in docs/placement.md; run it with --release"]
-#[expect(clippy::disallowed_methods, reason = "a benchmark reads the real clock")]
+#[expect(
+    clippy::disallowed_methods,
+    reason = "a benchmark reads the real clock"
+)]
 fn placement_figures() {
-    type Layout = fn(u64) -> Seat;
+    type Layout = fn(u64) -> RingMember;
     let layouts: [(&str, Layout); 5] = [
         ("No zones", |i| seat(i, 0)),
         ("3 zones", |i| seat(i, 3)),
         ("5 zones", |i| seat(i, 5)),
-        ("Zones of 4:2:1:1", |i| Seat { zone: Some("abcadaba"[i as usize % 8..][..1].into()), ..seat(i, 0) }),
-        ("Weights 1, 2 and 3", |i| Seat { weight: 1 + i as u32 % 3, ..seat(i, 0) }),
+        ("Zones of 4:2:1:1", |i| RingMember {
+            zone: Some("abcadaba"[i as usize % 8..][..1].into()),
+            ..seat(i, 0)
+        }),
+        ("Weights 1, 2 and 3", |i| RingMember {
+            weight: 1 + i as u32 % 3,
+            ..seat(i, 0)
+        }),
     ];
     let most = |values: &[f64]| values.iter().copied().fold(0.0, f64::max);
     for (name, layout) in layouts {
         let [mut small, mut large, mut joins, mut leaves, mut millis] = [const { Vec::new() }; 5];
         for first in (0..5).map(|run| run * 1000) {
-            let all: Vec<Seat> = (first..first + 100).map(layout).collect();
+            let all: Vec<RingMember> = (first..first + 100).map(layout).collect();
             let mut ring = Ring::found(1024, all[0].clone());
-            for seats in (2..=100).map(|end| &all[..end]).chain((1..100).map(|start| &all[start..])) {
-                let moves = if seats.len() > ring.seats.len() { &mut joins } else { &mut leaves };
+            for seats in (2..=100)
+                .map(|end| &all[..end])
+                .chain((1..100).map(|start| &all[start..]))
+            {
+                let moves = if seats.len() > ring.seats.len() {
+                    &mut joins
+                } else {
+                    &mut leaves
+                };
                 let start = std::time::Instant::now();
                 let next = ring.plan(seats, 3);
                 millis.push(start.elapsed().as_secs_f64() * 1e3);
                 moves.extend(movement(&ring, &next));
                 ring = next;
-                let ratios = loads(&ring, 3).into_iter().zip(fair_loads(&ring)).map(|(l, f)| l as f64 / f);
-                if seats.len() <= 30 { &mut small } else { &mut large }.extend(ratios);
+                let ratios = loads(&ring, 3)
+                    .into_iter()
+                    .zip(fair_loads(&ring))
+                    .map(|(l, f)| l as f64 / f);
+                if seats.len() <= 30 {
+                    &mut small
+                } else {
+                    &mut large
+                }
+                .extend(ratios);
             }
         }
         let (loads, moves) = ((most(&small), most(&large)), (mean(&joins), mean(&leaves)));
-        print!("| {name} | {:.3} | {:.3} | {:.2} | {:.2} ", loads.0, loads.1, moves.0, moves.1);
+        print!(
+            "| {name} | {:.3} | {:.3} | {:.2} | {:.2} ",
+            loads.0, loads.1, moves.0, moves.1
+        );
         println!("| {:.0} ms | {:.0} ms |", mean(&millis), most(&millis));
     }
 }
@@ -228,12 +339,15 @@ fn placement_figures() {
 /// The rule as the module's first lines give it, one entry at a time.
 fn slow_preference(ring: &Ring, partition: Partition) -> Vec<NodeId> {
     let count = ring.owners.len();
-    let clockwise = (0..count).map(|i| &ring.seats[ring.owners[(usize::from(partition.0) + i) % count]]);
-    let mut list: Vec<&Seat> = Vec::new();
+    let clockwise =
+        (0..count).map(|i| &ring.seats[ring.owners[(usize::from(partition.0) + i) % count]]);
+    let mut list: Vec<&RingMember> = Vec::new();
     for mut waiting in [clockwise.collect::<Vec<_>>(), ring.seats.iter().collect()] {
         waiting.retain(|seat| !list.iter().any(|listed| listed.node == seat.node));
         while let Some(&nearest) = waiting.first() {
-            let is_fresh = |seat: &&Seat| seat.zone.is_none() || list.iter().all(|l| l.zone != seat.zone);
+            let is_fresh = |seat: &&RingMember| {
+                seat.zone.is_none() || list.iter().all(|l| l.zone != seat.zone)
+            };
             let next = waiting.iter().copied().find(is_fresh).unwrap_or(nearest);
             waiting.retain(|seat| seat.node != next.node);
             list.push(next);
@@ -243,26 +357,50 @@ fn slow_preference(ring: &Ring, partition: Partition) -> Vec<NodeId> {
 }
 
 /// Nodes take turns among `zones` zones, or have none if that is 0. Their ids are in no order.
-fn seat(i: u64, zones: usize) -> Seat {
-    let zone = (i as usize).checked_rem(zones).map(|zone| format!("z{zone}"));
-    Seat { node: NodeId(xxhash_rust::xxh3::xxh3_64(&i.to_le_bytes())), zone, weight: 1 }
+fn seat(i: u64, zones: usize) -> RingMember {
+    let zone = (i as usize)
+        .checked_rem(zones)
+        .map(|zone| format!("z{zone}"));
+    RingMember {
+        node: NodeId(xxhash_rust::xxh3::xxh3_64(&i.to_le_bytes())),
+        zone,
+        weight: 1,
+    }
 }
 
 /// A node with any weight, most often in the first zones, and now and then in none.
-fn skewed_seat(i: u64, zones: usize, dice: &mut Dice) -> Seat {
+fn skewed_seat(i: u64, zones: usize, dice: &mut SplitMix) -> RingMember {
     let zone = dice.below(zones + 1).min(dice.below(zones + 1));
     let zone = (zone < zones).then(|| format!("z{zone}"));
-    Seat { zone, weight: dice.pick(&[1, 1, 1, 2, 7, 1000]) as u32, ..seat(i, 0) }
+    RingMember {
+        zone,
+        weight: dice.pick(&[1, 1, 1, 2, 7, 1000]) as u32,
+        ..seat(i, 0)
+    }
 }
 
 fn assert_spread(ring: &Ring, n: usize) {
-    let zones = seat::zones(&ring.seats);
-    let zone_of = |node: &NodeId| zones[ring.seats.iter().position(|seat| seat.node == *node).unwrap()];
+    let zones = ring_member::zones(&ring.seats);
+    let zone_of = |node: &NodeId| {
+        zones[ring
+            .seats
+            .iter()
+            .position(|seat| seat.node == *node)
+            .unwrap()]
+    };
     let all_zones = BTreeSet::from_iter(&zones).len();
     for partition in ring.each_partition() {
-        let homes = ring.homes(partition, n);
-        assert_eq!(BTreeSet::from_iter(homes).len(), n.min(zones.len()), "{ring:?}");
-        assert_eq!(BTreeSet::from_iter(homes.iter().map(zone_of)).len(), n.min(all_zones), "{ring:?}");
+        let replicas = ring.replicas(partition, n);
+        assert_eq!(
+            BTreeSet::from_iter(replicas).len(),
+            n.min(zones.len()),
+            "{ring:?}"
+        );
+        assert_eq!(
+            BTreeSet::from_iter(replicas.iter().map(zone_of)).len(),
+            n.min(all_zones),
+            "{ring:?}"
+        );
     }
 }
 
@@ -273,7 +411,7 @@ fn assert_balanced(ring: &Ring) {
 }
 
 /// Plans one join or leave, and returns its [`movement`].
-fn step(ring: &mut Ring, seats: &[Seat]) -> Option<f64> {
+fn step(ring: &mut Ring, seats: &[RingMember]) -> Option<f64> {
     let next = ring.plan(seats, 3);
     movement(&std::mem::replace(ring, next), ring)
 }
@@ -283,13 +421,18 @@ fn step(ring: &mut Ring, seats: &[Seat]) -> Option<f64> {
 fn movement(from: &Ring, to: &Ring) -> Option<f64> {
     let joined = to.seats.iter().position(|seat| !from.contains(seat.node));
     let left = from.seats.iter().position(|seat| !to.contains(seat.node));
-    let least = joined.map(|i| fair_loads(to)[i]).or_else(|| left.map(|i| loads(from, 3)[i] as f64))?;
+    let least = joined
+        .map(|i| fair_loads(to)[i])
+        .or_else(|| left.map(|i| loads(from, 3)[i] as f64))?;
     (to.seats.len() > 3).then(|| from.moved_copies(to, 3) as f64 / least)
 }
 
 fn loads(ring: &Ring, n: usize) -> Vec<usize> {
     let mut loads = vec![0; ring.seats.len()];
-    for node in ring.each_partition().flat_map(|partition| ring.homes(partition, n)) {
+    for node in ring
+        .each_partition()
+        .flat_map(|partition| ring.replicas(partition, n))
+    {
         loads[ring.seats.partition_point(|seat| seat.node < *node)] += 1;
     }
     loads
@@ -297,7 +440,10 @@ fn loads(ring: &Ring, n: usize) -> Vec<usize> {
 
 fn fair_loads(ring: &Ring) -> Vec<f64> {
     let loads = fair::loads(&ring.seats, ring.owners.len(), ring.seats.len().min(3));
-    loads.into_iter().map(|load| load as f64 / COPY as f64).collect()
+    loads
+        .into_iter()
+        .map(|load| load as f64 / COPY as f64)
+        .collect()
 }
 
 fn mean(values: &[f64]) -> f64 {

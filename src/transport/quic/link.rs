@@ -9,8 +9,8 @@ use quinn::{Connection, Endpoint};
 use tokio::sync::Notify;
 
 use super::peer::Greeting;
-use super::{Caller, SERVER_NAME, Session, dial};
-use crate::transport::{NetError, Reply, Target};
+use crate::quic::{Caller, NetError, SERVER_NAME, Session, dial};
+use crate::transport::{Reply, Target};
 
 /// How many of the latest datagrams are kept while dialing.
 const EARLY_DATAGRAMS: usize = 8;
@@ -33,7 +33,14 @@ impl Link {
     pub fn new(target: Target, ours: Greeting) -> Self {
         let caller = Caller::new(target.address.clone());
         let datagrams = Mutex::new(Datagrams::Waiting(VecDeque::new()));
-        Self { target, caller, ours, theirs: OnceLock::new(), datagrams, peer_is_up: Notify::new() }
+        Self {
+            target,
+            caller,
+            ours,
+            theirs: OnceLock::new(),
+            datagrams,
+            peer_is_up: Notify::new(),
+        }
     }
 
     /// Dials, and carries calls until the link is closed.
@@ -73,7 +80,8 @@ impl Link {
         let address = &self.target.address;
         match self.theirs.get() {
             Some(theirs) if theirs.hello.node == other.hello.node && theirs.run != other.run => {
-                self.caller.close(NetError::NotSent(format!("{address} has restarted")));
+                self.caller
+                    .close(NetError::NotSent(format!("{address} has restarted")));
             }
             None if *address == other.hello.address => self.peer_is_up.notify_one(),
             _ => {}
@@ -85,11 +93,14 @@ impl Link {
         let start = |to| endpoint.connect(to, SERVER_NAME);
         let connection = dial::connect(address, "has another cluster secret", start).await?;
         let opened = Session::open(connection).await;
-        let mut session =
-            opened.map_err(|why| NetError::NotSent(format!("cannot connect to {address}: {why}")))?;
+        let mut session = opened
+            .map_err(|why| NetError::NotSent(format!("cannot connect to {address}: {why}")))?;
         let theirs = self.ours.exchange(&mut session, address).await?;
         // An error should name the address that was dialed, not the one that the node there claims.
-        let found = crate::transport::Hello { address: address.clone(), ..theirs.hello };
+        let found = crate::transport::Hello {
+            address: address.clone(),
+            ..theirs.hello
+        };
         self.ours.hello.admits(&found, self.target.node)?;
         Ok((session, theirs))
     }
@@ -97,7 +108,10 @@ impl Link {
     fn set_datagrams(&self, new: Datagrams) {
         let old = std::mem::replace(&mut *self.datagrams.lock(), new);
         if let Datagrams::Waiting(early) = old {
-            early.into_iter().rev().for_each(|bytes| self.datagram(bytes));
+            early
+                .into_iter()
+                .rev()
+                .for_each(|bytes| self.datagram(bytes));
         }
     }
 }

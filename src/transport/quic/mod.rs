@@ -7,23 +7,10 @@
 //! A failed call is "not sent" exactly if none of its bytes was handed to QUIC. Callers rely on that
 //! to resend writes, so everything else is "lost", even where the peer cannot have seen it.
 
-mod caller;
-pub mod dial;
-pub mod endpoint;
-pub mod frame;
 mod link;
 mod network;
-mod outbox;
 mod peer;
-mod responder;
-mod secret;
-mod session;
 #[cfg(test)]
 mod tests;
 
-pub use caller::Caller;
-pub use frame::{Frame, Style};
 pub use network::QuicNetwork;
-pub use responder::{Fault, Handler, respond};
-pub use secret::{SERVER_NAME, Secret};
-pub use session::{Session, close};

@@ -16,13 +16,13 @@ use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 
-use super::dial::{self, DIAL_TIMEOUT};
-use super::endpoint::{self, Bound, PEER_ALPN};
 use super::link::Link;
 use super::peer::{self, Greeting};
-use super::{Frame, Secret, Style, session};
+use crate::quic::dial::{self, DIAL_TIMEOUT};
+use crate::quic::endpoint::{self, Bound, PEER_ALPN};
+use crate::quic::{Frame, NetError, Secret, Style, session};
 use crate::ring::NodeId;
-use crate::transport::{Call, Inbox, NetError, Network, Reply, Target};
+use crate::transport::{Call, Inbox, Network, Reply, Target};
 
 const MAX_HANDSHAKES: usize = 1024;
 /// Peers are not counted, so clients cannot crowd them out.
@@ -72,7 +72,8 @@ impl QuicNetwork {
             io::ErrorKind::AddrInUse => BindError::InUse(address),
             _ => BindError::Other(address, error),
         };
-        let Bound { endpoint, socket } = endpoint::for_node(address, secret, public).map_err(failed)?;
+        let Bound { endpoint, socket } =
+            endpoint::for_node(address, secret, public).map_err(failed)?;
         let address = endpoint.local_addr().map_err(failed)?;
         Ok(Arc::new_cyclic(|this| Self {
             this: this.clone(),
@@ -111,7 +112,9 @@ impl QuicNetwork {
 
     /// Closes the network without waiting for anything.
     pub fn abort(&self) {
-        let Some(endpoint) = self.endpoint.lock().take() else { return };
+        let Some(endpoint) = self.endpoint.lock().take() else {
+            return;
+        };
         endpoint.close(0u8.into(), b"the node is stopping");
         for link in self.routes.swap(Arc::default()).links.values().flatten() {
             link.caller.close(stopped());
@@ -132,7 +135,11 @@ impl QuicNetwork {
         let hello = routes.inbox.as_ref()?.hello();
         // A peer knows this node by its greeting, so a node that has joined a cluster dials anew.
         let usable = |link: &&Arc<Link>| link.ours.hello == hello && link.caller.takes_calls();
-        if let Some(link) = routes.links.get(to).and_then(|links| links.last().filter(usable)) {
+        if let Some(link) = routes
+            .links
+            .get(to)
+            .and_then(|links| links.last().filter(usable))
+        {
             return Some(link.clone());
         }
         let network = self.this.upgrade()?;
@@ -142,9 +149,16 @@ impl QuicNetwork {
                 return link.clone();
             }
             links.iter().for_each(|old| old.caller.retire());
-            let link = Arc::new(Link::new(to.clone(), Greeting { hello: hello.clone(), run: self.run }));
+            let link = Arc::new(Link::new(
+                to.clone(),
+                Greeting {
+                    hello: hello.clone(),
+                    run: self.run,
+                },
+            ));
             links.push(link.clone());
-            self.runtime.spawn(network.run_link(link.clone(), endpoint.clone()));
+            self.runtime
+                .spawn(network.run_link(link.clone(), endpoint.clone()));
             link
         })
     }
@@ -163,7 +177,9 @@ impl QuicNetwork {
         let handshakes = Arc::new(Semaphore::new(MAX_HANDSHAKES));
         while let Some(incoming) = endpoint.accept().await {
             // Under pressure, only those who can show that their address is real get a handshake.
-            if handshakes.available_permits() < MAX_HANDSHAKES / 2 && !incoming.remote_address_validated() {
+            if handshakes.available_permits() < MAX_HANDSHAKES / 2
+                && !incoming.remote_address_validated()
+            {
                 let _ = incoming.retry();
             } else if let Ok(permit) = handshakes.clone().try_acquire_owned() {
                 tokio::spawn(self.clone().welcome(incoming, permit));
@@ -173,14 +189,28 @@ impl QuicNetwork {
         }
     }
 
-    async fn welcome(self: Arc<Self>, incoming: Incoming, handshake: OwnedSemaphorePermit) -> Option<()> {
+    async fn welcome(
+        self: Arc<Self>,
+        incoming: Incoming,
+        handshake: OwnedSemaphorePermit,
+    ) -> Option<()> {
         let connection = timeout(DIAL_TIMEOUT, incoming).await.ok()?.ok()?;
         drop(handshake);
-        let alpn = connection.handshake_data()?.downcast::<HandshakeData>().ok()?.protocol?;
+        let alpn = connection
+            .handshake_data()?
+            .downcast::<HandshakeData>()
+            .ok()?
+            .protocol?;
         if alpn == PEER_ALPN {
             let inbox = self.routes.load().inbox.clone()?;
-            let met =
-                |other: &_| self.routes.load().links.values().flatten().for_each(|link| link.met(other));
+            let met = |other: &_| {
+                self.routes
+                    .load()
+                    .links
+                    .values()
+                    .flatten()
+                    .for_each(|link| link.met(other))
+            };
             peer::serve(connection, inbox, self.run, met).await;
             return Some(());
         }
@@ -221,8 +251,16 @@ impl Network for QuicNetwork {
 
     fn disconnect(&self, node: NodeId) {
         for link in self.routes.load().links.values().flatten() {
-            if link.target.node.or(link.theirs.get().map(|theirs| theirs.hello.node)) == Some(node) {
-                link.caller.close(NetError::NotSent(format!("{} is taken to be down", link.target.address)));
+            if link
+                .target
+                .node
+                .or(link.theirs.get().map(|theirs| theirs.hello.node))
+                == Some(node)
+            {
+                link.caller.close(NetError::NotSent(format!(
+                    "{} is taken to be down",
+                    link.target.address
+                )));
             }
         }
     }
@@ -233,7 +271,9 @@ impl Network for QuicNetwork {
             let mut found = dial::resolve(&address).await?;
             found.retain(|to| to.is_ipv4() || local.is_ipv6());
             if found.is_empty() {
-                return Err(NetError::NotSent(format!("{address} is IPv6, but this node listens on IPv4")));
+                return Err(NetError::NotSent(format!(
+                    "{address} is IPv6, but this node listens on IPv4"
+                )));
             }
             Ok(found.iter().map(|to| to.to_string().into()).collect())
         })

@@ -6,11 +6,12 @@ use futures_util::future::BoxFuture;
 use quinn::Connection;
 use serde::{Deserialize, Serialize};
 
-use super::dial::DIAL_TIMEOUT;
-use super::frame::{self, Frame, Style};
-use super::responder::{Fault, Handler, respond};
-use super::session::{self, Session};
-use crate::transport::{Call, Hello, Inbox, NetError, Reply};
+use crate::quic::NetError;
+use crate::quic::dial::DIAL_TIMEOUT;
+use crate::quic::frame::{self, Frame, Style};
+use crate::quic::responder::{Fault, Handler, respond};
+use crate::quic::session::{self, Session};
+use crate::transport::{Call, Hello, Inbox, Reply};
 
 /// Rises with every change to the messages between nodes that an older release would misread.
 pub const PROTOCOL: u64 = 1;
@@ -29,12 +30,16 @@ impl Greeting {
     pub async fn exchange(&self, session: &mut Session, address: &str) -> Result<Self, NetError> {
         let failed = |reason| NetError::NotSent(format!("{address} did not greet: {reason}"));
         session
-            .greet(Frame::new(self, Style::Named).map_err(failed)?.with_id(PROTOCOL))
+            .greet(
+                Frame::new(self, Style::Named)
+                    .map_err(failed)?
+                    .with_id(PROTOCOL),
+            )
             .await
             .map_err(failed)?;
         match session.reader.greeting().await.map_err(failed)? {
             (PROTOCOL, body) => frame::decode(body).map_err(|error| failed(error.to_string())),
-            (theirs, _) => Err(NetError::Stranger(format!(
+            (theirs, _) => Err(NetError::HandshakeMismatch(format!(
                 "{address} speaks version {theirs} of the peer protocol, and this node version {PROTOCOL}"
             ))),
         }
@@ -42,12 +47,23 @@ impl Greeting {
 }
 
 /// Serves a connection that another node dialed. `met` is told who that is.
-pub async fn serve(connection: Connection, inbox: Arc<dyn Inbox>, run: u64, met: impl FnOnce(&Greeting)) {
+pub async fn serve(
+    connection: Connection,
+    inbox: Arc<dyn Inbox>,
+    run: u64,
+    met: impl FnOnce(&Greeting),
+) {
     let address = connection.remote_address().to_string();
     if connection.peer_identity().is_none() {
-        return session::close(&connection, "a peer must prove that it holds the cluster secret");
+        return session::close(
+            &connection,
+            "a peer must prove that it holds the cluster secret",
+        );
     }
-    let ours = Greeting { hello: inbox.hello(), run };
+    let ours = Greeting {
+        hello: inbox.hello(),
+        run,
+    };
     let greet = async {
         let mut session = Session::accept(connection.clone()).await.ok()?;
         let theirs = ours.exchange(&mut session, &address).await;
@@ -61,10 +77,16 @@ pub async fn serve(connection: Connection, inbox: Arc<dyn Inbox>, run: u64, met:
             }
         }
     };
-    let Ok(Some((session, theirs))) = tokio::time::timeout(DIAL_TIMEOUT, greet).await else { return };
+    let Ok(Some((session, theirs))) = tokio::time::timeout(DIAL_TIMEOUT, greet).await else {
+        return;
+    };
     met(&theirs);
 
-    let peer = Peer { inbox, greeted_as: ours.hello, from: Arc::new(theirs.hello) };
+    let peer = Peer {
+        inbox,
+        greeted_as: ours.hello,
+        from: Arc::new(theirs.hello),
+    };
     tokio::spawn(peer.clone().receive_datagrams(connection));
     let reason = respond(session, peer).await;
     tracing::debug!(address, reason, "a peer's connection ended");
@@ -81,7 +103,9 @@ impl Peer {
     /// This node may have joined a cluster since it admitted the peer, and not the peer's.
     fn still_welcome(&self) -> Result<(), String> {
         let now = self.inbox.hello();
-        self.from.admits(&now, Some(self.greeted_as.node)).map_err(|error| error.to_string())
+        self.from
+            .admits(&now, Some(self.greeted_as.node))
+            .map_err(|error| error.to_string())
     }
 
     async fn receive_datagrams(self, connection: Connection) {
@@ -122,7 +146,11 @@ mod tests {
 
     #[test]
     fn a_greeting_keeps_its_bytes() {
-        let hello = Hello { cluster: Some(ClusterId(61)), node: NodeId(1), address: "n1:7400".into() };
+        let hello = Hello {
+            cluster: Some(ClusterId(61)),
+            node: NodeId(1),
+            address: "n1:7400".into(),
+        };
         let mut samples = Samples::new(Style::Named);
         samples.value("greeting", &Greeting { hello, run: 2 });
         samples.assert_as_in_release_1("peer-greeting");

@@ -10,10 +10,16 @@ use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
 use super::peer::{Greeting, PROTOCOL};
-use super::secret::SecretError;
 use super::*;
-use crate::ring::{ClusterId, NamespaceId, NodeId, Partition, Shard};
-use crate::transport::{Answer, Ask, Call, Hello, Inbox, NetError, Network, ReplicaAsk, Reply, Target};
+use crate::config::Shard;
+use crate::protocol::{NamespaceId, Partition};
+use crate::quic::NetError;
+use crate::quic::secret::SecretError;
+use crate::quic::{Frame, SERVER_NAME, Secret, Session, endpoint, frame};
+use crate::ring::{ClusterId, NodeId};
+use crate::transport::{
+    Call, Hello, Inbox, Network, PeerRequest, PeerResponse, ReplicaRequest, Reply, Target,
+};
 use crate::version::Address;
 
 const SECRET: &str = "0123456789abcdef0123456789abcdef";
@@ -40,12 +46,18 @@ impl Inbox for Echo {
     fn call(self: Arc<Self>, from: Arc<Hello>, call: Call) -> BoxFuture<'static, Reply> {
         self.callers.lock().push(Hello::clone(&from));
         Box::pin(async move {
-            match call.ask {
-                Ask::Replica(ReplicaAsk::Read { address, .. }) => {
-                    let answer = Answer::Chunk { records: Default::default(), resume: Some(address) };
-                    return Reply { outcome: Ok(answer), ..Reply::pong() };
+            match call.request {
+                PeerRequest::Replica(ReplicaRequest::Read { address, .. }) => {
+                    let answer = PeerResponse::Chunk {
+                        records: Default::default(),
+                        resume: Some(address),
+                    };
+                    return Reply {
+                        outcome: Ok(answer),
+                        ..Reply::pong()
+                    };
                 }
-                Ask::Report => self.released.acquire().await.unwrap().forget(),
+                PeerRequest::Report => self.released.acquire().await.unwrap().forget(),
                 _ => {}
             }
             Reply::pong()
@@ -65,12 +77,27 @@ impl Node {
     fn at(address: SocketAddr, secret: &str, node: u64, cluster: Option<u64>) -> Self {
         let network = QuicNetwork::bind(address, &Secret::new(secret).unwrap(), None).unwrap();
         let address: Arc<str> = network.local_addr().to_string().into();
-        let hello = Hello { cluster: cluster.map(ClusterId), node: NodeId(node), address: address.clone() };
+        let hello = Hello {
+            cluster: cluster.map(ClusterId),
+            node: NodeId(node),
+            address: address.clone(),
+        };
         let (callers, datagrams) = Default::default();
-        let echo =
-            Arc::new(Echo { hello: Mutex::new(hello), callers, datagrams, released: Semaphore::new(0) });
+        let echo = Arc::new(Echo {
+            hello: Mutex::new(hello),
+            callers,
+            datagrams,
+            released: Semaphore::new(0),
+        });
         network.listen(echo.clone());
-        Self { network, echo, target: Target { node: Some(NodeId(node)), address } }
+        Self {
+            network,
+            echo,
+            target: Target {
+                node: Some(NodeId(node)),
+                address,
+            },
+        }
     }
 
     async fn ping(&self, to: &Target) -> Result<(), NetError> {
@@ -78,7 +105,13 @@ impl Node {
     }
 
     fn held_call(&self, to: &Target) -> BoxFuture<'static, Result<Reply, NetError>> {
-        self.network.call(to, &Call { ask: Ask::Report, ..Call::ping() })
+        self.network.call(
+            to,
+            &Call {
+                request: PeerRequest::Report,
+                ..Call::ping()
+            },
+        )
     }
 
     fn calls_seen(&self) -> usize {
@@ -91,13 +124,30 @@ fn any_port() -> SocketAddr {
 }
 
 fn echo_of(bytes: &[u8]) -> Call {
-    let shard = Shard { namespace: NamespaceId(0), partition: Partition(0) };
-    let read = ReplicaAsk::Read { shard, address: Address::from_bytes(bytes), known: None, outline: false };
-    Call { ask: Ask::Replica(read), ..Call::ping() }
+    let shard = Shard {
+        namespace: NamespaceId(0),
+        partition: Partition(0),
+    };
+    let read = ReplicaRequest::Read {
+        shard,
+        address: Address::from_bytes(bytes),
+        known: None,
+        metadata_only: false,
+    };
+    Call {
+        request: PeerRequest::Replica(read),
+        ..Call::ping()
+    }
 }
 
 fn echoed(reply: Result<Reply, NetError>) -> Address {
-    let Ok(Answer::Chunk { resume: Some(address), .. }) = reply.unwrap().outcome else { panic!("no echo") };
+    let Ok(PeerResponse::Chunk {
+        resume: Some(address),
+        ..
+    }) = reply.unwrap().outcome
+    else {
+        panic!("no echo")
+    };
     address
 }
 
@@ -107,22 +157,33 @@ async fn until(condition: impl Fn() -> bool) {
             tokio::time::sleep(Duration::from_millis(5)).await;
         }
     };
-    tokio::time::timeout(Duration::from_secs(60), wait).await.expect("the condition never held");
+    tokio::time::timeout(Duration::from_secs(60), wait)
+        .await
+        .expect("the condition never held");
 }
 
 #[track_caller]
 fn assert_stranger(result: Result<(), NetError>, cause: &str) {
-    assert!(matches!(&result, Err(NetError::Stranger(why)) if why.contains(cause)), "{result:?}");
+    assert!(
+        matches!(&result, Err(NetError::HandshakeMismatch(why)) if why.contains(cause)),
+        "{result:?}"
+    );
 }
 
 #[tokio::test]
 async fn calls_of_every_size_get_their_own_replies() {
     let (a, b) = (Node::new(1), Node::new(2));
     let around_the_threshold = frame::SMALL - 80..frame::SMALL;
-    let sizes: Vec<_> = (0..500).chain(around_the_threshold).chain([1 << 20; 20]).chain([40 << 20]).collect();
+    let sizes: Vec<_> = (0..500)
+        .chain(around_the_threshold)
+        .chain([1 << 20; 20])
+        .chain([40 << 20])
+        .collect();
     let payload = |size: usize| vec![size as u8; size];
-    let calls: Vec<_> =
-        sizes.iter().map(|&size| a.network.call(&b.target, &echo_of(&payload(size)))).collect();
+    let calls: Vec<_> = sizes
+        .iter()
+        .map(|&size| a.network.call(&b.target, &echo_of(&payload(size))))
+        .collect();
     for (size, reply) in sizes.into_iter().zip(join_all(calls).await) {
         assert!(echoed(reply).as_bytes() == payload(size), "{size} bytes");
     }
@@ -153,22 +214,50 @@ async fn a_stranger_is_named_and_hears_nothing() {
     assert_stranger(a.ping(&other_secret.target).await, "another cluster secret");
     let other_cluster = Node::at(any_port(), SECRET, 4, Some(2));
     assert_stranger(a.ping(&other_cluster.target).await, "another cluster (");
-    assert_stranger(a.ping(&Target { node: Some(NodeId(9)), ..b.target.clone() }).await, "another node");
-    assert_eq!(b.calls_seen() + other_secret.calls_seen() + other_cluster.calls_seen(), 0);
-    a.ping(&Target { node: None, ..b.target.clone() }).await.unwrap();
+    assert_stranger(
+        a.ping(&Target {
+            node: Some(NodeId(9)),
+            ..b.target.clone()
+        })
+        .await,
+        "another node",
+    );
+    assert_eq!(
+        b.calls_seen() + other_secret.calls_seen() + other_cluster.calls_seen(),
+        0
+    );
+    a.ping(&Target {
+        node: None,
+        ..b.target.clone()
+    })
+    .await
+    .unwrap();
 }
 
 #[tokio::test]
 async fn another_protocol_version_is_named() {
     let a = Node::new(1);
-    let later = endpoint::for_node(any_port(), &Secret::new(SECRET).unwrap(), None).unwrap().endpoint;
-    let target = Target { node: None, address: later.local_addr().unwrap().to_string().into() };
+    let later = endpoint::for_node(any_port(), &Secret::new(SECRET).unwrap(), None)
+        .unwrap()
+        .endpoint;
+    let target = Target {
+        node: None,
+        address: later.local_addr().unwrap().to_string().into(),
+    };
     let greet = async {
-        let mut session = Session::accept(later.accept().await.unwrap().await.unwrap()).await.unwrap();
-        session.greet(Frame::empty().with_id(PROTOCOL + 1)).await.unwrap();
+        let mut session = Session::accept(later.accept().await.unwrap().await.unwrap())
+            .await
+            .unwrap();
+        session
+            .greet(Frame::empty().with_id(PROTOCOL + 1))
+            .await
+            .unwrap();
         session
     };
-    assert_stranger(tokio::join!(a.ping(&target), greet).0, &format!("version {}", PROTOCOL + 1));
+    assert_stranger(
+        tokio::join!(a.ping(&target), greet).0,
+        &format!("version {}", PROTOCOL + 1),
+    );
 }
 
 #[tokio::test]
@@ -176,11 +265,29 @@ async fn the_public_certificate_does_not_make_a_peer() {
     let (a, secret) = (Node::new(1), Secret::new(SECRET).unwrap());
     let config = endpoint::client_config(secret.ca_pem().as_bytes(), endpoint::PEER_ALPN).unwrap();
     let client = endpoint::for_client(any_port()).unwrap();
-    let connection = client.connect_with(config, a.network.local_addr(), SERVER_NAME).unwrap().await.unwrap();
+    let connection = client
+        .connect_with(config, a.network.local_addr(), SERVER_NAME)
+        .unwrap()
+        .await
+        .unwrap();
     if let Ok(mut session) = Session::open(connection.clone()).await {
-        assert!(Greeting { hello: a.echo.hello(), run: 0 }.exchange(&mut session, "a").await.is_err());
+        assert!(
+            Greeting {
+                hello: a.echo.hello(),
+                run: 0
+            }
+            .exchange(&mut session, "a")
+            .await
+            .is_err()
+        );
     }
-    assert!(connection.closed().await.to_string().contains("cluster secret"));
+    assert!(
+        connection
+            .closed()
+            .await
+            .to_string()
+            .contains("cluster secret")
+    );
 }
 
 #[tokio::test]
@@ -189,10 +296,18 @@ async fn only_a_call_that_never_left_is_not_sent() {
     let sent = a.held_call(&b.target);
     until(|| b.calls_seen() == 1).await;
     // On this one thread, the writer cannot run between these lines.
-    let queued = [a.held_call(&b.target), a.network.call(&b.target, &echo_of(&vec![0; 1 << 20]))];
+    let queued = [
+        a.held_call(&b.target),
+        a.network.call(&b.target, &echo_of(&vec![0; 1 << 20])),
+    ];
     a.network.disconnect(NodeId(2));
     assert!(matches!(sent.await, Err(NetError::Lost(_))));
-    assert!(join_all(queued).await.iter().all(|result| matches!(result, Err(NetError::NotSent(_)))));
+    assert!(
+        join_all(queued)
+            .await
+            .iter()
+            .all(|result| matches!(result, Err(NetError::NotSent(_))))
+    );
 
     // The handler outlives the connection, and the next call dials again.
     b.echo.released.add_permits(1);
@@ -204,7 +319,10 @@ async fn only_a_call_that_never_left_is_not_sent() {
 #[tokio::test]
 async fn calls_to_a_silent_address_are_bounded_and_not_sent() {
     let (a, silent) = (Node::new(1), UdpSocket::bind(any_port()).unwrap());
-    let target = Target { node: None, address: silent.local_addr().unwrap().to_string().into() };
+    let target = Target {
+        node: None,
+        address: silent.local_addr().unwrap().to_string().into(),
+    };
     let call = echo_of(&[0; 50_000]);
     let results = join_all((0..400).map(|_| a.network.call(&target, &call))).await;
     let not_sent = |cause| {
@@ -214,9 +332,17 @@ async fn calls_to_a_silent_address_are_bounded_and_not_sent() {
             .count()
     };
     assert!(not_sent("too much is waiting") > 0);
-    assert_eq!(not_sent("too much is waiting") + not_sent("does not answer"), 400);
+    assert_eq!(
+        not_sent("too much is waiting") + not_sent("does not answer"),
+        400
+    );
 
-    let portless = a.ping(&Target { node: None, address: "127.0.0.1".into() }).await;
+    let portless = a
+        .ping(&Target {
+            node: None,
+            address: "127.0.0.1".into(),
+        })
+        .await;
     assert!(matches!(portless, Err(NetError::NotSent(why)) if why.contains("cannot resolve")));
 }
 
@@ -230,7 +356,13 @@ async fn joining_a_cluster_changes_who_is_welcome() {
     joiner.echo.hello.lock().cluster = Some(ClusterId(1));
     joiner.ping(&member.target).await.unwrap();
     until(|| member.calls_seen() == 2).await;
-    let clusters: Vec<_> = member.echo.callers.lock().iter().map(|hello| hello.cluster).collect();
+    let clusters: Vec<_> = member
+        .echo
+        .callers
+        .lock()
+        .iter()
+        .map(|hello| hello.cluster)
+        .collect();
     assert!(clusters.contains(&None) && clusters.contains(&Some(ClusterId(1))));
     member.echo.released.add_permits(1);
     join.await.unwrap();
@@ -243,19 +375,32 @@ async fn joining_a_cluster_changes_who_is_welcome() {
 #[tokio::test]
 async fn a_peer_that_crashed_is_reached_again_without_a_timeout() {
     for speaks_first in [false, true] {
-        let (a, doomed) =
-            (Node::new(1), tokio::runtime::Builder::new_multi_thread().enable_all().build().unwrap());
+        let (a, doomed) = (
+            Node::new(1),
+            tokio::runtime::Builder::new_multi_thread()
+                .enable_all()
+                .build()
+                .unwrap(),
+        );
         let old = doomed.spawn(async { Node::new(2) }).await.unwrap();
         let (address, target) = (old.network.local_addr(), old.target.clone());
         let open = a.held_call(&target);
         until(|| old.calls_seen() == 1).await;
         // With its runtime gone, the node can say no goodbye.
-        std::thread::spawn(move || drop((doomed, old))).join().unwrap();
+        std::thread::spawn(move || drop((doomed, old)))
+            .join()
+            .unwrap();
 
         let b = Node::at(address, SECRET, 2, Some(1));
-        let cause = if speaks_first { b.ping(&a.target).await.err() } else { a.ping(&target).await.err() };
+        let cause = if speaks_first {
+            b.ping(&a.target).await.err()
+        } else {
+            a.ping(&target).await.err()
+        };
         assert!(cause.is_none() || !speaks_first);
-        let Err(NetError::Lost(why)) = open.await else { panic!("the open call was not lost") };
+        let Err(NetError::Lost(why)) = open.await else {
+            panic!("the open call was not lost")
+        };
         assert!(why.contains("reset") || why.contains("restarted"), "{why}");
         a.ping(&target).await.unwrap();
     }
@@ -265,7 +410,13 @@ async fn a_peer_that_crashed_is_reached_again_without_a_timeout() {
 async fn closing_tells_the_peers_and_frees_the_port() {
     let (a, b) = (Node::new(1), Node::new(2));
     let (address, secret) = (b.network.local_addr(), Secret::new(SECRET).unwrap());
-    assert!(QuicNetwork::bind(address, &secret, None).err().unwrap().to_string().contains("already in use"));
+    assert!(
+        QuicNetwork::bind(address, &secret, None)
+            .err()
+            .unwrap()
+            .to_string()
+            .contains("already in use")
+    );
     let open = a.held_call(&b.target);
     b.ping(&a.target).await.unwrap();
     until(|| b.calls_seen() == 1).await;
@@ -282,10 +433,19 @@ fn a_secret_is_the_same_however_its_file_was_saved() {
     assert_eq!(secret.ca_pem(), Secret::new(SECRET).unwrap().ca_pem());
     assert!(secret.matches(SECRET) && !secret.matches(&SECRET[1..]) && !secret.matches(""));
     assert!(!format!("{secret:?}").contains("0123"));
-    assert_eq!(Secret::new(&SECRET[1..]).err(), Some(SecretError::Short(31)));
-    assert_eq!(Secret::new(&format!("{SECRET}\n{SECRET}")).err(), Some(SecretError::NotText));
+    assert_eq!(
+        Secret::new(&SECRET[1..]).err(),
+        Some(SecretError::Short(31))
+    );
+    assert_eq!(
+        Secret::new(&format!("{SECRET}\n{SECRET}")).err(),
+        Some(SecretError::NotText)
+    );
 
     let generated = Secret::generate();
-    assert_eq!(Secret::new(generated.expose()).unwrap().ca_pem(), generated.ca_pem());
+    assert_eq!(
+        Secret::new(generated.expose()).unwrap().ca_pem(),
+        generated.ca_pem()
+    );
     assert_ne!(generated.ca_pem(), Secret::generate().ca_pem());
 }

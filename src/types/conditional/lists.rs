@@ -3,77 +3,16 @@
 use std::ops::Range;
 
 use bytes::Bytes;
-use serde::{Deserialize, Serialize};
 
-use super::Piece;
-use super::step::Yield;
+use super::output::Yield;
 use super::tree::{Pair, Trees};
+use crate::protocol::{ListOp, Piece};
 use crate::{Code, Error};
 
 /// How many items a search reads at a time.
 const SEARCHED_AT_ONCE: u64 = 16;
 
-/// An index below zero counts from the end, and a `stop` is included.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case", deny_unknown_fields)]
-pub enum ListOp {
-    /// Gives the items, and the length of the list.
-    Range {
-        start: i64,
-        stop: i64,
-    },
-    /// Pushes each in turn, and gives the length.
-    Push {
-        front: bool,
-        items: Vec<Bytes>,
-    },
-    /// Gives the items in the order in which they were taken.
-    Pop {
-        front: bool,
-        count: u64,
-    },
-    /// Pops one item and pushes it again.
-    Rotate {
-        from_front: bool,
-        to_front: bool,
-    },
-    Set {
-        index: i64,
-        item: Bytes,
-    },
-    /// Beside the first item that equals `pivot`. Gives the length, or no number if there is none.
-    Insert {
-        before: bool,
-        pivot: Bytes,
-        item: Bytes,
-    },
-    /// Removes up to `count` equal items: all for 0, and from the end for less. Gives how many.
-    Remove {
-        count: i64,
-        item: Bytes,
-    },
-    /// Keeps only these.
-    Trim {
-        start: i64,
-        stop: i64,
-    },
-}
-
 impl ListOp {
-    pub(super) fn is_write(&self) -> bool {
-        !matches!(self, Self::Range { .. })
-    }
-
-    pub(super) fn weight(&self) -> usize {
-        match self {
-            Self::Push { items, .. } => {
-                items.iter().map(|item| item.len() + 8).sum::<usize>().saturating_sub(8)
-            }
-            Self::Set { item, .. } | Self::Insert { item, .. } => item.len(),
-            _ => 0,
-        }
-    }
-
     pub(super) async fn apply(&self, list: &mut Trees<'_>) -> Result<Yield, Error> {
         let length = list.len();
         Ok(match self {
@@ -85,34 +24,58 @@ impl ListOp {
                 push(list, *front, items.iter().map(pair).collect()).await?;
                 Yield::number(list.len())
             }
-            Self::Pop { front, count } => {
-                Yield { pieces: pieces(pop(list, *front, *count).await?), ..Yield::number(list.len()) }
-            }
-            Self::Rotate { from_front, to_front } => {
+            Self::Pop { front, count } => Yield {
+                pieces: pieces(pop(list, *front, *count).await?),
+                ..Yield::number(list.len())
+            },
+            Self::Rotate {
+                from_front,
+                to_front,
+            } => {
                 let moved = pop(list, *from_front, 1).await?;
                 push(list, *to_front, moved.clone()).await?;
-                Yield { pieces: pieces(moved), ..Yield::number(length) }
+                Yield {
+                    pieces: pieces(moved),
+                    ..Yield::number(length)
+                }
             }
             Self::Set { index, item } => {
                 let at = u64::try_from(*index)
                     .ok()
                     .or_else(|| length.checked_add_signed(*index))
                     .filter(|&at| at < length);
-                let code = if length == 0 { Code::KeyNotFound } else { Code::BadRange };
+                let code = if length == 0 {
+                    Code::KeyNotFound
+                } else {
+                    Code::BadRange
+                };
                 let at = at.ok_or_else(|| {
-                    Error::new(code, format!("there is no item {index} in a list of {length}"))
+                    Error::new(
+                        code,
+                        format!("there is no item {index} in a list of {length}"),
+                    )
                 })?;
                 list.splice(0, at..at + 1, vec![pair(item)]).await?;
                 Yield::number(length)
             }
-            Self::Insert { before, pivot, item } => {
-                let Some(at) = find(list, pivot, 1, false).await?.pop() else { return Ok(Yield::default()) };
+            Self::Insert {
+                before,
+                pivot,
+                item,
+            } => {
+                let Some(at) = find(list, pivot, 1, false).await?.pop() else {
+                    return Ok(Yield::default());
+                };
                 let at = at + u64::from(!before);
                 list.splice(0, at..at, vec![pair(item)]).await?;
                 Yield::number(length + 1)
             }
             Self::Remove { count, item } => {
-                let most = if *count == 0 { u64::MAX } else { count.unsigned_abs() };
+                let most = if *count == 0 {
+                    u64::MAX
+                } else {
+                    count.unsigned_abs()
+                };
                 let mut found = find(list, item, most, *count < 0).await?;
                 found.sort_unstable();
                 for &at in found.iter().rev() {
@@ -132,7 +95,8 @@ impl ListOp {
 
 pub(super) fn positions(start: i64, stop: i64, length: u64) -> Range<u64> {
     let from_start = |index: i64| i128::from(index) + if index < 0 { length.into() } else { 0 };
-    let [start, end] = [from_start(start), from_start(stop) + 1].map(|at| at.clamp(0, length.into()) as u64);
+    let [start, end] =
+        [from_start(start), from_start(stop) + 1].map(|at| at.clamp(0, length.into()) as u64);
     start.min(end)..end
 }
 
@@ -146,7 +110,11 @@ async fn push(list: &mut Trees<'_>, front: bool, mut pairs: Vec<Pair>) -> Result
 
 /// Takes pairs off one end of the first tree.
 pub(super) async fn pop(list: &mut Trees<'_>, front: bool, count: u64) -> Result<Vec<Pair>, Error> {
-    let range = if front { 0..count } else { list.len().saturating_sub(count)..list.len() };
+    let range = if front {
+        0..count
+    } else {
+        list.len().saturating_sub(count)..list.len()
+    };
     let mut pairs = list.slice(0, range.clone()).await?;
     list.splice(0, range, Vec::new()).await?;
     if !front {
@@ -155,15 +123,31 @@ pub(super) async fn pop(list: &mut Trees<'_>, front: bool, count: u64) -> Result
     Ok(pairs)
 }
 
-async fn find(list: &mut Trees<'_>, item: &Bytes, most: u64, from_end: bool) -> Result<Vec<u64>, Error> {
+async fn find(
+    list: &mut Trees<'_>,
+    item: &Bytes,
+    most: u64,
+    from_end: bool,
+) -> Result<Vec<u64>, Error> {
     let (mut found, mut rest) = (Vec::new(), 0..list.len());
     while !rest.is_empty() && (found.len() as u64) < most {
         let size = SEARCHED_AT_ONCE.min(rest.end - rest.start);
-        let part = if from_end { rest.end - size..rest.end } else { rest.start..rest.start + size };
-        rest = if from_end { rest.start..part.start } else { part.end..rest.end };
+        let part = if from_end {
+            rest.end - size..rest.end
+        } else {
+            rest.start..rest.start + size
+        };
+        rest = if from_end {
+            rest.start..part.start
+        } else {
+            part.end..rest.end
+        };
         let pairs = list.slice(0, part.clone()).await?;
-        let mut equal: Vec<u64> =
-            part.zip(pairs).filter(|(_, pair)| pair.1 == item).map(|(at, _)| at).collect();
+        let mut equal: Vec<u64> = part
+            .zip(pairs)
+            .filter(|(_, pair)| pair.1 == item)
+            .map(|(at, _)| at)
+            .collect();
         if from_end {
             equal.reverse();
         }
@@ -178,5 +162,8 @@ fn pair(item: &Bytes) -> Pair {
 }
 
 fn pieces(pairs: Vec<Pair>) -> Vec<Piece> {
-    pairs.into_iter().map(|(_, bytes)| Piece { bytes, score: None }).collect()
+    pairs
+        .into_iter()
+        .map(|(_, bytes)| Piece { bytes, score: None })
+        .collect()
 }

@@ -1,21 +1,18 @@
 //! Conditional writes: "apply this step to the current value", linearizably.
 //!
-//! A step goes to the key's preferred home and waits in a [`queue`]. That node wins a ballot, applies
+//! A step goes to the key's preferred replica and waits in a [`queue`]. That node wins a ballot, applies
 //! all the waiting steps to one [`draft`], and proposes the result. So a hot key costs one round of
 //! Paxos for many steps, and proposers meet only when nodes disagree about who is up.
 
 mod draft;
 mod leftovers;
 mod lists;
+mod output;
 mod queue;
 mod route;
 mod sorted;
-mod step;
 mod tree;
 
 pub use leftovers::settle_forever;
-pub use lists::ListOp;
 pub(super) use queue::Queues;
-use route::Job;
-pub use sorted::{Edge, Extent, Rule, SortedOp};
-pub use step::{Act, Condition, Decision, Piece, Step};
+use route::ForwardedCas;

@@ -7,13 +7,14 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout_at};
 
-use super::draft::Draft;
-use super::{Decision, Job};
-use crate::coordinator::{Proposer, Term};
+use super::ForwardedCas;
+use super::draft::CasBatch;
+use crate::config::Shard;
+use crate::coordinator::{PreparedBallot, Proposer};
 use crate::env::Mark;
-use crate::ring::Shard;
+use crate::protocol::Decision;
 use crate::types::{Key, Keyspace, Scope};
-use crate::version::{Address, Round, STRIDE};
+use crate::version::{Address, GcEpoch, STRIDE};
 use crate::{Code, Error};
 
 const MAX_WAITING: usize = 4096;
@@ -28,7 +29,7 @@ type Place = (Shard, Address);
 pub struct Queues([Mutex<BTreeMap<Place, VecDeque<Waiter>>>; 32]);
 
 struct Waiter {
-    job: Arc<Job>,
+    job: Arc<ForwardedCas>,
     deadline: Instant,
     reply: oneshot::Sender<Outcome>,
 }
@@ -36,56 +37,99 @@ struct Waiter {
 /// A proposal whose fate is open, with the outcomes that it stands for.
 struct Attempt {
     revision: u64,
-    round: Round,
+    gc_epoch: GcEpoch,
     outcomes: Vec<Outcome>,
 }
 
 impl Keyspace {
-    pub(super) async fn enqueue(self: &Arc<Self>, shard: Shard, job: Job, deadline: Instant) -> Outcome {
-        let (place, job, (reply, outcome)) =
-            ((shard, job.address.clone()), Arc::new(job), oneshot::channel());
+    pub(super) async fn enqueue(
+        self: &Arc<Self>,
+        shard: Shard,
+        job: ForwardedCas,
+        deadline: Instant,
+    ) -> Outcome {
+        let (place, job, (reply, outcome)) = (
+            (shard, job.address.clone()),
+            Arc::new(job),
+            oneshot::channel(),
+        );
         let is_first = {
             let mut queues = self.queues.lock(&place);
             let is_first = !queues.contains_key(&place);
             let queue = queues.entry(place.clone()).or_default();
             if queue.len() >= MAX_WAITING {
-                return Err(Error::new(Code::Overloaded, "too many conditional requests wait for this key"));
+                return Err(Error::new(
+                    Code::Overloaded,
+                    "too many conditional requests wait for this key",
+                ));
             }
-            queue.push_back(Waiter { job: job.clone(), deadline, reply });
+            queue.push_back(Waiter {
+                job: job.clone(),
+                deadline,
+                reply,
+            });
             is_first
         };
         if is_first {
-            self.coordinator.replica.env().spawn(self.clone().serve_queue(place.clone()));
+            self.coordinator
+                .replica
+                .env()
+                .spawn(self.clone().serve_queue(place.clone()));
         }
         if let Ok(Ok(outcome)) = timeout_at(deadline, outcome).await {
             return outcome;
         }
-        let late = Error::new(Code::DeadlinePassed, "no majority of the key's replicas agreed in time");
+        let late = Error::new(
+            Code::DeadlinePassed,
+            "no majority of the key's replicas agreed in time",
+        );
         let withdraw = |queue: &mut VecDeque<Waiter>| {
             queue.remove(queue.iter().position(|w| Arc::ptr_eq(&w.job, &job))?)
         };
-        let was_waiting = self.queues.lock(&place).get_mut(&place).and_then(withdraw).is_some();
-        Err(if was_waiting || !job.step.is_write() { late } else { late.maybe_applied() })
+        let was_waiting = self
+            .queues
+            .lock(&place)
+            .get_mut(&place)
+            .and_then(withdraw)
+            .is_some();
+        Err(if was_waiting || !job.step.is_write() {
+            late
+        } else {
+            late.maybe_applied()
+        })
     }
 
     async fn serve_queue(self: Arc<Self>, place: Place) {
         let mut proposer = Proposer::new(&self.coordinator, place.0, &place.1);
         while let Some(deadline) = self.queues.last_deadline_or_close(&place) {
             // The steps are taken only now, so that those which came meanwhile share the round.
-            let term = proposer.begin(deadline).await;
+            let prepared = proposer.begin(deadline).await;
             let (waiters, mut attempts) = (self.queues.take(&place), Vec::new());
-            let outcomes = match term {
-                Ok(term) => self.settle(&mut proposer, term, &waiters, &mut attempts).await,
+            let outcomes = match prepared {
+                Ok(prepared) => {
+                    self.settle(&mut proposer, prepared, &waiters, &mut attempts)
+                        .await
+                }
                 Err(error) => Err(error),
             };
             let outcomes = outcomes.unwrap_or_else(|error| {
-                let is_in_doubt = |waiter: &Waiter| !attempts.is_empty() && waiter.job.step.is_write();
+                let is_in_doubt =
+                    |waiter: &Waiter| !attempts.is_empty() && waiter.job.step.is_write();
                 waiters
                     .iter()
-                    .map(|w| Err(if is_in_doubt(w) { error.clone().maybe_applied() } else { error.clone() }))
+                    .map(|w| {
+                        Err(if is_in_doubt(w) {
+                            error.clone().maybe_applied()
+                        } else {
+                            error.clone()
+                        })
+                    })
                     .collect()
             });
-            waiters.into_iter().zip(outcomes).for_each(|(waiter, outcome)| _ = waiter.reply.send(outcome));
+            waiters
+                .into_iter()
+                .zip(outcomes)
+                .for_each(|(waiter, outcome)| _ = waiter.reply.send(outcome));
         }
     }
 
@@ -93,43 +137,53 @@ impl Keyspace {
     async fn settle(
         self: &Arc<Self>,
         proposer: &mut Proposer<'_>,
-        mut term: Term,
+        mut prepared: PreparedBallot,
         waiters: &[Waiter],
         attempts: &mut Vec<Attempt>,
     ) -> Result<Vec<Outcome>, Error> {
-        let Some(last) = waiters.iter().max_by_key(|waiter| waiter.deadline) else { return Ok(Vec::new()) };
+        let Some(last) = waiters.iter().max_by_key(|waiter| waiter.deadline) else {
+            return Ok(Vec::new());
+        };
         let env = self.coordinator.replica.env();
         loop {
             let scope = Scope::internal(self, last.job.namespace, last.deadline)?;
             let key = Key::new(&scope, &last.job.address.key())?;
-            let (mut draft, mut outcomes) = (Draft::new(&key, term.record.clone(), term.round()), Vec::new());
-            for (revision, waiter) in (term.ballot..).zip(waiters) {
+            let (mut draft, mut outcomes) = (
+                CasBatch::new(&key, prepared.record.clone(), prepared.gc_epoch()),
+                Vec::new(),
+            );
+            for (revision, waiter) in (prepared.ballot..).zip(waiters) {
                 outcomes.push(draft.apply(&waiter.job, revision).await);
             }
             let proposal = draft.proposal(&last.job.address);
             if let Some(proposal) = &proposal {
                 attempts.push(Attempt {
                     revision: proposal.revision,
-                    round: term.round(),
+                    gc_epoch: prepared.gc_epoch(),
                     outcomes: outcomes.clone(),
                 });
             }
-            if proposer.decide(&term, proposal, last.deadline).await? {
+            if proposer.decide(&prepared, proposal, last.deadline).await? {
                 return Ok(outcomes);
             }
-            term = proposer.begin(last.deadline).await?;
-            let revision = term.record.revision();
-            if let Some(chosen) = attempts.iter().position(|attempt| attempt.revision == revision) {
+            prepared = proposer.begin(last.deadline).await?;
+            let revision = prepared.record.revision();
+            if let Some(chosen) = attempts
+                .iter()
+                .position(|attempt| attempt.revision == revision)
+            {
                 env.mark(Mark::OwnProposalFound);
                 return Ok(attempts.swap_remove(chosen).outcomes);
             }
             // A later write hides whether ours came before it, and so does reaping.
-            if attempts
-                .iter()
-                .any(|attempt| attempt.revision < revision || attempt.round < term.round().horizon())
-            {
+            if attempts.iter().any(|attempt| {
+                attempt.revision < revision || attempt.gc_epoch < prepared.gc_epoch().horizon()
+            }) {
                 env.mark(Mark::ProposalInDoubt);
-                return Err(Error::new(Code::Unavailable, "another node wrote the key at the same time"));
+                return Err(Error::new(
+                    Code::Unavailable,
+                    "another node wrote the key at the same time",
+                ));
             }
         }
     }
@@ -142,7 +196,12 @@ impl Queues {
 
     fn last_deadline_or_close(&self, place: &Place) -> Option<Instant> {
         let mut queues = self.lock(place);
-        let deadline = queues.get(place).into_iter().flatten().map(|waiter| waiter.deadline).max();
+        let deadline = queues
+            .get(place)
+            .into_iter()
+            .flatten()
+            .map(|waiter| waiter.deadline)
+            .max();
         if deadline.is_none() {
             queues.remove(place);
         }

@@ -6,26 +6,28 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::draft::Draft;
-use super::{Act, Decision, Step};
+use super::draft::CasBatch;
 use crate::cluster::OVERDUE;
 use crate::env::Mark;
-use crate::ring::{History, NamespaceId, NodeId, Ttl, favourite};
-use crate::transport::{Answer, Ask};
+use crate::protocol::{
+    CasOp, CasRequest, Decision, History, MAX_VALUE, NamespaceId, Ttl, preferred_replica,
+};
+use crate::ring::NodeId;
+use crate::transport::{PeerRequest, PeerResponse};
 use crate::types::key::{check_size, payload};
-use crate::types::{Key, Keyspace, MAX_VALUE};
+use crate::types::{Key, Keyspace};
 use crate::version::{Action, Address, Kind, Role};
 use crate::{Applied, Code, Error};
 
 /// A step, with all that the proposer must know of its request.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Job {
+pub struct ForwardedCas {
     pub namespace: NamespaceId,
     pub address: Address,
-    pub step: Step,
+    pub step: CasRequest,
     pub ttl: Option<Ttl>,
     /// For an element: the first era of its collection that is not over, and the current one.
-    pub eras: (u32, u32),
+    pub generations: (u32, u32),
 }
 
 impl Key<'_> {
@@ -33,7 +35,7 @@ impl Key<'_> {
     pub async fn apply(
         &self,
         element: Option<(Role, &[u8])>,
-        step: Step,
+        step: CasRequest,
         ttl: Option<Ttl>,
     ) -> Result<Decision, Error> {
         self.needs_disk("conditional writes, lists or sorted sets")?;
@@ -44,29 +46,49 @@ impl Key<'_> {
                 "a conditional request needs a majority of the homes, and cannot be sloppy",
             ));
         }
-        let mut job =
-            Job { namespace: self.namespace.id, address: self.head.clone(), step, ttl, eras: (0, 0) };
-        let is_on_trees = matches!(job.step.act, Act::List(_) | Act::Sorted(_));
+        let mut job = ForwardedCas {
+            namespace: self.namespace.id,
+            address: self.head.clone(),
+            step,
+            ttl,
+            generations: (0, 0),
+        };
+        let is_on_trees = matches!(job.step.act, CasOp::List(_) | CasOp::Sorted(_));
         let Some((role, name)) = element else {
             if is_on_trees && !job.step.is_write() && job.step.conditions.is_empty() {
-                match self.glance(&job).await {
-                    Err(error) if error.code == Code::Unavailable => self.env().mark(Mark::GlanceTorn),
+                match self.read_optimistically(&job).await {
+                    Err(error) if error.code == Code::Unavailable => {
+                        self.env().mark(Mark::OptimisticReadTorn)
+                    }
                     outcome => return outcome,
                 }
             }
             return self.decide(job).await;
         };
         if is_on_trees {
-            return Err(Error::new(Code::BadRequest, "a list or sorted set is a whole key, and no field"));
+            return Err(Error::new(
+                Code::BadRequest,
+                "a list or sorted set is a whole key, and no field",
+            ));
         }
         let cell = self.cell(role, None, true).await?;
-        (job.address, job.eras) = (self.element(role, name)?, (cell.header.floor, cell.header.era));
-        let (address, is_write, lease) = (job.address.clone(), job.step.is_write(), self.lease(ttl)?);
+        (job.address, job.generations) = (
+            self.element(role, name)?,
+            (cell.header.floor, cell.header.generation),
+        );
+        let (address, is_write, expiry) =
+            (job.address.clone(), job.step.is_write(), self.expiry(ttl)?);
         let decision = self.decide(job).await?;
         if decision.met && is_write && decision.etag.is_some() {
-            let mark =
-                self.head_edit(&cell.record, &cell.header, Action::Mark(role, cell.header.era, lease), false);
-            self.write(vec![mark], None, &cell.responsive).await.map_err(Error::maybe_applied)?;
+            let mark = self.head_edit(
+                &cell.record,
+                &cell.header,
+                Action::Marker(role, cell.header.generation, expiry),
+                false,
+            );
+            self.write(vec![mark], None, &cell.responsive)
+                .await
+                .map_err(Error::maybe_applied)?;
         } else if decision.met && is_write && decision.existed {
             // If this fails, the key is still listed until it is deleted.
             let _ = self.unmark_if_empty(role, &address).await;
@@ -75,65 +97,118 @@ impl Key<'_> {
     }
 
     /// Reads a list or sorted set as an ordinary read would. It fails if that is being changed.
-    async fn glance(&self, job: &Job) -> Result<Decision, Error> {
+    async fn read_optimistically(&self, job: &ForwardedCas) -> Result<Decision, Error> {
         let head = self.head_cell(false).await?.record;
-        Draft::new(self, head, self.coordinator.replica.round()).apply(job, 0).await
+        CasBatch::new(self, head, self.coordinator.replica.gc_epoch())
+            .apply(job, 0)
+            .await
     }
 
-    async fn decide(&self, job: Job) -> Result<Decision, Error> {
+    async fn decide(&self, job: ForwardedCas) -> Result<Decision, Error> {
         let keeps_history = self.namespace.history != History::Off && !job.address.is(Kind::Member);
         let mut archived = (keeps_history && job.step.is_write()).then(|| job.clone());
-        let recall =
-            job.step.recall || archived.as_ref().is_some_and(|job| matches!(job.step.act, Act::Append(_)));
-        let decision = self.send(Job { step: Step { recall, ..job.step }, ..job }).await?;
+        let return_previous = job.step.return_previous
+            || archived
+                .as_ref()
+                .is_some_and(|job| matches!(job.step.act, CasOp::Append(_)));
+        let decision = self
+            .send(ForwardedCas {
+                step: CasRequest {
+                    return_previous,
+                    ..job.step
+                },
+                ..job
+            })
+            .await?;
         if let Some(job) = archived.take_if(|_| decision.met) {
-            Box::pin(self.archive_decided(job, &decision)).await.map_err(Error::maybe_applied)?;
+            Box::pin(self.archive_decided(job, &decision))
+                .await
+                .map_err(Error::maybe_applied)?;
         }
         Ok(decision)
     }
 
     /// The history follows in a write of its own.
-    async fn archive_decided(&self, job: Job, decision: &Decision) -> Result<(), Error> {
+    async fn archive_decided(&self, job: ForwardedCas, decision: &Decision) -> Result<(), Error> {
         let value = match job.step.act {
-            Act::Put(value) => Some(value),
-            Act::Delete(_) => None,
-            Act::Add { .. } => decision.number.map(|sum| sum.to_string().into()),
-            Act::Append(tail) => {
-                let before = decision.entries.last().map(|entry| entry.value.clone()).unwrap_or_default();
-                Some(crate::Value { bytes: [before.bytes, tail].concat().into(), ..before })
+            CasOp::Put(value) => Some(value),
+            CasOp::Delete(_) => None,
+            CasOp::Add { .. } => decision.number.map(|sum| sum.to_string().into()),
+            CasOp::Append(tail) => {
+                let before = decision
+                    .entries
+                    .last()
+                    .map(|entry| entry.value.clone())
+                    .unwrap_or_default();
+                Some(crate::Value {
+                    bytes: [before.bytes, tail].concat().into(),
+                    ..before
+                })
             }
             _ => return Ok(()),
         };
         let mut payload = value.map(payload).transpose()?;
         if let Some(payload) = &mut payload {
-            (payload.traits.era, payload.traits.time) =
-                (job.eras.1, Some(crate::env::WallTime(decision.revision)));
+            (payload.traits.generation, payload.traits.time) = (
+                job.generations.1,
+                Some(crate::protocol::WallTime(decision.revision)),
+            );
         }
         let field = job.address.is(Kind::Field).then(|| job.address.name());
-        let edits = self.archive(field, payload.as_mut(), self.lease(job.ttl)?).await?;
-        if edits.is_empty() { Ok(()) } else { self.write(edits, None, &[]).await.map(drop) }
+        let edits = self
+            .archive(field, payload.as_mut(), self.expiry(job.ttl)?)
+            .await?;
+        if edits.is_empty() {
+            Ok(())
+        } else {
+            self.write(edits, None, &[]).await.map(drop)
+        }
     }
 
-    async fn send(&self, job: Job) -> Result<Decision, Error> {
+    async fn send(&self, job: ForwardedCas) -> Result<Decision, Error> {
         let (view, replica) = (&self.view, &self.coordinator.replica);
-        let homes = view.homes(self.shard).map_or(&[][..], |homes| homes.current);
-        let (before, from) = homes.split_at(favourite(&self.head.key(), homes.len()));
-        let is_prompt = |&home: &NodeId| view.is_alive(home) && view.silence(home, self.began) < OVERDUE;
-        let proposer = from.iter().chain(before).copied().find(is_prompt).filter(|_| self.keyspace.forwards);
+        let replicas = view
+            .replicas(self.shard)
+            .map_or(&[][..], |replicas| replicas.current);
+        let (before, from) = replicas.split_at(preferred_replica(&self.head.key(), replicas.len()));
+        let is_prompt = |&replica: &NodeId| {
+            view.is_alive(replica) && view.silence(replica, self.began) < OVERDUE
+        };
+        let proposer = from
+            .iter()
+            .chain(before)
+            .copied()
+            .find(is_prompt)
+            .filter(|_| self.keyspace.forwards);
         if let Some(proposer) = proposer.filter(|&proposer| proposer != view.me) {
             let wait = self.deadline.saturating_duration_since(self.env().now());
             // The proposer gives up a little sooner, so that its account of why can still arrive.
-            let ask = Ask::Step(rmp_serde::to_vec(&job).map_err(garbled)?.into(), wait - wait / 16);
-            let error = match replica.cluster.ask(view, proposer, replica.stamp(view), ask, wait).await {
-                Ok(Answer::Decided(bytes)) => return rmp_serde::from_slice(&bytes).map_err(garbled),
+            let request = PeerRequest::ForwardCas(
+                rmp_serde::to_vec(&job).map_err(garbled)?.into(),
+                wait - wait / 16,
+            );
+            let error = match replica
+                .cluster
+                .ask(view, proposer, replica.fence(view), request, wait)
+                .await
+            {
+                Ok(PeerResponse::Decided(bytes)) => {
+                    return rmp_serde::from_slice(&bytes).map_err(garbled);
+                }
                 Ok(_) => garbled("its answer does not fit the question"),
-                Err(failure) => self.coordinator.explain(view, proposer, failure, self.deadline),
+                Err(failure) => self
+                    .coordinator
+                    .explain(view, proposer, failure, self.deadline),
             };
-            let applied = if job.step.is_write() { error.applied } else { Applied::No };
+            let applied = if job.step.is_write() {
+                error.applied
+            } else {
+                Applied::No
+            };
             if applied == Applied::Unknown || error.code != Code::Unavailable {
                 return Err(Error { applied, ..error });
             }
-            // Any node can propose, and this one may reach homes that the other does not.
+            // Any node can propose, and this one may reach replicas that the other does not.
             self.env().mark(Mark::ProposedInStead);
         }
         self.keyspace.enqueue(self.shard, job, self.deadline).await
@@ -143,34 +218,42 @@ impl Key<'_> {
 impl Keyspace {
     /// Proposes a step that another node has passed on.
     pub async fn serve_step(self: &Arc<Self>, job: &[u8], wait: Duration) -> Result<Bytes, Error> {
-        let (job, replica): (Job, _) =
-            (rmp_serde::from_slice(job).map_err(garbled)?, &self.coordinator.replica);
-        let shard = replica.cluster.member()?.shard_of(job.namespace, &job.address.key());
+        let (job, replica): (ForwardedCas, _) = (
+            rmp_serde::from_slice(job).map_err(garbled)?,
+            &self.coordinator.replica,
+        );
+        let shard = replica
+            .cluster
+            .member()?
+            .shard_of(job.namespace, &job.address.key());
         let decision = self.enqueue(shard, job, replica.env().now() + wait).await?;
         Ok(rmp_serde::to_vec(&decision).map_err(garbled)?.into())
     }
 }
 
 fn garbled(cause: impl std::fmt::Display) -> Error {
-    Error::new(Code::Internal, format!("a conditional write was garbled between nodes: {cause}"))
-        .maybe_applied()
+    Error::new(
+        Code::Internal,
+        format!("a conditional write was garbled between nodes: {cause}"),
+    )
+    .maybe_applied()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::pinned::{Samples, native};
-    use crate::transport::quic::Style;
+    use crate::quic::Style;
 
     #[test]
     fn forwarded_requests_keep_their_bytes() {
         let mut samples = Samples::new(Style::Positional);
-        let job = Job {
+        let job = ForwardedCas {
             namespace: NamespaceId(3),
             address: Address::head(b"cart"),
             step: native::step(),
             ttl: Some(Ttl::For(Duration::from_secs(90))),
-            eras: (4, 5),
+            generations: (4, 5),
         };
         samples.value("forwarded", &job);
         samples.value("decided", &native::decision());

@@ -3,106 +3,18 @@
 use std::ops::Range;
 
 use bytes::Bytes;
-use serde::{Deserialize, Serialize};
 
-use super::Piece;
 use super::lists::{pop, positions};
-use super::step::Yield;
+use super::output::Yield;
 use super::tree::{Pair, Trees};
-use crate::types::MAX_KEY;
+use crate::protocol::{Edge, Extent, MAX_KEY, Piece, Rule, SortedOp};
 use crate::types::key::check_size;
 use crate::{Code, Error};
 
 const BY_SCORE: usize = 0;
 const BY_MEMBER: usize = 1;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case", deny_unknown_fields)]
-pub enum SortedOp {
-    /// Gives how many were new, and those that are new or have another score.
-    Add {
-        members: Vec<(Bytes, f64)>,
-        #[serde(default)]
-        rule: Rule,
-    },
-    /// Gives the member with its score, unless the rule forbids the change.
-    Increment {
-        member: Bytes,
-        by: f64,
-        #[serde(default)]
-        rule: Rule,
-    },
-    /// Gives how many were there.
-    Remove {
-        members: Vec<Bytes>,
-    },
-    RemoveRange {
-        extent: Extent,
-    },
-    Pop {
-        highest: bool,
-        count: u64,
-    },
-    /// Gives each member, with no score if it is absent.
-    Scores {
-        members: Vec<Bytes>,
-    },
-    /// Gives the member's place, and the member.
-    Rank {
-        member: Bytes,
-        reverse: bool,
-    },
-    /// Gives the members, and how many the whole extent has.
-    Range {
-        extent: Extent,
-        reverse: bool,
-        offset: u64,
-        limit: u64,
-    },
-}
-
-/// Which changes of a score are made.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Rule {
-    pub only_new: bool,
-    pub only_old: bool,
-    pub only_higher: bool,
-    pub only_lower: bool,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Extent {
-    /// As the indexes of a list, counted in the direction of reading.
-    Ranks(i64, i64),
-    Scores(Edge<f64>, Edge<f64>),
-    /// In order of member, whatever the scores.
-    Members(Edge<Bytes>, Edge<Bytes>),
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Edge<T> {
-    Lowest,
-    Including(T),
-    Excluding(T),
-    Highest,
-}
-
 impl SortedOp {
-    pub(super) fn is_write(&self) -> bool {
-        !matches!(self, Self::Scores { .. } | Self::Rank { .. } | Self::Range { .. })
-    }
-
-    pub(super) fn weight(&self) -> usize {
-        if let Self::Add { members, .. } = self {
-            members.iter().map(|(member, _)| member.len() + 32).sum()
-        } else {
-            0
-        }
-    }
-
     pub(super) async fn apply(&self, set: &mut Trees<'_>) -> Result<Yield, Error> {
         let (length, mut pieces) = (set.len(), Vec::new());
         let number = match self {
@@ -132,14 +44,22 @@ impl SortedOp {
             }
             Self::RemoveRange { extent } => {
                 let (tree, range) = extent.positions(set, false).await?;
-                for doomed in set.slice(tree, range).await?.into_iter().map(|pair| piece(tree, pair)) {
+                for doomed in set
+                    .slice(tree, range)
+                    .await?
+                    .into_iter()
+                    .map(|pair| piece(tree, pair))
+                {
                     rescore(set, &doomed.bytes, doomed.score, None).await?;
                 }
                 Some(length - set.len())
             }
             Self::Pop { highest, count } => {
-                pieces =
-                    pop(set, !highest, *count).await?.into_iter().map(|pair| piece(BY_SCORE, pair)).collect();
+                pieces = pop(set, !highest, *count)
+                    .await?
+                    .into_iter()
+                    .map(|pair| piece(BY_SCORE, pair))
+                    .collect();
                 for popped in &pieces {
                     put(set, BY_MEMBER, popped.bytes.clone(), None).await?;
                 }
@@ -147,30 +67,54 @@ impl SortedOp {
             }
             Self::Scores { members } => {
                 for member in members {
-                    pieces.push(Piece { bytes: member.clone(), score: score_of(set, member).await? });
+                    pieces.push(Piece {
+                        bytes: member.clone(),
+                        score: score_of(set, member).await?,
+                    });
                 }
                 Some(length)
             }
             Self::Rank { member, reverse } => {
-                let Some(score) = score_of(set, member).await? else { return Ok(Yield::default()) };
-                pieces.push(Piece { bytes: member.clone(), score: Some(score) });
+                let Some(score) = score_of(set, member).await? else {
+                    return Ok(Yield::default());
+                };
+                pieces.push(Piece {
+                    bytes: member.clone(),
+                    score: Some(score),
+                });
                 let (rank, _) = set.seek(BY_SCORE, &score_key(score, member)).await?;
                 Some(if *reverse { length - 1 - rank } else { rank })
             }
-            Self::Range { extent, reverse, offset, limit } => {
+            Self::Range {
+                extent,
+                reverse,
+                offset,
+                limit,
+            } => {
                 let (tree, all) = extent.positions(set, *reverse).await?;
                 let size = all.end - all.start;
                 let (near, far) = (size.min(*offset), size.min(offset.saturating_add(*limit)));
-                let range =
-                    if *reverse { all.end - far..all.end - near } else { all.start + near..all.start + far };
-                pieces = set.slice(tree, range).await?.into_iter().map(|pair| piece(tree, pair)).collect();
+                let range = if *reverse {
+                    all.end - far..all.end - near
+                } else {
+                    all.start + near..all.start + far
+                };
+                pieces = set
+                    .slice(tree, range)
+                    .await?
+                    .into_iter()
+                    .map(|pair| piece(tree, pair))
+                    .collect();
                 if *reverse {
                     pieces.reverse();
                 }
                 Some(size)
             }
         };
-        Ok(Yield { number: number.map(|number| number as i64), pieces })
+        Ok(Yield {
+            number: number.map(|number| number as i64),
+            pieces,
+        })
     }
 }
 
@@ -184,19 +128,29 @@ impl Rule {
 }
 
 impl Extent {
-    async fn positions(&self, set: &mut Trees<'_>, reverse: bool) -> Result<(usize, Range<u64>), Error> {
+    async fn positions(
+        &self,
+        set: &mut Trees<'_>,
+        reverse: bool,
+    ) -> Result<(usize, Range<u64>), Error> {
         let length = set.len();
         let (tree, start, end) = match self {
             Self::Ranks(start, stop) => {
                 let range = positions(*start, *stop, length);
                 return Ok((
                     BY_SCORE,
-                    if reverse { length - range.end..length - range.start } else { range },
+                    if reverse {
+                        length - range.end..length - range.start
+                    } else {
+                        range
+                    },
                 ));
             }
             Self::Scores(low, high) => {
                 let key = |score: &f64, is_past: bool| {
-                    (ordered(*score).saturating_add(is_past.into())).to_be_bytes().to_vec()
+                    (ordered(*score).saturating_add(is_past.into()))
+                        .to_be_bytes()
+                        .to_vec()
                 };
                 (
                     BY_SCORE,
@@ -236,7 +190,11 @@ impl<T> Edge<T> {
 }
 
 async fn score_of(set: &mut Trees<'_>, member: &[u8]) -> Result<Option<f64>, Error> {
-    Ok(set.seek(BY_MEMBER, member).await?.1.and_then(|score| read_score(&score)))
+    Ok(set
+        .seek(BY_MEMBER, member)
+        .await?
+        .1
+        .and_then(|score| read_score(&score)))
 }
 
 async fn rescore(
@@ -251,24 +209,44 @@ async fn rescore(
     if let Some(score) = new {
         check_size("member", member.len(), MAX_KEY)?;
         if score.is_nan() {
-            return Err(Error::new(Code::NotANumber, "the score would not be a number"));
+            return Err(Error::new(
+                Code::NotANumber,
+                "the score would not be a number",
+            ));
         }
         put(set, BY_SCORE, score_key(score, member), new).await?;
     }
     put(set, BY_MEMBER, member.clone(), new).await?;
-    Ok(Piece { bytes: member.clone(), score: new })
+    Ok(Piece {
+        bytes: member.clone(),
+        score: new,
+    })
 }
 
 /// Sets a key's score, or removes the key.
-async fn put(set: &mut Trees<'_>, tree: usize, key: Bytes, score: Option<f64>) -> Result<(), Error> {
+async fn put(
+    set: &mut Trees<'_>,
+    tree: usize,
+    key: Bytes,
+    score: Option<f64>,
+) -> Result<(), Error> {
     let (at, old) = set.seek(tree, &key).await?;
     let pair = score.map(|score| (key, Bytes::copy_from_slice(&score.to_be_bytes())));
-    set.splice(tree, at..at + u64::from(old.is_some()), Vec::from_iter(pair)).await
+    set.splice(
+        tree,
+        at..at + u64::from(old.is_some()),
+        Vec::from_iter(pair),
+    )
+    .await
 }
 
 fn piece(tree: usize, (key, score): Pair) -> Piece {
     Piece {
-        bytes: if tree == BY_SCORE { key.slice(size_of::<u64>().min(key.len())..) } else { key },
+        bytes: if tree == BY_SCORE {
+            key.slice(size_of::<u64>().min(key.len())..)
+        } else {
+            key
+        },
         score: read_score(&score),
     }
 }
@@ -284,5 +262,9 @@ fn score_key(score: f64, member: &[u8]) -> Bytes {
 /// A number that sorts as the score does, with the two zeros as one.
 fn ordered(score: f64) -> u64 {
     let bits = (score + 0.0).to_bits();
-    if bits >> 63 == 1 { !bits } else { bits | 1 << 63 }
+    if bits >> 63 == 1 {
+        !bits
+    } else {
+        bits | 1 << 63
+    }
 }

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::types::Key;
 use crate::types::key::check_size;
-use crate::version::{Address, Kind, Lease, Payload, Record, Role, Round};
+use crate::version::{Address, Expiry, GcEpoch, Kind, Payload, Record, Role};
 use crate::{Code, Error};
 
 /// A node that is heavier is split, unless it has too few entries for that.
@@ -27,7 +27,7 @@ pub(super) type Pair = (Bytes, Bytes);
 
 /// What the head holds.
 #[derive(Default, Serialize, Deserialize)]
-pub(super) struct Grove {
+pub(super) struct TreeRoots {
     /// The revision that created the collection. The addresses of its nodes begin with it.
     pub life: u64,
     nodes_made: u64,
@@ -50,7 +50,7 @@ struct Child {
 
 /// The nodes that a draft has read or changed.
 #[derive(Default)]
-pub(super) struct Shelf {
+pub(super) struct NodeCache {
     read: BTreeMap<Address, Arc<Node>>,
     /// With the revision that changed each. `None` for one that is dropped.
     changed: BTreeMap<Address, (u64, Option<Arc<Node>>)>,
@@ -59,26 +59,39 @@ pub(super) struct Shelf {
 /// One step's view of a collection.
 pub(super) struct Trees<'a> {
     key: &'a Key<'a>,
-    shelf: &'a mut Shelf,
-    grove: Grove,
+    node_cache: &'a mut NodeCache,
+    roots: TreeRoots,
     revision: u64,
     changed: Option<BTreeMap<u64, Option<Arc<Node>>>>,
 }
 
 impl<'a> Trees<'a> {
-    pub fn new(key: &'a Key<'a>, shelf: &'a mut Shelf, grove: Grove, revision: u64) -> Self {
-        Self { key, shelf, grove, revision, changed: None }
+    pub fn new(
+        key: &'a Key<'a>,
+        node_cache: &'a mut NodeCache,
+        roots: TreeRoots,
+        revision: u64,
+    ) -> Self {
+        Self {
+            key,
+            node_cache,
+            roots,
+            revision,
+            changed: None,
+        }
     }
 
     pub fn len(&self) -> u64 {
-        self.grove.roots[0].count()
+        self.roots.roots[0].count()
     }
 
     /// The pairs at these positions.
     pub async fn slice(&mut self, tree: usize, range: Range<u64>) -> Result<Vec<Pair>, Error> {
         let (mut pairs, mut bytes) = (Vec::new(), 0);
-        while let Some(wanted) =
-            range.end.checked_sub(range.start + pairs.len() as u64).filter(|&wanted| wanted > 0)
+        while let Some(wanted) = range
+            .end
+            .checked_sub(range.start + pairs.len() as u64)
+            .filter(|&wanted| wanted > 0)
         {
             let (_, leaf, at) = self.descend(tree, range.start + pairs.len() as u64).await?;
             if at >= leaf.len() {
@@ -94,11 +107,13 @@ impl<'a> Trees<'a> {
 
     /// How many keys are below this one, and its value if it is there.
     pub async fn seek(&mut self, tree: usize, key: &[u8]) -> Result<(u64, Option<Bytes>), Error> {
-        let (mut node, mut rank) = (self.grove.roots[tree].clone(), 0);
+        let (mut node, mut rank) = (self.roots.roots[tree].clone(), 0);
         loop {
             match &*node {
                 Node::Branch(children) => {
-                    let at = children.partition_point(|child| child.first_key <= key).saturating_sub(1);
+                    let at = children
+                        .partition_point(|child| child.first_key <= key)
+                        .saturating_sub(1);
                     rank += children[..at].iter().map(|child| child.count).sum::<u64>();
                     node = self.load(&children[at]).await?;
                 }
@@ -106,7 +121,10 @@ impl<'a> Trees<'a> {
                     let at = pairs.partition_point(|pair| pair.0 < key);
                     return Ok((
                         rank + at as u64,
-                        pairs.get(at).filter(|pair| pair.0 == key).map(|pair| pair.1.clone()),
+                        pairs
+                            .get(at)
+                            .filter(|pair| pair.0 == key)
+                            .map(|pair| pair.1.clone()),
                     ));
                 }
             }
@@ -120,32 +138,50 @@ impl<'a> Trees<'a> {
         range: Range<u64>,
         mut pairs: Vec<Pair>,
     ) -> Result<(), Error> {
-        let mut left = range.end.min(self.grove.roots[tree].count()).saturating_sub(range.start) as usize;
+        let mut left = range
+            .end
+            .min(self.roots.roots[tree].count())
+            .saturating_sub(range.start) as usize;
         while left > 0 || !pairs.is_empty() {
             let (mut path, mut leaf, at) = self.descend(tree, range.start).await?;
             let removed = left.min(leaf.len() - at);
             left -= removed;
-            leaf.splice(at..at + removed, if left == 0 { std::mem::take(&mut pairs) } else { Vec::new() });
+            leaf.splice(
+                at..at + removed,
+                if left == 0 {
+                    std::mem::take(&mut pairs)
+                } else {
+                    Vec::new()
+                },
+            );
             let mut node = Node::Leaf(leaf);
             while let Some((mut children, at)) = path.pop() {
                 let pieces = self.store(node.split(), Some(children[at].id));
                 children.splice(at..=at, pieces);
                 node = Node::Branch(children);
             }
-            self.grove.roots[tree] = self.root_from(node).await?;
+            self.roots.roots[tree] = self.root_from(node).await?;
             self.changed.get_or_insert_default();
         }
         Ok(())
     }
 
     /// The new head, if anything has changed. Only now do the changes count.
-    pub fn finish(self) -> Result<Option<Grove>, Error> {
-        let Some(changed) = &self.changed else { return Ok(None) };
-        check_size("change", changed.values().flatten().map(|node| node.weight()).sum(), MAX_STEP_BYTES)?;
+    pub fn finish(self) -> Result<Option<TreeRoots>, Error> {
+        let Some(changed) = &self.changed else {
+            return Ok(None);
+        };
+        check_size(
+            "change",
+            changed.values().flatten().map(|node| node.weight()).sum(),
+            MAX_STEP_BYTES,
+        )?;
         for (&id, node) in changed {
-            self.shelf.changed.insert(self.address(id), (self.revision, node.clone()));
+            self.node_cache
+                .changed
+                .insert(self.address(id), (self.revision, node.clone()));
         }
-        Ok(Some(self.grove))
+        Ok(Some(self.roots))
     }
 
     /// The branches on the way to a position, its leaf, and its place in that.
@@ -154,7 +190,7 @@ impl<'a> Trees<'a> {
         tree: usize,
         mut position: u64,
     ) -> Result<(Vec<(Vec<Child>, usize)>, Vec<Pair>, usize), Error> {
-        let (mut node, mut path) = (self.grove.roots[tree].clone(), Vec::new());
+        let (mut node, mut path) = (self.roots.roots[tree].clone(), Vec::new());
         loop {
             match Arc::unwrap_or_clone(node) {
                 Node::Branch(children) => {
@@ -195,11 +231,15 @@ impl<'a> Trees<'a> {
         changed.extend(reused.map(|id| (id, None)));
         let child = |node: Node| {
             let id = reused.take().unwrap_or_else(|| {
-                self.grove.nodes_made += 1;
-                self.grove.nodes_made
+                self.roots.nodes_made += 1;
+                self.roots.nodes_made
             });
-            let child =
-                Child { first_key: node.first_key(), count: node.count(), id, revision: self.revision };
+            let child = Child {
+                first_key: node.first_key(),
+                count: node.count(),
+                id,
+                revision: self.revision,
+            };
             changed.insert(id, Some(Arc::new(node)));
             child
         };
@@ -208,49 +248,75 @@ impl<'a> Trees<'a> {
 
     async fn load(&mut self, child: &Child) -> Result<Arc<Node>, Error> {
         let address = self.address(child.id);
-        let own = self.changed.as_ref().and_then(|changed| changed.get(&child.id));
-        let drafted = own.or(self.shelf.changed.get(&address).map(|(_, node)| node)).and_then(Option::as_ref);
-        if let Some(node) = drafted.or(self.shelf.read.get(&address)) {
+        let own = self
+            .changed
+            .as_ref()
+            .and_then(|changed| changed.get(&child.id));
+        let drafted = own
+            .or(self.node_cache.changed.get(&address).map(|(_, node)| node))
+            .and_then(Option::as_ref);
+        if let Some(node) = drafted.or(self.node_cache.read.get(&address)) {
             return Ok(node.clone());
         }
         let wanted = |record: Record| {
-            record.versions().iter().find(|version| version.dot.counter == child.revision).cloned()
+            record
+                .versions()
+                .iter()
+                .find(|version| version.dot.counter == child.revision)
+                .cloned()
         };
         let (key, replica) = (self.key, &self.key.coordinator.replica);
         let version = match replica
-            .read(replica.stamp(&key.view), key.shard, &address)
+            .read(replica.fence(&key.view), key.shard, &address)
             .ok()
             .and_then(|own| wanted(own.record))
         {
             Some(version) => Some(version),
-            None => wanted(key.browse(vec![address.clone()], None, false).await?.take(&address)),
+            None => wanted(
+                key.read_range(vec![address.clone()], None, false)
+                    .await?
+                    .take(&address),
+            ),
         };
-        let missing =
-            || Error::new(Code::Unavailable, "a part of the collection is not on the replicas that answered");
+        let missing = || {
+            Error::new(
+                Code::Unavailable,
+                "a part of the collection is not on the replicas that answered",
+            )
+        };
         let node: Arc<Node> = decode(&version.ok_or_else(missing)?.payload)?;
-        self.shelf.read.insert(address, node.clone());
+        self.node_cache.read.insert(address, node.clone());
         Ok(node)
     }
 
     fn address(&self, id: u64) -> Address {
         Address::under(Kind::Node, &self.key.head.key())
-            .join(&[self.grove.life.to_be_bytes(), id.to_be_bytes()].concat())
+            .join(&[self.roots.life.to_be_bytes(), id.to_be_bytes()].concat())
     }
 }
 
-impl Shelf {
-    pub fn into_records(self, round: Round) -> impl Iterator<Item = (Address, Record)> {
-        self.changed.into_iter().map(move |(address, (revision, node))| {
-            let mut record = Record::default();
-            record.decide(revision, node.map(|node| (encode(&node), Lease::default())), round);
-            (address, record)
-        })
+impl NodeCache {
+    pub fn into_records(self, gc_epoch: GcEpoch) -> impl Iterator<Item = (Address, Record)> {
+        self.changed
+            .into_iter()
+            .map(move |(address, (revision, node))| {
+                let mut record = Record::default();
+                record.decide(
+                    revision,
+                    node.map(|node| (encode(&node), Expiry::default())),
+                    gc_epoch,
+                );
+                (address, record)
+            })
     }
 }
 
-impl Grove {
+impl TreeRoots {
     pub fn new(life: u64) -> Self {
-        Self { life, ..Self::default() }
+        Self {
+            life,
+            ..Self::default()
+        }
     }
 
     pub fn decode(payload: &Payload) -> Result<Self, Error> {
@@ -268,7 +334,9 @@ impl Grove {
     }
 
     pub fn has_nodes(&self) -> bool {
-        self.roots.iter().any(|root| matches!(**root, Node::Branch(_)))
+        self.roots
+            .iter()
+            .any(|root| matches!(**root, Node::Branch(_)))
     }
 }
 
@@ -304,10 +372,14 @@ impl Node {
     /// None if it is empty. A branch keeps two children or more, so that the tree stays shallow.
     fn split(self) -> Vec<Self> {
         match self {
-            Self::Leaf(pairs) => chunks(pairs, 1, weigh_pair).into_iter().map(Self::Leaf).collect(),
-            Self::Branch(children) => {
-                chunks(children, 2, weigh_child).into_iter().map(Self::Branch).collect()
-            }
+            Self::Leaf(pairs) => chunks(pairs, 1, weigh_pair)
+                .into_iter()
+                .map(Self::Leaf)
+                .collect(),
+            Self::Branch(children) => chunks(children, 2, weigh_child)
+                .into_iter()
+                .map(Self::Branch)
+                .collect(),
         }
     }
 }
@@ -317,14 +389,18 @@ fn chunks<T>(items: Vec<T>, fewest: usize, weigh: fn(&T) -> usize) -> Vec<Vec<T>
     let is_heavy = items.iter().map(weigh).sum::<usize>() > NODE_BYTES;
     let (mut chunks, mut weight, total) = (Vec::<Vec<T>>::new(), 0, items.len());
     for (index, item) in items.into_iter().enumerate() {
-        let is_full =
-            |chunk: &Vec<T>| is_heavy && weight >= NODE_BYTES / 2 && chunk.len().min(total - index) >= fewest;
+        let is_full = |chunk: &Vec<T>| {
+            is_heavy && weight >= NODE_BYTES / 2 && chunk.len().min(total - index) >= fewest
+        };
         if chunks.last().is_none_or(is_full) {
             chunks.push(Vec::new());
             weight = 0;
         }
         weight += weigh(&item);
-        chunks.last_mut().expect("a chunk was just pushed").push(item);
+        chunks
+            .last_mut()
+            .expect("a chunk was just pushed")
+            .push(item);
     }
     chunks
 }
@@ -338,11 +414,20 @@ fn weigh_child(child: &Child) -> usize {
 }
 
 fn encode(content: &impl Serialize) -> Payload {
-    Payload::value(rmp_serde::to_vec(content).expect("a node encodes into memory").into(), None)
+    Payload::value(
+        rmp_serde::to_vec(content)
+            .expect("a node encodes into memory")
+            .into(),
+        None,
+    )
 }
 
 fn decode<T: DeserializeOwned>(payload: &Payload) -> Result<T, Error> {
-    let damaged =
-        |cause| Error::new(Code::Internal, format!("a part of the collection cannot be read: {cause}"));
+    let damaged = |cause| {
+        Error::new(
+            Code::Internal,
+            format!("a part of the collection cannot be read: {cause}"),
+        )
+    };
     rmp_serde::from_slice(&payload.unpack()?).map_err(damaged)
 }

@@ -53,19 +53,34 @@ impl Door<'_> {
 
 pub fn written(context: impl Into<Context>) -> Outcome {
     // The checker of copies needs to see the disks, which only the simulator can.
-    Outcome::Written { copies: usize::MAX, context: context.into(), sloppy: false }
+    Outcome::Written {
+        copies: usize::MAX,
+        context: context.into(),
+        sloppy: false,
+    }
 }
 
 fn told(numbers: Vec<i64>) -> Told {
-    Told { met: !numbers.is_empty(), numbers, ..Told::default() }
+    Told {
+        met: !numbers.is_empty(),
+        numbers,
+        ..Told::default()
+    }
 }
 
 fn done() -> Told {
-    Told { met: true, ..Told::default() }
+    Told {
+        met: true,
+        ..Told::default()
+    }
 }
 
 fn failure(detail: impl ToString, is_in_doubt: bool) -> Error {
-    let applied = if is_in_doubt { Applied::Unknown } else { Applied::No };
+    let applied = if is_in_doubt {
+        Applied::Unknown
+    } else {
+        Applied::No
+    };
     serde_json::from_value(
         json!({"code": Code::Unavailable, "detail": detail.to_string(), "applied": applied}),
     )

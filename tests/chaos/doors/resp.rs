@@ -12,15 +12,29 @@ use crate::lab::{RESP_PORT, ip};
 fn say(place: usize, command: &str) -> Result<String, Error> {
     let redis = Redis::connect((ip(place), RESP_PORT).into(), Duration::from_secs(6));
     let reply = redis.map_err(|error| failure(error, false))?.say(command);
-    assert!(!reply.starts_with("-WRONGTYPE") && !reply.contains("syntax"), "{command:.80}: {reply}");
+    assert!(
+        !reply.starts_with("-WRONGTYPE") && !reply.contains("syntax"),
+        "{command:.80}: {reply}"
+    );
     match reply.starts_with('-') || reply.ends_with("closed") {
-        true => Err(failure(&reply, reply.ends_with("closed") || reply.contains("may have taken effect"))),
+        true => Err(failure(
+            &reply,
+            reply.ends_with("closed") || reply.contains("may have taken effect"),
+        )),
         false => Ok(reply),
     }
 }
 
 /// It has no contexts, and hides siblings.
-pub fn send(place: usize, Order { kind, key, value, context }: &Order) -> Option<Result<Outcome, Error>> {
+pub fn send(
+    place: usize,
+    Order {
+        kind,
+        key,
+        value,
+        context,
+    }: &Order,
+) -> Option<Result<Outcome, Error>> {
     let command = match (kind, context) {
         (Kind::Put, None) => format!("SET {key} \"{}\"", value.escape_ascii()),
         (Kind::Delete, None) => format!("DEL {key}"),
@@ -45,13 +59,28 @@ pub fn perform(place: usize, key: &str, task: &Task) -> Option<Result<Told, Erro
     };
     Some(say(place, &command).map(|reply| {
         // An item that came over QUIC has padding after its number.
-        let words = reply.split(' ').take(if *task == Task::Members { usize::MAX } else { 1 });
-        let numbers = words.filter(|word| !matches!(*word, "nil" | "")).map(|word| word.parse().unwrap());
+        let words = reply.split(' ').take(if *task == Task::Members {
+            usize::MAX
+        } else {
+            1
+        });
+        let numbers = words
+            .filter(|word| !matches!(*word, "nil" | ""))
+            .map(|word| word.parse().unwrap());
         match task {
             Task::Insert(_) | Task::Discard(_) | Task::Push(..) => done(),
-            Task::Erase | Task::Prolong => Told { met: reply == "1", ..done() },
-            Task::Create(_) => Told { met: reply == "nil", ..told(numbers.collect()) },
-            Task::Pop(_) => Told { met: true, ..told(numbers.collect()) },
+            Task::Erase | Task::Prolong => Told {
+                met: reply == "1",
+                ..done()
+            },
+            Task::Create(_) => Told {
+                met: reply == "nil",
+                ..told(numbers.collect())
+            },
+            Task::Pop(_) => Told {
+                met: true,
+                ..told(numbers.collect())
+            },
             _ => told(numbers.collect()),
         }
     }))

@@ -76,7 +76,7 @@ pub enum Patched {
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Tokens {
-    pub items: Vec<crate::api::Token>,
+    pub items: Vec<crate::protocol::Token>,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -121,7 +121,14 @@ impl JsonEntry {
 }
 
 impl From<Entry> for JsonEntry {
-    fn from(Entry { value, expires, time, .. }: Entry) -> Self {
+    fn from(
+        Entry {
+            value,
+            expires,
+            time,
+            ..
+        }: Entry,
+    ) -> Self {
         Self {
             expires: expires.map(spell_time),
             time: time.map(spell_time),
@@ -133,30 +140,56 @@ impl From<Entry> for JsonEntry {
 impl JsonItem {
     pub fn key(name: &[u8], holds: Type) -> Self {
         let (key, key_base64) = spell(name);
-        Self { key, key_base64, holds: Some(holds), ..Self::default() }
+        Self {
+            key,
+            key_base64,
+            holds: Some(holds),
+            ..Self::default()
+        }
     }
 
     pub fn field(name: &[u8]) -> Self {
         let (field, field_base64) = spell(name);
-        Self { field, field_base64, ..Self::default() }
+        Self {
+            field,
+            field_base64,
+            ..Self::default()
+        }
     }
 
     pub fn member(name: &[u8]) -> Self {
         let (member, member_base64) = spell(name);
-        Self { member, member_base64, ..Self::default() }
+        Self {
+            member,
+            member_base64,
+            ..Self::default()
+        }
     }
 
     pub fn holding(self, entries: Vec<Entry>, context: Option<Context>) -> Self {
         let mut entries: Vec<JsonEntry> = entries.into_iter().map(JsonEntry::from).collect();
-        let (entry, siblings) = if entries.len() > 1 { (None, Some(entries)) } else { (entries.pop(), None) };
-        Self { entry: entry.unwrap_or_default(), siblings, context: context.map(|context| context.0), ..self }
+        let (entry, siblings) = if entries.len() > 1 {
+            (None, Some(entries))
+        } else {
+            (entries.pop(), None)
+        };
+        Self {
+            entry: entry.unwrap_or_default(),
+            siblings,
+            context: context.map(|context| context.0),
+            ..self
+        }
     }
 }
 
 impl JsonPage {
     pub fn of(Page { items, cursor }: Page, named: impl Fn(&[u8], Type) -> JsonItem) -> Self {
-        let items =
-            items.into_iter().map(|item| named(&item.name, item.holds).holding(item.entries, item.context));
-        Self { items: items.collect(), cursor }
+        let items = items
+            .into_iter()
+            .map(|item| named(&item.name, item.holds).holding(item.entries, item.context));
+        Self {
+            items: items.collect(),
+            cursor,
+        }
     }
 }

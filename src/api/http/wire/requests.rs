@@ -8,8 +8,7 @@ use serde_with::skip_serializing_none;
 
 use super::unspell;
 use crate::api::http::bad_request;
-use crate::api::{BatchOp, Element, KeyOp};
-use crate::ring::read_some;
+use crate::protocol::{BatchOp, Element, KeyOp, read_some};
 use crate::{Context, Error, Ttl, Value};
 
 #[skip_serializing_none]
@@ -116,11 +115,25 @@ impl MapPatch {
             value,
             ..Default::default()
         });
-        let element = |FieldChange { field, field_base64, value, value_base64, content_type, context }| {
+        let element = |FieldChange {
+                           field,
+                           field_base64,
+                           value,
+                           value_base64,
+                           content_type,
+                           context,
+                       }| {
             let name = unspell("field", field, field_base64)?
                 .ok_or_else(|| bad_request("an item has no `field`"))?;
-            let value = unspell("value", value, value_base64)?.map(|bytes| Value { bytes, content_type });
-            Ok(Element { name, value, context: context.map(Context) })
+            let value = unspell("value", value, value_base64)?.map(|bytes| Value {
+                bytes,
+                content_type,
+            });
+            Ok(Element {
+                name,
+                value,
+                context: context.map(Context),
+            })
         };
         plain.chain(self.items).map(element).collect()
     }
@@ -130,16 +143,21 @@ impl SetPatch {
     /// The adds come last, and so win.
     pub fn elements(self) -> Result<Vec<Element>, Error> {
         let mut elements = Vec::new();
-        for (list, texts, encoded) in
-            [("remove", self.remove, self.remove_base64), ("add", self.add, self.add_base64)]
-        {
+        for (list, texts, encoded) in [
+            ("remove", self.remove, self.remove_base64),
+            ("add", self.add, self.add_base64),
+        ] {
             let names = texts
                 .into_iter()
                 .map(|text| (Some(text), None))
                 .chain(encoded.into_iter().map(|text| (None, Some(text))));
             for (text, base64) in names {
                 let name = unspell(list, text, base64)?.unwrap_or_default();
-                elements.push(Element { name, value: (list == "add").then(Value::default), context: None });
+                elements.push(Element {
+                    name,
+                    value: (list == "add").then(Value::default),
+                    context: None,
+                });
             }
         }
         Ok(elements)
@@ -150,15 +168,39 @@ impl TryFrom<JsonOp> for BatchOp {
     type Error = Error;
 
     fn try_from(
-        JsonOp { op, key, key_base64, value, value_base64, content_type, context, ttl }: JsonOp,
+        JsonOp {
+            op,
+            key,
+            key_base64,
+            value,
+            value_base64,
+            content_type,
+            context,
+            ttl,
+        }: JsonOp,
     ) -> Result<Self, Error> {
-        let key = unspell("key", key, key_base64)?.ok_or_else(|| bad_request("there is no `key`"))?;
-        let op = match (op, unspell("value", value, value_base64)?, context.map(Context)) {
-            (Verb::Put, Some(bytes), context) => KeyOp::Put { value: Value { bytes, content_type }, context },
+        let key =
+            unspell("key", key, key_base64)?.ok_or_else(|| bad_request("there is no `key`"))?;
+        let op = match (
+            op,
+            unspell("value", value, value_base64)?,
+            context.map(Context),
+        ) {
+            (Verb::Put, Some(bytes), context) => KeyOp::Put {
+                value: Value {
+                    bytes,
+                    content_type,
+                },
+                context,
+            },
             (Verb::Put, None, _) => return Err(bad_request("a put needs a `value`")),
             (Verb::Delete, None, context) if ttl.is_none() => KeyOp::Delete { context },
             (Verb::Get, None, None) if ttl.is_none() => KeyOp::Get,
-            _ => return Err(bad_request("only a put has a `value` or a `ttl`, and a get has no `context`")),
+            _ => {
+                return Err(bad_request(
+                    "only a put has a `value` or a `ttl`, and a get has no `context`",
+                ));
+            }
         };
         Ok(Self { key, op, ttl })
     }

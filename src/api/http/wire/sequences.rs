@@ -7,7 +7,7 @@ use serde_with::skip_serializing_none;
 use super::spell;
 use crate::Error;
 use crate::api::http::bad_request;
-use crate::api::{Decision, Piece};
+use crate::protocol::{Decision, Piece};
 
 /// One of `push`, `pop` and `trim`.
 #[derive(Default, Deserialize, JsonSchema)]
@@ -90,18 +90,32 @@ impl Score {
 
 impl From<f64> for Score {
     fn from(number: f64) -> Self {
-        if number.is_finite() { Self::Number(number) } else { Self::Text(number.to_string()) }
+        if number.is_finite() {
+            Self::Number(number)
+        } else {
+            Self::Text(number.to_string())
+        }
     }
 }
 
 impl Pieces {
     pub fn of(decision: &Decision) -> Self {
         let item = |Piece { bytes, score }: &Piece| match (spell(bytes), *score) {
-            ((value, value_base64), None) => JsonPiece { value, value_base64, ..JsonPiece::default() },
-            ((member, member_base64), Some(score)) => {
-                JsonPiece { member, member_base64, score: Some(score.into()), ..JsonPiece::default() }
-            }
+            ((value, value_base64), None) => JsonPiece {
+                value,
+                value_base64,
+                ..JsonPiece::default()
+            },
+            ((member, member_base64), Some(score)) => JsonPiece {
+                member,
+                member_base64,
+                score: Some(score.into()),
+                ..JsonPiece::default()
+            },
         };
-        Self { items: decision.pieces.iter().map(item).collect(), length: decision.number.unwrap_or(0) }
+        Self {
+            items: decision.pieces.iter().map(item).collect(),
+            length: decision.number.unwrap_or(0),
+        }
     }
 }

@@ -1,0 +1,180 @@
+//! What a cluster tells about itself. These are also the JSON bodies of the HTTP API.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ClusterStatus {
+    /// This node is a member, and no ring change is under way or waiting.
+    pub settled: bool,
+    pub epoch: u64,
+    /// The name of the node that answers.
+    pub node: String,
+    /// `None` until the node has founded or joined a cluster.
+    pub cluster: Option<String>,
+    pub partitions: u32,
+    /// N of namespace `default`.
+    pub replicas: u8,
+    /// The reaping round.
+    pub round: u64,
+    /// In order of name.
+    pub nodes: Vec<NodeStatus>,
+    /// In plain words, what anything is waiting for.
+    pub waiting: Vec<String>,
+}
+
+/// One member. The fields that are optional are `None` if it did not report in time.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct NodeStatus {
+    pub name: String,
+    pub alive: bool,
+    pub state: NodeState,
+    pub zone: Option<String>,
+    pub weight: u32,
+    /// Its part of all replicas. The shares add up to one.
+    pub share: f64,
+    /// Its QUIC address.
+    pub address: String,
+    /// Records held, tombstones included.
+    pub records: Option<u64>,
+    pub tombstones: Option<u64>,
+    /// Writes that it has yet to push to other nodes.
+    pub hints: Option<u64>,
+    /// What its memory namespaces hold, with the overhead of each entry.
+    pub memory_bytes: Option<u64>,
+    /// Seconds since it last compared its data with every other replica.
+    pub compared_seconds_ago: Option<u64>,
+    pub transfer: Option<Transfer>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum NodeState {
+    Joining,
+    Active,
+    Leaving,
+    /// Gone for good; its partitions are being copied from the other replicas.
+    Removing,
+}
+
+/// The partitions that a node is receiving or handing over.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Transfer {
+    pub done: u64,
+    pub total: u64,
+    pub bytes: u64,
+}
+
+/// What a change of membership does.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Plan {
+    /// The epoch that holds the change. A dry run gives the current one.
+    pub epoch: u64,
+    pub shares: Vec<PlannedShare>,
+    /// Copies of partitions that go to a new node.
+    pub moved_copies: u64,
+    pub total_copies: u64,
+    /// An estimate from what the nodes report.
+    pub moved_bytes: u64,
+    /// What may be lost, for a forced removal.
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct PlannedShare {
+    pub name: String,
+    pub before: f64,
+    pub after: f64,
+}
+
+/// Whether a node can be stopped with every partition keeping its quorums.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Check {
+    pub safe: bool,
+    /// Why not.
+    pub reasons: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Location {
+    pub partition: u32,
+    pub replicas: Vec<ReplicaStatus>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct ReplicaStatus {
+    pub name: String,
+    pub alive: bool,
+    /// Live values.
+    pub versions: u32,
+    /// Equal on replicas that agree. `None` where a replica holds nothing or cannot be reached.
+    pub digest: Option<String>,
+    /// The versions of a plain value.
+    pub held: Vec<HeldVersion>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct HeldVersion {
+    pub etag: String,
+    pub bytes: u64,
+    /// Its first bytes, as text.
+    pub preview: String,
+}
+
+/// What the dashboard shows beyond the status.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Insight {
+    /// The name of each partition's owner.
+    pub owners: Vec<String>,
+    /// In seconds.
+    pub latency_bounds: Vec<f64>,
+    pub traffic: Vec<NodeTraffic>,
+    /// By requests per second, estimated from a sample.
+    pub hottest: Vec<NotableKey>,
+    /// By the stored bytes of their largest record.
+    pub largest: Vec<NotableKey>,
+}
+
+/// The requests that a node has coordinated since it started.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct NodeTraffic {
+    pub name: String,
+    pub requests: u64,
+    pub failures: u64,
+    /// How many took at most each of the bounds.
+    pub latencies: Vec<u64>,
+}
+
+#[serde_with::skip_serializing_none]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct NotableKey {
+    pub namespace: String,
+    pub key: Option<String>,
+    pub key_base64: Option<String>,
+    pub amount: f64,
+}
+
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub struct NewToken {
+    /// It is not stored, and cannot be shown again.
+    pub token: String,
+    pub about: crate::protocol::Token,
+}
+
+impl std::fmt::Debug for NewToken {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        self.about.fmt(f)
+    }
+}
+
+/// Where keys live, so that a client can go straight to a replica.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Topology {
+    pub epoch: u64,
+    /// The QUIC address of each node in the ring.
+    pub addresses: Vec<String>,
+    /// Each namespace's name, id and N.
+    pub namespaces: Vec<(String, u32, u8)>,
+    /// For each partition, indexes into `addresses`. The first N are the replicas.
+    pub preference: Vec<Vec<u16>>,
+}

@@ -1,0 +1,162 @@
+//! The end of a session that makes calls. It knows of each failed call whether it was sent.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
+use tokio::sync::oneshot;
+use tokio_util::sync::CancellationToken;
+
+use super::NetError;
+use super::frame::{self, Frame, FrameReader};
+use super::outbox::Outbox;
+use super::session::{self, End, Session};
+
+const MAX_OPEN_CALLS: usize = 1 << 16;
+
+/// Calls to one address over one connection. They can be queued while it is still being dialed.
+pub struct Caller<R> {
+    address: Arc<str>,
+    outbox: Outbox,
+    calls: Mutex<Calls<R>>,
+    closed: CancellationToken,
+}
+
+struct Calls<R> {
+    open: BTreeMap<u64, oneshot::Sender<Result<R, NetError>>>,
+    last_id: u64,
+    /// What a new call gets, once no more are taken.
+    refusal: Option<NetError>,
+}
+
+impl<R: DeserializeOwned + Send + 'static> Caller<R> {
+    pub fn new(address: Arc<str>) -> Arc<Self> {
+        let calls = Mutex::new(Calls {
+            open: BTreeMap::new(),
+            last_id: 0,
+            refusal: None,
+        });
+        Arc::new(Self {
+            address,
+            outbox: Outbox::default(),
+            calls,
+            closed: CancellationToken::new(),
+        })
+    }
+
+    /// Queues the call at once. An error from this function itself means that it was not sent.
+    pub fn call(
+        &self,
+        frame: Frame,
+    ) -> Result<impl Future<Output = Result<R, NetError>> + use<R>, NetError> {
+        let (sender, receiver) = oneshot::channel();
+        let mut calls = self.calls.lock();
+        if let Some(refusal) = &calls.refusal {
+            return Err(refusal.clone());
+        }
+        calls.last_id += 1;
+        let id = calls.last_id;
+        if calls.open.len() >= MAX_OPEN_CALLS || !self.outbox.push(frame.with_id(id), false) {
+            return Err(NetError::NotSent(format!(
+                "too much is waiting to be sent to {}",
+                self.address
+            )));
+        }
+        calls.open.insert(id, sender);
+        Ok(receiver.map(|reply| {
+            reply.unwrap_or_else(|_| Err(NetError::Lost("the runtime has stopped".into())))
+        }))
+    }
+
+    /// Carries calls until the connection fails or this caller is closed.
+    pub async fn run(self: &Arc<Self>, session: Session) {
+        let connection = session.connection.clone();
+        match self
+            .closed
+            .run_until_cancelled(session.run(self.clone()))
+            .await
+        {
+            Some(reason) => {
+                self.close(NetError::NotSent(format!(
+                    "the connection to {} ended: {reason}",
+                    self.address
+                )));
+            }
+            None => session::close(&connection, "no longer needed"),
+        }
+    }
+
+    /// Fails the calls that were not sent with `unsent`, and the others as lost.
+    pub fn close(&self, unsent: NetError) {
+        let mut calls = self.calls.lock();
+        let mut open = std::mem::take(&mut calls.open);
+        let unsent_ids = self.outbox.close();
+        calls.refusal.get_or_insert_with(|| unsent.clone());
+        drop(calls);
+        self.closed.cancel();
+        for call in unsent_ids.iter().filter_map(|id| open.remove(id)) {
+            let _ = call.send(Err(unsent.clone()));
+        }
+        for call in open.into_values() {
+            let _ = call.send(Err(NetError::Lost(unsent.to_string())));
+        }
+    }
+
+    /// Takes no more calls, and closes once the open ones are answered.
+    pub fn retire(&self) {
+        let mut calls = self.calls.lock();
+        let refusal = || {
+            NetError::NotSent(format!(
+                "the connection to {} is being replaced",
+                self.address
+            ))
+        };
+        calls.refusal.get_or_insert_with(refusal);
+        if calls.open.is_empty() {
+            self.closed.cancel();
+        }
+    }
+
+    pub fn takes_calls(&self) -> bool {
+        self.calls.lock().refusal.is_none()
+    }
+
+    /// Runs `work` unless the caller is closed first.
+    pub async fn while_open<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        self.closed.run_until_cancelled(work).await
+    }
+
+    fn answer(&self, id: u64, body: &[u8]) {
+        let mut calls = self.calls.lock();
+        let call = calls.open.remove(&id);
+        if calls.refusal.is_some() && calls.open.is_empty() {
+            self.closed.cancel();
+        }
+        drop(calls);
+        let Some(call) = call.filter(|call| !call.is_closed()) else {
+            return;
+        };
+        let address = &self.address;
+        let _ = call.send(frame::decode(body).map_err(|error| {
+            NetError::Lost(match body {
+                [] => format!("{address} could not read the call, or had no room for the reply"),
+                _ => format!("the reply from {address} cannot be read: {error}"),
+            })
+        }));
+    }
+}
+
+impl<R: DeserializeOwned + Send + 'static> End for Caller<R> {
+    fn outbox(&self) -> &Outbox {
+        &self.outbox
+    }
+
+    async fn read(self: Arc<Self>, mut stream: FrameReader) -> Result<(), String> {
+        while let Some(header) = stream.header(usize::MAX).await? {
+            self.answer(header.id, stream.body(header).await?);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,28 @@
+//! How the type that a client names maps to the role that a version is stored with.
+
+use crate::protocol::Type;
+use crate::version::Role;
+
+impl Type {
+    pub(super) fn of(role: Role) -> Self {
+        match role {
+            Role::Map => Self::Map,
+            Role::Set => Self::Set,
+            Role::Counter => Self::Counter,
+            Role::List => Self::List,
+            Role::SortedSet => Self::SortedSet,
+            Role::Value | Role::Lifetime | Role::Proposal => Self::Value,
+        }
+    }
+
+    pub(crate) fn role(self) -> Role {
+        match self {
+            Self::Map => Role::Map,
+            Self::Set => Role::Set,
+            Self::Counter => Role::Counter,
+            Self::List => Role::List,
+            Self::SortedSet => Role::SortedSet,
+            Self::Value | Self::Other => Role::Value,
+        }
+    }
+}
