@@ -178,7 +178,7 @@ impl Cluster {
             Ok(_) if link.answered() => {
                 tracing::info!(address = &*link.address(), "a peer answers again");
                 self.env.mark(Mark::PeerReachableAgain);
-                self.notifier.ring();
+                self.notifier.notify();
             }
             Err(NetError::HandshakeMismatch(reason)) if !link.is_unreachable() => {
                 tracing::warn!(reason, "a member's address leads to somebody else");

@@ -190,7 +190,7 @@ impl Cluster {
             as_asked,
         });
         self.view.store(None);
-        self.notifier.ring();
+        self.notifier.notify();
     }
 
     fn install(&self, old: Option<&View>, config: Arc<ClusterConfig>) {
@@ -204,7 +204,7 @@ impl Cluster {
         tracing::info!(epoch, members, settled, "the cluster has a new epoch");
         self.view
             .store(Some(Arc::new(View::new(self.me, config, old))));
-        self.notifier.ring();
+        self.notifier.notify();
     }
 
     /// Steps out of a cluster of one, in memory only, so as to talk to another cluster.
@@ -221,7 +221,7 @@ impl Cluster {
     /// Undoes [`Cluster::step_out`].
     pub fn step_back(&self, view: Arc<View>) {
         self.view.store(Some(view));
-        self.notifier.ring();
+        self.notifier.notify();
     }
 
     /// Makes [`Cluster::step_out`] final: from now on this is an empty node that joins by `seeds`.
@@ -282,7 +282,7 @@ impl Cluster {
 
     pub(super) fn fetch_soon(&self, from: Target) {
         *self.ahead.0.lock() = Some(from);
-        self.ahead.1.ring();
+        self.ahead.1.notify();
     }
 
     pub(super) async fn fetch(&self, from: &Target) {

@@ -1,95 +1,230 @@
-//! Hooks by which the simulator shows that it reaches rare branches and that its checkers bite.
+//! Hooks by which the simulator shows that it reaches rare branches, and that its checkers catch
+//! real bugs.
 
+/// Defines an enum whose variants can be listed and looked up by name. `Name or Alias` gives a
+/// variant a second name, which scenario files and command lines may use as well.
 macro_rules! named {
-    ($(#[$doc:meta])* $name:ident { $($(#[$about:meta])* $variant:ident,)* }) => {
+    (
+        $(#[$doc:meta])*
+        $name:ident { $($(#[$about:meta])* $variant:ident $(or $alias:ident)?,)* }
+    ) => {
         $(#[$doc])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
         pub enum $name { $($(#[$about])* $variant,)* }
 
         impl $name {
             pub const ALL: &[Self] = &[$(Self::$variant,)*];
+
+            /// The variant's name, and then its alias if it has one.
+            pub fn names(self) -> &'static [&'static str] {
+                match self {
+                    $(Self::$variant => &[stringify!($variant) $(, stringify!($alias))?],)*
+                }
+            }
+
+            /// The variant with this name or alias.
+            pub fn from_name(name: &str) -> Option<Self> {
+                Self::ALL.iter().copied().find(|variant| variant.names().contains(&name))
+            }
         }
     };
 }
 
 named! {
-    /// A recovery branch of a protocol.
+    /// A rare branch of a protocol. A long sweep of seeds fails unless it reaches every one.
     Mark {
+        /// A commit to the disk failed, and will be tried again.
         CommitRetried,
+        /// A peer has owed a reply for so long that calls to it fail at once.
         PeerUnreachable,
+        /// A peer that was unreachable has answered.
         PeerReachableAgain,
+        /// SWIM gossip declared a member down.
         SwimDeclaredDown,
+        /// A node announced itself again to a member that SWIM had declared down.
         SwimReannounced,
-        ConfigFetched,
+        /// A node fetched the cluster config from a peer in a later config epoch.
+        ConfigFetched or DocumentFetched,
+        /// An acceptor refused a ballot for the next cluster config, having promised a higher one.
         BallotRejected,
-        AcceptedConfigAdopted,
+        /// A proposer took over a cluster config that was accepted under an earlier ballot.
+        AcceptedConfigAdopted or AcceptedDocumentAdopted,
+        /// Paxos decided another cluster config than the one that this node proposed.
         ProposalLost,
+        /// An attempt to join the cluster failed, and will be repeated.
         JoinRetried,
+        /// A ring change was finished although a member had not pulled its partitions.
         ChangeFinishedWithoutMember,
-        MissedChangeRebuilt,
+        /// A node found that it had missed a ring change, and began to rebuild the shards it gained.
+        MissedChangeRebuilt or MissedChangeRefilled,
+        /// A replica refused a request whose fence names an earlier ring epoch.
         StaleRingRefused,
-        StaleGcEpochRefused,
+        /// A replica refused a request whose fence names an earlier GC epoch.
+        StaleGcEpochRefused or StaleRoundRefused,
+        /// A read began again because its fence was out of date.
         ReadRetried,
+        /// A write was sent again because its fence was out of date.
         WriteResent,
+        /// A replica did not take a forwarded write, so the next replica was tried.
         ForwardMovedOn,
+        /// The reply to a forwarded write was lost, so its outcome is unknown.
         ForwardUnknown,
+        /// A read repaired a stale replica among those that it had waited for.
         ReadRepaired,
+        /// A read repaired a stale replica that replied after the client had its answer.
         LateReplyRepaired,
-        RebuildingReplyIgnored,
-        FallbackWrote,
-        FallbackRead,
+        /// The reply of a rebuilding replica was not counted toward a quorum.
+        RebuildingReplyIgnored or RefillingReplyIgnored,
+        /// A fallback counted toward the quorum of a sloppy write.
+        FallbackWrote or StandInWrote,
+        /// A fallback counted toward the quorum of a sloppy read.
+        FallbackRead or StandInRead,
+        /// Hinted handoff sent a replica the writes that it had missed.
         HintDelivered,
+        /// A hint was dropped because the node already holds as many as it may.
         HintOverflowed,
+        /// Anti-entropy pulled records that differed.
         AntiEntropyPulled,
+        /// A pull from a peer failed, in anti-entropy or in a transfer.
         PullFailed,
+        /// All of a shard's replicas took the records that a fallback or a former replica held.
         HandedOff,
-        Rebuilt,
+        /// A node finished rebuilding a shard.
+        Rebuilt or Refilled,
+        /// Reaping dropped old entries from a record's vector clock, and the record remains.
         Trimmed,
+        /// Reaping dropped a whole tombstone.
         Reaped,
-        GcEpochWaitedForRestart,
-        Quarantined,
-        KeptOwnWriteInQuarantine,
+        /// The next GC epoch could not begin, because a member had restarted during this one.
+        GcEpochWaitedForRestart or RoundWaitedForRestart,
+        /// A node found that its disk was restored from a snapshot, and quarantined its records.
+        Quarantined or SetAside,
+        /// A node kept from quarantine a write that it had minted since it started.
+        KeptOwnWriteInQuarantine or KeptOwnWriteWhenSetAside,
+        /// A stored record turned out to be damaged.
         DamageFound,
+        /// A range read repaired a replica whose page was stale.
         PageRepaired,
+        /// A scan began again because its fence was out of date.
         ScanRetried,
+        /// A replica served a scan from its index of keys.
         ScannedByIndex,
+        /// Versions that had expired were deleted.
         Expired,
+        /// An expired collection's generation was ended.
         CollectionExpired,
+        /// Deleting something that had expired was put off until later.
         ExpiryPutOff,
+        /// A cache evicted an entry to make room.
         Evicted,
+        /// A cache refused a copy that arrived after a later write or eviction.
         LateCopyRefused,
+        /// The records of a dropped namespace were deleted.
         NamespacePurged,
+        /// An acceptor refused a conditional write's ballot, having promised a higher one.
         Outbid,
+        /// A proposer finished a proposal that an earlier one had left uncommitted.
         ProposalFinished,
+        /// The acceptors that promised held different records, so the proposer repaired them.
         PromisersRepaired,
+        /// A proposer found that an earlier attempt of its own had been committed after all.
         OwnProposalFound,
+        /// A proposer could not tell whether an earlier attempt of its own had been committed.
         ProposalInDoubt,
+        /// A node proposed a conditional write itself, after forwarding it had failed.
         ProposedInStead,
+        /// The background task took up a proposal that its proposer had abandoned.
         StaleProposalSettled,
-        OptimisticReadTorn,
-        OrphanedTreeCleared,
+        /// An optimistic read could not get a consistent view, as when it races with a write.
+        OptimisticReadTorn or GlanceTorn,
+        /// The nodes of a list's or sorted set's orphaned tree were deleted.
+        OrphanedTreeCleared or DebrisCleared,
     }
 }
 
 named! {
     /// A deliberate bug that the simulator's checkers must catch.
     Bug {
+        /// A replica acknowledges a write before its disk has synced.
         AckBeforeSync,
+        /// A write waits for one replica fewer than W.
         CountOneShort,
+        /// A node keeps its actor across restarts, and so may mint one dot twice.
         KeepActor,
+        /// A write returns a causal context that covers siblings which its writer never saw.
         PlainVectorContext,
+        /// During a ring change, quorums are counted among the new replicas only.
         IgnoreOldReplicas,
+        /// A restart forgets what the node promised and accepted for the next cluster config.
         ForgetPromise,
+        /// A replica ignores the tombstones that it is asked to merge.
         DropTombstones,
+        /// Tombstones are reaped without waiting for further GC epochs.
         ReapEarly,
-        DropFallbackCopy,
-        CountRebuilding,
+        /// A fallback drops its copy without handing it to the replicas.
+        DropFallbackCopy or DropStandInCopy,
+        /// A rebuilding replica claims to be in sync, and so counts toward R.
+        CountRebuilding or CountRefilling,
+        /// A scan goes past the key at which one replica's page was cut short.
         ScanPastCut,
+        /// An increment replaces the counter totals of all actors, not only its own.
         ReplaceAllTotals,
+        /// A cache reports a hit on the strength of a single copy.
         HitOnOneCopy,
+        /// A node deletes what has expired by its own clock, whatever the other replicas' clocks say.
         ExpireByOwnClock,
+        /// A proposer of a conditional write ignores a proposal that was already accepted.
         IgnoreAccepted,
+        /// A conditional write is answered before a majority has its commit.
         AnswerBeforeCommit,
+        /// A transfer during a ring change leaves out promises, proposals and ballot floors.
         LoseAcceptorState,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Bug, Mark};
+
+    #[test]
+    fn every_name_leads_to_its_own_variant() {
+        for &mark in Mark::ALL {
+            for name in mark.names() {
+                assert_eq!(Mark::from_name(name), Some(mark));
+            }
+        }
+        for &bug in Bug::ALL {
+            for name in bug.names() {
+                assert_eq!(Bug::from_name(name), Some(bug));
+            }
+        }
+        assert_eq!(Mark::from_name("NoSuchMark"), None);
+    }
+
+    #[test]
+    fn the_names_of_release_1_are_accepted() {
+        for (name, mark) in [
+            ("DocumentFetched", Mark::ConfigFetched),
+            ("AcceptedDocumentAdopted", Mark::AcceptedConfigAdopted),
+            ("MissedChangeRefilled", Mark::MissedChangeRebuilt),
+            ("StaleRoundRefused", Mark::StaleGcEpochRefused),
+            ("RefillingReplyIgnored", Mark::RebuildingReplyIgnored),
+            ("StandInWrote", Mark::FallbackWrote),
+            ("StandInRead", Mark::FallbackRead),
+            ("Refilled", Mark::Rebuilt),
+            ("RoundWaitedForRestart", Mark::GcEpochWaitedForRestart),
+            ("SetAside", Mark::Quarantined),
+            ("KeptOwnWriteWhenSetAside", Mark::KeptOwnWriteInQuarantine),
+            ("GlanceTorn", Mark::OptimisticReadTorn),
+            ("DebrisCleared", Mark::OrphanedTreeCleared),
+        ] {
+            assert_eq!(Mark::from_name(name), Some(mark));
+        }
+        for (name, bug) in [
+            ("DropStandInCopy", Bug::DropFallbackCopy),
+            ("CountRefilling", Bug::CountRebuilding),
+        ] {
+            assert_eq!(Bug::from_name(name), Some(bug));
+        }
     }
 }

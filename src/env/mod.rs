@@ -1,84 +1,35 @@
 //! The clock, randomness and tasks that a node is handed.
 //!
-//! Node code never asks the operating system for any of these. Production hands it a [`SystemHost`];
-//! the simulator hands it a seeded one, and so can replay a whole cluster exactly.
+//! Node code never asks the operating system for any of these: it asks its [`Env`]. Production
+//! backs that with a [`SystemHost`]. The simulator backs it with a seeded [`Host`] on a paused
+//! clock, and so can replay a whole cluster exactly.
+//!
+//! The invariant is that nothing goes around the `Env`. A task that was started by `tokio::spawn`
+//! would outlive its node's simulated crash, and a draw from `rand` would make a seed unrepeatable.
+//! So a background loop looks like this:
+//!
+//! ```text
+//! env.spawn(async move {
+//!     while try_something().await.is_err() {
+//!         env.mark(Mark::JoinRetried);
+//!         env.sleep_about(RETRY_PAUSE).await;
+//!     }
+//! });
+//! ```
+//!
+//! | File | Job |
+//! |---|---|
+//! | `host` | The [`Host`] trait, and [`Env`], a node's handle on one |
+//! | `system` | The host of a real process |
+//! | `mark` | The rare branches that the simulator counts, and the bugs that it can plant |
+//! | `notifier` | Waking background tasks, in a repeatable order |
 
+mod host;
 mod mark;
 mod notifier;
 mod system;
 
-use std::sync::Arc;
-use std::time::Duration;
-
-use futures_util::future::BoxFuture;
-use tokio::time::Instant;
-
+pub use host::{Env, Host};
 pub use mark::{Bug, Mark};
 pub use notifier::Notifier;
 pub use system::SystemHost;
-
-use crate::protocol::WallTime;
-
-/// What differs between a real process and a simulated one, apart from the network and the disk.
-pub trait Host: Send + Sync + 'static {
-    fn wall(&self) -> WallTime;
-
-    fn random(&self) -> u64;
-
-    /// Runs a task until it ends or the node stops. Every task of a node starts here.
-    fn spawn(&self, task: BoxFuture<'static, ()>);
-
-    /// Notes that a rare branch was taken.
-    fn mark(&self, _mark: Mark) {}
-
-    /// Whether the simulator planted this bug. Only builds with `--cfg planted_bugs` ask.
-    fn planted(&self, _bug: Bug) -> bool {
-        false
-    }
-}
-
-/// A node's handle on its [`Host`].
-#[derive(Clone)]
-pub struct Env(Arc<dyn Host>);
-
-impl Env {
-    pub fn new(host: Arc<dyn Host>) -> Self {
-        Self(host)
-    }
-
-    /// Monotonic time. It is tokio's, which the simulator pauses and advances.
-    pub fn now(&self) -> Instant {
-        Instant::now()
-    }
-
-    pub fn wall(&self) -> WallTime {
-        self.0.wall()
-    }
-
-    pub fn random(&self) -> u64 {
-        self.0.random()
-    }
-
-    pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
-        self.0.spawn(Box::pin(task));
-    }
-
-    /// Half to one and a half times `mean`, so that nodes do not act in step.
-    pub fn about(&self, mean: Duration) -> Duration {
-        mean / 2 + mean * (self.random() % 1024) as u32 / 1024
-    }
-
-    pub async fn sleep_about(&self, mean: Duration) {
-        tokio::time::sleep(self.about(mean)).await;
-    }
-
-    pub fn mark(&self, mark: Mark) {
-        self.0.mark(mark);
-    }
-
-    /// Constantly false in an ordinary build, so the faulty branch is compiled out.
-    #[inline]
-    pub fn planted(&self, bug: Bug) -> bool {
-        cfg!(planted_bugs) && self.0.planted(bug)
-    }
-}

@@ -10,9 +10,10 @@ use futures_util::future::BoxFuture;
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
-use super::Host;
+use super::host::Host;
 use crate::protocol::WallTime;
 
+/// The system's clock and randomness, and a tokio runtime.
 pub struct SystemHost {
     runtime: Handle,
     stop: CancellationToken,

@@ -67,7 +67,7 @@ impl Core {
                 let _ = self
                     .refusal
                     .set(format!("cannot join the cluster: {error}"));
-                self.cluster.notifier.ring();
+                self.cluster.notifier.notify();
             }
         }
     }

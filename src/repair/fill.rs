@@ -129,7 +129,7 @@ impl Repair {
         };
         if progress.done == total {
             self.replica.note_filled(replica_state, &[], changing);
-            self.cluster.notifier.ring();
+            self.cluster.notifier.notify();
         }
     }
 

@@ -56,7 +56,7 @@ impl Repair {
                 troubles,
             };
             if handoff.progress.done > done_before {
-                self.cluster.notifier.ring();
+                self.cluster.notifier.notify();
             }
         }
     }

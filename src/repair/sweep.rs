@@ -35,7 +35,7 @@ impl Repair {
                 .collect();
             if !unsurveyed.is_empty() {
                 match self.survey(&unsurveyed).await {
-                    Ok(()) => self.cluster.notifier.ring(),
+                    Ok(()) => self.cluster.notifier.notify(),
                     Err(error) => tracing::error!(%error, "cannot read the stored records"),
                 }
             }

@@ -308,7 +308,7 @@ impl Replica {
         );
         state.renewals += 1;
         state.tree = Tree::default();
-        self.cluster.notifier.ring();
+        self.cluster.notifier.notify();
         Ok(Record::default())
     }
 

@@ -101,7 +101,7 @@ impl Replica {
                 replica_state.fence.gc_epoch = replica_state.fence.gc_epoch.max(gc_epoch)
             });
         }
-        self.cluster.notifier.ring();
+        self.cluster.notifier.notify();
     }
 
     /// Readies an empty node for a cluster that is in this round. The next one may have begun

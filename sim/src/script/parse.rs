@@ -393,9 +393,9 @@ impl Parser {
             "calls" => Measure::Calls(words.setting("of", call)?),
             "mark" => {
                 let name = words.next("the mark")?;
-                let mark = Mark::ALL.iter().find(|mark| format!("{mark:?}") == name);
+                let mark = Mark::from_name(name);
                 Measure::Mark(
-                    *mark.ok_or_else(|| format!("`{name}` is not a mark; `--seeds` lists them"))?,
+                    mark.ok_or_else(|| format!("`{name}` is not a mark; `--seeds` lists them"))?,
                 )
             }
             other => return Err(format!("`{other}` is nothing that can be expected")),

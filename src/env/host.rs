@@ -1,0 +1,77 @@
+//! The interface to the clock, randomness and tasks, and a node's handle on it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use tokio::time::Instant;
+
+use super::mark::{Bug, Mark};
+use crate::protocol::WallTime;
+
+/// What differs between a real process and a simulated one, apart from the network and the disk.
+pub trait Host: Send + Sync + 'static {
+    /// The wall clock. It may be wrong, and may jump in either direction.
+    fn wall(&self) -> WallTime;
+
+    fn random(&self) -> u64;
+
+    /// Runs a task until it ends or the node stops. Every task of a node starts here.
+    fn spawn(&self, task: BoxFuture<'static, ()>);
+
+    /// Records that a rare branch was taken.
+    fn mark(&self, _mark: Mark) {}
+
+    /// Whether the simulator planted this bug. Only builds with `--cfg planted_bugs` ask.
+    fn planted(&self, _bug: Bug) -> bool {
+        false
+    }
+}
+
+/// A node's handle on its [`Host`].
+#[derive(Clone)]
+pub struct Env(Arc<dyn Host>);
+
+impl Env {
+    pub fn new(host: Arc<dyn Host>) -> Self {
+        Self(host)
+    }
+
+    /// Monotonic time. It is tokio's, which the simulator pauses and advances.
+    pub fn now(&self) -> Instant {
+        Instant::now()
+    }
+
+    pub fn wall(&self) -> WallTime {
+        self.0.wall()
+    }
+
+    pub fn random(&self) -> u64 {
+        self.0.random()
+    }
+
+    pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        self.0.spawn(Box::pin(task));
+    }
+
+    /// A random time from half to one and a half times `mean`, so that nodes do not act in lockstep.
+    pub fn about(&self, mean: Duration) -> Duration {
+        mean / 2 + mean * (self.random() % 1024) as u32 / 1024
+    }
+
+    /// Sleeps for `mean`, with the jitter of [`Self::about`].
+    pub async fn sleep_about(&self, mean: Duration) {
+        tokio::time::sleep(self.about(mean)).await;
+    }
+
+    pub fn mark(&self, mark: Mark) {
+        self.0.mark(mark);
+    }
+
+    /// Whether the simulator planted this bug. Always false in an ordinary build, so the
+    /// faulty branch is compiled out.
+    #[inline]
+    pub fn planted(&self, bug: Bug) -> bool {
+        cfg!(planted_bugs) && self.0.planted(bug)
+    }
+}
