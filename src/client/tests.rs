@@ -94,7 +94,7 @@ impl Service for Fake {
             address: "".into(),
             state: MemberState::Active,
         };
-        Ok(Arc::new(ClusterConfig::found(
+        Ok(Arc::new(ClusterConfig::bootstrap(
             ClusterId(1),
             NodeId(1),
             founder,

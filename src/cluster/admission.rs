@@ -29,7 +29,7 @@ impl Cluster {
             return Ok(view.config.clone());
         }
         self.check_address(joiner, &member.address).await?;
-        let namesake = view.named(&member.name);
+        let namesake = view.node_named(&member.name);
         let replaced = match &replace {
             Some(name) => Some(view.find(name)?),
             None => namesake,
@@ -53,7 +53,7 @@ impl Cluster {
                 ));
             }
             let name_holder = config
-                .named(&member.name)
+                .node_named(&member.name)
                 .filter(|&holder| config.is_present(holder));
             if name_holder.is_some() && name_holder != replaced {
                 return Err(refused(format!(

@@ -117,7 +117,7 @@ impl Cluster {
 impl View {
     /// The member that an operator means.
     pub fn find(&self, name: &str) -> Result<NodeId, Error> {
-        self.named(name).ok_or_else(|| {
+        self.node_named(name).ok_or_else(|| {
             let members = self.names_of(self.members.keys().copied());
             Error::new(
                 Code::UnknownNode,

@@ -27,16 +27,16 @@ impl Cluster {
                         return Ok(());
                     };
                     me.address = self.address.clone();
-                    let seat = me.seat(self.me);
+                    let seat = me.ring_member(self.me);
                     let wanted = RingMember {
                         zone: zone.clone().or(seat.zone.clone()),
                         weight: weight.unwrap_or(seat.weight),
                         ..seat
                     };
-                    if wanted == me.seat(self.me) {
+                    if wanted == me.ring_member(self.me) {
                         Ok(())
                     } else {
-                        config.reseat(&wanted)
+                        config.set_zone_and_weight(&wanted)
                     }
                 });
                 // Asking again would undo an operator's abort.

@@ -77,7 +77,7 @@ pub struct Shard {
 }
 
 impl Member {
-    pub fn seat(&self, node: NodeId) -> RingMember {
+    pub fn ring_member(&self, node: NodeId) -> RingMember {
         RingMember {
             node,
             zone: self.zone.clone(),
@@ -88,7 +88,7 @@ impl Member {
 
 impl ClusterConfig {
     /// A cluster of one.
-    pub fn found(
+    pub fn bootstrap(
         cluster: ClusterId,
         node: NodeId,
         founder: Member,
@@ -99,7 +99,7 @@ impl ClusterConfig {
             cluster,
             epoch: 1,
             ring_epoch: 1,
-            ring: Arc::new(Ring::found(partitions, founder.seat(node))),
+            ring: Arc::new(Ring::bootstrap(partitions, founder.ring_member(node))),
             ring_id: RingId {
                 number: 0,
                 planned_in: 1,
@@ -159,7 +159,7 @@ impl ClusterConfig {
     }
 
     /// While a node replaces a gone one of its name, the name means the new node.
-    pub fn named(&self, name: &str) -> Option<NodeId> {
+    pub fn node_named(&self, name: &str) -> Option<NodeId> {
         let namesakes = self
             .members
             .iter()

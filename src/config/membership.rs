@@ -58,7 +58,7 @@ impl ClusterConfig {
     }
 
     /// Gives a member another zone or weight.
-    pub fn reseat(&mut self, seat: &RingMember) -> Result<(), Error> {
+    pub fn set_zone_and_weight(&mut self, seat: &RingMember) -> Result<(), Error> {
         if let Some(member) = self.members.get_mut(&seat.node) {
             (member.zone, member.weight) = (seat.zone.clone(), seat.weight);
         }
@@ -72,7 +72,7 @@ impl ClusterConfig {
         }
         self.members
             .retain(|_, member| !matches!(member.state, MemberState::Joining { .. }));
-        for seat in self.ring.seats() {
+        for seat in self.ring.members() {
             if let Some(member) = self.members.get_mut(&seat.node) {
                 (member.state, member.zone, member.weight) =
                     (MemberState::Active, seat.zone.clone(), seat.weight);
@@ -99,7 +99,7 @@ impl ClusterConfig {
         {
             member.state = MemberState::Active;
         }
-        if self.ring.seats().len() >= self.expected_nodes {
+        if self.ring.members().len() >= self.expected_nodes {
             self.expected_nodes = 0;
         }
     }
@@ -128,21 +128,21 @@ impl ClusterConfig {
                 MemberState::Joining {
                     replaces: Some(old),
                 } if base.contains(old) => {
-                    base = base.replace(old, member.seat(node));
+                    base = base.replace(old, member.ring_member(node));
                 }
                 MemberState::Joining { .. } | MemberState::Active => {}
             }
-            seats.push(member.seat(node));
+            seats.push(member.ring_member(node));
         }
         if seats.is_empty() {
             return Err(refused(
                 "the last node cannot leave: its data would have nowhere to go".into(),
             ));
         }
-        if seats == self.next.as_ref().unwrap_or(&self.ring).seats() {
+        if seats == self.next.as_ref().unwrap_or(&self.ring).members() {
             return Ok(());
         }
-        self.next = (seats != self.ring.seats())
+        self.next = (seats != self.ring.members())
             .then(|| Arc::new(base.plan(&seats, self.replication_factor())));
         self.ring_epoch = self.epoch;
         Ok(())

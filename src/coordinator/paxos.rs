@@ -23,7 +23,7 @@ use crate::config::Shard;
 use crate::env::{Bug, Mark};
 use crate::protocol::Quorum;
 use crate::transport::{Consistency, Fence, PeerError, PeerResponse, ReplicaRequest};
-use crate::version::{Address, GcEpoch, Proposal, Record, Records, STRIDE, ballot_above};
+use crate::version::{Address, BALLOT_STRIDE, GcEpoch, Proposal, Record, Records, ballot_above};
 use crate::{Code, Error};
 
 const MAJORITY: Consistency = Consistency {
@@ -120,10 +120,10 @@ impl<'a> Proposer<'a> {
         let (prepared, is_unanimous) = self.prepare(view, deadline).await?;
         match prepared.record.proposal() {
             Some(mut open)
-                if open.is_open_in(&prepared.record) && !env.planted(Bug::IgnoreAccepted) =>
+                if open.is_undecided_in(&prepared.record) && !env.planted(Bug::IgnoreAccepted) =>
             {
                 env.mark(Mark::ProposalFinished);
-                open.restamp(prepared.gc_epoch());
+                open.set_gc_epoch(prepared.gc_epoch());
                 self.try_decide(&prepared, Some(open), deadline).await?;
                 return Err(Halt::Outdated);
             }
@@ -155,7 +155,7 @@ impl<'a> Proposer<'a> {
         check_availability(&view, replicas, MAJORITY).map_err(Halt::Failed)?;
         let (ballot, own) = loop {
             let ballot = ballot_above(self.highest.max(replica.env().wall().0));
-            self.highest = ballot + STRIDE - 1;
+            self.highest = ballot + BALLOT_STRIDE - 1;
             match replicas
                 .contains(view.me)
                 .then(|| replica.promise(fence, shard, address, ballot))

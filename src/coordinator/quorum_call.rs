@@ -381,7 +381,7 @@ impl QuorumCall {
             |&node: &NodeId| !self.replicas().contains(node) && self.replica_of(node) == node;
         let is_prompt =
             |&node: &NodeId| self.view.is_alive(node) && self.view.silence(node, now) < OVERDUE;
-        let preference = self.view.ring.preference(self.shard.partition);
+        let preference = self.view.ring.preference_list(self.shard.partition);
         let free = || preference.iter().copied().filter(is_free);
         if let Some(fallback) = free()
             .find(is_prompt)

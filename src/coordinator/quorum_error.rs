@@ -73,7 +73,7 @@ pub(super) fn check_availability(
         .collect();
     let spare = || {
         view.ring
-            .seats()
+            .members()
             .iter()
             .filter(|seat| !replicas.contains(seat.node) && view.is_reachable(seat.node))
     };

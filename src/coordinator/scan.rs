@@ -31,7 +31,7 @@ impl Coordinator {
     ) -> Result<MergedPage, Error> {
         loop {
             // A node holds only its share of the first keys, give or take.
-            let share = range.limit * usize::from(namespace.n) / view.ring.seats().len().max(1);
+            let share = range.limit * usize::from(namespace.n) / view.ring.members().len().max(1);
             let limit = range.limit.min(share + share / 2 + 8);
             let range = Box::new(AddressRange {
                 limit,

@@ -109,7 +109,7 @@ impl Coordinator {
             true => CausalContext::all_of(record),
             false => edit.causal_context.after_write(record, dot),
         };
-        let counter = matches!(edit.action, Action::Add(..)).then(|| record.clone());
+        let counter = matches!(edit.action, Action::Add { .. }).then(|| record.clone());
         let minted = Minted {
             write,
             dots,

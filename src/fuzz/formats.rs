@@ -80,7 +80,7 @@ pub fn contexts() -> Vec<Vec<u8>> {
     let all = [
         CausalContext::default(),
         CausalContext::all_of(&record),
-        CausalContext::of(&record, |version| version.dot.counter != 3),
+        CausalContext::of_chosen_and_dead(&record, |version| version.dot.counter != 3),
     ];
     let unsealed = |causal_context: CausalContext| {
         BASE64_URL_SAFE_NO_PAD
@@ -108,7 +108,7 @@ pub fn cursor(input: &[u8]) -> bool {
     for reverse in [false, true] {
         let mut range = AddressRange {
             reverse,
-            ..AddressRange::over(&Address::head(b"a"), 1)
+            ..AddressRange::with_prefix(&Address::head(b"a"), 1)
         };
         range.skip_past(&Address::head(&name));
         assert!(!range.contains(&Address::head(&name)));
@@ -162,7 +162,7 @@ pub fn peer_frames() -> Vec<Vec<u8>> {
     );
     let (records, range) = (
         vec![(address.clone(), siblings())],
-        AddressRange::over(&address, 9).into(),
+        AddressRange::with_prefix(&address, 9).into(),
     );
     let write = Write {
         shard,

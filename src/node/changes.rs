@@ -128,7 +128,7 @@ fn plan(config: &ClusterConfig, stored_bytes: u64) -> Plan {
             share.1 + after.share(node, n),
         );
     }
-    let copies = |ring: &Ring| u64::from(ring.partitions()) * ring.seats().len().min(n) as u64;
+    let copies = |ring: &Ring| u64::from(ring.partitions()) * ring.members().len().min(n) as u64;
     let moved_copies = before.moved_copies(after, n);
     Plan {
         epoch: config.epoch,

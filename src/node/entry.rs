@@ -21,7 +21,7 @@ impl Core {
         formation: &Formation,
     ) -> Result<(), DiskError> {
         let id = ClusterId(self.cluster.env.random());
-        let mut config = ClusterConfig::found(
+        let mut config = ClusterConfig::bootstrap(
             id,
             self.cluster.me,
             founder,

@@ -67,10 +67,10 @@ pub fn inspect(disk: &dyn Disk) -> Vec<StoredRecord> {
                     kind: address.as_bytes().first().copied().unwrap_or_default(),
                     name: address.name(),
                     values: values
-                        .map(|version| version.payload.unpack().unwrap_or_default())
+                        .map(|version| version.payload.decompressed().unwrap_or_default())
                         .collect(),
                     versions: record.versions().len(),
-                    has_proposal: record.proposed_in().is_some(),
+                    has_proposal: record.accepted_ballot().is_some(),
                     clock_entries: record.clock_entries(),
                     digest: record.digest(&address),
                 });

@@ -246,7 +246,7 @@ fn previews(record: &Record) -> Vec<HeldVersion> {
         .iter()
         .filter(|version| version.role() == Role::Value);
     let held = values.map(|version| {
-        let bytes = version.payload.unpack().unwrap_or_default();
+        let bytes = version.payload.decompressed().unwrap_or_default();
         let preview = String::from_utf8_lossy(&bytes[..bytes.len().min(200)]).into_owned();
         HeldVersion {
             etag: etag(version.dot),

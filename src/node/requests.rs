@@ -197,7 +197,7 @@ impl Core {
 
     fn topology(&self) -> Result<Topology, Error> {
         let view = self.cluster.member()?;
-        let seats = view.ring.seats();
+        let seats = view.ring.members();
         let address = |node| {
             if node == view.me {
                 Some(self.cluster.address.clone())

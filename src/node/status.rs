@@ -110,7 +110,7 @@ fn listing(config: &ClusterConfig, node: NodeId) -> NodeStatus {
 fn waiting(view: &View, reports: &Reports) -> Vec<String> {
     let mut lines = Vec::new();
     let (seats, down) = (
-        view.ring.seats().len(),
+        view.ring.members().len(),
         Vec::from_iter(view.present().filter(|&node| !view.is_alive(node))),
     );
     if view.expected_nodes > 0 {
@@ -177,7 +177,7 @@ fn change(view: &View, reports: &Reports) -> Vec<String> {
     let unfilled = view
         .next
         .iter()
-        .flat_map(|next| next.seats())
+        .flat_map(|next| next.members())
         .map(|seat| seat.node)
         .filter(|&node| !is_filled(view, reports, node));
     let (copying, absent): (Vec<_>, Vec<_>) = unfilled.partition(|&node| view.is_alive(node));

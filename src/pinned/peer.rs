@@ -82,8 +82,8 @@ fn record() -> Record {
         GcEpoch(2),
     );
     let mut long = Payload::value(vec![b'x'; 600].into(), None);
-    long.traits.generation = 4;
-    long.traits.time = Some(WallTime(53));
+    long.attributes.generation = 4;
+    long.attributes.time = Some(WallTime(53));
     record.add(
         Version {
             dot: Dot { counter: 59, ..DOT },
@@ -101,7 +101,7 @@ fn records() -> Records {
 
 /// It covers the later sibling alone, and so has a loose dot.
 fn causal_context() -> CausalContext {
-    CausalContext::of(&record(), |version| version.dot != DOT)
+    CausalContext::of_chosen_and_dead(&record(), |version| version.dot != DOT)
 }
 
 fn vote() -> Record {
@@ -138,7 +138,7 @@ fn member(name: &str) -> Member {
 
 /// In the middle of a ring change, with something of every kind.
 fn config() -> Arc<ClusterConfig> {
-    let mut config = ClusterConfig::found(ClusterId(61), NodeId(1), member("n1"), 8, 3);
+    let mut config = ClusterConfig::bootstrap(ClusterId(61), NodeId(1), member("n1"), 8, 3);
     config.epoch = 2;
     config.admit(NodeId(2), member("n2"), None).unwrap();
     config.epoch = 3;
@@ -349,9 +349,19 @@ fn requests_between_nodes_keep_their_bytes() {
             Action::Delete,
             Action::Put(payload(), LEASE),
             Action::Overwrite(payload(), LEASE),
-            Action::Marker(Role::Map, 4, LEASE),
-            Action::Lifetime(4, LEASE),
-            Action::Add(-5, 4),
+            Action::Marker {
+                role: Role::Map,
+                generation: 4,
+                expiry: LEASE,
+            },
+            Action::Lifetime {
+                generation: 4,
+                expiry: LEASE,
+            },
+            Action::Add {
+                by: -5,
+                generation: 4,
+            },
             Action::Touch(vec![DOT], LEASE),
         ],
     );
@@ -512,13 +522,13 @@ fn addresses_digests_and_notes_keep_their_bytes() {
         Kind::Field,
         Kind::Member,
         Kind::History,
-        Kind::Node,
+        Kind::TreeNode,
         Kind::OrphanedTree,
     ] {
-        samples.value("address", &Address::under(kind, b"cart").join(b"name"));
+        samples.value("address", &Address::prefix(kind, b"cart").join(b"name"));
     }
     samples.value("address", &address());
-    samples.value("address", &Address::floor());
+    samples.value("address", &Address::ballot_floor());
     samples.value("digest", &record().digest(&address()));
     samples.value("partition", &Partition::of(NamespaceId(3), b"cart", 1024));
     samples.value("preferred-replica", &preferred_replica(b"cart", 7));

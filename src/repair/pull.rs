@@ -134,10 +134,10 @@ impl RepairScope<'_> {
                 return Err(Failure::garbled());
             };
             if self.view.next.is_some() && replica.env().planted(Bug::LoseAcceptorState) {
-                records.retain(|(address, _)| !address.is(Kind::Floor));
+                records.retain(|(address, _)| !address.is(Kind::BallotFloor));
                 records
                     .iter_mut()
-                    .for_each(|(_, record)| record.forget_acceptor());
+                    .for_each(|(_, record)| record.forget_acceptor_state());
             }
             for (address, record) in &records {
                 if replica.merge(self.fence, shard, address, record)? {

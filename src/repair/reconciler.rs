@@ -154,7 +154,7 @@ fn can_finish(view: &View, reports: &Reports) -> bool {
     let has_majority = |list: &[NodeId]| {
         list.iter().filter(|&&node| filled(node)).count() >= Quorum::Majority.of(list.len())
     };
-    next.seats()
+    next.members()
         .iter()
         .all(|seat| filled(seat.node) || can_be_spared(seat.node))
         && view

@@ -137,7 +137,7 @@ impl Repair {
                 partition: Partition(number as u16),
             };
             let mut span = Some(Span {
-                until: Some(Address::head(b"").beyond()),
+                until: Some(Address::head(b"").prefix_end()),
                 ..Span::all_of(shard)
             });
             while let Some(rest) = span {

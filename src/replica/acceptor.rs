@@ -7,7 +7,7 @@ use super::copies::ShardState;
 use super::{Holding, Replica};
 use crate::config::Shard;
 use crate::transport::{Fence, PeerError};
-use crate::version::{Address, Record, STRIDE};
+use crate::version::{Address, BALLOT_STRIDE, Record};
 
 impl Replica {
     /// The caller must sync before it answers. A tie is refused, so only one proposer can win a ballot.
@@ -19,9 +19,10 @@ impl Replica {
         ballot: u64,
     ) -> Result<Holding, PeerError> {
         let holding = self.vote(fence, shard, address, |state, record| {
-            let highest = record
-                .ballot()
-                .max(self.load(state, shard, &Address::floor())?.revision());
+            let highest = record.ballot().max(
+                self.load(state, shard, &Address::ballot_floor())?
+                    .revision(),
+            );
             if highest >= ballot {
                 return Err(PeerError::Outbid(highest));
             }
@@ -48,7 +49,7 @@ impl Replica {
         vote: &Record,
     ) -> Result<Holding, PeerError> {
         self.vote(fence, shard, address, |_, record| {
-            if record.ballot() >= vote.ballot() + STRIDE {
+            if record.ballot() >= vote.ballot() + BALLOT_STRIDE {
                 return Err(PeerError::Outbid(record.ballot()));
             }
             record.merge(vote);

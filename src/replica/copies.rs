@@ -169,9 +169,11 @@ impl Replica {
                 .into());
             }
             state.edited = true;
-            if matches!(edit.action, Action::Add(..)) && self.env().planted(Bug::ReplaceAllTotals) {
+            if matches!(edit.action, Action::Add { .. })
+                && self.env().planted(Bug::ReplaceAllTotals)
+            {
                 record.discard(
-                    &CausalContext::of(record, |total| {
+                    &CausalContext::of_chosen_and_dead(record, |total| {
                         total.dot.actor != self.actor(state.renewals)
                     }),
                     fence.gc_epoch,
@@ -245,13 +247,19 @@ impl Replica {
             }
         }
         if forgotten > 0 {
-            if !news.iter().any(|(address, _)| address.is(Kind::Floor)) {
-                olds.push(self.load(state, shard, &Address::floor())?);
-                news.extend(olds.last().map(|old| (Address::floor(), old.clone())));
+            if !news
+                .iter()
+                .any(|(address, _)| address.is(Kind::BallotFloor))
+            {
+                olds.push(self.load(state, shard, &Address::ballot_floor())?);
+                news.extend(
+                    olds.last()
+                        .map(|old| (Address::ballot_floor(), old.clone())),
+                );
             }
-            let floors = news
-                .iter_mut()
-                .filter(|(address, floor)| address.is(Kind::Floor) && floor.revision() < forgotten);
+            let floors = news.iter_mut().filter(|(address, floor)| {
+                address.is(Kind::BallotFloor) && floor.revision() < forgotten
+            });
             floors.for_each(|(_, floor)| {
                 floor.decide(forgotten, Some(Default::default()), fence.gc_epoch)
             });
@@ -266,7 +274,7 @@ impl Replica {
             return Ok((news, false));
         }
         let grows = changed.iter().any(|(old, (at, new))| {
-            !at.is(Kind::Floor) && new.versions().iter().any(|v| !old.covers(v.dot))
+            !at.is(Kind::BallotFloor) && new.versions().iter().any(|v| !old.covers(v.dot))
         });
         self.store.admit(grows)?;
         let mut writes = SmallVec::<[_; 2]>::new();

@@ -74,7 +74,7 @@ impl Memory {
             let follows =
                 |old: &&ClusterConfig| match new.ring_id.number.checked_sub(old.ring_id.number) {
                     Some(0) => true,
-                    Some(1) => new.ring.seats().len() >= namespace.n.into(),
+                    Some(1) => new.ring.members().len() >= namespace.n.into(),
                     _ => false,
                 };
             let kept = before

@@ -104,7 +104,7 @@ impl Replica {
         loop {
             let is_own = |actor: Actor| actor.0.wrapping_sub(self.actor(0).0) <= state.renewals;
             let page = self.walk(from, &span, |_, mut record| {
-                record.salvage(is_own, gc_epoch);
+                record.retain_own_writes(is_own, gc_epoch);
                 ((!record.is_empty()).then_some(record), true)
             })?;
             state.renewals += u64::from(!page.damaged.is_empty());

@@ -115,7 +115,7 @@ impl Load {
     ) {
         self.read += record.size();
         if metadata_only {
-            record.metadata_only();
+            record.strip_values();
         }
         self.sent += address.as_bytes().len() + record.size();
         page.records

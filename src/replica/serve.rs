@@ -194,7 +194,7 @@ impl Replica {
             });
         }
         if metadata_only {
-            record.metadata_only();
+            record.strip_values();
         }
         Ok(PeerResponse::Copy {
             record: Some(record),

@@ -79,7 +79,7 @@ impl Tree {
         self.note_garbage(record.garbage_since());
         self.note_expiry(record.first_expiry());
         if !record.versions().is_empty()
-            && !address.is(Kind::Floor)
+            && !address.is(Kind::BallotFloor)
             && self
                 .largest
                 .as_ref()
@@ -87,8 +87,11 @@ impl Tree {
         {
             self.largest = Some((record.size(), Address::from_bytes(address.as_bytes())));
         }
-        self.proposals
-            .extend(record.proposed_in().map(|ballot| (address.clone(), ballot)));
+        self.proposals.extend(
+            record
+                .accepted_ballot()
+                .map(|ballot| (address.clone(), ballot)),
+        );
     }
 
     pub fn note_expiry(&mut self, at: Option<WallTime>) {
@@ -114,7 +117,7 @@ fn stats(address: &Address, record: &Record) -> ShardStats {
     ShardStats {
         records: 1,
         tombstones: record.is_tombstone().into(),
-        floors: address.is(Kind::Floor).into(),
+        floors: address.is(Kind::BallotFloor).into(),
         conflicts: record
             .versions()
             .iter()

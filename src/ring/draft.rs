@@ -46,7 +46,7 @@ impl<'a> Draft<'a> {
         let mut accounts: Vec<Account> = fair.into_iter().zip(seats).map(open).collect();
         for (&owner, window) in owners.iter().zip(&windows) {
             accounts[owner].owned += 1;
-            for &seat in window.seats() {
+            for &seat in window.members() {
                 accounts[seat as usize].load += 1;
             }
         }
@@ -114,7 +114,7 @@ impl<'a> Draft<'a> {
             if old == window {
                 return cost;
             }
-            for (&left, &came) in old.seats().iter().zip(window.seats()) {
+            for (&left, &came) in old.members().iter().zip(window.members()) {
                 if !window.holds(left) {
                     cost += self.hold(at, left as usize, -1);
                 }

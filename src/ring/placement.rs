@@ -32,7 +32,7 @@ pub struct Ring {
 
 impl Ring {
     /// The ring of a new cluster's first node. A count or weight out of range becomes the nearest in range.
-    pub fn found(partitions: u32, seat: RingMember) -> Self {
+    pub fn bootstrap(partitions: u32, seat: RingMember) -> Self {
         Self::new(
             ring_member::normalized(vec![seat]),
             vec![0; partitions.clamp(1, MAX_PARTITIONS) as usize],
@@ -44,7 +44,7 @@ impl Ring {
     }
 
     /// The members, sorted by node.
-    pub fn seats(&self) -> &[RingMember] {
+    pub fn members(&self) -> &[RingMember] {
         &self.seats
     }
 
@@ -65,7 +65,7 @@ impl Ring {
     }
 
     /// Every node: the partition's replicas, then their fallbacks.
-    pub fn preference(&self, partition: Partition) -> Vec<NodeId> {
+    pub fn preference_list(&self, partition: Partition) -> Vec<NodeId> {
         let start = usize::from(partition.0);
         if start >= self.owners.len() {
             return Vec::new();
@@ -141,7 +141,7 @@ impl Ring {
         let mut replicas = Vec::with_capacity(owners.len() * width);
         let mut list = List::new(&zones);
         for window in ReplicaWindow::all(&owners, &zones, width) {
-            list.extend(window.seats().iter().map(|&seat| seat as usize));
+            list.extend(window.members().iter().map(|&seat| seat as usize));
             if list.order.len() < width {
                 list.extend(0..seats.len());
             }

@@ -40,19 +40,19 @@ impl ReplicaWindow {
         self
     }
 
-    pub fn seats(&self) -> &[u32] {
+    pub fn members(&self) -> &[u32] {
         &self.seats[..self.len]
     }
 
     pub fn holds(&self, seat: u32) -> bool {
-        self.seats().contains(&seat)
+        self.members().contains(&seat)
     }
 
     /// Who makes room: the owner's own entry, else nobody while there is space, else the farthest seat
     /// whose zone a nearer one covers, else the farthest.
     fn gap_for(&self, owner: usize, zones: &[usize], n: usize) -> usize {
         let mut covered = None;
-        for (i, &seat) in self.seats().iter().enumerate() {
+        for (i, &seat) in self.members().iter().enumerate() {
             if seat as usize == owner {
                 return i;
             }

@@ -43,8 +43,8 @@ impl Key<'_> {
         let latest = record
             .versions()
             .iter()
-            .rfind(|version| version.role() == role && header.shows(version));
-        let until = if role.stands_alone() {
+            .rfind(|version| version.role() == role && header.is_visible(version));
+        let until = if role.has_own_expiry() {
             latest.and_then(|version| version.expiry.until)
         } else {
             header.until
@@ -67,12 +67,17 @@ impl Key<'_> {
         let mut cell = self.head_cell(true).await?;
         let had_collection = cell.header.has_collection();
         if had_collection {
-            for &role in cell.header.types.iter().filter(|role| !role.stands_alone()) {
+            for &role in cell
+                .header
+                .types
+                .iter()
+                .filter(|role| !role.has_own_expiry())
+            {
                 Box::pin(self.clear(Type::of(role))).await?;
             }
             cell = Box::pin(self.head_cell(true)).await?;
         }
-        if cell.record.is_contested() {
+        if cell.record.has_paxos_state() {
             let step = CasRequest::lenient(value.map_or(CasOp::Delete(Type::Value), CasOp::Put));
             return Ok(Box::pin(self.apply(None, step, ttl)).await?.existed || had_collection);
         }
@@ -93,9 +98,9 @@ impl Key<'_> {
         };
         let outcome = match cell
             .as_ref()
-            .map(|cell| (cell.header.types.first(), cell.record.is_contested()))
+            .map(|cell| (cell.header.types.first(), cell.record.has_paxos_state()))
         {
-            Some((Some(&role), _)) if !role.stands_alone() => {
+            Some((Some(&role), _)) if !role.has_own_expiry() => {
                 self.amend(role, Vec::new(), None, Some(ttl)).await
             }
             Some((_, true)) => {
@@ -138,12 +143,12 @@ impl Key<'_> {
         let pages = self.read_elements(role, &elements).await?;
         let header = self.header(pages.records.get(&self.head).unwrap_or(&Record::default()));
         header.check(role)?;
-        let floor = header.floor;
+        let floor = header.oldest_generation;
         let record =
             |element: &Element| pages.records.get(&self.elements(role).join(&element.name));
         let (contested, plain): (Vec<_>, Vec<_>) = elements
             .into_iter()
-            .partition(|element| record(element).is_some_and(Record::is_contested));
+            .partition(|element| record(element).is_some_and(Record::has_paxos_state));
         let mut existed = plain
             .iter()
             .flat_map(record)

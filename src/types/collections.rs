@@ -106,7 +106,7 @@ impl Key<'_> {
         changes
             .values_mut()
             .flat_map(|(payload, _)| payload)
-            .for_each(|payload| payload.traits.generation = header.generation);
+            .for_each(|payload| payload.attributes.generation = header.generation);
         if role == Role::Map && self.namespace.history != History::Off {
             let archiving = changes
                 .iter_mut()
@@ -135,7 +135,11 @@ impl Key<'_> {
             self.head_edit(
                 &head,
                 &header,
-                Action::Marker(role, header.generation, expiry),
+                Action::Marker {
+                    role,
+                    generation: header.generation,
+                    expiry,
+                },
                 lifetime.is_some(),
             )
         }));
@@ -156,7 +160,7 @@ impl Key<'_> {
 
     /// Deletes the elements, or the counts, that it sees.
     pub async fn clear(&self, of: Type) -> Result<Written, Error> {
-        if of.role().stands_alone() {
+        if of.role().has_own_expiry() {
             return Err(Error::new(
                 Code::BadRequest,
                 "only a map, a set or a counter can be cleared",
@@ -201,15 +205,18 @@ impl Key<'_> {
         // An earlier lifetime that this misses does no harm, since the latest counts.
         Edit::new(
             address,
-            CausalContext::only(head, is_running),
-            Action::Lifetime(header.generation, expiry),
+            CausalContext::of_chosen_only(head, is_running),
+            Action::Lifetime {
+                generation: header.generation,
+                expiry,
+            },
         )
     }
 
     /// A collection goes with its last element. The search starts where one was just removed, so it
     /// seldom wades through tombstones.
     pub(super) async fn unmark_if_empty(&self, role: Role, removed: &Address) -> Result<(), Error> {
-        let all = AddressRange::over(&self.elements(role), 4);
+        let all = AddressRange::with_prefix(&self.elements(role), 4);
         let (above, below) = (
             AddressRange {
                 start: removed.clone(),
@@ -227,7 +234,9 @@ impl Key<'_> {
                 .read_range(vec![self.head.clone()], Some(range.clone()), true)
                 .await?;
             let head = pages.take(&self.head);
-            let floor = self.header(first_head.get_or_insert(head)).floor;
+            let floor = self
+                .header(first_head.get_or_insert(head))
+                .oldest_generation;
             if pages
                 .records
                 .values()
@@ -263,7 +272,7 @@ impl Key<'_> {
         let is_alone = header
             .types
             .iter()
-            .all(|&other| other == role || other.stands_alone());
+            .all(|&other| other == role || other.has_own_expiry());
         let goes = |version: &Version| {
             version.role() == role || is_alone && is_running_lifetime(version, header)
         };
@@ -316,5 +325,5 @@ impl Key<'_> {
 type Change = (Option<Payload>, Option<CausalContext>);
 
 fn is_running_lifetime(version: &Version, header: &Header) -> bool {
-    version.role() == Role::Lifetime && version.generation() >= header.floor
+    version.role() == Role::Lifetime && version.generation() >= header.oldest_generation
 }

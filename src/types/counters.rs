@@ -6,7 +6,7 @@
 use super::Key;
 use crate::Error;
 use crate::protocol::Ttl;
-use crate::version::{Action, Record, Role, check_sum};
+use crate::version::{Action, Record, Role, check_overflow};
 
 impl Key<'_> {
     pub async fn count(&self) -> Result<i64, Error> {
@@ -26,11 +26,14 @@ impl Key<'_> {
         // The minter learns from this read if its total has been deleted.
         let mut cell = self.cell(Role::Counter, None, true).await?;
         let (head, header) = (&cell.record, &cell.header);
-        check_sum(header.sum(head), by)?;
+        check_overflow(header.sum(head), by)?;
         let mut edits = vec![self.head_edit(
             head,
             header,
-            Action::Add(by, header.generation),
+            Action::Add {
+                by,
+                generation: header.generation,
+            },
             lifetime.is_some(),
         )];
         edits.extend(lifetime.map(|expiry| self.lifetime_edit(head, header, expiry)));

@@ -16,7 +16,7 @@ use crate::Error;
 use crate::cluster::View;
 use crate::config::Shard;
 use crate::env::{Bug, Mark};
-use crate::protocol::{CasOp, CasRequest, History, Quorum, WallTime};
+use crate::protocol::{CasOp, CasRequest, Conflicts, History, Quorum, WallTime};
 use crate::repair::Throttle;
 use crate::transport::{PeerError, Span};
 use crate::version::{Address, CausalContext, Edit, Header, Kind, Role, Version};
@@ -124,7 +124,7 @@ impl Key<'_> {
             pages.clock
         };
         let record = pages.take(address);
-        let floor = Header::of(&record, now, false).floor;
+        let floor = Header::of(&record, now, Conflicts::Siblings).oldest_generation;
         let winner = record
             .versions()
             .iter()
@@ -153,7 +153,7 @@ impl Key<'_> {
             self.env().mark(Mark::OrphanedTreeCleared);
             edits = self
                 .erase(
-                    &Address::under(Kind::Node, &address.key()).join(&address.name()),
+                    &Address::prefix(Kind::TreeNode, &address.key()).join(&address.name()),
                     |_| true,
                 )
                 .await?;
@@ -184,9 +184,9 @@ impl Key<'_> {
         {
             let field = address.is(Kind::Field).then(|| address.name());
             let last = values()
-                .filter_map(|version| version.payload.traits.time)
+                .filter_map(|version| version.payload.attributes.time)
                 .max();
-            let is_earlier = |version: &Version| version.payload.traits.time <= last;
+            let is_earlier = |version: &Version| version.payload.attributes.time <= last;
             edits.extend(
                 self.erase(&self.history_of(field.as_deref()), is_earlier)
                     .await?,
@@ -196,7 +196,7 @@ impl Key<'_> {
             self.env().mark(Mark::Expired);
             edits.push(Edit::delete(
                 address.clone(),
-                CausalContext::only(&record, is_over),
+                CausalContext::of_chosen_only(&record, is_over),
             ));
             self.write(edits, None, &pages.responsive).await?;
         }

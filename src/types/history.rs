@@ -92,7 +92,7 @@ impl Key<'_> {
         };
         let range = AddressRange {
             reverse: true,
-            ..AddressRange::over(&base, kept.map_or(1, |count| count + SLACK))
+            ..AddressRange::with_prefix(&base, kept.map_or(1, |count| count + SLACK))
         };
         let earlier = self
             .read_range(Vec::new(), Some(range), true)
@@ -108,8 +108,8 @@ impl Key<'_> {
                 .0
                 .max(newest.map_or(0, |time| u64::from_be_bytes(*time) + 1)),
         );
-        let time = payload.traits.time.unwrap_or(time);
-        payload.traits.time = Some(time);
+        let time = payload.attributes.time.unwrap_or(time);
+        payload.attributes.time = Some(time);
 
         let aged = if let History::Within(age) = self.namespace.history {
             Some(time.plus(age))
@@ -141,12 +141,12 @@ impl Key<'_> {
                 .history_of_fields()
                 .join(&(field.len() as u16).to_be_bytes())
                 .join(field),
-            None => Address::under(Kind::History, &self.head.key()).join(&[0]),
+            None => Address::prefix(Kind::History, &self.head.key()).join(&[0]),
         }
     }
 
     pub(super) fn history_of_fields(&self) -> Address {
-        Address::under(Kind::History, &self.head.key()).join(&[1])
+        Address::prefix(Kind::History, &self.head.key()).join(&[1])
     }
 
     async fn versions(
@@ -228,7 +228,7 @@ impl Key<'_> {
         };
         let range = AddressRange {
             reverse: true,
-            ..AddressRange::over(&self.history_of(field), count as usize + SLACK)
+            ..AddressRange::with_prefix(&self.history_of(field), count as usize + SLACK)
         };
         let newest = self
             .read_range(Vec::new(), Some(range), true)
@@ -246,7 +246,7 @@ impl Key<'_> {
 fn time_of(version: &Version) -> WallTime {
     version
         .payload
-        .traits
+        .attributes
         .time
         .unwrap_or(WallTime(version.dot.counter))
 }

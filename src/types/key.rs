@@ -65,7 +65,7 @@ impl<'a> Key<'a> {
 
     /// What the addresses of the collection's elements begin with.
     pub(super) fn elements(&self, role: Role) -> Address {
-        Address::under(
+        Address::prefix(
             if role == Role::Set {
                 Kind::Member
             } else {
@@ -217,7 +217,7 @@ impl<'a> Key<'a> {
         prefix: &Address,
         chosen: impl Fn(&Version) -> bool,
     ) -> Result<Vec<Edit>, Error> {
-        let mut range = AddressRange::over(prefix, ERASED_AT_ONCE);
+        let mut range = AddressRange::with_prefix(prefix, ERASED_AT_ONCE);
         loop {
             let MergedPage {
                 records,
@@ -233,7 +233,7 @@ impl<'a> Key<'a> {
                 .filter(|(_, r)| r.is_tombstone() || r.versions().iter().any(&chosen));
             let edits: Vec<Edit> = doomed
                 .map(|(address, record)| {
-                    Edit::delete(address, CausalContext::only(&record, &chosen))
+                    Edit::delete(address, CausalContext::of_chosen_only(&record, &chosen))
                 })
                 .collect();
             let Some(cut) = cut else { return Ok(edits) };
@@ -265,7 +265,7 @@ impl Cell {
     /// The eras of a collection mean nothing to a plain value.
     pub fn floor(&self) -> u32 {
         if self.head.is_some() {
-            self.header.floor
+            self.header.oldest_generation
         } else {
             0
         }
@@ -282,10 +282,10 @@ impl Cell {
 
 /// What a write of a plain value replaces in a head. Other types that live there are spared.
 pub(super) fn context_of_value(head: &Record, header: &Header) -> CausalContext {
-    CausalContext::of(head, |version| match version.role() {
+    CausalContext::of_chosen_and_dead(head, |version| match version.role() {
         Role::Value => true,
         Role::Lifetime | Role::List | Role::SortedSet | Role::Proposal => false,
-        Role::Map | Role::Set | Role::Counter => !header.shows(version),
+        Role::Map | Role::Set | Role::Counter => !header.is_visible(version),
     })
 }
 

@@ -65,7 +65,7 @@ impl Key<'_> {
             header.check(of.role())?;
             pager.take(pages, |address, record| {
                 let entries = self
-                    .visible(record, header.floor)
+                    .visible(record, header.oldest_generation)
                     .map(|version| entry(version, header.until));
                 let entries = entries.collect::<Result<Vec<_>, _>>()?;
                 let item = || Item::new(address.name(), Type::Value);

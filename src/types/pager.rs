@@ -51,7 +51,7 @@ impl Pager {
         }
         let mut range = AddressRange {
             reverse: *reverse,
-            ..AddressRange::over(&base.join(prefix), limit)
+            ..AddressRange::with_prefix(&base.join(prefix), limit)
         };
         range.start = range.start.max(base.join(start));
         if !end.is_empty() {

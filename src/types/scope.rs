@@ -146,7 +146,7 @@ impl<'a> Scope<'a> {
     }
 
     pub(super) fn header(&self, head: &Record) -> Header {
-        Header::of(head, self.now, self.single_winner())
+        Header::of(head, self.now, self.namespace.conflicts)
     }
 
     /// The lease of something written now. With no `ttl`, it is the namespace's.
@@ -216,14 +216,14 @@ pub(super) fn entry_of(
     until: Option<WallTime>,
 ) -> Result<Entry, Error> {
     let value = Value {
-        bytes: payload.unpack()?,
+        bytes: payload.decompressed()?,
         content_type: payload.content_type.clone(),
     };
     Ok(Entry {
         value,
         etag,
         expires: until.map(Into::into),
-        time: payload.traits.time.map(Into::into),
+        time: payload.attributes.time.map(Into::into),
     })
 }
 

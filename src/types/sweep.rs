@@ -62,7 +62,7 @@ impl Scope<'_> {
             BTreeSet::new(),
         );
         let (mut range, mut next) = (
-            AddressRange::over(&Address::head(b""), MAX_ITEMS),
+            AddressRange::with_prefix(&Address::head(b""), MAX_ITEMS),
             partition.end(self.view.ring.partitions()),
         );
         loop {

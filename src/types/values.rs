@@ -109,7 +109,7 @@ impl Key<'_> {
         // The map must be listed for as long as the field lives.
         let marks = cell.head.iter().flat_map(Record::versions);
         let marks: Vec<_> = marks
-            .filter(|mark| mark.role() == Role::Map && cell.header.shows(mark))
+            .filter(|mark| mark.role() == Role::Map && cell.header.is_visible(mark))
             .collect();
         if marks
             .iter()

@@ -16,11 +16,11 @@ pub enum Kind {
     /// An earlier version of a value or field.
     History = 3,
     /// A part of a list or sorted set.
-    Node = 4,
+    TreeNode = 4,
     /// Names the nodes of a list or sorted set that is gone.
     OrphanedTree = 5,
     /// A shard's one record of the ballots that it has forgotten. It has no key.
-    Floor = 6,
+    BallotFloor = 6,
 }
 
 /// A record's kind, key and name, as bytes. Heads sort by key, and a key's other records by name.
@@ -45,7 +45,7 @@ impl Address {
     }
 
     /// What the addresses of a key's records of one kind, other than its head, begin with.
-    pub fn under(kind: Kind, key: &[u8]) -> Self {
+    pub fn prefix(kind: Kind, key: &[u8]) -> Self {
         let mut bytes = Vec::with_capacity(3 + key.len());
         bytes.put_u8(kind as u8);
         bytes.put_u16(key.len() as u16);
@@ -53,8 +53,8 @@ impl Address {
         Self(bytes.into())
     }
 
-    pub fn floor() -> Self {
-        Self(Bytes::from_static(&[Kind::Floor as u8]))
+    pub fn ballot_floor() -> Self {
+        Self(Bytes::from_static(&[Kind::BallotFloor as u8]))
     }
 
     pub fn join(&self, name: &[u8]) -> Self {
@@ -84,7 +84,7 @@ impl Address {
     }
 
     /// The first address after all that begin with this one. No kind is so high that there is none.
-    pub fn beyond(&self) -> Self {
+    pub fn prefix_end(&self) -> Self {
         let mut bytes = self.0.to_vec();
         while bytes.pop_if(|byte| *byte == u8::MAX).is_some() {}
         bytes.last_mut().into_iter().for_each(|byte| *byte += 1);
@@ -106,10 +106,10 @@ impl Address {
 
 impl AddressRange {
     /// All addresses that begin with `prefix`.
-    pub fn over(prefix: &Address, limit: usize) -> Self {
+    pub fn with_prefix(prefix: &Address, limit: usize) -> Self {
         Self {
             start: prefix.clone(),
-            end: prefix.beyond(),
+            end: prefix.prefix_end(),
             reverse: false,
             limit,
         }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::{Actor, Dot, Expiry, GcEpoch, Payload, Record, Records, Role, Version};
 
 /// Ballots are multiples of this. The numbers between them are the revisions of the writes that share one.
-pub const STRIDE: u64 = 256;
+pub const BALLOT_STRIDE: u64 = 256;
 
 impl Actor {
     /// Has no version. Its clock entry is the highest ballot promised.
@@ -34,7 +34,7 @@ pub struct Proposal {
 }
 
 pub fn ballot_above(counter: u64) -> u64 {
-    (counter / STRIDE + 1) * STRIDE
+    (counter / BALLOT_STRIDE + 1) * BALLOT_STRIDE
 }
 
 impl Record {
@@ -49,7 +49,7 @@ impl Record {
             .unwrap_or(0)
     }
 
-    pub fn is_contested(&self) -> bool {
+    pub fn has_paxos_state(&self) -> bool {
         self.ballot() > 0
     }
 
@@ -59,7 +59,7 @@ impl Record {
     }
 
     /// The ballot of the proposal that it holds.
-    pub fn proposed_in(&self) -> Option<u64> {
+    pub fn accepted_ballot(&self) -> Option<u64> {
         self.proposed().map(|version| version.dot.counter)
     }
 
@@ -80,7 +80,7 @@ impl Record {
             (
                 Payload {
                     bytes,
-                    ..Payload::bare(Role::Proposal, 0)
+                    ..Payload::empty(Role::Proposal, 0)
                 },
                 Expiry::default(),
             )
@@ -94,7 +94,7 @@ impl Record {
     }
 
     /// What a planted bug lets a transfer keep.
-    pub fn forget_acceptor(&mut self) {
+    pub fn forget_acceptor_state(&mut self) {
         self.take(
             |version| version.dot.actor.is_acceptor(),
             GcEpoch::default(),
@@ -134,7 +134,7 @@ impl Record {
 
 impl Proposal {
     /// Whether nothing at or above its revision has been decided.
-    pub fn is_open_in(&self, record: &Record) -> bool {
+    pub fn is_undecided_in(&self, record: &Record) -> bool {
         record.revision() < self.revision
     }
 
@@ -144,7 +144,7 @@ impl Proposal {
     }
 
     /// Readies it to be proposed in a later round, in which its old stamps would pass for long dead.
-    pub fn restamp(&mut self, gc_epoch: GcEpoch) {
+    pub fn set_gc_epoch(&mut self, gc_epoch: GcEpoch) {
         self.records
             .iter_mut()
             .flat_map(|(_, record)| &mut record.clock.0)

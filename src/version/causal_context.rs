@@ -37,7 +37,7 @@ impl CausalContext {
     }
 
     /// Covers the chosen versions and what is dead, and spares the other versions.
-    pub fn of(record: &Record, chosen: impl Fn(&Version) -> bool) -> Self {
+    pub fn of_chosen_and_dead(record: &Record, chosen: impl Fn(&Version) -> bool) -> Self {
         let mut causal_context = Self::all_of(record);
         // From the latest back, so that each actor's entry ends up just below its first spared version.
         for spared in record
@@ -80,7 +80,7 @@ impl CausalContext {
 
     /// For clearing away the chosen versions. If any other stays, it covers nothing else: what is dead may have
     /// given way to that version, and must not go from a replica that it has yet to reach.
-    pub fn only(record: &Record, chosen: impl Fn(&Version) -> bool) -> Self {
+    pub fn of_chosen_only(record: &Record, chosen: impl Fn(&Version) -> bool) -> Self {
         if record.versions().iter().all(&chosen) {
             return Self::all_of(record);
         }

@@ -3,9 +3,10 @@
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Address, CausalContext, Dot, Expiry, GcEpoch, Header, Payload, Record, Role, Version, check_sum,
+    Address, CausalContext, Dot, Expiry, GcEpoch, Header, Payload, Record, Role, Version,
+    check_overflow,
 };
-use crate::protocol::WallTime;
+use crate::protocol::{Conflicts, WallTime};
 use crate::{Code, Error};
 
 const MAX_SIBLINGS: usize = 64;
@@ -30,11 +31,21 @@ pub enum Action {
     Overwrite(Payload, Expiry),
     /// Renews a collection's mark in this era, to last as long as any element does.
     #[serde(rename = "Mark")]
-    Marker(Role, u32, Expiry),
+    Marker {
+        role: Role,
+        generation: u32,
+        expiry: Expiry,
+    },
     /// Gives this era a lifetime, in place of all that the minter holds for it. Only the latest would count.
-    Lifetime(u32, Expiry),
+    Lifetime {
+        generation: u32,
+        expiry: Expiry,
+    },
     /// Adds to the minting actor's own total in this era.
-    Add(i64, u32),
+    Add {
+        by: i64,
+        generation: u32,
+    },
     /// Changes the lease of versions. It makes no dot, and so cannot undo a delete.
     Touch(Vec<Dot>, Expiry),
 }
@@ -71,9 +82,11 @@ impl Edit {
                 // `CausalContext::of` spares whatever a total replaced.
                 _ if staying.role() == Role::Counter => {}
                 // The new mark can stand for it, so that writes to a busy collection need not look for a minter.
-                Action::Marker(role, generation, expiry)
-                    if (staying.role(), staying.generation()) == (*role, *generation) =>
-                {
+                Action::Marker {
+                    role,
+                    generation,
+                    expiry,
+                } if (staying.role(), staying.generation()) == (*role, *generation) => {
                     *expiry = std::cmp::max_by_key(*expiry, staying.expiry, |expiry| expiry.end());
                 }
                 _ => beside.push(staying.dot),
@@ -81,7 +94,7 @@ impl Edit {
         }
         Self {
             address,
-            causal_context: CausalContext::of(head, chosen),
+            causal_context: CausalContext::of_chosen_and_dead(head, chosen),
             action,
             beside,
         }
@@ -147,16 +160,23 @@ impl Action {
             Self::Delete => return Ok(false),
             Self::Touch(ref dots, expiry) => return touch(record, dots, expiry).map(|()| false),
             Self::Put(ref payload, expiry) => {
-                if payload.traits.role == Role::Value && !record.versions().is_empty() {
-                    Header::of(record, now, false).check(Role::Value)?;
+                if payload.attributes.role == Role::Value && !record.versions().is_empty() {
+                    Header::of(record, now, Conflicts::Siblings).check(Role::Value)?;
                 }
                 (payload.clone(), expiry)
             }
             Self::Overwrite(ref payload, expiry) => {
-                record.take(|version| version.role() == payload.traits.role, gc_epoch);
+                record.take(
+                    |version| version.role() == payload.attributes.role,
+                    gc_epoch,
+                );
                 (payload.clone(), expiry)
             }
-            Self::Marker(role, generation, expiry) => {
+            Self::Marker {
+                role,
+                generation,
+                expiry,
+            } => {
                 let marks = record.take(
                     |version| (version.role(), version.generation()) == (role, generation),
                     gc_epoch,
@@ -167,24 +187,24 @@ impl Action {
                     .chain([expiry])
                     .max_by_key(|expiry| expiry.end());
                 (
-                    Payload::bare(role, generation),
+                    Payload::empty(role, generation),
                     Expiry::until(longest.and_then(|expiry| expiry.until)),
                 )
             }
-            Self::Lifetime(generation, expiry) => {
+            Self::Lifetime { generation, expiry } => {
                 record.take(
                     |version| {
                         (version.role(), version.generation()) == (Role::Lifetime, generation)
                     },
                     gc_epoch,
                 );
-                (Payload::bare(Role::Lifetime, generation), expiry)
+                (Payload::empty(Role::Lifetime, generation), expiry)
             }
-            Self::Add(by, generation) => {
+            Self::Add { by, generation } => {
                 let is_total = |version: &Version| {
                     (version.role(), version.generation()) == (Role::Counter, generation)
                 };
-                check_sum(
+                check_overflow(
                     record
                         .versions()
                         .iter()
@@ -202,7 +222,7 @@ impl Action {
                 (
                     Payload {
                         bytes,
-                        ..Payload::bare(Role::Counter, generation)
+                        ..Payload::empty(Role::Counter, generation)
                     },
                     Expiry::default(),
                 )
@@ -221,7 +241,7 @@ impl Action {
 }
 
 fn touch(record: &mut Record, dots: &[Dot], expiry: Expiry) -> Result<(), Error> {
-    check_heard(record, dots).map(|()| record.prolong(dots, expiry))
+    check_heard(record, dots).map(|()| record.update_expiry(dots, expiry))
 }
 
 /// The refusal sends the write on to another replica.

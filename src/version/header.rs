@@ -7,13 +7,13 @@
 use smallvec::SmallVec;
 
 use super::{Record, Role, Version};
-use crate::protocol::WallTime;
+use crate::protocol::{Conflicts, WallTime};
 use crate::{Code, Error};
 
 #[derive(Clone, Debug)]
 pub struct Header {
     /// The eras below this are over.
-    pub floor: u32,
+    pub oldest_generation: u32,
     /// The era of a write that is made now.
     pub generation: u32,
     /// When the collection or counter expires.
@@ -25,7 +25,7 @@ pub struct Header {
 
 impl Header {
     /// With a `single_winner`, only the latest value counts.
-    pub fn of(head: &Record, now: WallTime, single_winner: bool) -> Self {
+    pub fn of(head: &Record, now: WallTime, conflicts: Conflicts) -> Self {
         let with = |role| {
             head.versions()
                 .iter()
@@ -36,14 +36,14 @@ impl Header {
         let ended = |&generation: &u32| {
             lifetime(generation).is_some_and(|latest| latest.expiry.is_over(now))
         };
-        let floor = with(Role::Lifetime)
+        let oldest_generation = with(Role::Lifetime)
             .map(Version::generation)
             .filter(ended)
             .max()
             .map_or(0, |generation| generation + 1);
         let mut header = Self {
-            floor,
-            generation: floor,
+            oldest_generation,
+            generation: oldest_generation,
             until: None,
             types: SmallVec::new(),
             now,
@@ -56,7 +56,7 @@ impl Header {
             Role::List,
             Role::SortedSet,
         ] {
-            let counted = if role == Role::Value && single_winner {
+            let counted = if role == Role::Value && conflicts == Conflicts::Latest {
                 1
             } else {
                 usize::MAX
@@ -64,7 +64,7 @@ impl Header {
             let live = with(role)
                 .rev()
                 .take(counted)
-                .filter(|version| header.shows(version));
+                .filter(|version| header.is_visible(version));
             if let Some(generation) = live.map(Version::generation).max() {
                 header.types.push(role);
                 header.generation = header.generation.max(generation);
@@ -77,9 +77,9 @@ impl Header {
     }
 
     /// Whether a version of the head is neither expired nor of an era that is over.
-    pub fn shows(&self, version: &Version) -> bool {
+    pub fn is_visible(&self, version: &Version) -> bool {
         !version.expiry.is_over(self.now)
-            && (version.role().stands_alone() || version.generation() >= self.floor)
+            && (version.role().has_own_expiry() || version.generation() >= self.oldest_generation)
     }
 
     pub fn has(&self, role: Role) -> bool {
@@ -88,7 +88,7 @@ impl Header {
 
     /// A map, a set or a counter.
     pub fn has_collection(&self) -> bool {
-        self.types.iter().any(|role| !role.stands_alone())
+        self.types.iter().any(|role| !role.has_own_expiry())
     }
 
     /// Refuses to treat the key as a type that it does not have, unless it has none.
@@ -96,7 +96,7 @@ impl Header {
         self.types
             .first()
             .filter(|_| !self.has(role))
-            .map_or(Ok(()), |other| Err(other.is_not(role)))
+            .map_or(Ok(()), |other| Err(other.wrong_type_error(role)))
     }
 
     /// The value of the counter.
@@ -104,13 +104,13 @@ impl Header {
         let totals = head
             .versions()
             .iter()
-            .filter(|v| v.role() == Role::Counter && self.shows(v));
+            .filter(|v| v.role() == Role::Counter && self.is_visible(v));
         totals.map(Version::total).sum()
     }
 }
 
 /// Refuses an increment that would take a counter out of its range.
-pub fn check_sum(sum: i128, by: i64) -> Result<(), Error> {
+pub fn check_overflow(sum: i128, by: i64) -> Result<(), Error> {
     let after = sum + i128::from(by);
     // Concurrent increments can overshoot, and there must be a way back.
     if i64::try_from(after).is_ok() || after.abs() <= sum.abs() {

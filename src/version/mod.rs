@@ -24,11 +24,11 @@ mod record;
 mod tests;
 
 pub use address::{Address, AddressRange, Kind};
-pub use ballot::{Proposal, STRIDE, ballot_above};
+pub use ballot::{BALLOT_STRIDE, Proposal, ballot_above};
 pub use causal_context::CausalContext;
 pub use clock::{Actor, Dot, GcEpoch};
 pub use edit::{Action, Edit};
-pub use header::{Header, check_sum};
+pub use header::{Header, check_overflow};
 pub use payload::{Expiry, Payload, Role, Version};
 pub use record::Record;
 

@@ -24,12 +24,12 @@ pub struct Payload {
     pub bytes: Bytes,
     pub content_type: Option<String>,
     #[serde(default, skip_serializing_if = "is_default")]
-    pub traits: Traits,
+    pub attributes: Attributes,
 }
 
 /// All of these are the default for a short plain value, which so pays nothing for them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Traits {
+pub struct Attributes {
     pub role: Role,
     /// Which life of its collection it belongs to. When a collection expires, its next life begins.
     pub generation: u32,
@@ -69,12 +69,12 @@ pub struct Expiry {
 
 impl Role {
     /// Whether it has its own expiry, and no part in eras.
-    pub fn stands_alone(self) -> bool {
+    pub fn has_own_expiry(self) -> bool {
         matches!(self, Self::Value | Self::List | Self::SortedSet)
     }
 
     /// The refusal to treat a key of this type as another.
-    pub fn is_not(self, wanted: Self) -> Error {
+    pub fn wrong_type_error(self, wanted: Self) -> Error {
         let name = |role| format!("{role:?}").replace("dS", "d s").to_lowercase();
         Error::new(
             Code::WrongType,
@@ -85,11 +85,11 @@ impl Role {
 
 impl Version {
     pub fn role(&self) -> Role {
-        self.payload.traits.role
+        self.payload.attributes.role
     }
 
     pub fn generation(&self) -> u32 {
-        self.payload.traits.generation
+        self.payload.attributes.generation
     }
 
     /// The running total of a counter's version.
@@ -107,32 +107,32 @@ impl Payload {
         let packed =
             (bytes.len() >= SHORTEST_PACKED).then(|| lz4_flex::compress_prepend_size(&bytes));
         let packed = packed.filter(|packed| packed.len() <= bytes.len() / 8 * 7);
-        let traits = Traits {
+        let attributes = Attributes {
             packed: packed.is_some(),
-            ..Traits::default()
+            ..Attributes::default()
         };
         Self {
             bytes: packed.map_or(bytes, |packed| packed.into_boxed_slice().into()),
             content_type,
-            traits,
+            attributes,
         }
     }
 
     /// One with no bytes.
-    pub fn bare(role: Role, generation: u32) -> Self {
+    pub fn empty(role: Role, generation: u32) -> Self {
         Self {
-            traits: Traits {
+            attributes: Attributes {
                 role,
                 generation,
-                ..Traits::default()
+                ..Attributes::default()
             },
             ..Self::default()
         }
     }
 
     /// The bytes as the client gave them.
-    pub fn unpack(&self) -> Result<Bytes, Error> {
-        if !self.traits.packed {
+    pub fn decompressed(&self) -> Result<Bytes, Error> {
+        if !self.attributes.packed {
             return Ok(self.bytes.clone());
         }
         let damaged = |error| {

@@ -66,7 +66,7 @@ impl Record {
             .iter()
             .filter(|version| version.expiry.serial > 0)
         {
-            self.prolong(&[theirs.dot], theirs.expiry);
+            self.update_expiry(&[theirs.dot], theirs.expiry);
         }
         self.versions.extend(
             other
@@ -130,7 +130,7 @@ impl Record {
     }
 
     /// Gives the lease to those of the versions that are live, unless they have a later one.
-    pub(super) fn prolong(&mut self, dots: &[Dot], expiry: Expiry) {
+    pub(super) fn update_expiry(&mut self, dots: &[Dot], expiry: Expiry) {
         for version in self
             .versions
             .iter_mut()
@@ -151,7 +151,10 @@ impl Record {
     /// Forgets the actors that have had no live version since before `horizon`.
     pub fn trim(&mut self, horizon: GcEpoch) {
         // While there is a proposal, only that entry shows whether it was committed.
-        let (versions, witness) = (&self.versions, self.proposed_in().map(|_| Actor::DECIDED));
+        let (versions, witness) = (
+            &self.versions,
+            self.accepted_ballot().map(|_| Actor::DECIDED),
+        );
         let is_needed =
             |actor| witness == Some(actor) || versions.iter().any(|v| v.dot.actor == actor);
         self.clock
@@ -176,7 +179,7 @@ impl Record {
 
     /// What can be kept of a record from a restored disk: what `own` actors wrote, and knowledge of
     /// deaths. Anyone else's live version may have been deleted and reaped since.
-    pub fn salvage(&mut self, own: impl Fn(Actor) -> bool, gc_epoch: GcEpoch) {
+    pub fn retain_own_writes(&mut self, own: impl Fn(Actor) -> bool, gc_epoch: GcEpoch) {
         let versions = &self.versions;
         self.clock.0.retain(|entry| {
             own(entry.actor) || versions.iter().all(|v| v.dot.actor != entry.actor)
@@ -190,7 +193,7 @@ impl Record {
 
     /// Drops the bytes of every value, for a reader that needs only to know what there is. The
     /// result must never be stored.
-    pub fn metadata_only(&mut self) {
+    pub fn strip_values(&mut self) {
         for version in self
             .versions
             .iter_mut()

@@ -167,7 +167,7 @@ fn play(steps: &[Step]) -> Vec<(Record, History)> {
                     .iter()
                     .map(|version| version.dot)
                     .collect();
-                record.prolong(
+                record.update_expiry(
                     &dots,
                     Expiry {
                         serial,
@@ -206,7 +206,7 @@ proptest! {
     fn a_context_of_some_versions_kills_just_those(steps in steps(), pick: prop::sample::Index, mask: u64) {
         let mut record = pick.get(&play(&steps)).0.clone();
         let spared: BTreeSet<u64> = live(&record).into_iter().filter(|counter| mask >> counter & 1 == 0).collect();
-        let causal_context = CausalContext::of(&record, |version| !spared.contains(&version.dot.counter));
+        let causal_context = CausalContext::of_chosen_and_dead(&record, |version| !spared.contains(&version.dot.counter));
         prop_assert_eq!(CausalContext::decode(&causal_context.encode(7), 7), Some(causal_context.clone()));
         record.discard(&causal_context, GcEpoch(0));
         prop_assert_eq!(live(&record), spared);
@@ -266,7 +266,10 @@ fn a_context_that_spares_a_total_spares_the_one_before_it() {
     let (mut behind, mut ahead) = (Record::default(), Record::default());
     behind.add(total(1), GcEpoch(0));
     ahead.add(total(2), GcEpoch(0));
-    behind.discard(&CausalContext::of(&ahead, |_| false), GcEpoch(0));
+    behind.discard(
+        &CausalContext::of_chosen_and_dead(&ahead, |_| false),
+        GcEpoch(0),
+    );
     assert_eq!(live(&behind), BTreeSet::from([1]));
 }
 
@@ -278,7 +281,7 @@ fn clearing_a_version_away_spares_what_its_sibling_replaced() {
     let mut ahead = behind.clone();
     write(&mut ahead, &causal_context, 13, 3, 0);
     behind.discard(
-        &CausalContext::only(&ahead, |version| version.dot.counter == 2),
+        &CausalContext::of_chosen_only(&ahead, |version| version.dot.counter == 2),
         GcEpoch(0),
     );
     assert_eq!(live(&behind), BTreeSet::from([1]));
@@ -292,7 +295,7 @@ fn bare(role: Role, actor: u64, counter: u64) -> Version {
     };
     Version {
         dot,
-        payload: Payload::bare(role, 0),
+        payload: Payload::empty(role, 0),
         expiry: Expiry::default(),
     }
 }
@@ -311,11 +314,21 @@ fn mint(
 
 #[test]
 fn a_head_is_edited_only_by_a_replica_that_has_what_stays() {
-    let mark = || Action::Marker(Role::Map, 0, Expiry::default());
+    let mark = || Action::Marker {
+        role: Role::Map,
+        generation: 0,
+        expiry: Expiry::default(),
+    };
     for (role, action) in [
         (Role::Map, Action::Delete),
         (Role::Lifetime, mark()),
-        (Role::Lifetime, Action::Add(1, 0)),
+        (
+            Role::Lifetime,
+            Action::Add {
+                by: 1,
+                generation: 0,
+            },
+        ),
     ] {
         let mut behind = Record::default();
         behind.add(bare(role, 11, 1), GcEpoch(0));
@@ -337,7 +350,11 @@ fn a_head_is_edited_only_by_a_replica_that_has_what_stays() {
 fn a_new_mark_lasts_as_long_as_one_that_its_minter_lacks() {
     let (mut behind, mut ahead) = (Record::default(), Record::default());
     ahead.add(bare(Role::Map, 12, 1), GcEpoch(0));
-    let brief = Action::Marker(Role::Map, 0, Expiry::until(Some(WallTime(5))));
+    let brief = Action::Marker {
+        role: Role::Map,
+        generation: 0,
+        expiry: Expiry::until(Some(WallTime(5))),
+    };
     mint(
         &mut behind,
         &Edit::of_head(Address::head(b"k"), &ahead, |_| false, brief),
@@ -357,7 +374,7 @@ fn salvage_keeps_own_writes_and_kills_nothing_else() {
     write(&mut theirs, &CausalContext::default(), 11, 1, 0);
     let mut ours = theirs.clone();
     write(&mut ours, &CausalContext::default(), 12, 2, 0);
-    ours.salvage(|actor| actor == Actor(12), GcEpoch(9));
+    ours.retain_own_writes(|actor| actor == Actor(12), GcEpoch(9));
     assert_eq!(live(&ours), BTreeSet::from([2]));
     assert_eq!(live(&merged(&ours, &theirs)), BTreeSet::from([1, 2]));
 }

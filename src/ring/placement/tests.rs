@@ -20,7 +20,11 @@ fn preference_lists_match_the_slow_rule_for_1_to_100_nodes() {
             let ring = Ring::new(seats.clone(), owners.collect::<Vec<_>>());
             for partition in ring.each_partition() {
                 let list = slow_preference(&ring, partition);
-                assert_eq!(ring.preference(partition), list, "{partition} of {ring:?}");
+                assert_eq!(
+                    ring.preference_list(partition),
+                    list,
+                    "{partition} of {ring:?}"
+                );
                 for n in 1..=MAX_REPLICAS {
                     assert_eq!(ring.replicas(partition, n), &list[..n.min(list.len())]);
                 }
@@ -51,7 +55,7 @@ fn windows_of_every_width_hold_the_homes() {
             let windows = ReplicaWindow::all(&ring.owners, &ring_member::zones(&ring.seats), n);
             for (partition, window) in ring.each_partition().zip(windows) {
                 let held: BTreeSet<_> = window
-                    .seats()
+                    .members()
                     .iter()
                     .map(|&i| ring.seats[i as usize].node)
                     .collect();
@@ -72,7 +76,7 @@ fn random_joins_and_leaves_never_double_a_node_or_needlessly_a_zone() {
             seed % 2 == 0,
         );
         let mut seats = vec![seat(0, zones)];
-        let mut ring = Ring::found(partitions, seats[0].clone());
+        let mut ring = Ring::bootstrap(partitions, seats[0].clone());
         for i in (1..60).step_by(3) {
             for _ in 0..dice.pick(&[0, 0, 1, 1, 3]).min(seats.len()) {
                 seats.swap_remove(dice.below(seats.len()));
@@ -85,7 +89,7 @@ fn random_joins_and_leaves_never_double_a_node_or_needlessly_a_zone() {
                 });
             }
             ring = ring.plan(&seats, n);
-            assert_eq!(ring.seats(), ring_member::normalized(seats.clone()));
+            assert_eq!(ring.members(), ring_member::normalized(seats.clone()));
             assert_spread(&ring, n);
         }
     }
@@ -93,7 +97,7 @@ fn random_joins_and_leaves_never_double_a_node_or_needlessly_a_zone() {
 
 #[test]
 fn joins_and_leaves_stay_balanced_and_move_little() {
-    let mut ring = Ring::found(1024, seat(0, 0));
+    let mut ring = Ring::bootstrap(1024, seat(0, 0));
     let (mut joins, mut leaves) = (Vec::new(), Vec::new());
     for nodes in [1, 5, 11, 26, 45, 70, 96] {
         let mut seats: Vec<RingMember> = (0..nodes).map(|i| seat(i, 0)).collect();
@@ -118,7 +122,7 @@ fn joins_and_leaves_stay_balanced_and_move_little() {
 fn many_nodes_can_join_at_once() {
     for (nodes, zones) in [(30, 3), (100, 0), (100, 5)] {
         let seats: Vec<RingMember> = (0..nodes).map(|i| seat(i, zones)).collect();
-        let ring = Ring::found(1024, seat(0, zones)).plan(&seats, 3);
+        let ring = Ring::bootstrap(1024, seat(0, zones)).plan(&seats, 3);
         assert_balanced(&ring);
         assert_spread(&ring, 3);
     }
@@ -179,7 +183,7 @@ fn loads_follow_weights_as_far_as_zones_allow() {
             weight,
         };
         let seats: Vec<RingMember> = case.iter().zip(0..).map(seat).collect();
-        let ring = Ring::found(400, seats[0].clone()).plan(&seats, 3);
+        let ring = Ring::bootstrap(400, seats[0].clone()).plan(&seats, 3);
         assert_spread(&ring, 3);
         let loads = loads(&ring, 3);
         let is_fair = loads
@@ -193,7 +197,7 @@ fn loads_follow_weights_as_far_as_zones_allow() {
 #[test]
 fn a_new_weight_moves_little() {
     let mut seats: Vec<RingMember> = (0..9).map(|i| seat(i, 0)).collect();
-    let before = Ring::found(1024, seat(0, 0)).plan(&seats, 3);
+    let before = Ring::bootstrap(1024, seat(0, 0)).plan(&seats, 3);
     seats[4].weight = 2;
     let after = before.plan(&seats, 3);
     assert!((after.share(seats[4].node, 3) - 0.2).abs() < 0.005);
@@ -202,7 +206,7 @@ fn a_new_weight_moves_little() {
 
 #[test]
 fn owners_are_even_while_every_node_holds_everything() {
-    let ring = Ring::found(1024, seat(0, 0)).plan(&[seat(0, 0), seat(1, 0), seat(2, 0)], 3);
+    let ring = Ring::bootstrap(1024, seat(0, 0)).plan(&[seat(0, 0), seat(1, 0), seat(2, 0)], 3);
     assert!(
         loads(&ring, 1).iter().all(|owned| owned.abs_diff(341) <= 2),
         "{:?}",
@@ -213,7 +217,7 @@ fn owners_are_even_while_every_node_holds_everything() {
 #[test]
 fn a_plan_is_the_same_everywhere() {
     let mut seats: Vec<RingMember> = (0..5).map(|i| seat(i, 4)).collect();
-    let first = Ring::found(16, seat(0, 4));
+    let first = Ring::bootstrap(16, seat(0, 4));
     let ring = first.plan(&seats, 3);
     // These may change with the planner, but not with the machine or the build.
     assert_eq!(
@@ -229,15 +233,18 @@ fn a_plan_is_the_same_everywhere() {
 #[test]
 fn a_replacement_takes_over_exactly_the_old_copies() {
     let seats: Vec<RingMember> = (0..6).map(|i| seat(i, 3)).collect();
-    let before = Ring::found(64, seat(0, 3)).plan(&seats, 3);
+    let before = Ring::bootstrap(64, seat(0, 3)).plan(&seats, 3);
     let (old, new) = (seats[2].node, seat(8, 3));
     let after = before.replace(old, new.clone());
     for partition in before.each_partition() {
         let renamed = before
-            .preference(partition)
+            .preference_list(partition)
             .into_iter()
             .map(|n| if n == old { new.node } else { n });
-        assert_eq!(after.preference(partition), renamed.collect::<Vec<_>>());
+        assert_eq!(
+            after.preference_list(partition),
+            renamed.collect::<Vec<_>>()
+        );
     }
 }
 
@@ -300,7 +307,7 @@ fn placement_figures() {
         let [mut small, mut large, mut joins, mut leaves, mut millis] = [const { Vec::new() }; 5];
         for first in (0..5).map(|run| run * 1000) {
             let all: Vec<RingMember> = (first..first + 100).map(layout).collect();
-            let mut ring = Ring::found(1024, all[0].clone());
+            let mut ring = Ring::bootstrap(1024, all[0].clone());
             for seats in (2..=100)
                 .map(|end| &all[..end])
                 .chain((1..100).map(|start| &all[start..]))

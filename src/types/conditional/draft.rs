@@ -197,7 +197,7 @@ impl<'a> CasBatch<'a> {
         // Any write replaces a list or sorted set, so no other type may pass for being beside one.
         match (takes_any, roots) {
             (true, _) => Ok((roots.unwrap_or(Role::Value), header.has_collection())),
-            (false, Some(roots)) if roots != wanted => Err(roots.is_not(wanted)),
+            (false, Some(roots)) if roots != wanted => Err(roots.wrong_type_error(wanted)),
             (false, _) => header.check(wanted).map(|()| (wanted, false)),
         }
     }
@@ -269,11 +269,11 @@ impl<'a> CasBatch<'a> {
             Effect::Write(payload, expiry) => Some((payload, expiry)),
         };
         if let Some((payload, _)) = &mut content {
-            payload.traits.generation = job.generations.1;
+            payload.attributes.generation = job.generations.1;
         }
         let goes_on = content
             .as_ref()
-            .filter(|(payload, _)| payload.traits.role != Role::Value);
+            .filter(|(payload, _)| payload.attributes.role != Role::Value);
         let next_life = goes_on
             .map(|(payload, _)| TreeRoots::decode(payload))
             .transpose()?
@@ -284,7 +284,7 @@ impl<'a> CasBatch<'a> {
             .transpose()?;
         if let Some(old) = old.filter(|old| old.has_nodes() && Some(old.life) != next_life) {
             // It has expired already, so `expiry` finds it, and removes the nodes that it names.
-            let address = Address::under(Kind::OrphanedTree, &job.address.key())
+            let address = Address::prefix(Kind::OrphanedTree, &job.address.key())
                 .join(&old.life.to_be_bytes());
             let marker = (Payload::default(), Expiry::until(Some(WallTime(0))));
             self.beside
@@ -297,7 +297,8 @@ impl<'a> CasBatch<'a> {
         let replaced = |version: &Version| {
             version.dot.actor == Actor::DECIDED || takes_values && version.role() == Role::Value
         };
-        let mut news = CausalContext::of(&self.record, replaced).into_tombstone(self.gc_epoch);
+        let mut news =
+            CausalContext::of_chosen_and_dead(&self.record, replaced).into_tombstone(self.gc_epoch);
         news.decide(revision, content, self.gc_epoch);
         self.record.merge(&news);
         self.news.merge(&news);
@@ -310,7 +311,7 @@ fn only_one(live: &[Version]) -> Result<Option<Value>, Error> {
     match live {
         [] => Ok(None),
         [only] => Ok(Some(Value {
-            bytes: only.payload.unpack()?,
+            bytes: only.payload.decompressed()?,
             content_type: only.payload.content_type.clone(),
         })),
         _ => {

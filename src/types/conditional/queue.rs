@@ -14,7 +14,7 @@ use crate::coordinator::{PreparedBallot, Proposer};
 use crate::env::Mark;
 use crate::protocol::Decision;
 use crate::types::{Key, Keyspace, Scope};
-use crate::version::{Address, GcEpoch, STRIDE};
+use crate::version::{Address, BALLOT_STRIDE, GcEpoch};
 use crate::{Code, Error};
 
 const MAX_WAITING: usize = 4096;
@@ -210,7 +210,7 @@ impl Queues {
 
     fn take(&self, place: &Place) -> Vec<Waiter> {
         let (mut queues, mut taken, mut bytes) = (self.lock(place), Vec::new(), 0);
-        while taken.len() < STRIDE as usize
+        while taken.len() < BALLOT_STRIDE as usize
             && bytes < MAX_SHARED_BYTES
             && let Some(waiter) = queues.get_mut(place).and_then(VecDeque::pop_front)
         {

@@ -74,7 +74,7 @@ impl Key<'_> {
         let cell = self.cell(role, None, true).await?;
         (job.address, job.generations) = (
             self.element(role, name)?,
-            (cell.header.floor, cell.header.generation),
+            (cell.header.oldest_generation, cell.header.generation),
         );
         let (address, is_write, expiry) =
             (job.address.clone(), job.step.is_write(), self.expiry(ttl)?);
@@ -83,7 +83,11 @@ impl Key<'_> {
             let mark = self.head_edit(
                 &cell.record,
                 &cell.header,
-                Action::Marker(role, cell.header.generation, expiry),
+                Action::Marker {
+                    role,
+                    generation: cell.header.generation,
+                    expiry,
+                },
                 false,
             );
             self.write(vec![mark], None, &cell.responsive)
@@ -149,7 +153,7 @@ impl Key<'_> {
         };
         let mut payload = value.map(payload).transpose()?;
         if let Some(payload) = &mut payload {
-            (payload.traits.generation, payload.traits.time) = (
+            (payload.attributes.generation, payload.attributes.time) = (
                 job.generations.1,
                 Some(crate::protocol::WallTime(decision.revision)),
             );

@@ -290,7 +290,7 @@ impl<'a> Trees<'a> {
     }
 
     fn address(&self, id: u64) -> Address {
-        Address::under(Kind::Node, &self.key.head.key())
+        Address::prefix(Kind::TreeNode, &self.key.head.key())
             .join(&[self.roots.life.to_be_bytes(), id.to_be_bytes()].concat())
     }
 }
@@ -325,7 +325,7 @@ impl TreeRoots {
 
     pub fn encode(&self, role: Role) -> Payload {
         let mut payload = encode(self);
-        payload.traits.role = role;
+        payload.attributes.role = role;
         payload
     }
 
@@ -429,5 +429,5 @@ fn decode<T: DeserializeOwned>(payload: &Payload) -> Result<T, Error> {
             format!("a part of the collection cannot be read: {cause}"),
         )
     };
-    rmp_serde::from_slice(&payload.unpack()?).map_err(damaged)
+    rmp_serde::from_slice(&payload.decompressed()?).map_err(damaged)
 }
