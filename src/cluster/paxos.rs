@@ -52,7 +52,7 @@ impl Vote {
         if env.planted(Bug::ForgetPromise) {
             return Ok(Self::default());
         }
-        Ok(store.note(VOTE)?.unwrap_or_default())
+        Ok(store.metadata(VOTE)?.unwrap_or_default())
     }
 
     fn highest_counter(&self) -> u64 {

@@ -76,17 +76,17 @@ impl Cluster {
         address: Arc<str>,
         seeds: Vec<String>,
     ) -> Result<Arc<Self>, DiskError> {
-        let me = store.note(IDENTITY)?.unwrap_or_else(|| {
+        let me = store.metadata(IDENTITY)?.unwrap_or_else(|| {
             let me = NodeId(env.random());
             store.set_metadata(IDENTITY, &me);
             me
         });
         store.sync_metadata().await?;
         let view = store
-            .note(Self::CONFIG)?
+            .metadata(Self::CONFIG)?
             .map(|config| Arc::new(View::new(me, config, None)));
         let seeds = if seeds.is_empty() {
-            store.note(SEEDS)?.unwrap_or_default()
+            store.metadata(SEEDS)?.unwrap_or_default()
         } else {
             seeds
         };

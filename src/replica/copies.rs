@@ -14,7 +14,7 @@ use crate::cluster::{Cluster, View};
 use crate::config::Shard;
 use crate::env::{Bug, Env, Mark};
 use crate::storage::format::{self, RecordSet};
-use crate::storage::{DiskError, Lane, Store};
+use crate::storage::{DiskError, Growth, StagingArea, Store};
 use crate::transport::{Fence, PeerError, Write};
 use crate::version::{Action, Actor, Address, CausalContext, Dot, GcEpoch, Kind, Record, Records};
 use crate::{Code, Error};
@@ -68,7 +68,7 @@ impl Replica {
     ) -> Result<Arc<Self>, DiskError> {
         let replica = Arc::new(Self {
             replica_state: ArcSwap::from_pointee(
-                store.note(ReplicaState::METADATA)?.unwrap_or_default(),
+                store.metadata(ReplicaState::METADATA)?.unwrap_or_default(),
             ),
             stripes: std::array::from_fn(|_| Mutex::default()),
             amending: Mutex::default(),
@@ -209,7 +209,7 @@ impl Replica {
     /// Resolves once all that was written to the shard so far is on disk.
     pub fn sync(&self, shard: Shard) -> impl Future<Output = Result<(), DiskError>> + use<> {
         let (synced, hasty) = (
-            self.store.sync(Lane::of(shard.partition)),
+            self.store.sync(StagingArea::of(shard.partition)),
             self.env().planted(Bug::AckBeforeSync),
         );
         async move { if hasty { Ok(()) } else { synced.await } }
@@ -276,7 +276,12 @@ impl Replica {
         let grows = changed.iter().any(|(old, (at, new))| {
             !at.is(Kind::BallotFloor) && new.versions().iter().any(|v| !old.covers(v.dot))
         });
-        self.store.admit(grows)?;
+        let growth = if grows {
+            Growth::Grows
+        } else {
+            Growth::DoesNotGrow
+        };
+        self.store.admit(growth)?;
         let mut writes = SmallVec::<[_; 2]>::new();
         for (old, (address, new)) in changed {
             state.tree.replace(address, old, new);
@@ -287,7 +292,7 @@ impl Replica {
                 writes.extend(replica_state.index_entry(shard, address, old.is_empty()));
             }
         }
-        self.store.stage(Lane::of(shard.partition), writes);
+        self.store.stage(StagingArea::of(shard.partition), writes);
         Ok((news, true))
     }
 
@@ -311,7 +316,7 @@ impl Replica {
         );
         let unlisting = replica_state.index_entry(shard, address, false);
         self.store.stage(
-            Lane::of(shard.partition),
+            StagingArea::of(shard.partition),
             unlisting.into_iter().chain([removal]),
         );
         state.renewals += 1;
@@ -328,7 +333,7 @@ impl Replica {
         address: &Address,
     ) -> Result<Option<Record>, DiskError> {
         let key = format::record_key(record_set, shard, address.as_bytes());
-        let value = self.store.get(Lane::of(shard.partition), &key)?;
+        let value = self.store.get(StagingArea::of(shard.partition), &key)?;
         Ok(value.map_or_else(
             || Some(Record::default()),
             |value| format::decode(&key, &value),

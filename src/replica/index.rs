@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::{Replica, ReplicaState};
 use crate::config::Shard;
 use crate::protocol::NamespaceId;
-use crate::storage::{Lane, Write, format};
+use crate::storage::{Growth, StagingArea, Write, format};
 use crate::transport::{PeerError, Span};
 use crate::version::{Address, Kind};
 
@@ -55,7 +55,7 @@ impl Replica {
         let _stripe = self.lock(span.shard);
         let replica_state = self.replica_state();
         super::serve::known_shard(&*self.cluster.member()?, span.shard)?;
-        self.store.admit(true)?;
+        self.store.admit(Growth::Grows)?;
         let page = self.walk(replica_state.record_set, span, |_, _| (Some(()), true))?;
         let addresses = page
             .items
@@ -64,7 +64,8 @@ impl Replica {
             .chain(&page.damaged);
         let entries =
             addresses.filter_map(|address| replica_state.index_entry(span.shard, address, true));
-        self.store.stage(Lane::of(span.shard.partition), entries);
+        self.store
+            .stage(StagingArea::of(span.shard.partition), entries);
         Ok((page.looks, page.resume))
     }
 

@@ -10,7 +10,7 @@ use super::{Replica, ReplicaState};
 use crate::config::Shard;
 use crate::env::Mark;
 use crate::storage::format::{self, RecordSet};
-use crate::storage::{DiskError, Lane, Write};
+use crate::storage::{DiskError, StagingArea, Write};
 use crate::transport::Span;
 use crate::version::{Actor, GcEpoch};
 
@@ -43,8 +43,9 @@ impl Replica {
         );
         self.env().mark(Mark::Quarantined);
         self.store.together(|| {
-            kept.into_iter()
-                .for_each(|(shard, writes)| self.store.stage(Lane::of(shard.partition), writes));
+            kept.into_iter().for_each(|(shard, writes)| {
+                self.store.stage(StagingArea::of(shard.partition), writes)
+            });
             self.amend(|replica_state| {
                 replica_state.record_set = replica_state.record_set.next();
                 replica_state.indexes.clear();

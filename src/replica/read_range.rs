@@ -5,7 +5,7 @@ use std::ops::{Bound, ControlFlow};
 use super::Replica;
 use crate::config::Shard;
 use crate::storage::format::{self, RecordSet, SHARD_PREFIX};
-use crate::storage::{Direction, DiskError, Lane};
+use crate::storage::{Direction, DiskError, StagingArea};
 use crate::transport::{Fence, PeerError, RangePage, RangeQuery};
 use crate::version::{Address, AddressRange, Record};
 
@@ -45,7 +45,7 @@ impl Replica {
             self.visit(
                 record_set,
                 shard,
-                [Lane::of(shard.partition)],
+                [StagingArea::of(shard.partition)],
                 range,
                 |key, value| {
                     let address = Address::from_bytes(&key[SHARD_PREFIX..]);
@@ -89,7 +89,7 @@ impl Replica {
         &self,
         record_set: RecordSet,
         shard: Shard,
-        lanes: impl IntoIterator<Item = Lane>,
+        areas: impl IntoIterator<Item = StagingArea>,
         range: &AddressRange,
         mut visit: impl FnMut(&[u8], &[u8]) -> ControlFlow<()>,
     ) -> Result<(), DiskError> {
@@ -101,7 +101,7 @@ impl Replica {
             Direction::Forward
         };
         let range = (Bound::Included(&start[..]), Bound::Excluded(&end[..]));
-        self.store.scan(lanes, range, direction, &mut visit)
+        self.store.scan(areas, range, direction, &mut visit)
     }
 }
 

@@ -11,7 +11,7 @@ use crate::config::Shard;
 use crate::env::Mark;
 use crate::protocol::NamespaceId;
 use crate::storage::format::{self, RecordSet, SHARD_PREFIX};
-use crate::storage::{DiskError, Lane};
+use crate::storage::{DiskError, StagingArea};
 use crate::transport::{Fence, PeerError, RangePage};
 use crate::version::{Address, AddressRange};
 
@@ -99,7 +99,7 @@ impl Replica {
         self.visit(
             record_set,
             format::index_of(namespace),
-            Lane::all(),
+            StagingArea::all(),
             range,
             |key, _| {
                 let address = Address::from_bytes(&key[SHARD_PREFIX..]);
@@ -129,7 +129,7 @@ impl Replica {
             self.visit(
                 record_set,
                 shard,
-                [Lane::of(shard.partition)],
+                [StagingArea::of(shard.partition)],
                 &narrowed,
                 |key, _| {
                     let address = Address::from_bytes(&key[SHARD_PREFIX..]);

@@ -9,7 +9,7 @@ use super::{Replica, Summary};
 use crate::config::Shard;
 use crate::env::Mark;
 use crate::protocol::{NamespaceId, Partition, WallTime};
-use crate::storage::{Direction, DiskError, Lane, format};
+use crate::storage::{Direction, DiskError, StagingArea, format};
 use crate::transport::{Fence, PeerError, Span};
 use crate::version::{Address, GcEpoch, Record};
 
@@ -142,7 +142,7 @@ impl Replica {
         // With nothing staged, any lane shows the whole range, and can take the deletes.
         let (range, lane) = (
             (Bound::Included(&start[..]), Bound::Excluded(&end[..])),
-            Lane::of(Partition(0)),
+            StagingArea::of(Partition(0)),
         );
         self.store
             .scan([lane], range, Direction::Forward, &mut |key, _| {

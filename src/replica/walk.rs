@@ -5,7 +5,7 @@ use std::ops::{Bound, ControlFlow};
 use super::Replica;
 use super::tree::leaf_of;
 use crate::storage::format::{self, RecordSet, SHARD_PREFIX};
-use crate::storage::{Direction, DiskError, Lane};
+use crate::storage::{Direction, DiskError, StagingArea};
 use crate::transport::{Fence, PeerError, Span};
 use crate::version::{Address, Record};
 
@@ -106,7 +106,7 @@ impl Replica {
         };
         let mut looked_bytes = 0;
         self.store.scan(
-            [Lane::of(span.shard.partition)],
+            [StagingArea::of(span.shard.partition)],
             range,
             Direction::Forward,
             &mut |key, value| {

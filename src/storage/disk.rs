@@ -54,10 +54,17 @@ pub trait Disk: Send + Sync + 'static {
     /// Whether so little space is left that only writes which free some should be taken.
     fn is_full(&self) -> bool;
 
-    /// The free and the total bytes of its filesystem, if it is on one.
-    fn space(&self) -> Option<(u64, u64)> {
+    /// `None` if the disk is not on a filesystem.
+    fn space(&self) -> Option<DiskSpace> {
         None
     }
+}
+
+/// The room on a disk's filesystem.
+#[derive(Clone, Copy, Debug)]
+pub struct DiskSpace {
+    pub free_bytes: u64,
+    pub total_bytes: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]

@@ -28,7 +28,7 @@ use super::filtered::Filtered;
 use super::layers::Layers;
 use super::log::Log;
 use super::space::Space;
-use super::{Direction, Disk, DiskError, KeyRange, Visitor, Write};
+use super::{Direction, Disk, DiskError, DiskSpace, KeyRange, Visitor, Write};
 
 const LOGS: [&str; 2] = ["log.0", "log.1"];
 /// fjall takes neither longer keys nor empty ones.
@@ -177,12 +177,11 @@ impl Disk for DurableDisk {
         self.shared.space.is_full()
     }
 
-    fn space(&self) -> Option<(u64, u64)> {
-        self.shared
-            .space
-            .free()
-            .ok()
-            .zip(self.shared.space.size().ok())
+    fn space(&self) -> Option<DiskSpace> {
+        Some(DiskSpace {
+            free_bytes: self.shared.space.free().ok()?,
+            total_bytes: self.shared.space.size().ok()?,
+        })
     }
 }
 

@@ -20,7 +20,7 @@ mod table;
 mod tests;
 
 pub use data_dir::DataDir;
-pub use disk::{Direction, Disk, DiskError, KeyRange, Visitor, Write};
+pub use disk::{Direction, Disk, DiskError, DiskSpace, KeyRange, Visitor, Write};
 pub use engine::EngineKind;
 pub use memory::MemoryDisk;
-pub use store::{Lane, Store};
+pub use store::{Growth, Store, Stripe};

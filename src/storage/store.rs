@@ -21,11 +21,11 @@ use tokio::sync::{Notify, oneshot};
 
 use super::disk::is_empty;
 use super::table::overlay;
-use super::{Direction, Disk, DiskError, KeyRange, Visitor, Write, format};
+use super::{Direction, Disk, DiskError, DiskSpace, KeyRange, Visitor, Write, format};
 use crate::env::{Env, Mark};
 use crate::protocol::Partition;
 
-const DATA_LANES: usize = 16;
+const DATA_STRIPES: usize = 16;
 /// Writes are refused while this much waits for the disk.
 const MAX_STAGED_BYTES: usize = 64 << 20;
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
@@ -34,28 +34,35 @@ type Waiter = oneshot::Sender<Result<(), DiskError>>;
 
 /// One of several staging areas, so that threads seldom meet. A key always uses the same one.
 #[derive(Clone, Copy, Debug)]
-pub struct Lane(usize);
+pub struct Stripe(usize);
 
-impl Lane {
+impl Stripe {
     /// Drained last, so a note staged before a record is never committed after it.
-    const NOTES: Self = Self(DATA_LANES);
+    const METADATA: Self = Self(DATA_STRIPES);
 
     pub fn of(partition: Partition) -> Self {
-        Self(usize::from(partition.0) % DATA_LANES)
+        Self(usize::from(partition.0) % DATA_STRIPES)
     }
 
     /// Those of the partitions.
     pub fn all() -> impl Iterator<Item = Self> {
-        (0..DATA_LANES).map(Self)
+        (0..DATA_STRIPES).map(Self)
     }
+}
+
+/// Whether a write makes the stored data larger. A full disk refuses only the writes that do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Growth {
+    Grows,
+    DoesNotGrow,
 }
 
 pub struct Store {
     disk: Arc<dyn Disk>,
-    lanes: [Mutex<Staged>; DATA_LANES + 1],
-    /// Held while a batch is gathered from the lanes.
+    stripes: [Mutex<Staged>; DATA_STRIPES + 1],
+    /// Held while a batch is gathered from the stripes.
     gathering: Mutex<()>,
-    /// Those who wait for every lane.
+    /// Those who wait for every stripe.
     barrier: Mutex<Vec<Waiter>>,
     staged_bytes: AtomicUsize,
     failure: ArcSwapOption<DiskError>,
@@ -75,7 +82,7 @@ impl Store {
     pub fn start(env: &Env, disk: Arc<dyn Disk>) -> Arc<Self> {
         let store = Arc::new(Self {
             disk,
-            lanes: Default::default(),
+            stripes: Default::default(),
             gathering: Mutex::default(),
             barrier: Mutex::default(),
             staged_bytes: AtomicUsize::new(0),
@@ -86,8 +93,8 @@ impl Store {
         store
     }
 
-    pub fn get(&self, lane: Lane, key: &[u8]) -> Result<Option<Bytes>, DiskError> {
-        let staged = self.lanes[lane.0].lock();
+    pub fn get(&self, stripe: Stripe, key: &[u8]) -> Result<Option<Bytes>, DiskError> {
+        let staged = self.stripes[stripe.0].lock();
         if let Some(value) = staged.fresh.get(key).or_else(|| staged.committing.get(key)) {
             return Ok(value.clone());
         }
@@ -95,10 +102,10 @@ impl Store {
         self.disk.get(key)
     }
 
-    /// Visits a range that lies within these lanes, staged writes included.
+    /// Visits a range that lies within these stripes, staged writes included.
     pub fn scan(
         &self,
-        lanes: impl IntoIterator<Item = Lane>,
+        stripes: impl IntoIterator<Item = Stripe>,
         range: KeyRange,
         direction: Direction,
         visit: &mut Visitor,
@@ -107,12 +114,12 @@ impl Store {
             return Ok(());
         }
         let mut staged = BTreeMap::new();
-        for lane in lanes {
-            let lane = self.lanes[lane.0].lock();
-            let both = lane
+        for stripe in stripes {
+            let stripe = self.stripes[stripe.0].lock();
+            let both = stripe
                 .committing
                 .range::<[u8], _>(range)
-                .chain(lane.fresh.range::<[u8], _>(range));
+                .chain(stripe.fresh.range::<[u8], _>(range));
             staged.extend(both.map(|(key, value)| (key.clone(), value.clone())));
         }
         let mut staged = staged.into_iter();
@@ -126,16 +133,16 @@ impl Store {
         self.disk.is_full()
     }
 
-    pub fn space(&self) -> Option<(u64, u64)> {
+    pub fn space(&self) -> Option<DiskSpace> {
         self.disk.space()
     }
 
-    /// Whether a write of records should be taken now. One that `grows` the data needs free space.
-    pub fn admit(&self, grows: bool) -> Result<(), DiskError> {
+    /// Whether a write of records should be taken now.
+    pub fn admit(&self, growth: Growth) -> Result<(), DiskError> {
         if let Some(failure) = &*self.failure.load() {
             return Err(DiskError::clone(failure));
         }
-        if grows && self.disk.is_full() {
+        if growth == Growth::Grows && self.disk.is_full() {
             return Err(DiskError::Full);
         }
         if self.staged_bytes.load(Relaxed) > MAX_STAGED_BYTES {
@@ -145,8 +152,8 @@ impl Store {
     }
 
     /// The writes become visible now, and reach the disk together.
-    pub fn stage(&self, lane: Lane, writes: impl IntoIterator<Item = Write>) {
-        let mut staged = self.lanes[lane.0].lock();
+    pub fn stage(&self, stripe: Stripe, writes: impl IntoIterator<Item = Write>) {
+        let mut staged = self.stripes[stripe.0].lock();
         for (key, value) in writes {
             let bytes = key.len() + value.as_ref().map_or(0, Bytes::len);
             staged.fresh_bytes += bytes;
@@ -157,16 +164,16 @@ impl Store {
         self.work.notify_one();
     }
 
-    /// All that `stage` stages, in whatever lanes, reaches the disk together.
+    /// All that `stage` stages, in whatever stripes, reaches the disk together.
     pub fn together<T>(&self, stage: impl FnOnce() -> T) -> T {
         let _gathering = self.gathering.lock();
         stage()
     }
 
-    /// Resolves once everything staged in the lane so far is on disk.
-    pub fn sync(&self, lane: Lane) -> impl Future<Output = Result<(), DiskError>> + use<> {
+    /// Resolves once everything staged in the stripe so far is on disk.
+    pub fn sync(&self, stripe: Stripe) -> impl Future<Output = Result<(), DiskError>> + use<> {
         let (waiter, done) = oneshot::channel();
-        let mut staged = self.lanes[lane.0].lock();
+        let mut staged = self.stripes[stripe.0].lock();
         if staged.fresh.is_empty() && staged.committing.is_empty() {
             let _ = waiter.send(Ok(()));
         } else {
@@ -199,14 +206,14 @@ impl Store {
     }
 
     /// Reads one of the node's own notes, such as its identity or its vote.
-    pub fn note<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, DiskError> {
+    pub fn metadata<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, DiskError> {
         let key = format::metadata_key(name);
         let damaged = || {
             DiskError::Failed(format!(
                 "the stored {name} is damaged; empty the data directory and join again"
             ))
         };
-        self.get(Lane::NOTES, &key)?
+        self.get(Stripe::METADATA, &key)?
             .map(|bytes| format::decode(&key, &bytes).ok_or_else(damaged))
             .transpose()
     }
@@ -215,16 +222,16 @@ impl Store {
     pub fn set_metadata(&self, name: &str, value: &impl Serialize) {
         let key = format::metadata_key(name);
         let value = format::encode(&key, value, 0);
-        self.stage(Lane::NOTES, [(key, Some(value))]);
+        self.stage(Stripe::METADATA, [(key, Some(value))]);
     }
 
     pub fn remove_metadata(&self, name: &str) {
-        self.stage(Lane::NOTES, [(format::metadata_key(name), None)]);
+        self.stage(Stripe::METADATA, [(format::metadata_key(name), None)]);
     }
 
     /// Resolves once the notes staged so far are on disk.
     pub async fn sync_metadata(&self) -> Result<(), DiskError> {
-        self.sync(Lane::NOTES).await
+        self.sync(Stripe::METADATA).await
     }
 
     async fn commit_forever(self: Arc<Self>, env: Env) {
@@ -236,8 +243,8 @@ impl Store {
             let mut waiters = std::mem::take(&mut *self.barrier.lock());
             let mut batch = Vec::new();
             self.together(|| {
-                for lane in &self.lanes {
-                    let staged = &mut *lane.lock();
+                for stripe in &self.stripes {
+                    let staged = &mut *stripe.lock();
                     staged.committing.append(&mut staged.fresh);
                     batch.extend(
                         staged
@@ -255,9 +262,9 @@ impl Store {
                 self.disk.commit(batch.into()).await
             };
             if result.is_ok() {
-                self.lanes
+                self.stripes
                     .iter()
-                    .for_each(|lane| lane.lock().committing.clear());
+                    .for_each(|stripe| stripe.lock().committing.clear());
                 self.staged_bytes
                     .fetch_sub(std::mem::take(&mut bytes), Relaxed);
             }
@@ -318,15 +325,15 @@ mod tests {
             limit in 1..14usize,
         ) {
             let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
-            let (mut model, lane) = (BTreeMap::new(), Lane(0));
+            let (mut model, stripe) = (BTreeMap::new(), Stripe(0));
             let store = runtime.block_on(async {
                 let env = Env::new(Arc::new(SystemHost::new(CancellationToken::new())));
                 let store = Store::start(&env, Arc::new(MemoryDisk::default()));
                 for (key, value, sync) in writes {
-                    store.stage(lane, [(vec![key].into(), value.map(|value| vec![value].into()))]);
+                    store.stage(stripe, [(vec![key].into(), value.map(|value| vec![value].into()))]);
                     model.insert([key], value);
                     if sync {
-                        store.sync(lane).await.unwrap();
+                        store.sync(stripe).await.unwrap();
                     }
                 }
                 store
@@ -340,7 +347,7 @@ mod tests {
             let mut seen = Vec::new();
             let range = (range.0.as_ref().map(|key| &key[..]), range.1.as_ref().map(|key| &key[..]));
             let direction = if reverse { Direction::Reverse } else { Direction::Forward };
-            store.scan([lane], range, direction, &mut |key, value| {
+            store.scan([stripe], range, direction, &mut |key, value| {
                 seen.push((key[0], value[0]));
                 if seen.len() == limit { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
             }).unwrap();
