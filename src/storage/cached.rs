@@ -10,15 +10,15 @@ use quick_cache::Weighter;
 use quick_cache::sync::{Cache, GuardResult};
 use smallvec::SmallVec;
 
+use super::disk::{Direction, KeyRange, Visitor};
 use super::engine::Engine;
-use super::table::{Entries, weight};
-use super::{Direction, KeyRange, Visitor};
+use super::memtable::{Entries, weight};
 
-/// For a longer value the search is a small part of the cost.
+/// Longer values are not cached, since the search is a small part of what they cost to read.
 const MAX_VALUE_BYTES: usize = 16 << 10;
 const TYPICAL_WEIGHT: u64 = 1024;
 
-/// A short one lies in the cache's own table, where it is compared without following a pointer.
+/// A short key is stored inline in the cache's table, and compared without following a pointer.
 type Key = SmallVec<[u8; 48]>;
 
 pub struct Cached {
@@ -37,26 +37,24 @@ impl Weighter<Key, Bytes> for BySize {
 
 impl Cached {
     pub fn new(engine: Box<dyn Engine>, bytes: u64) -> Self {
+        let expected_items = (bytes / TYPICAL_WEIGHT).min(1 << 20) as usize;
         Self {
             engine,
-            values: Cache::with_weighter(
-                (bytes / TYPICAL_WEIGHT).min(1 << 20) as usize,
-                bytes,
-                BySize,
-            ),
+            values: Cache::with_weighter(expected_items, bytes, BySize),
         }
     }
 }
 
 impl Engine for Cached {
     fn get(&self, key: &[u8]) -> io::Result<Option<Bytes>> {
-        // Removing a key voids its vacancy, so a value read before a checkpoint cannot be cached after it.
-        let vacancy = match self
+        // A checkpoint that changes the key removes this placeholder, and inserting through it then
+        // fails. So a value that was read before the checkpoint cannot be cached after it.
+        let placeholder = match self
             .values
             .get_value_or_guard(&Key::from_slice(key), Some(Duration::ZERO))
         {
             GuardResult::Value(value) => return Ok(Some(value)),
-            GuardResult::Guard(vacancy) => vacancy,
+            GuardResult::Guard(placeholder) => placeholder,
             GuardResult::Timeout => return self.engine.get(key),
         };
         let found = self.engine.get(key)?;
@@ -65,7 +63,7 @@ impl Engine for Cached {
             .filter(|value| value.len() <= MAX_VALUE_BYTES)
         {
             // A copy, since the engine's may keep a whole page alive.
-            let _ = vacancy.insert(Bytes::copy_from_slice(value));
+            let _ = placeholder.insert(Bytes::copy_from_slice(value));
         }
         Ok(found)
     }
@@ -74,12 +72,13 @@ impl Engine for Cached {
         self.engine.scan(range, direction, visit)
     }
 
-    fn absorb(&self, entries: &mut Entries) -> io::Result<()> {
+    fn ingest(&self, entries: &mut Entries) -> io::Result<()> {
         let mut keys = Vec::new();
         self.engine
-            .absorb(&mut entries.inspect(|(key, _)| keys.push(*key)))?;
-        keys.into_iter()
-            .for_each(|key| drop(self.values.remove(&Key::from_slice(key))));
+            .ingest(&mut entries.inspect(|(key, _)| keys.push(*key)))?;
+        for key in keys {
+            self.values.remove(&Key::from_slice(key));
+        }
         Ok(())
     }
 

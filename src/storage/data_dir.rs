@@ -1,4 +1,4 @@
-//! A node's data directory: whose it is, who is using it, and how it comes to be.
+//! A node's data directory: creating it, checking its format, and locking out other processes.
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io;
@@ -9,15 +9,16 @@ use std::sync::Arc;
 use rustix::fs::Access;
 use serde::Deserialize;
 
-use super::Disk;
+use super::disk::Disk;
 use super::durable::DurableDisk;
-use super::engine::{EngineKind, if_found, sync_path};
+use super::engine_kind::EngineKind;
+use super::files::{if_found, sync_path};
 
 const FORMAT: u32 = 1;
 const STORE: &str = "store";
 /// The store is built under this name and then renamed, so it is there whole or not at all.
-const DRAFT: &str = ".store.new";
-const MARKER: &str = "format.toml";
+const NEW_STORE: &str = ".store.new";
+const FORMAT_FILE: &str = "format.toml";
 /// What a new directory may already hold, besides dot files.
 const TOLERATED: [&str; 3] = ["lost+found", "secret", "ca.pem"];
 
@@ -55,8 +56,8 @@ enum Cause {
     },
     #[error("has format {0}, which is newer than this ringkv's format {FORMAT}: upgrade ringkv")]
     NewerFormat(u32),
-    #[error("has a damaged {STORE}/{MARKER}: {0}")]
-    DamagedMarker(String),
+    #[error("has a damaged {STORE}/{FORMAT_FILE}: {0}")]
+    DamagedFormatFile(String),
     #[error("cannot be opened: {0}")]
     Io(#[from] io::Error),
 }
@@ -71,39 +72,42 @@ impl DataDir {
         Self::open_with(path.as_ref(), engine, cache_bytes, u64::MAX)
     }
 
-    /// With a low `log_limit`, a test meets checkpoints after a few writes.
+    /// Like [`Self::open`]. With a low `log_limit`, a test meets checkpoints after a few writes.
     pub fn open_with(
         path: &Path,
         engine: Option<EngineKind>,
         cache_bytes: u64,
         log_limit: u64,
     ) -> Result<Self, OpenError> {
-        let open = || {
-            let lock = lock(path)?;
-            let store = path.join(STORE);
-            let engine = if store.is_dir() {
-                check(&store, engine)?
-            } else {
-                create(path, engine)?
-            };
-            // An earlier process may have died just after renaming the draft.
-            lock.sync_all()?;
-            let disk = DurableDisk::open(
-                &store,
-                engine,
-                cache_bytes,
-                log_limit.min(engine.table_bytes()),
-            )?;
-            Ok(Self {
-                path: path.into(),
-                engine,
-                disk: Arc::new(disk),
-                lock,
-            })
-        };
-        open().map_err(|cause| OpenError {
+        Self::try_open(path, engine, cache_bytes, log_limit).map_err(|cause| OpenError {
             path: path.into(),
             cause,
+        })
+    }
+
+    fn try_open(
+        path: &Path,
+        engine: Option<EngineKind>,
+        cache_bytes: u64,
+        log_limit: u64,
+    ) -> Result<Self, Cause> {
+        let lock = lock(path)?;
+        let store = path.join(STORE);
+        let engine = if store.is_dir() {
+            check_format(&store, engine)?
+        } else {
+            create(path, engine)?
+        };
+        // Make the store's name durable. An earlier process may have died just after renaming it.
+        lock.sync_all()?;
+
+        let log_limit = log_limit.min(engine.checkpoint_bytes());
+        let disk = DurableDisk::open(&store, engine, cache_bytes, log_limit)?;
+        Ok(Self {
+            path: path.into(),
+            engine,
+            disk: Arc::new(disk),
+            lock,
         })
     }
 
@@ -131,13 +135,14 @@ impl Drop for DataDir {
     }
 }
 
-/// The lock is on the directory itself, so taking it changes nothing.
+/// Creates the directory if need be, and locks it. The lock is on the directory itself, so a
+/// directory that is then refused stays unchanged.
 fn lock(path: &Path) -> Result<File, Cause> {
     if path.exists() && !path.is_dir() {
         return Err(Cause::NotADirectory);
     }
     let absolute = std::path::absolute(path)?;
-    let missing = absolute
+    let created_levels = absolute
         .ancestors()
         .take_while(|directory| !directory.exists())
         .count();
@@ -146,10 +151,11 @@ fn lock(path: &Path) -> Result<File, Cause> {
         .mode(0o700)
         .create(path)
         .map_err(Cause::Unwritable)?;
+    // Each new directory's name is durable only once its parent is synced.
     absolute
         .ancestors()
         .skip(1)
-        .take(missing)
+        .take(created_levels)
         .try_for_each(sync_path)?;
     rustix::fs::access(path, Access::WRITE_OK).map_err(|errno| Cause::Unwritable(errno.into()))?;
     let directory = File::open(path)?;
@@ -160,30 +166,31 @@ fn lock(path: &Path) -> Result<File, Cause> {
     }
 }
 
-fn check(store: &Path, asked: Option<EngineKind>) -> Result<EngineKind, Cause> {
+/// Checks that an existing store can be opened, and returns its engine.
+fn check_format(store: &Path, asked: Option<EngineKind>) -> Result<EngineKind, Cause> {
     #[derive(Deserialize)]
-    struct Marker {
+    struct FormatFile {
         format: u32,
         /// A newer format may name an engine that we do not know, or none.
         #[serde(default)]
         engine: String,
     }
-    let bytes = if_found(fs::read(store.join(MARKER)))?
-        .ok_or(Cause::DamagedMarker("it is missing".into()))?;
-    let marker: Marker =
-        toml::from_slice(&bytes).map_err(|error| Cause::DamagedMarker(error.message().into()))?;
-    match marker.format {
+    let bytes = if_found(fs::read(store.join(FORMAT_FILE)))?
+        .ok_or(Cause::DamagedFormatFile("it is missing".into()))?;
+    let file: FormatFile = toml::from_slice(&bytes)
+        .map_err(|error| Cause::DamagedFormatFile(error.message().into()))?;
+    match file.format {
         FORMAT => {}
-        0 => return Err(Cause::DamagedMarker("there is no format 0".into())),
+        0 => return Err(Cause::DamagedFormatFile("there is no format 0".into())),
         newer => return Err(Cause::NewerFormat(newer)),
     }
-    let recorded = marker
+    let recorded = file
         .engine
         .parse::<EngineKind>()
-        .map_err(|error| Cause::DamagedMarker(error.to_string()))?;
+        .map_err(|error| Cause::DamagedFormatFile(error.to_string()))?;
     // An engine would quietly start empty, under logs that hold only the latest writes.
     if !store.join(recorded.to_string()).is_dir() {
-        return Err(Cause::DamagedMarker(format!(
+        return Err(Cause::DamagedFormatFile(format!(
             "it names {recorded}, but {STORE}/{recorded} is missing"
         )));
     }
@@ -193,6 +200,7 @@ fn check(store: &Path, asked: Option<EngineKind>) -> Result<EngineKind, Cause> {
     }
 }
 
+/// Creates the store in an empty data directory, and returns its engine.
 fn create(path: &Path, engine: Option<EngineKind>) -> Result<EngineKind, Cause> {
     for entry in fs::read_dir(path)? {
         let name = entry?.file_name().to_string_lossy().into_owned();
@@ -200,18 +208,19 @@ fn create(path: &Path, engine: Option<EngineKind>) -> Result<EngineKind, Cause> 
             return Err(Cause::Foreign(name));
         }
     }
-    let (engine, draft) = (engine.unwrap_or_default(), path.join(DRAFT));
-    if_found(fs::remove_dir_all(&draft))?;
+    let engine = engine.unwrap_or_default();
+    let new_store = path.join(NEW_STORE);
+    if_found(fs::remove_dir_all(&new_store))?;
     DirBuilder::new()
         .mode(0o700)
-        .create(&draft)
+        .create(&new_store)
         .map_err(Cause::Unwritable)?;
     fs::write(
-        draft.join(MARKER),
+        new_store.join(FORMAT_FILE),
         format!("format = {FORMAT}\nengine = \"{engine}\"\n"),
     )?;
-    sync_path(&draft.join(MARKER))?;
-    DurableDisk::create(&draft, engine)?;
-    fs::rename(&draft, path.join(STORE))?;
+    sync_path(&new_store.join(FORMAT_FILE))?;
+    DurableDisk::create(&new_store, engine)?;
+    fs::rename(&new_store, path.join(STORE))?;
     Ok(engine)
 }

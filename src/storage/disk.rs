@@ -1,4 +1,4 @@
-//! The one trait behind which every engine sits.
+//! The interface between the store and whatever holds its bytes: files, memory or the simulator.
 
 use std::io;
 use std::ops::{Bound, ControlFlow};
@@ -8,12 +8,13 @@ use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 
-/// Sets a key, or removes it.
+/// A key and its new value, or `None` to remove the key.
 pub type Write = (Bytes, Option<Bytes>);
 
+/// The lower and the upper bound of a scan.
 pub type KeyRange<'a> = (Bound<&'a [u8]>, Bound<&'a [u8]>);
 
-/// Is shown keys and values in turn, and says whether it wants more.
+/// Receives a scan's keys and values in turn. It ends the scan by returning `Break`.
 pub type Visitor<'a> = dyn FnMut(&[u8], &[u8]) -> ControlFlow<()> + 'a;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -24,6 +25,7 @@ pub enum Direction {
 }
 
 impl Direction {
+    /// Takes the next item from the end at which this direction starts.
     pub(super) fn next<I: DoubleEndedIterator>(self, items: &mut I) -> Option<I::Item> {
         match self {
             Self::Forward => items.next(),
@@ -51,7 +53,7 @@ pub trait Disk: Send + Sync + 'static {
     /// all of them are there or none. One commit runs at a time, and a failed one may be tried again.
     fn commit(&self, batch: Arc<[Write]>) -> BoxFuture<'static, Result<(), DiskError>>;
 
-    /// Whether so little space is left that only writes which free some should be taken.
+    /// Whether so little space is left that writes which grow the data should be refused.
     fn is_full(&self) -> bool;
 
     /// `None` if the disk is not on a filesystem.
@@ -92,8 +94,9 @@ impl From<io::Error> for DiskError {
     }
 }
 
-/// Ordered maps panic on such a range.
-pub(super) fn is_empty(range: KeyRange) -> bool {
+/// Whether no key can lie in the range. Callers check this first, because ordered maps panic on an
+/// inverted range.
+pub(super) fn is_empty_range(range: KeyRange) -> bool {
     match range {
         (Bound::Included(start), Bound::Included(end)) => start > end,
         (

@@ -1,4 +1,4 @@
-//! An engine behind a filter of every key that it was ever given.
+//! An engine behind a Bloom filter of every key that it was ever given.
 //!
 //! To learn that a key is absent, sled would read a page and fjall would ask each of its tables.
 
@@ -8,10 +8,11 @@ use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 
-use super::engine::{Engine, if_found, sync_path};
-use super::filter::Filter;
-use super::table::Entries;
-use super::{Direction, KeyRange, Visitor};
+use super::bloom::BloomFilter;
+use super::disk::{Direction, KeyRange, Visitor};
+use super::engine::Engine;
+use super::files::{if_found, sync_path};
+use super::memtable::Entries;
 
 /// Rules out 98% of absent keys once it has seen 3 million.
 const FILTER_BYTES: usize = 4 << 20;
@@ -19,19 +20,20 @@ const FILE: &str = "filter";
 
 pub struct Filtered {
     engine: Box<dyn Engine>,
-    filter: Filter,
+    filter: BloomFilter,
     store: PathBuf,
 }
 
 impl Filtered {
     pub fn create(store: &Path) -> io::Result<()> {
-        save(&Filter::empty(FILTER_BYTES), store)
+        save(&BloomFilter::empty(FILTER_BYTES), store)
     }
 
     pub fn open(store: &Path, engine: Box<dyn Engine>) -> io::Result<Self> {
         // A killed process may have renamed the file without syncing that.
         sync_path(store)?;
-        let filter = Filter::from_bytes(&if_found(fs::read(store.join(FILE)))?.unwrap_or_default());
+        let bytes = if_found(fs::read(store.join(FILE)))?.unwrap_or_default();
+        let filter = BloomFilter::from_bytes(&bytes);
         Ok(Self {
             engine,
             filter,
@@ -53,11 +55,11 @@ impl Engine for Filtered {
         self.engine.scan(range, direction, visit)
     }
 
-    fn absorb(&self, entries: &mut Entries) -> io::Result<()> {
+    fn ingest(&self, entries: &mut Entries) -> io::Result<()> {
         let mut changed = false;
         let mut entries =
             entries.inspect(|(key, value)| changed |= value.is_some() && self.filter.insert(key));
-        self.engine.absorb(&mut entries)?;
+        self.engine.ingest(&mut entries)?;
         if changed {
             save(&self.filter, &self.store)
         } else {
@@ -74,10 +76,11 @@ impl Engine for Filtered {
     }
 }
 
-fn save(filter: &Filter, store: &Path) -> io::Result<()> {
-    let draft = store.join("filter.new");
-    fs::write(&draft, filter.to_bytes())?;
-    sync_path(&draft)?;
-    fs::rename(&draft, store.join(FILE))?;
+/// Replaces the filter's file atomically.
+fn save(filter: &BloomFilter, store: &Path) -> io::Result<()> {
+    let temporary = store.join("filter.new");
+    fs::write(&temporary, filter.to_bytes())?;
+    sync_path(&temporary)?;
+    fs::rename(&temporary, store.join(FILE))?;
     sync_path(store)
 }

@@ -1,5 +1,5 @@
-//! fjall as an engine. A sorted table goes straight into a file of the tree, past fjall's own journal
-//! and memtable, whose work the write-ahead log has already done.
+//! fjall as an engine. A checkpoint writes its sorted entries straight into a table file of the LSM
+//! tree. That bypasses fjall's journal and memtable, whose work ours have already done.
 
 use std::io;
 use std::path::Path;
@@ -13,10 +13,10 @@ use fjall::{
     AbstractTree, Database, Keyspace, KeyspaceCreateOptions, KvSeparationOptions, PersistMode,
 };
 
+use super::disk::{Direction, KeyRange, Visitor};
 use super::engine::Engine;
-use super::space::watermark;
-use super::table::Entries;
-use super::{Direction, KeyRange, Visitor};
+use super::free_space::watermark;
+use super::memtable::Entries;
 
 /// Longer values go to files of their own, which compaction need not copy.
 const INLINE_BYTES: u32 = 16 << 10;
@@ -58,7 +58,8 @@ impl Fjall {
         })
     }
 
-    fn ingest(&self, entries: &mut Entries) -> fjall::Result<()> {
+    /// Adds the entries to the tree's first level, as a new table.
+    fn write_table(&self, entries: &mut Entries) -> fjall::Result<()> {
         while self.records.l0_table_count() > MAX_UNCOMPACTED_TABLES
             && self.database.active_compactions() > 0
         {
@@ -73,7 +74,7 @@ impl Fjall {
         }
         ingestion.finish()?;
         // Left to itself, fjall keeps the files that a compaction replaced until the next one.
-        let unread = self
+        let unused_seqno = self
             .database
             .supervisor
             .snapshot_tracker
@@ -82,17 +83,19 @@ impl Fjall {
             .records
             .tree
             .get_version_history_lock()
-            .maintenance(self.records.path(), unread)?)
+            .maintenance(self.records.path(), unused_seqno)?)
     }
 
-    /// fjall takes earlier states to be in use until the next write. So write what is there already.
-    fn forget_earlier_states(&self) -> fjall::Result<()> {
+    /// fjall keeps old versions of the tree until the next write. This forces one, by rewriting a
+    /// key with what it already holds.
+    fn release_old_versions(&self) -> fjall::Result<()> {
         let value = self.records.get([0])?;
-        self.ingest(&mut [(&[0][..], value.as_deref())].into_iter())
+        self.write_table(&mut [(&[0][..], value.as_deref())].into_iter())
     }
 
+    /// Compacts the whole tree, if a copy of its tables fits in `room`.
     fn compact(&self, room: u64) -> fjall::Result<()> {
-        self.forget_earlier_states()?;
+        self.release_old_versions()?;
         let table_bytes: u64 = self
             .records
             .tree
@@ -102,7 +105,7 @@ impl Fjall {
             .sum();
         if table_bytes <= room {
             self.records.major_compact()?;
-            self.forget_earlier_states()?;
+            self.release_old_versions()?;
         }
         Ok(())
     }
@@ -135,12 +138,12 @@ impl Engine for Fjall {
     }
 
     fn has_failed(&self) -> bool {
-        // The one call that tells of a failed compaction.
+        // No other call reports that a background compaction has failed.
         self.database.persist(PersistMode::Buffer).is_err()
     }
 
-    fn absorb(&self, entries: &mut Entries) -> io::Result<()> {
-        self.ingest(entries).map_err(to_io)
+    fn ingest(&self, entries: &mut Entries) -> io::Result<()> {
+        self.write_table(entries).map_err(to_io)
     }
 }
 

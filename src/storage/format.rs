@@ -1,13 +1,13 @@
-//! How keys and values are laid out in an engine.
+//! How keys and values are laid out on a disk.
 //!
 //! | Key | Value |
 //! |---|---|
-//! | `d`, generation (2 bytes), namespace (4), partition (2), address | a record |
-//! | the same for a head, with partition 65534 | nothing: an entry of the namespace's index |
-//! | `n`, a name | one of the node's own notes |
+//! | `d`, record set (2 bytes), namespace (4), partition (2), address | a record |
+//! | the same for a head record, with partition 65534 | empty: an entry of the namespace's index |
+//! | `n`, a name | an item of node metadata |
 //!
-//! Numbers are big-endian, so a shard is one range. A value is MessagePack followed by a checksum of
-//! the key and itself, because not every engine notices damage.
+//! Numbers are big-endian, so a shard is one range of keys. A value is MessagePack followed by a
+//! checksum of the key and the MessagePack, because not every engine notices damage.
 
 use bytes::{BufMut, Bytes};
 use serde::de::DeserializeOwned;
@@ -21,7 +21,8 @@ use crate::version::Address;
 /// The length of a record's key before its address.
 pub const SHARD_PREFIX: usize = 9;
 
-/// Numbers a node's sets of records. Only the latest is in use; earlier ones were set aside.
+/// Numbers the sets of records on a node's disk. Only the latest is in use. Earlier ones are
+/// quarantined.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RecordSet(pub u16);
 
@@ -30,7 +31,7 @@ impl RecordSet {
         Self(self.0.wrapping_add(1))
     }
 
-    /// What every record key of this generation starts with.
+    /// What the key of every record in this set starts with.
     pub fn prefix(self) -> [u8; 3] {
         let [high, low] = self.0.to_be_bytes();
         [b'd', high, low]
@@ -46,7 +47,7 @@ pub fn record_key(record_set: RecordSet, shard: Shard, address: &[u8]) -> Bytes 
     key.into()
 }
 
-/// Where a namespace's index lies. No ring has so many partitions.
+/// The pseudo-shard that holds a namespace's index. No ring has a partition with its number.
 pub fn index_of(namespace: NamespaceId) -> Shard {
     Shard {
         namespace,
@@ -54,7 +55,8 @@ pub fn index_of(namespace: NamespaceId) -> Shard {
     }
 }
 
-/// A key above every record of the shard, and below the next shard's. No kind is this high.
+/// A key above every record of the shard, and below the next shard's. An address starts with its
+/// kind, and no kind is `u8::MAX`.
 pub fn shard_end(record_set: RecordSet, shard: Shard) -> Bytes {
     record_key(record_set, shard, &[u8::MAX])
 }
@@ -72,6 +74,7 @@ pub fn metadata_key(name: &str) -> Bytes {
     [b"n", name.as_bytes()].concat().into()
 }
 
+/// Encodes the value that is to be stored at `key`. `size_hint` is its expected length.
 pub fn encode(key: &[u8], value: &impl Serialize, size_hint: usize) -> Bytes {
     let mut bytes = Vec::with_capacity(size_hint + 64);
     rmp_serde::encode::write(&mut bytes, value).expect("our own types encode into memory");
@@ -79,12 +82,13 @@ pub fn encode(key: &[u8], value: &impl Serialize, size_hint: usize) -> Bytes {
     bytes.into()
 }
 
-/// `None` if the value is damaged.
+/// Decodes the value that was stored at `key`. Returns `None` if it is damaged.
 pub fn decode<T: DeserializeOwned>(key: &[u8], value: &[u8]) -> Option<T> {
     let (body, sum) = value.split_last_chunk()?;
-    (checksum(key, body) == u64::from_be_bytes(*sum))
-        .then(|| rmp_serde::from_slice(body).ok())
-        .flatten()
+    if checksum(key, body) != u64::from_be_bytes(*sum) {
+        return None;
+    }
+    rmp_serde::from_slice(body).ok()
 }
 
 fn checksum(key: &[u8], body: &[u8]) -> u64 {

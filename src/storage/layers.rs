@@ -1,4 +1,4 @@
-//! What reads see: two tables of recent writes, over the engine.
+//! What reads of a durable disk see: the two memtables, over the engine.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -10,15 +10,18 @@ use arc_swap::ArcSwap;
 use bytes::Bytes;
 use parking_lot::RwLock;
 
-use super::engine::{Engine, EngineKind};
-use super::table::{Entries, Table, overlay, weight};
-use super::{Direction, KeyRange, Visitor, Write};
+use super::disk::{Direction, KeyRange, Visitor, Write};
+use super::engine::Engine;
+use super::engine_kind::EngineKind;
+use super::memtable::{Entries, Memtable, weight};
+use super::overlay::overlay;
 
-const MAX_REOPENING: Duration = Duration::from_secs(5);
+/// How long a read waits for an engine that is being reopened.
+const REOPEN_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Layers {
-    tables: ArcSwap<Tables>,
-    /// Locked for writing only to put an engine in or take it out.
+    memtables: ArcSwap<Memtables>,
+    /// Write-locked only to open or close the engine.
     engine: RwLock<Option<Box<dyn Engine>>>,
     /// The weight that the running checkpoint has yet to give to the engine.
     backlog: AtomicU64,
@@ -27,28 +30,28 @@ pub struct Layers {
     cache_bytes: u64,
 }
 
-struct Tables {
-    /// Takes new commits.
-    active: Arc<Table>,
-    /// Is on its way into the engine.
-    frozen: Arc<Table>,
+struct Memtables {
+    /// The writes of the active log. New commits go here.
+    active: Arc<Memtable>,
+    /// The writes of the other log, until a checkpoint has moved them into the engine.
+    frozen: Arc<Memtable>,
 }
 
 impl Layers {
-    /// The engine is not open yet.
+    /// Reads that reach the engine fail until [`Self::reopen_engine`] has been called.
     pub fn new(
-        active: Table,
-        frozen: Table,
+        active: Memtable,
+        frozen: Memtable,
         kind: EngineKind,
         store: &Path,
         cache_bytes: u64,
     ) -> Self {
-        let tables = ArcSwap::from_pointee(Tables {
+        let memtables = ArcSwap::from_pointee(Memtables {
             active: active.into(),
             frozen: frozen.into(),
         });
         Self {
-            tables,
+            memtables,
             engine: RwLock::default(),
             backlog: 0.into(),
             kind,
@@ -58,8 +61,11 @@ impl Layers {
     }
 
     pub fn get(&self, key: &[u8]) -> io::Result<Option<Bytes>> {
-        let tables = self.tables.load();
-        let recent = tables.active.get(key).or_else(|| tables.frozen.get(key));
+        let memtables = self.memtables.load();
+        let recent = memtables
+            .active
+            .get(key)
+            .or_else(|| memtables.frozen.get(key));
         recent.map_or_else(|| self.with_engine(|engine| engine.get(key)), Ok)
     }
 
@@ -69,57 +75,60 @@ impl Layers {
         direction: Direction,
         visit: &mut Visitor,
     ) -> io::Result<()> {
-        // The tables come first: whatever has left them by now is in the engine.
-        let tables = self.tables.load_full();
-        overlay(
-            tables.active.range(range, direction),
-            direction,
-            visit,
-            |visit| {
-                overlay(
-                    tables.frozen.range(range, direction),
-                    direction,
-                    visit,
-                    |visit| self.with_engine(|engine| engine.scan(range, direction, visit)),
-                )
-            },
-        )
+        // Take the memtables before reading the engine: whatever has left them by now is in it.
+        let memtables = self.memtables.load_full();
+        let scan_engine =
+            |visit: &mut Visitor| self.with_engine(|engine| engine.scan(range, direction, visit));
+        let scan_frozen_and_engine = |visit: &mut Visitor| {
+            let frozen = memtables.frozen.range(range, direction);
+            overlay(frozen, direction, visit, scan_engine)
+        };
+        let active = memtables.active.range(range, direction);
+        overlay(active, direction, visit, scan_frozen_and_engine)
     }
 
+    /// Makes a committed batch visible to reads.
     pub fn apply(&self, batch: &[Write]) {
-        self.tables.load().active.apply(batch);
+        self.memtables.load().active.apply(batch);
     }
 
-    /// Starts a new active table. The frozen one must have been absorbed.
+    /// Freezes the active memtable and starts a new one. The previous frozen one must be in the
+    /// engine.
     pub fn freeze(&self) {
-        let frozen = self.tables.load().active.clone();
-        self.tables.store(Arc::new(Tables {
+        debug_assert!(
+            self.memtables.load().frozen.is_empty(),
+            "a checkpoint is unfinished"
+        );
+        let frozen = self.memtables.load().active.clone();
+        self.memtables.store(Arc::new(Memtables {
             active: Arc::default(),
             frozen,
         }));
     }
 
-    /// Moves the frozen table into the engine, safe from a power cut.
-    pub fn absorb(&self) -> io::Result<()> {
-        let tables = self.tables.load_full();
-        if !tables.frozen.is_empty() {
-            let total = tables
-                .frozen
-                .with_entries(|entries| entries.map(|(key, value)| weight(key, value)).sum());
-            self.backlog.store(total, Relaxed);
-            let absorb = |entries: &mut Entries| {
-                let mut entries = entries.inspect(|(key, value)| {
-                    _ = self.backlog.fetch_sub(weight(key, *value), Relaxed)
-                });
-                self.with_engine(|engine| engine.absorb(&mut entries))
-            };
-            tables.frozen.with_entries(absorb)?;
+    /// Moves the frozen memtable into the engine, and returns once that is safe from a power cut.
+    pub fn flush_frozen(&self) -> io::Result<()> {
+        let memtables = self.memtables.load_full();
+        let frozen = &memtables.frozen;
+        if !frozen.is_empty() {
+            let total_weight =
+                frozen.with_entries(|entries| entries.map(|(key, value)| weight(key, value)).sum());
+            self.backlog.store(total_weight, Relaxed);
+            frozen.with_entries(|entries| self.ingest(entries))?;
         }
-        self.tables.store(Arc::new(Tables {
-            active: tables.active.clone(),
+        self.memtables.store(Arc::new(Memtables {
+            active: memtables.active.clone(),
             frozen: Arc::default(),
         }));
         Ok(())
+    }
+
+    /// Gives entries to the engine, and lowers the backlog as it takes each one.
+    fn ingest(&self, entries: &mut Entries) -> io::Result<()> {
+        let mut entries = entries.inspect(|(key, value)| {
+            self.backlog.fetch_sub(weight(key, *value), Relaxed);
+        });
+        self.with_engine(|engine| engine.ingest(&mut entries))
     }
 
     pub fn reclaim(&self, room: u64) -> io::Result<()> {
@@ -135,7 +144,8 @@ impl Layers {
             .unwrap_or(true)
     }
 
-    /// Reads wait for it, since they must go on when the disk is full.
+    /// Closes the engine and opens it again. Reads wait meanwhile, and do not fail, because they
+    /// must keep working on a full disk.
     pub fn reopen_engine(&self) -> io::Result<()> {
         let mut engine = self.engine.write();
         *engine = None;
@@ -148,10 +158,10 @@ impl Layers {
         drop(engine);
     }
 
-    fn with_engine<T>(&self, act: impl FnOnce(&dyn Engine) -> io::Result<T>) -> io::Result<T> {
+    fn with_engine<T>(&self, call: impl FnOnce(&dyn Engine) -> io::Result<T>) -> io::Result<T> {
         // Recursive, because a scan's visitor may read too.
-        let engine = self.engine.try_read_recursive_for(MAX_REOPENING);
+        let engine = self.engine.try_read_recursive_for(REOPEN_TIMEOUT);
         let engine = engine.as_ref().and_then(|engine| engine.as_deref());
-        act(engine.ok_or_else(|| io::Error::other("the engine is closed"))?)
+        call(engine.ok_or_else(|| io::Error::other("the engine is closed"))?)
     }
 }

@@ -1,4 +1,4 @@
-//! An engine that keeps everything in memory.
+//! A [`Disk`] that keeps everything in memory.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -7,8 +7,7 @@ use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use parking_lot::RwLock;
 
-use super::disk::is_empty;
-use super::{Direction, Disk, DiskError, KeyRange, Visitor, Write};
+use super::disk::{Direction, Disk, DiskError, KeyRange, Visitor, Write, is_empty_range};
 
 #[derive(Default)]
 pub struct MemoryDisk(RwLock<BTreeMap<Bytes, Bytes>>);
@@ -24,7 +23,7 @@ impl Disk for MemoryDisk {
         direction: Direction,
         visit: &mut Visitor,
     ) -> Result<(), DiskError> {
-        if is_empty(range) {
+        if is_empty_range(range) {
             return Ok(());
         }
         let entries = self.0.read();

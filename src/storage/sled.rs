@@ -2,7 +2,7 @@
 //!
 //! sled never asks the disk to keep what it writes: on Linux even `flush` stops at `sync_file_range`. So
 //! we sync its files ourselves. It also rewrites a whole page, some 16 entries, when one of them changes,
-//! so a long value lives in a file of its own and leaves only a mark in the tree.
+//! so a long value lives in a file of its own and leaves only an empty entry in the tree.
 
 use std::fs::{self, File};
 use std::io;
@@ -15,25 +15,29 @@ use bytes::Bytes;
 use ring::digest::{SHA256, digest};
 use sled::IVec;
 
-use super::engine::{Engine, if_found, sync_path};
-use super::table::Entries;
-use super::{Direction, KeyRange, Visitor};
+use super::disk::{Direction, KeyRange, Visitor};
+use super::engine::Engine;
+use super::files::{if_found, sync_path};
+use super::memtable::Entries;
 
 const SEGMENT_BYTES: usize = 4 << 20;
+/// A longer value goes to a file of its own.
 const INLINE_BYTES: usize = 16 << 10;
-/// Commits keep pace with the entries that a checkpoint takes, so it must not leave its syncs to the end.
-const UNSYNCED_FILES: usize = 32;
-/// Follows a value in the tree. An entry without it is empty, and means that the value is in a file.
-const INLINE: u8 = 1;
+/// A checkpoint syncs its value files in groups of this many. Commits are paced by the entries that
+/// it has taken, so they would stall if it left all its syncs to the end.
+const MAX_UNSYNCED_FILES: usize = 32;
+/// Follows every value that is stored in the tree, so that an empty entry can mean "in a file".
+const INLINE_TAG: u8 = 1;
 /// sled counts a page by its size on disk, and takes about this many times as much memory.
 const CACHE_OVERRUN: u64 = 3;
 
 pub struct Sled {
     tree: sled::Db,
     path: PathBuf,
-    /// sled's `db` file. It is open from the start, so that it hears of every failed write.
+    /// sled's `db` file. We keep it open from the start, because a sync reports only the write
+    /// errors that happened after its descriptor was opened.
     pages: File,
-    /// Whether the last `absorb` may have been cut short.
+    /// Whether the last `ingest` may have been cut short.
     interrupted: AtomicBool,
 }
 
@@ -45,7 +49,7 @@ impl Sled {
             .create(true)
             .truncate(false)
             .open(path.join("db"))?;
-        await_release(&pages)?;
+        wait_for_lock(&pages)?;
         // Recovery writes a snapshot, which must not describe pages that a power cut could still take.
         pages.sync_data()?;
         let tree = sled::Config::new()
@@ -73,6 +77,7 @@ impl Sled {
             .join(BASE64_URL_SAFE_NO_PAD.encode(digest(&SHA256, key)))
     }
 
+    /// Reads a value whose entry in the tree was empty.
     fn read_file(&self, key: &[u8]) -> io::Result<Option<Bytes>> {
         if let Some(value) = if_found(fs::read(self.value_path(key)))? {
             return Ok(Some(value.into()));
@@ -85,46 +90,65 @@ impl Sled {
     }
 
     fn apply(&self, entries: &mut Entries) -> io::Result<()> {
-        let has_files =
-            || fs::read_dir(self.path.join("values")).map(|mut files| files.next().is_some());
-        let interrupted = self.interrupted.swap(false, Relaxed) && has_files()?;
-        let (mut files, mut entry) = (Vec::new(), Vec::new());
+        // An interrupted checkpoint may have changed a key's entry but not yet removed its file.
+        let may_have_stray_files =
+            self.interrupted.swap(false, Relaxed) && self.has_value_files()?;
+        let mut unsynced_files = Vec::new();
+        let mut entry = Vec::new();
         let mut synced_segment = self.written_segment();
+
         for (key, value) in entries {
-            let in_file = value.filter(|value| value.len() > INLINE_BYTES);
+            let long_value = value.filter(|value| value.len() > INLINE_BYTES);
             entry.clear();
-            if let Some(value) = in_file {
-                let (draft, path) = (self.path.join("values/.new"), self.value_path(key));
-                fs::write(&draft, value)?;
-                fs::rename(&draft, &path)?;
-                files.push(path);
-                if files.len() == UNSYNCED_FILES {
-                    files.drain(..).try_for_each(|path| sync_path(&path))?;
+            if let Some(value) = long_value {
+                unsynced_files.push(self.write_file(key, value)?);
+                if unsynced_files.len() == MAX_UNSYNCED_FILES {
+                    unsynced_files
+                        .drain(..)
+                        .try_for_each(|path| sync_path(&path))?;
                 }
             } else if let Some(value) = value {
                 entry.extend_from_slice(value);
-                entry.push(INLINE);
+                entry.push(INLINE_TAG);
             }
-            let old = if value.is_some() {
+
+            let old_entry = if value.is_some() {
                 self.tree.insert(key, &entry[..])?
             } else {
                 self.tree.remove(key)?
             };
-            if in_file.is_none() && (interrupted || old.is_some_and(|old| old.is_empty())) {
+            let was_in_file = old_entry.is_some_and(|old| old.is_empty());
+            if long_value.is_none() && (may_have_stray_files || was_in_file) {
                 if_found(fs::remove_file(self.value_path(key)))?;
             }
-            // sled overwrites a dead segment two segments after the pages that replace it, trusting that
-            // those are on disk by then. Make it so.
+
+            // sled overwrites a dead segment two segments after the pages that replace it, and
+            // assumes that those are on disk by then. So sync whenever it starts a new segment.
             let segment = self.written_segment();
             if segment != synced_segment {
                 self.sync_pages()?;
                 synced_segment = segment;
             }
         }
+
         self.tree.flush()?;
         self.sync_pages()?;
-        files.iter().try_for_each(|path| sync_path(path))?;
+        unsynced_files.iter().try_for_each(|path| sync_path(path))?;
         sync_path(&self.path.join("values"))
+    }
+
+    fn has_value_files(&self) -> io::Result<bool> {
+        Ok(fs::read_dir(self.path.join("values"))?.next().is_some())
+    }
+
+    /// Replaces a value's file in one rename, so that a reader never sees part of it. Returns its
+    /// path, which is not synced yet.
+    fn write_file(&self, key: &[u8], value: &[u8]) -> io::Result<PathBuf> {
+        let temporary = self.path.join("values/.new");
+        let path = self.value_path(key);
+        fs::write(&temporary, value)?;
+        fs::rename(&temporary, &path)?;
+        Ok(path)
     }
 
     fn written_segment(&self) -> i64 {
@@ -164,7 +188,7 @@ impl Engine for Sled {
         Ok(())
     }
 
-    fn absorb(&self, entries: &mut Entries) -> io::Result<()> {
+    fn ingest(&self, entries: &mut Entries) -> io::Result<()> {
         let result = self.apply(entries);
         // Linux goes on showing pages that it failed to write. Recovery must see what the disk has.
         #[cfg(target_os = "linux")]
@@ -180,8 +204,9 @@ fn inline_value(entry: IVec) -> Bytes {
     Bytes::from_owner(entry).slice(..length)
 }
 
-/// sled's threads hold its lock a moment longer than the handle that was dropped.
-fn await_release(pages: &File) -> io::Result<()> {
+/// Waits up to 30 s for sled's file lock, which its threads hold a moment longer than the handle
+/// that was dropped.
+fn wait_for_lock(pages: &File) -> io::Result<()> {
     for _ in 0..3000 {
         if pages.try_lock().is_ok() {
             return pages.unlock();

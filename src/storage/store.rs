@@ -1,11 +1,7 @@
-//! Group commit: many writes share one sync.
+//! Staging and group commit: many writes share one sync.
 //!
-//! A write is staged in memory, where reads see it at once, so a replica can read, merge and write
-//! under a plain lock without waiting for the disk. One task commits all that has gathered while the
-//! previous commit ran. Whoever must not answer before the disk has the write awaits [`Store::sync`].
-//!
-//! A batch whose commit fails stays staged and is tried again, while new writes are refused. So a
-//! running process never forgets a write that it has shown to anyone.
+//! Writes are staged in memory, where reads see them at once. One task commits all that was staged
+//! while the previous commit ran, and then wakes the callers of [`Store::sync`].
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -19,34 +15,38 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::{Notify, oneshot};
 
-use super::disk::is_empty;
-use super::table::overlay;
-use super::{Direction, Disk, DiskError, DiskSpace, KeyRange, Visitor, Write, format};
+use super::disk::{
+    Direction, Disk, DiskError, DiskSpace, KeyRange, Visitor, Write, is_empty_range,
+};
+use super::format;
+use super::overlay::overlay;
 use crate::env::{Env, Mark};
 use crate::protocol::Partition;
 
-const DATA_STRIPES: usize = 16;
+const DATA_AREAS: usize = 16;
 /// Writes are refused while this much waits for the disk.
 const MAX_STAGED_BYTES: usize = 64 << 20;
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
 
 type Waiter = oneshot::Sender<Result<(), DiskError>>;
 
-/// One of several staging areas, so that threads seldom meet. A key always uses the same one.
+/// One of several staging areas. Each has its own lock, so that threads seldom contend. A key must
+/// always be read and written through the same area.
 #[derive(Clone, Copy, Debug)]
-pub struct Stripe(usize);
+pub struct StagingArea(usize);
 
-impl Stripe {
-    /// Drained last, so a note staged before a record is never committed after it.
-    const METADATA: Self = Self(DATA_STRIPES);
+impl StagingArea {
+    /// The area of node metadata. A commit drains it last, so metadata that was staged before a
+    /// record is never committed after that record.
+    const METADATA: Self = Self(DATA_AREAS);
 
     pub fn of(partition: Partition) -> Self {
-        Self(usize::from(partition.0) % DATA_STRIPES)
+        Self(usize::from(partition.0) % DATA_AREAS)
     }
 
-    /// Those of the partitions.
+    /// Every area that holds records.
     pub fn all() -> impl Iterator<Item = Self> {
-        (0..DATA_STRIPES).map(Self)
+        (0..DATA_AREAS).map(Self)
     }
 }
 
@@ -57,34 +57,51 @@ pub enum Growth {
     DoesNotGrow,
 }
 
+/// A disk with staging areas in front of it.
 pub struct Store {
     disk: Arc<dyn Disk>,
-    stripes: [Mutex<Staged>; DATA_STRIPES + 1],
-    /// Held while a batch is gathered from the stripes.
+    areas: [Mutex<Staged>; DATA_AREAS + 1],
+    /// Held while a batch is gathered from the areas, and by [`Self::together`] to prevent that.
     gathering: Mutex<()>,
-    /// Those who wait for every stripe.
-    barrier: Mutex<Vec<Waiter>>,
+    /// The callers of [`Self::sync_all`] that the next commit will wake.
+    sync_all_waiters: Mutex<Vec<Waiter>>,
+    /// The size of all staged writes, including those that are being committed.
     staged_bytes: AtomicUsize,
+    /// Why the latest commit failed, if it did.
     failure: ArcSwapOption<DiskError>,
+    /// Wakes the commit task.
     work: Notify,
 }
 
+/// One area's writes that are not on disk yet. A value of `None` is a removal.
 #[derive(Default)]
 struct Staged {
-    fresh: BTreeMap<Bytes, Option<Bytes>>,
+    /// Writes that wait for the next commit.
+    pending: BTreeMap<Bytes, Option<Bytes>>,
+    /// Writes of the commit that is under way, or of one that failed.
     committing: BTreeMap<Bytes, Option<Bytes>>,
-    /// Counts overwritten entries too, until their batch is done.
-    fresh_bytes: usize,
+    /// The size of what was staged in `pending`, including writes that later ones overwrote.
+    pending_bytes: usize,
+    /// The callers of [`Store::sync`] that the next commit will wake.
+    waiters: Vec<Waiter>,
+}
+
+/// One group commit.
+struct Batch {
+    writes: Vec<Write>,
+    /// What was staged since the previous batch, as `Store::staged_bytes` counts it.
+    new_bytes: usize,
     waiters: Vec<Waiter>,
 }
 
 impl Store {
+    /// Creates the store, and spawns its commit task.
     pub fn start(env: &Env, disk: Arc<dyn Disk>) -> Arc<Self> {
         let store = Arc::new(Self {
             disk,
-            stripes: Default::default(),
+            areas: Default::default(),
             gathering: Mutex::default(),
-            barrier: Mutex::default(),
+            sync_all_waiters: Mutex::default(),
             staged_bytes: AtomicUsize::new(0),
             failure: ArcSwapOption::empty(),
             work: Notify::new(),
@@ -93,34 +110,40 @@ impl Store {
         store
     }
 
-    pub fn get(&self, stripe: Stripe, key: &[u8]) -> Result<Option<Bytes>, DiskError> {
-        let staged = self.stripes[stripe.0].lock();
-        if let Some(value) = staged.fresh.get(key).or_else(|| staged.committing.get(key)) {
+    /// Reads a key, staged writes included.
+    pub fn get(&self, area: StagingArea, key: &[u8]) -> Result<Option<Bytes>, DiskError> {
+        let staged = self.areas[area.0].lock();
+        if let Some(value) = staged
+            .pending
+            .get(key)
+            .or_else(|| staged.committing.get(key))
+        {
             return Ok(value.clone());
         }
         drop(staged);
         self.disk.get(key)
     }
 
-    /// Visits a range that lies within these stripes, staged writes included.
+    /// Visits a range that lies within these areas, staged writes included.
     pub fn scan(
         &self,
-        stripes: impl IntoIterator<Item = Stripe>,
+        areas: impl IntoIterator<Item = StagingArea>,
         range: KeyRange,
         direction: Direction,
         visit: &mut Visitor,
     ) -> Result<(), DiskError> {
-        if is_empty(range) {
+        if is_empty_range(range) {
             return Ok(());
         }
         let mut staged = BTreeMap::new();
-        for stripe in stripes {
-            let stripe = self.stripes[stripe.0].lock();
-            let both = stripe
-                .committing
-                .range::<[u8], _>(range)
-                .chain(stripe.fresh.range::<[u8], _>(range));
-            staged.extend(both.map(|(key, value)| (key.clone(), value.clone())));
+        for area in areas {
+            let area = self.areas[area.0].lock();
+            let committing = area.committing.range::<[u8], _>(range);
+            let pending = area.pending.range::<[u8], _>(range);
+            // Pending writes are newer, so they go in last.
+            for (key, value) in committing.chain(pending) {
+                staged.insert(key.clone(), value.clone());
+            }
         }
         let mut staged = staged.into_iter();
         let staged = std::iter::from_fn(|| direction.next(&mut staged));
@@ -137,7 +160,8 @@ impl Store {
         self.disk.space()
     }
 
-    /// Whether a write of records should be taken now.
+    /// Checks whether a write of records should be accepted now. Call it before [`Self::stage`],
+    /// which refuses nothing.
     pub fn admit(&self, growth: Growth) -> Result<(), DiskError> {
         if let Some(failure) = &*self.failure.load() {
             return Err(DiskError::clone(failure));
@@ -151,44 +175,44 @@ impl Store {
         Ok(())
     }
 
-    /// The writes become visible now, and reach the disk together.
-    pub fn stage(&self, stripe: Stripe, writes: impl IntoIterator<Item = Write>) {
-        let mut staged = self.stripes[stripe.0].lock();
+    /// Makes the writes visible to reads, and queues them to reach the disk in one batch.
+    pub fn stage(&self, area: StagingArea, writes: impl IntoIterator<Item = Write>) {
+        let mut staged = self.areas[area.0].lock();
         for (key, value) in writes {
             let bytes = key.len() + value.as_ref().map_or(0, Bytes::len);
-            staged.fresh_bytes += bytes;
+            staged.pending_bytes += bytes;
             self.staged_bytes.fetch_add(bytes, Relaxed);
-            staged.fresh.insert(key, value);
+            staged.pending.insert(key, value);
         }
         drop(staged);
         self.work.notify_one();
     }
 
-    /// All that `stage` stages, in whatever stripes, reaches the disk together.
+    /// Runs `stage`. All that it stages, in any areas, reaches the disk in one batch.
     pub fn together<T>(&self, stage: impl FnOnce() -> T) -> T {
         let _gathering = self.gathering.lock();
         stage()
     }
 
-    /// Resolves once everything staged in the stripe so far is on disk.
-    pub fn sync(&self, stripe: Stripe) -> impl Future<Output = Result<(), DiskError>> + use<> {
+    /// Resolves once everything staged in the area so far is on disk.
+    pub fn sync(&self, area: StagingArea) -> impl Future<Output = Result<(), DiskError>> + use<> {
         let (waiter, done) = oneshot::channel();
-        let mut staged = self.stripes[stripe.0].lock();
-        if staged.fresh.is_empty() && staged.committing.is_empty() {
+        let mut staged = self.areas[area.0].lock();
+        if staged.pending.is_empty() && staged.committing.is_empty() {
             let _ = waiter.send(Ok(()));
         } else {
             staged.waiters.push(waiter);
             self.work.notify_one();
         }
-        outcome(done)
+        await_commit(done)
     }
 
     /// Resolves once everything staged so far is on disk.
     pub async fn sync_all(&self) -> Result<(), DiskError> {
         let (waiter, done) = oneshot::channel();
-        self.barrier.lock().push(waiter);
+        self.sync_all_waiters.lock().push(waiter);
         self.work.notify_one();
-        outcome(done).await
+        await_commit(done).await
     }
 
     /// Whether writes come faster than the disk takes them.
@@ -205,73 +229,65 @@ impl Store {
         }
     }
 
-    /// Reads one of the node's own notes, such as its identity or its vote.
+    /// Reads an item of node metadata, such as the node's identity or its Paxos vote.
     pub fn metadata<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, DiskError> {
         let key = format::metadata_key(name);
-        let damaged = || {
-            DiskError::Failed(format!(
-                "the stored {name} is damaged; empty the data directory and join again"
-            ))
+        let Some(bytes) = self.get(StagingArea::METADATA, &key)? else {
+            return Ok(None);
         };
-        self.get(Stripe::METADATA, &key)?
-            .map(|bytes| format::decode(&key, &bytes).ok_or_else(damaged))
-            .transpose()
+        match format::decode(&key, &bytes) {
+            Some(value) => Ok(Some(value)),
+            None => Err(DiskError::Failed(format!(
+                "the stored {name} is damaged; empty the data directory and join again"
+            ))),
+        }
     }
 
-    /// Stages a note, even on a full disk.
+    /// Stages an item of node metadata, even on a full disk.
     pub fn set_metadata(&self, name: &str, value: &impl Serialize) {
         let key = format::metadata_key(name);
         let value = format::encode(&key, value, 0);
-        self.stage(Stripe::METADATA, [(key, Some(value))]);
+        self.stage(StagingArea::METADATA, [(key, Some(value))]);
     }
 
     pub fn remove_metadata(&self, name: &str) {
-        self.stage(Stripe::METADATA, [(format::metadata_key(name), None)]);
+        self.stage(StagingArea::METADATA, [(format::metadata_key(name), None)]);
     }
 
-    /// Resolves once the notes staged so far are on disk.
+    /// Resolves once the node metadata staged so far is on disk.
     pub async fn sync_metadata(&self) -> Result<(), DiskError> {
-        self.sync(Stripe::METADATA).await
+        self.sync(StagingArea::METADATA).await
     }
 
+    /// The commit task: each turn of the loop is one group commit.
     async fn commit_forever(self: Arc<Self>, env: Env) {
-        let mut bytes = 0;
+        // This accumulates over failed commits, whose writes are part of the next batch.
+        let mut committing_bytes = 0;
         loop {
             self.work.notified().await;
-            // Lets the tasks that are ready stage their writes first.
+            // Let the tasks that are ready stage their writes first, so that they share this sync.
             tokio::task::yield_now().await;
-            let mut waiters = std::mem::take(&mut *self.barrier.lock());
-            let mut batch = Vec::new();
-            self.together(|| {
-                for stripe in &self.stripes {
-                    let staged = &mut *stripe.lock();
-                    staged.committing.append(&mut staged.fresh);
-                    batch.extend(
-                        staged
-                            .committing
-                            .iter()
-                            .map(|(key, value)| (key.clone(), value.clone())),
-                    );
-                    bytes += std::mem::take(&mut staged.fresh_bytes);
-                    waiters.append(&mut staged.waiters);
-                }
-            });
-            let result = if batch.is_empty() {
+
+            let batch = self.gather_batch();
+            committing_bytes += batch.new_bytes;
+            let result = if batch.writes.is_empty() {
                 Ok(())
             } else {
-                self.disk.commit(batch.into()).await
+                self.disk.commit(batch.writes.into()).await
             };
+
             if result.is_ok() {
-                self.stripes
-                    .iter()
-                    .for_each(|stripe| stripe.lock().committing.clear());
-                self.staged_bytes
-                    .fetch_sub(std::mem::take(&mut bytes), Relaxed);
+                for area in &self.areas {
+                    area.lock().committing.clear();
+                }
+                self.staged_bytes.fetch_sub(committing_bytes, Relaxed);
+                committing_bytes = 0;
             }
-            self.note_outcome(&result);
-            for waiter in waiters {
+            self.record_commit_result(&result);
+            for waiter in batch.waiters {
                 let _ = waiter.send(result.clone());
             }
+
             if result.is_err() {
                 env.mark(Mark::CommitRetried);
                 tokio::time::sleep(RETRY_PAUSE).await;
@@ -280,7 +296,30 @@ impl Store {
         }
     }
 
-    fn note_outcome(&self, result: &Result<(), DiskError>) {
+    /// Moves every area's pending writes to `committing`, where reads still see them, and returns
+    /// all that is now there.
+    fn gather_batch(&self) -> Batch {
+        let mut batch = Batch {
+            writes: Vec::new(),
+            new_bytes: 0,
+            waiters: std::mem::take(&mut *self.sync_all_waiters.lock()),
+        };
+        let _gathering = self.gathering.lock();
+        for area in &self.areas {
+            let staged = &mut *area.lock();
+            staged.committing.append(&mut staged.pending);
+            let writes = staged.committing.iter();
+            batch
+                .writes
+                .extend(writes.map(|(key, value)| (key.clone(), value.clone())));
+            batch.new_bytes += std::mem::take(&mut staged.pending_bytes);
+            batch.waiters.append(&mut staged.waiters);
+        }
+        batch
+    }
+
+    /// Starts or stops refusing writes, when a commit is the first to fail or to succeed again.
+    fn record_commit_result(&self, result: &Result<(), DiskError>) {
         match (result, self.failure.load().is_some()) {
             (Err(error), false) => {
                 tracing::error!(%error, "writes are refused until a commit succeeds")
@@ -292,7 +331,7 @@ impl Store {
     }
 }
 
-async fn outcome(done: oneshot::Receiver<Result<(), DiskError>>) -> Result<(), DiskError> {
+async fn await_commit(done: oneshot::Receiver<Result<(), DiskError>>) -> Result<(), DiskError> {
     done.await
         .unwrap_or_else(|_| Err(DiskError::Failed("the node is stopping".into())))
 }
@@ -325,15 +364,16 @@ mod tests {
             limit in 1..14usize,
         ) {
             let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
-            let (mut model, stripe) = (BTreeMap::new(), Stripe(0));
+            let mut model = BTreeMap::new();
+            let area = StagingArea(0);
             let store = runtime.block_on(async {
                 let env = Env::new(Arc::new(SystemHost::new(CancellationToken::new())));
                 let store = Store::start(&env, Arc::new(MemoryDisk::default()));
                 for (key, value, sync) in writes {
-                    store.stage(stripe, [(vec![key].into(), value.map(|value| vec![value].into()))]);
+                    store.stage(area, [(vec![key].into(), value.map(|value| vec![value].into()))]);
                     model.insert([key], value);
                     if sync {
-                        store.sync(stripe).await.unwrap();
+                        store.sync(area).await.unwrap();
                     }
                 }
                 store
@@ -344,14 +384,14 @@ mod tests {
                 expected.reverse();
             }
             expected.truncate(limit);
-            let mut seen = Vec::new();
+            let mut visited = Vec::new();
             let range = (range.0.as_ref().map(|key| &key[..]), range.1.as_ref().map(|key| &key[..]));
             let direction = if reverse { Direction::Reverse } else { Direction::Forward };
-            store.scan([stripe], range, direction, &mut |key, value| {
-                seen.push((key[0], value[0]));
-                if seen.len() == limit { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+            store.scan([area], range, direction, &mut |key, value| {
+                visited.push((key[0], value[0]));
+                if visited.len() == limit { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
             }).unwrap();
-            prop_assert_eq!(seen, expected);
+            prop_assert_eq!(visited, expected);
         }
     }
 }

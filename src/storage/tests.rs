@@ -35,17 +35,17 @@ fn scan(
     direction: Direction,
     limit: usize,
 ) -> Vec<(Bytes, Bytes)> {
-    let mut seen = Vec::new();
+    let mut visited = Vec::new();
     let mut visit = |key: &[u8], value: &[u8]| {
-        seen.push((Bytes::copy_from_slice(key), Bytes::copy_from_slice(value)));
-        if seen.len() == limit {
+        visited.push((Bytes::copy_from_slice(key), Bytes::copy_from_slice(value)));
+        if visited.len() == limit {
             ControlFlow::Break(())
         } else {
             ControlFlow::Continue(())
         }
     };
     disk.scan(range, direction, &mut visit).unwrap();
-    seen
+    visited
 }
 
 /// From a few hundred keys, many of which start with another, and some of which are very long.
@@ -78,7 +78,7 @@ fn any_bound(rng: &mut StdRng) -> Bound<Bytes> {
     }
 }
 
-async fn conform(disk: &dyn Disk, model: &mut Model, seed: u64) {
+async fn check_against_model(disk: &dyn Disk, model: &mut Model, seed: u64) {
     let rng = &mut StdRng::seed_from_u64(seed);
     for step in 0..60 {
         let key = any_key(rng);
@@ -87,7 +87,9 @@ async fn conform(disk: &dyn Disk, model: &mut Model, seed: u64) {
             "get at seed {seed}, step {step}"
         );
 
-        let (start, end, limit) = (any_bound(rng), any_bound(rng), rng.random_range(1..40));
+        let start = any_bound(rng);
+        let end = any_bound(rng);
+        let limit = rng.random_range(1..40);
         let range = (
             start.as_ref().map(|key| &key[..]),
             end.as_ref().map(|key| &key[..]),
@@ -135,12 +137,13 @@ async fn conform(disk: &dyn Disk, model: &mut Model, seed: u64) {
 
 #[tokio::test]
 async fn every_disk_acts_as_an_ordered_map_across_restarts() {
-    conform(&MemoryDisk::default(), &mut Model::new(), 0).await;
+    check_against_model(&MemoryDisk::default(), &mut Model::new(), 0).await;
     for engine in ENGINES {
-        let (replica, mut model) = (tempdir().unwrap(), Model::new());
+        let temp = tempdir().unwrap();
+        let mut model = Model::new();
         for seed in 0..6 {
-            let dir = open(replica.path(), engine);
-            conform(&*dir.disk(), &mut model, seed).await;
+            let dir = open(temp.path(), engine);
+            check_against_model(&*dir.disk(), &mut model, seed).await;
         }
     }
 }
@@ -148,15 +151,19 @@ async fn every_disk_acts_as_an_ordered_map_across_restarts() {
 #[tokio::test]
 async fn reads_never_go_back_while_checkpoints_run() {
     for engine in ENGINES {
-        let replica = tempdir().unwrap();
-        let dir = open(replica.path(), engine);
-        let (disk, committed, rounds) = (dir.disk(), &AtomicU64::new(0), 200u64);
-        let round_of = |value: &[u8]| u64::from_be_bytes(*value.first_chunk().unwrap());
+        let temp = tempdir().unwrap();
+        let dir = open(temp.path(), engine);
+        let disk = dir.disk();
+        let committed = &AtomicU64::new(0);
+        let writes = 200u64;
+        let sequence_of = |value: &[u8]| u64::from_be_bytes(*value.first_chunk().unwrap());
         // Each value moves between the tree and a file of its own.
-        let write = |round: u64| {
+        let write = |sequence: u64| {
             put(
-                vec![1 + round as u8 % 8],
-                round.to_be_bytes().repeat(1 + round as usize % 3 * 2000),
+                vec![1 + sequence as u8 % 8],
+                sequence
+                    .to_be_bytes()
+                    .repeat(1 + sequence as usize % 3 * 2000),
             )
         };
         disk.commit((0..8).map(write).collect()).await.unwrap();
@@ -165,11 +172,11 @@ async fn reads_never_go_back_while_checkpoints_run() {
                 let runtime = tokio::runtime::Builder::new_current_thread()
                     .build()
                     .unwrap();
-                for round in 8..rounds {
+                for sequence in 8..writes {
                     runtime
-                        .block_on(disk.commit([write(round)].into()))
+                        .block_on(disk.commit([write(sequence)].into()))
                         .unwrap();
-                    committed.store(round, SeqCst);
+                    committed.store(sequence, SeqCst);
                 }
             });
             while !writer.is_finished() {
@@ -177,8 +184,8 @@ async fn reads_never_go_back_while_checkpoints_run() {
                 let all = scan(&*disk, EVERYTHING, Direction::Forward, usize::MAX);
                 assert_eq!(all.len(), 8);
                 for (key, value) in all {
-                    assert!(round_of(&value) >= oldest);
-                    assert!(round_of(&disk.get(&key).unwrap().unwrap()) >= oldest);
+                    assert!(sequence_of(&value) >= oldest);
+                    assert!(sequence_of(&disk.get(&key).unwrap().unwrap()) >= oldest);
                 }
             }
         });
@@ -187,8 +194,8 @@ async fn reads_never_go_back_while_checkpoints_run() {
 
 #[tokio::test]
 async fn refuses_keys_that_an_engine_cannot_hold_and_commits_after_closing() {
-    let replica = tempdir().unwrap();
-    let dir = open(replica.path(), EngineKind::Fjall);
+    let temp = tempdir().unwrap();
+    let dir = open(temp.path(), EngineKind::Fjall);
     let disk = dir.disk();
     for key in [vec![], vec![1; 1 << 16]] {
         assert!(
@@ -209,8 +216,8 @@ async fn refuses_keys_that_an_engine_cannot_hold_and_commits_after_closing() {
 }
 
 /// Commits three batches to a new directory, then changes a byte of the one that holds `victim`.
-async fn damage_log(replica: &Path, victim: &str) {
-    let dir = DataDir::open(replica, None, CACHE).unwrap();
+async fn damage_log(temp: &Path, victim: &str) {
+    let dir = DataDir::open(temp, None, CACHE).unwrap();
     for name in ["first", "second", "third"] {
         dir.disk()
             .commit([put(format!("{name} a"), "1"), put(format!("{name} b"), "2")].into())
@@ -218,7 +225,7 @@ async fn damage_log(replica: &Path, victim: &str) {
             .unwrap();
     }
     dir.close();
-    let path = replica.join("store/log.1");
+    let path = temp.join("store/log.1");
     let at = fs::read(&path)
         .unwrap()
         .windows(victim.len())
@@ -233,12 +240,12 @@ async fn damage_log(replica: &Path, victim: &str) {
 
 #[tokio::test]
 async fn a_torn_last_batch_is_dropped_whole() {
-    let replica = tempdir().unwrap();
-    damage_log(replica.path(), "third b").await;
-    let dir = DataDir::open(&replica, None, CACHE).unwrap();
+    let temp = tempdir().unwrap();
+    damage_log(temp.path(), "third b").await;
+    let dir = DataDir::open(&temp, None, CACHE).unwrap();
     dir.disk().commit([put("then", "3")].into()).await.unwrap();
     dir.close();
-    let dir = DataDir::open(&replica, None, CACHE).unwrap();
+    let dir = DataDir::open(&temp, None, CACHE).unwrap();
     let keys: Vec<_> = scan(&*dir.disk(), EVERYTHING, Direction::Forward, 9)
         .into_iter()
         .map(|e| e.0)
@@ -248,15 +255,15 @@ async fn a_torn_last_batch_is_dropped_whole() {
 
 #[tokio::test]
 async fn damage_before_the_last_batch_is_reported() {
-    let replica = tempdir().unwrap();
-    damage_log(replica.path(), "second b").await;
-    assert_refused(replica.path(), None, "log.1 is damaged");
+    let temp = tempdir().unwrap();
+    damage_log(temp.path(), "second b").await;
+    assert_refused(temp.path(), None, "log.1 is damaged");
 }
 
 #[tokio::test]
 async fn a_damaged_filter_hides_nothing() {
-    let replica = tempdir().unwrap();
-    let dir = open(replica.path(), EngineKind::Sled);
+    let temp = tempdir().unwrap();
+    let dir = open(temp.path(), EngineKind::Sled);
     for key in 1..=5u8 {
         dir.disk()
             .commit([put(vec![key], vec![key; 100_000])].into())
@@ -264,9 +271,9 @@ async fn a_damaged_filter_hides_nothing() {
             .unwrap();
     }
     dir.close();
-    fs::write(replica.path().join("store/filter"), [0; 4096]).unwrap();
+    fs::write(temp.path().join("store/filter"), [0; 4096]).unwrap();
     assert!(
-        open(replica.path(), EngineKind::Sled)
+        open(temp.path(), EngineKind::Sled)
             .disk()
             .get(&[1])
             .unwrap()
@@ -306,14 +313,14 @@ fn assert_refused(path: &Path, engine: Option<EngineKind>, cause: &str) {
 
 #[test]
 fn a_directory_keeps_its_engine() {
-    let replica = tempdir().unwrap();
+    let temp = tempdir().unwrap();
     assert_eq!(
-        DataDir::open(replica.path().join("a/b"), None, CACHE)
+        DataDir::open(temp.path().join("a/b"), None, CACHE)
             .unwrap()
             .engine(),
         EngineKind::Sled
     );
-    let path = replica.path().join("c");
+    let path = temp.path().join("c");
     open(&path, EngineKind::Fjall).close();
     assert_refused(&path, Some(EngineKind::Sled), "engine fjall, not sled");
     assert_eq!(
@@ -324,19 +331,19 @@ fn a_directory_keeps_its_engine() {
 
 #[test]
 fn a_directory_has_one_user_at_a_time() {
-    let replica = tempdir().unwrap();
-    let first = open(replica.path(), EngineKind::Sled);
-    let error = DataDir::open(&replica, None, CACHE).err().unwrap();
+    let temp = tempdir().unwrap();
+    let first = open(temp.path(), EngineKind::Sled);
+    let error = DataDir::open(&temp, None, CACHE).err().unwrap();
     assert!(error.to_string().contains("in use"), "{error}");
     first.close();
-    open(replica.path(), EngineKind::Sled);
+    open(temp.path(), EngineKind::Sled);
 }
 
 #[test]
-fn the_marker_is_checked() {
-    let replica = tempdir().unwrap();
-    open(replica.path(), EngineKind::Fjall).close();
-    let marker = replica.path().join("store/format.toml");
+fn the_format_file_is_checked() {
+    let temp = tempdir().unwrap();
+    open(temp.path(), EngineKind::Fjall).close();
+    let format_file = temp.path().join("store/format.toml");
     for (text, cause) in [
         (
             &b"format = 2\nengine = \"future\""[..],
@@ -350,39 +357,39 @@ fn the_marker_is_checked() {
         (b"", "damaged store/format.toml"),
         (b"\xff\x00", "damaged store/format.toml"),
     ] {
-        fs::write(&marker, text).unwrap();
-        assert_refused(replica.path(), None, cause);
+        fs::write(&format_file, text).unwrap();
+        assert_refused(temp.path(), None, cause);
     }
-    fs::remove_file(&marker).unwrap();
-    assert_refused(replica.path(), None, "format.toml: it is missing");
-    fs::write(&marker, "\u{feff}format = 1 \r\nengine = \"fjall\"\r\n\r\n").unwrap();
-    open(replica.path(), EngineKind::Fjall);
+    fs::remove_file(&format_file).unwrap();
+    assert_refused(temp.path(), None, "format.toml: it is missing");
+    fs::write(
+        &format_file,
+        "\u{feff}format = 1 \r\nengine = \"fjall\"\r\n\r\n",
+    )
+    .unwrap();
+    open(temp.path(), EngineKind::Fjall);
 }
 
 #[test]
 fn only_an_empty_directory_is_taken() {
-    let replica = tempdir().unwrap();
-    let stranger = replica.path().join("thesis.txt");
+    let temp = tempdir().unwrap();
+    let foreign_file = temp.path().join("thesis.txt");
     for name in ["secret", "ca.pem", ".keep", "thesis.txt"] {
-        fs::write(replica.path().join(name), "text").unwrap();
+        fs::write(temp.path().join(name), "text").unwrap();
     }
-    fs::create_dir(replica.path().join("lost+found")).unwrap();
-    assert_refused(
-        replica.path(),
-        None,
-        "\"thesis.txt\", which is not ringkv's",
-    );
-    assert_refused(&stranger, None, "is not a directory");
-    assert_refused(&stranger.join("below"), None, "is not writable");
-    fs::remove_file(stranger).unwrap();
-    open(replica.path(), EngineKind::Sled);
+    fs::create_dir(temp.path().join("lost+found")).unwrap();
+    assert_refused(temp.path(), None, "\"thesis.txt\", which is not ringkv's");
+    assert_refused(&foreign_file, None, "is not a directory");
+    assert_refused(&foreign_file.join("below"), None, "is not writable");
+    fs::remove_file(foreign_file).unwrap();
+    open(temp.path(), EngineKind::Sled);
 }
 
 #[test]
 fn a_crash_during_creation_is_forgotten() {
-    let replica = tempdir().unwrap();
-    fs::create_dir_all(replica.path().join(".store.new/sled")).unwrap();
-    fs::write(replica.path().join(".store.new/log.0"), "torn").unwrap();
-    open(replica.path(), EngineKind::Fjall);
-    assert!(!replica.path().join(".store.new").exists());
+    let temp = tempdir().unwrap();
+    fs::create_dir_all(temp.path().join(".store.new/sled")).unwrap();
+    fs::write(temp.path().join(".store.new/log.0"), "torn").unwrap();
+    open(temp.path(), EngineKind::Fjall);
+    assert!(!temp.path().join(".store.new").exists());
 }

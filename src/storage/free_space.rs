@@ -1,8 +1,11 @@
 //! Staying clear of a full disk, on which an engine can neither write nor open.
 //!
-//! Growth stops at a watermark, which leaves room for deletes and checkpoints. Since another program may
-//! take that room, a file of ours holds some more in reserve. That program may also take at once whatever we
-//! give up, so only a start and the log may use the reserve, and no more of it than they need.
+//! The disk counts as full once its free space falls below a *watermark*. Writes that grow the data
+//! then stop, which leaves room for deletes and checkpoints.
+//!
+//! Another program may take that room, so a *reserve* file holds some more. That program may also
+//! take at once whatever we release. So only opening the engine and appending to the write-ahead
+//! log may use the reserve, and no more of it than they need.
 
 use std::fs::File;
 use std::io;
@@ -13,25 +16,25 @@ use rustix::fs::{FallocateFlags, fallocate, fstatvfs, statvfs};
 
 const MIB: u64 = 1 << 20;
 
-pub struct Space {
+pub struct FreeSpace {
     reserve: File,
-    /// The part of the reserve that is kept for the next start.
-    kept: AtomicU64,
+    /// How many bytes of the reserve the log may not use, so that the node can still restart.
+    kept_for_start: AtomicU64,
     watermark: u64,
     full: AtomicBool,
 }
 
-impl Space {
+impl FreeSpace {
     pub fn open(store: &Path) -> io::Result<Self> {
         let reserve = File::options()
             .write(true)
             .create(true)
             .truncate(false)
             .open(store.join("reserve"))?;
-        let kept = AtomicU64::new(reserve.metadata()?.len() / 2);
+        let kept_for_start = AtomicU64::new(reserve.metadata()?.len() / 2);
         Ok(Self {
             reserve,
-            kept,
+            kept_for_start,
             watermark: watermark(store)?,
             full: AtomicBool::new(false),
         })
@@ -41,15 +44,15 @@ impl Space {
         self.watermark
     }
 
-    /// As of the last [`Self::refresh`].
+    /// Whether the disk was full at the last [`Self::refresh`].
     pub fn is_full(&self) -> bool {
         self.full.load(Relaxed)
     }
 
-    /// Looks at the disk again, and takes the reserve back if there is room for it.
+    /// Measures the free space, and refills the reserve if there is room for it.
     pub fn refresh(&self) -> io::Result<()> {
         let missing = self
-            .reserve_bytes()
+            .full_reserve_bytes()
             .saturating_sub(self.reserve.metadata()?.len());
         let free = self.free()?;
         let full = free < self.watermark + missing;
@@ -61,13 +64,13 @@ impl Space {
             _ => {}
         }
         if missing > 0 && !full {
-            self.fill(self.reserve_bytes())
+            self.grow_reserve(self.full_reserve_bytes())
         } else {
             Ok(())
         }
     }
 
-    /// Fails unless so many bytes are free.
+    /// Fails unless `bytes` are free.
     pub fn require(&self, bytes: u64) -> io::Result<()> {
         if self.free()? < bytes {
             Err(io::ErrorKind::StorageFull.into())
@@ -76,53 +79,54 @@ impl Space {
         }
     }
 
-    /// Lends the whole reserve to `start` unless so many bytes are free, and takes back what is left of it.
-    pub fn lend(&self, bytes: u64, start: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
+    /// Runs `open_engine`. If fewer than `bytes` are free, it releases the whole reserve first, and
+    /// afterwards takes back as much as is left.
+    pub fn lend_reserve(
+        &self,
+        bytes: u64,
+        open_engine: impl FnOnce() -> io::Result<()>,
+    ) -> io::Result<()> {
         if self.free()? >= bytes {
-            return start();
+            return open_engine();
         }
-        // Whether the room suffices is for `start` to say.
-        let _ = self.shrink(0);
-        let started = start();
+        // If this fails, the room may still suffice, which `open_engine` will show.
+        let _ = self.shrink_reserve(0);
+        let opened = open_engine();
         // The filesystem needs some blocks of its own.
-        let _ = self.fill(
-            self.free()?
-                .saturating_sub(MIB / 4)
-                .min(self.reserve_bytes()),
-        );
-        started
+        let available = self.free()?.saturating_sub(MIB / 4);
+        let _ = self.grow_reserve(available.min(self.full_reserve_bytes()));
+        opened
     }
 
-    /// Gives up so much of the reserve, as far as it is not kept for the next start.
-    pub fn draw(&self, bytes: u64) -> io::Result<()> {
+    /// Releases up to `bytes` of the reserve, but not the part that is kept for the next start.
+    pub fn release_reserve(&self, bytes: u64) -> io::Result<()> {
         let held = self.reserve.metadata()?.len();
-        self.shrink(
-            held.saturating_sub(bytes)
-                .max(self.kept.load(Relaxed))
-                .min(held),
-        )
+        let minimum = self.kept_for_start.load(Relaxed).min(held);
+        self.shrink_reserve(held.saturating_sub(bytes).max(minimum))
     }
 
-    fn reserve_bytes(&self) -> u64 {
+    fn full_reserve_bytes(&self) -> u64 {
         (self.watermark / 2).min(32 * MIB)
     }
 
-    fn fill(&self, bytes: u64) -> io::Result<()> {
-        self.kept.store(bytes / 2, Relaxed);
+    fn grow_reserve(&self, bytes: u64) -> io::Result<()> {
+        self.kept_for_start.store(bytes / 2, Relaxed);
         Ok(fallocate(&self.reserve, FallocateFlags::empty(), 0, bytes)?)
     }
 
-    fn shrink(&self, bytes: u64) -> io::Result<()> {
+    fn shrink_reserve(&self, bytes: u64) -> io::Result<()> {
         self.reserve.set_len(bytes)?;
         // ext4 hands out freed blocks only after its journal has the change.
         self.reserve.sync_all()
     }
 
+    /// The size of the filesystem, in bytes.
     pub fn size(&self) -> io::Result<u64> {
         let stats = fstatvfs(&self.reserve)?;
         Ok(stats.f_blocks.saturating_mul(stats.f_frsize))
     }
 
+    /// The bytes that we can still write. Without a free inode, that is none.
     pub fn free(&self) -> io::Result<u64> {
         let stats = fstatvfs(&self.reserve)?;
         let out_of_inodes = stats.f_files > 0 && stats.f_favail == 0;
@@ -134,7 +138,7 @@ impl Space {
     }
 }
 
-/// How much is kept free on the filesystem that holds `path`.
+/// How much is kept_for_start free on the filesystem that holds `path`.
 pub fn watermark(path: &Path) -> io::Result<u64> {
     let stats = statvfs(path)?;
     let size = stats.f_blocks.saturating_mul(stats.f_frsize);

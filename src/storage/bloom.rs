@@ -1,36 +1,34 @@
-//! A Bloom filter: says at the cost of one memory access that most absent keys are absent.
+//! A Bloom filter, which rules out most absent keys with one memory access.
 //!
-//! A write reads its key first, and a new key is the common case. Keys are never taken out, so a filter
-//! that has seen too many only stops helping.
+//! Every write reads its key first, and most of those keys are new. Keys are never removed, so an
+//! overfull filter stops helping, but never hides a key.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use xxhash_rust::xxh3::xxh3_64;
 
-pub struct Filter(Box<[AtomicU64]>);
+pub struct BloomFilter(Box<[AtomicU64]>);
 
-impl Filter {
+impl BloomFilter {
     pub fn empty(bytes: usize) -> Self {
         Self((0..bytes / 8).map(|_| AtomicU64::new(0)).collect())
     }
 
     /// Reads what [`Self::to_bytes`] wrote. Damaged bytes give a filter that rules nothing out.
     pub fn from_bytes(bytes: &[u8]) -> Self {
-        match bytes.split_last_chunk() {
-            Some((words, sum))
-                if words.len() >= 8 && xxh3_64(words) == u64::from_le_bytes(*sum) =>
-            {
-                Self(
-                    words
-                        .as_chunks()
-                        .0
-                        .iter()
-                        .map(|word| u64::from_le_bytes(*word).into())
-                        .collect(),
-                )
-            }
-            _ => Self(Box::new([u64::MAX.into()])),
-        }
+        let intact = bytes.split_last_chunk().filter(|(words, checksum)| {
+            words.len() >= 8 && xxh3_64(words) == u64::from_le_bytes(**checksum)
+        });
+        let Some((words, _checksum)) = intact else {
+            return Self(Box::new([u64::MAX.into()]));
+        };
+        let (words, _) = words.as_chunks();
+        Self(
+            words
+                .iter()
+                .map(|word| u64::from_le_bytes(*word).into())
+                .collect(),
+        )
     }
 
     pub fn to_bytes(&self) -> Vec<u8> {
@@ -42,7 +40,7 @@ impl Filter {
         bytes
     }
 
-    /// Tells whether the filter changed.
+    /// Adds a key. Returns whether the filter changed.
     pub fn insert(&self, key: &[u8]) -> bool {
         let (word, bits) = self.locate(key);
         word.fetch_or(bits, Relaxed) & bits != bits
@@ -53,6 +51,7 @@ impl Filter {
         word.load(Relaxed) & bits == bits
     }
 
+    /// The word that a key maps to, and the mask of its (up to four) bits in that word.
     fn locate(&self, key: &[u8]) -> (&AtomicU64, u64) {
         let hash = xxh3_64(key);
         let bits = (0..4).fold(0, |bits, i| bits | 1 << (hash >> (6 * i) & 63));

@@ -1,0 +1,164 @@
+//! The thread that appends batches to the active write-ahead log, and swaps the logs when it is full.
+
+use std::ops::ControlFlow;
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
+use std::thread;
+use std::time::Duration;
+
+use tokio::sync::oneshot;
+
+use super::disk::{DiskError, Write};
+use super::disk_state::{DiskState, IDLE_TICK};
+use super::wal::Wal;
+
+/// fjall accepts neither longer keys nor empty ones.
+pub(super) const MAX_KEY_BYTES: usize = u16::MAX as usize;
+/// Free space is measured again after this many commits, after [`REFRESH_BYTES`], or when idle.
+const REFRESH_COMMITS: u32 = 64;
+const REFRESH_BYTES: u64 = 1 << 20;
+/// How long a commit waits for the spare log before it checks whether the checkpoint has failed.
+const SPARE_LOG_WAIT: Duration = Duration::from_millis(50);
+
+pub(super) enum Command {
+    Commit {
+        batch: Arc<[Write]>,
+        reply: oneshot::Sender<Result<(), DiskError>>,
+    },
+    Stop,
+}
+
+pub(super) struct Committer {
+    pub state: Arc<DiskState>,
+    pub active_log: Wal,
+    /// Takes a full log to the checkpointer.
+    pub full_logs: Sender<Wal>,
+    /// Brings it back empty, as the spare log.
+    pub empty_logs: Receiver<Wal>,
+}
+
+#[derive(PartialEq, Eq)]
+enum Activity {
+    Busy,
+    Idle,
+}
+
+impl Committer {
+    pub fn run(mut self, commands: &Receiver<Command>) {
+        while let ControlFlow::Continue(activity) = self.commit_until_refresh(commands) {
+            self.state.refresh_space();
+
+            // Start a checkpoint that is due without waiting for the next commit, since a large
+            // batch holds memory until then. On a full, idle disk start one for any write at all,
+            // since deletes free space only once they are in the engine.
+            let limit = if activity == Activity::Idle && self.state.space.is_full() {
+                1
+            } else {
+                self.state.log_limit
+            };
+            let _ = self.swap_log_if_full(limit, Duration::ZERO);
+        }
+    }
+
+    /// Serves commits until it is time to measure the free space. Breaks when the disk closes.
+    fn commit_until_refresh(&mut self, commands: &Receiver<Command>) -> ControlFlow<(), Activity> {
+        let initial_weight = self.active_log.weight();
+        for _ in 0..REFRESH_COMMITS {
+            match commands.recv_timeout(IDLE_TICK) {
+                Ok(Command::Commit { batch, reply }) => {
+                    let _ = reply.send(self.commit(&batch));
+                }
+                Err(RecvTimeoutError::Timeout) => return ControlFlow::Continue(Activity::Idle),
+                Ok(Command::Stop) | Err(RecvTimeoutError::Disconnected) => {
+                    return ControlFlow::Break(());
+                }
+            }
+            if self.active_log.weight().abs_diff(initial_weight) > REFRESH_BYTES {
+                break;
+            }
+        }
+        ControlFlow::Continue(Activity::Busy)
+    }
+
+    fn commit(&mut self, batch: &[Write]) -> Result<(), DiskError> {
+        // Once in the log, a key that the engine refuses would fail every checkpoint.
+        if !batch.iter().all(|(key, _)| is_storable(key)) {
+            return Err(bad_key());
+        }
+        self.throttle();
+        self.wait_for_log_room()?;
+        self.append(batch)?;
+        self.state.layers.apply(batch);
+        Ok(())
+    }
+
+    /// Lets the log fill no faster than the checkpoint advances. When the engine is the slower of
+    /// the two, each commit then waits a little, and none waits for a whole checkpoint.
+    fn throttle(&self) {
+        let state = &self.state;
+        let room = state.log_limit.saturating_sub(self.active_log.weight());
+        while state.layers.backlog() / 4 * 3 > room && state.checkpoint_failure.lock().is_none() {
+            thread::sleep(Duration::from_millis(1));
+        }
+    }
+
+    /// If the active log is full, waits for the spare one. Fails if the checkpoint that would
+    /// free it is failing.
+    fn wait_for_log_room(&mut self) -> Result<(), DiskError> {
+        let limit = self.state.log_limit;
+        while !self.swap_log_if_full(limit, SPARE_LOG_WAIT)? {
+            match self.state.checkpoint_failure.lock().clone() {
+                // A full disk has already stopped puts. Let the log overrun by a quarter, so that
+                // deletes still have room however full it was by then.
+                Some(DiskError::Full) if self.active_log.weight() < limit + limit / 4 => break,
+                Some(failure) => return Err(failure),
+                None => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Appends to the active log. On a full disk it tries once more, with space from the reserve.
+    fn append(&mut self, batch: &[Write]) -> Result<(), DiskError> {
+        match self.active_log.append(batch).map_err(DiskError::from) {
+            Err(DiskError::Full) => {
+                let needed = self.active_log.room_for(batch);
+                self.state.space.release_reserve(needed)?;
+                self.state.refresh_space();
+                Ok(self.active_log.append(batch)?)
+            }
+            result => result,
+        }
+    }
+
+    /// If the active log weighs at least `limit`, hands it to the checkpointer and switches to the
+    /// spare one. Returns false if it is still full, because the spare did not come in `timeout`.
+    fn swap_log_if_full(&mut self, limit: u64, timeout: Duration) -> Result<bool, DiskError> {
+        if self.active_log.weight() < limit {
+            return Ok(true);
+        }
+        let spare = match self.empty_logs.recv_timeout(timeout) {
+            Ok(spare) => spare,
+            Err(RecvTimeoutError::Timeout) => return Ok(false),
+            Err(RecvTimeoutError::Disconnected) => return Err(closed()),
+        };
+        debug_assert_eq!(spare.weight(), 0, "the spare log has been reset");
+
+        self.state.layers.freeze();
+        let full_log = std::mem::replace(&mut self.active_log, spare);
+        let _ = self.full_logs.send(full_log);
+        Ok(true)
+    }
+}
+
+pub(super) fn is_storable(key: &[u8]) -> bool {
+    (1..=MAX_KEY_BYTES).contains(&key.len())
+}
+
+pub(super) fn bad_key() -> DiskError {
+    DiskError::Failed(format!("a stored key must have 1 to {MAX_KEY_BYTES} bytes"))
+}
+
+pub(super) fn closed() -> DiskError {
+    DiskError::Failed("the data directory is closed".into())
+}
