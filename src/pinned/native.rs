@@ -89,7 +89,7 @@ fn entry() -> Entry {
 
 pub fn step() -> CasRequest {
     CasRequest {
-        act: CasOp::Put(value()),
+        op: CasOp::Put(value()),
         conditions: vec![Condition::Absent],
         return_previous: true,
         lenient: false,

@@ -8,7 +8,8 @@ use super::{Context, Entry, ListOp, SortedOp, Ttl, Type, Value, WallTime};
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct CasRequest {
-    pub act: CasOp,
+    #[serde(rename = "act")]
+    pub op: CasOp,
     /// All must hold, or nothing changes.
     #[serde(default)]
     pub conditions: Vec<Condition>,
@@ -54,7 +55,7 @@ pub enum Condition {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Decision {
-    /// Whether the conditions held, and so the act was carried out.
+    /// Whether the conditions held, and so the op was carried out.
     pub met: bool,
     /// Whether there was anything before.
     pub existed: bool,
@@ -65,7 +66,7 @@ pub struct Decision {
     pub context: Context,
     /// The value before, if it was to be recalled.
     pub entries: Vec<Entry>,
-    /// The sum, length, count or rank that the act gives.
+    /// The sum, length, count or rank that the op gives.
     pub number: Option<i64>,
     pub pieces: Vec<Piece>,
 }
@@ -84,24 +85,24 @@ impl Condition {
 }
 
 impl CasRequest {
-    pub fn new(act: CasOp) -> Self {
+    pub fn new(op: CasOp) -> Self {
         Self {
-            act,
+            op,
             conditions: Vec::new(),
             return_previous: false,
             lenient: false,
         }
     }
 
-    pub fn lenient(act: CasOp) -> Self {
+    pub fn lenient(op: CasOp) -> Self {
         Self {
             lenient: true,
-            ..Self::new(act)
+            ..Self::new(op)
         }
     }
 
     pub fn is_write(&self) -> bool {
-        match &self.act {
+        match &self.op {
             CasOp::Read => false,
             CasOp::List(op) => op.is_write(),
             CasOp::Sorted(op) => op.is_write(),
@@ -111,7 +112,7 @@ impl CasRequest {
 
     /// The bytes that it brings.
     pub(crate) fn weight(&self) -> usize {
-        match &self.act {
+        match &self.op {
             CasOp::Put(Value { bytes, .. }) | CasOp::Append(bytes) => bytes.len(),
             CasOp::List(op) => op.weight(),
             CasOp::Sorted(op) => op.weight(),
@@ -121,7 +122,7 @@ impl CasRequest {
 }
 
 impl Decision {
-    /// Why the act was not carried out.
+    /// Why the op was not carried out.
     pub fn unmet(&self) -> Option<String> {
         (!self.met).then(|| match self.number {
             Some(number) => format!("the value is {number}, and would fall below the minimum"),

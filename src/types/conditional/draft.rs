@@ -73,7 +73,7 @@ impl<'a> CasBatch<'a> {
         let kept = kept.map_or_else(|| key.expiry(job.ttl), Ok)?;
 
         let (mut effect, mut yielded) = (Effect::Keep, Yield::default());
-        match (&step.act, live.last()) {
+        match (&step.op, live.last()) {
             _ if !met => {}
             (CasOp::Read, _) | (CasOp::Delete(_) | CasOp::Touch(..), None) => {}
             (CasOp::Put(value), _) => {
@@ -121,12 +121,12 @@ impl<'a> CasBatch<'a> {
             }
             (CasOp::List(_) | CasOp::Sorted(_), latest) => {
                 (effect, yielded) =
-                    Box::pin(self.change_trees(&step.act, role, latest, kept, revision)).await?;
+                    Box::pin(self.change_trees(&step.op, role, latest, kept, revision)).await?;
             }
         }
         self.carry_out(effect, job, role, revision)?;
 
-        let after = if matches!(step.act, CasOp::Put(_)) {
+        let after = if matches!(step.op, CasOp::Put(_)) {
             Role::Value
         } else {
             role
@@ -169,7 +169,7 @@ impl<'a> CasBatch<'a> {
         &self,
         ForwardedCas { step, address, .. }: &ForwardedCas,
     ) -> Result<(Role, bool), Error> {
-        let (wanted, takes_any) = match step.act {
+        let (wanted, takes_any) = match step.op {
             CasOp::List(_) => (Role::List, false),
             CasOp::Sorted(_) => (Role::SortedSet, false),
             CasOp::Delete(of) | CasOp::Touch(of, _)
@@ -293,7 +293,7 @@ impl<'a> CasBatch<'a> {
                 .decide(revision, Some(marker), self.gc_epoch);
         }
         let takes_values = role == Role::Value
-            || job.step.lenient && !matches!(job.step.act, CasOp::List(_) | CasOp::Sorted(_));
+            || job.step.lenient && !matches!(job.step.op, CasOp::List(_) | CasOp::Sorted(_));
         let replaced = |version: &Version| {
             version.dot.actor == Actor::DECIDED || takes_values && version.role() == Role::Value
         };

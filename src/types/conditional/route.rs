@@ -53,7 +53,7 @@ impl Key<'_> {
             ttl,
             generations: (0, 0),
         };
-        let is_on_trees = matches!(job.step.act, CasOp::List(_) | CasOp::Sorted(_));
+        let is_on_trees = matches!(job.step.op, CasOp::List(_) | CasOp::Sorted(_));
         let Some((role, name)) = element else {
             if is_on_trees && !job.step.is_write() && job.step.conditions.is_empty() {
                 match self.read_optimistically(&job).await {
@@ -114,7 +114,7 @@ impl Key<'_> {
         let return_previous = job.step.return_previous
             || archived
                 .as_ref()
-                .is_some_and(|job| matches!(job.step.act, CasOp::Append(_)));
+                .is_some_and(|job| matches!(job.step.op, CasOp::Append(_)));
         let decision = self
             .send(ForwardedCas {
                 step: CasRequest {
@@ -134,7 +134,7 @@ impl Key<'_> {
 
     /// The history follows in a write of its own.
     async fn archive_decided(&self, job: ForwardedCas, decision: &Decision) -> Result<(), Error> {
-        let value = match job.step.act {
+        let value = match job.step.op {
             CasOp::Put(value) => Some(value),
             CasOp::Delete(_) => None,
             CasOp::Add { .. } => decision.number.map(|sum| sum.to_string().into()),
