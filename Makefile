@@ -10,6 +10,7 @@ FUZZ_SECONDS ?= 180
 CHAOS_SECONDS ?= 60
 BENCH ?= peers
 PEER_BIN ?= target/peers/bin
+MAX_CLIENT_CRATES := 110
 
 .PHONY: run test chaos interop lint bench sim planted fuzz chaos-cluster
 
@@ -36,6 +37,11 @@ chaos-cluster:
 lint: $(if $(PYTHON_FILES),$(VENV)/installed)
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --all-features --locked -- -D warnings
+	cargo clippy -p ringkv --lib --no-default-features --locked -- -D warnings
+	tree=$$(cargo tree -p ringkv --no-default-features --locked -e normal,build --prefix none) && \
+		crates=$$(echo "$$tree" | cut -d' ' -f1,2 | sort -u | wc -l) && \
+		echo "The client alone needs $$crates crates, of at most $(MAX_CLIENT_CRATES)." && \
+		test $$crates -le $(MAX_CLIENT_CRATES)
 ifneq ($(PYTHON_FILES),)
 	$(VENV)/bin/ruff check --no-cache $(PYTHON_FILES)
 	$(VENV)/bin/ruff format --no-cache --check $(PYTHON_FILES)

@@ -1,6 +1,5 @@
 //! The error that a client's request can end in, on any protocol.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// Why a request failed.
@@ -8,6 +7,7 @@ use serde::{Deserialize, Serialize};
 #[error("{detail}")]
 #[non_exhaustive]
 pub struct Error {
+    /// The kind of failure, for a program to match on.
     pub code: Code,
     /// The cause, in words.
     pub detail: String,
@@ -16,9 +16,8 @@ pub struct Error {
 }
 
 /// The stable name of a kind of failure.
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
-)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Code {
@@ -40,9 +39,13 @@ pub enum Code {
     Unauthorized,
     /// The caller may not do this.
     Forbidden,
+    /// The request needs a key, field or member that does not exist.
     KeyNotFound,
+    /// No namespace has this name.
     UnknownNamespace,
+    /// No member of the cluster has this name.
     UnknownNode,
+    /// No token has this name.
     UnknownToken,
     /// A key or value is over its limit.
     TooLarge,
@@ -58,7 +61,7 @@ pub enum Code {
     ConditionFailed,
     /// The cursor is damaged, or belongs to another listing.
     BadCursor,
-    /// The range lies outside the value.
+    /// The range or index lies outside the value or list.
     BadRange,
     /// A change to the cluster is unsafe or impossible now.
     Refused,
@@ -68,7 +71,9 @@ pub enum Code {
     Unavailable,
     /// The node has more work than it can take. Try again shortly.
     Overloaded,
+    /// The request did not finish within its timeout.
     DeadlinePassed,
+    /// Too few replicas have room on their disks for the write.
     DiskFull,
     /// A fault in the node.
     Internal,
@@ -78,7 +83,8 @@ pub enum Code {
 }
 
 /// What became of a write that failed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Applied {
     /// Nothing changed, so the request can be sent again.
@@ -87,8 +93,9 @@ pub enum Applied {
     Unknown,
 }
 
+#[cfg(feature = "server")]
 impl Code {
-    /// As the APIs spell it.
+    /// The code as the APIs spell it, such as `bad_request`.
     pub(crate) fn name(self) -> String {
         serde_json::to_string(&self)
             .unwrap_or_default()

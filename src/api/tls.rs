@@ -10,7 +10,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 use tokio_util::either::Either;
 
-use crate::quic::endpoint::provider;
+use crate::quic::tls::provider;
 
 const HANDSHAKE: Duration = Duration::from_secs(10);
 

@@ -22,11 +22,11 @@ use rustls::{ClientConfig, RootCertStore};
 use serde::de::DeserializeOwned;
 
 use super::Failure;
-use crate::api::Service;
 use crate::api::http::wire::Problem;
+use crate::client::Backend;
 use crate::protocol::{ClusterStatus, DEFAULT_NAMESPACE};
-use crate::quic::endpoint::{provider, roots};
 use crate::quic::frame;
+use crate::quic::tls::{provider, roots};
 use crate::{Applied, Code, Error};
 
 /// How long a node gets to answer, beyond the deadline that it was given.
@@ -270,7 +270,7 @@ impl Remote {
     }
 }
 
-impl Service for Remote {
+impl Backend for Remote {
     fn call(
         &self,
         request: crate::protocol::Request,

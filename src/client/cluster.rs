@@ -8,141 +8,162 @@ use std::time::Duration;
 use arc_swap::ArcSwap;
 use tokio::time::Instant;
 
-use super::ClientBuilder;
-use super::member::{Dialer, Member, Miss};
+use super::dialer::{Dialer, millis};
+use super::remote_node::{CallError, RemoteNode};
 use super::routes::Routes;
 use crate::protocol::{DEFAULT_TIMEOUT, MAX_TIMEOUT, Request, Response};
 use crate::{Applied, Code, Error};
 
-/// The node keeps the deadline and can say more about a miss, so the client waits a little longer.
+/// The node enforces the timeout and can say why it was missed, so the client waits a little longer.
 const GRACE: Duration = Duration::from_millis(500);
 /// After this many nodes have said that they cannot serve a request, the others will be no better.
 const MAX_REFUSALS: usize = 3;
-const GC_EPOCH_PAUSE: Duration = Duration::from_millis(50);
-/// Milliseconds between looks at the ring while requests are made, and while they meet trouble.
-const REFRESH_EVERY: u64 = 5000;
-const REFRESH_IN_TROUBLE: u64 = 500;
+/// The pause before all nodes are tried again, when none has answered.
+const RETRY_PAUSE: Duration = Duration::from_millis(50);
+/// How often the ring is fetched while requests are made.
+const REFRESH_INTERVAL: Duration = Duration::from_secs(5);
+/// How often it is fetched while requests meet nodes that fail.
+const REFRESH_INTERVAL_ON_FAILURE: Duration = Duration::from_millis(500);
 
+/// A client's view of a cluster: its nodes, and which of them hold which keys.
 pub struct Cluster {
     dialer: Arc<Dialer>,
-    seeds: Vec<Arc<Member>>,
+    seeds: Vec<Arc<RemoteNode>>,
     routes: ArcSwap<Routes>,
-    /// On the dialer's clock.
-    refreshed: AtomicU64,
+    /// When the last fetch of the ring began, on the dialer's clock.
+    last_refresh: AtomicU64,
 }
 
 impl Cluster {
-    pub async fn connect(settings: ClientBuilder) -> Result<Arc<Self>, Error> {
-        if settings.seeds.is_empty() {
+    /// Fetches the ring from the first seed that answers.
+    pub async fn connect(
+        seeds: &[String],
+        ca_pem: &[u8],
+        token: Option<String>,
+    ) -> Result<Arc<Self>, Error> {
+        if seeds.is_empty() {
             return Err(Error::new(
                 Code::BadRequest,
                 "a client needs the address of at least one node",
             ));
         }
-        let dialer = Arc::new(Dialer::new(&settings.ca_pem, settings.token)?);
-        let seeds = settings
-            .seeds
+        let dialer = Arc::new(Dialer::new(ca_pem, token)?);
+        let seeds = seeds
             .iter()
-            .map(|seed| Ok(Member::new(checked(seed)?, dialer.clone())));
-        let seeds = seeds.collect::<Result<Vec<_>, Error>>()?;
+            .map(|seed| Ok(RemoteNode::new(check_address(seed)?, dialer.clone())))
+            .collect::<Result<Vec<_>, Error>>()?;
+
         let routes = ArcSwap::from_pointee(Routes::without_ring(&seeds));
         let cluster = Arc::new(Self {
             dialer,
             seeds,
             routes,
-            refreshed: AtomicU64::new(0),
+            last_refresh: AtomicU64::new(0),
         });
         cluster.refresh().await?;
         Ok(cluster)
     }
 
     pub async fn call(self: &Arc<Self>, request: &Request) -> Result<Response, Error> {
-        self.refresh_if_older(REFRESH_EVERY);
-        self.send(request, || self.refresh_if_older(REFRESH_IN_TROUBLE))
-            .await
+        self.refresh_if_older(REFRESH_INTERVAL);
+        let on_failure = || self.refresh_if_older(REFRESH_INTERVAL_ON_FAILURE);
+        self.call_with_failover(request, on_failure).await
     }
 
-    async fn send(&self, request: &Request, on_trouble: impl Fn()) -> Result<Response, Error> {
-        let timeout = request
-            .options()
-            .and_then(|options| options.timeout)
-            .unwrap_or(DEFAULT_TIMEOUT)
-            .min(MAX_TIMEOUT);
-        let deadline = Instant::now() + timeout + GRACE;
+    /// Tries one node after another. `on_failure` is called when a node fails in a way that a stale
+    /// ring could explain.
+    async fn call_with_failover(
+        &self,
+        request: &Request,
+        on_failure: impl Fn(),
+    ) -> Result<Response, Error> {
+        let timeout = request.options().and_then(|options| options.timeout);
+        let deadline = Instant::now() + timeout.unwrap_or(DEFAULT_TIMEOUT).min(MAX_TIMEOUT) + GRACE;
+
         let mut tried = Vec::new();
         let mut refusals = Vec::new();
         loop {
-            let member = self.routes.load().pick(request, &tried);
-            let Some(member) = member else {
-                // A node that answered has the last word. Silent ones are worth another round.
+            let next = self.routes.load().pick(request, &tried);
+            let Some(node) = next else {
+                // All nodes have been tried. A refusal is final, but silent nodes may yet answer.
                 if let Some(refusal) = refusals.pop() {
                     return Err(refusal);
                 }
                 tried.clear();
-                tokio::time::sleep(GC_EPOCH_PAUSE).await;
+                tokio::time::sleep(RETRY_PAUSE).await;
                 continue;
             };
-            match member.ask(request, deadline).await {
+
+            let (error, was_refused) = match node.call(request, deadline).await {
                 Ok(response) => return Ok(response),
-                Err(Miss::Final(error)) => return Err(error),
-                Err(Miss::Refused(error) | Miss::Unreachable(error))
-                    if error.applied == Applied::Unknown =>
-                {
-                    on_trouble();
-                    return Err(error);
-                }
-                Err(Miss::Refused(error)) if refusals.len() + 1 >= MAX_REFUSALS => {
-                    return Err(error);
-                }
-                Err(Miss::Refused(error) | Miss::Unreachable(error))
-                    if Instant::now() >= deadline =>
-                {
-                    return Err(refusals.pop().unwrap_or(error));
-                }
-                Err(Miss::Refused(error)) => refusals.push(error),
-                Err(Miss::Unreachable(_)) => {}
+                Err(CallError::Final(error)) => return Err(error),
+                Err(CallError::Refused(error)) => (error, true),
+                Err(CallError::Unreachable(error)) => (error, false),
+            };
+            // To resend this write could apply it twice.
+            if error.applied == Applied::Unknown {
+                on_failure();
+                return Err(error);
             }
-            on_trouble();
-            tried.push(member);
+            if was_refused && refusals.len() + 1 >= MAX_REFUSALS {
+                return Err(error);
+            }
+            // A refusal says more about the cause than a timeout does.
+            if Instant::now() >= deadline {
+                return Err(refusals.pop().unwrap_or(error));
+            }
+
+            if was_refused {
+                refusals.push(error);
+            }
+            on_failure();
+            tried.push(node);
         }
     }
 
-    /// Only requests cause this, so an idle client costs the cluster nothing but keep-alives.
-    fn refresh_if_older(self: &Arc<Self>, age: u64) {
-        let (now, last) = (self.dialer.clock(), self.refreshed.load(Relaxed));
-        if now >= last + age
-            && self
-                .refreshed
-                .compare_exchange(last, now, Relaxed, Relaxed)
-                .is_ok()
-        {
-            let cluster = self.clone();
-            self.dialer.runtime.spawn(async move {
-                if let Err(error) = cluster.refresh().await {
-                    tracing::debug!(%error, "the client keeps its old ring");
-                }
-            });
+    /// Fetches the ring in the background. Only requests cause this, so an idle client costs the
+    /// cluster nothing but keep-alives.
+    fn refresh_if_older(self: &Arc<Self>, age: Duration) {
+        let now = self.dialer.now_millis();
+        let last = self.last_refresh.load(Relaxed);
+        if now < last + millis(age) {
+            return;
         }
+        // Of the requests that get here together, one starts the fetch.
+        let claimed = self
+            .last_refresh
+            .compare_exchange(last, now, Relaxed, Relaxed);
+        if claimed.is_err() {
+            return;
+        }
+
+        let cluster = self.clone();
+        self.dialer.spawn(async move {
+            if let Err(error) = cluster.refresh().await {
+                tracing::debug!(%error, "the client keeps its old ring");
+            }
+        });
     }
 
     async fn refresh(&self) -> Result<(), Error> {
-        let ring = self.send(&Request::Topology, || {}).await?.try_into()?;
-        let meet = |address: &str| Member::new(address, self.dialer.clone());
-        self.routes.store(Arc::new(self.routes.load().succeeded_by(
-            ring,
-            &self.seeds,
-            meet,
-        )));
+        let response = self.call_with_failover(&Request::Topology, || {}).await?;
+        let ring = response.try_into()?;
+        let routes = self
+            .routes
+            .load()
+            .with_ring(ring, &self.seeds, &self.dialer);
+        self.routes.store(Arc::new(routes));
         Ok(())
     }
 }
 
-fn checked(seed: &str) -> Result<&str, Error> {
+/// Returns a seed's `host:port` without the blanks around it.
+fn check_address(seed: &str) -> Result<&str, Error> {
     let is_host = |host: &str| !host.is_empty() && !host.contains(['/', ',', ' ']);
-    match seed.trim().rsplit_once(':') {
-        Some((host, port)) if is_host(host) && matches!(port.parse::<u16>(), Ok(1..)) => {
-            Ok(seed.trim())
-        }
+    let is_port = |port: &str| matches!(port.parse::<u16>(), Ok(1..));
+    let address = seed.trim();
+    match address.rsplit_once(':') {
+        Some((host, port)) if is_host(host) && is_port(port) => Ok(address),
         _ => Err(Error::new(
             Code::BadRequest,
             format!("{seed:?} is not a node's QUIC address: use host:port"),

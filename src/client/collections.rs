@@ -1,4 +1,4 @@
-//! Handles on maps, sets and counters.
+//! Handles on maps, sets and counters. These are CRDTs: concurrent changes merge, with no Paxos.
 
 use std::time::SystemTime;
 
@@ -16,10 +16,11 @@ pub struct Map(Handle);
 #[derive(Clone, Debug)]
 pub struct Set(Handle);
 
-/// An integer that stays writable in a partition, and ends at the exact sum.
+/// An integer that sums concurrent additions exactly, even those on both sides of a network partition.
 #[derive(Clone, Debug)]
 pub struct Counter(Handle);
 
+/// The key of a map, set or counter, with the operations that they share.
 #[derive(Clone, Debug)]
 struct Handle {
     client: Client,
@@ -28,14 +29,17 @@ struct Handle {
 }
 
 impl Client {
+    /// A handle on the map at this key. To make it sends no request.
     pub fn map(&self, key: impl AsRef<[u8]>) -> Map {
         Map(self.handle(key.as_ref(), Type::Map))
     }
 
+    /// A handle on the set at this key. To make it sends no request.
     pub fn set(&self, key: impl AsRef<[u8]>) -> Set {
         Set(self.handle(key.as_ref(), Type::Set))
     }
 
+    /// A handle on the counter at this key. To make it sends no request.
     pub fn counter(&self, key: impl AsRef<[u8]>) -> Counter {
         Counter(self.handle(key.as_ref(), Type::Counter))
     }
@@ -50,50 +54,45 @@ impl Client {
 }
 
 impl Map {
+    /// As [`Client::get`], for one field.
     pub async fn get(&self, field: impl AsRef<[u8]>) -> Result<Read, Error> {
         self.0.ask(Some(field.as_ref()), KeyOp::Get).await
     }
 
-    /// As [`Client::get_at`].
+    /// As [`Client::get_at`], for one field.
     pub async fn get_at(&self, field: impl AsRef<[u8]>, time: SystemTime) -> Result<Read, Error> {
         self.0
             .ask(Some(field.as_ref()), KeyOp::GetAt { time })
             .await
     }
 
-    /// As [`Client::history`].
+    /// As [`Client::history`], for one field.
     pub async fn history(
         &self,
         field: impl AsRef<[u8]>,
         selection: &Selection,
     ) -> Result<Page, Error> {
-        self.0
-            .ask(
-                Some(field.as_ref()),
-                KeyOp::History {
-                    selection: selection.clone(),
-                },
-            )
-            .await
+        let op = KeyOp::History {
+            selection: selection.clone(),
+        };
+        self.0.ask(Some(field.as_ref()), op).await
     }
 
+    /// As [`Client::put`], for one field.
     pub async fn put(
         &self,
         field: impl AsRef<[u8]>,
         value: impl Into<Value>,
         context: Option<Context>,
     ) -> Result<Written, Error> {
-        self.0
-            .ask(
-                Some(field.as_ref()),
-                KeyOp::Put {
-                    value: value.into(),
-                    context,
-                },
-            )
-            .await
+        let op = KeyOp::Put {
+            value: value.into(),
+            context,
+        };
+        self.0.ask(Some(field.as_ref()), op).await
     }
 
+    /// As [`Client::delete`], for one field.
     pub async fn delete(
         &self,
         field: impl AsRef<[u8]>,
@@ -120,15 +119,10 @@ impl Map {
         &self,
         fields: impl IntoIterator<Item = (impl AsRef<[u8]>, Option<Value>)>,
     ) -> Result<(), Error> {
-        self.0
-            .change(
-                fields
-                    .into_iter()
-                    .map(|(field, value)| element(field.as_ref(), value))
-                    .collect(),
-                None,
-            )
-            .await
+        let changes = fields
+            .into_iter()
+            .map(|(field, value)| element(field.as_ref(), value));
+        self.0.change(changes.collect(), None).await
     }
 
     /// One page of the fields, with their values.
@@ -141,13 +135,14 @@ impl Map {
         self.0.change(Vec::new(), Some(ttl.into())).await
     }
 
-    /// Deletes the fields that it sees.
+    /// Deletes all fields. One that is written concurrently may stay.
     pub async fn clear(&self) -> Result<(), Error> {
         self.0.clear().await
     }
 }
 
 impl Set {
+    /// Adds members.
     pub async fn add(
         &self,
         members: impl IntoIterator<Item = impl AsRef<[u8]>>,
@@ -158,34 +153,25 @@ impl Set {
         self.0.change(added.collect(), None).await
     }
 
+    /// Removes members. One that is added concurrently stays.
     pub async fn remove(
         &self,
         members: impl IntoIterator<Item = impl AsRef<[u8]>>,
     ) -> Result<(), Error> {
-        self.0
-            .change(
-                members
-                    .into_iter()
-                    .map(|member| element(member.as_ref(), None))
-                    .collect(),
-                None,
-            )
-            .await
+        let removed = members
+            .into_iter()
+            .map(|member| element(member.as_ref(), None));
+        self.0.change(removed.collect(), None).await
     }
 
+    /// Whether the set has this member.
     pub async fn contains(&self, member: impl AsRef<[u8]>) -> Result<bool, Error> {
-        let read: Read = self
-            .0
-            .ask(
-                None,
-                KeyOp::Contains {
-                    member: Bytes::copy_from_slice(member.as_ref()),
-                },
-            )
-            .await?;
+        let member = Bytes::copy_from_slice(member.as_ref());
+        let read: Read = self.0.ask(None, KeyOp::Contains { member }).await?;
         Ok(!read.entries.is_empty())
     }
 
+    /// One page of the members, in byte order.
     pub async fn list(&self, selection: &Selection) -> Result<Page, Error> {
         self.0.list(selection).await
     }
@@ -195,19 +181,20 @@ impl Set {
         self.0.change(Vec::new(), Some(ttl.into())).await
     }
 
-    /// Removes the members that it sees.
+    /// Removes all members. One that is added concurrently may stay.
     pub async fn clear(&self) -> Result<(), Error> {
         self.0.clear().await
     }
 }
 
 impl Counter {
-    /// Returns the sum as this request saw it. After [`Applied::Unknown`](crate::Applied::Unknown), to
+    /// Adds to the counter, and returns the sum as this request saw it. After [`Applied::Unknown`](crate::Applied::Unknown), to
     /// add again may count twice.
     pub async fn add(&self, by: i64) -> Result<i64, Error> {
         self.0.ask(None, KeyOp::Add { by }).await
     }
 
+    /// The sum, or `None` if the counter does not exist.
     pub async fn get(&self) -> Result<Option<i64>, Error> {
         match self.0.ask(None, KeyOp::Count).await {
             Err(error) if error.code == Code::KeyNotFound => Ok(None),
@@ -215,11 +202,12 @@ impl Counter {
         }
     }
 
+    /// Gives the counter a new expiry.
     pub async fn expire(&self, ttl: impl Into<Ttl>) -> Result<(), Error> {
         self.0.change(Vec::new(), Some(ttl.into())).await
     }
 
-    /// Deletes the counts that it sees.
+    /// Deletes the counter. What is added concurrently may stay.
     pub async fn clear(&self) -> Result<(), Error> {
         self.0.clear().await
     }
@@ -235,30 +223,23 @@ impl Handle {
     }
 
     async fn list(&self, selection: &Selection) -> Result<Page, Error> {
-        self.ask(
-            None,
-            KeyOp::List {
-                of: self.of,
-                selection: selection.clone(),
-            },
-        )
-        .await
+        let op = KeyOp::List {
+            of: self.of,
+            selection: selection.clone(),
+        };
+        self.ask(None, op).await
     }
 
     async fn change(&self, elements: Vec<Element>, lifetime: Option<Ttl>) -> Result<(), Error> {
         if elements.is_empty() && lifetime.is_none() {
             return Ok(());
         }
-        self.ask::<Written>(
-            None,
-            KeyOp::Change {
-                of: self.of,
-                elements,
-                lifetime,
-            },
-        )
-        .await
-        .map(drop)
+        let op = KeyOp::Change {
+            of: self.of,
+            elements,
+            lifetime,
+        };
+        self.ask::<Written>(None, op).await.map(drop)
     }
 
     async fn clear(&self) -> Result<(), Error> {

@@ -16,16 +16,10 @@ pub struct Committed {
     pub etag: Option<String>,
 }
 
-impl Condition {
-    /// The key has this one version.
-    pub fn etag(etag: impl Into<String>) -> Self {
-        Self::Matches(vec![etag.into()])
-    }
-}
-
-/// Each of these needs a majority of the key's replicas. A condition that does not hold fails with
+/// Conditional writes. Each needs a majority of the key's replicas. A condition that does not hold fails with
 /// [`Code::ConditionFailed`].
 impl Client {
+    /// Writes the value if the condition holds.
     pub async fn put_if(
         &self,
         key: impl AsRef<[u8]>,
@@ -36,6 +30,7 @@ impl Client {
             .await
     }
 
+    /// Deletes the value if the condition holds.
     pub async fn delete_if(
         &self,
         key: impl AsRef<[u8]>,
@@ -45,22 +40,16 @@ impl Client {
             .await
     }
 
-    /// A read in the one order of the key's conditional writes. It costs nearly as much as they do.
+    /// A read that is linearizable with the key's conditional writes. It costs nearly as much as one.
     pub async fn get_linearizable(&self, key: impl AsRef<[u8]>) -> Result<Read, Error> {
-        let Decision {
-            entries, context, ..
-        } = self
-            .decide(
-                key.as_ref(),
-                CasRequest {
-                    return_previous: true,
-                    ..CasRequest::new(CasOp::Read)
-                },
-            )
-            .await?;
+        let request = CasRequest {
+            return_previous: true,
+            ..CasRequest::new(CasOp::Read)
+        };
+        let decision = self.decide(key.as_ref(), request).await?;
         Ok(Read {
-            entries,
-            context,
+            entries: decision.entries,
+            context: decision.context,
             sloppy: false,
         })
     }
@@ -72,46 +61,42 @@ impl Client {
         by: i64,
         min: Option<i64>,
     ) -> Result<i64, Error> {
-        Ok(self
-            .decide(key.as_ref(), CasRequest::new(CasOp::Add { by, min }))
-            .await?
-            .number
-            .unwrap_or(0))
+        let request = CasRequest::new(CasOp::Add { by, min });
+        let decision = self.decide(key.as_ref(), request).await?;
+        Ok(decision.number.unwrap_or(0))
     }
 
-    /// Returns the new length.
+    /// Appends to a value, and returns its new length. An absent value counts as empty.
     pub async fn append(
         &self,
         key: impl AsRef<[u8]>,
         bytes: impl AsRef<[u8]>,
     ) -> Result<u64, Error> {
-        let step = CasRequest::new(CasOp::Append(Bytes::copy_from_slice(bytes.as_ref())));
-        Ok(self.decide(key.as_ref(), step).await?.number.unwrap_or(0) as u64)
+        let request = CasRequest::new(CasOp::Append(Bytes::copy_from_slice(bytes.as_ref())));
+        let decision = self.decide(key.as_ref(), request).await?;
+        Ok(decision.number.unwrap_or(0) as u64)
     }
 
-    pub(super) async fn commit(
+    async fn commit(
         &self,
         key: &[u8],
-        act: CasOp,
+        op: CasOp,
         condition: Condition,
     ) -> Result<Committed, Error> {
-        let Decision { revision, etag, .. } = self
-            .decide(
-                key,
-                CasRequest {
-                    conditions: vec![condition],
-                    ..CasRequest::new(act)
-                },
-            )
-            .await?;
+        let request = CasRequest {
+            conditions: vec![condition],
+            ..CasRequest::new(op)
+        };
+        let Decision { revision, etag, .. } = self.decide(key, request).await?;
         Ok(Committed { revision, etag })
     }
 
-    async fn decide(&self, key: &[u8], step: CasRequest) -> Result<Decision, Error> {
-        let decision: Decision = self.on_key(key, None, step.into()).await?;
-        decision.unmet().map_or(Ok(()), |detail| {
-            Err(Error::new(Code::ConditionFailed, detail))
-        })?;
-        Ok(decision)
+    /// Sends a CAS request, and turns a condition that does not hold into an error.
+    pub(super) async fn decide(&self, key: &[u8], request: CasRequest) -> Result<Decision, Error> {
+        let decision: Decision = self.on_key(key, None, request.into()).await?;
+        match decision.unmet() {
+            Some(reason) => Err(Error::new(Code::ConditionFailed, reason)),
+            None => Ok(decision),
+        }
     }
 }

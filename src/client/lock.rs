@@ -1,4 +1,4 @@
-//! A lock that is held for a time.
+//! A lock with a lease: a key that is created conditionally, and that expires unless it is renewed.
 
 use std::time::Duration;
 
@@ -18,11 +18,13 @@ use crate::{Applied, Code, Condition, Error, Type};
 pub struct Lock {
     client: Client,
     key: Bytes,
-    /// The value, by which a holder knows its own write when a reply is lost.
+    /// A random id, stored as the key's value. By it a holder knows its own write when a reply is lost.
     owner: String,
+    /// The ETag of this lock's last write that is known to have been applied.
     etag: String,
     token: u64,
     lease: Duration,
+    /// When the request that began the current lease was sent.
     renewed: Instant,
 }
 
@@ -37,26 +39,23 @@ impl Client {
         key: impl AsRef<[u8]>,
         lease: Duration,
     ) -> Result<Option<Lock>, Error> {
-        let (client, key) = (self.with_ttl(lease), Bytes::copy_from_slice(key.as_ref()));
-        let owner = format!("{:032x}", rand::random::<u128>());
         let mut lock = Lock {
-            client,
-            key,
-            owner,
+            client: self.with_ttl(lease),
+            key: Bytes::copy_from_slice(key.as_ref()),
+            owner: format!("{:032x}", rand::random::<u128>()),
             etag: String::new(),
             token: 0,
             lease,
             renewed: Instant::now(),
         };
-        let taken = lock
-            .write(CasOp::Put(lock.owner.as_str().into()), Condition::Absent)
-            .await?;
-        Ok(taken.map(|token| Lock { token, ..lock }))
+        let put = CasOp::Put(lock.owner.as_str().into());
+        let revision = lock.write(put, Condition::Absent).await?;
+        Ok(revision.map(|token| Lock { token, ..lock }))
     }
 }
 
 impl Lock {
-    /// Higher than that of every earlier holder. A renewal keeps it.
+    /// The fencing token, which is higher than that of every earlier holder. A renewal keeps it.
     pub fn token(&self) -> u64 {
         self.token
     }
@@ -68,26 +67,27 @@ impl Lock {
 
     /// Starts the lease anew. It fails with [`Code::ConditionFailed`] if the lock has been lost.
     pub async fn renew(&mut self) -> Result<(), Error> {
-        let (asked, old) = (Instant::now(), self.etag.clone());
-        self.write(
-            CasOp::Touch(Type::Value, self.lease.into()),
-            Condition::etag(&old),
-        )
-        .await?
-        .ok_or_else(lost)?;
-        if self.etag == old {
+        let sent = Instant::now();
+        let old_etag = self.etag.clone();
+        let touch = CasOp::Touch(Type::Value, self.lease.into());
+        self.write(touch, Condition::etag(&old_etag))
+            .await?
+            .ok_or_else(lost)?;
+
+        // The reply was lost, and the read that followed found the key unchanged.
+        if self.etag == old_etag {
             return Err(Error::new(
                 Code::Unavailable,
                 "the lock is still held, but was not renewed",
             ));
         }
-        self.renewed = asked;
+        self.renewed = sent;
         Ok(())
     }
 
     /// Runs `work` and renews the lock meanwhile. If the lock is lost, `work` is dropped.
     pub async fn hold<T>(&mut self, work: impl Future<Output = T>) -> Result<T, Error> {
-        let keep = async {
+        let renew_until_lost = async {
             while !self.remaining().is_zero() {
                 tokio::time::sleep(self.remaining() / 3).await;
                 if let Ok(Err(error)) = tokio::time::timeout(self.remaining(), self.renew()).await
@@ -99,7 +99,7 @@ impl Lock {
         };
         tokio::select! {
             biased;
-            () = keep => Err(lost()),
+            () = renew_until_lost => Err(lost()),
             done = work => Ok(done),
         }
     }
@@ -108,48 +108,56 @@ impl Lock {
     pub async fn release(mut self) -> Result<(), Error> {
         // A renewal that was cut short may have changed the ETag, which the first try then learns.
         for _ in 0..2 {
-            if self
-                .write(CasOp::Delete(Type::Value), Condition::etag(&self.etag))
-                .await?
-                .is_none()
-            {
+            let delete = CasOp::Delete(Type::Value);
+            let still_held = self.write(delete, Condition::etag(&self.etag)).await?;
+            if still_held.is_none() {
                 break;
             }
         }
         Ok(())
     }
 
-    /// The revision, if the key holds this lock afterwards.
-    async fn write(&mut self, act: CasOp, condition: Condition) -> Result<Option<u64>, Error> {
-        let (is_delete, ask) = (matches!(act, CasOp::Delete(_)), |step: CasRequest| {
-            self.client.on_key::<Decision>(
-                &self.key,
-                None,
-                CasRequest {
-                    return_previous: true,
-                    ..step
-                }
-                .into(),
-            )
-        });
-        let is_ours = |decision: &Decision| matches!(&decision.entries[..], [only] if only.value.bytes == self.owner);
-        let held = match ask(CasRequest {
-            conditions: vec![condition],
-            ..CasRequest::new(act)
-        })
-        .await
-        {
-            Ok(decision) if decision.met => Some(decision).filter(|_| !is_delete),
-            Ok(decision) => Some(decision).filter(is_ours),
+    /// Tries a conditional write. If the key holds this lock afterwards, whether or not the write was
+    /// applied, it notes the ETag and returns the revision.
+    async fn write(&mut self, op: CasOp, condition: Condition) -> Result<Option<u64>, Error> {
+        let is_delete = matches!(op, CasOp::Delete(_));
+        let (decision, is_held) = match self.send(op, vec![condition]).await {
+            Ok(decision) if decision.met => (decision, !is_delete),
+            Ok(decision) => {
+                let is_held = self.is_owner_in(&decision);
+                (decision, is_held)
+            }
+            // A linearizable read tells whether the write was applied.
             Err(error) if error.applied == Applied::Unknown => {
-                Some(ask(CasRequest::new(CasOp::Read)).await.map_err(|_| error)?).filter(is_ours)
+                let read = self
+                    .send(CasOp::Read, Vec::new())
+                    .await
+                    .map_err(|_| error)?;
+                let is_held = self.is_owner_in(&read);
+                (read, is_held)
             }
             Err(error) => return Err(error),
         };
-        Ok(held.map(|decision| {
-            self.etag = decision.etag.unwrap_or_default();
-            decision.revision
-        }))
+        if !is_held {
+            return Ok(None);
+        }
+
+        self.etag = decision.etag.unwrap_or_default();
+        Ok(Some(decision.revision))
+    }
+
+    async fn send(&self, op: CasOp, conditions: Vec<Condition>) -> Result<Decision, Error> {
+        let request = CasRequest {
+            conditions,
+            return_previous: true,
+            ..CasRequest::new(op)
+        };
+        self.client.on_key(&self.key, None, request.into()).await
+    }
+
+    /// Whether the value that a request found is this lock's.
+    fn is_owner_in(&self, decision: &Decision) -> bool {
+        matches!(&decision.entries[..], [only] if only.value.bytes == self.owner)
     }
 }
 

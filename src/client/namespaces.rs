@@ -7,11 +7,12 @@ use crate::protocol::Request;
 use crate::{Error, NamespaceSettings};
 
 impl Client {
+    /// The settings of every namespace, by name.
     pub async fn namespaces(&self) -> Result<BTreeMap<String, NamespaceSettings>, Error> {
         self.ask(Request::Namespaces).await
     }
 
-    /// Creates a namespace, or changes the settings that are given. It returns all of them.
+    /// Creates a namespace, or changes the settings that are given. Returns all its settings.
     pub async fn put_namespace(
         &self,
         name: &str,

@@ -3,93 +3,112 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::member::Member;
-use crate::protocol::{NamespaceId, Partition, Request, Topology, preferred_replica};
+use super::dialer::Dialer;
+use super::remote_node::RemoteNode;
+use crate::protocol::{KeyRequest, NamespaceId, Partition, Request, Topology, preferred_replica};
 
+/// The client's copy of the ring.
 pub struct Routes {
     /// The nodes of the ring, and then the seeds that are not among them.
-    members: Vec<Arc<Member>>,
-    namespaces: BTreeMap<String, (NamespaceId, usize)>,
-    preference: Vec<Vec<u16>>,
+    nodes: Vec<Arc<RemoteNode>>,
+    namespaces: BTreeMap<String, Namespace>,
+    /// One for each partition, as indexes into `nodes`.
+    preference_lists: Vec<Vec<u16>>,
+}
+
+struct Namespace {
+    id: NamespaceId,
+    /// N, the number of replicas of each key.
+    replicas: usize,
 }
 
 impl Routes {
-    pub fn without_ring(seeds: &[Arc<Member>]) -> Self {
+    /// The routes of a client that knows only its seeds.
+    pub fn without_ring(seeds: &[Arc<RemoteNode>]) -> Self {
         Self {
-            members: seeds.to_vec(),
+            nodes: seeds.to_vec(),
             namespaces: BTreeMap::new(),
-            preference: Vec::new(),
+            preference_lists: Vec::new(),
         }
     }
 
     /// The routes of a newer ring. Nodes that are known already keep their connections.
-    pub fn succeeded_by(
+    pub fn with_ring(
         &self,
         ring: Topology,
-        seeds: &[Arc<Member>],
-        meet: impl Fn(&str) -> Arc<Member>,
+        seeds: &[Arc<RemoteNode>],
+        dialer: &Arc<Dialer>,
     ) -> Self {
         let known: BTreeMap<_, _> = self
-            .members
+            .nodes
             .iter()
-            .map(|member| (member.address(), member))
+            .map(|node| (node.address(), node))
             .collect();
-        let member = |address: &String| {
-            known
-                .get(&**address)
-                .map_or_else(|| meet(address), |&old| old.clone())
+        let node_at = |address: &String| match known.get(address.as_str()) {
+            Some(&node) => node.clone(),
+            None => RemoteNode::new(address, dialer.clone()),
         };
-        let apart = seeds.iter().filter(|seed| {
-            !ring
-                .addresses
+        let mut nodes: Vec<_> = ring.addresses.iter().map(node_at).collect();
+
+        // A seed may be the only way in, if the client cannot reach the advertised addresses.
+        let is_in_ring = |seed: &RemoteNode| {
+            ring.addresses
                 .iter()
                 .any(|address| address == seed.address())
+        };
+        nodes.extend(seeds.iter().filter(|seed| !is_in_ring(seed)).cloned());
+
+        let namespaces = ring.namespaces.into_iter().map(|(name, id, replicas)| {
+            let namespace = Namespace {
+                id: NamespaceId(id),
+                replicas: replicas.into(),
+            };
+            (name, namespace)
         });
-        let members = ring
-            .addresses
-            .iter()
-            .map(member)
-            .chain(apart.cloned())
-            .collect();
-        let namespaces = ring
-            .namespaces
-            .into_iter()
-            .map(|(name, id, n)| (name, (NamespaceId(id), n.into())));
         Self {
-            members,
+            nodes,
             namespaces: namespaces.collect(),
-            preference: ring.preference,
+            preference_lists: ring.preference,
         }
     }
 
-    /// The best node that is not among `tried`: a healthy replica, else a node that is connected, else any.
-    pub fn pick(&self, request: &Request, tried: &[Arc<Member>]) -> Option<Arc<Member>> {
-        let untried = |member: &&Arc<Member>| !tried.iter().any(|other| Arc::ptr_eq(other, member));
-        let home = self
-            .replicas(request)
-            .filter(untried)
-            .find(|home| home.is_healthy());
-        let others = self.members.iter().filter(untried);
-        home.or_else(|| others.min_by_key(|other| (!other.is_healthy(), !other.is_connected())))
+    /// The best node that is not among `tried`: a healthy replica of the request's key, else another
+    /// healthy node, else any. Among the others, one that is connected comes first.
+    pub fn pick(&self, request: &Request, tried: &[Arc<RemoteNode>]) -> Option<Arc<RemoteNode>> {
+        let is_untried =
+            |node: &&Arc<RemoteNode>| !tried.iter().any(|other| Arc::ptr_eq(other, node));
+
+        if let Request::Key(request) = request {
+            let mut replicas = self.replicas(request).filter(is_untried);
+            if let Some(replica) = replicas.find(|replica| replica.is_healthy()) {
+                return Some(replica.clone());
+            }
+        }
+        self.nodes
+            .iter()
+            .filter(is_untried)
+            .min_by_key(|node| (!node.is_healthy(), !node.is_connected()))
             .cloned()
     }
 
-    fn replicas(&self, request: &Request) -> impl Iterator<Item = &Arc<Member>> {
-        let (before, from) = self.rotation(request).unwrap_or_default();
-        from.iter()
+    /// The key's replicas, starting at its preferred one and wrapping around.
+    fn replicas(&self, request: &KeyRequest) -> impl Iterator<Item = &Arc<RemoteNode>> {
+        let indexes = self.replica_indexes(request).unwrap_or_default();
+        let (before, from_preferred) =
+            indexes.split_at(preferred_replica(&request.key, indexes.len()));
+        from_preferred
+            .iter()
             .chain(before)
-            .filter_map(|&index| self.members.get(usize::from(index)))
+            .filter_map(|&index| self.nodes.get(usize::from(index)))
     }
 
-    fn rotation(&self, request: &Request) -> Option<(&[u16], &[u16])> {
-        let Request::Key(request) = request else {
-            return None;
-        };
-        let &(namespace, n) = self.namespaces.get(&request.namespace)?;
-        let partition = Partition::of(namespace, &request.key, self.preference.len() as u32);
-        let list = self.preference.get(usize::from(partition.0))?;
-        let replicas = &list[..n.min(list.len())];
-        Some(replicas.split_at(preferred_replica(&request.key, replicas.len())))
+    /// The first N of the key's preference list, or `None` if its namespace is not known yet.
+    fn replica_indexes(&self, request: &KeyRequest) -> Option<&[u16]> {
+        let namespace = self.namespaces.get(&request.namespace)?;
+        let partitions = self.preference_lists.len() as u32;
+        let partition = Partition::of(namespace.id, &request.key, partitions);
+        let list = self.preference_lists.get(usize::from(partition.0))?;
+        Some(&list[..namespace.replicas.min(list.len())])
     }
 }
 
@@ -98,13 +117,12 @@ mod tests {
     use std::collections::BTreeSet;
 
     use super::*;
-    use crate::client::member::Dialer;
-    use crate::protocol::{KeyOp, KeyRequest};
+    use crate::protocol::KeyOp;
     use crate::quic::Secret;
 
-    /// No member is asked anything here, so none is dialed.
+    /// No node is asked anything here, so none is dialed.
     #[tokio::test]
-    async fn a_key_tries_its_homes_and_then_every_other_node() {
+    async fn a_key_tries_its_replicas_and_then_every_other_node() {
         let dialer = Arc::new(Dialer::new(Secret::generate().ca_pem().as_bytes(), None).unwrap());
         let ring = Topology {
             epoch: 1,
@@ -112,21 +130,19 @@ mod tests {
             namespaces: vec![("pairs".into(), 7, 2)],
             preference: vec![vec![3, 1, 0], vec![2, 0, 3]],
         };
-        let seeds = ["seed", "a"].map(|seed| Member::new(seed, dialer.clone()));
-        let routes = Routes::without_ring(&seeds)
-            .succeeded_by(ring, &seeds, |to| Member::new(to, dialer.clone()));
+        let seeds = ["seed", "a"].map(|seed| RemoteNode::new(seed, dialer.clone()));
+        let routes = Routes::without_ring(&seeds).with_ring(ring, &seeds, &dialer);
 
         let mut first_choices = BTreeSet::new();
         for key in (0..100).map(|i| format!("k{i}")) {
-            let replicas = [["b", "d"], ["a", "c"]]
-                [usize::from(Partition::of(NamespaceId(7), key.as_bytes(), 2).0)];
-            let (namespace, options) = ("pairs".into(), Default::default());
+            let partition = Partition::of(NamespaceId(7), key.as_bytes(), 2);
+            let replicas = [["b", "d"], ["a", "c"]][usize::from(partition.0)];
             let request = Request::Key(KeyRequest {
-                namespace,
+                namespace: "pairs".into(),
                 key: key.into(),
                 field: None,
                 op: KeyOp::Get,
-                options,
+                options: Default::default(),
             });
             let mut tried = Vec::new();
             while let Some(next) = routes.pick(&request, &tried) {
@@ -135,7 +151,7 @@ mod tests {
             assert!(
                 tried[..2]
                     .iter()
-                    .all(|member| replicas.contains(&member.address()))
+                    .all(|node| replicas.contains(&node.address()))
             );
             assert_eq!(tried.len(), 5);
             first_choices.insert(tried[0].address().to_owned());

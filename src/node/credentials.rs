@@ -15,7 +15,7 @@ use rustls::sign::CertifiedKey;
 use super::values::read_text;
 use super::{NodeError, Settings, Values};
 use crate::quic::Secret;
-use crate::quic::endpoint::{certificates, provider, tidy_pem};
+use crate::quic::tls::{certificates, normalize_pem, provider};
 
 pub const SECRET_FILE: &str = "secret";
 
@@ -96,14 +96,14 @@ pub(super) fn public_certificate(values: &Values) -> Result<Option<Arc<Certified
     let certificates = certificates(read("tls-cert", chain)?.as_bytes())
         .map_err(|cause| wrong("tls-cert", chain, cause.to_string()))?;
     // The library's message could quote the file.
-    let private = PrivateKeyDer::from_pem_slice(&tidy_pem(read("tls-key", key)?.as_bytes()))
+    let private = PrivateKeyDer::from_pem_slice(&normalize_pem(read("tls-key", key)?.as_bytes()))
         .map_err(|_| {
-            wrong(
-                "tls-key",
-                key,
-                "it holds no PEM private key without a passphrase".into(),
-            )
-        })?;
+        wrong(
+            "tls-key",
+            key,
+            "it holds no PEM private key without a passphrase".into(),
+        )
+    })?;
     let both = CertifiedKey::from_der(certificates, private, &provider());
     Ok(Some(
         both.map_err(|cause| {

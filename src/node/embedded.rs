@@ -1,4 +1,4 @@
-//! The way into a node from its own process.
+//! The backend of a client that lives in its node's own process.
 
 use std::sync::Weak;
 
@@ -7,6 +7,7 @@ use futures_util::future::BoxFuture;
 use super::Core;
 use crate::Error;
 use crate::api::{InFlight, Service};
+use crate::client::Backend;
 use crate::protocol::{Request, Response};
 
 pub(super) struct Embedded {
@@ -15,15 +16,12 @@ pub(super) struct Embedded {
     pub in_flight: InFlight,
 }
 
-impl Service for Embedded {
+impl Backend for Embedded {
     fn call(&self, request: Request) -> BoxFuture<'_, Result<Response, Error>> {
         Box::pin(async move {
             let _under_way = self.in_flight.admit()?;
-            self.core
-                .upgrade()
-                .ok_or_else(InFlight::refusal)?
-                .call(request)
-                .await
+            let core = self.core.upgrade().ok_or_else(InFlight::refusal)?;
+            core.call(request).await
         })
     }
 }

@@ -1,10 +1,11 @@
-//! What a conditional request asks, and what it is told.
+//! Conditional requests, which a key's replicas decide by Paxos, and their answers.
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::{Context, Entry, ListOp, SortedOp, Ttl, Type, Value, WallTime};
 
+/// A compare-and-set: an operation that is applied only if its conditions hold.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct CasRequest {
@@ -16,19 +17,25 @@ pub struct CasRequest {
     /// Asks for the value as it was before.
     #[serde(default, rename = "recall")]
     pub return_previous: bool,
-    /// As in Redis: siblings count as the latest alone, and a put, delete or touch takes a list or sorted set too.
+    /// Follows Redis's rules: of several siblings only the latest counts, and a put, delete or touch
+    /// also applies to a key that holds a list or sorted set.
     #[serde(default)]
     pub lenient: bool,
 }
 
+/// What a [`CasRequest`] does.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub enum CasOp {
+    /// Changes nothing. With `return_previous`, it is a linearizable read.
     Read,
     Put(Value),
+    /// Deletes a value, list or sorted set.
     Delete(Type),
+    /// Changes the expiry of a value, list or sorted set.
     Touch(Type, Ttl),
-    /// To a value that is an integer in decimal. An absent one counts as 0.
+    /// Adds to a value that is an integer in decimal, unless that lowers it below `min`. An absent
+    /// value counts as 0.
     Add {
         by: i64,
         min: Option<i64>,
@@ -36,7 +43,7 @@ pub enum CasOp {
     Append(Bytes),
     List(ListOp),
     Sorted(SortedOp),
-    /// Drops what had expired by then.
+    /// Drops a list or sorted set that had expired by that time. Garbage collection sends it.
     #[doc(hidden)]
     #[serde(rename = "lapse")]
     DropExpired(WallTime),
@@ -47,27 +54,32 @@ pub enum CasOp {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Condition {
+    /// There is no value.
     Absent,
+    /// There is a value.
     Present,
-    /// It has one version, whose ETag is among these.
+    /// The value has no siblings, and its ETag is among these.
     Matches(Vec<String>),
 }
 
+/// The answer to a [`CasRequest`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Decision {
-    /// Whether the conditions held, and so the op was carried out.
+    /// Whether the conditions held, and so the operation was carried out.
     pub met: bool,
-    /// Whether there was anything before.
+    /// Whether the key or element existed before the operation.
     pub existed: bool,
-    /// That of the last conditional write, which may be this one.
+    /// The revision of the key's last conditional write, which may be this one.
     pub revision: u64,
-    /// These two are of the value afterwards.
+    /// The value's ETag after the operation, if it has exactly one version.
     pub etag: Option<String>,
+    /// The value's causal context after the operation.
     pub context: Context,
-    /// The value before, if it was to be recalled.
+    /// The value's versions before the operation, with `return_previous`.
     pub entries: Vec<Entry>,
-    /// The sum, length, count or rank that the op gives.
+    /// The sum, length, count or rank that the operation returns.
     pub number: Option<i64>,
+    /// The items or members that an operation on a list or sorted set returns.
     pub pieces: Vec<Piece>,
 }
 
@@ -75,16 +87,23 @@ pub struct Decision {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Piece {
     pub bytes: Bytes,
+    /// `None` for an item of a list, and for a member that is absent.
     pub score: Option<f64>,
 }
 
 impl Condition {
+    /// The value has no siblings, and this ETag.
+    pub fn etag(etag: impl Into<String>) -> Self {
+        Self::Matches(vec![etag.into()])
+    }
+
     pub(crate) fn exists(exists: bool) -> Self {
         if exists { Self::Present } else { Self::Absent }
     }
 }
 
 impl CasRequest {
+    /// A request with no conditions.
     pub fn new(op: CasOp) -> Self {
         Self {
             op,
@@ -94,6 +113,7 @@ impl CasRequest {
         }
     }
 
+    /// A request with no conditions, under Redis's rules.
     pub fn lenient(op: CasOp) -> Self {
         Self {
             lenient: true,
@@ -101,6 +121,7 @@ impl CasRequest {
         }
     }
 
+    /// Whether the operation can change anything.
     pub fn is_write(&self) -> bool {
         match &self.op {
             CasOp::Read => false,
@@ -110,7 +131,7 @@ impl CasRequest {
         }
     }
 
-    /// The bytes that it brings.
+    /// About how many bytes the operation stores, for the limits on size.
     pub(crate) fn weight(&self) -> usize {
         match &self.op {
             CasOp::Put(Value { bytes, .. }) | CasOp::Append(bytes) => bytes.len(),
@@ -122,9 +143,12 @@ impl CasRequest {
 }
 
 impl Decision {
-    /// Why the op was not carried out.
+    /// Why the operation was not carried out, or `None` if it was.
     pub fn unmet(&self) -> Option<String> {
-        (!self.met).then(|| match self.number {
+        if self.met {
+            return None;
+        }
+        Some(match self.number {
             Some(number) => format!("the value is {number}, and would fall below the minimum"),
             None if self.existed => "the condition does not hold for the key's value".into(),
             None => "the condition does not hold, since the key does not exist".into(),

@@ -1,37 +1,74 @@
 //! What clients and nodes say to each other: requests, responses, and the types inside them.
 //!
-//! Every front end (HTTP, QUIC, Redis) translates to one [`Request`] and from one [`Response`]. The
-//! module depends on nothing of the server, so the client builds without it.
+//! Every front end (HTTP, QUIC, Redis) translates what it receives to a [`Request`], and the node's
+//! [`Response`] back. The native QUIC API sends the two as they are, in MessagePack. For example, a
+//! put is a [`KeyRequest`] with [`KeyOp::Put`], and is answered by [`Response::Written`].
+//!
+//! Three rules keep clients and nodes of different releases working together:
+//!
+//! - The names of fields and variants are on the wire, so a rename needs `#[serde(rename)]`. Nodes
+//!   also forward some of these types to each other by position, so the order of fields is fixed.
+//! - A node refuses a request with a field that it does not know, because to ignore a condition or an
+//!   expiry would do something other than what was asked. So a new field is left out when unused.
+//! - A client ignores the fields of a response that it does not know.
+//!
+//! The module depends on nothing of the server, so the client builds without it.
+//!
+//! | Files | Job |
+//! |---|---|
+//! | `request`, `key_op`, `response` | What can be asked, and the answers |
+//! | `value`, `listing`, `options` | Values and their versions, pages, and the options of a request |
+//! | `conditional`, `list_op`, `sorted_op` | The operations that Paxos decides |
+//! | `settings`, `quorum`, `ttl`, `history` | The settings of a namespace |
+//! | `scalar`, `schema` | How a setting is read from text or a number, and described in OpenAPI |
+//! | `status`, `token`, `library` | Administration |
+//! | `partition` | The hash from a key to its partition, which clients use for routing |
+//! | `limits`, `time`, `native` | Limits on size, wall-clock time, and the native API's login |
 
 mod conditional;
+mod history;
+mod key_op;
 mod library;
+mod limits;
 mod list_op;
-mod model;
+mod listing;
 pub mod native;
+mod options;
 mod partition;
 mod quorum;
 mod request;
+mod response;
+mod scalar;
+#[cfg(feature = "server")]
+mod schema;
 mod settings;
 mod sorted_op;
 mod status;
 mod time;
 mod token;
+mod ttl;
+mod value;
 
 pub use conditional::{CasOp, CasRequest, Condition, Decision, Piece};
+pub use history::History;
+pub use key_op::{BatchOp, Element, KeyOp, KeyRequest};
 pub use library::Library;
+pub use limits::{DEFAULT_TIMEOUT, MAX_ITEMS, MAX_KEY, MAX_TIMEOUT, MAX_VALUE, portions};
 pub use list_op::ListOp;
-pub use model::{
-    Context, DEFAULT_NAMESPACE, DEFAULT_TIMEOUT, Element, Entry, Item, MAX_ITEMS, MAX_KEY,
-    MAX_TIMEOUT, MAX_VALUE, Options, Page, Read, Selection, Summary, Type, Value, Written,
-};
+pub use listing::{Item, Page, Selection};
+pub use options::Options;
 pub use partition::{MAX_PARTITIONS, NamespaceId, Partition, hash_of, preferred_replica};
 pub use quorum::Quorum;
-pub use request::{BatchOp, Change, KeyOp, KeyRequest, Outcome, Request, Response, portions};
-pub use settings::{Conflicts, History, NamespaceSettings, Storage, Ttl, read_some};
+pub use request::{Change, Request};
+pub use response::{Outcome, Response};
+pub use scalar::read_some;
+pub use settings::{Conflicts, DEFAULT_NAMESPACE, NamespaceSettings, Storage};
 pub use sorted_op::{Edge, Extent, Rule, SortedOp};
 pub use status::{
-    Check, ClusterStatus, HeldVersion, Insight, Location, NewToken, NodeState, NodeStatus,
-    NodeTraffic, NotableKey, Plan, PlannedShare, ReplicaStatus, Topology, Transfer,
+    Check, ClusterStatus, HeldVersion, Insight, Location, NodeState, NodeStatus, NodeTraffic,
+    NotableKey, Plan, PlannedShare, ReplicaStatus, Topology, Transfer,
 };
 pub use time::WallTime;
-pub use token::{Permission, Token};
+pub use token::{NewToken, Permission, Token};
+pub use ttl::Ttl;
+pub use value::{Context, Entry, Read, Summary, Type, Value, Written};

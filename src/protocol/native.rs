@@ -1,5 +1,5 @@
-//! What the native API adds to [`Request`](crate::protocol::Request) and [`Response`](crate::protocol::Response). docs/quic-api.md
-//! specifies it.
+//! What the native QUIC API has besides requests and responses: a login, and a limit on size.
+//! docs/quic-api.md specifies it.
 
 use serde::{Deserialize, Serialize};
 
@@ -22,6 +22,8 @@ pub struct Welcome {
     pub version: String,
 }
 
+/// The error for a request that cannot be decoded. The decoder may quote the request, so its message
+/// is escaped and cut short.
 pub fn malformed(cause: &rmp_serde::decode::Error) -> Error {
     let cause: String = cause.to_string().escape_debug().take(300).collect();
     Error::new(

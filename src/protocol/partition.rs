@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-/// Never reused, so the data of a dropped namespace cannot reappear in a new one of the same name.
+/// A namespace's id. It is never reused, so the data of a dropped namespace cannot reappear in a new one of the same name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct NamespaceId(pub u32);
 
@@ -24,6 +24,7 @@ impl Partition {
         Self::at(hash_of(namespace, key), partitions)
     }
 
+    /// The partition that holds this hash.
     pub fn at(hash: u64, partitions: u32) -> Self {
         // Scaling, unlike a remainder, makes each partition one unbroken range.
         Self(((u128::from(hash) * u128::from(partitions)) >> 64) as u16)
@@ -38,12 +39,15 @@ impl Partition {
     }
 }
 
+/// A key's position on the ring.
 pub fn hash_of(namespace: NamespaceId, key: &[u8]) -> u64 {
     xxh3_64_with_seed(key, namespace.0.into())
 }
 
-/// Which of a key's replicas is asked first. Always the same, so that its clock stays short and its
-/// conditional writes meet in one queue, but the keys spread over all replicas.
+/// The index of the replica that is asked first for a key.
+///
+/// It is always the same for one key, so that the key's vector clock stays short and its conditional
+/// writes meet in one queue. It varies between keys, so that the load spreads over all replicas.
 pub fn preferred_replica(key: &[u8], replicas: usize) -> usize {
     xxh3_64_with_seed(key, u64::MAX)
         .checked_rem(replicas as u64)
@@ -74,8 +78,8 @@ mod tests {
     fn similar_keys_spread_evenly() {
         let mut counts = [0; 12];
         for i in 0..12_000 {
-            counts[usize::from(Partition::of(NamespaceId(1), format!("k{i}").as_bytes(), 12).0)] +=
-                1;
+            let partition = Partition::of(NamespaceId(1), format!("k{i}").as_bytes(), 12);
+            counts[usize::from(partition.0)] += 1;
         }
         assert!(
             counts.iter().all(|count| (880..1120).contains(count)),

@@ -5,12 +5,15 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+use crate::{Code, Error};
+
 /// How many of a key's N replicas must answer a request: its R or W.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Quorum {
     /// More than half. It is written `quorum`.
     Majority,
+    /// All N.
     All,
     /// Exactly this many, from one to N.
     Count(u8),
@@ -28,7 +31,7 @@ impl Quorum {
 }
 
 impl FromStr for Quorum {
-    type Err = crate::Error;
+    type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         match (text, text.parse()) {
@@ -36,8 +39,8 @@ impl FromStr for Quorum {
             ("quorum", _) => Ok(Self::Majority),
             ("all", _) => Ok(Self::All),
             (_, Ok(count @ 1..)) => Ok(Self::Count(count)),
-            _ => Err(crate::Error::new(
-                crate::Code::BadQuorum,
+            _ => Err(Error::new(
+                Code::BadQuorum,
                 format!("{text:?} is not a quorum: use one, quorum, all or a number from 1 to N"),
             )),
         }

@@ -1,12 +1,14 @@
 //! What a cluster tells about itself. These are also the JSON bodies of the HTTP API.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+/// The cluster as one node sees it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 pub struct ClusterStatus {
     /// This node is a member, and no ring change is under way or waiting.
     pub settled: bool,
+    /// The config epoch.
     pub epoch: u64,
     /// The name of the node that answers.
     pub node: String,
@@ -15,7 +17,7 @@ pub struct ClusterStatus {
     pub partitions: u32,
     /// N of namespace `default`.
     pub replicas: u8,
-    /// The reaping round.
+    /// The GC epoch, which paces the reaping of tombstones.
     pub round: u64,
     /// In order of name.
     pub nodes: Vec<NodeStatus>,
@@ -24,14 +26,15 @@ pub struct ClusterStatus {
 }
 
 /// One member. The fields that are optional are `None` if it did not report in time.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 pub struct NodeStatus {
     pub name: String,
     pub alive: bool,
     pub state: NodeState,
     pub zone: Option<String>,
     pub weight: u32,
-    /// Its part of all replicas. The shares add up to one.
+    /// Its fraction of all copies of partitions. The shares add up to one.
     pub share: f64,
     /// Its QUIC address.
     pub address: String,
@@ -42,12 +45,14 @@ pub struct NodeStatus {
     pub hints: Option<u64>,
     /// What its memory namespaces hold, with the overhead of each entry.
     pub memory_bytes: Option<u64>,
-    /// Seconds since it last compared its data with every other replica.
+    /// Seconds since anti-entropy last compared its data with every other replica.
     pub compared_seconds_ago: Option<u64>,
     pub transfer: Option<Transfer>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+/// Where a node is in its life as a member.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum NodeState {
     Joining,
@@ -58,7 +63,8 @@ pub enum NodeState {
 }
 
 /// The partitions that a node is receiving or handing over.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 pub struct Transfer {
     pub done: u64,
     pub total: u64,
@@ -66,7 +72,8 @@ pub struct Transfer {
 }
 
 /// What a change of membership does.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 pub struct Plan {
     /// The epoch that holds the change. A dry run gives the current one.
     pub epoch: u64,
@@ -80,7 +87,9 @@ pub struct Plan {
     pub warnings: Vec<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+/// One node's share of the data before and after a change.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 pub struct PlannedShare {
     pub name: String,
     pub before: f64,
@@ -88,24 +97,29 @@ pub struct PlannedShare {
 }
 
 /// Whether a node can be stopped with every partition keeping its quorums.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 pub struct Check {
     pub safe: bool,
-    /// Why not.
+    /// Why it is not safe.
     pub reasons: Vec<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+/// A key's partition, and what each of its replicas holds.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 pub struct Location {
     pub partition: u32,
     pub replicas: Vec<ReplicaStatus>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+/// What one replica holds of a key.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 pub struct ReplicaStatus {
     pub name: String,
     pub alive: bool,
-    /// Live values.
+    /// How many live versions it holds.
     pub versions: u32,
     /// Equal on replicas that agree. `None` where a replica holds nothing or cannot be reached.
     pub digest: Option<String>,
@@ -113,7 +127,9 @@ pub struct ReplicaStatus {
     pub held: Vec<HeldVersion>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+/// One version of a value on one replica.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 pub struct HeldVersion {
     pub etag: String,
     pub bytes: u64,
@@ -122,59 +138,52 @@ pub struct HeldVersion {
 }
 
 /// What the dashboard shows beyond the status.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 pub struct Insight {
     /// The name of each partition's owner.
     pub owners: Vec<String>,
-    /// In seconds.
+    /// The upper bounds of the latency buckets, in seconds.
     pub latency_bounds: Vec<f64>,
     pub traffic: Vec<NodeTraffic>,
-    /// By requests per second, estimated from a sample.
+    /// The keys with the most requests per second, estimated from a sample.
     pub hottest: Vec<NotableKey>,
-    /// By the stored bytes of their largest record.
+    /// The largest keys, by the stored bytes of their largest record.
     pub largest: Vec<NotableKey>,
 }
 
 /// The requests that a node has coordinated since it started.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 pub struct NodeTraffic {
     pub name: String,
     pub requests: u64,
     pub failures: u64,
-    /// How many took at most each of the bounds.
+    /// For each of `latency_bounds`, how many requests took at most that long.
     pub latencies: Vec<u64>,
 }
 
-#[serde_with::skip_serializing_none]
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+/// A hot or large key. It is given as `key` if it is UTF-8, and otherwise as `key_base64`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 pub struct NotableKey {
     pub namespace: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub key: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub key_base64: Option<String>,
     pub amount: f64,
 }
 
-#[derive(Clone, Serialize, Deserialize, JsonSchema)]
-pub struct NewToken {
-    /// It is not stored, and cannot be shown again.
-    pub token: String,
-    pub about: crate::protocol::Token,
-}
-
-impl std::fmt::Debug for NewToken {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        self.about.fmt(f)
-    }
-}
-
 /// Where keys live, so that a client can go straight to a replica.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 pub struct Topology {
     pub epoch: u64,
     /// The QUIC address of each node in the ring.
     pub addresses: Vec<String>,
     /// Each namespace's name, id and N.
     pub namespaces: Vec<(String, u32, u8)>,
-    /// For each partition, indexes into `addresses`. The first N are the replicas.
+    /// Each partition's preference list, as indexes into `addresses`. The first N are the replicas.
     pub preference: Vec<Vec<u16>>,
 }

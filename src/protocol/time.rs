@@ -1,5 +1,6 @@
-//! Wall-clock time, as it is stored and sent.
+//! Wall-clock time and durations, as they are stored and sent.
 
+use std::fmt;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
@@ -11,11 +12,10 @@ use serde::{Deserialize, Serialize};
 pub struct WallTime(pub u64);
 
 impl WallTime {
+    /// Saturates instead of overflowing.
     pub fn plus(self, time: Duration) -> Self {
-        Self(
-            self.0
-                .saturating_add(time.as_micros().try_into().unwrap_or(u64::MAX)),
-        )
+        let micros = time.as_micros().try_into().unwrap_or(u64::MAX);
+        Self(self.0.saturating_add(micros))
     }
 }
 
@@ -29,4 +29,21 @@ impl From<WallTime> for SystemTime {
     fn from(time: WallTime) -> Self {
         UNIX_EPOCH + Duration::from_micros(time.0)
     }
+}
+
+/// Writes a duration in the largest unit that divides it. humantime would write 60 days with months
+/// of 30.44 days, and an odd remainder.
+pub(super) fn format_duration(time: Duration, f: &mut fmt::Formatter) -> fmt::Result {
+    let units = [
+        ("d", 86_400_000),
+        ("h", 3_600_000),
+        ("m", 60_000),
+        ("s", 1000),
+    ];
+    let millis = time.as_millis();
+    let (unit, size) = units
+        .into_iter()
+        .find(|(_, size)| millis.is_multiple_of(*size))
+        .unwrap_or(("ms", 1));
+    write!(f, "{}{unit}", millis / size)
 }

@@ -1,24 +1,26 @@
-//! What a token permits.
+//! Access tokens, and what they permit.
 
-use schemars::JsonSchema;
+use std::fmt;
+
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+/// A token's name and rights, without its secret text.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct Token {
     pub name: String,
     pub access: Permission,
-    /// None means all, also those that are created later.
+    /// The namespaces that it applies to. Empty means all, also those that are created later.
     #[serde(default)]
     pub namespaces: Vec<String>,
 }
 
-/// Each includes those before it.
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
-)]
+/// What a token may do. Each permission includes those before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
-#[schemars(rename = "Level")]
+#[cfg_attr(feature = "server", schemars(rename = "Level"))]
 pub enum Permission {
     Read,
     Write,
@@ -26,13 +28,26 @@ pub enum Permission {
 }
 
 impl Token {
-    /// With `None`, whether it has that level on every namespace.
-    pub fn allows(&self, level: Permission, namespace: Option<&str>) -> bool {
-        self.access >= level
-            && (self.namespaces.is_empty()
-                || self
-                    .namespaces
-                    .iter()
-                    .any(|own| Some(own.as_str()) == namespace))
+    /// Whether the token has this permission on `namespace`, or with `None` on every namespace.
+    pub fn allows(&self, permission: Permission, namespace: Option<&str>) -> bool {
+        let is_named = |name: &String| Some(name.as_str()) == namespace;
+        let covers_namespace = self.namespaces.is_empty() || self.namespaces.iter().any(is_named);
+        self.access >= permission && covers_namespace
+    }
+}
+
+/// A token that has just been created, with its secret text.
+#[derive(Clone, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
+pub struct NewToken {
+    /// The secret text. It is not stored, and cannot be shown again.
+    pub token: String,
+    pub about: Token,
+}
+
+/// Leaves out the secret text.
+impl fmt::Debug for NewToken {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.about.fmt(f)
     }
 }

@@ -1,4 +1,4 @@
-//! The end of a session that makes calls. It knows of each failed call whether it was sent.
+//! The side of a session that makes calls. For each call that fails, it knows whether it was sent.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -11,12 +11,13 @@ use tokio_util::sync::CancellationToken;
 
 use super::NetError;
 use super::frame::{self, Frame, FrameReader};
-use super::outbox::Outbox;
-use super::session::{self, End, Session};
+use super::outbox::{Outbox, WhenFull};
+use super::session::{self, Session, Side};
 
 const MAX_OPEN_CALLS: usize = 1 << 16;
 
-/// Calls to one address over one connection. They can be queued while it is still being dialed.
+/// Calls to one address over one connection, with replies of type `R`. They can be queued while the
+/// connection is still being dialed.
 pub struct Caller<R> {
     address: Arc<str>,
     outbox: Outbox,
@@ -25,9 +26,10 @@ pub struct Caller<R> {
 }
 
 struct Calls<R> {
+    /// The calls that have no reply yet, by id.
     open: BTreeMap<u64, oneshot::Sender<Result<R, NetError>>>,
     last_id: u64,
-    /// What a new call gets, once no more are taken.
+    /// The error for new calls, once this caller is retired or closed.
     refusal: Option<NetError>,
 }
 
@@ -56,9 +58,12 @@ impl<R: DeserializeOwned + Send + 'static> Caller<R> {
         if let Some(refusal) = &calls.refusal {
             return Err(refusal.clone());
         }
+
         calls.last_id += 1;
         let id = calls.last_id;
-        if calls.open.len() >= MAX_OPEN_CALLS || !self.outbox.push(frame.with_id(id), false) {
+        let is_queued = calls.open.len() < MAX_OPEN_CALLS
+            && self.outbox.push(frame.with_id(id), WhenFull::Refuse);
+        if !is_queued {
             return Err(NetError::NotSent(format!(
                 "too much is waiting to be sent to {}",
                 self.address
@@ -72,12 +77,8 @@ impl<R: DeserializeOwned + Send + 'static> Caller<R> {
 
     /// Carries calls until the connection fails or this caller is closed.
     pub async fn run(self: &Arc<Self>, session: Session) {
-        let connection = session.connection.clone();
-        match self
-            .closed
-            .run_until_cancelled(session.run(self.clone()))
-            .await
-        {
+        let connection = session.connection().clone();
+        match self.while_open(session.run(self.clone())).await {
             Some(reason) => {
                 self.close(NetError::NotSent(format!(
                     "the connection to {} ended: {reason}",
@@ -88,19 +89,20 @@ impl<R: DeserializeOwned + Send + 'static> Caller<R> {
         }
     }
 
-    /// Fails the calls that were not sent with `unsent`, and the others as lost.
-    pub fn close(&self, unsent: NetError) {
+    /// Fails all open calls: those that were not sent with `error`, and the others as lost.
+    pub fn close(&self, error: NetError) {
         let mut calls = self.calls.lock();
         let mut open = std::mem::take(&mut calls.open);
         let unsent_ids = self.outbox.close();
-        calls.refusal.get_or_insert_with(|| unsent.clone());
+        calls.refusal.get_or_insert_with(|| error.clone());
         drop(calls);
         self.closed.cancel();
+
         for call in unsent_ids.iter().filter_map(|id| open.remove(id)) {
-            let _ = call.send(Err(unsent.clone()));
+            let _ = call.send(Err(error.clone()));
         }
         for call in open.into_values() {
-            let _ = call.send(Err(NetError::Lost(unsent.to_string())));
+            let _ = call.send(Err(NetError::Lost(error.to_string())));
         }
     }
 
@@ -128,7 +130,8 @@ impl<R: DeserializeOwned + Send + 'static> Caller<R> {
         self.closed.run_until_cancelled(work).await
     }
 
-    fn answer(&self, id: u64, body: &[u8]) {
+    /// Hands a reply to the call with this id, unless nobody waits for it any more.
+    fn deliver(&self, id: u64, body: &[u8]) {
         let mut calls = self.calls.lock();
         let call = calls.open.remove(&id);
         if calls.refusal.is_some() && calls.open.is_empty() {
@@ -138,24 +141,27 @@ impl<R: DeserializeOwned + Send + 'static> Caller<R> {
         let Some(call) = call.filter(|call| !call.is_closed()) else {
             return;
         };
+
         let address = &self.address;
-        let _ = call.send(frame::decode(body).map_err(|error| {
-            NetError::Lost(match body {
-                [] => format!("{address} could not read the call, or had no room for the reply"),
-                _ => format!("the reply from {address} cannot be read: {error}"),
+        let reply = frame::decode(body).map_err(|error| {
+            NetError::Lost(if body.is_empty() {
+                format!("{address} could not read the call, or had no room for the reply")
+            } else {
+                format!("the reply from {address} cannot be read: {error}")
             })
-        }));
+        });
+        let _ = call.send(reply);
     }
 }
 
-impl<R: DeserializeOwned + Send + 'static> End for Caller<R> {
+impl<R: DeserializeOwned + Send + 'static> Side for Caller<R> {
     fn outbox(&self) -> &Outbox {
         &self.outbox
     }
 
     async fn read(self: Arc<Self>, mut stream: FrameReader) -> Result<(), String> {
         while let Some(header) = stream.header(usize::MAX).await? {
-            self.answer(header.id, stream.body(header).await?);
+            self.deliver(header.id, stream.body(header).await?);
         }
         Ok(())
     }

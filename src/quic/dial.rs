@@ -12,18 +12,23 @@ use super::NetError;
 /// For the name lookup, the handshake and the greetings together.
 pub const DIAL_TIMEOUT: Duration = Duration::from_secs(3);
 
+/// How many of a name's addresses are dialed at once.
+const MAX_ATTEMPTS: usize = 4;
+
+/// The distinct addresses of a `host:port`, in order.
 pub async fn resolve(address: &str) -> Result<Vec<SocketAddr>, NetError> {
-    let found = tokio::net::lookup_host(address).await;
-    let found =
-        found.map_err(|error| NetError::NotSent(format!("cannot resolve {address:?}: {error}")))?;
-    let mut found: Vec<_> = found.collect();
+    let mut found: Vec<_> = tokio::net::lookup_host(address)
+        .await
+        .map_err(|error| NetError::NotSent(format!("cannot resolve {address:?}: {error}")))?
+        .collect();
     found.sort();
     found.dedup();
     Ok(found)
 }
 
-/// Connects to whichever of the name's first few addresses answers first. `untrusted` ends the
-/// sentence about an address whose certificate is from another authority.
+/// Connects to whichever of the name's first few addresses answers first.
+///
+/// If the certificate there is from another authority, the error is the address followed by `untrusted`.
 pub async fn connect(
     address: &str,
     untrusted: &str,
@@ -33,7 +38,7 @@ pub async fn connect(
     let attempts: Vec<_> = found
         .into_iter()
         .filter_map(|to| start(to).ok())
-        .take(4)
+        .take(MAX_ATTEMPTS)
         .collect();
     if attempts.is_empty() {
         let why =
@@ -47,7 +52,7 @@ pub async fn connect(
 }
 
 /// Gives up on `dialing` after [`DIAL_TIMEOUT`].
-pub async fn in_time<T>(
+pub async fn with_timeout<T>(
     address: &str,
     dialing: impl Future<Output = Result<T, NetError>>,
 ) -> Result<T, NetError> {
@@ -57,18 +62,19 @@ pub async fn in_time<T>(
         .map_err(silent)?
 }
 
+/// Tells a handshake that can never succeed from one that may on another try.
 fn explain(address: &str, untrusted: &str, error: &ConnectionError) -> NetError {
-    let is = |code, alert: AlertDescription| code == TransportErrorCode::crypto(alert.into());
+    let is_alert = |code, alert: AlertDescription| code == TransportErrorCode::crypto(alert.into());
     match error {
         // Our own TLS raised the alert, over a certificate that the cluster's authority did not sign.
         ConnectionError::TransportError(ours)
-            if is(ours.code, AlertDescription::DecryptError)
-                || is(ours.code, AlertDescription::UnknownCA) =>
+            if is_alert(ours.code, AlertDescription::DecryptError)
+                || is_alert(ours.code, AlertDescription::UnknownCA) =>
         {
             NetError::HandshakeMismatch(format!("{address} {untrusted}"))
         }
         ConnectionError::ConnectionClosed(theirs)
-            if is(theirs.error_code, AlertDescription::NoApplicationProtocol) =>
+            if is_alert(theirs.error_code, AlertDescription::NoApplicationProtocol) =>
         {
             NetError::HandshakeMismatch(format!(
                 "{address} speaks QUIC, but not this protocol of ringkv"

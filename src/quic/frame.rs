@@ -1,4 +1,5 @@
-//! How a message lies on a stream: a length of 4 bytes, an id of 8, and that much MessagePack.
+//! A frame is one message on a stream: a length of 4 bytes, an id of 8, and a body of that length
+//! in MessagePack.
 //!
 //! Both numbers are big-endian. A reply has the id of its call.
 
@@ -9,9 +10,12 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::AsyncReadExt;
 
+/// The length of a frame's header.
 pub const HEADER: usize = 12;
 /// A longer frame gets a stream of its own, so that it holds up no other.
 pub const SMALL: usize = 64 << 10;
+
+const CUT_SHORT: &str = "a stream ended in the middle of a frame";
 
 /// How a struct is written.
 #[derive(Clone, Copy)]
@@ -22,12 +26,16 @@ pub enum Style {
     Named,
 }
 
-/// An encoded message. Small ones are written into a buffer that the thread reuses.
+/// An encoded message, with its header.
 pub struct Frame(Vec<u8>);
 
-thread_local!(static SPARE: Cell<Vec<u8>> = const { Cell::new(Vec::new()) });
+thread_local! {
+    /// The buffer of the last small frame that this thread dropped. To reuse it saves an allocation.
+    static SPARE: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
+}
 
 impl Frame {
+    /// Encodes a message, with the id 0.
     pub fn new(message: &impl Serialize, style: Style) -> Result<Self, String> {
         let mut frame = Self::empty();
         match style {
@@ -42,6 +50,7 @@ impl Frame {
         Ok(frame)
     }
 
+    /// A frame with no body.
     pub fn empty() -> Self {
         let mut bytes = SPARE.take();
         bytes.clear();
@@ -78,6 +87,7 @@ pub struct Header {
 }
 
 impl Header {
+    /// Reads the header at the start of `bytes`, if all of it is there.
     pub fn parse(bytes: &[u8]) -> Option<Self> {
         let (length, rest) = bytes.split_first_chunk()?;
         let id = u64::from_be_bytes(*rest.first_chunk()?);
@@ -88,11 +98,18 @@ impl Header {
     }
 }
 
+/// Decodes the body of a frame, in either [`Style`].
 pub fn decode<T: DeserializeOwned>(body: &[u8]) -> Result<T, rmp_serde::decode::Error> {
     let mut decoder = rmp_serde::Deserializer::from_read_ref(body);
     // The default depth would let a message take more stack than a task has.
     decoder.set_max_depth(32);
     T::deserialize(&mut decoder)
+}
+
+/// A frame that has been received, and not yet decoded.
+pub struct RawFrame<'a> {
+    pub id: u64,
+    pub body: &'a [u8],
 }
 
 /// Cuts a stream into frames. Its buffer grows with the bytes that arrive, not with those announced.
@@ -135,6 +152,7 @@ impl FrameReader {
         }
     }
 
+    /// The body of the frame whose header was just read.
     pub async fn body(&mut self, header: Header) -> Result<&[u8], String> {
         while self.buffer.len() - self.start < header.length {
             if !self.fill().await? {
@@ -145,27 +163,32 @@ impl FrameReader {
         Ok(&self.buffer[self.start - header.length..self.start])
     }
 
-    /// A frame that must be there and be short, as the first of a connection is.
-    pub async fn greeting(&mut self) -> Result<(u64, &[u8]), String> {
-        let header = self.header(4096).await?.ok_or(CUT_SHORT)?;
-        Ok((header.id, self.body(header).await?))
+    /// The next frame, which must be there.
+    pub async fn expect_frame(&mut self, max_length: usize) -> Result<RawFrame<'_>, String> {
+        let header = self.header(max_length).await?.ok_or(CUT_SHORT)?;
+        let body = self.body(header).await?;
+        Ok(RawFrame {
+            id: header.id,
+            body,
+        })
     }
 
     /// Reads whatever has arrived, and returns false at the end of the stream.
     async fn fill(&mut self) -> Result<bool, String> {
         self.buffer.drain(..std::mem::take(&mut self.start));
+        // Gives back the memory of a large frame.
         if self.buffer.len() < SMALL {
             self.buffer.shrink_to(4 * SMALL);
         }
         self.buffer.reserve(8 << 10);
         let count = self.stream.read_buf(&mut self.buffer).await;
-        count.map(|count| count > 0).map_err(|error| cause(&error))
+        count
+            .map(|count| count > 0)
+            .map_err(|error| root_cause(&error))
     }
 }
 
-const CUT_SHORT: &str = "a stream ended in the middle of a frame";
-
 /// quinn's stream errors say only "connection lost", and keep the reason in their source.
-pub fn cause(error: &dyn std::error::Error) -> String {
-    error.source().map_or_else(|| error.to_string(), cause)
+pub fn root_cause(error: &dyn std::error::Error) -> String {
+    error.source().map_or_else(|| error.to_string(), root_cause)
 }

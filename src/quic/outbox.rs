@@ -13,22 +13,35 @@ use parking_lot::Mutex;
 use quinn::{Connection, SendStream};
 use tokio::sync::Notify;
 
-use super::frame::{Frame, HEADER, Header, SMALL, cause};
+use super::frame::{Frame, HEADER, Header, SMALL, root_cause};
 
+/// The most bytes of small frames that may wait.
 const MAX_SMALL_BYTES: usize = 16 << 20;
-/// One frame is let in even if it is larger than this.
+/// The same for large frames. A single frame is let in even if it is larger.
 const MAX_LARGE_BYTES: usize = 256 << 20;
+
+/// What to do with a small frame when the outbox is full.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum WhenFull {
+    Refuse,
+    /// Queue it anyway. This is for the short reply that reports that there was no room.
+    Overflow,
+}
 
 #[derive(Default)]
 pub struct Outbox {
     queue: Mutex<Queue>,
+    /// Wakes the writer of small frames.
     small_waiting: Notify,
+    /// Wakes the writer of large frames.
     large_waiting: Notify,
+    /// Wakes those in [`Outbox::wait_for_room`].
     small_taken: Notify,
 }
 
 #[derive(Default)]
 struct Queue {
+    /// Whole frames, back to back.
     small: Vec<u8>,
     large: VecDeque<Bytes>,
     /// Also counts the large frames that are being written.
@@ -37,13 +50,14 @@ struct Queue {
 }
 
 impl Outbox {
-    /// Returns false if there is no room. A frame of a few bytes may overdraw it, to say just that.
-    pub fn push(&self, frame: Frame, overdraw: bool) -> bool {
+    /// Queues a frame. Returns false if there is no room, or the outbox is closed.
+    pub fn push(&self, frame: Frame, when_full: WhenFull) -> bool {
         let size = frame.bytes().len();
         let mut queue = self.queue.lock();
         if queue.closed {
             return false;
         }
+
         if size > SMALL {
             if queue.large_bytes > 0 && queue.large_bytes + size > MAX_LARGE_BYTES {
                 return false;
@@ -54,24 +68,26 @@ impl Outbox {
             self.large_waiting.notify_one();
             return true;
         }
-        if queue.small.len() + size > MAX_SMALL_BYTES && !overdraw {
+
+        if queue.small.len() + size > MAX_SMALL_BYTES && when_full == WhenFull::Refuse {
             return false;
         }
-        let first = queue.small.is_empty();
+        let was_empty = queue.small.is_empty();
         queue.small.extend_from_slice(frame.bytes());
         drop(queue);
-        if first {
+        if was_empty {
             self.small_waiting.notify_one();
         }
         true
     }
 
     /// Waits while the other end is far behind with its reading.
-    pub async fn room(&self) {
-        let is_tight = || self.queue.lock().small.len() > MAX_SMALL_BYTES / 4;
-        while is_tight() {
+    pub async fn wait_for_room(&self) {
+        let is_backed_up = || self.queue.lock().small.len() > MAX_SMALL_BYTES / 4;
+        while is_backed_up() {
+            // Checks again once registered, or a wake-up in between would be lost.
             let taken = self.small_taken.notified();
-            if is_tight() {
+            if is_backed_up() {
                 taken.await;
             }
         }
@@ -81,12 +97,11 @@ impl Outbox {
     pub fn close(&self) -> Vec<u64> {
         let mut queue = self.queue.lock();
         queue.closed = true;
-        let (small, large) = (
-            std::mem::take(&mut queue.small),
-            std::mem::take(&mut queue.large),
-        );
+        let small = std::mem::take(&mut queue.small);
+        let large = std::mem::take(&mut queue.large);
         drop(queue);
         self.small_taken.notify_waiters();
+
         let mut ids: Vec<_> = large
             .iter()
             .filter_map(|frame| Some(Header::parse(frame)?.id))
@@ -99,17 +114,19 @@ impl Outbox {
         ids
     }
 
+    /// Writes the small frames to the long-lived stream, until that fails.
     pub async fn write_small(
         &self,
         connection: &Connection,
         mut stream: SendStream,
     ) -> Result<Infallible, String> {
-        stream.set_priority(1).map_err(|error| cause(&error))?;
+        stream.set_priority(1).map_err(|error| root_cause(&error))?;
         let mut batch = Vec::new();
         loop {
             self.small_waiting.notified().await;
-            // Every task that is ready to run gets its frame into this write.
+            // Lets every task that is ready to run get its frame into this write.
             tokio::task::yield_now().await;
+            // Frames that stay in the queue count as not sent, so none is taken for a dead connection.
             if let Some(reason) = connection.close_reason() {
                 return Err(reason.to_string());
             }
@@ -118,12 +135,13 @@ impl Outbox {
             stream
                 .write_all(&batch)
                 .await
-                .map_err(|error| cause(&error))?;
+                .map_err(|error| root_cause(&error))?;
             batch.clear();
             batch.shrink_to(4 * SMALL);
         }
     }
 
+    /// Writes each large frame to a stream of its own, until one of those fails.
     pub async fn write_large(&self, connection: &Connection) -> Result<Infallible, String> {
         let mut writes = FuturesUnordered::new();
         loop {
@@ -135,15 +153,17 @@ impl Outbox {
                     let Some(frame) = self.queue.lock().large.pop_front() else { continue };
                     writes.push(async move {
                         let size = frame.len();
-                        stream.write_chunk(frame).await.map_err(|error| cause(&error))?;
+                        stream.write_chunk(frame).await.map_err(|error| root_cause(&error))?;
                         self.queue.lock().large_bytes -= size;
-                        stream.finish().map_err(|error| cause(&error))
+                        stream.finish().map_err(|error| root_cause(&error))
                     });
                 }
             }
         }
     }
 
+    /// Waits for a large frame, and opens a stream for it. Until then the frame stays in the queue,
+    /// where it counts as not sent.
     async fn open_for_large(&self, connection: &Connection) -> Result<SendStream, String> {
         while self.queue.lock().large.is_empty() {
             self.large_waiting.notified().await;

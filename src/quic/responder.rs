@@ -1,4 +1,4 @@
-//! The end of a session that answers calls.
+//! The side of a session that answers calls.
 
 use std::sync::Arc;
 
@@ -6,11 +6,11 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tokio::sync::Semaphore;
+use tokio::sync::{AcquireError, OwnedSemaphorePermit, Semaphore};
 
 use super::frame::{self, Frame, FrameReader, SMALL, Style};
-use super::outbox::Outbox;
-use super::session::{End, Session};
+use super::outbox::{Outbox, WhenFull};
+use super::session::{Session, Side};
 
 /// What a call is taken to cost in memory, beyond its own bytes.
 const CALL_OVERHEAD: usize = 2 << 10;
@@ -20,7 +20,9 @@ pub trait Handler: Send + Sync + 'static {
     type Call: DeserializeOwned;
     type Reply: Serialize + Send + 'static;
 
+    /// How replies are encoded.
     const STYLE: Style;
+    /// A longer call closes the connection.
     const MAX_FRAME: usize;
     /// Reading pauses while small calls of this many bytes are under way.
     const SMALL_BUDGET: usize;
@@ -34,8 +36,9 @@ pub trait Handler: Send + Sync + 'static {
     fn fault(fault: Fault) -> Option<Self::Reply>;
 }
 
+/// Why a call cannot get its proper reply.
 pub enum Fault {
-    /// The call was not handled.
+    /// The call could not be decoded, and was not handled.
     Unreadable(rmp_serde::decode::Error),
     /// The call was handled, but the caller has left too many replies unread.
     NoRoom,
@@ -43,17 +46,14 @@ pub enum Fault {
 
 /// Answers calls until the connection fails, and returns why it did.
 pub async fn respond<H: Handler>(session: Session, handler: H) -> String {
-    let budget = |bytes| Arc::new(Semaphore::new(bytes));
     let outbox = Arc::new(Outbox::default());
-    let (small, large) = (budget(H::SMALL_BUDGET), budget(H::LARGE_BUDGET));
-    let reason = session
-        .run(Arc::new(Responder {
-            handler,
-            outbox: outbox.clone(),
-            small,
-            large,
-        }))
-        .await;
+    let responder = Responder {
+        handler,
+        outbox: outbox.clone(),
+        small_budget: Arc::new(Semaphore::new(H::SMALL_BUDGET)),
+        large_budget: Arc::new(Semaphore::new(H::LARGE_BUDGET)),
+    };
+    let reason = session.run(Arc::new(responder)).await;
     outbox.close();
     reason
 }
@@ -61,25 +61,36 @@ pub async fn respond<H: Handler>(session: Session, handler: H) -> String {
 struct Responder<H> {
     handler: H,
     outbox: Arc<Outbox>,
-    small: Arc<Semaphore>,
-    large: Arc<Semaphore>,
+    /// One permit for each byte of the calls under way. Large calls have a budget of their own, so
+    /// that they cannot starve the small ones.
+    small_budget: Arc<Semaphore>,
+    large_budget: Arc<Semaphore>,
 }
 
-impl<H: Handler> End for Responder<H> {
+impl<H: Handler> Responder<H> {
+    /// Waits until a call of this length fits in its budget.
+    async fn reserve(&self, length: usize) -> Result<OwnedSemaphorePermit, AcquireError> {
+        let budget = if length > SMALL {
+            &self.large_budget
+        } else {
+            &self.small_budget
+        };
+        // Without the cap, a call larger than the budget would wait for ever.
+        let cost = (length + CALL_OVERHEAD).min(H::LARGE_BUDGET / 2) as u32;
+        budget.clone().acquire_many_owned(cost).await
+    }
+}
+
+impl<H: Handler> Side for Responder<H> {
     fn outbox(&self) -> &Outbox {
         &self.outbox
     }
 
     async fn read(self: Arc<Self>, mut stream: FrameReader) -> Result<(), String> {
         while let Some(header) = stream.header(H::MAX_FRAME).await? {
-            self.outbox.room().await;
-            let budget = if header.length > SMALL {
-                &self.large
-            } else {
-                &self.small
-            };
-            let cost = (header.length + CALL_OVERHEAD).min(H::LARGE_BUDGET / 2) as u32;
-            let permit = budget.clone().acquire_many_owned(cost).await;
+            self.outbox.wait_for_room().await;
+            let permit = self.reserve(header.length).await;
+
             let mut work = match frame::decode(stream.body(header).await?) {
                 Ok(call) => self.handler.call(call)?,
                 Err(error) => {
@@ -87,6 +98,7 @@ impl<H: Handler> End for Responder<H> {
                     continue;
                 }
             };
+
             // Many calls are answered from memory, and a task would cost more than they do.
             if let Some(reply) = (&mut work).now_or_never() {
                 send::<H>(&self.outbox, header.id, &reply);
@@ -103,12 +115,16 @@ impl<H: Handler> End for Responder<H> {
 }
 
 fn send<H: Handler>(outbox: &Outbox, id: u64, reply: &H::Reply) {
-    if !Frame::new(reply, H::STYLE).is_ok_and(|frame| outbox.push(frame.with_id(id), false)) {
+    let is_queued = Frame::new(reply, H::STYLE)
+        .is_ok_and(|frame| outbox.push(frame.with_id(id), WhenFull::Refuse));
+    if !is_queued {
         report::<H>(outbox, id, Fault::NoRoom);
     }
 }
 
+/// Answers with a fault, even if the outbox is full. Otherwise the caller would wait for ever.
 fn report<H: Handler>(outbox: &Outbox, id: u64, fault: Fault) {
     let frame = H::fault(fault).and_then(|reply| Frame::new(&reply, H::STYLE).ok());
-    outbox.push(frame.unwrap_or_else(Frame::empty).with_id(id), true);
+    let frame = frame.unwrap_or_else(Frame::empty).with_id(id);
+    outbox.push(frame, WhenFull::Overflow);
 }

@@ -16,20 +16,20 @@ use rcgen::{
 use ring::hmac;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
-/// The name in every node's certificate. Addresses change, so they are not in it.
-pub const SERVER_NAME: &str = "ringkv";
+use super::tls::SERVER_NAME;
 
 const MIN_CHARS: usize = 32;
 
 /// What comes before the 32 bytes of an Ed25519 private key in PKCS #8 (RFC 8410, section 10.3).
 const ED25519_PKCS8: &[u8] = b"\x30\x2e\x02\x01\x00\x30\x05\x06\x03\x2b\x65\x70\x04\x22\x04\x20";
 
-/// What makes a process a peer of the others.
+/// The cluster secret. Whoever holds it can act as a node, and is an administrator.
 #[derive(Clone)]
 pub struct Secret {
     text: Arc<str>,
+    /// Extracted from the text. Every other key is derived from it.
     key: hmac::Key,
-    /// Lets a guess be compared in constant time.
+    /// The HMAC of the text, with which a token is compared in constant time.
     tag: hmac::Tag,
 }
 
@@ -45,37 +45,34 @@ impl Secret {
     /// A byte-order mark and blanks around the text are no part of the secret.
     pub fn new(text: &str) -> Result<Self, SecretError> {
         let text = text.trim_start_matches('\u{feff}').trim();
-        match text.chars().count() {
-            _ if text.contains(char::is_control) => Err(SecretError::NotText),
-            count @ ..MIN_CHARS => Err(SecretError::Short(count)),
-            _ => Ok(Self::of(text)),
+        if text.contains(char::is_control) {
+            return Err(SecretError::NotText);
         }
+        let count = text.chars().count();
+        if count < MIN_CHARS {
+            return Err(SecretError::Short(count));
+        }
+        Ok(Self::from_checked(text))
     }
 
+    /// A random secret. It has no `-`, so that a command line never takes it for an option.
     #[expect(
         clippy::disallowed_methods,
         reason = "a secret must not come from a seed"
     )]
     pub fn generate() -> Self {
-        Self::of(
-            &BASE64_URL_SAFE_NO_PAD
-                .encode(rand::random::<[u8; 33]>())
-                .replace('-', "_"),
-        )
+        let text = BASE64_URL_SAFE_NO_PAD.encode(rand::random::<[u8; 33]>());
+        Self::from_checked(&text.replace('-', "_"))
     }
 
+    /// The secret's text, which must not reach a log.
     pub fn expose(&self) -> &str {
         &self.text
     }
 
-    /// The time that this takes says nothing about the secret.
+    /// Whether a token is this secret. The time that this takes says nothing about the secret.
     pub fn matches(&self, text: &str) -> bool {
-        hmac::verify(
-            &self.key,
-            &[b"token:", text.as_bytes()].concat(),
-            self.tag.as_ref(),
-        )
-        .is_ok()
+        hmac::verify(&self.key, &token_message(text), self.tag.as_ref()).is_ok()
     }
 
     /// The public certificate by which clients know the cluster. It is the same on every node.
@@ -88,6 +85,7 @@ impl Secret {
         hmac::sign(&self.key, purpose.as_bytes())
     }
 
+    /// A new key for this process, with a certificate that the cluster's authority has signed.
     pub fn credentials(&self) -> Result<Credentials, rcgen::Error> {
         let authority = self.authority();
         let key = KeyPair::generate()?;
@@ -108,13 +106,11 @@ impl Secret {
         })
     }
 
-    fn of(text: &str) -> Self {
-        let extracted = hmac::sign(
-            &hmac::Key::new(hmac::HMAC_SHA256, b"ringkv secret"),
-            text.as_bytes(),
-        );
+    fn from_checked(text: &str) -> Self {
+        let salt = hmac::Key::new(hmac::HMAC_SHA256, b"ringkv secret");
+        let extracted = hmac::sign(&salt, text.as_bytes());
         let key = hmac::Key::new(hmac::HMAC_SHA256, extracted.as_ref());
-        let tag = hmac::sign(&key, &[b"token:", text.as_bytes()].concat());
+        let tag = hmac::sign(&key, &token_message(text));
         Self {
             text: text.into(),
             key,
@@ -122,7 +118,8 @@ impl Secret {
         }
     }
 
-    /// Ed25519 signs without randomness, so the certificate comes out the same each time.
+    /// The cluster's certificate authority. Ed25519 signs without randomness, so its certificate
+    /// comes out the same each time.
     fn authority(&self) -> CertifiedIssuer<'static, KeyPair> {
         let pkcs8 = [ED25519_PKCS8, self.derive("authority").as_ref()].concat();
         let key = KeyPair::from_pkcs8_der_and_sign_algo(&pkcs8.into(), &rcgen::PKCS_ED25519)
@@ -137,6 +134,11 @@ impl Secret {
     }
 }
 
+/// The prefix keeps the HMAC of a token apart from the keys that [`Secret::derive`] gives.
+fn token_message(text: &str) -> Vec<u8> {
+    [b"token:", text.as_bytes()].concat()
+}
+
 impl fmt::Debug for Secret {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str("Secret(..)")
@@ -148,4 +150,34 @@ pub struct Credentials {
     pub authority: CertificateDer<'static>,
     pub certificate: CertificateDer<'static>,
     pub key: PrivateKeyDer<'static>,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SECRET: &str = "0123456789abcdef0123456789abcdef";
+
+    #[test]
+    fn a_secret_is_the_same_however_its_file_was_saved() {
+        let secret = Secret::new(&format!("\u{feff}{SECRET} \r\n")).unwrap();
+        assert_eq!(secret.ca_pem(), Secret::new(SECRET).unwrap().ca_pem());
+        assert!(secret.matches(SECRET) && !secret.matches(&SECRET[1..]) && !secret.matches(""));
+        assert!(!format!("{secret:?}").contains("0123"));
+        assert_eq!(
+            Secret::new(&SECRET[1..]).err(),
+            Some(SecretError::Short(31))
+        );
+        assert_eq!(
+            Secret::new(&format!("{SECRET}\n{SECRET}")).err(),
+            Some(SecretError::NotText)
+        );
+
+        let generated = Secret::generate();
+        assert_eq!(
+            Secret::new(generated.expose()).unwrap().ca_pem(),
+            generated.ca_pem()
+        );
+        assert_ne!(generated.ca_pem(), Secret::generate().ca_pem());
+    }
 }

@@ -1,5 +1,7 @@
 //! The APIs on a node's QUIC port: the native one, and HTTP/3.
 
+#[cfg(test)]
+mod client_tests;
 mod h3_guard;
 mod http3;
 mod native;

@@ -33,7 +33,7 @@ pub async fn serve(connection: Connection, access: Access, in_flight: InFlight) 
 
 async fn log_in(connection: &Connection, access: &Access) -> Result<(Session, Caller), String> {
     let mut session = Session::accept(connection.clone()).await?;
-    let (id, body) = session.reader.greeting().await?;
+    let frame::RawFrame { id, body } = session.read_greeting().await?;
     // The decoder's message could quote the token.
     let no_login = |_| {
         Error::new(

@@ -9,22 +9,27 @@ use quinn::{Connection, Endpoint};
 use tokio::sync::Notify;
 
 use super::peer::Greeting;
-use crate::quic::{Caller, NetError, SERVER_NAME, Session, dial};
-use crate::transport::{Reply, Target};
+use crate::quic::{Caller, Frame, NetError, SERVER_NAME, Session, dial};
+use crate::ring::NodeId;
+use crate::transport::{Hello, Reply, Target};
 
 /// How many of the latest datagrams are kept while dialing.
 const EARLY_DATAGRAMS: usize = 8;
 
+/// One connection to a peer, from its dialing to its end. A link that has failed is never reused.
 pub struct Link {
-    pub target: Target,
-    pub caller: Arc<Caller<Reply>>,
-    pub ours: Greeting,
-    pub theirs: OnceLock<Greeting>,
+    target: Target,
+    caller: Arc<Caller<Reply>>,
+    ours: Greeting,
+    /// Set once the peer has greeted.
+    theirs: OnceLock<Greeting>,
     datagrams: Mutex<Datagrams>,
+    /// Notified if the peer dials this node while this link is still dialing.
     peer_is_up: Notify,
 }
 
 enum Datagrams {
+    /// There is no connection. The newest datagram is first.
     Waiting(VecDeque<Bytes>),
     Flowing(Connection),
 }
@@ -45,18 +50,24 @@ impl Link {
 
     /// Dials, and carries calls until the link is closed.
     pub async fn run(&self, endpoint: Endpoint) {
-        // A handshake with a node that was down has backed off, and a new one is quicker.
-        let dialing = dial::in_time(&self.target.address, async {
+        // A handshake with a node that was down has backed off. When that node shows a sign of life,
+        // a second handshake is quicker than to wait for the first.
+        let redial = async {
+            self.peer_is_up.notified().await;
+            self.dial(&endpoint).await
+        };
+        let dialing = dial::with_timeout(&self.target.address, async {
             tokio::select! {
                 biased;
                 dialed = self.dial(&endpoint) => dialed,
-                dialed = async { self.peer_is_up.notified().await; self.dial(&endpoint).await } => dialed,
+                dialed = redial => dialed,
             }
         });
+
         match self.caller.while_open(dialing).await {
             Some(Ok((session, theirs))) => {
                 self.theirs.get_or_init(|| theirs);
-                self.set_datagrams(Datagrams::Flowing(session.connection.clone()));
+                self.set_datagrams(Datagrams::Flowing(session.connection().clone()));
                 self.caller.run(session).await;
                 self.set_datagrams(Datagrams::Waiting(VecDeque::new()));
             }
@@ -65,6 +76,40 @@ impl Link {
         }
     }
 
+    /// Queues a call. An error from this function itself means that it was not sent.
+    pub fn call(
+        &self,
+        frame: Frame,
+    ) -> Result<impl Future<Output = Result<Reply, NetError>> + use<>, NetError> {
+        self.caller.call(frame)
+    }
+
+    /// Whether the link takes calls from this node as it is now. A peer knows this node by its
+    /// greeting, so a node that has joined a cluster since must dial anew.
+    pub fn is_usable(&self, hello: &Hello) -> bool {
+        self.ours.hello == *hello && self.caller.takes_calls()
+    }
+
+    /// Takes no more calls, and closes once the open ones are answered.
+    pub fn retire(&self) {
+        self.caller.retire();
+    }
+
+    /// Fails all open calls: those that were not sent with `error`, and the others as lost.
+    pub fn close(&self, error: NetError) {
+        self.caller.close(error);
+    }
+
+    /// Closes the link if it leads to this node, which is taken to be down.
+    pub fn close_if_to(&self, node: NodeId) {
+        let greeted = self.theirs.get().map(|theirs| theirs.hello.node);
+        if self.target.node.or(greeted) == Some(node) {
+            let address = &self.target.address;
+            self.close(NetError::NotSent(format!("{address} is taken to be down")));
+        }
+    }
+
+    /// Sends a datagram, or keeps it until there is a connection.
     pub fn datagram(&self, bytes: Bytes) {
         match &mut *self.datagrams.lock() {
             Datagrams::Flowing(connection) => drop(connection.send_datagram(bytes)),
@@ -75,13 +120,13 @@ impl Link {
         }
     }
 
-    /// Takes note that some node has just dialed this one.
-    pub fn met(&self, other: &Greeting) {
+    /// Reacts to a node that has just dialed this one. If that is this link's peer, it has either
+    /// restarted, so that this connection is dead, or come up while this link is dialing it.
+    pub fn on_incoming_peer(&self, other: &Greeting) {
         let address = &self.target.address;
         match self.theirs.get() {
             Some(theirs) if theirs.hello.node == other.hello.node && theirs.run != other.run => {
-                self.caller
-                    .close(NetError::NotSent(format!("{address} has restarted")));
+                self.close(NetError::NotSent(format!("{address} has restarted")));
             }
             None if *address == other.hello.address => self.peer_is_up.notify_one(),
             _ => {}
@@ -95,9 +140,10 @@ impl Link {
         let opened = Session::open(connection).await;
         let mut session = opened
             .map_err(|why| NetError::NotSent(format!("cannot connect to {address}: {why}")))?;
+
         let theirs = self.ours.exchange(&mut session, address).await?;
         // An error should name the address that was dialed, not the one that the node there claims.
-        let found = crate::transport::Hello {
+        let found = Hello {
             address: address.clone(),
             ..theirs.hello
         };
@@ -105,13 +151,13 @@ impl Link {
         Ok((session, theirs))
     }
 
+    /// Replaces the state, and sends the datagrams that were waiting, oldest first.
     fn set_datagrams(&self, new: Datagrams) {
         let old = std::mem::replace(&mut *self.datagrams.lock(), new);
         if let Datagrams::Waiting(early) = old {
-            early
-                .into_iter()
-                .rev()
-                .for_each(|bytes| self.datagram(bytes));
+            for bytes in early.into_iter().rev() {
+                self.datagram(bytes);
+            }
         }
     }
 }

@@ -19,18 +19,23 @@ use tokio::time::timeout;
 use super::link::Link;
 use super::peer::{self, Greeting};
 use crate::quic::dial::{self, DIAL_TIMEOUT};
-use crate::quic::endpoint::{self, Bound, PEER_ALPN};
+use crate::quic::endpoint::PEER_ALPN;
+use crate::quic::node_endpoint::NodeEndpoint;
 use crate::quic::{Frame, NetError, Secret, Style, session};
 use crate::ring::NodeId;
 use crate::transport::{Call, Inbox, Network, Reply, Target};
 
+/// The most incoming handshakes under way at once.
 const MAX_HANDSHAKES: usize = 1024;
-/// Peers are not counted, so clients cannot crowd them out.
+/// The most client connections. Peers are not counted, so clients cannot crowd them out.
 const MAX_CLIENTS: usize = 16_384;
 
+/// The [`Network`] of a real node.
 pub struct QuicNetwork {
+    /// For the tasks that the methods of [`Network`] spawn, since those take `&self`.
     this: Weak<Self>,
     address: SocketAddr,
+    /// Random for each start of the process, so that peers notice a restart.
     run: u64,
     runtime: Handle,
     socket: Weak<dyn AsyncUdpSocket>,
@@ -52,12 +57,21 @@ pub enum BindError {
 /// Serves a client's connection, given the ALPN name of its protocol.
 pub type ClientServer = dyn Fn(&[u8], Connection) -> BoxFuture<'static, ()> + Send + Sync;
 
+/// Where calls go, both incoming and outgoing.
 #[derive(Clone, Default)]
 struct Routes {
+    /// Answers peers.
     inbox: Option<Arc<dyn Inbox>>,
+    /// Answers clients.
     clients: Option<Arc<ClientServer>>,
     /// The last link to a target takes new calls. Any before it are finishing theirs.
     links: BTreeMap<Target, Vec<Arc<Link>>>,
+}
+
+impl Routes {
+    fn all_links(&self) -> impl Iterator<Item = &Arc<Link>> {
+        self.links.values().flatten()
+    }
 }
 
 impl QuicNetwork {
@@ -72,8 +86,8 @@ impl QuicNetwork {
             io::ErrorKind::AddrInUse => BindError::InUse(address),
             _ => BindError::Other(address, error),
         };
-        let Bound { endpoint, socket } =
-            endpoint::for_node(address, secret, public).map_err(failed)?;
+        let NodeEndpoint { endpoint, socket } =
+            NodeEndpoint::bind(address, secret, public).map_err(failed)?;
         let address = endpoint.local_addr().map_err(failed)?;
         Ok(Arc::new_cyclic(|this| Self {
             this: this.clone(),
@@ -93,7 +107,7 @@ impl QuicNetwork {
 
     /// Until this is called, clients are turned away.
     pub fn serve_clients(&self, server: Arc<ClientServer>) {
-        self.reroute(|routes, _| routes.clients = Some(server));
+        self.update_routes(|routes, _| routes.clients = Some(server));
     }
 
     /// Tells everyone who is connected, lets go of the inbox, and frees the port.
@@ -116,13 +130,14 @@ impl QuicNetwork {
             return;
         };
         endpoint.close(0u8.into(), b"the node is stopping");
-        for link in self.routes.swap(Arc::default()).links.values().flatten() {
-            link.caller.close(stopped());
+        for link in self.routes.swap(Arc::default()).all_links() {
+            link.close(stopped());
         }
     }
 
-    /// Returns `None`, and changes nothing, once the network is closed.
-    fn reroute<T>(&self, change: impl FnOnce(&mut Routes, &Endpoint) -> T) -> Option<T> {
+    /// Changes a copy of the routes, and publishes it. Returns `None`, and changes nothing, once
+    /// the network is closed.
+    fn update_routes<T>(&self, change: impl FnOnce(&mut Routes, &Endpoint) -> T) -> Option<T> {
         let endpoint = self.endpoint.lock();
         let mut routes = Routes::clone(&self.routes.load());
         let result = change(&mut routes, endpoint.as_ref()?);
@@ -143,7 +158,7 @@ impl QuicNetwork {
             return Some(link.clone());
         }
         let network = self.this.upgrade()?;
-        self.reroute(|routes, endpoint| {
+        self.update_routes(|routes, endpoint| {
             let links = routes.links.entry(to.clone()).or_default();
             if let Some(link) = links.last().filter(usable) {
                 return link.clone();
@@ -163,9 +178,10 @@ impl QuicNetwork {
         })
     }
 
+    /// Runs a link to its end, and then forgets it.
     async fn run_link(self: Arc<Self>, link: Arc<Link>, endpoint: Endpoint) {
         link.run(endpoint).await;
-        self.reroute(|routes, _| {
+        self.update_routes(|routes, _| {
             routes.links.retain(|_, links| {
                 links.retain(|other| !Arc::ptr_eq(other, &link));
                 !links.is_empty()
@@ -182,51 +198,56 @@ impl QuicNetwork {
             {
                 let _ = incoming.retry();
             } else if let Ok(permit) = handshakes.clone().try_acquire_owned() {
-                tokio::spawn(self.clone().welcome(incoming, permit));
+                tokio::spawn(self.clone().serve_connection(incoming, permit));
             } else {
                 incoming.refuse();
             }
         }
     }
 
-    async fn welcome(
+    /// Completes a handshake, and serves the peer or client until the connection ends.
+    async fn serve_connection(
         self: Arc<Self>,
         incoming: Incoming,
         handshake: OwnedSemaphorePermit,
-    ) -> Option<()> {
-        let connection = timeout(DIAL_TIMEOUT, incoming).await.ok()?.ok()?;
+    ) {
+        let Ok(Ok(connection)) = timeout(DIAL_TIMEOUT, incoming).await else {
+            return;
+        };
         drop(handshake);
-        let alpn = connection
-            .handshake_data()?
-            .downcast::<HandshakeData>()
-            .ok()?
-            .protocol?;
-        if alpn == PEER_ALPN {
-            let inbox = self.routes.load().inbox.clone()?;
-            let met = |other: &_| {
-                self.routes
-                    .load()
-                    .links
-                    .values()
-                    .flatten()
-                    .for_each(|link| link.met(other))
-            };
-            peer::serve(connection, inbox, self.run, met).await;
-            return Some(());
+
+        match negotiated_alpn(&connection) {
+            Some(alpn) if alpn == PEER_ALPN => self.serve_peer(connection).await,
+            Some(alpn) => self.serve_client(&alpn, connection).await,
+            None => {}
         }
+    }
+
+    async fn serve_peer(&self, connection: Connection) {
+        let Some(inbox) = self.routes.load().inbox.clone() else {
+            return;
+        };
+        let tell_links = |peer: &Greeting| {
+            for link in self.routes.load().all_links() {
+                link.on_incoming_peer(peer);
+            }
+        };
+        peer::serve(connection, inbox, self.run, tell_links).await;
+    }
+
+    async fn serve_client(&self, alpn: &[u8], connection: Connection) {
         let server = self.routes.load().clients.clone();
         match (server, self.client_slots.try_acquire()) {
-            (Some(server), Ok(_slot)) => server(&alpn, connection).await,
+            (Some(server), Ok(_slot)) => server(alpn, connection).await,
             (None, _) => session::close(&connection, "the node is starting"),
             (_, Err(_)) => session::close(&connection, "the node has too many clients"),
         }
-        Some(())
     }
 }
 
 impl Network for QuicNetwork {
     fn listen(&self, inbox: Arc<dyn Inbox>) {
-        let endpoint = self.reroute(|routes, endpoint| {
+        let endpoint = self.update_routes(|routes, endpoint| {
             routes.inbox = Some(inbox);
             endpoint.clone()
         });
@@ -237,7 +258,7 @@ impl Network for QuicNetwork {
 
     fn call(&self, to: &Target, call: &Call) -> BoxFuture<'static, Result<Reply, NetError>> {
         let frame = Frame::new(call, Style::Positional).map_err(NetError::NotSent);
-        match frame.and_then(|frame| self.link(to).ok_or_else(stopped)?.caller.call(frame)) {
+        match frame.and_then(|frame| self.link(to).ok_or_else(stopped)?.call(frame)) {
             Ok(reply) => Box::pin(reply),
             Err(error) => Box::pin(ready(Err(error))),
         }
@@ -250,23 +271,14 @@ impl Network for QuicNetwork {
     }
 
     fn disconnect(&self, node: NodeId) {
-        for link in self.routes.load().links.values().flatten() {
-            if link
-                .target
-                .node
-                .or(link.theirs.get().map(|theirs| theirs.hello.node))
-                == Some(node)
-            {
-                link.caller.close(NetError::NotSent(format!(
-                    "{} is taken to be down",
-                    link.target.address
-                )));
-            }
+        for link in self.routes.load().all_links() {
+            link.close_if_to(node);
         }
     }
 
     fn resolve(&self, address: &str) -> BoxFuture<'static, Result<Vec<Arc<str>>, NetError>> {
-        let (address, local) = (address.to_owned(), self.address);
+        let address = address.to_owned();
+        let local = self.address;
         Box::pin(async move {
             let mut found = dial::resolve(&address).await?;
             found.retain(|to| to.is_ipv4() || local.is_ipv6());
@@ -278,6 +290,14 @@ impl Network for QuicNetwork {
             Ok(found.iter().map(|to| to.to_string().into()).collect())
         })
     }
+}
+
+fn negotiated_alpn(connection: &Connection) -> Option<Vec<u8>> {
+    let handshake = connection
+        .handshake_data()?
+        .downcast::<HandshakeData>()
+        .ok()?;
+    handshake.protocol
 }
 
 fn stopped() -> NetError {

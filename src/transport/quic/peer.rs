@@ -37,9 +37,10 @@ impl Greeting {
             )
             .await
             .map_err(failed)?;
-        match session.reader.greeting().await.map_err(failed)? {
-            (PROTOCOL, body) => frame::decode(body).map_err(|error| failed(error.to_string())),
-            (theirs, _) => Err(NetError::HandshakeMismatch(format!(
+        let greeting = session.read_greeting().await.map_err(failed)?;
+        match greeting.id {
+            PROTOCOL => frame::decode(greeting.body).map_err(|error| failed(error.to_string())),
+            theirs => Err(NetError::HandshakeMismatch(format!(
                 "{address} speaks version {theirs} of the peer protocol, and this node version {PROTOCOL}"
             ))),
         }

@@ -14,7 +14,7 @@ use super::*;
 use crate::config::Shard;
 use crate::protocol::{NamespaceId, Partition};
 use crate::quic::NetError;
-use crate::quic::secret::SecretError;
+use crate::quic::node_endpoint::NodeEndpoint;
 use crate::quic::{Frame, SERVER_NAME, Secret, Session, endpoint, frame};
 use crate::ring::{ClusterId, NodeId};
 use crate::transport::{
@@ -82,11 +82,10 @@ impl Node {
             node: NodeId(node),
             address: address.clone(),
         };
-        let (callers, datagrams) = Default::default();
         let echo = Arc::new(Echo {
             hello: Mutex::new(hello),
-            callers,
-            datagrams,
+            callers: Mutex::default(),
+            datagrams: Mutex::default(),
             released: Semaphore::new(0),
         });
         network.listen(echo.clone());
@@ -114,7 +113,7 @@ impl Node {
         )
     }
 
-    fn calls_seen(&self) -> usize {
+    fn calls_received(&self) -> usize {
         self.echo.callers.lock().len()
     }
 }
@@ -163,7 +162,7 @@ async fn until(condition: impl Fn() -> bool) {
 }
 
 #[track_caller]
-fn assert_stranger(result: Result<(), NetError>, cause: &str) {
+fn assert_mismatch(result: Result<(), NetError>, cause: &str) {
     assert!(
         matches!(&result, Err(NetError::HandshakeMismatch(why)) if why.contains(cause)),
         "{result:?}"
@@ -172,7 +171,8 @@ fn assert_stranger(result: Result<(), NetError>, cause: &str) {
 
 #[tokio::test]
 async fn calls_of_every_size_get_their_own_replies() {
-    let (a, b) = (Node::new(1), Node::new(2));
+    let a = Node::new(1);
+    let b = Node::new(2);
     let around_the_threshold = frame::SMALL - 80..frame::SMALL;
     let sizes: Vec<_> = (0..500)
         .chain(around_the_threshold)
@@ -191,30 +191,33 @@ async fn calls_of_every_size_get_their_own_replies() {
 
 #[tokio::test]
 async fn a_small_call_overtakes_large_and_slow_ones() {
-    let (a, b) = (Node::new(1), Node::new(2));
+    let a = Node::new(1);
+    let b = Node::new(2);
     let _slow = a.held_call(&b.target);
     let _large = a.network.call(&b.target, &echo_of(&vec![0; 64 << 20]));
     a.ping(&b.target).await.unwrap();
-    assert_eq!(b.calls_seen(), 2);
+    assert_eq!(b.calls_received(), 2);
 }
 
 #[tokio::test]
 async fn a_dropped_call_and_an_early_datagram_still_arrive() {
-    let (a, b) = (Node::new(1), Node::new(2));
+    let a = Node::new(1);
+    let b = Node::new(2);
     drop(a.network.call(&b.target, &Call::ping()));
     let datagram = Bytes::from(vec![7; crate::transport::MAX_DATAGRAM]);
     a.network.datagram(&b.target, datagram.clone());
-    until(|| b.calls_seen() == 1 && *b.echo.datagrams.lock() == [datagram.clone()]).await;
+    until(|| b.calls_received() == 1 && *b.echo.datagrams.lock() == [datagram.clone()]).await;
 }
 
 #[tokio::test]
-async fn a_stranger_is_named_and_hears_nothing() {
-    let (a, b) = (Node::new(1), Node::new(2));
+async fn a_handshake_mismatch_is_named_and_no_call_arrives() {
+    let a = Node::new(1);
+    let b = Node::new(2);
     let other_secret = Node::at(any_port(), &SECRET.replace('0', "x"), 3, Some(1));
-    assert_stranger(a.ping(&other_secret.target).await, "another cluster secret");
+    assert_mismatch(a.ping(&other_secret.target).await, "another cluster secret");
     let other_cluster = Node::at(any_port(), SECRET, 4, Some(2));
-    assert_stranger(a.ping(&other_cluster.target).await, "another cluster (");
-    assert_stranger(
+    assert_mismatch(a.ping(&other_cluster.target).await, "another cluster (");
+    assert_mismatch(
         a.ping(&Target {
             node: Some(NodeId(9)),
             ..b.target.clone()
@@ -223,7 +226,7 @@ async fn a_stranger_is_named_and_hears_nothing() {
         "another node",
     );
     assert_eq!(
-        b.calls_seen() + other_secret.calls_seen() + other_cluster.calls_seen(),
+        b.calls_received() + other_secret.calls_received() + other_cluster.calls_received(),
         0
     );
     a.ping(&Target {
@@ -237,7 +240,7 @@ async fn a_stranger_is_named_and_hears_nothing() {
 #[tokio::test]
 async fn another_protocol_version_is_named() {
     let a = Node::new(1);
-    let later = endpoint::for_node(any_port(), &Secret::new(SECRET).unwrap(), None)
+    let later = NodeEndpoint::bind(any_port(), &Secret::new(SECRET).unwrap(), None)
         .unwrap()
         .endpoint;
     let target = Target {
@@ -254,7 +257,7 @@ async fn another_protocol_version_is_named() {
             .unwrap();
         session
     };
-    assert_stranger(
+    assert_mismatch(
         tokio::join!(a.ping(&target), greet).0,
         &format!("version {}", PROTOCOL + 1),
     );
@@ -262,7 +265,8 @@ async fn another_protocol_version_is_named() {
 
 #[tokio::test]
 async fn the_public_certificate_does_not_make_a_peer() {
-    let (a, secret) = (Node::new(1), Secret::new(SECRET).unwrap());
+    let a = Node::new(1);
+    let secret = Secret::new(SECRET).unwrap();
     let config = endpoint::client_config(secret.ca_pem().as_bytes(), endpoint::PEER_ALPN).unwrap();
     let client = endpoint::for_client(any_port()).unwrap();
     let connection = client
@@ -292,9 +296,10 @@ async fn the_public_certificate_does_not_make_a_peer() {
 
 #[tokio::test]
 async fn only_a_call_that_never_left_is_not_sent() {
-    let (a, b) = (Node::new(1), Node::new(2));
+    let a = Node::new(1);
+    let b = Node::new(2);
     let sent = a.held_call(&b.target);
-    until(|| b.calls_seen() == 1).await;
+    until(|| b.calls_received() == 1).await;
     // On this one thread, the writer cannot run between these lines.
     let queued = [
         a.held_call(&b.target),
@@ -313,12 +318,13 @@ async fn only_a_call_that_never_left_is_not_sent() {
     b.echo.released.add_permits(1);
     until(|| b.echo.released.available_permits() == 0).await;
     a.ping(&b.target).await.unwrap();
-    assert_eq!(b.calls_seen(), 2);
+    assert_eq!(b.calls_received(), 2);
 }
 
 #[tokio::test]
 async fn calls_to_a_silent_address_are_bounded_and_not_sent() {
-    let (a, silent) = (Node::new(1), UdpSocket::bind(any_port()).unwrap());
+    let a = Node::new(1);
+    let silent = UdpSocket::bind(any_port()).unwrap();
     let target = Target {
         node: None,
         address: silent.local_addr().unwrap().to_string().into(),
@@ -348,14 +354,15 @@ async fn calls_to_a_silent_address_are_bounded_and_not_sent() {
 
 #[tokio::test]
 async fn joining_a_cluster_changes_who_is_welcome() {
-    let (member, joiner) = (Node::new(1), Node::at(any_port(), SECRET, 2, None));
+    let member = Node::new(1);
+    let joiner = Node::at(any_port(), SECRET, 2, None);
     let foreigner = Node::at(any_port(), SECRET, 3, Some(2));
     foreigner.ping(&joiner.target).await.unwrap();
     let join = joiner.held_call(&member.target);
 
     joiner.echo.hello.lock().cluster = Some(ClusterId(1));
     joiner.ping(&member.target).await.unwrap();
-    until(|| member.calls_seen() == 2).await;
+    until(|| member.calls_received() == 2).await;
     let clusters: Vec<_> = member
         .echo
         .callers
@@ -368,24 +375,23 @@ async fn joining_a_cluster_changes_who_is_welcome() {
     join.await.unwrap();
 
     assert!(foreigner.ping(&joiner.target).await.is_err());
-    assert_stranger(foreigner.ping(&joiner.target).await, "another cluster (");
-    assert_eq!(joiner.calls_seen(), 1);
+    assert_mismatch(foreigner.ping(&joiner.target).await, "another cluster (");
+    assert_eq!(joiner.calls_received(), 1);
 }
 
 #[tokio::test]
 async fn a_peer_that_crashed_is_reached_again_without_a_timeout() {
     for speaks_first in [false, true] {
-        let (a, doomed) = (
-            Node::new(1),
-            tokio::runtime::Builder::new_multi_thread()
-                .enable_all()
-                .build()
-                .unwrap(),
-        );
+        let a = Node::new(1);
+        let doomed = tokio::runtime::Builder::new_multi_thread()
+            .enable_all()
+            .build()
+            .unwrap();
         let old = doomed.spawn(async { Node::new(2) }).await.unwrap();
-        let (address, target) = (old.network.local_addr(), old.target.clone());
+        let address = old.network.local_addr();
+        let target = old.target.clone();
         let open = a.held_call(&target);
-        until(|| old.calls_seen() == 1).await;
+        until(|| old.calls_received() == 1).await;
         // With its runtime gone, the node can say no goodbye.
         std::thread::spawn(move || drop((doomed, old)))
             .join()
@@ -408,8 +414,10 @@ async fn a_peer_that_crashed_is_reached_again_without_a_timeout() {
 
 #[tokio::test]
 async fn closing_tells_the_peers_and_frees_the_port() {
-    let (a, b) = (Node::new(1), Node::new(2));
-    let (address, secret) = (b.network.local_addr(), Secret::new(SECRET).unwrap());
+    let a = Node::new(1);
+    let b = Node::new(2);
+    let address = b.network.local_addr();
+    let secret = Secret::new(SECRET).unwrap();
     assert!(
         QuicNetwork::bind(address, &secret, None)
             .err()
@@ -419,33 +427,10 @@ async fn closing_tells_the_peers_and_frees_the_port() {
     );
     let open = a.held_call(&b.target);
     b.ping(&a.target).await.unwrap();
-    until(|| b.calls_seen() == 1).await;
+    until(|| b.calls_received() == 1).await;
 
     b.network.close().await;
     assert!(matches!(open.await, Err(NetError::Lost(why)) if why.contains("stopping")));
     assert!(matches!(b.ping(&a.target).await, Err(NetError::NotSent(_))));
     QuicNetwork::bind(address, &secret, None).unwrap();
-}
-
-#[test]
-fn a_secret_is_the_same_however_its_file_was_saved() {
-    let secret = Secret::new(&format!("\u{feff}{SECRET} \r\n")).unwrap();
-    assert_eq!(secret.ca_pem(), Secret::new(SECRET).unwrap().ca_pem());
-    assert!(secret.matches(SECRET) && !secret.matches(&SECRET[1..]) && !secret.matches(""));
-    assert!(!format!("{secret:?}").contains("0123"));
-    assert_eq!(
-        Secret::new(&SECRET[1..]).err(),
-        Some(SecretError::Short(31))
-    );
-    assert_eq!(
-        Secret::new(&format!("{SECRET}\n{SECRET}")).err(),
-        Some(SecretError::NotText)
-    );
-
-    let generated = Secret::generate();
-    assert_eq!(
-        Secret::new(generated.expose()).unwrap().ca_pem(),
-        generated.ca_pem()
-    );
-    assert_ne!(generated.ca_pem(), Secret::generate().ca_pem());
 }

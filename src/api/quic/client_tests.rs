@@ -1,26 +1,27 @@
-//! The client against scripted nodes, behind the real listener on loopback.
+//! The Rust client against scripted nodes, behind the real listener on loopback.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures_util::future::{BoxFuture, join_all};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::*;
-use crate::api::{self, Access, InFlight};
+use crate::api::{self, Access, InFlight, Service};
 use crate::config::{ClusterConfig, Member, MemberState};
-use crate::protocol::{MAX_VALUE, Topology};
+use crate::protocol::{KeyOp, KeyRequest, MAX_VALUE, Request, Response, Topology};
 use crate::quic::Secret;
 use crate::ring::{ClusterId, NodeId};
 use crate::transport::quic::QuicNetwork;
 use crate::transport::{Call, Hello, Inbox, Network, Reply};
-use crate::{Applied, Code};
+use crate::{Applied, Client, ClientBuilder, Code, Context, Error, Options, Read, Written};
 
 const SECRET: &str = "0123456789abcdef0123456789abcdef";
 
 /// What the next node to be asked about a key does, in place of succeeding.
-enum CasRequest {
+enum Reaction {
     Fail(Error),
     /// Takes the request, and closes its port.
     Vanish,
@@ -30,7 +31,7 @@ enum CasRequest {
 
 #[derive(Default)]
 struct Script {
-    steps: Mutex<VecDeque<CasRequest>>,
+    reactions: Mutex<VecDeque<Reaction>>,
     /// Which node was asked about a key, each time.
     asked: Mutex<Vec<usize>>,
     addresses: Mutex<Vec<String>>,
@@ -50,21 +51,19 @@ impl Service for Fake {
         Box::pin(async move {
             let Request::Key(KeyRequest { key, op, .. }) = request else {
                 let addresses = self.script.addresses.lock().clone();
-                let (namespaces, preference) =
-                    (vec![("default".into(), 0, 3)], vec![vec![0, 1, 2, 3]]);
                 return Ok(Response::Topology(Topology {
                     epoch: 1,
                     addresses,
-                    namespaces,
-                    preference,
+                    namespaces: vec![("default".into(), 0, 3)],
+                    preference: vec![vec![0, 1, 2, 3]],
                 }));
             };
             self.script.asked.lock().push(self.index);
-            let step = self.script.steps.lock().pop_front();
-            match step {
-                Some(CasRequest::Fail(error)) => return Err(error),
-                Some(CasRequest::Vanish) => self.network.abort(),
-                Some(CasRequest::Wait) => {
+            let reaction = self.script.reactions.lock().pop_front();
+            match reaction {
+                Some(Reaction::Fail(error)) => return Err(error),
+                Some(Reaction::Vanish) => self.network.abort(),
+                Some(Reaction::Wait) => {
                     self.script.waiting.notify_one();
                     self.script.released.notified().await;
                 }
@@ -121,9 +120,9 @@ impl Inbox for Fake {
 }
 
 /// Four nodes with the rule of a listener that is not on loopback, so they want a token.
-fn nodes(steps: impl IntoIterator<Item = CasRequest>) -> (Arc<Script>, Vec<Arc<Fake>>) {
+fn nodes(reactions: impl IntoIterator<Item = Reaction>) -> (Arc<Script>, Vec<Arc<Fake>>) {
     let script = Arc::new(Script {
-        steps: Mutex::new(steps.into_iter().collect()),
+        reactions: Mutex::new(reactions.into_iter().collect()),
         ..Script::default()
     });
     let secret = Secret::new(SECRET).unwrap();
@@ -170,8 +169,8 @@ impl Script {
     }
 }
 
-fn refusal(code: Code) -> CasRequest {
-    CasRequest::Fail(Error::new(code, "scripted"))
+fn refusal(code: Code) -> Reaction {
+    Reaction::Fail(Error::new(code, "scripted"))
 }
 
 #[tokio::test]
@@ -198,12 +197,8 @@ async fn three_refusals_are_the_answer() {
 #[tokio::test]
 async fn a_write_that_may_have_been_applied_is_sent_once() {
     let in_doubt = Error::new(Code::Unavailable, "one of two replicas answered").maybe_applied();
-    for step in [
-        CasRequest::Fail(in_doubt),
-        CasRequest::Vanish,
-        CasRequest::Wait,
-    ] {
-        let (script, _nodes) = nodes([step]);
+    for reaction in [Reaction::Fail(in_doubt), Reaction::Vanish, Reaction::Wait] {
+        let (script, _nodes) = nodes([reaction]);
         let options = Options {
             timeout: Some(Duration::from_secs(2)),
             ..Options::default()
@@ -225,7 +220,7 @@ async fn a_write_that_may_have_been_applied_is_sent_once() {
 
 #[tokio::test]
 async fn a_read_whose_reply_is_lost_is_sent_again() {
-    let (script, _nodes) = nodes([CasRequest::Vanish]);
+    let (script, _nodes) = nodes([Reaction::Vanish]);
     script.client().await.get("k").await.unwrap();
     assert_eq!(script.times_asked(), 2);
 }
@@ -250,7 +245,7 @@ async fn what_no_other_node_would_do_better_is_not_resent() {
 
 #[tokio::test]
 async fn a_node_that_is_stopping_finishes_its_requests_and_takes_no_more() {
-    let (script, nodes) = nodes([CasRequest::Wait]);
+    let (script, nodes) = nodes([Reaction::Wait]);
     let client = script.client().await;
     let stop = async {
         script.waiting.notified().await;

@@ -1,0 +1,160 @@
+//! The operations on one key.
+
+use std::time::SystemTime;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use super::{CasRequest, Context, Options, Selection, Ttl, Type, Value, read_some};
+
+/// A request about one key.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct KeyRequest {
+    pub namespace: String,
+    pub key: Bytes,
+    /// With this, an operation on a value is on that field of the key's map.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub field: Option<Bytes>,
+    pub op: KeyOp,
+    #[serde(default)]
+    pub options: Options,
+}
+
+/// A get, put or delete in a batch.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct BatchOp {
+    pub key: Bytes,
+    pub op: KeyOp,
+    #[serde(
+        default,
+        deserialize_with = "read_some",
+        skip_serializing_if = "Option::is_none"
+    )]
+    pub ttl: Option<Ttl>,
+}
+
+/// What to do with a key. Each variant names the [`Response`](super::Response) variant that answers it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+pub enum KeyOp {
+    /// Answered by `Read`, which has no entries if the key is absent.
+    Get,
+    /// Answered by `Written`.
+    Put {
+        value: Value,
+        context: Option<Context>,
+    },
+    /// Answered by `Written`.
+    Delete { context: Option<Context> },
+    /// What each replica holds. Answered by `Location`.
+    Locate,
+    /// Changes the expiry of what is there. Answered by `Written`.
+    Touch { ttl: Ttl },
+    /// A get of only these bytes of each value.
+    GetPart { offset: u64, length: u64 },
+    /// A get of the version that was the newest at `time`, from the history.
+    GetAt { time: SystemTime },
+    /// The versions that the namespace keeps. Answered by `Page`, newest first.
+    History {
+        #[serde(default)]
+        selection: Selection,
+    },
+    /// A map's fields or a set's members. Answered by `Page`.
+    List {
+        of: Type,
+        #[serde(default)]
+        selection: Selection,
+    },
+    /// Changes elements together. A `lifetime` sets the expiry of the collection. Answered by `Written`.
+    Change {
+        of: Type,
+        #[serde(default)]
+        elements: Vec<Element>,
+        #[serde(
+            default,
+            deserialize_with = "read_some",
+            skip_serializing_if = "Option::is_none"
+        )]
+        lifetime: Option<Ttl>,
+    },
+    /// Deletes a map, set or counter. Answered by `Written`.
+    Clear { of: Type },
+    /// Answered by `Read`, which has no entries unless the set has the member.
+    Contains { member: Bytes },
+    /// Adds to a counter. Answered by `Count`, with the sum.
+    Add { by: i64 },
+    /// Reads a counter. Answered by `Count`.
+    Count,
+    /// A conditional request, or one on a list or sorted set. Answered by `Decision`.
+    #[serde(rename = "apply")]
+    Conditional(Box<CasRequest>),
+    /// Removes a member of a set, so that only one client is told that it was there. Answered by `Decision`.
+    Claim { member: Bytes },
+    /// The type and expiry of a key of any type. Answered by `Summary`.
+    Describe,
+    /// Puts the value, or deletes the key, whatever type it had. Answered by `Count`: 1 if there was anything.
+    Replace { value: Option<Value> },
+    /// Changes the expiry of a key of any type. Answered by `Count`: 1 if the key exists.
+    Expire { ttl: Ttl },
+    /// As `Change`, answered by `Count`: how many of the elements were there.
+    Assign { of: Type, elements: Vec<Element> },
+}
+
+/// A change to one field or member.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Element {
+    pub name: Bytes,
+    /// `None` removes it. A member's value is ignored.
+    pub value: Option<Value>,
+    pub context: Option<Context>,
+}
+
+impl KeyOp {
+    /// The total length of the values that the operation writes. Conditional writes count as 0.
+    pub fn value_bytes(&self) -> usize {
+        match self {
+            Self::Put { value, .. } | Self::Replace { value: Some(value) } => value.bytes.len(),
+            Self::Change { elements, .. } | Self::Assign { elements, .. } => elements
+                .iter()
+                .flat_map(|element| &element.value)
+                .map(|value| value.bytes.len())
+                .sum(),
+            _ => 0,
+        }
+    }
+
+    /// Whether the operation can change anything.
+    pub fn is_write(&self) -> bool {
+        match self {
+            Self::Conditional(request) => request.is_write(),
+            Self::Put { .. }
+            | Self::Delete { .. }
+            | Self::Touch { .. }
+            | Self::Change { .. }
+            | Self::Clear { .. }
+            | Self::Add { .. }
+            | Self::Claim { .. }
+            | Self::Replace { .. }
+            | Self::Expire { .. }
+            | Self::Assign { .. } => true,
+            Self::Get
+            | Self::GetPart { .. }
+            | Self::GetAt { .. }
+            | Self::History { .. }
+            | Self::Locate
+            | Self::List { .. }
+            | Self::Contains { .. }
+            | Self::Count
+            | Self::Describe => false,
+        }
+    }
+}
+
+impl From<CasRequest> for KeyOp {
+    fn from(request: CasRequest) -> Self {
+        Self::Conditional(Box::new(request))
+    }
+}

@@ -1,0 +1,88 @@
+//! The answers to requests.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Check, ClusterStatus, Decision, Insight, Location, NamespaceSettings, NewToken, Page, Plan,
+    Read, Summary, Token, Topology, Written,
+};
+use crate::{Code, Error};
+
+/// Defines [`Response`], and a `TryFrom<Response>` for the type inside each variant. With that, a
+/// caller names the type that it expects, and never matches on the response.
+macro_rules! responses {
+    ($($variant:ident($answer:ty),)*) => {
+        /// The answer to a request that succeeded.
+        #[derive(Clone, Debug, Serialize, Deserialize)]
+        #[serde(rename_all = "snake_case")]
+        pub enum Response {
+            $($variant($answer),)*
+        }
+
+        $(impl TryFrom<Response> for $answer {
+            type Error = Error;
+
+            fn try_from(response: Response) -> Result<Self, Error> {
+                let Response::$variant(answer) = response else {
+                    return Err(wrong_kind());
+                };
+                Ok(answer)
+            }
+        })*
+    };
+}
+
+responses! {
+    Read(Read),
+    Written(Written),
+    Page(Page),
+    Count(i64),
+    Decision(Decision),
+    Summary(Summary),
+    Batch(Vec<Outcome>),
+    Namespaces(BTreeMap<String, NamespaceSettings>),
+    Namespace(NamespaceSettings),
+    Location(Location),
+    Status(ClusterStatus),
+    Topology(Topology),
+    Plan(Plan),
+    Check(Check),
+    Tokens(Vec<Token>),
+    NewToken(NewToken),
+    Metrics(String),
+    Insight(Insight),
+}
+
+/// A `Result`, as it is sent.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome<T = Response> {
+    Ok(T),
+    Error(Error),
+}
+
+impl<T> From<Result<T, Error>> for Outcome<T> {
+    fn from(result: Result<T, Error>) -> Self {
+        result.map_or_else(Self::Error, Self::Ok)
+    }
+}
+
+impl<T> Outcome<T> {
+    pub fn into_result(self) -> Result<T, Error> {
+        match self {
+            Self::Ok(answer) => Ok(answer),
+            Self::Error(error) => Err(error),
+        }
+    }
+}
+
+/// The node did something with the request, so a write may have been applied.
+fn wrong_kind() -> Error {
+    Error::new(
+        Code::Internal,
+        "the node answered with the wrong kind of response",
+    )
+    .maybe_applied()
+}

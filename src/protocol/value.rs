@@ -1,0 +1,166 @@
+//! Values, their versions, and the answers to reads and writes of them.
+
+use std::fmt;
+use std::time::SystemTime;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+/// Bytes, with the media type that they were stored under.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Value {
+    /// The content, of up to 16 MiB.
+    pub bytes: Bytes,
+    /// The media type, which HTTP serves as `Content-Type`.
+    #[serde(default)]
+    pub content_type: Option<String>,
+}
+
+/// The causal context of a read or write: the versions of one key that it saw. A write that carries
+/// it replaces exactly those versions, and any other stays as a sibling.
+///
+/// It is opaque, URL-safe text.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Context(pub(crate) String);
+
+/// One version of a key.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Entry {
+    /// What was written.
+    pub value: Value,
+    /// Names this version, for [`Condition::etag`](crate::Condition::etag). It has no quotes.
+    pub etag: String,
+    /// When it expires, if it does.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expires: Option<SystemTime>,
+    /// When it was written, in a namespace that keeps history.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub time: Option<SystemTime>,
+}
+
+/// The answer to a read.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Read {
+    /// Empty if the key is absent, and several siblings if writes were concurrent. The latest is last.
+    pub entries: Vec<Entry>,
+    /// Give this to a write to replace exactly these entries.
+    pub context: Context,
+    /// Whether a fallback counted toward R, so that the read may have missed a write.
+    pub sloppy: bool,
+}
+
+/// The answer to a write that W nodes have on disk.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Written {
+    /// Give this to the next write to replace this one, with no read in between.
+    pub context: Context,
+    /// Names the new version. A delete makes none.
+    pub etag: Option<String>,
+    /// Whether a fallback counted toward W, so that a read may miss this write for a while.
+    pub sloppy: bool,
+}
+
+/// What a key holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Type {
+    /// Plain bytes, with siblings if writes were concurrent.
+    Value,
+    /// Ordered fields, each with a value.
+    Map,
+    /// Ordered members.
+    Set,
+    /// An integer that sums concurrent additions.
+    Counter,
+    /// Items in order of position.
+    List,
+    /// Members in order of score.
+    SortedSet,
+    /// A type from a newer release.
+    #[serde(other)]
+    Other,
+}
+
+/// A key's type and expiry, without its content.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Summary {
+    /// `None` if the key is absent.
+    #[serde(rename = "type")]
+    pub holds: Option<Type>,
+    pub expires: Option<SystemTime>,
+}
+
+impl Value {
+    /// A value with no media type.
+    pub fn new(bytes: impl Into<Bytes>) -> Self {
+        Self {
+            bytes: bytes.into(),
+            content_type: None,
+        }
+    }
+
+    /// The same bytes with this media type.
+    #[must_use]
+    pub fn with_content_type(self, content_type: impl Into<String>) -> Self {
+        Self {
+            content_type: Some(content_type.into()),
+            ..self
+        }
+    }
+}
+
+impl From<Bytes> for Value {
+    fn from(bytes: Bytes) -> Self {
+        Self::new(bytes)
+    }
+}
+
+impl From<Vec<u8>> for Value {
+    fn from(bytes: Vec<u8>) -> Self {
+        Self::new(bytes)
+    }
+}
+
+impl From<&[u8]> for Value {
+    fn from(bytes: &[u8]) -> Self {
+        Self::new(bytes.to_vec())
+    }
+}
+
+impl From<String> for Value {
+    fn from(text: String) -> Self {
+        Self::new(text)
+    }
+}
+
+impl From<&str> for Value {
+    fn from(text: &str) -> Self {
+        text.as_bytes().into()
+    }
+}
+
+impl Context {
+    /// The context as text, which `Context::from` takes back.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+/// The text is checked when a node is given it.
+impl From<String> for Context {
+    fn from(text: String) -> Self {
+        Self(text)
+    }
+}
+
+impl fmt::Display for Context {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}

@@ -1,0 +1,123 @@
+//! A node's endpoint, which both listens and dials, with mutual TLS between peers.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use quinn::crypto::rustls::QuicServerConfig;
+use quinn::{AsyncUdpSocket, ClientConfig, Endpoint, EndpointConfig, ServerConfig, TokioRuntime};
+use quinn_proto::HashedConnectionIdGenerator;
+use ring::hmac;
+use rustls::RootCertStore;
+use rustls::server::{ClientHello, ResolvesServerCert, WebPkiClientVerifier};
+use rustls::sign::CertifiedKey;
+
+use super::endpoint::{self, HTTP3_ALPN, NATIVE_ALPN, PEER_ALPN};
+use super::secret::{Credentials, Secret};
+use super::tls::{self, SERVER_NAME, SetupError, provider};
+
+pub struct NodeEndpoint {
+    pub endpoint: Endpoint,
+    /// Has no strong references once the port is free again.
+    pub socket: Weak<dyn AsyncUdpSocket>,
+}
+
+impl NodeEndpoint {
+    /// `public` is the operator's certificate, for HTTP/3 clients that ask for the node's real name.
+    pub fn bind(
+        address: SocketAddr,
+        secret: &Secret,
+        public: Option<Arc<CertifiedKey>>,
+    ) -> io::Result<Self> {
+        let socket = endpoint::bind_socket(address)?;
+        let credentials = secret.credentials().map_err(io::Error::other)?;
+        let server = server_config(&credentials, public).map_err(io::Error::other)?;
+        let client = peer_config(credentials).map_err(io::Error::other)?;
+        let config = endpoint_config(secret, socket.local_addr()?);
+
+        let weak_socket = Arc::downgrade(&socket);
+        let mut endpoint = Endpoint::new_with_abstract_socket(
+            config,
+            Some(server),
+            socket,
+            Arc::new(TokioRuntime),
+        )?;
+        endpoint.set_default_client_config(client);
+        Ok(Self {
+            endpoint,
+            socket: weak_socket,
+        })
+    }
+}
+
+/// Derives the keys for connection ids and stateless resets from the secret, so that they survive a
+/// restart. The node can then answer a packet of a connection that it has forgotten with a reset, and
+/// the sender need not wait for a timeout.
+fn endpoint_config(secret: &Secret, address: SocketAddr) -> EndpointConfig {
+    let reset_key = secret.derive(&format!("reset {address}"));
+    let id_key = xxhash_rust::xxh3::xxh3_64(secret.derive("connection ids").as_ref());
+
+    let mut config = endpoint::endpoint_config();
+    config.reset_key(Arc::new(hmac::Key::new(
+        hmac::HMAC_SHA256,
+        reset_key.as_ref(),
+    )));
+    config.min_reset_interval(Duration::from_micros(100));
+    config.cid_generator(move || Box::new(HashedConnectionIdGenerator::from_key(id_key)));
+    config
+}
+
+/// The settings for those who dial this node.
+fn server_config(
+    own: &Credentials,
+    public: Option<Arc<CertifiedKey>>,
+) -> Result<ServerConfig, SetupError> {
+    let chain = vec![own.certificate.clone()];
+    let cluster = CertifiedKey::from_der(chain, own.key.clone_key(), &provider())?.into();
+
+    // Clients have no certificate, so the handshake allows that. Whoever claims to be a peer is
+    // checked for one afterwards.
+    let verifier = WebPkiClientVerifier::builder_with_provider(roots(own)?.into(), provider());
+    let mut tls = rustls::ServerConfig::builder_with_provider(provider())
+        .with_protocol_versions(&[&rustls::version::TLS13])?
+        .with_client_cert_verifier(verifier.allow_unauthenticated().build()?)
+        .with_cert_resolver(Arc::new(Certificates { cluster, public }));
+    tls.alpn_protocols = vec![PEER_ALPN.into(), NATIVE_ALPN.into(), HTTP3_ALPN.into()];
+    tls.send_tls13_tickets = 0;
+
+    let mut config = ServerConfig::with_crypto(Arc::new(QuicServerConfig::try_from(tls)?));
+    config.transport_config(Arc::new(endpoint::transport_config()));
+    Ok(config)
+}
+
+/// The settings with which this node dials its peers.
+fn peer_config(own: Credentials) -> Result<ClientConfig, SetupError> {
+    let tls =
+        tls::client_builder(roots(&own)?)?.with_client_auth_cert(vec![own.certificate], own.key)?;
+    endpoint::dial_config(tls, PEER_ALPN)
+}
+
+/// Between nodes, only the cluster's own authority is trusted.
+fn roots(own: &Credentials) -> Result<RootCertStore, rustls::Error> {
+    let mut roots = RootCertStore::empty();
+    roots.add(own.authority.clone())?;
+    Ok(roots)
+}
+
+/// Peers and native clients ask for the cluster's name. Anyone else is shown the operator's certificate.
+#[derive(Debug)]
+struct Certificates {
+    cluster: Arc<CertifiedKey>,
+    public: Option<Arc<CertifiedKey>>,
+}
+
+impl ResolvesServerCert for Certificates {
+    fn resolve(&self, hello: ClientHello) -> Option<Arc<CertifiedKey>> {
+        let certificate = match &self.public {
+            Some(public) if hello.server_name() != Some(SERVER_NAME) => public,
+            _ => &self.cluster,
+        };
+        Some(certificate.clone())
+    }
+}
