@@ -11,6 +11,7 @@ use ringkv::{
 
 type Outcome = Result<(), Box<dyn std::error::Error>>;
 
+/// A client, and what keeps its node and data directory alive.
 async fn start() -> (Client, impl Sized) {
     let dir = tempfile::tempdir().unwrap();
     let node = Node::start(Settings::new(dir.path()).quic("127.0.0.1:0"))
@@ -31,7 +32,8 @@ fn names(page: &Page) -> Vec<&str> {
 #[tokio::test]
 async fn a_shopping_cart() -> Outcome {
     let (client, _node) = start().await;
-    let (phone, laptop) = (client.map("cart:17"), client.map("cart:17"));
+    let phone = client.map("cart:17");
+    let laptop = client.map("cart:17");
     tokio::try_join!(
         phone.put("milk", "2", None),
         laptop.put("bread", "1", None),
@@ -60,7 +62,8 @@ async fn a_shopping_cart() -> Outcome {
 #[tokio::test]
 async fn a_login_store_with_sliding_expiry() -> Outcome {
     let (client, _node) = start().await;
-    let (idle, mut settings) = (Duration::from_secs(1800), NamespaceSettings::default());
+    let idle = Duration::from_secs(1800);
+    let mut settings = NamespaceSettings::default();
     settings.ttl = Some(Ttl::For(idle));
     client.put_namespace("logins", settings).await?;
     let logins = client.namespace("logins");
@@ -95,7 +98,8 @@ async fn a_visit_log_read_by_time_range() -> Outcome {
     client.counter("visits:total").add(28).await?;
 
     let mut week = Selection::range("2030-02-10", "2030-02-17");
-    (week.reverse, week.limit) = (true, Some(5));
+    week.reverse = true;
+    week.limit = Some(5);
     let newest = log.list(&week).await?;
     assert_eq!(names(&newest)[0], "2030-02-16T09:00:00Z");
     week.cursor = newest.cursor;

@@ -145,32 +145,31 @@ impl QuicNetwork {
         Some(result)
     }
 
+    /// The link for new calls to a target, which is dialed if there is none. `None` if the network is
+    /// not listening.
     fn link(&self, to: &Target) -> Option<Arc<Link>> {
         let routes = self.routes.load();
         let hello = routes.inbox.as_ref()?.hello();
-        // A peer knows this node by its greeting, so a node that has joined a cluster dials anew.
-        let usable = |link: &&Arc<Link>| link.ours.hello == hello && link.caller.takes_calls();
-        if let Some(link) = routes
-            .links
-            .get(to)
-            .and_then(|links| links.last().filter(usable))
-        {
-            return Some(link.clone());
+        let usable =
+            |links: &[Arc<Link>]| links.last().filter(|link| link.is_usable(&hello)).cloned();
+        if let Some(link) = routes.links.get(to).and_then(|links| usable(links)) {
+            return Some(link);
         }
+
         let network = self.this.upgrade()?;
         self.update_routes(|routes, endpoint| {
             let links = routes.links.entry(to.clone()).or_default();
-            if let Some(link) = links.last().filter(usable) {
-                return link.clone();
+            // Another thread may have dialed before this one got the lock.
+            if let Some(link) = usable(links) {
+                return link;
             }
-            links.iter().for_each(|old| old.caller.retire());
-            let link = Arc::new(Link::new(
-                to.clone(),
-                Greeting {
-                    hello: hello.clone(),
-                    run: self.run,
-                },
-            ));
+            links.iter().for_each(|old| old.retire());
+
+            let greeting = Greeting {
+                hello: hello.clone(),
+                run: self.run,
+            };
+            let link = Arc::new(Link::new(to.clone(), greeting));
             links.push(link.clone());
             self.runtime
                 .spawn(network.run_link(link.clone(), endpoint.clone()));
