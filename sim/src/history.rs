@@ -1,49 +1,75 @@
-//! What the clients asked and were told, and which copies were destroyed meanwhile.
+//! What the clients sent and what came back, and which copies were destroyed meanwhile.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use ringkv::{Applied, Context, Error};
 
-use crate::deed::Deed;
-use crate::script::Settings;
-use crate::world::{Place, Tag, Unanswered};
+use crate::settings::Settings;
+use crate::typed::{Completion, Invocation};
+use crate::world::{MachineId, Tag, Unanswered};
 
+/// Stands for the end of a request that may never end.
+const FAR_FUTURE: Duration = Duration::from_secs(1 << 30);
+
+/// All that the checkers know of a run, apart from what is on the disks.
 pub struct History {
-    /// The writes are in the order in which they began. A put's index is its value's [`Tag`].
+    /// The requests on plain values and map fields. The writes are in the order in which they
+    /// began. A put's index is its value's [`Tag`].
     pub ops: Vec<Op>,
-    pub deeds: Vec<Deed>,
+    /// The requests on the other types, in the order in which they began. Messages call the one at
+    /// index 7 `@7`.
+    pub deeds: Vec<TypedOp>,
+    /// The eras so far. The last is the current one.
     pub eras: Vec<Era>,
-    /// When a machine's clock was set off, and by how many microseconds.
-    pub skews: Vec<(Duration, Place, i64)>,
+    /// Each change of a wall clock: when, on which machine, and its error from then on in
+    /// microseconds.
+    pub skews: Vec<(Duration, MachineId, i64)>,
     ticks: u64,
 }
 
-/// The time from one convergence to the next. What it begins with is on every home.
+/// The time from one convergence to the next. Whatever was written before an era is on all of its
+/// replicas when the era begins, so only losses within an era add up.
 #[derive(Clone, Debug, Default)]
 pub struct Era {
     /// The machines that were wiped, removed, rolled back or damaged.
-    pub lost: BTreeSet<Place>,
+    pub lost: BTreeSet<MachineId>,
+    /// Whether some disk was restored from a snapshot.
     pub rolled_back: bool,
 }
 
+/// One request, from its start to its outcome.
 #[derive(Clone, Debug)]
 pub struct Op {
     pub kind: Kind,
     pub key: String,
     /// What a script calls a put's value.
     pub label: String,
-    pub via: Place,
-    /// The request whose context a write carries.
+    /// The machine to which the client sent the request.
+    pub via: MachineId,
+    /// The earlier request whose causal context this write carries.
     pub basis: Option<Tag>,
     pub settings: Settings,
     pub began: Moment,
     pub ended: Moment,
     pub outcome: Outcome,
-    /// It is what a listing or a map's delete meant for one key, and no request of its own.
+    /// Whether this entry only records what a listing or a map's delete meant for one key. It is
+    /// then checked, but not counted as a request.
     pub is_part: bool,
 }
 
+/// A request on a type other than a plain value.
+#[derive(Clone, Debug)]
+pub struct TypedOp {
+    /// The key, the times, and whether the request succeeded.
+    pub op: Op,
+    /// What was asked.
+    pub task: Invocation,
+    /// The answer, if the request succeeded.
+    pub told: Option<Completion>,
+}
+
+/// What a request does. For a [`TypedOp`], any write is a `Put`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     Get,
@@ -51,18 +77,21 @@ pub enum Kind {
     Delete,
 }
 
+/// A point in a run, with the state of the ring at that point.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Moment {
     /// Orders what happens within one millisecond.
     pub tick: u64,
     pub time: Duration,
+    /// An index into [`History::eras`].
     pub era: usize,
-    /// The epoch, if all nodes have the same one and no ring change is under way.
+    /// The config epoch, if all nodes have the same one and no ring change is under way.
     pub calm: Option<u64>,
     /// N, or less if the ring may have fewer nodes.
     pub replicas: usize,
 }
 
+/// How a request ended.
 #[derive(Clone, Debug)]
 pub enum Outcome {
     Pending,
@@ -71,8 +100,8 @@ pub enum Outcome {
         context: Context,
         sloppy: bool,
     },
-    /// `copies` is how many disks had had a put's value when it was acknowledged.
     Written {
+        /// How many disks had stored a put's value by the time it was acknowledged.
         copies: usize,
         context: Context,
         sloppy: bool,
@@ -94,15 +123,18 @@ impl Default for History {
 }
 
 impl History {
+    /// Advances the logical clock that orders all starts and ends of requests.
     pub fn tick(&mut self) -> u64 {
         self.ticks += 1;
         self.ticks
     }
 
+    /// The current era.
     pub fn era(&mut self) -> &mut Era {
         self.eras.last_mut().expect("there is always an era")
     }
 
+    /// One entry for each request that a client sent, on any type.
     pub fn requests(&self) -> impl Iterator<Item = &Op> {
         self.ops
             .iter()
@@ -110,54 +142,71 @@ impl History {
             .chain(self.deeds.iter().map(|deed| &deed.op))
     }
 
-    /// The earliest and the latest that the request's node can have read on its wall clock.
+    /// The earliest and the latest time that the request's node can have read from its wall clock
+    /// during the request, in microseconds since the run began.
     pub fn walls(&self, op: &Op) -> [i64; 2] {
-        let (began, ended) = (
-            op.began.time,
-            if op.over_by() == u64::MAX {
-                Duration::from_secs(1 << 30)
-            } else {
-                op.ended.time
-            },
-        );
-        let own = || self.skews.iter().filter(|skew| skew.1 == op.via);
-        let first = own().rfind(|skew| skew.0 < began).map_or(0, |skew| skew.2);
-        let skews = || {
-            own()
-                .filter(|skew| (began..=ended).contains(&skew.0))
-                .map(|skew| skew.2)
+        let began = op.began.time;
+        let ended = if op.over_by() == u64::MAX {
+            FAR_FUTURE
+        } else {
+            op.ended.time
         };
+
+        let changes = self
+            .skews
+            .iter()
+            .filter(|&&(_, machine, _)| machine == op.via)
+            .map(|&(time, _, skew)| (time, skew));
+        let skew_at_start = changes
+            .clone()
+            .rfind(|&(time, _)| time < began)
+            .map_or(0, |(_, skew)| skew);
+        let skews_meanwhile = changes
+            .filter(|(time, _)| (began..=ended).contains(time))
+            .map(|(_, skew)| skew);
+
+        let lowest_skew = skews_meanwhile.clone().fold(skew_at_start, i64::min);
+        let highest_skew = skews_meanwhile.fold(skew_at_start, i64::max);
         [
-            began.as_micros() as i64 + skews().fold(first, i64::min),
-            ended.as_micros() as i64 + skews().fold(first, i64::max),
+            began.as_micros() as i64 + lowest_skew,
+            ended.as_micros() as i64 + highest_skew,
         ]
     }
 
-    /// The latest time that the clocks of so many machines can have shown by `time`.
+    /// The latest reading that the wall clocks of `machines` different machines can all have
+    /// reached by `time`, in microseconds since the run began.
     pub fn reached_by(&self, machines: usize, time: Duration) -> i64 {
-        let mut peaks = BTreeMap::<Place, i64>::new();
-        for &(_, place, skew) in self.skews.iter().filter(|skew| skew.0 <= time) {
-            peaks.insert(place, skew.max(peaks.get(&place).copied().unwrap_or(0)));
+        let mut peak_skews = BTreeMap::<MachineId, i64>::new();
+        for &(changed_at, machine, skew) in &self.skews {
+            if changed_at <= time {
+                let peak = peak_skews.entry(machine).or_insert(0);
+                *peak = skew.max(*peak);
+            }
         }
-        let mut peaks: Vec<_> = peaks.into_values().collect();
+
+        let mut peaks: Vec<_> = peak_skews.into_values().collect();
         peaks.sort_unstable();
         time.as_micros() as i64 + peaks.into_iter().nth_back(machines - 1).unwrap_or(0)
     }
 
+    /// One [`TypedOp`] in a line, given the machines' names.
     pub fn describe_deed(&self, number: usize, names: &[String]) -> String {
-        let Deed { op, task, told } = &self.deeds[number];
-        let told = told.as_ref().map_or_else(
-            || op.failure(),
-            |told| format!("{told} ({:?})", (told.met, told.revision, told.expires)),
-        );
+        let TypedOp { op, task, told } = &self.deeds[number];
+        let answer = match told {
+            Some(answer) => format!(
+                "{answer} ({:?})",
+                (answer.met, answer.revision, answer.expires)
+            ),
+            None => op.failure(),
+        };
         format!(
-            "@{number} {task:?} via {} -> {told}, in {:?}",
+            "@{number} {task:?} via {} -> {answer}, in {:?}",
             names[op.via],
             op.latency()
         )
     }
 
-    /// The values by their names, in sorted order.
+    /// The labels of these values, sorted and joined by spaces, or `absent`.
     pub fn labels(&self, values: &[Tag]) -> String {
         let mut labels: Vec<_> = values
             .iter()
@@ -184,22 +233,33 @@ impl History {
             (Kind::Delete, None) => format!("delete r={r} w={w}"),
             (Kind::Delete, Some(basis)) => format!("delete w={w} with the context of {basis}"),
         };
-        let told = match &op.outcome {
+        let answer = match &op.outcome {
             Outcome::Read { values, .. } => self.labels(values),
             Outcome::Written { .. } => "ok".into(),
             _ => op.failure(),
         };
         let sloppy = if sloppy { " sloppy" } else { "" };
-        let stand_in = if op.used_stand_in() {
-            ", with a stand-in"
+        let fallback = if op.used_stand_in() {
+            ", with a fallback"
         } else {
             ""
         };
         format!(
-            "{tag} {asked}{sloppy} via {} -> {told}{stand_in}, in {:?}",
+            "{tag} {asked}{sloppy} via {} -> {answer}{fallback}, in {:?}",
             names[op.via],
             op.latency()
         )
+    }
+}
+
+impl Outcome {
+    /// A success for which the history needs no causal context and no count of copies.
+    pub(crate) fn plain_success() -> Self {
+        Self::Written {
+            copies: 0,
+            context: String::new().into(),
+            sloppy: false,
+        }
     }
 }
 
@@ -215,6 +275,7 @@ impl Op {
         }
     }
 
+    /// The causal context that the request returned, if it succeeded.
     pub fn context(&self) -> Option<&Context> {
         match &self.outcome {
             Outcome::Read { context, .. } | Outcome::Written { context, .. } => Some(context),
@@ -222,6 +283,7 @@ impl Op {
         }
     }
 
+    /// The values that the request read, if it was a read and succeeded.
     pub fn values(&self) -> Option<&[Tag]> {
         if let Outcome::Read { values, .. } = &self.outcome {
             Some(values)
@@ -242,6 +304,7 @@ impl Op {
         matches!(self.outcome, Outcome::Written { .. })
     }
 
+    /// Whether a fallback counted toward the request's quorum.
     pub fn used_stand_in(&self) -> bool {
         matches!(
             self.outcome,
@@ -249,6 +312,7 @@ impl Op {
         )
     }
 
+    /// False only if the request is known to have had no effect.
     pub fn may_have_happened(&self) -> bool {
         match &self.outcome {
             Outcome::Failed(error) => error.applied == Applied::Unknown,
@@ -257,7 +321,8 @@ impl Op {
         }
     }
 
-    /// The tick by which its coordinator had stopped working on it.
+    /// The tick by which the coordinator had stopped working on the request, or `u64::MAX` if it
+    /// may still be at work.
     pub fn over_by(&self) -> u64 {
         match self.outcome {
             Outcome::Pending | Outcome::Unanswered(Unanswered::Paused | Unanswered::Hung) => {

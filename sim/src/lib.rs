@@ -2,21 +2,49 @@
 //!
 //! A run is a [`Script`], written by a user or drawn from a seed. `play` acts it out on the virtual
 //! machines of `world`, and keeps the clients' `history`. `check` then holds that history and the
-//! disks to the promises. The same script always gives the same run.
+//! disks to ringkv's promises. The same script always gives the same run, which its trace hash
+//! shows, so any failure can be replayed and cut down to a few steps.
+//!
+//! ```
+//! use ringkv_sim::{Run, Script};
+//!
+//! let script: Script = "cluster nodes=3\ncrash n1\nput k v\nget k -> v".parse().unwrap();
+//! assert_eq!(Run::of(&script, None).failure(), None);
+//! ```
+//!
+//! Each module imports only those above it.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `rng`, `settings`, `violation` | Seeded randomness, a request's options, and the ways to fail |
+//! | `world` | Machines, processes, disks and the network |
+//! | `typed` | Requests on sets, counters and the other types |
+//! | `history` | What the clients sent, and what came back |
+//! | `workload` | How a client of one type chooses its next request |
+//! | `script`, `generate` | The scenario language, and the script that a seed draws |
+//! | `check` | The checkers |
+//! | `play` | The operator and the clients |
+//! | `timeline`, `run` | The explanation of a failure, and one whole run |
+//! | `sweep`, `shrink`, `report`, `quorums`, `cli` | What the command does with runs |
 
-mod dice;
+mod rng;
+mod settings;
 mod violation;
 
-mod script;
 mod world;
 
-mod deed;
+mod typed;
+
 mod history;
+mod workload;
+
+mod script;
 
 mod check;
+mod generate;
 
-mod draw;
 mod play;
+mod timeline;
 
 mod run;
 
@@ -27,17 +55,28 @@ mod sweep;
 
 pub mod cli;
 
-pub use draw::draw;
+pub use generate::draw;
 pub use run::Run;
 pub use script::{Script, ScriptError};
 
 /// For judging the history of a real cluster's clients.
+///
+/// Record each request in a [`History`](judge::History). Then give that to
+/// [`answers`](judge::answers), and to [`outcome`](judge::outcome) with what the replicas have
+/// converged on.
 pub mod judge {
     pub use crate::check::{Agreed, Evidence, answers, outcome};
-    pub use crate::deed::{Deed, Task, Told, Trade};
-    pub use crate::dice::Dice;
-    pub use crate::history::{History, Kind, Moment, Op, Outcome};
-    pub use crate::script::Settings;
+    pub use crate::history::{History, Kind, Moment, Op, Outcome, TypedOp};
+    pub use crate::rng::Rng;
+    pub use crate::settings::Settings;
+    pub use crate::typed::{Completion, Invocation};
     pub use crate::violation::Violation;
+    pub use crate::workload::Workload;
     pub use crate::world::{Tag, Unanswered};
+
+    // Aliases, which programs that were written for release 1 import.
+    pub use crate::history::TypedOp as Deed;
+    pub use crate::rng::Rng as Dice;
+    pub use crate::typed::{Completion as Told, Invocation as Task};
+    pub use crate::workload::Workload as Trade;
 }

@@ -7,25 +7,44 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use crate::check::stale_reads;
-use crate::dice::Dice;
 use crate::history::Kind;
+use crate::rng::Rng;
 use crate::run::Run;
 use crate::script::Script;
 use crate::sweep::sweep;
 
-/// R, W, and whether stand-ins count.
-const CHOICES: [(u8, u8, bool); 10] = [
-    (1, 1, false),
-    (1, 2, false),
-    (1, 3, false),
-    (2, 1, false),
-    (2, 2, false),
-    (2, 3, false),
-    (3, 1, false),
-    (3, 2, false),
-    (3, 3, false),
-    (2, 2, true),
+/// The quorums of one row of the table.
+#[derive(Clone, Copy)]
+struct Choice {
+    r: u8,
+    w: u8,
+    /// Whether fallbacks count toward the quorums.
+    sloppy: bool,
+}
+
+const CHOICES: [Choice; 10] = [
+    strict(1, 1),
+    strict(1, 2),
+    strict(1, 3),
+    strict(2, 1),
+    strict(2, 2),
+    strict(2, 3),
+    strict(3, 1),
+    strict(3, 2),
+    strict(3, 3),
+    Choice {
+        sloppy: true,
+        ..strict(2, 2)
+    },
 ];
+
+const fn strict(r: u8, w: u8) -> Choice {
+    Choice {
+        r,
+        w,
+        sloppy: false,
+    }
+}
 
 #[derive(Default)]
 struct Row {
@@ -38,7 +57,7 @@ struct Row {
 #[derive(Default)]
 struct Requests {
     sent: usize,
-    /// Of those that succeeded.
+    /// The latencies of the requests that succeeded.
     latencies: Vec<Duration>,
 }
 
@@ -57,17 +76,17 @@ pub fn table(seeds: Range<u64>, progress: impl Fn() + Sync) -> Result<String, St
         "| R | W | Reads answered | Writes acknowledged | Stale reads | Read p50 / p99, ms | Write p50 / p99, ms |\n\
          |---|---|---:|---:|---:|---:|---:|\n",
     );
-    for (
-        (r, w, sloppy),
-        Row {
+    for (choice, row) in CHOICES.into_iter().zip(rows.into_inner()) {
+        let Choice { r, w, sloppy } = choice;
+        let Row {
             mut reads,
             mut writes,
             stale,
             failure,
-        },
-    ) in CHOICES.into_iter().zip(rows.into_inner())
-    {
-        failure.map_or(Ok(()), Err)?;
+        } = row;
+        if let Some(failure) = failure {
+            return Err(failure);
+        }
         let _ = writeln!(
             table,
             "| {r} | {w}{} | {:.1}% | {:.1}% | {:.2}% | {} | {} |",
@@ -83,8 +102,8 @@ pub fn table(seeds: Range<u64>, progress: impl Fn() + Sync) -> Result<String, St
 }
 
 /// The clients are many and give up soon, so that they ask about as often in bad times as in good.
-fn script(seed: u64, (r, w, sloppy): (u8, u8, bool)) -> Script {
-    let nodes = Dice::new(seed, "victims").shuffled(vec!["n1", "n2", "n3", "n4", "n5"]);
+fn script(seed: u64, Choice { r, w, sloppy }: Choice) -> Script {
+    let nodes = Rng::new(seed, "victims").shuffled(vec!["n1", "n2", "n3", "n4", "n5"]);
     let [a, b, c, d, e] = nodes[..] else {
         unreachable!("there are five")
     };

@@ -16,7 +16,8 @@ pub fn shrink(script: &Script, violation: &Violation, bug: Option<Bug>) -> Strin
     })
 }
 
-/// Leaving out steps soon fails some expectation or other, so it must stay the same one.
+/// What makes two failures the same one. Leaving out steps soon fails some expectation or other, so
+/// for an expectation the text of its line must match too.
 fn identity<'a>(script: &'a Script, violation: &Violation) -> (Promise, Option<&'a str>) {
     let line = script
         .lines
@@ -29,34 +30,33 @@ fn identity<'a>(script: &'a Script, violation: &Violation) -> (Promise, Option<&
     )
 }
 
-/// Leaves out ever shorter stretches of the script, until no single piece can go.
+/// Leaves out ever shorter stretches of the script for as long as it still `fails`, until no single
+/// piece can go.
 fn shrink_while(script: &Script, fails: impl Fn(&Script) -> bool) -> String {
-    // To demand progress without first ending the faults would fail through no fault of the nodes.
+    // A step that demands progress stays with the one before it, which ends the faults. Without
+    // that one it would fail, and the nodes would not be to blame.
     let belong_together = |_: &Line, next: &Line| {
         matches!(
             next.step,
-            Step::Probe | Step::Settle | Step::Converge | Step::Rounds(_)
+            Step::Probe | Step::Settle | Step::Converge | Step::GcEpochs(_)
         )
     };
     let mut pieces: Vec<_> = script.lines.chunk_by(belong_together).collect();
     let text = |pieces: &[&[Line]]| {
-        pieces
-            .iter()
-            .copied()
-            .flatten()
-            .fold(format!("{}\n", script.head), |text, line| {
-                text + &line.text + "\n"
-            })
+        let mut text = format!("{}\n", script.head);
+        for line in pieces.iter().copied().flatten() {
+            text += &line.text;
+            text.push('\n');
+        }
+        text
     };
+
     let mut stretch = pieces.len().div_ceil(2).max(1);
     loop {
         let before = pieces.len();
         for start in (0..before).step_by(stretch).rev() {
-            let shorter = [
-                &pieces[..start],
-                &pieces[pieces.len().min(start + stretch)..],
-            ]
-            .concat();
+            let end = pieces.len().min(start + stretch);
+            let shorter = [&pieces[..start], &pieces[end..]].concat();
             if text(&shorter).parse().is_ok_and(|script| fails(&script)) {
                 pieces = shorter;
             }

@@ -24,9 +24,11 @@ pub fn sweep(seeds: Range<u64>, visit: impl Fn(u64) -> ControlFlow<()> + Sync) {
     });
 }
 
+/// The sums over the runs of a sweep.
 #[derive(Default)]
 pub struct Totals {
     pub runs: usize,
+    /// The seeds of the runs that failed.
     pub failed: Vec<u64>,
     /// The seeds of runs that passed, but with few answers to judge.
     pub excused: Vec<u64>,
@@ -36,7 +38,7 @@ pub struct Totals {
     writes: usize,
     excused_writes: usize,
     reads: usize,
-    deeds: usize,
+    typed_answers: usize,
     marks: BTreeMap<Mark, u64>,
 }
 
@@ -55,14 +57,15 @@ impl Totals {
         self.faults += run.faults;
         self.writes += run.evidence.writes;
         self.excused_writes += run.evidence.excused_writes;
-        self.deeds += run.evidence.deeds;
+        self.typed_answers += run.evidence.deeds;
         self.reads += run.evidence.reads;
         for (&mark, count) in &run.notes.marks {
             *self.marks.entry(mark).or_default() += count;
         }
     }
 
-    /// Why these runs of drawn scripts prove less than they seem to. Each test needs enough of them.
+    /// The reasons why this sweep of drawn scripts proves less than it seems to. Each is reported
+    /// only if there were enough runs to rule out bad luck.
     pub fn weaknesses(&self) -> Vec<String> {
         let mut found = Vec::new();
         if self.runs >= 20 && 2 * self.successes <= self.requests {
@@ -90,7 +93,7 @@ impl fmt::Display for Totals {
             writes,
             excused_writes,
             reads,
-            deeds,
+            typed_answers,
             ..
         } = self;
         for row in Mark::ALL.chunks(2) {
@@ -110,7 +113,7 @@ impl fmt::Display for Totals {
         )?;
         writeln!(
             f,
-            "judged {writes} writes, {reads} reads and {deeds} answers about other types; excused {excused_writes} writes"
+            "judged {writes} writes, {reads} reads and {typed_answers} answers about other types; excused {excused_writes} writes"
         )?;
         writeln!(
             f,
@@ -127,15 +130,13 @@ impl fmt::Display for Totals {
     }
 }
 
+/// The first few seeds after a colon, or nothing if there are none.
 fn list(seeds: &[u64]) -> String {
-    let shown: String = seeds
-        .iter()
-        .take(20)
-        .map(|seed| format!(" {seed}"))
-        .collect();
-    format!(
-        "{}{shown}{}",
-        if seeds.is_empty() { "" } else { ":" },
-        if seeds.len() > 20 { " ..." } else { "" }
-    )
+    const MAX_SHOWN: usize = 20;
+    if seeds.is_empty() {
+        return String::new();
+    }
+    let shown = Vec::from_iter(seeds.iter().take(MAX_SHOWN).map(u64::to_string)).join(" ");
+    let more = if seeds.len() > MAX_SHOWN { " ..." } else { "" };
+    format!(": {shown}{more}")
 }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-/// What the cluster owes its users.
+/// What the cluster owes its users. The first six are the numbered promises of docs/design.md.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Promise {
     Stored,
@@ -16,24 +16,40 @@ pub enum Promise {
     Expiry,
     Caches,
     Linearizable,
-    OneDocument,
+    OneConfig,
     TruthfulAnswers,
     KeepsRunning,
     /// What a scenario's own line asks for.
     Expectation,
 }
 
+/// A broken promise, and the evidence for it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Violation {
     pub promise: Promise,
     pub detail: String,
-    /// The key whose story explains it.
+    /// The key whose history explains the violation.
     pub key: Option<String>,
-    /// The line of the script at which it came to light.
+    /// The line of the script that was being played when the violation was found.
     pub line: Option<usize>,
 }
 
+/// The result of a step or a check.
+pub type Verdict<T = ()> = Result<T, Violation>;
+
+/// The violation of something that a scenario's own line asks for.
+pub fn unmet(detail: String) -> Violation {
+    Promise::Expectation.broken(detail)
+}
+
 impl Violation {
+    pub(crate) fn at_key(self, key: &str) -> Self {
+        Self {
+            key: Some(key.to_owned()),
+            ..self
+        }
+    }
+
     pub(crate) fn at_line(self, line: usize) -> Self {
         Self {
             line: Some(line),
@@ -53,10 +69,7 @@ impl Promise {
     }
 
     pub(crate) fn broken_at(self, key: &str, detail: impl Into<String>) -> Violation {
-        Violation {
-            key: Some(key.to_owned()),
-            ..self.broken(detail)
-        }
+        self.broken(detail).at_key(key)
     }
 }
 
@@ -74,7 +87,7 @@ impl fmt::Display for Promise {
             Self::Expiry => "what has a time to live lasts that long, and no longer",
             Self::Caches => "a cache may miss, but is never stale",
             Self::Linearizable => "conditional requests are linearizable",
-            Self::OneDocument => "one cluster document for each epoch",
+            Self::OneConfig => "one cluster config for each epoch",
             Self::TruthfulAnswers => "answers tell the truth",
             Self::KeepsRunning => "a node never panics, hangs or quits unasked",
             Self::Expectation => "the scenario's expectation",
@@ -84,8 +97,9 @@ impl fmt::Display for Promise {
 
 impl fmt::Display for Violation {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        self.line
-            .map_or(Ok(()), |line| write!(f, "at line {line}, "))?;
+        if let Some(line) = self.line {
+            write!(f, "at line {line}, ")?;
+        }
         write!(f, "{}: {}", self.promise, self.detail)
     }
 }

@@ -74,11 +74,11 @@ fn a_seed_gives_the_same_trace_in_every_process() {
     }
 }
 
-/// Through a home, a read takes two calls, a write two, and a write without a context three. Any other
+/// Through a replica, a read takes two calls, a write two, and a write without a context three. Any other
 /// node needs one more.
 #[test]
 fn messages_per_request_do_not_grow_from_5_to_100_nodes() {
-    let names = "name a = homes k\nname d = others k\nmeasure";
+    let names = "name a = replicas k\nname d = others k\nmeasure";
     let requests =
         "put k v via a\nwait 20ms\nget k via d as c\nput k w via d as c\nwait 20ms\nget k via a";
     for nodes in [5, 100] {
@@ -89,7 +89,7 @@ fn messages_per_request_do_not_grow_from_5_to_100_nodes() {
 }
 
 #[test]
-fn a_failure_is_told_shrunk_and_drawn() {
+fn a_failure_is_explained_shrunk_and_reported() {
     let file = scratch(
         "fails.sim",
         "cluster\nrestart n1\nwait 2s\nput <k> <b>\ncrash n2\nget <k> -> <b>\nexpect failures = 1",
@@ -118,8 +118,8 @@ fn a_failure_is_told_shrunk_and_drawn() {
 }
 
 #[test]
-fn a_mistake_is_told_before_anything_is_played() {
-    for (content, told) in [
+fn a_mistake_is_reported_before_anything_is_played() {
+    for (content, message) in [
         (&b"cluster\ncrash n9"[..], "line 2: no node is named `n9`"),
         (b"\xff\xfec\0", "not UTF-8"),
     ] {
@@ -129,7 +129,7 @@ fn a_mistake_is_told_before_anything_is_played() {
             &scratch("wrong.sim", content),
         ]);
         assert!(
-            status == 2 && output.contains(told) && !output.contains("trace"),
+            status == 2 && output.contains(message) && !output.contains("trace"),
             "{output}"
         );
     }

@@ -4,21 +4,26 @@ use std::collections::BTreeMap;
 
 use ringkv::internal::StoredRecord;
 
-use super::Agreed;
 use crate::violation::{Promise, Violation};
 use crate::world::Tag;
 
-/// For each key, the nodes that have a record of it, in order of name.
-pub type Holdings = BTreeMap<String, BTreeMap<String, StoredRecord>>;
+/// Every copy of every record: by the record's name, and then by the name of the node that has it.
+pub type DiskContents = BTreeMap<String, BTreeMap<String, StoredRecord>>;
 
+/// The live values of each key, once all of its replicas agree.
+pub type Agreed = BTreeMap<String, Vec<Tag>>;
+
+// The kinds of record, by the first byte of their address.
 const HEAD: u8 = 0;
 const FIELD: u8 = 1;
-const NODE: u8 = 4;
-const DEBRIS: u8 = 5;
-const FLOOR: u8 = 6;
+const TREE_NODE: u8 = 4;
+const ORPHANED_TREE: u8 = 5;
+const BALLOT_FLOOR: u8 = 6;
+/// Stands for the name of a namespace that the cluster config no longer has.
 const DROPPED: &str = "(dropped)/";
 
-/// A value's or field's key as scripts write it. A shard's floor is no data, and has none.
+/// A record's name. For a value or a field it is the key as scripts write it. A shard's ballot
+/// floor is not data, and has none.
 pub fn name_of(record: &StoredRecord, namespaces: &BTreeMap<u32, String>) -> Option<String> {
     let namespace = namespaces
         .get(&record.namespace)
@@ -31,44 +36,50 @@ pub fn name_of(record: &StoredRecord, namespaces: &BTreeMap<u32, String>) -> Opt
     match record.kind {
         HEAD => Some(key),
         FIELD => Some(format!("{key}:{}", String::from_utf8_lossy(&record.name))),
-        FLOOR => None,
+        BALLOT_FLOOR => None,
         kind => Some(format!("{key}#{kind}:{}", record.name.escape_ascii())),
     }
 }
 
-/// A record that must go in time, and what it is.
-pub fn litter(holdings: &Holdings) -> Option<(String, &'static str)> {
-    let mut copies = holdings
-        .iter()
-        .flat_map(|(key, copies)| copies.values().map(move |copy| (key, copy)));
-    copies.find_map(|(key, copy)| {
-        let is_orphan = || !holdings.contains_key(key.split('#').next().unwrap_or_default());
-        let what = match copy.kind {
-            _ if copy.versions == 0 => "tombstone",
-            _ if copy.has_proposal => "proposal",
-            _ if key.starts_with(DROPPED) => "record",
-            DEBRIS => "debris",
-            NODE if is_orphan() => "node",
-            _ => return None,
-        };
-        Some((key.clone(), what))
-    })
+/// A violation that names some record which garbage collection has yet to remove, if there is one.
+pub fn leftover_garbage(contents: &DiskContents) -> Option<Violation> {
+    for (name, copies) in contents {
+        let key = name.split('#').next().unwrap_or_default();
+        for copy in copies.values() {
+            let what = if copy.versions == 0 {
+                "tombstone"
+            } else if copy.has_proposal {
+                "proposal"
+            } else if name.starts_with(DROPPED) {
+                "record"
+            } else if copy.kind == ORPHANED_TREE {
+                "orphaned tree"
+            } else if copy.kind == TREE_NODE && !contents.contains_key(key) {
+                "node"
+            } else {
+                continue;
+            };
+            let detail = format!("the {what} of {name} has not been reaped");
+            return Some(Promise::Converges.broken_at(name, detail));
+        }
+    }
+    None
 }
 
-/// Each key must have the same record on just as many disks as it has homes.
-pub fn agreed_values(holdings: &Holdings, homes: usize) -> Result<Agreed, Violation> {
+/// The values of each key, provided that each record is the same on exactly `replicas` disks.
+pub fn agreed_values(contents: &DiskContents, replicas: usize) -> Result<Agreed, Violation> {
     let mut agreed = Agreed::new();
-    for (key, copies) in holdings {
+    for (key, copies) in contents {
         let Some(first) = copies.values().next() else {
             continue;
         };
-        if copies.len() != homes || copies.values().any(|copy| copy != first) {
+        if copies.len() != replicas || copies.values().any(|copy| copy != first) {
             let held: Vec<_> = copies
                 .iter()
                 .map(|(node, copy)| format!("{node} has {}", describe(copy)))
                 .collect();
             let detail = format!(
-                "{key} should be the same on {homes} disks, but {}",
+                "{key} should be the same on {replicas} disks, but {}",
                 held.join("; ")
             );
             return Err(Promise::Converges.broken_at(key, detail));

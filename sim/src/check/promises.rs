@@ -1,14 +1,15 @@
-//! The safety promises, each for one key.
+//! The safety promises on plain values and map fields, each for one key.
 
 use ringkv::Code;
 
-use super::model::{Key, Miss};
-use crate::history::{Kind, Outcome};
+use super::value_history::{Miss, StaleValue, ValueHistory};
+use crate::history::{Kind, Op, Outcome};
 use crate::violation::{Promise, Violation};
 use crate::world::{Tag, Unanswered};
 
-/// A node answers in time, takes back its own contexts, and shows only what can be there.
-pub fn truthful(key: &Key) -> Result<(), Violation> {
+/// A node answers in time, accepts the causal contexts that the cluster gave out, and shows only
+/// values that can be there.
+pub fn truthful(key: &ValueHistory) -> Result<(), Violation> {
     for (tag, op) in key.ops() {
         match &op.outcome {
             Outcome::Read { values, .. } => {
@@ -28,8 +29,14 @@ pub fn truthful(key: &Key) -> Result<(), Violation> {
     Ok(())
 }
 
-/// Each value was put under this key before the tick, is there once, and is not beside its successor.
-pub fn possible(key: &Key, values: &[Tag], tick: u64, source: &str) -> Result<(), Violation> {
+/// Each value was put under this key before the tick, is there once, and is not beside its
+/// successor. `source` begins the message of a violation.
+pub fn possible(
+    key: &ValueHistory,
+    values: &[Tag],
+    tick: u64,
+    source: &str,
+) -> Result<(), Violation> {
     let untrue = |detail: String| {
         Err(Promise::TruthfulAnswers.broken_at(key.name, format!("{source} {detail}")))
     };
@@ -51,7 +58,7 @@ pub fn possible(key: &Key, values: &[Tag], tick: u64, source: &str) -> Result<()
     }
     for &value in values
         .iter()
-        .filter(|&&value| !key.may_be_lost(key.op(value)))
+        .filter(|&&value| !key.rules.may_be_lost(key.op(value)))
     {
         if let Some(old) = values
             .iter()
@@ -65,10 +72,11 @@ pub fn possible(key: &Key, values: &[Tag], tick: u64, source: &str) -> Result<()
     Ok(())
 }
 
-/// Promise 1. A replica may rightly store a successor in place of the value itself.
-pub fn stored(key: &Key) -> Result<(), Violation> {
+/// Promise 1: an acknowledged put was on W disks. The exception is a put with a successor under
+/// way, which a replica may rightly store in its place.
+pub fn stored(key: &ValueHistory) -> Result<(), Violation> {
     for (tag, put) in key.acknowledged().filter(|(_, op)| op.kind == Kind::Put) {
-        let promised = key.copies_promised(put);
+        let promised = key.rules.copies_promised(put);
         if let Outcome::Written { copies, .. } = put.outcome
             && copies < promised
             && !key
@@ -82,47 +90,43 @@ pub fn stored(key: &Key) -> Result<(), Violation> {
     Ok(())
 }
 
-/// Promise 2.
-pub fn no_loss(key: &Key, values: &[Tag]) -> Result<(), Violation> {
-    key.lacking(values, u64::MAX, |_| true)
-        .map_or(Ok(()), |put| {
-            let detail = format!(
-                "{put} was acknowledged, but the replicas agree on: {}",
-                key.history.labels(values)
-            );
-            Err(Promise::NoLoss.broken_at(key.name, detail))
-        })
+/// Promise 2: every acknowledged put is among the values, or was rightly replaced.
+pub fn no_loss(key: &ValueHistory, values: &[Tag]) -> Result<(), Violation> {
+    let Some(put) = key.lost_put(values, u64::MAX, |_| true) else {
+        return Ok(());
+    };
+    let labels = key.history.labels(values);
+    let detail = format!("{put} was acknowledged, but the replicas agree on: {labels}");
+    Err(Promise::NoLoss.broken_at(key.name, detail))
 }
 
-/// Promise 3. Returns how many reads it bound.
-pub fn read_your_writes(key: &Key) -> Result<usize, Violation> {
-    let mut bound = 0;
+/// Promise 3: a read reflects every write that it must see. Returns how many reads had such a write.
+pub fn read_your_writes(key: &ValueHistory) -> Result<usize, Violation> {
+    let mut constrained = 0;
     for (tag, read, values) in key.reads() {
-        let detail = match key.missed(read, values, |write| key.must_see(read, write)) {
-            Some(Miss::Lacks(put)) => format!("read {tag} shows neither {put} nor a successor"),
-            Some(Miss::Keeps { value, write }) => {
-                format!("read {tag} shows {value}, which {write} had replaced")
-            }
-            None => {
-                bound += usize::from(
-                    key.acknowledged()
-                        .any(|(_, write)| key.must_see(read, write)),
-                );
-                continue;
-            }
-        };
-        return Err(Promise::ReadYourWrites.broken_at(key.name, detail));
+        let must_see = |write: &Op| key.rules.must_see(read, write);
+        if let Some(miss) = key.missed(read, values, must_see) {
+            let detail = match miss {
+                Miss::Lacks(put) => format!("read {tag} shows neither {put} nor a successor"),
+                Miss::Keeps(StaleValue { value, write }) => {
+                    format!("read {tag} shows {value}, which {write} had replaced")
+                }
+            };
+            return Err(Promise::ReadYourWrites.broken_at(key.name, detail));
+        }
+        if key.acknowledged().any(|(_, write)| must_see(write)) {
+            constrained += 1;
+        }
     }
-    Ok(bound)
+    Ok(constrained)
 }
 
-/// Promise 4, for overwritten values as for deleted ones.
-pub fn stays_deleted(key: &Key, values: &[Tag]) -> Result<(), Violation> {
-    key.outlived(values, |write| !key.may_be_lost(write))
-        .map_or(Ok(()), |(value, write)| {
-            Err(Promise::StaysDeleted.broken_at(
-                key.name,
-                format!("the replicas keep {value}, which {write} removed"),
-            ))
-        })
+/// Promise 4: none of the values was deleted or overwritten by an acknowledged write.
+pub fn stays_deleted(key: &ValueHistory, values: &[Tag]) -> Result<(), Violation> {
+    let must_survive = |write: &Op| !key.rules.may_be_lost(write);
+    let Some(StaleValue { value, write }) = key.stale_value(values, must_survive) else {
+        return Ok(());
+    };
+    let detail = format!("the replicas keep {value}, which {write} removed");
+    Err(Promise::StaysDeleted.broken_at(key.name, detail))
 }

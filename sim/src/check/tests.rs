@@ -4,22 +4,23 @@ use ringkv::Quorum;
 
 use super::{Agreed, answers, outcome};
 use crate::history::{History, Kind, Moment, Op, Outcome};
-use crate::script::Settings;
+use crate::settings::Settings;
 use crate::violation::Promise;
 use crate::world::{Tag, Unanswered};
 
 /// Requests on one key that follow each other, with N=3 and majorities.
 #[derive(Default)]
-struct Story(History);
+struct Sequence(History);
 
-impl Story {
+impl Sequence {
     fn add(&mut self, kind: Kind, basis: Option<Tag>, outcome: Outcome) -> Tag {
         let mut moment = || Moment {
             tick: self.0.tick(),
             replicas: 3,
             ..Moment::default()
         };
-        let (began, ended, settings) = (moment(), moment(), Settings::default());
+        let began = moment();
+        let ended = moment();
         self.0.ops.push(Op {
             is_part: false,
             kind,
@@ -27,7 +28,7 @@ impl Story {
             label: String::new(),
             via: 0,
             basis,
-            settings,
+            settings: Settings::default(),
             began,
             ended,
             outcome,
@@ -59,10 +60,12 @@ impl Story {
         )
     }
 
+    /// The promise that the answers break.
     fn broken(&self) -> Option<Promise> {
         answers(&self.0, 3).err().map(|violation| violation.promise)
     }
 
+    /// The promise that is broken if the replicas converge on these values.
     fn broken_by(&self, values: &[Tag]) -> Option<Promise> {
         outcome(&self.0, 3, &Agreed::from([("k".into(), values.to_vec())]))
             .err()
@@ -72,54 +75,60 @@ impl Story {
 
 #[test]
 fn concurrent_puts_must_both_survive() {
-    let mut story = Story::default();
-    let empty = story.get(&[]);
-    let [a, b] = [(); 2].map(|()| story.write(Kind::Put, Some(empty)));
-    assert_eq!(story.broken_by(&[a, b]), None);
-    assert_eq!(story.broken_by(&[b]), Some(Promise::NoLoss));
-    assert_eq!(story.broken_by(&[a, b, b]), Some(Promise::TruthfulAnswers));
+    let mut requests = Sequence::default();
+    let empty = requests.get(&[]);
+    let [a, b] = [(); 2].map(|()| requests.write(Kind::Put, Some(empty)));
+    assert_eq!(requests.broken_by(&[a, b]), None);
+    assert_eq!(requests.broken_by(&[b]), Some(Promise::NoLoss));
     assert_eq!(
-        story.broken_by(&[a, b, Tag(99)]),
+        requests.broken_by(&[a, b, b]),
         Some(Promise::TruthfulAnswers)
     );
-    story.get(&[a]);
-    assert_eq!(story.broken(), Some(Promise::ReadYourWrites));
+    assert_eq!(
+        requests.broken_by(&[a, b, Tag(99)]),
+        Some(Promise::TruthfulAnswers)
+    );
+    requests.get(&[a]);
+    assert_eq!(requests.broken(), Some(Promise::ReadYourWrites));
 }
 
 #[test]
 fn a_deleted_value_must_not_return() {
-    let mut story = Story::default();
-    let put = story.write(Kind::Put, None);
-    story.write(Kind::Delete, Some(put));
-    assert_eq!(story.broken_by(&[]), None);
-    assert_eq!(story.broken_by(&[put]), Some(Promise::StaysDeleted));
-    story.get(&[put]);
-    assert_eq!(story.broken(), Some(Promise::ReadYourWrites));
+    let mut requests = Sequence::default();
+    let put = requests.write(Kind::Put, None);
+    requests.write(Kind::Delete, Some(put));
+    assert_eq!(requests.broken_by(&[]), None);
+    assert_eq!(requests.broken_by(&[put]), Some(Promise::StaysDeleted));
+    requests.get(&[put]);
+    assert_eq!(requests.broken(), Some(Promise::ReadYourWrites));
 }
 
 #[test]
 fn an_unanswered_put_happens_wholly_or_not_at_all() {
-    let mut story = Story::default();
-    let old = story.write(Kind::Put, None);
-    let new = story.add(
+    let mut requests = Sequence::default();
+    let old = requests.write(Kind::Put, None);
+    let new = requests.add(
         Kind::Put,
         Some(old),
         Outcome::Unanswered(Unanswered::Crashed),
     );
     assert_eq!(
-        (story.broken_by(&[old]), story.broken_by(&[new])),
+        (requests.broken_by(&[old]), requests.broken_by(&[new])),
         (None, None)
     );
-    assert_eq!(story.broken_by(&[]), Some(Promise::NoLoss));
-    assert_eq!(story.broken_by(&[old, new]), Some(Promise::TruthfulAnswers));
-    story.0.ops[new.0].outcome = Outcome::Unanswered(Unanswered::NotRunning);
-    assert_eq!(story.broken_by(&[new]), Some(Promise::TruthfulAnswers));
+    assert_eq!(requests.broken_by(&[]), Some(Promise::NoLoss));
+    assert_eq!(
+        requests.broken_by(&[old, new]),
+        Some(Promise::TruthfulAnswers)
+    );
+    requests.0.ops[new.0].outcome = Outcome::Unanswered(Unanswered::NotRunning);
+    assert_eq!(requests.broken_by(&[new]), Some(Promise::TruthfulAnswers));
 }
 
 #[test]
 fn an_acknowledgement_needs_its_copies() {
-    let mut story = Story::default();
-    story.add(
+    let mut requests = Sequence::default();
+    requests.add(
         Kind::Put,
         None,
         Outcome::Written {
@@ -128,18 +137,18 @@ fn an_acknowledgement_needs_its_copies() {
             sloppy: false,
         },
     );
-    assert_eq!(story.broken(), Some(Promise::Stored));
-    story.0.ops[0].settings.w = Quorum::Count(1);
-    story.get(&[]);
-    assert_eq!(story.broken(), None);
+    assert_eq!(requests.broken(), Some(Promise::Stored));
+    requests.0.ops[0].settings.w = Quorum::Count(1);
+    requests.get(&[]);
+    assert_eq!(requests.broken(), None);
 }
 
 #[test]
 fn only_the_loss_of_every_acknowledging_copy_excuses_a_write() {
-    let mut story = Story::default();
-    story.write(Kind::Put, None);
-    story.0.era().lost.insert(0);
-    assert_eq!(story.broken_by(&[]), Some(Promise::NoLoss));
-    story.0.era().lost.insert(1);
-    assert_eq!(story.broken_by(&[]), None);
+    let mut requests = Sequence::default();
+    requests.write(Kind::Put, None);
+    requests.0.era().lost.insert(0);
+    assert_eq!(requests.broken_by(&[]), Some(Promise::NoLoss));
+    requests.0.era().lost.insert(1);
+    assert_eq!(requests.broken_by(&[]), None);
 }

@@ -1,53 +1,62 @@
-//! Sends requests and writes them into the history, for scripted clients and for those that draw theirs.
+//! Sends requests to nodes, and records the start and the end of each in the history.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
 use ringkv::internal::{KeyOp, KeyRequest, Request, Response};
-use ringkv::{Error, Options, Quorum, Value};
-use tokio::task::JoinSet;
-use tokio_util::sync::CancellationToken;
+use ringkv::{Code, Error, Options, Value};
 
-use crate::dice::Dice;
-use crate::history::{History, Kind, Moment, Op, Outcome};
-use crate::script::{Load, Settings};
+use crate::history::{History, Kind, Moment, Op, Outcome, TypedOp};
+use crate::settings::Settings;
+use crate::typed::{Completion, Invocation};
 use crate::violation::Promise;
-use crate::world::{Cluster, Machine, Place, Tag, Unanswered};
+use crate::world::{Cluster, MachineId, Tag, Unanswered};
 
 /// How long after its deadline a request must have its answer.
 const GRACE: Duration = Duration::from_secs(1);
-/// Clients for each of a load's other types.
-const WORKERS: usize = 3;
 
-type Answer = Result<Result<Response, Error>, Unanswered>;
+/// The node's response or error, or why there was neither.
+pub type Answer = Result<Result<Response, Error>, Unanswered>;
 
+/// What all clients of a run share: the cluster, and the history.
 #[derive(Clone)]
 pub struct Clients {
     pub cluster: Arc<Cluster>,
     pub history: Arc<Mutex<History>>,
 }
 
-/// A request that is yet to be sent.
+/// A get, put or delete that is yet to be sent.
 #[derive(Clone)]
-pub struct Order {
+pub struct ValueRequest {
     pub kind: Kind,
     pub key: String,
-    /// `None` names a put's value after its request.
+    /// What a script calls a put's value. With `None`, it is called by its tag.
     pub label: Option<String>,
-    pub via: Place,
+    pub via: MachineId,
+    /// The earlier request whose causal context a write carries.
     pub basis: Option<Tag>,
     pub settings: Settings,
 }
 
-/// The clients of one [`Load`].
-pub struct Crowd {
-    pub load: Load,
-    pub via: Option<Vec<Place>>,
-    stop: CancellationToken,
-    tasks: JoinSet<()>,
+impl ValueRequest {
+    /// A request with no label and no causal context.
+    pub fn new(kind: Kind, key: &str, via: MachineId, settings: Settings) -> Self {
+        Self {
+            kind,
+            key: key.to_owned(),
+            label: None,
+            via,
+            basis: None,
+            settings,
+        }
+    }
+
+    /// Whether the key is `MAP:FIELD`.
+    pub fn is_on_field(&self) -> bool {
+        self.key.contains(':')
+    }
 }
 
 impl Clients {
@@ -58,79 +67,93 @@ impl Clients {
         }
     }
 
-    pub async fn send(&self, order: Order) -> Tag {
-        let (via, settings) = (order.via, order.settings);
-        let key = order.key.clone();
-        let (tag, op) = self.begin(order);
-        self.end(
-            tag,
-            self.exchange(via, request(&key, op, Some(settings)), settings)
-                .await,
-        );
+    /// Sends a request on a plain value, and returns its place in the history once it has ended.
+    pub async fn send(&self, request: ValueRequest) -> Tag {
+        let (tag, op) = self.begin(&request);
+        let message = key_request(&request.key, op, Some(request.settings));
+        let answer = self.exchange(request.via, message, request.settings).await;
+        self.end(tag, answer);
         tag
     }
 
+    /// Sends a request on another type, and returns its number in the history once it has ended.
+    pub async fn send_typed(
+        &self,
+        key: &str,
+        invocation: Invocation,
+        via: MachineId,
+        settings: Settings,
+    ) -> usize {
+        let (op, field, ttl) = invocation.request(key);
+        let path = match field {
+            Some(field) => format!("{key}:{field}"),
+            None => key.to_owned(),
+        };
+        let message = key_request(&path, op, Some(Settings { ttl, ..settings }));
+
+        let kind = if invocation.is_write() {
+            Kind::Put
+        } else {
+            Kind::Get
+        };
+        let number = self.begin_typed(&ValueRequest::new(kind, key, via, settings), invocation);
+        let answer = self.exchange(via, message, settings).await;
+        self.end_typed(number, answer);
+        number
+    }
+
+    pub fn succeeded(&self, tag: Tag) -> bool {
+        self.history.lock().ops[tag.0].succeeded()
+    }
+
+    /// Has a node carry out a request, without recording it.
     pub(super) async fn exchange(
         &self,
-        via: Place,
+        via: MachineId,
         request: Request,
         settings: Settings,
     ) -> Answer {
-        self.cluster
-            .process(via)
-            .ok_or(Unanswered::NotRunning)?
-            .ask(request, settings.timeout + GRACE)
-            .await
+        let process = self.cluster.process(via).ok_or(Unanswered::NotRunning)?;
+        process.ask(request, settings.timeout + GRACE).await
     }
 
+    /// Records the start of a request. Returns its tag, and the operation to send.
+    pub(super) fn begin(&self, request: &ValueRequest) -> (Tag, KeyOp) {
+        let mut history = self.history.lock();
+        let tag = Tag(history.ops.len());
+        let context = request
+            .basis
+            .and_then(|basis| history.ops[basis.0].context().cloned());
+        let key_op = match request.kind {
+            Kind::Get => KeyOp::Get,
+            Kind::Put => KeyOp::Put {
+                value: Value::new(tag.value(request.settings.size)),
+                context,
+            },
+            Kind::Delete => KeyOp::Delete { context },
+        };
+        let op = self.pending_op(&mut history, request);
+        history.ops.push(op);
+        (tag, key_op)
+    }
+
+    /// Records the end of a request.
     pub(super) fn end(&self, tag: Tag, answer: Answer) {
-        let journal = &self.cluster.journal;
         let outcome = match answer {
-            Ok(Ok(Response::Read(read))) => {
-                let values = read
-                    .entries
-                    .iter()
-                    .map(|entry| Tag::of(&entry.value.bytes))
-                    .collect();
-                Outcome::Read {
-                    values,
-                    context: read.context,
-                    sloppy: read.sloppy,
-                }
-            }
-            Ok(Ok(Response::Written(written))) => {
-                let copies = journal
-                    .notes()
-                    .copies
-                    .get(&tag)
-                    .map_or(0, |places| places.len());
-                Outcome::Written {
-                    copies,
-                    context: written.context,
-                    sloppy: written.sloppy,
-                }
-            }
-            Ok(Ok(other)) => {
-                journal.fail(
-                    Promise::TruthfulAnswers.broken(format!("{tag} was answered by {other:?}")),
-                );
-                Outcome::Pending
-            }
+            Ok(Ok(response)) => self.outcome_of(tag, response),
             Ok(Err(error)) => Outcome::Failed(error),
             Err(why) => Outcome::Unanswered(why),
         };
+
         let mut history = self.history.lock();
         let via = history.ops[tag.0].via;
         let ended = self.moment(&mut history, via);
         let op = &mut history.ops[tag.0];
-        (op.ended, op.outcome) = (ended, outcome);
-        journal.trace(
-            via,
-            via,
-            op.context()
-                .map_or("", |context| context.as_str())
-                .as_bytes(),
-        );
+        op.ended = ended;
+        op.outcome = outcome;
+
+        let context = op.context().map_or("", |context| context.as_str());
+        self.cluster.journal.trace(via, via, context.as_bytes());
         tracing::debug!(
             "{}: {}",
             history.ops[tag.0].key,
@@ -138,84 +161,96 @@ impl Clients {
         );
     }
 
-    pub fn succeeded(&self, tag: Tag) -> bool {
-        self.history.lock().ops[tag.0].succeeded()
-    }
-
-    /// Starts the load's clients. They use the given nodes, or whichever serve.
-    pub fn gather(&self, load: &Load, via: Option<Vec<Place>>) -> Crowd {
-        let (stop, mut tasks) = (CancellationToken::new(), JoinSet::new());
-        let workers = load.trades.iter().flat_map(|&trade| [Some(trade); WORKERS]);
-        for (number, trade) in std::iter::repeat_n(None, load.clients)
-            .chain(workers)
-            .enumerate()
-        {
-            let dice = Dice::new(
-                self.cluster.seed,
-                &format!("client {number} {}", self.history.lock().tick()),
-            );
-            let client = Client {
-                clients: self.clone(),
-                load: load.clone(),
-                via: via.clone(),
-                dice,
-            };
-            match trade {
-                Some(trade) => tasks.spawn(client.work(trade, stop.clone())),
-                None => tasks.spawn(client.run(stop.clone())),
-            };
-        }
-        Crowd {
-            load: load.clone(),
-            via,
-            stop,
-            tasks,
-        }
-    }
-
-    pub(super) fn begin(&self, order: Order) -> (Tag, KeyOp) {
-        let mut history = self.history.lock();
-        let tag = Tag(history.ops.len());
-        let context = order
-            .basis
-            .and_then(|basis| history.ops[basis.0].context().cloned());
-        let request = match order.kind {
-            Kind::Get => KeyOp::Get,
-            Kind::Put => KeyOp::Put {
-                value: Value::new(tag.value(order.settings.size)),
-                context,
+    fn outcome_of(&self, tag: Tag, response: Response) -> Outcome {
+        let journal = &self.cluster.journal;
+        match response {
+            Response::Read(read) => Outcome::Read {
+                values: read
+                    .entries
+                    .iter()
+                    .map(|entry| Tag::of(&entry.value.bytes))
+                    .collect(),
+                context: read.context,
+                sloppy: read.sloppy,
             },
-            Kind::Delete => KeyOp::Delete { context },
-        };
-        let op = self.op(&mut history, order);
-        history.ops.push(op);
-        (tag, request)
+            Response::Written(written) => Outcome::Written {
+                copies: journal
+                    .observations()
+                    .copies
+                    .get(&tag)
+                    .map_or(0, |ids| ids.len()),
+                context: written.context,
+                sloppy: written.sloppy,
+            },
+            other => {
+                let detail = format!("{tag} was answered by {other:?}");
+                journal.fail(Promise::TruthfulAnswers.broken(detail));
+                Outcome::Pending
+            }
+        }
     }
 
-    /// The entry of a request that begins now.
-    pub(super) fn op(
-        &self,
-        history: &mut History,
-        Order {
-            kind,
-            key,
-            label,
-            via,
-            basis,
-            settings,
-        }: Order,
-    ) -> Op {
-        let (began, label) = (
-            self.moment(history, via),
-            label.unwrap_or_else(|| Tag(history.ops.len()).to_string()),
+    fn begin_typed(&self, request: &ValueRequest, invocation: Invocation) -> usize {
+        let mut history = self.history.lock();
+        let op = self.pending_op(&mut history, request);
+        history.deeds.push(TypedOp {
+            op,
+            task: invocation,
+            told: None,
+        });
+        history.deeds.len() - 1
+    }
+
+    fn end_typed(&self, number: usize, answer: Answer) {
+        let journal = &self.cluster.journal;
+        let mut history = self.history.lock();
+        let via = history.deeds[number].op.via;
+        let ended = self.moment(&mut history, via);
+        let typed = &mut history.deeds[number];
+        typed.op.ended = ended;
+
+        typed.op.outcome = match answer {
+            Ok(Ok(response)) => {
+                typed.told = Some(typed.task.interpret(response));
+                Outcome::plain_success()
+            }
+            Ok(Err(error)) if error.code == Code::KeyNotFound => {
+                typed.told = Some(Completion::default());
+                Outcome::plain_success()
+            }
+            Ok(Err(error)) => {
+                // Every request is well formed, and no fault is an excuse for these.
+                if matches!(
+                    error.code,
+                    Code::BadRequest | Code::WrongType | Code::NotANumber | Code::Internal
+                ) {
+                    let detail = format!("@{number} was told: {error}");
+                    journal.fail(Promise::TruthfulAnswers.broken_at(&typed.op.key, detail));
+                }
+                Outcome::Failed(error)
+            }
+            Err(why) => Outcome::Unanswered(why),
+        };
+
+        journal.trace(via, via, format!("{:?}", typed.told).as_bytes());
+        tracing::debug!(
+            "{}: {}",
+            history.deeds[number].op.key,
+            history.describe_deed(number, &self.cluster.names())
         );
+    }
+
+    /// The history's entry for a request that begins now.
+    pub(super) fn pending_op(&self, history: &mut History, request: &ValueRequest) -> Op {
+        let began = self.moment(history, request.via);
+        let own_tag = || Tag(history.ops.len()).to_string();
         Op {
-            kind,
-            key,
-            label,
-            via,
-            basis,
-            settings,
+            kind: request.kind,
+            key: request.key.clone(),
+            label: request.label.clone().unwrap_or_else(own_tag),
+            via: request.via,
+            basis: request.basis,
+            settings: request.settings,
             began,
             ended: began,
             outcome: Outcome::Pending,
@@ -223,22 +258,21 @@ impl Clients {
         }
     }
 
-    pub(super) fn moment(&self, history: &mut History, via: Place) -> Moment {
-        // A disk from when its node was alone names no peer that could tell it otherwise.
+    /// The present moment, for a request that goes through `via`.
+    pub(super) fn moment(&self, history: &mut History, via: MachineId) -> Moment {
+        // A node that was rolled back to when it was alone knows of no peer that could correct it.
+        // It rightly acknowledges writes with one copy.
         let is_alone_again = history.era().rolled_back
             && self
                 .cluster
                 .disk(via)
-                .document()
-                .is_some_and(|document| document.members.len() == 1);
+                .config()
+                .is_some_and(|config| config.members.len() == 1);
         Moment {
             tick: history.tick(),
             time: self.cluster.journal.now(),
             era: history.eras.len() - 1,
-            calm: self
-                .cluster
-                .settled_document()
-                .map(|document| document.epoch),
+            calm: self.cluster.settled_config().map(|config| config.epoch),
             replicas: if is_alone_again {
                 1
             } else {
@@ -248,23 +282,18 @@ impl Clients {
     }
 }
 
-impl Crowd {
-    /// Lets each client finish its request.
-    pub async fn dismiss(&mut self) {
-        self.stop.cancel();
-        std::mem::take(&mut self.tasks).join_all().await;
-    }
-}
-
-/// The key is `[NAMESPACE/]KEY[:FIELD]`.
-pub fn request(key: &str, op: KeyOp, settings: Option<Settings>) -> Request {
-    let options = settings
-        .map(|settings| options(settings, op.is_write()))
-        .unwrap_or_default();
-    let (namespace, key) = key.split_once('/').unwrap_or(("default", key));
-    let (key, field) = key.split_once(':').map_or((key, None), |(key, field)| {
-        (key, Some(field.to_owned().into()))
-    });
+/// The request for an operation on `path`, which is `[NAMESPACE/]KEY[:FIELD]`.
+pub fn key_request(path: &str, op: KeyOp, settings: Option<Settings>) -> Request {
+    let options = match settings {
+        Some(settings) if op.is_write() => settings.write_options(),
+        Some(settings) => settings.read_options(),
+        None => Options::default(),
+    };
+    let (namespace, key) = path.split_once('/').unwrap_or(("default", path));
+    let (key, field) = match key.split_once(':') {
+        Some((key, field)) => (key, Some(field.to_owned().into())),
+        None => (key, None),
+    };
     Request::Key(KeyRequest {
         namespace: namespace.into(),
         key: Bytes::copy_from_slice(key.as_bytes()),
@@ -272,115 +301,4 @@ pub fn request(key: &str, op: KeyOp, settings: Option<Settings>) -> Request {
         op,
         options,
     })
-}
-
-pub fn options(
-    Settings {
-        r,
-        w,
-        sloppy,
-        timeout,
-        ttl,
-        ..
-    }: Settings,
-    is_write: bool,
-) -> Options {
-    let mut options = Options::default();
-    (options.r, options.sloppy, options.timeout) = (Some(r), Some(sloppy), Some(timeout));
-    (options.w, options.ttl) = (is_write.then_some(w), ttl);
-    options
-}
-
-pub(super) struct Client {
-    pub clients: Clients,
-    pub load: Load,
-    via: Option<Vec<Place>>,
-    pub dice: Dice,
-}
-
-impl Client {
-    async fn run(self, stop: CancellationToken) {
-        // A context is kept until the client next meets its key, so some are very old when used.
-        let mut contexts = BTreeMap::new();
-        while stop.run_until_cancelled(self.think()).await.is_some() {
-            let Some(mut order) = self.draw() else {
-                continue;
-            };
-            if self.dice.chance(self.load.groups) {
-                self.send_group(order).await;
-                continue;
-            }
-            if order.kind != Kind::Get && !self.dice.chance(self.load.blind) {
-                order.basis = contexts
-                    .get(&order.key)
-                    .copied()
-                    .filter(|_| self.dice.chance(60));
-                if order.basis.is_none() {
-                    let read = self
-                        .clients
-                        .send(Order {
-                            kind: Kind::Get,
-                            ..order.clone()
-                        })
-                        .await;
-                    if !self.clients.succeeded(read) {
-                        continue;
-                    }
-                    order.basis = Some(read);
-                }
-            }
-            let key = order.key.clone();
-            let tag = self.clients.send(order).await;
-            if self.clients.succeeded(tag) {
-                contexts.insert(key, tag);
-            }
-        }
-    }
-
-    pub(super) fn think(&self) -> tokio::time::Sleep {
-        tokio::time::sleep(Duration::from_millis(1) + self.dice.up_to(2 * self.load.think))
-    }
-
-    pub(super) fn draw_node(&self) -> Option<Place> {
-        self.dice.pick(
-            &self
-                .via
-                .clone()
-                .unwrap_or_else(|| self.clients.cluster.places(Machine::serves)),
-        )
-    }
-
-    pub(super) fn draw(&self) -> Option<Order> {
-        let (Self { load, dice, .. }, via) = (self, self.draw_node()?);
-        let keys = if dice.chance(60) {
-            load.keys
-        } else {
-            9 * load.keys
-        };
-        let kind = match (dice.chance(load.reads), dice.chance(load.deletes)) {
-            (true, _) => Kind::Get,
-            (false, true) => Kind::Delete,
-            (false, false) => Kind::Put,
-        };
-        let mut settings = Settings {
-            sloppy: dice.chance(load.sloppy),
-            ..load.settings
-        };
-        if dice.chance(load.mixed) {
-            let quorum = || dice.one_of([Quorum::Count(1), Quorum::Majority, Quorum::All]);
-            (settings.r, settings.w) = (quorum(), quorum());
-        }
-        Some(Order {
-            kind,
-            key: format!(
-                "{}k{}",
-                if dice.chance(load.fields) { "m:" } else { "" },
-                dice.between(1..=keys)
-            ),
-            label: None,
-            via,
-            basis: None,
-            settings,
-        })
-    }
 }

@@ -1,55 +1,33 @@
 //! What a script expects, beyond the promises that every run is held to.
 
-use std::collections::BTreeMap;
+use ringkv::internal::Exit;
 
-use ringkv::internal::{Exit, Mark};
-
-use super::clients::Order;
+use super::baseline::Counts;
+use super::clients::ValueRequest;
+use super::player::Player;
+use super::poller::{PATIENCE, Poller};
 use super::requests::items;
-use super::{PATIENCE, Player, Verdict, Vigil, unmet};
 use crate::history::{Kind, Op};
-use crate::script::{Expectation, Measure, Settings};
-use crate::world::{Condition, Place};
-
-/// The counts at the last `measure`.
-#[derive(Default)]
-pub struct Window {
-    ops: usize,
-    deeds: usize,
-    marks: BTreeMap<Mark, u64>,
-    calls: BTreeMap<&'static str, u64>,
-    request_calls: u64,
-}
+use crate::script::{Expectation, Measure};
+use crate::settings::Settings;
+use crate::violation::{Verdict, unmet};
+use crate::world::{Health, Machine};
 
 impl Player {
-    pub(super) fn window_from_now(&self) -> Window {
-        let (ops, deeds) = {
-            let history = self.clients.history.lock();
-            (history.ops.len(), history.deeds.len())
-        };
-        let notes = self.cluster.journal.notes();
-        Window {
-            ops,
-            deeds,
-            marks: notes.marks.clone(),
-            calls: notes.calls.clone(),
-            request_calls: notes.request_calls,
-        }
-    }
-
+    /// Waits until the expectation is met, or fails once its time is up.
     pub(super) async fn expect(&self, expectation: &Expectation) -> Verdict {
-        let vigil = Vigil::new(if let Expectation::Number { within, .. } = expectation {
-            *within
-        } else {
-            PATIENCE
+        let poller = Poller::new(match expectation {
+            Expectation::Number { within, .. } => *within,
+            Expectation::Waiting(_) | Expectation::Exit(..) => PATIENCE,
         });
-        while let Some(complaint) = self.complaint(expectation).await {
-            vigil.wait(unmet(complaint)).await?;
+        while let Some(reason) = self.why_unmet(expectation).await {
+            poller.wait(unmet(reason)).await?;
         }
         Ok(())
     }
 
-    async fn complaint(&self, expectation: &Expectation) -> Option<String> {
+    /// `None` if the expectation is met at present.
+    async fn why_unmet(&self, expectation: &Expectation) -> Option<String> {
         match expectation {
             Expectation::Number {
                 measure,
@@ -62,22 +40,19 @@ impl Player {
             }
             Expectation::Waiting(words) => {
                 let mut waiting = Vec::new();
-                for place in self.cluster.places(|machine| machine.serves()) {
-                    waiting.extend(
-                        self.status(place)
-                            .await
-                            .into_iter()
-                            .flat_map(|status| status.waiting),
-                    );
+                for id in self.cluster.machines_where(Machine::serves) {
+                    if let Some(status) = self.status(id).await {
+                        waiting.extend(status.waiting);
+                    }
                 }
-                (!waiting.iter().any(|line| line.contains(words)))
-                    .then(|| format!("the nodes wait for {waiting:?}"))
+                let is_met = waiting.iter().any(|line| line.contains(words));
+                (!is_met).then(|| format!("the nodes wait for {waiting:?}"))
             }
             Expectation::Exit(name, words) => {
-                match self
-                    .place(name)
-                    .and_then(|place| self.cluster.machine(place).exit.clone())
-                {
+                let exit = self
+                    .resolve(name)
+                    .and_then(|id| self.cluster.machine(id).exit.clone());
+                match exit {
                     Some(Exit::Left) if words == "left" => None,
                     Some(Exit::Failed(reason)) if reason.contains(words) => None,
                     Some(exit) => Some(format!("{name} ended so: {exit:?}")),
@@ -88,87 +63,73 @@ impl Player {
     }
 
     async fn measure(&self, measure: &Measure) -> u64 {
-        let (then, now) = (&self.window, self.window_from_now());
+        let then = &self.baseline;
+        let now = Counts::now(&self.clients);
         match measure {
             Measure::Records => self
-                .holdings()
+                .disk_contents()
                 .values()
                 .map(|copies| copies.len() as u64)
                 .sum(),
             Measure::Members => self
                 .any_node()
-                .and_then(|place| self.cluster.disk(place).document())
-                .map_or(0, |document| document.members.len() as u64),
+                .and_then(|id| self.cluster.disk(id).config())
+                .map_or(0, |config| config.members.len() as u64),
             Measure::Alive => self.fewest_seen_alive().await,
-            Measure::Items(key) => {
-                let Some(via) = self.any_node() else { return 0 };
-                let (key, settings) = (key.clone(), Settings::default());
-                let read = self
-                    .clients
-                    .send(Order {
-                        kind: Kind::Get,
-                        key,
-                        label: None,
-                        via,
-                        basis: None,
-                        settings,
-                    })
-                    .await;
-                items(&self.clients.history.lock(), read).map_or(0, |items| items.len() as u64)
-            }
-            Measure::Siblings => {
-                self.over_requests(u64::max, |op| op.values().map_or(0, <[_]>::len))
-            }
-            Measure::Context => self.over_requests(u64::max, |op| {
-                op.context().map_or(0, |context| context.as_str().len())
-            }),
-            Measure::Successes => {
-                self.over_requests(u64::saturating_add, |op| op.succeeded().into())
-            }
-            Measure::Failures => self.over_requests(u64::saturating_add, |op| {
-                (!op.succeeded() && !op.is_pending()).into()
-            }),
-            Measure::Slowest => {
-                self.over_requests(u64::max, |op| op.latency().as_millis() as usize)
-            }
+            Measure::Items(key) => self.count_items(key).await,
+
+            Measure::Siblings => self.max_over_requests(|op| op.values().map_or(0, <[_]>::len)),
+            Measure::Context => self
+                .max_over_requests(|op| op.context().map_or(0, |context| context.as_str().len())),
+            Measure::Slowest => self.max_over_requests(|op| op.latency().as_millis() as usize),
+            Measure::Successes => self.count_requests(Op::succeeded),
+            Measure::Failures => self.count_requests(|op| !op.succeeded() && !op.is_pending()),
+
             Measure::Calls(None) => now.request_calls - then.request_calls,
-            Measure::Calls(Some(name)) => {
-                count(&now.calls, name.as_str()) - count(&then.calls, name.as_str())
-            }
-            Measure::Mark(mark) => count(&now.marks, *mark) - count(&then.marks, *mark),
+            Measure::Calls(Some(name)) => now.calls(name) - then.calls(name),
+            Measure::Mark(mark) => now.marks(*mark) - then.marks(*mark),
         }
     }
 
-    fn over_requests(&self, combine: fn(u64, u64) -> u64, figure: impl Fn(&Op) -> usize) -> u64 {
+    fn max_over_requests(&self, figure: impl Fn(&Op) -> usize) -> u64 {
+        self.map_requests(figure).into_iter().max().unwrap_or(0) as u64
+    }
+
+    fn count_requests(&self, counts: impl Fn(&Op) -> bool) -> u64 {
+        self.map_requests(counts).into_iter().map(u64::from).sum()
+    }
+
+    /// Applies `figure` to each request since the last `measure`.
+    fn map_requests<T>(&self, figure: impl Fn(&Op) -> T) -> Vec<T> {
         let history = self.clients.history.lock();
-        let deeds = history.deeds[self.window.deeds..]
-            .iter()
-            .map(|deed| &deed.op);
-        history.ops[self.window.ops..]
-            .iter()
-            .chain(deeds)
-            .map(|op| figure(op) as u64)
-            .fold(0, combine)
+        let on_values = history.ops[self.baseline.ops..].iter();
+        let on_types = history.deeds[self.baseline.typed_ops..].iter();
+        on_values
+            .chain(on_types.map(|typed| &typed.op))
+            .map(figure)
+            .collect()
+    }
+
+    /// How many items `append` has left under the key. A read that fails counts none.
+    async fn count_items(&self, key: &str) -> u64 {
+        let Some(via) = self.any_node() else { return 0 };
+        let get = ValueRequest::new(Kind::Get, key, via, Settings::default());
+        let read = self.clients.send(get).await;
+        items(&self.clients.history.lock(), read).map_or(0, |items| items.len() as u64)
     }
 
     /// Over the nodes that run, the fewest members that one takes to be alive.
     async fn fewest_seen_alive(&self) -> u64 {
-        let runs = |&place: &Place| {
-            !matches!(
-                self.cluster.condition(place),
-                Condition::Down | Condition::Paused
-            )
-        };
         let mut counts = Vec::new();
-        for place in self.in_service().into_iter().filter(runs) {
-            counts.push(self.status(place).await.map_or(0, |status| {
-                status.nodes.iter().filter(|node| node.alive).count()
-            }));
+        for id in self.in_service() {
+            if matches!(self.cluster.health(id), Health::Down | Health::Paused) {
+                continue;
+            }
+            counts.push(match self.status(id).await {
+                Some(status) => status.nodes.iter().filter(|node| node.alive).count(),
+                None => 0,
+            });
         }
         counts.into_iter().min().unwrap_or(0) as u64
     }
-}
-
-fn count<K: Ord>(counts: &BTreeMap<K, u64>, key: K) -> u64 {
-    counts.get(&key).copied().unwrap_or(0)
 }

@@ -1,156 +1,161 @@
-//! Does to machines and links what a script says. A fault that does not apply does nothing.
+//! Injects a script's faults into machines and links. A fault that does not apply, such as a crash
+//! of a node that is down, does nothing.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use super::Player;
+use super::player::Player;
 use crate::script::Fault;
-use crate::world::{DiskState, Place, Standing, Weather};
+use crate::world::{DiskState, LinkFaults, MachineId, Membership};
 
 /// How long a node that is asked to stop may take, before its power is cut.
 const STOP_TIMEOUT: Duration = Duration::from_secs(2);
 
 impl Player {
-    /// Returns the machines that it was aimed at.
-    pub(super) async fn inflict(&self, fault: &Fault) -> Vec<Place> {
-        let (cluster, links) = (&self.cluster, &self.cluster.network.links);
+    /// Injects the fault, and returns the machines that it was aimed at.
+    pub(super) async fn inject(&self, fault: &Fault) -> Vec<MachineId> {
+        let cluster = &self.cluster;
+        let links = &cluster.network.links;
         match fault {
             Fault::Stop(nodes) => {
-                for process in self
-                    .places(nodes)
-                    .into_iter()
-                    .filter_map(|place| cluster.process(place))
-                {
-                    process.drain(STOP_TIMEOUT).await;
+                for id in self.resolve_list(nodes) {
+                    if let Some(process) = cluster.process(id) {
+                        process.drain(STOP_TIMEOUT).await;
+                    }
                 }
-                self.each(nodes, |place| cluster.crash(place))
+                self.for_each(nodes, |id| cluster.crash(id))
             }
-            Fault::Crash(nodes) => self.each(nodes, |place| cluster.crash(place)),
-            Fault::Start(nodes) => self.each(nodes, |place| cluster.start(place)),
-            Fault::Restart(nodes) => self.each(nodes, |place| self.restart_after(place, || ())),
-            Fault::Move(nodes) => self.each(nodes, |place| {
-                self.restart_after(place, || cluster.machine(place).moves += 1)
+            Fault::Crash(nodes) => self.for_each(nodes, |id| cluster.crash(id)),
+            Fault::Start(nodes) => self.for_each(nodes, |id| cluster.start(id)),
+            Fault::Restart(nodes) => self.for_each(nodes, |id| self.restart_after(id, || ())),
+            Fault::Move(nodes) => self.for_each(nodes, |id| {
+                self.restart_after(id, || cluster.machine(id).moves += 1)
             }),
-            Fault::Pause(nodes) => self.each(nodes, |place| {
-                cluster.process(place).iter().for_each(|p| p.pause())
+            Fault::Pause(nodes) => self.for_each(nodes, |id| {
+                if let Some(process) = cluster.process(id) {
+                    process.pause();
+                }
             }),
-            Fault::Resume(nodes) => self.each(nodes, |place| {
-                cluster.process(place).iter().for_each(|p| p.resume())
+            Fault::Resume(nodes) => self.for_each(nodes, |id| {
+                if let Some(process) = cluster.process(id) {
+                    process.resume();
+                }
             }),
             Fault::Partition(groups) => {
-                let groups: Vec<_> = groups.iter().map(|group| self.places(group)).collect();
-                groups.iter().for_each(|group| self.fence(group));
+                let groups: Vec<_> = groups
+                    .iter()
+                    .map(|group| self.resolve_list(group))
+                    .collect();
+                groups.iter().for_each(|group| self.cut_off(group));
                 groups.concat()
             }
-            Fault::Isolate(nodes) => self.each(nodes, |place| self.fence(&[place])),
-            Fault::Cut { from, to, flapping } => self.each(from, |from| {
-                self.places(to)
-                    .into_iter()
-                    .for_each(|to| links.cut(from, to, *flapping))
+            Fault::Isolate(nodes) => self.for_each(nodes, |id| self.cut_off(&[id])),
+            Fault::Cut { from, to, flapping } => self.for_each(from, |from| {
+                for to in self.resolve_list(to) {
+                    links.cut(from, to, *flapping);
+                }
             }),
             Fault::Heal => {
                 links.heal_except(&[]);
                 Vec::new()
             }
-            Fault::Reset(nodes) => self.each(nodes, |place| cluster.network.reset(place)),
-            Fault::Network(weather) => {
-                links.set_weather(*weather);
+            Fault::Reset(nodes) => self.for_each(nodes, |id| cluster.network.reset(id)),
+            Fault::Network(faults) => {
+                links.set_faults(*faults);
                 Vec::new()
             }
             Fault::Disk(nodes, state) => {
-                self.each(nodes, |place| cluster.machine(place).disk.set_state(*state))
+                self.for_each(nodes, |id| cluster.machine(id).disk.set_state(*state))
             }
-            Fault::Clock(nodes, skew) => self.each(nodes, |place| {
-                self.clients
-                    .history
-                    .lock()
-                    .skews
-                    .push((cluster.journal.now(), place, *skew));
-                cluster.machine(place).skew.store(*skew, Relaxed);
+            Fault::Clock(nodes, skew) => self.for_each(nodes, |id| {
+                let change = (cluster.journal.now(), id, *skew);
+                self.clients.history.lock().skews.push(change);
+                cluster.machine(id).skew.store(*skew, Relaxed);
             }),
-            Fault::Snapshot(nodes) => self.each(nodes, |place| {
-                let mut machine = cluster.machine(place);
+            Fault::Snapshot(nodes) => self.for_each(nodes, |id| {
+                let mut machine = cluster.machine(id);
                 machine.snapshot = Some(machine.disk.image());
             }),
-            Fault::Rollback(nodes) => self.each(nodes, |place| self.roll_back(place)),
-            Fault::Wipe(nodes) => self.each(nodes, |place| self.wipe(place)),
-            Fault::Corrupt(nodes, key) => self.each(nodes, |place| {
-                if cluster.disk(place).corrupt(key.as_deref()) {
-                    self.lose(place);
+            Fault::Rollback(nodes) => self.for_each(nodes, |id| self.roll_back(id)),
+            Fault::Wipe(nodes) => self.for_each(nodes, |id| self.wipe(id)),
+            Fault::Corrupt(nodes, key) => self.for_each(nodes, |id| {
+                if cluster.disk(id).corrupt(key.as_deref()) {
+                    self.record_loss(id);
                 }
             }),
         }
     }
 
-    /// Clocks stay wrong, since nothing may depend on them.
-    pub(super) fn recover(&self, except: &[Place]) {
+    /// Ends every fault except those of the given machines. Clocks stay wrong, since nothing may
+    /// depend on them.
+    pub(super) fn recover(&self, except: &[MachineId]) {
         let cluster = &self.cluster;
         cluster.network.links.heal_except(except);
-        cluster.network.links.set_weather(Weather::default());
-        for place in cluster
-            .places(|_| true)
-            .into_iter()
-            .filter(|place| !except.contains(place))
-        {
-            cluster.disk(place).set_state(DiskState::Sound);
-            cluster
-                .process(place)
-                .iter()
-                .for_each(|process| process.resume());
-            cluster.start(place);
+        cluster.network.links.set_faults(LinkFaults::default());
+        for id in cluster.all_machines() {
+            if except.contains(&id) {
+                continue;
+            }
+            cluster.disk(id).set_state(DiskState::Sound);
+            if let Some(process) = cluster.process(id) {
+                process.resume();
+            }
+            cluster.start(id);
         }
-        cluster.note_conditions();
+        cluster.record_health();
     }
 
-    /// The machine's copies no longer count toward any promise.
-    pub(super) fn lose(&self, place: Place) {
-        self.clients.history.lock().era().lost.insert(place);
+    /// Records that the machine's copies no longer count toward any promise in this era.
+    pub(super) fn record_loss(&self, id: MachineId) {
+        self.clients.history.lock().era().lost.insert(id);
     }
 
-    fn each(&self, nodes: &[String], act: impl FnMut(Place)) -> Vec<Place> {
-        let places = self.places(nodes);
-        places.iter().copied().for_each(act);
-        places
+    /// Does something to each of the named machines, and returns them.
+    fn for_each(&self, nodes: &[String], act: impl FnMut(MachineId)) -> Vec<MachineId> {
+        let ids = self.resolve_list(nodes);
+        ids.iter().copied().for_each(act);
+        ids
     }
 
-    fn roll_back(&self, place: Place) {
-        let Some(image) = self.cluster.machine(place).snapshot.clone() else {
+    fn roll_back(&self, id: MachineId) {
+        let Some(image) = self.cluster.machine(id).snapshot.clone() else {
             return;
         };
-        self.lose(place);
+        self.record_loss(id);
         self.clients.history.lock().era().rolled_back = true;
-        self.restart_after(place, || self.cluster.disk(place).restore(&image));
+        self.restart_after(id, || self.cluster.disk(id).restore(&image));
     }
 
     /// The node comes back empty under its name, and so replaces its former self.
-    fn wipe(&self, place: Place) {
-        if self.cluster.machine(place).standing == Standing::WrittenOff {
+    fn wipe(&self, id: MachineId) {
+        if !self.cluster.machine(id).is_in_service() {
             return;
         }
-        self.lose(place);
-        self.restart_after(place, || {
-            self.cluster.disk(place).restore(&[]);
-            let mut machine = self.cluster.machine(place);
-            (machine.standing, machine.snapshot) = (Standing::Uncertain, None);
-            (machine.entrance.founds, machine.entrance.replace) = (false, None);
+        self.record_loss(id);
+        self.restart_after(id, || {
+            self.cluster.disk(id).restore(&[]);
+            let mut machine = self.cluster.machine(id);
+            machine.membership = Membership::Uncertain;
+            machine.snapshot = None;
+            machine.options.founds = false;
+            machine.options.replace = None;
         });
     }
 
-    fn restart_after(&self, place: Place, change: impl FnOnce()) {
-        self.cluster.crash(place);
+    /// Crashes the node, makes a change while it is down, and starts it again.
+    fn restart_after(&self, id: MachineId, change: impl FnOnce()) {
+        self.cluster.crash(id);
         change();
-        self.cluster.start(place);
+        self.cluster.start(id);
     }
 
     /// Cuts every link between the group and the other machines.
-    fn fence(&self, group: &[Place]) {
+    fn cut_off(&self, group: &[MachineId]) {
         let links = &self.cluster.network.links;
-        for outside in self
-            .cluster
-            .places(|_| true)
-            .into_iter()
-            .filter(|place| !group.contains(place))
-        {
+        for outside in self.cluster.all_machines() {
+            if group.contains(&outside) {
+                continue;
+            }
             for &inside in group {
                 links.cut(inside, outside, None);
                 links.cut(outside, inside, None);

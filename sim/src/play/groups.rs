@@ -1,229 +1,199 @@
-//! Requests about several values at once. The history has one entry for each value, so that the checkers
-//! of values judge them too.
+//! Requests on several values at once. The history gets one entry for each value, so that the
+//! checkers of plain values judge these requests too.
 
 use std::collections::BTreeMap;
 
 use ringkv::internal::{BatchOp, Element, KeyOp, Request, Response};
 use ringkv::{Selection, Type};
 
-use super::clients::{Client, Clients, Order, options, request};
-use crate::history::{Kind, Op, Outcome};
-use crate::script::Settings;
+use super::clients::{Clients, ValueRequest, key_request};
+use crate::history::{Op, Outcome};
+use crate::settings::Settings;
 use crate::violation::Promise;
-use crate::world::Tag;
+use crate::world::{MachineId, Tag};
 
-const MAP: &str = "m";
+/// The key of the map whose fields the background clients use.
+pub const MAP: &str = "m";
 
-impl Client {
-    pub(super) async fn send_group(&self, order: Order) {
-        let (dice, clients) = (&self.dice, &self.clients);
-        let fields: Vec<String> = (1..=9 * self.load.keys)
-            .map(|number| format!("{MAP}:k{number}"))
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum MapChange {
+    SetFields,
+    /// Deletes the whole map.
+    Clear,
+}
+
+/// A key or field in a listing.
+struct Listed {
+    name: String,
+    values: Vec<Tag>,
+}
+
+impl Clients {
+    /// Pages through the fields of `map`, or with `None` through the keys, and returns the names
+    /// that were listed. Each of `covered` is recorded as read at some time during the listing,
+    /// and as absent if it was not listed.
+    pub async fn list(
+        &self,
+        map: Option<&str>,
+        selection: Selection,
+        covered: Vec<String>,
+        get: ValueRequest,
+        next_node: impl Fn() -> Option<MachineId>,
+    ) -> Option<Vec<String>> {
+        let mut op = self.pending_op(&mut self.history.lock(), &get);
+        let is_reversed = selection.reverse;
+        let listed = self
+            .read_pages(map, selection, get.settings, next_node)
+            .await?;
+
+        let names: Vec<String> = listed.iter().map(|item| item.name.clone()).collect();
+        if !names.is_sorted_by(|a, b| if is_reversed { a > b } else { a < b }) {
+            let detail = format!("a listing is out of order, or repeats: {names:?}");
+            self.cluster
+                .journal
+                .fail(Promise::TruthfulAnswers.broken(detail));
+        }
+
+        let values: BTreeMap<_, _> = listed
+            .into_iter()
+            .map(|item| (item.name, item.values))
             .collect();
-        let on = |kind, key: &String| Order {
-            kind,
-            key: key.clone(),
-            ..order.clone()
+        let mut history = self.history.lock();
+        op.ended = self.moment(&mut history, get.via);
+        op.is_part = true;
+        for name in covered {
+            let outcome = Outcome::Read {
+                values: values.get(&name).cloned().unwrap_or_default(),
+                context: String::new().into(),
+                sloppy: false,
+            };
+            let key = match map {
+                Some(map) => format!("{map}:{name}"),
+                None => name,
+            };
+            history.ops.push(Op {
+                key,
+                outcome,
+                ..op.clone()
+            });
+        }
+        Some(names)
+    }
+
+    /// The items of all pages, or `None` if the request for one fails.
+    async fn read_pages(
+        &self,
+        map: Option<&str>,
+        mut selection: Selection,
+        settings: Settings,
+        next_node: impl Fn() -> Option<MachineId>,
+    ) -> Option<Vec<Listed>> {
+        let mut listed = Vec::new();
+        loop {
+            let request = page_request(map, selection.clone(), settings);
+            let answer = self.exchange(next_node()?, request, settings).await;
+            let Ok(Ok(Response::Page(page))) = answer else {
+                return None;
+            };
+            listed.extend(page.items.iter().map(|item| {
+                Listed {
+                    name: String::from_utf8_lossy(&item.name).into_owned(),
+                    values: item
+                        .entries
+                        .iter()
+                        .map(|entry| Tag::of(&entry.value.bytes))
+                        .collect(),
+                }
+            }));
+            selection.cursor = page.cursor;
+            if selection.cursor.is_none() {
+                return Some(listed);
+            }
+        }
+    }
+
+    /// Sends the requests as one batch, with the node and the settings of the first.
+    pub(super) async fn batch(&self, requests: Vec<ValueRequest>) {
+        let ValueRequest { via, settings, .. } = requests[0];
+        let mut tags = Vec::new();
+        let mut ops = Vec::new();
+        for request in requests {
+            let (tag, op) = self.begin(&request);
+            tags.push(tag);
+            ops.push(BatchOp {
+                key: request.key.into(),
+                op,
+                ttl: None,
+            });
+        }
+
+        let batch = Request::Batch {
+            namespace: "default".into(),
+            ops,
+            options: settings.write_options(),
         };
-        match (order.key.split_once(':').is_some(), order.kind) {
-            (is_map, Kind::Get) => {
-                let prefix = format!("k{}", dice.between(1..=self.load.keys.min(9)));
-                let names = fields
-                    .iter()
-                    .map(|field| &field[MAP.len() + 1..])
-                    .filter(|name| name.starts_with(&prefix));
-                let mut selection = Selection::prefix(&prefix);
-                (selection.values, selection.reverse, selection.limit) =
-                    (true, dice.chance(50), Some(dice.between(1..=4)));
-                let order = Order {
-                    settings: Settings {
-                        sloppy: false,
-                        ..order.settings
-                    },
-                    ..order
-                };
-                clients
-                    .list(
-                        is_map.then_some(MAP),
-                        selection,
-                        names.map(String::from).collect(),
-                        order,
-                        || self.draw_node(),
-                    )
-                    .await;
+        let answer = self.exchange(via, batch, settings).await;
+
+        for (index, tag) in tags.into_iter().enumerate() {
+            let own_answer = match &answer {
+                Ok(Ok(Response::Batch(outcomes))) if index < outcomes.len() => {
+                    Ok(outcomes[index].clone().into_result())
+                }
+                other => other.clone(),
+            };
+            self.end(tag, own_answer);
+        }
+    }
+
+    /// Sends one change of [`MAP`]. `requests` say what it means for each field.
+    pub(super) async fn change_map(&self, change: MapChange, requests: Vec<ValueRequest>) {
+        let ValueRequest { via, settings, .. } = requests[0];
+        let mut tags = Vec::new();
+        let mut elements = Vec::new();
+        for request in requests {
+            let (tag, op) = self.begin(&request);
+            self.history.lock().ops[tag.0].is_part = change == MapChange::Clear;
+            tags.push(tag);
+            if let KeyOp::Put { value, .. } = op {
+                let field = &request.key[MAP.len() + 1..];
+                elements.push(Element {
+                    name: field.to_owned().into(),
+                    value: Some(value),
+                    context: None,
+                });
             }
-            (false, _) => {
-                let others = (0..3)
-                    .filter_map(|_| self.draw())
-                    .filter(|other| !other.key.contains(':'));
-                clients
-                    .batch(
-                        others
-                            .map(|other| on(other.kind, &other.key))
-                            .chain([order.clone()])
-                            .collect(),
-                    )
-                    .await;
-            }
-            (true, Kind::Put) => {
-                let chosen = dice.shuffled(fields).into_iter().take(3);
-                clients
-                    .change_map(chosen.map(|field| on(Kind::Put, &field)).collect(), false)
-                    .await;
-            }
-            (true, Kind::Delete) => {
-                clients
-                    .change_map(
-                        fields.iter().map(|field| on(Kind::Delete, field)).collect(),
-                        true,
-                    )
-                    .await
-            }
+        }
+
+        let op = match change {
+            MapChange::Clear => KeyOp::Clear { of: Type::Map },
+            MapChange::SetFields => KeyOp::Change {
+                of: Type::Map,
+                elements,
+                lifetime: None,
+            },
+        };
+        let answer = self
+            .exchange(via, key_request(MAP, op, Some(settings)), settings)
+            .await;
+        for tag in tags {
+            self.end(tag, answer.clone());
         }
     }
 }
 
-impl Clients {
-    /// Pages through a scan or a map. Each of `names` then counts as read at some time in between.
-    pub async fn list(
-        &self,
-        map: Option<&str>,
-        mut selection: Selection,
-        names: Vec<String>,
-        order: Order,
-        next_node: impl Fn() -> Option<usize>,
-    ) -> Option<Vec<String>> {
-        let (mut op, settings) = (
-            self.op(&mut self.history.lock(), order.clone()),
-            order.settings,
-        );
-        let mut found = Vec::new();
-        loop {
-            let request = match map {
-                Some(map) => request(
-                    map,
-                    KeyOp::List {
-                        of: Type::Map,
-                        selection: selection.clone(),
-                    },
-                    Some(settings),
-                ),
-                None => Request::Scan {
-                    namespace: "default".into(),
-                    selection: selection.clone(),
-                    options: options(settings, false),
-                },
-            };
-            let Ok(Ok(Response::Page(page))) = self.exchange(next_node()?, request, settings).await
-            else {
-                return None;
-            };
-            found.extend(page.items.into_iter().map(|item| {
-                (
-                    String::from_utf8_lossy(&item.name).into_owned(),
-                    item.entries,
-                )
-            }));
-            selection.cursor = page.cursor;
-            if selection.cursor.is_none() {
-                break;
-            }
-        }
-        let listed: Vec<String> = found.iter().map(|(name, _)| name.clone()).collect();
-        if !listed.is_sorted_by(|a, b| if selection.reverse { a > b } else { a < b }) {
-            self.cluster.journal.fail(
-                Promise::TruthfulAnswers
-                    .broken(format!("a listing is out of order, or repeats: {listed:?}")),
-            );
-        }
-        let (mut history, found) = (self.history.lock(), BTreeMap::from_iter(found));
-        (op.ended, op.is_part) = (self.moment(&mut history, order.via), true);
-        for name in names {
-            let values = found
-                .get(&name)
-                .into_iter()
-                .flatten()
-                .map(|entry| Tag::of(&entry.value.bytes))
-                .collect();
-            let key = map.map_or(name.clone(), |map| format!("{map}:{name}"));
-            history.ops.push(Op {
-                key,
-                outcome: Outcome::Read {
-                    values,
-                    context: String::new().into(),
-                    sloppy: false,
-                },
-                ..op.clone()
-            });
-        }
-        Some(listed)
-    }
-
-    async fn batch(&self, orders: Vec<Order>) {
-        let (via, settings) = (orders[0].via, orders[0].settings);
-        let begin = |order: Order| {
-            let key = order.key.clone().into();
-            let (tag, op) = self.begin(order);
-            (tag, BatchOp { key, op, ttl: None })
-        };
-        let (tags, ops): (Vec<_>, _) = orders.into_iter().map(begin).unzip();
-        let answer = self
-            .exchange(
-                via,
-                Request::Batch {
-                    namespace: "default".into(),
-                    ops,
-                    options: options(settings, true),
-                },
-                settings,
-            )
-            .await;
-        for (index, tag) in tags.into_iter().enumerate() {
-            self.end(
-                tag,
-                answer.clone().map(|answer| match answer? {
-                    Response::Batch(outcomes) if index < outcomes.len() => {
-                        outcomes[index].clone().into_result()
-                    }
-                    other => Ok(other),
-                }),
-            );
-        }
-    }
-
-    async fn change_map(&self, orders: Vec<Order>, clears: bool) {
-        let (via, settings) = (orders[0].via, orders[0].settings);
-        let begin = |order: Order| {
-            let name = order.key[MAP.len() + 1..].to_owned().into();
-            let (tag, op) = self.begin(order);
-            self.history.lock().ops[tag.0].is_part = clears;
-            (
-                tag,
-                Element {
-                    name,
-                    value: if let KeyOp::Put { value, .. } = op {
-                        Some(value)
-                    } else {
-                        None
-                    },
-                    context: None,
-                },
-            )
-        };
-        let (tags, elements): (Vec<_>, _) = orders.into_iter().map(begin).unzip();
-        let op = if clears {
-            KeyOp::Clear { of: Type::Map }
-        } else {
-            KeyOp::Change {
+fn page_request(map: Option<&str>, selection: Selection, settings: Settings) -> Request {
+    match map {
+        Some(map) => {
+            let list = KeyOp::List {
                 of: Type::Map,
-                elements,
-                lifetime: None,
-            }
-        };
-        let answer = self
-            .exchange(via, request(MAP, op, Some(settings)), settings)
-            .await;
-        tags.into_iter()
-            .for_each(|tag| self.end(tag, answer.clone()));
+                selection,
+            };
+            key_request(map, list, Some(settings))
+        }
+        None => Request::Scan {
+            namespace: "default".into(),
+            selection,
+            options: settings.read_options(),
+        },
     }
 }

@@ -1,183 +1,199 @@
-//! What must come about in the end: service with a quorum, agreement without reads, and reaping.
+//! The checks of what must happen in the end: service with a quorum, convergence without reads, and
+//! garbage collection.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::clients::Order;
-use super::{PATIENCE, Player, Verdict, Vigil, unmet};
-use crate::check::{self, Holdings};
+use super::clients::ValueRequest;
+use super::player::Player;
+use super::poller::{PATIENCE, Poller};
+use crate::check::{self, DiskContents};
 use crate::history::{Era, Kind};
-use crate::script::Settings;
-use crate::violation::Promise;
-use crate::world::{Condition, Standing};
+use crate::settings::Settings;
+use crate::typed::Invocation;
+use crate::violation::{Promise, Verdict, unmet};
+use crate::world::{Health, Machine};
 
 /// How long requests may go on failing after a quorum is healed.
-const RECOVERY: Duration = Duration::from_secs(30);
+const RECOVERY_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long replicas may differ once the ring has settled.
-const CONVERGENCE: Duration = Duration::from_secs(30);
+const CONVERGENCE_TIMEOUT: Duration = Duration::from_secs(30);
 
 impl Player {
+    /// Promise 6: while only a minority is faulty, a put and a get succeed through every other member.
     pub(super) async fn probe(&self) -> Verdict {
-        let cluster = &self.cluster;
-        let mut unsound = self.clients.history.lock().era().lost.clone();
-        unsound.extend(
-            self.in_service()
-                .into_iter()
-                .filter(|&place| cluster.condition(place) != Condition::Up),
-        );
-        // An even number of homes bears no more faults than one fewer.
-        if unsound.len() > (cluster.fewest_replicas() - 1) / 2 {
+        let mut faulty = self.clients.history.lock().era().lost.clone();
+        let in_service = self.in_service().into_iter();
+        faulty.extend(in_service.filter(|&id| self.cluster.health(id) != Health::Up));
+        // An even number of replicas tolerates no more faults than one fewer.
+        if faulty.len() > (self.cluster.fewest_replicas() - 1) / 2 {
             return Ok(());
         }
-        let vigil = Vigil::new(RECOVERY);
-        for via in cluster.places(|machine| machine.standing == Standing::Member) {
-            for kind in [Kind::Put, Kind::Get]
-                .into_iter()
-                .filter(|_| !unsound.contains(&via))
-            {
-                let key = format!("probe{}", self.dice.between(1..=20));
-                let order = Order {
-                    kind,
-                    key,
-                    label: None,
-                    via,
-                    basis: None,
-                    settings: Settings::default(),
-                };
-                loop {
-                    let tag = self.clients.send(order.clone()).await;
-                    if self.clients.succeeded(tag) {
-                        break;
-                    }
-                    let story = self.clients.history.lock().describe(tag, &cluster.names());
-                    let detail = format!("a majority is sound, but {story}");
-                    if let Err(violation) = vigil
-                        .wait(Promise::NoMaster.broken_at(&order.key, detail))
-                        .await
-                    {
-                        return Err(self.with_statuses(violation).await);
-                    }
-                }
+
+        let poller = Poller::new(RECOVERY_TIMEOUT);
+        let members = self.cluster.machines_where(Machine::is_member);
+        for via in members.into_iter().filter(|id| !faulty.contains(id)) {
+            for kind in [Kind::Put, Kind::Get] {
+                let key = format!("probe{}", self.rng.between(1..=20));
+                let request = ValueRequest::new(kind, &key, via, Settings::default());
+                self.send_until_success(request, &poller).await?;
             }
         }
         Ok(())
     }
 
-    /// The clients rest meanwhile, so that read repair cannot hide broken anti-entropy.
+    async fn send_until_success(&self, request: ValueRequest, poller: &Poller) -> Verdict {
+        loop {
+            let tag = self.clients.send(request.clone()).await;
+            if self.clients.succeeded(tag) {
+                return Ok(());
+            }
+            let failure = self
+                .clients
+                .history
+                .lock()
+                .describe(tag, &self.cluster.names());
+            let detail = format!("a majority is sound, but {failure}");
+            let violation = Promise::NoMaster.broken_at(&request.key, detail);
+            self.wait_or_diagnose(poller, violation).await?;
+        }
+    }
+
+    /// Promises 2, 4 and 5: waits until the replicas of every key agree, checks what they agree on,
+    /// and begins a new era.
     pub(super) async fn converge(&mut self) -> Verdict {
-        if let Some(crowd) = &mut self.crowd {
-            crowd.dismiss().await;
+        // The clients rest meanwhile, so that read repair cannot hide broken anti-entropy.
+        if let Some(pool) = &mut self.pool {
+            pool.stop().await;
         }
         self.settle().await?;
+
         let n = self.cluster.shape.replicas.into();
-        let vigil = Vigil::new(CONVERGENCE);
+        let poller = Poller::new(CONVERGENCE_TIMEOUT);
         let agreed = loop {
-            let violation =
-                match check::agreed_values(&self.holdings(), self.in_service().len().min(n)) {
-                    Ok(agreed) => break agreed,
-                    Err(violation) => violation,
-                };
-            if let Err(violation) = vigil.wait(violation).await {
-                return Err(self.with_statuses(violation).await);
+            let replicas = self.in_service().len().min(n);
+            match check::agreed_values(&self.disk_contents(), replicas) {
+                Ok(agreed) => break agreed,
+                Err(violation) => self.wait_or_diagnose(&poller, violation).await?,
             }
         };
         check::outcome(&self.clients.history.lock(), n, &agreed)?;
         self.audit().await?;
+
         self.clients.history.lock().eras.push(Era::default());
-        self.crowd = self
-            .crowd
-            .take()
-            .map(|crowd| self.clients.gather(&crowd.load, crowd.via));
+        self.pool = self.pool.take().map(|pool| pool.restart(&self.clients));
         Ok(())
     }
 
-    /// Every tombstone must go, no value with it, and what is left must be on its homes.
-    pub(super) async fn reap(&mut self) -> Verdict {
-        let vigil = Vigil::new(PATIENCE);
-        while let Some((key, what)) = check::litter(&self.holdings()) {
-            let detail = format!("the {what} of {key} has not been reaped");
-            if let Err(violation) = vigil.wait(Promise::Converges.broken_at(&key, detail)).await {
-                return Err(self.with_statuses(violation).await);
-            }
-        }
-        self.converge().await?;
-        // What expires meanwhile may be half reaped.
-        for (key, copies) in self
-            .holdings()
-            .into_iter()
-            .filter(|(_, copies)| copies.values().all(|copy| copy.versions > 0))
-        {
-            let mut homes = self
-                .homes(key.split(['#', ':']).next().unwrap_or_default())
-                .await
-                .unwrap_or_default();
-            homes.sort();
-            if !copies.keys().eq(&homes) {
-                let detail = format!("{key} belongs on {homes:?}, but is on {:?}", copies.keys());
-                return Err(Promise::Converges.broken_at(&key, detail));
-            }
-        }
-        Ok(())
-    }
-
-    pub(super) async fn pass_rounds(&self, rounds: u64) -> Verdict {
-        let round = async || Some(self.status(self.any_node()?).await?.round);
-        let goal = round()
-            .await
-            .ok_or_else(|| unmet("no node tells the round".into()))?
-            + rounds;
-        let vigil = Vigil::new(PATIENCE * rounds as u32);
-        while round().await.is_none_or(|round| round < goal) {
-            // Rounds run only while there is something to reap.
-            for (kind, via) in [Kind::Put, Kind::Delete]
-                .into_iter()
-                .filter_map(|kind| Some((kind, self.any_node()?)))
-            {
-                let (key, settings) = ("litter".into(), Settings::default());
-                self.clients
-                    .send(Order {
-                        kind,
-                        key,
-                        label: None,
-                        via,
-                        basis: None,
-                        settings,
-                    })
+    /// Reads each set, counter, register and list that was written since the last audit, which puts
+    /// its final state before the checkers. With no fault on, the reads must succeed.
+    async fn audit(&mut self) -> Verdict {
+        for (key, read) in self.reads_to_audit() {
+            let poller = Poller::new(PATIENCE);
+            while let Some(via) = self.any_node() {
+                let settings = Settings::default();
+                let number = self
+                    .clients
+                    .send_typed(&key, read.clone(), via, settings)
                     .await;
+                if self.clients.history.lock().deeds[number].told.is_some() {
+                    break;
+                }
+                let detail = format!("@{number} fails with no fault on");
+                poller
+                    .wait(Promise::NoMaster.broken_at(&key, detail))
+                    .await?;
             }
-            if let Err(violation) = vigil
-                .wait(Promise::Converges.broken(format!("round {goal} has not begun")))
-                .await
-            {
-                return Err(self.with_statuses(violation).await);
+        }
+        self.audited = self.clients.history.lock().deeds.len();
+        Ok(())
+    }
+
+    fn reads_to_audit(&self) -> BTreeMap<String, Invocation> {
+        let history = self.clients.history.lock();
+        history.deeds[self.audited..]
+            .iter()
+            // Only in the default namespace: another may have been dropped.
+            .filter(|typed| !typed.op.key.contains('/'))
+            .filter_map(|typed| Some((typed.op.key.clone(), typed.task.audit()?)))
+            .collect()
+    }
+
+    /// Waits until no disk holds a tombstone or other garbage.
+    pub(super) async fn await_garbage_collection(&self) -> Verdict {
+        let poller = Poller::new(PATIENCE);
+        while let Some(violation) = check::leftover_garbage(&self.disk_contents()) {
+            self.wait_or_diagnose(&poller, violation).await?;
+        }
+        Ok(())
+    }
+
+    /// Every live record must be on its key's replicas, and nowhere else.
+    pub(super) async fn check_records_are_on_replicas(&self) -> Verdict {
+        for (name, copies) in self.disk_contents() {
+            // A record that has just expired may be reaped on some disks only.
+            if copies.values().any(|copy| copy.versions == 0) {
+                continue;
+            }
+            let key = name.split(['#', ':']).next().unwrap_or_default();
+            let mut replicas = self.replicas_of(key).await.unwrap_or_default();
+            replicas.sort();
+            if !copies.keys().eq(&replicas) {
+                let detail = format!(
+                    "{name} belongs on {replicas:?}, but is on {:?}",
+                    copies.keys()
+                );
+                return Err(Promise::Converges.broken_at(&name, detail));
             }
         }
         Ok(())
     }
 
-    pub(super) async fn dismiss_crowd(&mut self) {
-        if let Some(mut crowd) = self.crowd.take() {
-            crowd.dismiss().await;
+    /// Waits until `count` more GC epochs have begun.
+    pub(super) async fn await_gc_epochs(&self, count: u64) -> Verdict {
+        let Some(current) = self.gc_epoch().await else {
+            return Err(unmet("no node tells the GC epoch".into()));
+        };
+        let goal = current + count;
+
+        let poller = Poller::new(PATIENCE * count as u32);
+        while self.gc_epoch().await.is_none_or(|gc_epoch| gc_epoch < goal) {
+            // GC epochs advance only while there is something to reap, so make a tombstone.
+            for kind in [Kind::Put, Kind::Delete] {
+                if let Some(via) = self.any_node() {
+                    let request = ValueRequest::new(kind, "litter", via, Settings::default());
+                    self.clients.send(request).await;
+                }
+            }
+            let violation = Promise::Converges.broken(format!("GC epoch {goal} has not begun"));
+            self.wait_or_diagnose(&poller, violation).await?;
         }
+        Ok(())
     }
 
-    pub(super) fn holdings(&self) -> Holdings {
-        let mut holdings = Holdings::new();
-        for place in self.in_service() {
-            let (disk, name) = (self.cluster.disk(place), self.cluster.name(place));
+    async fn gc_epoch(&self) -> Option<u64> {
+        Some(self.status(self.any_node()?).await?.round)
+    }
+
+    /// The records on the disks of all machines in service.
+    pub(super) fn disk_contents(&self) -> DiskContents {
+        let mut contents = DiskContents::new();
+        for id in self.in_service() {
+            let disk = self.cluster.disk(id);
+            let node = self.cluster.name(id);
             let namespaces = disk
-                .document()
-                .map(|document| document.namespaces.clone())
+                .config()
+                .map(|config| config.namespaces.clone())
                 .unwrap_or_default();
             for record in disk.records() {
-                let Some(key) = check::name_of(&record, &namespaces) else {
-                    continue;
-                };
-                holdings
-                    .entry(key)
-                    .or_default()
-                    .insert(name.clone(), record);
+                if let Some(name) = check::name_of(&record, &namespaces) {
+                    contents
+                        .entry(name)
+                        .or_default()
+                        .insert(node.clone(), record);
+                }
             }
         }
-        holdings
+        contents
     }
 }

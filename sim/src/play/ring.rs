@@ -3,42 +3,44 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use ringkv::internal::{Change, ClusterStatus, Request, Response};
+use ringkv::internal::{Change, Request, Response};
 use tokio::time::sleep;
 
-use super::requests::{compare, error_words};
-use super::{PATIENCE, Player, Verdict, Vigil, unmet};
-use crate::script::{Line, RingChange, Wanted};
-use crate::violation::{Promise, Violation};
-use crate::world::{Entrance, Machine, Place, Standing};
+use super::outcome::error_words;
+use super::player::Player;
+use super::poller::{PATIENCE, Poller};
+use crate::script::{ExpectedOutcome, Joiner, Line, RingChange};
+use crate::violation::{Promise, Verdict, unmet};
+use crate::world::{Machine, MachineId, Membership, NodeOptions};
 
 /// How long the operator waits for the answer to a change.
 const CHANGE_TIMEOUT: Duration = Duration::from_secs(60);
 /// How long the nodes may take to finish a change whose proposer died before it could tell anyone.
-const ABANDONED: Duration = Duration::from_secs(10);
+const ABANDONED_CHANGE_TIMEOUT: Duration = Duration::from_secs(10);
 
 impl Player {
-    pub(super) async fn form(&mut self) -> Verdict {
+    /// Starts the nodes of the script's `cluster` line, and waits until they are one ring.
+    pub(super) async fn form_cluster(&mut self) -> Verdict {
         let shape = &self.cluster.shape;
         for number in 0..shape.nodes {
-            let zone = (shape.zones > 0).then(|| format!("z{}", number % shape.zones + 1));
             let founds = number == 0 && !shape.bootstrap;
-            let standing = if founds {
-                Standing::Member
-            } else {
-                Standing::Uncertain
+            let options = NodeOptions {
+                zone: (shape.zones > 0).then(|| format!("z{}", number % shape.zones + 1)),
+                founds,
+                ..NodeOptions::default()
             };
-            self.cluster.add(
-                format!("n{}", number + 1),
-                Entrance {
-                    zone,
-                    founds,
-                    ..Entrance::default()
-                },
-                standing,
-            );
+            let membership = if founds {
+                Membership::Member
+            } else {
+                Membership::Uncertain
+            };
+            self.cluster
+                .add(format!("n{}", number + 1), options, membership);
         }
-        (0..shape.nodes).for_each(|place| self.cluster.start(place));
+        for id in 0..shape.nodes {
+            self.cluster.start(id);
+        }
+
         self.settle().await?;
         // The last nodes to join have yet to be heard from by everyone.
         sleep(Duration::from_secs(1)).await;
@@ -50,204 +52,170 @@ impl Player {
         line: &Line,
         change: &RingChange,
         via: Option<&str>,
-        wanted: &Wanted,
+        expected: &ExpectedOutcome,
     ) -> Verdict {
-        let cluster = self.cluster.clone();
-        let mut via = via.and_then(|name| self.place(name));
-        let subject = match change {
-            RingChange::Leave(name) | RingChange::Remove { name, .. } => self.place(name),
-            RingChange::Join { .. } | RingChange::Abort => None,
-        };
-        let change = match (change, subject) {
-            (
-                RingChange::Join {
-                    name,
-                    zone,
-                    weight,
-                    replace,
-                    poses_as,
-                    founded,
-                },
-                _,
-            ) => {
-                let dead = replace.as_deref().and_then(|name| self.place(name));
-                dead.into_iter().for_each(|place| self.write_off(place));
-                let entrance = Entrance {
-                    zone: zone.clone(),
-                    weight: *weight,
-                    replace: dead.map(|place| cluster.name(place)),
-                    founds: *founded,
-                    poses_as: poses_as.as_deref().and_then(|name| self.place(name)),
+        let via = via.and_then(|name| self.resolve(name));
+        let change = match change {
+            RingChange::Join(joiner) => return self.join(line, joiner, via, expected).await,
+            RingChange::Leave(name) => {
+                let Some(id) = self.resolve(name) else {
+                    return Ok(());
                 };
-                let seed = via.or_else(|| self.any_node()).filter(|_| *founded);
-                let place = cluster.add(
-                    name.clone(),
-                    entrance,
-                    if *founded {
-                        Standing::Foreign
-                    } else {
-                        Standing::Uncertain
-                    },
-                );
-                cluster.machine(place).may_exit = poses_as.is_some();
-                cluster.start(place);
-                self.note(line, vec![place]);
-                let Some(seed) = seed else { return Ok(()) };
-                sleep(Duration::from_millis(500)).await;
-                via = Some(place);
-                Change::Join {
-                    seed: cluster.host(seed),
-                }
-            }
-            (RingChange::Leave(_), Some(place)) => {
-                let mut machine = cluster.machine(place);
-                (machine.standing, machine.may_exit) =
-                    (machine.standing.max(Standing::Uncertain), true);
+                self.cluster.machine(id).expect_to_leave();
+                self.record_step(line, vec![id]);
                 Change::Leave {
-                    name: machine.name.clone(),
+                    name: self.cluster.name(id),
                 }
             }
-            (RingChange::Remove { force, .. }, Some(place)) => {
-                self.write_off(place);
+            RingChange::Remove { name, force } => {
+                let Some(id) = self.resolve(name) else {
+                    return Ok(());
+                };
+                self.write_off(id);
+                self.record_step(line, vec![id]);
                 Change::Remove {
-                    name: cluster.name(place),
+                    name: self.cluster.name(id),
                     force: *force,
                 }
             }
-            (RingChange::Abort, _) => {
-                cluster.note_abort();
+            RingChange::Abort => {
+                self.cluster.record_abort();
+                self.record_step(line, Vec::new());
                 Change::Abort
             }
-            (_, None) => return Ok(()),
         };
-        if !matches!(change, Change::Join { .. }) {
-            self.note(line, Vec::from_iter(subject));
+        let via = via.or_else(|| self.any_node());
+        self.request_change(change, via, expected).await
+    }
+
+    /// Starts a new node. It joins by itself, unless it founds a cluster: then it is told to join.
+    async fn join(
+        &mut self,
+        line: &Line,
+        joiner: &Joiner,
+        via: Option<MachineId>,
+        expected: &ExpectedOutcome,
+    ) -> Verdict {
+        let replaced = joiner
+            .replace
+            .as_deref()
+            .and_then(|name| self.resolve(name));
+        if let Some(replaced) = replaced {
+            self.write_off(replaced);
         }
-        let process = via
-            .or_else(|| self.any_node())
-            .and_then(|place| cluster.process(place));
-        let request = async move {
-            process?
-                .ask(
-                    Request::Change {
-                        change,
-                        dry_run: false,
-                    },
-                    CHANGE_TIMEOUT,
-                )
-                .await
-                .ok()
+        let options = NodeOptions {
+            zone: joiner.zone.clone(),
+            weight: joiner.weight,
+            replace: replaced.map(|id| self.cluster.name(id)),
+            founds: joiner.founded,
+            poses_as: joiner
+                .poses_as
+                .as_deref()
+                .and_then(|name| self.resolve(name)),
         };
-        let Wanted::OneOf(wanted) = wanted else {
-            self.background.spawn(async move { _ = request.await });
+        let seed = via.or_else(|| self.any_node());
+
+        let membership = if joiner.founded {
+            Membership::Foreign
+        } else {
+            Membership::Uncertain
+        };
+        let id = self.cluster.add(joiner.name.clone(), options, membership);
+        self.cluster.machine(id).may_exit = joiner.poses_as.is_some();
+        self.cluster.start(id);
+        self.record_step(line, vec![id]);
+
+        let Some(seed) = seed.filter(|_| joiner.founded) else {
             return Ok(());
         };
-        match request.await {
-            Some(Ok(_)) => compare(wanted, &["ok".into()], "the change went ahead"),
-            Some(Err(error)) => compare(wanted, &error_words(&error), &error.detail),
-            None => compare(
-                wanted,
-                &["error".into(), "unknown".into()],
-                "there was no answer",
-            ),
+        // Time to found its own cluster.
+        sleep(Duration::from_millis(500)).await;
+        let seed = self.cluster.host(seed);
+        self.request_change(Change::Join { seed }, Some(id), expected)
+            .await
+    }
+
+    async fn request_change(
+        &mut self,
+        change: Change,
+        via: Option<MachineId>,
+        expected: &ExpectedOutcome,
+    ) -> Verdict {
+        let process = via.and_then(|id| self.cluster.process(id));
+        let request = Request::Change {
+            change,
+            dry_run: false,
+        };
+        let answer = async move { process?.ask(request, CHANGE_TIMEOUT).await.ok() };
+        if expected.is_background() {
+            self.background.spawn(async move { _ = answer.await });
+            return Ok(());
+        }
+        match answer.await {
+            Some(Ok(_)) => expected.check(&["ok".into()], "the change went ahead"),
+            Some(Err(error)) => expected.check(&error_words(&error), &error.detail),
+            None => expected.check(&["error".into(), "unknown".into()], "there was no answer"),
         }
     }
 
     /// Waits until every node has the same settled ring, of just the machines that are in service.
-    /// Like an operator, it removes those that were given up, are still listed, and are not being replaced.
+    /// Meanwhile it removes the members that were written off, as an operator would.
     pub(super) async fn settle(&mut self) -> Verdict {
         while self.background.join_next().await.is_some() {}
-        let vigil = Vigil::new(PATIENCE);
+
+        let poller = Poller::new(PATIENCE);
         loop {
-            let in_service: BTreeSet<_> = self
-                .in_service()
-                .into_iter()
-                .map(|place| self.cluster.name(place))
-                .collect();
-            let document = self.cluster.settled_document();
-            let may_yet_leave = vigil.start.elapsed() < ABANDONED
-                && !self
-                    .cluster
-                    .places(|machine| machine.is_in_service() && machine.may_exit)
-                    .is_empty();
-            if !may_yet_leave
-                && document.is_some_and(|document| {
-                    BTreeSet::from_iter(document.members.clone()) == in_service
-                })
-            {
-                self.cluster.note_settled();
+            // A `leave` that seemed to fail may have been accepted, and may still be finished.
+            let leavers = self
+                .cluster
+                .machines_where(|machine| machine.is_in_service() && machine.may_exit);
+            let may_yet_leave = !leavers.is_empty() && poller.elapsed() < ABANDONED_CHANGE_TIMEOUT;
+            if !may_yet_leave && self.is_settled() {
+                self.cluster.record_settled();
                 return self.check_placement().await;
             }
+
             self.remove_written_off().await;
-            if let Err(violation) = vigil
-                .wait(Promise::NoMaster.broken("the ring has not settled"))
-                .await
-            {
-                return Err(self.with_statuses(violation).await);
-            }
+            let violation = Promise::NoMaster.broken("the ring has not settled");
+            self.wait_or_diagnose(&poller, violation).await?;
         }
     }
 
-    pub(super) async fn status(&self, place: Place) -> Option<ClusterStatus> {
-        if let Response::Status(status) = self.query(place, Request::Status).await? {
-            Some(status)
-        } else {
-            None
+    fn is_settled(&self) -> bool {
+        let Some(config) = self.cluster.settled_config() else {
+            return false;
+        };
+        let in_service = self
+            .in_service()
+            .into_iter()
+            .map(|id| self.cluster.name(id));
+        BTreeSet::from_iter(in_service) == BTreeSet::from_iter(config.members.clone())
+    }
+
+    /// Crashes a machine for good.
+    fn write_off(&self, id: MachineId) {
+        let was_in_service = self.cluster.machine(id).is_in_service();
+        self.cluster.machine(id).membership = Membership::WrittenOff;
+        if was_in_service {
+            self.record_loss(id);
         }
+        self.cluster.crash(id);
     }
 
-    /// Adds what each node says that it waits for.
-    pub(super) async fn with_statuses(&self, mut violation: Violation) -> Violation {
-        for place in self.in_service() {
-            let says = self
-                .status(place)
-                .await
-                .map_or("no answer".into(), |status| {
-                    format!(
-                        "epoch {}, round {}. {}",
-                        status.epoch,
-                        status.round,
-                        status.waiting.join(". ")
-                    )
-                });
-            violation.detail += &format!("\n  {}: {says}", self.cluster.name(place));
-        }
-        violation
-    }
-
-    pub(super) fn in_service(&self) -> Vec<Place> {
-        self.cluster.places(Machine::is_in_service)
-    }
-
-    fn write_off(&self, place: Place) {
-        if std::mem::replace(
-            &mut self.cluster.machine(place).standing,
-            Standing::WrittenOff,
-        ) != Standing::WrittenOff
-        {
-            self.lose(place);
-        }
-        self.cluster.crash(place);
-    }
-
+    /// Asks for the removal of each member that was written off, and that no joiner replaces.
     async fn remove_written_off(&self) {
         let Some(via) = self.any_node() else { return };
-        let Some(document) = self.cluster.disk(via).document() else {
+        let Some(config) = self.cluster.disk(via).config() else {
             return;
         };
-        let listed = |machine: &Machine| {
-            machine.standing == Standing::WrittenOff && document.staying.contains(&machine.name)
-        };
-        for name in self
-            .cluster
-            .places(listed)
-            .into_iter()
-            .map(|place| self.cluster.name(place))
-        {
+        let is_still_listed =
+            |machine: &Machine| !machine.is_in_service() && config.staying.contains(&machine.name);
+        for id in self.cluster.machines_where(is_still_listed) {
+            let name = self.cluster.name(id);
             let replaces_it = |machine: &Machine| {
-                machine.is_in_service() && machine.entrance.replace.as_ref() == Some(&name)
+                machine.is_in_service() && machine.options.replace.as_ref() == Some(&name)
             };
-            if self.cluster.places(replaces_it).is_empty() {
+            if self.cluster.machines_where(replaces_it).is_empty() {
                 let change = Change::Remove { name, force: false };
                 self.query(
                     via,
@@ -270,35 +238,31 @@ impl Player {
         let Some(Response::Topology(topology)) = self.query(via, Request::Topology).await else {
             return Ok(());
         };
-        let zone_of = |place: Place| self.cluster.machine(place).entrance.zone.clone();
-        let zones: Option<BTreeSet<_>> = members.iter().map(|&place| zone_of(place)).collect();
-        let homes = members.len().min(self.cluster.shape.replicas.into());
-        let place_of = |address: &String| {
+
+        let n = members.len().min(self.cluster.shape.replicas.into());
+        let zone_of = |&id: &MachineId| self.cluster.machine(id).options.zone.clone();
+        // Zones are checked only if every member has one.
+        let zones: Option<BTreeSet<_>> = members.iter().map(zone_of).collect();
+        let min_zones = zones.map_or(0, |zones| zones.len().min(n));
+
+        let machine_at = |address: &String| {
             members
                 .iter()
                 .copied()
-                .find(|&place| self.cluster.had_address(place, address))
+                .find(|&id| self.cluster.had_address(id, address))
         };
-        let places: Vec<_> = topology.addresses.iter().map(place_of).collect();
-        for (partition, preference) in topology.preference.iter().enumerate() {
-            let nodes: BTreeSet<_> = preference
+        let machines: Vec<_> = topology.addresses.iter().map(machine_at).collect();
+        for (partition, preference_list) in topology.preference.iter().enumerate() {
+            let replicas: BTreeSet<_> = preference_list
                 .iter()
-                .take(homes)
-                .filter_map(|&index| *places.get(usize::from(index))?)
+                .take(n)
+                .filter_map(|&index| *machines.get(usize::from(index))?)
                 .collect();
-            let spread = nodes
-                .iter()
-                .map(|&place| zone_of(place))
-                .collect::<BTreeSet<_>>()
-                .len();
-            if nodes.len() != homes
-                || zones
-                    .as_ref()
-                    .is_some_and(|zones| spread < zones.len().min(homes))
-            {
+            let zones_used = BTreeSet::from_iter(replicas.iter().map(zone_of)).len();
+            if replicas.len() != n || zones_used < min_zones {
                 let detail = format!(
-                    "partition {partition} is on {} nodes in {spread} zones",
-                    nodes.len()
+                    "partition {partition} is on {} nodes in {zones_used} zones",
+                    replicas.len()
                 );
                 return Err(Promise::Stored.broken(detail));
             }

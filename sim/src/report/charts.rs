@@ -1,28 +1,33 @@
-//! Three drawings over one axis of virtual time.
+//! The report's three charts, over one axis of virtual time: the nodes' health, the share of
+//! requests that succeeded, and their latency.
 
 use std::fmt::Write;
 use std::time::Duration;
 
-use super::escape;
+use super::markup::{Rect, bar, escape, legend};
 use crate::history::Op;
 use crate::run::Run;
-use crate::world::{Condition, Event};
+use crate::world::{Event, Health, MachineId};
 
 const WIDTH: f64 = 1100.0;
+/// The margins around each chart.
 const LEFT: f64 = 70.0;
 const RIGHT: f64 = 20.0;
 const TOP: f64 = 10.0;
+/// The height of one machine's lane.
 const LANE: f64 = 32.0;
+/// The height of the other two charts.
 const PLOT: f64 = 120.0;
+/// Requests are grouped into this many equal slices of time.
 const BUCKETS: usize = 100;
 
-/// Each condition's style and words.
-const CONDITIONS: [(Condition, &str, &str); 5] = [
-    (Condition::Up, "up", "up"),
-    (Condition::BadDisk, "disk", "bad disk"),
-    (Condition::CutOff, "cut", "links cut"),
-    (Condition::Paused, "paused", "paused"),
-    (Condition::Down, "down", "down"),
+/// The CSS class and the words for each state of health.
+const HEALTH_STYLES: [(Health, &str, &str); 5] = [
+    (Health::Up, "up", "up"),
+    (Health::BadDisk, "disk", "bad disk"),
+    (Health::CutOff, "cut", "links cut"),
+    (Health::Paused, "paused", "paused"),
+    (Health::Down, "down", "down"),
 ];
 
 pub fn all(run: &Run) -> String {
@@ -44,12 +49,15 @@ pub fn all(run: &Run) -> String {
     };
     let mut buckets = vec![Vec::new(); BUCKETS];
     for op in run.history.ops.iter().filter(|op| !op.is_pending()) {
-        buckets[(op.began.time.as_secs_f64() / axis.seconds * BUCKETS as f64) as usize].push(op);
+        let fraction = op.began.time.as_secs_f64() / axis.seconds;
+        buckets[(fraction * BUCKETS as f64) as usize].push(op);
     }
-    let conditions = CONDITIONS.iter().map(|&(_, class, words)| (class, words));
+    let healths = HEALTH_STYLES
+        .iter()
+        .map(|&(_, class, words)| (class, words));
     format!(
         "<h2>Nodes</h2>{}{}<h2>Requests, by when they began</h2>{}{}<h2>Latency of those that succeeded</h2>{}{}",
-        legend(conditions.chain([("change", "ring change"), ("step", "step (point at it)")])),
+        legend(healths.chain([("change", "ring change"), ("step", "step (point at it)")])),
         lanes(run, &axis),
         legend([("ok", "succeeded"), ("failed", "failed or unknown")]),
         success(&buckets, &axis),
@@ -67,7 +75,7 @@ impl Axis {
         LEFT + (WIDTH - LEFT - RIGHT) * (time.as_secs_f64() / self.seconds).min(1.0)
     }
 
-    /// Puts the body on a grid, with the labels at the left.
+    /// Draws a chart's body on a grid. Each label is a height and the text to the left of it.
     fn frame(
         &self,
         height: f64,
@@ -83,10 +91,8 @@ impl Axis {
             .find(|step| self.seconds / step <= 14.0)
             .unwrap_or(self.seconds);
         for seconds in (0..=(self.seconds / step) as u32).map(|tick| f64::from(tick) * step) {
-            let (x, seconds) = (
-                self.x(Duration::from_secs_f64(seconds)),
-                (seconds * 100.0).round() / 100.0,
-            );
+            let x = self.x(Duration::from_secs_f64(seconds));
+            let seconds = (seconds * 100.0).round() / 100.0;
             let _ = write!(svg, "<path class=grid d='M{x:.1} {TOP}V{bottom}'/>");
             let _ = write!(
                 svg,
@@ -112,76 +118,109 @@ impl Axis {
     }
 }
 
+/// One lane for each machine, and a last one for the steps that were aimed at none.
 fn lanes(run: &Run, axis: &Axis) -> String {
-    let top = |lane: usize| TOP + LANE * lane as f64;
-    let mut body = String::new();
-    for place in 0..run.names.len() {
-        let (mut conditions, mut epochs) = (Vec::new(), Vec::new());
-        for (time, event) in &run.notes.events {
-            match *event {
-                Event::Became(at, condition) if at == place => {
-                    conditions.push((axis.x(*time), condition))
-                }
-                Event::Adopted {
-                    place: at,
-                    epoch,
-                    changing,
-                } if at == place => epochs.push((axis.x(*time), (epoch, changing))),
-                _ => {}
-            }
+    let cluster_lane = run.names.len();
+    let mut body: String = (0..cluster_lane)
+        .map(|id| machine_lane(run, axis, id))
+        .collect();
+
+    for (time, text, targets) in run.notes.steps() {
+        let x = axis.x(time);
+        if targets.is_empty() {
+            body += &step_arrow(x, lane_top(cluster_lane) + 20.0, text);
         }
-        for (from, to, condition) in spans(&conditions) {
-            if let Some((_, class, words)) = CONDITIONS.iter().find(|known| known.0 == condition) {
-                body += &bar(class, (from, top(place) + 10.0), (to - from, 13.0), words);
-            }
-        }
-        // A node that has left keeps its last document, but no longer takes part in any change.
-        let gone = conditions
-            .last()
-            .filter(|last| last.1 == Condition::Gone)
-            .map_or(WIDTH, |last| last.0);
-        for (from, to, (epoch, _)) in spans(&epochs).filter(|(.., (_, changing))| *changing) {
-            body += &bar(
-                "change",
-                (from, top(place) + 24.0),
-                (to.min(gone) - from, 4.0),
-                &format!("epoch {epoch}"),
-            );
+        for &id in targets {
+            body += &step_arrow(x, lane_top(id) + 10.0, text);
         }
     }
-    for (time, text, at) in run.notes.steps() {
-        let (x, everyone) = (axis.x(time), [run.names.len()]);
-        for &lane in if at.is_empty() { &everyone } else { at } {
-            let y = top(lane) + if at.is_empty() { 12.0 } else { 2.0 };
-            let _ = write!(
-                body,
-                "<path class=step d='M{x:.1} {}l-5 -8h10z'><title>{}</title></path>",
-                y + 8.0,
-                escape(text)
-            );
-        }
-    }
+
     let names = run.names.iter().cloned().chain(["cluster".into()]);
-    axis.frame(
-        LANE * (run.names.len() + 1) as f64,
-        names
-            .enumerate()
-            .map(|(lane, name)| (top(lane) + 16.5, name)),
-        &body,
-    )
+    let labels = names
+        .enumerate()
+        .map(|(lane, name)| (lane_top(lane) + 16.5, name));
+    axis.frame(LANE * (cluster_lane + 1) as f64, labels, &body)
 }
 
+/// A machine's health over time, and below it the ring changes that it took part in.
+fn machine_lane(run: &Run, axis: &Axis, machine: MachineId) -> String {
+    let mut healths = Vec::new();
+    let mut configs = Vec::new();
+    for (time, event) in &run.notes.events {
+        match *event {
+            Event::Became(id, health) if id == machine => healths.push((axis.x(*time), health)),
+            Event::Adopted {
+                id,
+                epoch,
+                changing,
+            } if id == machine => configs.push((axis.x(*time), changing.then_some(epoch))),
+            _ => {}
+        }
+    }
+
+    let top = lane_top(machine);
+    let mut body = String::new();
+    for (from, to, health) in spans(&healths) {
+        if let Some((_, class, words)) = HEALTH_STYLES.iter().find(|(styled, ..)| *styled == health)
+        {
+            let rect = Rect {
+                x: from,
+                y: top + 10.0,
+                width: to - from,
+                height: 13.0,
+            };
+            body += &bar(class, rect, words);
+        }
+    }
+
+    // A node that has left keeps its last cluster config, but no longer takes part in any change.
+    let gone_at = match healths.last() {
+        Some(&(x, Health::Gone)) => x,
+        _ => WIDTH,
+    };
+    for (from, to, changing_in) in spans(&configs) {
+        if let Some(epoch) = changing_in {
+            let rect = Rect {
+                x: from,
+                y: top + 24.0,
+                width: to.min(gone_at) - from,
+                height: 4.0,
+            };
+            body += &bar("change", rect, &format!("epoch {epoch}"));
+        }
+    }
+    body
+}
+
+fn lane_top(lane: usize) -> f64 {
+    TOP + LANE * lane as f64
+}
+
+/// A triangle that points down at `(x, y)`, with the step's text as its tooltip.
+fn step_arrow(x: f64, y: f64, text: &str) -> String {
+    let text = escape(text);
+    format!("<path class=step d='M{x:.1} {y}l-5 -8h10z'><title>{text}</title></path>")
+}
+
+/// The share of each bucket's requests that succeeded.
 fn success(buckets: &[Vec<&Op>], axis: &Axis) -> String {
     let mut body = String::new();
     for (x, width, ops) in columns(buckets) {
         let succeeded = ops.iter().filter(|op| op.succeeded()).count();
-        let (failed, words) = (
-            PLOT - PLOT * succeeded as f64 / ops.len() as f64,
-            format!("{succeeded} of {} succeeded", ops.len()),
-        );
+        let failed = PLOT - PLOT * succeeded as f64 / ops.len() as f64;
+        let words = format!("{succeeded} of {} succeeded", ops.len());
         for (class, y, height) in [("failed", TOP, failed), ("ok", TOP + failed, PLOT - failed)] {
             if height > 0.0 {
-                body += &bar(class, (x, y), (width, height), &words);
+                body += &bar(
+                    class,
+                    Rect {
+                        x,
+                        y,
+                        width,
+                        height,
+                    },
+                    &words,
+                );
             }
         }
     }
@@ -197,7 +236,7 @@ fn success(buckets: &[Vec<&Op>], axis: &Axis) -> String {
     )
 }
 
-/// The scale is logarithmic, from 1 ms to 10 s.
+/// The median and the slowest latency in each bucket, on a logarithmic scale from 1 ms to 10 s.
 fn latency(buckets: &[Vec<&Op>], axis: &Axis) -> String {
     let y = |millis: u128| TOP + PLOT * (1.0 - (millis.clamp(1, 10_000) as f64).log10() / 4.0);
     let mut body = String::new();
@@ -212,14 +251,15 @@ fn latency(buckets: &[Vec<&Op>], axis: &Axis) -> String {
             ("slowest", millis.last()),
             ("median", millis.get(millis.len() / 2)),
         ] {
-            body.extend(millis.map(|&millis| {
-                bar(
-                    class,
-                    (x, y(millis) - 1.5),
-                    (width, 3.0),
-                    &format!("{class}: {millis} ms"),
-                )
-            }));
+            if let Some(&millis) = millis {
+                let rect = Rect {
+                    x,
+                    y: y(millis) - 1.5,
+                    width,
+                    height: 3.0,
+                };
+                body += &bar(class, rect, &format!("{class}: {millis} ms"));
+            }
         }
     }
     let labels = [
@@ -246,7 +286,7 @@ fn columns<'a>(buckets: &'a [Vec<&'a Op>]) -> impl Iterator<Item = (f64, f64, &'
         .map(move |(at, ops)| (LEFT + width * at as f64, width - 1.0, ops))
 }
 
-/// Each state lasts until the next begins.
+/// Turns changes of state into the start, end and state of each stretch between them.
 fn spans<T: Copy>(changes: &[(f64, T)]) -> impl Iterator<Item = (f64, f64, T)> {
     let ends = changes
         .iter()
@@ -257,20 +297,4 @@ fn spans<T: Copy>(changes: &[(f64, T)]) -> impl Iterator<Item = (f64, f64, T)> {
         .iter()
         .zip(ends)
         .map(|(&(from, state), to)| (from, to, state))
-}
-
-/// Even what took no time is wide enough to see.
-fn bar(class: &str, (x, y): (f64, f64), (width, height): (f64, f64), words: &str) -> String {
-    format!(
-        "<rect class={class} x={x:.1} y={y:.1} width={:.1} height={height:.1}><title>{words}</title></rect>",
-        width.max(1.5)
-    )
-}
-
-fn legend<'a>(entries: impl IntoIterator<Item = (&'a str, &'a str)>) -> String {
-    let entries: String = entries
-        .into_iter()
-        .map(|(class, words)| format!("<li><i class={class}></i>{words}"))
-        .collect();
-    format!("<ul class=legend>{entries}</ul>")
 }

@@ -1,11 +1,15 @@
 //! A run as one page that needs no script and no other file.
 
 mod charts;
+mod markup;
 
 use std::fmt::Write;
 
+use markup::escape;
+
 use crate::run::Run;
 
+/// The report's HTML.
 pub fn page(run: &Run, title: &str) -> String {
     let title = escape(title);
     let verdict = match run.failure() {
@@ -31,10 +35,4 @@ pub fn page(run: &Run, title: &str) -> String {
         charts::all(run),
         escape(&run.summary()),
     )
-}
-
-fn escape(text: &str) -> String {
-    text.replace('&', "&amp;")
-        .replace('<', "&lt;")
-        .replace('>', "&gt;")
 }

@@ -1,28 +1,43 @@
-//! The language of runs. A user writes a script as a scenario file, and a seed draws one, so whatever
-//! a seed finds can be cut down, saved and played again.
+//! The language of runs. A user writes a script as a scenario file, and a seed draws one. So
+//! whatever a seed finds can be cut down, saved and played again.
+//!
+//! ```text
+//! cluster nodes=3
+//! crash n1
+//! put k v via n2
+//! get k via n3 -> v
+//! ```
+//!
+//! `step` has what a line can say, and docs/simulator.md the words for it. `parse` reads a script:
+//! it has `repeat` expand the loops, `words` take each line apart, and `arguments` read the parts
+//! that name no node.
 
+mod arguments;
 mod parse;
+mod repeat;
 mod step;
 #[cfg(test)]
 mod tests;
 mod words;
 
-use ringkv::internal::Tuning;
-
 pub use step::{
-    Ask, Comparison, Expectation, Fault, Load, Measure, Nodes, RingChange, Settings, Step, Verb,
-    Wanted,
+    Comparison, Expectation, ExpectedOutcome, Fault, Joiner, KeyRole, Load, Measure, Nodes,
+    RingChange, ScriptedRequest, Step, Verb,
 };
 
+use crate::world::ClusterShape;
+
+/// A cluster, and the steps to play on it.
 #[derive(Clone, Debug)]
 pub struct Script {
-    /// The line that gave the shape.
+    /// The text of the `cluster` line.
     pub head: String,
-    pub shape: Shape,
-    /// With every `repeat` written out.
+    pub shape: ClusterShape,
+    /// The steps, with every `repeat` expanded.
     pub lines: Vec<Line>,
 }
 
+/// One step, with its line number and text in the source.
 #[derive(Clone, Debug)]
 pub struct Line {
     pub number: usize,
@@ -30,21 +45,7 @@ pub struct Line {
     pub step: Step,
 }
 
-/// The cluster as it is before the first step. Its nodes are named `n1`, `n2` and so on.
-#[derive(Clone, Debug)]
-pub struct Shape {
-    pub nodes: usize,
-    pub replicas: u8,
-    pub partitions: u32,
-    /// The nodes are dealt into this many zones, `z1` first.
-    pub zones: usize,
-    /// All nodes start alike, with `--bootstrap-expect`. Otherwise `n1` founds and the others join.
-    pub bootstrap: bool,
-    pub tuning: Tuning,
-    /// Decides all that the script leaves to chance.
-    pub seed: u64,
-}
-
+/// A mistake in the text of a script.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("line {line}: {reason}")]
 pub struct ScriptError {
@@ -52,8 +53,15 @@ pub struct ScriptError {
     pub reason: String,
 }
 
+impl ScriptError {
+    /// Turns a reason into an error at this line.
+    fn at(line: usize) -> impl Fn(String) -> Self {
+        move |reason| Self { line, reason }
+    }
+}
+
 impl Script {
-    /// The same steps, with other luck.
+    /// The same steps with another seed, and so with other timings.
     pub fn with_seed(&self, seed: u64) -> Self {
         let words: Vec<_> = self
             .head
@@ -63,7 +71,7 @@ impl Script {
         let head = format!("{} seed={seed}", words.join(" "));
         Self {
             head,
-            shape: Shape {
+            shape: ClusterShape {
                 seed,
                 ..self.shape.clone()
             },

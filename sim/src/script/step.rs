@@ -2,11 +2,13 @@
 
 use std::time::Duration;
 
+use ringkv::NamespaceSettings;
 use ringkv::internal::Mark;
-use ringkv::{NamespaceSettings, Quorum, Ttl};
 
-use crate::deed::{Task, Trade};
-use crate::world::{DiskState, Weather};
+use crate::settings::Settings;
+use crate::typed::Invocation;
+use crate::workload::Workload;
+use crate::world::{DiskState, LinkFaults};
 
 /// Names of nodes, or `all`. They are looked up when the step is played.
 pub type Nodes = Vec<String>;
@@ -16,24 +18,24 @@ pub enum Step {
     Wait(Duration),
     /// Waits until a call of this name is handled, and names its ends `sender` and `receiver`.
     Await(String),
-    /// Gives names to a key's homes, or to the nodes that are not.
+    /// Gives names to a key's replicas, or to the other members.
     Name {
         names: Vec<String>,
         key: String,
-        homes: bool,
+        role: KeyRole,
     },
     Fault(Fault),
     Ring {
         change: RingChange,
         via: Option<String>,
-        wanted: Wanted,
+        expected: ExpectedOutcome,
     },
-    Ask(Ask),
+    Request(ScriptedRequest),
     /// Creates or changes a namespace, or with no settings drops it.
     Namespace {
         name: String,
         settings: Option<NamespaceSettings>,
-        wanted: Wanted,
+        expected: ExpectedOutcome,
     },
     /// Replaces the clients that run in the background.
     Clients(Load),
@@ -47,12 +49,15 @@ pub enum Step {
     Recover {
         except: Nodes,
     },
-    /// Requests must succeed through every sound node, if a majority of each key's homes is sound.
+    /// Requests must succeed through every healthy node, if a majority of each key's replicas is
+    /// healthy.
     Probe,
+    /// Waits until all nodes have the same ring, with no change under way.
     Settle,
+    /// Settles, waits until the replicas of every key agree, and checks what they hold.
     Converge,
-    /// Waits for this many more reaping rounds.
-    Rounds(u64),
+    /// Waits for this many more GC epochs.
+    GcEpochs(u64),
     /// Later expectations count from here.
     Measure,
     Expect(Expectation),
@@ -68,7 +73,7 @@ pub enum Fault {
     Move(Nodes),
     Pause(Nodes),
     Resume(Nodes),
-    /// Cuts between the groups. Nodes that none names form one more.
+    /// Cuts the links between the groups. The nodes that are in none form one more group.
     Partition(Vec<Nodes>),
     Isolate(Nodes),
     Cut {
@@ -78,45 +83,57 @@ pub enum Fault {
     },
     Heal,
     Reset(Nodes),
-    Network(Weather),
+    Network(LinkFaults),
     Disk(Nodes, DiskState),
     /// Sets the wall clock off by this many microseconds.
     Clock(Nodes, i64),
     Snapshot(Nodes),
     Rollback(Nodes),
     Wipe(Nodes),
+    /// Flips a bit in the record of this key, or in any record.
     Corrupt(Nodes, Option<String>),
+}
+
+/// What a node is to some key.
+#[derive(Clone, Copy, Debug)]
+pub enum KeyRole {
+    Replica,
+    /// A member that is not one of the key's replicas.
+    Other,
 }
 
 #[derive(Clone, Debug)]
 pub enum RingChange {
-    Join {
-        name: String,
-        zone: Option<String>,
-        weight: Option<u32>,
-        replace: Option<String>,
-        poses_as: Option<String>,
-        /// It first founds a cluster of its own, and is then told to join.
-        founded: bool,
-    },
+    Join(Joiner),
     Leave(String),
-    Remove {
-        name: String,
-        force: bool,
-    },
+    Remove { name: String, force: bool },
     Abort,
+}
+
+/// A new node.
+#[derive(Clone, Debug)]
+pub struct Joiner {
+    pub name: String,
+    pub zone: Option<String>,
+    pub weight: Option<u32>,
+    /// The node that it replaces, which is crashed for good.
+    pub replace: Option<String>,
+    /// The node whose address it advertises, by mistake.
+    pub poses_as: Option<String>,
+    /// Whether it first founds a cluster of its own, and is then told to join.
+    pub founded: bool,
 }
 
 /// One request of a named client.
 #[derive(Clone, Debug)]
-pub struct Ask {
+pub struct ScriptedRequest {
     pub verb: Verb,
     pub key: String,
     pub via: Option<String>,
-    /// Whose context a write carries, and who keeps the context that comes back.
+    /// The client whose causal context a write carries, and who keeps the context that comes back.
     pub client: Option<String>,
     pub settings: Settings,
-    pub wanted: Wanted,
+    pub expected: ExpectedOutcome,
 }
 
 #[derive(Clone, Debug)]
@@ -128,25 +145,15 @@ pub enum Verb {
     Append(String),
     /// Lists the keys that begin with this one.
     Scan,
-    Do(Task),
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Settings {
-    pub r: Quorum,
-    pub w: Quorum,
-    pub sloppy: bool,
-    pub timeout: Duration,
-    /// Bytes in a value.
-    pub size: usize,
-    pub ttl: Option<Ttl>,
+    Typed(Invocation),
 }
 
 #[derive(Clone, Debug)]
-pub enum Wanted {
+pub enum ExpectedOutcome {
     /// The script goes on without waiting for the answer.
     Background,
-    /// Each is an outcome's word, or the values of a read in sorted order.
+    /// The acceptable outcomes. Each is a word such as `ok`, or the values of a read in sorted
+    /// order.
     OneOf(Vec<String>),
 }
 
@@ -156,22 +163,23 @@ pub struct Load {
     pub clients: usize,
     /// How many keys are hot. Eight times as many are seldom touched.
     pub keys: usize,
+    /// The mean pause between one client's requests.
     pub think: Duration,
     pub settings: Settings,
     pub reads: u32,
-    /// Of writes.
+    /// The share of writes that are deletes.
     pub deletes: u32,
-    /// Of writes: those without a context.
+    /// The share of writes that carry no causal context.
     pub blind: u32,
     pub sloppy: u32,
     /// Requests that draw their own R and W.
     pub mixed: u32,
     /// Requests on the fields of a map.
     pub fields: u32,
-    /// Batches, listings and changes of several fields.
+    /// Requests on several values at once: batches, listings and changes of several fields.
     pub groups: u32,
-    /// Each has clients of its own.
-    pub trades: Vec<Trade>,
+    /// The typed workloads, each of which gets clients of its own.
+    pub workloads: Vec<Workload>,
     pub via: Nodes,
 }
 
@@ -189,6 +197,7 @@ pub enum Expectation {
     Exit(String, String),
 }
 
+/// A figure that a script can put a bound on.
 #[derive(Clone, Debug)]
 pub enum Measure {
     Records,
@@ -209,20 +218,6 @@ pub enum Comparison {
     AtMost,
     Exactly,
     AtLeast,
-}
-
-impl Default for Settings {
-    fn default() -> Self {
-        let (r, w) = (Quorum::Majority, Quorum::Majority);
-        Self {
-            r,
-            w,
-            sloppy: false,
-            timeout: Duration::from_secs(5),
-            size: 0,
-            ttl: None,
-        }
-    }
 }
 
 impl Comparison {

@@ -22,8 +22,11 @@ fn a_mistake_is_reported_with_its_line() {
         ("repeat 2", "this `repeat` has no `end`"),
         ("end", "`end` has no `repeat`"),
     ] {
-        let told = mistake(&format!("cluster nodes=3\n\n# A comment.\n{line}\nheal\n"));
-        assert!(told.starts_with(&format!("line 4: {reason}")), "{told}");
+        let message = mistake(&format!("cluster nodes=3\n\n# A comment.\n{line}\nheal\n"));
+        assert!(
+            message.starts_with(&format!("line 4: {reason}")),
+            "{message}"
+        );
     }
     assert!(mistake("").starts_with("line 1: a scenario begins with"));
     assert!(
@@ -51,4 +54,17 @@ fn every_drawn_script_is_well_formed() {
             .parse::<Script>()
             .unwrap_or_else(|error| panic!("{error} in\n{source}"));
     }
+}
+
+#[test]
+fn an_alias_gives_the_same_step() {
+    let step = |line: &str| {
+        let script: Script = format!("cluster\n{line}").parse().unwrap();
+        format!("{:?}", script.lines[0].step)
+    };
+    assert_eq!(
+        step("expect mark SetAside = 1"),
+        step("expect mark Quarantined = 1")
+    );
+    assert_eq!(step("name a = homes k"), step("name a = replicas k"));
 }

@@ -10,6 +10,7 @@ const LONGEST_TIME: Duration = Duration::from_secs(24 * 60 * 60);
 /// A value, or what is wrong with the line.
 pub type Parsed<T> = Result<T, String>;
 
+/// The words of a line that have not been taken yet.
 pub struct Words<'a>(Vec<&'a str>);
 
 impl<'a> Words<'a> {
@@ -17,10 +18,12 @@ impl<'a> Words<'a> {
         Self(line.split_whitespace().collect())
     }
 
+    /// Takes the first word. `what` names it in the error if there is none.
     pub fn next(&mut self, what: &str) -> Parsed<&'a str> {
         self.optional().ok_or_else(|| format!("{what} is missing"))
     }
 
+    /// Takes the first word, if there is one.
     pub fn optional(&mut self) -> Option<&'a str> {
         (!self.0.is_empty()).then(|| self.0.remove(0))
     }
@@ -73,6 +76,7 @@ impl<'a> Words<'a> {
             .map_err(|reason| format!("{name}: {reason}"))
     }
 
+    /// Fails if any word is left.
     pub fn finish(self) -> Parsed<()> {
         self.0
             .first()
@@ -84,6 +88,7 @@ impl<'a> Words<'a> {
     }
 }
 
+/// A parser of the numbers in this range.
 pub fn number<T: FromStr + PartialOrd + Display>(
     range: RangeInclusive<T>,
 ) -> impl Fn(&str) -> Parsed<T> {

@@ -12,16 +12,17 @@ use ringkv::internal::{
     inspect, inspect_config,
 };
 
-use super::{Journal, Place, Tag};
-use crate::dice::Dice;
+use super::{Journal, MachineId, Tag};
+use crate::rng::Rng;
 
+/// The fault that a disk has at present.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum DiskState {
     #[default]
     Sound,
     /// Commits take up to 400 ms.
     Slow,
-    /// Each entry of a commit takes 5 ms.
+    /// Each entry of a commit takes 5 ms, which limits the disk to 200 writes a second.
     Narrow,
     /// Half of the commits fail, and some reads.
     Failing,
@@ -33,25 +34,25 @@ pub enum DiskState {
 pub struct VirtualDisk(Arc<Inner>);
 
 struct Inner {
-    place: Place,
+    id: MachineId,
     journal: Arc<Journal>,
-    dice: Dice,
+    rng: Rng,
     /// Holds exactly what would survive a power cut.
     durable: MemoryDisk,
     state: Mutex<DiskState>,
-    document: Mutex<Option<Arc<StoredConfig>>>,
+    /// The cluster config that was last committed.
+    config: Mutex<Option<Arc<StoredConfig>>>,
 }
 
 impl VirtualDisk {
-    pub fn new(place: Place, journal: Arc<Journal>, dice: Dice) -> Self {
-        let (durable, state, document) = Default::default();
+    pub fn new(id: MachineId, journal: Arc<Journal>, rng: Rng) -> Self {
         Self(Arc::new(Inner {
-            place,
+            id,
             journal,
-            dice,
-            durable,
-            state,
-            document,
+            rng,
+            durable: MemoryDisk::default(),
+            state: Mutex::default(),
+            config: Mutex::default(),
         }))
     }
 
@@ -63,15 +64,16 @@ impl VirtualDisk {
         *self.0.state.lock() = state;
     }
 
-    /// The records in use.
+    /// The records that the node uses, without those that are damaged or quarantined.
     pub fn records(&self) -> Vec<StoredRecord> {
         inspect(&self.0.durable)
     }
 
-    pub fn document(&self) -> Option<Arc<StoredConfig>> {
-        self.0.document.lock().clone()
+    pub fn config(&self) -> Option<Arc<StoredConfig>> {
+        self.0.config.lock().clone()
     }
 
+    /// A copy of the whole disk, for [`Self::restore`].
     pub fn image(&self) -> Vec<Write> {
         let mut image = Vec::new();
         let everything = (Bound::Unbounded, Bound::Unbounded);
@@ -91,7 +93,7 @@ impl VirtualDisk {
 
     /// Replaces everything. An empty image wipes the disk.
     pub fn restore(&self, image: &[Write]) {
-        *self.0.document.lock() = None;
+        *self.0.config.lock() = None;
         let erased = self.image().into_iter().map(|(key, _)| (key, None));
         self.apply(erased.chain(image.iter().cloned()).collect());
     }
@@ -99,50 +101,51 @@ impl VirtualDisk {
     /// Flips a bit in the key's record, or in any record. Tells whether there was one.
     pub fn corrupt(&self, key: Option<&str>) -> bool {
         let mut records = self.image();
-        // The entries of an index are empty.
+        // Records are stored under `d`. So are the entries of an index, which are empty.
         records.retain(|(stored, value)| {
             stored.starts_with(b"d")
                 && stored.ends_with(key.unwrap_or("").as_bytes())
                 && value.as_ref().is_some_and(|value| !value.is_empty())
         });
-        let Some((key, Some(value))) = self.0.dice.pick(&records) else {
+        let Some((key, Some(value))) = self.0.rng.pick(&records) else {
             return false;
         };
         let mut damaged = value.to_vec();
-        damaged[self.0.dice.between(0..=value.len() - 1)] ^= 1 << self.0.dice.between(0..=7);
-        drop(
-            self.0
-                .durable
-                .commit(Arc::new([(key, Some(damaged.into()))])),
-        );
+        let bit = self.0.rng.between(0..=7);
+        let byte = self.0.rng.between(0..=value.len() - 1);
+        damaged[byte] ^= 1 << bit;
+        let batch = Arc::new([(key, Some(damaged.into()))]);
+        drop(self.0.durable.commit(batch));
         true
     }
 
+    /// Makes a batch durable, and tells the journal of the values and cluster configs in it.
     fn apply(&self, batch: Arc<[Write]>) {
-        let Inner { place, journal, .. } = &*self.0;
+        let Inner { id, journal, .. } = &*self.0;
         for (key, value) in batch.iter() {
             let value = value.as_deref().unwrap_or_default();
-            journal.trace(*place, *place, key);
-            journal.trace(*place, *place, value);
+            journal.trace(*id, *id, key);
+            journal.trace(*id, *id, value);
             for tag in Tag::find_all(value) {
                 journal
-                    .notes()
+                    .observations()
                     .copies
                     .entry(tag)
                     .or_default()
-                    .insert(*place);
+                    .insert(*id);
             }
-            if let Some(document) = inspect_config(key, value) {
-                journal.adopted(*place, &document);
-                *self.0.document.lock() = Some(Arc::new(document));
+            if let Some(config) = inspect_config(key, value) {
+                journal.adopted(*id, &config);
+                *self.0.config.lock() = Some(Arc::new(config));
             }
         }
         // Memory applies a batch at once, and its future has nothing left to do.
         drop(self.0.durable.commit(batch));
     }
 
+    /// Fails `percent` of all calls while the disk is failing.
     fn may_fail(&self, percent: u32) -> Result<(), DiskError> {
-        if self.state() == DiskState::Failing && self.0.dice.chance(percent) {
+        if self.state() == DiskState::Failing && self.0.rng.chance(percent) {
             return Err(DiskError::Failed("input/output error".into()));
         }
         Ok(())
@@ -168,20 +171,20 @@ impl Disk for VirtualDisk {
     fn commit(&self, batch: Arc<[Write]>) -> BoxFuture<'static, Result<(), DiskError>> {
         let disk = self.clone();
         Box::pin(async move {
-            let dice = &disk.0.dice;
-            let takes = match disk.state() {
-                DiskState::Slow => dice.millis(20..=400),
+            let rng = &disk.0.rng;
+            let duration = match disk.state() {
+                DiskState::Slow => rng.millis(20..=400),
                 DiskState::Narrow => Duration::from_millis(5 * batch.len() as u64),
-                _ => dice.millis(1..=4),
+                _ => rng.millis(1..=4),
             };
             let outcome = disk.may_fail(50);
             // A commit that fails or is cut short by a crash may have reached the disk all the same.
-            let early = dice.chance(25);
-            if early {
+            let lands_early = rng.chance(25);
+            if lands_early {
                 disk.apply(batch.clone());
             }
-            tokio::time::sleep(takes).await;
-            if !early && outcome.is_ok() {
+            tokio::time::sleep(duration).await;
+            if !lands_early && outcome.is_ok() {
                 disk.apply(batch);
             }
             outcome

@@ -13,7 +13,7 @@ use tracing_subscriber::fmt::format::Writer;
 use tracing_subscriber::fmt::time::FormatTime;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::{Place, Tag};
+use super::{MachineId, Tag};
 use crate::violation::{Promise, Violation};
 
 thread_local! {
@@ -26,68 +26,69 @@ pub struct VirtualTime;
 
 impl FormatTime for VirtualTime {
     fn format_time(&self, writer: &mut Writer) -> fmt::Result {
-        write!(
-            writer,
-            "{:>8.3}s",
-            START
-                .get()
-                .map_or(0.0, |start| start.elapsed().as_secs_f64())
-        )
+        let seconds = START
+            .get()
+            .map_or(0.0, |start| start.elapsed().as_secs_f64());
+        write!(writer, "{seconds:>8.3}s")
     }
 }
 
+/// The record of a run, which all of its machines write to.
 pub struct Journal {
     start: Instant,
-    notes: Mutex<Notes>,
+    observations: Mutex<Observations>,
     failed: CancellationToken,
 }
 
+/// What a [`Journal`] has collected.
 #[derive(Default)]
-pub struct Notes {
+pub struct Observations {
     /// The hash of every message, commit and answer, with its time.
     pub trace: u64,
+    /// How often each rare branch was taken.
     pub marks: BTreeMap<Mark, u64>,
     /// Calls between nodes, by name.
     pub calls: BTreeMap<&'static str, u64>,
-    /// Those of them that were sent for a client's request.
+    /// How many of those calls were sent for a client's request.
     pub request_calls: u64,
     pub events: Vec<(Duration, Event)>,
     /// The machines whose disks have held each value.
-    pub copies: BTreeMap<Tag, BTreeSet<Place>>,
-    /// The first one that was seen while the run went on.
+    pub copies: BTreeMap<Tag, BTreeSet<MachineId>>,
+    /// The first violation that was found while the run went on.
     pub violation: Option<Violation>,
-    documents: BTreeMap<(ClusterId, u64), u64>,
+    /// The hash of the first cluster config that was stored for each cluster and epoch.
+    config_hashes: BTreeMap<(ClusterId, u64), u64>,
 }
 
+/// An entry in the timeline of a run.
 pub enum Event {
     /// A line of the script that did something to the cluster.
-    Step {
-        text: String,
-        at: Vec<Place>,
-    },
-    Became(Place, Condition),
-    /// The machine stored a cluster document.
+    Step { text: String, at: Vec<MachineId> },
+    /// The machine's health changed.
+    Became(MachineId, Health),
+    /// The machine stored a cluster config. `changing` means that a ring change is under way.
     Adopted {
-        place: Place,
+        id: MachineId,
         epoch: u64,
         changing: bool,
     },
 }
 
-/// The worst that is true of a machine.
+/// The worst fault that a machine has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Condition {
+pub enum Health {
     Up,
     BadDisk,
     CutOff,
     Paused,
     Down,
+    /// Written off, or not yet started.
     Gone,
 }
 
-impl Notes {
+impl Observations {
     /// The time and text of each step that did something, and the machines that it was aimed at.
-    pub fn steps(&self) -> impl Iterator<Item = (Duration, &str, &[Place])> {
+    pub fn steps(&self) -> impl Iterator<Item = (Duration, &str, &[MachineId])> {
         self.events.iter().filter_map(|(time, event)| match event {
             Event::Step { text, at } => Some((*time, text.as_str(), at.as_slice())),
             _ => None,
@@ -100,7 +101,7 @@ impl Journal {
         START.set(Some(Instant::now()));
         Self {
             start: Instant::now(),
-            notes: Mutex::default(),
+            observations: Mutex::default(),
             failed: CancellationToken::new(),
         }
     }
@@ -110,54 +111,51 @@ impl Journal {
         self.start.elapsed()
     }
 
-    pub fn notes(&self) -> MutexGuard<'_, Notes> {
-        self.notes.lock()
+    pub fn observations(&self) -> MutexGuard<'_, Observations> {
+        self.observations.lock()
     }
 
-    pub fn trace(&self, from: Place, to: Place, what: &[u8]) {
+    /// Mixes something that happened, with its time and its two ends, into the trace hash.
+    pub fn trace(&self, from: MachineId, to: MachineId, what: &[u8]) {
         let when_and_where =
             (self.now().as_millis() as u64) << 24 ^ (from as u64) << 12 ^ to as u64;
-        let mut notes = self.notes();
-        notes.trace = xxh3_64_with_seed(what, notes.trace ^ when_and_where);
+        let mut observations = self.observations();
+        observations.trace = xxh3_64_with_seed(what, observations.trace ^ when_and_where);
     }
 
     pub fn event(&self, event: Event) {
-        self.notes().events.push((self.now(), event));
+        self.observations().events.push((self.now(), event));
     }
 
-    /// Notes a document that reached a disk. Paxos must never decide two for one epoch.
-    pub fn adopted(&self, place: Place, document: &StoredConfig) {
-        let &StoredConfig {
-            cluster,
-            epoch,
-            hash,
-            settled,
-            ..
-        } = document;
+    /// Records that a cluster config reached a disk. Paxos must never decide two for one epoch.
+    pub fn adopted(&self, id: MachineId, config: &StoredConfig) {
         self.event(Event::Adopted {
-            place,
-            epoch,
-            changing: !settled,
+            id,
+            epoch: config.epoch,
+            changing: !config.settled,
         });
-        if *self
-            .notes()
-            .documents
-            .entry((cluster, epoch))
-            .or_insert(hash)
-            != hash
-        {
-            self.fail(Promise::OneDocument.broken(format!(
-                "two nodes stored different documents for epoch {epoch}"
-            )));
+
+        let first_hash = *self
+            .observations()
+            .config_hashes
+            .entry((config.cluster, config.epoch))
+            .or_insert(config.hash);
+        if first_hash != config.hash {
+            let detail = format!(
+                "two nodes stored different configs for epoch {}",
+                config.epoch
+            );
+            self.fail(Promise::OneConfig.broken(detail));
         }
     }
 
-    /// Ends the run.
+    /// Ends the run with this violation, unless it has one already.
     pub fn fail(&self, violation: Violation) {
-        self.notes().violation.get_or_insert(violation);
+        self.observations().violation.get_or_insert(violation);
         self.failed.cancel();
     }
 
+    /// Waits until [`Self::fail`] is called.
     pub async fn failed(&self) {
         self.failed.cancelled().await;
     }

@@ -7,16 +7,16 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::sleep;
 
-use super::{Journal, Place};
-use crate::dice::Dice;
+use super::{Journal, MachineId};
+use crate::rng::Rng;
 
-/// How long a sender waits before it repeats a lost packet. The wait doubles, up to the second figure.
+/// How long a sender waits before it repeats a lost packet. The wait doubles each time.
 const FIRST_RESEND: Duration = Duration::from_millis(30);
-const LAST_RESEND: Duration = Duration::from_secs(2);
+const LONGEST_RESEND: Duration = Duration::from_secs(2);
 
 /// Faults of every link at once.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Weather {
+pub struct LinkFaults {
     /// Percent of packets that are lost. A datagram is then gone, and a call is late.
     pub loss: u32,
     /// Percent of datagrams and repeatable calls that arrive twice.
@@ -28,76 +28,79 @@ pub struct Weather {
 
 pub struct Links {
     journal: Arc<Journal>,
-    pub(super) dice: Dice,
-    weather: Mutex<Weather>,
+    pub(super) rng: Rng,
+    faults: Mutex<LinkFaults>,
     /// Each direction that is cut: for good, or in every other period of the given length.
-    cuts: Mutex<BTreeMap<(Place, Place), Option<Duration>>>,
+    cuts: Mutex<BTreeMap<(MachineId, MachineId), Option<Duration>>>,
 }
 
 impl Links {
-    pub fn new(journal: Arc<Journal>, dice: Dice) -> Self {
+    pub fn new(journal: Arc<Journal>, rng: Rng) -> Self {
         Self {
             journal,
-            dice,
-            weather: Mutex::default(),
+            rng,
+            faults: Mutex::default(),
             cuts: Mutex::default(),
         }
     }
 
-    pub fn weather(&self) -> Weather {
-        *self.weather.lock()
+    pub fn faults(&self) -> LinkFaults {
+        *self.faults.lock()
     }
 
-    pub fn set_weather(&self, weather: Weather) {
-        *self.weather.lock() = weather;
+    pub fn set_faults(&self, faults: LinkFaults) {
+        *self.faults.lock() = faults;
     }
 
-    pub fn cut(&self, from: Place, to: Place, flapping: Option<Duration>) {
+    /// Cuts one direction of a link: for good, or in every other period of length `flapping`.
+    pub fn cut(&self, from: MachineId, to: MachineId, flapping: Option<Duration>) {
         if from != to {
             self.cuts.lock().insert((from, to), flapping);
         }
     }
 
     /// Mends every link but those of the given machines.
-    pub fn heal_except(&self, places: &[Place]) {
+    pub fn heal_except(&self, ids: &[MachineId]) {
         self.cuts
             .lock()
-            .retain(|(from, to), _| places.contains(from) || places.contains(to));
+            .retain(|(from, to), _| ids.contains(from) || ids.contains(to));
     }
 
     /// How many of the machine's links are cut, counting each direction.
-    pub fn cuts_at(&self, place: Place) -> usize {
+    pub fn cuts_at(&self, id: MachineId) -> usize {
         self.cuts
             .lock()
             .keys()
-            .filter(|&&(from, to)| from == place || to == place)
+            .filter(|&&(from, to)| from == id || to == id)
             .count()
     }
 
     /// How long one packet takes, or `None` if it is lost.
-    pub(super) fn flight(&self, from: Place, to: Place) -> Option<Duration> {
-        let weather = self.weather();
-        if self.is_cut(from, to) || self.dice.chance(weather.loss) {
+    pub(super) fn flight(&self, from: MachineId, to: MachineId) -> Option<Duration> {
+        let faults = self.faults();
+        if self.is_cut(from, to) || self.rng.chance(faults.loss) {
             return None;
         }
-        let held_up = if self.dice.chance(weather.late) {
-            self.dice.up_to(weather.delay)
+        let held_up = if self.rng.chance(faults.late) {
+            self.rng.up_to(faults.delay)
         } else {
             Duration::ZERO
         };
-        Some(self.dice.millis(1..=2) + held_up)
+        Some(self.rng.millis(1..=2) + held_up)
     }
 
-    /// Repeats a packet until it arrives, as QUIC does, and tells whether it did. A packet in flight
-    /// arrives even if the sender has given up or died since.
+    /// Resends a packet until it arrives, as QUIC does, and tells whether it did. The sender gives
+    /// up after `timeout`, or once `keep_trying` is false. A packet in flight arrives even if the
+    /// sender has given up or died since.
     pub(super) async fn carry(
         &self,
-        from: Place,
-        to: Place,
-        patience: Duration,
-        wanted: impl Fn() -> bool,
+        from: MachineId,
+        to: MachineId,
+        timeout: Duration,
+        keep_trying: impl Fn() -> bool,
     ) -> bool {
-        let (mut waited, mut pause) = (Duration::ZERO, FIRST_RESEND);
+        let mut waited = Duration::ZERO;
+        let mut pause = FIRST_RESEND;
         loop {
             if let Some(flight) = self.flight(from, to) {
                 sleep(flight).await;
@@ -105,14 +108,14 @@ impl Links {
             }
             sleep(pause).await;
             waited += pause;
-            pause = LAST_RESEND.min(pause * 2);
-            if waited >= patience || !wanted() {
+            pause = LONGEST_RESEND.min(pause * 2);
+            if waited >= timeout || !keep_trying() {
                 return false;
             }
         }
     }
 
-    pub(super) fn is_cut(&self, from: Place, to: Place) -> bool {
+    pub(super) fn is_cut(&self, from: MachineId, to: MachineId) -> bool {
         let is_off = |period: Duration| {
             (self.journal.now().as_millis() / period.as_millis().max(1)).is_multiple_of(2)
         };

@@ -19,8 +19,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::links::Links;
 use super::process::Process;
-use super::{Journal, Place};
-use crate::dice::Dice;
+use super::{Journal, MachineId};
+use crate::rng::Rng;
 use crate::violation::Promise;
 
 const DIAL_TIMEOUT: Duration = Duration::from_secs(2);
@@ -33,7 +33,7 @@ pub struct VirtualNetwork {
     /// The address that each host name stands for.
     names: Mutex<BTreeMap<String, Arc<str>>>,
     listeners: Mutex<BTreeMap<Arc<str>, Listener>>,
-    connections: Mutex<BTreeMap<(Place, Target), Arc<Connection>>>,
+    connections: Mutex<BTreeMap<(MachineId, Target), Arc<Connection>>>,
     watch: Mutex<Option<Watch>>,
 }
 
@@ -41,24 +41,27 @@ pub struct VirtualNetwork {
 #[derive(Clone)]
 pub struct Endpoint {
     pub network: Arc<VirtualNetwork>,
-    pub place: Place,
+    pub id: MachineId,
     pub address: Arc<str>,
     pub process: Process,
 }
 
+/// A process that accepts connections.
 #[derive(Clone)]
 struct Listener {
-    place: Place,
+    id: MachineId,
     process: Process,
     inbox: Arc<dyn Inbox>,
 }
 
+/// One machine's connection to one target. The first call dials it, and the others wait for that.
 #[derive(Default)]
 struct Connection {
     peer: OnceCell<Result<Peer, NetError>>,
     closed: CancellationToken,
 }
 
+/// The far end of a connection that was dialled with success.
 struct Peer {
     listener: Listener,
     /// The greetings as they were when the connection was made.
@@ -66,21 +69,27 @@ struct Peer {
     callee: Hello,
 }
 
+/// A script's wait for the next call of some name.
 struct Watch {
     call: String,
-    seen: oneshot::Sender<(Place, Place)>,
+    handled: oneshot::Sender<CallEnds>,
+}
+
+/// The two machines of a call.
+pub struct CallEnds {
+    pub sender: MachineId,
+    pub receiver: MachineId,
 }
 
 impl VirtualNetwork {
-    pub fn new(journal: Arc<Journal>, dice: Dice) -> Self {
-        let (names, listeners, connections, watch) = Default::default();
+    pub fn new(journal: Arc<Journal>, rng: Rng) -> Self {
         Self {
-            links: Links::new(journal.clone(), dice),
+            links: Links::new(journal.clone(), rng),
             journal,
-            names,
-            listeners,
-            connections,
-            watch,
+            names: Mutex::default(),
+            listeners: Mutex::default(),
+            connections: Mutex::default(),
+            watch: Mutex::default(),
         }
     }
 
@@ -89,66 +98,61 @@ impl VirtualNetwork {
     }
 
     /// Resolves to the sender and receiver of the next call of this name, as soon as it is handled.
-    pub fn watch_for(&self, call: &str) -> oneshot::Receiver<(Place, Place)> {
-        let (seen, sighting) = oneshot::channel();
+    pub fn watch_for(&self, call: &str) -> oneshot::Receiver<CallEnds> {
+        let (handled, ends) = oneshot::channel();
         *self.watch.lock() = Some(Watch {
             call: call.to_owned(),
-            seen,
+            handled,
         });
-        sighting
+        ends
     }
 
     /// Breaks the machine's connections, in both directions.
-    pub fn reset(&self, place: Place) {
-        self.close(|from, _, peer| {
-            from == place || peer.is_some_and(|peer| peer.listener.place == place)
+    pub fn reset(&self, id: MachineId) {
+        self.close(|from, _, peer| from == id || peer.is_some_and(|peer| peer.listener.id == id));
+    }
+
+    /// Takes a dead process off the network. Its peers are not told.
+    pub fn unplug(&self, id: MachineId) {
+        self.listeners
+            .lock()
+            .retain(|_, listener| listener.id != id);
+        self.close(|from, _, _| from == id);
+    }
+
+    /// Closes the connections that `is_doomed` picks by their caller, their target and, if the dial
+    /// has succeeded, their peer.
+    fn close(&self, is_doomed: impl Fn(MachineId, &Target, Option<&Peer>) -> bool) {
+        let mut connections = self.connections.lock();
+        connections.retain(|(from, target), connection| {
+            let peer = connection.peer.get().and_then(|dial| dial.as_ref().ok());
+            if is_doomed(*from, target, peer) {
+                connection.closed.cancel();
+            }
+            !connection.closed.is_cancelled()
         });
     }
 
-    /// The machine's process is dead. Its peers are not told.
-    pub fn unplug(&self, place: Place) {
-        self.listeners
-            .lock()
-            .retain(|_, listener| listener.place != place);
-        self.close(|from, _, _| from == place);
-    }
-
-    fn close(&self, doomed: impl Fn(Place, &Target, Option<&Peer>) -> bool) {
-        self.connections
-            .lock()
-            .retain(|(from, target), connection| {
-                if doomed(
-                    *from,
-                    target,
-                    connection
-                        .peer
-                        .get()
-                        .and_then(|dialled| dialled.as_ref().ok()),
-                ) {
-                    connection.closed.cancel();
-                }
-                !connection.closed.is_cancelled()
-            });
-    }
-
+    /// Who listens at this address or host name.
     fn listener(&self, address: &str) -> Option<Listener> {
         let names = self.names.lock();
-        self.listeners
-            .lock()
-            .get(names.get(address).map_or(address, |address| address))
-            .cloned()
+        let address = names.get(address).map_or(address, |resolved| resolved);
+        self.listeners.lock().get(address).cloned()
     }
 }
 
 impl Endpoint {
+    /// This process's greeting, or `None` if it does not listen yet.
     fn hello(&self) -> Option<Hello> {
         self.network
             .listener(&self.address)
             .map(|listener| listener.inbox.hello())
     }
 
+    /// Removes a connection whose dial failed, unless another has taken its place.
     fn forget(&self, to: Target, connection: &Arc<Connection>) {
-        let (mut connections, key) = (self.network.connections.lock(), (self.place, to));
+        let mut connections = self.network.connections.lock();
+        let key = (self.id, to);
         if connections
             .get(&key)
             .is_some_and(|current| Arc::ptr_eq(current, connection))
@@ -157,15 +161,16 @@ impl Endpoint {
         }
     }
 
+    /// Tries until a handshake gets through in both directions, between two running processes.
     async fn dial(&self, to: &Target) -> Result<Peer, NetError> {
         let links = &self.network.links;
         loop {
             if let Some(listener) = self.network.listener(&to.address)
                 && links
-                    .carry(self.place, listener.place, DIAL_TIMEOUT, || true)
+                    .carry(self.id, listener.id, DIAL_TIMEOUT, || true)
                     .await
                 && links
-                    .carry(listener.place, self.place, DIAL_TIMEOUT, || true)
+                    .carry(listener.id, self.id, DIAL_TIMEOUT, || true)
                     .await
                 && [&self.process, &listener.process]
                     .iter()
@@ -185,6 +190,7 @@ impl Endpoint {
         }
     }
 
+    /// Carries a call to its target, and the reply back.
     async fn exchange(
         &self,
         connection: &Connection,
@@ -214,26 +220,34 @@ impl Endpoint {
             watch,
             ..
         } = &*self.network;
-        let (name, place) = (call.name(), peer.listener.place);
-        if !links.carry(self.place, place, IDLE_TIMEOUT, is_open).await {
+
+        let name = call.name();
+        let id = peer.listener.id;
+        if !links.carry(self.id, id, IDLE_TIMEOUT, is_open).await {
             return Err(lost());
         }
-        journal.trace(self.place, place, name.as_bytes());
-        if call.is_repeatable() && links.dice.chance(links.weather().duplicate) {
-            drop(peer.handle(call.clone(), links.dice.up_to(links.weather().delay)));
+        journal.trace(self.id, id, name.as_bytes());
+        if call.is_repeatable() && links.rng.chance(links.faults().duplicate) {
+            drop(peer.handle(call.clone(), links.rng.up_to(links.faults().delay)));
         }
+
         let Ok(reply) = peer.handle(call, Duration::ZERO).await else {
-            sleep(links.dice.one_of([Duration::ZERO, IDLE_TIMEOUT])).await;
+            // The peer died. The caller finds out at once, by a reset, or by the idle timeout.
+            sleep(links.rng.one_of([Duration::ZERO, IDLE_TIMEOUT])).await;
             return Err(lost());
         };
         if let Some(watch) = watch
             .lock()
             .take_if(|watch| watch.call.eq_ignore_ascii_case(name))
         {
-            let _ = watch.seen.send((self.place, place));
+            let _ = watch.handled.send(CallEnds {
+                sender: self.id,
+                receiver: id,
+            });
         }
+
         let resends = || is_open() && !peer.listener.process.is_dead();
-        if links.carry(place, self.place, IDLE_TIMEOUT, resends).await {
+        if links.carry(id, self.id, IDLE_TIMEOUT, resends).await {
             Ok(reply)
         } else {
             Err(lost())
@@ -242,8 +256,10 @@ impl Endpoint {
 }
 
 impl Peer {
+    /// Has the peer's process handle the call, after a delay.
     fn handle(&self, call: Call, after: Duration) -> oneshot::Receiver<Reply> {
-        let (inbox, caller) = (self.listener.inbox.clone(), self.caller.clone());
+        let inbox = self.listener.inbox.clone();
+        let caller = self.caller.clone();
         let (reply, replied) = oneshot::channel();
         self.listener.process.run(async move {
             if !after.is_zero() {
@@ -261,7 +277,7 @@ impl Peer {
 impl Network for Endpoint {
     fn listen(&self, inbox: Arc<dyn Inbox>) {
         let listener = Listener {
-            place: self.place,
+            id: self.id,
             process: self.process.clone(),
             inbox,
         };
@@ -275,18 +291,23 @@ impl Network for Endpoint {
         if self.process.is_dead() {
             return Box::pin(std::future::pending());
         }
-        let mut notes = self.network.journal.notes();
-        *notes.calls.entry(call.name()).or_default() += 1;
-        notes.request_calls += u64::from(call.is_request());
-        drop(notes);
+        let mut observations = self.network.journal.observations();
+        *observations.calls.entry(call.name()).or_default() += 1;
+        observations.request_calls += u64::from(call.is_request());
+        drop(observations);
 
         let mut connections = self.network.connections.lock();
-        let connection = connections.entry((self.place, to.clone())).or_default();
+        let connection = connections.entry((self.id, to.clone())).or_default();
         if connection.closed.is_cancelled() {
             *connection = Arc::default();
         }
-        let (endpoint, connection, to, call) =
-            (self.clone(), connection.clone(), to.clone(), call.clone());
+
+        // The exchange is no task of the caller's process, so a call that is on its way arrives even
+        // if the caller crashes.
+        let endpoint = self.clone();
+        let connection = connection.clone();
+        let to = to.clone();
+        let call = call.clone();
         let closed = connection.closed.clone();
         let (outcome, done) = oneshot::channel();
         tokio::spawn(async move {
@@ -322,12 +343,16 @@ impl Network for Endpoint {
         if self.process.is_dead() || ours.admits(&listener.inbox.hello(), to.node).is_err() {
             return;
         }
-        journal.trace(self.place, listener.place, &bytes);
-        for _ in 0..1 + u32::from(links.dice.chance(links.weather().duplicate)) {
-            let Some(flight) = links.flight(self.place, listener.place) else {
+        journal.trace(self.id, listener.id, &bytes);
+
+        let is_duplicated = links.rng.chance(links.faults().duplicate);
+        for _ in 0..1 + u32::from(is_duplicated) {
+            let Some(flight) = links.flight(self.id, listener.id) else {
                 continue;
             };
-            let (inbox, ours, bytes) = (listener.inbox.clone(), ours.clone(), bytes.clone());
+            let inbox = listener.inbox.clone();
+            let ours = ours.clone();
+            let bytes = bytes.clone();
             let arrival = sleep(flight);
             listener.process.run(async move {
                 arrival.await;
@@ -340,10 +365,10 @@ impl Network for Endpoint {
         self.network.close(|from, target, peer| {
             let outgoing =
                 target.node == Some(node) || peer.is_some_and(|peer| peer.callee.node == node);
-            let incoming = peer
-                .is_some_and(|peer| peer.listener.place == self.place && peer.caller.node == node);
-            from == self.place && outgoing
-                || incoming && !self.network.links.is_cut(self.place, from)
+            let incoming =
+                peer.is_some_and(|peer| peer.listener.id == self.id && peer.caller.node == node);
+            // The other end learns that its connection is closed only if a packet can reach it.
+            (from == self.id && outgoing) || (incoming && !self.network.links.is_cut(self.id, from))
         });
     }
 

@@ -14,11 +14,11 @@ use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 
 use super::Journal;
-use crate::dice::Dice;
+use crate::rng::Rng;
 use crate::violation::Promise;
 
 /// The wall clock at the start of every run, in microseconds: the first moment of 2030.
-pub const EPOCH: u64 = 1_893_456_000_000_000;
+pub const START_WALL_TIME: u64 = 1_893_456_000_000_000;
 /// A node that is polled this often while no time passes is spinning.
 const MAX_POLLS_AT_ONCE: u32 = 1 << 20;
 
@@ -27,15 +27,18 @@ thread_local! {
     static PANIC: Cell<Option<String>> = const { Cell::new(None) };
 }
 
+/// The [`Host`] of one simulated node.
 #[derive(Clone)]
 pub struct Process(Arc<Inner>);
 
 /// Why a request has no answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Unanswered {
-    /// Nothing was sent.
+    /// The node was not running, so nothing was sent.
     NotRunning,
+    /// The node crashed during the request.
     Crashed,
+    /// The node was paused during the request, and may yet carry it out.
     Paused,
     /// The node ran all along, and let its own deadline pass.
     Hung,
@@ -44,7 +47,7 @@ pub enum Unanswered {
 struct Inner {
     name: String,
     journal: Arc<Journal>,
-    dice: Dice,
+    rng: Rng,
     /// Microseconds by which the machine's wall clock is off.
     skew: Arc<AtomicI64>,
     bug: Option<Bug>,
@@ -58,13 +61,14 @@ struct State {
     tasks: JoinSet<()>,
     dead: bool,
     /// While paused, the tasks that would have run.
-    held: Option<Vec<Waker>>,
+    paused_tasks: Option<Vec<Waker>>,
     resumed_at: Duration,
     polls: u32,
+    /// The time at the last check for spinning.
     last_progress: Duration,
 }
 
-/// Keeps the message and place of a node's panic for the run's verdict, in place of printing it.
+/// Keeps the message and location of a node's panic for the run's verdict, in place of printing it.
 pub fn capture_panics() {
     static HOOK: Once = Once::new();
     HOOK.call_once(|| {
@@ -83,7 +87,7 @@ impl Process {
     pub fn new(
         name: &str,
         journal: Arc<Journal>,
-        dice: Dice,
+        rng: Rng,
         skew: Arc<AtomicI64>,
         bug: Option<Bug>,
     ) -> Self {
@@ -91,7 +95,7 @@ impl Process {
         Self(Arc::new(Inner {
             name: name.to_owned(),
             journal,
-            dice,
+            rng,
             skew,
             bug,
             span,
@@ -103,6 +107,7 @@ impl Process {
         self.spawn(Box::pin(task));
     }
 
+    /// Records that the node has started, and takes requests.
     pub fn serve(&self, core: Arc<Core>) {
         self.0.state.lock().core = Some(core);
     }
@@ -116,7 +121,7 @@ impl Process {
     pub async fn ask(
         &self,
         request: Request,
-        patience: Duration,
+        timeout: Duration,
     ) -> Result<Result<Response, ringkv::Error>, Unanswered> {
         let core = self.core().ok_or(Unanswered::NotRunning)?;
         let began = self.0.journal.now();
@@ -124,7 +129,7 @@ impl Process {
         self.run(async move {
             let _ = answer.send(core.call(request).await);
         });
-        match tokio::time::timeout(patience, answered).await {
+        match tokio::time::timeout(timeout, answered).await {
             Ok(answer) => answer.map_err(|_| Unanswered::Crashed),
             Err(_) if self.is_dead() => Err(Unanswered::Crashed),
             Err(_) if self.is_paused() || self.0.state.lock().resumed_at > began => {
@@ -134,39 +139,43 @@ impl Process {
         }
     }
 
-    /// Lets the node say goodbye, as it does on a signal.
-    pub async fn drain(&self, patience: Duration) {
+    /// Lets the node shut down cleanly, as it does on a signal.
+    pub async fn drain(&self, timeout: Duration) {
         let Some(core) = self.core() else { return };
         let (done, drained) = oneshot::channel();
         self.run(async move {
             core.drain().await;
             let _ = done.send(());
         });
-        let _ = tokio::time::timeout(patience, drained).await;
+        let _ = tokio::time::timeout(timeout, drained).await;
     }
 
-    /// No task takes another step.
+    /// Drops all tasks, wherever they are.
     pub fn kill(&self) {
-        let remains = std::mem::replace(
-            &mut *self.0.state.lock(),
-            State {
-                dead: true,
-                ..State::default()
-            },
-        );
-        drop(remains);
+        let dead = State {
+            dead: true,
+            ..State::default()
+        };
+        let old_state = std::mem::replace(&mut *self.0.state.lock(), dead);
+        // Only now that the lock is released: a destructor may call back into the process.
+        drop(old_state);
     }
 
+    /// Stops polling the node's tasks, as `SIGSTOP` would.
     pub fn pause(&self) {
-        self.0.state.lock().held.get_or_insert_default();
+        self.0.state.lock().paused_tasks.get_or_insert_default();
     }
 
     pub fn resume(&self) {
         let mut state = self.0.state.lock();
-        if let Some(held) = state.held.take() {
+        if let Some(wakers) = state.paused_tasks.take() {
             state.resumed_at = self.0.journal.now();
-            // A thawed process finds timers and messages due together, in no telling order.
-            self.0.dice.shuffled(held).into_iter().for_each(Waker::wake);
+            // A resumed process finds timers and messages due together, in no particular order.
+            self.0
+                .rng
+                .shuffled(wakers)
+                .into_iter()
+                .for_each(Waker::wake);
         }
     }
 
@@ -175,16 +184,18 @@ impl Process {
     }
 
     pub fn is_paused(&self) -> bool {
-        self.0.state.lock().held.is_some()
+        self.0.state.lock().paused_tasks.is_some()
     }
 
+    /// Polls one of the node's tasks, unless the process is dead or paused. A task that panics or
+    /// spins fails the run.
     fn poll(&self, task: &mut BoxFuture<'static, ()>, cx: &mut Context) -> Poll<()> {
         let mut state = self.0.state.lock();
         if state.dead {
             return Poll::Ready(());
         }
-        if let Some(held) = &mut state.held {
-            held.push(cx.waker().clone());
+        if let Some(wakers) = &mut state.paused_tasks {
+            wakers.push(cx.waker().clone());
             return Poll::Pending;
         }
         state.polls += 1;
@@ -212,14 +223,12 @@ impl Process {
 
 impl Host for Process {
     fn wall(&self) -> WallTime {
-        WallTime(
-            (EPOCH + self.0.journal.now().as_micros() as u64)
-                .saturating_add_signed(self.0.skew.load(Relaxed)),
-        )
+        let true_time = START_WALL_TIME + self.0.journal.now().as_micros() as u64;
+        WallTime(true_time.saturating_add_signed(self.0.skew.load(Relaxed)))
     }
 
     fn random(&self) -> u64 {
-        self.0.dice.word()
+        self.0.rng.word()
     }
 
     fn spawn(&self, mut task: BoxFuture<'static, ()>) {
@@ -227,6 +236,7 @@ impl Host for Process {
         if state.dead {
             return;
         }
+        // Forget the tasks that have finished.
         while state.tasks.try_join_next().is_some() {}
         let process = self.clone();
         state
@@ -236,7 +246,7 @@ impl Host for Process {
 
     fn mark(&self, mark: Mark) {
         tracing::debug!("mark {mark:?}");
-        *self.0.journal.notes().marks.entry(mark).or_default() += 1;
+        *self.0.journal.observations().marks.entry(mark).or_default() += 1;
     }
 
     fn planted(&self, bug: Bug) -> bool {

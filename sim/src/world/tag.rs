@@ -31,7 +31,8 @@ impl Tag {
             .unwrap_or(Self(usize::MAX))
     }
 
-    /// Needs no knowledge of the node's formats, and so cannot share their bugs.
+    /// Every tag in these bytes. The search needs no knowledge of the node's formats, and so cannot
+    /// share their bugs.
     pub fn find_all(bytes: &[u8]) -> impl Iterator<Item = Self> {
         memchr::memmem::find_iter(bytes, MAGIC)
             .filter_map(|at| bytes[at + MAGIC.len()..].first_chunk())

@@ -11,15 +11,16 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 /// One stream of random numbers. Each part of a run has its own, so that dropping a fault while
 /// shrinking disturbs the rest as little as it can.
-pub struct Dice(Mutex<Xoshiro256PlusPlus>);
+pub struct Rng(Mutex<Xoshiro256PlusPlus>);
 
-impl Dice {
+impl Rng {
+    /// The stream of this name. Streams of one seed are independent of each other.
     pub fn new(seed: u64, stream: &str) -> Self {
-        Self(Mutex::new(Xoshiro256PlusPlus::seed_from_u64(
-            xxh3_64_with_seed(stream.as_bytes(), seed),
-        )))
+        let stream_seed = xxh3_64_with_seed(stream.as_bytes(), seed);
+        Self(Mutex::new(Xoshiro256PlusPlus::seed_from_u64(stream_seed)))
     }
 
+    /// 64 random bits.
     pub fn word(&self) -> u64 {
         self.0.lock().random()
     }
@@ -28,6 +29,7 @@ impl Dice {
         self.0.lock().random_range(range)
     }
 
+    /// True in `percent` of all calls. A chance of 0 draws nothing from the stream.
     pub fn chance(&self, percent: u32) -> bool {
         percent > 0 && self.0.lock().random_range(0..100) < percent
     }
@@ -36,10 +38,12 @@ impl Dice {
         Duration::from_millis(self.0.lock().random_range(range))
     }
 
+    /// A whole number of milliseconds from zero to `most`.
     pub fn up_to(&self, most: Duration) -> Duration {
         self.millis(0..=most.as_millis() as u64)
     }
 
+    /// One of the items, or `None` if there are none.
     pub fn pick<T: Clone>(&self, items: &[T]) -> Option<T> {
         items.choose(&mut *self.0.lock()).cloned()
     }

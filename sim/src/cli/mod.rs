@@ -1,23 +1,28 @@
 //! The command line. The exit status is 0 if all passed, 1 if a run failed, and 2 for a mistake.
 
-use std::fs::File;
-use std::io::{Read, Write};
+mod input;
+mod planted;
+
+use std::io::Write;
 use std::ops::{ControlFlow, Range};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Args, Parser, Subcommand};
 use indicatif::{ProgressBar, ProgressStyle};
 use parking_lot::Mutex;
 use ringkv::internal::Bug;
+use tracing::subscriber::DefaultGuard;
 use tracing_subscriber::EnvFilter;
+
+use input::{drawn, load};
+use planted::Catch;
 
 use crate::sweep::{Totals, sweep};
 use crate::world::VirtualTime;
 use crate::{Run, Script, draw, quorums, report, shrink};
 
-const MAX_FILE: u64 = 16 << 20;
-/// A sweep tells this many failures in full, and the others in a line.
+/// A sweep prints this many failures in full, and the others in one line each.
 const FULL_FAILURES: usize = 3;
 
 /// Runs whole ringkv nodes on a virtual network, disks and clocks, and checks every promise.
@@ -52,12 +57,12 @@ enum Command {
     },
     /// Print availability, stale reads and latency for each R and W under the same faults
     Quorums {
-        #[arg(long, value_name = "A..B", value_parser = seeds, default_value = "0..20")]
+        #[arg(long, value_name = "A..B", value_parser = parse_seeds, default_value = "0..20")]
         seeds: Range<u64>,
     },
     /// Show that each planted bug is caught. It needs the build that `make planted` makes
     Planted {
-        #[arg(long, value_name = "A..B", value_parser = seeds, default_value = "0..200")]
+        #[arg(long, value_name = "A..B", value_parser = parse_seeds, default_value = "0..200")]
         seeds: Range<u64>,
         /// A bug that one of these is named after is sought with it, in place of drawn scripts
         scenarios: Vec<PathBuf>,
@@ -70,7 +75,7 @@ struct Options {
     #[arg(long, value_name = "N", conflicts_with = "seeds")]
     seed: Option<u64>,
     /// Play the seeds from A up to but not including B, on all cores
-    #[arg(long, value_name = "A..B", value_parser = seeds)]
+    #[arg(long, value_name = "A..B", value_parser = parse_seeds)]
     seeds: Option<Range<u64>>,
     /// Cut a failing run down to the fewest steps, and print it as a scenario
     #[arg(long, conflicts_with = "seeds")]
@@ -82,13 +87,14 @@ struct Options {
     #[arg(long, value_name = "FILTER", conflicts_with = "seeds")]
     log: Option<String>,
     /// Turn on one planted bug
-    #[arg(long, value_name = "BUG", value_parser = bug, hide = !cfg!(planted_bugs))]
+    #[arg(long, value_name = "BUG", value_parser = planted::parse_bug, hide = !cfg!(planted_bugs))]
     plant: Option<Bug>,
 }
 
-/// Whether all passed, or the user's mistake.
+/// Whether all runs passed, or the message for the user's mistake.
 type Passed = Result<bool, String>;
 
+/// Runs the `ringkv-sim` command.
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
     let passed = match &cli.command {
@@ -103,22 +109,23 @@ pub fn main() -> ExitCode {
         }
         Some(Command::Planted { seeds, scenarios }) => catch_planted(seeds, scenarios),
     };
-    passed
-        .map(|passed| ExitCode::from(u8::from(!passed)))
-        .unwrap_or_else(|mistake| {
+    match passed {
+        Ok(true) => ExitCode::SUCCESS,
+        Ok(false) => ExitCode::from(1),
+        Err(mistake) => {
             eprintln!("error: {mistake}");
             ExitCode::from(2)
-        })
+        }
+    }
 }
 
-fn play_seeds(
-    Cli {
+fn play_seeds(cli: &Cli) -> Passed {
+    let Cli {
         options,
         nodes,
         print,
         ..
-    }: &Cli,
-) -> Passed {
+    } = cli;
     let command = nodes.map_or("ringkv-sim".into(), |nodes| {
         format!("ringkv-sim --nodes {nodes}")
     });
@@ -136,9 +143,9 @@ fn play_seeds(
         (None, Some(seeds)) => {
             let totals = play_many(seeds, |seed| drawn(seed, nodes), &command, options.plant);
             let weaknesses = totals.weaknesses();
-            weaknesses
-                .iter()
-                .for_each(|weakness| say(&format!("FAILED: {weakness}")));
+            for weakness in &weaknesses {
+                say(&format!("FAILED: {weakness}"));
+            }
             return Ok(totals.failed.is_empty() && weaknesses.is_empty());
         }
         (None, None) => return Err("give --seed N or --seeds A..B".into()),
@@ -150,59 +157,39 @@ fn play_files(files: &[PathBuf], options: &Options) -> Passed {
     if files.len() > 1 && options.report.is_some() {
         return Err("--report takes one scenario at a time".into());
     }
+    // Load them all first, so that a mistake in the last is not reported after a long wait.
     let scripts = files
         .iter()
-        .map(|file| load(file).map_err(|reason| format!("{}: {reason}", file.display())));
+        .map(|file| load(file).map_err(|reason| format!("{}: {reason}", file.display())))
+        .collect::<Result<Vec<_>, _>>()?;
+
     let mut passed = true;
-    for (script, file) in scripts.collect::<Result<Vec<_>, _>>()?.iter().zip(files) {
-        let (title, command) = (
-            file.display().to_string(),
-            format!("ringkv-sim run {}", file.display()),
-        );
-        passed &= match &options.seeds {
-            Some(seeds) => {
-                say(&title);
-                play_many(
-                    seeds,
-                    |seed| script.with_seed(seed),
-                    &command,
-                    options.plant,
-                )
-                .failed
-                .is_empty()
-            }
-            None => play_one(
-                &script.with_seed(options.seed.unwrap_or(script.shape.seed)),
-                &title,
+    for (script, file) in scripts.iter().zip(files) {
+        let title = file.display().to_string();
+        let command = format!("ringkv-sim run {title}");
+        if let Some(seeds) = &options.seeds {
+            say(&title);
+            let totals = play_many(
+                seeds,
+                |seed| script.with_seed(seed),
                 &command,
-                options,
-            )?,
-        };
+                options.plant,
+            );
+            passed &= totals.failed.is_empty();
+        } else {
+            let script = script.with_seed(options.seed.unwrap_or(script.shape.seed));
+            passed &= play_one(&script, &title, &command, options)?;
+        }
     }
     Ok(passed)
 }
 
+/// Plays one script and prints its summary. `command` is how to replay it, apart from the seed.
 fn play_one(script: &Script, title: &str, command: &str, options: &Options) -> Passed {
-    let logs = options
-        .log
-        .as_deref()
-        .map(EnvFilter::try_new)
-        .transpose()
-        .map_err(|error| format!("--log: {error}"))?;
-    let logger = logs.map(|filter| {
-        let logger = tracing_subscriber::fmt()
-            .with_env_filter(filter)
-            .with_writer(std::io::stderr);
-        tracing::subscriber::set_default(
-            logger
-                .with_timer(VirtualTime)
-                .with_ansi(false)
-                .with_target(false)
-                .finish(),
-        )
-    });
+    let logger = options.log.as_deref().map(start_logging).transpose()?;
     let run = Run::of(script, options.plant);
     drop(logger);
+
     say(&format!("{title}\n{}", run.summary()));
     say(&run.failure().map_or("passed".into(), |failure| {
         failure + &replay(command, script, options.plant)
@@ -218,13 +205,15 @@ fn play_one(script: &Script, title: &str, command: &str, options: &Options) -> P
     Ok(run.violation.is_none())
 }
 
+/// Plays each seed's script on all cores, and prints the failures and the totals.
 fn play_many(
     seeds: &Range<u64>,
     script: impl Fn(u64) -> Script + Sync,
     command: &str,
     bug: Option<Bug>,
 ) -> Totals {
-    let (totals, bar) = (Mutex::new(Totals::default()), progress(seeds));
+    let totals = Mutex::new(Totals::default());
+    let bar = progress(seeds);
     sweep(seeds.clone(), |seed| {
         let script = script(seed);
         let run = Run::of(&script, bug);
@@ -232,12 +221,12 @@ fn play_many(
         totals.add(seed, &run);
         if let Some(failure) = run.failure() {
             let in_full = totals.failed.len() <= FULL_FAILURES;
-            let told = if in_full {
+            let text = if in_full {
                 failure + &replay(command, &script, bug) + "\n"
             } else {
                 failure.lines().take(1).collect()
             };
-            bar.suspend(|| say(&format!("seed {seed} {told}")));
+            bar.suspend(|| say(&format!("seed {seed} {text}")));
             bar.set_message(format!("{} failed", totals.failed.len()));
         }
         bar.inc(1);
@@ -257,74 +246,37 @@ fn play_many(
     totals
 }
 
-/// A script catches a bug only if it passes without it.
+/// Seeks each planted bug: with the scenario of its name if there is one, or with drawn scripts.
 fn catch_planted(seeds: &Range<u64>, scenarios: &[PathBuf]) -> Passed {
-    has_planted_bugs()?;
+    planted::ensure_built_in()?;
     let mut all_caught = true;
     for &bug in Bug::ALL {
-        let name = format!("{bug:?}");
-        let is_its = |file: &&PathBuf| {
-            file.file_stem().is_some_and(|stem| {
-                stem.to_string_lossy()
-                    .replace('-', "")
-                    .eq_ignore_ascii_case(&name)
-            })
-        };
-        let scenario = scenarios
+        let file = scenarios
             .iter()
-            .find(is_its)
-            .map(|file| load(file))
-            .transpose()?;
-        let catches = Mutex::new(Vec::new());
-        sweep(seeds.clone(), |seed| {
-            let script = scenario
-                .as_ref()
-                .map_or_else(|| drawn(seed, None), |script| script.with_seed(seed));
-            let violation = Run::of(&script, Some(bug))
-                .violation
-                .filter(|_| Run::of(&script, None).violation.is_none());
-            let Some(violation) = violation else {
-                return ControlFlow::Continue(());
-            };
-            catches.lock().push((seed, violation.promise));
-            ControlFlow::Break(())
+            .find(|file| planted::is_named_after(file, bug));
+        let scenario = file.map(|file| load(file)).transpose()?;
+        let catch = planted::catch(bug, seeds.clone(), |seed| match &scenario {
+            Some(script) => script.with_seed(seed),
+            None => drawn(seed, None),
         });
-        let first = catches.into_inner().into_iter().min();
-        all_caught &= first.is_some();
+
+        all_caught &= catch.is_some();
         let source = if scenario.is_some() {
             "its scenario with seed"
         } else {
             "seed"
         };
-        let verdict = first.map_or("NOT CAUGHT".into(), |(seed, promise)| {
-            format!("caught by {source} {seed}: {promise}")
-        });
+        let verdict = match catch {
+            Some(Catch { seed, promise }) => format!("caught by {source} {seed}: {promise}"),
+            None => "NOT CAUGHT".into(),
+        };
+        let name = format!("{bug:?}");
         say(&format!("{name:<20}{verdict}"));
     }
     Ok(all_caught)
 }
 
-fn drawn(seed: u64, nodes: Option<usize>) -> Script {
-    draw(seed, nodes)
-        .parse()
-        .expect("a drawn script is well formed")
-}
-
-fn load(path: &Path) -> Result<Script, String> {
-    let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(MAX_FILE + 1).read_to_end(&mut bytes))
-        .map_err(|error| error.to_string())?;
-    if bytes.len() as u64 > MAX_FILE {
-        return Err(format!("a scenario has at most {} MiB", MAX_FILE >> 20));
-    }
-    let source = String::from_utf8(bytes)
-        .ok()
-        .filter(|text| !text.contains('\0'))
-        .ok_or("it is not UTF-8 text; save it as UTF-8")?;
-    source.parse::<Script>().map_err(|error| error.to_string())
-}
-
+/// The line that tells how to replay a failure.
 fn replay(command: &str, script: &Script, bug: Option<Bug>) -> String {
     let plant = bug.map_or(String::new(), |bug| format!(" --plant {bug:?}"));
     format!(
@@ -339,12 +291,12 @@ fn progress(seeds: &Range<u64>) -> ProgressBar {
         .with_style(style.expect("the template is well formed"))
 }
 
-/// A reader that has gone away, as `head` does, is no reason to panic.
+/// Prints a line. Unlike `println!`, it does not panic if the reader has gone away, as `head` does.
 fn say(text: &str) {
     let _ = writeln!(std::io::stdout(), "{text}");
 }
 
-fn seeds(text: &str) -> Result<Range<u64>, String> {
+fn parse_seeds(text: &str) -> Result<Range<u64>, String> {
     let range = text
         .split_once("..")
         .and_then(|(start, end)| Some(start.parse().ok()?..end.parse().ok()?));
@@ -353,19 +305,15 @@ fn seeds(text: &str) -> Result<Range<u64>, String> {
         .ok_or("write A..B with A below B, such as 0..100".into())
 }
 
-fn bug(name: &str) -> Result<Bug, String> {
-    has_planted_bugs()?;
-    Bug::ALL
-        .iter()
-        .copied()
-        .find(|bug| format!("{bug:?}") == name)
-        .ok_or(format!("the bugs are {:?}", Bug::ALL))
-}
-
-fn has_planted_bugs() -> Result<(), String> {
-    if cfg!(planted_bugs) {
-        Ok(())
-    } else {
-        Err("this build has no planted bugs; `make planted` makes one".into())
-    }
+/// Prints the nodes' logs, stamped with virtual time, until the guard is dropped.
+fn start_logging(filter: &str) -> Result<DefaultGuard, String> {
+    let filter = EnvFilter::try_new(filter).map_err(|error| format!("--log: {error}"))?;
+    let logger = tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_writer(std::io::stderr)
+        .with_timer(VirtualTime)
+        .with_ansi(false)
+        .with_target(false)
+        .finish();
+    Ok(tracing::subscriber::set_default(logger))
 }

@@ -1,0 +1,101 @@
+//! Turns a seed into a script.
+//!
+//! Each seed turns on only some kinds of fault (swarm testing), so that a run can be all about one
+//! of them, and rare mixes occur. A run has up to three eras, each a few seconds of faults. An era
+//! ends with all nodes but one healed and a probe, and then with everything healed and converged.
+//! At most one disk is destroyed in an era, so a write that a majority acknowledged must survive.
+//!
+//! `generator` lays the eras out in time, and `faults` has the kinds of fault. A seed's script
+//! depends on the order of all draws here: one more draw changes what every seed means.
+
+mod faults;
+mod generator;
+
+use faults::FAULT_KINDS;
+use generator::Generator;
+
+use crate::rng::Rng;
+use crate::workload::Workload;
+
+/// The text of the seed's script. It has `nodes` nodes at first, if that is given.
+pub fn draw(seed: u64, nodes: Option<usize>) -> String {
+    let rng = Rng::new(seed, "script");
+    // Drawn even if it is not needed, so that `nodes` does not shift the later draws.
+    let drawn_nodes = rng.one_of([1, 2, 3, 3, 3, 3, 4, 4, 4, 5, 5, 5, 5, 6, 7]);
+    let nodes = nodes.unwrap_or(drawn_nodes);
+    let n = rng.one_of([1, 2, 3, 3, 3, 3, 3, 3, 3, 3, 4, 5]);
+    let zones = rng.one_of([0, 0, 0, 2, 3]);
+    let partitions = rng.one_of([8, 16, 32]).max(nodes.next_power_of_two() * 2);
+    let tuning = draw_tuning(&rng);
+    let bootstrap = if nodes > 1 && rng.chance(25) {
+        " bootstrap"
+    } else {
+        ""
+    };
+    let clients = draw_clients(&rng);
+    let mut text = format!(
+        "cluster nodes={nodes} n={n} partitions={partitions} zones={zones} {tuning}{bootstrap} seed={seed}\n{clients}\n"
+    );
+
+    let mut kinds: Vec<_> = FAULT_KINDS
+        .iter()
+        .filter(|(percent, _)| rng.chance(*percent))
+        .map(|&(_, kind)| kind)
+        .collect();
+    // One more, so that there is at least one.
+    kinds.extend(rng.pick(FAULT_KINDS).map(|(_, kind)| kind));
+
+    let mut generator = Generator::new(rng, nodes, n, zones);
+    for _ in 0..generator.rng.one_of([1, 2, 2, 3]) {
+        text += &generator.draw_era(&kinds);
+    }
+    if generator.rng.chance(4) {
+        text += &generator.retake_locks_after_move();
+    }
+    text
+}
+
+/// The settings of the `cluster` line that make rare branches common.
+fn draw_tuning(rng: &Rng) -> String {
+    let hints = rng.one_of([2, 1000, 1000]);
+    let chunk = rng.one_of([1, 3, 512]);
+    let busy = rng.one_of([0, 4]);
+    let rate = rng.one_of(["", "", " rate=30000"]);
+    let rivals = rng.one_of(["", " rivals"]);
+    format!("hints={hints} chunk={chunk} busy={busy}{rate}{rivals}")
+}
+
+/// The `clients` line, after the namespace that its workloads need.
+fn draw_clients(rng: &Rng) -> String {
+    let (r, w) = match rng.between(0..=19) {
+        0 => ("one", "all"),
+        1 => ("all", "one"),
+        _ => ("quorum", "quorum"),
+    };
+
+    let mut workloads = rng.shuffled(Workload::ALL.into());
+    workloads.truncate(rng.one_of([1, 1, 2]));
+    let namespace = if workloads.contains(&Workload::Caches) {
+        "namespace cache storage=memory max_bytes=4096\n"
+    } else {
+        ""
+    };
+    let with = Vec::from_iter(workloads.iter().map(Workload::to_string)).join(",");
+
+    let count = rng.between(3..=5);
+    let fields = rng.one_of([0, 0, 30]);
+    let groups = rng.one_of([0, 5, 15]);
+    let keys = rng.one_of([1, 3, 6, 12]);
+    let think = rng.one_of([60, 100, 150]);
+    let timeout = rng.one_of([200, 500, 1000]);
+    let reads = rng.one_of([20, 40, 60]);
+    let deletes = rng.one_of([0, 5, 15, 40]);
+    let blind = rng.one_of([0, 0, 10, 50, 100]);
+    let sloppy = rng.one_of([0, 0, 0, 20, 60]);
+    let mixed = rng.one_of([0, 0, 20, 50]);
+    format!(
+        "{namespace}clients {count} with={with} fields={fields}% groups={groups}% keys={keys} \
+         think={think}ms r={r} w={w} timeout={timeout}ms reads={reads}% deletes={deletes}% \
+         blind={blind}% sloppy={sloppy}% mixed={mixed}%"
+    )
+}

@@ -1,0 +1,61 @@
+//! Starts and stops the background clients of a `clients` line.
+
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+
+use super::clients::Clients;
+use super::random_client::RandomClient;
+use crate::rng::Rng;
+use crate::script::Load;
+use crate::world::MachineId;
+
+const CLIENTS_PER_WORKLOAD: usize = 3;
+
+/// The clients of one [`Load`].
+pub struct ClientPool {
+    load: Load,
+    via: Option<Vec<MachineId>>,
+    stop: CancellationToken,
+    tasks: JoinSet<()>,
+}
+
+impl ClientPool {
+    /// Starts the load's clients. They use the nodes in `via`, or with `None` whichever serve.
+    pub fn start(clients: &Clients, load: Load, via: Option<Vec<MachineId>>) -> Self {
+        let stop = CancellationToken::new();
+        let mut tasks = JoinSet::new();
+
+        let on_values = std::iter::repeat_n(None, load.clients);
+        let on_types = load
+            .workloads
+            .iter()
+            .flat_map(|&workload| [Some(workload); CLIENTS_PER_WORKLOAD]);
+        for (number, workload) in on_values.chain(on_types).enumerate() {
+            // The tick keeps a later pool's clients from repeating this one's draws.
+            let stream = format!("client {number} {}", clients.history.lock().tick());
+            let rng = Rng::new(clients.cluster.seed, &stream);
+            let client = RandomClient::new(clients.clone(), load.clone(), via.clone(), rng);
+            match workload {
+                Some(workload) => tasks.spawn(client.run_workload(workload, stop.clone())),
+                None => tasks.spawn(client.run_on_values(stop.clone())),
+            };
+        }
+        Self {
+            load,
+            via,
+            stop,
+            tasks,
+        }
+    }
+
+    /// Stops the clients, once each has finished its request.
+    pub async fn stop(&mut self) {
+        self.stop.cancel();
+        std::mem::take(&mut self.tasks).join_all().await;
+    }
+
+    /// Starts new clients in place of those that were stopped.
+    pub fn restart(self, clients: &Clients) -> Self {
+        Self::start(clients, self.load, self.via)
+    }
+}

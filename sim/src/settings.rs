@@ -1,0 +1,48 @@
+//! The options of one client request.
+
+use std::time::Duration;
+
+use ringkv::{Options, Quorum, Ttl};
+
+/// The quorums, deadline and so on with which a request is sent.
+#[derive(Clone, Copy, Debug)]
+pub struct Settings {
+    pub r: Quorum,
+    pub w: Quorum,
+    /// Whether fallbacks may count toward the quorums.
+    pub sloppy: bool,
+    pub timeout: Duration,
+    /// Bytes in a value.
+    pub size: usize,
+    pub ttl: Option<Ttl>,
+}
+
+impl Settings {
+    pub(crate) fn read_options(self) -> Options {
+        let mut options = Options::default();
+        options.r = Some(self.r);
+        options.sloppy = Some(self.sloppy);
+        options.timeout = Some(self.timeout);
+        options.ttl = self.ttl;
+        options
+    }
+
+    pub(crate) fn write_options(self) -> Options {
+        let mut options = self.read_options();
+        options.w = Some(self.w);
+        options
+    }
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            r: Quorum::Majority,
+            w: Quorum::Majority,
+            sloppy: false,
+            timeout: Duration::from_secs(5),
+            size: 0,
+            ttl: None,
+        }
+    }
+}

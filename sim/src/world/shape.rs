@@ -1,0 +1,18 @@
+//! The cluster that a run begins with.
+
+use ringkv::internal::Tuning;
+
+/// The cluster as it is before the first step. Its nodes are named `n1`, `n2` and so on.
+#[derive(Clone, Debug)]
+pub struct ClusterShape {
+    pub nodes: usize,
+    pub replicas: u8,
+    pub partitions: u32,
+    /// The nodes are dealt into this many zones, `z1` first.
+    pub zones: usize,
+    /// All nodes start alike, with `--bootstrap-expect`. Otherwise `n1` founds and the others join.
+    pub bootstrap: bool,
+    pub tuning: Tuning,
+    /// Decides all that the script leaves to chance.
+    pub seed: u64,
+}
