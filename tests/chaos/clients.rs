@@ -1,4 +1,4 @@
-//! The clients of one round, on keys of their own, and the history that they leave.
+//! The clients of one cycle, on keys of their own, and the history that they leave.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -8,135 +8,167 @@ use std::time::Instant;
 use parking_lot::Mutex;
 use ringkv::{Applied, Client, Code, Error};
 use ringkv_sim::judge::{
-    self, Deed, Dice, Evidence, History, Kind, Moment, Op, Outcome, Settings, Tag, Task, Trade,
-    Unanswered, Violation,
+    self, Evidence, History, Invocation, Kind, Moment, Op, Outcome, Rng, Settings, Tag, TypedOp,
+    Unanswered, Violation, Workload,
 };
 use tokio::runtime::Handle;
 
+use crate::cluster::MACHINES;
 use crate::common::{ensure, eventually};
-use crate::doors::{Door, Order, Protocol, http, written};
-use crate::faults::ELDER;
-use crate::lab::MACHINES;
+use crate::faults::STABLE_NODE;
+use crate::protocols::{Protocol, Route, ValueRequest, http, written};
 
 const N: usize = 3;
 const KEYS: usize = 120;
-const TRADES: [Trade; 5] = [
-    Trade::Sets,
-    Trade::Counters,
-    Trade::Registers,
-    Trade::Locks,
-    Trade::Lists,
+const WORKLOADS: [Workload; 5] = [
+    Workload::Sets,
+    Workload::Counters,
+    Workload::Registers,
+    Workload::Locks,
+    Workload::Lists,
 ];
 
-pub struct Generation<'a> {
-    /// What its keys begin with. The history has them without it.
+/// Stops the clients when it is dropped. Without that, a panic in the faults would wait forever
+/// for their threads.
+struct SetOnDrop<'a>(&'a AtomicBool);
+
+impl Drop for SetOnDrop<'_> {
+    fn drop(&mut self) {
+        self.0.store(true, Relaxed);
+    }
+}
+
+/// The clients and the history of one cycle.
+pub struct Cycle<'a> {
+    /// What the cycle's keys begin with. The history has them without it.
     pub prefix: String,
     client: &'a Client,
     runtime: &'a Handle,
     start: Instant,
     history: Mutex<History>,
-    pub successes: Mutex<BTreeMap<Protocol, usize>>,
+    successes: Mutex<BTreeMap<Protocol, usize>>,
 }
 
-impl<'a> Generation<'a> {
+impl<'a> Cycle<'a> {
     pub fn new(number: usize, client: &'a Client, runtime: &'a Handle) -> Self {
-        let (history, successes) = Default::default();
         Self {
             prefix: format!("g{number}-"),
             client,
             runtime,
             start: Instant::now(),
-            history,
-            successes,
+            history: Mutex::default(),
+            successes: Mutex::default(),
         }
+    }
+
+    /// How many requests have succeeded over each protocol.
+    pub fn successes(&self) -> BTreeMap<Protocol, usize> {
+        self.successes.lock().clone()
     }
 
     /// Keeps the clients at work for as long as `faults` takes.
     pub fn work_during(&self, seed: u64, faults: impl FnOnce()) {
-        struct Stop<'a>(&'a AtomicBool);
-        impl Drop for Stop<'_> {
-            fn drop(&mut self) {
-                self.0.store(true, Relaxed);
-            }
-        }
         let is_over = &AtomicBool::new(false);
         std::thread::scope(|scope| {
-            let _stop = Stop(is_over);
-            let trades = TRADES
+            let _stop = SetOnDrop(is_over);
+            let on_types = WORKLOADS
                 .into_iter()
-                .flat_map(|trade| [Some(trade); 2])
-                .chain([None; 8]);
-            for (number, trade) in trades.enumerate() {
-                scope.spawn(move || {
-                    let dice = Dice::new(seed, &format!("{}{number}", self.prefix));
-                    let (mut known, mut contexts) = (None, BTreeMap::new());
-                    while !is_over.load(Relaxed) {
-                        sleep(dice.millis(10..=200));
-                        let Some(trade) = trade else {
-                            self.use_value(&dice, &mut contexts);
-                            continue;
-                        };
-                        let (key, task) =
-                            trade.draw(false, &dice, &self.history.lock(), known.take());
-                        known = self.perform(self.any_door(&dice), &key, task).lesson();
-                    }
-                });
+                .flat_map(|workload| [Some(workload); 2]);
+            let on_values = [None; 8];
+            for (number, workload) in on_types.chain(on_values).enumerate() {
+                let rng = Rng::new(seed, &format!("{}{number}", self.prefix));
+                scope.spawn(move || self.run_client(workload, &rng, is_over));
             }
             faults();
         });
     }
 
-    /// Waits for the replicas to agree, reads every key once more, and judges all of it.
+    /// One client: of a typed workload, or with `None` of plain values.
+    fn run_client(&self, workload: Option<Workload>, rng: &Rng, is_over: &AtomicBool) {
+        let mut known_etag = None;
+        let mut contexts = BTreeMap::new();
+        while !is_over.load(Relaxed) {
+            sleep(rng.millis(10..=200));
+            let Some(workload) = workload else {
+                self.use_value(rng, &mut contexts);
+                continue;
+            };
+            let (key, invocation) =
+                workload.draw(false, rng, &self.history.lock(), known_etag.take());
+            known_etag = self
+                .send_typed(self.any_route(rng), &key, invocation)
+                .lesson();
+        }
+    }
+
+    /// Waits for the replicas to agree, reads every key once more, and judges the whole history.
     pub fn judge(&self) -> Evidence {
-        let (deeds, mut agreed) = (self.history.lock().deeds.clone(), judge::Agreed::new());
+        let mut agreed = judge::Agreed::new();
         for key in (0..KEYS).map(|number| format!("k{number}")) {
-            eventually(&format!("the replicas of {key} agree"), || {
-                let located = http::fetch(
-                    ELDER,
-                    "GET",
-                    &format!("/v1/locate/default/{}{key}", self.prefix),
-                )?;
-                let homes = located["replicas"].as_array().unwrap();
-                ensure(
-                    homes
-                        .iter()
-                        .all(|home| home["digest"] == homes[0]["digest"]),
-                    located.to_string(),
-                )
-            });
-            let values = eventually("a key can be read", || {
-                let read = self.send(self.door(Protocol::Http, ELDER), Kind::Get, &key, None);
-                let op = &self.history.lock().ops[read.0];
-                op.values().map(<[Tag]>::to_vec).ok_or(op.outcome.clone())
-            });
+            let values = self.converged_values(&key);
             agreed.insert(key, values);
         }
-        let audits = deeds
-            .into_iter()
-            .filter_map(|deed| Some((deed.op.key, deed.task.audit()?)));
-        for (key, task) in BTreeMap::from_iter(audits) {
-            eventually("a key can be audited", || {
-                let deed = self.perform(self.door(Protocol::Quic, ELDER), &key, task.clone());
-                deed.told.ok_or(deed.op.outcome)
-            });
-        }
+        self.audit();
+
         let history = self.history.lock();
-        let evidence = judge::answers(&history, N);
-        let verdict =
-            evidence.and_then(|evidence| judge::outcome(&history, N, &agreed).map(|()| evidence));
+        let verdict = judge::answers(&history, N).and_then(|evidence| {
+            judge::outcome(&history, N, &agreed)?;
+            Ok(evidence)
+        });
         verdict.unwrap_or_else(|violation| {
             panic!(
                 "{}{violation}\n{}",
                 self.prefix,
-                story(&history, &violation)
+                key_history(&history, &violation)
             )
         })
     }
 
-    /// A context is kept until the client next meets its key, so some are old when used.
-    fn use_value(&self, dice: &Dice, contexts: &mut BTreeMap<String, Tag>) {
-        let key = format!("k{}", dice.between(0..=dice.one_of([10, KEYS]) - 1));
-        let kind = dice.one_of([
+    /// Waits until all replicas of a plain value have the same digest, and then reads it.
+    fn converged_values(&self, key: &str) -> Vec<Tag> {
+        let path = format!("/v1/locate/default/{}{key}", self.prefix);
+        eventually(&format!("the replicas of {key} agree"), || {
+            let located = http::fetch(STABLE_NODE, "GET", &path)?;
+            let replicas = located["replicas"].as_array().unwrap();
+            ensure(
+                replicas
+                    .iter()
+                    .all(|replica| replica["digest"] == replicas[0]["digest"]),
+                located.to_string(),
+            )
+        });
+        eventually("a key can be read", || {
+            let read = self.send(
+                self.route(Protocol::Http, STABLE_NODE),
+                Kind::Get,
+                key,
+                None,
+            );
+            let op = &self.history.lock().ops[read.0];
+            op.values().map(<[Tag]>::to_vec).ok_or(op.outcome.clone())
+        })
+    }
+
+    /// Reads each set, counter, register and list, which puts its final state before the checkers.
+    fn audit(&self) {
+        let typed_ops = self.history.lock().deeds.clone();
+        let reads = typed_ops
+            .into_iter()
+            .filter_map(|typed| Some((typed.op.key, typed.task.audit()?)));
+        for (key, read) in BTreeMap::from_iter(reads) {
+            eventually("a key can be audited", || {
+                let typed =
+                    self.send_typed(self.route(Protocol::Quic, STABLE_NODE), &key, read.clone());
+                typed.told.ok_or(typed.op.outcome)
+            });
+        }
+    }
+
+    /// Sends a random request on a plain value. A causal context is kept until the client next
+    /// meets its key, so some are old when they are used.
+    fn use_value(&self, rng: &Rng, contexts: &mut BTreeMap<String, Tag>) {
+        let key = format!("k{}", rng.between(0..=rng.one_of([10, KEYS]) - 1));
+        let kind = rng.one_of([
             Kind::Get,
             Kind::Get,
             Kind::Get,
@@ -144,32 +176,34 @@ impl<'a> Generation<'a> {
             Kind::Put,
             Kind::Delete,
         ]);
-        let ask = |kind, basis| {
-            let tag = self.send(self.any_door(dice), kind, &key, basis);
+        // Returns the request if it gave a causal context, which one over RESP does not.
+        let send = |kind, basis| {
+            let tag = self.send(self.any_route(rng), kind, &key, basis);
             self.history.lock().ops[tag.0]
                 .context()
                 .is_some_and(|context| !context.as_str().is_empty())
                 .then_some(tag)
         };
-        let basis = match contexts.get(&key).copied().filter(|_| dice.chance(30)) {
-            _ if kind == Kind::Get || dice.chance(15) => None,
-            None => match ask(Kind::Get, None) {
-                None => return,
-                read => read,
-            },
-            old => old,
+
+        let kept = contexts.get(&key).copied().filter(|_| rng.chance(30));
+        let basis = if kind == Kind::Get || rng.chance(15) {
+            None
+        } else {
+            let Some(basis) = kept.or_else(|| send(Kind::Get, None)) else {
+                return;
+            };
+            Some(basis)
         };
-        if let Some(tag) = ask(kind, basis) {
+        if let Some(tag) = send(kind, basis) {
             contexts.insert(key, tag);
         }
     }
 
-    fn send(&self, mut door: Door, kind: Kind, key: &str, basis: Option<Tag>) -> Tag {
+    /// Sends a request on a plain value, with the causal context of `basis`, and records it.
+    fn send(&self, route: Route, kind: Kind, key: &str, basis: Option<Tag>) -> Tag {
         let mut history = self.history.lock();
-        let (tag, op) = (
-            Tag(history.ops.len()),
-            self.begin(&mut history, kind, key, door.place),
-        );
+        let tag = Tag(history.ops.len());
+        let op = self.pending_op(&mut history, kind, key, route.id);
         let context = basis.and_then(|basis| history.ops[basis.0].context().cloned());
         history.ops.push(Op {
             basis,
@@ -177,104 +211,106 @@ impl<'a> Generation<'a> {
             ..op
         });
         drop(history);
+
         let value = if kind == Kind::Put {
             tag.value([20, 200, 3000, 20_000][tag.0 % 4])
         } else {
             Default::default()
         };
-        let order = Order {
+        let request = ValueRequest {
             kind,
             key: &format!("{}{key}", self.prefix),
             value: &value,
             context,
         };
-        let outcome = self
-            .through(&mut door, |door| door.send(&order))
-            .unwrap_or_else(failed);
+        let answer = self.exchange(route, |route| route.send(&request));
+        let outcome = answer.unwrap_or_else(failed);
+
         let mut history = self.history.lock();
-        (history.ops[tag.0].ended, history.ops[tag.0].outcome) =
-            (self.moment(&mut history), outcome);
+        history.ops[tag.0].ended = self.moment(&mut history);
+        history.ops[tag.0].outcome = outcome;
         tag
     }
 
-    fn perform(&self, mut door: Door, key: &str, task: Task) -> Deed {
+    /// Sends a request on another type, and records it.
+    fn send_typed(&self, route: Route, key: &str, invocation: Invocation) -> TypedOp {
+        let kind = if invocation.is_write() {
+            Kind::Put
+        } else {
+            Kind::Get
+        };
         let mut history = self.history.lock();
-        let op = self.begin(
-            &mut history,
-            if task.is_write() {
-                Kind::Put
-            } else {
-                Kind::Get
-            },
-            key,
-            door.place,
-        );
+        let op = self.pending_op(&mut history, kind, key, route.id);
         let number = history.deeds.len();
-        history.deeds.push(Deed {
+        history.deeds.push(TypedOp {
             op,
-            task: task.clone(),
+            task: invocation.clone(),
             told: None,
         });
         drop(history);
-        let told = self.through(&mut door, |door| {
-            door.perform(&format!("{}{key}", self.prefix), &task)
-        });
+
+        let key = format!("{}{key}", self.prefix);
+        let answer = self.exchange(route, |route| route.send_typed(&key, &invocation));
+
         let mut history = self.history.lock();
-        let (ended, deed) = (self.moment(&mut history), &mut history.deeds[number]);
-        (deed.op.ended, deed.told) = (ended, told.clone().ok());
-        deed.op.outcome = told.map_or_else(failed, |_| written(String::new()));
-        deed.clone()
+        let ended = self.moment(&mut history);
+        let typed = &mut history.deeds[number];
+        typed.op.ended = ended;
+        typed.told = answer.clone().ok();
+        typed.op.outcome = answer.map_or_else(failed, |_| written(String::new()));
+        typed.clone()
     }
 
-    /// What the door's protocol cannot say goes over QUIC, which can say everything.
-    fn through<T>(
+    /// Sends a request by the route. If its protocol cannot express the request, QUIC is used, which
+    /// can express all.
+    fn exchange<T>(
         &self,
-        door: &mut Door,
-        ask: impl Fn(&Door) -> Option<Result<T, Error>>,
+        mut route: Route,
+        send: impl Fn(&Route) -> Option<Result<T, Error>>,
     ) -> Result<T, Error> {
-        let answer = ask(door).or_else(|| {
-            door.protocol = Protocol::Quic;
-            ask(door)
+        let answer = send(&route).unwrap_or_else(|| {
+            route.protocol = Protocol::Quic;
+            send(&route).expect("QUIC can express every request")
         });
+        if answer.is_ok() {
+            *self.successes.lock().entry(route.protocol).or_default() += 1;
+        }
         answer
-            .unwrap()
-            .inspect(|_| *self.successes.lock().entry(door.protocol).or_default() += 1)
     }
 
-    fn any_door(&self, dice: &Dice) -> Door<'a> {
-        let protocol = dice.one_of([
+    fn any_route(&self, rng: &Rng) -> Route<'a> {
+        let protocol = rng.one_of([
             Protocol::Http,
             Protocol::Http,
             Protocol::Resp,
             Protocol::Resp,
             Protocol::Quic,
         ]);
-        self.door(protocol, dice.between(0..=MACHINES - 1))
+        self.route(protocol, rng.between(0..=MACHINES - 1))
     }
 
-    fn door(&self, protocol: Protocol, place: usize) -> Door<'a> {
-        Door {
+    fn route(&self, protocol: Protocol, id: usize) -> Route<'a> {
+        Route {
             protocol,
-            place,
+            id,
             client: self.client,
             runtime: self.runtime,
         }
     }
 
-    fn begin(&self, history: &mut History, kind: Kind, key: &str, via: usize) -> Op {
-        let (began, settings, outcome) =
-            (self.moment(history), Settings::default(), Outcome::Pending);
-        let (key, label) = (key.into(), String::new());
+    /// The history's entry for a request that begins now.
+    fn pending_op(&self, history: &mut History, kind: Kind, key: &str, via: usize) -> Op {
+        let began = self.moment(history);
         Op {
             kind,
-            key,
-            label,
+            key: key.into(),
+            label: String::new(),
             via,
             basis: None,
-            settings,
+            settings: Settings::default(),
             began,
             ended: began,
-            outcome,
+            outcome: Outcome::Pending,
             is_part: false,
         }
     }
@@ -290,7 +326,8 @@ impl<'a> Generation<'a> {
     }
 }
 
-/// A frozen node can carry a request out at any later time.
+/// The outcome of a request that failed. One whose effect is unknown is recorded as paused, since a
+/// frozen node can carry it out at any later time.
 fn failed(error: Error) -> Outcome {
     assert!(
         !matches!(
@@ -306,20 +343,21 @@ fn failed(error: Error) -> Outcome {
     }
 }
 
-fn story(history: &History, violation: &Violation) -> String {
-    let names = Vec::from_iter((0..MACHINES).map(|place| format!("m{place}")));
+/// The requests on the violation's key, one to a line.
+fn key_history(history: &History, violation: &Violation) -> String {
+    let names = Vec::from_iter((0..MACHINES).map(|id| format!("m{id}")));
     let values = history
         .ops
         .iter()
         .enumerate()
         .map(|(at, op)| (op, history.describe(Tag(at), &names)));
-    let deeds = history
+    let typed_ops = history
         .deeds
         .iter()
         .enumerate()
-        .map(|(at, deed)| (&deed.op, history.describe_deed(at, &names)));
+        .map(|(at, typed)| (&typed.op, history.describe_deed(at, &names)));
     let lines = values
-        .chain(deeds)
+        .chain(typed_ops)
         .filter(|(op, _)| Some(&op.key) == violation.key.as_ref());
     lines
         .map(|(op, line)| format!("{:>8.3}s {line}\n", op.began.time.as_secs_f64()))

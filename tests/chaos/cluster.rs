@@ -9,20 +9,28 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::common::{SECRET, ensure, eventually};
-use crate::doors::http;
 use crate::image::{Image, run};
+use crate::protocols::http;
 
 /// Five are members at any time, and the sixth is there to join.
 pub const MACHINES: usize = 6;
 pub const PORT: u16 = 7400;
 pub const RESP_PORT: u16 = 6379;
 
-pub struct Lab {
+pub struct Cluster {
     engine: &'static str,
     machines: Vec<Machine>,
     logs: TempDir,
     /// The machine that is not in the ring.
     pub spare: usize,
+}
+
+/// The resources of one node.
+#[derive(Debug)]
+pub struct Usage {
+    pub resident_mib: u64,
+    pub open_files: u64,
+    pub disk_mib: u64,
 }
 
 struct Machine {
@@ -32,69 +40,68 @@ struct Machine {
     name: String,
 }
 
-pub fn ip(place: usize) -> Ipv4Addr {
-    Ipv4Addr::new(10, 77, 0, place as u8 + 1)
+pub fn ip(id: usize) -> Ipv4Addr {
+    Ipv4Addr::new(10, 77, 0, id as u8 + 1)
 }
 
 fn shell(script: &str) {
     run(Command::new("sh").args(["-ec", script]));
 }
 
-impl Lab {
-    /// The caller must be alone in its namespaces.
+impl Cluster {
+    /// Builds the network, and starts five nodes. The caller must be alone in its namespaces.
     pub fn new(engine: &'static str) -> Self {
         shell("mount -t tmpfs none /run; ip link set lo up; ip link add name hub up type bridge");
         shell("ip address add 10.77.0.254/24 dev hub");
-        let machines = (0..MACHINES).map(|place| {
+        let machines = (0..MACHINES).map(|id| {
             shell(&format!(
-                "ip netns add m{place}
-                 ip link add name wire{place} up master hub type veth peer name eth0 netns m{place}
-                 ip -n m{place} address add {}/24 dev eth0
-                 ip -n m{place} link set eth0 up",
-                ip(place)
+                "ip netns add m{id}
+                 ip link add name wire{id} up master hub type veth peer name eth0 netns m{id}
+                 ip -n m{id} address add {}/24 dev eth0
+                 ip -n m{id} link set eth0 up",
+                ip(id)
             ));
             Machine {
                 process: None,
                 image: Image::new(512),
-                name: format!("n{place}"),
+                name: format!("n{id}"),
             }
         });
-        let mut lab = Self {
+        let mut cluster = Self {
             engine,
             machines: machines.collect(),
             logs: TempDir::new().unwrap(),
             spare: 5,
         };
-        lab.end_faults();
-        lab.await_ring(&lab.members());
-        lab
+        cluster.end_faults();
+        cluster.await_ring(&cluster.members());
+        cluster
     }
 
     pub fn members(&self) -> Vec<usize> {
-        (0..MACHINES).filter(|&place| place != self.spare).collect()
+        (0..MACHINES).filter(|&id| id != self.spare).collect()
     }
 
-    pub fn name(&self, place: usize) -> &str {
-        &self.machines[place].name
+    pub fn name(&self, id: usize) -> &str {
+        &self.machines[id].name
     }
 
     pub fn ca_pem(&self) -> Vec<u8> {
         fs::read(self.machines[0].image.root().join("data/ca.pem")).unwrap()
     }
 
-    /// Every node has the same arguments, as in a deployment.
-    pub fn start(&mut self, place: usize) {
+    /// Starts the machine's node, unless it is running. Every node has the same arguments, as in a
+    /// deployment.
+    pub fn start(&mut self, id: usize) {
         let binary = std::env::var("RINGKV_BINARY").unwrap_or(env!("CARGO_BIN_EXE_ringkv").into());
         let seeds =
             Vec::from_iter((0..MACHINES).map(|seed| format!("{}:{PORT}", ip(seed)))).join(",");
-        let (
-            Machine {
-                process,
-                image,
-                name,
-            },
-            ip,
-        ) = (&mut self.machines[place], ip(place));
+        let ip = ip(id);
+        let Machine {
+            process,
+            image,
+            name,
+        } = &mut self.machines[id];
         let flags = format!(
             "--name {name} --http {ip}:{PORT} --quic {ip}:{PORT} --resp {ip}:{RESP_PORT} --join {seeds} --engine {} \
              --bootstrap-expect 5 --partitions 64 --cache-size 16MiB --allow-anonymous --data-dir",
@@ -107,7 +114,7 @@ impl Lab {
             .unwrap();
         let mut command = Command::new("ip");
         command
-            .args(["netns", "exec", &format!("m{place}"), &binary, "serve"])
+            .args(["netns", "exec", &format!("m{id}"), &binary, "serve"])
             .args(flags.split_whitespace());
         command
             .arg(image.root().join("data"))
@@ -117,12 +124,13 @@ impl Lab {
         process.get_or_insert_with(|| command.spawn().unwrap());
     }
 
-    pub fn signal(&mut self, place: usize, signal: Signal) {
+    /// Signals the machine's node, if it has one. A node that has exited by itself fails the test.
+    pub fn signal(&mut self, id: usize, signal: Signal) {
         let Machine {
             process: Some(process),
             name,
             ..
-        } = &mut self.machines[place]
+        } = &mut self.machines[id]
         else {
             return;
         };
@@ -134,27 +142,30 @@ impl Lab {
         kill_process(Pid::from_child(process), signal).unwrap();
     }
 
-    pub fn kill(&mut self, place: usize) {
-        self.signal(place, Signal::KILL);
-        self.machines[place]
-            .process
-            .take()
-            .map(|mut process| process.wait());
+    pub fn kill(&mut self, id: usize) {
+        self.signal(id, Signal::KILL);
+        if let Some(mut process) = self.machines[id].process.take() {
+            let _ = process.wait();
+        }
     }
 
-    pub fn cut_power(&mut self, places: &[usize]) {
-        places
-            .iter()
-            .for_each(|&place| self.signal(place, Signal::STOP));
-        places.iter().for_each(|&place| self.kill(place));
-        places
-            .iter()
-            .for_each(|&place| self.machines[place].image.cut_power());
+    /// Cuts the power of these machines at one moment, which loses what they have not synced.
+    pub fn cut_power(&mut self, ids: &[usize]) {
+        // Freeze them all first, so that none outlives the others.
+        for &id in ids {
+            self.signal(id, Signal::STOP);
+        }
+        for &id in ids {
+            self.kill(id);
+        }
+        for &id in ids {
+            self.machines[id].image.cut_power();
+        }
     }
 
     /// Drops this share of the packets that reach `to` from these machines. Clients are not affected.
     pub fn drop_packets(&self, from: &[usize], to: usize, percent: u32) {
-        let from = Vec::from_iter(from.iter().map(|&place| ip(place).to_string())).join(",");
+        let from = Vec::from_iter(from.iter().map(|&id| ip(id).to_string())).join(",");
         let some = if percent < 100 {
             format!("numgen random mod 100 < {percent}")
         } else {
@@ -167,39 +178,41 @@ impl Lab {
         ));
     }
 
+    /// Mends the network, and resumes or starts every member.
     pub fn end_faults(&mut self) {
-        for place in 0..MACHINES {
-            shell(&format!("ip netns exec m{place} nft flush ruleset"));
+        for id in 0..MACHINES {
+            shell(&format!("ip netns exec m{id} nft flush ruleset"));
         }
-        // A leaver may have exited, and no member may have.
+        // Not through `signal`: unlike a member, the leaver may rightly have exited.
         if let Some(leaver) = &self.machines[self.spare].process {
             kill_process(Pid::from_child(leaver), Signal::CONT).unwrap();
         }
-        for place in self.members() {
-            self.signal(place, Signal::CONT);
-            self.start(place);
+        for id in self.members() {
+            self.signal(id, Signal::CONT);
+            self.start(id);
         }
     }
 
+    /// Waits until each of these nodes sees a settled ring in which all of them are alive.
     pub fn await_ring(&self, members: &[usize]) {
-        for &place in members {
-            eventually(&format!("{} sees a settled ring", self.name(place)), || {
-                http::fetch(place, "GET", "/readyz")?;
-                let status = http::fetch(place, "GET", "/v1/cluster")?;
+        for &id in members {
+            eventually(&format!("{} sees a settled ring", self.name(id)), || {
+                http::fetch(id, "GET", "/readyz")?;
+                let status = http::fetch(id, "GET", "/v1/cluster")?;
                 let alive = status["nodes"]
                     .as_array()
                     .unwrap()
                     .iter()
                     .map(|node| &node["alive"]);
-                let is_whole = alive.eq(members.iter().map(|_| &Value::Bool(true)));
-                ensure(status["settled"] == true && is_whole, status.to_string())
+                let all_alive = alive.eq(members.iter().map(|_| &Value::Bool(true)));
+                ensure(status["settled"] == true && all_alive, status.to_string())
             });
         }
     }
 
     /// Takes the machine out of the cluster, with an empty disk and a new name.
-    pub fn retire(&mut self, place: usize) {
-        let machine = &mut self.machines[place];
+    pub fn retire(&mut self, id: usize) {
+        let machine = &mut self.machines[id];
         if let Some(mut process) = machine.process.take() {
             let status = eventually("the leaver exits", || {
                 process.try_wait().unwrap().ok_or("it runs")
@@ -211,12 +224,12 @@ impl Lab {
             "n{}",
             machine.name[1..].parse::<usize>().unwrap() + MACHINES
         );
-        self.spare = place;
+        self.spare = id;
     }
 
-    /// Resident MiB, open files, and MiB on disk.
-    pub fn usage(&self, place: usize) -> [u64; 3] {
-        let Machine { process, image, .. } = &self.machines[place];
+    /// What the machine's node uses at present.
+    pub fn usage(&self, id: usize) -> Usage {
+        let Machine { process, image, .. } = &self.machines[id];
         let process = format!("/proc/{}", process.as_ref().unwrap().id());
         let status = fs::read_to_string(format!("{process}/status")).unwrap();
         let resident = status
@@ -227,12 +240,11 @@ impl Lab {
             .next()
             .unwrap();
         let disk = rustix::fs::statvfs(image.root()).unwrap();
-        let files = fs::read_dir(format!("{process}/fd")).unwrap().count() as u64;
-        [
-            resident.parse::<u64>().unwrap() >> 10,
-            files,
-            ((disk.f_blocks - disk.f_bfree) * disk.f_frsize) >> 20,
-        ]
+        Usage {
+            resident_mib: resident.parse::<u64>().unwrap() >> 10,
+            open_files: fs::read_dir(format!("{process}/fd")).unwrap().count() as u64,
+            disk_mib: ((disk.f_blocks - disk.f_bfree) * disk.f_frsize) >> 20,
+        }
     }
 
     pub fn assert_no_panic(&self) {
@@ -247,7 +259,7 @@ impl Lab {
     }
 }
 
-impl Drop for Lab {
+impl Drop for Cluster {
     fn drop(&mut self) {
         for Machine { process, name, .. } in &mut self.machines {
             let _ = process

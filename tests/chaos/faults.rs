@@ -1,16 +1,16 @@
-//! What happens to the machines in one round.
+//! What happens to the machines in one cycle.
 
 use std::thread::sleep;
 
-use ringkv_sim::judge::Dice;
+use ringkv_sim::judge::Rng;
 use rustix::process::Signal;
 
+use crate::cluster::{Cluster, MACHINES};
 use crate::common::eventually;
-use crate::doors::http;
-use crate::lab::{Lab, MACHINES};
+use crate::protocols::http;
 
 /// This node is never killed or retired, so that a leak in it adds up.
-pub const ELDER: usize = 0;
+pub const STABLE_NODE: usize = 0;
 
 #[derive(Clone, Copy, Debug)]
 enum Fault {
@@ -22,19 +22,21 @@ enum Fault {
     PowerCut,
 }
 
-/// Each kind of fault comes once, in a random order, while a node joins and another leaves or is removed.
-pub fn round(lab: &mut Lab, dice: &Dice) {
+/// Each kind of fault comes once, in a random order. Meanwhile a node joins, and another leaves or
+/// is removed.
+pub fn run_cycle(cluster: &mut Cluster, rng: &Rng) {
     use Fault::*;
-    let faults = dice.shuffled(vec![
+    let faults = rng.shuffled(vec![
         Partition, OneWayCut, PacketLoss, Freeze, Kill, PowerCut,
     ]);
-    let (joiner, leaver) = (lab.spare, dice.pick(&mortals(lab)).unwrap());
-    lab.start(joiner);
-    inflict(lab, dice, &faults[..3], None);
-    lab.await_ring(&Vec::from_iter(0..MACHINES));
+    let joiner = cluster.spare;
+    let leaver = rng.pick(&killable(cluster)).unwrap();
+    cluster.start(joiner);
+    inject(cluster, rng, &faults[..3], None);
+    cluster.await_ring(&Vec::from_iter(0..MACHINES));
 
-    let name = lab.name(leaver).to_owned();
-    let is_lost = dice.chance(30);
+    let name = cluster.name(leaver).to_owned();
+    let is_lost = rng.chance(30);
     println!(
         "  {name} {}",
         if is_lost {
@@ -43,70 +45,74 @@ pub fn round(lab: &mut Lab, dice: &Dice) {
             "leaves"
         }
     );
-    lab.spare = leaver;
+    cluster.spare = leaver;
     if is_lost {
-        lab.kill(leaver);
+        cluster.kill(leaver);
     }
     let change = format!(
         "/v1/cluster/{}?name={name}",
         if is_lost { "remove" } else { "leave" }
     );
     eventually("the change is taken", || {
-        http::fetch(ELDER, "POST", &change)
+        http::fetch(STABLE_NODE, "POST", &change)
     });
-    inflict(lab, dice, &faults[3..], Some(leaver));
-    lab.await_ring(&lab.members());
-    lab.retire(leaver);
+    inject(cluster, rng, &faults[3..], Some(leaver));
+    cluster.await_ring(&cluster.members());
+    cluster.retire(leaver);
 }
 
-fn mortals(lab: &Lab) -> Vec<usize> {
-    lab.members()
+/// The members that may be killed or retired.
+fn killable(cluster: &Cluster) -> Vec<usize> {
+    cluster
+        .members()
         .into_iter()
-        .filter(|&place| place != ELDER)
+        .filter(|&id| id != STABLE_NODE)
         .collect()
 }
 
-/// A leaver exits by itself at some time, so it gets no signals.
-fn inflict(lab: &mut Lab, dice: &Dice, faults: &[Fault], leaver: Option<usize>) {
+/// Injects the faults one after another. The leaver gets no signals, since it exits by itself at
+/// some time.
+fn inject(cluster: &mut Cluster, rng: &Rng, faults: &[Fault], leaver: Option<usize>) {
     for (number, &fault) in faults.iter().enumerate() {
-        let everyone = dice.shuffled((0..MACHINES).collect());
-        let (some, others) = everyone.split_at(dice.between(1..=3));
-        let running = Vec::from_iter(some.iter().copied().filter(|&place| Some(place) != leaver));
-        let mut doomed = dice.shuffled(mortals(lab));
-        doomed.truncate(dice.one_of([1, 1, 2, 4]));
+        let everyone = rng.shuffled((0..MACHINES).collect());
+        let (some, others) = everyone.split_at(rng.between(1..=3));
+        let running = Vec::from_iter(some.iter().copied().filter(|&id| Some(id) != leaver));
+        let mut victims = rng.shuffled(killable(cluster));
+        victims.truncate(rng.one_of([1, 1, 2, 4]));
         println!(
             "  {fault:?} at {:?}",
             if matches!(fault, Fault::Kill | Fault::PowerCut) {
-                &doomed
+                &victims
             } else {
                 some
             }
         );
         match fault {
             Fault::Partition => {
-                some.iter()
-                    .for_each(|&to| lab.drop_packets(others, to, 100));
-                others
-                    .iter()
-                    .for_each(|&to| lab.drop_packets(some, to, 100));
+                for &to in some {
+                    cluster.drop_packets(others, to, 100);
+                }
+                for &to in others {
+                    cluster.drop_packets(some, to, 100);
+                }
             }
             Fault::OneWayCut => some
                 .iter()
-                .for_each(|&to| lab.drop_packets(&others[1..], to, 100)),
+                .for_each(|&to| cluster.drop_packets(&others[1..], to, 100)),
             Fault::PacketLoss => some
                 .iter()
-                .for_each(|&to| lab.drop_packets(others, to, dice.one_of([5, 30]))),
+                .for_each(|&to| cluster.drop_packets(others, to, rng.one_of([5, 30]))),
             Fault::Freeze => running
                 .iter()
-                .for_each(|&place| lab.signal(place, Signal::STOP)),
-            Fault::Kill => doomed.iter().for_each(|&place| lab.kill(place)),
-            Fault::PowerCut => lab.cut_power(&doomed),
+                .for_each(|&id| cluster.signal(id, Signal::STOP)),
+            Fault::Kill => victims.iter().for_each(|&id| cluster.kill(id)),
+            Fault::PowerCut => cluster.cut_power(&victims),
         }
-        sleep(dice.millis(500..=5000));
-        // Otherwise the next one comes on top.
-        if dice.chance(70) || number + 1 == faults.len() {
-            lab.end_faults();
-            sleep(dice.millis(500..=3000));
+        sleep(rng.millis(500..=5000));
+        // Sometimes the fault is left on, and the next one comes on top of it.
+        if rng.chance(70) || number + 1 == faults.len() {
+            cluster.end_faults();
+            sleep(rng.millis(500..=3000));
         }
     }
 }

@@ -1,35 +1,41 @@
 //! Real nodes under real faults, judged by the simulator's checkers. `make chaos` runs this, as root.
 //!
-//! It goes in rounds. The keys of a round are written under its faults, lie through those of the next, and
-//! are then judged and deleted. No later scan may find them again.
+//! The test goes in cycles, each with keys of its own. A cycle's keys are written under its faults,
+//! lie untouched through those of the next cycle, and are then judged and deleted. No later scan
+//! may find them again.
+//!
+//! `cluster` has the machines and `faults` what happens to them. `clients` has the requests of one
+//! cycle and their history, and `protocols` sends each request over HTTP, QUIC or RESP.
 #![expect(
     clippy::disallowed_methods,
     reason = "real processes run on the real clock"
 )]
 
 mod clients;
+mod cluster;
 #[path = "../common/mod.rs"]
 mod common;
-mod doors;
+
 mod faults;
 #[path = "../power_cut/image.rs"]
 #[expect(dead_code, reason = "no disk is filled here")]
 mod image;
-mod lab;
+mod protocols;
 
 use std::process::Command;
 use std::time::{Duration, Instant};
 use std::{env, fs};
 
-use clients::Generation;
+use clients::Cycle;
+use cluster::{Cluster, MACHINES, PORT, RESP_PORT, ip};
 use common::{Redis, eventually};
-use faults::ELDER;
-use lab::{Lab, MACHINES, PORT, RESP_PORT, ip};
+use faults::STABLE_NODE;
 use ringkv::{Client, Selection};
-use ringkv_sim::judge::{Dice, Tag};
+use ringkv_sim::judge::{Rng, Tag};
 use tokio::runtime::Runtime;
 
-/// In a shorter run the caches and logs are still filling.
+/// Only a run this long is checked for leaks. In a shorter one the caches and logs are still
+/// filling.
 const LONG_RUN: Duration = Duration::from_secs(600);
 
 #[test]
@@ -44,7 +50,8 @@ fn fjall() {
     in_own_namespaces("fjall");
 }
 
-/// Runs this test again as the first process of new namespaces. Its links, mounts and nodes end with it.
+/// Runs the test again as the first process of new namespaces, so that its links, mounts and nodes
+/// end with it.
 fn in_own_namespaces(engine: &'static str) {
     let setting = |name| {
         env::var(name)
@@ -52,112 +59,99 @@ fn in_own_namespaces(engine: &'static str) {
             .map(|text| text.parse::<u64>().expect(name))
     };
     let length = Duration::from_secs(setting("CHAOS_SECONDS").unwrap_or(60));
-    if std::process::id() == 1 && env::var_os("CHAOS_INSIDE").is_some() {
-        assert!(
-            fs::read_to_string("/proc/net/route")
-                .unwrap()
-                .lines()
-                .count()
-                <= 1,
-            "this is no new network"
-        );
-        return run(
-            engine,
-            setting("CHAOS_SEED").unwrap_or_else(rand::random),
-            length,
-        );
+
+    let is_inside = std::process::id() == 1 && env::var_os("CHAOS_INSIDE").is_some();
+    if is_inside {
+        let routes = fs::read_to_string("/proc/net/route").unwrap();
+        assert!(routes.lines().count() <= 1, "this is no new network");
+        let seed = setting("CHAOS_SEED").unwrap_or_else(rand::random);
+        return run(engine, seed, length);
     }
-    let (scratch, limit) = (
-        tempfile::tempdir().unwrap(),
-        (length.as_secs() + 600).to_string(),
-    );
-    let mut command = Command::new("timeout");
-    command.args(["--foreground", "--signal=KILL", &limit]);
-    command.args([
-        "unshare",
-        "--net",
-        "--mount",
-        "--pid",
-        "--mount-proc",
-        "--fork",
-        "--kill-child",
-    ]);
-    command
+
+    let scratch = tempfile::tempdir().unwrap();
+    let limit = (length.as_secs() + 600).to_string();
+    let status = Command::new("timeout")
+        .args(["--foreground", "--signal=KILL", &limit])
+        .args(["unshare", "--net", "--mount", "--pid", "--mount-proc"])
+        .args(["--fork", "--kill-child"])
         .arg(env::current_exe().unwrap())
-        .args([engine, "--exact", "--ignored", "--nocapture"]);
-    assert!(
-        command
-            .env("CHAOS_INSIDE", "1")
-            .env("TMPDIR", scratch.path())
-            .status()
-            .unwrap()
-            .success()
-    );
+        .args([engine, "--exact", "--ignored", "--nocapture"])
+        .env("CHAOS_INSIDE", "1")
+        .env("TMPDIR", scratch.path())
+        .status()
+        .unwrap();
+    assert!(status.success());
 }
 
 fn run(engine: &'static str, seed: u64, length: Duration) {
     println!("{engine}: CHAOS_SEED={seed}");
-    let (mut lab, runtime, dice) = (
-        Lab::new(engine),
-        Runtime::new().unwrap(),
-        Dice::new(seed, engine),
-    );
-    let seeds = (0..MACHINES).map(|place| format!("{}:{PORT}", ip(place)));
+    let mut cluster = Cluster::new(engine);
+    let runtime = Runtime::new().unwrap();
+    let rng = Rng::new(seed, engine);
+    let seeds = (0..MACHINES).map(|id| format!("{}:{PORT}", ip(id)));
     let client = runtime
-        .block_on(Client::connect(seeds, lab.ca_pem()))
+        .block_on(Client::connect(seeds, cluster.ca_pem()))
         .unwrap();
-    // fjall compacts at every eighth checkpoint, and is at its usual size from the second time on. One writer takes
-    // over ten minutes to get there, and `assert_level` would compare that size with the first filling.
+
+    // fjall compacts at every eighth checkpoint, and has its usual size from the second compaction
+    // on. One writer would take over ten minutes to get there, and `assert_no_growth` would mistake
+    // that first filling for a leak.
     let writers = if engine == "fjall" { 4 } else { 1 };
     for first in 0..writers {
         runtime.spawn(churn(client.clone(), first, writers));
     }
-    let (start, mut resting, mut usage) = (Instant::now(), None, Vec::new());
-    for round in 0.. {
-        let (generation, is_over) = (
-            Generation::new(round, &client, runtime.handle()),
-            start.elapsed() > length,
-        );
-        if !is_over {
-            generation.work_during(seed, || faults::round(&mut lab, &dice));
+
+    let start = Instant::now();
+    let mut previous: Option<Cycle> = None;
+    let mut usage = Vec::new();
+    for number in 0.. {
+        // The last cycle has no faults and no clients. It only judges the one before it.
+        let cycle = Cycle::new(number, &client, runtime.handle());
+        let is_last = start.elapsed() > length;
+        if !is_last {
+            cycle.work_during(seed, || faults::run_cycle(&mut cluster, &rng));
         }
-        let mut stale = keys(&runtime, &client);
-        stale.retain(|key| !key.starts_with(&generation.prefix));
-        if let Some(earlier) = resting.replace(generation) {
-            let (evidence, successes) = (earlier.judge(), earlier.successes.lock());
+
+        let mut older_keys = keys(&runtime, &client);
+        older_keys.retain(|key| !key.starts_with(&cycle.prefix));
+        if let Some(earlier) = previous.replace(cycle) {
+            let evidence = earlier.judge();
+            let successes = earlier.successes();
             assert!(
                 evidence.writes >= 20 && evidence.deeds >= 20 && successes.len() == 3,
                 "too little to judge"
             );
             println!(
-                "{engine}: round {} judged: {evidence:?}, {successes:?}",
-                round - 1
+                "{engine}: cycle {} judged: {evidence:?}, {successes:?}",
+                number - 1
             );
-            stale.iter().for_each(|key| {
+
+            for key in &older_keys {
                 assert!(
                     key.starts_with(&earlier.prefix),
                     "{key} was deleted, and is back"
-                )
-            });
-            keys(&runtime, &client)
-                .iter()
-                .filter(|key| key.starts_with(&earlier.prefix))
-                .for_each(|key| delete(key));
+                );
+            }
+            for key in keys(&runtime, &client) {
+                if key.starts_with(&earlier.prefix) {
+                    delete(&key);
+                }
+            }
         }
-        lab.assert_no_panic();
-        if is_over {
+
+        cluster.assert_no_panic();
+        if is_last {
             break;
         }
-        usage.push(lab.usage(ELDER));
-        println!(
-            "{engine}: at {:.0?}, [MiB resident, files, MiB on disk] are {:?}",
-            start.elapsed(),
-            usage[round]
-        );
+        usage.push(cluster.usage(STABLE_NODE));
+        println!("{engine}: at {:.0?}, {:?}", start.elapsed(), usage[number]);
     }
+
     assert_eq!(keys(&runtime, &client), [""; 0]);
     if length >= LONG_RUN {
-        assert_level(&usage);
+        assert_no_growth("memory", usage.iter().map(|usage| usage.resident_mib));
+        assert_no_growth("open files", usage.iter().map(|usage| usage.open_files));
+        assert_no_growth("disk", usage.iter().map(|usage| usage.disk_mib));
     }
 }
 
@@ -175,8 +169,10 @@ async fn churn(client: Client, first: usize, writers: usize) {
     }
 }
 
+/// The keys of all cycles that a scan finds.
 fn keys(runtime: &Runtime, client: &Client) -> Vec<String> {
-    let (mut selection, mut keys) = (Selection::prefix("g"), Vec::new());
+    let mut selection = Selection::prefix("g");
+    let mut keys = Vec::new();
     loop {
         let page = eventually("a scan succeeds", || {
             runtime.block_on(client.scan(&selection))
@@ -195,21 +191,22 @@ fn keys(runtime: &Runtime, client: &Client) -> Vec<String> {
 
 fn delete(key: &str) {
     eventually("a key is deleted", || {
-        let mut redis = Redis::connect((ip(ELDER), RESP_PORT).into(), common::PATIENCE).unwrap();
+        let mut redis =
+            Redis::connect((ip(STABLE_NODE), RESP_PORT).into(), common::PATIENCE).unwrap();
         let reply = redis.say(&format!("DEL {key}"));
         reply.parse::<u8>().map_err(|_| reply)
     });
 }
 
-/// The peak of the last third is within a quarter of that before it. Steady growth would make it a half more.
-fn assert_level(usage: &[[u64; 3]]) {
-    let (before, last) = usage.split_at(usage.len() * 2 / 3);
-    for (column, what) in ["memory", "open files", "disk"].into_iter().enumerate() {
-        let [before, last] =
-            [before, last].map(|part| part.iter().map(|row| row[column]).max().unwrap());
-        assert!(
-            last <= before + before / 4,
-            "{what} has grown from {before} to {last}"
-        );
-    }
+/// The peak of the last third of the samples must be within a quarter of the peak before it. Steady
+/// growth would make it a half more.
+fn assert_no_growth(what: &str, samples: impl Iterator<Item = u64>) {
+    let samples = Vec::from_iter(samples);
+    let (earlier, last_third) = samples.split_at(samples.len() * 2 / 3);
+    let before = *earlier.iter().max().unwrap();
+    let last = *last_third.iter().max().unwrap();
+    assert!(
+        last <= before + before / 4,
+        "{what} has grown from {before} to {last}"
+    );
 }

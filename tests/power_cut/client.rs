@@ -1,4 +1,4 @@
-//! What a client wrote and was told, and so what the node must hold.
+//! A client that remembers what it wrote and what was acknowledged, and so what the node must hold.
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
@@ -20,15 +20,16 @@ static NOISE: LazyLock<Vec<u8>> = LazyLock::new(|| {
     noise
 });
 
-pub struct Ledger {
+pub struct Client {
     name: usize,
     pub rng: StdRng,
-    /// For each key the last acknowledged state, then those of later writes that were not acknowledged.
+    /// The states that each key may be in: first the last acknowledged one, and then those of later
+    /// writes that were not acknowledged.
     allowed: BTreeMap<String, Vec<State>>,
 }
 
-impl Ledger {
-    /// Ledgers of different names share no key.
+impl Client {
+    /// Clients of different names share no key.
     pub fn new(name: usize) -> Self {
         Self {
             name,
@@ -55,8 +56,8 @@ impl Ledger {
         for (key, allowed) in &mut self.allowed {
             let found = node.read(key)?;
             let Some(&state) = allowed.iter().find(|state| **state == found.as_deref()) else {
-                let (found, acknowledged) =
-                    (found.map(|value| value.len()), allowed[0].map(<[u8]>::len));
+                let found = found.map(|value| value.len());
+                let acknowledged = allowed[0].map(<[u8]>::len);
                 return Err(format!(
                     "{key} lost its value of length {acknowledged:?}, and has {found:?}"
                 ));

@@ -42,10 +42,9 @@ impl Image {
 
     /// Forgets whatever was not synced, and mounts the rest. No process may be using the filesystem.
     pub fn cut_power(&self) {
-        let (copy, modified) = (self.0.path().join("copy"), || {
-            self.file().metadata().unwrap().modified().unwrap()
-        });
-        // A copy that the kernel's writeback overtook shows no single moment.
+        let copy = self.0.path().join("copy");
+        let modified = || self.file().metadata().unwrap().modified().unwrap();
+        // If the kernel wrote to the image during the copy, the copy shows no single moment: try again.
         let copied_at_rest = (0..10).any(|_| {
             let before = modified();
             run(Command::new("cp").arg(self.file()).arg(&copy));
@@ -58,7 +57,7 @@ impl Image {
         self.mount();
     }
 
-    /// Takes so much space as another program would, or else every byte that is left.
+    /// Takes this much space, as another program would, or every byte that is left if that is less.
     pub fn occupy(&self, mebibytes: u64) {
         let mut file = File::options()
             .append(true)
@@ -72,6 +71,7 @@ impl Image {
         file.sync_all().unwrap();
     }
 
+    /// Frees all that [`Self::occupy`] has taken.
     pub fn vacate(&self) {
         fs::remove_file(self.root().join("other")).unwrap();
         File::open(self.root()).unwrap().sync_all().unwrap();
@@ -98,6 +98,7 @@ impl Drop for Image {
     }
 }
 
+/// Runs a command, and panics unless it succeeds.
 pub fn run(command: &mut Command) {
     let output = command
         .output()

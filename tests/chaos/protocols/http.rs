@@ -1,21 +1,22 @@
-//! Through HTTP/1.1.
+//! Requests over HTTP/1.1.
 
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use ringkv::{Code, Error};
-use ringkv_sim::judge::{Outcome, Tag, Task, Told};
+use ringkv::{Applied, Code, Error};
+use ringkv_sim::judge::{Completion, Invocation, Outcome, Tag};
 use serde_json::{Value, json};
 use ureq::http::{Request, Response};
 
-use super::{Order, done, failure, told, written};
-use crate::lab::{PORT, ip};
+use super::message::{ValueRequest, done, failure, found, written};
+use crate::cluster::{PORT, ip};
 
 type Answer = Response<Vec<u8>>;
 
-/// Each request has a connection of its own, so that a refused one is known not to have been sent.
+/// Sends one request. Each has a connection of its own, so that a refused one is known not to have
+/// been sent.
 fn exchange(
-    place: usize,
+    id: usize,
     method: &str,
     path: &str,
     header: Option<(&str, &str)>,
@@ -31,13 +32,20 @@ fn exchange(
         .new_agent();
     let request = Request::builder()
         .method(method)
-        .uri(format!("http://{}:{PORT}{path}", ip(place)));
+        .uri(format!("http://{}:{PORT}{path}", ip(id)));
     let request = header.into_iter().fold(request, |request, (name, value)| {
         request.header(name, value)
     });
     let lost = |error: ureq::Error| {
         let is_refused = matches!(&error, ureq::Error::Io(io) if io.kind() == std::io::ErrorKind::ConnectionRefused);
-        failure(error, !is_refused)
+        failure(
+            error,
+            if is_refused {
+                Applied::No
+            } else {
+                Applied::Unknown
+            },
+        )
     };
     let (head, mut body) = agent
         .run(request.body(body).unwrap())
@@ -48,7 +56,12 @@ fn exchange(
     if answer.status().as_u16() < 400 || problem["code"] == "key_not_found" {
         return Ok(answer);
     }
-    let mut error = failure(&problem, problem["applied"] == "unknown");
+    let applied = if problem["applied"] == "unknown" {
+        Applied::Unknown
+    } else {
+        Applied::No
+    };
+    let mut error = failure(&problem, applied);
     error.code = serde_json::from_value(problem["code"].clone()).unwrap_or(Code::Unavailable);
     Err(error)
 }
@@ -64,30 +77,27 @@ fn header<'a>(answer: &'a Answer, name: &str) -> Option<&'a str> {
         .map(|value| value.to_str().unwrap())
 }
 
-pub fn fetch(place: usize, method: &str, path: &str) -> Result<Value, String> {
-    exchange(place, method, path, None, b"")
+/// Sends an operator's request, and returns the JSON of its answer.
+pub fn fetch(id: usize, method: &str, path: &str) -> Result<Value, String> {
+    exchange(id, method, path, None, b"")
         .map(|answer| json_of(&answer))
         .map_err(|error| error.detail)
 }
 
-pub fn send(
-    place: usize,
-    Order {
+pub fn send(id: usize, request: &ValueRequest) -> Result<Outcome, Error> {
+    let ValueRequest {
         kind,
         key,
         value,
         context,
-    }: &Order,
-) -> Result<Outcome, Error> {
-    let (path, given) = (format!("/v1/kv/default/{key}"), context.as_ref());
+    } = request;
+    let path = format!("/v1/kv/default/{key}");
     let method = format!("{kind:?}").to_uppercase();
-    let answer = exchange(
-        place,
-        &method,
-        &path,
-        given.map(|given| ("ringkv-context", given.as_str())),
-        value,
-    )?;
+    let context_header = context
+        .as_ref()
+        .map(|context| ("ringkv-context", context.as_str()));
+    let answer = exchange(id, &method, &path, context_header, value)?;
+
     let context = header(&answer, "ringkv-context").unwrap().to_owned();
     let tag = |sibling: &Value| {
         Tag::of(
@@ -114,51 +124,61 @@ pub fn send(
     })
 }
 
-/// A failed condition does not show the value, and so counts only as a write that did not happen.
-pub fn perform(place: usize, key: &str, task: &Task) -> Option<Result<Told, Error>> {
+/// Returns `None` for what HTTP cannot express. The answer to a failed condition does not show the
+/// value, so it is recorded only as a write that did not happen.
+pub fn send_typed(
+    id: usize,
+    key: &str,
+    invocation: &Invocation,
+) -> Option<Result<Completion, Error>> {
     let on = |kind: &str, rest: &str| format!("/v1/{kind}/default/{key}{rest}");
-    let (method, path, body) = match task {
-        Task::Insert(member) => ("PUT", on("sets", &format!("/{member}")), None),
-        Task::Discard(member) => ("DELETE", on("sets", &format!("/{member}")), None),
-        Task::Members => ("GET", on("sets", ""), None),
-        Task::Increment(by) => ("POST", on("counters", ""), Some(json!({"by": by}))),
-        Task::Count => ("GET", on("counters", ""), None),
-        Task::Create(new) | Task::Swap { new, .. } => ("PUT", on("kv", ""), Some(json!(new))),
-        Task::Release { .. } => ("DELETE", on("kv", ""), None),
-        Task::Add(by) => ("PATCH", on("kv", ""), Some(json!({"add": by}))),
-        Task::Read => ("GET", on("kv", "?linearizable=true"), None),
-        Task::Peek => ("GET", on("kv", ""), None),
+    let (method, path, body) = match invocation {
+        Invocation::Insert(member) => ("PUT", on("sets", &format!("/{member}")), None),
+        Invocation::Discard(member) => ("DELETE", on("sets", &format!("/{member}")), None),
+        Invocation::Members => ("GET", on("sets", ""), None),
+        Invocation::Increment(by) => ("POST", on("counters", ""), Some(json!({"by": by}))),
+        Invocation::Count => ("GET", on("counters", ""), None),
+        Invocation::Create(new) | Invocation::Swap { new, .. } => {
+            ("PUT", on("kv", ""), Some(json!(new)))
+        }
+        Invocation::Release { .. } => ("DELETE", on("kv", ""), None),
+        Invocation::Add(by) => ("PATCH", on("kv", ""), Some(json!({"add": by}))),
+        Invocation::Read => ("GET", on("kv", "?linearizable=true"), None),
+        Invocation::Peek => ("GET", on("kv", ""), None),
         _ => return None,
     };
-    let condition = match task {
-        Task::Create(_) => Some(("if-none-match", "*")),
-        Task::Swap { etag, .. } | Task::Release { etag, .. } => Some(("if-match", &etag[..])),
+    let condition = match invocation {
+        Invocation::Create(_) => Some(("if-none-match", "*")),
+        Invocation::Swap { etag, .. } | Invocation::Release { etag, .. } => {
+            Some(("if-match", &etag[..]))
+        }
         _ => None,
     };
     let body = body.map(|body| body.to_string()).unwrap_or_default();
-    Some(
-        exchange(place, method, &path, condition, body.as_bytes()).map(|answer| {
-            let json = json_of(&answer);
-            let member = |item: &Value| item["member"].as_str().unwrap().parse().unwrap();
-            let told = match task {
-                Task::Insert(_) | Task::Discard(_) | Task::Create(_) => done(),
-                Task::Swap { old, .. } | Task::Release { old, .. } => told(vec![*old]),
-                Task::Members => told(
-                    json["items"]
-                        .as_array()
-                        .into_iter()
-                        .flatten()
-                        .map(member)
-                        .collect(),
-                ),
-                _ => told(Vec::from_iter(json.as_i64().or(json["value"].as_i64()))),
-            };
-            let etag = header(&answer, "etag").map(|etag| etag.trim_matches('"').to_owned());
-            Told {
-                etag,
-                revision: header(&answer, "ringkv-revision").map(|text| text.parse().unwrap()),
-                ..told
-            }
-        }),
-    )
+    let answer = exchange(id, method, &path, condition, body.as_bytes());
+    Some(answer.map(|answer| interpret(invocation, &answer)))
+}
+
+fn interpret(invocation: &Invocation, answer: &Answer) -> Completion {
+    let json = json_of(answer);
+    let member = |item: &Value| item["member"].as_str().unwrap().parse().unwrap();
+    let completion = match invocation {
+        Invocation::Insert(_) | Invocation::Discard(_) | Invocation::Create(_) => done(),
+        Invocation::Swap { old, .. } | Invocation::Release { old, .. } => found(vec![*old]),
+        Invocation::Members => found(
+            json["items"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .map(member)
+                .collect(),
+        ),
+        _ => found(Vec::from_iter(json.as_i64().or(json["value"].as_i64()))),
+    };
+    let etag = header(answer, "etag").map(|etag| etag.trim_matches('"').to_owned());
+    Completion {
+        etag,
+        revision: header(answer, "ringkv-revision").map(|text| text.parse().unwrap()),
+        ..completion
+    }
 }

@@ -1,20 +1,18 @@
-//! Through the Rust client.
+//! Requests over QUIC, with the Rust client.
 
 use ringkv::internal::{KeyRequest, Request};
 use ringkv::{Client, Code, Error, Options};
-use ringkv_sim::judge::{Kind, Outcome, Tag, Task, Told};
+use ringkv_sim::judge::{Completion, Invocation, Kind, Outcome, Tag};
 
-use super::{Order, written};
+use super::message::{ValueRequest, written};
 
-pub async fn send(
-    client: &Client,
-    Order {
+pub async fn send(client: &Client, request: &ValueRequest<'_>) -> Result<Outcome, Error> {
+    let ValueRequest {
         kind,
         key,
         value,
         context,
-    }: &Order<'_>,
-) -> Result<Outcome, Error> {
+    } = request;
     Ok(match kind {
         Kind::Put => written(client.put(key, *value, context.clone()).await?.context),
         Kind::Delete => written(client.delete(key, context.clone()).await?.context),
@@ -34,17 +32,21 @@ pub async fn send(
     })
 }
 
-pub async fn perform(client: &Client, key: &str, task: &Task) -> Result<Told, Error> {
-    let (namespace, options, (op, ..)) = ("default".into(), Options::default(), task.request(key));
+pub async fn send_typed(
+    client: &Client,
+    key: &str,
+    invocation: &Invocation,
+) -> Result<Completion, Error> {
+    let (op, ..) = invocation.request(key);
     let request = KeyRequest {
-        namespace,
+        namespace: "default".into(),
         key: key.to_owned().into(),
         field: None,
         op,
-        options,
+        options: Options::default(),
     };
     match ringkv::internal::send(client, Request::Key(request)).await {
-        Err(error) if error.code == Code::KeyNotFound => Ok(Told::default()),
-        response => Ok(task.interpret(response?)),
+        Err(error) if error.code == Code::KeyNotFound => Ok(Completion::default()),
+        response => Ok(invocation.interpret(response?)),
     }
 }

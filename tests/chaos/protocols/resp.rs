@@ -1,87 +1,98 @@
-//! Through the Redis protocol.
+//! Requests over RESP, the Redis protocol.
 
 use std::time::Duration;
 
-use ringkv::Error;
-use ringkv_sim::judge::{Kind, Outcome, Task, Told};
+use ringkv::{Applied, Error};
+use ringkv_sim::judge::{Completion, Invocation, Kind, Outcome};
 
-use super::{Order, done, failure, told, written};
+use super::message::{ValueRequest, done, failure, found, written};
+use crate::cluster::{RESP_PORT, ip};
 use crate::common::Redis;
-use crate::lab::{RESP_PORT, ip};
 
-fn say(place: usize, command: &str) -> Result<String, Error> {
-    let redis = Redis::connect((ip(place), RESP_PORT).into(), Duration::from_secs(6));
-    let reply = redis.map_err(|error| failure(error, false))?.say(command);
+fn say(id: usize, command: &str) -> Result<String, Error> {
+    let redis = Redis::connect((ip(id), RESP_PORT).into(), Duration::from_secs(6));
+    let reply = redis
+        .map_err(|error| failure(error, Applied::No))?
+        .say(command);
     assert!(
         !reply.starts_with("-WRONGTYPE") && !reply.contains("syntax"),
         "{command:.80}: {reply}"
     );
-    match reply.starts_with('-') || reply.ends_with("closed") {
-        true => Err(failure(
-            &reply,
-            reply.ends_with("closed") || reply.contains("may have taken effect"),
-        )),
-        false => Ok(reply),
+    let is_error = reply.starts_with('-');
+    if reply.ends_with("closed") || (is_error && reply.contains("may have taken effect")) {
+        Err(failure(&reply, Applied::Unknown))
+    } else if is_error {
+        Err(failure(&reply, Applied::No))
+    } else {
+        Ok(reply)
     }
 }
 
-/// It has no contexts, and hides siblings.
-pub fn send(
-    place: usize,
-    Order {
+/// RESP has no causal contexts and hides siblings, so it can express only writes without a context.
+pub fn send(id: usize, request: &ValueRequest) -> Option<Result<Outcome, Error>> {
+    let ValueRequest {
         kind,
         key,
         value,
         context,
-    }: &Order,
-) -> Option<Result<Outcome, Error>> {
+    } = request;
     let command = match (kind, context) {
         (Kind::Put, None) => format!("SET {key} \"{}\"", value.escape_ascii()),
         (Kind::Delete, None) => format!("DEL {key}"),
         _ => return None,
     };
-    Some(say(place, &command).map(|_| written(String::new())))
+    Some(say(id, &command).map(|_| written(String::new())))
 }
 
-pub fn perform(place: usize, key: &str, task: &Task) -> Option<Result<Told, Error>> {
-    let command = match task {
-        Task::Insert(member) => format!("SADD {key} {member}"),
-        Task::Discard(member) => format!("SREM {key} {member}"),
-        Task::Members => format!("SMEMBERS {key}"),
-        Task::Create(value) => format!("SET {key} {value} NX GET"),
-        Task::Add(by) => format!("INCRBY {key} {by}"),
-        Task::Peek => format!("GET {key}"),
-        Task::Erase => format!("DEL {key}"),
-        Task::Prolong => format!("EXPIRE {key} 1000000"),
-        Task::Push(item, front) => format!("{}PUSH {key} {item}", if *front { 'L' } else { 'R' }),
-        Task::Pop(front) => format!("{}POP {key}", if *front { 'L' } else { 'R' }),
+pub fn send_typed(
+    id: usize,
+    key: &str,
+    invocation: &Invocation,
+) -> Option<Result<Completion, Error>> {
+    let command = match invocation {
+        Invocation::Insert(member) => format!("SADD {key} {member}"),
+        Invocation::Discard(member) => format!("SREM {key} {member}"),
+        Invocation::Members => format!("SMEMBERS {key}"),
+        Invocation::Create(value) => format!("SET {key} {value} NX GET"),
+        Invocation::Add(by) => format!("INCRBY {key} {by}"),
+        Invocation::Peek => format!("GET {key}"),
+        Invocation::Erase => format!("DEL {key}"),
+        Invocation::Prolong => format!("EXPIRE {key} 1000000"),
+        Invocation::Push(item, front) => {
+            format!("{}PUSH {key} {item}", if *front { 'L' } else { 'R' })
+        }
+        Invocation::Pop(front) => format!("{}POP {key}", if *front { 'L' } else { 'R' }),
         _ => return None,
     };
-    Some(say(place, &command).map(|reply| {
-        // An item that came over QUIC has padding after its number.
-        let words = reply.split(' ').take(if *task == Task::Members {
+    Some(say(id, &command).map(|reply| interpret(invocation, &reply)))
+}
+
+fn interpret(invocation: &Invocation, reply: &str) -> Completion {
+    // An item that came over QUIC has padding after its number.
+    let words = reply
+        .split(' ')
+        .take(if *invocation == Invocation::Members {
             usize::MAX
         } else {
             1
         });
-        let numbers = words
-            .filter(|word| !matches!(*word, "nil" | ""))
-            .map(|word| word.parse().unwrap());
-        match task {
-            Task::Insert(_) | Task::Discard(_) | Task::Push(..) => done(),
-            Task::Erase | Task::Prolong => Told {
-                met: reply == "1",
-                ..done()
-            },
-            Task::Create(_) => Told {
-                met: reply == "nil",
-                ..told(numbers.collect())
-            },
-            Task::Pop(_) => Told {
-                met: true,
-                ..told(numbers.collect())
-            },
-            _ => told(numbers.collect()),
-        }
-    }))
+    let numbers = words
+        .filter(|word| !matches!(*word, "nil" | ""))
+        .map(|word| word.parse().unwrap());
+    match invocation {
+        Invocation::Insert(_) | Invocation::Discard(_) | Invocation::Push(..) => done(),
+        Invocation::Erase | Invocation::Prolong => Completion {
+            met: reply == "1",
+            ..done()
+        },
+        Invocation::Create(_) => Completion {
+            met: reply == "nil",
+            ..found(numbers.collect())
+        },
+        Invocation::Pop(_) => Completion {
+            met: true,
+            ..found(numbers.collect())
+        },
+        _ => found(numbers.collect()),
+    }
 }
