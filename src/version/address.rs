@@ -1,13 +1,24 @@
-//! Where a record lives within its namespace and partition.
+//! Where a record lives within its shard.
+//!
+//! ```text
+//! head record      0      key
+//! ballot floor     6
+//! any other        kind   length of the key (2 bytes)   key   name
+//! ```
+//!
+//! So heads sort by key, and a key's records of one kind lie together, sorted by name.
 
 use bytes::{BufMut, Bytes};
 use serde::{Deserialize, Serialize};
 
-/// The part that a record plays under its key.
+/// Where the key starts, after the kind and the length, in an address that is not a head's.
+const KEY_OFFSET: usize = 3;
+
+/// What a record is to its key. It is the first byte of the address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u8)]
 pub enum Kind {
-    /// The one record that every key has: a value, a counter, or the header of a collection.
+    /// The one record that every key has: a value, a counter, or the marker of a collection.
     Head = 0,
     /// A field of a map.
     Field = 1,
@@ -15,25 +26,26 @@ pub enum Kind {
     Member = 2,
     /// An earlier version of a value or field.
     History = 3,
-    /// A part of a list or sorted set.
+    /// A node in the B-tree of a list or sorted set.
     TreeNode = 4,
-    /// Names the nodes of a list or sorted set that is gone.
+    /// Names the tree of a list or sorted set that is gone, until its nodes are deleted.
     OrphanedTree = 5,
-    /// A shard's one record of the ballots that it has forgotten. It has no key.
+    /// A shard's upper bound on the ballots that reaping has forgotten. It has no key.
     BallotFloor = 6,
 }
 
-/// A record's kind, key and name, as bytes. Heads sort by key, and a key's other records by name.
+/// A record's kind, key and name, as bytes.
 ///
 /// Replication and repair treat it as opaque, so they serve any kind.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Address(Bytes);
 
-/// The addresses from `start` up to but not including `end`, to be read from one side.
+/// The addresses from `start` up to but not including `end`, for a range read.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct AddressRange {
     pub start: Address,
     pub end: Address,
+    /// Read from `end` down.
     pub reverse: bool,
     /// The most records that a replica sends, tombstones included.
     pub limit: usize,
@@ -44,9 +56,9 @@ impl Address {
         Self([&[Kind::Head as u8], key].concat().into())
     }
 
-    /// What the addresses of a key's records of one kind, other than its head, begin with.
+    /// The prefix of all of a key's records of one kind, which must not be `Head`.
     pub fn prefix(kind: Kind, key: &[u8]) -> Self {
-        let mut bytes = Vec::with_capacity(3 + key.len());
+        let mut bytes = Vec::with_capacity(KEY_OFFSET + key.len());
         bytes.put_u8(kind as u8);
         bytes.put_u16(key.len() as u16);
         bytes.put_slice(key);
@@ -57,6 +69,7 @@ impl Address {
         Self(Bytes::from_static(&[Kind::BallotFloor as u8]))
     }
 
+    /// This address with `name` appended.
     pub fn join(&self, name: &[u8]) -> Self {
         Self([&self.0, name].concat().into())
     }
@@ -83,23 +96,25 @@ impl Address {
         self.0.slice(self.key_range().end..)
     }
 
-    /// The first address after all that begin with this one. No kind is so high that there is none.
+    /// The first address after all that begin with this one. There is one, since no kind is 255.
     pub fn prefix_end(&self) -> Self {
         let mut bytes = self.0.to_vec();
         while bytes.pop_if(|byte| *byte == u8::MAX).is_some() {}
-        bytes.last_mut().into_iter().for_each(|byte| *byte += 1);
+        if let Some(last) = bytes.last_mut() {
+            *last += 1;
+        }
         Self(bytes.into())
     }
 
+    /// Where the key is in the bytes. An address from a peer can be too short, so this is clamped.
     fn key_range(&self) -> std::ops::Range<usize> {
+        let length = self.0.len();
         match self.0[..] {
-            [1..=u8::MAX, high, low, ..] => {
-                3..self
-                    .0
-                    .len()
-                    .min(3 + usize::from(u16::from_be_bytes([high, low])))
+            [kind, high, low, ..] if kind != Kind::Head as u8 => {
+                let key_length = usize::from(u16::from_be_bytes([high, low]));
+                KEY_OFFSET..length.min(KEY_OFFSET + key_length)
             }
-            _ => self.0.len().min(1)..self.0.len(),
+            _ => length.min(1)..length,
         }
     }
 }
@@ -124,12 +139,13 @@ impl AddressRange {
         if self.reverse { a > b } else { a < b }
     }
 
-    /// Leaves out `last` and all that is read before it.
+    /// Narrows the range to what is read after `last`.
     pub fn skip_past(&mut self, last: &Address) {
         if self.reverse {
             self.end = last.min(&self.end).clone();
         } else {
-            self.start = last.join(&[0]).max(self.start.clone());
+            let successor = last.join(&[0]);
+            self.start = successor.max(self.start.clone());
         }
     }
 }

@@ -1,153 +1,188 @@
-//! What Paxos keeps in a record, for conditional writes to its address.
+//! The Paxos state of one address, kept inside its record.
 //!
-//! Three actors are reserved, and their counters are ballots. So the ordinary merge keeps the highest
-//! promise and the latest proposal, and repair, transfers and reaping carry them like any other version.
-//! To copy a proposal to an acceptor that never accepted it is safe: only answers to its proposer count
-//! toward choosing it.
+//! Conditional writes run Paxos among a key's replicas: `coordinator` proposes and `replica`
+//! accepts. An acceptor must remember its highest promise and the proposal that it accepted last,
+//! also after its data has moved to another node. Both only ever give way to a higher ballot, just
+//! as a clock entry gives way to a higher counter. So they are stored under three reserved actors:
+//!
+//! | Actor | Its counter | Its version |
+//! |---|---|---|
+//! | `PROMISE` | The highest ballot promised | None |
+//! | `PROPOSAL` | The highest ballot accepted | That [`Proposal`], unless it is empty or done with |
+//! | `DECIDED` | The *revision* of the last committed write | The value, as any read finds it |
+//!
+//! The ordinary merge then keeps the highest of each, and anti-entropy, transfers and reaping carry
+//! Paxos state with no code of their own. One replica's record goes through a round like this:
+//!
+//! ```text
+//!                PROMISE   PROPOSAL        DECIDED
+//! before         256       256             256 "old"
+//! promise 512    512       256             256 "old"
+//! accept         512       512 proposal    256 "old"
+//! commit         512       512             512 "new"
+//! ```
+//!
+//! # Invariants
+//!
+//! - No counter falls until reaping forgets it, and the shard's ballot floor then takes its place.
+//! - A version by a reserved actor replaces all of that actor's earlier ones.
+//! - No causal context covers `PROMISE` or `PROPOSAL`, so no client's write can undo a vote.
+//!
+//! Repair may copy a proposal to an acceptor that never accepted it. That is safe, because only
+//! the answers to its proposer count toward choosing it.
 
 use serde::{Deserialize, Serialize};
 
 use super::{Actor, Dot, Expiry, GcEpoch, Payload, Record, Records, Role, Version};
 
-/// Ballots are multiples of this. The numbers between them are the revisions of the writes that share one.
+/// Ballots are multiples of this. The writes of one CAS batch share a ballot, and take the numbers
+/// from it up to the next one as their revisions.
 pub const BALLOT_STRIDE: u64 = 256;
 
+/// The lowest ballot that is greater than `counter`.
+pub fn ballot_above(counter: u64) -> u64 {
+    (counter / BALLOT_STRIDE + 1) * BALLOT_STRIDE
+}
+
 impl Actor {
-    /// Has no version. Its clock entry is the highest ballot promised.
+    /// Its clock entry is the highest ballot promised. It has no version.
     const PROMISE: Self = Self(0);
-    /// Its version is the proposal accepted last. A bare entry says that the last one changed nothing.
+    /// Its clock entry is the highest ballot accepted, and its version is that ballot's proposal.
     const PROPOSAL: Self = Self(1);
-    /// Writes the versions that were decided.
+    /// Its clock entry is the latest revision, and its version is what that write stored.
     pub const DECIDED: Self = Self(2);
 
-    /// Whether it is an acceptor's, and so nothing that a client can see or replace.
+    /// Whether it holds an acceptor's state, which a client can neither read nor replace.
     pub fn is_acceptor(self) -> bool {
         self <= Self::PROPOSAL
     }
 }
 
-/// Finished records, so that to commit them twice is only a merge. The first is at the contested address.
+/// The value that a Paxos round decides on.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Proposal {
+    /// The revision that the address has once this is committed.
     pub revision: u64,
+    /// The outcome as finished records, so that a second commit is a harmless merge. The first is
+    /// at the address on which Paxos runs.
     pub records: Records,
 }
 
-pub fn ballot_above(counter: u64) -> u64 {
-    (counter / BALLOT_STRIDE + 1) * BALLOT_STRIDE
+impl Proposal {
+    /// Whether `record` knows of no commit at or above this revision.
+    pub fn is_undecided_in(&self, record: &Record) -> bool {
+        record.revision() < self.revision
+    }
+
+    /// Whether `record` proves that this proposal was committed. A later revision is no proof: a
+    /// proposal that lost stays on an acceptor which the winner's accept message never reached.
+    pub fn is_committed_in(&self, record: &Record) -> bool {
+        record.revision() == self.revision
+    }
+
+    /// Readies it to be proposed again. With their old GC epochs, its tombstones could be reaped
+    /// before they have reached every replica.
+    pub fn set_gc_epoch(&mut self, gc_epoch: GcEpoch) {
+        for (_, record) in &mut self.records {
+            record.clock.set_gc_epoch(gc_epoch);
+        }
+    }
 }
 
 impl Record {
     /// The highest ballot or revision that it knows of. Zero if it never met a conditional write.
     pub fn ballot(&self) -> u64 {
-        self.clock
-            .0
-            .iter()
-            .take_while(|entry| entry.actor <= Actor::DECIDED)
-            .map(|entry| entry.upto)
-            .max()
-            .unwrap_or(0)
+        let entries = self.clock.entries().iter();
+        let reserved = entries.take_while(|entry| entry.actor <= Actor::DECIDED);
+        reserved.map(|entry| entry.up_to).max().unwrap_or(0)
     }
 
     pub fn has_paxos_state(&self) -> bool {
         self.ballot() > 0
     }
 
-    /// That of the last conditional write that was committed here.
+    /// The revision of the last conditional write that was committed here, or zero.
     pub fn revision(&self) -> u64 {
-        self.clock.get(Actor::DECIDED).map_or(0, |entry| entry.upto)
+        let decided = self.clock.get(Actor::DECIDED);
+        decided.map_or(0, |entry| entry.up_to)
     }
 
     /// The ballot of the proposal that it holds.
     pub fn accepted_ballot(&self) -> Option<u64> {
-        self.proposed().map(|version| version.dot.counter)
+        self.proposal_version().map(|version| version.dot.counter)
     }
 
     pub fn proposal(&self) -> Option<Proposal> {
-        rmp_serde::from_slice(&self.proposed()?.payload.bytes).ok()
+        rmp_serde::from_slice(&self.proposal_version()?.payload.bytes).ok()
     }
 
+    /// Records a promise. The acceptor has checked that it may give it.
     pub fn promise(&mut self, ballot: u64, gc_epoch: GcEpoch) {
-        self.supersede(Actor::PROMISE, ballot, None, gc_epoch);
+        self.write_reserved(Actor::PROMISE, ballot, None, gc_epoch);
     }
 
-    /// With `None`, it only does away with earlier proposals.
+    /// Records a proposal in place of earlier ones. With `None`, it only removes those.
     pub fn propose(&mut self, ballot: u64, proposal: Option<&Proposal>, gc_epoch: GcEpoch) {
-        let payload = proposal.map(|proposal| {
-            let bytes = rmp_serde::to_vec(proposal)
-                .expect("records encode into memory")
-                .into();
-            (
-                Payload {
-                    bytes,
-                    ..Payload::empty(Role::Proposal, 0)
-                },
-                Expiry::default(),
-            )
+        let content = proposal.map(|proposal| {
+            let bytes = rmp_serde::to_vec(proposal).expect("records encode into memory");
+            let payload = Payload {
+                bytes: bytes.into(),
+                ..Payload::empty(Role::Proposal, 0)
+            };
+            (payload, Expiry::default())
         });
-        self.supersede(Actor::PROPOSAL, ballot, payload, gc_epoch);
+        self.write_reserved(Actor::PROPOSAL, ballot, content, gc_epoch);
     }
 
-    /// Replaces whatever was decided before.
+    /// Records the outcome of a conditional write in place of earlier ones. `None` is a delete.
     pub fn decide(&mut self, revision: u64, content: Option<(Payload, Expiry)>, gc_epoch: GcEpoch) {
-        self.supersede(Actor::DECIDED, revision, content, gc_epoch);
+        self.write_reserved(Actor::DECIDED, revision, content, gc_epoch);
     }
 
-    /// What a planted bug lets a transfer keep.
+    /// Drops the promise and the proposal, which breaks Paxos. Only a planted bug calls it, to show
+    /// that the simulator notices.
     pub fn forget_acceptor_state(&mut self) {
-        self.take(
-            |version| version.dot.actor.is_acceptor(),
-            GcEpoch::default(),
-        );
-        self.clock.0.retain(|entry| !entry.actor.is_acceptor());
+        self.versions
+            .retain(|version| !version.dot.actor.is_acceptor());
+        self.clock.retain(|entry| !entry.actor.is_acceptor());
     }
 
-    fn proposed(&self) -> Option<&Version> {
-        self.versions()
+    fn proposal_version(&self) -> Option<&Version> {
+        self.versions
             .iter()
             .find(|version| version.dot.actor == Actor::PROPOSAL)
     }
 
-    fn supersede(
+    /// Raises a reserved actor to `counter`, with `content` as its version. This is a merge, so a
+    /// higher counter that is already here wins.
+    fn write_reserved(
         &mut self,
         actor: Actor,
         counter: u64,
         content: Option<(Payload, Expiry)>,
         gc_epoch: GcEpoch,
     ) {
-        let mut news = Self::default();
-        let entry = news.clock.entry(actor);
-        (entry.upto, entry.gc_epoch) = (counter, gc_epoch);
+        debug_assert!(actor <= Actor::DECIDED);
+        let ballot_before = self.can_assert().then(|| self.ballot());
+
+        let mut update = Self::default();
+        let entry = update.clock.entry(actor);
+        entry.up_to = counter;
+        entry.gc_epoch = gc_epoch;
         if let Some((payload, expiry)) = content {
-            news.add(
-                Version {
-                    dot: Dot { counter, actor },
-                    payload,
-                    expiry,
-                },
-                gc_epoch,
-            );
+            let version = Version {
+                dot: Dot { counter, actor },
+                payload,
+                expiry,
+            };
+            update.add(version, gc_epoch);
         }
-        self.merge(&news);
-    }
-}
+        self.merge(&update);
 
-impl Proposal {
-    /// Whether nothing at or above its revision has been decided.
-    pub fn is_undecided_in(&self, record: &Record) -> bool {
-        record.revision() < self.revision
-    }
-
-    /// A later revision would not prove it: a proposal that lost lingers where the winner's vote never came.
-    pub fn is_committed_in(&self, record: &Record) -> bool {
-        record.revision() == self.revision
-    }
-
-    /// Readies it to be proposed in a later round, in which its old stamps would pass for long dead.
-    pub fn set_gc_epoch(&mut self, gc_epoch: GcEpoch) {
-        self.records
-            .iter_mut()
-            .flat_map(|(_, record)| &mut record.clock.0)
-            .for_each(|entry| entry.gc_epoch = gc_epoch);
+        if let Some(ballot_before) = ballot_before {
+            let is_superseded = |dot: Dot| dot.actor == actor && dot.counter < counter;
+            debug_assert!(!self.dots().any(is_superseded));
+            debug_assert_eq!(self.ballot(), ballot_before.max(counter));
+        }
     }
 }

@@ -1,161 +1,155 @@
-//! What a client has seen of one record: the inside of a context.
+//! The causal context: the writes to one record that a client has heard of, and that its next
+//! write therefore replaces. Clients carry it as opaque text.
+//!
+//! One rule shapes the ways to build it. A context that covers a dead version kills that version on
+//! stale replicas too. That is safe only if what replaced it is covered as well, or travels with
+//! the write. Otherwise such a replica has neither, and a read there finds nothing.
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::clock::{Clock, Entry};
-use super::{Dot, GcEpoch, Record, Role, Version};
+use super::clock::{ClockEntry, VectorClock};
+use super::{Actor, Dot, GcEpoch, Record, Role, Version};
 
-/// The stamp of an entry that covers a live version, which a write must kill however late it comes.
+/// The GC epoch of an entry that covers a live version. It never falls behind the horizon, so the
+/// write kills that version however late it comes.
 const PINNED: GcEpoch = GcEpoch(u64::MAX);
-/// A writer that never reads gains a loose dot per write. All but the last are dead on W replicas.
-const MAX_LOOSE: usize = 8;
-/// Far above any clock, and far enough below overflow.
+/// A writer that never reads gains a loose dot with each write. The oldest can go, since all but
+/// the last are already dead on W replicas.
+const MAX_LOOSE_DOTS: usize = 8;
+/// Far above any real counter, and far enough below overflow that a dot can be minted above it.
 const MAX_COUNTER: u64 = 1 << 62;
-const MAX_TEXT: usize = 256 << 10;
+const MAX_TEXT_LENGTH: usize = 256 << 10;
+/// The first byte of an encoded context.
 const FORMAT: u8 = 1;
 
 /// The dots that a write replaces.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct CausalContext(pub(super) Clock);
+#[serde(transparent)]
+pub struct CausalContext {
+    clock: VectorClock,
+}
 
 impl CausalContext {
-    /// What the reader of a whole record has seen.
+    /// Covers every version of the record, live or dead. This is what a read returns.
     pub fn all_of(record: &Record) -> Self {
         let mut clock = record.clock.clone();
-        clock.0.retain(|entry| !entry.actor.is_acceptor());
-        for entry in clock
-            .0
-            .iter_mut()
-            .filter(|entry| record.has_version_by(entry.actor))
-        {
-            entry.gc_epoch = PINNED;
+        clock.retain(|entry| !entry.actor.is_acceptor());
+        for entry in clock.entries_mut() {
+            if record.has_version_by(entry.actor) {
+                entry.gc_epoch = PINNED;
+            }
         }
-        Self(clock)
+        Self { clock }
     }
 
-    /// Covers the chosen versions and what is dead, and spares the other versions.
+    /// Covers the chosen versions and the dead ones, and spares the other live ones. The spared
+    /// versions must travel with the write: see [`Edit::of_head`](super::Edit::of_head).
     pub fn of_chosen_and_dead(record: &Record, chosen: impl Fn(&Version) -> bool) -> Self {
-        let mut causal_context = Self::all_of(record);
-        // From the latest back, so that each actor's entry ends up just below its first spared version.
-        for spared in record
-            .versions()
-            .iter()
-            .rev()
-            .filter(|v| !v.dot.actor.is_acceptor() && !chosen(v))
-            .map(|v| v.dot)
-        {
-            let later = record
-                .versions()
-                .iter()
-                .filter(|v| v.dot.actor == spared.actor && v.dot > spared);
-            let entry = causal_context.0.entry(spared.actor);
-            entry.upto = spared.counter - 1;
-            entry.loose = later
-                .filter(|version| chosen(version))
+        let mut clock = Self::all_of(record).clock;
+        let chosen_dots_by = |actor: Actor| {
+            let chosen = &chosen;
+            let versions = record.versions().iter();
+            versions
+                .filter(move |version| version.dot.actor == actor && chosen(version))
                 .map(|version| version.dot.counter)
-                .collect();
+        };
+
+        // From the latest back, so that each actor's entry ends just below its first spared version.
+        for version in record.versions().iter().rev() {
+            let Dot { actor, counter } = version.dot;
+            if !actor.is_acceptor() && !chosen(version) {
+                let entry = clock.entry(actor);
+                entry.up_to = counter - 1;
+                entry.loose = chosen_dots_by(actor).filter(|&c| c > counter).collect();
+            }
         }
-        // A total may die only where its successor arrives with the news, or the sum would drop meanwhile.
-        for total in record
-            .versions()
-            .iter()
-            .filter(|v| v.role() == Role::Counter && !chosen(v))
-        {
-            let own = record
-                .versions()
-                .iter()
-                .filter(|v| v.dot.actor == total.dot.actor);
-            let entry = causal_context.0.entry(total.dot.actor);
-            (entry.upto, entry.loose) = (
-                0,
-                own.filter(|v| chosen(v)).map(|v| v.dot.counter).collect(),
-            );
+
+        // Do not cover an actor's earlier counter totals. A replica that lacks the newer total would
+        // delete the old one, and the counter would dip.
+        for version in record.versions() {
+            if version.role() == Role::Counter && !chosen(version) {
+                let entry = clock.entry(version.dot.actor);
+                entry.up_to = 0;
+                entry.loose = chosen_dots_by(version.dot.actor).collect();
+            }
         }
-        causal_context.0.0.retain(|entry| entry.highest() > 0);
-        causal_context
+        Self::without_empty_entries(clock)
     }
 
-    /// For clearing away the chosen versions. If any other stays, it covers nothing else: what is dead may have
-    /// given way to that version, and must not go from a replica that it has yet to reach.
+    /// Covers the chosen versions, for a write that only removes them. It covers the dead ones too
+    /// only if no version stays, since that version may be what replaced them.
     pub fn of_chosen_only(record: &Record, chosen: impl Fn(&Version) -> bool) -> Self {
         if record.versions().iter().all(&chosen) {
             return Self::all_of(record);
         }
-        let mut causal_context = Self::default();
-        for Version { dot, .. } in record
-            .versions()
-            .iter()
-            .filter(|v| chosen(v) && !v.dot.actor.is_acceptor())
-        {
-            let entry = causal_context.0.entry(dot.actor);
-            entry.loose.push(dot.counter);
-            entry.gc_epoch = PINNED;
+        let mut clock = VectorClock::default();
+        for version in record.versions() {
+            if chosen(version) && !version.dot.actor.is_acceptor() {
+                let entry = clock.entry(version.dot.actor);
+                entry.loose.push(version.dot.counter);
+                entry.gc_epoch = PINNED;
+            }
         }
-        causal_context
+        Self { clock }
     }
 
-    /// A record whose merge kills what was seen.
-    pub fn into_tombstone(mut self, gc_epoch: GcEpoch) -> Record {
-        self.0
-            .0
-            .iter_mut()
-            .filter(|entry| entry.gc_epoch == PINNED)
-            .for_each(|entry| entry.gc_epoch = gc_epoch);
-        let mut tombstone = Record::default();
-        tombstone.clock = self.0;
-        tombstone
-    }
-
-    pub fn covers(&self, dot: Dot) -> bool {
-        self.0.covers(dot)
-    }
-
-    /// What a writer has seen after its write, which made `dot` and left `record`.
+    /// The context to return to a writer that sent this one. Its write minted `minted`, unless it
+    /// was a delete, and left `record`.
     ///
-    /// Beside a sibling that it did not replace, it is told nothing but its own dot. What else is dead here may
-    /// have given way to that sibling, and must not go from a replica that the sibling has yet to reach.
-    pub fn after_write(&self, record: &Record, dot: Option<Dot>) -> Self {
-        let siblings = || {
-            record
-                .versions()
-                .iter()
-                .map(|version| version.dot)
-                .filter(|&held| Some(held) != dot)
-        };
+    /// If a sibling survived, the writer learns only its own dot. The context must not cover the
+    /// sibling, which the writer never read, nor the dead versions, which the sibling may have replaced.
+    pub fn after_write(&self, record: &Record, minted: Option<Dot>) -> Self {
+        let siblings = || record.dots().filter(|&dot| Some(dot) != minted);
         if siblings().next().is_none() {
             return Self::all_of(record);
         }
-        let mut causal_context = Self::default();
-        for actor in siblings()
-            .chain(dot)
-            .map(|dot| dot.actor)
-            .filter(|actor| !actor.is_acceptor())
-        {
-            // An entry that is not pinned may have been passed over as too old, and so proves nothing.
-            let is_sound = |entry: &&Entry| {
-                entry.gc_epoch == PINNED && !siblings().any(|s| s.actor == actor && entry.covers(s))
-            };
-            let known = self.0.get(actor).filter(is_sound);
-            let mut entry = known.cloned().unwrap_or(Entry {
-                gc_epoch: PINNED,
-                ..Entry::empty(actor)
-            });
-            entry
-                .loose
-                .extend(dot.filter(|dot| dot.actor == actor).map(|dot| dot.counter));
-            entry
-                .loose
-                .drain(..entry.loose.len().saturating_sub(MAX_LOOSE));
-            *causal_context.0.entry(actor) = entry;
+
+        // An entry that is not pinned may have been ignored as too old, so the write may not have
+        // killed what it covers.
+        let can_carry_over = |entry: &&ClockEntry| {
+            entry.gc_epoch == PINNED && !siblings().any(|sibling| entry.covers(sibling))
+        };
+
+        let mut clock = VectorClock::default();
+        for Dot { actor, .. } in siblings().chain(minted) {
+            if actor.is_acceptor() {
+                continue;
+            }
+            let carried_over = self.clock.get(actor).filter(can_carry_over);
+            let mut entry = carried_over.cloned().unwrap_or(ClockEntry::empty(actor));
+            entry.gc_epoch = PINNED;
+            if let Some(minted) = minted.filter(|dot| dot.actor == actor) {
+                entry.loose.push(minted.counter);
+            }
+            let surplus = entry.loose.len().saturating_sub(MAX_LOOSE_DOTS);
+            entry.loose.drain(..surplus);
+            *clock.entry(actor) = entry;
         }
-        causal_context.0.0.retain(|entry| entry.highest() > 0);
-        causal_context
+        Self::without_empty_entries(clock)
     }
 
-    /// URL-safe text, with a checksum that ties it to `binding`.
+    pub fn covers(&self, dot: Dot) -> bool {
+        self.clock.covers(dot)
+    }
+
+    /// A record that, when merged, kills what this context covers.
+    pub fn into_tombstone(mut self, gc_epoch: GcEpoch) -> Record {
+        for entry in self.clock.entries_mut() {
+            if entry.gc_epoch == PINNED {
+                entry.gc_epoch = gc_epoch;
+            }
+        }
+        Record {
+            clock: self.clock,
+            ..Record::default()
+        }
+    }
+
+    /// URL-safe text. Its checksum is seeded with `binding`, a hash of the record's place, so that
+    /// the context of one key is refused for another.
     pub fn encode(&self, binding: u64) -> String {
         let mut bytes = Vec::with_capacity(64);
         bytes.push(FORMAT);
@@ -166,7 +160,7 @@ impl CausalContext {
 
     /// `None` if the text is damaged or was made with another binding.
     pub fn decode(text: &str, binding: u64) -> Option<Self> {
-        if text.len() > MAX_TEXT {
+        if text.len() > MAX_TEXT_LENGTH {
             return None;
         }
         let bytes = URL_SAFE_NO_PAD.decode(text).ok()?;
@@ -174,18 +168,48 @@ impl CausalContext {
         if xxh3_64_with_seed(body, binding) != u64::from_le_bytes(*checksum) {
             return None;
         }
-        let causal_context: Self = rmp_serde::from_slice(body.strip_prefix(&[FORMAT])?).ok()?;
-        causal_context.is_well_formed().then_some(causal_context)
+        let context: Self = rmp_serde::from_slice(body.strip_prefix(&[FORMAT])?).ok()?;
+        context.is_well_formed().then_some(context)
     }
 
+    /// A client can forge the checksum, so what it protects is checked too.
     fn is_well_formed(&self) -> bool {
-        let entries = &self.0.0;
-        entries.is_sorted_by(|a, b| a.actor < b.actor)
-            && entries.iter().all(|entry| {
-                let counters = std::iter::once(&entry.upto).chain(&entry.loose);
-                !entry.actor.is_acceptor()
-                    && counters.is_sorted_by(|a, b| a < b)
-                    && (1..MAX_COUNTER).contains(&entry.highest())
-            })
+        let is_allowed = |entry: &ClockEntry| {
+            !entry.actor.is_acceptor() && (1..MAX_COUNTER).contains(&entry.highest())
+        };
+        self.clock.is_well_formed() && self.clock.entries().iter().all(is_allowed)
+    }
+
+    fn without_empty_entries(mut clock: VectorClock) -> Self {
+        clock.retain(|entry| entry.highest() > 0);
+        Self { clock }
+    }
+}
+
+impl Record {
+    /// Kills the versions that a writer's context covers, also those that have yet to arrive here.
+    pub fn discard(&mut self, context: &CausalContext, gc_epoch: GcEpoch) {
+        let can_assert = self.can_assert();
+
+        for theirs in context.clock.entries() {
+            // Every replica is about to forget this entry. If contexts brought such entries back,
+            // a client that keeps writing would hold them in the clock for ever.
+            if theirs.gc_epoch < gc_epoch.horizon() {
+                continue;
+            }
+            let versions_before = self.versions.len();
+            self.versions.retain(|version| !theirs.covers(version.dot));
+            let has_killed = self.versions.len() < versions_before;
+
+            let ours = self.clock.entry(theirs.actor);
+            let has_grown = ours.add_dots_of(theirs);
+            if has_grown || has_killed {
+                ours.gc_epoch = gc_epoch;
+            }
+        }
+        debug_assert!(
+            !can_assert || self.is_well_formed(),
+            "{context:?} broke {self:?}"
+        );
     }
 }

@@ -1,7 +1,9 @@
-//! Sets of dots, kept as a vector plus loose dots.
+//! Actors, dots and vector clocks.
 
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
+
+use super::GcEpoch;
 
 /// Mints dots. An actor is valid only while one store holds everything that it has minted, which is
 /// what lets "all of this actor's dots up to here" be a single number.
@@ -15,107 +17,124 @@ pub struct Dot {
     pub actor: Actor,
 }
 
-/// A pass of the whole cluster's repair.
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
-)]
-pub struct GcEpoch(pub u64);
-
-impl GcEpoch {
-    pub fn next(self) -> Self {
-        Self(self.0.saturating_add(1))
-    }
-
-    /// Dead clock entries stamped before this round may be forgotten while `self` runs.
-    ///
-    /// A change made in round G reaches every replica in G+1. Copies read before that can still be in
-    /// flight, and are refused only once every node has moved on, which the end of G+2 proves.
-    pub fn horizon(self) -> Self {
-        Self(self.0.saturating_sub(2))
-    }
-}
+/// A set of dots, as one entry for each actor, sorted by actor.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct VectorClock(SmallVec<[ClockEntry; 1]>);
 
 /// The dots of one actor that a clock covers.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Entry {
+pub(super) struct ClockEntry {
     pub actor: Actor,
-    /// Every counter up to this one.
-    pub upto: u64,
-    /// Single counters above `upto`, ascending. A writer that has seen its own write but not an
-    /// earlier sibling by the same actor cannot say so with `upto` alone.
+    /// Every counter up to and including this one is covered.
+    pub up_to: u64,
+    /// Single counters above `up_to`, ascending. A writer that knows its own write, but not an
+    /// earlier sibling by the same actor, cannot say so with `up_to` alone.
     pub loose: Vec<u64>,
-    /// When the entry was last raised or lost a version.
+    /// The epoch in which the entry last gained a dot or lost a version.
     pub gc_epoch: GcEpoch,
 }
 
-impl Entry {
-    pub fn empty(actor: Actor) -> Self {
-        Self {
-            actor,
-            upto: 0,
-            loose: Vec::new(),
-            gc_epoch: GcEpoch::default(),
-        }
+impl VectorClock {
+    pub fn entries(&self) -> &[ClockEntry] {
+        &self.0
     }
 
-    pub fn covers(&self, dot: Dot) -> bool {
-        dot.actor == self.actor && (dot.counter <= self.upto || self.loose.contains(&dot.counter))
+    /// The caller must leave the actors as they are, or the clock is no longer sorted.
+    pub fn entries_mut(&mut self) -> &mut [ClockEntry] {
+        &mut self.0
     }
 
-    pub fn highest(&self) -> u64 {
-        self.loose.last().copied().unwrap_or(self.upto)
+    pub fn get(&self, actor: Actor) -> Option<&ClockEntry> {
+        let index = self.search(actor).ok()?;
+        Some(&self.0[index])
     }
 
-    /// Adds the dots of `other`, and tells whether any was new.
-    pub fn raise(&mut self, other: &Entry) -> bool {
-        let upto = self.upto.max(other.upto);
-        let mut loose: Vec<u64> = self
-            .loose
-            .iter()
-            .chain(&other.loose)
-            .copied()
-            .filter(|&c| c > upto)
-            .collect();
-        loose.sort_unstable();
-        loose.dedup();
-        let raised = upto != self.upto || loose != self.loose;
-        (self.upto, self.loose) = (upto, loose);
-        raised
-    }
-}
-
-/// A set of dots, in order of actor.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Clock(pub SmallVec<[Entry; 1]>);
-
-impl Clock {
-    pub fn get(&self, actor: Actor) -> Option<&Entry> {
-        self.0
-            .binary_search_by_key(&actor, |entry| entry.actor)
-            .ok()
-            .map(|at| &self.0[at])
+    /// The actor's entry, which is inserted empty if there is none.
+    pub fn entry(&mut self, actor: Actor) -> &mut ClockEntry {
+        let index = self.search(actor).unwrap_or_else(|index| {
+            self.0.insert(index, ClockEntry::empty(actor));
+            index
+        });
+        &mut self.0[index]
     }
 
-    pub fn entry(&mut self, actor: Actor) -> &mut Entry {
-        let at = self
-            .0
-            .binary_search_by_key(&actor, |entry| entry.actor)
-            .unwrap_or_else(|at| {
-                self.0.insert(at, Entry::empty(actor));
-                at
-            });
-        &mut self.0[at]
+    pub fn retain(&mut self, keep: impl Fn(&ClockEntry) -> bool) {
+        self.0.retain(|entry| keep(entry));
     }
 
     pub fn covers(&self, dot: Dot) -> bool {
         self.get(dot.actor).is_some_and(|entry| entry.covers(dot))
     }
 
-    pub fn merge(&mut self, other: &Clock) {
+    /// Makes this clock the union of both. Each entry takes the later of the two GC epochs.
+    pub fn merge(&mut self, other: &Self) {
         for theirs in &other.0 {
             let ours = self.entry(theirs.actor);
-            ours.raise(theirs);
+            ours.add_dots_of(theirs);
             ours.gc_epoch = ours.gc_epoch.max(theirs.gc_epoch);
         }
+    }
+
+    pub fn set_gc_epoch(&mut self, gc_epoch: GcEpoch) {
+        for entry in &mut self.0 {
+            entry.gc_epoch = gc_epoch;
+        }
+    }
+
+    /// Whether the actors, and the counters within each entry, ascend strictly.
+    pub fn is_well_formed(&self) -> bool {
+        self.0.is_sorted_by(|a, b| a.actor < b.actor) && self.0.iter().all(ClockEntry::ascends)
+    }
+
+    fn search(&self, actor: Actor) -> Result<usize, usize> {
+        self.0.binary_search_by_key(&actor, |entry| entry.actor)
+    }
+}
+
+impl ClockEntry {
+    pub fn empty(actor: Actor) -> Self {
+        Self {
+            actor,
+            up_to: 0,
+            loose: Vec::new(),
+            gc_epoch: GcEpoch::default(),
+        }
+    }
+
+    /// Covers `dot` and all earlier dots of its actor.
+    pub fn ending_at(dot: Dot) -> Self {
+        Self {
+            up_to: dot.counter,
+            ..Self::empty(dot.actor)
+        }
+    }
+
+    pub fn covers(&self, dot: Dot) -> bool {
+        dot.actor == self.actor && (dot.counter <= self.up_to || self.loose.contains(&dot.counter))
+    }
+
+    /// The highest counter that it covers, or zero if it covers none.
+    pub fn highest(&self) -> u64 {
+        self.loose.last().copied().unwrap_or(self.up_to)
+    }
+
+    /// Returns whether any of the dots was new.
+    pub fn add_dots_of(&mut self, other: &Self) -> bool {
+        debug_assert_eq!(self.actor, other.actor);
+        let up_to = self.up_to.max(other.up_to);
+        let both = self.loose.iter().chain(&other.loose).copied();
+        let mut loose: Vec<u64> = both.filter(|&counter| counter > up_to).collect();
+        loose.sort_unstable();
+        loose.dedup();
+
+        let has_grown = up_to != self.up_to || loose != self.loose;
+        self.up_to = up_to;
+        self.loose = loose;
+        has_grown
+    }
+
+    fn ascends(&self) -> bool {
+        let counters = std::iter::once(&self.up_to).chain(&self.loose);
+        counters.is_sorted_by(|a, b| a < b)
     }
 }

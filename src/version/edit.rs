@@ -1,9 +1,12 @@
-//! What a client's write does to one record, on the replica that mints its dot.
+//! A client's write to one record, as it is applied by the *minter*: the replica that gives it its
+//! dot. The other replicas never see the edit. They merge the record that results.
+
+use std::cmp::max_by_key;
 
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Address, CausalContext, Dot, Expiry, GcEpoch, Header, Payload, Record, Role, Version,
+    Actor, Address, CausalContext, Dot, Expiry, GcEpoch, Header, Payload, Record, Role, Version,
     check_overflow,
 };
 use crate::protocol::{Conflicts, WallTime};
@@ -11,42 +14,37 @@ use crate::{Code, Error};
 
 const MAX_SIBLINGS: usize = 64;
 
-/// Kills what the writer has seen, and then acts.
+/// Kills the versions that the causal context covers, and then carries out the action.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Edit {
     pub address: Address,
     pub causal_context: CausalContext,
     pub action: Action,
-    /// Only a minter that has heard of these versions may carry it out, for it passes them on.
-    beside: Vec<Dot>,
+    /// The writes that the minter must have heard of, so that its record carries them to the others.
+    required_dots: Vec<Dot>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Action {
+    /// Adds nothing.
     Delete,
-    /// Adds a version beside those that were not seen.
+    /// Adds a version, as a sibling of those that the context does not cover.
     Put(Payload, Expiry),
-    /// Adds a version in place of all of its role that the minter holds.
+    /// Adds a version in place of all that the minter holds with the same role.
     #[serde(rename = "Supplant")]
     Overwrite(Payload, Expiry),
-    /// Renews a collection's mark in this era, to last as long as any element does.
+    /// Renews a collection's marker. It keeps the latest expiry, so that it outlasts every element.
     #[serde(rename = "Mark")]
     Marker {
         role: Role,
         generation: u32,
         expiry: Expiry,
     },
-    /// Gives this era a lifetime, in place of all that the minter holds for it. Only the latest would count.
-    Lifetime {
-        generation: u32,
-        expiry: Expiry,
-    },
-    /// Adds to the minting actor's own total in this era.
-    Add {
-        by: i64,
-        generation: u32,
-    },
-    /// Changes the lease of versions. It makes no dot, and so cannot undo a delete.
+    /// Sets a generation's lifetime, in place of all that the minter holds for that generation.
+    Lifetime { generation: u32, expiry: Expiry },
+    /// Adds to the minting actor's own running total of a counter.
+    Add { by: i64, generation: u32 },
+    /// Changes the expiry of these versions. It mints no dot, and so cannot undo a delete.
     Touch(Vec<Dot>, Expiry),
 }
 
@@ -56,7 +54,7 @@ impl Edit {
             address,
             causal_context,
             action,
-            beside: Vec::new(),
+            required_dots: Vec::new(),
         }
     }
 
@@ -64,43 +62,48 @@ impl Edit {
         Self::new(address, causal_context, Action::Delete)
     }
 
-    /// Kills the chosen versions of a head, and what is dead. Some of that may have given way to a version that
-    /// stays, which therefore has to travel with the edit.
+    /// An edit that kills the chosen versions of a head record, and the dead ones.
+    ///
+    /// A version that stays may be what replaced a dead one. It must reach every replica that the
+    /// edit reaches, so only a replica that has heard of it may mint the edit.
     pub fn of_head(
         address: Address,
         head: &Record,
         chosen: impl Fn(&Version) -> bool,
         mut action: Action,
     ) -> Self {
-        let mut beside = Vec::new();
-        for staying in head
-            .versions()
-            .iter()
-            .filter(|v| !chosen(v) && !v.dot.actor.is_acceptor())
-        {
+        let stays = |version: &&Version| !chosen(version) && !version.dot.actor.is_acceptor();
+        let mut required_dots = Vec::new();
+        for staying in head.versions().iter().filter(stays) {
+            // The context never covers what a counter's total replaced.
+            if staying.role() == Role::Counter {
+                continue;
+            }
             match &mut action {
-                // `CausalContext::of` spares whatever a total replaced.
-                _ if staying.role() == Role::Counter => {}
-                // The new mark can stand for it, so that writes to a busy collection need not look for a minter.
+                // A new marker that lasts as long does the old one's job. Requiring the old one
+                // would make writes to a busy collection search for a minter that is up to date.
                 Action::Marker {
                     role,
                     generation,
                     expiry,
-                } if (staying.role(), staying.generation()) == (*role, *generation) => {
-                    *expiry = std::cmp::max_by_key(*expiry, staying.expiry, |expiry| expiry.end());
+                } if staying.is(*role, *generation) => {
+                    *expiry = max_by_key(*expiry, staying.expiry, |expiry| expiry.end());
                 }
-                _ => beside.push(staying.dot),
+                _ => required_dots.push(staying.dot),
             }
         }
         Self {
             address,
             causal_context: CausalContext::of_chosen_and_dead(head, chosen),
             action,
-            beside,
+            required_dots,
         }
     }
 
-    /// Returns the dot that it used. `mint` is given the highest counter that the dot must pass.
+    /// Applies the edit to the minter's record, and returns the dot of the new version, if there is
+    /// one. `mint` must return a dot above the counter that it is given.
+    ///
+    /// After an error the record may be half changed, and must not be stored.
     pub fn apply(
         &self,
         record: &mut Record,
@@ -108,31 +111,39 @@ impl Edit {
         now: WallTime,
         mint: impl FnOnce(u64) -> Dot,
     ) -> Result<Option<Dot>, Error> {
-        check_heard(record, &self.beside)?;
-        let before = record.versions().len();
+        check_covers(record, &self.required_dots)?;
+
+        let siblings_before = record.versions().len();
         record.discard(&self.causal_context, gc_epoch);
-        if matches!(self.action, Action::Put(..))
-            && record.versions().len() >= MAX_SIBLINGS.max(before)
-        {
-            let detail =
-                format!("the key has {before} siblings; read it, and write with that context");
+        // Merges can take a record past the limit. A put that replaces a sibling is still allowed.
+        let is_full = record.versions().len() >= MAX_SIBLINGS.max(siblings_before);
+        if is_full && matches!(self.action, Action::Put(..)) {
+            let detail = format!(
+                "the key has {siblings_before} siblings; read it, and write with that context"
+            );
             return Err(Error::new(Code::TooManySiblings, detail));
         }
-        let dot = mint(record.highest_counter());
-        Ok(self
-            .action
-            .apply(record, dot, gc_epoch, now)?
-            .then_some(dot))
+
+        let highest_counter = record.highest_counter();
+        let dot = mint(highest_counter);
+        debug_assert!(dot.counter > highest_counter);
+
+        let Some(version) = self.action.make_version(record, dot, gc_epoch, now)? else {
+            return Ok(None);
+        };
+        record.add(version, gc_epoch);
+        Ok(Some(dot))
     }
 
-    /// Does again what can be done twice, to a record that must still hold the rest.
+    /// Repeats the parts of an applied edit that are idempotent, so that its record can be sent
+    /// again in a later GC epoch. `minted` is what [`Self::apply`] returned.
     pub fn reapply(
         &self,
         record: &mut Record,
-        dot: Option<Dot>,
+        minted: Option<Dot>,
         gc_epoch: GcEpoch,
     ) -> Result<(), Error> {
-        if dot.is_some_and(|dot| !record.covers(dot)) {
+        if minted.is_some_and(|dot| !record.covers(dot)) {
             return Err(Error::new(
                 Code::Unavailable,
                 "the write's replica was moved under it",
@@ -140,25 +151,27 @@ impl Edit {
         }
         record.discard(&self.causal_context, gc_epoch);
         if let Action::Touch(dots, expiry) = &self.action {
-            touch(record, dots, *expiry)
-        } else {
-            Ok(())
+            touch(record, dots, *expiry)?;
         }
+        Ok(())
     }
 }
 
 impl Action {
-    /// Tells whether `dot` was used.
-    fn apply(
+    /// Makes the action's changes to the existing versions, and returns the one to add, if any.
+    fn make_version(
         &self,
         record: &mut Record,
         dot: Dot,
         gc_epoch: GcEpoch,
         now: WallTime,
-    ) -> Result<bool, Error> {
+    ) -> Result<Option<Version>, Error> {
         let (payload, expiry) = match *self {
-            Self::Delete => return Ok(false),
-            Self::Touch(ref dots, expiry) => return touch(record, dots, expiry).map(|()| false),
+            Self::Delete => return Ok(None),
+            Self::Touch(ref dots, expiry) => {
+                touch(record, dots, expiry)?;
+                return Ok(None);
+            }
             Self::Put(ref payload, expiry) => {
                 if payload.attributes.role == Role::Value && !record.versions().is_empty() {
                     Header::of(record, now, Conflicts::Siblings).check(Role::Value)?;
@@ -166,10 +179,8 @@ impl Action {
                 (payload.clone(), expiry)
             }
             Self::Overwrite(ref payload, expiry) => {
-                record.take(
-                    |version| version.role() == payload.attributes.role,
-                    gc_epoch,
-                );
+                let role = payload.attributes.role;
+                record.take(|version| version.role() == role, gc_epoch);
                 (payload.clone(), expiry)
             }
             Self::Marker {
@@ -177,80 +188,61 @@ impl Action {
                 generation,
                 expiry,
             } => {
-                let marks = record.take(
-                    |version| (version.role(), version.generation()) == (role, generation),
-                    gc_epoch,
-                );
-                let longest = marks
-                    .iter()
-                    .map(|mark| mark.expiry)
-                    .chain([expiry])
-                    .max_by_key(|expiry| expiry.end());
+                let old_markers = record.take(|version| version.is(role, generation), gc_epoch);
+                let expiries = old_markers.iter().map(|old| old.expiry).chain([expiry]);
+                let latest = expiries.max_by_key(|expiry| expiry.end()).unwrap_or(expiry);
                 (
                     Payload::empty(role, generation),
-                    Expiry::until(longest.and_then(|expiry| expiry.until)),
+                    Expiry::until(latest.until),
                 )
             }
             Self::Lifetime { generation, expiry } => {
-                record.take(
-                    |version| {
-                        (version.role(), version.generation()) == (Role::Lifetime, generation)
-                    },
-                    gc_epoch,
-                );
+                record.take(|version| version.is(Role::Lifetime, generation), gc_epoch);
                 (Payload::empty(Role::Lifetime, generation), expiry)
             }
             Self::Add { by, generation } => {
-                let is_total = |version: &Version| {
-                    (version.role(), version.generation()) == (Role::Counter, generation)
-                };
-                check_overflow(
-                    record
-                        .versions()
-                        .iter()
-                        .filter(|v| is_total(v))
-                        .map(Version::total)
-                        .sum(),
-                    by,
-                )?;
-                let own = record.take(
-                    |version| is_total(version) && version.dot.actor == dot.actor,
-                    gc_epoch,
-                );
-                let total = own.iter().map(Version::total).sum::<i128>() + i128::from(by);
-                let bytes = total.to_be_bytes().to_vec().into();
-                (
-                    Payload {
-                        bytes,
-                        ..Payload::empty(Role::Counter, generation)
-                    },
-                    Expiry::default(),
-                )
+                let total = next_total(record, dot.actor, by, generation, gc_epoch)?;
+                (Payload::counter_total(total, generation), Expiry::default())
             }
         };
-        record.add(
-            Version {
-                dot,
-                payload,
-                expiry,
-            },
-            gc_epoch,
-        );
-        Ok(true)
+        Ok(Some(Version {
+            dot,
+            payload,
+            expiry,
+        }))
     }
+}
+
+/// Takes an actor's running total out of a counter, and returns it with `by` added.
+fn next_total(
+    record: &mut Record,
+    actor: Actor,
+    by: i64,
+    generation: u32,
+    gc_epoch: GcEpoch,
+) -> Result<i128, Error> {
+    let is_total = |version: &Version| version.is(Role::Counter, generation);
+    let totals = record.versions().iter().filter(|version| is_total(version));
+    check_overflow(totals.map(Version::total).sum(), by)?;
+
+    let is_own_total = |version: &Version| is_total(version) && version.dot.actor == actor;
+    let own_totals = record.take(is_own_total, gc_epoch);
+    Ok(own_totals.iter().map(Version::total).sum::<i128>() + i128::from(by))
 }
 
 fn touch(record: &mut Record, dots: &[Dot], expiry: Expiry) -> Result<(), Error> {
-    check_heard(record, dots).map(|()| record.update_expiry(dots, expiry))
+    check_covers(record, dots)?;
+    record.update_expiry(dots, expiry);
+    Ok(())
 }
 
-/// The refusal sends the write on to another replica.
-fn check_heard(record: &Record, dots: &[Dot]) -> Result<(), Error> {
-    if !dots.iter().all(|&dot| record.covers(dot)) {
-        return Err(Error::new(
-            Code::Unavailable,
-            "the replica has yet to receive the key's latest write",
-        ));
+/// Fails unless the record has heard of all these writes. The coordinator then tries another replica.
+fn check_covers(record: &Record, dots: &[Dot]) -> Result<(), Error> {
+    if dots.iter().all(|&dot| record.covers(dot)) {
+        return Ok(());
     }
-    Ok(())
+    Err(Error::new(
+        Code::Unavailable,
+        "the replica has yet to receive the key's latest write",
+    ))
 }

@@ -1,8 +1,10 @@
-//! What a key's head says of the key as a whole: its type, and how long it lives.
+//! What a key's head record says about the key as a whole: its type, and how long it lives.
 //!
-//! A collection expires by one version in its head, its *lifetime*. Every element carries the *era* in
-//! which it was written. An expired lifetime ends its era, which hides all those elements at once, and
-//! keeps them hidden when the key is written again.
+//! A map or set has a record for each element, and these cannot all be expired in one write. So the
+//! head holds one version, the *lifetime*, whose expiry is that of the whole collection, and every
+//! element carries the *generation* in which it was written. When the lifetime expires, its
+//! generation is over. That hides all its elements at once, and keeps them hidden when the key is
+//! written again in the next generation. A counter expires in the same way.
 
 use smallvec::SmallVec;
 
@@ -10,37 +12,33 @@ use super::{Record, Role, Version};
 use crate::protocol::{Conflicts, WallTime};
 use crate::{Code, Error};
 
+/// The roles that give a key its type.
+const TYPE_ROLES: [Role; 6] = [
+    Role::Value,
+    Role::Map,
+    Role::Set,
+    Role::Counter,
+    Role::List,
+    Role::SortedSet,
+];
+
+/// A summary of a head record at one moment. It is computed for each request, and never stored.
 #[derive(Clone, Debug)]
 pub struct Header {
-    /// The eras below this are over.
+    /// The oldest generation that is not over.
     pub oldest_generation: u32,
-    /// The era of a write that is made now.
+    /// The generation that a new write belongs to.
     pub generation: u32,
-    /// When the collection or counter expires.
+    /// When the map, set or counter expires.
     pub until: Option<WallTime>,
-    /// More than one only if they were created concurrently.
+    /// The key's types. It has several only if they were created concurrently.
     pub types: SmallVec<[Role; 2]>,
     now: WallTime,
 }
 
 impl Header {
-    /// With a `single_winner`, only the latest value counts.
     pub fn of(head: &Record, now: WallTime, conflicts: Conflicts) -> Self {
-        let with = |role| {
-            head.versions()
-                .iter()
-                .filter(move |version| version.role() == role)
-        };
-        let lifetime =
-            |generation| with(Role::Lifetime).rfind(|version| version.generation() == generation);
-        let ended = |&generation: &u32| {
-            lifetime(generation).is_some_and(|latest| latest.expiry.is_over(now))
-        };
-        let oldest_generation = with(Role::Lifetime)
-            .map(Version::generation)
-            .filter(ended)
-            .max()
-            .map_or(0, |generation| generation + 1);
+        let oldest_generation = oldest_generation(head, now);
         let mut header = Self {
             oldest_generation,
             generation: oldest_generation,
@@ -48,35 +46,27 @@ impl Header {
             types: SmallVec::new(),
             now,
         };
-        for role in [
-            Role::Value,
-            Role::Map,
-            Role::Set,
-            Role::Counter,
-            Role::List,
-            Role::SortedSet,
-        ] {
-            let counted = if role == Role::Value && conflicts == Conflicts::Latest {
-                1
-            } else {
-                usize::MAX
-            };
-            let live = with(role)
-                .rev()
-                .take(counted)
-                .filter(|version| header.is_visible(version));
-            if let Some(generation) = live.map(Version::generation).max() {
+
+        for role in TYPE_ROLES {
+            // If the latest value wins, the losers must not show when the winner has expired.
+            let only_latest = role == Role::Value && conflicts == Conflicts::Latest;
+            let candidates = if only_latest { 1 } else { usize::MAX };
+            let latest_first = versions_with(head, role).rev().take(candidates);
+            let visible = latest_first.filter(|version| header.is_visible(version));
+            if let Some(generation) = visible.map(Version::generation).max() {
                 header.types.push(role);
                 header.generation = header.generation.max(generation);
             }
         }
+
         if header.has_collection() {
-            header.until = lifetime(header.generation).and_then(|latest| latest.expiry.until);
+            let lifetime = latest_lifetime(head, header.generation);
+            header.until = lifetime.and_then(|lifetime| lifetime.expiry.until);
         }
         header
     }
 
-    /// Whether a version of the head is neither expired nor of an era that is over.
+    /// Whether a version of the head has neither expired nor belongs to a generation that is over.
     pub fn is_visible(&self, version: &Version) -> bool {
         !version.expiry.is_over(self.now)
             && (version.role().has_own_expiry() || version.generation() >= self.oldest_generation)
@@ -86,38 +76,54 @@ impl Header {
         self.types.contains(&role)
     }
 
-    /// A map, a set or a counter.
+    /// Whether the key is a map, a set or a counter.
     pub fn has_collection(&self) -> bool {
         self.types.iter().any(|role| !role.has_own_expiry())
     }
 
-    /// Refuses to treat the key as a type that it does not have, unless it has none.
+    /// Fails if the key exists and does not have this type.
     pub fn check(&self, role: Role) -> Result<(), Error> {
-        self.types
-            .first()
-            .filter(|_| !self.has(role))
-            .map_or(Ok(()), |other| Err(other.wrong_type_error(role)))
+        match self.types.first() {
+            Some(actual) if !self.has(role) => Err(actual.wrong_type_error(role)),
+            _ => Ok(()),
+        }
     }
 
-    /// The value of the counter.
+    /// The value of the counter: the sum of every actor's running total.
     pub fn sum(&self, head: &Record) -> i128 {
-        let totals = head
-            .versions()
-            .iter()
-            .filter(|v| v.role() == Role::Counter && self.is_visible(v));
-        totals.map(Version::total).sum()
+        versions_with(head, Role::Counter)
+            .filter(|total| self.is_visible(total))
+            .map(Version::total)
+            .sum()
     }
 }
 
-/// Refuses an increment that would take a counter out of its range.
+/// Refuses an increment that would take a counter out of the range of `i64`.
 pub fn check_overflow(sum: i128, by: i64) -> Result<(), Error> {
     let after = sum + i128::from(by);
-    // Concurrent increments can overshoot, and there must be a way back.
+    // Concurrent increments can overshoot the range, so a step back toward it is always allowed.
     if i64::try_from(after).is_ok() || after.abs() <= sum.abs() {
         return Ok(());
     }
-    Err(Error::new(
-        Code::Overflow,
-        format!("the counter is {sum}, and adding {by} would overflow 64 bits"),
-    ))
+    let detail = format!("the counter is {sum}, and adding {by} would overflow 64 bits");
+    Err(Error::new(Code::Overflow, detail))
+}
+
+/// The generation after the last one whose lifetime has expired.
+fn oldest_generation(head: &Record, now: WallTime) -> u32 {
+    let is_over = |&generation: &u32| {
+        latest_lifetime(head, generation).is_some_and(|lifetime| lifetime.expiry.is_over(now))
+    };
+    let generations = versions_with(head, Role::Lifetime).map(Version::generation);
+    generations.filter(is_over).max().map_or(0, |last| last + 1)
+}
+
+/// Of concurrent lifetimes for one generation, only the latest counts.
+fn latest_lifetime(head: &Record, generation: u32) -> Option<&Version> {
+    versions_with(head, Role::Lifetime).rfind(|lifetime| lifetime.generation() == generation)
+}
+
+fn versions_with(head: &Record, role: Role) -> impl DoubleEndedIterator<Item = &Version> {
+    let versions = head.versions().iter();
+    versions.filter(move |version| version.role() == role)
 }

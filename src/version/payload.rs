@@ -1,15 +1,16 @@
-//! What a write stores, and for how long.
+//! A version, and the payload that a write stores in it.
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::Dot;
+use super::{Dot, Expiry};
 use crate::protocol::WallTime;
 use crate::{Code, Error};
 
 /// Shorter values gain too little from compression.
-const SHORTEST_PACKED: usize = 512;
+const MIN_COMPRESSED_LENGTH: usize = 512;
 
+/// One write that is live in a record.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Version {
     pub dot: Dot,
@@ -18,7 +19,7 @@ pub struct Version {
     pub expiry: Expiry,
 }
 
-/// What a write stored. It never changes, so a dot stands for it in digests.
+/// What a write stored. It never changes, so a digest needs only the dot.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Payload {
     pub bytes: Bytes,
@@ -27,60 +28,37 @@ pub struct Payload {
     pub attributes: Attributes,
 }
 
-/// All of these are the default for a short plain value, which so pays nothing for them.
+/// How to read a payload. A short plain value has the defaults, which are not encoded.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Attributes {
     pub role: Role,
-    /// Which life of its collection it belongs to. When a collection expires, its next life begins.
+    /// The generation of its collection in which it was written. See [`Header`](super::Header).
     pub generation: u32,
-    /// The bytes are an LZ4 block, after their original length.
-    pub packed: bool,
+    /// The bytes are the original length, followed by an LZ4 block.
+    pub compressed: bool,
     /// Its place in the history, in a namespace that keeps one.
     pub time: Option<WallTime>,
 }
 
-/// What a version is. Most roles occur only in a head.
+/// What a version stands for. All but `Value` and `Proposal` occur only in a head record.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Role {
     #[default]
     Value,
-    /// These two mark a key as a collection. Each write to it renews the mark.
+    /// The marker which says that the key is a map. Each write to the map renews it.
     Map,
+    /// The marker of a set.
     Set,
     /// One actor's running total.
     Counter,
-    /// Its lease is that of the whole collection or counter.
+    /// Carries the expiry of a whole map, set or counter.
     Lifetime,
-    /// These two hold the roots of their trees, and are only ever written conditionally.
+    /// The root of a list's tree. Only conditional writes change it.
     List,
+    /// The roots of a sorted set's trees. Only conditional writes change them.
     SortedSet,
-    /// What an acceptor of conditional writes has accepted. Any record can have it.
+    /// The Paxos proposal that this replica has accepted.
     Proposal,
-}
-
-/// When a version expires. A touch gives it a higher `serial`, and a merge keeps the highest.
-///
-/// The time is absolute, so its passing never makes replicas differ.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Expiry {
-    pub serial: u64,
-    pub until: Option<WallTime>,
-}
-
-impl Role {
-    /// Whether it has its own expiry, and no part in eras.
-    pub fn has_own_expiry(self) -> bool {
-        matches!(self, Self::Value | Self::List | Self::SortedSet)
-    }
-
-    /// The refusal to treat a key of this type as another.
-    pub fn wrong_type_error(self, wanted: Self) -> Error {
-        let name = |role| format!("{role:?}").replace("dS", "d s").to_lowercase();
-        Error::new(
-            Code::WrongType,
-            format!("the key holds a {}, and not a {}", name(self), name(wanted)),
-        )
-    }
 }
 
 impl Version {
@@ -92,33 +70,33 @@ impl Version {
         self.payload.attributes.generation
     }
 
-    /// The running total of a counter's version.
+    /// The running total in a version of role [`Role::Counter`].
     pub fn total(&self) -> i128 {
-        self.payload
-            .bytes
-            .first_chunk()
-            .map_or(0, |bytes| i128::from_be_bytes(*bytes))
+        let bytes = self.payload.bytes.first_chunk();
+        bytes.map_or(0, |bytes| i128::from_be_bytes(*bytes))
+    }
+
+    pub(super) fn is(&self, role: Role, generation: u32) -> bool {
+        self.role() == role && self.generation() == generation
     }
 }
 
 impl Payload {
-    /// Compresses the bytes, if that saves an eighth.
+    /// A client's value. It is compressed if that saves an eighth.
     pub fn value(bytes: Bytes, content_type: Option<String>) -> Self {
-        let packed =
-            (bytes.len() >= SHORTEST_PACKED).then(|| lz4_flex::compress_prepend_size(&bytes));
-        let packed = packed.filter(|packed| packed.len() <= bytes.len() / 8 * 7);
+        let compressed = compress(&bytes);
         let attributes = Attributes {
-            packed: packed.is_some(),
+            compressed: compressed.is_some(),
             ..Attributes::default()
         };
         Self {
-            bytes: packed.map_or(bytes, |packed| packed.into_boxed_slice().into()),
+            bytes: compressed.unwrap_or(bytes),
             content_type,
             attributes,
         }
     }
 
-    /// One with no bytes.
+    /// A payload with no bytes.
     pub fn empty(role: Role, generation: u32) -> Self {
         Self {
             attributes: Attributes {
@@ -132,42 +110,66 @@ impl Payload {
 
     /// The bytes as the client gave them.
     pub fn decompressed(&self) -> Result<Bytes, Error> {
-        if !self.attributes.packed {
+        if !self.attributes.compressed {
             return Ok(self.bytes.clone());
         }
-        let damaged = |error| {
-            Error::new(
-                Code::Internal,
-                format!("a value cannot be decompressed: {error}"),
-            )
-        };
-        lz4_flex::decompress_size_prepended(&self.bytes)
-            .map(Bytes::from)
-            .map_err(damaged)
+        match lz4_flex::decompress_size_prepended(&self.bytes) {
+            Ok(bytes) => Ok(bytes.into()),
+            Err(error) => {
+                let detail = format!("a value cannot be decompressed: {error}");
+                Err(Error::new(Code::Internal, detail))
+            }
+        }
+    }
+
+    /// What [`Version::total`] reads.
+    pub(super) fn counter_total(total: i128, generation: u32) -> Self {
+        Self {
+            bytes: total.to_be_bytes().to_vec().into(),
+            ..Self::empty(Role::Counter, generation)
+        }
     }
 }
 
-impl Expiry {
-    pub fn until(until: Option<WallTime>) -> Self {
-        Self { serial: 0, until }
+impl Role {
+    /// Whether a key of this type expires by its own version. The other types expire by a
+    /// [`Role::Lifetime`], and have generations.
+    pub fn has_own_expiry(self) -> bool {
+        matches!(self, Self::Value | Self::List | Self::SortedSet)
     }
 
-    pub fn is_over(self, now: WallTime) -> bool {
-        self.until.is_some_and(|until| until <= now)
+    /// The error for a request that treats a key of this type as one of type `wanted`.
+    pub fn wrong_type_error(self, wanted: Self) -> Error {
+        let detail = format!(
+            "the key holds a {}, and not a {}",
+            self.name(),
+            wanted.name()
+        );
+        Error::new(Code::WrongType, detail)
     }
 
-    /// For comparing when leases end.
-    pub fn end(self) -> WallTime {
-        self.until.unwrap_or(WallTime(u64::MAX))
-    }
-
-    /// One that beats this lease, and concurrent touches that came earlier.
-    pub fn touched(self, now: WallTime, until: Option<WallTime>) -> Self {
-        Self {
-            serial: now.0.max(self.serial + 1),
-            until,
+    fn name(self) -> &'static str {
+        match self {
+            Self::Value => "value",
+            Self::Map => "map",
+            Self::Set => "set",
+            Self::Counter => "counter",
+            Self::Lifetime => "lifetime",
+            Self::List => "list",
+            Self::SortedSet => "sorted set",
+            Self::Proposal => "proposal",
         }
     }
+}
+
+/// `None` unless compression saves an eighth.
+fn compress(bytes: &[u8]) -> Option<Bytes> {
+    if bytes.len() < MIN_COMPRESSED_LENGTH {
+        return None;
+    }
+    let compressed = lz4_flex::compress_prepend_size(bytes);
+    let is_worthwhile = compressed.len() <= bytes.len() / 8 * 7;
+    is_worthwhile.then(|| compressed.into_boxed_slice().into())
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {

@@ -1,143 +1,53 @@
-//! The one kind of thing that is stored, and the operations on it.
+//! The record, which is the one kind of thing that is stored and replicated, and its merge.
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use super::clock::{Clock, Entry};
-use super::{Actor, Address, CausalContext, Dot, Expiry, GcEpoch, Role, Version};
+use super::clock::{ClockEntry, VectorClock};
+use super::{Actor, Address, Dot, Expiry, GcEpoch, Role, Version};
 use crate::protocol::WallTime;
 
-/// Overwrites through different replicas leave a few dead entries, which are not worth a disk write.
-const HARMLESS_DEAD_ENTRIES: usize = 4;
+/// Records with their addresses, all of one shard.
+pub type Records = Vec<(Address, Record)>;
 
-/// The live versions at one address, and a clock of every dot that it has seen.
+/// The live versions at one address, and a clock of every write to it that this copy has heard of.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Record {
-    pub(super) clock: Clock,
-    /// In order of dot, so the latest is last.
-    versions: SmallVec<[Version; 1]>,
+    pub(super) clock: VectorClock,
+    /// Sorted by dot, so the latest is last.
+    pub(super) versions: SmallVec<[Version; 1]>,
 }
 
 impl Record {
+    /// The siblings, with the latest last.
     pub fn versions(&self) -> &[Version] {
         &self.versions
     }
 
     /// Whether there is nothing to store, not even a tombstone.
     pub fn is_empty(&self) -> bool {
-        self.clock.0.is_empty()
+        self.clock.entries().is_empty()
     }
 
     pub fn is_tombstone(&self) -> bool {
         self.versions.is_empty() && !self.is_empty()
     }
 
+    /// Whether it has heard of the write, which may be live or dead.
     pub fn covers(&self, dot: Dot) -> bool {
         self.clock.covers(dot)
     }
 
     pub fn clock_entries(&self) -> usize {
-        self.clock.0.len()
+        self.clock.entries().len()
     }
 
     /// The highest counter of any actor. A new dot goes above it, so that it sorts as the latest.
     pub fn highest_counter(&self) -> u64 {
-        self.clock.0.iter().map(Entry::highest).max().unwrap_or(0)
-    }
-
-    /// Roughly the bytes that it takes in a message.
-    pub fn size(&self) -> usize {
-        self.clock.0.len() * 24
-            + self
-                .versions
-                .iter()
-                .map(|v| 32 + v.payload.bytes.len())
-                .sum::<usize>()
-    }
-
-    /// Joins two replicas' records. Commutative, associative and idempotent.
-    pub fn merge(&mut self, other: &Record) {
-        self.versions
-            .retain(|version| other.holds(version.dot) || !other.covers(version.dot));
-        for theirs in other
-            .versions
-            .iter()
-            .filter(|version| version.expiry.serial > 0)
-        {
-            self.update_expiry(&[theirs.dot], theirs.expiry);
-        }
-        self.versions.extend(
-            other
-                .versions
-                .iter()
-                .filter(|v| !self.clock.covers(v.dot))
-                .cloned(),
-        );
-        self.versions.sort_by_key(|version| version.dot);
-        self.clock.merge(&other.clock);
-    }
-
-    /// Kills the versions that a writer has seen, also those that have yet to arrive here.
-    pub fn discard(&mut self, causal_context: &CausalContext, gc_epoch: GcEpoch) {
-        // Taking back what every replica is about to forget would keep it in the clock for ever.
-        for theirs in causal_context
-            .0
-            .0
-            .iter()
-            .filter(|entry| entry.gc_epoch >= gc_epoch.horizon())
-        {
-            let before = self.versions.len();
-            self.versions.retain(|version| !theirs.covers(version.dot));
-            let ours = self.clock.entry(theirs.actor);
-            if ours.raise(theirs) | (self.versions.len() < before) {
-                ours.gc_epoch = gc_epoch;
-            }
-        }
-    }
-
-    /// Adds a new version. This record must be the minting actor's own copy: the clock is raised over
-    /// all of that actor's earlier dots, which says that those not held here are dead.
-    pub fn add(&mut self, version: Version, gc_epoch: GcEpoch) {
-        let entry = self.clock.entry(version.dot.actor);
-        entry.raise(&Entry {
-            upto: version.dot.counter,
-            ..Entry::empty(version.dot.actor)
-        });
-        entry.gc_epoch = gc_epoch;
-        let at = self.versions.partition_point(|held| held.dot < version.dot);
-        self.versions.insert(at, version);
-    }
-
-    /// Kills the chosen versions, and returns them.
-    pub(super) fn take(
-        &mut self,
-        chosen: impl Fn(&Version) -> bool,
-        gc_epoch: GcEpoch,
-    ) -> Vec<Version> {
-        let taken: Vec<Version> = self
-            .versions
-            .iter()
-            .filter(|version| chosen(version))
-            .cloned()
-            .collect();
-        self.versions.retain(|version| !chosen(version));
-        taken
-            .iter()
-            .for_each(|version| self.clock.entry(version.dot.actor).gc_epoch = gc_epoch);
-        taken
-    }
-
-    /// Gives the lease to those of the versions that are live, unless they have a later one.
-    pub(super) fn update_expiry(&mut self, dots: &[Dot], expiry: Expiry) {
-        for version in self
-            .versions
-            .iter_mut()
-            .filter(|version| dots.contains(&version.dot))
-        {
-            version.expiry = version.expiry.max(expiry);
-        }
+        let counters = self.clock.entries().iter().map(ClockEntry::highest);
+        counters.max().unwrap_or(0)
     }
 
     /// When the first of its versions expires.
@@ -148,98 +58,147 @@ impl Record {
             .min()
     }
 
-    /// Forgets the actors that have had no live version since before `horizon`.
-    pub fn trim(&mut self, horizon: GcEpoch) {
-        // While there is a proposal, only that entry shows whether it was committed.
-        let (versions, witness) = (
-            &self.versions,
-            self.accepted_ballot().map(|_| Actor::DECIDED),
-        );
-        let is_needed =
-            |actor| witness == Some(actor) || versions.iter().any(|v| v.dot.actor == actor);
-        self.clock
-            .0
-            .retain(|entry| entry.gc_epoch >= horizon || is_needed(entry.actor));
+    /// Roughly the bytes that it takes in a message.
+    pub fn size(&self) -> usize {
+        const PER_CLOCK_ENTRY: usize = 24;
+        const PER_VERSION: usize = 32;
+        let version_size = |version: &Version| PER_VERSION + version.payload.bytes.len();
+        let versions: usize = self.versions.iter().map(version_size).sum();
+        self.clock_entries() * PER_CLOCK_ENTRY + versions
     }
 
-    /// If trimming is worth a write, the oldest stamp that stands in its way.
-    pub fn garbage_since(&self) -> Option<GcEpoch> {
-        let dead = || {
-            self.clock
-                .0
-                .iter()
-                .filter(|entry| !self.has_version_by(entry.actor))
-        };
-        let worthwhile = self.versions.is_empty() || dead().count() > HARMLESS_DEAD_ENTRIES;
-        dead()
-            .map(|entry| entry.gc_epoch)
-            .min()
-            .filter(|_| worthwhile)
-    }
+    /// Merges another replica's copy into this one. Commutative, associative and idempotent.
+    pub fn merge(&mut self, other: &Record) {
+        let can_assert = self.can_assert() && other.can_assert();
 
-    /// What can be kept of a record from a restored disk: what `own` actors wrote, and knowledge of
-    /// deaths. Anyone else's live version may have been deleted and reaped since.
-    pub fn retain_own_writes(&mut self, own: impl Fn(Actor) -> bool, gc_epoch: GcEpoch) {
-        let versions = &self.versions;
-        self.clock.0.retain(|entry| {
-            own(entry.actor) || versions.iter().all(|v| v.dot.actor != entry.actor)
-        });
-        self.versions.retain(|version| own(version.dot.actor));
-        self.clock
-            .0
-            .iter_mut()
-            .for_each(|entry| entry.gc_epoch = gc_epoch);
-    }
+        // Drop our versions that they know to be dead.
+        self.versions
+            .retain(|ours| other.holds(ours.dot) || !other.covers(ours.dot));
 
-    /// Drops the bytes of every value, for a reader that needs only to know what there is. The
-    /// result must never be stored.
-    pub fn strip_values(&mut self) {
-        for version in self
-            .versions
-            .iter_mut()
-            .filter(|version| version.role() == Role::Value)
-        {
-            version.payload.bytes = Bytes::new();
+        // Where both hold a version, the later touch sets its expiry.
+        for theirs in &other.versions {
+            if theirs.expiry.was_touched() {
+                self.update_expiry(&[theirs.dot], theirs.expiry);
+            }
+        }
+
+        // Take their versions that we never heard of. This needs our clock as it was before.
+        let unheard = |theirs: &&Version| !self.clock.covers(theirs.dot);
+        self.versions
+            .extend(other.versions.iter().filter(unheard).cloned());
+        self.versions.sort_by_key(|version| version.dot);
+
+        self.clock.merge(&other.clock);
+
+        if can_assert {
+            debug_assert!(self.is_well_formed(), "a merge broke {self:?}");
+            debug_assert!(other.dots().all(|dot| self.covers(dot)));
         }
     }
 
-    /// Equal on replicas that agree about this address, and zero for an empty record.
+    /// Adds a version that was just minted. This record must be the minting actor's own copy,
+    /// because the clock comes to cover all of that actor's earlier dots: any that is not held here
+    /// is thereby declared dead.
+    pub fn add(&mut self, version: Version, gc_epoch: GcEpoch) {
+        let dot = version.dot;
+        let can_assert = self.can_assert();
+
+        let entry = self.clock.entry(dot.actor);
+        entry.add_dots_of(&ClockEntry::ending_at(dot));
+        entry.gc_epoch = gc_epoch;
+
+        let index = self.versions.partition_point(|held| held.dot < dot);
+        self.versions.insert(index, version);
+        debug_assert!(
+            !can_assert || self.is_well_formed(),
+            "{dot:?} was minted twice"
+        );
+    }
+
+    /// Drops the bytes of every value, for a metadata-only read. The result must never be stored.
+    pub fn strip_values(&mut self) {
+        for version in &mut self.versions {
+            if version.role() == Role::Value {
+                version.payload.bytes = Bytes::new();
+            }
+        }
+    }
+
+    /// A hash that is equal on replicas that agree about this address, and zero for an empty record.
     pub fn digest(&self, address: &Address) -> u64 {
         if self.is_empty() {
             return 0;
         }
-        let mut words = SmallVec::<[u8; 128]>::new();
-        let mut put = |word: u64| words.extend_from_slice(&word.to_le_bytes());
-        put(self.clock.0.len() as u64);
-        for entry in &self.clock.0 {
-            [
-                entry.actor.0,
-                entry.upto,
-                entry.gc_epoch.0,
-                entry.loose.len() as u64,
-            ]
-            .into_iter()
-            .for_each(&mut put);
+        let mut bytes = SmallVec::<[u8; 128]>::new();
+        let mut put = |word: u64| bytes.extend_from_slice(&word.to_le_bytes());
+
+        put(self.clock_entries() as u64);
+        for entry in self.clock.entries() {
+            put(entry.actor.0);
+            put(entry.up_to);
+            put(entry.gc_epoch.0);
+            put(entry.loose.len() as u64);
             entry.loose.iter().copied().for_each(&mut put);
         }
         for version in &self.versions {
             put(version.dot.actor.0);
             put(version.dot.counter);
-            if version.expiry.serial > 0 {
+            // Until a touch, the dot stands for the expiry as it does for the payload.
+            if version.expiry.was_touched() {
                 put(version.expiry.serial);
                 put(version.expiry.end().0);
             }
         }
-        xxh3_64_with_seed(&words, xxh3_64(address.as_bytes()))
+        xxh3_64_with_seed(&bytes, xxh3_64(address.as_bytes()))
+    }
+
+    /// Kills the chosen versions, and returns them. The clock still covers their dots.
+    pub(super) fn take(
+        &mut self,
+        chosen: impl Fn(&Version) -> bool,
+        gc_epoch: GcEpoch,
+    ) -> Vec<Version> {
+        let to_take = self.versions.iter().filter(|version| chosen(version));
+        let taken: Vec<Version> = to_take.cloned().collect();
+        self.versions.retain(|version| !chosen(version));
+        for version in &taken {
+            self.clock.entry(version.dot.actor).gc_epoch = gc_epoch;
+        }
+        taken
+    }
+
+    /// Gives `expiry` to the live versions among `dots`, unless a later touch has reached them.
+    pub(super) fn update_expiry(&mut self, dots: &[Dot], expiry: Expiry) {
+        for version in &mut self.versions {
+            if dots.contains(&version.dot) {
+                version.expiry = version.expiry.max(expiry);
+            }
+        }
+    }
+
+    /// The dots of the live versions, ascending.
+    pub(super) fn dots(&self) -> impl Iterator<Item = Dot> {
+        self.versions.iter().map(|version| version.dot)
     }
 
     pub(super) fn has_version_by(&self, actor: Actor) -> bool {
-        self.versions
-            .iter()
-            .any(|version| version.dot.actor == actor)
+        self.dots().any(|dot| dot.actor == actor)
+    }
+
+    /// Whether the clock and the versions are sorted, no dot occurs twice, and every dot is covered.
+    pub(super) fn is_well_formed(&self) -> bool {
+        self.clock.is_well_formed()
+            && self.dots().is_sorted_by(|a, b| a < b)
+            && self.dots().all(|dot| self.covers(dot))
+    }
+
+    /// Whether an operation that starts from this record may assert its result. A record from a
+    /// peer or a damaged disk can be malformed, and that must not cause a panic.
+    pub(super) fn can_assert(&self) -> bool {
+        cfg!(debug_assertions) && self.is_well_formed()
     }
 
     fn holds(&self, dot: Dot) -> bool {
-        self.versions.iter().any(|version| version.dot == dot)
+        self.dots().any(|held| held == dot)
     }
 }

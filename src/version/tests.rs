@@ -1,3 +1,5 @@
+//! Records against a slow model that keeps whole causal histories, and the edge cases of contexts.
+
 use std::collections::BTreeSet;
 
 use proptest::prelude::*;
@@ -44,7 +46,7 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
     prop::collection::vec(step, 0..40)
 }
 
-/// The slow model: every write that was ever heard of, and every one that some write had seen.
+/// The slow model: every write that was ever heard of, and every one that some write replaced.
 #[derive(Clone, Default)]
 struct History {
     heard: BTreeSet<u64>,
@@ -57,6 +59,7 @@ impl History {
     }
 }
 
+/// The counters of the live versions.
 fn live(record: &Record) -> BTreeSet<u64> {
     record
         .versions()
@@ -65,24 +68,29 @@ fn live(record: &Record) -> BTreeSet<u64> {
         .collect()
 }
 
+fn dot(actor: u64, counter: u64) -> Dot {
+    Dot {
+        actor: Actor(actor),
+        counter,
+    }
+}
+
 fn merged(a: &Record, b: &Record) -> Record {
     let mut both = a.clone();
     both.merge(b);
     both
 }
 
+/// Returns the context that the writer gets back.
 fn write(
     record: &mut Record,
-    causal_context: &CausalContext,
+    context: &CausalContext,
     actor: u64,
     counter: u64,
     gc_epoch: u64,
 ) -> CausalContext {
-    let dot = Dot {
-        actor: Actor(actor),
-        counter,
-    };
-    record.discard(causal_context, GcEpoch(gc_epoch));
+    let dot = dot(actor, counter);
+    record.discard(context, GcEpoch(gc_epoch));
     record.add(
         Version {
             dot,
@@ -91,89 +99,72 @@ fn write(
         },
         GcEpoch(gc_epoch),
     );
-    causal_context.after_write(record, Some(dot))
+    context.after_write(record, Some(dot))
+}
+
+/// A record, and the model of what it should hold.
+#[derive(Clone, Default)]
+struct Replica {
+    record: Record,
+    history: History,
+}
+
+/// A causal context, and the model of the writes that it covers.
+#[derive(Clone, Default)]
+struct Client {
+    context: CausalContext,
+    knows: BTreeSet<u64>,
 }
 
 /// Plays the steps on records and on the model side by side, and returns every state passed through.
-fn play(steps: &[Step]) -> Vec<(Record, History)> {
-    let mut replicas = vec![(Record::default(), History::default()); REPLICAS];
+/// The number of a step is the counter of its write.
+fn play(steps: &[Step]) -> Vec<Replica> {
+    let mut replicas = vec![Replica::default(); REPLICAS];
     let mut actors: Vec<u64> = (100..).take(REPLICAS).collect();
-    let mut clients = vec![(CausalContext::default(), BTreeSet::new()); CLIENTS];
+    let mut clients = vec![Client::default(); CLIENTS];
     let mut states = replicas.clone();
     for (time, step) in (1..).zip(steps) {
         match *step {
             Step::Read { client, replica } => {
-                let (record, history) = &replicas[replica];
-                clients[client] = (CausalContext::all_of(record), history.heard.clone());
+                clients[client] = Client {
+                    context: CausalContext::all_of(&replicas[replica].record),
+                    knows: replicas[replica].history.heard.clone(),
+                };
             }
             Step::Write {
                 client,
                 replica,
                 delete,
             } => {
-                let ((record, history), (causal_context, knows)) =
-                    (&mut replicas[replica], &mut clients[client]);
-                history.heard.extend(&*knows);
-                history.replaced.extend(&*knows);
+                let Replica { record, history } = &mut replicas[replica];
+                let client = &mut clients[client];
+                history.heard.extend(&client.knows);
+                history.replaced.extend(&client.knows);
                 if delete {
-                    record.discard(causal_context, GcEpoch(0));
-                    *causal_context = causal_context.after_write(record, None);
+                    record.discard(&client.context, GcEpoch(0));
+                    client.context = client.context.after_write(record, None);
                 } else {
-                    *causal_context = write(record, causal_context, actors[replica], time, 0);
+                    client.context = write(record, &client.context, actors[replica], time, 0);
                     history.heard.insert(time);
-                    knows.insert(time);
+                    client.knows.insert(time);
                 }
-                // The receipt must cover the writer's own write. With no sibling, it may cover any that is dead here.
-                assert!(
-                    delete
-                        || causal_context.0.covers(Dot {
-                            actor: Actor(actors[replica]),
-                            counter: time
-                        })
-                );
-                let dots = states
-                    .iter()
-                    .flat_map(|(record, _)| record.versions())
-                    .map(|version| version.dot);
-                let earlier: BTreeSet<u64> = dots
-                    .filter(|&dot| causal_context.0.covers(dot))
-                    .map(|dot| dot.counter)
-                    .collect();
-                assert!(
-                    earlier.is_subset(&history.replaced),
-                    "a receipt covers an unseen sibling"
-                );
-                let has_sibling = live(record).iter().any(|&write| write != time);
-                assert!(
-                    !has_sibling || earlier.is_subset(knows),
-                    "a receipt covers what a sibling may have replaced"
-                );
-                knows.retain(|&write| write == time);
-                knows.extend(earlier);
+                assert!(delete || client.context.covers(dot(actors[replica], time)));
+                check_context_after_write(client, &replicas[replica], &states, time);
                 states.push(replicas[replica].clone());
             }
             Step::Sync { from, to } => {
-                let (theirs, known) = replicas[from].clone();
-                replicas[to].0.merge(&theirs);
-                replicas[to].1.heard.extend(known.heard);
-                replicas[to].1.replaced.extend(known.replaced);
+                let Replica { record, history } = replicas[from].clone();
+                replicas[to].record.merge(&record);
+                replicas[to].history.heard.extend(history.heard);
+                replicas[to].history.replaced.extend(history.replaced);
                 states.push(replicas[to].clone());
             }
             Step::Restart { replica } => actors[replica] = 1000 + time,
             Step::Touch { replica, serial } => {
-                let record = &mut replicas[replica].0;
-                let dots: Vec<_> = record
-                    .versions()
-                    .iter()
-                    .map(|version| version.dot)
-                    .collect();
-                record.update_expiry(
-                    &dots,
-                    Expiry {
-                        serial,
-                        until: Some(WallTime(time)),
-                    },
-                );
+                let record = &mut replicas[replica].record;
+                let dots: Vec<Dot> = record.dots().collect();
+                let until = Some(WallTime(time));
+                record.update_expiry(&dots, Expiry { serial, until });
                 states.push(replicas[replica].clone());
             }
         }
@@ -181,12 +172,39 @@ fn play(steps: &[Step]) -> Vec<(Record, History)> {
     states
 }
 
+/// Checks which earlier writes a writer's new context covers, and updates the model to match. They
+/// must all be dead, and beside a sibling they must be ones that the writer knew already.
+fn check_context_after_write(
+    client: &mut Client,
+    replica: &Replica,
+    states: &[Replica],
+    time: u64,
+) {
+    let earlier: BTreeSet<u64> = states
+        .iter()
+        .flat_map(|state| state.record.dots())
+        .filter(|&dot| client.context.covers(dot))
+        .map(|dot| dot.counter)
+        .collect();
+    assert!(
+        earlier.is_subset(&replica.history.replaced),
+        "a writer's context covers an unread sibling"
+    );
+    let has_sibling = live(&replica.record).iter().any(|&write| write != time);
+    assert!(
+        !has_sibling || earlier.is_subset(&client.knows),
+        "a writer's context covers what a sibling may have replaced"
+    );
+    client.knows.retain(|&write| write == time);
+    client.knows.extend(earlier);
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { cases: 500, failure_persistence: None, ..Default::default() })]
 
     #[test]
     fn records_agree_with_whole_causal_histories(steps in steps()) {
-        for (record, history) in play(&steps) {
+        for Replica { record, history } in play(&steps) {
             prop_assert_eq!(live(&record), history.live());
         }
     }
@@ -194,7 +212,7 @@ proptest! {
     #[test]
     fn merge_is_commutative_associative_and_idempotent(steps in steps(), picks: [prop::sample::Index; 3]) {
         let states = play(&steps);
-        let [a, b, c] = picks.map(|pick| &pick.get(&states).0);
+        let [a, b, c] = picks.map(|pick| &pick.get(&states).record);
         prop_assert_eq!(merged(a, b), merged(b, a));
         prop_assert_eq!(merged(&merged(a, b), c), merged(a, &merged(b, c)));
         prop_assert_eq!(&merged(a, a), a);
@@ -204,19 +222,19 @@ proptest! {
 
     #[test]
     fn a_context_of_some_versions_kills_just_those(steps in steps(), pick: prop::sample::Index, mask: u64) {
-        let mut record = pick.get(&play(&steps)).0.clone();
+        let mut record = pick.get(&play(&steps)).record.clone();
         let spared: BTreeSet<u64> = live(&record).into_iter().filter(|counter| mask >> counter & 1 == 0).collect();
-        let causal_context = CausalContext::of_chosen_and_dead(&record, |version| !spared.contains(&version.dot.counter));
-        prop_assert_eq!(CausalContext::decode(&causal_context.encode(7), 7), Some(causal_context.clone()));
-        record.discard(&causal_context, GcEpoch(0));
+        let context = CausalContext::of_chosen_and_dead(&record, |version| !spared.contains(&version.dot.counter));
+        prop_assert_eq!(CausalContext::decode(&context.encode(7), 7), Some(context.clone()));
+        record.discard(&context, GcEpoch(0));
         prop_assert_eq!(live(&record), spared);
     }
 
     #[test]
     fn a_context_round_trips_and_any_damage_is_noticed(steps in steps(), pick: prop::sample::Index, at: prop::sample::Index) {
-        let causal_context = CausalContext::all_of(&pick.get(&play(&steps)).0);
-        let text = causal_context.encode(7);
-        prop_assert_eq!(CausalContext::decode(&text, 7), Some(causal_context));
+        let context = CausalContext::all_of(&pick.get(&play(&steps)).record);
+        let text = context.encode(7);
+        prop_assert_eq!(CausalContext::decode(&text, 7), Some(context));
         prop_assert_eq!(CausalContext::decode(&text, 8), None);
         let at = at.index(text.len());
         prop_assert_eq!(CausalContext::decode(&text[..at], 7), None);
@@ -229,19 +247,19 @@ proptest! {
 fn a_writer_that_never_reads_keeps_a_small_context_and_spares_the_sibling() {
     let mut record = Record::default();
     write(&mut record, &CausalContext::default(), 11, 1, 0);
-    let mut causal_context = CausalContext::default();
+    let mut context = CausalContext::default();
     for counter in 2..1000 {
-        causal_context = write(&mut record, &causal_context, 11, counter, 0);
+        context = write(&mut record, &context, 11, counter, 0);
     }
     assert_eq!(live(&record), BTreeSet::from([1, 999]));
-    assert!(causal_context.encode(0).len() < 100);
+    assert!(context.encode(0).len() < 100);
 }
 
 #[test]
-fn a_tombstone_goes_three_rounds_after_the_delete() {
+fn a_tombstone_goes_three_gc_epochs_after_the_delete() {
     let mut record = Record::default();
-    let causal_context = write(&mut record, &CausalContext::default(), 11, 1, 2);
-    record.discard(&causal_context, GcEpoch(10));
+    let context = write(&mut record, &CausalContext::default(), 11, 1, 2);
+    record.discard(&context, GcEpoch(10));
     assert_eq!(record.garbage_since(), Some(GcEpoch(10)));
     record.trim(GcEpoch(12).horizon());
     assert!(record.is_tombstone());
@@ -251,9 +269,9 @@ fn a_tombstone_goes_three_rounds_after_the_delete() {
 
 #[test]
 fn contexts_do_not_bring_trimmed_actors_back() {
-    let (mut record, mut causal_context) = (Record::default(), CausalContext::default());
+    let (mut record, mut context) = (Record::default(), CausalContext::default());
     for restart in 1..200 {
-        causal_context = write(&mut record, &causal_context, 10 + restart, restart, restart);
+        context = write(&mut record, &context, 10 + restart, restart, restart);
         record.trim(GcEpoch(restart).horizon());
     }
     assert_eq!(live(&record), BTreeSet::from([199]));
@@ -262,7 +280,7 @@ fn contexts_do_not_bring_trimmed_actors_back() {
 
 #[test]
 fn a_context_that_spares_a_total_spares_the_one_before_it() {
-    let total = |counter| bare(Role::Counter, 11, counter);
+    let total = |counter| empty_version(Role::Counter, 11, counter);
     let (mut behind, mut ahead) = (Record::default(), Record::default());
     behind.add(total(1), GcEpoch(0));
     ahead.add(total(2), GcEpoch(0));
@@ -276,10 +294,10 @@ fn a_context_that_spares_a_total_spares_the_one_before_it() {
 #[test]
 fn clearing_a_version_away_spares_what_its_sibling_replaced() {
     let mut behind = Record::default();
-    let causal_context = write(&mut behind, &CausalContext::default(), 11, 1, 0);
+    let context = write(&mut behind, &CausalContext::default(), 11, 1, 0);
     write(&mut behind, &CausalContext::default(), 12, 2, 0);
     let mut ahead = behind.clone();
-    write(&mut ahead, &causal_context, 13, 3, 0);
+    write(&mut ahead, &context, 13, 3, 0);
     behind.discard(
         &CausalContext::of_chosen_only(&ahead, |version| version.dot.counter == 2),
         GcEpoch(0),
@@ -288,11 +306,8 @@ fn clearing_a_version_away_spares_what_its_sibling_replaced() {
     assert_eq!(live(&merged(&behind, &ahead)), BTreeSet::from([3]));
 }
 
-fn bare(role: Role, actor: u64, counter: u64) -> Version {
-    let dot = Dot {
-        actor: Actor(actor),
-        counter,
-    };
+fn empty_version(role: Role, actor: u64, counter: u64) -> Version {
+    let dot = dot(actor, counter);
     Version {
         dot,
         payload: Payload::empty(role, 0),
@@ -306,22 +321,19 @@ fn mint(
     actor: u64,
     counter: u64,
 ) -> Result<Option<Dot>, crate::Error> {
-    edit.apply(record, GcEpoch(0), WallTime(0), |_| Dot {
-        actor: Actor(actor),
-        counter,
-    })
+    edit.apply(record, GcEpoch(0), WallTime(0), |_| dot(actor, counter))
 }
 
 #[test]
 fn a_head_is_edited_only_by_a_replica_that_has_what_stays() {
-    let mark = || Action::Marker {
+    let marker = || Action::Marker {
         role: Role::Map,
         generation: 0,
         expiry: Expiry::default(),
     };
     for (role, action) in [
         (Role::Map, Action::Delete),
-        (Role::Lifetime, mark()),
+        (Role::Lifetime, marker()),
         (
             Role::Lifetime,
             Action::Add {
@@ -331,10 +343,10 @@ fn a_head_is_edited_only_by_a_replica_that_has_what_stays() {
         ),
     ] {
         let mut behind = Record::default();
-        behind.add(bare(role, 11, 1), GcEpoch(0));
+        behind.add(empty_version(role, 11, 1), GcEpoch(0));
         let mut ahead = behind.clone();
         ahead.take(|_| true, GcEpoch(0));
-        ahead.add(bare(role, 12, 2), GcEpoch(0));
+        ahead.add(empty_version(role, 12, 2), GcEpoch(0));
         let edit = Edit::of_head(Address::head(b"k"), &ahead, |_| false, action);
         assert_eq!(
             mint(&mut behind, &edit, 11, 3).unwrap_err().code,
@@ -347,9 +359,9 @@ fn a_head_is_edited_only_by_a_replica_that_has_what_stays() {
 }
 
 #[test]
-fn a_new_mark_lasts_as_long_as_one_that_its_minter_lacks() {
+fn a_new_marker_lasts_as_long_as_one_that_its_minter_lacks() {
     let (mut behind, mut ahead) = (Record::default(), Record::default());
-    ahead.add(bare(Role::Map, 12, 1), GcEpoch(0));
+    ahead.add(empty_version(Role::Map, 12, 1), GcEpoch(0));
     let brief = Action::Marker {
         role: Role::Map,
         generation: 0,
@@ -369,7 +381,7 @@ fn a_new_mark_lasts_as_long_as_one_that_its_minter_lacks() {
 }
 
 #[test]
-fn salvage_keeps_own_writes_and_kills_nothing_else() {
+fn a_restored_record_keeps_own_writes_and_kills_nothing_else() {
     let mut theirs = Record::default();
     write(&mut theirs, &CausalContext::default(), 11, 1, 0);
     let mut ours = theirs.clone();
@@ -377,4 +389,61 @@ fn salvage_keeps_own_writes_and_kills_nothing_else() {
     ours.retain_own_writes(|actor| actor == Actor(12), GcEpoch(9));
     assert_eq!(live(&ours), BTreeSet::from([2]));
     assert_eq!(live(&merged(&ours, &theirs)), BTreeSet::from([1, 2]));
+}
+
+#[test]
+fn the_example_in_the_module_header_holds() {
+    const A: u64 = 11;
+    const B: u64 = 12;
+    let mut at_a = Record::default();
+    write(&mut at_a, &CausalContext::default(), A, 1, 0);
+    let mut at_b = at_a.clone();
+
+    let both_read = CausalContext::all_of(&at_a);
+    write(&mut at_a, &both_read, A, 2, 0);
+    write(&mut at_a, &both_read, A, 3, 0);
+    assert_eq!(live(&at_a), BTreeSet::from([2, 3]));
+    at_a.discard(&CausalContext::all_of(&at_a), GcEpoch(0));
+    assert!(at_a.is_tombstone());
+
+    write(&mut at_b, &CausalContext::default(), B, 4, 0);
+    assert_eq!(live(&merged(&at_a, &at_b)), BTreeSet::from([4]));
+}
+
+#[test]
+fn a_merge_keeps_the_highest_promise_and_the_latest_proposal() {
+    let accepted = |ballot| {
+        let proposal = Proposal {
+            revision: ballot,
+            records: Records::new(),
+        };
+        let mut record = Record::default();
+        record.propose(ballot, Some(&proposal), GcEpoch(0));
+        record
+    };
+    let mut promised = accepted(256);
+    promised.promise(768, GcEpoch(0));
+
+    let mut record = merged(&promised, &accepted(512));
+    record.discard(&CausalContext::all_of(&record), GcEpoch(0));
+    assert_eq!(record.ballot(), 768);
+    assert_eq!(live(&record), BTreeSet::from([512]));
+    assert!(record.proposal().unwrap().is_undecided_in(&record));
+}
+
+#[test]
+fn a_malformed_record_trips_no_assertion() {
+    let mut sound = Record::default();
+    write(&mut sound, &CausalContext::default(), 11, 1, 0);
+    let mut malformed = sound.clone();
+    let uncovered = empty_version(Role::Value, 12, 2);
+    malformed.versions.extend([uncovered.clone(), uncovered]);
+    assert!(!malformed.is_well_formed());
+
+    for mut record in [merged(&sound, &malformed), merged(&malformed, &sound)] {
+        write(&mut record, &CausalContext::all_of(&sound), 11, 3, 0);
+        record.promise(256, GcEpoch(0));
+        record.trim(GcEpoch(9));
+        record.retain_own_writes(|_| true, GcEpoch(9));
+    }
 }

@@ -1,0 +1,61 @@
+//! Forgetting dead clock entries, without which clocks and tombstones would pile up for ever.
+//!
+//! An entry is dead if its actor has no live version in the record. It is still needed to kill the
+//! stale copies on other replicas, until its [`GcEpoch`] falls behind the horizon. A tombstone that
+//! loses its last entry is empty, and so is reaped.
+
+use super::{Actor, GcEpoch, Record, Version};
+
+/// Overwrites through different replicas leave a few dead entries, which are not worth a disk write.
+const TOLERATED_DEAD_ENTRIES: usize = 4;
+
+impl Record {
+    /// Forgets the dead clock entries that last changed before `horizon`.
+    pub fn trim(&mut self, horizon: GcEpoch) {
+        let can_assert = self.can_assert();
+        let has_proposal = self.accepted_ballot().is_some();
+
+        self.clock.retain(|entry| {
+            // Only this entry shows whether the proposal was committed.
+            let proves_commit = has_proposal && entry.actor == Actor::DECIDED;
+            entry.gc_epoch >= horizon || proves_commit || has_written(entry.actor, &self.versions)
+        });
+        debug_assert!(
+            !can_assert || self.is_well_formed(),
+            "trimming broke {self:?}"
+        );
+    }
+
+    /// The GC epoch of the oldest dead clock entry, if the record is a tombstone or has enough such
+    /// entries to be worth rewriting.
+    pub fn garbage_since(&self) -> Option<GcEpoch> {
+        let entries = self.clock.entries().iter();
+        let dead = entries.filter(|entry| !self.has_version_by(entry.actor));
+
+        let is_worthwhile =
+            self.versions.is_empty() || dead.clone().count() > TOLERATED_DEAD_ENTRIES;
+        if !is_worthwhile {
+            return None;
+        }
+        dead.map(|entry| entry.gc_epoch).min()
+    }
+
+    /// Cuts a record from a restored disk down to what is safe to keep: the versions by this node's
+    /// own actors, and the dead clock entries.
+    ///
+    /// Any other version may have been deleted and reaped since the snapshot, and would come back.
+    /// Its clock entry goes with it, or the record would declare that version dead everywhere.
+    pub fn retain_own_writes(&mut self, is_own: impl Fn(Actor) -> bool, gc_epoch: GcEpoch) {
+        let can_assert = self.can_assert();
+
+        self.clock
+            .retain(|entry| is_own(entry.actor) || !has_written(entry.actor, &self.versions));
+        self.versions.retain(|version| is_own(version.dot.actor));
+        self.clock.set_gc_epoch(gc_epoch);
+        debug_assert!(!can_assert || self.is_well_formed());
+    }
+}
+
+fn has_written(actor: Actor, versions: &[Version]) -> bool {
+    versions.iter().any(|version| version.dot.actor == actor)
+}
