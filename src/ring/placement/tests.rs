@@ -1,25 +1,27 @@
+//! Placement against a slow statement of its rule, and the balance and movement of planned rings.
+
 use std::collections::BTreeSet;
 
 use super::*;
-use crate::ring::fair::{self, COPY};
-use crate::ring::planner::SplitMix;
+use crate::ring::planner::fair_load::{self, COPY};
+use crate::ring::planner::rng::FixedRng;
 
 #[test]
 fn preference_lists_match_the_slow_rule_for_1_to_100_nodes() {
-    let mut dice = SplitMix(1);
+    let mut rng = FixedRng(1);
     for nodes in 1..=100 {
         for zones in [0, 2, 3, 9] {
-            let seats = ring_member::normalized(
+            let members = member::normalized(
                 (0..nodes)
-                    .map(|i| skewed_seat(i, zones, &mut dice))
+                    .map(|i| skewed_member(i, zones, &mut rng))
                     .collect(),
             );
             // Random owners, so that some nodes and zones are rare and some own nothing.
             let owners =
-                (0..=dice.below(if nodes < 20 { 40 } else { 12 })).map(|_| dice.below(seats.len()));
-            let ring = Ring::new(seats.clone(), owners.collect::<Vec<_>>());
+                (0..=rng.below(if nodes < 20 { 40 } else { 12 })).map(|_| rng.below(members.len()));
+            let ring = Ring::new(members.clone(), owners.collect::<Vec<_>>());
             for partition in ring.each_partition() {
-                let list = slow_preference(&ring, partition);
+                let list = slow_preference_list(&ring, partition);
                 assert_eq!(
                     ring.preference_list(partition),
                     list,
@@ -34,30 +36,30 @@ fn preference_lists_match_the_slow_rule_for_1_to_100_nodes() {
 }
 
 #[test]
-fn windows_of_every_width_hold_the_homes() {
-    let mut dice = SplitMix(2);
-    for gc_epoch in 0..300 {
-        let seats = (0..=dice.below(9) as u64)
-            .map(|i| skewed_seat(i, gc_epoch % 6, &mut dice))
+fn windows_of_every_width_hold_the_replicas() {
+    let mut rng = FixedRng(2);
+    for case in 0..300 {
+        let members = (0..=rng.below(9) as u64)
+            .map(|i| skewed_member(i, case % 6, &mut rng))
             .collect();
-        let seats = ring_member::normalized(seats);
+        let members = member::normalized(members);
         let owners = (0..40)
             .map(|p| {
-                if p < seats.len() {
+                if p < members.len() {
                     p
                 } else {
-                    dice.below(seats.len())
+                    rng.below(members.len())
                 }
             })
             .collect();
-        let ring = Ring::new(seats, owners);
+        let ring = Ring::new(members, owners);
         for n in 1..=MAX_REPLICAS {
-            let windows = ReplicaWindow::all(&ring.owners, &ring_member::zones(&ring.seats), n);
+            let windows = ReplicaWindow::all(&ring.owners, &member::zones(&ring.members), n);
             for (partition, window) in ring.each_partition().zip(windows) {
                 let held: BTreeSet<_> = window
                     .members()
                     .iter()
-                    .map(|&i| ring.seats[i as usize].node)
+                    .map(|&i| ring.members[i as usize].node)
                     .collect();
                 assert_eq!(held, ring.replicas(partition, n).iter().copied().collect());
             }
@@ -68,28 +70,26 @@ fn windows_of_every_width_hold_the_homes() {
 #[test]
 fn random_joins_and_leaves_never_double_a_node_or_needlessly_a_zone() {
     for seed in 0..60 {
-        let mut dice = SplitMix(seed << 32);
-        let partitions = dice.pick(&[1, 2, 3, 5, 8, 16, 64]) as u32;
-        let (n, zones, is_even) = (
-            dice.pick(&[1, 2, 3, 3, 3, 5, 7]),
-            dice.below(6),
-            seed % 2 == 0,
-        );
-        let mut seats = vec![seat(0, zones)];
-        let mut ring = Ring::bootstrap(partitions, seats[0].clone());
+        let mut rng = FixedRng(seed << 32);
+        let partitions = rng.pick(&[1, 2, 3, 5, 8, 16, 64]) as u32;
+        let n = rng.pick(&[1, 2, 3, 3, 3, 5, 7]);
+        let zones = rng.below(6);
+        let is_even = seed % 2 == 0;
+        let mut members = vec![nth_member(0, zones)];
+        let mut ring = Ring::bootstrap(partitions, members[0].clone());
         for i in (1..60).step_by(3) {
-            for _ in 0..dice.pick(&[0, 0, 1, 1, 3]).min(seats.len()) {
-                seats.swap_remove(dice.below(seats.len()));
+            for _ in 0..rng.pick(&[0, 0, 1, 1, 3]).min(members.len()) {
+                members.swap_remove(rng.below(members.len()));
             }
-            for i in i..i + dice.pick(&[0, 1, 1, 3]).max(usize::from(seats.is_empty())) as u64 {
-                seats.push(if is_even {
-                    seat(i, zones)
+            for i in i..i + rng.pick(&[0, 1, 1, 3]).max(usize::from(members.is_empty())) as u64 {
+                members.push(if is_even {
+                    nth_member(i, zones)
                 } else {
-                    skewed_seat(i, zones, &mut dice)
+                    skewed_member(i, zones, &mut rng)
                 });
             }
-            ring = ring.plan(&seats, n);
-            assert_eq!(ring.members(), ring_member::normalized(seats.clone()));
+            ring = ring.plan(&members, n);
+            assert_eq!(ring.members(), member::normalized(members.clone()));
             assert_spread(&ring, n);
         }
     }
@@ -97,20 +97,21 @@ fn random_joins_and_leaves_never_double_a_node_or_needlessly_a_zone() {
 
 #[test]
 fn joins_and_leaves_stay_balanced_and_move_little() {
-    let mut ring = Ring::bootstrap(1024, seat(0, 0));
-    let (mut joins, mut leaves) = (Vec::new(), Vec::new());
+    let mut ring = Ring::bootstrap(1024, nth_member(0, 0));
+    let mut joins = Vec::new();
+    let mut leaves = Vec::new();
     for nodes in [1, 5, 11, 26, 45, 70, 96] {
-        let mut seats: Vec<RingMember> = (0..nodes).map(|i| seat(i, 0)).collect();
-        ring = ring.plan(&seats, 3);
+        let mut members: Vec<RingMember> = (0..nodes).map(|i| nth_member(i, 0)).collect();
+        ring = ring.plan(&members, 3);
         assert_balanced(&ring);
         for i in nodes..nodes + 4 {
-            seats.push(seat(i, 0));
-            joins.extend(step(&mut ring, &seats));
+            members.push(nth_member(i, 0));
+            joins.extend(change_members(&mut ring, &members));
             assert_balanced(&ring);
         }
         for _ in 0..2 {
-            seats.remove(0);
-            leaves.extend(step(&mut ring, &seats));
+            members.remove(0);
+            leaves.extend(change_members(&mut ring, &members));
             assert_balanced(&ring);
         }
     }
@@ -121,8 +122,8 @@ fn joins_and_leaves_stay_balanced_and_move_little() {
 #[test]
 fn many_nodes_can_join_at_once() {
     for (nodes, zones) in [(30, 3), (100, 0), (100, 5)] {
-        let seats: Vec<RingMember> = (0..nodes).map(|i| seat(i, zones)).collect();
-        let ring = Ring::bootstrap(1024, seat(0, zones)).plan(&seats, 3);
+        let members: Vec<RingMember> = (0..nodes).map(|i| nth_member(i, zones)).collect();
+        let ring = Ring::bootstrap(1024, nth_member(0, zones)).plan(&members, 3);
         assert_balanced(&ring);
         assert_spread(&ring, 3);
     }
@@ -177,13 +178,13 @@ fn loads_follow_weights_as_far_as_zones_allow() {
         &[("a", 1, 100), ("a", 5, 100)],
     ];
     for case in cases {
-        let seat = |(&(zone, weight, _), i): (&(&str, u32, usize), u64)| RingMember {
+        let to_member = |(&(zone, weight, _), i): (&(&str, u32, usize), u64)| RingMember {
             node: NodeId(i),
             zone: Some(zone.into()),
             weight,
         };
-        let seats: Vec<RingMember> = case.iter().zip(0..).map(seat).collect();
-        let ring = Ring::bootstrap(400, seats[0].clone()).plan(&seats, 3);
+        let members: Vec<RingMember> = case.iter().zip(0..).map(to_member).collect();
+        let ring = Ring::bootstrap(400, members[0].clone()).plan(&members, 3);
         assert_spread(&ring, 3);
         let loads = loads(&ring, 3);
         let is_fair = loads
@@ -196,17 +197,18 @@ fn loads_follow_weights_as_far_as_zones_allow() {
 
 #[test]
 fn a_new_weight_moves_little() {
-    let mut seats: Vec<RingMember> = (0..9).map(|i| seat(i, 0)).collect();
-    let before = Ring::bootstrap(1024, seat(0, 0)).plan(&seats, 3);
-    seats[4].weight = 2;
-    let after = before.plan(&seats, 3);
-    assert!((after.share(seats[4].node, 3) - 0.2).abs() < 0.005);
+    let mut members: Vec<RingMember> = (0..9).map(|i| nth_member(i, 0)).collect();
+    let before = Ring::bootstrap(1024, nth_member(0, 0)).plan(&members, 3);
+    members[4].weight = 2;
+    let after = before.plan(&members, 3);
+    assert!((after.share(members[4].node, 3) - 0.2).abs() < 0.005);
     assert!(before.moved_copies(&after, 3) as f64 <= 1.15 * 3072.0 * (0.2 - 1.0 / 9.0));
 }
 
 #[test]
 fn owners_are_even_while_every_node_holds_everything() {
-    let ring = Ring::bootstrap(1024, seat(0, 0)).plan(&[seat(0, 0), seat(1, 0), seat(2, 0)], 3);
+    let ring = Ring::bootstrap(1024, nth_member(0, 0))
+        .plan(&[nth_member(0, 0), nth_member(1, 0), nth_member(2, 0)], 3);
     assert!(
         loads(&ring, 1).iter().all(|owned| owned.abs_diff(341) <= 2),
         "{:?}",
@@ -216,25 +218,26 @@ fn owners_are_even_while_every_node_holds_everything() {
 
 #[test]
 fn a_plan_is_the_same_everywhere() {
-    let mut seats: Vec<RingMember> = (0..5).map(|i| seat(i, 4)).collect();
-    let first = Ring::bootstrap(16, seat(0, 4));
-    let ring = first.plan(&seats, 3);
+    let mut members: Vec<RingMember> = (0..5).map(|i| nth_member(i, 4)).collect();
+    let first = Ring::bootstrap(16, nth_member(0, 4));
+    let ring = first.plan(&members, 3);
     // These may change with the planner, but not with the machine or the build.
     assert_eq!(
         ring.owners,
         [3, 2, 1, 1, 4, 0, 4, 3, 2, 2, 0, 3, 0, 4, 1, 2]
     );
-    seats.reverse();
-    assert_eq!(first.plan(&seats, 3), ring);
-    assert_eq!(ring.plan(&seats, 3), ring);
+    members.reverse();
+    assert_eq!(first.plan(&members, 3), ring);
+    assert_eq!(ring.plan(&members, 3), ring);
     assert_eq!(ring.plan(&[], 3), ring);
 }
 
 #[test]
 fn a_replacement_takes_over_exactly_the_old_copies() {
-    let seats: Vec<RingMember> = (0..6).map(|i| seat(i, 3)).collect();
-    let before = Ring::bootstrap(64, seat(0, 3)).plan(&seats, 3);
-    let (old, new) = (seats[2].node, seat(8, 3));
+    let members: Vec<RingMember> = (0..6).map(|i| nth_member(i, 3)).collect();
+    let before = Ring::bootstrap(64, nth_member(0, 3)).plan(&members, 3);
+    let old = members[2].node;
+    let new = nth_member(8, 3);
     let after = before.replace(old, new.clone());
     for partition in before.each_partition() {
         let renamed = before
@@ -250,25 +253,25 @@ fn a_replacement_takes_over_exactly_the_old_copies() {
 
 #[test]
 fn a_ring_is_checked_when_it_is_decoded() {
-    let decode = |seats: &[RingMember], owners: &[usize]| {
-        rmp_serde::from_slice::<Ring>(&rmp_serde::to_vec(&(seats, owners)).unwrap())
+    let decode = |members: &[RingMember], owners: &[usize]| {
+        rmp_serde::from_slice::<Ring>(&rmp_serde::to_vec(&(members, owners)).unwrap())
     };
-    let seats = ring_member::normalized(vec![seat(0, 0), seat(1, 0)]);
-    let ring = Ring::new(seats.clone(), vec![0, 1, 1]);
+    let members = member::normalized(vec![nth_member(0, 0), nth_member(1, 0)]);
+    let ring = Ring::new(members.clone(), vec![0, 1, 1]);
     assert_eq!(
         rmp_serde::from_slice::<Ring>(&rmp_serde::to_vec(&ring).unwrap()).unwrap(),
         ring
     );
     for (bad, cause) in [
-        (decode(&seats, &[]), "0 partitions"),
-        (decode(&seats, &[0, 2]), "partition 1 has no seat"),
+        (decode(&members, &[]), "0 partitions"),
+        (decode(&members, &[0, 2]), "partition 1 has no seat"),
         (decode(&[], &[0]), "partition 0 has no seat"),
-        (decode(&[seat(0, 0), seat(0, 0)], &[0]), "twice"),
+        (decode(&[nth_member(0, 0), nth_member(0, 0)], &[0]), "twice"),
         (
             decode(
                 &[RingMember {
                     weight: 0,
-                    ..seat(0, 0)
+                    ..nth_member(0, 0)
                 }],
                 &[0],
             ),
@@ -290,16 +293,16 @@ fn a_ring_is_checked_when_it_is_decoded() {
 fn placement_figures() {
     type Layout = fn(u64) -> RingMember;
     let layouts: [(&str, Layout); 5] = [
-        ("No zones", |i| seat(i, 0)),
-        ("3 zones", |i| seat(i, 3)),
-        ("5 zones", |i| seat(i, 5)),
+        ("No zones", |i| nth_member(i, 0)),
+        ("3 zones", |i| nth_member(i, 3)),
+        ("5 zones", |i| nth_member(i, 5)),
         ("Zones of 4:2:1:1", |i| RingMember {
             zone: Some("abcadaba"[i as usize % 8..][..1].into()),
-            ..seat(i, 0)
+            ..nth_member(i, 0)
         }),
         ("Weights 1, 2 and 3", |i| RingMember {
             weight: 1 + i as u32 % 3,
-            ..seat(i, 0)
+            ..nth_member(i, 0)
         }),
     ];
     let most = |values: &[f64]| values.iter().copied().fold(0.0, f64::max);
@@ -308,17 +311,17 @@ fn placement_figures() {
         for first in (0..5).map(|run| run * 1000) {
             let all: Vec<RingMember> = (first..first + 100).map(layout).collect();
             let mut ring = Ring::bootstrap(1024, all[0].clone());
-            for seats in (2..=100)
+            for members in (2..=100)
                 .map(|end| &all[..end])
                 .chain((1..100).map(|start| &all[start..]))
             {
-                let moves = if seats.len() > ring.seats.len() {
+                let moves = if members.len() > ring.members.len() {
                     &mut joins
                 } else {
                     &mut leaves
                 };
                 let start = std::time::Instant::now();
-                let next = ring.plan(seats, 3);
+                let next = ring.plan(members, 3);
                 millis.push(start.elapsed().as_secs_f64() * 1e3);
                 moves.extend(movement(&ring, &next));
                 ring = next;
@@ -326,45 +329,45 @@ fn placement_figures() {
                     .into_iter()
                     .zip(fair_loads(&ring))
                     .map(|(l, f)| l as f64 / f);
-                if seats.len() <= 30 {
-                    &mut small
+                if members.len() <= 30 {
+                    small.extend(ratios);
                 } else {
-                    &mut large
+                    large.extend(ratios);
                 }
-                .extend(ratios);
             }
         }
-        let (loads, moves) = ((most(&small), most(&large)), (mean(&joins), mean(&leaves)));
-        print!(
-            "| {name} | {:.3} | {:.3} | {:.2} | {:.2} ",
-            loads.0, loads.1, moves.0, moves.1
-        );
+        print!("| {name} | {:.3} | {:.3} ", most(&small), most(&large));
+        print!("| {:.2} | {:.2} ", mean(&joins), mean(&leaves));
         println!("| {:.0} ms | {:.0} ms |", mean(&millis), most(&millis));
     }
 }
 
-/// The rule as the module's first lines give it, one entry at a time.
-fn slow_preference(ring: &Ring, partition: Partition) -> Vec<NodeId> {
+/// The rule as `preference_list` states it, one entry at a time.
+fn slow_preference_list(ring: &Ring, partition: Partition) -> Vec<NodeId> {
     let count = ring.owners.len();
     let clockwise =
-        (0..count).map(|i| &ring.seats[ring.owners[(usize::from(partition.0) + i) % count]]);
+        (0..count).map(|i| &ring.members[ring.owners[(usize::from(partition.0) + i) % count]]);
     let mut list: Vec<&RingMember> = Vec::new();
-    for mut waiting in [clockwise.collect::<Vec<_>>(), ring.seats.iter().collect()] {
-        waiting.retain(|seat| !list.iter().any(|listed| listed.node == seat.node));
+    for mut waiting in [clockwise.collect::<Vec<_>>(), ring.members.iter().collect()] {
+        waiting.retain(|member| !list.iter().any(|listed| listed.node == member.node));
         while let Some(&nearest) = waiting.first() {
-            let is_fresh = |seat: &&RingMember| {
-                seat.zone.is_none() || list.iter().all(|l| l.zone != seat.zone)
+            let has_unused_zone = |member: &&RingMember| {
+                member.zone.is_none() || list.iter().all(|l| l.zone != member.zone)
             };
-            let next = waiting.iter().copied().find(is_fresh).unwrap_or(nearest);
-            waiting.retain(|seat| seat.node != next.node);
+            let next = waiting
+                .iter()
+                .copied()
+                .find(has_unused_zone)
+                .unwrap_or(nearest);
+            waiting.retain(|member| member.node != next.node);
             list.push(next);
         }
     }
-    list.iter().map(|seat| seat.node).collect()
+    list.iter().map(|member| member.node).collect()
 }
 
 /// Nodes take turns among `zones` zones, or have none if that is 0. Their ids are in no order.
-fn seat(i: u64, zones: usize) -> RingMember {
+fn nth_member(i: u64, zones: usize) -> RingMember {
     let zone = (i as usize)
         .checked_rem(zones)
         .map(|zone| format!("z{zone}"));
@@ -376,23 +379,23 @@ fn seat(i: u64, zones: usize) -> RingMember {
 }
 
 /// A node with any weight, most often in the first zones, and now and then in none.
-fn skewed_seat(i: u64, zones: usize, dice: &mut SplitMix) -> RingMember {
-    let zone = dice.below(zones + 1).min(dice.below(zones + 1));
+fn skewed_member(i: u64, zones: usize, rng: &mut FixedRng) -> RingMember {
+    let zone = rng.below(zones + 1).min(rng.below(zones + 1));
     let zone = (zone < zones).then(|| format!("z{zone}"));
     RingMember {
         zone,
-        weight: dice.pick(&[1, 1, 1, 2, 7, 1000]) as u32,
-        ..seat(i, 0)
+        weight: rng.pick(&[1, 1, 1, 2, 7, 1000]) as u32,
+        ..nth_member(i, 0)
     }
 }
 
 fn assert_spread(ring: &Ring, n: usize) {
-    let zones = ring_member::zones(&ring.seats);
+    let zones = member::zones(&ring.members);
     let zone_of = |node: &NodeId| {
         zones[ring
-            .seats
+            .members
             .iter()
-            .position(|seat| seat.node == *node)
+            .position(|member| member.node == *node)
             .unwrap()]
     };
     let all_zones = BTreeSet::from_iter(&zones).len();
@@ -418,35 +421,41 @@ fn assert_balanced(ring: &Ring) {
 }
 
 /// Plans one join or leave, and returns its [`movement`].
-fn step(ring: &mut Ring, seats: &[RingMember]) -> Option<f64> {
-    let next = ring.plan(seats, 3);
+fn change_members(ring: &mut Ring, members: &[RingMember]) -> Option<f64> {
+    let next = ring.plan(members, 3);
     movement(&std::mem::replace(ring, next), ring)
 }
 
 /// Copies moved over the least possible: a joiner's fair load, or what a leaver held. Up to three nodes
 /// there is no choice to judge.
 fn movement(from: &Ring, to: &Ring) -> Option<f64> {
-    let joined = to.seats.iter().position(|seat| !from.contains(seat.node));
-    let left = from.seats.iter().position(|seat| !to.contains(seat.node));
+    let joined = to
+        .members
+        .iter()
+        .position(|member| !from.contains(member.node));
+    let left = from
+        .members
+        .iter()
+        .position(|member| !to.contains(member.node));
     let least = joined
         .map(|i| fair_loads(to)[i])
         .or_else(|| left.map(|i| loads(from, 3)[i] as f64))?;
-    (to.seats.len() > 3).then(|| from.moved_copies(to, 3) as f64 / least)
+    (to.members.len() > 3).then(|| from.moved_copies(to, 3) as f64 / least)
 }
 
 fn loads(ring: &Ring, n: usize) -> Vec<usize> {
-    let mut loads = vec![0; ring.seats.len()];
+    let mut loads = vec![0; ring.members.len()];
     for node in ring
         .each_partition()
         .flat_map(|partition| ring.replicas(partition, n))
     {
-        loads[ring.seats.partition_point(|seat| seat.node < *node)] += 1;
+        loads[ring.members.partition_point(|member| member.node < *node)] += 1;
     }
     loads
 }
 
 fn fair_loads(ring: &Ring) -> Vec<f64> {
-    let loads = fair::loads(&ring.seats, ring.owners.len(), ring.seats.len().min(3));
+    let loads = fair_load::fair_loads(&ring.members, ring.owners.len(), ring.members.len().min(3));
     loads
         .into_iter()
         .map(|load| load as f64 / COPY as f64)
