@@ -1,7 +1,7 @@
 //! Checks the shape of the source, which the compiler does not care about.
 //!
 //! - Every module is in the table of docs/design.md, and names only modules that come before it.
-//! - The files of the largest modules do not import each other in a circle.
+//! - Within the modules in [`ACYCLIC`], files do not import each other in a circle.
 //!
 //! The checks read paths such as `crate::a::B`, in imports and in code, and follow re-exports to
 //! the file that defines the item. They skip `#[cfg(test)]` code. They know no types, so a method
@@ -17,7 +17,7 @@ const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 const UNORDERED: [&str; 4] = ["lib", "main", "fuzz", "pinned"];
 
 /// The modules whose files must not import each other in a circle.
-const ACYCLIC: [&str; 3] = ["api", "cli", "storage"];
+const ACYCLIC: [&str; 6] = ["version", "ring", "config", "storage", "api", "cli"];
 
 #[test]
 fn the_design_lists_every_module() {

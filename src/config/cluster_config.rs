@@ -1,9 +1,4 @@
-//! The cluster config: the one small thing that all nodes must agree on.
-//!
-//! It lists the members, the ring, the namespaces and the tokens, and is numbered by epoch. A ring change takes
-//! two epochs. The first sets `next` beside `ring`: requests then need their quorum in both, while the
-//! new replicas pull their data. The second makes `next` the ring. No request can fall between the
-//! two, because any quorum of the first epoch meets any quorum of the epochs on either side.
+//! The cluster config, and what can be read from it.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -11,21 +6,22 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Namespace, TokenHash};
-use crate::protocol::DEFAULT_NAMESPACE;
-use crate::protocol::{Library, NamespaceId, Partition, Storage, Token};
-use crate::ring::{ClusterId, NodeId, ReplicaSet, Ring, RingMember};
+use super::{Member, MemberState, Namespace, Shard, TokenHash};
+use crate::protocol::{DEFAULT_NAMESPACE, Library, NamespaceId, Partition, Storage, Token};
+use crate::ring::{ClusterId, NodeId, ReplicaSet, Ring};
+use crate::{Code, Error};
 
+/// What the members have agreed on for one config epoch.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ClusterConfig {
     pub cluster: ClusterId,
+    /// The config epoch, which every edit raises.
     pub epoch: u64,
-    /// The epoch in which `ring`, `next` or the set of namespaces last changed. Replicas refuse requests
-    /// made for an older one.
+    /// The config epoch in which `ring`, `next` or the set of namespaces last changed. Replicas refuse
+    /// requests that were begun under an older one.
     pub ring_epoch: u64,
     pub members: BTreeMap<NodeId, Member>,
     pub ring: Arc<Ring>,
-    /// Which of the cluster's successive rings `ring` is.
     pub ring_id: RingId,
     /// The ring that a change under way leads to.
     pub next: Option<Arc<Ring>>,
@@ -35,87 +31,44 @@ pub struct ClusterConfig {
     pub tokens: BTreeMap<TokenHash, Arc<Token>>,
     pub libraries: BTreeMap<String, Arc<Library>>,
     /// A cluster founded by `--bootstrap-expect` serves nothing until its ring has this many nodes.
+    /// Zero from then on.
     pub expected_nodes: usize,
 }
 
+/// Tells a cluster's successive rings apart. A node that has missed some epochs learns from it whether
+/// it has pulled its data for the current ring.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RingId {
-    /// How many changes were finished before it.
+    /// How many ring changes led to this ring.
     pub number: u64,
-    /// The ring epoch in which it was `next`.
+    /// The last ring epoch in which this ring was `next`.
     pub planned_in: u64,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Member {
-    pub name: String,
-    pub zone: Option<String>,
-    pub weight: u32,
-    /// Its last known QUIC address. Gossip may know a newer one.
-    pub address: Arc<str>,
-    pub state: MemberState,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum MemberState {
-    /// In `next` only. It may take over the very partitions of a member that is gone.
-    Joining {
-        replaces: Option<NodeId>,
-    },
-    Active,
-    /// Stays a member until it has handed everything over.
-    Leaving,
-    /// Declared dead for good. Nobody talks to it or waits for it.
-    Gone,
-}
-
-/// One namespace's part of one partition: the unit of placement and of repair.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Shard {
-    pub namespace: NamespaceId,
-    pub partition: Partition,
-}
-
-impl Member {
-    pub fn ring_member(&self, node: NodeId) -> RingMember {
-        RingMember {
-            node,
-            zone: self.zone.clone(),
-            weight: self.weight,
-        }
-    }
-}
-
 impl ClusterConfig {
-    /// A cluster of one.
+    /// The first config of a cluster: one member, and the namespace `default` with `n` replicas.
     pub fn bootstrap(
         cluster: ClusterId,
         node: NodeId,
-        founder: Member,
+        mut founder: Member,
         partitions: u32,
         n: u8,
     ) -> Self {
+        founder.state = MemberState::Active;
+        let ring = Ring::bootstrap(partitions, founder.ring_member(node));
+        let default_namespace = Namespace::new(NamespaceId(0), n);
         Self {
             cluster,
             epoch: 1,
             ring_epoch: 1,
-            ring: Arc::new(Ring::bootstrap(partitions, founder.ring_member(node))),
+            members: BTreeMap::from([(node, founder)]),
+            ring: Arc::new(ring),
             ring_id: RingId {
                 number: 0,
                 planned_in: 1,
             },
             next: None,
-            members: BTreeMap::from([(
-                node,
-                Member {
-                    state: MemberState::Active,
-                    ..founder
-                },
-            )]),
-            namespaces: BTreeMap::from([(
-                DEFAULT_NAMESPACE.to_owned(),
-                Namespace::new(NamespaceId(0), n),
-            )]),
+            namespaces: BTreeMap::from([(DEFAULT_NAMESPACE.to_owned(), default_namespace)]),
             created_namespaces: 1,
             tokens: BTreeMap::new(),
             libraries: BTreeMap::new(),
@@ -124,26 +77,23 @@ impl ClusterConfig {
     }
 
     pub fn hash(&self) -> u64 {
-        xxh3_64(&rmp_serde::to_vec(self).expect("a document encodes into memory"))
+        xxh3_64(&rmp_serde::to_vec(self).expect("a config encodes into memory"))
     }
 
-    /// Whether no change is under way or waiting.
+    /// Whether no ring change is under way, and no member is yet to join or leave.
     pub fn is_settled(&self) -> bool {
-        self.next.is_none()
-            && self.expected_nodes == 0
-            && self
-                .members
-                .values()
-                .all(|member| member.state == MemberState::Active)
+        let is_active = |member: &Member| member.state == MemberState::Active;
+        self.next.is_none() && self.expected_nodes == 0 && self.members.values().all(is_active)
     }
 
-    /// Whether the node is a member that has not been declared gone.
+    /// Whether the node is a member that has not been declared gone. It may be down.
     pub fn is_present(&self, node: NodeId) -> bool {
         self.members
             .get(&node)
             .is_some_and(|member| member.state != MemberState::Gone)
     }
 
+    /// The members that have not been declared gone.
     pub fn present(&self) -> impl Iterator<Item = NodeId> {
         self.members
             .keys()
@@ -151,28 +101,28 @@ impl ClusterConfig {
             .filter(|&node| self.is_present(node))
     }
 
-    /// Those who decide the next epoch. A joiner votes only once it is in the ring.
+    /// The members that decide the next config. A joiner votes only once it is in the ring.
     pub fn voters(&self) -> Vec<NodeId> {
         self.present()
             .filter(|&node| self.ring.contains(node))
             .collect()
     }
 
-    /// While a node replaces a gone one of its name, the name means the new node.
+    /// While a node replaces a gone one of the same name, the name means the new node.
     pub fn node_named(&self, name: &str) -> Option<NodeId> {
-        let namesakes = self
-            .members
+        self.members
             .iter()
-            .filter(|(_, member)| member.name == name);
-        namesakes
+            .filter(|(_, member)| member.name == name)
             .min_by_key(|(_, member)| member.state == MemberState::Gone)
             .map(|(&node, _)| node)
     }
 
+    /// The member's name, or the id of a node that is no member.
     pub fn name_of(&self, node: NodeId) -> String {
-        self.members
-            .get(&node)
-            .map_or_else(|| node.to_string(), |member| member.name.clone())
+        match self.members.get(&node) {
+            Some(member) => member.name.clone(),
+            None => node.to_string(),
+        }
     }
 
     /// The names, as a list for a message.
@@ -183,7 +133,7 @@ impl ClusterConfig {
         names.join(", ")
     }
 
-    /// N of namespace `default`, for which the planner balances.
+    /// The N of namespace `default`, for which the planner balances the ring.
     pub fn replication_factor(&self) -> usize {
         self.namespaces
             .get(DEFAULT_NAMESPACE)
@@ -194,6 +144,24 @@ impl ClusterConfig {
         self.namespaces
             .values()
             .find(|namespace| namespace.id == id)
+    }
+
+    /// The namespace that a client has named.
+    pub fn find_namespace(&self, name: &str) -> Result<&Namespace, Error> {
+        self.namespaces.get(name).ok_or_else(|| {
+            let shortened: String = name.chars().take(64).collect();
+            let detail = format!("there is no namespace {shortened:?}");
+            Error::new(Code::UnknownNamespace, detail)
+        })
+    }
+
+    /// The hash of the token that has this name.
+    pub fn find_token(&self, name: &str) -> Result<TokenHash, Error> {
+        match self.tokens.iter().find(|(_, token)| token.name == name) {
+            Some((&hash, _)) => Ok(hash),
+            // The error leaves the name out, since a user may have given the token itself by mistake.
+            None => Err(Error::new(Code::UnknownToken, "no token has that name")),
+        }
     }
 
     pub fn shard_of(&self, namespace: NamespaceId, key: &[u8]) -> Shard {
@@ -210,14 +178,11 @@ impl ClusterConfig {
             .filter(|namespace| namespace.storage == Storage::Disk)
             .flat_map(move |namespace| {
                 (0..self.ring.partitions()).map(move |index| {
-                    let partition = Partition(index as u16);
-                    (
-                        Shard {
-                            namespace: namespace.id,
-                            partition,
-                        },
-                        self.replicas_for(partition, namespace.n),
-                    )
+                    let shard = Shard {
+                        namespace: namespace.id,
+                        partition: Partition(index as u16),
+                    };
+                    (shard, self.replica_set(shard.partition, namespace.n))
                 })
             })
     }
@@ -225,18 +190,15 @@ impl ClusterConfig {
     /// `None` for a shard that the cluster does not have.
     pub fn replicas(&self, shard: Shard) -> Option<ReplicaSet<'_>> {
         let namespace = self.namespace(shard.namespace)?;
-        (u32::from(shard.partition.0) < self.ring.partitions())
-            .then(|| self.replicas_for(shard.partition, namespace.n))
+        let exists = u32::from(shard.partition.0) < self.ring.partitions();
+        exists.then(|| self.replica_set(shard.partition, namespace.n))
     }
 
-    fn replicas_for(&self, partition: Partition, n: u8) -> ReplicaSet<'_> {
-        let next = self
-            .next
-            .as_ref()
-            .map(|ring| ring.replicas(partition, n.into()));
+    fn replica_set(&self, partition: Partition, n: u8) -> ReplicaSet<'_> {
+        let n = usize::from(n);
         ReplicaSet {
-            current: self.ring.replicas(partition, n.into()),
-            next,
+            current: self.ring.replicas(partition, n),
+            next: self.next.as_ref().map(|next| next.replicas(partition, n)),
         }
     }
 }

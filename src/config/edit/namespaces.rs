@@ -1,0 +1,68 @@
+//! Edits that create, change and drop namespaces.
+
+use crate::config::{ClusterConfig, Namespace, check_label};
+use crate::protocol::{Conflicts, DEFAULT_NAMESPACE, NamespaceId, NamespaceSettings, Storage};
+use crate::{Code, Error};
+
+/// Each namespace adds a shard for every partition, and every node visits each shard once a second.
+const MAX_NAMESPACES: usize = 128;
+/// The size of a memory namespace that is created without one.
+const DEFAULT_MAX_BYTES: u64 = 64 << 20;
+
+impl ClusterConfig {
+    /// Creates a namespace, or changes the settings that are given.
+    pub fn put_namespace(&mut self, name: &str, settings: &NamespaceSettings) -> Result<(), Error> {
+        let old = match self.namespaces.get(name) {
+            Some(old) => *old,
+            None => self.allocate_namespace(name, settings)?,
+        };
+        let new = old.with(settings);
+        new.check()?;
+        if new.n != old.n || new.storage != old.storage {
+            let detail = "the n and the storage of a namespace never change";
+            return Err(Error::new(Code::Refused, detail));
+        }
+        self.namespaces.insert(name.to_owned(), new);
+        Ok(())
+    }
+
+    /// Does nothing if the namespace is gone already.
+    pub fn drop_namespace(&mut self, id: NamespaceId) -> Result<(), Error> {
+        let default = self.namespaces.get(DEFAULT_NAMESPACE);
+        if default.is_some_and(|default| default.id == id) {
+            let detail = "the namespace `default` cannot be dropped";
+            return Err(Error::new(Code::Refused, detail));
+        }
+        if self.namespace(id).is_some() {
+            self.namespaces.retain(|_, namespace| namespace.id != id);
+            self.ring_epoch = self.epoch;
+        }
+        Ok(())
+    }
+
+    /// Takes the next id, and returns a namespace with the defaults for its N and its storage.
+    fn allocate_namespace(
+        &mut self,
+        name: &str,
+        settings: &NamespaceSettings,
+    ) -> Result<Namespace, Error> {
+        check_label("the name of a namespace", name)?;
+        if self.namespaces.len() >= MAX_NAMESPACES {
+            let detail = format!("a cluster has at most {MAX_NAMESPACES} namespaces");
+            return Err(Error::new(Code::Refused, detail));
+        }
+
+        let n = settings.n.unwrap_or(self.replication_factor() as u8);
+        let mut namespace = Namespace::new(NamespaceId(self.created_namespaces), n);
+        if settings.storage == Some(Storage::Memory) {
+            namespace.storage = Storage::Memory;
+            namespace.conflicts = Conflicts::Latest;
+            namespace.max_bytes = Some(DEFAULT_MAX_BYTES);
+        }
+
+        self.created_namespaces += 1;
+        // No replica may complete a GC epoch, or serve a request, without knowing every shard.
+        self.ring_epoch = self.epoch;
+        Ok(namespace)
+    }
+}
