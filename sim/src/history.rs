@@ -139,7 +139,7 @@ impl History {
         self.ops
             .iter()
             .filter(|op| !op.is_part)
-            .chain(self.deeds.iter().map(|deed| &deed.op))
+            .chain(self.deeds.iter().map(|typed| &typed.op))
     }
 
     /// The earliest and the latest time that the request's node can have read from its wall clock

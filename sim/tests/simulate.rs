@@ -135,3 +135,17 @@ fn a_mistake_is_reported_before_anything_is_played() {
     }
     assert_eq!(sim(&["--seeds", "5..5"]).0, 2);
 }
+
+/// This only has to compile: each pair must be one type.
+#[test]
+fn the_type_names_of_release_1_can_be_imported() {
+    use ringkv_sim::judge::{
+        Completion, Deed, Dice, Invocation, Rng, Task, Told, Trade, TypedOp, Workload,
+    };
+
+    let _: Option<TypedOp> = None::<Deed>;
+    let _: Invocation = Task::Members;
+    let _: Completion = Told::default();
+    let _: Workload = Trade::Sets;
+    let _: Rng = Dice::new(0, "stream");
+}

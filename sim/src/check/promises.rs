@@ -100,7 +100,8 @@ pub fn no_loss(key: &ValueHistory, values: &[Tag]) -> Result<(), Violation> {
     Err(Promise::NoLoss.broken_at(key.name, detail))
 }
 
-/// Promise 3: a read reflects every write that it must see. Returns how many reads had such a write.
+/// Promise 3: a read reflects every write that it must see. Returns how many reads had such a
+/// write.
 pub fn read_your_writes(key: &ValueHistory) -> Result<usize, Violation> {
     let mut constrained = 0;
     for (tag, read, values) in key.reads() {

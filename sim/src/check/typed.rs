@@ -1,4 +1,4 @@
-//! Sorts the requests on types other than plain values by key, and gives each answer to its checker.
+//! Groups the requests on types other than plain values by key, and picks each answer's checker.
 
 use std::collections::BTreeMap;
 

@@ -67,7 +67,7 @@ impl Clients {
         }
     }
 
-    /// Sends a request on a plain value, and returns its place in the history once it has ended.
+    /// Sends a request on a plain value, and returns its tag in the history once it has ended.
     pub async fn send(&self, request: ValueRequest) -> Tag {
         let (tag, op) = self.begin(&request);
         let message = key_request(&request.key, op, Some(request.settings));

@@ -12,7 +12,8 @@ use crate::typed::Invocation;
 use crate::workload::Workload;
 use crate::world::ClusterShape;
 
-/// The calls between nodes, by the names that `Call::name` gives them.
+/// The calls between nodes, by the names that `Call::name` gives them. `document` fetches the
+/// cluster config, `browse` is a range read, and `step` forwards a conditional write.
 const CALLS: &str = "ping probe join document prepare accept write report read store browse scan memory step promise vote groups roots leaves fetch lacks";
 
 /// Reads the `cluster` line.

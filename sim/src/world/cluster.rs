@@ -15,6 +15,7 @@ use super::{
 use crate::rng::Rng;
 use crate::violation::Promise;
 
+/// The most seed nodes that a joiner is given.
 const MAX_SEEDS: usize = 8;
 
 /// All machines of a run, and the network between them.
@@ -272,7 +273,7 @@ impl Cluster {
 
         let mut seeds = self.machines_where(Machine::may_be_member);
         seeds.retain(|&seed| !options.founds && (bootstraps || seed != id));
-        // Certain members come first, so that they are not the ones cut off.
+        // Machines that are known to be members come first, so that truncating keeps them.
         seeds.sort_by_key(|&seed| self.machine(seed).membership);
         if !bootstraps {
             seeds.truncate(MAX_SEEDS);

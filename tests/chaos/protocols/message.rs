@@ -39,7 +39,8 @@ pub fn done() -> Completion {
     }
 }
 
-/// The error for a request that got no proper answer. `applied` says whether it may have had effect.
+/// The error for a request that got no proper answer. `applied` says whether it may have had an
+/// effect.
 pub fn failure(detail: impl ToString, applied: Applied) -> Error {
     let error =
         json!({"code": Code::Unavailable, "detail": detail.to_string(), "applied": applied});
