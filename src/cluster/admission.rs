@@ -1,96 +1,105 @@
-//! A member's part in a join: it checks the newcomer, and proposes it.
+//! A member's part in a join: it checks the joiner, and proposes it.
 
 use std::sync::Arc;
 
-use super::change::{loss_without, refused};
-use super::paxos::Electorate;
-use super::watch::PING_WAIT;
-use super::{Cluster, Failure};
-use crate::config::ClusterConfig;
+use super::calls::{Failure, PING_WAIT, ask_at, responds};
+use super::change::{Execution, Membership, loss_without, refused};
+use super::local::Cluster;
+use super::proposer::Electorate;
+use crate::config::{ClusterConfig, Member};
 use crate::quic::NetError;
 use crate::ring::NodeId;
 use crate::transport::{JoinRequest, PeerRequest, Target};
 use crate::{Code, Error};
 
-impl Cluster {
-    /// An error with code `refused` or `unknown_node` is final. After any other the joiner asks again.
-    pub async fn admit(
-        self: &Arc<Self>,
-        joiner: NodeId,
-        join_request: JoinRequest,
-    ) -> Result<Arc<ClusterConfig>, Error> {
-        let JoinRequest {
-            member,
-            replace,
-            dry_run,
-        } = join_request;
-        let view = self.member()?;
-        if view.is_present(joiner) {
-            return Ok(view.config.clone());
-        }
-        self.check_address(joiner, &member.address).await?;
-        let namesake = view.node_named(&member.name);
-        let replaced = match &replace {
-            Some(name) => Some(view.find(name)?),
-            None => namesake,
-        };
-        if let Some(old) = replaced
-            && self.answers(&view, old).await
-        {
-            let name = view.name_of(old);
-            return Err(refused(match replace {
-                Some(_) => format!("{name} is alive, and only a dead member can be replaced"),
-                None => format!("a live member is already named {name}; choose another --name"),
-            }));
-        }
-        let edit = |config: &mut ClusterConfig| {
-            if config.is_present(joiner) {
-                return Ok(());
-            }
-            if config.members.contains_key(&joiner) {
-                return Err(refused(
-                    "this node was removed; empty its data directory to join again".into(),
-                ));
-            }
-            let name_holder = config
-                .node_named(&member.name)
-                .filter(|&holder| config.is_present(holder));
-            if name_holder.is_some() && name_holder != replaced {
-                return Err(refused(format!(
-                    "another member is already named {}",
-                    member.name
-                )));
-            }
-            if let Some(loss) = replaced
-                .filter(|&old| config.is_present(old))
-                .and_then(|old| loss_without(config, old))
-            {
-                return Err(refused(format!(
-                    "{loss}; to accept that, use `node remove --force` first"
-                )));
-            }
-            config.admit(joiner, member.clone(), replaced)
-        };
-        self.decide(Electorate::AllVoters, dry_run, edit).await
+/// Returns a config that has the joiner in it. An error with code `refused` or `unknown_node` is final.
+/// After any other the joiner asks again.
+pub async fn admit(
+    cluster: &Arc<Cluster>,
+    joiner: NodeId,
+    request: JoinRequest,
+) -> Result<Arc<ClusterConfig>, Error> {
+    let JoinRequest {
+        member,
+        replace,
+        dry_run,
+    } = request;
+    let view = cluster.member()?;
+    if view.is_present(joiner) {
+        return Ok(view.config.clone());
+    }
+    check_address(cluster, joiner, &member.address).await?;
+
+    // A node that comes back empty under its old name replaces its former self.
+    let replaced = match &replace {
+        Some(name) => Some(view.find(name)?),
+        None => view.node_named(&member.name),
+    };
+    if let Some(old) = replaced
+        && responds(cluster, &view, old).await
+    {
+        let name = view.name_of(old);
+        return Err(refused(match replace {
+            Some(_) => format!("{name} is alive, and only a dead member can be replaced"),
+            None => format!("a live member is already named {name}; choose another --name"),
+        }));
     }
 
-    /// A joiner that nobody can call back would hold up the change for ever.
-    async fn check_address(&self, joiner: NodeId, address: &Arc<str>) -> Result<(), Error> {
-        let target = Target {
-            node: Some(joiner),
-            address: address.clone(),
-        };
-        match self.ask_at(&target, PeerRequest::Ping, PING_WAIT).await {
-            Ok(_) | Err(Failure::Refused(_)) => Ok(()),
-            Err(Failure::Net(NetError::HandshakeMismatch(reason))) => Err(refused(format!(
-                "the advertised address does not lead to the joining node: {reason}"
-            ))),
-            Err(failure) => {
-                let detail = format!(
-                    "the cluster cannot reach it at its advertised address {address}: {failure}"
-                );
-                Err(Error::new(Code::Unavailable, detail))
-            }
+    let edit = |config: &mut ClusterConfig| add_member(config, joiner, &member, replaced);
+    let membership = Membership::new(cluster, Execution::from_dry_run(dry_run));
+    membership.decide(Electorate::AllVoters, edit).await
+}
+
+fn add_member(
+    config: &mut ClusterConfig,
+    joiner: NodeId,
+    member: &Member,
+    replaced: Option<NodeId>,
+) -> Result<(), Error> {
+    if config.is_present(joiner) {
+        return Ok(());
+    }
+    if config.members.contains_key(&joiner) {
+        return Err(refused(
+            "this node was removed; empty its data directory to join again",
+        ));
+    }
+    let name_holder = config
+        .node_named(&member.name)
+        .filter(|&holder| config.is_present(holder));
+    if name_holder.is_some() && name_holder != replaced {
+        return Err(refused(format!(
+            "another member is already named {}",
+            member.name
+        )));
+    }
+    if let Some(old) = replaced
+        && config.is_present(old)
+        && let Some(loss) = loss_without(config, old)
+    {
+        return Err(refused(format!(
+            "{loss}; to accept that, use `node remove --force` first"
+        )));
+    }
+    config.admit(joiner, member.clone(), replaced)
+}
+
+/// A joiner that nobody can call back would hold up the ring change for ever.
+async fn check_address(cluster: &Cluster, joiner: NodeId, address: &Arc<str>) -> Result<(), Error> {
+    let target = Target {
+        node: Some(joiner),
+        address: address.clone(),
+    };
+    match ask_at(cluster, &target, PeerRequest::Ping, PING_WAIT).await {
+        Ok(_) | Err(Failure::Refused(_)) => Ok(()),
+        Err(Failure::Net(NetError::HandshakeMismatch(reason))) => Err(refused(format!(
+            "the advertised address does not lead to the joining node: {reason}"
+        ))),
+        Err(failure) => {
+            let detail = format!(
+                "the cluster cannot reach it at its advertised address {address}: {failure}"
+            );
+            Err(Error::new(Code::Unavailable, detail))
         }
     }
 }

@@ -1,25 +1,33 @@
-//! Calling members, one or several at a time. Every reply is also news about its sender.
+//! Calling members, one or several at a time.
+//!
+//! Every call and reply is also news: it shows that its sender is up, and which config it has.
 
 use std::future::poll_fn;
 use std::sync::Arc;
-use std::task::Poll;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use smallvec::SmallVec;
+use tokio::time::timeout;
 
 use super::link::Link;
-use super::{Cluster, View};
+use super::local::Cluster;
+use super::view::View;
 use crate::env::Mark;
 use crate::quic::NetError;
 use crate::ring::NodeId;
 use crate::transport::{
-    Call, ConfigVersion, Fence, PeerError, PeerRequest, PeerResponse, Reply, Target,
+    Call, ConfigVersion, Fence, Hello, PeerError, PeerRequest, PeerResponse, Reply, Target,
 };
 use crate::{Code, Error};
 
-/// Why a call brought no answer.
+/// Long enough for a connection to be made.
+pub(super) const PING_WAIT: Duration = Duration::from_secs(3);
+const FETCH_WAIT: Duration = Duration::from_secs(1);
+
+/// Why a call brought no response.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Failure {
     #[error(transparent)]
@@ -29,7 +37,7 @@ pub enum Failure {
 }
 
 impl Failure {
-    /// An answer to some other question.
+    /// The response was of the wrong kind for the request.
     pub fn garbled() -> Self {
         NetError::Lost("its answer does not fit the question".into()).into()
     }
@@ -39,7 +47,7 @@ impl Failure {
     }
 
     pub fn rebuilding() -> Self {
-        PeerError::Rejected(Error::new(Code::Unavailable, "its copy is being refilled")).into()
+        PeerError::Rejected(Error::new(Code::Unavailable, "its copy is being rebuilt")).into()
     }
 
     fn late() -> Self {
@@ -47,12 +55,21 @@ impl Failure {
     }
 }
 
+/// When to fetch the config of a caller that is ahead.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum CatchUp {
+    BeforeServing,
+    /// For a call that can be served as well with the older config.
+    InBackground,
+}
+
 /// Calls that are under way. Dropping them takes none back.
 #[derive(Default)]
-pub struct Calls(SmallVec<[Open; 3]>);
+pub struct Calls(SmallVec<[OpenCall; 3]>);
 
-struct Open {
+struct OpenCall {
     node: NodeId,
+    /// `None` for this node itself, and for a node that is no member.
     link: Option<Arc<Link>>,
     reply: BoxFuture<'static, Result<Reply, NetError>>,
 }
@@ -61,35 +78,32 @@ impl Calls {
     /// A call to a member that is gone or unreachable fails at once.
     pub fn send(&mut self, cluster: &Cluster, view: &View, node: NodeId, call: &Call) {
         let link = view.link(node).cloned();
-        let insists = matches!(call.request, PeerRequest::Ping);
-        let reply = match link
+        let target = link
             .as_ref()
-            .and_then(|link| link.calling(cluster.env.now(), insists))
-        {
-            Some(target) => cluster.network.call(&target, call),
+            .and_then(|link| link.begin_call(cluster.env().now(), &call.request));
+        let reply = match target {
+            Some(target) => cluster.network().call(&target, call),
             None => std::future::ready(Err(down())).boxed(),
         };
-        self.0.push(Open { node, link, reply });
+        self.0.push(OpenCall { node, link, reply });
     }
 
-    /// Puts this node's own answer among the others.
+    /// Puts this node's own response among the others.
     pub fn add_own(
         &mut self,
         me: NodeId,
         own: impl Future<Output = Result<PeerResponse, PeerError>> + Send + 'static,
     ) {
-        let reply = own
-            .map(|outcome| {
-                Ok(Reply {
-                    config_version: ConfigVersion::default(),
-                    outcome,
-                })
+        let reply = own.map(|outcome| {
+            Ok(Reply {
+                config_version: ConfigVersion::default(),
+                outcome,
             })
-            .boxed();
-        self.0.push(Open {
+        });
+        self.0.push(OpenCall {
             node: me,
             link: None,
-            reply,
+            reply: reply.boxed(),
         });
     }
 
@@ -97,9 +111,9 @@ impl Calls {
         self.0.is_empty()
     }
 
-    /// The nodes that have yet to answer.
+    /// The nodes that have yet to reply.
     pub fn awaited(&self) -> impl Iterator<Item = NodeId> {
-        self.0.iter().map(|open| open.node)
+        self.0.iter().map(|call| call.node)
     }
 
     /// The next outcome, or `None` when all are in. It has no deadline, and is safe to cancel.
@@ -107,23 +121,25 @@ impl Calls {
         &mut self,
         cluster: &Cluster,
     ) -> Option<(NodeId, Result<PeerResponse, Failure>)> {
-        let (open, reply) = poll_fn(|context| {
-            for at in 0..self.0.len() {
-                if let Poll::Ready(reply) = self.0[at].reply.poll_unpin(context) {
-                    return Poll::Ready(Some((self.0.remove(at), reply)));
-                }
-            }
-            if self.0.is_empty() {
-                Poll::Ready(None)
-            } else {
-                Poll::Pending
-            }
-        })
-        .await?;
-        if let Some(link) = &open.link {
-            cluster.note_reply(link, &reply);
+        if self.is_empty() {
+            return None;
         }
-        Some((open.node, outcome(reply)))
+        let (call, reply) = poll_fn(|context| self.poll_any(context)).await;
+        if let Some(link) = &call.link {
+            learn_liveness(cluster, link, &reply);
+            learn_config_version(cluster, &reply, || link.target());
+        }
+        Some((call.node, outcome(reply)))
+    }
+
+    /// Polls in the order of sending, so that a simulated run can be repeated.
+    fn poll_any(&mut self, context: &mut Context) -> Poll<(OpenCall, Result<Reply, NetError>)> {
+        for index in 0..self.0.len() {
+            if let Poll::Ready(reply) = self.0[index].reply.poll_unpin(context) {
+                return Poll::Ready((self.0.remove(index), reply));
+            }
+        }
+        Poll::Pending
     }
 }
 
@@ -138,70 +154,156 @@ impl Cluster {
         wait: Duration,
     ) -> Result<PeerResponse, Failure> {
         let mut calls = Calls::default();
-        calls.send(
-            self,
-            view,
-            node,
-            &Call {
-                config_version: view.config_version,
-                fence,
-                request,
-            },
-        );
-        match tokio::time::timeout(wait, calls.next(self)).await {
+        calls.send(self, view, node, &view.call(fence, request));
+        match timeout(wait, calls.next(self)).await {
             Ok(Some((_, outcome))) => outcome,
-            _ => Err(Failure::late()),
+            Ok(None) | Err(_) => Err(Failure::late()),
         }
     }
 
-    /// Calls an address at which there may be no member.
-    pub(super) async fn ask_at(
-        &self,
-        target: &Target,
-        request: PeerRequest,
-        wait: Duration,
-    ) -> Result<PeerResponse, Failure> {
-        let call = Call {
-            config_version: self.config_version(),
-            fence: Fence::default(),
-            request,
-        };
-        let reply = tokio::time::timeout(wait, self.network.call(target, &call))
-            .await
-            .map_err(|_| Failure::late())?;
-        self.note_config_version(&reply, || target.clone());
-        outcome(reply)
-    }
-
-    fn note_reply(&self, link: &Link, reply: &Result<Reply, NetError>) {
-        match reply {
-            Ok(_) if link.answered() => {
-                tracing::info!(address = &*link.address(), "a peer answers again");
-                self.env.mark(Mark::PeerReachableAgain);
-                self.notifier.notify();
-            }
-            Err(NetError::HandshakeMismatch(reason)) if !link.is_unreachable() => {
-                tracing::warn!(reason, "a member's address leads to somebody else");
-                link.give_up();
-            }
-            _ => {}
-        }
-        self.note_config_version(reply, || Target {
-            node: Some(link.node),
-            address: link.address(),
+    /// Pings a peer in the background. Each then knows the other's address and config version.
+    pub fn ping(self: &Arc<Self>, view: &Arc<View>, peer: NodeId) {
+        let cluster = self.clone();
+        let view = view.clone();
+        self.env().spawn(async move {
+            responds(&cluster, &view, peer).await;
         });
     }
 
-    fn note_config_version(
-        &self,
-        reply: &Result<Reply, NetError>,
-        sender: impl FnOnce() -> Target,
-    ) {
-        if let Ok(reply) = reply
-            && (1..reply.config_version.epoch).contains(&self.config_version().epoch)
-        {
-            self.fetch_soon(sender());
+    /// Pings every peer.
+    pub fn greet_peers(self: &Arc<Self>) {
+        if let Some(view) = self.view() {
+            for peer in view.peers() {
+                self.ping(&view, peer);
+            }
         }
+    }
+
+    /// Learns what it can from an incoming call, and gives the view with which to serve it.
+    pub async fn receive(
+        &self,
+        from: &Hello,
+        theirs: ConfigVersion,
+        catch_up: CatchUp,
+    ) -> Result<Arc<View>, PeerError> {
+        let mut view = self.view().ok_or(PeerError::Behind)?;
+        if theirs.epoch > view.epoch {
+            let caller = Target {
+                node: Some(from.node),
+                address: from.address.clone(),
+            };
+            match catch_up {
+                CatchUp::InBackground => fetch_config_soon(self, caller),
+                CatchUp::BeforeServing => {
+                    fetch_config(self, &caller).await;
+                    view = self
+                        .view()
+                        .filter(|view| view.epoch >= theirs.epoch)
+                        .ok_or(PeerError::Behind)?;
+                }
+            }
+        }
+
+        let link = view.link(from.node).ok_or(PeerError::UnknownCaller)?;
+        if theirs.epoch == view.epoch && theirs != view.config_version {
+            tracing::error!(
+                epoch = view.epoch,
+                peer = view.name_of(from.node),
+                "two cluster configs have one epoch; a voter's disk was restored from a copy"
+            );
+            return Err(PeerError::Forked);
+        }
+        link.called_from(&from.address);
+        Ok(view)
+    }
+
+    /// Makes sure that this node's config is no older than the peer's, if the peer answers.
+    pub async fn catch_up(&self, view: &View, peer: NodeId) {
+        if peer != self.me()
+            && let Some(address) = view.address_of(peer)
+        {
+            fetch_config(
+                self,
+                &Target {
+                    node: Some(peer),
+                    address,
+                },
+            )
+            .await;
+        }
+    }
+}
+
+/// Whether a member answers a ping now. What its link says may be seconds old.
+pub(super) async fn responds(cluster: &Cluster, view: &View, node: NodeId) -> bool {
+    if node == view.me {
+        return true;
+    }
+    let ping = cluster.ask(view, node, Fence::default(), PeerRequest::Ping, PING_WAIT);
+    ping.await.is_ok()
+}
+
+/// Calls an address at which there may be no member.
+pub(super) async fn ask_at(
+    cluster: &Cluster,
+    target: &Target,
+    request: PeerRequest,
+    wait: Duration,
+) -> Result<PeerResponse, Failure> {
+    let call = Call {
+        config_version: cluster.config_version(),
+        fence: Fence::default(),
+        request,
+    };
+    let reply = timeout(wait, cluster.network().call(target, &call)).await;
+    let reply = reply.map_err(|_| Failure::late())?;
+    learn_config_version(cluster, &reply, || target.clone());
+    outcome(reply)
+}
+
+pub(super) async fn fetch_config(cluster: &Cluster, from: &Target) {
+    // Boxed, so that the futures of the requests that seldom need this stay small.
+    let fetch = Box::pin(ask_at(cluster, from, PeerRequest::GetConfig, FETCH_WAIT));
+    if let Ok(PeerResponse::Config(config)) = fetch.await {
+        cluster.env().mark(Mark::ConfigFetched);
+        cluster.adopt(config);
+    }
+}
+
+fn fetch_config_soon(cluster: &Cluster, from: Target) {
+    let newer = cluster.newer_config();
+    *newer.holder.lock() = Some(from);
+    newer.notifier.notify();
+}
+
+fn learn_liveness(cluster: &Cluster, link: &Link, reply: &Result<Reply, NetError>) {
+    match reply {
+        Ok(_) => {
+            let was_unreachable = link.answered();
+            if was_unreachable {
+                tracing::info!(address = &*link.address(), "a peer answers again");
+                cluster.env().mark(Mark::PeerReachableAgain);
+                cluster.notifier().notify();
+            }
+        }
+        Err(NetError::HandshakeMismatch(reason)) if !link.is_unreachable() => {
+            tracing::warn!(reason, "a member's address leads to somebody else");
+            link.mark_unreachable();
+        }
+        Err(_) => {}
+    }
+}
+
+fn learn_config_version(
+    cluster: &Cluster,
+    reply: &Result<Reply, NetError>,
+    sender: impl FnOnce() -> Target,
+) {
+    let Ok(reply) = reply else { return };
+    let own_epoch = cluster.config_version().epoch;
+    let is_member = own_epoch > 0;
+    if is_member && own_epoch < reply.config_version.epoch {
+        fetch_config_soon(cluster, sender());
     }
 }
 

@@ -2,71 +2,95 @@
 
 use std::sync::Arc;
 
-use super::paxos::{Electorate, lacks_majority};
-use super::watch::PING_WAIT;
-use super::{Cluster, View};
+use super::calls::responds;
+use super::local::Cluster;
+use super::proposer::{ConfigProposer, Electorate, check_majority};
+use super::view::View;
 use crate::config::ClusterConfig;
 use crate::ring::NodeId;
-use crate::transport::{Fence, PeerRequest};
 use crate::{Code, Error};
 
-/// Each of these returns the config with the change in it, which for a dry run is only a draft.
-impl Cluster {
-    pub async fn leave(
-        self: &Arc<Self>,
-        name: &str,
-        dry_run: bool,
-    ) -> Result<Arc<ClusterConfig>, Error> {
-        let view = self.member()?;
+/// Whether a change is made, or only tried on a copy of the config.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Execution {
+    Decide,
+    DryRun,
+}
+
+impl Execution {
+    /// From the `dry_run` field of a request.
+    pub fn from_dry_run(dry_run: bool) -> Self {
+        if dry_run { Self::DryRun } else { Self::Decide }
+    }
+}
+
+/// What came of removing a member.
+pub struct Removal {
+    pub config: Arc<ClusterConfig>,
+    /// What may be lost by it.
+    pub warnings: Vec<String>,
+}
+
+/// Makes one change of membership. Each method returns the config with the change in it.
+pub struct Membership<'a> {
+    cluster: &'a Arc<Cluster>,
+    execution: Execution,
+}
+
+impl<'a> Membership<'a> {
+    pub fn new(cluster: &'a Arc<Cluster>, execution: Execution) -> Self {
+        Self { cluster, execution }
+    }
+
+    /// Has a live member hand over its data and leave.
+    pub async fn leave(&self, name: &str) -> Result<Arc<ClusterConfig>, Error> {
+        let view = self.cluster.member()?;
         let node = view.find(name)?;
-        if view.is_present(node) && !self.answers(&view, node).await {
+        if view.is_present(node) && !responds(self.cluster, &view, node).await {
             let advice = "start it first, or use `node remove` if it is gone for good";
             return Err(refused(format!(
                 "{name} is down and cannot hand over its data; {advice}"
             )));
         }
-        self.decide(Electorate::AllVoters, dry_run, |config| config.leave(node))
+        self.decide(Electorate::AllVoters, |config| config.leave(node))
             .await
     }
 
-    /// Also returns what may be lost.
-    pub async fn remove(
-        self: &Arc<Self>,
-        name: &str,
-        force: bool,
-        dry_run: bool,
-    ) -> Result<(Arc<ClusterConfig>, Vec<String>), Error> {
-        let view = self.member()?;
+    /// Removes a dead member, unless that may lose writes.
+    pub async fn remove(&self, name: &str) -> Result<Removal, Error> {
+        let view = self.cluster.member()?;
         let node = view.find(name)?;
-        if self.answers(&view, node).await {
+        self.check_dead(&view, node, name).await?;
+
+        let no_majority = check_majority(&view, &view.voters())
+            .err()
+            .map(|error| error.detail);
+        if let Some(obstacle) = no_majority.or_else(|| loss_without(&view, node)) {
             return Err(refused(format!(
-                "{name} is alive; use `node leave`, which hands over its data first"
+                "{obstacle}; bring a node back, or use --force"
             )));
         }
+        // Checked again in the edit, since another removal may be decided first.
+        let edit = |config: &mut ClusterConfig| match loss_without(config, node) {
+            Some(loss) => Err(refused(loss)),
+            None => config.remove(node),
+        };
+        let config = self.decide(Electorate::AllVoters, edit).await?;
+        Ok(Removal {
+            config,
+            warnings: Vec::new(),
+        })
+    }
+
+    /// Removes a dead member, even if that may lose writes or no majority of the members is left.
+    pub async fn remove_by_force(&self, name: &str) -> Result<Removal, Error> {
+        let view = self.cluster.member()?;
+        let node = view.find(name)?;
+        self.check_dead(&view, node, name).await?;
+
         let mut warnings = Vec::from_iter(loss_without(&view, node));
-        let no_majority = lacks_majority(&view, &view.voters());
-        if !force {
-            let obstacle = no_majority
-                .map(|error| error.detail)
-                .into_iter()
-                .chain(warnings)
-                .next();
-            if let Some(obstacle) = obstacle {
-                return Err(refused(format!(
-                    "{obstacle}; bring a node back, or use --force"
-                )));
-            }
-            let edit = |config: &mut ClusterConfig| {
-                loss_without(config, node)
-                    .map_or_else(|| config.remove(node), |loss| Err(refused(loss)))
-            };
-            return Ok((
-                self.decide(Electorate::AllVoters, dry_run, edit).await?,
-                Vec::new(),
-            ));
-        }
         let mut electorate = Electorate::AllVoters;
-        if no_majority.is_some() {
+        if check_majority(&view, &view.voters()).is_err() {
             electorate = Electorate::Survivors;
             let down = view.names_of(
                 view.voters()
@@ -77,74 +101,63 @@ impl Cluster {
                 "this is decided without a majority: writes and changes that only {down} knew of may be lost"
             ));
         }
-        Ok((
-            self.decide(electorate, dry_run, |config| config.remove(node))
-                .await?,
-            warnings,
-        ))
+        let config = self
+            .decide(electorate, |config| config.remove(node))
+            .await?;
+        Ok(Removal { config, warnings })
     }
 
-    pub async fn abort(self: &Arc<Self>, dry_run: bool) -> Result<Arc<ClusterConfig>, Error> {
-        self.decide(Electorate::AllVoters, dry_run, ClusterConfig::abort)
+    /// Goes back to the ring from before the change that is under way.
+    pub async fn abort(&self) -> Result<Arc<ClusterConfig>, Error> {
+        self.decide(Electorate::AllVoters, ClusterConfig::abort)
             .await
     }
 
     pub(super) async fn decide(
-        self: &Arc<Self>,
+        &self,
         electorate: Electorate,
-        dry_run: bool,
         edit: impl Fn(&mut ClusterConfig) -> Result<(), Error>,
     ) -> Result<Arc<ClusterConfig>, Error> {
-        if dry_run {
-            let view = self.member()?;
-            let mut draft = ClusterConfig::clone(&view);
-            edit(&mut draft)?;
-            return Ok(Arc::new(draft));
+        match self.execution {
+            Execution::DryRun => {
+                let mut draft = ClusterConfig::clone(&self.cluster.member()?.config);
+                edit(&mut draft)?;
+                Ok(Arc::new(draft))
+            }
+            Execution::Decide => {
+                let view = ConfigProposer::among(self.cluster, electorate)
+                    .propose(edit)
+                    .await?;
+                Ok(view.config.clone())
+            }
         }
-        Ok(self.propose_to(electorate, edit).await?.config.clone())
     }
 
-    /// Asks now, since a link's opinion may be seconds old.
-    pub(super) async fn answers(&self, view: &View, node: NodeId) -> bool {
-        node == self.me
-            || self
-                .ask(view, node, Fence::default(), PeerRequest::Ping, PING_WAIT)
-                .await
-                .is_ok()
-    }
-}
-
-impl View {
-    /// The member that an operator means.
-    pub fn find(&self, name: &str) -> Result<NodeId, Error> {
-        self.node_named(name).ok_or_else(|| {
-            let members = self.names_of(self.members.keys().copied());
-            Error::new(
-                Code::UnknownNode,
-                format!("no member is named {name:?}; the members are {members}"),
-            )
-        })
+    async fn check_dead(&self, view: &View, node: NodeId, name: &str) -> Result<(), Error> {
+        if responds(self.cluster, view, node).await {
+            return Err(refused(format!(
+                "{name} is alive; use `node leave`, which hands over its data first"
+            )));
+        }
+        Ok(())
     }
 }
 
-/// Says so if writing off `node` would take a whole write quorum from some partition.
+/// Describes the loss, if giving up on `node` would take a majority of its copies from some shard.
 pub(super) fn loss_without(config: &ClusterConfig, node: NodeId) -> Option<String> {
     let is_lost = |replica: NodeId| replica == node || !config.is_present(replica);
-    let at_risk = config.shards().filter(|(_, replicas)| {
-        let lost = replicas
-            .current
-            .iter()
-            .filter(|&&replica| is_lost(replica))
-            .count();
-        replicas.current.contains(&node) && 2 * lost > replicas.current.len()
-    });
-    let count = at_risk.count();
+    let loses_majority = |replicas: &[NodeId]| {
+        let lost = replicas.iter().filter(|&&replica| is_lost(replica)).count();
+        replicas.contains(&node) && 2 * lost > replicas.len()
+    };
+    let count = config
+        .shards()
+        .filter(|(_, replicas)| loses_majority(replicas.current))
+        .count();
     let name = config.name_of(node);
-    (count > 0).then(|| {
-        format!("without {name}, {count} partitions lose a majority of their copies, and may lose writes")
-    })
+    (count > 0).then(|| format!("without {name}, {count} partitions lose a majority of their copies, and may lose writes"))
 }
 
-pub(super) fn refused(detail: String) -> Error {
+pub(super) fn refused(detail: impl Into<String>) -> Error {
     Error::new(Code::Refused, detail)
 }

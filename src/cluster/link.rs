@@ -1,7 +1,8 @@
 //! What this node has seen of one peer lately.
 //!
-//! SWIM takes seconds to give a verdict, which is too long for a request. So each link also keeps
-//! how long the peer has been silent since it was last asked something.
+//! SWIM takes seconds to give a verdict, which is too long for a request. So each link also keeps how
+//! long the peer has owed a reply. After 100 ms the peer is *overdue*, and is passed over where another
+//! can serve. After 2 s it is *unreachable*, and calls to it fail at once until it answers a ping.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,19 +10,20 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use super::swim::Liveness;
 use crate::ring::NodeId;
-use crate::transport::Target;
+use crate::transport::{PeerRequest, Target};
 
-/// A peer that owes a reply for this long is passed over where another can serve.
+/// A peer that owes a reply for this long is overdue.
 pub const OVERDUE: Duration = Duration::from_millis(100);
-/// How often links are looked at.
+/// How often links are checked.
 pub(super) const TICK: Duration = Duration::from_millis(250);
 /// Counted in ticks and not in time, so that a node which was itself paused blames nobody.
-const PATIENCE: u32 = 8;
+const TICKS_UNTIL_UNREACHABLE: u32 = 8;
 const TICKS_BETWEEN_RETRIES: u32 = 4;
 
-pub struct Link {
-    pub(super) node: NodeId,
+pub(super) struct Link {
+    node: NodeId,
     state: Mutex<State>,
 }
 
@@ -30,22 +32,23 @@ struct State {
     /// When the first call since the peer's last reply was made.
     silent_since: Option<Instant>,
     silent_ticks: u32,
-    /// By this node's own evidence. Calls to it fail at once.
+    /// By this node's own evidence.
     unreachable: bool,
     /// By SWIM's verdict.
     suspected: bool,
 }
 
-/// What a silent link needs at a tick.
+/// What to do about a link at one tick.
 #[derive(Default)]
-pub(super) struct Care {
+pub(super) struct Actions {
     pub ping: bool,
     pub disconnect: bool,
-    pub just_lost: bool,
+    /// The peer has become unreachable at this tick.
+    pub report_unreachable: bool,
 }
 
 impl Link {
-    pub(super) fn new(node: NodeId, address: Arc<str>) -> Self {
+    pub fn new(node: NodeId, address: Arc<str>) -> Self {
         let state = State {
             address,
             silent_since: None,
@@ -59,8 +62,19 @@ impl Link {
         }
     }
 
+    pub fn node(&self) -> NodeId {
+        self.node
+    }
+
     pub fn address(&self) -> Arc<str> {
         self.state.lock().address.clone()
+    }
+
+    pub fn target(&self) -> Target {
+        Target {
+            node: Some(self.node),
+            address: self.address(),
+        }
     }
 
     pub fn is_down(&self) -> bool {
@@ -72,71 +86,81 @@ impl Link {
         self.state.lock().unreachable
     }
 
-    /// For how long it has owed a reply.
+    /// For how long the peer has owed a reply.
     pub fn silence(&self, now: Instant) -> Duration {
-        self.state
-            .lock()
-            .silent_since
-            .map_or(Duration::ZERO, |since| now.saturating_duration_since(since))
+        self.state.lock().silence(now)
     }
 
-    /// Notes that a call goes out, and says where to. Only a call that `insists` goes to an unreachable peer.
-    pub(super) fn calling(&self, now: Instant, insists: bool) -> Option<Target> {
+    /// Records that a call goes out, and says where to. Only pings go to an unreachable peer.
+    pub fn begin_call(&self, now: Instant, request: &PeerRequest) -> Option<Target> {
         let mut state = self.state.lock();
         state.silent_since.get_or_insert(now);
-        (insists || !state.unreachable).then(|| Target {
+        if state.unreachable && !matches!(request, PeerRequest::Ping) {
+            return None;
+        }
+        Some(Target {
             node: Some(self.node),
             address: state.address.clone(),
         })
     }
 
-    /// Notes a reply, and tells whether the peer had been unreachable.
-    pub(super) fn answered(&self) -> bool {
+    /// Records a reply, and tells whether the peer had been unreachable.
+    pub fn answered(&self) -> bool {
         let mut state = self.state.lock();
-        (state.silent_since, state.silent_ticks, state.suspected) = (None, 0, false);
+        state.silent_since = None;
+        state.silent_ticks = 0;
+        state.suspected = false;
         std::mem::take(&mut state.unreachable)
     }
 
     /// A call from the peer shows that it runs, though not that it hears us. It gets another chance.
-    pub(super) fn called_from(&self, address: &Arc<str>) {
+    pub fn called_from(&self, address: &Arc<str>) {
         let mut state = self.state.lock();
         if state.unreachable || state.address != *address {
-            (state.address, state.silent_ticks, state.unreachable) = (address.clone(), 0, false);
+            state.address = address.clone();
+            state.silent_ticks = 0;
+            state.unreachable = false;
         }
         state.suspected = false;
     }
 
-    pub(super) fn move_to(&self, address: &Arc<str>) {
+    pub fn move_to(&self, address: &Arc<str>) {
         self.state.lock().address = address.clone();
     }
 
-    pub(super) fn suspect(&self, suspected: bool) {
-        self.state.lock().suspected = suspected;
+    pub fn set_verdict(&self, liveness: Liveness) {
+        self.state.lock().suspected = liveness == Liveness::Down;
     }
 
-    /// Somebody else answers at its address.
-    pub(super) fn give_up(&self) {
+    pub fn mark_unreachable(&self) {
         self.state.lock().unreachable = true;
     }
 
-    pub(super) fn tick(&self, now: Instant) -> Care {
+    pub fn tick(&self, now: Instant) -> Actions {
         let mut state = self.state.lock();
-        let silent = state
-            .silent_since
-            .is_some_and(|since| now.saturating_duration_since(since) >= OVERDUE);
-        if !(silent || state.suspected || state.unreachable) {
-            return Care::default();
+        let is_overdue = state.silence(now) >= OVERDUE;
+        if !(is_overdue || state.suspected || state.unreachable) {
+            return Actions::default();
         }
         state.silent_ticks = state.silent_ticks.wrapping_add(1);
+
         // A connection may outlive the process at its other end, so it is dropped again now and then.
-        let disconnect = state.silent_ticks % (2 * PATIENCE) == PATIENCE;
-        let just_lost = disconnect && !state.unreachable;
+        let disconnect =
+            state.silent_ticks % (2 * TICKS_UNTIL_UNREACHABLE) == TICKS_UNTIL_UNREACHABLE;
+        let report_unreachable = disconnect && !state.unreachable;
         state.unreachable |= disconnect;
         let ping = !state.unreachable || state.silent_ticks.is_multiple_of(TICKS_BETWEEN_RETRIES);
-        Care {
+        Actions {
             ping,
             disconnect,
-            just_lost,
+            report_unreachable,
         }
+    }
+}
+
+impl State {
+    fn silence(&self, now: Instant) -> Duration {
+        self.silent_since
+            .map_or(Duration::ZERO, |since| now.saturating_duration_since(since))
     }
 }

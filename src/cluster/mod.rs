@@ -1,23 +1,57 @@
 //! Who the members are, and which of them are up.
 //!
-//! These are two questions. Membership is in the cluster config, and changes only by consensus
-//! (`paxos`). Liveness is each node's own opinion (`link`, `swim`), and only says whom to ask first.
+//! These are two questions, and they are answered in different ways.
+//!
+//! *Membership* is in the cluster config, and changes only by consensus. The members of one epoch
+//! decide the next by single-decree Paxos, with no leader. Nobody broadcasts the result: every call and
+//! reply names its sender's config version, and whoever is behind fetches the newer config.
+//!
+//! *Liveness* is each node's own opinion, from SWIM gossip and from its own calls. It only says whom
+//! to ask first. It never moves data, so a wrong opinion costs time and nothing else.
+//!
+//! For example, to join, an empty node finds a member among its seeds (`discovery`). That member checks
+//! the request (`admission`) and has a config decided in which the node is joining (`proposer`). The
+//! others learn of it from the next message that they exchange (`calls`).
+//!
+//! # Invariants
+//!
+//! - Any config that a node holds has been decided, so it can be fetched from anyone.
+//! - A node's epoch never falls, and one epoch has one config.
+//! - A promise or an acceptance is on disk before it is told.
+//! - Clients' requests never wait for consensus.
+//!
+//! | File | Job |
+//! |---|---|
+//! | `local`, `view` | [`Cluster`]: this node's identity, and its copy of the config |
+//! | `calls` | Calling members, and catching up with newer configs |
+//! | `acceptor`, `proposer` | The two roles of Paxos |
+//! | `change`, `admission`, `upkeep` | What is proposed for operators, for joiners, and unasked |
+//! | `discovery`, `join_state` | An empty node's search for a cluster |
+//! | `link`, `swim`, `watch` | Liveness |
 
+mod acceptor;
 mod admission;
 mod calls;
 mod change;
-mod formation;
+mod discovery;
+mod join_state;
 mod link;
-mod paxos;
-mod state;
+mod local;
+mod proposer;
 mod swim;
 mod upkeep;
 mod view;
 mod watch;
 
-pub use calls::{Calls, Failure};
-pub use formation::Arrival;
+pub use acceptor::Phase;
+pub use admission::admit;
+pub use calls::{Calls, CatchUp, Failure};
+pub use change::{Execution, Membership};
+pub use discovery::{Arrival, Discovery};
 pub use link::OVERDUE;
-pub use state::{Cluster, Observer};
-pub use swim::{Roster, Swim};
+pub use local::{Cluster, Observer};
+pub use proposer::{ConfigProposer, vote};
+pub use swim::Swim;
+pub use upkeep::{finish_abandoned_proposals, keep_own_entry};
 pub use view::View;
+pub use watch::watch_peers;

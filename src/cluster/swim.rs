@@ -4,8 +4,10 @@
 //! link condemns nobody. If they fail too, it gossips a suspicion, and the peer has a few seconds to
 //! refute that before it is declared down. Each node's load is the same in a cluster of any size.
 //!
-//! `foca` runs the protocol. A verdict of "down" is final for one *life* of a node, which comes back
-//! as a new life with a higher generation. This module adds what SWIM cannot know: who ought to be
+//! `foca` runs the protocol. Its verdict of "down" is final for an *identity*: a node's id with the
+//! number of one start of its process. The node comes back with a higher number.
+//!
+//! This module adds what SWIM cannot know: who ought to be
 //! there. It keeps announcing itself to each missing member, and that heals any split.
 //!
 //! Verdicts only say whom to ask first. They never move data.
@@ -36,9 +38,15 @@ const PROBE_WAIT: Duration = Duration::from_millis(400);
 /// How long a suspect, or a member that was never heard from, has to speak up.
 const GRACE: Duration = Duration::from_secs(4);
 const GOSSIP_EVERY: Duration = Duration::from_millis(250);
-const ROLL_CALL_EVERY: Duration = Duration::from_secs(2);
+const ANNOUNCE_EVERY: Duration = Duration::from_secs(2);
 /// Long enough for all gossip about a former member to have died down.
 const FORGET_AFTER: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Liveness {
+    Alive,
+    Down,
+}
 
 /// Who ought to be up, and where verdicts go. It must not call back into [`Swim`].
 pub trait Roster: Send + Sync + 'static {
@@ -46,7 +54,7 @@ pub trait Roster: Send + Sync + 'static {
     fn peers(&self) -> Vec<Target>;
 
     /// The first verdict on a member, or a change of the verdict or of its address.
-    fn observed(&self, node: NodeId, address: Arc<str>, alive: bool);
+    fn observed(&self, node: NodeId, address: Arc<str>, liveness: Liveness);
 }
 
 pub struct Swim {
@@ -55,25 +63,25 @@ pub struct Swim {
     roster: Arc<dyn Roster>,
     /// `None` once the node has left.
     state: Mutex<Option<State>>,
-    earlier_alarm: Notify,
+    earlier_wakeup: Notify,
 }
 
 impl Swim {
-    /// `generation` should rise with each start. If it has not, the peers say so and it is raised.
+    /// `start_number` should rise with each start. If it has not, the peers say so and it is raised.
     pub fn start(
         env: &Env,
         network: Arc<dyn Network>,
         me: NodeId,
         address: Arc<str>,
-        generation: u64,
+        start_number: u64,
         roster: Arc<dyn Roster>,
     ) -> Arc<Self> {
         let random = Xoshiro256PlusPlus::seed_from_u64(env.random());
         let state = State {
             foca: Foca::new(
-                Life {
+                Identity {
                     node: me,
-                    generation,
+                    start_number,
                     address,
                 },
                 config(),
@@ -81,10 +89,10 @@ impl Swim {
                 MessagePack,
             ),
             effects: AccumulatingRuntime::new(),
-            alarms: BTreeMap::from([((env.now(), 0), Alarm::RollCall)]),
-            alarms_set: 0,
+            wakeups: BTreeMap::from([((env.now(), 0), Wakeup::AnnounceToMissing)]),
+            wakeups_set: 0,
             gossiping: false,
-            views: BTreeMap::new(),
+            verdicts: BTreeMap::new(),
         };
         let state = Mutex::new(Some(state));
         let swim = Arc::new(Self {
@@ -92,9 +100,9 @@ impl Swim {
             network,
             roster,
             state,
-            earlier_alarm: Notify::new(),
+            earlier_wakeup: Notify::new(),
         });
-        env.spawn(swim.clone().keep_time());
+        env.spawn(swim.clone().run_timers());
         swim
     }
 
@@ -112,68 +120,68 @@ impl Swim {
             return;
         }
         if dst > me {
-            // The sender knows a later life of this node, so our disk is an old one.
-            let next = Life {
-                generation: dst.generation.saturating_add(1),
+            // The sender knows a later identity of this node, so our disk is an old one.
+            let next = Identity {
+                start_number: dst.start_number.saturating_add(1),
                 ..me.clone()
             };
-            note(state.foca.change_identity(next, &mut state.effects));
+            log_error(state.foca.change_identity(next, &mut state.effects));
         }
         match state.member(src.node).map(|known| known.id().clone()) {
-            // It may be the sender whose disk is old. Show it the life that it must outdo.
+            // It may be the sender whose disk is old. Show it the identity that it must outdo.
             Some(known) if known > src => self.announce(state, known, src.address),
-            // foca ignores what is meant for an earlier life, and the sender would come to suspect us.
+            // foca ignores what is meant for an earlier identity, and the sender would come to suspect us.
             _ if dst < me && message != Message::Announce => {
                 self.announce(state, src.clone(), src.address)
             }
-            _ => note(state.foca.handle_data(&bytes, &mut state.effects)),
+            _ => log_error(state.foca.handle_data(&bytes, &mut state.effects)),
         }
-        let next_alarm = state.next_alarm();
-        self.carry_out(state);
-        if state.next_alarm() < next_alarm {
-            self.earlier_alarm.notify_one();
+        let next_wakeup = state.next_wakeup();
+        self.apply_effects(state);
+        if state.next_wakeup() < next_wakeup {
+            self.earlier_wakeup.notify_one();
         }
     }
 
     /// Tells the peers that this node is stopping, and falls silent.
     pub fn leave(&self) {
         if let Some(mut state) = self.state.lock().take() {
-            note(state.foca.leave_cluster(&mut state.effects));
+            log_error(state.foca.leave_cluster(&mut state.effects));
             self.send(&mut state);
         }
     }
 
     /// One task sleeps for all timers.
-    async fn keep_time(self: Arc<Self>) {
-        while let Some(next) = self.ring_alarms() {
-            let _ = tokio::time::timeout_at(next, self.earlier_alarm.notified()).await;
+    async fn run_timers(self: Arc<Self>) {
+        while let Some(next) = self.fire_due_wakeups() {
+            let _ = tokio::time::timeout_at(next, self.earlier_wakeup.notified()).await;
         }
     }
 
-    fn ring_alarms(&self) -> Option<Instant> {
+    fn fire_due_wakeups(&self) -> Option<Instant> {
         let mut state = self.state.lock();
         let state = state.as_mut()?;
         let now = self.env.now();
         while let Some(first) = state
-            .alarms
+            .wakeups
             .first_entry()
             .filter(|first| first.key().0 <= now)
         {
-            let late = now - first.key().0 > PROBE_WAIT;
+            let delay = now - first.key().0;
             match first.remove() {
-                Alarm::RollCall => self.call_roll(state),
-                Alarm::Gossip => {
+                Wakeup::AnnounceToMissing => self.announce_to_missing(state),
+                Wakeup::Gossip => {
                     state.gossiping = false;
-                    note(state.foca.gossip(&mut state.effects));
+                    log_error(state.foca.gossip(&mut state.effects));
                 }
-                Alarm::Foca(timer) => self.ring(state, timer, late),
+                Wakeup::Foca(timer) => self.fire_foca_timer(state, timer, delay),
             }
-            self.carry_out(state);
+            self.apply_effects(state);
         }
-        state.next_alarm()
+        state.next_wakeup()
     }
 
-    fn ring(&self, state: &mut State, timer: Timer<Life>, late: bool) {
+    fn fire_foca_timer(&self, state: &mut State, timer: Timer<Identity>, delay: Duration) {
         let now = self.env.now();
         match &timer {
             Timer::ChangeSuspectToDown {
@@ -186,43 +194,49 @@ impl Swim {
                     // It was refuted, yet foca would still tell the peer that it is down.
                     return;
                 }
-                if late {
+                if delay > PROBE_WAIT {
                     // This node was paused itself, and the refutation may be waiting unread.
-                    return state.set(now + PROBE_EVERY, Alarm::Foca(timer));
+                    return state.set(now + PROBE_EVERY, Wakeup::Foca(timer));
                 }
             }
-            Timer::RemoveDown(life) if state.views.contains_key(&life.node) => {
+            Timer::RemoveDown(identity) if state.verdicts.contains_key(&identity.node) => {
                 if state
-                    .member(life.node)
-                    .is_some_and(|member| member.id() == life)
+                    .member(identity.node)
+                    .is_some_and(|member| member.id() == identity)
                 {
-                    state.set(now + FORGET_AFTER, Alarm::Foca(timer));
+                    state.set(now + FORGET_AFTER, Wakeup::Foca(timer));
                 }
                 return;
             }
             _ => {}
         }
-        note(state.foca.handle_timer(timer, &mut state.effects));
+        log_error(state.foca.handle_timer(timer, &mut state.effects));
     }
 
     /// foca stops probing a peer that is down, so without this two sides would never meet again.
-    fn call_roll(&self, state: &mut State) {
-        let mut pause = ROLL_CALL_EVERY;
+    fn announce_to_missing(&self, state: &mut State) {
+        let mut pause = ANNOUNCE_EVERY;
         for (node, address) in self.report(state) {
-            match state.views[&node] {
-                View::Told { alive: true, .. } => continue,
-                View::Told { alive: false, .. } => self.env.mark(Mark::SwimReannounced),
-                View::Unheard { .. } => pause = PROBE_WAIT,
+            match state.verdicts[&node] {
+                Verdict::Reported {
+                    liveness: Liveness::Alive,
+                    ..
+                } => continue,
+                Verdict::Reported {
+                    liveness: Liveness::Down,
+                    ..
+                } => self.env.mark(Mark::SwimReannounced),
+                Verdict::Unheard { .. } => pause = PROBE_WAIT,
             }
             let known = state.member(node).map(|member| member.id().clone());
-            let life = known.unwrap_or_else(|| Life {
+            let identity = known.unwrap_or_else(|| Identity {
                 node,
-                generation: 0,
+                start_number: 0,
                 address: address.clone(),
             });
-            self.announce(state, life, address);
+            self.announce(state, identity, address);
         }
-        state.set(self.env.now() + pause, Alarm::RollCall);
+        state.set(self.env.now() + pause, Wakeup::AnnounceToMissing);
     }
 
     /// Tells the roster what has changed, and returns its members.
@@ -239,50 +253,53 @@ impl Swim {
             .iter_membership_state()
             .map(|member| (member.id().node, member))
             .collect();
-        let mut old_views = std::mem::take(&mut state.views);
+        let mut old_verdicts = std::mem::take(&mut state.verdicts);
         for (node, listed) in &peers {
-            let old = old_views
+            let old = old_verdicts
                 .remove(node)
-                .unwrap_or(View::Unheard { since: now });
-            let view = match (known.get(node), &old) {
-                (Some(member), _) => View::Told {
+                .unwrap_or(Verdict::Unheard { since: now });
+            let verdict = match (known.get(node), &old) {
+                (Some(member), _) => Verdict::Reported {
                     address: member.id().address.clone(),
-                    alive: member.state() != foca::State::Down,
+                    liveness: match member.state() {
+                        foca::State::Down => Liveness::Down,
+                        foca::State::Alive | foca::State::Suspect => Liveness::Alive,
+                    },
                 },
-                (None, View::Unheard { since }) if now - *since >= GRACE => View::Told {
+                (None, Verdict::Unheard { since }) if now - *since >= GRACE => Verdict::Reported {
                     address: listed.clone(),
-                    alive: false,
+                    liveness: Liveness::Down,
                 },
                 (None, _) => old.clone(),
             };
-            if let View::Told { address, alive } = &view
-                && view != old
+            if let Verdict::Reported { address, liveness } = &verdict
+                && verdict != old
             {
-                if !alive {
+                if *liveness == Liveness::Down {
                     self.env.mark(Mark::SwimDeclaredDown);
                 }
-                self.roster.observed(*node, address.clone(), *alive);
+                self.roster.observed(*node, address.clone(), *liveness);
             }
-            state.views.insert(*node, view);
+            state.verdicts.insert(*node, verdict);
         }
         peers
     }
 
-    fn announce(&self, state: &mut State, life: Life, address: Arc<str>) {
+    fn announce(&self, state: &mut State, identity: Identity, address: Arc<str>) {
         let to = Target {
-            node: Some(life.node),
+            node: Some(identity.node),
             address,
         };
         let mut effects = AccumulatingRuntime::new();
-        note(state.foca.announce(life, &mut effects));
+        log_error(state.foca.announce(identity, &mut effects));
         if let Some((_, bytes)) = effects.to_send() {
             self.network.datagram(&to, bytes);
         }
     }
 
-    fn carry_out(&self, state: &mut State) {
+    fn apply_effects(&self, state: &mut State) {
         // After a change of identity foca probes nobody until it is next given updates.
-        note(
+        log_error(
             state
                 .foca
                 .apply_many(std::iter::empty(), false, &mut state.effects),
@@ -290,12 +307,12 @@ impl Swim {
         self.send(state);
         let now = self.env.now();
         while let Some((after, timer)) = state.effects.to_schedule() {
-            state.set(now + after, Alarm::Foca(timer));
+            state.set(now + after, Wakeup::Foca(timer));
         }
         // foca's own gossip timer would also tick while there is nothing to say.
         if !state.gossiping && state.foca.updates_backlog() > 0 && state.foca.num_members() > 0 {
             state.gossiping = true;
-            state.set(now + GOSSIP_EVERY, Alarm::Gossip);
+            state.set(now + GOSSIP_EVERY, Wakeup::Gossip);
         }
         if std::iter::from_fn(|| state.effects.to_notify()).count() > 0 {
             self.report(state);
@@ -316,60 +333,65 @@ impl Swim {
 }
 
 struct State {
-    foca: Foca<Life, MessagePack, Xoshiro256PlusPlus, NoCustomBroadcast>,
-    effects: AccumulatingRuntime<Life>,
-    /// By time, and then in the order in which they were set. A roll call is always among them.
-    alarms: BTreeMap<(Instant, u64), Alarm>,
-    alarms_set: u64,
+    foca: Foca<Identity, MessagePack, Xoshiro256PlusPlus, NoCustomBroadcast>,
+    effects: AccumulatingRuntime<Identity>,
+    /// By time, and then in the order in which they were set. `AnnounceToMissing` is always among them.
+    wakeups: BTreeMap<(Instant, u64), Wakeup>,
+    wakeups_set: u64,
     gossiping: bool,
     /// One for each member on the roster.
-    views: BTreeMap<NodeId, View>,
+    verdicts: BTreeMap<NodeId, Verdict>,
 }
 
 impl State {
-    fn member(&self, node: NodeId) -> Option<&Member<Life>> {
+    fn member(&self, node: NodeId) -> Option<&Member<Identity>> {
         self.foca
             .iter_membership_state()
             .find(|member| member.id().node == node)
     }
 
-    fn set(&mut self, at: Instant, alarm: Alarm) {
-        self.alarms_set += 1;
-        self.alarms.insert((at, self.alarms_set), alarm);
+    fn set(&mut self, at: Instant, wakeup: Wakeup) {
+        self.wakeups_set += 1;
+        self.wakeups.insert((at, self.wakeups_set), wakeup);
     }
 
-    fn next_alarm(&self) -> Option<Instant> {
-        self.alarms.first_key_value().map(|(&(at, _), _)| at)
+    fn next_wakeup(&self) -> Option<Instant> {
+        self.wakeups.first_key_value().map(|(&(at, _), _)| at)
     }
 }
 
-enum Alarm {
-    Foca(Timer<Life>),
+enum Wakeup {
+    Foca(Timer<Identity>),
     Gossip,
-    RollCall,
+    AnnounceToMissing,
 }
 
 /// What the roster has been told of a member.
 #[derive(Clone, PartialEq)]
-enum View {
-    Unheard { since: Instant },
-    Told { address: Arc<str>, alive: bool },
+enum Verdict {
+    Unheard {
+        since: Instant,
+    },
+    Reported {
+        address: Arc<str>,
+        liveness: Liveness,
+    },
 }
 
-/// One life of a node. Of two lives of the same node, the greater is the later.
+/// One start of a node. Of two identities of the same node, the greater is the later.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-struct Life {
+struct Identity {
     node: NodeId,
-    generation: u64,
+    start_number: u64,
     address: Arc<str>,
 }
 
-impl foca::Identity for Life {
+impl foca::Identity for Identity {
     type Addr = NodeId;
 
     fn renew(&self) -> Option<Self> {
         Some(Self {
-            generation: self.generation.checked_add(1)?,
+            start_number: self.start_number.checked_add(1)?,
             ..self.clone()
         })
     }
@@ -385,22 +407,30 @@ impl foca::Identity for Life {
 
 struct MessagePack;
 
-impl Codec<Life> for MessagePack {
+impl Codec<Identity> for MessagePack {
     type Error = std::io::Error;
 
-    fn encode_header(&mut self, header: &Header<Life>, buf: impl BufMut) -> std::io::Result<()> {
+    fn encode_header(
+        &mut self,
+        header: &Header<Identity>,
+        buf: impl BufMut,
+    ) -> std::io::Result<()> {
         rmp_serde::encode::write(&mut buf.writer(), header).map_err(std::io::Error::other)
     }
 
-    fn decode_header(&mut self, buf: impl Buf) -> std::io::Result<Header<Life>> {
+    fn decode_header(&mut self, buf: impl Buf) -> std::io::Result<Header<Identity>> {
         rmp_serde::from_read(buf.reader()).map_err(std::io::Error::other)
     }
 
-    fn encode_member(&mut self, member: &Member<Life>, buf: impl BufMut) -> std::io::Result<()> {
+    fn encode_member(
+        &mut self,
+        member: &Member<Identity>,
+        buf: impl BufMut,
+    ) -> std::io::Result<()> {
         rmp_serde::encode::write(&mut buf.writer(), member).map_err(std::io::Error::other)
     }
 
-    fn decode_member(&mut self, buf: impl Buf) -> std::io::Result<Member<Life>> {
+    fn decode_member(&mut self, buf: impl Buf) -> std::io::Result<Member<Identity>> {
         rmp_serde::from_read(buf.reader()).map_err(std::io::Error::other)
     }
 }
@@ -420,7 +450,7 @@ fn config() -> foca::Config {
 }
 
 /// foca's errors are about one packet or timer, and leave it in working order.
-fn note(result: Result<(), foca::Error>) {
+fn log_error(result: Result<(), foca::Error>) {
     if let Err(error) = result {
         tracing::debug!(%error, "SWIM skipped a step");
     }

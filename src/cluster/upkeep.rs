@@ -1,67 +1,82 @@
-//! Proposals that a node makes by itself.
+//! The changes to the config that a node proposes unasked.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Cluster;
-use super::paxos::Electorate;
-use crate::ring::RingMember;
+use super::local::Cluster;
+use super::proposer::ConfigProposer;
+use crate::Error;
+use crate::config::ClusterConfig;
 
-const LOOK_EVERY: Duration = Duration::from_secs(2);
+const CHECK_EVERY: Duration = Duration::from_secs(2);
 
-impl Cluster {
-    /// Keeps this node's address in the config true, and has a new zone or weight decided once.
-    pub async fn keep_own_entry(
-        self: Arc<Self>,
-        mut zone: Option<String>,
-        mut weight: Option<u32>,
-    ) {
-        loop {
-            let is_outdated = |view: &Arc<super::View>| {
-                let me = &view.members[&self.me];
-                me.address != self.address || zone.is_some() || weight.is_some()
+/// Keeps this node's address in the config true, and has a new zone or weight decided once.
+pub async fn keep_own_entry(
+    cluster: Arc<Cluster>,
+    mut zone: Option<String>,
+    mut weight: Option<u32>,
+) {
+    loop {
+        let is_outdated = cluster.view().is_some_and(|view| {
+            view.members[&view.me].address != *cluster.address()
+                || zone.is_some()
+                || weight.is_some()
+        });
+        if is_outdated {
+            let edit = |config: &mut ClusterConfig| {
+                update_own_entry(config, &cluster, zone.as_deref(), weight)
             };
-            if self.view().is_some_and(|view| is_outdated(&view)) {
-                let decided = self.propose(|config| {
-                    let Some(me) = config.members.get_mut(&self.me) else {
-                        return Ok(());
-                    };
-                    me.address = self.address.clone();
-                    let seat = me.ring_member(self.me);
-                    let wanted = RingMember {
-                        zone: zone.clone().or(seat.zone.clone()),
-                        weight: weight.unwrap_or(seat.weight),
-                        ..seat
-                    };
-                    if wanted == me.ring_member(self.me) {
-                        Ok(())
-                    } else {
-                        config.set_zone_and_weight(&wanted)
-                    }
-                });
-                // Asking again would undo an operator's abort.
-                if decided.await.is_ok() {
-                    (zone, weight) = (None, None);
-                }
+            // To propose them again would undo an operator's abort.
+            if ConfigProposer::new(&cluster).propose(edit).await.is_ok() {
+                zone = None;
+                weight = None;
             }
-            self.env.sleep_about(LOOK_EVERY).await;
         }
+        cluster.env().sleep_about(CHECK_EVERY).await;
     }
+}
 
-    /// A proposer may die between the phases. Its change is then finished now, so that it cannot
-    /// surprise the operator weeks later, when somebody proposes another.
-    pub async fn finish_abandoned_proposals(self: Arc<Self>) {
-        let mut before = None;
-        loop {
-            self.env.sleep_about(LOOK_EVERY).await;
-            let Some(view) = self.view() else { continue };
-            let undecided = self.undecided(&view);
-            if let Some(config) = undecided.clone().filter(|_| undecided == before) {
-                let _turn = self.proposing.lock().await;
-                self.run_ballot(&view, Electorate::AllVoters, config, &mut None)
-                    .await;
-            }
-            before = undecided;
+fn update_own_entry(
+    config: &mut ClusterConfig,
+    cluster: &Cluster,
+    zone: Option<&str>,
+    weight: Option<u32>,
+) -> Result<(), Error> {
+    let Some(member) = config.members.get_mut(&cluster.me()) else {
+        return Ok(());
+    };
+    member.address = cluster.address().clone();
+
+    let current = member.ring_member(cluster.me());
+    let mut wanted = current.clone();
+    if let Some(zone) = zone {
+        wanted.zone = Some(zone.to_owned());
+    }
+    if let Some(weight) = weight {
+        wanted.weight = weight;
+    }
+    if wanted == current {
+        return Ok(());
+    }
+    config.set_zone_and_weight(&wanted)
+}
+
+/// A proposer may die between the two phases. Its change is finished soon after, so that it cannot
+/// surprise the operator weeks later, when somebody proposes another.
+pub async fn finish_abandoned_proposals(cluster: Arc<Cluster>) {
+    let mut at_last_check = None;
+    loop {
+        cluster.env().sleep_about(CHECK_EVERY).await;
+        let Some(view) = cluster.view() else { continue };
+        let undecided = cluster.acceptor().undecided(view.epoch);
+        if let Some(config) = &undecided
+            && undecided == at_last_check
+        {
+            let _turn = cluster.proposer_turn().lock().await;
+            ConfigProposer::new(&cluster)
+                .run_ballot(&view, config.clone())
+                .await;
         }
+        at_last_check = undecided;
     }
 }

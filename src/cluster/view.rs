@@ -1,4 +1,4 @@
-//! One edition of the cluster config, with a link to each other member.
+//! One version of the cluster config, with a link to each other member.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Deref;
@@ -7,10 +7,11 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::link::Link;
+use super::link::{Link, OVERDUE};
 use crate::config::{ClusterConfig, Shard};
 use crate::ring::NodeId;
-use crate::transport::ConfigVersion;
+use crate::transport::{Call, ConfigVersion, Fence, PeerRequest};
+use crate::{Code, Error};
 
 /// A piece of work takes one view and keeps it, so that it sees one ring throughout.
 pub struct View {
@@ -22,6 +23,7 @@ pub struct View {
 
 impl View {
     pub(super) fn new(me: NodeId, config: Arc<ClusterConfig>, previous: Option<&View>) -> Self {
+        // Links outlive a view, since what they know of liveness still holds.
         let link = |node: NodeId| {
             let address = &config.members[&node].address;
             let Some((previous, link)) = previous.and_then(|view| Some((view, view.link(node)?)))
@@ -49,6 +51,24 @@ impl View {
         }
     }
 
+    /// A call from this node, with this view's config version.
+    pub fn call(&self, fence: Fence, request: PeerRequest) -> Call {
+        Call {
+            config_version: self.config_version,
+            fence,
+            request,
+        }
+    }
+
+    /// The member that an operator means by this name.
+    pub fn find(&self, name: &str) -> Result<NodeId, Error> {
+        self.node_named(name).ok_or_else(|| {
+            let members = self.names_of(self.members.keys().copied());
+            let detail = format!("no member is named {name:?}; the members are {members}");
+            Error::new(Code::UnknownNode, detail)
+        })
+    }
+
     /// The other members, apart from those that are gone.
     pub fn peers(&self) -> impl Iterator<Item = NodeId> {
         self.links.keys().copied()
@@ -73,6 +93,7 @@ impl View {
             .collect()
     }
 
+    /// Whether neither SWIM nor this node's own calls say that it is down.
     pub fn is_alive(&self, node: NodeId) -> bool {
         node == self.me || self.link(node).is_some_and(|link| !link.is_down())
     }
@@ -80,6 +101,11 @@ impl View {
     /// Whether a call to it would be tried. A node that SWIM suspects still gets its chance.
     pub fn is_reachable(&self, node: NodeId) -> bool {
         node == self.me || self.link(node).is_some_and(|link| !link.is_unreachable())
+    }
+
+    /// Whether it is alive and not overdue, and so likely to answer soon.
+    pub fn is_prompt(&self, node: NodeId, now: Instant) -> bool {
+        self.is_alive(node) && self.silence(node, now) < OVERDUE
     }
 
     /// For how long the node has owed a reply.

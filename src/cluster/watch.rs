@@ -1,94 +1,85 @@
-//! The tasks that keep links and the config current.
+//! The tasks that keep the links and the config current.
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::calls::fetch_config;
+use super::discovery::Discovery;
 use super::link::TICK;
-use super::{Cluster, Roster, Swim, View};
+use super::local::Cluster;
+use super::swim::{Liveness, Roster, Swim};
 use crate::env::Mark;
 use crate::ring::NodeId;
-use crate::transport::{Fence, PeerRequest, Target};
+use crate::transport::{PeerRequest, Target};
 
-/// Long enough for a connection to be made.
-pub(super) const PING_WAIT: Duration = Duration::from_secs(3);
-const SEED_CALL_EVERY: Duration = Duration::from_secs(5);
+const CALL_SEEDS_EVERY: Duration = Duration::from_secs(5);
+const IDLE: Duration = Duration::from_secs(60);
 
-impl Cluster {
-    /// Starts watching the peers. Datagrams go to the returned [`Swim`].
-    pub fn watch(self: &Arc<Self>) -> Arc<Swim> {
-        self.env.spawn(self.clone().watch_links());
-        self.env.spawn(self.clone().follow_newer_configs());
-        self.env.spawn(self.clone().call_seeds());
-        let generation = self.env.wall().0;
-        Swim::start(
-            &self.env,
-            self.network.clone(),
-            self.me,
-            self.address.clone(),
-            generation,
-            self.clone(),
-        )
-    }
+/// Starts the tasks. The caller passes incoming datagrams to the returned [`Swim`].
+pub fn watch_peers(cluster: &Arc<Cluster>) -> Arc<Swim> {
+    let env = cluster.env();
+    env.spawn(tend_links(cluster.clone()));
+    env.spawn(fetch_newer_configs(cluster.clone()));
+    env.spawn(call_seeds(cluster.clone()));
 
-    /// Tells every peer of this node's address and edition, and learns theirs.
-    pub fn greet_peers(self: &Arc<Self>) {
-        if let Some(view) = self.view() {
-            view.peers().for_each(|peer| self.ping(&view, peer));
+    let start_number = env.wall().0;
+    Swim::start(
+        env,
+        cluster.network().clone(),
+        cluster.me(),
+        cluster.address().clone(),
+        start_number,
+        cluster.clone(),
+    )
+}
+
+async fn tend_links(cluster: Arc<Cluster>) {
+    loop {
+        tokio::time::sleep(TICK).await;
+        let Some(view) = cluster.view() else { continue };
+        for link in view.links() {
+            let peer = link.node();
+            let actions = link.tick(cluster.env().now());
+            if actions.report_unreachable {
+                tracing::warn!(peer = view.name_of(peer), "a peer does not answer");
+                cluster.env().mark(Mark::PeerUnreachable);
+            }
+            if actions.disconnect {
+                cluster.network().disconnect(peer);
+            }
+            if actions.ping {
+                cluster.ping(&view, peer);
+            }
         }
     }
+}
 
-    pub fn ping(self: &Arc<Self>, view: &Arc<View>, peer: NodeId) {
-        let (cluster, view) = (self.clone(), view.clone());
-        self.env.spawn(async move {
-            let _ = cluster
-                .ask(&view, peer, Fence::default(), PeerRequest::Ping, PING_WAIT)
+async fn fetch_newer_configs(cluster: Arc<Cluster>) {
+    let newer = cluster.newer_config();
+    let mut listener = newer.notifier.listen();
+    loop {
+        let holder = newer.holder.lock().take();
+        match holder {
+            Some(holder) => fetch_config(&cluster, &holder).await,
+            None => listener.wait(IDLE).await,
+        }
+    }
+}
+
+/// If many nodes have moved at once, no stored address may be right. The seeds' names still are, and
+/// whoever is called learns the caller's address.
+async fn call_seeds(cluster: Arc<Cluster>) {
+    loop {
+        let misses_a_peer = cluster
+            .view()
+            .is_some_and(|view| view.peers().any(|peer| !view.is_reachable(peer)));
+        if misses_a_peer {
+            let seeds = cluster.join_state().seeds();
+            Discovery::new(&cluster)
+                .ask_seeds(&seeds, PeerRequest::Ping)
                 .await;
-        });
-    }
-
-    async fn watch_links(self: Arc<Self>) {
-        loop {
-            tokio::time::sleep(TICK).await;
-            let Some(view) = self.view() else { continue };
-            for link in view.links() {
-                let care = link.tick(self.env.now());
-                if care.just_lost {
-                    tracing::warn!(peer = view.name_of(link.node), "a peer does not answer");
-                    self.env.mark(Mark::PeerUnreachable);
-                }
-                if care.disconnect {
-                    self.network.disconnect(link.node);
-                }
-                if care.ping {
-                    self.ping(&view, link.node);
-                }
-            }
         }
-    }
-
-    async fn follow_newer_configs(self: Arc<Self>) {
-        let mut listener = self.ahead.1.listen();
-        loop {
-            let ahead = self.ahead.0.lock().take();
-            match ahead {
-                Some(node) => self.fetch(&node).await,
-                None => listener.wait(Duration::from_secs(60)).await,
-            }
-        }
-    }
-
-    /// If many nodes have moved at once, no stored address may be right. The seeds' names still are,
-    /// and whoever is called learns the caller's address.
-    async fn call_seeds(self: Arc<Self>) {
-        loop {
-            if self
-                .view()
-                .is_some_and(|view| view.peers().any(|peer| !view.is_reachable(peer)))
-            {
-                self.ask_seeds(&self.seeds(), PeerRequest::Ping).await;
-            }
-            self.env.sleep_about(SEED_CALL_EVERY).await;
-        }
+        cluster.env().sleep_about(CALL_SEEDS_EVERY).await;
     }
 }
 
@@ -97,20 +88,14 @@ impl Roster for Cluster {
         let Some(view) = self.view() else {
             return Vec::new();
         };
-        view.links()
-            .map(|link| Target {
-                node: Some(link.node),
-                address: link.address(),
-            })
-            .collect()
+        view.links().map(|link| link.target()).collect()
     }
 
-    fn observed(&self, node: NodeId, address: Arc<str>, alive: bool) {
-        let Some(link) = self.view().and_then(|view| view.link(node).cloned()) else {
-            return;
-        };
-        link.suspect(!alive);
-        if alive {
+    fn observed(&self, node: NodeId, address: Arc<str>, liveness: Liveness) {
+        let Some(view) = self.view() else { return };
+        let Some(link) = view.link(node) else { return };
+        link.set_verdict(liveness);
+        if liveness == Liveness::Alive {
             link.move_to(&address);
         }
     }

@@ -8,8 +8,8 @@ use tokio::time::{Instant, timeout_at};
 use super::Coordinator;
 use crate::cluster::{Calls, Failure, View};
 use crate::config::Shard;
-use crate::ring::NodeId;
-use crate::transport::{Call, PeerError, PeerRequest, PeerResponse, ReplicaRequest};
+use crate::ring::{NodeId, ReplicaSet};
+use crate::transport::{PeerError, PeerRequest, PeerResponse, ReadMode, ReplicaRequest};
 use crate::version::{Address, Record};
 
 const WAIT: Duration = Duration::from_secs(1);
@@ -23,50 +23,45 @@ impl Coordinator {
         address: &Address,
         deadline: Instant,
     ) -> BTreeMap<NodeId, Record> {
-        let (cluster, mut copies) = (&self.replica.cluster, BTreeMap::new());
-        let deadline = deadline.min(cluster.env.now() + WAIT);
+        let deadline = deadline.min(self.env().now() + WAIT);
+        let mut copies = BTreeMap::new();
         loop {
-            let (fence, mut calls) = (self.replica.fence(view), Calls::default());
+            let fence = self.replica.fence(view);
             let request = ReplicaRequest::Read {
                 shard,
                 address: address.clone(),
                 known: None,
-                metadata_only: false,
+                mode: ReadMode::Values,
             };
-            let call = Call {
-                config_version: view.config_version,
-                fence,
-                request: PeerRequest::Replica(request),
-            };
-            for replica in view
-                .replicas(shard)
-                .into_iter()
-                .flat_map(|replicas| replicas.all())
-            {
-                if replica == view.me {
-                    copies.extend(
-                        self.replica
-                            .read(fence, shard, address)
-                            .map(|own| (replica, own.record)),
-                    );
-                } else {
-                    calls.send(cluster, view, replica, &call);
+            let call = view.call(fence, PeerRequest::Replica(request));
+
+            let mut calls = Calls::default();
+            for node in view.replicas(shard).into_iter().flat_map(ReplicaSet::all) {
+                if node != view.me {
+                    calls.send(self.cluster(), view, node, &call);
+                } else if let Ok(own) = self.replica.records().read(fence, shard, address) {
+                    copies.insert(node, own.record);
                 }
             }
-            while let Ok(Some((replica, outcome))) = timeout_at(deadline, calls.next(cluster)).await
+            while let Ok(Some((node, outcome))) =
+                timeout_at(deadline, calls.next(self.cluster())).await
             {
                 match outcome {
                     Ok(PeerResponse::Copy {
                         record: Some(record),
                         ..
-                    }) => _ = copies.insert(replica, record),
+                    }) => {
+                        copies.insert(node, record);
+                    }
                     Err(Failure::Refused(PeerError::Stale(gc_epoch))) => {
-                        self.replica.hear(gc_epoch)
+                        self.replica.observe_gc_epoch(gc_epoch)
                     }
                     _ => {}
                 }
             }
-            if self.replica.fence(view) == fence || cluster.env.now() >= deadline {
+
+            // If the GC epoch has moved on meanwhile, some replicas refused, and are asked again.
+            if self.replica.fence(view) == fence || self.env().now() >= deadline {
                 return copies;
             }
         }

@@ -8,167 +8,152 @@ use std::sync::Arc;
 use tokio::time::Instant;
 
 use super::Coordinator;
-use super::quorum_call::{Halt, QuorumCall, replicas};
+use super::quorum_call::{Halt, QuorumCall, replicas_of};
 use super::quorum_error::check_availability;
-use super::write::gather;
 use crate::Error;
 use crate::cluster::{Failure, View};
 use crate::config::Shard;
-use crate::env::Bug;
+use crate::env::{Bug, Env};
 use crate::protocol::Quorum;
-use crate::ring::NodeId;
-use crate::transport::{Consistency, Kept, MemoryRequest, Peek, PeerResponse, ReplicaRequest};
+use crate::ring::{NodeId, ReplicaSet};
+use crate::transport::{
+    CachedWrite, Consistency, MemoryRequest, Peek, PeerResponse, ReadMode, ReplicaRequest,
+};
 use crate::version::{Address, Expiry};
 
 type Peeks = Vec<(NodeId, Peek)>;
 
 /// One key of a memory namespace, for the time of a request.
 pub struct InMemory<'a> {
-    pub coordinator: &'a Coordinator,
-    pub view: Arc<View>,
-    pub shard: Shard,
-    pub address: &'a Address,
-    pub deadline: Instant,
+    coordinator: &'a Coordinator,
+    view: Arc<View>,
+    shard: Shard,
+    address: &'a Address,
+    deadline: Instant,
 }
 
-impl InMemory<'_> {
-    pub async fn recall(
+enum Sent {
+    Acknowledged,
+    /// The fence has moved, so the request must be made again.
+    Outdated,
+}
+
+impl<'a> InMemory<'a> {
+    pub fn new(
+        coordinator: &'a Coordinator,
+        view: Arc<View>,
+        shard: Shard,
+        address: &'a Address,
+        deadline: Instant,
+    ) -> Self {
+        Self {
+            coordinator,
+            view,
+            shard,
+            address,
+            deadline,
+        }
+    }
+
+    /// The write that a quorum holds, or `None` for a miss.
+    pub async fn read(
         &mut self,
         quorum: Quorum,
-        metadata_only: bool,
-    ) -> Result<Option<Kept>, Error> {
-        let planted = self.coordinator.replica.env().planted(Bug::HitOnOneCopy);
-        let (coordinator, shard) = (self.coordinator, self.shard);
+        mode: ReadMode,
+    ) -> Result<Option<CachedWrite>, Error> {
+        let env = self.coordinator.env();
+        let shard = self.shard;
         let hit = |view: &View, peeks: &Peeks| {
-            let items = || {
-                peeks
-                    .iter()
-                    .filter_map(|(replica, peek)| Some((*replica, peek.item.as_ref()?)))
-            };
-            let copies = |id: u64| items().filter(move |(_, item)| item.id == id);
-            let replicas = replicas(&coordinator.replica, view, shard);
-            let is_held = |id| {
-                planted
-                    || replicas
-                        .have_quorum(quorum, |replica| copies(id).any(|copy| copy.0 == replica))
-            };
-            // This node's copy comes first, and has the bytes that others left out.
-            let (_, first) = items().find(|(_, item)| is_held(item.id))?;
-            let expiry = copies(first.id).map(|(_, item)| item.expiry).max()?;
-            Some(Kept {
-                expiry,
-                ..first.clone()
-            })
+            held_by_quorum(env, replicas_of(env, view, shard), quorum, peeks)
         };
         let peeks = self
-            .peek(quorum, metadata_only, |view, peeks| {
-                hit(view, peeks).is_some()
-            })
+            .peek(quorum, mode, |view, peeks| hit(view, peeks).is_some())
             .await?;
         Ok(hit(&self.view, &peeks))
     }
 
-    pub async fn keep(&mut self, quorum: Quorum, item: Kept) -> Result<(), Error> {
+    /// Takes a ticket from each replica, and then stores the write.
+    pub async fn write(&mut self, quorum: Quorum, item: CachedWrite) -> Result<(), Error> {
         let mut was_sent = false;
         loop {
-            let blame = |error: Error| {
-                if was_sent {
-                    error.maybe_applied()
-                } else {
-                    error
-                }
+            let peeks = match self
+                .peek(quorum, ReadMode::MetadataOnly, |_, _| false)
+                .await
+            {
+                Err(error) if was_sent => return Err(error.maybe_applied()),
+                peeks => peeks?,
             };
-            let peeks = self.peek(quorum, true, |_, _| false).await.map_err(blame)?;
             let tickets = peeks
                 .into_iter()
-                .map(|(replica, peek)| (replica, peek.ticket))
+                .map(|(node, peek)| (node, peek.ticket))
                 .collect();
-            if self
-                .tell(quorum, MemoryRequest::Keep(tickets, item.clone()))
-                .await?
-            {
-                return Ok(());
+            let request = MemoryRequest::Keep {
+                tickets,
+                item: item.clone(),
+            };
+            match self.send(quorum, request).await? {
+                Sent::Acknowledged => return Ok(()),
+                Sent::Outdated => was_sent = true,
             }
-            was_sent = true;
         }
     }
 
+    /// Changes the expiry of the write with this id.
     pub async fn touch(&mut self, quorum: Quorum, id: u64, expiry: Expiry) -> Result<(), Error> {
-        check_availability(
-            &self.view,
-            replicas(&self.coordinator.replica, &self.view, self.shard),
-            strict(quorum),
-        )?;
-        while !self.tell(quorum, MemoryRequest::Touch(id, expiry)).await? {}
+        check_availability(&self.view, self.replicas(), strict(quorum))?;
+        while let Sent::Outdated = self
+            .send(quorum, MemoryRequest::Touch { id, expiry })
+            .await?
+        {}
         Ok(())
     }
 
-    /// The answers of a quorum, and unless that is `enough`, of the other replicas that are prompt.
+    /// The responses of a quorum, and unless those are `enough`, of the other replicas that are prompt.
     pub async fn peek(
         &mut self,
         quorum: Quorum,
-        metadata_only: bool,
+        mode: ReadMode,
         enough: impl Fn(&View, &Peeks) -> bool,
     ) -> Result<Peeks, Error> {
         loop {
-            match self.peek_once(quorum, metadata_only, &enough).await {
+            match self.peek_once(quorum, mode, &enough).await {
                 Ok(peeks) => return Ok(peeks),
                 Err(Halt::Failed(error)) => return Err(error),
-                Err(Halt::Outdated) => {
-                    self.view = self.coordinator.fresh_view(self.deadline).await?
-                }
+                Err(Halt::Outdated) => {}
             }
+            self.view = self.coordinator.fresh_view(self.deadline).await?;
         }
     }
 
     async fn peek_once(
         &self,
         quorum: Quorum,
-        metadata_only: bool,
+        mode: ReadMode,
         enough: impl Fn(&View, &Peeks) -> bool,
     ) -> Result<Peeks, Halt> {
-        let (replica, view, mut peeks) = (&self.coordinator.replica, &self.view, Peeks::new());
-        if replicas(replica, view, self.shard).contains(view.me) {
-            let request = MemoryRequest::Peek {
-                known: None,
-                metadata_only,
-            };
-            let own = replica.serve_memory(
-                view,
-                replica.fence(view),
-                self.shard,
-                self.address.clone(),
-                request,
-            );
-            if let Ok(PeerResponse::Peeked(peek)) = own {
-                peeks.push((view.me, *peek));
-            }
+        let own = self.peek_here(mode);
+        let known = own.as_ref().and_then(|own| Some(own.item.as_ref()?.id));
+        let mut call = self.quorum_call(quorum, MemoryRequest::Peek { known, mode });
+        let mut peeks = Peeks::new();
+        if let Some(own) = own {
+            call.count(self.view.me);
+            peeks.push((self.view.me, own));
         }
-        let known = peeks
-            .first()
-            .and_then(|(_, own)| own.item.as_ref())
-            .map(|item| item.id);
-        let mut quorum_call = self.quorum_call(
-            quorum,
-            MemoryRequest::Peek {
-                known,
-                metadata_only,
-            },
-        );
-        peeks.iter().for_each(|(me, _)| quorum_call.count(*me));
-        quorum_call.ask_all();
-        while !quorum_call.is_met() {
-            match quorum_call.next(self.deadline).await? {
+
+        call.ask_all();
+        while !call.is_met() {
+            match call.next(self.deadline).await? {
                 (node, PeerResponse::Peeked(peek)) => {
-                    quorum_call.count(node);
+                    call.count(node);
                     peeks.push((node, *peek));
                 }
-                (node, _) => quorum_call.discount(node, Failure::garbled()),
+                (node, _) => call.discount(node, Failure::garbled()),
             }
         }
-        let since = replica.env().now();
-        while !enough(view, &peeks)
-            && let Some((node, outcome)) = quorum_call.next_prompt(since).await
+
+        let since = self.coordinator.env().now();
+        while !enough(&self.view, &peeks)
+            && let Some((node, outcome)) = call.next_prompt(since).await
         {
             if let Ok(PeerResponse::Peeked(peek)) = outcome {
                 peeks.push((node, *peek));
@@ -177,38 +162,92 @@ impl InMemory<'_> {
         Ok(peeks)
     }
 
-    /// False if it must be done again, in a newer ring or round.
-    async fn tell(&mut self, quorum: Quorum, request: MemoryRequest) -> Result<bool, Error> {
-        let mut quorum_call = self.quorum_call(quorum, request);
-        quorum_call.ask_all();
-        quorum_call.ask_self();
-        match gather(&mut quorum_call, self.deadline).await {
-            Ok(()) => return Ok(true),
-            Err(Halt::Failed(error)) => return Err(error.maybe_applied()),
-            Err(Halt::Outdated) => {}
+    /// `None` if this node is no replica, or refuses.
+    fn peek_here(&self, mode: ReadMode) -> Option<Peek> {
+        if !self.replicas().contains(self.view.me) {
+            return None;
         }
-        self.view = self
-            .coordinator
-            .fresh_view(self.deadline)
-            .await
-            .map_err(Error::maybe_applied)?;
-        Ok(false)
+        let replica = self.coordinator.replica();
+        let fence = replica.fence(&self.view);
+        let request = MemoryRequest::Peek { known: None, mode };
+        match replica.memory().serve(
+            replica.state(),
+            &self.view,
+            fence,
+            self.shard,
+            self.address,
+            request,
+        ) {
+            Ok(PeerResponse::Peeked(peek)) => Some(*peek),
+            _ => None,
+        }
+    }
+
+    /// Sends a change to every replica.
+    async fn send(&mut self, quorum: Quorum, request: MemoryRequest) -> Result<Sent, Error> {
+        let mut call = self.quorum_call(quorum, request);
+        call.ask_all();
+        call.ask_self();
+        match call.await_acknowledgements(self.deadline).await {
+            Ok(()) => Ok(Sent::Acknowledged),
+            Err(Halt::Failed(error)) => Err(error.maybe_applied()),
+            Err(Halt::Outdated) => {
+                let view = self.coordinator.fresh_view(self.deadline).await;
+                self.view = view.map_err(Error::maybe_applied)?;
+                Ok(Sent::Outdated)
+            }
+        }
     }
 
     fn quorum_call(&self, quorum: Quorum, request: MemoryRequest) -> QuorumCall {
-        let (replica, request) = (
-            &self.coordinator.replica,
-            ReplicaRequest::Memory(self.shard, self.address.clone(), request.into()),
-        );
+        let replica = self.coordinator.replica();
+        let fence = replica.fence(&self.view);
+        let request = ReplicaRequest::Memory {
+            shard: self.shard,
+            address: self.address.clone(),
+            request: Box::new(request),
+        };
         QuorumCall::new(
             replica.clone(),
             self.view.clone(),
-            replica.fence(&self.view),
+            fence,
             self.shard,
             strict(quorum),
             request,
         )
     }
+
+    fn replicas(&self) -> ReplicaSet<'_> {
+        replicas_of(self.coordinator.env(), &self.view, self.shard)
+    }
+}
+
+/// The write that a quorum of the replicas has shown, with the latest expiry that any of them has for it.
+fn held_by_quorum(
+    env: &Env,
+    replicas: ReplicaSet,
+    quorum: Quorum,
+    peeks: &Peeks,
+) -> Option<CachedWrite> {
+    let items = || {
+        peeks
+            .iter()
+            .filter_map(|(node, peek)| Some((*node, peek.item.as_ref()?)))
+    };
+    let copies_of = |id: u64| items().filter(move |(_, item)| item.id == id);
+    let has_quorum = |id| {
+        env.planted(Bug::HitOnOneCopy)
+            || replicas.have_quorum(quorum, |replica| {
+                copies_of(id).any(|(node, _)| node == replica)
+            })
+    };
+    // This node's copy comes first, and has the bytes that the others left out.
+    let (_, first) = items().find(|(_, item)| has_quorum(item.id))?;
+    let expiry = copies_of(first.id).map(|(_, item)| item.expiry).max()?;
+    Some(CachedWrite {
+        expiry,
+        ..first.clone()
+    })
 }
 
 fn strict(quorum: Quorum) -> Consistency {

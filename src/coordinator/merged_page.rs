@@ -1,7 +1,8 @@
-//! Merging what several replicas have of a window.
+//! Merging what several replicas have of a range.
 //!
 //! Replicas send tombstones too, and each stops where its own limit falls. Only up to the earliest of
-//! those places have all of them spoken, so the merge is cut there.
+//! those places have all of them spoken, so the merge is cut there. Past it, one replica's old value
+//! could appear without the other's tombstone.
 
 use std::collections::BTreeMap;
 
@@ -15,7 +16,7 @@ use crate::version::{Address, AddressRange, Record};
 
 pub struct MergedPage {
     pub records: BTreeMap<Address, Record>,
-    /// The last address of the window that is accounted for, if there is more.
+    /// The last address that the page accounts for, if the range has more.
     pub cut: Option<Address>,
     /// The earliest wall clock among the replicas, each read before its records.
     pub clock: WallTime,
@@ -25,38 +26,37 @@ pub struct MergedPage {
     pub responsive: SmallVec<[NodeId; 4]>,
 }
 
+/// A page, with the node that sent it.
+pub(super) struct ReplicaPage {
+    pub node: NodeId,
+    pub page: Box<RangePage>,
+}
+
 impl MergedPage {
-    pub(super) fn merge(
-        env: &Env,
-        pages: &[(NodeId, Box<RangePage>)],
-        range: Option<&AddressRange>,
-    ) -> Self {
-        let cuts = pages.iter().filter_map(|(_, page)| page.cut.as_ref());
+    pub(super) fn merge(env: &Env, replies: &[ReplicaPage], range: Option<&AddressRange>) -> Self {
+        let pages = || replies.iter().map(|reply| &reply.page);
+        let cuts = pages().filter_map(|page| page.cut.as_ref());
         let is_reversed = range.is_some_and(|range| range.reverse) != env.planted(Bug::ScanPastCut);
-        let cut = if is_reversed { cuts.max() } else { cuts.min() }.cloned();
-        let is_past = |address| {
-            range
-                .zip(cut.as_ref())
-                .is_some_and(|(range, cut)| range.contains(address) && range.precedes(cut, address))
+        let cut = if is_reversed { cuts.max() } else { cuts.min() };
+
+        // Point reads lie outside the range, and are never cut.
+        let is_past_cut = |address| match (range, cut) {
+            (Some(range), Some(cut)) => range.contains(address) && range.precedes(cut, address),
+            _ => false,
         };
         let mut records = BTreeMap::<Address, Record>::new();
-        for (address, record) in pages
-            .iter()
-            .flat_map(|(_, page)| &page.records)
-            .filter(|(at, _)| !is_past(at))
-        {
-            records.entry(address.clone()).or_default().merge(record);
+        for (address, record) in pages().flat_map(|page| &page.records) {
+            if !is_past_cut(address) {
+                records.entry(address.clone()).or_default().merge(record);
+            }
         }
+
         Self {
             records,
-            cut,
-            clock: pages
-                .iter()
-                .map(|(_, page)| page.clock)
-                .min()
-                .unwrap_or_default(),
+            cut: cut.cloned(),
+            clock: pages().map(|page| page.clock).min().unwrap_or_default(),
             sloppy: false,
-            responsive: pages.iter().map(|(node, _)| *node).collect(),
+            responsive: replies.iter().map(|reply| reply.node).collect(),
         }
     }
 

@@ -1,5 +1,33 @@
-//! Quorum reads, writes and scans. Any node coordinates any request.
+//! Quorum reads and writes. Any node coordinates any request.
+//!
+//! A key has N replicas. A write is acknowledged once W of them have it on disk, and a read merges the
+//! copies of R. If R + W > N, the two sets share a replica, so a read sees every acknowledged write.
+//!
+//! For example, with N = 3 and R = W = 2, a put reaches A and B while C is down. A later get is
+//! answered by B and C. The merge of their copies has the new version, and the coordinator then sends
+//! it to C: that is *read repair*.
+//!
+//! A *sloppy* quorum lets the next nodes of the preference list count as *fallbacks* for replicas that
+//! are down. The key stays writable, but the two sets need no longer meet.
+//!
+//! # Invariants
+//!
+//! - One request gets one dot. A write is minted again only if it is known not to have been minted.
+//! - Each replica counts once toward a quorum, by its own response or by its fallback's.
+//! - A copy that is rebuilding counts toward no read quorum.
+//! - During a ring change, a request needs its quorum among the old replicas and among the new.
+//! - An error says "not applied" only if no replica can have the write.
+//!
+//! | File | Job |
+//! |---|---|
+//! | `quorum_call`, `quorum_error` | Asking a shard's replicas, counting them, and saying why too few answered |
+//! | `read`, `read_range`, `scan`, `merged_page` | Reading a record, a range under one key, and a range of keys |
+//! | `write`, `replicate`, `forward` | Finding a minter, spreading what it minted, and passing a request on |
+//! | `paxos` | The proposer of conditional writes |
+//! | `memory` | Namespaces that are kept in memory alone |
+//! | `locate` | Showing each replica's copy |
 
+mod forward;
 mod locate;
 mod memory;
 mod merged_page;
@@ -8,12 +36,12 @@ mod quorum_call;
 mod quorum_error;
 mod read;
 mod read_range;
+mod replicate;
 mod scan;
 mod write;
 
 use std::sync::Arc;
 
-use smallvec::SmallVec;
 use tokio::time::Instant;
 
 pub use memory::InMemory;
@@ -21,36 +49,53 @@ pub use merged_page::MergedPage;
 pub use paxos::{PreparedBallot, Proposer};
 pub use read::Purpose;
 
-use crate::cluster::View;
+use crate::cluster::{Cluster, View};
+use crate::env::Env;
 use crate::replica::Replica;
-use crate::ring::NodeId;
+use crate::{Code, Error};
 
 pub struct Coordinator {
-    pub replica: Arc<Replica>,
+    replica: Arc<Replica>,
 }
 
 impl Coordinator {
     pub fn new(replica: Arc<Replica>) -> Self {
         Self { replica }
     }
-}
 
-/// Orders nodes from the most to the least likely to answer soon. Equals keep their order.
-fn by_promptness(
-    view: &View,
-    nodes: impl Iterator<Item = NodeId>,
-    now: Instant,
-) -> SmallVec<[NodeId; 4]> {
-    // Shorter silences than this are the ordinary wait for a reply.
-    const STEP_MILLIS: u128 = 10;
-    let rank = |node| {
-        (
-            node != view.me,
-            !view.is_alive(node),
-            view.silence(node, now).as_millis() / STEP_MILLIS,
-        )
-    };
-    let mut ranked: SmallVec<[_; 4]> = nodes.map(|node| (rank(node), node)).collect();
-    ranked.sort_by_key(|(rank, _)| *rank);
-    ranked.into_iter().map(|(_, node)| node).collect()
+    pub fn env(&self) -> &Env {
+        self.replica.env()
+    }
+
+    /// This node's own copies.
+    pub fn replica(&self) -> &Arc<Replica> {
+        &self.replica
+    }
+
+    pub fn cluster(&self) -> &Arc<Cluster> {
+        self.replica.cluster()
+    }
+
+    /// `None` while this node is not a member.
+    pub fn view(&self) -> Option<Arc<View>> {
+        self.cluster().view()
+    }
+
+    /// The view, or why this node is not a member.
+    pub fn member(&self) -> Result<Arc<View>, Error> {
+        self.cluster().member()
+    }
+
+    /// The view with which to try again, after the fence has moved.
+    async fn fresh_view(&self, deadline: Instant) -> Result<Arc<View>, Error> {
+        // A new fence is published just before its view, perhaps by another thread.
+        tokio::task::yield_now().await;
+        if self.env().now() >= deadline {
+            return Err(Error::new(
+                Code::DeadlinePassed,
+                "the ring kept changing until the deadline",
+            ));
+        }
+        self.member()
+    }
 }

@@ -1,27 +1,38 @@
-//! The proposer of conditional writes to one address.
+//! The Paxos proposer for conditional writes to one address.
 //!
-//! 1. *Prepare.* A majority of the replicas promise to refuse lower ballots, and show their records. A
-//!    proposal that one of them has accepted may have been chosen, so it is finished first.
+//! Each conditional write is one round among the key's replicas:
+//!
+//! 1. *Prepare.* A majority promise to refuse lower ballots, and show their records. A proposal that
+//!    one of them has accepted may have been chosen, so it is finished first.
 //! 2. *Accept.* A majority accept the records that the caller has made from what they showed. That
-//!    chooses them. A step that changes nothing needs this too, or an earlier proposal that it did not
-//!    see could still be chosen.
+//!    chooses them. A request that changes nothing needs this phase too, or an earlier proposal that it
+//!    did not see could still be chosen after its answer.
 //! 3. *Commit.* A majority store the records as ordinary versions, where any quorum read finds them.
 //!
-//! During a ring change each phase needs majorities of the old replicas and of the new.
+//! For example, A and B both try to create a key. A prepares ballot 10, and B then prepares 20. A's
+//! accept is refused, so it prepares again with 30, finds B's value, and tells its client that the key
+//! exists.
+//!
+//! # Invariants
+//!
+//! - A proposer's ballots only rise, and no two proposers win the same one.
+//! - What a new proposal is made from is on a majority, and has every earlier chosen write in it.
+//! - A client hears of success only after the commit.
+//! - During a ring change, each phase needs majorities of the old replicas and of the new.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep_until};
 
 use super::Coordinator;
-use super::quorum_call::{Halt, QuorumCall, replicas};
+use super::quorum_call::{Halt, QuorumCall, replicas_of};
 use super::quorum_error::check_availability;
-use super::write::gather;
 use crate::cluster::{Failure, View};
 use crate::config::Shard;
 use crate::env::{Bug, Mark};
 use crate::protocol::Quorum;
+use crate::replica::LocalCopy;
 use crate::transport::{Consistency, Fence, PeerError, PeerResponse, ReplicaRequest};
 use crate::version::{Address, BALLOT_STRIDE, GcEpoch, Proposal, Record, Records, ballot_above};
 use crate::{Code, Error};
@@ -30,7 +41,8 @@ const MAJORITY: Consistency = Consistency {
     quorum: Quorum::Majority,
     sloppy: false,
 };
-const LONGEST_BACK_OFF: Duration = Duration::from_millis(64);
+const SHORTEST_BACKOFF: Duration = Duration::from_millis(2);
+const LONGEST_BACKOFF: Duration = Duration::from_millis(64);
 
 pub struct Proposer<'a> {
     coordinator: &'a Coordinator,
@@ -38,7 +50,7 @@ pub struct Proposer<'a> {
     address: &'a Address,
     /// The highest ballot that it has used or heard of.
     highest: u64,
-    back_off: Duration,
+    backoff: Duration,
 }
 
 /// A ballot that a majority has promised.
@@ -46,8 +58,10 @@ pub struct PreparedBallot {
     view: Arc<View>,
     fence: Fence,
     pub ballot: u64,
-    /// It reflects every write that was chosen so far, and is on a majority.
+    /// The merge of what the majority showed.
     pub record: Record,
+    /// Whether each of them showed exactly that record.
+    is_unanimous: bool,
 }
 
 impl PreparedBallot {
@@ -63,52 +77,52 @@ impl<'a> Proposer<'a> {
             shard,
             address,
             highest: 0,
-            back_off: Duration::ZERO,
+            backoff: Duration::ZERO,
         }
     }
 
+    /// Wins a ballot whose record is on a majority, and has every write that was chosen so far.
     pub async fn begin(&mut self, deadline: Instant) -> Result<PreparedBallot, Error> {
-        let mut view = self.coordinator.replica.cluster.member()?;
+        let env = self.coordinator.env();
+        let mut view = self.coordinator.member()?;
         loop {
-            if !self.back_off.is_zero() {
-                let pause = self.coordinator.replica.env().about(self.back_off);
-                tokio::time::sleep_until(
-                    deadline.min(self.coordinator.replica.env().now() + pause),
-                )
-                .await;
+            if !self.backoff.is_zero() {
+                let pause = env.about(self.backoff);
+                sleep_until(deadline.min(env.now() + pause)).await;
             }
             match self.try_begin(view, deadline).await {
                 Ok(prepared) => return Ok(prepared),
                 Err(Halt::Failed(error)) => return Err(error),
                 Err(Halt::Outdated) => {}
             }
-            view = self
-                .coordinator
-                .fresh_view(deadline)
-                .await
-                .map_err(|error| match error.code {
-                    Code::DeadlinePassed => Error::new(
+            view = match self.coordinator.fresh_view(deadline).await {
+                Err(error) if error.code == Code::DeadlinePassed => {
+                    return Err(Error::new(
                         error.code,
                         "other nodes kept writing the key until the deadline",
-                    ),
-                    _ => error,
-                })?;
+                    ));
+                }
+                view => view?,
+            };
         }
     }
 
-    /// False if it must begin anew. After that or an error, the proposal may yet be chosen.
+    /// Has a proposal accepted and committed. `None` proposes no change. It returns false if the caller
+    /// must begin anew. After that, or an error, the proposal may yet be chosen.
     pub async fn decide(
         &mut self,
         prepared: &PreparedBallot,
         proposal: Option<Proposal>,
         deadline: Instant,
     ) -> Result<bool, Error> {
-        match self.try_decide(prepared, proposal, deadline).await {
-            Ok(()) => self.back_off = Duration::ZERO,
-            Err(Halt::Outdated) => return Ok(false),
-            Err(Halt::Failed(error)) => return Err(error),
+        match self.accept_and_commit(prepared, proposal, deadline).await {
+            Ok(()) => {
+                self.backoff = Duration::ZERO;
+                Ok(true)
+            }
+            Err(Halt::Outdated) => Ok(false),
+            Err(Halt::Failed(error)) => Err(error),
         }
-        Ok(true)
     }
 
     async fn try_begin(
@@ -116,104 +130,119 @@ impl<'a> Proposer<'a> {
         view: Arc<View>,
         deadline: Instant,
     ) -> Result<PreparedBallot, Halt> {
-        let env = self.coordinator.replica.env();
-        let (prepared, is_unanimous) = self.prepare(view, deadline).await?;
+        let env = self.coordinator.env();
+        let prepared = self.prepare(view, deadline).await?;
+
         match prepared.record.proposal() {
-            Some(mut open)
-                if open.is_undecided_in(&prepared.record) && !env.planted(Bug::IgnoreAccepted) =>
+            Some(mut earlier)
+                if earlier.is_undecided_in(&prepared.record)
+                    && !env.planted(Bug::IgnoreAccepted) =>
             {
                 env.mark(Mark::ProposalFinished);
-                open.set_gc_epoch(prepared.gc_epoch());
-                self.try_decide(&prepared, Some(open), deadline).await?;
-                return Err(Halt::Outdated);
+                earlier.set_gc_epoch(prepared.gc_epoch());
+                self.accept_and_commit(&prepared, Some(earlier), deadline)
+                    .await?;
+                // That has used up the ballot.
+                Err(Halt::Outdated)
             }
-            _ if is_unanimous => {}
+            _ if prepared.is_unanimous => Ok(prepared),
             last => {
+                // What only a minority holds could vanish after the caller has acted on it.
                 env.mark(Mark::PromisersRepaired);
-                let last = last.filter(|last| last.is_committed_in(&prepared.record));
-                let beside = last
-                    .into_iter()
-                    .flat_map(|last| last.records.into_iter().skip(1));
-                let records = [(self.address.clone(), prepared.record.clone())]
-                    .into_iter()
-                    .chain(beside)
-                    .collect();
-                gather(&mut self.store(&prepared, records), deadline).await?;
+                let mut records = vec![(self.address.clone(), prepared.record.clone())];
+                if let Some(last) = last.filter(|last| last.is_committed_in(&prepared.record)) {
+                    records.extend(last.records.into_iter().skip(1));
+                }
+                self.store(&prepared, records)
+                    .await_acknowledgements(deadline)
+                    .await?;
+                Ok(prepared)
             }
         }
-        Ok(prepared)
     }
 
-    /// Also tells whether all who promised have the same record.
     async fn prepare(
         &mut self,
         view: Arc<View>,
         deadline: Instant,
-    ) -> Result<(PreparedBallot, bool), Halt> {
-        let (replica, shard, address) = (&self.coordinator.replica, self.shard, self.address);
-        let (fence, replicas) = (replica.fence(&view), replicas(replica, &view, shard));
+    ) -> Result<PreparedBallot, Halt> {
+        let replica = self.coordinator.replica();
+        let fence = replica.fence(&view);
+        let replicas = replicas_of(replica.env(), &view, self.shard);
         check_availability(&view, replicas, MAJORITY).map_err(Halt::Failed)?;
-        let (ballot, own) = loop {
-            let ballot = ballot_above(self.highest.max(replica.env().wall().0));
-            self.highest = ballot + BALLOT_STRIDE - 1;
-            match replicas
-                .contains(view.me)
-                .then(|| replica.promise(fence, shard, address, ballot))
-            {
-                Some(Err(PeerError::Outbid(highest))) => self.highest = highest,
-                own => break (ballot, own),
-            }
-        };
-        let known = own
-            .as_ref()
-            .and_then(|own| own.as_ref().ok())
-            .map(|own| own.record.digest(address));
-        let request = ReplicaRequest::Promise {
-            shard,
-            address: address.clone(),
-            ballot,
-            known,
+
+        let mut ballot = self.next_ballot();
+        let own = replicas
+            .contains(view.me)
+            .then(|| self.promise_here(fence, &mut ballot));
+        let known = match &own {
+            Some(Ok(own)) => Some(own.record.digest(self.address)),
+            _ => None,
         };
         let mut prepared = PreparedBallot {
             view,
             fence,
             ballot,
             record: Record::default(),
+            is_unanimous: false,
         };
-        let mut quorum_call = self.quorum_call(&prepared, request);
+        let request = ReplicaRequest::Promise {
+            shard: self.shard,
+            address: self.address.clone(),
+            ballot,
+            known,
+        };
+        let mut call = self.quorum_call(&prepared, request);
+
         match own {
-            Some(Ok(own)) => {
-                let (synced, in_sync) = (replica.sync(shard), own.in_sync);
-                quorum_call.add_own(async move {
-                    Ok(synced.await.map(|()| PeerResponse::Copy {
-                        record: None,
-                        in_sync,
-                    })?)
-                });
-                prepared.record = own.record;
+            Some(Ok(LocalCopy { record, in_sync })) => {
+                // This node's promise counts once it is on disk, as any other does.
+                let synced = replica.records().sync(self.shard);
+                let promise = PeerResponse::Copy {
+                    record: None,
+                    in_sync,
+                };
+                call.add_own(async move { Ok(synced.await.map(|()| promise)?) });
+                prepared.record = record;
             }
-            Some(Err(refusal)) => quorum_call.discount(prepared.view.me, refusal.into()),
+            Some(Err(refusal)) => call.discount(prepared.view.me, refusal.into()),
             None => {}
         }
-        quorum_call.ask_all();
-        let shown = self.gather_votes(&mut quorum_call, deadline).await?;
-        shown
-            .iter()
-            .flatten()
-            .for_each(|record| prepared.record.merge(record));
-        let digest = prepared.record.digest(address);
-        let agrees = |record: &Option<Record>| {
-            record
-                .as_ref()
-                .map(|record| record.digest(address))
-                .or(known)
-                == Some(digest)
-        };
-        let is_unanimous = shown.iter().all(agrees);
-        Ok((prepared, is_unanimous))
+        call.ask_all();
+        let shown = self.gather_votes(&mut call, deadline).await?;
+
+        for record in shown.iter().flatten() {
+            prepared.record.merge(record);
+        }
+        let digest = prepared.record.digest(self.address);
+        prepared.is_unanimous = shown.iter().all(|record| match record {
+            Some(record) => record.digest(self.address) == digest,
+            None => known == Some(digest),
+        });
+        Ok(prepared)
     }
 
-    async fn try_decide(
+    /// Ballots follow the wall clock, so that a proposer's first one is likely to be high enough.
+    fn next_ballot(&mut self) -> u64 {
+        let ballot = ballot_above(self.highest.max(self.coordinator.env().wall().0));
+        debug_assert!(ballot > self.highest, "a proposer's ballots only rise");
+        self.highest = ballot + BALLOT_STRIDE - 1;
+        ballot
+    }
+
+    /// Gets this node's own promise, and raises the ballot until it can. That costs no round trip.
+    fn promise_here(&mut self, fence: Fence, ballot: &mut u64) -> Result<LocalCopy, PeerError> {
+        let acceptor = self.coordinator.replica().acceptor();
+        loop {
+            match acceptor.promise(fence, self.shard, self.address, *ballot) {
+                Err(PeerError::Outbid(highest)) => self.highest = highest,
+                outcome => return outcome,
+            }
+            *ballot = self.next_ballot();
+        }
+    }
+
+    async fn accept_and_commit(
         &mut self,
         prepared: &PreparedBallot,
         proposal: Option<Proposal>,
@@ -221,82 +250,79 @@ impl<'a> Proposer<'a> {
     ) -> Result<(), Halt> {
         let mut vote = Record::default();
         vote.propose(prepared.ballot, proposal.as_ref(), prepared.gc_epoch());
-        let mut quorum_call = self.quorum_call(
-            prepared,
-            ReplicaRequest::Accept {
-                shard: self.shard,
-                address: self.address.clone(),
-                vote,
-            },
-        );
-        quorum_call.ask_self();
-        quorum_call.ask_all();
-        self.gather_votes(&mut quorum_call, deadline).await?;
+        let request = ReplicaRequest::Accept {
+            shard: self.shard,
+            address: self.address.clone(),
+            vote,
+        };
+        let mut accept = self.quorum_call(prepared, request);
+        accept.ask_self();
+        accept.ask_all();
+        self.gather_votes(&mut accept, deadline).await?;
 
         let Some(Proposal { mut records, .. }) = proposal else {
             return Ok(());
         };
-        // A proposal of several records stays until the next, so that each promise can make sure of them.
+        // A commit of one record clears the proposal. One of several leaves it until the next, so that
+        // a replica which gets only the first record by repair can still find the others.
         if let [(_, only)] = &mut records[..] {
             only.propose(prepared.ballot, None, prepared.gc_epoch());
         }
-        if self
-            .coordinator
-            .replica
-            .env()
-            .planted(Bug::AnswerBeforeCommit)
-        {
-            drop(self.store(prepared, records));
+        let mut commit = self.store(prepared, records);
+        if self.coordinator.env().planted(Bug::AnswerBeforeCommit) {
             return Ok(());
         }
-        gather(&mut self.store(prepared, records), deadline).await
+        commit.await_acknowledgements(deadline).await
     }
 
-    /// The record that each voter showed, unless it was the known one.
+    /// The record that each voter showed, or `None` where it was the known one.
     async fn gather_votes(
         &mut self,
-        quorum_call: &mut QuorumCall,
+        call: &mut QuorumCall,
         deadline: Instant,
     ) -> Result<Vec<Option<Record>>, Halt> {
         let mut shown = Vec::new();
-        while !quorum_call.is_met() {
-            match quorum_call.next(deadline).await? {
+        while !call.is_met() {
+            match call.next(deadline).await? {
                 (node, PeerResponse::Copy { record, in_sync }) => {
-                    quorum_call.count_if_in_sync(node, in_sync);
+                    call.count_if_in_sync(node, in_sync);
                     shown.push(record);
                 }
                 (_, PeerResponse::Outbid(highest)) => {
-                    quorum_call.replica.env().mark(Mark::Outbid);
-                    self.highest = self.highest.max(highest);
-                    self.back_off =
-                        (2 * self.back_off).clamp(Duration::from_millis(2), LONGEST_BACK_OFF);
-                    // A rival's ballots follow its clock, and would keep passing one that is only just higher.
-                    self.highest += 2 * self.back_off.as_micros() as u64;
+                    self.yield_to_rival(highest);
                     return Err(Halt::Outdated);
                 }
-                (node, _) => quorum_call.discount(node, Failure::garbled()),
+                (node, _) => call.discount(node, Failure::garbled()),
             }
         }
+        debug_assert!(!call.is_sloppy(), "a fallback has no vote");
         Ok(shown)
     }
 
+    fn yield_to_rival(&mut self, ballot: u64) {
+        self.coordinator.env().mark(Mark::Outbid);
+        self.backoff = (2 * self.backoff).clamp(SHORTEST_BACKOFF, LONGEST_BACKOFF);
+        // The rival's ballots follow its clock, and would keep passing one that is only just higher.
+        self.highest = self.highest.max(ballot) + 2 * self.backoff.as_micros() as u64;
+    }
+
+    /// Sends records to every replica, to be stored as ordinary versions.
     fn store(&self, prepared: &PreparedBallot, records: Records) -> QuorumCall {
-        let mut quorum_call = self.quorum_call(
-            prepared,
-            ReplicaRequest::Store {
-                shard: self.shard,
-                records,
-                sync: true,
-            },
-        );
-        quorum_call.ask_self();
-        quorum_call.ask_all();
-        quorum_call
+        let request = ReplicaRequest::Store {
+            shard: self.shard,
+            records,
+            sync: true,
+        };
+        let mut call = self.quorum_call(prepared, request);
+        call.ask_self();
+        call.ask_all();
+        call
     }
 
     fn quorum_call(&self, prepared: &PreparedBallot, request: ReplicaRequest) -> QuorumCall {
+        let replica = self.coordinator.replica().clone();
         QuorumCall::new(
-            self.coordinator.replica.clone(),
+            replica,
             prepared.view.clone(),
             prepared.fence,
             self.shard,

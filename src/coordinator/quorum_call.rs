@@ -1,7 +1,7 @@
-//! Putting one question to a shard's replicas, and counting their answers toward a quorum.
+//! Sending one request to a shard's replicas, and counting their responses toward a quorum.
 //!
-//! During a ring change the quorum is needed among the old replicas and among the new. With a sloppy
-//! quorum, the next live node on the ring *stands in* for each replica that is down or overdue.
+//! The caller sends with one of the `ask` methods, and then takes responses from [`QuorumCall::next`]
+//! until the quorum [is met](QuorumCall::is_met). It judges each response, and counts or discounts it.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,13 +9,13 @@ use std::time::Duration;
 use smallvec::SmallVec;
 use tokio::time::{Instant, timeout_at};
 
-use super::{by_promptness, quorum_error};
+use super::quorum_error::Requirement;
 use crate::Error;
 use crate::cluster::{Calls, Failure, OVERDUE, View};
 use crate::config::Shard;
-use crate::env::{Bug, Mark};
+use crate::env::{Bug, Env, Mark};
 use crate::protocol::Quorum;
-use crate::replica::Replica;
+use crate::replica::{Replica, serve};
 use crate::ring::{NodeId, ReplicaSet, Tally};
 use crate::transport::{
     Call, Consistency, Fence, PeerError, PeerRequest, PeerResponse, ReplicaRequest,
@@ -28,32 +28,37 @@ const HEDGE: Duration = Duration::from_millis(20);
 const LINGER: Duration = Duration::from_secs(5);
 
 pub(super) struct QuorumCall {
-    pub replica: Arc<Replica>,
-    pub view: Arc<View>,
-    pub shard: Shard,
-    pub fence: Fence,
+    replica: Arc<Replica>,
+    view: Arc<View>,
+    shard: Shard,
     consistency: Consistency,
     call: Call,
-    calls: Calls,
-    /// Replicas that have not been asked.
+    open: Calls,
+    /// The replicas that have not been asked.
     reserve: SmallVec<[NodeId; 4]>,
-    /// Replicas whose own answer counts, and those together with the ones whose fallback's does.
+    /// The replicas whose own response counts.
     answered: Tally,
+    /// Those, and the replicas whose fallback's response counts.
     credited: Tally,
-    /// Each fallback, with its replica.
-    fallbacks: Vec<(NodeId, NodeId)>,
-    /// When to stop waiting for those who were asked first.
+    fallbacks: Vec<Fallback>,
+    /// When to stop waiting for those who were asked first, and ask more nodes.
     widen_at: Option<Instant>,
     failures: Vec<(NodeId, Failure)>,
 }
 
-/// Why a canvass ended without its quorum.
+struct Fallback {
+    node: NodeId,
+    in_place_of: NodeId,
+}
+
+/// Why a call ended without its quorum.
 pub(super) enum Halt {
-    /// The ring or the round has changed. The question can be put again.
+    /// The fence has moved, or a rival has a higher ballot. The request can be made again.
     Outdated,
     Failed(Error),
 }
 
+/// Sending.
 impl QuorumCall {
     pub fn new(
         replica: Arc<Replica>,
@@ -64,12 +69,8 @@ impl QuorumCall {
         request: ReplicaRequest,
     ) -> Self {
         Self {
-            call: Call {
-                config_version: view.config_version,
-                fence,
-                request: PeerRequest::Replica(request),
-            },
-            calls: Calls::default(),
+            call: view.call(fence, PeerRequest::Replica(request)),
+            open: Calls::default(),
             reserve: SmallVec::new(),
             answered: Tally::default(),
             credited: Tally::default(),
@@ -79,46 +80,42 @@ impl QuorumCall {
             replica,
             view,
             shard,
-            fence,
             consistency,
         }
     }
 
-    /// Asks every other replica. This node's own answer is up to the caller.
+    /// Asks every other replica. This node's own response is up to the caller.
     pub fn ask_all(&mut self) {
-        let (view, now) = (self.view.clone(), self.replica.env().now());
-        for replica in replicas(&self.replica, &view, self.shard)
-            .all()
-            .filter(|&replica| replica != view.me)
-        {
-            self.ask(replica);
-            if self.consistency.sloppy
-                && (!view.is_alive(replica) || view.silence(replica, now) >= OVERDUE)
-            {
-                self.find_fallback(replica);
+        let view = self.view.clone();
+        let now = self.env().now();
+        for node in replicas_of(self.env(), &view, self.shard).all() {
+            if node == view.me {
+                continue;
+            }
+            self.ask(node);
+            if self.consistency.sloppy && !view.is_prompt(node, now) {
+                self.ask_fallback_for(node);
             }
         }
         self.widen_at = self.consistency.sloppy.then(|| now + OVERDUE);
     }
 
-    /// Asks only as many replicas as the quorum needs, and the others if those fail or are slow.
+    /// Asks only as many other replicas as the quorum needs, and the rest if those fail or are slow.
     pub fn ask_enough(&mut self) {
         if self.consistency.sloppy {
             return self.ask_all();
         }
-        let (view, now) = (self.view.clone(), self.replica.env().now());
-        let mut others: SmallVec<[NodeId; 4]> = self
-            .replicas()
-            .all()
-            .filter(|&replica| replica != view.me)
-            .collect();
-        // Each node has its own favourites, so that its calls share packets and the load still spreads.
-        others.sort_unstable_by_key(|replica| replica.0.wrapping_sub(view.me.0));
-        for replica in by_promptness(&view, others.into_iter(), now) {
+        let me = self.view.me;
+        let now = self.env().now();
+        let mut others: SmallVec<[NodeId; 4]> =
+            self.replicas().all().filter(|&node| node != me).collect();
+        // Each node has its own order, so that its calls share packets and the load still spreads.
+        others.sort_unstable_by_key(|node| node.0.wrapping_sub(me.0));
+        for node in by_promptness(&self.view, others.into_iter(), now) {
             if self.could_be_met() {
-                self.reserve.push(replica)
+                self.reserve.push(node);
             } else {
-                self.ask(replica)
+                self.ask(node);
             }
         }
         self.widen_at = Some(now + HEDGE);
@@ -132,39 +129,116 @@ impl QuorumCall {
     }
 
     pub fn ask_reserve(&mut self) {
-        std::mem::take(&mut self.reserve)
-            .into_iter()
-            .for_each(|replica| self.ask(replica));
+        for node in std::mem::take(&mut self.reserve) {
+            self.ask(node);
+        }
     }
 
+    /// Puts this node's own response among the others.
     pub fn add_own(
         &mut self,
         own: impl Future<Output = Result<PeerResponse, PeerError>> + Send + 'static,
     ) {
-        self.calls.add_own(self.view.me, own);
+        self.open.add_own(self.view.me, own);
     }
 
-    /// The next answer, which the caller must then [`QuorumCall::count`] or [`QuorumCall::discount`].
+    /// Sends records to a replica that was seen to lack them. If that fails, anti-entropy sees to it.
+    pub fn repair(&self, node: NodeId, records: Records) {
+        let shard = self.shard;
+        let fence = self.call.fence;
+        if node == self.view.me {
+            let _ = self.replica.records().merge_all(fence, shard, &records);
+            return;
+        }
+        let request = ReplicaRequest::Store {
+            shard,
+            records,
+            sync: false,
+        };
+        let call = self.view.call(fence, PeerRequest::Replica(request));
+        Calls::default().send(self.replica.cluster(), &self.view, node, &call);
+    }
+
+    fn ask(&mut self, node: NodeId) {
+        match &self.call.request {
+            PeerRequest::Replica(request) if node == self.view.me => {
+                let replica = self.replica.clone();
+                let view = self.view.clone();
+                let fence = self.call.fence;
+                let request = request.clone();
+                self.add_own(async move { serve(&replica, &view, node, fence, request).await });
+            }
+            _ => self
+                .open
+                .send(self.replica.cluster(), &self.view, node, &self.call),
+        }
+    }
+
+    /// Asks the reserve, and with a sloppy quorum a fallback for each replica that is still silent.
+    fn widen(&mut self) {
+        self.widen_at = None;
+        self.ask_reserve();
+        if self.consistency.sloppy {
+            let silent: Vec<NodeId> = self
+                .replicas()
+                .all()
+                .filter(|&node| !self.credited.has(node))
+                .collect();
+            for node in silent {
+                self.ask_fallback_for(node);
+            }
+        }
+    }
+
+    /// Asks the next unused node of the preference list, unless the replica has a fallback under way.
+    fn ask_fallback_for(&mut self, replica: NodeId) {
+        if self
+            .open
+            .awaited()
+            .any(|node| node != replica && self.counts_as(node) == replica)
+        {
+            return;
+        }
+        let now = self.env().now();
+        let is_unused =
+            |&node: &NodeId| !self.replicas().contains(node) && self.counts_as(node) == node;
+        let preference_list = self.view.ring.preference_list(self.shard.partition);
+        let unused = || preference_list.iter().copied().filter(is_unused);
+        let chosen = unused()
+            .find(|&node| self.view.is_prompt(node, now))
+            .or_else(|| unused().find(|&node| self.view.is_reachable(node)));
+        if let Some(node) = chosen {
+            self.fallbacks.push(Fallback {
+                node,
+                in_place_of: replica,
+            });
+            self.ask(node);
+        }
+    }
+}
+
+/// Waiting.
+impl QuorumCall {
+    /// The next response, which the caller must then [`QuorumCall::count`] or [`QuorumCall::discount`].
     pub async fn next(&mut self, deadline: Instant) -> Result<(NodeId, PeerResponse), Halt> {
         loop {
             if !self.could_be_met() && !self.reserve.is_empty() {
                 self.widen();
             }
-            if !self.could_be_met() || self.calls.is_empty() {
-                return Err(self.halt(false));
+            if !self.could_be_met() || self.open.is_empty() {
+                return Err(self.unmet());
             }
+
             let wake = self.widen_at.map_or(deadline, |at| at.min(deadline));
-            match timeout_at(wake, self.calls.next(&self.replica.cluster)).await {
-                Ok(Some((node, Ok(answer)))) => return Ok((node, answer)),
+            match timeout_at(wake, self.open.next(self.replica.cluster())).await {
+                Ok(Some((node, Ok(response)))) => return Ok((node, response)),
                 Ok(Some((node, Err(failure)))) => {
                     if let Failure::Refused(PeerError::Stale(gc_epoch)) = failure {
-                        self.replica.hear(gc_epoch);
+                        // The refuser is ahead in its GC epoch, or else in its ring.
+                        self.replica.observe_gc_epoch(gc_epoch);
                         if !self.is_outdated() {
-                            let _ = timeout_at(
-                                deadline,
-                                self.replica.cluster.catch_up(&self.view, node),
-                            )
-                            .await;
+                            let catch_up = self.replica.cluster().catch_up(&self.view, node);
+                            let _ = timeout_at(deadline, catch_up).await;
                         }
                         if self.is_outdated() {
                             return Err(Halt::Outdated);
@@ -172,10 +246,23 @@ impl QuorumCall {
                     }
                     self.discount(node, failure);
                 }
-                Err(_) if wake == deadline => return Err(self.halt(true)),
+                Err(_) if wake == deadline => {
+                    return Err(Halt::Failed(self.requirement().late(self.open.awaited())));
+                }
                 Err(_) | Ok(None) => self.widen(),
             }
         }
+    }
+
+    /// Waits for a quorum of plain acknowledgements.
+    pub async fn await_acknowledgements(&mut self, deadline: Instant) -> Result<(), Halt> {
+        while !self.is_met() {
+            match self.next(deadline).await? {
+                (node, PeerResponse::Done) => self.count(node),
+                (node, _) => self.discount(node, Failure::garbled()),
+            }
+        }
+        Ok(())
     }
 
     /// The outcomes that come after the quorum, until all are in or it is too late.
@@ -183,7 +270,7 @@ impl QuorumCall {
         &mut self,
         since: Instant,
     ) -> Option<(NodeId, Result<PeerResponse, Failure>)> {
-        timeout_at(since + LINGER, self.calls.next(&self.replica.cluster))
+        timeout_at(since + LINGER, self.open.next(self.replica.cluster()))
             .await
             .ok()?
     }
@@ -193,55 +280,51 @@ impl QuorumCall {
         &mut self,
         since: Instant,
     ) -> Option<(NodeId, Result<PeerResponse, Failure>)> {
-        self.calls
+        if !self
+            .open
             .awaited()
-            .find(|&node| self.view.is_alive(node) && self.view.silence(node, since) < OVERDUE)?;
-        timeout_at(since + HEDGE, self.calls.next(&self.replica.cluster))
+            .any(|node| self.view.is_prompt(node, since))
+        {
+            return None;
+        }
+        timeout_at(since + HEDGE, self.open.next(self.replica.cluster()))
             .await
             .ok()?
     }
 
-    /// Sends records to a replica that was seen to lack them. If that fails, anti-entropy sees to it.
-    pub fn repair(&self, node: NodeId, records: Records) {
-        let Self {
-            replica,
-            view,
-            shard,
-            fence,
-            ..
-        } = self;
-        if node == view.me {
-            let _ = replica.merge_all(*fence, *shard, &records);
-        } else {
-            let request = PeerRequest::Replica(ReplicaRequest::Store {
-                shard: *shard,
-                records,
-                sync: false,
-            });
-            Calls::default().send(
-                &replica.cluster,
-                view,
-                node,
-                &Call {
-                    config_version: view.config_version,
-                    fence: *fence,
-                    request,
-                },
-            );
-        }
+    /// Whether every node that was asked has replied.
+    pub fn is_over(&self) -> bool {
+        self.open.is_empty()
     }
 
-    /// The records that it asks the replicas to store.
-    pub fn records(&self) -> &[(Address, Record)] {
-        if let PeerRequest::Replica(ReplicaRequest::Store { records, .. }) = &self.call.request {
-            records
-        } else {
-            &[]
-        }
+    fn is_outdated(&self) -> bool {
+        self.replica.state().fence() != self.call.fence
     }
 
+    fn unmet(&self) -> Halt {
+        if self.is_outdated() {
+            return Halt::Outdated;
+        }
+        Halt::Failed(self.requirement().unmet(&self.failures))
+    }
+
+    fn requirement(&self) -> Requirement<'_> {
+        Requirement {
+            view: &self.view,
+            replicas: self.replicas(),
+            quorum: self.consistency.quorum,
+        }
+    }
+}
+
+/// Counting.
+impl QuorumCall {
     pub fn count(&mut self, node: NodeId) {
-        let replica = self.replica_of(node);
+        let replica = self.counts_as(node);
+        debug_assert!(
+            self.replicas().contains(replica),
+            "only replicas and their fallbacks count"
+        );
         if replica == node {
             self.answered.count(replica);
         }
@@ -250,167 +333,135 @@ impl QuorumCall {
 
     pub fn discount(&mut self, node: NodeId, failure: Failure) {
         self.failures.push((node, failure));
-        let replica = self.replica_of(node);
+        let replica = self.counts_as(node);
         if self.consistency.sloppy && !self.credited.has(replica) {
-            self.find_fallback(replica);
+            self.ask_fallback_for(replica);
         }
     }
 
-    /// Counts a replica's copy, unless it is being rebuilt.
+    /// Counts a copy, unless it is rebuilding.
     pub fn count_if_in_sync(&mut self, node: NodeId, in_sync: bool) {
         if in_sync {
             return self.count(node);
         }
-        self.replica.env().mark(Mark::RebuildingReplyIgnored);
+        self.env().mark(Mark::RebuildingReplyIgnored);
         self.discount(node, Failure::rebuilding());
     }
 
-    /// Fallbacks are mostly empty, so "not found" takes the word of a replica.
-    pub fn has_reply_from_replica(&self) -> bool {
-        self.replicas()
-            .current
-            .iter()
-            .any(|&replica| self.has_answered(replica))
-    }
-
     pub fn is_met(&self) -> bool {
-        self.has_quorum(|replica| self.credited.has(replica))
+        self.has_quorum(|node| self.credited.has(node))
     }
 
     /// Whether the quorum rests on a fallback.
     pub fn is_sloppy(&self) -> bool {
-        !self.fallbacks.is_empty() && !self.has_quorum(|replica| self.answered.has(replica))
+        debug_assert!(self.consistency.sloppy || self.fallbacks.is_empty());
+        !self.fallbacks.is_empty() && !self.has_quorum(|node| self.answered.has(node))
     }
 
-    pub fn replicas(&self) -> ReplicaSet<'_> {
-        replicas(&self.replica, &self.view, self.shard)
+    /// Fallbacks are mostly empty, so "not found" needs the response of at least one true replica.
+    pub fn has_reply_from_replica(&self) -> bool {
+        self.replicas()
+            .current
+            .iter()
+            .any(|&node| self.has_answered(node))
     }
 
     pub fn has_answered(&self, replica: NodeId) -> bool {
         self.answered.has(replica)
     }
 
-    pub fn is_over(&self) -> bool {
-        self.calls.is_empty()
-    }
-
+    /// Whether the quorum would be met if all who were asked answered well.
     fn could_be_met(&self) -> bool {
         self.has_quorum(|replica| {
             self.credited.has(replica)
                 || self
-                    .calls
+                    .open
                     .awaited()
-                    .any(|node| self.replica_of(node) == replica)
+                    .any(|node| self.counts_as(node) == replica)
         })
     }
 
     fn has_quorum(&self, counts: impl Fn(NodeId) -> bool) -> bool {
-        let (replicas, mut quorum) = (self.replicas(), self.consistency.quorum);
-        let is_write = matches!(
-            self.call.request,
-            PeerRequest::Replica(ReplicaRequest::Store { .. })
-        );
-        if is_write && self.replica.env().planted(Bug::CountOneShort) {
+        let replicas = self.replicas();
+        let mut quorum = self.consistency.quorum;
+        if self.env().planted(Bug::CountOneShort)
+            && matches!(
+                self.call.request,
+                PeerRequest::Replica(ReplicaRequest::Store { .. })
+            )
+        {
             quorum = Quorum::Count(quorum.of(replicas.current.len()).max(2) as u8 - 1);
         }
         replicas.have_quorum(quorum, counts)
     }
 
-    fn is_outdated(&self) -> bool {
-        self.replica.replica_state().fence != self.fence
-    }
-
-    fn halt(&self, late: bool) -> Halt {
-        if !late && self.is_outdated() {
-            return Halt::Outdated;
-        }
-        let need = quorum_error::Need {
-            view: &self.view,
-            replicas: self.replicas(),
-            quorum: self.consistency.quorum,
-        };
-        Halt::Failed(if late {
-            need.late(self.calls.awaited())
-        } else {
-            need.unmet(&self.failures)
-        })
-    }
-
-    fn ask(&mut self, node: NodeId) {
-        match &self.call.request {
-            PeerRequest::Replica(request) if node == self.view.me => {
-                let (replica, view, fence, request) = (
-                    self.replica.clone(),
-                    self.view.clone(),
-                    self.fence,
-                    request.clone(),
-                );
-                self.add_own(async move { replica.serve(&view, node, fence, request).await });
-            }
-            _ => self
-                .calls
-                .send(&self.replica.cluster, &self.view, node, &self.call),
-        }
-    }
-
-    fn widen(&mut self) {
-        self.widen_at = None;
-        self.ask_reserve();
-        if self.consistency.sloppy {
-            let silent: Vec<NodeId> = self
-                .replicas()
-                .all()
-                .filter(|&replica| !self.credited.has(replica))
-                .collect();
-            silent
-                .into_iter()
-                .for_each(|replica| self.find_fallback(replica));
-        }
-    }
-
-    fn find_fallback(&mut self, replica: NodeId) {
-        if self
-            .calls
-            .awaited()
-            .any(|node| node != replica && self.replica_of(node) == replica)
-        {
-            return;
-        }
-        let now = self.replica.env().now();
-        let is_free =
-            |&node: &NodeId| !self.replicas().contains(node) && self.replica_of(node) == node;
-        let is_prompt =
-            |&node: &NodeId| self.view.is_alive(node) && self.view.silence(node, now) < OVERDUE;
-        let preference = self.view.ring.preference_list(self.shard.partition);
-        let free = || preference.iter().copied().filter(is_free);
-        if let Some(fallback) = free()
-            .find(is_prompt)
-            .or_else(|| free().find(|&node| self.view.is_reachable(node)))
-        {
-            self.fallbacks.push((fallback, replica));
-            self.ask(fallback);
-        }
-    }
-
-    fn replica_of(&self, node: NodeId) -> NodeId {
-        self.fallbacks
-            .iter()
-            .find(|(fallback, _)| *fallback == node)
-            .map_or(node, |(_, replica)| *replica)
+    /// The replica for which a node's response counts: itself, unless it is a fallback.
+    fn counts_as(&self, node: NodeId) -> NodeId {
+        let fallback = self.fallbacks.iter().find(|fallback| fallback.node == node);
+        fallback.map_or(node, |fallback| fallback.in_place_of)
     }
 }
 
-/// The replicas whose answers count.
-pub(super) fn replicas<'a>(replica: &Replica, view: &'a View, shard: Shard) -> ReplicaSet<'a> {
+/// Accessors.
+impl QuorumCall {
+    pub fn env(&self) -> &Env {
+        self.replica.env()
+    }
+
+    /// This node's own copies.
+    pub fn replica(&self) -> &Replica {
+        &self.replica
+    }
+
+    pub fn view(&self) -> &View {
+        &self.view
+    }
+
+    pub fn shard(&self) -> Shard {
+        self.shard
+    }
+
+    pub fn replicas(&self) -> ReplicaSet<'_> {
+        replicas_of(self.env(), &self.view, self.shard)
+    }
+
+    /// The records that it asks the replicas to store, if it does.
+    pub fn records(&self) -> &[(Address, Record)] {
+        match &self.call.request {
+            PeerRequest::Replica(ReplicaRequest::Store { records, .. }) => records,
+            _ => &[],
+        }
+    }
+}
+
+/// The replicas whose responses count. A shard that the view lacks has none.
+pub(super) fn replicas_of<'a>(env: &Env, view: &'a View, shard: Shard) -> ReplicaSet<'a> {
     let replicas = view.replicas(shard).unwrap_or(ReplicaSet {
         current: &[],
         next: None,
     });
     match replicas.next {
-        Some(next) if replica.env().planted(Bug::IgnoreOldReplicas) => ReplicaSet {
+        Some(next) if env.planted(Bug::IgnoreOldReplicas) => ReplicaSet {
             current: next,
             next: None,
         },
         _ => replicas,
     }
+}
+
+/// Orders nodes from the most to the least likely to answer soon. Equals keep their order.
+pub(super) fn by_promptness(
+    view: &View,
+    nodes: impl Iterator<Item = NodeId>,
+    now: Instant,
+) -> SmallVec<[NodeId; 4]> {
+    // Shorter silences than this are the ordinary wait for a reply.
+    const STEP_MILLIS: u128 = 10;
+    let rank = |node| {
+        let silence = view.silence(node, now).as_millis() / STEP_MILLIS;
+        (node != view.me, !view.is_alive(node), silence)
+    };
+    let mut ranked: SmallVec<[_; 4]> = nodes.map(|node| (rank(node), node)).collect();
+    ranked.sort_by_key(|(rank, _)| *rank);
+    ranked.into_iter().map(|(_, node)| node).collect()
 }

@@ -1,4 +1,4 @@
-//! Saying why a quorum was not reached.
+//! Saying why a quorum was not reached, or cannot be.
 
 use crate::cluster::{Failure, View};
 use crate::protocol::Quorum;
@@ -7,49 +7,51 @@ use crate::storage::DiskError;
 use crate::transport::{Consistency, PeerError};
 use crate::{Code, Error};
 
-pub(super) struct Need<'a> {
+/// How many of which replicas must answer.
+pub(super) struct Requirement<'a> {
     pub view: &'a View,
     pub replicas: ReplicaSet<'a>,
     pub quorum: Quorum,
 }
 
-impl Need<'_> {
+impl Requirement<'_> {
+    /// The error for when too many have failed.
     pub fn unmet(&self, failures: &[(NodeId, Failure)]) -> Error {
-        let codes = failures.iter().map(|(_, failure)| code_of(failure));
-        let code = codes.max_by_key(|&code| (code == Code::DiskFull, code == Code::Overloaded));
-        let causes = failures
+        if failures.is_empty() {
+            let detail = format!("{}, and the ring has too few nodes", self.describe());
+            return Error::new(Code::Unavailable, detail);
+        }
+        let has_code = |code| failures.iter().any(|(_, failure)| code_of(failure) == code);
+        let code = [Code::DiskFull, Code::Overloaded]
+            .into_iter()
+            .find(|&code| has_code(code));
+
+        let causes: Vec<String> = failures
             .iter()
-            .map(|(node, failure)| format!("{}: {failure}", self.view.name_of(*node)));
-        let causes: Vec<String> = causes.collect();
-        let detail = match causes.is_empty() {
-            true => format!("{}, and the ring has too few nodes", self.describe()),
-            false => format!("{} ({})", self.describe(), causes.join("; ")),
-        };
+            .map(|(node, failure)| format!("{}: {failure}", self.view.name_of(*node)))
+            .collect();
+        let detail = format!("{} ({})", self.describe(), causes.join("; "));
         Error::new(code.unwrap_or(Code::Unavailable), detail)
     }
 
+    /// The error for when the deadline has passed.
     pub fn late(&self, silent: impl Iterator<Item = NodeId>) -> Error {
         let silent = self.view.names_of(silent);
-        Error::new(
-            Code::DeadlinePassed,
-            format!(
-                "{}, and no answer came in time from {silent}",
-                self.describe()
-            ),
-        )
+        let detail = format!(
+            "{}, and no answer came in time from {silent}",
+            self.describe()
+        );
+        Error::new(Code::DeadlinePassed, detail)
     }
 
     fn describe(&self) -> String {
         let replicas = self.replicas.current.len();
-        let also = if self.replicas.moving_to().is_some() {
-            ", in both the old ring and the new"
-        } else {
-            ""
+        let needed = self.quorum.of(replicas);
+        let rings = match self.replicas.moving_to() {
+            Some(_) => ", in both the old ring and the new",
+            None => "",
         };
-        format!(
-            "{} of {replicas} replicas must answer{also}",
-            self.quorum.of(replicas)
-        )
+        format!("{needed} of {replicas} replicas must answer{rings}")
     }
 }
 
@@ -69,32 +71,29 @@ pub(super) fn check_availability(
 ) -> Result<(), Error> {
     let down: Vec<NodeId> = replicas
         .all()
-        .filter(|&replica| !view.is_reachable(replica))
+        .filter(|&node| !view.is_reachable(node))
         .collect();
-    let spare = || {
-        view.ring
-            .members()
-            .iter()
-            .filter(|seat| !replicas.contains(seat.node) && view.is_reachable(seat.node))
-    };
-    let stood_in = if consistency.sloppy && !down.is_empty() {
-        spare().count().min(down.len())
-    } else {
-        0
-    };
-    if replicas.have_quorum(consistency.quorum, |replica| {
-        !down[stood_in..].contains(&replica)
-    }) {
+
+    let mut fallbacks = 0;
+    if consistency.sloppy && !down.is_empty() {
+        let nodes = view.ring.members().iter().map(|member| member.node);
+        let spare = nodes.filter(|&node| !replicas.contains(node) && view.is_reachable(node));
+        fallbacks = spare.count().min(down.len());
+    }
+    let without_fallback = &down[fallbacks..];
+    let quorum = consistency.quorum;
+    if replicas.have_quorum(quorum, |node| !without_fallback.contains(&node)) {
         return Ok(());
     }
+
     let failures: Vec<_> = down
         .into_iter()
-        .map(|replica| (replica, Failure::down()))
+        .map(|node| (node, Failure::down()))
         .collect();
-    Err(Need {
+    Err(Requirement {
         view,
         replicas,
-        quorum: consistency.quorum,
+        quorum,
     }
     .unmet(&failures))
 }

@@ -1,4 +1,4 @@
-//! Quorum reads, and the repair that follows them.
+//! Quorum reads of one record, and the read repair that follows them.
 //!
 //! The coordinator tells the other replicas the digest of its own copy. Those that agree, as nearly all
 //! do, answer without sending the value.
@@ -9,26 +9,29 @@ use smallvec::SmallVec;
 use tokio::time::Instant;
 
 use super::Coordinator;
-use super::quorum_call::{Halt, QuorumCall, replicas};
+use super::quorum_call::{Halt, QuorumCall, replicas_of};
+use crate::Error;
 use crate::cluster::{Failure, View};
 use crate::config::Shard;
 use crate::env::Mark;
 use crate::ring::NodeId;
-use crate::transport::{Consistency, PeerResponse, ReplicaRequest};
+use crate::transport::{Consistency, PeerResponse, ReadMode, ReplicaRequest};
 use crate::version::{Address, Record};
-use crate::{Code, Error};
 
+/// What a read is for, which decides whom it asks and whether it repairs.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
     /// Every replica is asked, and the stale ones are repaired.
     Values,
     /// For a busy node. The replicas beyond R are asked only if the others differ, fail or are slow.
     ValuesUnderLoad,
-    /// For a write that must know what to replace. The record may lack its values' bytes.
-    Outline,
+    /// For a write that must know what to replace. The record may lack its values' bytes, so it
+    /// repairs nothing.
+    MetadataOnly,
 }
 
 pub struct Found {
+    /// The merge of the copies.
     pub record: Record,
     /// A fallback counted toward R.
     pub sloppy: bool,
@@ -36,14 +39,19 @@ pub struct Found {
     pub responsive: SmallVec<[NodeId; 4]>,
 }
 
-struct Reading {
-    quorum_call: QuorumCall,
+struct QuorumRead {
+    call: QuorumCall,
     address: Address,
-    /// The digest that the replicas were told.
+    /// The digest of this node's own copy, which the replicas were told.
     known: Option<u64>,
     merged: Record,
-    /// The digest that each replica is known to have.
-    copies: SmallVec<[(NodeId, u64); 4]>,
+    copies: SmallVec<[ReplicaCopy; 4]>,
+}
+
+/// What one replica is known to hold.
+struct ReplicaCopy {
+    node: NodeId,
+    digest: u64,
 }
 
 impl Coordinator {
@@ -57,70 +65,59 @@ impl Coordinator {
         deadline: Instant,
     ) -> Result<Found, Error> {
         loop {
-            let mut reading = self.begin_reading(view, shard, address, consistency, purpose);
-            match reading.gather(deadline).await {
-                Ok(()) => return Ok(reading.finish(purpose)),
+            let mut read = QuorumRead::begin(self, view, shard, address, consistency, purpose);
+            match read.gather(deadline).await {
+                Ok(()) => return Ok(read.finish(purpose)),
                 Err(Halt::Failed(error)) => return Err(error),
-                Err(Halt::Outdated) => self.replica.env().mark(Mark::ReadRetried),
+                Err(Halt::Outdated) => self.env().mark(Mark::ReadRetried),
             }
             view = self.fresh_view(deadline).await?;
         }
     }
+}
 
-    /// The view with which to try again.
-    pub(super) async fn fresh_view(&self, deadline: Instant) -> Result<Arc<View>, Error> {
-        // A new stamp is published just before its view, perhaps by another thread.
-        tokio::task::yield_now().await;
-        if self.replica.env().now() >= deadline {
-            return Err(Error::new(
-                Code::DeadlinePassed,
-                "the ring kept changing until the deadline",
-            ));
-        }
-        self.replica.cluster.member()
-    }
-
-    fn begin_reading(
-        &self,
+impl QuorumRead {
+    /// Reads this node's own copy, if it is a replica, and asks the others.
+    fn begin(
+        coordinator: &Coordinator,
         view: Arc<View>,
         shard: Shard,
         address: &Address,
         consistency: Consistency,
         purpose: Purpose,
-    ) -> Reading {
-        let (me, fence) = (view.me, self.replica.fence(&view));
-        let own = replicas(&self.replica, &view, shard)
-            .contains(me)
-            .then(|| self.replica.read(fence, shard, address));
-        let known = own
-            .as_ref()
-            .and_then(|own| own.as_ref().ok())
-            .map(|own| own.record.digest(address));
+    ) -> Self {
+        let replica = coordinator.replica();
+        let me = view.me;
+        let fence = replica.fence(&view);
+        let is_replica = replicas_of(replica.env(), &view, shard).contains(me);
+        let own = is_replica.then(|| replica.records().read(fence, shard, address));
+        let known = match &own {
+            Some(Ok(own)) => Some(own.record.digest(address)),
+            _ => None,
+        };
+
+        let mode = match purpose {
+            Purpose::Values | Purpose::ValuesUnderLoad => ReadMode::Values,
+            Purpose::MetadataOnly => ReadMode::MetadataOnly,
+        };
         let request = ReplicaRequest::Read {
             shard,
             address: address.clone(),
             known,
-            metadata_only: purpose == Purpose::Outline,
+            mode,
         };
-        let quorum_call = QuorumCall::new(
-            self.replica.clone(),
-            view,
-            fence,
-            shard,
-            consistency,
-            request,
-        );
-        let mut reading = Reading {
-            quorum_call,
+        let mut read = Self {
+            call: QuorumCall::new(replica.clone(), view, fence, shard, consistency, request),
             address: address.clone(),
             known,
             merged: Record::default(),
             copies: SmallVec::new(),
         };
+
         match own {
             Some(Ok(own)) => {
-                reading.merged = own.record;
-                reading.take(
+                read.merged = own.record;
+                read.count(
                     me,
                     PeerResponse::Copy {
                         record: None,
@@ -128,94 +125,101 @@ impl Coordinator {
                     },
                 );
             }
-            Some(Err(refusal)) => reading.quorum_call.discount(me, refusal.into()),
+            Some(Err(refusal)) => read.call.discount(me, refusal.into()),
             None => {}
         }
         match purpose {
-            Purpose::Values => reading.quorum_call.ask_all(),
-            Purpose::ValuesUnderLoad | Purpose::Outline => reading.quorum_call.ask_enough(),
+            Purpose::Values => read.call.ask_all(),
+            Purpose::ValuesUnderLoad | Purpose::MetadataOnly => read.call.ask_enough(),
         }
-        reading
+        read
     }
-}
 
-impl Reading {
     async fn gather(&mut self, deadline: Instant) -> Result<(), Halt> {
-        while !(self.quorum_call.is_met() && self.is_conclusive()) {
-            let (node, answer) = self.quorum_call.next(deadline).await?;
-            self.take(node, answer);
+        while !(self.call.is_met() && self.is_conclusive()) {
+            let (node, response) = self.call.next(deadline).await?;
+            self.count(node, response);
         }
         Ok(())
     }
 
+    /// Fallbacks alone can show that a key has a value, but not that it has none.
     fn is_conclusive(&self) -> bool {
-        !self.merged.versions().is_empty() || self.quorum_call.has_reply_from_replica()
+        !self.merged.versions().is_empty() || self.call.has_reply_from_replica()
     }
 
-    fn take(&mut self, node: NodeId, answer: PeerResponse) {
-        match self.absorb(node, answer) {
-            Some(in_sync) => self.quorum_call.count_if_in_sync(node, in_sync),
-            None => self.quorum_call.discount(node, Failure::garbled()),
+    fn count(&mut self, node: NodeId, response: PeerResponse) {
+        match self.merge(node, response) {
+            Some(in_sync) => self.call.count_if_in_sync(node, in_sync),
+            None => self.call.discount(node, Failure::garbled()),
         }
     }
 
-    /// Merges an answer, and tells whether it is from a whole copy.
-    fn absorb(&mut self, node: NodeId, answer: PeerResponse) -> Option<bool> {
-        let PeerResponse::Copy { record, in_sync } = answer else {
+    /// Merges a response, and tells whether its copy is in sync. `None` if the response is no copy.
+    fn merge(&mut self, node: NodeId, response: PeerResponse) -> Option<bool> {
+        let PeerResponse::Copy { record, in_sync } = response else {
             return None;
         };
-        let digest = record
-            .as_ref()
-            .map(|record| record.digest(&self.address))
-            .or(self.known)?;
-        if let Some(record) = record {
-            self.merged.merge(&record);
-        }
-        if self.quorum_call.replicas().contains(node) {
-            self.copies.push((node, digest));
+        let digest = match record {
+            Some(record) => {
+                self.merged.merge(&record);
+                record.digest(&self.address)
+            }
+            None => self.known?,
+        };
+        // Fallbacks are not repaired.
+        if self.call.replicas().contains(node) {
+            self.copies.push(ReplicaCopy { node, digest });
         }
         Some(in_sync)
     }
 
+    /// Gives the result, and leaves the repair of late replicas to a task.
     fn finish(mut self, purpose: Purpose) -> Found {
-        let env = self.quorum_call.replica.env().clone();
-        let responsive = self.copies.iter().map(|(replica, _)| *replica).collect();
         let found = Found {
             record: self.merged.clone(),
-            sloppy: self.quorum_call.is_sloppy(),
-            responsive,
+            sloppy: self.call.is_sloppy(),
+            responsive: self.copies.iter().map(|copy| copy.node).collect(),
         };
         if found.sloppy {
-            env.mark(Mark::FallbackRead);
+            self.call.env().mark(Mark::FallbackRead);
         }
-        if purpose != Purpose::Outline {
-            if self.repair(Mark::ReadRepaired) {
-                self.quorum_call.ask_reserve();
-            }
-            if !self.quorum_call.is_over() {
-                env.spawn(self.linger());
-            }
+        if purpose == Purpose::MetadataOnly {
+            return found;
+        }
+
+        // If some replicas are stale, those that were not asked may be too.
+        if self.repair_stale_copies(Mark::ReadRepaired) {
+            self.call.ask_reserve();
+        }
+        if !self.call.is_over() {
+            let env = self.call.env().clone();
+            env.spawn(self.repair_late_replicas());
         }
         found
     }
 
-    async fn linger(mut self) {
-        let since = self.quorum_call.replica.env().now();
-        while let Some((node, outcome)) = self.quorum_call.next_late(since).await {
-            if outcome.is_ok_and(|answer| self.absorb(node, answer).is_some()) {
-                self.repair(Mark::LateReplyRepaired);
+    async fn repair_late_replicas(mut self) {
+        let since = self.call.env().now();
+        while let Some((node, outcome)) = self.call.next_late(since).await {
+            if let Ok(response) = outcome
+                && self.merge(node, response).is_some()
+            {
+                self.repair_stale_copies(Mark::LateReplyRepaired);
             }
         }
     }
 
     /// Sends the merged record to each replica that has less, and tells whether there was one.
-    fn repair(&mut self, mark: Mark) -> bool {
-        let (digest, mut any_stale) = (self.merged.digest(&self.address), false);
-        for (replica, held) in self.copies.iter_mut().filter(|(_, held)| *held != digest) {
-            self.quorum_call.replica.env().mark(mark);
-            self.quorum_call
-                .repair(*replica, vec![(self.address.clone(), self.merged.clone())]);
-            (*held, any_stale) = (digest, true);
+    fn repair_stale_copies(&mut self, mark: Mark) -> bool {
+        let digest = self.merged.digest(&self.address);
+        let mut any_stale = false;
+        for copy in self.copies.iter_mut().filter(|copy| copy.digest != digest) {
+            self.call.env().mark(mark);
+            self.call
+                .repair(copy.node, vec![(self.address.clone(), self.merged.clone())]);
+            copy.digest = digest;
+            any_stale = true;
         }
         any_stale
     }

@@ -1,22 +1,24 @@
 //! Reads of a range of keys across the whole ring.
 //!
-//! Each node gets one request, and answers for all its shards. The scan needs R whole copies of every
-//! shard among the answers.
+//! Each node gets one request, and answers for all its shards. Among the responses, the scan needs R
+//! copies of every shard that are in sync.
 
 use std::sync::Arc;
 
 use tokio::time::{Instant, timeout_at};
 
-use super::quorum_call::{Halt, replicas};
-use super::quorum_error::Need;
-use super::{Coordinator, MergedPage};
+use super::Coordinator;
+use super::merged_page::{MergedPage, ReplicaPage};
+use super::quorum_call::{Halt, replicas_of};
+use super::quorum_error::Requirement;
 use crate::Error;
 use crate::cluster::{Calls, Failure, View};
 use crate::config::{Namespace, Shard};
 use crate::env::Mark;
 use crate::protocol::{Partition, Quorum};
+use crate::replica::serve;
 use crate::ring::NodeId;
-use crate::transport::{Call, PeerError, PeerRequest, PeerResponse, RangePage, ReplicaRequest};
+use crate::transport::{Fence, PeerError, PeerRequest, PeerResponse, ReadMode, ReplicaRequest};
 use crate::version::AddressRange;
 
 impl Coordinator {
@@ -25,119 +27,153 @@ impl Coordinator {
         mut view: Arc<View>,
         namespace: &Namespace,
         range: &AddressRange,
-        metadata_only: bool,
+        mode: ReadMode,
         quorum: Quorum,
         deadline: Instant,
     ) -> Result<MergedPage, Error> {
         loop {
-            // A node holds only its share of the first keys, give or take.
-            let share = range.limit * usize::from(namespace.n) / view.ring.members().len().max(1);
-            let limit = range.limit.min(share + share / 2 + 8);
-            let range = Box::new(AddressRange {
-                limit,
+            let range = AddressRange {
+                limit: limit_per_node(&view, namespace, range.limit),
                 ..range.clone()
-            });
+            };
             let request = ReplicaRequest::Scan {
                 namespace: namespace.id,
-                range: range.clone(),
-                metadata_only,
+                range: Box::new(range.clone()),
+                mode,
             };
-            match self
-                .gather_pages(&view, namespace, request, quorum, deadline)
+            match RingScan::send(self, &view, request)
+                .gather(namespace, quorum, deadline)
                 .await
             {
-                Ok(pages) => {
-                    return Ok(MergedPage::merge(self.replica.env(), &pages, Some(&range)));
-                }
+                Ok(pages) => return Ok(MergedPage::merge(self.env(), &pages, Some(&range))),
                 Err(Halt::Failed(error)) => return Err(error),
-                Err(Halt::Outdated) => self.replica.env().mark(Mark::ScanRetried),
+                Err(Halt::Outdated) => self.env().mark(Mark::ScanRetried),
             }
             view = self.fresh_view(deadline).await?;
         }
     }
+}
 
-    async fn gather_pages(
-        &self,
-        view: &Arc<View>,
-        namespace: &Namespace,
-        request: ReplicaRequest,
-        quorum: Quorum,
-        deadline: Instant,
-    ) -> Result<Vec<(NodeId, Box<RangePage>)>, Halt> {
-        let (cluster, fence, mut calls) = (
-            &self.replica.cluster,
-            self.replica.fence(view),
-            Calls::default(),
-        );
-        let call = Call {
-            config_version: view.config_version,
-            fence,
-            request: PeerRequest::Replica(request.clone()),
-        };
-        view.peers()
-            .for_each(|peer| calls.send(cluster, view, peer, &call));
-        let (replica, own) = (self.replica.clone(), view.clone());
-        calls.add_own(view.me, async move {
-            replica.serve(&own, own.me, fence, request).await
+/// A node holds only its share of the first keys. The margin makes it unlikely to cut the page short.
+fn limit_per_node(view: &View, namespace: &Namespace, limit: usize) -> usize {
+    let share = limit * usize::from(namespace.n) / view.ring.members().len().max(1);
+    limit.min(share + share / 2 + 8)
+}
+
+/// One request to every member.
+struct RingScan<'a> {
+    coordinator: &'a Coordinator,
+    view: &'a View,
+    fence: Fence,
+    open: Calls,
+    pages: Vec<ReplicaPage>,
+    failures: Vec<(NodeId, Failure)>,
+}
+
+impl<'a> RingScan<'a> {
+    fn send(coordinator: &'a Coordinator, view: &'a Arc<View>, request: ReplicaRequest) -> Self {
+        let fence = coordinator.replica().fence(view);
+        let call = view.call(fence, PeerRequest::Replica(request.clone()));
+        let mut open = Calls::default();
+        for peer in view.peers() {
+            open.send(coordinator.cluster(), view, peer, &call);
+        }
+        let replica = coordinator.replica().clone();
+        let own_view = view.clone();
+        open.add_own(view.me, async move {
+            serve(&replica, &own_view, own_view.me, fence, request).await
         });
 
-        let (mut pages, mut failures) = (Vec::<(NodeId, Box<RangePage>)>::new(), Vec::new());
-        // Quorums only grow, so each partition is passed once.
-        for partition in (0..view.ring.partitions()).map(|index| Partition(index as u16)) {
-            let replicas = replicas(
-                &self.replica,
-                view,
-                Shard {
-                    namespace: namespace.id,
-                    partition,
-                },
-            );
-            let need = Need {
-                view,
+        Self {
+            coordinator,
+            view,
+            fence,
+            open,
+            pages: Vec::new(),
+            failures: Vec::new(),
+        }
+    }
+
+    /// A quorum that is met stays met, so each partition is checked once.
+    async fn gather(
+        mut self,
+        namespace: &Namespace,
+        quorum: Quorum,
+        deadline: Instant,
+    ) -> Result<Vec<ReplicaPage>, Halt> {
+        for index in 0..self.view.ring.partitions() {
+            let partition = Partition(index as u16);
+            let shard = Shard {
+                namespace: namespace.id,
+                partition,
+            };
+            let replicas = replicas_of(self.coordinator.env(), self.view, shard);
+            let requirement = Requirement {
+                view: self.view,
                 replicas,
                 quorum,
             };
-            loop {
-                let is_whole = |replica| {
-                    pages.iter().any(|(node, page)| {
-                        *node == replica && page.rebuilding.binary_search(&partition).is_err()
-                    })
+
+            while !replicas.have_quorum(quorum, |node| self.has_in_sync_page(node, partition)) {
+                let may_count =
+                    |node| self.has_in_sync_page(node, partition) || self.is_awaited(node);
+                if !replicas.have_quorum(quorum, may_count) {
+                    return Err(Halt::Failed(self.unmet(&requirement, partition)));
+                }
+                let next = timeout_at(deadline, self.open.next(self.coordinator.cluster())).await;
+                let Ok(Some((node, outcome))) = next else {
+                    let silent = self.open.awaited().filter(|&node| replicas.contains(node));
+                    return Err(Halt::Failed(requirement.late(silent)));
                 };
-                if replicas.have_quorum(quorum, is_whole) {
-                    break;
-                }
-                if !replicas.have_quorum(quorum, |replica| {
-                    is_whole(replica) || calls.awaited().any(|node| node == replica)
-                }) {
-                    let rebuilding = pages
-                        .iter()
-                        .map(|(node, _)| *node)
-                        .filter(|&node| !is_whole(node));
-                    failures.extend(rebuilding.map(|node| (node, Failure::rebuilding())));
-                    failures.retain(|(node, _)| replicas.contains(*node));
-                    return Err(Halt::Failed(need.unmet(&failures)));
-                }
-                match timeout_at(deadline, calls.next(cluster)).await {
-                    Ok(Some((node, Ok(PeerResponse::Page(page))))) => pages.push((node, page)),
-                    Ok(Some((node, Ok(_)))) => failures.push((node, Failure::garbled())),
-                    Ok(Some((node, Err(failure)))) => {
-                        if let Failure::Refused(PeerError::Stale(gc_epoch)) = failure {
-                            self.replica.hear(gc_epoch);
-                            let _ = timeout_at(deadline, cluster.catch_up(view, node)).await;
-                        }
-                        if self.replica.replica_state().fence != fence {
-                            return Err(Halt::Outdated);
-                        }
-                        failures.push((node, failure));
-                    }
-                    Ok(None) | Err(_) => {
-                        return Err(Halt::Failed(
-                            need.late(calls.awaited().filter(|&node| replicas.contains(node))),
-                        ));
-                    }
-                }
+                self.take(node, outcome, deadline).await?;
             }
         }
-        Ok(pages)
+        Ok(self.pages)
+    }
+
+    async fn take(
+        &mut self,
+        node: NodeId,
+        outcome: Result<PeerResponse, Failure>,
+        deadline: Instant,
+    ) -> Result<(), Halt> {
+        match outcome {
+            Ok(PeerResponse::Page(page)) => self.pages.push(ReplicaPage { node, page }),
+            Ok(_) => self.failures.push((node, Failure::garbled())),
+            Err(failure) => {
+                let replica = self.coordinator.replica();
+                if let Failure::Refused(PeerError::Stale(gc_epoch)) = failure {
+                    replica.observe_gc_epoch(gc_epoch);
+                    let _ = timeout_at(deadline, replica.cluster().catch_up(self.view, node)).await;
+                }
+                if replica.state().fence() != self.fence {
+                    return Err(Halt::Outdated);
+                }
+                self.failures.push((node, failure));
+            }
+        }
+        Ok(())
+    }
+
+    fn has_in_sync_page(&self, node: NodeId, partition: Partition) -> bool {
+        let mut pages = self.pages.iter();
+        pages.any(|reply| {
+            reply.node == node && reply.page.rebuilding.binary_search(&partition).is_err()
+        })
+    }
+
+    fn is_awaited(&self, node: NodeId) -> bool {
+        self.open.awaited().any(|awaited| awaited == node)
+    }
+
+    fn unmet(&self, requirement: &Requirement, partition: Partition) -> Error {
+        let mut failures = self.failures.clone();
+        for reply in &self.pages {
+            if !self.has_in_sync_page(reply.node, partition) {
+                failures.push((reply.node, Failure::rebuilding()));
+            }
+        }
+        failures.retain(|(node, _)| requirement.replicas.contains(*node));
+        requirement.unmet(&failures)
     }
 }

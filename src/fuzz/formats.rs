@@ -12,6 +12,7 @@ use crate::config::Shard;
 use crate::protocol::{NamespaceId, Partition, Quorum, WallTime};
 use crate::quic::frame::{Frame, HEADER, Header, Style, decode};
 use crate::ring::NodeId;
+use crate::transport::ReadMode;
 use crate::transport::{
     Call, Consistency, Hello, PeerError, PeerRequest, PeerResponse, ReplicaRequest, Reply, Span,
     Write,
@@ -171,14 +172,14 @@ pub fn peer_frames() -> Vec<Vec<u8>> {
         not_after: None,
     };
     let asks = [
-        PeerRequest::Write(
-            write.into(),
-            Consistency {
+        PeerRequest::Write {
+            write: write.into(),
+            consistency: Consistency {
                 quorum: Quorum::All,
                 sloppy: true,
             },
-            Default::default(),
-        ),
+            wait: Default::default(),
+        },
         PeerRequest::Replica(ReplicaRequest::Store {
             shard,
             records: records.clone(),
@@ -187,7 +188,7 @@ pub fn peer_frames() -> Vec<Vec<u8>> {
         PeerRequest::Replica(ReplicaRequest::Scan {
             namespace: shard.namespace,
             range,
-            metadata_only: true,
+            mode: ReadMode::MetadataOnly,
         }),
         PeerRequest::Replica(ReplicaRequest::Fetch {
             span: Span::all_of(shard),

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::Core;
-use crate::cluster::View;
+use crate::cluster::{Execution, Membership, View};
 use crate::config::{ClusterConfig, Shard};
 use crate::protocol::{Change, Check, Plan, PlannedShare, Quorum};
 use crate::ring::{NodeId, ReplicaSet, Ring};
@@ -14,14 +14,19 @@ impl Core {
     pub(super) async fn change(&self, change: Change, dry_run: bool) -> Result<Plan, Error> {
         let (cluster, mut warnings) = (&self.cluster, Vec::new());
         let before = cluster.member()?;
+        let membership = Membership::new(cluster, Execution::from_dry_run(dry_run));
         let config = match change {
             Change::Join { seed } => return self.plan_join(seed, dry_run).await,
-            Change::Leave { name } => cluster.leave(&name, dry_run).await?,
-            Change::Abort => cluster.abort(dry_run).await?,
+            Change::Leave { name } => membership.leave(&name).await?,
+            Change::Abort => membership.abort().await?,
             Change::Remove { name, force } => {
-                let config;
-                (config, warnings) = cluster.remove(&name, force, dry_run).await?;
-                config
+                let removal = if force {
+                    membership.remove_by_force(&name).await?
+                } else {
+                    membership.remove(&name).await?
+                };
+                warnings = removal.warnings;
+                removal.config
             }
         };
         Ok(Plan {
@@ -39,7 +44,7 @@ impl Core {
             tokio::sync::oneshot::channel(),
         );
         self.cluster
-            .env
+            .env()
             .spawn(async move { _ = done.send(core.join(seed, dry_run).await) });
         let admission = outcome.await.map_err(|_| stopping())??;
         Ok(plan(&admission.config, admission.stored_bytes))

@@ -9,7 +9,7 @@ use super::overload::Workload;
 use super::traffic::Traffic;
 use super::window::LargeWriteLimiter;
 use super::{Formation, Profile, Tuning};
-use crate::cluster::{Cluster, Swim};
+use crate::cluster::{Cluster, Swim, finish_abandoned_proposals, keep_own_entry, watch_peers};
 use crate::coordinator::Coordinator;
 use crate::env::Env;
 use crate::repair::Repair;
@@ -115,21 +115,23 @@ impl Core {
             is_leaving: false.into(),
         });
         network.listen(Arc::new(PeerHandler::new(&core)));
-        let _ = core.swim.set(cluster.watch());
+        let _ = core.swim.set(watch_peers(&cluster));
         core.repair.start();
         env.spawn(expire_forever(core.keyspace.clone()));
         env.spawn(settle_forever(core.keyspace.clone()));
-        env.spawn(
-            cluster
-                .clone()
-                .keep_own_entry(profile.zone.clone(), profile.weight),
-        );
-        env.spawn(cluster.clone().finish_abandoned_proposals());
+        env.spawn(keep_own_entry(
+            cluster.clone(),
+            profile.zone.clone(),
+            profile.weight,
+        ));
+        env.spawn(finish_abandoned_proposals(cluster.clone()));
 
-        let member = profile.member(cluster.me);
+        let member = profile.member(cluster.me());
         match cluster.view() {
             Some(_) => cluster.greet_peers(),
-            None if cluster.seeds().is_empty() => core.found(member, &formation).await?,
+            None if cluster.join_state().seeds().is_empty() => {
+                core.found(member, &formation).await?
+            }
             None => env.spawn(core.clone().seek(member, formation)),
         }
         Ok(core)
@@ -137,7 +139,7 @@ impl Core {
 
     /// Resolves when the node has ended by itself.
     pub async fn ended(&self) -> Exit {
-        let mut notifier = self.cluster.notifier.listen();
+        let mut notifier = self.cluster.notifier().listen();
         loop {
             match (self.refusal.get(), self.cluster.departure()) {
                 (Some(reason), _) => return Exit::Failed(reason.clone()),
@@ -163,7 +165,7 @@ impl Core {
         if let Some(swim) = self.swim.get() {
             swim.leave();
         }
-        let _ = tokio::time::timeout(DRAIN_WAIT, self.replica.store.sync_all()).await;
+        let _ = tokio::time::timeout(DRAIN_WAIT, self.replica.store().sync_all()).await;
     }
 }
 

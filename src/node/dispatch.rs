@@ -8,7 +8,9 @@ use futures_util::future::BoxFuture;
 
 use super::Core;
 use crate::api::InFlight;
+use crate::cluster::{CatchUp, Discovery, Phase, admit, vote};
 use crate::protocol::MAX_TIMEOUT;
+use crate::replica::serve;
 use crate::transport::{
     Call, ConfigVersion, Hello, Inbox, JoinRequest, JoinResponse, PeerError, PeerRequest,
     PeerResponse, ReplicaRequest, Reply,
@@ -81,45 +83,58 @@ impl Core {
             | PeerRequest::Join(_)
             | PeerRequest::GetConfig => true,
             PeerRequest::Prepare(_)
-            | PeerRequest::Accept(..)
+            | PeerRequest::Accept { .. }
             | PeerRequest::Report
             | PeerRequest::Activity => false,
-            PeerRequest::Write(..) | PeerRequest::ForwardCas(..) | PeerRequest::Replica(_) => {
-                fence.ring_epoch <= self.replica.replica_state().fence.ring_epoch
+            PeerRequest::Write { .. }
+            | PeerRequest::ForwardCas { .. }
+            | PeerRequest::Replica(_) => {
+                fence.ring_epoch <= self.replica.state().fence().ring_epoch
             }
         };
-        let view = cluster.receive(from, config_version, in_passing).await;
+        let catch_up = if in_passing {
+            CatchUp::InBackground
+        } else {
+            CatchUp::BeforeServing
+        };
+        let view = cluster.receive(from, config_version, catch_up).await;
         if view.is_ok() {
-            self.replica.hear(fence.gc_epoch);
+            self.replica.observe_gc_epoch(fence.gc_epoch);
         }
         match request {
             // Anyone who holds the secret may ask these.
             PeerRequest::Ping => Ok(PeerResponse::Done),
-            PeerRequest::Probe { bootstrap_vote } => Ok(PeerResponse::Probed(
-                cluster.seed_status(from.node, bootstrap_vote),
-            )),
+            PeerRequest::Probe { bootstrap_vote } => Ok(PeerResponse::Probed(if bootstrap_vote {
+                Discovery::new(cluster).vote_for(from.node)
+            } else {
+                Discovery::new(cluster).status()
+            })),
             PeerRequest::Join(join_request) => {
                 Box::pin(self.handle_join(from, *join_request)).await
             }
             PeerRequest::GetConfig => Ok(PeerResponse::Config(cluster.member()?.config.clone())),
 
             PeerRequest::Prepare(ballot) => {
-                view.map(|_| cluster.vote(config_version.epoch, ballot, None))?
+                view.map(|_| vote(cluster, config_version.epoch, ballot, Phase::Prepare))?
                     .await
             }
-            PeerRequest::Accept(ballot, config) => {
-                view.map(|_| cluster.vote(config_version.epoch, ballot, Some(config)))?
+            PeerRequest::Accept { ballot, config } => {
+                view.map(|_| vote(cluster, config_version.epoch, ballot, Phase::Accept(config)))?
                     .await
             }
             PeerRequest::Report => Ok(PeerResponse::Report(Box::new(self.repair.report(&*view?)))),
             PeerRequest::Activity => Ok(PeerResponse::Activity(Box::new(self.activity(&*view?)))),
-            PeerRequest::Write(..) | PeerRequest::ForwardCas(..)
+            PeerRequest::Write { .. } | PeerRequest::ForwardCas { .. }
                 if self.is_leaving.load(Relaxed) =>
             {
                 Err(InFlight::refusal().into())
             }
-            PeerRequest::Write(write, consistency, wait) => {
-                let deadline = cluster.env.now() + wait.min(MAX_TIMEOUT);
+            PeerRequest::Write {
+                write,
+                consistency,
+                wait,
+            } => {
+                let deadline = cluster.env().now() + wait.min(MAX_TIMEOUT);
                 let receipt = Box::pin(self.keyspace.coordinator.write_here(
                     view?,
                     &write,
@@ -129,7 +144,7 @@ impl Core {
                 .await?;
                 Ok(PeerResponse::Written(Box::new(receipt)))
             }
-            PeerRequest::ForwardCas(job, wait) => {
+            PeerRequest::ForwardCas { request: job, wait } => {
                 view?;
                 Ok(PeerResponse::Decided(
                     Box::pin(self.keyspace.serve_step(&job, wait.min(MAX_TIMEOUT))).await?,
@@ -139,7 +154,7 @@ impl Core {
                 if let ReplicaRequest::Groups(boot) = request {
                     self.repair.note_boot(from.node, boot);
                 }
-                self.replica.serve(&*view?, from.node, fence, request).await
+                serve(&self.replica, &*view?, from.node, fence, request).await
             }
         }
     }
@@ -150,7 +165,7 @@ impl Core {
         join_request: JoinRequest,
     ) -> Result<PeerResponse, PeerError> {
         let dry_run = join_request.dry_run;
-        let config = self.cluster.admit(from.node, join_request).await?;
+        let config = admit(&self.cluster, from.node, join_request).await?;
         let stored_bytes = if dry_run {
             self.stored_bytes(&*self.cluster.member()?).await
         } else {

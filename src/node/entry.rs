@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Core, Formation};
-use crate::cluster::Arrival;
+use crate::cluster::{Arrival, Discovery};
 use crate::config::{ClusterConfig, Member, MemberState};
 use crate::ring::ClusterId;
 use crate::storage::DiskError;
@@ -20,10 +20,10 @@ impl Core {
         founder: Member,
         formation: &Formation,
     ) -> Result<(), DiskError> {
-        let id = ClusterId(self.cluster.env.random());
+        let id = ClusterId(self.cluster.env().random());
         let mut config = ClusterConfig::bootstrap(
             id,
-            self.cluster.me,
+            self.cluster.me(),
             founder,
             formation.partitions,
             formation.replicas,
@@ -42,8 +42,7 @@ impl Core {
             replace: formation.replace.clone(),
             dry_run: false,
         };
-        match self
-            .cluster
+        match Discovery::new(&self.cluster)
             .seek(&join_request, formation.bootstrap_expect)
             .await
         {
@@ -58,7 +57,7 @@ impl Core {
             Ok(Arrival::Admitted(JoinResponse {
                 config, gc_epoch, ..
             })) => {
-                self.replica.begin_at(gc_epoch);
+                self.replica.state().begin_at(gc_epoch);
                 let _ = self.cluster.enter(config).await;
                 self.cluster.greet_peers();
             }
@@ -67,7 +66,7 @@ impl Core {
                 let _ = self
                     .refusal
                     .set(format!("cannot join the cluster: {error}"));
-                self.cluster.notifier.notify();
+                self.cluster.notifier().notify();
             }
         }
     }
@@ -95,7 +94,7 @@ impl Core {
         let view = self.cluster.step_out()?;
         let member = Member {
             state: MemberState::Joining { replaces: None },
-            address: self.cluster.address.clone(),
+            address: self.cluster.address().clone(),
             ..view.members[&view.me].clone()
         };
         let (seeds, mut join_request) = (
@@ -106,7 +105,10 @@ impl Core {
                 dry_run: true,
             },
         );
-        let rehearsal = match self.cluster.try_seeds(&seeds, &join_request, None).await {
+        let rehearsal = match Discovery::new(&self.cluster)
+            .try_seeds(&seeds, &join_request, None)
+            .await
+        {
             Ok(Arrival::Admitted(admission)) => Ok(admission),
             Ok(Arrival::Founder) => Err(Error::new(Code::Unavailable, "the seed is in no cluster")),
             Err(error) => Err(error),
@@ -127,13 +129,17 @@ impl Core {
         self.repair.forget();
         join_request.dry_run = false;
         let (core, (done, joined)) = (self.clone(), tokio::sync::oneshot::channel());
-        self.cluster.env.spawn(async move {
+        self.cluster.env().spawn(async move {
             // The old cluster must be forgotten on disk before the new one counts on this node.
-            while core.replica.store.sync_metadata().await.is_err() {
+            while core.replica.store().sync_metadata().await.is_err() {
                 tokio::time::sleep(Duration::from_secs(1)).await;
             }
-            core.arrive(core.cluster.seek(&join_request, None).await)
-                .await;
+            core.arrive(
+                Discovery::new(&core.cluster)
+                    .seek(&join_request, None)
+                    .await,
+            )
+            .await;
             let _ = done.send(());
         });
         let _ = tokio::time::timeout(JOIN_WAIT, joined).await;

@@ -74,15 +74,15 @@ impl Core {
 
     pub(super) fn activity(&self, view: &View) -> Activity {
         let largest = view.shards().filter_map(|(shard, _)| {
-            let (bytes, address) = self.replica.largest(shard)?;
+            let largest = self.replica.trees().largest(shard)?;
             Some(Notable {
                 namespace: shard.namespace,
-                key: address.key(),
-                amount: bytes as f64,
+                key: largest.address.key(),
+                amount: largest.bytes as f64,
             })
         });
         self.traffic
-            .activity(self.cluster.env.now(), Notable::top(largest))
+            .activity(self.cluster.env().now(), Notable::top(largest))
     }
 }
 

@@ -11,6 +11,7 @@ use crate::protocol::{
     ReplicaStatus, Response, Ttl, Type,
 };
 use crate::ring::NodeId;
+use crate::transport::ReadMode;
 use crate::types::{Key, Scope, etag};
 use crate::version::{Record, Role};
 use crate::{Code, Error};
@@ -171,7 +172,7 @@ impl Core {
         let copies: BTreeMap<NodeId, Option<(usize, u64)>> = if key.is_in_memory() {
             let peeks = key
                 .in_memory()
-                .peek(Quorum::Count(1), true, |_, _| false)
+                .peek(Quorum::Count(1), ReadMode::MetadataOnly, |_, _| false)
                 .await?
                 .into_iter();
             peeks

@@ -12,7 +12,7 @@ use crate::ring::ReplicaSet;
 
 impl Core {
     pub(super) fn metrics(&self) -> String {
-        let (store, view) = (&self.replica.store, self.cluster.view());
+        let (store, view) = (self.replica.store(), self.cluster.view());
         let space = store.space();
         let free = space.map(|space| space.free_bytes);
         let size = space.map(|space| space.total_bytes);

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::Core;
 use crate::Error;
+use crate::cluster::ConfigProposer;
 use crate::config::ClusterConfig;
 use crate::protocol::{Library, NamespaceSettings};
 
@@ -57,7 +58,7 @@ impl Core {
         &self,
         edit: impl Fn(&mut ClusterConfig) -> Result<(), Error>,
     ) -> Result<ClusterConfig, Error> {
-        let view = self.cluster.propose(edit).await?;
+        let view = ConfigProposer::new(&self.cluster).propose(edit).await?;
         self.repair.reports(&view).await;
         Ok(ClusterConfig::clone(&view))
     }

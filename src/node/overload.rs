@@ -28,7 +28,7 @@ pub(super) struct Workload {
     gauge: Mutex<Option<Gauge>>,
 }
 
-/// Kept only while the node is crowded.
+/// CachedWrite only while the node is crowded.
 struct Gauge {
     since: Instant,
     finished_before: usize,

@@ -33,7 +33,7 @@ impl Service for Core {
     }
 
     fn screen_write(&self) -> Result<(), Error> {
-        let admitted = self.workload.admit_single(self.cluster.env.now());
+        let admitted = self.workload.admit_single(self.cluster.env().now());
         admitted
             .map(drop)
             .inspect_err(|error| self.traffic.count(WRITE, Duration::ZERO, Some(error.code)))
@@ -55,10 +55,10 @@ impl Core {
         kind: usize,
         serve: impl FnOnce() -> F,
     ) -> F::Output {
-        let (began, result) = (self.cluster.env.now(), serve().await);
+        let (began, result) = (self.cluster.env().now(), serve().await);
         self.traffic.count(
             kind,
-            self.cluster.env.now() - began,
+            self.cluster.env().now() - began,
             result.as_ref().err().map(|error| error.code),
         );
         result
@@ -165,7 +165,7 @@ impl Core {
         );
         let bytes = op.value_bytes();
         let work = || self.carry_out(&scope, &key, field.as_deref(), op, options.ttl);
-        let is_disk_behind = || self.replica.store.is_behind();
+        let is_disk_behind = || self.replica.store().is_behind();
         let outcome = match bytes {
             ..LARGE_VALUE => work().await,
             _ => {
@@ -200,7 +200,7 @@ impl Core {
         let seats = view.ring.members();
         let address = |node| {
             if node == view.me {
-                Some(self.cluster.address.clone())
+                Some(self.cluster.address().clone())
             } else {
                 view.address_of(node)
             }

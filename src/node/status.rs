@@ -46,7 +46,7 @@ impl Core {
         let report = reports.get(&node);
         let stats = report.and_then(|report| report.stats);
         let address = if node == view.me {
-            Some(self.cluster.address.clone())
+            Some(self.cluster.address().clone())
         } else {
             view.address_of(node)
         };

@@ -12,7 +12,7 @@ impl Core {
 
     pub(super) async fn create_token(&self, about: Token) -> Result<NewToken, Error> {
         let token = (0..4).fold("rkv_".to_owned(), |text, _| {
-            format!("{text}{:016x}", self.cluster.env.random())
+            format!("{text}{:016x}", self.cluster.env().random())
         });
         self.decide(|config| config.add_token(TokenHash::of(&token), &about))
             .await?;

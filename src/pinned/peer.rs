@@ -15,15 +15,17 @@ use crate::protocol::{
     Storage, Token, Ttl, WallTime, preferred_replica,
 };
 use crate::quic::frame::{Frame, Style};
-use crate::replica::{Index, ReplicaState};
+use crate::replica::{IndexState, ReplicaState};
 use crate::ring::{ClusterId, NodeId};
 use crate::storage::DiskError;
 use crate::storage::format::{self, RecordSet};
+use crate::transport::ReadMode;
+use crate::transport::ShardRoot;
 use crate::transport::{
-    Activity, Ballot, BootId, Call, ConfigVersion, Consistency, Fence, JoinRequest, JoinResponse,
-    Kept, MemoryRequest, Notable, Peek, PeerError, PeerRequest, PeerResponse, Progress, RangePage,
-    RangeQuery, Receipt, ReplicaRequest, Reply, Report, SeedStatus, ShardStats, Span, Ticket,
-    Write,
+    Activity, Ballot, BootId, CachedWrite, Call, ConfigVersion, Consistency, Fence, JoinRequest,
+    JoinResponse, MemoryRequest, Notable, Peek, PeerError, PeerRequest, PeerResponse, Progress,
+    RangePage, RangeQuery, Receipt, ReplicaRequest, Reply, Report, SeedStatus, ShardStats, Span,
+    Ticket, Write,
 };
 use crate::types::cursor;
 use crate::version::{
@@ -52,12 +54,12 @@ const DOT: Dot = Dot {
     counter: 29,
     actor: Actor(31),
 };
-const LEASE: Expiry = Expiry {
+const EXPIRY: Expiry = Expiry {
     serial: 37,
     until: Some(WallTime(41)),
 };
 const TICKET: Ticket = Ticket {
-    life: 43,
+    cache: 43,
     number: 47,
 };
 const WAIT: Duration = Duration::from_millis(1500);
@@ -88,7 +90,7 @@ fn record() -> Record {
         Version {
             dot: Dot { counter: 59, ..DOT },
             payload: long,
-            expiry: LEASE,
+            expiry: EXPIRY,
         },
         GcEpoch(3),
     );
@@ -106,7 +108,7 @@ fn causal_context() -> CausalContext {
 
 fn vote() -> Record {
     let mut decided = Record::default();
-    decided.decide(513, Some((payload(), LEASE)), GcEpoch(2));
+    decided.decide(513, Some((payload(), EXPIRY)), GcEpoch(2));
     let proposal = Proposal {
         revision: 513,
         records: vec![(address(), decided)],
@@ -179,11 +181,11 @@ fn config() -> Arc<ClusterConfig> {
     Arc::new(config)
 }
 
-fn kept() -> Kept {
-    Kept {
+fn kept() -> CachedWrite {
+    CachedWrite {
         id: 67,
         payload: Some(payload()),
-        expiry: LEASE,
+        expiry: EXPIRY,
     }
 }
 
@@ -260,16 +262,22 @@ fn requests_between_nodes_keep_their_bytes() {
             PeerRequest::Join(Box::new(join_request)),
             PeerRequest::GetConfig,
             PeerRequest::Prepare(BALLOT),
-            PeerRequest::Accept(BALLOT, config()),
-            PeerRequest::Write(
-                Box::new(write),
-                Consistency {
+            PeerRequest::Accept {
+                ballot: BALLOT,
+                config: config(),
+            },
+            PeerRequest::Write {
+                write: Box::new(write),
+                consistency: Consistency {
                     quorum: Quorum::Majority,
                     sloppy: true,
                 },
-                WAIT,
-            ),
-            PeerRequest::ForwardCas(Bytes::from("request"), WAIT),
+                wait: WAIT,
+            },
+            PeerRequest::ForwardCas {
+                request: Bytes::from("request"),
+                wait: WAIT,
+            },
             PeerRequest::Replica(ReplicaRequest::Leaves(SHARD)),
             PeerRequest::Report,
             PeerRequest::Activity,
@@ -279,7 +287,7 @@ fn requests_between_nodes_keep_their_bytes() {
     let query = RangeQuery {
         points: vec![address()],
         range: Some(range()),
-        metadata_only: true,
+        mode: ReadMode::MetadataOnly,
     };
     let span = Span {
         shard: SHARD,
@@ -294,13 +302,16 @@ fn requests_between_nodes_keep_their_bytes() {
                 shard: SHARD,
                 address: address(),
                 known: Some(79),
-                metadata_only: false,
+                mode: ReadMode::Values,
             },
-            ReplicaRequest::ReadRange(SHARD, Box::new(query)),
+            ReplicaRequest::ReadRange {
+                shard: SHARD,
+                query: Box::new(query),
+            },
             ReplicaRequest::Scan {
                 namespace: SHARD.namespace,
                 range: Box::new(range()),
-                metadata_only: true,
+                mode: ReadMode::MetadataOnly,
             },
             ReplicaRequest::Store {
                 shard: SHARD,
@@ -318,7 +329,14 @@ fn requests_between_nodes_keep_their_bytes() {
                 address: address(),
                 vote: vote(),
             },
-            ReplicaRequest::Memory(SHARD, address(), Box::new(MemoryRequest::Touch(67, LEASE))),
+            ReplicaRequest::Memory {
+                shard: SHARD,
+                address: address(),
+                request: Box::new(MemoryRequest::Touch {
+                    id: 67,
+                    expiry: EXPIRY,
+                }),
+            },
             ReplicaRequest::Groups(BootId(83)),
             ReplicaRequest::Roots(vec![SHARD]),
             ReplicaRequest::Leaves(SHARD),
@@ -337,32 +355,38 @@ fn requests_between_nodes_keep_their_bytes() {
         [
             MemoryRequest::Peek {
                 known: Some(67),
-                metadata_only: true,
+                mode: ReadMode::MetadataOnly,
             },
-            MemoryRequest::Keep(vec![(NodeId(1), TICKET)], kept()),
-            MemoryRequest::Touch(67, LEASE),
+            MemoryRequest::Keep {
+                tickets: vec![(NodeId(1), TICKET)],
+                item: kept(),
+            },
+            MemoryRequest::Touch {
+                id: 67,
+                expiry: EXPIRY,
+            },
         ],
     );
     samples.variants(
         "action",
         [
             Action::Delete,
-            Action::Put(payload(), LEASE),
-            Action::Overwrite(payload(), LEASE),
+            Action::Put(payload(), EXPIRY),
+            Action::Overwrite(payload(), EXPIRY),
             Action::Marker {
                 role: Role::Map,
                 generation: 4,
-                expiry: LEASE,
+                expiry: EXPIRY,
             },
             Action::Lifetime {
                 generation: 4,
-                expiry: LEASE,
+                expiry: EXPIRY,
             },
             Action::Add {
                 by: -5,
                 generation: 4,
             },
-            Action::Touch(vec![DOT], LEASE),
+            Action::Touch(vec![DOT], EXPIRY),
         ],
     );
     samples.variants(
@@ -449,8 +473,24 @@ fn responses_between_nodes_keep_their_bytes() {
                 ticket: TICKET,
                 item: Some(kept()),
             })),
-            PeerResponse::Groups(BootId(83), vec![109, 113], WallTime(127)),
-            PeerResponse::Roots(vec![(131, true), (137, false)], 139),
+            PeerResponse::Groups {
+                boot: BootId(83),
+                hashes: vec![109, 113],
+                clock: WallTime(127),
+            },
+            PeerResponse::Roots {
+                roots: vec![
+                    ShardRoot {
+                        hash: 131,
+                        in_sync: true,
+                    },
+                    ShardRoot {
+                        hash: 137,
+                        in_sync: false,
+                    },
+                ],
+                losses: 139,
+            },
             PeerResponse::Leaves(vec![149, 151]),
             PeerResponse::Chunk {
                 records: records(),
@@ -551,8 +591,8 @@ fn addresses_digests_and_notes_keep_their_bytes() {
         .into(),
         losses: 4,
         indexes: [
-            (NamespaceId(0), Index::Building),
-            (NamespaceId(3), Index::Complete),
+            (NamespaceId(0), IndexState::Building),
+            (NamespaceId(3), IndexState::Complete),
         ]
         .into(),
         intact: [SHARD].into(),

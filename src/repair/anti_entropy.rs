@@ -20,7 +20,7 @@ const SOON: Duration = Duration::from_millis(200);
 
 impl Repair {
     pub(super) async fn compare_forever(self: Arc<Self>) {
-        let mut notifier = self.cluster.notifier.listen();
+        let mut notifier = self.cluster.notifier().listen();
         loop {
             let mut pause = IDLE;
             if let Some(view) = self.cluster.view() {
@@ -38,7 +38,8 @@ impl Repair {
                 if partners.is_empty() {
                     // Nobody tells a node that it was dropped, so it must keep asking.
                     let peers: Vec<NodeId> = view.peers().collect();
-                    let chosen = peers.get(self.cluster.env.random() as usize % peers.len().max(1));
+                    let chosen =
+                        peers.get(self.cluster.env().random() as usize % peers.len().max(1));
                     chosen
                         .into_iter()
                         .for_each(|&peer| self.cluster.ping(&view, peer));
@@ -60,13 +61,13 @@ impl Repair {
         repair_state
             .pulled
             .get(&peer)
-            .is_none_or(|last| last.fence != fence || last.due <= self.cluster.env.now())
+            .is_none_or(|last| last.fence != fence || last.due <= self.cluster.env().now())
     }
 
     /// Tells whether the try was a real one, whatever came of it.
     async fn compare(&self, view: &View, peer: NodeId) -> bool {
         let _pulling = self.pulling.lock().await;
-        let (env, scope) = (&self.cluster.env, self.scope(view, peer));
+        let (env, scope) = (self.cluster.env(), self.scope(view, peer));
         let at = env.now();
         match scope.pull_shared().await {
             Ok((boot, pulled)) => {
@@ -107,7 +108,7 @@ impl Repair {
             .get_mut(&peer)
             .filter(|last| last.boot != boot)
         {
-            last.due = self.cluster.env.now();
+            last.due = self.cluster.env().now();
         }
     }
 
@@ -138,11 +139,11 @@ impl Repair {
         {
             return;
         }
-        if self.replica.store.sync_all().await.is_err() {
+        if self.replica.store().sync_all().await.is_err() {
             return;
         }
-        self.replica.finish_gc_epoch(fence);
-        if self.replica.store.sync_metadata().await.is_ok() {
+        self.replica.state().finish_gc_epoch(fence);
+        if self.replica.store().sync_metadata().await.is_ok() {
             self.repair_state.lock().gc_epoch_done = done;
         }
     }

@@ -35,9 +35,9 @@ struct Fill {
 
 impl Repair {
     pub(super) async fn fill_forever(self: Arc<Self>) {
-        let (mut notifier, mut fill) = (self.cluster.notifier.listen(), Fill::default());
+        let (mut notifier, mut fill) = (self.cluster.notifier().listen(), Fill::default());
         loop {
-            let replica_state = self.replica.replica_state();
+            let replica_state = self.replica.state().current();
             let basis = (replica_state.fence.ring_epoch, replica_state.losses);
             let mut pause = IDLE;
             if let Some(view) = self
@@ -89,7 +89,7 @@ impl Repair {
                 _ => {}
             }
         }
-        self.replica.note_filled(replica_state, &foreign, false);
+        self.replica.state().finish_rebuild(replica_state, &foreign);
         let total = (wanted.len() + fill.through.len()) as u64;
         let mut failed = BTreeMap::new();
         for step in wanted.chunks(SHARDS_PER_STEP) {
@@ -106,14 +106,14 @@ impl Repair {
                 .copied()
                 .filter(|&shard| fill.is_enough(view, replica_state, shard))
                 .collect();
-            if !through.is_empty() && self.replica.store.sync_all().await.is_ok() {
+            if !through.is_empty() && self.replica.store().sync_all().await.is_ok() {
                 if through
                     .iter()
                     .any(|shard| replica_state.rebuild.contains(shard))
                 {
-                    self.cluster.env.mark(Mark::Rebuilt);
+                    self.cluster.env().mark(Mark::Rebuilt);
                 }
-                self.replica.note_filled(replica_state, &through, false);
+                self.replica.state().finish_rebuild(replica_state, &through);
                 fill.through.extend(through);
             }
         }
@@ -128,8 +128,10 @@ impl Repair {
             troubles,
         };
         if progress.done == total {
-            self.replica.note_filled(replica_state, &[], changing);
-            self.cluster.notifier.notify();
+            if changing {
+                self.replica.state().finish_transfer(replica_state);
+            }
+            self.cluster.notifier().notify();
         }
     }
 
@@ -142,7 +144,7 @@ impl Repair {
         fill: &mut Fill,
         failed: &mut BTreeMap<NodeId, Option<String>>,
     ) {
-        let now = self.cluster.env.now();
+        let now = self.cluster.env().now();
         let mut peers: Vec<NodeId> = view.peers().collect();
         peers.sort_by_key(|&peer| (!view.is_alive(peer), view.silence(peer, now) >= OVERDUE));
         for peer in peers {
@@ -164,7 +166,7 @@ impl Repair {
                     }
                 }
                 Err(failure) => {
-                    self.cluster.env.mark(Mark::PullFailed);
+                    self.cluster.env().mark(Mark::PullFailed);
                     let trouble = format!("cannot copy from {}: {failure}", view.name_of(peer));
                     failed.insert(peer, (!is_passing(&failure)).then_some(trouble));
                 }

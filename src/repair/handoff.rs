@@ -25,7 +25,7 @@ struct Handoff {
 
 impl Repair {
     pub(super) async fn hand_off_forever(self: Arc<Self>) {
-        let (mut notifier, mut handoff) = (self.cluster.notifier.listen(), Handoff::default());
+        let (mut notifier, mut handoff) = (self.cluster.notifier().listen(), Handoff::default());
         loop {
             notifier.wait(IDLE).await;
             let Some(view) = self.cluster.view() else {
@@ -56,7 +56,7 @@ impl Repair {
                 troubles,
             };
             if handoff.progress.done > done_before {
-                self.cluster.notifier.notify();
+                self.cluster.notifier().notify();
             }
         }
     }
@@ -85,7 +85,7 @@ impl Repair {
             .flat_map(|replicas| replicas.all())
             .collect();
         replicas.retain(|&replica| {
-            view.is_present(replica) && !self.cluster.env.planted(Bug::DropFallbackCopy)
+            view.is_present(replica) && !self.cluster.env().planted(Bug::DropFallbackCopy)
         });
         for &replica in replicas.iter().filter(|&&replica| !view.is_alive(replica)) {
             failed.insert(replica, trouble(replica, &Failure::down()));
@@ -103,7 +103,7 @@ impl Repair {
         }
         let mut span = Span::all_of(shard);
         loop {
-            let page = self.replica.digests(fence, &span)?;
+            let page = self.replica.walker().digests(fence, &span)?;
             for replica in std::mem::take(&mut willing) {
                 match (RepairScope {
                     repair: self,
@@ -123,12 +123,14 @@ impl Repair {
             }
             if willing.len() == replicas.len() {
                 for (address, digest) in &page.items {
-                    self.replica.release(fence, shard, address, *digest)?;
+                    self.replica
+                        .garbage()
+                        .release(fence, shard, address, *digest)?;
                 }
-                self.replica.store.keep_pace().await?;
+                self.replica.store().keep_pace().await?;
             }
             self.throttle
-                .spend(page.looks * LOOK_COST * (1 + replicas.len()))
+                .spend(page.visited * LOOK_COST * (1 + replicas.len()))
                 .await;
             span.after = page.resume;
             if span.after.is_none() {
@@ -136,7 +138,7 @@ impl Repair {
             }
         }
         if willing.len() == replicas.len() {
-            self.cluster.env.mark(Mark::HandedOff);
+            self.cluster.env().mark(Mark::HandedOff);
             handoff.progress.done += 1;
             handoff.shown.remove(&shard);
         } else {

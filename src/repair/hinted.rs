@@ -9,10 +9,10 @@ use crate::ring::NodeId;
 
 impl Repair {
     pub(super) async fn deliver_hints_forever(self: Arc<Self>) {
-        let mut notifier = self.cluster.notifier.listen();
+        let mut notifier = self.cluster.notifier().listen();
         loop {
             notifier.wait(IDLE).await;
-            for peer in self.replica.hints.creditors() {
+            for peer in self.replica.hints().recipients() {
                 if let Some(view) = self
                     .cluster
                     .view()
@@ -25,8 +25,8 @@ impl Repair {
     }
 
     async fn deliver_hints(&self, view: &View, peer: NodeId) {
-        let hints = &self.replica.hints;
-        while let Some((shard, addresses)) = hints.take(peer, self.replica.chunk_records) {
+        let hints = self.replica.hints();
+        while let Some((shard, addresses)) = hints.take(peer, self.replica.chunk_records()) {
             if !view.is_present(peer)
                 || !view
                     .replicas(shard)
@@ -44,7 +44,7 @@ impl Repair {
                     .iter()
                     .for_each(|address| _ = hints.add(peer, shard, address));
             }
-            self.cluster.env.mark(Mark::HintDelivered);
+            self.cluster.env().mark(Mark::HintDelivered);
         }
     }
 }

@@ -66,7 +66,7 @@ impl Repair {
     pub fn new(replica: Arc<Replica>, rate: u64) -> Arc<Self> {
         Arc::new(Self {
             started: replica.env().now(),
-            cluster: replica.cluster.clone(),
+            cluster: replica.cluster().clone(),
             throttle: Throttle::new(replica.env(), rate),
             pulling: tokio::sync::Mutex::default(),
             repair_state: Mutex::default(),
@@ -75,7 +75,7 @@ impl Repair {
     }
 
     pub fn start(self: &Arc<Self>) {
-        let env = &self.cluster.env;
+        let env = self.cluster.env();
         env.spawn(self.clone().survey_forever());
         env.spawn(self.clone().fill_forever());
         env.spawn(self.clone().compare_forever());
@@ -117,7 +117,7 @@ impl RepairScope<'_> {
             )
             .await;
         if let Err(Failure::Refused(PeerError::Stale(gc_epoch))) = outcome {
-            self.repair.replica.hear(gc_epoch);
+            self.repair.replica.observe_gc_epoch(gc_epoch);
         }
         outcome
     }

@@ -14,6 +14,7 @@ use crate::cluster::Failure;
 use crate::config::Shard;
 use crate::env::Bug;
 use crate::replica::{GROUPS, group_of};
+use crate::transport::ShardRoot;
 use crate::transport::{BootId, PeerError, PeerResponse, ReplicaRequest, Span};
 use crate::version::Kind;
 
@@ -33,17 +34,21 @@ pub(super) struct PullResult {
 impl RepairScope<'_> {
     /// Pulls every shard that the two share, and says which run of the peer that began with.
     pub(super) async fn pull_shared(&self) -> Result<(BootId, PullResult), Failure> {
-        let asked = self.repair.cluster.env.wall();
+        let asked = self.repair.cluster.env().wall();
         let (boot, theirs) = match self
-            .ask(ReplicaRequest::Groups(self.repair.cluster.boot))
+            .ask(ReplicaRequest::Groups(self.repair.cluster.boot_id()))
             .await?
         {
-            PeerResponse::Groups(boot, sums, wall) if sums.len() == GROUPS => {
+            PeerResponse::Groups {
+                boot,
+                hashes: sums,
+                clock: wall,
+            } if sums.len() == GROUPS => {
                 // It read its clock at some time between our two readings.
                 let skew = asked
                     .0
                     .saturating_sub(wall.0)
-                    .max(wall.0.saturating_sub(self.repair.cluster.env.wall().0));
+                    .max(wall.0.saturating_sub(self.repair.cluster.env().wall().0));
                 self.repair
                     .repair_state
                     .lock()
@@ -53,7 +58,11 @@ impl RepairScope<'_> {
             }
             _ => return Err(Failure::garbled()),
         };
-        let ours = self.repair.replica.groups(self.view, self.peer)?;
+        let ours = self
+            .repair
+            .replica
+            .trees()
+            .group_hashes(self.view, self.peer)?;
         let differs = |shard: &Shard| ours[group_of(*shard)] != theirs[group_of(*shard)];
         let shards: Vec<Shard> = self.view.shared_with(self.peer).filter(differs).collect();
         Ok((
@@ -69,10 +78,11 @@ impl RepairScope<'_> {
     pub(super) async fn pull(&self, shards: &[Shard]) -> Result<PullResult, Failure> {
         let (roots, losses) = self.roots(shards).await?;
         let mut differing = Vec::new();
-        for (&shard, &(root, _)) in shards.iter().zip(&roots) {
+        for (&shard, &ShardRoot { hash: root, .. }) in shards.iter().zip(&roots) {
             let ours = self
                 .repair
                 .replica
+                .trees()
                 .summary(shard)
                 .ok_or(PeerError::Loading)?;
             if root != 0 && root != ours.root {
@@ -92,14 +102,14 @@ impl RepairScope<'_> {
             return Err(PeerError::Loading.into());
         }
         Ok(PullResult {
-            in_sync: roots.into_iter().map(|(_, in_sync)| in_sync).collect(),
+            in_sync: roots.into_iter().map(|root| root.in_sync).collect(),
             bytes,
         })
     }
 
-    async fn roots(&self, shards: &[Shard]) -> Result<(Vec<(u64, bool)>, u64), Failure> {
+    async fn roots(&self, shards: &[Shard]) -> Result<(Vec<ShardRoot>, u64), Failure> {
         match self.ask(ReplicaRequest::Roots(shards.to_vec())).await? {
-            PeerResponse::Roots(roots, losses) if roots.len() == shards.len() => {
+            PeerResponse::Roots { roots, losses } if roots.len() == shards.len() => {
                 Ok((roots, losses))
             }
             _ => Err(Failure::garbled()),
@@ -117,7 +127,7 @@ impl RepairScope<'_> {
         }
         let mut bytes = 0;
         while span.leaves != 0 {
-            let ours = replica.digests(self.fence, &span)?;
+            let ours = replica.walker().digests(self.fence, &span)?;
             let known = ours.items.into_iter().map(|(_, digest)| digest).collect();
             let request = ReplicaRequest::Fetch {
                 span: Span {
@@ -140,14 +150,17 @@ impl RepairScope<'_> {
                     .for_each(|(_, record)| record.forget_acceptor_state());
             }
             for (address, record) in &records {
-                if replica.merge(self.fence, shard, address, record)? {
+                if replica
+                    .records()
+                    .merge(self.fence, shard, address, record)?
+                {
                     bytes += (address.as_bytes().len() + record.size()) as u64;
                 }
             }
-            replica.store.keep_pace().await.map_err(PeerError::from)?;
+            replica.store().keep_pace().await.map_err(PeerError::from)?;
             self.repair
                 .throttle
-                .spend(cost_of(&records) + ours.looks * LOOK_COST)
+                .spend(cost_of(&records) + ours.visited * LOOK_COST)
                 .await;
             span.after = resume.or(ours.resume);
             if span.after.is_none() {
@@ -163,6 +176,7 @@ impl RepairScope<'_> {
         let ours = self
             .repair
             .replica
+            .trees()
             .leaves(shard)
             .ok_or(PeerError::Loading)?;
         match answer {

@@ -14,7 +14,12 @@ impl RepairScope<'_> {
     pub(super) async fn push(&self, shard: Shard, addresses: &[Address]) -> Result<u64, Failure> {
         let (mut records, mut size, mut total) = (Records::new(), 0, 0);
         for (index, address) in addresses.iter().enumerate() {
-            let record = self.repair.replica.read(self.fence, shard, address)?.record;
+            let record = self
+                .repair
+                .replica
+                .records()
+                .read(self.fence, shard, address)?
+                .record;
             if !record.is_empty() {
                 size += address.as_bytes().len() + record.size();
                 records.push((address.clone(), record));

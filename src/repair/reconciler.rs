@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Repair;
+use crate::cluster::ConfigProposer;
 use crate::cluster::{Calls, View};
 use crate::config::{ClusterConfig, MemberState};
 use crate::env::Mark;
@@ -35,12 +36,12 @@ impl Repair {
         view.peers()
             .filter(|&peer| view.is_alive(peer))
             .for_each(|peer| calls.send(&self.cluster, view, peer, &call));
-        let deadline = self.cluster.env.now() + REPORT_WAIT;
+        let deadline = self.cluster.env().now() + REPORT_WAIT;
         while let Ok(Some((peer, outcome))) =
             tokio::time::timeout_at(deadline, calls.next(&self.cluster)).await
         {
             if let Ok(PeerResponse::Report(report)) = outcome {
-                self.replica.hear(report.fence.gc_epoch);
+                self.replica.observe_gc_epoch(report.fence.gc_epoch);
                 reports.insert(peer, *report);
             }
         }
@@ -49,7 +50,7 @@ impl Repair {
     }
 
     pub(super) async fn steer_forever(self: Arc<Self>) {
-        let (mut notifier, env) = (self.cluster.notifier.listen(), &self.cluster.env);
+        let (mut notifier, env) = (self.cluster.notifier().listen(), self.cluster.env());
         let mut next_look = env.now();
         loop {
             notifier
@@ -97,9 +98,12 @@ impl Repair {
             }
             Ok(())
         };
-        let decided = self.cluster.propose(edit).await.is_ok();
+        let decided = ConfigProposer::new(&self.cluster)
+            .propose(edit)
+            .await
+            .is_ok();
         if decided && finish && view.present().any(|node| !is_filled(view, &reports, node)) {
-            self.cluster.env.mark(Mark::ChangeFinishedWithoutMember);
+            self.cluster.env().mark(Mark::ChangeFinishedWithoutMember);
         }
     }
 
@@ -130,9 +134,9 @@ impl Repair {
                 .flatten()
                 .all(|(peer, boot)| reports.get(peer).is_some_and(|report| report.boot == *boot))
             {
-                self.replica.hear(fence.gc_epoch.next());
+                self.replica.observe_gc_epoch(fence.gc_epoch.next());
             } else {
-                self.cluster.env.mark(Mark::GcEpochWaitedForRestart);
+                self.cluster.env().mark(Mark::GcEpochWaitedForRestart);
             }
         }
         WHILE_REAPING

@@ -49,11 +49,11 @@ pub(super) struct Inventory {
 impl Repair {
     pub fn report(&self, view: &View) -> Report {
         // The stamp is read before the shards, so no stray with an earlier one can come after.
-        let replica_state = self.replica.replica_state();
+        let replica_state = self.replica.state().current();
         let inventory = self
             .inventory(view)
             .filter(|_| replica_state.fence.ring_epoch == view.ring_epoch);
-        let (partners, now) = (view.partners(), self.cluster.env.now());
+        let (partners, now) = (view.partners(), self.cluster.env().now());
         let repair_state = self.repair_state.lock();
         let ages: Option<Vec<_>> = partners
             .iter()
@@ -61,7 +61,7 @@ impl Repair {
             .collect();
         Report {
             fence: replica_state.fence,
-            boot: self.cluster.boot,
+            boot: self.cluster.boot_id(),
             filled_for: replica_state.filled_for,
             gc_epoch_done: repair_state
                 .gc_epoch_done
@@ -71,8 +71,8 @@ impl Repair {
             stats: inventory.as_ref().map(|inventory| inventory.stats),
             strays: inventory.map_or(0, |inventory| inventory.strays.len() as u64),
             rebuilding: replica_state.rebuild.len() as u64,
-            hints: self.replica.hints.count() as u64,
-            memory_bytes: self.replica.memory.bytes(),
+            hints: self.replica.hints().count() as u64,
+            memory_bytes: self.replica.memory().bytes(),
             compared: ages.and_then(|ages| ages.into_iter().max()),
             transfer: repair_state
                 .filling
@@ -106,7 +106,7 @@ impl Repair {
                     .map_or(self.started, |last| last.at)
             })
             .min();
-        oldest.map(|at| self.cluster.env.now() - at)
+        oldest.map(|at| self.cluster.env().now() - at)
     }
 
     /// Whether this node has caught up since it started, or else what it waits for.
@@ -124,7 +124,7 @@ impl Repair {
     }
 
     pub(super) fn is_in_place(&self, view: &View) -> Result<(), String> {
-        let rebuilding = self.replica.replica_state().rebuild.len();
+        let rebuilding = self.replica.state().current().rebuild.len();
         if view.expected_nodes > 0 {
             Err(format!(
                 "the cluster is forming, and needs {} nodes",
@@ -145,7 +145,7 @@ impl Repair {
     pub(super) fn inventory(&self, view: &View) -> Option<Inventory> {
         let mut inventory = Inventory::default();
         for (shard, replicas) in view.shards() {
-            let summary = self.replica.summary(shard)?;
+            let summary = self.replica.trees().summary(shard)?;
             inventory.stats.add(summary.stats);
             if summary.stats.records > 0 && !replicas.contains(view.me) {
                 inventory.strays.push((shard, summary.root));

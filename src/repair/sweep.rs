@@ -9,7 +9,7 @@ use super::{IDLE, Repair};
 use crate::cluster::View;
 use crate::config::Shard;
 use crate::protocol::{NamespaceId, Partition};
-use crate::replica::Index;
+use crate::replica::IndexState;
 use crate::storage::DiskError;
 use crate::transport::{PeerError, Span};
 use crate::version::{Address, GcEpoch};
@@ -23,7 +23,7 @@ const SCRUB_PAUSE: Duration = Duration::from_secs(10);
 impl Repair {
     /// Builds the Merkle tree of any shard that has none.
     pub(super) async fn survey_forever(self: Arc<Self>) {
-        let mut notifier = self.cluster.notifier.listen();
+        let mut notifier = self.cluster.notifier().listen();
         loop {
             let view = self.cluster.view();
             let shards = view
@@ -31,11 +31,11 @@ impl Repair {
                 .flat_map(|view| view.shards())
                 .map(|(shard, _)| shard);
             let unsurveyed: Vec<Shard> = shards
-                .filter(|&shard| self.replica.summary(shard).is_none())
+                .filter(|&shard| self.replica.trees().summary(shard).is_none())
                 .collect();
             if !unsurveyed.is_empty() {
                 match self.survey(&unsurveyed).await {
-                    Ok(()) => self.cluster.notifier.notify(),
+                    Ok(()) => self.cluster.notifier().notify(),
                     Err(error) => tracing::error!(%error, "cannot read the stored records"),
                 }
             }
@@ -45,7 +45,7 @@ impl Repair {
 
     async fn survey(&self, shards: &[Shard]) -> Result<(), DiskError> {
         for &shard in shards {
-            while self.replica.survey(shard)? > 0 {
+            while self.replica.trees().load_more(shard)? > 0 {
                 tokio::task::yield_now().await;
             }
         }
@@ -54,9 +54,9 @@ impl Repair {
 
     /// Reads every record in turn. The Merkle trees are in memory, and know nothing of a copy that rots unread.
     pub(super) async fn scrub_forever(self: Arc<Self>) {
-        let throttle = Throttle::new(&self.cluster.env, SCRUB_LOOKS_PER_SECOND as u64);
+        let throttle = Throttle::new(self.cluster.env(), SCRUB_LOOKS_PER_SECOND as u64);
         loop {
-            self.cluster.env.sleep_about(SCRUB_PAUSE).await;
+            self.cluster.env().sleep_about(SCRUB_PAUSE).await;
             let Some(view) = self.cluster.view() else {
                 continue;
             };
@@ -66,6 +66,7 @@ impl Repair {
                     // The walk itself deals with what it finds damaged.
                     let Ok(page) =
                         self.replica
+                            .walker()
                             .records(self.replica.fence(&view), &rest, |_, _| false)
                     else {
                         break;
@@ -78,7 +79,7 @@ impl Repair {
                         .spend(if span.is_some() {
                             SCRUB_LOOKS_PER_SECOND
                         } else {
-                            page.looks
+                            page.visited
                         })
                         .await;
                     tokio::task::yield_now().await;
@@ -89,8 +90,8 @@ impl Repair {
 
     /// Deletes the records of namespaces that were dropped.
     pub(super) async fn purge_forever(self: Arc<Self>) {
-        let (mut notifier, mut purged) = (self.cluster.notifier.listen(), BTreeSet::new());
-        let throttle = Throttle::new(&self.cluster.env, TRIM_LOOKS_PER_SECOND);
+        let (mut notifier, mut purged) = (self.cluster.notifier().listen(), BTreeSet::new());
+        let throttle = Throttle::new(self.cluster.env(), TRIM_LOOKS_PER_SECOND);
         loop {
             notifier.wait(IDLE).await;
             let Some(view) = self.cluster.view() else {
@@ -101,7 +102,12 @@ impl Repair {
                 .filter(|&id| view.namespace(id).is_none())
             {
                 while !purged.contains(&(view.cluster, id)) {
-                    match self.replica.purge(self.replica.fence(&view), id).await {
+                    match self
+                        .replica
+                        .garbage()
+                        .purge(self.replica.fence(&view), id)
+                        .await
+                    {
                         Ok(0) => _ = purged.insert((view.cluster, id)),
                         Ok(count) => throttle.spend(count).await,
                         Err(_) => break,
@@ -113,17 +119,21 @@ impl Repair {
 
     /// Builds the indexes that scans have asked for.
     pub(super) async fn index_forever(self: Arc<Self>) {
-        let throttle = Throttle::new(&self.cluster.env, TRIM_LOOKS_PER_SECOND);
+        let throttle = Throttle::new(self.cluster.env(), TRIM_LOOKS_PER_SECOND);
         loop {
-            self.cluster.env.sleep_about(IDLE).await;
-            let replica_state = self.replica.replica_state();
+            self.cluster.env().sleep_about(IDLE).await;
+            let replica_state = self.replica.state().current();
             for (&namespace, _) in replica_state
                 .indexes
                 .iter()
-                .filter(|(_, index)| **index == Index::Building)
+                .filter(|(_, index)| **index == IndexState::Building)
             {
                 if self.index(namespace, &throttle).await.is_ok() {
-                    let _ = self.replica.finish_index(&replica_state, namespace).await;
+                    let _ = self
+                        .replica
+                        .indexer()
+                        .finish(&replica_state, namespace)
+                        .await;
                 }
             }
         }
@@ -141,12 +151,13 @@ impl Repair {
                 ..Span::all_of(shard)
             });
             while let Some(rest) = span {
-                let (looks, resume) = self.replica.index(&rest)?;
-                span = resume.map(|after| Span {
+                let chunk = self.replica.indexer().add_chunk(&rest)?;
+                let looks = chunk.visited;
+                span = chunk.resume.map(|after| Span {
                     after: Some(after),
                     ..rest
                 });
-                self.replica.store.keep_pace().await?;
+                self.replica.store().keep_pace().await?;
                 throttle.spend(looks).await;
                 tokio::task::yield_now().await;
             }
@@ -157,8 +168,8 @@ impl Repair {
     /// Reaps tombstones and trims clocks, as the rounds allow.
     pub(super) async fn trim_forever(self: Arc<Self>) {
         let (mut notifier, throttle) = (
-            self.cluster.notifier.listen(),
-            Throttle::new(&self.cluster.env, TRIM_LOOKS_PER_SECOND),
+            self.cluster.notifier().listen(),
+            Throttle::new(self.cluster.env(), TRIM_LOOKS_PER_SECOND),
         );
         loop {
             notifier.wait(IDLE).await;
@@ -166,10 +177,14 @@ impl Repair {
                 continue;
             };
             for shard in view.shards().map(|(shard, _)| shard).collect::<Vec<_>>() {
-                if self.replica.begin_trimming(shard, self.replica.gc_epoch())
+                if self
+                    .replica
+                    .garbage()
+                    .begin_trimming(shard, self.replica.gc_epoch())
                     && self.trim(&view, shard, &throttle).await.is_err()
                 {
                     self.replica
+                        .garbage()
                         .put_off_trimming(shard, Some(GcEpoch::default()));
                 }
             }
@@ -182,12 +197,13 @@ impl Repair {
             let fence = self.replica.fence(view);
             let page = self
                 .replica
+                .walker()
                 .records(fence, &span, |_, record| record.garbage_since().is_some())?;
             for (address, _) in &page.items {
-                self.replica.trim(fence, shard, address)?;
+                self.replica.garbage().trim(fence, shard, address)?;
             }
-            self.replica.store.keep_pace().await?;
-            throttle.spend(page.looks).await;
+            self.replica.store().keep_pace().await?;
+            throttle.spend(page.visited).await;
             span.after = page.resume;
             if span.after.is_none() {
                 return Ok(());

@@ -1,53 +1,63 @@
-//! A replica's part in conditional writes: it promises, and it accepts.
+//! The Paxos acceptor for conditional writes: it promises, and it accepts.
 //!
-//! Reaping forgets a record's ballots, but later ones must still be higher, whatever the clocks say. So
-//! each shard has one more record, its *floor*, which is at least as high as any that it forgot.
+//! Its state is kept in the key's own record. Reaping forgets a record's ballots, but later ones must
+//! still be higher, whatever the clocks say. So each shard has one more record, its *ballot floor*,
+//! which is at least as high as any ballot that the shard has forgotten.
+//!
+//! A vote is only staged here. The caller must sync the shard before it tells anyone.
 
-use super::copies::ShardState;
-use super::{Holding, Replica};
+use super::record_store::{LocalCopy, RecordStore};
+use super::shards::ShardState;
 use crate::config::Shard;
 use crate::transport::{Fence, PeerError};
 use crate::version::{Address, BALLOT_STRIDE, Record};
 
-impl Replica {
-    /// The caller must sync before it answers. A tie is refused, so only one proposer can win a ballot.
+pub struct Acceptor<'a> {
+    records: &'a RecordStore,
+}
+
+impl<'a> Acceptor<'a> {
+    pub(super) fn new(records: &'a RecordStore) -> Self {
+        Self { records }
+    }
+
+    /// Promises to refuse lower ballots. A tie is refused too, so only one proposer can win a ballot.
     pub fn promise(
         &self,
         fence: Fence,
         shard: Shard,
         address: &Address,
         ballot: u64,
-    ) -> Result<Holding, PeerError> {
-        let holding = self.vote(fence, shard, address, |state, record| {
-            let highest = record.ballot().max(
-                self.load(state, shard, &Address::ballot_floor())?
-                    .revision(),
-            );
+    ) -> Result<LocalCopy, PeerError> {
+        let copy = self.vote(fence, shard, address, |shard_state, record| {
+            let floor = self
+                .records
+                .load(shard_state, shard, &Address::ballot_floor())?;
+            let highest = record.ballot().max(floor.revision());
             if highest >= ballot {
                 return Err(PeerError::Outbid(highest));
             }
             record.promise(ballot, fence.gc_epoch);
             Ok(())
         })?;
+
         // Repair may have brought the news of a commit without the records that go with it.
-        if let Some(proposal) = holding
-            .record
-            .proposal()
-            .filter(|last| last.is_committed_in(&holding.record))
+        if let Some(proposal) = copy.record.proposal()
+            && proposal.is_committed_in(&copy.record)
         {
-            self.merge_all(fence, shard, &proposal.records)?;
+            self.records.merge_all(fence, shard, &proposal.records)?;
         }
-        Ok(holding)
+        Ok(copy)
     }
 
-    /// `vote` is a record that holds only the proposal. The caller must sync before it answers.
+    /// Accepts a proposal, unless a later ballot was promised. `vote` holds only the proposal.
     pub fn accept(
         &self,
         fence: Fence,
         shard: Shard,
         address: &Address,
         vote: &Record,
-    ) -> Result<Holding, PeerError> {
+    ) -> Result<LocalCopy, PeerError> {
         self.vote(fence, shard, address, |_, record| {
             if record.ballot() >= vote.ballot() + BALLOT_STRIDE {
                 return Err(PeerError::Outbid(record.ballot()));
@@ -57,37 +67,32 @@ impl Replica {
         })
     }
 
-    /// The addresses that hold a proposal, each with its ballot.
-    pub fn proposals(&self, shard: Shard) -> Vec<(Address, u64)> {
-        let stripe = self.lock(shard);
-        stripe
-            .get(&shard)
-            .iter()
-            .flat_map(|state| state.tree.proposals.clone())
-            .collect()
-    }
-
-    /// A copy that is being rebuilt may have forgotten a promise, so its votes do not count.
+    /// A copy that is rebuilding may have forgotten a promise, so its vote is marked as not in sync.
     fn vote(
         &self,
         fence: Fence,
         shard: Shard,
         address: &Address,
         cast: impl Fn(&mut ShardState, &mut Record) -> Result<(), PeerError>,
-    ) -> Result<Holding, PeerError> {
+    ) -> Result<LocalCopy, PeerError> {
         let mut in_sync = false;
-        let (records, _) = self.update(fence, shard, [(address, ())], |state, record, ()| {
-            cast(state, record)?;
-            in_sync = !self.replica_state.load().rebuild.contains(&shard);
-            Ok(())
-        })?;
-        Ok(Holding {
-            record: records
-                .into_iter()
-                .next()
-                .map(|(_, record)| record)
-                .unwrap_or_default(),
-            in_sync,
-        })
+        let updated =
+            self.records
+                .update(fence, shard, [(address, ())], |shard_state, record, ()| {
+                    let promised = record.ballot();
+                    cast(shard_state, record)?;
+                    debug_assert!(
+                        record.ballot() >= promised,
+                        "an acceptor never goes back on a promise"
+                    );
+                    in_sync = !self.records.state().peek().rebuild.contains(&shard);
+                    Ok(())
+                })?;
+        let (_, record) = updated
+            .records
+            .into_iter()
+            .next()
+            .expect("the address was updated");
+        Ok(LocalCopy { record, in_sync })
     }
 }

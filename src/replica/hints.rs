@@ -1,7 +1,11 @@
-//! Addresses that a peer missed a write to.
+//! Hinted handoff's memory: the addresses at which a peer has missed a write.
 //!
-//! A hint holds no value: the record is read when it is pushed, so a late hint cannot bring back
-//! anything. And it only speeds up what anti-entropy would do, so hints need not be stored.
+//! When a replica never confirms a write, its coordinator keeps a *hint*, and pushes the record once
+//! the replica is back.
+//!
+//! Unlike Dynamo's, a hint holds no value. The record is read when it is pushed, so a late hint cannot
+//! bring back what was deleted since. And a hint only speeds up what anti-entropy would do anyway, so
+//! hints are bounded and kept in memory alone.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -21,7 +25,7 @@ pub struct Hints {
 
 #[derive(Default)]
 struct State {
-    owed: BTreeMap<NodeId, BTreeSet<(Shard, Address)>>,
+    pending: BTreeMap<NodeId, BTreeSet<(Shard, Address)>>,
     weight: usize,
 }
 
@@ -33,19 +37,15 @@ impl Hints {
         }
     }
 
-    /// Tells whether there was room.
+    /// Remembers that `node` missed a write, and tells whether there was room for that.
     pub fn add(&self, node: NodeId, shard: Shard, address: &Address) -> bool {
         let mut state = self.state.lock();
         if state.weight + weight(address) > self.capacity {
             return false;
         }
         // A copy, since the address may be a slice of a large message.
-        if state
-            .owed
-            .entry(node)
-            .or_default()
-            .insert((shard, Address::from_bytes(address.as_bytes())))
-        {
+        let hint = (shard, Address::from_bytes(address.as_bytes()));
+        if state.pending.entry(node).or_default().insert(hint) {
             state.weight += weight(address);
         }
         true
@@ -54,25 +54,26 @@ impl Hints {
     /// Removes some of a node's hints, all for one shard.
     pub fn take(&self, node: NodeId, most: usize) -> Option<(Shard, Vec<Address>)> {
         let state = &mut *self.state.lock();
-        let owed = state.owed.get_mut(&node)?;
-        let shard = owed.first()?.0;
+        let pending = state.pending.get_mut(&node)?;
+        let &(shard, _) = pending.first()?;
         let mut addresses = Vec::new();
-        while addresses.len() < most && owed.first().is_some_and(|hint| hint.0 == shard) {
-            addresses.extend(owed.pop_first().map(|hint| hint.1));
+        while addresses.len() < most && pending.first().is_some_and(|(next, _)| *next == shard) {
+            addresses.extend(pending.pop_first().map(|(_, address)| address));
         }
-        if owed.is_empty() {
-            state.owed.remove(&node);
+        if pending.is_empty() {
+            state.pending.remove(&node);
         }
         state.weight -= addresses.iter().map(weight).sum::<usize>();
         Some((shard, addresses))
     }
 
-    pub fn creditors(&self) -> Vec<NodeId> {
-        self.state.lock().owed.keys().copied().collect()
+    /// The nodes for which there are hints.
+    pub fn recipients(&self) -> Vec<NodeId> {
+        self.state.lock().pending.keys().copied().collect()
     }
 
     pub fn count(&self) -> usize {
-        self.state.lock().owed.values().map(BTreeSet::len).sum()
+        self.state.lock().pending.values().map(BTreeSet::len).sum()
     }
 }
 

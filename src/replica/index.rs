@@ -1,87 +1,73 @@
-//! A namespace's keys in one order across its shards, for scans.
+//! Building the key index: a namespace's keys in one order across its shards, for scans.
 //!
-//! Records lie shard by shard, so without an index a page costs a seek in every partition. With one, each
-//! new key costs a second entry on disk. So a namespace gets its index at its first scan.
+//! Records lie shard by shard, so without an index a page costs a seek in every partition. With one,
+//! each new key costs a second entry on disk. So a namespace gets its index at its first scan.
 
-use bytes::Bytes;
-use serde::{Deserialize, Serialize};
+use std::ops::ControlFlow;
 
-use super::{Replica, ReplicaState};
-use crate::config::Shard;
+use super::record_store::RecordStore;
+use super::shards::check_known;
+use super::state::{IndexState, Presence, ReplicaState};
+use super::walk::{Chunk, walk};
 use crate::protocol::NamespaceId;
-use crate::storage::{Growth, StagingArea, Write, format};
+use crate::storage::{Growth, StagingArea};
 use crate::transport::{PeerError, Span};
-use crate::version::{Address, Kind};
 
-/// Writes keep an index current in both states.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Index {
-    Building,
-    Complete,
+pub struct Indexer<'a> {
+    records: &'a RecordStore,
 }
 
-impl ReplicaState {
-    /// What the index needs when a record appears or goes. It must be staged together with the record.
-    pub(super) fn index_entry(
-        &self,
-        shard: Shard,
-        address: &Address,
-        exists: bool,
-    ) -> Option<Write> {
-        (address.is(Kind::Head) && self.indexes.contains_key(&shard.namespace)).then(|| {
-            let key = format::record_key(
-                self.record_set,
-                format::index_of(shard.namespace),
-                address.as_bytes(),
-            );
-            (key, exists.then(Bytes::new))
-        })
+impl<'a> Indexer<'a> {
+    pub(super) fn new(records: &'a RecordStore) -> Self {
+        Self { records }
     }
-}
 
-impl Replica {
-    pub(super) fn want_index(&self, namespace: NamespaceId) {
-        self.amend(|replica_state| {
-            _ = replica_state
+    /// From here on writes keep the namespace's index, and `repair` enters the keys that exist already.
+    pub(super) fn begin(&self, namespace: NamespaceId) {
+        self.records.state().modify(|state| {
+            state
                 .indexes
                 .entry(namespace)
-                .or_insert(Index::Building)
+                .or_insert(IndexState::Building);
         });
     }
 
-    /// Enters the next keys of a span in the index. Gives how many it looked at, and where to go on.
-    pub fn index(&self, span: &Span) -> Result<(usize, Option<Address>), PeerError> {
-        // Under the lock, a write is either seen by the walk or sees that there is an index.
-        let _stripe = self.lock(span.shard);
-        let replica_state = self.replica_state();
-        super::serve::known_shard(&*self.cluster.member()?, span.shard)?;
-        self.store.admit(Growth::Grows)?;
-        let page = self.walk(replica_state.record_set, span, |_, _| (Some(()), true))?;
-        let addresses = page
+    /// Enters the next keys of a span in the index.
+    pub fn add_chunk(&self, span: &Span) -> Result<Chunk<()>, PeerError> {
+        // Under the lock, a write is either met by the walk or sees that there is an index.
+        let _locked = self.records.shards().lock(span.shard);
+        let state = self.records.state().current();
+        let store = self.records.store();
+        check_known(&*self.records.cluster().member()?, span.shard)?;
+        store.admit(Growth::Grows)?;
+
+        let chunk = walk(store, state.record_set, span, |address, _, items| {
+            items.push((address, ()));
+            ControlFlow::Continue(())
+        })?;
+        let addresses = chunk
             .items
             .iter()
             .map(|(address, ())| address)
-            .chain(&page.damaged);
-        let entries =
-            addresses.filter_map(|address| replica_state.index_entry(span.shard, address, true));
-        self.store
-            .stage(StagingArea::of(span.shard.partition), entries);
-        Ok((page.looks, page.resume))
+            .chain(&chunk.damaged);
+        let writes = addresses
+            .filter_map(|address| state.index_write(span.shard, address, Presence::Present));
+        store.stage(StagingArea::of(span.shard.partition), writes);
+        Ok(chunk)
     }
 
-    /// Ends a build that began in `before`, unless the records were set aside since.
-    pub async fn finish_index(
+    /// Ends a build that began in `before`, unless the records were quarantined since.
+    pub async fn finish(
         &self,
         before: &ReplicaState,
         namespace: NamespaceId,
     ) -> Result<(), PeerError> {
-        self.store.sync_all().await?;
-        self.amend(|replica_state| {
-            if replica_state.record_set == before.record_set {
-                replica_state
-                    .indexes
-                    .entry(namespace)
-                    .and_modify(|index| *index = Index::Complete);
+        self.records.store().sync_all().await?;
+        self.records.state().modify(|state| {
+            if state.record_set == before.record_set
+                && let Some(index) = state.indexes.get_mut(&namespace)
+            {
+                *index = IndexState::Complete;
             }
         });
         Ok(())

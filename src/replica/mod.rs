@@ -1,28 +1,67 @@
-//! One node's own copies, with their Merkle trees and hints.
+//! One node's copies of the data.
 //!
-//! A replica knows nothing of quorums. It reads, merges and mints under a lock per shard, and refuses
-//! any work whose stamp is not its own: that *fence* is what makes ring changes and reaping safe.
+//! A replica knows nothing of quorums. It reads a record, merges another node's record into its own,
+//! and mints a dot for a client's write. Each of these happens under the lock of the record's shard.
+//!
+//! # The fence
+//!
+//! Every piece of work carries a [`Fence`](crate::transport::Fence): the ring epoch and the GC epoch
+//! in which it began. A replica refuses work whose fence is not its own.
+//!
+//! For example, a write sets out in ring epoch 7 and is delayed. Meanwhile a node joins, and copies
+//! the partition from this replica in ring epoch 8. If the replica took the write now, it could
+//! complete a quorum that the new node never hears of. So it refuses, and the coordinator sends the
+//! write again to the replicas of epoch 8. In the same way, a record that was read before a tombstone
+//! was reaped cannot arrive afterwards and bring the deleted value back.
+//!
+//! # Invariants
+//!
+//! - The fence is checked under the shard's lock. So once a replica has moved on, each earlier write
+//!   is either staged or will be refused.
+//! - An actor is in use only while this store holds all that it has minted.
+//! - A copy that may lack an acknowledged write is *rebuilding*, says so in its replies, and counts
+//!   toward no read quorum. Any other copy is *in sync*.
+//! - The [`ReplicaState`] reaches the disk no later than any record that depends on it.
+//!
+//! | File | Job |
+//! |---|---|
+//! | `local` | [`Replica`], which owns the parts below |
+//! | `state`, `shards` | What is known of the copies as a whole, and of each shard |
+//! | `record_store`, `update` | Reading and changing records |
+//! | `minter`, `acceptor` | Clients' writes, and this node's votes on conditional writes |
+//! | `read_range`, `scan`, `index`, `walk` | Reading records in order |
+//! | `merkle`, `trees` | The Merkle trees that anti-entropy compares |
+//! | `hints` | What hinted handoff has yet to deliver |
+//! | `garbage`, `quarantine` | Dropping records |
+//! | `memory`, `cache` | Namespaces that are kept in memory alone |
+//! | `serve` | Answering peers |
 
 mod acceptor;
 mod cache;
-mod copies;
+mod garbage;
 mod hints;
 mod index;
+mod local;
 mod memory;
+mod merkle;
+mod minter;
 mod quarantine;
 mod read_range;
-mod replica_state;
+mod record_store;
 mod scan;
 mod serve;
-mod tidy;
-mod tree;
+mod shards;
+mod state;
+mod trees;
+mod update;
 mod walk;
 
 pub use cache::size_of_entry;
-pub use copies::{Dots, Holding, Replica};
 pub use hints::Hints;
-pub use index::Index;
-pub use memory::{Memory, largest_in_memory};
-pub use replica_state::ReplicaState;
-pub use serve::{GROUPS, group_of};
-pub use tree::Summary;
+pub use local::Replica;
+pub use memory::largest_in_memory;
+pub use minter::Minted;
+pub use record_store::LocalCopy;
+pub use serve::serve;
+pub use state::{IndexState, ReplicaState};
+pub use trees::{GROUPS, group_of};

@@ -1,128 +1,163 @@
-//! Reading records in order for a client, within one shard.
+//! Reading a page of one shard's records for a client.
 
 use std::ops::{Bound, ControlFlow};
 
-use super::Replica;
+use super::record_store::RecordStore;
 use crate::config::Shard;
+use crate::protocol::WallTime;
 use crate::storage::format::{self, RecordSet, SHARD_PREFIX};
-use crate::storage::{Direction, DiskError, StagingArea};
-use crate::transport::{Fence, PeerError, RangePage, RangeQuery};
-use crate::version::{Address, AddressRange, Record};
+use crate::storage::{Direction, DiskError, StagingArea, Store};
+use crate::transport::{Fence, PeerError, RangePage, RangeQuery, ReadMode};
+use crate::version::{Address, AddressRange, Record, Records};
 
-/// A sheet is cut after the record that passes this.
+/// A page is cut after the record that passes this.
 const MAX_PAGE_BYTES: usize = 4 << 20;
-/// The same for what is read from the disk to make it, which for an outline is far more.
+/// The same for what is read from the disk, which a metadata-only page is far smaller than.
 const MAX_READ_BYTES: usize = 32 << 20;
 
-/// What a sheet has taken from its window so far.
-#[derive(Default)]
-pub(super) struct Load {
-    read: usize,
-    sent: usize,
-}
+/// It holds the shard's lock, so it sees all of a write or none of it.
+pub(super) fn read_range(
+    records: &RecordStore,
+    fence: Fence,
+    shard: Shard,
+    query: &RangeQuery,
+) -> Result<RangePage, PeerError> {
+    let mut locked = records.shards().lock(shard);
+    let record_set = records.state().check_fence(fence)?.record_set;
+    let shard_state = locked.entry(shard).or_default();
+    let mut page = PageBuilder::new(query.mode, records.env().wall());
 
-impl Replica {
-    /// Under the shard's lock, so it sees all of a write or none of it.
-    pub(super) fn read_range(
-        &self,
-        fence: Fence,
-        shard: Shard,
-        query: &RangeQuery,
-    ) -> Result<RangePage, PeerError> {
-        let mut stripe = self.lock(shard);
-        let record_set = self.check_fence(fence)?.record_set;
-        let (state, mut page) = (stripe.entry(shard).or_default(), self.empty_page());
-        for address in &query.points {
-            Load::default().add(
-                &mut page,
-                address.clone(),
-                self.load(state, shard, address)?,
-                query.metadata_only,
-            );
-        }
-        if let Some(range) = &query.range {
-            let (mut load, mut last, mut damaged, mut count) = (Load::default(), None, None, 0);
-            self.visit(
-                record_set,
-                shard,
-                [StagingArea::of(shard.partition)],
-                range,
-                |key, value| {
-                    let address = Address::from_bytes(&key[SHARD_PREFIX..]);
-                    if count >= range.limit.max(1) || load.is_full() {
-                        page.cut = last.take();
-                        return ControlFlow::Break(());
-                    }
-                    match format::decode(key, value) {
-                        Some(record) => {
-                            load.add(&mut page, address.clone(), record, query.metadata_only)
-                        }
-                        None => damaged = Some(address.clone()),
-                    }
-                    (count, last) = (count + 1, Some(address));
-                    ControlFlow::Continue(())
-                },
-            )?;
-            damaged
-                .map(|address| self.load(state, shard, &address))
-                .transpose()?;
-        }
-        page.rebuilding.extend(
-            self.replica_state()
-                .rebuild
-                .get(&shard)
-                .map(|shard| shard.partition),
-        );
-        Ok(page)
+    for address in &query.points {
+        page.add_point(address.clone(), records.load(shard_state, shard, address)?);
     }
 
-    pub(super) fn empty_page(&self) -> RangePage {
+    if let Some(range) = &query.range {
+        let mut damaged = None;
+        let areas = [StagingArea::of(shard.partition)];
+        visit_range(
+            records.store(),
+            record_set,
+            shard,
+            areas,
+            range,
+            |key, value| {
+                page.advance_to(address_of(key), range.limit.max(1))?;
+                match format::decode(key, value) {
+                    Some(record) => page.add(record),
+                    None => damaged = Some(address_of(key)),
+                }
+                ControlFlow::Continue(())
+            },
+        )?;
+        // Loading a damaged record drops it, and marks the shard as rebuilding.
+        if let Some(address) = damaged {
+            records.load(shard_state, shard, &address)?;
+        }
+    }
+
+    let mut page = page.finish();
+    if records.state().peek().rebuild.contains(&shard) {
+        page.rebuilding.push(shard.partition);
+    }
+    Ok(page)
+}
+
+/// Visits the stored keys and values of a range of addresses, in the range's direction.
+pub(super) fn visit_range(
+    store: &Store,
+    record_set: RecordSet,
+    shard: Shard,
+    areas: impl IntoIterator<Item = StagingArea>,
+    range: &AddressRange,
+    mut visit: impl FnMut(&[u8], &[u8]) -> ControlFlow<()>,
+) -> Result<(), DiskError> {
+    let start = format::record_key(record_set, shard, range.start.as_bytes());
+    let end = format::record_key(record_set, shard, range.end.as_bytes());
+    let keys = (Bound::Included(&start[..]), Bound::Excluded(&end[..]));
+    let direction = if range.reverse {
+        Direction::Reverse
+    } else {
+        Direction::Forward
+    };
+    store.scan(areas, keys, direction, &mut visit)
+}
+
+pub(super) fn address_of(stored_key: &[u8]) -> Address {
+    Address::from_bytes(&stored_key[SHARD_PREFIX..])
+}
+
+/// Fills a page, and cuts it where it has enough addresses or bytes.
+pub(super) struct PageBuilder {
+    mode: ReadMode,
+    clock: WallTime,
+    records: Records,
+    /// The last address of the range that the page accounts for.
+    position: Option<Address>,
+    is_cut: bool,
+    addresses: usize,
+    read_bytes: usize,
+    page_bytes: usize,
+}
+
+impl PageBuilder {
+    /// `clock` must have been read before any of the records.
+    pub fn new(mode: ReadMode, clock: WallTime) -> Self {
+        Self {
+            mode,
+            clock,
+            records: Records::new(),
+            position: None,
+            is_cut: false,
+            addresses: 0,
+            read_bytes: 0,
+            page_bytes: 0,
+        }
+    }
+
+    /// Moves on to the next address of the range, or cuts the page before it.
+    pub fn advance_to(&mut self, address: Address, limit: usize) -> ControlFlow<()> {
+        if self.addresses >= limit
+            || self.page_bytes >= MAX_PAGE_BYTES
+            || self.read_bytes >= MAX_READ_BYTES
+        {
+            self.is_cut = true;
+            return ControlFlow::Break(());
+        }
+        self.addresses += 1;
+        self.position = Some(address);
+        ControlFlow::Continue(())
+    }
+
+    /// Adds the record at the address that the page has advanced to.
+    pub fn add(&mut self, mut record: Record) {
+        let address = self
+            .position
+            .clone()
+            .expect("the page has advanced to the record");
+        self.read_bytes += record.size();
+        self.mode.apply(&mut record);
+        self.page_bytes += address.as_bytes().len() + record.size();
+        self.push(address, record);
+    }
+
+    /// Adds a record from outside the range, which counts against no limit.
+    fn add_point(&mut self, address: Address, mut record: Record) {
+        self.mode.apply(&mut record);
+        self.push(address, record);
+    }
+
+    pub fn finish(self) -> RangePage {
         RangePage {
-            records: Vec::new(),
-            cut: None,
+            records: self.records,
+            cut: self.position.filter(|_| self.is_cut),
             rebuilding: Vec::new(),
-            clock: self.env().wall(),
+            clock: self.clock,
         }
     }
 
-    pub(super) fn visit(
-        &self,
-        record_set: RecordSet,
-        shard: Shard,
-        areas: impl IntoIterator<Item = StagingArea>,
-        range: &AddressRange,
-        mut visit: impl FnMut(&[u8], &[u8]) -> ControlFlow<()>,
-    ) -> Result<(), DiskError> {
-        let [start, end] = [&range.start, &range.end]
-            .map(|at| format::record_key(record_set, shard, at.as_bytes()));
-        let direction = if range.reverse {
-            Direction::Reverse
-        } else {
-            Direction::Forward
-        };
-        let range = (Bound::Included(&start[..]), Bound::Excluded(&end[..]));
-        self.store.scan(areas, range, direction, &mut visit)
-    }
-}
-
-impl Load {
-    pub fn add(
-        &mut self,
-        page: &mut RangePage,
-        address: Address,
-        mut record: Record,
-        metadata_only: bool,
-    ) {
-        self.read += record.size();
-        if metadata_only {
-            record.strip_values();
+    fn push(&mut self, address: Address, record: Record) {
+        if !record.is_empty() {
+            self.records.push((address, record));
         }
-        self.sent += address.as_bytes().len() + record.size();
-        page.records
-            .extend((!record.is_empty()).then_some((address, record)));
-    }
-
-    pub fn is_full(&self) -> bool {
-        self.sent >= MAX_PAGE_BYTES || self.read >= MAX_READ_BYTES
     }
 }

@@ -1,209 +1,213 @@
 //! A replica's answers to its peers.
 
-use xxhash_rust::xxh3::xxh3_64_with_seed;
-
-use super::{Holding, Replica};
+use super::local::Replica;
+use super::read_range::read_range;
+use super::record_store::LocalCopy;
+use super::shards::check_known;
 use crate::cluster::View;
 use crate::config::Shard;
 use crate::ring::NodeId;
-use crate::transport::{Fence, PeerError, PeerResponse, ReplicaRequest};
+use crate::transport::{Fence, PeerError, PeerResponse, ReadMode, ReplicaRequest, ShardRoot, Span};
 use crate::version::{Address, Record};
-use crate::{Code, Error};
 
-/// The shards that two nodes share are compared in this many groups first.
-pub const GROUPS: usize = 32;
+pub async fn serve(
+    replica: &Replica,
+    view: &View,
+    caller: NodeId,
+    fence: Fence,
+    request: ReplicaRequest,
+) -> Result<PeerResponse, PeerError> {
+    let records = replica.records();
+    if !request.is_for_client() {
+        // Repair relies on this node never again taking a write with an earlier fence, even after a
+        // crash. So the fence goes to disk first.
+        replica.state().check_fence(fence)?;
+        replica.store().sync_metadata().await?;
+    }
 
-pub fn group_of(shard: Shard) -> usize {
-    usize::from(shard.partition.0) % GROUPS
+    // The arms that return early have checked the fence themselves, when they read or wrote.
+    let response = match request {
+        ReplicaRequest::Read {
+            shard,
+            address,
+            known,
+            mode,
+        } => {
+            check_known(view, shard)?;
+            let copy = records.read(fence, shard, &address)?;
+            return Ok(show(copy, &address, known, mode));
+        }
+        ReplicaRequest::Store {
+            shard,
+            records: others,
+            sync,
+        } => {
+            check_known(view, shard)?;
+            records.merge_all(fence, shard, &others)?;
+            // Even if nothing changed: the copy that was here may not be on disk yet.
+            if sync {
+                records.sync(shard).await?;
+            }
+            return Ok(PeerResponse::Done);
+        }
+        ReplicaRequest::Promise {
+            shard,
+            address,
+            ballot,
+            known,
+        } => {
+            check_known(view, shard)?;
+            let vote = replica.acceptor().promise(fence, shard, &address, ballot);
+            let is_news = |record: &Record| known != Some(record.digest(&address));
+            return confirm_vote(replica, shard, vote, is_news).await;
+        }
+        ReplicaRequest::Accept {
+            shard,
+            address,
+            vote,
+        } => {
+            check_known(view, shard)?;
+            let vote = replica.acceptor().accept(fence, shard, &address, &vote);
+            return confirm_vote(replica, shard, vote, |_| false).await;
+        }
+        ReplicaRequest::Memory {
+            shard,
+            address,
+            request,
+        } => {
+            return replica
+                .memory()
+                .serve(replica.state(), view, fence, shard, &address, *request);
+        }
+        ReplicaRequest::ReadRange { shard, query } => {
+            check_known(view, shard)?;
+            PeerResponse::Page(Box::new(read_range(records, fence, shard, &query)?))
+        }
+        ReplicaRequest::Scan {
+            namespace,
+            range,
+            mode,
+        } => {
+            // Boxed, to keep small the future that every read and write needs.
+            let scan = Box::pin(
+                replica
+                    .scanner()
+                    .scan(records, view, fence, namespace, *range, mode),
+            );
+            PeerResponse::Page(Box::new(scan.await?))
+        }
+        ReplicaRequest::Groups(_) => PeerResponse::Groups {
+            boot: replica.cluster().boot_id(),
+            hashes: replica.trees().group_hashes(view, caller)?,
+            clock: replica.env().wall(),
+        },
+        ReplicaRequest::Roots(shards) => roots(replica, &shards)?,
+        ReplicaRequest::Leaves(shard) => {
+            PeerResponse::Leaves(replica.trees().leaves(shard).ok_or(PeerError::Loading)?)
+        }
+        ReplicaRequest::Fetch { span, known } => {
+            check_known(view, span.shard)?;
+            fetch(replica, fence, &span, known)?
+        }
+        ReplicaRequest::Lacks { shard, digests } => {
+            let lacking = lacking(replica, view, fence, shard, &digests)?;
+            // The caller drops its own copy of whatever is not lacking.
+            records.sync(shard).await?;
+            PeerResponse::Lacking(lacking)
+        }
+    };
+    replica.state().check_fence(fence)?;
+    Ok(response)
 }
 
-impl Replica {
-    pub async fn serve(
-        &self,
-        view: &View,
-        caller: NodeId,
-        fence: Fence,
-        request: ReplicaRequest,
-    ) -> Result<PeerResponse, PeerError> {
-        if !request.is_request() {
-            // The caller will rely on this node never again taking a write with an earlier stamp.
-            self.check_fence(fence)?;
-            self.store.sync_metadata().await?;
-        }
-        let answer = match request {
-            ReplicaRequest::Read {
-                shard,
-                address,
-                known,
-                metadata_only,
-            } => {
-                return self.show(
-                    fence,
-                    known_shard(view, shard)?,
-                    &address,
-                    known,
-                    metadata_only,
-                );
-            }
-            ReplicaRequest::Store {
-                shard,
-                records,
-                sync,
-            } => {
-                self.merge_all(fence, known_shard(view, shard)?, &records)?;
-                // Even if nothing changed: the copy that was here may not be on disk yet.
-                if sync {
-                    self.sync(shard).await?;
-                }
-                return Ok(PeerResponse::Done);
-            }
-            ReplicaRequest::Promise {
-                shard,
-                address,
-                ballot,
-                known,
-            } => {
-                let promised = self.promise(fence, known_shard(view, shard)?, &address, ballot);
-                return self
-                    .confirm(shard, promised, |record| {
-                        known != Some(record.digest(&address))
-                    })
-                    .await;
-            }
-            ReplicaRequest::Accept {
-                shard,
-                address,
-                vote,
-            } => {
-                return self
-                    .confirm(
-                        shard,
-                        self.accept(fence, known_shard(view, shard)?, &address, &vote),
-                        |_| false,
-                    )
-                    .await;
-            }
-            ReplicaRequest::ReadRange(shard, query) => PeerResponse::Page(
-                self.read_range(fence, known_shard(view, shard)?, &query)?
-                    .into(),
-            ),
-            ReplicaRequest::Scan {
-                namespace,
-                range,
-                metadata_only,
-            } => PeerResponse::Page(
-                Box::pin(self.scan(view, fence, namespace, *range, metadata_only))
-                    .await?
-                    .into(),
-            ),
-            ReplicaRequest::Memory(shard, address, request) => {
-                return self.serve_memory(view, fence, shard, address, *request);
-            }
-            ReplicaRequest::Groups(_) => PeerResponse::Groups(
-                self.cluster.boot,
-                self.groups(view, caller)?,
-                self.env().wall(),
-            ),
-            ReplicaRequest::Roots(shards) => {
-                let before = self.replica_state();
-                let root =
-                    |shard| Some((self.summary(shard)?.root, !before.rebuild.contains(&shard)));
-                let roots = shards.into_iter().map(root).collect::<Option<_>>();
-                let roots = roots.filter(|_| self.replica_state().losses == before.losses);
-                PeerResponse::Roots(roots.ok_or(PeerError::Loading)?, before.losses)
-            }
-            ReplicaRequest::Leaves(shard) => {
-                PeerResponse::Leaves(self.leaves(shard).ok_or(PeerError::Loading)?)
-            }
-            ReplicaRequest::Fetch { span, mut known } => {
-                known_shard(view, span.shard)?;
-                known.sort_unstable();
-                let page = self.records(fence, &span, |address, record| {
-                    known.binary_search(&record.digest(address)).is_err()
-                })?;
-                PeerResponse::Chunk {
-                    records: page.items,
-                    resume: page.resume,
-                }
-            }
-            ReplicaRequest::Lacks { shard, digests } => {
-                let mut lacking = Vec::new();
-                for (index, (address, digest)) in digests.iter().enumerate() {
-                    if self
-                        .read(fence, known_shard(view, shard)?, address)?
-                        .record
-                        .digest(address)
-                        != *digest
-                    {
-                        lacking.push(index);
-                    }
-                }
-                self.sync(shard).await?;
-                PeerResponse::Lacking(lacking)
-            }
+/// Leaves out the record if the caller has the same one.
+fn show(copy: LocalCopy, address: &Address, known: Option<u64>, mode: ReadMode) -> PeerResponse {
+    let LocalCopy {
+        mut record,
+        in_sync,
+    } = copy;
+    if known == Some(record.digest(address)) {
+        return PeerResponse::Copy {
+            record: None,
+            in_sync,
         };
-        self.check_fence(fence)?;
-        Ok(answer)
     }
-
-    /// A sum for each group of the shards that this node shares with the peer.
-    pub fn groups(&self, view: &View, peer: NodeId) -> Result<Vec<u64>, PeerError> {
-        let mut sums = vec![0; GROUPS];
-        for shard in view.shared_with(peer) {
-            let root = self.summary(shard).ok_or(PeerError::Loading)?.root;
-            sums[group_of(shard)] ^=
-                xxh3_64_with_seed(&root.to_le_bytes(), shard.namespace.0.into());
-        }
-        Ok(sums)
-    }
-
-    /// Answers a vote once it is on disk, with the record if that `is_news`.
-    async fn confirm(
-        &self,
-        shard: Shard,
-        vote: Result<Holding, PeerError>,
-        is_news: impl FnOnce(&Record) -> bool,
-    ) -> Result<PeerResponse, PeerError> {
-        let Holding { record, in_sync } = match vote {
-            Err(PeerError::Outbid(highest)) => return Ok(PeerResponse::Outbid(highest)),
-            vote => vote?,
-        };
-        self.sync(shard).await?;
-        Ok(PeerResponse::Copy {
-            record: Some(record).filter(is_news),
-            in_sync,
-        })
-    }
-
-    fn show(
-        &self,
-        fence: Fence,
-        shard: Shard,
-        address: &Address,
-        known: Option<u64>,
-        metadata_only: bool,
-    ) -> Result<PeerResponse, PeerError> {
-        let Holding {
-            mut record,
-            in_sync,
-        } = self.read(fence, shard, address)?;
-        if known == Some(record.digest(address)) {
-            return Ok(PeerResponse::Copy {
-                record: None,
-                in_sync,
-            });
-        }
-        if metadata_only {
-            record.strip_values();
-        }
-        Ok(PeerResponse::Copy {
-            record: Some(record),
-            in_sync,
-        })
+    mode.apply(&mut record);
+    PeerResponse::Copy {
+        record: Some(record),
+        in_sync,
     }
 }
 
-pub(super) fn known_shard(view: &View, shard: Shard) -> Result<Shard, PeerError> {
-    let unknown = || Error::new(Code::UnknownNamespace, "this node knows no such partition").into();
-    view.replicas(shard).map(|_| shard).ok_or_else(unknown)
+/// Answers a Paxos request once the vote is on disk, with the record if that `is_news` to the proposer.
+async fn confirm_vote(
+    replica: &Replica,
+    shard: Shard,
+    vote: Result<LocalCopy, PeerError>,
+    is_news: impl FnOnce(&Record) -> bool,
+) -> Result<PeerResponse, PeerError> {
+    let LocalCopy { record, in_sync } = match vote {
+        Err(PeerError::Outbid(highest)) => return Ok(PeerResponse::Outbid(highest)),
+        vote => vote?,
+    };
+    replica.records().sync(shard).await?;
+    Ok(PeerResponse::Copy {
+        record: Some(record).filter(is_news),
+        in_sync,
+    })
+}
+
+fn roots(replica: &Replica, shards: &[Shard]) -> Result<PeerResponse, PeerError> {
+    let before = replica.state().current();
+    let mut roots = Vec::with_capacity(shards.len());
+    for &shard in shards {
+        let summary = replica.trees().summary(shard).ok_or(PeerError::Loading)?;
+        roots.push(ShardRoot {
+            hash: summary.root,
+            in_sync: !before.rebuild.contains(&shard),
+        });
+    }
+    // After a loss, a copy that was just called in sync may be so no longer.
+    if replica.state().peek().losses != before.losses {
+        return Err(PeerError::Loading);
+    }
+    Ok(PeerResponse::Roots {
+        roots,
+        losses: before.losses,
+    })
+}
+
+fn fetch(
+    replica: &Replica,
+    fence: Fence,
+    span: &Span,
+    mut known: Vec<u64>,
+) -> Result<PeerResponse, PeerError> {
+    known.sort_unstable();
+    let is_unknown =
+        |address: &Address, record: &Record| known.binary_search(&record.digest(address)).is_err();
+    let chunk = replica.walker().records(fence, span, is_unknown)?;
+    Ok(PeerResponse::Chunk {
+        records: chunk.items,
+        resume: chunk.resume,
+    })
+}
+
+/// The positions of the digests that differ from those of this node's records.
+fn lacking(
+    replica: &Replica,
+    view: &View,
+    fence: Fence,
+    shard: Shard,
+    digests: &[(Address, u64)],
+) -> Result<Vec<usize>, PeerError> {
+    let mut lacking = Vec::new();
+    for (position, (address, digest)) in digests.iter().enumerate() {
+        check_known(view, shard)?;
+        let copy = replica.records().read(fence, shard, address)?;
+        if copy.record.digest(address) != *digest {
+            lacking.push(position);
+        }
+    }
+    Ok(lacking)
 }

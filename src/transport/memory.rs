@@ -1,26 +1,31 @@
-//! The messages about a memory namespace. `replica::cache` says how they keep it from going stale.
+//! The messages about a memory namespace. `replica::cache` says how tickets keep it from going stale.
 
 use serde::{Deserialize, Serialize};
 
+use super::read_mode::ReadMode;
 use crate::ring::NodeId;
 use crate::version::{Expiry, Payload};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum MemoryRequest {
-    /// The bytes are left out for an `metadata_only`, and if the item is the `known` one.
+    /// Reads the key, and takes a ticket for a write.
     Peek {
+        /// The id of the write that the caller has. Its bytes are not sent.
         known: Option<u64>,
-        metadata_only: bool,
+        mode: ReadMode,
     },
-    /// Each replica finds its own ticket among these.
-    Keep(Vec<(NodeId, Ticket)>, Kept),
-    /// Changes the lease of the item with this id.
-    Touch(u64, Expiry),
+    /// Stores a write. Each replica finds its own ticket among these.
+    Keep {
+        tickets: Vec<(NodeId, Ticket)>,
+        item: CachedWrite,
+    },
+    /// Changes the expiry of the write with this id.
+    Touch { id: u64, expiry: Expiry },
 }
 
 /// One write to a key.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Kept {
+pub struct CachedWrite {
     /// Drawn at random.
     pub id: u64,
     /// `None` for a delete.
@@ -31,13 +36,14 @@ pub struct Kept {
 /// A place in the order in which one replica takes writes.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Ticket {
-    /// Drawn anew whenever the cache is emptied.
-    pub life: u64,
+    /// The cache that gave it out. An emptied cache has a new id.
+    pub cache: u64,
     pub number: u64,
 }
 
+/// The response to [`MemoryRequest::Peek`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Peek {
     pub ticket: Ticket,
-    pub item: Option<Kept>,
+    pub item: Option<CachedWrite>,
 }

@@ -1,4 +1,4 @@
-//! Everything that one node can say to another.
+//! The calls and replies between nodes.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,13 +6,16 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::{Activity, MemoryRequest, Peek, Report};
+use super::join::{JoinRequest, JoinResponse, SeedStatus};
+use super::memory::Peek;
+use super::replica::{Consistency, RangePage, Receipt, ReplicaRequest, ShardRoot, Write};
+use super::report::{Activity, Report};
+use super::versions::{BootId, ConfigVersion, Fence};
 use crate::Error;
-use crate::config::{ClusterConfig, Member, Shard};
-use crate::protocol::{NamespaceId, Partition, Quorum, WallTime};
-use crate::ring::NodeId;
+use crate::config::ClusterConfig;
+use crate::protocol::WallTime;
 use crate::storage::DiskError;
-use crate::version::{Address, AddressRange, CausalContext, Dot, Edit, GcEpoch, Record, Records};
+use crate::version::{Address, GcEpoch, Record, Records};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Call {
@@ -27,25 +30,7 @@ pub struct Reply {
     pub outcome: Result<PeerResponse, PeerError>,
 }
 
-/// Which cluster config the sender has. Zero until it is a member.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct ConfigVersion {
-    pub epoch: u64,
-    pub hash: u64,
-}
-
-/// The ring and the round in which a piece of work began. A replica that has moved on refuses it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Fence {
-    pub ring_epoch: u64,
-    pub gc_epoch: GcEpoch,
-}
-
-/// Drawn at each start of a process, so that peers can tell that its disk may have changed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct BootId(pub u64);
-
-/// Orders proposals. The random part keeps them apart, even across a proposer's restarts.
+/// Orders proposals of a config. The nonce keeps them apart, even across a proposer's restarts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Ballot {
     pub counter: u64,
@@ -55,79 +40,35 @@ pub struct Ballot {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum PeerRequest {
     Ping,
-    /// Whether the node is in a cluster, and if `bootstrap_vote`, whether it will let the caller found one.
+    /// Asks whether the node is in a cluster, and perhaps for its vote to let the caller found one.
     Probe {
         bootstrap_vote: bool,
     },
     Join(Box<JoinRequest>),
     #[serde(rename = "Document")]
     GetConfig,
-    /// The two phases of Paxos, on the successor of the caller's edition.
+    /// The first phase of Paxos, on the successor of the caller's config.
     Prepare(Ballot),
-    Accept(Ballot, Arc<ClusterConfig>),
-    /// A write, forwarded to a replica to be given its dot.
-    Write(Box<Write>, Consistency, Duration),
-    /// A conditional request, forwarded to the replica that proposes for its key.
+    /// The second phase of Paxos, on the successor of the caller's config.
+    Accept {
+        ballot: Ballot,
+        config: Arc<ClusterConfig>,
+    },
+    /// A write, forwarded to a replica to be minted and replicated within `wait`.
+    Write {
+        write: Box<Write>,
+        consistency: Consistency,
+        wait: Duration,
+    },
+    /// A conditional request, forwarded to the replica that proposes for its key. `types` encodes it.
     #[serde(rename = "Step")]
-    ForwardCas(Bytes, Duration),
+    ForwardCas {
+        request: Bytes,
+        wait: Duration,
+    },
     Replica(ReplicaRequest),
     Report,
     Activity,
-}
-
-/// What can be asked of one node's copies.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum ReplicaRequest {
-    /// `known` is the digest of a copy that the caller has. An `metadata_only` leaves out the values.
-    Read {
-        shard: Shard,
-        address: Address,
-        known: Option<u64>,
-        metadata_only: bool,
-    },
-    /// Several records of one shard, as of one moment.
-    #[serde(rename = "Browse")]
-    ReadRange(Shard, Box<RangeQuery>),
-    /// The first heads in a window, over all the shards of which the replica is a replica.
-    Scan {
-        namespace: NamespaceId,
-        range: Box<AddressRange>,
-        metadata_only: bool,
-    },
-    /// The records are merged all at once. With `sync`, the answer waits until they are on disk.
-    Store {
-        shard: Shard,
-        records: Records,
-        sync: bool,
-    },
-    /// The two phases of Paxos on one address. Both are answered as a read is, once they are on disk.
-    Promise {
-        shard: Shard,
-        address: Address,
-        ballot: u64,
-        known: Option<u64>,
-    },
-    Accept {
-        shard: Shard,
-        address: Address,
-        vote: Record,
-    },
-    Memory(Shard, Address, Box<MemoryRequest>),
-    /// The levels of the Merkle tree, from the top: groups of the shards that both nodes hold, the
-    /// shards, and their leaves.
-    Groups(BootId),
-    Roots(Vec<Shard>),
-    Leaves(Shard),
-    /// The records in `span` whose digests are not `known`.
-    Fetch {
-        span: Span,
-        known: Vec<u64>,
-    },
-    /// Which of these records the replica does not have on disk.
-    Lacks {
-        shard: Shard,
-        digests: Vec<(Address, u64)>,
-    },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -137,46 +78,58 @@ pub enum PeerResponse {
     Admitted(JoinResponse),
     #[serde(rename = "Document")]
     Config(Arc<ClusterConfig>),
+    /// A promise for the config, with what the acceptor had accepted.
     Promised(Option<(Ballot, Arc<ClusterConfig>)>),
     Written(Box<Receipt>),
+    /// The decision on a conditional request. `types` encodes it.
     Decided(Bytes),
-    /// The replica knows of this higher ballot.
+    /// The replica knows of this higher ballot for the record.
     Outbid(u64),
-    /// No record means the one that the caller knows. A copy that is not `in_sync` is being rebuilt.
+    /// A replica's copy of a record.
     Copy {
+        /// `None` if it is the one that the caller knows.
         record: Option<Record>,
+        /// False while the copy is rebuilding.
         in_sync: bool,
     },
     #[serde(rename = "Sheet")]
     Page(Box<RangePage>),
     Peeked(Box<Peek>),
-    /// With the time on its wall clock.
-    Groups(BootId, Vec<u64>, WallTime),
-    /// Each shard's hash and whether the copy is whole, and how often the node has lost data.
-    Roots(Vec<(u64, bool)>, u64),
+    /// The top level of the Merkle tree.
+    Groups {
+        boot: BootId,
+        hashes: Vec<u64>,
+        /// The replica's wall clock, by which the caller measures its skew.
+        clock: WallTime,
+    },
+    Roots {
+        roots: Vec<ShardRoot>,
+        /// How often the replica has lost data. If this rises, what was pulled from it proves nothing.
+        losses: u64,
+    },
     Leaves(Vec<u64>),
-    /// `resume` is the last address looked at, if the span has more.
     Chunk {
         records: Records,
+        /// The last address that was read, if the span has more.
         resume: Option<Address>,
     },
-    /// Indexes into the question.
+    /// Positions in the request's list of digests.
     Lacking(Vec<usize>),
     Report(Box<Report>),
     Activity(Box<Activity>),
 }
 
-/// Why a call was not carried out.
+/// Why a call was not carried out. Nothing has changed, unless a `Rejected` or `Disk` error says so.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
 pub enum PeerError {
-    /// The caller's ring or round is over. This is the refuser's round.
-    #[error("it has moved on to a newer ring or round")]
+    /// The caller's fence is an old one. This is the refuser's GC epoch.
+    #[error("it has moved on to a newer ring or GC epoch")]
     Stale(GcEpoch),
     #[error("it has yet to learn of the current ring")]
     Behind,
     #[error("it does not count the caller as a member")]
     UnknownCaller,
-    #[error("it has another cluster document for the same epoch")]
+    #[error("it has another cluster config for the same epoch")]
     Forked,
     #[error("it is still reading its disk")]
     #[serde(rename = "Surveying")]
@@ -191,121 +144,6 @@ pub enum PeerError {
     Rejected(#[from] Error),
 }
 
-/// An empty node's request to be admitted.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct JoinRequest {
-    pub member: Member,
-    /// The name of the dead member whose partitions it takes.
-    pub replace: Option<String>,
-    pub dry_run: bool,
-}
-
-/// The answer to an [`JoinRequest`].
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct JoinResponse {
-    pub config: Arc<ClusterConfig>,
-    pub gc_epoch: GcEpoch,
-    /// For a dry run, the size of all copies in the cluster.
-    pub stored_bytes: u64,
-}
-
-/// What a node that looks for a cluster finds at a seed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum SeedStatus {
-    Member,
-    /// An empty node that would help to found a cluster.
-    Willing(NodeId),
-    Unwilling,
-}
-
-/// A client's write. Each replica applies all of its edits or none.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Write {
-    pub shard: Shard,
-    /// Those of one address must be neighbours.
-    pub edits: Vec<Edit>,
-    /// Whether W counts only copies that are on disk.
-    pub sync: bool,
-    /// The expiry that the write puts off. A replica whose clock has passed it may have agreed to remove
-    /// the data, and must not mint.
-    pub not_after: Option<WallTime>,
-}
-
-/// Which of a shard's records to read.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct RangeQuery {
-    /// Addresses outside the window.
-    pub points: Vec<Address>,
-    pub range: Option<AddressRange>,
-    pub metadata_only: bool,
-}
-
-/// One replica's answer to a [`RangeQuery`] or a scan.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct RangePage {
-    pub records: Records,
-    /// The last address of the window that it tells of, if there is more.
-    pub cut: Option<Address>,
-    /// The partitions whose copies are being rebuilt.
-    pub rebuilding: Vec<Partition>,
-    /// Its wall clock, just before it read.
-    pub clock: WallTime,
-}
-
-/// Whose answers a request needs.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Consistency {
-    pub quorum: Quorum,
-    pub sloppy: bool,
-}
-
-/// What came of the first edit of a [`Write`].
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Receipt {
-    pub causal_context: CausalContext,
-    pub dot: Option<Dot>,
-    /// After an increment, the minter's copy of the counter.
-    pub counter: Option<Record>,
-    /// A fallback counted toward W.
-    pub sloppy: bool,
-}
-
-/// The records of a shard that lie in some of its leaves, above `after` and up to `until`.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Span {
-    pub shard: Shard,
-    /// One bit for each leaf of the Merkle tree.
-    pub leaves: u64,
-    pub after: Option<Address>,
-    pub until: Option<Address>,
-}
-
-impl Span {
-    pub fn all_of(shard: Shard) -> Self {
-        Self {
-            shard,
-            leaves: u64::MAX,
-            after: None,
-            until: None,
-        }
-    }
-}
-
-impl ReplicaRequest {
-    pub fn is_request(&self) -> bool {
-        matches!(
-            self,
-            Self::Read { .. }
-                | Self::ReadRange(..)
-                | Self::Scan { .. }
-                | Self::Store { .. }
-                | Self::Memory(..)
-                | Self::Promise { .. }
-                | Self::Accept { .. }
-        )
-    }
-}
-
 impl Call {
     pub fn ping() -> Self {
         Self {
@@ -315,6 +153,7 @@ impl Call {
         }
     }
 
+    /// Names the kind of call in logs, and in the simulator's scenario files.
     pub fn name(&self) -> &'static str {
         match &self.request {
             PeerRequest::Ping => "ping",
@@ -322,16 +161,16 @@ impl Call {
             PeerRequest::Join(_) => "join",
             PeerRequest::GetConfig => "document",
             PeerRequest::Prepare(_) => "prepare",
-            PeerRequest::Accept(..) => "accept",
-            PeerRequest::Write(..) => "write",
-            PeerRequest::ForwardCas(..) => "step",
+            PeerRequest::Accept { .. } => "accept",
+            PeerRequest::Write { .. } => "write",
+            PeerRequest::ForwardCas { .. } => "step",
             PeerRequest::Report | PeerRequest::Activity => "report",
             PeerRequest::Replica(ReplicaRequest::Promise { .. }) => "promise",
             PeerRequest::Replica(ReplicaRequest::Accept { .. }) => "vote",
             PeerRequest::Replica(ReplicaRequest::Read { .. }) => "read",
-            PeerRequest::Replica(ReplicaRequest::ReadRange(..)) => "browse",
+            PeerRequest::Replica(ReplicaRequest::ReadRange { .. }) => "browse",
             PeerRequest::Replica(ReplicaRequest::Scan { .. }) => "scan",
-            PeerRequest::Replica(ReplicaRequest::Memory(..)) => "memory",
+            PeerRequest::Replica(ReplicaRequest::Memory { .. }) => "memory",
             PeerRequest::Replica(ReplicaRequest::Store { .. }) => "store",
             PeerRequest::Replica(ReplicaRequest::Groups(_)) => "groups",
             PeerRequest::Replica(ReplicaRequest::Roots(_)) => "roots",
@@ -345,16 +184,16 @@ impl Call {
     pub fn is_repeatable(&self) -> bool {
         !matches!(
             self.request,
-            PeerRequest::Write(..) | PeerRequest::ForwardCas(..)
+            PeerRequest::Write { .. } | PeerRequest::ForwardCas { .. }
         )
     }
 
     /// Whether it is of a kind that clients' requests cause. Hints and handoff send stores too.
     pub fn is_request(&self) -> bool {
-        matches!(&self.request, PeerRequest::Replica(request) if request.is_request())
+        matches!(&self.request, PeerRequest::Replica(request) if request.is_for_client())
             || matches!(
                 self.request,
-                PeerRequest::Write(..) | PeerRequest::ForwardCas(..)
+                PeerRequest::Write { .. } | PeerRequest::ForwardCas { .. }
             )
     }
 }

@@ -1,16 +1,29 @@
 //! Messages between nodes, and what carries them.
+//!
+//! A node sends a [`Call`] and gets a [`Reply`], over a [`Network`] that it is handed: QUIC in a real
+//! process, and a virtual one in the simulator. Calls may overtake each other, and none is resent.
+//!
+//! The messages are MessagePack, with fields by position and variants by name. So a field may be
+//! renamed but not moved, and a renamed variant needs `#[serde(rename)]`. The tests in `pinned` hold
+//! every message to the bytes of release 1.
 
+mod join;
 mod memory;
 mod message;
 mod network;
 pub mod quic;
+mod read_mode;
+mod replica;
 mod report;
+mod versions;
 
-pub use memory::{Kept, MemoryRequest, Peek, Ticket};
-pub use message::{
-    Ballot, BootId, Call, ConfigVersion, Consistency, Fence, JoinRequest, JoinResponse, PeerError,
-    PeerRequest, PeerResponse, RangePage, RangeQuery, Receipt, ReplicaRequest, Reply, SeedStatus,
-    Span, Write,
-};
+pub use join::{JoinRequest, JoinResponse, SeedStatus};
+pub use memory::{CachedWrite, MemoryRequest, Peek, Ticket};
+pub use message::{Ballot, Call, PeerError, PeerRequest, PeerResponse, Reply};
 pub use network::{Hello, Inbox, MAX_DATAGRAM, Network, Target, dialable};
+pub use read_mode::ReadMode;
+pub use replica::{
+    Consistency, RangePage, RangeQuery, Receipt, ReplicaRequest, ShardRoot, Span, Write,
+};
 pub use report::{Activity, Notable, Progress, Report, ShardStats};
+pub use versions::{BootId, ConfigVersion, Fence};

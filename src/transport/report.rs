@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::{BootId, Fence};
+use super::versions::{BootId, Fence};
 use crate::protocol::NamespaceId;
 use crate::ring::NodeId;
 
@@ -16,7 +16,7 @@ pub struct Report {
     pub boot: BootId,
     /// The ring epoch of the last change for which it has all its data.
     pub filled_for: u64,
-    /// Once it has done its part of the stamp's round: the processes that it pulled from.
+    /// Once it has done its part of the fence's GC epoch: the processes that it pulled from.
     pub gc_epoch_done: Option<BTreeMap<NodeId, BootId>>,
     /// `None` while it is still reading its disk.
     pub stats: Option<ShardStats>,
@@ -27,7 +27,7 @@ pub struct Report {
     pub hints: u64,
     /// What its memory namespaces hold.
     pub memory_bytes: u64,
-    /// How long ago it last compared its data with the replica that it has neglected longest.
+    /// The longest time since it compared its data with any one replica.
     pub compared: Option<Duration>,
     pub transfer: Option<Progress>,
     /// What holds up its transfers, in words.
@@ -39,7 +39,7 @@ pub struct Report {
 pub struct ShardStats {
     pub records: u64,
     pub tombstones: u64,
-    /// The records that are shards' floors, and so no data.
+    /// The records that are shards' ballot floors, and so no data.
     pub floors: u64,
     /// Values and fields with siblings.
     pub conflicts: u64,
@@ -61,10 +61,11 @@ pub struct Progress {
 pub struct Activity {
     pub requests: u64,
     pub failures: u64,
-    /// How many took at most each of the bounds.
+    /// A histogram: how many requests took at most each of the metrics' bounds.
     pub latencies: Vec<u64>,
-    /// In requests per second, and in bytes.
+    /// By requests per second.
     pub hottest: Vec<Notable>,
+    /// By bytes.
     pub largest: Vec<Notable>,
 }
 

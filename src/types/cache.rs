@@ -7,13 +7,13 @@ use crate::Error;
 use crate::coordinator::InMemory;
 use crate::protocol::{Read, WallTime, Written};
 use crate::replica::{largest_in_memory, size_of_entry};
-use crate::transport::Kept;
+use crate::transport::CachedWrite;
 use crate::version::{CausalContext, Expiry, Payload};
 
 impl Key<'_> {
     pub(super) async fn get_cached(&self) -> Result<Read, Error> {
         let entry = self.hit(false).await?.and_then(
-            |Kept {
+            |CachedWrite {
                  id,
                  payload,
                  expiry,
@@ -32,7 +32,7 @@ impl Key<'_> {
         payload: Option<Payload>,
         expiry: Expiry,
     ) -> Result<Written, Error> {
-        let item = Kept {
+        let item = CachedWrite {
             id: self.env().random(),
             payload,
             expiry,
@@ -43,7 +43,7 @@ impl Key<'_> {
         );
         check_size("cache entry", size as usize, limit as usize)?;
         let etag = item.payload.is_some().then(|| format!("{:x}", item.id));
-        self.in_memory().keep(self.write.quorum, item).await?;
+        self.in_memory().write(self.write.quorum, item).await?;
         Ok(self.cached(etag))
     }
 
@@ -60,20 +60,19 @@ impl Key<'_> {
     }
 
     pub fn in_memory(&self) -> InMemory<'_> {
-        let (coordinator, view) = (self.coordinator, self.view.clone());
-        InMemory {
-            coordinator,
-            view,
-            shard: self.shard,
-            address: &self.head,
-            deadline: self.deadline,
-        }
+        InMemory::new(
+            self.coordinator,
+            self.view.clone(),
+            self.shard,
+            &self.head,
+            self.deadline,
+        )
     }
 
-    pub(super) async fn hit(&self, metadata_only: bool) -> Result<Option<Kept>, Error> {
+    pub(super) async fn hit(&self, metadata_only: bool) -> Result<Option<CachedWrite>, Error> {
         let item = self
             .in_memory()
-            .recall(self.read.quorum, metadata_only)
+            .read(self.read.quorum, metadata_only.into())
             .await?;
         Ok(item.filter(|item| item.payload.is_some() && !item.expiry.is_over(self.now)))
     }

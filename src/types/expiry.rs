@@ -32,8 +32,8 @@ const TIMEOUT: Duration = Duration::from_secs(60);
 
 pub async fn expire_forever(keyspace: Arc<Keyspace>) {
     let (replica, env) = (
-        &keyspace.coordinator.replica,
-        keyspace.coordinator.replica.env(),
+        keyspace.coordinator.replica(),
+        keyspace.coordinator.replica().env(),
     );
     let throttle = Throttle::new(env, LOOKS_PER_SECOND);
     // Not by the wall clock, which may be set back meanwhile.
@@ -41,10 +41,10 @@ pub async fn expire_forever(keyspace: Arc<Keyspace>) {
     loop {
         env.sleep_about(PAUSE).await;
         for (shard, _) in retries.extract_if(.., |_, due| *due <= env.now()) {
-            replica.note_expiry(shard, Some(WallTime(0)));
+            replica.trees().note_expiry(shard, Some(WallTime(0)));
         }
-        replica.memory.expire(env.wall());
-        let Some(view) = replica.cluster.view() else {
+        replica.memory().expire(env.wall());
+        let Some(view) = keyspace.coordinator.view() else {
             continue;
         };
         let own = view.shards().filter(|(_, replicas)| {
@@ -52,13 +52,13 @@ pub async fn expire_forever(keyspace: Arc<Keyspace>) {
                 && replicas.all().all(|replica| view.is_alive(replica))
         });
         for shard in own.map(|(shard, _)| shard).collect::<Vec<_>>() {
-            if !replica.begin_expiring(shard, env.wall()) {
+            if !replica.trees().begin_expiring(shard, env.wall()) {
                 continue;
             }
             match sweep(&keyspace, &view, shard, &throttle).await {
                 Ok(true) => {}
                 Ok(false) => _ = retries.entry(shard).or_insert(env.now() + RETRY_AFTER),
-                Err(_) => replica.note_expiry(shard, Some(WallTime(0))),
+                Err(_) => replica.trees().note_expiry(shard, Some(WallTime(0))),
             }
         }
     }
@@ -72,21 +72,23 @@ async fn sweep(
     throttle: &Throttle,
 ) -> Result<bool, PeerError> {
     let (replica, mut span, mut is_done) =
-        (&keyspace.coordinator.replica, Span::all_of(shard), true);
+        (keyspace.coordinator.replica(), Span::all_of(shard), true);
     loop {
         let now = replica.env().wall();
         let page = {
             let next = Cell::new(None);
-            let page = replica.records(replica.fence(view), &span, |_, record| {
-                let later = record
-                    .versions()
-                    .iter()
-                    .filter_map(|v| v.expiry.until)
-                    .filter(|&until| until > now);
-                next.set(later.chain(next.get()).min());
-                record.first_expiry().is_some_and(|until| until <= now)
-            })?;
-            replica.note_expiry(shard, next.get());
+            let page = replica
+                .walker()
+                .records(replica.fence(view), &span, |_, record| {
+                    let later = record
+                        .versions()
+                        .iter()
+                        .filter_map(|v| v.expiry.until)
+                        .filter(|&until| until > now);
+                    next.set(later.chain(next.get()).min());
+                    record.first_expiry().is_some_and(|until| until <= now)
+                })?;
+            replica.trees().note_expiry(shard, next.get());
             page
         };
         let expire = |(address, _)| async move {
@@ -106,7 +108,7 @@ async fn sweep(
                 is_done = false;
             }
         }
-        throttle.spend(page.looks).await;
+        throttle.spend(page.visited).await;
         span.after = page.resume;
         if span.after.is_none() {
             return Ok(is_done);

@@ -95,7 +95,7 @@ impl<'a> Key<'a> {
 
     pub(super) async fn head_cell(&self, metadata_only: bool) -> Result<Cell, Error> {
         let purpose = match (metadata_only, self.under_load) {
-            (true, _) => Purpose::Outline,
+            (true, _) => Purpose::MetadataOnly,
             (false, true) => Purpose::ValuesUnderLoad,
             (false, false) => Purpose::Values,
         };
@@ -153,7 +153,7 @@ impl<'a> Key<'a> {
         let query = RangeQuery {
             points,
             range,
-            metadata_only,
+            mode: metadata_only.into(),
         };
         let read_range = |consistency, until| {
             self.coordinator

@@ -18,7 +18,7 @@ impl Scope<'_> {
                 view,
                 &self.namespace,
                 &range,
-                !selection.values,
+                (!selection.values).into(),
                 quorum,
                 self.deadline,
             );

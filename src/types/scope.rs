@@ -44,7 +44,7 @@ impl<'a> Scope<'a> {
         namespace: &str,
         options: &Options,
     ) -> Result<Self, Error> {
-        let view = keyspace.coordinator.replica.cluster.member()?;
+        let view = keyspace.coordinator.replica().cluster().member()?;
         Self::of(keyspace, *view.find_namespace(namespace)?, view, options)
     }
 
@@ -54,7 +54,7 @@ impl<'a> Scope<'a> {
         id: NamespaceId,
         deadline: Instant,
     ) -> Result<Self, Error> {
-        let view = keyspace.coordinator.replica.cluster.member()?;
+        let view = keyspace.coordinator.replica().cluster().member()?;
         let dropped = || Error::new(Code::UnknownNamespace, "the namespace has been dropped");
         let majority = Some(Quorum::Majority);
         let options = Options {
@@ -80,7 +80,7 @@ impl<'a> Scope<'a> {
         view: Arc<View>,
         options: &Options,
     ) -> Result<Self, Error> {
-        let (coordinator, env) = (&keyspace.coordinator, keyspace.coordinator.replica.env());
+        let (coordinator, env) = (&keyspace.coordinator, keyspace.coordinator.replica().env());
         let timeout = options.timeout.unwrap_or(DEFAULT_TIMEOUT);
         if timeout.is_zero() || timeout > MAX_TIMEOUT {
             return Err(Error::new(
@@ -123,7 +123,7 @@ impl<'a> Scope<'a> {
     }
 
     pub(super) fn env(&self) -> &Env {
-        self.coordinator.replica.env()
+        self.coordinator.replica().env()
     }
 
     pub fn is_in_memory(&self) -> bool {

@@ -9,6 +9,7 @@ use crate::Error;
 use crate::config::Shard;
 use crate::protocol::{Item, MAX_ITEMS, Page, Partition, Selection, hash_of};
 use crate::transport::RangeQuery;
+use crate::transport::ReadMode;
 use crate::version::{Address, AddressRange};
 
 const PARTITIONS_AT_ONCE: usize = 8;
@@ -69,7 +70,7 @@ impl Scope<'_> {
             let query = RangeQuery {
                 points: Vec::new(),
                 range: Some(range.clone()),
-                metadata_only: true,
+                mode: ReadMode::MetadataOnly,
             };
             let pages = self
                 .coordinator

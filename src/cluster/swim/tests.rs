@@ -57,7 +57,7 @@ impl Cluster {
         cluster
     }
 
-    fn start(&self, node: u64, port: u16, generation: u64) {
+    fn start(&self, node: u64, port: u16, start_number: u64) {
         let address: Arc<str> = format!("n{node}:{port}").into();
         let hello = Hello {
             cluster: None,
@@ -75,7 +75,7 @@ impl Cluster {
             process.clone(),
             NodeId(node),
             address.clone(),
-            generation,
+            start_number,
             process.clone(),
         );
         *process.swim.lock() = Arc::downgrade(&swim);
@@ -185,7 +185,8 @@ impl Roster for Process {
             .collect()
     }
 
-    fn observed(&self, node: NodeId, address: Arc<str>, alive: bool) {
+    fn observed(&self, node: NodeId, address: Arc<str>, liveness: Liveness) {
+        let alive = liveness == Liveness::Alive;
         let mut world = self.cluster.0.lock();
         world
             .beliefs
@@ -289,11 +290,11 @@ async fn loss_and_a_one_way_cut_condemn_nobody() {
 
 #[tokio::test(start_paused = true)]
 async fn a_node_with_an_old_generation_gets_back_in_at_a_new_address() {
-    for (away, generation) in [(0, 7), (30, 7), (0, 1_000_000), (30, 1_000_000)] {
-        let cluster = Cluster::of(3, generation).await;
+    for (away, start_number) in [(0, 7), (30, 7), (0, 1_000_000), (30, 1_000_000)] {
+        let cluster = Cluster::of(3, start_number).await;
         cluster.kill(0);
         sleep(away * SECOND).await;
-        cluster.start(0, 0, generation);
+        cluster.start(0, 0, start_number);
         sleep(3 * SECOND).await;
         cluster.agrees_within(1, |_, _| true).await;
         assert!((1..3).all(|node| &*cluster.0.lock().beliefs[&(node, 0)].0 == "n0:0"));
@@ -352,9 +353,9 @@ fn datagrams_keep_their_bytes() {
     use crate::pinned::Samples;
     use crate::quic::Style;
 
-    let life = |node| Life {
+    let identity = |node| Identity {
         node: NodeId(node),
-        generation: 10 + node,
+        start_number: 10 + node,
         address: format!("n{node}:7400").into(),
     };
     let mut samples = Samples::new(Style::Positional);
@@ -364,19 +365,19 @@ fn datagrams_keep_their_bytes() {
             Message::Ping(1),
             Message::Ack(2),
             Message::PingReq {
-                target: life(3),
+                target: identity(3),
                 probe_number: 4,
             },
             Message::IndirectPing {
-                origin: life(3),
+                origin: identity(3),
                 probe_number: 4,
             },
             Message::IndirectAck {
-                target: life(3),
+                target: identity(3),
                 probe_number: 4,
             },
             Message::ForwardedAck {
-                origin: life(3),
+                origin: identity(3),
                 probe_number: 4,
             },
             Message::Announce,
@@ -393,14 +394,18 @@ fn datagrams_keep_their_bytes() {
 
     // The whole datagram, since its layout is foca's.
     let mut foca = Foca::new(
-        life(1),
+        identity(1),
         config(),
         Xoshiro256PlusPlus::seed_from_u64(0),
         MessagePack,
     );
     let mut effects = AccumulatingRuntime::new();
-    foca.apply_many(std::iter::once(Member::alive(life(2))), true, &mut effects)
-        .unwrap();
+    foca.apply_many(
+        std::iter::once(Member::alive(identity(2))),
+        true,
+        &mut effects,
+    )
+    .unwrap();
     foca.gossip(&mut effects).unwrap();
     samples.bytes("datagram", &effects.to_send().unwrap().1);
     samples.assert_as_in_release_1("peer-gossip");

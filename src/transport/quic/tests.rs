@@ -17,6 +17,7 @@ use crate::quic::NetError;
 use crate::quic::node_endpoint::NodeEndpoint;
 use crate::quic::{Frame, SERVER_NAME, Secret, Session, endpoint, frame};
 use crate::ring::{ClusterId, NodeId};
+use crate::transport::ReadMode;
 use crate::transport::{
     Call, Hello, Inbox, Network, PeerRequest, PeerResponse, ReplicaRequest, Reply, Target,
 };
@@ -131,7 +132,7 @@ fn echo_of(bytes: &[u8]) -> Call {
         shard,
         address: Address::from_bytes(bytes),
         known: None,
-        metadata_only: false,
+        mode: ReadMode::Values,
     };
     Call {
         request: PeerRequest::Replica(read),

@@ -18,13 +18,13 @@ const KEYS_AT_ONCE: usize = 32;
 /// A shard's first live replica sees to those that it has held for a whole pause. Anti-entropy brings it the others'.
 pub async fn settle_forever(keyspace: Arc<Keyspace>) {
     let (replica, env) = (
-        &keyspace.coordinator.replica,
-        keyspace.coordinator.replica.env(),
+        keyspace.coordinator.replica(),
+        keyspace.coordinator.replica().env(),
     );
     let mut earlier = BTreeSet::new();
     loop {
         env.sleep_about(PAUSE).await;
-        let Some(view) = replica.cluster.view() else {
+        let Some(view) = replica.cluster().view() else {
             continue;
         };
         let own = view.shards().filter(|(_, replicas)| {
@@ -36,6 +36,7 @@ pub async fn settle_forever(keyspace: Arc<Keyspace>) {
         });
         let held = own.flat_map(|(shard, _)| {
             replica
+                .trees()
                 .proposals(shard)
                 .into_iter()
                 .map(move |open| (shard, open))

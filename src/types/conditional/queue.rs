@@ -72,7 +72,7 @@ impl Keyspace {
         };
         if is_first {
             self.coordinator
-                .replica
+                .replica()
                 .env()
                 .spawn(self.clone().serve_queue(place.clone()));
         }
@@ -144,7 +144,7 @@ impl Keyspace {
         let Some(last) = waiters.iter().max_by_key(|waiter| waiter.deadline) else {
             return Ok(Vec::new());
         };
-        let env = self.coordinator.replica.env();
+        let env = self.coordinator.replica().env();
         loop {
             let scope = Scope::internal(self, last.job.namespace, last.deadline)?;
             let key = Key::new(&scope, &last.job.address.key())?;

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::draft::CasBatch;
-use crate::cluster::OVERDUE;
+
 use crate::env::Mark;
 use crate::protocol::{
     CasOp, CasRequest, Decision, History, MAX_VALUE, NamespaceId, Ttl, preferred_replica,
@@ -103,7 +103,7 @@ impl Key<'_> {
     /// Reads a list or sorted set as an ordinary read would. It fails if that is being changed.
     async fn read_optimistically(&self, job: &ForwardedCas) -> Result<Decision, Error> {
         let head = self.head_cell(false).await?.record;
-        CasBatch::new(self, head, self.coordinator.replica.gc_epoch())
+        CasBatch::new(self, head, self.coordinator.replica().gc_epoch())
             .apply(job, 0)
             .await
     }
@@ -170,14 +170,12 @@ impl Key<'_> {
     }
 
     async fn send(&self, job: ForwardedCas) -> Result<Decision, Error> {
-        let (view, replica) = (&self.view, &self.coordinator.replica);
+        let view = &self.view;
         let replicas = view
             .replicas(self.shard)
             .map_or(&[][..], |replicas| replicas.current);
         let (before, from) = replicas.split_at(preferred_replica(&self.head.key(), replicas.len()));
-        let is_prompt = |&replica: &NodeId| {
-            view.is_alive(replica) && view.silence(replica, self.began) < OVERDUE
-        };
+        let is_prompt = |&replica: &NodeId| view.is_prompt(replica, self.began);
         let proposer = from
             .iter()
             .chain(before)
@@ -185,24 +183,21 @@ impl Key<'_> {
             .find(is_prompt)
             .filter(|_| self.keyspace.forwards);
         if let Some(proposer) = proposer.filter(|&proposer| proposer != view.me) {
-            let wait = self.deadline.saturating_duration_since(self.env().now());
-            // The proposer gives up a little sooner, so that its account of why can still arrive.
-            let request = PeerRequest::ForwardCas(
-                rmp_serde::to_vec(&job).map_err(garbled)?.into(),
-                wait - wait / 16,
-            );
-            let error = match replica
-                .cluster
-                .ask(view, proposer, replica.fence(view), request, wait)
+            let request = rmp_serde::to_vec(&job).map_err(garbled)?.into();
+            let request = |wait| PeerRequest::ForwardCas { request, wait };
+            let error = match self
+                .coordinator
+                .forward(view, proposer, self.deadline, request)
                 .await
             {
                 Ok(PeerResponse::Decided(bytes)) => {
                     return rmp_serde::from_slice(&bytes).map_err(garbled);
                 }
                 Ok(_) => garbled("its answer does not fit the question"),
-                Err(failure) => self
-                    .coordinator
-                    .explain(view, proposer, failure, self.deadline),
+                Err(failure) => {
+                    self.coordinator
+                        .forwarding_error(view, proposer, failure, self.deadline)
+                }
             };
             let applied = if job.step.is_write() {
                 error.applied
@@ -224,10 +219,10 @@ impl Keyspace {
     pub async fn serve_step(self: &Arc<Self>, job: &[u8], wait: Duration) -> Result<Bytes, Error> {
         let (job, replica): (ForwardedCas, _) = (
             rmp_serde::from_slice(job).map_err(garbled)?,
-            &self.coordinator.replica,
+            self.coordinator.replica(),
         );
         let shard = replica
-            .cluster
+            .cluster()
             .member()?
             .shard_of(job.namespace, &job.address.key());
         let decision = self.enqueue(shard, job, replica.env().now() + wait).await?;

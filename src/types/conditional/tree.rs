@@ -265,8 +265,9 @@ impl<'a> Trees<'a> {
                 .find(|version| version.dot.counter == child.revision)
                 .cloned()
         };
-        let (key, replica) = (self.key, &self.key.coordinator.replica);
+        let (key, replica) = (self.key, &self.key.coordinator.replica());
         let version = match replica
+            .records()
             .read(replica.fence(&key.view), key.shard, &address)
             .ok()
             .and_then(|own| wanted(own.record))

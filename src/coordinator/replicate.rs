@@ -1,0 +1,164 @@
+//! Getting a minted write onto W disks.
+//!
+//! The minter's own sync runs beside those of the others. That is safe: if it crashes first, it never
+//! mints as that actor again, so the dot that it forgot is not used twice.
+
+use std::sync::Arc;
+
+use tokio::time::Instant;
+
+use super::Coordinator;
+use super::quorum_call::{Halt, QuorumCall, replicas_of};
+use crate::cluster::View;
+use crate::env::Mark;
+use crate::replica::Minted;
+use crate::ring::Tally;
+use crate::transport::{Consistency, Fence, PeerError, PeerResponse, ReplicaRequest, Write};
+use crate::{Code, Error};
+
+pub(super) struct Replication<'a> {
+    coordinator: &'a Coordinator,
+    write: &'a Write,
+    minted: Minted,
+    /// The fence under which the minted records may be sent.
+    fence: Fence,
+    consistency: Consistency,
+    deadline: Instant,
+    /// Whether this node has staged the records under that fence.
+    is_staged_here: bool,
+}
+
+impl<'a> Replication<'a> {
+    pub fn new(
+        coordinator: &'a Coordinator,
+        write: &'a Write,
+        minted: Minted,
+        fence: Fence,
+        consistency: Consistency,
+        deadline: Instant,
+    ) -> Self {
+        Self {
+            coordinator,
+            write,
+            minted,
+            fence,
+            consistency,
+            deadline,
+            is_staged_here: true,
+        }
+    }
+
+    /// Waits for W copies, and tells whether a fallback's is among them.
+    pub async fn run(&mut self, mut view: Arc<View>) -> Result<bool, Error> {
+        let env = self.coordinator.env();
+        loop {
+            let mut call = self.send(view);
+            match call.await_acknowledgements(self.deadline).await {
+                Ok(()) => {
+                    let sloppy = call.is_sloppy();
+                    env.spawn(leave_hints(call));
+                    if sloppy {
+                        env.mark(Mark::FallbackWrote);
+                    }
+                    return Ok(sloppy);
+                }
+                Err(Halt::Failed(error)) => {
+                    env.spawn(leave_hints(call));
+                    return Err(error);
+                }
+                Err(Halt::Outdated) => {
+                    self.minted.records = call.records().to_vec();
+                    env.mark(Mark::WriteResent);
+                }
+            }
+            view = self.move_to_current_fence().await?;
+        }
+    }
+
+    fn send(&mut self, view: Arc<View>) -> QuorumCall {
+        let Write { shard, sync, .. } = *self.write;
+        let replica = self.coordinator.replica();
+        let me = view.me;
+        let request = ReplicaRequest::Store {
+            shard,
+            records: std::mem::take(&mut self.minted.records),
+            sync,
+        };
+        let mut call = QuorumCall::new(
+            replica.clone(),
+            view,
+            self.fence,
+            shard,
+            self.consistency,
+            request,
+        );
+
+        if self.is_staged_here && call.replicas().contains(me) {
+            if sync {
+                let synced = replica.records().sync(shard);
+                call.add_own(async move { Ok(synced.await.map(|()| PeerResponse::Done)?) });
+            } else {
+                call.count(me);
+            }
+        }
+        call.ask_all();
+        call
+    }
+
+    /// Readies the write to be sent again, after the ring or the GC epoch has changed.
+    async fn move_to_current_fence(&mut self) -> Result<Arc<View>, Error> {
+        let replica = self.coordinator.replica();
+        let shard = self.write.shard;
+        loop {
+            let view = self.coordinator.fresh_view(self.deadline).await?;
+            let fence = replica.fence(&view);
+            if fence.gc_epoch != self.fence.gc_epoch {
+                self.minted.records =
+                    match replica
+                        .minter()
+                        .reissue(fence, self.write, &self.minted.dots)
+                    {
+                        Ok(records) => records,
+                        Err(PeerError::Stale(_)) => continue,
+                        Err(refusal) => {
+                            let detail = format!("cannot resend the write: {refusal}");
+                            return Err(Error::new(Code::Unavailable, detail));
+                        }
+                    };
+            }
+            self.fence = fence;
+
+            // This node may have handed the records off meanwhile, and have been given the shard again.
+            self.is_staged_here = replicas_of(replica.env(), &view, shard).contains(view.me)
+                && replica
+                    .records()
+                    .merge_all(fence, shard, &self.minted.records)
+                    .is_ok();
+            return Ok(view);
+        }
+    }
+}
+
+/// Waits for the remaining replicas, and keeps a hint for each that never confirms.
+async fn leave_hints(mut call: QuorumCall) {
+    let since = call.env().now();
+    let mut confirmed_late = Tally::default();
+    while let Some((node, outcome)) = call.next_late(since).await {
+        if outcome.is_ok() {
+            confirmed_late.count(node);
+        }
+    }
+
+    let hints = call.replica().hints();
+    for node in call.replicas().all() {
+        let has_the_write =
+            node == call.view().me || call.has_answered(node) || confirmed_late.has(node);
+        if has_the_write || !call.view().is_present(node) {
+            continue;
+        }
+        let mut addresses = call.records().iter().map(|(address, _)| address);
+        if !addresses.all(|address| hints.add(node, call.shard(), address)) {
+            call.env().mark(Mark::HintOverflowed);
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! Dropping what this node no longer needs: old tombstones, dropped namespaces, and records that it
+//! has handed off. `repair` decides when each is safe.
+
+use std::ops::{Bound, ControlFlow};
+
+use bytes::Bytes;
+
+use super::record_store::RecordStore;
+use crate::config::Shard;
+use crate::env::Mark;
+use crate::protocol::{NamespaceId, Partition};
+use crate::storage::format::{self, RecordSet};
+use crate::storage::{Direction, DiskError, StagingArea};
+use crate::transport::{Fence, PeerError};
+use crate::version::{Address, GcEpoch, Record};
+
+const PURGED_AT_ONCE: usize = 1024;
+
+pub struct GarbageCollector<'a> {
+    records: &'a RecordStore,
+}
+
+impl<'a> GarbageCollector<'a> {
+    pub(super) fn new(records: &'a RecordStore) -> Self {
+        Self { records }
+    }
+
+    /// Whether the shard has records to trim in this GC epoch. If so, it forgets that, and the caller
+    /// must either trim them all or call [`Self::put_off_trimming`].
+    pub fn begin_trimming(&self, shard: Shard, gc_epoch: GcEpoch) -> bool {
+        let mut locked = self.records.shards().lock(shard);
+        let Some(shard_state) = locked.get_mut(&shard) else {
+            return false;
+        };
+        let garbage_since = &mut shard_state.tree.summary.garbage_since;
+        garbage_since
+            .take_if(|since| *since < self.records.horizon(gc_epoch))
+            .is_some()
+    }
+
+    /// Remembers that the shard still has garbage from this GC epoch.
+    pub fn put_off_trimming(&self, shard: Shard, since: Option<GcEpoch>) {
+        self.records
+            .shards()
+            .lock_state(shard)
+            .tree
+            .note_garbage(since);
+    }
+
+    /// Drops a record's long-dead clock entries. A tombstone that has none left is reaped.
+    pub fn trim(&self, fence: Fence, shard: Shard, address: &Address) -> Result<(), PeerError> {
+        // Every update trims, so one that changes nothing else is enough.
+        let updated = self
+            .records
+            .update(fence, shard, [(address, ())], |_, _, ()| Ok(()))?;
+        let (_, record) = &updated.records[0];
+        if !updated.changed {
+            self.put_off_trimming(shard, record.garbage_since());
+        } else if record.is_empty() {
+            self.records.env().mark(Mark::Reaped);
+        } else {
+            self.records.env().mark(Mark::Trimmed);
+        }
+        Ok(())
+    }
+
+    /// Drops a record that all replicas of its shard have confirmed, unless it has changed since.
+    pub fn release(
+        &self,
+        fence: Fence,
+        shard: Shard,
+        address: &Address,
+        digest: u64,
+    ) -> Result<(), PeerError> {
+        self.records
+            .update(fence, shard, [(address, ())], |shard_state, record, ()| {
+                if record.digest(address) == digest {
+                    *record = Record::default();
+                    shard_state.retired_actors += 1;
+                }
+                Ok(())
+            })?;
+        Ok(())
+    }
+
+    /// Deletes some records of a namespace that was dropped, and says how many. Zero means done.
+    pub async fn purge(&self, fence: Fence, namespace: NamespaceId) -> Result<usize, PeerError> {
+        // Past the fence and the shards' locks, no write to the namespace is under way or will be taken.
+        let record_set = self.records.state().check_fence(fence)?.record_set;
+        self.records.shards().forget_namespace(namespace);
+        self.records.store().sync_all().await?;
+
+        // With nothing staged, any staging area shows the whole namespace, and can take the deletes.
+        let area = StagingArea::of(Partition(0));
+        let keys = self.first_keys(record_set, namespace, area)?;
+        let count = keys.len();
+        if count == 0 {
+            self.records
+                .state()
+                .modify(|state| _ = state.indexes.remove(&namespace));
+        } else {
+            self.records.env().mark(Mark::NamespacePurged);
+            self.records
+                .store()
+                .stage(area, keys.into_iter().map(|key| (key, None)));
+        }
+        Ok(count)
+    }
+
+    fn first_keys(
+        &self,
+        record_set: RecordSet,
+        namespace: NamespaceId,
+        area: StagingArea,
+    ) -> Result<Vec<Bytes>, DiskError> {
+        let start_of = |partition| {
+            format::record_key(
+                record_set,
+                Shard {
+                    namespace,
+                    partition,
+                },
+                &[],
+            )
+        };
+        let start = start_of(Partition(0));
+        let end = start_of(Partition(u16::MAX));
+        let range = (Bound::Included(&start[..]), Bound::Excluded(&end[..]));
+
+        let mut keys = Vec::new();
+        self.records
+            .store()
+            .scan([area], range, Direction::Forward, &mut |key, _| {
+                keys.push(Bytes::copy_from_slice(key));
+                if keys.len() < PURGED_AT_ONCE {
+                    ControlFlow::Continue(())
+                } else {
+                    ControlFlow::Break(())
+                }
+            })?;
+        Ok(keys)
+    }
+}

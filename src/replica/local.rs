@@ -1,0 +1,154 @@
+//! The replica as the layers above see it: the owner of its parts.
+
+use std::sync::Arc;
+
+use super::acceptor::Acceptor;
+use super::garbage::GarbageCollector;
+use super::hints::Hints;
+use super::index::Indexer;
+use super::memory::Memory;
+use super::minter::Minter;
+use super::quarantine;
+use super::record_store::RecordStore;
+use super::scan::Scanner;
+use super::state::StateCell;
+use super::trees::Trees;
+use super::walk::Walker;
+use crate::cluster::{Cluster, Observer, View};
+use crate::config::ClusterConfig;
+use crate::env::Env;
+use crate::storage::{DiskError, Store};
+use crate::transport::Fence;
+use crate::version::GcEpoch;
+
+pub struct Replica {
+    records: RecordStore,
+    hints: Hints,
+    memory: Memory,
+    scanner: Scanner,
+    chunk_records: usize,
+}
+
+impl Replica {
+    pub fn open(
+        cluster: Arc<Cluster>,
+        store: Arc<Store>,
+        hints: Hints,
+        chunk_records: usize,
+    ) -> Result<Arc<Self>, DiskError> {
+        let replica = Arc::new(Self {
+            records: RecordStore::open(cluster.clone(), store)?,
+            hints,
+            memory: Memory::default(),
+            scanner: Scanner::new(),
+            chunk_records: chunk_records.max(1),
+        });
+        if let Some(view) = cluster.view() {
+            replica.memory.adopt(cluster.env(), view.me, None, &view);
+        }
+        cluster.observe(Arc::<Self>::downgrade(&replica));
+        Ok(replica)
+    }
+
+    pub fn env(&self) -> &Env {
+        self.records.env()
+    }
+
+    pub fn cluster(&self) -> &Arc<Cluster> {
+        self.records.cluster()
+    }
+
+    pub fn store(&self) -> &Store {
+        self.records.store()
+    }
+
+    pub fn state(&self) -> &StateCell {
+        self.records.state()
+    }
+
+    pub fn records(&self) -> &RecordStore {
+        &self.records
+    }
+
+    pub fn hints(&self) -> &Hints {
+        &self.hints
+    }
+
+    pub fn memory(&self) -> &Memory {
+        &self.memory
+    }
+
+    pub(super) fn scanner(&self) -> &Scanner {
+        &self.scanner
+    }
+
+    pub fn minter(&self) -> Minter<'_> {
+        Minter::new(&self.records)
+    }
+
+    pub fn acceptor(&self) -> Acceptor<'_> {
+        Acceptor::new(&self.records)
+    }
+
+    pub fn trees(&self) -> Trees<'_> {
+        Trees::new(&self.records)
+    }
+
+    pub fn walker(&self) -> Walker<'_> {
+        Walker::new(&self.records, self.chunk_records)
+    }
+
+    pub fn indexer(&self) -> Indexer<'_> {
+        Indexer::new(&self.records)
+    }
+
+    pub fn garbage(&self) -> GarbageCollector<'_> {
+        GarbageCollector::new(&self.records)
+    }
+
+    /// The most records in one chunk of a transfer.
+    pub fn chunk_records(&self) -> usize {
+        self.chunk_records
+    }
+
+    /// The fence for work that begins now, on this view.
+    pub fn fence(&self, view: &View) -> Fence {
+        Fence {
+            ring_epoch: view.ring_epoch,
+            gc_epoch: self.gc_epoch(),
+        }
+    }
+
+    pub fn gc_epoch(&self) -> GcEpoch {
+        self.state().fence().gc_epoch
+    }
+
+    /// Moves on to a GC epoch that some member has reached. If the cluster cannot have got there
+    /// without this node, the disk was restored from a snapshot, and its records are quarantined.
+    pub fn observe_gc_epoch(&self, gc_epoch: GcEpoch) {
+        let state = self.state().peek();
+        if gc_epoch <= state.fence.gc_epoch {
+            return;
+        }
+        if gc_epoch > state.unfinished {
+            quarantine::quarantine(&self.records, gc_epoch);
+        } else {
+            self.state().advance_to(gc_epoch);
+        }
+        self.cluster().notifier().notify();
+    }
+
+    /// Leaves a cluster of one behind, and runs `also` in the same commit. If any value is stored, it
+    /// does neither and returns false.
+    pub fn start_afresh(&self, also: impl FnOnce()) -> bool {
+        quarantine::start_afresh(&self.records, also)
+    }
+}
+
+impl Observer for Replica {
+    fn adopting(&self, old: Option<&ClusterConfig>, new: &ClusterConfig) {
+        let me = self.cluster().me();
+        self.state().adopt(me, old, new);
+        self.memory.adopt(self.env(), me, old, new);
+    }
+}

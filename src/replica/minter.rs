@@ -1,0 +1,111 @@
+//! Carrying out a client's write on this replica's copy, which gives each new version its dot.
+
+use smallvec::SmallVec;
+
+use super::record_store::RecordStore;
+use super::shards::ShardState;
+use crate::env::Bug;
+use crate::protocol::WallTime;
+use crate::transport::{Fence, PeerError, Write};
+use crate::version::{Action, Actor, CausalContext, Dot, Records};
+use crate::{Code, Error};
+
+/// The dot that each edit of a write used. An edit that adds no version, such as a delete, uses none.
+pub type Dots = SmallVec<[Option<Dot>; 1]>;
+
+pub struct Minter<'a> {
+    records: &'a RecordStore,
+}
+
+pub struct Minted {
+    /// What the other replicas must merge.
+    pub records: Records,
+    pub dots: Dots,
+}
+
+impl<'a> Minter<'a> {
+    pub(super) fn new(records: &'a RecordStore) -> Self {
+        Self { records }
+    }
+
+    pub fn mint(&self, fence: Fence, write: &Write) -> Result<Minted, PeerError> {
+        let env = self.records.env();
+        let mut dots = Dots::new();
+        let edits = write.edits.iter().map(|edit| (&edit.address, edit));
+        let updated =
+            self.records
+                .update(fence, write.shard, edits, |shard_state, record, edit| {
+                    let now = env.wall();
+                    if write.not_after.is_some_and(|expiry| expiry <= now) {
+                        let detail = "the key expired while it was being renewed";
+                        return Err(Error::new(Code::Unavailable, detail).into());
+                    }
+                    shard_state.has_minted = true;
+
+                    if matches!(edit.action, Action::Add { .. })
+                        && env.planted(Bug::ReplaceAllTotals)
+                    {
+                        let actor = self.current_actor(shard_state);
+                        let others = CausalContext::of_chosen_and_dead(record, |total| {
+                            total.dot.actor != actor
+                        });
+                        record.discard(&others, fence.gc_epoch);
+                    }
+
+                    let next_dot = |highest| self.next_dot(shard_state, highest, now);
+                    dots.push(edit.apply(record, fence.gc_epoch, now, next_dot)?);
+                    Ok(())
+                })?;
+        debug_assert_eq!(dots.len(), write.edits.len());
+        Ok(Minted {
+            records: updated.records,
+            dots,
+        })
+    }
+
+    /// The records to resend for a write that was minted in an earlier GC epoch. Those that `mint` gave
+    /// may hold versions whose tombstones have been reaped since.
+    pub fn reissue(&self, fence: Fence, write: &Write, dots: &Dots) -> Result<Records, PeerError> {
+        let edits =
+            std::iter::zip(&write.edits, dots).map(|(edit, dot)| (&edit.address, (edit, *dot)));
+        let updated =
+            self.records
+                .update(fence, write.shard, edits, |_, record, (edit, dot)| {
+                    Ok(edit.reapply(record, dot, fence.gc_epoch)?)
+                })?;
+        Ok(updated.records)
+    }
+
+    /// Whether this process has minted as `actor` in the shard, or may yet.
+    pub(super) fn is_own(&self, actor: Actor, shard_state: &ShardState) -> bool {
+        actor.0.wrapping_sub(self.first_actor().0) <= shard_state.retired_actors
+    }
+
+    /// The counter rises across all keys of the shard, so a key that is written again after it was
+    /// reaped never repeats a dot. It follows the wall clock only so that siblings sort by age.
+    fn next_dot(&self, shard_state: &mut ShardState, highest: u64, now: WallTime) -> Dot {
+        shard_state.last_counter = now.0.max(shard_state.last_counter.max(highest) + 1);
+        Dot {
+            counter: shard_state.last_counter,
+            actor: self.current_actor(shard_state),
+        }
+    }
+
+    fn current_actor(&self, shard_state: &ShardState) -> Actor {
+        Actor(
+            self.first_actor()
+                .0
+                .wrapping_add(shard_state.retired_actors),
+        )
+    }
+
+    /// Each start of a process has new actors. To keep one would take a counter on disk, and a
+    /// restored disk would bring an old counter back.
+    fn first_actor(&self) -> Actor {
+        let cluster = self.records.cluster();
+        if cluster.env().planted(Bug::KeepActor) {
+            return Actor(cluster.me().0);
+        }
+        Actor(cluster.boot_id().0)
+    }
+}

@@ -1,0 +1,220 @@
+//! Reading and merging records, behind the fence.
+
+use std::sync::Arc;
+
+use super::merkle::MerkleTree;
+use super::shards::{ShardState, Shards};
+use super::state::{Presence, StateCell};
+use super::update::{Update, Updated};
+use crate::cluster::Cluster;
+use crate::config::Shard;
+use crate::env::{Bug, Env, Mark};
+use crate::storage::format::{self, RecordSet};
+use crate::storage::{DiskError, StagingArea, Store};
+use crate::transport::{Fence, PeerError};
+use crate::version::{Address, GcEpoch, Record, Records};
+
+/// This node's records. Every change to one goes through [`RecordStore::update`].
+pub struct RecordStore {
+    cluster: Arc<Cluster>,
+    store: Arc<Store>,
+    shards: Shards,
+    state: StateCell,
+}
+
+/// What this node has at one address.
+pub struct LocalCopy {
+    pub record: Record,
+    /// If false, the shard is rebuilding, and the record may lack acknowledged writes.
+    pub in_sync: bool,
+}
+
+impl RecordStore {
+    /// Takes no lock, unless the record is damaged.
+    pub fn read(
+        &self,
+        fence: Fence,
+        shard: Shard,
+        address: &Address,
+    ) -> Result<LocalCopy, PeerError> {
+        let before = self.state.peek();
+        let record = match self.fetch(before.record_set, shard, address)? {
+            Some(record) => record,
+            None => self.load(&mut self.shards.lock_state(shard), shard, address)?,
+        };
+        // Checked after the read, the fence shows that the record was read in time.
+        let after = self.state.check_fence(fence)?;
+
+        let was_rebuilding = before.rebuild.contains(&shard) || after.rebuild.contains(&shard);
+        let in_sync = !was_rebuilding && before.record_set == after.record_set;
+        Ok(LocalCopy {
+            record,
+            in_sync: in_sync || self.env().planted(Bug::CountRebuilding),
+        })
+    }
+
+    /// Merges another replica's record into this one's, and tells whether that changed anything.
+    pub fn merge(
+        &self,
+        fence: Fence,
+        shard: Shard,
+        address: &Address,
+        other: &Record,
+    ) -> Result<bool, PeerError> {
+        Ok(self.merge_each(fence, shard, [(address, other)])?.changed)
+    }
+
+    /// Merges all of the records or none.
+    pub fn merge_all(
+        &self,
+        fence: Fence,
+        shard: Shard,
+        records: &Records,
+    ) -> Result<(), PeerError> {
+        let others = records.iter().map(|(address, record)| (address, record));
+        self.merge_each(fence, shard, others).map(drop)
+    }
+
+    /// Resolves once all that was written to the shard so far is on disk.
+    pub fn sync(&self, shard: Shard) -> impl Future<Output = Result<(), DiskError>> + use<> {
+        let synced = self.store.sync(StagingArea::of(shard.partition));
+        let skips_sync = self.env().planted(Bug::AckBeforeSync);
+        async move { if skips_sync { Ok(()) } else { synced.await } }
+    }
+}
+
+/// What the other parts of the replica build on.
+impl RecordStore {
+    pub(super) fn open(cluster: Arc<Cluster>, store: Arc<Store>) -> Result<Self, DiskError> {
+        Ok(Self {
+            state: StateCell::open(cluster.env().clone(), store.clone())?,
+            shards: Shards::new(),
+            cluster,
+            store,
+        })
+    }
+
+    pub(super) fn env(&self) -> &Env {
+        self.cluster.env()
+    }
+
+    pub(super) fn cluster(&self) -> &Arc<Cluster> {
+        &self.cluster
+    }
+
+    pub(super) fn store(&self) -> &Store {
+        &self.store
+    }
+
+    pub(super) fn shards(&self) -> &Shards {
+        &self.shards
+    }
+
+    pub(super) fn state(&self) -> &StateCell {
+        &self.state
+    }
+
+    /// Changes records under their shard's lock, all or none. `change` is called with each input and
+    /// the record at its address. The inputs for one address must be next to each other.
+    pub(super) fn update<'a, T>(
+        &self,
+        fence: Fence,
+        shard: Shard,
+        inputs: impl IntoIterator<Item = (&'a Address, T)>,
+        mut change: impl FnMut(&mut ShardState, &mut Record, T) -> Result<(), PeerError>,
+    ) -> Result<Updated, PeerError> {
+        let mut locked = self.shards.lock(shard);
+        let state = self.state.check_fence(fence)?;
+        let shard_state = locked.entry(shard).or_default();
+
+        let inputs = inputs.into_iter();
+        let mut update = Update::with_capacity(inputs.size_hint().0);
+        for (address, input) in inputs {
+            if !update.is_at(address) {
+                update.add(address.clone(), self.load(shard_state, shard, address)?);
+            }
+            change(shard_state, update.last_record(), input)?;
+            update.trim_last(self.horizon(fence.gc_epoch));
+        }
+        update.raise_ballot_floor(fence.gc_epoch, |floor| self.load(shard_state, shard, floor))?;
+
+        Ok(update.stage(&self.store, &state, shard, &mut shard_state.tree)?)
+    }
+
+    /// Reads under the shard's lock. A damaged record is dropped, and reads as empty.
+    pub(super) fn load(
+        &self,
+        shard_state: &mut ShardState,
+        shard: Shard,
+        address: &Address,
+    ) -> Result<Record, DiskError> {
+        let record_set = self.state.peek().record_set;
+        match self.fetch(record_set, shard, address)? {
+            Some(record) => Ok(record),
+            None => {
+                self.drop_damaged(shard_state, shard, address);
+                Ok(Record::default())
+            }
+        }
+    }
+
+    /// Clock entries without a live version may go if they are older than this.
+    pub(super) fn horizon(&self, gc_epoch: GcEpoch) -> GcEpoch {
+        if self.env().planted(Bug::ReapEarly) {
+            return gc_epoch;
+        }
+        gc_epoch.horizon()
+    }
+
+    fn merge_each<'a>(
+        &self,
+        fence: Fence,
+        shard: Shard,
+        others: impl IntoIterator<Item = (&'a Address, &'a Record)>,
+    ) -> Result<Updated, PeerError> {
+        self.update(fence, shard, others, |_, record, other| {
+            if !(other.is_tombstone() && self.env().planted(Bug::DropTombstones)) {
+                record.merge(other);
+            }
+            Ok(())
+        })
+    }
+
+    /// An absent record is an empty one. `None` means that it is damaged.
+    fn fetch(
+        &self,
+        record_set: RecordSet,
+        shard: Shard,
+        address: &Address,
+    ) -> Result<Option<Record>, DiskError> {
+        let key = format::record_key(record_set, shard, address.as_bytes());
+        Ok(
+            match self.store.get(StagingArea::of(shard.partition), &key)? {
+                Some(value) => format::decode(&key, &value),
+                None => Some(Record::default()),
+            },
+        )
+    }
+
+    /// Deletes a damaged record, and has the shard rebuilt from the other replicas.
+    #[cold]
+    fn drop_damaged(&self, shard_state: &mut ShardState, shard: Shard, address: &Address) {
+        tracing::error!(
+            partition = %shard.partition,
+            "a stored record is damaged, and will be copied from other replicas"
+        );
+        self.env().mark(Mark::DamageFound);
+        self.state.modify(|state| state.mark_lost([shard]));
+
+        let state = self.state.peek();
+        let key = format::record_key(state.record_set, shard, address.as_bytes());
+        let index_write = state.index_write(shard, address, Presence::Absent);
+        let writes = index_write.into_iter().chain([(key, None)]);
+        self.store.stage(StagingArea::of(shard.partition), writes);
+
+        shard_state.retired_actors += 1;
+        // The record's digest is unknown, so it cannot be taken out of the tree.
+        shard_state.tree = MerkleTree::default();
+        self.cluster.notifier().notify();
+    }
+}

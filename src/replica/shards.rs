@@ -1,0 +1,68 @@
+//! What a process keeps in memory about each shard, and the locks that guard the shards.
+
+use std::collections::BTreeMap;
+
+use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
+
+use super::merkle::MerkleTree;
+use crate::cluster::View;
+use crate::config::Shard;
+use crate::protocol::NamespaceId;
+use crate::transport::PeerError;
+use crate::{Code, Error};
+
+const LOCKS: usize = 64;
+
+/// The shards that share one lock.
+pub(super) type LockedShards<'a> = MutexGuard<'a, BTreeMap<Shard, ShardState>>;
+
+#[derive(Default)]
+pub(super) struct ShardState {
+    pub tree: MerkleTree,
+    /// How many actors this process has retired here. An actor is retired when a record that it may
+    /// have minted leaves this store, since its next dot would claim to have overwritten that record.
+    pub retired_actors: u64,
+    /// The counter of the last dot that was minted here.
+    pub last_counter: u64,
+    /// Whether this process has taken a client's write here.
+    pub has_minted: bool,
+}
+
+/// A shard's lock is taken before the store's locks, and before that of the replica state.
+pub(super) struct Shards([Mutex<BTreeMap<Shard, ShardState>>; LOCKS]);
+
+impl Shards {
+    pub fn new() -> Self {
+        Self(std::array::from_fn(|_| Mutex::default()))
+    }
+
+    /// Locks a shard, which may have no state yet.
+    pub fn lock(&self, shard: Shard) -> LockedShards<'_> {
+        self.0[usize::from(shard.partition.0) % LOCKS].lock()
+    }
+
+    /// Locks a shard, and gives it an empty state if it has none.
+    pub fn lock_state(&self, shard: Shard) -> MappedMutexGuard<'_, ShardState> {
+        MutexGuard::map(self.lock(shard), |shards| shards.entry(shard).or_default())
+    }
+
+    pub fn lock_all(&self) -> Vec<LockedShards<'_>> {
+        self.0.iter().map(Mutex::lock).collect()
+    }
+
+    pub fn forget_namespace(&self, namespace: NamespaceId) {
+        for shards in &self.0 {
+            shards
+                .lock()
+                .retain(|shard, _| shard.namespace != namespace);
+        }
+    }
+}
+
+/// Refuses a shard that the cluster does not have, as when its namespace was dropped.
+pub(super) fn check_known(view: &View, shard: Shard) -> Result<(), PeerError> {
+    match view.replicas(shard) {
+        Some(_) => Ok(()),
+        None => Err(Error::new(Code::UnknownNamespace, "this node knows no such partition").into()),
+    }
+}

@@ -1,0 +1,254 @@
+//! How far this node's copies can be trusted: their fence, and which of them are rebuilding.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use arc_swap::{ArcSwap, Guard};
+use bytes::Bytes;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use crate::config::{ClusterConfig, Shard};
+use crate::env::{Env, Mark};
+use crate::protocol::NamespaceId;
+use crate::ring::NodeId;
+use crate::storage::format::{self, RecordSet};
+use crate::storage::{DiskError, Store, Write};
+use crate::transport::{Fence, PeerError};
+use crate::version::{Address, GcEpoch, Kind};
+
+/// What a node knows of its copies as a whole. It is part of the node's metadata on disk.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ReplicaState {
+    /// The records that are in use. Those of earlier sets are quarantined.
+    pub record_set: RecordSet,
+    pub fence: Fence,
+    /// The first GC epoch that this node has not completed. An epoch needs every member, so a peer in
+    /// a later one proves that this disk was restored from a snapshot.
+    pub unfinished: GcEpoch,
+    /// The ring epoch of the last change for which this node pulled all its data.
+    pub filled_for: u64,
+    /// The copies that may lack acknowledged writes, and so do not count toward R.
+    pub rebuild: BTreeSet<Shard>,
+    /// Counts the times that data went missing, so that a rebuild can tell if it happened again.
+    pub losses: u64,
+    #[serde(default)]
+    pub indexes: BTreeMap<NamespaceId, IndexState>,
+    /// The copies in `rebuild` that only missed a ring change. They still have every write that they
+    /// acknowledged.
+    #[serde(default)]
+    pub intact: BTreeSet<Shard>,
+}
+
+/// How far a namespace's key index has come. Writes keep it current in both states.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum IndexState {
+    Building,
+    Complete,
+}
+
+/// Whether an address has a record after a write.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Presence {
+    Present,
+    Absent,
+}
+
+impl ReplicaState {
+    /// Its name among the node's metadata.
+    pub const METADATA: &str = "standing";
+
+    /// Whether this copy may lack a write that it has acknowledged.
+    pub fn has_lost(&self, shard: Shard) -> bool {
+        self.rebuild.contains(&shard) && !self.intact.contains(&shard)
+    }
+
+    /// The write that keeps the key index true when a record appears or goes. It must be staged
+    /// together with the record.
+    pub(super) fn index_write(
+        &self,
+        shard: Shard,
+        address: &Address,
+        presence: Presence,
+    ) -> Option<Write> {
+        if !address.is(Kind::Head) || !self.indexes.contains_key(&shard.namespace) {
+            return None;
+        }
+        let index = format::index_of(shard.namespace);
+        let key = format::record_key(self.record_set, index, address.as_bytes());
+        Some((key, (presence == Presence::Present).then(Bytes::new)))
+    }
+
+    /// Records that these copies have lost data.
+    pub(super) fn mark_lost(&mut self, shards: impl IntoIterator<Item = Shard>) {
+        for shard in shards {
+            self.rebuild.insert(shard);
+            self.intact.remove(&shard);
+        }
+        self.losses += 1;
+    }
+
+    /// Records that these copies were not filled in a ring change.
+    fn mark_missed(&mut self, shards: Vec<Shard>) {
+        let mut intact = shards.clone();
+        intact.retain(|&shard| !self.has_lost(shard));
+        self.mark_lost(shards);
+        self.intact.extend(intact);
+    }
+}
+
+/// Holds the current [`ReplicaState`]. Readers take no lock, and each change is staged for the disk
+/// before anyone can see it.
+pub struct StateCell {
+    env: Env,
+    store: Arc<Store>,
+    writer: Mutex<()>,
+    current: ArcSwap<ReplicaState>,
+}
+
+impl StateCell {
+    pub(super) fn open(env: Env, store: Arc<Store>) -> Result<Self, DiskError> {
+        let stored = store.metadata(ReplicaState::METADATA)?;
+        Ok(Self {
+            env,
+            store,
+            writer: Mutex::default(),
+            current: ArcSwap::from_pointee(stored.unwrap_or_default()),
+        })
+    }
+
+    pub fn current(&self) -> Arc<ReplicaState> {
+        self.current.load_full()
+    }
+
+    /// Cheaper than [`Self::current`], for a look that does not last across an await.
+    pub(super) fn peek(&self) -> Guard<Arc<ReplicaState>> {
+        self.current.load()
+    }
+
+    pub fn fence(&self) -> Fence {
+        self.peek().fence
+    }
+
+    /// Refuses work that began in another ring epoch or GC epoch.
+    pub(super) fn check_fence(&self, fence: Fence) -> Result<Arc<ReplicaState>, PeerError> {
+        let state = self.current();
+        let own = state.fence;
+        if fence == own {
+            return Ok(state);
+        }
+        if fence.gc_epoch < own.gc_epoch {
+            self.env.mark(Mark::StaleGcEpochRefused);
+        } else if fence.ring_epoch < own.ring_epoch {
+            self.env.mark(Mark::StaleRingRefused);
+        } else {
+            return Err(PeerError::Behind);
+        }
+        Err(PeerError::Stale(own.gc_epoch))
+    }
+
+    /// Readies an empty node for a cluster that is in this GC epoch. The next epoch may have begun
+    /// without the node, but no later one.
+    pub fn begin_at(&self, gc_epoch: GcEpoch) {
+        self.modify(|state| {
+            state.fence.gc_epoch = gc_epoch;
+            state.unfinished = gc_epoch.next();
+        });
+    }
+
+    /// Records that this node has done its part of the fence's GC epoch, unless it has moved on.
+    pub fn finish_gc_epoch(&self, fence: Fence) {
+        self.modify(|state| {
+            if state.fence == fence {
+                state.unfinished = state.unfinished.max(fence.gc_epoch.next());
+            }
+        });
+    }
+
+    /// Records that a rebuild which began in `before` has brought these copies in sync.
+    pub fn finish_rebuild(&self, before: &ReplicaState, shards: &[Shard]) {
+        self.modify_unless_outdated(before, |state| {
+            state.rebuild.retain(|shard| !shards.contains(shard));
+            state.intact.retain(|shard| !shards.contains(shard));
+        });
+    }
+
+    /// Records that this node has pulled all that it needs for the ring change of `before`.
+    pub fn finish_transfer(&self, before: &ReplicaState) {
+        self.modify_unless_outdated(before, |state| state.filled_for = state.fence.ring_epoch);
+    }
+
+    pub(super) fn advance_to(&self, gc_epoch: GcEpoch) {
+        self.modify(|state| state.fence.gc_epoch = state.fence.gc_epoch.max(gc_epoch));
+    }
+
+    /// Moves the fence to a new config's ring, and marks the copies that this node was given without
+    /// having pulled them.
+    pub(super) fn adopt(&self, me: NodeId, old: Option<&ClusterConfig>, new: &ClusterConfig) {
+        self.modify(|state| {
+            state.fence.ring_epoch = new.ring_epoch;
+
+            // The epoch after that of a cluster of one needs this node's vote, so only a restored disk
+            // skips it. The GC epochs that it has since run alone must not pass for the cluster's.
+            if old.is_some_and(|old| old.members.len() == 1 && new.epoch > old.epoch + 1) {
+                state.fence.gc_epoch = GcEpoch::default();
+                state.unfinished = GcEpoch::default();
+            }
+
+            let is_same_ring = old.map_or(new.epoch == 1, |old| old.ring_id == new.ring_id);
+            if is_same_ring || state.filled_for == new.ring_id.planned_in {
+                return;
+            }
+
+            // The ring change was finished without this node.
+            let missed = gained_shards(me, old, new);
+            if missed.is_empty() {
+                return;
+            }
+            self.env.mark(Mark::MissedChangeRebuilt);
+            if old.is_some() {
+                state.mark_missed(missed);
+            } else {
+                state.mark_lost(missed);
+            }
+        });
+    }
+
+    pub(super) fn modify(&self, change: impl FnOnce(&mut ReplicaState)) {
+        let _writer = self.writer.lock();
+        let before = self.current();
+        let mut after = ReplicaState::clone(&before);
+        change(&mut after);
+        if after != *before {
+            self.store.set_metadata(ReplicaState::METADATA, &after);
+            self.current.store(Arc::new(after));
+        }
+    }
+
+    /// What was pulled proves nothing if the ring has changed or data was lost meanwhile.
+    fn modify_unless_outdated(
+        &self,
+        before: &ReplicaState,
+        change: impl FnOnce(&mut ReplicaState),
+    ) {
+        self.modify(|state| {
+            if state.losses == before.losses && state.fence.ring_epoch == before.fence.ring_epoch {
+                change(state);
+            }
+        });
+    }
+}
+
+/// The shards that `me` holds in `new`, and may not have held all along. If a ring lies between `old`
+/// and `new`, that is all of them.
+fn gained_shards(me: NodeId, old: Option<&ClusterConfig>, new: &ClusterConfig) -> Vec<Shard> {
+    let previous = old.filter(|old| old.ring_id.number + 1 == new.ring_id.number);
+    let was_held = |shard| {
+        let replicas = previous.and_then(|previous| previous.replicas(shard));
+        replicas.is_some_and(|replicas| replicas.current.contains(&me))
+    };
+    new.shards()
+        .filter(|(shard, replicas)| replicas.current.contains(&me) && !was_held(*shard))
+        .map(|(shard, _)| shard)
+        .collect()
+}

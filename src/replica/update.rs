@@ -1,0 +1,165 @@
+//! One atomic change to some records of a shard, from their loading to their staging.
+
+use smallvec::SmallVec;
+
+use super::merkle::MerkleTree;
+use super::state::{Presence, ReplicaState};
+use crate::config::Shard;
+use crate::storage::{DiskError, Growth, StagingArea, Store, Write, format};
+use crate::version::{Address, GcEpoch, Kind, Record, Records};
+
+pub(super) struct Update {
+    /// The records as they are stored, in the order of `after`.
+    before: SmallVec<[Record; 1]>,
+    after: Records,
+    /// The highest ballot that trimming has removed from any of the records.
+    forgotten_ballot: u64,
+}
+
+pub(super) struct Updated {
+    /// The records afterwards, changed or not.
+    pub records: Records,
+    /// Whether any of them had to be written.
+    pub changed: bool,
+}
+
+impl Update {
+    pub fn with_capacity(records: usize) -> Self {
+        Self {
+            before: SmallVec::new(),
+            after: Records::with_capacity(records),
+            forgotten_ballot: 0,
+        }
+    }
+
+    /// Whether the record that was added last is at this address.
+    pub fn is_at(&self, address: &Address) -> bool {
+        self.after.last().is_some_and(|(last, _)| last == address)
+    }
+
+    pub fn add(&mut self, address: Address, stored: Record) {
+        self.after.push((address, stored.clone()));
+        self.before.push(stored);
+    }
+
+    pub fn last_record(&mut self) -> &mut Record {
+        let (_, record) = self.after.last_mut().expect("a record was added");
+        record
+    }
+
+    /// Drops the last record's dead clock entries from before `horizon`. Every change does so, or a
+    /// merge with a replica that has yet to trim would bring them back.
+    pub fn trim_last(&mut self, horizon: GcEpoch) {
+        let record = self.last_record();
+        let ballot = record.ballot();
+        record.trim(horizon);
+        if record.ballot() < ballot {
+            self.forgotten_ballot = self.forgotten_ballot.max(ballot);
+        }
+    }
+
+    /// Raises the shard's ballot floor to any ballot that was trimmed away, so that no lower one is
+    /// ever promised.
+    pub fn raise_ballot_floor(
+        &mut self,
+        gc_epoch: GcEpoch,
+        load: impl FnOnce(&Address) -> Result<Record, DiskError>,
+    ) -> Result<(), DiskError> {
+        if self.forgotten_ballot == 0 {
+            return Ok(());
+        }
+        if !self
+            .after
+            .iter()
+            .any(|(address, _)| address.is(Kind::BallotFloor))
+        {
+            let address = Address::ballot_floor();
+            let floor = load(&address)?;
+            self.add(address, floor);
+        }
+        for (address, record) in &mut self.after {
+            if address.is(Kind::BallotFloor) && record.revision() < self.forgotten_ballot {
+                record.decide(self.forgotten_ballot, Some(Default::default()), gc_epoch);
+            }
+        }
+        Ok(())
+    }
+
+    /// Stages the changed records with their index entries, and accounts for them in the Merkle tree.
+    /// If the store refuses, nothing has changed.
+    pub fn stage(
+        self,
+        store: &Store,
+        state: &ReplicaState,
+        shard: Shard,
+        tree: &mut MerkleTree,
+    ) -> Result<Updated, DiskError> {
+        let changes = self.changes();
+        let changed = !changes.is_empty();
+        if changed {
+            let growth = if changes.iter().any(Change::adds_a_version) {
+                Growth::Grows
+            } else {
+                Growth::DoesNotGrow
+            };
+            store.admit(growth)?;
+
+            let mut writes = SmallVec::<[Write; 2]>::new();
+            for change in &changes {
+                tree.replace(change.address, change.before, change.after);
+                writes.push(change.record_write(state, shard));
+                writes.extend(change.index_write(state, shard));
+            }
+            store.stage(StagingArea::of(shard.partition), writes);
+        }
+        drop(changes);
+        Ok(Updated {
+            records: self.after,
+            changed,
+        })
+    }
+
+    fn changes(&self) -> SmallVec<[Change<'_>; 1]> {
+        debug_assert_eq!(self.before.len(), self.after.len());
+        std::iter::zip(&self.before, &self.after)
+            .filter(|(before, (_, after))| *before != after)
+            .map(|(before, (address, after))| Change {
+                address,
+                before,
+                after,
+            })
+            .collect()
+    }
+}
+
+/// A record that differs from the stored one.
+struct Change<'a> {
+    address: &'a Address,
+    before: &'a Record,
+    after: &'a Record,
+}
+
+impl Change<'_> {
+    /// A full disk refuses only such changes, so that deletes and reaping can still free it.
+    fn adds_a_version(&self) -> bool {
+        let mut versions = self.after.versions().iter();
+        !self.address.is(Kind::BallotFloor)
+            && versions.any(|version| !self.before.covers(version.dot))
+    }
+
+    fn record_write(&self, state: &ReplicaState, shard: Shard) -> Write {
+        let key = format::record_key(state.record_set, shard, self.address.as_bytes());
+        let value =
+            (!self.after.is_empty()).then(|| format::encode(&key, self.after, self.after.size()));
+        (key, value)
+    }
+
+    fn index_write(&self, state: &ReplicaState, shard: Shard) -> Option<Write> {
+        let presence = match (self.before.is_empty(), self.after.is_empty()) {
+            (true, false) => Presence::Present,
+            (false, true) => Presence::Absent,
+            _ => return None,
+        };
+        state.index_write(shard, self.address, presence)
+    }
+}

@@ -1,0 +1,180 @@
+//! The messages about one node's records.
+
+use serde::{Deserialize, Serialize};
+
+use super::memory::MemoryRequest;
+use super::read_mode::ReadMode;
+use super::versions::BootId;
+use crate::config::Shard;
+use crate::protocol::{NamespaceId, Partition, Quorum, WallTime};
+use crate::version::{Address, AddressRange, CausalContext, Dot, Edit, Record, Records};
+
+/// What can be asked of a replica.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum ReplicaRequest {
+    Read {
+        shard: Shard,
+        address: Address,
+        /// The digest of the caller's own copy. A replica that has the same does not send it.
+        known: Option<u64>,
+        mode: ReadMode,
+    },
+    /// Several records of one shard, as of one moment.
+    #[serde(rename = "Browse")]
+    ReadRange {
+        shard: Shard,
+        query: Box<RangeQuery>,
+    },
+    /// The first heads in a range, across all of the namespace's shards that the replica holds.
+    Scan {
+        namespace: NamespaceId,
+        range: Box<AddressRange>,
+        mode: ReadMode,
+    },
+    /// Merges all of the records or none.
+    Store {
+        shard: Shard,
+        records: Records,
+        /// Whether the response waits until they are on disk.
+        sync: bool,
+    },
+    /// The first phase of Paxos on one address. It is answered as a read is, once it is on disk.
+    Promise {
+        shard: Shard,
+        address: Address,
+        ballot: u64,
+        known: Option<u64>,
+    },
+    /// The second phase of Paxos on one address.
+    Accept {
+        shard: Shard,
+        address: Address,
+        /// A record that holds only the proposal.
+        vote: Record,
+    },
+    Memory {
+        shard: Shard,
+        address: Address,
+        request: Box<MemoryRequest>,
+    },
+    /// The top level of the Merkle tree: hashes of groups of the shards that both nodes hold.
+    Groups(BootId),
+    /// The middle level: the root of each shard.
+    Roots(Vec<Shard>),
+    /// The bottom level: the leaves of one shard.
+    Leaves(Shard),
+    /// The records in `span` whose digests are not `known`.
+    Fetch { span: Span, known: Vec<u64> },
+    /// Which of these records the replica does not have on disk.
+    Lacks {
+        shard: Shard,
+        digests: Vec<(Address, u64)>,
+    },
+}
+
+impl ReplicaRequest {
+    /// Whether it is of a kind that clients' requests cause. The others are repair's.
+    pub fn is_for_client(&self) -> bool {
+        match self {
+            Self::Read { .. }
+            | Self::ReadRange { .. }
+            | Self::Scan { .. }
+            | Self::Store { .. }
+            | Self::Memory { .. }
+            | Self::Promise { .. }
+            | Self::Accept { .. } => true,
+            Self::Groups(_)
+            | Self::Roots(_)
+            | Self::Leaves(_)
+            | Self::Fetch { .. }
+            | Self::Lacks { .. } => false,
+        }
+    }
+}
+
+/// Whose responses a request needs.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Consistency {
+    pub quorum: Quorum,
+    /// Whether a fallback may count in place of a replica.
+    pub sloppy: bool,
+}
+
+/// A client's write. Each replica applies all of its edits or none.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Write {
+    pub shard: Shard,
+    /// The edits of one address must be next to each other.
+    pub edits: Vec<Edit>,
+    /// Whether W counts only copies that are on disk.
+    pub sync: bool,
+    /// For a write that extends an expiry: the old expiry. A replica whose clock has passed it may have
+    /// agreed to delete the data, and must not mint.
+    pub not_after: Option<WallTime>,
+}
+
+/// What came of the first edit of a [`Write`].
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Receipt {
+    /// The context with which the client can replace what it has just written.
+    pub causal_context: CausalContext,
+    pub dot: Option<Dot>,
+    /// After an increment, the minter's copy of the counter.
+    pub counter: Option<Record>,
+    /// A fallback counted toward W.
+    pub sloppy: bool,
+}
+
+/// Which of a shard's records to read.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RangeQuery {
+    /// Single addresses, outside the range.
+    pub points: Vec<Address>,
+    pub range: Option<AddressRange>,
+    pub mode: ReadMode,
+}
+
+/// One replica's response to a [`RangeQuery`] or a scan. It has tombstones too.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RangePage {
+    pub records: Records,
+    /// The last address that the page accounts for, if the range has more.
+    pub cut: Option<Address>,
+    /// The partitions whose copies are rebuilding, in order.
+    pub rebuilding: Vec<Partition>,
+    /// The replica's wall clock, just before it read.
+    pub clock: WallTime,
+}
+
+/// The root of one shard's Merkle tree.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct ShardRoot {
+    pub hash: u64,
+    /// False while the copy is rebuilding.
+    pub in_sync: bool,
+}
+
+/// The records of a shard that lie in some of its leaves, above `after` and up to `until`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Span {
+    pub shard: Shard,
+    /// One bit for each leaf of the Merkle tree.
+    pub leaves: u64,
+    pub after: Option<Address>,
+    pub until: Option<Address>,
+}
+
+impl Span {
+    pub fn all_of(shard: Shard) -> Self {
+        Self {
+            shard,
+            leaves: u64::MAX,
+            after: None,
+            until: None,
+        }
+    }
+
+    pub fn has_leaf(&self, leaf: usize) -> bool {
+        (self.leaves >> leaf) & 1 == 1
+    }
+}
