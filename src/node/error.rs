@@ -1,5 +1,7 @@
 //! Why a node could not start or go on.
 
+#![warn(missing_docs)]
+
 use std::fmt::Display;
 
 /// Why a [`Node`](super::Node) could not start or go on. Its text names the cause.

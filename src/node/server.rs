@@ -1,5 +1,7 @@
 //! A node in a real process: the core, with a disk, sockets and listeners.
 
+#![warn(missing_docs)]
+
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;

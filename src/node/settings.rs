@@ -1,5 +1,7 @@
 //! How a program sets up a node of its own.
 
+#![warn(missing_docs)]
+
 use std::fmt;
 use std::path::{Path, PathBuf};
 
