@@ -1,18 +1,18 @@
-//! Who may do what. Every protocol sends its requests through here.
+//! Authentication and authorization. Every protocol sends its requests through here.
 
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use super::Service;
-use crate::config::TokenHash;
+use super::service::Service;
+use crate::config::{ClusterConfig, TokenHash};
 use crate::protocol::{Permission, Request, Response, Token};
 use crate::quic::Secret;
 use crate::{Code, Error};
 
-/// One listener's way to the node.
+/// The node as one listener sees it: behind a check of each caller's rights.
 #[derive(Clone)]
 pub struct Access {
-    pub service: Arc<dyn Service>,
+    service: Arc<dyn Service>,
     secret: Secret,
     audience: Audience,
 }
@@ -26,7 +26,8 @@ pub enum Audience {
     Anyone,
 }
 
-/// What a client has shown. It is looked up anew for each request, so a revocation reaches open connections.
+/// The credential that a client has presented. Its rights are looked up for each request, so
+/// revoking a token also affects open connections.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Caller {
     Anonymous,
@@ -34,17 +35,26 @@ pub enum Caller {
     Bearer(TokenHash),
 }
 
+/// The operator's setting for clients that have no token.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AnonymousAccess {
+    OnlyOnLoopback,
+    Allowed,
+}
+
 impl Access {
     pub fn new(
         service: Arc<dyn Service>,
         secret: Secret,
         listener: IpAddr,
-        allow_anonymous: bool,
+        anonymous: AnonymousAccess,
     ) -> Self {
-        let audience = match (allow_anonymous, listener.to_canonical().is_loopback()) {
-            (true, _) => Audience::Anyone,
-            (false, true) => Audience::Local,
-            (false, false) => Audience::Nobody,
+        let audience = if anonymous == AnonymousAccess::Allowed {
+            Audience::Anyone
+        } else if listener.to_canonical().is_loopback() {
+            Audience::Local
+        } else {
+            Audience::Nobody
         };
         Self {
             service,
@@ -53,10 +63,21 @@ impl Access {
         }
     }
 
+    /// The node itself, for what a listener asks on its own behalf. This checks no rights.
+    pub(super) fn service(&self) -> &dyn Service {
+        &*self.service
+    }
+
+    /// See [`Service::config`].
+    pub fn config(&self) -> Result<Arc<ClusterConfig>, Error> {
+        self.service.config()
+    }
+
     pub fn audience(&self) -> Audience {
         self.audience
     }
 
+    /// Classifies a credential, without checking that it is a known token.
     pub fn identify(&self, token: Option<&str>) -> Caller {
         match token {
             None | Some("") => Caller::Anonymous,
@@ -65,69 +86,90 @@ impl Access {
         }
     }
 
-    /// The token that limits the caller, if any does.
+    /// Authenticates the caller. Returns the token that limits it, or `None` if it may do anything.
     pub fn admit(&self, caller: Caller) -> Result<Option<Arc<Token>>, Error> {
-        let detail = match (caller, self.service.config()) {
-            (Caller::SecretHolder, _) => return Ok(None),
-            (Caller::Bearer(_), Err(error)) => {
-                return Err(Error::new(
-                    error.code,
-                    "this node is in no cluster, and knows no tokens",
-                ));
-            }
+        let unauthorized = |detail: &str| Err(Error::new(Code::Unauthorized, detail));
+        match (caller, self.service.config()) {
+            (Caller::SecretHolder, _) => Ok(None),
+            (Caller::Bearer(_), Err(error)) => Err(Error::new(
+                error.code,
+                "this node is in no cluster, and knows no tokens",
+            )),
             (Caller::Bearer(hash), Ok(config)) => match config.tokens.get(&hash) {
-                Some(token) => return Ok(Some(token.clone())),
-                None => "the token is neither the cluster secret nor one that the cluster knows",
+                Some(token) => Ok(Some(token.clone())),
+                None => unauthorized(
+                    "the token is neither the cluster secret nor one that the cluster knows",
+                ),
             },
             (Caller::Anonymous, Ok(config)) if !config.tokens.is_empty() => {
-                "the cluster has tokens, so a request needs one"
+                unauthorized("the cluster has tokens, so a request needs one")
             }
-            _ if self.audience == Audience::Nobody => {
-                "this listener is not on loopback, so it needs a token or the cluster secret"
-            }
-            _ => return Ok(None),
-        };
-        Err(Error::new(Code::Unauthorized, detail))
+            (Caller::Anonymous, _) if self.audience == Audience::Nobody => unauthorized(
+                "this listener is not on loopback, so it needs a token or the cluster secret",
+            ),
+            (Caller::Anonymous, _) => Ok(None),
+        }
     }
 
+    /// Runs a request, if the caller has the right to.
     pub async fn call(&self, caller: Caller, request: Request) -> Result<Response, Error> {
         let Some(token) = self.admit(caller)? else {
             return self.service.call(request).await;
         };
-        if let Some((level, namespace)) =
-            needs(&request).filter(|&(level, namespace)| !token.allows(level, namespace))
-        {
-            let on = namespace.map_or("all namespaces".into(), |name| {
-                format!("namespace {:.64}", name.escape_debug().to_string())
-            });
-            let level = format!("{level:?}").to_lowercase();
-            return Err(Error::new(
-                Code::Forbidden,
-                format!("the token {} has no {level} access to {on}", token.name),
-            ));
-        }
+        authorize(&token, &request)?;
         let mut response = self.service.call(request).await?;
-        match &mut response {
-            Response::Namespaces(all) => {
-                all.retain(|name, _| token.allows(Permission::Read, Some(name)))
-            }
-            Response::Topology(ring) => ring
-                .namespaces
-                .retain(|(name, ..)| token.allows(Permission::Read, Some(name))),
-            _ => {}
-        }
+        hide_unreadable_namespaces(&token, &mut response);
         Ok(response)
     }
 }
 
-/// The level, and the one namespace on which it is enough. `None` if any token will do.
-fn needs(request: &Request) -> Option<(Permission, Option<&str>)> {
+fn authorize(token: &Token, request: &Request) -> Result<(), Error> {
+    let Some(Right {
+        permission,
+        namespace,
+    }) = required_right(request)
+    else {
+        return Ok(());
+    };
+    if token.allows(permission, namespace) {
+        return Ok(());
+    }
+
+    let scope = match namespace {
+        Some(name) => format!("namespace {:.64}", name.escape_debug().to_string()),
+        None => "all namespaces".into(),
+    };
+    let permission = format!("{permission:?}").to_lowercase();
+    let detail = format!(
+        "the token {} has no {permission} access to {scope}",
+        token.name
+    );
+    Err(Error::new(Code::Forbidden, detail))
+}
+
+fn hide_unreadable_namespaces(token: &Token, response: &mut Response) {
+    let may_read = |name: &str| token.allows(Permission::Read, Some(name));
+    match response {
+        Response::Namespaces(all) => all.retain(|name, _| may_read(name)),
+        Response::Topology(ring) => ring.namespaces.retain(|(name, ..)| may_read(name)),
+        _ => {}
+    }
+}
+
+/// A permission on one namespace, or with `None` on all of them.
+struct Right<'a> {
+    permission: Permission,
+    namespace: Option<&'a str>,
+}
+
+/// What a token must allow for this request. `None` if any token will do.
+fn required_right(request: &Request) -> Option<Right<'_>> {
     let on_data = if request.is_write() {
         Permission::Write
     } else {
         Permission::Read
     };
-    Some(match request {
+    let (permission, namespace): (_, Option<&str>) = match request {
         Request::Key(request) => (on_data, Some(&request.namespace)),
         Request::Scan { namespace, .. }
         | Request::ScanByHash { namespace, .. }
@@ -147,5 +189,9 @@ fn needs(request: &Request) -> Option<(Permission, Option<&str>)> {
         | Request::Topology
         | Request::Check { .. }
         | Request::Metrics => return None,
+    };
+    Some(Right {
+        permission,
+        namespace,
     })
 }

@@ -8,13 +8,14 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 use crate::{Code, Error};
 
 /// How long the requests under way get when the node stops.
-const DRAIN: Duration = Duration::from_secs(10);
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Default)]
 pub struct InFlight(TaskTracker);
 
 impl InFlight {
-    /// The request counts until the token is dropped. A refused one was not applied.
+    /// Counts a request until the token is dropped. Fails once the node is stopping, and the
+    /// request must then not be applied.
     pub fn admit(&self) -> Result<TaskTrackerToken, Error> {
         // Counted before the check, so that a drain either waits for it or has refused it.
         let token = self.0.token();
@@ -25,10 +26,12 @@ impl InFlight {
         }
     }
 
+    /// The error for a request that arrives while the node stops.
     pub fn refusal() -> Error {
         Error::new(Code::Unavailable, "the node has been told to stop")
     }
 
+    /// Refuses new requests from now on.
     pub fn close(&self) {
         self.0.close();
     }
@@ -36,9 +39,12 @@ impl InFlight {
     /// Refuses new requests, and waits for those that were admitted.
     pub async fn drain(&self) {
         self.close();
-        if tokio::time::timeout(DRAIN, self.0.wait()).await.is_err() {
+        if tokio::time::timeout(DRAIN_TIMEOUT, self.0.wait())
+            .await
+            .is_err()
+        {
             tracing::warn!(
-                "giving up {} requests that did not finish in {DRAIN:?}",
+                "giving up {} requests that did not finish in {DRAIN_TIMEOUT:?}",
                 self.0.len()
             );
         }

@@ -1,48 +1,44 @@
-//! One typed request API, and thin translations to it from each protocol.
+//! The protocols that clients speak, each a thin translation to one typed request.
+//!
+//! A protocol parses its input into a [`Request`](crate::protocol::Request), passes that through
+//! [`Access`] to a [`Service`] (the node), and encodes the response. No protocol knows about
+//! replicas or quorums.
+//!
+//! ```text
+//! PUT /v1/kv/default/cart  (http) --+
+//! a native frame           (quic) --+--> Request --> Access::call --> Service::call
+//! SET cart apples          (resp) --+
+//! ```
+//!
+//! # Invariants
+//!
+//! - A client's request reaches the node only through [`Access`], so a token means the same in
+//!   every protocol.
+//! - Bad input is an error, never a panic.
+//! - What a client can make a node hold is bounded in size and in time.
+//!
+//! # Files
+//!
+//! | File | Job |
+//! |---|---|
+//! | `service` | The trait that a node implements |
+//! | `access` | Authentication and authorization |
+//! | `http` | The HTTP API and the dashboard |
+//! | `quic` | The native API and HTTP/3, on the node's QUIC port |
+//! | `resp` | The Redis protocol |
+//! | `tcp`, `tls` | Accepting connections, for HTTP and Redis |
+//! | `in_flight` | Finishing the requests under way before a node stops |
 
 mod access;
 pub mod http;
 mod in_flight;
 pub mod quic;
 pub mod resp;
+mod service;
 pub mod tcp;
 mod tls;
 
-use std::sync::Arc;
-
-use futures_util::future::BoxFuture;
-
-pub use access::{Access, Audience, Caller};
+pub use access::{Access, AnonymousAccess, Audience, Caller};
 pub use in_flight::InFlight;
+pub use service::{LARGE_VALUE, Service};
 pub use tls::Tls;
-
-use crate::config::ClusterConfig;
-use crate::protocol::{Request, Response};
-use crate::{Code, Error};
-
-/// From this length on, a write costs more for its bytes than for being a request.
-pub const LARGE_VALUE: usize = 4 << 10;
-
-/// Whatever answers requests: a node, or a client of one.
-pub trait Service: Send + Sync + 'static {
-    /// Dropping the future is safe. It leaves the outcome of a write unknown.
-    fn call(&self, request: Request) -> BoxFuture<'_, Result<Response, Error>>;
-
-    /// Refuses a write that the node has no room for now, before its value has been received.
-    fn screen_write(&self) -> Result<(), Error> {
-        Ok(())
-    }
-
-    /// Whether the node is a member and has caught up, or else what it waits for.
-    fn ready(&self) -> Result<(), String> {
-        Ok(())
-    }
-
-    /// For the tokens in it. Only a node has one.
-    fn config(&self) -> Result<Arc<ClusterConfig>, Error> {
-        Err(Error::new(
-            Code::NotMember,
-            "this is no member of a cluster",
-        ))
-    }
-}

@@ -4,16 +4,17 @@ use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use rustix::net::sockopt;
 use rustix::process::{Resource, getrlimit};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 const MAX_CONNECTIONS: u64 = 65_536;
-/// How long a client may leave an answer untaken.
+/// How long a client may go without reading its response before it is disconnected.
 pub const STALL: Duration = Duration::from_secs(30);
 /// How long the requests under way get when the node stops.
-const DRAIN: Duration = Duration::from_secs(10);
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub fn bind(address: SocketAddr) -> io::Result<TcpListener> {
     let socket = if address.is_ipv4() {
@@ -34,7 +35,8 @@ pub async fn accept_until<F: Future<Output = ()> + Send + 'static>(
     stopping: &CancellationToken,
     serve: impl Fn(TcpStream) -> F,
 ) {
-    let (mut connections, limit) = (JoinSet::new(), connection_limit() / shares);
+    let limit = connection_limit() / shares;
+    let mut connections = JoinSet::new();
     loop {
         let stream = tokio::select! {
             biased;
@@ -48,13 +50,13 @@ pub async fn accept_until<F: Future<Output = ()> + Send + 'static>(
         }
     }
     drop(listener);
-    if tokio::time::timeout(DRAIN, async {
-        while connections.join_next().await.is_some() {}
-    })
-    .await
-    .is_err()
+
+    let all_finished = async { while connections.join_next().await.is_some() {} };
+    if tokio::time::timeout(DRAIN_TIMEOUT, all_finished)
+        .await
+        .is_err()
     {
-        tracing::warn!("closing connections that did not finish in {DRAIN:?}");
+        tracing::warn!("closing connections that did not finish in {DRAIN_TIMEOUT:?}");
     }
     connections.shutdown().await;
 }
@@ -69,14 +71,7 @@ async fn accept(listener: &TcpListener) -> TcpStream {
     loop {
         match listener.accept().await {
             Ok((stream, _)) => {
-                // These fail only on a connection that is already lost.
-                let _ = stream.set_nodelay(true);
-                let _ = rustix::net::sockopt::set_socket_keepalive(&stream, true);
-                #[cfg(target_os = "linux")]
-                let _ = rustix::net::sockopt::set_tcp_keepidle(&stream, 2 * STALL);
-                #[cfg(target_os = "linux")]
-                let _ =
-                    rustix::net::sockopt::set_tcp_user_timeout(&stream, STALL.as_millis() as u32);
+                set_options(&stream);
                 return stream;
             }
             Err(error) => {
@@ -85,4 +80,15 @@ async fn accept(listener: &TcpListener) -> TcpStream {
             }
         }
     }
+}
+
+/// Turns off Nagle's algorithm, and has the kernel drop a client that is dead or does not read.
+/// Errors are ignored, since they occur only on a connection that is already lost.
+fn set_options(stream: &TcpStream) {
+    let _ = stream.set_nodelay(true);
+    let _ = sockopt::set_socket_keepalive(stream, true);
+    #[cfg(target_os = "linux")]
+    let _ = sockopt::set_tcp_keepidle(stream, 2 * STALL);
+    #[cfg(target_os = "linux")]
+    let _ = sockopt::set_tcp_user_timeout(stream, STALL.as_millis() as u32);
 }

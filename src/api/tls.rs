@@ -1,4 +1,4 @@
-//! The operator's certificate, for clients.
+//! TLS on the TCP listeners, with the operator's certificate.
 
 use std::io;
 use std::sync::Arc;
@@ -12,7 +12,7 @@ use tokio_util::either::Either;
 
 use crate::quic::tls::provider;
 
-const HANDSHAKE: Duration = Duration::from_secs(10);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub type Stream = Either<TcpStream, Box<TlsStream<TcpStream>>>;
 
@@ -21,6 +21,7 @@ pub type Stream = Either<TcpStream, Box<TlsStream<TcpStream>>>;
 pub struct Tls(Option<TlsAcceptor>);
 
 impl Tls {
+    /// Without a certificate, connections stay in plain text. `protocols` are offered by ALPN.
     pub fn new(certificate: Option<&Arc<CertifiedKey>>, protocols: &[&[u8]]) -> Self {
         Self(certificate.map(|certificate| {
             let mut config = rustls::ServerConfig::builder_with_provider(provider())
@@ -37,8 +38,8 @@ impl Tls {
         let Some(acceptor) = &self.0 else {
             return Ok(Either::Left(stream));
         };
-        Ok(Either::Right(Box::new(
-            tokio::time::timeout(HANDSHAKE, Box::pin(acceptor.accept(stream))).await??,
-        )))
+        let handshake = Box::pin(acceptor.accept(stream));
+        let stream = tokio::time::timeout(HANDSHAKE_TIMEOUT, handshake).await??;
+        Ok(Either::Right(Box::new(stream)))
     }
 }

@@ -14,7 +14,9 @@ use super::keys::{check_presence, report};
 use super::listing::{Bounds, print_all};
 use super::output::{emit_json, emit_line};
 use crate::Ttl;
-use crate::api::http::wire::{Count, FieldChange, Increment, Lifetime, MapPatch, SetPatch, spell};
+use crate::api::http::wire::{
+    Count, FieldChange, Increment, Lifetime, MapPatch, SetPatch, encode_bytes,
+};
 
 #[derive(clap::Args)]
 pub(super) struct Args<A: clap::Subcommand> {
@@ -108,8 +110,10 @@ pub(super) enum Whole {
 
 pub(super) async fn map(Args { action, reach }: Args<Map>) -> Result<(), Failure> {
     let change = |field: &[u8], value: Option<&[u8]>| {
-        let ((field, field_base64), (value, value_base64)) =
-            (spell(field), value.map(spell).unwrap_or_default());
+        let ((field, field_base64), (value, value_base64)) = (
+            encode_bytes(field),
+            value.map(encode_bytes).unwrap_or_default(),
+        );
         FieldChange {
             field,
             field_base64,

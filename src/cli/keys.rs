@@ -134,7 +134,7 @@ pub(super) async fn add(Add { min, key, by }: Add) -> Result<(), Failure> {
 }
 
 pub(super) async fn append(Append { key, text }: Append) -> Result<(), Failure> {
-    let (append, append_base64) = wire::spell(&text.into_vec());
+    let (append, append_base64) = wire::encode_bytes(&text.into_vec());
     patch(
         &key,
         ValuePatch {

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use serde_json::json;
 use tokio::task::JoinSet;
 
-use crate::api::{Access, Service, resp as redis};
+use crate::api::{Access, AnonymousAccess, Service, resp as redis};
 use crate::config::ClusterConfig;
 use crate::env::{Env, Host, SystemHost};
 use crate::node::{Core, Formation, Profile, Tuning};
@@ -200,7 +200,12 @@ pub fn native_samples() -> Vec<Vec<u8>> {
 /// Tells whether any command got an answer that is no error.
 pub fn resp(input: &[u8]) -> bool {
     let output = on_node(async |core| {
-        let access = Access::new(core, Secret::generate(), [127, 0, 0, 1].into(), false);
+        let access = Access::new(
+            core,
+            Secret::generate(),
+            [127, 0, 0, 1].into(),
+            AnonymousAccess::OnlyOnLoopback,
+        );
         let mut output = Vec::new();
         let _ = redis::converse(tokio::io::join(input, &mut output), access).await;
         output

@@ -8,7 +8,7 @@ use futures_util::future::join_all;
 use super::Core;
 use super::traffic::LATENCY_BOUNDS;
 use crate::Error;
-use crate::api::http::wire::spell;
+use crate::api::http::wire::encode_bytes;
 use crate::cluster::View;
 use crate::protocol::{Insight, NodeTraffic, NotableKey, Partition};
 use crate::transport::{Activity, Fence, Notable, PeerRequest, PeerResponse};
@@ -120,7 +120,7 @@ fn ranking<'a>(
                 .namespaces
                 .iter()
                 .find(|(_, known)| known.id == namespace)?;
-            let (key, key_base64) = spell(&key);
+            let (key, key_base64) = encode_bytes(&key);
             Some(NotableKey {
                 namespace: name.clone(),
                 key,

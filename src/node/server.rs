@@ -14,7 +14,7 @@ use super::credentials::{Credentials, public_certificate};
 use super::embedded::Embedded;
 use super::{Core, DEFAULT_ADDRESS, Exit, NodeError, Settings};
 use crate::Client;
-use crate::api::{self, Access, InFlight, Service, Tls, http, resp, tcp};
+use crate::api::{self, Access, AnonymousAccess, InFlight, Service, Tls, http, resp, tcp};
 use crate::env::{Env, SystemHost};
 use crate::storage::DataDir;
 use crate::transport::quic::QuicNetwork;
@@ -114,12 +114,17 @@ impl Node {
         .await;
         let core = core.map_err(NodeError::failed)?;
 
+        let anonymous = if values.allow_anonymous.unwrap_or(false) {
+            AnonymousAccess::Allowed
+        } else {
+            AnonymousAccess::OnlyOnLoopback
+        };
         let access = |listener: SocketAddr| {
             Access::new(
                 core.clone(),
                 credentials.secret.clone(),
                 listener.ip(),
-                values.allow_anonymous.unwrap_or(false),
+                anonymous,
             )
         };
         let (accept_loops, stop_listeners) = (TaskTracker::new(), stop.child_token());

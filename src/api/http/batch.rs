@@ -2,76 +2,65 @@
 
 use axum::response::Response;
 
-use super::Call;
+use super::call::Call;
 use super::problem::status_of;
-use super::wire::{BatchBody, BatchResult, BatchResults, JsonItem};
-
-use crate::protocol::{Outcome, Request};
+use super::wire::{BatchBody, BatchResult, BatchResults, JsonItem, JsonOp};
+use crate::protocol::{self, BatchOp, Outcome, Request};
 use crate::{Code, Error};
 
 pub(super) async fn run(call: Call<'_>) -> Result<Response, Error> {
     let BatchBody { ops } = call.json_body()?;
-    let numbered = |index, error: Error| Error {
-        detail: format!("ops[{index}]: {}", error.detail),
-        ..error
+    let request = Request::Batch {
+        namespace: call.target.namespace.clone(),
+        ops: parse_ops(ops)?,
+        options: call.options()?,
     };
-    let ops = ops
-        .into_iter()
-        .enumerate()
-        .map(|(index, op)| op.try_into().map_err(|error| numbered(index, error)));
-    let (namespace, ops) = (
-        call.target.namespace.clone(),
-        ops.collect::<Result<_, _>>()?,
-    );
-    let outcomes: Vec<Outcome> = call
-        .ask(Request::Batch {
-            namespace,
-            ops,
-            options: call.options()?,
-        })
-        .await?;
-    call.json(&BatchResults {
-        results: outcomes.into_iter().map(result).collect(),
-    })
+    let outcomes: Vec<Outcome> = call.execute(request).await?;
+    let results = outcomes.into_iter().map(result_of).collect();
+    call.json(&BatchResults { results })
 }
 
-fn result(outcome: Outcome) -> BatchResult {
-    let (status, item, code) = match outcome {
-        Outcome::Ok(crate::protocol::Response::Read(read)) => {
-            let status = [404, 200].get(read.entries.len()).copied().unwrap_or(300);
-            let code = read.entries.is_empty().then_some(Code::KeyNotFound);
-            (
-                status,
-                JsonItem::default().holding(read.entries, Some(read.context)),
-                code,
-            )
-        }
-        Outcome::Ok(crate::protocol::Response::Written(written)) => (
-            204,
-            JsonItem::default().holding(Vec::new(), Some(written.context)),
-            None,
-        ),
-        Outcome::Ok(_) => (500, JsonItem::default(), Some(Code::Internal)),
-        Outcome::Error(Error {
-            code,
-            detail,
-            applied,
-        }) => {
-            let (status, item) = (status_of(code).as_u16(), JsonItem::default());
-            return BatchResult {
-                status,
-                item,
-                code: Some(code),
-                detail: Some(detail),
-                applied: Some(applied),
-            };
-        }
+/// An error names the operation that caused it.
+fn parse_ops(ops: Vec<JsonOp>) -> Result<Vec<BatchOp>, Error> {
+    let parse = |(index, op): (usize, JsonOp)| {
+        BatchOp::try_from(op).map_err(|error| Error {
+            detail: format!("ops[{index}]: {}", error.detail),
+            ..error
+        })
     };
-    BatchResult {
+    ops.into_iter().enumerate().map(parse).collect()
+}
+
+/// Gives an operation the status that it would have had as a request of its own.
+fn result_of(outcome: Outcome) -> BatchResult {
+    let result = |status, item, code| BatchResult {
         status,
         item,
         code,
         detail: None,
         applied: None,
+    };
+    match outcome {
+        Outcome::Ok(protocol::Response::Read(read)) => {
+            let versions = read.entries.len();
+            let item = JsonItem::default().with_entries(read.entries, Some(read.context));
+            match versions {
+                0 => result(404, item, Some(Code::KeyNotFound)),
+                1 => result(200, item, None),
+                _ => result(300, item, None),
+            }
+        }
+        Outcome::Ok(protocol::Response::Written(written)) => {
+            let item = JsonItem::default().with_entries(Vec::new(), Some(written.context));
+            result(204, item, None)
+        }
+        Outcome::Ok(_) => result(500, JsonItem::default(), Some(Code::Internal)),
+        Outcome::Error(error) => BatchResult {
+            status: status_of(error.code).as_u16(),
+            item: JsonItem::default(),
+            code: Some(error.code),
+            detail: Some(error.detail),
+            applied: Some(error.applied),
+        },
     }
 }

@@ -1,4 +1,5 @@
-//! Bodies, within bounds of size, time and memory.
+//! Request and response bodies, within limits on their size, their speed and the memory that all of
+//! them hold together.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,26 +12,28 @@ use http_body_util::BodyExt;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::bad_request;
+use super::error::bad_request;
 use crate::protocol::MAX_VALUE;
 use crate::protocol::native::MAX_REQUEST;
 use crate::{Code, Error};
 
-/// Bodies up to this size have room of their own, so large ones never hold them up.
-const SMALL: usize = 64 << 10;
-/// How long a body may wait for room, or pause.
-const PATIENCE: Duration = Duration::from_secs(10);
-/// The slowest upload that is seen through, in bytes per second.
+/// Request bodies up to this size have a budget of their own, so large ones never hold them up.
+const SMALL_BODY: usize = 64 << 10;
+/// How long a body may wait for its share of the budget, or pause.
+const BODY_TIMEOUT: Duration = Duration::from_secs(10);
+/// The slowest upload that is allowed to finish, in bytes per second.
 const MIN_RATE: u32 = 64 << 10;
+/// The budget for large response bodies.
+const MAX_OUTGOING: usize = 256 << 20;
 
 /// The bytes that the bodies of one listener may hold at once.
-pub(super) struct Budget {
+pub(super) struct BodyBudget {
     small: Semaphore,
     large: Semaphore,
     outgoing: Arc<Semaphore>,
 }
 
-impl Budget {
+impl BodyBudget {
     pub(super) fn new() -> Self {
         Self {
             small: Semaphore::new(32 << 20),
@@ -39,7 +42,7 @@ impl Budget {
         }
     }
 
-    /// Reads a whole body. Its room is given back when the permit is dropped.
+    /// Reads a whole body, which counts against the budget until the permit is dropped.
     pub(super) async fn receive<B>(
         &self,
         head: &Parts,
@@ -53,27 +56,18 @@ impl Budget {
         } else {
             MAX_VALUE
         };
-        let declared = body.size_hint().exact().or_else(|| {
-            head.headers
-                .get(CONTENT_LENGTH)?
-                .to_str()
-                .ok()?
-                .parse()
-                .ok()
-        });
+        let declared = declared_length(head, body);
         if declared.is_some_and(|length| length > limit as u64) {
             return Err(too_large());
         }
-        let mut room = self
-            .reserve(declared.map_or(SMALL, |length| length as usize))
+        let mut permit = self
+            .reserve(declared.map_or(SMALL_BODY, |length| length as usize))
             .await?;
         let mut bytes = Vec::with_capacity(declared.unwrap_or(0) as usize);
-        let mut deadline = Instant::now() + PATIENCE;
+        let mut deadline = Instant::now() + BODY_TIMEOUT;
         while !body.is_end_stream() {
-            let Some(frame) = timeout_at(deadline, body.frame())
-                .await
-                .map_err(|_| too_slow())?
-            else {
+            let next = timeout_at(deadline, body.frame()).await;
+            let Some(frame) = next.map_err(|_| too_slow())? else {
                 break;
             };
             let frame = frame.map_err(|_| bad_request("the body was cut short or badly framed"))?;
@@ -84,78 +78,87 @@ impl Budget {
             if length > limit {
                 return Err(too_large());
             }
-            if length > room.num_permits() {
-                // All that it can still need, at once: bodies that grew by steps could block each other.
-                room = self.reserve(limit).await?;
-                deadline += PATIENCE;
+            if length > permit.num_permits() {
+                // Reserve the most that it can need. Bodies that grew step by step could deadlock,
+                // each holding a part of the budget and waiting for more.
+                permit = self.reserve(limit).await?;
+                deadline += BODY_TIMEOUT;
             }
             bytes.extend_from_slice(chunk);
+            // Each chunk extends the deadline by the time that it would take at the minimum rate.
             let earned = Duration::from_secs(chunk.len() as u64) / MIN_RATE;
-            deadline = (deadline + earned).min(Instant::now() + PATIENCE);
+            deadline = (deadline + earned).min(Instant::now() + BODY_TIMEOUT);
         }
         if declared.is_some_and(|length| length != bytes.len() as u64) {
             return Err(bad_request(
                 "the body is not as long as its Content-Length says",
             ));
         }
-        Ok((bytes.into(), room))
+        Ok((bytes.into(), permit))
     }
 
-    /// Counts a large answer against the budget until the client has taken all of it.
+    /// Counts a large response against the budget until the client has read all of it.
     pub(super) fn send(&self, bytes: Bytes) -> Result<Bytes, Error> {
-        if bytes.len() <= SMALL {
+        if bytes.len() <= SMALL_BODY {
             return Ok(bytes);
         }
-        let room = self
+        let permit = self
             .outgoing
             .clone()
             .try_acquire_many_owned(bytes.len().min(MAX_OUTGOING) as u32);
         Ok(Bytes::from_owner(Outgoing {
             bytes,
-            _room: room.map_err(|_| crowded())?,
+            _permit: permit.map_err(|_| over_budget())?,
         }))
     }
 
     async fn reserve(&self, length: usize) -> Result<SemaphorePermit<'_>, Error> {
-        let pool = if length <= SMALL {
+        let pool = if length <= SMALL_BODY {
             &self.small
         } else {
             &self.large
         };
-        if let Ok(room) = pool.try_acquire_many(length as u32) {
-            return Ok(room);
+        if let Ok(permit) = pool.try_acquire_many(length as u32) {
+            return Ok(permit);
         }
-        timeout(PATIENCE, pool.acquire_many(length as u32))
+        timeout(BODY_TIMEOUT, pool.acquire_many(length as u32))
             .await
             .ok()
             .and_then(Result::ok)
-            .ok_or_else(crowded)
+            .ok_or_else(over_budget)
     }
 }
 
-/// Lets a refused client finish sending. Most read no answer before that, and would see only a reset.
+/// Reads and drops the body of a refused request. Most clients read no response until they have
+/// sent everything, and would otherwise see only a reset connection.
 pub(super) fn discard<B>(head: &Parts, mut body: B)
 where
     B: HttpBody<Data = Bytes> + Unpin + Send + 'static,
 {
     if !body.is_end_stream() && !head.headers.contains_key(EXPECT) {
-        tokio::spawn(timeout(PATIENCE, async move {
+        tokio::spawn(timeout(BODY_TIMEOUT, async move {
             while body.frame().await.is_some_and(|frame| frame.is_ok()) {}
         }));
     }
 }
 
-const MAX_OUTGOING: usize = 256 << 20;
-
+/// A response body that holds its share of the budget until it is dropped.
 struct Outgoing {
     bytes: Bytes,
-    _room: OwnedSemaphorePermit,
+    _permit: OwnedSemaphorePermit,
 }
 
 impl AsRef<[u8]> for Outgoing {
     fn as_ref(&self) -> &[u8] {
         &self.bytes
     }
+}
+
+fn declared_length(head: &Parts, body: &impl HttpBody) -> Option<u64> {
+    body.size_hint().exact().or_else(|| {
+        let header = head.headers.get(CONTENT_LENGTH)?;
+        header.to_str().ok()?.parse().ok()
+    })
 }
 
 fn too_large() -> Error {
@@ -175,7 +178,7 @@ fn too_slow() -> Error {
     )
 }
 
-fn crowded() -> Error {
+fn over_budget() -> Error {
     Error::new(
         Code::Overloaded,
         "too many bytes are in flight at this node",
@@ -190,15 +193,15 @@ mod tests {
     use super::*;
 
     async fn receive(
-        budget: &Budget,
+        budget: &BodyBudget,
         mut body: Body,
     ) -> Result<(usize, SemaphorePermit<'_>), Code> {
         let (head, ()) = http::Request::new(()).into_parts();
-        let (bytes, room) = budget
+        let (bytes, permit) = budget
             .receive(&head, &mut body)
             .await
             .map_err(|error| error.code)?;
-        Ok((bytes.len(), room))
+        Ok((bytes.len(), permit))
     }
 
     /// A body of unknown length.
@@ -211,7 +214,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_body_is_bounded_in_size_and_time() {
-        let (budget, second) = (Budget::new(), Duration::from_secs(1));
+        let budget = BodyBudget::new();
+        let second = Duration::from_secs(1);
         assert_eq!(
             receive(&budget, chunks(16, 1 << 20, 5 * second))
                 .await
@@ -239,7 +243,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn large_bodies_fill_their_room_without_holding_up_small_ones() {
-        let (budget, large) = (Budget::new(), Bytes::from(vec![0; MAX_VALUE]));
+        let budget = BodyBudget::new();
+        let large = Bytes::from(vec![0; MAX_VALUE]);
         let mut held = Vec::new();
         for _ in 0..8 {
             held.push(receive(&budget, large.clone().into()).await.unwrap());

@@ -7,15 +7,22 @@ use http::request::Parts;
 use http::{HeaderName, HeaderValue};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use tokio_util::sync::CancellationToken;
 
+use super::body::BodyBudget;
+use super::error::bad_request;
 use super::target::{Query, Target};
-use super::{Api, bad_request, wire};
-use crate::api::Caller;
-use crate::protocol::{Context, KeyOp, KeyRequest, Options, Request, Selection};
+use super::wire;
+use crate::api::{Access, Caller};
+use crate::protocol::{self, Context, KeyOp, KeyRequest, Options, Request, Selection};
 use crate::{Code, Error};
 
+/// One request that has been routed, authenticated and received in full.
 pub(super) struct Call<'a> {
-    pub api: &'a Api,
+    pub access: &'a Access,
+    pub budget: &'a BodyBudget,
+    /// Cancelled when the listener stops.
+    pub stopping: &'a CancellationToken,
     pub caller: Caller,
     pub head: &'a Parts,
     pub target: Target,
@@ -24,15 +31,17 @@ pub(super) struct Call<'a> {
 }
 
 impl Call<'_> {
-    pub async fn ask<T: TryFrom<crate::protocol::Response, Error = Error>>(
+    /// Sends a request to the node with the caller's rights, and expects a `T` in response.
+    pub async fn execute<T: TryFrom<protocol::Response, Error = Error>>(
         &self,
         request: Request,
     ) -> Result<T, Error> {
-        self.api.access.call(self.caller, request).await?.try_into()
+        self.access.call(self.caller, request).await?.try_into()
     }
 
-    /// Asks about the key in the path, or about its field unless a handler has taken that name out.
-    pub async fn on_key<T: TryFrom<crate::protocol::Response, Error = Error>>(
+    /// Runs an operation on the key in the path. A name after the key is taken for a map's field,
+    /// so a handler for which it is something else must take it out of `target` first.
+    pub async fn execute_on_key<T: TryFrom<protocol::Response, Error = Error>>(
         &mut self,
         op: KeyOp,
     ) -> Result<T, Error> {
@@ -41,16 +50,18 @@ impl Call<'_> {
             key,
             name: field,
         } = std::mem::take(&mut self.target);
-        self.ask(Request::Key(KeyRequest {
+        let options = self.options()?;
+        let request = KeyRequest {
             namespace,
             key,
             field,
             op,
-            options: self.options()?,
-        }))
-        .await
+            options,
+        };
+        self.execute(Request::Key(request)).await
     }
 
+    /// The quorums, deadline and TTL in the query.
     pub fn options(&self) -> Result<Options, Error> {
         Ok(Options {
             r: self.query.get("r", Code::BadQuorum, str::parse)?,
@@ -63,6 +74,7 @@ impl Call<'_> {
         })
     }
 
+    /// The bounds and paging of a listing, from the query.
     pub fn selection(&self) -> Result<Selection, Error> {
         let [prefix, start, end] =
             ["prefix", "start", "end"].map(|name| self.query.bytes(name).unwrap_or_default());
@@ -80,12 +92,14 @@ impl Call<'_> {
         })
     }
 
+    /// The causal context that the client sent.
     pub fn context(&self) -> Result<Option<Context>, Error> {
         Ok(self
             .header(&wire::CONTEXT, Code::BadContext)?
             .map(|text| text.to_owned().into()))
     }
 
+    /// A header that may be given once. `code` is the error for a value that is not ASCII.
     pub fn header(&self, name: &HeaderName, code: Code) -> Result<Option<&str>, Error> {
         let mut values = self.head.headers.get_all(name).iter();
         match (values.next().map(HeaderValue::to_str), values.next()) {
@@ -98,7 +112,7 @@ impl Call<'_> {
         }
     }
 
-    /// Whatever its `Content-Type` says, since `curl -d` calls everything a form.
+    /// Parses the body as JSON. It ignores `Content-Type`, since `curl -d` calls everything a form.
     pub fn json_body<T: DeserializeOwned>(&self) -> Result<T, Error> {
         wire::from_json(&self.body).map_err(|cause| {
             bad_request(format!(
@@ -107,27 +121,24 @@ impl Call<'_> {
         })
     }
 
+    /// Builds a JSON response.
     pub fn json(&self, body: &impl Serialize) -> Result<Response, Error> {
-        let blame = |error: Error| {
-            if self.head.method.is_safe() {
-                error
-            } else {
-                error.maybe_applied()
-            }
-        };
-        let mut response = Response::new(
-            self.api
-                .budget
-                .send(wire::to_json(body).into())
-                .map_err(blame)?
-                .into(),
-        );
-        response
-            .headers_mut()
-            .insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
-        response
-            .headers_mut()
-            .insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
+        let bytes = self
+            .budget
+            .send(wire::to_json(body).into())
+            .map_err(|error| {
+                // A write has already run by the time that its response finds no room.
+                if self.head.method.is_safe() {
+                    error
+                } else {
+                    error.maybe_applied()
+                }
+            })?;
+
+        let mut response = Response::new(bytes.into());
+        let headers = response.headers_mut();
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
         Ok(response)
     }
 }

@@ -9,15 +9,15 @@ use std::task::{Context, Poll};
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf, Take};
 
-/// One byte less than fills a buffer of 16 KiB.
-const SIP: u64 = (16 << 10) - 1;
+/// One byte short of hyper's buffer of 16 KiB, so that no read fills it.
+const MAX_READ: u64 = (16 << 10) - 1;
 
-/// A stream that gives little at a time.
+/// A stream whose reads return at most [`MAX_READ`] bytes each. Writes pass through.
 pub(super) struct CappedReader<S>(Take<S>);
 
 impl<S: AsyncRead + Unpin> CappedReader<S> {
     pub fn new(stream: S) -> Self {
-        Self(stream.take(SIP))
+        Self(stream.take(MAX_READ))
     }
 
     fn stream(self: Pin<&mut Self>) -> Pin<&mut S> {
@@ -31,7 +31,7 @@ impl<S: AsyncRead + Unpin> AsyncRead for CappedReader<S> {
         context: &mut Context,
         buffer: &mut ReadBuf,
     ) -> Poll<io::Result<()>> {
-        self.0.set_limit(SIP);
+        self.0.set_limit(MAX_READ);
         Pin::new(&mut self.0).poll_read(context, buffer)
     }
 }

@@ -2,35 +2,25 @@
 
 use axum::response::Response;
 
-use super::Call;
-use super::values::{read_response, written_response};
+use super::call::Call;
+use super::responses::{read_response, written_response};
 use super::wire::{Count, Increment, JsonItem, JsonPage, Lifetime, MapPatch, SetPatch};
 use crate::protocol::{Element, KeyOp, Request, Type, Value};
 use crate::{Error, Ttl};
 
 pub(super) async fn scan(call: Call<'_>) -> Result<Response, Error> {
-    let (namespace, selection, options) = (
-        call.target.namespace.clone(),
-        call.selection()?,
-        call.options()?,
-    );
-    let page = call
-        .ask(Request::Scan {
-            namespace,
-            selection,
-            options,
-        })
-        .await?;
+    let request = Request::Scan {
+        namespace: call.target.namespace.clone(),
+        selection: call.selection()?,
+        options: call.options()?,
+    };
+    let page = call.execute(request).await?;
     call.json(&JsonPage::of(page, JsonItem::key))
 }
 
 pub(super) async fn list(mut call: Call<'_>, of: Type) -> Result<Response, Error> {
-    let page = call
-        .on_key(KeyOp::List {
-            of,
-            selection: call.selection()?,
-        })
-        .await?;
+    let selection = call.selection()?;
+    let page = call.execute_on_key(KeyOp::List { of, selection }).await?;
     call.json(&JsonPage::of(page, |name, _| {
         if of == Type::Map {
             JsonItem::field(name)
@@ -41,7 +31,9 @@ pub(super) async fn list(mut call: Call<'_>, of: Type) -> Result<Response, Error
 }
 
 pub(super) async fn clear(mut call: Call<'_>, of: Type) -> Result<Response, Error> {
-    call.on_key(KeyOp::Clear { of }).await.map(written_response)
+    call.execute_on_key(KeyOp::Clear { of })
+        .await
+        .map(written_response)
 }
 
 pub(super) async fn patch_map(call: Call<'_>) -> Result<Response, Error> {
@@ -63,28 +55,38 @@ pub(super) async fn patch_counter(call: Call<'_>) -> Result<Response, Error> {
 
 pub(super) async fn contains(mut call: Call<'_>) -> Result<Response, Error> {
     let member = call.target.name.take().unwrap_or_default();
-    let read = call.on_key(KeyOp::Contains { member }).await?;
+    let read = call.execute_on_key(KeyOp::Contains { member }).await?;
     read_response(&call, read)
 }
 
-pub(super) async fn set_member(mut call: Call<'_>, is_in: bool) -> Result<Response, Error> {
+pub(super) async fn add_member(call: Call<'_>) -> Result<Response, Error> {
+    write_member(call, Some(Value::default())).await
+}
+
+pub(super) async fn remove_member(call: Call<'_>) -> Result<Response, Error> {
+    write_member(call, None).await
+}
+
+/// A set's member is an element with an empty value, and no value removes it.
+async fn write_member(mut call: Call<'_>, value: Option<Value>) -> Result<Response, Error> {
     let name = call.target.name.take().unwrap_or_default();
+    let context = call.context()?;
     let element = Element {
         name,
-        value: is_in.then(Value::default),
-        context: call.context()?,
+        value,
+        context,
     };
     change(call, Type::Set, vec![element], None).await
 }
 
 pub(super) async fn count(mut call: Call<'_>) -> Result<Response, Error> {
-    let value = call.on_key(KeyOp::Count).await?;
+    let value = call.execute_on_key(KeyOp::Count).await?;
     call.json(&Count { value })
 }
 
 pub(super) async fn add(mut call: Call<'_>) -> Result<Response, Error> {
     let Increment { by } = call.json_body()?;
-    let value = call.on_key(KeyOp::Add { by }).await?;
+    let value = call.execute_on_key(KeyOp::Add { by }).await?;
     call.json(&Count { value })
 }
 
@@ -94,7 +96,7 @@ async fn change(
     elements: Vec<Element>,
     lifetime: Option<Ttl>,
 ) -> Result<Response, Error> {
-    call.on_key(KeyOp::Change {
+    call.execute_on_key(KeyOp::Change {
         of,
         elements,
         lifetime,

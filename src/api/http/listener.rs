@@ -13,17 +13,18 @@ use hyper_util::server::conn::auto::Builder;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
-use super::Api;
 use super::capped_reader::CappedReader;
+use super::server::Server;
 use crate::api::tcp::{STALL, accept_until};
 use crate::api::{Access, Tls};
 
+/// The ALPN names to offer in TLS.
 pub const PROTOCOLS: &[&[u8]] = &[b"h2", b"http/1.1"];
 /// Room for the longest key with every byte escaped, and a large context.
 const MAX_HEAD: usize = 128 << 10;
 /// How long a connection may take to bring the head of its next request. Load balancers commonly
 /// reuse one for 60 s, and must be the side that closes it.
-const IDLE: Duration = Duration::from_secs(75);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(75);
 
 /// Serves until `stopping` is cancelled, then finishes the requests under way.
 pub async fn serve(
@@ -33,30 +34,29 @@ pub async fn serve(
     access: Access,
     stopping: CancellationToken,
 ) {
-    let (api, protocols) = (Api::new(access, stopping.clone()), Arc::new(protocols()));
+    let server = Server::new(access, stopping.clone());
+    let builder = Arc::new(connection_builder());
     let serve = |stream| {
-        let (api, protocols, tls, stopping) = (
-            api.clone(),
-            protocols.clone(),
-            tls.clone(),
-            stopping.child_token(),
-        );
+        let server = server.clone();
+        let builder = builder.clone();
+        let tls = tls.clone();
+        let stopping = stopping.child_token();
         async move {
             let Ok(stream) = tls.wrap(stream).await else {
                 return;
             };
             let requests = AtomicU64::new(0);
-            let answer = service_fn(|request| {
+            let service = service_fn(|request| {
                 requests.fetch_add(1, Relaxed);
-                api.clone().answer(request).map(Ok::<_, Infallible>)
+                server.clone().respond(request).map(Ok::<_, Infallible>)
             });
-            let mut connection =
-                pin!(protocols.serve_connection(TokioIo::new(CappedReader::new(stream)), answer));
+            let stream = TokioIo::new(CappedReader::new(stream));
+            let mut connection = pin!(builder.serve_connection(stream, service));
             tokio::select! {
                 biased;
                 _ = &mut connection => return,
                 // hyper has no timer for a client that never shows its protocol, or idles in HTTP/2.
-                _ = stopping.run_until_cancelled(fallen_idle(&requests)) => connection.as_mut().graceful_shutdown(),
+                _ = stopping.run_until_cancelled(until_idle(&requests)) => connection.as_mut().graceful_shutdown(),
             }
             let _ = connection.await;
         }
@@ -64,26 +64,27 @@ pub async fn serve(
     accept_until(listener, shares, &stopping, serve).await;
 }
 
-async fn fallen_idle(requests: &AtomicU64) {
+/// Resolves after a whole [`IDLE_TIMEOUT`] in which no request came.
+async fn until_idle(requests: &AtomicU64) {
     loop {
-        tokio::time::sleep(IDLE).await;
+        tokio::time::sleep(IDLE_TIMEOUT).await;
         if requests.swap(0, Relaxed) == 0 {
             return;
         }
     }
 }
 
-fn protocols() -> Builder<TokioExecutor> {
+fn connection_builder() -> Builder<TokioExecutor> {
     let mut builder = Builder::new(TokioExecutor::new());
     builder
         .http1()
         .timer(TokioTimer::new())
-        .header_read_timeout(IDLE)
+        .header_read_timeout(IDLE_TIMEOUT)
         .max_buf_size(MAX_HEAD);
     builder
         .http2()
         .timer(TokioTimer::new())
-        .keep_alive_interval(IDLE)
+        .keep_alive_interval(IDLE_TIMEOUT)
         .keep_alive_timeout(STALL)
         .max_header_list_size(MAX_HEAD as u32)
         .max_concurrent_streams(256);

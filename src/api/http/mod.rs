@@ -1,140 +1,53 @@
-//! The HTTP API: a thin translation to [`Request`](super::Request).
+//! The HTTP API: a thin translation to [`Request`](crate::protocol::Request).
 //!
-//! A request passes the [`gate`], is looked up in the one table of [`routes`], and goes to that row's
-//! handler as a [`Call`].
+//! One table, in `routes`, lists every operation with its parameters, its responses and its
+//! handler. Routing, the check of parameters and the OpenAPI description all come from that table,
+//! so they cannot disagree. A request such as `PUT /v1/kv/default/cart?w=all` takes these steps:
+//!
+//! 1. `route_table` finds its operation, and `auth` authenticates the caller.
+//! 2. `target` decodes the path and the query. An unknown parameter is an error.
+//! 3. `body` receives the body, within the listener's budget of memory.
+//! 4. The handler (here `values::put`) gets all that as a `Call`, and sends the node a request.
+//! 5. `responses` encodes the result, or `problem` the error.
+//!
+//! | Files | Job |
+//! |---|---|
+//! | `listener`, `capped_reader` | Connections over TCP |
+//! | `server` | The steps above |
+//! | `auth`, `body`, `overload` | Who is let in, and how much |
+//! | `routes`, `route_table`, `operation`, `parameters`, `openapi` | The table and its uses |
+//! | `call`, `target`, `conditions` | A request, as handlers read it |
+//! | `values`, `collections`, `sequences`, `batch` | The handlers for data |
+//! | `namespaces`, `cluster`, `operator` | The handlers for administration |
+//! | `cas`, `responses`, `problem`, `error` | Steps that handlers share |
+//! | [`wire`] | Header names and JSON bodies, shared with the command line |
 
+mod auth;
 mod batch;
 mod body;
 mod call;
 mod capped_reader;
+mod cas;
 mod cluster;
 mod collections;
 mod conditions;
-mod gate;
+mod error;
 mod listener;
 mod namespaces;
 mod openapi;
 mod operation;
 mod operator;
+mod overload;
 mod parameters;
 mod problem;
-mod refusals;
+mod responses;
+mod route_table;
 mod routes;
 mod sequences;
+mod server;
 mod target;
 mod values;
 pub mod wire;
 
-use std::sync::Arc;
-
-use axum::Router;
-use axum::body::{Body, HttpBody};
-use axum::response::Response;
-use bytes::Bytes;
-use http::{Method, Request};
-use tokio_util::sync::CancellationToken;
-
 pub use listener::{PROTOCOLS, serve};
-
-use self::body::Budget;
-use self::call::Call;
-use self::operation::Table;
-use self::refusals::Refusals;
-use self::target::Query;
-use super::{Access, Caller, LARGE_VALUE};
-use crate::{Code, Error};
-
-/// The whole API as one router, for a transport that brings its own connections.
-pub fn router(access: Access, stopping: CancellationToken) -> Router {
-    let api = Api::new(access, stopping);
-    Router::new().fallback(move |request: Request<Body>| api.answer(request))
-}
-
-/// The API of one listener.
-struct Api {
-    access: Access,
-    budget: Budget,
-    refusals: Refusals,
-    table: Table,
-    stopping: CancellationToken,
-}
-
-impl Api {
-    fn new(access: Access, stopping: CancellationToken) -> Arc<Self> {
-        Arc::new(Self {
-            access,
-            budget: Budget::new(),
-            refusals: Refusals::new(),
-            table: Table::new(routes::all()),
-            stopping,
-        })
-    }
-
-    async fn answer<B>(self: Arc<Self>, request: Request<B>) -> Response
-    where
-        B: HttpBody<Data = Bytes> + Unpin + Send + 'static,
-    {
-        let (head, mut body) = request.into_parts();
-        let error = match self.dispatch(&head, &mut body).await {
-            Ok(response) => return response,
-            Err(error) => error,
-        };
-        body::discard(&head, body);
-        // A deadline that the client has chosen may be shorter than the wait.
-        if error.code == Code::Overloaded && !Query::names(&head.uri, "timeout") {
-            Box::pin(self.refusals.await_turn()).await;
-        }
-        let mut response = problem::response(&error, &head.method);
-        if error.code == Code::BadMethod {
-            response
-                .headers_mut()
-                .extend(self.table.allow_header(head.uri.path()));
-        }
-        response
-    }
-
-    async fn dispatch<B>(
-        &self,
-        head: &http::request::Parts,
-        body: &mut B,
-    ) -> Result<Response, Error>
-    where
-        B: HttpBody<Data = Bytes> + Unpin,
-    {
-        let found = self.table.find(&head.method, head.uri.path());
-        let is_public = found
-            .as_ref()
-            .is_ok_and(|(operation, _)| operation.is_public);
-        let caller = if is_public {
-            Caller::Anonymous
-        } else {
-            gate::admit(&self.access, head)?
-        };
-        let (operation, target) = found?;
-        let query = Query::of(&head.uri, &operation.parameters)?;
-        operation.check_headers(&head.headers)?;
-        if head.method == Method::PUT && body.size_hint().lower() >= LARGE_VALUE as u64 {
-            self.access.service.screen_write()?;
-        }
-        let (body, _room) = self.budget.receive(head, body).await?;
-        if operation.body.is_none() && !body.is_empty() {
-            return Err(bad_request(format!(
-                "{} {} takes no body",
-                head.method, operation.path
-            )));
-        }
-        (operation.handler)(Call {
-            api: self,
-            caller,
-            head,
-            target,
-            query,
-            body,
-        })
-        .await
-    }
-}
-
-fn bad_request(detail: impl Into<String>) -> Error {
-    Error::new(Code::BadRequest, detail)
-}
+pub use server::router;

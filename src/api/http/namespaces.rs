@@ -5,29 +5,24 @@ use std::collections::BTreeMap;
 use axum::response::{IntoResponse, Response};
 use http::StatusCode;
 
-use super::Call;
+use super::call::Call;
 use super::wire::{NamedSettings, Namespaces};
 use crate::protocol::Request;
 use crate::{Error, NamespaceSettings};
 
 pub(super) async fn list(call: Call<'_>) -> Result<Response, Error> {
-    let all: BTreeMap<String, NamespaceSettings> = call.ask(Request::Namespaces).await?;
-    call.json(&Namespaces {
-        items: all
-            .into_iter()
-            .map(|(name, settings)| NamedSettings { name, settings })
-            .collect(),
-    })
+    let all: BTreeMap<String, NamespaceSettings> = call.execute(Request::Namespaces).await?;
+    let items = all
+        .into_iter()
+        .map(|(name, settings)| NamedSettings { name, settings })
+        .collect();
+    call.json(&Namespaces { items })
 }
 
 pub(super) async fn show(call: Call<'_>) -> Result<Response, Error> {
-    call.json(
-        &call
-            .ask::<NamespaceSettings>(Request::Namespace {
-                name: call.target.namespace.clone(),
-            })
-            .await?,
-    )
+    let name = call.target.namespace.clone();
+    let settings: NamespaceSettings = call.execute(Request::Namespace { name }).await?;
+    call.json(&settings)
 }
 
 pub(super) async fn put(call: Call<'_>) -> Result<Response, Error> {
@@ -40,13 +35,11 @@ pub(super) async fn put(call: Call<'_>) -> Result<Response, Error> {
         name: call.target.namespace.clone(),
         settings,
     };
-    call.json(&call.ask::<NamespaceSettings>(request).await?)
+    call.json(&call.execute::<NamespaceSettings>(request).await?)
 }
 
 pub(super) async fn drop(call: Call<'_>) -> Result<Response, Error> {
-    call.ask::<NamespaceSettings>(Request::DropNamespace {
-        name: call.target.namespace.clone(),
-    })
-    .await?;
+    let name = call.target.namespace.clone();
+    let _: NamespaceSettings = call.execute(Request::DropNamespace { name }).await?;
     Ok(StatusCode::NO_CONTENT.into_response())
 }

@@ -1,18 +1,17 @@
-//! One method on one path: what it takes, what it answers, and who handles it.
+//! One method on one path: what it takes, what it returns, and which function handles it.
 
 use axum::response::Response;
 use futures_util::future::BoxFuture;
 use http::header::{self, HeaderName};
-use http::{HeaderMap, HeaderValue, Method};
+use http::{HeaderMap, Method};
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 
+use super::call::Call;
 use super::parameters::Parameter;
-use super::target::Target;
-use super::{Call, bad_request};
 use crate::{Code, Error};
 
-/// Headers that change what a write means. To ignore one would do what the client did not ask.
-static MEANINGFUL: [HeaderName; 5] = [
+/// Headers that change what a write means. Only the first also changes a read.
+static SEMANTIC_HEADERS: [HeaderName; 5] = [
     header::IF_MATCH,
     header::IF_NONE_MATCH,
     header::IF_UNMODIFIED_SINCE,
@@ -29,22 +28,24 @@ pub(super) struct Operation {
     pub summary: &'static str,
     pub parameters: Vec<&'static Parameter>,
     pub body: Option<Content>,
-    /// Apart from errors.
-    pub answers: Vec<(u16, &'static str, Option<Content>)>,
+    /// The responses other than errors.
+    pub responses: Vec<ResponseSpec>,
     pub handler: Handler,
-    /// It needs no token.
+    /// Whether it is served without a token.
     pub is_public: bool,
 }
 
+/// The type of a body: a media type, or JSON with a schema.
 #[derive(Clone, Copy)]
 pub(super) enum Content {
     Media(&'static str),
     Json(fn(&mut SchemaGenerator) -> Schema),
 }
 
-pub(super) struct Table {
-    pub operations: Vec<Operation>,
-    paths: matchit::Router<Vec<usize>>,
+pub(super) struct ResponseSpec {
+    pub status: u16,
+    pub meaning: &'static str,
+    pub content: Option<Content>,
 }
 
 impl Content {
@@ -68,7 +69,7 @@ impl Operation {
             parameters: Vec::new(),
             is_public: false,
             body: None,
-            answers: Vec::new(),
+            responses: Vec::new(),
         }
     }
 
@@ -91,99 +92,36 @@ impl Operation {
         }
     }
 
-    pub fn answers(
+    pub fn responds(
         mut self,
         status: u16,
         meaning: &'static str,
         content: impl Into<Option<Content>>,
     ) -> Self {
-        self.answers.push((status, meaning, content.into()));
+        self.responses.push(ResponseSpec {
+            status,
+            meaning,
+            content: content.into(),
+        });
         self
     }
 
+    /// Refuses a header that changes the request's meaning unless this operation supports it. To
+    /// ignore it would do something that the client did not ask for.
     pub fn check_headers(&self, headers: &HeaderMap) -> Result<(), Error> {
-        let is_taken = |name: &HeaderName| self.parameters.iter().any(|taken| name == taken.name);
-        let suspects = if self.method.is_safe() {
-            &MEANINGFUL[..1]
+        let is_supported =
+            |name: &HeaderName| self.parameters.iter().any(|taken| name == taken.name);
+        let relevant = if self.method.is_safe() {
+            &SEMANTIC_HEADERS[..1]
         } else {
-            &MEANINGFUL
+            &SEMANTIC_HEADERS
         };
-        match suspects
-            .iter()
-            .find(|name| headers.contains_key(*name) && !is_taken(name))
-        {
-            Some(name) => Err(Error::new(
-                Code::Unsupported,
-                format!("the {name} header is not supported on this request"),
-            )),
-            None => Ok(()),
+        for name in relevant {
+            if headers.contains_key(name) && !is_supported(name) {
+                let detail = format!("the {name} header is not supported on this request");
+                return Err(Error::new(Code::Unsupported, detail));
+            }
         }
-    }
-}
-
-impl Table {
-    pub fn new(operations: Vec<Operation>) -> Self {
-        let mut paths = matchit::Router::new();
-        for operation in &operations {
-            let rows = (0..operations.len()).filter(|&row| operations[row].path == operation.path);
-            // Only a path that is there already is refused.
-            let _ = paths.insert(operation.path, rows.collect());
-        }
-        Self { operations, paths }
-    }
-
-    /// A `HEAD` is answered as a `GET`, and the server leaves out the body.
-    pub fn find(&self, method: &Method, path: &str) -> Result<(&Operation, Target), Error> {
-        let found = self.paths.at(path).map_err(|_| self.nothing_at(path))?;
-        let wanted = if method == Method::HEAD {
-            &Method::GET
-        } else {
-            method
-        };
-        match found
-            .value
-            .iter()
-            .map(|&row| &self.operations[row])
-            .find(|row| row.method == wanted)
-        {
-            Some(operation) => Ok((operation, Target::of(&found.params)?)),
-            None => Err(Error::new(
-                Code::BadMethod,
-                format!("this path takes {}, not {method}", self.methods(path)),
-            )),
-        }
-    }
-
-    pub fn allow_header(&self, path: &str) -> Option<(HeaderName, HeaderValue)> {
-        Some((header::ALLOW, self.methods(path).try_into().ok()?))
-    }
-
-    fn methods(&self, path: &str) -> String {
-        let rows = self
-            .paths
-            .at(path)
-            .into_iter()
-            .flat_map(|found| found.value);
-        let names = rows.map(|&row| self.operations[row].method.as_str());
-        names
-            .map(|name| if name == "GET" { "GET, HEAD" } else { name })
-            .collect::<Vec<_>>()
-            .join(", ")
-    }
-
-    fn nothing_at(&self, path: &str) -> Error {
-        let longer = format!("{path}x");
-        match self
-            .paths
-            .at(&longer)
-            .ok()
-            .and_then(|found| found.params.iter().last())
-        {
-            Some((name, "x")) => bad_request(format!("the {name} is empty")),
-            _ => Error::new(
-                Code::UnknownRoute,
-                format!("there is nothing at {path}: keys are at /v1/kv/default/{{key}}"),
-            ),
-        }
+        Ok(())
     }
 }

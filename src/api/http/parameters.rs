@@ -3,31 +3,30 @@
 pub(super) struct Parameter {
     pub name: &'static str,
     pub place: Place,
-    pub form: Form,
+    pub value_type: ValueType,
     pub meaning: &'static str,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Place {
     Query,
-    /// In the query, and never left out.
-    Required,
+    RequiredQuery,
     Header,
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum Form {
+pub(super) enum ValueType {
     Flag,
     Integer,
-    /// With an example.
+    /// Holds an example, or `""` for none.
     Text(&'static str),
 }
 
-const fn query(name: &'static str, form: Form, meaning: &'static str) -> Parameter {
+const fn query(name: &'static str, value_type: ValueType, meaning: &'static str) -> Parameter {
     Parameter {
         name,
         place: Place::Query,
-        form,
+        value_type,
         meaning,
     }
 }
@@ -35,8 +34,8 @@ const fn query(name: &'static str, form: Form, meaning: &'static str) -> Paramet
 const fn required(name: &'static str, example: &'static str, meaning: &'static str) -> Parameter {
     Parameter {
         name,
-        place: Place::Required,
-        form: Form::Text(example),
+        place: Place::RequiredQuery,
+        value_type: ValueType::Text(example),
         meaning,
     }
 }
@@ -45,7 +44,7 @@ const fn header(name: &'static str, example: &'static str, meaning: &'static str
     Parameter {
         name,
         place: Place::Header,
-        form: Form::Text(example),
+        value_type: ValueType::Text(example),
         meaning,
     }
 }
@@ -53,29 +52,29 @@ const fn header(name: &'static str, example: &'static str, meaning: &'static str
 pub(super) static QUORUMS: &[Parameter] = &[
     query(
         "r",
-        Form::Text("quorum"),
+        ValueType::Text("quorum"),
         "Replicas that must answer a read: one, quorum, all or a number",
     ),
     query(
         "w",
-        Form::Text("quorum"),
+        ValueType::Text("quorum"),
         "Replicas that must have a write on disk",
     ),
     query(
         "sloppy",
-        Form::Flag,
-        "Lets other nodes stand in for replicas that are down",
+        ValueType::Flag,
+        "Lets fallback nodes take the place of replicas that are down",
     ),
-    query("timeout", Form::Text("2s"), "The deadline, up to 5m"),
+    query("timeout", ValueType::Text("2s"), "The deadline, up to 5m"),
 ];
 
 pub(super) static TTL: &[Parameter] = &[query(
     "ttl",
-    Form::Text("30m"),
+    ValueType::Text("30m"),
     "How long what is written lives: a time, seconds, or none",
 )];
 
-pub(super) static BASIS: &[Parameter] = &[header(
+pub(super) static CONTEXT_HEADER: &[Parameter] = &[header(
     "Ringkv-Context",
     "",
     "Replaces only the versions that this context saw",
@@ -93,51 +92,66 @@ pub(super) static CONDITIONS: &[Parameter] = &[
 pub(super) static SLICE: &[Parameter] = &[
     query(
         "offset",
-        Form::Integer,
+        ValueType::Integer,
         "How many to skip. In a list, less than 0 counts from the end",
     ),
-    query("limit", Form::Integer, "The most to give: 1,000 by default"),
+    query(
+        "limit",
+        ValueType::Integer,
+        "The most to give: 1,000 by default",
+    ),
 ];
 
 pub(super) static SCORES: &[Parameter] = &[
-    query("min", Form::Text("0"), "The lowest score"),
-    query("max", Form::Text("inf"), "The highest score"),
+    query("min", ValueType::Text("0"), "The lowest score"),
+    query("max", ValueType::Text("inf"), "The highest score"),
 ];
 
-pub(super) static REVERSE: &[Parameter] =
-    &[query("reverse", Form::Flag, "From the highest score down")];
+pub(super) static REVERSE: &[Parameter] = &[query(
+    "reverse",
+    ValueType::Flag,
+    "From the highest score down",
+)];
 
 pub(super) static PAGING: &[Parameter] = &[
     query(
         "limit",
-        Form::Integer,
+        ValueType::Integer,
         "The most items in a page: 1,000 by default",
     ),
-    query("cursor", Form::Text(""), "That of the page before"),
+    query(
+        "cursor",
+        ValueType::Text(""),
+        "The cursor of the previous page",
+    ),
 ];
 
 pub(super) static BOUNDS: &[Parameter] = &[
-    query("prefix", Form::Text(""), "Only names that begin with this"),
-    query("start", Form::Text(""), "The lowest name"),
-    query("end", Form::Text(""), "Only names below this"),
-    query("reverse", Form::Flag, "From the highest name down"),
-    query("values", Form::Flag, "Brings the plain values of keys"),
+    query(
+        "prefix",
+        ValueType::Text(""),
+        "Only names that begin with this",
+    ),
+    query("start", ValueType::Text(""), "The lowest name"),
+    query("end", ValueType::Text(""), "Only names below this"),
+    query("reverse", ValueType::Flag, "From the highest name down"),
+    query("values", ValueType::Flag, "Brings the plain values of keys"),
 ];
 
-pub(super) static READING: &[Parameter] = &[
+pub(super) static VALUE_READ: &[Parameter] = &[
     query(
         "at",
-        Form::Text("2030-01-31T12:00:00Z"),
+        ValueType::Text("2030-01-31T12:00:00Z"),
         "Reads the version that was the newest at this time",
     ),
     query(
         "history",
-        Form::Flag,
+        ValueType::Flag,
         "Lists the versions that the namespace keeps, newest first",
     ),
     query(
         "linearizable",
-        Form::Flag,
+        ValueType::Flag,
         "Reads in the one order of the key's conditional writes",
     ),
     header(
@@ -148,9 +162,9 @@ pub(super) static READING: &[Parameter] = &[
     header("Range", "bytes=0-99", "One range of the value's bytes"),
 ];
 
-pub(super) static CHANGING: &[Parameter] = &[
-    query("dry_run", Form::Flag, "Only plans"),
-    query("wait", Form::Flag, "Answers once the ring has settled"),
+pub(super) static MEMBERSHIP_CHANGE: &[Parameter] = &[
+    query("dry_run", ValueType::Flag, "Only plans"),
+    query("wait", ValueType::Flag, "Answers once the ring has settled"),
 ];
 
 pub(super) static NODE: &[Parameter] = &[required("name", "n1", "A member's name")];
@@ -161,6 +175,6 @@ pub(super) static SEED: &[Parameter] = &[required(
 )];
 pub(super) static FORCE: &[Parameter] = &[query(
     "force",
-    Form::Flag,
+    ValueType::Flag,
     "Goes ahead even where data may be lost",
 )];

@@ -4,7 +4,7 @@ use axum::response::Response;
 use http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use http::{HeaderValue, Method, StatusCode};
 
-use super::wire::Problem;
+use super::wire::{Problem, to_json};
 use crate::{Code, Error};
 
 pub(super) fn response(error: &Error, method: &Method) -> Response {
@@ -16,7 +16,7 @@ pub(super) fn response(error: &Error, method: &Method) -> Response {
         detail: error.detail.as_str().into(),
         applied: (!method.is_safe()).then_some(error.applied),
     };
-    let mut response = Response::new(super::wire::to_json(&problem).into());
+    let mut response = Response::new(to_json(&problem).into());
     *response.status_mut() = status;
     let headers = response.headers_mut();
     headers.insert(
@@ -33,7 +33,7 @@ pub(super) fn response(error: &Error, method: &Method) -> Response {
 
 pub(super) fn status_of(code: Code) -> StatusCode {
     match code {
-        // `unsupported` is no 501, which a load balancer would hold against the node.
+        // `Unsupported` is not 501, because a load balancer would count that as the node's failure.
         Code::BadRequest
         | Code::BadContext
         | Code::BadQuorum

@@ -1,17 +1,20 @@
-//! Every route of the HTTP API.
+//! Every route of the HTTP API, with its parameters, its responses and its handler.
 
+use axum::response::Response;
 use http::Method;
 
+use super::call::Call;
 use super::operation::{Content, Operation};
 use super::parameters::*;
 use super::wire::*;
-use super::{batch, cluster, collections, namespaces, operator, sequences, values};
-use crate::NamespaceSettings;
+use super::{batch, cluster, collections, namespaces, openapi, operator, sequences, values};
 use crate::protocol::{Check, ClusterStatus, Insight, Location, NewToken, Plan, Token, Type};
+use crate::{Error, NamespaceSettings};
 
 const BYTES: Content = Content::Media("*/*");
 const TEXT: Content = Content::Media("text/plain");
 
+/// `route!(METHOD path, summary, handler, further arguments of the handler...)`
 macro_rules! route {
     ($method:ident $path:expr, $summary:expr, $handler:path $(, $argument:expr)*) => {
         Operation::new(Method::$method, $path, $summary, |call| Box::pin($handler(call $(, $argument)*)))
@@ -19,6 +22,7 @@ macro_rules! route {
 }
 
 pub(super) fn all() -> Vec<Operation> {
+    // A map's field is read and written like a plain value.
     let values = [
         "/v1/kv/{namespace}/{*key}",
         "/v1/maps/{namespace}/{key}/{*field}",
@@ -43,18 +47,18 @@ pub(super) fn all() -> Vec<Operation> {
 fn value(path: &'static str) -> [Operation; 4] {
     [
         route!(GET path, "Read a value", values::get)
-            .takes(READING)
+            .takes(VALUE_READ)
             .takes(PAGING)
-            .answers(
+            .responds(
                 200,
                 "The value, or with `history` a page of versions",
                 BYTES,
             )
-            .answers(206, "The range that was asked for", BYTES)
-            .answers(300, "Concurrent versions", Content::json::<Siblings>())
-            .answers(304, "The reader has this version", None),
+            .responds(206, "The range that was asked for", BYTES)
+            .responds(300, "Concurrent versions", Content::json::<Siblings>())
+            .responds(304, "The reader has this version", None),
         written(route!(PUT path, "Write a value", values::put))
-            .takes(BASIS)
+            .takes(CONTEXT_HEADER)
             .takes(CONDITIONS)
             .takes(TTL)
             .body(BYTES),
@@ -63,10 +67,10 @@ fn value(path: &'static str) -> [Operation; 4] {
         )
         .takes(CONDITIONS)
         .takes(TTL)
-        .answers(200, "The sum or the length", Content::json::<Patched>())
+        .responds(200, "The sum or the length", Content::json::<Patched>())
         .body(Content::json::<ValuePatch>()),
         written(route!(DELETE path, "Delete a value", values::delete))
-            .takes(BASIS)
+            .takes(CONTEXT_HEADER)
             .takes(CONDITIONS),
     ]
 }
@@ -77,8 +81,8 @@ fn keys() -> [Operation; 3] {
         route!(POST "/v1/batch/{namespace}", "Get, put and delete many keys", batch::run)
             .takes(TTL)
             .body(Content::json::<BatchBody>())
-            .answers(200, "One result for each operation", Content::json::<BatchResults>()),
-        route!(GET "/v1/locate/{namespace}/{*key}", "Show what each replica holds", cluster::locate).answers(
+            .responds(200, "One result for each operation", Content::json::<BatchResults>()),
+        route!(GET "/v1/locate/{namespace}/{*key}", "Show what each replica holds", cluster::locate).responds(
             200,
             "The key's replicas",
             Content::json::<Location>(),
@@ -111,18 +115,18 @@ fn sets() -> [Operation; 6] {
         .body(Content::json::<SetPatch>()),
         written(route!(DELETE SET, "Delete a set", collections::clear, Type::Set)),
         route!(GET MEMBER, "Check for a member", collections::contains)
-            .answers(200, "The set has it", BYTES)
-            .answers(206, "The same", BYTES)
-            .answers(300, "The same", Content::json::<Siblings>()),
-        written(route!(PUT MEMBER, "Add a member", collections::set_member, true)).takes(TTL),
-        written(route!(DELETE MEMBER, "Remove a member", collections::set_member, false)).takes(BASIS),
+            .responds(200, "The set has it", BYTES)
+            .responds(206, "The same", BYTES)
+            .responds(300, "The same", Content::json::<Siblings>()),
+        written(route!(PUT MEMBER, "Add a member", collections::add_member)).takes(TTL),
+        written(route!(DELETE MEMBER, "Remove a member", collections::remove_member)).takes(CONTEXT_HEADER),
     ]
 }
 
 fn counters() -> [Operation; 4] {
     const COUNTER: &str = "/v1/counters/{namespace}/{*key}";
     let counted =
-        |operation: Operation| operation.answers(200, "Its value", Content::json::<Count>());
+        |operation: Operation| operation.responds(200, "Its value", Content::json::<Count>());
     [
         counted(route!(GET COUNTER, "Read a counter", collections::count)),
         counted(route!(POST COUNTER, "Add to a counter", collections::add))
@@ -151,7 +155,7 @@ fn sorted_sets() -> [Operation; 7] {
     const SET: &str = "/v1/sorted-sets/{namespace}/{key}";
     const MEMBER: &str = "/v1/sorted-sets/{namespace}/{key}/{*member}";
     let ranked =
-        |operation: Operation| operation.answers(200, "Its score", Content::json::<Ranked>());
+        |operation: Operation| operation.responds(200, "Its score", Content::json::<Ranked>());
     [
         pieces(route!(GET SET, "Read members in order of score", sequences::members))
             .takes(SLICE)
@@ -175,15 +179,15 @@ fn sorted_sets() -> [Operation; 7] {
 
 fn tokens() -> [Operation; 3] {
     [
-        route!(GET "/v1/tokens", "List the tokens", operator::tokens).answers(
+        route!(GET "/v1/tokens", "List the tokens", operator::tokens).responds(
             200,
             "Their names and rights",
             Content::json::<Tokens>(),
         ),
         route!(POST "/v1/tokens", "Create a token", operator::create_token)
             .body(Content::json::<Token>())
-            .answers(200, "The token, this once", Content::json::<NewToken>()),
-        route!(DELETE "/v1/tokens/{name}", "Revoke a token", operator::revoke_token).answers(
+            .responds(200, "The token, this once", Content::json::<NewToken>()),
+        route!(DELETE "/v1/tokens/{name}", "Revoke a token", operator::revoke_token).responds(
             204,
             "It is revoked",
             None,
@@ -196,52 +200,53 @@ fn operator() -> [Operation; 7] {
         ($path:literal, $media:literal, $name:literal) => {
             route!(GET $path, "The dashboard", operator::dashboard, concat!($media, "; charset=utf-8"), include_str!(concat!("dashboard/", $name)))
                 .public()
-                .answers(200, $name, Content::Media($media))
+                .responds(200, $name, Content::Media($media))
         };
     }
     let native = Content::Media(operator::MESSAGE_PACK);
     [
-        route!(GET "/metrics", "This node's metrics, for Prometheus", operator::metrics).answers(
+        route!(GET "/metrics", "This node's metrics, for Prometheus", operator::metrics).responds(
             200,
             "In its text format",
             TEXT,
         ),
         route!(GET "/v1/insight", "Traffic, and the hottest and largest keys", operator::insight)
-            .answers(
+            .responds(
                 200,
                 "From every node that is up",
                 Content::json::<Insight>(),
             ),
         route!(POST "/v1/native", "Send one request of the QUIC API", operator::native)
             .body(native)
-            .answers(200, "Its answer", native),
-        route!(GET "/openapi.json", "This description", operator::openapi)
+            .responds(200, "Its answer", native),
+        route!(GET "/openapi.json", "This description", describe_api)
             .public()
-            .answers(200, "OpenAPI 3.1", Content::Media("application/json")),
+            .responds(200, "OpenAPI 3.1", Content::Media("application/json")),
         file!("/", "text/html", "index.html"),
         file!("/dashboard.css", "text/css", "dashboard.css"),
         file!("/dashboard.js", "text/javascript", "dashboard.js"),
     ]
 }
 
+/// Adds the response that holds items of a list or members of a sorted set.
 fn pieces(operation: Operation) -> Operation {
-    operation.answers(200, "What was read or popped", Content::json::<Pieces>())
+    operation.responds(200, "What was read or popped", Content::json::<Pieces>())
 }
 
 fn namespaces() -> [Operation; 4] {
     const ONE: &str = "/v1/namespaces/{namespace}";
     let settings = Content::json::<NamespaceSettings>();
     [
-        route!(GET "/v1/namespaces", "List the namespaces", namespaces::list).answers(
+        route!(GET "/v1/namespaces", "List the namespaces", namespaces::list).responds(
             200,
             "All of them",
             Content::json::<Namespaces>(),
         ),
-        route!(GET ONE, "Show a namespace", namespaces::show).answers(200, "Its settings", settings),
+        route!(GET ONE, "Show a namespace", namespaces::show).responds(200, "Its settings", settings),
         route!(PUT ONE, "Create a namespace, or change the settings that are given", namespaces::put)
             .body(settings)
-            .answers(200, "All its settings", settings),
-        route!(DELETE ONE, "Drop a namespace and its data", namespaces::drop).answers(
+            .responds(200, "All its settings", settings),
+        route!(DELETE ONE, "Drop a namespace and its data", namespaces::drop).responds(
             204,
             "It is gone",
             None,
@@ -252,24 +257,24 @@ fn namespaces() -> [Operation; 4] {
 fn cluster() -> [Operation; 8] {
     let change = |operation: Operation| {
         operation
-            .takes(CHANGING)
-            .answers(200, "Its plan", Content::json::<Plan>())
+            .takes(MEMBERSHIP_CHANGE)
+            .responds(200, "Its plan", Content::json::<Plan>())
     };
     [
         route!(GET "/healthz", "Whether the process is up", cluster::health)
             .public()
-            .answers(200, "It is", TEXT),
+            .responds(200, "It is", TEXT),
         route!(GET "/readyz", "Whether the node is a member and has caught up", cluster::ready)
             .public()
-            .answers(200, "It is", TEXT),
-        route!(GET "/v1/cluster", "Show the members", cluster::status).answers(
+            .responds(200, "It is", TEXT),
+        route!(GET "/v1/cluster", "Show the members", cluster::status).responds(
             200,
             "As this node sees them",
             Content::json::<ClusterStatus>(),
         ),
         route!(GET "/v1/cluster/check", "Whether a node can be stopped safely", cluster::check)
             .takes(NODE)
-            .answers(200, "The verdict", Content::json::<Check>()),
+            .responds(200, "The verdict", Content::json::<Check>()),
         change(route!(POST "/v1/cluster/join", "Have this empty node join another cluster", cluster::join))
             .takes(SEED),
         change(route!(POST "/v1/cluster/leave", "Retire a live node", cluster::leave)).takes(NODE),
@@ -280,13 +285,20 @@ fn cluster() -> [Operation; 8] {
     ]
 }
 
+/// Adds the response of a write that returns nothing.
 fn written(operation: Operation) -> Operation {
-    operation.answers(204, "W nodes have it on disk", None)
+    operation.responds(204, "W nodes have it on disk", None)
 }
 
+/// Adds the parameters and the response of a paged listing.
 fn listing(operation: Operation) -> Operation {
     operation
         .takes(BOUNDS)
         .takes(PAGING)
-        .answers(200, "One page", Content::json::<JsonPage>())
+        .responds(200, "One page", Content::json::<JsonPage>())
+}
+
+/// This handler is here, and not with the others, because it reads the list of routes.
+async fn describe_api(call: Call<'_>) -> Result<Response, Error> {
+    call.json(&openapi::describe(&all()))
 }

@@ -1,10 +1,12 @@
-//! The handlers for lists and sorted sets.
+//! The handlers for lists and sorted sets. Every operation on them, even a read, is a CAS request.
 
 use axum::response::Response;
 
-use super::conditions::{apply, if_existed, no_content};
-use super::wire::{Lifetime, ListChange, Pieces, Pop, Ranked, Score, ScoreChange, unspell};
-use super::{Call, bad_request};
+use super::call::Call;
+use super::cas::{self, no_content, no_content_if_existed};
+use super::error::bad_request;
+use super::wire::{Lifetime, ListChange, Pieces, Pop, Ranked, Score, ScoreChange, decode_list};
+
 use crate::protocol::{
     CasOp, CasRequest, Decision, Edge, Extent, ListOp, MAX_ITEMS, Rule, SortedOp, Type,
 };
@@ -18,14 +20,9 @@ pub(super) async fn items(call: Call<'_>) -> Result<Response, Error> {
         .get("offset", Code::BadRequest, str::parse)?
         .unwrap_or(0);
     let stop = start.saturating_add(limit(&call)? as i64 - 1);
-    pieces(
-        call,
-        CasOp::List(ListOp::Range {
-            start,
-            stop: if start < 0 { stop.min(-1) } else { stop },
-        }),
-    )
-    .await
+    // A range that starts at a negative index must not run past the end and wrap to the front.
+    let stop = if start < 0 { stop.min(-1) } else { stop };
+    run_for_items(call, CasOp::List(ListOp::Range { start, stop })).await
 }
 
 pub(super) async fn change_list(call: Call<'_>) -> Result<Response, Error> {
@@ -36,13 +33,7 @@ pub(super) async fn change_list(call: Call<'_>) -> Result<Response, Error> {
         trim,
         front,
     } = call.json_body()?;
-    let texts = push
-        .into_iter()
-        .map(|text| (Some(text), None))
-        .chain(push_base64.into_iter().map(|text| (None, Some(text))));
-    let items: Vec<_> = texts
-        .filter_map(|(text, base64)| unspell("push", text, base64).transpose())
-        .collect::<Result<_, _>>()?;
+    let items = decode_list("push", push, push_base64)?;
     let op = match (items.is_empty(), pop, trim) {
         (false, None, None) => ListOp::Push {
             front: front.unwrap_or(false),
@@ -55,18 +46,16 @@ pub(super) async fn change_list(call: Call<'_>) -> Result<Response, Error> {
         (true, None, Some([start, stop])) => ListOp::Trim { start, stop },
         _ => return Err(bad_request("give one of `push`, `pop` and `trim`")),
     };
-    pieces(call, CasOp::List(op)).await
+    run_for_items(call, CasOp::List(op)).await
 }
 
 pub(super) async fn members(call: Call<'_>) -> Result<Response, Error> {
-    let edge = |name, none| {
-        Ok::<_, Error>(
-            call.query
-                .get(name, Code::BadRequest, Score::parse)?
-                .map_or(none, Edge::Including),
-        )
-    };
-    let extent = Extent::Scores(edge("min", Edge::Lowest)?, edge("max", Edge::Highest)?);
+    let min = call.query.get("min", Code::BadRequest, Score::parse)?;
+    let max = call.query.get("max", Code::BadRequest, Score::parse)?;
+    let extent = Extent::Scores(
+        min.map_or(Edge::Lowest, Edge::Including),
+        max.map_or(Edge::Highest, Edge::Including),
+    );
     let offset = call
         .query
         .get("offset", Code::BadRequest, str::parse)?
@@ -77,19 +66,16 @@ pub(super) async fn members(call: Call<'_>) -> Result<Response, Error> {
         offset,
         limit: limit(&call)?,
     };
-    pieces(call, CasOp::Sorted(op)).await
+    run_for_items(call, CasOp::Sorted(op)).await
 }
 
 pub(super) async fn pop_members(call: Call<'_>) -> Result<Response, Error> {
     let Pop { pop, highest } = call.json_body()?;
-    pieces(
-        call,
-        CasOp::Sorted(SortedOp::Pop {
-            highest,
-            count: pop,
-        }),
-    )
-    .await
+    let op = SortedOp::Pop {
+        highest,
+        count: pop,
+    };
+    run_for_items(call, CasOp::Sorted(op)).await
 }
 
 pub(super) async fn member(mut call: Call<'_>) -> Result<Response, Error> {
@@ -97,14 +83,11 @@ pub(super) async fn member(mut call: Call<'_>) -> Result<Response, Error> {
         member: call.target.name.take().unwrap_or_default(),
         reverse: call.query.flag("reverse")?,
     };
-    let Decision {
-        number: rank,
-        pieces,
-        ..
-    } = call
-        .on_key(CasRequest::new(CasOp::Sorted(op)).into())
-        .await?;
-    let score = pieces.first().and_then(|piece| piece.score);
+    let request = CasRequest::new(CasOp::Sorted(op));
+    let decision: Decision = call.execute_on_key(request.into()).await?;
+
+    let rank = decision.number;
+    let score = decision.pieces.first().and_then(|piece| piece.score);
     let score = score.ok_or_else(|| {
         Error::new(
             Code::KeyNotFound,
@@ -118,35 +101,25 @@ pub(super) async fn member(mut call: Call<'_>) -> Result<Response, Error> {
 }
 
 pub(super) async fn rescore(mut call: Call<'_>) -> Result<Response, Error> {
-    let (member, rule) = (call.target.name.take().unwrap_or_default(), Rule::default());
-    let (op, given) = match call.json_body()? {
+    let member = call.target.name.take().unwrap_or_default();
+    let rule = Rule::default();
+    let (op, given_score) = match call.json_body()? {
         ScoreChange::Score(score) => {
             let score = score.number()?;
-            (
-                SortedOp::Add {
-                    members: vec![(member, score)],
-                    rule,
-                },
-                Some(score),
-            )
+            let members = vec![(member, score)];
+            (SortedOp::Add { members, rule }, Some(score))
         }
-        ScoreChange::By(by) => (
-            SortedOp::Increment {
-                member,
-                by: by.number()?,
-                rule,
-            },
-            None,
-        ),
+        ScoreChange::By(by) => {
+            let by = by.number()?;
+            (SortedOp::Increment { member, by, rule }, None)
+        }
     };
-    let score = move |decision: &Decision| {
-        given
-            .or(decision.pieces.first().and_then(|piece| piece.score))
-            .unwrap_or_default()
-    };
-    apply(call, CasOp::Sorted(op), Vec::new(), |call, decision| {
+
+    cas::run(call, CasOp::Sorted(op), Vec::new(), |call, decision| {
+        let incremented_score = decision.pieces.first().and_then(|piece| piece.score);
+        let score = given_score.or(incremented_score).unwrap_or_default();
         call.json(&Ranked {
-            score: score(decision).into(),
+            score: score.into(),
             rank: None,
         })
     })
@@ -155,13 +128,8 @@ pub(super) async fn rescore(mut call: Call<'_>) -> Result<Response, Error> {
 
 pub(super) async fn remove_member(mut call: Call<'_>) -> Result<Response, Error> {
     let members = Vec::from_iter(call.target.name.take());
-    apply(
-        call,
-        CasOp::Sorted(SortedOp::Remove { members }),
-        Vec::new(),
-        no_content,
-    )
-    .await
+    let op = CasOp::Sorted(SortedOp::Remove { members });
+    cas::run(call, op, Vec::new(), no_content).await
 }
 
 pub(super) async fn touch(call: Call<'_>, of: Type) -> Result<Response, Error> {
@@ -169,15 +137,22 @@ pub(super) async fn touch(call: Call<'_>, of: Type) -> Result<Response, Error> {
         .json_body::<Lifetime>()?
         .ttl
         .ok_or_else(|| bad_request("the body changes nothing: give a `ttl`"))?;
-    apply(call, CasOp::Touch(of, ttl), Vec::new(), if_existed).await
+    cas::run(
+        call,
+        CasOp::Touch(of, ttl),
+        Vec::new(),
+        no_content_if_existed,
+    )
+    .await
 }
 
 pub(super) async fn delete(call: Call<'_>, of: Type) -> Result<Response, Error> {
-    apply(call, CasOp::Delete(of), Vec::new(), no_content).await
+    cas::run(call, CasOp::Delete(of), Vec::new(), no_content).await
 }
 
-async fn pieces(call: Call<'_>, act: CasOp) -> Result<Response, Error> {
-    apply(call, act, Vec::new(), |call, decision| {
+/// Runs an operation, and responds with the items or members that it read or popped.
+async fn run_for_items(call: Call<'_>, op: CasOp) -> Result<Response, Error> {
+    cas::run(call, op, Vec::new(), |call, decision| {
         call.json(&Pieces::of(decision))
     })
     .await
@@ -188,8 +163,8 @@ fn limit(call: &Call) -> Result<u64, Error> {
         .query
         .get("limit", Code::BadRequest, str::parse)?
         .unwrap_or(DEFAULT_LIMIT);
-    (1..=MAX_ITEMS as u64)
-        .contains(&limit)
-        .then_some(limit)
-        .ok_or_else(|| bad_request(format!("limit must be from 1 to {MAX_ITEMS}")))
+    if !(1..=MAX_ITEMS as u64).contains(&limit) {
+        return Err(bad_request(format!("limit must be from 1 to {MAX_ITEMS}")));
+    }
+    Ok(limit)
 }

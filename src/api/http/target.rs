@@ -1,4 +1,4 @@
-//! The path and query of a request.
+//! Decodes the path and the query of a request.
 
 use std::borrow::Cow;
 use std::fmt::Display;
@@ -7,7 +7,7 @@ use bytes::Bytes;
 use http::Uri;
 use percent_encoding::percent_decode_str;
 
-use super::bad_request;
+use super::error::bad_request;
 use super::parameters::{Parameter, Place};
 use crate::{Code, Error};
 
@@ -20,10 +20,11 @@ pub(super) struct Target {
     pub name: Option<Bytes>,
 }
 
+/// The decoded query parameters.
 pub(super) struct Query(Vec<(&'static str, Bytes)>);
 
 impl Target {
-    pub fn of(parts: &matchit::Params) -> Result<Self, Error> {
+    pub fn parse(parts: &matchit::Params) -> Result<Self, Error> {
         let mut target = Self::default();
         for (part, text) in parts.iter() {
             match (part, decode(text)?) {
@@ -41,31 +42,30 @@ impl Target {
 
 impl Query {
     /// Refuses what is not `known`, since a misspelt parameter must not pass for its default.
-    pub fn of(uri: &Uri, known: &[&'static Parameter]) -> Result<Self, Error> {
+    pub fn parse(uri: &Uri, known: &[&'static Parameter]) -> Result<Self, Error> {
         let mut query = Self(Vec::new());
         for (name, value) in pairs(uri) {
-            let found = known
-                .iter()
-                .find(|known| known.place != Place::Header && known.name == name);
-            let name = found
-                .ok_or_else(|| bad_request(format!("unknown parameter {name:?}")))?
-                .name;
+            let is_match = |known: &Parameter| known.place != Place::Header && known.name == name;
+            let Some(parameter) = known.iter().find(|known| is_match(known)) else {
+                return Err(bad_request(format!("unknown parameter {name:?}")));
+            };
+            let name = parameter.name;
             if query.bytes(name).is_some() {
                 return Err(bad_request(format!("parameter `{name}` is given twice")));
             }
-            // As HTML forms and most HTTP libraries write a space.
-            query
-                .0
-                .push((name, decode(&value.replace('+', " "))?.into()));
+            // HTML forms and most HTTP libraries write a space as `+`.
+            let value = decode(&value.replace('+', " "))?;
+            query.0.push((name, value.into()));
         }
         Ok(query)
     }
 
-    pub fn names(uri: &Uri, name: &str) -> bool {
+    /// Whether the URI has this parameter, even if its query is otherwise invalid.
+    pub fn has(uri: &Uri, name: &str) -> bool {
         pairs(uri).any(|(given, _)| given == name)
     }
 
-    /// For what a body may say in place of the query.
+    /// Overrides a parameter, for a value that the body gave instead.
     pub fn set(&mut self, name: &'static str, value: String) {
         self.0.insert(0, (name, value.into()));
     }
@@ -77,6 +77,7 @@ impl Query {
             .map(|(_, value)| value.clone())
     }
 
+    /// Parses an optional parameter. `code` is the error for a value that does not parse.
     pub fn get<T, E: Display>(
         &self,
         name: &str,
@@ -113,14 +114,12 @@ fn pairs(uri: &Uri) -> impl Iterator<Item = (&str, &str)> {
     pairs.map(|pair| pair.split_once('=').unwrap_or((pair, "")))
 }
 
+/// Percent-decodes text.
 fn decode(text: &str) -> Result<Vec<u8>, Error> {
     // The library lets a stray `%` through, which would give one key two spellings.
     for escape in text.split('%').skip(1) {
-        if !escape
-            .as_bytes()
-            .get(..2)
-            .is_some_and(|digits| digits.iter().all(u8::is_ascii_hexdigit))
-        {
+        let digits = escape.as_bytes().get(..2);
+        if !digits.is_some_and(|digits| digits.iter().all(u8::is_ascii_hexdigit)) {
             let shown: String = escape.chars().take(2).collect();
             return Err(bad_request(format!(
                 "bad escape `%{shown}`: write a percent sign as %25"

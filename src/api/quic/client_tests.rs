@@ -9,7 +9,7 @@ use futures_util::future::{BoxFuture, join_all};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use crate::api::{self, Access, InFlight, Service};
+use crate::api::{self, Access, AnonymousAccess, InFlight, Service};
 use crate::config::{ClusterConfig, Member, MemberState};
 use crate::protocol::{KeyOp, KeyRequest, MAX_VALUE, Request, Response, Topology};
 use crate::quic::Secret;
@@ -138,7 +138,12 @@ fn nodes(reactions: impl IntoIterator<Item = Reaction>) -> (Arc<Script>, Vec<Arc
             network,
             in_flight: InFlight::default(),
         });
-        let access = Access::new(node.clone(), secret.clone(), [0, 0, 0, 0].into(), false);
+        let access = Access::new(
+            node.clone(),
+            secret.clone(),
+            [0, 0, 0, 0].into(),
+            AnonymousAccess::OnlyOnLoopback,
+        );
         api::quic::serve(
             &node.network,
             access,

@@ -2,7 +2,8 @@
 //!
 //! h3 0.0.8 takes an empty DATA frame, or a stream that ends inside a frame, for the end of the body,
 //! and so would have half a value stored as a whole one. It also buffers every other kind of frame
-//! whole, however long it claims to be. Here empty DATA frames are dropped, and the rest are errors.
+//! whole, however long it claims to be. So this wrapper drops empty DATA frames, and
+//! reports a truncated or oversized frame as an error.
 
 use std::task::{Context, Poll, ready};
 
@@ -23,17 +24,19 @@ type Polled<T> = Poll<Result<T, StreamErrorIncoming>>;
 /// A connection whose incoming streams are checked.
 pub struct Guarded<C>(pub C);
 
-pub struct Stream<S> {
+pub struct GuardedStream<S> {
     inner: S,
     framing: Framing,
 }
 
+/// Follows a stream's frame boundaries as its bytes pass.
 #[derive(Default)]
 struct Framing {
+    /// Bytes that have been received, but not passed on yet.
     unread: Bytes,
     /// A unidirectional stream has its type before its first frame.
-    type_is_due: bool,
-    /// As much of a frame's type and length as has come.
+    expects_stream_type: bool,
+    /// The part of a frame's type and length that has arrived so far.
     head: Vec<u8>,
     payload_left: u64,
 }
@@ -52,7 +55,7 @@ impl Framing {
             let Ok(kind) = VarInt::decode(&mut head).map(u64::from) else {
                 continue;
             };
-            if !std::mem::take(&mut self.type_is_due) {
+            if !std::mem::take(&mut self.expects_stream_type) {
                 match (kind, VarInt::decode(&mut head).map(u64::from)) {
                     (_, Err(_)) => continue,
                     (DATA, Ok(0)) => {
@@ -71,7 +74,7 @@ impl Framing {
     }
 }
 
-impl<S> Stream<S> {
+impl<S> GuardedStream<S> {
     fn new(inner: S) -> Self {
         Self {
             inner,
@@ -80,7 +83,7 @@ impl<S> Stream<S> {
     }
 }
 
-impl<S: RecvStream> RecvStream for Stream<S> {
+impl<S: RecvStream> RecvStream for GuardedStream<S> {
     type Buf = Bytes;
 
     fn poll_data(&mut self, cx: &mut Context) -> Polled<Option<Bytes>> {
@@ -107,7 +110,7 @@ impl<S: RecvStream> RecvStream for Stream<S> {
     }
 }
 
-impl<S: SendStream<Bytes>> SendStream<Bytes> for Stream<S> {
+impl<S: SendStream<Bytes>> SendStream<Bytes> for GuardedStream<S> {
     fn poll_ready(&mut self, cx: &mut Context) -> Polled<()> {
         self.inner.poll_ready(cx)
     }
@@ -129,15 +132,15 @@ impl<S: SendStream<Bytes>> SendStream<Bytes> for Stream<S> {
     }
 }
 
-impl<S: BidiStream<Bytes>> BidiStream<Bytes> for Stream<S> {
+impl<S: BidiStream<Bytes>> BidiStream<Bytes> for GuardedStream<S> {
     type SendStream = S::SendStream;
-    type RecvStream = Stream<S::RecvStream>;
+    type RecvStream = GuardedStream<S::RecvStream>;
 
     fn split(self) -> (Self::SendStream, Self::RecvStream) {
         let (sender, inner) = self.inner.split();
         (
             sender,
-            Stream {
+            GuardedStream {
                 inner,
                 framing: self.framing,
             },
@@ -146,11 +149,11 @@ impl<S: BidiStream<Bytes>> BidiStream<Bytes> for Stream<S> {
 }
 
 impl<C: OpenStreams<Bytes>> OpenStreams<Bytes> for Guarded<C> {
-    type BidiStream = Stream<C::BidiStream>;
+    type BidiStream = GuardedStream<C::BidiStream>;
     type SendStream = C::SendStream;
 
     fn poll_open_bidi(&mut self, cx: &mut Context) -> Polled<Self::BidiStream> {
-        self.0.poll_open_bidi(cx).map_ok(Stream::new)
+        self.0.poll_open_bidi(cx).map_ok(GuardedStream::new)
     }
 
     fn poll_open_send(&mut self, cx: &mut Context) -> Polled<Self::SendStream> {
@@ -163,7 +166,7 @@ impl<C: OpenStreams<Bytes>> OpenStreams<Bytes> for Guarded<C> {
 }
 
 impl<C: Connection<Bytes>> Connection<Bytes> for Guarded<C> {
-    type RecvStream = Stream<C::RecvStream>;
+    type RecvStream = GuardedStream<C::RecvStream>;
     type OpenStreams = Guarded<C::OpenStreams>;
 
     fn poll_accept_recv(
@@ -171,19 +174,19 @@ impl<C: Connection<Bytes>> Connection<Bytes> for Guarded<C> {
         cx: &mut Context,
     ) -> Poll<Result<Self::RecvStream, ConnectionErrorIncoming>> {
         let framing = Framing {
-            type_is_due: true,
+            expects_stream_type: true,
             ..Framing::default()
         };
         self.0
             .poll_accept_recv(cx)
-            .map_ok(|inner| Stream { inner, framing })
+            .map_ok(|inner| GuardedStream { inner, framing })
     }
 
     fn poll_accept_bidi(
         &mut self,
         cx: &mut Context,
     ) -> Poll<Result<Self::BidiStream, ConnectionErrorIncoming>> {
-        self.0.poll_accept_bidi(cx).map_ok(Stream::new)
+        self.0.poll_accept_bidi(cx).map_ok(GuardedStream::new)
     }
 
     fn opener(&self) -> Self::OpenStreams {

@@ -12,11 +12,12 @@ use http_body_util::BodyExt;
 use tokio::time::timeout;
 use tower::ServiceExt;
 
-use super::PATIENCE;
 use super::h3_guard::{Guarded, MAX_HEAD};
 use crate::api::InFlight;
 
-/// The slowest download that is seen through, in bytes per second.
+/// How long a client may take over each step: the handshake, a request's head, or reading a frame.
+const STEP_TIMEOUT: Duration = Duration::from_secs(10);
+/// The slowest download that is allowed to finish, in bytes per second.
 const MIN_RATE: u32 = 64 << 10;
 
 pub async fn serve(connection: quinn::Connection, router: Router, in_flight: InFlight) {
@@ -24,7 +25,7 @@ pub async fn serve(connection: quinn::Connection, router: Router, in_flight: InF
     let built = builder
         .max_field_section_size(MAX_HEAD)
         .build(Guarded(h3_quinn::Connection::new(connection)));
-    let Ok(Ok(mut connection)) = timeout(PATIENCE, built).await else {
+    let Ok(Ok(mut connection)) = timeout(STEP_TIMEOUT, built).await else {
         return;
     };
     while let Ok(Some(request)) = connection.accept().await {
@@ -42,7 +43,7 @@ async fn answer(
     router: Router,
     in_flight: InFlight,
 ) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
-    let (request, stream) = timeout(PATIENCE, request.resolve_request()).await??;
+    let (request, stream) = timeout(STEP_TIMEOUT, request.resolve_request()).await??;
     let (mut sender, receiver) = stream.split();
     let Ok(_under_way) = in_flight.admit() else {
         // This code promises the client that nothing was done.
@@ -63,19 +64,19 @@ async fn answer(
     head.headers.remove(http::header::CONNECTION);
     let send = async {
         timeout(
-            PATIENCE,
+            STEP_TIMEOUT,
             sender.send_response(Response::from_parts(head, ())),
         )
         .await??;
         while let Some(frame) = body.frame().await {
             if let Ok(data) = frame?.into_data() {
-                let allowed = PATIENCE + Duration::from_secs(data.len() as u64) / MIN_RATE;
+                let allowed = STEP_TIMEOUT + Duration::from_secs(data.len() as u64) / MIN_RATE;
                 timeout(allowed, sender.send_data(data)).await??;
             }
         }
-        Ok(timeout(PATIENCE, sender.finish()).await??)
+        Ok(timeout(STEP_TIMEOUT, sender.finish()).await??)
     };
-    // A stream that is merely dropped ends as if the response were whole.
+    // Reset the stream after an error. If it were only dropped, the response would look complete.
     send.await
         .inspect_err(|_| sender.stop_stream(Code::H3_REQUEST_CANCELLED))
 }

@@ -1,4 +1,10 @@
-//! The APIs on a node's QUIC port: the native one, and HTTP/3.
+//! The client APIs on a node's QUIC port. A connection chooses one by its ALPN name.
+//!
+//! | File | Job |
+//! |---|---|
+//! | `native` | The native API: a login, and then typed requests as frames |
+//! | `http3` | HTTP/3, served by the same router as HTTP over TCP |
+//! | `h3_guard` | Checks of HTTP/3 framing that the `h3` crate lacks |
 
 #[cfg(test)]
 mod client_tests;
@@ -7,7 +13,6 @@ mod http3;
 mod native;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use axum::Router;
 use futures_util::FutureExt;
@@ -15,9 +20,6 @@ use futures_util::FutureExt;
 use super::{Access, InFlight};
 use crate::quic::endpoint::HTTP3_ALPN;
 use crate::transport::quic::QuicNetwork;
-
-/// How long a client may take over its login, or over the head of a request.
-const PATIENCE: Duration = Duration::from_secs(10);
 
 /// Serves clients until the network is closed. `router` is the HTTP API.
 pub fn serve(network: &QuicNetwork, access: Access, router: Router, in_flight: InFlight) {

@@ -1,29 +1,28 @@
 //! The native API: a login, and then the typed requests themselves, as frames.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use quinn::Connection;
 
-use super::PATIENCE;
 use crate::api::{Access, Caller, InFlight};
 use crate::protocol::native::{Login, MAX_REQUEST, Welcome, malformed};
 use crate::protocol::{Outcome, Request};
 use crate::quic::{Fault, Frame, Handler, Session, Style, close, frame, respond};
 use crate::{Code, Error};
 
+const LOGIN_TIMEOUT: Duration = Duration::from_secs(10);
+
 pub async fn serve(connection: Connection, access: Access, in_flight: InFlight) {
-    match tokio::time::timeout(PATIENCE, log_in(&connection, &access)).await {
+    match tokio::time::timeout(LOGIN_TIMEOUT, log_in(&connection, &access)).await {
         Ok(Ok((session, caller))) => {
-            let reason = respond(
-                session,
-                Native {
-                    access: Arc::new(access),
-                    caller,
-                    in_flight,
-                },
-            )
-            .await;
+            let handler = NativeHandler {
+                access: Arc::new(access),
+                caller,
+                in_flight,
+            };
+            let reason = respond(session, handler).await;
             tracing::trace!(?reason, "a client's connection ended");
         }
         Ok(Err(reason)) => close(&connection, &reason),
@@ -34,39 +33,39 @@ pub async fn serve(connection: Connection, access: Access, in_flight: InFlight) 
 async fn log_in(connection: &Connection, access: &Access) -> Result<(Session, Caller), String> {
     let mut session = Session::accept(connection.clone()).await?;
     let frame::RawFrame { id, body } = session.read_greeting().await?;
-    // The decoder's message could quote the token.
-    let no_login = |_| {
+    // Do not pass the decoder's own message on: it could quote the token.
+    let not_a_login = |_| {
         Error::new(
             Code::BadRequest,
             r#"the first frame must be a login: {"token": text or nil}"#,
         )
     };
-    let verdict = frame::decode(body)
-        .map_err(no_login)
+    let admitted = frame::decode(body)
+        .map_err(not_a_login)
         .and_then(|Login { token }| {
             let caller = access.identify(token.as_deref());
             access.admit(caller).map(|_| caller)
         });
-    let welcome = verdict.clone().map(|_| Welcome {
+    let welcome = admitted.clone().map(|_| Welcome {
         version: env!("CARGO_PKG_VERSION").into(),
     });
     session
         .greet(Frame::new(&Outcome::from(welcome), Style::Named)?.with_id(id))
         .await?;
-    match verdict {
+    match admitted {
         Ok(caller) => Ok((session, caller)),
-        // Closing now could overtake the answer.
+        // Let the client close the connection. If we did, the refusal might never reach it.
         Err(_) => Err(connection.closed().await.to_string()),
     }
 }
 
-struct Native {
+struct NativeHandler {
     access: Arc<Access>,
     caller: Caller,
     in_flight: InFlight,
 }
 
-impl Handler for Native {
+impl Handler for NativeHandler {
     type Call = Request;
     type Reply = Outcome;
 
@@ -76,7 +75,9 @@ impl Handler for Native {
     const LARGE_BUDGET: usize = 64 << 20;
 
     fn call(&self, request: Request) -> Result<BoxFuture<'static, Outcome>, String> {
-        let (access, caller, admitted) = (self.access.clone(), self.caller, self.in_flight.admit());
+        let access = self.access.clone();
+        let caller = self.caller;
+        let admitted = self.in_flight.admit();
         Ok(Box::pin(async move {
             match admitted {
                 Ok(_under_way) => access.call(caller, request).await.into(),

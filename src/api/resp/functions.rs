@@ -10,10 +10,7 @@ use super::session::Session;
 use crate::protocol::{Library, Request};
 
 pub(super) async fn call(session: &Session, mut args: Args) -> Outcome {
-    let (name, config) = (
-        shown(&args.bytes()?),
-        session.shared.access.service.config()?,
-    );
+    let (name, config) = (shown(&args.bytes()?), session.shared.access.config()?);
     let library = config
         .libraries
         .values()
@@ -33,7 +30,7 @@ pub(super) async fn call(session: &Session, mut args: Args) -> Outcome {
 }
 
 pub(super) async fn manage(session: &Session, mut args: Args) -> Outcome {
-    let libraries = session.shared.access.service.config()?.libraries.clone();
+    let libraries = session.shared.access.config()?.libraries.clone();
     let put = async |name: &str, library| {
         session
             .ask::<i64>(Request::PutLibrary {

@@ -229,7 +229,7 @@ pub(super) async fn info(session: &Session, mut args: Args) -> Outcome {
     );
     let loading = format!(
         "loading:{}",
-        u8::from(session.shared.access.service.config().is_err())
+        u8::from(session.shared.access.config().is_err())
     );
     let sections = [
         ("Server", &server[..]),

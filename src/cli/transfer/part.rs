@@ -6,7 +6,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use crate::api::http::wire::{Score, parse_time, spell, spell_time, unspell};
+use crate::api::http::wire::{Score, decode_bytes, encode_bytes, format_time, parse_time};
 use crate::protocol::{MAX_KEY, MAX_VALUE};
 use crate::{Code, Entry, Error, Ttl, Type, Value};
 
@@ -160,7 +160,7 @@ impl From<Part> for Line {
         }: Part,
     ) -> Self {
         let named = |name: &[u8], line: Self| {
-            let (name, name_base64) = spell(name);
+            let (name, name_base64) = encode_bytes(name);
             Self {
                 name,
                 name_base64,
@@ -169,7 +169,7 @@ impl From<Part> for Line {
         };
         let whole = Self {
             holds: Some(content.holds()),
-            expires: expires.map(spell_time),
+            expires: expires.map(format_time),
             ..Self::default()
         };
         let with = |items: Vec<Self>| Self {
@@ -197,7 +197,7 @@ impl From<Part> for Line {
                         named(
                             &name,
                             Self {
-                                expires: expires.map(spell_time),
+                                expires: expires.map(format_time),
                                 ..Self::default()
                             },
                         )
@@ -230,7 +230,7 @@ impl From<Part> for Line {
                     .collect(),
             ),
         };
-        let (key, key_base64) = spell(&key);
+        let (key, key_base64) = encode_bytes(&key);
         Self {
             key,
             key_base64,
@@ -308,12 +308,12 @@ impl Line {
                            },
                        expires,
                    }| {
-            let (value, value_base64) = spell(&bytes);
+            let (value, value_base64) = encode_bytes(&bytes);
             Self {
                 value,
                 value_base64,
                 content_type,
-                expires: expires.map(spell_time),
+                expires: expires.map(format_time),
                 ..Self::default()
             }
         };
@@ -361,7 +361,7 @@ impl Line {
 }
 
 fn required(name: &str, text: Option<String>, base64: Option<String>) -> Result<Bytes, Error> {
-    unspell(name, text, base64)?.ok_or_else(|| missing(name))
+    decode_bytes(name, text, base64)?.ok_or_else(|| missing(name))
 }
 
 fn missing(name: &str) -> Error {

@@ -155,10 +155,10 @@ function plot(name, value, unit) {
   byId(`${name}-chart`).replaceChildren(shape("polygon", { points: area }), shape("polyline", { points }));
 }
 
-/** @param {string} id @param {Notable[]} keys @param {(amount: number) => string} spell */
-function showRanking(id, keys, spell) {
+/** @param {string} id @param {Notable[]} keys @param {(amount: number) => string} encode_bytes */
+function showRanking(id, keys, encode_bytes) {
   byId(id).replaceChildren(...keys.slice(0, 5).map(key => {
-    const row = make("li", {}, keyButton(key.namespace, key, true), spell(key.amount));
+    const row = make("li", {}, keyButton(key.namespace, key, true), encode_bytes(key.amount));
     row.style.setProperty("--share", `${100 * key.amount / keys[0].amount}%`);
     return row;
   }));

@@ -6,8 +6,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::unspell;
-use crate::api::http::bad_request;
+use super::encoding::{decode_bytes, decode_list};
+use crate::api::http::error::bad_request;
 use crate::protocol::{BatchOp, Element, KeyOp, read_some};
 use crate::{Context, Error, Ttl, Value};
 
@@ -115,77 +115,60 @@ impl MapPatch {
             value,
             ..Default::default()
         });
-        let element = |FieldChange {
-                           field,
-                           field_base64,
-                           value,
-                           value_base64,
-                           content_type,
-                           context,
-                       }| {
-            let name = unspell("field", field, field_base64)?
-                .ok_or_else(|| bad_request("an item has no `field`"))?;
-            let value = unspell("value", value, value_base64)?.map(|bytes| Value {
+        plain
+            .chain(self.items)
+            .map(FieldChange::into_element)
+            .collect()
+    }
+}
+
+impl FieldChange {
+    fn into_element(self) -> Result<Element, Error> {
+        let name = decode_bytes("field", self.field, self.field_base64)?
+            .ok_or_else(|| bad_request("an item has no `field`"))?;
+        let bytes = decode_bytes("value", self.value, self.value_base64)?;
+        let content_type = self.content_type;
+        Ok(Element {
+            name,
+            value: bytes.map(|bytes| Value {
                 bytes,
                 content_type,
-            });
-            Ok(Element {
-                name,
-                value,
-                context: context.map(Context),
-            })
-        };
-        plain.chain(self.items).map(element).collect()
+            }),
+            context: self.context.map(Context),
+        })
     }
 }
 
 impl SetPatch {
     /// The adds come last, and so win.
     pub fn elements(self) -> Result<Vec<Element>, Error> {
-        let mut elements = Vec::new();
-        for (list, texts, encoded) in [
-            ("remove", self.remove, self.remove_base64),
-            ("add", self.add, self.add_base64),
-        ] {
-            let names = texts
-                .into_iter()
-                .map(|text| (Some(text), None))
-                .chain(encoded.into_iter().map(|text| (None, Some(text))));
-            for (text, base64) in names {
-                let name = unspell(list, text, base64)?.unwrap_or_default();
-                elements.push(Element {
-                    name,
-                    value: (list == "add").then(Value::default),
-                    context: None,
-                });
-            }
-        }
-        Ok(elements)
+        let removed = decode_list("remove", self.remove, self.remove_base64)?;
+        let added = decode_list("add", self.add, self.add_base64)?;
+        let element = |name, value| Element {
+            name,
+            value,
+            context: None,
+        };
+        let removals = removed.into_iter().map(|name| element(name, None));
+        let additions = added
+            .into_iter()
+            .map(|name| element(name, Some(Value::default())));
+        Ok(removals.chain(additions).collect())
     }
 }
 
 impl TryFrom<JsonOp> for BatchOp {
     type Error = Error;
 
-    fn try_from(
-        JsonOp {
-            op,
-            key,
-            key_base64,
-            value,
-            value_base64,
-            content_type,
-            context,
-            ttl,
-        }: JsonOp,
-    ) -> Result<Self, Error> {
-        let key =
-            unspell("key", key, key_base64)?.ok_or_else(|| bad_request("there is no `key`"))?;
-        let op = match (
-            op,
-            unspell("value", value, value_base64)?,
-            context.map(Context),
-        ) {
+    fn try_from(json: JsonOp) -> Result<Self, Error> {
+        let key = decode_bytes("key", json.key, json.key_base64)?
+            .ok_or_else(|| bad_request("there is no `key`"))?;
+        let value = decode_bytes("value", json.value, json.value_base64)?;
+        let context = json.context.map(Context);
+        let content_type = json.content_type;
+        let ttl = json.ttl;
+
+        let op = match (json.op, value, context) {
             (Verb::Put, Some(bytes), context) => KeyOp::Put {
                 value: Value {
                     bytes,

@@ -4,9 +4,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::spell;
+use super::encoding::encode_bytes;
 use crate::Error;
-use crate::api::http::bad_request;
+use crate::api::http::error::bad_request;
 use crate::protocol::{Decision, Piece};
 
 /// One of `push`, `pop` and `trim`.
@@ -100,7 +100,7 @@ impl From<f64> for Score {
 
 impl Pieces {
     pub fn of(decision: &Decision) -> Self {
-        let item = |Piece { bytes, score }: &Piece| match (spell(bytes), *score) {
+        let item = |Piece { bytes, score }: &Piece| match (encode_bytes(bytes), *score) {
             ((value, value_base64), None) => JsonPiece {
                 value,
                 value_base64,

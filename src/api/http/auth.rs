@@ -1,4 +1,4 @@
-//! Decides whether a request is let in.
+//! Authenticates an HTTP request.
 //!
 //! A listener that needs no token can also be reached by any web page open in a browser nearby. So it
 //! refuses what a browser marks as coming from another origin, and on loopback also a foreign name
@@ -15,15 +15,13 @@ use crate::{Code, Error};
 static FETCH_SITE: HeaderName = HeaderName::from_static("sec-fetch-site");
 static FETCH_MODE: HeaderName = HeaderName::from_static("sec-fetch-mode");
 
-pub(super) fn admit(access: &Access, head: &Parts) -> Result<Caller, Error> {
-    let caller = access.identify(bearer(head));
+pub(super) fn authenticate(access: &Access, head: &Parts) -> Result<Caller, Error> {
+    let caller = access.identify(bearer_token(head));
     access.admit(caller)?;
     if caller == Caller::Anonymous {
-        check_browser(access.audience(), head)
-    } else {
-        Ok(())
+        check_browser(access.audience(), head)?;
     }
-    .map(|()| caller)
+    Ok(caller)
 }
 
 fn check_browser(audience: Audience, head: &Parts) -> Result<(), Error> {
@@ -31,7 +29,7 @@ fn check_browser(audience: Audience, head: &Parts) -> Result<(), Error> {
         .uri
         .authority()
         .map(|authority| authority.as_str())
-        .or_else(|| text(head, &HOST));
+        .or_else(|| header_text(head, &HOST));
     let detail = if is_from_another_origin(head, host) {
         "a web page of another origin needs a token"
     } else if audience == Audience::Local && !host.is_none_or(is_local_name) {
@@ -42,25 +40,30 @@ fn check_browser(audience: Audience, head: &Parts) -> Result<(), Error> {
     Err(Error::new(Code::Forbidden, detail))
 }
 
-fn bearer(head: &Parts) -> Option<&str> {
+fn bearer_token(head: &Parts) -> Option<&str> {
     let value = std::str::from_utf8(head.headers.get(AUTHORIZATION)?.as_bytes()).ok()?;
     let (scheme, token) = value.split_once(' ')?;
     scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
 }
 
 fn is_from_another_origin(head: &Parts, host: Option<&str>) -> bool {
-    if let Some(origin) = text(head, &ORIGIN) {
-        return !origin
-            .split_once("://")
-            .zip(host)
-            .is_some_and(|((_, from), host)| from.eq_ignore_ascii_case(host));
+    if let Some(origin) = header_text(head, &ORIGIN) {
+        let is_same_origin = match (origin.split_once("://"), host) {
+            (Some((_scheme, origin_host)), Some(host)) => origin_host.eq_ignore_ascii_case(host),
+            _ => false,
+        };
+        return !is_same_origin;
     }
-    // An image or script tag sends no Origin. Following a link shows the other page nothing.
-    matches!(text(head, &FETCH_SITE), Some("cross-site" | "same-site"))
-        && text(head, &FETCH_MODE) != Some("navigate")
+    // An image or script tag sends no Origin, so look at the fetch metadata. Following a link is
+    // allowed, since the page that held the link never sees the response.
+    matches!(
+        header_text(head, &FETCH_SITE),
+        Some("cross-site" | "same-site")
+    ) && header_text(head, &FETCH_MODE) != Some("navigate")
 }
 
-/// Whether nobody on the internet can own the name: a domain that they could has a dot in it.
+/// Whether the host is one that nobody on the internet can own: an IP address, a name under
+/// `localhost`, or a name without a dot.
 fn is_local_name(host: &str) -> bool {
     let name = host.split_once(':').map_or(host, |(name, _port)| name);
     name.starts_with('[')
@@ -69,7 +72,8 @@ fn is_local_name(host: &str) -> bool {
         || name.parse::<IpAddr>().is_ok()
 }
 
-fn text<'a>(head: &'a Parts, name: &HeaderName) -> Option<&'a str> {
+/// A header's value. One that is not ASCII reads as a foreign name, and not as absent.
+fn header_text<'a>(head: &'a Parts, name: &HeaderName) -> Option<&'a str> {
     head.headers
         .get(name)
         .map(|value| value.to_str().unwrap_or("not.ascii"))

@@ -4,7 +4,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{OCTET_STREAM, spell, spell_time};
+use super::encoding::{encode_bytes, format_time};
+use super::headers::OCTET_STREAM;
 use crate::{Applied, Code, Context, Entry, NamespaceSettings, Page, Type};
 
 /// An error, as RFC 9457 has it.
@@ -110,7 +111,7 @@ pub struct NamedSettings {
 
 impl JsonEntry {
     pub fn new(bytes: &[u8], content_type: Option<String>) -> Self {
-        let (value, value_base64) = spell(bytes);
+        let (value, value_base64) = encode_bytes(bytes);
         Self {
             value,
             value_base64,
@@ -121,25 +122,18 @@ impl JsonEntry {
 }
 
 impl From<Entry> for JsonEntry {
-    fn from(
-        Entry {
-            value,
-            expires,
-            time,
-            ..
-        }: Entry,
-    ) -> Self {
+    fn from(entry: Entry) -> Self {
         Self {
-            expires: expires.map(spell_time),
-            time: time.map(spell_time),
-            ..Self::new(&value.bytes, value.content_type)
+            expires: entry.expires.map(format_time),
+            time: entry.time.map(format_time),
+            ..Self::new(&entry.value.bytes, entry.value.content_type)
         }
     }
 }
 
 impl JsonItem {
     pub fn key(name: &[u8], holds: Type) -> Self {
-        let (key, key_base64) = spell(name);
+        let (key, key_base64) = encode_bytes(name);
         Self {
             key,
             key_base64,
@@ -149,7 +143,7 @@ impl JsonItem {
     }
 
     pub fn field(name: &[u8]) -> Self {
-        let (field, field_base64) = spell(name);
+        let (field, field_base64) = encode_bytes(name);
         Self {
             field,
             field_base64,
@@ -158,7 +152,7 @@ impl JsonItem {
     }
 
     pub fn member(name: &[u8]) -> Self {
-        let (member, member_base64) = spell(name);
+        let (member, member_base64) = encode_bytes(name);
         Self {
             member,
             member_base64,
@@ -166,7 +160,8 @@ impl JsonItem {
         }
     }
 
-    pub fn holding(self, entries: Vec<Entry>, context: Option<Context>) -> Self {
+    /// Adds the item's value, or its siblings if there are several versions.
+    pub fn with_entries(self, entries: Vec<Entry>, context: Option<Context>) -> Self {
         let mut entries: Vec<JsonEntry> = entries.into_iter().map(JsonEntry::from).collect();
         let (entry, siblings) = if entries.len() > 1 {
             (None, Some(entries))
@@ -183,10 +178,11 @@ impl JsonItem {
 }
 
 impl JsonPage {
-    pub fn of(Page { items, cursor }: Page, named: impl Fn(&[u8], Type) -> JsonItem) -> Self {
-        let items = items
-            .into_iter()
-            .map(|item| named(&item.name, item.holds).holding(item.entries, item.context));
+    /// `item_named` makes an item from its name and type: as a key, a field or a member.
+    pub fn of(Page { items, cursor }: Page, item_named: impl Fn(&[u8], Type) -> JsonItem) -> Self {
+        let items = items.into_iter().map(|item| {
+            item_named(&item.name, item.holds).with_entries(item.entries, item.context)
+        });
         Self {
             items: items.collect(),
             cursor,

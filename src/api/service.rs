@@ -1,0 +1,37 @@
+//! The trait through which every protocol reaches a node.
+
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+
+use crate::config::ClusterConfig;
+use crate::protocol::{Request, Response};
+use crate::{Code, Error};
+
+/// From this length on, a write's cost is mostly in its bytes and no longer in being a request.
+pub const LARGE_VALUE: usize = 4 << 10;
+
+/// Whatever answers requests: a node, or a client of one.
+pub trait Service: Send + Sync + 'static {
+    /// Dropping the future is safe. It leaves the outcome of a write unknown.
+    fn call(&self, request: Request) -> BoxFuture<'_, Result<Response, Error>>;
+
+    /// Fails if the node is too loaded to take a large write now. A listener asks before it
+    /// receives the value, so that a refusal costs little.
+    fn screen_write(&self) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// Succeeds if the node is a member and has caught up. The error says what it waits for.
+    fn ready(&self) -> Result<(), String> {
+        Ok(())
+    }
+
+    /// The cluster config, which holds the tokens. Only a node that is a member has one.
+    fn config(&self) -> Result<Arc<ClusterConfig>, Error> {
+        Err(Error::new(
+            Code::NotMember,
+            "this is no member of a cluster",
+        ))
+    }
+}
