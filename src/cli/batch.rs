@@ -1,10 +1,10 @@
-//! `batch`.
+//! `batch`: many gets, puts and deletes in one request.
 
 use std::path::PathBuf;
 
-use super::Failure;
-use super::errand::Reach;
+use super::failure::Failure;
 use super::output::emit_json;
+use super::request::RequestArgs;
 use super::text_file::{json_lines, open_text};
 use crate::api::http::wire::{BatchBody, BatchResults, JsonOp};
 use crate::protocol::MAX_ITEMS;
@@ -18,25 +18,28 @@ pub(super) struct Args {
     file: Option<PathBuf>,
 
     #[command(flatten)]
-    reach: Reach,
+    flags: RequestArgs,
 }
 
-pub(super) async fn run(Args { file, reach }: Args) -> Result<(), Failure> {
+pub(super) async fn run(Args { file, flags }: Args) -> Result<(), Failure> {
     let lines =
         json_lines::<JsonOp>(open_text(file.as_deref())?).map(|line| line.map(|(_, op)| op));
     // One past the limit is enough for the node to refuse it.
     let ops = lines.take(MAX_ITEMS + 1).collect::<Result<_, _>>()?;
-    let BatchResults { results } = reach.at("batch", &[])?.post(&BatchBody { ops }).await?;
+    let BatchResults { results } = flags
+        .request_to("batch", &[])?
+        .post(&BatchBody { ops })
+        .await?;
     results.iter().try_for_each(emit_json)?;
-    match results
+    let failed = results
         .iter()
         .filter(|result| result.detail.is_some())
-        .count()
-    {
-        0 => Ok(()),
-        failed => Err(Failure::Other(format!(
+        .count();
+    if failed > 0 {
+        return Err(Failure::Other(format!(
             "{failed} of {} operations failed",
             results.len()
-        ))),
+        )));
     }
+    Ok(())
 }

@@ -1,18 +1,20 @@
 //! `map`, `set` and `counter`.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use bytes::Bytes;
 use http::Method;
+use serde::Serialize;
 
-use super::Failure;
-use super::errand::Reach;
-use super::keys::{check_presence, report};
+use super::failure::Failure;
+use super::key_output::print_metadata;
+use super::keys::check_presence;
 use super::listing::{Bounds, print_all};
 use super::output::{emit_json, emit_line};
+use super::request::RequestArgs;
 use crate::Ttl;
 use crate::api::http::wire::{
     Count, FieldChange, Increment, Lifetime, MapPatch, SetPatch, encode_bytes,
@@ -24,7 +26,7 @@ pub(super) struct Args<A: clap::Subcommand> {
     action: A,
 
     #[command(flatten)]
-    reach: Reach,
+    flags: RequestArgs,
 }
 
 #[derive(clap::Subcommand)]
@@ -51,7 +53,7 @@ pub(super) enum Map {
         bounds: Bounds,
     },
     #[command(flatten)]
-    Whole(Whole),
+    Common(Common),
 }
 
 #[derive(clap::Subcommand)]
@@ -80,7 +82,7 @@ pub(super) enum Set {
         bounds: Bounds,
     },
     #[command(flatten)]
-    Whole(Whole),
+    Common(Common),
 }
 
 #[derive(clap::Subcommand)]
@@ -97,145 +99,138 @@ pub(super) enum Counter {
     /// Print its value
     Get { key: OsString },
     #[command(flatten)]
-    Whole(Whole),
+    Common(Common),
 }
 
 #[derive(clap::Subcommand)]
-pub(super) enum Whole {
+pub(super) enum Common {
     /// Give all of it a new expiry: a time such as 30m, seconds, or none
     Expire { key: OsString, ttl: Ttl },
     /// Delete all of it
     Delete { key: OsString },
 }
 
-pub(super) async fn map(Args { action, reach }: Args<Map>) -> Result<(), Failure> {
-    let change = |field: &[u8], value: Option<&[u8]>| {
-        let ((field, field_base64), (value, value_base64)) = (
-            encode_bytes(field),
-            value.map(encode_bytes).unwrap_or_default(),
-        );
-        FieldChange {
-            field,
-            field_base64,
-            value,
-            value_base64,
-            ..FieldChange::default()
-        }
-    };
-    let assignment = |pair: &OsString| {
-        let mut halves = pair.as_bytes().splitn(2, |&byte| byte == b'=');
-        let halves = halves.next().zip(halves.next());
-        let (field, value) =
-            halves.ok_or_else(|| Failure::Usage(format!("{pair:?} is not FIELD=VALUE")))?;
-        Ok::<_, Failure>(change(field, Some(value)))
-    };
-    let (key, items, ttl) = match action {
-        Map::Put { key, fields, ttl } => (
-            key,
-            fields.iter().map(assignment).collect::<Result<_, _>>()?,
-            ttl,
-        ),
-        Map::Remove { key, fields } => (
-            key,
-            fields
-                .iter()
-                .map(|field| change(field.as_bytes(), None))
-                .collect(),
-            None,
-        ),
-        Map::List { key, bounds } => {
-            return print_all(reach.at("maps", &[&key])?, bounds, &reach).await;
-        }
-        Map::Whole(action) => return whole("maps", action, &reach).await,
-    };
-    report(
-        &reach
-            .at("maps", &[&key])?
-            .with("ttl", ttl)
-            .patch(&MapPatch {
-                items,
+pub(super) async fn map(Args { action, flags }: Args<Map>) -> Result<(), Failure> {
+    match action {
+        Map::Put { key, fields, ttl } => {
+            let items = fields.iter().map(|pair| parse_assignment(pair));
+            let body = MapPatch {
+                items: items.collect::<Result<_, _>>()?,
                 ..MapPatch::default()
-            })
-            .await?,
-        &reach,
-    )
+            };
+            patch("maps", &key, &body, ttl, &flags).await
+        }
+        Map::Remove { key, fields } => {
+            let items = fields
+                .iter()
+                .map(|field| field_change(field.as_bytes(), None));
+            let body = MapPatch {
+                items: items.collect(),
+                ..MapPatch::default()
+            };
+            patch("maps", &key, &body, None, &flags).await
+        }
+        Map::List { key, bounds } => {
+            print_all(flags.request_to("maps", &[&key])?, bounds, &flags).await
+        }
+        Map::Common(action) => run_common("maps", action, &flags).await,
+    }
 }
 
-pub(super) async fn set(Args { action, reach }: Args<Set>) -> Result<(), Failure> {
-    let encode = |members: Vec<OsString>| {
-        members
-            .iter()
-            .map(|member| STANDARD.encode(member.as_bytes()))
-            .collect()
-    };
-    let (key, patch, ttl) = match action {
-        Set::Add { key, members, ttl } => (
-            key,
-            SetPatch {
-                add_base64: encode(members),
+pub(super) async fn set(Args { action, flags }: Args<Set>) -> Result<(), Failure> {
+    match action {
+        Set::Add { key, members, ttl } => {
+            let body = SetPatch {
+                add_base64: to_base64(&members),
                 ..SetPatch::default()
-            },
-            ttl,
-        ),
-        Set::Remove { key, members } => (
-            key,
-            SetPatch {
-                remove_base64: encode(members),
+            };
+            patch("sets", &key, &body, ttl, &flags).await
+        }
+        Set::Remove { key, members } => {
+            let body = SetPatch {
+                remove_base64: to_base64(&members),
                 ..SetPatch::default()
-            },
-            None,
-        ),
+            };
+            patch("sets", &key, &body, None, &flags).await
+        }
         Set::Has { key, member } => {
-            return check_presence(&reach.at("sets", &[&key, &member])?, &reach).await;
+            check_presence(&flags.request_to("sets", &[&key, &member])?, &flags).await
         }
         Set::List { key, bounds } => {
-            return print_all(reach.at("sets", &[&key])?, bounds, &reach).await;
+            print_all(flags.request_to("sets", &[&key])?, bounds, &flags).await
         }
-        Set::Whole(action) => return whole("sets", action, &reach).await,
-    };
-    report(
-        &reach
-            .at("sets", &[&key])?
-            .with("ttl", ttl)
-            .patch(&patch)
-            .await?,
-        &reach,
-    )
+        Set::Common(action) => run_common("sets", action, &flags).await,
+    }
 }
 
-pub(super) async fn counter(Args { action, reach }: Args<Counter>) -> Result<(), Failure> {
+pub(super) async fn counter(Args { action, flags }: Args<Counter>) -> Result<(), Failure> {
     let count: Count = match action {
         Counter::Add { key, by, ttl } => {
-            reach
-                .at("counters", &[&key])?
-                .with("ttl", ttl)
-                .post(&Increment { by })
-                .await?
+            let request = flags.request_to("counters", &[&key])?.with("ttl", ttl);
+            request.post(&Increment { by }).await?
         }
-        Counter::Get { key } => reach.at("counters", &[&key])?.get().await?,
-        Counter::Whole(action) => return whole("counters", action, &reach).await,
+        Counter::Get { key } => flags.request_to("counters", &[&key])?.get().await?,
+        Counter::Common(action) => return run_common("counters", action, &flags).await,
     };
-    Ok(if reach.remote.json {
-        emit_json(&count)
+    if flags.json() {
+        emit_json(&count)?;
     } else {
-        emit_line(count.value)
-    }?)
+        emit_line(count.value)?;
+    }
+    Ok(())
 }
 
-async fn whole(route: &str, action: Whole, reach: &Reach) -> Result<(), Failure> {
-    let response = match action {
-        Whole::Expire { key, ttl } => {
-            reach
-                .at(route, &[&key])?
-                .patch(&Lifetime { ttl: Some(ttl) })
-                .await?
+/// Runs one of the actions that maps, sets and counters share.
+async fn run_common(route: &str, action: Common, flags: &RequestArgs) -> Result<(), Failure> {
+    match action {
+        Common::Expire { key, ttl } => {
+            patch(route, &key, &Lifetime { ttl: Some(ttl) }, None, flags).await
         }
-        Whole::Delete { key } => {
-            reach
-                .at(route, &[&key])?
-                .send(Method::DELETE, Bytes::new())
-                .await?
+        Common::Delete { key } => {
+            let request = flags.request_to(route, &[&key])?;
+            let response = request.send(Method::DELETE, Bytes::new()).await?;
+            print_metadata(&response, flags)
         }
-    };
-    report(&response, reach)
+    }
+}
+
+/// Sends a PATCH and prints the result. `element_ttl` is for the elements that it writes.
+async fn patch(
+    route: &str,
+    key: &OsStr,
+    body: &impl Serialize,
+    element_ttl: Option<Ttl>,
+    flags: &RequestArgs,
+) -> Result<(), Failure> {
+    let request = flags.request_to(route, &[key])?.with("ttl", element_ttl);
+    print_metadata(&request.patch(body).await?, flags)
+}
+
+/// Parses `FIELD=VALUE`.
+fn parse_assignment(pair: &OsStr) -> Result<FieldChange, Failure> {
+    let mut halves = pair.as_bytes().splitn(2, |&byte| byte == b'=');
+    match (halves.next(), halves.next()) {
+        (Some(field), Some(value)) => Ok(field_change(field, Some(value))),
+        _ => Err(Failure::Usage(format!("{pair:?} is not FIELD=VALUE"))),
+    }
+}
+
+/// With no value, the change deletes the field.
+fn field_change(field: &[u8], value: Option<&[u8]>) -> FieldChange {
+    let (field, field_base64) = encode_bytes(field);
+    let (value, value_base64) = value.map(encode_bytes).unwrap_or_default();
+    FieldChange {
+        field,
+        field_base64,
+        value,
+        value_base64,
+        ..FieldChange::default()
+    }
+}
+
+fn to_base64(members: &[OsString]) -> Vec<String> {
+    members
+        .iter()
+        .map(|member| STANDARD.encode(member.as_bytes()))
+        .collect()
 }

@@ -1,38 +1,25 @@
 //! `dev`: a cluster of real processes on this machine.
 
-use std::ffi::OsString;
-use std::fs::{self, File};
+use std::fs;
 use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
-use std::path::{Path, PathBuf};
-use std::process::Stdio;
+use std::path::PathBuf;
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures_util::future::{join_all, select_all};
 use http::Method;
-use tokio::io::{AsyncBufReadExt, BufReader};
-use tokio::process::{Child, ChildStdin, Command};
 use tokio::time::{sleep, timeout};
 
-use super::Failure;
+use super::dev_node::{DevNode, shell_quote};
+use super::failure::Failure;
 use super::output::{emit_line, or_dash, say, table};
-use super::remote::{PATIENCE, Remote};
+use super::remote::{RESPONSE_TIMEOUT, Remote};
 use super::serve::Listening;
 use super::signals::StopSignals;
-use crate::node::{DEFAULT_ADDRESS, SECRET_FILE};
+use crate::node::DEFAULT_ADDRESS;
 
 const MAX_NODES: u16 = 100;
-
-/// Variables that speak of one particular node. The others, like `RINGKV_ENGINE`, reach every node.
-const NOT_INHERITED: [&str; 8] = [
-    "RINGKV_CONFIG",
-    "RINGKV_ADVERTISE",
-    "RINGKV_JOIN",
-    "RINGKV_BOOTSTRAP_EXPECT",
-    "RINGKV_REPLACE",
-    "RINGKV_RESP",
-    "RINGKV_TLS_CERT",
-    "RINGKV_TLS_KEY",
-];
+const READY_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -60,138 +47,147 @@ pub(super) struct Args {
 
 pub(super) async fn run(args: Args) -> Result<(), Failure> {
     let mut signals = StopSignals::new()?;
-    let mut members = Vec::new();
+    let mut nodes = Vec::new();
     let result = tokio::select! {
         biased;
         () = signals.received() => Ok(()),
-        result = supervise(&args, &mut members) => result,
+        result = supervise(&args, &mut nodes) => result,
     };
-    join_all(members.into_iter().map(Member::stop)).await;
+    join_all(nodes.into_iter().map(DevNode::stop)).await;
     result
 }
 
-async fn supervise(args: &Args, members: &mut Vec<Member>) -> Result<(), Failure> {
-    let dir = &args.data_dir;
-    let existing = (1..=MAX_NODES)
-        .rev()
-        .find(|number| dir.join(format!("n{number}")).is_dir());
-    let addresses = free_addresses(args, args.nodes.or(existing).unwrap_or(3))?;
-    fs::create_dir_all(dir)
-        .map_err(|error| Failure::Other(format!("cannot create {}: {error}", dir.display())))?;
-    for (number, address) in (1..).zip(addresses) {
-        let member =
-            Member::start(dir.join(format!("n{number}")), address, members.first()).await?;
-        members.push(member);
+/// Starts the cluster, and reports each node that stops until none is left. `run` owns `nodes`,
+/// so that it can stop them when this future is dropped.
+async fn supervise(args: &Args, nodes: &mut Vec<DevNode>) -> Result<(), Failure> {
+    start_nodes(args, nodes).await?;
+    match timeout(READY_TIMEOUT, wait_until_ready(nodes)).await {
+        Ok(ready) => {
+            ready?;
+            let dir = args.data_dir.display();
+            emit_line(format_args!(
+                "The cluster is ready. Its data and logs are in {dir}."
+            ))?;
+        }
+        Err(_) => {
+            emit_line("The cluster has not settled yet: `ringkv status` says what it waits for.")?
+        }
     }
-    if timeout(2 * PATIENCE, await_ready(members))
-        .await
-        .unwrap_or(Ok(false))?
-    {
-        emit_line(format_args!(
-            "The cluster is ready. Its data and logs are in {}.",
-            dir.display()
-        ))?;
-    } else {
-        emit_line("The cluster has not settled yet: `ringkv status` says what it waits for.")?;
-    }
-    emit_line(welcome(members))?;
+    emit_line(welcome(nodes))?;
 
-    while !members.is_empty() {
-        let (status, index, _) = select_all(
-            members
-                .iter_mut()
-                .map(|member| Box::pin(member.process.wait())),
-        )
-        .await;
-        let member = members.remove(index);
+    while !nodes.is_empty() {
+        let exits = nodes.iter_mut().map(|node| Box::pin(node.wait_for_exit()));
+        let (status, index, _) = select_all(exits).await;
+        let node = nodes.remove(index);
         say(format_args!(
             "{} has stopped ({}). To start it again:\n  {}",
-            member.name,
+            node.name,
             status?,
-            member.command_line()
+            node.command_line()
         ));
     }
     Ok(())
 }
 
-/// Tries every port first, so that one in use is found before anything is created.
+async fn start_nodes(args: &Args, nodes: &mut Vec<DevNode>) -> Result<(), Failure> {
+    let dir = &args.data_dir;
+    let node_dir = |number: u16| dir.join(format!("n{number}"));
+    let existing = (1..=MAX_NODES)
+        .rev()
+        .find(|&number| node_dir(number).is_dir());
+    let addresses = free_addresses(args, args.nodes.or(existing).unwrap_or(3))?;
+
+    fs::create_dir_all(dir)
+        .map_err(|error| Failure::Other(format!("cannot create {}: {error}", dir.display())))?;
+    for (number, address) in (1..).zip(addresses) {
+        let node = DevNode::start(node_dir(number), address, nodes.first()).await?;
+        nodes.push(node);
+    }
+    Ok(())
+}
+
+/// Each node's addresses. It tries every port, so that one in use is found before anything is
+/// created.
 fn free_addresses(args: &Args, count: u16) -> Result<Vec<Listening>, Failure> {
-    let free = |flag: &str, first: SocketAddr, offset| {
-        let port = if first.port() == 0 {
-            Some(0)
-        } else {
-            first.port().checked_add(offset)
-        };
-        let port = port.ok_or_else(|| {
+    let mut addresses = Vec::new();
+    for offset in 0..count {
+        let http = free_address("http", args.http, offset, count)?;
+        let resp = args
+            .resp
+            .map(|first| free_address("resp", first, offset, count))
+            .transpose()?;
+        addresses.push(Listening {
+            http,
+            quic: on_loopback(http),
+            resp,
+        });
+    }
+    Ok(addresses)
+}
+
+/// The address `offset` ports after `first`, if that port is free for both TCP and UDP.
+fn free_address(
+    flag: &str,
+    first: SocketAddr,
+    offset: u16,
+    count: u16,
+) -> Result<SocketAddr, Failure> {
+    let port = match first.port() {
+        0 => 0,
+        port => port.checked_add(offset).ok_or_else(|| {
             Failure::Usage(format!(
                 "--{flag} {first} leaves no ports for {count} nodes"
             ))
-        })?;
-        let loopback = if first.ip().is_loopback() {
-            first.ip()
-        } else {
-            Ipv4Addr::LOCALHOST.into()
-        };
-        let (tcp, udp) = (
-            SocketAddr::new(first.ip(), port),
-            SocketAddr::new(loopback, port),
-        );
-        crate::api::tcp::bind(tcp)
-            .and(UdpSocket::bind(udp))
-            .map(|_| (tcp, udp))
-            .map_err(|error| {
-                Failure::Other(format!(
-                    "cannot listen on {tcp}: {error}. Choose other ports with --{flag}"
-                ))
-            })
+        })?,
     };
-    let address = |offset| {
-        let ((http, quic), resp) = (
-            free("http", args.http, offset)?,
-            args.resp.map(|first| free("resp", first, offset)),
-        );
-        Ok(Listening {
-            http,
-            quic,
-            resp: resp.transpose()?.map(|(resp, _)| resp),
-        })
-    };
-    (0..count).map(address).collect()
+    let address = SocketAddr::new(first.ip(), port);
+    let bound = crate::api::tcp::bind(address).and(UdpSocket::bind(on_loopback(address)));
+    match bound {
+        Ok(_) => Ok(address),
+        Err(error) => Err(Failure::Other(format!(
+            "cannot listen on {address}: {error}. Choose other ports with --{flag}"
+        ))),
+    }
+}
+
+/// The same port on a loopback address.
+fn on_loopback(address: SocketAddr) -> SocketAddr {
+    if address.ip().is_loopback() {
+        address
+    } else {
+        SocketAddr::new(Ipv4Addr::LOCALHOST.into(), address.port())
+    }
 }
 
 /// Resolves when every node is ready and sees all the others. It fails if a node stops before that.
-async fn await_ready(members: &mut [Member]) -> Result<bool, Failure> {
-    let secret = fs::read_to_string(members[0].dir.join(SECRET_FILE))?;
-    for index in 0..members.len() {
-        let remote = Remote::new(&members[index].url(), Some(&secret), None)?;
-        while !is_ready(&remote, members.len()).await {
-            for member in members.iter_mut() {
-                if member.process.try_wait()?.is_some() {
-                    return Err(failure_of(&member.dir));
-                }
-            }
+async fn wait_until_ready(nodes: &mut [DevNode]) -> Result<(), Failure> {
+    let secret = fs::read_to_string(nodes[0].secret_file())?;
+    for index in 0..nodes.len() {
+        let remote = Remote::new(&nodes[index].url(), Some(&secret), None)?;
+        while !is_ready(&remote, nodes.len()).await {
+            nodes.iter_mut().try_for_each(DevNode::check_running)?;
             sleep(Duration::from_millis(100)).await;
         }
     }
-    Ok(true)
+    Ok(())
 }
 
-async fn is_ready(remote: &Remote, count: usize) -> bool {
-    let probe = remote
-        .send(
-            remote.request(Method::GET, "/readyz"),
-            Default::default(),
-            PATIENCE,
-        )
-        .await;
-    probe.is_ok_and(|response| response.status().is_success())
-        && remote.status().await.is_ok_and(|status| {
-            status.settled && status.nodes.iter().filter(|node| node.alive).count() >= count
-        })
+async fn is_ready(remote: &Remote, node_count: usize) -> bool {
+    let probe = remote.request(Method::GET, "/readyz");
+    let response = remote.send(probe, Bytes::new(), RESPONSE_TIMEOUT).await;
+    if !response.is_ok_and(|response| response.status().is_success()) {
+        return false;
+    }
+    let Ok(status) = remote.status().await else {
+        return false;
+    };
+    let alive = status.nodes.iter().filter(|node| node.alive).count();
+    status.settled && alive >= node_count
 }
 
-fn welcome(members: &[Member]) -> String {
-    let rows = members.iter().map(|node| {
+/// The table of nodes, and some commands to try.
+fn welcome(nodes: &[DevNode]) -> String {
+    let rows = nodes.iter().map(|node| {
         [
             node.name.clone(),
             node.url(),
@@ -200,18 +196,19 @@ fn welcome(members: &[Member]) -> String {
             node.pid.to_string(),
         ]
     });
-    let nodes = table(["NODE", "HTTP", "QUIC", "REDIS", "PID"], rows);
-    let (first, last) = (&members[0], &members[members.len() - 1]);
+    let node_table = table(["NODE", "HTTP", "QUIC", "REDIS", "PID"], rows);
+    let first = &nodes[0];
+    let last = &nodes[nodes.len() - 1];
     let curl = if first.address.http.ip().is_loopback() {
         "curl".into()
     } else {
         format!(
             "curl -H \"Authorization: Bearer $(cat {})\"",
-            quote(first.dir.join(SECRET_FILE))
+            shell_quote(first.secret_file())
         )
     };
     format!(
-        "\n{nodes}\n\n\
+        "\n{node_table}\n\n\
          Write through one node, and read through another:\n  \
          {curl} -X PUT -d 'two apples' {}/v1/kv/default/cart\n  \
          {curl} {}/v1/kv/default/cart\n\n\
@@ -220,134 +217,4 @@ fn welcome(members: &[Member]) -> String {
         last.url(),
         first.pid,
     )
-}
-
-/// One child process.
-struct Member {
-    name: String,
-    dir: PathBuf,
-    address: Listening,
-    arguments: Vec<OsString>,
-    pid: u32,
-    process: Child,
-    /// The node stops when this is closed, which the kernel does even if `dev` is killed.
-    lifeline: Option<ChildStdin>,
-}
-
-impl Member {
-    async fn start(
-        dir: PathBuf,
-        address: Listening,
-        founder: Option<&Self>,
-    ) -> Result<Self, Failure> {
-        let name = dir
-            .file_name()
-            .unwrap_or_default()
-            .to_string_lossy()
-            .into_owned();
-        let mut arguments: Vec<OsString> = vec!["serve".into()];
-        let mut set = |flag: &str, value: OsString| arguments.extend([flag.into(), value]);
-        set("--name", name.clone().into());
-        set("--data-dir", dir.clone().into());
-        set("--http", address.http.to_string().into());
-        set("--quic", address.quic.to_string().into());
-        address
-            .resp
-            .iter()
-            .for_each(|resp| set("--resp", resp.to_string().into()));
-        if let Some(founder) = founder {
-            set("--join", founder.address.quic.to_string().into());
-            set("--secret-file", founder.dir.join(SECRET_FILE).into());
-        }
-
-        let log = File::options()
-            .create(true)
-            .append(true)
-            .open(dir.with_extension("log"))?;
-        let mut command = Command::new(std::env::current_exe()?);
-        command
-            .args(&arguments)
-            .arg("--stop-with-stdin")
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(log);
-        NOT_INHERITED
-            .iter()
-            .for_each(|variable| _ = command.env_remove(variable));
-        let mut process = command.spawn()?;
-
-        let (pid, lifeline) = (process.id().unwrap_or_default(), process.stdin.take());
-        let mut line = String::new();
-        BufReader::new(process.stdout.take().expect("it is piped"))
-            .read_line(&mut line)
-            .await?;
-        let address = serde_json::from_str(&line).map_err(|_| failure_of(&dir))?;
-        fs::write(dir.with_extension("pid"), format!("{pid}\n"))?;
-        Ok(Self {
-            name,
-            dir,
-            address,
-            arguments,
-            pid,
-            process,
-            lifeline,
-        })
-    }
-
-    async fn stop(mut self) {
-        self.lifeline = None;
-        if timeout(PATIENCE, self.process.wait()).await.is_err() {
-            let _ = self.process.kill().await;
-        }
-    }
-
-    fn url(&self) -> String {
-        let Listening { http, quic, .. } = self.address;
-        format!(
-            "http://{}",
-            if http.ip().is_unspecified() {
-                SocketAddr::new(quic.ip(), http.port())
-            } else {
-                http
-            }
-        )
-    }
-
-    fn command_line(&self) -> String {
-        let words = std::env::args_os()
-            .take(1)
-            .chain(self.arguments.iter().cloned());
-        words.map(quote).collect::<Vec<_>>().join(" ")
-    }
-}
-
-/// The id may soon be another process's.
-impl Drop for Member {
-    fn drop(&mut self) {
-        let _ = fs::remove_file(self.dir.with_extension("pid"));
-    }
-}
-
-/// A node's last words say why it stopped.
-fn failure_of(dir: &Path) -> Failure {
-    let log = dir.with_extension("log");
-    let text = fs::read_to_string(&log).unwrap_or_default();
-    let reason = text
-        .lines()
-        .rev()
-        .find_map(|line| line.strip_prefix("error: "))
-        .unwrap_or("a node stopped");
-    Failure::Other(format!("{reason} (see {})", log.display()))
-}
-
-/// Makes one word for a shell.
-fn quote(word: impl Into<OsString>) -> String {
-    let word = word.into().to_string_lossy().into_owned();
-    if word
-        .chars()
-        .all(|c| c.is_ascii_alphanumeric() || "-_./:".contains(c))
-    {
-        return word;
-    }
-    format!("'{}'", word.replace('\'', r"'\''"))
 }

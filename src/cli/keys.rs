@@ -7,15 +7,15 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 
 use bytes::Bytes;
-use http::header::{CONTENT_TYPE, ETAG, IF_MATCH, IF_NONE_MATCH, RANGE};
-use http::{HeaderName, HeaderValue, Method, Response, StatusCode};
-use serde::Serialize;
+use http::header::{CONTENT_TYPE, IF_MATCH, IF_NONE_MATCH, RANGE};
+use http::{HeaderValue, Method, StatusCode};
 
-use super::Failure;
-use super::errand::{Errand, Reach};
-use super::output::{emit, emit_json, emit_line, or_dash, say, table};
+use super::failure::Failure;
+use super::key_output::{print_metadata, print_siblings, print_value};
+use super::output::{emit_json, emit_line, or_dash, say, table};
+use super::request::{DataRequest, RequestArgs};
 use crate::Ttl;
-use crate::api::http::wire::{self, JsonEntry, Patched, Siblings, ValuePatch};
+use crate::api::http::wire::{self, Patched, Siblings, ValuePatch};
 use crate::protocol::{Location, MAX_VALUE};
 
 #[derive(clap::Args)]
@@ -28,7 +28,7 @@ pub(super) struct Key {
     field: Option<OsString>,
 
     #[command(flatten)]
-    pub reach: Reach,
+    pub flags: RequestArgs,
 }
 
 #[derive(clap::Args)]
@@ -38,7 +38,7 @@ pub(super) struct Get {
     at: Option<String>,
 
     /// Only these bytes, such as 0-99, 100- or -100
-    #[arg(long, value_name = "FIRST-LAST", allow_hyphen_values = true, value_parser = range)]
+    #[arg(long, value_name = "FIRST-LAST", allow_hyphen_values = true, value_parser = parse_range)]
     range: Option<HeaderValue>,
 
     /// Read in the one order of the key's conditional writes
@@ -121,40 +121,37 @@ pub(super) struct Append {
     text: OsString,
 }
 
-pub(super) async fn add(Add { min, key, by }: Add) -> Result<(), Failure> {
-    patch(
-        &key,
-        ValuePatch {
-            add: Some(by),
-            min,
-            ..ValuePatch::default()
-        },
-    )
-    .await
+pub(super) async fn add(args: Add) -> Result<(), Failure> {
+    let body = ValuePatch {
+        add: Some(args.by),
+        min: args.min,
+        ..ValuePatch::default()
+    };
+    patch_and_print(&args.key, body).await
 }
 
-pub(super) async fn append(Append { key, text }: Append) -> Result<(), Failure> {
-    let (append, append_base64) = wire::encode_bytes(&text.into_vec());
-    patch(
-        &key,
-        ValuePatch {
-            append,
-            append_base64,
-            ..ValuePatch::default()
-        },
-    )
-    .await
+pub(super) async fn append(args: Append) -> Result<(), Failure> {
+    let (append, append_base64) = wire::encode_bytes(&args.text.into_vec());
+    let body = ValuePatch {
+        append,
+        append_base64,
+        ..ValuePatch::default()
+    };
+    patch_and_print(&args.key, body).await
 }
 
-async fn patch(key: &Key, patch: ValuePatch) -> Result<(), Failure> {
-    let errand = key.errand()?;
-    let answer @ (Patched::Value(number) | Patched::Length(number)) =
-        errand.parse(&errand.patch(&patch).await?)?;
-    Ok(if key.reach.remote.json {
-        emit_json(&answer)
+/// Prints the sum or the length that results.
+async fn patch_and_print(key: &Key, body: ValuePatch) -> Result<(), Failure> {
+    let request = key.request()?;
+    let response = request.patch(&body).await?;
+    let patched: Patched = request.parse(&response)?;
+    if key.flags.json() {
+        emit_json(&patched)?;
     } else {
-        emit_line(number)
-    }?)
+        let (Patched::Value(number) | Patched::Length(number)) = patched;
+        emit_line(number)?;
+    }
+    Ok(())
 }
 
 pub(super) async fn put(args: Put) -> Result<(), Failure> {
@@ -170,90 +167,72 @@ pub(super) async fn put(args: Put) -> Result<(), Failure> {
             read_value(io::stdin())?
         }
     };
-    let errand = args
+
+    let if_none_match = args.if_absent.then(|| HeaderValue::from_static("*"));
+    let request = args
         .write
-        .errand()?
+        .request()?
         .header(&CONTENT_TYPE, args.content_type)
-        .with("ttl", args.ttl);
-    let errand = errand.header(
-        &IF_NONE_MATCH,
-        args.if_absent.then(|| HeaderValue::from_static("*")),
-    );
-    report(
-        &errand.send(Method::PUT, value.into()).await?,
-        &args.write.key.reach,
-    )
+        .with("ttl", args.ttl)
+        .header(&IF_NONE_MATCH, if_none_match);
+    let response = request.send(Method::PUT, value.into()).await?;
+    print_metadata(&response, &args.write.key.flags)
 }
 
 pub(super) async fn delete(args: Delete) -> Result<(), Failure> {
-    report(
-        &args.errand()?.send(Method::DELETE, Bytes::new()).await?,
-        &args.key.reach,
-    )
+    let response = args.request()?.send(Method::DELETE, Bytes::new()).await?;
+    print_metadata(&response, &args.key.flags)
 }
 
-pub(super) async fn touch(Touch { key, ttl }: Touch) -> Result<(), Failure> {
-    report(
-        &key.errand()?
-            .patch(&ValuePatch {
-                ttl: Some(ttl),
-                ..ValuePatch::default()
-            })
-            .await?,
-        &key.reach,
-    )
+pub(super) async fn touch(args: Touch) -> Result<(), Failure> {
+    let body = ValuePatch {
+        ttl: Some(args.ttl),
+        ..ValuePatch::default()
+    };
+    let response = args.key.request()?.patch(&body).await?;
+    print_metadata(&response, &args.key.flags)
 }
 
-pub(super) async fn get(
-    Get {
-        at,
-        range,
-        linearizable,
-        key,
-    }: Get,
-) -> Result<(), Failure> {
-    let errand = key
-        .errand()?
-        .with("at", at)
-        .flag("linearizable", linearizable)
-        .header(&RANGE, range);
-    let response = errand.send(Method::GET, Bytes::new()).await?;
-    let (json, mut report) = (key.reach.remote.json, Report::of(&response));
-    let outcome = match response.status() {
-        StatusCode::NOT_FOUND => Err(Failure::NotFound),
+pub(super) async fn get(args: Get) -> Result<(), Failure> {
+    let request = args
+        .key
+        .request()?
+        .with("at", args.at)
+        .flag("linearizable", args.linearizable)
+        .header(&RANGE, args.range);
+    let response = request.send(Method::GET, Bytes::new()).await?;
+
+    let flags = &args.key.flags;
+    match response.status() {
+        StatusCode::NOT_FOUND => {
+            print_metadata(&response, flags)?;
+            Err(Failure::NotFound)
+        }
         StatusCode::RANGE_NOT_SATISFIABLE => {
-            return Err(Failure::Usage("--range lies outside the value".into()));
+            Err(Failure::Usage("--range lies outside the value".into()))
         }
         StatusCode::MULTIPLE_CHOICES => {
-            let Siblings { siblings } = errand.parse(&response)?;
-            if !json {
-                show_siblings(&siblings, report.context)?;
-            }
-            Err(Failure::Siblings(report.siblings.insert(siblings).len()))
+            let Siblings { siblings } = request.parse(&response)?;
+            let count = siblings.len();
+            print_siblings(&response, siblings, flags)?;
+            Err(Failure::Siblings(count))
         }
-        _ if json => {
-            let [content_type, expires] =
-                [&CONTENT_TYPE, &wire::EXPIRES].map(|name| header(&response, name).map(Into::into));
-            report.entry = Some(JsonEntry {
-                expires,
-                ..JsonEntry::new(response.body(), content_type)
-            });
-            Ok(())
-        }
-        _ => Ok(show_value(response.body())?),
-    };
-    report.print(json)?;
-    outcome
+        _ => print_value(&response, flags),
+    }
 }
 
 pub(super) async fn exists(args: Key) -> Result<(), Failure> {
-    check_presence(&args.errand()?, &args.reach).await
+    check_presence(&args.request()?, &args.flags).await
 }
 
-pub(super) async fn check_presence(errand: &Errand, reach: &Reach) -> Result<(), Failure> {
-    // The answer to a HEAD could not say why it failed.
-    let exists = errand.send(Method::GET, Bytes::new()).await?.status() != StatusCode::NOT_FOUND;
-    if reach.remote.json {
+pub(super) async fn check_presence(
+    request: &DataRequest,
+    flags: &RequestArgs,
+) -> Result<(), Failure> {
+    // A GET, because the response to a HEAD has no body to say why it failed.
+    let response = request.send(Method::GET, Bytes::new()).await?;
+    let exists = response.status() != StatusCode::NOT_FOUND;
+    if flags.json() {
         emit_json(&serde_json::json!({ "exists": exists }))?;
     }
     if exists {
@@ -264,8 +243,8 @@ pub(super) async fn check_presence(errand: &Errand, reach: &Reach) -> Result<(),
 }
 
 pub(super) async fn locate(args: Key) -> Result<(), Failure> {
-    let location: Location = args.reach.at("locate", &[&args.key])?.get().await?;
-    if args.reach.remote.json {
+    let location: Location = args.flags.request_to("locate", &[&args.key])?.get().await?;
+    if args.flags.json() {
         return Ok(emit_json(&location)?);
     }
     let rows = location.replicas.into_iter().map(|replica| {
@@ -284,80 +263,34 @@ pub(super) async fn locate(args: Key) -> Result<(), Failure> {
     ))?)
 }
 
-/// Tells of a write.
-pub(super) fn report(response: &Response<Bytes>, reach: &Reach) -> Result<(), Failure> {
-    Ok(Report::of(response).print(reach.remote.json)?)
-}
-
 impl Key {
-    pub fn errand(&self) -> Result<Errand, Failure> {
+    pub fn request(&self) -> Result<DataRequest, Failure> {
         match &self.field {
-            Some(field) => self.reach.at("maps", &[&self.key, field]),
-            None => self.reach.at("kv", &[&self.key]),
+            Some(field) => self.flags.request_to("maps", &[&self.key, field]),
+            None => self.flags.request_to("kv", &[&self.key]),
         }
     }
 }
 
 impl Delete {
-    fn errand(&self) -> Result<Errand, Failure> {
+    fn request(&self) -> Result<DataRequest, Failure> {
         Ok(self
             .key
-            .errand()?
+            .request()?
             .header(&wire::CONTEXT, self.context.clone())
             .header(&IF_MATCH, self.if_match.clone()))
     }
 }
 
-/// What `--json` prints about a key.
-#[serde_with::skip_serializing_none]
-#[derive(Serialize)]
-struct Report<'a> {
-    #[serde(flatten)]
-    entry: Option<JsonEntry>,
-    siblings: Option<Vec<JsonEntry>>,
-    context: &'a str,
-    etag: Option<&'a str>,
-    revision: Option<u64>,
-    sloppy: bool,
-}
-
-impl<'a> Report<'a> {
-    fn of(response: &'a Response<Bytes>) -> Self {
-        Self {
-            entry: None,
-            siblings: None,
-            context: header(response, &wire::CONTEXT).unwrap_or_default(),
-            etag: header(response, &ETAG).map(|etag| etag.trim_matches('"')),
-            revision: header(response, &wire::REVISION).and_then(|text| text.parse().ok()),
-            sloppy: response.headers().contains_key(&wire::SLOPPY),
-        }
-    }
-
-    fn print(&self, json: bool) -> io::Result<()> {
-        if json {
-            return emit_json(self);
-        }
-        if self.sloppy {
-            say("A stand-in counted toward the quorum.");
-        }
-        Ok(())
-    }
-}
-
-fn header<'a>(response: &'a Response<Bytes>, name: &HeaderName) -> Option<&'a str> {
-    response.headers().get(name)?.to_str().ok()
-}
-
-/// A node would answer a range that it cannot read with the whole value.
-fn range(text: &str) -> Result<HeaderValue, &'static str> {
+/// Checks `--range` here, because a node answers a malformed range with the whole value.
+fn parse_range(text: &str) -> Result<HeaderValue, &'static str> {
     let header = format!("bytes={text}");
-    let is_one =
+    let is_one_range =
         http_range::HttpRange::parse(&header, u64::MAX).is_ok_and(|ranges| ranges.len() == 1);
-    header
-        .try_into()
-        .ok()
-        .filter(|_| is_one)
-        .ok_or("it must look like 0-99, 100- or -100")
+    match header.try_into() {
+        Ok(header) if is_one_range => Ok(header),
+        _ => Err("it must look like 0-99, 100- or -100"),
+    }
 }
 
 /// Stops one byte past the limit, which is enough for the node to refuse the value.
@@ -365,31 +298,4 @@ fn read_value(source: impl Read) -> io::Result<Vec<u8>> {
     let mut value = Vec::new();
     source.take(MAX_VALUE as u64 + 1).read_to_end(&mut value)?;
     Ok(value)
-}
-
-/// A file or pipe gets the exact bytes, and a terminal gets text.
-fn show_value(bytes: &[u8]) -> io::Result<()> {
-    if !io::stdout().is_terminal() {
-        return emit(bytes);
-    }
-    match std::str::from_utf8(bytes) {
-        Ok(text) => emit_line(text.strip_suffix('\n').unwrap_or(text)),
-        Err(_) => emit_line(format_args!(
-            "({} bytes that are not text: redirect them to a file)",
-            bytes.len()
-        )),
-    }
-}
-
-fn show_siblings(siblings: &[JsonEntry], context: &str) -> io::Result<()> {
-    for (number, sibling) in (1..).zip(siblings) {
-        match (&sibling.value, &sibling.value_base64) {
-            (Some(text), _) => emit_line(format_args!("sibling {number}: {text}"))?,
-            (_, text) => emit_line(format_args!(
-                "sibling {number}, in base64: {}",
-                or_dash(text.as_ref())
-            ))?,
-        }
-    }
-    emit_line(format_args!("context: {context}"))
 }

@@ -2,13 +2,13 @@
 
 use std::ffi::OsString;
 
-use super::Failure;
-use super::errand::{Errand, Reach};
+use super::failure::Failure;
 use super::keys::Key;
 use super::output::{emit_json, emit_line, is_closed};
+use super::request::{DataRequest, RequestArgs};
 use crate::api::http::wire::{JsonItem, JsonPage};
 
-const PAGE: u64 = 1000;
+const PAGE_SIZE: u64 = 1000;
 
 #[derive(clap::Args, Default)]
 pub(super) struct Bounds {
@@ -43,99 +43,81 @@ pub(super) struct Scan {
     values: bool,
 
     #[command(flatten)]
-    reach: Reach,
+    flags: RequestArgs,
 }
 
-pub(super) async fn scan(
-    Scan {
-        bounds,
-        values,
-        reach,
-    }: Scan,
-) -> Result<(), Failure> {
-    print_all(reach.at("kv", &[])?.flag("values", values), bounds, &reach).await
+pub(super) async fn scan(args: Scan) -> Result<(), Failure> {
+    let request = args
+        .flags
+        .request_to("kv", &[])?
+        .flag("values", args.values);
+    print_all(request, args.bounds, &args.flags).await
 }
 
 pub(super) async fn history(key: Key) -> Result<(), Failure> {
-    print_all(
-        key.errand()?.flag("history", true),
-        Bounds::default(),
-        &key.reach,
-    )
-    .await
+    let request = key.request()?.flag("history", true);
+    print_all(request, Bounds::default(), &key.flags).await
 }
 
-/// One line for each item, page after page.
+/// Prints one line for each item of a listing, fetching page after page.
 pub(super) async fn print_all(
-    errand: Errand,
+    request: DataRequest,
     bounds: Bounds,
-    reach: &Reach,
+    flags: &RequestArgs,
 ) -> Result<(), Failure> {
-    let Bounds {
-        prefix,
-        start,
-        end,
-        reverse,
-        limit,
-    } = bounds;
-    let errand = errand
-        .with_bytes("prefix", prefix)
-        .with_bytes("start", start)
-        .with_bytes("end", end)
-        .flag("reverse", reverse);
-    let (mut left, mut cursor) = (limit.unwrap_or(u64::MAX), None);
-    while left > 0 && !is_closed() {
-        let page: JsonPage = errand
+    let request = request
+        .with_bytes("prefix", bounds.prefix)
+        .with_bytes("start", bounds.start)
+        .with_bytes("end", bounds.end)
+        .flag("reverse", bounds.reverse);
+    let mut remaining = bounds.limit.unwrap_or(u64::MAX);
+    let mut cursor = None;
+
+    while remaining > 0 && !is_closed() {
+        let page_request = request
             .clone()
-            .with("limit", Some(left.min(PAGE)))
-            .with("cursor", cursor)
-            .get()
-            .await?;
-        for item in page
-            .items
-            .iter()
-            .take(left.try_into().unwrap_or(usize::MAX))
-        {
-            if reach.remote.json {
-                emit_json(item)
+            .with("limit", Some(remaining.min(PAGE_SIZE)))
+            .with("cursor", cursor);
+        let page: JsonPage = page_request.get().await?;
+
+        let wanted = remaining.try_into().unwrap_or(usize::MAX);
+        for item in page.items.iter().take(wanted) {
+            if flags.json() {
+                emit_json(item)?;
             } else {
-                emit_line(line(item))
-            }?;
+                emit_line(line(item))?;
+            }
         }
-        left = if page.cursor.is_some() {
-            left.saturating_sub(page.items.len() as u64)
-        } else {
-            0
-        };
+
+        if page.cursor.is_none() {
+            break;
+        }
+        remaining = remaining.saturating_sub(page.items.len() as u64);
         cursor = page.cursor;
     }
     Ok(())
 }
 
-/// The name or time, and then each version, with tabs between.
+/// The item's name or time, and then each version of its value, separated by tabs.
 fn line(item: &JsonItem) -> String {
-    let names = [
-        (&item.key, &item.key_base64),
-        (&item.field, &item.field_base64),
-        (&item.member, &item.member_base64),
-    ];
-    let versions = item
-        .siblings
-        .iter()
-        .flatten()
-        .chain([&item.entry])
-        .map(|entry| (&entry.value, &entry.value_base64));
-    let cells = names
-        .into_iter()
-        .chain([(
-            &item.entry.time.clone().filter(|_| item.context.is_none()),
-            &None,
-        )])
-        .chain(versions)
-        .filter_map(|(text, base64)| match (text, base64) {
-            (Some(text), _) => Some(text.replace('\t', "\\t").replace('\n', "\\n")),
-            (_, base64) => base64.as_ref().map(|base64| format!("base64:{base64}")),
-        })
-        .collect::<Vec<_>>();
+    let mut cells = Vec::new();
+    cells.extend(cell(&item.key, &item.key_base64));
+    cells.extend(cell(&item.field, &item.field_base64));
+    cells.extend(cell(&item.member, &item.member_base64));
+    // An item of a history has no context, and is identified by its time.
+    if item.context.is_none() {
+        cells.extend(cell(&item.entry.time, &None));
+    }
+    for entry in item.siblings.iter().flatten().chain([&item.entry]) {
+        cells.extend(cell(&entry.value, &entry.value_base64));
+    }
     cells.join("\t")
+}
+
+/// Shows a JSON member or its `_base64` twin, if either is set.
+fn cell(text: &Option<String>, base64: &Option<String>) -> Option<String> {
+    match text {
+        Some(text) => Some(text.replace('\t', "\\t").replace('\n', "\\n")),
+        None => base64.as_ref().map(|base64| format!("base64:{base64}")),
+    }
 }

@@ -1,6 +1,6 @@
 //! `node join`, `leave`, `remove`, `abort` and `check`.
 //!
-//! The cluster carries a change out by itself. The command only starts it and looks on, so it can be
+//! The cluster carries a change out by itself. The command only starts it and watches, so it can be
 //! interrupted at any moment.
 
 use std::convert::Infallible;
@@ -10,9 +10,9 @@ use bytesize::ByteSize;
 use http::Method;
 use indicatif::{ProgressBar, ProgressStyle};
 
-use super::Failure;
+use super::failure::Failure;
 use super::output::{emit_json, emit_line, percent, printable, say, table};
-use super::remote::{PATIENCE, Remote, RemoteArgs, escape};
+use super::remote::{RESPONSE_TIMEOUT, Remote, RemoteArgs, escape};
 use crate::protocol::{Check, Plan};
 
 #[derive(clap::Args)]
@@ -32,13 +32,13 @@ enum Action {
         #[arg(value_name = "HOST:PORT")]
         seed: String,
         #[command(flatten)]
-        manner: Manner,
+        flags: ChangeFlags,
     },
     /// Move a live node's data away, after which its process exits
     Leave {
         name: String,
         #[command(flatten)]
-        manner: Manner,
+        flags: ChangeFlags,
     },
     /// Drop a node that is gone for good, and copy its partitions from the other replicas
     Remove {
@@ -47,16 +47,16 @@ enum Action {
         #[arg(long)]
         force: bool,
         #[command(flatten)]
-        manner: Manner,
+        flags: ChangeFlags,
     },
     /// Go back to the ring from before the change that is under way
-    Abort(Manner),
+    Abort(ChangeFlags),
     /// Exit with 0 if a node can be stopped safely
     Check { name: String },
 }
 
 #[derive(clap::Args)]
-struct Manner {
+struct ChangeFlags {
     /// Print the shares and the data to move, and change nothing
     #[arg(long)]
     dry_run: bool,
@@ -66,76 +66,62 @@ struct Manner {
     no_wait: bool,
 }
 
-pub(super) async fn run(
-    Args {
-        action,
-        remote: args,
-    }: Args,
-) -> Result<(), Failure> {
-    let remote = args.remote()?;
-    let (route, manner) = match action {
-        Action::Join { seed, manner } => (format!("join?seed={}&", escape(&seed)), manner),
-        Action::Leave { name, manner } => (format!("leave?name={}&", escape(&name)), manner),
-        Action::Remove {
-            name,
-            force,
-            manner,
-        } => (
+pub(super) async fn run(args: Args) -> Result<(), Failure> {
+    let remote = args.remote.remote()?;
+    let json = args.remote.json;
+    // Each route ends where another query parameter can follow.
+    let (route, flags) = match args.action {
+        Action::Join { seed, flags } => (format!("join?seed={}&", escape(&seed)), flags),
+        Action::Leave { name, flags } => (format!("leave?name={}&", escape(&name)), flags),
+        Action::Remove { name, force, flags } => (
             format!("remove?name={}&force={force}&", escape(&name)),
-            manner,
+            flags,
         ),
-        Action::Abort(manner) => ("abort?".into(), manner),
-        Action::Check { name } => return check(&remote, &name, args.json).await,
+        Action::Abort(flags) => ("abort?".into(), flags),
+        Action::Check { name } => return check(&remote, &name, &args.remote).await,
     };
-    let change = async |how: &str, patience| {
+    let post = async |parameter: &str, timeout| {
+        let target = format!("/v1/cluster/{route}{parameter}");
         remote
-            .ask::<Plan>(
-                Method::POST,
-                &format!("/v1/cluster/{route}{how}=true"),
-                patience,
-            )
+            .fetch_json::<Plan>(Method::POST, &target, timeout)
             .await
     };
 
-    let mut plan = change("dry_run", PATIENCE)
+    // Show the plan first. A dry run changes nothing, so its error must not say that it may have.
+    let mut plan = post("dry_run=true", RESPONSE_TIMEOUT)
         .await
         .map_err(|error| crate::Error::new(error.code, error.detail))?;
-    if !args.json {
+    if !json {
         emit_line(describe(&plan))?;
     }
-    plan.warnings
-        .iter()
-        .for_each(|warning| say(format_args!("warning: {warning}")));
-    if manner.dry_run {
+    for warning in &plan.warnings {
+        say(format_args!("warning: {warning}"));
+    }
+    if flags.dry_run {
         say("This was a dry run: nothing has changed.");
-    } else if manner.no_wait {
-        plan = remote
-            .ask(Method::POST, &format!("/v1/cluster/{route}"), PATIENCE)
-            .await?;
+    } else if flags.no_wait {
+        plan = post("", RESPONSE_TIMEOUT).await?;
         say("The change has begun. `ringkv status` shows how it goes.");
     } else {
         plan = tokio::select! {
             biased;
-            plan = change("wait", Duration::MAX) => plan?,
+            plan = post("wait=true", Duration::MAX) => plan?,
             never = show_progress(&remote) => match never {},
         };
         say("Done.");
     }
-    if args.json {
+    if json {
         emit_json(&plan)?;
     }
     Ok(())
 }
 
-async fn check(remote: &Remote, name: &str, json: bool) -> Result<(), Failure> {
+async fn check(remote: &Remote, name: &str, args: &RemoteArgs) -> Result<(), Failure> {
+    let target = format!("/v1/cluster/check?name={}", escape(name));
     let check: Check = remote
-        .ask(
-            Method::GET,
-            &format!("/v1/cluster/check?name={}", escape(name)),
-            PATIENCE,
-        )
+        .fetch_json(Method::GET, &target, RESPONSE_TIMEOUT)
         .await?;
-    if json {
+    if args.json {
         emit_json(&check)?;
     }
     if !check.safe {
@@ -165,13 +151,13 @@ fn describe(plan: &Plan) -> String {
     )
 }
 
-/// Draws a bar on a terminal. Elsewhere it prints a line now and then, if there is news.
+/// Draws a bar on a terminal. Elsewhere it prints a line now and then, if anything has changed.
 async fn show_progress(remote: &Remote) -> Infallible {
     let style =
         ProgressStyle::with_template("{bar:30} {pos}/{len} partitions, {elapsed}  {wide_msg}");
     let bar = ProgressBar::new(0).with_style(style.expect("the template is valid"));
     let pause = Duration::from_millis(if bar.is_hidden() { 3000 } else { 300 });
-    let mut told = String::new();
+    let mut last_line = String::new();
     loop {
         tokio::time::sleep(pause).await;
         // If the node is gone, the request that waits will say so.
@@ -179,14 +165,13 @@ async fn show_progress(remote: &Remote) -> Infallible {
             continue;
         };
         let transfers = status.nodes.iter().filter_map(|node| node.transfer);
-        let (done, total) = transfers.fold((0, 0), |(done, total), next| {
-            (done + next.done, total + next.total)
-        });
+        let done: u64 = transfers.clone().map(|transfer| transfer.done).sum();
+        let total: u64 = transfers.map(|transfer| transfer.total).sum();
         let waiting = status.waiting.join("; ");
-        let news = format!("{done}/{total} partitions. {waiting}");
-        if bar.is_hidden() && news != told {
-            say(&news);
-            told = news;
+        let line = format!("{done}/{total} partitions. {waiting}");
+        if bar.is_hidden() && line != last_line {
+            say(&line);
+            last_line = line;
         }
         bar.set_length(total);
         bar.set_position(done);

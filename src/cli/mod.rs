@@ -1,16 +1,36 @@
-//! The `ringkv` command. Data goes to stdout, and messages to stderr.
+//! The `ringkv` command.
+//!
+//! `serve` and `dev` run nodes. The other commands are clients of the HTTP API of the node at
+//! `--url`: `ringkv put cart apples -w all` sends `PUT /v1/kv/default/cart?w=all`.
+//!
+//! Data goes to stdout, and messages to stderr. A command fails by returning a [`Failure`], which
+//! decides the exit status.
+//!
+//! | Files | Job |
+//! |---|---|
+//! | `serve`, `dev`, `dev_node` | Running one node, or a cluster on this machine |
+//! | `keys`, `collections`, `listing`, `batch` | The commands for data |
+//! | `namespaces`, `tokens`, `membership`, `status` | The commands for administration |
+//! | `transfer` | Backup, restore, import and export |
+//! | `bench` | The load generator |
+//! | `remote`, `request` | The HTTP client, and building a request about data |
+//! | `output`, `key_output`, `failure` | What commands print, and how they exit |
+//! | `text_file`, `signals` | Reading a user's file, and being told to stop |
 
 mod batch;
 mod bench;
 mod collections;
 mod dev;
-mod errand;
+mod dev_node;
+mod failure;
+mod key_output;
 mod keys;
 mod listing;
 mod membership;
 mod namespaces;
 mod output;
 mod remote;
+mod request;
 mod serve;
 mod signals;
 mod status;
@@ -23,9 +43,9 @@ use std::process::ExitCode;
 use clap::error::{ContextKind, ErrorKind};
 use clap::{CommandFactory, Parser, Subcommand};
 
+use self::failure::Failure;
 use self::output::say;
 use self::remote::RemoteArgs;
-use crate::{Applied, Code, Error, NodeError};
 
 /// A masterless, Dynamo-style key-value store.
 #[derive(Parser)]
@@ -95,8 +115,15 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    let cli = Cli::try_parse().unwrap_or_else(|error| refuse(&error));
-    let result = match cli.command {
+    let cli = Cli::try_parse().unwrap_or_else(|error| exit_with_usage_error(&error));
+    match run(cli.command) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(failure) => failure.report(),
+    }
+}
+
+fn run(command: Command) -> Result<(), Failure> {
+    match command {
         Command::Dev(args) => block_on(dev::run(args)),
         Command::Serve(args) => serve::run(*args),
         Command::Put(args) => block_on(keys::put(args)),
@@ -127,64 +154,6 @@ pub fn main() -> ExitCode {
         Command::Status(args) => block_on(status::run(args)),
         Command::Node(args) => block_on(membership::run(args)),
         Command::Bench(args) => bench::run(*args),
-    };
-    let Err(failure) = result else {
-        return ExitCode::SUCCESS;
-    };
-    let (status, message) = match failure {
-        Failure::NotFound => (1, "the key does not exist".into()),
-        Failure::Usage(message) => (2, format!("error: {message}")),
-        Failure::Other(message) => (3, format!("error: {message}")),
-        Failure::Siblings(count) => (
-            4,
-            format!(
-                "the key has {count} siblings: put their merged value with --context to replace them"
-            ),
-        ),
-    };
-    say(message);
-    ExitCode::from(status)
-}
-
-/// Why a command does not exit with 0.
-#[derive(Debug)]
-enum Failure {
-    NotFound,
-    Usage(String),
-    Other(String),
-    Siblings(usize),
-}
-
-impl From<Error> for Failure {
-    fn from(
-        Error {
-            code,
-            detail,
-            applied,
-        }: Error,
-    ) -> Self {
-        match (code, applied) {
-            (_, Applied::Unknown) => Self::Other(format!("{detail} (it may have taken effect)")),
-            (Code::KeyNotFound, _) => Self::NotFound,
-            (Code::BadRequest | Code::BadContext | Code::BadQuorum, _) => Self::Usage(detail),
-            _ => Self::Other(detail),
-        }
-    }
-}
-
-impl From<NodeError> for Failure {
-    fn from(error: NodeError) -> Self {
-        if error.is_bad_setting() {
-            Self::Usage(error.to_string())
-        } else {
-            Self::Other(error.to_string())
-        }
-    }
-}
-
-impl From<std::io::Error> for Failure {
-    fn from(error: std::io::Error) -> Self {
-        Self::Other(error.to_string())
     }
 }
 
@@ -195,26 +164,32 @@ fn block_on(command: impl Future<Output = Result<(), Failure>>) -> Result<(), Fa
         .block_on(command)
 }
 
-/// clap names the flag even when the bad value came from its variable.
-fn refuse(error: &clap::Error) -> ! {
+fn exit_with_usage_error(error: &clap::Error) -> ! {
     let _ = error.print();
-    if matches!(
-        error.kind(),
-        ErrorKind::InvalidValue | ErrorKind::ValueValidation
-    ) && let (Some(flag), Some(value)) = (
-        error.get(ContextKind::InvalidArg),
-        error.get(ContextKind::InvalidValue),
-    ) {
-        let name: String = flag
-            .to_string()
-            .chars()
-            .skip(2)
-            .take_while(|&c| c != ' ' && c != '[')
-            .collect();
-        let variable = format!("RINGKV_{}", name.to_uppercase().replace('-', "_"));
-        if std::env::var(&variable).is_ok_and(|set| set == value.to_string()) {
-            say(format_args!("The value comes from {variable}."));
-        }
+    // clap names the flag even when the bad value came from its environment variable.
+    if let Some(variable) = variable_with_bad_value(error) {
+        say(format_args!("The value comes from {variable}."));
     }
     std::process::exit(error.exit_code())
+}
+
+/// The environment variable that holds the value which clap refused, if one does.
+fn variable_with_bad_value(error: &clap::Error) -> Option<String> {
+    if !matches!(
+        error.kind(),
+        ErrorKind::InvalidValue | ErrorKind::ValueValidation
+    ) {
+        return None;
+    }
+    let flag = error.get(ContextKind::InvalidArg)?.to_string();
+    let value = error.get(ContextKind::InvalidValue)?.to_string();
+
+    // The flag reads like `--data-dir <DIR>`.
+    let name: String = flag
+        .chars()
+        .skip(2)
+        .take_while(|&c| c != ' ' && c != '[')
+        .collect();
+    let variable = format!("RINGKV_{}", name.to_uppercase().replace('-', "_"));
+    (std::env::var(&variable).ok()? == value).then_some(variable)
 }

@@ -1,16 +1,15 @@
 //! `namespace create`, `list`, `show`, `set` and `drop`.
 
-use bytes::Bytes;
 use bytesize::ByteSize;
 use http::Method;
 use serde::de::DeserializeOwned;
-use serde::de::value::{Error as WordError, StrDeserializer};
+use serde::de::value::{Error as ParseError, StrDeserializer};
 
-use super::Failure;
+use super::failure::Failure;
 use super::output::{emit_json, emit_line, or_dash, table};
-use super::remote::{PATIENCE, RemoteArgs, escape};
+use super::remote::{RESPONSE_TIMEOUT, Remote, RemoteArgs, escape};
 use crate::api::http::wire::{self, NamedSettings, Namespaces};
-use crate::{Code, Conflicts, History, NamespaceSettings, Quorum, Storage, Ttl};
+use crate::{Code, Conflicts, Error, History, NamespaceSettings, Quorum, Storage, Ttl};
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -51,7 +50,7 @@ struct Settings {
     #[arg(short, long, value_name = "QUORUM")]
     w: Option<Quorum>,
 
-    /// Let other nodes stand in for replicas that are down [default: false]
+    /// Let fallback nodes take the place of replicas that are down [default: false]
     #[arg(long, num_args = 0..=1, default_missing_value = "true")]
     sloppy: Option<bool>,
 
@@ -60,7 +59,7 @@ struct Settings {
     sync: Option<bool>,
 
     /// siblings keeps all concurrent writes, and latest only one [default: siblings]
-    #[arg(long, value_parser = word::<Conflicts>)]
+    #[arg(long, value_parser = parse_enum::<Conflicts>)]
     conflicts: Option<Conflicts>,
 
     /// How long a write lives unless it says: a time, seconds, or none [default: none]
@@ -72,7 +71,7 @@ struct Settings {
     history: Option<History>,
 
     /// disk, or memory for a cache. It never changes [default: disk]
-    #[arg(long, value_parser = word::<Storage>)]
+    #[arg(long, value_parser = parse_enum::<Storage>)]
     storage: Option<Storage>,
 
     /// What a memory namespace may hold on each node [default: 64MiB]
@@ -80,112 +79,103 @@ struct Settings {
     max_bytes: Option<ByteSize>,
 }
 
-pub(super) async fn run(
-    Args {
-        action,
-        remote: args,
-    }: Args,
-) -> Result<(), Failure> {
-    let remote = args.remote()?;
-    let path = |name: &str| format!("/v1/namespaces/{}", escape(name));
-    let show = async |name: &str| {
-        remote
-            .ask::<NamespaceSettings>(Method::GET, &path(name), PATIENCE)
-            .await
-    };
-    let put = async |Settings {
-                         name,
-                         n,
-                         r,
-                         w,
-                         sloppy,
-                         sync,
-                         conflicts,
-                         ttl,
-                         history,
-                         storage,
-                         max_bytes,
-                     }| {
-        let max_bytes = max_bytes.map(|size| size.0);
-        let asked = NamespaceSettings {
-            n,
-            r,
-            w,
-            sloppy,
-            sync,
-            conflicts,
-            ttl,
-            history,
-            storage,
-            max_bytes,
-        };
-        let settings = remote
-            .tell(
-                Method::PUT,
-                &path(&name),
-                wire::to_json(&asked).into(),
-                PATIENCE,
-            )
-            .await?;
-        Ok::<_, Failure>(NamedSettings { name, settings })
-    };
-    let one = match action {
-        Action::Create(asked) => match show(&asked.name).await {
+pub(super) async fn run(args: Args) -> Result<(), Failure> {
+    let remote = args.remote.remote()?;
+    let namespace = match args.action {
+        Action::Create(settings) => match fetch(&remote, &settings.name).await {
             Ok(_) => {
+                let name = settings.name;
                 return Err(Failure::Other(format!(
-                    "{} exists already; `namespace set` changes it",
-                    asked.name
+                    "{name} exists already; `namespace set` changes it"
                 )));
             }
-            Err(error) if error.code == Code::UnknownNamespace => put(asked).await?,
+            Err(error) if error.code == Code::UnknownNamespace => put(&remote, settings).await?,
             Err(error) => return Err(error.into()),
         },
-        Action::Set(asked) => {
-            show(&asked.name).await?;
-            put(asked).await?
+        Action::Set(settings) => {
+            // A PUT alone would create a namespace whose name was mistyped.
+            fetch(&remote, &settings.name).await?;
+            put(&remote, settings).await?
         }
-        Action::Show { name } => NamedSettings {
-            settings: show(&name).await?,
-            name,
-        },
+        Action::Show { name } => {
+            let settings = fetch(&remote, &name).await?;
+            NamedSettings { name, settings }
+        }
         Action::Drop { name } => {
             return Ok(remote
-                .tell(Method::DELETE, &path(&name), Bytes::new(), PATIENCE)
+                .fetch_json(Method::DELETE, &path(&name), RESPONSE_TIMEOUT)
                 .await?);
         }
         Action::List => {
-            let all: Namespaces = remote.ask(Method::GET, "/v1/namespaces", PATIENCE).await?;
-            return Ok(if args.json {
-                emit_json(&all)
+            let all: Namespaces = remote
+                .fetch_json(Method::GET, "/v1/namespaces", RESPONSE_TIMEOUT)
+                .await?;
+            if args.remote.json {
+                emit_json(&all)?;
             } else {
-                emit_line(describe(all.items))
-            }?);
+                emit_line(describe(all.items))?;
+            }
+            return Ok(());
         }
     };
-    Ok(if args.json {
-        emit_json(&one)
+
+    if args.remote.json {
+        emit_json(&namespace)?;
     } else {
-        emit_line(describe(vec![one]))
-    }?)
+        emit_line(describe(vec![namespace]))?;
+    }
+    Ok(())
+}
+
+fn path(name: &str) -> String {
+    format!("/v1/namespaces/{}", escape(name))
+}
+
+async fn fetch(remote: &Remote, name: &str) -> Result<NamespaceSettings, Error> {
+    remote
+        .fetch_json(Method::GET, &path(name), RESPONSE_TIMEOUT)
+        .await
+}
+
+/// Creates or changes a namespace, and returns all its settings.
+async fn put(remote: &Remote, given: Settings) -> Result<NamedSettings, Error> {
+    let body = wire::to_json(&NamespaceSettings {
+        n: given.n,
+        r: given.r,
+        w: given.w,
+        sloppy: given.sloppy,
+        sync: given.sync,
+        conflicts: given.conflicts,
+        ttl: given.ttl,
+        history: given.history,
+        storage: given.storage,
+        max_bytes: given.max_bytes.map(|size| size.0),
+    });
+    let name = given.name;
+    let settings = remote
+        .send_json(Method::PUT, &path(&name), body.into(), RESPONSE_TIMEOUT)
+        .await?;
+    Ok(NamedSettings { name, settings })
 }
 
 fn describe(namespaces: Vec<NamedSettings>) -> String {
-    let row = |NamedSettings { name, settings: s }| {
-        let conflicts = s.conflicts.map(|word| format!("{word:?}").to_lowercase());
-        let storage = s.max_bytes.map_or("disk".into(), |limit| {
+    let row = |NamedSettings { name, settings }| {
+        let conflicts = settings
+            .conflicts
+            .map(|word| format!("{word:?}").to_lowercase());
+        let storage = settings.max_bytes.map_or("disk".into(), |limit| {
             format!("memory, {}", ByteSize(limit))
         });
-        let (n, r, w) = (or_dash(s.n), or_dash(s.r), or_dash(s.w));
         [
             name,
-            n,
-            r,
-            w,
-            or_dash(s.sloppy),
-            or_dash(s.sync),
+            or_dash(settings.n),
+            or_dash(settings.r),
+            or_dash(settings.w),
+            or_dash(settings.sloppy),
+            or_dash(settings.sync),
             or_dash(conflicts),
-            or_dash(s.ttl),
-            or_dash(s.history),
+            or_dash(settings.ttl),
+            or_dash(settings.history),
             storage,
         ]
     };
@@ -207,6 +197,6 @@ fn describe(namespaces: Vec<NamedSettings>) -> String {
 }
 
 /// Reads a flag's value as the JSON API spells it.
-pub(super) fn word<T: DeserializeOwned>(text: &str) -> Result<T, WordError> {
+pub(super) fn parse_enum<T: DeserializeOwned>(text: &str) -> Result<T, ParseError> {
     T::deserialize(StrDeserializer::new(text))
 }

@@ -64,7 +64,7 @@ pub(super) fn or_dash(value: Option<impl Display>) -> String {
     value.map_or_else(|| "-".into(), |value| value.to_string())
 }
 
-/// Spells out the characters that would give orders to a terminal.
+/// Escapes control characters, so that stored data cannot send commands to a terminal.
 pub(super) fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for character in text.chars() {

@@ -1,4 +1,4 @@
-//! The node that a client command talks to.
+//! An HTTP client for the node that a command talks to.
 
 use std::error::Error as _;
 use std::fs::File;
@@ -21,16 +21,16 @@ use percent_encoding::{NON_ALPHANUMERIC, PercentEncode, percent_encode};
 use rustls::{ClientConfig, RootCertStore};
 use serde::de::DeserializeOwned;
 
-use super::Failure;
+use super::failure::Failure;
 use crate::api::http::wire::Problem;
 use crate::client::Backend;
-use crate::protocol::{ClusterStatus, DEFAULT_NAMESPACE};
+use crate::protocol::{self, ClusterStatus, DEFAULT_NAMESPACE};
 use crate::quic::frame;
 use crate::quic::tls::{provider, roots};
 use crate::{Applied, Code, Error};
 
 /// How long a node gets to answer, beyond the deadline that it was given.
-pub(super) const PATIENCE: Duration = Duration::from_secs(30);
+pub(super) const RESPONSE_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Connection and output")]
@@ -70,7 +70,7 @@ pub(super) struct RemoteArgs {
 #[derive(Clone)]
 pub(super) struct Remote {
     client: Client<HttpsConnector<HttpConnector>, Full<Bytes>>,
-    /// With no slash at its end.
+    /// The node's URL, without a trailing slash.
     base: String,
     authorization: Option<HeaderValue>,
 }
@@ -101,49 +101,12 @@ impl Remote {
         token: Option<&str>,
         ca_pem: Option<&[u8]>,
     ) -> Result<Self, Failure> {
-        let url = url.trim();
-        let base = if url.contains("://") {
-            url.to_owned()
-        } else {
-            format!("http://{url}")
-        };
-        let is_plain = |uri: Uri| {
-            matches!(uri.scheme_str(), Some("http" | "https")) && !base.contains(['?', '#', '@'])
-        };
-        if !base.parse().is_ok_and(is_plain) {
-            return Err(Failure::Usage(
-                "--url must look like http://HOST:PORT or https://HOST:PORT".into(),
-            ));
-        }
-        let token = token
-            .map(|token| token.trim_start_matches('\u{feff}').trim())
-            .filter(|token| !token.is_empty());
-        let authorization = token
-            .map(|token| HeaderValue::try_from(format!("Bearer {token}")))
-            .transpose();
-        let mut connector = HttpConnector::new();
-        connector.set_connect_timeout(Some(Duration::from_secs(10)));
-        connector.set_keepalive(Some(PATIENCE));
-        connector.set_nodelay(true);
-        connector.enforce_http(false);
-        let mut roots = ca_pem
-            .map_or(Ok(RootCertStore::empty()), roots)
-            .map_err(|cause| Failure::Usage(format!("--ca-file: {cause}")))?;
-        if roots.is_empty() && base.starts_with("https") {
-            roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-        }
-        let tls = ClientConfig::builder_with_provider(provider())
-            .with_safe_default_protocol_versions()
-            .expect("ring has both versions");
-        let connector = HttpsConnector::from((
-            connector,
-            tls.with_root_certificates(roots).with_no_client_auth(),
-        ));
+        let base = base_url(url)?;
+        let connector = connector(&base, ca_pem)?;
         Ok(Self {
             client: Client::builder(TokioExecutor::new()).build(connector),
             base: base.trim_end_matches('/').into(),
-            authorization: authorization
-                .map_err(|_| Failure::Usage("--token holds a control character".into()))?,
+            authorization: authorization_header(token)?,
         })
     }
 
@@ -161,12 +124,12 @@ impl Remote {
         })
     }
 
-    /// Gives whatever the node answers.
+    /// Returns the node's response, whatever its status.
     pub(super) async fn send(
         &self,
         request: Builder,
         body: Bytes,
-        patience: Duration,
+        timeout: Duration,
     ) -> Result<Response<Bytes>, Error> {
         let request = request.body(Full::new(body));
         let request = request
@@ -176,6 +139,7 @@ impl Remote {
         } else {
             Applied::Unknown
         };
+        // Once the connection is made, a write that gets no response may still have been applied.
         let lost = |cause: String| Error {
             applied,
             ..Error::new(
@@ -203,49 +167,51 @@ impl Remote {
                 .map_err(|cause| lost(cause.to_string()))?;
             Ok(Response::from_parts(head, body.to_bytes()))
         };
-        tokio::time::timeout(patience, exchange)
+        tokio::time::timeout(timeout, exchange)
             .await
-            .map_err(|_| lost(format!("waited {patience:?}")))?
+            .map_err(|_| lost(format!("waited {timeout:?}")))?
     }
 
-    /// Sends a request with no body, whose answer is JSON.
-    pub(super) async fn ask<T: DeserializeOwned>(
+    /// Sends a request with no body, and parses the JSON response.
+    pub(super) async fn fetch_json<T: DeserializeOwned>(
         &self,
         method: Method,
         target: &str,
-        patience: Duration,
+        timeout: Duration,
     ) -> Result<T, Error> {
-        self.tell(method, target, Bytes::new(), patience).await
+        self.send_json(method, target, Bytes::new(), timeout).await
     }
 
-    /// An answer with no content reads as `null`.
-    pub(super) async fn tell<T: DeserializeOwned>(
+    /// Sends a request, and parses the JSON response. A 204 is parsed as `null`.
+    pub(super) async fn send_json<T: DeserializeOwned>(
         &self,
         method: Method,
         target: &str,
         body: Bytes,
-        patience: Duration,
+        timeout: Duration,
     ) -> Result<T, Error> {
         let response = self
-            .send(self.request(method, target), body, patience)
+            .send(self.request(method, target), body, timeout)
             .await?;
         let json = if response.status() == StatusCode::NO_CONTENT {
             &b"null"[..]
         } else {
             response.body()
         };
-        let parsed = response
-            .status()
-            .is_success()
-            .then(|| serde_json::from_slice(json).ok());
-        parsed.flatten().ok_or_else(|| self.error_in(&response))
+        if response.status().is_success()
+            && let Ok(parsed) = serde_json::from_slice(json)
+        {
+            return Ok(parsed);
+        }
+        Err(self.error_in(&response))
     }
 
     pub(super) async fn status(&self) -> Result<ClusterStatus, Error> {
-        self.ask(Method::GET, "/v1/cluster", PATIENCE).await
+        self.fetch_json(Method::GET, "/v1/cluster", RESPONSE_TIMEOUT)
+            .await
     }
 
-    /// What an answer other than the expected one says.
+    /// The error that an unexpected response reports.
     pub(super) fn error_in(&self, response: &Response<Bytes>) -> Error {
         match serde_json::from_slice::<Problem>(response.body()) {
             Ok(Problem {
@@ -270,37 +236,88 @@ impl Remote {
     }
 }
 
+/// Sends typed requests through `POST /v1/native`.
 impl Backend for Remote {
-    fn call(
-        &self,
-        request: crate::protocol::Request,
-    ) -> BoxFuture<'_, Result<crate::protocol::Response, Error>> {
+    fn call(&self, request: protocol::Request) -> BoxFuture<'_, Result<protocol::Response, Error>> {
         Box::pin(async move {
-            let body = rmp_serde::to_vec_named(&request).expect("our own types encode into memory");
-            let unchanged = |error: Error| {
+            // Every request here is a POST, but a failed read cannot have changed anything.
+            let correct_applied = |error: Error| {
                 if request.is_write() {
                     error
                 } else {
                     Error::new(error.code, error.detail)
                 }
             };
+
+            let body = rmp_serde::to_vec_named(&request).expect("our own types encode into memory");
+            let post = self.request(Method::POST, "/v1/native");
             let response = self
-                .send(
-                    self.request(Method::POST, "/v1/native"),
-                    body.into(),
-                    4 * PATIENCE,
-                )
+                .send(post, body.into(), 4 * RESPONSE_TIMEOUT)
                 .await
-                .map_err(unchanged)?;
-            let answer = response
-                .status()
-                .is_success()
-                .then(|| frame::decode(response.body()).ok());
-            answer
-                .flatten()
-                .ok_or_else(|| unchanged(self.error_in(&response)))
+                .map_err(correct_applied)?;
+            if response.status().is_success()
+                && let Ok(decoded) = frame::decode(response.body())
+            {
+                return Ok(decoded);
+            }
+            Err(correct_applied(self.error_in(&response)))
         })
     }
+}
+
+/// Checks `--url`, and adds the scheme if it has none.
+fn base_url(url: &str) -> Result<String, Failure> {
+    let url = url.trim();
+    let base = if url.contains("://") {
+        url.to_owned()
+    } else {
+        format!("http://{url}")
+    };
+    let is_http = base
+        .parse()
+        .is_ok_and(|uri: Uri| matches!(uri.scheme_str(), Some("http" | "https")));
+    if !is_http || base.contains(['?', '#', '@']) {
+        return Err(Failure::Usage(
+            "--url must look like http://HOST:PORT or https://HOST:PORT".into(),
+        ));
+    }
+    Ok(base)
+}
+
+fn authorization_header(token: Option<&str>) -> Result<Option<HeaderValue>, Failure> {
+    // A token that was read from a file may have a byte-order mark and a newline.
+    let token = token
+        .unwrap_or_default()
+        .trim_start_matches('\u{feff}')
+        .trim();
+    if token.is_empty() {
+        return Ok(None);
+    }
+    HeaderValue::try_from(format!("Bearer {token}"))
+        .map(Some)
+        .map_err(|_| Failure::Usage("--token holds a control character".into()))
+}
+
+/// Trusts the certificates in `ca_pem`, or else the system's.
+fn connector(base: &str, ca_pem: Option<&[u8]>) -> Result<HttpsConnector<HttpConnector>, Failure> {
+    let mut tcp = HttpConnector::new();
+    tcp.set_connect_timeout(Some(Duration::from_secs(10)));
+    tcp.set_keepalive(Some(RESPONSE_TIMEOUT));
+    tcp.set_nodelay(true);
+    tcp.enforce_http(false);
+
+    let mut roots = ca_pem
+        .map_or(Ok(RootCertStore::empty()), roots)
+        .map_err(|cause| Failure::Usage(format!("--ca-file: {cause}")))?;
+    if roots.is_empty() && base.starts_with("https") {
+        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+    }
+    let tls = ClientConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()
+        .expect("ring has both versions")
+        .with_root_certificates(roots)
+        .with_no_client_auth();
+    Ok(HttpsConnector::from((tcp, tls)))
 }
 
 /// Makes any bytes safe in a path or a query.

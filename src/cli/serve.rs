@@ -13,7 +13,7 @@ use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-use super::Failure;
+use super::failure::Failure;
 use super::output::emit_json;
 use super::signals::StopSignals;
 use crate::node::{DEFAULT_ADDRESS, LogFormat, LogLevel, Values};
@@ -50,22 +50,22 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
     );
     raise_file_limit();
     let runtime = runtime(settings.values.threads)?;
-    let result = runtime.block_on(serve(settings, args.stop_with_stdin));
+    let result = runtime.block_on(async {
+        let signals = StopSignals::new()?;
+        if args.stop_with_stdin {
+            signals.watch_input();
+        }
+        serve(settings, signals).await
+    });
     // A name lookup that hangs must not hold up the exit.
     runtime.shutdown_background();
     result
 }
 
-async fn serve(settings: Settings, stop_with_stdin: bool) -> Result<(), Failure> {
-    let mut signals = StopSignals::new()?;
-    if stop_with_stdin {
-        signals.watch_input();
-    }
+async fn serve(settings: Settings, mut signals: StopSignals) -> Result<(), Failure> {
     let node = Node::start(settings).await?;
-    let (http, quic) = (
-        node.http_addr().expect("`settings` turned HTTP on"),
-        node.quic_addr(),
-    );
+    let http = node.http_addr().expect("`settings` turned HTTP on");
+    let quic = node.quic_addr();
     tracing::info!("listening for HTTP on {http} and for QUIC on {quic}");
     let _ = emit_json(&Listening {
         http,
@@ -82,6 +82,7 @@ async fn serve(settings: Settings, stop_with_stdin: bool) -> Result<(), Failure>
     Ok(ended?)
 }
 
+/// Merges the settings from flags and variables over those from the file.
 fn settings(given: Values, config: Option<PathBuf>) -> Result<Settings, Failure> {
     let secret = match env::var("RINGKV_SECRET") {
         Err(VarError::NotUnicode(_)) => {
@@ -89,11 +90,11 @@ fn settings(given: Values, config: Option<PathBuf>) -> Result<Settings, Failure>
         }
         secret => secret.ok().filter(|_| given.secret_file.is_none()),
     };
-    let mut values = given.or(config
-        .map(Settings::from_file)
-        .transpose()?
-        .unwrap_or_default()
-        .values);
+    let from_file = match config {
+        Some(path) => Settings::from_file(path)?,
+        None => Settings::default(),
+    };
+    let mut values = given.or(from_file.values);
     values.http.get_or_insert_with(|| DEFAULT_ADDRESS.into());
     Ok(Settings { values, secret })
 }
@@ -132,7 +133,8 @@ fn raise_file_limit() {
     }
 }
 
-/// The other half of the cores is left to the storage engine and the kernel's network stack.
+/// By default the runtime gets half of the cores. The rest are left to the storage engine and the
+/// kernel's network stack.
 fn runtime(threads: Option<NonZeroU8>) -> io::Result<Runtime> {
     let half = || std::thread::available_parallelism().map_or(1, |cores| cores.get() / 2);
     match threads.map_or_else(half, |threads| threads.get().into()) {

@@ -1,10 +1,10 @@
-//! `status`.
+//! `status`: the members, and what anything is waiting for.
 
 use std::time::Duration;
 
 use bytesize::ByteSize;
 
-use super::Failure;
+use super::failure::Failure;
 use super::output::{emit_json, emit_line, or_dash, percent, table};
 use super::remote::RemoteArgs;
 use crate::protocol::{ClusterStatus, NodeState, NodeStatus};

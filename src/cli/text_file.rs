@@ -7,7 +7,7 @@ use std::path::Path;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde::de::DeserializeOwned;
 
-use super::Failure;
+use super::failure::Failure;
 
 /// Room for the largest value with every byte escaped.
 const MAX_LINE: u64 = 128 << 20;
@@ -17,9 +17,9 @@ pub(super) fn open(path: Option<&Path>) -> Result<Box<dyn Read>, Failure> {
     let Some(path) = path.filter(|path| *path != Path::new("-")) else {
         return Ok(Box::new(io::stdin()));
     };
-    Ok(Box::new(File::open(path).map_err(|error| {
-        Failure::Other(format!("cannot read {}: {error}", path.display()))
-    })?))
+    let file = File::open(path)
+        .map_err(|error| Failure::Other(format!("cannot read {}: {error}", path.display())))?;
+    Ok(Box::new(file))
 }
 
 pub(super) fn open_text(path: Option<&Path>) -> Result<impl BufRead + use<>, Failure> {
@@ -41,30 +41,32 @@ pub(super) fn as_text<R: Read>(
     )
 }
 
-/// Each line that is not blank, with its number.
+/// Parses each line that is not blank, and gives it with its number.
 pub(super) fn json_lines<T: DeserializeOwned>(
     mut text: impl BufRead,
 ) -> impl Iterator<Item = Result<(u64, T), Failure>> {
-    let lines = (1..).map_while(move |number| {
-        let mut line = Vec::new();
-        let read = (&mut text).take(MAX_LINE).read_until(b'\n', &mut line);
-        (!matches!(read, Ok(0))).then(|| read.map(|_| (number, line)))
-    });
-    lines
-        .filter(|line| {
-            !line
-                .as_ref()
-                .is_ok_and(|(_, line)| line.trim_ascii().is_empty())
-        })
-        .map(|line| {
-            let (number, line) = line?;
-            let value = serde_json::from_slice(&line).map_err(|error| {
-                let cause = error.to_string();
-                let cause = cause
-                    .rsplit_once(" at line ")
-                    .map_or(&cause[..], |(cause, _)| cause);
-                Failure::Other(format!("line {number}, column {}: {cause}", error.column()))
-            });
-            Ok((number, value?))
-        })
+    let mut number = 0;
+    std::iter::from_fn(move || {
+        loop {
+            number += 1;
+            let mut line = Vec::new();
+            match (&mut text).take(MAX_LINE).read_until(b'\n', &mut line) {
+                Ok(0) => return None,
+                Ok(_) if line.trim_ascii().is_empty() => {}
+                Ok(_) => return Some(parse_line(number, &line).map(|value| (number, value))),
+                Err(error) => return Some(Err(error.into())),
+            }
+        }
+    })
+}
+
+fn parse_line<T: DeserializeOwned>(number: u64, line: &[u8]) -> Result<T, Failure> {
+    serde_json::from_slice(line).map_err(|error| {
+        // serde_json ends its message with a position, whose line is not the file's.
+        let message = error.to_string();
+        let cause = message
+            .rsplit_once(" at line ")
+            .map_or(&message[..], |(cause, _)| cause);
+        Failure::Other(format!("line {number}, column {}: {cause}", error.column()))
+    })
 }

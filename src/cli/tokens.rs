@@ -1,12 +1,11 @@
 //! `token create`, `list` and `revoke`.
 
-use bytes::Bytes;
 use http::Method;
 
-use super::Failure;
-use super::namespaces::word;
+use super::failure::Failure;
+use super::namespaces::parse_enum;
 use super::output::{emit_json, emit_line, say, table};
-use super::remote::{PATIENCE, RemoteArgs, escape};
+use super::remote::{RESPONSE_TIMEOUT, RemoteArgs, escape};
 use crate::api::http::wire::{self, Tokens};
 use crate::protocol::{NewToken, Permission, Token};
 
@@ -25,7 +24,7 @@ enum Action {
     Create {
         name: String,
         /// read, write (which includes read) or admin
-        #[arg(long, default_value = "write", value_parser = word::<Permission>)]
+        #[arg(long, default_value = "write", value_parser = parse_enum::<Permission>)]
         access: Permission,
     },
     /// Print the names and rights of the tokens
@@ -34,75 +33,68 @@ enum Action {
     Revoke { name: String },
 }
 
-pub(super) async fn run(
-    Args {
-        action,
-        remote: args,
-    }: Args,
-) -> Result<(), Failure> {
+pub(super) async fn run(args: Args) -> Result<(), Failure> {
+    match args.action {
+        Action::Create { name, access } => create(name, access, &args.remote).await,
+        Action::List => list(&args.remote).await,
+        Action::Revoke { name } => revoke(&name, &args.remote).await,
+    }
+}
+
+async fn create(name: String, access: Permission, args: &RemoteArgs) -> Result<(), Failure> {
     let remote = args.remote()?;
-    match action {
-        Action::Create { name, access } => {
-            let namespaces = args
-                .namespace
-                .iter()
-                .flat_map(|names| names.split(','))
-                .map(|name| name.trim().into())
-                .collect();
-            let body = wire::to_json(&Token {
-                name,
-                access,
-                namespaces,
-            })
-            .into();
-            let new: NewToken = remote
-                .tell(Method::POST, "/v1/tokens", body, PATIENCE)
-                .await?;
-            if args.json {
-                emit_json(&new)
-            } else {
-                emit_line(&new.token)
-            }?;
-            say(
-                "It cannot be shown again. Every request now needs a token or the cluster secret, also on loopback.",
-            );
-        }
-        Action::List => {
-            let tokens: Tokens = remote.ask(Method::GET, "/v1/tokens", PATIENCE).await?;
-            let row = |Token {
-                           name,
-                           access,
-                           namespaces,
-                       }: &Token| {
-                [
-                    name.clone(),
-                    format!("{access:?}").to_lowercase(),
-                    if namespaces.is_empty() {
-                        "(all)".into()
-                    } else {
-                        namespaces.join(",")
-                    },
-                ]
-            };
-            if args.json {
-                emit_json(&tokens)
-            } else {
-                emit_line(table(
-                    ["NAME", "ACCESS", "NAMESPACES"],
-                    tokens.items.iter().map(row),
-                ))
-            }?;
-        }
-        Action::Revoke { name } => {
-            remote
-                .tell(
-                    Method::DELETE,
-                    &format!("/v1/tokens/{}", escape(&name)),
-                    Bytes::new(),
-                    PATIENCE,
-                )
-                .await?
-        }
+    let namespaces = match &args.namespace {
+        Some(names) => names.split(',').map(|name| name.trim().into()).collect(),
+        None => Default::default(),
+    };
+    let body = wire::to_json(&Token {
+        name,
+        access,
+        namespaces,
+    });
+    let created: NewToken = remote
+        .send_json(Method::POST, "/v1/tokens", body.into(), RESPONSE_TIMEOUT)
+        .await?;
+
+    if args.json {
+        emit_json(&created)?;
+    } else {
+        emit_line(&created.token)?;
+    }
+    say(
+        "It cannot be shown again. Every request now needs a token or the cluster secret, also on loopback.",
+    );
+    Ok(())
+}
+
+async fn list(args: &RemoteArgs) -> Result<(), Failure> {
+    let remote = args.remote()?;
+    let tokens: Tokens = remote
+        .fetch_json(Method::GET, "/v1/tokens", RESPONSE_TIMEOUT)
+        .await?;
+    if args.json {
+        emit_json(&tokens)?;
+    } else {
+        let rows = tokens.items.iter().map(row);
+        emit_line(table(["NAME", "ACCESS", "NAMESPACES"], rows))?;
     }
     Ok(())
+}
+
+async fn revoke(name: &str, args: &RemoteArgs) -> Result<(), Failure> {
+    let remote = args.remote()?;
+    let path = format!("/v1/tokens/{}", escape(name));
+    Ok(remote
+        .fetch_json(Method::DELETE, &path, RESPONSE_TIMEOUT)
+        .await?)
+}
+
+fn row(token: &Token) -> [String; 3] {
+    let access = format!("{:?}", token.access).to_lowercase();
+    let namespaces = if token.namespaces.is_empty() {
+        "(all)".into()
+    } else {
+        token.namespaces.join(",")
+    };
+    [token.name.clone(), access, namespaces]
 }

@@ -1,4 +1,4 @@
-//! When to ask, and from when a request is timed.
+//! Decides when each request is sent, and from when it is timed.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -10,29 +10,22 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::report::{Report, Tally};
-use super::workload::{Operation, Workload};
-use crate::{Code, Error};
+use super::report::{Recorder, Report};
+use super::session::{REQUEST_TIMEOUT, Session, timed_out};
+use super::workload::Workload;
 
-/// Twice a node's own deadline, so that the node gets to name the cause.
-pub(super) const PATIENCE: Duration = Duration::from_secs(10);
 /// How long after the end a run that is behind its schedule may go on catching up.
 const OVERTIME: Duration = Duration::from_secs(2);
 /// Keeps a worker from spinning on a refused connection.
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(10);
-/// Ends a run that has no time limit.
+/// A run that has no time limit ends after this many failures.
 const MAX_FAILURES: u64 = 1000;
 
-/// One worker's way to the cluster.
-pub(super) trait Session: Send + 'static {
-    fn ask(&mut self, operation: Operation) -> impl Future<Output = Result<Answer, Error>> + Send;
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Answer {
-    Done,
-    Missing,
-    Siblings,
+pub(super) struct Progress {
+    pub elapsed: Duration,
+    /// The requests that have ended, including those that failed.
+    pub requests: u64,
+    pub failed: u64,
 }
 
 pub(super) struct Pace {
@@ -50,7 +43,7 @@ pub(super) struct Run {
     next: AtomicU64,
     is_cut_short: AtomicBool,
     wake_sleepers: CancellationToken,
-    tally: Mutex<Tally>,
+    recorder: Mutex<Recorder>,
 }
 
 impl Run {
@@ -65,7 +58,7 @@ impl Run {
         Arc::new(Self {
             workload,
             pace,
-            tally: Mutex::new(Tally::new(SystemTime::now(), interval)),
+            recorder: Mutex::new(Recorder::new(SystemTime::now(), interval)),
             start: Instant::now(),
             next: AtomicU64::new(0),
             is_cut_short: AtomicBool::new(false),
@@ -74,20 +67,22 @@ impl Run {
     }
 
     pub async fn drive(self: Arc<Self>, sessions: Vec<impl Session>) -> Report {
-        JoinSet::from_iter(
-            sessions
-                .into_iter()
-                .map(|session| self.clone().work(session)),
-        )
-        .join_all()
-        .await;
-        let (mut elapsed, sent, _) = self.progress();
+        let workers = sessions
+            .into_iter()
+            .map(|session| self.clone().work(session));
+        JoinSet::from_iter(workers).join_all().await;
+
+        let Progress {
+            mut elapsed,
+            requests: sent,
+            ..
+        } = self.progress();
         let mut unsent = 0;
         if !self.is_cut_short.load(Relaxed) {
             unsent = self.pace.requests.map_or(0, |planned| planned - sent);
             elapsed = elapsed.max(self.pace.duration.unwrap_or_default());
         }
-        self.tally.lock().report(elapsed, unsent)
+        self.recorder.lock().report(elapsed, unsent)
     }
 
     /// Lets the requests in flight finish, and sends no more.
@@ -96,26 +91,29 @@ impl Run {
         self.wake_sleepers.cancel();
     }
 
-    /// The time so far, the requests that have ended, and how many of them failed.
-    pub fn progress(&self) -> (Duration, u64, u64) {
-        let (requests, failed) = self.tally.lock().counts();
-        (self.start.elapsed(), requests, failed)
+    pub fn progress(&self) -> Progress {
+        let recorder = self.recorder.lock();
+        Progress {
+            elapsed: self.start.elapsed(),
+            requests: recorder.requests(),
+            failed: recorder.failed(),
+        }
     }
 
     async fn work(self: Arc<Self>, mut session: impl Session) {
         let mut rng = rand::make_rng();
         while let Some((number, due)) = self.next_due().await {
             let operation = self.workload.operation(number, &mut rng);
-            let is_write = operation.value.is_some();
-            let result = timeout(PATIENCE, session.ask(operation))
+            let kind = operation.kind();
+            let result = timeout(REQUEST_TIMEOUT, session.execute(operation))
                 .await
-                .unwrap_or_else(|_| Err(silence()));
+                .unwrap_or_else(|_| Err(timed_out()));
             let has_failed = result.is_err();
-            self.tally
+            self.recorder
                 .lock()
-                .record(is_write, due - self.start, due.elapsed(), result);
+                .record(kind, due - self.start, due.elapsed(), result);
             if has_failed {
-                if self.pace.duration.is_none() && self.progress().2 >= MAX_FAILURES {
+                if self.pace.duration.is_none() && self.progress().failed >= MAX_FAILURES {
                     self.stop();
                 }
                 sleep(PAUSE_AFTER_FAILURE).await;
@@ -123,21 +121,22 @@ impl Run {
         }
     }
 
-    /// Waits for the next request's turn. If all workers were busy then, its time is in the past.
+    /// Waits until the next request is due, and returns its number and that time. If all workers
+    /// were busy then, the time is in the past.
     async fn next_due(&self) -> Option<(u64, Instant)> {
-        let (number, now) = (self.next.fetch_add(1, Relaxed), Instant::now());
+        let number = self.next.fetch_add(1, Relaxed);
+        let now = Instant::now();
         let overtime = if self.pace.rate.is_some() {
             OVERTIME
         } else {
             Duration::ZERO
         };
-        if self.is_cut_short.load(Relaxed)
-            || self.pace.requests.is_some_and(|planned| number >= planned)
-            || self
-                .pace
-                .duration
-                .is_some_and(|duration| now >= self.start + duration + overtime)
-        {
+        let all_sent = self.pace.requests.is_some_and(|planned| number >= planned);
+        let out_of_time = self
+            .pace
+            .duration
+            .is_some_and(|duration| now >= self.start + duration + overtime);
+        if self.is_cut_short.load(Relaxed) || all_sent || out_of_time {
             return None;
         }
         let Some(rate) = self.pace.rate else {
@@ -151,11 +150,4 @@ impl Run {
         }
         Some((number, due))
     }
-}
-
-pub(super) fn silence() -> Error {
-    Error::new(
-        Code::DeadlinePassed,
-        format!("no answer within {PATIENCE:?}"),
-    )
 }

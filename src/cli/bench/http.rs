@@ -9,7 +9,7 @@ use http::Request;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use super::driver::{Answer, Session};
+use super::session::{Outcome, Session};
 use super::workload::{Mix, Operation};
 use crate::api::http::wire::Problem;
 use crate::{Code, Error, Quorum};
@@ -17,8 +17,8 @@ use crate::{Code, Error, Quorum};
 /// The most of a head that is accepted, and the most of a body that is held at once.
 const MAX_BUFFER: usize = 64 << 10;
 
-/// A node, and the text around the number of a key in a request to it.
-pub(super) struct Site {
+/// A node's address, and the prepared text before and after a key's number in a request to it.
+pub(super) struct Endpoint {
     address: String,
     path: String,
     read_tail: Vec<u8>,
@@ -27,8 +27,8 @@ pub(super) struct Site {
 }
 
 pub(super) struct Connection {
-    site: Arc<Site>,
-    /// Out of here during an exchange, so that one which fails or is dropped closes it.
+    endpoint: Arc<Endpoint>,
+    /// Taken out during an exchange, so that an exchange which fails or is dropped closes it.
     stream: Option<TcpStream>,
     buffer: Vec<u8>,
 }
@@ -40,7 +40,7 @@ struct Head {
     closes: bool,
 }
 
-impl Site {
+impl Endpoint {
     /// The path of `template` ends with the prefix of the keys.
     pub fn new(template: &Request<()>, mix: Mix, r: Option<Quorum>, w: Option<Quorum>) -> Self {
         let uri = template.uri();
@@ -82,10 +82,10 @@ impl Site {
 }
 
 impl Connection {
-    pub async fn open(site: Arc<Site>) -> Result<Self, Error> {
+    pub async fn open(endpoint: Arc<Endpoint>) -> Result<Self, Error> {
         Ok(Self {
-            stream: Some(site.connect().await?),
-            site,
+            stream: Some(endpoint.connect().await?),
+            endpoint,
             buffer: Vec::with_capacity(1024),
         })
     }
@@ -95,21 +95,20 @@ impl Connection {
         stream: &mut TcpStream,
         Operation { key, value }: Operation,
     ) -> io::Result<()> {
-        let (site, head) = (&self.site, &mut self.buffer);
-        let (method, tail, value) = match (value, site.mix) {
-            (Some(_), Mix::Add) => ("PATCH", &site.write_tail, Some(r#"{"add":1}"#.into())),
-            (None, _) => ("GET", &site.read_tail, None),
-            (value, _) => ("PUT", &site.write_tail, value),
+        let endpoint = &self.endpoint;
+        let head = &mut self.buffer;
+        let (method, tail, value) = match (value, endpoint.mix) {
+            (Some(_), Mix::Add) => ("PATCH", &endpoint.write_tail, Some(r#"{"add":1}"#.into())),
+            (None, _) => ("GET", &endpoint.read_tail, None),
+            (value, _) => ("PUT", &endpoint.write_tail, value),
         };
         head.clear();
-        Write::write_fmt(head, format_args!("{method} {}{key}", site.path))?;
+        Write::write_fmt(head, format_args!("{method} {}{key}", endpoint.path))?;
         head.extend(tail);
         if let Some(value) = &value {
-            head.extend(if site.mix == Mix::Create {
-                &b"if-none-match: *\r\n"[..]
-            } else {
-                b""
-            });
+            if endpoint.mix == Mix::Create {
+                head.extend(b"if-none-match: *\r\n");
+            }
             Write::write_fmt(head, format_args!("content-length: {}\r\n", value.len()))?;
         }
         head.extend(b"\r\n");
@@ -118,7 +117,7 @@ impl Connection {
             .await
     }
 
-    /// Leaves the body in the buffer, or of a long one its end.
+    /// Reads a response. Its body is left in the buffer, or only the end of a long one.
     async fn receive(&mut self, stream: &mut TcpStream) -> io::Result<Head> {
         self.buffer.clear();
         let head = loop {
@@ -150,16 +149,17 @@ impl Connection {
 }
 
 impl Session for Connection {
-    async fn ask(&mut self, operation: Operation) -> Result<Answer, Error> {
+    async fn execute(&mut self, operation: Operation) -> Result<Outcome, Error> {
         let mut stream = match self.stream.take() {
             Some(stream) => stream,
-            None => self.site.connect().await?,
+            None => self.endpoint.connect().await?,
         };
         let exchange = async {
             self.send(&mut stream, operation).await?;
             self.receive(&mut stream).await
         };
-        let (head, address) = (exchange.await, &self.site.address);
+        let head = exchange.await;
+        let address = &self.endpoint.address;
         let head = head.map_err(|cause| {
             Error::new(
                 Code::Unavailable,
@@ -168,13 +168,13 @@ impl Session for Connection {
         })?;
         self.stream = (!head.closes).then_some(stream);
         match head.status {
-            200 | 204 => Ok(Answer::Done),
-            300 => Ok(Answer::Siblings),
+            200 | 204 => Ok(Outcome::Done),
+            300 => Ok(Outcome::Siblings),
             status => match serde_json::from_slice::<Problem>(&self.buffer) {
                 Ok(Problem {
                     code: Code::KeyNotFound,
                     ..
-                }) => Ok(Answer::Missing),
+                }) => Ok(Outcome::Missing),
                 Ok(Problem { code, detail, .. }) => Err(Error::new(code, detail)),
                 Err(_) => Err(Error::new(
                     Code::Other,

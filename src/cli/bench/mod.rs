@@ -4,10 +4,20 @@
 //! but flatters latency: while the cluster stalls, few requests are sent to notice it. With `--rate`,
 //! every request has its time on a schedule and is timed from then, so a stall counts against all the
 //! requests that had to wait for it.
+//!
+//! | File | Job |
+//! |---|---|
+//! | `args` | The flags |
+//! | `workload` | Which operation comes next |
+//! | `driver` | When it is sent, and from when it is timed |
+//! | `session`, `target`, `http` | The connections that it is sent over |
+//! | `report` | Counts, rates and latencies |
 
+mod args;
 mod driver;
 mod http;
 mod report;
+mod session;
 mod target;
 #[cfg(test)]
 mod tests;
@@ -16,88 +26,20 @@ mod workload;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytesize::ByteSize;
-use clap::value_parser;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use indicatif::{ProgressBar, ProgressStyle};
 
-use self::driver::{Pace, Run};
+pub(super) use self::args::Args;
+use self::driver::{Pace, Progress, Run};
 use self::report::Report;
-use self::target::{Protocol, Target};
-use self::workload::{Distribution, Mix, Workload};
-use super::Failure;
+use self::target::Target;
+use self::workload::{Mix, Workload};
+use super::failure::Failure;
 use super::output::{emit_json, emit_line, say};
-use super::remote::RemoteArgs;
 use super::signals::StopSignals;
-use crate::Quorum;
-use crate::protocol::MAX_VALUE;
 
-const LOADERS: u32 = 64;
-
-#[derive(clap::Args)]
-#[command(
-    after_help = "It overwrites the keys under --prefix, and leaves them behind. --url may list \
-                        several nodes, with commas. Ctrl-C ends the run early, with a report. The exit \
-                        status is 3 if any request failed."
-)]
-pub(super) struct Args {
-    /// The mix of reads and writes
-    #[arg(long, value_enum, ignore_case = true, default_value = "a")]
-    workload: Mix,
-
-    /// How keys are chosen
-    #[arg(long, value_enum, ignore_case = true, default_value = "uniform")]
-    distribution: Distribution,
-
-    /// How many keys there are
-    #[arg(long, value_name = "N", default_value_t = 10_000, value_parser = value_parser!(u64).range(1..=1 << 40))]
-    keys: u64,
-
-    /// A key is this and a number
-    #[arg(long, default_value = "bench/")]
-    prefix: String,
-
-    #[arg(long, value_name = "SIZE", default_value = "200B", value_parser = value_size)]
-    value_size: usize,
-
-    /// Do not write every key first: an earlier run has
-    #[arg(long)]
-    no_load: bool,
-
-    /// How long to measure. Workload `load` takes as long as it needs
-    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = duration)]
-    duration: Duration,
-
-    /// The most requests in flight. Over HTTP, each has its own connection
-    #[arg(long, value_name = "N", default_value_t = 64, value_parser = value_parser!(u32).range(1..=100_000))]
-    concurrency: u32,
-
-    /// Requests per second, each timed from when it was due [default: as many as are answered]
-    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
-    rate: Option<u32>,
-
-    /// Replicas that must answer a read: one, quorum, all or a number
-    #[arg(short, long, value_name = "QUORUM")]
-    r: Option<Quorum>,
-
-    /// Replicas that must store a write
-    #[arg(short, long, value_name = "QUORUM")]
-    w: Option<Quorum>,
-
-    #[arg(long, value_enum, ignore_case = true, default_value = "http")]
-    protocol: Protocol,
-
-    /// Threads that send requests
-    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u16).range(1..=256))]
-    threads: u16,
-
-    /// The step of the timeline in --json
-    #[arg(long, value_name = "TIME", default_value = "1s", value_parser = duration)]
-    interval: Duration,
-
-    #[command(flatten)]
-    remote: RemoteArgs,
-}
+/// The most requests in flight while the keys are first written.
+const MAX_LOAD_CONCURRENCY: u32 = 64;
 
 pub(super) fn run(args: Args) -> Result<(), Failure> {
     let mut runtime = if args.threads == 1 {
@@ -115,14 +57,8 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
 async fn bench(args: Args) -> Result<(), Failure> {
     let target = Target::find(&args).await?;
     if args.workload.has_reads() && !args.no_load {
-        let load = phase(
-            &args,
-            &target,
-            Mix::Load,
-            None,
-            args.concurrency.min(LOADERS),
-        )
-        .await?;
+        let concurrency = args.concurrency.min(MAX_LOAD_CONCURRENCY);
+        let load = phase(&args, &target, Mix::Load, None, concurrency).await?;
         load.verdict()
             .map_err(|cause| Failure::Other(format!("cannot write the keys: {cause}")))?;
         if load.all.requests < args.keys {
@@ -133,13 +69,14 @@ async fn bench(args: Args) -> Result<(), Failure> {
     }
     let report = phase(&args, &target, args.workload, args.rate, args.concurrency).await?;
     if args.remote.json {
-        emit_json(&report)
+        emit_json(&report)?;
     } else {
-        emit_line(&report)
-    }?;
+        emit_line(&report)?;
+    }
     report.verdict().map_err(Failure::Other)
 }
 
+/// Runs one mix to its end, with a progress bar: the initial load, or the measurement.
 async fn phase(
     args: &Args,
     target: &Target,
@@ -162,28 +99,23 @@ async fn phase(
             "Writing {} keys under {:?}",
             args.keys, args.prefix
         ));
-        (
-            Pace {
-                rate,
-                requests: Some(args.keys),
-                duration: None,
-            },
-            ProgressBar::new(args.keys),
-        )
+        let pace = Pace {
+            rate,
+            requests: Some(args.keys),
+            duration: None,
+        };
+        (pace, ProgressBar::new(args.keys))
     } else {
         say(format_args!(
             "Measuring for {}",
             humantime::format_duration(args.duration)
         ));
-        let bar = ProgressBar::new(args.duration.as_millis() as u64);
-        (
-            Pace {
-                rate,
-                requests: None,
-                duration: Some(args.duration),
-            },
-            bar,
-        )
+        let pace = Pace {
+            rate,
+            requests: None,
+            duration: Some(args.duration),
+        };
+        (pace, ProgressBar::new(args.duration.as_millis() as u64))
     };
     let style = ProgressStyle::with_template("{bar:30} {percent:>3}%  {msg}");
     bar.set_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
@@ -199,30 +131,10 @@ async fn phase(
             }
             () = signals.received() => run.stop(),
             () = tokio::time::sleep(Duration::from_millis(250)) => {
-                let (elapsed, requests, failed) = run.progress();
+                let Progress { elapsed, requests, failed } = run.progress();
                 bar.set_position(if mix == Mix::Load { requests } else { elapsed.as_millis() as u64 });
                 bar.set_message(format!("{:.0}/s, {failed} failed", requests as f64 / elapsed.as_secs_f64()));
             }
         }
     }
-}
-
-fn value_size(text: &str) -> Result<usize, String> {
-    let size = usize::try_from(text.parse::<ByteSize>()?.as_u64()).ok();
-    size.filter(|&size| size <= MAX_VALUE)
-        .ok_or_else(|| "a value holds at most 16 MiB".into())
-}
-
-/// A bare number is seconds.
-fn duration(text: &str) -> Result<Duration, String> {
-    let time = text
-        .parse()
-        .map(Duration::from_secs)
-        .or_else(|_| humantime::parse_duration(text));
-    let time = time.map_err(|error| error.to_string())?;
-    let allowed = Duration::from_millis(1)..=Duration::from_secs(7 * 24 * 3600);
-    allowed
-        .contains(&time)
-        .then_some(time)
-        .ok_or_else(|| "it must be between 1ms and 7d".into())
 }

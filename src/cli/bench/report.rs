@@ -1,4 +1,4 @@
-//! What came of the requests. Latencies include those that failed, and rates leave them out.
+//! Counts, rates and latencies. Latencies include the requests that failed, and rates leave them out.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -7,7 +7,8 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use hdrhistogram::Histogram;
 use serde::Serialize;
 
-use super::driver::Answer;
+use super::session::Outcome;
+use super::workload::OperationKind;
 use crate::cli::output::table;
 use crate::{Code, Error};
 
@@ -32,7 +33,7 @@ pub(super) struct Report {
     pub errors: BTreeMap<Code, Errors>,
     pub interval_seconds: f64,
     /// Requests count in the step in which they were due.
-    pub timeline: Vec<CasRequest>,
+    pub timeline: Vec<Step>,
     /// Requests that succeeded, in the step in which their answers came.
     pub successes: Vec<u64>,
 }
@@ -55,14 +56,16 @@ pub(super) struct Errors {
     pub first: String,
 }
 
+/// One interval of the timeline.
 #[derive(Clone, Default, Serialize)]
-pub(super) struct CasRequest {
+pub(super) struct Step {
     pub requests: u64,
     pub failed: u64,
     pub max_ms: f64,
 }
 
-pub(super) struct Tally {
+/// Collects the results of a run as they come.
+pub(super) struct Recorder {
     started: SystemTime,
     interval: Duration,
     all: Series,
@@ -71,7 +74,7 @@ pub(super) struct Tally {
     missing: u64,
     siblings: u64,
     errors: BTreeMap<Code, Errors>,
-    timeline: Vec<CasRequest>,
+    timeline: Vec<Step>,
     successes: Vec<u64>,
 }
 
@@ -103,20 +106,18 @@ impl Report {
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let row = |(name, s): (&str, &Summary)| {
-            let [p50, p90, p99, p999, max] =
-                [s.p50_ms, s.p90_ms, s.p99_ms, s.p999_ms, s.max_ms].map(|ms| format!("{ms:.2} ms"));
-            let (requests, rate) = (s.requests.to_string(), format!("{:.0}", s.per_second));
+        let row = |(name, summary): (&str, &Summary)| {
+            let ms = |latency: f64| format!("{latency:.2} ms");
             [
                 name.into(),
-                requests,
-                s.failed.to_string(),
-                rate,
-                p50,
-                p90,
-                p99,
-                p999,
-                max,
+                summary.requests.to_string(),
+                summary.failed.to_string(),
+                format!("{:.0}", summary.per_second),
+                ms(summary.p50_ms),
+                ms(summary.p90_ms),
+                ms(summary.p99_ms),
+                ms(summary.p999_ms),
+                ms(summary.max_ms),
             ]
         };
         let mut rows = vec![("reads", &self.reads), ("writes", &self.writes)];
@@ -147,41 +148,37 @@ impl fmt::Display for Report {
     }
 }
 
-impl Tally {
+impl Recorder {
     pub fn new(started: SystemTime, interval: Duration) -> Self {
-        let [all, reads, writes] = [(); 3].map(|()| Series::new());
-        let (errors, timeline, successes) = Default::default();
         Self {
             started,
             interval,
-            all,
-            reads,
-            writes,
+            all: Series::new(),
+            reads: Series::new(),
+            writes: Series::new(),
             missing: 0,
             siblings: 0,
-            errors,
-            timeline,
-            successes,
+            errors: BTreeMap::new(),
+            timeline: Vec::new(),
+            successes: Vec::new(),
         }
     }
 
     /// `due` counts from the start of the run.
     pub fn record(
         &mut self,
-        is_write: bool,
+        kind: OperationKind,
         due: Duration,
         latency: Duration,
-        result: Result<Answer, Error>,
+        result: Result<Outcome, Error>,
     ) {
-        let (micros, failed) = (latency.as_micros() as u64, u64::from(result.is_err()));
-        for series in [
-            &mut self.all,
-            if is_write {
-                &mut self.writes
-            } else {
-                &mut self.reads
-            },
-        ] {
+        let micros = latency.as_micros() as u64;
+        let failed = u64::from(result.is_err());
+        let of_kind = match kind {
+            OperationKind::Read => &mut self.reads,
+            OperationKind::Write => &mut self.writes,
+        };
+        for series in [&mut self.all, of_kind] {
             series.micros.saturating_record(micros);
             series.failed += failed;
         }
@@ -191,9 +188,9 @@ impl Tally {
         step.failed += failed;
         step.max_ms = step.max_ms.max(millis(micros));
         match result {
-            Ok(Answer::Done) => {}
-            Ok(Answer::Missing) => self.missing += 1,
-            Ok(Answer::Siblings) => self.siblings += 1,
+            Ok(Outcome::Done) => {}
+            Ok(Outcome::Missing) => self.missing += 1,
+            Ok(Outcome::Siblings) => self.siblings += 1,
             Err(Error { code, detail, .. }) => {
                 self.errors
                     .entry(code)
@@ -206,9 +203,13 @@ impl Tally {
         }
     }
 
-    /// All requests, and those that failed.
-    pub fn counts(&self) -> (u64, u64) {
-        (self.all.micros.len(), self.all.failed)
+    /// All requests that have ended, including those that failed.
+    pub fn requests(&self) -> u64 {
+        self.all.micros.len()
+    }
+
+    pub fn failed(&self) -> u64 {
+        self.all.failed
     }
 
     pub fn report(&self, elapsed: Duration, unsent: u64) -> Report {
@@ -244,7 +245,8 @@ impl Series {
     }
 
     fn summary(&self, seconds: f64) -> Summary {
-        let (requests, failed) = (self.micros.len(), self.failed);
+        let requests = self.micros.len();
+        let failed = self.failed;
         let [p50_ms, p90_ms, p99_ms, p999_ms, max_ms] = [0.5, 0.9, 0.99, 0.999, 1.0]
             .map(|quantile| millis(self.micros.value_at_quantile(quantile)));
         let per_second = (requests - failed) as f64 / seconds;

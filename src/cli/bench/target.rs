@@ -5,24 +5,16 @@ use std::sync::Arc;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::time::timeout;
 
-use super::Args;
-use super::driver::{Answer, PATIENCE, Session, silence};
-use super::http::{Connection, Site};
+use super::args::{Args, Protocol};
+use super::http::{Connection, Endpoint};
+use super::session::{Outcome, REQUEST_TIMEOUT, Session, timed_out};
 use super::workload::{Mix, Operation};
-use crate::cli::Failure;
+use crate::cli::failure::Failure;
 use crate::cli::remote::{Remote, escape};
 use crate::{Client, Condition, Error, Options};
 
-#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-pub(super) enum Protocol {
-    /// HTTP/1.1, to the nodes at --url
-    Http,
-    /// The native client, straight to each key's replicas. It learns their addresses at --url
-    Quic,
-}
-
 pub(super) enum Target {
-    Http(Vec<Arc<Site>>),
+    Http(Vec<Arc<Endpoint>>),
     Quic(Native),
 }
 
@@ -54,27 +46,25 @@ impl Target {
         };
         for worker in 0..remotes.len() {
             let mut session = target.open(worker).await?;
-            timeout(
-                PATIENCE,
-                session.ask(Operation {
-                    key: 0,
-                    value: None,
-                }),
-            )
-            .await
-            .map_err(|_| silence())??;
+            let read = session.execute(Operation {
+                key: 0,
+                value: None,
+            });
+            timeout(REQUEST_TIMEOUT, read)
+                .await
+                .map_err(|_| timed_out())??;
         }
         Ok(target)
     }
 
     pub async fn open(&self, worker: usize) -> Result<AnySession, Error> {
         match self {
-            Self::Http(sites) => {
+            Self::Http(endpoints) => {
                 let opening = timeout(
-                    PATIENCE,
-                    Connection::open(sites[worker % sites.len()].clone()),
+                    REQUEST_TIMEOUT,
+                    Connection::open(endpoints[worker % endpoints.len()].clone()),
                 );
-                Ok(AnySession::Http(opening.await.map_err(|_| silence())??))
+                Ok(AnySession::Http(opening.await.map_err(|_| timed_out())??))
             }
             Self::Quic(native) => Ok(AnySession::Quic(native.clone())),
         }
@@ -86,7 +76,7 @@ impl Target {
                 "the generator speaks no TLS over TCP; use --protocol quic".into(),
             ));
         }
-        // If this fails, so does a connection, with the cause.
+        // Each worker needs a descriptor. If the limit stays too low, connecting reports that.
         let files = getrlimit(Resource::Nofile);
         let _ = setrlimit(
             Resource::Nofile,
@@ -101,37 +91,29 @@ impl Target {
             escape(args.remote.namespace()),
             escape(&args.prefix)
         );
-        let sites = remotes.iter().map(|remote| {
+        let endpoints = remotes.iter().map(|remote| {
             let template = remote.request(http::Method::GET, &path).body(());
             let template =
                 template.map_err(|cause| Failure::Usage(format!("cannot send that: {cause}")))?;
-            Ok(Arc::new(Site::new(
+            Ok(Arc::new(Endpoint::new(
                 &template,
                 args.workload,
                 args.r,
                 args.w,
             )))
         });
-        sites.collect::<Result<_, _>>().map(Self::Http)
+        endpoints.collect::<Result<_, _>>().map(Self::Http)
     }
 
     async fn quic(args: &Args, remote: &Remote) -> Result<Self, Failure> {
-        let mut builder = {
-            let ca_pem = args.remote.ca_pem()?.ok_or_else(|| {
-                Failure::Usage(
-                    "--protocol quic needs --ca-file: ca.pem from any node's data directory".into(),
-                )
-            })?;
-            Client::builder(
-                remote
-                    .status()
-                    .await?
-                    .nodes
-                    .into_iter()
-                    .map(|node| node.address),
-                ca_pem,
+        let ca_pem = args.remote.ca_pem()?.ok_or_else(|| {
+            Failure::Usage(
+                "--protocol quic needs --ca-file: ca.pem from any node's data directory".into(),
             )
-        };
+        })?;
+        let status = remote.status().await?;
+        let addresses = status.nodes.into_iter().map(|node| node.address);
+        let mut builder = Client::builder(addresses, ca_pem);
         if let Some(token) = &args.remote.token {
             builder = builder.token(token);
         }
@@ -154,36 +136,35 @@ impl Target {
 }
 
 impl Session for AnySession {
-    async fn ask(&mut self, operation: Operation) -> Result<Answer, Error> {
+    async fn execute(&mut self, operation: Operation) -> Result<Outcome, Error> {
         match self {
-            Self::Http(connection) => connection.ask(operation).await,
-            Self::Quic(native) => native.ask(operation).await,
+            Self::Http(connection) => connection.execute(operation).await,
+            Self::Quic(native) => native.execute(operation).await,
         }
     }
 }
 
 impl Session for Native {
-    async fn ask(&mut self, Operation { key, value }: Operation) -> Result<Answer, Error> {
+    async fn execute(&mut self, Operation { key, value }: Operation) -> Result<Outcome, Error> {
         let key = format!("{}{key}", self.prefix);
         if let Some(value) = value {
-            return match self.mix {
-                Mix::Create => self
-                    .client
-                    .put_if(key, value, Condition::Absent)
-                    .await
-                    .map(|_| Answer::Done),
-                Mix::Add => self.client.add(key, 1, None).await.map(|_| Answer::Done),
-                _ => self
-                    .client
-                    .put(key, value, None)
-                    .await
-                    .map(|_| Answer::Done),
-            };
+            match self.mix {
+                Mix::Create => {
+                    self.client.put_if(key, value, Condition::Absent).await?;
+                }
+                Mix::Add => {
+                    self.client.add(key, 1, None).await?;
+                }
+                _ => {
+                    self.client.put(key, value, None).await?;
+                }
+            }
+            return Ok(Outcome::Done);
         }
         Ok(match self.client.get(key).await?.entries.len() {
-            0 => Answer::Missing,
-            1 => Answer::Done,
-            _ => Answer::Siblings,
+            0 => Outcome::Missing,
+            1 => Outcome::Done,
+            _ => Outcome::Siblings,
         })
     }
 }

@@ -8,9 +8,10 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpListener;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::driver::{Answer, Pace, Run, Session};
-use super::http::{Connection, Site};
+use super::driver::{Pace, Run};
+use super::http::{Connection, Endpoint};
 use super::report::Report;
+use super::session::{Outcome, Session};
 use super::workload::{Distribution, Mix, Operation, SKEW, Workload};
 use crate::{Code, Error, Quorum};
 
@@ -92,7 +93,7 @@ async fn a_load_writes_every_key_once_and_gives_up_on_a_dead_cluster() {
     let keys = written.clone();
     let store = Fake(move |operation: Operation| {
         assert!(operation.value.is_some() && keys.lock().insert(operation.key));
-        async { Ok(Answer::Done) }
+        async { Ok(Outcome::Done) }
     });
     assert_eq!(load(100).drive(vec![store; 7]).await.verdict(), Ok(()));
     assert_eq!(*written.lock(), (0..100).collect());
@@ -124,16 +125,16 @@ async fn http_answers_are_told_apart_and_a_lost_connection_is_reopened() {
         format!(r#"{{"title": "", "status": 404, "code": "{code}", "detail": "why"}}"#)
     };
     let script = [
-        (answer(200, &"x".repeat(300_000)), Ok(Answer::Done)),
-        (answer(300, "{}"), Ok(Answer::Siblings)),
-        (answer(404, &problem("key_not_found")), Ok(Answer::Missing)),
+        (answer(200, &"x".repeat(300_000)), Ok(Outcome::Done)),
+        (answer(300, "{}"), Ok(Outcome::Siblings)),
+        (answer(404, &problem("key_not_found")), Ok(Outcome::Missing)),
         (
             answer(404, &problem("unknown_namespace")),
             Err(Code::UnknownNamespace),
         ),
         (answer(404, "<html>"), Err(Code::Other)),
         ("SSH-2.0\r\n".into(), Err(Code::Unavailable)),
-        ("HTTP/1.1 204 X\r\n\r\n".into(), Ok(Answer::Done)),
+        ("HTTP/1.1 204 X\r\n\r\n".into(), Ok(Outcome::Done)),
     ];
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let address = listener.local_addr().unwrap();
@@ -153,11 +154,11 @@ async fn http_answers_are_told_apart_and_a_lost_connection_is_reopened() {
     let ask = async {
         let template =
             http::Request::get(format!("http://{address}/k")).header("authorization", "Bearer t");
-        let site = Site::new(&template.body(()).unwrap(), Mix::A, Some(Quorum::All), None);
-        let mut connection = Connection::open(Arc::new(site)).await.unwrap();
+        let endpoint = Endpoint::new(&template.body(()).unwrap(), Mix::A, Some(Quorum::All), None);
+        let mut connection = Connection::open(Arc::new(endpoint)).await.unwrap();
         for (_, expected) in &script {
             let result = connection
-                .ask(Operation {
+                .execute(Operation {
                     key: 7,
                     value: None,
                 })
@@ -174,9 +175,9 @@ struct Fake<F>(F);
 impl<F, A> Session for Fake<F>
 where
     F: FnMut(Operation) -> A + Send + 'static,
-    A: Future<Output = Result<Answer, Error>> + Send,
+    A: Future<Output = Result<Outcome, Error>> + Send,
 {
-    async fn ask(&mut self, operation: Operation) -> Result<Answer, Error> {
+    async fn execute(&mut self, operation: Operation) -> Result<Outcome, Error> {
         self.0(operation).await
     }
 }
@@ -193,7 +194,7 @@ async fn stalled_for_a_second(rate: Option<u32>) -> Report {
         async move {
             sleep_until(resume).await;
             sleep(Duration::from_millis(1)).await;
-            Ok(Answer::Done)
+            Ok(Outcome::Done)
         }
     });
     let pace = Pace {

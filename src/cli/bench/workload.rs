@@ -1,4 +1,4 @@
-//! What to ask for.
+//! Draws the operations of a workload.
 
 use bytes::Bytes;
 use rand::RngExt;
@@ -7,7 +7,7 @@ use rand::rngs::SmallRng;
 
 /// The skew of YCSB's Zipfian workloads.
 pub(super) const SKEW: f64 = 0.99;
-/// Values are windows on one random text, at this many offsets.
+/// Each value is a slice of one random text, which starts at one of this many offsets.
 const OFFSETS: usize = 1 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -48,6 +48,21 @@ pub(super) struct Workload {
     keys: u64,
     value_size: usize,
     text: Bytes,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum OperationKind {
+    Read,
+    Write,
+}
+
+impl Operation {
+    pub fn kind(&self) -> OperationKind {
+        match self.value {
+            Some(_) => OperationKind::Write,
+            None => OperationKind::Read,
+        }
+    }
 }
 
 impl Mix {

@@ -1,4 +1,4 @@
-//! One request about data, as a command puts it together.
+//! Builds and sends one HTTP request about data.
 
 use std::ffi::OsStr;
 use std::fmt::Display;
@@ -10,8 +10,8 @@ use http::{HeaderName, HeaderValue, Method, Response, StatusCode};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::Failure;
-use super::remote::{PATIENCE, Remote, RemoteArgs, escape};
+use super::failure::Failure;
+use super::remote::{RESPONSE_TIMEOUT, Remote, RemoteArgs, escape};
 use crate::api::http::wire;
 use crate::protocol::MAX_KEY;
 use crate::{Code, Error, Quorum};
@@ -19,7 +19,7 @@ use crate::{Code, Error, Quorum};
 /// The flags of every command about data.
 #[derive(clap::Args)]
 #[command(next_help_heading = "Quorums")]
-pub(super) struct Reach {
+pub(super) struct RequestArgs {
     /// Replicas that must answer a read: one, quorum, all or a number
     #[arg(short, long, global = true, value_name = "QUORUM")]
     r: Option<Quorum>,
@@ -28,7 +28,7 @@ pub(super) struct Reach {
     #[arg(short, long, global = true, value_name = "QUORUM")]
     w: Option<Quorum>,
 
-    /// Let other nodes stand in for replicas that are down
+    /// Let fallback nodes take the place of replicas that are down
     #[arg(long, global = true)]
     sloppy: bool,
 
@@ -37,42 +37,46 @@ pub(super) struct Reach {
     timeout: Option<Duration>,
 
     #[command(flatten)]
-    pub remote: RemoteArgs,
+    remote: RemoteArgs,
 }
 
+/// A request without its method and body.
 #[derive(Clone)]
-pub(super) struct Errand {
+pub(super) struct DataRequest {
     remote: Remote,
+    /// The path and the query.
     target: String,
     headers: Vec<(HeaderName, HeaderValue)>,
-    patience: Duration,
+    response_timeout: Duration,
 }
 
-impl Reach {
-    /// A request to `/v1/{route}/{namespace}`, followed by the names.
-    pub fn at(&self, route: &str, names: &[&OsStr]) -> Result<Errand, Failure> {
+impl RequestArgs {
+    /// Whether `--json` was given.
+    pub fn json(&self) -> bool {
+        self.remote.json
+    }
+
+    /// Starts a request to `/v1/{route}/{namespace}`, followed by the names, with these flags.
+    pub fn request_to(&self, route: &str, names: &[&OsStr]) -> Result<DataRequest, Failure> {
         let mut target = format!("/v1/{route}/{}", escape(self.remote.namespace()));
         for name in names {
             if name.len() > MAX_KEY {
-                return Err(Error::new(
-                    Code::TooLarge,
-                    format!("a key or field is over the limit of {MAX_KEY} bytes"),
-                )
-                .into());
+                let detail = format!("a key or field is over the limit of {MAX_KEY} bytes");
+                return Err(Error::new(Code::TooLarge, detail).into());
             }
             target += &format!("/{}", escape(name.as_bytes()));
         }
-        let patience = PATIENCE.saturating_add(self.timeout.unwrap_or_default());
-        let errand = Errand {
+        let response_timeout = RESPONSE_TIMEOUT.saturating_add(self.timeout.unwrap_or_default());
+        let request = DataRequest {
             remote: self.remote.remote()?,
             target: target + "?",
             headers: Vec::new(),
-            patience,
+            response_timeout,
         };
         let timeout = self
             .timeout
             .map(|timeout| format!("{}ns", timeout.as_nanos()));
-        Ok(errand
+        Ok(request
             .with("r", self.r)
             .with("w", self.w)
             .flag("sloppy", self.sloppy)
@@ -80,14 +84,16 @@ impl Reach {
     }
 }
 
-impl Errand {
+impl DataRequest {
+    /// Adds a query parameter, if it has a value.
     pub fn with(self, name: &str, value: Option<impl Display>) -> Self {
         self.with_bytes(name, value.map(|value| value.to_string()))
     }
 
     pub fn with_bytes(mut self, name: &str, value: Option<impl AsRef<OsStr>>) -> Self {
-        self.target
-            .extend(value.map(|value| format!("&{name}={}", escape(value.as_ref().as_bytes()))));
+        if let Some(value) = value {
+            self.target += &format!("&{name}={}", escape(value.as_ref().as_bytes()));
+        }
         self
     }
 
@@ -101,22 +107,23 @@ impl Errand {
         self
     }
 
-    /// Gives a success, or an answer about the key, which may be that it is absent or has siblings.
+    /// Returns a success, or a response that describes the key, such as "absent" or "has siblings".
+    /// Any other response becomes an error.
     pub async fn send(&self, method: Method, body: Bytes) -> Result<Response<Bytes>, Failure> {
-        let request = self.remote.request(method, &self.target);
-        let request = self.headers.iter().fold(request, |request, (name, value)| {
-            request.header(name, value)
-        });
-        // The second term lets a large value cross a slow link.
-        let patience = self
-            .patience
-            .saturating_add(Duration::from_secs(body.len() as u64 >> 16));
-        let response = self.remote.send(request, body, patience).await?;
-        let is_ours = response.status().is_success() && wire::is_json(response.headers());
-        if is_ours
-            || response.status() != StatusCode::PRECONDITION_FAILED
-                && response.headers().contains_key(&wire::CONTEXT)
-        {
+        let mut request = self.remote.request(method, &self.target);
+        for (name, value) in &self.headers {
+            request = request.header(name, value);
+        }
+        // Allow a second for each 64 KiB, so that a large value can cross a slow link.
+        let upload_time = Duration::from_secs(body.len() as u64 >> 16);
+        let timeout = self.response_timeout.saturating_add(upload_time);
+        let response = self.remote.send(request, body, timeout).await?;
+
+        let status = response.status();
+        let is_json_success = status.is_success() && wire::is_json(response.headers());
+        let describes_key = status != StatusCode::PRECONDITION_FAILED
+            && response.headers().contains_key(&wire::CONTEXT);
+        if is_json_success || describes_key {
             return Ok(response);
         }
         Err(self.remote.error_in(&response).into())
