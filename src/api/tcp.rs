@@ -27,8 +27,8 @@ pub fn bind(address: SocketAddr) -> io::Result<TcpListener> {
     socket.listen(4096)
 }
 
-/// Runs `serve` on each connection until `stopping` is cancelled, and then gives them time to end. The
-/// listener gets one of `shares` equal parts of the files that the process may open.
+/// Runs `serve` on each connection until `stopping` is cancelled, and then gives them time to end.
+/// The listener gets one of `shares` equal parts of the files that the process may open.
 pub async fn accept_until<F: Future<Output = ()> + Send + 'static>(
     listener: TcpListener,
     shares: usize,

@@ -1,4 +1,5 @@
-//! The thread that appends batches to the active write-ahead log, and swaps the logs when it is full.
+//! The thread that appends batches to the active write-ahead log, and swaps the logs when it is
+//! full.
 
 use std::ops::ControlFlow;
 use std::sync::Arc;

@@ -22,7 +22,8 @@ const FORMAT_FILE: &str = "format.toml";
 /// What a new directory may already hold, besides dot files.
 const TOLERATED: [&str; 3] = ["lost+found", "secret", "ca.pem"];
 
-/// An open data directory. No other can be opened on the same path until this one is closed or dropped.
+/// An open data directory. No other can be opened on the same path until this one is closed or
+/// dropped.
 pub struct DataDir {
     path: PathBuf,
     engine: EngineKind,
@@ -63,7 +64,8 @@ enum Cause {
 }
 
 impl DataDir {
-    /// Opens the directory, or creates it. With no `engine`, it is the recorded one or else the default.
+    /// Opens the directory, or creates it. With no `engine`, it is the recorded one or else the
+    /// default.
     pub fn open(
         path: impl AsRef<Path>,
         engine: Option<EngineKind>,

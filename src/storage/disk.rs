@@ -50,7 +50,8 @@ pub trait Disk: Send + Sync + 'static {
     ) -> Result<(), DiskError>;
 
     /// Applies the writes in order, and resolves once they are safe from a power cut. After a crash
-    /// all of them are there or none. One commit runs at a time, and a failed one may be tried again.
+    /// all of them are there or none. One commit runs at a time, and a failed one may be tried
+    /// again.
     fn commit(&self, batch: Arc<[Write]>) -> BoxFuture<'static, Result<(), DiskError>>;
 
     /// Whether so little space is left that writes which grow the data should be refused.

@@ -21,7 +21,8 @@ use super::memtable::Entries;
 /// Longer values go to files of their own, which compaction need not copy.
 const INLINE_BYTES: u32 = 16 << 10;
 const FIRST_LEVEL_TABLES: u8 = 8;
-/// Every read looks into each table of the first level, so writes wait when compaction is this far behind.
+/// Every read looks into each table of the first level, so writes wait when compaction is this far
+/// behind.
 const MAX_UNCOMPACTED_TABLES: usize = 20;
 
 pub struct Fjall {
@@ -31,12 +32,14 @@ pub struct Fjall {
 
 impl Fjall {
     pub fn open(path: &Path, cache_bytes: u64) -> io::Result<Self> {
-        // With more workers, one of them passes compactions on in a busy loop while the others work.
+        // With more workers, one of them passes compactions on in a busy loop while the others
+        // work.
         let builder = Database::builder(path)
             .cache_size(cache_bytes)
             .worker_threads(1);
         let database = builder.open().map_err(to_io)?;
-        // A compaction rewrites up to some 25 files before it deletes any, and must fit below the watermark.
+        // A compaction rewrites up to some 25 files before it deletes any, and must fit below the
+        // watermark.
         let file_bytes = (watermark(path)? / 32).max(64 << 10);
         let levels = Leveled::default()
             .with_l0_threshold(FIRST_LEVEL_TABLES)
@@ -47,7 +50,8 @@ impl Fjall {
         let options = || {
             KeyspaceCreateOptions::default()
                 .compaction_strategy(Arc::new(levels))
-                // A filter that is too large for a shard of the cache would be read anew for every key.
+                // A filter that is too large for a shard of the cache would be read anew for every
+                // key.
                 .filter_block_pinning_policy(PinningPolicy::all(true))
                 .index_block_pinning_policy(PinningPolicy::all(true))
                 .with_kv_separation(Some(large_values))

@@ -1,8 +1,9 @@
 //! sled as an engine.
 //!
-//! sled never asks the disk to keep what it writes: on Linux even `flush` stops at `sync_file_range`. So
-//! we sync its files ourselves. It also rewrites a whole page, some 16 entries, when one of them changes,
-//! so a long value lives in a file of its own and leaves only an empty entry in the tree.
+//! sled never asks the disk to keep what it writes: on Linux even `flush` stops at
+//! `sync_file_range`. So we sync its files ourselves. It also rewrites a whole page, some 16
+//! entries, when one of them changes, so a long value lives in a file of its own and leaves only an
+//! empty entry in the tree.
 
 use std::fs::{self, File};
 use std::io;
@@ -50,7 +51,8 @@ impl Sled {
             .truncate(false)
             .open(path.join("db"))?;
         wait_for_lock(&pages)?;
-        // Recovery writes a snapshot, which must not describe pages that a power cut could still take.
+        // Recovery writes a snapshot, which must not describe pages that a power cut could still
+        // take.
         pages.sync_data()?;
         let tree = sled::Config::new()
             .path(path)
@@ -156,7 +158,8 @@ impl Sled {
     }
 
     fn sync_pages(&self) -> io::Result<()> {
-        // A page above a quarter of a segment becomes a blob. Only an index of very long keys is that large.
+        // A page above a quarter of a segment becomes a blob. Only an index of very long keys is
+        // that large.
         let blobs = self.path.join("blobs");
         for blob in fs::read_dir(&blobs)? {
             if_found(sync_path(&blob?.path()))?;

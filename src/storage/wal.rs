@@ -1,12 +1,12 @@
 //! A write-ahead log: one file that makes a batch durable with one write and one sync.
 //!
-//! The file is a chain of frames, each `checksum (8 bytes), length (8), MessagePack`, little-endian.
-//! The first holds the log's number and a random salt. Each later one holds the previous frame's
-//! checksum and a batch. A checksum is also seeded with the previous one, so the chain ends at a torn
-//! frame, or at the frames left over from before the log was last reset.
+//! The file is a chain of frames, each `checksum (8 bytes), length (8), MessagePack`,
+//! little-endian. The first holds the log's number and a random salt. Each later one holds the
+//! previous frame's checksum and a batch. A checksum is also seeded with the previous one, so the
+//! chain ends at a torn frame, or at the frames left over from before the log was last reset.
 //!
-//! The file is overwritten in place and grown ahead of need. A sync that allocates no blocks does not
-//! have to wait for the filesystem's own journal.
+//! The file is overwritten in place and grown ahead of need. A sync that allocates no blocks does
+//! not have to wait for the filesystem's own journal.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -61,7 +61,8 @@ impl Wal {
             )
         };
         let mut file = File::options().read(true).write(true).open(path)?;
-        // A killed process may have left a batch that is not on disk yet, and we are about to show it.
+        // A killed process may have left a batch that is not on disk yet, and we are about to show
+        // it.
         file.sync_data()?;
         let mut bytes = Vec::new();
         file.read_to_end(&mut bytes)?;
@@ -75,8 +76,8 @@ impl Wal {
         let mut weight = 0;
         while let Some(frame) = Frame::split(last.rest) {
             if !frame.is_chained_to(last.checksum) {
-                // A crash can tear only the last frame. If an intact frame follows this one, this one
-                // had been synced, and to stop here would silently drop acknowledged writes.
+                // A crash can tear only the last frame. If an intact frame follows this one, this
+                // one had been synced, and to stop here would silently drop acknowledged writes.
                 let next =
                     Frame::split(frame.rest).filter(|next| next.is_chained_to(frame.checksum));
                 if next.is_some() && frame.claims_to_follow(last.checksum) {

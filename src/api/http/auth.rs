@@ -1,8 +1,8 @@
 //! Authenticates an HTTP request.
 //!
-//! A listener that needs no token can also be reached by any web page open in a browser nearby. So it
-//! refuses what a browser marks as coming from another origin, and on loopback also a foreign name
-//! that has been pointed at this machine (DNS rebinding).
+//! A listener that needs no token can also be reached by any web page open in a browser nearby. So
+//! it refuses what a browser marks as coming from another origin, and on loopback also a foreign
+//! name that has been pointed at this machine (DNS rebinding).
 
 use std::net::IpAddr;
 

@@ -1,7 +1,8 @@
 //! Keeps a connection's read buffer small.
 //!
-//! hyper doubles that buffer whenever one read fills it, and the connection keeps it while it idles. Thousands
-//! of clients that had each sent one large body would hold a gigabyte, which no budget counts.
+//! hyper doubles that buffer whenever one read fills it, and the connection keeps it while it
+//! idles. Thousands of clients that had each sent one large body would hold a gigabyte, which no
+//! budget counts.
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;

@@ -55,7 +55,8 @@ pub async fn serve(
             tokio::select! {
                 biased;
                 _ = &mut connection => return,
-                // hyper has no timer for a client that never shows its protocol, or idles in HTTP/2.
+                // hyper has no timer for a client that never shows its protocol, or idles in
+                // HTTP/2.
                 _ = stopping.run_until_cancelled(until_idle(&requests)) => connection.as_mut().graceful_shutdown(),
             }
             let _ = connection.await;

@@ -1,7 +1,8 @@
 //! Delays `503 overloaded` responses, so that a flood of them does not take all of a node's time.
 //!
-//! Refusing a small request over TCP costs about a fifth of serving it, so at five times its capacity
-//! a node would do nothing else. A delayed response also delays its connection's next request.
+//! Refusing a small request over TCP costs about a fifth of serving it, so at five times its
+//! capacity a node would do nothing else. A delayed response also delays its connection's next
+//! request.
 
 use std::time::Duration;
 

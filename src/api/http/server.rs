@@ -75,7 +75,8 @@ impl Server {
     where
         B: HttpBody<Data = Bytes> + Unpin,
     {
-        // Authentication comes first, so a caller without rights learns nothing from routing errors.
+        // Authentication comes first, so a caller without rights learns nothing from routing
+        // errors.
         let found = self.routes.find(&head.method, head.uri.path());
         let is_public = found
             .as_ref()

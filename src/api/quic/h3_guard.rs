@@ -1,9 +1,9 @@
 //! Checks the framing of HTTP/3 streams before the `h3` crate reads them.
 //!
-//! h3 0.0.8 takes an empty DATA frame, or a stream that ends inside a frame, for the end of the body,
-//! and so would have half a value stored as a whole one. It also buffers every other kind of frame
-//! whole, however long it claims to be. So this wrapper drops empty DATA frames, and
-//! reports a truncated or oversized frame as an error.
+//! h3 0.0.8 takes an empty DATA frame, or a stream that ends inside a frame, for the end of the
+//! body, and so would have half a value stored as a whole one. It also buffers every other kind of
+//! frame whole, however long it claims to be. So this wrapper drops empty DATA frames, and reports
+//! a truncated or oversized frame as an error.
 
 use std::task::{Context, Poll, ready};
 

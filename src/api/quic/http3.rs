@@ -29,7 +29,8 @@ pub async fn serve(connection: quinn::Connection, router: Router, in_flight: InF
         return;
     };
     while let Ok(Some(request)) = connection.accept().await {
-        let (router, in_flight) = (router.clone(), in_flight.clone());
+        let router = router.clone();
+        let in_flight = in_flight.clone();
         tokio::spawn(async move {
             if let Err(error) = answer(request, router, in_flight).await {
                 tracing::trace!(?error, "an HTTP/3 request broke off");

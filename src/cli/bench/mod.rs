@@ -1,9 +1,9 @@
 //! `ringkv bench`: a load generator.
 //!
-//! By default each worker sends its next request when the last is answered. That finds the peak rate,
-//! but flatters latency: while the cluster stalls, few requests are sent to notice it. With `--rate`,
-//! every request has its time on a schedule and is timed from then, so a stall counts against all the
-//! requests that had to wait for it.
+//! By default each worker sends its next request when the last is answered. That finds the peak
+//! rate, but flatters latency: while the cluster stalls, few requests are sent to notice it. With
+//! `--rate`, every request has its time on a schedule and is timed from then, so a stall counts
+//! against all the requests that had to wait for it.
 //!
 //! | File | Job |
 //! |---|---|

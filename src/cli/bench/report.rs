@@ -1,4 +1,5 @@
-//! Counts, rates and latencies. Latencies include the requests that failed, and rates leave them out.
+//! Counts, rates and latencies. Latencies include the requests that failed, and rates leave them
+//! out.
 
 use std::collections::BTreeMap;
 use std::fmt;

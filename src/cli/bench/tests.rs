@@ -182,7 +182,8 @@ where
     }
 }
 
-/// Ten seconds of four workers, on a store that takes a millisecond and stands still in the third second.
+/// Ten seconds of four workers, on a store that takes a millisecond and stands still in the third
+/// second.
 async fn stalled_for_a_second(rate: Option<u32>) -> Report {
     let stall = Instant::now() + 2 * SECOND..Instant::now() + 3 * SECOND;
     let store = Fake(move |_| {

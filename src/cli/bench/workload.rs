@@ -107,8 +107,8 @@ impl Workload {
     }
 }
 
-/// Draws rank k of 1 to `ranks` in proportion to k^-SKEW, by rejection-inversion: pick a point of the
-/// area under that curve, and keep it if it lies in the last k^-SKEW of the strip around k.
+/// Draws rank k of 1 to `ranks` in proportion to k^-SKEW, by rejection-inversion: pick a point of
+/// the area under that curve, and keep it if it lies in the last k^-SKEW of the strip around k.
 fn zipfian_rank(ranks: u64, rng: &mut SmallRng) -> u64 {
     let power = 1.0 - SKEW;
     let area_up_to = |x: f64| x.powf(power) / power;
