@@ -1,4 +1,6 @@
-//! The parsers that need no node. Where a checksum would stop nearly all input, it is also forged.
+//! The fuzz targets that need no node.
+//!
+//! A checksum would stop nearly all random input, so each input is also tried with a correct one.
 
 use std::io;
 
@@ -23,28 +25,32 @@ use crate::version::{
     Record,
 };
 
+/// Stands for the hash that ties a context or a cursor to its key.
 const BINDING: u64 = 7;
+const CHECKSUM_LENGTH: usize = 8;
 const BACKUP: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/formats/1/all.backup");
 
-fn sealed(body: &[u8]) -> String {
-    BASE64_URL_SAFE_NO_PAD.encode([body, &xxh3_64_with_seed(body, BINDING).to_le_bytes()].concat())
+/// The text of a context or cursor with this body.
+fn with_checksum(body: &[u8]) -> String {
+    let checksum = xxh3_64_with_seed(body, BINDING).to_le_bytes();
+    BASE64_URL_SAFE_NO_PAD.encode([body, &checksum].concat())
 }
 
-fn put(causal_context: CausalContext) -> Edit {
+fn put(context: CausalContext) -> Edit {
     Edit::new(
         Address::head(b"k"),
-        causal_context,
+        context,
         Action::Put(Payload::default(), Expiry::default()),
     )
 }
 
-/// Tells whether the write shows.
-fn write(record: &mut Record, causal_context: CausalContext, actor: u64) -> bool {
+/// Returns whether the record holds the new version afterwards.
+fn write(record: &mut Record, context: CausalContext, actor: u64) -> bool {
     let mint = |highest| Dot {
         counter: highest + 1,
         actor: Actor(actor),
     };
-    let dot = put(causal_context).apply(record, GcEpoch(1), WallTime(1), mint);
+    let dot = put(context).apply(record, GcEpoch(1), WallTime(1), mint);
     record
         .versions()
         .iter()
@@ -53,26 +59,27 @@ fn write(record: &mut Record, causal_context: CausalContext, actor: u64) -> bool
 
 fn siblings() -> Record {
     let mut record = Record::default();
-    assert!([10, 11, 10, 10].into_iter().all(|actor| write(
-        &mut record,
-        CausalContext::default(),
-        actor
-    )));
+    for actor in [10, 11, 10, 10] {
+        assert!(write(&mut record, CausalContext::default(), actor));
+    }
     record
 }
 
-/// Whatever a context claims, the write that carries it shows.
+/// Whatever a context claims to cover, it cannot hide the write that carries it.
 pub fn context(input: &[u8]) -> bool {
     CausalContext::decode(&String::from_utf8_lossy(input), BINDING);
-    let Some(causal_context) = CausalContext::decode(&sealed(input), BINDING) else {
+    let Some(context) = CausalContext::decode(&with_checksum(input), BINDING) else {
         return false;
     };
     assert_eq!(
-        CausalContext::decode(&causal_context.encode(BINDING), BINDING).as_ref(),
-        Some(&causal_context)
+        CausalContext::decode(&context.encode(BINDING), BINDING).as_ref(),
+        Some(&context)
     );
-    assert_eq!(CausalContext::decode(&sealed(input), BINDING + 1), None);
-    assert!(write(&mut siblings(), causal_context, 10));
+    assert_eq!(
+        CausalContext::decode(&with_checksum(input), BINDING + 1),
+        None
+    );
+    assert!(write(&mut siblings(), context, 10));
     true
 }
 
@@ -83,27 +90,29 @@ pub fn contexts() -> Vec<Vec<u8>> {
         CausalContext::all_of(&record),
         CausalContext::of_chosen_and_dead(&record, |version| version.dot.counter != 3),
     ];
-    let unsealed = |causal_context: CausalContext| {
-        BASE64_URL_SAFE_NO_PAD
-            .decode(causal_context.encode(BINDING))
-            .expect("it is base64")
+    let body = |context: CausalContext| {
+        let text = context.encode(BINDING);
+        let mut bytes = BASE64_URL_SAFE_NO_PAD.decode(text).expect("it is base64");
+        bytes.truncate(bytes.len() - CHECKSUM_LENGTH);
+        bytes
     };
-    all.map(unsealed)
-        .map(|bytes| bytes[..bytes.len() - 8].to_vec())
-        .into()
+    all.map(body).into()
 }
 
-/// A cursor has one spelling, and fits one listing.
+/// A cursor has one encoding, is refused under another binding, and leads past the name in it.
 pub fn cursor(input: &[u8]) -> bool {
     let text = String::from_utf8_lossy(input);
     if let Some(name) = cursor::decode(&text, BINDING) {
         assert_eq!(cursor::encode(&name, BINDING), text);
     }
-    let Some(name) = cursor::decode(&sealed(input), BINDING) else {
+    let Some(name) = cursor::decode(&with_checksum(input), BINDING) else {
         return false;
     };
     assert_eq!(
-        (&name[..], cursor::decode(&sealed(input), BINDING + 1)),
+        (
+            &name[..],
+            cursor::decode(&with_checksum(input), BINDING + 1)
+        ),
         (input, None)
     );
     for reverse in [false, true] {
@@ -131,8 +140,8 @@ fn frame(message: &impl Serialize) -> Vec<u8> {
         .into_bytes()
 }
 
-/// What was read can be sent on, and then reads the same.
-fn survives<T: Serialize + DeserializeOwned>(body: &[u8]) -> bool {
+/// If the body decodes as a `T`, that message must come through encoding and decoding unchanged.
+fn round_trips<T: Serialize + DeserializeOwned>(body: &[u8]) -> bool {
     let Ok(once) = decode::<T>(body).map(|message| frame(&message)) else {
         return false;
     };
@@ -150,28 +159,24 @@ fn survives<T: Serialize + DeserializeOwned>(body: &[u8]) -> bool {
 }
 
 pub fn peer_frame(input: &[u8]) -> bool {
-    survives::<Call>(input) | survives::<Reply>(input) | survives::<Hello>(input)
+    round_trips::<Call>(input) | round_trips::<Reply>(input) | round_trips::<Hello>(input)
 }
 
 pub fn peer_frames() -> Vec<Vec<u8>> {
-    let (shard, address) = (
-        Shard {
-            namespace: NamespaceId(0),
-            partition: Partition(1),
-        },
-        Address::head(b"k"),
-    );
-    let (records, range) = (
-        vec![(address.clone(), siblings())],
-        AddressRange::with_prefix(&address, 9).into(),
-    );
+    let shard = Shard {
+        namespace: NamespaceId(0),
+        partition: Partition(1),
+    };
+    let address = Address::head(b"k");
+    let records = vec![(address.clone(), siblings())];
+    let range = AddressRange::with_prefix(&address, 9).into();
     let write = Write {
         shard,
         edits: vec![put(CausalContext::all_of(&siblings()))],
         sync: true,
         not_after: None,
     };
-    let asks = [
+    let requests = [
         PeerRequest::Write {
             write: write.into(),
             consistency: Consistency {
@@ -209,7 +214,7 @@ pub fn peer_frames() -> Vec<Vec<u8>> {
         }),
         Err(PeerError::Stale(GcEpoch(3))),
     ];
-    let calls = asks.map(|request| {
+    let calls = requests.map(|request| {
         frame(&Call {
             request,
             ..Call::ping()
@@ -234,15 +239,16 @@ pub fn peer_frames() -> Vec<Vec<u8>> {
         .collect()
 }
 
-fn read(file: &[u8]) -> io::Result<Vec<Chapter>> {
-    let (mut reader, mut all) = (Reader::new(file)?, Vec::new());
+fn read_backup(file: &[u8]) -> io::Result<Vec<Chapter>> {
+    let mut reader = Reader::new(file)?;
+    let mut all = Vec::new();
     while let chapters @ [_, ..] = &reader.next_block()?[..] {
         all.extend_from_slice(chapters);
     }
     Ok(all)
 }
 
-fn written(chapters: Vec<Chapter>) -> io::Result<Vec<u8>> {
+fn write_backup(chapters: Vec<Chapter>) -> io::Result<Vec<u8>> {
     let mut writer = Writer::new(Vec::new())?;
     chapters
         .into_iter()
@@ -250,7 +256,8 @@ fn written(chapters: Vec<Chapter>) -> io::Result<Vec<u8>> {
     writer.finish()
 }
 
-/// The input is tried as a file, as a block, and as what a block unpacks to.
+/// The input is tried as a file, as a block, and as what a block decompresses to. What is read must
+/// come through writing and reading unchanged, and be refused if it is cut short.
 pub fn backup(input: &[u8]) -> bool {
     let file_with = |block: &[u8]| {
         let mut writer = Writer::new(Vec::new())?;
@@ -262,27 +269,30 @@ pub fn backup(input: &[u8]) -> bool {
         file_with(input),
         file_with(&lz4_flex::compress_prepend_size(input)),
     ];
-    let taken = files
-        .into_iter()
-        .flatten()
-        .filter_map(|file| read(&file).ok())
-        .map(|chapters| {
-            let once = written(chapters).expect("what was read can be written");
-            assert_eq!(read(&once).and_then(written).ok().as_ref(), Some(&once));
-            assert!(read(&once[..once.len() - 1]).is_err());
-        });
-    taken.count() > 0
+    let mut is_accepted = false;
+    for file in files.into_iter().flatten() {
+        if let Ok(chapters) = read_backup(&file) {
+            is_accepted = true;
+            let once = write_backup(chapters).expect("what was read can be written");
+            assert_eq!(
+                read_backup(&once).and_then(write_backup).ok().as_ref(),
+                Some(&once)
+            );
+            assert!(read_backup(&once[..once.len() - 1]).is_err());
+        }
+    }
+    is_accepted
 }
 
 pub fn backups() -> Vec<Vec<u8>> {
     let chapters = std::fs::read(BACKUP)
-        .and_then(|file| read(&file))
+        .and_then(|file| read_backup(&file))
         .expect("the stored backup is sound");
     let blocks = chapters
         .iter()
         .map(|chapter| rmp_serde::to_vec_named(&[chapter]).expect("it was read"));
     blocks
-        .chain(written(chapters[..2].into()))
+        .chain(write_backup(chapters[..2].into()))
         .filter(|sample| sample.len() < 2048)
         .collect()
 }

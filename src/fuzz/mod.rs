@@ -1,6 +1,7 @@
-//! ringkv's own parsers, each as a function that panics if some input makes it misbehave.
+//! Fuzz targets: each feeds bytes to one of ringkv's parsers, and panics if the parser misbehaves.
 //!
 //! `make test` gives them seeded mutations of their samples, and `make fuzz` hands them to libFuzzer.
+//! `formats` has the targets that need no node, and `protocols` those whose input a node carries out.
 
 mod formats;
 mod protocols;
@@ -9,9 +10,9 @@ mod tests;
 
 pub struct Target {
     pub name: &'static str,
-    /// Tells whether the parser took the input.
+    /// Runs one input, and returns whether the parser accepted it.
     pub check: fn(&[u8]) -> bool,
-    /// Input that it takes.
+    /// Valid inputs, from which mutations start.
     pub samples: fn() -> Vec<Vec<u8>>,
 }
 

@@ -1,4 +1,5 @@
-//! What clients can send. It is carried out by a fresh node in memory, which must still serve afterwards.
+//! The fuzz targets for what clients send. A fresh node in memory carries each input out, and must
+//! still serve afterwards.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,31 +20,34 @@ use crate::ring::NodeId;
 use crate::storage::MemoryDisk;
 use crate::transport::{Call, Inbox, Network, Reply, Target};
 
-/// Lies between requests. No MessagePack value begins with it.
+/// Separates the requests in one input. No MessagePack value begins with it.
 const SEPARATOR: u8 = 0xc1;
-/// A request may ask to wait for minutes.
-const PATIENCE: Duration = Duration::from_secs(2);
+/// Ends an input early, since a request may ask to wait for minutes.
+const TIME_LIMIT: Duration = Duration::from_secs(2);
 
-/// Keeps the node's tasks, so that a panic in one is seen.
-struct Keeper(SystemHost, Mutex<JoinSet<()>>);
+/// A host that keeps the handles of the node's tasks, so that a panic in one is noticed.
+struct TrackingHost {
+    system: SystemHost,
+    tasks: Mutex<JoinSet<()>>,
+}
 
-impl Host for Keeper {
+impl Host for TrackingHost {
     fn wall(&self) -> WallTime {
-        self.0.wall()
+        self.system.wall()
     }
 
     fn random(&self) -> u64 {
-        self.0.random()
+        self.system.random()
     }
 
     fn spawn(&self, task: BoxFuture<'static, ()>) {
-        self.1.lock().spawn(task);
+        self.tasks.lock().spawn(task);
     }
 }
 
 struct NoNetwork;
 
-fn unplugged<T: Send + 'static>() -> BoxFuture<'static, Result<T, NetError>> {
+fn not_sent<T: Send + 'static>() -> BoxFuture<'static, Result<T, NetError>> {
     ready(Err(NetError::NotSent("there is no network".into()))).boxed()
 }
 
@@ -51,7 +55,7 @@ impl Network for NoNetwork {
     fn listen(&self, _: Arc<dyn Inbox>) {}
 
     fn call(&self, _: &Target, _: &Call) -> BoxFuture<'static, Result<Reply, NetError>> {
-        unplugged()
+        not_sent()
     }
 
     fn datagram(&self, _: &Target, _: Bytes) {}
@@ -59,55 +63,59 @@ impl Network for NoNetwork {
     fn disconnect(&self, _: NodeId) {}
 
     fn resolve(&self, _: &str) -> BoxFuture<'static, Result<Vec<Arc<str>>, NetError>> {
-        unplugged()
+        not_sent()
     }
 }
 
+/// Runs `work` against a new cluster of one. `None` if it takes too long.
 fn on_node<T>(work: impl AsyncFnOnce(Arc<Core>) -> T) -> Option<T> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_time()
-        .build();
-    runtime
-        .expect("a runtime without I/O needs nothing from the system")
-        .block_on(async {
-            let keeper = Arc::new(Keeper(
-                SystemHost::new(Default::default()),
-                Mutex::default(),
-            ));
-            let profile = Profile {
-                name: None,
-                zone: None,
-                weight: None,
-                address: "node:1".into(),
-            };
-            let formation = Formation {
-                seeds: Vec::new(),
-                bootstrap_expect: None,
-                replace: None,
-                partitions: 4,
-                replicas: 1,
-            };
-            let (env, disk) = (Env::new(keeper.clone()), Arc::new(MemoryDisk::default()));
-            let core = Core::start(
-                env,
-                disk,
-                Arc::new(NoNetwork),
-                profile,
-                formation,
-                Tuning::default(),
-            );
-            let core = core.await.expect("the settings are sound");
-            let outcome = tokio::time::timeout(PATIENCE, work(core.clone()))
-                .await
-                .ok();
-            core.call(Request::Status)
-                .await
-                .expect("the node still serves");
-            let mut tasks = std::mem::take(&mut *keeper.1.lock());
-            std::iter::from_fn(|| tasks.try_join_next())
-                .for_each(|task| task.expect("no task panics"));
-            outcome
-        })
+        .build()
+        .expect("a runtime without I/O needs nothing from the system");
+    runtime.block_on(async {
+        let host = Arc::new(TrackingHost {
+            system: SystemHost::new(Default::default()),
+            tasks: Mutex::default(),
+        });
+        let profile = Profile {
+            name: None,
+            zone: None,
+            weight: None,
+            address: "node:1".into(),
+        };
+        let formation = Formation {
+            seeds: Vec::new(),
+            bootstrap_expect: None,
+            replace: None,
+            partitions: 4,
+            replicas: 1,
+        };
+        let env = Env::new(host.clone());
+        let disk = Arc::new(MemoryDisk::default());
+        let core = Core::start(
+            env,
+            disk,
+            Arc::new(NoNetwork),
+            profile,
+            formation,
+            Tuning::default(),
+        );
+        let core = core.await.expect("the settings are sound");
+
+        let outcome = tokio::time::timeout(TIME_LIMIT, work(core.clone()))
+            .await
+            .ok();
+
+        core.call(Request::Status)
+            .await
+            .expect("the node still serves");
+        let mut tasks = std::mem::take(&mut *host.tasks.lock());
+        while let Some(ended) = tasks.try_join_next() {
+            ended.expect("no task panics");
+        }
+        outcome
+    })
 }
 
 pub fn config() -> Arc<ClusterConfig> {
@@ -116,6 +124,7 @@ pub fn config() -> Arc<ClusterConfig> {
         .expect("a founder is a member")
 }
 
+/// Returns whether any part of the input was a request of the native protocol.
 pub fn native(input: &[u8]) -> bool {
     let frames = input.split(|&byte| byte == SEPARATOR);
     let requests: Vec<Request> = frames.filter_map(|body| frame::decode(body).ok()).collect();
@@ -134,14 +143,13 @@ pub fn native(input: &[u8]) -> bool {
 
 pub fn native_samples() -> Vec<Vec<u8>> {
     let on_key = |op| json!({"key": {"namespace": "default", "key": "k", "op": op}});
-    let act = |act| on_key(json!({"apply": {"act": act}}));
-    let (value, time) = (json!({"bytes": "12"}), json!({"secs": 9, "nanos": 0}));
-    let (put, selection) = (
-        json!({"put": {"value": value}}),
-        json!({"prefix": "k", "limit": 1}),
-    );
+    let cas = |op| on_key(json!({"apply": {"act": op}}));
+    let value = json!({"bytes": "12"});
+    let time = json!({"secs": 9, "nanos": 0});
+    let put = json!({"put": {"value": value}});
+    let selection = json!({"prefix": "k", "limit": 1});
     let elements = json!([{"name": "f", "value": value}, {"name": "g"}]);
-    let stories = [
+    let sessions = [
         vec![
             on_key(put.clone()),
             on_key(json!({"get_part": {"offset": 1, "length": 2}})),
@@ -170,18 +178,18 @@ pub fn native_samples() -> Vec<Vec<u8>> {
         ],
         vec![on_key(json!({"add": {"by": 5}})), on_key(json!("count"))],
         vec![
-            act(json!({"put": value})),
-            act(json!({"add": {"by": -1, "min": 0}})),
-            act(json!({"append": "x"})),
+            cas(json!({"put": value})),
+            cas(json!({"add": {"by": -1, "min": 0}})),
+            cas(json!({"append": "x"})),
         ],
         vec![
-            act(json!({"list": {"push": {"front": true, "items": ["a", "b"]}}})),
-            act(json!({"list": {"range": {"start": 0, "stop": -1}}})),
-            act(json!({"list": {"pop": {"front": true, "count": 1}}})),
+            cas(json!({"list": {"push": {"front": true, "items": ["a", "b"]}}})),
+            cas(json!({"list": {"range": {"start": 0, "stop": -1}}})),
+            cas(json!({"list": {"pop": {"front": true, "count": 1}}})),
         ],
         vec![
-            act(json!({"sorted": {"add": {"members": [["a", 1.5], ["b", 2]], "rule": {}}}})),
-            act(json!({"sorted": {"pop": {"highest": true, "count": 1}}})),
+            cas(json!({"sorted": {"add": {"members": [["a", 1.5], ["b", 2]], "rule": {}}}})),
+            cas(json!({"sorted": {"pop": {"highest": true, "count": 1}}})),
         ],
         vec![
             json!({"put_namespace": {"name": "c", "settings": {"storage": "memory"}}}),
@@ -192,12 +200,12 @@ pub fn native_samples() -> Vec<Vec<u8>> {
         let request: Request = serde_json::from_value(request).expect("a sample is a request");
         rmp_serde::to_vec_named(&request).expect("a request can be encoded")
     };
-    stories
-        .map(|story| Vec::from_iter(story.into_iter().map(encoded)).join(&SEPARATOR))
+    sessions
+        .map(|session| Vec::from_iter(session.into_iter().map(encoded)).join(&SEPARATOR))
         .into()
 }
 
-/// Tells whether any command got an answer that is no error.
+/// Returns whether the first command got an answer that is no error.
 pub fn resp(input: &[u8]) -> bool {
     let output = on_node(async |core| {
         let access = Access::new(
@@ -216,10 +224,10 @@ pub fn resp(input: &[u8]) -> bool {
 }
 
 pub fn resp_samples() -> Vec<Vec<u8>> {
-    let stories = include_str!("commands.txt").lines();
+    let sessions = include_str!("commands.txt").lines();
     let framed = b"*3\r\n$3\r\nSET\r\n$1\r\nk\r\n$0\r\n\r\n*2\r\n$3\r\nGET\r\n$1\r\nk\r\n";
-    stories
-        .map(|story| format!("{}\r\n", story.replace("; ", "\r\n")).into())
+    sessions
+        .map(|session| format!("{}\r\n", session.replace("; ", "\r\n")).into())
         .chain([framed.into()])
         .collect()
 }

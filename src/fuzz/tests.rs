@@ -1,3 +1,5 @@
+//! Runs every target on seeded mutations of its samples.
+
 use std::panic::catch_unwind;
 
 use rand::rngs::Xoshiro256PlusPlus;
@@ -6,8 +8,8 @@ use rand::{RngExt, SeedableRng};
 
 use super::TARGETS;
 
-/// Numbers at the edges, as text and as MessagePack, and what begins a long array, map or string.
-const EDGES: [&[u8]; 11] = [
+/// Extreme numbers, as text and as MessagePack, and the headers of a huge array, map or string.
+const EDGE_CASES: [&[u8]; 11] = [
     b"0",
     b"-1",
     b"9223372036854775807",
@@ -21,19 +23,19 @@ const EDGES: [&[u8]; 11] = [
     b"\xc0",
 ];
 
+/// A sample in which up to three ranges are deleted or replaced.
 fn mutation(samples: &[Vec<u8>], rng: &mut Xoshiro256PlusPlus) -> Vec<u8> {
     let mut input = samples.choose(rng).unwrap().clone();
     for _ in 0..rng.random_range(1..=3) {
         let start = rng.random_range(0..=input.len());
-        let end = input
-            .len()
-            .min(start + [0, 1, 1, 1, 4, 4096].choose(rng).unwrap());
+        let length = *[0, 1, 1, 1, 4, 4096].choose(rng).unwrap();
+        let end = input.len().min(start + length);
         let other = samples.choose(rng).unwrap();
         let replacement = match rng.random_range(0..5) {
             0 => Vec::new(),
             1 => other[rng.random_range(0..=other.len())..].to_vec(),
             2 => vec![rng.random()],
-            _ => EDGES.choose(rng).unwrap().to_vec(),
+            _ => EDGE_CASES.choose(rng).unwrap().to_vec(),
         };
         input.splice(start..end, replacement);
     }
@@ -50,13 +52,13 @@ fn withstands_mutations(name: &str, seeds: u64) {
             sample.escape_ascii()
         );
     }
-    let taken = (0..seeds).filter(|&seed| {
+    let accepted = (0..seeds).filter(|&seed| {
         let input = mutation(&samples, &mut Xoshiro256PlusPlus::seed_from_u64(seed));
         catch_unwind(|| (target.check)(&input))
             .unwrap_or_else(|_| panic!("seed {seed}: {}", input.escape_ascii()))
     });
     assert!(
-        taken.count() as u64 > seeds / 100,
+        accepted.count() as u64 > seeds / 100,
         "too few mutations get past the parser to test it"
     );
 }
