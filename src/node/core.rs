@@ -16,7 +16,7 @@ use crate::repair::Repair;
 use crate::replica::{Hints, Replica};
 use crate::storage::{Disk, DiskError, Store, format};
 use crate::transport::Network;
-use crate::types::{Keyspace, expire_forever, settle_forever};
+use crate::types::{Keyspace, expire_forever, finish_proposals_forever};
 use crate::{Code, Error};
 
 const DRAIN_WAIT: Duration = Duration::from_secs(5);
@@ -118,7 +118,7 @@ impl Core {
         let _ = core.swim.set(watch_peers(&cluster));
         core.repair.start();
         env.spawn(expire_forever(core.keyspace.clone()));
-        env.spawn(settle_forever(core.keyspace.clone()));
+        env.spawn(finish_proposals_forever(core.keyspace.clone()));
         env.spawn(keep_own_entry(
             cluster.clone(),
             profile.zone.clone(),

@@ -15,6 +15,7 @@ use crate::transport::{
     Call, ConfigVersion, Hello, Inbox, JoinRequest, JoinResponse, PeerError, PeerRequest,
     PeerResponse, ReplicaRequest, Reply,
 };
+use crate::types::serve_forwarded_cas;
 
 /// The network's hold on a node, which must not keep it alive.
 pub(super) struct PeerHandler {
@@ -135,7 +136,7 @@ impl Core {
                 wait,
             } => {
                 let deadline = cluster.env().now() + wait.min(MAX_TIMEOUT);
-                let receipt = Box::pin(self.keyspace.coordinator.write_here(
+                let receipt = Box::pin(self.keyspace.coordinator().write_here(
                     view?,
                     &write,
                     consistency,
@@ -147,7 +148,12 @@ impl Core {
             PeerRequest::ForwardCas { request: job, wait } => {
                 view?;
                 Ok(PeerResponse::Decided(
-                    Box::pin(self.keyspace.serve_step(&job, wait.min(MAX_TIMEOUT))).await?,
+                    Box::pin(serve_forwarded_cas(
+                        &self.keyspace,
+                        &job,
+                        wait.min(MAX_TIMEOUT),
+                    ))
+                    .await?,
                 ))
             }
             PeerRequest::Replica(request) => {

@@ -10,6 +10,7 @@ mod error;
 mod insight;
 mod inspect;
 mod keys;
+mod locate;
 mod metrics;
 mod namespaces;
 mod overload;

@@ -7,7 +7,7 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
 use super::Core;
-use super::keys::KEYS_AT_ONCE;
+use super::keys::{KEYS_AT_ONCE, run_batch, run_key_op};
 use super::overload::Slot;
 use super::traffic::{Traffic, WRITE};
 use crate::Error;
@@ -16,7 +16,7 @@ use crate::config::ClusterConfig;
 use crate::protocol::{
     KeyOp, KeyRequest, MAX_KEY, Options, Partition, Request, Response, Topology,
 };
-use crate::types::Scope;
+use crate::types::{Scope, scan, scan_by_hash};
 
 /// A scan holds a page from every node, so it counts as this many requests.
 const SCAN_WEIGHT: usize = 128;
@@ -89,7 +89,7 @@ impl Core {
                 options,
             } => Box::pin(async move {
                 let (_slot, scope) = self.admit(&namespace, &options, SCAN_WEIGHT)?;
-                scope.scan(&selection).await.map(Response::Page)
+                scan(&scope, &selection).await.map(Response::Page)
             }),
             Request::ScanByHash {
                 namespace,
@@ -97,7 +97,7 @@ impl Core {
                 count,
             } => Box::pin(async move {
                 let (_slot, scope) = self.admit(&namespace, &Options::default(), SCAN_WEIGHT)?;
-                scope.sweep(from, count).await.map(Response::Page)
+                scan_by_hash(&scope, from, count).await.map(Response::Page)
             }),
             Request::Batch {
                 namespace,
@@ -106,7 +106,7 @@ impl Core {
             } => Box::pin(async move {
                 let (_slot, scope) =
                     self.admit(&namespace, &options, ops.len().min(KEYS_AT_ONCE))?;
-                self.batch(&scope, ops, options.ttl)
+                run_batch(&scope, ops, options.ttl)
                     .await
                     .map(Response::Batch)
             }),
@@ -154,24 +154,26 @@ impl Core {
         }: KeyRequest,
     ) -> Result<Response, Error> {
         let mut scope = Scope::new(&self.keyspace, &namespace, &options)?;
-        let slot = self.workload.admit_single(scope.began)?;
-        scope.under_load = slot.others >= self.busy_at;
-        scope.overrules = matches!(op, KeyOp::Replace { .. } | KeyOp::Assign { .. });
+        let slot = self.workload.admit_single(scope.began())?;
+        scope.set_under_load(slot.others >= self.busy_at);
+        if matches!(op, KeyOp::Replace { .. } | KeyOp::Assign { .. }) {
+            scope.overwrite_siblings();
+        }
         self.traffic.touch(
-            scope.namespace.id,
+            scope.namespace().id,
             &key[..key.len().min(MAX_KEY)],
-            scope.under_load,
-            scope.began,
+            scope.is_under_load(),
+            scope.began(),
         );
         let bytes = op.value_bytes();
-        let work = || self.carry_out(&scope, &key, field.as_deref(), op, options.ttl);
+        let work = || run_key_op(&scope, &key, field.as_deref(), op, options.ttl);
         let is_disk_behind = || self.replica.store().is_behind();
         let outcome = match bytes {
             ..LARGE_VALUE => work().await,
             _ => {
                 Box::pin(self.window.pass(
                     bytes,
-                    scope.deadline - scope.began,
+                    scope.deadline() - scope.began(),
                     is_disk_behind,
                     work(),
                 ))
@@ -191,7 +193,7 @@ impl Core {
     ) -> Result<(Slot<'_>, Scope<'_>), Error> {
         let slot = self.workload.admit_bulk(keys)?;
         let mut scope = Scope::new(&self.keyspace, namespace, options)?;
-        scope.under_load = slot.others + keys > self.busy_at;
+        scope.set_under_load(slot.others + keys > self.busy_at);
         Ok((slot, scope))
     }
 

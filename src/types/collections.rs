@@ -1,329 +1,370 @@
-//! Changing maps and sets.
+//! Maps and sets.
 //!
-//! Each element is a record of its own, so touching one costs the same however many there are. A remove
-//! kills only the versions that it has read, and so loses to a concurrent add.
+//! Each element is a record of its own, so changing one costs the same however many there are. A
+//! remove deletes only the versions that it has read, and so loses to a concurrent add.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 
 use futures_util::future::try_join_all;
 
-use super::Key;
-use super::key::{check_size, payload};
+use super::conflicts::{action_of_write, context_of_write};
+use super::entry::entry_of_version;
+use super::head::Head;
+use super::history::ValueHistory;
+use super::key::Key;
+use super::limits::{check_size, checked_payload};
+use super::pager::Pager;
 use crate::coordinator::MergedPage;
-use crate::protocol::{Element, History, MAX_ITEMS, MAX_VALUE, Read, Ttl, Type, Written};
+use crate::protocol::{
+    Element, Item, MAX_ITEMS, MAX_VALUE, Page, Read, Selection, Ttl, Type, Value, Written,
+};
+use crate::transport::ReadMode;
 use crate::version::{
     Action, Address, AddressRange, CausalContext, Edit, Expiry, Header, Payload, Record, Role,
-    Version,
 };
 use crate::{Code, Error};
 
-impl Key<'_> {
-    pub async fn contains(&self, member: &[u8]) -> Result<Read, Error> {
-        self.read_of(&self.cell(Role::Set, Some(member), false).await?)
+/// How many records the search for a remaining element reads at first.
+const FIRST_SEARCH_LIMIT: usize = 4;
+/// Each further page of that search is this many times as long as the last.
+const SEARCH_GROWTH: usize = 4;
+
+/// A key as a map or a set.
+///
+/// A counter has no elements, but it is cleared and given a lifetime in the same way.
+pub struct Collection<'a> {
+    key: &'a Key<'a>,
+    role: Role,
+}
+
+/// A checked change to one element.
+struct Change {
+    /// `None` removes the element.
+    payload: Option<Payload>,
+    /// The context that the client sent with it.
+    context: Option<CausalContext>,
+}
+
+type Changes = BTreeMap<Address, Change>;
+
+impl<'a> Collection<'a> {
+    pub fn new(key: &'a Key<'a>, of: Type) -> Self {
+        Self {
+            key,
+            role: of.role(),
+        }
     }
 
-    /// Writes and removes elements, each to live for `ttl`, and gives the whole a new `lifetime`.
+    /// Reads one element.
+    pub async fn get(&self, name: &[u8]) -> Result<Read, Error> {
+        let element = self
+            .key
+            .read_element(self.role, name, ReadMode::Values)
+            .await?;
+        element.to_read(self.key.scope())
+    }
+
+    /// Lists elements in byte order. A map's fields always come with their values.
+    pub async fn list(&self, selection: &Selection) -> Result<Page, Error> {
+        if !self.has_elements() {
+            return Err(no_elements_error());
+        }
+        let key = self.key;
+        let mut pager = Pager::new(key.scope(), &key.element_prefix(self.role), selection)?;
+        while let Some(range) = pager.next_range() {
+            let mut page = key.read_head_and_range(range, ReadMode::Values).await?;
+            let header = key.scope().header(&page.take(key.head()));
+            header.check(self.role)?;
+            pager.add(page, |address, record| {
+                let item = self.item(address, record, &header, selection)?;
+                Ok(Vec::from_iter(item))
+            })?;
+        }
+        Ok(pager.finish())
+    }
+
+    /// Writes and removes elements. Each written one lives for `ttl`, and the whole collection for
+    /// `lifetime`. The answer is about the element whose name comes first.
     pub async fn change(
         &self,
-        of: Type,
         elements: Vec<Element>,
         ttl: Option<Ttl>,
         lifetime: Option<Ttl>,
     ) -> Result<Written, Error> {
-        self.check_change(of, elements.len(), lifetime)?;
-        self.amend(of.role(), elements, ttl, lifetime).await
+        self.check_change(&elements, lifetime)?;
+        self.read_and_write(elements, ttl, lifetime).await
     }
 
-    pub(super) fn check_change(
-        &self,
-        of: Type,
-        elements: usize,
-        lifetime: Option<Ttl>,
-    ) -> Result<(), Error> {
-        let fault = match (of, elements, lifetime) {
-            (Type::Map | Type::Set, 1..=MAX_ITEMS, _)
-            | (Type::Map | Type::Set | Type::Counter, 0, Some(_)) => return Ok(()),
-            (Type::Map | Type::Set, 1.., _) => {
-                let detail =
-                    format!("a request changes at most {MAX_ITEMS} elements, not {elements}");
-                return Err(Error::new(Code::TooLarge, detail));
-            }
-            (_, 0, None) => "the request changes nothing",
-            _ => "only a map or a set has elements",
-        };
-        Err(Error::new(Code::BadRequest, fault))
-    }
-
-    /// The answer is about the element whose name comes first.
-    pub(super) async fn amend(
-        &self,
-        role: Role,
-        elements: Vec<Element>,
-        ttl: Option<Ttl>,
-        lifetime: Option<Ttl>,
-    ) -> Result<Written, Error> {
-        let pages = self.read_elements(role, &elements).await?;
-        self.amend_read(role, elements, pages, ttl, lifetime).await
-    }
-
-    /// Their outlines, and the head.
-    pub(super) async fn read_elements(
-        &self,
-        role: Role,
-        elements: &[Element],
-    ) -> Result<MergedPage, Error> {
-        let points = elements
-            .iter()
-            .map(|element| self.element(role, &element.name));
-        self.read_range(
-            points
-                .chain([Ok(self.head.clone())])
-                .collect::<Result<_, _>>()?,
-            None,
-            true,
-        )
-        .await
-    }
-
-    pub(super) async fn amend_read(
-        &self,
-        role: Role,
-        elements: Vec<Element>,
-        mut pages: MergedPage,
-        ttl: Option<Ttl>,
-        lifetime: Option<Ttl>,
-    ) -> Result<Written, Error> {
-        let (expiry, lifetime) = (
-            self.expiry(ttl)?,
-            lifetime.map(|ttl| self.expiry(Some(ttl))).transpose()?,
-        );
-        let mut changes = self.checked(role, elements)?;
-        let head = pages.take(&self.head);
-        let header = self.header(&head);
-        header.check(role)?;
-
-        let mut archived = Vec::new();
-        changes
-            .values_mut()
-            .flat_map(|(payload, _)| payload)
-            .for_each(|payload| payload.attributes.generation = header.generation);
-        if role == Role::Map && self.namespace.history != History::Off {
-            let archiving = changes
-                .iter_mut()
-                .map(|(at, (payload, _))| self.archive(Some(at.name()), payload.as_mut(), expiry));
-            archived = try_join_all(archiving.collect::<Vec<_>>()).await?;
-        }
-        let adds = changes.values().any(|(payload, _)| payload.is_some());
-        let mut edits = Vec::new();
-        for (address, (payload, given)) in changes {
-            let record = pages.take(&address);
-            let causal_context = self.replaced(
-                &record,
-                CausalContext::all_of(&record),
-                given,
-                payload.is_some(),
-            );
-            let action = match payload {
-                Some(member) if role == Role::Set => Action::Overwrite(member, expiry),
-                payload => self.action(payload, expiry),
-            };
-            edits.push(Edit::new(address, causal_context, action));
-        }
-        let first = edits.first().map(|edit| edit.address.clone());
-        edits.extend(archived.into_iter().flatten());
-        edits.extend(adds.then(|| {
-            self.head_edit(
-                &head,
-                &header,
-                Action::Marker {
-                    role,
-                    generation: header.generation,
-                    expiry,
-                },
-                lifetime.is_some(),
-            )
-        }));
-        let lifetime = lifetime.filter(|_| adds || header.has(role));
-        edits.extend(lifetime.map(|expiry| self.lifetime_edit(&head, &header, expiry)));
-        if edits.is_empty() {
-            return Err(Error::absent());
-        }
-        let receipt = self
-            .write(edits, lifetime.and(header.until), &pages.responsive)
-            .await?;
-        if let Some(removed) = first.as_ref().filter(|_| !adds && header.has(role)) {
-            // If this fails, the key is still listed until it is deleted.
-            let _ = self.unmark_if_empty(role, removed).await;
-        }
-        Ok(self.written(first.as_ref().unwrap_or(&self.head), receipt))
-    }
-
-    /// Deletes the elements, or the counts, that it sees.
-    pub async fn clear(&self, of: Type) -> Result<Written, Error> {
-        if of.role().has_own_expiry() {
+    /// Deletes the elements, or a counter's totals, as far as it has read them.
+    pub async fn clear(&self) -> Result<Written, Error> {
+        if self.role.has_own_expiry() {
             return Err(Error::new(
                 Code::BadRequest,
                 "only a map, a set or a counter can be cleared",
             ));
         }
-        self.needs_disk("maps, sets or counters")?;
-        let (role, mut edits) = (of.role(), Vec::new());
-        // The head is read first, so the mark of an add that is missed is missed too.
-        let cell = self.cell(role, None, true).await?;
-        if role == Role::Map {
-            edits.extend(self.erase(&self.history_of_fields(), |_| true).await?);
+        let key = self.key;
+        key.scope().require_disk("maps, sets or counters")?;
+
+        // The head is read first. Then an add whose element survives the clear keeps its marker too.
+        let head = key.read_head_as(self.role, ReadMode::MetadataOnly).await?;
+        let mut edits = vec![Head::new(key, &head.record, &head.header).delete(self.role)];
+        if self.role == Role::Map {
+            let history = ValueHistory::new(key).prefix_of_all_fields();
+            edits.extend(key.delete_range(&history, |_| true).await?);
         }
-        if role != Role::Counter {
-            edits.extend(self.erase(&self.elements(role), |_| true).await?);
+        if self.has_elements() {
+            let elements = key.element_prefix(self.role);
+            edits.extend(key.delete_range(&elements, |_| true).await?);
         }
-        edits.insert(0, self.unmark(role, &cell.record, &cell.header));
-        Ok(self.written(&self.head, self.write(edits, None, &cell.responsive).await?))
+
+        let receipt = key.write(edits, None, &head.responsive).await?;
+        Ok(key.scope().written(key.head(), receipt))
     }
 
-    /// An edit that makes the key a collection or counter, or keeps it one. The lifetime of one that is
-    /// gone is not passed on, and neither is one that the same write `renews`.
-    pub(super) fn head_edit(
+    /// Refuses a change that is empty, too large, or not one for this type.
+    pub(super) fn check_change(
         &self,
-        head: &Record,
-        header: &Header,
-        action: Action,
-        renews: bool,
-    ) -> Edit {
-        let ends = |version: &Version| {
-            (renews || !header.has_collection()) && is_running_lifetime(version, header)
-        };
-        Edit::of_head(self.head.clone(), head, ends, action)
-    }
-
-    pub(super) fn lifetime_edit(&self, head: &Record, header: &Header, expiry: Expiry) -> Edit {
-        let (address, is_running) = (self.head.clone(), |version: &Version| {
-            is_running_lifetime(version, header)
-        });
-        if expiry.until.is_none() {
-            return Edit::of_head(address, head, is_running, Action::Delete);
+        elements: &[Element],
+        lifetime: Option<Ttl>,
+    ) -> Result<(), Error> {
+        let count = elements.len();
+        if count == 0 && lifetime.is_none() {
+            return Err(Error::new(Code::BadRequest, "the request changes nothing"));
         }
-        // An earlier lifetime that this misses does no harm, since the latest counts.
-        Edit::new(
-            address,
-            CausalContext::of_chosen_only(head, is_running),
-            Action::Lifetime {
-                generation: header.generation,
-                expiry,
-            },
-        )
+        let sets_counter_lifetime = self.role == Role::Counter && count == 0;
+        if !self.has_elements() && !sets_counter_lifetime {
+            return Err(no_elements_error());
+        }
+        if count > MAX_ITEMS {
+            let detail = format!("a request changes at most {MAX_ITEMS} elements, not {count}");
+            return Err(Error::new(Code::TooLarge, detail));
+        }
+        Ok(())
     }
 
-    /// A collection goes with its last element. The search starts where one was just removed, so it
-    /// seldom wades through tombstones.
-    pub(super) async fn unmark_if_empty(&self, role: Role, removed: &Address) -> Result<(), Error> {
-        let all = AddressRange::with_prefix(&self.elements(role), 4);
-        let (above, below) = (
-            AddressRange {
-                start: removed.clone(),
-                ..all.clone()
-            },
-            AddressRange {
-                end: removed.clone(),
-                reverse: true,
-                ..all
-            },
-        );
-        let (mut windows, mut first_head) = (vec![below, above], None);
-        while let Some(mut range) = windows.pop() {
-            let mut pages = self
-                .read_range(vec![self.head.clone()], Some(range.clone()), true)
+    /// [`Self::change`], for a caller that knows the change to pass [`Self::check_change`].
+    pub(super) async fn read_and_write(
+        &self,
+        elements: Vec<Element>,
+        ttl: Option<Ttl>,
+        lifetime: Option<Ttl>,
+    ) -> Result<Written, Error> {
+        let current = self.read_metadata(&elements).await?;
+        self.write(elements, current, ttl, lifetime).await
+    }
+
+    /// A metadata-only read of these elements and of the head.
+    pub(super) async fn read_metadata(&self, elements: &[Element]) -> Result<MergedPage, Error> {
+        let mut points = Vec::with_capacity(elements.len() + 1);
+        for element in elements {
+            points.push(self.key.element_address(self.role, &element.name)?);
+        }
+        points.push(self.key.head().clone());
+        self.key.read_points(points, ReadMode::MetadataOnly).await
+    }
+
+    /// Changes the elements, their history and the head in one write. `current` is what
+    /// [`Self::read_metadata`] found.
+    pub(super) async fn write(
+        &self,
+        elements: Vec<Element>,
+        mut current: MergedPage,
+        ttl: Option<Ttl>,
+        lifetime: Option<Ttl>,
+    ) -> Result<Written, Error> {
+        let key = self.key;
+        let scope = key.scope();
+        let expiry = scope.expiry(ttl)?;
+        let lifetime = lifetime.map(|ttl| scope.expiry(Some(ttl))).transpose()?;
+        let mut changes = self.checked_changes(elements)?;
+
+        let head_record = current.take(key.head());
+        let header = scope.header(&head_record);
+        header.check(self.role)?;
+        let existed = header.has(self.role);
+        let adds = changes.values().any(|change| change.payload.is_some());
+
+        for payload in changes.values_mut().flat_map(|change| &mut change.payload) {
+            payload.attributes.generation = header.generation;
+        }
+        let history_edits = self.history_edits(&mut changes, expiry).await?;
+
+        let mut edits = Vec::new();
+        for (address, change) in changes {
+            let record = current.take(&address);
+            edits.push(self.element_edit(address, &record, change, expiry));
+        }
+        let first_element = edits.first().map(|edit| edit.address.clone());
+        edits.extend(history_edits.into_iter().flatten());
+
+        let head = Head::new(key, &head_record, &header);
+        if adds {
+            edits.push(head.renew_marker(self.role, expiry, lifetime));
+        }
+        // A lifetime alone does not create a collection.
+        let lifetime = lifetime.filter(|_| adds || existed);
+        edits.extend(lifetime.map(|expiry| head.set_lifetime(expiry)));
+        if edits.is_empty() {
+            return Err(Error::absent());
+        }
+
+        let not_after = lifetime.and(header.until);
+        let receipt = key.write(edits, not_after, &current.responsive).await?;
+        if existed
+            && !adds
+            && let Some(removed) = &first_element
+        {
+            // If this fails, the empty collection stays listed until it is deleted.
+            let _ = self.delete_marker_if_empty(removed).await;
+        }
+        Ok(scope.written(first_element.as_ref().unwrap_or(key.head()), receipt))
+    }
+
+    /// Ends the collection if its last element is gone.
+    ///
+    /// The search for a remaining element goes both ways in turn from the one that was just
+    /// `removed`. Its neighbours are likely to be live, so it seldom reads many tombstones.
+    pub(super) async fn delete_marker_if_empty(&self, removed: &Address) -> Result<(), Error> {
+        let key = self.key;
+        let scope = key.scope();
+        let all = AddressRange::with_prefix(&key.element_prefix(self.role), FIRST_SEARCH_LIMIT);
+        let above = AddressRange {
+            start: removed.clone(),
+            ..all.clone()
+        };
+        let below = AddressRange {
+            end: removed.clone(),
+            reverse: true,
+            ..all
+        };
+
+        let mut ranges = VecDeque::from([above, below]);
+        // Only markers from before the search are deleted, so an add that it misses keeps its own.
+        let mut first_head = None;
+        while let Some(mut range) = ranges.pop_front() {
+            let mut page = key
+                .read_head_and_range(range.clone(), ReadMode::MetadataOnly)
                 .await?;
-            let head = pages.take(&self.head);
-            let floor = self
-                .header(first_head.get_or_insert(head))
-                .oldest_generation;
-            if pages
-                .records
-                .values()
-                .any(|record| self.visible(record, floor).next().is_some())
-            {
+            let head = first_head.get_or_insert(page.take(key.head()));
+            let oldest_generation = scope.header(head).oldest_generation;
+            let is_live = |record| scope.has_visible_value(record, oldest_generation);
+            if page.records.values().any(is_live) {
                 return Ok(());
             }
-            if let Some(cut) = pages.cut {
+            if let Some(cut) = page.cut {
                 range.skip_past(&cut);
-                windows.insert(
-                    0,
-                    AddressRange {
-                        limit: MAX_ITEMS.min(4 * range.limit),
-                        ..range
-                    },
-                );
+                range.limit = MAX_ITEMS.min(SEARCH_GROWTH * range.limit);
+                ranges.push_back(range);
             }
         }
-        let Some(head) = first_head else {
-            return Ok(());
-        };
-        self.write(
-            vec![self.unmark(role, &head, &self.header(&head))],
-            None,
-            &[],
-        )
-        .await
-        .map(drop)
+
+        if let Some(head) = first_head {
+            let edit = Head::new(key, &head, &scope.header(&head)).delete(self.role);
+            key.write(vec![edit], None, &[]).await?;
+        }
+        Ok(())
     }
 
-    /// A lifetime that has ended stays, for it hides elements until `expiry` has removed them.
-    fn unmark(&self, role: Role, head: &Record, header: &Header) -> Edit {
-        let is_alone = header
-            .types
-            .iter()
-            .all(|&other| other == role || other.has_own_expiry());
-        let goes = |version: &Version| {
-            version.role() == role || is_alone && is_running_lifetime(version, header)
-        };
-        Edit::of_head(self.head.clone(), head, goes, Action::Delete)
+    fn has_elements(&self) -> bool {
+        matches!(self.role, Role::Map | Role::Set)
+    }
+
+    /// How an element is listed. `None` if it has no visible value.
+    fn item(
+        &self,
+        address: &Address,
+        record: &Record,
+        header: &Header,
+        selection: &Selection,
+    ) -> Result<Option<Item>, Error> {
+        let scope = self.key.scope();
+        let entries: Vec<_> = scope
+            .visible_values(record, header.oldest_generation)
+            .map(|version| entry_of_version(version, header.until))
+            .collect::<Result<_, _>>()?;
+        if entries.is_empty() {
+            return Ok(None);
+        }
+
+        let mut item = Item::new(address.name(), Type::Value);
+        if self.role == Role::Map {
+            item.context = Some(scope.encode_context(address, &CausalContext::all_of(record)));
+        }
+        if self.role == Role::Map || selection.values {
+            item.entries = entries;
+        }
+        Ok(Some(item))
     }
 
     /// Of two changes to one element, the later counts.
-    fn checked(
-        &self,
-        role: Role,
-        elements: Vec<Element>,
-    ) -> Result<BTreeMap<Address, Change>, Error> {
-        let size = elements
-            .iter()
-            .flat_map(|element| &element.value)
-            .map(|value| value.bytes.len())
-            .sum();
-        check_size(
-            if elements.len() == 1 {
-                "value"
-            } else {
-                "sum of the values"
-            },
-            size,
-            MAX_VALUE,
-        )?;
-        let check = |Element {
-                         name,
-                         value,
-                         context,
-                     }| {
-            let address = self.element(role, &name)?;
-            let value = value.map(|value| {
-                if role == Role::Set {
-                    Default::default()
-                } else {
-                    value
-                }
-            });
-            let causal_context = context
-                .map(|context| self.causal_context(&address, &context))
-                .transpose()?;
-            Ok((address, (value.map(payload).transpose()?, causal_context)))
+    fn checked_changes(&self, elements: Vec<Element>) -> Result<Changes, Error> {
+        let values = elements.iter().flat_map(|element| &element.value);
+        let size = values.map(|value| value.bytes.len()).sum();
+        let what = if elements.len() == 1 {
+            "value"
+        } else {
+            "sum of the values"
         };
-        elements.into_iter().map(check).collect()
+        check_size(what, size, MAX_VALUE)?;
+
+        let scope = self.key.scope();
+        let mut changes = Changes::new();
+        for element in elements {
+            let address = self.key.element_address(self.role, &element.name)?;
+            let context = element
+                .context
+                .map(|context| scope.decode_context(&address, &context))
+                .transpose()?;
+            let value = match element.value {
+                // A set's members have no values.
+                Some(_) if self.role == Role::Set => Some(Value::default()),
+                value => value,
+            };
+            let payload = value.map(checked_payload).transpose()?;
+            changes.insert(address, Change { payload, context });
+        }
+        Ok(changes)
+    }
+
+    /// For each changed field, the edits that update its history. Sets have none.
+    async fn history_edits(
+        &self,
+        changes: &mut Changes,
+        expiry: Expiry,
+    ) -> Result<Vec<Vec<Edit>>, Error> {
+        if self.role != Role::Map || !self.key.scope().keeps_history() {
+            return Ok(Vec::new());
+        }
+        let history = ValueHistory::new(self.key);
+        let mut pending = Vec::with_capacity(changes.len());
+        for (address, change) in changes {
+            let field = Some(address.name());
+            pending.push(history.edits_for_write(field, change.payload.as_mut(), expiry));
+        }
+        try_join_all(pending).await
+    }
+
+    fn element_edit(
+        &self,
+        address: Address,
+        record: &Record,
+        change: Change,
+        expiry: Expiry,
+    ) -> Edit {
+        let scope = self.key.scope();
+        let read = CausalContext::all_of(record);
+        let context =
+            context_of_write(scope, record, read, change.context, change.payload.as_ref());
+        let action = match change.payload {
+            // All versions of a member are alike, so there is no point in keeping siblings.
+            Some(member) if self.role == Role::Set => Action::Overwrite(member, expiry),
+            payload => action_of_write(scope, payload, expiry),
+        };
+        Edit::new(address, context, action)
     }
 }
 
-/// What to write in an element, and the context that came with it.
-type Change = (Option<Payload>, Option<CausalContext>);
-
-fn is_running_lifetime(version: &Version, header: &Header) -> bool {
-    version.role() == Role::Lifetime && version.generation() >= header.oldest_generation
+fn no_elements_error() -> Error {
+    Error::new(Code::BadRequest, "only a map or a set has elements")
 }

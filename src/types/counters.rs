@@ -1,52 +1,62 @@
-//! Counters that stay writable in a partition.
+//! Counters that stay writable on both sides of a network partition.
 //!
-//! The value is the sum of one running total for each actor, and an actor replaces only its own. Totals
-//! are never folded together: two nodes that did so at once would count them twice.
+//! The value is the sum of one running total for each actor, and an actor replaces only its own.
+//! Totals are never folded into one: if two nodes did that at once, the sum would double.
 
-use super::Key;
+use super::head::Head;
+use super::key::Key;
 use crate::Error;
 use crate::protocol::Ttl;
-use crate::version::{Action, Record, Role, check_overflow};
+use crate::transport::ReadMode;
+use crate::version::{Record, Role, check_overflow};
 
-impl Key<'_> {
-    pub async fn count(&self) -> Result<i64, Error> {
-        self.needs_disk("counters")?;
-        let cell = self.cell(Role::Counter, None, false).await?;
-        cell.header
-            .has(Role::Counter)
-            .then(|| self.value_of(&cell.record))
-            .ok_or_else(Error::absent)
+/// A key as a counter.
+pub struct Counter<'a> {
+    key: &'a Key<'a>,
+}
+
+impl<'a> Counter<'a> {
+    pub fn new(key: &'a Key<'a>) -> Self {
+        Self { key }
     }
 
-    /// A `ttl`, given or the namespace's, is the whole counter's from now on.
+    pub async fn get(&self) -> Result<i64, Error> {
+        let key = self.key;
+        key.scope().require_disk("counters")?;
+
+        let fetched = key.read_head_as(Role::Counter, ReadMode::Values).await?;
+        if !fetched.header.has(Role::Counter) {
+            return Err(Error::absent());
+        }
+        Ok(self.value_of(&fetched.record))
+    }
+
+    /// Returns the new value. A `ttl`, given or the namespace's, applies to the whole counter.
     pub async fn add(&self, by: i64, ttl: Option<Ttl>) -> Result<i64, Error> {
-        self.needs_disk("counters")?;
-        let lifetime =
-            Some(self.expiry(ttl)?).filter(|expiry| ttl.is_some() || expiry.until.is_some());
-        // The minter learns from this read if its total has been deleted.
-        let mut cell = self.cell(Role::Counter, None, true).await?;
-        let (head, header) = (&cell.record, &cell.header);
-        check_overflow(header.sum(head), by)?;
-        let mut edits = vec![self.head_edit(
-            head,
-            header,
-            Action::Add {
-                by,
-                generation: header.generation,
-            },
-            lifetime.is_some(),
-        )];
-        edits.extend(lifetime.map(|expiry| self.lifetime_edit(head, header, expiry)));
-        let receipt = self
-            .write(edits, lifetime.and(header.until), &cell.responsive)
+        let key = self.key;
+        key.scope().require_disk("counters")?;
+        let expiry = key.scope().expiry(ttl)?;
+        let lifetime = (ttl.is_some() || expiry.until.is_some()).then_some(expiry);
+
+        // The edit carries this read's context, which tells the minter if its total was deleted.
+        let mut fetched = key
+            .read_head_as(Role::Counter, ReadMode::MetadataOnly)
             .await?;
-        cell.record.merge(&receipt.counter.unwrap_or_default());
-        Ok(self.value_of(&cell.record))
+        check_overflow(fetched.header.sum(&fetched.record), by)?;
+
+        let head = Head::new(key, &fetched.record, &fetched.header);
+        let mut edits = vec![head.add_to_total(by, lifetime)];
+        edits.extend(lifetime.map(|expiry| head.set_lifetime(expiry)));
+        let not_after = lifetime.and(fetched.header.until);
+        let receipt = key.write(edits, not_after, &fetched.responsive).await?;
+
+        fetched.record.merge(&receipt.counter.unwrap_or_default());
+        Ok(self.value_of(&fetched.record))
     }
 
+    /// Concurrent increments can take the sum beyond 64 bits, so it is clamped.
     fn value_of(&self, head: &Record) -> i64 {
-        self.header(head)
-            .sum(head)
-            .clamp(i64::MIN.into(), i64::MAX.into()) as i64
+        let sum = self.key.scope().header(head).sum(head);
+        sum.clamp(i64::MIN.into(), i64::MAX.into()) as i64
     }
 }

@@ -1,215 +1,199 @@
-//! Frees what has expired, without anyone reading it.
+//! Deletes the expired versions of one record, and the records that depend on them.
 //!
-//! A shard's first replica looks for expired versions and deletes them as a client would, so that the
-//! tombstones reach every replica and are reaped. It first reads all replicas, and goes by the earliest
-//! of their clocks. A touch that some replica took in time is then among what it has read.
+//! They are deleted as a client would delete them, so that the tombstones reach every replica and
+//! are reaped. The record is first read from all replicas, and expiry is judged by the earliest of
+//! their clocks. A touch that any replica accepted in time is then among what was read, and a
+//! later one is refused by every replica's clock.
 
-use std::cell::Cell;
-use std::collections::BTreeMap;
-use std::sync::Arc;
-use std::time::Duration;
+use smallvec::SmallVec;
 
-use futures_util::{StreamExt, stream};
-
-use super::{Key, Keyspace, Scope};
+use super::collections::Collection;
+use super::conditional::Conditional;
+use super::conflicts::latest_value;
+use super::history::ValueHistory;
+use super::key::Key;
 use crate::Error;
-use crate::cluster::View;
-use crate::config::Shard;
 use crate::env::{Bug, Mark};
-use crate::protocol::{CasOp, CasRequest, Conflicts, History, Quorum, WallTime};
-use crate::repair::Throttle;
-use crate::transport::{PeerError, Span};
-use crate::version::{Address, CausalContext, Edit, Header, Kind, Role, Version};
+use crate::protocol::{CasOp, CasRequest, Conflicts, Type, WallTime};
+use crate::ring::NodeId;
+use crate::transport::ReadMode;
+use crate::version::{Address, CausalContext, Edit, Header, Kind, Record, Role, Version};
 
-const PAUSE: Duration = Duration::from_secs(1);
-/// For what could not be removed yet.
-const RETRY_AFTER: Duration = Duration::from_secs(5);
-/// About a tenth of a core.
-const LOOKS_PER_SECOND: u64 = 100_000;
-const KEYS_AT_ONCE: usize = 32;
-/// Time enough for the elements of a large collection.
-const TIMEOUT: Duration = Duration::from_secs(60);
-
-pub async fn expire_forever(keyspace: Arc<Keyspace>) {
-    let (replica, env) = (
-        keyspace.coordinator.replica(),
-        keyspace.coordinator.replica().env(),
-    );
-    let throttle = Throttle::new(env, LOOKS_PER_SECOND);
-    // Not by the wall clock, which may be set back meanwhile.
-    let mut retries = BTreeMap::new();
-    loop {
-        env.sleep_about(PAUSE).await;
-        for (shard, _) in retries.extract_if(.., |_, due| *due <= env.now()) {
-            replica.trees().note_expiry(shard, Some(WallTime(0)));
-        }
-        replica.memory().expire(env.wall());
-        let Some(view) = keyspace.coordinator.view() else {
-            continue;
-        };
-        let own = view.shards().filter(|(_, replicas)| {
-            replicas.current.first() == Some(&view.me)
-                && replicas.all().all(|replica| view.is_alive(replica))
-        });
-        for shard in own.map(|(shard, _)| shard).collect::<Vec<_>>() {
-            if !replica.trees().begin_expiring(shard, env.wall()) {
-                continue;
-            }
-            match sweep(&keyspace, &view, shard, &throttle).await {
-                Ok(true) => {}
-                Ok(false) => _ = retries.entry(shard).or_insert(env.now() + RETRY_AFTER),
-                Err(_) => replica.trees().note_expiry(shard, Some(WallTime(0))),
-            }
-        }
-    }
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Progress {
+    /// All that has expired by this node's clock is gone.
+    Done,
+    /// Some of it may be left, and needs another sweep.
+    Postponed,
 }
 
-/// Tells whether all that was due is gone.
-async fn sweep(
-    keyspace: &Arc<Keyspace>,
-    view: &Arc<View>,
-    shard: Shard,
-    throttle: &Throttle,
-) -> Result<bool, PeerError> {
-    let (replica, mut span, mut is_done) =
-        (keyspace.coordinator.replica(), Span::all_of(shard), true);
-    loop {
-        let now = replica.env().wall();
-        let page = {
-            let next = Cell::new(None);
-            let page = replica
-                .walker()
-                .records(replica.fence(view), &span, |_, record| {
-                    let later = record
-                        .versions()
-                        .iter()
-                        .filter_map(|v| v.expiry.until)
-                        .filter(|&until| until > now);
-                    next.set(later.chain(next.get()).min());
-                    record.first_expiry().is_some_and(|until| until <= now)
-                })?;
-            replica.trees().note_expiry(shard, next.get());
-            page
-        };
-        let expire = |(address, _)| async move {
-            let mut scope =
-                Scope::internal(keyspace, shard.namespace, replica.env().now() + TIMEOUT)?;
-            scope.read.quorum = Quorum::All;
-            let address: Address = address;
-            Key::new(&scope, &address.key())?
-                .expire(&address, now)
-                .await
-        };
-        let mut outcomes = stream::iter(page.items.into_iter().map(expire).collect::<Vec<_>>())
-            .buffer_unordered(KEYS_AT_ONCE);
-        while let Some(outcome) = outcomes.next().await {
-            if outcome != Ok(true) {
-                replica.env().mark(Mark::ExpiryPutOff);
-                is_done = false;
-            }
-        }
-        throttle.spend(page.visited).await;
-        span.after = page.resume;
-        if span.after.is_none() {
-            return Ok(is_done);
-        }
-    }
+/// A record in which this node has found an expired version, as all replicas have it.
+pub(super) struct ExpiredRecord<'a> {
+    key: &'a Key<'a>,
+    address: &'a Address,
+    record: Record,
+    /// The earliest of the replicas' wall clocks.
+    now: WallTime,
+    /// Above zero if the record is a head whose collection has expired.
+    oldest_generation: u32,
+    /// The latest value wins, and has expired. Its siblings go with it, or one would reappear.
+    has_winner_expired: bool,
+    responsive: SmallVec<[NodeId; 4]>,
 }
 
-impl Key<'_> {
-    /// Tells whether all that is `due` by this node's clock is gone.
-    async fn expire(&self, address: &Address, due: WallTime) -> Result<bool, Error> {
-        let mut pages = self.read_range(vec![address.clone()], None, true).await?;
-        let now = if self.env().planted(Bug::ExpireByOwnClock) {
-            self.now
+impl<'a> ExpiredRecord<'a> {
+    /// The key's scope must read from all replicas.
+    pub async fn read(key: &'a Key<'a>, address: &'a Address) -> Result<Self, Error> {
+        let scope = key.scope();
+        let mut page = key
+            .read_points(vec![address.clone()], ReadMode::MetadataOnly)
+            .await?;
+        let now = if scope.env().planted(Bug::ExpireByOwnClock) {
+            scope.now()
         } else {
-            pages.clock
+            page.clock
         };
-        let record = pages.take(address);
-        let floor = Header::of(&record, now, Conflicts::Siblings).oldest_generation;
-        let winner = record
-            .versions()
-            .iter()
-            .rfind(|version| version.role() == Role::Value);
-        let takes_losers =
-            self.single_winner() && winner.is_some_and(|winner| winner.expiry.is_over(now));
-        let is_over = |version: &Version| match version.role() {
-            Role::Value => takes_losers || version.expiry.is_over(now),
-            Role::List | Role::SortedSet | Role::Proposal => false,
-            _ => version.generation() < floor || version.expiry.is_over(now),
+
+        let record = page.take(address);
+        let has_winner_expired = scope.latest_wins()
+            && latest_value(&record).is_some_and(|winner| winner.expiry.is_over(now));
+        Ok(Self {
+            key,
+            address,
+            oldest_generation: Header::of(&record, now, Conflicts::Siblings).oldest_generation,
+            record,
+            now,
+            has_winner_expired,
+            responsive: page.responsive,
+        })
+    }
+
+    /// `due` is the time by this node's clock, which may be ahead of another replica's.
+    pub async fn delete(&self, due: WallTime) -> Result<Progress, Error> {
+        let key = self.key;
+        let versions = self.record.versions();
+
+        // A CAS request that began before a list or sorted set expired may still be changing it. So
+        // it is dropped by a CAS request too, which Paxos orders with the other.
+        let is_expired_tree = |version: &Version| {
+            matches!(version.role(), Role::List | Role::SortedSet)
+                && version.expiry.is_over(self.now)
         };
-        // A step that began in time may still be at work on these, so they go by a step too.
-        let is_tree_roots =
-            |version: &Version| matches!(version.role(), Role::List | Role::SortedSet);
-        if record
-            .versions()
-            .iter()
-            .any(|version| is_tree_roots(version) && version.expiry.is_over(now))
-        {
-            self.apply(None, CasRequest::new(CasOp::DropExpired(now)), None)
-                .await?;
-            return Ok(false);
+        if versions.iter().any(is_expired_tree) {
+            let request = CasRequest::new(CasOp::DropExpired(self.now));
+            Conditional::new(key).apply(request, None).await?;
+            return Ok(Progress::Postponed);
         }
+
+        // The dependent records go first, since only this record's versions lead a sweep to them.
+        let mut edits = self.delete_orphaned_nodes().await?;
+        edits.extend(self.delete_ended_generations().await?);
+        edits.extend(self.delete_history().await?);
+
+        let is_dead = |version: &Version| self.is_dead(version);
+        if versions.iter().any(is_dead) {
+            key.scope().env().mark(Mark::Expired);
+            let context = CausalContext::of_chosen_only(&self.record, is_dead);
+            edits.push(Edit::delete(self.address.clone(), context));
+            key.write(edits, None, &self.responsive).await?;
+        }
+
+        if self.loses_last_value()
+            && let Some(of) = self.collection_type()
+        {
+            let collection = Collection::new(key, of);
+            collection.delete_marker_if_empty(self.address).await?;
+        }
+
+        let is_left_over = |version: &Version| version.expiry.is_over(due) && !is_dead(version);
+        if versions.iter().any(is_left_over) {
+            Ok(Progress::Postponed)
+        } else {
+            Ok(Progress::Done)
+        }
+    }
+
+    /// If the record names the nodes of a list or sorted set that is gone, deletes them.
+    ///
+    /// Like the next two methods, it returns its last edits unwritten: see [`Key::delete_range`].
+    async fn delete_orphaned_nodes(&self) -> Result<Vec<Edit>, Error> {
+        if !self.address.is(Kind::OrphanedTree) {
+            return Ok(Vec::new());
+        }
+        self.key.scope().env().mark(Mark::OrphanedTreeCleared);
+        let nodes = self.key.prefix(Kind::TreeNode).join(&self.address.name());
+        self.key.delete_range(&nodes, |_| true).await
+    }
+
+    /// If the record is the head of an expired collection, deletes its elements and their history.
+    async fn delete_ended_generations(&self) -> Result<Vec<Edit>, Error> {
+        if self.oldest_generation == 0 {
+            return Ok(Vec::new());
+        }
+        let key = self.key;
+        key.scope().env().mark(Mark::CollectionExpired);
+
+        let prefixes = [
+            key.element_prefix(Role::Map),
+            key.element_prefix(Role::Set),
+            ValueHistory::new(key).prefix_of_all_fields(),
+        ];
+        let has_ended = |version: &Version| version.generation() < self.oldest_generation;
         let mut edits = Vec::new();
-        if address.is(Kind::OrphanedTree) {
-            self.env().mark(Mark::OrphanedTreeCleared);
-            edits = self
-                .erase(
-                    &Address::prefix(Kind::TreeNode, &address.key()).join(&address.name()),
-                    |_| true,
-                )
-                .await?;
+        for prefix in prefixes {
+            edits.extend(key.delete_range(&prefix, has_ended).await?);
         }
-        if floor > 0 {
-            self.env().mark(Mark::CollectionExpired);
-            for base in [
-                self.elements(Role::Map),
-                self.elements(Role::Set),
-                self.history_of_fields(),
-            ] {
-                edits.extend(
-                    self.erase(&base, |version| version.generation() < floor)
-                        .await?,
-                );
+        Ok(edits)
+    }
+
+    /// If a value or field has expired altogether, deletes its history. What a concurrent write has
+    /// added since then stays.
+    async fn delete_history(&self) -> Result<Vec<Edit>, Error> {
+        let is_field = self.address.is(Kind::Field);
+        let has_history =
+            self.key.scope().keeps_history() && (is_field || self.address.is(Kind::Head));
+        if !has_history || !self.loses_last_value() {
+            return Ok(Vec::new());
+        }
+
+        let field = is_field.then(|| self.address.name());
+        let prefix = ValueHistory::new(self.key).prefix(field.as_deref());
+        let time_of = |version: &Version| version.payload.attributes.time;
+        let last_time = self.values().filter_map(time_of).max();
+        let is_not_later = |version: &Version| time_of(version) <= last_time;
+        self.key.delete_range(&prefix, is_not_later).await
+    }
+
+    /// Whether an ordinary write may delete the version.
+    fn is_dead(&self, version: &Version) -> bool {
+        let has_expired = version.expiry.is_over(self.now);
+        match version.role() {
+            Role::Value => has_expired || self.has_winner_expired,
+            Role::List | Role::SortedSet | Role::Proposal => false,
+            Role::Map | Role::Set | Role::Counter | Role::Lifetime => {
+                has_expired || version.generation() < self.oldest_generation
             }
         }
-        let values = || {
-            record
-                .versions()
-                .iter()
-                .filter(|version| version.role() == Role::Value)
-        };
-        let is_emptied = values().next().is_some() && values().all(is_over);
-        if is_emptied
-            && self.namespace.history != History::Off
-            && (address.is(Kind::Head) || address.is(Kind::Field))
-        {
-            let field = address.is(Kind::Field).then(|| address.name());
-            let last = values()
-                .filter_map(|version| version.payload.attributes.time)
-                .max();
-            let is_earlier = |version: &Version| version.payload.attributes.time <= last;
-            edits.extend(
-                self.erase(&self.history_of(field.as_deref()), is_earlier)
-                    .await?,
-            );
+    }
+
+    /// Whether the record has values, and all of them are dead.
+    fn loses_last_value(&self) -> bool {
+        self.values().next().is_some() && self.values().all(|version| self.is_dead(version))
+    }
+
+    fn values(&self) -> impl Iterator<Item = &Version> {
+        let versions = self.record.versions().iter();
+        versions.filter(|version| version.role() == Role::Value)
+    }
+
+    /// The type of the collection, if the record is an element.
+    fn collection_type(&self) -> Option<Type> {
+        if self.address.is(Kind::Field) {
+            Some(Type::Map)
+        } else if self.address.is(Kind::Member) {
+            Some(Type::Set)
+        } else {
+            None
         }
-        if record.versions().iter().any(is_over) {
-            self.env().mark(Mark::Expired);
-            edits.push(Edit::delete(
-                address.clone(),
-                CausalContext::of_chosen_only(&record, is_over),
-            ));
-            self.write(edits, None, &pages.responsive).await?;
-        }
-        for (kind, role) in [(Kind::Field, Role::Map), (Kind::Member, Role::Set)] {
-            if is_emptied && address.is(kind) {
-                self.unmark_if_empty(role, address).await?;
-            }
-        }
-        Ok(record
-            .versions()
-            .iter()
-            .all(|version| is_over(version) || !version.expiry.is_over(due)))
     }
 }

@@ -1,252 +1,285 @@
 //! Earlier versions of a value or field.
 //!
-//! Each write also stores its value in a record named after its time, under the same key and in the
-//! same atomic step. The writes that follow trim those by count, and their leases trim them by age.
+//! Each write also stores its value in a history record, under the same key and in the same atomic
+//! write. That record's address ends in the time of the write and a random number, so the history
+//! is one range, in order of time. Later writes trim it by count, and expiry trims it by age.
 
 use std::time::SystemTime;
 
 use bytes::Bytes;
 
-use super::Key;
-use super::key::Cell;
+use super::entry::entry_of_version;
+use super::fetched::Fetched;
+use super::key::Key;
 use super::pager::Pager;
-use super::scope::entry;
-use super::values::role_of;
+use crate::coordinator::MergedPage;
 use crate::protocol::{Entry, History, Item, Page, Read, Selection, Type, WallTime};
+use crate::transport::ReadMode;
 use crate::version::{
-    Action, Address, AddressRange, CausalContext, Edit, Expiry, Kind, Payload, Version,
+    Action, Address, AddressRange, CausalContext, Edit, Expiry, Kind, Payload, Role, Version,
 };
 use crate::{Code, Error};
 
-/// How far past the last N a write looks for versions that concurrent writes have left.
-const SLACK: usize = 8;
+/// How many records beyond the kept ones are read, to find those that concurrent writes have left.
+const EXTRA_RECORDS: usize = 8;
 
-impl Key<'_> {
-    /// Newest first. Only the `limit` and `cursor` of the selection count.
-    pub async fn history(
-        &self,
-        field: Option<&[u8]>,
-        selection: &Selection,
-    ) -> Result<Page, Error> {
-        let (limit, cursor) = (selection.limit, selection.cursor.clone());
-        self.versions(
-            field,
-            Selection {
-                limit,
-                cursor,
-                ..Selection::default()
-            },
-            WallTime(u64::MAX),
-        )
-        .await
+/// The byte after the key in a history address, which says whose history it is.
+const OF_VALUE: u8 = 0;
+const OF_FIELD: u8 = 1;
+
+/// The history of a key's plain value or, where a method is given a `field`, of that field.
+pub struct ValueHistory<'a> {
+    key: &'a Key<'a>,
+}
+
+impl<'a> ValueHistory<'a> {
+    pub fn new(key: &'a Key<'a>) -> Self {
+        Self { key }
     }
 
-    /// The version that was the newest at that time. Its context replaces nothing.
+    /// Lists the versions, newest first. Only the `limit` and `cursor` of the selection count.
+    pub async fn list(&self, field: Option<&[u8]>, selection: &Selection) -> Result<Page, Error> {
+        let cursor = selection.cursor.clone();
+        self.list_until(field, WallTime(u64::MAX), selection.limit, cursor)
+            .await
+    }
+
+    /// The version that was the newest at `time`. Its context replaces nothing.
     pub async fn get_at(&self, field: Option<&[u8]>, time: SystemTime) -> Result<Read, Error> {
-        let (until, mut cursor) = (WallTime::from(time), None);
-        let address = field.map_or(Ok(self.head.clone()), |field| {
-            self.element(role_of(Some(field)), field)
-        })?;
-        loop {
-            let selection = Selection {
-                limit: Some(1),
-                cursor,
-                ..Selection::default()
-            };
-            let page = match self.versions(field, selection, until).await {
+        let address = match field {
+            Some(field) => self.key.element_address(Role::Map, field)?,
+            None => self.key.head().clone(),
+        };
+
+        // A page may be empty and yet not the last, where tombstones are dense.
+        let mut cursor = None;
+        let items = loop {
+            let page = match self.list_until(field, time.into(), Some(1), cursor).await {
                 Err(error) if error.code == Code::KeyNotFound => Page::default(),
                 page => page?,
             };
-            cursor = page.cursor;
-            if cursor.is_none() || !page.items.is_empty() {
-                let entries = page
-                    .items
-                    .into_iter()
-                    .flat_map(|item| item.entries)
-                    .take(1)
-                    .collect();
-                return Ok(Read {
-                    entries,
-                    context: self.context(&address, &CausalContext::default()),
-                    sloppy: false,
-                });
+            if page.cursor.is_none() || !page.items.is_empty() {
+                break page.items;
             }
-        }
+            cursor = page.cursor;
+        };
+
+        let entries = items.into_iter().flat_map(|item| item.entries);
+        Ok(Read {
+            entries: entries.take(1).collect(),
+            context: self
+                .key
+                .scope()
+                .encode_context(&address, &CausalContext::default()),
+            sloppy: false,
+        })
     }
 
-    /// The edits that keep the history up with a write, which is a delete if there is no payload.
-    pub(super) async fn archive(
+    /// The edits that add a write to the history and trim it. The payload is given its time, unless
+    /// it has one. With no payload the write is a delete, which deletes the history too.
+    pub(super) async fn edits_for_write(
         &self,
         field: Option<Bytes>,
         payload: Option<&mut Payload>,
         expiry: Expiry,
     ) -> Result<Vec<Edit>, Error> {
-        let base = self.history_of(field.as_deref());
+        let scope = self.key.scope();
+        let prefix = self.prefix(field.as_deref());
         let Some(payload) = payload else {
-            return self.erase(&base, |_| true).await;
+            return self.key.delete_range(&prefix, |_| true).await;
         };
-        let kept = if let History::Last(count) = self.namespace.history {
-            Some(count as usize)
-        } else {
-            None
-        };
-        let range = AddressRange {
-            reverse: true,
-            ..AddressRange::with_prefix(&base, kept.map_or(1, |count| count + SLACK))
-        };
-        let earlier = self
-            .read_range(Vec::new(), Some(range), true)
-            .await?
-            .records;
-        // Later writes sort later, whatever the clocks say.
-        let newest = earlier
-            .keys()
-            .next_back()
-            .and_then(|at| at.as_bytes()[base.as_bytes().len()..].first_chunk());
-        let time = WallTime(
-            self.now
-                .0
-                .max(newest.map_or(0, |time| u64::from_be_bytes(*time) + 1)),
-        );
-        let time = payload.attributes.time.unwrap_or(time);
-        payload.attributes.time = Some(time);
 
-        let aged = if let History::Within(age) = self.namespace.history {
-            Some(time.plus(age))
-        } else {
-            None
+        let max_count = self.max_count();
+        let limit = max_count.map_or(1, |count| count + EXTRA_RECORDS);
+        let earlier = self.read_newest(&prefix, limit).await?.records;
+
+        // A write sorts after all that it has read, even if this node's clock is behind.
+        let newest = earlier.keys().next_back();
+        let newest_time = newest.and_then(|address| time_in_address(address, &prefix));
+        let min_time = WallTime(newest_time.map_or(0, |time| time.0 + 1));
+        let time = *payload
+            .attributes
+            .time
+            .get_or_insert(scope.now().max(min_time));
+
+        let mut edits = Vec::new();
+        if let Some(count) = max_count {
+            let live = earlier
+                .into_iter()
+                .rev()
+                .filter(|(_, record)| !record.versions().is_empty());
+            // The new version takes one of the places.
+            for (address, record) in live.skip(count - 1) {
+                edits.push(Edit::delete(address, CausalContext::all_of(&record)));
+            }
+        }
+
+        let ages_out = match scope.namespace().history {
+            History::Within(age) => Some(time.plus(age)),
+            _ => None,
         };
-        let action = Action::Put(
-            payload.clone(),
-            Expiry::until(expiry.until.into_iter().chain(aged).min()),
-        );
-        let address = base
+        let until = expiry.until.into_iter().chain(ages_out).min();
+        let action = Action::Put(payload.clone(), Expiry::until(until));
+        let address = prefix
             .join(&time.0.to_be_bytes())
-            .join(&self.env().random().to_be_bytes());
-        let live = earlier
-            .into_iter()
-            .rev()
-            .filter(|(_, record)| !record.versions().is_empty());
-        let surplus = live.skip(kept.map_or(usize::MAX, |count| count - 1));
-        let trims =
-            surplus.map(|(address, record)| Edit::delete(address, CausalContext::all_of(&record)));
-        Ok(trims
-            .chain([Edit::new(address, CausalContext::default(), action)])
-            .collect())
+            .join(&scope.env().random().to_be_bytes());
+        edits.push(Edit::new(address, CausalContext::default(), action));
+        Ok(edits)
     }
 
-    pub(super) fn history_of(&self, field: Option<&[u8]>) -> Address {
+    /// What the addresses of one value's or field's history begin with.
+    pub(super) fn prefix(&self, field: Option<&[u8]>) -> Address {
         match field {
+            // The length keeps one field's prefix from being the beginning of another's.
             Some(field) => self
-                .history_of_fields()
+                .prefix_of_all_fields()
                 .join(&(field.len() as u16).to_be_bytes())
                 .join(field),
-            None => Address::prefix(Kind::History, &self.head.key()).join(&[0]),
+            None => self.key.prefix(Kind::History).join(&[OF_VALUE]),
         }
     }
 
-    pub(super) fn history_of_fields(&self) -> Address {
-        Address::prefix(Kind::History, &self.head.key()).join(&[1])
+    pub(super) fn prefix_of_all_fields(&self) -> Address {
+        self.key.prefix(Kind::History).join(&[OF_FIELD])
     }
 
-    async fn versions(
+    /// One page of the versions that were written up to and including `until`, newest first.
+    async fn list_until(
         &self,
         field: Option<&[u8]>,
-        selection: Selection,
         until: WallTime,
+        limit: Option<usize>,
+        cursor: Option<String>,
     ) -> Result<Page, Error> {
-        if self.namespace.history == History::Off {
+        let key = self.key;
+        let scope = key.scope();
+        if !scope.keeps_history() {
             return Err(Error::new(
                 Code::Unsupported,
                 "the namespace keeps no history",
             ));
         }
-        let end = until
-            .0
-            .checked_add(1)
-            .map(|end| end.to_be_bytes().to_vec().into())
-            .unwrap_or_default();
+
+        let end = match until.0.checked_add(1) {
+            Some(end) => Bytes::copy_from_slice(&end.to_be_bytes()),
+            None => Bytes::new(),
+        };
         let selection = Selection {
             end,
             reverse: true,
-            ..selection
+            limit,
+            cursor,
+            ..Selection::default()
         };
-        let mut pager = Pager::new(self, &self.history_of(field), &selection)?;
-        let cell = self.cell(role_of(field), field, false).await?;
-        if self.visible(&cell.record, cell.floor()).next().is_none() {
+        let mut pager = Pager::new(scope, &self.prefix(field), &selection)?;
+
+        let current = key.read_value(field, ReadMode::Values).await?;
+        if current.visible_values(scope).next().is_none() {
             return Err(Error::absent());
         }
-        let oldest = self.oldest_kept(field, &cell).await?;
-        let item = |version: &Version| {
-            let entry = Entry {
-                time: Some(time_of(version).into()),
-                ..entry(version, None)?
-            };
-            Ok(Item {
-                entries: vec![entry],
-                ..Item::new(Bytes::new(), Type::Value)
-            })
-        };
-        while let Some(mut range) = pager.range() {
-            range.start = range
-                .start
-                .clone()
-                .max(oldest.clone().unwrap_or(range.start));
-            let pages = self.read_range(Vec::new(), Some(range), false).await?;
-            pager.take(pages, |_, record| {
-                self.visible(record, cell.floor()).map(item).collect()
+
+        let oldest_kept = self.oldest_kept(field, &current).await?;
+        while let Some(mut range) = pager.next_range() {
+            if let Some(oldest_kept) = &oldest_kept {
+                range.start = range.start.max(oldest_kept.clone());
+            }
+            let page = key.read_range(range, ReadMode::Values).await?;
+            pager.add(page, |_, record| {
+                let versions = scope.visible_values(record, current.oldest_generation());
+                versions.map(item_of).collect()
             })?;
         }
-        // A current version is listed even if it is older than the history.
+
         let mut page = pager.finish();
-        for current in self
-            .visible(&cell.record, cell.floor())
-            .filter(|version| time_of(version) <= until)
-        {
-            let time = Some(time_of(current).into());
-            let place = page
-                .items
-                .binary_search_by(|item| time.cmp(&item.entries[0].time));
-            if let Err(at) = place
-                && (at > 0 || selection.cursor.is_none())
-                && (at < page.items.len() || page.cursor.is_none())
-            {
-                page.items.insert(at, item(current)?);
+        for version in current.visible_values(scope) {
+            if time_of(version) <= until {
+                insert_if_missing(&mut page, &selection, version)?;
             }
         }
         Ok(page)
     }
 
-    /// Where the last N versions begin. Older ones may linger until the next write.
+    /// The address of the oldest version that the namespace's count allows, if there are so many.
+    /// Older ones may linger until the next write, and must not be listed.
     async fn oldest_kept(
         &self,
         field: Option<&[u8]>,
-        cell: &Cell,
+        current: &Fetched,
     ) -> Result<Option<Address>, Error> {
-        let History::Last(count) = self.namespace.history else {
+        let Some(count) = self.max_count() else {
             return Ok(None);
         };
-        let range = AddressRange {
-            reverse: true,
-            ..AddressRange::with_prefix(&self.history_of(field), count as usize + SLACK)
-        };
         let newest = self
-            .read_range(Vec::new(), Some(range), true)
-            .await?
+            .read_newest(&self.prefix(field), count + EXTRA_RECORDS)
+            .await?;
+
+        let scope = self.key.scope();
+        let mut live = newest
             .records
             .into_iter()
-            .rev();
-        let mut live =
-            newest.filter(|(_, record)| self.visible(record, cell.floor()).next().is_some());
-        Ok(live.nth(count as usize - 1).map(|(address, _)| address))
+            .rev()
+            .filter(|(_, record)| scope.has_visible_value(record, current.oldest_generation()));
+        Ok(live.nth(count - 1).map(|(address, _)| address))
+    }
+
+    async fn read_newest(&self, prefix: &Address, limit: usize) -> Result<MergedPage, Error> {
+        let range = AddressRange {
+            reverse: true,
+            ..AddressRange::with_prefix(prefix, limit)
+        };
+        self.key.read_range(range, ReadMode::MetadataOnly).await
+    }
+
+    /// How many versions the namespace keeps, if it goes by count.
+    fn max_count(&self) -> Option<usize> {
+        match self.key.scope().namespace().history {
+            History::Last(count) => Some(count as usize),
+            _ => None,
+        }
     }
 }
 
-/// A version from before the namespace kept history has only its dot to tell its time.
+/// Lists a current version that has no history record, because that has aged out or was never
+/// written. One that sorts before or after all of the page's items is left to the neighbouring page.
+fn insert_if_missing(
+    page: &mut Page,
+    selection: &Selection,
+    version: &Version,
+) -> Result<(), Error> {
+    let time = Some(time_of(version).into());
+    let Err(index) = page
+        .items
+        .binary_search_by(|item| time.cmp(&item.entries[0].time))
+    else {
+        return Ok(());
+    };
+    let is_before_page = index == 0 && selection.cursor.is_some();
+    let is_after_page = index == page.items.len() && page.cursor.is_some();
+    if !is_before_page && !is_after_page {
+        page.items.insert(index, item_of(version)?);
+    }
+    Ok(())
+}
+
+fn item_of(version: &Version) -> Result<Item, Error> {
+    let entry = Entry {
+        time: Some(time_of(version).into()),
+        ..entry_of_version(version, None)?
+    };
+    Ok(Item {
+        entries: vec![entry],
+        ..Item::new(Bytes::new(), Type::Value)
+    })
+}
+
+/// A version from before the namespace kept history has no time. Its dot's counter follows the
+/// wall clock, and so serves instead.
 fn time_of(version: &Version) -> WallTime {
-    version
-        .payload
-        .attributes
-        .time
-        .unwrap_or(WallTime(version.dot.counter))
+    let time = version.payload.attributes.time;
+    time.unwrap_or(WallTime(version.dot.counter))
+}
+
+fn time_in_address(address: &Address, prefix: &Address) -> Option<WallTime> {
+    let suffix = &address.as_bytes()[prefix.as_bytes().len()..];
+    Some(WallTime(u64::from_be_bytes(*suffix.first_chunk()?)))
 }

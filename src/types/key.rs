@@ -1,322 +1,293 @@
-//! The reads and writes of records, for a request about one key.
+//! The addresses of one key's records, and quorum reads and writes of them.
 
-use std::ops::Deref;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use smallvec::SmallVec;
 use tokio::time::Instant;
 
-use super::Scope;
+use super::fetched::Fetched;
+use super::limits::check_size;
+use super::scope::Scope;
+use crate::Error;
 use crate::cluster::OVERDUE;
 use crate::config::Shard;
 use crate::coordinator::{MergedPage, Purpose};
-use crate::protocol::{MAX_KEY, MAX_VALUE, Value, WallTime};
+use crate::protocol::{MAX_KEY, WallTime};
 use crate::ring::NodeId;
-use crate::transport::{Consistency, RangeQuery, Receipt, Write};
-use crate::version::{
-    Address, AddressRange, CausalContext, Edit, Header, Kind, Payload, Record, Role, Version,
-};
-use crate::{Code, Error};
+use crate::transport::{Consistency, RangeQuery, ReadMode, Receipt, Write};
+use crate::version::{Address, AddressRange, CausalContext, Edit, Kind, Role, Version};
 
-const MAX_CONTENT_TYPE: usize = 256;
-/// How many records are deleted in one write.
-const ERASED_AT_ONCE: usize = 1000;
+/// How many records [`Key::delete_range`] deletes in one write.
+const DELETES_PER_WRITE: usize = 1000;
 
+/// One key, for the time of one request.
 pub struct Key<'a> {
     scope: &'a Scope<'a>,
-    pub shard: Shard,
-    pub head: Address,
-    /// An earlier step of the request has changed something.
+    shard: Shard,
+    head: Address,
+    /// Whether a write of this request has succeeded.
     has_written: AtomicBool,
-}
-
-/// The record of a value or of one element, with what the key's head says.
-pub(super) struct Cell {
-    pub address: Address,
-    pub record: Record,
-    pub header: Header,
-    /// For an element. A value's record is the head.
-    pub head: Option<Record>,
-    pub sloppy: bool,
-    pub responsive: SmallVec<[NodeId; 4]>,
 }
 
 impl<'a> Key<'a> {
     pub fn new(scope: &'a Scope<'a>, key: &[u8]) -> Result<Self, Error> {
         check_size("key", key.len(), MAX_KEY)?;
-        let shard = scope.view.shard_of(scope.namespace.id, key);
         Ok(Self {
             scope,
-            shard,
+            shard: scope.view().shard_of(scope.namespace().id, key),
             head: Address::head(key),
             has_written: false.into(),
         })
     }
 
-    /// The address of a field or member.
-    pub(super) fn element(&self, role: Role, name: &[u8]) -> Result<Address, Error> {
-        check_size(
-            if role == Role::Set { "member" } else { "field" },
-            name.len(),
-            MAX_KEY,
-        )?;
-        Ok(self.elements(role).join(name))
+    pub fn scope(&self) -> &'a Scope<'a> {
+        self.scope
     }
 
-    /// What the addresses of the collection's elements begin with.
-    pub(super) fn elements(&self, role: Role) -> Address {
-        Address::prefix(
-            if role == Role::Set {
-                Kind::Member
-            } else {
-                Kind::Field
-            },
-            &self.head.key(),
-        )
+    pub fn shard(&self) -> Shard {
+        self.shard
     }
 
-    /// Reads the key as a `role`: its head, or the element of this name.
-    pub(super) async fn cell(
+    /// The address of the head record.
+    pub fn head(&self) -> &Address {
+        &self.head
+    }
+
+    /// What the addresses of the key's records of one kind begin with.
+    pub(super) fn prefix(&self, kind: Kind) -> Address {
+        Address::prefix(kind, &self.head.key())
+    }
+
+    /// What the addresses of a set's members or a map's fields begin with.
+    pub(super) fn element_prefix(&self, role: Role) -> Address {
+        match role {
+            Role::Set => self.prefix(Kind::Member),
+            _ => self.prefix(Kind::Field),
+        }
+    }
+
+    pub(super) fn element_address(&self, role: Role, name: &[u8]) -> Result<Address, Error> {
+        let what = if role == Role::Set { "member" } else { "field" };
+        check_size(what, name.len(), MAX_KEY)?;
+        Ok(self.element_prefix(role).join(name))
+    }
+
+    /// Reads the plain value, or a field of the map. Fails if the key has another type.
+    pub(super) async fn read_value(
         &self,
-        role: Role,
-        name: Option<&[u8]>,
-        metadata_only: bool,
-    ) -> Result<Cell, Error> {
-        let cell = match name {
+        field: Option<&[u8]>,
+        mode: ReadMode,
+    ) -> Result<Fetched, Error> {
+        match field {
             // Boxed, so that the future of a plain read stays small.
-            Some(name) => {
-                Box::pin(self.element_cell(self.element(role, name)?, metadata_only)).await?
-            }
-            None => self.head_cell(metadata_only).await?,
-        };
-        cell.header.check(role)?;
-        Ok(cell)
+            Some(field) => Box::pin(self.read_element(Role::Map, field, mode)).await,
+            None => self.read_head_as(Role::Value, mode).await,
+        }
     }
 
-    pub(super) async fn head_cell(&self, metadata_only: bool) -> Result<Cell, Error> {
-        let purpose = match (metadata_only, self.under_load) {
-            (true, _) => Purpose::MetadataOnly,
-            (false, true) => Purpose::ValuesUnderLoad,
-            (false, false) => Purpose::Values,
+    /// Reads the head record. Fails if the key has another type than `role`.
+    pub(super) async fn read_head_as(&self, role: Role, mode: ReadMode) -> Result<Fetched, Error> {
+        let head = self.read_head(mode).await?;
+        head.header.check(role)?;
+        Ok(head)
+    }
+
+    /// Reads the head record, whatever the key's type.
+    pub(super) async fn read_head(&self, mode: ReadMode) -> Result<Fetched, Error> {
+        let scope = self.scope;
+        let purpose = match mode {
+            ReadMode::MetadataOnly => Purpose::MetadataOnly,
+            ReadMode::Values if scope.is_under_load() => Purpose::ValuesUnderLoad,
+            ReadMode::Values => Purpose::Values,
         };
-        let read = |consistency, until| {
-            self.coordinator.read(
-                self.view.clone(),
-                self.shard,
-                &self.head,
-                consistency,
-                purpose,
-                until,
-            )
+        let read = |consistency, deadline| {
+            let view = scope.view().clone();
+            let coordinator = scope.coordinator();
+            coordinator.read(view, self.shard, &self.head, consistency, purpose, deadline)
         };
-        let found = self.consult(metadata_only, read).await?;
-        let (address, header) = (self.head.clone(), self.header(&found.record));
-        Ok(Cell {
-            address,
-            header,
+
+        let found = self.with_read_quorum(mode, read).await?;
+        Ok(Fetched {
+            address: self.head.clone(),
+            header: scope.header(&found.record),
             record: found.record,
-            head: None,
+            collection_head: None,
             sloppy: found.sloppy,
             responsive: found.responsive,
         })
     }
 
-    async fn element_cell(&self, address: Address, metadata_only: bool) -> Result<Cell, Error> {
-        let mut pages = self
-            .read_range(
-                vec![self.head.clone(), address.clone()],
-                None,
-                metadata_only,
-            )
-            .await?;
-        let (head, record) = (pages.take(&self.head), pages.take(&address));
-        let MergedPage {
-            sloppy, responsive, ..
-        } = pages;
-        Ok(Cell {
+    /// Reads an element together with the head. Fails if the key has another type than `role`.
+    pub(super) async fn read_element(
+        &self,
+        role: Role,
+        name: &[u8],
+        mode: ReadMode,
+    ) -> Result<Fetched, Error> {
+        let address = self.element_address(role, name)?;
+        let points = vec![self.head.clone(), address.clone()];
+        let mut page = self.read_points(points, mode).await?;
+
+        let head = page.take(&self.head);
+        let header = self.scope.header(&head);
+        header.check(role)?;
+        Ok(Fetched {
+            record: page.take(&address),
             address,
-            record,
-            header: self.header(&head),
-            head: Some(head),
-            sloppy,
-            responsive,
+            header,
+            collection_head: Some(head),
+            sloppy: page.sloppy,
+            responsive: page.responsive,
         })
     }
 
-    pub(super) async fn read_range(
+    /// Reads the records at these addresses.
+    pub(super) async fn read_points(
         &self,
         points: Vec<Address>,
-        range: Option<AddressRange>,
-        metadata_only: bool,
+        mode: ReadMode,
     ) -> Result<MergedPage, Error> {
-        self.needs_disk("maps, sets or history")?;
-        let query = RangeQuery {
-            points,
-            range,
-            mode: metadata_only.into(),
-        };
-        let read_range = |consistency, until| {
-            self.coordinator
-                .read_range(self.view.clone(), self.shard, &query, consistency, until)
-        };
-        self.consult(metadata_only, read_range).await
+        self.read_page(points, None, mode).await
     }
 
-    /// A client that lowers only W wants to write with few replicas up, so a read that serves its
-    /// write then makes do with W.
-    async fn consult<T, F>(
+    /// Reads the first page of a range.
+    pub(super) async fn read_range(
         &self,
-        metadata_only: bool,
-        read: impl Fn(Consistency, Instant) -> F,
-    ) -> Result<T, Error>
-    where
-        F: Future<Output = Result<T, Error>>,
-    {
-        let mut consistency = self.read;
-        if metadata_only && self.write_needs_fewer {
-            let soon = self.began + OVERDUE.min((self.deadline - self.began) / 2);
-            if let Ok(found) = Box::pin(read(consistency, soon)).await {
-                return Ok(found);
-            }
-            consistency = self.write;
-        }
-        read(consistency, self.deadline)
-            .await
-            .map_err(|error| self.blame(error))
+        range: AddressRange,
+        mode: ReadMode,
+    ) -> Result<MergedPage, Error> {
+        self.read_page(Vec::new(), Some(range), mode).await
     }
 
-    /// The receipt is for the first edit. `responsive` nodes have just answered.
+    /// Reads the head record and the first page of a range, in one request to each replica.
+    pub(super) async fn read_head_and_range(
+        &self,
+        range: AddressRange,
+        mode: ReadMode,
+    ) -> Result<MergedPage, Error> {
+        let points = vec![self.head.clone()];
+        self.read_page(points, Some(range), mode).await
+    }
+
+    /// Writes the edits together, and returns the receipt for the first.
+    ///
+    /// `not_after` is the expiry that the write extends, if any: see [`Write::not_after`].
+    /// `responsive` names nodes that have just answered, and so are good choices for the minter.
     pub(super) async fn write(
         &self,
         edits: Vec<Edit>,
         not_after: Option<WallTime>,
         responsive: &[NodeId],
     ) -> Result<Receipt, Error> {
+        debug_assert!(!edits.is_empty(), "a write needs an edit for its receipt");
+        let scope = self.scope;
         let write = Write {
             shard: self.shard,
             edits,
-            sync: self.namespace.sync,
+            sync: scope.namespace().sync,
             not_after,
         };
-        let written = self.coordinator.write(
-            self.view.clone(),
+        let writing = scope.coordinator().write(
+            scope.view().clone(),
             &write,
-            self.write,
+            scope.write_consistency(),
             responsive,
-            self.deadline,
+            scope.deadline(),
         );
-        let receipt = written.await.map_err(|error| self.blame(error))?;
+
+        let receipt = writing
+            .await
+            .map_err(|error| self.flag_partial_write(error))?;
         self.has_written.store(true, Relaxed);
         Ok(receipt)
     }
 
-    /// Deletes the chosen versions of all records that begin with `prefix`. The edits for the last of
-    /// them are returned, to be written together with the caller's own.
-    pub(super) async fn erase(
+    /// Deletes the chosen versions of all records that begin with `prefix`, a page at a time.
+    ///
+    /// The edits for the last page are returned unwritten, for the caller to write with its own.
+    pub(super) async fn delete_range(
         &self,
         prefix: &Address,
-        chosen: impl Fn(&Version) -> bool,
+        is_chosen: impl Fn(&Version) -> bool,
     ) -> Result<Vec<Edit>, Error> {
-        let mut range = AddressRange::with_prefix(prefix, ERASED_AT_ONCE);
+        let mut range = AddressRange::with_prefix(prefix, DELETES_PER_WRITE);
         loop {
-            let MergedPage {
-                records,
-                cut,
-                responsive,
-                ..
-            } = self
-                .read_range(Vec::new(), Some(range.clone()), true)
+            let page = self
+                .read_range(range.clone(), ReadMode::MetadataOnly)
                 .await?;
-            // A tombstone is written again, since it may be on fewer than W replicas.
-            let doomed = records
-                .into_iter()
-                .filter(|(_, r)| r.is_tombstone() || r.versions().iter().any(&chosen));
-            let edits: Vec<Edit> = doomed
-                .map(|(address, record)| {
-                    Edit::delete(address, CausalContext::of_chosen_only(&record, &chosen))
-                })
-                .collect();
-            let Some(cut) = cut else { return Ok(edits) };
+
+            let mut edits = Vec::new();
+            for (address, record) in page.records {
+                // A tombstone is written again, since it may be on fewer than W replicas.
+                if record.is_tombstone() || record.versions().iter().any(&is_chosen) {
+                    let context = CausalContext::of_chosen_only(&record, &is_chosen);
+                    edits.push(Edit::delete(address, context));
+                }
+            }
+
+            let Some(cut) = page.cut else {
+                return Ok(edits);
+            };
             if !edits.is_empty() {
-                self.write(edits, None, &responsive).await?;
+                self.write(edits, None, &page.responsive).await?;
             }
             range.skip_past(&cut);
         }
     }
 
-    fn blame(&self, error: Error) -> Error {
+    async fn read_page(
+        &self,
+        points: Vec<Address>,
+        range: Option<AddressRange>,
+        mode: ReadMode,
+    ) -> Result<MergedPage, Error> {
+        let scope = self.scope;
+        scope.require_disk("maps, sets or history")?;
+        let query = RangeQuery {
+            points,
+            range,
+            mode,
+        };
+        let read = |consistency, deadline| {
+            let view = scope.view().clone();
+            let coordinator = scope.coordinator();
+            coordinator.read_range(view, self.shard, &query, consistency, deadline)
+        };
+        self.with_read_quorum(mode, read).await
+    }
+
+    /// Runs `read` with the request's read quorum and deadline.
+    ///
+    /// A client that lowers only W wants to write while few replicas are up. So the metadata-only
+    /// read before its write tries R replicas briefly, and then makes do with W.
+    async fn with_read_quorum<T, F>(
+        &self,
+        mode: ReadMode,
+        read: impl Fn(Consistency, Instant) -> F,
+    ) -> Result<T, Error>
+    where
+        F: Future<Output = Result<T, Error>>,
+    {
+        let scope = self.scope;
+        let mut consistency = scope.read_consistency();
+        if mode == ReadMode::MetadataOnly && scope.only_w_is_lowered() {
+            let timeout = scope.deadline() - scope.began();
+            let early_deadline = scope.began() + OVERDUE.min(timeout / 2);
+            if let Ok(found) = Box::pin(read(consistency, early_deadline)).await {
+                return Ok(found);
+            }
+            consistency = scope.write_consistency();
+        }
+        read(consistency, scope.deadline())
+            .await
+            .map_err(|error| self.flag_partial_write(error))
+    }
+
+    /// Once a write of the request has succeeded, no error may claim that nothing changed.
+    fn flag_partial_write(&self, error: Error) -> Error {
         if self.has_written.load(Relaxed) {
             error.maybe_applied()
         } else {
             error
         }
     }
-}
-
-impl<'a> Deref for Key<'a> {
-    type Target = Scope<'a>;
-
-    fn deref(&self) -> &Scope<'a> {
-        self.scope
-    }
-}
-
-impl Cell {
-    /// The eras of a collection mean nothing to a plain value.
-    pub fn floor(&self) -> u32 {
-        if self.head.is_some() {
-            self.header.oldest_generation
-        } else {
-            0
-        }
-    }
-
-    pub fn causal_context(&self) -> CausalContext {
-        if self.head.is_some() {
-            CausalContext::all_of(&self.record)
-        } else {
-            context_of_value(&self.record, &self.header)
-        }
-    }
-}
-
-/// What a write of a plain value replaces in a head. Other types that live there are spared.
-pub(super) fn context_of_value(head: &Record, header: &Header) -> CausalContext {
-    CausalContext::of_chosen_and_dead(head, |version| match version.role() {
-        Role::Value => true,
-        Role::Lifetime | Role::List | Role::SortedSet | Role::Proposal => false,
-        Role::Map | Role::Set | Role::Counter => !header.is_visible(version),
-    })
-}
-
-pub(super) fn payload(
-    Value {
-        bytes,
-        content_type,
-    }: Value,
-) -> Result<Payload, Error> {
-    check_size("value", bytes.len(), MAX_VALUE)?;
-    if let Some(content_type) = &content_type {
-        check_size("content type", content_type.len(), MAX_CONTENT_TYPE)?;
-        if !content_type
-            .bytes()
-            .all(|byte| byte == b'\t' || (b' '..=b'~').contains(&byte))
-        {
-            return Err(Error::new(
-                Code::BadRequest,
-                "the content type must be printable ASCII",
-            ));
-        }
-    }
-    Ok(Payload::value(bytes, content_type))
-}
-
-pub(super) fn check_size(what: &str, size: usize, limit: usize) -> Result<(), Error> {
-    if size <= limit {
-        return Ok(());
-    }
-    Err(Error::new(
-        Code::TooLarge,
-        format!("the {what} has {size} bytes, and the limit is {limit}"),
-    ))
 }

@@ -1,21 +1,58 @@
-//! What the requests of one node share.
+//! What all requests on one node share, and their way to the layers below.
 
-use super::conditional::Queues;
+use std::sync::Arc;
+
+use super::conditional::CasQueues;
+use crate::Error;
+use crate::cluster::View;
 use crate::coordinator::Coordinator;
+use crate::env::Env;
+use crate::replica::Replica;
 
 pub struct Keyspace {
-    pub coordinator: Coordinator,
-    pub(super) queues: Queues,
-    /// Whether conditional requests go to their key's preferred replica.
-    pub(super) forwards: bool,
+    coordinator: Coordinator,
+    cas_queues: CasQueues,
+    forwards_cas: bool,
 }
 
 impl Keyspace {
-    pub fn new(coordinator: Coordinator, forwards: bool) -> Self {
+    pub fn new(coordinator: Coordinator, forwards_cas: bool) -> Self {
         Self {
             coordinator,
-            queues: Queues::default(),
-            forwards,
+            cas_queues: CasQueues::default(),
+            forwards_cas,
         }
+    }
+
+    pub fn coordinator(&self) -> &Coordinator {
+        &self.coordinator
+    }
+
+    /// This node's own copies.
+    pub(super) fn replica(&self) -> &Replica {
+        self.coordinator.replica()
+    }
+
+    pub(super) fn env(&self) -> &Env {
+        self.coordinator.env()
+    }
+
+    /// The current view of the cluster, if this node has one.
+    pub(super) fn view(&self) -> Option<Arc<View>> {
+        self.coordinator.view()
+    }
+
+    /// The current view of the cluster, or an error if this node is not a member.
+    pub(super) fn member(&self) -> Result<Arc<View>, Error> {
+        self.coordinator.member()
+    }
+
+    pub(super) fn cas_queues(&self) -> &CasQueues {
+        &self.cas_queues
+    }
+
+    /// Whether CAS requests go to their key's preferred replica. If not, this node proposes them.
+    pub(super) fn forwards_cas(&self) -> bool {
+        self.forwards_cas
     }
 }

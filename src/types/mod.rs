@@ -1,33 +1,120 @@
-//! What applications store, built on the coordinator's reads and writes of records.
+//! The types that applications store, built on the coordinator's reads and writes of records.
 //!
-//! | Type | Its records |
+//! The layers below know one thing only: the *record*, a set of versions with a vector clock. Two
+//! copies of a record merge by one rule: keep a version unless the other side has seen its dot and
+//! no longer holds it. That merge is commutative, associative and idempotent, so a record is a
+//! CRDT, and so is any type that is made of records. Replication, repair and reaping therefore
+//! serve every type without knowing of any.
+//!
+//! Each key has a *head record*. Its other records lie beside it in the same partition, so one
+//! write can change several of them, and each replica applies those changes together.
+//!
+//! | Type | In the head record | In other records |
+//! |---|---|---|
+//! | Value | One version for each sibling | Its history, if the namespace keeps one |
+//! | Map, set | A marker | One for each *element*: a field or a member |
+//! | Counter | One running total for each actor | |
+//! | List, sorted set | The roots of its B-trees | The other nodes of those trees |
+//!
+//! # Maps and sets: the add wins
+//!
+//! To add an element is to write a version into its record. To remove it is to read that record and
+//! delete the versions that were found. A concurrent add has a dot that the remove never saw, so it
+//! survives the merge:
+//!
+//! ```text
+//!                                       versions of "milk"    clock
+//! node A adds "milk"                    A1                    A1
+//! node B removes it, having read A1     none                  A1
+//! node C adds it again, unaware of B    C1                    A1 C1
+//! B's and C's copies merge              C1                    A1 C1
+//! ```
+//!
+//! Two concurrent writes to one field survive likewise, as its siblings.
+//!
+//! The *marker* is a version in the head that says that the collection exists, so that a scan or a
+//! type check need not read the elements. Every add renews the marker with a new dot. Removing the
+//! last element deletes the markers that it has read, and so loses to a concurrent add too.
+//!
+//! # Counters: a total for each actor
+//!
+//! An increment replaces the total of the actor that mints it, and no other. So concurrent
+//! increments never conflict, and the value is the sum of the totals. With A's total at 5 and B's
+//! at 2, a decrement by 3 on B leaves 5 and -1, and the counter reads 4.
+//!
+//! # Generations: expiring a whole collection
+//!
+//! A collection or counter expires through one version in its head, its *lifetime*. Every element,
+//! marker and total carries the *generation* in which it was written. When a lifetime expires, its
+//! generation ends, which hides all of them at once. Later writes belong to the next generation,
+//! so they do not bring the old elements back. A background task deletes those, and only then the
+//! lifetime that hides them.
+//!
+//! # Invariants
+//!
+//! - A delete covers only versions that it has read, or that its client's context names.
+//! - A collection's marker lives at least as long as any of its elements.
+//! - A counter's total is replaced only together with its successor. Otherwise the sum would dip.
+//! - A write of one type spares the live versions of other types in the head. If two types are
+//!   created concurrently, both stay until they are deleted.
+//!
+//! Lists and sorted sets are not CRDTs, since no item may be popped twice. Every change of them is
+//! a [conditional write](conditional).
+//!
+//! # Files
+//!
+//! A request gets a [`Scope`] and then a [`Key`]. One type for each job borrows the key, as in
+//! `Counter::new(&key).add(1, None)`.
+//!
+//! | File | Job |
 //! |---|---|
-//! | Value | The key's head, with one version for each sibling |
-//! | Map, set | One for each element, and a mark in the head |
-//! | Counter | The head, with one running total for each actor |
-//! | List, sorted set | The head, and the other nodes of its B-trees |
-//!
-//! So one merge, one repair and one reaper serve them all.
+//! | `keyspace` | What all requests on a node share |
+//! | `scope` | One request's namespace, quorums, clock and deadline |
+//! | `key`, `fetched` | Reading and writing the records of one key, and what a read found |
+//! | `values`, `memory` | Plain values, on disk and in a memory namespace |
+//! | `collections`, `counters`, `head` | Maps, sets and counters, and the edits of their heads |
+//! | `history` | Earlier versions of a value or field |
+//! | `conditional` | Conditional writes, lists and sorted sets |
+//! | `any_type` | Operations on a key of whatever type |
+//! | `scan`, `hash_scan`, `pager`, `cursor` | Listing keys, a page at a time |
+//! | `expiry_sweep`, `expiry` | Finding what has expired, and deleting it |
+//! | `conflicts` | What a write replaces |
+//! | `limits`, `entry`, `role` | Converting between what clients see and what is stored |
 
-mod any;
-mod cache;
+mod any_type;
 mod collections;
 mod conditional;
+mod conflicts;
 mod counters;
 pub mod cursor;
+mod entry;
 mod expiry;
+mod expiry_sweep;
+mod fetched;
+mod hash_scan;
+mod head;
 mod history;
 mod key;
 mod keyspace;
-mod listing;
+mod limits;
+mod memory;
 mod pager;
 mod role;
+mod scan;
 mod scope;
-mod sweep;
 mod values;
 
-pub use conditional::settle_forever;
-pub use expiry::expire_forever;
+pub use any_type::AnyType;
+pub use collections::Collection;
+pub use conditional::{Conditional, finish_proposals_forever, serve_forwarded_cas};
+pub use counters::Counter;
+pub use entry::etag;
+pub use expiry_sweep::expire_forever;
+pub use hash_scan::scan_by_hash;
+pub use history::ValueHistory;
 pub use key::Key;
 pub use keyspace::Keyspace;
-pub use scope::{Scope, etag};
+pub use memory::MemoryValue;
+pub use scan::scan;
+pub use scope::Scope;
+pub use values::Values;

@@ -1,25 +1,31 @@
-//! Fills one page of a listing from the merged sheets of its replicas.
+//! Fills one page of a client's listing from range reads.
+//!
+//! A range read also returns tombstones and expired records, so one page may take several. The
+//! caller reads [`Pager::next_range`] and hands the result to [`Pager::add`], until there is no
+//! next range.
 
-use super::key::check_size;
-use super::{Scope, cursor};
+use super::cursor;
+use super::limits::check_size;
+use super::scope::Scope;
 use crate::coordinator::MergedPage;
 use crate::protocol::{Item, MAX_ITEMS, MAX_KEY, Page, Selection};
 use crate::version::{Address, AddressRange, Record};
 use crate::{Code, Error};
 
 const DEFAULT_LIMIT: usize = 1000;
-/// A page ends after the item that passes this.
+/// A page ends with the item that takes it to this size.
 const MAX_PAGE_BYTES: usize = 4 << 20;
 /// Where tombstones are dense, a page is sent short after this many reads.
 const MAX_READS: usize = 8;
 
 pub(super) struct Pager {
     /// What is left to read, or `None` at the end of the listing.
-    range: Option<AddressRange>,
-    /// The last address that is accounted for.
-    last: Option<Address>,
-    /// The length of what all the addresses begin with.
-    base: usize,
+    remaining: Option<AddressRange>,
+    /// The address after which the next page starts, or `None` at the end of the listing.
+    resume_after: Option<Address>,
+    /// The length of what all the addresses begin with, which a cursor leaves out.
+    base_len: usize,
+    /// Ties a cursor to this listing and its direction.
     binding: u64,
     limit: usize,
     items: Vec<Item>,
@@ -28,50 +34,32 @@ pub(super) struct Pager {
 }
 
 impl Pager {
-    /// For the selected names among the addresses that begin with `base`.
+    /// Lists the selected names among the addresses that begin with `base`.
     pub fn new(scope: &Scope, base: &Address, selection: &Selection) -> Result<Self, Error> {
-        let Selection {
-            prefix,
-            start,
-            end,
-            reverse,
-            limit,
-            cursor,
-            ..
-        } = selection;
-        let limit = limit.unwrap_or(DEFAULT_LIMIT);
+        let limit = selection.limit.unwrap_or(DEFAULT_LIMIT);
         if !(1..=MAX_ITEMS).contains(&limit) {
             return Err(Error::new(
                 Code::BadRequest,
                 format!("limit is {limit}, and must be from 1 to {MAX_ITEMS}"),
             ));
         }
-        for (what, bound) in [("prefix", prefix), ("start", start), ("end", end)] {
-            check_size(what, bound.len(), MAX_KEY)?;
-        }
-        let mut range = AddressRange {
-            reverse: *reverse,
-            ..AddressRange::with_prefix(&base.join(prefix), limit)
-        };
-        range.start = range.start.max(base.join(start));
-        if !end.is_empty() {
-            range.end = range.end.min(base.join(end));
-        }
-        let binding = scope.binding(base) ^ u64::from(*reverse);
-        if let Some(cursor) = cursor {
-            let damaged = || {
-                Error::new(
+        let mut range = selected_range(base, selection, limit)?;
+
+        let binding = scope.binding(base) ^ u64::from(selection.reverse);
+        if let Some(cursor) = &selection.cursor {
+            let Some(last_name) = cursor::decode(cursor, binding) else {
+                return Err(Error::new(
                     Code::BadCursor,
                     "the cursor is damaged, or belongs to another listing",
-                )
+                ));
             };
-            range.skip_past(&base.join(&cursor::decode(cursor, binding).ok_or_else(damaged)?));
+            range.skip_past(&base.join(&last_name));
         }
-        let base = base.as_bytes().len();
+
         Ok(Self {
-            range: Some(range),
-            last: None,
-            base,
+            remaining: Some(range),
+            resume_after: None,
+            base_len: base.as_bytes().len(),
             binding,
             limit,
             items: Vec::new(),
@@ -80,56 +68,65 @@ impl Pager {
         })
     }
 
-    /// What to read next, until the page is ready.
-    pub fn range(&self) -> Option<AddressRange> {
-        // One more than fits, so that the last page of a listing has no cursor.
-        let limit = MAX_ITEMS.min((self.limit.saturating_sub(self.items.len()) + 1) << self.reads);
-        self.range
-            .clone()
-            .filter(|_| !self.is_full() && self.reads < MAX_READS)
-            .map(|range| AddressRange { limit, ..range })
+    /// What to read next, or `None` once the page is ready.
+    pub fn next_range(&self) -> Option<AddressRange> {
+        if self.is_full() || self.reads >= MAX_READS {
+            return None;
+        }
+        // One more than fits, so that the last page of a listing is known as such and has no cursor.
+        let wanted = self.limit.saturating_sub(self.items.len()) + 1;
+        // Each read that fell short doubles the next, to get past tombstones.
+        let limit = MAX_ITEMS.min(wanted << self.reads);
+        let remaining = self.remaining.clone()?;
+        Some(AddressRange { limit, ..remaining })
     }
 
-    /// `items` says what a record is listed as: nothing if it is dead.
-    pub fn take(
+    /// Takes in the result of a read. `items_of` says what a record is listed as, which is nothing
+    /// if it is dead.
+    pub fn add(
         &mut self,
-        pages: MergedPage,
-        items: impl Fn(&Address, &Record) -> Result<Vec<Item>, Error>,
+        page: MergedPage,
+        items_of: impl Fn(&Address, &Record) -> Result<Vec<Item>, Error>,
     ) -> Result<(), Error> {
-        let Some(mut range) = self.range.take() else {
+        let Some(mut remaining) = self.remaining.take() else {
             return Ok(());
         };
-        let (mut records, mut cut) = (pages.records.into_iter(), pages.cut);
-        while let Some((address, record)) = if range.reverse {
-            records.next_back()
-        } else {
-            records.next()
-        } {
-            let items = items(&address, &record)?;
+        let mut records = page.records.into_iter();
+        let mut next_record = || {
+            if remaining.reverse {
+                records.next_back()
+            } else {
+                records.next()
+            }
+        };
+
+        let mut cut = page.cut;
+        while let Some((address, record)) = next_record() {
+            let items = items_of(&address, &record)?;
             if self.is_full() && !items.is_empty() {
-                cut = self.last.take();
+                cut = self.resume_after.take();
                 break;
             }
-            let values = items
-                .iter()
-                .flat_map(|item| &item.entries)
-                .map(|entry| entry.value.bytes.len());
-            self.bytes += values.sum::<usize>() + address.as_bytes().len();
+            let entries = items.iter().flat_map(|item| &item.entries);
+            let value_bytes: usize = entries.map(|entry| entry.value.bytes.len()).sum();
+            self.bytes += value_bytes + address.as_bytes().len();
             self.items.extend(items);
-            self.last = Some(address);
+            self.resume_after = Some(address);
         }
-        self.range = cut.as_ref().map(|cut| {
-            range.skip_past(cut);
-            range
-        });
-        (self.last, self.reads) = (cut, self.reads + 1);
+
+        if let Some(cut) = &cut {
+            remaining.skip_past(cut);
+            self.remaining = Some(remaining);
+        }
+        self.resume_after = cut;
+        self.reads += 1;
         Ok(())
     }
 
     pub fn finish(self) -> Page {
         let cursor = self
-            .last
-            .map(|last| cursor::encode(&last.as_bytes()[self.base..], self.binding));
+            .resume_after
+            .map(|last| cursor::encode(&last.as_bytes()[self.base_len..], self.binding));
         Page {
             items: self.items,
             cursor,
@@ -139,4 +136,23 @@ impl Pager {
     fn is_full(&self) -> bool {
         self.items.len() >= self.limit || self.bytes >= MAX_PAGE_BYTES
     }
+}
+
+/// The addresses under `base` that lie within the selection's prefix, start and end.
+fn selected_range(
+    base: &Address,
+    selection: &Selection,
+    limit: usize,
+) -> Result<AddressRange, Error> {
+    check_size("prefix", selection.prefix.len(), MAX_KEY)?;
+    check_size("start", selection.start.len(), MAX_KEY)?;
+    check_size("end", selection.end.len(), MAX_KEY)?;
+
+    let mut range = AddressRange::with_prefix(&base.join(&selection.prefix), limit);
+    range.reverse = selection.reverse;
+    range.start = range.start.max(base.join(&selection.start));
+    if !selection.end.is_empty() {
+        range.end = range.end.min(base.join(&selection.end));
+    }
+    Ok(range)
 }

@@ -1,86 +1,76 @@
-//! A request's namespace, quorums and deadline, once they have passed their checks.
+//! One request's namespace, quorums, clock and deadline, once they have passed their checks.
 
-use std::fmt::Write as _;
 use std::sync::Arc;
 
 use tokio::time::Instant;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::Keyspace;
+use super::entry::etag;
+use super::keyspace::Keyspace;
 use crate::cluster::View;
 use crate::config::Namespace;
 use crate::coordinator::Coordinator;
 use crate::env::Env;
 use crate::protocol::{
-    Conflicts, Context, DEFAULT_TIMEOUT, Entry, MAX_TIMEOUT, NamespaceId, Options, Quorum, Storage,
-    Ttl, Value, WallTime,
+    Conflicts, Context, DEFAULT_TIMEOUT, History, MAX_TIMEOUT, NamespaceId, Options, Quorum,
+    Storage, Ttl, WallTime, Written,
 };
-use crate::transport::Consistency;
-use crate::version::{Address, CausalContext, Dot, Expiry, Header, Payload, Record, Role, Version};
+use crate::transport::{Consistency, Receipt};
+use crate::version::{Address, CausalContext, Expiry, Header, Record, Role, Version};
 use crate::{Code, Error};
 
 pub struct Scope<'a> {
-    pub(super) keyspace: &'a Arc<Keyspace>,
-    pub(super) coordinator: &'a Coordinator,
-    pub view: Arc<View>,
-    pub namespace: Namespace,
-    /// The one reading of the wall clock by which the request judges expiry.
-    pub(super) now: WallTime,
-    pub began: Instant,
-    pub deadline: Instant,
-    pub(super) read: Consistency,
-    pub(super) write: Consistency,
-    /// The client asked for a W below R, and said nothing of R.
-    pub(super) write_needs_fewer: bool,
-    /// The node is busy.
-    pub under_load: bool,
-    /// A write replaces all that its minter holds, so that many racing ones cannot pile up siblings.
-    pub overrules: bool,
+    keyspace: &'a Arc<Keyspace>,
+    view: Arc<View>,
+    namespace: Namespace,
+    now: WallTime,
+    began: Instant,
+    deadline: Instant,
+    read: Consistency,
+    write: Consistency,
+    only_w_is_lowered: bool,
+    is_under_load: bool,
+    overwrites: bool,
 }
 
 impl<'a> Scope<'a> {
+    /// For a client's request.
     pub fn new(
         keyspace: &'a Arc<Keyspace>,
         namespace: &str,
         options: &Options,
     ) -> Result<Self, Error> {
-        let view = keyspace.coordinator.replica().cluster().member()?;
-        Self::of(keyspace, *view.find_namespace(namespace)?, view, options)
+        let view = keyspace.member()?;
+        let namespace = *view.find_namespace(namespace)?;
+        Self::checked(keyspace, namespace, view, options)
     }
 
-    /// For the node's own work, with strict majorities.
+    /// For the node's own work, which reads and writes with strict majorities.
     pub(super) fn internal(
         keyspace: &'a Arc<Keyspace>,
         id: NamespaceId,
         deadline: Instant,
     ) -> Result<Self, Error> {
-        let view = keyspace.coordinator.replica().cluster().member()?;
+        let view = keyspace.member()?;
         let dropped = || Error::new(Code::UnknownNamespace, "the namespace has been dropped");
-        let majority = Some(Quorum::Majority);
+        let namespace = *view.namespace(id).ok_or_else(dropped)?;
         let options = Options {
-            r: majority,
-            w: majority,
+            r: Some(Quorum::Majority),
+            w: Some(Quorum::Majority),
             sloppy: Some(false),
             ..Options::default()
         };
-        Ok(Self {
-            deadline,
-            ..Self::of(
-                keyspace,
-                *view.namespace(id).ok_or_else(dropped)?,
-                view,
-                &options,
-            )?
-        })
+
+        let scope = Self::checked(keyspace, namespace, view, &options)?;
+        Ok(Self { deadline, ..scope })
     }
 
-    fn of(
+    fn checked(
         keyspace: &'a Arc<Keyspace>,
         namespace: Namespace,
         view: Arc<View>,
         options: &Options,
     ) -> Result<Self, Error> {
-        let (coordinator, env) = (&keyspace.coordinator, keyspace.coordinator.replica().env());
         let timeout = options.timeout.unwrap_or(DEFAULT_TIMEOUT);
         if timeout.is_zero() || timeout > MAX_TIMEOUT {
             return Err(Error::new(
@@ -88,15 +78,12 @@ impl<'a> Scope<'a> {
                 "timeout must be above zero, and five minutes at most",
             ));
         }
+
         let sloppy = options.sloppy.unwrap_or(namespace.sloppy);
-        let read = Consistency {
-            quorum: namespace.check_quorum("r", options.r.unwrap_or(namespace.r))?,
-            sloppy,
-        };
-        let write = Consistency {
-            quorum: namespace.check_quorum("w", options.w.unwrap_or(namespace.w))?,
-            sloppy,
-        };
+        let r = namespace.check_quorum("r", options.r.unwrap_or(namespace.r))?;
+        let w = namespace.check_quorum("w", options.w.unwrap_or(namespace.w))?;
+        let n = usize::from(namespace.n);
+
         if view.expected_nodes > 0 {
             let detail = format!(
                 "the cluster is still forming, and needs {} nodes",
@@ -104,70 +91,143 @@ impl<'a> Scope<'a> {
             );
             return Err(Error::new(Code::Unavailable, detail));
         }
-        let needs_fewer = write.quorum.of(namespace.n.into()) < read.quorum.of(namespace.n.into());
-        let began = env.now();
+
+        let began = keyspace.env().now();
         Ok(Self {
-            now: env.wall(),
-            deadline: began + timeout,
-            write_needs_fewer: options.r.is_none() && needs_fewer,
-            under_load: false,
-            overrules: false,
             keyspace,
-            coordinator,
             view,
             namespace,
+            now: keyspace.env().wall(),
             began,
-            read,
-            write,
+            deadline: began + timeout,
+            read: Consistency { quorum: r, sloppy },
+            write: Consistency { quorum: w, sloppy },
+            only_w_is_lowered: options.r.is_none() && w.of(n) < r.of(n),
+            is_under_load: false,
+            overwrites: false,
         })
     }
 
-    pub(super) fn env(&self) -> &Env {
-        self.coordinator.replica().env()
+    /// Under load, a read asks only R replicas at first.
+    pub fn set_under_load(&mut self, is_under_load: bool) {
+        self.is_under_load = is_under_load;
     }
 
+    /// Makes each write replace all that its minter holds, and not only what was read. Then many
+    /// racing writes cannot pile up siblings.
+    pub fn overwrite_siblings(&mut self) {
+        self.overwrites = true;
+    }
+
+    pub(super) fn read_from_all_replicas(&mut self) {
+        self.read.quorum = Quorum::All;
+    }
+
+    pub fn view(&self) -> &Arc<View> {
+        &self.view
+    }
+
+    pub fn namespace(&self) -> &Namespace {
+        &self.namespace
+    }
+
+    pub fn began(&self) -> Instant {
+        self.began
+    }
+
+    pub fn deadline(&self) -> Instant {
+        self.deadline
+    }
+
+    pub fn is_under_load(&self) -> bool {
+        self.is_under_load
+    }
+
+    pub fn coordinator(&self) -> &'a Coordinator {
+        self.keyspace.coordinator()
+    }
+
+    pub(super) fn keyspace(&self) -> &'a Arc<Keyspace> {
+        self.keyspace
+    }
+
+    pub(super) fn env(&self) -> &'a Env {
+        self.keyspace.env()
+    }
+
+    /// The one reading of the wall clock by which the whole request judges expiry.
+    pub(super) fn now(&self) -> WallTime {
+        self.now
+    }
+
+    pub(super) fn read_consistency(&self) -> Consistency {
+        self.read
+    }
+
+    pub(super) fn write_consistency(&self) -> Consistency {
+        self.write
+    }
+
+    /// Whether W is below R, and the client said nothing of R.
+    pub(super) fn only_w_is_lowered(&self) -> bool {
+        self.only_w_is_lowered
+    }
+
+    /// Whether a write replaces all that its minter holds.
+    pub(super) fn overwrites(&self) -> bool {
+        self.overwrites || self.latest_wins()
+    }
+}
+
+/// What the namespace's settings mean for the request.
+impl Scope<'_> {
     pub fn is_in_memory(&self) -> bool {
         self.namespace.storage == Storage::Memory
     }
 
-    /// Refuses `what` in a memory namespace, where any part of it could go missing.
-    pub(super) fn needs_disk(&self, what: &str) -> Result<(), Error> {
+    /// Refuses `feature` in a memory namespace, where any of its records could be evicted.
+    pub(super) fn require_disk(&self, feature: &str) -> Result<(), Error> {
         if self.is_in_memory() {
             return Err(Error::new(
                 Code::Unsupported,
-                format!("a memory namespace has no {what}"),
+                format!("a memory namespace has no {feature}"),
             ));
         }
         Ok(())
     }
 
-    pub(super) fn single_winner(&self) -> bool {
+    /// Whether readers see only the latest of a record's siblings.
+    pub(super) fn latest_wins(&self) -> bool {
         self.namespace.conflicts == Conflicts::Latest
+    }
+
+    pub(super) fn keeps_history(&self) -> bool {
+        self.namespace.history != History::Off
+    }
+
+    /// The expiry of something that is written now. With no `ttl`, the namespace's applies.
+    pub(super) fn expiry(&self, ttl: Option<Ttl>) -> Result<Expiry, Error> {
+        let ttl = ttl.unwrap_or(self.namespace.ttl).check()?;
+        Ok(Expiry::until(ttl.end(self.now)))
     }
 
     pub(super) fn header(&self, head: &Record) -> Header {
         Header::of(head, self.now, self.namespace.conflicts)
     }
 
-    /// The lease of something written now. With no `ttl`, it is the namespace's.
-    pub(super) fn expiry(&self, ttl: Option<Ttl>) -> Result<Expiry, Error> {
-        let ttl = ttl.unwrap_or(self.namespace.ttl).check()?;
-        Ok(Expiry::until(ttl.end(self.now)))
-    }
-
-    /// The values that a reader is shown, in a record whose eras below `floor` are over.
-    pub(super) fn visible<'r>(
+    /// The values in a record that a reader is shown, the latest last.
+    pub(super) fn visible_values<'r>(
         &self,
         record: &'r Record,
-        floor: u32,
+        oldest_generation: u32,
     ) -> impl Iterator<Item = &'r Version> + use<'r> {
         let values = move || {
-            record
-                .versions()
-                .iter()
-                .filter(move |v| v.role() == Role::Value && v.generation() >= floor)
+            record.versions().iter().filter(move |version| {
+                version.role() == Role::Value && version.generation() >= oldest_generation
+            })
         };
-        let losers = if self.single_winner() {
+        // The winner is picked before expiry is judged. Otherwise a loser would appear when it expired.
+        let losers = if self.latest_wins() {
             values().count().saturating_sub(1)
         } else {
             0
@@ -178,11 +238,19 @@ impl<'a> Scope<'a> {
             .filter(move |version| !version.expiry.is_over(now))
     }
 
-    pub(super) fn context(&self, address: &Address, causal_context: &CausalContext) -> Context {
-        Context(causal_context.encode(self.binding(address)))
+    pub(super) fn has_visible_value(&self, record: &Record, oldest_generation: u32) -> bool {
+        let mut values = self.visible_values(record, oldest_generation);
+        values.next().is_some()
+    }
+}
+
+/// Contexts, as clients hold them.
+impl Scope<'_> {
+    pub(super) fn encode_context(&self, address: &Address, context: &CausalContext) -> Context {
+        Context(context.encode(self.binding(address)))
     }
 
-    pub(super) fn causal_context(
+    pub(super) fn decode_context(
         &self,
         address: &Address,
         context: &Context,
@@ -195,40 +263,21 @@ impl<'a> Scope<'a> {
         })
     }
 
-    /// Actors serve many keys, so another key's context would kill versions that its holder never saw.
+    /// A hash that ties a context or cursor to one address of this namespace and cluster.
+    ///
+    /// An actor mints dots for many keys, so another key's context would delete versions that its
+    /// holder never read.
     pub(super) fn binding(&self, address: &Address) -> u64 {
-        xxh3_64_with_seed(
-            address.as_bytes(),
-            self.view.cluster.0 ^ u64::from(self.namespace.id.0),
-        )
+        let seed = self.view.cluster.0 ^ u64::from(self.namespace.id.0);
+        xxh3_64_with_seed(address.as_bytes(), seed)
     }
-}
 
-/// A version as a client sees it. It expires by `until` at the latest.
-pub(super) fn entry(version: &Version, until: Option<WallTime>) -> Result<Entry, Error> {
-    let until = version.expiry.until.into_iter().chain(until).min();
-    entry_of(&version.payload, etag(version.dot), until)
-}
-
-pub(super) fn entry_of(
-    payload: &Payload,
-    etag: String,
-    until: Option<WallTime>,
-) -> Result<Entry, Error> {
-    let value = Value {
-        bytes: payload.decompressed()?,
-        content_type: payload.content_type.clone(),
-    };
-    Ok(Entry {
-        value,
-        etag,
-        expires: until.map(Into::into),
-        time: payload.attributes.time.map(Into::into),
-    })
-}
-
-pub fn etag(dot: Dot) -> String {
-    let mut etag = String::with_capacity(33);
-    let _ = write!(etag, "{:x}-{:x}", dot.counter, dot.actor.0);
-    etag
+    /// What the client is told of a write whose first edit was at `address`.
+    pub(super) fn written(&self, address: &Address, receipt: Receipt) -> Written {
+        Written {
+            context: self.encode_context(address, &receipt.causal_context),
+            etag: receipt.dot.map(etag),
+            sloppy: receipt.sloppy,
+        }
+    }
 }

@@ -1,25 +1,45 @@
-//! Values: the plain one of a key, or that of a map's field.
+//! Gets, puts, deletes and touches of a key's plain value, or of one field of its map.
 
-use super::Key;
-use super::key::{Cell, payload};
-use super::scope::{entry, etag};
+use smallvec::SmallVec;
+
+use super::collections::Collection;
+use super::conflicts::{action_of_write, context_of_write};
+use super::fetched::Fetched;
+use super::history::ValueHistory;
+use super::key::Key;
+use super::limits::checked_payload;
+use super::memory::MemoryValue;
 use crate::Error;
-use crate::protocol::{Context, Element, History, Read, Ttl, Value, Written};
+use crate::protocol::{Context, Element, Read, Ttl, Type, Value, WallTime, Written};
 use crate::ring::NodeId;
-use crate::transport::Receipt;
+use crate::transport::ReadMode;
 use crate::version::{
     Action, Address, CausalContext, Edit, Expiry, Payload, Record, Role, Version,
 };
 
-impl Key<'_> {
-    pub async fn get(&self, field: Option<&[u8]>) -> Result<Read, Error> {
-        if self.is_in_memory() && field.is_none() {
-            return Box::pin(self.get_cached()).await;
-        }
-        self.read_of(&self.cell(role_of(field), field, false).await?)
+/// A key as a plain value or, where a method is given a `field`, as a map of values.
+///
+/// The rarer paths are boxed, so that the futures of a plain get and put stay small.
+pub struct Values<'a> {
+    key: &'a Key<'a>,
+}
+
+impl<'a> Values<'a> {
+    pub fn new(key: &'a Key<'a>) -> Self {
+        Self { key }
     }
 
-    /// Writes the value, or deletes for `None`. Without a context it replaces what a read would return.
+    pub async fn get(&self, field: Option<&[u8]>) -> Result<Read, Error> {
+        let scope = self.key.scope();
+        if scope.is_in_memory() && field.is_none() {
+            return Box::pin(MemoryValue::new(self.key).get()).await;
+        }
+        let fetched = self.key.read_value(field, ReadMode::Values).await?;
+        fetched.to_read(scope)
+    }
+
+    /// Writes the value, or deletes it for `None`. Without a context, it replaces whatever a read
+    /// would return.
     pub async fn set(
         &self,
         field: Option<&[u8]>,
@@ -27,162 +47,122 @@ impl Key<'_> {
         context: Option<Context>,
         ttl: Option<Ttl>,
     ) -> Result<Written, Error> {
+        let key = self.key;
         if let Some(field) = field {
             let element = Element {
                 name: field.to_vec().into(),
                 value,
                 context,
             };
-            return Box::pin(self.amend(Role::Map, vec![element], ttl, None)).await;
+            let map = Collection::new(key, Type::Map);
+            return Box::pin(map.read_and_write(vec![element], ttl, None)).await;
         }
-        let (payload, expiry) = (value.map(payload).transpose()?, self.expiry(ttl)?);
+
+        let scope = key.scope();
+        let payload = value.map(checked_payload).transpose()?;
+        let expiry = scope.expiry(ttl)?;
         let given = context
-            .map(|context| self.causal_context(&self.head, &context))
+            .map(|context| scope.decode_context(key.head(), &context))
             .transpose()?;
-        if self.is_in_memory() {
-            return Box::pin(self.set_cached(payload, expiry)).await;
+        if scope.is_in_memory() {
+            return Box::pin(MemoryValue::new(key).set(payload, expiry)).await;
         }
-        let (causal_context, responsive) = match given {
-            Some(causal_context) if !self.single_winner() => (causal_context, Default::default()),
+
+        let mut responsive = SmallVec::new();
+        let context = match given {
+            // The client has said what it replaces, so there is no need to read first.
+            Some(given) if !scope.latest_wins() => given,
             given => {
-                let cell = self.cell(Role::Value, None, true).await?;
-                (
-                    self.replaced(
-                        &cell.record,
-                        cell.causal_context(),
-                        given,
-                        payload.is_some(),
-                    ),
-                    cell.responsive,
-                )
+                let head = key
+                    .read_head_as(Role::Value, ReadMode::MetadataOnly)
+                    .await?;
+                let read = head.causal_context();
+                responsive = head.responsive;
+                context_of_write(scope, &head.record, read, given, payload.as_ref())
             }
         };
-        self.write_value(causal_context, payload, expiry, &responsive)
-            .await
+        self.write(context, payload, expiry, &responsive).await
     }
 
-    pub(super) async fn write_value(
+    /// Gives a new expiry to the versions that are there now. It makes no new version, so it cannot
+    /// undo a concurrent delete.
+    pub async fn touch(&self, field: Option<&[u8]>, ttl: Ttl) -> Result<Written, Error> {
+        let key = self.key;
+        let scope = key.scope();
+        let until = scope.expiry(Some(ttl))?.until;
+        if scope.is_in_memory() && field.is_none() {
+            return MemoryValue::new(key).touch(until).await;
+        }
+
+        let fetched = key.read_value(field, ReadMode::MetadataOnly).await?;
+        let live: Vec<_> = fetched.visible_values(scope).collect();
+        let touch = self.touch_edit(&fetched.address, &live, until);
+        let mut edits = vec![touch.ok_or_else(Error::absent)?];
+        edits.extend(self.extend_markers(&fetched, until));
+
+        let not_after = live.iter().filter_map(|version| version.expiry.until).min();
+        let receipt = key.write(edits, not_after, &fetched.responsive).await?;
+        Ok(Written {
+            context: scope.encode_context(&fetched.address, &fetched.causal_context()),
+            etag: None,
+            sloppy: receipt.sloppy,
+        })
+    }
+
+    /// Replaces the versions of the plain value that `context` covers, and updates its history.
+    pub(super) async fn write(
         &self,
-        causal_context: CausalContext,
+        context: CausalContext,
         mut payload: Option<Payload>,
         expiry: Expiry,
         responsive: &[NodeId],
     ) -> Result<Written, Error> {
-        let archived = match self.namespace.history {
-            History::Off => Vec::new(),
-            _ => Box::pin(self.archive(None, payload.as_mut(), expiry)).await?,
+        let key = self.key;
+        let scope = key.scope();
+        let history_edits = if scope.keeps_history() {
+            let history = ValueHistory::new(key);
+            Box::pin(history.edits_for_write(None, payload.as_mut(), expiry)).await?
+        } else {
+            Vec::new()
         };
-        let edit = Edit::new(
-            self.head.clone(),
-            causal_context,
-            self.action(payload, expiry),
-        );
-        let receipt = self
-            .write(
-                [edit].into_iter().chain(archived).collect(),
-                None,
-                responsive,
-            )
-            .await?;
-        Ok(self.written(&self.head, receipt))
+
+        let action = action_of_write(scope, payload, expiry);
+        let edit = Edit::new(key.head().clone(), context, action);
+        let edits = [edit].into_iter().chain(history_edits).collect();
+        let receipt = key.write(edits, None, responsive).await?;
+        Ok(scope.written(key.head(), receipt))
     }
 
-    /// Gives another expiry to the versions that are there now.
-    pub async fn touch(&self, field: Option<&[u8]>, ttl: Ttl) -> Result<Written, Error> {
-        let until = self.expiry(Some(ttl))?.until;
-        if self.is_in_memory() && field.is_none() {
-            return self.touch_cached(until).await;
-        }
-        let cell = self.cell(role_of(field), field, true).await?;
-        let touch = |address: &Address, versions: &[&Version]| {
-            let expiry = versions
-                .iter()
-                .map(|version| version.expiry)
-                .max()?
-                .touched(self.now, until);
-            let action =
-                Action::Touch(versions.iter().map(|version| version.dot).collect(), expiry);
-            Some(Edit::new(address.clone(), CausalContext::default(), action))
-        };
-        let live: Vec<_> = self.visible(&cell.record, cell.floor()).collect();
-        let mut edits = vec![touch(&cell.address, &live).ok_or_else(Error::absent)?];
-        // The map must be listed for as long as the field lives.
-        let marks = cell.head.iter().flat_map(Record::versions);
-        let marks: Vec<_> = marks
-            .filter(|mark| mark.role() == Role::Map && cell.header.is_visible(mark))
+    /// A map must exist for as long as any of its fields. So if a field is to live `until` after all
+    /// of the map's markers, they are touched too.
+    fn extend_markers(&self, field: &Fetched, until: Option<WallTime>) -> Option<Edit> {
+        let markers: Vec<_> = field
+            .collection_head
+            .iter()
+            .flat_map(Record::versions)
+            .filter(|version| version.role() == Role::Map && field.header.is_visible(version))
             .collect();
-        if marks
+        let field_end = Expiry::until(until).end();
+        if markers
             .iter()
-            .all(|mark| mark.expiry.end() < Expiry::until(until).end())
+            .any(|marker| marker.expiry.end() >= field_end)
         {
-            edits.extend(touch(&self.head, &marks));
+            return None;
         }
-        let not_after = live.iter().filter_map(|version| version.expiry.until).min();
-        let sloppy = self.write(edits, not_after, &cell.responsive).await?.sloppy;
-        Ok(Written {
-            context: self.context(&cell.address, &cell.causal_context()),
-            etag: None,
-            sloppy,
-        })
+        self.touch_edit(self.key.head(), &markers, until)
     }
 
-    pub(super) fn read_of(&self, cell: &Cell) -> Result<Read, Error> {
-        let until = cell.header.until.filter(|_| cell.head.is_some());
-        let entries = self
-            .visible(&cell.record, cell.floor())
-            .map(|version| entry(version, until));
-        let context = self.context(&cell.address, &cell.causal_context());
-        Ok(Read {
-            entries: entries.collect::<Result<_, _>>()?,
-            context,
-            sloppy: cell.sloppy,
-        })
-    }
-
-    /// What a write replaces, given `all` that it has read and its context. A single winner hides the
-    /// losers, so they must not outlive it.
-    pub(super) fn replaced(
+    /// `None` if there are no versions to touch.
+    fn touch_edit(
         &self,
-        record: &Record,
-        all: CausalContext,
-        given: Option<CausalContext>,
-        is_put: bool,
-    ) -> CausalContext {
-        let winner = record
-            .versions()
-            .iter()
-            .rfind(|version| version.role() == Role::Value);
-        let takes_winner = |causal_context: &CausalContext| {
-            is_put || winner.is_some_and(|winner| causal_context.covers(winner.dot))
-        };
-        given
-            .filter(|causal_context| !(self.single_winner() && takes_winner(causal_context)))
-            .unwrap_or(all)
-    }
-
-    pub(super) fn action(&self, payload: Option<Payload>, expiry: Expiry) -> Action {
-        match payload {
-            Some(payload) if self.single_winner() || self.overrules => {
-                Action::Overwrite(payload, expiry)
-            }
-            Some(payload) => Action::Put(payload, expiry),
-            None => Action::Delete,
-        }
-    }
-
-    pub(super) fn written(&self, address: &Address, receipt: Receipt) -> Written {
-        Written {
-            context: self.context(address, &receipt.causal_context),
-            etag: receipt.dot.map(etag),
-            sloppy: receipt.sloppy,
-        }
-    }
-}
-
-pub(super) fn role_of(field: Option<&[u8]>) -> Role {
-    if field.is_some() {
-        Role::Map
-    } else {
-        Role::Value
+        address: &Address,
+        versions: &[&Version],
+        until: Option<WallTime>,
+    ) -> Option<Edit> {
+        let latest = versions.iter().map(|version| version.expiry).max()?;
+        let expiry = latest.touched(self.key.scope().now(), until);
+        let dots = versions.iter().map(|version| version.dot).collect();
+        let action = Action::Touch(dots, expiry);
+        Some(Edit::new(address.clone(), CausalContext::default(), action))
     }
 }

@@ -1,169 +1,207 @@
-//! Lists: one tree, read and changed by position.
+//! The operations on a list, which is one B-tree that is read and changed by position.
 
 use std::ops::Range;
 
 use bytes::Bytes;
 
-use super::output::Yield;
-use super::tree::{Pair, Trees};
+use super::effect::Output;
+use super::tree::Trees;
+use super::tree_node::{Pair, Tree};
 use crate::protocol::{ListOp, Piece};
 use crate::{Code, Error};
 
 /// How many items a search reads at a time.
-const SEARCHED_AT_ONCE: u64 = 16;
+const SEARCH_CHUNK: u64 = 16;
 
-impl ListOp {
-    pub(super) async fn apply(&self, list: &mut Trees<'_>) -> Result<Yield, Error> {
-        let length = list.len();
-        Ok(match self {
-            Self::Range { start, stop } => Yield {
-                pieces: pieces(list.slice(0, positions(*start, *stop, length)).await?),
-                ..Yield::number(length)
-            },
-            Self::Push { front, items } => {
-                push(list, *front, items.iter().map(pair).collect()).await?;
-                Yield::number(list.len())
-            }
-            Self::Pop { front, count } => Yield {
-                pieces: pieces(pop(list, *front, *count).await?),
-                ..Yield::number(list.len())
-            },
-            Self::Rotate {
-                from_front,
-                to_front,
-            } => {
-                let moved = pop(list, *from_front, 1).await?;
-                push(list, *to_front, moved.clone()).await?;
-                Yield {
-                    pieces: pieces(moved),
-                    ..Yield::number(length)
-                }
-            }
-            Self::Set { index, item } => {
-                let at = u64::try_from(*index)
-                    .ok()
-                    .or_else(|| length.checked_add_signed(*index))
-                    .filter(|&at| at < length);
-                let code = if length == 0 {
-                    Code::KeyNotFound
-                } else {
-                    Code::BadRange
-                };
-                let at = at.ok_or_else(|| {
-                    Error::new(
-                        code,
-                        format!("there is no item {index} in a list of {length}"),
-                    )
-                })?;
-                list.splice(0, at..at + 1, vec![pair(item)]).await?;
-                Yield::number(length)
-            }
-            Self::Insert {
-                before,
-                pivot,
-                item,
-            } => {
-                let Some(at) = find(list, pivot, 1, false).await?.pop() else {
-                    return Ok(Yield::default());
-                };
-                let at = at + u64::from(!before);
-                list.splice(0, at..at, vec![pair(item)]).await?;
-                Yield::number(length + 1)
-            }
-            Self::Remove { count, item } => {
-                let most = if *count == 0 {
-                    u64::MAX
-                } else {
-                    count.unsigned_abs()
-                };
-                let mut found = find(list, item, most, *count < 0).await?;
-                found.sort_unstable();
-                for &at in found.iter().rev() {
-                    list.splice(0, at..at + 1, Vec::new()).await?;
-                }
-                Yield::number(found.len() as u64)
-            }
-            Self::Trim { start, stop } => {
-                let kept = positions(*start, *stop, length);
-                list.splice(0, kept.end..length, Vec::new()).await?;
-                list.splice(0, 0..kept.start, Vec::new()).await?;
-                Yield::number(list.len())
-            }
-        })
+/// One end of a list, or of a sorted set in order of score.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum End {
+    Front,
+    Back,
+}
+
+impl End {
+    fn front_if(is_front: bool) -> Self {
+        if is_front { Self::Front } else { Self::Back }
     }
 }
 
+pub(super) async fn apply(op: &ListOp, list: &mut Trees<'_>) -> Result<Output, Error> {
+    let length = list.len();
+    match op {
+        ListOp::Range { start, stop } => {
+            let pairs = list
+                .slice(Tree::Main, positions(*start, *stop, length))
+                .await?;
+            Ok(Output::with_pieces(length, pieces_of(pairs)))
+        }
+        ListOp::Push { front, items } => {
+            let pairs = items.iter().map(pair_of).collect();
+            push(list, End::front_if(*front), pairs).await?;
+            Ok(Output::number(list.len()))
+        }
+        ListOp::Pop { front, count } => {
+            let popped = pop(list, End::front_if(*front), *count).await?;
+            Ok(Output::with_pieces(list.len(), pieces_of(popped)))
+        }
+        ListOp::Rotate {
+            from_front,
+            to_front,
+        } => {
+            let moved = pop(list, End::front_if(*from_front), 1).await?;
+            push(list, End::front_if(*to_front), moved.clone()).await?;
+            Ok(Output::with_pieces(length, pieces_of(moved)))
+        }
+        ListOp::Set { index, item } => {
+            let at = position(*index, length)?;
+            list.splice(Tree::Main, at..at + 1, vec![pair_of(item)])
+                .await?;
+            Ok(Output::number(length))
+        }
+        ListOp::Insert {
+            before,
+            pivot,
+            item,
+        } => {
+            let Some(pivot_at) = find(list, pivot, 1, End::Front).await?.pop() else {
+                return Ok(Output::default());
+            };
+            let at = if *before { pivot_at } else { pivot_at + 1 };
+            list.splice(Tree::Main, at..at, vec![pair_of(item)]).await?;
+            Ok(Output::number(length + 1))
+        }
+        ListOp::Remove { count, item } => remove(list, item, *count).await.map(Output::number),
+        ListOp::Trim { start, stop } => {
+            let kept = positions(*start, *stop, length);
+            list.splice(Tree::Main, kept.end..length, Vec::new())
+                .await?;
+            list.splice(Tree::Main, 0..kept.start, Vec::new()).await?;
+            Ok(Output::number(list.len()))
+        }
+    }
+}
+
+/// The positions from `start` up to and including `stop`, as far as they exist. A negative index
+/// counts from the end.
 pub(super) fn positions(start: i64, stop: i64, length: u64) -> Range<u64> {
-    let from_start = |index: i64| i128::from(index) + if index < 0 { length.into() } else { 0 };
-    let [start, end] =
-        [from_start(start), from_start(stop) + 1].map(|at| at.clamp(0, length.into()) as u64);
+    let length = i128::from(length);
+    let from_front = |index: i64| i128::from(index) + if index < 0 { length } else { 0 };
+    let start = from_front(start).clamp(0, length) as u64;
+    let end = (from_front(stop) + 1).clamp(0, length) as u64;
     start.min(end)..end
 }
 
-async fn push(list: &mut Trees<'_>, front: bool, mut pairs: Vec<Pair>) -> Result<(), Error> {
-    let at = if front { 0 } else { list.len() };
-    if front {
-        pairs.reverse();
-    }
-    list.splice(0, at..at, pairs).await
-}
-
-/// Takes pairs off one end of the first tree.
-pub(super) async fn pop(list: &mut Trees<'_>, front: bool, count: u64) -> Result<Vec<Pair>, Error> {
-    let range = if front {
-        0..count
-    } else {
-        list.len().saturating_sub(count)..list.len()
+/// Takes up to `count` pairs off one end of the main tree, and returns them outermost first.
+pub(super) async fn pop(trees: &mut Trees<'_>, end: End, count: u64) -> Result<Vec<Pair>, Error> {
+    let range = match end {
+        End::Front => 0..count,
+        End::Back => trees.len().saturating_sub(count)..trees.len(),
     };
-    let mut pairs = list.slice(0, range.clone()).await?;
-    list.splice(0, range, Vec::new()).await?;
-    if !front {
+    let mut pairs = trees.slice(Tree::Main, range.clone()).await?;
+    trees.splice(Tree::Main, range, Vec::new()).await?;
+    if end == End::Back {
         pairs.reverse();
     }
     Ok(pairs)
 }
 
+/// Pushes each pair in turn, so the last ends up outermost.
+async fn push(list: &mut Trees<'_>, end: End, mut pairs: Vec<Pair>) -> Result<(), Error> {
+    let at = match end {
+        End::Front => {
+            pairs.reverse();
+            0
+        }
+        End::Back => list.len(),
+    };
+    list.splice(Tree::Main, at..at, pairs).await
+}
+
+/// Removes items as [`ListOp::Remove`] describes, and returns how many.
+async fn remove(list: &mut Trees<'_>, item: &Bytes, count: i64) -> Result<u64, Error> {
+    let limit = if count == 0 {
+        u64::MAX
+    } else {
+        count.unsigned_abs()
+    };
+    let mut found = find(list, item, limit, End::front_if(count >= 0)).await?;
+
+    // From the back, so that a removal does not shift the positions that are still to go.
+    found.sort_unstable();
+    for &at in found.iter().rev() {
+        list.splice(Tree::Main, at..at + 1, Vec::new()).await?;
+    }
+    Ok(found.len() as u64)
+}
+
+/// The positions of the first `limit` items that equal `item`, searching from one end.
 async fn find(
     list: &mut Trees<'_>,
     item: &Bytes,
-    most: u64,
-    from_end: bool,
+    limit: u64,
+    from: End,
 ) -> Result<Vec<u64>, Error> {
-    let (mut found, mut rest) = (Vec::new(), 0..list.len());
-    while !rest.is_empty() && (found.len() as u64) < most {
-        let size = SEARCHED_AT_ONCE.min(rest.end - rest.start);
-        let part = if from_end {
-            rest.end - size..rest.end
-        } else {
-            rest.start..rest.start + size
+    let mut found = Vec::new();
+    let mut unread = 0..list.len();
+    while !unread.is_empty() && (found.len() as u64) < limit {
+        let size = SEARCH_CHUNK.min(unread.end - unread.start);
+        let chunk = match from {
+            End::Front => {
+                unread.start += size;
+                unread.start - size..unread.start
+            }
+            End::Back => {
+                unread.end -= size;
+                unread.end..unread.end + size
+            }
         };
-        rest = if from_end {
-            rest.start..part.start
-        } else {
-            part.end..rest.end
-        };
-        let pairs = list.slice(0, part.clone()).await?;
-        let mut equal: Vec<u64> = part
+
+        let pairs = list.slice(Tree::Main, chunk.clone()).await?;
+        let mut matches: Vec<u64> = chunk
             .zip(pairs)
-            .filter(|(_, pair)| pair.1 == item)
+            .filter(|(_, pair)| pair.value == item)
             .map(|(at, _)| at)
             .collect();
-        if from_end {
-            equal.reverse();
+        if from == End::Back {
+            matches.reverse();
         }
-        found.extend(equal);
+        found.extend(matches);
     }
-    found.truncate(most.try_into().unwrap_or(usize::MAX));
+    found.truncate(limit.try_into().unwrap_or(usize::MAX));
     Ok(found)
 }
 
-fn pair(item: &Bytes) -> Pair {
-    (Bytes::new(), item.clone())
+/// The position of an item that must exist. A negative index counts from the end.
+fn position(index: i64, length: u64) -> Result<u64, Error> {
+    let position = if index < 0 {
+        length.checked_add_signed(index)
+    } else {
+        Some(index.unsigned_abs())
+    };
+    position.filter(|&at| at < length).ok_or_else(|| {
+        let code = if length == 0 {
+            Code::KeyNotFound
+        } else {
+            Code::BadRange
+        };
+        Error::new(
+            code,
+            format!("there is no item {index} in a list of {length}"),
+        )
+    })
 }
 
-fn pieces(pairs: Vec<Pair>) -> Vec<Piece> {
-    pairs
-        .into_iter()
-        .map(|(_, bytes)| Piece { bytes, score: None })
-        .collect()
+fn pair_of(item: &Bytes) -> Pair {
+    Pair {
+        key: Bytes::new(),
+        value: item.clone(),
+    }
+}
+
+fn pieces_of(pairs: Vec<Pair>) -> Vec<Piece> {
+    let piece_of = |pair: Pair| Piece {
+        bytes: pair.value,
+        score: None,
+    };
+    pairs.into_iter().map(piece_of).collect()
 }

@@ -1,18 +1,87 @@
-//! Conditional writes: "apply this step to the current value", linearizably.
+//! Conditional writes: "apply this operation if the current value meets these conditions",
+//! linearizably, though no node is a leader.
 //!
-//! A step goes to the key's preferred replica and waits in a [`queue`]. That node wins a ballot, applies
-//! all the waiting steps to one [`draft`], and proposes the result. So a hot key costs one round of
-//! Paxos for many steps, and proposers meet only when nodes disagree about who is up.
+//! The replicas of a record agree on each of its states by Paxos, which `coordinator` runs. This
+//! module decides what to propose, and what each client is told. A *CAS request* is one operation
+//! with its conditions. Every operation on a list or sorted set is one too.
+//!
+//! # The way of a request
+//!
+//! The key `stock` holds 1. Two clients each send "add -1, but not below 0", to different nodes.
+//!
+//! 1. **Forward.** Both nodes pass their request to the same *proposer*: the key's preferred
+//!    replica, or the next one that is up. That is only for speed. Any node may propose, and does
+//!    if the proposer cannot. Rival proposers are safe, but they outbid each other.
+//! 2. **Queue.** The proposer has one queue and one task for each address with waiting requests.
+//! 3. **Prepare.** The task has a majority of the replicas promise a ballot, say 512. Their answers
+//!    give it the current record.
+//! 4. **Batch.** It applies all waiting requests to that record in order, in memory. Each has its
+//!    own *revision*, counted up from the ballot. Revision 512 turns 1 into 0. The next request
+//!    finds 0, fails its condition and changes nothing. So a hot key costs one Paxos round for many
+//!    requests.
+//! 5. **Accept.** A majority accept the batch's changes as one proposal, and so it is chosen. A
+//!    batch that changes nothing needs this too, or else an earlier proposal that it did not see
+//!    could still be chosen.
+//! 6. **Commit.** A majority store the changes as ordinary versions, where any quorum read finds
+//!    them. Only now does one client learn that it has the last item, and the other that it has not.
+//!
+//! # Outcomes in doubt
+//!
+//! A proposer that is outbid in step 5 cannot simply apply its batch again: the rival may have found
+//! the proposal and finished it. So it prepares anew, and looks at the record's revision.
+//!
+//! | The revision is | So the proposal | And the proposer |
+//! |---|---|---|
+//! | That of its proposal | Was chosen | Answers with the outcomes that it had computed |
+//! | Lower | Was not chosen | Applies the batch to the record as it is now |
+//! | Higher | May have been chosen and then replaced | Answers `"applied": "unknown"` |
+//!
+//! A write is in doubt too if its deadline passes after it has left the queue, or if the answer to
+//! a forwarded request is lost. If a proposer dies, the next round on the key finishes its proposal.
+//! A background task starts such a round if no client does.
+//!
+//! # Optimistic reads
+//!
+//! A read of a list or sorted set without conditions skips Paxos. It reads the head by an ordinary
+//! quorum read, and then the B-tree nodes below it. A parent names the revision of each child, so
+//! the read either sees one state or notices that a node has changed. Only then does it queue.
+//!
+//! # Invariants
+//!
+//! - A request is applied at most once. It is retried only when it is known not to have been.
+//! - An error says that nothing changed only if the request was never part of a proposal.
+//! - Revisions rise with each write to an address. A batch has at most `BALLOT_STRIDE` requests, so
+//!   its revisions stay below the next ballot.
+//! - A request that fails leaves no trace in its batch.
+//!
+//! # Files
+//!
+//! | File | Job |
+//! |---|---|
+//! | `apply` | The entry point, and the ordinary writes that follow a decision |
+//! | `request` | A CAS request as its proposer gets it |
+//! | `forward` | Choosing the proposer, and sending the request there |
+//! | `queue` | The requests that wait for each address |
+//! | `propose` | The task that takes batches through Paxos |
+//! | `batch`, `effect` | Applying requests to a record, and what each does to a value |
+//! | `lists`, `sorted` | The operations on lists and sorted sets |
+//! | `tree`, `tree_node` | The B-trees that those are made of, and their stored form |
+//! | `recovery` | Finishing the proposals of dead proposers |
 
-mod draft;
-mod leftovers;
+mod apply;
+mod batch;
+mod effect;
+mod forward;
 mod lists;
-mod output;
+mod propose;
 mod queue;
-mod route;
+mod recovery;
+mod request;
 mod sorted;
 mod tree;
+mod tree_node;
 
-pub use leftovers::settle_forever;
-pub(super) use queue::Queues;
-use route::ForwardedCas;
+pub use apply::Conditional;
+pub use forward::serve_forwarded_cas;
+pub(super) use queue::CasQueues;
+pub use recovery::finish_proposals_forever;

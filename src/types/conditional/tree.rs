@@ -1,68 +1,71 @@
-//! The counted B-trees of which lists and sorted sets are made.
+//! Reads and changes the counted B-trees of which lists and sorted sets are made.
 //!
-//! The roots lie in the key's head, so a small collection is one record. Each other node is a record of
-//! its own, and one step rewrites only the nodes on its path. A parent names the revision of each child,
-//! so a node can be taken from any replica that has that one, and a reader never mixes two states.
+//! The roots lie in the key's head record, so a small list is one record. Each other node is a
+//! record of its own, and a request rewrites only the nodes on its path. A parent names the revision
+//! of each child. So a node can be taken from any replica that has that revision, and a reader never
+//! mixes two states of the tree.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 
-use crate::types::Key;
-use crate::types::key::check_size;
-use crate::version::{Address, Expiry, GcEpoch, Kind, Payload, Record, Role};
+use super::tree_node::{Child, Node, Pair, Tree, TreeRoots};
+use crate::transport::ReadMode;
+use crate::types::key::Key;
+use crate::types::limits::check_size;
+use crate::version::{Address, Expiry, GcEpoch, Kind, Record};
 use crate::{Code, Error};
 
-/// A node that is heavier is split, unless it has too few entries for that.
-const NODE_BYTES: usize = 2048;
-/// The most that one step may read or write.
-const MAX_STEP_BYTES: usize = 32 << 20;
+/// The most that one request may read or write.
+const MAX_REQUEST_BYTES: usize = 32 << 20;
 
-/// A key and a value. The keys of a list are empty.
-pub(super) type Pair = (Bytes, Bytes);
-
-/// What the head holds.
-#[derive(Default, Serialize, Deserialize)]
-pub(super) struct TreeRoots {
-    /// The revision that created the collection. The addresses of its nodes begin with it.
-    pub life: u64,
-    nodes_made: u64,
-    roots: [Arc<Node>; 2],
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-enum Node {
-    Leaf(Vec<Pair>),
-    Branch(Vec<Child>),
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-struct Child {
-    first_key: Bytes,
-    count: u64,
-    id: u64,
-    revision: u64,
-}
-
-/// The nodes that a draft has read or changed.
-#[derive(Default)]
-pub(super) struct NodeCache {
-    read: BTreeMap<Address, Arc<Node>>,
-    /// With the revision that changed each. `None` for one that is dropped.
-    changed: BTreeMap<Address, (u64, Option<Arc<Node>>)>,
-}
-
-/// One step's view of a collection.
+/// One request's view of a list or sorted set. Its changes count only after [`Trees::finish`].
 pub(super) struct Trees<'a> {
     key: &'a Key<'a>,
     node_cache: &'a mut NodeCache,
     roots: TreeRoots,
     revision: u64,
-    changed: Option<BTreeMap<u64, Option<Arc<Node>>>>,
+    /// The nodes that this request has changed, by id. `None` stands for a deleted node.
+    changed_nodes: BTreeMap<u64, Option<Arc<Node>>>,
+    /// Whether anything has changed, if only a root.
+    is_changed: bool,
+}
+
+/// The nodes that the requests of one batch have read or changed.
+#[derive(Default)]
+pub(super) struct NodeCache {
+    read: BTreeMap<Address, Arc<Node>>,
+    changed: BTreeMap<Address, ChangedNode>,
+}
+
+struct ChangedNode {
+    revision: u64,
+    /// `None` if it was deleted.
+    node: Option<Arc<Node>>,
+}
+
+/// Where a key is in a tree, or would be.
+pub(super) struct KeyPosition {
+    /// How many keys are below it.
+    pub position: u64,
+    /// Its value, if it is there.
+    pub value: Option<Bytes>,
+}
+
+/// Copies of the nodes from a root down to one position.
+struct Path {
+    branches: Vec<PathBranch>,
+    leaf: Vec<Pair>,
+    /// The position within the leaf, which may be its end.
+    index: usize,
+}
+
+struct PathBranch {
+    children: Vec<Child>,
+    /// The child through which the path goes.
+    index: usize,
 }
 
 impl<'a> Trees<'a> {
@@ -77,55 +80,60 @@ impl<'a> Trees<'a> {
             node_cache,
             roots,
             revision,
-            changed: None,
+            changed_nodes: BTreeMap::new(),
+            is_changed: false,
         }
     }
 
+    /// How many items or members there are.
     pub fn len(&self) -> u64 {
-        self.roots.roots[0].count()
+        self.roots.root(Tree::Main).count()
     }
 
-    /// The pairs at these positions.
-    pub async fn slice(&mut self, tree: usize, range: Range<u64>) -> Result<Vec<Pair>, Error> {
-        let (mut pairs, mut bytes) = (Vec::new(), 0);
-        while let Some(wanted) = range
-            .end
-            .checked_sub(range.start + pairs.len() as u64)
-            .filter(|&wanted| wanted > 0)
-        {
-            let (_, leaf, at) = self.descend(tree, range.start + pairs.len() as u64).await?;
-            if at >= leaf.len() {
+    /// The pairs at these positions, as far as they exist.
+    pub async fn slice(&mut self, tree: Tree, range: Range<u64>) -> Result<Vec<Pair>, Error> {
+        let mut pairs = Vec::new();
+        let mut bytes = 0;
+        let mut position = range.start;
+        while position < range.end {
+            let Path { leaf, index, .. } = self.descend(tree, position).await?;
+            let count = (leaf.len() - index).min((range.end - position) as usize);
+            if count == 0 {
                 break;
             }
-            let part = &leaf[at..leaf.len().min(at.saturating_add(wanted as usize))];
-            bytes += part.iter().map(weigh_pair).sum::<usize>();
-            check_size("range", bytes, MAX_STEP_BYTES)?;
+
+            let part = &leaf[index..index + count];
+            bytes += part.iter().map(Pair::size).sum::<usize>();
+            check_size("range", bytes, MAX_REQUEST_BYTES)?;
             pairs.extend_from_slice(part);
+            position += count as u64;
         }
         Ok(pairs)
     }
 
-    /// How many keys are below this one, and its value if it is there.
-    pub async fn seek(&mut self, tree: usize, key: &[u8]) -> Result<(u64, Option<Bytes>), Error> {
-        let (mut node, mut rank) = (self.roots.roots[tree].clone(), 0);
+    /// Looks for a key in a tree that is ordered by key.
+    pub async fn seek(&mut self, tree: Tree, key: &[u8]) -> Result<KeyPosition, Error> {
+        let mut node = self.roots.root(tree).clone();
+        let mut position = 0;
         loop {
             match &*node {
                 Node::Branch(children) => {
-                    let at = children
+                    let index = children
                         .partition_point(|child| child.first_key <= key)
                         .saturating_sub(1);
-                    rank += children[..at].iter().map(|child| child.count).sum::<u64>();
-                    node = self.load(&children[at]).await?;
+                    position += children[..index]
+                        .iter()
+                        .map(|child| child.count)
+                        .sum::<u64>();
+                    node = self.load(&children[index]).await?;
                 }
                 Node::Leaf(pairs) => {
-                    let at = pairs.partition_point(|pair| pair.0 < key);
-                    return Ok((
-                        rank + at as u64,
-                        pairs
-                            .get(at)
-                            .filter(|pair| pair.0 == key)
-                            .map(|pair| pair.1.clone()),
-                    ));
+                    let index = pairs.partition_point(|pair| pair.key < key);
+                    let found = pairs.get(index).filter(|pair| pair.key == key);
+                    return Ok(KeyPosition {
+                        position: position + index as u64,
+                        value: found.map(|pair| pair.value.clone()),
+                    });
                 }
             }
         }
@@ -134,301 +142,199 @@ impl<'a> Trees<'a> {
     /// Puts `pairs` in place of those at these positions.
     pub async fn splice(
         &mut self,
-        tree: usize,
+        tree: Tree,
         range: Range<u64>,
         mut pairs: Vec<Pair>,
     ) -> Result<(), Error> {
-        let mut left = range
-            .end
-            .min(self.roots.roots[tree].count())
-            .saturating_sub(range.start) as usize;
-        while left > 0 || !pairs.is_empty() {
-            let (mut path, mut leaf, at) = self.descend(tree, range.start).await?;
-            let removed = left.min(leaf.len() - at);
-            left -= removed;
-            leaf.splice(
-                at..at + removed,
-                if left == 0 {
-                    std::mem::take(&mut pairs)
-                } else {
-                    Vec::new()
-                },
-            );
-            let mut node = Node::Leaf(leaf);
-            while let Some((mut children, at)) = path.pop() {
-                let pieces = self.store(node.split(), Some(children[at].id));
-                children.splice(at..=at, pieces);
-                node = Node::Branch(children);
-            }
-            self.roots.roots[tree] = self.root_from(node).await?;
-            self.changed.get_or_insert_default();
+        let end = range.end.min(self.roots.root(tree).count());
+        let mut to_remove = end.saturating_sub(range.start) as usize;
+        // Each pass changes one leaf. The new pairs go in with the last removal.
+        while to_remove > 0 || !pairs.is_empty() {
+            let mut path = self.descend(tree, range.start).await?;
+            let removed = to_remove.min(path.leaf.len() - path.index);
+            to_remove -= removed;
+            let inserted = if to_remove == 0 {
+                std::mem::take(&mut pairs)
+            } else {
+                Vec::new()
+            };
+            path.leaf.splice(path.index..path.index + removed, inserted);
+            self.write_back(tree, path).await?;
         }
         Ok(())
     }
 
-    /// The new head, if anything has changed. Only now do the changes count.
+    /// Hands the changed nodes to the batch, and returns the new roots if anything has changed.
     pub fn finish(self) -> Result<Option<TreeRoots>, Error> {
-        let Some(changed) = &self.changed else {
+        if !self.is_changed {
             return Ok(None);
-        };
+        }
+        let written = self.changed_nodes.values().flatten();
         check_size(
             "change",
-            changed.values().flatten().map(|node| node.weight()).sum(),
-            MAX_STEP_BYTES,
+            written.map(|node| node.size()).sum(),
+            MAX_REQUEST_BYTES,
         )?;
-        for (&id, node) in changed {
-            self.node_cache
-                .changed
-                .insert(self.address(id), (self.revision, node.clone()));
+
+        for (&id, node) in &self.changed_nodes {
+            let address = self.node_address(id);
+            let changed = ChangedNode {
+                revision: self.revision,
+                node: node.clone(),
+            };
+            self.node_cache.changed.insert(address, changed);
         }
         Ok(Some(self.roots))
     }
 
-    /// The branches on the way to a position, its leaf, and its place in that.
-    async fn descend(
-        &mut self,
-        tree: usize,
-        mut position: u64,
-    ) -> Result<(Vec<(Vec<Child>, usize)>, Vec<Pair>, usize), Error> {
-        let (mut node, mut path) = (self.roots.roots[tree].clone(), Vec::new());
+    /// A position beyond the last pair leads to the end of the last leaf.
+    async fn descend(&mut self, tree: Tree, mut position: u64) -> Result<Path, Error> {
+        let mut node = self.roots.root(tree).clone();
+        let mut branches = Vec::new();
         loop {
             match Arc::unwrap_or_clone(node) {
                 Node::Branch(children) => {
-                    let mut at = 0;
-                    while at + 1 < children.len() && position >= children[at].count {
-                        (position, at) = (position - children[at].count, at + 1);
+                    let mut index = 0;
+                    while index + 1 < children.len() && position >= children[index].count {
+                        position -= children[index].count;
+                        index += 1;
                     }
-                    node = self.load(&children[at]).await?;
-                    path.push((children, at));
+                    node = self.load(&children[index]).await?;
+                    branches.push(PathBranch { children, index });
                 }
-                Node::Leaf(pairs) => {
-                    let at = pairs.len().min(position as usize);
-                    return Ok((path, pairs, at));
+                Node::Leaf(leaf) => {
+                    let index = leaf.len().min(position as usize);
+                    return Ok(Path {
+                        branches,
+                        leaf,
+                        index,
+                    });
                 }
             }
         }
     }
 
-    /// Grows the tree above a root that is too heavy, and cuts it back from one with a single child.
-    async fn root_from(&mut self, node: Node) -> Result<Arc<Node>, Error> {
-        let mut pieces = node.split();
-        while pieces.len() > 1 {
-            pieces = Node::Branch(self.store(pieces, None)).split();
+    /// Stores a path whose leaf has changed, from the leaf up, and splits what has grown too large.
+    async fn write_back(&mut self, tree: Tree, path: Path) -> Result<(), Error> {
+        let mut node = Node::Leaf(path.leaf);
+        for PathBranch {
+            mut children,
+            index,
+        } in path.branches.into_iter().rev()
+        {
+            let replacements = self.store(node.split(), Some(children[index].id));
+            children.splice(index..=index, replacements);
+            node = Node::Branch(children);
         }
-        let mut root = Arc::new(pieces.pop().unwrap_or_default());
+
+        let root = self.adjust_height(node).await?;
+        self.roots.set_root(tree, root);
+        self.is_changed = true;
+        Ok(())
+    }
+
+    /// Adds levels above a root that is too large, and removes roots that have a single child.
+    async fn adjust_height(&mut self, root: Node) -> Result<Arc<Node>, Error> {
+        let mut top_level = root.split();
+        while top_level.len() > 1 {
+            top_level = Node::Branch(self.store(top_level, None)).split();
+        }
+
+        let mut root = Arc::new(top_level.pop().unwrap_or_default());
         while let Node::Branch(children) = &*root.clone()
             && let [only] = &children[..]
         {
             root = self.load(only).await?;
-            self.store(Vec::new(), Some(only.id));
+            self.changed_nodes.insert(only.id, None);
         }
         Ok(root)
     }
 
-    /// Stores nodes in place of the one with this id.
-    fn store(&mut self, nodes: Vec<Node>, mut reused: Option<u64>) -> Vec<Child> {
-        let changed = self.changed.get_or_insert_default();
-        changed.extend(reused.map(|id| (id, None)));
-        let child = |node: Node| {
-            let id = reused.take().unwrap_or_else(|| {
-                self.roots.nodes_made += 1;
-                self.roots.nodes_made
-            });
-            let child = Child {
+    /// Stores nodes in place of the one with `replaced_id`. The first takes over that id. If there
+    /// is none, the replaced node is deleted.
+    fn store(&mut self, nodes: Vec<Node>, mut replaced_id: Option<u64>) -> Vec<Child> {
+        if let Some(id) = replaced_id {
+            self.changed_nodes.insert(id, None);
+        }
+        let mut children = Vec::with_capacity(nodes.len());
+        for node in nodes {
+            let id = replaced_id
+                .take()
+                .unwrap_or_else(|| self.roots.new_node_id());
+            children.push(Child {
                 first_key: node.first_key(),
                 count: node.count(),
                 id,
                 revision: self.revision,
-            };
-            changed.insert(id, Some(Arc::new(node)));
-            child
-        };
-        nodes.into_iter().map(child).collect()
+            });
+            self.changed_nodes.insert(id, Some(Arc::new(node)));
+        }
+        children
     }
 
+    /// The node as this request or its batch has left it, or else as it is stored.
     async fn load(&mut self, child: &Child) -> Result<Arc<Node>, Error> {
-        let address = self.address(child.id);
-        let own = self
+        let address = self.node_address(child.id);
+        let changed_by_request = self.changed_nodes.get(&child.id);
+        let changed_by_batch = self
+            .node_cache
             .changed
-            .as_ref()
-            .and_then(|changed| changed.get(&child.id));
-        let drafted = own
-            .or(self.node_cache.changed.get(&address).map(|(_, node)| node))
+            .get(&address)
+            .map(|changed| &changed.node);
+        let changed = changed_by_request
+            .or(changed_by_batch)
             .and_then(Option::as_ref);
-        if let Some(node) = drafted.or(self.node_cache.read.get(&address)) {
+        if let Some(node) = changed.or(self.node_cache.read.get(&address)) {
             return Ok(node.clone());
         }
-        let wanted = |record: Record| {
-            record
-                .versions()
-                .iter()
-                .find(|version| version.dot.counter == child.revision)
-                .cloned()
-        };
-        let (key, replica) = (self.key, &self.key.coordinator.replica());
-        let version = match replica
-            .records()
-            .read(replica.fence(&key.view), key.shard, &address)
-            .ok()
-            .and_then(|own| wanted(own.record))
-        {
-            Some(version) => Some(version),
-            None => wanted(
-                key.read_range(vec![address.clone()], None, false)
-                    .await?
-                    .take(&address),
-            ),
-        };
-        let missing = || {
-            Error::new(
-                Code::Unavailable,
-                "a part of the collection is not on the replicas that answered",
-            )
-        };
-        let node: Arc<Node> = decode(&version.ok_or_else(missing)?.payload)?;
+
+        let node = Arc::new(self.fetch(&address, child.revision).await?);
         self.node_cache.read.insert(address, node.clone());
         Ok(node)
     }
 
-    fn address(&self, id: u64) -> Address {
-        Address::prefix(Kind::TreeNode, &self.key.head.key())
-            .join(&[self.roots.life.to_be_bytes(), id.to_be_bytes()].concat())
+    /// Reads one revision of a node: from the local replica if it has it, or else from a quorum.
+    async fn fetch(&self, address: &Address, revision: u64) -> Result<Node, Error> {
+        let key = self.key;
+        let decode_revision = |record: &Record| {
+            let mut versions = record.versions().iter();
+            let version = versions.find(|version| version.dot.counter == revision)?;
+            Some(Node::decode(&version.payload))
+        };
+
+        let replica = key.scope().keyspace().replica();
+        let fence = replica.fence(key.scope().view());
+        if let Ok(local) = replica.records().read(fence, key.shard(), address)
+            && let Some(node) = decode_revision(&local.record)
+        {
+            return node;
+        }
+
+        let mut page = key
+            .read_points(vec![address.clone()], ReadMode::Values)
+            .await?;
+        decode_revision(&page.take(address)).unwrap_or_else(|| {
+            Err(Error::new(
+                Code::Unavailable,
+                "a part of the collection is not on the replicas that answered",
+            ))
+        })
+    }
+
+    fn node_address(&self, id: u64) -> Address {
+        let name = [self.roots.id().to_be_bytes(), id.to_be_bytes()].concat();
+        self.key.prefix(Kind::TreeNode).join(&name)
     }
 }
 
 impl NodeCache {
+    /// The changed nodes, as records for a proposal.
     pub fn into_records(self, gc_epoch: GcEpoch) -> impl Iterator<Item = (Address, Record)> {
-        self.changed
-            .into_iter()
-            .map(move |(address, (revision, node))| {
-                let mut record = Record::default();
-                record.decide(
-                    revision,
-                    node.map(|node| (encode(&node), Expiry::default())),
-                    gc_epoch,
-                );
-                (address, record)
-            })
+        self.changed.into_iter().map(move |(address, changed)| {
+            let content = changed.node.map(|node| (node.encode(), Expiry::default()));
+            let mut record = Record::default();
+            record.decide(changed.revision, content, gc_epoch);
+            (address, record)
+        })
     }
-}
-
-impl TreeRoots {
-    pub fn new(life: u64) -> Self {
-        Self {
-            life,
-            ..Self::default()
-        }
-    }
-
-    pub fn decode(payload: &Payload) -> Result<Self, Error> {
-        decode(payload)
-    }
-
-    pub fn encode(&self, role: Role) -> Payload {
-        let mut payload = encode(self);
-        payload.attributes.role = role;
-        payload
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.roots[0].count() == 0
-    }
-
-    pub fn has_nodes(&self) -> bool {
-        self.roots
-            .iter()
-            .any(|root| matches!(**root, Node::Branch(_)))
-    }
-}
-
-impl Default for Node {
-    fn default() -> Self {
-        Self::Leaf(Vec::new())
-    }
-}
-
-impl Node {
-    fn count(&self) -> u64 {
-        match self {
-            Self::Leaf(pairs) => pairs.len() as u64,
-            Self::Branch(children) => children.iter().map(|child| child.count).sum(),
-        }
-    }
-
-    fn first_key(&self) -> Bytes {
-        match self {
-            Self::Leaf(pairs) => pairs.first().map(|pair| pair.0.clone()),
-            Self::Branch(children) => children.first().map(|child| child.first_key.clone()),
-        }
-        .unwrap_or_default()
-    }
-
-    fn weight(&self) -> usize {
-        match self {
-            Self::Leaf(pairs) => pairs.iter().map(weigh_pair).sum(),
-            Self::Branch(children) => children.iter().map(weigh_child).sum(),
-        }
-    }
-
-    /// None if it is empty. A branch keeps two children or more, so that the tree stays shallow.
-    fn split(self) -> Vec<Self> {
-        match self {
-            Self::Leaf(pairs) => chunks(pairs, 1, weigh_pair)
-                .into_iter()
-                .map(Self::Leaf)
-                .collect(),
-            Self::Branch(children) => chunks(children, 2, weigh_child)
-                .into_iter()
-                .map(Self::Branch)
-                .collect(),
-        }
-    }
-}
-
-/// One chunk if the items fit a node, and else chunks of half a node, with `fewest` items or more.
-fn chunks<T>(items: Vec<T>, fewest: usize, weigh: fn(&T) -> usize) -> Vec<Vec<T>> {
-    let is_heavy = items.iter().map(weigh).sum::<usize>() > NODE_BYTES;
-    let (mut chunks, mut weight, total) = (Vec::<Vec<T>>::new(), 0, items.len());
-    for (index, item) in items.into_iter().enumerate() {
-        let is_full = |chunk: &Vec<T>| {
-            is_heavy && weight >= NODE_BYTES / 2 && chunk.len().min(total - index) >= fewest
-        };
-        if chunks.last().is_none_or(is_full) {
-            chunks.push(Vec::new());
-            weight = 0;
-        }
-        weight += weigh(&item);
-        chunks
-            .last_mut()
-            .expect("a chunk was just pushed")
-            .push(item);
-    }
-    chunks
-}
-
-fn weigh_pair((key, value): &Pair) -> usize {
-    8 + key.len() + value.len()
-}
-
-fn weigh_child(child: &Child) -> usize {
-    24 + child.first_key.len()
-}
-
-fn encode(content: &impl Serialize) -> Payload {
-    Payload::value(
-        rmp_serde::to_vec(content)
-            .expect("a node encodes into memory")
-            .into(),
-        None,
-    )
-}
-
-fn decode<T: DeserializeOwned>(payload: &Payload) -> Result<T, Error> {
-    let damaged = |cause| {
-        Error::new(
-            Code::Internal,
-            format!("a part of the collection cannot be read: {cause}"),
-        )
-    };
-    rmp_serde::from_slice(&payload.decompressed()?).map_err(damaged)
 }

@@ -1,0 +1,201 @@
+//! Operations on a key of whatever type, as Redis has them.
+//!
+//! A record that was written conditionally may hold a lock, or a number that was handed out. An
+//! ordinary write could leave a sibling beside it. So where these operations find Paxos state in a
+//! record, they change it by a conditional write too.
+
+use futures_util::future::try_join_all;
+
+use super::collections::Collection;
+use super::conditional::Conditional;
+use super::key::Key;
+use super::limits::checked_payload;
+use super::memory::MemoryValue;
+use super::values::Values;
+use crate::protocol::{CasOp, CasRequest, Element, Summary, Ttl, Type, Value, Written};
+use crate::transport::ReadMode;
+use crate::version::{Expiry, Record, Role};
+use crate::{Code, Error};
+
+/// A key whose type the client has not named.
+pub struct AnyType<'a> {
+    key: &'a Key<'a>,
+}
+
+impl<'a> AnyType<'a> {
+    pub fn new(key: &'a Key<'a>) -> Self {
+        Self { key }
+    }
+
+    /// The type and expiry of the key or of a field. A field's expiry is its own, even if the map
+    /// expires first.
+    pub async fn describe(&self, field: Option<&[u8]>) -> Result<Summary, Error> {
+        let key = self.key;
+        if field.is_some() {
+            let fetched = key.read_value(field, ReadMode::MetadataOnly).await?;
+            let latest = fetched.visible_values(key.scope()).last();
+            return Ok(summary_of_value(latest.map(|version| version.expiry)));
+        }
+        if key.scope().is_in_memory() {
+            let item = MemoryValue::new(key).lookup(ReadMode::MetadataOnly).await?;
+            return Ok(summary_of_value(item.map(|item| item.expiry)));
+        }
+
+        let head = key.read_head(ReadMode::MetadataOnly).await?;
+        let Some(&role) = head.header.types.first() else {
+            return Ok(Summary::default());
+        };
+        let expires = if role.has_own_expiry() {
+            let mut versions = head.record.versions().iter();
+            versions
+                .rfind(|version| version.role() == role && head.header.is_visible(version))
+                .and_then(|latest| latest.expiry.until)
+        } else {
+            head.header.until
+        };
+        Ok(Summary {
+            holds: Some(Type::of(role)),
+            expires: expires.map(Into::into),
+        })
+    }
+
+    /// Makes the key this value, or deletes it for `None`. Returns whether the key existed.
+    pub async fn replace(&self, value: Option<Value>, ttl: Option<Ttl>) -> Result<bool, Error> {
+        let key = self.key;
+        let payload = value.clone().map(checked_payload).transpose()?;
+        let expiry = key.scope().expiry(ttl)?;
+        if key.scope().is_in_memory() {
+            let memory = MemoryValue::new(key);
+            // Only a delete reports what was there, which spares a put the read.
+            let existed = value.is_none()
+                && Box::pin(memory.lookup(ReadMode::MetadataOnly))
+                    .await?
+                    .is_some();
+            Box::pin(memory.set(payload, expiry)).await?;
+            return Ok(existed);
+        }
+
+        let mut head = key.read_head(ReadMode::MetadataOnly).await?;
+        let had_collection = head.header.has_collection();
+        if had_collection {
+            for &role in &head.header.types {
+                if !role.has_own_expiry() {
+                    Box::pin(Collection::new(key, Type::of(role)).clear()).await?;
+                }
+            }
+            head = Box::pin(key.read_head(ReadMode::MetadataOnly)).await?;
+        }
+
+        if head.record.has_paxos_state() {
+            let conditional = Conditional::new(key);
+            let decision = Box::pin(conditional.apply(put_or_delete(value), ttl)).await?;
+            return Ok(decision.existed || had_collection);
+        }
+        // A tombstone is written again, since it may be on fewer than W replicas.
+        if value.is_some() || !head.record.is_empty() {
+            Values::new(key)
+                .write(head.causal_context(), payload, expiry, &head.responsive)
+                .await?;
+        }
+        Ok(had_collection || head.header.has(Role::Value))
+    }
+
+    /// Gives the key a new expiry. Returns whether the key exists.
+    pub async fn set_expiry(&self, ttl: Ttl) -> Result<bool, Error> {
+        let key = self.key;
+        if key.scope().is_in_memory() {
+            return key_existed(Values::new(key).touch(None, ttl).await);
+        }
+
+        let head = key.read_head(ReadMode::MetadataOnly).await?;
+        match head.header.types.first() {
+            Some(&role) if !role.has_own_expiry() => {
+                let collection = Collection::new(key, Type::of(role));
+                key_existed(collection.read_and_write(Vec::new(), None, Some(ttl)).await)
+            }
+            _ if head.record.has_paxos_state() => {
+                let touch = CasRequest::lenient(CasOp::Touch(Type::Value, ttl));
+                Ok(Conditional::new(key).apply(touch, None).await?.existed)
+            }
+            Some(_) => key_existed(Values::new(key).touch(None, ttl).await),
+            None => Ok(false),
+        }
+    }
+
+    /// Writes and removes elements of a map or set. Returns how many of them existed.
+    pub async fn replace_elements(
+        &self,
+        of: Type,
+        mut elements: Vec<Element>,
+        ttl: Option<Ttl>,
+    ) -> Result<u64, Error> {
+        let key = self.key;
+        let scope = key.scope();
+        let collection = Collection::new(key, of);
+        collection.check_change(&elements, None)?;
+        keep_last_of_each_name(&mut elements);
+
+        let current = collection.read_metadata(&elements).await?;
+        let header = scope.header(
+            current
+                .records
+                .get(key.head())
+                .unwrap_or(&Record::default()),
+        );
+        header.check(of.role())?;
+
+        let prefix = key.element_prefix(of.role());
+        let record_of = |element: &Element| current.records.get(&prefix.join(&element.name));
+        let (with_paxos_state, ordinary): (Vec<_>, Vec<_>) = elements
+            .into_iter()
+            .partition(|element| record_of(element).is_some_and(Record::has_paxos_state));
+
+        let mut existed = ordinary
+            .iter()
+            .filter_map(record_of)
+            .filter(|record| scope.has_visible_value(record, header.oldest_generation))
+            .count();
+        if !ordinary.is_empty() {
+            collection.write(ordinary, current, ttl, None).await?;
+        }
+
+        let conditional = Conditional::new(key);
+        let mut pending = Vec::with_capacity(with_paxos_state.len());
+        for element in &with_paxos_state {
+            let request = put_or_delete(element.value.clone());
+            pending.push(conditional.apply_to_element(of, &element.name, request, ttl));
+        }
+        let decisions = try_join_all(pending).await.map_err(Error::maybe_applied)?;
+        existed += decisions.iter().filter(|decision| decision.existed).count();
+        Ok(existed as u64)
+    }
+}
+
+/// `expiry` is that of the value, if there is one.
+fn summary_of_value(expiry: Option<Expiry>) -> Summary {
+    Summary {
+        holds: expiry.map(|_| Type::Value),
+        expires: expiry.and_then(|expiry| expiry.until).map(Into::into),
+    }
+}
+
+fn put_or_delete(value: Option<Value>) -> CasRequest {
+    CasRequest::lenient(value.map_or(CasOp::Delete(Type::Value), CasOp::Put))
+}
+
+/// Whether a write found its key. A key that has changed its type was deleted in between.
+fn key_existed(outcome: Result<Written, Error>) -> Result<bool, Error> {
+    match outcome {
+        Ok(_) => Ok(true),
+        Err(error) if matches!(error.code, Code::KeyNotFound | Code::WrongType) => Ok(false),
+        Err(error) => Err(error),
+    }
+}
+
+/// Sorts by name. Of two changes to one element, the later counts.
+fn keep_last_of_each_name(elements: &mut Vec<Element>) {
+    // The sort is stable, and `dedup_by` keeps the first of equals.
+    elements.reverse();
+    elements.sort_by(|a, b| a.name.cmp(&b.name));
+    elements.dedup_by(|a, b| a.name == b.name);
+}

@@ -1,0 +1,188 @@
+//! The entry point of a conditional write, on the node that its client has called.
+//!
+//! Paxos decides one record. A collection's marker and a value's history lie in other records, so
+//! ordinary writes update them after the decision.
+
+use super::batch::CasBatch;
+use super::forward::send_to_proposer;
+use super::request::{ForwardedCas, Generations, is_tree_op};
+use crate::env::Mark;
+use crate::protocol::{CasOp, CasRequest, Decision, MAX_VALUE, Ttl, Type, Value, WallTime};
+use crate::transport::ReadMode;
+use crate::types::collections::Collection;
+use crate::types::head::Head;
+use crate::types::history::ValueHistory;
+use crate::types::key::Key;
+use crate::types::limits::{check_size, checked_payload};
+use crate::version::Kind;
+use crate::{Code, Error};
+
+/// A key as the target of CAS requests.
+pub struct Conditional<'a> {
+    key: &'a Key<'a>,
+}
+
+impl<'a> Conditional<'a> {
+    pub fn new(key: &'a Key<'a>) -> Self {
+        Self { key }
+    }
+
+    /// Applies the request to the key's value, list or sorted set.
+    pub async fn apply(&self, request: CasRequest, ttl: Option<Ttl>) -> Result<Decision, Error> {
+        self.check(&request)?;
+        let scope = self.key.scope();
+        let is_plain_tree_read =
+            is_tree_op(&request) && !request.is_write() && request.conditions.is_empty();
+        let cas = ForwardedCas {
+            namespace: scope.namespace().id,
+            address: self.key.head().clone(),
+            request,
+            ttl,
+            generations: Generations::default(),
+        };
+
+        if is_plain_tree_read {
+            match self.read_optimistically(&cas).await {
+                Err(error) if error.code == Code::Unavailable => {
+                    scope.env().mark(Mark::OptimisticReadTorn);
+                }
+                outcome => return outcome,
+            }
+        }
+        self.decide(cas).await
+    }
+
+    /// Applies the request to a field of a map, or to a member of a set.
+    pub async fn apply_to_element(
+        &self,
+        of: Type,
+        name: &[u8],
+        request: CasRequest,
+        ttl: Option<Ttl>,
+    ) -> Result<Decision, Error> {
+        self.check(&request)?;
+        if is_tree_op(&request) {
+            return Err(Error::new(
+                Code::BadRequest,
+                "a list or sorted set is a whole key, and no field",
+            ));
+        }
+
+        let key = self.key;
+        let role = of.role();
+        let head = key.read_head_as(role, ReadMode::MetadataOnly).await?;
+        let address = key.element_address(role, name)?;
+        let expiry = key.scope().expiry(ttl)?;
+        let is_write = request.is_write();
+        let cas = ForwardedCas {
+            namespace: key.scope().namespace().id,
+            address: address.clone(),
+            request,
+            ttl,
+            generations: Generations {
+                oldest: head.header.oldest_generation,
+                current: head.header.generation,
+            },
+        };
+
+        let decision = self.decide(cas).await?;
+        if !(decision.met && is_write) {
+            return Ok(decision);
+        }
+
+        let has_value = decision.etag.is_some();
+        if has_value {
+            let edit = Head::new(key, &head.record, &head.header).renew_marker(role, expiry, None);
+            key.write(vec![edit], None, &head.responsive)
+                .await
+                .map_err(Error::maybe_applied)?;
+        } else if decision.existed {
+            // If this fails, the empty collection stays listed until it is deleted.
+            let _ = Collection::new(key, of)
+                .delete_marker_if_empty(&address)
+                .await;
+        }
+        Ok(decision)
+    }
+
+    fn check(&self, request: &CasRequest) -> Result<(), Error> {
+        let scope = self.key.scope();
+        scope.require_disk("conditional writes, lists or sorted sets")?;
+        check_size("value", request.weight(), MAX_VALUE)?;
+
+        // A namespace's sloppy default is ignored, but a client that asks for it is told.
+        if scope.write_consistency().sloppy && !scope.namespace().sloppy {
+            return Err(Error::new(
+                Code::BadRequest,
+                "a conditional request needs a majority of the replicas, and cannot be sloppy",
+            ));
+        }
+        Ok(())
+    }
+
+    /// Reads a list or sorted set without Paxos. Fails with [`Code::Unavailable`] if a tree node has
+    /// changed since the head was read.
+    async fn read_optimistically(&self, cas: &ForwardedCas) -> Result<Decision, Error> {
+        let head = self.key.read_head(ReadMode::Values).await?.record;
+        let keyspace = self.key.scope().keyspace();
+        let mut batch = CasBatch::new(self.key, head, keyspace.replica().gc_epoch());
+        // The batch is never proposed, so the revision does not matter.
+        batch.apply(cas, 0).await
+    }
+
+    /// Has the request decided by Paxos, and then adds it to the history.
+    async fn decide(&self, mut cas: ForwardedCas) -> Result<Decision, Error> {
+        let is_for_history = self.key.scope().keeps_history()
+            && !cas.address.is(Kind::Member)
+            && cas.request.is_write();
+        let for_history = is_for_history.then(|| cas.clone());
+        if is_for_history && matches!(cas.request.op, CasOp::Append(_)) {
+            // The history needs the whole new value, and the request has only its tail.
+            cas.request.return_previous = true;
+        }
+
+        let decision = send_to_proposer(self.key, cas).await?;
+        if decision.met
+            && let Some(cas) = for_history
+        {
+            Box::pin(self.write_history(cas, &decision))
+                .await
+                .map_err(Error::maybe_applied)?;
+        }
+        Ok(decision)
+    }
+
+    async fn write_history(&self, cas: ForwardedCas, decision: &Decision) -> Result<(), Error> {
+        let new_value = match cas.request.op {
+            CasOp::Put(value) => Some(value),
+            CasOp::Delete(_) => None,
+            CasOp::Add { .. } => decision.number.map(|sum| sum.to_string().into()),
+            CasOp::Append(tail) => {
+                let previous = decision.entries.last().map(|entry| entry.value.clone());
+                let previous = previous.unwrap_or_default();
+                Some(Value {
+                    bytes: [previous.bytes, tail].concat().into(),
+                    ..previous
+                })
+            }
+            _ => return Ok(()),
+        };
+        let mut payload = new_value.map(checked_payload).transpose()?;
+        if let Some(payload) = &mut payload {
+            payload.attributes.generation = cas.generations.current;
+            // Revisions follow the wall clock, and put the history in the order that Paxos chose.
+            payload.attributes.time = Some(WallTime(decision.revision));
+        }
+
+        let field = cas.address.is(Kind::Field).then(|| cas.address.name());
+        let expiry = self.key.scope().expiry(cas.ttl)?;
+        let history = ValueHistory::new(self.key);
+        let edits = history
+            .edits_for_write(field, payload.as_mut(), expiry)
+            .await?;
+        if !edits.is_empty() {
+            self.key.write(edits, None, &[]).await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,355 @@
+//! Applies CAS requests to a record in memory, in order, and gathers their changes into a proposal.
+
+use std::collections::BTreeMap;
+
+use super::effect::{Effect, Evaluation, Output, add, append, sole_value};
+use super::request::{ForwardedCas, is_tree_op};
+use super::tree::{NodeCache, Trees};
+use super::tree_node::TreeRoots;
+use super::{lists, sorted};
+use crate::protocol::{CasOp, CasRequest, Condition, Context, Decision, Entry, Type, WallTime};
+use crate::types::conflicts::context_of_value;
+use crate::types::entry::{entry_of_version, etag};
+use crate::types::key::Key;
+use crate::types::limits::checked_payload;
+use crate::version::{
+    Actor, Address, CausalContext, Expiry, GcEpoch, Kind, Payload, Proposal, Record, Role, Version,
+};
+use crate::{Code, Error};
+
+pub(super) struct CasBatch<'a> {
+    key: &'a Key<'a>,
+    gc_epoch: GcEpoch,
+    /// The record as it is after the requests so far.
+    record: Record,
+    /// What those requests have changed. Merged into the original record, it gives `record`.
+    delta: Record,
+    /// A record for each list or sorted set that they have dropped, which names its tree nodes.
+    orphaned_trees: BTreeMap<Address, Record>,
+    node_cache: NodeCache,
+}
+
+/// What a request finds in the record.
+struct Current {
+    /// The role of the versions that the request is about.
+    role: Role,
+    /// The live versions of that role, the latest last.
+    live: Vec<Version>,
+    /// Whether the conditions count the key as present.
+    exists: bool,
+}
+
+impl<'a> CasBatch<'a> {
+    pub fn new(key: &'a Key<'a>, record: Record, gc_epoch: GcEpoch) -> Self {
+        Self {
+            key,
+            gc_epoch,
+            record,
+            delta: Record::default(),
+            orphaned_trees: BTreeMap::new(),
+            node_cache: NodeCache::default(),
+        }
+    }
+
+    /// Applies one request, whose write gets this `revision`. A request that fails changes nothing.
+    pub async fn apply(&mut self, cas: &ForwardedCas, revision: u64) -> Result<Decision, Error> {
+        let current = self.current(cas)?;
+        let previous = if cas.request.return_previous {
+            entries_of(&current.live)?
+        } else {
+            Vec::new()
+        };
+
+        let Evaluation {
+            met,
+            effect,
+            output,
+        } = self.evaluate(cas, &current, revision).await?;
+        self.apply_effect(effect, cas, current.role, revision)?;
+
+        // A put leaves a value, even where it has replaced a list or sorted set.
+        let role_after = match cas.request.op {
+            CasOp::Put(_) => Role::Value,
+            _ => current.role,
+        };
+        let etag = match self.live_versions(cas, role_after)[..] {
+            [only] => Some(etag(only.dot)),
+            _ => None,
+        };
+        Ok(Decision {
+            met,
+            existed: current.exists,
+            revision: self.record.revision(),
+            etag,
+            context: self.context(&cas.address),
+            entries: previous,
+            number: output.number,
+            pieces: output.pieces,
+        })
+    }
+
+    /// `None` if no request has changed anything. `address` is that of the record.
+    pub fn into_proposal(self, address: &Address) -> Option<Proposal> {
+        let revision = self.delta.revision();
+        if revision == 0 {
+            return None;
+        }
+        let mut records = vec![(address.clone(), self.delta)];
+        records.extend(self.node_cache.into_records(self.gc_epoch));
+        records.extend(self.orphaned_trees);
+        Some(Proposal { revision, records })
+    }
+
+    /// Fails if the key has another type than the request needs.
+    fn current(&self, cas: &ForwardedCas) -> Result<Current, Error> {
+        let wanted = wanted_role(&cas.request)?;
+        if matches!(cas.request.op, CasOp::DropExpired(_)) {
+            // This operation finds the tree roots by itself, whatever else the key holds.
+            return Ok(self.current_as(cas, wanted));
+        }
+        if !cas.address.is(Kind::Head) {
+            return Ok(self.current_as(cas, Role::Value));
+        }
+
+        let header = self.key.scope().header(&self.record);
+        let mut tree_roles = [Role::List, Role::SortedSet].into_iter();
+        let tree_role = tree_roles.find(|&role| header.has(role));
+        if accepts_any_type(&cas.request) {
+            let mut current = self.current_as(cas, tree_role.unwrap_or(Role::Value));
+            current.exists |= header.has_collection();
+            return Ok(current);
+        }
+
+        // Any conditional write would replace a list or sorted set. So a request for another type is
+        // refused, even if the key has that type as well.
+        if let Some(tree_role) = tree_role
+            && tree_role != wanted
+        {
+            return Err(tree_role.wrong_type_error(wanted));
+        }
+        header.check(wanted)?;
+        Ok(self.current_as(cas, wanted))
+    }
+
+    fn current_as(&self, cas: &ForwardedCas, role: Role) -> Current {
+        let live: Vec<_> = self.live_versions(cas, role).into_iter().cloned().collect();
+        Current {
+            role,
+            exists: !live.is_empty(),
+            live,
+        }
+    }
+
+    /// Checks the request's conditions, and works out what its operation does.
+    async fn evaluate(
+        &mut self,
+        cas: &ForwardedCas,
+        current: &Current,
+        revision: u64,
+    ) -> Result<Evaluation, Error> {
+        let scope = self.key.scope();
+        let request = &cas.request;
+        let latest = current.live.last();
+        // What is changed in place keeps its expiry, unless the request gives one.
+        let in_place_expiry = match latest {
+            Some(latest) if cas.ttl.is_none() => Expiry::until(latest.expiry.until),
+            _ => scope.expiry(cas.ttl)?,
+        };
+        if !request
+            .conditions
+            .iter()
+            .all(|condition| current.meets(condition))
+        {
+            return Ok(Evaluation::unmet(Output::default()));
+        }
+
+        let effect = match (&request.op, latest) {
+            (CasOp::Read, _) | (CasOp::Delete(_) | CasOp::Touch(..), None) => Effect::Keep,
+            (CasOp::Put(value), _) => {
+                Effect::Write(checked_payload(value.clone())?, scope.expiry(cas.ttl)?)
+            }
+            (CasOp::Delete(_), Some(_)) => Effect::Remove,
+            (CasOp::Touch(_, ttl), Some(latest)) => {
+                sole_value(&current.live)?;
+                Effect::Write(latest.payload.clone(), scope.expiry(Some(*ttl))?)
+            }
+            (CasOp::DropExpired(now), _) => match self.roots_version() {
+                Some(roots) if roots.expiry.is_over(*now) => Effect::Remove,
+                _ => Effect::Keep,
+            },
+            (CasOp::Add { by, min }, _) => {
+                return add(request, &current.live, *by, *min, in_place_expiry);
+            }
+            (CasOp::Append(tail), _) => return append(&current.live, tail, in_place_expiry),
+            (op @ (CasOp::List(_) | CasOp::Sorted(_)), _) => {
+                return Box::pin(self.evaluate_tree_op(op, current, in_place_expiry, revision))
+                    .await;
+            }
+        };
+        Ok(Evaluation::met(effect, Output::default()))
+    }
+
+    async fn evaluate_tree_op(
+        &mut self,
+        op: &CasOp,
+        current: &Current,
+        expiry: Expiry,
+        revision: u64,
+    ) -> Result<Evaluation, Error> {
+        let roots = match current.live.last() {
+            Some(version) => TreeRoots::decode(&version.payload)?,
+            None => TreeRoots::new(revision),
+        };
+        let mut trees = Trees::new(self.key, &mut self.node_cache, roots, revision);
+        let output = match op {
+            CasOp::List(op) => lists::apply(op, &mut trees).await?,
+            CasOp::Sorted(op) => sorted::apply(op, &mut trees).await?,
+            _ => Output::default(),
+        };
+
+        let effect = match trees.finish()? {
+            None => Effect::Keep,
+            Some(roots) if roots.is_empty() => Effect::Remove,
+            Some(roots) => Effect::Write(roots.encode(current.role), expiry),
+        };
+        Ok(Evaluation::met(effect, output))
+    }
+
+    fn apply_effect(
+        &mut self,
+        effect: Effect,
+        cas: &ForwardedCas,
+        role: Role,
+        revision: u64,
+    ) -> Result<(), Error> {
+        let content = match effect {
+            Effect::Keep => return Ok(()),
+            Effect::Remove => None,
+            Effect::Write(mut payload, expiry) => {
+                payload.attributes.generation = cas.generations.current;
+                Some((payload, expiry))
+            }
+        };
+        self.orphan_replaced_tree(content.as_ref().map(|(payload, _)| payload), revision)?;
+
+        // The write replaces the last conditional write, and perhaps the values of ordinary writes.
+        let replaces_values =
+            role == Role::Value || (cas.request.lenient && !is_tree_op(&cas.request));
+        let is_replaced = |version: &Version| {
+            version.dot.actor == Actor::DECIDED
+                || (replaces_values && version.role() == Role::Value)
+        };
+        let replaced = CausalContext::of_chosen_and_dead(&self.record, is_replaced);
+        let mut delta = replaced.into_tombstone(self.gc_epoch);
+        delta.decide(revision, content, self.gc_epoch);
+
+        self.record.merge(&delta);
+        self.delta.merge(&delta);
+        Ok(())
+    }
+
+    /// If writing `new` ends a list or sorted set, leaves its tree nodes to the expiry sweep. They
+    /// may be too many to delete in one proposal.
+    fn orphan_replaced_tree(&mut self, new: Option<&Payload>, revision: u64) -> Result<(), Error> {
+        let new_id = match new {
+            Some(new) if new.attributes.role != Role::Value => Some(TreeRoots::decode(new)?.id()),
+            _ => None,
+        };
+        let Some(old) = self.roots_version() else {
+            return Ok(());
+        };
+        let old = TreeRoots::decode(&old.payload)?;
+        if !old.has_child_nodes() || new_id == Some(old.id()) {
+            return Ok(());
+        }
+
+        // This version is born expired, so that the sweep finds it at once.
+        let content = (Payload::default(), Expiry::until(Some(WallTime(0))));
+        let address = self
+            .key
+            .prefix(Kind::OrphanedTree)
+            .join(&old.id().to_be_bytes());
+        let record = self.orphaned_trees.entry(address).or_default();
+        record.decide(revision, Some(content), self.gc_epoch);
+        Ok(())
+    }
+
+    /// The versions of `role` that the request can see, the latest last.
+    fn live_versions(&self, cas: &ForwardedCas, role: Role) -> Vec<&Version> {
+        let scope = self.key.scope();
+        if role != Role::Value {
+            let is_live =
+                |roots: &&Version| roots.role() == role && !roots.expiry.is_over(scope.now());
+            return Vec::from_iter(self.roots_version().filter(is_live));
+        }
+        let values = scope.visible_values(&self.record, cas.generations.oldest);
+        if cas.request.lenient {
+            Vec::from_iter(values.last())
+        } else {
+            values.collect()
+        }
+    }
+
+    /// The version that holds the roots of a list or sorted set, even if it has expired.
+    fn roots_version(&self) -> Option<&Version> {
+        let mut versions = self.record.versions().iter();
+        versions.find(|version| matches!(version.role(), Role::List | Role::SortedSet))
+    }
+
+    /// The context with which an ordinary write would replace the record's value.
+    fn context(&self, address: &Address) -> Context {
+        let scope = self.key.scope();
+        let context = if address.is(Kind::Head) {
+            context_of_value(&self.record, &scope.header(&self.record))
+        } else {
+            CausalContext::all_of(&self.record)
+        };
+        scope.encode_context(address, &context)
+    }
+}
+
+impl Current {
+    fn meets(&self, condition: &Condition) -> bool {
+        match condition {
+            Condition::Absent => !self.exists,
+            Condition::Present => self.exists,
+            Condition::Matches(etags) => {
+                matches!(&self.live[..], [only] if etags.contains(&etag(only.dot)))
+            }
+        }
+    }
+}
+
+/// The role of the versions that the operation is meant for.
+fn wanted_role(request: &CasRequest) -> Result<Role, Error> {
+    match request.op {
+        CasOp::Read | CasOp::Put(_) | CasOp::Add { .. } | CasOp::Append(_) => Ok(Role::Value),
+        CasOp::List(_) | CasOp::DropExpired(_) => Ok(Role::List),
+        CasOp::Sorted(_) => Ok(Role::SortedSet),
+        CasOp::Delete(of) | CasOp::Touch(of, _) => match of {
+            Type::Value | Type::List | Type::SortedSet => Ok(of.role()),
+            Type::Map | Type::Set | Type::Counter | Type::Other => Err(Error::new(
+                Code::BadRequest,
+                "only a value, a list or a sorted set is written conditionally",
+            )),
+        },
+    }
+}
+
+/// As in Redis, these work on a key of any type, unless they are to return its value.
+fn accepts_any_type(request: &CasRequest) -> bool {
+    let is_generic = matches!(
+        request.op,
+        CasOp::Read | CasOp::Put(_) | CasOp::Delete(_) | CasOp::Touch(..)
+    );
+    is_generic && request.lenient && !request.return_previous
+}
+
+/// The plain values among these versions.
+fn entries_of(versions: &[Version]) -> Result<Vec<Entry>, Error> {
+    versions
+        .iter()
+        .filter(|version| version.role() == Role::Value)
+        .map(|version| entry_of_version(version, None))
+        .collect()
+}

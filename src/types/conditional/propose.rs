@@ -1,0 +1,175 @@
+//! Queues a CAS request on this node, and runs the task that takes its queue through Paxos.
+
+use std::sync::Arc;
+
+use tokio::sync::oneshot;
+use tokio::time::{Instant, timeout_at};
+
+use super::batch::CasBatch;
+use super::queue::{CasOutcome, Pushed, QueueId, Waiter};
+use super::request::ForwardedCas;
+use crate::config::Shard;
+use crate::coordinator::{PreparedBallot, Proposer};
+use crate::env::Mark;
+use crate::types::key::Key;
+use crate::types::keyspace::Keyspace;
+use crate::types::scope::Scope;
+use crate::version::{BALLOT_STRIDE, GcEpoch};
+use crate::{Code, Error};
+
+/// A proposal that was sent and may have been chosen.
+struct Attempt {
+    revision: u64,
+    gc_epoch: GcEpoch,
+    /// What the batch's clients are told if it was.
+    outcomes: Vec<CasOutcome>,
+}
+
+/// Has this node propose the request, and waits for the outcome.
+pub(super) async fn propose(
+    keyspace: &Arc<Keyspace>,
+    shard: Shard,
+    cas: ForwardedCas,
+    deadline: Instant,
+) -> CasOutcome {
+    let id = QueueId {
+        shard,
+        address: cas.address.clone(),
+    };
+    let cas = Arc::new(cas);
+    let (reply, outcome) = oneshot::channel();
+    let waiter = Waiter {
+        cas: cas.clone(),
+        deadline,
+        reply,
+    };
+    if keyspace.cas_queues().push(&id, waiter)? == Pushed::OpenedQueue {
+        keyspace
+            .env()
+            .spawn(serve_queue(keyspace.clone(), id.clone()));
+    }
+
+    if let Ok(Ok(outcome)) = timeout_at(deadline, outcome).await {
+        return outcome;
+    }
+    let error = Error::new(
+        Code::DeadlinePassed,
+        "no majority of the key's replicas agreed in time",
+    );
+    let was_still_queued = keyspace.cas_queues().withdraw(&id, &cas);
+    if was_still_queued || !cas.request.is_write() {
+        Err(error)
+    } else {
+        Err(error.maybe_applied())
+    }
+}
+
+/// Decides one batch after another, until the queue is empty.
+async fn serve_queue(keyspace: Arc<Keyspace>, id: QueueId) {
+    let queues = keyspace.cas_queues();
+    let mut proposer = Proposer::new(keyspace.coordinator(), id.shard, &id.address);
+    while let Some(deadline) = queues.latest_deadline_or_close(&id) {
+        let prepared = proposer.begin(deadline).await;
+        // The batch is taken only now, so that requests that came meanwhile share the round.
+        let waiters = queues.take_batch(&id);
+
+        let mut attempts = Vec::new();
+        let decided = match prepared {
+            Ok(prepared) => {
+                decide_batch(&keyspace, &mut proposer, prepared, &waiters, &mut attempts).await
+            }
+            Err(error) => Err(error),
+        };
+        let outcomes = decided.unwrap_or_else(|error| fail_batch(&waiters, &attempts, &error));
+
+        debug_assert_eq!(outcomes.len(), waiters.len());
+        for (waiter, outcome) in waiters.into_iter().zip(outcomes) {
+            let _ = waiter.reply.send(outcome);
+        }
+    }
+}
+
+/// Proposes the batch until it is chosen, and returns an outcome for each waiter.
+///
+/// The requests are applied anew only if no earlier attempt was chosen. After an error, `attempts`
+/// holds the proposals that may yet be.
+async fn decide_batch(
+    keyspace: &Arc<Keyspace>,
+    proposer: &mut Proposer<'_>,
+    mut prepared: PreparedBallot,
+    waiters: &[Waiter],
+    attempts: &mut Vec<Attempt>,
+) -> Result<Vec<CasOutcome>, Error> {
+    debug_assert!(
+        waiters.len() as u64 <= BALLOT_STRIDE,
+        "a batch's revisions must stay below the next ballot"
+    );
+    let Some(most_patient) = waiters.iter().max_by_key(|waiter| waiter.deadline) else {
+        return Ok(Vec::new());
+    };
+    let deadline = most_patient.deadline;
+    let address = &most_patient.cas.address;
+
+    loop {
+        let scope = Scope::internal(keyspace, most_patient.cas.namespace, deadline)?;
+        let key = Key::new(&scope, &address.key())?;
+        let mut batch = CasBatch::new(&key, prepared.record.clone(), prepared.gc_epoch());
+        let mut outcomes = Vec::new();
+        for (revision, waiter) in (prepared.ballot..).zip(waiters) {
+            outcomes.push(batch.apply(&waiter.cas, revision).await);
+        }
+
+        let proposal = batch.into_proposal(address);
+        if let Some(proposal) = &proposal {
+            attempts.push(Attempt {
+                revision: proposal.revision,
+                gc_epoch: prepared.gc_epoch(),
+                outcomes: outcomes.clone(),
+            });
+        }
+        if proposer.decide(&prepared, proposal, deadline).await? {
+            return Ok(outcomes);
+        }
+
+        // The round was interrupted, but another proposer may have finished the proposal.
+        prepared = proposer.begin(deadline).await?;
+        let revision = prepared.record.revision();
+        if let Some(chosen) = attempts
+            .iter()
+            .position(|attempt| attempt.revision == revision)
+        {
+            keyspace.env().mark(Mark::OwnProposalFound);
+            return Ok(attempts.swap_remove(chosen).outcomes);
+        }
+        if attempts
+            .iter()
+            .any(|attempt| attempt.is_in_doubt(&prepared))
+        {
+            keyspace.env().mark(Mark::ProposalInDoubt);
+            return Err(Error::new(
+                Code::Unavailable,
+                "another node wrote the key at the same time",
+            ));
+        }
+    }
+}
+
+/// Gives every waiter the error. Once a proposal has been sent, each write may have been applied.
+fn fail_batch(waiters: &[Waiter], attempts: &[Attempt], error: &Error) -> Vec<CasOutcome> {
+    let fail = |waiter: &Waiter| {
+        if !attempts.is_empty() && waiter.cas.request.is_write() {
+            Err(error.clone().maybe_applied())
+        } else {
+            Err(error.clone())
+        }
+    };
+    waiters.iter().map(fail).collect()
+}
+
+impl Attempt {
+    /// Whether the record could lack this attempt's revision although it was chosen: a later write
+    /// may have replaced it, or its tombstone may have been reaped.
+    fn is_in_doubt(&self, prepared: &PreparedBallot) -> bool {
+        self.revision < prepared.record.revision() || self.gc_epoch < prepared.gc_epoch().horizon()
+    }
+}

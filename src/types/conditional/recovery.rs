@@ -1,0 +1,87 @@
+//! The background task that finishes or clears the proposals that replicas still hold.
+//!
+//! Any Paxos round on an address does that, but no client may ever start another. A proposal would
+//! then stay undecided, and keep its record from being reaped.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::{StreamExt, stream};
+
+use super::propose::propose;
+use super::request::{ForwardedCas, Generations};
+use crate::cluster::View;
+use crate::config::Shard;
+use crate::env::Mark;
+use crate::protocol::{CasOp, CasRequest};
+use crate::types::keyspace::Keyspace;
+use crate::version::Address;
+
+const CHECK_INTERVAL: Duration = Duration::from_secs(2);
+const TIMEOUT: Duration = Duration::from_secs(5);
+const KEYS_AT_ONCE: usize = 32;
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct HeldProposal {
+    shard: Shard,
+    address: Address,
+    ballot: u64,
+}
+
+/// Runs a Paxos round for each proposal that this node has held for a whole interval.
+pub async fn finish_proposals_forever(keyspace: Arc<Keyspace>) {
+    let env = keyspace.env();
+    let mut held_before = BTreeSet::new();
+    loop {
+        env.sleep_about(CHECK_INTERVAL).await;
+        let Some(view) = keyspace.view() else {
+            continue;
+        };
+
+        let held = held_proposals(&keyspace, &view);
+        let mut rounds = Vec::new();
+        for stale in held.intersection(&held_before) {
+            env.mark(Mark::StaleProposalSettled);
+            rounds.push(run_round(&keyspace, stale.shard, stale.address.clone()));
+        }
+        stream::iter(rounds)
+            .buffer_unordered(KEYS_AT_ONCE)
+            .count()
+            .await;
+        held_before = held;
+    }
+}
+
+/// The proposals in the shards of which this node is the first live replica. Anti-entropy brings it
+/// those that only other replicas have accepted.
+fn held_proposals(keyspace: &Keyspace, view: &View) -> BTreeSet<HeldProposal> {
+    let mut held = BTreeSet::new();
+    for (shard, replicas) in view.shards() {
+        let first_alive = replicas.current.iter().find(|&&node| view.is_alive(node));
+        if first_alive != Some(&view.me) {
+            continue;
+        }
+        for (address, ballot) in keyspace.replica().trees().proposals(shard) {
+            held.insert(HeldProposal {
+                shard,
+                address,
+                ballot,
+            });
+        }
+    }
+    held
+}
+
+/// Proposes a read. Only its Paxos round matters, so the answer is dropped.
+async fn run_round(keyspace: &Arc<Keyspace>, shard: Shard, address: Address) {
+    let read = ForwardedCas {
+        namespace: shard.namespace,
+        address,
+        request: CasRequest::new(CasOp::Read),
+        ttl: None,
+        generations: Generations::default(),
+    };
+    let deadline = keyspace.env().now() + TIMEOUT;
+    let _ = propose(keyspace, shard, read, deadline).await;
+}

@@ -1,0 +1,61 @@
+//! A CAS request as its proposer gets it.
+
+use serde::{Deserialize, Serialize};
+
+use crate::protocol::{CasOp, CasRequest, NamespaceId, Ttl};
+use crate::version::Address;
+
+/// A CAS request, with all that a proposer on any node must know to apply it.
+///
+/// It is sent between nodes by position, so the order of its fields is fixed.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct ForwardedCas {
+    pub namespace: NamespaceId,
+    /// The record to change: a head, or an element.
+    pub address: Address,
+    pub request: CasRequest,
+    pub ttl: Option<Ttl>,
+    pub generations: Generations,
+}
+
+/// For an element, the generations of its collection. Both are zero for a head.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub(super) struct Generations {
+    /// Versions of earlier generations have expired with their collection.
+    pub oldest: u32,
+    /// The generation in which to write.
+    pub current: u32,
+}
+
+/// Whether the request is an operation on a list or sorted set.
+pub(super) fn is_tree_op(request: &CasRequest) -> bool {
+    matches!(request.op, CasOp::List(_) | CasOp::Sorted(_))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::pinned::{Samples, native};
+    use crate::quic::Style;
+
+    #[test]
+    fn forwarded_requests_keep_their_bytes() {
+        let mut samples = Samples::new(Style::Positional);
+        let cas = ForwardedCas {
+            namespace: NamespaceId(3),
+            address: Address::head(b"cart"),
+            request: native::step(),
+            ttl: Some(Ttl::For(Duration::from_secs(90))),
+            generations: Generations {
+                oldest: 4,
+                current: 5,
+            },
+        };
+        samples.value("forwarded", &cas);
+        samples.value("decided", &native::decision());
+        native::add_conditional_operations(&mut samples);
+        samples.assert_as_in_release_1("peer-conditional");
+    }
+}

@@ -1,0 +1,90 @@
+//! Edits of the head record of a map, set or counter: its marker, its totals and its lifetime.
+
+use super::key::Key;
+use crate::version::{Action, Address, CausalContext, Edit, Expiry, Header, Record, Role, Version};
+
+/// A head record as it was just read.
+pub(super) struct Head<'a> {
+    address: &'a Address,
+    record: &'a Record,
+    header: &'a Header,
+}
+
+impl<'a> Head<'a> {
+    pub fn new(key: &'a Key, record: &'a Record, header: &'a Header) -> Self {
+        Self {
+            address: key.head(),
+            record,
+            header,
+        }
+    }
+
+    /// Creates or renews the marker of a map or set, to last until `expiry` at least.
+    ///
+    /// `new_lifetime` is the lifetime that the same write sets, if any.
+    pub fn renew_marker(&self, role: Role, expiry: Expiry, new_lifetime: Option<Expiry>) -> Edit {
+        let action = Action::Marker {
+            role,
+            generation: self.header.generation,
+            expiry,
+        };
+        self.create_or_update(action, new_lifetime)
+    }
+
+    /// Adds to the minting actor's total.
+    ///
+    /// `new_lifetime` is the lifetime that the same write sets, if any.
+    pub fn add_to_total(&self, by: i64, new_lifetime: Option<Expiry>) -> Edit {
+        let action = Action::Add {
+            by,
+            generation: self.header.generation,
+        };
+        self.create_or_update(action, new_lifetime)
+    }
+
+    /// Sets when the whole collection or counter expires.
+    pub fn set_lifetime(&self, expiry: Expiry) -> Edit {
+        let address = self.address.clone();
+        let is_replaced = |version: &Version| self.is_running_lifetime(version);
+        if expiry.until.is_none() {
+            return Edit::of_head(address, self.record, is_replaced, Action::Delete);
+        }
+
+        // An earlier lifetime that this context misses does no harm, since only the latest counts.
+        let context = CausalContext::of_chosen_only(self.record, is_replaced);
+        let action = Action::Lifetime {
+            generation: self.header.generation,
+            expiry,
+        };
+        Edit::new(address, context, action)
+    }
+
+    /// Deletes the markers or totals of `role`, and the lifetime unless another type shares it.
+    ///
+    /// A lifetime that has ended stays, because it hides old elements until they are deleted.
+    pub fn delete(&self, role: Role) -> Edit {
+        let mut types = self.header.types.iter();
+        let is_lifetime_shared = types.any(|&other| other != role && !other.has_own_expiry());
+        let is_deleted = |version: &Version| {
+            version.role() == role || (!is_lifetime_shared && self.is_running_lifetime(version))
+        };
+        Edit::of_head(
+            self.address.clone(),
+            self.record,
+            is_deleted,
+            Action::Delete,
+        )
+    }
+
+    /// The running lifetime is deleted if the write brings a new one. It is also deleted if its
+    /// collection is gone, or else the collection that this write creates would inherit it.
+    fn create_or_update(&self, action: Action, new_lifetime: Option<Expiry>) -> Edit {
+        let drops_lifetime = new_lifetime.is_some() || !self.header.has_collection();
+        let is_deleted = |version: &Version| drops_lifetime && self.is_running_lifetime(version);
+        Edit::of_head(self.address.clone(), self.record, is_deleted, action)
+    }
+
+    fn is_running_lifetime(&self, version: &Version) -> bool {
+        version.role() == Role::Lifetime && version.generation() >= self.header.oldest_generation
+    }
+}

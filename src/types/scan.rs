@@ -1,0 +1,58 @@
+//! Lists a namespace's keys in byte order.
+
+use super::conflicts::context_of_value;
+use super::entry::entry_of_version;
+use super::pager::Pager;
+use super::scope::Scope;
+use crate::Error;
+use crate::protocol::{Item, Page, Selection, Type};
+use crate::transport::ReadMode;
+use crate::version::{Address, Record, Role};
+
+/// One page of the selected keys, from the whole ring.
+pub async fn scan(scope: &Scope<'_>, selection: &Selection) -> Result<Page, Error> {
+    scope.require_disk("scans")?;
+    let mode = if selection.values {
+        ReadMode::Values
+    } else {
+        ReadMode::MetadataOnly
+    };
+
+    let mut pager = Pager::new(scope, &Address::head(b""), selection)?;
+    while let Some(range) = pager.next_range() {
+        let scanning = scope.coordinator().scan(
+            scope.view().clone(),
+            scope.namespace(),
+            &range,
+            mode,
+            scope.read_consistency().quorum,
+            scope.deadline(),
+        );
+        let heads = scanning.await?;
+        pager.add(heads, |address, head| items_of(scope, address, head, mode))?;
+    }
+    Ok(pager.finish())
+}
+
+/// One item for each type that the key has.
+fn items_of(
+    scope: &Scope,
+    address: &Address,
+    head: &Record,
+    mode: ReadMode,
+) -> Result<Vec<Item>, Error> {
+    let header = scope.header(head);
+    let mut items = Vec::with_capacity(header.types.len());
+    for &role in &header.types {
+        let mut item = Item::new(address.key(), Type::of(role));
+        if mode == ReadMode::Values && role == Role::Value {
+            item.entries = scope
+                .visible_values(head, 0)
+                .map(|version| entry_of_version(version, None))
+                .collect::<Result<_, _>>()?;
+            item.context = Some(scope.encode_context(address, &context_of_value(head, &header)));
+        }
+        items.push(item);
+    }
+    Ok(items)
+}
