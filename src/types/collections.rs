@@ -106,7 +106,8 @@ impl<'a> Collection<'a> {
         let key = self.key;
         key.scope().require_disk("maps, sets or counters")?;
 
-        // The head is read first. Then an add whose element survives the clear keeps its marker too.
+        // The head is read first. Then an add whose element survives the clear keeps its marker
+        // too.
         let head = key.read_head_as(self.role, ReadMode::MetadataOnly).await?;
         let mut edits = vec![Head::new(key, &head.record, &head.header).delete(self.role)];
         if self.role == Role::Map {

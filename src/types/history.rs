@@ -240,7 +240,8 @@ impl<'a> ValueHistory<'a> {
 }
 
 /// Lists a current version that has no history record, because that has aged out or was never
-/// written. One that sorts before or after all of the page's items is left to the neighbouring page.
+/// written. One that sorts before or after all of the page's items is left to the neighbouring
+/// page.
 fn insert_if_missing(
     page: &mut Page,
     selection: &Selection,

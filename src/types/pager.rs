@@ -73,7 +73,8 @@ impl Pager {
         if self.is_full() || self.reads >= MAX_READS {
             return None;
         }
-        // One more than fits, so that the last page of a listing is known as such and has no cursor.
+        // One more than fits, so that the last page of a listing is known as such and has no
+        // cursor.
         let wanted = self.limit.saturating_sub(self.items.len()) + 1;
         // Each read that fell short doubles the next, to get past tombstones.
         let limit = MAX_ITEMS.min(wanted << self.reads);

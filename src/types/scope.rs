@@ -226,7 +226,8 @@ impl Scope<'_> {
                 version.role() == Role::Value && version.generation() >= oldest_generation
             })
         };
-        // The winner is picked before expiry is judged. Otherwise a loser would appear when it expired.
+        // The winner is picked before expiry is judged. Otherwise a loser would appear when it
+        // expired.
         let losers = if self.latest_wins() {
             values().count().saturating_sub(1)
         } else {

@@ -133,8 +133,8 @@ impl<'a> Values<'a> {
         Ok(scope.written(key.head(), receipt))
     }
 
-    /// A map must exist for as long as any of its fields. So if a field is to live `until` after all
-    /// of the map's markers, they are touched too.
+    /// A map must exist for as long as any of its fields. So if a field is to live `until` after
+    /// all of the map's markers, they are touched too.
     fn extend_markers(&self, field: &Fetched, until: Option<WallTime>) -> Option<Edit> {
         let markers: Vec<_> = field
             .collection_head

@@ -120,8 +120,8 @@ impl<'a> Conditional<'a> {
         Ok(())
     }
 
-    /// Reads a list or sorted set without Paxos. Fails with [`Code::Unavailable`] if a tree node has
-    /// changed since the head was read.
+    /// Reads a list or sorted set without Paxos. Fails with [`Code::Unavailable`] if a tree node
+    /// has changed since the head was read.
     async fn read_optimistically(&self, cas: &ForwardedCas) -> Result<Decision, Error> {
         let head = self.key.read_head(ReadMode::Values).await?.record;
         let keyspace = self.key.scope().keyspace();

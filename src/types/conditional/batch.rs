@@ -120,8 +120,8 @@ impl<'a> CasBatch<'a> {
             return Ok(current);
         }
 
-        // Any conditional write would replace a list or sorted set. So a request for another type is
-        // refused, even if the key has that type as well.
+        // Any conditional write would replace a list or sorted set. So a request for another type
+        // is refused, even if the key has that type as well.
         if let Some(tree_role) = tree_role
             && tree_role != wanted
         {

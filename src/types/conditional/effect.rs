@@ -112,7 +112,8 @@ pub(super) fn append(live: &[Version], tail: &[u8], expiry: Expiry) -> Result<Ev
     Ok(Evaluation::met(Effect::Write(payload, expiry), length))
 }
 
-/// The value that is to be changed in place. Siblings are an error, since all but one would be lost.
+/// The value that is to be changed in place. Siblings are an error, since all but one would be
+/// lost.
 pub(super) fn sole_value(live: &[Version]) -> Result<Option<Value>, Error> {
     match live {
         [] => Ok(None),

@@ -58,8 +58,9 @@ pub(super) async fn send_to_proposer(key: &Key<'_>, cas: ForwardedCas) -> Result
     propose(scope.keyspace(), key.shard(), cas, scope.deadline()).await
 }
 
-/// The first replica that answers promptly, starting from the key's preferred one. All nodes that agree
-/// on who is up choose the same, so that its requests share batches and do not outbid each other.
+/// The first replica that answers promptly, starting from the key's preferred one. All nodes that
+/// agree on who is up choose the same, so that its requests share batches and do not outbid each
+/// other.
 fn choose_proposer(key: &Key) -> Option<NodeId> {
     let scope = key.scope();
     let view = scope.view();

@@ -23,12 +23,13 @@
 //!    batch that changes nothing needs this too, or else an earlier proposal that it did not see
 //!    could still be chosen.
 //! 6. **Commit.** A majority store the changes as ordinary versions, where any quorum read finds
-//!    them. Only now does one client learn that it has the last item, and the other that it has not.
+//!    them. Only now does one client learn that it has the last item, and the other that it has
+//!    not.
 //!
 //! # Outcomes in doubt
 //!
-//! A proposer that is outbid in step 5 cannot simply apply its batch again: the rival may have found
-//! the proposal and finished it. So it prepares anew, and looks at the record's revision.
+//! A proposer that is outbid in step 5 cannot simply apply its batch again: the rival may have
+//! found the proposal and finished it. So it prepares anew, and looks at the record's revision.
 //!
 //! | The revision is | So the proposal | And the proposer |
 //! |---|---|---|
@@ -37,8 +38,8 @@
 //! | Higher | May have been chosen and then replaced | Answers `"applied": "unknown"` |
 //!
 //! A write is in doubt too if its deadline passes after it has left the queue, or if the answer to
-//! a forwarded request is lost. If a proposer dies, the next round on the key finishes its proposal.
-//! A background task starts such a round if no client does.
+//! a forwarded request is lost. If a proposer dies, the next round on the key finishes its
+//! proposal. A background task starts such a round if no client does.
 //!
 //! # Optimistic reads
 //!

@@ -1,9 +1,9 @@
 //! Reads and changes the counted B-trees of which lists and sorted sets are made.
 //!
 //! The roots lie in the key's head record, so a small list is one record. Each other node is a
-//! record of its own, and a request rewrites only the nodes on its path. A parent names the revision
-//! of each child. So a node can be taken from any replica that has that revision, and a reader never
-//! mixes two states of the tree.
+//! record of its own, and a request rewrites only the nodes on its path. A parent names the
+//! revision of each child. So a node can be taken from any replica that has that revision, and a
+//! reader never mixes two states of the tree.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
