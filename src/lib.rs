@@ -151,7 +151,8 @@ pub mod internal {
     pub use crate::cli::main as run_command_line;
     pub use crate::env::{Bug, Env, Host, Mark};
     pub use crate::node::{
-        Core, Exit, Formation, Profile, StoredConfig, StoredRecord, Tuning, inspect, inspect_config,
+        Core, Exit, Formation, MemberSettings, StoredConfig, StoredRecord, Tuning, inspect,
+        inspect_config,
     };
     pub use crate::protocol::*;
     pub use crate::quic::NetError;

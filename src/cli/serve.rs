@@ -16,7 +16,7 @@ use tracing_subscriber::prelude::*;
 use super::failure::Failure;
 use super::output::emit_json;
 use super::signals::StopSignals;
-use crate::node::{DEFAULT_ADDRESS, LogFormat, LogLevel, Values};
+use crate::node::{DEFAULT_ADDRESS, LogFormat, LogLevel, RawSettings};
 use crate::{Node, Settings};
 
 #[derive(clap::Args)]
@@ -26,7 +26,7 @@ pub(super) struct Args {
     config: Option<PathBuf>,
 
     #[command(flatten)]
-    values: Values,
+    raw: RawSettings,
 
     /// Stop when the standard input ends, as the children of `ringkv dev` do
     #[arg(long, hide = true)]
@@ -43,13 +43,13 @@ pub(super) struct Listening {
 }
 
 pub(super) fn run(args: Args) -> Result<(), Failure> {
-    let settings = settings(args.values, args.config)?;
+    let settings = settings(args.raw, args.config)?;
     start_logging(
-        settings.values.log_level.unwrap_or_default(),
-        settings.values.log_format.unwrap_or_default(),
+        settings.raw.log_level.unwrap_or_default(),
+        settings.raw.log_format.unwrap_or_default(),
     );
     raise_file_limit();
-    let runtime = runtime(settings.values.threads)?;
+    let runtime = runtime(settings.raw.threads)?;
     let result = runtime.block_on(async {
         let signals = StopSignals::new()?;
         if args.stop_with_stdin {
@@ -83,7 +83,7 @@ async fn serve(settings: Settings, mut signals: StopSignals) -> Result<(), Failu
 }
 
 /// Merges the settings from flags and variables over those from the file.
-fn settings(given: Values, config: Option<PathBuf>) -> Result<Settings, Failure> {
+fn settings(given: RawSettings, config: Option<PathBuf>) -> Result<Settings, Failure> {
     let secret = match env::var("RINGKV_SECRET") {
         Err(VarError::NotUnicode(_)) => {
             return Err(Failure::Usage("RINGKV_SECRET is not UTF-8".into()));
@@ -94,9 +94,9 @@ fn settings(given: Values, config: Option<PathBuf>) -> Result<Settings, Failure>
         Some(path) => Settings::from_file(path)?,
         None => Settings::default(),
     };
-    let mut values = given.or(from_file.values);
-    values.http.get_or_insert_with(|| DEFAULT_ADDRESS.into());
-    Ok(Settings { values, secret })
+    let mut raw = given.or(from_file.raw);
+    raw.http.get_or_insert_with(|| DEFAULT_ADDRESS.into());
+    Ok(Settings { raw, secret })
 }
 
 fn start_logging(level: LogLevel, format: LogFormat) {

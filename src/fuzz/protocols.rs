@@ -13,7 +13,7 @@ use tokio::task::JoinSet;
 use crate::api::{Access, AnonymousAccess, Service, resp as redis};
 use crate::config::ClusterConfig;
 use crate::env::{Env, Host, SystemHost};
-use crate::node::{Core, Formation, Profile, Tuning};
+use crate::node::{Core, Formation, MemberSettings, Tuning};
 use crate::protocol::{Request, WallTime};
 use crate::quic::{NetError, Secret, frame};
 use crate::ring::NodeId;
@@ -78,7 +78,7 @@ fn on_node<T>(work: impl AsyncFnOnce(Arc<Core>) -> T) -> Option<T> {
             system: SystemHost::new(Default::default()),
             tasks: Mutex::default(),
         });
-        let profile = Profile {
+        let member = MemberSettings {
             name: None,
             zone: None,
             weight: None,
@@ -97,7 +97,7 @@ fn on_node<T>(work: impl AsyncFnOnce(Arc<Core>) -> T) -> Option<T> {
             env,
             disk,
             Arc::new(NoNetwork),
-            profile,
+            member,
             formation,
             Tuning::default(),
         );

@@ -4,7 +4,7 @@
 
 use std::fmt::Display;
 
-/// Why a [`Node`](super::Node) could not start or go on. Its text names the cause.
+/// Why a [`Node`](crate::Node) could not start or go on. Its text names the cause.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{detail}")]
 pub struct NodeError {
@@ -13,6 +13,7 @@ pub struct NodeError {
 }
 
 impl NodeError {
+    /// The settings are wrong in themselves.
     pub(crate) fn setting(detail: impl Display) -> Self {
         Self {
             detail: detail.to_string(),
@@ -20,6 +21,7 @@ impl NodeError {
         }
     }
 
+    /// Any other cause, such as a port that is in use.
     pub(crate) fn failed(detail: impl Display) -> Self {
         Self {
             detail: detail.to_string(),

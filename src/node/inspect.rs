@@ -10,24 +10,27 @@ use crate::config::{ClusterConfig, Member, MemberState};
 use crate::replica::ReplicaState;
 use crate::ring::ClusterId;
 use crate::storage::{Direction, Disk, format};
-use crate::version::{Record, Role};
+use crate::version::{Address, Record, Role};
 
+/// What the checkers need to know of one record.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct StoredRecord {
     pub namespace: u32,
     pub key: Bytes,
-    /// The first byte of its address, and its name under the key: 0 and none for a head, 1 for a field.
+    /// The first byte of its address: 0 for a head record, 1 for a map's field.
     pub kind: u8,
+    /// An element's name under its key. It is empty for a head record.
     pub name: Bytes,
     /// The live values.
     pub values: Vec<Bytes>,
-    /// It also counts marks and totals. A tombstone has none.
+    /// All live versions, with markers and counter totals. A tombstone has none.
     pub versions: usize,
     pub has_proposal: bool,
     pub clock_entries: usize,
     pub digest: u64,
 }
 
+/// What the checkers need to know of a cluster config.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct StoredConfig {
     pub cluster: ClusterId,
@@ -37,18 +40,20 @@ pub struct StoredConfig {
     pub members: Vec<String>,
     /// The members that are neither leaving nor gone.
     pub staying: Vec<String>,
-    /// Their names, by id.
+    /// The name of each namespace, by its id.
     pub namespaces: BTreeMap<u32, String>,
 }
 
-/// The records in use, without those that are damaged or were set aside.
+/// The records in use, without those that are damaged or quarantined.
 pub fn inspect(disk: &dyn Disk) -> Vec<StoredRecord> {
-    let note = format::metadata_key(ReplicaState::METADATA);
-    let stored = disk.get(&note).ok().flatten();
-    let ReplicaState { record_set, .. } = stored
-        .and_then(|value| format::decode(&note, &value))
+    let state_key = format::metadata_key(ReplicaState::METADATA);
+    let stored_state = disk.get(&state_key).ok().flatten();
+    let ReplicaState { record_set, .. } = stored_state
+        .and_then(|value| format::decode(&state_key, &value))
         .unwrap_or_default();
-    let (start, end) = (record_set.prefix(), record_set.next().prefix());
+
+    let start = record_set.prefix();
+    let end = record_set.next().prefix();
     let mut records = Vec::new();
     let _ = disk.scan(
         (Bound::Included(&start), Bound::Excluded(&end)),
@@ -57,23 +62,7 @@ pub fn inspect(disk: &dyn Disk) -> Vec<StoredRecord> {
             if let Some((namespace, address)) = format::split_record_key(key)
                 && let Some(record) = format::decode::<Record>(key, value)
             {
-                let values = record
-                    .versions()
-                    .iter()
-                    .filter(|version| version.role() == Role::Value);
-                records.push(StoredRecord {
-                    namespace,
-                    key: address.key(),
-                    kind: address.as_bytes().first().copied().unwrap_or_default(),
-                    name: address.name(),
-                    values: values
-                        .map(|version| version.payload.decompressed().unwrap_or_default())
-                        .collect(),
-                    versions: record.versions().len(),
-                    has_proposal: record.accepted_ballot().is_some(),
-                    clock_entries: record.clock_entries(),
-                    digest: record.digest(&address),
-                });
+                records.push(describe_record(namespace, &address, &record));
             }
             ControlFlow::Continue(())
         },
@@ -83,32 +72,47 @@ pub fn inspect(disk: &dyn Disk) -> Vec<StoredRecord> {
 
 /// The cluster config, if this entry of a disk holds it.
 pub fn inspect_config(key: &[u8], value: &[u8]) -> Option<StoredConfig> {
+    // The simulator asks about every write, so the first byte rules out records cheaply.
     if !key.starts_with(b"n") || key != format::metadata_key(Cluster::CONFIG) {
         return None;
     }
     let config: ClusterConfig = format::decode(key, value)?;
-    let stays =
-        |member: &&Member| !matches!(member.state, MemberState::Leaving | MemberState::Gone);
+
+    let name = |member: &Member| member.name.clone();
+    let staying = config
+        .members
+        .values()
+        .filter(|member| !matches!(member.state, MemberState::Leaving | MemberState::Gone));
+    let namespaces = config
+        .namespaces
+        .iter()
+        .map(|(name, namespace)| (namespace.id.0, name.clone()));
     Some(StoredConfig {
         cluster: config.cluster,
         epoch: config.epoch,
         hash: config.hash(),
         settled: config.is_settled(),
-        members: config
-            .members
-            .values()
-            .map(|member| member.name.clone())
-            .collect(),
-        namespaces: config
-            .namespaces
-            .iter()
-            .map(|(name, namespace)| (namespace.id.0, name.clone()))
-            .collect(),
-        staying: config
-            .members
-            .values()
-            .filter(stays)
-            .map(|member| member.name.clone())
-            .collect(),
+        members: config.members.values().map(name).collect(),
+        staying: staying.map(name).collect(),
+        namespaces: namespaces.collect(),
     })
+}
+
+fn describe_record(namespace: u32, address: &Address, record: &Record) -> StoredRecord {
+    let values = record
+        .versions()
+        .iter()
+        .filter(|version| version.role() == Role::Value)
+        .map(|version| version.payload.decompressed().unwrap_or_default());
+    StoredRecord {
+        namespace,
+        key: address.key(),
+        kind: address.as_bytes().first().copied().unwrap_or_default(),
+        name: address.name(),
+        values: values.collect(),
+        versions: record.versions().len(),
+        has_proposal: record.accepted_ballot().is_some(),
+        clock_entries: record.clock_entries(),
+        digest: record.digest(address),
+    }
 }

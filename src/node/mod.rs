@@ -1,34 +1,60 @@
-//! One whole node: the layers above, wired together.
+//! A complete node: the earlier modules, wired together.
+//!
+//! A node has two parts. [`Core`] is everything that the simulator runs, so it touches the network,
+//! the disk, the clock and randomness only through what it is handed. [`Node`] runs a `Core` in a
+//! real process, with a data directory, sockets and listeners.
+//!
+//! Work reaches a `Core` in two ways. For example, a client puts a key through node A:
+//!
+//! 1. A's `Router` hands the request to `DataService`, which refuses it if A is overloaded, and
+//!    otherwise has `types` and the coordinator carry it out.
+//! 2. The coordinator sends the record to the key's other replicas. On each, `PeerService` checks
+//!    the caller's config version and hands the record to the local replica.
+//!
+//! | Job | Files |
+//! |---|---|
+//! | Wiring | `core`, `server`, `embedded` |
+//! | Settings | `settings`, `raw_settings`, `startup`, `credentials`, `error` |
+//! | Entering a cluster | `join` |
+//! | Answering peers | `peer_service` |
+//! | Answering clients | `router`, and for data `requests`, `keys`, `locate` |
+//! | Admission control | `admission`, `large_writes` |
+//! | Operators' changes | `admin`, `membership`, `stop_check` |
+//! | Reports | `status`, `topology`, `metrics`, `insight`, `traffic`, `hot_keys` |
+//! | Reading a disk, for the simulator | `inspect` |
 
-mod changes;
+mod admin;
+mod admission;
 mod core;
 mod credentials;
-mod dispatch;
 mod embedded;
-mod entry;
 mod error;
+mod hot_keys;
 mod insight;
 mod inspect;
+mod join;
 mod keys;
+mod large_writes;
 mod locate;
+mod membership;
 mod metrics;
-mod namespaces;
-mod overload;
-mod profile;
+mod peer_service;
+mod raw_settings;
 mod requests;
+mod router;
 mod server;
 mod settings;
+mod startup;
 mod status;
-mod tokens;
+mod stop_check;
+mod topology;
 mod traffic;
-mod values;
-mod window;
 
 pub use self::core::{Core, Exit};
 pub use credentials::SECRET_FILE;
 pub use error::NodeError;
 pub use inspect::{StoredConfig, StoredRecord, inspect, inspect_config};
-pub use profile::{Formation, Profile, Tuning};
+pub use raw_settings::{DEFAULT_ADDRESS, LogFormat, LogLevel, RawSettings};
 pub use server::Node;
 pub use settings::Settings;
-pub use values::{DEFAULT_ADDRESS, LogFormat, LogLevel, Values};
+pub use startup::{Formation, MemberSettings, Tuning};

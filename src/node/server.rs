@@ -12,16 +12,18 @@ use tokio_util::task::TaskTracker;
 
 use super::credentials::{Credentials, public_certificate};
 use super::embedded::Embedded;
-use super::{Core, DEFAULT_ADDRESS, Exit, NodeError, Settings};
+use super::{Core, DEFAULT_ADDRESS, Exit, NodeError, RawSettings, Settings};
 use crate::Client;
 use crate::api::{self, Access, AnonymousAccess, InFlight, Service, Tls, http, resp, tcp};
 use crate::env::{Env, SystemHost};
 use crate::storage::DataDir;
 use crate::transport::quic::QuicNetwork;
 
-/// How long a stopping node goes on refusing. By then each client has either been refused and turned
-/// away, or will ping before its next write, so that none is left with a write of unknown outcome.
-const NOTICE: Duration = Duration::from_millis(300);
+/// How long a stopping node goes on refusing requests before it closes its connections. By then each
+/// client has either been refused and gone elsewhere, or will ping before its next write. So none is
+/// left with a write of unknown outcome.
+const STOP_NOTICE: Duration = Duration::from_millis(300);
+const READY_POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 /// A member of a cluster, running in this process on the current tokio runtime.
 ///
@@ -44,9 +46,10 @@ const NOTICE: Duration = Duration::from_millis(300);
 /// Dropping it is as safe as a crash. [`Node::stop`] also finishes requests and tells the peers.
 pub struct Node {
     core: Arc<Core>,
-    listeners: Listeners,
+    endpoints: Endpoints,
     http_addr: Option<SocketAddr>,
     resp_addr: Option<SocketAddr>,
+    /// The tasks of the HTTP and Redis listeners.
     accept_loops: TaskTracker,
     stop_listeners: CancellationToken,
     /// Ends every task of the node when dropped.
@@ -54,13 +57,14 @@ pub struct Node {
     data: DataDir,
 }
 
-/// The ways in other than HTTP's listener. They shut when the node is dropped.
-struct Listeners {
+/// The QUIC endpoint and the embedded clients' way in. Both close when the node is dropped.
+struct Endpoints {
     network: Arc<QuicNetwork>,
+    /// The requests of QUIC clients and embedded ones.
     in_flight: InFlight,
 }
 
-impl Drop for Listeners {
+impl Drop for Endpoints {
     fn drop(&mut self) {
         self.in_flight.close();
         self.network.abort();
@@ -72,95 +76,70 @@ impl Node {
     ///
     /// Settings are checked and ports are bound before anything is written.
     pub async fn start(settings: Settings) -> Result<Self, NodeError> {
-        let values = &settings.values;
-        let (formation, tuning, cache_bytes) =
-            (values.formation()?, values.tuning()?, values.cache_bytes()?);
-        let credentials = Credentials::choose(&settings, formation.seeds.is_empty())?;
-        let quic = resolve("quic", values.quic.as_deref().unwrap_or(DEFAULT_ADDRESS)).await?;
-        Core::check(&values.profile(quic)?, &formation).map_err(NodeError::setting)?;
+        let raw = &settings.raw;
+        let formation = raw.formation()?;
+        let tuning = raw.tuning()?;
+        let cache_bytes = raw.cache_bytes()?;
+        let credentials = Credentials::choose(&settings, &formation)?;
+        let quic = resolve("quic", raw.quic.as_deref().unwrap_or(DEFAULT_ADDRESS)).await?;
+        Core::check(&raw.member(quic)?, &formation).map_err(NodeError::setting)?;
+        let certificate = public_certificate(raw)?;
 
-        let certificate = public_certificate(values)?;
-        let (http, resp) = (
-            bind("http", &values.http).await?,
-            bind("resp", &values.resp).await?,
-        );
-        let network = QuicNetwork::bind(quic, &credentials.secret, certificate.clone())
+        let http = bind("http", raw.http.as_deref()).await?;
+        let resp = bind("resp", raw.resp.as_deref()).await?;
+        let network = QuicNetwork::bind(quic, credentials.secret(), certificate.clone())
             .map_err(NodeError::failed)?;
-        let listeners = Listeners {
+        let endpoints = Endpoints {
             network: network.clone(),
             in_flight: InFlight::default(),
         };
-        let profile = values.profile(network.local_addr())?;
+        // Only the bound address tells which port was picked for port 0.
+        let member = raw.member(network.local_addr())?;
 
-        let (path, engine) = (values.data_dir().to_owned(), values.engine);
-        let data = blocking(move || DataDir::open(path, engine, cache_bytes))
+        let data = open_data_dir(raw, cache_bytes, &credentials).await?;
+        let stop = CancellationToken::new();
+        let env = Env::new(Arc::new(SystemHost::new(stop.clone())));
+        let tasks = stop.clone().drop_guard();
+        let core = Core::start(env, data.disk(), network.clone(), member, formation, tuning)
             .await
             .map_err(NodeError::failed)?;
-        credentials.store(data.path(), Core::is_member(&*data.disk()))?;
 
-        let stop = CancellationToken::new();
-        let (env, tasks) = (
-            Env::new(Arc::new(SystemHost::new(stop.clone()))),
-            stop.clone().drop_guard(),
-        );
-        let core = Core::start(
-            env,
-            data.disk(),
-            network.clone(),
-            profile,
-            formation,
-            tuning,
-        )
-        .await;
-        let core = core.map_err(NodeError::failed)?;
-
-        let anonymous = if values.allow_anonymous.unwrap_or(false) {
-            AnonymousAccess::Allowed
-        } else {
-            AnonymousAccess::OnlyOnLoopback
-        };
+        let anonymous = if raw.allow_anonymous.unwrap_or(false) { AnonymousAccess::Allowed } else { AnonymousAccess::OnlyOnLoopback };
         let access = |listener: SocketAddr| {
             Access::new(
                 core.clone(),
-                credentials.secret.clone(),
+                credentials.secret().clone(),
                 listener.ip(),
                 anonymous,
             )
         };
-        let (accept_loops, stop_listeners) = (TaskTracker::new(), stop.child_token());
-        let (shares, tls) = (1 + usize::from(resp.is_some()), |protocols| {
-            Tls::new(certificate.as_ref(), protocols)
-        });
-        let http_addr = http.map(|(listener, address)| {
-            accept_loops.spawn(http::serve(
-                listener,
-                shares,
-                tls(http::PROTOCOLS),
-                access(address),
-                stop_listeners.clone(),
-            ));
-            address
-        });
-        let resp_addr = resp.map(|(listener, address)| {
-            accept_loops.spawn(resp::serve(
-                listener,
-                shares,
-                tls(&[]),
-                access(address),
-                stop_listeners.clone(),
-            ));
-            address
-        });
+        let accept_loops = TaskTracker::new();
+        let stop_listeners = stop.child_token();
+        let http_addr = http.as_ref().map(|http| http.address);
+        let resp_addr = resp.as_ref().map(|resp| resp.address);
+        // The TCP listeners get equal shares of the limit on open files.
+        let shares = 1 + usize::from(resp.is_some());
+        if let Some(BoundListener { listener, address }) = http {
+            let tls = Tls::new(certificate.as_ref(), http::PROTOCOLS);
+            let stop = stop_listeners.clone();
+            accept_loops.spawn(http::serve(listener, shares, tls, access(address), stop));
+        }
+        if let Some(BoundListener { listener, address }) = resp {
+            let tls = Tls::new(certificate.as_ref(), &[]);
+            let stop = stop_listeners.clone();
+            accept_loops.spawn(resp::serve(listener, shares, tls, access(address), stop));
+        }
         accept_loops.close();
         api::quic::serve(
             &network,
             access(quic),
             http::router(access(quic), stop_listeners.clone()),
-            listeners.in_flight.clone(),
+            endpoints.in_flight.clone(),
         );
+
         Ok(Self {
             core,
-            listeners,
+            endpoints,
             http_addr,
             resp_addr,
             accept_loops,
@@ -173,7 +152,8 @@ impl Node {
     /// A client that calls this node directly, with no network and no token. Once the node has
     /// stopped, its requests fail unapplied.
     pub fn client(&self) -> Client {
-        let (core, in_flight) = (Arc::downgrade(&self.core), self.listeners.in_flight.clone());
+        let core = Arc::downgrade(&self.core);
+        let in_flight = self.endpoints.in_flight.clone();
         Client::local(Arc::new(Embedded { core, in_flight }))
     }
 
@@ -189,13 +169,13 @@ impl Node {
 
     /// Where it listens for peers, native clients and HTTP/3.
     pub fn quic_addr(&self) -> SocketAddr {
-        self.listeners.network.local_addr()
+        self.endpoints.network.local_addr()
     }
 
     /// Waits until the node is a member and has caught up, or fails if it ends before that.
     pub async fn ready(&self) -> Result<(), NodeError> {
         while self.core.ready().is_err() {
-            if let Ok(ended) = tokio::time::timeout(Duration::from_millis(20), self.ended()).await {
+            if let Ok(ended) = tokio::time::timeout(READY_POLL_INTERVAL, self.ended()).await {
                 return ended.and(Err(NodeError::failed("the node has left its cluster")));
             }
         }
@@ -214,21 +194,40 @@ impl Node {
     /// The node stays a member, and resumes when it is started again.
     pub async fn stop(self) {
         self.stop_listeners.cancel();
-        self.core.turn_away();
+        self.core.refuse_forwarded_writes();
         tokio::join!(
             self.accept_loops.wait(),
-            self.listeners.in_flight.drain(),
-            tokio::time::sleep(NOTICE)
+            self.endpoints.in_flight.drain(),
+            tokio::time::sleep(STOP_NOTICE)
         );
         self.core.drain().await;
-        self.listeners.network.close().await;
+        self.endpoints.network.close().await;
         drop(self.tasks);
         let data = self.data;
         blocking(move || data.close()).await;
     }
 }
 
-/// Prefers IPv4, as the clients of `localhost` do.
+/// Opens the data directory, and stores the cluster secret in it.
+async fn open_data_dir(
+    raw: &RawSettings,
+    cache_bytes: u64,
+    credentials: &Credentials,
+) -> Result<DataDir, NodeError> {
+    let path = raw.data_dir().to_owned();
+    let engine = raw.engine;
+    let data = blocking(move || DataDir::open(path, engine, cache_bytes))
+        .await
+        .map_err(NodeError::failed)?;
+
+    if Core::is_member(&*data.disk()) {
+        credentials.check_unchanged(data.path())?;
+    }
+    credentials.store(data.path())?;
+    Ok(data)
+}
+
+/// Resolves an address to listen on. It prefers IPv4, as the clients of `localhost` do.
 async fn resolve(setting: &str, address: &str) -> Result<SocketAddr, NodeError> {
     let found = lookup_host(address.trim())
         .await
@@ -241,25 +240,27 @@ async fn resolve(setting: &str, address: &str) -> Result<SocketAddr, NodeError> 
     })
 }
 
-async fn bind(
-    setting: &str,
-    address: &Option<String>,
-) -> Result<Option<(TcpListener, SocketAddr)>, NodeError> {
+struct BoundListener {
+    listener: TcpListener,
+    address: SocketAddr,
+}
+
+/// Binds the TCP address of a setting, if it was given.
+async fn bind(setting: &str, address: Option<&str>) -> Result<Option<BoundListener>, NodeError> {
     let Some(address) = address else {
         return Ok(None);
     };
-    let address = resolve(setting, address).await?;
-    let bound = tcp::bind(address).and_then(|listener| {
-        listener
-            .local_addr()
-            .map(|address| Some((listener, address)))
-    });
-    bound.map_err(|error| {
+    let requested = resolve(setting, address).await?;
+    let cannot_listen = |error: std::io::Error| {
+        let protocol = setting.to_uppercase();
         NodeError::failed(format!(
-            "cannot listen for {} on {address}: {error}",
-            setting.to_uppercase()
+            "cannot listen for {protocol} on {requested}: {error}"
         ))
-    })
+    };
+
+    let listener = tcp::bind(requested).map_err(cannot_listen)?;
+    let address = listener.local_addr().map_err(cannot_listen)?;
+    Ok(Some(BoundListener { listener, address }))
 }
 
 #[expect(

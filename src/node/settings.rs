@@ -6,15 +6,15 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use super::NodeError;
-use super::values::{Values, read_text};
+use super::raw_settings::{RawSettings, read_text};
 
-/// How to start a [`Node`](super::Node). They are checked when it starts.
+/// How to start a [`Node`](super::Node). The settings are checked when it starts.
 ///
 /// The defaults are those of `ringkv serve`, except that HTTP is off until it is given an address.
 #[derive(Clone, Default)]
 #[must_use]
 pub struct Settings {
-    pub(crate) values: Values,
+    pub(crate) raw: RawSettings,
     /// Takes the place of `secret_file`.
     pub(crate) secret: Option<String>,
 }
@@ -23,9 +23,9 @@ impl Settings {
     /// A node that keeps its data in this directory.
     pub fn new(data_dir: impl Into<PathBuf>) -> Self {
         Self {
-            values: Values {
+            raw: RawSettings {
                 data_dir: Some(data_dir.into()),
-                ..Values::default()
+                ..RawSettings::default()
             },
             secret: None,
         }
@@ -34,51 +34,46 @@ impl Settings {
     /// Reads the file that `ringkv serve --config` takes, which can hold every setting.
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self, NodeError> {
         let path = path.as_ref();
-        let values = read_text(path)
-            .map_err(|error| error.to_string())
-            .and_then(|text| Values::from_toml(&text));
-        let values = values.map_err(|cause| {
-            NodeError::setting(format!("config file {}: {cause}", path.display()))
-        })?;
-        Ok(Self {
-            values,
-            secret: None,
-        })
+        let invalid =
+            |cause: String| NodeError::setting(format!("config file {}: {cause}", path.display()));
+        let text = read_text(path).map_err(|error| invalid(error.to_string()))?;
+        let raw = RawSettings::from_toml(&text).map_err(invalid)?;
+        Ok(Self { raw, secret: None })
     }
 
     /// The node's name, unique in its cluster.
     pub fn name(mut self, name: impl Into<String>) -> Self {
-        self.values.name = Some(name.into());
+        self.raw.name = Some(name.into());
         self
     }
 
     /// Serves HTTP on this `host:port`. Port 0 picks a free one.
     pub fn http(mut self, address: impl Into<String>) -> Self {
-        self.values.http = Some(address.into());
+        self.raw.http = Some(address.into());
         self
     }
 
     /// Serves the Redis protocol on this `host:port`. Port 0 picks a free one.
     pub fn resp(mut self, address: impl Into<String>) -> Self {
-        self.values.resp = Some(address.into());
+        self.raw.resp = Some(address.into());
         self
     }
 
     /// Listens for peers and native clients on this UDP `host:port`. Port 0 picks a free one.
     pub fn quic(mut self, address: impl Into<String>) -> Self {
-        self.values.quic = Some(address.into());
+        self.raw.quic = Some(address.into());
         self
     }
 
     /// The `host:port` at which peers reach this node, if it is not the one that it listens on.
     pub fn advertise(mut self, address: impl Into<String>) -> Self {
-        self.values.advertise = Some(address.into());
+        self.raw.advertise = Some(address.into());
         self
     }
 
     /// Joins the cluster of the peers at these QUIC addresses, in place of founding one.
     pub fn join(mut self, seeds: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        self.values.join = Some(seeds.into_iter().map(Into::into).collect());
+        self.raw.join = Some(seeds.into_iter().map(Into::into).collect());
         self
     }
 
@@ -92,6 +87,6 @@ impl Settings {
 /// Leaves out the secret.
 impl fmt::Debug for Settings {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        self.values.fmt(f)
+        self.raw.fmt(f)
     }
 }

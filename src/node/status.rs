@@ -1,79 +1,76 @@
 //! Puts the members' reports together, and says in words what the cluster waits for.
 
-use super::Core;
-use crate::cluster::View;
+use crate::cluster::{Cluster, View};
 use crate::config::{ClusterConfig, MemberState};
 use crate::protocol::{ClusterStatus, NodeState, NodeStatus, Quorum, Transfer};
-use crate::repair::{Reports, is_filled};
+use crate::repair::{Repair, Reports, is_filled};
+use crate::replica::Replica;
 use crate::ring::NodeId;
+use crate::transport::Report;
 
-impl Core {
-    pub(super) async fn status(&self) -> ClusterStatus {
-        let reports = match self.cluster.view() {
-            Some(view) => self.repair.reports(&view).await,
-            None => Reports::new(),
-        };
-        let view = match self.cluster.member() {
-            Ok(view) => view,
-            Err(error) => {
-                let last = self.cluster.departure().map(|departure| ClusterStatus {
-                    node: departure.name,
-                    ..metadata_only(&departure.config)
-                });
-                return ClusterStatus {
-                    waiting: vec![error.detail],
-                    ..last.unwrap_or_default()
-                };
-            }
-        };
-        let mut nodes: Vec<_> = view
-            .members
-            .keys()
-            .map(|&node| self.node_status(&view, node, &reports))
-            .collect();
-        nodes.sort_by(|a, b| a.name.cmp(&b.name));
-        ClusterStatus {
-            settled: view.is_settled(),
-            node: view.name_of(view.me),
-            round: self.replica.gc_epoch().0,
-            waiting: waiting(&view, &reports),
-            nodes,
-            ..metadata_only(&view)
-        }
-    }
+/// The cluster as this node sees it, after asking every member that is up.
+pub(super) async fn cluster_status(
+    cluster: &Cluster,
+    replica: &Replica,
+    repair: &Repair,
+) -> ClusterStatus {
+    let reports = match cluster.view() {
+        Some(view) => repair.reports(&view).await,
+        None => Reports::new(),
+    };
+    // The view is taken again, since the replies may have brought a newer config.
+    let view = match cluster.member() {
+        Ok(view) => view,
+        Err(error) => return non_member_status(cluster, error.detail),
+    };
 
-    fn node_status(&self, view: &View, node: NodeId, reports: &Reports) -> NodeStatus {
-        let report = reports.get(&node);
-        let stats = report.and_then(|report| report.stats);
-        let address = if node == view.me {
-            Some(self.cluster.address().clone())
-        } else {
-            view.address_of(node)
-        };
-        NodeStatus {
-            alive: view.is_alive(node),
-            address: address.as_deref().unwrap_or_default().to_owned(),
-            records: stats.map(|stats| stats.records - stats.floors),
-            tombstones: stats.map(|stats| stats.tombstones),
-            hints: report.map(|report| report.hints),
-            memory_bytes: report.map(|report| report.memory_bytes),
-            compared_seconds_ago: report
-                .and_then(|report| report.compared)
-                .map(|age| age.as_secs()),
-            transfer: report
-                .and_then(|report| report.transfer)
-                .map(|so_far| Transfer {
-                    done: so_far.done,
-                    total: so_far.total,
-                    bytes: so_far.bytes,
-                }),
-            ..listing(view, node)
-        }
+    let mut nodes: Vec<_> = view
+        .members
+        .keys()
+        .map(|&node| node_status(cluster, &view, node, reports.get(&node)))
+        .collect();
+    nodes.sort_by(|a, b| a.name.cmp(&b.name));
+
+    ClusterStatus {
+        settled: view.is_settled(),
+        node: view.name_of(view.me),
+        round: replica.gc_epoch().0,
+        waiting: waiting_for(&view, &reports),
+        nodes,
+        ..config_status(&view)
     }
 }
 
-/// What the config alone tells.
-fn metadata_only(config: &ClusterConfig) -> ClusterStatus {
+/// Whether this node is a member and has caught up, or else what it waits for.
+pub(super) fn readiness(cluster: &Cluster, repair: &Repair) -> Result<(), String> {
+    let view = cluster.member().map_err(|error| error.detail)?;
+    repair.readiness(&view)
+}
+
+/// Where a member can be reached. The config may lag behind a node that has moved, this one too.
+pub(super) fn address_of(cluster: &Cluster, view: &View, node: NodeId) -> String {
+    if node == view.me {
+        return cluster.address().to_string();
+    }
+    let address = view.address_of(node);
+    address.as_deref().unwrap_or_default().to_owned()
+}
+
+/// The status of a node that has yet to join, or that has left.
+fn non_member_status(cluster: &Cluster, reason: String) -> ClusterStatus {
+    let mut status = match cluster.departure() {
+        Some(departure) => ClusterStatus {
+            node: departure.name,
+            ..config_status(&departure.config)
+        },
+        None => ClusterStatus::default(),
+    };
+    status.waiting = vec![reason];
+    status
+}
+
+/// The part of the status that the config alone tells.
+fn config_status(config: &ClusterConfig) -> ClusterStatus {
     ClusterStatus {
         epoch: config.epoch,
         cluster: Some(config.cluster.to_string()),
@@ -83,11 +80,19 @@ fn metadata_only(config: &ClusterConfig) -> ClusterStatus {
     }
 }
 
-fn listing(config: &ClusterConfig, node: NodeId) -> NodeStatus {
-    let member = &config.members[&node];
+fn node_status(
+    cluster: &Cluster,
+    view: &View,
+    node: NodeId,
+    report: Option<&Report>,
+) -> NodeStatus {
+    let member = &view.members[&node];
+    let stats = report.and_then(|report| report.stats);
+    let comparison_age = report.and_then(|report| report.compared);
+    let progress = report.and_then(|report| report.transfer);
     NodeStatus {
         name: member.name.clone(),
-        alive: false,
+        alive: view.is_alive(node),
         state: match member.state {
             MemberState::Joining { .. } => NodeState::Joining,
             MemberState::Active => NodeState::Active,
@@ -96,123 +101,150 @@ fn listing(config: &ClusterConfig, node: NodeId) -> NodeStatus {
         },
         zone: member.zone.clone(),
         weight: member.weight,
-        share: config.ring.share(node, config.replication_factor()),
-        address: member.address.to_string(),
-        records: None,
-        tombstones: None,
-        hints: None,
-        memory_bytes: None,
-        compared_seconds_ago: None,
-        transfer: None,
+        share: view.ring.share(node, view.replication_factor()),
+        address: address_of(cluster, view, node),
+        records: stats.map(|stats| stats.records - stats.floors),
+        tombstones: stats.map(|stats| stats.tombstones),
+        hints: report.map(|report| report.hints),
+        memory_bytes: report.map(|report| report.memory_bytes),
+        compared_seconds_ago: comparison_age.map(|age| age.as_secs()),
+        transfer: progress.map(|progress| Transfer {
+            done: progress.done,
+            total: progress.total,
+            bytes: progress.bytes,
+        }),
     }
 }
 
-fn waiting(view: &View, reports: &Reports) -> Vec<String> {
+/// One line for each thing that the cluster waits for.
+fn waiting_for(view: &View, reports: &Reports) -> Vec<String> {
     let mut lines = Vec::new();
-    let (seats, down) = (
-        view.ring.members().len(),
-        Vec::from_iter(view.present().filter(|&node| !view.is_alive(node))),
-    );
-    if view.expected_nodes > 0 {
-        lines.push(format!(
-            "the cluster serves no requests until {} nodes are in its ring",
-            view.expected_nodes
-        ));
-    } else if seats < view.replication_factor() {
-        let n = view.replication_factor();
-        lines.push(format!(
-            "N is {n}, but until more nodes join, each key is on only {seats} of them"
-        ));
-    }
+    lines.extend(too_few_nodes(view));
     if !view.is_settled() {
-        lines.extend(change(view, reports));
+        lines.extend(missing_majority(view));
+        lines.extend(unfinished_transfers(view, reports));
+        lines.extend(unfinished_leaves(view, reports));
     }
     for (&node, report) in reports {
-        let name = view.name_of(node);
-        if report.stats.is_none() {
-            lines.push(format!("{name} is reading its disk"));
-        }
-        if report.rebuilding > 0 {
-            lines.push(format!(
-                "{name} is refilling {} partitions, which do not count toward R until then",
-                report.rebuilding
-            ));
-        }
-        lines.extend(
-            report
-                .troubles
-                .iter()
-                .map(|trouble| format!("{name} {trouble}")),
-        );
+        lines.extend(node_troubles(&view.name_of(node), report));
     }
-    if reports
-        .values()
-        .any(|report| report.stats.is_some_and(|stats| stats.with_garbage > 0))
-    {
-        if !down.is_empty() {
-            lines.push(format!(
-                "tombstones are kept until these nodes are back or removed: {}",
-                view.names_of(down)
-            ));
-        } else if !view.is_settled() {
-            lines.push("tombstones are kept until the ring has settled".into());
-        }
-    }
+    lines.extend(paused_reaping(view, reports));
     lines
 }
 
-fn change(view: &View, reports: &Reports) -> Vec<String> {
-    let mut lines = Vec::new();
-    let voters = view.voters();
-    let down = voters
-        .iter()
-        .copied()
-        .filter(|&voter| !view.is_alive(voter));
-    if voters.len() - down.clone().count() < Quorum::Majority.of(voters.len()) {
-        lines.push(format!(
-            "the ring change needs a majority of the members, and these are down: {}",
-            view.names_of(down)
-        ));
+fn too_few_nodes(view: &View) -> Option<String> {
+    let in_ring = view.ring.members().len();
+    let n = view.replication_factor();
+    if view.expected_nodes > 0 {
+        Some(format!(
+            "the cluster serves no requests until {} nodes are in its ring",
+            view.expected_nodes
+        ))
+    } else if in_ring < n {
+        Some(format!(
+            "N is {n}, but until more nodes join, each key is on only {in_ring} of them"
+        ))
+    } else {
+        None
     }
-    let unfilled = view
-        .next
-        .iter()
-        .flat_map(|next| next.members())
-        .map(|seat| seat.node)
-        .filter(|&node| !is_filled(view, reports, node));
-    let (copying, absent): (Vec<_>, Vec<_>) = unfilled.partition(|&node| view.is_alive(node));
+}
+
+fn missing_majority(view: &View) -> Option<String> {
+    let voters = view.voters();
+    let majority = Quorum::Majority.of(voters.len());
+    let (up, down): (Vec<_>, Vec<_>) = voters.into_iter().partition(|&node| view.is_alive(node));
+    if up.len() >= majority {
+        return None;
+    }
+    Some(format!(
+        "the ring change needs a majority of the members, and these are down: {}",
+        view.names_of(down)
+    ))
+}
+
+/// Names the members of the next ring that do not have their data yet.
+fn unfinished_transfers(view: &View, reports: &Reports) -> Vec<String> {
+    let next_members = view.next.iter().flat_map(|next| next.members());
+    let (copying, down): (Vec<_>, Vec<_>) = next_members
+        .map(|member| member.node)
+        .filter(|&node| !is_filled(view, reports, node))
+        .partition(|&node| view.is_alive(node));
+
+    let mut lines = Vec::new();
     if !copying.is_empty() {
         lines.push(format!(
             "the ring change waits for data to be copied to {}",
             view.names_of(copying)
         ));
     }
-    for node in absent {
+    for node in down {
         let name = view.name_of(node);
-        lines.push(match view.ring.contains(node) {
-            true => format!(
-                "{name} is down; the ring change waits for it only where a majority needs it"
-            ),
-            false => format!(
-                "{name} went down while joining; start it again, or use `ringkv node abort`"
-            ),
+        lines.push(if view.ring.contains(node) {
+            format!("{name} is down; the ring change waits for it only where a majority needs it")
+        } else {
+            format!("{name} went down while joining; start it again, or use `ringkv node abort`")
         });
     }
-    for (&node, member) in view.members.iter().filter(|(node, member)| {
-        member.state == MemberState::Leaving && !view.ring.contains(**node)
-    }) {
+    lines
+}
+
+/// Names the members that are out of the ring, and have yet to hand off their data.
+fn unfinished_leaves(view: &View, reports: &Reports) -> Vec<String> {
+    let mut lines = Vec::new();
+    for (&node, member) in &view.members {
+        if member.state != MemberState::Leaving || view.ring.contains(node) {
+            continue;
+        }
+        let name = &member.name;
         lines.push(match reports.get(&node) {
-            Some(report) => {
-                format!(
-                    "{} leaves when it has handed over {} more partitions",
-                    member.name, report.strays
-                )
-            }
+            Some(report) => format!(
+                "{name} leaves when it has handed over {} more partitions",
+                report.strays
+            ),
             None => format!(
-                "{} went down while leaving; start it again, or use `ringkv node remove`",
-                member.name
+                "{name} went down while leaving; start it again, or use `ringkv node remove`"
             ),
         });
     }
     lines
+}
+
+fn node_troubles(name: &str, report: &Report) -> Vec<String> {
+    let mut lines = Vec::new();
+    if report.stats.is_none() {
+        lines.push(format!("{name} is reading its disk"));
+    }
+    if report.rebuilding > 0 {
+        lines.push(format!(
+            "{name} is rebuilding {} partitions, which do not count toward R until then",
+            report.rebuilding
+        ));
+    }
+    for trouble in &report.troubles {
+        lines.push(format!("{name} {trouble}"));
+    }
+    lines
+}
+
+/// Says why the GC epoch stands still, if there is anything to reap.
+fn paused_reaping(view: &View, reports: &Reports) -> Option<String> {
+    let mut stats = reports.values().filter_map(|report| report.stats);
+    if !stats.any(|stats| stats.with_garbage > 0) {
+        return None;
+    }
+
+    let down: Vec<_> = view
+        .present()
+        .filter(|&node| !view.is_alive(node))
+        .collect();
+    if !down.is_empty() {
+        Some(format!(
+            "tombstones are kept until these nodes are back or removed: {}",
+            view.names_of(down)
+        ))
+    } else if !view.is_settled() {
+        Some("tombstones are kept until the ring has settled".into())
+    } else {
+        None
+    }
 }

@@ -35,7 +35,7 @@ pub fn shape(mut words: Words) -> Parsed<ClusterShape> {
             chunk_records: words
                 .setting("chunk", number(1..=10_000))?
                 .unwrap_or(default.chunk_records),
-            forwards_steps: !words.flag("rivals"),
+            forwards_cas: !words.flag("rivals"),
             busy_at: words
                 .setting("busy", number(0..=10_000))?
                 .unwrap_or(default.busy_at),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
-use ringkv::internal::{Bug, Core, Env, Exit, Formation, Profile, StoredConfig};
+use ringkv::internal::{Bug, Core, Env, Exit, Formation, MemberSettings, StoredConfig};
 
 use super::disk::VirtualDisk;
 use super::network::{Endpoint, VirtualNetwork};
@@ -157,7 +157,7 @@ impl Cluster {
         let address = self.address(id);
         self.network
             .set_name(self.host(id), address.as_str().into());
-        let profile = Profile {
+        let profile = MemberSettings {
             name: Some(self.name(id)),
             zone: options.zone,
             weight: options.weight,
@@ -193,7 +193,12 @@ impl Cluster {
     }
 
     /// A process's main task: it starts the node and waits for it to exit.
-    async fn run_node(self: Arc<Self>, endpoint: Endpoint, profile: Profile, formation: Formation) {
+    async fn run_node(
+        self: Arc<Self>,
+        endpoint: Endpoint,
+        profile: MemberSettings,
+        formation: Formation,
+    ) {
         let id = endpoint.id;
         let process = endpoint.process.clone();
         let disk = self.disk(id);

@@ -1,4 +1,6 @@
-//! What a node can be told. One list serves for flags, variables and the TOML file.
+//! The settings as the operator gave them, before defaults and checks.
+//!
+//! One struct serves for flags, environment variables and the TOML file.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -10,7 +12,7 @@ use bytesize::ByteSize;
 use clap::builder::BoolishValueParser;
 use serde::Deserialize;
 
-use super::{Formation, NodeError, Profile, Tuning};
+use super::{Formation, MemberSettings, NodeError, Tuning};
 use crate::storage::EngineKind;
 use crate::transport::dialable;
 
@@ -20,7 +22,7 @@ pub const DEFAULT_ADDRESS: &str = "127.0.0.1:7400";
 /// Every setting, as given. The comments are the text of `ringkv serve --help`.
 #[derive(Clone, Debug, Default, clap::Args, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
-pub struct Values {
+pub struct RawSettings {
     /// This node's name, unique in the cluster [default: the stored one, or one made from its id]
     #[arg(long, env = "RINGKV_NAME")]
     pub name: Option<String>,
@@ -151,8 +153,8 @@ pub enum LogLevel {
     Trace,
 }
 
-impl Values {
-    /// Fills what is not given from a source of lower rank.
+impl RawSettings {
+    /// Takes each setting that is not given here from `other`.
     pub fn or(self, other: Self) -> Self {
         Self {
             name: self.name.or(other.name),
@@ -186,11 +188,8 @@ impl Values {
     }
 
     pub(super) fn cache_bytes(&self) -> Result<u64, NodeError> {
-        at_least(
-            "cache-size",
-            self.cache_size.unwrap_or(ByteSize::mib(256)),
-            ByteSize::mib(1),
-        )
+        let size = self.cache_size.unwrap_or(ByteSize::mib(256));
+        at_least("cache-size", size, ByteSize::mib(1))
     }
 
     pub(super) fn tuning(&self) -> Result<Tuning, NodeError> {
@@ -209,12 +208,14 @@ impl Values {
             .join
             .iter()
             .flatten()
-            .map(|seed| reachable("join", seed))
+            .map(|seed| parse_address("join", seed))
             .collect::<Result<Vec<_>, _>>()?;
-        for (name, given) in [
+
+        let need_seeds = [
             ("bootstrap-expect", self.bootstrap_expect.is_some()),
             ("replace", self.replace.is_some()),
-        ] {
+        ];
+        for (name, given) in need_seeds {
             if given && seeds.is_empty() {
                 return Err(NodeError::setting(format!(
                     "--{name} needs --join, to find the other nodes"
@@ -230,9 +231,10 @@ impl Values {
         })
     }
 
-    pub(super) fn profile(&self, quic: SocketAddr) -> Result<Profile, NodeError> {
+    /// `quic` is the address that the node listens on, which peers dial unless another is advertised.
+    pub(super) fn member(&self, quic: SocketAddr) -> Result<MemberSettings, NodeError> {
         let address = match &self.advertise {
-            Some(address) => reachable("advertise", address)?,
+            Some(address) => parse_address("advertise", address)?,
             None if quic.ip().is_unspecified() => {
                 let detail = format!(
                     "peers cannot dial --quic {quic}: add --advertise with this machine's HOST:PORT"
@@ -241,7 +243,7 @@ impl Values {
             }
             None => quic.to_string(),
         };
-        Ok(Profile {
+        Ok(MemberSettings {
             name: self.name.clone(),
             zone: self.zone.clone(),
             weight: self.weight,
@@ -249,32 +251,12 @@ impl Values {
         })
     }
 
-    /// The library's own message quotes the line, which may hold a misplaced secret.
     pub(super) fn from_toml(text: &str) -> Result<Self, String> {
-        toml::from_str(text).map_err(|error| {
-            let number = text
-                .bytes()
-                .take(error.span().unwrap_or_default().start)
-                .filter(|&byte| byte == b'\n')
-                .count();
-            let key = text
-                .lines()
-                .nth(number)
-                .and_then(|line| line.split_once('='))
-                .map(|(key, _)| key.trim());
-            let key = key
-                .filter(|key| key.len() < 24)
-                .map(|key| format!(" ({})", key.escape_debug()));
-            format!(
-                "line {}{}: {}",
-                number + 1,
-                key.unwrap_or_default(),
-                error.message()
-            )
-        })
+        toml::from_str(text).map_err(|error| describe_toml_error(text, &error))
     }
 }
 
+/// Reads a small text file. The limit keeps a wrong path, such as `/dev/zero`, from filling memory.
 pub(super) fn read_text(path: &Path) -> io::Result<String> {
     const LIMIT: u64 = 1 << 20;
     let text = io::read_to_string(File::open(path)?.take(LIMIT))?;
@@ -285,16 +267,41 @@ pub(super) fn read_text(path: &Path) -> io::Result<String> {
     }
 }
 
-fn at_least(name: &str, size: ByteSize, least: ByteSize) -> Result<u64, NodeError> {
-    if size < least {
+/// Names the line and its key. The library's own message would quote the whole line, which may hold
+/// a misplaced secret.
+fn describe_toml_error(text: &str, error: &toml::de::Error) -> String {
+    // Anything longer is no setting's name, and could be a secret.
+    const MAX_KEY_LENGTH: usize = 23;
+
+    let offset = error.span().unwrap_or_default().start;
+    let lines_before = text
+        .bytes()
+        .take(offset)
+        .filter(|&byte| byte == b'\n')
+        .count();
+    let line = text.lines().nth(lines_before).unwrap_or_default();
+    let key = line.split_once('=').map(|(key, _)| key.trim());
+
+    let number = lines_before + 1;
+    let message = error.message();
+    match key {
+        Some(key) if key.len() <= MAX_KEY_LENGTH => {
+            format!("line {number} ({}): {message}", key.escape_debug())
+        }
+        _ => format!("line {number}: {message}"),
+    }
+}
+
+fn at_least(name: &str, size: ByteSize, min: ByteSize) -> Result<u64, NodeError> {
+    if size < min {
         return Err(NodeError::setting(format!(
-            "--{name} is {size}, and must be at least {least}"
+            "--{name} is {size}, and must be at least {min}"
         )));
     }
     Ok(size.as_u64())
 }
 
-fn reachable(name: &str, address: &str) -> Result<String, NodeError> {
+fn parse_address(name: &str, address: &str) -> Result<String, NodeError> {
     dialable(address).map_err(|reason| NodeError::setting(format!("--{name} {reason}")))
 }
 
@@ -314,35 +321,37 @@ mod tests {
             if path.extension().is_none_or(|extension| extension != "toml") {
                 continue;
             }
+            // A setting is commented out as `#name`, and prose begins with `# `.
             let uncommented = read_text(&path)
                 .unwrap()
                 .replace("\n#", "\n")
                 .replace("\n ", "\n#");
-            for values in [
-                Settings::from_file(&path).unwrap().values,
-                Values::from_toml(&uncommented).unwrap(),
+            for raw in [
+                Settings::from_file(&path).unwrap().raw,
+                RawSettings::from_toml(&uncommented).unwrap(),
             ] {
-                values.tuning().unwrap();
-                values.cache_bytes().unwrap();
-                let profile = values.profile(DEFAULT_ADDRESS.parse().unwrap()).unwrap();
-                Core::check(&profile, &values.formation().unwrap()).unwrap();
+                raw.tuning().unwrap();
+                raw.cache_bytes().unwrap();
+                let member = raw.member(DEFAULT_ADDRESS.parse().unwrap()).unwrap();
+                Core::check(&member, &raw.formation().unwrap()).unwrap();
             }
         }
     }
 
     #[test]
     fn a_file_saved_on_windows_reads_the_same() {
-        let values =
-            Values::from_toml("\u{feff}name = \"n1\"  \r\ncache_size = \"1 GiB\"\r\n\r\n").unwrap();
+        let raw =
+            RawSettings::from_toml("\u{feff}name = \"n1\"  \r\ncache_size = \"1 GiB\"\r\n\r\n")
+                .unwrap();
         assert_eq!(
-            (values.name.as_deref(), values.cache_bytes().unwrap()),
+            (raw.name.as_deref(), raw.cache_bytes().unwrap()),
             (Some("n1"), 1 << 30)
         );
     }
 
     #[test]
     fn an_error_names_the_line_and_key_but_no_secret() {
-        let error = Values::from_toml("name = \"n1\"\nsecret = \"hunter2\"\n").unwrap_err();
+        let error = RawSettings::from_toml("name = \"n1\"\nsecret = \"hunter2\"\n").unwrap_err();
         assert!(
             error.starts_with("line 2 (secret): unknown field") && !error.contains("hunter2"),
             "{error}"

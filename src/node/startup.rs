@@ -1,15 +1,17 @@
-//! What a node is told when it starts.
+//! The settings that a [`Core`](super::Core) starts with, and their limits.
 
 use crate::config::{Member, MemberState};
 use crate::protocol::MAX_PARTITIONS;
 use crate::ring::{MAX_REPLICAS, MAX_WEIGHT, NodeId};
 use crate::{Code, Error};
 
-const MAX_ADDRESS: usize = 261;
+/// The longest host name, a colon and a port.
+const MAX_ADDRESS_LENGTH: usize = 261;
+const MAX_BOOTSTRAP_EXPECT: usize = 100;
 
-/// How a node presents itself to its cluster.
+/// What a node asks the cluster config to say about it.
 #[derive(Clone, Debug)]
-pub struct Profile {
+pub struct MemberSettings {
     /// `None` keeps the stored name, or for an empty node makes one from its id.
     pub name: Option<String>,
     /// `None` keeps what the cluster knows; a new node has no zone.
@@ -20,7 +22,7 @@ pub struct Profile {
     pub address: String,
 }
 
-/// How an empty node comes to be in a cluster. A node with data uses only the seeds.
+/// How an empty node founds or joins a cluster. A node with data uses only the seeds.
 #[derive(Clone, Debug)]
 pub struct Formation {
     /// With no seeds the node founds a cluster of one.
@@ -29,11 +31,13 @@ pub struct Formation {
     pub bootstrap_expect: Option<usize>,
     /// The dead member whose partitions to take over.
     pub replace: Option<String>,
+    /// How many partitions a new cluster has.
     pub partitions: u32,
+    /// N, the replication factor of a new cluster.
     pub replicas: u8,
 }
 
-/// Bounds that suit most clusters.
+/// Limits and switches whose defaults suit most clusters. The simulator varies them.
 #[derive(Clone, Debug)]
 pub struct Tuning {
     /// Bytes per second that a node pulls in transfers and repair. More finishes a ring change
@@ -43,11 +47,12 @@ pub struct Tuning {
     pub max_hints: usize,
     /// Records in one chunk of a transfer.
     pub chunk_records: usize,
-    /// With this many other requests under way, a read asks R replicas in place of all. That saves a third
-    /// of its messages, and leaves more to hints and anti-entropy.
+    /// With this many other requests under way, a node is under load, and a read asks R replicas
+    /// in place of all. That saves a third of its messages, but read repair finds less.
     pub busy_at: usize,
-    /// With `false`, every node proposes its own conditional writes. That is as safe, and they collide.
-    pub forwards_steps: bool,
+    /// Whether a conditional write is forwarded to its key's first live replica. Otherwise every
+    /// node proposes its own, which is as safe, but makes their Paxos rounds collide.
+    pub forwards_cas: bool,
 }
 
 impl Default for Tuning {
@@ -57,12 +62,12 @@ impl Default for Tuning {
             max_hints: 100_000,
             chunk_records: 512,
             busy_at: 4,
-            forwards_steps: true,
+            forwards_cas: true,
         }
     }
 }
 
-impl Profile {
+impl MemberSettings {
     pub(super) fn check(&self) -> Result<(), Error> {
         check_label("name", self.name.as_deref())?;
         check_label("zone", self.zone.as_deref())?;
@@ -71,7 +76,7 @@ impl Profile {
             self.weight.unwrap_or(1) as usize,
             MAX_WEIGHT as usize,
         )?;
-        if !(1..=MAX_ADDRESS).contains(&self.address.len()) {
+        if !(1..=MAX_ADDRESS_LENGTH).contains(&self.address.len()) {
             return Err(Error::new(
                 Code::BadRequest,
                 "--advertise must be a HOST:PORT",
@@ -80,8 +85,8 @@ impl Profile {
         Ok(())
     }
 
-    /// The entry that an empty node asks for.
-    pub(super) fn member(&self, me: NodeId) -> Member {
+    /// The entry in the cluster config that an empty node asks for.
+    pub(super) fn to_member(&self, me: NodeId) -> Member {
         Member {
             name: self
                 .name
@@ -98,7 +103,11 @@ impl Profile {
 impl Formation {
     pub(super) fn check(&self) -> Result<(), Error> {
         check_label("replace", self.replace.as_deref())?;
-        check_range("bootstrap-expect", self.bootstrap_expect.unwrap_or(1), 100)?;
+        check_range(
+            "bootstrap-expect",
+            self.bootstrap_expect.unwrap_or(1),
+            MAX_BOOTSTRAP_EXPECT,
+        )?;
         check_range(
             "partitions",
             self.partitions as usize,
@@ -109,17 +118,18 @@ impl Formation {
 }
 
 fn check_label(setting: &str, label: Option<&str>) -> Result<(), Error> {
-    label.map_or(Ok(()), |label| {
-        crate::config::check_label(&format!("--{setting}"), label)
-    })
+    match label {
+        Some(label) => crate::config::check_label(&format!("--{setting}"), label),
+        None => Ok(()),
+    }
 }
 
-fn check_range(setting: &str, value: usize, most: usize) -> Result<(), Error> {
-    if (1..=most).contains(&value) {
+fn check_range(setting: &str, value: usize, max: usize) -> Result<(), Error> {
+    if (1..=max).contains(&value) {
         return Ok(());
     }
     Err(Error::new(
         Code::BadRequest,
-        format!("--{setting} is {value}, and must be from 1 to {most}"),
+        format!("--{setting} is {value}, and must be from 1 to {max}"),
     ))
 }

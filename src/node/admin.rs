@@ -1,0 +1,123 @@
+//! Lists and changes the namespaces, Lua libraries and tokens in the cluster config.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use crate::Error;
+use crate::cluster::{Cluster, ConfigProposer};
+use crate::config::{ClusterConfig, TokenHash};
+use crate::protocol::{Library, NamespaceSettings, NewToken, Token};
+use crate::repair::Repair;
+
+pub(super) struct Admin {
+    cluster: Arc<Cluster>,
+    repair: Arc<Repair>,
+}
+
+impl Admin {
+    pub fn new(cluster: &Arc<Cluster>, repair: &Arc<Repair>) -> Self {
+        Self {
+            cluster: cluster.clone(),
+            repair: repair.clone(),
+        }
+    }
+
+    pub fn namespaces(&self) -> Result<BTreeMap<String, NamespaceSettings>, Error> {
+        let view = self.cluster.member()?;
+        let settings = view
+            .namespaces
+            .iter()
+            .map(|(name, namespace)| (name.clone(), namespace.settings()));
+        Ok(settings.collect())
+    }
+
+    pub fn namespace(&self, name: &str) -> Result<NamespaceSettings, Error> {
+        let view = self.cluster.member()?;
+        Ok(view.find_namespace(name)?.settings())
+    }
+
+    /// Creates or changes a namespace, and returns all its settings.
+    pub async fn put_namespace(
+        &self,
+        name: &str,
+        settings: &NamespaceSettings,
+    ) -> Result<NamespaceSettings, Error> {
+        let config = self
+            .change_config(|config| config.put_namespace(name, settings))
+            .await?;
+        Ok(config.find_namespace(name)?.settings())
+    }
+
+    /// Drops a namespace, and returns the settings that it had.
+    pub async fn drop_namespace(&self, name: &str) -> Result<NamespaceSettings, Error> {
+        let namespace = *self.cluster.member()?.find_namespace(name)?;
+        self.change_config(|config| config.drop_namespace(namespace.id))
+            .await?;
+        Ok(namespace.settings())
+    }
+
+    /// Stores a library, or with `None` deletes it. Returns how many libraries there are then.
+    pub async fn put_library(&self, name: &str, library: Option<Library>) -> Result<i64, Error> {
+        // Applications load their libraries at every start, which must not cost a config epoch.
+        let libraries = self.cluster.member()?.libraries.clone();
+        if libraries.get(name).map(Arc::as_ref) == library.as_ref() {
+            return Ok(libraries.len() as i64);
+        }
+
+        let config = self
+            .change_config(|config| config.put_library(name, library.as_ref()))
+            .await?;
+        Ok(config.libraries.len() as i64)
+    }
+
+    pub fn tokens(&self) -> Result<Vec<Token>, Error> {
+        Ok(tokens_by_name(&self.cluster.member()?.config))
+    }
+
+    /// Draws a token of 256 bits. The cluster stores only its hash.
+    pub async fn create_token(&self, about: Token) -> Result<NewToken, Error> {
+        let mut token = "rkv_".to_owned();
+        for _ in 0..4 {
+            token += &format!("{:016x}", self.cluster.env().random());
+        }
+
+        self.change_config(|config| config.add_token(TokenHash::of(&token), &about))
+            .await?;
+        tracing::info!(name = about.name, "a token was created");
+        Ok(NewToken { token, about })
+    }
+
+    /// Revokes a token, and returns those that are left.
+    pub async fn revoke_token(&self, name: &str) -> Result<Vec<Token>, Error> {
+        let hash = self.cluster.member()?.find_token(name)?;
+        let revoke = |config: &mut ClusterConfig| {
+            config.tokens.remove(&hash);
+            Ok(())
+        };
+        let config = self.change_config(revoke).await?;
+        tracing::info!(name, "a token was revoked");
+        Ok(tokens_by_name(&config))
+    }
+
+    /// Has the members agree on an edit. Returns the new config once every node that is up has it,
+    /// so that the client's next request can go to any of them.
+    async fn change_config(
+        &self,
+        edit: impl Fn(&mut ClusterConfig) -> Result<(), Error>,
+    ) -> Result<Arc<ClusterConfig>, Error> {
+        let view = ConfigProposer::new(&self.cluster).propose(edit).await?;
+        // A peer fetches the caller's config before it answers with its report.
+        self.repair.reports(&view).await;
+        Ok(view.config.clone())
+    }
+}
+
+fn tokens_by_name(config: &ClusterConfig) -> Vec<Token> {
+    let mut tokens: Vec<Token> = config
+        .tokens
+        .values()
+        .map(|token| Token::clone(token))
+        .collect();
+    tokens.sort_by(|a, b| a.name.cmp(&b.name));
+    tokens
+}

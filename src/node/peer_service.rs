@@ -1,0 +1,239 @@
+//! Routes each call from a peer to the layer that answers it.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock, Weak};
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+
+use super::insight::Insights;
+use super::membership::estimate_stored_bytes;
+use crate::api::InFlight;
+use crate::cluster::{CatchUp, Cluster, Discovery, Phase, Swim, admit, vote, watch_peers};
+use crate::protocol::MAX_TIMEOUT;
+use crate::repair::Repair;
+use crate::replica::{self, Replica};
+use crate::transport::{
+    Call, ConfigVersion, Hello, Inbox, JoinRequest, JoinResponse, Network, PeerError, PeerRequest,
+    PeerResponse, ReplicaRequest, Reply,
+};
+use crate::types::{Keyspace, serve_forwarded_cas};
+
+/// Answers the calls and the gossip of other nodes.
+pub(super) struct PeerService {
+    cluster: Arc<Cluster>,
+    replica: Arc<Replica>,
+    repair: Arc<Repair>,
+    keyspace: Arc<Keyspace>,
+    insights: Arc<Insights>,
+    /// The failure detector, from [`PeerService::start`] on.
+    swim: OnceLock<Arc<Swim>>,
+    /// The node is about to stop, and takes no forwarded write.
+    is_stopping: AtomicBool,
+}
+
+impl PeerService {
+    pub fn new(
+        cluster: &Arc<Cluster>,
+        replica: &Arc<Replica>,
+        repair: &Arc<Repair>,
+        keyspace: &Arc<Keyspace>,
+        insights: &Arc<Insights>,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            cluster: cluster.clone(),
+            replica: replica.clone(),
+            repair: repair.clone(),
+            keyspace: keyspace.clone(),
+            insights: insights.clone(),
+            swim: OnceLock::new(),
+            is_stopping: AtomicBool::new(false),
+        })
+    }
+
+    /// Begins to answer peers, and starts the failure detector.
+    pub fn start(self: &Arc<Self>, network: &dyn Network) {
+        network.listen(Arc::new(PeerHandler {
+            service: Arc::downgrade(self),
+            last_hello: self.cluster.hello(),
+        }));
+        let _ = self.swim.set(watch_peers(&self.cluster));
+    }
+
+    /// Makes peers forward their writes, plain or conditional, to another replica.
+    pub fn refuse_forwarded_writes(&self) {
+        self.is_stopping.store(true, Relaxed);
+    }
+
+    /// Gossips that this node stops, so that its peers need not find out by timeouts.
+    pub fn announce_stop(&self) {
+        if let Some(swim) = self.swim.get() {
+            swim.leave();
+        }
+    }
+
+    /// The rare answers are boxed, to keep small the future that every read and write needs.
+    async fn answer(&self, from: &Hello, call: Call) -> Result<PeerResponse, PeerError> {
+        let cluster = &self.cluster;
+        let catch_up = self.when_to_catch_up(&call);
+        let Call {
+            config_version,
+            fence,
+            request,
+        } = call;
+
+        // This is an error unless the caller is a fellow member.
+        let view = cluster.receive(from, config_version, catch_up).await;
+        if view.is_ok() {
+            self.replica.observe_gc_epoch(fence.gc_epoch);
+        }
+
+        match request {
+            // Anyone who holds the secret may ask these.
+            PeerRequest::Ping => Ok(PeerResponse::Done),
+            PeerRequest::Probe { bootstrap_vote } => {
+                let discovery = Discovery::new(cluster);
+                let status = if bootstrap_vote {
+                    discovery.vote_for(from.node)
+                } else {
+                    discovery.status()
+                };
+                Ok(PeerResponse::Probed(status))
+            }
+            PeerRequest::Join(request) => Box::pin(self.handle_join(from, *request)).await,
+            PeerRequest::GetConfig => Ok(PeerResponse::Config(cluster.member()?.config.clone())),
+
+            // Only members may ask the rest.
+            PeerRequest::Prepare(ballot) => {
+                view?;
+                vote(cluster, config_version.epoch, ballot, Phase::Prepare).await
+            }
+            PeerRequest::Accept { ballot, config } => {
+                view?;
+                vote(cluster, config_version.epoch, ballot, Phase::Accept(config)).await
+            }
+            PeerRequest::Report => {
+                let report = self.repair.report(&*view?);
+                Ok(PeerResponse::Report(Box::new(report)))
+            }
+            PeerRequest::Activity => {
+                let activity = self.insights.local_activity(&*view?);
+                Ok(PeerResponse::Activity(Box::new(activity)))
+            }
+            PeerRequest::Write { .. } | PeerRequest::ForwardCas { .. }
+                if self.is_stopping.load(Relaxed) =>
+            {
+                Err(InFlight::refusal().into())
+            }
+            PeerRequest::Write {
+                write,
+                consistency,
+                wait,
+            } => {
+                let deadline = cluster.env().now() + wait.min(MAX_TIMEOUT);
+                let coordinator = self.keyspace.coordinator();
+                let receipt =
+                    Box::pin(coordinator.write_here(view?, &write, consistency, deadline)).await?;
+                Ok(PeerResponse::Written(Box::new(receipt)))
+            }
+            PeerRequest::ForwardCas { request, wait } => {
+                view?;
+                let wait = wait.min(MAX_TIMEOUT);
+                let decision = Box::pin(serve_forwarded_cas(&self.keyspace, &request, wait)).await?;
+                Ok(PeerResponse::Decided(decision))
+            }
+            PeerRequest::Replica(request) => {
+                if let ReplicaRequest::Groups(boot) = request {
+                    self.repair.note_boot(from.node, boot);
+                }
+                replica::serve(&self.replica, &*view?, from.node, fence, request).await
+            }
+        }
+    }
+
+    /// When to fetch the caller's config, if it is newer than this node's.
+    fn when_to_catch_up(&self, call: &Call) -> CatchUp {
+        match call.request {
+            PeerRequest::Ping
+            | PeerRequest::Probe { .. }
+            | PeerRequest::Join(_)
+            | PeerRequest::GetConfig => CatchUp::InBackground,
+            PeerRequest::Prepare(_)
+            | PeerRequest::Accept { .. }
+            | PeerRequest::Report
+            | PeerRequest::Activity => CatchUp::BeforeServing,
+            // A config that leaves the ring alone need not hold up a read or a write.
+            PeerRequest::Write { .. }
+            | PeerRequest::ForwardCas { .. }
+            | PeerRequest::Replica(_) => {
+                if call.fence.ring_epoch <= self.replica.state().fence().ring_epoch {
+                    CatchUp::InBackground
+                } else {
+                    CatchUp::BeforeServing
+                }
+            }
+        }
+    }
+
+    async fn handle_join(
+        &self,
+        from: &Hello,
+        request: JoinRequest,
+    ) -> Result<PeerResponse, PeerError> {
+        let dry_run = request.dry_run;
+        let config = admit(&self.cluster, from.node, request).await?;
+        let stored_bytes = if dry_run {
+            estimate_stored_bytes(&self.repair, &*self.cluster.member()?).await
+        } else {
+            0
+        };
+
+        // The GC epoch is read after the admission. From then on the cluster needs the joiner to
+        // advance, so the joiner cannot fall so far behind that it takes its disk for a restored one.
+        Ok(PeerResponse::Admitted(JoinResponse {
+            config,
+            gc_epoch: self.replica.gc_epoch(),
+            stored_bytes,
+        }))
+    }
+}
+
+/// The network's handle on the service. It is weak, since the service in turn holds the network.
+struct PeerHandler {
+    service: Weak<PeerService>,
+    /// The greeting to give once the node has been dropped.
+    last_hello: Hello,
+}
+
+impl Inbox for PeerHandler {
+    fn hello(&self) -> Hello {
+        match self.service.upgrade() {
+            Some(service) => service.cluster.hello(),
+            None => self.last_hello.clone(),
+        }
+    }
+
+    fn call(self: Arc<Self>, from: Arc<Hello>, call: Call) -> BoxFuture<'static, Reply> {
+        Box::pin(async move {
+            let Some(service) = self.service.upgrade() else {
+                return Reply {
+                    config_version: ConfigVersion::default(),
+                    outcome: Err(PeerError::Behind),
+                };
+            };
+            let outcome = service.answer(&from, call).await;
+            Reply {
+                config_version: service.cluster.config_version(),
+                outcome,
+            }
+        })
+    }
+
+    fn datagram(&self, from: &Hello, bytes: Bytes) {
+        if let Some(service) = self.service.upgrade()
+            && let Some(swim) = service.swim.get()
+        {
+            swim.receive(from, bytes);
+        }
+    }
+}

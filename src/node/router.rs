@@ -1,0 +1,164 @@
+//! Routes each request from a client to the part of the node that answers it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+
+use super::admin::Admin;
+use super::insight::Insights;
+use super::join::Joiner;
+use super::membership::MembershipChanges;
+use super::metrics;
+use super::requests::DataService;
+use super::startup::Tuning;
+use super::status::{cluster_status, readiness};
+use super::stop_check::check_stop;
+use super::topology::topology;
+use super::traffic::{RequestKind, Traffic};
+use crate::Error;
+use crate::cluster::Cluster;
+use crate::protocol::{Request, Response};
+use crate::repair::Repair;
+use crate::replica::Replica;
+use crate::types::Keyspace;
+
+pub(super) struct Router {
+    cluster: Arc<Cluster>,
+    replica: Arc<Replica>,
+    repair: Arc<Repair>,
+    traffic: Arc<Traffic>,
+    data: DataService,
+    admin: Admin,
+    membership: MembershipChanges,
+    insights: Arc<Insights>,
+}
+
+impl Router {
+    pub fn new(
+        cluster: &Arc<Cluster>,
+        replica: &Arc<Replica>,
+        repair: &Arc<Repair>,
+        keyspace: &Arc<Keyspace>,
+        joiner: &Arc<Joiner>,
+        tuning: &Tuning,
+    ) -> Self {
+        let traffic = Arc::new(Traffic::new(cluster.env().now()));
+        Self {
+            cluster: cluster.clone(),
+            replica: replica.clone(),
+            repair: repair.clone(),
+            data: DataService::new(keyspace, replica, &traffic, tuning.busy_at),
+            admin: Admin::new(cluster, repair),
+            membership: MembershipChanges::new(cluster, repair, joiner),
+            insights: Insights::new(cluster, replica, &traffic),
+            traffic,
+        }
+    }
+
+    pub fn insights(&self) -> &Arc<Insights> {
+        &self.insights
+    }
+
+    /// Answers a request. Those for data are counted in the node's traffic.
+    pub fn call(&self, request: Request) -> BoxFuture<'_, Result<Response, Error>> {
+        let Some(kind) = RequestKind::of(&request) else {
+            return self.route(request).boxed();
+        };
+        match request {
+            // Gets and puts bypass `route`, whose future is as large as that of the largest request.
+            Request::Key(request) => self.counted(kind, || self.data.key(request)).boxed(),
+            request => self.counted(kind, || self.route(request)).boxed(),
+        }
+    }
+
+    /// Refuses a write that the node has no room for, before its value has been received.
+    pub fn screen_write(&self) -> Result<(), Error> {
+        let outcome = self.data.check_room(self.cluster.env().now());
+        if let Err(error) = &outcome {
+            self.traffic
+                .count(RequestKind::Write, Duration::ZERO, Some(error.code));
+        }
+        outcome
+    }
+
+    /// Whether the node is a member and has caught up, or else what it waits for.
+    pub fn readiness(&self) -> Result<(), String> {
+        readiness(&self.cluster, &self.repair)
+    }
+
+    /// Takes a closure, since a future that is passed in would be stored twice in this one.
+    async fn counted<F: Future<Output = Result<Response, Error>>>(
+        &self,
+        kind: RequestKind,
+        serve: impl FnOnce() -> F,
+    ) -> F::Output {
+        let began = self.cluster.env().now();
+        let outcome = serve().await;
+
+        let latency = self.cluster.env().now() - began;
+        let error = outcome.as_ref().err().map(|error| error.code);
+        self.traffic.count(kind, latency, error);
+        outcome
+    }
+
+    async fn route(&self, request: Request) -> Result<Response, Error> {
+        let Self {
+            cluster,
+            replica,
+            repair,
+            traffic,
+            data,
+            admin,
+            membership,
+            insights,
+        } = self;
+        let response = match request {
+            Request::Key(request) => data.key(request).await?,
+            Request::Scan {
+                namespace,
+                selection,
+                options,
+            } => data.scan(&namespace, &selection, &options).await?,
+            Request::ScanByHash {
+                namespace,
+                from,
+                count,
+            } => data.scan_by_hash(&namespace, from, count).await?,
+            Request::Batch {
+                namespace,
+                ops,
+                options,
+            } => data.batch(&namespace, ops, &options).await?,
+
+            Request::Namespaces => Response::Namespaces(admin.namespaces()?),
+            Request::Namespace { name } => Response::Namespace(admin.namespace(&name)?),
+            Request::PutNamespace { name, settings } => {
+                Response::Namespace(admin.put_namespace(&name, &settings).await?)
+            }
+            Request::DropNamespace { name } => {
+                Response::Namespace(admin.drop_namespace(&name).await?)
+            }
+            Request::PutLibrary { name, library } => {
+                Response::Count(admin.put_library(&name, library).await?)
+            }
+            Request::Tokens => Response::Tokens(admin.tokens()?),
+            Request::CreateToken(token) => Response::NewToken(admin.create_token(token).await?),
+            Request::RevokeToken { name } => Response::Tokens(admin.revoke_token(&name).await?),
+
+            Request::Change { change, dry_run } => {
+                Response::Plan(membership.change(change, dry_run).await?)
+            }
+            Request::Check { name } => Response::Check(check_stop(cluster, repair, &name).await?),
+
+            Request::Status => Response::Status(cluster_status(cluster, replica, repair).await),
+            Request::Topology => Response::Topology(topology(cluster)?),
+            Request::Metrics => {
+                Response::Metrics(metrics::render(cluster, replica.store(), repair, traffic))
+            }
+            Request::Insight => Response::Insight(insights.gather().await?),
+        };
+        Ok(response)
+    }
+}
