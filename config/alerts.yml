@@ -42,7 +42,7 @@ groups:
         expr: ringkv_comparison_age_seconds > 900 and on () max(ringkv_members_down) == 0
         for: 5m
         labels: {severity: warning}
-        annotations: {summary: "{{ $labels.instance }} has not compared its data with a peer for 15 minutes."}
+        annotations: {summary: "{{ $labels.instance }} has not run anti-entropy with a peer for 15 minutes."}
       - alert: RingkvChangeStuck
         expr: min(ringkv_settled) == 0
         for: 6h
@@ -52,4 +52,4 @@ groups:
         expr: abs(ringkv_clock_skew_seconds) > 0.5
         for: 10m
         labels: {severity: warning}
-        annotations: {summary: "The clock of {{ $labels.instance }} is off, and expiry and leases with it."}
+        annotations: {summary: "The clock of {{ $labels.instance }} is off, which shifts expiry and the leases of locks."}
