@@ -168,7 +168,7 @@ impl Joiner {
             self.cluster.step_back(old_view);
             return Err(not_empty());
         }
-        self.repair.forget();
+        self.repair.reset();
 
         request.dry_run = false;
         let config = self.join_in_background(request).await?;

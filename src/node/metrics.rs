@@ -120,7 +120,7 @@ impl Metrics {
             "Writes that this node will pass on to others by hinted handoff.",
             report.hints,
         );
-        if let Some(age) = repair.neglect(view) {
+        if let Some(age) = repair.comparison_age(view) {
             self.gauge(
                 "comparison_age_seconds",
                 "The longest time since this node ran anti-entropy with another replica.",

@@ -144,7 +144,7 @@ impl PeerService {
             }
             PeerRequest::Replica(request) => {
                 if let ReplicaRequest::Groups(boot) = request {
-                    self.repair.note_boot(from.node, boot);
+                    self.repair.observe_boot(from.node, boot);
                 }
                 replica::serve(&self.replica, &*view?, from.node, fence, request).await
             }

@@ -3,7 +3,7 @@
 use crate::cluster::{Cluster, View};
 use crate::config::{ClusterConfig, MemberState};
 use crate::protocol::{ClusterStatus, NodeState, NodeStatus, Quorum, Transfer};
-use crate::repair::{Repair, Reports, is_filled};
+use crate::repair::{Repair, Reports, has_finished_transfer};
 use crate::replica::Replica;
 use crate::ring::NodeId;
 use crate::transport::Report;
@@ -167,7 +167,7 @@ fn unfinished_transfers(view: &View, reports: &Reports) -> Vec<String> {
     let next_members = view.next.iter().flat_map(|next| next.members());
     let (copying, down): (Vec<_>, Vec<_>) = next_members
         .map(|member| member.node)
-        .filter(|&node| !is_filled(view, reports, node))
+        .filter(|&node| !has_finished_transfer(view, reports, node))
         .partition(|&node| view.is_alive(node));
 
     let mut lines = Vec::new();

@@ -1,150 +1,128 @@
-//! Pulls from every partner in turn, for ever. This alone would make all replicas converge.
+//! Anti-entropy: pulls from every partner in turn, for ever.
 //!
-//! It is also this node's part of a reaping round. A round is done here once every partner has been
-//! pulled from in that round, nothing is held for other nodes, and all of it is on disk. When that is
-//! so on every node, whatever any replica knew before the round is known to them all.
+//! A *partner* is a peer that shares a shard with this node. Each node only pulls, and its partners
+//! pull from it in their turn. The same pulls are this node's part of a GC epoch: see `reaping`.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::repair_state::Pulled;
-use super::{IDLE, Repair, is_passing};
-use crate::cluster::View;
+use super::context::{IDLE, RepairContext};
+use super::pull::pull_shared;
+use super::reaping;
+use super::session::{Session, is_transient};
+use super::state::LastPull;
+use crate::cluster::{Failure, View};
 use crate::env::Mark;
 use crate::ring::NodeId;
-use crate::transport::{BootId, Fence};
+use crate::transport::Fence;
 
-const COMPARE_EVERY: Duration = Duration::from_secs(5);
-const SOON: Duration = Duration::from_millis(200);
+/// The mean time between two pulls from one partner.
+const PULL_INTERVAL: Duration = Duration::from_secs(5);
+/// The pause after a transient failure.
+const RETRY_PAUSE: Duration = Duration::from_millis(200);
 
-impl Repair {
-    pub(super) async fn compare_forever(self: Arc<Self>) {
-        let mut notifier = self.cluster.notifier().listen();
-        loop {
-            let mut pause = IDLE;
-            if let Some(view) = self.cluster.view() {
-                let (fence, partners) =
-                    (self.replica.fence(&view), Vec::from_iter(view.partners()));
-                let mut tried_all = true;
-                for &peer in &partners {
-                    if view.is_alive(peer)
-                        && self.is_due(peer, fence)
-                        && !self.compare(&view, peer).await
-                    {
-                        (tried_all, pause) = (false, SOON);
-                    }
-                }
-                if partners.is_empty() {
-                    // Nobody tells a node that it was dropped, so it must keep asking.
-                    let peers: Vec<NodeId> = view.peers().collect();
-                    let chosen =
-                        peers.get(self.cluster.env().random() as usize % peers.len().max(1));
-                    chosen
-                        .into_iter()
-                        .for_each(|&peer| self.cluster.ping(&view, peer));
-                }
-                if tried_all
-                    && self.is_in_place(&view).is_ok()
-                    && !std::mem::replace(&mut self.repair_state.lock().caught_up, true)
-                {
-                    tracing::info!("caught up with the other replicas");
-                }
-                self.close_gc_epoch(&view, fence, &partners).await;
-            }
-            notifier.wait(pause).await;
-        }
-    }
-
-    fn is_due(&self, peer: NodeId, fence: Fence) -> bool {
-        let repair_state = self.repair_state.lock();
-        repair_state
-            .pulled
-            .get(&peer)
-            .is_none_or(|last| last.fence != fence || last.due <= self.cluster.env().now())
-    }
-
-    /// Tells whether the try was a real one, whatever came of it.
-    async fn compare(&self, view: &View, peer: NodeId) -> bool {
-        let _pulling = self.pulling.lock().await;
-        let (env, scope) = (self.cluster.env(), self.scope(view, peer));
-        let at = env.now();
-        match scope.pull_shared().await {
-            Ok((boot, pulled)) => {
-                if pulled.bytes > 0 {
-                    env.mark(Mark::AntiEntropyPulled);
-                    tracing::debug!(
-                        peer = view.name_of(peer),
-                        bytes = pulled.bytes,
-                        "anti-entropy pulled"
-                    );
-                }
-                let due = env.now() + env.about(COMPARE_EVERY);
-                self.repair_state.lock().pulled.insert(
-                    peer,
-                    Pulled {
-                        fence: scope.fence,
-                        boot,
-                        at,
-                        due,
-                    },
-                );
-                true
-            }
-            Err(failure) => {
-                env.mark(Mark::PullFailed);
-                tracing::debug!(peer = view.name_of(peer), %failure, "anti-entropy failed");
-                !is_passing(&failure)
-            }
-        }
-    }
-
-    /// A peer that has been restarted may have another disk, so it is worth comparing again at once.
-    pub fn note_boot(&self, peer: NodeId, boot: BootId) {
-        if let Some(last) = self
-            .repair_state
-            .lock()
-            .pulled
-            .get_mut(&peer)
-            .filter(|last| last.boot != boot)
-        {
-            last.due = self.cluster.env().now();
-        }
-    }
-
-    async fn close_gc_epoch(&self, view: &View, fence: Fence, partners: &[NodeId]) {
-        let done = {
-            let repair_state = self.repair_state.lock();
-            let boot = |peer: &NodeId| {
-                repair_state
-                    .pulled
-                    .get(peer)
-                    .filter(|last| last.fence == fence)
-                    .map(|last| (*peer, last.boot))
-            };
-            let Some(boots) = partners
-                .iter()
-                .map(boot)
-                .collect::<Option<BTreeMap<_, _>>>()
-            else {
-                return;
-            };
-            Some((fence, boots)).filter(|done| repair_state.gc_epoch_done.as_ref() != Some(done))
+pub(super) async fn run(context: Arc<RepairContext>) {
+    let mut listener = context.notifier().listen();
+    loop {
+        let pause = match context.view() {
+            Some(view) => run_pass(&context, &view).await,
+            None => IDLE,
         };
-        if done.is_none()
-            || !view.is_settled()
-            || self
-                .inventory(view)
-                .is_none_or(|inventory| !inventory.strays.is_empty())
+        listener.wait(pause).await;
+    }
+}
+
+/// Whether this node is in the ring of a formed cluster with all its copies in sync, or else why not.
+pub(super) fn check_full_replica(context: &RepairContext, view: &View) -> Result<(), String> {
+    let rebuilding = context.replica().state().current().rebuild.len();
+    if view.expected_nodes > 0 {
+        Err(format!(
+            "the cluster is forming, and needs {} nodes",
+            view.expected_nodes
+        ))
+    } else if !view.ring.contains(view.me) {
+        Err("it is not in the ring while it joins or leaves".into())
+    } else if rebuilding > 0 {
+        Err(format!(
+            "rebuilding {rebuilding} partitions from the other replicas"
+        ))
+    } else {
+        Ok(())
+    }
+}
+
+/// Pulls from each live partner that is due, and returns the pause before the next pass.
+async fn run_pass(context: &RepairContext, view: &Arc<View>) -> Duration {
+    let fence = context.replica().fence(view);
+    let partners = Vec::from_iter(view.partners());
+
+    let mut must_retry = false;
+    for &peer in &partners {
+        if view.is_alive(peer)
+            && is_due(context, peer, fence)
+            && let Err(failure) = pull_from(context, view, peer).await
         {
-            return;
+            must_retry |= is_transient(&failure);
         }
-        if self.replica.store().sync_all().await.is_err() {
-            return;
+    }
+    if partners.is_empty() {
+        ping_random_peer(context, view);
+    }
+
+    // A lasting failure does not count, or one broken partner would keep this node from being ready.
+    if !must_retry && check_full_replica(context, view).is_ok() {
+        let mut state = context.state();
+        if !state.has_caught_up() {
+            state.set_caught_up();
+            tracing::info!("caught up with the other replicas");
         }
-        self.replica.state().finish_gc_epoch(fence);
-        if self.replica.store().sync_metadata().await.is_ok() {
-            self.repair_state.lock().gc_epoch_done = done;
-        }
+    }
+    reaping::finish_own_part(context, view, fence, &partners).await;
+
+    if must_retry { RETRY_PAUSE } else { IDLE }
+}
+
+/// A new ring epoch or GC epoch makes every partner due at once.
+fn is_due(context: &RepairContext, peer: NodeId, fence: Fence) -> bool {
+    let last_pull = context.state().last_pull(peer);
+    last_pull.is_none_or(|pull| pull.fence != fence || pull.next_due <= context.env().now())
+}
+
+async fn pull_from(context: &RepairContext, view: &View, peer: NodeId) -> Result<(), Failure> {
+    let _turn = context.pull_turn().await;
+    let env = context.env();
+    let session = Session::new(context, view, peer);
+    let began = env.now();
+
+    let pulled = pull_shared(session).await.inspect_err(|failure| {
+        env.mark(Mark::PullFailed);
+        tracing::debug!(peer = view.name_of(peer), %failure, "anti-entropy failed");
+    })?;
+    if pulled.bytes > 0 {
+        env.mark(Mark::AntiEntropyPulled);
+        tracing::debug!(
+            peer = view.name_of(peer),
+            bytes = pulled.bytes,
+            "anti-entropy pulled"
+        );
+    }
+
+    let pull = LastPull {
+        fence: session.fence,
+        boot: pulled.boot,
+        began,
+        next_due: env.now() + env.about(PULL_INTERVAL),
+    };
+    context.state().set_last_pull(peer, pull);
+    Ok(())
+}
+
+/// A node learns that it was dropped from the cluster only from a reply. One that has no partners,
+/// such as a leaver, must therefore call somebody.
+fn ping_random_peer(context: &RepairContext, view: &Arc<View>) {
+    let peers: Vec<NodeId> = view.peers().collect();
+    let position = context.env().random() as usize % peers.len().max(1);
+    if let Some(&peer) = peers.get(position) {
+        context.cluster().ping(view, peer);
     }
 }

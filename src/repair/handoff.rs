@@ -1,174 +1,208 @@
-//! Delivers the records of which this node is no replica, and then drops them.
+//! Hands off this node's *stray* shards: those of which it holds records, and is no replica.
 //!
-//! They are a former owner's or a fallback's. Either copy may have counted toward some write's W, so
-//! it goes only when every replica has confirmed that it has the record on disk.
+//! It has them as a former replica, or as a fallback. Either copy may have counted toward some
+//! write's W, so a record is dropped only when every replica has confirmed that it has it on disk.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::repair_state::TaskStatus;
-use super::throttle::LOOK_COST;
-use super::{IDLE, Repair, RepairScope, is_passing};
+use super::context::{IDLE, RepairContext};
+use super::push::push_lacking;
+use super::report::{Inventory, Stray};
+use super::session::{FailedPeers, Session};
+use super::state::TaskStatus;
+use super::throttle::VISIT_COST;
 use crate::cluster::{Failure, View};
 use crate::config::Shard;
 use crate::env::{Bug, Mark};
 use crate::ring::NodeId;
-use crate::transport::{PeerError, PeerResponse, Progress, ReplicaRequest, Span};
+use crate::transport::{Fence, PeerError, Progress, Span};
 use crate::version::Address;
 
-#[derive(Default)]
-struct Handoff {
-    progress: Progress,
-    /// While some replica is down: each shard's root, and the replicas that were given it.
-    shown: BTreeMap<Shard, (u64, Vec<NodeId>)>,
+pub(super) async fn run(context: Arc<RepairContext>) {
+    let mut listener = context.notifier().listen();
+    let mut delivered = Delivered::default();
+    loop {
+        listener.wait(IDLE).await;
+        let Some(view) = context.view() else {
+            continue;
+        };
+        let Some(inventory) = Inventory::of(context.replica(), &view) else {
+            continue;
+        };
+        if inventory.strays.is_empty() {
+            delivered = Delivered::default();
+            *context.state().handoff_status() = TaskStatus::default();
+            continue;
+        }
+
+        let pass = Pass {
+            context: &context,
+            view: &view,
+            delivered: &mut delivered,
+            failed: FailedPeers::default(),
+        };
+        pass.run(&inventory.strays).await;
+    }
 }
 
-impl Repair {
-    pub(super) async fn hand_off_forever(self: Arc<Self>) {
-        let (mut notifier, mut handoff) = (self.cluster.notifier().listen(), Handoff::default());
-        loop {
-            notifier.wait(IDLE).await;
-            let Some(view) = self.cluster.view() else {
-                continue;
-            };
-            let Some(inventory) = self.inventory(&view) else {
-                continue;
-            };
-            if inventory.strays.is_empty() {
-                (handoff, self.repair_state.lock().handing_off) = Default::default();
-                continue;
+/// What the passes have delivered since this node last had no strays.
+#[derive(Default)]
+struct Delivered {
+    progress: Progress,
+    partial: BTreeMap<Shard, PartialDelivery>,
+}
+
+/// A shard that has reached only some of its replicas. While the others are down, it need not be
+/// offered to these again unless it changes.
+struct PartialDelivery {
+    /// The root of the shard's Merkle tree before the delivery.
+    root: u64,
+    recipients: Vec<NodeId>,
+}
+
+/// One try at all the stray shards.
+struct Pass<'a> {
+    context: &'a RepairContext,
+    view: &'a View,
+    delivered: &'a mut Delivered,
+    failed: FailedPeers,
+}
+
+impl Pass<'_> {
+    async fn run(mut self, strays: &[Stray]) {
+        let context = self.context;
+        let done_before = self.delivered.progress.done;
+        self.delivered.progress.total = done_before + strays.len() as u64;
+        for &stray in strays {
+            context.state().handoff_status().progress = Some(self.delivered.progress);
+            if self.hand_off(stray).await.is_err() {
+                break;
             }
-            handoff.progress.total = handoff.progress.done + inventory.strays.len() as u64;
-            let (mut failed, done_before) = (BTreeMap::new(), handoff.progress.done);
-            for (shard, root) in inventory.strays {
-                self.repair_state.lock().handing_off.progress = Some(handoff.progress);
-                if self
-                    .hand_off(&view, shard, root, &mut handoff, &mut failed)
-                    .await
-                    .is_err()
-                {
-                    break;
-                }
-            }
-            let troubles = failed.into_values().flatten().collect();
-            self.repair_state.lock().handing_off = TaskStatus {
-                progress: Some(handoff.progress),
-                troubles,
-            };
-            if handoff.progress.done > done_before {
-                self.cluster.notifier().notify();
-            }
+        }
+
+        let progress = self.delivered.progress;
+        *context.state().handoff_status() = TaskStatus {
+            progress: Some(progress),
+            troubles: self.failed.into_troubles(),
+        };
+        if progress.done > done_before {
+            context.notifier().notify();
         }
     }
 
-    /// `failed` holds the replicas that are not tried again in this pass, with what there is to say about each.
-    async fn hand_off(
-        &self,
-        view: &View,
-        shard: Shard,
-        root: u64,
-        handoff: &mut Handoff,
-        failed: &mut BTreeMap<NodeId, Option<String>>,
-    ) -> Result<(), PeerError> {
-        let fence = self.replica.fence(view);
-        let trouble = |replica, failure: &Failure| {
-            (!is_passing(failure)).then(|| {
-                format!(
-                    "cannot hand data over to {}: {failure}",
-                    view.name_of(replica)
-                )
-            })
-        };
-        let mut replicas: Vec<NodeId> = view
-            .replicas(shard)
-            .into_iter()
-            .flat_map(|replicas| replicas.all())
-            .collect();
-        replicas.retain(|&replica| {
-            view.is_present(replica) && !self.cluster.env().planted(Bug::DropFallbackCopy)
-        });
-        for &replica in replicas.iter().filter(|&&replica| !view.is_alive(replica)) {
-            failed.insert(replica, trouble(replica, &Failure::down()));
-        }
-        let mut willing: Vec<NodeId> = replicas
-            .iter()
-            .copied()
-            .filter(|replica| !failed.contains_key(replica))
-            .collect();
-        let was_shown = |(shown, to): &(u64, Vec<NodeId>)| {
-            *shown == root && willing.iter().all(|replica| to.contains(replica))
-        };
-        if willing.len() < replicas.len() && handoff.shown.get(&shard).is_some_and(was_shown) {
+    /// Delivers a shard chunk by chunk, and drops each chunk that all its replicas have confirmed.
+    /// An error is this node's own: its fence has moved on, or its disk has failed.
+    async fn hand_off(&mut self, stray: Stray) -> Result<(), PeerError> {
+        let Stray { shard, root } = stray;
+        let context = self.context;
+        let replica = context.replica();
+        let fence = replica.fence(self.view);
+
+        let replicas = self.replicas_of(shard);
+        let mut recipients = self.usable(&replicas);
+        if recipients.len() < replicas.len() && self.was_delivered(stray, &recipients) {
             return Ok(());
         }
+
         let mut span = Span::all_of(shard);
         loop {
-            let page = self.replica.walker().digests(fence, &span)?;
-            for replica in std::mem::take(&mut willing) {
-                match (RepairScope {
-                    repair: self,
-                    view,
-                    fence,
-                    peer: replica,
-                })
-                .offer(shard, &page.items)
-                .await
-                {
-                    Ok(bytes) => {
-                        handoff.progress.bytes += bytes;
-                        willing.push(replica);
-                    }
-                    Err(failure) => _ = failed.insert(replica, trouble(replica, &failure)),
+            let chunk = replica.walker().digests(fence, &span)?;
+            recipients = self.deliver(fence, shard, &chunk.items, recipients).await;
+            if recipients.len() == replicas.len() {
+                for (address, digest) in &chunk.items {
+                    replica.garbage().release(fence, shard, address, *digest)?;
                 }
+                replica.store().keep_pace().await?;
             }
-            if willing.len() == replicas.len() {
-                for (address, digest) in &page.items {
-                    self.replica
-                        .garbage()
-                        .release(fence, shard, address, *digest)?;
-                }
-                self.replica.store().keep_pace().await?;
-            }
-            self.throttle
-                .spend(page.visited * LOOK_COST * (1 + replicas.len()))
-                .await;
-            span.after = page.resume;
+
+            // This node and each replica have read the chunk.
+            let cost = chunk.visited * VISIT_COST * (1 + replicas.len());
+            context.transfer_throttle().spend(cost).await;
+
+            span.after = chunk.resume;
             if span.after.is_none() {
                 break;
             }
         }
-        if willing.len() == replicas.len() {
-            self.cluster.env().mark(Mark::HandedOff);
-            handoff.progress.done += 1;
-            handoff.shown.remove(&shard);
+
+        if recipients.len() == replicas.len() {
+            context.env().mark(Mark::HandedOff);
+            self.delivered.progress.done += 1;
+            self.delivered.partial.remove(&shard);
         } else {
-            handoff.shown.insert(shard, (root, willing));
+            self.delivered
+                .partial
+                .insert(shard, PartialDelivery { root, recipients });
         }
         Ok(())
     }
-}
 
-impl RepairScope<'_> {
-    /// Makes sure that the peer has these records on disk. After a ring change it mostly has them already.
-    async fn offer(&self, shard: Shard, digests: &[(Address, u64)]) -> Result<u64, Failure> {
-        let PeerResponse::Lacking(lacking) = self
-            .ask(ReplicaRequest::Lacks {
-                shard,
-                digests: digests.to_vec(),
+    /// Delivers one chunk, and returns the recipients that have it on disk.
+    async fn deliver(
+        &mut self,
+        fence: Fence,
+        shard: Shard,
+        digests: &[(Address, u64)],
+        recipients: Vec<NodeId>,
+    ) -> Vec<NodeId> {
+        let mut confirmed = Vec::new();
+        for peer in recipients {
+            let session = Session {
+                context: self.context,
+                view: self.view,
+                fence,
+                peer,
+            };
+            match push_lacking(session, shard, digests).await {
+                Ok(bytes) => {
+                    self.delivered.progress.bytes += bytes;
+                    confirmed.push(peer);
+                }
+                Err(failure) => self.fail(peer, &failure),
+            }
+        }
+        confirmed
+    }
+
+    /// The nodes that must confirm the shard: its replicas in both rings, apart from those that are gone.
+    fn replicas_of(&self, shard: Shard) -> Vec<NodeId> {
+        let env = self.context.env();
+        let replicas = self.view.replicas(shard).into_iter();
+        replicas
+            .flat_map(|replicas| replicas.all())
+            .filter(|&replica| self.view.is_present(replica) && !env.planted(Bug::DropFallbackCopy))
+            .collect()
+    }
+
+    /// The replicas that are up and have not failed in this pass.
+    fn usable(&mut self, replicas: &[NodeId]) -> Vec<NodeId> {
+        let mut usable = Vec::new();
+        for &replica in replicas {
+            if !self.view.is_alive(replica) {
+                self.fail(replica, &Failure::down());
+            } else if !self.failed.contains(replica) {
+                usable.push(replica);
+            }
+        }
+        usable
+    }
+
+    /// Whether an earlier pass gave these nodes the shard as it is now.
+    fn was_delivered(&self, stray: Stray, recipients: &[NodeId]) -> bool {
+        self.delivered
+            .partial
+            .get(&stray.shard)
+            .is_some_and(|earlier| {
+                earlier.root == stray.root
+                    && recipients
+                        .iter()
+                        .all(|node| earlier.recipients.contains(node))
             })
-            .await?
-        else {
-            return Err(Failure::garbled());
-        };
-        let addresses = lacking
-            .into_iter()
-            .map(|index| Some(digests.get(index)?.0.clone()));
-        self.push(
-            shard,
-            &addresses
-                .collect::<Option<Vec<_>>>()
-                .ok_or_else(Failure::garbled)?,
-        )
-        .await
+    }
+
+    fn fail(&mut self, peer: NodeId, failure: &Failure) {
+        let what_failed = format!("cannot hand data over to {}", self.view.name_of(peer));
+        self.failed.add(peer, &what_failed, failure);
     }
 }

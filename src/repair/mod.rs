@@ -1,132 +1,69 @@
 //! The work that nobody has to ask for: replicas converge, data follows the ring, tombstones go.
 //!
-//! Data moves in only two ways. A node can `pull` what another has and it lacks, by comparing hash
-//! trees, and it can `push` given records. Each task here decides when to do one of these:
+//! # Three means of repair
 //!
-//! | Task | Does |
+//! A write is acknowledged when W of its N replicas have it, so the others may miss it. Say that C is
+//! down while A and B take a write. When C is back, whichever of these comes first repairs it:
+//!
+//! 1. *Read repair.* A read of the key finds C's copy stale, and sends it the merged record. This is
+//!    the coordinator's work, and helps only the keys that are read.
+//! 2. *Hinted handoff.* The write's coordinator has kept a hint, the address that C missed, and pushes
+//!    the record to C. This is quick, but hints are in memory, and a restart loses them.
+//! 3. *Anti-entropy.* Every few seconds C compares Merkle trees with A and with B, and pulls what
+//!    differs. This alone makes the replicas converge. The other two only do it sooner.
+//!
+//! # Transfers and rebuilds
+//!
+//! In a ring change, each new replica of a shard pulls it from a majority of the old ones. Once enough
+//! nodes report that they have their data, the reconciler makes the new ring the only one. A former
+//! replica then hands off its records, and drops them. A node whose copy was lost or damaged rebuilds
+//! it in the same way as a new replica, and that copy counts toward no read until it has.
+//!
+//! # Invariants
+//!
+//! - Data moves in only two ways, `pull` and `push`, and the receiver always merges. So repair can be
+//!   repeated, interrupted or reordered without harm.
+//! - All of it carries a fence, and a replica refuses what began in an earlier ring epoch or GC epoch.
+//! - A node drops a record that it holds for others only when every replica has it on disk.
+//! - A tombstone is dropped only when no copy of what it deleted can arrive. `reaping` has the proof.
+//!
+//! | Task | Job |
 //! |---|---|
-//! | `anti_entropy` | pulls from every node that shares a shard, every few seconds |
-//! | `fill` | pulls the shards that a ring change brings, or that were lost |
-//! | `hinted` | pushes the writes that a peer missed |
-//! | `handoff` | pushes and then drops what this node is no replica of |
-//! | `sweep` | builds the Merkle trees and indexes, looks for damage, trims what rounds have proved dead, and frees dropped namespaces |
-//! | `reconciler` | finishes ring changes and starts rounds, from everyone's reports |
+//! | `anti_entropy` | Pulls from every node that shares a shard with this one |
+//! | `hinted_handoff` | Pushes the writes that a peer missed |
+//! | `transfer` | Pulls the shards that a ring change brings, or that must be rebuilt |
+//! | `handoff` | Pushes, and then drops, the records of which this node is no replica |
+//! | `reconciler` | Finishes ring changes and starts GC epochs, from all members' reports |
+//! | `reaping` | Drops tombstones and trims vector clocks |
+//! | `load`, `scrub` | Read the disk: at start to build the Merkle trees, and then to find damage |
+//! | `index`, `purge` | Build the key indexes of scans, and delete dropped namespaces |
+//!
+//! | Other file | Job |
+//! |---|---|
+//! | `service` | [`Repair`], which starts the tasks and answers questions about them |
+//! | `context`, `state`, `throttle` | What the tasks share |
+//! | `session`, `pull`, `push` | Exchanging records with one peer |
+//! | `report` | What a node tells the others about its data |
 
 mod anti_entropy;
-mod fill;
+mod context;
 mod handoff;
-mod hinted;
+mod hinted_handoff;
+mod index;
+mod load;
 mod pull;
+mod purge;
 mod push;
+mod reaping;
 mod reconciler;
-mod repair_state;
-mod sweep;
+mod report;
+mod scrub;
+mod service;
+mod session;
+mod state;
 mod throttle;
+mod transfer;
 
-use std::sync::Arc;
-use std::time::Duration;
-
-use parking_lot::Mutex;
-
-pub use reconciler::{Reports, is_filled};
+pub use report::{Reports, has_finished_transfer};
+pub use service::Repair;
 pub use throttle::Throttle;
-
-use self::repair_state::RepairState;
-use crate::cluster::{Cluster, Failure, View};
-use crate::replica::Replica;
-use crate::ring::NodeId;
-use crate::transport::{Fence, PeerError, PeerRequest, PeerResponse, ReplicaRequest};
-
-/// How long a task with nothing to do sleeps, unless the cluster's bell rings.
-const IDLE: Duration = Duration::from_secs(1);
-const QUESTION_WAIT: Duration = Duration::from_secs(10);
-/// For a message that may carry the largest values.
-const CARGO_WAIT: Duration = Duration::from_secs(60);
-
-pub struct Repair {
-    cluster: Arc<Cluster>,
-    replica: Arc<Replica>,
-    throttle: Throttle,
-    /// Held while pulling, so that two tasks do not fetch the same records.
-    pulling: tokio::sync::Mutex<()>,
-    started: tokio::time::Instant,
-    repair_state: Mutex<RepairState>,
-}
-
-/// Some work with one peer, in one ring and round.
-struct RepairScope<'a> {
-    repair: &'a Repair,
-    view: &'a View,
-    fence: Fence,
-    peer: NodeId,
-}
-
-impl Repair {
-    /// The tasks together move at most `rate` bytes in a second.
-    pub fn new(replica: Arc<Replica>, rate: u64) -> Arc<Self> {
-        Arc::new(Self {
-            started: replica.env().now(),
-            cluster: replica.cluster().clone(),
-            throttle: Throttle::new(replica.env(), rate),
-            pulling: tokio::sync::Mutex::default(),
-            repair_state: Mutex::default(),
-            replica,
-        })
-    }
-
-    pub fn start(self: &Arc<Self>) {
-        let env = self.cluster.env();
-        env.spawn(self.clone().survey_forever());
-        env.spawn(self.clone().fill_forever());
-        env.spawn(self.clone().compare_forever());
-        env.spawn(self.clone().deliver_hints_forever());
-        env.spawn(self.clone().hand_off_forever());
-        env.spawn(self.clone().trim_forever());
-        env.spawn(self.clone().scrub_forever());
-        env.spawn(self.clone().purge_forever());
-        env.spawn(self.clone().index_forever());
-        env.spawn(self.clone().steer_forever());
-    }
-
-    fn scope<'a>(&'a self, view: &'a View, peer: NodeId) -> RepairScope<'a> {
-        RepairScope {
-            repair: self,
-            view,
-            fence: self.replica.fence(view),
-            peer,
-        }
-    }
-}
-
-impl RepairScope<'_> {
-    async fn ask(&self, request: ReplicaRequest) -> Result<PeerResponse, Failure> {
-        let is_cargo = matches!(
-            request,
-            ReplicaRequest::Store { .. } | ReplicaRequest::Fetch { .. }
-        );
-        let wait = if is_cargo { CARGO_WAIT } else { QUESTION_WAIT };
-        let outcome = self
-            .repair
-            .cluster
-            .ask(
-                self.view,
-                self.peer,
-                self.fence,
-                PeerRequest::Replica(request),
-                wait,
-            )
-            .await;
-        if let Err(Failure::Refused(PeerError::Stale(gc_epoch))) = outcome {
-            self.repair.replica.observe_gc_epoch(gc_epoch);
-        }
-        outcome
-    }
-}
-
-/// Whether the work need only be begun again in a moment.
-fn is_passing(failure: &Failure) -> bool {
-    matches!(
-        failure,
-        Failure::Refused(PeerError::Stale(_) | PeerError::Behind | PeerError::Loading)
-    )
-}

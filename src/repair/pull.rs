@@ -1,190 +1,218 @@
-//! Taking from a peer whatever it has and this node lacks.
+//! Takes from a peer whatever it has and this node lacks.
 //!
-//! The two walk down their Merkle trees (groups of shards, shards, leaves) and stop wherever the hashes
-//! agree, so the traffic follows the size of the difference. The trees need never become equal: once
-//! a pull is through, this node has all that the peer had when it began.
+//! The two walk down their Merkle trees, and stop wherever the hashes agree, so the traffic follows
+//! the size of the difference. There are three levels: groups of shards, the root of each shard, and
+//! its 64 leaves. For the leaves that differ, this node sends the digests of its records, and the peer
+//! answers with its other records.
+//!
+//! The trees need never become equal, since writes go on. Once a pull is complete, this node has all
+//! that the peer had when it began.
 
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
 
-use super::RepairScope;
-use super::throttle::{LOOK_COST, cost_of};
+use super::session::Session;
+use super::throttle::{VISIT_COST, cost_of};
 use crate::cluster::Failure;
 use crate::config::Shard;
 use crate::env::Bug;
+use crate::protocol::WallTime;
 use crate::replica::{GROUPS, group_of};
-use crate::transport::ShardRoot;
-use crate::transport::{BootId, PeerError, PeerResponse, ReplicaRequest, Span};
-use crate::version::Kind;
+use crate::transport::{BootId, PeerError, PeerResponse, ReplicaRequest, ShardRoot, Span};
+use crate::version::{Kind, Records};
 
 const SHARDS_AT_ONCE: usize = 4;
-/// In a shard with more records, asking again is cheaper than a scan for a write that was in flight.
-const WORTH_A_SECOND_LOOK: u64 = 128;
+/// A leaf may differ only because a write is in flight. In a shard with more records than this, to
+/// compare the leaves a second time is cheaper than to read the shard for nothing.
+const COMPARE_TWICE_ABOVE: u64 = 128;
+/// The hash of a root or a leaf with no records under it.
+const EMPTY: u64 = 0;
 
-/// What a pull brought.
-#[derive(Default)]
-pub(super) struct PullResult {
-    /// For each shard, whether the peer's copy was whole.
-    pub in_sync: Vec<bool>,
-    /// The size of the records that were news.
+/// What came of [`pull_shared`].
+pub(super) struct SharedPull {
+    /// The peer's process when the pull began.
+    pub boot: BootId,
+    /// The size of the records that changed this node's copies.
     pub bytes: u64,
 }
 
-impl RepairScope<'_> {
-    /// Pulls every shard that the two share, and says which run of the peer that began with.
-    pub(super) async fn pull_shared(&self) -> Result<(BootId, PullResult), Failure> {
-        let asked = self.repair.cluster.env().wall();
-        let (boot, theirs) = match self
-            .ask(ReplicaRequest::Groups(self.repair.cluster.boot_id()))
-            .await?
-        {
-            PeerResponse::Groups {
-                boot,
-                hashes: sums,
-                clock: wall,
-            } if sums.len() == GROUPS => {
-                // It read its clock at some time between our two readings.
-                let skew = asked
-                    .0
-                    .saturating_sub(wall.0)
-                    .max(wall.0.saturating_sub(self.repair.cluster.env().wall().0));
-                self.repair
-                    .repair_state
-                    .lock()
-                    .skews
-                    .insert(self.peer, Duration::from_micros(skew));
-                (boot, sums)
-            }
-            _ => return Err(Failure::garbled()),
-        };
-        let ours = self
-            .repair
-            .replica
-            .trees()
-            .group_hashes(self.view, self.peer)?;
-        let differs = |shard: &Shard| ours[group_of(*shard)] != theirs[group_of(*shard)];
-        let shards: Vec<Shard> = self.view.shared_with(self.peer).filter(differs).collect();
-        Ok((
-            boot,
-            if shards.is_empty() {
-                PullResult::default()
-            } else {
-                self.pull(&shards).await?
+/// What came of [`pull_shards`].
+pub(super) struct PullResult {
+    /// For each shard, whether the peer's copy was in sync.
+    pub in_sync: Vec<bool>,
+    /// The size of the records that changed this node's copies.
+    pub bytes: u64,
+}
+
+struct PeerRoots {
+    roots: Vec<ShardRoot>,
+    /// How often the peer has lost data.
+    losses: u64,
+}
+
+/// Pulls every shard of which both nodes are replicas.
+pub(super) async fn pull_shared(session: Session<'_>) -> Result<SharedPull, Failure> {
+    let Session {
+        context,
+        view,
+        peer,
+        ..
+    } = session;
+    let asked_at = context.env().wall();
+    let request = ReplicaRequest::Groups(context.cluster().boot_id());
+    let PeerResponse::Groups {
+        boot,
+        hashes: theirs,
+        clock,
+    } = session.ask(request).await?
+    else {
+        return Err(Failure::garbled());
+    };
+    if theirs.len() != GROUPS {
+        return Err(Failure::garbled());
+    }
+    let skew = clock_skew(asked_at, clock, context.env().wall());
+    context.state().set_clock_skew(peer, skew);
+
+    let ours = context.replica().trees().group_hashes(view, peer)?;
+    let differs = |shard: &Shard| ours[group_of(*shard)] != theirs[group_of(*shard)];
+    let shards: Vec<Shard> = view.shared_with(peer).filter(differs).collect();
+    if shards.is_empty() {
+        return Ok(SharedPull { boot, bytes: 0 });
+    }
+
+    let bytes = pull_shards(session, &shards).await?.bytes;
+    Ok(SharedPull { boot, bytes })
+}
+
+/// Pulls these shards.
+pub(super) async fn pull_shards(
+    session: Session<'_>,
+    shards: &[Shard],
+) -> Result<PullResult, Failure> {
+    let trees = session.context.replica().trees();
+    let PeerRoots { roots, losses } = peer_roots(session, shards).await?;
+    let mut differing = Vec::new();
+    for (&shard, theirs) in shards.iter().zip(&roots) {
+        let ours = trees.summary(shard).ok_or(PeerError::Loading)?;
+        if theirs.hash != EMPTY && theirs.hash != ours.root {
+            differing.push((shard, ours.stats.records));
+        }
+    }
+
+    let mut bytes = 0;
+    for batch in differing.chunks(SHARDS_AT_ONCE) {
+        let pulls: Vec<_> = batch
+            .iter()
+            .map(|&(shard, own_records)| pull_shard(session, shard, own_records))
+            .collect();
+        bytes += try_join_all(pulls).await?.into_iter().sum::<u64>();
+    }
+
+    // The peer may have found damage while it read, in a copy that it had called in sync.
+    if !differing.is_empty() && peer_roots(session, &[]).await?.losses != losses {
+        return Err(PeerError::Loading.into());
+    }
+    let in_sync = roots.iter().map(|root| root.in_sync).collect();
+    Ok(PullResult { in_sync, bytes })
+}
+
+/// The least by which two wall clocks differ, if the peer read its own between two readings of ours.
+fn clock_skew(ours_before: WallTime, theirs: WallTime, ours_after: WallTime) -> Duration {
+    let behind = ours_before.0.saturating_sub(theirs.0);
+    let ahead = theirs.0.saturating_sub(ours_after.0);
+    Duration::from_micros(behind.max(ahead))
+}
+
+async fn peer_roots(session: Session<'_>, shards: &[Shard]) -> Result<PeerRoots, Failure> {
+    match session.ask(ReplicaRequest::Roots(shards.to_vec())).await? {
+        PeerResponse::Roots { roots, losses } if roots.len() == shards.len() => {
+            Ok(PeerRoots { roots, losses })
+        }
+        _ => Err(Failure::garbled()),
+    }
+}
+
+/// Pulls a shard whose roots differ. Returns the size of the records that changed this node's copy.
+async fn pull_shard(session: Session<'_>, shard: Shard, own_records: u64) -> Result<u64, Failure> {
+    let mut span = Span::all_of(shard);
+    if own_records > 0 {
+        span.leaves = differing_leaves(session, shard).await?;
+    }
+    if own_records > COMPARE_TWICE_ABOVE && span.leaves != 0 {
+        span.leaves &= differing_leaves(session, shard).await?;
+    }
+    if span.leaves == 0 {
+        return Ok(0);
+    }
+    fetch_span(session, span).await
+}
+
+/// One bit for each leaf in which the peer may have something new.
+async fn differing_leaves(session: Session<'_>, shard: Shard) -> Result<u64, Failure> {
+    let response = session.ask(ReplicaRequest::Leaves(shard)).await?;
+    let trees = session.context.replica().trees();
+    let ours = trees.leaves(shard).ok_or(PeerError::Loading)?;
+    let theirs = match response {
+        PeerResponse::Leaves(theirs) if theirs.len() == ours.len() => theirs,
+        _ => return Err(Failure::garbled()),
+    };
+
+    let differs = |&leaf: &usize| theirs[leaf] != EMPTY && theirs[leaf] != ours[leaf];
+    Ok((0..ours.len()).filter(differs).map(|leaf| 1 << leaf).sum())
+}
+
+/// Fetches and merges, chunk by chunk, the peer's records in a span that differ from this node's.
+async fn fetch_span(session: Session<'_>, mut span: Span) -> Result<u64, Failure> {
+    let context = session.context;
+    let replica = context.replica();
+    let mut bytes = 0;
+    loop {
+        // The request ends where our digests end, or the peer would send records that we have.
+        let ours = replica.walker().digests(session.fence, &span)?;
+        let request = ReplicaRequest::Fetch {
+            span: Span {
+                until: ours.resume.clone(),
+                ..span.clone()
             },
-        ))
-    }
+            known: ours.items.into_iter().map(|(_, digest)| digest).collect(),
+        };
+        let PeerResponse::Chunk {
+            mut records,
+            resume,
+        } = session.ask(request).await?
+        else {
+            return Err(Failure::garbled());
+        };
+        if session.view.next.is_some() && context.env().planted(Bug::LoseAcceptorState) {
+            strip_acceptor_state(&mut records);
+        }
 
-    pub(super) async fn pull(&self, shards: &[Shard]) -> Result<PullResult, Failure> {
-        let (roots, losses) = self.roots(shards).await?;
-        let mut differing = Vec::new();
-        for (&shard, &ShardRoot { hash: root, .. }) in shards.iter().zip(&roots) {
-            let ours = self
-                .repair
-                .replica
-                .trees()
-                .summary(shard)
-                .ok_or(PeerError::Loading)?;
-            if root != 0 && root != ours.root {
-                differing.push((shard, ours.stats.records));
-            }
-        }
-        let mut bytes = 0;
-        for some in differing.chunks(SHARDS_AT_ONCE) {
-            let pulls: Vec<_> = some
-                .iter()
-                .map(|&(shard, held)| self.pull_shard(shard, held))
-                .collect();
-            bytes += try_join_all(pulls).await?.into_iter().sum::<u64>();
-        }
-        // A copy that passed for whole may have turned out to be damaged as it was read.
-        if !differing.is_empty() && self.roots(&[]).await?.1 != losses {
-            return Err(PeerError::Loading.into());
-        }
-        Ok(PullResult {
-            in_sync: roots.into_iter().map(|root| root.in_sync).collect(),
-            bytes,
-        })
-    }
-
-    async fn roots(&self, shards: &[Shard]) -> Result<(Vec<ShardRoot>, u64), Failure> {
-        match self.ask(ReplicaRequest::Roots(shards.to_vec())).await? {
-            PeerResponse::Roots { roots, losses } if roots.len() == shards.len() => {
-                Ok((roots, losses))
-            }
-            _ => Err(Failure::garbled()),
-        }
-    }
-
-    async fn pull_shard(&self, shard: Shard, held: u64) -> Result<u64, Failure> {
-        let replica = &self.repair.replica;
-        let mut span = Span::all_of(shard);
-        if held > 0 {
-            span.leaves = self.differing_leaves(shard).await?;
-        }
-        if held > WORTH_A_SECOND_LOOK && span.leaves != 0 {
-            span.leaves &= self.differing_leaves(shard).await?;
-        }
-        let mut bytes = 0;
-        while span.leaves != 0 {
-            let ours = replica.walker().digests(self.fence, &span)?;
-            let known = ours.items.into_iter().map(|(_, digest)| digest).collect();
-            let request = ReplicaRequest::Fetch {
-                span: Span {
-                    until: ours.resume.clone(),
-                    ..span.clone()
-                },
-                known,
-            };
-            let PeerResponse::Chunk {
-                mut records,
-                resume,
-            } = self.ask(request).await?
-            else {
-                return Err(Failure::garbled());
-            };
-            if self.view.next.is_some() && replica.env().planted(Bug::LoseAcceptorState) {
-                records.retain(|(address, _)| !address.is(Kind::BallotFloor));
-                records
-                    .iter_mut()
-                    .for_each(|(_, record)| record.forget_acceptor_state());
-            }
-            for (address, record) in &records {
-                if replica
+        for (address, record) in &records {
+            let has_changed =
+                replica
                     .records()
-                    .merge(self.fence, shard, address, record)?
-                {
-                    bytes += (address.as_bytes().len() + record.size()) as u64;
-                }
-            }
-            replica.store().keep_pace().await.map_err(PeerError::from)?;
-            self.repair
-                .throttle
-                .spend(cost_of(&records) + ours.visited * LOOK_COST)
-                .await;
-            span.after = resume.or(ours.resume);
-            if span.after.is_none() {
-                break;
+                    .merge(session.fence, span.shard, address, record)?;
+            if has_changed {
+                bytes += (address.as_bytes().len() + record.size()) as u64;
             }
         }
-        Ok(bytes)
-    }
+        replica.store().keep_pace().await.map_err(PeerError::from)?;
+        let cost = cost_of(&records) + ours.visited * VISIT_COST;
+        context.transfer_throttle().spend(cost).await;
 
-    /// One bit for each leaf in which the peer may have something new.
-    async fn differing_leaves(&self, shard: Shard) -> Result<u64, Failure> {
-        let answer = self.ask(ReplicaRequest::Leaves(shard)).await?;
-        let ours = self
-            .repair
-            .replica
-            .trees()
-            .leaves(shard)
-            .ok_or(PeerError::Loading)?;
-        match answer {
-            PeerResponse::Leaves(theirs) if theirs.len() == ours.len() => Ok((0..ours.len())
-                .filter(|&leaf| theirs[leaf] != 0 && theirs[leaf] != ours[leaf])
-                .map(|leaf| 1 << leaf)
-                .sum()),
-            _ => Err(Failure::garbled()),
+        span.after = resume.or(ours.resume);
+        if span.after.is_none() {
+            return Ok(bytes);
         }
+    }
+}
+
+/// Only for a planted bug, which the simulator must catch.
+fn strip_acceptor_state(records: &mut Records) {
+    records.retain(|(address, _)| !address.is(Kind::BallotFloor));
+    for (_, record) in records {
+        record.forget_acceptor_state();
     }
 }

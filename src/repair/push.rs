@@ -1,41 +1,79 @@
-//! Giving a peer this node's records at some addresses.
+//! Gives a peer this node's records at some addresses.
 
-use super::RepairScope;
+use super::session::Session;
 use super::throttle::cost_of;
 use crate::cluster::Failure;
 use crate::config::Shard;
-use crate::transport::ReplicaRequest;
+use crate::transport::{PeerResponse, ReplicaRequest};
 use crate::version::{Address, Records};
 
+/// A message ends after the record that passes this.
 const MAX_MESSAGE_BYTES: usize = 1 << 20;
 
-impl RepairScope<'_> {
-    /// Returns once the peer has them on disk, with how many bytes that took.
-    pub(super) async fn push(&self, shard: Shard, addresses: &[Address]) -> Result<u64, Failure> {
-        let (mut records, mut size, mut total) = (Records::new(), 0, 0);
-        for (index, address) in addresses.iter().enumerate() {
-            let record = self
-                .repair
-                .replica
-                .records()
-                .read(self.fence, shard, address)?
-                .record;
-            if !record.is_empty() {
-                size += address.as_bytes().len() + record.size();
-                records.push((address.clone(), record));
-            }
-            if !records.is_empty() && (size >= MAX_MESSAGE_BYTES || index + 1 == addresses.len()) {
-                let cost = cost_of(&records);
-                self.ask(ReplicaRequest::Store {
-                    shard,
-                    records: std::mem::take(&mut records),
-                    sync: true,
-                })
-                .await?;
-                total += std::mem::take(&mut size) as u64;
-                self.repair.throttle.spend(cost).await;
-            }
+/// Sends the records as they are now. Returns their size, once the peer has them on disk.
+pub(super) async fn push(
+    session: Session<'_>,
+    shard: Shard,
+    addresses: &[Address],
+) -> Result<u64, Failure> {
+    let stored = session.context.replica().records();
+    let mut message = Records::new();
+    let mut message_bytes = 0;
+    let mut total_bytes = 0;
+    for address in addresses {
+        let record = stored.read(session.fence, shard, address)?.record;
+        if record.is_empty() {
+            continue;
         }
-        Ok(total)
+        let bytes = address.as_bytes().len() + record.size();
+        message.push((address.clone(), record));
+        message_bytes += bytes;
+        total_bytes += bytes as u64;
+
+        if message_bytes >= MAX_MESSAGE_BYTES {
+            send(session, shard, std::mem::take(&mut message)).await?;
+            message_bytes = 0;
+        }
     }
+
+    if !message.is_empty() {
+        send(session, shard, message).await?;
+    }
+    Ok(total_bytes)
+}
+
+/// Like [`push`], but first asks which of the records the peer lacks. After a ring change it has most
+/// of them already.
+pub(super) async fn push_lacking(
+    session: Session<'_>,
+    shard: Shard,
+    digests: &[(Address, u64)],
+) -> Result<u64, Failure> {
+    let request = ReplicaRequest::Lacks {
+        shard,
+        digests: digests.to_vec(),
+    };
+    let PeerResponse::Lacking(positions) = session.ask(request).await? else {
+        return Err(Failure::garbled());
+    };
+
+    let mut addresses = Vec::new();
+    for position in positions {
+        let (address, _) = digests.get(position).ok_or_else(Failure::garbled)?;
+        addresses.push(address.clone());
+    }
+    push(session, shard, &addresses).await
+}
+
+async fn send(session: Session<'_>, shard: Shard, records: Records) -> Result<(), Failure> {
+    let cost = cost_of(&records);
+    session
+        .ask(ReplicaRequest::Store {
+            shard,
+            records,
+            sync: true,
+        })
+        .await?;
+    session.context.transfer_throttle().spend(cost).await;
+    Ok(())
 }

@@ -1,183 +1,144 @@
-//! Takes the steps that need everyone's report: finishing a ring change, dropping a node that has left,
-//! and starting a reaping round.
+//! Takes the steps that need all members' reports: finishing a ring change, dropping a member that has
+//! left, and starting a GC epoch.
 //!
-//! This is no leader. Any node may take these steps, and several may at once. To save messages, the
-//! voter with the lowest id that is up looks often, and the others seldom.
+//! This is no leader: it is safe for any node to take these steps, and for several at once. Only to
+//! save messages, one node does most of the work. That *primary* is the voter with the lowest id that
+//! is up, as each node sees it. The others look at a ring change seldom, and leave GC epochs to it.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Repair;
-use crate::cluster::ConfigProposer;
-use crate::cluster::{Calls, View};
+use super::context::RepairContext;
+use super::reaping;
+use super::report::{Reports, collect_reports, has_finished_transfer};
+use crate::cluster::{ConfigProposer, View};
 use crate::config::{ClusterConfig, MemberState};
 use crate::env::Mark;
 use crate::protocol::Quorum;
 use crate::ring::NodeId;
-use crate::transport::{Call, PeerRequest, PeerResponse, Report};
+use crate::transport::Report;
 
-const REPORT_WAIT: Duration = Duration::from_secs(1);
-const WHILE_CHANGING: Duration = Duration::from_millis(100);
-const WHILE_REAPING: Duration = Duration::from_secs(1);
-const OTHERWISE: Duration = Duration::from_secs(3);
+/// How often the primary looks while the ring changes.
+const RING_CHANGE_INTERVAL: Duration = Duration::from_millis(100);
+/// How often the primary looks while there is something to reap.
+const REAPING_INTERVAL: Duration = Duration::from_secs(1);
+/// How often a node looks otherwise.
+const IDLE_INTERVAL: Duration = Duration::from_secs(3);
 
-pub type Reports = BTreeMap<NodeId, Report>;
-
-impl Repair {
-    /// The reports of the members that answer in time, this one's included.
-    pub async fn reports(&self, view: &View) -> Reports {
-        let (mut calls, mut reports) = (Calls::default(), Reports::new());
-        let call = Call {
-            config_version: view.config_version,
-            fence: self.replica.fence(view),
-            request: PeerRequest::Report,
+pub(super) async fn run(context: Arc<RepairContext>) {
+    let mut listener = context.notifier().listen();
+    let env = context.env();
+    let mut next_look = env.now();
+    loop {
+        listener
+            .wait(next_look.saturating_duration_since(env.now()))
+            .await;
+        let Some(view) = context.view() else {
+            next_look = env.now() + IDLE_INTERVAL;
+            continue;
         };
-        view.peers()
-            .filter(|&peer| view.is_alive(peer))
-            .for_each(|peer| calls.send(&self.cluster, view, peer, &call));
-        let deadline = self.cluster.env().now() + REPORT_WAIT;
-        while let Ok(Some((peer, outcome))) =
-            tokio::time::timeout_at(deadline, calls.next(&self.cluster)).await
-        {
-            if let Ok(PeerResponse::Report(report)) = outcome {
-                self.replica.observe_gc_epoch(report.fence.gc_epoch);
-                reports.insert(peer, *report);
-            }
-        }
-        reports.insert(view.me, self.report(view));
-        reports
-    }
 
-    pub(super) async fn steer_forever(self: Arc<Self>) {
-        let (mut notifier, env) = (self.cluster.notifier().listen(), self.cluster.env());
-        let mut next_look = env.now();
-        loop {
-            notifier
-                .wait(next_look.saturating_duration_since(env.now()))
-                .await;
-            let Some(view) = self.cluster.view() else {
-                next_look = env.now() + OTHERWISE;
-                continue;
-            };
-            let is_first = view
-                .voters()
-                .into_iter()
-                .find(|&voter| view.is_alive(voter))
-                == Some(view.me);
-            if is_first && !view.is_settled() {
-                next_look = next_look.min(env.now() + WHILE_CHANGING);
-            }
-            if env.now() < next_look {
-                continue;
-            }
-            let pause = match (view.is_settled(), is_first) {
-                (true, true) => self.advance_gc_epoch(&view).await,
-                (true, false) => OTHERWISE,
-                (false, _) => {
-                    self.advance_change(&view).await;
-                    if is_first { WHILE_CHANGING } else { OTHERWISE }
-                }
-            };
-            next_look = env.now() + env.about(pause);
+        // A notification does not cause a look, but may bring word of a ring change.
+        if is_primary(&view) && !view.is_settled() {
+            next_look = next_look.min(env.now() + RING_CHANGE_INTERVAL);
         }
-    }
-
-    async fn advance_change(&self, view: &View) {
-        let reports = self.reports(view).await;
-        let (finish, drained) = (can_finish(view, &reports), drained(view, &reports));
-        if !finish && drained.is_empty() {
-            return;
+        if env.now() >= next_look {
+            let interval = look(&context, &view).await;
+            next_look = env.now() + env.about(interval);
         }
-        let edit = |config: &mut ClusterConfig| {
-            if config.ring_epoch == view.ring_epoch {
-                config.members.retain(|node, _| !drained.contains(node));
-                if finish {
-                    config.finish_change();
-                }
-            }
-            Ok(())
-        };
-        let decided = ConfigProposer::new(&self.cluster)
-            .propose(edit)
-            .await
-            .is_ok();
-        if decided && finish && view.present().any(|node| !is_filled(view, &reports, node)) {
-            self.cluster.env().mark(Mark::ChangeFinishedWithoutMember);
-        }
-    }
-
-    /// Says when to look again. Rounds run only while there is something to reap.
-    async fn advance_gc_epoch(&self, view: &View) -> Duration {
-        if !view.peers().all(|peer| view.is_alive(peer)) {
-            return OTHERWISE;
-        }
-        let reports = self.reports(view).await;
-        if reports
-            .values()
-            .all(|report| report.stats.is_none_or(|stats| stats.with_garbage == 0))
-        {
-            return OTHERWISE;
-        }
-        let fence = self.replica.fence(view);
-        let done = |node| {
-            reports
-                .get(&node)
-                .filter(|report| report.fence == fence)?
-                .gc_epoch_done
-                .as_ref()
-        };
-        if let Some(pulls) = view.present().map(done).collect::<Option<Vec<_>>>() {
-            // What was pulled from an earlier run of a node says nothing about the disk that it has now.
-            if pulls
-                .into_iter()
-                .flatten()
-                .all(|(peer, boot)| reports.get(peer).is_some_and(|report| report.boot == *boot))
-            {
-                self.replica.observe_gc_epoch(fence.gc_epoch.next());
-            } else {
-                self.cluster.env().mark(Mark::GcEpochWaitedForRestart);
-            }
-        }
-        WHILE_REAPING
     }
 }
 
-/// Whether the node has all its data for the change that is under way.
-pub fn is_filled(view: &View, reports: &Reports, node: NodeId) -> bool {
-    reports
-        .get(&node)
-        .is_some_and(|report| report.filled_for == view.ring_epoch)
+fn is_primary(view: &View) -> bool {
+    let first_live_voter = view
+        .voters()
+        .into_iter()
+        .find(|&voter| view.is_alive(voter));
+    first_live_voter == Some(view.me)
 }
 
-/// A member that is down does not hold up a change, unless it is joining or some majority needs it.
-fn can_finish(view: &View, reports: &Reports) -> bool {
-    let Some(next) = &view.next else { return false };
-    let filled = |node| is_filled(view, reports, node);
-    let can_be_spared = |node| view.ring.contains(node) && !view.is_alive(node);
-    let has_majority = |list: &[NodeId]| {
-        list.iter().filter(|&&node| filled(node)).count() >= Quorum::Majority.of(list.len())
+/// Takes the next step if the cluster is ready for it, and returns when to look again.
+async fn look(context: &RepairContext, view: &View) -> Duration {
+    let is_primary = is_primary(view);
+    if !view.is_settled() {
+        advance_ring_change(context, view).await;
+        return if is_primary {
+            RING_CHANGE_INTERVAL
+        } else {
+            IDLE_INTERVAL
+        };
+    }
+
+    // A GC epoch needs every member, and is worth running only while there is something to reap.
+    if !is_primary || !view.peers().all(|peer| view.is_alive(peer)) {
+        return IDLE_INTERVAL;
+    }
+    let reports = collect_reports(context, view).await;
+    let has_garbage = |report: &Report| report.stats.is_some_and(|stats| stats.with_garbage > 0);
+    if !reports.values().any(has_garbage) {
+        return IDLE_INTERVAL;
+    }
+    reaping::advance_if_finished(context, view, &reports);
+    REAPING_INTERVAL
+}
+
+/// Finishes the ring change if its data has moved, and drops the leavers that hold nothing.
+async fn advance_ring_change(context: &RepairContext, view: &View) {
+    let reports = collect_reports(context, view).await;
+    let can_finish = can_finish_change(view, &reports);
+    let drained = drained_leavers(view, &reports);
+    if !can_finish && drained.is_empty() {
+        return;
+    }
+
+    let edit = |config: &mut ClusterConfig| {
+        // The reports say nothing about a ring that was planned since.
+        if config.ring_epoch == view.ring_epoch {
+            config.members.retain(|node, _| !drained.contains(node));
+            if can_finish {
+                config.finish_change();
+            }
+        }
+        Ok(())
     };
-    next.members()
-        .iter()
-        .all(|seat| filled(seat.node) || can_be_spared(seat.node))
-        && view
-            .shards()
-            .filter_map(|(_, replicas)| replicas.moving_to())
-            .all(has_majority)
+    let outcome = ConfigProposer::new(context.cluster()).propose(edit).await;
+
+    let is_left_behind = |node| !has_finished_transfer(view, &reports, node);
+    if outcome.is_ok() && can_finish && view.present().any(is_left_behind) {
+        context.env().mark(Mark::ChangeFinishedWithoutMember);
+    }
 }
 
-/// The leavers that are out of the ring and hold nothing.
-fn drained(view: &View, reports: &Reports) -> Vec<NodeId> {
-    let is_empty = |report: &Report| {
+/// Whether the next ring's members have their data. One that is down does not hold up the change,
+/// unless it is joining or some shard's majority needs it.
+fn can_finish_change(view: &View, reports: &Reports) -> bool {
+    let Some(next) = &view.next else {
+        return false;
+    };
+    let has_data = |node| has_finished_transfer(view, reports, node);
+    let can_be_spared = |node| view.ring.contains(node) && !view.is_alive(node);
+    let majority_has_data = |replicas: &[NodeId]| {
+        let with_data = replicas.iter().filter(|&&node| has_data(node)).count();
+        with_data >= Quorum::Majority.of(replicas.len())
+    };
+
+    let mut members = next.members().iter().map(|member| member.node);
+    let mut new_replica_sets = view
+        .shards()
+        .filter_map(|(_, replicas)| replicas.moving_to());
+    members.all(|node| has_data(node) || can_be_spared(node))
+        && new_replica_sets.all(majority_has_data)
+}
+
+/// The leaving members that are out of the ring, and have handed off all their data.
+fn drained_leavers(view: &View, reports: &Reports) -> Vec<NodeId> {
+    let holds_nothing = |report: &Report| {
         report.fence.ring_epoch == view.ring_epoch && report.stats.is_some() && report.strays == 0
     };
-    let leavers = view
-        .members
+    view.members
         .iter()
         .filter(|(_, member)| member.state == MemberState::Leaving)
-        .map(|(&node, _)| node);
-    leavers
-        .filter(|&node| !view.ring.contains(node) && reports.get(&node).is_some_and(is_empty))
+        .map(|(&node, _)| node)
+        .filter(|&node| !view.ring.contains(node) && reports.get(&node).is_some_and(holds_nothing))
         .collect()
 }

@@ -8,17 +8,20 @@ use tokio::time::Instant;
 use crate::env::Env;
 use crate::version::Records;
 
-/// Small records cost more in work than in bytes, so each is charged as at least this.
-const RECORD_COST: usize = 1024;
-/// The charge for a record that was only looked at.
-pub const LOOK_COST: usize = 128;
-/// Shorter sleeps than this would be rounded up by the timer.
-const SLACK: Duration = Duration::from_millis(5);
+/// The rate of a pass over the local disk that is never urgent. It takes about a tenth of a core.
+pub(super) const BACKGROUND_RECORDS_PER_SECOND: u64 = 100_000;
+/// The bytes charged for a record that was read, and not sent.
+pub(super) const VISIT_COST: usize = 128;
+/// The least bytes charged for a record that was sent, since small ones cost more work than bytes.
+const MIN_RECORD_COST: usize = 1024;
+/// A shorter debt is carried over, since the timer would round the sleep up.
+const MIN_SLEEP: Duration = Duration::from_millis(5);
 
+/// A rate limit, in bytes or in records. Work is done first and paid for afterwards, by sleeping.
 pub struct Throttle {
     env: Env,
     per_second: f64,
-    /// When what was spent so far will have been paid for.
+    /// When all that was spent so far will have been paid for.
     paid_at: Mutex<Instant>,
 }
 
@@ -31,14 +34,17 @@ impl Throttle {
         }
     }
 
+    /// Pays for work that was just done. It always yields, so that a loop cannot hold up other tasks.
     pub async fn spend(&self, amount: usize) {
         let now = self.env.now();
+        let price = Duration::from_secs_f64(amount as f64 / self.per_second);
         let paid_at = {
             let mut paid_at = self.paid_at.lock();
-            *paid_at = now.max(*paid_at) + Duration::from_secs_f64(amount as f64 / self.per_second);
+            *paid_at = now.max(*paid_at) + price;
             *paid_at
         };
-        if paid_at > now + SLACK {
+
+        if paid_at > now + MIN_SLEEP {
             tokio::time::sleep_until(paid_at).await
         } else {
             tokio::task::yield_now().await
@@ -46,9 +52,10 @@ impl Throttle {
     }
 }
 
-pub fn cost_of(records: &Records) -> usize {
+/// The bytes charged for sending or receiving these records.
+pub(super) fn cost_of(records: &Records) -> usize {
     records
         .iter()
-        .map(|(_, record)| record.size().max(RECORD_COST))
+        .map(|(_, record)| record.size().max(MIN_RECORD_COST))
         .sum()
 }

@@ -1,0 +1,59 @@
+//! Slowly reads every record, over and over, to find damage.
+//!
+//! The Merkle trees are in memory, so anti-entropy would never notice a record that rots on disk. To
+//! read it is enough: the replica drops a damaged record, and has its shard rebuilt.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::context::RepairContext;
+use super::throttle::Throttle;
+use crate::config::Shard;
+use crate::transport::Span;
+
+/// One full chunk of a walk, which is 4 MiB at most.
+const RECORDS_PER_SECOND: usize = 1024;
+/// The mean pause between two passes over the disk.
+const PAUSE: Duration = Duration::from_secs(10);
+
+pub(super) async fn run(context: Arc<RepairContext>) {
+    let throttle = Throttle::new(context.env(), RECORDS_PER_SECOND as u64);
+    loop {
+        context.env().sleep_about(PAUSE).await;
+        let Some(view) = context.view() else {
+            continue;
+        };
+        let shards: Vec<Shard> = view.shards().map(|(shard, _)| shard).collect();
+        for shard in shards {
+            scrub_shard(&context, shard, &throttle).await;
+        }
+    }
+}
+
+async fn scrub_shard(context: &RepairContext, shard: Shard, throttle: &Throttle) {
+    let replica = context.replica();
+    let mut span = Span::all_of(shard);
+    while let Some(view) = context.view() {
+        let Ok(chunk) = replica
+            .walker()
+            .records(replica.fence(&view), &span, |_, _| false)
+        else {
+            return;
+        };
+
+        // A full chunk costs a whole second, even if it has only a few large records.
+        let is_full = chunk.resume.is_some();
+        let cost = if is_full {
+            RECORDS_PER_SECOND
+        } else {
+            chunk.visited
+        };
+        throttle.spend(cost).await;
+        tokio::task::yield_now().await;
+
+        span.after = chunk.resume;
+        if span.after.is_none() {
+            return;
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! Repair as the node sees it: it starts the tasks, and asks how they are doing.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::context::RepairContext;
+use super::report::{self, Reports};
+use super::{
+    anti_entropy, handoff, hinted_handoff, index, load, purge, reaping, reconciler, scrub, transfer,
+};
+use crate::cluster::View;
+use crate::replica::Replica;
+use crate::ring::NodeId;
+use crate::transport::{BootId, Report};
+
+pub struct Repair {
+    context: Arc<RepairContext>,
+    started: Instant,
+}
+
+impl Repair {
+    /// The tasks together move at most `transfer_rate` bytes in a second.
+    pub fn new(replica: Arc<Replica>, transfer_rate: u64) -> Arc<Self> {
+        Arc::new(Self {
+            started: replica.env().now(),
+            context: Arc::new(RepairContext::new(replica, transfer_rate)),
+        })
+    }
+
+    /// Spawns the tasks, which run as long as the node does.
+    pub fn start(&self) {
+        let env = self.context.env();
+        let context = || self.context.clone();
+        env.spawn(load::run(context()));
+        env.spawn(transfer::run(context()));
+        env.spawn(anti_entropy::run(context()));
+        env.spawn(hinted_handoff::run(context()));
+        env.spawn(handoff::run(context()));
+        env.spawn(reaping::run(context()));
+        env.spawn(scrub::run(context()));
+        env.spawn(purge::run(context()));
+        env.spawn(index::run(context()));
+        env.spawn(reconciler::run(context()));
+    }
+
+    /// This node's report.
+    pub fn report(&self, view: &View) -> Report {
+        report::local_report(&self.context, view)
+    }
+
+    /// The reports of the members that answer in time, this node's included.
+    pub async fn reports(&self, view: &View) -> Reports {
+        report::collect_reports(&self.context, view).await
+    }
+
+    /// Whether this node has caught up since it started, or else what it waits for.
+    pub fn readiness(&self, view: &View) -> Result<(), String> {
+        if self.context.state().has_caught_up() {
+            return Ok(());
+        }
+        anti_entropy::check_full_replica(&self.context, view)?;
+        Err("comparing its data with the other replicas".into())
+    }
+
+    /// The most that any peer's wall clock is known to differ from this node's.
+    pub fn clock_skew(&self, view: &View) -> Duration {
+        let state = self.context.state();
+        let skews = view.peers().filter_map(|peer| state.clock_skew(peer));
+        skews.max().unwrap_or_default()
+    }
+
+    /// The longest time since anti-entropy pulled from any partner. For a partner that it has never
+    /// pulled from, that is the time since this node started.
+    pub fn comparison_age(&self, view: &View) -> Option<Duration> {
+        let partners = view.partners();
+        let state = self.context.state();
+        let pulled_at = |peer| {
+            state
+                .last_pull(peer)
+                .map_or(self.started, |pull| pull.began)
+        };
+        let oldest = partners.into_iter().map(pulled_at).min()?;
+        Some(self.context.env().now() - oldest)
+    }
+
+    /// Takes note of which process a peer runs. One that has restarted may have another disk, so
+    /// anti-entropy pulls from it again at once.
+    pub fn observe_boot(&self, peer: NodeId, boot: BootId) {
+        let now = self.context.env().now();
+        self.context
+            .state()
+            .pull_again_if_restarted(peer, boot, now);
+    }
+
+    /// Forgets what was done in a cluster that this node has given up.
+    pub fn reset(&self) {
+        *self.context.state() = Default::default();
+    }
+}

@@ -1,0 +1,107 @@
+//! What the repair tasks have done since this process started. None of it is stored.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::ring::NodeId;
+use crate::transport::{BootId, Fence, Progress};
+
+#[derive(Default)]
+pub(super) struct RepairState {
+    last_pulls: BTreeMap<NodeId, LastPull>,
+    finished_gc_epoch: Option<FinishedGcEpoch>,
+    /// The least by which each peer's wall clock differed from this node's, at the last pull.
+    clock_skews: BTreeMap<NodeId, Duration>,
+    transfer: TaskStatus,
+    handoff: TaskStatus,
+    /// It stays set, so that a readiness probe does not flap with the state of other nodes.
+    has_caught_up: bool,
+}
+
+/// Anti-entropy's last complete pull from a peer.
+#[derive(Clone, Copy)]
+pub(super) struct LastPull {
+    pub fence: Fence,
+    /// The peer's process when the pull began.
+    pub boot: BootId,
+    pub began: Instant,
+    pub next_due: Instant,
+}
+
+/// A GC epoch of which this process has done its part.
+#[derive(PartialEq)]
+pub(super) struct FinishedGcEpoch {
+    pub fence: Fence,
+    /// The process of each partner that it pulled from.
+    pub pulled_from: BTreeMap<NodeId, BootId>,
+}
+
+/// How a task that moves whole shards is doing.
+#[derive(Default)]
+pub(super) struct TaskStatus {
+    /// `None` while it has nothing to do.
+    pub progress: Option<Progress>,
+    /// What held up its last pass, in words for the operator.
+    pub troubles: Vec<String>,
+}
+
+impl RepairState {
+    pub fn last_pull(&self, peer: NodeId) -> Option<LastPull> {
+        self.last_pulls.get(&peer).copied()
+    }
+
+    pub fn set_last_pull(&mut self, peer: NodeId, pull: LastPull) {
+        self.last_pulls.insert(peer, pull);
+    }
+
+    pub fn pull_again_if_restarted(&mut self, peer: NodeId, boot: BootId, now: Instant) {
+        if let Some(pull) = self.last_pulls.get_mut(&peer)
+            && pull.boot != boot
+        {
+            pull.next_due = now;
+        }
+    }
+
+    pub fn finished_gc_epoch(&self) -> Option<&FinishedGcEpoch> {
+        self.finished_gc_epoch.as_ref()
+    }
+
+    pub fn set_finished_gc_epoch(&mut self, finished: FinishedGcEpoch) {
+        self.finished_gc_epoch = Some(finished);
+    }
+
+    pub fn clock_skew(&self, peer: NodeId) -> Option<Duration> {
+        self.clock_skews.get(&peer).copied()
+    }
+
+    pub fn set_clock_skew(&mut self, peer: NodeId, skew: Duration) {
+        self.clock_skews.insert(peer, skew);
+    }
+
+    pub fn transfer_status(&mut self) -> &mut TaskStatus {
+        &mut self.transfer
+    }
+
+    pub fn handoff_status(&mut self) -> &mut TaskStatus {
+        &mut self.handoff
+    }
+
+    /// The progress of the transfer to this node, or else that of the handoff from it.
+    pub fn progress(&self) -> Option<Progress> {
+        self.transfer.progress.or(self.handoff.progress)
+    }
+
+    pub fn troubles(&self) -> Vec<String> {
+        [self.transfer.troubles.as_slice(), &self.handoff.troubles].concat()
+    }
+
+    pub fn has_caught_up(&self) -> bool {
+        self.has_caught_up
+    }
+
+    pub fn set_caught_up(&mut self) {
+        self.has_caught_up = true;
+    }
+}

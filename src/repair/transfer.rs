@@ -1,0 +1,281 @@
+//! Pulls the shards that a ring change brings to this node, and those that it must rebuild.
+//!
+//! Either way the aim is to have every acknowledged write. Each is on a majority of the shard's
+//! current replicas, so it is enough to pull from any majority whose copies are in sync. The fence
+//! makes each source adopt this ring first, so it takes no more writes that pass this node by.
+//!
+//! For example, a shard moves from A, B, C to A, B, D while B is down. D pulls from A and C. A write
+//! that B and C acknowledged reaches it through C.
+//!
+//! A replica that was away while a change finished has forgotten nothing, so its own copy is one of
+//! that majority. A copy that was lost or damaged is not.
+//!
+//! Only the data itself records how far a transfer has come. After a restart, the Merkle trees show at
+//! once which shards are complete.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::context::{IDLE, RepairContext};
+use super::pull::pull_shards;
+use super::session::{FailedPeers, Session};
+use super::state::TaskStatus;
+use crate::cluster::{OVERDUE, View};
+use crate::config::Shard;
+use crate::env::Mark;
+use crate::protocol::Quorum;
+use crate::replica::ReplicaState;
+use crate::ring::NodeId;
+use crate::transport::Progress;
+
+/// The disk is synced, and progress reported, after this many shards.
+const SHARDS_PER_BATCH: usize = 32;
+/// The pause between two passes while there is work.
+const BUSY_PAUSE: Duration = Duration::from_millis(250);
+
+pub(super) async fn run(context: Arc<RepairContext>) {
+    let mut listener = context.notifier().listen();
+    let mut pulled = Pulled::default();
+    loop {
+        let pause = run_pass_if_needed(&context, &mut pulled).await;
+        listener.wait(pause).await;
+    }
+}
+
+/// Returns the pause before the next look.
+async fn run_pass_if_needed(context: &RepairContext, pulled: &mut Pulled) -> Duration {
+    let state = context.replica().state().current();
+    let view = context.view();
+    let Some(view) = view.filter(|view| view.ring_epoch == state.fence.ring_epoch) else {
+        return IDLE;
+    };
+    pulled.reset_if_outdated(&state);
+
+    let is_for_ring_change = view.next.is_some() && state.filled_for != view.ring_epoch;
+    if !is_for_ring_change && state.rebuild.is_empty() {
+        *context.state().transfer_status() = TaskStatus::default();
+        return IDLE;
+    }
+
+    let _turn = context.pull_turn().await;
+    let pass = Pass {
+        context,
+        view: &view,
+        state: &state,
+        is_for_ring_change,
+        pulled,
+        failed: FailedPeers::default(),
+    };
+    pass.run().await;
+    BUSY_PAUSE
+}
+
+/// What the passes so far have pulled. It holds only until the ring changes or this node loses data.
+#[derive(Default)]
+struct Pulled {
+    ring_epoch: u64,
+    losses: u64,
+    /// For each shard, the peers that it was pulled from.
+    sources: BTreeMap<Shard, BTreeMap<NodeId, Source>>,
+    /// The shards that have enough sources, and are on disk.
+    complete: BTreeSet<Shard>,
+    bytes: u64,
+}
+
+/// The state of a copy when it was pulled.
+#[derive(Clone, Copy, PartialEq)]
+enum Source {
+    InSync,
+    Rebuilding,
+}
+
+impl Pulled {
+    fn reset_if_outdated(&mut self, state: &ReplicaState) {
+        if self.ring_epoch != state.fence.ring_epoch || self.losses != state.losses {
+            *self = Self {
+                ring_epoch: state.fence.ring_epoch,
+                losses: state.losses,
+                ..Self::default()
+            };
+        }
+    }
+}
+
+/// One try at all the shards that are not complete yet.
+struct Pass<'a> {
+    context: &'a RepairContext,
+    view: &'a View,
+    /// The replica's state when the pass began.
+    state: &'a ReplicaState,
+    /// A ring change is under way, and this node has yet to report that it has its data.
+    is_for_ring_change: bool,
+    pulled: &'a mut Pulled,
+    failed: FailedPeers,
+}
+
+impl Pass<'_> {
+    async fn run(mut self) {
+        let context = self.context;
+        let wanted = self.select_shards();
+        let total = wanted.len() + self.pulled.complete.len();
+        for batch in wanted.chunks(SHARDS_PER_BATCH) {
+            context.state().transfer_status().progress = Some(self.progress(total));
+            self.pull_batch(batch).await;
+            self.commit_batch(batch).await;
+        }
+
+        let progress = self.progress(total);
+        *context.state().transfer_status() = TaskStatus {
+            progress: Some(progress),
+            troubles: self.failed.into_troubles(),
+        };
+        if progress.done == progress.total {
+            if self.is_for_ring_change {
+                context.replica().state().finish_transfer(self.state);
+            }
+            context.notifier().notify();
+        }
+    }
+
+    /// Returns the shards to pull, and calls off the rebuild of those that are no longer this node's.
+    fn select_shards(&self) -> Vec<Shard> {
+        let me = self.view.me;
+        let mut wanted = Vec::new();
+        let mut not_ours = Vec::new();
+        for (shard, replicas) in self.view.shards() {
+            if self.pulled.complete.contains(&shard) {
+                continue;
+            }
+            let is_rebuilding = self.state.rebuild.contains(&shard);
+            let is_arriving = self.is_for_ring_change
+                && replicas.moving_to().is_some_and(|next| next.contains(&me));
+            if is_rebuilding && !replicas.contains(me) {
+                not_ours.push(shard);
+            } else if is_rebuilding || is_arriving {
+                wanted.push(shard);
+            }
+        }
+
+        self.context
+            .replica()
+            .state()
+            .finish_rebuild(self.state, &not_ours);
+        wanted
+    }
+
+    /// Pulls from one peer after another, until each shard has enough sources.
+    async fn pull_batch(&mut self, batch: &[Shard]) {
+        for peer in self.peers_by_health() {
+            let mut shards = batch.to_vec();
+            shards.retain(|&shard| self.needs_source(shard, peer));
+            if !shards.is_empty() && !self.failed.contains(peer) {
+                self.pull_from(peer, &shards).await;
+            }
+        }
+    }
+
+    async fn pull_from(&mut self, peer: NodeId, shards: &[Shard]) {
+        let session = Session::new(self.context, self.view, peer);
+        match pull_shards(session, shards).await {
+            Ok(result) => {
+                self.pulled.bytes += result.bytes;
+                for (&shard, in_sync) in shards.iter().zip(result.in_sync) {
+                    let source = if in_sync {
+                        Source::InSync
+                    } else {
+                        Source::Rebuilding
+                    };
+                    self.pulled
+                        .sources
+                        .entry(shard)
+                        .or_default()
+                        .insert(peer, source);
+                }
+            }
+            Err(failure) => {
+                self.context.env().mark(Mark::PullFailed);
+                let what_failed = format!("cannot copy from {}", self.view.name_of(peer));
+                self.failed.add(peer, &what_failed, &failure);
+            }
+        }
+    }
+
+    /// Syncs the disk, and only then counts the shards that have enough sources as complete.
+    async fn commit_batch(&mut self, batch: &[Shard]) {
+        let replica = self.context.replica();
+        let mut complete = batch.to_vec();
+        complete.retain(|&shard| self.has_enough_sources(shard));
+        if complete.is_empty() || replica.store().sync_all().await.is_err() {
+            return;
+        }
+
+        if complete
+            .iter()
+            .any(|shard| self.state.rebuild.contains(shard))
+        {
+            self.context.env().mark(Mark::Rebuilt);
+        }
+        replica.state().finish_rebuild(self.state, &complete);
+        self.pulled.complete.extend(complete);
+    }
+
+    /// The peers that answer promptly come first, and those that are down last.
+    fn peers_by_health(&self) -> Vec<NodeId> {
+        let now = self.context.env().now();
+        let mut peers: Vec<NodeId> = self.view.peers().collect();
+        peers.sort_by_key(|&peer| {
+            let is_down = !self.view.is_alive(peer);
+            let is_late = self.view.silence(peer, now) >= OVERDUE;
+            (is_down, is_late)
+        });
+        peers
+    }
+
+    /// Whether a pull from `peer` would bring the shard closer to complete.
+    fn needs_source(&self, shard: Shard, peer: NodeId) -> bool {
+        self.current_replicas(shard).contains(&peer)
+            && self.source(shard, peer) != Some(Source::InSync)
+            && !self.has_enough_sources(shard)
+    }
+
+    /// A majority of in-sync copies is enough. Where too few are left, all remaining copies are the
+    /// best that there is.
+    fn has_enough_sources(&self, shard: Shard) -> bool {
+        let replicas = self.current_replicas(shard);
+        let in_sync = replicas
+            .iter()
+            .filter(|&&replica| self.source(shard, replica) == Some(Source::InSync))
+            .count();
+        let is_pulled_or_gone = |&replica: &NodeId| {
+            self.source(shard, replica).is_some() || !self.view.is_present(replica)
+        };
+        in_sync >= Quorum::Majority.of(replicas.len()) || replicas.iter().all(is_pulled_or_gone)
+    }
+
+    /// `None` if this node has yet to pull the replica's copy. Its own needs no pull.
+    fn source(&self, shard: Shard, replica: NodeId) -> Option<Source> {
+        if replica != self.view.me {
+            self.pulled.sources.get(&shard)?.get(&replica).copied()
+        } else if self.state.has_lost(shard) {
+            Some(Source::Rebuilding)
+        } else {
+            Some(Source::InSync)
+        }
+    }
+
+    fn current_replicas(&self, shard: Shard) -> &[NodeId] {
+        let replicas = self.view.replicas(shard);
+        replicas
+            .map(|replicas| replicas.current)
+            .unwrap_or_default()
+    }
+
+    fn progress(&self, total: usize) -> Progress {
+        Progress {
+            done: self.pulled.complete.len() as u64,
+            total: total as u64,
+            bytes: self.pulled.bytes,
+        }
+    }
+}
