@@ -29,7 +29,8 @@ pub(super) struct Credentials {
 }
 
 impl Credentials {
-    /// Takes the given secret, else the stored one, else for a founder a new one. It writes nothing.
+    /// Takes the given secret, else the stored one, else for a founder a new one. It writes
+    /// nothing.
     pub fn choose(settings: &Settings, formation: &Formation) -> Result<Self, NodeError> {
         let is_founder = formation.seeds.is_empty();
         let stored = settings.raw.data_dir().join(SECRET_FILE);
@@ -130,7 +131,8 @@ fn read_secret(path: &Path) -> Result<Secret, NodeError> {
     Secret::new(&text).map_err(|cause| invalid(&cause))
 }
 
-/// Replaces a file atomically. One that has this text already is left alone, as the disk may be full.
+/// Replaces a file atomically. One that has this text already is left alone, as the disk may be
+/// full.
 fn replace_file(dir: &Path, name: &str, text: &str, mode: u32) -> Result<(), NodeError> {
     let path = dir.join(name);
     if read_text(&path).is_ok_and(|stored| stored == text) {

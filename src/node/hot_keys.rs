@@ -1,7 +1,7 @@
 //! Finds the keys that get the most requests, in bounded memory.
 //!
-//! It uses the Misra-Gries sketch: whenever more than [`TRACKED_KEYS`] keys have a count, all counts
-//! are lowered. A key with more than 1/128 of the requests is sure to keep its place.
+//! It uses the Misra-Gries sketch: whenever more than [`TRACKED_KEYS`] keys have a count, all
+//! counts are lowered. A key with more than 1/128 of the requests is sure to keep its place.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};

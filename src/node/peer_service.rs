@@ -139,7 +139,8 @@ impl PeerService {
             PeerRequest::ForwardCas { request, wait } => {
                 view?;
                 let wait = wait.min(MAX_TIMEOUT);
-                let decision = Box::pin(serve_forwarded_cas(&self.keyspace, &request, wait)).await?;
+                let decision =
+                    Box::pin(serve_forwarded_cas(&self.keyspace, &request, wait)).await?;
                 Ok(PeerResponse::Decided(decision))
             }
             PeerRequest::Replica(request) => {
@@ -189,7 +190,8 @@ impl PeerService {
         };
 
         // The GC epoch is read after the admission. From then on the cluster needs the joiner to
-        // advance, so the joiner cannot fall so far behind that it takes its disk for a restored one.
+        // advance, so the joiner cannot fall so far behind that it takes its disk for a restored
+        // one.
         Ok(PeerResponse::Admitted(JoinResponse {
             config,
             gc_epoch: self.replica.gc_epoch(),

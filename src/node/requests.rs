@@ -62,7 +62,9 @@ impl DataService {
         let mut scope = Scope::new(&self.keyspace, &namespace, &options)?;
         let permit = self.admission.admit_single(scope.began())?;
         scope.set_under_load(permit.weight_of_others() >= self.busy_at);
-        if matches!(op, KeyOp::Replace { .. } | KeyOp::Assign { .. }) { scope.overwrite_siblings(); }
+        if matches!(op, KeyOp::Replace { .. } | KeyOp::Assign { .. }) {
+            scope.overwrite_siblings();
+        }
 
         // The key's length has not been checked yet.
         let bounded_key = &key[..key.len().min(MAX_KEY)];

@@ -67,7 +67,8 @@ impl Router {
             return self.route(request).boxed();
         };
         match request {
-            // Gets and puts bypass `route`, whose future is as large as that of the largest request.
+            // Gets and puts bypass `route`, whose future is as large as that of the largest
+            // request.
             Request::Key(request) => self.counted(kind, || self.data.key(request)).boxed(),
             request => self.counted(kind, || self.route(request)).boxed(),
         }

@@ -19,9 +19,9 @@ use crate::env::{Env, SystemHost};
 use crate::storage::DataDir;
 use crate::transport::quic::QuicNetwork;
 
-/// How long a stopping node goes on refusing requests before it closes its connections. By then each
-/// client has either been refused and gone elsewhere, or will ping before its next write. So none is
-/// left with a write of unknown outcome.
+/// How long a stopping node goes on refusing requests before it closes its connections. By then
+/// each client has either been refused and gone elsewhere, or will ping before its next write. So
+/// none is left with a write of unknown outcome.
 const STOP_NOTICE: Duration = Duration::from_millis(300);
 const READY_POLL_INTERVAL: Duration = Duration::from_millis(20);
 
@@ -104,7 +104,11 @@ impl Node {
             .await
             .map_err(NodeError::failed)?;
 
-        let anonymous = if raw.allow_anonymous.unwrap_or(false) { AnonymousAccess::Allowed } else { AnonymousAccess::OnlyOnLoopback };
+        let anonymous = if raw.allow_anonymous.unwrap_or(false) {
+            AnonymousAccess::Allowed
+        } else {
+            AnonymousAccess::OnlyOnLoopback
+        };
         let access = |listener: SocketAddr| {
             Access::new(
                 core.clone(),
@@ -190,8 +194,8 @@ impl Node {
         }
     }
 
-    /// Finishes the requests under way, tells the peers, and frees the ports and the data directory.
-    /// The node stays a member, and resumes when it is started again.
+    /// Finishes the requests under way, tells the peers, and frees the ports and the data
+    /// directory. The node stays a member, and resumes when it is started again.
     pub async fn stop(self) {
         self.stop_listeners.cancel();
         self.core.refuse_forwarded_writes();

@@ -70,7 +70,8 @@ impl Traffic {
             "Requests that ended in an error.",
         );
         let errors = IntCounterVec::new(options, &["kind", "code"]).expect("the names are valid");
-        // These start at zero. A series that appears with its first error has no rate until its second.
+        // These start at zero. A series that appears with its first error has no rate until its
+        // second.
         for kind in KIND_LABELS {
             errors.with_label_values(&[kind, "unavailable"]);
         }

@@ -32,7 +32,8 @@ pub(super) async fn run(context: Arc<RepairContext>) {
     }
 }
 
-/// Whether this node is in the ring of a formed cluster with all its copies in sync, or else why not.
+/// Whether this node is in the ring of a formed cluster with all its copies in sync, or else why
+/// not.
 pub(super) fn check_full_replica(context: &RepairContext, view: &View) -> Result<(), String> {
     let rebuilding = context.replica().state().current().rebuild.len();
     if view.expected_nodes > 0 {
@@ -69,7 +70,8 @@ async fn run_pass(context: &RepairContext, view: &Arc<View>) -> Duration {
         ping_random_peer(context, view);
     }
 
-    // A lasting failure does not count, or one broken partner would keep this node from being ready.
+    // A lasting failure does not count, or one broken partner would keep this node from being
+    // ready.
     if !must_retry && check_full_replica(context, view).is_ok() {
         let mut state = context.state();
         if !state.has_caught_up() {

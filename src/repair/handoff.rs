@@ -165,7 +165,8 @@ impl Pass<'_> {
         confirmed
     }
 
-    /// The nodes that must confirm the shard: its replicas in both rings, apart from those that are gone.
+    /// The nodes that must confirm the shard: its replicas in both rings, apart from those that are
+    /// gone.
     fn replicas_of(&self, shard: Shard) -> Vec<NodeId> {
         let env = self.context.env();
         let replicas = self.view.replicas(shard).into_iter();

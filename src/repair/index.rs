@@ -25,7 +25,8 @@ pub(super) async fn run(context: Arc<RepairContext>) {
     }
 }
 
-/// Covers every partition, since a copy that is held for other nodes may yet become this node's own.
+/// Covers every partition, since a copy that is held for other nodes may yet become this node's
+/// own.
 async fn build(
     replica: &Replica,
     namespace: NamespaceId,

@@ -1,6 +1,7 @@
 //! Builds the Merkle tree of any shard that has none, by reading its records.
 //!
-//! The trees are kept in memory, so after a start that is every shard. Requests are served meanwhile.
+//! The trees are kept in memory, so after a start that is every shard. Requests are served
+//! meanwhile.
 
 use std::sync::Arc;
 

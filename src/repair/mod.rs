@@ -2,30 +2,32 @@
 //!
 //! # Three means of repair
 //!
-//! A write is acknowledged when W of its N replicas have it, so the others may miss it. Say that C is
-//! down while A and B take a write. When C is back, whichever of these comes first repairs it:
+//! A write is acknowledged when W of its N replicas have it, so the others may miss it. Say that C
+//! is down while A and B take a write. When C is back, whichever of these comes first repairs it:
 //!
-//! 1. *Read repair.* A read of the key finds C's copy stale, and sends it the merged record. This is
-//!    the coordinator's work, and helps only the keys that are read.
-//! 2. *Hinted handoff.* The write's coordinator has kept a hint, the address that C missed, and pushes
-//!    the record to C. This is quick, but hints are in memory, and a restart loses them.
+//! 1. *Read repair.* A read of the key finds C's copy stale, and sends it the merged record. This
+//!    is the coordinator's work, and helps only the keys that are read.
+//! 2. *Hinted handoff.* The write's coordinator has kept a hint, the address that C missed, and
+//!    pushes the record to C. This is quick, but hints are in memory, and a restart loses them.
 //! 3. *Anti-entropy.* Every few seconds C compares Merkle trees with A and with B, and pulls what
 //!    differs. This alone makes the replicas converge. The other two only do it sooner.
 //!
 //! # Transfers and rebuilds
 //!
-//! In a ring change, each new replica of a shard pulls it from a majority of the old ones. Once enough
-//! nodes report that they have their data, the reconciler makes the new ring the only one. A former
-//! replica then hands off its records, and drops them. A node whose copy was lost or damaged rebuilds
-//! it in the same way as a new replica, and that copy counts toward no read until it has.
+//! In a ring change, each new replica of a shard pulls it from a majority of the old ones. Once
+//! enough nodes report that they have their data, the reconciler makes the new ring the only one. A
+//! former replica then hands off its records, and drops them. A node whose copy was lost or damaged
+//! rebuilds it in the same way as a new replica, and that copy counts toward no read until it has.
 //!
 //! # Invariants
 //!
-//! - Data moves in only two ways, `pull` and `push`, and the receiver always merges. So repair can be
-//!   repeated, interrupted or reordered without harm.
-//! - All of it carries a fence, and a replica refuses what began in an earlier ring epoch or GC epoch.
+//! - These tasks move data in only two ways, `pull` and `push`, and the receiver always merges. So
+//!   repair can be repeated, interrupted or reordered without harm.
+//! - All of it carries a fence, and a replica refuses what began in an earlier ring epoch or GC
+//!   epoch.
 //! - A node drops a record that it holds for others only when every replica has it on disk.
-//! - A tombstone is dropped only when no copy of what it deleted can arrive. `reaping` has the proof.
+//! - A tombstone is dropped only when no copy of what it deleted can arrive. `reaping` has the
+//!   proof.
 //!
 //! | Task | Job |
 //! |---|---|

@@ -1,12 +1,12 @@
 //! Takes from a peer whatever it has and this node lacks.
 //!
 //! The two walk down their Merkle trees, and stop wherever the hashes agree, so the traffic follows
-//! the size of the difference. There are three levels: groups of shards, the root of each shard, and
-//! its 64 leaves. For the leaves that differ, this node sends the digests of its records, and the peer
-//! answers with its other records.
+//! the size of the difference. There are three levels: groups of shards, the root of each shard,
+//! and its 64 leaves. For the leaves that differ, this node sends the digests of its records, and
+//! the peer answers with its other records.
 //!
-//! The trees need never become equal, since writes go on. Once a pull is complete, this node has all
-//! that the peer had when it began.
+//! The trees need never become equal, since writes go on. Once a pull is complete, this node has
+//! all that the peer had when it began.
 
 use std::time::Duration;
 
@@ -118,7 +118,8 @@ pub(super) async fn pull_shards(
     Ok(PullResult { in_sync, bytes })
 }
 
-/// The least by which two wall clocks differ, if the peer read its own between two readings of ours.
+/// The least by which two wall clocks differ, if the peer read its own between two readings of
+/// ours.
 fn clock_skew(ours_before: WallTime, theirs: WallTime, ours_after: WallTime) -> Duration {
     let behind = ours_before.0.saturating_sub(theirs.0);
     let ahead = theirs.0.saturating_sub(ours_after.0);

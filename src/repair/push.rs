@@ -42,8 +42,8 @@ pub(super) async fn push(
     Ok(total_bytes)
 }
 
-/// Like [`push`], but first asks which of the records the peer lacks. After a ring change it has most
-/// of them already.
+/// Like [`push`], but first asks which of the records the peer lacks. After a ring change it has
+/// most of them already.
 pub(super) async fn push_lacking(
     session: Session<'_>,
     shard: Shard,

@@ -1,41 +1,45 @@
 //! Reaping: drops tombstones once no copy of what they deleted can ever arrive.
 //!
-//! A tombstone that is dropped too soon lets a deleted value come back, from a replica that missed the
-//! delete or in a message that was delayed. Many stores wait for a grace period, and hope that no node
-//! is away for longer. ringkv has no such timer. It counts *GC epochs*, which all members pass together.
+//! A tombstone that is dropped too soon lets a deleted value come back, from a replica that missed
+//! the delete or in a message that was delayed. Many stores wait for a grace period, and hope that
+//! no node is away for longer. ringkv has no such timer. It counts *GC epochs*, which all members
+//! pass together.
 //!
 //! # The rules
 //!
-//! 1. Every message carries, in its fence, the GC epoch in which its data was read. A replica refuses
-//!    messages of earlier epochs.
+//! 1. Every message carries, in its fence, the GC epoch in which its data was read. A replica
+//!    refuses messages of earlier epochs.
 //! 2. Each entry of a vector clock is stamped with the GC epoch in which it last changed.
-//! 3. A node has done its part of an epoch when it has pulled from every partner in that epoch, holds
-//!    no records for other nodes, and has synced its disk ([`finish_own_part`]).
-//! 4. The next epoch begins when every member has done its part, and none has restarted since it was
-//!    pulled from ([`advance_if_finished`]). Nobody announces it: nodes learn of it from the fences.
-//! 5. A clock entry with no live version is dropped three epochs after its stamp ([`run`]). A record
-//!    with no entries left is gone. The same step trims the entries that old actors leave in the
-//!    clocks of live records.
+//! 3. A node has done its part of an epoch when it has pulled from every partner in that epoch,
+//!    holds no records for other nodes, and has synced its disk ([`finish_own_part`]).
+//! 4. The next epoch begins when every member has done its part, and none has restarted since it
+//!    was pulled from ([`advance_if_finished`]). Nobody announces it: nodes learn of it from the
+//!    fences.
+//! 5. A clock entry with no live version is dropped three epochs after its stamp ([`run`]). A
+//!    record with no entries left is gone. The same step trims the entries that old actors leave in
+//!    the clocks of live records.
 //!
 //! # Why that is safe
 //!
 //! Say that a key has the replicas A, B and C, and is deleted in epoch 10 while C is down.
 //!
-//! | Epoch | What its end proves |
-//! |---|---|
-//! | 10 | Little. It cannot end until C is back, but C may pull from A and B just before a delete. |
-//! | 11 | Every replica has the tombstone on disk. A source enters epoch 11 before it is pulled from, so by then it has taken all the writes of epoch 10 that it ever will. |
-//! | 12 | Every node has left epoch 11. C may have sent the old value as late as that, and any such message is refused everywhere from here on. |
+//! - Epoch 10 cannot end until C is back. Its end still proves nothing, since in general a
+//!   replica's pulls may come before a delete of the same epoch.
+//! - At the end of epoch 11, every replica has the tombstone on disk. A node enters epoch 11 before
+//!   it is pulled from, so by then it has taken all the writes of epoch 10 that it ever will.
+//! - At the end of epoch 12, every node has left epoch 11. C may have sent the old value as late as
+//!   that, and from here on any such message is refused everywhere.
 //!
 //! So in epoch 13 no disk in use holds the value, no message can bring it, and the tombstone goes.
 //!
 //! # What it costs, and what it leaves out
 //!
-//! Epochs stand still while a member is down or the ring changes, and tombstones pile up until then.
+//! Epochs stand still while a member is down or the ring changes, and tombstones pile up until
+//! then.
 //!
 //! A disk that is restored from a snapshot can still hold the value. But the cluster cannot pass an
-//! epoch without every member, so a node that hears of an epoch after one that it never finished knows
-//! that its disk is an old one. `replica` then quarantines its records.
+//! epoch without every member, so a node that hears of an epoch after one that it never finished
+//! knows that its disk is an old one. `replica` then quarantines its records.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -68,7 +72,8 @@ pub(super) async fn finish_own_part(
         return;
     }
 
-    // Nobody pulls from a stray copy, so it could keep a deleted value through any number of epochs.
+    // Nobody pulls from a stray copy, so it could keep a deleted value through any number of
+    // epochs.
     let replica = context.replica();
     if Inventory::of(replica, view).is_none_or(|inventory| !inventory.strays.is_empty()) {
         return;

@@ -1,9 +1,10 @@
-//! Takes the steps that need all members' reports: finishing a ring change, dropping a member that has
-//! left, and starting a GC epoch.
+//! Takes the steps that need all members' reports: finishing a ring change, dropping a member that
+//! has left, and starting a GC epoch.
 //!
 //! This is no leader: it is safe for any node to take these steps, and for several at once. Only to
-//! save messages, one node does most of the work. That *primary* is the voter with the lowest id that
-//! is up, as each node sees it. The others look at a ring change seldom, and leave GC epochs to it.
+//! save messages, one node does most of the work. That *primary* is the voter with the lowest id
+//! that is up, as each node sees it. The others look at a ring change seldom, and leave GC epochs
+//! to it.
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -1,7 +1,7 @@
 //! Slowly reads every record, over and over, to find damage.
 //!
-//! The Merkle trees are in memory, so anti-entropy would never notice a record that rots on disk. To
-//! read it is enough: the replica drops a damaged record, and has its shard rebuilt.
+//! The Merkle trees are in memory, so anti-entropy would never notice a record that rots on disk.
+//! To read it is enough: the replica drops a damaged record, and has its shard rebuilt.
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -13,7 +13,8 @@ const HASHES_TIMEOUT: Duration = Duration::from_secs(10);
 /// For a call that carries records, which may hold the largest values.
 const RECORDS_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// All of a session's calls carry one fence, so its work fails if the ring or the GC epoch moves on.
+/// All of a session's calls carry one fence, so its work fails if the ring or the GC epoch moves
+/// on.
 #[derive(Clone, Copy)]
 pub(super) struct Session<'a> {
     pub context: &'a RepairContext,
@@ -33,6 +34,7 @@ impl<'a> Session<'a> {
         }
     }
 
+    /// Calls the peer. If it refuses for being in a later GC epoch, this node moves on to that one.
     pub async fn ask(&self, request: ReplicaRequest) -> Result<PeerResponse, Failure> {
         let timeout = match request {
             ReplicaRequest::Store { .. } | ReplicaRequest::Fetch { .. } => RECORDS_TIMEOUT,

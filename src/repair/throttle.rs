@@ -34,7 +34,8 @@ impl Throttle {
         }
     }
 
-    /// Pays for work that was just done. It always yields, so that a loop cannot hold up other tasks.
+    /// Pays for work that was just done. It always yields, so that a loop cannot hold up other
+    /// tasks.
     pub async fn spend(&self, amount: usize) {
         let now = self.env.now();
         let price = Duration::from_secs_f64(amount as f64 / self.per_second);

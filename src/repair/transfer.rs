@@ -4,14 +4,14 @@
 //! current replicas, so it is enough to pull from any majority whose copies are in sync. The fence
 //! makes each source adopt this ring first, so it takes no more writes that pass this node by.
 //!
-//! For example, a shard moves from A, B, C to A, B, D while B is down. D pulls from A and C. A write
-//! that B and C acknowledged reaches it through C.
+//! For example, a shard moves from A, B, C to A, B, D while B is down. D pulls from A and C. A
+//! write that B and C acknowledged reaches it through C.
 //!
 //! A replica that was away while a change finished has forgotten nothing, so its own copy is one of
 //! that majority. A copy that was lost or damaged is not.
 //!
-//! Only the data itself records how far a transfer has come. After a restart, the Merkle trees show at
-//! once which shards are complete.
+//! Only the data itself records how far a transfer has come. After a restart, the Merkle trees show
+//! at once which shards are complete.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -71,7 +71,8 @@ async fn run_pass_if_needed(context: &RepairContext, pulled: &mut Pulled) -> Dur
     BUSY_PAUSE
 }
 
-/// What the passes so far have pulled. It holds only until the ring changes or this node loses data.
+/// What the passes so far have pulled. It holds only until the ring changes or this node loses
+/// data.
 #[derive(Default)]
 struct Pulled {
     ring_epoch: u64,
@@ -138,7 +139,8 @@ impl Pass<'_> {
         }
     }
 
-    /// Returns the shards to pull, and calls off the rebuild of those that are no longer this node's.
+    /// Returns the shards to pull, and calls off the rebuild of those that are no longer this
+    /// node's.
     fn select_shards(&self) -> Vec<Shard> {
         let me = self.view.me;
         let mut wanted = Vec::new();
