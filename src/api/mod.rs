@@ -30,6 +30,7 @@
 //! | `in_flight` | Finishing the requests under way before a node stops |
 
 mod access;
+pub(crate) mod content;
 pub mod http;
 mod in_flight;
 pub mod quic;

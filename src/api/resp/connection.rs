@@ -1,6 +1,6 @@
-//! One connection: reading commands, running them, and writing their replies in order.
+//! One connection: reads commands, runs them, and writes their replies in order.
 //!
-//! Pipelined commands run at once as long as none writes a key that another names.
+//! Pipelined commands on single keys run concurrently, as long as none writes another's key.
 
 use std::io;
 use std::sync::Arc;
@@ -10,174 +10,250 @@ use bytes::{Bytes, BytesMut};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesOrdered;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::sync::SemaphorePermit;
 use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 
-use super::Shared;
-use super::frame::{MAX_COMMAND, Parser};
-use super::reply::{Fault, Reply};
+use super::dispatch;
 use super::session::Session;
-use super::table::Call;
+use super::shared::Shared;
+use super::table::{self, Call};
+use super::wire::{Fault, MAX_COMMAND, Parser, Reply, Version};
 use crate::api::tcp::STALL;
 
-/// Up to this much is buffered without drawing on the listener's budgets.
-const SMALL: usize = 64 << 10;
-const MAX_AT_ONCE: usize = 32;
-/// Pools keep connections for long. One that has not logged in gets only `STALL`.
-const IDLE: Duration = Duration::from_secs(3600);
-/// For a whole large command or reply.
-const LARGE_TRANSFER: Duration = Duration::from_secs(120);
+/// Up to this much is buffered each way without drawing on the listener's budgets.
+const SMALL_BUFFER: usize = 64 << 10;
+const MAX_CONCURRENT: usize = 32;
+/// Long, since pools keep their connections. A client that has not logged in gets only [`STALL`].
+const IDLE_TIMEOUT: Duration = Duration::from_secs(3600);
+/// The time for all of one large command or reply.
+const TRANSFER_TIMEOUT: Duration = Duration::from_secs(120);
 
 pub trait Stream: AsyncRead + AsyncWrite + Unpin {}
 
 impl<T: AsyncRead + AsyncWrite + Unpin> Stream for T {}
 
 struct Connection<S> {
-    stream: S,
     session: Session,
+    socket: Socket<S>,
+}
+
+/// The stream, with the replies that have not been written to it yet.
+struct Socket<S> {
+    stream: S,
     output: Vec<u8>,
 }
 
-pub(super) async fn serve(
+/// The bytes that have been read, and the limits on waiting for more.
+struct Input<'a> {
+    buffer: BytesMut,
+    parser: Parser,
+    /// The share of the listener's budget that a large command holds while it arrives.
+    reservation: Option<SemaphorePermit<'a>>,
+    /// The connection is closed if nothing has come by then.
+    deadline: Instant,
+    /// Why the connection must be closed, once the commands before the error have run.
+    protocol_error: Option<String>,
+}
+
+/// Serves a client until it leaves, stalls or breaks the protocol, or until `stopping` is cancelled.
+pub async fn serve(
     stream: impl Stream,
     shared: Arc<Shared>,
     stopping: CancellationToken,
 ) -> io::Result<()> {
     let mut connection = Connection {
-        stream,
         session: Session::new(shared.clone()),
-        output: Vec::new(),
+        socket: Socket { stream, output: Vec::new() },
     };
-    let (mut parser, mut input, mut room) = (Parser::default(), BytesMut::new(), None);
-    let mut deadline = Instant::now() + STALL;
+    let mut input = Input::new();
+
     while !connection.session.is_closing {
-        let (mut commands, mut fault) = (Vec::new(), None);
-        while let Some(command) = parser
-            .next(&mut input)
-            .unwrap_or_else(|cause| fault.replace(cause).and(None))
-        {
-            commands.push(command);
+        let commands = input.take_commands();
+        let made_progress = !commands.is_empty();
+        connection.run(commands).await?;
+        let is_logged_in = connection.session.check_login().is_ok();
+
+        if made_progress {
+            input.release_reservation();
         }
-        let (has_news, is_admitted) = (!commands.is_empty(), connection.run(commands).await?);
-        let arriving = parser.held() + input.len();
-        if has_news && room.take().is_some() {
-            input = BytesMut::from(&input[..]);
-        }
-        if arriving > SMALL && room.is_none() && fault.is_none() {
-            // All that it can still need, at once: commands that grew by steps could block each other.
-            room = if is_admitted {
-                timeout(STALL, shared.incoming.acquire_many(MAX_COMMAND as u32))
-                    .await
-                    .ok()
+        if input.needs_reservation() {
+            input.reserve(&shared, &connection.session).await;
+        } else if input.reservation.is_none() {
+            let is_idle = is_logged_in && input.unfinished_bytes() == 0;
+            if is_idle {
+                input.deadline = Instant::now() + IDLE_TIMEOUT;
+            } else if made_progress {
+                input.deadline = Instant::now() + STALL;
             } else {
-                None
-            };
-            fault = room
-                .is_none()
-                .then(|| "there is no room for a large command now, or before AUTH".into());
-            deadline = Instant::now() + LARGE_TRANSFER;
-        } else if room.is_none() && (has_news || is_admitted && arriving == 0) {
-            deadline = Instant::now()
-                + if is_admitted && arriving == 0 {
-                    IDLE
-                } else {
-                    STALL
-                };
-        } else if room.is_none() {
-            deadline = deadline.min(Instant::now() + STALL);
+                // Bytes that finish no command buy no time, or a trickle would hold the connection.
+                input.deadline = input.deadline.min(Instant::now() + STALL);
+            }
         }
-        if let Some(cause) = fault {
-            Reply::Error(Fault::new(format_args!("Protocol error: {cause}")))
-                .write(&mut connection.output, false);
+
+        if let Some(cause) = input.protocol_error.take() {
+            let fault = Fault::new(format_args!("Protocol error: {cause}"));
+            Reply::Error(fault).write(&mut connection.socket.output, Version::Resp2);
             connection.session.is_closing = true;
         }
-        flush(&mut connection.stream, &mut connection.output).await?;
-        input.reserve(if room.is_some() { SMALL } else { 4096 });
+        connection.socket.flush().await?;
+
         if !connection.session.is_closing {
-            let read = stopping
-                .run_until_cancelled(timeout_at(deadline, connection.stream.read_buf(&mut input)))
-                .await;
-            connection.session.is_closing = read
-                .transpose()?
-                .transpose()?
-                .is_none_or(|count| count == 0);
+            let is_open = input.read(&mut connection.socket.stream, &stopping).await?;
+            connection.session.is_closing = !is_open;
         }
     }
-    timeout(STALL, connection.stream.shutdown()).await?
+    timeout(STALL, connection.socket.stream.shutdown()).await?
 }
 
-impl<S: Stream> Connection<S> {
-    /// Tells whether the client is admitted afterwards.
-    async fn run(&mut self, commands: Vec<Vec<Bytes>>) -> io::Result<bool> {
-        let mut together = Vec::<Call>::new();
-        for words in commands {
-            // Any web page can make a browser post to this port, with commands in the body.
-            if words.first().is_some_and(|name| {
-                name.eq_ignore_ascii_case(b"POST") || name.eq_ignore_ascii_case(b"Host:")
-            }) {
-                return Err(io::ErrorKind::InvalidData.into());
-            }
-            let call = Call::of(words);
-            let can_share =
-                call.as_ref().is_ok_and(Call::is_on_keys) && self.session.transaction.is_none();
-            let conflicts = call
-                .as_ref()
-                .is_ok_and(|call| together.iter().any(|other| other.conflicts_with(call)));
-            if !can_share || conflicts || together.len() >= MAX_AT_ONCE {
-                self.run_together(std::mem::take(&mut together)).await?;
-            }
-            match call {
-                _ if self.session.is_closing => break,
-                Ok(call) if can_share => together.push(call),
-                call => {
-                    let reply = self.session.take(call).await;
-                    send(&mut self.stream, &mut self.output, &self.session, reply).await?;
+impl<'a> Input<'a> {
+    fn new() -> Self {
+        Self {
+            buffer: BytesMut::new(),
+            parser: Parser::default(),
+            reservation: None,
+            deadline: Instant::now() + STALL,
+            protocol_error: None,
+        }
+    }
+
+    /// The complete commands in the buffer, up to the first protocol error.
+    fn take_commands(&mut self) -> Vec<Vec<Bytes>> {
+        let mut commands = Vec::new();
+        loop {
+            match self.parser.next(&mut self.buffer) {
+                Ok(Some(words)) => commands.push(words),
+                Ok(None) => return commands,
+                Err(cause) => {
+                    self.protocol_error = Some(cause);
+                    return commands;
                 }
             }
         }
-        self.run_together(together).await?;
-        Ok(self.session.admit().is_ok())
     }
 
-    async fn run_together(&mut self, calls: Vec<Call>) -> io::Result<()> {
-        let Self {
-            stream,
-            session,
-            output,
-        } = self;
-        let mut replies: FuturesOrdered<_> =
-            calls.into_iter().map(|call| call.run(session)).collect();
-        while let Some(outcome) = replies.next().await {
-            send(stream, output, session, outcome.into()).await?;
+    fn unfinished_bytes(&self) -> usize {
+        self.parser.held_bytes() + self.buffer.len()
+    }
+
+    fn needs_reservation(&self) -> bool {
+        self.unfinished_bytes() > SMALL_BUFFER
+            && self.reservation.is_none()
+            && self.protocol_error.is_none()
+    }
+
+    /// Reserves room for the largest command at once. Commands that reserved it bit by bit could
+    /// each hold a part of the budget and wait for the rest.
+    async fn reserve(&mut self, shared: &'a Shared, session: &Session) {
+        if session.check_login().is_ok() {
+            let permits = shared.command_budget.acquire_many(MAX_COMMAND as u32);
+            self.reservation = timeout(STALL, permits).await.ok().and_then(Result::ok);
+        }
+        if self.reservation.is_none() {
+            let cause = "there is no room for a large command now, or before AUTH";
+            self.protocol_error = Some(cause.into());
+        }
+        self.deadline = Instant::now() + TRANSFER_TIMEOUT;
+    }
+
+    /// Also frees the large buffer that the reservation stood for.
+    fn release_reservation(&mut self) {
+        if self.reservation.take().is_some() {
+            self.buffer = BytesMut::from(&self.buffer[..]);
+        }
+    }
+
+    /// Waits for more bytes. `false` if the client has left or the node is stopping.
+    async fn read(&mut self, stream: &mut impl Stream, stopping: &CancellationToken) -> io::Result<bool> {
+        let is_large = self.reservation.is_some();
+        self.buffer.reserve(if is_large { SMALL_BUFFER } else { 4096 });
+
+        let read = timeout_at(self.deadline, stream.read_buf(&mut self.buffer));
+        match stopping.run_until_cancelled(read).await {
+            Some(count) => Ok(count?? > 0),
+            None => Ok(false),
+        }
+    }
+}
+
+impl<S: Stream> Connection<S> {
+    async fn run(&mut self, commands: Vec<Vec<Bytes>>) -> io::Result<()> {
+        let mut group = Vec::<Call>::new();
+        for words in commands {
+            if is_http(&words) {
+                return Err(io::ErrorKind::InvalidData.into());
+            }
+
+            let call = table::parse(words);
+            let is_concurrent = self.session.transaction.is_none()
+                && call.as_ref().is_ok_and(|call| call.command.has_one_key());
+            let conflicts = call
+                .as_ref()
+                .is_ok_and(|call| group.iter().any(|other| other.conflicts_with(call)));
+            if !is_concurrent || conflicts || group.len() >= MAX_CONCURRENT {
+                self.run_concurrently(std::mem::take(&mut group)).await?;
+            }
+            if self.session.is_closing {
+                break;
+            }
+
+            match call {
+                Ok(call) if is_concurrent => group.push(call),
+                call => {
+                    let outcome = dispatch::run_or_queue(&mut self.session, call).await;
+                    self.socket.send(&self.session, outcome.into()).await?;
+                }
+            }
+        }
+        self.run_concurrently(group).await
+    }
+
+    async fn run_concurrently(&mut self, calls: Vec<Call>) -> io::Result<()> {
+        let session = &self.session;
+        let mut outcomes: FuturesOrdered<_> = calls
+            .into_iter()
+            .map(|call| dispatch::run_shared(session, call))
+            .collect();
+        while let Some(outcome) = outcomes.next().await {
+            self.socket.send(session, outcome.into()).await?;
         }
         Ok(())
     }
 }
 
-async fn send(
-    stream: &mut impl Stream,
-    output: &mut Vec<u8>,
-    session: &Session,
-    reply: Reply,
-) -> io::Result<()> {
-    reply.write(output, session.resp3);
-    drop(reply);
-    if output.len() > SMALL {
-        // A client that leaves large replies unread must not make the node hold more of them.
-        let _room = session
-            .shared
-            .outgoing
-            .try_acquire_many(output.len().min(128 << 20) as u32)
-            .map_err(io::Error::other)?;
-        flush(stream, output).await?;
-        *output = Vec::new();
+impl<S: Stream> Socket<S> {
+    /// Buffers a reply, and writes the buffer out if it has grown large.
+    async fn send(&mut self, session: &Session, reply: Reply) -> io::Result<()> {
+        reply.write(&mut self.output, session.version);
+        drop(reply);
+        if self.output.len() <= SMALL_BUFFER {
+            return Ok(());
+        }
+
+        // Clients that leave large replies unread must not make the node hold ever more of them.
+        let budget = &session.shared().reply_budget;
+        let bytes = self.output.len().min(128 << 20) as u32;
+        let _reservation = budget.try_acquire_many(bytes).map_err(io::Error::other)?;
+        self.flush().await?;
+        self.output = Vec::new();
+        Ok(())
     }
-    Ok(())
+
+    async fn flush(&mut self) -> io::Result<()> {
+        let write = async {
+            let written = self.stream.write_all(&self.output).await;
+            written.and(self.stream.flush().await)
+        };
+        timeout(TRANSFER_TIMEOUT, write).await??;
+        self.output.clear();
+        Ok(())
+    }
 }
 
-async fn flush(stream: &mut impl Stream, output: &mut Vec<u8>) -> io::Result<()> {
-    let write = async { stream.write_all(output).await.and(stream.flush().await) };
-    timeout(LARGE_TRANSFER, write).await??;
-    output.clear();
-    Ok(())
+/// Any web page can make a browser post to this port, with commands in the body. So a line that
+/// looks like HTTP closes the connection.
+fn is_http(words: &[Bytes]) -> bool {
+    words.first().is_some_and(|name| {
+        name.eq_ignore_ascii_case(b"POST") || name.eq_ignore_ascii_case(b"Host:")
+    })
 }

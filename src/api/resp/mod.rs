@@ -1,75 +1,50 @@
-//! The Redis protocol: a translation to the same typed requests, on the same data.
+//! The Redis protocol (RESP), as a translation to the typed requests that HTTP and QUIC use too.
 //!
-//! A [`connection`] cuts [`frame`]s into commands and looks each up in the [`table`]. The commands on
-//! strings are pure functions of one [`slot`], which lets a [`script`] run them as one conditional write.
+//! A node passes for one standalone Redis server. For example, `SET k v NX` is parsed into words,
+//! looked up in the command table, and sent to the node as a conditional put of `k` if it is
+//! absent. The node's decision becomes the reply `OK` or null.
+//!
+//! # Invariants
+//!
+//! - Replies come in the order of the commands, and one connection's commands on one key take
+//!   effect in that order.
+//! - Every request is authorised anew, so a revoked token stops working on open connections.
+//! - Whatever a client sends or asks for, the memory held for it is bounded.
+//! - Replies and error texts are Valkey's, down to which of two mistakes is reported first. That
+//!   explains the order of the checks in many commands. docs/redis.md lists the differences.
+//!
+//! # Files
+//!
+//! Each imports only those before it.
+//!
+//! | File | Job |
+//! |---|---|
+//! | [`wire`] | Parses commands and their arguments, and writes replies |
+//! | [`shared`] | What the connections of one listener share |
+//! | [`session`] | The state of one connection, and its requests to the node |
+//! | [`listing`] | Reads keys or elements page by page |
+//! | [`commands`] | The handlers, one file for each family |
+//! | [`table`] | Every command's name, arity and handler |
+//! | [`introspection`] | `COMMAND`, which describes the table |
+//! | [`dispatch`] | Runs a command, or queues it in a transaction |
+//! | [`connection`] | Reads, pipelines and writes on one socket |
 
-mod args;
-mod bits;
+mod commands;
 mod connection;
-mod content;
-mod decimal;
-mod draw;
-mod expiry;
-mod fields;
-mod frame;
-mod functions;
-mod glob;
-mod hashes;
-mod keys;
-mod lcs;
-mod lists;
-mod reply;
-mod script;
-mod server;
+mod dispatch;
+mod introspection;
+mod listing;
 mod session;
-mod sets;
-mod slot;
-mod sorted;
-mod sorted_algebra;
-mod strings;
+mod shared;
 mod table;
-
-use std::sync::Arc;
-use std::sync::atomic::AtomicI64;
+mod wire;
 
 use tokio::net::TcpListener;
-use tokio::sync::{Mutex, Semaphore};
 use tokio_util::sync::CancellationToken;
 
-use self::script::Scripts;
+use self::shared::Shared;
 use super::tcp::accept_until;
 use super::{Access, Tls};
-
-/// What the connections of one listener share.
-struct Shared {
-    access: Access,
-    scripts: Scripts,
-    last_id: AtomicI64,
-    /// Bytes for large commands and large replies.
-    incoming: Semaphore,
-    outgoing: Semaphore,
-    /// Commands that read, change and write back one key take turns, so that few must try again.
-    turns: [Mutex<()>; 256],
-}
-
-impl Shared {
-    fn new(access: Access) -> Arc<Self> {
-        Arc::new(Self {
-            access,
-            scripts: Scripts::default(),
-            last_id: AtomicI64::new(0),
-            incoming: Semaphore::new(8 * frame::MAX_COMMAND),
-            outgoing: Semaphore::new(256 << 20),
-            turns: std::array::from_fn(|_| Mutex::new(())),
-        })
-    }
-}
-
-/// Serves one client, with no listener.
-#[cfg(any(test, feature = "fuzz"))]
-pub async fn converse(stream: impl connection::Stream, access: Access) -> std::io::Result<()> {
-    connection::serve(stream, Shared::new(access), CancellationToken::new()).await
-}
 
 /// Serves until `stopping` is cancelled, then finishes the commands under way.
 pub async fn serve(
@@ -81,7 +56,9 @@ pub async fn serve(
 ) {
     let shared = Shared::new(access);
     let serve = |stream| {
-        let (shared, tls, stopping) = (shared.clone(), tls.clone(), stopping.child_token());
+        let shared = shared.clone();
+        let tls = tls.clone();
+        let stopping = stopping.child_token();
         async move {
             if let Ok(stream) = tls.wrap(stream).await {
                 let _ = connection::serve(stream, shared, stopping).await;
@@ -89,4 +66,10 @@ pub async fn serve(
         }
     };
     accept_until(listener, shares, &stopping, serve).await;
+}
+
+/// Serves one client, with no listener.
+#[cfg(any(test, feature = "fuzz"))]
+pub async fn converse(stream: impl connection::Stream, access: Access) -> std::io::Result<()> {
+    connection::serve(stream, Shared::new(access), CancellationToken::new()).await
 }

@@ -1,4 +1,4 @@
-//! Every command: how many arguments it takes, which of them are keys, and who runs it.
+//! Every command: its name, how many arguments it takes, whether it writes, and its handler.
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
@@ -6,202 +6,216 @@ use std::sync::LazyLock;
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 
-use super::args::{Args, shown};
-use super::reply::{Fault, Outcome};
-use super::session::Session;
-use super::slot::{self, Pure};
-use super::{
-    bits, expiry, fields, functions, hashes, keys, lcs, lists, script, server, sets, sorted,
-    sorted_algebra, strings,
+use super::commands::{
+    Resolver, SlotCommand, bitfield, bits, client, expiry, functions, hash_fields, hashes, keys, lcs, lists, multi_key, scan, scripts, server, set, sets,
+    sorted_set_algebra, sorted_set_ranges, sorted_sets, strings,
 };
+use super::session::Session;
+use super::wire::{Args, Fault, Outcome, printable};
 
-pub(super) struct Command {
+#[derive(Clone, Copy)]
+pub struct Command {
     pub name: &'static str,
-    /// With the name itself. Less than zero is a minimum.
+    /// The number of words, counting the name. As in Redis, `-n` means at least `n`.
     pub arity: i64,
-    pub writes: bool,
-    /// Whether its first argument is its only key.
-    pub has_one_key: bool,
-    run: Run,
-    /// What a script runs for it.
-    pub pure: Option<Pure>,
+    effect: Effect,
+    pub handler: Handler,
+    /// What runs when a script calls the command. `None` if scripts may not.
+    pub in_script: Option<SlotCommand>,
 }
 
 #[derive(Clone, Copy)]
-enum Run {
+enum Effect {
+    /// Reads its first argument, which is its only key.
+    ReadsKey,
+    /// Writes its first argument, which is its only key.
+    WritesKey,
+    /// Reads any number of keys, or none.
+    Reads,
+    /// Writes any number of keys.
+    Writes,
+}
+
+#[derive(Clone, Copy)]
+pub enum Handler {
+    /// Sends its own requests to the node.
     Data(for<'a> fn(&'a Session, Args) -> BoxFuture<'a, Outcome>),
+    /// Changes the session, so it cannot run beside other commands.
     Session(for<'a> fn(&'a mut Session, Args) -> BoxFuture<'a, Outcome>),
-    /// Its pure function, on the key's string or on its existence and expiry.
-    OnString(Pure),
-    OnAnyKey(Pure),
+    /// Runs Lua code, and is handed the means to look up the commands that the code calls.
+    Script(for<'a> fn(&'a Session, Args, Resolver) -> BoxFuture<'a, Outcome>),
+    /// A pure function of the key's string and its expiry.
+    OnString(SlotCommand),
+    /// A pure function of whether a key of any type exists, and of its expiry.
+    OnAnyKey(SlotCommand),
+    /// `EXEC`, which the dispatcher runs itself since it runs other commands.
+    Exec,
+    /// `COMMAND`, which the dispatcher runs itself since it reads this table.
+    Introspection,
 }
 
-/// A command with its arguments.
-pub(super) struct Call {
-    pub command: &'static Command,
-    pub args: Args,
-}
-
-/// `r` reads and `w` writes its one key. `R` and `W` do so with several keys, or with none.
+/// Each row is `"names" arity Effect kind(handler);`, where `kind` picks the [`Handler`].
+/// A second handler in `data(..)` is the one for scripts.
 macro_rules! commands {
-    ($($names:literal $arity:literal $access:ident $how:ident($($handler:path),+);)*) => {
-        [$(($names, $arity, stringify!($access), commands!(@$how $($handler),+)),)*]
+    ($($names:literal $arity:literal $effect:ident $kind:ident($($handler:path),*);)*) => {
+        [$({
+            let (handler, in_script) = commands!(@$kind $($handler),*);
+            Command { name: $names, arity: $arity, effect: Effect::$effect, handler, in_script }
+        },)*]
     };
-    (@data $handler:path) => { (Run::Data(|session, args| Box::pin($handler(session, args))), None) };
-    (@data $handler:path, $pure:path) => { (Run::Data(|session, args| Box::pin($handler(session, args))), Some($pure as Pure)) };
-    (@session $handler:path) => { (Run::Session(|session, args| Box::pin($handler(session, args))), None) };
-    (@string $pure:path) => { (Run::OnString($pure), Some($pure as Pure)) };
-    (@key $pure:path) => { (Run::OnAnyKey($pure), Some($pure as Pure)) };
+    (@data $run:path) => { (Handler::Data(|session, args| Box::pin($run(session, args))), None) };
+    (@data $run:path, $pure:path) => {
+        (Handler::Data(|session, args| Box::pin($run(session, args))), Some($pure as SlotCommand))
+    };
+    (@session $run:path) => { (Handler::Session(|session, args| Box::pin($run(session, args))), None) };
+    (@script $run:path) => {
+        (Handler::Script(|session, args, resolver| Box::pin($run(session, args, resolver))), None)
+    };
+    (@string $pure:path) => { (Handler::OnString($pure), Some($pure as SlotCommand)) };
+    (@key $pure:path) => { (Handler::OnAnyKey($pure), Some($pure as SlotCommand)) };
+    (@exec) => { (Handler::Exec, None) };
+    (@introspection) => { (Handler::Introspection, None) };
 }
 
-pub(super) static COMMANDS: LazyLock<BTreeMap<&[u8], Command>> = LazyLock::new(|| {
+/// The commands by their names in lower case.
+pub static COMMANDS: LazyLock<BTreeMap<&[u8], Command>> = LazyLock::new(|| {
     let rows = commands! {
-        "hello" -1 R session(server::hello);
-        "auth" -2 R session(server::auth);
-        "quit" -1 R session(server::quit);
-        "reset" 1 R session(server::reset);
-        "select" 2 R session(server::select);
-        "client" -2 R session(server::client);
-        "multi" 1 R session(server::multi);
-        "exec discard" 1 R session(server::exec);
-        "ping" -1 R data(server::ping);
-        "echo" 2 R data(server::ping);
-        "info" -1 R data(server::info);
-        "command" -1 R data(server::command);
-        "config" -2 R data(server::config);
-        "time" 1 R data(server::time);
-        "readonly readwrite unwatch" 1 R data(server::ok);
+        "hello" -1 Reads session(client::hello);
+        "auth" -2 Reads session(client::auth);
+        "quit" -1 Reads session(client::quit);
+        "reset" 1 Reads session(client::reset);
+        "select" 2 Reads session(client::select);
+        "client" -2 Reads session(client::client);
+        "multi" 1 Reads session(client::multi);
+        "exec" 1 Reads exec();
+        "discard" 1 Reads session(client::discard);
+        "ping" -1 Reads data(server::ping);
+        "echo" 2 Reads data(server::ping);
+        "info" -1 Reads data(server::info);
+        "command" -1 Reads introspection();
+        "config" -2 Reads data(server::config);
+        "time" 1 Reads data(server::time);
+        "readonly readwrite unwatch" 1 Reads data(server::ok);
 
-        "del unlink" -2 W data(keys::delete, strings::delete);
-        "exists touch" -2 R data(keys::exists, strings::exists);
-        "type" 2 r data(keys::type_of);
-        "expire pexpire expireat pexpireat" -3 w key(expiry::expire);
-        "ttl pttl expiretime pexpiretime" 2 r key(expiry::time_left);
-        "persist" 2 w key(expiry::persist);
-        "scan" -2 R data(keys::scan);
-        "keys" 2 R data(keys::keys);
-        "randomkey" 1 R data(keys::random);
-        "dbsize" 1 R data(keys::size);
-        "flushdb flushall" -1 W data(keys::flush);
-        "rename renamenx" 3 W data(keys::rename);
-        "copy" -3 W data(keys::copy);
+        "del unlink" -2 Writes data(keys::delete, strings::delete);
+        "exists touch" -2 Reads data(keys::exists, strings::exists);
+        "type" 2 ReadsKey data(keys::type_of);
+        "expire pexpire expireat pexpireat" -3 WritesKey key(expiry::expire);
+        "ttl pttl expiretime pexpiretime" 2 ReadsKey key(expiry::time_left);
+        "persist" 2 WritesKey key(expiry::persist);
+        "scan" -2 Reads data(scan::keys);
+        "keys" 2 Reads data(keys::matching);
+        "randomkey" 1 Reads data(keys::random);
+        "dbsize" 1 Reads data(keys::size);
+        "flushdb flushall" -1 Writes data(keys::flush);
+        "rename renamenx" 3 Writes data(keys::rename);
+        "copy" -3 Writes data(keys::copy);
 
-        "get" 2 r string(strings::get);
-        "strlen" 2 r string(strings::length);
-        "getrange substr" 4 r string(strings::get_range);
-        "set" -3 w data(strings::set_at_once, strings::set);
-        "setnx getset" 3 w data(strings::set_at_once, strings::set);
-        "setex psetex" 4 w data(strings::set_at_once, strings::set);
-        "getdel" 2 w string(strings::get_and_delete);
-        "delifeq" 3 w string(strings::delete_if_equal);
-        "getex" -2 w string(strings::get_and_expire);
-        "setrange" 4 w string(strings::set_range);
-        "append" 3 w data(strings::append_at_once, strings::append);
-        "incr decr" 2 w data(strings::add_at_once, strings::add);
-        "incrby decrby" 3 w data(strings::add_at_once, strings::add);
-        "incrbyfloat" 3 w string(strings::add_float);
-        "mget" -2 R data(strings::get_many);
-        "mset msetnx" -3 W data(strings::set_many);
-        "msetex" -4 W data(strings::set_many);
-        "lcs" -3 R data(lcs::longest);
-        "getbit" 3 r string(bits::get);
-        "setbit" 4 w string(bits::set);
-        "bitcount" -2 r string(bits::count);
-        "bitpos" -3 r string(bits::position);
-        "bitfield" -2 w string(bits::field);
-        "bitfield_ro" -2 r string(bits::field);
-        "bitop" -4 W data(bits::combine);
+        "get" 2 ReadsKey string(strings::get);
+        "strlen" 2 ReadsKey string(strings::length);
+        "getrange substr" 4 ReadsKey string(strings::get_range);
+        "set" -3 WritesKey data(set::set_direct, set::set);
+        "setnx getset" 3 WritesKey data(set::set_direct, set::set);
+        "setex psetex" 4 WritesKey data(set::set_direct, set::set);
+        "getdel" 2 WritesKey string(strings::get_and_delete);
+        "delifeq" 3 WritesKey string(strings::delete_if_equal);
+        "getex" -2 WritesKey string(set::get_and_expire);
+        "setrange" 4 WritesKey string(strings::set_range);
+        "append" 3 WritesKey data(strings::append_direct, strings::append);
+        "incr decr" 2 WritesKey data(strings::add_direct, strings::add);
+        "incrby decrby" 3 WritesKey data(strings::add_direct, strings::add);
+        "incrbyfloat" 3 WritesKey string(strings::add_float);
+        "mget" -2 Reads data(multi_key::get);
+        "mset msetnx" -3 Writes data(multi_key::set);
+        "msetex" -4 Writes data(multi_key::set);
+        "lcs" -3 Reads data(lcs::run);
+        "getbit" 3 ReadsKey string(bits::get);
+        "setbit" 4 WritesKey string(bits::set);
+        "bitcount" -2 ReadsKey string(bits::count);
+        "bitpos" -3 ReadsKey string(bits::position);
+        "bitfield" -2 WritesKey string(bitfield::run);
+        "bitfield_ro" -2 ReadsKey string(bitfield::run);
+        "bitop" -4 Writes data(bits::combine);
 
-        "hset hmset" -4 w data(hashes::set);
-        "hsetnx" 4 w data(hashes::set_if_absent);
-        "hget hexists hstrlen" 3 r data(hashes::get);
-        "hmget" -3 r data(hashes::get_many);
-        "hdel" -3 w data(hashes::delete);
-        "hgetall hkeys hvals" 2 r data(hashes::all);
-        "hlen" 2 r data(hashes::length);
-        "hincrby" 4 w data(hashes::add);
-        "hincrbyfloat" 4 w data(hashes::add_float);
-        "hrandfield" -2 r data(hashes::random);
-        "hscan" -3 r data(hashes::scan);
-        "hexpire hpexpire hexpireat hpexpireat" -6 w data(fields::expire);
-        "hgetdel" -5 w data(fields::get_and_delete);
-        "hgetex" -5 w data(fields::get_and_expire);
-        "hsetex" -6 w data(fields::set_and_expire);
-        "hpersist" -5 w data(fields::expire);
-        "httl hpttl hexpiretime hpexpiretime" -5 r data(fields::expire);
+        "hset hmset" -4 WritesKey data(hashes::set);
+        "hsetnx" 4 WritesKey data(hashes::set_if_absent);
+        "hget hexists hstrlen" 3 ReadsKey data(hashes::get);
+        "hmget" -3 ReadsKey data(hashes::get_many);
+        "hdel" -3 WritesKey data(hashes::delete);
+        "hgetall hkeys hvals" 2 ReadsKey data(hashes::all);
+        "hlen" 2 ReadsKey data(hashes::length);
+        "hincrby" 4 WritesKey data(hashes::add);
+        "hincrbyfloat" 4 WritesKey data(hashes::add_float);
+        "hrandfield" -2 ReadsKey data(hashes::random);
+        "hscan" -3 ReadsKey data(scan::hash);
+        "hexpire hpexpire hexpireat hpexpireat" -6 WritesKey data(hash_fields::expire);
+        "hgetdel" -5 WritesKey data(hash_fields::get_and_delete);
+        "hgetex" -5 WritesKey data(hash_fields::get_and_expire);
+        "hsetex" -6 WritesKey data(hash_fields::set_and_expire);
+        "hpersist" -5 WritesKey data(hash_fields::expire);
+        "httl hpttl hexpiretime hpexpiretime" -5 ReadsKey data(hash_fields::expire);
 
-        "sadd srem" -3 w data(sets::change);
-        "sismember" 3 r data(sets::contains);
-        "smismember" -3 r data(sets::contains);
-        "smembers" 2 r data(sets::combine);
-        "scard" 2 r data(sets::length);
-        "spop" -2 w data(sets::pop);
-        "srandmember" -2 r data(sets::random);
-        "smove" 4 W data(sets::move_member);
-        "sinter sunion sdiff" -2 R data(sets::combine);
-        "sinterstore sunionstore sdiffstore" -3 W data(sets::combine);
-        "sintercard" -3 R data(sets::count_common);
-        "sscan" -3 r data(sets::scan);
+        "sadd srem" -3 WritesKey data(sets::change);
+        "sismember" 3 ReadsKey data(sets::contains);
+        "smismember" -3 ReadsKey data(sets::contains);
+        "smembers" 2 ReadsKey data(sets::combine);
+        "scard" 2 ReadsKey data(sets::length);
+        "spop" -2 WritesKey data(sets::pop);
+        "srandmember" -2 ReadsKey data(sets::random);
+        "smove" 4 Writes data(sets::move_member);
+        "sinter sunion sdiff" -2 Reads data(sets::combine);
+        "sinterstore sunionstore sdiffstore" -3 Writes data(sets::combine);
+        "sintercard" -3 Reads data(sets::count_common);
+        "sscan" -3 ReadsKey data(scan::set);
 
-        "zadd" -4 w data(sorted::add);
-        "zincrby" 4 w data(sorted::add);
-        "zrem" -3 w data(sorted::remove);
-        "zscore" 3 r data(sorted::scores);
-        "zmscore" -3 r data(sorted::scores);
-        "zcard" 2 r data(sorted::count);
-        "zcount zlexcount" 4 r data(sorted::count);
-        "zrank zrevrank" -3 r data(sorted::rank);
-        "zrange zrevrange zrangebyscore zrevrangebyscore zrangebylex zrevrangebylex" -4 r data(sorted::range);
-        "zrangestore" -5 W data(sorted::range);
-        "zremrangebyrank zremrangebyscore zremrangebylex" 4 w data(sorted::remove_range);
-        "zpopmin zpopmax" -2 w data(sorted::pop);
-        "zmpop" -4 W data(sorted::pop_first);
-        "zrandmember" -2 r data(sorted::random);
-        "zscan" -3 r data(sorted::scan);
-        "zunion zinter zdiff zintercard" -3 R data(sorted_algebra::combine);
-        "zunionstore zinterstore zdiffstore" -4 W data(sorted_algebra::combine);
+        "zadd" -4 WritesKey data(sorted_sets::add);
+        "zincrby" 4 WritesKey data(sorted_sets::add);
+        "zrem" -3 WritesKey data(sorted_sets::remove);
+        "zscore" 3 ReadsKey data(sorted_sets::scores);
+        "zmscore" -3 ReadsKey data(sorted_sets::scores);
+        "zcard" 2 ReadsKey data(sorted_set_ranges::count);
+        "zcount zlexcount" 4 ReadsKey data(sorted_set_ranges::count);
+        "zrank zrevrank" -3 ReadsKey data(sorted_sets::rank);
+        "zrange zrevrange zrangebyscore zrevrangebyscore zrangebylex zrevrangebylex" -4 ReadsKey data(sorted_set_ranges::range);
+        "zrangestore" -5 Writes data(sorted_set_ranges::range);
+        "zremrangebyrank zremrangebyscore zremrangebylex" 4 WritesKey data(sorted_set_ranges::remove);
+        "zpopmin zpopmax" -2 WritesKey data(sorted_sets::pop);
+        "zmpop" -4 Writes data(sorted_sets::pop_first);
+        "zrandmember" -2 ReadsKey data(sorted_sets::random);
+        "zscan" -3 ReadsKey data(scan::sorted_set);
+        "zunion zinter zdiff zintercard" -3 Reads data(sorted_set_algebra::combine);
+        "zunionstore zinterstore zdiffstore" -4 Writes data(sorted_set_algebra::combine);
 
-        "lpush rpush lpushx rpushx" -3 w data(lists::push);
-        "lpop rpop" -2 w data(lists::pop);
-        "lmpop" -4 W data(lists::pop_first);
-        "llen" 2 r data(lists::length);
-        "lrange" 4 r data(lists::range);
-        "lindex" 3 r data(lists::index);
-        "lpos" -3 r data(lists::position);
-        "lset" 4 w data(lists::set);
-        "linsert" 5 w data(lists::insert);
-        "lrem" 4 w data(lists::remove);
-        "ltrim" 4 w data(lists::trim);
-        "lmove" 5 W data(lists::move_item);
-        "rpoplpush" 3 W data(lists::move_item);
+        "lpush rpush lpushx rpushx" -3 WritesKey data(lists::push);
+        "lpop rpop" -2 WritesKey data(lists::pop);
+        "lmpop" -4 Writes data(lists::pop_first);
+        "llen" 2 ReadsKey data(lists::length);
+        "lrange" 4 ReadsKey data(lists::range);
+        "lindex" 3 ReadsKey data(lists::index);
+        "lpos" -3 ReadsKey data(lists::position);
+        "lset" 4 WritesKey data(lists::set);
+        "linsert" 5 WritesKey data(lists::insert);
+        "lrem" 4 WritesKey data(lists::remove);
+        "ltrim" 4 WritesKey data(lists::trim);
+        "lmove" 5 Writes data(lists::move_item);
+        "rpoplpush" 3 Writes data(lists::move_item);
 
-        "eval evalsha" -3 W data(script::eval);
-        "script" -2 R data(script::manage);
-        "fcall" -3 W data(functions::call);
-        "function" -2 W data(functions::manage);
+        "eval evalsha" -3 Writes script(scripts::eval);
+        "script" -2 Reads data(scripts::manage);
+        "fcall" -3 Writes script(functions::call);
+        "function" -2 Writes data(functions::manage);
     };
-    let commands = rows.into_iter().flat_map(
-        |(names, arity, access, (run, pure)): (&'static str, _, &str, _)| {
-            let (writes, has_one_key) = (matches!(access, "w" | "W"), matches!(access, "r" | "w"));
-            names.split(' ').map(move |name| {
-                (
-                    name.as_bytes(),
-                    Command {
-                        name,
-                        arity,
-                        writes,
-                        has_one_key,
-                        run,
-                        pure,
-                    },
-                )
-            })
-        },
-    );
-    commands.collect()
+
+    let mut commands = BTreeMap::new();
+    for row in rows {
+        for name in row.name.split(' ') {
+            commands.insert(name.as_bytes(), Command { name, ..row });
+        }
+    }
+    commands
 });
 
-/// What ringkv cannot honour, and why.
+/// The Redis commands that ringkv does not support, and why.
 const REFUSED: [(&str, &str); 6] = [
     (
         "watch",
@@ -229,81 +243,70 @@ const REFUSED: [(&str, &str); 6] = [
     ),
 ];
 
-impl Call {
-    pub fn of(words: Vec<Bytes>) -> Outcome<Self> {
-        let mut args = Args::new("", words);
-        let name = args.bytes()?;
-        let lower = name[..name.len().min(32)].to_ascii_lowercase();
-        let Some(command) = COMMANDS.get(&lower[..]) else {
-            let refused = REFUSED
-                .iter()
-                .find(|(names, _)| names.split(' ').any(|known| known.as_bytes() == lower));
-            return Err(match refused {
-                Some((_, why)) => Fault::new(format_args!(
-                    "ringkv does not support {}: {why}",
-                    shown(&name).to_uppercase()
-                )),
-                None => Fault::new(format_args!("unknown command '{}'", shown(&name))),
-            });
-        };
-        let count = args.len() as i64 + 1;
-        if count != command.arity && (command.arity > 0 || count < -command.arity) {
-            return Err(Fault::arity(command.name));
-        }
-        args.command = command.name;
-        Ok(Self { command, args })
+/// A command with its arguments, whose number has been checked.
+pub struct Call {
+    pub command: &'static Command,
+    pub args: Args,
+}
+
+/// Looks up the command that the first word names.
+pub fn parse(words: Vec<Bytes>) -> Outcome<Call> {
+    let mut args = Args::new("", words);
+    let name = args.bytes()?;
+    let lowercase = name[..name.len().min(32)].to_ascii_lowercase();
+    let Some(command) = COMMANDS.get(&lowercase[..]) else {
+        return Err(unknown_command(&name, &lowercase));
+    };
+
+    if !command.accepts(args.len() + 1) {
+        return Err(Fault::arity(command.name));
+    }
+    args.command = command.name;
+    Ok(Call { command, args })
+}
+
+fn unknown_command(name: &[u8], lowercase: &[u8]) -> Fault {
+    let name = printable(name);
+    let is_among = |names: &str| names.split(' ').any(|known| known.as_bytes() == lowercase);
+    match REFUSED.iter().find(|(names, _)| is_among(names)) {
+        Some((_, why)) => Fault::new(format_args!("ringkv does not support {}: {why}", name.to_uppercase())),
+        None => Fault::new(format_args!("unknown command '{name}'")),
+    }
+}
+
+impl Command {
+    pub fn writes(&self) -> bool {
+        matches!(self.effect, Effect::WritesKey | Effect::Writes)
     }
 
-    pub async fn run(self, session: &Session) -> Outcome {
-        match self.command.run {
-            Run::Data(handler) => handler(session, self.args).await,
-            Run::OnString(pure) => {
-                Box::pin(slot::on_string(
-                    session,
-                    self.args,
-                    self.command.writes,
-                    pure,
-                ))
-                .await
-            }
-            Run::OnAnyKey(pure) => Box::pin(slot::on_any_key(session, self.args, pure)).await,
-            Run::Session(_) => Err(Fault::new("the command cannot run beside others")),
-        }
-        .map_err(|fault| session.admit().err().unwrap_or(fault))
+    /// Whether its first argument is its only key.
+    pub fn has_one_key(&self) -> bool {
+        matches!(self.effect, Effect::ReadsKey | Effect::WritesKey)
     }
 
-    pub async fn run_alone(self, session: &mut Session) -> Outcome {
-        if let Run::Session(handler) = self.command.run {
-            handler(session, self.args).await
+    pub fn needs_login(&self) -> bool {
+        !matches!(self.name, "hello" | "auth" | "quit" | "reset")
+    }
+
+    /// Whether it runs at once after `MULTI`, and is not queued.
+    pub fn controls_transaction(&self) -> bool {
+        matches!(self.name, "multi" | "exec" | "discard" | "quit" | "reset")
+    }
+
+    fn accepts(&self, words: usize) -> bool {
+        if self.arity > 0 {
+            words as i64 == self.arity
         } else {
-            self.run(session).await
+            words as i64 >= -self.arity
         }
     }
+}
 
-    pub fn is_on_keys(&self) -> bool {
-        self.command.has_one_key
-    }
-
+impl Call {
+    /// Whether two commands on one key each must run in order: the key is the same, and one writes it.
     pub fn conflicts_with(&self, other: &Self) -> bool {
-        (self.command.writes || other.command.writes)
-            && self.args.iter().next() == other.args.iter().next()
-    }
-
-    pub fn is_for_strangers(&self) -> bool {
-        matches!(self.command.name, "hello" | "auth" | "quit" | "reset")
-    }
-
-    pub fn steers_transaction(&self) -> bool {
-        matches!(
-            self.command.name,
-            "multi" | "exec" | "discard" | "quit" | "reset"
-        )
-    }
-
-    pub fn weight(&self) -> usize {
-        self.args
-            .iter()
-            .fold(64, |weight, word| weight + 32 + word.len())
+        let either_writes = self.command.writes() || other.command.writes();
+        either_writes && self.args.iter().next() == other.args.iter().next()
     }
 }
 
@@ -341,7 +344,7 @@ mod tests {
                 .collect()
         );
         for name in listed(tables.1) {
-            let fault = Call::of(vec![name.clone().into()]).err().unwrap();
+            let fault = parse(vec![name.clone().into()]).err().unwrap();
             assert!(fault.0.contains("does not support"), "{name}");
         }
     }

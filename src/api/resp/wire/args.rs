@@ -4,11 +4,13 @@ use std::collections::VecDeque;
 
 use bytes::Bytes;
 
+use super::number::parse_integer;
 use super::reply::{Fault, Outcome};
 
+/// The words after a command's name. Each method takes what it reads off the front.
 #[derive(Clone)]
-pub(super) struct Args {
-    /// In lower case.
+pub struct Args {
+    /// The command's name in lower case. A handler that serves several commands tells them apart by it.
     pub command: &'static str,
     words: VecDeque<Bytes>,
 }
@@ -23,6 +25,10 @@ impl Args {
 
     pub fn len(&self) -> usize {
         self.words.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.words.is_empty()
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Bytes> {
@@ -52,7 +58,7 @@ impl Args {
     /// The next argument as the name of an option, in upper case.
     pub fn option(&mut self) -> Option<String> {
         self.optional()
-            .map(|word| shown(&word).to_ascii_uppercase())
+            .map(|word| printable(&word).to_ascii_uppercase())
     }
 
     /// Takes the next argument if it is this word.
@@ -62,51 +68,60 @@ impl Args {
             .is_some()
     }
 
-    /// Tells whether the next argument is the first of two words.
+    /// Takes the next argument, which must be one of two words, and tells whether it is the first.
     pub fn either(&mut self, first: &str, second: &str) -> Outcome<bool> {
         if self.flag(first) {
             Ok(true)
+        } else if self.flag(second) {
+            Ok(false)
         } else {
-            self.flag(second).then_some(false).ok_or(Fault::SYNTAX)
+            Err(Fault::SYNTAX)
         }
     }
 
     pub fn integer(&mut self) -> Outcome<i64> {
-        integer(&self.bytes()?).ok_or(Fault::NOT_INTEGER)
+        parse_integer(&self.bytes()?).ok_or(Fault::NOT_INTEGER)
     }
 
-    /// An integer whose sign is a direction, so that it must have an opposite.
+    /// An integer whose sign is a direction. `i64::MIN` is refused, since it cannot be negated.
     pub fn signed(&mut self) -> Outcome<i64> {
-        let range = format_args!(
-            "value is out of range, value must between {} and {}",
-            -i64::MAX,
-            i64::MAX
-        );
-        Some(self.integer()?)
-            .filter(|&number| number != i64::MIN)
-            .ok_or_else(|| Fault::new(range))
+        let number = self.integer()?;
+        if number == i64::MIN {
+            let max = i64::MAX;
+            return Err(Fault::new(format_args!(
+                "value is out of range, value must between -{max} and {max}"
+            )));
+        }
+        Ok(number)
     }
 
-    /// An integer that is no less than `least`, or else this complaint.
-    pub fn at_least(&mut self, least: i64, complaint: &str) -> Outcome<u64> {
-        let number = integer(&self.bytes()?).filter(|&number| number >= least);
+    /// An integer that is no less than `least`, or else an error with this message.
+    pub fn at_least(&mut self, least: i64, message: &str) -> Outcome<u64> {
+        let number = parse_integer(&self.bytes()?).filter(|&number| number >= least);
         number
             .map(|number| number as u64)
-            .ok_or_else(|| Fault::new(complaint))
+            .ok_or_else(|| Fault::new(message))
     }
 
     /// The optional count of a pop.
-    pub fn count(&mut self) -> Outcome<Option<u64>> {
-        (self.len() > 0)
-            .then(|| self.at_least(0, "value is out of range, must be positive"))
-            .transpose()
+    pub fn pop_count(&mut self) -> Outcome<Option<u64>> {
+        if self.is_empty() {
+            return Ok(None);
+        }
+        self.at_least(0, "value is out of range, must be positive").map(Some)
     }
 
-    /// So many arguments, as they follow a count.
+    /// The destination key, which comes first in the commands whose name ends in `STORE`.
+    pub fn destination(&mut self) -> Option<Bytes> {
+        if self.command.ends_with("store") { self.optional() } else { None }
+    }
+
+    /// The next `count` arguments, if there are so many.
     pub fn take(&mut self, count: u64) -> Option<Vec<Bytes>> {
         (count <= self.len() as u64).then(|| self.words.drain(..count as usize).collect())
     }
 
+    /// Refuses any argument that is left over.
     pub fn finish(&self) -> Outcome<()> {
         if self.words.is_empty() {
             Ok(())
@@ -116,20 +131,7 @@ impl Args {
     }
 }
 
-/// Only the plainest spelling counts: no plus, no blanks and no leading zeros.
-pub(super) fn integer(text: &[u8]) -> Option<i64> {
-    let is_plain = matches!(text, [b'0'] | [b'1'..=b'9', ..] | [b'-', b'1'..=b'9', ..]);
-    str::from_utf8(text).ok().filter(|_| is_plain)?.parse().ok()
-}
-
-/// Digits that are too large for a double are no infinity.
-pub(super) fn float(text: &[u8]) -> Option<f64> {
-    let number: f64 = str::from_utf8(text).ok()?.parse().ok()?;
-    (number.is_finite() || number.is_infinite() && !text.iter().any(u8::is_ascii_digit))
-        .then_some(number)
-}
-
-/// The start of an argument, for a message.
-pub(super) fn shown(word: &[u8]) -> String {
+/// The first 128 bytes of a word as text, for a message or a name.
+pub fn printable(word: &[u8]) -> String {
     String::from_utf8_lossy(&word[..word.len().min(128)]).into_owned()
 }

@@ -1,16 +1,25 @@
 //! Replies, in RESP2 and RESP3.
 
 use std::borrow::Cow;
+use std::fmt::{self, Display};
 use std::io::Write;
 
 use bytes::Bytes;
 
+use super::number::format_double;
 use crate::{Applied, Code, Error};
 
-pub(super) const OK: Reply = Reply::Status(Cow::Borrowed("OK"));
+pub const OK: Reply = Reply::Status(Cow::Borrowed("OK"));
+
+/// The version of the protocol, which a client chooses with `HELLO`.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Version {
+    Resp2 = 2,
+    Resp3 = 3,
+}
 
 #[derive(Clone, Debug, PartialEq)]
-pub(super) enum Reply {
+pub enum Reply {
     Status(Cow<'static, str>),
     Error(Fault),
     Integer(i64),
@@ -26,11 +35,11 @@ pub(super) enum Reply {
     Pairs(Vec<(Reply, Reply)>),
 }
 
-/// An error reply. Its first word is its kind.
+/// An error reply. Its first word is its kind, such as `ERR` or `WRONGTYPE`.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Fault(pub Cow<'static, str>);
+pub struct Fault(pub Cow<'static, str>);
 
-pub(super) type Outcome<T = Reply> = Result<T, Fault>;
+pub type Outcome<T = Reply> = Result<T, Fault>;
 
 impl Fault {
     pub const SYNTAX: Self = Self(Cow::Borrowed("ERR syntax error"));
@@ -42,7 +51,8 @@ impl Fault {
         "WRONGTYPE Operation against a key holding the wrong kind of value",
     ));
 
-    pub fn new(text: impl std::fmt::Display) -> Self {
+    /// An error of the kind `ERR`.
+    pub fn new(text: impl Display) -> Self {
         Self(format!("ERR {text}").into())
     }
 
@@ -52,7 +62,13 @@ impl Fault {
         ))
     }
 
-    /// Another text for what `known` says.
+    pub fn unknown_subcommand(command: &str, name: &str) -> Self {
+        Self::new(format_args!(
+            "unknown subcommand or wrong number of arguments for '{name}': ringkv has only part of {command}"
+        ))
+    }
+
+    /// Replaces the error `known` by `text`, for a command in which Redis words it differently.
     pub fn reword(self, known: &Self, text: &str) -> Self {
         if self == *known {
             Self::new(text)
@@ -63,14 +79,9 @@ impl Fault {
 }
 
 impl From<Error> for Fault {
-    fn from(
-        Error {
-            code,
-            detail,
-            applied,
-        }: Error,
-    ) -> Self {
-        match (code, applied) {
+    fn from(error: Error) -> Self {
+        let detail = error.detail;
+        match (error.code, error.applied) {
             (_, Applied::Unknown) => Self::new(format_args!("{detail} (it may have taken effect)")),
             (Code::WrongType, _) => Self::WRONG_TYPE,
             (Code::NotANumber, _) => Self::NOT_INTEGER,
@@ -92,71 +103,59 @@ impl Reply {
         Self::Array(items.into_iter().map(Into::into).collect())
     }
 
-    pub fn write(&self, out: &mut Vec<u8>, resp3: bool) {
-        let mut line =
-            |mark: char, rest: &dyn std::fmt::Display| _ = write!(out, "{mark}{rest}\r\n");
+    pub fn set<T: Into<Self>>(items: impl IntoIterator<Item = T>) -> Self {
+        Self::Set(items.into_iter().map(Into::into).collect())
+    }
+
+    pub fn write(&self, out: &mut Vec<u8>, version: Version) {
+        let is_resp3 = version == Version::Resp3;
         match self {
-            // A line break in a user's text must not pass for the start of another reply.
-            Self::Status(text) => line('+', &text.replace(['\r', '\n'], " ")),
-            Self::Error(Fault(text)) => line('-', &text.replace(['\r', '\n'], " ")),
-            Self::Integer(number) => line(':', number),
-            Self::Double(number) if resp3 => line(',', &spell_double(*number)),
-            Self::Double(number) => Self::from(spell_double(*number)).write(out, resp3),
-            Self::Null | Self::NullArray if resp3 => line('_', &""),
-            Self::Null => line('$', &-1),
-            Self::NullArray => line('*', &-1),
+            Self::Status(text) => write_text(out, '+', text),
+            Self::Error(Fault(text)) => write_text(out, '-', text),
+            Self::Integer(number) => write_line(out, ':', number),
+            Self::Double(number) if is_resp3 => write_line(out, ',', format_double(*number)),
+            Self::Double(number) => Self::from(format_double(*number)).write(out, version),
+            Self::Null | Self::NullArray if is_resp3 => write_line(out, '_', ""),
+            Self::Null => write_line(out, '$', -1),
+            Self::NullArray => write_line(out, '*', -1),
             Self::Bulk(bytes) => {
-                line('$', &bytes.len());
+                write_line(out, '$', bytes.len());
                 out.extend_from_slice(bytes);
                 out.extend_from_slice(b"\r\n");
             }
             Self::Array(items) | Self::Set(items) => {
-                line(
-                    if resp3 && matches!(self, Self::Set(_)) {
-                        '~'
-                    } else {
-                        '*'
-                    },
-                    &items.len(),
-                );
-                items.iter().for_each(|item| item.write(out, resp3));
+                let is_set = is_resp3 && matches!(self, Self::Set(_));
+                write_line(out, if is_set { '~' } else { '*' }, items.len());
+                for item in items {
+                    item.write(out, version);
+                }
             }
             Self::Map(pairs) | Self::Pairs(pairs) => {
-                let is_nested = resp3 && matches!(self, Self::Pairs(_));
-                line(
-                    if resp3 && !is_nested { '%' } else { '*' },
-                    &(if resp3 { pairs.len() } else { 2 * pairs.len() }),
-                );
+                let is_nested = is_resp3 && matches!(self, Self::Pairs(_));
+                match version {
+                    Version::Resp2 => write_line(out, '*', 2 * pairs.len()),
+                    Version::Resp3 if is_nested => write_line(out, '*', pairs.len()),
+                    Version::Resp3 => write_line(out, '%', pairs.len()),
+                }
                 for (name, value) in pairs {
-                    out.extend_from_slice(if is_nested { b"*2\r\n" } else { b"" });
-                    name.write(out, resp3);
-                    value.write(out, resp3);
+                    if is_nested {
+                        out.extend_from_slice(b"*2\r\n");
+                    }
+                    name.write(out, version);
+                    value.write(out, version);
                 }
             }
         }
     }
 }
 
-/// The fewest digits that give the number back, with an exponent where Valkey writes one.
-pub(super) fn spell_double(number: f64) -> String {
-    let scientific = format!("{number:e}");
-    let Some((mantissa, Ok(exponent))) = scientific
-        .split_once('e')
-        .map(|(digits, power)| (digits, power.parse::<i32>()))
-    else {
-        return scientific;
-    };
-    let decimals = mantissa.bytes().filter(u8::is_ascii_digit).count() as i32 - 1 - exponent;
-    let is_plain = if decimals <= 0 {
-        -decimals < 8 || number.abs() < 2f64.powi(62)
-    } else {
-        decimals < 7 || exponent.abs() < 4
-    };
-    if is_plain {
-        number.to_string()
-    } else {
-        format!("{mantissa}e{exponent:+}")
-    }
+fn write_line(out: &mut Vec<u8>, type_marker: char, rest: impl Display) {
+    _ = write!(out, "{type_marker}{rest}\r\n");
+}
+
+/// Blanks out line breaks, which would let a user's text pass for the start of another reply.
+fn write_text(out: &mut Vec<u8>, type_marker: char, text: &str) {
+    write_line(out, type_marker, text.replace(['\r', '\n'], " "));
 }
 
 macro_rules! replies_from {
@@ -186,8 +185,8 @@ impl<T: Into<Reply>> From<Option<T>> for Reply {
     }
 }
 
-impl std::fmt::Display for Fault {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+impl Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         self.0.fmt(f)
     }
 }

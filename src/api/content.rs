@@ -1,0 +1,174 @@
+//! The content of a key of any type: how it is read out of responses, and cut into writes.
+//!
+//! Redis's `RENAME`, `COPY` and `*STORE` commands share this with backup, restore, import and
+//! export. Each caller sends the requests itself, since they differ in paging, in retries and in
+//! whether they keep siblings.
+
+use std::time::SystemTime;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use crate::protocol::{
+    CasOp, Decision, Element, Entry, Item, ListOp, Rule, SortedOp, Ttl, Type, Value, portions,
+};
+
+/// What a key holds, or one page of a collection.
+///
+/// Backup files store this type and [`Sibling`], so the names of their variants and fields are fixed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Content {
+    Value(Vec<Sibling>),
+    Counter(i64),
+    /// Each field's name and siblings.
+    Map(Vec<(Bytes, Vec<Sibling>)>),
+    /// Each member and its own expiry.
+    Set(Vec<(Bytes, Option<SystemTime>)>),
+    List(Vec<Bytes>),
+    /// Each member and its score.
+    SortedSet(Vec<(Bytes, f64)>),
+}
+
+/// One version of a value or field. In a list of siblings, the latest is last.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Sibling {
+    pub value: Value,
+    pub expires: Option<SystemTime>,
+}
+
+/// Elements that one request can write: they have the same expiry, and are not too many.
+pub struct ElementBatch {
+    pub elements: Vec<Element>,
+    pub expires: Option<SystemTime>,
+}
+
+impl Content {
+    /// From the entries of a get.
+    pub fn from_value(entries: Vec<Entry>) -> Self {
+        Self::Value(siblings(entries, None))
+    }
+
+    /// From the listing of a map or set.
+    pub fn from_elements(of: Type, items: Vec<Item>, key_expiry: Option<SystemTime>) -> Self {
+        debug_assert!(matches!(of, Type::Map | Type::Set));
+        let elements = items
+            .into_iter()
+            .map(|item| (item.name, siblings(item.entries, key_expiry)));
+        if of == Type::Map {
+            return Self::Map(elements.collect());
+        }
+
+        let members = elements.map(|(name, adds)| (name, adds.last().and_then(|add| add.expires)));
+        Self::Set(members.collect())
+    }
+
+    pub fn holds(&self) -> Type {
+        match self {
+            Self::Value(_) => Type::Value,
+            Self::Counter(_) => Type::Counter,
+            Self::Map(_) => Type::Map,
+            Self::Set(_) => Type::Set,
+            Self::List(_) => Type::List,
+            Self::SortedSet(_) => Type::SortedSet,
+        }
+    }
+
+    /// The fields of a map, or the members of a set with empty values. Other types have none.
+    pub fn into_elements(self) -> Vec<(Bytes, Vec<Sibling>)> {
+        let as_field = |(name, expires)| {
+            let value = Value::default();
+            (name, vec![Sibling { value, expires }])
+        };
+        match self {
+            Self::Map(fields) => fields,
+            Self::Set(members) => members.into_iter().map(as_field).collect(),
+            _ => Vec::new(),
+        }
+    }
+}
+
+impl Sibling {
+    /// A sibling with no expiry of its own.
+    pub fn new(value: impl Into<Value>) -> Self {
+        Self {
+            value: value.into(),
+            expires: None,
+        }
+    }
+}
+
+/// An element reports its collection's expiry as if it were its own. That one is dropped here, or
+/// the copied element would still expire after its collection had been given a longer life.
+fn siblings(entries: Vec<Entry>, key_expiry: Option<SystemTime>) -> Vec<Sibling> {
+    let sibling = |entry: Entry| Sibling {
+        value: entry.value,
+        expires: entry.expires.filter(|&own| Some(own) != key_expiry),
+    };
+    entries.into_iter().map(sibling).collect()
+}
+
+/// The items that an operation on a list returned.
+pub fn list_items(decision: Decision) -> Vec<Bytes> {
+    let pieces = decision.pieces.into_iter();
+    pieces.map(|piece| piece.bytes).collect()
+}
+
+/// The members, with their scores, that an operation on a sorted set returned.
+pub fn scored_members(decision: Decision) -> Vec<(Bytes, f64)> {
+    let pieces = decision.pieces.into_iter();
+    pieces
+        .filter_map(|piece| Some((piece.bytes, piece.score?)))
+        .collect()
+}
+
+/// The operations that append `items` to a list.
+pub fn list_pushes(items: &[Bytes]) -> impl Iterator<Item = CasOp> + Send {
+    portions(items, Bytes::len).into_iter().map(|items| {
+        CasOp::List(ListOp::Push {
+            front: false,
+            items: items.to_vec(),
+        })
+    })
+}
+
+/// The operations that add `members` to a sorted set.
+pub fn sorted_set_adds(members: &[(Bytes, f64)], rule: Rule) -> impl Iterator<Item = CasOp> + Send {
+    let portions = portions(members, |(member, _)| member.len());
+    portions.into_iter().map(move |members| {
+        CasOp::Sorted(SortedOp::Add {
+            members: members.to_vec(),
+            rule,
+        })
+    })
+}
+
+/// Cuts elements into batches, in order. `size` gives the bytes that an element counts for.
+pub fn element_batches(
+    elements: &[(Bytes, Sibling)],
+    size: fn(&(Bytes, Sibling)) -> usize,
+) -> Vec<ElementBatch> {
+    let element = |(name, sibling): &(Bytes, Sibling)| Element {
+        name: name.clone(),
+        value: Some(sibling.value.clone()),
+        context: None,
+    };
+    elements
+        .chunk_by(|(_, a), (_, b)| a.expires == b.expires)
+        .flat_map(|same_expiry| portions(same_expiry, size))
+        .map(|portion| ElementBatch {
+            elements: portion.iter().map(element).collect(),
+            expires: portion[0].1.expires,
+        })
+        .collect()
+}
+
+/// The TTL to write an element with. `None` leaves it to the namespace.
+///
+/// If the key as a whole is given a TTL, an element without an expiry of its own must not get the
+/// namespace's, which could end it before its key.
+pub fn element_ttl(expires: Option<SystemTime>, key_ttl: Option<Ttl>) -> Option<Ttl> {
+    match expires {
+        Some(time) => Some(Ttl::Until(time)),
+        None => key_ttl.map(|_| Ttl::Forever),
+    }
+}

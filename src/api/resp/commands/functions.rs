@@ -1,0 +1,94 @@
+//! `FUNCTION` and `FCALL`: named scripts in libraries, which the cluster config holds for every node.
+
+use bytes::Bytes;
+
+use super::lua::{self, Program, Resolver};
+use super::scripts;
+use crate::api::resp::session::Session;
+use crate::api::resp::wire::{Args, Fault, OK, Outcome, Reply, printable};
+use crate::protocol::{Library, Request};
+
+/// `FCALL`.
+pub async fn call(session: &Session, mut args: Args, resolver: Resolver) -> Outcome {
+    let name = printable(&args.bytes()?);
+    let config = session.cluster_config()?;
+    let library = config
+        .libraries
+        .values()
+        .find(|library| library.functions.contains(&name))
+        .ok_or_else(|| Fault::new("Function not found"))?;
+
+    let program = Program::Function { library: library.source.clone(), name };
+    scripts::run(session, program, args, resolver).await
+}
+
+/// `FUNCTION`.
+pub async fn manage(session: &Session, mut args: Args) -> Outcome {
+    let libraries = session.cluster_config()?.libraries.clone();
+    let subcommand = args.option().unwrap_or_default();
+    match (&subcommand[..], args.len()) {
+        ("LOAD", 1 | 2) => {
+            let replaces = args.flag("REPLACE");
+            let text = args.bytes()?;
+            let header_end = text.iter().position(|&byte| byte == b'\n').unwrap_or(text.len());
+            let name = library_name(&text[..header_end])?;
+            if libraries.contains_key(&name) && !replaces {
+                return Err(Fault::new(format_args!("Library '{name}' already exists")));
+            }
+            put_library(session, &name, Some(compile(text.slice(header_end..))?)).await?;
+            Ok(name.into())
+        }
+        ("DELETE", 1) => {
+            let name = printable(&args.bytes()?);
+            if !libraries.contains_key(&name) {
+                return Err(Fault::new("Library not found"));
+            }
+            put_library(session, &name, None).await?;
+            Ok(OK)
+        }
+        ("FLUSH", ..=1) => {
+            for name in libraries.keys() {
+                put_library(session, name, None).await?;
+            }
+            Ok(OK)
+        }
+        ("LIST", 0) => {
+            let described = libraries.iter().map(|(name, library)| describe(name, library));
+            Ok(Reply::array(described))
+        }
+        (other, _) => Err(Fault::unknown_subcommand("FUNCTION", other)),
+    }
+}
+
+/// The name in a library's first line, which reads `#!lua name=NAME`.
+fn library_name(header: &[u8]) -> Outcome<String> {
+    printable(header)
+        .strip_prefix("#!lua ")
+        .and_then(|rest| rest.trim().strip_prefix("name="))
+        .map(String::from)
+        .ok_or_else(|| Fault::new("Missing library metadata"))
+}
+
+fn compile(source: Bytes) -> Outcome<Library> {
+    let functions = lua::function_names(&source)?;
+    Ok(Library { functions, source })
+}
+
+/// `None` removes the library.
+async fn put_library(session: &Session, name: &str, library: Option<Library>) -> Outcome<()> {
+    let name = name.into();
+    session.request::<i64>(Request::PutLibrary { name, library }).await?;
+    Ok(())
+}
+
+fn describe(name: &str, library: &Library) -> Reply {
+    let functions = library
+        .functions
+        .iter()
+        .map(|name| Reply::Map(vec![("name".into(), name.clone().into())]));
+    Reply::Map(vec![
+        ("library_name".into(), name.to_owned().into()),
+        ("engine".into(), "LUA".into()),
+        ("functions".into(), Reply::array(functions)),
+    ])
+}

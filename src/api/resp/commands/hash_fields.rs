@@ -1,0 +1,180 @@
+//! The commands on hashes that take a list of `FIELDS`. They do to each field what the command
+//! without the `H` does to a key.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+
+use super::hashes::assign;
+use super::set::{self, SetOptions};
+use super::slot::{Slot, now_millis, ttl_until};
+use super::{expiry, slot_requests};
+use crate::api::resp::session::{Session, request_each};
+use crate::api::resp::wire::{Args, Fault, Outcome, Reply};
+use crate::protocol::{CasOp, CasRequest, Condition, Decision, KeyOp, Type, Written};
+
+const NO_SUCH_FIELD: Reply = Reply::Integer(-2);
+const NO_EXPIRY: Reply = Reply::Integer(-1);
+const DELETED: Reply = Reply::Integer(2);
+
+/// The `HEXPIRE` and `HTTL` families, and `HPERSIST`.
+pub async fn expire(session: &Session, mut args: Args) -> Outcome {
+    let key = args.bytes()?;
+    let options = take_options(&mut args, 1)?;
+    let sets_expiry = args.command.ends_with("expire") || args.command.ends_with("expireat");
+    if sets_expiry {
+        // Redis reports a bad argument before a wrong type.
+        expiry::expire(options.clone(), &mut Slot::empty())?;
+    }
+
+    let mut replies = Vec::new();
+    for field in args.rest() {
+        let before = read_metadata(session, &key, &field).await?;
+        let mut slot = before.clone();
+        let reply = if sets_expiry {
+            expiry::expire(options.clone(), &mut slot)?
+        } else if args.command == "hpersist" {
+            slot.expires.take().map_or(NO_EXPIRY, |_| true.into())
+        } else {
+            expiry::time_left(options.clone(), &mut slot)?
+        };
+        if slot != before {
+            write_expiry(session, &key, field, &slot).await?;
+        }
+
+        replies.push(match (before.value, slot.value) {
+            (None, _) => NO_SUCH_FIELD,
+            (_, None) => DELETED,
+            _ => reply,
+        });
+    }
+    Ok(Reply::Array(replies))
+}
+
+/// `HGETDEL`.
+pub async fn get_and_delete(session: &Session, mut args: Args) -> Outcome {
+    let key = args.bytes()?;
+    take_options(&mut args, 1)?.finish()?;
+
+    let mut values = Vec::new();
+    for field in args.rest() {
+        let request = CasRequest {
+            return_previous: true,
+            ..CasRequest::lenient(CasOp::Delete(Type::Value))
+        };
+        let decision: Decision = session.on_field(&key, Some(&field), request.into(), None).await?;
+        values.push(Slot::from_entries(&decision.entries).value);
+    }
+    Ok(Reply::array(values))
+}
+
+/// `HGETEX`.
+pub async fn get_and_expire(session: &Session, mut args: Args) -> Outcome {
+    let key = args.bytes()?;
+    let options = take_options(&mut args, 1)?;
+
+    let mut values = Vec::new();
+    for field in args.rest() {
+        let before = slot_requests::read(session, &key, Some(&field)).await?;
+        let mut slot = before.clone();
+        values.push(set::get_and_expire(options.clone(), &mut slot)?);
+        if slot != before {
+            write_expiry(session, &key, field, &slot).await?;
+        }
+    }
+    Ok(Reply::Array(values))
+}
+
+/// `HSETEX`.
+pub async fn set_and_expire(session: &Session, mut args: Args) -> Outcome {
+    let key = &args.bytes()?;
+    let mut options = take_options(&mut args, 2)?;
+    let key_exists = session.exists_as(key, Type::Map).await?;
+    let pairs = args.pairs()?;
+
+    // Redis reports a syntax error first, then an unmet `NX` or `XX`, and only then a bad expiry.
+    let unmet_option = if key_exists { b"NX" } else { b"XX" };
+    let is_unmet = options.iter().any(|word| word.eq_ignore_ascii_case(unmet_option));
+    let options = SetOptions::parse(&mut options, now_millis());
+    if is_unmet && options.as_ref().err() != Some(&Fault::SYNTAX) {
+        return Ok(false.into());
+    }
+    let options = options?;
+
+    let fields = Vec::from_iter(pairs.iter().map(|(field, _)| field.clone()));
+    let read = |field: Bytes| async move { read_metadata(session, key, &field).await };
+    let slots = request_each(fields, read).await?;
+    if let Some(must_exist) = options.fields_must_exist
+        && slots.iter().any(|slot| slot.value.is_some() != must_exist)
+    {
+        return Ok(false.into());
+    }
+
+    // Write in the order of the fields, so that of two clients who race for the same ones, one gets all.
+    let changes: BTreeMap<_, _> = std::iter::zip(pairs, slots)
+        .map(|((field, value), before)| (field, (value, before)))
+        .collect();
+    for (field, (value, before)) in changes {
+        if !set_field(session, key, &field, value, &before, &options).await? {
+            return Ok(false.into());
+        }
+    }
+    Ok(true.into())
+}
+
+/// Tells whether the condition on the field held.
+async fn set_field(
+    session: &Session,
+    key: &Bytes,
+    field: &Bytes,
+    value: Bytes,
+    before: &Slot,
+    options: &SetOptions,
+) -> Outcome<bool> {
+    let expires = if options.keeps_expiry { before.expires } else { options.expires };
+    let op = if expires.is_some_and(|time| time <= before.now) {
+        CasOp::Delete(Type::Value)
+    } else {
+        CasOp::Put(value.into())
+    };
+    let request = CasRequest {
+        conditions: Vec::from_iter(options.fields_must_exist.map(Condition::exists)),
+        ..CasRequest::lenient(op)
+    };
+    let ttl = expires.map(ttl_until);
+    let decision: Decision = session.on_field(key, Some(field), request.into(), ttl).await?;
+    Ok(decision.met)
+}
+
+/// Takes `options... FIELDS count` off the arguments and returns the options. What remains must be
+/// `words_per_field` words for each field.
+fn take_options(args: &mut Args, words_per_field: i64) -> Outcome<Args> {
+    let option_count = args
+        .iter()
+        .position(|word| word.eq_ignore_ascii_case(b"FIELDS"))
+        .ok_or(Fault::SYNTAX)?;
+    let options = args.take(option_count as u64).unwrap_or_default();
+    let _fields_keyword = args.bytes()?;
+
+    let count = args.integer()?;
+    if count < 1 || count.checked_mul(words_per_field) != Some(args.len() as i64) {
+        return Err(Fault::new("numfields should be greater than 0 and match the provided number of fields"));
+    }
+    Ok(Args::new(args.command, options))
+}
+
+async fn read_metadata(session: &Session, key: &Bytes, field: &Bytes) -> Outcome<Slot> {
+    let summary = session.on_field(key, Some(field), KeyOp::Describe, None).await?;
+    Ok(Slot::from_summary(summary))
+}
+
+/// Gives the field the slot's expiry, or deletes it if the slot is empty.
+async fn write_expiry(session: &Session, key: &Bytes, field: Bytes, slot: &Slot) -> Outcome<()> {
+    if slot.value.is_none() {
+        assign(session, key, Type::Map, [(field, None)].into()).await?;
+    } else {
+        let touch = KeyOp::Touch { ttl: slot.ttl() };
+        session.on_field::<Written>(key, Some(&field), touch, None).await?;
+    }
+    Ok(())
+}

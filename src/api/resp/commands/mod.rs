@@ -1,0 +1,49 @@
+//! The handlers of the commands. None of them knows the command table.
+//!
+//! Most take a session and their arguments, and send requests to the node. The commands on
+//! strings and expiry are instead pure functions of a [`slot::Slot`], a local copy of one string.
+//! [`slot_requests`] reads the slot, applies the function, and writes the result back as one
+//! conditional write. That lets a script run many such commands atomically, and lets the commands
+//! on a hash's fields reuse them.
+//!
+//! | Family | Files |
+//! |---|---|
+//! | Connection and server | [`client`], [`server`], [`databases`] |
+//! | Keys of any type | [`keys`], [`expiry`], [`scan`] with [`glob`], [`whole_key`] |
+//! | Strings | [`strings`] with [`decimal`], [`set`], [`multi_key`], [`bits`], [`bitfield`], [`lcs`] |
+//! | Hashes and sets | [`hashes`], [`hash_fields`], [`sets`], [`random`] |
+//! | Lists | [`lists`] |
+//! | Sorted sets | [`sorted_sets`], [`sorted_set_ranges`], [`sorted_set_algebra`] |
+//! | Scripts | [`scripts`], [`functions`], [`lua`] |
+
+pub mod bitfield;
+pub mod bits;
+pub mod client;
+mod databases;
+mod decimal;
+pub mod expiry;
+pub mod functions;
+mod glob;
+pub mod hash_fields;
+pub mod hashes;
+pub mod keys;
+pub mod lcs;
+pub mod lists;
+mod lua;
+pub mod multi_key;
+mod random;
+pub mod scan;
+pub mod scripts;
+pub mod server;
+pub mod set;
+pub mod sets;
+mod slot;
+pub mod slot_requests;
+pub mod sorted_set_algebra;
+pub mod sorted_set_ranges;
+pub mod sorted_sets;
+pub mod strings;
+mod whole_key;
+
+pub use lua::{Resolver, ScriptCall};
+pub use slot::SlotCommand;

@@ -1,0 +1,86 @@
+//! A local copy of one string with its expiry, on which commands are pure functions.
+
+use std::time::SystemTime;
+
+use bytes::Bytes;
+
+use crate::api::resp::wire::{Args, Outcome};
+use crate::protocol::{Entry, Summary, Ttl, WallTime};
+
+/// A command as a function of the slot. The key has been taken off its arguments.
+pub type SlotCommand = fn(Args, &mut Slot) -> Outcome;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Slot {
+    pub value: Option<Bytes>,
+    /// When the value expires, in milliseconds since 1970.
+    pub expires: Option<i64>,
+    /// When the copy was made, in milliseconds since 1970.
+    pub now: i64,
+}
+
+impl Slot {
+    /// That of an absent key.
+    pub fn empty() -> Self {
+        Self::new(None, None)
+    }
+
+    /// Of several siblings, Redis clients see the latest.
+    pub fn from_entries(entries: &[Entry]) -> Self {
+        match entries.last() {
+            Some(latest) => Self::new(Some(latest.value.bytes.clone()), latest.expires),
+            None => Self::empty(),
+        }
+    }
+
+    /// From a metadata-only read. An empty string stands for a value of any type.
+    pub fn from_summary(summary: Summary) -> Self {
+        Self::new(summary.holds.map(|_| Bytes::new()), summary.expires)
+    }
+
+    fn new(value: Option<Bytes>, expires: Option<SystemTime>) -> Self {
+        Self {
+            value,
+            expires: expires.map(to_millis),
+            now: now_millis(),
+        }
+    }
+
+    /// An absent value reads as empty.
+    pub fn bytes(&self) -> &[u8] {
+        self.value.as_deref().unwrap_or_default()
+    }
+
+    /// Deletes the value, and returns it.
+    pub fn clear(&mut self) -> Option<Bytes> {
+        self.expires = None;
+        self.value.take()
+    }
+
+    /// A time that has passed deletes the value.
+    pub fn expire_at(&mut self, time: Option<i64>) {
+        self.expires = time;
+        if time.is_some_and(|time| time <= self.now) {
+            self.clear();
+        }
+    }
+
+    pub fn ttl(&self) -> Ttl {
+        self.expires.map_or(Ttl::Forever, ttl_until)
+    }
+}
+
+/// Milliseconds since 1970.
+#[expect(clippy::disallowed_methods, reason = "this protocol lies outside the simulator")]
+pub fn now_millis() -> i64 {
+    to_millis(SystemTime::now())
+}
+
+pub fn ttl_until(millis: i64) -> Ttl {
+    let micros = (millis.max(0) as u64).saturating_mul(1000);
+    Ttl::Until(WallTime(micros).into())
+}
+
+fn to_millis(time: SystemTime) -> i64 {
+    (WallTime::from(time).0 / 1000) as i64
+}

@@ -1,0 +1,112 @@
+//! Runs a pure command against the cluster: reads its [`Slot`], and writes back what it changed.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use tokio::time::{Instant, timeout};
+
+use super::slot::{Slot, SlotCommand};
+use crate::api::resp::session::Session;
+use crate::api::resp::wire::{Args, Fault, Outcome};
+use crate::protocol::{CasOp, CasRequest, Condition, Decision, Entry, KeyOp, Read, Type, Value};
+
+/// How long an update keeps retrying while other clients change its key.
+const RETRY_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub async fn read(session: &Session, key: &Bytes, field: Option<&Bytes>) -> Outcome<Slot> {
+    let read: Read = session.on_field(key, field, KeyOp::Get, None).await?;
+    Ok(Slot::from_entries(&read.entries))
+}
+
+/// Runs a command that only reads the string at its first argument.
+pub async fn read_string(session: &Session, mut args: Args, command: SlotCommand) -> Outcome {
+    let key = args.bytes()?;
+    match read(session, &key, None).await {
+        Ok(mut slot) => command(args, &mut slot),
+        Err(fault) => Err(prefer_argument_error(fault, args, command)),
+    }
+}
+
+/// Runs a command that may change the string at its first argument.
+pub async fn write_string(session: &Session, mut args: Args, command: SlotCommand) -> Outcome {
+    let key = args.bytes()?;
+    let outcome = update(session, &key, None, |slot| command(args.clone(), slot)).await;
+    outcome.map_err(|fault| prefer_argument_error(fault, args, command))
+}
+
+/// Redis reports a bad argument before a wrong type, in all commands but `INCRBYFLOAT`.
+fn prefer_argument_error(fault: Fault, args: Args, command: SlotCommand) -> Fault {
+    if fault != Fault::WRONG_TYPE || args.command == "incrbyfloat" {
+        return fault;
+    }
+    command(args, &mut Slot::empty()).err().unwrap_or(fault)
+}
+
+/// Runs a command on the existence and expiry of a key of any type. It is not atomic.
+pub async fn on_any_key(session: &Session, mut args: Args, command: SlotCommand) -> Outcome {
+    let key = args.bytes()?;
+    let before = Slot::from_summary(session.describe(&key).await?);
+    let mut slot = before.clone();
+    let reply = command(args, &mut slot)?;
+
+    if slot == before {
+        Ok(reply)
+    } else if slot.value.is_none() {
+        Ok(session.delete(&key).await?.into())
+    } else {
+        let existed: i64 = session.on_key(&key, KeyOp::Expire { ttl: slot.ttl() }).await?;
+        Ok(existed.into())
+    }
+}
+
+/// Applies `change` atomically: reads the slot, changes it, and writes it on condition that the
+/// value is still the one that was read. If it is not, starts over from the newer value.
+pub async fn update(
+    session: &Session,
+    key: &Bytes,
+    field: Option<&Bytes>,
+    change: impl Fn(&mut Slot) -> Outcome,
+) -> Outcome {
+    let deadline = Instant::now() + RETRY_TIMEOUT;
+    let _guard = timeout(RETRY_TIMEOUT, session.shared().key_lock(key).lock()).await;
+    let read: Read = session.on_field(key, field, KeyOp::Get, None).await?;
+    let mut entries = read.entries;
+
+    while Instant::now() < deadline {
+        let before = Slot::from_entries(&entries);
+        let mut slot = before.clone();
+        let reply = change(&mut slot)?;
+
+        // A new key without an expiry gets its namespace's.
+        let latest = entries.pop();
+        let ttl = (latest.is_some() || slot.expires.is_some()).then(|| slot.ttl());
+        let request = write_back(latest, &before, slot);
+        let decision: Decision = session.on_field(key, field, request.into(), ttl).await?;
+        if decision.met {
+            return Ok(reply);
+        }
+        entries = decision.entries;
+    }
+    Err(Fault("TRYAGAIN other clients kept changing the key".into()))
+}
+
+/// The CAS request that turns `before`, which was read from `latest`, into `after`.
+fn write_back(latest: Option<Entry>, before: &Slot, after: Slot) -> CasRequest {
+    let (condition, content_type) = match latest {
+        Some(latest) => (Condition::Matches(vec![latest.etag]), latest.value.content_type),
+        None => (Condition::Absent, None),
+    };
+    // Even with nothing to write, the reply holds only if the value that was read is current.
+    let op = if after == *before {
+        CasOp::Read
+    } else if let Some(bytes) = after.value {
+        CasOp::Put(Value { bytes, content_type })
+    } else {
+        CasOp::Delete(Type::Value)
+    };
+    CasRequest {
+        conditions: vec![condition],
+        return_previous: true,
+        ..CasRequest::lenient(op)
+    }
+}

@@ -1,0 +1,106 @@
+//! Loads and stores all that one key holds, for the commands that copy a key or store a result.
+//!
+//! Either takes several requests, so neither is atomic. Of siblings, only the latest is stored.
+
+use bytes::Bytes;
+
+use super::sorted_sets;
+use crate::api::content::{self, Content, Sibling};
+use crate::api::resp::listing::Listing;
+use crate::api::resp::session::Session;
+use crate::api::resp::wire::{Fault, Outcome};
+use crate::protocol::{CasOp, KeyOp, ListOp, Read, Rule, Selection, Ttl, Type};
+
+pub struct WholeKey {
+    content: Content,
+    /// `None` leaves the expiry to the namespace.
+    ttl: Option<Ttl>,
+}
+
+impl WholeKey {
+    pub fn set(members: impl IntoIterator<Item = Bytes>) -> Self {
+        let members = members.into_iter().map(|member| (member, None));
+        Self { content: Content::Set(members.collect()), ttl: None }
+    }
+
+    pub fn sorted_set(members: Vec<(Bytes, f64)>) -> Self {
+        Self { content: Content::SortedSet(members), ttl: None }
+    }
+
+    /// `None` if the key does not exist.
+    pub async fn load(session: &Session, key: &Bytes) -> Outcome<Option<Self>> {
+        let summary = session.describe(key).await?;
+        let content = match summary.holds {
+            None => return Ok(None),
+            Some(Type::Value) => {
+                let read: Read = session.on_key(key, KeyOp::Get).await?;
+                if read.entries.is_empty() {
+                    return Ok(None);
+                }
+                Content::from_value(read.entries)
+            }
+            Some(of @ (Type::Map | Type::Set)) => {
+                let selection = Selection { values: true, ..Selection::default() };
+                let mut items = Listing::elements(session, key, of, selection).all().await?;
+                items.retain(|item| !item.entries.is_empty());
+                Content::from_elements(of, items, summary.expires)
+            }
+            Some(Type::List) => {
+                let all = CasOp::List(ListOp::Range { start: 0, stop: -1 });
+                Content::List(content::list_items(session.cas(key, all).await?))
+            }
+            Some(Type::SortedSet) => Content::SortedSet(sorted_sets::all_members(session, key).await?),
+            Some(_) => return Err(Fault::WRONG_TYPE),
+        };
+        let ttl = Some(summary.expires.map_or(Ttl::Forever, Ttl::Until));
+        Ok(Some(Self { content, ttl }))
+    }
+
+    /// Replaces whatever `key` holds. An empty collection leaves the key absent.
+    pub async fn store(self, session: &Session, key: &Bytes) -> Outcome<()> {
+        let Self { content, ttl } = self;
+        if content.holds() != Type::Value {
+            session.delete(key).await?;
+        }
+
+        match content {
+            Content::Value(mut siblings) => {
+                let latest = siblings.pop().expect("`load` gives no value without a sibling");
+                return session.replace(key, latest.value, ttl).await;
+            }
+            Content::Map(_) | Content::Set(_) => store_elements(session, key, content, ttl).await?,
+            Content::List(items) => {
+                for push in content::list_pushes(&items) {
+                    session.cas(key, push).await?;
+                }
+            }
+            Content::SortedSet(members) => {
+                for add in content::sorted_set_adds(&members, Rule::default()) {
+                    session.cas(key, add).await?;
+                }
+            }
+            Content::Counter(_) => unreachable!("`load` refuses a counter"),
+        }
+
+        if let Some(ttl @ Ttl::Until(_)) = ttl {
+            session.on_key::<i64>(key, KeyOp::Expire { ttl }).await?;
+        }
+        Ok(())
+    }
+}
+
+async fn store_elements(session: &Session, key: &Bytes, content: Content, key_ttl: Option<Ttl>) -> Outcome<()> {
+    let of = content.holds();
+    let latest: Vec<(Bytes, Sibling)> = content
+        .into_elements()
+        .into_iter()
+        .filter_map(|(name, mut siblings)| Some((name, siblings.pop()?)))
+        .collect();
+
+    for batch in content::element_batches(&latest, |(_, sibling)| sibling.value.bytes.len()) {
+        let ttl = content::element_ttl(batch.expires, key_ttl);
+        let op = KeyOp::Assign { of, elements: batch.elements };
+        session.on_field::<i64>(key, None, op, ttl).await?;
+    }
+    Ok(())
+}
