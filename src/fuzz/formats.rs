@@ -9,7 +9,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use crate::cli::transfer::archive::{Chapter, Reader, Writer};
+use crate::cli::transfer::archive::{ArchiveEntry, Reader, Writer};
 use crate::config::Shard;
 use crate::protocol::{NamespaceId, Partition, Quorum, WallTime};
 use crate::quic::frame::{Frame, HEADER, Header, Style, decode};
@@ -239,7 +239,7 @@ pub fn peer_frames() -> Vec<Vec<u8>> {
         .collect()
 }
 
-fn read_backup(file: &[u8]) -> io::Result<Vec<Chapter>> {
+fn read_backup(file: &[u8]) -> io::Result<Vec<ArchiveEntry>> {
     let mut reader = Reader::new(file)?;
     let mut all = Vec::new();
     while let chapters @ [_, ..] = &reader.next_block()?[..] {
@@ -248,7 +248,7 @@ fn read_backup(file: &[u8]) -> io::Result<Vec<Chapter>> {
     Ok(all)
 }
 
-fn write_backup(chapters: Vec<Chapter>) -> io::Result<Vec<u8>> {
+fn write_backup(chapters: Vec<ArchiveEntry>) -> io::Result<Vec<u8>> {
     let mut writer = Writer::new(Vec::new())?;
     chapters
         .into_iter()

@@ -64,7 +64,10 @@ pub async fn serve(
 ) -> io::Result<()> {
     let mut connection = Connection {
         session: Session::new(shared.clone()),
-        socket: Socket { stream, output: Vec::new() },
+        socket: Socket {
+            stream,
+            output: Vec::new(),
+        },
     };
     let mut input = Input::new();
 
@@ -164,9 +167,14 @@ impl<'a> Input<'a> {
     }
 
     /// Waits for more bytes. `false` if the client has left or the node is stopping.
-    async fn read(&mut self, stream: &mut impl Stream, stopping: &CancellationToken) -> io::Result<bool> {
+    async fn read(
+        &mut self,
+        stream: &mut impl Stream,
+        stopping: &CancellationToken,
+    ) -> io::Result<bool> {
         let is_large = self.reservation.is_some();
-        self.buffer.reserve(if is_large { SMALL_BUFFER } else { 4096 });
+        self.buffer
+            .reserve(if is_large { SMALL_BUFFER } else { 4096 });
 
         let read = timeout_at(self.deadline, stream.read_buf(&mut self.buffer));
         match stopping.run_until_cancelled(read).await {

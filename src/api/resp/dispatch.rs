@@ -18,7 +18,9 @@ pub async fn run_or_queue(session: &mut Session, call: Outcome<Call>) -> Outcome
         Ok(call)
     });
 
-    let controls_transaction = call.as_ref().is_ok_and(|call| call.command.controls_transaction());
+    let controls_transaction = call
+        .as_ref()
+        .is_ok_and(|call| call.command.controls_transaction());
     if !controls_transaction && let Some(transaction) = &mut session.transaction {
         let queued = call.and_then(|call| transaction.queue(call.args));
         transaction.has_failed |= queued.is_err();
@@ -64,7 +66,9 @@ async fn exec(session: &mut Session) -> Outcome {
         return Err(Fault::new("EXEC without MULTI"));
     };
     if transaction.has_failed {
-        return Err(Fault("EXECABORT Transaction discarded because of previous errors.".into()));
+        return Err(Fault(
+            "EXECABORT Transaction discarded because of previous errors.".into(),
+        ));
     }
 
     let mut replies = Vec::new();
@@ -81,7 +85,9 @@ async fn exec(session: &mut Session) -> Outcome {
         replies.push(if bytes_left > 0 {
             reply
         } else {
-            Reply::Error(Fault::new("the command ran, but the replies are over 64 MiB"))
+            Reply::Error(Fault::new(
+                "the command ran, but the replies are over 64 MiB",
+            ))
         });
     }
     Ok(Reply::Array(replies))

@@ -7,17 +7,26 @@ pub fn command(mut args: Args) -> Outcome {
     match (args.option().as_deref(), args.len()) {
         (None | Some("INFO"), 0) => Ok(Reply::array(COMMANDS.values().map(describe))),
         (Some("INFO"), ..1000) => {
-            let named = args.iter().map(|name| COMMANDS.get(&name.to_ascii_lowercase()[..]));
+            let named = args
+                .iter()
+                .map(|name| COMMANDS.get(&name.to_ascii_lowercase()[..]));
             Ok(Reply::array(named.map(|command| command.map(describe))))
         }
         (Some("COUNT"), 0) => Ok(COMMANDS.len().into()),
         (Some("LIST"), 0) => Ok(Reply::array(COMMANDS.values().map(|command| command.name))),
-        (other, _) => Err(Fault::unknown_subcommand("COMMAND", other.unwrap_or_default())),
+        (other, _) => Err(Fault::unknown_subcommand(
+            "COMMAND",
+            other.unwrap_or_default(),
+        )),
     }
 }
 
 fn describe(command: &Command) -> Reply {
-    let flag = if command.writes() { "write" } else { "readonly" };
+    let flag = if command.writes() {
+        "write"
+    } else {
+        "readonly"
+    };
     let mut fields = vec![
         command.name.into(),
         command.arity.into(),

@@ -104,7 +104,9 @@ impl<'a> Listing<'a> {
 /// Fails a command that has collected over [`MAX_COLLECTED`].
 pub fn check_collected(bytes: usize) -> Outcome<()> {
     if bytes > MAX_COLLECTED {
-        return Err(Fault::new("the command would have to hold over 64 MiB; read it in parts"));
+        return Err(Fault::new(
+            "the command would have to hold over 64 MiB; read it in parts",
+        ));
     }
     Ok(())
 }

@@ -82,7 +82,7 @@ impl Session {
     }
 
     pub fn cluster_config(&self) -> Result<Arc<ClusterConfig>, Error> {
-        self.shared.access.service.config()
+        self.shared.access.config()
     }
 
     /// A token that is refused leaves the session logged in as it was.

@@ -7,8 +7,9 @@ use bytes::Bytes;
 use futures_util::future::BoxFuture;
 
 use super::commands::{
-    Resolver, SlotCommand, bitfield, bits, client, expiry, functions, hash_fields, hashes, keys, lcs, lists, multi_key, scan, scripts, server, set, sets,
-    sorted_set_algebra, sorted_set_ranges, sorted_sets, strings,
+    Resolver, SlotCommand, bitfield, bits, client, expiry, functions, hash_fields, hashes, keys,
+    lcs, lists, multi_key, scan, scripts, server, set, sets, sorted_set_algebra, sorted_set_ranges,
+    sorted_sets, strings,
 };
 use super::session::Session;
 use super::wire::{Args, Fault, Outcome, printable};
@@ -269,7 +270,10 @@ fn unknown_command(name: &[u8], lowercase: &[u8]) -> Fault {
     let name = printable(name);
     let is_among = |names: &str| names.split(' ').any(|known| known.as_bytes() == lowercase);
     match REFUSED.iter().find(|(names, _)| is_among(names)) {
-        Some((_, why)) => Fault::new(format_args!("ringkv does not support {}: {why}", name.to_uppercase())),
+        Some((_, why)) => Fault::new(format_args!(
+            "ringkv does not support {}: {why}",
+            name.to_uppercase()
+        )),
         None => Fault::new(format_args!("unknown command '{name}'")),
     }
 }

@@ -1,8 +1,12 @@
 //! The backup file.
 //!
-//! It is [`MAGIC`], the format's version in 4 bytes, and a chain of blocks, each `length (4 bytes),
-//! checksum (8), LZ4`, little-endian. A block unpacks to a MessagePack array of [`Chapter`]s, and the last
-//! holds an empty one. Each checksum is seeded with the one before, so no block can be lost or moved unseen.
+//! ```text
+//! file  = MAGIC, version (4 bytes), block...
+//! block = length (4 bytes), checksum (8 bytes), LZ4 of a MessagePack array of entries
+//! ```
+//!
+//! Numbers are little-endian. The last block holds an empty array, so a file that was cut short is
+//! noticed. Each checksum is seeded with the one before, so a lost or moved block is noticed too.
 
 use std::io::{self, ErrorKind, Read, Write};
 
@@ -15,26 +19,30 @@ use crate::quic::frame::decode;
 
 const MAGIC: &[u8; 14] = b"ringkv backup\n";
 const VERSION: u32 = 1;
+/// A block is written once its entries weigh this much.
 const BLOCK_BYTES: usize = 1 << 20;
 /// Room for a value with the most siblings.
 const MAX_BLOCK_BYTES: usize = 1200 << 20;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Chapter {
-    /// The parts that follow are in it.
+pub enum ArchiveEntry {
+    /// Starts a namespace. The parts that follow belong to it.
     Namespace(String, NamespaceSettings),
     Part(Part),
 }
 
 pub struct Writer<W> {
     file: W,
-    chapters: Vec<Chapter>,
+    /// The entries of the next block.
+    entries: Vec<ArchiveEntry>,
     weight: usize,
+    /// The checksum of the previous block.
     checksum: u64,
 }
 
 pub struct Reader<R> {
     file: R,
+    /// The checksum of the previous block.
     checksum: u64,
     position: u64,
 }
@@ -44,50 +52,45 @@ impl<W: Write> Writer<W> {
         file.write_all(&[&MAGIC[..], &VERSION.to_le_bytes()].concat())?;
         Ok(Self {
             file,
-            chapters: Vec::new(),
+            entries: Vec::new(),
             weight: 0,
             checksum: 0,
         })
     }
 
-    pub fn add(&mut self, chapter: Chapter) -> io::Result<()> {
-        self.weight += if let Chapter::Part(part) = &chapter {
-            part.weight()
-        } else {
-            0
-        };
-        self.chapters.push(chapter);
-        if self.weight >= BLOCK_BYTES {
-            self.write_block()
-        } else {
-            Ok(())
+    pub fn add(&mut self, entry: ArchiveEntry) -> io::Result<()> {
+        if let ArchiveEntry::Part(part) = &entry {
+            self.weight += part.weight();
         }
+        self.entries.push(entry);
+        if self.weight >= BLOCK_BYTES {
+            self.write_block()?;
+        }
+        Ok(())
     }
 
     pub fn finish(mut self) -> io::Result<W> {
-        if !self.chapters.is_empty() {
+        if !self.entries.is_empty() {
             self.write_block()?;
         }
-        self.write_block().map(|()| self.file)
+        // The empty block that marks the end.
+        self.write_block()?;
+        Ok(self.file)
     }
 
     fn write_block(&mut self) -> io::Result<()> {
-        let packed = lz4_flex::compress_prepend_size(
-            &rmp_serde::to_vec_named(&self.chapters).map_err(io::Error::other)?,
-        );
-        (self.chapters, self.weight) = (Vec::new(), 0);
-        self.write_packed(&packed)
+        let entries = std::mem::take(&mut self.entries);
+        self.weight = 0;
+        let encoded = rmp_serde::to_vec_named(&entries).map_err(io::Error::other)?;
+        self.write_packed(&lz4_flex::compress_prepend_size(&encoded))
     }
 
+    /// Writes a block whose content is already compressed.
     pub fn write_packed(&mut self, packed: &[u8]) -> io::Result<()> {
         self.checksum = xxh3_64_with_seed(packed, self.checksum);
-        self.file.write_all(
-            &[
-                &(packed.len() as u32).to_le_bytes()[..],
-                &self.checksum.to_le_bytes(),
-            ]
-            .concat(),
-        )?;
+        let length = (packed.len() as u32).to_le_bytes();
+        let header = [&length[..], &self.checksum.to_le_bytes()].concat();
+        self.file.write_all(&header)?;
         self.file.write_all(packed)
     }
 }
@@ -99,10 +102,13 @@ impl<R: Read> Reader<R> {
             checksum: 0,
             position: 0,
         };
-        if !reader.take(MAGIC.len()).is_ok_and(|magic| magic == MAGIC) {
+        if !reader
+            .read_bytes(MAGIC.len())
+            .is_ok_and(|magic| magic == MAGIC)
+        {
             return Err(invalid("it is not a ringkv backup".into()));
         }
-        match u32::from_le_bytes(reader.array()?) {
+        match u32::from_le_bytes(reader.read_array()?) {
             VERSION => Ok(reader),
             other => Err(invalid(format!(
                 "it has format {other}, and this release reads format {VERSION}"
@@ -110,46 +116,38 @@ impl<R: Read> Reader<R> {
         }
     }
 
-    /// The chapters of the next block. There are none only after the last.
-    pub fn next_block(&mut self) -> io::Result<Vec<Chapter>> {
+    /// The entries of the next block. There are none only after the last.
+    pub fn next_block(&mut self) -> io::Result<Vec<ArchiveEntry>> {
         let start = self.position;
         let damaged = || invalid(format!("it is damaged in the block at byte {start}"));
-        let (length, checksum) = (
-            u32::from_le_bytes(self.array()?) as usize,
-            u64::from_le_bytes(self.array()?),
-        );
-        let packed = self.take(
-            Some(length)
-                .filter(|&length| length <= MAX_BLOCK_BYTES)
-                .ok_or_else(damaged)?,
-        )?;
-        // LZ4 packs 255 bytes into one at best, which bounds what a forged size can make us allocate.
-        let is_plausible = |size: &[u8; 4]| {
-            u32::from_le_bytes(*size) as usize <= MAX_BLOCK_BYTES.min(256 * length)
-        };
-        if xxh3_64_with_seed(&packed, std::mem::replace(&mut self.checksum, checksum)) != checksum
-            || !packed.first_chunk().is_some_and(is_plausible)
-        {
+        let length = u32::from_le_bytes(self.read_array()?) as usize;
+        let checksum = u64::from_le_bytes(self.read_array()?);
+        if length > MAX_BLOCK_BYTES {
             return Err(damaged());
         }
-        let chapters: Vec<Chapter> = lz4_flex::decompress_size_prepended(&packed)
-            .ok()
-            .and_then(|bytes| decode(&bytes).ok())
-            .ok_or_else(damaged)?;
-        if chapters.is_empty() && self.take(1).is_ok() {
+
+        let packed = self.read_bytes(length)?;
+        let seed = std::mem::replace(&mut self.checksum, checksum);
+        if xxh3_64_with_seed(&packed, seed) != checksum {
+            return Err(damaged());
+        }
+
+        let entries = unpack(&packed).ok_or_else(damaged)?;
+        if entries.is_empty() && self.read_bytes(1).is_ok() {
             return Err(invalid("it goes on after its end".into()));
         }
-        Ok(chapters)
+        Ok(entries)
     }
 
-    fn array<const N: usize>(&mut self) -> io::Result<[u8; N]> {
-        Ok(self
-            .take(N)?
+    fn read_array<const N: usize>(&mut self) -> io::Result<[u8; N]> {
+        let bytes = self.read_bytes(N)?;
+        Ok(bytes
             .try_into()
-            .expect("`take` gives as many bytes as it is asked for"))
+            .expect("`read_bytes` gives exactly N bytes"))
     }
 
-    fn take(&mut self, length: usize) -> io::Result<Vec<u8>> {
+    /// Allocates only for the bytes that the file really has.
+    fn read_bytes(&mut self, length: usize) -> io::Result<Vec<u8>> {
         let mut bytes = Vec::new();
         self.position += (&mut self.file)
             .take(length as u64)
@@ -163,6 +161,15 @@ impl<R: Read> Reader<R> {
             Ok(bytes)
         }
     }
+}
+
+fn unpack(packed: &[u8]) -> Option<Vec<ArchiveEntry>> {
+    // LZ4 packs 255 bytes into one at best, which bounds what a forged size can make us allocate.
+    let claimed_size = u32::from_le_bytes(*packed.first_chunk()?) as usize;
+    if claimed_size > MAX_BLOCK_BYTES.min(256 * packed.len()) {
+        return None;
+    }
+    decode(&lz4_flex::decompress_size_prepended(packed).ok()?).ok()
 }
 
 fn invalid(cause: String) -> io::Error {

@@ -1,6 +1,6 @@
-//! `import`. The whole file is checked before anything is written.
+//! `ringkv import`. It reads the file twice: to check all of it, and then to write it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::{self, BufRead, Seek};
 use std::path::PathBuf;
@@ -9,16 +9,24 @@ use encoding_rs::Encoding;
 use serde_json::value::RawValue;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
-use super::part::{Content, Line, Part, Stored};
-use super::rows::{Table, at, unescape};
+use super::format::Format;
+use super::formula::unescape;
+use super::json_line::Line;
+use super::part::Part;
+use super::progress::Progress;
+use super::retry::majority_client;
+use super::table_reader::{Case, TableReader, at_line};
+use super::target::IfPresent;
+use super::template::Template;
 use super::writer::Writer;
-use super::{Format, Progress, careful};
-use crate::cli::Failure;
+use crate::api::content::{Content, Sibling};
+use crate::cli::failure::Failure;
 use crate::cli::output::{emit_json, say};
 use crate::cli::remote::RemoteArgs;
 use crate::cli::text_file::{as_text, json_lines, open};
 use crate::{Ttl, Type, Value};
 
+/// The parts in a file, each with the number of its line.
 type Parts<'a> = Box<dyn Iterator<Item = Result<(u64, Part), Failure>> + 'a>;
 
 #[derive(clap::Args)]
@@ -77,77 +85,36 @@ enum Shape {
     Map,
 }
 
-/// Text and the names of columns, in turn.
-#[derive(Clone)]
-struct Template(Vec<String>);
+/// What the first pass found.
+struct Checked {
+    rows: u64,
+    keys: usize,
+    /// The lines that repeat an earlier row exactly, and need not be written.
+    duplicate_lines: BTreeSet<u64>,
+}
+
+/// The last row so far that had some key.
+struct KeyUse {
+    line: u64,
+    content_hash: u64,
+}
 
 pub async fn import(args: Import) -> Result<(), Failure> {
-    // A copy, since it is read twice, and may be a pipe or change meanwhile.
+    // Work on a copy, since the file may be a pipe, or may change between the two passes.
     let mut copy = tempfile::tempfile()?;
     io::copy(&mut open(Some(&args.file))?, &mut copy)
         .map_err(|cause| Failure::Other(format!("cannot read {}: {cause}", args.file.display())))?;
-    let (mut progress, mut rows, mut seen, mut last) = (
-        Progress::new("Rows checked:", None),
-        0,
-        BTreeMap::new(),
-        None,
-    );
-    let mut repeats = std::collections::BTreeSet::new();
-    for part in args.parts(&copy)? {
-        let (line, part) = part?;
-        part.check().map_err(|cause| at(line, cause))?;
-        let (key, content) = (
-            xxh3_128(&part.key),
-            xxh3_64(&rmp_serde::to_vec(&part).unwrap_or_default()),
-        );
-        // `export` writes a large collection on several lines.
-        let continues = last.replace(key) == Some(key)
-            && args.key.is_none()
-            && part.content.holds() != Type::Value;
-        match seen.insert(key, (line, content)).filter(|_| !continues) {
-            Some((_, earlier)) if earlier == content => _ = repeats.insert(line),
-            Some((first, _)) => {
-                return Err(at(
-                    line,
-                    format!(
-                        "the key {:?} is on line {first} too, with other content",
-                        String::from_utf8_lossy(&part.key)
-                    ),
-                ));
-            }
-            None => {}
-        }
-        rows += 1;
-        progress.advance(1);
+
+    let checked = args.check(&copy)?;
+    let keys = checked.keys;
+    if args.dry_run {
+        say(format_args!(
+            "This was a dry run. The file is sound, and has {keys} keys."
+        ));
+    } else {
+        args.write(&copy, &checked).await?;
+        say(format_args!("Imported {keys} keys."));
     }
-    let keys = seen.len();
-    drop((progress, seen));
-    if !args.dry_run {
-        let client = careful(
-            &args.remote.remote()?.into_client(),
-            args.remote.namespace(),
-        );
-        let (mut writer, mut progress) = (
-            Writer::new(client, true, args.ttl),
-            Progress::new("Importing", Some(rows)),
-        );
-        for part in args.parts(&copy)? {
-            let (line, part) = part?;
-            if !repeats.contains(&line) {
-                writer.add(part).await?;
-            }
-            progress.advance(1);
-        }
-        writer.flush().await?;
-    }
-    say(format_args!(
-        "{} {keys} keys.",
-        if args.dry_run {
-            "This was a dry run. The file is sound, and has"
-        } else {
-            "Imported"
-        }
-    ));
     if args.remote.json {
         emit_json(&serde_json::json!({ "keys": keys }))?;
     }
@@ -155,194 +122,219 @@ pub async fn import(args: Import) -> Result<(), Failure> {
 }
 
 impl Import {
-    fn parts<'a>(&'a self, mut file: &'a File) -> Result<Parts<'a>, Failure> {
-        let open = move || {
-            let mut file = file;
-            file.rewind()?;
-            Ok::<_, Failure>(as_text(file, self.encoding))
-        };
+    /// Fails on a row that is broken or too large, and on two rows that differ but have one key.
+    fn check(&self, file: &File) -> Result<Checked, Failure> {
+        let mut progress = Progress::new("Rows checked:", None);
+        let mut rows = 0;
+        let mut duplicate_lines = BTreeSet::new();
+        // Only hashes are kept, so that a large file needs little memory.
+        let mut uses = BTreeMap::new();
+        let mut previous_key_hash = None;
+
+        for part in self.parts(file)? {
+            let (line, part) = part?;
+            part.check_limits().map_err(|cause| at_line(line, cause))?;
+            let key_hash = xxh3_128(&part.key);
+            let content_hash = xxh3_64(&rmp_serde::to_vec(&part).unwrap_or_default());
+
+            // `export` writes a large collection on several lines.
+            let continues_collection = previous_key_hash == Some(key_hash)
+                && self.key.is_none()
+                && part.content.holds() != Type::Value;
+            previous_key_hash = Some(key_hash);
+
+            if let Some(earlier) = uses.insert(key_hash, KeyUse { line, content_hash })
+                && !continues_collection
+            {
+                if earlier.content_hash != content_hash {
+                    let key = String::from_utf8_lossy(&part.key);
+                    let cause = format!(
+                        "the key {key:?} is on line {} too, with other content",
+                        earlier.line
+                    );
+                    return Err(at_line(line, cause));
+                }
+                duplicate_lines.insert(line);
+            }
+            rows += 1;
+            progress.advance(1);
+        }
+        Ok(Checked {
+            rows,
+            keys: uses.len(),
+            duplicate_lines,
+        })
+    }
+
+    async fn write(&self, file: &File, checked: &Checked) -> Result<(), Failure> {
+        let client = self.remote.remote()?.into_client();
+        let client = majority_client(&client, self.remote.namespace());
+        let mut writer = Writer::new(client, IfPresent::Overwrite, self.ttl);
+        let mut progress = Progress::new("Importing", Some(checked.rows));
+        for part in self.parts(file)? {
+            let (line, part) = part?;
+            if !checked.duplicate_lines.contains(&line) {
+                writer.add(part).await?;
+            }
+            progress.advance(1);
+        }
+        writer.finish().await?;
+        Ok(())
+    }
+
+    /// Reads the file from its start, in the format that it turns out to have.
+    fn parts<'a>(&'a self, file: &'a File) -> Result<Parts<'a>, Failure> {
+        if !self.is_json_lines(file)? {
+            return self.table_parts(file);
+        }
+        let text = self.text(file)?;
+        Ok(match &self.key {
+            Some(template) => Box::new(json_lines::<Box<RawValue>>(text).map(|object| {
+                let (line, object) = object?;
+                let part = self.object_to_part(template, &object);
+                Ok((line, part.map_err(|cause| at_line(line, cause))?))
+            })),
+            None => Box::new(json_lines::<Line>(text).map(|exported| {
+                let (line, exported) = exported.map_err(suggest_key)?;
+                let part = Part::try_from(exported);
+                Ok((line, part.map_err(|error| at_line(line, error.detail))?))
+            })),
+        })
+    }
+
+    fn text<'a>(&self, mut file: &'a File) -> Result<impl BufRead + use<'a>, Failure> {
         file.rewind()?;
-        let start = open()?.fill_buf()?.trim_ascii_start().to_vec();
+        Ok(as_text(file, self.encoding))
+    }
+
+    /// Also refuses the files that people commonly mistake for CSV or JSON Lines.
+    fn is_json_lines(&self, file: &File) -> Result<bool, Failure> {
+        let mut text = self.text(file)?;
+        let start = text.fill_buf()?.trim_ascii_start();
+        // The magic numbers of ZIP (.xlsx, .ods) and of .xls.
         if start.starts_with(b"PK\x03\x04") || start.starts_with(b"\xd0\xcf\x11\xe0") {
             return Err(Failure::Other(
                 "this is a workbook or an archive, and no text; save it as CSV".into(),
             ));
         }
-        let is_json = self
-            .format
-            .or(Format::of(Some(&self.file)))
-            .map_or(start.starts_with(b"{"), |format| format == Format::Jsonl);
+
+        let is_json = match self.format.or(Format::of(Some(&self.file))) {
+            Some(format) => format == Format::Jsonl,
+            None => start.starts_with(b"{"),
+        };
         if is_json && start.starts_with(b"[") {
-            return Err(Failure::Other("this is one JSON array, and not JSON Lines with an object on each line; `jq -c '.[]'` converts it".into()));
+            let cause = "this is one JSON array, and not JSON Lines with an object on each line; `jq -c '.[]'` converts it";
+            return Err(Failure::Other(cause.into()));
         }
-        Ok(match (&self.key, is_json) {
-            (Some(template), true) => Box::new(json_lines::<Box<RawValue>>(open()?).map(|line| {
-                line.and_then(|(line, json)| {
-                    self.of_object(template, &json)
-                        .map(|part| (line, part))
-                        .map_err(|cause| at(line, cause))
-                })
-            })),
-            (None, true) => Box::new(json_lines::<Line>(open()?).map(|line| {
-                match line {
-                    Ok((line, json)) => Part::try_from(json)
-                        .map(|part| (line, part))
-                        .map_err(|error| at(line, error.detail)),
-                    Err(Failure::Other(cause)) => Err(Failure::Other(format!(
-                        "{cause:.200}. For rows of your own, give --key"
-                    ))),
-                    Err(failure) => Err(failure),
-                }
-            })),
-            (template, false) => {
-                let template = template
-                    .clone()
-                    .unwrap_or(Template(vec![String::new(), "key".into()]));
-                let delimiter = self.delimiter.map(|character| {
-                    u8::try_from(character)
-                        .ok()
-                        .filter(u8::is_ascii)
-                        .ok_or(Failure::Usage("--delimiter must be ASCII".into()))
-                });
-                let mut table = Table::open(
-                    open,
-                    &Vec::from_iter(template.columns()),
-                    delimiter.transpose()?,
-                    self.keep_case,
-                )?;
-                Box::new(std::iter::from_fn(move || {
-                    let row = table.next_row().transpose()?;
-                    Some(row.and_then(|(line, cells)| {
-                        self.of_row(&template, &table.columns, cells)
-                            .map(|part| (line, part))
-                            .map_err(|cause| at(line, cause))
-                    }))
-                }))
-            }
-        })
+        Ok(is_json)
     }
 
-    fn of_row(
+    fn table_parts<'a>(&'a self, file: &'a File) -> Result<Parts<'a>, Failure> {
+        let template = self.key.clone().unwrap_or_else(Template::key_column);
+        let delimiter = match self.delimiter {
+            Some(character) if character.is_ascii() => Some(character as u8),
+            Some(_) => return Err(Failure::Usage("--delimiter must be ASCII".into())),
+            None => None,
+        };
+        let case = if self.keep_case {
+            Case::AsTyped
+        } else {
+            Case::Lower
+        };
+        let required = Vec::from_iter(template.columns());
+        let mut table = TableReader::open(|| self.text(file), &required, delimiter, case)?;
+
+        let mut next_part = move || {
+            let Some(row) = table.next_row()? else {
+                return Ok(None);
+            };
+            match self.row_to_part(&template, table.columns(), row.cells) {
+                Ok(part) => Ok(Some((row.line, part))),
+                Err(cause) => Err(at_line(row.line, cause)),
+            }
+        };
+        Ok(Box::new(std::iter::from_fn(move || {
+            next_part().transpose()
+        })))
+    }
+
+    fn row_to_part(
         &self,
         template: &Template,
         columns: &[String],
         cells: Vec<String>,
     ) -> Result<Part, String> {
-        let mut row: Vec<_> = columns
-            .iter()
-            .cloned()
-            .zip(cells)
-            .filter(|(name, _)| !name.is_empty())
-            .collect();
+        let mut row: Vec<_> = columns.iter().cloned().zip(cells).collect();
+        row.retain(|(name, _)| !name.is_empty());
         if self.unescape {
-            row.iter_mut()
-                .flat_map(|(name, cell)| [name, cell])
-                .for_each(unescape);
+            for (name, cell) in &mut row {
+                unescape(name);
+                unescape(cell);
+            }
         }
+
         let key = template.fill(&row)?;
-        if self.key.is_none() {
+        let is_exported = self.key.is_none();
+        if is_exported {
             row.retain(|(name, _)| !name.eq_ignore_ascii_case("key"));
         }
-        let member = |(name, cell): &(String, String)| {
-            format!(
-                "{}:{}",
-                serde_json::Value::from(&name[..]),
-                serde_json::Value::from(&cell[..])
-            )
-        };
+
         Ok(match (&row[..], self.shape) {
-            (_, Shape::Map) => as_map(key, row),
-            ([(name, cell)], _) if self.key.is_none() && name.eq_ignore_ascii_case("value") => {
-                Part::plain(key.into(), cell.clone().into())
+            (_, Shape::Map) => map_part(key, row),
+            ([(name, cell)], Shape::Json) if is_exported && name.eq_ignore_ascii_case("value") => {
+                Part::from_value(key, cell.clone().into())
             }
-            _ => as_json(
-                key,
-                format!("{{{}}}", Vec::from_iter(row.iter().map(member)).join(",")),
-            ),
+            (_, Shape::Json) => json_part(key, json_object(&row)),
         })
     }
 
-    /// Numbers stay as they are spelled.
-    fn of_object(&self, template: &Template, json: &RawValue) -> Result<Part, String> {
+    /// Numbers stay as they are written.
+    fn object_to_part(&self, template: &Template, json: &RawValue) -> Result<Part, String> {
         let members: BTreeMap<String, &RawValue> =
             serde_json::from_str(json.get()).map_err(|_| "this is no JSON object")?;
-        let text = |raw: &RawValue| {
+        // A string loses its quotes, and a null is left out.
+        let cell = |raw: &RawValue| {
             serde_json::from_str(raw.get()).unwrap_or_else(|_| Some(raw.get().to_owned()))
         };
         let row: Vec<_> = members
             .into_iter()
-            .filter_map(|(name, raw)| Some((name, text(raw)?)))
+            .filter_map(|(name, raw)| Some((name, cell(raw)?)))
             .collect();
+
         let key = template.fill(&row)?;
-        Ok(if self.shape == Shape::Map {
-            as_map(key, row)
-        } else {
-            as_json(key, json.get().into())
+        Ok(match self.shape {
+            Shape::Map => map_part(key, row),
+            Shape::Json => json_part(key, json.get().into()),
         })
     }
 }
 
-fn as_json(key: String, json: String) -> Part {
-    Part::plain(
-        key.into(),
-        Value::new(json).with_content_type("application/json"),
-    )
-}
-
-fn as_map(key: String, row: Vec<(String, String)>) -> Part {
-    let fields = row.into_iter().map(|(name, cell)| {
-        (
-            name.into(),
-            vec![Stored {
-                value: cell.into(),
-                expires: None,
-            }],
-        )
-    });
-    Part {
-        key: key.into(),
-        expires: None,
-        content: Content::Map(fields.collect()),
+/// A line that is not as `export` writes it is most likely a user's own row.
+fn suggest_key(failure: Failure) -> Failure {
+    match failure {
+        Failure::Other(cause) => {
+            Failure::Other(format!("{cause:.200}. For rows of your own, give --key"))
+        }
+        other => other,
     }
 }
 
-impl Template {
-    fn parse(text: &str) -> Result<Self, &'static str> {
-        let braces: String = text.matches(['{', '}']).collect();
-        let template = Self(text.split(['{', '}']).map(String::from).collect());
-        let is_sound = !braces.is_empty()
-            && braces == "{}".repeat(braces.len() / 2)
-            && template.columns().all(|name| !name.is_empty());
-        is_sound
-            .then_some(template)
-            .ok_or("it must name a column in braces, as in customer:{id}")
-    }
+/// Keeps the order of the columns, which a `serde_json` map would not.
+fn json_object(row: &[(String, String)]) -> String {
+    let quote = |text: &str| serde_json::Value::from(text);
+    let members = row
+        .iter()
+        .map(|(name, cell)| format!("{}:{}", quote(name), quote(cell)));
+    format!("{{{}}}", Vec::from_iter(members).join(","))
+}
 
-    fn columns(&self) -> impl Iterator<Item = &str> {
-        self.0.iter().skip(1).step_by(2).map(|name| name.trim())
-    }
+fn json_part(key: String, json: String) -> Part {
+    Part::from_value(key, Value::new(json).with_content_type("application/json"))
+}
 
-    fn fill(&self, row: &[(String, String)]) -> Result<String, String> {
-        let cell = |name: &str| {
-            let named = row.iter().find(|(column, _)| column == name).or_else(|| {
-                row.iter()
-                    .find(|(column, _)| column.to_lowercase() == name.to_lowercase())
-            });
-            named
-                .map(|(_, cell)| &cell[..])
-                .filter(|cell| !cell.trim().is_empty())
-                .ok_or_else(|| format!("there is no {name} for the key"))
-        };
-        self.0
-            .iter()
-            .enumerate()
-            .map(|(index, piece)| {
-                if index % 2 == 0 {
-                    Ok(&piece[..])
-                } else {
-                    cell(piece.trim())
-                }
-            })
-            .collect()
-    }
+fn map_part(key: String, row: Vec<(String, String)>) -> Part {
+    let fields = row
+        .into_iter()
+        .map(|(name, cell)| (name.into(), vec![Sibling::new(cell)]));
+    Part::new(key, Content::Map(fields.collect()))
 }

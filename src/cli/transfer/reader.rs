@@ -1,177 +1,128 @@
-//! Reads all that a namespace holds, in order of key.
+//! Reads all that a namespace holds as parts, in order of key.
 
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 
-use super::part::{Content, Part, Stored};
-use super::{Progress, patiently};
-use crate::cli::Failure;
+use super::part::Part;
+use super::progress::Progress;
+use super::retry::with_retries;
+use crate::api::content::{Content, list_items, scored_members};
+use crate::cli::failure::Failure;
 use crate::protocol::{
     CasOp, CasRequest, Decision, Edge, Extent, KeyOp, ListOp, SortedOp, Summary,
 };
 use crate::{Client, Code, Error, Item, Page, Selection, Type};
 
-const PAGE: usize = 5000;
-const COLLECTIONS_AT_ONCE: usize = 16;
-const ELEMENTS_AT_ONCE: usize = 1000;
+const KEYS_PER_PAGE: usize = 5000;
+const ELEMENTS_PER_PART: usize = 1000;
+/// How many keys have their first part read ahead, so that small collections do not wait in turn.
+const READ_AHEAD: usize = 16;
 
-/// Where the next part of a collection begins.
-#[derive(Clone)]
-enum Place {
-    Cursor(Option<String>),
-    Index(i64),
-    AfterMember(Bytes),
+/// Where the next part of a key begins. Each type of collection uses one field.
+#[derive(Default)]
+struct Position {
+    /// In a map or set.
+    cursor: Option<String>,
+    /// In a list.
+    index: i64,
+    /// In a sorted set.
+    after_member: Option<Bytes>,
 }
 
-/// Returns how many keys there were.
-pub(super) async fn read(
+/// One page of a key.
+struct Fetched<T> {
+    page: T,
+    /// `None` after the last.
+    next: Option<Position>,
+}
+
+/// Hands each part of the keys with `prefix` to `consume`, and returns how many keys there were.
+pub async fn read(
     client: &Client,
     prefix: &[u8],
     progress: &mut Progress,
-    mut take: impl FnMut(Part) -> Result<(), Failure>,
+    mut consume: impl FnMut(Part) -> Result<(), Failure>,
 ) -> Result<u64, Failure> {
-    let (mut selection, mut keys) = (
-        Selection {
-            values: true,
-            limit: Some(PAGE),
-            ..Selection::prefix(prefix)
-        },
-        0,
-    );
+    let mut selection = Selection {
+        values: true,
+        limit: Some(KEYS_PER_PAGE),
+        ..Selection::prefix(prefix)
+    };
+    let mut keys = 0;
     loop {
-        let Page { items, cursor } = patiently(async || client.scan(&selection).await).await?;
+        let Page { items, cursor } = with_retries(async || client.scan(&selection).await).await?;
         progress.advance(items.len());
         keys += items.len() as u64;
-        let first_parts = stream::iter(items)
-            .map(async |item| (part(client, &item, Place::Cursor(None)).await, item));
-        let mut first_parts = first_parts.buffered(COLLECTIONS_AT_ONCE);
-        while let Some((mut found, item)) = first_parts.next().await {
-            while let Some((part_of_it, next)) = found? {
-                take(part_of_it)?;
-                found = match next {
-                    Some(place) => part(client, &item, place).await,
-                    None => Ok(None),
-                };
+
+        let mut first_parts = stream::iter(items)
+            .map(async |item| (read_part(client, &item, Position::default()).await, item))
+            .buffered(READ_AHEAD);
+        while let Some((first_part, item)) = first_parts.next().await {
+            let mut fetched = first_part?;
+            while let Some(Fetched { page, next }) = fetched {
+                consume(page)?;
+                let Some(position) = next else { break };
+                fetched = read_part(client, &item, position).await?;
             }
         }
-        selection.cursor = cursor;
-        if selection.cursor.is_none() {
+
+        if cursor.is_none() {
             return Ok(keys);
         }
+        selection.cursor = cursor;
     }
 }
 
-/// `None` if the key has gone since it was listed, or has another type now.
-async fn part(
+/// `None` if the key has been deleted since it was listed, or has changed its type.
+async fn read_part(
     client: &Client,
     item: &Item,
-    place: Place,
-) -> Result<Option<(Part, Option<Place>)>, Error> {
-    let key = item.name.clone();
+    position: Position,
+) -> Result<Option<Fetched<Part>>, Error> {
+    // The scan has already brought the plain values.
     if item.holds == Type::Value {
-        return Ok(Some((
-            Part {
-                key,
-                expires: None,
-                content: Content::Value(Stored::all(item.entries.clone(), None)),
-            },
-            None,
-        )));
+        let page = Part::new(item.name.clone(), Content::from_value(item.entries.clone()));
+        return Ok(Some(Fetched { page, next: None }));
     }
-    match patiently(async || collection(client, key.clone(), item.holds, place.clone()).await).await
+
+    match with_retries(async || read_collection(client, &item.name, item.holds, &position).await)
+        .await
     {
         Err(error) if matches!(error.code, Code::KeyNotFound | Code::WrongType) => Ok(None),
-        found => found.map(Some),
+        result => result.map(Some),
     }
 }
 
-async fn collection(
+async fn read_collection(
     client: &Client,
-    key: Bytes,
+    key: &Bytes,
     of: Type,
-    place: Place,
-) -> Result<(Part, Option<Place>), Error> {
-    let Summary { expires, .. } = client.on_key(&key, None, KeyOp::Describe).await?;
-    let (content, next) = match (of, place) {
-        (Type::Counter, _) => (
-            Content::Counter(client.on_key(&key, None, KeyOp::Count).await?),
-            None,
-        ),
-        (Type::Map | Type::Set, Place::Cursor(cursor)) => {
-            let selection = Selection {
-                values: true,
-                cursor,
-                limit: Some(ELEMENTS_AT_ONCE),
-                ..Selection::default()
-            };
-            let Page { items, cursor } = client
-                .on_key(&key, None, KeyOp::List { of, selection })
-                .await?;
-            let elements = items
-                .into_iter()
-                .map(|item| (item.name, Stored::all(item.entries, expires)));
-            let content = match of {
-                Type::Map => Content::Map(elements.collect()),
-                _ => Content::Set(
-                    elements
-                        .map(|(name, adds)| (name, adds.last().and_then(|add| add.expires)))
-                        .collect(),
-                ),
-            };
-            (content, cursor.map(|cursor| Place::Cursor(Some(cursor))))
+    position: &Position,
+) -> Result<Fetched<Part>, Error> {
+    let Summary { expires, .. } = client.on_key(key, None, KeyOp::Describe).await?;
+    let Fetched {
+        page: content,
+        next,
+    } = match of {
+        Type::Counter => {
+            let count = client.on_key(key, None, KeyOp::Count).await?;
+            Fetched {
+                page: Content::Counter(count),
+                next: None,
+            }
         }
-        (Type::List, place) => {
-            let start = if let Place::Index(start) = place {
-                start
-            } else {
-                0
-            };
-            let Decision { pieces, number, .. } = shrinking(client, &key, |count| {
-                CasOp::List(ListOp::Range {
-                    start,
-                    stop: start + count as i64 - 1,
-                })
-            })
-            .await?;
-            let next = Some(start + pieces.len() as i64).filter(|&next| Some(next) < number);
-            (
-                Content::List(pieces.into_iter().map(|piece| piece.bytes).collect()),
-                next.map(Place::Index),
-            )
+        Type::Map | Type::Set => {
+            let page = list_elements(client, key, of, position.cursor.clone()).await?;
+            Fetched {
+                page: Content::from_elements(of, page.items, expires),
+                next: page.cursor.map(|cursor| Position {
+                    cursor: Some(cursor),
+                    ..Position::default()
+                }),
+            }
         }
-        (Type::SortedSet, place) => {
-            // By member, since a member whose score changes meanwhile must not be missed.
-            let extent = Extent::Members(
-                if let Place::AfterMember(last) = place {
-                    Edge::Excluding(last)
-                } else {
-                    Edge::Lowest
-                },
-                Edge::Highest,
-            );
-            let range = |limit| {
-                CasOp::Sorted(SortedOp::Range {
-                    extent: extent.clone(),
-                    reverse: false,
-                    offset: 0,
-                    limit,
-                })
-            };
-            let Decision { pieces, number, .. } = shrinking(client, &key, range).await?;
-            let next = pieces
-                .last()
-                .filter(|_| Some(pieces.len() as i64) < number)
-                .map(|last| Place::AfterMember(last.bytes.clone()));
-            (
-                Content::SortedSet(
-                    pieces
-                        .into_iter()
-                        .filter_map(|piece| Some((piece.bytes, piece.score?)))
-                        .collect(),
-                ),
-                next,
-            )
-        }
+        Type::List => read_list(client, key, position.index).await?,
+        Type::SortedSet => read_sorted_set(client, key, position.after_member.clone()).await?,
         _ => {
             return Err(Error::new(
                 Code::Unsupported,
@@ -179,30 +130,97 @@ async fn collection(
             ));
         }
     };
-    Ok((
-        Part {
-            key,
-            expires,
-            content,
-        },
-        next,
-    ))
+    let page = Part {
+        key: key.clone(),
+        expires,
+        content,
+    };
+    Ok(Fetched { page, next })
 }
 
-/// Asks for fewer elements until they fit an answer.
-async fn shrinking(
+async fn list_elements(
+    client: &Client,
+    key: &[u8],
+    of: Type,
+    cursor: Option<String>,
+) -> Result<Page, Error> {
+    let selection = Selection {
+        values: true,
+        cursor,
+        limit: Some(ELEMENTS_PER_PART),
+        ..Selection::default()
+    };
+    client
+        .on_key(key, None, KeyOp::List { of, selection })
+        .await
+}
+
+async fn read_list(client: &Client, key: &[u8], start: i64) -> Result<Fetched<Content>, Error> {
+    let range = |count| {
+        CasOp::List(ListOp::Range {
+            start,
+            stop: start + count as i64 - 1,
+        })
+    };
+    let decision = read_range(client, key, range).await?;
+
+    let index = start + decision.pieces.len() as i64;
+    let has_more = decision.number.is_some_and(|length| index < length);
+    Ok(Fetched {
+        page: Content::List(list_items(decision)),
+        next: has_more.then(|| Position {
+            index,
+            ..Position::default()
+        }),
+    })
+}
+
+/// Reads in order of member. In order of score, a member whose score changes meanwhile could be missed.
+async fn read_sorted_set(
+    client: &Client,
+    key: &[u8],
+    after: Option<Bytes>,
+) -> Result<Fetched<Content>, Error> {
+    let start = after.map_or(Edge::Lowest, Edge::Excluding);
+    let range = |limit| {
+        let extent = Extent::Members(start.clone(), Edge::Highest);
+        CasOp::Sorted(SortedOp::Range {
+            extent,
+            reverse: false,
+            offset: 0,
+            limit,
+        })
+    };
+    let decision = read_range(client, key, range).await?;
+
+    let count = decision.pieces.len() as i64;
+    let has_more = decision.number.is_some_and(|in_extent| count < in_extent);
+    let next = decision
+        .pieces
+        .last()
+        .filter(|_| has_more)
+        .map(|last| Position {
+            after_member: Some(last.bytes.clone()),
+            ..Position::default()
+        });
+    Ok(Fetched {
+        page: Content::SortedSet(scored_members(decision)),
+        next,
+    })
+}
+
+/// Reads `range(count)` with an ever smaller count, until the elements fit one response.
+async fn read_range(
     client: &Client,
     key: &[u8],
     range: impl Fn(u64) -> CasOp,
 ) -> Result<Decision, Error> {
-    let mut count = ELEMENTS_AT_ONCE as u64;
+    let mut count = ELEMENTS_PER_PART as u64;
     loop {
-        match client
-            .on_key(key, None, CasRequest::new(range(count)).into())
-            .await
-        {
+        let request = CasRequest::new(range(count));
+        match client.on_key(key, None, request.into()).await {
             Err(error) if error.code == Code::TooLarge && count > 1 => count = count.div_ceil(10),
-            answer => return answer,
+            result => return result,
         }
     }
 }

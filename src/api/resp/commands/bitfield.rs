@@ -46,7 +46,11 @@ pub fn run(mut args: Args, slot: &mut Slot) -> Outcome {
     }
 
     let mut bytes = zero_padded(slot, written_length.unwrap_or(0))?;
-    let reply = Reply::array(operations.iter().map(|operation| operation.apply(&mut bytes)));
+    let reply = Reply::array(
+        operations
+            .iter()
+            .map(|operation| operation.apply(&mut bytes)),
+    );
     if written_length.is_some() {
         slot.value = Some(bytes.into());
     }
@@ -73,7 +77,11 @@ fn parse_operations(args: &mut Args) -> Outcome<Vec<Operation>> {
                     "SET" => Action::Set(args.integer()?),
                     _ => Action::Increment(args.integer()?),
                 };
-                operations.push(Operation { field, action, overflow });
+                operations.push(Operation {
+                    field,
+                    action,
+                    overflow,
+                });
             }
             _ => return Err(Fault::SYNTAX),
         }
@@ -115,7 +123,9 @@ impl Field {
         let type_name = args.bytes()?;
         let sign = type_name.first().map(u8::to_ascii_lowercase);
         let width = match (sign, type_name.get(1..).and_then(parse_integer)) {
-            (Some(b'i'), Some(width @ 1..=64)) | (Some(b'u'), Some(width @ 1..=63)) => width as usize,
+            (Some(b'i'), Some(width @ 1..=64)) | (Some(b'u'), Some(width @ 1..=63)) => {
+                width as usize
+            }
             _ => {
                 return Err(Fault::new(
                     "Invalid bitfield type. Use something like i16 u8. Note that u64 is not supported but i64 is.",
@@ -128,7 +138,10 @@ impl Field {
             Some(index) => parse_offset(index, width)?,
             None => parse_offset(&offset, 1)?,
         };
-        Ok(Self { bits: start..start + width, is_signed: sign == Some(b'i') })
+        Ok(Self {
+            bits: start..start + width,
+            is_signed: sign == Some(b'i'),
+        })
     }
 
     fn modulus(&self) -> i128 {
@@ -136,7 +149,11 @@ impl Field {
     }
 
     fn min(&self) -> i128 {
-        if self.is_signed { -self.modulus() / 2 } else { 0 }
+        if self.is_signed {
+            -self.modulus() / 2
+        } else {
+            0
+        }
     }
 
     fn wrap(&self, number: i128) -> i128 {

@@ -39,10 +39,16 @@ pub fn count(args: Args, slot: &mut Slot) -> Outcome {
     let end_full = first_full.max(bits.end / 8);
 
     let full_bytes = bytes.get(first_full..end_full).unwrap_or_default();
-    let in_full_bytes: usize = full_bytes.iter().map(|byte| byte.count_ones() as usize).sum();
+    let in_full_bytes: usize = full_bytes
+        .iter()
+        .map(|byte| byte.count_ones() as usize)
+        .sum();
     let leading = bits.start..bits.end.min(8 * first_full);
     let trailing = 8 * end_full..bits.end;
-    let at_ends = leading.chain(trailing).filter(|&at| get_bit(bytes, at)).count();
+    let at_ends = leading
+        .chain(trailing)
+        .filter(|&at| get_bit(bytes, at))
+        .count();
     Ok((in_full_bytes + at_ends).into())
 }
 
@@ -81,7 +87,11 @@ pub async fn combine(session: &Session, mut args: Args) -> Outcome {
         "OR" => |a, b| a | b,
         "XOR" => |a, b| a ^ b,
         "NOT" if args.len() == 1 => |a, _| !a,
-        "NOT" => return Err(Fault::new("BITOP NOT must be called with a single source key.")),
+        "NOT" => {
+            return Err(Fault::new(
+                "BITOP NOT must be called with a single source key.",
+            ));
+        }
         _ => return Err(Fault::SYNTAX),
     };
     let read = |key: Bytes| async move { slot_requests::read(session, &key, None).await };
@@ -91,9 +101,17 @@ pub async fn combine(session: &Session, mut args: Args) -> Outcome {
     let length = sources.iter().flatten().map(Bytes::len).max().unwrap_or(0);
     let mut result = sources[0].as_deref().unwrap_or_default().to_vec();
     result.resize(length, 0);
-    let operands = if operator == "NOT" { &sources[..] } else { &sources[1..] };
+    let operands = if operator == "NOT" {
+        &sources[..]
+    } else {
+        &sources[1..]
+    };
     for operand in operands {
-        let padded = operand.iter().flatten().copied().chain(std::iter::repeat(0));
+        let padded = operand
+            .iter()
+            .flatten()
+            .copied()
+            .chain(std::iter::repeat(0));
         for (byte, other) in result.iter_mut().zip(padded) {
             *byte = combine(*byte, other);
         }
@@ -101,7 +119,9 @@ pub async fn combine(session: &Session, mut args: Args) -> Outcome {
     }
 
     let value = (length > 0).then(|| result.into());
-    session.on_key::<i64>(&destination, KeyOp::Replace { value }).await?;
+    session
+        .on_key::<i64>(&destination, KeyOp::Replace { value })
+        .await?;
     Ok(length.into())
 }
 
@@ -112,7 +132,11 @@ fn parse_range(mut args: Args, slot: &Slot) -> Outcome<Range<usize>> {
     }
     let mut start = if args.is_empty() { 0 } else { args.integer()? };
     // Redis reports a bad unit before a bad end.
-    let end = if args.is_empty() { Ok(-1) } else { args.integer() };
+    let end = if args.is_empty() {
+        Ok(-1)
+    } else {
+        args.integer()
+    };
     let counts_bytes = args.is_empty() || args.either("BYTE", "BIT")?;
     let end = end?;
 

@@ -45,7 +45,9 @@ fn parse_version(word: &[u8]) -> Outcome<Version> {
         Some(2) => Ok(Version::Resp2),
         Some(3) => Ok(Version::Resp3),
         Some(_) => Err(Fault("NOPROTO unsupported protocol version".into())),
-        None => Err(Fault::new("Protocol version is not an integer or out of range")),
+        None => Err(Fault::new(
+            "Protocol version is not an integer or out of range",
+        )),
     }
 }
 
@@ -97,7 +99,9 @@ pub async fn client(session: &mut Session, mut args: Args) -> Outcome {
 /// An empty name removes the name.
 fn client_name(name: Bytes) -> Outcome<Option<Bytes>> {
     if name.len() > 1024 || !name.iter().all(u8::is_ascii_graphic) {
-        return Err(Fault::new("Client names cannot contain spaces, newlines or special characters."));
+        return Err(Fault::new(
+            "Client names cannot contain spaces, newlines or special characters.",
+        ));
     }
     Ok((!name.is_empty()).then_some(name))
 }

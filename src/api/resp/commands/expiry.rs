@@ -30,10 +30,14 @@ impl Conditions {
         }
 
         if parsed.if_none && (parsed.if_any || parsed.if_later || parsed.if_earlier) {
-            return Err(Fault::new("NX and XX, GT or LT options at the same time are not compatible"));
+            return Err(Fault::new(
+                "NX and XX, GT or LT options at the same time are not compatible",
+            ));
         }
         if parsed.if_later && parsed.if_earlier {
-            return Err(Fault::new("GT and LT options at the same time are not compatible"));
+            return Err(Fault::new(
+                "GT and LT options at the same time are not compatible",
+            ));
         }
         Ok(parsed)
     }
@@ -90,7 +94,11 @@ pub fn time_left(args: Args, slot: &mut Slot) -> Outcome {
     };
 
     let unit = args.command.trim_start_matches('h');
-    let millis = if unit.ends_with("time") { expires } else { (expires - slot.now).max(0) };
+    let millis = if unit.ends_with("time") {
+        expires
+    } else {
+        (expires - slot.now).max(0)
+    };
     if unit.starts_with('p') {
         Ok(millis.into())
     } else {

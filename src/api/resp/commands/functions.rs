@@ -18,7 +18,10 @@ pub async fn call(session: &Session, mut args: Args, resolver: Resolver) -> Outc
         .find(|library| library.functions.contains(&name))
         .ok_or_else(|| Fault::new("Function not found"))?;
 
-    let program = Program::Function { library: library.source.clone(), name };
+    let program = Program::Function {
+        library: library.source.clone(),
+        name,
+    };
     scripts::run(session, program, args, resolver).await
 }
 
@@ -30,7 +33,10 @@ pub async fn manage(session: &Session, mut args: Args) -> Outcome {
         ("LOAD", 1 | 2) => {
             let replaces = args.flag("REPLACE");
             let text = args.bytes()?;
-            let header_end = text.iter().position(|&byte| byte == b'\n').unwrap_or(text.len());
+            let header_end = text
+                .iter()
+                .position(|&byte| byte == b'\n')
+                .unwrap_or(text.len());
             let name = library_name(&text[..header_end])?;
             if libraries.contains_key(&name) && !replaces {
                 return Err(Fault::new(format_args!("Library '{name}' already exists")));
@@ -53,7 +59,9 @@ pub async fn manage(session: &Session, mut args: Args) -> Outcome {
             Ok(OK)
         }
         ("LIST", 0) => {
-            let described = libraries.iter().map(|(name, library)| describe(name, library));
+            let described = libraries
+                .iter()
+                .map(|(name, library)| describe(name, library));
             Ok(Reply::array(described))
         }
         (other, _) => Err(Fault::unknown_subcommand("FUNCTION", other)),
@@ -77,7 +85,9 @@ fn compile(source: Bytes) -> Outcome<Library> {
 /// `None` removes the library.
 async fn put_library(session: &Session, name: &str, library: Option<Library>) -> Outcome<()> {
     let name = name.into();
-    session.request::<i64>(Request::PutLibrary { name, library }).await?;
+    session
+        .request::<i64>(Request::PutLibrary { name, library })
+        .await?;
     Ok(())
 }
 

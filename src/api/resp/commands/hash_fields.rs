@@ -62,7 +62,9 @@ pub async fn get_and_delete(session: &Session, mut args: Args) -> Outcome {
             return_previous: true,
             ..CasRequest::lenient(CasOp::Delete(Type::Value))
         };
-        let decision: Decision = session.on_field(&key, Some(&field), request.into(), None).await?;
+        let decision: Decision = session
+            .on_field(&key, Some(&field), request.into(), None)
+            .await?;
         values.push(Slot::from_entries(&decision.entries).value);
     }
     Ok(Reply::array(values))
@@ -94,7 +96,9 @@ pub async fn set_and_expire(session: &Session, mut args: Args) -> Outcome {
 
     // Redis reports a syntax error first, then an unmet `NX` or `XX`, and only then a bad expiry.
     let unmet_option = if key_exists { b"NX" } else { b"XX" };
-    let is_unmet = options.iter().any(|word| word.eq_ignore_ascii_case(unmet_option));
+    let is_unmet = options
+        .iter()
+        .any(|word| word.eq_ignore_ascii_case(unmet_option));
     let options = SetOptions::parse(&mut options, now_millis());
     if is_unmet && options.as_ref().err() != Some(&Fault::SYNTAX) {
         return Ok(false.into());
@@ -131,7 +135,11 @@ async fn set_field(
     before: &Slot,
     options: &SetOptions,
 ) -> Outcome<bool> {
-    let expires = if options.keeps_expiry { before.expires } else { options.expires };
+    let expires = if options.keeps_expiry {
+        before.expires
+    } else {
+        options.expires
+    };
     let op = if expires.is_some_and(|time| time <= before.now) {
         CasOp::Delete(Type::Value)
     } else {
@@ -142,7 +150,9 @@ async fn set_field(
         ..CasRequest::lenient(op)
     };
     let ttl = expires.map(ttl_until);
-    let decision: Decision = session.on_field(key, Some(field), request.into(), ttl).await?;
+    let decision: Decision = session
+        .on_field(key, Some(field), request.into(), ttl)
+        .await?;
     Ok(decision.met)
 }
 
@@ -158,13 +168,17 @@ fn take_options(args: &mut Args, words_per_field: i64) -> Outcome<Args> {
 
     let count = args.integer()?;
     if count < 1 || count.checked_mul(words_per_field) != Some(args.len() as i64) {
-        return Err(Fault::new("numfields should be greater than 0 and match the provided number of fields"));
+        return Err(Fault::new(
+            "numfields should be greater than 0 and match the provided number of fields",
+        ));
     }
     Ok(Args::new(args.command, options))
 }
 
 async fn read_metadata(session: &Session, key: &Bytes, field: &Bytes) -> Outcome<Slot> {
-    let summary = session.on_field(key, Some(field), KeyOp::Describe, None).await?;
+    let summary = session
+        .on_field(key, Some(field), KeyOp::Describe, None)
+        .await?;
     Ok(Slot::from_summary(summary))
 }
 
@@ -174,7 +188,9 @@ async fn write_expiry(session: &Session, key: &Bytes, field: Bytes, slot: &Slot)
         assign(session, key, Type::Map, [(field, None)].into()).await?;
     } else {
         let touch = KeyOp::Touch { ttl: slot.ttl() };
-        session.on_field::<Written>(key, Some(&field), touch, None).await?;
+        session
+            .on_field::<Written>(key, Some(&field), touch, None)
+            .await?;
     }
     Ok(())
 }

@@ -35,18 +35,35 @@ pub async fn assign(
         let elements = portion
             .iter()
             .cloned()
-            .map(|(name, value)| Element { name, value: value.map(Into::into), context: None })
+            .map(|(name, value)| Element {
+                name,
+                value: value.map(Into::into),
+                context: None,
+            })
             .collect();
-        present += session.on_key::<i64>(key, KeyOp::Assign { of, elements }).await?;
+        present += session
+            .on_key::<i64>(key, KeyOp::Assign { of, elements })
+            .await?;
     }
-    Ok(Assigned { present, absent: changes.len() as i64 - present })
+    Ok(Assigned {
+        present,
+        absent: changes.len() as i64 - present,
+    })
 }
 
 pub async fn set(session: &Session, mut args: Args) -> Outcome {
     let key = args.bytes()?;
-    let changes = args.pairs()?.into_iter().map(|(field, value)| (field, Some(value))).collect();
+    let changes = args
+        .pairs()?
+        .into_iter()
+        .map(|(field, value)| (field, Some(value)))
+        .collect();
     let assigned = assign(session, &key, Type::Map, changes).await?;
-    Ok(if args.command == "hmset" { OK } else { assigned.absent.into() })
+    Ok(if args.command == "hmset" {
+        OK
+    } else {
+        assigned.absent.into()
+    })
 }
 
 pub async fn delete(session: &Session, mut args: Args) -> Outcome {
@@ -63,7 +80,9 @@ pub async fn set_if_absent(session: &Session, mut args: Args) -> Outcome {
         conditions: vec![Condition::Absent],
         ..CasRequest::lenient(CasOp::Put(args.bytes()?.into()))
     };
-    let decision: Decision = session.on_field(&key, Some(&field), request.into(), None).await?;
+    let decision: Decision = session
+        .on_field(&key, Some(&field), request.into(), None)
+        .await?;
     Ok(decision.met.into())
 }
 

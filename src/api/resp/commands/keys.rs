@@ -40,11 +40,16 @@ pub async fn matching(session: &Session, mut args: Args) -> Outcome {
     let selection = Selection::prefix(glob::prefix(&pattern));
     let items = Listing::keys(session, selection).all().await?;
     let keys = items.into_iter().map(|item| item.name);
-    Ok(Reply::array(keys.filter(|key| glob::matches(&pattern, key))))
+    Ok(Reply::array(
+        keys.filter(|key| glob::matches(&pattern, key)),
+    ))
 }
 
 /// `RANDOMKEY` takes a key after a random hash or, if there is none, one from the first page.
-#[expect(clippy::disallowed_methods, reason = "this protocol lies outside the simulator")]
+#[expect(
+    clippy::disallowed_methods,
+    reason = "this protocol lies outside the simulator"
+)]
 pub async fn random(session: &Session, _: Args) -> Outcome {
     let scan = Request::ScanByHash {
         namespace: session.namespace.clone(),
@@ -53,7 +58,9 @@ pub async fn random(session: &Session, _: Args) -> Outcome {
     };
     let mut items = session.request::<Page>(scan).await?.items;
     if items.is_empty() {
-        items = Listing::keys(session, Selection::default()).at_least(1).await?;
+        items = Listing::keys(session, Selection::default())
+            .at_least(1)
+            .await?;
     }
     let chosen = items.choose(&mut rand::rng());
     Ok(chosen.map(|item| item.name.clone()).into())
@@ -74,14 +81,21 @@ pub async fn flush(session: &Session, mut args: Args) -> Outcome {
     if args.command == "flushall" {
         // Spare the named namespaces, which may well belong to other applications.
         let all: BTreeMap<String, NamespaceSettings> = session.request(Request::Namespaces).await?;
-        namespaces.extend(all.into_keys().filter(|name| database_number(name).is_some()));
+        namespaces.extend(
+            all.into_keys()
+                .filter(|name| database_number(name).is_some()),
+        );
     }
 
     for namespace in namespaces {
         let session = &session.in_namespace(namespace);
         let mut keys = Listing::keys(session, Selection::default());
         while let Some(items) = keys.next_page().await? {
-            request_each(items, |item| async move { session.delete(&item.name).await }).await?;
+            request_each(
+                items,
+                |item| async move { session.delete(&item.name).await },
+            )
+            .await?;
         }
     }
     Ok(OK)

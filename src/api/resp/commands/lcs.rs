@@ -28,7 +28,9 @@ pub async fn run(session: &Session, mut args: Args) -> Outcome {
     let b = read(session, &args.bytes()?).await?;
     let options = LcsOptions::parse(args)?;
     if (a.len() + 1).saturating_mul(b.len() + 1) > MAX_CELLS {
-        return Err(Fault::new("the strings are too long for LCS, which takes two of 4,095 bytes"));
+        return Err(Fault::new(
+            "the strings are too long for LCS, which takes two of 4,095 bytes",
+        ));
     }
 
     let matches = find_matches(&a, &b);
@@ -45,7 +47,10 @@ pub async fn run(session: &Session, mut args: Args) -> Outcome {
 async fn read(session: &Session, key: &Bytes) -> Outcome<Bytes> {
     match slot_requests::read(session, key, None).await {
         Ok(slot) => Ok(slot.value.unwrap_or_default()),
-        Err(fault) => Err(fault.reword(&Fault::WRONG_TYPE, "The specified keys must contain string values")),
+        Err(fault) => Err(fault.reword(
+            &Fault::WRONG_TYPE,
+            "The specified keys must contain string values",
+        )),
     }
 }
 
@@ -62,7 +67,9 @@ impl LcsOptions {
             }
         }
         if options.wants_length && options.wants_indexes {
-            return Err(Fault::new("If you want both the length and indexes, please just use IDX."));
+            return Err(Fault::new(
+                "If you want both the length and indexes, please just use IDX.",
+            ));
         }
         Ok(options)
     }
@@ -78,7 +85,9 @@ impl LcsOptions {
             Reply::Array(fields)
         };
         let runs = matches
-            .chunk_by(|later, earlier| later.in_a == earlier.in_a + 1 && later.in_b == earlier.in_b + 1)
+            .chunk_by(|later, earlier| {
+                later.in_a == earlier.in_a + 1 && later.in_b == earlier.in_b + 1
+            })
             .filter(|run| run.len() as i64 >= self.min_run_length)
             .map(describe);
         Reply::Map(vec![

@@ -17,7 +17,10 @@ async fn apply(session: &Session, key: &Bytes, op: ListOp) -> Outcome<Decision> 
 pub async fn push(session: &Session, mut args: Args) -> Outcome {
     let key = args.bytes()?;
     let must_exist = args.command.ends_with('x');
-    let push = ListOp::Push { front: args.command.starts_with('l'), items: args.rest() };
+    let push = ListOp::Push {
+        front: args.command.starts_with('l'),
+        items: args.rest(),
+    };
     let request = CasRequest {
         conditions: Vec::from_iter(must_exist.then_some(Condition::Present)),
         ..CasRequest::lenient(CasOp::List(push))
@@ -33,7 +36,10 @@ pub async fn pop(session: &Session, mut args: Args) -> Outcome {
     }
     let count = args.pop_count()?;
 
-    let pop = ListOp::Pop { front: args.command == "lpop", count: count.unwrap_or(1) };
+    let pop = ListOp::Pop {
+        front: args.command == "lpop",
+        count: count.unwrap_or(1),
+    };
     let decision = apply(session, &key, pop).await?;
     Ok(match count {
         None => list_items(decision).pop().into(),
@@ -54,7 +60,10 @@ impl MultiPop {
     pub fn parse(mut args: Args, ends: [&'static str; 2]) -> Outcome<Self> {
         let key_count = args.at_least(1, "numkeys should be greater than 0")?;
         let keys = args.take(key_count).ok_or(Fault::SYNTAX)?;
-        let end = ends.into_iter().find(|end| args.flag(end)).ok_or(Fault::SYNTAX)?;
+        let end = ends
+            .into_iter()
+            .find(|end| args.flag(end))
+            .ok_or(Fault::SYNTAX)?;
         let count = if args.len() > 1 && args.flag("COUNT") {
             args.at_least(1, "count should be greater than 0")?
         } else {
@@ -102,7 +111,15 @@ pub async fn index(session: &Session, mut args: Args) -> Outcome {
         Err(fault) if session.exists_as(&key, Type::List).await? => return Err(fault),
         Err(_) => return Ok(Reply::Null),
     };
-    let decision = apply(session, &key, ListOp::Range { start: at, stop: at }).await?;
+    let decision = apply(
+        session,
+        &key,
+        ListOp::Range {
+            start: at,
+            stop: at,
+        },
+    )
+    .await?;
     Ok(list_items(decision).pop().into())
 }
 
@@ -159,7 +176,15 @@ pub async fn move_item(session: &Session, mut args: Args) -> Outcome {
     let from_front = !is_rpoplpush && args.either("LEFT", "RIGHT")?;
     let to_front = is_rpoplpush || args.either("LEFT", "RIGHT")?;
     if from == to {
-        let decision = apply(session, &from, ListOp::Rotate { from_front, to_front }).await?;
+        let decision = apply(
+            session,
+            &from,
+            ListOp::Rotate {
+                from_front,
+                to_front,
+            },
+        )
+        .await?;
         return Ok(list_items(decision).pop().into());
     }
 
@@ -169,9 +194,15 @@ pub async fn move_item(session: &Session, mut args: Args) -> Outcome {
     }
     session.exists_as(&to, Type::List).await?;
 
-    let pop = ListOp::Pop { front: from_front, count: 1 };
+    let pop = ListOp::Pop {
+        front: from_front,
+        count: 1,
+    };
     let moved = list_items(apply(session, &from, pop).await?);
-    let push = |front| ListOp::Push { front, items: moved.clone() };
+    let push = |front| ListOp::Push {
+        front,
+        items: moved.clone(),
+    };
     if let Err(fault) = apply(session, &to, push(to_front)).await {
         // Put the item back. The push may have taken effect, but a duplicate is better than a loss.
         apply(session, &from, push(from_front)).await?;
@@ -192,12 +223,18 @@ struct Search {
 
 impl Search {
     fn parse(mut args: Args) -> Outcome<Self> {
-        let mut search = Self { rank: 1, count: None, max_length: 0 };
+        let mut search = Self {
+            rank: 1,
+            count: None,
+            max_length: 0,
+        };
         while let Some(option) = args.option() {
             match &option[..] {
                 "RANK" => search.rank = args.signed()?,
                 "COUNT" => search.count = Some(args.at_least(0, "COUNT can't be negative")?),
-                "MAXLEN" => search.max_length = args.at_least(0, "MAXLEN can't be negative")? as i64,
+                "MAXLEN" => {
+                    search.max_length = args.at_least(0, "MAXLEN can't be negative")? as i64
+                }
                 _ => return Err(Fault::SYNTAX),
             }
             if search.rank == 0 {
@@ -210,19 +247,35 @@ impl Search {
     }
 
     /// The indexes of the items that equal `wanted`. It reads pages until it has `enough` of them.
-    async fn find(&self, session: &Session, key: &Bytes, wanted: &Bytes, enough: usize) -> Outcome<Vec<i64>> {
+    async fn find(
+        &self,
+        session: &Session,
+        key: &Bytes,
+        wanted: &Bytes,
+        enough: usize,
+    ) -> Outcome<Vec<i64>> {
         let is_forward = self.rank > 0;
         let mut found = Vec::new();
         // `first`, `last` and `end` count from the end of the list at which the search starts.
         let mut first = 0;
-        let mut end = if self.max_length == 0 { i64::MAX } else { self.max_length };
+        let mut end = if self.max_length == 0 {
+            i64::MAX
+        } else {
+            self.max_length
+        };
 
         while first < end && found.len() < enough {
             let last = end.min(first + SEARCH_PAGE) - 1;
             let page = if is_forward {
-                ListOp::Range { start: first, stop: last }
+                ListOp::Range {
+                    start: first,
+                    stop: last,
+                }
             } else {
-                ListOp::Range { start: -1 - last, stop: -1 - first }
+                ListOp::Range {
+                    start: -1 - last,
+                    stop: -1 - first,
+                }
             };
             let decision = apply(session, key, page).await?;
             let length = decision.number.unwrap_or(0);
@@ -255,7 +308,9 @@ pub async fn position(session: &Session, mut args: Args) -> Outcome {
         Some(count) => count as usize,
     };
 
-    let found = search.find(session, &key, &wanted, skipped.saturating_add(returned)).await?;
+    let found = search
+        .find(session, &key, &wanted, skipped.saturating_add(returned))
+        .await?;
     let mut indexes = found.into_iter().skip(skipped).take(returned);
     Ok(match search.count {
         Some(_) => Reply::array(indexes),

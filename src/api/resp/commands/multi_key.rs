@@ -45,14 +45,22 @@ pub async fn read_each<F: Future<Output = Outcome<Slot>>>(
 pub async fn set(session: &Session, mut args: Args) -> Outcome {
     let pairs = parse_pairs(&mut args)?;
     let options = &SetOptions::parse(&mut args, now_millis())?;
-    let write = |(key, value): (Bytes, Bytes)| async move { options.write(session, &key, value).await };
+    let write =
+        |(key, value): (Bytes, Bytes)| async move { options.write(session, &key, value).await };
 
     let Some(must_exist) = options.must_exist else {
         request_each(pairs, write).await?;
-        return Ok(if args.command == "mset" { OK } else { true.into() });
+        return Ok(if args.command == "mset" {
+            OK
+        } else {
+            true.into()
+        });
     };
 
-    let exist = request_each(pairs.clone(), |(key, _)| async move { session.exists(&key).await }).await?;
+    let exist = request_each(pairs.clone(), |(key, _)| async move {
+        session.exists(&key).await
+    })
+    .await?;
     if exist.contains(&!must_exist) {
         return Ok(false.into());
     }

@@ -2,7 +2,10 @@
 //!
 //! They are drawn from a *sample*: a run of neighbouring elements that starts at a random place.
 //! So not all elements are equally likely.
-#![expect(clippy::disallowed_methods, reason = "this protocol lies outside the simulator")]
+#![expect(
+    clippy::disallowed_methods,
+    reason = "this protocol lies outside the simulator"
+)]
 
 use bytes::Bytes;
 use rand::seq::{IndexedRandom, SliceRandom};
@@ -32,7 +35,11 @@ impl RandomOptions {
         if values_flag.is_none() && args.len() > 1 {
             return Err(Fault::SYNTAX);
         }
-        let count = if args.is_empty() { None } else { Some(args.signed()?) };
+        let count = if args.is_empty() {
+            None
+        } else {
+            Some(args.signed()?)
+        };
         let with_values = values_flag.is_some_and(|flag| args.flag(flag));
         args.finish()?;
 
@@ -65,7 +72,9 @@ impl RandomOptions {
         };
         check_collected(drawn.iter().map(size).sum())?;
 
-        let pairs = drawn.into_iter().map(|(name, value)| (Reply::from(name), value));
+        let pairs = drawn
+            .into_iter()
+            .map(|(name, value)| (Reply::from(name), value));
         if self.with_values {
             Ok(Reply::Pairs(pairs.collect()))
         } else {
@@ -75,14 +84,26 @@ impl RandomOptions {
 }
 
 /// A sample of at least `min_size` elements of a hash or set, or all that it has.
-pub async fn sample(session: &Session, key: &Bytes, of: Type, min_size: usize) -> Outcome<Vec<Item>> {
+pub async fn sample(
+    session: &Session,
+    key: &Bytes,
+    of: Type,
+    min_size: usize,
+) -> Outcome<Vec<Item>> {
     let list = |start: Bytes, end: Bytes| {
-        let selection = Selection { start, end, limit: Some(MIN_SAMPLE), ..Selection::default() };
+        let selection = Selection {
+            start,
+            end,
+            limit: Some(MIN_SAMPLE),
+            ..Selection::default()
+        };
         Listing::elements(session, key, of, selection)
     };
 
     // Most collections are small, and this one read gets all of their elements.
-    let first = list(Bytes::new(), Bytes::new()).at_least(MIN_SAMPLE).await?;
+    let first = list(Bytes::new(), Bytes::new())
+        .at_least(MIN_SAMPLE)
+        .await?;
     if first.len() < MIN_SAMPLE {
         return Ok(first);
     }
@@ -111,16 +132,27 @@ async fn random_start(session: &Session, key: &Bytes, of: Type) -> Outcome<Bytes
     let mut prefix = Bytes::new();
     for _ in 0..MAX_DESCENT {
         let ascending = Selection::prefix(&prefix);
-        let descending = Selection { reverse: true, ..ascending.clone() };
+        let descending = Selection {
+            reverse: true,
+            ..ascending.clone()
+        };
         let lowest = first_name(session, key, of, ascending).await?;
         let highest = first_name(session, key, of, descending).await?;
 
-        let common = lowest.iter().zip(&highest).take_while(|(a, b)| a == b).count();
+        let common = lowest
+            .iter()
+            .zip(&highest)
+            .take_while(|(a, b)| a == b)
+            .count();
         let Some(&max_byte) = highest.get(common) else {
             return Ok(lowest);
         };
         let min_byte = lowest.get(common).map_or(0, |&byte| byte.min(max_byte));
-        let branch = [&highest[..common], &[rand::random_range(min_byte..=max_byte)]].concat();
+        let branch = [
+            &highest[..common],
+            &[rand::random_range(min_byte..=max_byte)],
+        ]
+        .concat();
 
         let next = first_name(session, key, of, Selection::range(branch, "")).await?;
         prefix = next.slice(..next.len().min(common + 1));
@@ -129,9 +161,19 @@ async fn random_start(session: &Session, key: &Bytes, of: Type) -> Outcome<Bytes
 }
 
 /// Empty if nothing is selected.
-async fn first_name(session: &Session, key: &Bytes, of: Type, selection: Selection) -> Outcome<Bytes> {
-    let selection = Selection { limit: Some(1), ..selection };
-    let items = Listing::elements(session, key, of, selection).at_least(1).await?;
+async fn first_name(
+    session: &Session,
+    key: &Bytes,
+    of: Type,
+    selection: Selection,
+) -> Outcome<Bytes> {
+    let selection = Selection {
+        limit: Some(1),
+        ..selection
+    };
+    let items = Listing::elements(session, key, of, selection)
+        .at_least(1)
+        .await?;
     let first = items.into_iter().next();
     Ok(first.map(|item| item.name).unwrap_or_default())
 }

@@ -64,7 +64,10 @@ async fn page_of_keys(session: &Session, cursor: u64, options: &ScanOptions) -> 
         if let Some(items) = by_prefix.next_page().await?
             && by_prefix.is_finished()
         {
-            return Ok(Page { items, cursor: None });
+            return Ok(Page {
+                items,
+                cursor: None,
+            });
         }
     }
 
@@ -79,7 +82,9 @@ async fn page_of_keys(session: &Session, cursor: u64, options: &ScanOptions) -> 
 pub async fn hash(session: &Session, mut args: Args) -> Outcome {
     let key = args.bytes()?;
     let options = ScanOptions::for_collection(session, &key, Type::Map, args).await?;
-    let items = Listing::elements(session, &key, Type::Map, options.selection()).all().await?;
+    let items = Listing::elements(session, &key, Type::Map, options.selection())
+        .all()
+        .await?;
     let fields = items.into_iter().map(hashes::field_and_value);
     Ok(options.reply(None, fields.map(|(field, value)| (field, Some(value)))))
 }
@@ -87,7 +92,9 @@ pub async fn hash(session: &Session, mut args: Args) -> Outcome {
 pub async fn set(session: &Session, mut args: Args) -> Outcome {
     let key = args.bytes()?;
     let options = ScanOptions::for_collection(session, &key, Type::Set, args).await?;
-    let items = Listing::elements(session, &key, Type::Set, options.selection()).all().await?;
+    let items = Listing::elements(session, &key, Type::Set, options.selection())
+        .all()
+        .await?;
     Ok(options.reply(None, items.into_iter().map(|item| (item.name, None))))
 }
 
@@ -95,13 +102,18 @@ pub async fn sorted_set(session: &Session, mut args: Args) -> Outcome {
     let key = args.bytes()?;
     let options = ScanOptions::for_collection(session, &key, Type::SortedSet, args).await?;
     let members = sorted_sets::all_members(session, &key).await?;
-    let found = members.into_iter().map(|(member, score)| (member, Some(format_double(score).into())));
+    let found = members
+        .into_iter()
+        .map(|(member, score)| (member, Some(format_double(score).into())));
     Ok(options.reply(None, found))
 }
 
 impl ScanOptions {
     fn parse(mut args: Args) -> Outcome<Self> {
-        let mut options = Self { count: 10, ..Self::default() };
+        let mut options = Self {
+            count: 10,
+            ..Self::default()
+        };
         while let Some(option) = args.option() {
             match (&option[..], args.command) {
                 ("MATCH", _) => options.pattern = Some(parse_pattern(&mut args)?),
@@ -109,7 +121,9 @@ impl ScanOptions {
                     Ok(count @ 1..) => options.count = count,
                     _ => return Err(Fault::SYNTAX),
                 },
-                ("TYPE", "scan") => options.type_name = Some(printable(&args.bytes()?).to_lowercase()),
+                ("TYPE", "scan") => {
+                    options.type_name = Some(printable(&args.bytes()?).to_lowercase())
+                }
                 ("NOVALUES", "hscan") | ("NOSCORES", "zscan") => options.names_only = true,
                 _ => return Err(Fault::SYNTAX),
             }
@@ -118,7 +132,12 @@ impl ScanOptions {
     }
 
     /// Redis checks the cursor and then the type, and the options only if the key exists.
-    async fn for_collection(session: &Session, key: &Bytes, of: Type, mut args: Args) -> Outcome<Self> {
+    async fn for_collection(
+        session: &Session,
+        key: &Bytes,
+        of: Type,
+        mut args: Args,
+    ) -> Outcome<Self> {
         parse_cursor(&mut args)?;
         if session.exists_as(key, of).await? {
             Self::parse(args)
@@ -132,10 +151,18 @@ impl ScanOptions {
     }
 
     /// The next cursor, and each name that matches followed by its value, if it has one.
-    fn reply(&self, cursor: Option<String>, found: impl Iterator<Item = (Bytes, Option<Reply>)>) -> Reply {
+    fn reply(
+        &self,
+        cursor: Option<String>,
+        found: impl Iterator<Item = (Bytes, Option<Reply>)>,
+    ) -> Reply {
         let mut items = Vec::new();
         for (name, value) in found {
-            if self.pattern.as_ref().is_none_or(|pattern| glob::matches(pattern, &name)) {
+            if self
+                .pattern
+                .as_ref()
+                .is_none_or(|pattern| glob::matches(pattern, &name))
+            {
                 items.push(name.into());
                 if !self.names_only {
                     items.extend(value);

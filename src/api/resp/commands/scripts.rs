@@ -26,8 +26,14 @@ pub async fn eval(session: &Session, mut args: Args, resolver: Resolver) -> Outc
 }
 
 /// `args` are the number of keys, the keys, and the program's other arguments.
-pub async fn run(session: &Session, program: Program, mut args: Args, resolver: Resolver) -> Outcome {
-    let key_count = u64::try_from(args.integer()?).map_err(|_| Fault::new("Number of keys can't be negative"))?;
+pub async fn run(
+    session: &Session,
+    program: Program,
+    mut args: Args,
+    resolver: Resolver,
+) -> Outcome {
+    let key_count = u64::try_from(args.integer()?)
+        .map_err(|_| Fault::new("Number of keys can't be negative"))?;
     let mut keys = args
         .take(key_count)
         .ok_or_else(|| Fault::new("Number of keys can't be greater than number of args"))?;
@@ -37,7 +43,12 @@ pub async fn run(session: &Session, program: Program, mut args: Args, resolver: 
         ));
     }
 
-    let invocation = Invocation { program, key: keys.pop(), arguments: args.rest(), resolver };
+    let invocation = Invocation {
+        program,
+        key: keys.pop(),
+        arguments: args.rest(),
+        resolver,
+    };
     match &invocation.key {
         Some(key) => slot_requests::update(session, key, None, |slot| invocation.run(slot)).await,
         None => invocation.run(&mut Slot::empty()),
@@ -55,7 +66,9 @@ pub async fn manage(session: &Session, mut args: Args) -> Outcome {
             Ok(cache(session, &source)?.into())
         }
         ("EXISTS", 1..) => {
-            let cached = args.iter().map(|sha1| scripts.contains_key(&cache_key(sha1)));
+            let cached = args
+                .iter()
+                .map(|sha1| scripts.contains_key(&cache_key(sha1)));
             Ok(Reply::array(cached))
         }
         ("FLUSH", ..=1) => {
@@ -72,7 +85,10 @@ fn cache(session: &Session, source: &Bytes) -> Outcome<String> {
         return Err(Fault::new("a script has at most 64 KiB"));
     }
     let sha1 = lua::sha1_hex(source);
-    session.shared().scripts.insert(sha1.clone(), source.clone());
+    session
+        .shared()
+        .scripts
+        .insert(sha1.clone(), source.clone());
     Ok(sha1)
 }
 

@@ -62,10 +62,18 @@ pub async fn config(_: &Session, mut args: Args) -> Outcome {
         ));
     }
     let patterns = args.rest();
-    let is_wanted = |name: &str| patterns.iter().any(|pattern| glob::matches(pattern, name.as_bytes()));
+    let is_wanted = |name: &str| {
+        patterns
+            .iter()
+            .any(|pattern| glob::matches(pattern, name.as_bytes()))
+    };
 
     let databases = DATABASES.to_string();
-    let settings = [("save", ""), ("appendonly", "yes"), ("databases", &databases)];
+    let settings = [
+        ("save", ""),
+        ("appendonly", "yes"),
+        ("databases", &databases),
+    ];
     let pairs = settings
         .into_iter()
         .filter(|(name, _)| is_wanted(name))

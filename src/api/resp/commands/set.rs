@@ -50,7 +50,12 @@ impl SetOptions {
         let mut options = Self::default();
         let mut expiry = None;
         match command {
-            "setex" | "psetex" => expiry = Some(RawExpiry { unit: command.to_owned(), amount: args.bytes()? }),
+            "setex" | "psetex" => {
+                expiry = Some(RawExpiry {
+                    unit: command.to_owned(),
+                    amount: args.bytes()?,
+                })
+            }
             "setnx" | "msetnx" => options.must_exist = Some(false),
             "getset" => options.returns_previous = true,
             _ => {}
@@ -69,7 +74,12 @@ impl SetOptions {
     }
 
     /// An option that the command lacks, or that contradicts an earlier one, is a syntax error.
-    fn parse_option(&mut self, option: String, args: &mut Args, expiry: &mut Option<RawExpiry>) -> Outcome<()> {
+    fn parse_option(
+        &mut self,
+        option: String,
+        args: &mut Args,
+        expiry: &mut Option<RawExpiry>,
+    ) -> Outcome<()> {
         let command = args.command;
         let is_getex = command.ends_with("getex");
         match &option[..] {
@@ -79,7 +89,9 @@ impl SetOptions {
             "FNX" | "FXX" if command == "hsetex" => {
                 set_consistently(&mut self.fields_must_exist, option == "FXX")?;
             }
-            "IFEQ" if command == "set" && self.must_exist.is_none() && self.must_equal.is_none() => {
+            "IFEQ"
+                if command == "set" && self.must_exist.is_none() && self.must_equal.is_none() =>
+            {
                 self.must_equal = Some(args.bytes()?);
             }
             "GET" if command == "set" => self.returns_previous = true,
@@ -89,7 +101,10 @@ impl SetOptions {
                 if expiry.as_ref().is_some_and(|given| given.unit != option) {
                     return Err(Fault::SYNTAX);
                 }
-                *expiry = Some(RawExpiry { unit: option, amount: args.bytes()? });
+                *expiry = Some(RawExpiry {
+                    unit: option,
+                    amount: args.bytes()?,
+                });
             }
             _ => return Err(Fault::SYNTAX),
         }
@@ -106,7 +121,10 @@ impl SetOptions {
 
         if !self.needs_cas(session, key).await? {
             session.replace(key, value.into(), ttl).await?;
-            return Ok(SetResult { is_written: true, previous: None });
+            return Ok(SetResult {
+                is_written: true,
+                previous: None,
+            });
         }
 
         let request = CasRequest {
@@ -130,7 +148,10 @@ impl SetOptions {
             // read is all the check that `XX` gets.
             Some(true) => {
                 let holds = session.describe(key).await?.holds;
-                Ok(!matches!(holds, Some(Type::Map | Type::Set | Type::Counter)))
+                Ok(!matches!(
+                    holds,
+                    Some(Type::Map | Type::Set | Type::Counter)
+                ))
             }
         }
     }
@@ -172,15 +193,27 @@ impl RawExpiry {
 pub fn set(mut args: Args, slot: &mut Slot) -> Outcome {
     let options = SetOptions::parse(&mut args, slot.now)?;
     let previous = slot.value.clone();
-    let is_written = options.must_exist.is_none_or(|exists| exists == previous.is_some())
+    let is_written = options
+        .must_exist
+        .is_none_or(|exists| exists == previous.is_some())
         && (options.must_equal.is_none() || options.must_equal == previous);
 
     if is_written {
-        let expires = if options.keeps_expiry { slot.expires } else { options.expires };
+        let expires = if options.keeps_expiry {
+            slot.expires
+        } else {
+            options.expires
+        };
         slot.value = Some(options.value.clone());
         slot.expire_at(expires);
     }
-    Ok(options.reply(args.command, SetResult { is_written, previous }))
+    Ok(options.reply(
+        args.command,
+        SetResult {
+            is_written,
+            previous,
+        },
+    ))
 }
 
 /// `SET` outside a script. Only `IFEQ` has to read the value first.

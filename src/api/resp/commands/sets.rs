@@ -37,10 +37,18 @@ pub async fn change(session: &Session, mut args: Args) -> Outcome {
     let key = args.bytes()?;
     let adds = args.command == "sadd";
     let value = adds.then(Bytes::new);
-    let changes = args.rest().into_iter().map(|member| (member, value.clone())).collect();
+    let changes = args
+        .rest()
+        .into_iter()
+        .map(|member| (member, value.clone()))
+        .collect();
 
     let assigned = assign(session, &key, Type::Set, changes).await?;
-    let changed = if adds { assigned.absent } else { assigned.present };
+    let changed = if adds {
+        assigned.absent
+    } else {
+        assigned.present
+    };
     Ok(changed.into())
 }
 
@@ -155,7 +163,11 @@ pub fn parse_limit(args: &mut Args) -> Outcome<usize> {
         limit = args.at_least(0, "LIMIT can't be negative")?;
     }
     args.finish()?;
-    Ok(if limit == 0 { usize::MAX } else { limit as usize })
+    Ok(if limit == 0 {
+        usize::MAX
+    } else {
+        limit as usize
+    })
 }
 
 pub async fn all_members(session: &Session, key: &Bytes) -> Outcome<BTreeSet<Bytes>> {
@@ -164,7 +176,11 @@ pub async fn all_members(session: &Session, key: &Bytes) -> Outcome<BTreeSet<Byt
     Ok(items.into_iter().map(|item| item.name).collect())
 }
 
-async fn evaluate(session: &Session, operation: SetOperation, keys: Vec<Bytes>) -> Outcome<BTreeSet<Bytes>> {
+async fn evaluate(
+    session: &Session,
+    operation: SetOperation,
+    keys: Vec<Bytes>,
+) -> Outcome<BTreeSet<Bytes>> {
     let mut result = all_members(session, &keys[0]).await?;
     for key in &keys[1..] {
         let other = all_members(session, key).await?;
@@ -173,7 +189,12 @@ async fn evaluate(session: &Session, operation: SetOperation, keys: Vec<Bytes>) 
             SetOperation::Intersection => result.retain(|member| other.contains(member)),
             SetOperation::Difference => result.retain(|member| !other.contains(member)),
         }
-        check_collected(result.iter().map(|member| ITEM_OVERHEAD + member.len()).sum())?;
+        check_collected(
+            result
+                .iter()
+                .map(|member| ITEM_OVERHEAD + member.len())
+                .sum(),
+        )?;
     }
     Ok(result)
 }

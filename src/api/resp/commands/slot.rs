@@ -71,7 +71,10 @@ impl Slot {
 }
 
 /// Milliseconds since 1970.
-#[expect(clippy::disallowed_methods, reason = "this protocol lies outside the simulator")]
+#[expect(
+    clippy::disallowed_methods,
+    reason = "this protocol lies outside the simulator"
+)]
 pub fn now_millis() -> i64 {
     to_millis(SystemTime::now())
 }

@@ -54,7 +54,9 @@ pub async fn on_any_key(session: &Session, mut args: Args, command: SlotCommand)
     } else if slot.value.is_none() {
         Ok(session.delete(&key).await?.into())
     } else {
-        let existed: i64 = session.on_key(&key, KeyOp::Expire { ttl: slot.ttl() }).await?;
+        let existed: i64 = session
+            .on_key(&key, KeyOp::Expire { ttl: slot.ttl() })
+            .await?;
         Ok(existed.into())
     }
 }
@@ -93,14 +95,20 @@ pub async fn update(
 /// The CAS request that turns `before`, which was read from `latest`, into `after`.
 fn write_back(latest: Option<Entry>, before: &Slot, after: Slot) -> CasRequest {
     let (condition, content_type) = match latest {
-        Some(latest) => (Condition::Matches(vec![latest.etag]), latest.value.content_type),
+        Some(latest) => (
+            Condition::Matches(vec![latest.etag]),
+            latest.value.content_type,
+        ),
         None => (Condition::Absent, None),
     };
     // Even with nothing to write, the reply holds only if the value that was read is current.
     let op = if after == *before {
         CasOp::Read
     } else if let Some(bytes) = after.value {
-        CasOp::Put(Value { bytes, content_type })
+        CasOp::Put(Value {
+            bytes,
+            content_type,
+        })
     } else {
         CasOp::Delete(Type::Value)
     };

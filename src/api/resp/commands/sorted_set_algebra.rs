@@ -49,7 +49,9 @@ pub async fn combine(session: &Session, mut args: Args) -> Outcome {
         return Ok(sorted_sets::members_reply(members, query.scores));
     };
     let size = members.len();
-    WholeKey::sorted_set(members).store(session, &destination).await?;
+    WholeKey::sorted_set(members)
+        .store(session, &destination)
+        .await?;
     Ok(size.into())
 }
 
@@ -58,7 +60,9 @@ async fn take_sources(session: &Session, args: &mut Args) -> Outcome<Vec<Source>
     let count = args.integer()?;
     if count < 1 {
         let command = args.command;
-        return Err(Fault::new(format_args!("at least 1 input key is needed for '{command}' command")));
+        return Err(Fault::new(format_args!(
+            "at least 1 input key is needed for '{command}' command"
+        )));
     }
 
     let mut sources = Vec::new();
@@ -68,7 +72,11 @@ async fn take_sources(session: &Session, args: &mut Args) -> Outcome<Vec<Source>
             Some(Type::SortedSet) | None => false,
             Some(_) => return Err(Fault::WRONG_TYPE),
         };
-        sources.push(Source { key, is_plain_set, weight: 1.0 });
+        sources.push(Source {
+            key,
+            is_plain_set,
+            weight: 1.0,
+        });
     }
     Ok(sources)
 }
@@ -104,11 +112,19 @@ impl Query {
         for (index, source) in self.sources.iter().enumerate() {
             let members = source.read(session).await?;
             // The first source is taken as it is.
-            let operation = if index == 0 { SetOperation::Union } else { self.operation };
+            let operation = if index == 0 {
+                SetOperation::Union
+            } else {
+                self.operation
+            };
             match operation {
                 SetOperation::Union => {}
-                SetOperation::Intersection => result.retain(|member, _| members.contains_key(member)),
-                SetOperation::Difference => result.retain(|member, _| !members.contains_key(member)),
+                SetOperation::Intersection => {
+                    result.retain(|member, _| members.contains_key(member))
+                }
+                SetOperation::Difference => {
+                    result.retain(|member, _| !members.contains_key(member))
+                }
             }
 
             for (member, score) in members {
@@ -119,7 +135,12 @@ impl Query {
                     result.insert(member, score);
                 }
             }
-            check_collected(result.keys().map(|member| ITEM_OVERHEAD + member.len()).sum())?;
+            check_collected(
+                result
+                    .keys()
+                    .map(|member| ITEM_OVERHEAD + member.len())
+                    .sum(),
+            )?;
         }
         Ok(result)
     }

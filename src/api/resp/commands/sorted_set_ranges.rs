@@ -54,7 +54,9 @@ pub async fn range(session: &Session, mut args: Args) -> Outcome {
         return Ok(members_reply(members, options.scores));
     };
     let size = members.len();
-    WholeKey::sorted_set(members).store(session, &destination).await?;
+    WholeKey::sorted_set(members)
+        .store(session, &destination)
+        .await?;
     Ok(size.into())
 }
 
@@ -109,7 +111,10 @@ impl RangeOptions {
                 "syntax error, WITHSCORES not supported in combination with BYLEX",
             )),
             // Redis accepts `LIMIT n -1` with ranks, and ignores it.
-            By::Rank => Ok(Self { offset: 0, ..options }),
+            By::Rank => Ok(Self {
+                offset: 0,
+                ..options
+            }),
             By::Score | By::Lex => Ok(options),
         }
     }

@@ -21,26 +21,44 @@ pub enum Scores {
 
 pub async fn apply(session: &Session, key: &Bytes, op: SortedOp) -> Outcome<Decision> {
     let decision = session.cas(key, CasOp::Sorted(op)).await;
-    decision.map_err(|fault| fault.reword(&Fault::NOT_INTEGER, "resulting score is not a number (NaN)"))
+    decision
+        .map_err(|fault| fault.reword(&Fault::NOT_INTEGER, "resulting score is not a number (NaN)"))
 }
 
 pub async fn all_members(session: &Session, key: &Bytes) -> Outcome<Vec<(Bytes, f64)>> {
     members_from_rank(session, key, 0, u64::MAX).await
 }
 
-async fn members_from_rank(session: &Session, key: &Bytes, offset: u64, limit: u64) -> Outcome<Vec<(Bytes, f64)>> {
-    let range = SortedOp::Range { extent: ALL_RANKS, reverse: false, offset, limit };
+async fn members_from_rank(
+    session: &Session,
+    key: &Bytes,
+    offset: u64,
+    limit: u64,
+) -> Outcome<Vec<(Bytes, f64)>> {
+    let range = SortedOp::Range {
+        extent: ALL_RANKS,
+        reverse: false,
+        offset,
+        limit,
+    };
     apply(session, key, range).await.map(scored_members)
 }
 
 /// Counts the members in `extent`, without reading them.
 pub async fn count_in(session: &Session, key: &Bytes, extent: Extent) -> Outcome<Option<i64>> {
-    let range = SortedOp::Range { extent, reverse: false, offset: 0, limit: 0 };
+    let range = SortedOp::Range {
+        extent,
+        reverse: false,
+        offset: 0,
+        limit: 0,
+    };
     Ok(apply(session, key, range).await?.number)
 }
 
 pub fn members_reply(members: Vec<(Bytes, f64)>, scores: Scores) -> Reply {
-    let pairs = members.into_iter().map(|(member, score)| (Reply::from(member), score.into()));
+    let pairs = members
+        .into_iter()
+        .map(|(member, score)| (Reply::from(member), score.into()));
     match scores {
         Scores::With => Reply::Pairs(pairs.collect()),
         Scores::Without => Reply::array(pairs.map(|(member, _)| member)),
@@ -58,7 +76,10 @@ struct AddOptions {
 
 impl AddOptions {
     fn parse(args: &mut Args) -> Self {
-        let mut options = Self { increments: args.command == "zincrby", ..Self::default() };
+        let mut options = Self {
+            increments: args.command == "zincrby",
+            ..Self::default()
+        };
         loop {
             if args.flag("NX") {
                 options.rule.only_new = true;
@@ -81,14 +102,20 @@ impl AddOptions {
     fn check(&self, member_count: usize) -> Outcome<()> {
         let rule = self.rule;
         if rule.only_new && rule.only_old {
-            return Err(Fault::new("XX and NX options at the same time are not compatible"));
+            return Err(Fault::new(
+                "XX and NX options at the same time are not compatible",
+            ));
         }
         let exclusive = [rule.only_new, rule.only_higher, rule.only_lower];
         if exclusive.into_iter().filter(|&is_set| is_set).count() > 1 {
-            return Err(Fault::new("GT, LT, and/or NX options at the same time are not compatible"));
+            return Err(Fault::new(
+                "GT, LT, and/or NX options at the same time are not compatible",
+            ));
         }
         if self.increments && member_count > 1 {
-            return Err(Fault::new("INCR option supports a single increment-element pair"));
+            return Err(Fault::new(
+                "INCR option supports a single increment-element pair",
+            ));
         }
         Ok(())
     }
@@ -109,7 +136,9 @@ pub async fn add(session: &Session, mut args: Args) -> Outcome {
     }
 
     let rule = options.rule;
-    if options.increments && let Some((member, by)) = members.pop() {
+    if options.increments
+        && let Some((member, by)) = members.pop()
+    {
         let decision = apply(session, &key, SortedOp::Increment { member, by, rule }).await?;
         let new_score = scored_members(decision).pop().map(|(_, score)| score);
         return Ok(new_score.into());
@@ -170,13 +199,18 @@ pub async fn pop(session: &Session, mut args: Args) -> Outcome {
     }
     let count = args.pop_count()?;
 
-    let pop = SortedOp::Pop { highest: args.command == "zpopmax", count: count.unwrap_or(1) };
+    let pop = SortedOp::Pop {
+        highest: args.command == "zpopmax",
+        count: count.unwrap_or(1),
+    };
     let popped = scored_members(apply(session, &key, pop).await?);
     if count.is_some() {
         return Ok(members_reply(popped, Scores::With));
     }
     // Without a count, the pair is flat even in RESP3.
-    let flat = popped.into_iter().flat_map(|(member, score)| [Reply::from(member), score.into()]);
+    let flat = popped
+        .into_iter()
+        .flat_map(|(member, score)| [Reply::from(member), score.into()]);
     Ok(Reply::array(flat))
 }
 
@@ -208,6 +242,8 @@ pub async fn random(session: &Session, mut args: Args) -> Outcome {
 
     let first_rank = rand::random_range(0..=length.saturating_sub(sample_size));
     let sample = members_from_rank(session, &key, first_rank, sample_size).await?;
-    let members = sample.into_iter().map(|(member, score)| (member, score.into()));
+    let members = sample
+        .into_iter()
+        .map(|(member, score)| (member, score.into()));
     options.reply(members.collect())
 }

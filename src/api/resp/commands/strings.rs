@@ -50,7 +50,8 @@ pub fn get_range(mut args: Args, slot: &mut Slot) -> Outcome {
 }
 
 pub fn set_range(mut args: Args, slot: &mut Slot) -> Outcome {
-    let offset = u64::try_from(args.integer()?).map_err(|_| Fault::new("offset is out of range"))?;
+    let offset =
+        u64::try_from(args.integer()?).map_err(|_| Fault::new("offset is out of range"))?;
     let part = args.bytes()?;
     if !part.is_empty() {
         let mut bytes = zero_padded(slot, offset + part.len() as u64)?;
@@ -91,9 +92,14 @@ pub async fn add_direct(session: &Session, mut args: Args) -> Outcome {
 }
 
 fn parse_increment(args: &mut Args) -> Outcome<i64> {
-    let by = if args.command.ends_with("by") { args.integer()? } else { 1 };
+    let by = if args.command.ends_with("by") {
+        args.integer()?
+    } else {
+        1
+    };
     if args.command.starts_with("decr") {
-        by.checked_neg().ok_or_else(|| Fault::new("decrement would overflow"))
+        by.checked_neg()
+            .ok_or_else(|| Fault::new("decrement would overflow"))
     } else {
         Ok(by)
     }
@@ -132,7 +138,9 @@ pub fn absolute_index(index: i64, length: usize) -> usize {
 /// A copy of the value, extended with zeros to at least `length` bytes.
 pub fn zero_padded(slot: &Slot, length: u64) -> Outcome<Vec<u8>> {
     if length > MAX_VALUE as u64 {
-        return Err(Fault::new("string exceeds maximum allowed size (proto-max-bulk-len)"));
+        return Err(Fault::new(
+            "string exceeds maximum allowed size (proto-max-bulk-len)",
+        ));
     }
     let mut bytes = slot.bytes().to_vec();
     bytes.resize(bytes.len().max(length as usize), 0);

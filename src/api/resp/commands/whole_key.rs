@@ -20,11 +20,17 @@ pub struct WholeKey {
 impl WholeKey {
     pub fn set(members: impl IntoIterator<Item = Bytes>) -> Self {
         let members = members.into_iter().map(|member| (member, None));
-        Self { content: Content::Set(members.collect()), ttl: None }
+        Self {
+            content: Content::Set(members.collect()),
+            ttl: None,
+        }
     }
 
     pub fn sorted_set(members: Vec<(Bytes, f64)>) -> Self {
-        Self { content: Content::SortedSet(members), ttl: None }
+        Self {
+            content: Content::SortedSet(members),
+            ttl: None,
+        }
     }
 
     /// `None` if the key does not exist.
@@ -40,7 +46,10 @@ impl WholeKey {
                 Content::from_value(read.entries)
             }
             Some(of @ (Type::Map | Type::Set)) => {
-                let selection = Selection { values: true, ..Selection::default() };
+                let selection = Selection {
+                    values: true,
+                    ..Selection::default()
+                };
                 let mut items = Listing::elements(session, key, of, selection).all().await?;
                 items.retain(|item| !item.entries.is_empty());
                 Content::from_elements(of, items, summary.expires)
@@ -49,7 +58,9 @@ impl WholeKey {
                 let all = CasOp::List(ListOp::Range { start: 0, stop: -1 });
                 Content::List(content::list_items(session.cas(key, all).await?))
             }
-            Some(Type::SortedSet) => Content::SortedSet(sorted_sets::all_members(session, key).await?),
+            Some(Type::SortedSet) => {
+                Content::SortedSet(sorted_sets::all_members(session, key).await?)
+            }
             Some(_) => return Err(Fault::WRONG_TYPE),
         };
         let ttl = Some(summary.expires.map_or(Ttl::Forever, Ttl::Until));
@@ -65,7 +76,9 @@ impl WholeKey {
 
         match content {
             Content::Value(mut siblings) => {
-                let latest = siblings.pop().expect("`load` gives no value without a sibling");
+                let latest = siblings
+                    .pop()
+                    .expect("`load` gives no value without a sibling");
                 return session.replace(key, latest.value, ttl).await;
             }
             Content::Map(_) | Content::Set(_) => store_elements(session, key, content, ttl).await?,
@@ -89,7 +102,12 @@ impl WholeKey {
     }
 }
 
-async fn store_elements(session: &Session, key: &Bytes, content: Content, key_ttl: Option<Ttl>) -> Outcome<()> {
+async fn store_elements(
+    session: &Session,
+    key: &Bytes,
+    content: Content,
+    key_ttl: Option<Ttl>,
+) -> Outcome<()> {
     let of = content.holds();
     let latest: Vec<(Bytes, Sibling)> = content
         .into_elements()
@@ -99,7 +117,10 @@ async fn store_elements(session: &Session, key: &Bytes, content: Content, key_tt
 
     for batch in content::element_batches(&latest, |(_, sibling)| sibling.value.bytes.len()) {
         let ttl = content::element_ttl(batch.expires, key_ttl);
-        let op = KeyOp::Assign { of, elements: batch.elements };
+        let op = KeyOp::Assign {
+            of,
+            elements: batch.elements,
+        };
         session.on_field::<i64>(key, None, op, ttl).await?;
     }
     Ok(())

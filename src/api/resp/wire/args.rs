@@ -108,12 +108,17 @@ impl Args {
         if self.is_empty() {
             return Ok(None);
         }
-        self.at_least(0, "value is out of range, must be positive").map(Some)
+        self.at_least(0, "value is out of range, must be positive")
+            .map(Some)
     }
 
     /// The destination key, which comes first in the commands whose name ends in `STORE`.
     pub fn destination(&mut self) -> Option<Bytes> {
-        if self.command.ends_with("store") { self.optional() } else { None }
+        if self.command.ends_with("store") {
+            self.optional()
+        } else {
+            None
+        }
     }
 
     /// The next `count` arguments, if there are so many.

@@ -50,7 +50,8 @@ impl Invocation {
                 let reply = run_command(words).map_err(|fault| with_line_number(lua, fault))?;
                 from_reply(lua, reply)
             })?;
-            let pcall = scope.create_function(|lua, words| from_reply(lua, run_command(words).into()))?;
+            let pcall =
+                scope.create_function(|lua, words| from_reply(lua, run_command(words).into()))?;
 
             let redis: Table = sandbox.globals.get("redis")?;
             redis.set("call", call)?;
@@ -84,7 +85,9 @@ impl Invocation {
         let names_own_key = self.key.is_some() && call.args.optional() == self.key;
         let names_more_keys = !call.has_one_key && !call.args.is_empty();
         if !names_own_key || names_more_keys {
-            return Err(Fault::new("ringkv supports only the one key in KEYS[1] in a script"));
+            return Err(Fault::new(
+                "ringkv supports only the one key in KEYS[1] in a script",
+            ));
         }
         (call.run)(call.args, slot)
     }
@@ -103,12 +106,18 @@ fn add_helpers(lua: &Lua, redis: &Table) -> mlua::Result<()> {
 
 /// Adds the line from which the script made the call that failed.
 fn with_line_number(lua: &Lua, fault: Fault) -> mlua::Error {
-    let line = lua.inspect_stack(1, |caller| caller.current_line()).flatten().unwrap_or(0);
+    let line = lua
+        .inspect_stack(1, |caller| caller.current_line())
+        .flatten()
+        .unwrap_or(0);
     let text = format!("{fault} script: on @user_script:{line}.");
     mlua::Error::external(Fault(text.into()))
 }
 
 pub fn sha1_hex(bytes: &[u8]) -> String {
     let sha1 = digest(&SHA1_FOR_LEGACY_USE_ONLY, bytes);
-    sha1.as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
+    sha1.as_ref()
+        .iter()
+        .map(|byte| format!("{byte:02x}"))
+        .collect()
 }

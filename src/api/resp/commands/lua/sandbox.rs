@@ -17,7 +17,8 @@ const ALLOWED_GLOBALS: [&str; 13] = [
     "unpack", "math", "string", "table",
 ];
 /// These can run for ever inside the string library, where the time limit does not reach.
-const BANNED_STRING_FUNCTIONS: [&str; 7] = ["find", "match", "gmatch", "gfind", "gsub", "rep", "dump"];
+const BANNED_STRING_FUNCTIONS: [&str; 7] =
+    ["find", "match", "gmatch", "gfind", "gsub", "rep", "dump"];
 
 pub struct Sandbox {
     /// All that the code can see. It has an empty table `redis`, also named `server`.
@@ -62,7 +63,10 @@ impl Sandbox {
     /// Runs a library, and returns the functions that it registers, by name.
     pub fn load_library(&self, source: &[u8]) -> mlua::Result<Table> {
         let functions = self.lua.create_table()?;
-        let register = self.lua.create_function(register_function)?.bind(&functions)?;
+        let register = self
+            .lua
+            .create_function(register_function)?
+            .bind(&functions)?;
         let redis: Table = self.globals.get("redis")?;
         redis.set("register_function", register)?;
         self.load(source).exec()?;
@@ -94,9 +98,15 @@ pub fn function_names(library: &[u8]) -> Outcome<Vec<String>> {
 }
 
 /// `redis.register_function` takes a name and a callback, or one table with both.
-fn register_function(_: &Lua, (functions, first, second): (Table, Value, Value)) -> mlua::Result<()> {
+fn register_function(
+    _: &Lua,
+    (functions, first, second): (Table, Value, Value),
+) -> mlua::Result<()> {
     match first {
-        Value::Table(named) => functions.set(named.get::<Value>("function_name")?, named.get::<Value>("callback")?),
+        Value::Table(named) => functions.set(
+            named.get::<Value>("function_name")?,
+            named.get::<Value>("callback")?,
+        ),
         name => functions.set(name, second),
     }
 }
@@ -105,6 +115,8 @@ fn check_time(deadline: Instant) -> mlua::Result<VmState> {
     if Instant::now() < deadline {
         return Ok(VmState::Continue);
     }
-    let fault = Fault::new(format_args!("the script ran for over {MAX_TIME:?}, and changed nothing"));
+    let fault = Fault::new(format_args!(
+        "the script ran for over {MAX_TIME:?}, and changed nothing"
+    ));
     Err(mlua::Error::external(fault))
 }

@@ -102,7 +102,10 @@ fn truncate(number: f64) -> Reply {
 
 /// Passes on a [`Fault`] that was raised inside the script. Of any other error, gives the first line.
 pub fn to_fault(error: mlua::Error) -> Fault {
-    if let Some(fault) = error.chain().find_map(|cause| cause.downcast_ref::<Fault>()) {
+    if let Some(fault) = error
+        .chain()
+        .find_map(|cause| cause.downcast_ref::<Fault>())
+    {
         return fault.clone();
     }
     let text = error.to_string();

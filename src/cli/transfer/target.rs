@@ -1,0 +1,121 @@
+//! The namespace that parts are written to, with the rules for writing there.
+
+use std::time::SystemTime;
+
+use bytes::Bytes;
+
+use super::retry::{is_retryable, with_retries};
+use crate::protocol::{BatchOp, KeyOp, Outcome, Request, Response};
+use crate::{Client, Error, Ttl};
+
+/// A read that tells only whether there is a value, and gives its causal context.
+pub const PROBE: KeyOp = KeyOp::GetPart {
+    offset: 0,
+    length: 0,
+};
+
+/// What happens to a key or element that already has a value.
+#[derive(Clone, Copy, PartialEq)]
+pub enum IfPresent {
+    Keep,
+    Overwrite,
+}
+
+pub struct Target {
+    client: Client,
+    if_present: IfPresent,
+    default_ttl: Option<Ttl>,
+}
+
+impl Target {
+    /// `default_ttl` is for keys that have no expiry of their own. `None` leaves it to the namespace.
+    pub fn new(client: Client, if_present: IfPresent, default_ttl: Option<Ttl>) -> Self {
+        Self {
+            client,
+            if_present,
+            default_ttl,
+        }
+    }
+
+    pub fn overwrites(&self) -> bool {
+        self.if_present == IfPresent::Overwrite
+    }
+
+    /// The TTL for a value, or for a collection as a whole.
+    pub fn key_ttl(&self, expires: Option<SystemTime>) -> Option<Ttl> {
+        expires.map(Ttl::Until).or(self.default_ttl)
+    }
+
+    /// The TTL for a write into a collection, whose own TTL is set afterwards.
+    pub fn element_ttl(&self, expires: Option<SystemTime>) -> Option<Ttl> {
+        crate::api::content::element_ttl(expires, self.default_ttl)
+    }
+
+    pub async fn on_key<T>(&self, key: &Bytes, op: KeyOp, ttl: Option<Ttl>) -> Result<T, Error>
+    where
+        T: TryFrom<Response, Error = Error>,
+    {
+        self.on_field(key, None, op, ttl).await
+    }
+
+    pub async fn on_field<T>(
+        &self,
+        key: &Bytes,
+        field: Option<&[u8]>,
+        op: KeyOp,
+        ttl: Option<Ttl>,
+    ) -> Result<T, Error>
+    where
+        T: TryFrom<Response, Error = Error>,
+    {
+        let client = match ttl {
+            Some(ttl) => self.client.with_ttl(ttl),
+            None => self.client.clone(),
+        };
+        with_retries(async || client.on_key(key, field, op.clone()).await).await
+    }
+
+    /// Deletes a key of any type.
+    pub async fn delete(&self, key: &Bytes) -> Result<(), Error> {
+        self.on_key::<i64>(key, KeyOp::Replace { value: None }, None)
+            .await?;
+        Ok(())
+    }
+
+    /// Sends gets and puts in one request, and retries one by one those that may yet succeed.
+    pub async fn batch(&self, ops: Vec<BatchOp>) -> Result<Vec<Result<Response, Error>>, Error> {
+        if ops.is_empty() {
+            return Ok(Vec::new());
+        }
+        let (namespace, options) = self.client.scope();
+        let request = Request::Batch {
+            namespace,
+            ops: ops.clone(),
+            options,
+        };
+        let outcomes: Vec<Outcome> =
+            with_retries(async || self.client.ask(request.clone()).await).await?;
+
+        let mut results = Vec::new();
+        for (outcome, BatchOp { key, op, ttl }) in outcomes.into_iter().zip(ops) {
+            results.push(match outcome.into_result() {
+                Err(error) if is_retryable(&error) && op.is_write() => {
+                    self.on_key(&key, op, ttl).await.map(Response::Written)
+                }
+                Err(error) if is_retryable(&error) => {
+                    self.on_key(&key, op, ttl).await.map(Response::Read)
+                }
+                result => result,
+            });
+        }
+        Ok(results)
+    }
+}
+
+#[expect(
+    clippy::disallowed_methods,
+    reason = "a command lies outside the simulator"
+)]
+pub fn has_expired(expires: Option<SystemTime>) -> bool {
+    expires.is_some_and(|expires| expires <= SystemTime::now())
+}
