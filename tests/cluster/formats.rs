@@ -4,12 +4,21 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use crate::common::{Cluster, Node};
+use serde_json::Value;
+
+use crate::common::{Cluster, Node, SECRET};
 use crate::transfer::{export, stock};
 
 const STORED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/formats/1");
 
-on_both_engines!(a_stored_data_directory_opens_whole);
+/// What release 1 gave out for the data directories in [`STORED`]. A line is `ENGINE KIND PATH TEXT`: a
+/// `GET` of the path was answered with that context, ETag or cursor.
+const GIVEN_OUT: &str = include_str!("../formats/1-wire/stored-contexts.txt");
+
+on_both_engines!(
+    a_stored_data_directory_opens_whole,
+    contexts_and_cursors_of_release_1_still_work
+);
 
 fn expected() -> String {
     fs::read_to_string(format!("{STORED}/content.jsonl")).unwrap()
@@ -26,17 +35,25 @@ fn tar(arguments: &[&str], dir: &Path) {
     );
 }
 
-fn a_stored_data_directory_opens_whole(engine: &'static str) {
-    let cluster = Cluster::empty(engine);
+/// A cluster of one node, which runs on a copy of the stored data directory.
+fn open_stored(engine: &'static str) -> Cluster {
+    let mut cluster = Cluster::empty(engine);
     tar(
         &["-xJf", &format!("{STORED}/{engine}.tar.xz")],
         cluster.path(),
     );
     let mut node = Node::new("n0", cluster.path().join("node-0"));
-    node.launch(node.command().env("RINGKV_SECRET", crate::common::SECRET));
+    node.launch(node.command().env("RINGKV_SECRET", SECRET));
     node.await_ready();
+    cluster.nodes.push(node);
+    cluster
+}
+
+fn a_stored_data_directory_opens_whole(engine: &'static str) {
+    let cluster = open_stored(engine);
+    let node = &cluster[0];
     assert_eq!(
-        [export(&node, "default"), export(&node, "logged")],
+        [export(node, "default"), export(node, "logged")],
         [expected(), expected()]
     );
     assert_eq!(
@@ -53,6 +70,63 @@ fn a_stored_data_directory_opens_whole(engine: &'static str) {
         b"next",
     )
     .is(204);
+}
+
+fn contexts_and_cursors_of_release_1_still_work(engine: &'static str) {
+    let cluster = open_stored(engine);
+    let node = &cluster[0];
+
+    let lines = Vec::from_iter(GIVEN_OUT.lines().filter(|line| line.starts_with(engine)));
+    assert_eq!(lines.len(), 16);
+    for line in lines {
+        match Vec::from_iter(line.split(' '))[..] {
+            [_, "context", path, context] => {
+                assert_context_replaces_its_versions(node, path, context)
+            }
+            [_, "etag", path, etag] => assert_etag_matches_once(node, path, etag),
+            [_, "cursor", path, cursor] => assert_cursor_gives_second_page(node, path, cursor),
+            _ => panic!("a malformed line: {line}"),
+        }
+    }
+}
+
+/// The context covers the stored versions and no later one, so two writes with it leave just those two.
+fn assert_context_replaces_its_versions(node: &Node, path: &str, context: &str) {
+    for value in ["left", "right"] {
+        node.send(
+            "PUT",
+            path,
+            &[("ringkv-context", context)],
+            value.as_bytes(),
+        )
+        .is(204);
+    }
+    assert_eq!(
+        node.fetch(path).is(300).siblings(),
+        ["left", "right"],
+        "{path}"
+    );
+}
+
+fn assert_etag_matches_once(node: &Node, path: &str, etag: &str) {
+    for status in [204, 412] {
+        node.send("PUT", path, &[("if-match", etag)], b"next")
+            .is(status);
+    }
+}
+
+fn assert_cursor_gives_second_page(node: &Node, path: &str, cursor: &str) {
+    let page_after = |cursor: &str| -> Value {
+        node.fetch(&format!("{path}&cursor={cursor}"))
+            .is(200)
+            .json()
+    };
+    let first = node.fetch(path).is(200).json();
+    let second = page_after(first["cursor"].as_str().unwrap());
+
+    assert_ne!(second["items"][0], Value::Null, "{path}");
+    assert_ne!(second["items"], first["items"], "{path}");
+    assert_eq!(page_after(cursor)["items"], second["items"], "{path}");
 }
 
 #[test]

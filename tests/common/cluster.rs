@@ -2,16 +2,20 @@
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::ops::{Index, IndexMut};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU16, Ordering};
 
 use tempfile::TempDir;
 
-use super::{Http, Node, SECRET, ensure, eventually};
+use super::{Http, Node, SECRET, THIS_RELEASE, ensure, eventually};
 
 /// `cluster[0]` is the node `n0`, and so on.
 pub struct Cluster {
     pub nodes: Vec<Node>,
+    /// The [`Node::binary`] of the nodes that are launched next.
+    pub binary: PathBuf,
+    /// The [`Node::token`] of the nodes that are launched next.
+    pub token: Option<&'static str>,
     engine: &'static str,
     dir: TempDir,
 }
@@ -32,6 +36,8 @@ impl Cluster {
     pub fn empty(engine: &'static str) -> Self {
         Self {
             nodes: Vec::new(),
+            binary: THIS_RELEASE.into(),
+            token: None,
             engine,
             dir: tempfile::tempdir().unwrap(),
         }
@@ -50,6 +56,8 @@ impl Cluster {
             self.dir.path().join(format!("node-{}", self.nodes.len())),
         );
         node.address = address;
+        node.binary = self.binary.clone();
+        node.token = self.token;
         let mut command = node.command();
         command
             .env("RINGKV_SECRET", SECRET)
@@ -89,21 +97,21 @@ impl Cluster {
                 || {
                     let status = node.status();
                     let members = status["nodes"].as_array().unwrap();
-                    let whole = members
+                    let all_active = members
                         .iter()
                         .map(|member| member["name"].as_str().unwrap())
                         .eq(names.clone())
                         && members
                             .iter()
                             .all(|member| member["alive"] == true && member["state"] == "active");
-                    ensure(whole && status["settled"] == true, status)
+                    ensure(all_active && status["settled"] == true, status)
                 },
             );
             node.await_ready();
         }
     }
 
-    /// Waits until every home of the key holds the same record, with this many live values. It reads
+    /// Waits until every replica of the key holds the same record, with this many live values. It reads
     /// by `locate`, which repairs nothing.
     #[track_caller]
     pub fn await_agreement(&self, key: &str, versions: u64) {

@@ -1,6 +1,7 @@
 //! The `ringkv` command, as a shell would run it.
 
 use std::fs;
+use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -9,9 +10,17 @@ use tempfile::NamedTempFile;
 
 use super::{ensure, eventually};
 
-/// The binary under test, deaf to the variables of whoever runs the tests.
+/// The path of the binary under test.
+pub const THIS_RELEASE: &str = env!("CARGO_BIN_EXE_ringkv");
+
+/// The binary under test.
 pub fn ringkv() -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_ringkv"));
+    ringkv_at(Path::new(THIS_RELEASE))
+}
+
+/// A ringkv binary, which inherits no `RINGKV_` variable from whoever runs the tests.
+pub fn ringkv_at(binary: &Path) -> Command {
+    let mut command = Command::new(binary);
     for (name, _) in
         std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("RINGKV_"))
     {

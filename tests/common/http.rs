@@ -14,6 +14,7 @@ use super::PATIENCE;
 pub struct Http {
     pub url: String,
     agent: Agent,
+    token: Option<String>,
 }
 
 pub struct Answer {
@@ -33,13 +34,25 @@ impl Http {
         Self {
             url: format!("http://{address}"),
             agent: config.build().into(),
+            token: None,
+        }
+    }
+
+    /// A client of the same node that sends this token with every request.
+    pub fn with_token(&self, token: &str) -> Self {
+        Self {
+            token: Some(token.into()),
+            ..self.clone()
         }
     }
 
     pub fn send(&self, method: &str, path: &str, headers: &[(&str, &str)], body: &[u8]) -> Answer {
-        let request = Request::builder()
+        let mut request = Request::builder()
             .method(method)
             .uri(format!("{}{path}", self.url));
+        if let Some(token) = &self.token {
+            request = request.header("authorization", format!("Bearer {token}"));
+        }
         let request = headers.iter().fold(request, |request, (name, value)| {
             request.header(*name, *value)
         });
@@ -110,7 +123,7 @@ impl Http {
         self.fetch("/v1/cluster").is(200).json()
     }
 
-    /// What each home replica of a key holds.
+    /// What each replica of a key holds.
     #[track_caller]
     pub fn locate(&self, key: &str) -> Vec<Value> {
         self.fetch(&format!("/v1/locate/default/{key}"))
@@ -154,6 +167,17 @@ impl Answer {
     #[track_caller]
     pub fn context(&self) -> String {
         self.header("ringkv-context").into()
+    }
+
+    /// The values in a 300 answer, sorted.
+    #[track_caller]
+    pub fn siblings(&self) -> Vec<String> {
+        let answer = self.json();
+        let siblings = answer["siblings"].as_array().unwrap().iter();
+        let mut values =
+            Vec::from_iter(siblings.map(|sibling| sibling["value"].as_str().unwrap().to_owned()));
+        values.sort();
+        values
     }
 
     pub fn text(&self) -> String {

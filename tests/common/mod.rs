@@ -21,7 +21,7 @@ use std::time::{Duration, Instant};
 
 pub use self::http::{Answer, Http};
 pub use cluster::{Cluster, free_address};
-pub use command::{Outcome, Running, ringkv, run};
+pub use command::{Outcome, Running, THIS_RELEASE, ringkv, ringkv_at, run};
 pub use load::{Load, Report};
 pub use node::Node;
 pub use redis::Redis;

@@ -8,7 +8,8 @@ use std::process::{Command, Stdio};
 use rustix::process::Signal;
 
 use super::{
-    Http, Outcome, PATIENCE, Redis, Running, ensure, eventually, free_address, ringkv, run,
+    Http, Outcome, PATIENCE, Redis, Running, THIS_RELEASE, ensure, eventually, free_address,
+    ringkv, ringkv_at, run,
 };
 
 /// It derefs to a client of the node.
@@ -17,6 +18,10 @@ pub struct Node {
     pub dir: PathBuf,
     /// For HTTP over TCP and for QUIC over UDP. The next start uses whatever is here.
     pub address: SocketAddr,
+    /// The binary that the next start runs.
+    pub binary: PathBuf,
+    /// The token that its HTTP client sends from the next start on.
+    pub token: Option<&'static str>,
     http: Http,
     process: Option<Running>,
 }
@@ -29,6 +34,8 @@ impl Node {
             name: name.into(),
             dir,
             address,
+            binary: THIS_RELEASE.into(),
+            token: None,
             http: Http::new(address),
             process: None,
         }
@@ -36,7 +43,8 @@ impl Node {
 
     /// `ringkv serve` with this node's directory and address, and nothing else.
     pub fn command(&self) -> Command {
-        let (mut command, address) = (ringkv(), self.address.to_string());
+        let address = self.address.to_string();
+        let mut command = ringkv_at(&self.binary);
         command
             .args([
                 "serve",
@@ -65,6 +73,9 @@ impl Node {
         // The pipe stops the node even if the tests are killed.
         let process = Running::start(command.arg("--stop-with-stdin").stdin(Stdio::piped()));
         self.http = Http::new(self.address);
+        if let Some(token) = self.token {
+            self.http = self.http.with_token(token);
+        }
         self.process.insert(process).await_stdout("\n");
     }
 
