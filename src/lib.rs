@@ -155,7 +155,7 @@ pub mod internal {
         inspect_config,
     };
     pub use crate::protocol::*;
-    pub use crate::quic::NetError;
+    pub use crate::quic::{NetError, Secret};
     pub use crate::ring::{ClusterId, NodeId};
     pub use crate::storage::{
         DataDir, Direction, Disk, DiskError, EngineKind, KeyRange, MemoryDisk, Visitor, Write,
