@@ -12,7 +12,7 @@ BENCH ?= peers
 PEER_BIN ?= target/peers/bin
 MAX_CLIENT_CRATES := 110
 
-.PHONY: run test chaos interop lint bench sim planted fuzz chaos-cluster
+.PHONY: run test chaos interop lint bench sim planted fuzz chaos-cluster upgrade cost
 
 # A three-node cluster on this machine, until Ctrl-C.
 run:
@@ -33,6 +33,17 @@ chaos: chaos-cluster
 
 chaos-cluster:
 	CHAOS_SECONDS=$(CHAOS_SECONDS) cargo test --workspace --locked --test chaos -- --ignored --nocapture --test-threads 1
+
+# Upgrades a loaded cluster of release 1 node by node. It needs the repository's history.
+upgrade:
+	tests/upgrade/build-release-1.sh
+	RELEASE_1=$(CURDIR)/target/release-1/debug/ringkv cargo test --workspace --locked --test upgrade -- --ignored --nocapture
+
+# Fails if a get or a put costs more than tests/cost/figures.json allows. RECORD=1 rewrites that file.
+# It needs valgrind and Python 3.11 or later.
+cost:
+	cargo build --release --locked --example cost
+	python3 tests/cost/count.py target/release/examples/cost $(if $(RECORD),--record)
 
 lint: $(if $(PYTHON_FILES),$(VENV)/installed)
 	cargo fmt --all --check
