@@ -17,7 +17,10 @@ const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 const UNORDERED: [&str; 4] = ["lib", "main", "fuzz", "pinned"];
 
 /// The modules whose files must not import each other in a circle.
-const ACYCLIC: [&str; 6] = ["version", "ring", "config", "storage", "api", "cli"];
+const ACYCLIC: &[&str] = &[
+    "protocol", "quic", "version", "ring", "config", "storage", "cluster", "replica", "repair",
+    "types", "api", "node", "cli",
+];
 
 #[test]
 fn the_design_lists_every_module() {

@@ -17,6 +17,7 @@ pub enum Promise {
     Caches,
     Linearizable,
     OneConfig,
+    Upgrade,
     TruthfulAnswers,
     KeepsRunning,
     /// What a scenario's own line asks for.
@@ -88,6 +89,7 @@ impl fmt::Display for Promise {
             Self::Caches => "a cache may miss, but is never stale",
             Self::Linearizable => "conditional requests are linearizable",
             Self::OneConfig => "one cluster config for each epoch",
+            Self::Upgrade => "no node is left with what its release cannot read",
             Self::TruthfulAnswers => "answers tell the truth",
             Self::KeepsRunning => "a node never panics, hangs or quits unasked",
             Self::Expectation => "the scenario's expectation",

@@ -58,9 +58,10 @@ fn headline(status: &ClusterStatus) -> String {
     } else {
         "not settled"
     };
+    let level = status.level.unwrap_or(1);
     format!(
         "Cluster {cluster}, as {node} sees it: {settled}.\n\
-         Epoch {epoch}, {partitions} partitions, N={replicas}, reaping round {round}."
+         Epoch {epoch}, {partitions} partitions, N={replicas}, reaping round {round}, level {level}."
     )
 }
 

@@ -114,6 +114,7 @@ impl ConfigAcceptor {
         let response = match phase {
             Phase::Prepare => PeerResponse::Promised(vote.accepted.clone()),
             Phase::Accept(config) => {
+                self.store.require_format(config.level);
                 vote.accepted = Some((ballot, config));
                 PeerResponse::Done
             }

@@ -9,14 +9,14 @@ use super::proposer::Electorate;
 use crate::config::{ClusterConfig, Member};
 use crate::quic::NetError;
 use crate::ring::NodeId;
-use crate::transport::{JoinRequest, PeerRequest, Target};
+use crate::transport::{Hello, JoinRequest, PeerRequest, Target};
 use crate::{Code, Error};
 
 /// Returns a config that has the joiner in it. An error with code `refused` or `unknown_node` is final.
 /// After any other the joiner asks again.
 pub async fn admit(
     cluster: &Arc<Cluster>,
-    joiner: NodeId,
+    from: &Hello,
     request: JoinRequest,
 ) -> Result<Arc<ClusterConfig>, Error> {
     let JoinRequest {
@@ -24,6 +24,7 @@ pub async fn admit(
         replace,
         dry_run,
     } = request;
+    let joiner = from.node;
     let view = cluster.member()?;
     if view.is_present(joiner) {
         return Ok(view.config.clone());
@@ -45,7 +46,16 @@ pub async fn admit(
         }));
     }
 
-    let edit = |config: &mut ClusterConfig| add_member(config, joiner, &member, replaced);
+    let edit = |config: &mut ClusterConfig| {
+        // The level may have risen since the joiner's connection was let in.
+        if from.highest_level < config.level {
+            let level = config.level;
+            return Err(refused(format!(
+                "the cluster is at level {level}, which this node's release cannot read; upgrade ringkv"
+            )));
+        }
+        add_member(config, joiner, &member, replaced)
+    };
     let membership = Membership::new(cluster, Execution::from_dry_run(dry_run));
     membership.decide(Electorate::AllVoters, edit).await
 }

@@ -7,16 +7,14 @@ use parking_lot::Mutex;
 
 use super::acceptor::ConfigAcceptor;
 use super::join_state::JoinState;
+use super::release::Release;
 use super::view::View;
-use crate::config::{ClusterConfig, MemberState};
+use crate::config::{ClusterConfig, Level, MemberState};
 use crate::env::{Env, Notifier};
 use crate::ring::NodeId;
 use crate::storage::{DiskError, Store};
 use crate::transport::{BootId, ConfigVersion, Hello, Network, Target};
 use crate::{Code, Error};
-
-/// The name of the node's id among its metadata.
-const IDENTITY: &str = "identity";
 
 /// Is told of a config just before anyone can act on it. What it stages is committed with the config.
 pub trait Observer: Send + Sync + 'static {
@@ -41,6 +39,7 @@ pub struct Cluster {
     me: NodeId,
     boot_id: BootId,
     address: Arc<str>,
+    release: Release,
     view: ArcSwapOption<View>,
     /// Its lock is also held while the view is replaced.
     departure: Mutex<Option<Departure>>,
@@ -62,6 +61,8 @@ pub(super) struct NewerConfig {
 impl Cluster {
     /// The name of the config among the node's metadata.
     pub const CONFIG: &str = "document";
+    /// The name of the node's id among its metadata.
+    pub const IDENTITY: &str = "identity";
 
     /// Resumes from the store, or draws an identity for an empty one.
     pub async fn open(
@@ -70,10 +71,11 @@ impl Cluster {
         network: Arc<dyn Network>,
         address: Arc<str>,
         seeds: Vec<String>,
+        release: Release,
     ) -> Result<Arc<Self>, DiskError> {
-        let me = store.metadata(IDENTITY)?.unwrap_or_else(|| {
+        let me = store.metadata(Self::IDENTITY)?.unwrap_or_else(|| {
             let me = NodeId(env.random());
-            store.set_metadata(IDENTITY, &me);
+            store.set_metadata(Self::IDENTITY, &me);
             me
         });
         store.sync_metadata().await?;
@@ -83,6 +85,7 @@ impl Cluster {
         Ok(Arc::new(Self {
             me,
             address,
+            release,
             join_state: JoinState::open(store.clone(), seeds)?,
             boot_id: BootId(env.random()),
             view: ArcSwapOption::new(view),
@@ -133,10 +136,13 @@ impl Cluster {
     }
 
     pub fn hello(&self) -> Hello {
+        let view = self.view.load();
         Hello {
-            cluster: self.view.load().as_ref().map(|view| view.cluster),
+            cluster: view.as_ref().map(|view| view.cluster),
             node: self.me,
             address: self.address.clone(),
+            level: view.as_ref().map_or(Level::FIRST, |view| view.level),
+            highest_level: self.release.highest_level,
         }
     }
 
@@ -206,6 +212,11 @@ impl Cluster {
             old.is_none_or(|old| old.epoch < config.epoch),
             "epochs only rise"
         );
+        debug_assert!(
+            old.is_none_or(|old| old.level <= config.level),
+            "the level never falls"
+        );
+        self.store.require_format(config.level);
         self.store.together(|| {
             if let Some(observer) = self.observer.get().and_then(Weak::upgrade) {
                 observer.adopting(old.map(|view| &*view.config), &config);
@@ -215,7 +226,7 @@ impl Cluster {
         tracing::info!(
             epoch = config.epoch,
             members = config.members.len(),
-            settled = config.is_settled(),
+            level = %config.level, settled = config.is_settled(),
             "the cluster has a new epoch"
         );
         self.view
@@ -250,6 +261,14 @@ impl Cluster {
 
     pub fn join_state(&self) -> &JoinState {
         &self.join_state
+    }
+
+    pub fn release(&self) -> Release {
+        self.release
+    }
+
+    pub(super) fn store(&self) -> &Store {
+        &self.store
     }
 
     pub(super) fn network(&self) -> &Arc<dyn Network> {

@@ -27,6 +27,7 @@
 //! | `acceptor`, `proposer` | The two roles of Paxos |
 //! | `change`, `admission`, `upkeep` | What is proposed for operators, for joiners, and unasked |
 //! | `discovery`, `join_state` | An empty node's search for a cluster |
+//! | `release`, `upgrade` | Raising the cluster's level after a rolling upgrade |
 //! | `link`, `swim`, `watch` | Liveness |
 
 mod acceptor;
@@ -38,7 +39,9 @@ mod join_state;
 mod link;
 mod local;
 mod proposer;
+mod release;
 mod swim;
+mod upgrade;
 mod upkeep;
 mod view;
 mod watch;
@@ -51,7 +54,9 @@ pub use discovery::{Arrival, Discovery};
 pub use link::OVERDUE;
 pub use local::{Cluster, Observer};
 pub use proposer::{ConfigProposer, vote};
+pub use release::Release;
 pub use swim::Swim;
+pub use upgrade::{answer_ping, raise_level, upgrade_obstacles};
 pub use upkeep::{finish_abandoned_proposals, keep_own_entry};
 pub use view::View;
 pub use watch::watch_peers;

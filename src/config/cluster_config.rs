@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Member, MemberState, Namespace, Shard, TokenHash};
+use super::{Level, Member, MemberState, Namespace, Shard, TokenHash};
 use crate::protocol::{DEFAULT_NAMESPACE, Library, NamespaceId, Partition, Storage, Token};
 use crate::ring::{ClusterId, NodeId, ReplicaSet, Ring};
 use crate::{Code, Error};
@@ -33,6 +33,9 @@ pub struct ClusterConfig {
     /// A cluster founded by `--bootstrap-expect` serves nothing until its ring has this many nodes.
     /// Zero from then on.
     pub expected_nodes: usize,
+    /// Left out at the first level, so that release 1 reads the config and computes the same hash.
+    #[serde(default, skip_serializing_if = "Level::is_first")]
+    pub level: Level,
 }
 
 /// Tells a cluster's successive rings apart. A node that has missed some epochs learns from it whether
@@ -73,6 +76,7 @@ impl ClusterConfig {
             tokens: BTreeMap::new(),
             libraries: BTreeMap::new(),
             expected_nodes: 0,
+            level: Level::FIRST,
         }
     }
 

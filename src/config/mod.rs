@@ -35,6 +35,7 @@
 //! - The ring epoch changes whenever `ring`, `next` or the set of namespaces does.
 //! - `next` is planned from `ring` and the members' states alone, and is never edited.
 //! - Some node in `ring` is not gone, so someone can vote on the next config.
+//! - The level never falls.
 //! - A namespace's id is never used again, and its N and its storage never change.
 //!
 //! # Files
@@ -43,6 +44,7 @@
 //! |---|---|
 //! | `member`, `namespace`, `token_hash` | The parts of a config |
 //! | `shard` | The unit of placement and repair |
+//! | `level` | The newest format that the cluster may use |
 //! | `label` | The rule for names |
 //! | `cluster_config` | The config, and what can be read from it |
 //! | `edit` | The changes that lead from one config to the next |
@@ -50,6 +52,7 @@
 mod cluster_config;
 mod edit;
 mod label;
+mod level;
 mod member;
 mod namespace;
 mod shard;
@@ -57,6 +60,7 @@ mod token_hash;
 
 pub use cluster_config::{ClusterConfig, RingId};
 pub use label::check_label;
+pub use level::Level;
 pub use member::{Member, MemberState};
 pub use namespace::Namespace;
 pub use shard::Shard;

@@ -139,6 +139,8 @@ named! {
         OptimisticReadTorn or GlanceTorn,
         /// The nodes of a list's or sorted set's orphaned tree were deleted.
         OrphanedTreeCleared or DebrisCleared,
+        /// A node found every member's data directory marked, and had the cluster's level raised.
+        LevelRaised,
     }
 }
 
@@ -179,6 +181,8 @@ named! {
         AnswerBeforeCommit,
         /// A transfer during a ring change leaves out promises, proposals and ballot floors.
         LoseAcceptorState,
+        /// The level is raised without waiting for every member to mark its data directory.
+        RaiseLevelEarly,
     }
 }
 

@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::cli::transfer::archive::{ArchiveEntry, Reader, Writer};
-use crate::config::Shard;
+use crate::config::{Level, Shard};
 use crate::protocol::{NamespaceId, Partition, Quorum, WallTime};
 use crate::quic::frame::{Frame, HEADER, Header, Style, decode};
 use crate::ring::NodeId;
@@ -230,6 +230,8 @@ pub fn peer_frames() -> Vec<Vec<u8>> {
         cluster: None,
         node: NodeId(1),
         address: "a:1".into(),
+        highest_level: Level::HIGHEST,
+        level: Level::FIRST,
     });
     calls
         .into_iter()
@@ -242,17 +244,17 @@ pub fn peer_frames() -> Vec<Vec<u8>> {
 fn read_backup(file: &[u8]) -> io::Result<Vec<ArchiveEntry>> {
     let mut reader = Reader::new(file)?;
     let mut all = Vec::new();
-    while let chapters @ [_, ..] = &reader.next_block()?[..] {
-        all.extend_from_slice(chapters);
+    while let entries @ [_, ..] = &reader.next_block()?[..] {
+        all.extend_from_slice(entries);
     }
     Ok(all)
 }
 
-fn write_backup(chapters: Vec<ArchiveEntry>) -> io::Result<Vec<u8>> {
+fn write_backup(entries: Vec<ArchiveEntry>) -> io::Result<Vec<u8>> {
     let mut writer = Writer::new(Vec::new())?;
-    chapters
+    entries
         .into_iter()
-        .try_for_each(|chapter| writer.add(chapter))?;
+        .try_for_each(|entry| writer.add(entry))?;
     writer.finish()
 }
 
@@ -271,9 +273,9 @@ pub fn backup(input: &[u8]) -> bool {
     ];
     let mut is_accepted = false;
     for file in files.into_iter().flatten() {
-        if let Ok(chapters) = read_backup(&file) {
+        if let Ok(entries) = read_backup(&file) {
             is_accepted = true;
-            let once = write_backup(chapters).expect("what was read can be written");
+            let once = write_backup(entries).expect("what was read can be written");
             assert_eq!(
                 read_backup(&once).and_then(write_backup).ok().as_ref(),
                 Some(&once)
@@ -285,14 +287,14 @@ pub fn backup(input: &[u8]) -> bool {
 }
 
 pub fn backups() -> Vec<Vec<u8>> {
-    let chapters = std::fs::read(BACKUP)
+    let entries = std::fs::read(BACKUP)
         .and_then(|file| read_backup(&file))
         .expect("the stored backup is sound");
-    let blocks = chapters
+    let blocks = entries
         .iter()
-        .map(|chapter| rmp_serde::to_vec_named(&[chapter]).expect("it was read"));
+        .map(|entry| rmp_serde::to_vec_named(&[entry]).expect("it was read"));
     blocks
-        .chain(write_backup(chapters[..2].into()))
+        .chain(write_backup(entries[..2].into()))
         .filter(|sample| sample.len() < 2048)
         .collect()
 }

@@ -11,6 +11,7 @@ use serde_json::json;
 use tokio::task::JoinSet;
 
 use crate::api::{Access, AnonymousAccess, Service, resp as redis};
+use crate::cluster::Release;
 use crate::config::ClusterConfig;
 use crate::env::{Env, Host, SystemHost};
 use crate::node::{Core, Formation, MemberSettings, Tuning};
@@ -79,6 +80,7 @@ fn on_node<T>(work: impl AsyncFnOnce(Arc<Core>) -> T) -> Option<T> {
             tasks: Mutex::default(),
         });
         let member = MemberSettings {
+            release: Release::default(),
             name: None,
             zone: None,
             weight: None,

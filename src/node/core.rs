@@ -10,7 +10,7 @@ use super::peer_service::PeerService;
 use super::router::Router;
 use super::startup::{Formation, MemberSettings, Tuning};
 use crate::api::Service;
-use crate::cluster::{Cluster, finish_abandoned_proposals, keep_own_entry};
+use crate::cluster::{Cluster, finish_abandoned_proposals, keep_own_entry, raise_level};
 use crate::config::ClusterConfig;
 use crate::coordinator::Coordinator;
 use crate::env::Env;
@@ -77,9 +77,15 @@ impl Core {
             network.clone(),
             member.address.as_str().into(),
             formation.seeds.clone(),
+            member.release,
         )
         .await?;
         check_stored_name(&cluster, &member)?;
+        if member.release.holds_upgrade && store.format() >= member.release.highest_level {
+            tracing::warn!(
+                "--hold-upgrade comes too late: this data directory can no longer go back to the previous release"
+            );
+        }
 
         let hints = Hints::new(tuning.max_hints);
         let replica = Replica::open(cluster.clone(), store.clone(), hints, tuning.chunk_records)?;
@@ -102,6 +108,7 @@ impl Core {
             member.weight,
         ));
         env.spawn(finish_abandoned_proposals(cluster.clone()));
+        env.spawn(raise_level(cluster.clone()));
 
         joiner
             .start(member.to_member(cluster.me()), formation)

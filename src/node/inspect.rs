@@ -6,9 +6,9 @@ use std::ops::{Bound, ControlFlow};
 use bytes::Bytes;
 
 use crate::cluster::Cluster;
-use crate::config::{ClusterConfig, Member, MemberState};
+use crate::config::{ClusterConfig, Level, Member, MemberState};
 use crate::replica::ReplicaState;
-use crate::ring::ClusterId;
+use crate::ring::{ClusterId, NodeId};
 use crate::storage::{Direction, Disk, format};
 use crate::version::{Address, Record, Role};
 
@@ -37,6 +37,9 @@ pub struct StoredConfig {
     pub epoch: u64,
     pub hash: u64,
     pub settled: bool,
+    pub level: Level,
+    /// The members that have not been declared gone.
+    pub present: Vec<NodeId>,
     pub members: Vec<String>,
     /// The members that are neither leaving nor gone.
     pub staying: Vec<String>,
@@ -92,10 +95,18 @@ pub fn inspect_config(key: &[u8], value: &[u8]) -> Option<StoredConfig> {
         epoch: config.epoch,
         hash: config.hash(),
         settled: config.is_settled(),
+        level: config.level,
+        present: config.present().collect(),
         members: config.members.values().map(name).collect(),
         staying: staying.map(name).collect(),
         namespaces: namespaces.collect(),
     })
+}
+
+/// The id of the node whose disk this is.
+pub fn inspect_identity(disk: &dyn Disk) -> Option<NodeId> {
+    let key = format::metadata_key(Cluster::IDENTITY);
+    format::decode(&key, &disk.get(&key).ok()??)
 }
 
 fn describe_record(namespace: u32, address: &Address, record: &Record) -> StoredRecord {

@@ -95,6 +95,7 @@ impl Joiner {
             .bootstrap_expect
             .filter(|&nodes| nodes > 1)
             .unwrap_or(0);
+        config.level = self.cluster.release().founding_level();
 
         tracing::info!(cluster = %id, "founding a cluster");
         self.cluster.enter(Arc::new(config)).await

@@ -9,7 +9,9 @@ use futures_util::future::BoxFuture;
 use super::insight::Insights;
 use super::membership::estimate_stored_bytes;
 use crate::api::InFlight;
-use crate::cluster::{CatchUp, Cluster, Discovery, Phase, Swim, admit, vote, watch_peers};
+use crate::cluster::{
+    CatchUp, Cluster, Discovery, Phase, Swim, admit, answer_ping, vote, watch_peers,
+};
 use crate::protocol::MAX_TIMEOUT;
 use crate::repair::Repair;
 use crate::replica::{self, Replica};
@@ -90,7 +92,7 @@ impl PeerService {
 
         match request {
             // Anyone who holds the secret may ask these.
-            PeerRequest::Ping => Ok(PeerResponse::Done),
+            PeerRequest::Ping => Ok(answer_ping(cluster, from)),
             PeerRequest::Probe { bootstrap_vote } => {
                 let discovery = Discovery::new(cluster);
                 let status = if bootstrap_vote {
@@ -182,7 +184,7 @@ impl PeerService {
         request: JoinRequest,
     ) -> Result<PeerResponse, PeerError> {
         let dry_run = request.dry_run;
-        let config = admit(&self.cluster, from.node, request).await?;
+        let config = admit(&self.cluster, from, request).await?;
         let stored_bytes = if dry_run {
             estimate_stored_bytes(&self.repair, &*self.cluster.member()?).await
         } else {

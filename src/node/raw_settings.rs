@@ -13,6 +13,7 @@ use clap::builder::BoolishValueParser;
 use serde::Deserialize;
 
 use super::{Formation, MemberSettings, NodeError, Tuning};
+use crate::cluster::Release;
 use crate::storage::EngineKind;
 use crate::transport::dialable;
 
@@ -104,6 +105,12 @@ pub struct RawSettings {
     #[serde(alias = "allow_anonymous")]
     pub allow_anonymous: Option<bool>,
 
+    /// Keep the cluster at its level, so that nodes can go back to the previous release
+    #[arg(long, env = "RINGKV_HOLD_UPGRADE", value_name = "BOOL", value_parser = BoolishValueParser::new())]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    #[serde(alias = "hold_upgrade")]
+    pub hold_upgrade: Option<bool>,
+
     /// The storage engine [default: that of the data directory, or sled]
     #[arg(long, env = "RINGKV_ENGINE", value_name = "sled|fjall")]
     pub engine: Option<EngineKind>,
@@ -171,6 +178,7 @@ impl RawSettings {
             replicas: self.replicas.or(other.replicas),
             secret_file: self.secret_file.or(other.secret_file),
             allow_anonymous: self.allow_anonymous.or(other.allow_anonymous),
+            hold_upgrade: self.hold_upgrade.or(other.hold_upgrade),
             engine: self.engine.or(other.engine),
             cache_size: self.cache_size.or(other.cache_size),
             transfer_rate: self.transfer_rate.or(other.transfer_rate),
@@ -248,6 +256,10 @@ impl RawSettings {
             zone: self.zone.clone(),
             weight: self.weight,
             address,
+            release: Release {
+                holds_upgrade: self.hold_upgrade.unwrap_or(false),
+                ..Release::default()
+            },
         })
     }
 

@@ -1,5 +1,6 @@
 //! The settings that a [`Core`](super::Core) starts with, and their limits.
 
+use crate::cluster::Release;
 use crate::config::{Member, MemberState};
 use crate::protocol::MAX_PARTITIONS;
 use crate::ring::{MAX_REPLICAS, MAX_WEIGHT, NodeId};
@@ -9,7 +10,7 @@ use crate::{Code, Error};
 const MAX_ADDRESS_LENGTH: usize = 261;
 const MAX_BOOTSTRAP_EXPECT: usize = 100;
 
-/// What a node asks the cluster config to say about it.
+/// How a node presents itself to its cluster.
 #[derive(Clone, Debug)]
 pub struct MemberSettings {
     /// `None` keeps the stored name, or for an empty node makes one from its id.
@@ -20,6 +21,7 @@ pub struct MemberSettings {
     pub weight: Option<u32>,
     /// Where peers reach it, as `host:port`.
     pub address: String,
+    pub release: Release,
 }
 
 /// How an empty node founds or joins a cluster. A node with data uses only the seeds.

@@ -1,6 +1,8 @@
 //! Puts the members' reports together, and says in words what the cluster waits for.
 
-use crate::cluster::{Cluster, View};
+use futures_util::future::join;
+
+use crate::cluster::{Cluster, View, upgrade_obstacles};
 use crate::config::{ClusterConfig, MemberState};
 use crate::protocol::{ClusterStatus, NodeState, NodeStatus, Quorum, Transfer};
 use crate::repair::{Repair, Reports, has_finished_transfer};
@@ -14,9 +16,9 @@ pub(super) async fn cluster_status(
     replica: &Replica,
     repair: &Repair,
 ) -> ClusterStatus {
-    let reports = match cluster.view() {
-        Some(view) => repair.reports(&view).await,
-        None => Reports::new(),
+    let (reports, upgrade) = match cluster.view() {
+        Some(view) => join(repair.reports(&view), upgrade_obstacles(cluster, &view)).await,
+        None => (Reports::new(), None),
     };
     // The view is taken again, since the replies may have brought a newer config.
     let view = match cluster.member() {
@@ -30,12 +32,14 @@ pub(super) async fn cluster_status(
         .map(|&node| node_status(cluster, &view, node, reports.get(&node)))
         .collect();
     nodes.sort_by(|a, b| a.name.cmp(&b.name));
+    let mut waiting = waiting_for(&view, &reports);
+    waiting.extend(upgrade.filter(|_| view.level < cluster.release().highest_level));
 
     ClusterStatus {
         settled: view.is_settled(),
         node: view.name_of(view.me),
         round: replica.gc_epoch().0,
-        waiting: waiting_for(&view, &reports),
+        waiting,
         nodes,
         ..config_status(&view)
     }
@@ -73,6 +77,7 @@ fn non_member_status(cluster: &Cluster, reason: String) -> ClusterStatus {
 fn config_status(config: &ClusterConfig) -> ClusterStatus {
     ClusterStatus {
         epoch: config.epoch,
+        level: Some(config.level.0),
         cluster: Some(config.cluster.to_string()),
         partitions: config.ring.partitions(),
         replicas: config.replication_factor() as u8,

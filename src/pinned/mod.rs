@@ -15,6 +15,12 @@ use serde::de::DeserializeOwned;
 
 use crate::quic::frame::{self, Frame, HEADER, Style};
 
+/// The variants that release 1 lacks, each with its enum. Say here what keeps each from that release.
+const LATER_VARIANTS: [(&str, &str); 1] = [
+    // `cluster::answer_ping` sends it only to a caller whose greeting names a higher level.
+    ("response", "Pong"),
+];
+
 /// The lines of one file: a name, a space, and the bytes in hex or the text.
 pub struct Samples {
     style: Style,
@@ -53,7 +59,8 @@ impl Samples {
         self.bytes(name, &bytes);
     }
 
-    /// Adds values of an enum, which must have no other variant. So a new variant fails the test
+    /// Adds values of an enum, which must have no other variant but those in
+    /// [`LATER_VARIANTS`]. So a new variant fails the test
     /// until its author has decided what keeps it from release 1.
     pub fn variants<T: Serialize + DeserializeOwned>(
         &mut self,
@@ -66,6 +73,12 @@ impl Samples {
             self.value(&format!("{name}.{variant}"), &value);
             sampled.insert(variant);
         }
+        sampled.extend(
+            LATER_VARIANTS
+                .iter()
+                .filter(|(of, _)| *of == name)
+                .map(|(_, variant)| variant.to_string()),
+        );
         assert_eq!(
             sampled,
             variant_names::<T>(),

@@ -463,6 +463,7 @@ fn native_responses_keep_their_bytes() {
         }),
     };
     let status = ClusterStatus {
+        level: None,
         settled: true,
         epoch: 1,
         node: "n1".into(),

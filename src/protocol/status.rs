@@ -19,6 +19,9 @@ pub struct ClusterStatus {
     pub replicas: u8,
     /// The GC epoch, which paces the reaping of tombstones.
     pub round: u64,
+    /// The newest format that the nodes may write and send. A node of release 1 leaves it out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub level: Option<u32>,
     /// In order of name.
     pub nodes: Vec<NodeStatus>,
     /// In plain words, what anything is waiting for.

@@ -2,6 +2,7 @@
 //! full.
 
 use std::ops::ControlFlow;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
 use std::thread;
@@ -11,7 +12,10 @@ use tokio::sync::oneshot;
 
 use super::disk::{DiskError, Write};
 use super::disk_state::{DiskState, IDLE_TICK};
+use super::engine_kind::EngineKind;
+use super::format_file;
 use super::wal::Wal;
+use crate::config::Level;
 
 /// fjall accepts neither longer keys nor empty ones.
 pub(super) const MAX_KEY_BYTES: usize = u16::MAX as usize;
@@ -21,9 +25,16 @@ const REFRESH_BYTES: u64 = 1 << 20;
 /// How long a commit waits for the spare log before it checks whether the checkpoint has failed.
 const SPARE_LOG_WAIT: Duration = Duration::from_millis(50);
 
+/// More than a filesystem needs for a new format file.
+const FORMAT_FILE_BYTES: u64 = 64 << 10;
+
 pub(super) enum Command {
     Commit {
         batch: Arc<[Write]>,
+        reply: oneshot::Sender<Result<(), DiskError>>,
+    },
+    RaiseFormat {
+        format: Level,
         reply: oneshot::Sender<Result<(), DiskError>>,
     },
     Stop,
@@ -31,6 +42,9 @@ pub(super) enum Command {
 
 pub(super) struct Committer {
     pub state: Arc<DiskState>,
+    /// The directory of the store, and its engine, for the format file.
+    pub store: PathBuf,
+    pub engine: EngineKind,
     pub active_log: Wal,
     /// Takes a full log to the checkpointer.
     pub full_logs: Sender<Wal>,
@@ -69,6 +83,9 @@ impl Committer {
                 Ok(Command::Commit { batch, reply }) => {
                     let _ = reply.send(self.commit(&batch));
                 }
+                Ok(Command::RaiseFormat { format, reply }) => {
+                    let _ = reply.send(self.raise_format(format));
+                }
                 Err(RecvTimeoutError::Timeout) => return ControlFlow::Continue(Activity::Idle),
                 Ok(Command::Stop) | Err(RecvTimeoutError::Disconnected) => {
                     return ControlFlow::Break(());
@@ -90,6 +107,16 @@ impl Committer {
         self.wait_for_log_room()?;
         self.append(batch)?;
         self.state.layers.apply(batch);
+        Ok(())
+    }
+
+    fn raise_format(&self, format: Level) -> Result<(), DiskError> {
+        if format > *self.state.format.lock() {
+            // A full disk must not keep a node from following its cluster.
+            let write = || format_file::write(&self.store, format, self.engine);
+            self.state.space.lend_reserve(FORMAT_FILE_BYTES, write)?;
+            *self.state.format.lock() = format;
+        }
         Ok(())
     }
 

@@ -13,12 +13,13 @@ use super::disk::Disk;
 use super::durable::DurableDisk;
 use super::engine_kind::EngineKind;
 use super::files::{if_found, sync_path};
+use super::format_file::{self, FORMAT_FILE};
+use crate::config::Level;
 
-const FORMAT: u32 = 1;
 const STORE: &str = "store";
 /// The store is built under this name and then renamed, so it is there whole or not at all.
 const NEW_STORE: &str = ".store.new";
-const FORMAT_FILE: &str = "format.toml";
+
 /// What a new directory may already hold, besides dot files.
 const TOLERATED: [&str; 3] = ["lost+found", "secret", "ca.pem"];
 
@@ -55,7 +56,7 @@ enum Cause {
         recorded: EngineKind,
         asked: EngineKind,
     },
-    #[error("has format {0}, which is newer than this ringkv's format {FORMAT}: upgrade ringkv")]
+    #[error("has format {0}, which is newer than this ringkv's format {highest}: upgrade ringkv", highest = Level::HIGHEST)]
     NewerFormat(u32),
     #[error("has a damaged {STORE}/{FORMAT_FILE}: {0}")]
     DamagedFormatFile(String),
@@ -95,16 +96,15 @@ impl DataDir {
     ) -> Result<Self, Cause> {
         let lock = lock(path)?;
         let store = path.join(STORE);
-        let engine = if store.is_dir() {
-            check_format(&store, engine)?
-        } else {
-            create(path, engine)?
-        };
+        if !store.is_dir() {
+            create(path, engine)?;
+        }
+        let StoreKind { format, engine } = check_format(&store, engine)?;
         // Make the store's name durable. An earlier process may have died just after renaming it.
         lock.sync_all()?;
 
         let log_limit = log_limit.min(engine.checkpoint_bytes());
-        let disk = DurableDisk::open(&store, engine, cache_bytes, log_limit)?;
+        let disk = DurableDisk::open(&store, engine, format, cache_bytes, log_limit)?;
         Ok(Self {
             path: path.into(),
             engine,
@@ -168,8 +168,14 @@ fn lock(path: &Path) -> Result<File, Cause> {
     }
 }
 
-/// Checks that an existing store can be opened, and returns its engine.
-fn check_format(store: &Path, asked: Option<EngineKind>) -> Result<EngineKind, Cause> {
+/// What a store's format file says.
+struct StoreKind {
+    format: Level,
+    engine: EngineKind,
+}
+
+/// Checks that this release can open the store.
+fn check_format(store: &Path, asked: Option<EngineKind>) -> Result<StoreKind, Cause> {
     #[derive(Deserialize)]
     struct FormatFile {
         format: u32,
@@ -181,10 +187,12 @@ fn check_format(store: &Path, asked: Option<EngineKind>) -> Result<EngineKind, C
         .ok_or(Cause::DamagedFormatFile("it is missing".into()))?;
     let file: FormatFile = toml::from_slice(&bytes)
         .map_err(|error| Cause::DamagedFormatFile(error.message().into()))?;
-    match file.format {
-        FORMAT => {}
-        0 => return Err(Cause::DamagedFormatFile("there is no format 0".into())),
-        newer => return Err(Cause::NewerFormat(newer)),
+    let format = Level(file.format);
+    if format < Level::FIRST {
+        return Err(Cause::DamagedFormatFile("there is no format 0".into()));
+    }
+    if format > Level::HIGHEST {
+        return Err(Cause::NewerFormat(file.format));
     }
     let recorded = file
         .engine
@@ -198,12 +206,16 @@ fn check_format(store: &Path, asked: Option<EngineKind>) -> Result<EngineKind, C
     }
     match asked {
         Some(asked) if asked != recorded => Err(Cause::OtherEngine { recorded, asked }),
-        _ => Ok(recorded),
+        _ => Ok(StoreKind {
+            format,
+            engine: recorded,
+        }),
     }
 }
 
-/// Creates the store in an empty data directory, and returns its engine.
-fn create(path: &Path, engine: Option<EngineKind>) -> Result<EngineKind, Cause> {
+/// Creates the store in an empty data directory, with the first format. It gets a later one
+/// from the cluster that the node founds or joins.
+fn create(path: &Path, engine: Option<EngineKind>) -> Result<(), Cause> {
     for entry in fs::read_dir(path)? {
         let name = entry?.file_name().to_string_lossy().into_owned();
         if !name.starts_with('.') && !TOLERATED.contains(&name.as_str()) {
@@ -217,12 +229,7 @@ fn create(path: &Path, engine: Option<EngineKind>) -> Result<EngineKind, Cause> 
         .mode(0o700)
         .create(&new_store)
         .map_err(Cause::Unwritable)?;
-    fs::write(
-        new_store.join(FORMAT_FILE),
-        format!("format = {FORMAT}\nengine = \"{engine}\"\n"),
-    )?;
-    sync_path(&new_store.join(FORMAT_FILE))?;
+    format_file::write(&new_store, Level::FIRST, engine)?;
     DurableDisk::create(&new_store, engine)?;
-    fs::rename(&new_store, path.join(STORE))?;
-    Ok(engine)
+    Ok(fs::rename(&new_store, path.join(STORE))?)
 }

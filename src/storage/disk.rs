@@ -8,6 +8,8 @@ use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 
+use crate::config::Level;
+
 /// A key and its new value, or `None` to remove the key.
 pub type Write = (Bytes, Option<Bytes>);
 
@@ -56,6 +58,13 @@ pub trait Disk: Send + Sync + 'static {
 
     /// Whether so little space is left that writes which grow the data should be refused.
     fn is_full(&self) -> bool;
+
+    /// The format with which the disk is marked. No release opens a disk of a format that it cannot read.
+    fn format(&self) -> Level;
+
+    /// Marks the disk with a format, unless it has a higher one, and resolves once that is safe from a
+    /// power cut.
+    fn raise_format(&self, format: Level) -> BoxFuture<'static, Result<(), DiskError>>;
 
     /// `None` if the disk is not on a filesystem.
     fn space(&self) -> Option<DiskSpace> {

@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 use super::disk::DiskError;
 use super::free_space::FreeSpace;
 use super::layers::Layers;
+use crate::config::Level;
 
 /// How often an idle committer or checkpointer wakes to see whether the disk is full.
 pub(super) const IDLE_TICK: Duration = Duration::from_millis(500);
@@ -16,6 +17,8 @@ pub(super) struct DiskState {
     pub space: FreeSpace,
     /// The weight at which a log is full, and due for a checkpoint.
     pub log_limit: u64,
+    /// What the format file says.
+    pub format: Mutex<Level>,
     /// Why the current checkpoint failed, until a retry succeeds.
     pub checkpoint_failure: Mutex<Option<DiskError>>,
 }

@@ -32,6 +32,7 @@ use super::filtered::Filtered;
 use super::free_space::FreeSpace;
 use super::layers::Layers;
 use super::wal::Wal;
+use crate::config::Level;
 
 const LOGS: [&str; 2] = ["log.0", "log.1"];
 
@@ -56,6 +57,7 @@ impl DurableDisk {
     pub fn open(
         store: &Path,
         kind: EngineKind,
+        format: Level,
         cache_bytes: u64,
         log_limit: u64,
     ) -> io::Result<Self> {
@@ -76,6 +78,7 @@ impl DurableDisk {
             layers,
             space,
             log_limit,
+            format: Mutex::new(format),
             checkpoint_failure: Mutex::default(),
         });
         state.refresh_space();
@@ -89,6 +92,8 @@ impl DurableDisk {
 
         let committer = Committer {
             state: state.clone(),
+            store: store.into(),
+            engine: kind,
             active_log,
             full_logs: full_sender,
             empty_logs: empty_receiver,
@@ -150,6 +155,16 @@ impl Disk for DurableDisk {
     fn commit(&self, batch: Arc<[Write]>) -> BoxFuture<'static, Result<(), DiskError>> {
         let (reply, outcome) = oneshot::channel();
         let _ = self.commands.send(Command::Commit { batch, reply });
+        Box::pin(async { outcome.await.unwrap_or_else(|_| Err(closed())) })
+    }
+
+    fn format(&self) -> Level {
+        *self.state.format.lock()
+    }
+
+    fn raise_format(&self, format: Level) -> BoxFuture<'static, Result<(), DiskError>> {
+        let (reply, outcome) = oneshot::channel();
+        let _ = self.commands.send(Command::RaiseFormat { format, reply });
         Box::pin(async { outcome.await.unwrap_or_else(|_| Err(closed())) })
     }
 

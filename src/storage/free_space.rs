@@ -79,23 +79,23 @@ impl FreeSpace {
         }
     }
 
-    /// Runs `open_engine`. If fewer than `bytes` are free, it releases the whole reserve first, and
+    /// Runs `work`. If fewer than `bytes` are free, it releases the whole reserve first, and
     /// afterwards takes back as much as is left.
     pub fn lend_reserve(
         &self,
         bytes: u64,
-        open_engine: impl FnOnce() -> io::Result<()>,
+        work: impl FnOnce() -> io::Result<()>,
     ) -> io::Result<()> {
         if self.free()? >= bytes {
-            return open_engine();
+            return work();
         }
-        // If this fails, the room may still suffice, which `open_engine` will show.
+        // If this fails, the room may still suffice, which `work` will show.
         let _ = self.shrink_reserve(0);
-        let opened = open_engine();
+        let result = work();
         // The filesystem needs some blocks of its own.
         let available = self.free()?.saturating_sub(MIB / 4);
         let _ = self.grow_reserve(available.min(self.full_reserve_bytes()));
-        opened
+        result
     }
 
     /// Releases up to `bytes` of the reserve, but not the part that is kept for the next start.

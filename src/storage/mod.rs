@@ -78,6 +78,7 @@ mod files;
 mod filtered;
 mod fjall;
 pub mod format;
+mod format_file;
 mod free_space;
 mod layers;
 mod memory;

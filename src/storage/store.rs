@@ -20,6 +20,7 @@ use super::disk::{
 };
 use super::format;
 use super::overlay::overlay;
+use crate::config::Level;
 use crate::env::{Env, Mark};
 use crate::protocol::Partition;
 
@@ -67,6 +68,8 @@ pub struct Store {
     sync_all_waiters: Mutex<Vec<Waiter>>,
     /// The size of all staged writes, including those that are being committed.
     staged_bytes: AtomicUsize,
+    /// The format that the disk must be marked with before the next commit.
+    required_format: Mutex<Level>,
     /// Why the latest commit failed, if it did.
     failure: ArcSwapOption<DiskError>,
     /// Wakes the commit task.
@@ -103,6 +106,7 @@ impl Store {
             gathering: Mutex::default(),
             sync_all_waiters: Mutex::default(),
             staged_bytes: AtomicUsize::new(0),
+            required_format: Mutex::default(),
             failure: ArcSwapOption::empty(),
             work: Notify::new(),
         });
@@ -260,6 +264,21 @@ impl Store {
     }
 
     /// The commit task: each turn of the loop is one group commit.
+    pub fn format(&self) -> Level {
+        self.disk.format()
+    }
+
+    /// Marks the disk with a format now. A failure holds up no write.
+    pub async fn raise_format(&self, format: Level) -> Result<(), DiskError> {
+        self.disk.raise_format(format).await
+    }
+
+    /// Has the disk marked with a format before anything that is staged from here on reaches it.
+    pub fn require_format(&self, format: Level) {
+        let mut required = self.required_format.lock();
+        *required = format.max(*required);
+    }
+
     async fn commit_forever(self: Arc<Self>, env: Env) {
         // This accumulates over failed commits, whose writes are part of the next batch.
         let mut committing_bytes = 0;
@@ -273,7 +292,7 @@ impl Store {
             let result = if batch.writes.is_empty() {
                 Ok(())
             } else {
-                self.disk.commit(batch.writes.into()).await
+                self.commit(batch.writes).await
             };
 
             if result.is_ok() {
@@ -294,6 +313,14 @@ impl Store {
                 self.work.notify_one();
             }
         }
+    }
+
+    async fn commit(&self, writes: Vec<Write>) -> Result<(), DiskError> {
+        let required = *self.required_format.lock();
+        if self.disk.format() < required {
+            self.disk.raise_format(required).await?;
+        }
+        self.disk.commit(writes.into()).await
     }
 
     /// Moves every area's pending writes to `committing`, where reads still see them, and returns

@@ -13,6 +13,7 @@ use rand::{RngExt, SeedableRng};
 use tempfile::tempdir;
 
 use super::{DataDir, Direction, Disk, EngineKind, KeyRange, MemoryDisk, Write};
+use crate::config::Level;
 
 const ENGINES: [EngineKind; 2] = [EngineKind::Sled, EngineKind::Fjall];
 const CACHE: u64 = 1 << 20;
@@ -311,6 +312,23 @@ fn assert_refused(path: &Path, engine: Option<EngineKind>, cause: &str) {
     assert_eq!(listing(path), before);
 }
 
+#[tokio::test]
+async fn a_raised_format_is_kept_and_never_falls() {
+    let temp = tempfile::tempdir().unwrap();
+    let directory = open(temp.path(), EngineKind::Fjall);
+    assert_eq!(directory.disk().format(), Level::FIRST);
+    directory.disk().raise_format(Level::HIGHEST).await.unwrap();
+    directory.disk().raise_format(Level::FIRST).await.unwrap();
+    directory.close();
+
+    let text = std::fs::read_to_string(temp.path().join("store/format.toml")).unwrap();
+    assert_eq!(text, "format = 2\nengine = \"fjall\"\n");
+    assert_eq!(
+        open(temp.path(), EngineKind::Fjall).disk().format(),
+        Level::HIGHEST
+    );
+}
+
 #[test]
 fn a_directory_keeps_its_engine() {
     let temp = tempdir().unwrap();
@@ -346,8 +364,8 @@ fn the_format_file_is_checked() {
     let format_file = temp.path().join("store/format.toml");
     for (text, cause) in [
         (
-            &b"format = 2\nengine = \"future\""[..],
-            "format 2, which is newer",
+            &b"format = 3\nengine = \"future\""[..],
+            "format 3, which is newer",
         ),
         (
             b"format = 1\nengine = \"other\"",

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::join::{JoinRequest, JoinResponse, SeedStatus};
 use super::memory::Peek;
 use super::replica::{Consistency, RangePage, Receipt, ReplicaRequest, ShardRoot, Write};
-use super::report::{Activity, Report};
+use super::report::{Activity, Report, UpgradeState};
 use super::versions::{BootId, ConfigVersion, Fence};
 use crate::Error;
 use crate::config::ClusterConfig;
@@ -117,6 +117,8 @@ pub enum PeerResponse {
     Lacking(Vec<usize>),
     Report(Box<Report>),
     Activity(Box<Activity>),
+    /// The response to a ping from a node that can read level 2. Release 1 is told `Done`.
+    Pong(UpgradeState),
 }
 
 /// Why a call was not carried out. Nothing has changed, unless a `Rejected` or `Disk` error says so.

@@ -25,5 +25,5 @@ pub use read_mode::ReadMode;
 pub use replica::{
     Consistency, RangePage, RangeQuery, Receipt, ReplicaRequest, ShardRoot, Span, Write,
 };
-pub use report::{Activity, Notable, Progress, Report, ShardStats};
+pub use report::{Activity, Notable, Progress, Report, ShardStats, UpgradeState};
 pub use versions::{BootId, ConfigVersion, Fence};

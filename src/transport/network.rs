@@ -8,6 +8,7 @@ use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 
 use super::{Call, Reply};
+use crate::config::Level;
 use crate::quic::NetError;
 use crate::ring::{ClusterId, NodeId};
 
@@ -19,6 +20,12 @@ pub struct Hello {
     pub node: NodeId,
     /// Where the sender can be reached now, as `host:port`.
     pub address: Arc<str>,
+    /// The highest level that the sender can read.
+    #[serde(default, skip_serializing_if = "Level::is_first")]
+    pub highest_level: Level,
+    /// The level of the sender's cluster, which a peer must be able to read.
+    #[serde(default, skip_serializing_if = "Level::is_first")]
+    pub level: Level,
 }
 
 /// Where a message goes.
@@ -74,6 +81,13 @@ impl Hello {
                 "{address} belongs to another cluster ({theirs}, not {ours})"
             )));
         }
+        if self.level > other.highest_level || other.level > self.highest_level {
+            return Err(protocol_mismatch(
+                address,
+                other.highest_level.0.into(),
+                self.highest_level,
+            ));
+        }
         match expected {
             Some(node) if node != other.node => Err(NetError::HandshakeMismatch(format!(
                 "{address} leads to another node ({}, not {node})",
@@ -82,6 +96,12 @@ impl Hello {
             _ => Ok(()),
         }
     }
+}
+
+pub(super) fn protocol_mismatch(address: &str, theirs: u64, ours: Level) -> NetError {
+    NetError::HandshakeMismatch(format!(
+        "{address} speaks version {theirs} of the peer protocol, and this node version {ours}"
+    ))
 }
 
 /// Checks the form of an address that others must dial. Its name need not resolve yet.

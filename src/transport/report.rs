@@ -7,6 +7,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::versions::{BootId, Fence};
+use crate::config::Level;
 use crate::protocol::NamespaceId;
 use crate::ring::NodeId;
 
@@ -32,6 +33,16 @@ pub struct Report {
     pub transfer: Option<Progress>,
     /// What holds up its transfers, in words.
     pub troubles: Vec<String>,
+}
+
+/// Where a node stands in a rolling upgrade.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct UpgradeState {
+    /// The highest level that its release can read.
+    pub highest_level: Level,
+    pub holds_upgrade: bool,
+    /// The format with which its data directory is marked.
+    pub format: Level,
 }
 
 /// A count of stored records.

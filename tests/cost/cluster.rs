@@ -11,7 +11,7 @@ use bytes::Bytes;
 use futures_util::future::{BoxFuture, ready};
 use ringkv::internal::{
     Access, AnonymousAccess, Call, Core, Env, Formation, Host, Inbox, MemberSettings, MemoryDisk,
-    NetError, Network, NodeId, Reply, Secret, Service, Target, Tuning, WallTime, http,
+    NetError, Network, NodeId, Release, Reply, Secret, Service, Target, Tuning, WallTime, http,
 };
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -70,6 +70,7 @@ async fn start_node(index: usize, inboxes: Arc<Inboxes>) -> Arc<Core> {
         name: Some(format!("n{index}")),
         zone: None,
         weight: None,
+        release: Release::default(),
         address: address.into(),
     };
     let formation = Formation {

@@ -32,6 +32,8 @@ pub struct Generator {
 pub struct EraPlan {
     /// Lines, each with its time.
     lines: Vec<(usize, String)>,
+    /// Lines that follow all the others.
+    last_lines: Vec<String>,
     joiners: Vec<String>,
     /// Whether the cluster config changes.
     pub ring_changes: bool,
@@ -99,6 +101,8 @@ impl Generator {
         let mut era = std::mem::take(&mut self.era);
         era.lines.retain(|&(time, _)| time <= ERA_MILLIS);
         era.lines.sort_by_key(|&(time, _)| time);
+        let last_lines = era.last_lines.into_iter();
+        era.lines.extend(last_lines.map(|line| (ERA_MILLIS, line)));
         let still_faulty = self.victim();
         era.lines
             .push((ERA_MILLIS + 500, format!("recover except {still_faulty}")));
@@ -122,6 +126,11 @@ impl Generator {
     /// Schedules lines at this many milliseconds into the era.
     pub fn at(&mut self, time: usize, lines: String) {
         self.era.lines.push((time, lines));
+    }
+
+    /// Schedules a line after all the faults of the era.
+    pub fn at_end(&mut self, line: &str) {
+        self.era.last_lines.push(line.to_owned());
     }
 
     /// Schedules a fault's start at `time`, and its end a random time later. A fault that would

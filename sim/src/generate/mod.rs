@@ -5,11 +5,15 @@
 //! ends with all nodes but one healed and a probe, and then with everything healed and converged.
 //! At most one disk is destroyed in an era, so a write that a majority acknowledged must survive.
 //!
-//! `generator` lays the eras out in time, and `faults` has the kinds of fault. A seed's script
+//! Some seeds begin on release 1, and upgrade under the faults of their first era.
+//!
+//! `generator` lays the eras out in time, and `faults` has the kinds of fault.
+//! A seed's script
 //! depends on the order of all draws here: one more draw changes what every seed means.
 
 mod faults;
 mod generator;
+mod upgrade;
 
 use faults::FAULT_KINDS;
 use generator::Generator;
@@ -33,8 +37,11 @@ pub fn draw(seed: u64, nodes: Option<usize>) -> String {
         ""
     };
     let clients = draw_clients(&rng);
+    let upgrade_rng = Rng::new(seed, "upgrade");
+    let mut upgrades = upgrade_rng.chance(15);
+    let release = if upgrades { " release=1" } else { "" };
     let mut text = format!(
-        "cluster nodes={nodes} n={n} partitions={partitions} zones={zones} {tuning}{bootstrap} seed={seed}\n{clients}\n"
+        "cluster nodes={nodes} n={n} partitions={partitions} zones={zones} {tuning}{bootstrap}{release} seed={seed}\n{clients}\n"
     );
 
     let mut kinds: Vec<_> = FAULT_KINDS
@@ -47,7 +54,13 @@ pub fn draw(seed: u64, nodes: Option<usize>) -> String {
 
     let mut generator = Generator::new(rng, nodes, n, zones);
     for _ in 0..generator.rng.one_of([1, 2, 2, 3]) {
-        text += &generator.draw_era(&kinds);
+        if std::mem::take(&mut upgrades) {
+            upgrade::schedule(&mut generator, &upgrade_rng);
+            text += &generator.draw_era(&kinds);
+            text += upgrade::FINISHED;
+        } else {
+            text += &generator.draw_era(&kinds);
+        }
     }
     if generator.rng.chance(4) {
         text += &generator.retake_locks_after_move();

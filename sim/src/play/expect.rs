@@ -75,6 +75,20 @@ impl Player {
                 .any_node()
                 .and_then(|id| self.cluster.disk(id).config())
                 .map_or(0, |config| config.members.len() as u64),
+            Measure::Level => {
+                let level_of = |id| {
+                    self.cluster
+                        .disk(id)
+                        .config()
+                        .map_or(0, |config| config.level.0)
+                };
+                self.in_service()
+                    .into_iter()
+                    .map(level_of)
+                    .min()
+                    .unwrap_or(0)
+                    .into()
+            }
             Measure::Alive => self.fewest_seen_alive().await,
             Measure::Items(key) => self.count_items(key).await,
 

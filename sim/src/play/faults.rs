@@ -4,6 +4,8 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use ringkv::internal::Release;
+
 use super::player::Player;
 use crate::script::Fault;
 use crate::world::{DiskState, LinkFaults, MachineId, Membership};
@@ -72,6 +74,12 @@ impl Player {
                 self.clients.history.lock().skews.push(change);
                 cluster.machine(id).skew.store(*skew, Relaxed);
             }),
+            Fault::Install(nodes, release) => {
+                if nodes.iter().any(|node| node == "all") {
+                    cluster.set_joiners_release(*release);
+                }
+                self.for_each(nodes, |id| self.install(id, *release))
+            }
             Fault::Snapshot(nodes) => self.for_each(nodes, |id| {
                 let mut machine = cluster.machine(id);
                 machine.snapshot = Some(machine.disk.image());
@@ -115,6 +123,14 @@ impl Player {
         let ids = self.resolve_list(nodes);
         ids.iter().copied().for_each(act);
         ids
+    }
+
+    /// A node that is down stays down, and runs the release at its next start.
+    fn install(&self, id: MachineId, release: Release) {
+        let old = std::mem::replace(&mut self.cluster.machine(id).release, release);
+        if old != release && self.cluster.process(id).is_some() {
+            self.restart_after(id, || ());
+        }
     }
 
     fn roll_back(&self, id: MachineId) {

@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use ringkv::internal::Tuning;
+use ringkv::internal::{Level, Release, Tuning};
 use ringkv::{NamespaceSettings, Quorum};
 
 use super::step::{ExpectedOutcome, Step};
@@ -15,6 +15,12 @@ use crate::world::ClusterShape;
 /// The calls between nodes, by the names that `Call::name` gives them. `document` fetches the
 /// cluster config, `browse` is a range read, and `step` forwards a conditional write.
 const CALLS: &str = "ping probe join document prepare accept write report read store browse scan memory step promise vote groups roots leaves fetch lacks";
+
+/// Release 1 is played by today's code, held to what that release can read and say.
+pub const RELEASE_1: Release = Release {
+    highest_level: Level::FIRST,
+    holds_upgrade: false,
+};
 
 /// Reads the `cluster` line.
 pub fn shape(mut words: Words) -> Parsed<ClusterShape> {
@@ -42,6 +48,10 @@ pub fn shape(mut words: Words) -> Parsed<ClusterShape> {
             transfer_rate: words
                 .setting("rate", number(100..=1 << 40))?
                 .unwrap_or(default.transfer_rate),
+        },
+        release: match words.setting("release", number(1..=2))? {
+            Some(1) => RELEASE_1,
+            _ => Release::default(),
         },
         seed: words.setting("seed", number(0..=u64::MAX))?.unwrap_or(0),
     };

@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 use std::str::FromStr;
 use std::time::Duration;
 
-use ringkv::internal::Mark;
+use ringkv::internal::{Mark, Release};
 
 use super::arguments::{
-    call, expected_outcome, flood, invocation, namespace, settings, shape, workload,
+    RELEASE_1, call, expected_outcome, flood, invocation, namespace, settings, shape, workload,
 };
 use super::repeat::{self, SourceLine};
 use super::words::{Parsed, Words, number, percent, text, time};
@@ -142,6 +142,14 @@ impl Parser {
     fn fault_with_details(&self, verb: &str, words: &mut Words) -> Parsed<Fault> {
         Ok(match verb {
             "heal" => Fault::Heal,
+            "upgrade" => {
+                let release = Release {
+                    holds_upgrade: words.flag("hold"),
+                    ..Release::default()
+                };
+                Fault::Install(self.nodes(words.rest())?, release)
+            }
+            "downgrade" => Fault::Install(self.nodes(words.rest())?, RELEASE_1),
             "partition" => {
                 let words = words.rest();
                 let groups = words
@@ -304,6 +312,7 @@ impl Parser {
             }
             "records" => Measure::Records,
             "members" => Measure::Members,
+            "level" => Measure::Level,
             "alive" => Measure::Alive,
             "items" => Measure::Items(words.next("the key")?.to_owned()),
             "siblings" => Measure::Siblings,

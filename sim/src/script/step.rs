@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use ringkv::NamespaceSettings;
-use ringkv::internal::Mark;
+use ringkv::internal::{Mark, Release};
 
 use crate::settings::Settings;
 use crate::typed::Invocation;
@@ -87,6 +87,8 @@ pub enum Fault {
     Disk(Nodes, DiskState),
     /// Sets the wall clock off by this many microseconds.
     Clock(Nodes, i64),
+    /// Restarts with this release, unless the node has it already.
+    Install(Nodes, Release),
     Snapshot(Nodes),
     Rollback(Nodes),
     Wipe(Nodes),
@@ -202,6 +204,8 @@ pub enum Expectation {
 pub enum Measure {
     Records,
     Members,
+    /// The lowest cluster level that a machine in service has stored.
+    Level,
     Alive,
     Items(String),
     Siblings,

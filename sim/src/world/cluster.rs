@@ -4,7 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
-use ringkv::internal::{Bug, Core, Env, Exit, Formation, MemberSettings, StoredConfig};
+use ringkv::internal::{
+    Bug, Core, Disk, Env, Exit, Formation, Level, MemberSettings, Release, StoredConfig,
+};
 
 use super::disk::VirtualDisk;
 use super::network::{Endpoint, VirtualNetwork};
@@ -28,6 +30,8 @@ pub struct Cluster {
     machines: Mutex<Vec<Machine>>,
     /// Whether an abort was asked for since the ring last settled. If so, any joiner may exit.
     aborted: AtomicBool,
+    /// What a machine that is added runs.
+    joiners_release: Mutex<Release>,
 }
 
 impl Cluster {
@@ -39,6 +43,7 @@ impl Cluster {
             Rng::new(seed, "network"),
         ));
         Arc::new(Self {
+            joiners_release: Mutex::new(shape.release),
             shape,
             journal,
             network,
@@ -55,7 +60,8 @@ impl Cluster {
         let id = machines.len();
         let rng = Rng::new(self.seed, &format!("disk {name}"));
         let disk = VirtualDisk::new(id, self.journal.clone(), rng);
-        machines.push(Machine::new(name, options, membership, disk));
+        let release = *self.joiners_release.lock();
+        machines.push(Machine::new(name, options, membership, release, disk));
         id
     }
 
@@ -92,6 +98,10 @@ impl Cluster {
         self.machine(id).disk.clone()
     }
 
+    pub fn release(&self, id: MachineId) -> Release {
+        self.machine(id).release
+    }
+
     pub fn process(&self, id: MachineId) -> Option<Process> {
         self.machine(id).process.clone()
     }
@@ -120,6 +130,10 @@ impl Cluster {
         configs
             .all(|config| config.is_some_and(|config| config.hash == first.hash))
             .then_some(first)
+    }
+
+    pub fn set_joiners_release(&self, release: Release) {
+        *self.joiners_release.lock() = release;
     }
 
     pub fn record_abort(&self) {
@@ -152,6 +166,10 @@ impl Cluster {
             return;
         }
 
+        // A release refuses a disk of a later format, and the operator then starts the new release.
+        if self.disk(id).format() > self.release(id).highest_level {
+            self.machine(id).release = Release::default();
+        }
         let options = self.machine(id).options.clone();
         let formation = self.formation(id, &options);
         let address = self.address(id);
@@ -161,6 +179,7 @@ impl Cluster {
             name: Some(self.name(id)),
             zone: options.zone,
             weight: options.weight,
+            release: self.release(id),
             address: self.address(options.poses_as.unwrap_or(id)),
         };
 
@@ -294,8 +313,18 @@ impl Cluster {
     }
 
     /// Writes off a machine whose node has exited, and fails the run if it had no reason to.
-    fn exited(&self, id: MachineId, exit: Exit) {
+    fn exited(self: &Arc<Self>, id: MachineId, exit: Exit) {
         tracing::info!("exits: {exit:?}");
+        // A joiner on release 1 is turned away once the level has risen, and the operator upgrades it.
+        if self.release(id).highest_level == Level::FIRST
+            && self.disk(id).config().is_none()
+            && self.journal.has_raised_level()
+            && !self.machine(id).may_exit
+        {
+            self.machine(id).release = Release::default();
+            self.crash(id);
+            return self.start(id);
+        }
         let mut machine = self.machine(id);
         let name = &machine.name;
         let turned_away = !machine.is_member() && self.aborted.load(Relaxed);

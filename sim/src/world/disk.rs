@@ -8,12 +8,16 @@ use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use ringkv::internal::{
-    Direction, Disk, DiskError, KeyRange, MemoryDisk, StoredConfig, StoredRecord, Visitor, Write,
-    inspect, inspect_config,
+    Direction, Disk, DiskError, KeyRange, Level, MemoryDisk, StoredConfig, StoredRecord, Visitor,
+    Write, inspect, inspect_config, inspect_identity,
 };
 
 use super::{Journal, MachineId, Tag};
 use crate::rng::Rng;
+use crate::violation::Promise;
+
+/// The format is kept among the keys, so that snapshots and wipes cover it. No node uses this key.
+const FORMAT_KEY: &[u8] = b"\0format";
 
 /// The fault that a disk has at present.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -141,6 +145,22 @@ impl VirtualDisk {
         }
         // Memory applies a batch at once, and its future has nothing left to do.
         drop(self.0.durable.commit(batch));
+
+        let format = self.format();
+        if format > Level::FIRST
+            && let Some(node) = inspect_identity(&self.0.durable)
+        {
+            journal.marked(node);
+        }
+        if let Some(config) = self.config()
+            && config.level > format
+        {
+            let detail = format!(
+                "a disk of format {format} holds a config of level {}",
+                config.level
+            );
+            journal.fail(Promise::Upgrade.broken(detail));
+        }
     }
 
     /// Fails `percent` of all calls while the disk is failing.
@@ -189,6 +209,17 @@ impl Disk for VirtualDisk {
             }
             outcome
         })
+    }
+
+    fn format(&self) -> Level {
+        let stored = self.0.durable.get(FORMAT_KEY).expect("memory can be read");
+        stored.map_or(Level::FIRST, |bytes| Level(bytes[0].into()))
+    }
+
+    fn raise_format(&self, format: Level) -> BoxFuture<'static, Result<(), DiskError>> {
+        let format = format.max(self.format());
+        let value = Bytes::from(vec![format.0 as u8]);
+        self.commit(Arc::new([(Bytes::from_static(FORMAT_KEY), Some(value))]))
     }
 
     fn is_full(&self) -> bool {

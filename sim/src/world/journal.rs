@@ -6,7 +6,7 @@ use std::fmt;
 use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
-use ringkv::internal::{ClusterId, Mark, StoredConfig};
+use ringkv::internal::{ClusterId, Level, Mark, NodeId, StoredConfig};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tracing_subscriber::fmt::format::Writer;
@@ -58,6 +58,10 @@ pub struct Observations {
     pub violation: Option<Violation>,
     /// The hash of the first cluster config that was stored for each cluster and epoch.
     config_hashes: BTreeMap<(ClusterId, u64), u64>,
+    /// The nodes whose disks have ever been marked with the new format.
+    marked: BTreeSet<NodeId>,
+    /// The clusters that have stored a config above the first level.
+    raised: BTreeSet<ClusterId>,
 }
 
 /// An entry in the timeline of a run.
@@ -146,6 +150,34 @@ impl Journal {
                 config.epoch
             );
             self.fail(Promise::OneConfig.broken(detail));
+        }
+        self.check_level(config);
+    }
+
+    pub fn marked(&self, node: NodeId) {
+        self.observations().marked.insert(node);
+    }
+
+    pub fn has_raised_level(&self) -> bool {
+        !self.observations().raised.is_empty()
+    }
+
+    /// When a cluster's level rises, no member may still be able to go back to release 1.
+    fn check_level(&self, config: &StoredConfig) {
+        let mut observations = self.observations();
+        if config.level == Level::FIRST || !observations.raised.insert(config.cluster) {
+            return;
+        }
+        let unmarked = config
+            .present
+            .iter()
+            .filter(|node| !observations.marked.contains(node))
+            .count();
+        drop(observations);
+        if unmarked > 0 {
+            let detail =
+                format!("the level rose while {unmarked} members could go back to release 1");
+            self.fail(Promise::Upgrade.broken(detail));
         }
     }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicI64;
 
-use ringkv::internal::{Exit, Write};
+use ringkv::internal::{Exit, Release, Write};
 
 use super::disk::VirtualDisk;
 use super::process::Process;
@@ -13,6 +13,8 @@ pub struct Machine {
     pub name: String,
     pub options: NodeOptions,
     pub membership: Membership,
+    /// What its node runs at its next start.
+    pub release: Release,
     pub disk: VirtualDisk,
     /// The copy of its disk that `rollback` restores.
     pub snapshot: Option<Vec<Write>>,
@@ -63,12 +65,14 @@ impl Machine {
         name: String,
         options: NodeOptions,
         membership: Membership,
+        release: Release,
         disk: VirtualDisk,
     ) -> Self {
         Self {
             name,
             options,
             membership,
+            release,
             disk,
             snapshot: None,
             skew: Arc::default(),

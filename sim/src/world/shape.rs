@@ -1,6 +1,6 @@
 //! The cluster that a run begins with.
 
-use ringkv::internal::Tuning;
+use ringkv::internal::{Release, Tuning};
 
 /// The cluster as it is before the first step. Its nodes are named `n1`, `n2` and so on.
 #[derive(Clone, Debug)]
@@ -13,6 +13,8 @@ pub struct ClusterShape {
     /// All nodes start alike, with `--bootstrap-expect`. Otherwise `n1` founds and the others join.
     pub bootstrap: bool,
     pub tuning: Tuning,
+    /// What the nodes run at first.
+    pub release: Release,
     /// Decides all that the script leaves to chance.
     pub seed: u64,
 }

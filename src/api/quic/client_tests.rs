@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use crate::api::{self, Access, AnonymousAccess, InFlight, Service};
-use crate::config::{ClusterConfig, Member, MemberState};
+use crate::config::{ClusterConfig, Level, Member, MemberState};
 use crate::protocol::{KeyOp, KeyRequest, MAX_VALUE, Request, Response, Topology};
 use crate::quic::Secret;
 use crate::ring::{ClusterId, NodeId};
@@ -109,6 +109,8 @@ impl Inbox for Fake {
             cluster: None,
             node: NodeId(self.index as u64),
             address: "".into(),
+            highest_level: Level::HIGHEST,
+            level: Level::FIRST,
         }
     }
 

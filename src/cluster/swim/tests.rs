@@ -8,6 +8,7 @@ use rand::RngExt;
 use tokio::time::sleep;
 
 use super::*;
+use crate::config::Level;
 use crate::env::Host;
 use crate::protocol::WallTime;
 use crate::quic::NetError;
@@ -63,6 +64,8 @@ impl Cluster {
             cluster: None,
             node: NodeId(node),
             address: address.clone(),
+            highest_level: Level::HIGHEST,
+            level: Level::FIRST,
         };
         let process = Arc::new(Process {
             cluster: self.clone(),

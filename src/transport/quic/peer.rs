@@ -6,17 +6,17 @@ use futures_util::future::BoxFuture;
 use quinn::Connection;
 use serde::{Deserialize, Serialize};
 
+use crate::config::Level;
 use crate::quic::NetError;
 use crate::quic::dial::DIAL_TIMEOUT;
 use crate::quic::frame::{self, Frame, Style};
 use crate::quic::responder::{Fault, Handler, respond};
 use crate::quic::session::{self, Session};
+use crate::transport::network::protocol_mismatch;
 use crate::transport::{Call, Hello, Inbox, Reply};
 
-/// Rises with every change to the messages between nodes that an older release would misread.
-pub const PROTOCOL: u64 = 1;
-
-/// The first frame from each side. Its id is the [`PROTOCOL`], which any release can therefore read.
+/// The first frame from each side. Its id is the version of the peer protocol that the sender needs, which
+/// is its cluster's level. So any release can tell whether it can read the rest.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Greeting {
     pub hello: Hello,
@@ -33,17 +33,16 @@ impl Greeting {
             .greet(
                 Frame::new(self, Style::Named)
                     .map_err(failed)?
-                    .with_id(PROTOCOL),
+                    .with_id(self.hello.level.0.into()),
             )
             .await
             .map_err(failed)?;
         let greeting = session.read_greeting().await.map_err(failed)?;
-        match greeting.id {
-            PROTOCOL => frame::decode(greeting.body).map_err(|error| failed(error.to_string())),
-            theirs => Err(NetError::HandshakeMismatch(format!(
-                "{address} speaks version {theirs} of the peer protocol, and this node version {PROTOCOL}"
-            ))),
+        let highest = self.hello.highest_level;
+        if !(u64::from(Level::FIRST.0)..=u64::from(highest.0)).contains(&greeting.id) {
+            return Err(protocol_mismatch(address, greeting.id, highest));
         }
+        frame::decode(greeting.body).map_err(|error| failed(error.to_string()))
     }
 }
 
@@ -151,6 +150,8 @@ mod tests {
             cluster: Some(ClusterId(61)),
             node: NodeId(1),
             address: "n1:7400".into(),
+            level: Level::FIRST,
+            highest_level: Level::FIRST,
         };
         let mut samples = Samples::new(Style::Named);
         samples.value("greeting", &Greeting { hello, run: 2 });

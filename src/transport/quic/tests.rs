@@ -9,9 +9,9 @@ use futures_util::future::{BoxFuture, join_all};
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
-use super::peer::{Greeting, PROTOCOL};
+use super::peer::Greeting;
 use super::*;
-use crate::config::Shard;
+use crate::config::{Level, Shard};
 use crate::protocol::{NamespaceId, Partition};
 use crate::quic::NetError;
 use crate::quic::node_endpoint::NodeEndpoint;
@@ -22,6 +22,8 @@ use crate::transport::{
     Call, Hello, Inbox, Network, PeerRequest, PeerResponse, ReplicaRequest, Reply, Target,
 };
 use crate::version::Address;
+
+const PROTOCOL: u64 = Level::HIGHEST.0 as u64;
 
 const SECRET: &str = "0123456789abcdef0123456789abcdef";
 
@@ -82,6 +84,8 @@ impl Node {
             cluster: cluster.map(ClusterId),
             node: NodeId(node),
             address: address.clone(),
+            highest_level: Level::HIGHEST,
+            level: Level::FIRST,
         };
         let echo = Arc::new(Echo {
             hello: Mutex::new(hello),

@@ -1,0 +1,202 @@
+//! Raising the cluster's [`Level`] after a rolling upgrade.
+//!
+//! While the level is that of the previous release, no node writes or sends anything that release
+//! cannot read, and any node can go back to it. The level rises in two steps:
+//!
+//! 1. A node that finds every member on the new release, and none holding the upgrade, *marks* its data
+//!    directory with the new format. The previous release refuses to open it from then on.
+//! 2. A node that finds every member marked proposes a config with the new level.
+//!
+//! Without the first step, a member could answer "I am upgraded", go back, and then be sent what it
+//! cannot read. A mark cannot be taken back, so an answer that says "marked" stays true.
+//!
+//! # Invariants
+//!
+//! - When the level rises, every member of that config has marked its directory. After that, no node
+//!   that cannot read the level is admitted or spoken to.
+//! - A directory is marked before a config of the new level is stored in it. That also covers joiners,
+//!   and disks that were restored from before the upgrade.
+//! - The level never falls.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+
+use super::local::Cluster;
+use super::proposer::ConfigProposer;
+use super::view::View;
+use crate::config::{ClusterConfig, Level};
+use crate::env::{Bug, Mark};
+use crate::ring::NodeId;
+use crate::transport::{Fence, Hello, PeerRequest, PeerResponse, UpgradeState};
+use crate::{Code, Error};
+
+const CHECK_EVERY: Duration = Duration::from_secs(1);
+const STATE_WAIT: Duration = Duration::from_secs(1);
+
+/// Where one member stands in the upgrade.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Progress {
+    Silent,
+    OnOlderRelease,
+    Holding,
+    /// It will mark its directory as soon as it finds that nobody holds the upgrade up.
+    Willing,
+    Marked,
+}
+
+/// Answers a ping. Only a caller that can read this node's upgrade state is told of it.
+pub fn answer_ping(cluster: &Cluster, caller: &Hello) -> PeerResponse {
+    if caller.highest_level.is_first() || cluster.release().highest_level.is_first() {
+        return PeerResponse::Done;
+    }
+    PeerResponse::Pong(own_state(cluster))
+}
+
+/// Raises the level to this release's highest, as soon as every member is ready for it.
+pub async fn raise_level(cluster: Arc<Cluster>) {
+    let target = cluster.release().highest_level;
+    // An upgrade may be held for days. Meanwhile only the member that held it up last is asked.
+    let mut last_obstacle = None;
+    let mut listener = cluster.notifier().listen();
+    loop {
+        // Even a node at the target must go on: it may yet leave its cluster of one and join another.
+        let Some(view) = cluster.view().filter(|view| view.level < target) else {
+            listener.wait(Duration::from_secs(3600)).await;
+            continue;
+        };
+        let is_held_up = match last_obstacle.filter(|&node| view.is_present(node)) {
+            Some(node) => !progress_of(&cluster, &view, node).await.is_ready(),
+            None => false,
+        };
+        if !is_held_up {
+            last_obstacle = advance(&cluster, &view).await;
+        }
+        cluster.env().sleep_about(CHECK_EVERY).await;
+    }
+}
+
+/// Says which members keep the level from rising, or `None` if it is this release's highest.
+pub async fn upgrade_obstacles(cluster: &Cluster, view: &View) -> Option<String> {
+    let target = cluster.release().highest_level;
+    if view.level >= target {
+        return None;
+    }
+    let members = progress_of_all(cluster, view).await;
+    let describe = |progress, words: &str| {
+        let nodes = members.iter().filter(|(_, other)| *other == progress);
+        let names = view.names_of(nodes.map(|(node, _)| *node));
+        (!names.is_empty()).then(|| format!("{names} ({words})"))
+    };
+    let mut obstacles: Vec<String> = [
+        describe(Progress::OnOlderRelease, "on an older release"),
+        describe(Progress::Holding, "--hold-upgrade"),
+        describe(Progress::Silent, "no answer"),
+    ]
+    .into_iter()
+    .flatten()
+    .collect();
+    if obstacles.is_empty() {
+        obstacles.extend(describe(Progress::Willing, "data directory not yet marked"));
+    }
+    Some(if obstacles.is_empty() {
+        format!("the upgrade to level {target} is being decided")
+    } else {
+        format!(
+            "the upgrade to level {target} waits for {}",
+            obstacles.join(" and ")
+        )
+    })
+}
+
+/// Takes the next step, if every member is ready. Otherwise it returns one that is not.
+async fn advance(cluster: &Arc<Cluster>, view: &View) -> Option<NodeId> {
+    let target = cluster.release().highest_level;
+    let members = progress_of_all(cluster, view).await;
+    if let Some((node, _)) = members.iter().find(|(_, progress)| !progress.is_ready()) {
+        return Some(*node);
+    }
+
+    if cluster.store().format() < target {
+        match cluster.store().raise_format(target).await {
+            Ok(()) => {
+                tracing::info!(format = %target, "every member is upgraded, and this node can no longer go back")
+            }
+            Err(error) => {
+                tracing::warn!(%error, "cannot mark the data directory with the new format")
+            }
+        }
+        // The others mark theirs meanwhile.
+        if !cluster.env().planted(Bug::RaiseLevelEarly) {
+            return None;
+        }
+    }
+
+    let is_marked = |node| {
+        members.contains(&(node, Progress::Marked)) || cluster.env().planted(Bug::RaiseLevelEarly)
+    };
+    let edit = |config: &mut ClusterConfig| {
+        // This is checked on the config that is edited, which may have a member that has just joined.
+        if config.level < target && !config.present().all(is_marked) {
+            return Err(Error::new(
+                Code::Refused,
+                "a member has yet to mark its data directory",
+            ));
+        }
+        config.level = config.level.max(target);
+        Ok(())
+    };
+    if ConfigProposer::new(cluster).propose(edit).await.is_ok() {
+        cluster.env().mark(Mark::LevelRaised);
+    }
+    None
+}
+
+async fn progress_of_all(cluster: &Cluster, view: &View) -> Vec<(NodeId, Progress)> {
+    let ask = async |node| (node, progress_of(cluster, view, node).await);
+    join_all(view.present().map(ask)).await
+}
+
+/// The question is a ping, since the previous release must be able to read it.
+async fn progress_of(cluster: &Cluster, view: &View, node: NodeId) -> Progress {
+    let response = if node == view.me {
+        Ok(PeerResponse::Pong(own_state(cluster)))
+    } else {
+        cluster
+            .ask(view, node, Fence::default(), PeerRequest::Ping, STATE_WAIT)
+            .await
+    };
+    match response {
+        Ok(PeerResponse::Pong(state)) => Progress::of(state, cluster.release().highest_level),
+        Ok(_) => Progress::OnOlderRelease,
+        Err(_) => Progress::Silent,
+    }
+}
+
+fn own_state(cluster: &Cluster) -> UpgradeState {
+    let release = cluster.release();
+    UpgradeState {
+        highest_level: release.highest_level,
+        holds_upgrade: release.holds_upgrade,
+        format: cluster.store().format(),
+    }
+}
+
+impl Progress {
+    fn of(state: UpgradeState, target: Level) -> Self {
+        if state.highest_level < target {
+            Self::OnOlderRelease
+        } else if state.holds_upgrade {
+            Self::Holding
+        } else if state.format < target {
+            Self::Willing
+        } else {
+            Self::Marked
+        }
+    }
+
+    fn is_ready(self) -> bool {
+        matches!(self, Self::Willing | Self::Marked)
+    }
+}
