@@ -11,14 +11,16 @@ use crate::{Applied, Code, Condition, Error, Type};
 
 /// A lease on a key, from [`Client::try_lock`]. Dropping it lets it run out.
 ///
-/// A holder can be paused beyond its lease without knowing. So whatever the lock guards should be given
-/// the [token](Lock::token) with each request, and refuse one below the highest that it has seen.
+/// A holder can be paused beyond its lease without knowing. So whatever the lock guards should be
+/// given the [token](Lock::token) with each request, and refuse one below the highest that it has
+/// seen.
 #[derive(Debug)]
 #[must_use]
 pub struct Lock {
     client: Client,
     key: Bytes,
-    /// A random id, stored as the key's value. By it a holder knows its own write when a reply is lost.
+    /// A random id, stored as the key's value. By it a holder knows its own write when a reply is
+    /// lost.
     owner: String,
     /// The ETag of this lock's last write that is known to have been applied.
     etag: String,
@@ -117,8 +119,8 @@ impl Lock {
         Ok(())
     }
 
-    /// Tries a conditional write. If the key holds this lock afterwards, whether or not the write was
-    /// applied, it notes the ETag and returns the revision.
+    /// Tries a conditional write. If the key holds this lock afterwards, whether or not the write
+    /// was applied, it keeps the ETag and returns the revision.
     async fn write(&mut self, op: CasOp, condition: Condition) -> Result<Option<u64>, Error> {
         let is_delete = matches!(op, CasOp::Delete(_));
         let (decision, is_held) = match self.send(op, vec![condition]).await {

@@ -12,8 +12,8 @@ use crate::ring::NodeId;
 use crate::transport::{Hello, JoinRequest, PeerRequest, Target};
 use crate::{Code, Error};
 
-/// Returns a config that has the joiner in it. An error with code `refused` or `unknown_node` is final.
-/// After any other the joiner asks again.
+/// Returns a config that has the joiner in it. An error with code `refused` or `unknown_node` is
+/// final. After any other the joiner asks again.
 pub async fn admit(
     cluster: &Arc<Cluster>,
     from: &Hello,

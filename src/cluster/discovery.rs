@@ -3,8 +3,8 @@
 //! It probes its seeds until it finds a member, and asks that one to admit it.
 //!
 //! With `--bootstrap-expect N` it may find only other empty nodes. The one with the lowest id then
-//! founds the cluster, once N nodes have given it their *bootstrap vote*: a promise to let nobody else
-//! do so for a while. The others find a member at their next try.
+//! founds the cluster, once N nodes have given it their *bootstrap vote*: a promise to let nobody
+//! else do so for a while. The others find a member at their next try.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -51,7 +51,8 @@ impl<'a> Discovery<'a> {
         Self { cluster }
     }
 
-    /// Tries until it succeeds or is refused for good. With `expected` nodes, it may found a cluster.
+    /// Tries until it succeeds or is refused for good. With `expected` nodes, it may found a
+    /// cluster.
     pub async fn seek(
         &self,
         request: &JoinRequest,

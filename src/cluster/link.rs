@@ -1,8 +1,9 @@
 //! What this node has seen of one peer lately.
 //!
-//! SWIM takes seconds to give a verdict, which is too long for a request. So each link also keeps how
-//! long the peer has owed a reply. After 100 ms the peer is *overdue*, and is passed over where another
-//! can serve. After 2 s it is *unreachable*, and calls to it fail at once until it answers a ping.
+//! SWIM takes seconds to give a verdict, which is too long for a request. So each link also keeps
+//! how long the peer has owed a reply. After 100 ms the peer is *overdue*, and is passed over where
+//! another can serve. After 2 s it is *unreachable*, and calls to it fail at once until it answers
+//! a ping.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -113,7 +114,8 @@ impl Link {
         std::mem::take(&mut state.unreachable)
     }
 
-    /// A call from the peer shows that it runs, though not that it hears us. It gets another chance.
+    /// A call from the peer shows that it runs, though not that it hears us. It gets another
+    /// chance.
     pub fn called_from(&self, address: &Arc<str>) {
         let mut state = self.state.lock();
         if state.unreachable || state.address != *address {
@@ -144,7 +146,8 @@ impl Link {
         }
         state.silent_ticks = state.silent_ticks.wrapping_add(1);
 
-        // A connection may outlive the process at its other end, so it is dropped again now and then.
+        // A connection may outlive the process at its other end, so it is dropped again now and
+        // then.
         let disconnect =
             state.silent_ticks % (2 * TICKS_UNTIL_UNREACHABLE) == TICKS_UNTIL_UNREACHABLE;
         let report_unreachable = disconnect && !state.unreachable;

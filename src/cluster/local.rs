@@ -16,7 +16,8 @@ use crate::storage::{DiskError, Store};
 use crate::transport::{BootId, ConfigVersion, Hello, Network, Target};
 use crate::{Code, Error};
 
-/// Is told of a config just before anyone can act on it. What it stages is committed with the config.
+/// Is told of a config just before anyone can act on it. What it stages is committed with the
+/// config.
 pub trait Observer: Send + Sync + 'static {
     fn adopting(&self, old: Option<&ClusterConfig>, new: &ClusterConfig);
 }
@@ -192,7 +193,8 @@ impl Cluster {
             return self.install(Some(&old), config);
         }
 
-        // A departure is not stored. If the node is started again, it learns the same from its peers.
+        // A departure is not stored. If the node is started again, it learns the same from its
+        // peers.
         let was_leaving = old
             .members
             .get(&self.me)

@@ -2,21 +2,22 @@
 //!
 //! These are two questions, and they are answered in different ways.
 //!
-//! *Membership* is in the cluster config, and changes only by consensus. The members of one epoch
-//! decide the next by single-decree Paxos, with no leader. Nobody broadcasts the result: every call and
-//! reply names its sender's config version, and whoever is behind fetches the newer config.
+//! *Membership* is in the cluster config, and changes only by consensus. The *voters* of one config
+//! epoch, which are the members in its ring, decide the next by single-decree Paxos, with no
+//! leader. Nobody broadcasts the result: every call and reply names its sender's config version,
+//! and whoever is behind fetches the newer config.
 //!
-//! *Liveness* is each node's own opinion, from SWIM gossip and from its own calls. It only says whom
-//! to ask first. It never moves data, so a wrong opinion costs time and nothing else.
+//! *Liveness* is each node's own opinion, from SWIM gossip and from its own calls. It only says
+//! whom to ask first. It never moves data, so a wrong opinion costs time and nothing else.
 //!
-//! For example, to join, an empty node finds a member among its seeds (`discovery`). That member checks
-//! the request (`admission`) and has a config decided in which the node is joining (`proposer`). The
-//! others learn of it from the next message that they exchange (`calls`).
+//! For example, to join, an empty node finds a member among its seeds (`discovery`). That member
+//! checks the request (`admission`) and has a config decided in which the node is joining
+//! (`proposer`). The others learn of it from the next message that they exchange (`calls`).
 //!
 //! # Invariants
 //!
 //! - Any config that a node holds has been decided, so it can be fetched from anyone.
-//! - A node's epoch never falls, and one epoch has one config.
+//! - A node's config epoch never falls, and one epoch has one config.
 //! - A promise or an acceptance is on disk before it is told.
 //! - Clients' requests never wait for consensus.
 //!

@@ -3,14 +3,15 @@
 //! The voters of epoch e decide epoch e+1. Any node may propose, in two phases:
 //!
 //! 1. *Prepare.* A majority promise to refuse lower ballots, and each tells what it has accepted.
-//! 2. *Accept.* The proposer asks them to accept a config. If any had accepted one, it must be the one
-//!    with the highest ballot, since that may have been chosen. Otherwise it is the proposer's own.
+//! 2. *Accept.* The proposer asks them to accept a config. If any had accepted one, it must be the
+//!    one with the highest ballot, since that may have been chosen. Otherwise it is the proposer's
+//!    own.
 //!
 //! Once a majority has accepted a ballot, its config is decided.
 //!
-//! For example, A has B accept a join, which with A's own vote is a majority of three, and then dies.
-//! C wants to create a namespace. Any majority that promises to C includes A or B, so C finds the join
-//! and completes it as epoch e+1. It then proposes the namespace again, as e+2.
+//! For example, A has B accept a join, which with A's own vote is a majority of three, and then
+//! dies. C wants to create a namespace. Any majority that promises to C includes A or B, so C finds
+//! the join and completes it as epoch e+1. It then proposes the namespace again, as e+2.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -38,8 +39,8 @@ const FORCED_LEAP: u64 = 1000;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Electorate {
     AllVoters,
-    /// The voters that can be reached. Unsafe by design: the operator vouches that the others are gone
-    /// for good.
+    /// The voters that can be reached. Unsafe by design: the operator vouches that the others are
+    /// gone for good.
     Survivors,
 }
 
@@ -170,7 +171,8 @@ impl<'a> ConfigProposer<'a> {
             PeerResponse::Promised(accepted) => accepted,
             _ => None,
         });
-        // Survivors must not decide an ordinary epoch: the lost majority may have decided it otherwise.
+        // Survivors must not decide an ordinary epoch: the lost majority may have decided it
+        // otherwise.
         accepted
             .filter(|(_, config)| {
                 self.electorate == Electorate::AllVoters || config.epoch == draft.epoch

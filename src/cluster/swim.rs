@@ -1,14 +1,15 @@
 //! Which members are up, by SWIM.
 //!
 //! Once a second a node pings one peer. If no answer comes, it asks three others to try, so one bad
-//! link condemns nobody. If they fail too, it gossips a suspicion, and the peer has a few seconds to
-//! refute that before it is declared down. Each node's load is the same in a cluster of any size.
+//! link condemns nobody. If they fail too, it gossips a suspicion, and the peer has a few seconds
+//! to refute that before it is declared down. Each node's load is the same in a cluster of any
+//! size.
 //!
 //! `foca` runs the protocol. Its verdict of "down" is final for an *identity*: a node's id with the
 //! number of one start of its process. The node comes back with a higher number.
 //!
-//! This module adds what SWIM cannot know: who ought to be
-//! there. It keeps announcing itself to each missing member, and that heals any split.
+//! This module adds what SWIM cannot know: who ought to be there. It keeps announcing itself to
+//! each missing member, and that heals any split.
 //!
 //! Verdicts only say whom to ask first. They never move data.
 
@@ -67,7 +68,8 @@ pub struct Swim {
 }
 
 impl Swim {
-    /// `start_number` should rise with each start. If it has not, the peers say so and it is raised.
+    /// `start_number` should rise with each start. If it has not, the peers say so and it is
+    /// raised.
     pub fn start(
         env: &Env,
         network: Arc<dyn Network>,
@@ -130,7 +132,8 @@ impl Swim {
         match state.member(src.node).map(|known| known.id().clone()) {
             // It may be the sender whose disk is old. Show it the identity that it must outdo.
             Some(known) if known > src => self.announce(state, known, src.address),
-            // foca ignores what is meant for an earlier identity, and the sender would come to suspect us.
+            // foca ignores what is meant for an earlier identity, and the sender would come to
+            // suspect us.
             _ if dst < me && message != Message::Announce => {
                 self.announce(state, src.clone(), src.address)
             }
@@ -335,7 +338,8 @@ impl Swim {
 struct State {
     foca: Foca<Identity, MessagePack, Xoshiro256PlusPlus, NoCustomBroadcast>,
     effects: AccumulatingRuntime<Identity>,
-    /// By time, and then in the order in which they were set. `AnnounceToMissing` is always among them.
+    /// By time, and then in the order in which they were set. `AnnounceToMissing` is always among
+    /// them.
     wakeups: BTreeMap<(Instant, u64), Wakeup>,
     wakeups_set: u64,
     gossiping: bool,

@@ -3,8 +3,8 @@
 //! While the level is that of the previous release, no node writes or sends anything that release
 //! cannot read, and any node can go back to it. The level rises in two steps:
 //!
-//! 1. A node that finds every member on the new release, and none holding the upgrade, *marks* its data
-//!    directory with the new format. The previous release refuses to open it from then on.
+//! 1. A node that finds every member on the new release, and none holding the upgrade, *marks* its
+//!    data directory with the new format. The previous release refuses to open it from then on.
 //! 2. A node that finds every member marked proposes a config with the new level.
 //!
 //! Without the first step, a member could answer "I am upgraded", go back, and then be sent what it
@@ -12,10 +12,10 @@
 //!
 //! # Invariants
 //!
-//! - When the level rises, every member of that config has marked its directory. After that, no node
-//!   that cannot read the level is admitted or spoken to.
-//! - A directory is marked before a config of the new level is stored in it. That also covers joiners,
-//!   and disks that were restored from before the upgrade.
+//! - When the level rises, every member of that config has marked its directory. After that, no
+//!   node that cannot read the level is admitted or spoken to.
+//! - A directory is marked before a config of the new level is stored in it. That also covers
+//!   joiners, and disks that were restored from before the upgrade.
 //! - The level never falls.
 
 use std::sync::Arc;
@@ -61,7 +61,8 @@ pub async fn raise_level(cluster: Arc<Cluster>) {
     let mut last_obstacle = None;
     let mut listener = cluster.notifier().listen();
     loop {
-        // Even a node at the target must go on: it may yet leave its cluster of one and join another.
+        // Even a node at the target must go on: it may yet leave its cluster of one and join
+        // another.
         let Some(view) = cluster.view().filter(|view| view.level < target) else {
             listener.wait(Duration::from_secs(3600)).await;
             continue;
@@ -137,7 +138,8 @@ async fn advance(cluster: &Arc<Cluster>, view: &View) -> Option<NodeId> {
         members.contains(&(node, Progress::Marked)) || cluster.env().planted(Bug::RaiseLevelEarly)
     };
     let edit = |config: &mut ClusterConfig| {
-        // This is checked on the config that is edited, which may have a member that has just joined.
+        // This is checked on the config that is edited, which may have a member that has just
+        // joined.
         if config.level < target && !config.present().all(is_marked) {
             return Err(Error::new(
                 Code::Refused,

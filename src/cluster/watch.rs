@@ -66,8 +66,8 @@ async fn fetch_newer_configs(cluster: Arc<Cluster>) {
     }
 }
 
-/// If many nodes have moved at once, no stored address may be right. The seeds' names still are, and
-/// whoever is called learns the caller's address.
+/// If many nodes have moved at once, no stored address may be right. The seeds' names still are,
+/// and whoever is called learns the caller's address.
 async fn call_seeds(cluster: Arc<Cluster>) {
     loop {
         let misses_a_peer = cluster

@@ -1,8 +1,9 @@
 //! The cluster config: the one small value on which all nodes must agree. This module does no I/O.
 //!
-//! A [`ClusterConfig`] lists the members, the ring, the namespaces, the tokens and the Lua libraries.
-//! Dynamo gossips such state, so its nodes can disagree about who holds a key, and two quorums can
-//! miss each other. Here there is one sequence of configs, and `cluster` decides each by Paxos.
+//! A [`ClusterConfig`] lists the members, the ring, the namespaces, the tokens and the Lua
+//! libraries. Dynamo gossips such state, so its nodes can disagree about who holds a key, and two
+//! quorums can miss each other. Here there is one sequence of configs, and `cluster` decides each
+//! by Paxos.
 //!
 //! # Epochs
 //!
@@ -15,8 +16,8 @@
 //!
 //! Replacing the ring at once would send reads to replicas that have no data yet. So:
 //!
-//! 1. An edit of the members sets the `next` ring beside the current one. Requests then need a joint
-//!    quorum, one in each ring, while the new replicas pull their data from the old ones.
+//! 1. An edit of the members sets the `next` ring beside the current one. Requests then need a
+//!    joint quorum, one in each ring, while the new replicas pull their data from the old ones.
 //! 2. Once they have it, [`ClusterConfig::finish_change`] makes `next` the ring.
 //!
 //! | Config epoch | Edit | Ring epoch | `ring` | `next` | A request needs a quorum of |
@@ -26,15 +27,15 @@
 //! | 6 | A token is added | 5 | a b c | a b d | a b c, and of a b d |
 //! | 7 | The change finishes | 7 | a b d | | a b d |
 //!
-//! The table shows the replicas of one partition. A joint majority meets every majority of the epochs
-//! on either side, so no write is lost between the steps. Until the second step every write has its
-//! quorum in the old ring, so the change can be aborted.
+//! The table shows the replicas of one partition. A joint majority meets every majority of the
+//! epochs on either side, so no write is lost between the steps. Until the second step every write
+//! has its quorum in the old ring, so the change can be aborted.
 //!
 //! # Invariants
 //!
 //! - The ring epoch changes whenever `ring`, `next` or the set of namespaces does.
 //! - `next` is planned from `ring` and the members' states alone, and is never edited.
-//! - Some node in `ring` is not gone, so someone can vote on the next config.
+//! - Some node in `ring` is not gone (removed by force), so someone can vote on the next config.
 //! - The level never falls.
 //! - A namespace's id is never used again, and its N and its storage never change.
 //!

@@ -1,7 +1,7 @@
 //! Reads and writes in a memory namespace.
 //!
-//! After an acknowledged write, W replicas will never hold an older one. So a read that finds the same
-//! write on R replicas has the latest, and anything less is a miss.
+//! After an acknowledged write, W replicas will never hold an older one. So a read that finds the
+//! same write on R replicas has the latest, and anything less is a miss.
 
 use std::sync::Arc;
 
@@ -108,7 +108,8 @@ impl<'a> InMemory<'a> {
         Ok(())
     }
 
-    /// The responses of a quorum, and unless those are `enough`, of the other replicas that are prompt.
+    /// The responses of a quorum, and unless those are `enough`, of the other replicas that are
+    /// prompt.
     pub async fn peek(
         &mut self,
         quorum: Quorum,
@@ -222,7 +223,8 @@ impl<'a> InMemory<'a> {
     }
 }
 
-/// The write that a quorum of the replicas has shown, with the latest expiry that any of them has for it.
+/// The write that a quorum of the replicas has shown, with the latest expiry that any of them has
+/// for it.
 fn held_by_quorum(
     env: &Env,
     replicas: ReplicaSet,

@@ -1,8 +1,8 @@
 //! Merging what several replicas have of a range.
 //!
-//! Replicas send tombstones too, and each stops where its own limit falls. Only up to the earliest of
-//! those places have all of them spoken, so the merge is cut there. Past it, one replica's old value
-//! could appear without the other's tombstone.
+//! Replicas send tombstones too, and each stops where its own limit falls. Only up to the earliest
+//! of those places have all of them spoken, so the merge is cut there. Past it, one replica's old
+//! value could appear without the other's tombstone.
 
 use std::collections::BTreeMap;
 

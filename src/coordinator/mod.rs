@@ -1,14 +1,15 @@
 //! Quorum reads and writes. Any node coordinates any request.
 //!
-//! A key has N replicas. A write is acknowledged once W of them have it on disk, and a read merges the
-//! copies of R. If R + W > N, the two sets share a replica, so a read sees every acknowledged write.
+//! A key has N replicas. A write is acknowledged once W of them have it on disk, and a read merges
+//! the copies of R. If R + W > N, the two sets share a replica, so a read sees every acknowledged
+//! write.
 //!
 //! For example, with N = 3 and R = W = 2, a put reaches A and B while C is down. A later get is
-//! answered by B and C. The merge of their copies has the new version, and the coordinator then sends
-//! it to C: that is *read repair*.
+//! answered by B and C. The merge of their copies has the new version, and the coordinator then
+//! sends it to C: that is *read repair*.
 //!
-//! A *sloppy* quorum lets the next nodes of the preference list count as *fallbacks* for replicas that
-//! are down. The key stays writable, but the two sets need no longer meet.
+//! A *sloppy* quorum lets the next nodes of the preference list count as *fallbacks* for replicas
+//! that are down. The key stays writable, but the two sets need no longer meet.
 //!
 //! # Invariants
 //!

@@ -1,17 +1,18 @@
 //! The Paxos proposer for conditional writes to one address.
 //!
-//! Each conditional write is one round among the key's replicas:
+//! Each batch of conditional writes is one round among the key's replicas:
 //!
-//! 1. *Prepare.* A majority promise to refuse lower ballots, and show their records. A proposal that
-//!    one of them has accepted may have been chosen, so it is finished first.
+//! 1. *Prepare.* A majority promise to refuse lower ballots, and show their records. A proposal
+//!    that one of them has accepted may have been chosen, so it is finished first.
 //! 2. *Accept.* A majority accept the records that the caller has made from what they showed. That
-//!    chooses them. A request that changes nothing needs this phase too, or an earlier proposal that it
-//!    did not see could still be chosen after its answer.
-//! 3. *Commit.* A majority store the records as ordinary versions, where any quorum read finds them.
+//!    chooses them. A request that changes nothing needs this phase too, or an earlier proposal
+//!    that it did not see could still be chosen after its answer.
+//! 3. *Commit.* A majority store the records as ordinary versions, where any quorum read finds
+//!    them.
 //!
-//! For example, A and B both try to create a key. A prepares ballot 10, and B then prepares 20. A's
-//! accept is refused, so it prepares again with 30, finds B's value, and tells its client that the key
-//! exists.
+//! For example, A and B both try to create a key. A prepares ballot 256, and B then prepares 512.
+//! A's accept is refused, so it prepares again with 768, finds B's value, and tells its client that
+//! the key exists.
 //!
 //! # Invariants
 //!
@@ -107,8 +108,8 @@ impl<'a> Proposer<'a> {
         }
     }
 
-    /// Has a proposal accepted and committed. `None` proposes no change. It returns false if the caller
-    /// must begin anew. After that, or an error, the proposal may yet be chosen.
+    /// Has a proposal accepted and committed. `None` proposes no change. It returns false if the
+    /// caller must begin anew. After that, or an error, the proposal may yet be chosen.
     pub async fn decide(
         &mut self,
         prepared: &PreparedBallot,
@@ -263,8 +264,8 @@ impl<'a> Proposer<'a> {
         let Some(Proposal { mut records, .. }) = proposal else {
             return Ok(());
         };
-        // A commit of one record clears the proposal. One of several leaves it until the next, so that
-        // a replica which gets only the first record by repair can still find the others.
+        // A commit of one record clears the proposal. One of several leaves it until the next, so
+        // that a replica which gets only the first record by repair can still find the others.
         if let [(_, only)] = &mut records[..] {
             only.propose(prepared.ballot, None, prepared.gc_epoch());
         }
@@ -302,7 +303,8 @@ impl<'a> Proposer<'a> {
     fn yield_to_rival(&mut self, ballot: u64) {
         self.coordinator.env().mark(Mark::Outbid);
         self.backoff = (2 * self.backoff).clamp(SHORTEST_BACKOFF, LONGEST_BACKOFF);
-        // The rival's ballots follow its clock, and would keep passing one that is only just higher.
+        // The rival's ballots follow its clock, and would keep passing one that is only just
+        // higher.
         self.highest = self.highest.max(ballot) + 2 * self.backoff.as_micros() as u64;
     }
 

@@ -1,7 +1,8 @@
 //! Sending one request to a shard's replicas, and counting their responses toward a quorum.
 //!
-//! The caller sends with one of the `ask` methods, and then takes responses from [`QuorumCall::next`]
-//! until the quorum [is met](QuorumCall::is_met). It judges each response, and counts or discounts it.
+//! The caller sends with one of the `ask` methods, and then takes responses from
+//! [`QuorumCall::next`] until the quorum [is met](QuorumCall::is_met). It judges each response, and
+//! counts or discounts it.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -100,7 +101,8 @@ impl QuorumCall {
         self.widen_at = self.consistency.sloppy.then(|| now + OVERDUE);
     }
 
-    /// Asks only as many other replicas as the quorum needs, and the rest if those fail or are slow.
+    /// Asks only as many other replicas as the quorum needs, and the rest if those fail or are
+    /// slow.
     pub fn ask_enough(&mut self) {
         if self.consistency.sloppy {
             return self.ask_all();
@@ -142,7 +144,8 @@ impl QuorumCall {
         self.open.add_own(self.view.me, own);
     }
 
-    /// Sends records to a replica that was seen to lack them. If that fails, anti-entropy sees to it.
+    /// Sends records to a replica that was seen to lack them. If that fails, anti-entropy sees to
+    /// it.
     pub fn repair(&self, node: NodeId, records: Records) {
         let shard = self.shard;
         let fence = self.call.fence;
@@ -190,7 +193,8 @@ impl QuorumCall {
         }
     }
 
-    /// Asks the next unused node of the preference list, unless the replica has a fallback under way.
+    /// Asks the next unused node of the preference list, unless the replica has a fallback under
+    /// way.
     fn ask_fallback_for(&mut self, replica: NodeId) {
         if self
             .open
@@ -219,7 +223,8 @@ impl QuorumCall {
 
 /// Waiting.
 impl QuorumCall {
-    /// The next response, which the caller must then [`QuorumCall::count`] or [`QuorumCall::discount`].
+    /// The next response, which the caller must then [`QuorumCall::count`] or
+    /// [`QuorumCall::discount`].
     pub async fn next(&mut self, deadline: Instant) -> Result<(NodeId, PeerResponse), Halt> {
         loop {
             if !self.could_be_met() && !self.reserve.is_empty() {
@@ -275,7 +280,8 @@ impl QuorumCall {
             .ok()?
     }
 
-    /// An outcome that comes soon after the quorum. Replicas that are down or overdue are not waited for.
+    /// An outcome that comes soon after the quorum. Replicas that are down or overdue are not
+    /// waited for.
     pub async fn next_prompt(
         &mut self,
         since: Instant,

@@ -1,7 +1,7 @@
 //! Quorum reads of one record, and the read repair that follows them.
 //!
-//! The coordinator tells the other replicas the digest of its own copy. Those that agree, as nearly all
-//! do, answer without sending the value.
+//! The coordinator tells the other replicas the digest of its own copy. Those that agree, as nearly
+//! all do, answer without sending the value.
 
 use std::sync::Arc;
 
@@ -23,7 +23,8 @@ use crate::version::{Address, Record};
 pub enum Purpose {
     /// Every replica is asked, and the stale ones are repaired.
     Values,
-    /// For a busy node. The replicas beyond R are asked only if the others differ, fail or are slow.
+    /// For a busy node. The replicas beyond R are asked only if the others differ, fail or are
+    /// slow.
     ValuesUnderLoad,
     /// For a write that must know what to replace. The record may lack its values' bytes, so it
     /// repairs nothing.

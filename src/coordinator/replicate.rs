@@ -1,7 +1,7 @@
 //! Getting a minted write onto W disks.
 //!
-//! The minter's own sync runs beside those of the others. That is safe: if it crashes first, it never
-//! mints as that actor again, so the dot that it forgot is not used twice.
+//! The minter's own sync runs beside those of the others. That is safe: if it crashes first, it
+//! never mints as that actor again, so the dot that it forgot is not used twice.
 
 use std::sync::Arc;
 
@@ -128,7 +128,8 @@ impl<'a> Replication<'a> {
             }
             self.fence = fence;
 
-            // This node may have handed the records off meanwhile, and have been given the shard again.
+            // This node may have handed the records off meanwhile, and have been given the shard
+            // again.
             self.is_staged_here = replicas_of(replica.env(), &view, shard).contains(view.me)
                 && replica
                     .records()

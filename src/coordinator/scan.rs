@@ -1,7 +1,7 @@
 //! Reads of a range of keys across the whole ring.
 //!
-//! Each node gets one request, and answers for all its shards. Among the responses, the scan needs R
-//! copies of every shard that are in sync.
+//! Each node gets one request, and answers for all its shards. Among the responses, the scan needs
+//! R copies of every shard that are in sync.
 
 use std::sync::Arc;
 
@@ -54,7 +54,8 @@ impl Coordinator {
     }
 }
 
-/// A node holds only its share of the first keys. The margin makes it unlikely to cut the page short.
+/// A node holds only its share of the first keys. The margin makes it unlikely to cut the page
+/// short.
 fn limit_per_node(view: &View, namespace: &Namespace, limit: usize) -> usize {
     let share = limit * usize::from(namespace.n) / view.ring.members().len().max(1);
     limit.min(share + share / 2 + 8)

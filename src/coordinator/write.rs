@@ -1,8 +1,9 @@
 //! Finding the replica that mints a write.
 //!
-//! A write needs a dot, and only a replica can mint one, because it must merge with its own copy. Any
-//! other node forwards the write. One request gets one dot: it goes to a second replica only if the first
-//! is known to have done nothing, and whatever is resent after minting is the same version again.
+//! A write needs a dot, and only a replica can mint one, because it must merge with its own copy.
+//! Any other node forwards the write. One request gets one dot: it goes to a second replica only if
+//! the first is known to have done nothing, and whatever is resent after minting is the same
+//! version again.
 
 use std::sync::Arc;
 
@@ -64,7 +65,8 @@ impl Coordinator {
         }
     }
 
-    /// Mints the write here and replicates it. Any refusal but `Rejected` means that nothing changed.
+    /// Mints the write here and replicates it. Any refusal but `Rejected` means that nothing
+    /// changed.
     pub async fn write_here(
         &self,
         view: Arc<View>,

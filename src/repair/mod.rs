@@ -7,8 +7,9 @@
 //!
 //! 1. *Read repair.* A read of the key finds C's copy stale, and sends it the merged record. This
 //!    is the coordinator's work, and helps only the keys that are read.
-//! 2. *Hinted handoff.* The write's coordinator has kept a hint, the address that C missed, and
-//!    pushes the record to C. This is quick, but hints are in memory, and a restart loses them.
+//! 2. *Hinted handoff.* The replica that minted the write has kept a hint, the address that C
+//!    missed, and pushes the record to C. This is quick, but hints are in memory, and a restart
+//!    loses them.
 //! 3. *Anti-entropy.* Every few seconds C compares Merkle trees with A and with B, and pulls what
 //!    differs. This alone makes the replicas converge. The other two only do it sooner.
 //!

@@ -9,13 +9,14 @@
 //!
 //! 1. Every message carries, in its fence, the GC epoch in which its data was read. A replica
 //!    refuses messages of earlier epochs.
-//! 2. Each entry of a vector clock is stamped with the GC epoch in which it last changed.
-//! 3. A node has done its part of an epoch when it has pulled from every partner in that epoch,
-//!    holds no records for other nodes, and has synced its disk ([`finish_own_part`]).
+//! 2. Each entry of a vector clock carries the GC epoch in which it last changed.
+//! 3. A node has done its part of an epoch when it has pulled in that epoch from every *partner*,
+//!    or peer that shares a shard with it, holds no records for other nodes, and has synced its
+//!    disk ([`finish_own_part`]).
 //! 4. The next epoch begins when every member has done its part, and none has restarted since it
 //!    was pulled from ([`advance_if_finished`]). Nobody announces it: nodes learn of it from the
 //!    fences.
-//! 5. A clock entry with no live version is dropped three epochs after its stamp ([`run`]). A
+//! 5. A clock entry with no live version is dropped once it is three epochs old ([`run`]). A
 //!    record with no entries left is gone. The same step trims the entries that old actors leave in
 //!    the clocks of live records.
 //!

@@ -3,7 +3,7 @@
 //!
 //! This is no leader: it is safe for any node to take these steps, and for several at once. Only to
 //! save messages, one node does most of the work. That *primary* is the voter with the lowest id
-//! that is up, as each node sees it. The others look at a ring change seldom, and leave GC epochs
+//! that is up, as each node sees it. The others seldom look at a ring change, and leave GC epochs
 //! to it.
 
 use std::sync::Arc;

@@ -85,7 +85,7 @@ impl Repair {
         Some(self.context.env().now() - oldest)
     }
 
-    /// Takes note of which process a peer runs. One that has restarted may have another disk, so
+    /// Records which process a peer runs. One that has restarted may have another disk, so
     /// anti-entropy pulls from it again at once.
     pub fn observe_boot(&self, peer: NodeId, boot: BootId) {
         let now = self.context.env().now();

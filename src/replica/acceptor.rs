@@ -1,8 +1,8 @@
 //! The Paxos acceptor for conditional writes: it promises, and it accepts.
 //!
-//! Its state is kept in the key's own record. Reaping forgets a record's ballots, but later ones must
-//! still be higher, whatever the clocks say. So each shard has one more record, its *ballot floor*,
-//! which is at least as high as any ballot that the shard has forgotten.
+//! Its state is kept in the key's own record. Reaping forgets a record's ballots, but later ones
+//! must still be higher, whatever the clocks say. So each shard has one more record, its *ballot
+//! floor*, which is at least as high as any ballot that the shard has forgotten.
 //!
 //! A vote is only staged here. The caller must sync the shard before it tells anyone.
 
@@ -21,7 +21,8 @@ impl<'a> Acceptor<'a> {
         Self { records }
     }
 
-    /// Promises to refuse lower ballots. A tie is refused too, so only one proposer can win a ballot.
+    /// Promises to refuse lower ballots. A tie is refused too, so only one proposer can win a
+    /// ballot.
     pub fn promise(
         &self,
         fence: Fence,
@@ -67,7 +68,8 @@ impl<'a> Acceptor<'a> {
         })
     }
 
-    /// A copy that is rebuilding may have forgotten a promise, so its vote is marked as not in sync.
+    /// A copy that is rebuilding may have forgotten a promise, so its vote is marked as not in
+    /// sync.
     fn vote(
         &self,
         fence: Fence,

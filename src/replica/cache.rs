@@ -1,9 +1,10 @@
 //! Keys in memory, within a limit. The least recently used are evicted first.
 //!
 //! A cache forgets, so vector clocks cannot tell an old write from a new one here. Instead a writer
-//! first takes a numbered *ticket* from each replica, and a replica keeps the write with its highest
-//! ticket. A write that was acknowledged before another began has the lower ticket everywhere. An
-//! evicted entry leaves its ticket behind, so a late copy of an older write is still refused.
+//! first takes a numbered *ticket* from each replica, and a replica keeps the write with its
+//! highest ticket. A write that was acknowledged before another began has the lower ticket
+//! everywhere. An evicted entry leaves its ticket behind, so a late copy of an older write is still
+//! refused.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -16,7 +17,8 @@ use crate::version::{Address, Expiry};
 
 /// What the three trees and the allocator spend on an entry, besides its key and value.
 const ENTRY_OVERHEAD: usize = 400;
-/// Evicted keys share this many slots for their tickets, which at worst turns a slow write into a miss.
+/// Evicted keys share this many slots for their tickets, which at worst turns a slow write into a
+/// miss.
 const EVICTION_SLOTS: usize = 1024;
 
 pub(super) struct Cache {
@@ -77,7 +79,8 @@ impl Cache {
         }
     }
 
-    /// Afterwards the cache holds this write, a later one or nothing, and never again an earlier one.
+    /// Afterwards the cache holds this write, a later one or nothing, and never again an earlier
+    /// one.
     pub fn keep(&mut self, address: &Address, ticket: Ticket, item: CachedWrite, limit: u64) {
         let latest = match self.entries.get(address) {
             Some(entry) => entry.ticket,

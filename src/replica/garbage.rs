@@ -25,8 +25,8 @@ impl<'a> GarbageCollector<'a> {
         Self { records }
     }
 
-    /// Whether the shard has records to trim in this GC epoch. If so, it forgets that, and the caller
-    /// must either trim them all or call [`Self::put_off_trimming`].
+    /// Whether the shard has records to trim in this GC epoch. If so, it forgets that, and the
+    /// caller must either trim them all or call [`Self::put_off_trimming`].
     pub fn begin_trimming(&self, shard: Shard, gc_epoch: GcEpoch) -> bool {
         let mut locked = self.records.shards().lock(shard);
         let Some(shard_state) = locked.get_mut(&shard) else {
@@ -85,12 +85,14 @@ impl<'a> GarbageCollector<'a> {
 
     /// Deletes some records of a namespace that was dropped, and says how many. Zero means done.
     pub async fn purge(&self, fence: Fence, namespace: NamespaceId) -> Result<usize, PeerError> {
-        // Past the fence and the shards' locks, no write to the namespace is under way or will be taken.
+        // Past the fence and the shards' locks, no write to the namespace is under way or will be
+        // taken.
         let record_set = self.records.state().check_fence(fence)?.record_set;
         self.records.shards().forget_namespace(namespace);
         self.records.store().sync_all().await?;
 
-        // With nothing staged, any staging area shows the whole namespace, and can take the deletes.
+        // With nothing staged, any staging area shows the whole namespace, and can take the
+        // deletes.
         let area = StagingArea::of(Partition(0));
         let keys = self.first_keys(record_set, namespace, area)?;
         let count = keys.len();

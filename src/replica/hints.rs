@@ -1,11 +1,11 @@
 //! Hinted handoff's memory: the addresses at which a peer has missed a write.
 //!
-//! When a replica never confirms a write, its coordinator keeps a *hint*, and pushes the record once
-//! the replica is back.
+//! When a replica never confirms a write, the write's minter keeps a *hint*, and pushes the record
+//! once the replica is back.
 //!
-//! Unlike Dynamo's, a hint holds no value. The record is read when it is pushed, so a late hint cannot
-//! bring back what was deleted since. And a hint only speeds up what anti-entropy would do anyway, so
-//! hints are bounded and kept in memory alone.
+//! Unlike Dynamo's, a hint holds no value. The record is read when it is pushed, so a late hint
+//! cannot bring back what was deleted since. And a hint only speeds up what anti-entropy would do
+//! anyway, so hints are bounded and kept in memory alone.
 
 use std::collections::{BTreeMap, BTreeSet};
 

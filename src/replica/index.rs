@@ -1,7 +1,7 @@
 //! Building the key index: a namespace's keys in one order across its shards, for scans.
 //!
-//! Records lie shard by shard, so without an index a page costs a seek in every partition. With one,
-//! each new key costs a second entry on disk. So a namespace gets its index at its first scan.
+//! Records lie shard by shard, so without an index a page costs a seek in every partition. With
+//! one, each new key costs a second entry on disk. So a namespace gets its index at its first scan.
 
 use std::ops::ControlFlow;
 
@@ -22,7 +22,8 @@ impl<'a> Indexer<'a> {
         Self { records }
     }
 
-    /// From here on writes keep the namespace's index, and `repair` enters the keys that exist already.
+    /// From here on writes keep the namespace's index, and `repair` enters the keys that exist
+    /// already.
     pub(super) fn begin(&self, namespace: NamespaceId) {
         self.records.state().modify(|state| {
             state

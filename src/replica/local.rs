@@ -138,8 +138,8 @@ impl Replica {
         self.cluster().notifier().notify();
     }
 
-    /// Leaves a cluster of one behind, and runs `also` in the same commit. If any value is stored, it
-    /// does neither and returns false.
+    /// Leaves a cluster of one behind, and runs `also` in the same commit. If any value is stored,
+    /// it does neither and returns false.
     pub fn start_afresh(&self, also: impl FnOnce()) -> bool {
         quarantine::start_afresh(&self.records, also)
     }

@@ -94,8 +94,8 @@ impl Memory {
         }
     }
 
-    /// Follows a new config. It keeps only the keys of which this node has been a replica all along:
-    /// any other copy may have missed a write without being outvoted.
+    /// Follows a new config. It keeps only the keys of which this node has been a replica all
+    /// along: any other copy may have missed a write without being outvoted.
     pub(super) fn adopt(
         &self,
         env: &Env,
@@ -128,8 +128,8 @@ impl Memory {
     }
 }
 
-/// Nothing may be kept if this node has missed a ring, or the new ring has fewer than N nodes: a read
-/// quorum then need not meet the last write quorum.
+/// Nothing may be kept if this node has missed a ring, or the new ring has fewer than N nodes: a
+/// read quorum then need not meet the last write quorum.
 fn may_keep(namespace: &Namespace, old: &ClusterConfig, new: &ClusterConfig) -> bool {
     match new.ring_id.number.checked_sub(old.ring_id.number) {
         Some(0) => true,

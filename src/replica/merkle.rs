@@ -1,7 +1,7 @@
 //! A shard's Merkle tree, and the counts that are kept beside it.
 //!
-//! A Merkle tree lets two replicas find where they differ without listing their records: they compare
-//! hashes from the top, and descend only where those differ. ringkv's has three levels.
+//! A Merkle tree lets two replicas find where they differ without listing their records: they
+//! compare hashes from the top, and descend only where those differ. ringkv's has three levels.
 //!
 //! ```text
 //! 32 groups    of the shards that two nodes share, hashed when they are asked for
@@ -13,8 +13,8 @@
 //! digest out and the new one in.
 //!
 //! Trees live in memory. After a start they are *loaded* from the disk in order of address, while
-//! writes go on. A write is accounted for only if loading has passed its address, since loading will
-//! meet any other. So each record is in the tree exactly once.
+//! writes go on. A write is accounted for only if loading has passed its address, since loading
+//! will meet any other. So each record is in the tree exactly once.
 
 use std::collections::BTreeMap;
 

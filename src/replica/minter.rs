@@ -10,7 +10,8 @@ use crate::transport::{Fence, PeerError, Write};
 use crate::version::{Action, Actor, CausalContext, Dot, Records};
 use crate::{Code, Error};
 
-/// The dot that each edit of a write used. An edit that adds no version, such as a delete, uses none.
+/// The dot that each edit of a write used. An edit that adds no version, such as a delete, uses
+/// none.
 pub type Dots = SmallVec<[Option<Dot>; 1]>;
 
 pub struct Minter<'a> {
@@ -63,8 +64,8 @@ impl<'a> Minter<'a> {
         })
     }
 
-    /// The records to resend for a write that was minted in an earlier GC epoch. Those that `mint` gave
-    /// may hold versions whose tombstones have been reaped since.
+    /// The records to resend for a write that was minted in an earlier GC epoch. Those that `mint`
+    /// gave may hold versions whose tombstones have been reaped since.
     pub fn reissue(&self, fence: Fence, write: &Write, dots: &Dots) -> Result<Records, PeerError> {
         let edits =
             std::iter::zip(&write.edits, dots).map(|(edit, dot)| (&edit.address, (edit, *dot)));

@@ -1,23 +1,24 @@
 //! One node's copies of the data.
 //!
-//! A replica knows nothing of quorums. It reads a record, merges another node's record into its own,
-//! and mints a dot for a client's write. Each of these happens under the lock of the record's shard.
+//! A replica knows nothing of quorums. It reads a record, merges another node's record into its
+//! own, and mints a dot for a client's write. Each of these happens under the lock of the record's
+//! shard.
 //!
 //! # The fence
 //!
-//! Every piece of work carries a [`Fence`](crate::transport::Fence): the ring epoch and the GC epoch
-//! in which it began. A replica refuses work whose fence is not its own.
+//! Every piece of work carries a [`Fence`](crate::transport::Fence): the ring epoch and the GC
+//! epoch in which it began. A replica refuses work whose fence is not its own.
 //!
 //! For example, a write sets out in ring epoch 7 and is delayed. Meanwhile a node joins, and copies
 //! the partition from this replica in ring epoch 8. If the replica took the write now, it could
 //! complete a quorum that the new node never hears of. So it refuses, and the coordinator sends the
-//! write again to the replicas of epoch 8. In the same way, a record that was read before a tombstone
-//! was reaped cannot arrive afterwards and bring the deleted value back.
+//! write again to the replicas of epoch 8. In the same way, a record that was read before a
+//! tombstone was reaped cannot arrive afterwards and bring the deleted value back.
 //!
 //! # Invariants
 //!
-//! - The fence is checked under the shard's lock. So once a replica has moved on, each earlier write
-//!   is either staged or will be refused.
+//! - The fence is checked under the shard's lock. So once a replica has moved on, each earlier
+//!   write is either *staged*, which is to say in the store and seen by reads, or will be refused.
 //! - An actor is in use only while this store holds all that it has minted.
 //! - A copy that may lack an acknowledged write is *rebuilding*, says so in its replies, and counts
 //!   toward no read quorum. Any other copy is *in sync*.

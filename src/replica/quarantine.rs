@@ -20,8 +20,8 @@ use crate::storage::{DiskError, StagingArea, Write};
 use crate::transport::Span;
 use crate::version::GcEpoch;
 
-/// Quarantines the records, and moves on to `gc_epoch`. If the disk cannot be read, the node stays in
-/// its old GC epoch, in which no peer will take its data.
+/// Quarantines the records, and moves on to `gc_epoch`. If the disk cannot be read, the node stays
+/// in its old GC epoch, in which no peer will take its data.
 pub(super) fn quarantine(records: &RecordStore, gc_epoch: GcEpoch) {
     let Some(view) = records.cluster().view() else {
         return;

@@ -114,8 +114,8 @@ impl RecordStore {
         &self.state
     }
 
-    /// Changes records under their shard's lock, all or none. `change` is called with each input and
-    /// the record at its address. The inputs for one address must be next to each other.
+    /// Changes records under their shard's lock, all or none. `change` is called with each input
+    /// and the record at its address. The inputs for one address must be next to each other.
     pub(super) fn update<'a, T>(
         &self,
         fence: Fence,

@@ -131,8 +131,8 @@ fn heads_by_index(
     Ok(heads)
 }
 
-/// Without an index, each shard is searched in turn. Once there are enough heads, the range ends at the
-/// last of them, so ever less of each further shard is read.
+/// Without an index, each shard is searched in turn. Once there are enough heads, the range ends at
+/// the last of them, so ever less of each further shard is read.
 async fn heads_by_shard(
     store: &Store,
     record_set: RecordSet,

@@ -139,7 +139,8 @@ fn show(copy: LocalCopy, address: &Address, known: Option<u64>, mode: ReadMode) 
     }
 }
 
-/// Answers a Paxos request once the vote is on disk, with the record if that `is_news` to the proposer.
+/// Answers a Paxos request once the vote is on disk, with the record if that `is_news` to the
+/// proposer.
 async fn confirm_vote(
     replica: &Replica,
     shard: Shard,

@@ -20,7 +20,8 @@ pub(super) type LockedShards<'a> = MutexGuard<'a, BTreeMap<Shard, ShardState>>;
 pub(super) struct ShardState {
     pub tree: MerkleTree,
     /// How many actors this process has retired here. An actor is retired when a record that it may
-    /// have minted leaves this store, since its next dot would claim to have overwritten that record.
+    /// have minted leaves this store, since its next dot would claim to have overwritten that
+    /// record.
     pub retired_actors: u64,
     /// The counter of the last dot that was minted here.
     pub last_counter: u64,

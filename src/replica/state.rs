@@ -23,8 +23,8 @@ pub struct ReplicaState {
     /// The records that are in use. Those of earlier sets are quarantined.
     pub record_set: RecordSet,
     pub fence: Fence,
-    /// The first GC epoch that this node has not completed. An epoch needs every member, so a peer in
-    /// a later one proves that this disk was restored from a snapshot.
+    /// The first GC epoch that this node has not completed. An epoch needs every member, so a peer
+    /// in a later one proves that this disk was restored from a snapshot.
     pub unfinished: GcEpoch,
     /// The ring epoch of the last change for which this node pulled all its data.
     pub filled_for: u64,
@@ -34,8 +34,8 @@ pub struct ReplicaState {
     pub losses: u64,
     #[serde(default)]
     pub indexes: BTreeMap<NamespaceId, IndexState>,
-    /// The copies in `rebuild` that only missed a ring change. They still have every write that they
-    /// acknowledged.
+    /// The copies in `rebuild` that only missed a ring change. They still have every write that
+    /// they acknowledged.
     #[serde(default)]
     pub intact: BTreeSet<Shard>,
 }
@@ -182,14 +182,15 @@ impl StateCell {
         self.modify(|state| state.fence.gc_epoch = state.fence.gc_epoch.max(gc_epoch));
     }
 
-    /// Moves the fence to a new config's ring, and marks the copies that this node was given without
-    /// having pulled them.
+    /// Moves the fence to a new config's ring, and marks the copies that this node was given
+    /// without having pulled them.
     pub(super) fn adopt(&self, me: NodeId, old: Option<&ClusterConfig>, new: &ClusterConfig) {
         self.modify(|state| {
             state.fence.ring_epoch = new.ring_epoch;
 
-            // The epoch after that of a cluster of one needs this node's vote, so only a restored disk
-            // skips it. The GC epochs that it has since run alone must not pass for the cluster's.
+            // The epoch after that of a cluster of one needs this node's vote, so only a restored
+            // disk skips it. The GC epochs that it has since run alone must not pass for the
+            // cluster's.
             if old.is_some_and(|old| old.members.len() == 1 && new.epoch > old.epoch + 1) {
                 state.fence.gc_epoch = GcEpoch::default();
                 state.unfinished = GcEpoch::default();
@@ -239,8 +240,8 @@ impl StateCell {
     }
 }
 
-/// The shards that `me` holds in `new`, and may not have held all along. If a ring lies between `old`
-/// and `new`, that is all of them.
+/// The shards that `me` holds in `new`, and may not have held all along. If a ring lies between
+/// `old` and `new`, that is all of them.
 fn gained_shards(me: NodeId, old: Option<&ClusterConfig>, new: &ClusterConfig) -> Vec<Shard> {
     let previous = old.filter(|old| old.ring_id.number + 1 == new.ring_id.number);
     let was_held = |shard| {

@@ -31,7 +31,8 @@ impl<'a> Trees<'a> {
         Self { records }
     }
 
-    /// Adds the next stored records to the shard's tree, and says how many it read. Zero means done.
+    /// Adds the next stored records to the shard's tree, and says how many it read. Zero means
+    /// done.
     pub fn load_more(&self, shard: Shard) -> Result<usize, DiskError> {
         let mut shard_state = self.records.shards().lock_state(shard);
         let after = match &shard_state.tree.loaded {
@@ -106,8 +107,8 @@ impl<'a> Trees<'a> {
         }
     }
 
-    /// Whether the shard has versions that expire by `now`. If so, it forgets its earliest expiry, and
-    /// the caller must [`Self::note_expiry`] for the versions that it leaves.
+    /// Whether the shard has versions that expire by `now`. If so, it forgets its earliest expiry,
+    /// and the caller must [`Self::note_expiry`] for the versions that it leaves.
     pub fn begin_expiring(&self, shard: Shard, now: WallTime) -> bool {
         let mut locked = self.records.shards().lock(shard);
         let Some(shard_state) = locked.get_mut(&shard) else {

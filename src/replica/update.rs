@@ -85,8 +85,8 @@ impl Update {
         Ok(())
     }
 
-    /// Stages the changed records with their index entries, and accounts for them in the Merkle tree.
-    /// If the store refuses, nothing has changed.
+    /// Stages the changed records with their index entries, and accounts for them in the Merkle
+    /// tree. If the store refuses, nothing has changed.
     pub fn stage(
         self,
         store: &Store,

@@ -75,7 +75,8 @@ impl<'a> Walker<'a> {
         visit: impl FnMut(Address, Record, &mut Vec<(Address, T)>) -> ControlFlow<()>,
     ) -> Result<Chunk<T>, PeerError> {
         let records = self.records;
-        // Under the lock, every write with an earlier fence has either been staged or will be refused.
+        // Under the lock, every write with an earlier fence has either been staged or will be
+        // refused.
         let record_set = {
             let _locked = records.shards().lock(span.shard);
             records.state().check_fence(fence)?.record_set
@@ -98,8 +99,8 @@ impl<'a> Walker<'a> {
     }
 }
 
-/// Reads the next records of a span. `visit` adds what it wants of each to the chunk's items, and may
-/// end the chunk early.
+/// Reads the next records of a span. `visit` adds what it wants of each to the chunk's items, and
+/// may end the chunk early.
 pub(super) fn walk<T>(
     store: &Store,
     record_set: RecordSet,

@@ -1,4 +1,5 @@
-//! The messages about a memory namespace. `replica::cache` says how tickets keep it from going stale.
+//! The messages about a memory namespace. `replica::cache` says how tickets keep it from going
+//! stale.
 
 use serde::{Deserialize, Serialize};
 

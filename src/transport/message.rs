@@ -60,7 +60,8 @@ pub enum PeerRequest {
         consistency: Consistency,
         wait: Duration,
     },
-    /// A conditional request, forwarded to the replica that proposes for its key. `types` encodes it.
+    /// A conditional request, forwarded to the replica that proposes for its key. `types` encodes
+    /// it.
     #[serde(rename = "Step")]
     ForwardCas {
         request: Bytes,
@@ -104,7 +105,8 @@ pub enum PeerResponse {
     },
     Roots {
         roots: Vec<ShardRoot>,
-        /// How often the replica has lost data. If this rises, what was pulled from it proves nothing.
+        /// How often the replica has lost data. If this rises, what was pulled from it proves
+        /// nothing.
         losses: u64,
     },
     Leaves(Vec<u64>),
@@ -121,7 +123,8 @@ pub enum PeerResponse {
     Pong(UpgradeState),
 }
 
-/// Why a call was not carried out. Nothing has changed, unless a `Rejected` or `Disk` error says so.
+/// Why a call was not carried out. Nothing has changed, unless a `Rejected` or `Disk` error says
+/// so.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
 pub enum PeerError {
     /// The caller's fence is an old one. This is the refuser's GC epoch.

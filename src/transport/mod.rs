@@ -1,11 +1,12 @@
 //! Messages between nodes, and what carries them.
 //!
-//! A node sends a [`Call`] and gets a [`Reply`], over a [`Network`] that it is handed: QUIC in a real
-//! process, and a virtual one in the simulator. Calls may overtake each other, and none is resent.
+//! A node sends a [`Call`] and gets a [`Reply`], over a [`Network`] that it is handed: QUIC in a
+//! real process, and a virtual one in the simulator. Calls may overtake each other, and none is
+//! resent.
 //!
 //! The messages are MessagePack, with fields by position and variants by name. So a field may be
-//! renamed but not moved, and a renamed variant needs `#[serde(rename)]`. The tests in `pinned` hold
-//! every message to the bytes of release 1.
+//! renamed but not moved, and a renamed variant needs `#[serde(rename)]`. The tests in `pinned`
+//! hold every message to the bytes of release 1.
 
 mod join;
 mod memory;

@@ -108,8 +108,8 @@ pub struct Write {
     pub edits: Vec<Edit>,
     /// Whether W counts only copies that are on disk.
     pub sync: bool,
-    /// For a write that extends an expiry: the old expiry. A replica whose clock has passed it may have
-    /// agreed to delete the data, and must not mint.
+    /// For a write that extends an expiry: the old expiry. A replica whose clock has passed it may
+    /// have agreed to delete the data, and must not mint.
     pub not_after: Option<WallTime>,
 }
 

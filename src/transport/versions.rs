@@ -12,7 +12,8 @@ pub struct ConfigVersion {
     pub hash: u64,
 }
 
-/// The ring epoch and the GC epoch in which a piece of work began. A replica that has moved on refuses it.
+/// The ring epoch and the GC epoch in which a piece of work began. A replica that has moved on
+/// refuses it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Fence {
     pub ring_epoch: u64,

@@ -3,8 +3,9 @@
 //! # Vector clocks and dots
 //!
 //! Wall clocks cannot say whether one write was made in knowledge of another. Dynamo uses a *vector
-//! clock* for that: a counter for each [`Actor`], here a node that takes writes from clients. `{A:2,
-//! B:1}` stands for A's writes up to 2 and B's up to 1, and is said to *cover* them.
+//! clock* for that: a counter for each [`Actor`], here one run of a node that takes writes from
+//! clients. `{A:2, B:1}` stands for A's writes up to 2 and B's up to 1, and is said to *cover*
+//! them.
 //!
 //! A plain vector clock fails when two clients write through the same node: the second write gets
 //! the higher counter, and seems to replace a value that its client never read. A *dotted version
@@ -16,8 +17,9 @@
 //! - A read returns a [`CausalContext`], the dots that the reader has heard of. A write that brings
 //!   it back replaces exactly those versions. Any others stay beside the new one, as *siblings*.
 //!
-//! So a dot that the clock covers and the record does not hold is *dead*: that write was overwritten
-//! or deleted. A delete adds no version, and a record with only a clock is a *tombstone*.
+//! So a dot that the clock covers and the record does not hold is *dead*: that write was
+//! overwritten or deleted. A delete adds no version, and a record with only a clock is a
+//! *tombstone*.
 //!
 //! | Step | Versions at A | Clock at A |
 //! |---|---|---|
@@ -56,7 +58,8 @@
 //! - A dead clock entry is forgotten only when no copy of what it killed can arrive any more. Each
 //!   entry carries a [`GcEpoch`] for this, and `repair` advances the epochs.
 //!
-//! Counters follow the wall clock where they can, so real ones have gaps. That only orders siblings.
+//! Counters follow the wall clock where they can, so real ones have gaps. That only orders
+//! siblings.
 //!
 //! # Files
 //!

@@ -1,12 +1,13 @@
 //! Forgetting dead clock entries, without which clocks and tombstones would pile up for ever.
 //!
 //! An entry is dead if its actor has no live version in the record. It is still needed to kill the
-//! stale copies on other replicas, until its [`GcEpoch`] falls behind the horizon. A tombstone that
-//! loses its last entry is empty, and so is reaped.
+//! stale copies on other replicas, until its [`GcEpoch`] is three behind the current one. A
+//! tombstone that loses its last entry is empty, and so is reaped.
 
 use super::{Actor, GcEpoch, Record, Version};
 
-/// Overwrites through different replicas leave a few dead entries, which are not worth a disk write.
+/// Overwrites through different replicas leave a few dead entries, which are not worth a disk
+/// write.
 const TOLERATED_DEAD_ENTRIES: usize = 4;
 
 impl Record {

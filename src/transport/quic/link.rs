@@ -50,8 +50,8 @@ impl Link {
 
     /// Dials, and carries calls until the link is closed.
     pub async fn run(&self, endpoint: Endpoint) {
-        // A handshake with a node that was down has backed off. When that node shows a sign of life,
-        // a second handshake is quicker than to wait for the first.
+        // A handshake with a node that was down has backed off. When that node shows a sign of
+        // life, a second handshake is quicker than to wait for the first.
         let redial = async {
             self.peer_is_up.notified().await;
             self.dial(&endpoint).await

@@ -1,12 +1,13 @@
 //! The real network: QUIC, with mutual TLS from the cluster secret.
 //!
 //! A node dials each peer that it has something to ask, and answers on the connections that others
-//! dialed. So two nodes that talk to each other have two connections. Calls and replies are the frames
-//! of [`crate::quic`], and SWIM uses datagrams. Clients dial the same port, and ALPN tells them apart.
+//! dialed. So two nodes that talk to each other have two connections. Calls and replies are the
+//! frames of [`crate::quic`], and SWIM uses datagrams. Clients dial the same port, and ALPN tells
+//! them apart.
 //!
-//! A connection is opened on demand. For example, the first call to a peer creates a link, and waits
-//! in its queue while the link dials and both sides greet. If the greeting shows another cluster or
-//! another node than expected, the call fails unsent, and the next call dials again.
+//! A connection is opened on demand. For example, the first call to a peer creates a link, and
+//! waits in its queue while the link dials and both sides greet. If the greeting shows another
+//! cluster or another node than expected, the call fails unsent, and the next call dials again.
 //!
 //! | File | Job |
 //! |---|---|

@@ -145,8 +145,8 @@ impl QuicNetwork {
         Some(result)
     }
 
-    /// The link for new calls to a target, which is dialed if there is none. `None` if the network is
-    /// not listening.
+    /// The link for new calls to a target, which is dialed if there is none. `None` if the network
+    /// is not listening.
     fn link(&self, to: &Target) -> Option<Arc<Link>> {
         let routes = self.routes.load();
         let hello = routes.inbox.as_ref()?.hello();

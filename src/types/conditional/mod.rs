@@ -15,7 +15,7 @@
 //! 2. **Queue.** The proposer has one queue and one task for each address with waiting requests.
 //! 3. **Prepare.** The task has a majority of the replicas promise a ballot, say 512. Their answers
 //!    give it the current record.
-//! 4. **Batch.** It applies all waiting requests to that record in order, in memory. Each has its
+//! 4. **Batch.** It applies the waiting requests to that record in order, in memory. Each has its
 //!    own *revision*, counted up from the ballot. Revision 512 turns 1 into 0. The next request
 //!    finds 0, fails its condition and changes nothing. So a hot key costs one Paxos round for many
 //!    requests.
