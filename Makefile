@@ -65,8 +65,9 @@ sim:
 
 # These two binaries go to directories of their own. Only the built dependencies are shared.
 planted:
-	RUSTC_WORKSPACE_WRAPPER=$(CURDIR)/sim/plant.sh CARGO_BUILD_BUILD_DIR=$(CURDIR)/target CARGO_PROFILE_DEV_OPT_LEVEL=1 \
-		cargo run --locked --target-dir target/planted --bin ringkv-sim -- planted sim/scenarios/*.sim
+	RUSTC_WORKSPACE_WRAPPER=$(CURDIR)/sim/plant.sh CARGO_BUILD_BUILD_DIR=$(CURDIR)/target \
+		cargo run --locked --config profile.dev.package.ringkv.opt-level=1 --config profile.dev.package.ringkv-sim.opt-level=1 \
+		--target-dir target/planted --bin ringkv-sim -- planted sim/scenarios/*.sim
 
 # Needs a C++ compiler. An input that fails is saved in target/fuzz.
 fuzz:

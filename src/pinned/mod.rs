@@ -18,7 +18,7 @@ use crate::quic::frame::{self, Frame, HEADER, Style};
 /// The variants that release 1 lacks, each with its enum. Say here what keeps each from that release.
 const LATER_VARIANTS: [(&str, &str); 1] = [
     // `cluster::answer_ping` sends it only to a caller whose greeting names a higher level.
-    ("response", "Pong"),
+    ("PeerResponse", "Pong"),
 ];
 
 /// The lines of one file: a name, a space, and the bytes in hex or the text.
@@ -76,7 +76,7 @@ impl Samples {
         sampled.extend(
             LATER_VARIANTS
                 .iter()
-                .filter(|(of, _)| *of == name)
+                .filter(|(of, _)| std::any::type_name::<T>().ends_with(of))
                 .map(|(_, variant)| variant.to_string()),
         );
         assert_eq!(
