@@ -143,7 +143,8 @@ pub use protocol::{
     Read, Selection, Storage, Ttl, Type, Value, Written,
 };
 
-/// What the simulator and the chaos tests need. This is no part of the public API, and changes without notice.
+/// What the simulator and the chaos tests need. This is no part of the public API, and changes
+/// without notice.
 #[cfg(feature = "server")]
 #[doc(hidden)]
 pub mod internal {

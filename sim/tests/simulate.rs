@@ -74,8 +74,8 @@ fn a_seed_gives_the_same_trace_in_every_process() {
     }
 }
 
-/// Through a replica, a read takes two calls, a write two, and a write without a context three. Any other
-/// node needs one more.
+/// Through a replica, a read takes two calls, a write two, and a write without a context three. Any
+/// other node needs one more.
 #[test]
 fn messages_per_request_do_not_grow_from_5_to_100_nodes() {
     let names = "name a = replicas k\nname d = others k\nmeasure";

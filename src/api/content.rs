@@ -15,7 +15,8 @@ use crate::protocol::{
 
 /// What a key holds, or one page of a collection.
 ///
-/// Backup files store this type and [`Sibling`], so the names of their variants and fields are fixed.
+/// Backup files store this type and [`Sibling`], so the names of their variants and fields are
+/// fixed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Content {
     Value(Vec<Sibling>),

@@ -36,11 +36,13 @@ pub(super) struct Args {
     )]
     data_dir: PathBuf,
 
-    /// The first node's HTTP address. The others take the next ports, and QUIC the same ones on loopback
+    /// The first node's HTTP address. The others take the next ports, and QUIC the same ones on
+    /// loopback
     #[arg(long, env = "RINGKV_HTTP", value_name = "ADDR", default_value = DEFAULT_ADDRESS)]
     http: SocketAddr,
 
-    /// The first node's address for the Redis protocol. The others take the next ports [default: off]
+    /// The first node's address for the Redis protocol. The others take the next ports [default:
+    /// off]
     #[arg(long, env = "RINGKV_RESP", value_name = "ADDR")]
     resp: Option<SocketAddr>,
 }

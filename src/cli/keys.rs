@@ -33,7 +33,8 @@ pub(super) struct Key {
 
 #[derive(clap::Args)]
 pub(super) struct Get {
-    /// The version that was the newest then, such as 2030-01-31T12:00:00Z. The namespace must keep history
+    /// The version that was the newest then, such as 2030-01-31T12:00:00Z. The namespace must keep
+    /// history
     #[arg(long, value_name = "TIME")]
     at: Option<String>,
 

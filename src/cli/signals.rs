@@ -21,7 +21,8 @@ impl StopSignals {
         })
     }
 
-    /// Also stops when the standard input ends. A pipe from the parent does so however the parent dies.
+    /// Also stops when the standard input ends. A pipe from the parent does so however the parent
+    /// dies.
     pub(super) fn watch_input(&self) {
         let closed = self.input_closed.clone();
         std::thread::spawn(move || {

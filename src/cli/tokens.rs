@@ -20,7 +20,8 @@ pub(super) struct Args {
 
 #[derive(clap::Subcommand)]
 enum Action {
-    /// Create a token and print it, this once. With --namespace A,B it is for those alone, and else for all
+    /// Create a token and print it, this once. With --namespace A,B it is for those alone, and else
+    /// for all
     Create {
         name: String,
         /// read, write (which includes read) or admin

@@ -61,7 +61,8 @@ impl Batch {
 }
 
 impl Client {
-    /// Runs a batch, and returns one result for each operation. It is no transaction: some may fail while others succeed.
+    /// Runs a batch, and returns one result for each operation. It is no transaction: some may fail
+    /// while others succeed.
     pub async fn batch(&self, batch: &Batch) -> Result<Vec<Result<Answer, Error>>, Error> {
         let (namespace, options) = self.scope();
         let request = Request::Batch {

@@ -27,7 +27,8 @@ impl Client {
     /// Begins to set up a client.
     ///
     /// `seeds` are the QUIC addresses of some nodes, as `host:port`. `ca_pem` is the content of
-    /// `ca.pem` in any node's data directory, by which the client knows that it has the right cluster.
+    /// `ca.pem` in any node's data directory, by which the client knows that it has the right
+    /// cluster.
     pub fn builder(
         seeds: impl IntoIterator<Item = impl Into<String>>,
         ca_pem: impl AsRef<[u8]>,
@@ -42,7 +43,8 @@ impl Client {
 }
 
 impl ClientBuilder {
-    /// Logs in with a token or the cluster secret. Only a node on loopback, in a cluster with no tokens, needs neither.
+    /// Logs in with a token or the cluster secret. Only a node on loopback, in a cluster with no
+    /// tokens, needs neither.
     pub fn token(self, token: impl Into<String>) -> Self {
         Self {
             token: Some(token.into()),
@@ -52,7 +54,8 @@ impl ClientBuilder {
 
     /// Learns the ring from the first seed that answers, or fails within a few seconds.
     ///
-    /// The connections run on the current tokio runtime until the last clone of the client is dropped.
+    /// The connections run on the current tokio runtime until the last clone of the client is
+    /// dropped.
     pub async fn connect(self) -> Result<Client, Error> {
         let cluster = Cluster::connect(&self.seeds, &self.ca_pem, self.token).await?;
         Ok(Client::new(Destination::Cluster(cluster)))

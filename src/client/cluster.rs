@@ -14,7 +14,8 @@ use super::routes::Routes;
 use crate::protocol::{DEFAULT_TIMEOUT, MAX_TIMEOUT, Request, Response};
 use crate::{Applied, Code, Error};
 
-/// The node enforces the timeout and can say why it was missed, so the client waits a little longer.
+/// The node enforces the timeout and can say why it was missed, so the client waits a little
+/// longer.
 const GRACE: Duration = Duration::from_millis(500);
 /// After this many nodes have said that they cannot serve a request, the others will be no better.
 const MAX_REFUSALS: usize = 3;

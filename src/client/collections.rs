@@ -8,7 +8,8 @@ use super::Client;
 use crate::protocol::{Element, KeyOp, Response};
 use crate::{Code, Context, Error, Page, Read, Selection, Ttl, Type, Value, Written};
 
-/// Ordered fields under one key. Each field is a value of its own, with its own siblings and expiry.
+/// Ordered fields under one key. Each field is a value of its own, with its own siblings and
+/// expiry.
 #[derive(Clone, Debug)]
 pub struct Map(Handle);
 
@@ -16,7 +17,8 @@ pub struct Map(Handle);
 #[derive(Clone, Debug)]
 pub struct Set(Handle);
 
-/// An integer that sums concurrent additions exactly, even those on both sides of a network partition.
+/// An integer that sums concurrent additions exactly, even those on both sides of a network
+/// partition.
 #[derive(Clone, Debug)]
 pub struct Counter(Handle);
 
@@ -114,7 +116,8 @@ impl Map {
             .await
     }
 
-    /// Writes fields, and deletes those given `None`. Each replica applies all of the changes or none.
+    /// Writes fields, and deletes those given `None`. Each replica applies all of the changes or
+    /// none.
     pub async fn change(
         &self,
         fields: impl IntoIterator<Item = (impl AsRef<[u8]>, Option<Value>)>,
@@ -188,8 +191,8 @@ impl Set {
 }
 
 impl Counter {
-    /// Adds to the counter, and returns the sum as this request saw it. After [`Applied::Unknown`](crate::Applied::Unknown), to
-    /// add again may count twice.
+    /// Adds to the counter, and returns the sum as this request saw it. After
+    /// [`Applied::Unknown`](crate::Applied::Unknown), to add again may count twice.
     pub async fn add(&self, by: i64) -> Result<i64, Error> {
         self.0.ask(None, KeyOp::Add { by }).await
     }

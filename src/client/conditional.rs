@@ -40,7 +40,8 @@ impl Client {
             .await
     }
 
-    /// A read that is linearizable with the key's conditional writes. It costs nearly as much as one.
+    /// A read that is linearizable with the key's conditional writes. It costs nearly as much as
+    /// one.
     pub async fn get_linearizable(&self, key: impl AsRef<[u8]>) -> Result<Read, Error> {
         let request = CasRequest {
             return_previous: true,
@@ -54,7 +55,8 @@ impl Client {
         })
     }
 
-    /// Adds to a value that is an integer in decimal, unless that takes it below `min`. Returns the sum.
+    /// Adds to a value that is an integer in decimal, unless that takes it below `min`. Returns the
+    /// sum.
     pub async fn add(
         &self,
         key: impl AsRef<[u8]>,

@@ -13,8 +13,8 @@ use crate::{Error, Options, Ttl};
 /// A handle on a cluster: over QUIC, or on a node in this process.
 ///
 /// Over QUIC it learns the ring, sends each request straight to a replica of its key, and turns to
-/// another when that one is dead or frozen. It never resends a write that may have been applied: such
-/// a write fails with [`Applied::Unknown`](crate::Applied::Unknown).
+/// another when that one is dead or frozen. It never resends a write that may have been applied:
+/// such a write fails with [`Applied::Unknown`](crate::Applied::Unknown).
 ///
 /// Clones are cheap and share their connections, which carry any number of requests at once.
 ///
@@ -104,7 +104,8 @@ impl Client {
         self.call(request).await?.try_into()
     }
 
-    /// Sends an operation on a key, or on a field of its map, with this handle's namespace and options.
+    /// Sends an operation on a key, or on a field of its map, with this handle's namespace and
+    /// options.
     pub(crate) async fn on_key<T: TryFrom<Response, Error = Error>>(
         &self,
         key: &[u8],

@@ -11,12 +11,12 @@ use crate::{Error, Ttl, Type};
 
 /// Items in order of position under one key, from [`Client::list`].
 ///
-/// Each change is a conditional write: it needs a majority of the key's replicas, applies entirely or
-/// not at all, and no item is popped twice. Reads use the handle's R, as a get does.
+/// Each change is a conditional write: it needs a majority of the key's replicas, applies entirely
+/// or not at all, and no item is popped twice. Reads use the handle's R, as a get does.
 ///
 /// An absent key is an empty list, and a list that becomes empty is deleted. A key of another type
-/// gives [`Code::WrongType`](crate::Code::WrongType). One call can write up to 16 MiB and read or pop
-/// up to 32 MiB, and fails with [`Code::TooLarge`](crate::Code::TooLarge) beyond that.
+/// gives [`Code::WrongType`](crate::Code::WrongType). One call can write up to 16 MiB and read or
+/// pop up to 32 MiB, and fails with [`Code::TooLarge`](crate::Code::TooLarge) beyond that.
 ///
 /// Positions start at 0, and negative ones count from the end: `-3..` is the last three items. The
 /// part of a range that lies outside the list is ignored.
@@ -63,7 +63,8 @@ impl List {
         self.items_from(ListOp::Range { start, stop }).await
     }
 
-    /// Pushes each item in turn to the front, so the last one ends up first. Returns the new length.
+    /// Pushes each item in turn to the front, so the last one ends up first. Returns the new
+    /// length.
     pub async fn push_front(
         &self,
         items: impl IntoIterator<Item = impl AsRef<[u8]>>,
@@ -85,9 +86,11 @@ impl List {
         .await
     }
 
-    /// Takes up to `count` items from the front, and returns them in the order in which they were taken.
+    /// Takes up to `count` items from the front, and returns them in the order in which they were
+    /// taken.
     ///
-    /// After [`Applied::Unknown`](crate::Applied::Unknown), they may be gone without having been returned.
+    /// After [`Applied::Unknown`](crate::Applied::Unknown), they may be gone without having been
+    /// returned.
     pub async fn pop_front(&self, count: u64) -> Result<Vec<Bytes>, Error> {
         self.items_from(ListOp::Pop { front: true, count }).await
     }
@@ -130,8 +133,8 @@ impl List {
         self.0.apply(CasOp::List(op)).await.map(drop)
     }
 
-    /// Inserts `item` before the first item that equals `pivot`. Returns the new length, or `None` if
-    /// the pivot is not in the list.
+    /// Inserts `item` before the first item that equals `pivot`. Returns the new length, or `None`
+    /// if the pivot is not in the list.
     pub async fn insert_before(
         &self,
         pivot: impl AsRef<[u8]>,
@@ -164,7 +167,8 @@ impl List {
         self.remove_first(item, u64::MAX).await
     }
 
-    /// Removes the first `count` items that equal `item`, or as many as there are. Returns how many.
+    /// Removes the first `count` items that equal `item`, or as many as there are. Returns how
+    /// many.
     pub async fn remove_first(&self, item: impl AsRef<[u8]>, count: u64) -> Result<u64, Error> {
         let count = i64::try_from(count).unwrap_or(i64::MAX);
         self.remove(copy(item), count).await
@@ -182,8 +186,8 @@ impl List {
         self.count_from(ListOp::Trim { start, stop }).await
     }
 
-    /// Gives the list a new expiry, which later changes keep unless their client has a TTL of its own.
-    /// An empty list gives [`Code::KeyNotFound`](crate::Code::KeyNotFound).
+    /// Gives the list a new expiry, which later changes keep unless their client has a TTL of its
+    /// own. An empty list gives [`Code::KeyNotFound`](crate::Code::KeyNotFound).
     pub async fn expire(&self, ttl: impl Into<Ttl>) -> Result<(), Error> {
         self.0.expire(ttl.into()).await
     }

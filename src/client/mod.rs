@@ -1,18 +1,18 @@
 //! The Rust client.
 //!
-//! A [`Client`] turns each call into a [`Request`](crate::protocol::Request), and sends it either to
-//! a cluster over QUIC or to a [`Backend`], such as a node in the same process.
+//! A [`Client`] turns each call into a [`Request`](crate::protocol::Request), and sends it either
+//! to a cluster over QUIC or to a [`Backend`], such as a node in the same process.
 //!
-//! Over QUIC, the client keeps a copy of the ring and sends each request straight to a replica of its
-//! key. It relies on two rules:
+//! Over QUIC, the client keeps a copy of the ring and sends each request straight to a replica of
+//! its key. It relies on two rules:
 //!
 //! - Any node can serve any request. So a stale ring costs one more hop, and never a wrong answer.
 //! - A write is resent only if it is known not to have been applied, since a write that is applied
 //!   twice leaves a sibling or overwrites a later one. A read can always be resent.
 //!
 //! For example, suppose that a key's first replica has frozen. A put finds that the node has been
-//! quiet, pings it, gets no answer, and goes to the second replica. Had the node frozen just after the
-//! put was sent, the put would fail with [`Applied::Unknown`](crate::Applied::Unknown).
+//! quiet, pings it, gets no answer, and goes to the second replica. Had the node frozen just after
+//! the put was sent, the put would fail with [`Applied::Unknown`](crate::Applied::Unknown).
 //!
 //! | Files | Job |
 //! |---|---|

@@ -26,7 +26,8 @@ use crate::protocol::{MAX_VALUE, Outcome, Request, Response};
 use crate::quic::{Caller, Frame, NetError, Style, dial};
 use crate::{Code, Error};
 
-/// A node that owes a reply and says nothing for this long is pinged, and passed over until it answers.
+/// A node that owes a reply and says nothing for this long is pinged, and passed over until it
+/// answers.
 const OVERDUE: Duration = Duration::from_millis(75);
 /// A node that has been quiet for this long is pinged before it is sent a write.
 const QUIET_BEFORE_WRITE: Duration = Duration::from_millis(200);
@@ -142,7 +143,8 @@ impl RemoteNode {
         !self.is_connected() || (request.is_write() && may_be_dead())
     }
 
-    /// Sends the request's frame and waits for the reply, probing the node whenever it falls silent.
+    /// Sends the request's frame and waits for the reply, probing the node whenever it falls
+    /// silent.
     async fn exchange(
         self: &Arc<Self>,
         request: &Request,

@@ -1,4 +1,5 @@
-//! Which node to ask about a key. Any node can answer, so a stale ring costs a hop and nothing else.
+//! Which node to ask about a key. Any node can answer, so a stale ring costs a hop and nothing
+//! else.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -72,8 +73,8 @@ impl Routes {
         }
     }
 
-    /// The best node that is not among `tried`: a healthy replica of the request's key, else another
-    /// healthy node, else any. Among the others, one that is connected comes first.
+    /// The best node that is not among `tried`: a healthy replica of the request's key, else
+    /// another healthy node, else any. Among the others, one that is connected comes first.
     pub fn pick(&self, request: &Request, tried: &[Arc<RemoteNode>]) -> Option<Arc<RemoteNode>> {
         let is_untried =
             |node: &&Arc<RemoteNode>| !tried.iter().any(|other| Arc::ptr_eq(other, node));

@@ -8,8 +8,8 @@ use crate::{Code, Error};
 
 /// Which members of a [`SortedSet`](crate::SortedSet) to read, count or remove.
 ///
-/// It selects the same members in either direction of reading. A range whose start lies above its end
-/// is empty.
+/// It selects the same members in either direction of reading. A range whose start lies above its
+/// end is empty.
 #[derive(Clone, Debug)]
 pub struct SortedRange(Extent);
 
@@ -33,14 +33,16 @@ impl SortedRange {
         Self(Extent::Ranks(start, stop))
     }
 
-    /// The members with these scores. A request with a bound that is NaN fails with [`Code::NotANumber`].
+    /// The members with these scores. A request with a bound that is NaN fails with
+    /// [`Code::NotANumber`].
     pub fn scores(scores: impl RangeBounds<f64>) -> Self {
         let low = edge(scores.start_bound().cloned(), Edge::Lowest);
         let high = edge(scores.end_bound().cloned(), Edge::Highest);
         Self(Extent::Scores(low, high))
     }
 
-    /// The members whose bytes lie in this range. They are read in byte order, whatever their scores.
+    /// The members whose bytes lie in this range. They are read in byte order, whatever their
+    /// scores.
     pub fn members<M: AsRef<[u8]>>(members: impl RangeBounds<M>) -> Self {
         let low = edge(members.start_bound().map(copy), Edge::Lowest);
         let high = edge(members.end_bound().map(copy), Edge::Highest);

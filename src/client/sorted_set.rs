@@ -10,11 +10,11 @@ use super::sorted_range::{Order, SortedRange};
 use crate::protocol::{CasOp, Decision, Piece, Rule, SortedOp};
 use crate::{Code, Error, Ttl, Type};
 
-/// Distinct members in order of score under one key, from [`Client::sorted_set`]. Members with equal
-/// scores are in byte order.
+/// Distinct members in order of score under one key, from [`Client::sorted_set`]. Members with
+/// equal scores are in byte order.
 ///
-/// Each change is a conditional write: it needs a majority of the key's replicas, applies entirely or
-/// not at all, and no member is popped twice. Reads use the handle's R, as a get does.
+/// Each change is a conditional write: it needs a majority of the key's replicas, applies entirely
+/// or not at all, and no member is popped twice. Reads use the handle's R, as a get does.
 ///
 /// An absent key is an empty set, and a set that becomes empty is deleted. A key of another type gives
 /// [`Code::WrongType`]. A score may be infinite, but NaN gives [`Code::NotANumber`]. A member has at
@@ -153,8 +153,8 @@ impl SortedSet {
         self.count_from(op).await
     }
 
-    /// As [`SortedSet::add`], but skips each member for which the condition does not hold. Returns the
-    /// members that were added or got another score.
+    /// As [`SortedSet::add`], but skips each member for which the condition does not hold. Returns
+    /// the members that were added or got another score.
     pub async fn add_if(
         &self,
         members: impl IntoIterator<Item = (impl AsRef<[u8]>, f64)>,
@@ -175,7 +175,8 @@ impl SortedSet {
         Ok(sum.unwrap_or_default())
     }
 
-    /// As [`SortedSet::increment`], but changes nothing and returns `None` if the condition does not hold.
+    /// As [`SortedSet::increment`], but changes nothing and returns `None` if the condition does
+    /// not hold.
     pub async fn increment_if(
         &self,
         member: impl AsRef<[u8]>,
@@ -203,7 +204,8 @@ impl SortedSet {
 
     /// Takes up to `count` members with the lowest scores, and returns them lowest first.
     ///
-    /// After [`Applied::Unknown`](crate::Applied::Unknown), they may be gone without having been returned.
+    /// After [`Applied::Unknown`](crate::Applied::Unknown), they may be gone without having been
+    /// returned.
     pub async fn pop_lowest(&self, count: u64) -> Result<Vec<ScoredMember>, Error> {
         self.members_from(SortedOp::Pop {
             highest: false,
@@ -221,8 +223,8 @@ impl SortedSet {
         .await
     }
 
-    /// Gives the set a new expiry, which later changes keep unless their client has a TTL of its own.
-    /// An empty set gives [`Code::KeyNotFound`].
+    /// Gives the set a new expiry, which later changes keep unless their client has a TTL of its
+    /// own. An empty set gives [`Code::KeyNotFound`].
     pub async fn expire(&self, ttl: impl Into<Ttl>) -> Result<(), Error> {
         self.0.expire(ttl.into()).await
     }

@@ -27,8 +27,8 @@ impl Client {
         self.on_key(key.as_ref(), None, KeyOp::GetAt { time }).await
     }
 
-    /// Lists the versions that the namespace keeps, newest first. Of the selection, only `limit` and
-    /// `cursor` apply.
+    /// Lists the versions that the namespace keeps, newest first. Of the selection, only `limit`
+    /// and `cursor` apply.
     pub async fn history(
         &self,
         key: impl AsRef<[u8]>,

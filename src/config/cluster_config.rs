@@ -17,8 +17,8 @@ pub struct ClusterConfig {
     pub cluster: ClusterId,
     /// The config epoch, which every edit raises.
     pub epoch: u64,
-    /// The config epoch in which `ring`, `next` or the set of namespaces last changed. Replicas refuse
-    /// requests that were begun under an older one.
+    /// The config epoch in which `ring`, `next` or the set of namespaces last changed. Replicas
+    /// refuse requests that were begun under an older one.
     pub ring_epoch: u64,
     pub members: BTreeMap<NodeId, Member>,
     pub ring: Arc<Ring>,
@@ -38,8 +38,8 @@ pub struct ClusterConfig {
     pub level: Level,
 }
 
-/// Tells a cluster's successive rings apart. A node that has missed some epochs learns from it whether
-/// it has pulled its data for the current ring.
+/// Tells a cluster's successive rings apart. A node that has missed some epochs learns from it
+/// whether it has pulled its data for the current ring.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RingId {
     /// How many ring changes led to this ring.
@@ -163,7 +163,8 @@ impl ClusterConfig {
     pub fn find_token(&self, name: &str) -> Result<TokenHash, Error> {
         match self.tokens.iter().find(|(_, token)| token.name == name) {
             Some((&hash, _)) => Ok(hash),
-            // The error leaves the name out, since a user may have given the token itself by mistake.
+            // The error leaves the name out, since a user may have given the token itself by
+            // mistake.
             None => Err(Error::new(Code::UnknownToken, "no token has that name")),
         }
     }

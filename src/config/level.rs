@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 pub struct Level(pub u32);
 
 impl Level {
-    /// All that release 1 can read. That release knows nothing of levels, so this one is never written
-    /// out: a message without a level has it.
+    /// All that release 1 can read. That release knows nothing of levels, so this one is never
+    /// written out: a message without a level has it.
     pub const FIRST: Self = Self(1);
     /// The highest that this release can read.
     pub const HIGHEST: Self = Self(2);

@@ -54,7 +54,8 @@ impl Env {
         self.0.spawn(Box::pin(task));
     }
 
-    /// A random time from half to one and a half times `mean`, so that nodes do not act in lockstep.
+    /// A random time from half to one and a half times `mean`, so that nodes do not act in
+    /// lockstep.
     pub fn about(&self, mean: Duration) -> Duration {
         mean / 2 + mean * (self.random() % 1024) as u32 / 1024
     }

@@ -55,7 +55,8 @@ named! {
         JoinRetried,
         /// A ring change was finished although a member had not pulled its partitions.
         ChangeFinishedWithoutMember,
-        /// A node found that it had missed a ring change, and began to rebuild the shards it gained.
+        /// A node found that it had missed a ring change, and began to rebuild the shards it
+        /// gained.
         MissedChangeRebuilt or MissedChangeRefilled,
         /// A replica refused a request whose fence names an earlier ring epoch.
         StaleRingRefused,
@@ -173,7 +174,8 @@ named! {
         ReplaceAllTotals,
         /// A cache reports a hit on the strength of a single copy.
         HitOnOneCopy,
-        /// A node deletes what has expired by its own clock, whatever the other replicas' clocks say.
+        /// A node deletes what has expired by its own clock, whatever the other replicas' clocks
+        /// say.
         ExpireByOwnClock,
         /// A proposer of a conditional write ignores a proposal that was already accepted.
         IgnoreAccepted,

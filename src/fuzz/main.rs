@@ -1,4 +1,5 @@
-//! libFuzzer on the target that `FUZZ` names. Its samples are first written to the directory `CORPUS`.
+//! libFuzzer on the target that `FUZZ` names. Its samples are first written to the directory
+//! `CORPUS`.
 #![no_main]
 
 use std::sync::LazyLock;

@@ -1,7 +1,8 @@
 //! Fuzz targets: each feeds bytes to one of ringkv's parsers, and panics if the parser misbehaves.
 //!
-//! `make test` gives them seeded mutations of their samples, and `make fuzz` hands them to libFuzzer.
-//! `formats` has the targets that need no node, and `protocols` those whose input a node carries out.
+//! `make test` gives them seeded mutations of their samples, and `make fuzz` hands them to
+//! libFuzzer. `formats` has the targets that need no node, and `protocols` those whose input a node
+//! carries out.
 
 mod formats;
 mod protocols;

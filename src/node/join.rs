@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::sync::oneshot;
 
 use super::startup::Formation;
-use crate::cluster::{Arrival, Cluster, Discovery};
+use crate::cluster::{Arrival, Cluster, Discovery, Execution};
 use crate::config::{ClusterConfig, Member, MemberState};
 use crate::repair::Repair;
 use crate::replica::Replica;
@@ -66,12 +66,12 @@ impl Joiner {
     pub async fn switch_cluster(
         self: &Arc<Self>,
         seed: String,
-        dry_run: bool,
+        execution: Execution,
     ) -> Result<JoinResponse, Error> {
         let (sender, receiver) = oneshot::channel();
         let joiner = self.clone();
         self.cluster.env().spawn(async move {
-            let _ = sender.send(joiner.run_switch(seed, dry_run).await);
+            let _ = sender.send(joiner.run_switch(seed, execution).await);
         });
         receiver
             .await
@@ -141,7 +141,7 @@ impl Joiner {
     async fn run_switch(
         self: Arc<Self>,
         seed: String,
-        dry_run: bool,
+        execution: Execution,
     ) -> Result<JoinResponse, Error> {
         self.check_empty()?;
 
@@ -157,7 +157,7 @@ impl Joiner {
             dry_run: true,
         };
         let planned = match self.try_join(&seeds, &request).await {
-            Ok(planned) if !dry_run => planned,
+            Ok(planned) if execution == Execution::Decide => planned,
             outcome => {
                 self.cluster.step_back(old_view);
                 return outcome;

@@ -28,12 +28,12 @@ impl MembershipChanges {
     }
 
     /// Returns once the change is decided. The `repair` tasks of all members then carry it out.
-    pub async fn change(&self, change: Change, dry_run: bool) -> Result<Plan, Error> {
+    pub async fn change(&self, change: Change, execution: Execution) -> Result<Plan, Error> {
         let view_before = self.cluster.member()?;
-        let membership = Membership::new(&self.cluster, Execution::from_dry_run(dry_run));
+        let membership = Membership::new(&self.cluster, execution);
         let mut warnings = Vec::new();
         let config = match change {
-            Change::Join { seed } => return self.join(&seed, dry_run).await,
+            Change::Join { seed } => return self.join(&seed, execution).await,
             Change::Leave { name } => membership.leave(&name).await?,
             Change::Abort => membership.abort().await?,
             Change::Remove { name, force } => {
@@ -54,9 +54,9 @@ impl MembershipChanges {
         })
     }
 
-    async fn join(&self, seed: &str, dry_run: bool) -> Result<Plan, Error> {
+    async fn join(&self, seed: &str, execution: Execution) -> Result<Plan, Error> {
         let seed = dialable(seed).map_err(|reason| Error::new(Code::BadRequest, reason))?;
-        let response = self.joiner.switch_cluster(seed, dry_run).await?;
+        let response = self.joiner.switch_cluster(seed, execution).await?;
         Ok(plan(&response.config, response.stored_bytes))
     }
 }

@@ -239,7 +239,8 @@ impl RawSettings {
         })
     }
 
-    /// `quic` is the address that the node listens on, which peers dial unless another is advertised.
+    /// `quic` is the address that the node listens on, which peers dial unless another is
+    /// advertised.
     pub(super) fn member(&self, quic: SocketAddr) -> Result<MemberSettings, NodeError> {
         let address = match &self.advertise {
             Some(address) => parse_address("advertise", address)?,

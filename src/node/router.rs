@@ -18,7 +18,7 @@ use super::stop_check::check_stop;
 use super::topology::topology;
 use super::traffic::{RequestKind, Traffic};
 use crate::Error;
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, Execution};
 use crate::protocol::{Request, Response};
 use crate::repair::Repair;
 use crate::replica::Replica;
@@ -149,7 +149,8 @@ impl Router {
             Request::RevokeToken { name } => Response::Tokens(admin.revoke_token(&name).await?),
 
             Request::Change { change, dry_run } => {
-                Response::Plan(membership.change(change, dry_run).await?)
+                let execution = Execution::from_dry_run(dry_run);
+                Response::Plan(membership.change(change, execution).await?)
             }
             Request::Check { name } => Response::Check(check_stop(cluster, repair, &name).await?),
 

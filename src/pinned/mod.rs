@@ -1,8 +1,10 @@
-//! Holds today's encoders and decoders to the bytes of release 1, which are in `tests/formats/1-wire`.
+//! Holds today's encoders and decoders to the bytes of release 1, which are in
+//! `tests/formats/1-wire`.
 //!
-//! Each test builds values, and compares their bytes with those that release 1 gave for the same values.
-//! So a renamed variant, a moved field or a changed checksum fails here, and not in somebody's upgrade.
-//! The files are never rewritten. What release 1 cannot read goes behind a cluster level, with new files.
+//! Each test builds values, and compares their bytes with those that release 1 gave for the same
+//! values. So a renamed variant, a moved field or a changed checksum fails here, and not in
+//! somebody's upgrade. The files are never rewritten. What release 1 cannot read goes behind a
+//! cluster level, with new files.
 
 pub mod native;
 mod peer;
@@ -15,7 +17,8 @@ use serde::de::DeserializeOwned;
 
 use crate::quic::frame::{self, Frame, HEADER, Style};
 
-/// The variants that release 1 lacks, each with its enum. Say here what keeps each from that release.
+/// The variants that release 1 lacks, each with its enum. Say here what keeps each from that
+/// release.
 const LATER_VARIANTS: [(&str, &str); 1] = [
     // `cluster::answer_ping` sends it only to a caller whose greeting names a higher level.
     ("PeerResponse", "Pong"),

@@ -17,8 +17,8 @@ pub struct CasRequest {
     /// Asks for the value as it was before.
     #[serde(default, rename = "recall")]
     pub return_previous: bool,
-    /// Follows Redis's rules: of several siblings only the latest counts, and a put, delete or touch
-    /// also applies to a key that holds a list or sorted set.
+    /// Follows Redis's rules: of several siblings only the latest counts, and a put, delete or
+    /// touch also applies to a key that holds a list or sorted set.
     #[serde(default)]
     pub lenient: bool,
 }

@@ -10,7 +10,8 @@ use super::scalar;
 use super::time::format_duration;
 use crate::{Code, Error};
 
-/// Which earlier versions a namespace keeps. As text it is `none`, a count, or a time such as `10d`.
+/// Which earlier versions a namespace keeps. As text it is `none`, a count, or a time such as
+/// `10d`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum History {

@@ -35,7 +35,8 @@ pub struct BatchOp {
     pub ttl: Option<Ttl>,
 }
 
-/// What to do with a key. Each variant names the [`Response`](super::Response) variant that answers it.
+/// What to do with a key. Each variant names the [`Response`](super::Response) variant that answers
+/// it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub enum KeyOp {
@@ -67,7 +68,8 @@ pub enum KeyOp {
         #[serde(default)]
         selection: Selection,
     },
-    /// Changes elements together. A `lifetime` sets the expiry of the collection. Answered by `Written`.
+    /// Changes elements together. A `lifetime` sets the expiry of the collection. Answered by
+    /// `Written`.
     Change {
         of: Type,
         #[serde(default)]
@@ -90,11 +92,13 @@ pub enum KeyOp {
     /// A conditional request, or one on a list or sorted set. Answered by `Decision`.
     #[serde(rename = "apply")]
     Conditional(Box<CasRequest>),
-    /// Removes a member of a set, so that only one client is told that it was there. Answered by `Decision`.
+    /// Removes a member of a set, so that only one client is told that it was there. Answered by
+    /// `Decision`.
     Claim { member: Bytes },
     /// The type and expiry of a key of any type. Answered by `Summary`.
     Describe,
-    /// Puts the value, or deletes the key, whatever type it had. Answered by `Count`: 1 if there was anything.
+    /// Puts the value, or deletes the key, whatever type it had. Answered by `Count`: 1 if there
+    /// was anything.
     Replace { value: Option<Value> },
     /// Changes the expiry of a key of any type. Answered by `Count`: 1 if the key exists.
     Expire { ttl: Ttl },

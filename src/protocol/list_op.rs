@@ -8,8 +8,8 @@ const ITEM_OVERHEAD: usize = 8;
 
 /// An operation on a list. An index below zero counts from the end, and a `stop` is included.
 ///
-/// Items are returned in the `pieces` of the [`Decision`](super::Decision), and a length or count in
-/// its `number`.
+/// Items are returned in the `pieces` of the [`Decision`](super::Decision), and a length or count
+/// in its `number`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub enum ListOp {
@@ -30,8 +30,8 @@ pub enum ListOp {
         pivot: Bytes,
         item: Bytes,
     },
-    /// Removes items that equal `item`, and returns how many: the first `count` if that is positive,
-    /// the last `-count` if it is negative, and all if it is 0.
+    /// Removes items that equal `item`, and returns how many: the first `count` if that is
+    /// positive, the last `-count` if it is negative, and all if it is 0.
     Remove { count: i64, item: Bytes },
     /// Keeps only the items in this range, and returns the new length.
     Trim { start: i64, stop: i64 },

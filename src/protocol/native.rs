@@ -22,8 +22,8 @@ pub struct Welcome {
     pub version: String,
 }
 
-/// The error for a request that cannot be decoded. The decoder may quote the request, so its message
-/// is escaped and cut short.
+/// The error for a request that cannot be decoded. The decoder may quote the request, so its
+/// message is escaped and cut short.
 pub fn malformed(cause: &rmp_serde::decode::Error) -> Error {
     let cause: String = cause.to_string().escape_debug().take(300).collect();
     Error::new(

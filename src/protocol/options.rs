@@ -17,13 +17,15 @@ pub struct Options {
     /// How many replicas must have stored a write.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub w: Option<Quorum>,
-    /// Allows a sloppy quorum: the next live nodes on the ring count as fallbacks for replicas that are down.
+    /// Allows a sloppy quorum: the next live nodes on the ring count as fallbacks for replicas that
+    /// are down.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sloppy: Option<bool>,
     /// How long the request may take: five seconds by default, and five minutes at most.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub timeout: Option<Duration>,
-    /// How long the values, fields and members that are written live. For a counter it is the whole counter's.
+    /// How long the values, fields and members that are written live. For a counter it is the whole
+    /// counter's.
     #[serde(
         deserialize_with = "read_some",
         skip_serializing_if = "Option::is_none"

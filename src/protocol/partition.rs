@@ -5,7 +5,8 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-/// A namespace's id. It is never reused, so the data of a dropped namespace cannot reappear in a new one of the same name.
+/// A namespace's id. It is never reused, so the data of a dropped namespace cannot reappear in a
+/// new one of the same name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct NamespaceId(pub u32);
 
@@ -46,8 +47,9 @@ pub fn hash_of(namespace: NamespaceId, key: &[u8]) -> u64 {
 
 /// The index of the replica that is asked first for a key.
 ///
-/// It is always the same for one key, so that the key's vector clock stays short and its conditional
-/// writes meet in one queue. It varies between keys, so that the load spreads over all replicas.
+/// It is always the same for one key, so that the key's vector clock stays short and its
+/// conditional writes meet in one queue. It varies between keys, so that the load spreads over all
+/// replicas.
 pub fn preferred_replica(key: &[u8], replicas: usize) -> usize {
     xxh3_64_with_seed(key, u64::MAX)
         .checked_rem(replicas as u64)

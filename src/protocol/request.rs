@@ -18,7 +18,8 @@ pub enum Request {
         #[serde(default)]
         options: Options,
     },
-    /// Keys in the order of their hashes, from this one on. Answered by `Page`, whose cursor is a hash.
+    /// Keys in the order of their hashes, from this one on. Answered by `Page`, whose cursor is a
+    /// hash.
     #[serde(rename = "sweep")]
     ScanByHash {
         namespace: String,

@@ -9,7 +9,8 @@ use super::{History, Quorum, Ttl};
 /// The namespace that a new cluster has, and that a client uses unless it names another.
 pub const DEFAULT_NAMESPACE: &str = "default";
 
-/// The settings of a namespace. Whatever is left out keeps its value, or in a new one has its default.
+/// The settings of a namespace. Whatever is left out keeps its value, or in a new one has its
+/// default.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]

@@ -8,8 +8,8 @@ const MEMBER_OVERHEAD: usize = 32;
 
 /// An operation on a sorted set.
 ///
-/// Members are returned in the `pieces` of the [`Decision`](super::Decision), and a count or rank in
-/// its `number`.
+/// Members are returned in the `pieces` of the [`Decision`](super::Decision), and a count or rank
+/// in its `number`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub enum SortedOp {
@@ -63,7 +63,8 @@ pub struct Rule {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Extent {
-    /// The first and last rank, as the indexes of a list. They are counted in the direction of reading.
+    /// The first and last rank, as the indexes of a list. They are counted in the direction of
+    /// reading.
     Ranks(i64, i64),
     Scores(Edge<f64>, Edge<f64>),
     /// In order of member, whatever the scores.

@@ -15,8 +15,8 @@ use crate::{Code, Error};
 const ALLOWED: RangeInclusive<Duration> =
     Duration::from_millis(1)..=Duration::from_secs(100 * 365 * 24 * 3600);
 
-/// How long something lives. As text it is `none`, a time such as `30m`, a number of seconds, or a moment
-/// such as `2030-01-31T12:00:00Z`.
+/// How long something lives. As text it is `none`, a time such as `30m`, a number of seconds, or a
+/// moment such as `2030-01-31T12:00:00Z`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Ttl {

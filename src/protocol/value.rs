@@ -44,7 +44,8 @@ pub struct Entry {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Read {
-    /// Empty if the key is absent, and several siblings if writes were concurrent. The latest is last.
+    /// Empty if the key is absent, and several siblings if writes were concurrent. The latest is
+    /// last.
     pub entries: Vec<Entry>,
     /// Give this to a write to replace exactly these entries.
     pub context: Context,

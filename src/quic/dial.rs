@@ -28,7 +28,8 @@ pub async fn resolve(address: &str) -> Result<Vec<SocketAddr>, NetError> {
 
 /// Connects to whichever of the name's first few addresses answers first.
 ///
-/// If the certificate there is from another authority, the error is the address followed by `untrusted`.
+/// If the certificate there is from another authority, the error is the address followed by
+/// `untrusted`.
 pub async fn connect(
     address: &str,
     untrusted: &str,
@@ -66,7 +67,8 @@ pub async fn with_timeout<T>(
 fn explain(address: &str, untrusted: &str, error: &ConnectionError) -> NetError {
     let is_alert = |code, alert: AlertDescription| code == TransportErrorCode::crypto(alert.into());
     match error {
-        // Our own TLS raised the alert, over a certificate that the cluster's authority did not sign.
+        // Our own TLS raised the alert, over a certificate that the cluster's authority did not
+        // sign.
         ConnectionError::TransportError(ours)
             if is_alert(ours.code, AlertDescription::DecryptError)
                 || is_alert(ours.code, AlertDescription::UnknownCA) =>

@@ -61,8 +61,8 @@ pub(super) fn transport_config() -> TransportConfig {
     let mut discovery = quinn::MtuDiscoveryConfig::default();
     discovery.upper_bound(MAX_PACKET);
 
-    // The initial window is the usual ten packets, but of the largest size. A single MTU probe would
-    // fill the default window, and quinn never sends a close while the window is full.
+    // The initial window is the usual ten packets, but of the largest size. A single MTU probe
+    // would fill the default window, and quinn never sends a close while the window is full.
     let mut congestion = quinn::congestion::CubicConfig::default();
     congestion.initial_window(10 * u64::from(MAX_PACKET));
 
@@ -98,7 +98,8 @@ pub(super) fn bind_socket(address: SocketAddr) -> io::Result<Arc<dyn AsyncUdpSoc
     if address.is_ipv6() {
         socket.set_only_v6(false)?;
     }
-    // Linux grants what it can. Other systems refuse too large a size, and then the default must do.
+    // Linux grants what it can. Other systems refuse too large a size, and then the default must
+    // do.
     let _ = socket.set_recv_buffer_size(SOCKET_BUFFER);
     let _ = socket.set_send_buffer_size(SOCKET_BUFFER);
     socket.bind(&address.into())?;

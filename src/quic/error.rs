@@ -6,7 +6,8 @@ pub enum NetError {
     /// The call never left this process, so it is safe to resend.
     #[error("{0}")]
     NotSent(String),
-    /// The other end has another secret, cluster, node id or protocol than expected. Nothing was sent.
+    /// The other end has another secret, cluster, node id or protocol than expected. Nothing was
+    /// sent.
     #[error("{0}")]
     HandshakeMismatch(String),
     /// The call may or may not have been handled.

@@ -30,7 +30,8 @@ pub enum Style {
 pub struct Frame(Vec<u8>);
 
 thread_local! {
-    /// The buffer of the last small frame that this thread dropped. To reuse it saves an allocation.
+    /// The buffer of the last small frame that this thread dropped. To reuse it saves an
+    /// allocation.
     static SPARE: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
 }
 
@@ -112,7 +113,8 @@ pub struct RawFrame<'a> {
     pub body: &'a [u8],
 }
 
-/// Cuts a stream into frames. Its buffer grows with the bytes that arrive, not with those announced.
+/// Cuts a stream into frames. Its buffer grows with the bytes that arrive, not with those
+/// announced.
 pub struct FrameReader {
     stream: RecvStream,
     buffer: Vec<u8>,

@@ -1,9 +1,9 @@
 //! Calls and replies over QUIC, for peers and native clients alike.
 //!
 //! A connection has a *caller*, which dialed it, and a *responder*. The caller opens one long-lived
-//! stream, and each side first sends a *greeting* on it: a client's login, or a peer's identity. After
-//! that the caller sends calls, each a *frame* with an id, and the responder answers them in any
-//! order, with the same ids.
+//! stream, and each side first sends a *greeting* on it: a client's login, or a peer's identity.
+//! After that the caller sends calls, each a *frame* with an id, and the responder answers them in
+//! any order, with the same ids.
 //!
 //! Small frames share the long-lived stream, so that many fit in one packet and one system call. A
 //! large frame gets a stream of its own. For example, a ping that is sent after a put of 16 MiB

@@ -24,7 +24,8 @@ pub struct NodeEndpoint {
 }
 
 impl NodeEndpoint {
-    /// `public` is the operator's certificate, for HTTP/3 clients that ask for the node's real name.
+    /// `public` is the operator's certificate, for HTTP/3 clients that ask for the node's real
+    /// name.
     pub fn bind(
         address: SocketAddr,
         secret: &Secret,
@@ -52,8 +53,8 @@ impl NodeEndpoint {
 }
 
 /// Derives the keys for connection ids and stateless resets from the secret, so that they survive a
-/// restart. The node can then answer a packet of a connection that it has forgotten with a reset, and
-/// the sender need not wait for a timeout.
+/// restart. The node can then answer a packet of a connection that it has forgotten with a reset,
+/// and the sender need not wait for a timeout.
 fn endpoint_config(secret: &Secret, address: SocketAddr) -> EndpointConfig {
     let reset_key = secret.derive(&format!("reset {address}"));
     let id_key = xxhash_rust::xxh3::xxh3_64(secret.derive("connection ids").as_ref());
@@ -105,7 +106,8 @@ fn roots(own: &Credentials) -> Result<RootCertStore, rustls::Error> {
     Ok(roots)
 }
 
-/// Peers and native clients ask for the cluster's name. Anyone else is shown the operator's certificate.
+/// Peers and native clients ask for the cluster's name. Anyone else is shown the operator's
+/// certificate.
 #[derive(Debug)]
 struct Certificates {
     cluster: Arc<CertifiedKey>,

@@ -1,7 +1,8 @@
 //! The frames that wait to leave on one connection.
 //!
-//! Small frames gather in one buffer, which goes to the long-lived stream in one write. So the busier
-//! a node is, the more frames share a packet and a system call. A large frame gets its own stream.
+//! Small frames gather in one buffer, which goes to the long-lived stream in one write. So the
+//! busier a node is, the more frames share a packet and a system call. A large frame gets its own
+//! stream.
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
@@ -126,7 +127,8 @@ impl Outbox {
             self.small_waiting.notified().await;
             // Lets every task that is ready to run get its frame into this write.
             tokio::task::yield_now().await;
-            // Frames that stay in the queue count as not sent, so none is taken for a dead connection.
+            // Frames that stay in the queue count as not sent, so none is taken for a dead
+            // connection.
             if let Some(reason) = connection.close_reason() {
                 return Err(reason.to_string());
             }

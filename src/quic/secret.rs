@@ -1,7 +1,7 @@
 //! The cluster secret, and the keys that follow from it.
 //!
-//! Every holder of the secret derives the same certificate authority, and signs a certificate of its
-//! own with it. So there is nothing to distribute or renew but the secret. Clients get only the
+//! Every holder of the secret derives the same certificate authority, and signs a certificate of
+//! its own with it. So there is nothing to distribute or renew but the secret. Clients get only the
 //! authority's public certificate.
 
 use std::fmt;

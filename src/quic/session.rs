@@ -80,8 +80,8 @@ impl Session {
             reader,
             writer,
         } = self;
-        // Large frames are handled on other tasks, so that to decode one does not delay the small ones.
-        // A `JoinSet` aborts its task when it is dropped.
+        // Large frames are handled on other tasks, so that to decode one does not delay the small
+        // ones. A `JoinSet` aborts its task when it is dropped.
         let mut large = JoinSet::new();
         large.spawn(carry_large(connection.clone(), side.clone()));
         let reason = tokio::select! {

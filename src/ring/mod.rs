@@ -2,19 +2,20 @@
 //!
 //! # Consistent hashing with fixed partitions
 //!
-//! If a key's node were `hash % nodes`, one more node would move nearly every key. Consistent hashing
-//! bends the range of the hash into a ring and gives each node some arcs of it, so that a new node
-//! takes over only its own share. ringkv uses the Dynamo paper's third strategy: the ring is cut once
-//! into equal *partitions*, and a key never changes its partition. Each partition has one *owner*,
-//! and a change of members only changes some owners. Data thus moves, and is repaired, in whole
-//! partitions.
+//! If a key's node were `hash % nodes`, one more node would move nearly every key. Consistent
+//! hashing bends the range of the hash into a ring and gives each node some arcs of it, so that a
+//! new node takes over only its own share. ringkv uses the Dynamo paper's third strategy: the ring
+//! is cut once into equal *partitions*, and a key never changes its partition. Each partition has
+//! one *owner*, and a change of members only changes some owners. Data thus moves, and is repaired,
+//! in whole partitions.
 //!
 //! # Preference lists
 //!
 //! A partition's *preference list* orders all the nodes. It starts with the owner and goes on
-//! clockwise through the owners of the next partitions, but takes one node from each *zone* before a
-//! second from any. The first N are the partition's *replicas*. The rest are its *fallbacks*, which
-//! take writes for an unreachable replica in a sloppy quorum. With N=3, and zones `a` and `b`:
+//! clockwise through the owners of the next partitions, but takes one node from each *zone* before
+//! a second from any. The first N are the partition's *replicas*. The rest are its *fallbacks*,
+//! which take writes for an unreachable replica in a sloppy quorum. With N=3, and zones `a` and
+//! `b`:
 //!
 //! ```text
 //! partition   0          1          2          3          4
@@ -25,11 +26,11 @@
 //!
 //! # Joint quorums
 //!
-//! A read finds a write because any two majorities of the replicas share a node. Across a ring change
-//! that would fail: `{a, c}` is a majority of the old replicas `a b c`, and `{b, d}` is one of the new
-//! replicas `a b d`. So while a change is under way, a [`ReplicaSet`] has both lists, and a request
-//! needs its quorum in each. Here `{a, b}` or `{a, c, d}` will do. Such a *joint quorum* meets every
-//! majority from before the change and every one after it.
+//! A read finds a write because any two majorities of the replicas share a node. Across a ring
+//! change that would fail: `{a, c}` is a majority of the old replicas `a b c`, and `{b, d}` is one
+//! of the new replicas `a b d`. So while a change is under way, a [`ReplicaSet`] has both lists,
+//! and a request needs its quorum in each. Here `{a, b}` or `{a, c, d}` will do. Such a *joint
+//! quorum* meets every majority from before the change and every one after it.
 //!
 //! # Invariants
 //!

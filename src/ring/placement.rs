@@ -46,8 +46,8 @@ impl Ring {
             .is_ok()
     }
 
-    /// The first `n` nodes of the preference list, for `n` up to [`MAX_REPLICAS`], or all if there are
-    /// fewer. A partition that this ring does not have has no replicas.
+    /// The first `n` nodes of the preference list, for `n` up to [`MAX_REPLICAS`], or all if there
+    /// are fewer. A partition that this ring does not have has no replicas.
     pub fn replicas(&self, partition: Partition, n: usize) -> &[NodeId] {
         let row_length = self.members.len().min(MAX_REPLICAS);
         let start = usize::from(partition.0) * row_length;
@@ -85,7 +85,8 @@ impl Ring {
         held as f64 / all_copies.max(1) as f64
     }
 
-    /// How many copies of partitions must be sent to a new replica to get from this ring to another.
+    /// How many copies of partitions must be sent to a new replica to get from this ring to
+    /// another.
     pub fn moved_copies(&self, to: &Self, n: usize) -> u64 {
         let new_replicas = |partition| {
             let old = self.replicas(partition, n);
@@ -95,8 +96,8 @@ impl Ring {
         to.each_partition().map(new_replicas).sum()
     }
 
-    /// The ring in which a new node owns what an old one did. Nothing changes if `old` is no member,
-    /// or if the new node is another member already.
+    /// The ring in which a new node owns what an old one did. Nothing changes if `old` is no
+    /// member, or if the new node is another member already.
     pub fn replace(&self, old: NodeId, new: RingMember) -> Self {
         if !self.contains(old) || (new.node != old && self.contains(new.node)) {
             return self.clone();

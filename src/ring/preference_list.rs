@@ -1,7 +1,8 @@
 //! The rule that orders the nodes for one partition.
 //!
 //! The owner comes first. Each further entry is the nearest owner clockwise that is not yet listed
-//! and, while unused zones remain, whose zone is not yet listed either. Nodes that own nothing come last.
+//! and, while unused zones remain, whose zone is not yet listed either. Nodes that own nothing come
+//! last.
 
 /// A preference list as it is built. Members and zones are indices.
 pub(super) struct PreferenceList<'a> {

@@ -1,13 +1,14 @@
 //! The replicas of a partition, worked out from those of the next one.
 //!
-//! Walking clockwise from each partition is slow when a zone is rare, since every walk must go on until it
-//! meets that zone. Sliding a window counterclockwise takes one step for each partition, because its
-//! replicas are its owner and all but one of the next partition's replicas.
+//! Walking clockwise from each partition is slow when a zone is rare, since every walk must go on
+//! until it meets that zone. Sliding a window counterclockwise takes one step for each partition,
+//! because its replicas are its owner and all but one of the next partition's replicas.
 
 /// The greatest N: how many replicas a partition can have.
 pub const MAX_REPLICAS: usize = 7;
 
-/// The members that hold one partition, as indices, in the order in which a clockwise walk meets them.
+/// The members that hold one partition, as indices, in the order in which a clockwise walk meets
+/// them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct ReplicaWindow {
     members: [u32; MAX_REPLICAS],

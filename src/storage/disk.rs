@@ -59,11 +59,12 @@ pub trait Disk: Send + Sync + 'static {
     /// Whether so little space is left that writes which grow the data should be refused.
     fn is_full(&self) -> bool;
 
-    /// The format with which the disk is marked. No release opens a disk of a format that it cannot read.
+    /// The format with which the disk is marked. No release opens a disk of a format that it cannot
+    /// read.
     fn format(&self) -> Level;
 
-    /// Marks the disk with a format, unless it has a higher one, and resolves once that is safe from a
-    /// power cut.
+    /// Marks the disk with a format, unless it has a higher one, and resolves once that is safe
+    /// from a power cut.
     fn raise_format(&self, format: Level) -> BoxFuture<'static, Result<(), DiskError>>;
 
     /// `None` if the disk is not on a filesystem.

@@ -1,4 +1,5 @@
-//! The file that says which format and engine a store has. Every release reads it before anything else.
+//! The file that says which format and engine a store has. Every release reads it before anything
+//! else.
 
 use std::fs;
 use std::io;

@@ -57,7 +57,8 @@ impl CausalContext {
                 .map(|version| version.dot.counter)
         };
 
-        // From the latest back, so that each actor's entry ends just below its first spared version.
+        // From the latest back, so that each actor's entry ends just below its first spared
+        // version.
         for version in record.versions().iter().rev() {
             let Dot { actor, counter } = version.dot;
             if !actor.is_acceptor() && !chosen(version) {
@@ -67,8 +68,8 @@ impl CausalContext {
             }
         }
 
-        // Do not cover an actor's earlier counter totals. A replica that lacks the newer total would
-        // delete the old one, and the counter would dip.
+        // Do not cover an actor's earlier counter totals. A replica that lacks the newer total
+        // would delete the old one, and the counter would dip.
         for version in record.versions() {
             if version.role() == Role::Counter && !chosen(version) {
                 let entry = clock.entry(version.dot.actor);
@@ -100,7 +101,8 @@ impl CausalContext {
     /// was a delete, and left `record`.
     ///
     /// If a sibling survived, the writer learns only its own dot. The context must not cover the
-    /// sibling, which the writer never read, nor the dead versions, which the sibling may have replaced.
+    /// sibling, which the writer never read, nor the dead versions, which the sibling may have
+    /// replaced.
     pub fn after_write(&self, record: &Record, minted: Option<Dot>) -> Self {
         let siblings = || record.dots().filter(|&dot| Some(dot) != minted);
         if siblings().next().is_none() {

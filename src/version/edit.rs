@@ -20,7 +20,8 @@ pub struct Edit {
     pub address: Address,
     pub causal_context: CausalContext,
     pub action: Action,
-    /// The writes that the minter must have heard of, so that its record carries them to the others.
+    /// The writes that the minter must have heard of, so that its record carries them to the
+    /// others.
     required_dots: Vec<Dot>,
 }
 
@@ -236,7 +237,8 @@ fn touch(record: &mut Record, dots: &[Dot], expiry: Expiry) -> Result<(), Error>
     Ok(())
 }
 
-/// Fails unless the record has heard of all these writes. The coordinator then tries another replica.
+/// Fails unless the record has heard of all these writes. The coordinator then tries another
+/// replica.
 fn check_covers(record: &Record, dots: &[Dot]) -> Result<(), Error> {
     if dots.iter().all(|&dot| record.covers(dot)) {
         return Ok(());

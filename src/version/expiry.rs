@@ -31,7 +31,8 @@ impl Expiry {
         self.until.unwrap_or(WallTime(u64::MAX))
     }
 
-    /// An expiry that wins a merge against this one, and against concurrent touches made before `now`.
+    /// An expiry that wins a merge against this one, and against concurrent touches made before
+    /// `now`.
     pub fn touched(self, now: WallTime, until: Option<WallTime>) -> Self {
         Self {
             serial: now.0.max(self.serial + 1),

@@ -2,7 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-/// One pass of anti-entropy over the whole cluster. It ends only when every member has completed it.
+/// One pass of anti-entropy over the whole cluster. It ends only when every member has completed
+/// it.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
 )]
@@ -17,8 +18,8 @@ impl GcEpoch {
     /// before the horizon.
     ///
     /// A delete made in epoch G reaches every replica during G+1. Until then a replica can still
-    /// send the deleted version, in a message fenced with G+1. The end of G+2 proves that every node
-    /// refuses such messages, so the entry can go in G+3.
+    /// send the deleted version, in a message fenced with G+1. The end of G+2 proves that every
+    /// node refuses such messages, so the entry can go in G+3.
     pub fn horizon(self) -> Self {
         Self(self.0.saturating_sub(2))
     }

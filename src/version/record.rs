@@ -124,7 +124,8 @@ impl Record {
         }
     }
 
-    /// A hash that is equal on replicas that agree about this address, and zero for an empty record.
+    /// A hash that is equal on replicas that agree about this address, and zero for an empty
+    /// record.
     pub fn digest(&self, address: &Address) -> u64 {
         if self.is_empty() {
             return 0;
@@ -185,7 +186,8 @@ impl Record {
         self.dots().any(|dot| dot.actor == actor)
     }
 
-    /// Whether the clock and the versions are sorted, no dot occurs twice, and every dot is covered.
+    /// Whether the clock and the versions are sorted, no dot occurs twice, and every dot is
+    /// covered.
     pub(super) fn is_well_formed(&self) -> bool {
         self.clock.is_well_formed()
             && self.dots().is_sorted_by(|a, b| a < b)

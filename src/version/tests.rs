@@ -116,8 +116,8 @@ struct Client {
     knows: BTreeSet<u64>,
 }
 
-/// Plays the steps on records and on the model side by side, and returns every state passed through.
-/// The number of a step is the counter of its write.
+/// Plays the steps on records and on the model side by side, and returns every state passed
+/// through. The number of a step is the counter of its write.
 fn play(steps: &[Step]) -> Vec<Replica> {
     let mut replicas = vec![Replica::default(); REPLICAS];
     let mut actors: Vec<u64> = (100..).take(REPLICAS).collect();

@@ -6,14 +6,15 @@ use crate::typed::Completion;
 
 pub struct KeyHistory<'a> {
     pub name: &'a str,
-    /// The requests that may have happened, each with its number in the history. There is at least one.
+    /// The requests that may have happened, each with its number in the history. There is at least
+    /// one.
     pub ops: Vec<(usize, &'a TypedOp)>,
     pub rules: QuorumRules<'a>,
 }
 
 impl<'a> KeyHistory<'a> {
-    /// The request's answer, if it has one that the cluster can be held to. None can be once the key
-    /// has been through a rollback, or an earlier request's effect may be lost with its disks.
+    /// The request's answer, if it has one that the cluster can be held to. None can be once the
+    /// key has been through a rollback, or an earlier request's effect may be lost with its disks.
     pub fn binding_answer(&self, typed: &'a TypedOp) -> Option<&'a Completion> {
         let (_, first) = self.ops[0];
         let eras = &self.rules.history.eras[first.op.began.era..=typed.op.ended.era];

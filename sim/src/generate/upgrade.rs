@@ -3,11 +3,12 @@
 use super::generator::{ERA_MILLIS, Generator};
 use crate::rng::Rng;
 
-/// What follows the era. The config must be at rest before the next one, which may roll a disk back.
+/// What follows the era. The config must be at rest before the next one, which may roll a disk
+/// back.
 pub const FINISHED: &str = "expect level = 2 within 120s\nconverge\n";
 
-/// Upgrades the members at random times, some with a hold, and takes some back for a while. Nodes that
-/// join meanwhile run release 1. At the end of the era, whatever is left is upgraded.
+/// Upgrades the members at random times, some with a hold, and takes some back for a while. Nodes
+/// that join meanwhile run release 1. At the end of the era, whatever is left is upgraded.
 pub fn schedule(generator: &mut Generator, rng: &Rng) {
     generator.era.ring_changes = true;
     // With an early end, the level often rises while the faults go on.

@@ -20,7 +20,8 @@ const RECOVERY_TIMEOUT: Duration = Duration::from_secs(30);
 const CONVERGENCE_TIMEOUT: Duration = Duration::from_secs(30);
 
 impl Player {
-    /// Promise 6: while only a minority is faulty, a put and a get succeed through every other member.
+    /// Promise 6: while only a minority is faulty, a put and a get succeed through every other
+    /// member.
     pub(super) async fn probe(&self) -> Verdict {
         let mut faulty = self.clients.history.lock().era().lost.clone();
         let in_service = self.in_service().into_iter();

@@ -198,7 +198,8 @@ impl Disk for VirtualDisk {
                 _ => rng.millis(1..=4),
             };
             let outcome = disk.may_fail(50);
-            // A commit that fails or is cut short by a crash may have reached the disk all the same.
+            // A commit that fails or is cut short by a crash may have reached the disk all the
+            // same.
             let lands_early = rng.chance(25);
             if lands_early {
                 disk.apply(batch.clone());

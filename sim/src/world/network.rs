@@ -302,8 +302,8 @@ impl Network for Endpoint {
             *connection = Arc::default();
         }
 
-        // The exchange is no task of the caller's process, so a call that is on its way arrives even
-        // if the caller crashes.
+        // The exchange is no task of the caller's process, so a call that is on its way arrives
+        // even if the caller crashes.
         let endpoint = self.clone();
         let connection = connection.clone();
         let to = to.clone();
@@ -312,7 +312,8 @@ impl Network for Endpoint {
         let (outcome, done) = oneshot::channel();
         tokio::spawn(async move {
             let result = endpoint.exchange(&connection, &to, call).await;
-            // A failed dial fails all who wait for it, and each of them knows that nothing was sent.
+            // A failed dial fails all who wait for it, and each of them knows that nothing was
+            // sent.
             match &result {
                 Ok(_) => {}
                 Err(NetError::Lost(_)) => connection.closed.cancel(),

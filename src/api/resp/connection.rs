@@ -56,7 +56,8 @@ struct Input<'a> {
     protocol_error: Option<String>,
 }
 
-/// Serves a client until it leaves, stalls or breaks the protocol, or until `stopping` is cancelled.
+/// Serves a client until it leaves, stalls or breaks the protocol, or until `stopping` is
+/// cancelled.
 pub async fn serve(
     stream: impl Stream,
     shared: Arc<Shared>,

@@ -307,7 +307,8 @@ impl Command {
 }
 
 impl Call {
-    /// Whether two commands on one key each must run in order: the key is the same, and one writes it.
+    /// Whether two commands on one key each must run in order: the key is the same, and one writes
+    /// it.
     pub fn conflicts_with(&self, other: &Self) -> bool {
         let either_writes = self.command.writes() || other.command.writes();
         either_writes && self.args.iter().next() == other.args.iter().next()

@@ -22,7 +22,8 @@ pub struct Export {
     #[arg(value_name = "FILE")]
     output: Option<PathBuf>,
 
-    /// Only jsonl keeps types, siblings, expiry and bytes that are no text [default: by the file's name, or else jsonl]
+    /// Only jsonl keeps types, siblings, expiry and bytes that are no text [default: by the file's
+    /// name, or else jsonl]
     #[arg(long, value_enum, ignore_case = true)]
     format: Option<Format>,
 

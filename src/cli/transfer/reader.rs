@@ -175,7 +175,8 @@ async fn read_list(client: &Client, key: &[u8], start: i64) -> Result<Fetched<Co
     })
 }
 
-/// Reads in order of member. In order of score, a member whose score changes meanwhile could be missed.
+/// Reads in order of member. In order of score, a member whose score changes meanwhile could be
+/// missed.
 async fn read_sorted_set(
     client: &Client,
     key: &[u8],

@@ -54,7 +54,8 @@ struct Layout {
 }
 
 impl<R: BufRead> TableReader<R> {
-    /// Reads up to the header, which must name the `required` columns. `open` gives the file from its start.
+    /// Reads up to the header, which must name the `required` columns. `open` gives the file from
+    /// its start.
     pub fn open(
         open: impl Fn() -> Result<R, Failure>,
         required: &[&str],
@@ -168,7 +169,8 @@ impl Record {
     }
 }
 
-/// The header is the widest of the first rows that names all `required` columns, with any delimiter.
+/// The header is the widest of the first rows that names all `required` columns, with any
+/// delimiter.
 fn find_header(
     preamble: &[u8],
     required: &[&str],

@@ -28,7 +28,8 @@ pub struct Target {
 }
 
 impl Target {
-    /// `default_ttl` is for keys that have no expiry of their own. `None` leaves it to the namespace.
+    /// `default_ttl` is for keys that have no expiry of their own. `None` leaves it to the
+    /// namespace.
     pub fn new(client: Client, if_present: IfPresent, default_ttl: Option<Ttl>) -> Self {
         Self {
             client,

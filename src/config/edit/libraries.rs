@@ -6,8 +6,8 @@ use crate::config::{ClusterConfig, check_label};
 use crate::protocol::Library;
 use crate::{Code, Error};
 
-/// The size of all libraries together. It is small because every member is sent the entire config in
-/// each epoch.
+/// The size of all libraries together. It is small because every member is sent the entire config
+/// in each epoch.
 const MAX_BYTES: usize = 256 << 10;
 
 impl ClusterConfig {

@@ -77,7 +77,8 @@ impl ClusterConfig {
         self.plan_next_ring()
     }
 
-    /// The second step of a ring change: makes `next` the ring. The new replicas must have their data.
+    /// The second step of a ring change: makes `next` the ring. The new replicas must have their
+    /// data.
     pub fn finish_change(&mut self) {
         let Some(next) = self.next.take() else { return };
         self.ring = next;
@@ -101,8 +102,8 @@ impl ClusterConfig {
         }
     }
 
-    /// Gives up on a member, and returns the node in the current ring whose partitions a replacement
-    /// should take. For a joiner, that is the node which it was itself to replace.
+    /// Gives up on a member, and returns the node in the current ring whose partitions a
+    /// replacement should take. For a joiner, that is the node which it was itself to replace.
     fn declare_gone(&mut self, node: NodeId) -> Option<NodeId> {
         if self.ring.contains(node) {
             self.members.get_mut(&node)?.state = MemberState::Gone;
@@ -114,8 +115,8 @@ impl ClusterConfig {
         }
     }
 
-    /// The first step of a ring change: sets `next` to the ring that the members' states call for, or
-    /// to `None` if that is the current one.
+    /// The first step of a ring change: sets `next` to the ring that the members' states call for,
+    /// or to `None` if that is the current one.
     fn plan_next_ring(&mut self) -> Result<(), Error> {
         if self.voters().is_empty() {
             return refuse("that would leave no node that holds data");
@@ -148,8 +149,8 @@ impl ClusterConfig {
             .collect()
     }
 
-    /// The current ring, with each joiner in the place of the member that it replaces. Planning from
-    /// here moves only that member's copies.
+    /// The current ring, with each joiner in the place of the member that it replaces. Planning
+    /// from here moves only that member's copies.
     fn ring_with_replacements(&self) -> Ring {
         let mut ring = Ring::clone(&self.ring);
         for (&node, member) in &self.members {

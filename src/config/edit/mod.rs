@@ -1,4 +1,5 @@
-//! The edits that lead from one config to the next, as methods of [`ClusterConfig`](super::ClusterConfig).
+//! The edits that lead from one config to the next, as methods of
+//! [`ClusterConfig`](super::ClusterConfig).
 //!
 //! An edit works on a copy whose `epoch` is already the new one. If it fails, the copy may be half
 //! changed, and must be thrown away. A proposer that loses a Paxos round runs its edit again on the

@@ -426,8 +426,8 @@ fn change_members(ring: &mut Ring, members: &[RingMember]) -> Option<f64> {
     movement(&std::mem::replace(ring, next), ring)
 }
 
-/// Copies moved over the least possible: a joiner's fair load, or what a leaver held. Up to three nodes
-/// there is no choice to judge.
+/// Copies moved over the least possible: a joiner's fair load, or what a leaver held. Up to three
+/// nodes there is no choice to judge.
 fn movement(from: &Ring, to: &Ring) -> Option<f64> {
     let joined = to
         .members

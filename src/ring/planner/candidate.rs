@@ -109,7 +109,8 @@ impl<'a> Candidate<'a> {
         self.penalty = penalty;
     }
 
-    /// Higher for a member that should give a partition away, and lower for one that should take one.
+    /// Higher for a member that should give a partition away, and lower for one that should take
+    /// one.
     pub fn pressure(&self, member: usize) -> i64 {
         let load = &self.loads[member];
         load.excess_held() + load.excess_owned() / 16
@@ -132,7 +133,8 @@ impl<'a> Candidate<'a> {
         self.loads.iter().all(|load| load.outside_tolerance() == 0)
     }
 
-    /// Tries a reassignment and undoes it. `None` if it changes nothing, or takes a member's last partition.
+    /// Tries a reassignment and undoes it. `None` if it changes nothing, or takes a member's last
+    /// partition.
     pub fn evaluate(&mut self, partition: usize, new_owner: usize) -> Option<Reassignment> {
         let old_owner = self.owners[partition];
         if old_owner == new_owner || self.loads[old_owner].owned == 1 {
@@ -149,9 +151,9 @@ impl<'a> Candidate<'a> {
 
     /// Changes one owner, and returns what that adds to the cost.
     ///
-    /// The old and the new owner must each own another partition. The walk from the next partition then
-    /// meets them before it comes round to this one, so its window stays as it is, and the change
-    /// spreads counterclockwise only.
+    /// The old and the new owner must each own another partition. The walk from the next partition
+    /// then meets them before it comes round to this one, so its window stays as it is, and the
+    /// change spreads counterclockwise only.
     pub fn reassign(&mut self, partition: usize, new_owner: usize) -> i64 {
         let old_owner = std::mem::replace(&mut self.owners[partition], new_owner);
         let mut cost = self.loads[old_owner].add_owned(-1) + self.loads[new_owner].add_owned(1);

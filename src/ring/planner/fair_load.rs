@@ -1,24 +1,26 @@
 //! How many copies of partitions each member should hold.
 //!
-//! Loads follow weights as far as the placement rule lets them. A node holds a partition at most once.
-//! With N zones or more, a zone holds it at most once, and with fewer, at least once. What a node or
-//! zone cannot take goes to the others by weight.
+//! Loads follow weights as far as the placement rule lets them. A node holds a partition at most
+//! once. With N zones or more, a zone holds it at most once, and with fewer, at least once. What a
+//! node or zone cannot take goes to the others by weight.
 //!
-//! This is the water-filling algorithm. A *level* is a load for each unit of weight. Each member takes
-//! its weight times the level, up to its bound, and the level rises until all copies are placed.
+//! This is the water-filling algorithm. A *level* is a load for each unit of weight. Each member
+//! takes its weight times the level, up to its bound, and the level rises until all copies are
+//! placed.
 
 use std::collections::BTreeMap;
 
 use crate::ring::{RingMember, member};
 
-/// One copy of one partition. Fair loads are fixed-point numbers with this as their 1, since floating
-/// point might round differently on another machine.
+/// One copy of one partition. Fair loads are fixed-point numbers with this as their 1, since
+/// floating point might round differently on another machine.
 pub const COPY: i64 = 256;
 
 /// Levels are counted in steps this much finer than loads.
 const LEVEL_SCALE: i64 = 1024;
 
-/// The fair load of each member, where [`COPY`] is one copy. `n` must not exceed the number of members.
+/// The fair load of each member, where [`COPY`] is one copy. `n` must not exceed the number of
+/// members.
 pub fn fair_loads(members: &[RingMember], partitions: usize, n: usize) -> Vec<i64> {
     debug_assert!(n <= members.len());
     let copy_of_everything = partitions as i64 * COPY;

@@ -12,8 +12,8 @@
 //! 3. `candidate` gives such a ring a cost, for unfair loads and for moved copies.
 //! 4. `search` reassigns one partition at a time, for as long as that lowers the cost.
 //!
-//! The search uses integers and a fixed sequence of draws (`rng`), and counts steps of work in place
-//! of time, so every machine finds the same ring. It finds a good ring, not the best one.
+//! The search uses integers and a fixed sequence of draws (`rng`), and counts steps of work in
+//! place of time, so every machine finds the same ring. It finds a good ring, not the best one.
 //!
 //! Members, zones and partitions are indices throughout.
 
@@ -28,8 +28,8 @@ use self::search::Search;
 use super::{MAX_REPLICAS, Ring, RingMember, member};
 
 impl Ring {
-    /// The ring for these members, which spreads `n` copies of each partition by weight and moves few.
-    /// It is this ring again if the members are unchanged, or if there are none.
+    /// The ring for these members, which spreads `n` copies of each partition by weight and moves
+    /// few. It is this ring again if the members are unchanged, or if there are none.
     pub fn plan(&self, members: &[RingMember], n: usize) -> Self {
         let members = member::normalized(members.to_vec());
         if members.is_empty() || members == self.members() {
@@ -64,8 +64,8 @@ fn choose_owners(old_ring: &Ring, members: &[RingMember], n: usize) -> Vec<usize
     Search::new(candidate, old_owners, rng).run()
 }
 
-/// Gives each partition whose owner has left to the next owner clockwise. That moves only the copies
-/// that the leaver held.
+/// Gives each partition whose owner has left to the next owner clockwise. That moves only the
+/// copies that the leaver held.
 fn fill_vacancies(old_owners: &[Option<usize>]) -> Vec<usize> {
     let mut next_owner = old_owners.iter().find_map(|&owner| owner).unwrap_or(0);
     let mut owners = vec![0; old_owners.len()];

@@ -1,9 +1,9 @@
 //! A local search for the owners with the lowest cost.
 //!
-//! Each step draws a few reassignments of one partition, and makes the cheapest unless it raises the
-//! cost. The search runs in stages. At first the penalty for a load outside its tolerance is too low to
-//! pay for sending a copy to an old member, so the search does what it can without. Only while some
-//! load stays outside its tolerance does a stage with a higher penalty follow.
+//! Each step draws a few reassignments of one partition, and makes the cheapest unless it raises
+//! the cost. The search runs in stages. At first the penalty for a load outside its tolerance is
+//! too low to pay for sending a copy to an old member, so the search does what it can without. Only
+//! while some load stays outside its tolerance does a stage with a higher penalty follow.
 
 use super::candidate::{Candidate, MOVE_COST, Reassignment};
 use super::rng::FixedRng;
@@ -86,8 +86,8 @@ impl<'a> Search<'a> {
     /// Gets out of the dead end in which no neighbour of an overloaded member has room.
     ///
     /// The member makes its cheapest reassignment even at a loss, and so does whoever is overloaded
-    /// next. Returns the owners as they were when the total overload last fell, so that a chain which
-    /// leads nowhere moves nothing.
+    /// next. Returns the owners as they were when the total overload last fell, so that a chain
+    /// which leads nowhere moves nothing.
     fn pass_on_overloads(mut self) -> Vec<usize> {
         let work_limit = self.work_limit();
         let mut least_overload = self.candidate.total_overload();
@@ -140,7 +140,8 @@ impl<'a> Search<'a> {
         cheapest_by_partition.into_iter().min()
     }
 
-    /// A random reassignment, which is likely to go from a member with too much to one with too little.
+    /// A random reassignment, which is likely to go from a member with too much to one with too
+    /// little.
     fn draw(&mut self) -> Option<Reassignment> {
         let pool = if !self.changed.is_empty() && self.rng.below(2) == 0 {
             Pool::Changed
@@ -173,7 +174,8 @@ impl<'a> Search<'a> {
         match (self.rng.below(8), self.old_owners[partition]) {
             // Its old owner, which takes a move back.
             (0, Some(old_owner)) if pool == Pool::Changed => Some(old_owner),
-            // The owner of a partition up to two away. It gains a copy or two, where any other gains N.
+            // The owner of a partition up to two away. It gains a copy or two, where any other
+            // gains N.
             (0..=2, _) => {
                 let nearby = partition + owners.len() + self.rng.below(5) - 2;
                 Some(owners[nearby % owners.len()])

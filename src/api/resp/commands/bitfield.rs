@@ -90,7 +90,8 @@ fn parse_operations(args: &mut Args) -> Outcome<Vec<Operation>> {
 }
 
 impl Operation {
-    /// Gives the new value after an increment, and otherwise the old. `None` if it fails by overflow.
+    /// Gives the new value after an increment, and otherwise the old. `None` if it fails by
+    /// overflow.
     fn apply(&self, bytes: &mut [u8]) -> Option<i64> {
         let field = &self.field;
         let old = field.read(bytes);
@@ -118,7 +119,8 @@ impl Operation {
 }
 
 impl Field {
-    /// Parses a type such as `u8`, and an offset. The offset `#3` means the fourth field of that type.
+    /// Parses a type such as `u8`, and an offset. The offset `#3` means the fourth field of that
+    /// type.
     fn parse(args: &mut Args) -> Outcome<Self> {
         let type_name = args.bytes()?;
         let sign = type_name.first().map(u8::to_ascii_lowercase);

@@ -1,4 +1,5 @@
-//! `FUNCTION` and `FCALL`: named scripts in libraries, which the cluster config holds for every node.
+//! `FUNCTION` and `FCALL`: named scripts in libraries, which the cluster config holds for every
+//! node.
 
 use bytes::Bytes;
 

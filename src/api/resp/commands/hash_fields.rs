@@ -114,7 +114,8 @@ pub async fn set_and_expire(session: &Session, mut args: Args) -> Outcome {
         return Ok(false.into());
     }
 
-    // Write in the order of the fields, so that of two clients who race for the same ones, one gets all.
+    // Write in the order of the fields, so that of two clients who race for the same ones, one gets
+    // all.
     let changes: BTreeMap<_, _> = std::iter::zip(pairs, slots)
         .map(|((field, value), before)| (field, (value, before)))
         .collect();

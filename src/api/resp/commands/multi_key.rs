@@ -64,7 +64,8 @@ pub async fn set(session: &Session, mut args: Args) -> Outcome {
     if exist.contains(&!must_exist) {
         return Ok(false.into());
     }
-    // Write in the order of the keys, so that of two clients who race for the same ones, one gets all.
+    // Write in the order of the keys, so that of two clients who race for the same ones, one gets
+    // all.
     for pair in pairs {
         if !write(pair).await?.is_written {
             return Ok(false.into());

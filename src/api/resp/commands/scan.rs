@@ -1,7 +1,7 @@
 //! `SCAN`, `HSCAN`, `SSCAN` and `ZSCAN`.
 //!
-//! A Redis cursor is a 64-bit number, and must be valid on any node. For keys it is a hash. No
-//! such number could name an element, so a collection comes in one reply, as a small one does in Redis.
+//! A Redis cursor is a 64-bit number, and must be valid on any node. For keys it is a hash. No such
+//! number could name an element, so a collection comes in one reply, as a small one does in Redis.
 
 use bytes::Bytes;
 

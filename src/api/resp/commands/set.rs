@@ -10,7 +10,8 @@ use crate::api::resp::wire::number::parse_integer;
 use crate::api::resp::wire::{Args, Fault, OK, Outcome, Reply};
 use crate::protocol::{CasOp, CasRequest, Condition, Decision, Ttl, Type};
 
-/// The options of `SET`, and of `MSETEX`, `HSETEX`, `GETEX` and `HGETEX`, which each take some of them.
+/// The options of `SET`, and of `MSETEX`, `HSETEX`, `GETEX` and `HGETEX`, which each take some of
+/// them.
 #[derive(Default)]
 pub struct SetOptions {
     /// Empty for the commands that take several values, or none.

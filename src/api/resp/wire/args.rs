@@ -10,7 +10,8 @@ use super::reply::{Fault, Outcome};
 /// The words after a command's name. Each method takes what it reads off the front.
 #[derive(Clone)]
 pub struct Args {
-    /// The command's name in lower case. A handler that serves several commands tells them apart by it.
+    /// The command's name in lower case. A handler that serves several commands tells them apart by
+    /// it.
     pub command: &'static str,
     words: VecDeque<Bytes>,
 }

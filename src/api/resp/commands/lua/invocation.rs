@@ -11,7 +11,8 @@ use super::values::{from_reply, string_array, to_fault, to_reply, to_word};
 use crate::api::resp::commands::slot::{Slot, SlotCommand};
 use crate::api::resp::wire::{Args, Fault, Outcome};
 
-/// Looks up the words of a `redis.call`. The dispatcher hands it in, since only it knows all commands.
+/// Looks up the words of a `redis.call`. The dispatcher hands it in, since only it knows all
+/// commands.
 pub type Resolver = fn(Vec<Bytes>) -> Outcome<ScriptCall>;
 
 /// A command that a script may call.

@@ -100,7 +100,8 @@ fn truncate(number: f64) -> Reply {
     }
 }
 
-/// Passes on a [`Fault`] that was raised inside the script. Of any other error, gives the first line.
+/// Passes on a [`Fault`] that was raised inside the script. Of any other error, gives the first
+/// line.
 pub fn to_fault(error: mlua::Error) -> Fault {
     if let Some(fault) = error
         .chain()
