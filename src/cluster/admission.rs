@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::calls::{Failure, PING_WAIT, ask_at, responds};
 use super::change::{Execution, Membership, loss_without, refused};
+use super::dismissal::too_old_to_join;
 use super::local::Cluster;
 use super::proposer::Electorate;
 use crate::config::{ClusterConfig, Member};
@@ -49,10 +50,7 @@ pub async fn admit(
     let edit = |config: &mut ClusterConfig| {
         // The level may have risen since the joiner's connection was let in.
         if from.highest_level < config.level {
-            let level = config.level;
-            return Err(refused(format!(
-                "the cluster is at level {level}, which this node's release cannot read; upgrade ringkv"
-            )));
+            return Err(too_old_to_join(config.level));
         }
         add_member(config, joiner, &member, replaced)
     };

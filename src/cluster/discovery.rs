@@ -17,6 +17,7 @@ use super::calls::{Failure, PING_WAIT, ask_at};
 use super::join_state::BOOTSTRAP_VOTE_LASTS;
 use super::local::Cluster;
 use super::proposer::PROPOSAL_WAIT;
+use crate::config::Level;
 use crate::env::Mark;
 use crate::quic::NetError;
 use crate::ring::NodeId;
@@ -32,8 +33,8 @@ const MAX_SEED_ADDRESSES: usize = 256;
 /// How the search ended.
 pub enum Arrival {
     Admitted(JoinResponse),
-    /// This node is to found the cluster.
-    Founder,
+    /// This node is to found the cluster, at this level.
+    Founder(Level),
 }
 
 pub struct Discovery<'a> {
@@ -203,17 +204,34 @@ impl<'a> Discovery<'a> {
             let probe = PeerRequest::Probe {
                 bootstrap_vote: true,
             };
+            let level = self.founding_level(others.values()).await;
             let replies = self.ask_until_a_member(others.into_values(), probe).await;
             let votes = self.willing_others(&replies).len() + 1;
             // The votes must still hold when the cluster has been founded.
             let is_in_time = self.cluster.env().now() - started < BOOTSTRAP_VOTE_LASTS / 2;
             if votes >= expected && is_in_time {
-                return Ok(Arrival::Founder);
+                return Ok(Arrival::Founder(level));
             }
         }
         Err(unavailable(
             "another of the expected nodes is founding the cluster",
         ))
+    }
+
+    /// A new cluster has the highest level only if all its founding nodes can read that, and none holds
+    /// the upgrade. From a lower one it rises by itself.
+    async fn founding_level(&self, others: impl Iterator<Item = &Target>) -> Level {
+        let ping = |target| ask_at(self.cluster, target, PeerRequest::Ping, PING_WAIT);
+        let mut level = self.cluster.release().founding_level();
+        for response in join_all(others.map(ping)).await {
+            level = match response {
+                Ok(PeerResponse::Pong(state)) if !state.holds_upgrade => {
+                    level.min(state.highest_level)
+                }
+                _ => Level::FIRST,
+            };
+        }
+        level
     }
 
     /// By id, since several seeds may lead to one node, and some to this one.

@@ -28,7 +28,7 @@
 //! | `acceptor`, `proposer` | The two roles of Paxos |
 //! | `change`, `admission`, `upkeep` | What is proposed for operators, for joiners, and unasked |
 //! | `discovery`, `join_state` | An empty node's search for a cluster |
-//! | `release`, `upgrade` | Raising the cluster's level after a rolling upgrade |
+//! | `release`, `upgrade`, `dismissal` | Raising the level after a rolling upgrade, and stopping nodes that missed it |
 //! | `link`, `swim`, `watch` | Liveness |
 
 mod acceptor;
@@ -36,6 +36,7 @@ mod admission;
 mod calls;
 mod change;
 mod discovery;
+mod dismissal;
 mod join_state;
 mod link;
 mod local;
@@ -52,6 +53,7 @@ pub use admission::admit;
 pub use calls::{Calls, CatchUp, Failure};
 pub use change::{Execution, Membership};
 pub use discovery::{Arrival, Discovery};
+pub use dismissal::{dismiss, is_outdated};
 pub use link::OVERDUE;
 pub use local::{Cluster, Observer};
 pub use proposer::{ConfigProposer, vote};

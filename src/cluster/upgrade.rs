@@ -13,7 +13,7 @@
 //! # Invariants
 //!
 //! - When the level rises, every member of that config has marked its directory. After that, no
-//!   node that cannot read the level is admitted or spoken to.
+//!   node that cannot read the level is admitted or called, and `dismissal` stops any that calls.
 //! - A directory is marked before a config of the new level is stored in it. That also covers
 //!   joiners, and disks that were restored from before the upgrade.
 //! - The level never falls.
@@ -39,6 +39,8 @@ const STATE_WAIT: Duration = Duration::from_secs(1);
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Progress {
     Silent,
+    /// It has a newer config, with members that this node may not know of.
+    Ahead,
     OnOlderRelease,
     Holding,
     /// It will mark its directory as soon as it finds that nobody holds the upgrade up.
@@ -59,11 +61,21 @@ pub async fn raise_level(cluster: Arc<Cluster>) {
     let target = cluster.release().highest_level;
     // An upgrade may be held for days. Meanwhile only the member that held it up last is asked.
     let mut last_obstacle = None;
+    let mut has_yet_to_warn = cluster.release().holds_upgrade;
     let mut listener = cluster.notifier().listen();
     loop {
+        let is_past_holding = cluster.store().format() >= target || cluster.hello().level >= target;
+        if is_past_holding && std::mem::take(&mut has_yet_to_warn) {
+            tracing::warn!(
+                "--hold-upgrade comes too late: this node can no longer go back to the previous release"
+            );
+        }
+
         // Even a node at the target must go on: it may yet leave its cluster of one and join
         // another.
-        let Some(view) = cluster.view().filter(|view| view.level < target) else {
+        // A cluster that is still forming waits for all its expected nodes, which may hold the upgrade.
+        let is_due = |view: &Arc<View>| view.level < target && view.expected_nodes == 0;
+        let Some(view) = cluster.view().filter(is_due) else {
             listener.wait(Duration::from_secs(3600)).await;
             continue;
         };
@@ -81,7 +93,7 @@ pub async fn raise_level(cluster: Arc<Cluster>) {
 /// Says which members keep the level from rising, or `None` if it is this release's highest.
 pub async fn upgrade_obstacles(cluster: &Cluster, view: &View) -> Option<String> {
     let target = cluster.release().highest_level;
-    if view.level >= target {
+    if view.level >= target || view.expected_nodes > 0 {
         return None;
     }
     let members = progress_of_all(cluster, view).await;
@@ -117,6 +129,11 @@ async fn advance(cluster: &Arc<Cluster>, view: &View) -> Option<NodeId> {
     let members = progress_of_all(cluster, view).await;
     if let Some((node, _)) = members.iter().find(|(_, progress)| !progress.is_ready()) {
         return Some(*node);
+    }
+
+    if cluster.config_version() != view.config_version {
+        // A node may have joined while the members were asked.
+        return None;
     }
 
     if cluster.store().format() < target {
@@ -170,7 +187,9 @@ async fn progress_of(cluster: &Cluster, view: &View, node: NodeId) -> Progress {
             .await
     };
     match response {
-        Ok(PeerResponse::Pong(state)) => Progress::of(state, cluster.release().highest_level),
+        Ok(PeerResponse::Pong(state)) => {
+            Progress::of(state, view.epoch, cluster.release().highest_level)
+        }
         Ok(_) => Progress::OnOlderRelease,
         Err(_) => Progress::Silent,
     }
@@ -182,15 +201,18 @@ fn own_state(cluster: &Cluster) -> UpgradeState {
         highest_level: release.highest_level,
         holds_upgrade: release.holds_upgrade,
         format: cluster.store().format(),
+        epoch: cluster.config_version().epoch,
     }
 }
 
 impl Progress {
-    fn of(state: UpgradeState, target: Level) -> Self {
+    fn of(state: UpgradeState, epoch: u64, target: Level) -> Self {
         if state.highest_level < target {
             Self::OnOlderRelease
         } else if state.holds_upgrade {
             Self::Holding
+        } else if state.epoch > epoch {
+            Self::Ahead
         } else if state.format < target {
             Self::Willing
         } else {

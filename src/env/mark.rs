@@ -142,6 +142,8 @@ named! {
         OrphanedTreeCleared or DebrisCleared,
         /// A node found every member's data directory marked, and had the cluster's level raised.
         LevelRaised,
+        /// A node whose release cannot read the cluster's level was told to stop, or may not join.
+        OldReleaseDismissed,
     }
 }
 

@@ -81,11 +81,6 @@ impl Core {
         )
         .await?;
         check_stored_name(&cluster, &member)?;
-        if member.release.holds_upgrade && store.format() >= member.release.highest_level {
-            tracing::warn!(
-                "--hold-upgrade comes too late: this data directory can no longer go back to the previous release"
-            );
-        }
 
         let hints = Hints::new(tuning.max_hints);
         let replica = Replica::open(cluster.clone(), store.clone(), hints, tuning.chunk_records)?;

@@ -7,7 +7,7 @@ use tokio::sync::oneshot;
 
 use super::startup::Formation;
 use crate::cluster::{Arrival, Cluster, Discovery, Execution};
-use crate::config::{ClusterConfig, Member, MemberState};
+use crate::config::{ClusterConfig, Level, Member, MemberState};
 use crate::repair::Repair;
 use crate::replica::Replica;
 use crate::ring::ClusterId;
@@ -52,7 +52,8 @@ impl Joiner {
         if self.cluster.view().is_some() {
             self.cluster.greet_peers();
         } else if self.cluster.join_state().seeds().is_empty() {
-            self.found_cluster(member, &formation).await?;
+            let level = self.cluster.release().founding_level();
+            self.found_cluster(member, &formation, level).await?;
         } else {
             let task = self.clone().join_or_found(member, formation);
             self.cluster.env().spawn(task);
@@ -82,7 +83,12 @@ impl Joiner {
         Discovery::new(&self.cluster)
     }
 
-    async fn found_cluster(&self, founder: Member, formation: &Formation) -> Result<(), DiskError> {
+    async fn found_cluster(
+        &self,
+        founder: Member,
+        formation: &Formation,
+        level: Level,
+    ) -> Result<(), DiskError> {
         let id = ClusterId(self.cluster.env().random());
         let mut config = ClusterConfig::bootstrap(
             id,
@@ -95,7 +101,7 @@ impl Joiner {
             .bootstrap_expect
             .filter(|&nodes| nodes > 1)
             .unwrap_or(0);
-        config.level = self.cluster.release().founding_level();
+        config.level = level;
 
         tracing::info!(cluster = %id, "founding a cluster");
         self.cluster.enter(Arc::new(config)).await
@@ -114,7 +120,7 @@ impl Joiner {
             .await;
         match arrival {
             // If the disk fails here, the config stays staged and is written later.
-            Ok(Arrival::Founder) => _ = self.found_cluster(member, &formation).await,
+            Ok(Arrival::Founder(level)) => _ = self.found_cluster(member, &formation, level).await,
             arrival => self.finish_join(arrival).await,
         }
     }
@@ -127,7 +133,7 @@ impl Joiner {
                 let _ = self.cluster.enter(response.config).await;
                 self.cluster.greet_peers();
             }
-            Ok(Arrival::Founder) => {}
+            Ok(Arrival::Founder(_)) => {}
             Err(error) => {
                 let reason = format!("cannot join the cluster: {error}");
                 let _ = self.refusal.set(reason);
@@ -196,7 +202,7 @@ impl Joiner {
     ) -> Result<JoinResponse, Error> {
         match self.discovery().try_seeds(seeds, request, None).await? {
             Arrival::Admitted(response) => Ok(response),
-            Arrival::Founder => Err(Error::new(Code::Unavailable, "the seed is in no cluster")),
+            Arrival::Founder(_) => Err(Error::new(Code::Unavailable, "the seed is in no cluster")),
         }
     }
 

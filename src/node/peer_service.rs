@@ -10,7 +10,8 @@ use super::insight::Insights;
 use super::membership::estimate_stored_bytes;
 use crate::api::InFlight;
 use crate::cluster::{
-    CatchUp, Cluster, Discovery, Phase, Swim, admit, answer_ping, vote, watch_peers,
+    CatchUp, Cluster, Discovery, Phase, Swim, admit, answer_ping, dismiss, is_outdated, vote,
+    watch_peers,
 };
 use crate::protocol::MAX_TIMEOUT;
 use crate::repair::Repair;
@@ -77,6 +78,9 @@ impl PeerService {
     /// The rare answers are boxed, to keep small the future that every read and write needs.
     async fn answer(&self, from: &Hello, call: Call) -> Result<PeerResponse, PeerError> {
         let cluster = &self.cluster;
+        if is_outdated(cluster, from) {
+            return dismiss(cluster, from, &call.request);
+        }
         let catch_up = self.when_to_catch_up(&call);
         let Call {
             config_version,
@@ -235,6 +239,7 @@ impl Inbox for PeerHandler {
 
     fn datagram(&self, from: &Hello, bytes: Bytes) {
         if let Some(service) = self.service.upgrade()
+            && !is_outdated(&service.cluster, from)
             && let Some(swim) = service.swim.get()
         {
             swim.receive(from, bytes);

@@ -23,7 +23,7 @@ pub struct Hello {
     /// The highest level that the sender can read.
     #[serde(default, skip_serializing_if = "Level::is_first")]
     pub highest_level: Level,
-    /// The level of the sender's cluster, which a peer must be able to read.
+    /// The level of the sender's cluster, which a node that it calls must be able to read.
     #[serde(default, skip_serializing_if = "Level::is_first")]
     pub level: Level,
 }
@@ -81,13 +81,6 @@ impl Hello {
                 "{address} belongs to another cluster ({theirs}, not {ours})"
             )));
         }
-        if self.level > other.highest_level || other.level > self.highest_level {
-            return Err(protocol_mismatch(
-                address,
-                other.highest_level.0.into(),
-                self.highest_level,
-            ));
-        }
         match expected {
             Some(node) if node != other.node => Err(NetError::HandshakeMismatch(format!(
                 "{address} leads to another node ({}, not {node})",
@@ -95,6 +88,17 @@ impl Hello {
             ))),
             _ => Ok(()),
         }
+    }
+
+    /// Decides whether to call `callee`, which must also be able to read this cluster's level. A caller
+    /// that cannot is let in, so that it can be told to stop.
+    pub fn may_call(&self, callee: &Hello, expected: Option<NodeId>) -> Result<(), NetError> {
+        self.admits(callee, expected)?;
+        if callee.highest_level < self.level {
+            let theirs = callee.highest_level.0.into();
+            return Err(protocol_mismatch(&callee.address, theirs, self.level));
+        }
+        Ok(())
     }
 }
 

@@ -43,6 +43,8 @@ pub struct UpgradeState {
     pub holds_upgrade: bool,
     /// The format with which its data directory is marked.
     pub format: Level,
+    /// The epoch of its config. A caller that has an older one may not know of every member.
+    pub epoch: u64,
 }
 
 /// A count of stored records.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -63,6 +63,30 @@ pub fn assert_release_1_refuses_directory(story: &mut Story, index: usize) {
     assert!(matches!(refusal.code, Some(1..)), "{refusal:?}");
     refusal.says("newer than this ringkv's format 1: upgrade ringkv");
     assert_eq!(checksums(&dir), before);
+
+    story.start_node(index, Release::Current, &[]);
+}
+
+/// Keeps a copy of a stopped node's data directory.
+pub fn copy_directory(story: &Story, index: usize) {
+    let cluster = story.cluster();
+    let mut copy = Command::new("cp");
+    run(copy
+        .arg("-a")
+        .arg(&cluster[index].dir)
+        .arg(cluster.path().join("copy")))
+    .exits(0);
+}
+
+/// A node that could not hear of the upgrade would serve its old data. It must exit by itself.
+pub fn assert_release_1_stops_on_copy(story: &mut Story, index: usize) {
+    story.stop_node(index, Stop::Graceful);
+    let mut node = Node::new("old", story.cluster().path().join("copy"));
+    node.binary = Release::First.binary();
+    let mut command = node.command();
+    let ending = run(command.arg("--stop-with-stdin").stdin(Stdio::piped()));
+    assert!(matches!(ending.code, Some(1..)), "{ending:?}");
+    ending.says("this node was removed from its cluster");
 
     story.start_node(index, Release::Current, &[]);
 }

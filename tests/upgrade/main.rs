@@ -64,7 +64,9 @@ fn upgrade(engine: &'static str) {
 
     // While the level is held, there is a way back.
     story.step("n2 is upgraded, and the level stays 1", |story| {
-        story.restart(2, Stop::Graceful, Release::Current, &[]);
+        story.stop_node(2, Stop::Graceful);
+        level::copy_directory(story, 2);
+        story.start_node(2, Release::Current, &[]);
         level::assert_held_by(story, "n0");
     });
     story.step("n1 goes back to release 1", |story| {
@@ -81,6 +83,9 @@ fn upgrade(engine: &'static str) {
     });
     story.step("release 1 refuses the data directory of n2", |story| {
         level::assert_release_1_refuses_directory(story, 2);
+    });
+    story.step("release 1 stops on a copy of n2 from before", |story| {
+        level::assert_release_1_stops_on_copy(story, 2);
     });
     story.step("an empty node of release 1 cannot join", |story| {
         level::assert_release_1_cannot_join(story);

@@ -1,6 +1,6 @@
 //! What a script expects, beyond the promises that every run is held to.
 
-use ringkv::internal::Exit;
+use ringkv::internal::{Disk, Exit, Level};
 
 use super::baseline::Counts;
 use super::clients::ValueRequest;
@@ -88,6 +88,12 @@ impl Player {
                     .min()
                     .unwrap_or(0)
                     .into()
+            }
+            Measure::Marked => {
+                let is_marked = |machine: &Machine| {
+                    machine.is_in_service() && machine.disk.format() > Level::FIRST
+                };
+                self.cluster.machines_where(is_marked).len() as u64
             }
             Measure::Alive => self.fewest_seen_alive().await,
             Measure::Items(key) => self.count_items(key).await,

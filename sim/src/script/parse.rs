@@ -313,6 +313,7 @@ impl Parser {
             "records" => Measure::Records,
             "members" => Measure::Members,
             "level" => Measure::Level,
+            "marked" => Measure::Marked,
             "alive" => Measure::Alive,
             "items" => Measure::Items(words.next("the key")?.to_owned()),
             "siblings" => Measure::Siblings,

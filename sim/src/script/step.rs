@@ -206,6 +206,8 @@ pub enum Measure {
     Members,
     /// The lowest cluster level that a machine in service has stored.
     Level,
+    /// How many machines in service have a disk that release 1 refuses.
+    Marked,
     Alive,
     Items(String),
     Siblings,

@@ -315,10 +315,9 @@ impl Cluster {
     /// Writes off a machine whose node has exited, and fails the run if it had no reason to.
     fn exited(self: &Arc<Self>, id: MachineId, exit: Exit) {
         tracing::info!("exits: {exit:?}");
-        // A joiner on release 1 is turned away once the level has risen, and the operator upgrades
+        // Once the level has risen, a node of release 1 is told to stop, and the operator upgrades
         // it.
         if self.release(id).highest_level == Level::FIRST
-            && self.disk(id).config().is_none()
             && self.journal.has_raised_level()
             && !self.machine(id).may_exit
         {

@@ -178,7 +178,7 @@ impl Endpoint {
                 && let Some(caller) = self.hello()
             {
                 let callee = listener.inbox.hello();
-                caller.admits(&callee, to.node)?;
+                caller.may_call(&callee, to.node)?;
                 callee.admits(&caller, None)?;
                 return Ok(Peer {
                     listener,
@@ -341,7 +341,7 @@ impl Network for Endpoint {
         else {
             return;
         };
-        if self.process.is_dead() || ours.admits(&listener.inbox.hello(), to.node).is_err() {
+        if self.process.is_dead() || ours.may_call(&listener.inbox.hello(), to.node).is_err() {
             return;
         }
         journal.trace(self.id, listener.id, &bytes);

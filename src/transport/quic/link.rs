@@ -147,7 +147,7 @@ impl Link {
             address: address.clone(),
             ..theirs.hello
         };
-        self.ours.hello.admits(&found, self.target.node)?;
+        self.ours.hello.may_call(&found, self.target.node)?;
         Ok((session, theirs))
     }
 

@@ -15,8 +15,8 @@ use crate::quic::session::{self, Session};
 use crate::transport::network::protocol_mismatch;
 use crate::transport::{Call, Hello, Inbox, Reply};
 
-/// The first frame from each side. Its id is the version of the peer protocol that the sender
-/// needs, which is its cluster's level. So any release can tell whether it can read the rest.
+/// The first frame from each side. Its id is the oldest version of the peer protocol that the sender
+/// still speaks, so any release can tell whether it can read the rest.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Greeting {
     pub hello: Hello,
@@ -33,7 +33,7 @@ impl Greeting {
             .greet(
                 Frame::new(self, Style::Named)
                     .map_err(failed)?
-                    .with_id(self.hello.level.0.into()),
+                    .with_id(Level::FIRST.0.into()),
             )
             .await
             .map_err(failed)?;
