@@ -14,10 +14,10 @@ MAX_CLIENT_CRATES := 110
 
 .PHONY: run test chaos interop lint bench sim planted fuzz chaos-cluster upgrade cost
 
-# A three-node cluster on this machine, until Ctrl-C. It shares the dependencies that `make test` builds, and
-# optimises ringkv lightly. To measure speed, use `cargo run --release -- dev`.
+# A three-node cluster on this machine, until Ctrl-C. It shares the dev profile with `make test`, which
+# leaves ringkv itself unoptimised. To measure speed, use `cargo run --release -- dev`.
 run:
-	cargo run --locked --config profile.dev.package.ringkv.opt-level=1 -- dev
+	cargo run --locked -- dev
 
 test:
 	cargo test --workspace --locked
