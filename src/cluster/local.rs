@@ -215,8 +215,8 @@ impl Cluster {
             "epochs only rise"
         );
         debug_assert!(
-            old.is_none_or(|old| old.level <= config.level),
-            "the level never falls"
+            old.is_none_or(|old| old.level <= config.level || old.members.len() == 1),
+            "the level falls only for a restored founder that raised it alone"
         );
         self.store.require_format(config.level);
         self.store.together(|| {

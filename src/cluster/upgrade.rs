@@ -34,6 +34,9 @@ use crate::{Code, Error};
 
 const CHECK_EVERY: Duration = Duration::from_secs(1);
 const STATE_WAIT: Duration = Duration::from_secs(1);
+/// A node that finds itself alone may be a founder on a disk from before the others joined. An epoch
+/// that it decided would conflict with theirs, so it first gives them this long to reach it.
+const WAIT_WHEN_ALONE: Duration = Duration::from_secs(10);
 
 /// Where one member stands in the upgrade.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -61,6 +64,7 @@ pub async fn raise_level(cluster: Arc<Cluster>) {
     let target = cluster.release().highest_level;
     // An upgrade may be held for days. Meanwhile only the member that held it up last is asked.
     let mut last_obstacle = None;
+    let started = cluster.env().now();
     let mut has_yet_to_warn = cluster.release().holds_upgrade;
     let mut listener = cluster.notifier().listen();
     loop {
@@ -83,7 +87,9 @@ pub async fn raise_level(cluster: Arc<Cluster>) {
             Some(node) => !progress_of(&cluster, &view, node).await.is_ready(),
             None => false,
         };
-        if !is_held_up {
+        let may_have_peers =
+            view.members.len() == 1 && cluster.env().now() < started + WAIT_WHEN_ALONE;
+        if !is_held_up && !may_have_peers {
             last_obstacle = advance(&cluster, &view).await;
         }
         cluster.env().sleep_about(CHECK_EVERY).await;
