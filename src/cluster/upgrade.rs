@@ -16,7 +16,8 @@
 //!   node that cannot read the level is admitted or called, and `dismissal` stops any that calls.
 //! - A directory is marked before a config of the new level is stored in it. That also covers
 //!   joiners, and disks that were restored from before the upgrade.
-//! - The level never falls.
+//! - No edit lowers the level. A node sees it fall only if it is a restored founder that raised it
+//!   alone, and then takes the config of its real cluster.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -75,9 +76,8 @@ pub async fn raise_level(cluster: Arc<Cluster>) {
             );
         }
 
-        // Even a node at the target must go on: it may yet leave its cluster of one and join
-        // another.
-        // A cluster that is still forming waits for all its expected nodes, which may hold the upgrade.
+        // A cluster that is still forming waits for its expected nodes, which may hold the upgrade.
+        // The task outlives the rise, since a cluster of one may yet join one of a lower level.
         let is_due = |view: &Arc<View>| view.level < target && view.expected_nodes == 0;
         let Some(view) = cluster.view().filter(is_due) else {
             listener.wait(Duration::from_secs(3600)).await;
@@ -96,7 +96,8 @@ pub async fn raise_level(cluster: Arc<Cluster>) {
     }
 }
 
-/// Says which members keep the level from rising, or `None` if it is this release's highest.
+/// Says which members keep the level from rising, or `None` if it is this release's highest
+/// or the cluster is still forming.
 pub async fn upgrade_obstacles(cluster: &Cluster, view: &View) -> Option<String> {
     let target = cluster.release().highest_level;
     if view.level >= target || view.expected_nodes > 0 {
