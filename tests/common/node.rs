@@ -27,14 +27,14 @@ pub struct Node {
 }
 
 impl Node {
-    /// A node that has not been started.
+    /// A node that has not been started. `RINGKV_BINARY` names another build to put to the tests.
     pub fn new(name: &str, dir: PathBuf) -> Self {
         let address = free_address();
         Self {
             name: name.into(),
             dir,
             address,
-            binary: THIS_RELEASE.into(),
+            binary: std::env::var_os("RINGKV_BINARY").map_or(THIS_RELEASE.into(), PathBuf::from),
             token: None,
             http: Http::new(address),
             process: None,
