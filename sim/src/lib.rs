@@ -19,6 +19,7 @@
 //! | `rng`, `settings`, `violation` | Seeded randomness, a request's options, and the ways to fail |
 //! | `world` | Machines, processes, disks and the network |
 //! | `typed` | Requests on sets, counters and the other types |
+//! | `redis` | A client of the Redis protocol |
 //! | `history` | What the clients sent, and what came back |
 //! | `workload` | How a client of one type chooses its next request |
 //! | `script`, `generate` | The scenario language, and the script that a seed draws |
@@ -33,6 +34,7 @@ mod violation;
 
 mod world;
 
+mod redis;
 mod typed;
 
 mod history;

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use serde_json::json;
 use tokio::task::JoinSet;
 
-use crate::api::{Access, AnonymousAccess, Service, resp as redis};
+use crate::api::{Access, AnonymousAccess, Service};
 use crate::cluster::Release;
 use crate::config::ClusterConfig;
 use crate::env::{Env, Host, SystemHost};
@@ -210,14 +210,14 @@ pub fn native_samples() -> Vec<Vec<u8>> {
 /// Returns whether the first command got an answer that is no error.
 pub fn resp(input: &[u8]) -> bool {
     let output = on_node(async |core| {
-        let access = Access::new(
-            core,
+        let server = core.redis_server(Access::new(
+            core.clone(),
             Secret::generate(),
             [127, 0, 0, 1].into(),
             AnonymousAccess::OnlyOnLoopback,
-        );
+        ));
         let mut output = Vec::new();
-        let _ = redis::converse(tokio::io::join(input, &mut output), access).await;
+        let _ = server.converse(tokio::io::join(input, &mut output)).await;
         output
     });
     let output = output.unwrap_or_default();

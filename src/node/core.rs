@@ -9,7 +9,7 @@ use super::join::Joiner;
 use super::peer_service::PeerService;
 use super::router::Router;
 use super::startup::{Formation, MemberSettings, Tuning};
-use crate::api::Service;
+use crate::api::{Access, Service, resp};
 use crate::cluster::{Cluster, finish_abandoned_proposals, keep_own_entry, raise_level};
 use crate::config::ClusterConfig;
 use crate::coordinator::Coordinator;
@@ -115,6 +115,11 @@ impl Core {
             peer_service,
             router,
         }))
+    }
+
+    /// A Redis server that runs on this node's clock and randomness.
+    pub fn redis_server(&self, access: Access) -> resp::Server {
+        resp::Server::new(access, self.cluster.env().clone())
     }
 
     /// Resolves when the node has ended by itself.

@@ -14,7 +14,7 @@ use super::credentials::{Credentials, public_certificate};
 use super::embedded::Embedded;
 use super::{Core, DEFAULT_ADDRESS, Exit, NodeError, RawSettings, Settings};
 use crate::Client;
-use crate::api::{self, Access, AnonymousAccess, InFlight, Service, Tls, http, resp, tcp};
+use crate::api::{self, Access, AnonymousAccess, InFlight, Service, Tls, http, tcp};
 use crate::env::{Env, SystemHost};
 use crate::storage::DataDir;
 use crate::transport::quic::QuicNetwork;
@@ -131,7 +131,8 @@ impl Node {
         if let Some(BoundListener { listener, address }) = resp {
             let tls = Tls::new(certificate.as_ref(), &[]);
             let stop = stop_listeners.clone();
-            accept_loops.spawn(resp::serve(listener, shares, tls, access(address), stop));
+            let server = core.redis_server(access(address));
+            accept_loops.spawn(server.listen(listener, shares, tls, stop));
         }
         accept_loops.close();
         api::quic::serve(

@@ -11,7 +11,7 @@
 //! |---|---|
 //! | `player` | The state of a script that is being played, and the lookup of nodes by name |
 //! | `steps` | The course of a run, and the dispatch of each line |
-//! | `faults`, `ring`, `requests`, `expect` | The lines of each kind |
+//! | `faults`, `ring`, `requests`, `redis_step`, `expect` | The lines of each kind |
 //! | `liveness` | The checks of what must happen in the end, such as convergence |
 //! | `outcome`, `baseline`, `poller` | Matching answers, counting from `measure`, and waiting with a deadline |
 //! | `clients`, `groups` | Sending and recording requests on one value, and on several |
@@ -28,6 +28,7 @@ mod player;
 mod poller;
 mod pool;
 mod random_client;
+mod redis_step;
 mod requests;
 mod ring;
 mod steps;

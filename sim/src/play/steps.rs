@@ -51,6 +51,7 @@ impl Player {
                     .await?
             }
             Step::Request(request) => self.send_scripted(request).await?,
+            Step::Redis(pipeline) => self.send_pipeline(pipeline).await?,
             Step::Namespace {
                 name,
                 settings,

@@ -14,6 +14,7 @@
 
 mod arguments;
 mod parse;
+mod redis;
 mod repeat;
 mod step;
 #[cfg(test)]
@@ -22,7 +23,7 @@ mod words;
 
 pub use step::{
     Comparison, Expectation, ExpectedOutcome, Fault, Joiner, KeyRole, Load, Measure, Nodes,
-    RingChange, ScriptedRequest, Step, Verb,
+    Pipeline, RingChange, ScriptedRequest, Step, Verb,
 };
 
 use crate::world::ClusterShape;

@@ -9,6 +9,7 @@ use ringkv::internal::{Mark, Release};
 use super::arguments::{
     RELEASE_1, call, expected_outcome, flood, invocation, namespace, settings, shape, workload,
 };
+use super::redis;
 use super::repeat::{self, SourceLine};
 use super::words::{Parsed, Words, number, percent, text, time};
 use super::{
@@ -105,6 +106,7 @@ impl Parser {
                 }
             }
             "clients" => Step::Clients(self.load(words)?),
+            "redis" => Step::Redis(redis::pipeline(self.via(words)?, words)?),
             "flood" => flood(words)?,
             "recover" if words.flag("except") => Step::Recover {
                 except: self.nodes(words.rest())?,

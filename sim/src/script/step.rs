@@ -5,6 +5,7 @@ use std::time::Duration;
 use ringkv::NamespaceSettings;
 use ringkv::internal::{Mark, Release};
 
+use crate::redis::Command;
 use crate::settings::Settings;
 use crate::typed::Invocation;
 use crate::workload::Workload;
@@ -31,6 +32,7 @@ pub enum Step {
         expected: ExpectedOutcome,
     },
     Request(ScriptedRequest),
+    Redis(Pipeline),
     /// Creates or changes a namespace, or with no settings drops it.
     Namespace {
         name: String,
@@ -136,6 +138,15 @@ pub struct ScriptedRequest {
     pub client: Option<String>,
     pub settings: Settings,
     pub expected: ExpectedOutcome,
+}
+
+/// Redis commands that are sent at once.
+#[derive(Clone, Debug)]
+pub struct Pipeline {
+    pub via: Option<String>,
+    pub commands: Vec<Command>,
+    /// With `None`, no reply may be an error.
+    pub expected: Option<ExpectedOutcome>,
 }
 
 #[derive(Clone, Debug)]

@@ -35,7 +35,7 @@ pub use disk::DiskState;
 pub use journal::{Event, Health, Journal, Observations, VirtualTime};
 pub use links::LinkFaults;
 pub use machine::{Machine, Membership, NodeOptions};
-pub use process::{START_WALL_TIME, Unanswered, capture_panics};
+pub use process::{SECRET, START_WALL_TIME, Unanswered, capture_panics};
 pub use shape::ClusterShape;
 pub use tag::Tag;
 

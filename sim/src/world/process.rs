@@ -9,7 +9,11 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
-use ringkv::internal::{Bug, Core, Host, Mark, Request, Response, Service, WallTime};
+use ringkv::internal::{
+    Access, AnonymousAccess, Bug, Core, Host, Mark, Request, Response, Secret, Service, WallTime,
+    resp,
+};
+use tokio::io::DuplexStream;
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 
@@ -19,6 +23,10 @@ use crate::violation::Promise;
 
 /// The wall clock at the start of every run, in microseconds: the first moment of 2030.
 pub const START_WALL_TIME: u64 = 1_893_456_000_000_000;
+/// The cluster secret, with which a Redis client logs in.
+pub const SECRET: &str = "the-secret-of-every-simulated-cluster";
+/// How many bytes a connection holds each way.
+const SOCKET_BUFFER: usize = 1 << 20;
 /// A node that is polled this often while no time passes is spinning.
 const MAX_POLLS_AT_ONCE: u32 = 1 << 20;
 
@@ -58,6 +66,7 @@ struct Inner {
 #[derive(Default)]
 struct State {
     core: Option<Arc<Core>>,
+    redis: Option<resp::Server>,
     tasks: JoinSet<()>,
     dead: bool,
     /// While paused, the tasks that would have run.
@@ -109,7 +118,15 @@ impl Process {
 
     /// Records that the node has started, and takes requests.
     pub fn serve(&self, core: Arc<Core>) {
-        self.0.state.lock().core = Some(core);
+        let access = Access::new(
+            core.clone(),
+            Secret::new(SECRET).expect("the secret is well formed"),
+            [127, 0, 0, 1].into(),
+            AnonymousAccess::OnlyOnLoopback,
+        );
+        let mut state = self.0.state.lock();
+        state.redis = Some(core.redis_server(access));
+        state.core = Some(core);
     }
 
     /// `None` while the node starts, and once it is dead.
@@ -131,11 +148,26 @@ impl Process {
         });
         match tokio::time::timeout(timeout, answered).await {
             Ok(answer) => answer.map_err(|_| Unanswered::Crashed),
-            Err(_) if self.is_dead() => Err(Unanswered::Crashed),
-            Err(_) if self.is_paused() || self.0.state.lock().resumed_at > began => {
-                Err(Unanswered::Paused)
-            }
-            Err(_) => Err(Unanswered::Hung),
+            Err(_) => Err(self.why_silent_since(began)),
+        }
+    }
+
+    /// Opens a connection to the node's Redis server, whose end crashes and pauses with the node.
+    pub fn connect_redis(&self) -> Option<DuplexStream> {
+        let server = self.0.state.lock().redis.clone()?;
+        let (client_end, server_end) = tokio::io::duplex(SOCKET_BUFFER);
+        self.run(async move { _ = server.converse(server_end).await });
+        Some(client_end)
+    }
+
+    /// Why a request that was sent at this time has no answer.
+    pub fn why_silent_since(&self, began: Duration) -> Unanswered {
+        if self.is_dead() {
+            Unanswered::Crashed
+        } else if self.is_paused() || self.0.state.lock().resumed_at > began {
+            Unanswered::Paused
+        } else {
+            Unanswered::Hung
         }
     }
 

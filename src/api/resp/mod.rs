@@ -10,6 +10,7 @@
 //!   effect in that order.
 //! - Every request is authorised anew, so a revoked token stops working on open connections.
 //! - Whatever a client sends or asks for, the memory held for it is bounded.
+//! - The wall clock and randomness come from the node's `Env`, so the simulator runs this code too.
 //! - Replies and error texts are Valkey's, down to which of two mistakes is reported first. That
 //!   explains the order of the checks in many commands. docs/redis.md lists the differences.
 //!
@@ -39,37 +40,48 @@ mod shared;
 mod table;
 mod wire;
 
+use std::sync::Arc;
+
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
 use self::shared::Shared;
 use super::tcp::accept_until;
 use super::{Access, Tls};
+use crate::env::Env;
 
-/// Serves until `stopping` is cancelled, then finishes the commands under way.
-pub async fn serve(
-    listener: TcpListener,
-    shares: usize,
-    tls: Tls,
-    access: Access,
-    stopping: CancellationToken,
-) {
-    let shared = Shared::new(access);
-    let serve = |stream| {
-        let shared = shared.clone();
-        let tls = tls.clone();
-        let stopping = stopping.child_token();
-        async move {
-            if let Ok(stream) = tls.wrap(stream).await {
-                let _ = connection::serve(stream, shared, stopping).await;
+/// One node's Redis server, for the clients of a listener or of the simulator.
+#[derive(Clone)]
+pub struct Server(Arc<Shared>);
+
+impl Server {
+    pub fn new(access: Access, env: Env) -> Self {
+        Self(Shared::new(access, env))
+    }
+
+    /// Serves until `stopping` is cancelled, then finishes the commands under way.
+    pub async fn listen(
+        self,
+        listener: TcpListener,
+        shares: usize,
+        tls: Tls,
+        stopping: CancellationToken,
+    ) {
+        let serve = |stream| {
+            let shared = self.0.clone();
+            let tls = tls.clone();
+            let stopping = stopping.child_token();
+            async move {
+                if let Ok(stream) = tls.wrap(stream).await {
+                    let _ = connection::serve(stream, shared, stopping).await;
+                }
             }
-        }
-    };
-    accept_until(listener, shares, &stopping, serve).await;
-}
+        };
+        accept_until(listener, shares, &stopping, serve).await;
+    }
 
-/// Serves one client, with no listener.
-#[cfg(any(test, feature = "fuzz"))]
-pub async fn converse(stream: impl connection::Stream, access: Access) -> std::io::Result<()> {
-    connection::serve(stream, Shared::new(access), CancellationToken::new()).await
+    /// Serves one client, with no listener.
+    pub async fn converse(self, stream: impl connection::Stream) -> std::io::Result<()> {
+        connection::serve(stream, self.0, CancellationToken::new()).await
+    }
 }

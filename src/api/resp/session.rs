@@ -3,6 +3,8 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use rand::SeedableRng;
+use rand::rngs::Xoshiro256PlusPlus;
 
 use super::shared::Shared;
 use super::wire::{Args, Fault, MAX_COMMAND, Outcome, Version};
@@ -79,6 +81,16 @@ impl Session {
 
     pub fn shared(&self) -> &Shared {
         &self.shared
+    }
+
+    /// The node's time, in milliseconds since 1970.
+    pub fn now(&self) -> i64 {
+        (self.shared.env.wall().0 / 1000) as i64
+    }
+
+    /// Random numbers for one command.
+    pub fn rng(&self) -> Xoshiro256PlusPlus {
+        Xoshiro256PlusPlus::seed_from_u64(self.shared.env.random())
     }
 
     pub fn cluster_config(&self) -> Result<Arc<ClusterConfig>, Error> {

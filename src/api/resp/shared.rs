@@ -11,11 +11,13 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::wire::MAX_COMMAND;
 use crate::api::Access;
+use crate::env::Env;
 
 const CACHED_SCRIPTS: usize = 1000;
 
 pub struct Shared {
     pub access: Access,
+    pub env: Env,
     /// The scripts that clients have sent, by SHA-1. A client sends one again if it was evicted.
     pub scripts: Cache<String, Bytes>,
     /// The memory for large commands, one permit for each byte.
@@ -27,9 +29,10 @@ pub struct Shared {
 }
 
 impl Shared {
-    pub fn new(access: Access) -> Arc<Self> {
+    pub fn new(access: Access, env: Env) -> Arc<Self> {
         Arc::new(Self {
             access,
+            env,
             scripts: Cache::new(CACHED_SCRIPTS),
             command_budget: Semaphore::new(8 * MAX_COMMAND),
             reply_budget: Semaphore::new(256 << 20),

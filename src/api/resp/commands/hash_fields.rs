@@ -7,7 +7,7 @@ use bytes::Bytes;
 
 use super::hashes::assign;
 use super::set::{self, SetOptions};
-use super::slot::{Slot, now_millis, ttl_until};
+use super::slot::{Slot, latest_value, ttl_until};
 use super::{expiry, slot_requests};
 use crate::api::resp::session::{Session, request_each};
 use crate::api::resp::wire::{Args, Fault, Outcome, Reply};
@@ -24,7 +24,7 @@ pub async fn expire(session: &Session, mut args: Args) -> Outcome {
     let sets_expiry = args.command.ends_with("expire") || args.command.ends_with("expireat");
     if sets_expiry {
         // Redis reports a bad argument before a wrong type.
-        expiry::expire(options.clone(), &mut Slot::empty())?;
+        expiry::expire(options.clone(), &mut Slot::empty(session.now()))?;
     }
 
     let mut replies = Vec::new();
@@ -65,7 +65,7 @@ pub async fn get_and_delete(session: &Session, mut args: Args) -> Outcome {
         let decision: Decision = session
             .on_field(&key, Some(&field), request.into(), None)
             .await?;
-        values.push(Slot::from_entries(&decision.entries).value);
+        values.push(latest_value(&decision.entries));
     }
     Ok(Reply::array(values))
 }
@@ -99,7 +99,7 @@ pub async fn set_and_expire(session: &Session, mut args: Args) -> Outcome {
     let is_unmet = options
         .iter()
         .any(|word| word.eq_ignore_ascii_case(unmet_option));
-    let options = SetOptions::parse(&mut options, now_millis());
+    let options = SetOptions::parse(&mut options, session.now());
     if is_unmet && options.as_ref().err() != Some(&Fault::SYNTAX) {
         return Ok(false.into());
     }
@@ -180,7 +180,7 @@ async fn read_metadata(session: &Session, key: &Bytes, field: &Bytes) -> Outcome
     let summary = session
         .on_field(key, Some(field), KeyOp::Describe, None)
         .await?;
-    Ok(Slot::from_summary(summary))
+    Ok(Slot::from_summary(summary, session.now()))
 }
 
 /// Gives the field the slot's expiry, or deletes it if the slot is empty.

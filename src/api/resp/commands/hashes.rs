@@ -7,7 +7,7 @@ use rustc_apfloat::Float;
 
 use super::multi_key::read_each;
 use super::random::{self, RandomOptions};
-use super::slot::Slot;
+use super::slot::{Slot, latest_value};
 use super::{decimal, slot_requests, strings};
 use crate::api::resp::listing::Listing;
 use crate::api::resp::session::Session;
@@ -154,9 +154,9 @@ pub async fn random(session: &Session, mut args: Args) -> Outcome {
     let key = args.bytes()?;
     let options = RandomOptions::parse(args, Some("WITHVALUES"))?;
     let sample = random::sample(session, &key, Type::Map, options.distinct_count()).await?;
-    options.reply(sample.into_iter().map(field_and_value).collect())
+    options.reply(session, sample.into_iter().map(field_and_value).collect())
 }
 
 pub fn field_and_value(item: Item) -> (Bytes, Reply) {
-    (item.name, Slot::from_entries(&item.entries).value.into())
+    (item.name, latest_value(&item.entries).into())
 }

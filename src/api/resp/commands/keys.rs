@@ -46,14 +46,10 @@ pub async fn matching(session: &Session, mut args: Args) -> Outcome {
 }
 
 /// `RANDOMKEY` takes a key after a random hash or, if there is none, one from the first page.
-#[expect(
-    clippy::disallowed_methods,
-    reason = "this protocol lies outside the simulator"
-)]
 pub async fn random(session: &Session, _: Args) -> Outcome {
     let scan = Request::ScanByHash {
         namespace: session.namespace.clone(),
-        from: rand::random(),
+        from: session.shared().env.random(),
         count: 1,
     };
     let mut items = session.request::<Page>(scan).await?.items;
@@ -62,7 +58,7 @@ pub async fn random(session: &Session, _: Args) -> Outcome {
             .at_least(1)
             .await?;
     }
-    let chosen = items.choose(&mut rand::rng());
+    let chosen = items.choose(&mut session.rng());
     Ok(chosen.map(|item| item.name.clone()).into())
 }
 

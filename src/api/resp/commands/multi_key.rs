@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use bytes::Bytes;
 
 use super::set::SetOptions;
-use super::slot::{Slot, now_millis};
+use super::slot::Slot;
 use super::slot_requests;
 use crate::api::resp::listing::check_collected;
 use crate::api::resp::session::{Session, request_each};
@@ -17,7 +17,7 @@ use crate::api::resp::wire::{Args, Fault, OK, Outcome, Reply};
 pub async fn get(session: &Session, mut args: Args) -> Outcome {
     let read = |key: Bytes| async move {
         match slot_requests::read(session, &key, None).await {
-            Err(fault) if fault == Fault::WRONG_TYPE => Ok(Slot::empty()),
+            Err(fault) if fault == Fault::WRONG_TYPE => Ok(Slot::empty(session.now())),
             outcome => outcome,
         }
     };
@@ -44,7 +44,7 @@ pub async fn read_each<F: Future<Output = Outcome<Slot>>>(
 /// `MSET`, `MSETNX` and `MSETEX`.
 pub async fn set(session: &Session, mut args: Args) -> Outcome {
     let pairs = parse_pairs(&mut args)?;
-    let options = &SetOptions::parse(&mut args, now_millis())?;
+    let options = &SetOptions::parse(&mut args, session.now())?;
     let write =
         |(key, value): (Bytes, Bytes)| async move { options.write(session, &key, value).await };
 

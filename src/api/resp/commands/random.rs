@@ -2,12 +2,9 @@
 //!
 //! They are drawn from a *sample*: a run of neighbouring elements that starts at a random place.
 //! So not all elements are equally likely.
-#![expect(
-    clippy::disallowed_methods,
-    reason = "this protocol lies outside the simulator"
-)]
 
 use bytes::Bytes;
+use rand::RngExt;
 use rand::seq::{IndexedRandom, SliceRandom};
 
 use crate::api::resp::listing::{Listing, check_collected};
@@ -56,13 +53,14 @@ impl RandomOptions {
     }
 
     /// Draws from a sample of names with their values.
-    pub fn reply(&self, mut sample: Vec<(Bytes, Reply)>) -> Outcome {
-        sample.shuffle(&mut rand::rng());
+    pub fn reply(&self, session: &Session, mut sample: Vec<(Bytes, Reply)>) -> Outcome {
+        let mut rng = session.rng();
+        sample.shuffle(&mut rng);
         let drawn: Vec<_> = match self.count {
             None => return Ok(sample.pop().map(|(name, _)| name).into()),
             Some(count @ 0..) => sample.into_iter().take(count as usize).collect(),
             Some(negative) => (0..negative.unsigned_abs())
-                .filter_map(|_| sample.choose(&mut rand::rng()).cloned())
+                .filter_map(|_| sample.choose(&mut rng).cloned())
                 .collect(),
         };
 
@@ -122,7 +120,7 @@ pub async fn sample(
 /// A sample in random order.
 pub async fn shuffled_sample(session: &Session, key: &Bytes, of: Type) -> Outcome<Vec<Item>> {
     let mut items = sample(session, key, of, 1).await?;
-    items.shuffle(&mut rand::rng());
+    items.shuffle(&mut session.rng());
     Ok(items)
 }
 
@@ -150,7 +148,7 @@ async fn random_start(session: &Session, key: &Bytes, of: Type) -> Outcome<Bytes
         let min_byte = lowest.get(common).map_or(0, |&byte| byte.min(max_byte));
         let branch = [
             &highest[..common],
-            &[rand::random_range(min_byte..=max_byte)],
+            &[session.rng().random_range(min_byte..=max_byte)],
         ]
         .concat();
 

@@ -51,7 +51,7 @@ pub async fn run(
     };
     match &invocation.key {
         Some(key) => slot_requests::update(session, key, None, |slot| invocation.run(slot)).await,
-        None => invocation.run(&mut Slot::empty()),
+        None => invocation.run(&mut Slot::empty(session.now())),
     }
 }
 

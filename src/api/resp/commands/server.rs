@@ -2,7 +2,6 @@
 
 use super::databases::DATABASES;
 use super::glob;
-use super::slot::now_millis;
 use crate::api::resp::session::Session;
 use crate::api::resp::wire::{Args, Fault, OK, Outcome, Reply};
 
@@ -23,8 +22,8 @@ pub async fn ok(_: &Session, _: Args) -> Outcome {
     Ok(OK)
 }
 
-pub async fn time(_: &Session, _: Args) -> Outcome {
-    let now = now_millis();
+pub async fn time(session: &Session, _: Args) -> Outcome {
+    let now = session.now();
     let seconds = now / 1000;
     let micros = now % 1000 * 1000;
     Ok(Reply::array([seconds.to_string(), micros.to_string()]))

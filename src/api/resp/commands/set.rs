@@ -3,7 +3,7 @@
 use bytes::Bytes;
 
 use super::expiry::{expiry_time, invalid_expiry};
-use super::slot::{Slot, now_millis, ttl_until};
+use super::slot::{Slot, latest_value, ttl_until};
 use super::slot_requests;
 use crate::api::resp::session::Session;
 use crate::api::resp::wire::number::parse_integer;
@@ -136,7 +136,7 @@ impl SetOptions {
         let decision: Decision = session.on_field(key, None, request.into(), ttl).await?;
         Ok(SetResult {
             is_written: decision.met,
-            previous: Slot::from_entries(&decision.entries).value,
+            previous: latest_value(&decision.entries),
         })
     }
 
@@ -221,7 +221,7 @@ pub fn set(mut args: Args, slot: &mut Slot) -> Outcome {
 pub async fn set_direct(session: &Session, all_args: Args) -> Outcome {
     let mut args = all_args.clone();
     let key = args.bytes()?;
-    let options = SetOptions::parse(&mut args, now_millis())?;
+    let options = SetOptions::parse(&mut args, session.now())?;
     if options.must_equal.is_some() {
         return slot_requests::write_string(session, all_args, set).await;
     }

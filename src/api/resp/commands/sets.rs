@@ -110,7 +110,7 @@ pub async fn random(session: &Session, mut args: Args) -> Outcome {
     let options = RandomOptions::parse(args, None)?;
     let sample = random::sample(session, &key, Type::Set, options.distinct_count()).await?;
     let members = sample.into_iter().map(|item| (item.name, Reply::Null));
-    options.reply(members.collect())
+    options.reply(session, members.collect())
 }
 
 pub async fn move_member(session: &Session, mut args: Args) -> Outcome {

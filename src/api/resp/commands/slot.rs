@@ -21,28 +21,25 @@ pub struct Slot {
 
 impl Slot {
     /// That of an absent key.
-    pub fn empty() -> Self {
-        Self::new(None, None)
+    pub fn empty(now: i64) -> Self {
+        Self::new(None, None, now)
     }
 
-    /// Of several siblings, Redis clients see the latest.
-    pub fn from_entries(entries: &[Entry]) -> Self {
-        match entries.last() {
-            Some(latest) => Self::new(Some(latest.value.bytes.clone()), latest.expires),
-            None => Self::empty(),
-        }
+    pub fn from_entries(entries: &[Entry], now: i64) -> Self {
+        let expires = entries.last().and_then(|latest| latest.expires);
+        Self::new(latest_value(entries), expires, now)
     }
 
     /// From a metadata-only read. An empty string stands for a value of any type.
-    pub fn from_summary(summary: Summary) -> Self {
-        Self::new(summary.holds.map(|_| Bytes::new()), summary.expires)
+    pub fn from_summary(summary: Summary, now: i64) -> Self {
+        Self::new(summary.holds.map(|_| Bytes::new()), summary.expires, now)
     }
 
-    fn new(value: Option<Bytes>, expires: Option<SystemTime>) -> Self {
+    fn new(value: Option<Bytes>, expires: Option<SystemTime>, now: i64) -> Self {
         Self {
             value,
             expires: expires.map(to_millis),
-            now: now_millis(),
+            now,
         }
     }
 
@@ -70,13 +67,9 @@ impl Slot {
     }
 }
 
-/// Milliseconds since 1970.
-#[expect(
-    clippy::disallowed_methods,
-    reason = "this protocol lies outside the simulator"
-)]
-pub fn now_millis() -> i64 {
-    to_millis(SystemTime::now())
+/// Of several siblings, Redis clients see the latest.
+pub fn latest_value(entries: &[Entry]) -> Option<Bytes> {
+    entries.last().map(|latest| latest.value.bytes.clone())
 }
 
 pub fn ttl_until(millis: i64) -> Ttl {

@@ -15,7 +15,7 @@ const RETRY_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub async fn read(session: &Session, key: &Bytes, field: Option<&Bytes>) -> Outcome<Slot> {
     let read: Read = session.on_field(key, field, KeyOp::Get, None).await?;
-    Ok(Slot::from_entries(&read.entries))
+    Ok(Slot::from_entries(&read.entries, session.now()))
 }
 
 /// Runs a command that only reads the string at its first argument.
@@ -23,7 +23,7 @@ pub async fn read_string(session: &Session, mut args: Args, command: SlotCommand
     let key = args.bytes()?;
     match read(session, &key, None).await {
         Ok(mut slot) => command(args, &mut slot),
-        Err(fault) => Err(prefer_argument_error(fault, args, command)),
+        Err(fault) => Err(prefer_argument_error(session, fault, args, command)),
     }
 }
 
@@ -31,21 +31,28 @@ pub async fn read_string(session: &Session, mut args: Args, command: SlotCommand
 pub async fn write_string(session: &Session, mut args: Args, command: SlotCommand) -> Outcome {
     let key = args.bytes()?;
     let outcome = update(session, &key, None, |slot| command(args.clone(), slot)).await;
-    outcome.map_err(|fault| prefer_argument_error(fault, args, command))
+    outcome.map_err(|fault| prefer_argument_error(session, fault, args, command))
 }
 
 /// Redis reports a bad argument before a wrong type, in all commands but `INCRBYFLOAT`.
-fn prefer_argument_error(fault: Fault, args: Args, command: SlotCommand) -> Fault {
+fn prefer_argument_error(
+    session: &Session,
+    fault: Fault,
+    args: Args,
+    command: SlotCommand,
+) -> Fault {
     if fault != Fault::WRONG_TYPE || args.command == "incrbyfloat" {
         return fault;
     }
-    command(args, &mut Slot::empty()).err().unwrap_or(fault)
+    command(args, &mut Slot::empty(session.now()))
+        .err()
+        .unwrap_or(fault)
 }
 
 /// Runs a command on the existence and expiry of a key of any type. It is not atomic.
 pub async fn on_any_key(session: &Session, mut args: Args, command: SlotCommand) -> Outcome {
     let key = args.bytes()?;
-    let before = Slot::from_summary(session.describe(&key).await?);
+    let before = Slot::from_summary(session.describe(&key).await?, session.now());
     let mut slot = before.clone();
     let reply = command(args, &mut slot)?;
 
@@ -75,7 +82,7 @@ pub async fn update(
     let mut entries = read.entries;
 
     while Instant::now() < deadline {
-        let before = Slot::from_entries(&entries);
+        let before = Slot::from_entries(&entries, session.now());
         let mut slot = before.clone();
         let reply = change(&mut slot)?;
 

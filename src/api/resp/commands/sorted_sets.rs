@@ -1,6 +1,7 @@
 //! The commands on the members of one sorted set.
 
 use bytes::Bytes;
+use rand::RngExt;
 
 use super::lists::MultiPop;
 use super::random::{MIN_SAMPLE, RandomOptions};
@@ -240,10 +241,12 @@ pub async fn random(session: &Session, mut args: Args) -> Outcome {
         None => 1,
     };
 
-    let first_rank = rand::random_range(0..=length.saturating_sub(sample_size));
+    let first_rank = session
+        .rng()
+        .random_range(0..=length.saturating_sub(sample_size));
     let sample = members_from_rank(session, &key, first_rank, sample_size).await?;
     let members = sample
         .into_iter()
         .map(|(member, score)| (member, score.into()));
-    options.reply(members.collect())
+    options.reply(session, members.collect())
 }

@@ -1,0 +1,67 @@
+//! Sends a pipeline to a node, and reads the replies.
+
+use std::io;
+use std::time::Duration;
+
+use tokio::io::{AsyncWriteExt, BufReader, DuplexStream};
+use tokio::time::timeout;
+
+use super::Reply;
+use crate::world::{Cluster, MachineId, SECRET, Unanswered};
+
+/// How long a client waits for its replies. A command may be many requests, each with a deadline.
+const REPLY_TIMEOUT: Duration = Duration::from_secs(120);
+
+/// A command's name and arguments.
+pub type Command = Vec<String>;
+
+/// For each command of a pipeline, its reply or why there was none.
+pub type Exchange = Vec<Result<Reply, Unanswered>>;
+
+/// Sends the commands at once, on a connection of their own.
+pub async fn exchange(cluster: &Cluster, via: MachineId, commands: &[Command]) -> Exchange {
+    let connection = cluster
+        .process(via)
+        .and_then(|process| Some((process.connect_redis()?, process)));
+    let Some((stream, process)) = connection else {
+        return vec![Err(Unanswered::NotRunning); commands.len()];
+    };
+
+    let began = cluster.journal.now();
+    let mut replies = Vec::new();
+    let _ = timeout(REPLY_TIMEOUT, converse(stream, commands, &mut replies)).await;
+    let mut exchange = Vec::from_iter(replies.into_iter().map(Ok));
+    exchange.resize(commands.len(), Err(process.why_silent_since(began)));
+    let traced = format!("{exchange:?}");
+    cluster.journal.trace(via, via, traced.as_bytes());
+    exchange
+}
+
+/// Keeps the replies that came before a failure.
+async fn converse(
+    stream: DuplexStream,
+    commands: &[Command],
+    replies: &mut Vec<Reply>,
+) -> io::Result<()> {
+    let mut stream = BufReader::new(stream);
+    let login = encode(&[vec!["AUTH".into(), SECRET.into()]]);
+    stream.write_all(login.as_bytes()).await?;
+    Reply::read(&mut stream).await?;
+
+    stream.write_all(encode(commands).as_bytes()).await?;
+    for _ in commands {
+        replies.push(Reply::read(&mut stream).await?);
+    }
+    Ok(())
+}
+
+fn encode(commands: &[Command]) -> String {
+    let mut text = String::new();
+    for command in commands {
+        text += &format!("*{}\r\n", command.len());
+        for word in command {
+            text += &format!("${}\r\n{word}\r\n", word.len());
+        }
+    }
+    text
+}

@@ -1,0 +1,15 @@
+//! A client of the Redis protocol.
+//!
+//! It writes commands as bytes to a connection that a node's own Redis server reads, so a run
+//! covers that server's parser, pipelining, retry loops and error texts.
+//!
+//! | File | Job |
+//! |---|---|
+//! | `reply` | Replies, and what an error claims was applied |
+//! | `connection` | Sending a pipeline to a node, and reading the replies |
+
+mod connection;
+mod reply;
+
+pub use connection::{Command, Exchange, exchange};
+pub use reply::Reply;
