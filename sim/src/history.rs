@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use ringkv::{Applied, Context, Error};
 
+use crate::loss::{Loss, LossKind, LostKeys};
 use crate::settings::Settings;
 use crate::typed::{Completion, Invocation};
 use crate::world::{MachineId, Tag, Unanswered};
@@ -25,6 +26,8 @@ pub struct History {
     /// Each change of a wall clock: when, on which machine, and its error from then on in
     /// microseconds.
     pub skews: Vec<(Duration, MachineId, i64)>,
+    /// When the machines of each [`Era::lost`] were lost, and with which keys.
+    pub(crate) losses: Vec<Loss>,
     ticks: u64,
 }
 
@@ -117,6 +120,7 @@ impl Default for History {
             deeds: Vec::new(),
             skews: Vec::new(),
             eras: vec![Era::default()],
+            losses: Vec::new(),
             ticks: 0,
         }
     }
@@ -132,6 +136,19 @@ impl History {
     /// The current era.
     pub fn era(&mut self) -> &mut Era {
         self.eras.last_mut().expect("there is always an era")
+    }
+
+    /// Records that the machine loses its copies of these keys now.
+    pub(crate) fn record_loss(&mut self, machine: MachineId, kind: LossKind, keys: LostKeys) {
+        self.era().lost.insert(machine);
+        self.era().rolled_back |= kind == LossKind::Restored;
+        self.losses.push(Loss {
+            machine,
+            kind,
+            keys,
+            tick: self.ticks,
+            era: self.eras.len() - 1,
+        });
     }
 
     /// One entry for each request that a client sent, on any type.

@@ -17,9 +17,11 @@
 //! | Module | Job |
 //! |---|---|
 //! | `rng`, `settings`, `violation` | Seeded randomness, a request's options, and the ways to fail |
+//! | `tally` | How many answers were judged, and why the others were excused |
 //! | `world` | Machines, processes, disks and the network |
 //! | `typed` | Requests on sets, counters and the other types |
 //! | `redis` | A client of the Redis protocol |
+//! | `loss` | What a destroyed or restored disk lost |
 //! | `history` | What the clients sent, and what came back |
 //! | `workload` | How a client of one type chooses its next request |
 //! | `script`, `generate` | The scenario language, and the script that a seed draws |
@@ -30,12 +32,15 @@
 
 mod rng;
 mod settings;
+mod tally;
 mod violation;
 
 mod world;
 
 mod redis;
 mod typed;
+
+mod loss;
 
 mod history;
 mod workload;

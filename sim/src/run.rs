@@ -63,7 +63,7 @@ impl Run {
         }
 
         // A wrong answer comes first: it is nearer to the cause than what the disks show later.
-        let answers = check::answers(&history, script.shape.replicas.into());
+        let answers = check::judge(&history, script.shape.replicas.into(), &mut notes.tally);
         Self {
             evidence: answers.clone().unwrap_or_default(),
             violation: notes.violation.take().or(answers.err()).or(played.err()),
@@ -96,12 +96,6 @@ impl Run {
 
     /// The run's figures, in a few lines.
     pub fn summary(&self) -> String {
-        let Evidence {
-            writes,
-            excused_writes,
-            reads,
-            deeds: typed_answers,
-        } = self.evidence;
         let marks = self.notes.marks.iter();
         let marks: Vec<_> = marks
             .map(|(mark, count)| format!("{mark:?} {count}"))
@@ -112,11 +106,11 @@ impl Run {
         format!(
             "played {length:.1?} on {machines} machines, with {faults} faults and changes\n\
              requests {requests}, of which {successes} succeeded\n\
-             judged {writes} writes, {reads} reads and {typed_answers} answers about other types; \
-             excused {excused_writes} writes\n\
+             {tally}\n\
              calls {calls}\n\
              marks {marks}\n\
              trace {trace:016x}",
+            tally = self.notes.tally,
             successes = self.successes(),
             calls = self.notes.calls.values().sum::<u64>(),
             marks = marks.join(", "),

@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use ringkv::internal::Mark;
 
 use crate::run::Run;
+use crate::tally::Tally;
 
 /// Calls `visit` with each seed, from one thread per core, until it breaks.
 pub fn sweep(seeds: Range<u64>, visit: impl Fn(u64) -> ControlFlow<()> + Sync) {
@@ -35,10 +36,7 @@ pub struct Totals {
     requests: usize,
     successes: usize,
     faults: usize,
-    writes: usize,
-    excused_writes: usize,
-    reads: usize,
-    typed_answers: usize,
+    tally: Tally,
     marks: BTreeMap<Mark, u64>,
 }
 
@@ -55,10 +53,7 @@ impl Totals {
         self.requests += run.history.requests().count();
         self.successes += run.successes();
         self.faults += run.faults;
-        self.writes += run.evidence.writes;
-        self.excused_writes += run.evidence.excused_writes;
-        self.typed_answers += run.evidence.deeds;
-        self.reads += run.evidence.reads;
+        self.tally.add(&run.notes.tally);
         for (&mark, count) in &run.notes.marks {
             *self.marks.entry(mark).or_default() += count;
         }
@@ -79,6 +74,7 @@ impl Totals {
                 .iter()
                 .filter(|mark| !self.marks.contains_key(mark));
             found.extend(unreached.map(|mark| format!("no run reached the branch {mark:?}")));
+            found.extend(hardly_judged(&self.tally));
         }
         found
     }
@@ -90,10 +86,7 @@ impl fmt::Display for Totals {
             runs,
             requests,
             faults,
-            writes,
-            excused_writes,
-            reads,
-            typed_answers,
+            tally,
             ..
         } = self;
         for row in Mark::ALL.chunks(2) {
@@ -111,10 +104,7 @@ impl fmt::Display for Totals {
             f,
             "{requests} requests, of which {share}% succeeded, under {faults} faults and changes"
         )?;
-        writeln!(
-            f,
-            "judged {writes} writes, {reads} reads and {typed_answers} answers about other types; excused {excused_writes} writes"
-        )?;
+        writeln!(f, "{tally}")?;
         writeln!(
             f,
             "excused {} runs that had too little to judge{}",
@@ -128,6 +118,18 @@ impl fmt::Display for Totals {
             write!(f, "; failed{}", list(&self.failed))
         }
     }
+}
+
+/// A complaint about each kind of request of which few answers were judged, or a small share.
+fn hardly_judged(tally: &Tally) -> impl Iterator<Item = String> {
+    const MIN_JUDGED: usize = 20;
+    const MIN_PERCENT: usize = 10;
+    tally.kinds().filter_map(|(kind, count)| {
+        let judged = count.judged;
+        let total = count.total();
+        (judged < MIN_JUDGED || 100 * judged < MIN_PERCENT * total)
+            .then(|| format!("only {judged} of {total} answers were judged for `{kind}`"))
+    })
 }
 
 /// The first few seeds after a colon, or nothing if there are none.

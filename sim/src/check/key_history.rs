@@ -2,7 +2,8 @@
 
 use super::quorum::QuorumRules;
 use crate::history::{Op, TypedOp};
-use crate::typed::Completion;
+use crate::tally::Excuse;
+use crate::typed::{Completion, Invocation};
 
 pub struct KeyHistory<'a> {
     pub name: &'a str,
@@ -13,21 +14,23 @@ pub struct KeyHistory<'a> {
 }
 
 impl<'a> KeyHistory<'a> {
-    /// The request's answer, if it has one that the cluster can be held to. None can be once the
-    /// key has been through a rollback, or an earlier request's effect may be lost with its disks.
+    /// The request's answer, if it has one that the cluster can be held to.
     pub fn binding_answer(&self, typed: &'a TypedOp) -> Option<&'a Completion> {
+        typed.told.as_ref().filter(|_| self.excuse(typed).is_none())
+    }
+
+    /// The lost disk after which the request's answer can be anything, if there is one.
+    pub fn excuse(&self, typed: &TypedOp) -> Option<Excuse> {
+        // These checkers ask of each write whether the read must see it, which is finer.
+        if matches!(
+            typed.task,
+            Invocation::Members | Invocation::Count | Invocation::Increment(_) | Invocation::Recall
+        ) {
+            return None;
+        }
         let (_, first) = self.ops[0];
-        let eras = &self.rules.history.eras[first.op.began.era..=typed.op.ended.era];
-        let was_rolled_back = eras.iter().any(|era| era.rolled_back);
-        let may_have_lost_some = || {
-            self.ops.iter().any(|(_, earlier)| {
-                earlier.op.began.tick <= typed.op.ended.tick && self.rules.may_be_lost(&earlier.op)
-            })
-        };
-        typed
-            .told
-            .as_ref()
-            .filter(|_| !was_rolled_back && !may_have_lost_some())
+        self.rules
+            .lost_disk_excuse(self.name, first.op.began, typed.op.ended)
     }
 
     /// The requests that `reader` may have seen: those that began before it ended.

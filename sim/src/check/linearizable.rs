@@ -71,12 +71,15 @@ pub fn check(key: &KeyHistory) -> Verdict {
     Err(Promise::Linearizable.broken_at(key.name, detail))
 }
 
+pub fn is_conditional(invocation: &Invocation) -> bool {
+    apply(invocation, &[], ItemOrder::List).is_some()
+}
+
 /// The key's conditional requests, without the reads that got no answer and so constrain nothing.
 fn conditional_calls<'a>(key: &KeyHistory<'a>) -> Vec<Call<'a>> {
     let mut calls = Vec::new();
     for &(number, typed) in &key.ops {
-        let is_conditional = apply(&typed.task, &[], ItemOrder::List).is_some();
-        if !is_conditional {
+        if !is_conditional(&typed.task) {
             continue;
         }
         let answer = key.binding_answer(typed);

@@ -10,7 +10,7 @@
 //!
 //! | File | Job |
 //! |---|---|
-//! | `quorum` | When one request must see another, and when a write may be lost with its disks |
+//! | `quorum`, `losses` | When one request must see another, and what a lost disk excuses |
 //! | `value_history`, `promises` | Which writes of a plain value replace which, and promises 1 to 4 |
 //! | `disks` | Promise 5: whether the replicas agree, and whether garbage is left |
 //! | `key_history`, `typed` | The history of a key of another type, and the choice of its checker |
@@ -22,6 +22,7 @@ mod disks;
 mod expiry;
 mod key_history;
 mod linearizable;
+mod losses;
 mod plain_reads;
 mod promises;
 mod quorum;
@@ -33,7 +34,8 @@ mod value_history;
 pub use disks::{Agreed, DiskContents, agreed_values, leftover_garbage, name_of};
 use value_history::ValueHistory;
 
-use crate::history::History;
+use crate::history::{History, Kind, Op};
+use crate::tally::{Excuse, Tally};
 use crate::violation::Violation;
 
 /// How much a history proves.
@@ -45,29 +47,70 @@ pub struct Evidence {
     pub excused_writes: usize,
     /// Reads that had to show an earlier write.
     pub reads: usize,
-    /// Answers that were judged on the types other than plain values.
+    /// Answers that a checker read, on the types other than plain values.
     pub deeds: usize,
 }
 
 /// Judges every answer that a client got, in a cluster with `n` replicas of each key.
 pub fn answers(history: &History, n: usize) -> Result<Evidence, Violation> {
+    judge(history, n, &mut Tally::default())
+}
+
+/// As [`answers`], and counts each answer as judged or excused.
+pub fn judge(history: &History, n: usize, tally: &mut Tally) -> Result<Evidence, Violation> {
+    tally.expect(["value get", "value put", "value delete", "value in a scan"]);
+    tally.expect([
+        "field get",
+        "field put",
+        "field delete",
+        "field in a listing",
+    ]);
     let mut evidence = Evidence::default();
     for key in ValueHistory::all(history, n) {
         promises::truthful(&key)?;
         promises::stored(&key)?;
-        evidence.reads += promises::read_your_writes(&key)?;
-        for (_, write) in key.acknowledged() {
-            if key.rules.may_be_lost(write) {
-                evidence.excused_writes += 1;
-            } else {
-                evidence.writes += 1;
-            }
-        }
+        promises::read_your_writes(&key)?;
+        count_values(&key, tally, &mut evidence);
     }
-    Ok(Evidence {
-        deeds: typed::judge(history, n)?,
-        ..evidence
-    })
+
+    let judged_on_values = tally.judged();
+    typed::judge(history, n, tally)?;
+    evidence.deeds = tally.judged() - judged_on_values;
+    Ok(evidence)
+}
+
+/// Counts the answers on a plain value or field. Its writes are judged by [`outcome`] too, whether
+/// or not anybody read them.
+fn count_values(key: &ValueHistory, tally: &mut Tally, evidence: &mut Evidence) {
+    for (_, read, _) in key.reads() {
+        let writes = key.acknowledged().map(|(_, write)| write);
+        let excuse = key.rules.excuse_for_read(read, writes);
+        tally.count(kind_of(read), excuse);
+        evidence.reads += usize::from(excuse.is_none());
+    }
+    for (_, write) in key.acknowledged() {
+        let may_be_lost = key.rules.may_be_lost(write);
+        tally.count(
+            kind_of(write),
+            may_be_lost.then_some(Excuse::DestroyedDisks),
+        );
+        evidence.excused_writes += usize::from(may_be_lost);
+        evidence.writes += usize::from(!may_be_lost);
+    }
+}
+
+/// What the tally calls a request on a plain value or field.
+fn kind_of(op: &Op) -> &'static str {
+    match (op.kind, op.key.contains(':')) {
+        (Kind::Get, false) if op.is_part => "value in a scan",
+        (Kind::Get, false) => "value get",
+        (Kind::Put, false) => "value put",
+        (Kind::Delete, false) => "value delete",
+        (Kind::Get, true) if op.is_part => "field in a listing",
+        (Kind::Get, true) => "field get",
+        (Kind::Put, true) => "field put",
+        (Kind::Delete, true) => "field delete",
+    }
 }
 
 /// Judges the values that the replicas have converged on, against all writes in the history.

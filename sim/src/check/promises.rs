@@ -58,7 +58,7 @@ pub fn possible(
     }
     for &value in values
         .iter()
-        .filter(|&&value| !key.rules.may_be_lost(key.op(value)))
+        .filter(|&&value| !key.rules.may_be_lost_by(key.op(value), tick))
     {
         if let Some(old) = values
             .iter()
@@ -100,10 +100,8 @@ pub fn no_loss(key: &ValueHistory, values: &[Tag]) -> Result<(), Violation> {
     Err(Promise::NoLoss.broken_at(key.name, detail))
 }
 
-/// Promise 3: a read reflects every write that it must see. Returns how many reads had such a
-/// write.
-pub fn read_your_writes(key: &ValueHistory) -> Result<usize, Violation> {
-    let mut constrained = 0;
+/// Promise 3: a read reflects every write that it must see.
+pub fn read_your_writes(key: &ValueHistory) -> Result<(), Violation> {
     for (tag, read, values) in key.reads() {
         let must_see = |write: &Op| key.rules.must_see(read, write);
         if let Some(miss) = key.missed(read, values, must_see) {
@@ -115,11 +113,8 @@ pub fn read_your_writes(key: &ValueHistory) -> Result<usize, Violation> {
             };
             return Err(Promise::ReadYourWrites.broken_at(key.name, detail));
         }
-        if key.acknowledged().any(|(_, write)| must_see(write)) {
-            constrained += 1;
-        }
     }
-    Ok(constrained)
+    Ok(())
 }
 
 /// Promise 4: none of the values was deleted or overwritten by an acknowledged write.

@@ -3,6 +3,7 @@
 use ringkv::Quorum;
 
 use crate::history::{History, Kind, Op};
+use crate::tally::Excuse;
 
 /// The rules that hold for every key of a history.
 #[derive(Clone, Copy)]
@@ -19,17 +20,27 @@ impl QuorumRules<'_> {
         size(write.settings.w, replicas)
     }
 
-    /// Whether so many disks were destroyed that every copy of the write may be among them. In the
-    /// write's own era that takes W disks. By any later one, it has reached all N.
-    pub fn may_be_lost(&self, write: &Op) -> bool {
-        let eras = &self.history.eras[write.began.era..];
-        eras[0].lost.len() >= self.copies_promised(write)
-            || eras.iter().any(|era| era.lost.len() >= self.n)
-    }
-
     /// Whether promise 3 says that `reader` meets a copy of the write. A write without a causal
     /// context is a reader too, since it first reads what to replace.
     pub fn must_see(&self, reader: &Op, write: &Op) -> bool {
+        precedes(write, reader) && self.excuse_for_missing(reader, write).is_none()
+    }
+
+    /// Why the read had to show none of these writes, or `None` if it had to show one.
+    pub fn excuse_for_read<'a>(
+        &self,
+        read: &Op,
+        writes: impl Iterator<Item = &'a Op>,
+    ) -> Option<Excuse> {
+        let mut strongest = Excuse::NothingToShow;
+        for write in writes.filter(|write| precedes(write, read)) {
+            strongest = strongest.min(self.excuse_for_missing(read, write)?);
+        }
+        Some(strongest)
+    }
+
+    /// Why `reader` may miss a write that was acknowledged before it began.
+    fn excuse_for_missing(&self, reader: &Op, write: &Op) -> Option<Excuse> {
         let r = size(reader.settings.r, self.n);
         let w = size(write.settings.w, self.n);
         let are_majorities = 2 * r.min(w) > self.n;
@@ -44,14 +55,20 @@ impl QuorumRules<'_> {
             reader.settings.sloppy
         };
 
-        write.is_acknowledged()
-            && write.ended.tick < reader.began.tick
-            && quorums_overlap
-            && !read_is_sloppy
-            && !write.used_stand_in()
-            && !self.may_be_lost(write)
-            && !self.history.eras[reader.began.era].rolled_back
+        if !quorums_overlap || read_is_sloppy || write.used_stand_in() {
+            Some(Excuse::WeakQuorum)
+        } else if self.may_be_forgotten(reader, write) {
+            Some(Excuse::RestoredDisk)
+        } else {
+            self.may_be_lost_by(write, reader.ended.tick)
+                .then_some(Excuse::DestroyedDisks)
+        }
     }
+}
+
+/// Whether the write was acknowledged before `reader` began.
+fn precedes(write: &Op, reader: &Op) -> bool {
+    write.is_acknowledged() && write.ended.tick < reader.began.tick
 }
 
 /// How many nodes the quorum is. The checkers do not share this arithmetic with the nodes.

@@ -5,13 +5,14 @@ use std::collections::BTreeMap;
 use super::key_history::KeyHistory;
 use super::quorum::QuorumRules;
 use super::{crdts, expiry, linearizable, plain_reads};
-use crate::history::{History, Outcome};
+use crate::history::{History, Outcome, TypedOp};
+use crate::tally::{Excuse, Tally};
 use crate::typed::Invocation;
 use crate::violation::{Promise, Verdict};
 use crate::world::Unanswered;
 
-/// Judges all answers, and returns how many were binding.
-pub fn judge(history: &History, n: usize) -> Verdict<usize> {
+/// Judges all answers, and counts them.
+pub fn judge(history: &History, n: usize, tally: &mut Tally) -> Verdict {
     let mut by_key = BTreeMap::<&str, Vec<_>>::new();
     for (number, typed) in history.deeds.iter().enumerate() {
         if matches!(typed.op.outcome, Outcome::Unanswered(Unanswered::Hung)) {
@@ -27,24 +28,81 @@ pub fn judge(history: &History, n: usize) -> Verdict<usize> {
     }
 
     let rules = QuorumRules { history, n };
-    let mut judged = 0;
     for (name, ops) in by_key {
         let key = KeyHistory { name, ops, rules };
-        judged += judge_answers(&key)?;
+        judge_answers(&key)?;
         linearizable::check(&key)?;
+        for &(_, typed) in key.ops.iter().filter(|(_, typed)| typed.told.is_some()) {
+            tally.count(kind_of(&typed.task), excuse(&key, typed));
+        }
     }
-    Ok(judged)
+    Ok(())
+}
+
+/// Why a wrong answer to this request would have passed, if it would.
+fn excuse(key: &KeyHistory, typed: &TypedOp) -> Option<Excuse> {
+    let answered = || {
+        let ops = key.ops.iter().map(|&(_, other)| other);
+        ops.filter(|other| other.told.is_some())
+    };
+    key.excuse(typed).or_else(|| {
+        if linearizable::is_conditional(&typed.task)
+            || matches!(typed.task, Invocation::Increment(_))
+        {
+            None
+        } else if typed.task.is_write() {
+            // Its answer says only that it took effect, which a read must bear out.
+            let is_read = answered().any(|read| {
+                !read.task.is_write()
+                    && key.rules.must_see(&read.op, &typed.op)
+                    && key.excuse(read).is_none()
+            });
+            (!is_read).then_some(Excuse::NeverRead)
+        } else {
+            let writes = answered().filter(|write| write.task.is_write());
+            key.rules
+                .excuse_for_read(&typed.op, writes.map(|write| &write.op))
+        }
+    })
+}
+
+/// What the tally calls a request.
+fn kind_of(invocation: &Invocation) -> &'static str {
+    use Invocation::*;
+    match invocation {
+        Insert(_) => "set insert",
+        Discard(_) => "set discard",
+        Members => "set members",
+        Increment(_) => "counter increment",
+        Count => "counter read",
+        Lease(_) => "expiring put",
+        Renew(_) => "expiring touch",
+        Revoke => "expiring delete",
+        Look => "expiring get",
+        Cache(_) => "cache put",
+        Uncache => "cache delete",
+        Recall => "cache get",
+        Create(_) => "register create",
+        Swap { .. } => "register swap",
+        Release { .. } => "register release",
+        Add(_) => "register add",
+        Read => "register read",
+        Peek => "register quorum read",
+        Erase => "delete of any type",
+        Prolong => "expiry of any type",
+        Push(..) => "sequence push",
+        Pop(_) => "sequence pop",
+        Items => "sequence read",
+        Glance => "sequence optimistic read",
+    }
 }
 
 /// Judges each answer by itself. A checker returns what is wrong with the answer, if anything.
-fn judge_answers(key: &KeyHistory) -> Verdict<usize> {
-    let mut judged = 0;
+fn judge_answers(key: &KeyHistory) -> Verdict {
     for &(number, typed) in &key.ops {
         let Some(answer) = key.binding_answer(typed) else {
             continue;
         };
-        judged += 1;
-
         let read = &typed.op;
         let (promise, fault) = match typed.task {
             Invocation::Members => (Promise::Sets, crdts::check_members(key, read, answer)),
@@ -68,5 +126,5 @@ fn judge_answers(key: &KeyHistory) -> Verdict<usize> {
             return Err(promise.broken_at(key.name, format!("@{number} {fault}")));
         }
     }
-    Ok(judged)
+    Ok(())
 }

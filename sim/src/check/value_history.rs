@@ -141,7 +141,7 @@ impl<'a> ValueHistory<'a> {
             if values.contains(&tag)
                 || write.kind == Kind::Delete
                 || write.settings.ttl.is_some()
-                || self.rules.may_be_lost(write)
+                || self.rules.may_be_lost_by(write, tick)
             {
                 to_follow.push(write);
             } else {

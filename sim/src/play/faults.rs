@@ -86,11 +86,9 @@ impl Player {
             }),
             Fault::Rollback(nodes) => self.for_each(nodes, |id| self.roll_back(id)),
             Fault::Wipe(nodes) => self.for_each(nodes, |id| self.wipe(id)),
-            Fault::Corrupt(nodes, key) => self.for_each(nodes, |id| {
-                if cluster.disk(id).corrupt(key.as_deref()) {
-                    self.record_loss(id);
-                }
-            }),
+            Fault::Corrupt(nodes, key) => {
+                self.for_each(nodes, |id| self.damage_disk(id, key.as_deref()))
+            }
         }
     }
 
@@ -113,11 +111,6 @@ impl Player {
         cluster.record_health();
     }
 
-    /// Records that the machine's copies no longer count toward any promise in this era.
-    pub(super) fn record_loss(&self, id: MachineId) {
-        self.clients.history.lock().era().lost.insert(id);
-    }
-
     /// Does something to each of the named machines, and returns them.
     fn for_each(&self, nodes: &[String], act: impl FnMut(MachineId)) -> Vec<MachineId> {
         let ids = self.resolve_list(nodes);
@@ -137,9 +130,9 @@ impl Player {
         let Some(image) = self.cluster.machine(id).snapshot.clone() else {
             return;
         };
-        self.record_loss(id);
-        self.clients.history.lock().era().rolled_back = true;
-        self.restart_after(id, || self.cluster.disk(id).restore(&image));
+        self.restart_after(id, || {
+            self.record_restore(id, || self.cluster.disk(id).restore(&image))
+        });
     }
 
     /// The node comes back empty under its name, and so replaces its former self.

@@ -9,6 +9,7 @@ use super::player::Player;
 use super::poller::{PATIENCE, Poller};
 use crate::check::{self, DiskContents};
 use crate::history::{Era, Kind};
+use crate::loss::key_of;
 use crate::settings::Settings;
 use crate::typed::Invocation;
 use crate::violation::{Promise, Verdict, unmet};
@@ -79,9 +80,9 @@ impl Player {
             }
         };
         check::outcome(&self.clients.history.lock(), n, &agreed)?;
-        self.audit().await?;
-
         self.clients.history.lock().eras.push(Era::default());
+
+        self.audit().await?;
         self.pool = self.pool.take().map(|pool| pool.restart(&self.clients));
         Ok(())
     }
@@ -136,8 +137,7 @@ impl Player {
             if copies.values().any(|copy| copy.versions == 0) {
                 continue;
             }
-            let key = name.split(['#', ':']).next().unwrap_or_default();
-            let mut replicas = self.replicas_of(key).await.unwrap_or_default();
+            let mut replicas = self.replicas_of(key_of(&name)).await.unwrap_or_default();
             replicas.sort();
             if !copies.keys().eq(&replicas) {
                 let detail = format!(
@@ -180,19 +180,12 @@ impl Player {
     pub(super) fn disk_contents(&self) -> DiskContents {
         let mut contents = DiskContents::new();
         for id in self.in_service() {
-            let disk = self.cluster.disk(id);
             let node = self.cluster.name(id);
-            let namespaces = disk
-                .config()
-                .map(|config| config.namespaces.clone())
-                .unwrap_or_default();
-            for record in disk.records() {
-                if let Some(name) = check::name_of(&record, &namespaces) {
-                    contents
-                        .entry(name)
-                        .or_default()
-                        .insert(node.clone(), record);
-                }
+            for (name, record) in self.named_records(id) {
+                contents
+                    .entry(name)
+                    .or_default()
+                    .insert(node.clone(), record);
             }
         }
         contents

@@ -12,6 +12,7 @@
 //! | `player` | The state of a script that is being played, and the lookup of nodes by name |
 //! | `steps` | The course of a run, and the dispatch of each line |
 //! | `faults`, `ring`, `requests`, `redis_step`, `expect` | The lines of each kind |
+//! | `losses` | Which keys a destroyed or restored disk loses |
 //! | `liveness` | The checks of what must happen in the end, such as convergence |
 //! | `outcome`, `baseline`, `poller` | Matching answers, counting from `measure`, and waiting with a deadline |
 //! | `clients`, `groups` | Sending and recording requests on one value, and on several |
@@ -23,6 +24,7 @@ mod expect;
 mod faults;
 mod groups;
 mod liveness;
+mod losses;
 mod outcome;
 mod player;
 mod poller;

@@ -14,6 +14,7 @@ use tracing_subscriber::fmt::time::FormatTime;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::{MachineId, Tag};
+use crate::tally::Tally;
 use crate::violation::{Promise, Violation};
 
 thread_local! {
@@ -54,6 +55,8 @@ pub struct Observations {
     pub events: Vec<(Duration, Event)>,
     /// The machines whose disks have held each value.
     pub copies: BTreeMap<Tag, BTreeSet<MachineId>>,
+    /// The answers that were judged and excused.
+    pub(crate) tally: Tally,
     /// The first violation that was found while the run went on.
     pub violation: Option<Violation>,
     /// The hash of the first cluster config that was stored for each cluster and epoch.
