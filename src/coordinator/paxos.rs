@@ -172,7 +172,7 @@ impl<'a> Proposer<'a> {
         let replicas = replicas_of(replica.env(), &view, self.shard);
         check_availability(&view, replicas, MAJORITY).map_err(Halt::Failed)?;
 
-        let mut ballot = self.next_ballot();
+        let mut ballot = self.next_ballot().map_err(Halt::Failed)?;
         let own = replicas
             .contains(view.me)
             .then(|| self.promise_here(fence, &mut ballot));
@@ -224,11 +224,12 @@ impl<'a> Proposer<'a> {
     }
 
     /// Ballots follow the wall clock, so that a proposer's first one is likely to be high enough.
-    fn next_ballot(&mut self) -> u64 {
-        let ballot = ballot_above(self.highest.max(self.coordinator.env().wall().0));
+    fn next_ballot(&mut self) -> Result<u64, Error> {
+        let ballot = ballot_above(self.highest.max(self.coordinator.env().wall().0))
+            .ok_or_else(|| Error::new(Code::Internal, "the key's ballots are used up"))?;
         debug_assert!(ballot > self.highest, "a proposer's ballots only rise");
         self.highest = ballot + BALLOT_STRIDE - 1;
-        ballot
+        Ok(ballot)
     }
 
     /// Gets this node's own promise, and raises the ballot until it can. That costs no round trip.
@@ -239,7 +240,7 @@ impl<'a> Proposer<'a> {
                 Err(PeerError::Outbid(highest)) => self.highest = highest,
                 outcome => return outcome,
             }
-            *ballot = self.next_ballot();
+            *ballot = self.next_ballot()?;
         }
     }
 
@@ -305,7 +306,8 @@ impl<'a> Proposer<'a> {
         self.backoff = (2 * self.backoff).clamp(SHORTEST_BACKOFF, LONGEST_BACKOFF);
         // The rival's ballots follow its clock, and would keep passing one that is only just
         // higher.
-        self.highest = self.highest.max(ballot) + 2 * self.backoff.as_micros() as u64;
+        let lead = 2 * self.backoff.as_micros() as u64;
+        self.highest = self.highest.max(ballot).saturating_add(lead);
     }
 
     /// Sends records to every replica, to be stored as ordinary versions.

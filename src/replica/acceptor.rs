@@ -60,7 +60,7 @@ impl<'a> Acceptor<'a> {
         vote: &Record,
     ) -> Result<LocalCopy, PeerError> {
         self.vote(fence, shard, address, |_, record| {
-            if record.ballot() >= vote.ballot() + BALLOT_STRIDE {
+            if record.ballot() >= vote.ballot().saturating_add(BALLOT_STRIDE) {
                 return Err(PeerError::Outbid(record.ballot()));
             }
             record.merge(vote);

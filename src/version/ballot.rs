@@ -39,9 +39,10 @@ use super::{Actor, Dot, Expiry, GcEpoch, Payload, Record, Records, Role, Version
 /// from it up to the next one as their revisions.
 pub const BALLOT_STRIDE: u64 = 256;
 
-/// The lowest ballot that is greater than `counter`.
-pub fn ballot_above(counter: u64) -> u64 {
-    (counter / BALLOT_STRIDE + 1) * BALLOT_STRIDE
+/// The lowest ballot that is greater than `counter`, if 64 bits have room for it and its revisions.
+pub fn ballot_above(counter: u64) -> Option<u64> {
+    let end_of_revisions = (counter / BALLOT_STRIDE + 2).checked_mul(BALLOT_STRIDE)?;
+    Some(end_of_revisions - BALLOT_STRIDE)
 }
 
 impl Actor {

@@ -63,7 +63,7 @@ impl CausalContext {
             let Dot { actor, counter } = version.dot;
             if !actor.is_acceptor() && !chosen(version) {
                 let entry = clock.entry(actor);
-                entry.up_to = counter - 1;
+                entry.up_to = counter.saturating_sub(1);
                 entry.loose = chosen_dots_by(actor).filter(|&c| c > counter).collect();
             }
         }

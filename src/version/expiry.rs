@@ -35,7 +35,7 @@ impl Expiry {
     /// `now`.
     pub fn touched(self, now: WallTime, until: Option<WallTime>) -> Self {
         Self {
-            serial: now.0.max(self.serial + 1),
+            serial: now.0.max(self.serial.saturating_add(1)),
             until,
         }
     }

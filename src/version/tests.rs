@@ -432,6 +432,26 @@ fn a_merge_keeps_the_highest_promise_and_the_latest_proposal() {
 }
 
 #[test]
+fn counters_at_the_ends_of_their_range_do_not_wrap() {
+    assert_eq!(ballot_above(255), Some(256));
+    assert_eq!(ballot_above(256), Some(512));
+    assert_eq!(ballot_above(u64::MAX - 512), Some(u64::MAX - 511));
+    assert_eq!(ballot_above(u64::MAX - 511), None);
+    assert_eq!(ballot_above(u64::MAX), None);
+
+    let last_touch = Expiry {
+        serial: u64::MAX,
+        until: None,
+    };
+    assert_eq!(last_touch.touched(WallTime(1), None).serial, u64::MAX);
+
+    let mut record = Record::default();
+    record.versions.push(empty_version(Role::Value, 11, 0));
+    let context = CausalContext::of_chosen_and_dead(&record, |_| false);
+    assert_eq!(context, CausalContext::default());
+}
+
+#[test]
 fn a_malformed_record_trips_no_assertion() {
     let mut sound = Record::default();
     write(&mut sound, &CausalContext::default(), 11, 1, 0);
