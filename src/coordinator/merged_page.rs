@@ -12,10 +12,14 @@ use crate::env::{Bug, Env};
 use crate::protocol::WallTime;
 use crate::ring::NodeId;
 use crate::transport::RangePage;
-use crate::version::{Address, AddressRange, Record};
+use crate::version::{Address, AddressRange, Kind, Record, Roles};
 
 pub struct MergedPage {
     pub records: BTreeMap<Address, Record>,
+    /// For a scan, elements that a quorum has shown, to prove that their collections exist.
+    pub witnesses: BTreeMap<Address, Record>,
+    /// For the heads whose copies differed, the roles that [`Record::disputed_with`] gives.
+    disputed: BTreeMap<Address, Roles>,
     /// The last address that the page accounts for, if the range has more.
     pub cut: Option<Address>,
     /// The earliest wall clock among the replicas, each read before its records.
@@ -45,19 +49,33 @@ impl MergedPage {
             _ => false,
         };
         let mut records = BTreeMap::<Address, Record>::new();
+        let mut disputed = BTreeMap::<Address, Roles>::new();
         for (address, record) in pages().flat_map(|page| &page.records) {
-            if !is_past_cut(address) {
-                records.entry(address.clone()).or_default().merge(record);
+            if is_past_cut(address) {
+                continue;
             }
+            let merged = records.entry(address.clone()).or_default();
+            let roles = merged.disputed_with(record);
+            if roles != Roles::default() && address.is(Kind::Head) {
+                *disputed.entry(address.clone()).or_default() |= roles;
+            }
+            merged.merge(record);
         }
 
         Self {
             records,
+            witnesses: BTreeMap::new(),
+            disputed,
             cut: cut.cloned(),
             clock: pages().map(|page| page.clock).min().unwrap_or_default(),
             sloppy: false,
             responsive: replies.iter().map(|reply| reply.node).collect(),
         }
+    }
+
+    /// The roles of the versions that one copy of a head held and another knew to be dead.
+    pub fn disputed(&self, head: &Address) -> Roles {
+        self.disputed.get(head).copied().unwrap_or_default()
     }
 
     /// Takes out the record at an address, which is empty if no replica has one.

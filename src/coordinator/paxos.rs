@@ -35,7 +35,9 @@ use crate::env::{Bug, Mark};
 use crate::protocol::Quorum;
 use crate::replica::LocalCopy;
 use crate::transport::{Consistency, Fence, PeerError, PeerResponse, ReplicaRequest};
-use crate::version::{Address, BALLOT_STRIDE, GcEpoch, Proposal, Record, Records, ballot_above};
+use crate::version::{
+    Address, BALLOT_STRIDE, GcEpoch, Proposal, Record, Records, Roles, ballot_above,
+};
 use crate::{Code, Error};
 
 const MAJORITY: Consistency = Consistency {
@@ -61,6 +63,8 @@ pub struct PreparedBallot {
     pub ballot: u64,
     /// The merge of what the majority showed.
     pub record: Record,
+    /// The roles of the versions that one of them held and another knew to be dead.
+    pub disputed: Roles,
     /// Whether each of them showed exactly that record.
     is_unanimous: bool,
 }
@@ -126,6 +130,30 @@ impl<'a> Proposer<'a> {
         }
     }
 
+    /// Puts records that were read since the prepare on a majority, so that a proposal can be made
+    /// from them. It returns false if the caller must begin anew.
+    pub async fn build_on(
+        &self,
+        prepared: &mut PreparedBallot,
+        records: Records,
+        deadline: Instant,
+    ) -> Result<bool, Error> {
+        let own = records.iter().find(|(address, _)| address == self.address);
+        if let Some((_, record)) = own {
+            // A rival has been at work, whose ballot a majority has promised.
+            if record.revision() > prepared.record.revision() {
+                return Ok(false);
+            }
+            prepared.record.merge(record);
+        }
+        let mut store = self.store(prepared, records);
+        match store.await_acknowledgements(deadline).await {
+            Ok(()) => Ok(true),
+            Err(Halt::Outdated) => Ok(false),
+            Err(Halt::Failed(error)) => Err(error),
+        }
+    }
+
     async fn try_begin(
         &mut self,
         view: Arc<View>,
@@ -185,6 +213,7 @@ impl<'a> Proposer<'a> {
             fence,
             ballot,
             record: Record::default(),
+            disputed: Roles::default(),
             is_unanimous: false,
         };
         let request = ReplicaRequest::Promise {
@@ -213,6 +242,7 @@ impl<'a> Proposer<'a> {
         let shown = self.gather_votes(&mut call, deadline).await?;
 
         for record in shown.iter().flatten() {
+            prepared.disputed |= prepared.record.disputed_with(record);
             prepared.record.merge(record);
         }
         let digest = prepared.record.digest(self.address);

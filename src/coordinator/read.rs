@@ -16,7 +16,7 @@ use crate::config::Shard;
 use crate::env::Mark;
 use crate::ring::NodeId;
 use crate::transport::{Consistency, PeerResponse, ReadMode, ReplicaRequest};
-use crate::version::{Address, Record};
+use crate::version::{Address, Record, Roles};
 
 /// What a read is for, which decides whom it asks and whether it repairs.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -34,6 +34,9 @@ pub enum Purpose {
 pub struct Found {
     /// The merge of the copies.
     pub record: Record,
+    /// The roles of the versions that one copy held and another knew to be dead.
+    pub disputed: Roles,
+
     /// A fallback counted toward R.
     pub sloppy: bool,
     /// The replicas that answered, and so are known to be up.
@@ -46,6 +49,8 @@ struct QuorumRead {
     /// The digest of this node's own copy, which the replicas were told.
     known: Option<u64>,
     merged: Record,
+    disputed: Roles,
+
     copies: SmallVec<[ReplicaCopy; 4]>,
 }
 
@@ -112,6 +117,7 @@ impl QuorumRead {
             address: address.clone(),
             known,
             merged: Record::default(),
+            disputed: Roles::default(),
             copies: SmallVec::new(),
         };
 
@@ -163,6 +169,7 @@ impl QuorumRead {
         };
         let digest = match record {
             Some(record) => {
+                self.disputed |= self.merged.disputed_with(&record);
                 self.merged.merge(&record);
                 record.digest(&self.address)
             }
@@ -179,6 +186,7 @@ impl QuorumRead {
     fn finish(mut self, purpose: Purpose) -> Found {
         let found = Found {
             record: self.merged.clone(),
+            disputed: self.disputed,
             sloppy: self.call.is_sloppy(),
             responsive: self.copies.iter().map(|copy| copy.node).collect(),
         };

@@ -3,6 +3,7 @@
 //! Each node gets one request, and answers for all its shards. Among the responses, the scan needs
 //! R copies of every shard that are in sync.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use tokio::time::{Instant, timeout_at};
@@ -17,9 +18,9 @@ use crate::config::{Namespace, Shard};
 use crate::env::Mark;
 use crate::protocol::{Partition, Quorum};
 use crate::replica::serve;
-use crate::ring::NodeId;
+use crate::ring::{NodeId, Tally};
 use crate::transport::{Fence, PeerError, PeerRequest, PeerResponse, ReadMode, ReplicaRequest};
-use crate::version::AddressRange;
+use crate::version::{Address, AddressRange, Kind, Record};
 
 impl Coordinator {
     pub async fn scan(
@@ -45,12 +46,49 @@ impl Coordinator {
                 .gather(namespace, quorum, deadline)
                 .await
             {
-                Ok(pages) => return Ok(MergedPage::merge(self.env(), &pages, Some(&range))),
+                Ok(mut pages) => {
+                    let witnesses = self.take_witnesses(&view, namespace, quorum, &mut pages);
+                    let mut merged = MergedPage::merge(self.env(), &pages, Some(&range));
+                    merged.witnesses = witnesses;
+                    return Ok(merged);
+                }
                 Err(Halt::Failed(error)) => return Err(error),
                 Err(Halt::Outdated) => self.env().mark(Mark::ScanRetried),
             }
             view = self.fresh_view(deadline).await?;
         }
+    }
+
+    /// Takes the elements out of the pages, and merges those that a whole quorum has sent. Of any
+    /// other, a replica that did not send it may have the tombstone.
+    fn take_witnesses(
+        &self,
+        view: &View,
+        namespace: &Namespace,
+        quorum: Quorum,
+        pages: &mut [ReplicaPage],
+    ) -> BTreeMap<Address, Record> {
+        let mut shown = BTreeMap::<Address, (Record, Tally)>::new();
+        for ReplicaPage { node, page } in pages {
+            let is_element = |(address, _): &mut (Address, Record)| !address.is(Kind::Head);
+            for (address, record) in page.records.extract_if(.., is_element) {
+                let partition = view.shard_of(namespace.id, &address.key()).partition;
+                if page.rebuilding.binary_search(&partition).is_err() {
+                    let (merged, senders) = shown.entry(address).or_default();
+                    merged.merge(&record);
+                    senders.count(*node);
+                }
+            }
+        }
+
+        let mut witnesses = BTreeMap::new();
+        for (address, (record, senders)) in shown {
+            let shard = view.shard_of(namespace.id, &address.key());
+            if replicas_of(self.env(), view, shard).have_quorum(quorum, |node| senders.has(node)) {
+                witnesses.insert(address, record);
+            }
+        }
+        witnesses
     }
 }
 

@@ -114,6 +114,10 @@ named! {
         Expired,
         /// An expired collection's generation was ended.
         CollectionExpired,
+                /// A replica minted a marker for an element that would have had none.
+        MarkerRestored,
+        /// A replica had a marker and no element, and asked the others whether they have one.
+        BareMarkerFound,
         /// Deleting something that had expired was put off until later.
         ExpiryPutOff,
         /// A cache evicted an entry to make room.
@@ -179,6 +183,19 @@ named! {
         /// A node deletes what has expired by its own clock, whatever the other replicas' clocks
         /// say.
         ExpireByOwnClock,
+                /// A conditional write to an element leaves its marker to a later write, and no replica
+        /// mints one by itself.
+        MarkAfterCommit,
+        /// A map or set is taken to exist because it has a marker.
+        TrustMarkers,
+        /// A conditional write to an element goes by the generation that its coordinator read.
+        StaleGeneration,
+        /// Deleting a map or set removes conditionally written elements by an ordinary write.
+        ClearWithoutPaxos,
+        /// Elements keep their namespace's default expiry when their collection is given its own.
+        KeepDefaultExpiry,
+        /// A counter's delete leaves no offset, so a concurrent increment brings its past back.
+        DeleteWithoutOffset,
         /// A proposer of a conditional write ignores a proposal that was already accepted.
         IgnoreAccepted,
         /// A conditional write is answered before a majority has its commit.

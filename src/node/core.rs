@@ -19,7 +19,7 @@ use crate::repair::Repair;
 use crate::replica::{Hints, Replica};
 use crate::storage::{Disk, DiskError, Store, format};
 use crate::transport::Network;
-use crate::types::{Keyspace, expire_forever, finish_proposals_forever};
+use crate::types::{Keyspace, audit_markers_forever, expire_forever, finish_proposals_forever};
 use crate::{Code, Error};
 
 /// How long a stopping node waits for its last sync.
@@ -96,6 +96,7 @@ impl Core {
         peer_service.start(&*network);
         repair.start();
         env.spawn(expire_forever(keyspace.clone()));
+        env.spawn(audit_markers_forever(keyspace.clone()));
         env.spawn(finish_proposals_forever(keyspace));
         env.spawn(keep_own_entry(
             cluster.clone(),

@@ -112,6 +112,9 @@ async fn run_rarer_op(
             })
         }
         KeyOp::Describe => Response::Summary(AnyType::new(key).describe(field).await?),
+        KeyOp::Expire { ttl } => {
+            Response::Count(AnyType::new(key).set_expiry(field, ttl).await?.into())
+        }
         op if field.is_none() => run_whole_key_op(key, op, ttl).await?,
         _ => {
             return Err(Error::new(
@@ -152,7 +155,7 @@ async fn run_whole_key_op(key: &Key<'_>, op: KeyOp, ttl: Option<Ttl>) -> Result<
                     .await?,
             )
         }
-        KeyOp::Expire { ttl } => Response::Count(AnyType::new(key).set_expiry(ttl).await?.into()),
+        KeyOp::DescribeEnd => Response::Summary(AnyType::new(key).describe_end().await?),
         KeyOp::Assign { of, elements } => {
             let existed = AnyType::new(key)
                 .replace_elements(of, elements, ttl)
@@ -170,6 +173,7 @@ async fn run_whole_key_op(key: &Key<'_>, op: KeyOp, ttl: Option<Ttl>) -> Result<
         | KeyOp::GetAt { .. }
         | KeyOp::History { .. }
         | KeyOp::Conditional(_)
+        | KeyOp::Expire { .. }
         | KeyOp::Describe => return Err(Error::new(Code::Internal, "misrouted")),
     })
 }

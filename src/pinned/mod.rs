@@ -19,9 +19,12 @@ use crate::quic::frame::{self, Frame, HEADER, Style};
 
 /// The variants that release 1 lacks, each with its enum. Say here what keeps each from that
 /// release.
-const LATER_VARIANTS: [(&str, &str); 1] = [
+const LATER_VARIANTS: &[(&str, &str)] = &[
     // `cluster::answer_ping` sends it only to a caller whose greeting names a higher level.
     ("PeerResponse", "Pong"),
+    // `types::Head::delete` makes an offset only at level 2.
+    ("Action", "Offset"),
+    ("Role", "Offset"),
 ];
 
 /// The lines of one file: a name, a space, and the bytes in hex or the text.

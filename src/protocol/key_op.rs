@@ -100,10 +100,14 @@ pub enum KeyOp {
     /// Puts the value, or deletes the key, whatever type it had. Answered by `Count`: 1 if there
     /// was anything.
     Replace { value: Option<Value> },
-    /// Changes the expiry of a key of any type. Answered by `Count`: 1 if the key exists.
+    /// Changes the expiry of a key of any type, or of a field. Answered by `Count`: 1 if it exists.
     Expire { ttl: Ttl },
     /// As `Change`, answered by `Count`: how many of the elements were there.
     Assign { of: Type, elements: Vec<Element> },
+    /// As `Describe`, with the time at which a map or set loses its last element to the namespace's
+    /// `ttl`, if that is earlier. It is for Redis's `TTL`, and is never sent.
+    #[serde(skip)]
+    DescribeEnd,
 }
 
 /// A change to one field or member.
@@ -152,7 +156,8 @@ impl KeyOp {
             | Self::List { .. }
             | Self::Contains { .. }
             | Self::Count
-            | Self::Describe => false,
+            | Self::Describe
+            | Self::DescribeEnd => false,
         }
     }
 }

@@ -17,6 +17,12 @@ impl WallTime {
         let micros = time.as_micros().try_into().unwrap_or(u64::MAX);
         Self(self.0.saturating_add(micros))
     }
+
+    /// Saturates instead of overflowing.
+    #[cfg(feature = "server")]
+    pub(crate) fn minus(self, time: Duration) -> Self {
+        Self(self.0.saturating_sub(Self(0).plus(time).0))
+    }
 }
 
 impl From<SystemTime> for WallTime {

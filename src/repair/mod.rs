@@ -69,4 +69,4 @@ mod transfer;
 
 pub use report::{Reports, has_finished_transfer};
 pub use service::Repair;
-pub use throttle::Throttle;
+pub use throttle::{BACKGROUND_RECORDS_PER_SECOND, Throttle};

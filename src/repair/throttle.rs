@@ -9,7 +9,7 @@ use crate::env::Env;
 use crate::version::Records;
 
 /// The rate of a pass over the local disk that is never urgent. It takes about a tenth of a core.
-pub(super) const BACKGROUND_RECORDS_PER_SECOND: u64 = 100_000;
+pub const BACKGROUND_RECORDS_PER_SECOND: u64 = 100_000;
 /// The bytes charged for a record that was read, and not sent.
 pub(super) const VISIT_COST: usize = 128;
 /// The least bytes charged for a record that was sent, since small ones cost more work than bytes.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::acceptor::Acceptor;
+use super::collections::Collections;
 use super::garbage::GarbageCollector;
 use super::hints::Hints;
 use super::index::Indexer;
@@ -88,6 +89,10 @@ impl Replica {
 
     pub fn acceptor(&self) -> Acceptor<'_> {
         Acceptor::new(&self.records)
+    }
+
+    pub fn collections(&self) -> Collections<'_> {
+        Collections::new(&self.records)
     }
 
     pub fn trees(&self) -> Trees<'_> {

@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 use super::record_store::RecordStore;
 use super::shards::ShardState;
 use crate::env::Bug;
-use crate::protocol::WallTime;
+
 use crate::transport::{Fence, PeerError, Write};
 use crate::version::{Action, Actor, CausalContext, Dot, Records};
 use crate::{Code, Error};
@@ -41,19 +41,20 @@ impl<'a> Minter<'a> {
                         let detail = "the key expired while it was being renewed";
                         return Err(Error::new(Code::Unavailable, detail).into());
                     }
-                    shard_state.has_minted = true;
+
+                    let first_actor = self.records.first_actor();
 
                     if matches!(edit.action, Action::Add { .. })
                         && env.planted(Bug::ReplaceAllTotals)
                     {
-                        let actor = self.current_actor(shard_state);
+                        let actor = shard_state.actor(first_actor);
                         let others = CausalContext::of_chosen_and_dead(record, |total| {
                             total.dot.actor != actor
                         });
                         record.discard(&others, fence.gc_epoch);
                     }
 
-                    let next_dot = |highest| self.next_dot(shard_state, highest, now);
+                    let next_dot = |highest| shard_state.mint(first_actor, highest, now);
                     dots.push(edit.apply(record, fence.gc_epoch, now, next_dot)?);
                     Ok(())
                 })?;
@@ -79,34 +80,6 @@ impl<'a> Minter<'a> {
 
     /// Whether this process has minted as `actor` in the shard, or may yet.
     pub(super) fn is_own(&self, actor: Actor, shard_state: &ShardState) -> bool {
-        actor.0.wrapping_sub(self.first_actor().0) <= shard_state.retired_actors
-    }
-
-    /// The counter rises across all keys of the shard, so a key that is written again after it was
-    /// reaped never repeats a dot. It follows the wall clock only so that siblings sort by age.
-    fn next_dot(&self, shard_state: &mut ShardState, highest: u64, now: WallTime) -> Dot {
-        shard_state.last_counter = now.0.max(shard_state.last_counter.max(highest) + 1);
-        Dot {
-            counter: shard_state.last_counter,
-            actor: self.current_actor(shard_state),
-        }
-    }
-
-    fn current_actor(&self, shard_state: &ShardState) -> Actor {
-        Actor(
-            self.first_actor()
-                .0
-                .wrapping_add(shard_state.retired_actors),
-        )
-    }
-
-    /// Each start of a process has new actors. To keep one would take a counter on disk, and a
-    /// restored disk would bring an old counter back.
-    fn first_actor(&self) -> Actor {
-        let cluster = self.records.cluster();
-        if cluster.env().planted(Bug::KeepActor) {
-            return Actor(cluster.me().0);
-        }
-        Actor(cluster.boot_id().0)
+        actor.0.wrapping_sub(self.records.first_actor().0) <= shard_state.retired_actors
     }
 }

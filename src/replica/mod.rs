@@ -30,7 +30,8 @@
 //! | `state`, `shards` | What is known of the copies as a whole, and of each shard |
 //! | `record_store`, `update` | Reading and changing records |
 //! | `minter`, `acceptor` | Clients' writes, and this node's votes on conditional writes |
-//! | `read_range`, `scan`, `index`, `walk` | Reading records in order |
+//! | `markers`, `collections` | Keeping a marker for every element, and finding elements |
+//! | `read_range`, `scan`, `index`, `walk`, `visit` | Reading records in order |
 //! | `merkle`, `trees` | The Merkle trees that anti-entropy compares |
 //! | `hints` | What hinted handoff has yet to deliver |
 //! | `garbage`, `quarantine` | Dropping records |
@@ -39,10 +40,12 @@
 
 mod acceptor;
 mod cache;
+mod collections;
 mod garbage;
 mod hints;
 mod index;
 mod local;
+mod markers;
 mod memory;
 mod merkle;
 mod minter;
@@ -55,11 +58,13 @@ mod shards;
 mod state;
 mod trees;
 mod update;
+mod visit;
 mod walk;
 
 pub use cache::size_of_entry;
 pub use hints::Hints;
 pub use local::Replica;
+pub use markers::Unchecked;
 pub use memory::largest_in_memory;
 pub use minter::Minted;
 pub use record_store::LocalCopy;

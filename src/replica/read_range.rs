@@ -1,14 +1,14 @@
 //! Reading a page of one shard's records for a client.
 
-use std::ops::{Bound, ControlFlow};
+use std::ops::ControlFlow;
 
 use super::record_store::RecordStore;
+use super::visit::{address_of, visit_range};
 use crate::config::Shard;
 use crate::protocol::WallTime;
-use crate::storage::format::{self, RecordSet, SHARD_PREFIX};
-use crate::storage::{Direction, DiskError, StagingArea, Store};
+use crate::storage::{StagingArea, format};
 use crate::transport::{Fence, PeerError, RangePage, RangeQuery, ReadMode};
-use crate::version::{Address, AddressRange, Record, Records};
+use crate::version::{Address, Record, Records};
 
 /// A page is cut after the record that passes this.
 const MAX_PAGE_BYTES: usize = 4 << 20;
@@ -60,30 +60,6 @@ pub(super) fn read_range(
         page.rebuilding.push(shard.partition);
     }
     Ok(page)
-}
-
-/// Visits the stored keys and values of a range of addresses, in the range's direction.
-pub(super) fn visit_range(
-    store: &Store,
-    record_set: RecordSet,
-    shard: Shard,
-    areas: impl IntoIterator<Item = StagingArea>,
-    range: &AddressRange,
-    mut visit: impl FnMut(&[u8], &[u8]) -> ControlFlow<()>,
-) -> Result<(), DiskError> {
-    let start = format::record_key(record_set, shard, range.start.as_bytes());
-    let end = format::record_key(record_set, shard, range.end.as_bytes());
-    let keys = (Bound::Included(&start[..]), Bound::Excluded(&end[..]));
-    let direction = if range.reverse {
-        Direction::Reverse
-    } else {
-        Direction::Forward
-    };
-    store.scan(areas, keys, direction, &mut visit)
-}
-
-pub(super) fn address_of(stored_key: &[u8]) -> Address {
-    Address::from_bytes(&stored_key[SHARD_PREFIX..])
 }
 
 /// Fills a page, and cuts it where it has enough addresses or bytes.
@@ -141,7 +117,7 @@ impl PageBuilder {
     }
 
     /// Adds a record from outside the range, which counts against no limit.
-    fn add_point(&mut self, address: Address, mut record: Record) {
+    pub fn add_point(&mut self, address: Address, mut record: Record) {
         self.mode.apply(&mut record);
         self.push(address, record);
     }

@@ -2,17 +2,20 @@
 
 use std::sync::Arc;
 
+use super::markers::{
+    Finding, StoredElements, Unchecked, UncheckedShards, bears_on_markers, collections_in, examine,
+};
 use super::merkle::MerkleTree;
 use super::shards::{ShardState, Shards};
 use super::state::{Presence, StateCell};
-use super::update::{Update, Updated};
+use super::update::{Change, Update, Updated};
 use crate::cluster::Cluster;
 use crate::config::Shard;
 use crate::env::{Bug, Env, Mark};
 use crate::storage::format::{self, RecordSet};
 use crate::storage::{DiskError, StagingArea, Store};
 use crate::transport::{Fence, PeerError};
-use crate::version::{Address, GcEpoch, Record, Records};
+use crate::version::{Actor, Address, Expiry, GcEpoch, Payload, Record, Records, Version};
 
 /// This node's records. Every change to one goes through [`RecordStore::update`].
 pub struct RecordStore {
@@ -20,6 +23,7 @@ pub struct RecordStore {
     store: Arc<Store>,
     shards: Shards,
     state: StateCell,
+    unchecked: UncheckedShards,
 }
 
 /// What this node has at one address.
@@ -89,6 +93,7 @@ impl RecordStore {
         Ok(Self {
             state: StateCell::open(cluster.env().clone(), store.clone())?,
             shards: Shards::new(),
+            unchecked: UncheckedShards::default(),
             cluster,
             store,
         })
@@ -114,6 +119,27 @@ impl RecordStore {
         &self.state
     }
 
+    pub(super) fn unchecked(&self) -> &UncheckedShards {
+        &self.unchecked
+    }
+
+    pub(super) fn elements(&self, shard: Shard) -> StoredElements<'_> {
+        StoredElements {
+            store: &self.store,
+            record_set: self.state.peek().record_set,
+            shard,
+        }
+    }
+
+    /// Each start of a process has new actors. To keep one would take a counter on disk, and a
+    /// restored disk would bring an old counter back.
+    pub(super) fn first_actor(&self) -> Actor {
+        if self.env().planted(Bug::KeepActor) {
+            return Actor(self.cluster.me().0);
+        }
+        Actor(self.cluster.boot_id().0)
+    }
+
     /// Changes records under their shard's lock, all or none. `change` is called with each input
     /// and the record at its address. The inputs for one address must be next to each other.
     pub(super) fn update<'a, T>(
@@ -135,6 +161,9 @@ impl RecordStore {
             }
             change(shard_state, update.last_record(), input)?;
             update.trim_last(self.horizon(fence.gc_epoch));
+        }
+        if update.records().any(|change| bears_on_markers(&change)) {
+            self.keep_markers(fence, shard, shard_state, &mut update)?;
         }
         update.raise_ballot_floor(fence.gc_epoch, |floor| self.load(shard_state, shard, floor))?;
 
@@ -178,6 +207,70 @@ impl RecordStore {
             }
             Ok(())
         })
+    }
+
+    /// Adds the markers that the update's elements need, and notes the heads that it may leave with
+    /// no element.
+    #[inline(never)]
+    fn keep_markers(
+        &self,
+        fence: Fence,
+        shard: Shard,
+        shard_state: &mut ShardState,
+        update: &mut Update,
+    ) -> Result<(), PeerError> {
+        let env = self.env();
+        let view = self.cluster.member()?;
+        // Any other node has only part of a collection, and is handing that off.
+        let is_replica = view.replicas(shard).is_some_and(|it| it.contains(view.me));
+        if !is_replica || env.planted(Bug::MarkAfterCommit) {
+            return Ok(());
+        }
+        // Release 1 would take a marker from a replica that has missed a delete for a collection.
+        if view.level.is_first() {
+            self.unchecked.note(shard, Unchecked::Everything);
+            return Ok(());
+        }
+
+        let now = env.wall();
+        for (collection, elements) in collections_in(update) {
+            let place = update.position(&collection.head);
+            let stored = match place {
+                Some(_) => Record::default(),
+                None => self.load(shard_state, shard, &collection.head)?,
+            };
+            let head = place.map_or(Change::none(&collection.head, &stored), |it| {
+                update.record(it)
+            });
+            let finding = examine(
+                &collection,
+                &head,
+                &elements,
+                update,
+                &self.elements(shard),
+                now,
+            )?;
+
+            match finding {
+                Finding::Sound => {}
+                Finding::MayBeEmpty => {
+                    self.unchecked
+                        .note(shard, Unchecked::Heads([collection.head].into()));
+                }
+                Finding::Unmarked { generation } => {
+                    env.mark(Mark::MarkerRestored);
+                    let place = place.unwrap_or_else(|| update.add(collection.head, stored));
+                    let head = update.record_mut(place);
+                    let marker = Version {
+                        dot: shard_state.mint(self.first_actor(), head.highest_counter(), now),
+                        payload: Payload::empty(collection.role, generation),
+                        expiry: Expiry::default(),
+                    };
+                    head.add(marker, fence.gc_epoch);
+                }
+            }
+        }
+        Ok(())
     }
 
     /// An absent record is an empty one. `None` means that it is damaged.

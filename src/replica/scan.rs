@@ -8,10 +8,12 @@ use std::time::Duration;
 
 use tokio::sync::Semaphore;
 
+use super::collections::Collections;
 use super::index::Indexer;
-use super::read_range::{PageBuilder, address_of, visit_range};
+use super::read_range::PageBuilder;
 use super::record_store::RecordStore;
 use super::state::IndexState;
+use super::visit::{address_of, visit_range};
 use crate::cluster::View;
 use crate::config::Shard;
 use crate::env::Mark;
@@ -82,7 +84,15 @@ impl Scanner {
             }
             // The index also lists what this node holds for others.
             if own_shards.contains(&shard) {
-                page.add(records.read(fence, shard, &address)?.record);
+                let head = records.read(fence, shard, &address)?.record;
+                // Release 1 would list a witness as a key.
+                if !view.level.is_first() {
+                    let witnesses = Collections::new(records).witnesses(shard, &address, &head)?;
+                    for (address, element) in witnesses {
+                        page.add_point(address, element);
+                    }
+                }
+                page.add(head);
             }
             pacer.count(1).await;
         }

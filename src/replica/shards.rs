@@ -7,8 +7,9 @@ use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use super::merkle::MerkleTree;
 use crate::cluster::View;
 use crate::config::Shard;
-use crate::protocol::NamespaceId;
+use crate::protocol::{NamespaceId, WallTime};
 use crate::transport::PeerError;
+use crate::version::{Actor, Dot};
 use crate::{Code, Error};
 
 const LOCKS: usize = 64;
@@ -27,6 +28,26 @@ pub(super) struct ShardState {
     pub last_counter: u64,
     /// Whether this process has taken a client's write here.
     pub has_minted: bool,
+}
+
+impl ShardState {
+    /// The actor that mints here, in a process whose first one was `first`.
+    pub fn actor(&self, first: Actor) -> Actor {
+        Actor(first.0.wrapping_add(self.retired_actors))
+    }
+
+    /// A new dot, whose counter is above `highest`.
+    ///
+    /// The counter rises across all keys of the shard, so a key that is written again after it was
+    /// reaped never repeats a dot. It follows the wall clock only so that siblings sort by age.
+    pub fn mint(&mut self, first: Actor, highest: u64, now: WallTime) -> Dot {
+        self.has_minted = true;
+        self.last_counter = now.0.max(self.last_counter.max(highest) + 1);
+        Dot {
+            counter: self.last_counter,
+            actor: self.actor(first),
+        }
+    }
 }
 
 /// A shard's lock is taken before the store's locks, and before that of the replica state.

@@ -4,6 +4,7 @@ use std::ops::ControlFlow;
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use super::markers::{Unchecked, is_of_collection};
 use super::merkle::{LargestRecord, Loaded, Summary};
 use super::record_store::RecordStore;
 use super::walk::walk;
@@ -58,6 +59,11 @@ impl<'a> Trees<'a> {
         if chunk.damaged.is_empty() {
             for (address, record) in &chunk.items {
                 shard_state.tree.add(address, record);
+            }
+            // What was unchecked when the last process ended is not known.
+            let mut loaded = chunk.items.iter();
+            if loaded.any(|(address, record)| is_of_collection(address, record)) {
+                self.records.unchecked().note(shard, Unchecked::Everything);
             }
             shard_state.tree.loaded = chunk.resume.map_or(Loaded::All, Loaded::UpTo);
         }

@@ -6,7 +6,7 @@ use super::merkle::MerkleTree;
 use super::state::{Presence, ReplicaState};
 use crate::config::Shard;
 use crate::storage::{DiskError, Growth, StagingArea, Store, Write, format};
-use crate::version::{Address, GcEpoch, Kind, Record, Records};
+use crate::version::{Address, GcEpoch, Kind, Record, Records, Role, Version};
 
 pub(super) struct Update {
     /// The records as they are stored, in the order of `after`.
@@ -37,9 +37,34 @@ impl Update {
         self.after.last().is_some_and(|(last, _)| last == address)
     }
 
-    pub fn add(&mut self, address: Address, stored: Record) {
+    /// Returns the record's place.
+    pub fn add(&mut self, address: Address, stored: Record) -> usize {
         self.after.push((address, stored.clone()));
         self.before.push(stored);
+        self.before.len() - 1
+    }
+
+    /// Each record with its stored form, changed or not.
+    pub fn records(&self) -> impl Iterator<Item = Change<'_>> {
+        debug_assert_eq!(self.before.len(), self.after.len());
+        (0..self.after.len()).map(|index| self.record(index))
+    }
+
+    pub fn record(&self, index: usize) -> Change<'_> {
+        let (address, after) = &self.after[index];
+        Change {
+            address,
+            before: &self.before[index],
+            after,
+        }
+    }
+
+    pub fn position(&self, address: &Address) -> Option<usize> {
+        self.after.iter().rposition(|(other, _)| other == address)
+    }
+
+    pub fn record_mut(&mut self, index: usize) -> &mut Record {
+        &mut self.after[index].1
     }
 
     pub fn last_record(&mut self) -> &mut Record {
@@ -120,31 +145,47 @@ impl Update {
     }
 
     fn changes(&self) -> SmallVec<[Change<'_>; 1]> {
-        debug_assert_eq!(self.before.len(), self.after.len());
-        std::iter::zip(&self.before, &self.after)
-            .filter(|(before, (_, after))| *before != after)
-            .map(|(before, (address, after))| Change {
-                address,
-                before,
-                after,
-            })
-            .collect()
+        self.records().filter(Change::differs).collect()
     }
 }
 
-/// A record that differs from the stored one.
-struct Change<'a> {
-    address: &'a Address,
-    before: &'a Record,
-    after: &'a Record,
+/// A record as it is stored, and as the update leaves it.
+pub(super) struct Change<'a> {
+    pub address: &'a Address,
+    pub before: &'a Record,
+    pub after: &'a Record,
 }
 
-impl Change<'_> {
+impl<'a> Change<'a> {
+    /// A record that stays as it is.
+    pub fn none(address: &'a Address, record: &'a Record) -> Self {
+        Self {
+            address,
+            before: record,
+            after: record,
+        }
+    }
+
+    pub fn differs(&self) -> bool {
+        self.before != self.after
+    }
+
+    /// Whether it kills a version of this role.
+    pub fn loses(&self, role: Role) -> bool {
+        let mut versions = self.before.with_role(role);
+        versions.any(|version| self.after.has_dead(version.dot))
+    }
+
     /// A full disk refuses only such changes, so that deletes and reaping can still free it.
     fn adds_a_version(&self) -> bool {
+        // A delete can leave these in a key's head.
+        let is_left_by_delete = |version: &Version| {
+            !self.before.is_empty()
+                && (version.role().is_marker() || version.role() == Role::Offset)
+        };
         let mut versions = self.after.versions().iter();
         !self.address.is(Kind::BallotFloor)
-            && versions.any(|version| !self.before.covers(version.dot))
+            && versions.any(|it| !self.before.covers(it.dot) && !is_left_by_delete(it))
     }
 
     fn record_write(&self, state: &ReplicaState, shard: Shard) -> Write {

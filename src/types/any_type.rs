@@ -8,6 +8,8 @@ use futures_util::future::try_join_all;
 
 use super::collections::Collection;
 use super::conditional::Conditional;
+use super::default_expiry::end_of_collection;
+use super::fetched::Fetched;
 use super::key::Key;
 use super::limits::checked_payload;
 use super::memory::MemoryValue;
@@ -41,22 +43,23 @@ impl<'a> AnyType<'a> {
             return Ok(summary_of_value(item.map(|item| item.expiry)));
         }
 
-        let head = key.read_head(ReadMode::MetadataOnly).await?;
-        let Some(&role) = head.header.types.first() else {
-            return Ok(Summary::default());
-        };
-        let expires = if role.has_own_expiry() {
-            let mut versions = head.record.versions().iter();
-            versions
-                .rfind(|version| version.role() == role && head.header.is_visible(version))
-                .and_then(|latest| latest.expiry.until)
-        } else {
-            head.header.until
-        };
-        Ok(Summary {
-            holds: Some(Type::of(role)),
-            expires: expires.map(Into::into),
-        })
+        Ok(summary_of_key(&key.read_confirmed_head().await?))
+    }
+
+    /// The key's type, and when it will be gone. In a namespace with a `ttl`, a map or set may lose
+    /// its last element before its own expiry.
+    pub async fn describe_end(&self) -> Result<Summary, Error> {
+        let key = self.key;
+        if key.scope().is_in_memory() {
+            return self.describe(None).await;
+        }
+        let head = key.read_confirmed_head().await?;
+        let mut summary = summary_of_key(&head);
+        if let Some(&role) = head.header.types.first().filter(|role| role.is_marker()) {
+            let end = end_of_collection(key, role, &head.header).await?;
+            summary.expires = end.map(Into::into);
+        }
+        Ok(summary)
     }
 
     /// Makes the key this value, or deletes it for `None`. Returns whether the key existed.
@@ -75,7 +78,7 @@ impl<'a> AnyType<'a> {
             return Ok(existed);
         }
 
-        let mut head = key.read_head(ReadMode::MetadataOnly).await?;
+        let mut head = key.read_confirmed_head().await?;
         let had_collection = head.header.has_collection();
         if had_collection {
             for &role in &head.header.types {
@@ -83,7 +86,7 @@ impl<'a> AnyType<'a> {
                     Box::pin(Collection::new(key, Type::of(role)).clear()).await?;
                 }
             }
-            head = Box::pin(key.read_head(ReadMode::MetadataOnly)).await?;
+            head = Box::pin(key.read_confirmed_head()).await?;
         }
 
         if head.record.has_paxos_state() {
@@ -100,21 +103,30 @@ impl<'a> AnyType<'a> {
         Ok(had_collection || head.header.has(Role::Value))
     }
 
-    /// Gives the key a new expiry. Returns whether the key exists.
-    pub async fn set_expiry(&self, ttl: Ttl) -> Result<bool, Error> {
+    /// Gives the key, or a field of its map, a new expiry. Returns whether that exists.
+    pub async fn set_expiry(&self, field: Option<&[u8]>, ttl: Ttl) -> Result<bool, Error> {
         let key = self.key;
+        let touch = CasRequest::lenient(CasOp::Touch(Type::Value, ttl));
+        if let Some(name) = field {
+            let fetched = key.read_value(field, ReadMode::MetadataOnly).await?;
+            if !fetched.record.has_paxos_state() {
+                return key_existed(Values::new(key).touch_fetched(fetched, ttl).await);
+            }
+            let conditional = Conditional::new(key);
+            let decision = conditional.apply_to_element(Type::Map, name, touch, None);
+            return Ok(decision.await?.existed);
+        }
         if key.scope().is_in_memory() {
             return key_existed(Values::new(key).touch(None, ttl).await);
         }
 
-        let head = key.read_head(ReadMode::MetadataOnly).await?;
+        let head = key.read_confirmed_head().await?;
         match head.header.types.first() {
             Some(&role) if !role.has_own_expiry() => {
                 let collection = Collection::new(key, Type::of(role));
                 key_existed(collection.read_and_write(Vec::new(), None, Some(ttl)).await)
             }
             _ if head.record.has_paxos_state() => {
-                let touch = CasRequest::lenient(CasOp::Touch(Type::Value, ttl));
                 Ok(Conditional::new(key).apply(touch, None).await?.existed)
             }
             Some(_) => key_existed(Values::new(key).touch(None, ttl).await),
@@ -136,16 +148,10 @@ impl<'a> AnyType<'a> {
         keep_last_of_each_name(&mut elements);
 
         let current = collection.read_metadata(&elements).await?;
-        let header = scope.header(
-            current
-                .records
-                .get(key.head())
-                .unwrap_or(&Record::default()),
-        );
-        header.check(of.role())?;
+        let oldest_generation = current.header.oldest_generation;
 
         let prefix = key.element_prefix(of.role());
-        let record_of = |element: &Element| current.records.get(&prefix.join(&element.name));
+        let record_of = |element: &Element| current.page.records.get(&prefix.join(&element.name));
         let (with_paxos_state, ordinary): (Vec<_>, Vec<_>) = elements
             .into_iter()
             .partition(|element| record_of(element).is_some_and(Record::has_paxos_state));
@@ -153,7 +159,7 @@ impl<'a> AnyType<'a> {
         let mut existed = ordinary
             .iter()
             .filter_map(record_of)
-            .filter(|record| scope.has_visible_value(record, header.oldest_generation))
+            .filter(|record| scope.has_visible_value(record, oldest_generation))
             .count();
         if !ordinary.is_empty() {
             collection.write(ordinary, current, ttl, None).await?;
@@ -168,6 +174,23 @@ impl<'a> AnyType<'a> {
         let decisions = try_join_all(pending).await.map_err(Error::maybe_applied)?;
         existed += decisions.iter().filter(|decision| decision.existed).count();
         Ok(existed as u64)
+    }
+}
+
+fn summary_of_key(head: &Fetched) -> Summary {
+    let Some(&role) = head.header.types.first() else {
+        return Summary::default();
+    };
+    let expires = if role.has_own_expiry() {
+        let mut versions = head.record.with_role(role);
+        let latest = versions.rfind(|version| head.header.is_visible(version));
+        latest.and_then(|latest| latest.expiry.until)
+    } else {
+        head.header.until
+    };
+    Summary {
+        holds: Some(Type::of(role)),
+        expires: expires.map(Into::into),
     }
 }
 

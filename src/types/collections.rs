@@ -3,31 +3,28 @@
 //! Each element is a record of its own, so changing one costs the same however many there are. A
 //! remove deletes only the versions that it has read, and so loses to a concurrent add.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 
 use futures_util::future::try_join_all;
 
+use super::conditional::Conditional;
 use super::conflicts::{action_of_write, context_of_write};
+use super::default_expiry::drop_default_expiries;
 use super::entry::entry_of_version;
 use super::head::Head;
 use super::history::ValueHistory;
-use super::key::Key;
+use super::key::{Key, deletes_of};
 use super::limits::{check_size, checked_payload};
 use super::pager::Pager;
 use crate::coordinator::MergedPage;
+use crate::env::Bug;
 use crate::protocol::{
-    Element, Item, MAX_ITEMS, MAX_VALUE, Page, Read, Selection, Ttl, Type, Value, Written,
+    CasOp, CasRequest, Element, Item, MAX_ITEMS, MAX_VALUE, Page, Read, Selection, Ttl, Type,
+    Value, Written,
 };
 use crate::transport::ReadMode;
-use crate::version::{
-    Action, Address, AddressRange, CausalContext, Edit, Expiry, Header, Payload, Record, Role,
-};
+use crate::version::{Action, Address, CausalContext, Edit, Expiry, Header, Payload, Record, Role};
 use crate::{Code, Error};
-
-/// How many records the search for a remaining element reads at first.
-const FIRST_SEARCH_LIMIT: usize = 4;
-/// Each further page of that search is this many times as long as the last.
-const SEARCH_GROWTH: usize = 4;
 
 /// A key as a map or a set.
 ///
@@ -43,6 +40,14 @@ struct Change {
     payload: Option<Payload>,
     /// The context that the client sent with it.
     context: Option<CausalContext>,
+}
+
+/// What a change has found before it writes.
+pub(super) struct Current {
+    head: Record,
+    pub header: Header,
+    /// The records of the elements that it names.
+    pub page: MergedPage,
 }
 
 type Changes = BTreeMap<Address, Change>;
@@ -73,8 +78,9 @@ impl<'a> Collection<'a> {
         let mut pager = Pager::new(key.scope(), &key.element_prefix(self.role), selection)?;
         while let Some(range) = pager.next_range() {
             let mut page = key.read_head_and_range(range, ReadMode::Values).await?;
-            let header = key.scope().header(&page.take(key.head()));
-            header.check(self.role)?;
+            let mut header = key.scope().header(&page.take(key.head()));
+            key.check_type(&mut header, page.disputed(key.head()), self.role)
+                .await?;
             pager.add(page, |address, record| {
                 let item = self.item(address, record, &header, selection)?;
                 Ok(Vec::from_iter(item))
@@ -106,8 +112,7 @@ impl<'a> Collection<'a> {
         let key = self.key;
         key.scope().require_disk("maps, sets or counters")?;
 
-        // The head is read first. Then an add whose element survives the clear keeps its marker
-        // too.
+        // The head is read first, so that the marker of an add that survives is spared.
         let head = key.read_head_as(self.role, ReadMode::MetadataOnly).await?;
         let mut edits = vec![Head::new(key, &head.record, &head.header).delete(self.role)];
         if self.role == Role::Map {
@@ -115,8 +120,7 @@ impl<'a> Collection<'a> {
             edits.extend(key.delete_range(&history, |_| true).await?);
         }
         if self.has_elements() {
-            let elements = key.element_prefix(self.role);
-            edits.extend(key.delete_range(&elements, |_| true).await?);
+            edits.extend(self.delete_elements(&head.header).await?);
         }
 
         let receipt = key.write(edits, None, &head.responsive).await?;
@@ -155,14 +159,28 @@ impl<'a> Collection<'a> {
         self.write(elements, current, ttl, lifetime).await
     }
 
-    /// A metadata-only read of these elements and of the head.
-    pub(super) async fn read_metadata(&self, elements: &[Element]) -> Result<MergedPage, Error> {
+    /// A metadata-only read of these elements and of the head. Fails if the key has another type.
+    pub(super) async fn read_metadata(&self, elements: &[Element]) -> Result<Current, Error> {
+        let key = self.key;
         let mut points = Vec::with_capacity(elements.len() + 1);
         for element in elements {
             points.push(self.key.element_address(self.role, &element.name)?);
         }
-        points.push(self.key.head().clone());
-        self.key.read_points(points, ReadMode::MetadataOnly).await
+        points.push(key.head().clone());
+        let mut page = key.read_points(points, ReadMode::MetadataOnly).await?;
+
+        let disputed = page.disputed(key.head());
+        let head = page.take(key.head());
+        let mut header = key.scope().header(&head);
+        if elements.is_empty() {
+            key.confirm(&mut header, disputed).await?;
+        } else {
+            let named = page.records.values();
+            key.confirm_for_write(&mut header, disputed, self.role, named)
+                .await?;
+        }
+        header.check(self.role)?;
+        Ok(Current { head, header, page })
     }
 
     /// Changes the elements, their history and the head in one write. `current` is what
@@ -170,19 +188,22 @@ impl<'a> Collection<'a> {
     pub(super) async fn write(
         &self,
         elements: Vec<Element>,
-        mut current: MergedPage,
+        current: Current,
         ttl: Option<Ttl>,
         lifetime: Option<Ttl>,
     ) -> Result<Written, Error> {
         let key = self.key;
         let scope = key.scope();
-        let expiry = scope.expiry(ttl)?;
+        let Current {
+            head,
+            header,
+            mut page,
+        } = current;
+        let head = Head::new(key, &head, &header);
         let lifetime = lifetime.map(|ttl| scope.expiry(Some(ttl))).transpose()?;
+        let expiry = scope.element_expiry(ttl, lifetime.or(header.lifetime()))?;
         let mut changes = self.checked_changes(elements)?;
 
-        let head_record = current.take(key.head());
-        let header = scope.header(&head_record);
-        header.check(self.role)?;
         let existed = header.has(self.role);
         let adds = changes.values().any(|change| change.payload.is_some());
 
@@ -193,78 +214,78 @@ impl<'a> Collection<'a> {
 
         let mut edits = Vec::new();
         for (address, change) in changes {
-            let record = current.take(&address);
+            let record = page.take(&address);
             edits.push(self.element_edit(address, &record, change, expiry));
         }
         let first_element = edits.first().map(|edit| edit.address.clone());
         edits.extend(history_edits.into_iter().flatten());
 
-        let head = Head::new(key, &head_record, &header);
-        if adds {
-            edits.push(head.renew_marker(self.role, expiry, lifetime));
-        }
         // A lifetime alone does not create a collection.
         let lifetime = lifetime.filter(|_| adds || existed);
+        let drops_defaults =
+            lifetime.is_some() && existed && self.has_elements() && scope.has_default_ttl();
+        if drops_defaults {
+            edits.push(head.renew_marker(self.role, Expiry::default(), lifetime));
+        } else if adds {
+            edits.push(head.renew_marker(self.role, Expiry::until(expiry.until), lifetime));
+        }
+
         edits.extend(lifetime.map(|expiry| head.set_lifetime(expiry)));
         if edits.is_empty() {
             return Err(Error::absent());
         }
 
-        let not_after = lifetime.and(header.until);
-        let receipt = key.write(edits, not_after, &current.responsive).await?;
+        let not_after = lifetime.and(header.collection_expires());
+        let receipt = key.write(edits, not_after, &page.responsive).await?;
+        if drops_defaults {
+            drop_default_expiries(key, self.role, &header).await?;
+        }
         if existed
             && !adds
             && let Some(removed) = &first_element
         {
-            // If this fails, the empty collection stays listed until it is deleted.
-            let _ = self.delete_marker_if_empty(removed).await;
+            // If this fails, the marker is left to the audit.
+            let _ = key.delete_marker_if_empty(self.role, Some(removed)).await;
         }
         Ok(scope.written(first_element.as_ref().unwrap_or(key.head()), receipt))
     }
 
-    /// Ends the collection if its last element is gone.
+    /// Deletes the elements that it reads, and returns the edits for the last of them unwritten.
     ///
-    /// The search for a remaining element goes both ways in turn from the one that was just
-    /// `removed`. Its neighbours are likely to be live, so it seldom reads many tombstones.
-    pub(super) async fn delete_marker_if_empty(&self, removed: &Address) -> Result<(), Error> {
+    /// A conditional write that is under way would replace a version that an ordinary delete has
+    /// killed, and so undo the delete. So such elements are deleted by Paxos, unless the client has
+    /// asked for fewer replicas than that needs.
+    async fn delete_elements(&self, header: &Header) -> Result<Vec<Edit>, Error> {
         let key = self.key;
         let scope = key.scope();
-        let all = AddressRange::with_prefix(&key.element_prefix(self.role), FIRST_SEARCH_LIMIT);
-        let above = AddressRange {
-            start: removed.clone(),
-            ..all.clone()
-        };
-        let below = AddressRange {
-            end: removed.clone(),
-            reverse: true,
-            ..all
+        let uses_paxos = scope.writes_to_majority() && !scope.env().planted(Bug::ClearWithoutPaxos);
+        let is_conditional = |(_, record): &(Address, Record)| {
+            uses_paxos
+                && record.has_paxos_state()
+                && scope.has_visible_value(record, header.oldest_generation)
         };
 
-        let mut ranges = VecDeque::from([above, below]);
-        // Only markers from before the search are deleted, so an add that it misses keeps its own.
-        let mut first_head = None;
-        while let Some(mut range) = ranges.pop_front() {
-            let mut page = key
-                .read_head_and_range(range.clone(), ReadMode::MetadataOnly)
+        let mut pages = key.pages(&key.element_prefix(self.role));
+        let mut edits = Vec::new();
+        while let Some(page) = pages.next().await? {
+            let (conditional, ordinary): (Vec<_>, Vec<_>) =
+                page.records.into_iter().partition(is_conditional);
+            let addresses = conditional
+                .into_iter()
+                .map(|(address, _)| address)
+                .collect();
+            let delete = CasRequest::lenient(CasOp::Delete(Type::Value));
+            Conditional::new(key)
+                .apply_to_each(addresses, delete, header)
                 .await?;
-            let head = first_head.get_or_insert(page.take(key.head()));
-            let oldest_generation = scope.header(head).oldest_generation;
-            let is_live = |record| scope.has_visible_value(record, oldest_generation);
-            if page.records.values().any(is_live) {
-                return Ok(());
-            }
-            if let Some(cut) = page.cut {
-                range.skip_past(&cut);
-                range.limit = MAX_ITEMS.min(SEARCH_GROWTH * range.limit);
-                ranges.push_back(range);
-            }
-        }
 
-        if let Some(head) = first_head {
-            let edit = Head::new(key, &head, &scope.header(&head)).delete(self.role);
-            key.write(vec![edit], None, &[]).await?;
+            edits = deletes_of(ordinary, |_| true);
+            if page.cut.is_some() && !edits.is_empty() {
+                key.write(std::mem::take(&mut edits), None, &page.responsive)
+                    .await?;
+            }
         }
-        Ok(())
+        Ok(edits)
     }
 
     fn has_elements(&self) -> bool {

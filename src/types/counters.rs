@@ -47,7 +47,7 @@ impl<'a> Counter<'a> {
         let head = Head::new(key, &fetched.record, &fetched.header);
         let mut edits = vec![head.add_to_total(by, lifetime)];
         edits.extend(lifetime.map(|expiry| head.set_lifetime(expiry)));
-        let not_after = lifetime.and(fetched.header.until);
+        let not_after = lifetime.and(fetched.header.collection_expires());
         let receipt = key.write(edits, not_after, &fetched.responsive).await?;
 
         fetched.record.merge(&receipt.counter.unwrap_or_default());

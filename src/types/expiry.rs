@@ -4,20 +4,26 @@
 //! are reaped. The record is first read from all replicas, and expiry is judged by the earliest of
 //! their clocks. A touch that any replica accepted in time is then among what was read, and a
 //! later one is refused by every replica's clock.
+//!
+//! An expired collection's elements are hidden only by its lifetime. So that may go only when no
+//! replica has one of them, or can get one:
+//!
+//! 1. The lifetime is stored on all replicas. Once its generation is sealed, none mints for it.
+//! 2. Each open round of Paxos on an element is outbid, since it may have read the head in time.
+//! 3. The elements are deleted on all replicas, and only then the lifetime.
 
 use smallvec::SmallVec;
 
-use super::collections::Collection;
 use super::conditional::Conditional;
 use super::conflicts::latest_value;
 use super::history::ValueHistory;
-use super::key::Key;
+use super::key::{Key, deletes_of};
 use crate::Error;
 use crate::env::{Bug, Mark};
-use crate::protocol::{CasOp, CasRequest, Conflicts, Type, WallTime};
+use crate::protocol::{CasOp, CasRequest, WallTime};
 use crate::ring::NodeId;
 use crate::transport::ReadMode;
-use crate::version::{Address, CausalContext, Edit, Header, Kind, Record, Role, Version};
+use crate::version::{Action, Address, CausalContext, Edit, Kind, Record, Role, Version};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Progress {
@@ -27,6 +33,12 @@ pub(super) enum Progress {
     Postponed,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum OpenRounds {
+    Outbid,
+    Leave,
+}
+
 /// A record in which this node has found an expired version, as all replicas have it.
 pub(super) struct ExpiredRecord<'a> {
     key: &'a Key<'a>,
@@ -34,7 +46,7 @@ pub(super) struct ExpiredRecord<'a> {
     record: Record,
     /// The earliest of the replicas' wall clocks.
     now: WallTime,
-    /// Above zero if the record is a head whose collection has expired.
+    /// Above zero if the record is a head with a generation that can be deleted.
     oldest_generation: u32,
     /// The latest value wins, and has expired. Its siblings go with it, or one would reappear.
     has_winner_expired: bool,
@@ -60,12 +72,24 @@ impl<'a> ExpiredRecord<'a> {
         Ok(Self {
             key,
             address,
-            oldest_generation: Header::of(&record, now, Conflicts::Siblings).oldest_generation,
+            oldest_generation: 0,
             record,
             now,
             has_winner_expired,
             responsive: page.responsive,
         })
+    }
+
+    /// Reads a head in whose `own_copy` a generation has ended. The key's scope must also write to
+    /// all replicas.
+    pub async fn read_sealed(key: &'a Key<'a>, own_copy: &Record) -> Result<Self, Error> {
+        let spread = Edit::of_head(key.head().clone(), own_copy, |_| false, Action::Delete);
+        key.write(vec![spread], None, &[]).await?;
+
+        let mut head = Self::read(key, key.head()).await?;
+        let sealed = |record: &Record| record.oldest_unsealed_generation(head.now);
+        head.oldest_generation = sealed(own_copy).min(sealed(&head.record));
+        Ok(head)
     }
 
     /// `due` is the time by this node's clock, which may be ahead of another replica's.
@@ -86,8 +110,8 @@ impl<'a> ExpiredRecord<'a> {
         }
 
         // The dependent records go first, since only this record's versions lead a sweep to them.
+        self.delete_ended_generations().await?;
         let mut edits = self.delete_orphaned_nodes().await?;
-        edits.extend(self.delete_ended_generations().await?);
         edits.extend(self.delete_history().await?);
 
         let is_dead = |version: &Version| self.is_dead(version);
@@ -99,10 +123,9 @@ impl<'a> ExpiredRecord<'a> {
         }
 
         if self.loses_last_value()
-            && let Some(of) = self.collection_type()
+            && let Some(role) = self.address.collection()
         {
-            let collection = Collection::new(key, of);
-            collection.delete_marker_if_empty(self.address).await?;
+            key.delete_marker_if_empty(role, Some(self.address)).await?;
         }
 
         let is_left_over = |version: &Version| version.expiry.is_over(due) && !is_dead(version);
@@ -115,7 +138,7 @@ impl<'a> ExpiredRecord<'a> {
 
     /// If the record names the nodes of a list or sorted set that is gone, deletes them.
     ///
-    /// Like the next two methods, it returns its last edits unwritten: see [`Key::delete_range`].
+    /// Like `delete_history`, it returns its last edits unwritten: see [`Key::delete_range`].
     async fn delete_orphaned_nodes(&self) -> Result<Vec<Edit>, Error> {
         if !self.address.is(Kind::OrphanedTree) {
             return Ok(Vec::new());
@@ -126,9 +149,9 @@ impl<'a> ExpiredRecord<'a> {
     }
 
     /// If the record is the head of an expired collection, deletes its elements and their history.
-    async fn delete_ended_generations(&self) -> Result<Vec<Edit>, Error> {
+    async fn delete_ended_generations(&self) -> Result<(), Error> {
         if self.oldest_generation == 0 {
-            return Ok(Vec::new());
+            return Ok(());
         }
         let key = self.key;
         key.scope().env().mark(Mark::CollectionExpired);
@@ -138,12 +161,44 @@ impl<'a> ExpiredRecord<'a> {
             key.element_prefix(Role::Set),
             ValueHistory::new(key).prefix_of_all_fields(),
         ];
-        let has_ended = |version: &Version| version.generation() < self.oldest_generation;
-        let mut edits = Vec::new();
         for prefix in prefixes {
-            edits.extend(key.delete_range(&prefix, has_ended).await?);
+            // A round that was finished in the first pass may have left a version.
+            if self.delete_ended_under(&prefix, OpenRounds::Outbid).await? {
+                self.delete_ended_under(&prefix, OpenRounds::Leave).await?;
+            }
         }
-        Ok(edits)
+        Ok(())
+    }
+
+    /// Returns whether it has outbid a round.
+    async fn delete_ended_under(
+        &self,
+        prefix: &Address,
+        rounds: OpenRounds,
+    ) -> Result<bool, Error> {
+        let key = self.key;
+        let header = key.scope().header(&self.record);
+        let has_ended = |version: &Version| {
+            version.role() == Role::Value && version.generation() < self.oldest_generation
+        };
+        let mut has_outbid = false;
+        let mut pages = key.pages(prefix);
+        while let Some(page) = pages.next().await? {
+            if rounds == OpenRounds::Outbid {
+                let open = page.records.iter().filter(|(_, it)| it.has_open_round());
+                let open = Vec::from_iter(open.map(|(address, _)| address.clone()));
+                has_outbid |= !open.is_empty();
+                let read = CasRequest::new(CasOp::Read);
+                Conditional::new(key)
+                    .apply_to_each(open, read, &header)
+                    .await?;
+            }
+            let edits = deletes_of(page.records, has_ended);
+            if !edits.is_empty() {
+                key.write(edits, None, &page.responsive).await?;
+            }
+        }
+        Ok(has_outbid)
     }
 
     /// If a value or field has expired altogether, deletes its history. What a concurrent write has
@@ -169,9 +224,15 @@ impl<'a> ExpiredRecord<'a> {
         let has_expired = version.expiry.is_over(self.now);
         match version.role() {
             Role::Value => has_expired || self.has_winner_expired,
-            Role::List | Role::SortedSet | Role::Proposal => false,
-            Role::Map | Role::Set | Role::Counter | Role::Lifetime => {
+            Role::List | Role::SortedSet | Role::Proposal | Role::Offset => false,
+            Role::Map | Role::Set | Role::Counter => {
                 has_expired || version.generation() < self.oldest_generation
+            }
+            // One that a later lifetime has overruled hides nothing.
+            Role::Lifetime => {
+                version.generation() < self.oldest_generation
+                    || (has_expired
+                        && version.generation() >= self.record.oldest_generation(self.now))
             }
         }
     }
@@ -184,16 +245,5 @@ impl<'a> ExpiredRecord<'a> {
     fn values(&self) -> impl Iterator<Item = &Version> {
         let versions = self.record.versions().iter();
         versions.filter(|version| version.role() == Role::Value)
-    }
-
-    /// The type of the collection, if the record is an element.
-    fn collection_type(&self) -> Option<Type> {
-        if self.address.is(Kind::Field) {
-            Some(Type::Map)
-        } else if self.address.is(Kind::Member) {
-            Some(Type::Set)
-        } else {
-            None
-        }
     }
 }

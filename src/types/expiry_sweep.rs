@@ -18,10 +18,10 @@ use crate::Error;
 use crate::cluster::View;
 use crate::config::Shard;
 use crate::env::Mark;
-use crate::protocol::WallTime;
+use crate::protocol::{Quorum, WallTime};
 use crate::repair::Throttle;
 use crate::transport::{PeerError, Span};
-use crate::version::{Address, Record};
+use crate::version::{Address, Record, Role, SEALING_DELAY};
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 /// How long a shard waits if some of what had expired could not be deleted yet.
@@ -94,16 +94,17 @@ async fn sweep_shard(
             let expired = replica
                 .walker()
                 .records(replica.fence(view), &span, |_, record| {
-                    next_expiry.set(expiries_after(record, now).chain(next_expiry.get()).min());
-                    record.first_expiry().is_some_and(|until| until <= now)
+                    let later = due_times(record).filter(|&due| due > now);
+                    next_expiry.set(later.chain(next_expiry.get()).min());
+                    due_times(record).any(|due| due <= now)
                 })?;
             replica.trees().note_expiry(shard, next_expiry.get());
             expired
         };
 
         let mut pending = Vec::new();
-        for (address, _) in expired.items {
-            pending.push(expire_record(keyspace, shard, address, now));
+        for (address, record) in expired.items {
+            pending.push(expire_record(keyspace, shard, address, record, now));
         }
         let mut outcomes = stream::iter(pending).buffer_unordered(KEYS_AT_ONCE);
         while let Some(outcome) = outcomes.next().await {
@@ -125,18 +126,33 @@ async fn expire_record(
     keyspace: &Arc<Keyspace>,
     shard: Shard,
     address: Address,
+    own_copy: Record,
     due: WallTime,
 ) -> Result<Progress, Error> {
     let deadline = keyspace.env().now() + TIMEOUT;
     let mut scope = Scope::internal(keyspace, shard.namespace, deadline)?;
-    scope.read_from_all_replicas();
+    scope.set_read_quorum(Quorum::All);
+    if own_copy.oldest_unsealed_generation(due) == 0 {
+        let key = Key::new(&scope, &address.key())?;
+        return ExpiredRecord::read(&key, &address).await?.delete(due).await;
+    }
+
+    scope.set_write_quorum(Quorum::All);
     let key = Key::new(&scope, &address.key())?;
-    ExpiredRecord::read(&key, &address).await?.delete(due).await
+
+    ExpiredRecord::read_sealed(&key, &own_copy)
+        .await?
+        .delete(due)
+        .await
 }
 
-fn expiries_after(record: &Record, now: WallTime) -> impl Iterator<Item = WallTime> {
-    let versions = record.versions().iter();
-    versions
-        .filter_map(|version| version.expiry.until)
-        .filter(move |&until| until > now)
+/// When each of the record's versions can be deleted.
+fn due_times(record: &Record) -> impl Iterator<Item = WallTime> {
+    record.versions().iter().filter_map(|version| {
+        let until = version.expiry.until?;
+        Some(match version.role() {
+            Role::Lifetime => until.plus(SEALING_DELAY),
+            _ => until,
+        })
+    })
 }

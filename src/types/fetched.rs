@@ -8,13 +8,15 @@ use super::scope::Scope;
 use crate::Error;
 use crate::protocol::Read;
 use crate::ring::NodeId;
-use crate::version::{Address, CausalContext, Header, Record, Version};
+use crate::version::{Address, CausalContext, Header, Record, Roles, Version};
 
 pub(super) struct Fetched {
     pub address: Address,
     pub record: Record,
     /// What the key's head record says of the key as a whole.
     pub header: Header,
+    /// The roles of the versions that one copy of the head held and another knew to be dead.
+    pub disputed: Roles,
     /// The head record, if `record` is an element's. Otherwise `record` is the head itself.
     pub collection_head: Option<Record>,
     /// Whether a fallback counted toward R.

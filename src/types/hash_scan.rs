@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
 
+use super::listed::ListedHeaders;
 use super::scan::scan;
 use super::scope::Scope;
 use crate::Error;
@@ -83,11 +84,12 @@ async fn lowest_hashes(
     let mut next_hash = partition.end(scope.view().ring.partitions());
     loop {
         let heads = read_heads(scope, shard, range.clone()).await?;
+        let headers = ListedHeaders::of(scope, &heads).await?;
         for (address, head) in &heads.records {
             let key = address.key();
             let hash = hash_of(shard.namespace, &key);
             if hash >= from
-                && let Some(&role) = scope.header(head).types.first()
+                && let Some(&role) = headers.get(address, head).types.first()
             {
                 lowest.insert(HashedKey { hash, key, role });
             }

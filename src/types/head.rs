@@ -1,22 +1,31 @@
 //! Edits of the head record of a map, set or counter: its marker, its totals and its lifetime.
 
 use super::key::Key;
-use crate::version::{Action, Address, CausalContext, Edit, Expiry, Header, Record, Role, Version};
+use crate::env::Bug;
+use crate::version::{Action, CausalContext, Edit, Expiry, Header, Record, Role, Version};
 
 /// A head record as it was just read.
 pub(super) struct Head<'a> {
-    address: &'a Address,
+    key: &'a Key<'a>,
     record: &'a Record,
     header: &'a Header,
 }
 
 impl<'a> Head<'a> {
-    pub fn new(key: &'a Key, record: &'a Record, header: &'a Header) -> Self {
+    pub fn new(key: &'a Key<'a>, record: &'a Record, header: &'a Header) -> Self {
         Self {
-            address: key.head(),
+            key,
             record,
             header,
         }
+    }
+
+    /// Whether the map or set exists, with a marker that would outlast a new element.
+    pub fn has_marker(&self, role: Role, element: Expiry) -> bool {
+        let outlasts = |marker: &Version| {
+            marker.generation() >= self.header.generation && marker.expiry.end() >= element.end()
+        };
+        self.header.has(role) && self.record.with_role(role).any(outlasts)
     }
 
     /// Creates or renews the marker of a map or set, to last until `expiry` at least.
@@ -44,10 +53,9 @@ impl<'a> Head<'a> {
 
     /// Sets when the whole collection or counter expires.
     pub fn set_lifetime(&self, expiry: Expiry) -> Edit {
-        let address = self.address.clone();
         let is_replaced = |version: &Version| self.is_running_lifetime(version);
         if expiry.until.is_none() {
-            return Edit::of_head(address, self.record, is_replaced, Action::Delete);
+            return self.edit(is_replaced, Action::Delete);
         }
 
         // An earlier lifetime that this context misses does no harm, since only the latest counts.
@@ -56,7 +64,7 @@ impl<'a> Head<'a> {
             generation: self.header.generation,
             expiry,
         };
-        Edit::new(address, context, action)
+        Edit::new(self.key.head().clone(), context, action)
     }
 
     /// Deletes the markers or totals of `role`, and the lifetime unless another type shares it.
@@ -68,12 +76,11 @@ impl<'a> Head<'a> {
         let is_deleted = |version: &Version| {
             version.role() == role || (!is_lifetime_shared && self.is_running_lifetime(version))
         };
-        Edit::of_head(
-            self.address.clone(),
-            self.record,
-            is_deleted,
-            Action::Delete,
-        )
+        if role == Role::Counter && self.leaves_offset() {
+            let offset = Action::Offset(self.record.totals_to_delete());
+            return self.edit(|it| is_deleted(it) || it.role() == Role::Offset, offset);
+        }
+        self.edit(is_deleted, Action::Delete)
     }
 
     /// The running lifetime is deleted if the write brings a new one. It is also deleted if its
@@ -81,7 +88,24 @@ impl<'a> Head<'a> {
     fn create_or_update(&self, action: Action, new_lifetime: Option<Expiry>) -> Edit {
         let drops_lifetime = new_lifetime.is_some() || !self.header.has_collection();
         let is_deleted = |version: &Version| drops_lifetime && self.is_running_lifetime(version);
-        Edit::of_head(self.address.clone(), self.record, is_deleted, action)
+        self.edit(is_deleted, action)
+    }
+
+    fn edit(&self, is_deleted: impl Fn(&Version) -> bool, action: Action) -> Edit {
+        let edit = Edit::of_head(self.key.head().clone(), self.record, is_deleted, action);
+        // Replicas that have each minted a marker may have none of the others'.
+        if self.key.scope().replicas_keep_markers() {
+            return edit.require_no_markers(self.record);
+        }
+        edit
+    }
+
+    /// Release 1 cannot read an offset.
+    fn leaves_offset(&self) -> bool {
+        let scope = self.key.scope();
+        self.record.has_role(Role::Counter)
+            && !scope.view().level.is_first()
+            && !scope.env().planted(Bug::DeleteWithoutOffset)
     }
 
     fn is_running_lifetime(&self, version: &Version) -> bool {

@@ -14,10 +14,10 @@ use crate::coordinator::{MergedPage, Purpose};
 use crate::protocol::{MAX_KEY, WallTime};
 use crate::ring::NodeId;
 use crate::transport::{Consistency, RangeQuery, ReadMode, Receipt, Write};
-use crate::version::{Address, AddressRange, CausalContext, Edit, Kind, Role, Version};
+use crate::version::{Address, AddressRange, CausalContext, Edit, Kind, Record, Role, Version};
 
-/// How many records [`Key::delete_range`] deletes in one write.
-const DELETES_PER_WRITE: usize = 1000;
+/// How many records [`Pages`] reads at a time, and so how many are changed in one write.
+const RECORDS_PER_PAGE: usize = 1000;
 
 /// One key, for the time of one request.
 pub struct Key<'a> {
@@ -26,6 +26,29 @@ pub struct Key<'a> {
     head: Address,
     /// Whether a write of this request has succeeded.
     has_written: AtomicBool,
+}
+
+/// The metadata of all of a key's records that begin with some prefix, a page at a time.
+pub(super) struct Pages<'a> {
+    key: &'a Key<'a>,
+    rest: Option<AddressRange>,
+}
+
+impl Pages<'_> {
+    pub async fn next(&mut self) -> Result<Option<MergedPage>, Error> {
+        let Some(mut range) = self.rest.take() else {
+            return Ok(None);
+        };
+        let page = self
+            .key
+            .read_range(range.clone(), ReadMode::MetadataOnly)
+            .await?;
+        if let Some(cut) = &page.cut {
+            range.skip_past(cut);
+            self.rest = Some(range);
+        }
+        Ok(Some(page))
+    }
 }
 
 impl<'a> Key<'a> {
@@ -59,36 +82,13 @@ impl<'a> Key<'a> {
 
     /// What the addresses of a set's members or a map's fields begin with.
     pub(super) fn element_prefix(&self, role: Role) -> Address {
-        match role {
-            Role::Set => self.prefix(Kind::Member),
-            _ => self.prefix(Kind::Field),
-        }
+        Address::of_elements(role, &self.head.key())
     }
 
     pub(super) fn element_address(&self, role: Role, name: &[u8]) -> Result<Address, Error> {
         let what = if role == Role::Set { "member" } else { "field" };
         check_size(what, name.len(), MAX_KEY)?;
         Ok(self.element_prefix(role).join(name))
-    }
-
-    /// Reads the plain value, or a field of the map. Fails if the key has another type.
-    pub(super) async fn read_value(
-        &self,
-        field: Option<&[u8]>,
-        mode: ReadMode,
-    ) -> Result<Fetched, Error> {
-        match field {
-            // Boxed, so that the future of a plain read stays small.
-            Some(field) => Box::pin(self.read_element(Role::Map, field, mode)).await,
-            None => self.read_head_as(Role::Value, mode).await,
-        }
-    }
-
-    /// Reads the head record. Fails if the key has another type than `role`.
-    pub(super) async fn read_head_as(&self, role: Role, mode: ReadMode) -> Result<Fetched, Error> {
-        let head = self.read_head(mode).await?;
-        head.header.check(role)?;
-        Ok(head)
     }
 
     /// Reads the head record, whatever the key's type.
@@ -110,33 +110,10 @@ impl<'a> Key<'a> {
             address: self.head.clone(),
             header: scope.header(&found.record),
             record: found.record,
+            disputed: found.disputed,
             collection_head: None,
             sloppy: found.sloppy,
             responsive: found.responsive,
-        })
-    }
-
-    /// Reads an element together with the head. Fails if the key has another type than `role`.
-    pub(super) async fn read_element(
-        &self,
-        role: Role,
-        name: &[u8],
-        mode: ReadMode,
-    ) -> Result<Fetched, Error> {
-        let address = self.element_address(role, name)?;
-        let points = vec![self.head.clone(), address.clone()];
-        let mut page = self.read_points(points, mode).await?;
-
-        let head = page.take(&self.head);
-        let header = self.scope.header(&head);
-        header.check(role)?;
-        Ok(Fetched {
-            record: page.take(&address),
-            address,
-            header,
-            collection_head: Some(head),
-            sloppy: page.sloppy,
-            responsive: page.responsive,
         })
     }
 
@@ -168,6 +145,13 @@ impl<'a> Key<'a> {
         self.read_page(points, Some(range), mode).await
     }
 
+    pub(super) fn pages(&'a self, prefix: &Address) -> Pages<'a> {
+        Pages {
+            key: self,
+            rest: Some(AddressRange::with_prefix(prefix, RECORDS_PER_PAGE)),
+        }
+    }
+
     /// Writes the edits together, and returns the receipt for the first.
     ///
     /// `not_after` is the expiry that the write extends, if any: see [`Write::not_after`].
@@ -197,8 +181,13 @@ impl<'a> Key<'a> {
         let receipt = writing
             .await
             .map_err(|error| self.flag_partial_write(error))?;
-        self.has_written.store(true, Relaxed);
+        self.note_written();
         Ok(receipt)
+    }
+
+    /// From here on, no error may claim that nothing changed.
+    pub(super) fn note_written(&self) {
+        self.has_written.store(true, Relaxed);
     }
 
     /// Deletes the chosen versions of all records that begin with `prefix`, a page at a time.
@@ -209,29 +198,16 @@ impl<'a> Key<'a> {
         prefix: &Address,
         is_chosen: impl Fn(&Version) -> bool,
     ) -> Result<Vec<Edit>, Error> {
-        let mut range = AddressRange::with_prefix(prefix, DELETES_PER_WRITE);
-        loop {
-            let page = self
-                .read_range(range.clone(), ReadMode::MetadataOnly)
-                .await?;
-
-            let mut edits = Vec::new();
-            for (address, record) in page.records {
-                // A tombstone is written again, since it may be on fewer than W replicas.
-                if record.is_tombstone() || record.versions().iter().any(&is_chosen) {
-                    let context = CausalContext::of_chosen_only(&record, &is_chosen);
-                    edits.push(Edit::delete(address, context));
-                }
+        let mut pages = self.pages(prefix);
+        let mut edits = Vec::new();
+        while let Some(page) = pages.next().await? {
+            edits = deletes_of(page.records, &is_chosen);
+            if page.cut.is_some() && !edits.is_empty() {
+                self.write(std::mem::take(&mut edits), None, &page.responsive)
+                    .await?;
             }
-
-            let Some(cut) = page.cut else {
-                return Ok(edits);
-            };
-            if !edits.is_empty() {
-                self.write(edits, None, &page.responsive).await?;
-            }
-            range.skip_past(&cut);
         }
+        Ok(edits)
     }
 
     async fn read_page(
@@ -283,11 +259,27 @@ impl<'a> Key<'a> {
     }
 
     /// Once a write of the request has succeeded, no error may claim that nothing changed.
-    fn flag_partial_write(&self, error: Error) -> Error {
+    pub(super) fn flag_partial_write(&self, error: Error) -> Error {
         if self.has_written.load(Relaxed) {
             error.maybe_applied()
         } else {
             error
         }
     }
+}
+
+/// The edits that delete the chosen versions of these records.
+pub(super) fn deletes_of(
+    records: impl IntoIterator<Item = (Address, Record)>,
+    is_chosen: impl Fn(&Version) -> bool,
+) -> Vec<Edit> {
+    let mut edits = Vec::new();
+    for (address, record) in records {
+        // A tombstone is written again, since it may be on fewer than W replicas.
+        if record.is_tombstone() || record.versions().iter().any(&is_chosen) {
+            let context = CausalContext::of_chosen_only(&record, &is_chosen);
+            edits.push(Edit::delete(address, context));
+        }
+    }
+    edits
 }

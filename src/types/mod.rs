@@ -32,15 +32,17 @@
 //!
 //! Two concurrent writes to one field survive likewise, as its siblings.
 //!
-//! The *marker* is a version in the head that says that the collection exists, so that a scan or a
-//! type check need not read the elements. Every add renews the marker with a new dot. Removing the
-//! last element deletes the markers that it has read, and so loses to a concurrent add too.
+//! A collection exists exactly while it has a live element. Its *marker* is a version in the head
+//! that leads scans and type checks to the elements. Every add renews it, and removing the last
+//! element deletes it. Neither has to be exact: a replica that would be left with an element and no
+//! marker mints one, and a reader that finds a marker looks for an element.
 //!
 //! # Counters: a total for each actor
 //!
 //! An increment replaces the total of the actor that mints it, and no other. So concurrent
 //! increments never conflict, and the value is the sum of the totals. With A's total at 5 and B's
-//! at 2, a decrement by 3 on B leaves 5 and -1, and the counter reads 4.
+//! at 2, a decrement by 3 on B leaves 5 and -1, and the counter reads 4. A delete leaves an
+//! *offset*, so that a total which a concurrent increment has replaced counts only for that.
 //!
 //! # Generations: expiring a whole collection
 //!
@@ -53,7 +55,8 @@
 //! # Invariants
 //!
 //! - A delete covers only versions that it has read, or that its client's context names.
-//! - A collection's marker lives at least as long as any of its elements.
+//! - On each replica, a collection's marker lives at least as long as any of its elements.
+//! - A write that was made for one generation never replaces a version of a later one.
 //! - A counter's total is replaced only together with its successor. Otherwise the sum would dip.
 //! - A write of one type spares the live versions of other types in the head. If two types are
 //!   created concurrently, both stay until they are deleted.
@@ -71,8 +74,10 @@
 //! | `keyspace` | What all requests on a node share |
 //! | `scope` | One request's namespace, quorums, clock and deadline |
 //! | `key`, `fetched` | Reading and writing the records of one key, and what a read found |
+//! | `existence`, `listed`, `marker_audit` | Whether a key exists, and as which type |
 //! | `values`, `memory` | Plain values, on disk and in a memory namespace |
 //! | `collections`, `counters`, `head` | Maps, sets and counters, and the edits of their heads |
+//! | `default_expiry` | A namespace's `ttl` in a collection that has its own |
 //! | `history` | Earlier versions of a value or field |
 //! | `conditional` | Conditional writes, lists and sorted sets |
 //! | `any_type` | Operations on a key of whatever type |
@@ -87,7 +92,9 @@ mod conditional;
 mod conflicts;
 mod counters;
 pub mod cursor;
+mod default_expiry;
 mod entry;
+mod existence;
 mod expiry;
 mod expiry_sweep;
 mod fetched;
@@ -97,6 +104,8 @@ mod history;
 mod key;
 mod keyspace;
 mod limits;
+mod listed;
+mod marker_audit;
 mod memory;
 mod pager;
 mod role;
@@ -114,6 +123,7 @@ pub use hash_scan::scan_by_hash;
 pub use history::ValueHistory;
 pub use key::Key;
 pub use keyspace::Keyspace;
+pub use marker_audit::audit_markers_forever;
 pub use memory::MemoryValue;
 pub use scan::scan;
 pub use scope::Scope;

@@ -11,7 +11,7 @@ impl Type {
             Role::Counter => Self::Counter,
             Role::List => Self::List,
             Role::SortedSet => Self::SortedSet,
-            Role::Value | Role::Lifetime | Role::Proposal => Self::Value,
+            Role::Value | Role::Lifetime | Role::Proposal | Role::Offset => Self::Value,
         }
     }
 

@@ -2,12 +2,13 @@
 
 use super::conflicts::context_of_value;
 use super::entry::entry_of_version;
+use super::listed::ListedHeaders;
 use super::pager::Pager;
 use super::scope::Scope;
 use crate::Error;
 use crate::protocol::{Item, Page, Selection, Type};
 use crate::transport::ReadMode;
-use crate::version::{Address, Record, Role};
+use crate::version::{Address, Header, Record, Role};
 
 /// One page of the selected keys, from the whole ring.
 pub async fn scan(scope: &Scope<'_>, selection: &Selection) -> Result<Page, Error> {
@@ -29,7 +30,10 @@ pub async fn scan(scope: &Scope<'_>, selection: &Selection) -> Result<Page, Erro
             scope.deadline(),
         );
         let heads = scanning.await?;
-        pager.add(heads, |address, head| items_of(scope, address, head, mode))?;
+        let headers = ListedHeaders::of(scope, &heads).await?;
+        pager.add(heads, |address, head| {
+            items_of(scope, address, head, &headers.get(address, head), mode)
+        })?;
     }
     Ok(pager.finish())
 }
@@ -39,9 +43,9 @@ fn items_of(
     scope: &Scope,
     address: &Address,
     head: &Record,
+    header: &Header,
     mode: ReadMode,
 ) -> Result<Vec<Item>, Error> {
-    let header = scope.header(head);
     let mut items = Vec::with_capacity(header.types.len());
     for &role in &header.types {
         let mut item = Item::new(address.key(), Type::of(role));
@@ -50,7 +54,7 @@ fn items_of(
                 .visible_values(head, 0)
                 .map(|version| entry_of_version(version, None))
                 .collect::<Result<_, _>>()?;
-            item.context = Some(scope.encode_context(address, &context_of_value(head, &header)));
+            item.context = Some(scope.encode_context(address, &context_of_value(head, header)));
         }
         items.push(item);
     }

@@ -10,7 +10,7 @@ use super::keyspace::Keyspace;
 use crate::cluster::View;
 use crate::config::Namespace;
 use crate::coordinator::Coordinator;
-use crate::env::Env;
+use crate::env::{Bug, Env};
 use crate::protocol::{
     Conflicts, Context, DEFAULT_TIMEOUT, History, MAX_TIMEOUT, NamespaceId, Options, Quorum,
     Storage, Ttl, WallTime, Written,
@@ -119,8 +119,12 @@ impl<'a> Scope<'a> {
         self.overwrites = true;
     }
 
-    pub(super) fn read_from_all_replicas(&mut self) {
-        self.read.quorum = Quorum::All;
+    pub(super) fn set_read_quorum(&mut self, quorum: Quorum) {
+        self.read.quorum = quorum;
+    }
+
+    pub(super) fn set_write_quorum(&mut self, quorum: Quorum) {
+        self.write.quorum = quorum;
     }
 
     pub fn view(&self) -> &Arc<View> {
@@ -168,6 +172,17 @@ impl<'a> Scope<'a> {
         self.write
     }
 
+    /// Whether the request's writes need a majority of the replicas, as a conditional one does.
+    pub(super) fn writes_to_majority(&self) -> bool {
+        let n = usize::from(self.namespace.n);
+        !self.write.sloppy && self.write.quorum.of(n) > n / 2
+    }
+
+    /// Whether every replica gives its elements a marker by itself. Release 1's do not.
+    pub(super) fn replicas_keep_markers(&self) -> bool {
+        !self.view.level.is_first() && !self.env().planted(Bug::MarkAfterCommit)
+    }
+
     /// Whether W is below R, and the client said nothing of R.
     pub(super) fn only_w_is_lowered(&self) -> bool {
         self.only_w_is_lowered
@@ -209,6 +224,25 @@ impl Scope<'_> {
     pub(super) fn expiry(&self, ttl: Option<Ttl>) -> Result<Expiry, Error> {
         let ttl = ttl.unwrap_or(self.namespace.ttl).check()?;
         Ok(Expiry::until(ttl.end(self.now)))
+    }
+
+    pub(super) fn has_default_ttl(&self) -> bool {
+        self.namespace.ttl != Ttl::Forever
+    }
+
+    /// The expiry of an element that is written now. The namespace's `ttl` does not apply in a
+    /// collection with an expiry of its own.
+    pub(super) fn element_expiry(
+        &self,
+        ttl: Option<Ttl>,
+        collection: Option<Expiry>,
+    ) -> Result<Expiry, Error> {
+        let expiry = self.expiry(ttl)?;
+        Ok(match (ttl, collection, expiry.until) {
+            (None, None, Some(until)) => Expiry::by_default(until),
+            (None, ..) => Expiry::default(),
+            (Some(_), ..) => expiry,
+        })
     }
 
     pub(super) fn header(&self, head: &Record) -> Header {

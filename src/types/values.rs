@@ -93,8 +93,16 @@ impl<'a> Values<'a> {
         if scope.is_in_memory() && field.is_none() {
             return MemoryValue::new(key).touch(until).await;
         }
-
         let fetched = key.read_value(field, ReadMode::MetadataOnly).await?;
+        self.touch_fetched(fetched, ttl).await
+    }
+
+    /// [`Self::touch`], of the versions that a read has just found.
+    pub(super) async fn touch_fetched(&self, fetched: Fetched, ttl: Ttl) -> Result<Written, Error> {
+        let key = self.key;
+        let scope = key.scope();
+        let until = scope.expiry(Some(ttl))?.until;
+
         let live: Vec<_> = fetched.visible_values(scope).collect();
         let touch = self.touch_edit(&fetched.address, &live, until);
         let mut edits = vec![touch.ok_or_else(Error::absent)?];
@@ -133,8 +141,8 @@ impl<'a> Values<'a> {
         Ok(scope.written(key.head(), receipt))
     }
 
-    /// A map must exist for as long as any of its fields. So if a field is to live `until` after
-    /// all of the map's markers, they are touched too.
+    /// A marker must last as long as any of the map's fields. So if a field is to live `until` after
+    /// all of them, they are touched too.
     fn extend_markers(&self, field: &Fetched, until: Option<WallTime>) -> Option<Edit> {
         let markers: Vec<_> = field
             .collection_head

@@ -11,6 +11,8 @@
 use bytes::{BufMut, Bytes};
 use serde::{Deserialize, Serialize};
 
+use super::Role;
+
 /// Where the key starts, after the kind and the length, in an address that is not a head's.
 const KEY_OFFSET: usize = 3;
 
@@ -65,6 +67,19 @@ impl Address {
         Self(bytes.into())
     }
 
+    /// The prefix of a set's members, or of a map's fields.
+    pub fn of_elements(collection: Role, key: &[u8]) -> Self {
+        match collection {
+            Role::Set => Self::prefix(Kind::Member, key),
+            _ => Self::prefix(Kind::Field, key),
+        }
+    }
+
+    /// What sorts before every address of this kind, and after those of the kind before.
+    pub fn first_of(kind: Kind) -> Self {
+        Self(Bytes::copy_from_slice(&[kind as u8]))
+    }
+
     pub fn ballot_floor() -> Self {
         Self(Bytes::from_static(&[Kind::BallotFloor as u8]))
     }
@@ -84,6 +99,17 @@ impl Address {
 
     pub fn is(&self, kind: Kind) -> bool {
         self.0.first() == Some(&(kind as u8))
+    }
+
+    /// The type of its collection, if this is the address of an element.
+    pub fn collection(&self) -> Option<Role> {
+        if self.is(Kind::Field) {
+            Some(Role::Map)
+        } else if self.is(Kind::Member) {
+            Some(Role::Set)
+        } else {
+            None
+        }
     }
 
     /// The client's key.

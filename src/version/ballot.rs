@@ -102,6 +102,12 @@ impl Record {
         self.ballot() > 0
     }
 
+    /// Whether a round may be under way that can still change the record.
+    pub fn has_open_round(&self) -> bool {
+        let counter = |actor| self.clock.get(actor).map_or(0, |entry| entry.up_to);
+        counter(Actor::PROMISE) > counter(Actor::PROPOSAL) || self.accepted_ballot().is_some()
+    }
+
     /// The revision of the last conditional write that was committed here, or zero.
     pub fn revision(&self) -> u64 {
         let decided = self.clock.get(Actor::DECIDED);

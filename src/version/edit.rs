@@ -5,8 +5,9 @@ use std::cmp::max_by_key;
 
 use serde::{Deserialize, Serialize};
 
+use super::counter::Total;
 use super::{
-    Actor, Address, CausalContext, Dot, Expiry, GcEpoch, Header, Payload, Record, Role, Version,
+    Address, CausalContext, Dot, Expiry, GcEpoch, Header, Payload, Record, Role, Version,
     check_overflow,
 };
 use crate::protocol::{Conflicts, WallTime};
@@ -31,7 +32,8 @@ pub enum Action {
     Delete,
     /// Adds a version, as a sibling of those that the context does not cover.
     Put(Payload, Expiry),
-    /// Adds a version in place of all that the minter holds with the same role.
+    /// Adds a version in place of all that the minter holds with the same role, unless they are of
+    /// a later generation.
     #[serde(rename = "Supplant")]
     Overwrite(Payload, Expiry),
     /// Renews a collection's marker. It keeps the latest expiry, so that it outlasts every element.
@@ -47,6 +49,8 @@ pub enum Action {
     Add { by: i64, generation: u32 },
     /// Changes the expiry of these versions. It mints no dot, and so cannot undo a delete.
     Touch(Vec<Dot>, Expiry),
+    /// Adds the offset of a counter's delete, which has read these totals. Only level 2 has it.
+    Offset(Vec<Total>),
 }
 
 impl Edit {
@@ -99,6 +103,15 @@ impl Edit {
             action,
             required_dots,
         }
+    }
+
+    /// Lets a replica mint the edit although it lacks the markers of `head`. That is for a cluster
+    /// whose replicas replace a marker that they lose.
+    pub fn require_no_markers(mut self, head: &Record) -> Self {
+        let markers = head.versions().iter().filter(|it| it.role().is_marker());
+        self.required_dots
+            .retain(|&dot| !markers.clone().any(|marker| marker.dot == dot));
+        self
     }
 
     /// Applies the edit to the minter's record, and returns the dot of the new version, if there is
@@ -181,7 +194,9 @@ impl Action {
             }
             Self::Overwrite(ref payload, expiry) => {
                 let role = payload.attributes.role;
-                record.take(|version| version.role() == role, gc_epoch);
+                let generation = payload.attributes.generation;
+                let is_replaced = |it: &Version| it.role() == role && it.generation() <= generation;
+                record.take(is_replaced, gc_epoch);
                 (payload.clone(), expiry)
             }
             Self::Marker {
@@ -189,6 +204,7 @@ impl Action {
                 generation,
                 expiry,
             } => {
+                check_generation(generation, record.oldest_unsealed_generation(now))?;
                 let old_markers = record.take(|version| version.is(role, generation), gc_epoch);
                 let expiries = old_markers.iter().map(|old| old.expiry).chain([expiry]);
                 let latest = expiries.max_by_key(|expiry| expiry.end()).unwrap_or(expiry);
@@ -198,13 +214,21 @@ impl Action {
                 )
             }
             Self::Lifetime { generation, expiry } => {
+                // A new lifetime for a generation that has ended would bring its elements back.
+                check_generation(generation, record.oldest_generation(now))?;
                 record.take(|version| version.is(Role::Lifetime, generation), gc_epoch);
                 (Payload::empty(Role::Lifetime, generation), expiry)
             }
             Self::Add { by, generation } => {
-                let total = next_total(record, dot.actor, by, generation, gc_epoch)?;
-                (Payload::counter_total(total, generation), Expiry::default())
+                check_generation(generation, record.oldest_unsealed_generation(now))?;
+                check_overflow(record.count(|other| other == generation), by)?;
+                let total = record.next_total(dot, by, generation, gc_epoch);
+                (total, Expiry::default())
             }
+            Self::Offset(ref deleted) => (
+                Payload::offset(deleted.clone(), gc_epoch),
+                Expiry::default(),
+            ),
         };
         Ok(Some(Version {
             dot,
@@ -214,21 +238,15 @@ impl Action {
     }
 }
 
-/// Takes an actor's running total out of a counter, and returns it with `by` added.
-fn next_total(
-    record: &mut Record,
-    actor: Actor,
-    by: i64,
-    generation: u32,
-    gc_epoch: GcEpoch,
-) -> Result<i128, Error> {
-    let is_total = |version: &Version| version.is(Role::Counter, generation);
-    let totals = record.versions().iter().filter(|version| is_total(version));
-    check_overflow(totals.map(Version::total).sum(), by)?;
-
-    let is_own_total = |version: &Version| is_total(version) && version.dot.actor == actor;
-    let own_totals = record.take(is_own_total, gc_epoch);
-    Ok(own_totals.iter().map(Version::total).sum::<i128>() + i128::from(by))
+/// Refuses a write that has taken so long that its collection has expired.
+fn check_generation(generation: u32, oldest: u32) -> Result<(), Error> {
+    if generation >= oldest {
+        return Ok(());
+    }
+    Err(Error::new(
+        Code::Unavailable,
+        "the key expired while it was being written",
+    ))
 }
 
 fn touch(record: &mut Record, dots: &[Dot], expiry: Expiry) -> Result<(), Error> {

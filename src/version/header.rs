@@ -6,11 +6,17 @@
 //! generation is over. That hides all its elements at once, and keeps them hidden when the key is
 //! written again in the next generation. A counter expires in the same way.
 
+use std::time::Duration;
+
 use smallvec::SmallVec;
 
-use super::{Record, Role, Version};
+use super::{Expiry, Record, Role, Version};
 use crate::protocol::{Conflicts, WallTime};
 use crate::{Code, Error};
+
+/// For this long after its end, a generation still takes the writes that were made for it. Then it
+/// is *sealed*: no replica mints for it any more, and so its elements can be deleted for good.
+pub const SEALING_DELAY: Duration = Duration::from_millis(500);
 
 /// The roles that give a key its type.
 const TYPE_ROLES: [Role; 6] = [
@@ -29,29 +35,34 @@ pub struct Header {
     pub oldest_generation: u32,
     /// The generation that a new write belongs to.
     pub generation: u32,
-    /// When the map, set or counter expires.
+    /// When the running lifetime ends. One may be left from a collection that has been emptied.
     pub until: Option<WallTime>,
-    /// The key's types. It has several only if they were created concurrently.
+    /// The key's types. It has several only if they were created concurrently. A map or set is
+    /// listed for its marker, until [`Self::set_collection`] tells whether it has an element.
     pub types: SmallVec<[Role; 2]>,
     now: WallTime,
 }
 
 impl Header {
     pub fn of(head: &Record, now: WallTime, conflicts: Conflicts) -> Self {
-        let oldest_generation = oldest_generation(head, now);
         let mut header = Self {
-            oldest_generation,
-            generation: oldest_generation,
+            oldest_generation: 0,
+            generation: 0,
             until: None,
             types: SmallVec::new(),
             now,
         };
+        if head.has_role(Role::Lifetime) {
+            header.oldest_generation = head.oldest_generation(now);
+            header.generation = header.oldest_generation;
+            header.until = head.first_end_of_generations(header.oldest_generation);
+        }
 
         for role in TYPE_ROLES {
             // If the latest value wins, the losers must not show when the winner has expired.
             let only_latest = role == Role::Value && conflicts == Conflicts::Latest;
             let candidates = if only_latest { 1 } else { usize::MAX };
-            let latest_first = versions_with(head, role).rev().take(candidates);
+            let latest_first = head.with_role(role).rev().take(candidates);
             let visible = latest_first.filter(|version| header.is_visible(version));
             if let Some(generation) = visible.map(Version::generation).max() {
                 header.types.push(role);
@@ -59,11 +70,29 @@ impl Header {
             }
         }
 
-        if header.has_collection() {
-            let lifetime = latest_lifetime(head, header.generation);
-            header.until = lifetime.and_then(|lifetime| lifetime.expiry.until);
-        }
         header
+    }
+
+    /// Corrects what the markers say of a map or set. `element` is the generation of one of its
+    /// elements, or `None` if it has none.
+    pub fn set_collection(&mut self, role: Role, element: Option<u32>) {
+        self.types.retain(|other| *other != role);
+        if let Some(generation) = element {
+            self.types.push(role);
+            self.types.sort_unstable();
+            self.generation = self.generation.max(generation);
+        }
+    }
+
+    /// The expiry of the map, set or counter, if the key is one and has been given an expiry.
+    pub fn lifetime(&self) -> Option<Expiry> {
+        let until = self.collection_expires()?;
+        Some(Expiry::until(Some(until)))
+    }
+
+    /// When the map, set or counter expires, if the key is one.
+    pub fn collection_expires(&self) -> Option<WallTime> {
+        self.until.filter(|_| self.has_collection())
     }
 
     /// Whether a version of the head has neither expired nor belongs to a generation that is over.
@@ -91,39 +120,48 @@ impl Header {
 
     /// The value of the counter: the sum of every actor's running total.
     pub fn sum(&self, head: &Record) -> i128 {
-        versions_with(head, Role::Counter)
-            .filter(|total| self.is_visible(total))
-            .map(Version::total)
-            .sum()
+        head.count(|generation| generation >= self.oldest_generation)
     }
 }
 
 /// Refuses an increment that would take a counter out of the range of `i64`.
 pub fn check_overflow(sum: i128, by: i64) -> Result<(), Error> {
-    let after = sum + i128::from(by);
+    let after = sum.saturating_add(by.into());
     // Concurrent increments can overshoot the range, so a step back toward it is always allowed.
-    if i64::try_from(after).is_ok() || after.abs() <= sum.abs() {
+    if i64::try_from(after).is_ok() || after.unsigned_abs() <= sum.unsigned_abs() {
         return Ok(());
     }
     let detail = format!("the counter is {sum}, and adding {by} would overflow 64 bits");
     Err(Error::new(Code::Overflow, detail))
 }
 
-/// The generation after the last one whose lifetime has expired.
-fn oldest_generation(head: &Record, now: WallTime) -> u32 {
-    let is_over = |&generation: &u32| {
-        latest_lifetime(head, generation).is_some_and(|lifetime| lifetime.expiry.is_over(now))
-    };
-    let generations = versions_with(head, Role::Lifetime).map(Version::generation);
-    generations.filter(is_over).max().map_or(0, |last| last + 1)
-}
+/// The lifetimes in a head record.
+impl Record {
+    /// The generation after the last one whose lifetime has expired.
+    pub fn oldest_generation(&self, now: WallTime) -> u32 {
+        let ended = self.lifetimes().filter(|it| it.expiry.is_over(now));
+        let last = ended.map(Version::generation).max();
+        last.map_or(0, |last| last.saturating_add(1))
+    }
 
-/// Of concurrent lifetimes for one generation, only the latest counts.
-fn latest_lifetime(head: &Record, generation: u32) -> Option<&Version> {
-    versions_with(head, Role::Lifetime).rfind(|lifetime| lifetime.generation() == generation)
-}
+    /// The generation after the last one that is sealed. See [`SEALING_DELAY`].
+    pub fn oldest_unsealed_generation(&self, now: WallTime) -> u32 {
+        self.oldest_generation(now.minus(SEALING_DELAY))
+    }
 
-fn versions_with(head: &Record, role: Role) -> impl DoubleEndedIterator<Item = &Version> {
-    let versions = head.versions().iter();
-    versions.filter(move |version| version.role() == role)
+    /// When the first of the generations from `oldest` on ends.
+    fn first_end_of_generations(&self, oldest: u32) -> Option<WallTime> {
+        let running = self.lifetimes().filter(|it| it.generation() >= oldest);
+        running.filter_map(|lifetime| lifetime.expiry.until).min()
+    }
+
+    /// Of concurrent lifetimes for one generation, only the latest counts.
+    fn lifetimes(&self) -> impl Iterator<Item = &Version> {
+        let all = self.with_role(Role::Lifetime);
+        all.clone().filter(move |lifetime| {
+            let is_rival = |other: &&Version| other.generation() == lifetime.generation();
+            let latest = all.clone().rfind(is_rival);
+            latest.is_some_and(|latest| latest.dot == lifetime.dot)
+        })
+    }
 }

@@ -70,6 +70,8 @@
 //! | `clock` | Actors, dots and vector clocks |
 //! | `expiry`, `payload` | What a version holds, and for how long |
 //! | `record` | The record and its merge |
+//! | `roles` | What copies of a record disagree on |
+//! | `counter` | A counter's totals, and what its deletes leave |
 //! | `causal_context` | What a client has read, and so what its write replaces |
 //! | `header` | A key's type and expiry, as its head record gives them |
 //! | `edit` | A client's write to one record |
@@ -80,6 +82,7 @@ mod address;
 mod ballot;
 mod causal_context;
 mod clock;
+mod counter;
 mod edit;
 mod expiry;
 mod gc_epoch;
@@ -87,6 +90,7 @@ mod header;
 mod payload;
 mod reaping;
 mod record;
+mod roles;
 #[cfg(test)]
 mod tests;
 
@@ -97,6 +101,7 @@ pub use clock::{Actor, Dot};
 pub use edit::{Action, Edit};
 pub use expiry::Expiry;
 pub use gc_epoch::GcEpoch;
-pub use header::{Header, check_overflow};
+pub use header::{Header, SEALING_DELAY, check_overflow};
 pub use payload::{Payload, Role, Version};
 pub use record::{Record, Records};
+pub use roles::Roles;

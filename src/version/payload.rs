@@ -45,7 +45,7 @@ pub struct Attributes {
 pub enum Role {
     #[default]
     Value,
-    /// The marker which says that the key is a map. Each write to the map renews it.
+    /// The marker which says that the key may have fields.
     Map,
     /// The marker of a set.
     Set,
@@ -59,6 +59,8 @@ pub enum Role {
     SortedSet,
     /// The Paxos proposal that this replica has accepted.
     Proposal,
+    /// The totals that a counter's delete has read. Only level 2 has it.
+    Offset,
 }
 
 impl Version {
@@ -68,12 +70,6 @@ impl Version {
 
     pub fn generation(&self) -> u32 {
         self.payload.attributes.generation
-    }
-
-    /// The running total in a version of role [`Role::Counter`].
-    pub fn total(&self) -> i128 {
-        let bytes = self.payload.bytes.first_chunk();
-        bytes.map_or(0, |bytes| i128::from_be_bytes(*bytes))
     }
 
     pub(super) fn is(&self, role: Role, generation: u32) -> bool {
@@ -121,17 +117,16 @@ impl Payload {
             }
         }
     }
-
-    /// What [`Version::total`] reads.
-    pub(super) fn counter_total(total: i128, generation: u32) -> Self {
-        Self {
-            bytes: total.to_be_bytes().to_vec().into(),
-            ..Self::empty(Role::Counter, generation)
-        }
-    }
 }
 
 impl Role {
+    /// The types that have elements.
+    pub const MARKERS: [Self; 2] = [Self::Map, Self::Set];
+
+    pub fn is_marker(self) -> bool {
+        matches!(self, Self::Map | Self::Set)
+    }
+
     /// Whether a key of this type expires by its own version. The other types expire by a
     /// [`Role::Lifetime`], and have generations.
     pub fn has_own_expiry(self) -> bool {
@@ -158,6 +153,7 @@ impl Role {
             Self::List => "list",
             Self::SortedSet => "sorted set",
             Self::Proposal => "proposal",
+            Self::Offset => "offset",
         }
     }
 }

@@ -4,17 +4,21 @@
 //! stale copies on other replicas, until its [`GcEpoch`] is three behind the current one. A
 //! tombstone that loses its last entry is empty, and so is reaped.
 
-use super::{Actor, GcEpoch, Record, Version};
+use super::{Actor, GcEpoch, Record, Role, Version};
 
 /// Overwrites through different replicas leave a few dead entries, which are not worth a disk
 /// write.
 const TOLERATED_DEAD_ENTRIES: usize = 4;
 
 impl Record {
-    /// Forgets the dead clock entries that last changed before `horizon`.
+    /// Forgets the dead clock entries that last changed before `horizon`, and a deleted counter's
+    /// offsets from before it.
     pub fn trim(&mut self, horizon: GcEpoch) {
         let can_assert = self.can_assert();
         let has_proposal = self.accepted_ballot().is_some();
+        if self.has_role(Role::Offset) {
+            self.drop_unused_offsets(horizon);
+        }
 
         self.clock.retain(|entry| {
             // Only this entry shows whether the proposal was committed.
@@ -28,8 +32,14 @@ impl Record {
     }
 
     /// The GC epoch of the oldest dead clock entry, if the record is a tombstone or has enough such
-    /// entries to be worth rewriting.
+    /// entries to be worth rewriting. An offset that is no longer used is always worth it.
     pub fn garbage_since(&self) -> Option<GcEpoch> {
+        if self.has_role(Role::Offset)
+            && let Some(since) = self.unused_offsets().map(|(_, minted)| minted).min()
+        {
+            return Some(since);
+        }
+
         let entries = self.clock.entries().iter();
         let dead = entries.filter(|entry| !self.has_version_by(entry.actor));
 
@@ -54,6 +64,16 @@ impl Record {
         self.versions.retain(|version| is_own(version.dot.actor));
         self.clock.set_gc_epoch(gc_epoch);
         debug_assert!(!can_assert || self.is_well_formed());
+    }
+
+    /// Every replica does this by itself, so it is no change that the others must hear of.
+    #[cold]
+    fn drop_unused_offsets(&mut self, horizon: GcEpoch) {
+        let old = self
+            .unused_offsets()
+            .filter(|&(_, minted)| minted < horizon);
+        let old = Vec::from_iter(old.map(|(dot, _)| dot));
+        self.versions.retain(|version| !old.contains(&version.dot));
     }
 }
 

@@ -26,6 +26,16 @@ impl Record {
         &self.versions
     }
 
+    /// The versions of one role, with the latest last.
+    pub fn with_role(&self, role: Role) -> impl DoubleEndedIterator<Item = &Version> + Clone {
+        let versions = self.versions.iter();
+        versions.filter(move |version| version.role() == role)
+    }
+
+    pub fn has_role(&self, role: Role) -> bool {
+        self.with_role(role).next().is_some()
+    }
+
     /// Whether there is nothing to store, not even a tombstone.
     pub fn is_empty(&self) -> bool {
         self.clock.entries().is_empty()
@@ -38,6 +48,11 @@ impl Record {
     /// Whether it has heard of the write, which may be live or dead.
     pub fn covers(&self, dot: Dot) -> bool {
         self.clock.covers(dot)
+    }
+
+    /// Whether it knows that the write was replaced or deleted.
+    pub fn has_dead(&self, dot: Dot) -> bool {
+        !self.holds(dot) && self.covers(dot)
     }
 
     pub fn clock_entries(&self) -> usize {
@@ -72,8 +87,7 @@ impl Record {
         let can_assert = self.can_assert() && other.can_assert();
 
         // Drop our versions that they know to be dead.
-        self.versions
-            .retain(|ours| other.holds(ours.dot) || !other.covers(ours.dot));
+        self.versions.retain(|ours| !other.has_dead(ours.dot));
 
         // Where both hold a version, the later touch sets its expiry.
         for theirs in &other.versions {

@@ -1,21 +1,27 @@
 //! The entry point of a conditional write, on the node that its client has called.
 //!
-//! Paxos decides one record. A collection's marker and a value's history lie in other records, so
-//! ordinary writes update them after the decision.
+//! Paxos decides one record. A value's history lies in others, so an ordinary write updates it after
+//! the decision. At level 1, so is a collection's marker.
+
+use futures_util::{StreamExt, stream};
 
 use super::batch::CasBatch;
 use super::forward::send_to_proposer;
 use super::request::{ForwardedCas, Generations, is_tree_op};
-use crate::env::Mark;
+use super::surroundings::Surroundings;
+use crate::env::{Bug, Mark};
 use crate::protocol::{CasOp, CasRequest, Decision, MAX_VALUE, Ttl, Type, Value, WallTime};
 use crate::transport::ReadMode;
-use crate::types::collections::Collection;
+
 use crate::types::head::Head;
 use crate::types::history::ValueHistory;
 use crate::types::key::Key;
 use crate::types::limits::{check_size, checked_payload};
-use crate::version::Kind;
-use crate::{Code, Error};
+use crate::version::{Address, Header, Kind};
+use crate::{Applied, Code, Error};
+
+/// Enough that each packet to a replica, and each of its syncs, is shared by many rounds.
+const ROUNDS_AT_ONCE: usize = 128;
 
 /// A key as the target of CAS requests.
 pub struct Conditional<'a> {
@@ -69,40 +75,78 @@ impl<'a> Conditional<'a> {
         }
 
         let key = self.key;
+        let scope = key.scope();
         let role = of.role();
-        let head = key.read_head_as(role, ReadMode::MetadataOnly).await?;
         let address = key.element_address(role, name)?;
-        let expiry = key.scope().expiry(ttl)?;
+        let expiry = match request.op {
+            CasOp::Touch(_, ttl) => scope.expiry(Some(ttl))?,
+            _ => scope.expiry(ttl)?,
+        };
         let is_write = request.is_write();
+
+        // A proposer of release 1 does not read the head, and the history has generations too.
+        let needs_head = !scope.replicas_keep_markers()
+            || scope.keeps_history()
+            || scope.env().planted(Bug::StaleGeneration);
+        let mut head = None;
+        if needs_head {
+            head = Some(key.read_head_as(role, ReadMode::MetadataOnly).await?);
+        }
+        let header = head.as_ref().map(|head| &head.header);
         let cas = ForwardedCas {
-            namespace: key.scope().namespace().id,
+            namespace: scope.namespace().id,
             address: address.clone(),
             request,
             ttl,
-            generations: Generations {
-                oldest: head.header.oldest_generation,
-                current: head.header.generation,
-            },
+            generations: header.map(Generations::of).unwrap_or_default(),
         };
 
         let decision = self.decide(cas).await?;
         if !(decision.met && is_write) {
             return Ok(decision);
         }
-
         let has_value = decision.etag.is_some();
-        if has_value {
+        if decision.existed && !has_value {
+            // If this fails, the marker is left to the audit.
+            let _ = key.delete_marker_if_empty(role, Some(&address)).await;
+        } else if let Some(head) = head.filter(|_| has_value && !scope.replicas_keep_markers()) {
             let edit = Head::new(key, &head.record, &head.header).renew_marker(role, expiry, None);
-            key.write(vec![edit], None, &head.responsive)
-                .await
-                .map_err(Error::maybe_applied)?;
-        } else if decision.existed {
-            // If this fails, the empty collection stays listed until it is deleted.
-            let _ = Collection::new(key, of)
-                .delete_marker_if_empty(&address)
-                .await;
+            key.write(vec![edit], None, &head.responsive).await?;
         }
         Ok(decision)
+    }
+
+    /// Applies one request to each of these elements, as part of a change to their whole collection.
+    /// The marker and the history are left to the caller.
+    pub(in crate::types) async fn apply_to_each(
+        &self,
+        elements: Vec<Address>,
+        request: CasRequest,
+        header: &Header,
+    ) -> Result<(), Error> {
+        let mut rounds = Vec::with_capacity(elements.len());
+        for address in elements {
+            rounds.push(self.send(ForwardedCas {
+                namespace: self.key.scope().namespace().id,
+                address,
+                request: request.clone(),
+                ttl: None,
+                generations: Generations::of(header),
+            }));
+        }
+
+        // All rounds are awaited, so that an error can tell whether any of them was applied.
+        let outcomes: Vec<_> = stream::iter(rounds)
+            .buffer_unordered(ROUNDS_AT_ONCE)
+            .collect()
+            .await;
+        let errors = outcomes.into_iter().filter_map(Result::err);
+        // An element of a key with another type has nothing left to change.
+        let errors = errors.filter(|error| error.code != Code::WrongType);
+        match errors.max_by_key(|error| error.applied == Applied::Unknown) {
+            Some(error) => Err(self.key.flag_partial_write(error)),
+            None => Ok(()),
+        }
     }
 
     fn check(&self, request: &CasRequest) -> Result<(), Error> {
@@ -123,9 +167,15 @@ impl<'a> Conditional<'a> {
     /// Reads a list or sorted set without Paxos. Fails with [`Code::Unavailable`] if a tree node
     /// has changed since the head was read.
     async fn read_optimistically(&self, cas: &ForwardedCas) -> Result<Decision, Error> {
-        let head = self.key.read_head(ReadMode::Values).await?.record;
+        let head = self.key.read_head(ReadMode::Values).await?;
+        let surroundings = Surroundings::of_head(self.key, &head.record, head.disputed).await?;
         let keyspace = self.key.scope().keyspace();
-        let mut batch = CasBatch::new(self.key, head, keyspace.replica().gc_epoch());
+        let mut batch = CasBatch::new(
+            self.key,
+            &surroundings,
+            head.record,
+            keyspace.replica().gc_epoch(),
+        );
         // The batch is never proposed, so the revision does not matter.
         batch.apply(cas, 0).await
     }
@@ -136,18 +186,32 @@ impl<'a> Conditional<'a> {
             && !cas.address.is(Kind::Member)
             && cas.request.is_write();
         let for_history = is_for_history.then(|| cas.clone());
+        let returns_previous = cas.request.return_previous;
         if is_for_history && matches!(cas.request.op, CasOp::Append(_)) {
             // The history needs the whole new value, and the request has only its tail.
             cas.request.return_previous = true;
         }
 
-        let decision = send_to_proposer(self.key, cas).await?;
+        let mut decision = self.send(cas).await?;
         if decision.met
             && let Some(cas) = for_history
         {
             Box::pin(self.write_history(cas, &decision))
                 .await
                 .map_err(Error::maybe_applied)?;
+        }
+        if !returns_previous {
+            decision.entries.clear();
+        }
+        Ok(decision)
+    }
+
+    async fn send(&self, cas: ForwardedCas) -> Result<Decision, Error> {
+        let is_write = cas.request.is_write();
+        let decided = send_to_proposer(self.key, cas).await;
+        let decision = decided.map_err(|error| self.key.flag_partial_write(error))?;
+        if is_write && decision.met {
+            self.key.note_written();
         }
         Ok(decision)
     }

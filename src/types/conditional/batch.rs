@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::effect::{Effect, Evaluation, Output, add, append, sole_value};
 use super::request::{ForwardedCas, is_tree_op};
+use super::surroundings::Surroundings;
 use super::tree::{NodeCache, Trees};
 use super::tree_node::TreeRoots;
 use super::{lists, sorted};
@@ -13,12 +14,14 @@ use crate::types::entry::{entry_of_version, etag};
 use crate::types::key::Key;
 use crate::types::limits::checked_payload;
 use crate::version::{
-    Actor, Address, CausalContext, Expiry, GcEpoch, Kind, Payload, Proposal, Record, Role, Version,
+    Actor, Address, CausalContext, Expiry, GcEpoch, Header, Kind, Payload, Proposal, Record, Role,
+    Version,
 };
 use crate::{Code, Error};
 
 pub(super) struct CasBatch<'a> {
     key: &'a Key<'a>,
+    surroundings: &'a Surroundings,
     gc_epoch: GcEpoch,
     /// The record as it is after the requests so far.
     record: Record,
@@ -40,9 +43,15 @@ struct Current {
 }
 
 impl<'a> CasBatch<'a> {
-    pub fn new(key: &'a Key<'a>, record: Record, gc_epoch: GcEpoch) -> Self {
+    pub fn new(
+        key: &'a Key<'a>,
+        surroundings: &'a Surroundings,
+        record: Record,
+        gc_epoch: GcEpoch,
+    ) -> Self {
         Self {
             key,
+            surroundings,
             gc_epoch,
             record,
             delta: Record::default(),
@@ -88,6 +97,11 @@ impl<'a> CasBatch<'a> {
         })
     }
 
+    /// The record as the requests have left it, if they have changed it.
+    pub fn changed_record(&self) -> Option<&Record> {
+        (self.delta.revision() > 0).then_some(&self.record)
+    }
+
     /// `None` if no request has changed anything. `address` is that of the record.
     pub fn into_proposal(self, address: &Address) -> Option<Proposal> {
         let revision = self.delta.revision();
@@ -108,10 +122,11 @@ impl<'a> CasBatch<'a> {
             return Ok(self.current_as(cas, wanted));
         }
         if !cas.address.is(Kind::Head) {
+            self.surroundings.check_type()?;
             return Ok(self.current_as(cas, Role::Value));
         }
 
-        let header = self.key.scope().header(&self.record);
+        let header = self.header();
         let mut tree_roles = [Role::List, Role::SortedSet].into_iter();
         let tree_role = tree_roles.find(|&role| header.has(role));
         if accepts_any_type(&cas.request) {
@@ -129,6 +144,29 @@ impl<'a> CasBatch<'a> {
         }
         header.check(wanted)?;
         Ok(self.current_as(cas, wanted))
+    }
+
+    /// What the record says of the key, if it is a head. No request here changes a map or set.
+    fn header(&self) -> Header {
+        let mut header = self.key.scope().header(&self.record);
+        let confirmed = &self.surroundings.header;
+        for role in Role::MARKERS {
+            header.set_collection(role, confirmed.has(role).then_some(confirmed.generation));
+        }
+        header
+    }
+
+    /// The expiry of a value that the request writes. What is changed `in_place` keeps its expiry,
+    /// unless the request gives one.
+    fn expiry(&self, cas: &ForwardedCas, in_place: Option<&Version>) -> Result<Expiry, Error> {
+        let scope = self.key.scope();
+        let lifetime = self.surroundings.header.lifetime();
+        match in_place.filter(|_| cas.ttl.is_none()) {
+            Some(old) if !old.expiry.is_default() => Ok(Expiry::until(old.expiry.until)),
+            Some(old) if lifetime.is_none() => Ok(old.expiry),
+            _ if cas.address.is(Kind::Head) => scope.expiry(cas.ttl),
+            _ => scope.element_expiry(cas.ttl, lifetime),
+        }
     }
 
     fn current_as(&self, cas: &ForwardedCas, role: Role) -> Current {
@@ -150,11 +188,7 @@ impl<'a> CasBatch<'a> {
         let scope = self.key.scope();
         let request = &cas.request;
         let latest = current.live.last();
-        // What is changed in place keeps its expiry, unless the request gives one.
-        let in_place_expiry = match latest {
-            Some(latest) if cas.ttl.is_none() => Expiry::until(latest.expiry.until),
-            _ => scope.expiry(cas.ttl)?,
-        };
+        let in_place_expiry = self.expiry(cas, latest)?;
         if !request
             .conditions
             .iter()
@@ -166,7 +200,7 @@ impl<'a> CasBatch<'a> {
         let effect = match (&request.op, latest) {
             (CasOp::Read, _) | (CasOp::Delete(_) | CasOp::Touch(..), None) => Effect::Keep,
             (CasOp::Put(value), _) => {
-                Effect::Write(checked_payload(value.clone())?, scope.expiry(cas.ttl)?)
+                Effect::Write(checked_payload(value.clone())?, self.expiry(cas, None)?)
             }
             (CasOp::Delete(_), Some(_)) => Effect::Remove,
             (CasOp::Touch(_, ttl), Some(latest)) => {
@@ -226,7 +260,10 @@ impl<'a> CasBatch<'a> {
             Effect::Keep => return Ok(()),
             Effect::Remove => None,
             Effect::Write(mut payload, expiry) => {
-                payload.attributes.generation = cas.generations.current;
+                payload.attributes.generation = self
+                    .surroundings
+                    .generations(self.key, cas.generations)
+                    .current;
                 Some((payload, expiry))
             }
         };
@@ -282,7 +319,8 @@ impl<'a> CasBatch<'a> {
                 |roots: &&Version| roots.role() == role && !roots.expiry.is_over(scope.now());
             return Vec::from_iter(self.roots_version().filter(is_live));
         }
-        let values = scope.visible_values(&self.record, cas.generations.oldest);
+        let generations = self.surroundings.generations(self.key, cas.generations);
+        let values = scope.visible_values(&self.record, generations.oldest);
         if cas.request.lenient {
             Vec::from_iter(values.last())
         } else {
@@ -300,7 +338,7 @@ impl<'a> CasBatch<'a> {
     fn context(&self, address: &Address) -> Context {
         let scope = self.key.scope();
         let context = if address.is(Kind::Head) {
-            context_of_value(&self.record, &scope.header(&self.record))
+            context_of_value(&self.record, &self.header())
         } else {
             CausalContext::all_of(&self.record)
         };

@@ -64,6 +64,7 @@
 //! | `forward` | Choosing the proposer, and sending the request there |
 //! | `queue` | The requests that wait for each address |
 //! | `propose` | The task that takes batches through Paxos |
+//! | `surroundings` | What a round reads and writes of its key's other records |
 //! | `batch`, `effect` | Applying requests to a record, and what each does to a value |
 //! | `lists`, `sorted` | The operations on lists and sorted sets |
 //! | `tree`, `tree_node` | The B-trees that those are made of, and their stored form |
@@ -79,6 +80,7 @@ mod queue;
 mod recovery;
 mod request;
 mod sorted;
+mod surroundings;
 mod tree;
 mod tree_node;
 

@@ -8,6 +8,7 @@ use tokio::time::{Instant, timeout_at};
 use super::batch::CasBatch;
 use super::queue::{CasOutcome, Pushed, QueueId, Waiter};
 use super::request::ForwardedCas;
+use super::surroundings::Surroundings;
 use crate::config::Shard;
 use crate::coordinator::{PreparedBallot, Proposer};
 use crate::env::Mark;
@@ -113,22 +114,34 @@ async fn decide_batch(
     loop {
         let scope = Scope::internal(keyspace, most_patient.cas.namespace, deadline)?;
         let key = Key::new(&scope, &address.key())?;
-        let mut batch = CasBatch::new(&key, prepared.record.clone(), prepared.gc_epoch());
-        let mut outcomes = Vec::new();
-        for (revision, waiter) in (prepared.ballot..).zip(waiters) {
-            outcomes.push(batch.apply(&waiter.cas, revision).await);
-        }
+        if let Some(surroundings) =
+            Surroundings::of_round(&key, address, proposer, &mut prepared).await?
+        {
+            let mut batch = CasBatch::new(
+                &key,
+                &surroundings,
+                prepared.record.clone(),
+                prepared.gc_epoch(),
+            );
+            let mut outcomes = Vec::new();
+            for (revision, waiter) in (prepared.ballot..).zip(waiters) {
+                outcomes.push(batch.apply(&waiter.cas, revision).await);
+            }
+            if let Some(record) = batch.changed_record() {
+                surroundings.mark(&key, record).await?;
+            }
 
-        let proposal = batch.into_proposal(address);
-        if let Some(proposal) = &proposal {
-            attempts.push(Attempt {
-                revision: proposal.revision,
-                gc_epoch: prepared.gc_epoch(),
-                outcomes: outcomes.clone(),
-            });
-        }
-        if proposer.decide(&prepared, proposal, deadline).await? {
-            return Ok(outcomes);
+            let proposal = batch.into_proposal(address);
+            if let Some(proposal) = &proposal {
+                attempts.push(Attempt {
+                    revision: proposal.revision,
+                    gc_epoch: prepared.gc_epoch(),
+                    outcomes: outcomes.clone(),
+                });
+            }
+            if proposer.decide(&prepared, proposal, deadline).await? {
+                return Ok(outcomes);
+            }
         }
 
         // The round was interrupted, but another proposer may have finished the proposal.

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::protocol::{CasOp, CasRequest, NamespaceId, Ttl};
-use crate::version::Address;
+use crate::version::{Address, Header};
 
 /// A CAS request, with all that a proposer on any node must know to apply it.
 ///
@@ -18,13 +18,23 @@ pub(super) struct ForwardedCas {
     pub generations: Generations,
 }
 
-/// For an element, the generations of its collection. Both are zero for a head.
+/// For an element, the generations of its collection. Both are zero for a head. Only a proposer of
+/// release 1 goes by those in a request.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(super) struct Generations {
     /// Versions of earlier generations have expired with their collection.
     pub oldest: u32,
     /// The generation in which to write.
     pub current: u32,
+}
+
+impl Generations {
+    pub fn of(header: &Header) -> Self {
+        Self {
+            oldest: header.oldest_generation,
+            current: header.generation,
+        }
+    }
 }
 
 /// Whether the request is an operation on a list or sorted set.

@@ -11,7 +11,7 @@ use super::slot::{Slot, latest_value, ttl_until};
 use super::{expiry, slot_requests};
 use crate::api::resp::session::{Session, request_each};
 use crate::api::resp::wire::{Args, Fault, Outcome, Reply};
-use crate::protocol::{CasOp, CasRequest, Condition, Decision, KeyOp, Type, Written};
+use crate::protocol::{CasOp, CasRequest, Condition, Decision, KeyOp, Type};
 
 const NO_SUCH_FIELD: Reply = Reply::Integer(-2);
 const NO_EXPIRY: Reply = Reply::Integer(-1);
@@ -188,9 +188,9 @@ async fn write_expiry(session: &Session, key: &Bytes, field: Bytes, slot: &Slot)
     if slot.value.is_none() {
         assign(session, key, Type::Map, [(field, None)].into()).await?;
     } else {
-        let touch = KeyOp::Touch { ttl: slot.ttl() };
+        let expire = KeyOp::Expire { ttl: slot.ttl() };
         session
-            .on_field::<Written>(key, Some(&field), touch, None)
+            .on_field::<i64>(key, Some(&field), expire, None)
             .await?;
     }
     Ok(())

@@ -1,0 +1,74 @@
+//! The types of the keys that a scan has found.
+
+use std::collections::BTreeMap;
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+
+use super::existence::may_be_collection;
+use super::key::Key;
+use super::scope::Scope;
+use crate::Error;
+use crate::coordinator::MergedPage;
+use crate::version::{Address, Header, Record, Role, Roles};
+
+const SEARCHES_AT_ONCE: usize = 64;
+
+/// The headers of a page of heads, with each map and set confirmed by an element.
+pub(super) struct ListedHeaders<'a> {
+    scope: &'a Scope<'a>,
+    /// Those that differ from what the head record alone says.
+    corrected: BTreeMap<Address, Header>,
+}
+
+impl<'a> ListedHeaders<'a> {
+    pub async fn of(scope: &'a Scope<'a>, page: &MergedPage) -> Result<Self, Error> {
+        let mut searches = Vec::new();
+        for (address, head) in &page.records {
+            let disputed = page.disputed(address);
+            let has_marker = head.versions().iter().any(|it| it.role().is_marker());
+            if !has_marker && !disputed.has_marker() {
+                continue;
+            }
+            let header = scope.header(head);
+            let is_settled = |role| {
+                (header.has(role) && has_witness(scope, page, address, role, &header))
+                    || !(header.has(role) || disputed.has(role))
+            };
+            if may_be_collection(&header, disputed) && !Role::MARKERS.into_iter().all(is_settled) {
+                searches.push(confirmed(scope, address.clone(), header, disputed));
+            }
+        }
+
+        let searches = stream::iter(searches).buffer_unordered(SEARCHES_AT_ONCE);
+        let corrected = searches.try_collect().await?;
+        Ok(Self { scope, corrected })
+    }
+
+    pub fn get(&self, address: &Address, head: &Record) -> Header {
+        let corrected = self.corrected.get(address).cloned();
+        corrected.unwrap_or_else(|| self.scope.header(head))
+    }
+}
+
+fn has_witness(
+    scope: &Scope,
+    page: &MergedPage,
+    head: &Address,
+    role: Role,
+    header: &Header,
+) -> bool {
+    let prefix = Address::of_elements(role, &head.key());
+    let mut witnesses = page.witnesses.range(prefix.clone()..prefix.prefix_end());
+    witnesses.any(|(_, element)| scope.has_visible_value(element, header.oldest_generation))
+}
+
+async fn confirmed(
+    scope: &Scope<'_>,
+    address: Address,
+    mut header: Header,
+    disputed: Roles,
+) -> Result<(Address, Header), Error> {
+    let key = Key::new(scope, &address.key())?;
+    key.confirm(&mut header, disputed).await?;
+    Ok((address, header))
+}

@@ -1,0 +1,155 @@
+//! The versions of a counter: a running total for each actor, and the offsets that deletes leave.
+//!
+//! A delete kills the totals that it has read. An actor that increments before it hears of the
+//! delete replaces its total with a larger one, which survives and still includes all that was
+//! deleted. So the delete also writes an *offset*, which lists the totals that it has read, and a
+//! reader subtracts them:
+//!
+//! ```text
+//!                                      A's total    offset     value
+//! A has counted 7                      7                       7
+//! B deletes the counter                             A had 7    none
+//! A adds 1, unaware of that            8                       8
+//! the two copies merge                 8            A had 7    1
+//! ```
+//!
+//! An actor that has heard of the delete has no total left, and begins a new *run* from zero. Each
+//! total names the start of its run, so an offset is subtracted only from the run that it saw. Of
+//! several deletes that saw one run, the one that saw its latest total counts.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Dot, GcEpoch, Payload, Record, Role, Version};
+
+/// One actor's running total.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Total {
+    dot: Dot,
+    generation: u32,
+    /// The counter of the run's first dot. Release 1 left it out, which reads as zero.
+    run_start: u64,
+    sum: i128,
+}
+
+/// The payload of a version of role [`Role::Offset`].
+#[derive(Default, Serialize, Deserialize)]
+struct Offset {
+    /// The epoch in which it was minted.
+    gc_epoch: GcEpoch,
+    deleted: Vec<Total>,
+}
+
+impl Total {
+    fn of(version: &Version) -> Self {
+        let bytes = &version.payload.bytes;
+        let (sum, rest) = bytes.split_first_chunk().unwrap_or((&[0; 16], &[]));
+        Self {
+            dot: version.dot,
+            generation: version.generation(),
+            run_start: rest.first_chunk().map_or(0, |it| u64::from_be_bytes(*it)),
+            sum: i128::from_be_bytes(*sum),
+        }
+    }
+
+    fn into_payload(self) -> Payload {
+        let bytes = [&self.sum.to_be_bytes()[..], &self.run_start.to_be_bytes()].concat();
+        Payload {
+            bytes: bytes.into(),
+            ..Payload::empty(Role::Counter, self.generation)
+        }
+    }
+
+    fn has_same_owner(&self, other: &Self) -> bool {
+        self.dot.actor == other.dot.actor && self.generation == other.generation
+    }
+
+    /// Whether this total was reached by adding to `earlier`.
+    fn includes(&self, earlier: &Self) -> bool {
+        self.has_same_owner(earlier)
+            && (self.run_start..=self.dot.counter).contains(&earlier.dot.counter)
+    }
+}
+
+impl Offset {
+    fn of(version: &Version) -> Self {
+        rmp_serde::from_slice(&version.payload.bytes).unwrap_or_default()
+    }
+}
+
+impl Payload {
+    /// What a delete leaves, which has read these totals.
+    pub(super) fn offset(deleted: Vec<Total>, gc_epoch: GcEpoch) -> Self {
+        let offset = Offset { gc_epoch, deleted };
+        let bytes = rmp_serde::to_vec(&offset).expect("totals encode into memory");
+        Self {
+            bytes: bytes.into(),
+            ..Self::empty(Role::Offset, 0)
+        }
+    }
+}
+
+impl Record {
+    /// The sum of the totals of the chosen generations, less what deletes have taken from them.
+    pub(super) fn count(&self, is_chosen: impl Fn(u32) -> bool) -> i128 {
+        let deleted = Vec::from_iter(self.deleted_totals());
+        let remainder = |total: Total| {
+            let included = deleted.iter().filter(|earlier| total.includes(earlier));
+            let latest = included.max_by_key(|earlier| earlier.dot);
+            total.sum.saturating_sub(latest.map_or(0, |it| it.sum))
+        };
+        let totals = self.totals().filter(|total| is_chosen(total.generation));
+        totals.map(remainder).fold(0, i128::saturating_add)
+    }
+
+    /// What the offset of a delete must list: each actor's latest total, live or already deleted.
+    /// That offset replaces the earlier ones.
+    pub fn totals_to_delete(&self) -> Vec<Total> {
+        let mut totals = Vec::from_iter(self.totals().chain(self.deleted_totals()));
+        totals.sort_by_key(|total| (total.dot.actor, total.generation, !total.dot.counter));
+        totals.dedup_by(|earlier, latest| earlier.has_same_owner(latest));
+        totals
+    }
+
+    /// Takes out the total of the actor that has minted `dot`, and returns it with `by` added.
+    pub(super) fn next_total(
+        &mut self,
+        dot: Dot,
+        by: i64,
+        generation: u32,
+        gc_epoch: GcEpoch,
+    ) -> Payload {
+        let is_own = |version: &Version| {
+            version.is(Role::Counter, generation) && version.dot.actor == dot.actor
+        };
+        let previous = self.take(is_own, gc_epoch).last().map(Total::of);
+        let total = Total {
+            dot,
+            generation,
+            run_start: previous.map_or(dot.counter, |total| total.run_start),
+            sum: previous.map_or(0, |it| it.sum).saturating_add(by.into()),
+        };
+        total.into_payload()
+    }
+
+    /// The offsets that are subtracted from no total, each with the epoch of its delete.
+    ///
+    /// They can go when a tombstone of that epoch could. An actor may count on until the delete
+    /// reaches it, in the next epoch at the latest, and its total reaches every replica in the
+    /// epoch after that.
+    pub(super) fn unused_offsets(&self) -> impl Iterator<Item = (Dot, GcEpoch)> {
+        self.with_role(Role::Offset).filter_map(|version| {
+            let offset = Offset::of(version);
+            let is_reduced = |total: Total| offset.deleted.iter().any(|it| total.includes(it));
+            (!self.totals().any(is_reduced)).then_some((version.dot, offset.gc_epoch))
+        })
+    }
+
+    fn totals(&self) -> impl Iterator<Item = Total> {
+        self.with_role(Role::Counter).map(Total::of)
+    }
+
+    fn deleted_totals(&self) -> impl Iterator<Item = Total> {
+        self.with_role(Role::Offset)
+            .flat_map(|version| Offset::of(version).deleted)
+    }
+}
