@@ -153,3 +153,89 @@ impl Record {
             .flat_map(|version| Offset::of(version).deleted)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::protocol::WallTime;
+    use crate::version::{Action, Actor, Address, Edit};
+
+    /// One replica's copy, beside the increments that it knows of and knows to be deleted.
+    #[derive(Clone, Default)]
+    struct Copy {
+        record: Record,
+        added: BTreeSet<i64>,
+        deleted: BTreeSet<i64>,
+    }
+
+    impl Copy {
+        fn mint(&mut self, replica: usize, counter: u64, kills: bool, action: Action) {
+            let edit = Edit::of_head(Address::head(b"k"), &self.record, |_| kills, action);
+            let actor = Actor(10 + replica as u64);
+            let dot = |_| Dot { counter, actor };
+            edit.apply(&mut self.record, GcEpoch(5), WallTime(0), dot)
+                .unwrap();
+        }
+
+        fn add(&mut self, replica: usize, counter: u64, by: i64) {
+            self.mint(replica, counter, false, Action::Add { by, generation: 0 });
+            self.added.insert(by);
+        }
+
+        fn delete(&mut self, replica: usize, counter: u64) {
+            let offset = Action::Offset(self.record.totals_to_delete());
+            self.mint(replica, counter, true, offset);
+            self.deleted = self.added.clone();
+        }
+
+        fn merge(&mut self, other: &Self) {
+            self.record.merge(&other.record);
+            self.added.extend(&other.added);
+            self.deleted.extend(&other.deleted);
+        }
+    }
+
+    proptest! {
+        #[test]
+        fn a_count_is_the_sum_of_the_increments_that_no_delete_has_seen(
+            steps in prop::collection::vec((0..3usize, 0..3usize, 0..5u8), 0..50),
+        ) {
+            let mut copies = vec![Copy::default(); 3];
+            for (counter, (here, there, step)) in (1..).zip(steps) {
+                let other = copies[there].clone();
+                let copy = &mut copies[here];
+                match step {
+                    0 => copy.add(here, counter, 1 << counter),
+                    1 => copy.add(here, counter, -1 << counter),
+                    2 => copy.delete(here, counter),
+                    _ => copy.merge(&other),
+                }
+                let remaining: i64 = copy.added.difference(&copy.deleted).sum();
+                prop_assert_eq!(copy.record.count(|_| true), i128::from(remaining));
+            }
+        }
+    }
+
+    #[test]
+    fn an_offset_is_reaped_unless_a_total_needs_it() {
+        let mut counting = Copy::default();
+        counting.add(0, 1, 7);
+        let mut deleting = counting.clone();
+        deleting.delete(1, 2);
+        counting.add(0, 3, 1);
+        counting.merge(&deleting);
+
+        deleting.record.trim(GcEpoch(7).horizon());
+        assert_eq!(deleting.record.garbage_since(), Some(GcEpoch(5)));
+        deleting.record.trim(GcEpoch(8).horizon());
+        assert!(deleting.record.is_empty());
+
+        counting.record.trim(GcEpoch(8).horizon());
+        assert_eq!(counting.record.garbage_since(), None);
+        assert_eq!(counting.record.count(|_| true), 1);
+    }
+}

@@ -52,7 +52,10 @@ fn prefer_argument_error(
 /// Runs a command on the existence and expiry of a key of any type. It is not atomic.
 pub async fn on_any_key(session: &Session, mut args: Args, command: SlotCommand) -> Outcome {
     let key = args.bytes()?;
-    let before = Slot::from_summary(session.on_key(&key, KeyOp::DescribeEnd).await?, session.now());
+    let before = Slot::from_summary(
+        session.on_key(&key, KeyOp::DescribeEnd).await?,
+        session.now(),
+    );
     let mut slot = before.clone();
     let reply = command(args, &mut slot)?;
 
