@@ -49,7 +49,12 @@ groups:
         labels: {severity: warning}
         annotations: {summary: "A ring change does not end. `ringkv status` says what it waits for."}
       - alert: RingkvClockSkew
-        expr: abs(ringkv_clock_skew_seconds) > 0.5
+        expr: ringkv_clock_skew_seconds > 1
         for: 10m
         labels: {severity: warning}
-        annotations: {summary: "The clock of {{ $labels.instance }} is off, which shifts expiry and the leases of locks."}
+        annotations: {summary: "The clock of {{ $labels.instance }} is {{ $value | humanizeDuration }} off. Set it right before a second one goes wrong."}
+      - alert: RingkvTimeUnknown
+        expr: ringkv_time_known == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations: {summary: "{{ $labels.instance }} finds no clock that confirms its own, and refuses what depends on the time."}

@@ -117,6 +117,15 @@ impl Code {
 }
 
 impl Error {
+    /// Refuses what depends on the time, on a node that has yet to learn it.
+    #[cfg(feature = "server")]
+    #[cold]
+    pub(crate) fn time_unknown() -> Self {
+        let detail = "the request depends on the time, and the node has found no second clock to \
+                      confirm its own since it started";
+        Self::new(Code::Unavailable, detail)
+    }
+
     /// A failure that changed nothing.
     pub(crate) fn new(code: Code, detail: impl Into<String>) -> Self {
         Self {

@@ -1,10 +1,11 @@
 //! What the clients sent and what came back, and which copies were destroyed meanwhile.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use ringkv::{Applied, Context, Error};
 
+use crate::clock_bounds::{ClockBounds, OwnClockSpans};
 use crate::loss::{Loss, LossKind, LostKeys};
 use crate::settings::Settings;
 use crate::typed::{Completion, Invocation};
@@ -28,6 +29,7 @@ pub struct History {
     pub skews: Vec<(Duration, MachineId, i64)>,
     /// When the machines of each [`Era::lost`] were lost, and with which keys.
     pub(crate) losses: Vec<Loss>,
+    pub(crate) own_clocks: OwnClockSpans,
     ticks: u64,
 }
 
@@ -119,6 +121,7 @@ impl Default for History {
             ops: Vec::new(),
             deeds: Vec::new(),
             skews: Vec::new(),
+            own_clocks: OwnClockSpans::default(),
             eras: vec![Era::default()],
             losses: Vec::new(),
             ticks: 0,
@@ -159,8 +162,8 @@ impl History {
             .chain(self.deeds.iter().map(|typed| &typed.op))
     }
 
-    /// The earliest and the latest time that the request's node can have read from its wall clock
-    /// during the request, in microseconds since the run began.
+    /// The earliest and the latest time that the request's node can have taken it to be during the
+    /// request, in microseconds since the run began.
     pub fn walls(&self, op: &Op) -> [i64; 2] {
         let began = op.began.time;
         let ended = if op.over_by() == u64::MAX {
@@ -169,41 +172,19 @@ impl History {
             op.ended.time
         };
 
-        let changes = self
-            .skews
-            .iter()
-            .filter(|&&(_, machine, _)| machine == op.via)
-            .map(|&(time, _, skew)| (time, skew));
-        let skew_at_start = changes
-            .clone()
-            .rfind(|&(time, _)| time < began)
-            .map_or(0, |(_, skew)| skew);
-        let skews_meanwhile = changes
-            .filter(|(time, _)| (began..=ended).contains(time))
-            .map(|(_, skew)| skew);
-
-        let lowest_skew = skews_meanwhile.clone().fold(skew_at_start, i64::min);
-        let highest_skew = skews_meanwhile.fold(skew_at_start, i64::max);
+        let bounds = ClockBounds::new(&self.skews, &self.own_clocks);
+        let [lowest_skew, highest_skew] = bounds.of_machine(op.via, began, ended);
         [
             began.as_micros() as i64 + lowest_skew,
             ended.as_micros() as i64 + highest_skew,
         ]
     }
 
-    /// The latest reading that the wall clocks of `machines` different machines can all have
-    /// reached by `time`, in microseconds since the run began.
+    /// The latest time that the nodes of `machines` different machines can all have taken it to be
+    /// by `time`, in microseconds since the run began.
     pub fn reached_by(&self, machines: usize, time: Duration) -> i64 {
-        let mut peak_skews = BTreeMap::<MachineId, i64>::new();
-        for &(changed_at, machine, skew) in &self.skews {
-            if changed_at <= time {
-                let peak = peak_skews.entry(machine).or_insert(0);
-                *peak = skew.max(*peak);
-            }
-        }
-
-        let mut peaks: Vec<_> = peak_skews.into_values().collect();
-        peaks.sort_unstable();
-        time.as_micros() as i64 + peaks.into_iter().nth_back(machines - 1).unwrap_or(0)
+        let bounds = ClockBounds::new(&self.skews, &self.own_clocks);
+        time.as_micros() as i64 + bounds.reached_by(machines, time)
     }
 
     /// One [`TypedOp`] in a line, given the machines' names.

@@ -22,6 +22,7 @@
 //! | `typed` | Requests on sets, counters and the other types |
 //! | `redis` | A client of the Redis protocol |
 //! | `loss` | What a destroyed or restored disk lost |
+//! | `clock_bounds` | How far off a node's time can be |
 //! | `history` | What the clients sent, and what came back |
 //! | `workload` | How a client of one type chooses its next request |
 //! | `script`, `generate` | The scenario language, and the script that a seed draws |
@@ -41,6 +42,8 @@ mod redis;
 mod typed;
 
 mod loss;
+
+mod clock_bounds;
 
 mod history;
 mod workload;

@@ -77,6 +77,11 @@ impl Access {
         self.audience
     }
 
+    /// See [`Service::try_to_learn_time`].
+    pub async fn try_to_learn_time(&self) {
+        self.service.try_to_learn_time().await;
+    }
+
     /// Classifies a credential, without checking that it is a known token.
     pub fn identify(&self, token: Option<&str>) -> Caller {
         match token {

@@ -22,6 +22,11 @@ pub trait Service: Send + Sync + 'static {
         Ok(())
     }
 
+    /// Waits briefly for a node that has just started to learn the time.
+    fn try_to_learn_time(&self) -> BoxFuture<'_, ()> {
+        Box::pin(async {})
+    }
+
     /// Succeeds if the node is a member and has caught up. The error says what it waits for.
     fn ready(&self) -> Result<(), String> {
         Ok(())

@@ -225,7 +225,7 @@ impl<'a> Discovery<'a> {
         let mut level = self.cluster.release().founding_level();
         for response in join_all(others.map(ping)).await {
             level = match response {
-                Ok(PeerResponse::Pong(state)) if !state.holds_upgrade => {
+                Ok(PeerResponse::Pong(state, _)) if !state.holds_upgrade => {
                     level.min(state.highest_level)
                 }
                 _ => Level::FIRST,

@@ -30,7 +30,7 @@ use super::view::View;
 use crate::config::{ClusterConfig, Level};
 use crate::env::{Bug, Mark};
 use crate::ring::NodeId;
-use crate::transport::{Fence, Hello, PeerRequest, PeerResponse, UpgradeState};
+use crate::transport::{Clocks, Fence, Hello, PeerRequest, PeerResponse, UpgradeState};
 use crate::{Code, Error};
 
 const CHECK_EVERY: Duration = Duration::from_secs(1);
@@ -52,12 +52,12 @@ enum Progress {
     Marked,
 }
 
-/// Answers a ping. Only a caller that can read this node's upgrade state is told of it.
+/// Answers a ping. Only a caller that can read this node's upgrade state and clocks is told them.
 pub fn answer_ping(cluster: &Cluster, caller: &Hello) -> PeerResponse {
     if caller.highest_level.is_first() || cluster.release().highest_level.is_first() {
         return PeerResponse::Done;
     }
-    PeerResponse::Pong(own_state(cluster))
+    pong(cluster)
 }
 
 /// Raises the level to this release's highest, as soon as every member is ready for it.
@@ -187,19 +187,28 @@ async fn progress_of_all(cluster: &Cluster, view: &View) -> Vec<(NodeId, Progres
 /// The question is a ping, since the previous release must be able to read it.
 async fn progress_of(cluster: &Cluster, view: &View, node: NodeId) -> Progress {
     let response = if node == view.me {
-        Ok(PeerResponse::Pong(own_state(cluster)))
+        Ok(pong(cluster))
     } else {
         cluster
             .ask(view, node, Fence::default(), PeerRequest::Ping, STATE_WAIT)
             .await
     };
     match response {
-        Ok(PeerResponse::Pong(state)) => {
+        Ok(PeerResponse::Pong(state, _)) => {
             Progress::of(state, view.epoch, cluster.release().highest_level)
         }
         Ok(_) => Progress::OnOlderRelease,
         Err(_) => Progress::Silent,
     }
+}
+
+fn pong(cluster: &Cluster) -> PeerResponse {
+    let env = cluster.env();
+    let clocks = Clocks {
+        own: env.own_clock(),
+        agreed: env.time_source(env.now()).agreed(),
+    };
+    PeerResponse::Pong(own_state(cluster), clocks)
 }
 
 fn own_state(cluster: &Cluster) -> UpgradeState {

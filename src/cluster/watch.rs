@@ -22,7 +22,7 @@ pub fn watch_peers(cluster: &Arc<Cluster>) -> Arc<Swim> {
     env.spawn(fetch_newer_configs(cluster.clone()));
     env.spawn(call_seeds(cluster.clone()));
 
-    let start_number = env.wall().0;
+    let start_number = env.own_clock().0;
     Swim::start(
         env,
         cluster.network().clone(),

@@ -7,6 +7,7 @@ use futures_util::future::BoxFuture;
 use tokio::time::Instant;
 
 use super::mark::{Bug, Mark};
+use super::time_source::{TimeSource, TimeSourceCell};
 use crate::protocol::WallTime;
 
 /// What differs between a real process and a simulated one, apart from the network and the disk.
@@ -30,11 +31,17 @@ pub trait Host: Send + Sync + 'static {
 
 /// A node's handle on its [`Host`].
 #[derive(Clone)]
-pub struct Env(Arc<dyn Host>);
+pub struct Env(Arc<Shared>);
+
+struct Shared {
+    host: Arc<dyn Host>,
+    time_source: TimeSourceCell,
+}
 
 impl Env {
     pub fn new(host: Arc<dyn Host>) -> Self {
-        Self(host)
+        let time_source = TimeSourceCell::new();
+        Self(Arc::new(Shared { host, time_source }))
     }
 
     /// Monotonic time. It is tokio's, which the simulator pauses and advances.
@@ -42,16 +49,46 @@ impl Env {
         Instant::now()
     }
 
+    /// The time by which the node judges expiry and dates its writes. In a cluster of three or more
+    /// it is the agreed time, or [`WallTime::UNKNOWN`] until the node has learnt that.
     pub fn wall(&self) -> WallTime {
-        self.0.wall()
+        self.wall_at(self.now())
+    }
+
+    /// [`Self::wall`], for a caller that has just read [`Self::now`].
+    #[inline]
+    pub fn wall_at(&self, now: Instant) -> WallTime {
+        match self.time_source(now) {
+            TimeSource::Agreed(time) => time,
+            // A clock that was reset to 1970 must not pass for an unknown time.
+            TimeSource::OwnClock => self.own_clock().max(WallTime(1)),
+            TimeSource::Unknown => WallTime::UNKNOWN,
+        }
+    }
+
+    /// The machine's wall clock, which may be wrong by years.
+    pub fn own_clock(&self) -> WallTime {
+        self.0.host.wall()
+    }
+
+    pub fn knows_time(&self) -> bool {
+        !self.0.time_source.is_unknown()
+    }
+
+    pub fn time_source(&self, now: Instant) -> TimeSource {
+        self.0.time_source.get(now)
+    }
+
+    pub fn set_time_source(&self, source: TimeSource, now: Instant) {
+        self.0.time_source.set(source, now);
     }
 
     pub fn random(&self) -> u64 {
-        self.0.random()
+        self.0.host.random()
     }
 
     pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
-        self.0.spawn(Box::pin(task));
+        self.0.host.spawn(Box::pin(task));
     }
 
     /// A random time from half to one and a half times `mean`, so that nodes do not act in
@@ -66,13 +103,13 @@ impl Env {
     }
 
     pub fn mark(&self, mark: Mark) {
-        self.0.mark(mark);
+        self.0.host.mark(mark);
     }
 
     /// Whether the simulator planted this bug. Always false in an ordinary build, so the
     /// faulty branch is compiled out.
     #[inline]
     pub fn planted(&self, bug: Bug) -> bool {
-        cfg!(planted_bugs) && self.0.planted(bug)
+        cfg!(planted_bugs) && self.0.host.planted(bug)
     }
 }

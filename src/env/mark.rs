@@ -120,6 +120,10 @@ named! {
         BareMarkerFound,
         /// Deleting something that had expired was put off until later.
         ExpiryPutOff,
+        /// A node's own clock was over a second off when it learnt the time from its peers.
+        OwnClockOverruled,
+        /// A node could compare only two clocks, which differed, and took its peer's agreed time.
+        AgreedTimeInherited,
         /// A cache evicted an entry to make room.
         Evicted,
         /// A cache refused a copy that arrived after a later write or eviction.
@@ -183,6 +187,8 @@ named! {
         /// A node deletes what has expired by its own clock, whatever the other replicas' clocks
         /// say.
         ExpireByOwnClock,
+        /// A node judges expiry by its own clock, and not by the agreed time.
+        JudgeByOwnClock,
                 /// A conditional write to an element leaves its marker to a later write, and no replica
         /// mints one by itself.
         MarkAfterCommit,

@@ -21,6 +21,7 @@
 //! |---|---|
 //! | `host` | The [`Host`] trait, and [`Env`], a node's handle on one |
 //! | `system` | The host of a real process |
+//! | `time_source` | Whether the time is the machine's, the cluster's, or not yet known |
 //! | `mark` | The rare branches that the simulator counts, and the bugs that it can plant |
 //! | `notifier` | Waking background tasks, in a repeatable order |
 
@@ -28,8 +29,10 @@ mod host;
 mod mark;
 mod notifier;
 mod system;
+mod time_source;
 
 pub use host::{Env, Host};
 pub use mark::{Bug, Mark};
 pub use notifier::Notifier;
 pub use system::SystemHost;
+pub use time_source::TimeSource;

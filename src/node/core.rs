@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 
+use super::clocks::Timekeeper;
 use super::join::Joiner;
 use super::peer_service::PeerService;
 use super::router::Router;
@@ -14,7 +15,7 @@ use crate::cluster::{Cluster, finish_abandoned_proposals, keep_own_entry, raise_
 use crate::config::ClusterConfig;
 use crate::coordinator::Coordinator;
 use crate::env::Env;
-use crate::protocol::{Request, Response};
+use crate::protocol::{DEFAULT_TIMEOUT, Request, Response};
 use crate::repair::Repair;
 use crate::replica::{Hints, Replica};
 use crate::storage::{Disk, DiskError, Store, format};
@@ -41,6 +42,7 @@ pub struct Core {
     joiner: Arc<Joiner>,
     peer_service: Arc<PeerService>,
     router: Router,
+    timekeeper: Arc<Timekeeper>,
 }
 
 impl Core {
@@ -88,10 +90,25 @@ impl Core {
         let keyspace = Arc::new(Keyspace::new(coordinator, tuning.forwards_cas));
         let repair = Repair::new(replica.clone(), tuning.transfer_rate);
 
+        let timekeeper = Timekeeper::start(&replica);
         let joiner = Joiner::new(&cluster, &replica, &repair);
-        let router = Router::new(&cluster, &replica, &repair, &keyspace, &joiner, &tuning);
-        let peer_service =
-            PeerService::new(&cluster, &replica, &repair, &keyspace, router.insights());
+        let router = Router::new(
+            &cluster,
+            &replica,
+            &repair,
+            &keyspace,
+            &joiner,
+            &timekeeper,
+            &tuning,
+        );
+        let peer_service = PeerService::new(
+            &cluster,
+            &replica,
+            &repair,
+            &keyspace,
+            router.insights(),
+            &timekeeper,
+        );
 
         peer_service.start(&*network);
         repair.start();
@@ -115,6 +132,7 @@ impl Core {
             joiner,
             peer_service,
             router,
+            timekeeper,
         }))
     }
 
@@ -167,6 +185,10 @@ impl Service for Core {
 
     fn screen_write(&self) -> Result<(), Error> {
         self.router.screen_write()
+    }
+
+    fn try_to_learn_time(&self) -> BoxFuture<'_, ()> {
+        Box::pin(async { _ = self.timekeeper.try_to_learn_time(DEFAULT_TIMEOUT).await })
     }
 
     fn ready(&self) -> Result<(), String> {

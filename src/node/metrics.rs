@@ -4,6 +4,7 @@ use prometheus::core::Collector;
 use prometheus::proto::MetricFamily;
 use prometheus::{Gauge, TextEncoder};
 
+use super::clocks::Timekeeper;
 use super::status::readiness;
 use super::traffic::Traffic;
 use crate::cluster::{Cluster, View};
@@ -18,6 +19,7 @@ pub(super) fn render(
     store: &Store,
     repair: &Repair,
     traffic: &Traffic,
+    timekeeper: &Timekeeper,
 ) -> String {
     let mut metrics = Metrics(traffic.metric_families());
     metrics.flag(
@@ -31,6 +33,7 @@ pub(super) fn render(
         let report = repair.report(&view);
         metrics.add_cluster(&view, &report);
         metrics.add_repair(&view, &report, repair);
+        metrics.add_clock(cluster, timekeeper);
         if let Some(stats) = report.stats {
             metrics.add_records(stats);
         }
@@ -127,10 +130,18 @@ impl Metrics {
                 age.as_secs_f64(),
             );
         }
+    }
+
+    fn add_clock(&mut self, cluster: &Cluster, timekeeper: &Timekeeper) {
         self.gauge(
             "clock_skew_seconds",
-            "The most that another replica's wall clock is known to differ from this one's.",
-            repair.clock_skew(view).as_secs_f64(),
+            "How far this node's clock is from the agreed time, or without one from its peer's.",
+            timekeeper.skew().as_secs_f64(),
+        );
+        self.flag(
+            "time_known",
+            "0 while the node has yet to learn the time, and refuses what depends on it.",
+            cluster.env().knows_time(),
         );
     }
 

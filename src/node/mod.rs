@@ -16,6 +16,7 @@
 //! | Wiring | `core`, `server`, `embedded` |
 //! | Settings | `settings`, `raw_settings`, `startup`, `credentials`, `error` |
 //! | Entering a cluster | `join` |
+//! | Agreeing on the time | `clocks` |
 //! | Answering peers | `peer_service` |
 //! | Answering clients | `router`, and for data `requests`, `keys`, `locate` |
 //! | Admission control | `admission`, `large_writes` |
@@ -25,6 +26,7 @@
 
 mod admin;
 mod admission;
+mod clocks;
 mod core;
 mod credentials;
 mod embedded;

@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock, Weak};
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 
+use super::clocks::Timekeeper;
 use super::insight::Insights;
 use super::membership::estimate_stored_bytes;
 use crate::api::InFlight;
@@ -29,6 +30,7 @@ pub(super) struct PeerService {
     repair: Arc<Repair>,
     keyspace: Arc<Keyspace>,
     insights: Arc<Insights>,
+    timekeeper: Arc<Timekeeper>,
     /// The failure detector, from [`PeerService::start`] on.
     swim: OnceLock<Arc<Swim>>,
     /// The node is about to stop, and takes no forwarded write.
@@ -42,6 +44,7 @@ impl PeerService {
         repair: &Arc<Repair>,
         keyspace: &Arc<Keyspace>,
         insights: &Arc<Insights>,
+        timekeeper: &Arc<Timekeeper>,
     ) -> Arc<Self> {
         Arc::new(Self {
             cluster: cluster.clone(),
@@ -49,6 +52,7 @@ impl PeerService {
             repair: repair.clone(),
             keyspace: keyspace.clone(),
             insights: insights.clone(),
+            timekeeper: timekeeper.clone(),
             swim: OnceLock::new(),
             is_stopping: AtomicBool::new(false),
         })
@@ -137,6 +141,9 @@ impl PeerService {
                 wait,
             } => {
                 let deadline = cluster.env().now() + wait.min(MAX_TIMEOUT);
+                if !cluster.env().knows_time() {
+                    Box::pin(self.timekeeper.try_to_learn_time(wait)).await;
+                }
                 let coordinator = self.keyspace.coordinator();
                 let receipt =
                     Box::pin(coordinator.write_here(view?, &write, consistency, deadline)).await?;
@@ -144,7 +151,10 @@ impl PeerService {
             }
             PeerRequest::ForwardCas { request, wait } => {
                 view?;
-                let wait = wait.min(MAX_TIMEOUT);
+                let mut wait = wait.min(MAX_TIMEOUT);
+                if !cluster.env().knows_time() {
+                    wait = Box::pin(self.timekeeper.try_to_learn_time(wait)).await;
+                }
                 let decision =
                     Box::pin(serve_forwarded_cas(&self.keyspace, &request, wait)).await?;
                 Ok(PeerResponse::Decided(decision))

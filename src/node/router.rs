@@ -7,6 +7,7 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
 use super::admin::Admin;
+use super::clocks::Timekeeper;
 use super::insight::Insights;
 use super::join::Joiner;
 use super::membership::MembershipChanges;
@@ -19,7 +20,7 @@ use super::topology::topology;
 use super::traffic::{RequestKind, Traffic};
 use crate::Error;
 use crate::cluster::{Cluster, Execution};
-use crate::protocol::{Request, Response};
+use crate::protocol::{DEFAULT_TIMEOUT, KeyRequest, MAX_TIMEOUT, Options, Request, Response};
 use crate::repair::Repair;
 use crate::replica::Replica;
 use crate::types::Keyspace;
@@ -33,6 +34,7 @@ pub(super) struct Router {
     admin: Admin,
     membership: MembershipChanges,
     insights: Arc<Insights>,
+    timekeeper: Arc<Timekeeper>,
 }
 
 impl Router {
@@ -42,6 +44,7 @@ impl Router {
         repair: &Arc<Repair>,
         keyspace: &Arc<Keyspace>,
         joiner: &Arc<Joiner>,
+        timekeeper: &Arc<Timekeeper>,
         tuning: &Tuning,
     ) -> Self {
         let traffic = Arc::new(Traffic::new(cluster.env().now()));
@@ -53,6 +56,7 @@ impl Router {
             admin: Admin::new(cluster, repair),
             membership: MembershipChanges::new(cluster, repair, joiner),
             insights: Insights::new(cluster, replica, &traffic),
+            timekeeper: timekeeper.clone(),
             traffic,
         }
     }
@@ -67,6 +71,9 @@ impl Router {
             return self.route(request).boxed();
         };
         match request {
+            request if !self.cluster.env().knows_time() => self
+                .counted(kind, || self.route_without_time(request))
+                .boxed(),
             // Gets and puts bypass `route`, whose future is as large as that of the largest
             // request.
             Request::Key(request) => self.counted(kind, || self.data.key(request)).boxed(),
@@ -104,6 +111,24 @@ impl Router {
         outcome
     }
 
+    /// Tries to learn the time first, out of the request's own timeout. If that fails, `types`
+    /// refuses the request only if it depends on the time.
+    async fn route_without_time(&self, mut request: Request) -> Result<Response, Error> {
+        let mut fixed = Options::default();
+        let options = match &mut request {
+            Request::Key(KeyRequest { options, .. })
+            | Request::Scan { options, .. }
+            | Request::Batch { options, .. } => options,
+            _ => &mut fixed,
+        };
+        // A timeout that is too long is left as it is, to be refused.
+        let timeout = options.timeout.unwrap_or(DEFAULT_TIMEOUT);
+        if timeout <= MAX_TIMEOUT {
+            options.timeout = Some(self.timekeeper.try_to_learn_time(timeout).await);
+        }
+        self.route(request).await
+    }
+
     async fn route(&self, request: Request) -> Result<Response, Error> {
         let Self {
             cluster,
@@ -114,6 +139,7 @@ impl Router {
             admin,
             membership,
             insights,
+            timekeeper,
         } = self;
         let response = match request {
             Request::Key(request) => data.key(request).await?,
@@ -156,9 +182,13 @@ impl Router {
 
             Request::Status => Response::Status(cluster_status(cluster, replica, repair).await),
             Request::Topology => Response::Topology(topology(cluster)?),
-            Request::Metrics => {
-                Response::Metrics(metrics::render(cluster, replica.store(), repair, traffic))
-            }
+            Request::Metrics => Response::Metrics(metrics::render(
+                cluster,
+                replica.store(),
+                repair,
+                traffic,
+                timekeeper,
+            )),
             Request::Insight => Response::Insight(insights.gather().await?),
         };
         Ok(response)

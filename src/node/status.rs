@@ -1,7 +1,8 @@
 //! Puts the members' reports together, and says in words what the cluster waits for.
 
-use futures_util::future::join;
+use futures_util::future::join3;
 
+use super::clocks::clock_warnings;
 use crate::cluster::{Cluster, View, upgrade_obstacles};
 use crate::config::{ClusterConfig, MemberState};
 use crate::protocol::{ClusterStatus, NodeState, NodeStatus, Quorum, Transfer};
@@ -16,9 +17,13 @@ pub(super) async fn cluster_status(
     replica: &Replica,
     repair: &Repair,
 ) -> ClusterStatus {
-    let (reports, upgrade) = match cluster.view() {
-        Some(view) => join(repair.reports(&view), upgrade_obstacles(cluster, &view)).await,
-        None => (Reports::new(), None),
+    let (reports, upgrade, clocks) = match cluster.view() {
+        Some(view) => {
+            let upgrade = upgrade_obstacles(cluster, &view);
+            let clocks = clock_warnings(replica, &view);
+            join3(repair.reports(&view), upgrade, clocks).await
+        }
+        None => Default::default(),
     };
     // The view is taken again, since the replies may have brought a newer config.
     let view = match cluster.member() {
@@ -34,6 +39,7 @@ pub(super) async fn cluster_status(
     nodes.sort_by(|a, b| a.name.cmp(&b.name));
     let mut waiting = waiting_for(&view, &reports);
     waiting.extend(upgrade.filter(|_| view.level < cluster.release().highest_level));
+    waiting.extend(clocks);
 
     ClusterStatus {
         settled: view.is_settled(),

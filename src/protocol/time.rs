@@ -12,6 +12,14 @@ use serde::{Deserialize, Serialize};
 pub struct WallTime(pub u64);
 
 impl WallTime {
+    /// What a node reads until it has learnt the time from its peers. It is the earliest of all
+    /// times, so nothing has expired by it, and no counter is raised to it.
+    pub const UNKNOWN: Self = Self(0);
+
+    pub fn is_known(self) -> bool {
+        self != Self::UNKNOWN
+    }
+
     /// Saturates instead of overflowing.
     pub fn plus(self, time: Duration) -> Self {
         let micros = time.as_micros().try_into().unwrap_or(u64::MAX);

@@ -24,7 +24,7 @@ pub enum Ttl {
     Forever,
     /// It expires this long after the request: from 1 ms to 100 years.
     For(Duration),
-    /// It expires at this moment, by the nodes' wall clocks.
+    /// It expires at this moment, by the cluster's time.
     Until(SystemTime),
 }
 

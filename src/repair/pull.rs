@@ -8,8 +8,6 @@
 //! The trees need never become equal, since writes go on. Once a pull is complete, this node has
 //! all that the peer had when it began.
 
-use std::time::Duration;
-
 use futures_util::future::try_join_all;
 
 use super::session::Session;
@@ -17,7 +15,6 @@ use super::throttle::{VISIT_COST, cost_of};
 use crate::cluster::Failure;
 use crate::config::Shard;
 use crate::env::Bug;
-use crate::protocol::WallTime;
 use crate::replica::{GROUPS, group_of};
 use crate::transport::{BootId, PeerError, PeerResponse, ReplicaRequest, ShardRoot, Span};
 use crate::version::{Kind, Records};
@@ -59,12 +56,11 @@ pub(super) async fn pull_shared(session: Session<'_>) -> Result<SharedPull, Fail
         peer,
         ..
     } = session;
-    let asked_at = context.env().wall();
     let request = ReplicaRequest::Groups(context.cluster().boot_id());
     let PeerResponse::Groups {
         boot,
         hashes: theirs,
-        clock,
+        ..
     } = session.ask(request).await?
     else {
         return Err(Failure::garbled());
@@ -72,8 +68,6 @@ pub(super) async fn pull_shared(session: Session<'_>) -> Result<SharedPull, Fail
     if theirs.len() != GROUPS {
         return Err(Failure::garbled());
     }
-    let skew = clock_skew(asked_at, clock, context.env().wall());
-    context.state().set_clock_skew(peer, skew);
 
     let ours = context.replica().trees().group_hashes(view, peer)?;
     let differs = |shard: &Shard| ours[group_of(*shard)] != theirs[group_of(*shard)];
@@ -116,14 +110,6 @@ pub(super) async fn pull_shards(
     }
     let in_sync = roots.iter().map(|root| root.in_sync).collect();
     Ok(PullResult { in_sync, bytes })
-}
-
-/// The least by which two wall clocks differ, if the peer read its own between two readings of
-/// ours.
-fn clock_skew(ours_before: WallTime, theirs: WallTime, ours_after: WallTime) -> Duration {
-    let behind = ours_before.0.saturating_sub(theirs.0);
-    let ahead = theirs.0.saturating_sub(ours_after.0);
-    Duration::from_micros(behind.max(ahead))
 }
 
 async fn peer_roots(session: Session<'_>, shards: &[Shard]) -> Result<PeerRoots, Failure> {

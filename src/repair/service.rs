@@ -64,13 +64,6 @@ impl Repair {
         Err("comparing its data with the other replicas".into())
     }
 
-    /// The most that any peer's wall clock is known to differ from this node's.
-    pub fn clock_skew(&self, view: &View) -> Duration {
-        let state = self.context.state();
-        let skews = view.peers().filter_map(|peer| state.clock_skew(peer));
-        skews.max().unwrap_or_default()
-    }
-
     /// The longest time since anti-entropy pulled from any partner. For a partner that it has never
     /// pulled from, that is the time since this node started.
     pub fn comparison_age(&self, view: &View) -> Option<Duration> {

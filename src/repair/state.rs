@@ -1,7 +1,6 @@
 //! What the repair tasks have done since this process started. None of it is stored.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use tokio::time::Instant;
 
@@ -12,8 +11,6 @@ use crate::transport::{BootId, Fence, Progress};
 pub(super) struct RepairState {
     last_pulls: BTreeMap<NodeId, LastPull>,
     finished_gc_epoch: Option<FinishedGcEpoch>,
-    /// The least by which each peer's wall clock differed from this node's, at the last pull.
-    clock_skews: BTreeMap<NodeId, Duration>,
     transfer: TaskStatus,
     handoff: TaskStatus,
     /// It stays set, so that a readiness probe does not flap with the state of other nodes.
@@ -70,14 +67,6 @@ impl RepairState {
 
     pub fn set_finished_gc_epoch(&mut self, finished: FinishedGcEpoch) {
         self.finished_gc_epoch = Some(finished);
-    }
-
-    pub fn clock_skew(&self, peer: NodeId) -> Option<Duration> {
-        self.clock_skews.get(&peer).copied()
-    }
-
-    pub fn set_clock_skew(&mut self, peer: NodeId, skew: Duration) {
-        self.clock_skews.insert(peer, skew);
     }
 
     pub fn transfer_status(&mut self) -> &mut TaskStatus {

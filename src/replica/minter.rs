@@ -5,9 +5,9 @@ use smallvec::SmallVec;
 use super::record_store::RecordStore;
 use super::shards::ShardState;
 use crate::env::Bug;
-
+use crate::protocol::Conflicts;
 use crate::transport::{Fence, PeerError, Write};
-use crate::version::{Action, Actor, CausalContext, Dot, Records};
+use crate::version::{Action, Actor, CausalContext, Dot, Record, Records};
 use crate::{Code, Error};
 
 /// The dot that each edit of a write used. An edit that adds no version, such as a delete, uses
@@ -37,6 +37,9 @@ impl<'a> Minter<'a> {
             self.records
                 .update(fence, write.shard, edits, |shard_state, record, edit| {
                     let now = env.wall();
+                    if !now.is_known() && self.needs_time(write, record) {
+                        return Err(Error::time_unknown().into());
+                    }
                     if write.not_after.is_some_and(|expiry| expiry <= now) {
                         let detail = "the key expired while it was being renewed";
                         return Err(Error::new(Code::Unavailable, detail).into());
@@ -81,5 +84,15 @@ impl<'a> Minter<'a> {
     /// Whether this process has minted as `actor` in the shard, or may yet.
     pub(super) fn is_own(&self, actor: Actor, shard_state: &ShardState) -> bool {
         actor.0.wrapping_sub(self.records.first_actor().0) <= shard_state.retired_actors
+    }
+
+    /// Whether the record may have expired, or the write's dot is to say that it is the latest.
+    #[cold]
+    fn needs_time(&self, write: &Write, record: &Record) -> bool {
+        let latest_wins = self.records.cluster().view().is_some_and(|view| {
+            let namespace = view.namespace(write.shard.namespace);
+            namespace.is_some_and(|namespace| namespace.conflicts == Conflicts::Latest)
+        });
+        latest_wins || write.not_after.is_some() || record.first_expiry().is_some()
     }
 }

@@ -99,7 +99,7 @@ pub async fn serve(
         ReplicaRequest::Groups(_) => PeerResponse::Groups {
             boot: replica.cluster().boot_id(),
             hashes: replica.trees().group_hashes(view, caller)?,
-            clock: replica.env().wall(),
+            clock: replica.env().own_clock(),
         },
         ReplicaRequest::Roots(shards) => roots(replica, &shards)?,
         ReplicaRequest::Leaves(shard) => {

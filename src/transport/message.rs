@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::join::{JoinRequest, JoinResponse, SeedStatus};
 use super::memory::Peek;
 use super::replica::{Consistency, RangePage, Receipt, ReplicaRequest, ShardRoot, Write};
-use super::report::{Activity, Report, UpgradeState};
+use super::report::{Activity, Clocks, Report, UpgradeState};
 use super::versions::{BootId, ConfigVersion, Fence};
 use crate::Error;
 use crate::config::ClusterConfig;
@@ -100,7 +100,7 @@ pub enum PeerResponse {
     Groups {
         boot: BootId,
         hashes: Vec<u64>,
-        /// The replica's wall clock, by which the caller measures its skew.
+        /// The replica's own clock, by which a caller of release 1 measures its skew.
         clock: WallTime,
     },
     Roots {
@@ -120,7 +120,7 @@ pub enum PeerResponse {
     Report(Box<Report>),
     Activity(Box<Activity>),
     /// The response to a ping from a node that can read level 2. Release 1 is told `Done`.
-    Pong(UpgradeState),
+    Pong(UpgradeState, Clocks),
 }
 
 /// Why a call was not carried out. Nothing has changed, unless a `Rejected` or `Disk` error says

@@ -26,5 +26,5 @@ pub use read_mode::ReadMode;
 pub use replica::{
     Consistency, RangePage, RangeQuery, Receipt, ReplicaRequest, ShardRoot, Span, Write,
 };
-pub use report::{Activity, Notable, Progress, Report, ShardStats, UpgradeState};
+pub use report::{Activity, Clocks, Notable, Progress, Report, ShardStats, UpgradeState};
 pub use versions::{BootId, ConfigVersion, Fence};

@@ -142,7 +142,7 @@ pub struct RangePage {
     pub cut: Option<Address>,
     /// The partitions whose copies are rebuilding, in order.
     pub rebuilding: Vec<Partition>,
-    /// The replica's wall clock, just before it read.
+    /// The time by which the replica judges expiry, just before it read.
     pub clock: WallTime,
 }
 

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::versions::{BootId, Fence};
 use crate::config::Level;
-use crate::protocol::NamespaceId;
+use crate::protocol::{NamespaceId, WallTime};
 use crate::ring::NodeId;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -45,6 +45,15 @@ pub struct UpgradeState {
     pub format: Level,
     /// The epoch of its config. A caller that has an older one may not know of every member.
     pub epoch: u64,
+}
+
+/// What time it is at a node.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Clocks {
+    /// Its machine's clock.
+    pub own: WallTime,
+    /// `None` if it goes by its own clock, or has yet to learn the time.
+    pub agreed: Option<WallTime>,
 }
 
 /// A count of stored records.

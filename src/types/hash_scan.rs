@@ -84,6 +84,7 @@ async fn lowest_hashes(
     let mut next_hash = partition.end(scope.view().ring.partitions());
     loop {
         let heads = read_heads(scope, shard, range.clone()).await?;
+        scope.require_time_for(heads.records.values())?;
         let headers = ListedHeaders::of(scope, &heads).await?;
         for (address, head) in &heads.records {
             let key = address.key();

@@ -106,6 +106,9 @@ impl<'a> Key<'a> {
         };
 
         let found = self.with_read_quorum(mode, read).await?;
+        scope
+            .require_time_for([&found.record])
+            .map_err(|error| self.flag_partial_write(error))?;
         Ok(Fetched {
             address: self.head.clone(),
             header: scope.header(&found.record),
@@ -228,7 +231,11 @@ impl<'a> Key<'a> {
             let coordinator = scope.coordinator();
             coordinator.read_range(view, self.shard, &query, consistency, deadline)
         };
-        self.with_read_quorum(mode, read).await
+        let page = self.with_read_quorum(mode, read).await?;
+        scope
+            .require_time_for(page.records.values())
+            .map_err(|error| self.flag_partial_write(error))?;
+        Ok(page)
     }
 
     /// Runs `read` with the request's read quorum and deadline.

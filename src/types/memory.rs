@@ -88,6 +88,9 @@ impl<'a> MemoryValue<'a> {
         let scope = self.key.scope();
         let quorum = scope.read_consistency().quorum;
         let item = self.replicas().read(quorum, mode).await?;
+        if !scope.now().is_known() && item.iter().any(|item| item.expiry.until.is_some()) {
+            return Err(Error::time_unknown());
+        }
         Ok(item.filter(|item| item.payload.is_some() && !item.expiry.is_over(scope.now())))
     }
 

@@ -30,6 +30,7 @@ pub async fn scan(scope: &Scope<'_>, selection: &Selection) -> Result<Page, Erro
             scope.deadline(),
         );
         let heads = scanning.await?;
+        scope.require_time_for(heads.records.values())?;
         let headers = ListedHeaders::of(scope, &heads).await?;
         pager.add(heads, |address, head| {
             items_of(scope, address, head, &headers.get(address, head), mode)

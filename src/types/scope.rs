@@ -97,7 +97,7 @@ impl<'a> Scope<'a> {
             keyspace,
             view,
             namespace,
-            now: keyspace.env().wall(),
+            now: keyspace.env().wall_at(began),
             began,
             deadline: began + timeout,
             read: Consistency { quorum: r, sloppy },
@@ -223,6 +223,12 @@ impl Scope<'_> {
     /// The expiry of something that is written now. With no `ttl`, the namespace's applies.
     pub(super) fn expiry(&self, ttl: Option<Ttl>) -> Result<Expiry, Error> {
         let ttl = ttl.unwrap_or(self.namespace.ttl).check()?;
+        // History and the choice of the latest write go by the times of writes.
+        if !self.now.is_known()
+            && (ttl != Ttl::Forever || self.keeps_history() || self.latest_wins())
+        {
+            return Err(Error::time_unknown());
+        }
         Ok(Expiry::until(ttl.end(self.now)))
     }
 
@@ -243,6 +249,19 @@ impl Scope<'_> {
             (None, ..) => Expiry::default(),
             (Some(_), ..) => expiry,
         })
+    }
+
+    /// Refuses to judge records that may have expired, if the node has yet to learn the time.
+    #[inline]
+    pub(super) fn require_time_for<'r>(
+        &self,
+        records: impl IntoIterator<Item = &'r Record>,
+    ) -> Result<(), Error> {
+        let can_expire = |record: &Record| record.first_expiry().is_some();
+        if !self.now.is_known() && records.into_iter().any(can_expire) {
+            return Err(Error::time_unknown());
+        }
+        Ok(())
     }
 
     pub(super) fn header(&self, head: &Record) -> Header {

@@ -23,6 +23,7 @@ macro_rules! on_both_engines {
 mod access;
 mod bench;
 mod cli;
+mod clocks;
 mod conditional;
 mod formats;
 mod healing;

@@ -1,8 +1,9 @@
 //! The checker of values and maps with a time to live.
 //!
-//! Such a key must be shown until the reader's wall clock passes its expiry, and not afterward. It
-//! may go earlier only once the clocks of all its replicas have passed the expiry, as they then
-//! delete it. All times are wall-clock readings, in microseconds since the run began.
+//! Such a key must be shown until the reader's time passes its expiry, and not afterward. It may go
+//! earlier only once the times of all its replicas have passed the expiry, as they then delete it.
+//! `clock_bounds` says how far off a node's time can be: in a cluster of three or more, one wrong
+//! clock excuses nothing on the other nodes. All times are in microseconds since the run began.
 
 use super::key_history::{KeyHistory, may_have_taken_effect};
 use crate::history::{Op, TypedOp};
@@ -63,7 +64,7 @@ fn check_shown(
 
     let [earliest_now, _] = key.rules.history.walls(read);
     if expires.is_some_and(|expiry| expiry <= earliest_now) {
-        return Some("shows what had expired by its node's clock".into());
+        return Some("shows what had expired by its node's time".into());
     }
 
     let is_granted = |expiry: i64| {

@@ -24,6 +24,8 @@ pub struct Generator {
     pub members: Vec<String>,
     /// A node whose disk was copied in an earlier era.
     snapshot: Option<String>,
+    /// The fewest members that the cluster may have had so far.
+    pub fewest_members: usize,
     pub era: EraPlan,
 }
 
@@ -56,12 +58,18 @@ impl Generator {
             namespaces: 0,
             members: (1..=nodes).map(|number| format!("n{number}")).collect(),
             snapshot: None,
+            fewest_members: nodes,
             era: EraPlan::default(),
         }
     }
 
-    /// The text of one era, with faults of these kinds.
-    pub fn draw_era(&mut self, kinds: &[FaultKind]) -> String {
+    /// The text of one era, with faults of these kinds. `last_fault` schedules one more, once the
+    /// others are known, and returns lines to follow the era.
+    pub fn draw_era(
+        &mut self,
+        kinds: &[FaultKind],
+        last_fault: impl FnOnce(&mut Self) -> String,
+    ) -> String {
         let mut text = String::new();
         if let Some(node) = self.snapshot.take()
             && self.members.contains(&node)
@@ -93,7 +101,9 @@ impl Generator {
             self.at(self.rng.between(0..=ERA_MILLIS), format!("snapshot {node}"));
             self.snapshot = Some(node);
         }
-        text + &self.finish_era()
+        self.fewest_members = self.fewest_members.min(self.members.len());
+        let afterwards = last_fault(self);
+        text + &self.finish_era() + &afterwards
     }
 
     /// Writes the scheduled lines out with waits between them, and then the recovery.

@@ -5,7 +5,8 @@
 //! ends with all nodes but one healed and a probe, and then with everything healed and converged.
 //! At most one disk is destroyed in an era, so a write that a majority acknowledged must survive.
 //!
-//! Some seeds begin on release 1, and upgrade under the faults of their first era.
+//! Some seeds begin on release 1, and upgrade under the faults of their first era. In some, one
+//! clock is wrong by years in each era that has no upgrade.
 //!
 //! `generator` lays the eras out in time, and `faults` has the kinds of fault.
 //! A seed's script
@@ -14,6 +15,7 @@
 mod faults;
 mod generator;
 mod upgrade;
+mod wrong_clock;
 
 use faults::FAULT_KINDS;
 use generator::Generator;
@@ -52,14 +54,23 @@ pub fn draw(seed: u64, nodes: Option<usize>) -> String {
     // One more, so that there is at least one.
     kinds.extend(rng.pick(FAULT_KINDS).map(|(_, kind)| kind));
 
+    let clock_rng = Rng::new(seed, "wrong clock");
+    let has_wrong_clocks = clock_rng.chance(25);
+
     let mut generator = Generator::new(rng, nodes, n, zones);
     for _ in 0..generator.rng.one_of([1, 2, 2, 3]) {
         if std::mem::take(&mut upgrades) {
             upgrade::schedule(&mut generator, &upgrade_rng);
-            text += &generator.draw_era(&kinds);
+            text += &generator.draw_era(&kinds, |_| String::new());
             text += upgrade::FINISHED;
         } else {
-            text += &generator.draw_era(&kinds);
+            text += &generator.draw_era(&kinds, |generator| {
+                if has_wrong_clocks {
+                    wrong_clock::schedule(generator, &clock_rng)
+                } else {
+                    String::new()
+                }
+            });
         }
     }
     if generator.rng.chance(4) {

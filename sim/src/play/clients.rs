@@ -268,6 +268,10 @@ impl Clients {
                 .disk(via)
                 .config()
                 .is_some_and(|config| config.members.len() == 1);
+        let own_clocks_count = self.cluster.own_clocks_may_count();
+        history
+            .own_clocks
+            .observe(self.cluster.journal.now(), own_clocks_count);
         Moment {
             tick: history.tick(),
             time: self.cluster.journal.now(),

@@ -11,7 +11,7 @@ use super::arguments::{
 };
 use super::redis;
 use super::repeat::{self, SourceLine};
-use super::words::{Parsed, Words, number, percent, text, time};
+use super::words::{Parsed, Words, clock_error, number, percent, text, time};
 use super::{
     Comparison, Expectation, Fault, Joiner, KeyRole, Line, Load, Measure, Nodes, RingChange,
     Script, ScriptError, ScriptedRequest, Step, Verb,
@@ -195,8 +195,8 @@ impl Parser {
             }
             "clock" => {
                 let skew = match words.last("the clock's error")?.split_at_checked(1) {
-                    Some(("+", by)) => time(by)?.as_micros() as i64,
-                    Some(("-", by)) => -(time(by)?.as_micros() as i64),
+                    Some(("+", by)) => clock_error(by)?,
+                    Some(("-", by)) => -clock_error(by)?,
                     _ => return Err("a clock's error has a sign, as in `clock n1 +1h`".into()),
                 };
                 Fault::Clock(self.nodes(words.rest())?, skew)

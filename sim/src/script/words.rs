@@ -118,6 +118,17 @@ pub fn time(word: &str) -> Parsed<Duration> {
     time.ok_or_else(|| format!("`{word}` is not a time of at most a day, such as 250ms or 2s"))
 }
 
+/// In microseconds. It may be years, but no clock can be set to before 1970.
+pub fn clock_error(word: &str) -> Parsed<i64> {
+    const LARGEST: Duration = Duration::from_secs(50 * 366 * 24 * 3600);
+    match humantime::parse_duration(word) {
+        Ok(error) if error <= LARGEST => Ok(error.as_micros() as i64),
+        _ => Err(format!(
+            "`{word}` is not a time of at most 50 years, such as 3s or 1y"
+        )),
+    }
+}
+
 pub fn text(word: &str) -> Parsed<String> {
     if word.is_empty() {
         Err("the value is missing".into())

@@ -132,6 +132,21 @@ impl Cluster {
             .then_some(first)
     }
 
+    /// Whether some node may go by its own clock: it runs release 1, or may take the cluster to have
+    /// fewer than three members.
+    pub fn own_clocks_may_count(&self) -> bool {
+        let machines = self.machines.lock();
+        let in_service = || machines.iter().filter(|machine| machine.is_in_service());
+        // A node acts on a config before its disk has it, so those that may be leaving do not count.
+        let staying = in_service().filter(|machine| !machine.may_exit);
+        staying.count() < 3
+            || in_service().any(|machine| {
+                let config = machine.disk.config();
+                machine.release.highest_level == Level::FIRST
+                    || config.is_some_and(|config| config.staying.len() < 3)
+            })
+    }
+
     pub fn set_joiners_release(&self, release: Release) {
         *self.joiners_release.lock() = release;
     }

@@ -36,6 +36,7 @@ pub async fn run_or_queue(session: &mut Session, call: Outcome<Call>) -> Outcome
 
 /// Runs a command that does not change the session, so that others can run beside it.
 pub async fn run_shared(session: &Session, Call { command, args }: Call) -> Outcome {
+    session.try_to_learn_time().await;
     let outcome = match command.handler {
         Handler::Data(run) => run(session, args).await,
         Handler::Script(run) => run(session, args, resolve_for_script).await,

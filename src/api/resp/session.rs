@@ -83,9 +83,17 @@ impl Session {
         &self.shared
     }
 
-    /// The node's time, in milliseconds since 1970.
+    /// The node's time, in milliseconds since 1970. It is zero while the node has yet to learn it.
     pub fn now(&self) -> i64 {
         (self.shared.env.wall().0 / 1000) as i64
+    }
+
+    /// Commands turn times to live into points in time before they send any request, so they cannot
+    /// leave this wait to the node.
+    pub async fn try_to_learn_time(&self) {
+        if !self.shared.env.knows_time() {
+            self.shared.access.try_to_learn_time().await;
+        }
     }
 
     /// Random numbers for one command.

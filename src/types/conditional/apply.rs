@@ -185,6 +185,9 @@ impl<'a> Conditional<'a> {
         let is_for_history = self.key.scope().keeps_history()
             && !cas.address.is(Kind::Member)
             && cas.request.is_write();
+        if is_for_history && !self.key.scope().now().is_known() {
+            return Err(Error::time_unknown());
+        }
         let for_history = is_for_history.then(|| cas.clone());
         let returns_previous = cas.request.return_previous;
         if is_for_history && matches!(cas.request.op, CasOp::Append(_)) {

@@ -62,6 +62,7 @@ impl<'a> CasBatch<'a> {
 
     /// Applies one request, whose write gets this `revision`. A request that fails changes nothing.
     pub async fn apply(&mut self, cas: &ForwardedCas, revision: u64) -> Result<Decision, Error> {
+        self.key.scope().require_time_for([&self.record])?;
         let current = self.current(cas)?;
         let previous = if cas.request.return_previous {
             entries_of(&current.live)?

@@ -4,6 +4,7 @@
 //! a time since 1970 and not from now.
 
 use super::slot::Slot;
+use crate::Error;
 use crate::api::resp::wire::{Args, Fault, Outcome, Reply, printable};
 
 /// The options `NX`, `XX`, `GT` and `LT`.
@@ -63,6 +64,14 @@ pub fn expiry_time(unit: &str, amount: i64, now: i64) -> Option<i64> {
     amount.checked_mul(millis_per_unit)?.checked_add(origin)
 }
 
+/// Refuses to reckon from the time of a node that has yet to learn it.
+pub fn known_time(now: i64) -> Outcome<i64> {
+    if now == 0 {
+        return Err(Error::time_unknown().into());
+    }
+    Ok(now)
+}
+
 pub fn invalid_expiry(command: &str) -> Fault {
     Fault::new(format_args!("invalid expire time in '{command}' command"))
 }
@@ -78,7 +87,8 @@ pub fn expire(mut args: Args, slot: &mut Slot) -> Outcome {
         return Err(invalid_expiry(command));
     }
     let unit = command.trim_start_matches('h');
-    let time = expiry_time(unit, amount, slot.now).ok_or_else(|| invalid_expiry(command))?;
+    let time =
+        expiry_time(unit, amount, known_time(slot.now)?).ok_or_else(|| invalid_expiry(command))?;
 
     let applies = slot.value.is_some() && conditions.allow(slot.expires, time);
     if applies {
@@ -97,7 +107,7 @@ pub fn time_left(args: Args, slot: &mut Slot) -> Outcome {
     let millis = if unit.ends_with("time") {
         expires
     } else {
-        (expires - slot.now).max(0)
+        (expires - known_time(slot.now)?).max(0)
     };
     if unit.starts_with('p') {
         Ok(millis.into())

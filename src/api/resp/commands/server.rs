@@ -1,6 +1,7 @@
 //! The commands that ask about the server. They say what client libraries need to hear.
 
 use super::databases::DATABASES;
+use super::expiry::known_time;
 use super::glob;
 use crate::api::resp::session::Session;
 use crate::api::resp::wire::{Args, Fault, OK, Outcome, Reply};
@@ -23,7 +24,7 @@ pub async fn ok(_: &Session, _: Args) -> Outcome {
 }
 
 pub async fn time(session: &Session, _: Args) -> Outcome {
-    let now = session.now();
+    let now = known_time(session.now())?;
     let seconds = now / 1000;
     let micros = now % 1000 * 1000;
     Ok(Reply::array([seconds.to_string(), micros.to_string()]))

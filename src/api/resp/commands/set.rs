@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use super::expiry::{expiry_time, invalid_expiry};
+use super::expiry::{expiry_time, invalid_expiry, known_time};
 use super::slot::{Slot, latest_value, ttl_until};
 use super::slot_requests;
 use crate::api::resp::session::Session;
@@ -69,7 +69,7 @@ impl SetOptions {
             options.parse_option(option, args, &mut expiry)?;
         }
         if let Some(expiry) = expiry {
-            options.expires = Some(expiry.time(command, now)?);
+            options.expires = Some(expiry.time(command, known_time(now)?)?);
         }
         Ok(options)
     }
