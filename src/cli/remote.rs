@@ -160,7 +160,11 @@ impl Remote {
                 }
                 lost(cause.to_string())
             })?;
-            let (head, body) = response.into_parts();
+            let (mut head, body) = response.into_parts();
+            // For `error_in`: a gateway that fails may have passed the request on.
+            if !head.status.is_client_error() {
+                head.extensions.insert(applied);
+            }
             let body = body
                 .collect()
                 .await
@@ -224,14 +228,15 @@ impl Remote {
                 detail,
                 applied: applied.unwrap_or(Applied::No),
             },
-            Err(_) => Error::new(
-                Code::Other,
-                format!(
+            Err(_) => Error {
+                code: Code::Other,
+                detail: format!(
                     "{} answered {}, but not as ringkv does",
                     self.base,
                     response.status()
                 ),
-            ),
+                applied: *response.extensions().get().unwrap_or(&Applied::No),
+            },
         }
     }
 }

@@ -78,10 +78,8 @@ impl Lock {
 
         // The reply was lost, and the read that followed found the key unchanged.
         if self.etag == old_etag {
-            return Err(Error::new(
-                Code::Unavailable,
-                "the lock is still held, but was not renewed",
-            ));
+            let detail = "the lock is still held, but was not renewed";
+            return Err(Error::new(Code::Unavailable, detail).maybe_applied());
         }
         self.renewed = sent;
         Ok(())
@@ -113,10 +111,10 @@ impl Lock {
             let delete = CasOp::Delete(Type::Value);
             let still_held = self.write(delete, Condition::etag(&self.etag)).await?;
             if still_held.is_none() {
-                break;
+                return Ok(());
             }
         }
-        Ok(())
+        Err(Error::new(Code::Unavailable, "the lock is still held").maybe_applied())
     }
 
     /// Tries a conditional write. If the key holds this lock afterwards, whether or not the write

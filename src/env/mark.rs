@@ -142,6 +142,10 @@ named! {
         ProposalInDoubt,
         /// A node proposed a conditional write itself, after forwarding it had failed.
         ProposedInStead,
+        /// A Redis command that moves an item waited for another to give up its lock.
+        MoveWaited,
+        /// A move withdrew its copy, since another client had taken the item from the source.
+        MoveWithdrawn,
         /// The background task took up a proposal that its proposer had abandoned.
         StaleProposalSettled,
         /// An optimistic read could not get a consistent view, as when it races with a write.
@@ -206,6 +210,14 @@ named! {
         IgnoreAccepted,
         /// A conditional write is answered before a majority has its commit.
         AnswerBeforeCommit,
+        /// A Redis command's error says that nothing changed, although an earlier step has written.
+        ForgetEarlierWrites,
+        /// A command in a pipeline gets `TRYAGAIN`, so that go-redis resends the whole pipeline.
+        TryAgainInPipeline,
+        /// `LMOVE` removes its item from the source before it pushes it to the destination.
+        RemoveBeforeCopy,
+        /// `RENAME` deletes its source, with whatever was written to it during the copy.
+        RenameDeletesSource,
         /// A transfer during a ring change leaves out promises, proposals and ballot floors.
         LoseAcceptorState,
         /// The level is raised without waiting for every member to mark its data directory.

@@ -8,7 +8,7 @@ use futures_util::{StreamExt, stream};
 
 use super::locate::locate;
 use crate::protocol::{
-    BatchOp, CasOp, CasRequest, KeyOp, MAX_ITEMS, Outcome, Read, Response, Ttl, Type,
+    BatchOp, CasOp, CasRequest, Condition, KeyOp, MAX_ITEMS, Outcome, Read, Response, Ttl, Type,
 };
 use crate::types::{AnyType, Collection, Conditional, Counter, Key, Scope, ValueHistory, Values};
 use crate::{Code, Error};
@@ -41,10 +41,13 @@ pub(super) async fn run_key_op(
             delete.await.map(Response::Written)
         }
         KeyOp::Replace { value } if field.is_none() => {
-            let existed = Box::pin(AnyType::new(&key).replace(value, ttl)).await?;
+            let existed = Box::pin(AnyType::new(&key).replace(value, ttl)).await;
+            let existed = existed.map_err(|error| key.flag_partial_write(error))?;
             Ok(Response::Count(existed.into()))
         }
-        op => Box::pin(run_rarer_op(&key, field, op, ttl)).await,
+        op => Box::pin(run_rarer_op(&key, field, op, ttl))
+            .await
+            .map_err(|error| key.flag_partial_write(error)),
     }
 }
 
@@ -146,14 +149,9 @@ async fn run_whole_key_op(key: &Key<'_>, op: KeyOp, ttl: Option<Ttl>) -> Result<
         }
         KeyOp::Add { by } => Response::Count(Counter::new(key).add(by, ttl).await?),
         KeyOp::Count => Response::Count(Counter::new(key).get().await?),
-        KeyOp::Claim { member } => {
-            let remove = CasRequest::lenient(CasOp::Delete(Type::Value));
-            let conditional = Conditional::new(key);
-            Response::Decision(
-                conditional
-                    .apply_to_element(Type::Set, &member, remove, None)
-                    .await?,
-            )
+        KeyOp::Claim { member } => claim(key, &member, Vec::new()).await?,
+        KeyOp::ClaimVersion { member, etag } => {
+            claim(key, &member, vec![Condition::etag(etag)]).await?
         }
         KeyOp::DescribeEnd => Response::Summary(AnyType::new(key).describe_end().await?),
         KeyOp::Assign { of, elements } => {
@@ -176,6 +174,20 @@ async fn run_whole_key_op(key: &Key<'_>, op: KeyOp, ttl: Option<Ttl>) -> Result<
         | KeyOp::Expire { .. }
         | KeyOp::Describe => return Err(Error::new(Code::Internal, "misrouted")),
     })
+}
+
+async fn claim(
+    key: &Key<'_>,
+    member: &[u8],
+    conditions: Vec<Condition>,
+) -> Result<Response, Error> {
+    let remove = CasRequest {
+        conditions,
+        ..CasRequest::lenient(CasOp::Delete(Type::Value))
+    };
+    let conditional = Conditional::new(key);
+    let decision = conditional.apply_to_element(Type::Set, member, remove, None);
+    decision.await.map(Response::Decision)
 }
 
 fn check_batch(ops: &[BatchOp]) -> Result<(), Error> {
@@ -207,11 +219,8 @@ async fn run_batch_op(
     batch_ttl: Option<Ttl>,
     bytes_read: &AtomicUsize,
 ) -> Result<Response, Error> {
-    if matches!(op, KeyOp::Get) && bytes_read.load(Relaxed) > MAX_BATCH_READ {
-        return Err(Error::new(
-            Code::TooLarge,
-            "the batch has read over 32 MiB; ask for this key again",
-        ));
+    if !op.is_write() {
+        check_batch_read(bytes_read.load(Relaxed))?;
     }
 
     let response = run_key_op(scope, &key, None, op, ttl.or(batch_ttl)).await?;
@@ -221,9 +230,20 @@ async fn run_batch_op(
             .iter()
             .map(|entry| entry.value.bytes.len())
             .sum();
-        bytes_read.fetch_add(bytes, Relaxed);
+        // Many gets run at once, and all of them may have passed the first check.
+        check_batch_read(bytes_read.fetch_add(bytes, Relaxed))?;
     }
     Ok(response)
+}
+
+fn check_batch_read(bytes_read: usize) -> Result<(), Error> {
+    if bytes_read > MAX_BATCH_READ {
+        return Err(Error::new(
+            Code::TooLarge,
+            "the batch has read over 32 MiB; ask for this key again",
+        ));
+    }
+    Ok(())
 }
 
 /// Cuts each value down to `length` bytes from `offset`, as far as it has them.

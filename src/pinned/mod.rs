@@ -20,6 +20,8 @@ use crate::quic::frame::{self, Frame, HEADER, Style};
 /// The variants that release 1 lacks, each with its enum. Say here what keeps each from that
 /// release.
 const LATER_VARIANTS: &[(&str, &str)] = &[
+    // Only a node's own Redis server sends it, and never over the network.
+    ("KeyOp", "ClaimVersion"),
     // `cluster::answer_ping` sends it only to a caller whose greeting names a higher level.
     ("PeerResponse", "Pong"),
     // `types::Head::delete` makes an offset only at level 2.

@@ -95,6 +95,8 @@ pub enum KeyOp {
     /// Removes a member of a set, so that only one client is told that it was there. Answered by
     /// `Decision`.
     Claim { member: Bytes },
+    /// As `Claim`, if the member's one version has this ETag.
+    ClaimVersion { member: Bytes, etag: String },
     /// The type and expiry of a key of any type. Answered by `Summary`.
     Describe,
     /// Puts the value, or deletes the key, whatever type it had. Answered by `Count`: 1 if there
@@ -145,6 +147,7 @@ impl KeyOp {
             | Self::Clear { .. }
             | Self::Add { .. }
             | Self::Claim { .. }
+            | Self::ClaimVersion { .. }
             | Self::Replace { .. }
             | Self::Expire { .. }
             | Self::Assign { .. } => true,

@@ -310,10 +310,8 @@ impl<'a> Collection<'a> {
         }
 
         let mut item = Item::new(address.name(), Type::Value);
-        if self.role == Role::Map {
-            item.context = Some(scope.encode_context(address, &CausalContext::all_of(record)));
-        }
         if self.role == Role::Map || selection.values {
+            item.context = Some(scope.encode_context(address, &CausalContext::all_of(record)));
             item.entries = entries;
         }
         Ok(Some(item))

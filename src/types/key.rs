@@ -266,7 +266,7 @@ impl<'a> Key<'a> {
     }
 
     /// Once a write of the request has succeeded, no error may claim that nothing changed.
-    pub(super) fn flag_partial_write(&self, error: Error) -> Error {
+    pub fn flag_partial_write(&self, error: Error) -> Error {
         if self.has_written.load(Relaxed) {
             error.maybe_applied()
         } else {

@@ -5,7 +5,7 @@ use http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use http::{HeaderValue, Method, StatusCode};
 
 use super::wire::{Problem, to_json};
-use crate::{Code, Error};
+use crate::{Applied, Code, Error};
 
 pub(super) fn response(error: &Error, method: &Method) -> Response {
     let status = status_of(error.code);
@@ -24,7 +24,10 @@ pub(super) fn response(error: &Error, method: &Method) -> Response {
         HeaderValue::from_static("application/problem+json"),
     );
     match error.code {
-        Code::Overloaded => headers.insert(RETRY_AFTER, HeaderValue::from_static("1")),
+        // Some clients and proxies resend whatever has this header.
+        Code::Overloaded if error.applied == Applied::No => {
+            headers.insert(RETRY_AFTER, HeaderValue::from_static("1"))
+        }
         Code::Unauthorized => headers.insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer")),
         _ => None,
     };
@@ -60,5 +63,22 @@ pub(super) fn status_of(code: Code) -> StatusCode {
         Code::DeadlinePassed => StatusCode::GATEWAY_TIMEOUT,
         Code::DiskFull => StatusCode::INSUFFICIENT_STORAGE,
         Code::Internal | Code::Other => StatusCode::INTERNAL_SERVER_ERROR,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_request_that_changed_nothing_is_asked_to_retry() {
+        let asks = |error: Error| {
+            response(&error, &Method::PUT)
+                .headers()
+                .contains_key(RETRY_AFTER)
+        };
+        let overloaded = Error::new(Code::Overloaded, "no room");
+        assert!(asks(overloaded.clone()));
+        assert!(!asks(overloaded.maybe_applied()));
     }
 }

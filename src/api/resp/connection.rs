@@ -1,6 +1,17 @@
 //! One connection: reads commands, runs them, and writes their replies in order.
 //!
 //! Pipelined commands on single keys run concurrently, as long as none writes another's key.
+//!
+//! # Resent pipelines
+//!
+//! go-redis sends a whole pipeline again if its first reply is `TRYAGAIN`, and most clients do if
+//! the connection closes before the last reply. What was applied would then be applied twice. So
+//! `TRYAGAIN` goes only to a command that came alone, and a node that stops finishes the pipeline
+//! that it has begun.
+//!
+//! Nothing marks the end of a pipeline, and its later commands may still be on their way. But a
+//! client writes a pipeline in blocks of some KiB, and TCP cuts those into segments of over 512
+//! bytes. So if fewer bytes came, and they are one whole command, the client has sent no more.
 
 use std::io;
 use std::sync::Arc;
@@ -20,6 +31,7 @@ use super::shared::Shared;
 use super::table::{self, Call};
 use super::wire::{Fault, MAX_COMMAND, Parser, Reply, Version};
 use crate::api::tcp::STALL;
+use crate::env::Bug;
 
 /// Up to this much is buffered each way without drawing on the listener's budgets.
 const SMALL_BUFFER: usize = 64 << 10;
@@ -28,6 +40,13 @@ const MAX_CONCURRENT: usize = 32;
 const IDLE_TIMEOUT: Duration = Duration::from_secs(3600);
 /// The time for all of one large command or reply.
 const TRANSFER_TIMEOUT: Duration = Duration::from_secs(120);
+
+/// The first packet of a longer pipeline has at least this many bytes.
+const MIN_SEGMENT: usize = 512;
+/// How long to wait for further commands before taking a pipeline to have ended.
+const PIPELINE_GAP: Duration = Duration::from_millis(20);
+/// How long a node that stops goes on serving a client that never pauses.
+const STOP_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub trait Stream: AsyncRead + AsyncWrite + Unpin {}
 
@@ -42,12 +61,18 @@ struct Connection<S> {
 struct Socket<S> {
     stream: S,
     output: Vec<u8>,
+    /// Whether the commands that run are a single one, with no sign of a pipeline around it.
+    is_alone: bool,
+    /// The `TRYAGAIN` of such a command, while the connection waits to see that no other follows.
+    refusal: Option<Fault>,
 }
 
 /// The bytes that have been read, and the limits on waiting for more.
 struct Input<'a> {
     buffer: BytesMut,
     parser: Parser,
+    /// How many bytes have been read since a command was last complete.
+    received: usize,
     /// The share of the listener's budget that a large command holds while it arrives.
     reservation: Option<SemaphorePermit<'a>>,
     /// The connection is closed if nothing has come by then.
@@ -68,17 +93,22 @@ pub async fn serve(
         socket: Socket {
             stream,
             output: Vec::new(),
+            is_alone: false,
+            refusal: None,
         },
     };
     let mut input = Input::new();
+    let mut stop_deadline = None;
 
     while !connection.session.is_closing {
         let commands = input.take_commands();
         let made_progress = !commands.is_empty();
+        connection.socket.is_alone = commands.len() == 1 && input.was_short_and_whole();
         connection.run(commands).await?;
         let is_logged_in = connection.session.check_login().is_ok();
 
         if made_progress {
+            input.received = input.unfinished_bytes();
             input.release_reservation();
         }
         if input.needs_reservation() {
@@ -95,6 +125,26 @@ pub async fn serve(
             }
         }
 
+        // This comes before the replies go out. Whatever arrives was sent without waiting for them.
+        let is_stopping = stopping.is_cancelled();
+        let socket = &mut connection.socket;
+        let has_more = (is_stopping || socket.refusal.is_some())
+            && input.protocol_error.is_none()
+            && input.arrives_soon(&mut socket.stream).await;
+        if let Some(fault) = socket.refusal.take() {
+            let fault = if has_more {
+                fault.without_resend()
+            } else {
+                fault
+            };
+            Reply::Error(fault).write(&mut socket.output, Version::Resp2);
+        }
+        if is_stopping {
+            let deadline = *stop_deadline.get_or_insert(Instant::now() + STOP_TIMEOUT);
+            let is_mid_pipeline = has_more || input.unfinished_bytes() > 0;
+            connection.session.is_closing |= !is_mid_pipeline || Instant::now() > deadline;
+        }
+
         if let Some(cause) = input.protocol_error.take() {
             let fault = Fault::new(format_args!("Protocol error: {cause}"));
             Reply::Error(fault).write(&mut connection.socket.output, Version::Resp2);
@@ -102,7 +152,7 @@ pub async fn serve(
         }
         connection.socket.flush().await?;
 
-        if !connection.session.is_closing {
+        if !connection.session.is_closing && !has_more && !is_stopping {
             let is_open = input.read(&mut connection.socket.stream, &stopping).await?;
             connection.session.is_closing = !is_open;
         }
@@ -115,6 +165,7 @@ impl<'a> Input<'a> {
         Self {
             buffer: BytesMut::new(),
             parser: Parser::default(),
+            received: 0,
             reservation: None,
             deadline: Instant::now() + STALL,
             protocol_error: None,
@@ -138,6 +189,11 @@ impl<'a> Input<'a> {
 
     fn unfinished_bytes(&self) -> usize {
         self.parser.held_bytes() + self.buffer.len()
+    }
+
+    /// Whether the bytes just taken ended with a command, and were too few to have been cut short.
+    fn was_short_and_whole(&self) -> bool {
+        self.received < MIN_SEGMENT && self.unfinished_bytes() == 0 && self.protocol_error.is_none()
     }
 
     fn needs_reservation(&self) -> bool {
@@ -167,21 +223,34 @@ impl<'a> Input<'a> {
         }
     }
 
-    /// Waits for more bytes. `false` if the client has left or the node is stopping.
+    /// Waits for more bytes. `false` if the client has left. It returns early if the node stops.
     async fn read(
         &mut self,
         stream: &mut impl Stream,
         stopping: &CancellationToken,
     ) -> io::Result<bool> {
+        let read = timeout_at(self.deadline, self.receive(stream));
+        match stopping.run_until_cancelled(read).await {
+            Some(count) => Ok(count?? > 0),
+            None => Ok(true),
+        }
+    }
+
+    /// Reads what the client sends within [`PIPELINE_GAP`], and tells whether there was anything.
+    async fn arrives_soon(&mut self, stream: &mut impl Stream) -> bool {
+        matches!(
+            timeout(PIPELINE_GAP, self.receive(stream)).await,
+            Ok(Ok(1..))
+        )
+    }
+
+    async fn receive(&mut self, stream: &mut impl Stream) -> io::Result<usize> {
         let is_large = self.reservation.is_some();
         self.buffer
             .reserve(if is_large { SMALL_BUFFER } else { 4096 });
-
-        let read = timeout_at(self.deadline, stream.read_buf(&mut self.buffer));
-        match stopping.run_until_cancelled(read).await {
-            Some(count) => Ok(count?? > 0),
-            None => Ok(false),
-        }
+        let count = stream.read_buf(&mut self.buffer).await?;
+        self.received += count;
+        Ok(count)
     }
 }
 
@@ -233,6 +302,16 @@ impl<S: Stream> Connection<S> {
 impl<S: Stream> Socket<S> {
     /// Buffers a reply, and writes the buffer out if it has grown large.
     async fn send(&mut self, session: &Session, reply: Reply) -> io::Result<()> {
+        let reply = match reply {
+            reply if session.shared().env.planted(Bug::TryAgainInPipeline) => reply,
+            Reply::Error(fault) if self.is_alone && fault.invites_resend() => {
+                self.refusal = Some(fault);
+                return Ok(());
+            }
+            Reply::Error(fault) => Reply::Error(fault.without_resend()),
+            reply => reply,
+        };
+        let start = self.output.len();
         reply.write(&mut self.output, session.version);
         drop(reply);
         if self.output.len() <= SMALL_BUFFER {
@@ -242,7 +321,14 @@ impl<S: Stream> Socket<S> {
         // Clients that leave large replies unread must not make the node hold ever more of them.
         let budget = &session.shared().reply_budget;
         let bytes = self.output.len().min(128 << 20) as u32;
-        let _reservation = budget.try_acquire_many(bytes).map_err(io::Error::other)?;
+        let reservation = budget.try_acquire_many(bytes);
+        if reservation.is_err() && self.output.len() - start > SMALL_BUFFER {
+            // To close the connection instead would make the client resend what was applied.
+            self.output.truncate(start);
+            self.output.shrink_to_fit();
+            let fault = Fault::new("the node has no room for a large reply now").maybe_applied();
+            Reply::Error(fault).write(&mut self.output, session.version);
+        }
         self.flush().await?;
         self.output = Vec::new();
         Ok(())

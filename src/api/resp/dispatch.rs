@@ -3,6 +3,7 @@
 use bytes::Bytes;
 
 use super::commands::{ScriptCall, slot_requests};
+use super::effects;
 use super::introspection;
 use super::listing::MAX_COLLECTED;
 use super::session::Session;
@@ -38,7 +39,8 @@ pub async fn run_or_queue(session: &mut Session, call: Outcome<Call>) -> Outcome
 pub async fn run_shared(session: &Session, Call { command, args }: Call) -> Outcome {
     session.try_to_learn_time().await;
     let outcome = match command.handler {
-        Handler::Data(run) => run(session, args).await,
+        // Only these handlers go on after a write.
+        Handler::Data(run) => effects::reported(run(session, args)).await,
         Handler::Script(run) => run(session, args, resolve_for_script).await,
         Handler::OnString(run) if command.writes() => {
             Box::pin(slot_requests::write_string(session, args, run)).await

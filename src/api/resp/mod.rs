@@ -9,6 +9,8 @@
 //! - Replies come in the order of the commands, and one connection's commands on one key take
 //!   effect in that order.
 //! - Every request is authorised anew, so a revoked token stops working on open connections.
+//! - An error says so if its command may have changed anything, and no reply makes a client resend
+//!   what was applied.
 //! - Whatever a client sends or asks for, the memory held for it is bounded.
 //! - The wall clock and randomness come from the node's `Env`, so the simulator runs this code too.
 //! - Replies and error texts are Valkey's, down to which of two mistakes is reported first. That
@@ -22,6 +24,7 @@
 //! |---|---|
 //! | [`wire`] | Parses commands and their arguments, and writes replies |
 //! | [`shared`] | What the connections of one listener share |
+//! | [`effects`] | Whether a command that fails may have changed anything |
 //! | [`session`] | The state of one connection, and its requests to the node |
 //! | [`listing`] | Reads keys or elements page by page |
 //! | [`commands`] | The handlers, one file for each family |
@@ -33,6 +36,7 @@
 mod commands;
 mod connection;
 mod dispatch;
+mod effects;
 mod introspection;
 mod listing;
 mod session;

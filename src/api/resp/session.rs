@@ -6,10 +6,12 @@ use bytes::Bytes;
 use rand::SeedableRng;
 use rand::rngs::Xoshiro256PlusPlus;
 
+use super::effects;
 use super::shared::Shared;
 use super::wire::{Args, Fault, MAX_COMMAND, Outcome, Version};
 use crate::api::Caller;
 use crate::config::ClusterConfig;
+use crate::env::Bug;
 use crate::protocol::{
     CasOp, CasRequest, DEFAULT_NAMESPACE, Decision, KeyOp, KeyRequest, Options, Request, Response,
     Summary, Ttl, Type, Value,
@@ -128,8 +130,19 @@ impl Session {
     }
 
     pub async fn request<T: FromResponse>(&self, request: Request) -> Result<T, Error> {
-        let response = self.shared.access.call(self.caller, request).await?;
-        response.try_into()
+        self.call_cluster(request).await?.try_into()
+    }
+
+    async fn call_cluster(&self, request: Request) -> Result<Response, Error> {
+        let is_counted = request.is_write() && !self.shared.env.planted(Bug::ForgetEarlierWrites);
+        if is_counted {
+            effects::begin_write();
+        }
+        let outcome = self.shared.access.call(self.caller, request).await;
+        if is_counted {
+            effects::end_write(&outcome);
+        }
+        outcome
     }
 
     /// Sends `op` for a field of a hash or, without a field, for the key itself.
@@ -140,7 +153,17 @@ impl Session {
         op: KeyOp,
         ttl: Option<Ttl>,
     ) -> Outcome<T> {
-        let request = KeyRequest {
+        Ok(self.request(self.key_request(key, field, op, ttl)).await?)
+    }
+
+    pub fn key_request(
+        &self,
+        key: &Bytes,
+        field: Option<&Bytes>,
+        op: KeyOp,
+        ttl: Option<Ttl>,
+    ) -> Request {
+        Request::Key(KeyRequest {
             namespace: self.namespace.clone(),
             key: key.clone(),
             field: field.cloned(),
@@ -149,8 +172,7 @@ impl Session {
                 ttl,
                 ..Options::default()
             },
-        };
-        Ok(self.request(Request::Key(request)).await?)
+        })
     }
 
     pub async fn on_key<T: FromResponse>(&self, key: &Bytes, op: KeyOp) -> Outcome<T> {
@@ -214,7 +236,10 @@ pub async fn request_each<I, T, F: Future<Output = Outcome<T>>>(
     let mut results = Vec::new();
     while items.peek().is_some() {
         let requests: Vec<_> = items.by_ref().take(32).map(&request).collect();
-        results.extend(futures_util::future::try_join_all(requests).await?);
+        // None is dropped when another fails, which would leave its outcome unknown.
+        for outcome in futures_util::future::join_all(requests).await {
+            results.push(outcome?);
+        }
     }
     Ok(results)
 }

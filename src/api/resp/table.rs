@@ -8,8 +8,8 @@ use futures_util::future::BoxFuture;
 
 use super::commands::{
     Resolver, SlotCommand, bitfield, bits, client, expiry, functions, hash_fields, hashes, keys,
-    lcs, lists, multi_key, scan, scripts, server, set, sets, sorted_set_algebra, sorted_set_ranges,
-    sorted_sets, strings,
+    lcs, lists, moves, multi_key, rename, scan, scripts, server, set, sets, sorted_set_algebra,
+    sorted_set_ranges, sorted_sets, strings,
 };
 use super::session::Session;
 use super::wire::{Args, Fault, Outcome, printable};
@@ -109,7 +109,7 @@ pub static COMMANDS: LazyLock<BTreeMap<&[u8], Command>> = LazyLock::new(|| {
         "randomkey" 1 Reads data(keys::random);
         "dbsize" 1 Reads data(keys::size);
         "flushdb flushall" -1 Writes data(keys::flush);
-        "rename renamenx" 3 Writes data(keys::rename);
+        "rename renamenx" 3 Writes data(rename::run);
         "copy" -3 Writes data(keys::copy);
 
         "get" 2 ReadsKey string(strings::get);
@@ -163,7 +163,7 @@ pub static COMMANDS: LazyLock<BTreeMap<&[u8], Command>> = LazyLock::new(|| {
         "scard" 2 ReadsKey data(sets::length);
         "spop" -2 WritesKey data(sets::pop);
         "srandmember" -2 ReadsKey data(sets::random);
-        "smove" 4 Writes data(sets::move_member);
+        "smove" 4 Writes data(moves::set_member);
         "sinter sunion sdiff" -2 Reads data(sets::combine);
         "sinterstore sunionstore sdiffstore" -3 Writes data(sets::combine);
         "sintercard" -3 Reads data(sets::count_common);
@@ -198,8 +198,8 @@ pub static COMMANDS: LazyLock<BTreeMap<&[u8], Command>> = LazyLock::new(|| {
         "linsert" 5 WritesKey data(lists::insert);
         "lrem" 4 WritesKey data(lists::remove);
         "ltrim" 4 WritesKey data(lists::trim);
-        "lmove" 5 Writes data(lists::move_item);
-        "rpoplpush" 3 Writes data(lists::move_item);
+        "lmove" 5 Writes data(moves::list_item);
+        "rpoplpush" 3 Writes data(moves::list_item);
 
         "eval evalsha" -3 Writes script(scripts::eval);
         "script" -2 Reads data(scripts::manage);

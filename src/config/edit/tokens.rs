@@ -16,9 +16,11 @@ impl ClusterConfig {
             check_label("the name of a namespace", namespace)?;
         }
 
-        // The same hash under this name is no conflict: a retried edit may find its own token.
-        let mut tokens = self.tokens.iter();
-        if tokens.any(|(other_hash, other)| other.name == token.name && *other_hash != hash) {
+        // An edit that is run again may find its own token, which must not count against it.
+        if self.tokens.contains_key(&hash) {
+            return Ok(());
+        }
+        if self.tokens.values().any(|other| other.name == token.name) {
             let detail = format!("a token is named {} already", token.name);
             return Err(Error::new(Code::Refused, detail));
         }
@@ -31,5 +33,36 @@ impl ClusterConfig {
         }
         self.tokens.insert(hash, Arc::new(token.clone()));
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::{Member, MemberState};
+    use crate::protocol::Permission;
+    use crate::ring::{ClusterId, NodeId};
+
+    #[test]
+    fn the_edit_that_made_the_last_token_can_be_run_again() {
+        let founder = Member {
+            name: "n1".into(),
+            zone: None,
+            weight: 1,
+            address: "n1:7400".into(),
+            state: MemberState::Active,
+        };
+        let mut config = ClusterConfig::bootstrap(ClusterId(1), NodeId(1), founder, 8, 1);
+        let mut add = |number: usize| {
+            let token = Token {
+                name: format!("t{number}"),
+                access: Permission::Read,
+                namespaces: Vec::new(),
+            };
+            config.add_token(TokenHash::of(&token.name), &token)
+        };
+        (1..=MAX_TOKENS).try_for_each(&mut add).unwrap();
+        assert_eq!(add(MAX_TOKENS), Ok(()));
+        assert_eq!(add(MAX_TOKENS + 1).unwrap_err().code, Code::Refused);
     }
 }

@@ -97,22 +97,6 @@ pub async fn flush(session: &Session, mut args: Args) -> Outcome {
     Ok(OK)
 }
 
-pub async fn rename(session: &Session, mut args: Args) -> Outcome {
-    let from = args.bytes()?;
-    let to = args.bytes()?;
-    let only_if_absent = args.command == "renamenx";
-    let Some(source) = WholeKey::load(session, &from).await? else {
-        return Err(Fault::new("no such key"));
-    };
-
-    let stays = from == to || (only_if_absent && session.exists(&to).await?);
-    if !stays {
-        source.store(session, &to).await?;
-        session.delete(&from).await?;
-    }
-    Ok(if only_if_absent { (!stays).into() } else { OK })
-}
-
 pub async fn copy(session: &Session, mut args: Args) -> Outcome {
     let from = args.bytes()?;
     let to = args.bytes()?;
@@ -130,7 +114,7 @@ pub async fn copy(session: &Session, mut args: Args) -> Outcome {
         return Err(Fault::new("source and destination objects are the same"));
     }
 
-    let Some(source) = WholeKey::load(session, &from).await? else {
+    let Some((source, _)) = WholeKey::load(session, &from).await? else {
         return Ok(false.into());
     };
     if !replaces && target.exists(&to).await? {

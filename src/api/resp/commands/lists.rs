@@ -168,49 +168,6 @@ pub async fn trim(session: &Session, mut args: Args) -> Outcome {
     Ok(OK)
 }
 
-/// `LMOVE` and `RPOPLPUSH`. Between two lists it is a pop and then a push, and not atomic.
-pub async fn move_item(session: &Session, mut args: Args) -> Outcome {
-    let from = args.bytes()?;
-    let to = args.bytes()?;
-    let is_rpoplpush = args.command == "rpoplpush";
-    let from_front = !is_rpoplpush && args.either("LEFT", "RIGHT")?;
-    let to_front = is_rpoplpush || args.either("LEFT", "RIGHT")?;
-    if from == to {
-        let decision = apply(
-            session,
-            &from,
-            ListOp::Rotate {
-                from_front,
-                to_front,
-            },
-        )
-        .await?;
-        return Ok(list_items(decision).pop().into());
-    }
-
-    // Check both types before anything is popped.
-    if !session.exists_as(&from, Type::List).await? {
-        return Ok(Reply::Null);
-    }
-    session.exists_as(&to, Type::List).await?;
-
-    let pop = ListOp::Pop {
-        front: from_front,
-        count: 1,
-    };
-    let moved = list_items(apply(session, &from, pop).await?);
-    let push = |front| ListOp::Push {
-        front,
-        items: moved.clone(),
-    };
-    if let Err(fault) = apply(session, &to, push(to_front)).await {
-        // Put the item back. The push may have taken effect, but a duplicate is better than a loss.
-        apply(session, &from, push(from_front)).await?;
-        return Err(fault);
-    }
-    Ok(moved.into_iter().next().into())
-}
-
 /// The options of `LPOS`.
 struct Search {
     /// The first match to return, counted from 1. A negative rank searches from the end.

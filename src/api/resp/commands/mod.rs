@@ -14,6 +14,7 @@
 //! | Hashes and sets | [`hashes`], [`hash_fields`], [`sets`], [`random`] |
 //! | Lists | [`lists`] |
 //! | Sorted sets | [`sorted_sets`], [`sorted_set_ranges`], [`sorted_set_algebra`] |
+//! | From one key to another | [`moves`] and [`rename`] with [`move_lock`], [`destination`] |
 //! | Scripts | [`scripts`], [`functions`], [`lua`] |
 
 pub mod bitfield;
@@ -21,6 +22,7 @@ pub mod bits;
 pub mod client;
 mod databases;
 mod decimal;
+mod destination;
 pub mod expiry;
 pub mod functions;
 mod glob;
@@ -30,8 +32,11 @@ pub mod keys;
 pub mod lcs;
 pub mod lists;
 mod lua;
+mod move_lock;
+pub mod moves;
 pub mod multi_key;
 mod random;
+pub mod rename;
 pub mod scan;
 pub mod scripts;
 pub mod server;

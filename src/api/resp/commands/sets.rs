@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use bytes::Bytes;
 
+use super::destination::Destination;
 use super::hashes::assign;
 use super::random::{self, MAX_DRAWN, RandomOptions};
-use super::whole_key::WholeKey;
 use crate::api::resp::listing::{ITEM_OVERHEAD, Listing, check_collected};
 use crate::api::resp::session::{Session, request_each};
 use crate::api::resp::wire::{Args, Fault, Outcome, Reply};
@@ -78,30 +78,46 @@ pub async fn pop(session: &Session, mut args: Args) -> Outcome {
     let count = args.pop_count()?;
     let wanted = count.unwrap_or(1).min(MAX_DRAWN) as usize;
 
-    let mut popped = Vec::<Bytes>::new();
-    loop {
-        let mut candidates = random::shuffled_sample(session, &key, Type::Set).await?;
-        let is_set_empty = candidates.is_empty();
-        while popped.len() < wanted
-            && let Some(candidate) = candidates.pop()
-        {
-            match claim(session, &key, &candidate.name).await {
-                Ok(true) => popped.push(candidate.name),
-                Ok(false) => {}
-                // The members that have been removed must reach the client, or they are lost.
-                Err(_) if !popped.is_empty() => return Ok(Reply::set(popped)),
-                Err(fault) => return Err(fault),
-            }
-        }
-        if is_set_empty || popped.len() >= wanted {
-            break;
-        }
+    let mut popped = Vec::new();
+    if let Err(fault) = claim_random(session, &key, wanted, &mut popped).await {
+        // The error cannot carry the members that were removed, so they go back.
+        let members = popped
+            .into_iter()
+            .map(|member| (member, Some(Bytes::new())));
+        assign(session, &key, Type::Set, members.collect()).await?;
+        return Err(fault);
     }
-
     Ok(match count {
         Some(_) => Reply::set(popped),
         None => popped.pop().into(),
     })
+}
+
+/// Adds members to `popped` until it has `wanted`, or the set is empty.
+async fn claim_random(
+    session: &Session,
+    key: &Bytes,
+    wanted: usize,
+    popped: &mut Vec<Bytes>,
+) -> Outcome<()> {
+    loop {
+        let mut candidates = random::shuffled_sample(session, key, Type::Set).await?;
+        let is_set_empty = candidates.is_empty();
+        while popped.len() < wanted
+            && let Some(candidate) = candidates.pop()
+        {
+            match claim(session, key, &candidate.name).await {
+                Ok(true) => popped.push(candidate.name),
+                Ok(false) => {}
+                Err(fault) if popped.is_empty() || fault.is_maybe_applied() => return Err(fault),
+                // A short reply loses nothing, whereas to put the members back could fail too.
+                Err(_) => return Ok(()),
+            }
+        }
+        if is_set_empty || popped.len() >= wanted {
+            return Ok(());
+        }
+    }
 }
 
 /// `SRANDMEMBER`.
@@ -113,35 +129,18 @@ pub async fn random(session: &Session, mut args: Args) -> Outcome {
     options.reply(session, members.collect())
 }
 
-pub async fn move_member(session: &Session, mut args: Args) -> Outcome {
-    let from = args.bytes()?;
-    let to = args.bytes()?;
-    let member = args.bytes()?;
-    if !session.exists_as(&from, Type::Set).await? {
-        return Ok(false.into());
-    }
-    if session.exists_as(&to, Type::Set).await? && from == to {
-        return Ok(is_member(session, &from, member).await?.into());
-    }
-
-    let is_claimed = claim(session, &from, &member).await?;
-    if is_claimed {
-        let changes = [(member, Some(Bytes::new()))];
-        assign(session, &to, Type::Set, changes.into()).await?;
-    }
-    Ok(is_claimed.into())
-}
-
 /// `SINTER`, `SUNION`, `SDIFF` and their `STORE` forms. `SMEMBERS` is the case of one set.
 pub async fn combine(session: &Session, mut args: Args) -> Outcome {
     let destination = args.destination();
-    let result = evaluate(session, SetOperation::of(args.command), args.rest()).await?;
+    let sources = args.rest();
+    let destination = Destination::open(session, destination, Type::Set, &sources).await?;
+    let result = evaluate(session, SetOperation::of(args.command), sources).await?;
     let Some(destination) = destination else {
         return Ok(Reply::set(result));
     };
 
     let size = result.len();
-    WholeKey::set(result).store(session, &destination).await?;
+    destination.store_set(result).await?;
     Ok(size.into())
 }
 

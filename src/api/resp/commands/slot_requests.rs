@@ -99,7 +99,7 @@ pub async fn update(
         }
         entries = decision.entries;
     }
-    Err(Fault("TRYAGAIN other clients kept changing the key".into()))
+    Err(Fault::try_again("other clients kept changing the key"))
 }
 
 /// The CAS request that turns `before`, which was read from `latest`, into `after`.

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 
+use super::destination::Destination;
 use super::sets::{self, SetOperation};
 use super::sorted_sets::{self, Scores};
-use super::whole_key::WholeKey;
 use crate::api::resp::listing::{ITEM_OVERHEAD, check_collected};
 use crate::api::resp::session::Session;
 use crate::api::resp::wire::number::parse_double;
@@ -40,6 +40,8 @@ pub async fn combine(session: &Session, mut args: Args) -> Outcome {
         return Ok(query.evaluate(session).await?.len().min(limit).into());
     }
     query.parse_options(args)?;
+    let sources = Vec::from_iter(query.sources.iter().map(|source| source.key.clone()));
+    let destination = Destination::open(session, destination, Type::SortedSet, &sources).await?;
 
     // The sort is stable, so equal scores stay in order of member. Adding zero turns -0 into 0.
     let mut members = Vec::from_iter(query.evaluate(session).await?);
@@ -49,9 +51,7 @@ pub async fn combine(session: &Session, mut args: Args) -> Outcome {
         return Ok(sorted_sets::members_reply(members, query.scores));
     };
     let size = members.len();
-    WholeKey::sorted_set(members)
-        .store(session, &destination)
-        .await?;
+    destination.store_sorted_set(members).await?;
     Ok(size.into())
 }
 

@@ -2,13 +2,13 @@
 
 use bytes::Bytes;
 
+use super::destination::Destination;
 use super::sorted_sets::{ALL_RANKS, Scores, apply, count_in, members_reply};
-use super::whole_key::WholeKey;
 use crate::api::content::scored_members;
 use crate::api::resp::session::Session;
 use crate::api::resp::wire::number::{parse_double, parse_integer};
 use crate::api::resp::wire::{Args, Fault, Outcome};
-use crate::protocol::{Edge, Extent, SortedOp};
+use crate::protocol::{Edge, Extent, SortedOp, Type};
 
 /// What the two bounds of a range are.
 #[derive(Clone, Copy, PartialEq)]
@@ -48,15 +48,15 @@ pub async fn range(session: &Session, mut args: Args) -> Outcome {
         offset: options.offset as u64,
         limit: options.limit as u64,
     };
+    let sources = std::slice::from_ref(&key);
+    let destination = Destination::open(session, destination, Type::SortedSet, sources).await?;
     let members = scored_members(apply(session, &key, range).await?);
 
     let Some(destination) = destination else {
         return Ok(members_reply(members, options.scores));
     };
     let size = members.len();
-    WholeKey::sorted_set(members)
-        .store(session, &destination)
-        .await?;
+    destination.store_sorted_set(members).await?;
     Ok(size.into())
 }
 

@@ -4,17 +4,37 @@
 
 use bytes::Bytes;
 
-use super::sorted_sets;
+use super::sorted_sets::{self, ALL_RANKS};
 use crate::api::content::{self, Content, Sibling};
 use crate::api::resp::listing::Listing;
 use crate::api::resp::session::Session;
 use crate::api::resp::wire::{Fault, Outcome};
-use crate::protocol::{CasOp, KeyOp, ListOp, Read, Rule, Selection, Ttl, Type};
+use crate::protocol::{
+    CasOp, Context, Item, KeyOp, ListOp, Read, Rule, Selection, SortedOp, Ttl, Type,
+};
 
 pub struct WholeKey {
     content: Content,
     /// `None` leaves the expiry to the namespace.
     ttl: Option<Ttl>,
+}
+
+/// Names what a load found, so that a later write can remove that and no more.
+pub enum Version {
+    /// A string or a sorted set.
+    Whole {
+        etag: String,
+    },
+    /// A string with siblings, which has no one ETag.
+    Siblings(Context),
+    List {
+        etag: String,
+        items: Vec<Bytes>,
+    },
+    Elements {
+        of: Type,
+        items: Vec<Item>,
+    },
 }
 
 impl WholeKey {
@@ -34,16 +54,20 @@ impl WholeKey {
     }
 
     /// `None` if the key does not exist.
-    pub async fn load(session: &Session, key: &Bytes) -> Outcome<Option<Self>> {
+    pub async fn load(session: &Session, key: &Bytes) -> Outcome<Option<(Self, Version)>> {
         let summary = session.describe(key).await?;
-        let content = match summary.holds {
+        let (content, version) = match summary.holds {
             None => return Ok(None),
             Some(Type::Value) => {
                 let read: Read = session.on_key(key, KeyOp::Get).await?;
-                if read.entries.is_empty() {
-                    return Ok(None);
-                }
-                Content::from_value(read.entries)
+                let version = match &read.entries[..] {
+                    [] => return Ok(None),
+                    [only] => Version::Whole {
+                        etag: only.etag.clone(),
+                    },
+                    _ => Version::Siblings(read.context),
+                };
+                (Content::from_value(read.entries), version)
             }
             Some(of @ (Type::Map | Type::Set)) => {
                 let selection = Selection {
@@ -52,19 +76,39 @@ impl WholeKey {
                 };
                 let mut items = Listing::elements(session, key, of, selection).all().await?;
                 items.retain(|item| !item.entries.is_empty());
-                Content::from_elements(of, items, summary.expires)
+                if items.is_empty() {
+                    return Ok(None);
+                }
+                let content = Content::from_elements(of, items.clone(), summary.expires);
+                (content, Version::Elements { of, items })
             }
             Some(Type::List) => {
                 let all = CasOp::List(ListOp::Range { start: 0, stop: -1 });
-                Content::List(content::list_items(session.cas(key, all).await?))
+                let decision = session.cas(key, all).await?;
+                let Some(etag) = decision.etag.clone() else {
+                    return Ok(None);
+                };
+                let items = content::list_items(decision);
+                (Content::List(items.clone()), Version::List { etag, items })
             }
             Some(Type::SortedSet) => {
-                Content::SortedSet(sorted_sets::all_members(session, key).await?)
+                let all = SortedOp::Range {
+                    extent: ALL_RANKS,
+                    reverse: false,
+                    offset: 0,
+                    limit: u64::MAX,
+                };
+                let decision = sorted_sets::apply(session, key, all).await?;
+                let Some(etag) = decision.etag.clone() else {
+                    return Ok(None);
+                };
+                let members = content::scored_members(decision);
+                (Content::SortedSet(members), Version::Whole { etag })
             }
             Some(_) => return Err(Fault::WRONG_TYPE),
         };
         let ttl = Some(summary.expires.map_or(Ttl::Forever, Ttl::Until));
-        Ok(Some(Self { content, ttl }))
+        Ok(Some((Self { content, ttl }, version)))
     }
 
     /// Replaces whatever `key` holds. An empty collection leaves the key absent.

@@ -11,6 +11,11 @@ use crate::{Applied, Code, Error};
 
 pub const OK: Reply = Reply::Status(Cow::Borrowed("OK"));
 
+/// How an error begins if its command changed nothing, and may succeed if it is sent again.
+const TRY_AGAIN: &str = "TRYAGAIN ";
+/// How an error ends if its command may have changed something.
+const MAYBE_APPLIED: &str = " (it may have taken effect)";
+
 /// The version of the protocol, which a client chooses with `HELLO`.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Version {
@@ -56,6 +61,36 @@ impl Fault {
         Self(format!("ERR {text}").into())
     }
 
+    /// An error of the kind `TRYAGAIN`, for a command that has changed nothing.
+    pub fn try_again(text: impl Display) -> Self {
+        Self(format!("{TRY_AGAIN}{text}").into())
+    }
+
+    /// Whether clients may answer this error by sending their commands again.
+    pub fn invites_resend(&self) -> bool {
+        self.0.starts_with(TRY_AGAIN)
+    }
+
+    /// The same error, with `ERR` in place of `TRYAGAIN`.
+    pub fn without_resend(self) -> Self {
+        match self.0.strip_prefix(TRY_AGAIN) {
+            Some(text) => Self::new(text),
+            None => self,
+        }
+    }
+
+    pub fn is_maybe_applied(&self) -> bool {
+        self.0.ends_with(MAYBE_APPLIED)
+    }
+
+    /// The same error, for a command that may have changed something.
+    pub fn maybe_applied(self) -> Self {
+        if self.is_maybe_applied() {
+            return self;
+        }
+        Self(format!("{}{MAYBE_APPLIED}", self.without_resend()).into())
+    }
+
     pub fn arity(command: &str) -> Self {
         Self::new(format_args!(
             "wrong number of arguments for '{command}' command"
@@ -82,7 +117,7 @@ impl From<Error> for Fault {
     fn from(error: Error) -> Self {
         let detail = error.detail;
         match (error.code, error.applied) {
-            (_, Applied::Unknown) => Self::new(format_args!("{detail} (it may have taken effect)")),
+            (_, Applied::Unknown) => Self::new(detail).maybe_applied(),
             (Code::WrongType, _) => Self::WRONG_TYPE,
             (Code::NotANumber, _) => Self::NOT_INTEGER,
             (Code::Overflow, _) => Self::OVERFLOW,
@@ -90,9 +125,7 @@ impl From<Error> for Fault {
             (Code::BadRange, _) => Self::new("index out of range"),
             (Code::Unauthorized, _) => Self("NOAUTH Authentication required.".into()),
             (Code::Forbidden, _) => Self(format!("NOPERM {detail}").into()),
-            (Code::Unavailable | Code::Overloaded | Code::NotMember, _) => {
-                Self(format!("TRYAGAIN {detail}").into())
-            }
+            (Code::Unavailable | Code::Overloaded | Code::NotMember, _) => Self::try_again(detail),
             _ => Self::new(detail),
         }
     }

@@ -1,0 +1,109 @@
+//! The lock under which the moves from one source take turns.
+//!
+//! A move copies its item before it removes it. Two at once would copy the same item, and a reader
+//! of a destination could take the spare copy before it is withdrawn. The lock prevents only that.
+//! No item is lost if two moves hold it at once, as when one outlasts its lease.
+//!
+//! It is an ordinary key with an expiry, in the client's namespace.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use tokio::time::{Instant, timeout_at};
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::Applied;
+use crate::api::resp::effects;
+use crate::api::resp::session::Session;
+use crate::api::resp::wire::{Fault, Outcome};
+use crate::env::Mark;
+use crate::protocol::{CasOp, CasRequest, Condition, Decision, Storage, Type};
+
+/// How long a node that dies during a move holds up the others.
+const LEASE: Duration = Duration::from_secs(4);
+/// Longer than the lease, so that a move outwaits a dead holder.
+const WAIT_TIMEOUT: Duration = Duration::from_secs(5);
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
+
+struct MoveLock<'a> {
+    session: &'a Session,
+    key: Bytes,
+    /// The lock's value, by which its holder knows it after a lost reply.
+    owner: Bytes,
+}
+
+/// Runs a move while it holds the lock for `name`.
+pub async fn with_lock(
+    session: &Session,
+    name: &[u8],
+    work: impl Future<Output = Outcome>,
+) -> Outcome {
+    if is_in_memory(session) {
+        return work.await;
+    }
+    let lock = MoveLock {
+        session,
+        key: format!("ringkv-move-{:016x}", xxh3_64(name)).into(),
+        owner: session.shared().env.random().to_string().into(),
+    };
+
+    // The moves of one node queue here, so that only one of them polls.
+    let deadline = Instant::now() + WAIT_TIMEOUT;
+    let _turn = timeout_at(deadline, session.shared().key_lock(&lock.key).lock()).await;
+    let etag = effects::uncounted(lock.acquire(deadline)).await?;
+    let outcome = work.await;
+    effects::uncounted(lock.release(etag)).await;
+    outcome
+}
+
+/// A memory namespace has no conditional writes, and so no locks.
+pub fn is_in_memory(session: &Session) -> bool {
+    session.cluster_config().is_ok_and(|config| {
+        let namespace = config.namespaces.get(&session.namespace);
+        namespace.is_some_and(|namespace| namespace.storage == Storage::Memory)
+    })
+}
+
+impl MoveLock<'_> {
+    /// Returns the ETag of the lock's key. Its error speaks of the move, which has not begun.
+    async fn acquire(&self, deadline: Instant) -> Outcome<String> {
+        let env = &self.session.shared().env;
+        while Instant::now() < deadline {
+            let put = CasRequest {
+                conditions: vec![Condition::Absent],
+                return_previous: true,
+                ..CasRequest::lenient(CasOp::Put(self.owner.clone().into()))
+            };
+            let request = self
+                .session
+                .key_request(&self.key, None, put.into(), Some(LEASE.into()));
+            match self.session.request::<Decision>(request).await {
+                Ok(decision) if self.is_held_after(&decision) => {
+                    return Ok(decision.etag.unwrap_or_default());
+                }
+                Ok(_) => env.mark(Mark::MoveWaited),
+                Err(error) if error.applied == Applied::No => return Err(error.into()),
+                // The next attempt shows whether this one took the lock.
+                Err(_) => {}
+            }
+            env.sleep_about(POLL_INTERVAL).await;
+        }
+        Err(Fault::try_again("the move did not get its turn in time"))
+    }
+
+    fn is_held_after(&self, decision: &Decision) -> bool {
+        decision.met || matches!(&decision.entries[..], [only] if only.value.bytes == self.owner)
+    }
+
+    /// If this fails, the lease ends the lock.
+    async fn release(&self, etag: String) {
+        let delete = CasRequest {
+            conditions: vec![Condition::etag(etag)],
+            ..CasRequest::lenient(CasOp::Delete(Type::Value))
+        };
+        let _ = self
+            .session
+            .on_key::<Decision>(&self.key, delete.into())
+            .await;
+    }
+}

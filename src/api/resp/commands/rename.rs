@@ -1,0 +1,178 @@
+//! `RENAME` and `RENAMENX`: a copy, and then the removal of just what was copied.
+//!
+//! To delete the source outright would lose whatever was written to it during the copy.
+//!
+//! | If another client changes | Then |
+//! |---|---|
+//! | A string, a sorted set, or a field that is a number | That is copied again. To leave it in the source would count an increment's base twice. |
+//! | A list | The copied items are removed one by one, and new ones stay in the source. |
+//! | Any other field or member | Its new version stays in the source. |
+
+use bytes::Bytes;
+
+use super::decimal;
+use super::hashes::assign;
+use super::move_lock::{is_in_memory, with_lock};
+use super::moves::{ListEnd, MAX_ATTEMPTS, remove_or_withdraw};
+use super::whole_key::{Version, WholeKey};
+use crate::api::resp::session::{Session, request_each};
+use crate::api::resp::wire::{Args, Fault, OK, Outcome};
+use crate::env::Bug;
+use crate::protocol::{
+    CasOp, CasRequest, Condition, Decision, Element, Item, KeyOp, Type, Written, portions,
+};
+
+struct Rename<'a> {
+    session: &'a Session,
+    from: Bytes,
+    to: Bytes,
+}
+
+pub async fn run(session: &Session, mut args: Args) -> Outcome {
+    let rename = Rename {
+        session,
+        from: args.bytes()?,
+        to: args.bytes()?,
+    };
+    let only_if_absent = args.command == "renamenx";
+    let reply = |is_renamed: bool| {
+        if only_if_absent {
+            is_renamed.into()
+        } else {
+            OK
+        }
+    };
+    if !session.exists(&rename.from).await? {
+        return Err(no_such_key());
+    }
+    if rename.from == rename.to {
+        return Ok(reply(false));
+    }
+
+    let work = async {
+        let stays = only_if_absent && session.exists(&rename.to).await?;
+        if !stays {
+            rename.copy_and_remove().await?;
+        }
+        Ok(reply(!stays))
+    };
+    with_lock(session, &rename.from, work).await
+}
+
+impl Rename<'_> {
+    async fn copy_and_remove(&self) -> Outcome<()> {
+        for _ in 0..MAX_ATTEMPTS {
+            let loaded = WholeKey::load(self.session, &self.from).await?;
+            let (copy, version) = loaded.ok_or_else(no_such_key)?;
+            copy.store(self.session, &self.to).await?;
+            if self.remove(version).await? {
+                return Ok(());
+            }
+        }
+        Err(kept_changing())
+    }
+
+    /// Removes what was copied from the source. `false` if it must be copied again.
+    async fn remove(&self, version: Version) -> Outcome<bool> {
+        let Self { session, from, .. } = self;
+        if is_in_memory(session) || session.shared().env.planted(Bug::RenameDeletesSource) {
+            session.delete(from).await?;
+            return Ok(true);
+        }
+        match version {
+            Version::Whole { etag } => return Ok(self.delete_if(None, etag).await?.met),
+            Version::Siblings(context) => {
+                let context = Some(context);
+                session
+                    .on_key::<Written>(from, KeyOp::Delete { context })
+                    .await?;
+            }
+            Version::List { etag, items } => {
+                if !self.delete_if(None, etag).await?.met {
+                    self.remove_items(items).await?;
+                }
+            }
+            Version::Elements { of, items } => self.remove_elements(of, items).await?,
+        }
+        Ok(true)
+    }
+
+    async fn remove_items(&self, items: Vec<Bytes>) -> Outcome<()> {
+        let [source, destination] = [&self.from, &self.to].map(|key| ListEnd { key, front: true });
+        let remove = |item: Bytes| async move {
+            remove_or_withdraw(self.session, source, destination, &item).await
+        };
+        request_each(items, remove).await.map(drop)
+    }
+
+    async fn remove_elements(&self, of: Type, items: Vec<Item>) -> Outcome<()> {
+        let mut numbers = Vec::new();
+        let mut removals = Vec::new();
+        for item in items {
+            match &item.entries[..] {
+                [only] if of == Type::Map && decimal::parse(&only.value.bytes).is_some() => {
+                    numbers.push((item.name, only.etag.clone()));
+                }
+                _ => removals.push(Element {
+                    name: item.name,
+                    value: None,
+                    context: item.context,
+                }),
+            }
+        }
+
+        for portion in portions(&removals, |removal| removal.name.len()) {
+            let change = KeyOp::Change {
+                of,
+                elements: portion.to_vec(),
+                lifetime: None,
+            };
+            self.session.on_key::<Written>(&self.from, change).await?;
+        }
+        let remove = |(field, etag)| self.remove_number(field, etag);
+        request_each(numbers, remove).await.map(drop)
+    }
+
+    async fn remove_number(&self, field: Bytes, mut etag: String) -> Outcome<()> {
+        for _ in 0..MAX_ATTEMPTS {
+            let decision = self.delete_if(Some(&field), etag).await?;
+            if decision.met {
+                return Ok(());
+            }
+            // A field that was deleted meanwhile goes from the copy too.
+            let latest = decision.entries.last();
+            let value = latest.map(|latest| latest.value.bytes.clone());
+            assign(
+                self.session,
+                &self.to,
+                Type::Map,
+                [(field.clone(), value)].into(),
+            )
+            .await?;
+            match latest {
+                Some(latest) => etag = latest.etag.clone(),
+                None => return Ok(()),
+            }
+        }
+        Err(kept_changing())
+    }
+
+    async fn delete_if(&self, field: Option<&Bytes>, etag: String) -> Outcome<Decision> {
+        let delete = CasRequest {
+            conditions: vec![Condition::etag(etag)],
+            return_previous: field.is_some(),
+            ..CasRequest::lenient(CasOp::Delete(Type::Value))
+        };
+        self.session
+            .on_field(&self.from, field, delete.into(), None)
+            .await
+    }
+}
+
+fn no_such_key() -> Fault {
+    Fault::new("no such key")
+}
+
+fn kept_changing() -> Fault {
+    Fault::new("other clients kept changing the source")
+}
