@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use super::service::Service;
+use super::service::{NoService, Service};
 use crate::config::{ClusterConfig, TokenHash};
 use crate::protocol::{Permission, Request, Response, Token};
 use crate::quic::Secret;
@@ -60,6 +60,15 @@ impl Access {
             service,
             secret,
             audience,
+        }
+    }
+
+    /// Admits nobody, and leads to no node.
+    pub(super) fn closed() -> Self {
+        Self {
+            service: Arc::new(NoService),
+            secret: Secret::generate(),
+            audience: Audience::Nobody,
         }
     }
 

@@ -40,3 +40,17 @@ pub trait Service: Send + Sync + 'static {
         ))
     }
 }
+
+/// Refuses every request.
+pub(super) struct NoService;
+
+impl Service for NoService {
+    fn call(&self, _: Request) -> BoxFuture<'_, Result<Response, Error>> {
+        Box::pin(async {
+            Err(Error::new(
+                Code::Internal,
+                "no request can be sent from here",
+            ))
+        })
+    }
+}

@@ -222,6 +222,8 @@ named! {
         LoseAcceptorState,
         /// The level is raised without waiting for every member to mark its data directory.
         RaiseLevelEarly,
+        /// The commands of a `MULTI` block on one key run one by one, as those on several keys do.
+        RunBlockOneByOne,
     }
 }
 

@@ -10,6 +10,7 @@ use super::join::Joiner;
 use super::peer_service::PeerService;
 use super::router::Router;
 use super::startup::{Formation, MemberSettings, Tuning};
+use crate::api::resp::RedisInterpreter;
 use crate::api::{Access, Service, resp};
 use crate::cluster::{Cluster, finish_abandoned_proposals, keep_own_entry, raise_level};
 use crate::config::ClusterConfig;
@@ -87,7 +88,8 @@ impl Core {
         let hints = Hints::new(tuning.max_hints);
         let replica = Replica::open(cluster.clone(), store.clone(), hints, tuning.chunk_records)?;
         let coordinator = Coordinator::new(replica.clone());
-        let keyspace = Arc::new(Keyspace::new(coordinator, tuning.forwards_cas));
+        let interpreter = Box::new(RedisInterpreter::new(env.clone()));
+        let keyspace = Arc::new(Keyspace::new(coordinator, tuning.forwards_cas, interpreter));
         let repair = Repair::new(replica.clone(), tuning.transfer_rate);
 
         let timekeeper = Timekeeper::start(&replica);

@@ -10,7 +10,9 @@ use super::locate::locate;
 use crate::protocol::{
     BatchOp, CasOp, CasRequest, Condition, KeyOp, MAX_ITEMS, Outcome, Read, Response, Ttl, Type,
 };
-use crate::types::{AnyType, Collection, Conditional, Counter, Key, Scope, ValueHistory, Values};
+use crate::types::{
+    AnyType, Collection, Conditional, Counter, Key, Scope, ValueHistory, Values, send_block,
+};
 use crate::{Code, Error};
 
 /// How many keys of a batch are worked on at once: enough that each packet to a replica, and each
@@ -102,6 +104,9 @@ async fn run_rarer_op(
         KeyOp::GetAt { time } => Response::Read(ValueHistory::new(key).get_at(field, time).await?),
         KeyOp::History { selection } => {
             Response::Page(ValueHistory::new(key).list(field, &selection).await?)
+        }
+        KeyOp::Conditional(request) if request.is_block() && field.is_none() => {
+            Response::Decision(send_block(key, *request).await?)
         }
         KeyOp::Conditional(request) => {
             let conditional = Conditional::new(key);

@@ -24,6 +24,8 @@ const LATER_VARIANTS: &[(&str, &str)] = &[
     ("KeyOp", "ClaimVersion"),
     // `cluster::answer_ping` sends it only to a caller whose greeting names a higher level.
     ("PeerResponse", "Pong"),
+    // At level 1 `types::send_block` runs a block on the client's own node.
+    ("CasOp", "block"),
     // `types::Head::delete` makes an offset only at level 2.
     ("Action", "Offset"),
     ("Role", "Offset"),

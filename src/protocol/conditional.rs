@@ -47,6 +47,18 @@ pub enum CasOp {
     #[doc(hidden)]
     #[serde(rename = "lapse")]
     DropExpired(WallTime),
+    /// Runs several commands as one write. Only a node's Redis listener may send it.
+    #[doc(hidden)]
+    Block(Block),
+}
+
+/// Commands on one key, which its proposer runs.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Block {
+    /// The commands, as `api` encodes them.
+    pub program: Bytes,
+    /// If not, each write among them is refused.
+    pub may_write: bool,
 }
 
 /// What must be true of a value for a conditional write to go ahead. An expired one is absent.
@@ -121,14 +133,32 @@ impl CasRequest {
         }
     }
 
+    /// Returns the plain value, under Redis's rules.
+    pub(crate) fn get() -> Self {
+        Self {
+            return_previous: true,
+            ..Self::lenient(CasOp::Read)
+        }
+    }
+
+    /// Puts the value or, for `None`, deletes the key, under Redis's rules.
+    pub(crate) fn put_or_delete(value: Option<Value>) -> Self {
+        Self::lenient(value.map_or(CasOp::Delete(Type::Value), CasOp::Put))
+    }
+
     /// Whether the operation can change anything.
     pub fn is_write(&self) -> bool {
         match &self.op {
             CasOp::Read => false,
             CasOp::List(op) => op.is_write(),
             CasOp::Sorted(op) => op.is_write(),
+            CasOp::Block(block) => block.may_write,
             _ => true,
         }
+    }
+
+    pub(crate) fn is_block(&self) -> bool {
+        matches!(self.op, CasOp::Block(_))
     }
 
     /// About how many bytes the operation stores, for the limits on size.
@@ -137,6 +167,7 @@ impl CasRequest {
             CasOp::Put(Value { bytes, .. }) | CasOp::Append(bytes) => bytes.len(),
             CasOp::List(op) => op.weight(),
             CasOp::Sorted(op) => op.weight(),
+            CasOp::Block(block) => block.program.len(),
             _ => 0,
         }
     }

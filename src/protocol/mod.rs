@@ -49,7 +49,7 @@ mod token;
 mod ttl;
 mod value;
 
-pub use conditional::{CasOp, CasRequest, Condition, Decision, Piece};
+pub use conditional::{Block, CasOp, CasRequest, Condition, Decision, Piece};
 pub use history::History;
 pub use key_op::{BatchOp, Element, KeyOp, KeyRequest};
 pub use library::Library;

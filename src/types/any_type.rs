@@ -9,7 +9,7 @@ use futures_util::future::try_join_all;
 use super::collections::Collection;
 use super::conditional::Conditional;
 use super::default_expiry::end_of_collection;
-use super::fetched::Fetched;
+use super::entry::summary_of_head;
 use super::key::Key;
 use super::limits::checked_payload;
 use super::memory::MemoryValue;
@@ -43,7 +43,8 @@ impl<'a> AnyType<'a> {
             return Ok(summary_of_value(item.map(|item| item.expiry)));
         }
 
-        Ok(summary_of_key(&key.read_confirmed_head().await?))
+        let head = key.read_confirmed_head().await?;
+        Ok(summary_of_head(&head.record, &head.header))
     }
 
     /// The key's type, and when it will be gone. In a namespace with a `ttl`, a map or set may lose
@@ -54,7 +55,7 @@ impl<'a> AnyType<'a> {
             return self.describe(None).await;
         }
         let head = key.read_confirmed_head().await?;
-        let mut summary = summary_of_key(&head);
+        let mut summary = summary_of_head(&head.record, &head.header);
         if let Some(&role) = head.header.types.first().filter(|role| role.is_marker()) {
             let end = end_of_collection(key, role, &head.header).await?;
             summary.expires = end.map(Into::into);
@@ -91,7 +92,8 @@ impl<'a> AnyType<'a> {
 
         if head.record.has_paxos_state() {
             let conditional = Conditional::new(key);
-            let decision = Box::pin(conditional.apply(put_or_delete(value), ttl)).await?;
+            let decision =
+                Box::pin(conditional.apply(CasRequest::put_or_delete(value), ttl)).await?;
             return Ok(decision.existed || had_collection);
         }
         // A tombstone is written again, since it may be on fewer than W replicas.
@@ -168,29 +170,12 @@ impl<'a> AnyType<'a> {
         let conditional = Conditional::new(key);
         let mut pending = Vec::with_capacity(with_paxos_state.len());
         for element in &with_paxos_state {
-            let request = put_or_delete(element.value.clone());
+            let request = CasRequest::put_or_delete(element.value.clone());
             pending.push(conditional.apply_to_element(of, &element.name, request, ttl));
         }
         let decisions = try_join_all(pending).await.map_err(Error::maybe_applied)?;
         existed += decisions.iter().filter(|decision| decision.existed).count();
         Ok(existed as u64)
-    }
-}
-
-fn summary_of_key(head: &Fetched) -> Summary {
-    let Some(&role) = head.header.types.first() else {
-        return Summary::default();
-    };
-    let expires = if role.has_own_expiry() {
-        let mut versions = head.record.with_role(role);
-        let latest = versions.rfind(|version| head.header.is_visible(version));
-        latest.and_then(|latest| latest.expiry.until)
-    } else {
-        head.header.until
-    };
-    Summary {
-        holds: Some(Type::of(role)),
-        expires: expires.map(Into::into),
     }
 }
 
@@ -200,10 +185,6 @@ fn summary_of_value(expiry: Option<Expiry>) -> Summary {
         holds: expiry.map(|_| Type::Value),
         expires: expiry.and_then(|expiry| expiry.until).map(Into::into),
     }
-}
-
-fn put_or_delete(value: Option<Value>) -> CasRequest {
-    CasRequest::lenient(value.map_or(CasOp::Delete(Type::Value), CasOp::Put))
 }
 
 /// Whether a write found its key. A key that has changed its type was deleted in between.

@@ -3,14 +3,19 @@
 use std::fmt::Write as _;
 
 use crate::Error;
-use crate::protocol::{Entry, Value, WallTime};
-use crate::version::{Dot, Payload, Version};
+use crate::protocol::{Entry, Summary, Type, Value, WallTime};
+use crate::version::{Actor, Dot, Header, Payload, Record, Version};
 
 /// A version's ETag is its dot, which no other write shares.
 pub fn etag(dot: Dot) -> String {
     let mut etag = String::with_capacity(33);
     let _ = write!(etag, "{:x}-{:x}", dot.counter, dot.actor.0);
     etag
+}
+
+pub fn is_etag_of_conditional_write(etag: &str) -> bool {
+    let actor = etag.rsplit('-').next().unwrap_or_default();
+    u64::from_str_radix(actor, 16) == Ok(Actor::DECIDED.0)
 }
 
 /// The entry expires with the version or with its collection, whichever comes first.
@@ -34,6 +39,23 @@ pub(super) fn entry_of_payload(
         expires: expires.map(Into::into),
         time: payload.attributes.time.map(Into::into),
     })
+}
+
+pub(super) fn summary_of_head(head: &Record, header: &Header) -> Summary {
+    let Some(&role) = header.types.first() else {
+        return Summary::default();
+    };
+    let expires = if role.has_own_expiry() {
+        let mut versions = head.with_role(role);
+        let latest = versions.rfind(|version| header.is_visible(version));
+        latest.and_then(|latest| latest.expiry.until)
+    } else {
+        header.until
+    };
+    Summary {
+        holds: Some(Type::of(role)),
+        expires: expires.map(Into::into),
+    }
 }
 
 pub(super) fn value_of_payload(payload: &Payload) -> Result<Value, Error> {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::conditional::CasQueues;
+use super::view::Interpreter;
 use crate::Error;
 use crate::cluster::View;
 use crate::coordinator::Coordinator;
@@ -13,14 +14,20 @@ pub struct Keyspace {
     coordinator: Coordinator,
     cas_queues: CasQueues,
     forwards_cas: bool,
+    interpreter: Box<dyn Interpreter>,
 }
 
 impl Keyspace {
-    pub fn new(coordinator: Coordinator, forwards_cas: bool) -> Self {
+    pub fn new(
+        coordinator: Coordinator,
+        forwards_cas: bool,
+        interpreter: Box<dyn Interpreter>,
+    ) -> Self {
         Self {
             coordinator,
             cas_queues: CasQueues::default(),
             forwards_cas,
+            interpreter,
         }
     }
 
@@ -49,6 +56,10 @@ impl Keyspace {
 
     pub(super) fn cas_queues(&self) -> &CasQueues {
         &self.cas_queues
+    }
+
+    pub(super) fn interpreter(&self) -> &dyn Interpreter {
+        &*self.interpreter
     }
 
     /// Whether CAS requests go to their key's preferred replica. If not, this node proposes them.

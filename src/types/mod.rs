@@ -80,6 +80,7 @@
 //! | `default_expiry` | A namespace's `ttl` in a collection that has its own |
 //! | `history` | Earlier versions of a value or field |
 //! | `conditional` | Conditional writes, lists and sorted sets |
+//! | `view` | What answers the requests of a block of commands, and what runs those |
 //! | `any_type` | Operations on a key of whatever type |
 //! | `scan`, `hash_scan`, `pager`, `cursor` | Listing keys, a page at a time |
 //! | `expiry_sweep`, `expiry` | Finding what has expired, and deleting it |
@@ -112,12 +113,13 @@ mod role;
 mod scan;
 mod scope;
 mod values;
+mod view;
 
 pub use any_type::AnyType;
 pub use collections::Collection;
-pub use conditional::{Conditional, finish_proposals_forever, serve_forwarded_cas};
+pub use conditional::{Conditional, finish_proposals_forever, send_block, serve_forwarded_cas};
 pub use counters::Counter;
-pub use entry::etag;
+pub use entry::{etag, is_etag_of_conditional_write};
 pub use expiry_sweep::expire_forever;
 pub use hash_scan::scan_by_hash;
 pub use history::ValueHistory;
@@ -128,3 +130,4 @@ pub use memory::MemoryValue;
 pub use scan::scan;
 pub use scope::Scope;
 pub use values::Values;
+pub use view::{Draft, Interpreter, KeyView};

@@ -119,6 +119,11 @@ impl<'a> Scope<'a> {
         self.overwrites = true;
     }
 
+    /// Judges expiry by an earlier reading of the clock, which several requests are to share.
+    pub(super) fn at(self, now: WallTime) -> Self {
+        Self { now, ..self }
+    }
+
     pub(super) fn set_read_quorum(&mut self, quorum: Quorum) {
         self.read.quorum = quorum;
     }

@@ -146,6 +146,16 @@ impl Record {
         self.write_reserved(Actor::DECIDED, revision, content, gc_epoch);
     }
 
+    /// Takes back the write with this revision, so that another can have it. What that write
+    /// replaced stays replaced. It is only for a record that has not left its proposer's batch.
+    pub fn retract(&mut self, revision: u64) {
+        if self.revision() == revision {
+            self.versions
+                .retain(|version| version.dot.actor != Actor::DECIDED);
+            self.clock.entry(Actor::DECIDED).up_to = revision - 1;
+        }
+    }
+
     /// Drops the promise and the proposal, which breaks Paxos. Only a planted bug calls it, to show
     /// that the simulator notices.
     pub fn forget_acceptor_state(&mut self) {

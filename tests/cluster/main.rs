@@ -22,6 +22,7 @@ macro_rules! on_both_engines {
 
 mod access;
 mod bench;
+mod blocks;
 mod cli;
 mod clocks;
 mod conditional;

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU16, Ordering};
 
 use tempfile::TempDir;
 
-use super::{Http, Node, SECRET, THIS_RELEASE, ensure, eventually};
+use super::{Http, Node, SECRET, ensure, eventually};
 
 /// `cluster[0]` is the node `n0`, and so on.
 pub struct Cluster {
@@ -36,7 +36,7 @@ impl Cluster {
     pub fn empty(engine: &'static str) -> Self {
         Self {
             nodes: Vec::new(),
-            binary: THIS_RELEASE.into(),
+            binary: Node::default_binary(),
             token: None,
             engine,
             dir: tempfile::tempdir().unwrap(),

@@ -27,14 +27,19 @@ pub struct Node {
 }
 
 impl Node {
-    /// A node that has not been started. `RINGKV_BINARY` names another build to put to the tests.
+    /// `RINGKV_BINARY` names another build to put to the tests.
+    pub fn default_binary() -> PathBuf {
+        std::env::var_os("RINGKV_BINARY").map_or(THIS_RELEASE.into(), PathBuf::from)
+    }
+
+    /// A node that has not been started.
     pub fn new(name: &str, dir: PathBuf) -> Self {
         let address = free_address();
         Self {
             name: name.into(),
             dir,
             address,
-            binary: std::env::var_os("RINGKV_BINARY").map_or(THIS_RELEASE.into(), PathBuf::from),
+            binary: Self::default_binary(),
             token: None,
             http: Http::new(address),
             process: None,

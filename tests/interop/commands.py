@@ -1,5 +1,6 @@
 """Random Redis commands, with arguments near the edges."""
 
+from collections.abc import Container
 from random import Random
 
 # Each command with a pattern for its arguments. A word in lower case is drawn from POOLS. `a|b` is either,
@@ -138,6 +139,7 @@ POOLS = {
         "return {redis.call('set', KEYS[1], ARGV[1]), 1.5, true, false, 'x'}",
     ],
 }
+BY_SCRIPTS = {"EVAL", "GET", "SET", "INCR", "APPEND", "DEL", "EXPIRE", "TTL"}
 LINES = [
     part.split() for line in PATTERNS.strip().splitlines() for part in line.split(";")
 ]
@@ -168,3 +170,24 @@ def draw(dice: Random) -> list[str]:
     words = [drawn for word in dice.choice(LINES) for drawn in expand(word, dice)]
     # Now and then a command has lost its arguments.
     return words[:1] if dice.random() < 0.01 else words
+
+
+def draw_block(dice: Random, unfit: Container[str]) -> list[list[str]]:
+    """Commands that all name one key. Most suit the type that the key usually has."""
+    key = dice.choice([*POOLS["key"], "lua"])
+    keys = [*POOLS["key"], "lua", "flt"]
+    block: list[list[str]] = []
+    for _ in range(dice.randint(1, 7)):
+        suits = dice.random() < 0.8
+        wanted = [key] if suits else POOLS["key"]
+        while True:
+            words = draw(dice)
+            # A script's key must stay a string.
+            is_unfit = words[0] in unfit or (key == "lua" and words[0] not in BY_SCRIPTS)
+            if not is_unfit and set(wanted) & set(words):
+                break
+        block.append([key if word in keys else word for word in words])
+    for extra in (["DEL", key], ["PING"]):
+        if dice.random() < 0.25:
+            block.insert(dice.randint(0, len(block)), extra)
+    return block

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from random import Random
 from typing import Any
 
-from commands import draw
+from commands import draw, draw_block
 from nodes import cluster, tool
 
 SEEDS = range(int(os.environ.get("DIFFERENTIAL_SEEDS", "6")))
@@ -68,7 +68,19 @@ class Connection:
 
     def ask(self, words: list[str]) -> Reply:
         """Follows a scan to its end, and sorts what has no order."""
-        kind, body = self.call(*words)
+        return self.settle(words, self.call(*words))
+
+    def run_block(self, block: list[list[str]]) -> list[Reply]:
+        """The reply of each command, or else the error of the whole block."""
+        for words in (["MULTI"], *block):
+            self.call(*words)
+        kind, body = self.call("EXEC")
+        if kind != "*":
+            return [(kind, body)]
+        return [self.settle(*pair) for pair in zip(block, body, strict=True)]
+
+    def settle(self, words: list[str], reply: Reply) -> Reply:
+        kind, body = reply
         if words[0] not in UNORDERED or not isinstance(body, list):
             return kind, body
         if words[0].endswith("SCAN"):
@@ -121,6 +133,16 @@ def differ(words: list[str], ours: Connection, valkey: Connection) -> str | None
         if agree(words[0], got, wanted)
         else f"ringkv says {got}, and Valkey {wanted}"
     )
+
+
+def blocks_differ(
+    block: list[list[str]], ours: Connection, valkey: Connection
+) -> str | None:
+    got, wanted = ours.run_block(block), valkey.run_block(block)
+    names = [words[0] for words in block]
+    if len(got) == len(wanted) and all(map(agree, names, got, wanted)):
+        return None
+    return f"ringkv says {got}, and Valkey {wanted}"
 
 
 def agree(name: str, ours: Reply, theirs: Reply) -> bool:
@@ -183,7 +205,12 @@ class Differential(unittest.TestCase):
 
     def play(self, dice: Random, ours: list[Connection], theirs: Connection) -> None:
         story = []
-        for _ in range(STEPS):
+        for step in range(STEPS):
+            if step % 3 == 2:
+                block = draw_block(dice, RANDOM)
+                if difference := blocks_differ(block, dice.choice(ours), theirs):
+                    self.fail(f"{block}: {difference}")
+                story += block
             words = draw(dice)
             story.append(words)
             if difference := differ(words, dice.choice(ours), theirs):

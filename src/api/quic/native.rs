@@ -8,7 +8,7 @@ use quinn::Connection;
 
 use crate::api::{Access, Caller, InFlight};
 use crate::protocol::native::{Login, MAX_REQUEST, Welcome, malformed};
-use crate::protocol::{Outcome, Request};
+use crate::protocol::{KeyOp, KeyRequest, Outcome, Request};
 use crate::quic::{Fault, Frame, Handler, Session, Style, close, frame, respond};
 use crate::{Code, Error};
 
@@ -59,6 +59,20 @@ async fn log_in(connection: &Connection, access: &Access) -> Result<(Session, Ca
     }
 }
 
+/// A block's encoding is the nodes' own, and it would run Lua where no Redis listener is open.
+fn check_is_public(request: &Request) -> Result<(), Error> {
+    match request {
+        Request::Key(KeyRequest {
+            op: KeyOp::Conditional(request),
+            ..
+        }) if request.is_block() => Err(Error::new(
+            Code::BadRequest,
+            "a block of commands can be sent only in the Redis protocol",
+        )),
+        _ => Ok(()),
+    }
+}
+
 struct NativeHandler {
     access: Arc<Access>,
     caller: Caller,
@@ -77,7 +91,7 @@ impl Handler for NativeHandler {
     fn call(&self, request: Request) -> Result<BoxFuture<'static, Outcome>, String> {
         let access = self.access.clone();
         let caller = self.caller;
-        let admitted = self.in_flight.admit();
+        let admitted = check_is_public(&request).and_then(|()| self.in_flight.admit());
         Ok(Box::pin(async move {
             match admitted {
                 Ok(_under_way) => access.call(caller, request).await.into(),

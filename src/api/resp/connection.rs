@@ -29,6 +29,7 @@ use super::dispatch;
 use super::session::Session;
 use super::shared::Shared;
 use super::table::{self, Call};
+use super::transaction;
 use super::wire::{Fault, MAX_COMMAND, Parser, Reply, Version};
 use crate::api::tcp::STALL;
 use crate::env::Bug;
@@ -278,7 +279,7 @@ impl<S: Stream> Connection<S> {
             match call {
                 Ok(call) if is_concurrent => group.push(call),
                 call => {
-                    let outcome = dispatch::run_or_queue(&mut self.session, call).await;
+                    let outcome = transaction::run_or_queue(&mut self.session, call).await;
                     self.socket.send(&self.session, outcome.into()).await?;
                 }
             }

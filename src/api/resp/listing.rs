@@ -111,7 +111,7 @@ pub fn check_collected(bytes: usize) -> Outcome<()> {
     Ok(())
 }
 
-fn size_of_item(item: &Item) -> usize {
+pub fn size_of_item(item: &Item) -> usize {
     let values = item.entries.iter().map(|entry| entry.value.bytes.len());
     ITEM_OVERHEAD + item.name.len() + values.sum::<usize>()
 }

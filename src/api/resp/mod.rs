@@ -4,6 +4,9 @@
 //! looked up in the command table, and sent to the node as a conditional put of `k` if it is
 //! absent. The node's decision becomes the reply `OK` or null.
 //!
+//! Each command is written once, and sends its requests through a session. Alone, it has them
+//! answered by the cluster. In a block or a script, the session has a *view* that answers them.
+//!
 //! # Invariants
 //!
 //! - Replies come in the order of the commands, and one connection's commands on one key take
@@ -30,18 +33,33 @@
 //! | [`commands`] | The handlers, one file for each family |
 //! | [`table`] | Every command's name, arity and handler |
 //! | [`introspection`] | `COMMAND`, which describes the table |
-//! | [`dispatch`] | Runs a command, or queues it in a transaction |
+//! | [`key_spec`] | Which of a command's arguments are keys |
+//! | [`program`] | Sends a block or a script to its key's proposer |
+//! | [`dispatch`] | Runs a command by its handler |
+//! | [`reply_limit`] | Bounds the replies of a block |
+//! | [`interpreter`] | Runs a block or a script at the proposer |
+//! | [`seen_elements`], [`snapshot`] | The view for a block that reads and deletes a hash or set |
+//! | [`block`] | Runs a block on one key |
+//! | [`transaction`] | Queues the commands after `MULTI`, and runs `EXEC` |
 //! | [`connection`] | Reads, pipelines and writes on one socket |
 
+mod block;
 mod commands;
 mod connection;
 mod dispatch;
 mod effects;
+mod interpreter;
 mod introspection;
+mod key_spec;
 mod listing;
+mod program;
+mod reply_limit;
+mod seen_elements;
 mod session;
 mod shared;
+mod snapshot;
 mod table;
+mod transaction;
 mod wire;
 
 use std::sync::Arc;
@@ -49,6 +67,7 @@ use std::sync::Arc;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
+pub use self::interpreter::RedisInterpreter;
 use self::shared::Shared;
 use super::tcp::accept_until;
 use super::{Access, Tls};

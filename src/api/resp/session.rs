@@ -13,9 +13,10 @@ use crate::api::Caller;
 use crate::config::ClusterConfig;
 use crate::env::Bug;
 use crate::protocol::{
-    CasOp, CasRequest, DEFAULT_NAMESPACE, Decision, KeyOp, KeyRequest, Options, Request, Response,
-    Summary, Ttl, Type, Value,
+    CasOp, CasRequest, DEFAULT_NAMESPACE, Decision, KeyOp, KeyRequest, Options, Permission,
+    Request, Response, Summary, Token, Ttl, Type, Value,
 };
+use crate::types::KeyView;
 use crate::{Code, Error};
 
 pub struct Session {
@@ -28,6 +29,8 @@ pub struct Session {
     pub version: Version,
     pub transaction: Option<Transaction>,
     pub is_closing: bool,
+    /// What answers the requests on keys, if the cluster does not.
+    view: Option<Arc<dyn KeyView>>,
 }
 
 /// The commands that have been queued since `MULTI`.
@@ -55,6 +58,7 @@ impl Session {
             version: Version::Resp2,
             transaction: None,
             is_closing: false,
+            view: None,
         }
     }
 
@@ -66,15 +70,35 @@ impl Session {
         };
     }
 
+    /// The same client, outside any transaction.
+    pub fn fork(&self) -> Self {
+        Self {
+            shared: self.shared.clone(),
+            namespace: self.namespace.clone(),
+            name: self.name.clone(),
+            transaction: None,
+            view: self.view.clone(),
+            ..*self
+        }
+    }
+
     /// The same client, in another namespace.
     pub fn in_namespace(&self, namespace: String) -> Self {
         Self {
-            shared: self.shared.clone(),
             namespace,
-            name: None,
-            transaction: None,
-            ..*self
+            ..self.fork()
         }
+    }
+
+    pub fn with_view(self, view: Arc<dyn KeyView>) -> Self {
+        Self {
+            view: Some(view),
+            ..self
+        }
+    }
+
+    pub fn has_view(&self) -> bool {
+        self.view.is_some()
     }
 
     pub fn id(&self) -> i64 {
@@ -85,9 +109,11 @@ impl Session {
         &self.shared
     }
 
-    /// The node's time, in milliseconds since 1970. It is zero while the node has yet to learn it.
+    /// The time of the node, or of the view, in milliseconds since 1970. It is zero while the node
+    /// has yet to learn it.
     pub fn now(&self) -> i64 {
-        (self.shared.env.wall().0 / 1000) as i64
+        let fixed = self.view.as_ref().and_then(|view| view.fixed_time());
+        (fixed.unwrap_or_else(|| self.shared.env.wall()).0 / 1000) as i64
     }
 
     /// Commands turn times to live into points in time before they send any request, so they cannot
@@ -129,11 +155,22 @@ impl Session {
         Ok(())
     }
 
-    pub async fn request<T: FromResponse>(&self, request: Request) -> Result<T, Error> {
-        self.call_cluster(request).await?.try_into()
+    pub fn may_write(&self) -> bool {
+        let allows = |token: Arc<Token>| token.allows(Permission::Write, Some(&self.namespace));
+        let admitted = self.shared.access.admit(self.caller);
+        admitted.is_ok_and(|token| token.is_none_or(allows))
     }
 
-    async fn call_cluster(&self, request: Request) -> Result<Response, Error> {
+    /// Every request of every command passes here, to the view or to the cluster.
+    pub async fn request<T: FromResponse>(&self, request: Request) -> Result<T, Error> {
+        let response = match (&self.view, request) {
+            (Some(view), Request::Key(request)) => view.answer(request).await,
+            (_, request) => self.call_cluster(request).await,
+        };
+        response?.try_into()
+    }
+
+    pub async fn call_cluster(&self, request: Request) -> Result<Response, Error> {
         let is_counted = request.is_write() && !self.shared.env.planted(Bug::ForgetEarlierWrites);
         if is_counted {
             effects::begin_write();

@@ -5,9 +5,10 @@ use std::sync::LazyLock;
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
+use serde::{Deserialize, Serialize};
 
 use super::commands::{
-    Resolver, SlotCommand, bitfield, bits, client, expiry, functions, hash_fields, hashes, keys,
+    Invocation, SlotCommand, bitfield, bits, client, expiry, functions, hash_fields, hashes, keys,
     lcs, lists, moves, multi_key, rename, scan, scripts, server, set, sets, sorted_set_algebra,
     sorted_set_ranges, sorted_sets, strings,
 };
@@ -21,8 +22,21 @@ pub struct Command {
     pub arity: i64,
     effect: Effect,
     pub handler: Handler,
-    /// What runs when a script calls the command. `None` if scripts may not.
-    pub in_script: Option<SlotCommand>,
+    pub family: Family,
+}
+
+/// What a command works on.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Family {
+    Connection,
+    /// Keys of any type.
+    Keys,
+    Strings,
+    Hashes,
+    Sets,
+    SortedSets,
+    Lists,
+    Scripts,
 }
 
 #[derive(Clone, Copy)]
@@ -43,8 +57,8 @@ pub enum Handler {
     Data(for<'a> fn(&'a Session, Args) -> BoxFuture<'a, Outcome>),
     /// Changes the session, so it cannot run beside other commands.
     Session(for<'a> fn(&'a mut Session, Args) -> BoxFuture<'a, Outcome>),
-    /// Runs Lua code, and is handed the means to look up the commands that the code calls.
-    Script(for<'a> fn(&'a Session, Args, Resolver) -> BoxFuture<'a, Outcome>),
+    /// Looks up Lua code, which the dispatcher then runs.
+    Script(fn(&Session, Args) -> Outcome<Invocation>),
     /// A pure function of the key's string and its expiry.
     OnString(SlotCommand),
     /// A pure function of whether a key of any type exists, and of its expiry.
@@ -55,32 +69,31 @@ pub enum Handler {
     Introspection,
 }
 
-/// Each row is `"names" arity Effect kind(handler);`, where `kind` picks the [`Handler`].
-/// A second handler in `data(..)` is the one for scripts.
+/// Each row is `"names" arity Effect kind(handler);`, where `kind` picks the [`Handler`]. The rows
+/// follow the `[Family]` that they belong to.
 macro_rules! commands {
-    ($($names:literal $arity:literal $effect:ident $kind:ident($($handler:path),*);)*) => {
-        [$({
-            let (handler, in_script) = commands!(@$kind $($handler),*);
-            Command { name: $names, arity: $arity, effect: Effect::$effect, handler, in_script }
-        },)*]
+    ($([$family:ident] $($names:literal $arity:literal $effect:ident $kind:ident($($handler:path)?);)*)*) => {
+        [$($(Command {
+            name: $names,
+            arity: $arity,
+            effect: Effect::$effect,
+            handler: commands!(@$kind $($handler)?),
+            family: Family::$family,
+        },)*)*]
     };
-    (@data $run:path) => { (Handler::Data(|session, args| Box::pin($run(session, args))), None) };
-    (@data $run:path, $pure:path) => {
-        (Handler::Data(|session, args| Box::pin($run(session, args))), Some($pure as SlotCommand))
-    };
-    (@session $run:path) => { (Handler::Session(|session, args| Box::pin($run(session, args))), None) };
-    (@script $run:path) => {
-        (Handler::Script(|session, args, resolver| Box::pin($run(session, args, resolver))), None)
-    };
-    (@string $pure:path) => { (Handler::OnString($pure), Some($pure as SlotCommand)) };
-    (@key $pure:path) => { (Handler::OnAnyKey($pure), Some($pure as SlotCommand)) };
-    (@exec) => { (Handler::Exec, None) };
-    (@introspection) => { (Handler::Introspection, None) };
+    (@data $run:path) => { Handler::Data(|session, args| Box::pin($run(session, args))) };
+    (@session $run:path) => { Handler::Session(|session, args| Box::pin($run(session, args))) };
+    (@script $look_up:path) => { Handler::Script($look_up) };
+    (@string $pure:path) => { Handler::OnString($pure) };
+    (@key $pure:path) => { Handler::OnAnyKey($pure) };
+    (@exec) => { Handler::Exec };
+    (@introspection) => { Handler::Introspection };
 }
 
 /// The commands by their names in lower case.
 pub static COMMANDS: LazyLock<BTreeMap<&[u8], Command>> = LazyLock::new(|| {
     let rows = commands! {
+        [Connection]
         "hello" -1 Reads session(client::hello);
         "auth" -2 Reads session(client::auth);
         "quit" -1 Reads session(client::quit);
@@ -98,8 +111,9 @@ pub static COMMANDS: LazyLock<BTreeMap<&[u8], Command>> = LazyLock::new(|| {
         "time" 1 Reads data(server::time);
         "readonly readwrite unwatch" 1 Reads data(server::ok);
 
-        "del unlink" -2 Writes data(keys::delete, strings::delete);
-        "exists touch" -2 Reads data(keys::exists, strings::exists);
+        [Keys]
+        "del unlink" -2 Writes data(keys::delete);
+        "exists touch" -2 Reads data(keys::exists);
         "type" 2 ReadsKey data(keys::type_of);
         "expire pexpire expireat pexpireat" -3 WritesKey key(expiry::expire);
         "ttl pttl expiretime pexpiretime" 2 ReadsKey key(expiry::time_left);
@@ -112,19 +126,20 @@ pub static COMMANDS: LazyLock<BTreeMap<&[u8], Command>> = LazyLock::new(|| {
         "rename renamenx" 3 Writes data(rename::run);
         "copy" -3 Writes data(keys::copy);
 
+        [Strings]
         "get" 2 ReadsKey string(strings::get);
         "strlen" 2 ReadsKey string(strings::length);
         "getrange substr" 4 ReadsKey string(strings::get_range);
-        "set" -3 WritesKey data(set::set_direct, set::set);
-        "setnx getset" 3 WritesKey data(set::set_direct, set::set);
-        "setex psetex" 4 WritesKey data(set::set_direct, set::set);
+        "set" -3 WritesKey data(set::set);
+        "setnx getset" 3 WritesKey data(set::set);
+        "setex psetex" 4 WritesKey data(set::set);
         "getdel" 2 WritesKey string(strings::get_and_delete);
         "delifeq" 3 WritesKey string(strings::delete_if_equal);
         "getex" -2 WritesKey string(set::get_and_expire);
         "setrange" 4 WritesKey string(strings::set_range);
-        "append" 3 WritesKey data(strings::append_direct, strings::append);
-        "incr decr" 2 WritesKey data(strings::add_direct, strings::add);
-        "incrby decrby" 3 WritesKey data(strings::add_direct, strings::add);
+        "append" 3 WritesKey data(strings::append);
+        "incr decr" 2 WritesKey data(strings::add);
+        "incrby decrby" 3 WritesKey data(strings::add);
         "incrbyfloat" 3 WritesKey string(strings::add_float);
         "mget" -2 Reads data(multi_key::get);
         "mset msetnx" -3 Writes data(multi_key::set);
@@ -138,6 +153,7 @@ pub static COMMANDS: LazyLock<BTreeMap<&[u8], Command>> = LazyLock::new(|| {
         "bitfield_ro" -2 ReadsKey string(bitfield::run);
         "bitop" -4 Writes data(bits::combine);
 
+        [Hashes]
         "hset hmset" -4 WritesKey data(hashes::set);
         "hsetnx" 4 WritesKey data(hashes::set_if_absent);
         "hget hexists hstrlen" 3 ReadsKey data(hashes::get);
@@ -156,6 +172,7 @@ pub static COMMANDS: LazyLock<BTreeMap<&[u8], Command>> = LazyLock::new(|| {
         "hpersist" -5 WritesKey data(hash_fields::expire);
         "httl hpttl hexpiretime hpexpiretime" -5 ReadsKey data(hash_fields::expire);
 
+        [Sets]
         "sadd srem" -3 WritesKey data(sets::change);
         "sismember" 3 ReadsKey data(sets::contains);
         "smismember" -3 ReadsKey data(sets::contains);
@@ -169,6 +186,7 @@ pub static COMMANDS: LazyLock<BTreeMap<&[u8], Command>> = LazyLock::new(|| {
         "sintercard" -3 Reads data(sets::count_common);
         "sscan" -3 ReadsKey data(scan::set);
 
+        [SortedSets]
         "zadd" -4 WritesKey data(sorted_sets::add);
         "zincrby" 4 WritesKey data(sorted_sets::add);
         "zrem" -3 WritesKey data(sorted_sets::remove);
@@ -187,6 +205,7 @@ pub static COMMANDS: LazyLock<BTreeMap<&[u8], Command>> = LazyLock::new(|| {
         "zunion zinter zdiff zintercard" -3 Reads data(sorted_set_algebra::combine);
         "zunionstore zinterstore zdiffstore" -4 Writes data(sorted_set_algebra::combine);
 
+        [Lists]
         "lpush rpush lpushx rpushx" -3 WritesKey data(lists::push);
         "lpop rpop" -2 WritesKey data(lists::pop);
         "lmpop" -4 Writes data(lists::pop_first);
@@ -201,6 +220,7 @@ pub static COMMANDS: LazyLock<BTreeMap<&[u8], Command>> = LazyLock::new(|| {
         "lmove" 5 Writes data(moves::list_item);
         "rpoplpush" 3 Writes data(moves::list_item);
 
+        [Scripts]
         "eval evalsha" -3 Writes script(scripts::eval);
         "script" -2 Reads data(scripts::manage);
         "fcall" -3 Writes script(functions::call);
@@ -220,7 +240,7 @@ pub static COMMANDS: LazyLock<BTreeMap<&[u8], Command>> = LazyLock::new(|| {
 const REFUSED: [(&str, &str); 6] = [
     (
         "watch",
-        "transactions have no isolation; use SET with IFEQ, or a script",
+        "no key can be watched; use SET with IFEQ, or a script",
     ),
     (
         "blpop brpop blmove blmpop brpoplpush bzpopmin bzpopmax bzmpop",
@@ -245,6 +265,8 @@ const REFUSED: [(&str, &str); 6] = [
 ];
 
 /// A command with its arguments, whose number has been checked.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(into = "Vec<Bytes>", try_from = "Vec<Bytes>")]
 pub struct Call {
     pub command: &'static Command,
     pub args: Args,
@@ -275,6 +297,13 @@ fn unknown_command(name: &[u8], lowercase: &[u8]) -> Fault {
             name.to_uppercase()
         )),
         None => Fault::new(format_args!("unknown command '{name}'")),
+    }
+}
+
+impl Family {
+    /// Whether its keys are made of records that are written apart.
+    pub fn has_elements(self) -> bool {
+        matches!(self, Self::Hashes | Self::Sets)
     }
 }
 
@@ -312,6 +341,20 @@ impl Call {
     pub fn conflicts_with(&self, other: &Self) -> bool {
         let either_writes = self.command.writes() || other.command.writes();
         either_writes && self.args.iter().next() == other.args.iter().next()
+    }
+}
+
+impl From<Call> for Vec<Bytes> {
+    fn from(mut call: Call) -> Self {
+        [vec![call.command.name.into()], call.args.rest()].concat()
+    }
+}
+
+impl TryFrom<Vec<Bytes>> for Call {
+    type Error = Fault;
+
+    fn try_from(words: Vec<Bytes>) -> Outcome<Self> {
+        parse(words)
     }
 }
 

@@ -8,9 +8,11 @@ use super::surroundings::Surroundings;
 use super::tree::{NodeCache, Trees};
 use super::tree_node::TreeRoots;
 use super::{lists, sorted};
-use crate::protocol::{CasOp, CasRequest, Condition, Context, Decision, Entry, Type, WallTime};
+use crate::protocol::{
+    CasOp, CasRequest, Condition, Context, Decision, Entry, Summary, Type, WallTime,
+};
 use crate::types::conflicts::context_of_value;
-use crate::types::entry::{entry_of_version, etag};
+use crate::types::entry::{entry_of_version, etag, summary_of_head};
 use crate::types::key::Key;
 use crate::types::limits::checked_payload;
 use crate::version::{
@@ -19,6 +21,7 @@ use crate::version::{
 };
 use crate::{Code, Error};
 
+#[derive(Clone)]
 pub(super) struct CasBatch<'a> {
     key: &'a Key<'a>,
     surroundings: &'a Surroundings,
@@ -28,6 +31,16 @@ pub(super) struct CasBatch<'a> {
     /// What those requests have changed. Merged into the original record, it gives `record`.
     delta: Record,
     /// A record for each list or sorted set that they have dropped, which names its tree nodes.
+    orphaned_trees: BTreeMap<Address, Record>,
+    node_cache: NodeCache,
+}
+
+/// A [`CasBatch`] without its key, so that a draft can own and copy it.
+#[derive(Clone)]
+pub(super) struct BatchState {
+    gc_epoch: GcEpoch,
+    record: Record,
+    delta: Record,
     orphaned_trees: BTreeMap<Address, Record>,
     node_cache: NodeCache,
 }
@@ -147,6 +160,10 @@ impl<'a> CasBatch<'a> {
         Ok(self.current_as(cas, wanted))
     }
 
+    pub fn summary(&self) -> Summary {
+        summary_of_head(&self.record, &self.header())
+    }
+
     /// What the record says of the key, if it is a head. No request here changes a map or set.
     fn header(&self) -> Header {
         let mut header = self.key.scope().header(&self.record);
@@ -199,7 +216,9 @@ impl<'a> CasBatch<'a> {
         }
 
         let effect = match (&request.op, latest) {
-            (CasOp::Read, _) | (CasOp::Delete(_) | CasOp::Touch(..), None) => Effect::Keep,
+            (CasOp::Read | CasOp::Block(_), _) | (CasOp::Delete(_) | CasOp::Touch(..), None) => {
+                Effect::Keep
+            }
             (CasOp::Put(value), _) => {
                 Effect::Write(checked_payload(value.clone())?, self.expiry(cas, None)?)
             }
@@ -269,6 +288,9 @@ impl<'a> CasBatch<'a> {
             }
         };
         self.orphan_replaced_tree(content.as_ref().map(|(payload, _)| payload), revision)?;
+        // The writes of a block share one revision, which ends as the last of them.
+        self.record.retract(revision);
+        self.delta.retract(revision);
 
         // The write replaces the last conditional write, and perhaps the values of ordinary writes.
         let replaces_values =
@@ -297,7 +319,19 @@ impl<'a> CasBatch<'a> {
             return Ok(());
         };
         let old = TreeRoots::decode(&old.payload)?;
-        if !old.has_child_nodes() || new_id == Some(old.id()) {
+        if new_id == Some(old.id()) {
+            return Ok(());
+        }
+        if old.id() == revision {
+            // This block has made the tree, so none of it is stored. Its next tree has the same id.
+            let nodes = self
+                .key
+                .prefix(Kind::TreeNode)
+                .join(&revision.to_be_bytes());
+            self.node_cache.forget_changes(&nodes);
+            return Ok(());
+        }
+        if !old.has_child_nodes() {
             return Ok(());
         }
 
@@ -347,6 +381,44 @@ impl<'a> CasBatch<'a> {
     }
 }
 
+impl<'a> CasBatch<'a> {
+    pub fn resume(key: &'a Key<'a>, surroundings: &'a Surroundings, state: BatchState) -> Self {
+        Self {
+            key,
+            surroundings,
+            gc_epoch: state.gc_epoch,
+            record: state.record,
+            delta: state.delta,
+            orphaned_trees: state.orphaned_trees,
+            node_cache: state.node_cache,
+        }
+    }
+
+    pub fn key(&self) -> &'a Key<'a> {
+        self.key
+    }
+
+    pub fn surroundings(&self) -> &'a Surroundings {
+        self.surroundings
+    }
+
+    pub fn into_state(self) -> BatchState {
+        BatchState {
+            gc_epoch: self.gc_epoch,
+            record: self.record,
+            delta: self.delta,
+            orphaned_trees: self.orphaned_trees,
+            node_cache: self.node_cache,
+        }
+    }
+}
+
+impl BatchState {
+    pub fn changed_bytes(&self) -> usize {
+        self.node_cache.changed_bytes()
+    }
+}
+
 impl Current {
     fn meets(&self, condition: &Condition) -> bool {
         match condition {
@@ -365,6 +437,7 @@ fn wanted_role(request: &CasRequest) -> Result<Role, Error> {
         CasOp::Read | CasOp::Put(_) | CasOp::Add { .. } | CasOp::Append(_) => Ok(Role::Value),
         CasOp::List(_) | CasOp::DropExpired(_) => Ok(Role::List),
         CasOp::Sorted(_) => Ok(Role::SortedSet),
+        CasOp::Block(_) => Err(Error::new(Code::BadRequest, "a block cannot run here")),
         CasOp::Delete(of) | CasOp::Touch(of, _) => match of {
             Type::Value | Type::List | Type::SortedSet => Ok(of.role()),
             Type::Map | Type::Set | Type::Counter | Type::Other => Err(Error::new(

@@ -58,6 +58,12 @@ pub(super) async fn send_to_proposer(key: &Key<'_>, cas: ForwardedCas) -> Result
     propose(scope.keyspace(), key.shard(), cas, scope.deadline()).await
 }
 
+/// Whether [`send_to_proposer`] would have this node propose.
+pub(super) fn proposes_here(key: &Key) -> bool {
+    let scope = key.scope();
+    !scope.keyspace().forwards_cas() || choose_proposer(key) == Some(scope.view().me)
+}
+
 /// The first replica that answers promptly, starting from the key's preferred one. All nodes that
 /// agree on who is up choose the same, so that its requests share batches and do not outbid each
 /// other.
@@ -87,7 +93,7 @@ async fn forward(scope: &Scope<'_>, proposer: NodeId, cas: Bytes) -> Result<Byte
     }
 }
 
-fn garbled(cause: impl Display) -> Error {
+pub(super) fn garbled(cause: impl Display) -> Error {
     let detail = format!("a conditional write was garbled between nodes: {cause}");
     Error::new(Code::Internal, detail).maybe_applied()
 }

@@ -41,6 +41,12 @@
 //! a forwarded request is lost. If a proposer dies, the next round on the key finishes its
 //! proposal. A background task starts such a round if no client does.
 //!
+//! # Blocks
+//!
+//! A *block* is a request that holds a program, such as the commands between `MULTI` and `EXEC`. In
+//! step 4 an interpreter runs it against a *draft*, a copy of the batch that answers its requests.
+//! All of its writes share one revision. If it succeeds, the draft becomes the batch.
+//!
 //! # Optimistic reads
 //!
 //! A read of a list or sorted set without conditions skips Paxos. It reads the head by an ordinary
@@ -66,12 +72,17 @@
 //! | `propose` | The task that takes batches through Paxos |
 //! | `surroundings` | What a round reads and writes of its key's other records |
 //! | `batch`, `effect` | Applying requests to a record, and what each does to a value |
+//! | `send_block`, `block`, `draft` | Blocks: their entry point, their place in a batch, and what their commands see |
+//! | `compared_block` | Blocks at level 1, in the messages of release 1 |
 //! | `lists`, `sorted` | The operations on lists and sorted sets |
 //! | `tree`, `tree_node` | The B-trees that those are made of, and their stored form |
 //! | `recovery` | Finishing the proposals of dead proposers |
 
 mod apply;
 mod batch;
+mod block;
+mod compared_block;
+mod draft;
 mod effect;
 mod forward;
 mod lists;
@@ -79,6 +90,7 @@ mod propose;
 mod queue;
 mod recovery;
 mod request;
+mod send_block;
 mod sorted;
 mod surroundings;
 mod tree;
@@ -88,3 +100,4 @@ pub use apply::Conditional;
 pub use forward::serve_forwarded_cas;
 pub(super) use queue::CasQueues;
 pub use recovery::finish_proposals_forever;
+pub use send_block::send_block;

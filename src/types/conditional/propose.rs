@@ -6,12 +6,14 @@ use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout_at};
 
 use super::batch::CasBatch;
+use super::block;
 use super::queue::{CasOutcome, Pushed, QueueId, Waiter};
 use super::request::ForwardedCas;
 use super::surroundings::Surroundings;
 use crate::config::Shard;
 use crate::coordinator::{PreparedBallot, Proposer};
 use crate::env::Mark;
+use crate::protocol::CasOp;
 use crate::types::key::Key;
 use crate::types::keyspace::Keyspace;
 use crate::types::scope::Scope;
@@ -125,7 +127,13 @@ async fn decide_batch(
             );
             let mut outcomes = Vec::new();
             for (revision, waiter) in (prepared.ballot..).zip(waiters) {
-                outcomes.push(batch.apply(&waiter.cas, revision).await);
+                let outcome = match &waiter.cas.request.op {
+                    CasOp::Block(block) => {
+                        Box::pin(block::apply(&mut batch, waiter, block, revision, &outcomes)).await
+                    }
+                    _ => batch.apply(&waiter.cas, revision).await,
+                };
+                outcomes.push(outcome);
             }
             if let Some(record) = batch.changed_record() {
                 surroundings.mark(&key, record).await?;

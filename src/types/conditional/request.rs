@@ -28,6 +28,18 @@ pub(super) struct Generations {
     pub current: u32,
 }
 
+impl ForwardedCas {
+    /// Another request on the same record.
+    pub fn with_request(&self, request: CasRequest, ttl: Option<Ttl>) -> Self {
+        Self {
+            address: self.address.clone(),
+            request,
+            ttl,
+            ..*self
+        }
+    }
+}
+
 impl Generations {
     pub fn of(header: &Header) -> Self {
         Self {

@@ -15,6 +15,7 @@ use crate::types::key::Key;
 use crate::version::{Address, Expiry, Header, Record, Role, Roles};
 use crate::{Applied, Error};
 
+#[derive(Clone)]
 pub(super) struct Surroundings {
     /// What the key's head says, with its collections confirmed where they matter.
     pub header: Header,

@@ -34,12 +34,13 @@ pub(super) struct Trees<'a> {
 }
 
 /// The nodes that the requests of one batch have read or changed.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct NodeCache {
     read: BTreeMap<Address, Arc<Node>>,
     changed: BTreeMap<Address, ChangedNode>,
 }
 
+#[derive(Clone)]
 struct ChangedNode {
     revision: u64,
     /// `None` if it was deleted.
@@ -328,6 +329,17 @@ impl<'a> Trees<'a> {
 }
 
 impl NodeCache {
+    pub fn changed_bytes(&self) -> usize {
+        let nodes = self.changed.values().flat_map(|changed| &changed.node);
+        nodes.map(|node| node.size()).sum()
+    }
+
+    /// Drops the changes to the nodes whose addresses begin with `prefix`.
+    pub fn forget_changes(&mut self, prefix: &Address) {
+        self.changed
+            .retain(|address, _| !address.as_bytes().starts_with(prefix.as_bytes()));
+    }
+
     /// The changed nodes, as records for a proposal.
     pub fn into_records(self, gc_epoch: GcEpoch) -> impl Iterator<Item = (Address, Record)> {
         self.changed.into_iter().map(move |(address, changed)| {

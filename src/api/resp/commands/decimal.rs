@@ -34,6 +34,11 @@ pub fn parse(text: &[u8]) -> Option<LongDouble> {
     (parsed.value.is_finite() && !has_underflowed).then_some(parsed.value)
 }
 
+/// Whether an increment, of integers or of floats, would take this value.
+pub fn is_number(text: &[u8]) -> bool {
+    parse(text).is_some()
+}
+
 /// Formats a finite number, rounded to 17 decimals and without trailing zeros.
 pub fn format(number: LongDouble) -> String {
     // The magnitude is `mantissa * 2^exponent`.

@@ -3,14 +3,14 @@
 
 use bytes::Bytes;
 
-use super::lua::{self, Program, Resolver};
+use super::lua::{self, Invocation, Program};
 use super::scripts;
 use crate::api::resp::session::Session;
 use crate::api::resp::wire::{Args, Fault, OK, Outcome, Reply, printable};
 use crate::protocol::{Library, Request};
 
 /// `FCALL`.
-pub async fn call(session: &Session, mut args: Args, resolver: Resolver) -> Outcome {
+pub fn call(session: &Session, mut args: Args) -> Outcome<Invocation> {
     let name = printable(&args.bytes()?);
     let config = session.cluster_config()?;
     let library = config
@@ -23,7 +23,7 @@ pub async fn call(session: &Session, mut args: Args, resolver: Resolver) -> Outc
         library: library.source.clone(),
         name,
     };
-    scripts::run(session, program, args, resolver).await
+    scripts::invocation(program, args)
 }
 
 /// `FUNCTION`.

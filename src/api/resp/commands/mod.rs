@@ -1,10 +1,9 @@
 //! The handlers of the commands. None of them knows the command table.
 //!
-//! Most take a session and their arguments, and send requests to the node. The commands on
-//! strings and expiry are instead pure functions of a [`slot::Slot`], a local copy of one string.
-//! [`slot_requests`] reads the slot, applies the function, and writes the result back as one
-//! conditional write. That lets a script run many such commands atomically, and lets the commands
-//! on a hash's fields reuse them.
+//! Most take a session and their arguments, and send requests. Many commands on strings and expiry
+//! are instead pure functions of a [`slot::Slot`], a local copy of one string. [`slot_requests`]
+//! reads the slot, applies the function, and writes the result back as one conditional write. That
+//! lets the commands on a hash's fields reuse them.
 //!
 //! | Family | Files |
 //! |---|---|
@@ -50,5 +49,6 @@ pub mod sorted_sets;
 pub mod strings;
 mod whole_key;
 
-pub use lua::{Resolver, ScriptCall};
+pub use decimal::is_number;
+pub use lua::Invocation;
 pub use slot::SlotCommand;

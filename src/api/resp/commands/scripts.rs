@@ -1,19 +1,17 @@
 //! `EVAL`, `EVALSHA` and `SCRIPT`.
 //!
-//! A script runs on a local copy of its one string key, and what it leaves there is written as one
-//! conditional write. If the key changed meanwhile, the script runs again.
+//! A script is looked up on its client's node, and runs at its key's proposer as one conditional
+//! write.
 
 use bytes::Bytes;
 
-use super::lua::{self, Invocation, Program, Resolver};
-use super::slot::Slot;
-use super::slot_requests;
+use super::lua::{self, Invocation, Program};
 use crate::api::resp::session::Session;
 use crate::api::resp::wire::{Args, Fault, OK, Outcome, Reply, printable};
 
 const MAX_SOURCE: usize = 64 << 10;
 
-pub async fn eval(session: &Session, mut args: Args, resolver: Resolver) -> Outcome {
+pub fn eval(session: &Session, mut args: Args) -> Outcome<Invocation> {
     let source = if args.command == "eval" {
         let source = args.bytes()?;
         cache(session, &source)?;
@@ -22,16 +20,11 @@ pub async fn eval(session: &Session, mut args: Args, resolver: Resolver) -> Outc
         let cached = session.shared().scripts.get(&cache_key(&args.bytes()?));
         cached.ok_or(Fault("NOSCRIPT No matching script.".into()))?
     };
-    run(session, Program::Script(source), args, resolver).await
+    invocation(Program::Script(source), args)
 }
 
 /// `args` are the number of keys, the keys, and the program's other arguments.
-pub async fn run(
-    session: &Session,
-    program: Program,
-    mut args: Args,
-    resolver: Resolver,
-) -> Outcome {
+pub fn invocation(program: Program, mut args: Args) -> Outcome<Invocation> {
     let key_count = u64::try_from(args.integer()?)
         .map_err(|_| Fault::new("Number of keys can't be negative"))?;
     let mut keys = args
@@ -43,16 +36,11 @@ pub async fn run(
         ));
     }
 
-    let invocation = Invocation {
+    Ok(Invocation {
         program,
         key: keys.pop(),
         arguments: args.rest(),
-        resolver,
-    };
-    match &invocation.key {
-        Some(key) => slot_requests::update(session, key, None, |slot| invocation.run(slot)).await,
-        None => invocation.run(&mut Slot::empty(session.now())),
-    }
+    })
 }
 
 /// `SCRIPT`.

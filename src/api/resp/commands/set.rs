@@ -190,14 +190,11 @@ impl RawExpiry {
     }
 }
 
-/// `SET` as a pure function, for scripts and for `IFEQ`.
-pub fn set(mut args: Args, slot: &mut Slot) -> Outcome {
+/// `SET` with `IFEQ`.
+fn set_if_equal(mut args: Args, slot: &mut Slot) -> Outcome {
     let options = SetOptions::parse(&mut args, slot.now)?;
     let previous = slot.value.clone();
-    let is_written = options
-        .must_exist
-        .is_none_or(|exists| exists == previous.is_some())
-        && (options.must_equal.is_none() || options.must_equal == previous);
+    let is_written = options.must_equal == previous;
 
     if is_written {
         let expires = if options.keeps_expiry {
@@ -217,13 +214,13 @@ pub fn set(mut args: Args, slot: &mut Slot) -> Outcome {
     ))
 }
 
-/// `SET` outside a script. Only `IFEQ` has to read the value first.
-pub async fn set_direct(session: &Session, all_args: Args) -> Outcome {
+/// `SET`. Only `IFEQ` has to read the value first.
+pub async fn set(session: &Session, all_args: Args) -> Outcome {
     let mut args = all_args.clone();
     let key = args.bytes()?;
     let options = SetOptions::parse(&mut args, session.now())?;
     if options.must_equal.is_some() {
-        return slot_requests::write_string(session, all_args, set).await;
+        return slot_requests::write_string(session, all_args, set_if_equal).await;
     }
 
     let result = options.write(session, &key, options.value.clone()).await?;

@@ -80,7 +80,13 @@ pub async fn update(
     change: impl Fn(&mut Slot) -> Outcome,
 ) -> Outcome {
     let deadline = Instant::now() + RETRY_TIMEOUT;
-    let _guard = timeout(RETRY_TIMEOUT, session.shared().key_lock(key).lock()).await;
+    // A draft is this command's alone, and a script that calls it cannot wait.
+    let _guard = if session.has_view() {
+        None
+    } else {
+        let lock = session.shared().key_lock(key).lock();
+        timeout(RETRY_TIMEOUT, lock).await.ok()
+    };
     let read: Read = session.on_field(key, field, KeyOp::Get, None).await?;
     let mut entries = read.entries;
 

@@ -1,7 +1,7 @@
 //! The commands on one string, other than `SET`.
 //!
-//! Each is a pure function of a [`Slot`]. The most used also have a `_direct` form for use outside
-//! scripts, which is a single request and so never retries.
+//! Most are pure functions of a [`Slot`]. `APPEND` and the increments of integers are each a single
+//! request, and so never retry.
 
 use std::ops::Range;
 
@@ -10,7 +10,6 @@ use rustc_apfloat::Float;
 use super::decimal;
 use super::slot::Slot;
 use crate::api::resp::session::Session;
-use crate::api::resp::wire::number::parse_integer;
 use crate::api::resp::wire::{Args, Fault, Outcome};
 use crate::protocol::{CasOp, MAX_VALUE};
 
@@ -20,14 +19,6 @@ pub fn get(_: Args, slot: &mut Slot) -> Outcome {
 
 pub fn length(_: Args, slot: &mut Slot) -> Outcome {
     Ok(slot.bytes().len().into())
-}
-
-pub fn exists(_: Args, slot: &mut Slot) -> Outcome {
-    Ok(slot.value.is_some().into())
-}
-
-pub fn delete(_: Args, slot: &mut Slot) -> Outcome {
-    Ok(slot.clear().is_some().into())
 }
 
 pub fn get_and_delete(_: Args, slot: &mut Slot) -> Outcome {
@@ -61,30 +52,14 @@ pub fn set_range(mut args: Args, slot: &mut Slot) -> Outcome {
     length(args, slot)
 }
 
-pub fn append(mut args: Args, slot: &mut Slot) -> Outcome {
-    slot.value = Some([slot.bytes(), &args.bytes()?].concat().into());
-    length(args, slot)
-}
-
-pub async fn append_direct(session: &Session, mut args: Args) -> Outcome {
+pub async fn append(session: &Session, mut args: Args) -> Outcome {
     let key = args.bytes()?;
     let decision = session.cas(&key, CasOp::Append(args.bytes()?)).await?;
     Ok(decision.number.into())
 }
 
 /// `INCR`, `DECR`, `INCRBY` and `DECRBY`.
-pub fn add(mut args: Args, slot: &mut Slot) -> Outcome {
-    let by = parse_increment(&mut args)?;
-    let old = match &slot.value {
-        Some(text) => parse_integer(text).ok_or(Fault::NOT_INTEGER)?,
-        None => 0,
-    };
-    let sum = old.checked_add(by).ok_or(Fault::OVERFLOW)?;
-    slot.value = Some(sum.to_string().into());
-    Ok(sum.into())
-}
-
-pub async fn add_direct(session: &Session, mut args: Args) -> Outcome {
+pub async fn add(session: &Session, mut args: Args) -> Outcome {
     let key = args.bytes()?;
     let by = parse_increment(&mut args)?;
     let decision = session.cas(&key, CasOp::Add { by, min: None }).await?;

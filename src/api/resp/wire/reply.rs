@@ -5,6 +5,7 @@ use std::fmt::{self, Display};
 use std::io::Write;
 
 use bytes::Bytes;
+use serde::{Deserialize, Serialize};
 
 use super::number::format_double;
 use crate::{Applied, Code, Error};
@@ -23,7 +24,8 @@ pub enum Version {
     Resp3 = 3,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+/// A block's replies pass between nodes, so no variant's name may change.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Reply {
     Status(Cow<'static, str>),
     Error(Fault),
@@ -41,7 +43,7 @@ pub enum Reply {
 }
 
 /// An error reply. Its first word is its kind, such as `ERR` or `WRONGTYPE`.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Fault(pub Cow<'static, str>);
 
 pub type Outcome<T = Reply> = Result<T, Fault>;

@@ -1,49 +1,50 @@
 //! One run of a script or function, with the `redis` API that it calls.
 
-use std::cell::RefCell;
-
 use bytes::Bytes;
 use mlua::{Function, Lua, MultiValue, Table, Value};
 use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
+use serde::{Deserialize, Serialize};
 
 use super::sandbox::Sandbox;
 use super::values::{from_reply, string_array, to_fault, to_reply, to_word};
-use crate::api::resp::commands::slot::{Slot, SlotCommand};
-use crate::api::resp::wire::{Args, Fault, Outcome};
+use crate::api::resp::wire::{Fault, Outcome};
 
-/// Looks up the words of a `redis.call`. The dispatcher hands it in, since only it knows all
-/// commands.
-pub type Resolver = fn(Vec<Bytes>) -> Outcome<ScriptCall>;
-
-/// A command that a script may call.
-pub struct ScriptCall {
-    pub run: SlotCommand,
-    /// They still begin with the key.
-    pub args: Args,
-    /// If not, as for `DEL`, any further argument is another key.
-    pub has_one_key: bool,
-}
-
+#[derive(Clone, Serialize, Deserialize)]
 pub enum Program {
     Script(Bytes),
     Function { library: Bytes, name: String },
 }
 
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Invocation {
     pub program: Program,
     /// `KEYS[1]`, the only key that the program may use.
     pub key: Option<Bytes>,
     /// `ARGV`.
     pub arguments: Vec<Bytes>,
-    pub resolver: Resolver,
 }
 
 impl Invocation {
-    /// Runs the program, with `slot` as the value of its key.
-    pub fn run(&self, slot: &mut Slot) -> Outcome {
+    /// The error for a command that names another key than the program's.
+    pub fn foreign_key() -> Fault {
+        Fault::new("ringkv supports only the one key in KEYS[1] in a script")
+    }
+
+    /// The bytes of its source, key and arguments.
+    pub fn size(&self) -> usize {
+        let (Program::Script(source)
+        | Program::Function {
+            library: source, ..
+        }) = &self.program;
+        let words = self.key.iter().chain(&self.arguments);
+        source.len() + words.map(Bytes::len).sum::<usize>()
+    }
+
+    /// Runs the program. `call` runs each command that it calls.
+    pub fn run(&self, call: &dyn Fn(Vec<Bytes>) -> Outcome) -> Outcome {
         let sandbox = Sandbox::new().map_err(to_fault)?;
-        let slot = RefCell::new(slot);
-        let run_command = |words| self.run_command(words, &mut slot.borrow_mut());
+        let run_command =
+            |words: MultiValue| call(words.iter().map(to_word).collect::<Outcome<_>>()?);
 
         let result = sandbox.lua.scope(|scope| {
             // `call` raises a command's error, and `pcall` returns it.
@@ -77,20 +78,6 @@ impl Invocation {
                 function.call((keys, arguments))
             }
         }
-    }
-
-    fn run_command(&self, words: MultiValue, slot: &mut Slot) -> Outcome {
-        let words = words.iter().map(to_word).collect::<Outcome<_>>()?;
-        let mut call = (self.resolver)(words)?;
-
-        let names_own_key = self.key.is_some() && call.args.optional() == self.key;
-        let names_more_keys = !call.has_one_key && !call.args.is_empty();
-        if !names_own_key || names_more_keys {
-            return Err(Fault::new(
-                "ringkv supports only the one key in KEYS[1] in a script",
-            ));
-        }
-        (call.run)(call.args, slot)
     }
 }
 

@@ -1,0 +1,130 @@
+//! Runs the commands of a block or a script against a draft of their key, at its proposer.
+//!
+//! They are the handlers that serve single commands. Only the session differs: its requests go to
+//! the draft and not to the cluster.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+
+use super::commands::Invocation;
+use super::dispatch::run_handler;
+use super::key_spec::Keys;
+use super::program::Step;
+use super::reply_limit::ReplyLimit;
+use super::session::Session;
+use super::shared::Shared;
+use super::table::{self, Family};
+use super::wire::{Fault, Outcome, Reply};
+use crate::api::Access;
+use crate::env::Env;
+use crate::protocol::Type;
+use crate::types::{Draft, Interpreter};
+use crate::{Code, Error};
+
+/// The commands that can create a hash or set, which a draft cannot hold.
+const ADDING_ELEMENTS: [&str; 7] = [
+    "hset",
+    "hmset",
+    "hsetnx",
+    "hsetex",
+    "hincrby",
+    "hincrbyfloat",
+    "sadd",
+];
+
+/// Every node has one, since it may propose for a client of another node.
+pub struct RedisInterpreter(Arc<Shared>);
+
+impl RedisInterpreter {
+    pub fn new(env: Env) -> Self {
+        // The client's node has checked its rights, and a block reaches nothing but its draft.
+        Self(Shared::new(Access::closed(), env))
+    }
+
+    async fn run_steps(&self, program: &[u8], draft: Arc<dyn Draft>) -> Result<Bytes, Error> {
+        let steps: Vec<Step> = rmp_serde::from_slice(program).map_err(garbled)?;
+        let last_add = steps
+            .iter()
+            .rposition(|step| step.is_any_of(&ADDING_ELEMENTS));
+        let session = Session::new(self.0.clone()).with_view(draft.clone());
+
+        let mut replies = Vec::new();
+        let mut limit = ReplyLimit::default();
+        for (index, step) in steps.into_iter().enumerate() {
+            // Reads that lead up to an add stay with it, so that a later delete knows of them.
+            let begins_collection = step.family().has_elements() && Some(index) <= last_add;
+            match draft.summary()?.holds {
+                Some(Type::Map | Type::Set | Type::Counter) => break,
+                None if begins_collection => break,
+                _ => {}
+            }
+
+            let reply = Reply::from(match step {
+                Step::Command(call) => run_handler(&session, call).await,
+                Step::Script(invocation) => run_script(&session, &*draft, &invocation),
+            });
+            // A command that needs the time fails while the node has yet to learn it. That is no
+            // fault of the command, so the others must not go on without it.
+            if session.now() == 0 && matches!(&reply, Reply::Error(fault) if fault.invites_resend())
+            {
+                return Err(Error::time_unknown());
+            }
+            if !limit.admits(&reply) {
+                return Err(Error::new(
+                    Code::TooLarge,
+                    "the replies would be over 64 MiB, so nothing was changed",
+                ));
+            }
+            replies.push(reply);
+            draft.check()?;
+            // A draft seldom waits, so a long block would keep the thread from all other tasks.
+            tokio::task::consume_budget().await;
+        }
+        Ok(rmp_serde::to_vec(&replies).map_err(garbled)?.into())
+    }
+}
+
+impl Interpreter for RedisInterpreter {
+    fn run<'a>(
+        &'a self,
+        program: &'a [u8],
+        draft: Arc<dyn Draft>,
+    ) -> BoxFuture<'a, Result<Bytes, Error>> {
+        Box::pin(self.run_steps(program, draft))
+    }
+}
+
+/// A script that fails changes nothing, since it may have been stopped anywhere.
+fn run_script(session: &Session, draft: &dyn Draft, invocation: &Invocation) -> Outcome {
+    draft.set_savepoint();
+    let outcome = invocation.run(&|words| call_from_script(session, invocation, words));
+    outcome.inspect_err(|_| draft.roll_back())
+}
+
+/// `redis.call`. Lua cannot wait, so it has only the commands that a draft answers at once.
+fn call_from_script(session: &Session, invocation: &Invocation, words: Vec<Bytes>) -> Outcome {
+    let call = table::parse(words)?;
+    let name = call.command.name;
+    let unsupported = || {
+        Fault::new(format_args!(
+            "ringkv does not support {name} in a script, which works on one string"
+        ))
+    };
+    // These two take more time than a script has, where its limit cannot stop them.
+    let is_slow = matches!(name, "lcs" | "bitop");
+    if is_slow || !matches!(call.command.family, Family::Strings | Family::Keys) {
+        return Err(unsupported());
+    }
+    if invocation.key.clone().map(Keys::One) != Some(Keys::of(&call)) {
+        return Err(Invocation::foreign_key());
+    }
+    let outcome = run_handler(session, call).now_or_never();
+    outcome.unwrap_or_else(|| Err(unsupported()))
+}
+
+fn garbled(cause: impl std::fmt::Display) -> Error {
+    Error::new(Code::Internal, format!("a block was garbled: {cause}"))
+}
