@@ -38,6 +38,11 @@ groups:
         expr: ringkv_disk_full == 1
         labels: {severity: critical}
         annotations: {summary: "{{ $labels.instance }} refuses puts for want of space."}
+      - alert: RingkvQuarantined
+        expr: ringkv_partitions_quarantined > 0
+        for: 15m
+        labels: {severity: critical}
+        annotations: {summary: "{{ $labels.instance }} has yet to rebuild what it quarantined. `ringkv status` says if that needs `ringkv node recover`."}
       - alert: RingkvRepairStalled
         expr: ringkv_comparison_age_seconds > 900 and on () max(ringkv_members_down) == 0
         for: 5m

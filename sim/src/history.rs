@@ -1,6 +1,6 @@
 //! What the clients sent and what came back, and which copies were destroyed meanwhile.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use ringkv::{Applied, Context, Error};
@@ -30,6 +30,8 @@ pub struct History {
     /// When the machines of each [`Era::lost`] were lost, and with which keys.
     pub(crate) losses: Vec<Loss>,
     pub(crate) own_clocks: OwnClockSpans,
+    /// For an era with a disaster or a restore: how many copies a key had, if it may be fewer than N.
+    pub(crate) fewest_copies: BTreeMap<usize, usize>,
     ticks: u64,
 }
 
@@ -124,6 +126,7 @@ impl Default for History {
             own_clocks: OwnClockSpans::default(),
             eras: vec![Era::default()],
             losses: Vec::new(),
+            fewest_copies: BTreeMap::new(),
             ticks: 0,
         }
     }

@@ -7,6 +7,7 @@ use std::ops::{ControlFlow, Range};
 use parking_lot::Mutex;
 use ringkv::internal::Mark;
 
+use crate::check::HELD_VALUE;
 use crate::run::Run;
 use crate::tally::Tally;
 
@@ -75,6 +76,20 @@ impl Totals {
                 .filter(|mark| !self.marks.contains_key(mark));
             found.extend(unreached.map(|mark| format!("no run reached the branch {mark:?}")));
             found.extend(hardly_judged(&self.tally));
+        }
+        found
+    }
+
+    /// The same for a sweep of disasters. It need not reach every branch, and many requests fail.
+    pub fn weaknesses_of_disasters(&self) -> Vec<String> {
+        let held = self.tally.kinds().find(|(kind, _)| *kind == HELD_VALUE);
+        let judged = held.map_or(0, |(_, count)| count.judged);
+        let mut found = Vec::new();
+        if self.runs >= 20 && judged < self.runs {
+            found.push(format!("only {judged} values of survivors were judged"));
+        }
+        if self.runs >= 100 && !self.marks.contains_key(&Mark::RemovedWithoutMajority) {
+            found.push("no run lost a majority".into());
         }
         found
     }

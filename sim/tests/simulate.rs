@@ -53,6 +53,15 @@ fn the_first_seeds_pass() {
 }
 
 #[test]
+fn the_first_disasters_are_survived() {
+    let (status, output) = sim(&["--seeds", "0..10", "--disaster"]);
+    assert!(
+        status == 0 && output.contains("value that a survivor held"),
+        "{output}"
+    );
+}
+
+#[test]
 fn three_nodes_give_the_same_trace_twice() {
     let source =
         |seed| format!("cluster nodes=3 seed={seed}\nclients 3\nwait 1s\ncrash n1\nwait 1s");

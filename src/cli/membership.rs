@@ -1,4 +1,4 @@
-//! `node join`, `leave`, `remove`, `abort` and `check`.
+//! `node join`, `leave`, `remove`, `abort`, `recover` and `check`.
 //!
 //! The cluster carries a change out by itself. The command only starts it and watches, so it can be
 //! interrupted at any moment.
@@ -51,13 +51,15 @@ enum Action {
     },
     /// Go back to the ring from before the change that is under way
     Abort(ChangeFlags),
+    /// Take back quarantined records where no replica holds their partition; deleted keys may return
+    Recover(ChangeFlags),
     /// Exit with 0 if a node can be stopped safely
     Check { name: String },
 }
 
 #[derive(clap::Args)]
 struct ChangeFlags {
-    /// Print the shares and the data to move, and change nothing
+    /// Print the plan and its warnings, and change nothing
     #[arg(long)]
     dry_run: bool,
 
@@ -69,6 +71,7 @@ struct ChangeFlags {
 pub(super) async fn run(args: Args) -> Result<(), Failure> {
     let remote = args.remote.remote()?;
     let json = args.remote.json;
+    let is_recovery = matches!(args.action, Action::Recover(_));
     // Each route ends where another query parameter can follow.
     let (route, flags) = match args.action {
         Action::Join { seed, flags } => (format!("join?seed={}&", escape(&seed)), flags),
@@ -78,6 +81,7 @@ pub(super) async fn run(args: Args) -> Result<(), Failure> {
             flags,
         ),
         Action::Abort(flags) => ("abort?".into(), flags),
+        Action::Recover(flags) => ("recover?".into(), flags),
         Action::Check { name } => return check(&remote, &name, &args.remote).await,
     };
     let post = async |parameter: &str, timeout| {
@@ -91,13 +95,16 @@ pub(super) async fn run(args: Args) -> Result<(), Failure> {
     let mut plan = post("dry_run=true", RESPONSE_TIMEOUT)
         .await
         .map_err(|error| crate::Error::new(error.code, error.detail))?;
-    if !json {
+    // A recovery changes no share, and its warnings are its whole plan.
+    if !json && !is_recovery {
         emit_line(describe(&plan))?;
     }
     for warning in &plan.warnings {
         say(format_args!("warning: {warning}"));
     }
-    if flags.dry_run {
+    if is_recovery && plan.warnings.is_empty() {
+        say("There is nothing to recover.");
+    } else if flags.dry_run {
         say("This was a dry run: nothing has changed.");
     } else if flags.no_wait {
         plan = post("", RESPONSE_TIMEOUT).await?;

@@ -21,6 +21,7 @@
 //! | `collections` | Maps, sets and counters, which are CRDTs |
 //! | `conditional`, `lock` | Conditional writes, and a lock made of them |
 //! | `list`, `sorted_set`, `sorted_range`, `sequence` | Lists and sorted sets, and what they share |
+//! | `recovery` | Taking back quarantined records |
 //! | `cluster` | Failover: which node is next, and whether a request may be resent |
 //! | `routes` | From a key to its replicas |
 //! | `remote_node`, `dialer` | One node's connection and health, and how it is dialed |
@@ -36,6 +37,7 @@ mod handle;
 mod list;
 mod lock;
 mod namespaces;
+mod recovery;
 mod remote_node;
 mod routes;
 mod sequence;

@@ -187,7 +187,9 @@ impl Cluster {
         catch_up: CatchUp,
     ) -> Result<Arc<View>, PeerError> {
         let mut view = self.view().ok_or(PeerError::Behind)?;
-        if theirs.epoch > view.epoch {
+        // A lone founder is called by members only if its disk is from before they joined.
+        let may_be_outgrown = || theirs.epoch > 0 && view.is_founder_alone();
+        if theirs != view.config_version && (theirs.epoch > view.epoch || may_be_outgrown()) {
             let caller = Target {
                 node: Some(from.node),
                 address: from.address.clone(),
@@ -204,15 +206,11 @@ impl Cluster {
             }
         }
 
-        let link = view.link(from.node).ok_or(PeerError::UnknownCaller)?;
         if theirs.epoch == view.epoch && theirs != view.config_version {
-            tracing::error!(
-                epoch = view.epoch,
-                peer = view.name_of(from.node),
-                "two cluster configs have one epoch; a voter's disk was restored from a copy"
-            );
+            view.note_fork(from.node);
             return Err(PeerError::Forked);
         }
+        let link = view.link(from.node).ok_or(PeerError::UnknownCaller)?;
         link.called_from(&from.address);
         Ok(view)
     }

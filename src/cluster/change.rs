@@ -2,11 +2,14 @@
 
 use std::sync::Arc;
 
+use futures_util::future::{join, join_all};
+
 use super::calls::responds;
 use super::local::Cluster;
 use super::proposer::{ConfigProposer, Electorate, check_majority};
 use super::view::View;
-use crate::config::ClusterConfig;
+use crate::config::{ClusterConfig, MemberState};
+use crate::env::{Bug, Mark};
 use crate::ring::NodeId;
 use crate::{Code, Error};
 
@@ -86,7 +89,9 @@ impl<'a> Membership<'a> {
     pub async fn remove_by_force(&self, name: &str) -> Result<Removal, Error> {
         let view = self.cluster.member()?;
         let node = view.find(name)?;
-        self.check_dead(&view, node, name).await?;
+        let check_dead = self.check_dead(&view, node, name);
+        join(check_dead, self.meet_survivors(&view)).await.0?;
+        let view = self.cluster.member()?;
 
         let mut warnings = Vec::from_iter(loss_without(&view, node));
         let mut electorate = Electorate::AllVoters;
@@ -101,10 +106,48 @@ impl<'a> Membership<'a> {
                 "this is decided without a majority: writes and changes that only {down} knew of may be lost"
             ));
         }
-        let config = self
-            .decide(electorate, |config| config.remove(node))
-            .await?;
+
+        let env = self.cluster.env();
+        let edit = |config: &mut ClusterConfig| {
+            if env.planted(Bug::RefuseLastSurvivors) {
+                return config.remove(node);
+            }
+            config.remove_by_force(node)
+        };
+        let config = self.decide(electorate, edit).await?;
+        if electorate == Electorate::Survivors {
+            env.mark(Mark::RemovedWithoutMajority);
+        }
+
+        let is_in_state = |config: &ClusterConfig, node, state| {
+            let member = config.members.get(&node);
+            member.is_some_and(|member| member.state == state)
+        };
+        let kept = view.names_of(view.present().filter(|&node| {
+            is_in_state(&view, node, MemberState::Leaving)
+                && is_in_state(&config, node, MemberState::Active)
+        }));
+        if !kept.is_empty() {
+            warnings.push(format!(
+                "{kept} will not leave, since no other node is left"
+            ));
+        }
         Ok(Removal { config, warnings })
+    }
+
+    /// Has this node's config replace the others of the same epoch. No vote is taken, since the
+    /// voters refuse each other's calls.
+    pub fn overrule_fork(&self) -> Result<Arc<ClusterConfig>, Error> {
+        let view = self.cluster.member()?;
+        if self.execution == Execution::DryRun {
+            return Ok(view.config.clone());
+        }
+        let mut config = ClusterConfig::clone(&view);
+        config.overrule_fork();
+        let config = Arc::new(config);
+        self.cluster.adopt(config.clone());
+        self.cluster.greet_peers();
+        Ok(config)
     }
 
     /// Goes back to the ring from before the change that is under way.
@@ -131,6 +174,17 @@ impl<'a> Membership<'a> {
                 Ok(view.config.clone())
             }
         }
+    }
+
+    /// Finds out who is left, and takes the newest of their configs. A forced config that was made
+    /// from an older one would undo what a survivor knows to be decided.
+    async fn meet_survivors(&self, view: &View) {
+        let meet = async |peer| {
+            if responds(self.cluster, view, peer).await {
+                self.cluster.catch_up(view, peer).await;
+            }
+        };
+        join_all(view.peers().map(meet)).await;
     }
 
     async fn check_dead(&self, view: &View, node: NodeId, name: &str) -> Result<(), Error> {

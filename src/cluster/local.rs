@@ -186,8 +186,12 @@ impl Cluster {
     pub(super) fn adopt(&self, config: Arc<ClusterConfig>) {
         let mut departure = self.departure.lock();
         let Some(old) = self.view() else { return };
-        if old.cluster != config.cluster || config.epoch <= old.epoch {
+        if !config.supersedes(&old) {
             return;
+        }
+        if old.is_outgrown_by(&config) {
+            // What it accepted alone must not pass for a proposal in the cluster's epochs.
+            self.acceptor.clear();
         }
         if config.is_present(self.me) {
             return self.install(Some(&old), config);
@@ -211,12 +215,15 @@ impl Cluster {
 
     fn install(&self, old: Option<&View>, config: Arc<ClusterConfig>) {
         debug_assert!(
-            old.is_none_or(|old| old.epoch < config.epoch),
-            "epochs only rise"
+            old.is_none_or(|old| old.epoch < config.epoch || old.is_founder_alone()),
+            "the epoch falls only for a restored founder that raised it alone"
         );
         debug_assert!(
-            old.is_none_or(|old| old.level <= config.level || old.members.len() == 1),
-            "the level falls only for a restored founder that raised it alone"
+            old.is_none_or(|old| {
+                let is_forced = old.epoch + ClusterConfig::FORCED_LEAP <= config.epoch;
+                old.level <= config.level || old.members.len() == 1 || is_forced
+            }),
+            "the level falls only by force, or for a restored founder that raised it alone"
         );
         self.store.require_format(config.level);
         self.store.together(|| {

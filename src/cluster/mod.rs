@@ -17,7 +17,9 @@
 //! # Invariants
 //!
 //! - Any config that a node holds has been decided, so it can be fetched from anyone.
-//! - A node's config epoch never falls, and one epoch has one config.
+//! - A node's config epoch never falls, and one epoch has one config. Only restored disks can break
+//!   this. A founder that went on alone then takes its cluster's config, whatever the epochs. Other
+//!   nodes whose configs have *forked* refuse each other's calls until the operator picks one.
 //! - A promise or an acceptance is on disk before it is told.
 //! - Clients' requests never wait for consensus.
 //!

@@ -32,15 +32,13 @@ use crate::{Code, Error};
 pub(super) const PROPOSAL_WAIT: Duration = Duration::from_secs(10);
 const PHASE_WAIT: Duration = Duration::from_secs(3);
 const BACKOFF: Duration = Duration::from_millis(100);
-/// A forced epoch leaps ahead, so that it beats whatever the lost majority decided unheard.
-const FORCED_LEAP: u64 = 1000;
 
 /// Whose majority decides.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Electorate {
     AllVoters,
-    /// The voters that can be reached. Unsafe by design: the operator vouches that the others are
-    /// gone for good.
+    /// The members that can be reached, joiners and leavers too. Unsafe by design: the operator
+    /// vouches that the others are gone for good.
     Survivors,
 }
 
@@ -116,7 +114,7 @@ impl<'a> ConfigProposer<'a> {
         let mut draft = ClusterConfig::clone(view);
         draft.epoch += match self.electorate {
             Electorate::AllVoters => 1,
-            Electorate::Survivors => FORCED_LEAP,
+            Electorate::Survivors => ClusterConfig::FORCED_LEAP,
         };
         edit(&mut draft)?;
 
@@ -259,11 +257,13 @@ impl<'a> ConfigProposer<'a> {
     }
 
     fn voters(&self, view: &View) -> Vec<NodeId> {
-        let mut voters = view.voters();
-        if self.electorate == Electorate::Survivors {
-            voters.retain(|&voter| view.is_reachable(voter));
+        match self.electorate {
+            Electorate::AllVoters => view.voters(),
+            Electorate::Survivors => view
+                .present()
+                .filter(|&node| view.is_reachable(node))
+                .collect(),
         }
-        voters
     }
 }
 
@@ -274,6 +274,14 @@ pub async fn vote(
     ballot: Ballot,
     phase: Phase,
 ) -> Result<PeerResponse, PeerError> {
+    // A restored founder may have begun this ballot just before it met its cluster.
+    if let Phase::Accept(config) = &phase
+        && cluster
+            .view()
+            .is_some_and(|view| config.is_outgrown_by(&view))
+    {
+        return Err(PeerError::Forked);
+    }
     let own_epoch = cluster.config_version().epoch;
     cluster
         .acceptor()

@@ -5,6 +5,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::link::{Link, OVERDUE};
@@ -19,6 +20,8 @@ pub struct View {
     pub config_version: ConfigVersion,
     pub me: NodeId,
     links: BTreeMap<NodeId, Arc<Link>>,
+    /// The nodes that have called with another config of the same epoch.
+    forked: Mutex<BTreeSet<NodeId>>,
 }
 
 impl View {
@@ -48,6 +51,7 @@ impl View {
             config,
             me,
             links,
+            forked: Mutex::default(),
         }
     }
 
@@ -118,6 +122,22 @@ impl View {
     pub fn address_of(&self, node: NodeId) -> Option<Arc<str>> {
         let listed = || self.members.get(&node).map(|member| member.address.clone());
         self.link(node).map(|link| link.address()).or_else(listed)
+    }
+
+    /// The nodes that are known to have another config of the same epoch.
+    pub fn forked_peers(&self) -> BTreeSet<NodeId> {
+        self.forked.lock().clone()
+    }
+
+    #[cold]
+    pub(super) fn note_fork(&self, peer: NodeId) {
+        if self.forked.lock().insert(peer) {
+            tracing::error!(
+                epoch = self.epoch,
+                peer = self.name_of(peer),
+                "two cluster configs have one epoch; a voter's disk was restored from a copy"
+            );
+        }
     }
 
     pub(super) fn link(&self, node: NodeId) -> Option<&Arc<Link>> {

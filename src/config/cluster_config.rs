@@ -49,6 +49,9 @@ pub struct RingId {
 }
 
 impl ClusterConfig {
+    /// A forced config leaps this many epochs, so that it beats whatever others decided unheard.
+    pub const FORCED_LEAP: u64 = 1000;
+
     /// The first config of a cluster: one member, and the namespace `default` with `n` replicas.
     pub fn bootstrap(
         cluster: ClusterId,
@@ -105,11 +108,36 @@ impl ClusterConfig {
             .filter(|&node| self.is_present(node))
     }
 
-    /// The members that decide the next config. A joiner votes only once it is in the ring.
+    /// The members that decide the next config. A joiner or a leaver votes only while it is in the
+    /// ring, unless nobody else is left.
     pub fn voters(&self) -> Vec<NodeId> {
+        let is_ring_gone = self.is_ring_gone();
         self.present()
-            .filter(|&node| self.ring.contains(node))
+            .filter(|&node| is_ring_gone || self.ring.contains(node))
             .collect()
+    }
+
+    /// Whether every node of the current ring was removed by force.
+    pub fn is_ring_gone(&self) -> bool {
+        !self.present().any(|node| self.ring.contains(node))
+    }
+
+    /// Whether the founder is alone, and the ring is the one that it founded.
+    pub fn is_founder_alone(&self) -> bool {
+        self.members.len() == 1 && self.ring_id.number == 0
+    }
+
+    /// Whether this is the config of a lone founder, and `other` shows that the ring has changed
+    /// since. A founder that still has it was restored from a snapshot, and any epochs that it has
+    /// decided alone count for nothing.
+    pub fn is_outgrown_by(&self, other: &Self) -> bool {
+        self.is_founder_alone() && other.ring_id.number > 0
+    }
+
+    /// Whether a node that has `other` must take this config in its place.
+    pub fn supersedes(&self, other: &Self) -> bool {
+        let is_later = self.epoch > other.epoch && !self.is_outgrown_by(other);
+        self.cluster == other.cluster && (is_later || other.is_outgrown_by(self))
     }
 
     /// While a node replaces a gone one of the same name, the name means the new node.

@@ -35,7 +35,7 @@
 //!
 //! - The ring epoch changes whenever `ring`, `next` or the set of namespaces does.
 //! - `next` is planned from `ring` and the members' states alone, and is never edited.
-//! - Some node in `ring` is not gone (removed by force), so someone can vote on the next config.
+//! - Some member is neither leaving nor gone, so the data has a place, and the next config a voter.
 //! - No edit lowers the level.
 //! - A namespace's id is never used again, and its N and its storage never change.
 //!

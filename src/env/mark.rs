@@ -102,6 +102,14 @@ named! {
         Quarantined or SetAside,
         /// A node kept from quarantine a write that it had minted since it started.
         KeptOwnWriteInQuarantine or KeptOwnWriteWhenSetAside,
+        /// A rebuild or a transfer waited, since only quarantined records are left of its shard.
+        ShardStranded,
+        /// A node took back the quarantined records of a shard, for `node recover`.
+        TakenBack,
+        /// A shard had too few copies in sync, and was also pulled from nodes that are no replicas.
+        PulledFromStrays,
+        /// A member was removed by force, without a majority.
+        RemovedWithoutMajority,
         /// A stored record turned out to be damaged.
         DamageFound,
         /// A range read repaired a replica whose page was stale.
@@ -182,6 +190,10 @@ named! {
         DropFallbackCopy or DropStandInCopy,
         /// A rebuilding replica claims to be in sync, and so counts toward R.
         CountRebuilding or CountRefilling,
+        /// A removal is refused, even by force, if only joining or leaving nodes would be left.
+        RefuseLastSurvivors,
+        /// A shard of which only quarantined records are left is rebuilt empty.
+        RebuildFromNothing,
         /// A scan goes past the key at which one replica's page was cut short.
         ScanPastCut,
         /// An increment replaces the counter totals of all actors, not only its own.

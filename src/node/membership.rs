@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::join::Joiner;
+use super::recovery::recover;
 use crate::cluster::{Cluster, Execution, Membership, View};
 use crate::config::ClusterConfig;
 use crate::protocol::{Change, Plan, PlannedShare};
@@ -36,6 +37,11 @@ impl MembershipChanges {
             Change::Join { seed } => return self.join(&seed, execution).await,
             Change::Leave { name } => membership.leave(&name).await?,
             Change::Abort => membership.abort().await?,
+            Change::Recover => {
+                let recovery = recover(&self.cluster, &self.repair, execution).await?;
+                warnings = recovery.warnings;
+                recovery.config
+            }
             Change::Remove { name, force } => {
                 let removal = if force {
                     membership.remove_by_force(&name).await?

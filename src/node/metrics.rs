@@ -112,6 +112,11 @@ impl Metrics {
             "Copies that this node is rebuilding, which do not count toward R.",
             report.rebuilding,
         );
+        self.count(
+            "partitions_quarantined",
+            "Partitions whose quarantined records on this node may be the only ones left.",
+            repair.quarantined_shards() as u64,
+        );
         let transfer = report.transfer.unwrap_or_default();
         self.count(
             "transfer_partitions_left",

@@ -20,7 +20,7 @@
 //! | Answering peers | `peer_service` |
 //! | Answering clients | `router`, and for data `requests`, `keys`, `locate` |
 //! | Admission control | `admission`, `large_writes` |
-//! | Operators' changes | `admin`, `membership`, `stop_check` |
+//! | Operators' changes | `admin`, `membership`, `recovery`, `stop_check` |
 //! | Reports | `status`, `topology`, `metrics`, `insight`, `traffic`, `hot_keys` |
 //! | Reading a disk, for the simulator | `inspect` |
 
@@ -42,6 +42,7 @@ mod membership;
 mod metrics;
 mod peer_service;
 mod raw_settings;
+mod recovery;
 mod requests;
 mod router;
 mod server;

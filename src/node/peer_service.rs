@@ -130,6 +130,11 @@ impl PeerService {
                 let activity = self.insights.local_activity(&*view?);
                 Ok(PeerResponse::Activity(Box::new(activity)))
             }
+            PeerRequest::TakeBack(shards) => {
+                view?;
+                self.repair.take_back(shards);
+                Ok(PeerResponse::Done)
+            }
             PeerRequest::Write { .. } | PeerRequest::ForwardCas { .. }
                 if self.is_stopping.load(Relaxed) =>
             {
@@ -178,6 +183,7 @@ impl PeerService {
             PeerRequest::Prepare(_)
             | PeerRequest::Accept { .. }
             | PeerRequest::Report
+            | PeerRequest::TakeBack(_)
             | PeerRequest::Activity => CatchUp::BeforeServing,
             // A config that leaves the ring alone need not hold up a read or a write.
             PeerRequest::Write { .. }

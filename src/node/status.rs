@@ -3,6 +3,7 @@
 use futures_util::future::join3;
 
 use super::clocks::clock_warnings;
+use super::recovery::needed_recovery;
 use crate::cluster::{Cluster, View, upgrade_obstacles};
 use crate::config::{ClusterConfig, MemberState};
 use crate::protocol::{ClusterStatus, NodeState, NodeStatus, Quorum, Transfer};
@@ -37,12 +38,14 @@ pub(super) async fn cluster_status(
         .map(|&node| node_status(cluster, &view, node, reports.get(&node)))
         .collect();
     nodes.sort_by(|a, b| a.name.cmp(&b.name));
-    let mut waiting = waiting_for(&view, &reports);
+    let mut waiting = needed_recovery(repair, &view, &reports).await;
+    let needs_recovery = !waiting.is_empty();
+    waiting.extend(waiting_for(&view, &reports));
     waiting.extend(upgrade.filter(|_| view.level < cluster.release().highest_level));
     waiting.extend(clocks);
 
     ClusterStatus {
-        settled: view.is_settled(),
+        settled: view.is_settled() && !needs_recovery,
         node: view.name_of(view.me),
         round: replica.gc_epoch().0,
         waiting,
@@ -168,7 +171,7 @@ fn missing_majority(view: &View) -> Option<String> {
         return None;
     }
     Some(format!(
-        "the ring change needs a majority of the members, and these are down: {}",
+        "the ring change needs a majority of the members, and these are down: {}; if they are gone for good, use `ringkv node remove NAME --force` for each",
         view.names_of(down)
     ))
 }

@@ -29,6 +29,10 @@ const LATER_VARIANTS: &[(&str, &str)] = &[
     // `types::Head::delete` makes an offset only at level 2.
     ("Action", "Offset"),
     ("Role", "Offset"),
+    // `node::recovery` refuses to send it at level 1.
+    ("PeerRequest", "TakeBack"),
+    // Only a client sends it, and release 1 refuses a request that it does not know.
+    ("Change", "Recover"),
 ];
 
 /// The lines of one file: a name, a space, and the bytes in hex or the text.

@@ -578,6 +578,7 @@ fn addresses_digests_and_notes_keep_their_bytes() {
     samples.bytes("stored-record", &format::encode(&key, &record(), 0));
     let replica_state = ReplicaState {
         record_set: RecordSet(2),
+        quarantined: [(SHARD, RecordSet(1))].into(),
         fence: STAMP,
         unfinished: GcEpoch(12),
         filled_for: 6,

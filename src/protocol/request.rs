@@ -81,6 +81,9 @@ pub enum Change {
     Remove { name: String, force: bool },
     /// Goes back to the ring from before the change that is under way.
     Abort,
+    /// Takes back quarantined records where no replica holds their partition, or ends a split of the
+    /// cluster config in favour of this node's.
+    Recover,
 }
 
 impl Request {

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 pub struct ClusterStatus {
-    /// This node is a member, and no ring change is under way or waiting.
+    /// This node is a member, no ring change is under way or waiting, and no recovery is needed.
     pub settled: bool,
     /// The config epoch.
     pub epoch: u64,
@@ -86,7 +86,7 @@ pub struct Plan {
     pub total_copies: u64,
     /// An estimate from what the nodes report.
     pub moved_bytes: u64,
-    /// What may be lost, for a forced removal.
+    /// What may be lost by a forced removal, or may return by a recovery.
     pub warnings: Vec<String>,
 }
 

@@ -36,6 +36,7 @@
 //! | `hinted_handoff` | Pushes the writes that a peer missed |
 //! | `transfer` | Pulls the shards that a ring change brings, or that must be rebuilt |
 //! | `handoff` | Pushes, and then drops, the records of which this node is no replica |
+//! | `stranded` | Takes back quarantined records, where no replica is left to rebuild from |
 //! | `reconciler` | Finishes ring changes and starts GC epochs, from all members' reports |
 //! | `reaping` | Drops tombstones and trims vector clocks |
 //! | `load`, `scrub` | Read the disk: at start to build the Merkle trees, and then to find damage |
@@ -46,7 +47,7 @@
 //! | `service` | [`Repair`], which starts the tasks and answers questions about them |
 //! | `context`, `state`, `throttle` | What the tasks share |
 //! | `session`, `pull`, `push` | Exchanging records with one peer |
-//! | `report` | What a node tells the others about its data |
+//! | `report`, `survey` | What a node tells the others about its data |
 
 mod anti_entropy;
 mod context;
@@ -64,6 +65,8 @@ mod scrub;
 mod service;
 mod session;
 mod state;
+mod stranded;
+mod survey;
 mod throttle;
 mod transfer;
 

@@ -36,10 +36,31 @@ pub(super) struct SharedPull {
 
 /// What came of [`pull_shards`].
 pub(super) struct PullResult {
-    /// For each shard, whether the peer's copy was in sync.
-    pub in_sync: Vec<bool>,
+    /// For each shard, the state of the peer's copy.
+    pub copies: Vec<CopyState>,
     /// The size of the records that changed this node's copies.
     pub bytes: u64,
+}
+
+/// How far one node's copy of a shard can be trusted.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum CopyState {
+    InSync,
+    Rebuilding,
+    /// It is rebuilding, and the node has quarantined records that may be the only ones left.
+    Quarantined,
+}
+
+impl CopyState {
+    pub fn of(root: &ShardRoot) -> Self {
+        if root.in_sync {
+            Self::InSync
+        } else if *root == ShardRoot::QUARANTINED {
+            Self::Quarantined
+        } else {
+            Self::Rebuilding
+        }
+    }
 }
 
 struct PeerRoots {
@@ -108,8 +129,8 @@ pub(super) async fn pull_shards(
     if !differing.is_empty() && peer_roots(session, &[]).await?.losses != losses {
         return Err(PeerError::Loading.into());
     }
-    let in_sync = roots.iter().map(|root| root.in_sync).collect();
-    Ok(PullResult { in_sync, bytes })
+    let copies = roots.iter().map(CopyState::of).collect();
+    Ok(PullResult { copies, bytes })
 }
 
 async fn peer_roots(session: Session<'_>, shards: &[Shard]) -> Result<PeerRoots, Failure> {

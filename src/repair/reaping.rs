@@ -11,8 +11,8 @@
 //!    refuses messages of earlier epochs.
 //! 2. Each entry of a vector clock carries the GC epoch in which it last changed.
 //! 3. A node has done its part of an epoch when it has pulled in that epoch from every *partner*,
-//!    or peer that shares a shard with it, holds no records for other nodes, and has synced its
-//!    disk ([`finish_own_part`]).
+//!    or peer that shares a shard with it, holds no records for other nodes, waits with none
+//!    in quarantine, and has synced its disk ([`finish_own_part`]).
 //! 4. The next epoch begins when every member has done its part, and none has restarted since it
 //!    was pulled from ([`advance_if_finished`]). Nobody announces it: nodes learn of it from the
 //!    fences.
@@ -77,6 +77,11 @@ pub(super) async fn finish_own_part(
     // epochs.
     let replica = context.replica();
     if Inventory::of(replica, view).is_none_or(|inventory| !inventory.strays.is_empty()) {
+        return;
+    }
+
+    // Quarantined records may yet be taken back, and must then meet the deletes made meanwhile.
+    if !replica.state().current().quarantined.is_empty() {
         return;
     }
 

@@ -70,6 +70,23 @@ pub(super) fn local_report(context: &RepairContext, view: &View) -> Report {
     let finished = state
         .finished_gc_epoch()
         .filter(|finished| finished.fence == fence);
+    let quarantined_for_others = replica_state
+        .quarantined
+        .keys()
+        .filter(|&&shard| {
+            !view
+                .replicas(shard)
+                .is_some_and(|set| set.contains(view.me))
+        })
+        .count();
+
+    let mut troubles = state.troubles();
+    let to_take_back = state.shards_to_take_back(&replica_state).len();
+    if to_take_back > 0 {
+        troubles.push(format!(
+            "is taking back the quarantined records of {to_take_back} partitions"
+        ));
+    }
 
     Report {
         fence,
@@ -77,13 +94,14 @@ pub(super) fn local_report(context: &RepairContext, view: &View) -> Report {
         filled_for: replica_state.filled_for,
         gc_epoch_done: finished.map(|finished| finished.pulled_from.clone()),
         stats: inventory.as_ref().map(|inventory| inventory.stats),
-        strays: inventory.map_or(0, |inventory| inventory.strays.len() as u64),
+        strays: (inventory.map_or(0, |inventory| inventory.strays.len()) + quarantined_for_others)
+            as u64,
         rebuilding: replica_state.rebuild.len() as u64,
         hints: replica.hints().count() as u64,
         memory_bytes: replica.memory().bytes(),
         compared: pull_ages.and_then(|ages| ages.into_iter().max()),
         transfer: state.progress(),
-        troubles: state.troubles(),
+        troubles,
     }
 }
 

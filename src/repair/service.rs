@@ -7,10 +7,13 @@ use tokio::time::Instant;
 
 use super::context::RepairContext;
 use super::report::{self, Reports};
+use super::survey::{Survey, survey};
 use super::{
-    anti_entropy, handoff, hinted_handoff, index, load, purge, reaping, reconciler, scrub, transfer,
+    anti_entropy, handoff, hinted_handoff, index, load, purge, reaping, reconciler, scrub,
+    stranded, transfer,
 };
 use crate::cluster::View;
+use crate::config::Shard;
 use crate::replica::Replica;
 use crate::ring::NodeId;
 use crate::transport::{BootId, Report};
@@ -42,6 +45,7 @@ impl Repair {
         env.spawn(scrub::run(context()));
         env.spawn(purge::run(context()));
         env.spawn(index::run(context()));
+        env.spawn(stranded::run(context()));
         env.spawn(reconciler::run(context()));
     }
 
@@ -53,6 +57,24 @@ impl Repair {
     /// The reports of the members that answer in time, this node's included.
     pub async fn reports(&self, view: &View) -> Reports {
         report::collect_reports(&self.context, view).await
+    }
+
+    /// Asks every member that is up about its copies of all shards.
+    pub async fn survey(&self, view: &View) -> Survey {
+        let shards: Vec<Shard> = view.shards().map(|(shard, _)| shard).collect();
+        survey(&self.context, view, &shards).await
+    }
+
+    /// Begins to take back this node's quarantined records of these shards. A restart ends that.
+    pub fn take_back(&self, shards: Vec<Shard>) {
+        let state = self.context.replica().state().current();
+        self.context.state().take_back(&state, shards);
+        self.context.notifier().notify();
+    }
+
+    /// For how many shards this node has quarantined records that may still be needed.
+    pub fn quarantined_shards(&self) -> usize {
+        self.context.replica().state().current().quarantined.len()
     }
 
     /// Whether this node has caught up since it started, or else what it waits for.

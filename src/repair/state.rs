@@ -1,10 +1,13 @@
 //! What the repair tasks have done since this process started. None of it is stored.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use tokio::time::Instant;
 
+use crate::config::Shard;
+use crate::replica::ReplicaState;
 use crate::ring::NodeId;
+use crate::storage::format::RecordSet;
 use crate::transport::{BootId, Fence, Progress};
 
 #[derive(Default)]
@@ -13,6 +16,8 @@ pub(super) struct RepairState {
     finished_gc_epoch: Option<FinishedGcEpoch>,
     transfer: TaskStatus,
     handoff: TaskStatus,
+    /// The shards that the operator wants taken back, and the record set that was in use then.
+    to_take_back: Option<(RecordSet, BTreeSet<Shard>)>,
     /// It stays set, so that a readiness probe does not flap with the state of other nodes.
     has_caught_up: bool,
 }
@@ -84,6 +89,22 @@ impl RepairState {
 
     pub fn troubles(&self) -> Vec<String> {
         [self.transfer.troubles.as_slice(), &self.handoff.troubles].concat()
+    }
+
+    pub fn take_back(&mut self, replica: &ReplicaState, mut shards: Vec<Shard>) {
+        shards.retain(|shard| replica.quarantined.contains_key(shard));
+        shards.extend(self.shards_to_take_back(replica));
+        self.to_take_back = Some((replica.record_set, shards.into_iter().collect()));
+    }
+
+    /// Those that are still in quarantine. The operator's word does not cover a later quarantine.
+    pub fn shards_to_take_back(&self, replica: &ReplicaState) -> Vec<Shard> {
+        self.to_take_back
+            .iter()
+            .filter(|(record_set, _)| *record_set == replica.record_set)
+            .flat_map(|(_, shards)| shards.iter().copied())
+            .filter(|shard| replica.quarantined.contains_key(shard))
+            .collect()
     }
 
     pub fn has_caught_up(&self) -> bool {

@@ -10,6 +10,10 @@
 //! A replica that was away while a change finished has forgotten nothing, so its own copy is one of
 //! that majority. A copy that was lost or damaged is not.
 //!
+//! Where no such majority is left, all remaining copies are the best that there is. The node then
+//! pulls from every member that is up, since a leaver or a fallback may have what the replicas lost.
+//! If no replica is in sync and some records are in quarantine, it waits: see `stranded`.
+//!
 //! Only the data itself records how far a transfer has come. After a restart, the Merkle trees show
 //! at once which shards are complete.
 
@@ -18,12 +22,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::context::{IDLE, RepairContext};
-use super::pull::pull_shards;
+use super::pull::{CopyState, pull_shards};
 use super::session::{FailedPeers, Session};
 use super::state::TaskStatus;
 use crate::cluster::{OVERDUE, View};
 use crate::config::Shard;
-use crate::env::Mark;
+use crate::env::{Bug, Mark};
 use crate::protocol::Quorum;
 use crate::replica::ReplicaState;
 use crate::ring::NodeId;
@@ -33,6 +37,8 @@ use crate::transport::Progress;
 const SHARDS_PER_BATCH: usize = 32;
 /// The pause between two passes while there is work.
 const BUSY_PAUSE: Duration = Duration::from_millis(250);
+/// The pause while all that is left waits for the operator.
+const STRANDED_PAUSE: Duration = Duration::from_secs(2);
 
 pub(super) async fn run(context: Arc<RepairContext>) {
     let mut listener = context.notifier().listen();
@@ -67,8 +73,7 @@ async fn run_pass_if_needed(context: &RepairContext, pulled: &mut Pulled) -> Dur
         pulled,
         failed: FailedPeers::default(),
     };
-    pass.run().await;
-    BUSY_PAUSE
+    pass.run().await
 }
 
 /// What the passes so far have pulled. It holds only until the ring changes or this node loses
@@ -78,17 +83,21 @@ struct Pulled {
     ring_epoch: u64,
     losses: u64,
     /// For each shard, the peers that it was pulled from.
-    sources: BTreeMap<Shard, BTreeMap<NodeId, Source>>,
+    sources: BTreeMap<Shard, BTreeMap<NodeId, CopyState>>,
     /// The shards that have enough sources, and are on disk.
     complete: BTreeSet<Shard>,
     bytes: u64,
 }
 
-/// The state of a copy when it was pulled.
-#[derive(Clone, Copy, PartialEq)]
-enum Source {
-    InSync,
-    Rebuilding,
+/// Whether a shard was pulled from enough nodes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Completeness {
+    Complete,
+    LacksReplicas,
+    /// The replicas make no majority that is in sync, and other members are yet to be asked.
+    LacksOtherNodes,
+    /// No replica is in sync, and some member has quarantined records.
+    Stranded,
 }
 
 impl Pulled {
@@ -116,7 +125,8 @@ struct Pass<'a> {
 }
 
 impl Pass<'_> {
-    async fn run(mut self) {
+    /// Returns the pause before the next pass.
+    async fn run(mut self) -> Duration {
         let context = self.context;
         let wanted = self.select_shards();
         let total = wanted.len() + self.pulled.complete.len();
@@ -126,6 +136,8 @@ impl Pass<'_> {
             self.commit_batch(batch).await;
         }
 
+        let is_stranded = |&&shard: &&Shard| self.completeness(shard) == Completeness::Stranded;
+        let stranded = wanted.iter().filter(is_stranded).count() as u64;
         let progress = self.progress(total);
         *context.state().transfer_status() = TaskStatus {
             progress: Some(progress),
@@ -136,7 +148,11 @@ impl Pass<'_> {
                 context.replica().state().finish_transfer(self.state);
             }
             context.notifier().notify();
+        } else if progress.done + stranded == progress.total {
+            context.env().mark(Mark::ShardStranded);
+            return STRANDED_PAUSE;
         }
+        BUSY_PAUSE
     }
 
     /// Returns the shards to pull, and calls off the rebuild of those that are no longer this
@@ -168,26 +184,32 @@ impl Pass<'_> {
 
     /// Pulls from one peer after another, until each shard has enough sources.
     async fn pull_batch(&mut self, batch: &[Shard]) {
-        for peer in self.peers_by_health() {
+        let peers = self.peers_by_health();
+        for &peer in &peers {
             let mut shards = batch.to_vec();
-            shards.retain(|&shard| self.needs_source(shard, peer));
-            if !shards.is_empty() && !self.failed.contains(peer) {
-                self.pull_from(peer, &shards).await;
+            shards.retain(|&shard| self.needs_replica(shard, peer));
+            self.pull_from(peer, &shards).await;
+        }
+        for &peer in &peers {
+            let mut shards = batch.to_vec();
+            shards.retain(|&shard| self.needs_other_node(shard, peer));
+            let bytes_before = self.pulled.bytes;
+            self.pull_from(peer, &shards).await;
+            if self.pulled.bytes > bytes_before {
+                self.context.env().mark(Mark::PulledFromStrays);
             }
         }
     }
 
     async fn pull_from(&mut self, peer: NodeId, shards: &[Shard]) {
+        if shards.is_empty() || self.failed.contains(peer) {
+            return;
+        }
         let session = Session::new(self.context, self.view, peer);
         match pull_shards(session, shards).await {
             Ok(result) => {
                 self.pulled.bytes += result.bytes;
-                for (&shard, in_sync) in shards.iter().zip(result.in_sync) {
-                    let source = if in_sync {
-                        Source::InSync
-                    } else {
-                        Source::Rebuilding
-                    };
+                for (&shard, source) in shards.iter().zip(result.copies) {
                     self.pulled
                         .sources
                         .entry(shard)
@@ -207,7 +229,7 @@ impl Pass<'_> {
     async fn commit_batch(&mut self, batch: &[Shard]) {
         let replica = self.context.replica();
         let mut complete = batch.to_vec();
-        complete.retain(|&shard| self.has_enough_sources(shard));
+        complete.retain(|&shard| self.completeness(shard) == Completeness::Complete);
         if complete.is_empty() || replica.store().sync_all().await.is_err() {
             return;
         }
@@ -218,6 +240,7 @@ impl Pass<'_> {
         {
             self.context.env().mark(Mark::Rebuilt);
         }
+        replica.state().release_quarantined(self.state, &complete);
         replica.state().finish_rebuild(self.state, &complete);
         self.pulled.complete.extend(complete);
     }
@@ -234,35 +257,70 @@ impl Pass<'_> {
         peers
     }
 
-    /// Whether a pull from `peer` would bring the shard closer to complete.
-    fn needs_source(&self, shard: Shard, peer: NodeId) -> bool {
+    /// Whether a pull from this replica would bring the shard closer to complete.
+    fn needs_replica(&self, shard: Shard, peer: NodeId) -> bool {
         self.current_replicas(shard).contains(&peer)
-            && self.source(shard, peer) != Some(Source::InSync)
-            && !self.has_enough_sources(shard)
+            && self.source(shard, peer) != Some(CopyState::InSync)
+            && self.completeness(shard) != Completeness::Complete
     }
 
-    /// A majority of in-sync copies is enough. Where too few are left, all remaining copies are the
-    /// best that there is.
-    fn has_enough_sources(&self, shard: Shard) -> bool {
+    /// The same for a node that is no replica. It is asked only once the replicas fall short.
+    fn needs_other_node(&self, shard: Shard, peer: NodeId) -> bool {
+        !self.current_replicas(shard).contains(&peer)
+            && self.view.is_alive(peer)
+            && matches!(
+                self.source(shard, peer),
+                None | Some(CopyState::Quarantined)
+            )
+            && matches!(
+                self.completeness(shard),
+                Completeness::LacksOtherNodes | Completeness::Stranded
+            )
+    }
+
+    fn completeness(&self, shard: Shard) -> Completeness {
+        let view = self.view;
         let replicas = self.current_replicas(shard);
-        let in_sync = replicas
+        let is_in_sync = |node| self.source(shard, node) == Some(CopyState::InSync);
+        let in_sync = replicas.iter().filter(|&&node| is_in_sync(node)).count();
+        // A copy that only missed a ring change completes a majority, but may itself be empty.
+        let is_intact = replicas.contains(&view.me) && self.state.intact.contains(&shard);
+        if in_sync > 0 && in_sync + usize::from(is_intact) >= Quorum::Majority.of(replicas.len()) {
+            return Completeness::Complete;
+        }
+
+        let is_unasked = |node| self.source(shard, node).is_none();
+        let is_quarantined = |node| self.source(shard, node) == Some(CopyState::Quarantined);
+        if replicas
             .iter()
-            .filter(|&&replica| self.source(shard, replica) == Some(Source::InSync))
-            .count();
-        let is_pulled_or_gone = |&replica: &NodeId| {
-            self.source(shard, replica).is_some() || !self.view.is_present(replica)
-        };
-        in_sync >= Quorum::Majority.of(replicas.len()) || replicas.iter().all(is_pulled_or_gone)
+            .any(|&node| view.is_present(node) && is_unasked(node))
+        {
+            Completeness::LacksReplicas
+        } else if view
+            .peers()
+            .any(|peer| view.is_alive(peer) && is_unasked(peer))
+        {
+            Completeness::LacksOtherNodes
+        } else if in_sync == 0
+            && view.present().any(is_quarantined)
+            && !self.context.env().planted(Bug::RebuildFromNothing)
+        {
+            Completeness::Stranded
+        } else {
+            Completeness::Complete
+        }
     }
 
-    /// `None` if this node has yet to pull the replica's copy. Its own needs no pull.
-    fn source(&self, shard: Shard, replica: NodeId) -> Option<Source> {
-        if replica != self.view.me {
-            self.pulled.sources.get(&shard)?.get(&replica).copied()
-        } else if self.state.has_lost(shard) {
-            Some(Source::Rebuilding)
+    /// `None` if this node has yet to pull the other's copy. Its own needs no pull.
+    fn source(&self, shard: Shard, node: NodeId) -> Option<CopyState> {
+        if node != self.view.me {
+            self.pulled.sources.get(&shard)?.get(&node).copied()
+        } else if self.state.quarantined.contains_key(&shard) {
+            Some(CopyState::Quarantined)
+        } else if self.state.rebuild.contains(&shard) {
+            Some(CopyState::Rebuilding)
         } else {
-            Some(Source::InSync)
+            Some(CopyState::InSync)
         }
     }
 

@@ -9,7 +9,7 @@ use super::hints::Hints;
 use super::index::Indexer;
 use super::memory::Memory;
 use super::minter::Minter;
-use super::quarantine;
+use super::quarantine::{self, Quarantined};
 use super::record_store::RecordStore;
 use super::scan::Scanner;
 use super::state::StateCell;
@@ -109,6 +109,10 @@ impl Replica {
 
     pub fn garbage(&self) -> GarbageCollector<'_> {
         GarbageCollector::new(&self.records)
+    }
+
+    pub fn quarantined(&self) -> Quarantined<'_> {
+        Quarantined::new(&self.records)
     }
 
     /// The most records in one chunk of a transfer.

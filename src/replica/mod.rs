@@ -34,7 +34,7 @@
 //! | `read_range`, `scan`, `index`, `walk`, `visit` | Reading records in order |
 //! | `merkle`, `trees` | The Merkle trees that anti-entropy compares |
 //! | `hints` | What hinted handoff has yet to deliver |
-//! | `garbage`, `quarantine` | Dropping records |
+//! | `garbage`, `quarantine` | Dropping records, and putting them out of use |
 //! | `memory`, `cache` | Namespaces that are kept in memory alone |
 //! | `serve` | Answering peers |
 

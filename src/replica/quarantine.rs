@@ -1,9 +1,12 @@
-//! Giving up on the stored records, by moving on to a new record set.
+//! Putting the stored records out of use, by moving on to a new record set, and taking them back.
 //!
 //! A disk that was restored from a snapshot may hold values whose tombstones were reaped since, and
 //! nobody could tell them from new writes. So its records are *quarantined*: they stay where they
-//! are, and are never read again. The node keeps only what this process has minted, which may exist
+//! are, and no request reads them. The node keeps only what this process has minted, which may exist
 //! nowhere else yet, and rebuilds the rest from the other replicas.
+//!
+//! If no replica has a copy to rebuild from, an operator can have the records taken back:
+//! `repair::stranded` tells when.
 
 use std::ops::ControlFlow;
 
@@ -12,13 +15,56 @@ use super::minter::Minter;
 use super::record_store::RecordStore;
 use super::shards::ShardState;
 use super::state::ReplicaState;
-use super::walk::walk;
+use super::walk::{Chunk, walk};
 use crate::config::Shard;
 use crate::env::Mark;
 use crate::storage::format::{self, RecordSet};
 use crate::storage::{DiskError, StagingArea, Write};
-use crate::transport::Span;
-use crate::version::GcEpoch;
+use crate::transport::{Fence, PeerError, Span};
+use crate::version::{GcEpoch, Record};
+
+/// The records of the sets that are out of use.
+pub struct Quarantined<'a> {
+    records: &'a RecordStore,
+}
+
+impl<'a> Quarantined<'a> {
+    pub(super) fn new(records: &'a RecordStore) -> Self {
+        Self { records }
+    }
+
+    /// Whether the shard has no record in any set that may still be needed.
+    pub fn is_empty(&self, state: &ReplicaState, shard: Shard) -> Result<bool, DiskError> {
+        for record_set in state.quarantined_sets(shard) {
+            let span = Span::all_of(shard);
+            let stop = |_, _, _: &mut Vec<(_, ())>| ControlFlow::Break(());
+            if walk(self.records.store(), record_set, &span, stop)?.visited > 0 {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// Merges the next records of a span, from an earlier set into the one in use. Damaged ones are
+    /// left out.
+    pub fn take_back(
+        &self,
+        fence: Fence,
+        record_set: RecordSet,
+        span: &Span,
+    ) -> Result<Chunk<Record>, PeerError> {
+        let store = self.records.store();
+        let chunk = walk(store, record_set, span, |address, mut record, items| {
+            record.set_gc_epoch(fence.gc_epoch);
+            items.push((address, record));
+            ControlFlow::Continue(())
+        })?;
+        for (address, record) in &chunk.items {
+            self.records.merge(fence, span.shard, address, record)?;
+        }
+        Ok(chunk)
+    }
+}
 
 /// Quarantines the records, and moves on to `gc_epoch`. If the disk cannot be read, the node stays
 /// in its old GC epoch, in which no peer will take its data.
@@ -61,6 +107,7 @@ pub(super) fn quarantine(records: &RecordStore, gc_epoch: GcEpoch) {
             state.unfinished = gc_epoch.next();
             state.filled_for = 0;
             state.mark_lost(view.shards().map(|(shard, _)| shard));
+            state.mark_quarantined(view.shards().map(|(shard, _)| shard));
         });
     });
     for shard_state in locked.iter_mut().flat_map(|shards| shards.values_mut()) {
@@ -68,7 +115,8 @@ pub(super) fn quarantine(records: &RecordStore, gc_epoch: GcEpoch) {
     }
 }
 
-/// Moves on to an empty record set and a blank state, unless any value is stored.
+/// Moves on to an empty record set and a blank state, unless any value is stored, or may be in
+/// quarantine.
 pub(super) fn start_afresh(records: &RecordStore, also: impl FnOnce()) -> bool {
     let mut locked = records.shards().lock_all();
     let holds_values = |shard_state: &ShardState| {
@@ -79,6 +127,7 @@ pub(super) fn start_afresh(records: &RecordStore, also: impl FnOnce()) -> bool {
         .iter()
         .flat_map(|shards| shards.values())
         .any(holds_values)
+        || !records.state().peek().quarantined.is_empty()
     {
         return false;
     }

@@ -163,9 +163,13 @@ fn roots(replica: &Replica, shards: &[Shard]) -> Result<PeerResponse, PeerError>
     let mut roots = Vec::with_capacity(shards.len());
     for &shard in shards {
         let summary = replica.trees().summary(shard).ok_or(PeerError::Loading)?;
-        roots.push(ShardRoot {
-            hash: summary.root,
-            in_sync: !before.rebuild.contains(&shard),
+        roots.push(if before.quarantined.contains_key(&shard) {
+            ShardRoot::QUARANTINED
+        } else {
+            ShardRoot {
+                hash: summary.root,
+                in_sync: !before.rebuild.contains(&shard),
+            }
         });
     }
     // After a loss, a copy that was just called in sync may be so no longer.

@@ -38,6 +38,30 @@ pub struct ReplicaState {
     /// they acknowledged.
     #[serde(default)]
     pub intact: BTreeSet<Shard>,
+    /// The shards whose quarantined records may be the only ones left, each with the first record
+    /// set that has them. It is stored apart, as a [`StoredQuarantine`].
+    #[serde(skip)]
+    pub quarantined: BTreeMap<Shard, RecordSet>,
+}
+
+/// [`ReplicaState::quarantined`] on disk. It is an item of its own, which release 1 never looks at.
+#[derive(Default, Serialize, Deserialize)]
+struct StoredQuarantine {
+    /// The record set that was in use when this was written.
+    record_set: RecordSet,
+    shards: BTreeMap<Shard, RecordSet>,
+}
+
+impl StoredQuarantine {
+    const METADATA: &str = "quarantine";
+
+    fn stage(store: &Store, state: &ReplicaState) {
+        let stored = Self {
+            record_set: state.record_set,
+            shards: state.quarantined.clone(),
+        };
+        store.set_metadata(Self::METADATA, &stored);
+    }
 }
 
 /// How far a namespace's key index has come. Writes keep it current in both states.
@@ -61,6 +85,13 @@ impl ReplicaState {
     /// Whether this copy may lack a write that it has acknowledged.
     pub fn has_lost(&self, shard: Shard) -> bool {
         self.rebuild.contains(&shard) && !self.intact.contains(&shard)
+    }
+
+    /// The earlier record sets whose records of this shard may still be needed.
+    pub fn quarantined_sets(&self, shard: Shard) -> impl Iterator<Item = RecordSet> {
+        let first = self.quarantined.get(&shard).copied();
+        std::iter::successors(first, |set| Some(set.next()))
+            .take_while(|&set| set != self.record_set)
     }
 
     /// The write that keeps the key index true when a record appears or goes. It must be staged
@@ -88,6 +119,15 @@ impl ReplicaState {
         self.losses += 1;
     }
 
+    /// Records that the records of these shards lie in the set before the current one.
+    pub(super) fn mark_quarantined(&mut self, shards: impl IntoIterator<Item = Shard>) {
+        for shard in shards {
+            // After a second quarantine, the records of the first may still be needed too.
+            let first_set = self.quarantined.entry(shard);
+            first_set.or_insert(self.record_set.previous());
+        }
+    }
+
     /// Records that these copies were not filled in a ring change.
     fn mark_missed(&mut self, shards: Vec<Shard>) {
         let mut intact = shards.clone();
@@ -108,12 +148,22 @@ pub struct StateCell {
 
 impl StateCell {
     pub(super) fn open(env: Env, store: Arc<Store>) -> Result<Self, DiskError> {
-        let stored = store.metadata(ReplicaState::METADATA)?;
+        let mut state: ReplicaState = store.metadata(ReplicaState::METADATA)?.unwrap_or_default();
+        let quarantine: StoredQuarantine = store
+            .metadata(StoredQuarantine::METADATA)?
+            .unwrap_or_default();
+        state.quarantined = quarantine.shards;
+        if quarantine.record_set != state.record_set {
+            // Release 1 has quarantined the records, and may not have rebuilt them all.
+            let unfinished = &state.rebuild - &state.intact;
+            state.mark_quarantined(unfinished);
+            StoredQuarantine::stage(&store, &state);
+        }
         Ok(Self {
             env,
             store,
             writer: Mutex::default(),
-            current: ArcSwap::from_pointee(stored.unwrap_or_default()),
+            current: ArcSwap::from_pointee(state),
         })
     }
 
@@ -173,6 +223,15 @@ impl StateCell {
         });
     }
 
+    /// Records that the quarantined records which these shards had in `before` are needed no more.
+    pub fn release_quarantined(&self, before: &ReplicaState, shards: &[Shard]) {
+        self.modify_unless_outdated(before, |state| {
+            for shard in shards {
+                state.quarantined.remove(shard);
+            }
+        });
+    }
+
     /// Records that this node has pulled all that it needs for the ring change of `before`.
     pub fn finish_transfer(&self, before: &ReplicaState) {
         self.modify_unless_outdated(before, |state| state.filled_for = state.fence.ring_epoch);
@@ -188,10 +247,8 @@ impl StateCell {
         self.modify(|state| {
             state.fence.ring_epoch = new.ring_epoch;
 
-            // The epoch after that of a cluster of one needs this node's vote, so only a restored
-            // disk skips it. The GC epochs that it has since run alone must not pass for the
-            // cluster's.
-            if old.is_some_and(|old| old.members.len() == 1 && new.epoch > old.epoch + 1) {
+            // The GC epochs that a restored disk has run alone must not pass for the cluster's.
+            if old.is_some_and(|old| was_restored_alone(old, new)) {
                 state.fence.gc_epoch = GcEpoch::default();
                 state.unfinished = GcEpoch::default();
             }
@@ -220,6 +277,9 @@ impl StateCell {
         let before = self.current();
         let mut after = ReplicaState::clone(&before);
         change(&mut after);
+        if after.quarantined != before.quarantined || after.record_set != before.record_set {
+            StoredQuarantine::stage(&self.store, &after);
+        }
         if after != *before {
             self.store.set_metadata(ReplicaState::METADATA, &after);
             self.current.store(Arc::new(after));
@@ -238,6 +298,12 @@ impl StateCell {
             }
         });
     }
+}
+
+/// The config after that of a cluster of one needs its member's vote, and adds at most a joiner. So
+/// only a restored disk goes from there to a later config, or to a larger ring.
+fn was_restored_alone(old: &ClusterConfig, new: &ClusterConfig) -> bool {
+    old.members.len() == 1 && (new.epoch > old.epoch + 1 || new.ring.members().len() > 1)
 }
 
 /// The shards that `me` holds in `new`, and may not have held all along. If a ring lies between

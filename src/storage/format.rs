@@ -31,6 +31,10 @@ impl RecordSet {
         Self(self.0.wrapping_add(1))
     }
 
+    pub fn previous(self) -> Self {
+        Self(self.0.wrapping_sub(1))
+    }
+
     /// What the key of every record in this set starts with.
     pub fn prefix(self) -> [u8; 3] {
         let [high, low] = self.0.to_be_bytes();

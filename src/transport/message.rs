@@ -12,7 +12,7 @@ use super::replica::{Consistency, RangePage, Receipt, ReplicaRequest, ShardRoot,
 use super::report::{Activity, Clocks, Report, UpgradeState};
 use super::versions::{BootId, ConfigVersion, Fence};
 use crate::Error;
-use crate::config::ClusterConfig;
+use crate::config::{ClusterConfig, Shard};
 use crate::protocol::WallTime;
 use crate::storage::DiskError;
 use crate::version::{Address, GcEpoch, Record, Records};
@@ -70,6 +70,8 @@ pub enum PeerRequest {
     Replica(ReplicaRequest),
     Report,
     Activity,
+    /// Has the node take back its quarantined records of these shards. It needs level 2.
+    TakeBack(Vec<Shard>),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -170,6 +172,7 @@ impl Call {
             PeerRequest::Write { .. } => "write",
             PeerRequest::ForwardCas { .. } => "step",
             PeerRequest::Report | PeerRequest::Activity => "report",
+            PeerRequest::TakeBack(_) => "reclaim",
             PeerRequest::Replica(ReplicaRequest::Promise { .. }) => "promise",
             PeerRequest::Replica(ReplicaRequest::Accept { .. }) => "vote",
             PeerRequest::Replica(ReplicaRequest::Read { .. }) => "read",

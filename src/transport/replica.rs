@@ -147,11 +147,20 @@ pub struct RangePage {
 }
 
 /// The root of one shard's Merkle tree.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ShardRoot {
     pub hash: u64,
     /// False while the copy is rebuilding.
     pub in_sync: bool,
+}
+
+impl ShardRoot {
+    /// Sent in place of the root while the shard's quarantined records may still be needed. To
+    /// release 1 it is a rebuilding copy that differs from its own, so it needs no level.
+    pub const QUARANTINED: Self = Self {
+        hash: u64::MAX,
+        in_sync: false,
+    };
 }
 
 /// The records of a shard that lie in some of its leaves, above `after` and up to `until`.

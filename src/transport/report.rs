@@ -21,7 +21,7 @@ pub struct Report {
     pub gc_epoch_done: Option<BTreeMap<NodeId, BootId>>,
     /// `None` while it is still reading its disk.
     pub stats: Option<ShardStats>,
-    /// Shards that it holds for other nodes.
+    /// Shards that it holds for other nodes, in use or in quarantine.
     pub strays: u64,
     /// Shards whose copy does not count until it is rebuilt.
     pub rebuilding: u64,

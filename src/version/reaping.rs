@@ -51,6 +51,12 @@ impl Record {
         dead.map(|entry| entry.gc_epoch).min()
     }
 
+    /// Has every clock entry count as changed in this epoch. A record that was out of use needs
+    /// that, or its deletes could be reaped before they have reached every replica.
+    pub fn set_gc_epoch(&mut self, gc_epoch: GcEpoch) {
+        self.clock.set_gc_epoch(gc_epoch);
+    }
+
     /// Cuts a record from a restored disk down to what is safe to keep: the versions by this node's
     /// own actors, and the dead clock entries.
     ///

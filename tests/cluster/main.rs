@@ -32,6 +32,7 @@ mod healing;
 mod http;
 mod limits;
 mod membership;
+mod recovery;
 mod redis_errors;
 mod replication;
 mod restarts;

@@ -41,6 +41,11 @@ pub fn name_of(record: &StoredRecord, namespaces: &BTreeMap<u32, String>) -> Opt
     }
 }
 
+/// Whether it is a part of a list or sorted set, and not deleted.
+pub fn is_live_tree_node(record: &StoredRecord) -> bool {
+    record.kind == TREE_NODE && record.versions > 0
+}
+
 /// A violation that names some record which garbage collection has yet to remove, if there is one.
 pub fn leftover_garbage(contents: &DiskContents) -> Option<Violation> {
     for (name, copies) in contents {

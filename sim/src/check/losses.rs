@@ -36,11 +36,12 @@ impl QuorumRules<'_> {
     }
 
     /// Whether every copy of the write may have been lost before the tick. In the write's own era
-    /// that takes W disks. By any later one, it has reached all N.
+    /// that takes W disks. By any later one, it has reached all of its replicas.
     pub fn may_be_lost_by(&self, write: &Op, tick: u64) -> bool {
         let lost_in = |era| self.lost_copies(&write.key, era, write.began.tick..tick);
+        let copies_in = |era| *self.history.fewest_copies.get(&era).unwrap_or(&self.n);
         lost_in(write.began.era) >= self.copies_promised(write)
-            || (write.began.era..self.history.eras.len()).any(|era| lost_in(era) >= self.n)
+            || (write.began.era..self.history.eras.len()).any(|era| lost_in(era) >= copies_in(era))
     }
 
     /// Whether `reader` may have asked a restored disk that had forgotten the write.

@@ -13,6 +13,7 @@
 //! | `quorum`, `losses` | When one request must see another, and what a lost disk excuses |
 //! | `value_history`, `promises` | Which writes of a plain value replace which, and promises 1 to 4 |
 //! | `disks` | Promise 5: whether the replicas agree, and whether garbage is left |
+//! | `survivors` | Whether a rescued cluster serves what its disks held |
 //! | `key_history`, `typed` | The history of a key of another type, and the choice of its checker |
 //! | `crdts`, `expiry`, `plain_reads` | Sets and counters, times to live, and reads that bypass Paxos |
 //! | `linearizable` | Conditional requests |
@@ -26,12 +27,16 @@ mod losses;
 mod plain_reads;
 mod promises;
 mod quorum;
+mod survivors;
 #[cfg(test)]
 mod tests;
 mod typed;
 mod value_history;
 
-pub use disks::{Agreed, DiskContents, agreed_values, leftover_garbage, name_of};
+pub use disks::{
+    Agreed, DiskContents, agreed_values, is_live_tree_node, leftover_garbage, name_of,
+};
+pub use survivors::{HELD_VALUE, has_lost_majority, serves_held_values};
 use value_history::ValueHistory;
 
 use crate::history::{History, Kind, Op};

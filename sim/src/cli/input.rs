@@ -4,14 +4,14 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use crate::generate::draw;
+use crate::generate::{Mode, draw_in};
 use crate::script::Script;
 
 const MAX_FILE: u64 = 16 << 20;
 
 /// The script that a seed draws.
-pub fn drawn(seed: u64, nodes: Option<usize>) -> Script {
-    draw(seed, nodes)
+pub fn drawn(mode: Mode, seed: u64, nodes: Option<usize>) -> Script {
+    draw_in(mode, seed, nodes)
         .parse()
         .expect("a drawn script is well formed")
 }

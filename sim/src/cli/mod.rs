@@ -18,9 +18,10 @@ use tracing_subscriber::EnvFilter;
 use input::{drawn, load};
 use planted::Catch;
 
+use crate::generate::{Mode, draw_in};
 use crate::sweep::{Totals, sweep};
 use crate::world::VirtualTime;
-use crate::{Run, Script, draw, quorums, report, shrink};
+use crate::{Run, Script, quorums, report, shrink};
 
 /// A sweep prints this many failures in full, and the others in one line each.
 const FULL_FAILURES: usize = 3;
@@ -41,6 +42,9 @@ struct Cli {
     /// Start with this many nodes, in place of the number that the seed draws
     #[arg(long, value_parser = clap::value_parser!(u8).range(1..=200))]
     nodes: Option<u8>,
+    /// Lose any of the nodes for good, at any moment, and make a cluster of the rest
+    #[arg(long)]
+    disaster: bool,
     /// Print the seed's scenario, and do not play it
     #[arg(long, requires = "seed", conflicts_with = "seeds")]
     print: bool,
@@ -123,26 +127,40 @@ fn play_seeds(cli: &Cli) -> Passed {
     let Cli {
         options,
         nodes,
+        disaster,
         print,
         ..
     } = cli;
-    let command = nodes.map_or("ringkv-sim".into(), |nodes| {
+    let mut command = nodes.map_or("ringkv-sim".into(), |nodes| {
         format!("ringkv-sim --nodes {nodes}")
     });
+    let mut mode = Mode::Ordinary;
+    if *disaster {
+        mode = Mode::Disaster;
+        command += " --disaster";
+    }
     let nodes = nodes.map(usize::from);
     match (options.seed, &options.seeds) {
-        (Some(seed), _) if *print => say(draw(seed, nodes).trim_end()),
+        (Some(seed), _) if *print => say(draw_in(mode, seed, nodes).trim_end()),
         (Some(seed), _) => {
             return play_one(
-                &drawn(seed, nodes),
+                &drawn(mode, seed, nodes),
                 &format!("seed {seed}"),
                 &command,
                 options,
             );
         }
         (None, Some(seeds)) => {
-            let totals = play_many(seeds, |seed| drawn(seed, nodes), &command, options.plant);
-            let weaknesses = totals.weaknesses();
+            let totals = play_many(
+                seeds,
+                |seed| drawn(mode, seed, nodes),
+                &command,
+                options.plant,
+            );
+            let weaknesses = match mode {
+                Mode::Ordinary => totals.weaknesses(),
+                Mode::Disaster => totals.weaknesses_of_disasters(),
+            };
             for weakness in &weaknesses {
                 say(&format!("FAILED: {weakness}"));
             }
@@ -257,7 +275,7 @@ fn catch_planted(seeds: &Range<u64>, scenarios: &[PathBuf]) -> Passed {
         let scenario = file.map(|file| load(file)).transpose()?;
         let catch = planted::catch(bug, seeds.clone(), |seed| match &scenario {
             Some(script) => script.with_seed(seed),
-            None => drawn(seed, None),
+            None => drawn(Mode::Ordinary, seed, None),
         });
 
         all_caught &= catch.is_some();

@@ -84,17 +84,7 @@ impl Generator {
             self.at(self.rng.between(0..=2000), format!("rollback {node}"));
         }
 
-        // In order of time, so that no fault is aimed at a node before it has a name.
-        let count = self.rng.between(2..=6);
-        let mut times: Vec<_> = (0..count)
-            .map(|_| self.rng.between(300..=ERA_MILLIS))
-            .collect();
-        times.sort_unstable();
-        for time in times {
-            if let Some(schedule) = self.rng.pick(kinds) {
-                schedule(self, time);
-            }
-        }
+        self.schedule_faults(kinds, ERA_MILLIS);
 
         if self.rng.chance(25) && !self.era.destroys {
             let node = self.member();
@@ -106,7 +96,29 @@ impl Generator {
         text + &self.finish_era() + &afterwards
     }
 
-    /// Writes the scheduled lines out with waits between them, and then the recovery.
+    /// Schedules a few faults of these kinds, which begin by `latest`.
+    pub fn schedule_faults(&mut self, kinds: &[FaultKind], latest: usize) {
+        // In order of time, so that no fault is aimed at a node before it has a name.
+        let count = self.rng.between(2..=6);
+        let mut times: Vec<_> = (0..count).map(|_| self.rng.between(300..=latest)).collect();
+        times.sort_unstable();
+        for time in times {
+            if let Some(schedule) = self.rng.pick(kinds) {
+                schedule(self, time);
+            }
+        }
+    }
+
+    /// Writes out the lines that are scheduled up to `end`, and drops the others.
+    pub fn cut_era(&mut self, end: usize) -> String {
+        let mut era = std::mem::take(&mut self.era);
+        era.lines.retain(|&(time, _)| time <= end);
+        era.lines.sort_by_key(|&(time, _)| time);
+        self.members.extend(era.joiners);
+        with_waits(era.lines)
+    }
+
+    /// Writes the scheduled lines out, and then the recovery.
     fn finish_era(&mut self) -> String {
         let mut era = std::mem::take(&mut self.era);
         era.lines.retain(|&(time, _)| time <= ERA_MILLIS);
@@ -117,20 +129,10 @@ impl Generator {
         era.lines
             .push((ERA_MILLIS + 500, format!("recover except {still_faulty}")));
 
-        let mut text = String::new();
-        let mut now = 0;
-        for (time, line) in era.lines {
-            if time > now {
-                let _ = writeln!(text, "wait {}ms", time - now);
-            }
-            let _ = writeln!(text, "{line}");
-            now = time;
-        }
-
         if !era.aborts {
             self.members.extend(era.joiners);
         }
-        text + "probe\nrecover\nconverge\n"
+        with_waits(era.lines) + "probe\nrecover\nconverge\n"
     }
 
     /// Schedules lines at this many milliseconds into the era.
@@ -160,6 +162,18 @@ impl Generator {
     /// Any node that was ever named. A fault that is aimed at one that is gone does nothing.
     pub fn victim(&self) -> String {
         format!("n{}", self.rng.between(1..=self.named))
+    }
+
+    /// Every name so far, with the newest last.
+    pub fn names(&self) -> Vec<String> {
+        (1..=self.named)
+            .map(|number| format!("n{number}"))
+            .collect()
+    }
+
+    /// Whether each key has all its N replicas.
+    pub fn has_all_replicas(&self) -> bool {
+        self.members.len() >= self.n
     }
 
     /// Names a new node, and returns the line by which it joins.
@@ -206,4 +220,18 @@ impl Generator {
     fn tolerates_a_loss(&self) -> bool {
         self.n.min(self.members.len()) >= 3
     }
+}
+
+/// The text of lines that are in order of time, with waits between them.
+fn with_waits(lines: Vec<(usize, String)>) -> String {
+    let mut text = String::new();
+    let mut now = 0;
+    for (time, line) in lines {
+        if time > now {
+            let _ = writeln!(text, "wait {}ms", time - now);
+        }
+        let _ = writeln!(text, "{line}");
+        now = time;
+    }
+    text
 }

@@ -6,12 +6,14 @@
 //! At most one disk is destroyed in an era, so a write that a majority acknowledged must survive.
 //!
 //! Some seeds begin on release 1, and upgrade under the faults of their first era. In some, one
-//! clock is wrong by years in each era that has no upgrade.
+//! clock is wrong by years in each era that has no upgrade. Some end with an era of `disaster`,
+//! which loses more than the cluster can mend by itself.
 //!
 //! `generator` lays the eras out in time, and `faults` has the kinds of fault.
 //! A seed's script
 //! depends on the order of all draws here: one more draw changes what every seed means.
 
+mod disaster;
 mod faults;
 mod generator;
 mod upgrade;
@@ -23,8 +25,21 @@ use generator::Generator;
 use crate::rng::Rng;
 use crate::workload::Workload;
 
+/// Which kind of script a seed draws.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Mode {
+    Ordinary,
+    /// At most one ordinary era, and then the loss of any nodes.
+    Disaster,
+}
+
 /// The text of the seed's script. It has `nodes` nodes at first, if that is given.
 pub fn draw(seed: u64, nodes: Option<usize>) -> String {
+    draw_in(Mode::Ordinary, seed, nodes)
+}
+
+/// As [`draw`], in either mode.
+pub fn draw_in(mode: Mode, seed: u64, nodes: Option<usize>) -> String {
     let rng = Rng::new(seed, "script");
     // Drawn even if it is not needed, so that `nodes` does not shift the later draws.
     let drawn_nodes = rng.one_of([1, 2, 3, 3, 3, 3, 4, 4, 4, 5, 5, 5, 5, 6, 7]);
@@ -58,7 +73,11 @@ pub fn draw(seed: u64, nodes: Option<usize>) -> String {
     let has_wrong_clocks = clock_rng.chance(25);
 
     let mut generator = Generator::new(rng, nodes, n, zones);
-    for _ in 0..generator.rng.one_of([1, 2, 2, 3]) {
+    let eras = match mode {
+        Mode::Ordinary => generator.rng.one_of([1, 2, 2, 3]),
+        Mode::Disaster => generator.rng.one_of([0, 0, 1]),
+    };
+    for _ in 0..eras {
         if std::mem::take(&mut upgrades) {
             upgrade::schedule(&mut generator, &upgrade_rng);
             text += &generator.draw_era(&kinds, |_| String::new());
@@ -73,10 +92,24 @@ pub fn draw(seed: u64, nodes: Option<usize>) -> String {
             });
         }
     }
-    if generator.rng.chance(4) {
-        text += &generator.retake_locks_after_move();
+    if mode == Mode::Disaster {
+        if eras == 0 {
+            // Something to lose, which is on all its replicas.
+            text += "wait 2s\nconverge\n";
+        }
+        if upgrades {
+            upgrade::schedule(&mut generator, &upgrade_rng);
+        }
+        return text + &disaster::lose_nodes(&mut generator, &kinds);
     }
-    text
+    if generator.rng.chance(4) {
+        return text + &generator.retake_locks_after_move();
+    }
+    match Rng::new(seed, "disaster").between(0..=9) {
+        0 => text + &disaster::lose_nodes(&mut generator, &kinds),
+        1 => text + &disaster::restore_disks(&mut generator, &kinds),
+        _ => text,
+    }
 }
 
 /// The settings of the `cluster` line that make rare branches common.

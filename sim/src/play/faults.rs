@@ -81,10 +81,12 @@ impl Player {
                 self.for_each(nodes, |id| self.install(id, *release))
             }
             Fault::Snapshot(nodes) => self.for_each(nodes, |id| {
+                self.note_snapshot(id);
                 let mut machine = cluster.machine(id);
                 machine.snapshot = Some(machine.disk.image());
             }),
             Fault::Rollback(nodes) => self.for_each(nodes, |id| self.roll_back(id)),
+            Fault::Lose(nodes) => self.lose(self.resolve_list(nodes)),
             Fault::Wipe(nodes) => self.for_each(nodes, |id| self.wipe(id)),
             Fault::Corrupt(nodes, key) => {
                 self.for_each(nodes, |id| self.damage_disk(id, key.as_deref()))
@@ -131,8 +133,17 @@ impl Player {
             return;
         };
         self.restart_after(id, || {
-            self.record_restore(id, || self.cluster.disk(id).restore(&image))
+            self.record_restore(id, || self.cluster.disk(id).restore(&image));
+            self.note_restored_values(id);
         });
+        self.note_fewest_copies();
+
+        // Paxos assumes that no majority forgets its votes.
+        let config = self.cluster.disk(id).config();
+        let members = config.map_or(usize::MAX, |config| config.present.len());
+        if 2 * self.holdings.lock().restored_machines() > members {
+            self.cluster.journal.allow_forks();
+        }
     }
 
     /// The node comes back empty under its name, and so replaces its former self.
@@ -141,6 +152,7 @@ impl Player {
             return;
         }
         self.record_loss(id);
+        self.holdings.lock().forget(id);
         self.restart_after(id, || {
             self.cluster.disk(id).restore(&[]);
             let mut machine = self.cluster.machine(id);

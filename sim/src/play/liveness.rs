@@ -13,7 +13,7 @@ use crate::loss::key_of;
 use crate::settings::Settings;
 use crate::typed::Invocation;
 use crate::violation::{Promise, Verdict, unmet};
-use crate::world::{Health, Machine};
+use crate::world::{Health, Machine, MachineId};
 
 /// How long requests may go on failing after a quorum is healed.
 const RECOVERY_TIMEOUT: Duration = Duration::from_secs(30);
@@ -32,9 +32,15 @@ impl Player {
             return Ok(());
         }
 
+        let mut members = self.cluster.machines_where(Machine::is_member);
+        members.retain(|id| !faulty.contains(id));
+        self.probe_through(members).await
+    }
+
+    /// A put and a get must succeed through each of these machines.
+    pub(super) async fn probe_through(&self, machines: Vec<MachineId>) -> Verdict {
         let poller = Poller::new(RECOVERY_TIMEOUT);
-        let members = self.cluster.machines_where(Machine::is_member);
-        for via in members.into_iter().filter(|id| !faulty.contains(id)) {
+        for via in machines {
             for kind in [Kind::Put, Kind::Get] {
                 let key = format!("probe{}", self.rng.between(1..=20));
                 let request = ValueRequest::new(kind, &key, via, Settings::default());
@@ -81,6 +87,8 @@ impl Player {
         };
         check::outcome(&self.clients.history.lock(), n, &agreed)?;
         self.clients.history.lock().eras.push(Era::default());
+        self.holdings.lock().end_era();
+        self.cluster.journal.forbid_forks();
 
         self.audit().await?;
         self.pool = self.pool.take().map(|pool| pool.restart(&self.clients));
@@ -101,6 +109,7 @@ impl Player {
                 if self.clients.history.lock().deeds[number].told.is_some() {
                     break;
                 }
+                self.delete_if_torn(number, via).await;
                 let detail = format!("@{number} fails with no fault on");
                 poller
                     .wait(Promise::NoMaster.broken_at(&key, detail))
@@ -124,7 +133,8 @@ impl Player {
     /// Waits until no disk holds a tombstone or other garbage.
     pub(super) async fn await_garbage_collection(&self) -> Verdict {
         let poller = Poller::new(PATIENCE);
-        while let Some(violation) = check::leftover_garbage(&self.disk_contents()) {
+        let contents = || self.without_torn_trees(self.disk_contents());
+        while let Some(violation) = check::leftover_garbage(&contents()) {
             self.wait_or_diagnose(&poller, violation).await?;
         }
         Ok(())

@@ -13,6 +13,7 @@
 //! | `steps` | The course of a run, and the dispatch of each line |
 //! | `faults`, `ring`, `requests`, `redis_step`, `expect` | The lines of each kind |
 //! | `losses` | Which keys a destroyed or restored disk loses |
+//! | `rescue`, `holdings`, `torn_trees` | The way back from any loss, the values that must outlive it, and what may not |
 //! | `liveness` | The checks of what must happen in the end, such as convergence |
 //! | `outcome`, `baseline`, `poller` | Matching answers, counting from `measure`, and waiting with a deadline |
 //! | `clients`, `groups` | Sending and recording requests on one value, and on several |
@@ -23,6 +24,7 @@ mod clients;
 mod expect;
 mod faults;
 mod groups;
+mod holdings;
 mod liveness;
 mod losses;
 mod outcome;
@@ -32,8 +34,10 @@ mod pool;
 mod random_client;
 mod redis_step;
 mod requests;
+mod rescue;
 mod ring;
 mod steps;
+mod torn_trees;
 
 pub use clients::Clients;
 pub use player::Player;

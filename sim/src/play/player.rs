@@ -3,11 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use ringkv::internal::{ClusterStatus, KeyOp, Request, Response};
 use tokio::task::JoinSet;
 
 use super::baseline::Counts;
 use super::clients::{Clients, key_request};
+use super::holdings::Holdings;
 use super::poller::{PATIENCE, Poller};
 use super::pool::ClientPool;
 use crate::rng::Rng;
@@ -32,6 +34,9 @@ pub struct Player {
     pub(super) baseline: Counts,
     /// How many of the history's typed requests have been audited.
     pub(super) audited: usize,
+    pub(super) holdings: Mutex<Holdings>,
+    /// Whether the script has had a `rescue`.
+    pub(super) was_rescued: bool,
 }
 
 impl Player {
@@ -47,6 +52,8 @@ impl Player {
             background: JoinSet::new(),
             baseline: Counts::default(),
             audited: 0,
+            holdings: Mutex::default(),
+            was_rescued: false,
         }
     }
 

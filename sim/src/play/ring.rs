@@ -83,6 +83,10 @@ impl Player {
                 self.record_step(line, Vec::new());
                 Change::Abort
             }
+            RingChange::Reclaim => {
+                self.record_step(line, Vec::new());
+                Change::Recover
+            }
         };
         let via = via.or_else(|| self.any_node());
         self.request_change(change, via, expected).await
@@ -193,7 +197,7 @@ impl Player {
     }
 
     /// Crashes a machine for good.
-    fn write_off(&self, id: MachineId) {
+    pub(super) fn write_off(&self, id: MachineId) {
         let was_in_service = self.cluster.machine(id).is_in_service();
         self.cluster.machine(id).membership = Membership::WrittenOff;
         if was_in_service {

@@ -74,6 +74,10 @@ impl Player {
                 self.recover(&self.resolve_list(except));
                 self.record_step(line, Vec::new());
             }
+            Step::Rescue => {
+                self.record_step(line, Vec::new());
+                self.rescue().await?
+            }
             Step::Probe => self.probe().await?,
             Step::Settle => self.settle().await?,
             Step::Converge => self.converge().await?,

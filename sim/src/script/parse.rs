@@ -96,7 +96,7 @@ impl Parser {
                     expected,
                 }
             }
-            "join" | "leave" | "remove" | "abort" => {
+            "join" | "leave" | "remove" | "abort" | "reclaim" => {
                 let expected = expected_outcome(words)?;
                 let via = self.via(words)?;
                 Step::Ring {
@@ -112,6 +112,7 @@ impl Parser {
                 except: self.nodes(words.rest())?,
             },
             "recover" => Step::Recover { except: Vec::new() },
+            "rescue" => Step::Rescue,
             "probe" => Step::Probe,
             "settle" => Step::Settle,
             "converge" => Step::Converge,
@@ -135,6 +136,7 @@ impl Parser {
             "reset" => Fault::Reset,
             "snapshot" => Fault::Snapshot,
             "rollback" => Fault::Rollback,
+            "lose" => Fault::Lose,
             "wipe" => Fault::Wipe,
             _ => return self.fault_with_details(verb, words),
         };
@@ -246,6 +248,7 @@ impl Parser {
                 force: words.flag("force"),
                 name: self.node(words.next("the node")?)?,
             },
+            "reclaim" => RingChange::Reclaim,
             _ => RingChange::Abort,
         })
     }

@@ -51,6 +51,8 @@ pub enum Step {
     Recover {
         except: Nodes,
     },
+    /// Ends every fault, makes a cluster of the machines that are left, and checks what it serves.
+    Rescue,
     /// Requests must succeed through every healthy node, if a majority of each key's replicas is
     /// healthy.
     Probe,
@@ -94,6 +96,8 @@ pub enum Fault {
     Snapshot(Nodes),
     Rollback(Nodes),
     Wipe(Nodes),
+    /// Crashes for good, and tells no node.
+    Lose(Nodes),
     /// Flips a bit in the record of this key, or in any record.
     Corrupt(Nodes, Option<String>),
 }
@@ -110,8 +114,13 @@ pub enum KeyRole {
 pub enum RingChange {
     Join(Joiner),
     Leave(String),
-    Remove { name: String, force: bool },
+    Remove {
+        name: String,
+        force: bool,
+    },
     Abort,
+    /// `ringkv node recover`.
+    Reclaim,
 }
 
 /// A new node.

@@ -11,3 +11,4 @@ mod request;
 
 pub use completion::Completion;
 pub use invocation::{Invocation, MAP_PREFIX, SORTED_PREFIX};
+pub use request::delete_tree;

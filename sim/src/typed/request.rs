@@ -102,6 +102,17 @@ impl Invocation {
     }
 }
 
+/// Deletes a whole list or sorted set.
+pub fn delete_tree(key: &str) -> KeyOp {
+    let is_sorted = key.starts_with(SORTED_PREFIX);
+    let of = if is_sorted {
+        Type::SortedSet
+    } else {
+        Type::List
+    };
+    cas(CasOp::Delete(of), None)
+}
+
 fn put(number: i64) -> KeyOp {
     KeyOp::Put {
         value: text(number),

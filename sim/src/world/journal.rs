@@ -61,6 +61,8 @@ pub struct Observations {
     pub violation: Option<Violation>,
     /// The hash of the first cluster config that was stored for each cluster and epoch.
     config_hashes: BTreeMap<(ClusterId, u64), u64>,
+    /// A majority was restored from snapshots in this era, and may decide its epochs anew.
+    may_fork: bool,
     /// The nodes whose disks have ever been marked with the new format.
     marked: BTreeSet<NodeId>,
     /// The clusters that have stored a config above the first level.
@@ -147,7 +149,7 @@ impl Journal {
             .config_hashes
             .entry((config.cluster, config.epoch))
             .or_insert(config.hash);
-        if first_hash != config.hash {
+        if first_hash != config.hash && !self.observations().may_fork {
             let detail = format!(
                 "two nodes stored different configs for epoch {}",
                 config.epoch
@@ -155,6 +157,18 @@ impl Journal {
             self.fail(Promise::OneConfig.broken(detail));
         }
         self.check_level(config);
+    }
+
+    pub fn allow_forks(&self) {
+        self.observations().may_fork = true;
+    }
+
+    /// All nodes have one config again. Those of the forks that lost no longer bind any epoch.
+    pub fn forbid_forks(&self) {
+        let mut observations = self.observations();
+        if std::mem::take(&mut observations.may_fork) {
+            observations.config_hashes.clear();
+        }
     }
 
     pub fn marked(&self, node: NodeId) {

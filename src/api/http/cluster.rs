@@ -57,6 +57,10 @@ pub(super) async fn abort(call: Call<'_>) -> Result<Response, Error> {
     change(&call, Change::Abort).await
 }
 
+pub(super) async fn recover(call: Call<'_>) -> Result<Response, Error> {
+    change(&call, Change::Recover).await
+}
+
 async fn change(call: &Call<'_>, change: Change) -> Result<Response, Error> {
     let dry_run = call.query.flag("dry_run")?;
     let wait = call.query.flag("wait")?;
@@ -88,9 +92,12 @@ async fn wait_until_settled(call: &Call<'_>, change: &Change, epoch: u64) -> Res
             Change::Leave { name } if *name == status.node && !is_member(name) => return Ok(()),
             Change::Leave { name } | Change::Remove { name, .. } => !is_member(name),
             Change::Join { .. } => status.nodes.len() > 1,
-            Change::Abort => true,
+            Change::Abort | Change::Recover => true,
         };
-        if status.settled && status.epoch >= epoch {
+        // What was taken back can be read only once the replicas have exchanged it.
+        let is_rebuilding =
+            *change == Change::Recover && status.nodes.iter().any(|node| node.transfer.is_some());
+        if status.settled && status.epoch >= epoch && !is_rebuilding {
             return if took_effect {
                 Ok(())
             } else {

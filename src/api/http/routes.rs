@@ -254,7 +254,7 @@ fn namespaces() -> [Operation; 4] {
     ]
 }
 
-fn cluster() -> [Operation; 8] {
+fn cluster() -> [Operation; 9] {
     let change = |operation: Operation| {
         operation
             .takes(MEMBERSHIP_CHANGE)
@@ -282,6 +282,7 @@ fn cluster() -> [Operation; 8] {
             .takes(NODE)
             .takes(FORCE),
         change(route!(POST "/v1/cluster/abort", "Give up the change that is under way", cluster::abort)),
+        change(route!(POST "/v1/cluster/recover", "Take back quarantined records that no replica holds", cluster::recover)),
     ]
 }
 

@@ -49,7 +49,38 @@ impl ClusterConfig {
     /// Gives up on a dead member. Its copies are made again from the other replicas.
     pub fn remove(&mut self, node: NodeId) -> Result<(), Error> {
         self.declare_gone(node);
+        if self.ring.contains(node) && self.is_ring_gone() {
+            return refuse("that would leave no node of the ring; to accept that, use --force");
+        }
         self.plan_next_ring()
+    }
+
+    /// Gives up on a dead member, and makes a cluster of whoever is left. If only leavers are, they
+    /// stay after all.
+    pub fn remove_by_force(&mut self, node: NodeId) -> Result<(), Error> {
+        self.declare_gone(node);
+        self.expected_nodes = 0;
+        if self.wanted_ring_members().is_empty() {
+            for member in self.members.values_mut() {
+                if member.state == MemberState::Leaving {
+                    member.state = MemberState::Active;
+                }
+            }
+        }
+        self.plan_next_ring()
+    }
+
+    /// Makes this config beat another of the same epoch.
+    ///
+    /// The other may have another ring under the same numbers. So the ring gets an id that follows
+    /// from neither, and every node rebuilds its copies as after a change that it missed.
+    pub fn overrule_fork(&mut self) {
+        self.epoch += Self::FORCED_LEAP;
+        self.ring_epoch = self.epoch;
+        self.ring_id = RingId {
+            number: self.ring_id.number + Self::FORCED_LEAP,
+            planned_in: self.epoch,
+        };
     }
 
     pub fn set_zone_and_weight(&mut self, wanted: &RingMember) -> Result<(), Error> {
@@ -64,6 +95,11 @@ impl ClusterConfig {
     pub fn abort(&mut self) -> Result<(), Error> {
         if self.next.is_none() {
             return refuse("no ring change is under way");
+        }
+        if self.is_ring_gone() {
+            return refuse(
+                "every node of the old ring was removed, so there is none to go back to",
+            );
         }
         self.members
             .retain(|_, member| !matches!(member.state, MemberState::Joining { .. }));
@@ -88,8 +124,7 @@ impl ClusterConfig {
         };
         self.ring_epoch = self.epoch;
 
-        self.members
-            .retain(|_, member| member.state != MemberState::Gone);
+        self.members.retain(|_, member| !is_gone(member));
         // A leaver is out of the ring, but stays a member until it has handed everything over.
         for member in self.members.values_mut() {
             if member.state != MemberState::Leaving {
@@ -118,12 +153,13 @@ impl ClusterConfig {
     /// The first step of a ring change: sets `next` to the ring that the members' states call for,
     /// or to `None` if that is the current one.
     fn plan_next_ring(&mut self) -> Result<(), Error> {
-        if self.voters().is_empty() {
-            return refuse("that would leave no node that holds data");
-        }
         let wanted = self.wanted_ring_members();
         if wanted.is_empty() {
-            return refuse("the last node cannot leave: its data would have nowhere to go");
+            return refuse(if self.members.values().any(is_gone) {
+                "only leaving nodes would be left; to keep them, use `node remove --force`"
+            } else {
+                "the last node cannot leave: its data would have nowhere to go"
+            });
         }
         let latest_ring = self.next.as_ref().unwrap_or(&self.ring);
         if wanted == latest_ring.members() {
@@ -163,6 +199,10 @@ impl ClusterConfig {
         }
         ring
     }
+}
+
+fn is_gone(member: &Member) -> bool {
+    member.state == MemberState::Gone
 }
 
 fn refuse(detail: &str) -> Result<(), Error> {

@@ -1,0 +1,43 @@
+//! Lists and sorted sets that a rescue has left torn.
+//!
+//! A large one is a tree of records. If a majority of its copies were lost or restored, the records
+//! that are left may be of different moments, and fit no one tree. Reads must then fail, and the
+//! operator must be able to delete the key.
+
+use ringkv::Code;
+
+use super::clients::key_request;
+use super::player::Player;
+use crate::check::{self, DiskContents};
+use crate::history::Outcome;
+use crate::loss::key_of;
+use crate::typed::delete_tree;
+use crate::world::MachineId;
+
+impl Player {
+    /// Deletes the key of this failed read, if the error says that it is torn and a loss explains it.
+    pub(super) async fn delete_if_torn(&self, number: usize, via: MachineId) {
+        let read = self.clients.history.lock().deeds[number].op.clone();
+        if let Outcome::Failed(error) = &read.outcome
+            && error.code == Code::Unavailable
+            && error.detail.contains("a part of the collection")
+            && self.may_be_torn(&read.key)
+        {
+            let delete = key_request(&read.key, delete_tree(&read.key), None);
+            self.query(via, delete).await;
+        }
+    }
+
+    /// Leaves out the nodes of trees whose head may be lost. Nothing leads to them, so they stay.
+    pub(super) fn without_torn_trees(&self, mut contents: DiskContents) -> DiskContents {
+        contents.retain(|name, copies| {
+            !(copies.values().all(check::is_live_tree_node) && self.may_be_torn(key_of(name)))
+        });
+        contents
+    }
+
+    fn may_be_torn(&self, key: &str) -> bool {
+        let n = self.cluster.shape.replicas.into();
+        self.was_rescued && check::has_lost_majority(&self.clients.history.lock(), n, key)
+    }
+}
