@@ -183,7 +183,9 @@ def draw_block(dice: Random, unfit: Container[str]) -> list[list[str]]:
         while True:
             words = draw(dice)
             # A script's key must stay a string.
-            is_unfit = words[0] in unfit or (key == "lua" and words[0] not in BY_SCRIPTS)
+            is_unfit = words[0] in unfit or (
+                key == "lua" and words[0] not in BY_SCRIPTS
+            )
             if not is_unfit and set(wanted) & set(words):
                 break
         block.append([key if word in keys else word for word in words])
