@@ -26,10 +26,10 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep_until};
 
-use super::Coordinator;
 use super::quorum_call::{Halt, QuorumCall, replicas_of};
 use super::quorum_error::check_availability;
-use crate::cluster::{Failure, View};
+use super::{Coordinator, Purpose};
+use crate::cluster::{Failure, OVERDUE, View};
 use crate::config::Shard;
 use crate::env::{Bug, Mark};
 use crate::protocol::Quorum;
@@ -110,6 +110,24 @@ impl<'a> Proposer<'a> {
                 view => view?,
             };
         }
+    }
+
+    /// Whether a majority, asked now, holds nothing that the promises did not show. It is false if
+    /// they are slow to tell.
+    pub async fn is_still_current(&self, prepared: &PreparedBallot) -> bool {
+        let read = self.coordinator.read(
+            prepared.view.clone(),
+            self.shard,
+            self.address,
+            MAJORITY,
+            Purpose::MetadataOnly,
+            self.coordinator.env().now() + OVERDUE,
+        );
+        read.await.is_ok_and(|found| {
+            let mut merged = prepared.record.clone();
+            merged.merge(&found.record);
+            merged.versions() == prepared.record.versions()
+        })
     }
 
     /// Has a proposal accepted and committed. `None` proposes no change. It returns false if the

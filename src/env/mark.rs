@@ -230,6 +230,10 @@ named! {
         RemoveBeforeCopy,
         /// `RENAME` deletes its source, with whatever was written to it during the copy.
         RenameDeletesSource,
+        /// A conditional request joins a round whose promises are older than it, unchecked.
+        AdmitLatecomers,
+        /// An optimistic read of a list or sorted set returns no items.
+        EmptyRange,
         /// A transfer during a ring change leaves out promises, proposals and ballot floors.
         LoseAcceptorState,
         /// The level is raised without waiting for every member to mark its data directory.

@@ -12,7 +12,7 @@ use super::request::ForwardedCas;
 use super::surroundings::Surroundings;
 use crate::config::Shard;
 use crate::coordinator::{PreparedBallot, Proposer};
-use crate::env::Mark;
+use crate::env::{Bug, Mark};
 use crate::protocol::CasOp;
 use crate::types::key::Key;
 use crate::types::keyspace::Keyspace;
@@ -43,6 +43,7 @@ pub(super) async fn propose(
     let (reply, outcome) = oneshot::channel();
     let waiter = Waiter {
         cas: cas.clone(),
+        arrived: keyspace.env().now(),
         deadline,
         reply,
     };
@@ -72,9 +73,13 @@ async fn serve_queue(keyspace: Arc<Keyspace>, id: QueueId) {
     let queues = keyspace.cas_queues();
     let mut proposer = Proposer::new(keyspace.coordinator(), id.shard, &id.address);
     while let Some(deadline) = queues.latest_deadline_or_close(&id) {
+        let began = keyspace.env().now();
         let prepared = proposer.begin(deadline).await;
-        // The batch is taken only now, so that requests that came meanwhile share the round.
-        let waiters = queues.take_batch(&id);
+        let cutoff = match &prepared {
+            Ok(prepared) => batch_cutoff(&keyspace, &id, &proposer, prepared, began).await,
+            Err(_) => keyspace.env().now(),
+        };
+        let waiters = queues.take_batch(&id, cutoff);
 
         let mut attempts = Vec::new();
         let decided = match prepared {
@@ -90,6 +95,24 @@ async fn serve_queue(keyspace: Arc<Keyspace>, id: QueueId) {
             let _ = waiter.reply.send(outcome);
         }
     }
+}
+
+/// The latest time of arrival with which a request may share the round that `began` then.
+///
+/// A request that came during the prepare must see the ordinary writes that were acknowledged before
+/// it, and the promises may be older than those. So it joins only if a later read finds nothing new.
+async fn batch_cutoff(
+    keyspace: &Keyspace,
+    id: &QueueId,
+    proposer: &Proposer<'_>,
+    prepared: &PreparedBallot,
+    began: Instant,
+) -> Instant {
+    let now = keyspace.env().now();
+    let may_join = keyspace.env().planted(Bug::AdmitLatecomers)
+        || (keyspace.cas_queues().has_arrival_after(id, began)
+            && proposer.is_still_current(prepared).await);
+    if may_join { now } else { began }
 }
 
 /// Proposes the batch until it is chosen, and returns an outcome for each waiter.

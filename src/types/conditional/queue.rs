@@ -40,6 +40,7 @@ pub(super) struct QueueId {
 
 pub(super) struct Waiter {
     pub cas: Arc<ForwardedCas>,
+    pub arrived: Instant,
     pub deadline: Instant,
     pub reply: oneshot::Sender<CasOutcome>,
 }
@@ -90,14 +91,23 @@ impl CasQueues {
         deadline
     }
 
-    /// Takes the requests for one batch, and drops those whose callers have gone.
-    pub(super) fn take_batch(&self, id: &QueueId) -> Vec<Waiter> {
+    pub(super) fn has_arrival_after(&self, id: &QueueId, time: Instant) -> bool {
+        let queues = self.lock(id);
+        let last = queues.get(id).and_then(VecDeque::back);
+        last.is_some_and(|waiter| waiter.arrived > time)
+    }
+
+    /// Takes the requests for one batch, of those that had arrived by `cutoff`, and drops those whose
+    /// callers have gone.
+    pub(super) fn take_batch(&self, id: &QueueId, cutoff: Instant) -> Vec<Waiter> {
         let mut queues = self.lock(id);
         let mut batch = Vec::new();
         let mut bytes = 0;
         while batch.len() < MAX_BATCH_REQUESTS
             && bytes < MAX_BATCH_BYTES
-            && let Some(waiter) = queues.get_mut(id).and_then(VecDeque::pop_front)
+            && let Some(queue) = queues.get_mut(id)
+            && queue.front().is_some_and(|waiter| waiter.arrived <= cutoff)
+            && let Some(waiter) = queue.pop_front()
         {
             bytes += waiter.cas.request.weight();
             if !waiter.reply.is_closed() {
