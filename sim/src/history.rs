@@ -6,10 +6,11 @@ use std::time::Duration;
 use ringkv::{Applied, Context, Error};
 
 use crate::clock_bounds::{ClockBounds, OwnClockSpans};
+use crate::features::{FeatureRequest, TimedRequest, TokenRequest, VersionedRequest};
 use crate::loss::{Loss, LossKind, LostKeys};
 use crate::settings::Settings;
 use crate::typed::{Completion, Invocation};
-use crate::world::{MachineId, Tag, Unanswered};
+use crate::world::{Crash, MachineId, Tag, Unanswered};
 
 /// Stands for the end of a request that may never end.
 const FAR_FUTURE: Duration = Duration::from_secs(1 << 30);
@@ -27,6 +28,14 @@ pub struct History {
     /// Each change of a wall clock: when, on which machine, and its error from then on in
     /// microseconds.
     pub skews: Vec<(Duration, MachineId, i64)>,
+    /// The logs of the requests on [`crate::features`], in the order in which they began. Messages
+    /// call the one at index 7 `@7`.
+    pub(crate) timed: Vec<Logged<TimedRequest>>,
+    pub(crate) versioned: Vec<Logged<VersionedRequest>>,
+    pub(crate) tokens: Vec<Logged<TokenRequest>>,
+    /// The namespaces that were given `sync=false`.
+    pub(crate) unsynced: BTreeSet<String>,
+    pub(crate) crashes: Vec<Crash>,
     /// When the machines of each [`Era::lost`] were lost, and with which keys.
     pub(crate) losses: Vec<Loss>,
     pub(crate) own_clocks: OwnClockSpans,
@@ -84,6 +93,15 @@ pub enum Kind {
     Delete,
 }
 
+/// A request on one of the [`crate::features`].
+#[derive(Clone, Debug)]
+pub struct Logged<R: FeatureRequest> {
+    /// The key, the times, and whether the request succeeded.
+    pub op: Op,
+    pub request: R,
+    pub answer: Option<R::Answer>,
+}
+
 /// A point in a run, with the state of the ring at that point.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Moment {
@@ -121,6 +139,11 @@ impl Default for History {
     fn default() -> Self {
         Self {
             ops: Vec::new(),
+            timed: Vec::new(),
+            versioned: Vec::new(),
+            tokens: Vec::new(),
+            unsynced: BTreeSet::new(),
+            crashes: Vec::new(),
             deeds: Vec::new(),
             skews: Vec::new(),
             own_clocks: OwnClockSpans::default(),
@@ -162,6 +185,9 @@ impl History {
         self.ops
             .iter()
             .filter(|op| !op.is_part)
+            .chain(self.timed.iter().map(|entry| &entry.op))
+            .chain(self.versioned.iter().map(|entry| &entry.op))
+            .chain(self.tokens.iter().map(|entry| &entry.op))
             .chain(self.deeds.iter().map(|typed| &typed.op))
     }
 
@@ -264,6 +290,25 @@ impl Outcome {
     }
 }
 
+impl<R: FeatureRequest> Logged<R> {
+    /// The request in a line, given its number and the machines' names.
+    pub fn describe(&self, number: usize, names: &[String]) -> String {
+        let Self {
+            op,
+            request,
+            answer,
+        } = self;
+        let answer = answer
+            .as_ref()
+            .map_or_else(|| op.failure(), |answer| format!("{answer:?}"));
+        format!(
+            "@{number} {request:?} via {} -> {answer}, in {:?}",
+            names[op.via],
+            op.latency()
+        )
+    }
+}
+
 impl Op {
     fn failure(&self) -> String {
         match &self.outcome {
@@ -320,6 +365,21 @@ impl Op {
             Outcome::Unanswered(why) => *why != Unanswered::NotRunning,
             _ => true,
         }
+    }
+
+    /// Whether it is a write that has ended without telling if it took effect.
+    pub(crate) fn is_write_in_doubt(&self) -> bool {
+        self.kind != Kind::Get
+            && !self.succeeded()
+            && !self.is_pending()
+            && self.may_have_happened()
+    }
+
+    /// Whether it is a write whose error said `applied: no`.
+    pub(crate) fn is_refused_write(&self) -> bool {
+        self.kind != Kind::Get
+            && matches!(self.outcome, Outcome::Failed(_))
+            && !self.may_have_happened()
     }
 
     /// The tick by which the coordinator had stopped working on the request, or `u64::MAX` if it

@@ -23,6 +23,7 @@
 //! | `redis` | A client of the Redis protocol |
 //! | `loss` | What a destroyed or restored disk lost |
 //! | `clock_bounds` | How far off a node's time can be |
+//! | `features` | Requests on expiring locks, lists and sorted sets, on history, and with tokens |
 //! | `history` | What the clients sent, and what came back |
 //! | `workload` | How a client of one type chooses its next request |
 //! | `script`, `generate` | The scenario language, and the script that a seed draws |
@@ -44,6 +45,7 @@ mod typed;
 mod loss;
 
 mod clock_bounds;
+mod features;
 
 mod history;
 mod workload;

@@ -56,7 +56,8 @@ impl Run {
         };
 
         let mut notes = std::mem::take(&mut *cluster.journal.observations());
-        let history = std::mem::take(&mut *clients.history.lock());
+        let mut history = std::mem::take(&mut *clients.history.lock());
+        history.crashes.clone_from(&notes.crashes);
         // A node's tasks refer to its process, which owns them. Only a crash frees both.
         for id in cluster.all_machines() {
             cluster.crash(id);

@@ -157,3 +157,37 @@ fn list(seeds: &[u64]) -> String {
     let more = if seeds.len() > MAX_SHOWN { " ..." } else { "" };
     format!(": {shown}{more}")
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::tally::Excuse;
+
+    #[test]
+    fn a_long_sweep_fails_if_a_kind_of_request_is_hardly_ever_judged() {
+        let mut totals = Totals {
+            runs: 1000,
+            ..Totals::default()
+        };
+        totals.tally.expect(["never sent"]);
+        for answer in 0..1000 {
+            totals.tally.count(
+                "half judged",
+                (answer % 2 == 0).then_some(Excuse::NeverRead),
+            );
+            totals.tally.count(
+                "mostly excused",
+                (answer >= 50).then_some(Excuse::RestoredDisk),
+            );
+        }
+        let mut complaints = totals.weaknesses();
+        complaints.retain(|complaint| complaint.contains("judged for"));
+        assert_eq!(
+            complaints,
+            [
+                "only 50 of 1000 answers were judged for `mostly excused`",
+                "only 0 of 0 answers were judged for `never sent`"
+            ]
+        );
+    }
+}

@@ -14,12 +14,20 @@ pub enum Excuse {
     DestroyedDisks,
     /// A disk was restored from a snapshot, and forgot something about the key.
     RestoredDisk,
+    /// The key has a time to live, and clocks were wrong.
+    WrongClocks,
+    /// A node crashed before it had synced a write, in a namespace with `sync=false`.
+    CrashBeforeSync,
     /// The read's quorum need not meet that of any earlier write.
     WeakQuorum,
     /// No write was acknowledged before the read, so it could have shown nothing.
     NothingToShow,
     /// No later read had to show what the write did.
     NeverRead,
+    /// A cache may always miss.
+    CacheMiss,
+    /// The node may or may not have heard of a change to the cluster config.
+    ChangeUnderWay,
 }
 
 /// The answers to one kind of request.
@@ -86,9 +94,13 @@ impl fmt::Display for Excuse {
         f.write_str(match self {
             Self::DestroyedDisks => "destroyed disks",
             Self::RestoredDisk => "a restored disk",
+            Self::WrongClocks => "wrong clocks",
+            Self::CrashBeforeSync => "a crash before the sync",
             Self::WeakQuorum => "quorums that need not meet",
             Self::NothingToShow => "having nothing to show",
             Self::NeverRead => "no later read",
+            Self::CacheMiss => "being misses",
+            Self::ChangeUnderWay => "a change under way",
         })
     }
 }

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use crate::history::History;
+use crate::features::FeatureRequest;
+use crate::history::{History, Logged};
 use crate::world::{Observations, Tag};
 
 /// How many of the latest requests on a plain value are shown, and how many steps.
@@ -35,10 +36,34 @@ impl Timeline<'_> {
         let mut entries = self.ops(value_end);
         entries.extend(self.typed_ops(end));
         entries.extend(self.steps(end));
+        entries.extend(self.logged(&self.history.timed));
+        entries.extend(self.logged(&self.history.versioned));
+        entries.extend(self.logged(&self.history.tokens));
         entries.sort_by_key(|entry| entry.time);
 
         let line = |entry: &Entry| format!("{:>9.3}s  {}", entry.time.as_secs_f64(), entry.text);
         Vec::from_iter(entries.iter().map(line)).join("\n")
+    }
+
+    /// The key's latest requests in the log, up to the end of the one that is blamed.
+    fn logged<R: FeatureRequest>(&self, log: &[Logged<R>]) -> Vec<Entry> {
+        let on_key = log
+            .iter()
+            .enumerate()
+            .filter(|(_, entry)| entry.op.key == self.key);
+        let blamed = on_key
+            .clone()
+            .rfind(|(number, _)| self.mentions(&format!("@{number}")));
+        let end = blamed.map_or(Duration::MAX, |(_, entry)| entry.op.ended.time);
+        on_key
+            .filter(|(_, entry)| entry.op.began.time <= end)
+            .rev()
+            .take(MAX_TYPED_LINES)
+            .map(|(number, entry)| Entry {
+                time: entry.op.began.time,
+                text: entry.describe(number, self.names),
+            })
+            .collect()
     }
 
     fn mentions(&self, request: &str) -> bool {

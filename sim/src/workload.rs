@@ -8,8 +8,8 @@ use crate::typed::{Invocation, SORTED_PREFIX};
 
 /// Clients move to a new key after this many requests on one, or this many writes with an unknown
 /// outcome. The checkers search among orders and subsets of requests, in exponential time.
-const MAX_OPS_PER_KEY: usize = 50;
-const MAX_UNKNOWN_PER_KEY: usize = 4;
+pub const MAX_OPS_PER_KEY: usize = 50;
+pub const MAX_UNKNOWN_PER_KEY: usize = 4;
 
 /// A key, an ETag, and the value that the key had under that ETag.
 pub type KnownEtag = (String, String, i64);
@@ -152,12 +152,7 @@ fn current_key(history: &History, workload: &str) -> String {
     };
 
     let ops = history.deeds.iter().filter(|typed| typed.op.key == *key);
-    let unknown = ops.clone().filter(|typed| {
-        typed.task.is_write()
-            && typed.told.is_none()
-            && !typed.op.is_pending()
-            && typed.op.may_have_happened()
-    });
+    let unknown = ops.clone().filter(|typed| typed.op.is_write_in_doubt());
     if ops.count() < MAX_OPS_PER_KEY && unknown.count() < MAX_UNKNOWN_PER_KEY {
         key.clone()
     } else {

@@ -62,6 +62,14 @@ fn the_first_disasters_are_survived() {
 }
 
 #[test]
+fn a_run_says_what_a_restored_disk_excused() {
+    let summary = play(include_str!("../scenarios/restored-acceptor.sim")).summary();
+    // The second grant of the lock is excused. The first is judged, as are both on the other key.
+    let line = " 3 register create; excused 1 for a restored disk\n";
+    assert!(summary.contains(line), "{summary}");
+}
+
+#[test]
 fn three_nodes_give_the_same_trace_twice() {
     let source =
         |seed| format!("cluster nodes=3 seed={seed}\nclients 3\nwait 1s\ncrash n1\nwait 1s");

@@ -45,6 +45,8 @@ pub struct StoredConfig {
     pub staying: Vec<String>,
     /// The name of each namespace, by its id.
     pub namespaces: BTreeMap<u32, String>,
+    /// The names of the tokens.
+    pub tokens: Vec<String>,
 }
 
 /// The records in use, without those that are damaged or quarantined.
@@ -100,6 +102,11 @@ pub fn inspect_config(key: &[u8], value: &[u8]) -> Option<StoredConfig> {
         members: config.members.values().map(name).collect(),
         staying: staying.map(name).collect(),
         namespaces: namespaces.collect(),
+        tokens: config
+            .tokens
+            .values()
+            .map(|token| token.name.clone())
+            .collect(),
     })
 }
 

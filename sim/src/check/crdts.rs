@@ -11,6 +11,9 @@ use crate::typed::{Completion, Invocation};
 /// add must have been.
 pub fn check_members(key: &KeyHistory, read: &Op, answer: &Completion) -> Option<String> {
     let mut candidates = BTreeSet::from_iter(answer.numbers.iter().copied());
+    if candidates.len() < answer.numbers.len() {
+        return Some("shows a member twice".into());
+    }
     for typed in key.visible_to(read) {
         if let Invocation::Insert(member) = typed.task {
             candidates.insert(member);

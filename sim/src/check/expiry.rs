@@ -5,6 +5,7 @@
 //! `clock_bounds` says how far off a node's time can be: in a cluster of three or more, one wrong
 //! clock excuses nothing on the other nodes. All times are in microseconds since the run began.
 
+use super::clocks::any_clock;
 use super::key_history::{KeyHistory, may_have_taken_effect};
 use crate::history::{Op, TypedOp};
 use crate::typed::{Completion, Invocation};
@@ -19,11 +20,44 @@ struct Grant<'a> {
 pub fn check_read(key: &KeyHistory, read: &Op, answer: &Completion) -> Option<String> {
     let grants = grants(key, read);
     if grants.is_empty() {
-        None
+        answer.met.then(|| "shows what was never written".into())
+    } else if answer.numbers.iter().any(|&number| number != 1) {
+        Some("shows a value that nobody put there".into())
     } else if answer.met {
         check_shown(key, read, &grants, answer.expires)
     } else {
         check_missing(key, read, &grants)
+    }
+}
+
+/// A renewal finds the key while it surely lives, and not once it is surely gone. Any replica may
+/// be the one whose clock decides that.
+pub fn check_renewal(key: &KeyHistory, renewal: &Op, answer: &Completion) -> Option<String> {
+    let mut grants = grants(key, renewal);
+    grants.retain(|grant| !std::ptr::eq(&grant.write.op, renewal));
+    let [earliest_now, latest_now] = any_clock(key.rules.history, renewal);
+    let mut revokes = key
+        .visible_to(renewal)
+        .filter(|typed| typed.task == Invocation::Revoke);
+
+    if answer.met {
+        let is_gone = |grant: &Grant| {
+            grant.latest <= earliest_now
+                || revokes.clone().any(|revoke| {
+                    key.must_see(&revoke.op, grant.write) && key.must_see(renewal, revoke)
+                })
+        };
+        grants
+            .iter()
+            .all(is_gone)
+            .then(|| "renewed what was gone".into())
+    } else {
+        let lives = revokes.next().is_none()
+            && grants
+                .iter()
+                .any(|grant| key.must_see(renewal, grant.write))
+            && grants.iter().all(|grant| latest_now < grant.earliest);
+        lives.then(|| "found nothing to renew, although the key has not expired".into())
     }
 }
 
@@ -67,13 +101,19 @@ fn check_shown(
         return Some("shows what had expired by its node's time".into());
     }
 
+    let is_replaced = |grant: &Grant| {
+        grants.iter().any(|later| {
+            key.must_see(&later.write.op, grant.write) && key.must_see(read, later.write)
+        })
+    };
     let is_granted = |expiry: i64| {
         grants
             .iter()
+            .filter(|grant| !is_replaced(grant))
             .any(|grant| (grant.earliest..=grant.latest).contains(&expiry))
     };
     (!expires.is_some_and(is_granted))
-        .then(|| format!("shows an expiry that nobody gave: {expires:?}"))
+        .then(|| format!("shows an expiry that nobody gave, or that was replaced: {expires:?}"))
 }
 
 /// A key that is missing may have been unseen or deleted, or some clock may have passed its expiry.

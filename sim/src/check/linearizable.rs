@@ -1,12 +1,9 @@
-//! Whether one key's conditional requests are linearizable.
-//!
-//! A depth-first search looks for an order of the requests that respects real time, and in which a
-//! sequential model gives every answer that the clients got. A request with an unknown outcome may
-//! come anywhere after it began, or nowhere.
-
-use std::collections::BTreeSet;
+//! Whether the requests on one register, list or sorted set are linearizable: the model with which
+//! [`search`] looks for their order.
 
 use super::key_history::KeyHistory;
+use super::search::{self, Model, Role};
+use crate::history::Op;
 use crate::typed::{Completion, Invocation, SORTED_PREFIX};
 use crate::violation::{Promise, Verdict};
 
@@ -37,40 +34,33 @@ struct Transition {
     numbers: Vec<i64>,
 }
 
-struct Search<'a> {
+struct TypedKey<'a> {
     calls: Vec<Call<'a>>,
     item_order: ItemOrder,
-    /// Each set of placed calls that has been tried, with the state that it led to.
-    tried: BTreeSet<(Vec<bool>, Vec<i64>)>,
-    /// The latest request that the search had to place next. If no order exists, it is to blame.
-    furthest: usize,
 }
 
 pub fn check(key: &KeyHistory) -> Verdict {
     let calls = conditional_calls(key);
     check_revisions_rise(key.name, &calls)?;
 
-    let mut placed = vec![false; calls.len()];
-    let mut search = Search {
+    let searched: Vec<_> = calls.iter().map(Call::for_search).collect();
+    let model = TypedKey {
         calls,
         item_order: if key.name.starts_with(SORTED_PREFIX) {
             ItemOrder::Sorted
         } else {
             ItemOrder::List
         },
-        tried: BTreeSet::new(),
-        furthest: 0,
     };
-    if search.can_finish(&mut placed, &[]) {
+    let Some(at) = search::unexplained(&model, &searched) else {
         return Ok(());
-    }
-    let detail = format!(
-        "no order of the requests explains the answer to @{}",
-        search.furthest
-    );
+    };
+    let number = model.calls[at].number;
+    let detail = format!("no order of the requests explains the answer to @{number}");
     Err(Promise::Linearizable.broken_at(key.name, detail))
 }
 
+/// Whether the request has a place in the linear order. Optimistic reads have one too.
 pub fn is_conditional(invocation: &Invocation) -> bool {
     apply(invocation, &[], ItemOrder::List).is_some()
 }
@@ -88,12 +78,25 @@ fn conditional_calls<'a>(key: &KeyHistory<'a>) -> Vec<Call<'a>> {
                 number,
                 invocation: &typed.task,
                 answer,
-                began: typed.op.began.tick,
+                // With too few replicas it may show any earlier state, as if it had begun long ago.
+                began: if is_optimistic(&typed.task) && !meets_majorities(key, &typed.op) {
+                    0
+                } else {
+                    typed.op.began.tick
+                },
                 ended: answer.map_or(u64::MAX, |_| typed.op.ended.tick),
             });
         }
     }
     calls
+}
+
+fn is_optimistic(invocation: &Invocation) -> bool {
+    matches!(invocation, Invocation::Peek | Invocation::Glance)
+}
+
+fn meets_majorities(key: &KeyHistory, read: &Op) -> bool {
+    key.rules.is_majority(read.settings.r) && !read.settings.sloppy
 }
 
 /// A write that began after another had ended must have a higher revision. Clients use revisions as
@@ -117,6 +120,20 @@ fn check_revisions_rise(key: &str, calls: &[Call]) -> Verdict {
 }
 
 impl Call<'_> {
+    fn for_search(&self) -> search::Call {
+        search::Call {
+            role: if self.invocation.is_write() {
+                Role::Write
+            } else if is_optimistic(self.invocation) {
+                Role::OptimisticRead
+            } else {
+                Role::Read
+            },
+            began: self.began,
+            ended: self.answer.map(|_| self.ended),
+        }
+    }
+
     /// The revision that the request made, if it is known to have changed the key.
     fn new_revision(&self) -> Option<u64> {
         let answer = self.answer?;
@@ -127,52 +144,17 @@ impl Call<'_> {
     }
 }
 
-impl Search<'_> {
-    /// Whether the calls that are not yet `placed` can follow in some order, from this state.
-    fn can_finish(&mut self, placed: &mut Vec<bool>, state: &[i64]) -> bool {
-        // Of the answered calls that remain, take the first to end. Whichever call comes next must
-        // have begun before then.
-        let first_to_end = (0..placed.len())
-            .filter(|&at| !placed[at] && self.calls[at].answer.is_some())
-            .map(|at| (self.calls[at].ended, self.calls[at].number))
-            .min();
-        let Some((deadline, number)) = first_to_end else {
-            return true;
-        };
-        if !self.tried.insert((placed.clone(), state.to_vec())) {
-            return false;
-        }
-        self.furthest = self.furthest.max(number);
+impl Model for TypedKey<'_> {
+    type State = Vec<i64>;
 
-        let mut candidates: Vec<_> = (0..placed.len())
-            .filter(|&at| !placed[at] && self.calls[at].began < deadline)
-            .collect();
-        // Those with an answer come first, as they rule out more.
-        candidates.sort_by_key(|&at| self.calls[at].ended);
-
-        for at in candidates {
-            let Some(next_state) = self.state_after(&self.calls[at], state) else {
-                continue;
-            };
-            placed[at] = true;
-            let can_finish = self.can_finish(placed, &next_state);
-            placed[at] = false;
-            if can_finish {
-                return true;
-            }
-        }
-        false
-    }
-
-    /// The state after the call, or `None` if the call cannot come next.
-    fn state_after(&self, call: &Call, state: &[i64]) -> Option<Vec<i64>> {
-        let model = apply(call.invocation, state, self.item_order)?;
-        let fits = match call.answer {
-            Some(answer) => answer.met == model.met && answer.numbers == model.numbers,
-            // To place an unanswered call that changes nothing is the same as to leave it out.
-            None => model.state != state,
-        };
-        fits.then_some(model.state)
+    fn step(&self, state: &Vec<i64>, call: usize, _: usize) -> Vec<Vec<i64>> {
+        let Call {
+            invocation, answer, ..
+        } = self.calls[call];
+        let model = apply(invocation, state, self.item_order).filter(|model| {
+            answer.is_none_or(|answer| answer.met == model.met && answer.numbers == model.numbers)
+        });
+        Vec::from_iter(model.map(|model| model.state))
     }
 }
 
@@ -198,11 +180,13 @@ fn apply(invocation: &Invocation, state: &[i64], item_order: ItemOrder) -> Optio
                 numbers: vec![sum],
             }
         }
-        Invocation::Read | Invocation::Items => Transition {
-            state: after,
-            met: exists,
-            numbers: state.to_vec(),
-        },
+        Invocation::Read | Invocation::Peek | Invocation::Items | Invocation::Glance => {
+            Transition {
+                state: after,
+                met: exists,
+                numbers: state.to_vec(),
+            }
+        }
         Invocation::Erase => Transition {
             state: Vec::new(),
             met: exists,

@@ -6,12 +6,14 @@
 //! write until the replicas converge. Paxos may meanwhile decide twice, which convergence does not
 //! undo.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use super::quorum::QuorumRules;
 use crate::history::{Moment, Op};
 use crate::loss::{Loss, LossKind, LostKeys};
 use crate::tally::Excuse;
+use crate::world::MachineId;
 
 impl QuorumRules<'_> {
     /// Whether a lost disk excuses an answer on `key`, of any type, that came at `answered`. The
@@ -25,7 +27,7 @@ impl QuorumRules<'_> {
         {
             Some(Excuse::RestoredDisk)
         } else {
-            eras.any(|era| self.lost_copies(key, era, first.tick..answered.tick) >= majority)
+            eras.any(|era| self.lost_copies(key, era, first.tick..answered.tick).len() >= majority)
                 .then_some(Excuse::DestroyedDisks)
         }
     }
@@ -35,13 +37,26 @@ impl QuorumRules<'_> {
         self.may_be_lost_by(write, u64::MAX)
     }
 
-    /// Whether every copy of the write may have been lost before the tick. In the write's own era
-    /// that takes W disks. By any later one, it has reached all of its replicas.
+    /// Whether every copy of the write may have been lost before the tick.
     pub fn may_be_lost_by(&self, write: &Op, tick: u64) -> bool {
+        self.excuse_for_losing(write, tick).is_some()
+    }
+
+    /// Why every copy of the write may have been lost before the tick. In the write's own era that
+    /// takes W machines. By any later one, it has reached the disks of all its replicas.
+    pub fn excuse_for_losing(&self, write: &Op, tick: u64) -> Option<Excuse> {
         let lost_in = |era| self.lost_copies(&write.key, era, write.began.tick..tick);
         let copies_in = |era| *self.history.fewest_copies.get(&era).unwrap_or(&self.n);
-        lost_in(write.began.era) >= self.copies_promised(write)
-            || (write.began.era..self.history.eras.len()).any(|era| lost_in(era) >= copies_in(era))
+        let promised = self.copies_promised(write);
+        let mut lost = lost_in(write.began.era);
+        if lost.len() >= promised
+            || (write.began.era..self.history.eras.len())
+                .any(|era| lost_in(era).len() >= copies_in(era))
+        {
+            return Some(Excuse::DestroyedDisks);
+        }
+        lost.extend(self.crashed_unsynced(write));
+        (lost.len() >= promised).then_some(Excuse::CrashBeforeSync)
     }
 
     /// Whether `reader` may have asked a restored disk that had forgotten the write.
@@ -50,8 +65,8 @@ impl QuorumRules<'_> {
             .any(|era| self.may_forget(&write.key, era, write.began, reader.ended.tick))
     }
 
-    /// How many machines lost their copy of the key in this era, within these ticks.
-    fn lost_copies(&self, key: &str, era: usize, ticks: Range<u64>) -> usize {
+    /// The machines that lost their copy of the key in this era, within these ticks.
+    fn lost_copies(&self, key: &str, era: usize, ticks: Range<u64>) -> BTreeSet<MachineId> {
         let takes_copy = |loss: &Loss| match loss.kind {
             LossKind::Destroyed => ticks.contains(&loss.tick) && loss.keys.include(key),
             // The node may quarantine all of its records at any later time.
@@ -63,7 +78,8 @@ impl QuorumRules<'_> {
                 let losses = self.losses(era).filter(|loss| loss.machine == machine);
                 any_or_unknown(losses, takes_copy)
             })
-            .count()
+            .copied()
+            .collect()
     }
 
     /// Whether a disk that was restored in this era, before the tick, may lack something that was

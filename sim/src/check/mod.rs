@@ -12,35 +12,47 @@
 //! |---|---|
 //! | `quorum`, `losses` | When one request must see another, and what a lost disk excuses |
 //! | `value_history`, `promises` | Which writes of a plain value replace which, and promises 1 to 4 |
+//! | `unsynced`, `clocks` | What a crash excuses under `sync=false`, and the time on any node |
+//! | `logs`, `timed`, `timed_model` | The logs of `features`; locks, lists and sorted sets that expire |
+//! | `versions`, `tokens` | A value's history, and access tokens |
 //! | `disks` | Promise 5: whether the replicas agree, and whether garbage is left |
 //! | `survivors` | Whether a rescued cluster serves what its disks held |
 //! | `key_history`, `typed` | The history of a key of another type, and the choice of its checker |
-//! | `crdts`, `expiry`, `plain_reads` | Sets and counters, times to live, and reads that bypass Paxos |
-//! | `linearizable` | Conditional requests |
+//! | `crdts`, `expiry`, `caches` | Sets and counters, times to live, and caches |
+//! | `search`, `linearizable` | The search for a linear order, and the model of registers and lists |
 
+mod caches;
+mod clocks;
 mod crdts;
 mod disks;
 mod expiry;
 mod key_history;
 mod linearizable;
+mod logs;
 mod losses;
-mod plain_reads;
 mod promises;
 mod quorum;
+mod search;
 mod survivors;
 #[cfg(test)]
 mod tests;
+mod timed;
+mod timed_model;
+mod tokens;
 mod typed;
+mod unsynced;
 mod value_history;
+mod versions;
 
 pub use disks::{
     Agreed, DiskContents, agreed_values, is_live_tree_node, leftover_garbage, name_of,
 };
+use quorum::QuorumRules;
 pub use survivors::{HELD_VALUE, has_lost_majority, serves_held_values};
 use value_history::ValueHistory;
 
-use crate::history::{History, Kind, Op};
-use crate::tally::{Excuse, Tally};
+use crate::history::{History, Kind};
+use crate::tally::Tally;
 use crate::violation::Violation;
 
 /// How much a history proves.
@@ -63,13 +75,12 @@ pub fn answers(history: &History, n: usize) -> Result<Evidence, Violation> {
 
 /// As [`answers`], and counts each answer as judged or excused.
 pub fn judge(history: &History, n: usize, tally: &mut Tally) -> Result<Evidence, Violation> {
-    tally.expect(["value get", "value put", "value delete", "value in a scan"]);
-    tally.expect([
-        "field get",
-        "field put",
-        "field delete",
-        "field in a listing",
-    ]);
+    for family in ["value", "field", "unsynced"] {
+        for verb in ["get", "put", "delete", "not applied"] {
+            tally.expect([format!("{family} {verb}").as_str()]);
+        }
+    }
+    tally.expect(["value in a listing", "field in a listing"]);
     let mut evidence = Evidence::default();
     for key in ValueHistory::all(history, n) {
         promises::truthful(&key)?;
@@ -79,6 +90,10 @@ pub fn judge(history: &History, n: usize, tally: &mut Tally) -> Result<Evidence,
     }
 
     let judged_on_values = tally.judged();
+    let rules = QuorumRules { history, n };
+    timed::judge(rules, tally)?;
+    versions::judge(rules, tally)?;
+    tokens::judge(rules, tally)?;
     typed::judge(history, n, tally)?;
     evidence.deeds = tally.judged() - judged_on_values;
     Ok(evidence)
@@ -87,34 +102,36 @@ pub fn judge(history: &History, n: usize, tally: &mut Tally) -> Result<Evidence,
 /// Counts the answers on a plain value or field. Its writes are judged by [`outcome`] too, whether
 /// or not anybody read them.
 fn count_values(key: &ValueHistory, tally: &mut Tally, evidence: &mut Evidence) {
+    let family = if key.rules.is_unsynced(key.name) {
+        "unsynced"
+    } else if key.name.contains(':') {
+        "field"
+    } else {
+        "value"
+    };
+    let mut count = |verb, excuse| tally.count(&format!("{family} {verb}"), excuse);
+
     for (_, read, _) in key.reads() {
         let writes = key.acknowledged().map(|(_, write)| write);
         let excuse = key.rules.excuse_for_read(read, writes);
-        tally.count(kind_of(read), excuse);
+        count(if read.is_part { "in a listing" } else { "get" }, excuse);
         evidence.reads += usize::from(excuse.is_none());
     }
     for (_, write) in key.acknowledged() {
-        let may_be_lost = key.rules.may_be_lost(write);
-        tally.count(
-            kind_of(write),
-            may_be_lost.then_some(Excuse::DestroyedDisks),
+        let excuse = key.rules.excuse_for_losing(write, u64::MAX);
+        count(
+            if write.kind == Kind::Put {
+                "put"
+            } else {
+                "delete"
+            },
+            excuse,
         );
-        evidence.excused_writes += usize::from(may_be_lost);
-        evidence.writes += usize::from(!may_be_lost);
+        evidence.excused_writes += usize::from(excuse.is_some());
+        evidence.writes += usize::from(excuse.is_none());
     }
-}
-
-/// What the tally calls a request on a plain value or field.
-fn kind_of(op: &Op) -> &'static str {
-    match (op.kind, op.key.contains(':')) {
-        (Kind::Get, false) if op.is_part => "value in a scan",
-        (Kind::Get, false) => "value get",
-        (Kind::Put, false) => "value put",
-        (Kind::Delete, false) => "value delete",
-        (Kind::Get, true) if op.is_part => "field in a listing",
-        (Kind::Get, true) => "field get",
-        (Kind::Put, true) => "field put",
-        (Kind::Delete, true) => "field delete",
+    for _ in key.ops().filter(|(_, op)| op.is_refused_write()) {
+        count("not applied", None);
     }
 }
 

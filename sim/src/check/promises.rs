@@ -11,6 +11,11 @@ use crate::world::{Tag, Unanswered};
 /// values that can be there.
 pub fn truthful(key: &ValueHistory) -> Result<(), Violation> {
     for (tag, op) in key.ops() {
+        // Such a claim would excuse the request from promise 3.
+        if op.used_stand_in() && !op.settings.sloppy {
+            let detail = format!("{tag} counted a fallback, although it was not sloppy");
+            return Err(Promise::TruthfulAnswers.broken_at(key.name, detail));
+        }
         match &op.outcome {
             Outcome::Read { values, .. } => {
                 possible(key, values, op.ended.tick, &format!("read {tag} shows"))?
@@ -75,6 +80,9 @@ pub fn possible(
 /// Promise 1: an acknowledged put was on W disks. The exception is a put with a successor under
 /// way, which a replica may rightly store in its place.
 pub fn stored(key: &ValueHistory) -> Result<(), Violation> {
+    if key.rules.is_unsynced(key.name) {
+        return Ok(());
+    }
     for (tag, put) in key.acknowledged().filter(|(_, op)| op.kind == Kind::Put) {
         let promised = key.rules.copies_promised(put);
         if let Outcome::Written { copies, .. } = put.outcome
@@ -92,7 +100,7 @@ pub fn stored(key: &ValueHistory) -> Result<(), Violation> {
 
 /// Promise 2: every acknowledged put is among the values, or was rightly replaced.
 pub fn no_loss(key: &ValueHistory, values: &[Tag]) -> Result<(), Violation> {
-    let Some(put) = key.lost_put(values, u64::MAX, |_| true) else {
+    let Some(put) = key.lost_put(values, None, |_| true) else {
         return Ok(());
     };
     let labels = key.history.labels(values);

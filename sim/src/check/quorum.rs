@@ -20,6 +20,10 @@ impl QuorumRules<'_> {
         size(write.settings.w, replicas)
     }
 
+    pub fn is_majority(&self, quorum: Quorum) -> bool {
+        2 * size(quorum, self.n) > self.n
+    }
+
     /// Whether promise 3 says that `reader` meets a copy of the write. A write without a causal
     /// context is a reader too, since it first reads what to replace.
     pub fn must_see(&self, reader: &Op, write: &Op) -> bool {
@@ -59,9 +63,10 @@ impl QuorumRules<'_> {
             Some(Excuse::WeakQuorum)
         } else if self.may_be_forgotten(reader, write) {
             Some(Excuse::RestoredDisk)
+        } else if self.may_be_missed_after_crash(reader, write) {
+            Some(Excuse::CrashBeforeSync)
         } else {
-            self.may_be_lost_by(write, reader.ended.tick)
-                .then_some(Excuse::DestroyedDisks)
+            self.excuse_for_losing(write, reader.ended.tick)
         }
     }
 }

@@ -4,15 +4,22 @@ use std::collections::BTreeMap;
 
 use super::key_history::KeyHistory;
 use super::quorum::QuorumRules;
-use super::{crdts, expiry, linearizable, plain_reads};
+use super::{caches, crdts, expiry, linearizable};
 use crate::history::{History, Outcome, TypedOp};
 use crate::tally::{Excuse, Tally};
 use crate::typed::Invocation;
 use crate::violation::{Promise, Verdict};
 use crate::world::Unanswered;
 
+const KINDS: &str = "set insert, set discard, set members, counter increment, counter read, \
+    expiring put, expiring touch, expiring delete, expiring get, cache put, cache delete, \
+    cache get, register create, register swap, register release, register add, register read, \
+    register quorum read, any-type delete, any-type expiry, sequence push, sequence pop, \
+    sequence read, sequence optimistic read";
+
 /// Judges all answers, and counts them.
 pub fn judge(history: &History, n: usize, tally: &mut Tally) -> Verdict {
+    tally.expect(KINDS.split(", "));
     let mut by_key = BTreeMap::<&str, Vec<_>>::new();
     for (number, typed) in history.deeds.iter().enumerate() {
         if matches!(typed.op.outcome, Outcome::Unanswered(Unanswered::Hung)) {
@@ -35,8 +42,27 @@ pub fn judge(history: &History, n: usize, tally: &mut Tally) -> Verdict {
         for &(_, typed) in key.ops.iter().filter(|(_, typed)| typed.told.is_some()) {
             tally.count(kind_of(&typed.task), excuse(&key, typed));
         }
+        count_refusals(&key, tally);
     }
     Ok(())
+}
+
+/// Counts the writes whose error said `applied: no`. They are no part of the key's history, so any
+/// later answer that shows a trace of one is unexplained.
+fn count_refusals(key: &KeyHistory, tally: &mut Tally) {
+    let reads = key.ops.iter().map(|&(_, typed)| typed);
+    let reads = reads.filter(|read| !read.task.is_write() && key.binding_answer(read).is_some());
+    let last_read = reads.map(|read| read.op.began.tick).max();
+    for refused in &key.rules.history.deeds {
+        if refused.op.is_refused_write() && refused.op.key == key.name {
+            let family = kind_of(&refused.task).split(' ').next().unwrap_or_default();
+            let is_read = last_read > Some(refused.op.ended.tick);
+            tally.count(
+                &format!("{family} not applied"),
+                (!is_read).then_some(Excuse::NeverRead),
+            );
+        }
+    }
 }
 
 /// Why a wrong answer to this request would have passed, if it would.
@@ -50,6 +76,10 @@ fn excuse(key: &KeyHistory, typed: &TypedOp) -> Option<Excuse> {
             || matches!(typed.task, Invocation::Increment(_))
         {
             None
+        } else if typed.task == Invocation::Recall
+            && typed.told.as_ref().is_some_and(|answer| !answer.met)
+        {
+            Some(Excuse::CacheMiss)
         } else if typed.task.is_write() {
             // Its answer says only that it took effect, which a read must bear out.
             let is_read = answered().any(|read| {
@@ -88,8 +118,8 @@ fn kind_of(invocation: &Invocation) -> &'static str {
         Add(_) => "register add",
         Read => "register read",
         Peek => "register quorum read",
-        Erase => "delete of any type",
-        Prolong => "expiry of any type",
+        Erase => "any-type delete",
+        Prolong => "any-type expiry",
         Push(..) => "sequence push",
         Pop(_) => "sequence pop",
         Items => "sequence read",
@@ -110,15 +140,12 @@ fn judge_answers(key: &KeyHistory) -> Verdict {
                 (Promise::Counters, crdts::check_count(key, typed, answer))
             }
             Invocation::Look => (Promise::Expiry, expiry::check_read(key, read, answer)),
-            Invocation::Recall => (Promise::Caches, plain_reads::check_fresh(key, read, answer)),
-            Invocation::Peek => (
-                Promise::ReadYourWrites,
-                plain_reads::check_fresh(key, read, answer)
-                    .or_else(|| plain_reads::check_present(key, read, answer)),
-            ),
-            Invocation::Glance => (
+            Invocation::Renew(_) => (Promise::Expiry, expiry::check_renewal(key, read, answer)),
+            Invocation::Recall => (Promise::Caches, caches::check_fresh(key, read, answer)),
+            // No later read would be held to such a write.
+            Invocation::Insert(_) | Invocation::Lease(_) | Invocation::Cache(_) => (
                 Promise::TruthfulAnswers,
-                plain_reads::check_items(key, read, answer),
+                (!answer.met).then(|| "was told that there is no such key".into()),
             ),
             _ => continue,
         };

@@ -2,6 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use ringkv::Ttl;
+
+use super::clocks::any_clock;
 use super::quorum::QuorumRules;
 use crate::history::{History, Kind, Op};
 use crate::world::Tag;
@@ -84,6 +87,18 @@ impl<'a> ValueHistory<'a> {
         }
     }
 
+    /// Whether the write's time to live may have run out by the end of the read, or ever.
+    fn may_have_expired(&self, write: &Op, read: Option<&Op>) -> bool {
+        match (write.settings.ttl, read) {
+            (Some(Ttl::For(ttl)), Some(read)) => {
+                let [written, _] = any_clock(self.history, write);
+                let [_, now] = any_clock(self.history, read);
+                i128::from(now - written) >= ttl.as_micros() as i128
+            }
+            (ttl, _) => ttl.is_some(),
+        }
+    }
+
     /// Whether the request's causal context covers the value.
     fn covers(&self, request: Tag, value: Tag) -> bool {
         request == value
@@ -102,7 +117,7 @@ impl<'a> ValueHistory<'a> {
         required: impl Fn(&Op) -> bool,
     ) -> Option<Miss> {
         let required = |write: &Op| write.ended.tick < read.began.tick && required(write);
-        if let Some(put) = self.lost_put(values, read.ended.tick, required) {
+        if let Some(put) = self.lost_put(values, Some(read), required) {
             return Some(Miss::Lacks(put));
         }
         self.stale_value(values, required).map(Miss::Keeps)
@@ -123,8 +138,8 @@ impl<'a> ValueHistory<'a> {
         })
     }
 
-    /// An acknowledged and `required` put that is gone for no reason. Only writes that began before
-    /// the tick count.
+    /// An acknowledged and `required` put that is gone for no reason, from the values that `read`
+    /// shows or else that the disks hold. Only writes that began before the read ended count.
     ///
     /// A write is accounted for if it is among the values, is a delete, may have expired, or may
     /// have been destroyed with its disks. So is any put that such a write may have replaced, and
@@ -132,15 +147,16 @@ impl<'a> ValueHistory<'a> {
     pub fn lost_put(
         &self,
         values: &[Tag],
-        tick: u64,
+        read: Option<&Op>,
         required: impl Fn(&Op) -> bool,
     ) -> Option<Tag> {
+        let tick = read.map_or(u64::MAX, |read| read.ended.tick);
         let mut to_follow = Vec::new();
         let mut unaccounted = BTreeSet::new();
         for (tag, write) in self.writes_before(tick) {
             if values.contains(&tag)
                 || write.kind == Kind::Delete
-                || write.settings.ttl.is_some()
+                || self.may_have_expired(write, read)
                 || self.rules.may_be_lost_by(write, tick)
             {
                 to_follow.push(write);

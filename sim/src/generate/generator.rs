@@ -27,6 +27,8 @@ pub struct Generator {
     /// The fewest members that the cluster may have had so far.
     pub fewest_members: usize,
     pub era: EraPlan,
+    /// The choices about tokens, if the seed has any.
+    pub token_rng: Option<Rng>,
 }
 
 /// What has been scheduled for the current era.
@@ -59,6 +61,7 @@ impl Generator {
             members: (1..=nodes).map(|number| format!("n{number}")).collect(),
             snapshot: None,
             fewest_members: nodes,
+            token_rng: None,
             era: EraPlan::default(),
         }
     }
@@ -85,6 +88,8 @@ impl Generator {
         }
 
         self.schedule_faults(kinds, ERA_MILLIS);
+
+        self.schedule_tokens();
 
         if self.rng.chance(25) && !self.era.destroys {
             let node = self.member();

@@ -16,12 +16,14 @@
 mod disaster;
 mod faults;
 mod generator;
+mod tokens;
 mod upgrade;
 mod wrong_clock;
 
 use faults::FAULT_KINDS;
 use generator::Generator;
 
+use crate::features::Feature;
 use crate::rng::Rng;
 use crate::workload::Workload;
 
@@ -48,12 +50,13 @@ pub fn draw_in(mode: Mode, seed: u64, nodes: Option<usize>) -> String {
     let zones = rng.one_of([0, 0, 0, 2, 3]);
     let partitions = rng.one_of([8, 16, 32]).max(nodes.next_power_of_two() * 2);
     let tuning = draw_tuning(&rng);
+    let feature = draw_feature(seed).filter(|_| matches!(mode, Mode::Ordinary));
     let bootstrap = if nodes > 1 && rng.chance(25) {
         " bootstrap"
     } else {
         ""
     };
-    let clients = draw_clients(&rng);
+    let clients = draw_clients(&rng, feature);
     let upgrade_rng = Rng::new(seed, "upgrade");
     let mut upgrades = upgrade_rng.chance(15);
     let release = if upgrades { " release=1" } else { "" };
@@ -73,6 +76,9 @@ pub fn draw_in(mode: Mode, seed: u64, nodes: Option<usize>) -> String {
     let has_wrong_clocks = clock_rng.chance(25);
 
     let mut generator = Generator::new(rng, nodes, n, zones);
+    if feature == Some(Feature::Tokens) {
+        generator.token_rng = Some(Rng::new(seed, "tokens"));
+    }
     let eras = match mode {
         Mode::Ordinary => generator.rng.one_of([1, 2, 2, 3]),
         Mode::Disaster => generator.rng.one_of([0, 0, 1]),
@@ -122,8 +128,14 @@ fn draw_tuning(rng: &Rng) -> String {
     format!("hints={hints} chunk={chunk} busy={busy}{rate}{rivals}")
 }
 
-/// The `clients` line, after the namespace that its workloads need.
-fn draw_clients(rng: &Rng) -> String {
+/// Half of the seeds use one of the features.
+fn draw_feature(seed: u64) -> Option<Feature> {
+    let rng = Rng::new(seed, "feature");
+    rng.chance(50).then(|| rng.one_of(Feature::ALL))
+}
+
+/// The `clients` line, after the namespaces that its workloads and its feature need.
+fn draw_clients(rng: &Rng, feature: Option<Feature>) -> String {
     let (r, w) = match rng.between(0..=19) {
         0 => ("one", "all"),
         1 => ("all", "one"),
@@ -139,7 +151,11 @@ fn draw_clients(rng: &Rng) -> String {
     };
     let with = Vec::from_iter(workloads.iter().map(Workload::to_string)).join(",");
 
-    let count = rng.between(3..=5);
+    // A feature's clients take the place of one on plain values, so that the seed costs the same.
+    let count = rng.between(3..=5) - usize::from(feature.is_some());
+    let features = feature.map_or(String::new(), |feature| format!(" features={feature}"));
+    let own_namespace = feature.and_then(Feature::namespace_line);
+    let own_namespace = own_namespace.map_or(String::new(), |line| line + "\n");
     let fields = rng.one_of([0, 0, 30]);
     let groups = rng.one_of([0, 5, 15]);
     let keys = rng.one_of([1, 3, 6, 12]);
@@ -151,8 +167,8 @@ fn draw_clients(rng: &Rng) -> String {
     let sloppy = rng.one_of([0, 0, 0, 20, 60]);
     let mixed = rng.one_of([0, 0, 20, 50]);
     format!(
-        "{namespace}clients {count} with={with} fields={fields}% groups={groups}% keys={keys} \
-         think={think}ms r={r} w={w} timeout={timeout}ms reads={reads}% deletes={deletes}% \
+        "{namespace}{own_namespace}clients {count} with={with}{features} fields={fields}% \
+         groups={groups}% keys={keys} think={think}ms r={r} w={w} timeout={timeout}ms reads={reads}% deletes={deletes}% \
          blind={blind}% sloppy={sloppy}% mixed={mixed}%"
     )
 }

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use ringkv::internal::{BatchOp, Element, KeyOp, Request, Response};
-use ringkv::{Selection, Type};
+use ringkv::{Item, Selection, Type};
 
 use super::clients::{Clients, ValueRequest, key_request};
 use crate::history::{Op, Outcome};
@@ -42,6 +42,7 @@ impl Clients {
     ) -> Option<Vec<String>> {
         let mut op = self.pending_op(&mut self.history.lock(), &get);
         let is_reversed = selection.reverse;
+        let prefix = selection.prefix.clone();
         let listed = self
             .read_pages(map, selection, get.settings, next_node)
             .await?;
@@ -49,6 +50,16 @@ impl Clients {
         let names: Vec<String> = listed.iter().map(|item| item.name.clone()).collect();
         if !names.is_sorted_by(|a, b| if is_reversed { a > b } else { a < b }) {
             let detail = format!("a listing is out of order, or repeats: {names:?}");
+            self.cluster
+                .journal
+                .fail(Promise::TruthfulAnswers.broken(detail));
+        }
+
+        if let Some(stray) = names
+            .iter()
+            .find(|name| !name.as_bytes().starts_with(&prefix))
+        {
+            let detail = format!("a listing has {stray}, which lacks its prefix");
             self.cluster
                 .journal
                 .fail(Promise::TruthfulAnswers.broken(detail));
@@ -95,6 +106,19 @@ impl Clients {
             let Ok(Ok(Response::Page(page))) = answer else {
                 return None;
             };
+            // Such an item would be recorded as absent, although the client was told of it.
+            let is_hollow = |item: &Item| item.holds == Type::Value && item.entries.is_empty();
+            if (selection.values && page.items.iter().any(is_hollow))
+                || selection
+                    .limit
+                    .is_some_and(|limit| page.items.len() > limit)
+            {
+                let detail =
+                    format!("a page is too long, or lists a name without a value: {page:?}");
+                self.cluster
+                    .journal
+                    .fail(Promise::TruthfulAnswers.broken(detail));
+            }
             listed.extend(page.items.iter().map(|item| {
                 Listed {
                     name: String::from_utf8_lossy(&item.name).into_owned(),

@@ -75,6 +75,7 @@ impl Player {
             pool.stop().await;
         }
         self.settle().await?;
+        self.await_sync().await?;
 
         let n = self.cluster.shape.replicas.into();
         let poller = Poller::new(CONVERGENCE_TIMEOUT);
@@ -85,11 +86,13 @@ impl Player {
                 Err(violation) => self.wait_or_diagnose(&poller, violation).await?,
             }
         };
+        self.update_crashes();
         check::outcome(&self.clients.history.lock(), n, &agreed)?;
         self.clients.history.lock().eras.push(Era::default());
         self.holdings.lock().end_era();
         self.cluster.journal.forbid_forks();
 
+        self.audit_features().await?;
         self.audit().await?;
         self.pool = self.pool.take().map(|pool| pool.restart(&self.clients));
         Ok(())

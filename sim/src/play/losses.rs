@@ -5,8 +5,10 @@ use std::collections::BTreeMap;
 use ringkv::internal::StoredRecord;
 
 use super::player::Player;
+use super::poller::{PATIENCE, Poller};
 use crate::check;
 use crate::loss::{LossKind, LostKeys};
+use crate::violation::{Promise, Verdict};
 use crate::world::MachineId;
 
 impl Player {
@@ -42,6 +44,32 @@ impl Player {
             changed_keys(&before, &self.named_records(id))
         };
         history.record_loss(id, LossKind::Restored, keys);
+    }
+
+    /// Brings the history's crashes up to date. A node can also end by itself, and so the journal
+    /// has them first.
+    pub(super) fn update_crashes(&self) {
+        let crashes = self.cluster.journal.observations().crashes.clone();
+        self.clients.history.lock().crashes = crashes;
+    }
+
+    /// Waits until the writes that were acknowledged under `sync=false` are on the disks. Until
+    /// then, the disks could agree on lacking one.
+    pub(super) async fn await_sync(&self) -> Verdict {
+        if self.clients.history.lock().unsynced.is_empty() {
+            return Ok(());
+        }
+        let now = self.cluster.journal.now();
+        let poller = Poller::new(PATIENCE);
+        for id in self.in_service() {
+            while let Some(process) = self.cluster.process(id)
+                && self.cluster.disk(id).synced_before(process.ran_until()) <= now
+            {
+                let detail = format!("{} does not sync its writes", self.cluster.name(id));
+                poller.wait(Promise::Converges.broken(detail)).await?;
+            }
+        }
+        Ok(())
     }
 
     /// The records on the machine's disk, by their names.

@@ -17,12 +17,15 @@
 //! | `liveness` | The checks of what must happen in the end, such as convergence |
 //! | `outcome`, `baseline`, `poller` | Matching answers, counting from `measure`, and waiting with a deadline |
 //! | `clients`, `groups` | Sending and recording requests on one value, and on several |
+//! | `feature_requests`, `feature_clients` | Sending and drawing the requests of `features` |
 //! | `random_client`, `pool` | The background clients, which draw their requests |
 
 mod baseline;
 mod clients;
 mod expect;
 mod faults;
+mod feature_clients;
+mod feature_requests;
 mod groups;
 mod holdings;
 mod liveness;

@@ -10,6 +10,7 @@ use crate::script::Load;
 use crate::world::MachineId;
 
 const CLIENTS_PER_WORKLOAD: usize = 3;
+const CLIENTS_PER_FEATURE: usize = 2;
 
 /// The clients of one [`Load`].
 pub struct ClientPool {
@@ -24,6 +25,15 @@ impl ClientPool {
     pub fn start(clients: &Clients, load: Load, via: Option<Vec<MachineId>>) -> Self {
         let stop = CancellationToken::new();
         let mut tasks = JoinSet::new();
+
+        for &feature in &load.features {
+            for _ in 0..CLIENTS_PER_FEATURE {
+                let stream = format!("{feature} {}", clients.history.lock().tick());
+                let rng = Rng::new(clients.cluster.seed, &stream);
+                let client = RandomClient::new(clients.clone(), load.clone(), via.clone(), rng);
+                tasks.spawn(client.run_feature(feature, stop.clone()));
+            }
+        }
 
         let on_values = std::iter::repeat_n(None, load.clients);
         let on_types = load

@@ -21,11 +21,13 @@ use crate::world::{Machine, MachineId};
 const KEYS_PER_HOT_KEY: usize = 9;
 
 pub struct RandomClient {
-    clients: Clients,
-    load: Load,
+    pub(super) clients: Clients,
+    pub(super) load: Load,
     /// The nodes that it uses, or `None` for whichever serve.
     via: Option<Vec<MachineId>>,
-    rng: Rng,
+    /// What its keys of plain values begin with: nothing, or a namespace and a `/`.
+    namespace: String,
+    pub(super) rng: Rng,
 }
 
 impl RandomClient {
@@ -34,8 +36,15 @@ impl RandomClient {
             clients,
             load,
             via,
+            namespace: String::new(),
             rng,
         }
+    }
+
+    /// Has the client keep its values in this namespace, and send requests on one at a time.
+    pub(super) fn use_namespace(&mut self, name: String) {
+        self.namespace = name + "/";
+        self.load.groups = 0;
     }
 
     /// Sends requests on plain values and map fields until it is stopped.
@@ -126,14 +135,19 @@ impl RandomClient {
         }
     }
 
-    /// Sends with majorities whatever the load's quorums are, as the types' promises need them.
-    async fn send_typed(&self, key: &str, invocation: Invocation) -> Option<TypedOp> {
-        let settings = Settings {
+    /// The load's settings with majorities, whatever its quorums are, as the types' promises need
+    /// them.
+    pub(super) fn with_majorities(&self) -> Settings {
+        Settings {
             r: Quorum::Majority,
             w: Quorum::Majority,
             sloppy: false,
             ..self.load.settings
-        };
+        }
+    }
+
+    async fn send_typed(&self, key: &str, invocation: Invocation) -> Option<TypedOp> {
+        let settings = self.with_majorities();
         let via = self.draw_node()?;
         let number = self
             .clients
@@ -198,11 +212,11 @@ impl RandomClient {
         numbers.map(|number| format!("k{number}")).collect()
     }
 
-    fn think(&self) -> Sleep {
+    pub(super) fn think(&self) -> Sleep {
         sleep(Duration::from_millis(1) + self.rng.up_to(2 * self.load.think))
     }
 
-    fn draw_node(&self) -> Option<MachineId> {
+    pub(super) fn draw_node(&self) -> Option<MachineId> {
         match &self.via {
             Some(nodes) => self.rng.pick(nodes),
             None => self
@@ -248,6 +262,7 @@ impl RandomClient {
         } else {
             name
         };
+        let key = self.namespace.clone() + &key;
         Some(ValueRequest::new(kind, &key, via, settings))
     }
 }

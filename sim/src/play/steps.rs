@@ -57,9 +57,16 @@ impl Player {
                 settings,
                 expected,
             } => {
+                if settings
+                    .as_ref()
+                    .is_some_and(|given| given.sync == Some(false))
+                {
+                    self.clients.history.lock().unsynced.insert(name.clone());
+                }
                 self.change_namespace(name, settings.clone(), expected)
                     .await?
             }
+            Step::Token(change) => self.change_token(change).await?,
             Step::Clients(load) => {
                 self.stop_pool().await;
                 let via = self.resolve_unless_all(&load.via);

@@ -2,11 +2,12 @@
 
 use std::str::FromStr;
 
-use ringkv::internal::{Level, Release, Tuning};
+use ringkv::internal::{Level, Permission, Release, Token, Tuning};
 use ringkv::{NamespaceSettings, Quorum};
 
 use super::step::{ExpectedOutcome, Step};
 use super::words::{Parsed, Words, number, text, time};
+use crate::features::Feature;
 use crate::settings::Settings;
 use crate::typed::Invocation;
 use crate::workload::Workload;
@@ -147,6 +148,28 @@ pub fn workload(word: &str) -> Parsed<Workload> {
     found.ok_or_else(|| {
         let names = Workload::ALL.map(|workload| workload.to_string());
         format!("`{word}` is not one of {}", names.join(", "))
+    })
+}
+
+pub fn feature(word: &str) -> Parsed<Feature> {
+    Feature::from_name(word).ok_or_else(|| {
+        let names = Feature::ALL.map(|feature| feature.to_string());
+        format!("`{word}` is not one of {}", names.join(", "))
+    })
+}
+
+/// Reads a token's access, and then the one namespace to which it is limited, if there is one.
+pub fn token(name: &str, words: &mut Words) -> Parsed<Token> {
+    let access = match words.next("the access")? {
+        "read" => Permission::Read,
+        "write" => Permission::Write,
+        "admin" => Permission::Admin,
+        other => return Err(format!("a token can read, write or admin, not `{other}`")),
+    };
+    Ok(Token {
+        name: name.to_owned(),
+        access,
+        namespaces: Vec::from_iter(words.optional().map(String::from)),
     })
 }
 

@@ -23,7 +23,7 @@ mod words;
 
 pub use step::{
     Comparison, Expectation, ExpectedOutcome, Fault, Joiner, KeyRole, Load, Measure, Nodes,
-    Pipeline, RingChange, ScriptedRequest, Step, Verb,
+    Pipeline, RingChange, ScriptedRequest, Step, TokenChange, Verb,
 };
 
 use crate::world::ClusterShape;

@@ -7,14 +7,15 @@ use std::time::Duration;
 use ringkv::internal::{Mark, Release};
 
 use super::arguments::{
-    RELEASE_1, call, expected_outcome, flood, invocation, namespace, settings, shape, workload,
+    RELEASE_1, call, expected_outcome, feature, flood, invocation, namespace, settings, shape,
+    token, workload,
 };
 use super::redis;
 use super::repeat::{self, SourceLine};
 use super::words::{Parsed, Words, clock_error, number, percent, text, time};
 use super::{
     Comparison, Expectation, Fault, Joiner, KeyRole, Line, Load, Measure, Nodes, RingChange,
-    Script, ScriptError, ScriptedRequest, Step, Verb,
+    Script, ScriptError, ScriptedRequest, Step, TokenChange, Verb,
 };
 use crate::settings::Settings;
 use crate::world::{DiskState, LinkFaults};
@@ -33,6 +34,7 @@ impl FromStr for Script {
         let shape = shape(Words::of(&head.text)).map_err(ScriptError::at(head.number))?;
 
         let mut parser = Parser {
+            tokens: BTreeSet::new(),
             names: (1..=shape.nodes)
                 .map(|number| format!("n{number}"))
                 .collect(),
@@ -62,6 +64,8 @@ fn without_comments(source: &str) -> impl Iterator<Item = SourceLine> {
 struct Parser {
     /// The names that the lines so far have given to nodes.
     names: BTreeSet<String>,
+    /// The names that they have given to tokens.
+    tokens: BTreeSet<String>,
 }
 
 impl Parser {
@@ -107,6 +111,7 @@ impl Parser {
             }
             "clients" => Step::Clients(self.load(words)?),
             "redis" => Step::Redis(redis::pipeline(self.via(words)?, words)?),
+            "token" => Step::Token(self.token_change(words)?),
             "flood" => flood(words)?,
             "recover" if words.flag("except") => Step::Recover {
                 except: self.nodes(words.rest())?,
@@ -225,6 +230,26 @@ impl Parser {
         source.finish().map(|()| Step::Name { names, key, role })
     }
 
+    fn token_change(&mut self, words: &mut Words) -> Parsed<TokenChange> {
+        let expected = expected_outcome(words)?;
+        let via = self.via(words)?;
+        let verb = words.next("`create` or `revoke`")?;
+        let name = words.next("the token's name")?.to_owned();
+        let created = match verb {
+            "revoke" => None,
+            // The checker tells tokens apart by their names.
+            "create" if self.tokens.insert(name.clone()) => Some(token(&name, words)?),
+            "create" => return Err(format!("the name `{name}` is taken")),
+            other => return Err(format!("`{other}` is not `create` or `revoke`")),
+        };
+        Ok(TokenChange {
+            name,
+            created,
+            via,
+            expected,
+        })
+    }
+
     fn ring_change(&mut self, verb: &str, words: &mut Words) -> Parsed<RingChange> {
         Ok(match verb {
             "join" => {
@@ -293,6 +318,9 @@ impl Parser {
             blind: words.setting("blind", percent)?.unwrap_or(10),
             sloppy: words.setting("sloppy", percent)?.unwrap_or(0),
             mixed: words.setting("mixed", percent)?.unwrap_or(0),
+            features: words
+                .setting("features", |list| list.split(',').map(feature).collect())?
+                .unwrap_or_default(),
             fields: words.setting("fields", percent)?.unwrap_or(0),
             groups: words.setting("groups", percent)?.unwrap_or(0),
             workloads: words

@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use ringkv::NamespaceSettings;
-use ringkv::internal::{Mark, Release};
+use ringkv::internal::{Mark, Release, Token};
 
+use crate::features::Feature;
 use crate::redis::Command;
 use crate::settings::Settings;
 use crate::typed::Invocation;
@@ -39,6 +40,7 @@ pub enum Step {
         settings: Option<NamespaceSettings>,
         expected: ExpectedOutcome,
     },
+    Token(TokenChange),
     /// Replaces the clients that run in the background.
     Clients(Load),
     /// Puts new keys, so many a second, without waiting for the answers.
@@ -137,6 +139,16 @@ pub struct Joiner {
     pub founded: bool,
 }
 
+/// The creation or the revocation of a token.
+#[derive(Clone, Debug)]
+pub struct TokenChange {
+    pub name: String,
+    /// The token to create, or `None` to revoke the one of that name.
+    pub created: Option<Token>,
+    pub via: Option<String>,
+    pub expected: ExpectedOutcome,
+}
+
 /// One request of a named client.
 #[derive(Clone, Debug)]
 pub struct ScriptedRequest {
@@ -200,6 +212,8 @@ pub struct Load {
     pub fields: u32,
     /// Requests on several values at once: batches, listings and changes of several fields.
     pub groups: u32,
+    /// The features, each of which gets clients of its own.
+    pub features: Vec<Feature>,
     /// The typed workloads, each of which gets clients of its own.
     pub workloads: Vec<Workload>,
     pub via: Nodes,

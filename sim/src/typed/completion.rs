@@ -109,7 +109,7 @@ impl fmt::Display for Completion {
     }
 }
 
-fn micros_since_start(time: SystemTime) -> i64 {
+pub fn micros_since_start(time: SystemTime) -> i64 {
     let since_1970 = time
         .duration_since(SystemTime::UNIX_EPOCH)
         .unwrap_or_default();
@@ -118,7 +118,7 @@ fn micros_since_start(time: SystemTime) -> i64 {
 
 /// The number that a value begins with. Anything else reads as a number that no client writes, so
 /// that a checker reports it.
-fn number(bytes: &[u8]) -> i64 {
+pub fn number(bytes: &[u8]) -> i64 {
     let digits = bytes.split(|&byte| byte == b' ').next().unwrap_or_default();
     str::from_utf8(digits)
         .ok()

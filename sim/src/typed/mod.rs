@@ -9,6 +9,6 @@ mod completion;
 mod invocation;
 mod request;
 
-pub use completion::Completion;
+pub use completion::{Completion, micros_since_start, number};
 pub use invocation::{Invocation, MAP_PREFIX, SORTED_PREFIX};
-pub use request::delete_tree;
+pub use request::{delete_tree, padded, text};

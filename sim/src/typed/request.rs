@@ -171,12 +171,12 @@ fn read_sorted_set() -> CasOp {
     })
 }
 
-fn text(number: i64) -> Value {
+pub fn text(number: i64) -> Value {
     number.to_string().into()
 }
 
 /// The number, a space, and padding that does not compress.
-fn padded(number: i64) -> Bytes {
+pub fn padded(number: i64) -> Bytes {
     let padding = Tag(usize::MAX).value(PADDING);
     [format!("{number} ").as_bytes(), &padding].concat().into()
 }

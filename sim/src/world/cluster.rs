@@ -12,7 +12,8 @@ use super::disk::VirtualDisk;
 use super::network::{Endpoint, VirtualNetwork};
 use super::process::Process;
 use super::{
-    ClusterShape, DiskState, Event, Health, Journal, Machine, MachineId, Membership, NodeOptions,
+    ClusterShape, Crash, DiskState, Event, Health, Journal, Machine, MachineId, Membership,
+    NodeOptions,
 };
 use crate::rng::Rng;
 use crate::violation::Promise;
@@ -213,6 +214,7 @@ impl Cluster {
     fn new_process(&self, id: MachineId) -> Process {
         let mut machine = self.machine(id);
         machine.starts += 1;
+        machine.disk.forget_staged();
         let stream = format!("process {} {}", machine.name, machine.starts);
         let process = Process::new(
             &machine.name,
@@ -262,6 +264,12 @@ impl Cluster {
         let Some(process) = self.machine(id).process.take() else {
             return;
         };
+        let crash = Crash {
+            machine: id,
+            time: self.journal.now(),
+            synced_before: self.disk(id).synced_before(process.ran_until()),
+        };
+        self.journal.observations().crashes.push(crash);
         process.kill();
         self.network.unplug(id);
         self.record_health();

@@ -46,6 +46,16 @@ struct Inner {
     state: Mutex<DiskState>,
     /// The cluster config that was last committed.
     config: Mutex<Option<Arc<StoredConfig>>>,
+    progress: Mutex<SyncProgress>,
+}
+
+/// How far the node's group commits have come. Each takes all that was staged before it began.
+#[derive(Clone, Copy, Default)]
+struct SyncProgress {
+    /// When the last one that succeeded began.
+    began: Duration,
+    /// When it ended, unless another has begun since.
+    idle_since: Option<Duration>,
 }
 
 impl VirtualDisk {
@@ -57,6 +67,7 @@ impl VirtualDisk {
             durable: MemoryDisk::default(),
             state: Mutex::default(),
             config: Mutex::default(),
+            progress: Mutex::default(),
         }))
     }
 
@@ -75,6 +86,25 @@ impl VirtualDisk {
 
     pub fn config(&self) -> Option<Arc<StoredConfig>> {
         self.0.config.lock().clone()
+    }
+
+    /// The time before which all that the node has staged is on the disk. A node that has run since
+    /// its last commit, and has begun no other, has had nothing to commit.
+    pub fn synced_before(&self, ran_until: Duration) -> Duration {
+        let SyncProgress { began, idle_since } = *self.0.progress.lock();
+        match idle_since {
+            Some(idle_since) if idle_since < ran_until => ran_until,
+            _ => began,
+        }
+    }
+
+    /// Records that a new process begins, which has staged nothing yet.
+    pub fn forget_staged(&self) {
+        let now = self.0.journal.now();
+        *self.0.progress.lock() = SyncProgress {
+            began: now,
+            idle_since: Some(now),
+        };
     }
 
     /// A copy of the whole disk, for [`Self::restore`].
@@ -163,6 +193,27 @@ impl VirtualDisk {
         }
     }
 
+    /// Takes as long to write the batch as the disk's state has it, and may fail.
+    async fn write(&self, batch: Arc<[Write]>) -> Result<(), DiskError> {
+        let rng = &self.0.rng;
+        let duration = match self.state() {
+            DiskState::Slow => rng.millis(20..=400),
+            DiskState::Narrow => Duration::from_millis(5 * batch.len() as u64),
+            _ => rng.millis(1..=4),
+        };
+        let outcome = self.may_fail(50);
+        // A commit that fails or is cut short by a crash may have reached the disk all the same.
+        let lands_early = rng.chance(25);
+        if lands_early {
+            self.apply(batch.clone());
+        }
+        tokio::time::sleep(duration).await;
+        if !lands_early && outcome.is_ok() {
+            self.apply(batch);
+        }
+        outcome
+    }
+
     /// Fails `percent` of all calls while the disk is failing.
     fn may_fail(&self, percent: u32) -> Result<(), DiskError> {
         if self.state() == DiskState::Failing && self.0.rng.chance(percent) {
@@ -191,24 +242,12 @@ impl Disk for VirtualDisk {
     fn commit(&self, batch: Arc<[Write]>) -> BoxFuture<'static, Result<(), DiskError>> {
         let disk = self.clone();
         Box::pin(async move {
-            let rng = &disk.0.rng;
-            let duration = match disk.state() {
-                DiskState::Slow => rng.millis(20..=400),
-                DiskState::Narrow => Duration::from_millis(5 * batch.len() as u64),
-                _ => rng.millis(1..=4),
-            };
-            let outcome = disk.may_fail(50);
-            // A commit that fails or is cut short by a crash may have reached the disk all the
-            // same.
-            let lands_early = rng.chance(25);
-            if lands_early {
-                disk.apply(batch.clone());
-            }
-            tokio::time::sleep(duration).await;
-            if !lands_early && outcome.is_ok() {
-                disk.apply(batch);
-            }
-            outcome
+            let began = disk.0.journal.now();
+            disk.0.progress.lock().idle_since = None;
+            disk.write(batch).await?;
+            let idle_since = Some(disk.0.journal.now());
+            *disk.0.progress.lock() = SyncProgress { began, idle_since };
+            Ok(())
         })
     }
 
@@ -220,7 +259,11 @@ impl Disk for VirtualDisk {
     fn raise_format(&self, format: Level) -> BoxFuture<'static, Result<(), DiskError>> {
         let format = format.max(self.format());
         let value = Bytes::from(vec![format.0 as u8]);
-        self.commit(Arc::new([(Bytes::from_static(FORMAT_KEY), Some(value))]))
+        let batch = Arc::new([(Bytes::from_static(FORMAT_KEY), Some(value))]);
+        let disk = self.clone();
+        // A group commit may be waiting for this write.
+        disk.0.progress.lock().idle_since = None;
+        Box::pin(async move { disk.write(batch).await })
     }
 
     fn is_full(&self) -> bool {

@@ -53,6 +53,7 @@ pub struct Observations {
     /// How many of those calls were sent for a client's request.
     pub request_calls: u64,
     pub events: Vec<(Duration, Event)>,
+    pub(crate) crashes: Vec<Crash>,
     /// The machines whose disks have held each value.
     pub copies: BTreeMap<Tag, BTreeSet<MachineId>>,
     /// The answers that were judged and excused.
@@ -81,6 +82,15 @@ pub enum Event {
         epoch: u64,
         changing: bool,
     },
+}
+
+/// The end of a process, which takes with it what the node had staged and not synced.
+#[derive(Clone, Copy, Debug)]
+pub struct Crash {
+    pub machine: MachineId,
+    pub time: Duration,
+    /// All that the node had staged before this time was on its disk.
+    pub synced_before: Duration,
 }
 
 /// The worst fault that a machine has.

@@ -32,7 +32,7 @@ mod tag;
 
 pub use cluster::Cluster;
 pub use disk::DiskState;
-pub use journal::{Event, Health, Journal, Observations, VirtualTime};
+pub use journal::{Crash, Event, Health, Journal, Observations, VirtualTime};
 pub use links::LinkFaults;
 pub use machine::{Machine, Membership, NodeOptions};
 pub use process::{SECRET, START_WALL_TIME, Unanswered, capture_panics};

@@ -66,6 +66,7 @@ struct Inner {
 #[derive(Default)]
 struct State {
     core: Option<Arc<Core>>,
+    access: Option<Access>,
     redis: Option<resp::Server>,
     tasks: JoinSet<()>,
     dead: bool,
@@ -125,6 +126,7 @@ impl Process {
             AnonymousAccess::OnlyOnLoopback,
         );
         let mut state = self.0.state.lock();
+        state.access = Some(access.clone());
         state.redis = Some(core.redis_server(access));
         state.core = Some(core);
     }
@@ -141,10 +143,33 @@ impl Process {
         timeout: Duration,
     ) -> Result<Result<Response, ringkv::Error>, Unanswered> {
         let core = self.core().ok_or(Unanswered::NotRunning)?;
+        self.answer(async move { core.call(request).await }, timeout)
+            .await
+    }
+
+    /// As [`Self::ask`], behind the check of rights that a listener on loopback makes.
+    pub async fn ask_with_token(
+        &self,
+        token: Option<String>,
+        request: Request,
+        timeout: Duration,
+    ) -> Result<Result<Response, ringkv::Error>, Unanswered> {
+        let access = self.0.state.lock().access.clone();
+        let access = access.ok_or(Unanswered::NotRunning)?;
+        let caller = access.identify(token.as_deref());
+        self.answer(async move { access.call(caller, request).await }, timeout)
+            .await
+    }
+
+    async fn answer<T: Send + 'static>(
+        &self,
+        call: impl Future<Output = T> + Send + 'static,
+        timeout: Duration,
+    ) -> Result<T, Unanswered> {
         let began = self.0.journal.now();
         let (answer, answered) = oneshot::channel();
         self.run(async move {
-            let _ = answer.send(core.call(request).await);
+            let _ = answer.send(call.await);
         });
         match tokio::time::timeout(timeout, answered).await {
             Ok(answer) => answer.map_err(|_| Unanswered::Crashed),
@@ -217,6 +242,16 @@ impl Process {
 
     pub fn is_paused(&self) -> bool {
         self.0.state.lock().paused_tasks.is_some()
+    }
+
+    /// A time before which every task that was ready has run.
+    pub fn ran_until(&self) -> Duration {
+        let now = self.0.journal.now();
+        if self.is_paused() || self.0.state.lock().resumed_at == now {
+            Duration::ZERO
+        } else {
+            now
+        }
     }
 
     /// Polls one of the node's tasks, unless the process is dead or paused. A task that panics or

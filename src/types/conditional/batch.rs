@@ -8,6 +8,7 @@ use super::surroundings::Surroundings;
 use super::tree::{NodeCache, Trees};
 use super::tree_node::TreeRoots;
 use super::{lists, sorted};
+use crate::env::Bug;
 use crate::protocol::{
     CasOp, CasRequest, Condition, Context, Decision, Entry, Summary, Type, WallTime,
 };
@@ -255,11 +256,15 @@ impl<'a> CasBatch<'a> {
             None => TreeRoots::new(revision),
         };
         let mut trees = Trees::new(self.key, &mut self.node_cache, roots, revision);
-        let output = match op {
+        let mut output = match op {
             CasOp::List(op) => lists::apply(op, &mut trees).await?,
             CasOp::Sorted(op) => sorted::apply(op, &mut trees).await?,
             _ => Output::default(),
         };
+        // Only an optimistic read has no revision.
+        if revision == 0 && self.key.scope().env().planted(Bug::EmptyRange) {
+            output.pieces.clear();
+        }
 
         let effect = match trees.finish()? {
             None => Effect::Keep,

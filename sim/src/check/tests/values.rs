@@ -1,12 +1,16 @@
-//! Small histories, each right or wrong in one way.
+//! Histories of a plain value.
 
-use ringkv::Quorum;
+use std::time::Duration;
 
-use super::{Agreed, answers, outcome};
-use crate::history::{History, Kind, Moment, Op, Outcome};
-use crate::settings::Settings;
+use ringkv::{Quorum, Ttl};
+
+use super::{next_op, wait};
+use crate::check::{Agreed, answers, outcome};
+use crate::history::{History, Kind, Op, Outcome};
 use crate::violation::Promise;
-use crate::world::{Tag, Unanswered};
+use crate::world::{Crash, Tag, Unanswered};
+
+const KEY: &str = "ns/k";
 
 /// Requests on one key that follow each other, with N=3 and majorities.
 #[derive(Default)]
@@ -14,25 +18,8 @@ struct Sequence(History);
 
 impl Sequence {
     fn add(&mut self, kind: Kind, basis: Option<Tag>, outcome: Outcome) -> Tag {
-        let mut moment = || Moment {
-            tick: self.0.tick(),
-            replicas: 3,
-            ..Moment::default()
-        };
-        let began = moment();
-        let ended = moment();
-        self.0.ops.push(Op {
-            is_part: false,
-            kind,
-            key: "k".into(),
-            label: String::new(),
-            via: 0,
-            basis,
-            settings: Settings::default(),
-            began,
-            ended,
-            outcome,
-        });
+        let op = next_op(&mut self.0, KEY, kind, outcome);
+        self.0.ops.push(Op { basis, ..op });
         Tag(self.0.ops.len() - 1)
     }
 
@@ -67,7 +54,7 @@ impl Sequence {
 
     /// The promise that is broken if the replicas converge on these values.
     fn broken_by(&self, values: &[Tag]) -> Option<Promise> {
-        outcome(&self.0, 3, &Agreed::from([("k".into(), values.to_vec())]))
+        outcome(&self.0, 3, &Agreed::from([(KEY.into(), values.to_vec())]))
             .err()
             .map(|violation| violation.promise)
     }
@@ -151,4 +138,53 @@ fn only_the_loss_of_every_acknowledging_copy_excuses_a_write() {
     assert_eq!(requests.broken_by(&[]), Some(Promise::NoLoss));
     requests.0.era().lost.insert(1);
     assert_eq!(requests.broken_by(&[]), None);
+}
+
+#[test]
+fn a_read_cannot_excuse_itself_by_claiming_a_fallback() {
+    let mut requests = Sequence::default();
+    requests.write(Kind::Put, None);
+    let outcome = Outcome::Read {
+        values: Vec::new(),
+        context: String::new().into(),
+        sloppy: true,
+    };
+    let read = requests.add(Kind::Get, None, outcome);
+    assert_eq!(requests.broken(), Some(Promise::TruthfulAnswers));
+    requests.0.ops[read.0].settings.sloppy = true;
+    assert_eq!(requests.broken(), None);
+}
+
+#[test]
+fn a_time_to_live_excuses_a_loss_only_once_it_can_have_run_out() {
+    for (millis, verdict) in [(50, Some(Promise::ReadYourWrites)), (150, None)] {
+        let mut requests = Sequence::default();
+        let put = requests.write(Kind::Put, None);
+        requests.0.ops[put.0].settings.ttl = Some(Ttl::For(Duration::from_millis(100)));
+        wait(&mut requests.0, millis);
+        requests.get(&[]);
+        assert_eq!(requests.broken(), verdict);
+    }
+}
+
+#[test]
+fn without_sync_only_crashes_before_the_sync_excuse_a_loss() {
+    let verdict = |namespace: &str, synced_before: &[u64]| {
+        let mut requests = Sequence::default();
+        requests.0.unsynced.insert(namespace.into());
+        requests.write(Kind::Put, None);
+        for (machine, &millis) in synced_before.iter().enumerate() {
+            requests.0.crashes.push(Crash {
+                machine,
+                time: Duration::from_millis(9),
+                synced_before: Duration::from_millis(millis),
+            });
+        }
+        requests.broken_by(&[])
+    };
+    assert_eq!(verdict("ns", &[0, 0]), None);
+    for synced_before in [&[][..], &[0], &[0, 5]] {
+        assert_eq!(verdict("ns", synced_before), Some(Promise::NoLoss));
+    }
+    assert_eq!(verdict("other", &[0, 0]), Some(Promise::NoLoss));
 }

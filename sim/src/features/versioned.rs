@@ -1,0 +1,105 @@
+//! Requests on a value or field in a namespace that keeps history.
+
+use std::time::{Duration, SystemTime};
+
+use ringkv::internal::{CasOp, CasRequest, KeyOp, Response};
+use ringkv::{Code, Entry, Error, Selection, Ttl, Type};
+
+use super::FeatureRequest;
+use crate::loss::key_of;
+use crate::typed::{micros_since_start, number, text};
+use crate::world::START_WALL_TIME;
+
+/// The namespace's `history`.
+pub const KEPT_VERSIONS: usize = 4;
+/// A time that is later than any clock of a run gets.
+pub const END_OF_TIME: i64 = 1 << 55;
+
+/// Times are in microseconds since the run began.
+#[derive(Clone, Debug)]
+pub enum VersionedRequest {
+    /// Writes a number that no other request writes, perhaps with a time to live.
+    Put(i64, Path, Option<Duration>),
+    Delete(Path),
+    /// Deletes the value as Redis's `DEL` does, or the field together with its whole map.
+    DeleteKey,
+    List,
+    /// Reads the version that was the newest at this time.
+    At(i64),
+}
+
+/// How a write reaches the replicas.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Path {
+    Ordinary,
+    Conditional,
+}
+
+/// One version in an answer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Version {
+    pub number: i64,
+    /// When it was written, by its own account.
+    pub time: Option<i64>,
+}
+
+impl VersionedRequest {
+    /// What the request on `path` is sent for, its operation, and the time to live that it carries.
+    pub fn key_op<'a>(&self, path: &'a str) -> (&'a str, KeyOp, Option<Ttl>) {
+        let key = key_of(path);
+        let op = match *self {
+            Self::Put(number, Path::Ordinary, _) => KeyOp::Put {
+                value: text(number),
+                context: None,
+            },
+            Self::Put(number, Path::Conditional, _) => {
+                CasRequest::new(CasOp::Put(text(number))).into()
+            }
+            Self::Delete(Path::Ordinary) => KeyOp::Delete { context: None },
+            Self::Delete(Path::Conditional) => CasRequest::new(CasOp::Delete(Type::Value)).into(),
+            Self::DeleteKey if key == path => KeyOp::Replace { value: None },
+            Self::DeleteKey => return (key, KeyOp::Clear { of: Type::Map }, None),
+            Self::List => KeyOp::History {
+                selection: Selection::default(),
+            },
+            Self::At(time) => KeyOp::GetAt {
+                time: SystemTime::UNIX_EPOCH
+                    + Duration::from_micros(START_WALL_TIME.saturating_add_signed(time)),
+            },
+        };
+        (path, op, self.ttl().map(Ttl::For))
+    }
+
+    pub fn ttl(&self) -> Option<Duration> {
+        match *self {
+            Self::Put(_, _, ttl) => ttl,
+            _ => None,
+        }
+    }
+}
+
+impl FeatureRequest for VersionedRequest {
+    /// The versions that a read shows, in its order. A write's answer has none.
+    type Answer = Vec<Version>;
+
+    fn is_write(&self) -> bool {
+        !matches!(self, Self::List | Self::At(_))
+    }
+
+    fn interpret(&self, response: Result<Response, Error>) -> Result<Vec<Version>, Error> {
+        let version = |entry: &Entry| Version {
+            number: number(&entry.value.bytes),
+            time: entry.time.map(micros_since_start),
+        };
+        Ok(match response {
+            Ok(Response::Page(page)) => {
+                let entries = page.items.iter().flat_map(|item| &item.entries);
+                entries.map(version).collect()
+            }
+            Ok(Response::Read(read)) => read.entries.iter().map(version).collect(),
+            Ok(_) => Vec::new(),
+            Err(error) if error.code == Code::KeyNotFound && !self.is_write() => Vec::new(),
+            Err(error) => return Err(error),
+        })
+    }
+}
