@@ -151,8 +151,8 @@ pub mod internal {
     pub use crate::api::*;
     pub use crate::cli::main as run_command_line;
     pub use crate::cluster::Release;
-    pub use crate::config::Level;
-    pub use crate::env::{Bug, Env, Host, Mark};
+    pub use crate::config::{ClusterConfig, Level};
+    pub use crate::env::{Bug, Env, Host, InFlight, Mark};
     pub use crate::node::{
         Core, Exit, Formation, MemberSettings, StoredConfig, StoredRecord, Tuning, inspect,
         inspect_config, inspect_identity,

@@ -27,12 +27,10 @@
 //! | `quic` | The native API and HTTP/3, on the node's QUIC port |
 //! | `resp` | The Redis protocol |
 //! | `tcp`, `tls` | Accepting connections, for HTTP and Redis |
-//! | `in_flight` | Finishing the requests under way before a node stops |
 
 mod access;
 pub(crate) mod content;
 pub mod http;
-mod in_flight;
 pub mod quic;
 pub mod resp;
 mod service;
@@ -40,6 +38,5 @@ pub mod tcp;
 mod tls;
 
 pub use access::{Access, AnonymousAccess, Audience, Caller};
-pub use in_flight::InFlight;
 pub use service::{LARGE_VALUE, Service};
 pub use tls::Tls;

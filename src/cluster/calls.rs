@@ -237,8 +237,12 @@ pub(super) async fn responds(cluster: &Cluster, view: &View, node: NodeId) -> bo
     if node == view.me {
         return true;
     }
+    let Some(link) = view.link(node) else {
+        return false;
+    };
+    let stops = link.stops();
     let ping = cluster.ask(view, node, Fence::default(), PeerRequest::Ping, PING_WAIT);
-    ping.await.is_ok()
+    ping.await.inspect(|_| link.mark_running(stops)).is_ok()
 }
 
 /// Calls an address at which there may be no member.

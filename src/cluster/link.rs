@@ -3,7 +3,7 @@
 //! SWIM takes seconds to give a verdict, which is too long for a request. So each link also keeps
 //! how long the peer has owed a reply. After 100 ms the peer is *overdue*, and is passed over where
 //! another can serve. After 2 s it is *unreachable*, and calls to it fail at once until it answers
-//! a ping.
+//! a ping. A peer that has said that it stops is down until it answers one too: see `farewell`.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -37,6 +37,21 @@ struct State {
     unreachable: bool,
     /// By SWIM's verdict.
     suspected: bool,
+    /// By the peer's own word.
+    stopped: bool,
+    /// How often it has given that word.
+    stops: u64,
+    /// The requests that were forwarded to it, and have no reply yet.
+    open_forwards: usize,
+}
+
+/// Counts a forwarded request until it is dropped.
+pub(super) struct OpenForward<'a>(&'a Link);
+
+impl Drop for OpenForward<'_> {
+    fn drop(&mut self) {
+        self.0.state.lock().open_forwards -= 1;
+    }
 }
 
 /// What to do about a link at one tick.
@@ -56,6 +71,9 @@ impl Link {
             silent_ticks: 0,
             unreachable: false,
             suspected: false,
+            stopped: false,
+            stops: 0,
+            open_forwards: 0,
         };
         Self {
             node,
@@ -80,7 +98,7 @@ impl Link {
 
     pub fn is_down(&self) -> bool {
         let state = self.state.lock();
-        state.unreachable || state.suspected
+        state.unreachable || state.suspected || state.stopped
     }
 
     pub fn is_unreachable(&self) -> bool {
@@ -118,7 +136,7 @@ impl Link {
     /// chance.
     pub fn called_from(&self, address: &Arc<str>) {
         let mut state = self.state.lock();
-        if state.unreachable || state.address != *address {
+        if state.unreachable || state.stopped || state.address != *address {
             state.address = address.clone();
             state.silent_ticks = 0;
             state.unreachable = false;
@@ -141,7 +159,7 @@ impl Link {
     pub fn tick(&self, now: Instant) -> Actions {
         let mut state = self.state.lock();
         let is_overdue = state.silence(now) >= OVERDUE;
-        if !(is_overdue || state.suspected || state.unreachable) {
+        if !(is_overdue || state.suspected || state.unreachable || state.stopped) {
             return Actions::default();
         }
         state.silent_ticks = state.silent_ticks.wrapping_add(1);
@@ -158,6 +176,44 @@ impl Link {
             disconnect,
             report_unreachable,
         }
+    }
+}
+
+/// A peer's graceful stop, and its return.
+impl Link {
+    pub fn has_stopped(&self) -> bool {
+        self.state.lock().stopped
+    }
+
+    pub fn mark_stopped(&self) {
+        let mut state = self.state.lock();
+        state.stopped = true;
+        state.stops += 1;
+    }
+
+    /// To be read before a ping, for [`Self::mark_running`].
+    pub fn stops(&self) -> u64 {
+        self.state.lock().stops
+    }
+
+    /// Records that a ping was answered. One that set out before the last stop proves nothing.
+    pub fn mark_running(&self, stops_before_ping: u64) {
+        let mut state = self.state.lock();
+        state.stopped &= state.stops != stops_before_ping;
+    }
+
+    /// `None` if the peer has stopped, and must be forwarded nothing.
+    pub fn open_forward(&self) -> Option<OpenForward<'_>> {
+        let mut state = self.state.lock();
+        if state.stopped {
+            return None;
+        }
+        state.open_forwards += 1;
+        Some(OpenForward(self))
+    }
+
+    pub fn has_open_forwards(&self) -> bool {
+        self.state.lock().open_forwards > 0
     }
 }
 

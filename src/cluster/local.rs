@@ -10,7 +10,7 @@ use super::join_state::JoinState;
 use super::release::Release;
 use super::view::View;
 use crate::config::{ClusterConfig, Level, MemberState};
-use crate::env::{Env, Notifier};
+use crate::env::{Env, InFlight, Notifier};
 use crate::ring::NodeId;
 use crate::storage::{DiskError, Store};
 use crate::transport::{BootId, ConfigVersion, Hello, Network, Target};
@@ -50,6 +50,7 @@ pub struct Cluster {
     proposer_turn: tokio::sync::Mutex<()>,
     join_state: JoinState,
     newer_config: NewerConfig,
+    forwarded: InFlight,
 }
 
 /// Tells the task that fetches configs where a newer one was seen.
@@ -96,6 +97,7 @@ impl Cluster {
             acceptor: ConfigAcceptor::open(&env, store.clone())?,
             proposer_turn: tokio::sync::Mutex::default(),
             newer_config: NewerConfig::default(),
+            forwarded: InFlight::default(),
             env,
             store,
             network,
@@ -266,6 +268,12 @@ impl Cluster {
     /// Notifies when the config changes, when a peer is back, and when repair has news.
     pub fn notifier(&self) -> &Notifier {
         &self.notifier
+    }
+
+    /// The writes and conditional requests that peers have forwarded to this node. It is closed
+    /// while the node stops.
+    pub fn forwarded(&self) -> &InFlight {
+        &self.forwarded
     }
 
     pub fn join_state(&self) -> &JoinState {

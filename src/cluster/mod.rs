@@ -32,6 +32,7 @@
 //! | `discovery`, `join_state` | An empty node's search for a cluster |
 //! | `release`, `upgrade`, `dismissal` | Raising the level after a rolling upgrade, and stopping nodes that missed it |
 //! | `link`, `swim`, `watch` | Liveness |
+//! | `farewell` | Stopping a node without failing a request at any other |
 
 mod acceptor;
 mod admission;
@@ -39,6 +40,7 @@ mod calls;
 mod change;
 mod discovery;
 mod dismissal;
+mod farewell;
 mod join_state;
 mod link;
 mod local;
@@ -56,6 +58,7 @@ pub use calls::{Calls, CatchUp, Failure};
 pub use change::{Execution, Membership};
 pub use discovery::{Arrival, Discovery};
 pub use dismissal::{dismiss, is_outdated};
+pub use farewell::{answer_farewell, bid_farewell, welcome_back};
 pub use link::OVERDUE;
 pub use local::{Cluster, Observer};
 pub use proposer::{ConfigProposer, vote};

@@ -97,7 +97,12 @@ impl View {
             .collect()
     }
 
-    /// Whether neither SWIM nor this node's own calls say that it is down.
+    /// Whether it has said that it stops, and has not been found running since.
+    pub fn has_stopped(&self, node: NodeId) -> bool {
+        self.link(node).is_some_and(|link| link.has_stopped())
+    }
+
+    /// Whether neither SWIM, nor this node's own calls, nor the node itself say that it is down.
     pub fn is_alive(&self, node: NodeId) -> bool {
         node == self.me || self.link(node).is_some_and(|link| !link.is_down())
     }

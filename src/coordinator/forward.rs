@@ -26,7 +26,7 @@ impl Coordinator {
         // The replica gives up a little sooner, so that its account of why can still arrive.
         let request = request(wait - wait / 16);
         let fence = self.replica.fence(view);
-        self.cluster().ask(view, to, fence, request, wait).await
+        self.cluster().forward(view, to, fence, request, wait).await
     }
 
     /// What to tell the client of a write that failed at the node to which it was passed.

@@ -24,10 +24,11 @@
 //! | `quorum_call`, `quorum_error` | Asking a shard's replicas, counting them, and saying why too few answered |
 //! | `read`, `read_range`, `scan`, `merged_page` | Reading a record, a range under one key, and a range of keys |
 //! | `write`, `replicate`, `forward` | Finding a minter, spreading what it minted, and passing a request on |
-//! | `paxos` | The proposer of conditional writes |
+//! | `paxos`, `fate` | The proposer of conditional writes, and what became of a proposal that met a rival |
 //! | `memory` | Namespaces that are kept in memory alone |
 //! | `locate` | Showing each replica's copy |
 
+mod fate;
 mod forward;
 mod locate;
 mod memory;
@@ -45,6 +46,7 @@ use std::sync::Arc;
 
 use tokio::time::Instant;
 
+pub use fate::Fate;
 pub use memory::InMemory;
 pub use merged_page::MergedPage;
 pub use paxos::{PreparedBallot, Proposer};

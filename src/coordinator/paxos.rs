@@ -26,24 +26,19 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep_until};
 
-use super::quorum_call::{Halt, QuorumCall, replicas_of};
+use super::quorum_call::{Halt, MAJORITY, QuorumCall, replicas_of};
 use super::quorum_error::check_availability;
 use super::{Coordinator, Purpose};
 use crate::cluster::{Failure, OVERDUE, View};
 use crate::config::Shard;
 use crate::env::{Bug, Mark};
-use crate::protocol::Quorum;
 use crate::replica::LocalCopy;
-use crate::transport::{Consistency, Fence, PeerError, PeerResponse, ReplicaRequest};
+use crate::transport::{Fence, PeerError, PeerResponse, ReplicaRequest};
 use crate::version::{
     Address, BALLOT_STRIDE, GcEpoch, Proposal, Record, Records, Roles, ballot_above,
 };
 use crate::{Code, Error};
 
-const MAJORITY: Consistency = Consistency {
-    quorum: Quorum::Majority,
-    sloppy: false,
-};
 const SHORTEST_BACKOFF: Duration = Duration::from_millis(2);
 const LONGEST_BACKOFF: Duration = Duration::from_millis(64);
 
@@ -70,6 +65,10 @@ pub struct PreparedBallot {
 }
 
 impl PreparedBallot {
+    pub fn fence(&self) -> Fence {
+        self.fence
+    }
+
     pub fn gc_epoch(&self) -> GcEpoch {
         self.fence.gc_epoch
     }

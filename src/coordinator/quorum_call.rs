@@ -23,6 +23,11 @@ use crate::transport::{
 };
 use crate::version::{Address, Record, Records};
 
+/// What every step of Paxos needs.
+pub(super) const MAJORITY: Consistency = Consistency {
+    quorum: Quorum::Majority,
+    sloppy: false,
+};
 /// How long the replicas that were asked first may take, before the others are asked too.
 const HEDGE: Duration = Duration::from_millis(20);
 /// How long replies are still heeded after the client has its answer.

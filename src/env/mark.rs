@@ -70,6 +70,8 @@ named! {
         ForwardMovedOn,
         /// The reply to a forwarded write was lost, so its outcome is unknown.
         ForwardUnknown,
+        /// A stopping node was kept until a request that was forwarded to it had its answer.
+        FarewellWaited,
         /// A read repaired a stale replica among those that it had waited for.
         ReadRepaired,
         /// A read repaired a stale replica that replied after the client had its answer.
@@ -146,6 +148,10 @@ named! {
         PromisersRepaired,
         /// A proposer found that an earlier attempt of its own had been committed after all.
         OwnProposalFound,
+        /// The replicas told a proposer that its attempt had been committed, and then replaced.
+        ReplacedProposalFound,
+        /// The replicas told a proposer that a rival had won in place of its attempt.
+        ProposalProvedLost,
         /// A proposer could not tell whether an earlier attempt of its own had been committed.
         ProposalInDoubt,
         /// A node proposed a conditional write itself, after forwarding it had failed.
@@ -220,6 +226,10 @@ named! {
         DeleteWithoutOffset,
         /// A proposer of a conditional write ignores a proposal that was already accepted.
         IgnoreAccepted,
+        /// A node that is told to stop closes its connections while peers forward to it.
+        StopWithoutFarewell,
+        /// A proposer whose attempt a rival may have replaced gives up, without asking the replicas.
+        DoubtEveryRival,
         /// A conditional write is answered before a majority has its commit.
         AnswerBeforeCommit,
         /// A Redis command's error says that nothing changed, although an earlier step has written.

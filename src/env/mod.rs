@@ -24,14 +24,17 @@
 //! | `time_source` | Whether the time is the machine's, the cluster's, or not yet known |
 //! | `mark` | The rare branches that the simulator counts, and the bugs that it can plant |
 //! | `notifier` | Waking background tasks, in a repeatable order |
+//! | `in_flight` | Finishing the requests under way before a node stops |
 
 mod host;
+mod in_flight;
 mod mark;
 mod notifier;
 mod system;
 mod time_source;
 
 pub use host::{Env, Host};
+pub use in_flight::InFlight;
 pub use mark::{Bug, Mark};
 pub use notifier::Notifier;
 pub use system::SystemHost;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, join};
 
 use super::clocks::Timekeeper;
 use super::join::Joiner;
@@ -12,10 +12,12 @@ use super::router::Router;
 use super::startup::{Formation, MemberSettings, Tuning};
 use crate::api::resp::RedisInterpreter;
 use crate::api::{Access, Service, resp};
-use crate::cluster::{Cluster, finish_abandoned_proposals, keep_own_entry, raise_level};
+use crate::cluster::{
+    Cluster, bid_farewell, finish_abandoned_proposals, keep_own_entry, raise_level,
+};
 use crate::config::ClusterConfig;
 use crate::coordinator::Coordinator;
-use crate::env::Env;
+use crate::env::{Bug, Env};
 use crate::protocol::{DEFAULT_TIMEOUT, Request, Response};
 use crate::repair::Repair;
 use crate::replica::{Hints, Replica};
@@ -154,13 +156,15 @@ impl Core {
         }
     }
 
-    /// Begins a graceful stop: peers must forward their writes to another replica from here on.
-    pub fn refuse_forwarded_writes(&self) {
-        self.peer_service.refuse_forwarded_writes();
-    }
-
-    /// Ends a graceful stop: tells the peers, and syncs what is pending.
-    pub async fn drain(&self) {
+    /// Readies the node to close its connections without failing a request at any other.
+    ///
+    /// `clients_done` resolves once the caller's listeners have finished their own requests.
+    pub async fn drain(&self, clients_done: impl Future<Output = ()>) {
+        if self.cluster.env().planted(Bug::StopWithoutFarewell) {
+            clients_done.await;
+        } else {
+            join(bid_farewell(&self.cluster), clients_done).await;
+        }
         self.peer_service.announce_stop();
         let _ = tokio::time::timeout(DRAIN_TIMEOUT, self.store.sync_all()).await;
     }

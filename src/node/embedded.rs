@@ -6,8 +6,9 @@ use futures_util::future::BoxFuture;
 
 use super::Core;
 use crate::Error;
-use crate::api::{InFlight, Service};
+use crate::api::Service;
 use crate::client::Backend;
+use crate::env::InFlight;
 use crate::protocol::{Request, Response};
 
 pub(super) struct Embedded {

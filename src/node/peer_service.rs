@@ -1,19 +1,19 @@
 //! Routes each call from a peer to the layer that answers it.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock, Weak};
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
+use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::clocks::Timekeeper;
 use super::insight::Insights;
 use super::membership::estimate_stored_bytes;
-use crate::api::InFlight;
 use crate::cluster::{
-    CatchUp, Cluster, Discovery, Phase, Swim, admit, answer_ping, dismiss, is_outdated, vote,
-    watch_peers,
+    CatchUp, Cluster, Discovery, Phase, Swim, admit, answer_farewell, answer_ping, dismiss,
+    is_outdated, vote, watch_peers, welcome_back,
 };
+use crate::env::InFlight;
 use crate::protocol::MAX_TIMEOUT;
 use crate::repair::Repair;
 use crate::replica::{self, Replica};
@@ -22,6 +22,7 @@ use crate::transport::{
     PeerResponse, ReplicaRequest, Reply,
 };
 use crate::types::{Keyspace, serve_forwarded_cas};
+use crate::{Code, Error};
 
 /// Answers the calls and the gossip of other nodes.
 pub(super) struct PeerService {
@@ -33,8 +34,6 @@ pub(super) struct PeerService {
     timekeeper: Arc<Timekeeper>,
     /// The failure detector, from [`PeerService::start`] on.
     swim: OnceLock<Arc<Swim>>,
-    /// The node is about to stop, and takes no forwarded write.
-    is_stopping: AtomicBool,
 }
 
 impl PeerService {
@@ -54,7 +53,6 @@ impl PeerService {
             insights: insights.clone(),
             timekeeper: timekeeper.clone(),
             swim: OnceLock::new(),
-            is_stopping: AtomicBool::new(false),
         })
     }
 
@@ -65,11 +63,6 @@ impl PeerService {
             last_hello: self.cluster.hello(),
         }));
         let _ = self.swim.set(watch_peers(&self.cluster));
-    }
-
-    /// Makes peers forward their writes, plain or conditional, to another replica.
-    pub fn refuse_forwarded_writes(&self) {
-        self.is_stopping.store(true, Relaxed);
     }
 
     /// Gossips that this node stops, so that its peers need not find out by timeouts.
@@ -100,7 +93,16 @@ impl PeerService {
 
         match request {
             // Anyone who holds the secret may ask these.
-            PeerRequest::Ping => Ok(answer_ping(cluster, from)),
+            PeerRequest::Ping if cluster.forwarded().is_closed() => Err(InFlight::refusal().into()),
+            PeerRequest::Ping => {
+                if let Ok(view) = view
+                    && view.has_stopped(from.node)
+                {
+                    let welcome = welcome_back(cluster.clone(), view, from.node);
+                    cluster.env().spawn(welcome);
+                }
+                Ok(answer_ping(cluster, from))
+            }
             PeerRequest::Probe { bootstrap_vote } => {
                 let discovery = Discovery::new(cluster);
                 let status = if bootstrap_vote {
@@ -135,16 +137,15 @@ impl PeerService {
                 self.repair.take_back(shards);
                 Ok(PeerResponse::Done)
             }
-            PeerRequest::Write { .. } | PeerRequest::ForwardCas { .. }
-                if self.is_stopping.load(Relaxed) =>
-            {
-                Err(InFlight::refusal().into())
+            PeerRequest::Farewell => {
+                Ok(Box::pin(answer_farewell(cluster, &*view?, from.node)).await)
             }
             PeerRequest::Write {
                 write,
                 consistency,
                 wait,
             } => {
+                let _under_way = cluster.forwarded().admit()?;
                 let deadline = cluster.env().now() + wait.min(MAX_TIMEOUT);
                 if !cluster.env().knows_time() {
                     Box::pin(self.timekeeper.try_to_learn_time(wait)).await;
@@ -156,6 +157,7 @@ impl PeerService {
             }
             PeerRequest::ForwardCas { request, wait } => {
                 view?;
+                let _under_way = self.admit_forwarded_cas()?;
                 let mut wait = wait.min(MAX_TIMEOUT);
                 if !cluster.env().knows_time() {
                     wait = Box::pin(self.timekeeper.try_to_learn_time(wait)).await;
@@ -165,11 +167,26 @@ impl PeerService {
                 Ok(PeerResponse::Decided(decision))
             }
             PeerRequest::Replica(request) => {
+                let view = view?;
                 if let ReplicaRequest::Groups(boot) = request {
                     self.repair.observe_boot(from.node, boot);
+                    // The caller is ready once it has compared its data, and then the next node may
+                    // be stopped. By then this one must count on the caller again.
+                    Box::pin(welcome_back(cluster.clone(), view.clone(), from.node)).await;
                 }
-                replica::serve(&self.replica, &*view?, from.node, fence, request).await
+                replica::serve(&self.replica, &view, from.node, fence, request).await
             }
+        }
+    }
+
+    /// A leaver that is out of the ring may be dropped at any time, and could then finish no round.
+    fn admit_forwarded_cas(&self) -> Result<TaskTrackerToken, Error> {
+        // Counted before the view is read, so that a report either shows the request or is made
+        // from a view by which it is refused.
+        let token = self.cluster.forwarded().admit()?;
+        match self.cluster.view() {
+            Some(view) if view.ring.contains(view.me) => Ok(token),
+            _ => Err(Error::new(Code::Unavailable, "the node is not in the ring")),
         }
     }
 
@@ -179,6 +196,7 @@ impl PeerService {
             PeerRequest::Ping
             | PeerRequest::Probe { .. }
             | PeerRequest::Join(_)
+            | PeerRequest::Farewell
             | PeerRequest::GetConfig => CatchUp::InBackground,
             PeerRequest::Prepare(_)
             | PeerRequest::Accept { .. }

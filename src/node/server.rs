@@ -14,8 +14,8 @@ use super::credentials::{Credentials, public_certificate};
 use super::embedded::Embedded;
 use super::{Core, DEFAULT_ADDRESS, Exit, NodeError, RawSettings, Settings};
 use crate::Client;
-use crate::api::{self, Access, AnonymousAccess, InFlight, Service, Tls, http, tcp};
-use crate::env::{Env, SystemHost};
+use crate::api::{self, Access, AnonymousAccess, Service, Tls, http, tcp};
+use crate::env::{Env, InFlight, SystemHost};
 use crate::storage::DataDir;
 use crate::transport::quic::QuicNetwork;
 
@@ -199,13 +199,14 @@ impl Node {
     /// directory. The node stays a member, and resumes when it is started again.
     pub async fn stop(self) {
         self.stop_listeners.cancel();
-        self.core.refuse_forwarded_writes();
-        tokio::join!(
-            self.accept_loops.wait(),
-            self.endpoints.in_flight.drain(),
-            tokio::time::sleep(STOP_NOTICE)
-        );
-        self.core.drain().await;
+        let clients_done = async {
+            tokio::join!(
+                self.accept_loops.wait(),
+                self.endpoints.in_flight.drain(),
+                tokio::time::sleep(STOP_NOTICE)
+            );
+        };
+        self.core.drain(clients_done).await;
         self.endpoints.network.close().await;
         drop(self.tasks);
         let data = self.data;

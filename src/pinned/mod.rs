@@ -33,6 +33,11 @@ const LATER_VARIANTS: &[(&str, &str)] = &[
     ("PeerRequest", "TakeBack"),
     // Only a client sends it, and release 1 refuses a request that it does not know.
     ("Change", "Recover"),
+    // `cluster::bid_farewell` sends it only at level 2.
+    ("PeerRequest", "Farewell"),
+    // `Coordinator::fate_of` asks only at level 2.
+    ("ReplicaRequest", "HasHeld"),
+    ("PeerResponse", "HasHeld"),
 ];
 
 /// The lines of one file: a name, a space, and the bytes in hex or the text.

@@ -59,6 +59,13 @@ pub(super) fn local_report(context: &RepairContext, view: &View) -> Report {
     let fence = replica_state.fence;
     let inventory = Inventory::of(replica, view).filter(|_| fence.ring_epoch == view.ring_epoch);
 
+    // A leaver must stay a member until it has finished what was forwarded to it. To the others,
+    // that is a shard which it has yet to hand over.
+    let is_finishing = !view.ring.contains(view.me) && !context.cluster().forwarded().is_empty();
+    let strays = inventory
+        .as_ref()
+        .map_or(0, |inventory| inventory.strays.len());
+
     let partners = view.partners();
     let now = context.env().now();
     let state = context.state();
@@ -94,8 +101,7 @@ pub(super) fn local_report(context: &RepairContext, view: &View) -> Report {
         filled_for: replica_state.filled_for,
         gc_epoch_done: finished.map(|finished| finished.pulled_from.clone()),
         stats: inventory.as_ref().map(|inventory| inventory.stats),
-        strays: (inventory.map_or(0, |inventory| inventory.strays.len()) + quarantined_for_others)
-            as u64,
+        strays: (strays + quarantined_for_others).max(is_finishing.into()) as u64,
         rebuilding: replica_state.rebuild.len() as u64,
         hints: replica.hints().count() as u64,
         memory_bytes: replica.memory().bytes(),

@@ -68,6 +68,24 @@ impl<'a> Acceptor<'a> {
         })
     }
 
+    /// Whether the record has ever had exactly this revision, if that is known.
+    pub fn has_held(
+        &self,
+        fence: Fence,
+        shard: Shard,
+        address: &Address,
+        revision: u64,
+    ) -> Result<Option<bool>, PeerError> {
+        // The record is read first: a change is in the log before it can be read.
+        let copy = self.records.read(fence, shard, address)?;
+        let current = copy.record.revision();
+        let has_held = self
+            .records
+            .revisions()
+            .has_held(shard, address, current, revision);
+        Ok(has_held.filter(|&has_held| has_held || copy.in_sync))
+    }
+
     /// A copy that is rebuilding may have forgotten a promise, so its vote is marked as not in
     /// sync.
     fn vote(

@@ -30,6 +30,7 @@
 //! | `state`, `shards` | What is known of the copies as a whole, and of each shard |
 //! | `record_store`, `update` | Reading and changing records |
 //! | `minter`, `acceptor` | Clients' writes, and this node's votes on conditional writes |
+//! | `revision_log` | Which conditional writes the records have lately gone through |
 //! | `markers`, `collections` | Keeping a marker for every element, and finding elements |
 //! | `read_range`, `scan`, `index`, `walk`, `visit` | Reading records in order |
 //! | `merkle`, `trees` | The Merkle trees that anti-entropy compares |
@@ -52,6 +53,7 @@ mod minter;
 mod quarantine;
 mod read_range;
 mod record_store;
+mod revision_log;
 mod scan;
 mod serve;
 mod shards;

@@ -6,6 +6,7 @@ use super::markers::{
     Finding, StoredElements, Unchecked, UncheckedShards, bears_on_markers, collections_in, examine,
 };
 use super::merkle::MerkleTree;
+use super::revision_log::RevisionLog;
 use super::shards::{ShardState, Shards};
 use super::state::{Presence, StateCell};
 use super::update::{Change, Update, Updated};
@@ -24,6 +25,7 @@ pub struct RecordStore {
     shards: Shards,
     state: StateCell,
     unchecked: UncheckedShards,
+    revisions: RevisionLog,
 }
 
 /// What this node has at one address.
@@ -94,6 +96,7 @@ impl RecordStore {
             state: StateCell::open(cluster.env().clone(), store.clone())?,
             shards: Shards::new(),
             unchecked: UncheckedShards::default(),
+            revisions: RevisionLog::default(),
             cluster,
             store,
         })
@@ -140,6 +143,10 @@ impl RecordStore {
         Actor(self.cluster.boot_id().0)
     }
 
+    pub(super) fn revisions(&self) -> &RevisionLog {
+        &self.revisions
+    }
+
     /// Changes records under their shard's lock, all or none. `change` is called with each input
     /// and the record at its address. The inputs for one address must be next to each other.
     pub(super) fn update<'a, T>(
@@ -167,7 +174,8 @@ impl RecordStore {
         }
         update.raise_ballot_floor(fence.gc_epoch, |floor| self.load(shard_state, shard, floor))?;
 
-        Ok(update.stage(&self.store, &state, shard, &mut shard_state.tree)?)
+        let tree = &mut shard_state.tree;
+        Ok(update.stage(&self.store, &state, shard, tree, &self.revisions)?)
     }
 
     /// Reads under the shard's lock. A damaged record is dropped, and reads as empty.

@@ -70,6 +70,15 @@ pub async fn serve(
             let vote = replica.acceptor().accept(fence, shard, &address, &vote);
             return confirm_vote(replica, shard, vote, |_| false).await;
         }
+        ReplicaRequest::HasHeld {
+            shard,
+            address,
+            revision,
+        } => {
+            check_known(view, shard)?;
+            let acceptor = replica.acceptor();
+            PeerResponse::HasHeld(acceptor.has_held(fence, shard, &address, revision)?)
+        }
         ReplicaRequest::Memory {
             shard,
             address,

@@ -3,6 +3,7 @@
 use smallvec::SmallVec;
 
 use super::merkle::MerkleTree;
+use super::revision_log::RevisionLog;
 use super::state::{Presence, ReplicaState};
 use crate::config::Shard;
 use crate::storage::{DiskError, Growth, StagingArea, Store, Write, format};
@@ -14,6 +15,7 @@ pub(super) struct Update {
     after: Records,
     /// The highest ballot that trimming has removed from any of the records.
     forgotten_ballot: u64,
+    has_paxos_state: bool,
 }
 
 pub(super) struct Updated {
@@ -29,6 +31,7 @@ impl Update {
             before: SmallVec::new(),
             after: Records::with_capacity(records),
             forgotten_ballot: 0,
+            has_paxos_state: false,
         }
     }
 
@@ -81,6 +84,7 @@ impl Update {
         if record.ballot() < ballot {
             self.forgotten_ballot = self.forgotten_ballot.max(ballot);
         }
+        self.has_paxos_state |= ballot > 0;
     }
 
     /// Raises the shard's ballot floor to any ballot that was trimmed away, so that no lower one is
@@ -118,6 +122,7 @@ impl Update {
         state: &ReplicaState,
         shard: Shard,
         tree: &mut MerkleTree,
+        revisions: &RevisionLog,
     ) -> Result<Updated, DiskError> {
         let changes = self.changes();
         let changed = !changes.is_empty();
@@ -132,6 +137,9 @@ impl Update {
             let mut writes = SmallVec::<[Write; 2]>::new();
             for change in &changes {
                 tree.replace(change.address, change.before, change.after);
+                if self.has_paxos_state {
+                    change.log_revision(state, shard, revisions);
+                }
                 writes.push(change.record_write(state, shard));
                 writes.extend(change.index_write(state, shard));
             }
@@ -186,6 +194,22 @@ impl<'a> Change<'a> {
         let mut versions = self.after.versions().iter();
         !self.address.is(Kind::BallotFloor)
             && versions.any(|it| !self.before.covers(it.dot) && !is_left_by_delete(it))
+    }
+
+    fn log_revision(&self, state: &ReplicaState, shard: Shard, revisions: &RevisionLog) {
+        let from = self.before.revision();
+        let to = self.after.revision();
+        // No round runs on a tree's node.
+        if from == to || self.address.is(Kind::TreeNode) {
+            return;
+        }
+        // A copy that is rebuilding may have had, and lost, the revisions that it seems to skip.
+        let from = if state.rebuild.contains(&shard) {
+            to
+        } else {
+            from
+        };
+        revisions.push(shard, self.address, from, to);
     }
 
     fn record_write(&self, state: &ReplicaState, shard: Shard) -> Write {

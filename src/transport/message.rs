@@ -72,6 +72,8 @@ pub enum PeerRequest {
     Activity,
     /// Has the node take back its quarantined records of these shards. It needs level 2.
     TakeBack(Vec<Shard>),
+    /// The caller stops. The response waits until all that was forwarded to it is answered.
+    Farewell,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -123,6 +125,8 @@ pub enum PeerResponse {
     Activity(Box<Activity>),
     /// The response to a ping from a node that can read level 2. Release 1 is told `Done`.
     Pong(UpgradeState, Clocks),
+    /// Whether the record has had the revision. `None` if the replica cannot tell.
+    HasHeld(Option<bool>),
 }
 
 /// Why a call was not carried out. Nothing has changed, unless a `Rejected` or `Disk` error says
@@ -173,6 +177,8 @@ impl Call {
             PeerRequest::ForwardCas { .. } => "step",
             PeerRequest::Report | PeerRequest::Activity => "report",
             PeerRequest::TakeBack(_) => "reclaim",
+            PeerRequest::Farewell => "farewell",
+            PeerRequest::Replica(ReplicaRequest::HasHeld { .. }) => "held",
             PeerRequest::Replica(ReplicaRequest::Promise { .. }) => "promise",
             PeerRequest::Replica(ReplicaRequest::Accept { .. }) => "vote",
             PeerRequest::Replica(ReplicaRequest::Read { .. }) => "read",

@@ -52,6 +52,12 @@ pub enum ReplicaRequest {
         /// A record that holds only the proposal.
         vote: Record,
     },
+    /// Whether the record has ever had exactly this revision.
+    HasHeld {
+        shard: Shard,
+        address: Address,
+        revision: u64,
+    },
     Memory {
         shard: Shard,
         address: Address,
@@ -82,6 +88,7 @@ impl ReplicaRequest {
             | Self::Store { .. }
             | Self::Memory { .. }
             | Self::Promise { .. }
+            | Self::HasHeld { .. }
             | Self::Accept { .. } => true,
             Self::Groups(_)
             | Self::Roots(_)

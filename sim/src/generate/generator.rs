@@ -222,7 +222,7 @@ impl Generator {
     }
 
     /// Whether every key keeps a majority of its replicas when one is lost.
-    fn tolerates_a_loss(&self) -> bool {
+    pub fn tolerates_a_loss(&self) -> bool {
         self.n.min(self.members.len()) >= 3
     }
 }

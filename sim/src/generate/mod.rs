@@ -16,6 +16,7 @@
 mod disaster;
 mod faults;
 mod generator;
+mod restarts;
 mod tokens;
 mod upgrade;
 mod wrong_clock;
@@ -114,8 +115,19 @@ pub fn draw_in(mode: Mode, seed: u64, nodes: Option<usize>) -> String {
     match Rng::new(seed, "disaster").between(0..=9) {
         0 => text + &disaster::lose_nodes(&mut generator, &kinds),
         1 => text + &disaster::restore_disks(&mut generator, &kinds),
-        _ => text,
+        _ => text + &draw_operations(&mut generator, seed),
     }
+}
+
+/// What a healed cluster may go through at the end of a run.
+fn draw_operations(generator: &mut Generator, seed: u64) -> String {
+    let mut text = String::new();
+    let restart_rng = Rng::new(seed, "restarts");
+    if restart_rng.chance(15) {
+        let clients = draw_patient_clients(&restart_rng);
+        text += &restarts::roll(generator, &restart_rng, &clients);
+    }
+    text
 }
 
 /// The settings of the `cluster` line that make rare branches common.
@@ -170,5 +182,15 @@ fn draw_clients(rng: &Rng, feature: Option<Feature>) -> String {
         "{namespace}{own_namespace}clients {count} with={with}{features} fields={fields}% \
          groups={groups}% keys={keys} think={think}ms r={r} w={w} timeout={timeout}ms reads={reads}% deletes={deletes}% \
          blind={blind}% sloppy={sloppy}% mixed={mixed}%"
+    )
+}
+
+/// A `clients` line with majorities, several workloads, and time enough for any request.
+fn draw_patient_clients(rng: &Rng) -> String {
+    let workloads = rng.shuffled(Workload::ALL.into());
+    let with = Vec::from_iter(workloads.iter().take(3).map(Workload::to_string)).join(",");
+    format!(
+        "namespace cache storage=memory max_bytes=4096\n\
+         clients 2 with={with} fields=30% groups=10% deletes=30% think=40ms timeout=5s"
     )
 }

@@ -12,6 +12,8 @@ pub struct Counts {
     pub ops: usize,
     pub typed_ops: usize,
     pub request_calls: u64,
+    pub served_requests: u64,
+    pub failed_requests: usize,
     marks: BTreeMap<Mark, u64>,
     calls: BTreeMap<&'static str, u64>,
 }
@@ -24,6 +26,8 @@ impl Counts {
             ops: history.ops.len(),
             typed_ops: history.deeds.len(),
             request_calls: observations.request_calls,
+            served_requests: observations.served_requests,
+            failed_requests: observations.failed_requests.len(),
             marks: observations.marks.clone(),
             calls: observations.calls.clone(),
         }

@@ -1,6 +1,8 @@
 //! What a script expects, beyond the promises that every run is held to.
 
-use ringkv::internal::{Disk, Exit, Level};
+use std::time::Duration;
+
+use ringkv::internal::{Disk, Exit, Level, Service};
 
 use super::baseline::Counts;
 use super::clients::ValueRequest;
@@ -18,7 +20,8 @@ impl Player {
     pub(super) async fn expect(&self, expectation: &Expectation) -> Verdict {
         let poller = Poller::new(match expectation {
             Expectation::Number { within, .. } => *within,
-            Expectation::Waiting(_) | Expectation::Exit(..) => PATIENCE,
+            Expectation::Served => Duration::ZERO,
+            Expectation::Waiting(_) | Expectation::Ready(_) | Expectation::Exit(..) => PATIENCE,
         });
         while let Some(reason) = self.why_unmet(expectation).await {
             poller.wait(unmet(reason)).await?;
@@ -38,6 +41,14 @@ impl Player {
                 let found = self.measure(measure).await;
                 (!comparison.holds(found, *bound)).then(|| format!("the figure is {found}"))
             }
+            Expectation::Ready(name) => {
+                let process = self.resolve(name).and_then(|id| self.cluster.process(id));
+                match process.and_then(|process| process.core()) {
+                    Some(core) => core.ready().err(),
+                    None => Some(format!("{name} does not run")),
+                }
+            }
+            Expectation::Served => self.why_not_served(),
             Expectation::Waiting(words) => {
                 let mut waiting = Vec::new();
                 for id in self.cluster.machines_where(Machine::serves) {
@@ -60,6 +71,19 @@ impl Player {
                 }
             }
         }
+    }
+
+    /// A node that leaves must in the end refuse its own clients, so its failures do not count.
+    fn why_not_served(&self) -> Option<String> {
+        let staying = self.cluster.machines_where(|machine| !machine.may_exit);
+        let staying = Vec::from_iter(staying.into_iter().map(|id| self.cluster.name(id)));
+        let observations = self.cluster.journal.observations();
+        let mut failed = observations.failed_requests[self.baseline.failed_requests..].iter();
+        if let Some(failed) = failed.find(|failed| staying.contains(&failed.via)) {
+            return Some(format!("through {}, {}", failed.via, failed.description));
+        }
+        (observations.served_requests == self.baseline.served_requests)
+            .then(|| "no request was made".into())
     }
 
     async fn measure(&self, measure: &Measure) -> u64 {

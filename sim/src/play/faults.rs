@@ -2,16 +2,12 @@
 //! of a node that is down, does nothing.
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
 
 use ringkv::internal::Release;
 
 use super::player::Player;
 use crate::script::Fault;
 use crate::world::{DiskState, LinkFaults, MachineId, Membership};
-
-/// How long a node that is asked to stop may take, before its power is cut.
-const STOP_TIMEOUT: Duration = Duration::from_secs(2);
 
 impl Player {
     /// Injects the fault, and returns the machines that it was aimed at.
@@ -20,12 +16,12 @@ impl Player {
         let links = &cluster.network.links;
         match fault {
             Fault::Stop(nodes) => {
-                for id in self.resolve_list(nodes) {
-                    if let Some(process) = cluster.process(id) {
-                        process.drain(STOP_TIMEOUT).await;
-                    }
+                let ids = self.resolve_list(nodes);
+                for &id in &ids {
+                    cluster.drain(id).await;
+                    cluster.crash(id);
                 }
-                self.for_each(nodes, |id| cluster.crash(id))
+                ids
             }
             Fault::Crash(nodes) => self.for_each(nodes, |id| cluster.crash(id)),
             Fault::Start(nodes) => self.for_each(nodes, |id| cluster.start(id)),

@@ -337,6 +337,8 @@ impl Parser {
     fn expectation(&self, words: &mut Words) -> Parsed<Expectation> {
         let measure = match words.next("what to expect")? {
             "waiting" => return Ok(Expectation::Waiting(words.rest().join(" "))),
+            "ready" => return Ok(Expectation::Ready(self.node(words.next("the node")?)?)),
+            "served" => return Ok(Expectation::Served),
             "exit" => {
                 return Ok(Expectation::Exit(
                     self.node(words.next("the node")?)?,

@@ -227,6 +227,10 @@ pub enum Expectation {
         bound: u64,
         within: Duration,
     },
+    /// The node has caught up, as `/readyz` tells.
+    Ready(String),
+    /// Since `measure`, the nodes that stay in the cluster have served every request that they took.
+    Served,
     /// The status of some node says that it waits for something with these words.
     Waiting(String),
     /// The node ends by itself, for a reason with these words.

@@ -251,11 +251,24 @@ impl Cluster {
         match started.await {
             Ok(core) => {
                 process.serve(core.clone());
-                self.exited(id, core.ended().await);
+                let exit = core.ended().await;
+                if exit == Exit::Left {
+                    self.drain(id).await;
+                }
+                self.exited(id, exit);
             }
             // A node may rightly fail to start on a failing disk. A later `start` tries again.
             Err(_) if was_failing || disk.state() == DiskState::Failing => self.crash(id),
             Err(error) => self.exited(id, Exit::Failed(error.detail)),
+        }
+    }
+
+    /// Has the machine's node finish its work and close its connections. A crash must follow.
+    pub async fn drain(&self, id: MachineId) {
+        if let Some(process) = self.process(id)
+            && process.drain().await
+        {
+            self.network.reset(id);
         }
     }
 

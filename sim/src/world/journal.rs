@@ -58,6 +58,9 @@ pub struct Observations {
     pub copies: BTreeMap<Tag, BTreeSet<MachineId>>,
     /// The answers that were judged and excused.
     pub(crate) tally: Tally,
+    /// How many requests for data the nodes have served, and those that they could not.
+    pub(crate) served_requests: u64,
+    pub(crate) failed_requests: Vec<FailedRequest>,
     /// The first violation that was found while the run went on.
     pub violation: Option<Violation>,
     /// The hash of the first cluster config that was stored for each cluster and epoch.
@@ -68,6 +71,12 @@ pub struct Observations {
     marked: BTreeSet<NodeId>,
     /// The clusters that have stored a config above the first level.
     raised: BTreeSet<ClusterId>,
+}
+
+/// A request that the cluster could not serve.
+pub struct FailedRequest {
+    pub via: String,
+    pub description: String,
 }
 
 /// An entry in the timeline of a run.

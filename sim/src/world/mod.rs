@@ -14,6 +14,7 @@
 //! | `cluster` | All machines, and starting and crashing nodes on them |
 //! | `machine` | What is known of one machine |
 //! | `process` | A running node's tasks, wall clock and randomness |
+//! | `watched` | What becomes of each request that a node is asked |
 //! | `disk` | A disk and its faults |
 //! | `network` | Connections, calls and datagrams |
 //! | `links` | The loss, delay and cuts that packets meet |
@@ -29,6 +30,7 @@ mod network;
 mod process;
 mod shape;
 mod tag;
+mod watched;
 
 pub use cluster::Cluster;
 pub use disk::DiskState;

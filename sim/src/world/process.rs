@@ -10,14 +10,15 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use ringkv::internal::{
-    Access, AnonymousAccess, Bug, Core, Host, Mark, Request, Response, Secret, Service, WallTime,
-    resp,
+    Access, AnonymousAccess, Bug, Core, Host, InFlight, Mark, Request, Response, Secret, Service,
+    WallTime, resp,
 };
 use tokio::io::DuplexStream;
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 
 use super::Journal;
+use super::watched::Watched;
 use crate::rng::Rng;
 use crate::violation::Promise;
 
@@ -27,6 +28,8 @@ pub const START_WALL_TIME: u64 = 1_893_456_000_000_000;
 pub const SECRET: &str = "the-secret-of-every-simulated-cluster";
 /// How many bytes a connection holds each way.
 const SOCKET_BUFFER: usize = 1 << 20;
+/// How long a node that is asked to stop may take, before its power is cut.
+const STOP_TIMEOUT: Duration = Duration::from_secs(30);
 /// A node that is polled this often while no time passes is spinning.
 const MAX_POLLS_AT_ONCE: u32 = 1 << 20;
 
@@ -60,12 +63,14 @@ struct Inner {
     skew: Arc<AtomicI64>,
     bug: Option<Bug>,
     span: tracing::Span,
+    /// The clients' requests and connections, as a real node's listeners count them.
+    in_flight: InFlight,
     state: Mutex<State>,
 }
 
 #[derive(Default)]
 struct State {
-    core: Option<Arc<Core>>,
+    node: Option<Arc<Watched>>,
     access: Option<Access>,
     redis: Option<resp::Server>,
     tasks: JoinSet<()>,
@@ -109,6 +114,7 @@ impl Process {
             skew,
             bug,
             span,
+            in_flight: InFlight::default(),
             state: Mutex::default(),
         }))
     }
@@ -119,8 +125,13 @@ impl Process {
 
     /// Records that the node has started, and takes requests.
     pub fn serve(&self, core: Arc<Core>) {
+        let node = Arc::new(Watched {
+            name: self.0.name.clone(),
+            core: core.clone(),
+            journal: self.0.journal.clone(),
+        });
         let access = Access::new(
-            core.clone(),
+            node.clone(),
             Secret::new(SECRET).expect("the secret is well formed"),
             [127, 0, 0, 1].into(),
             AnonymousAccess::OnlyOnLoopback,
@@ -128,12 +139,17 @@ impl Process {
         let mut state = self.0.state.lock();
         state.access = Some(access.clone());
         state.redis = Some(core.redis_server(access));
-        state.core = Some(core);
+        state.node = Some(node);
     }
 
-    /// `None` while the node starts, and once it is dead.
+    /// `None` while the node starts or stops, and once it is dead.
     pub fn core(&self) -> Option<Arc<Core>> {
-        self.0.state.lock().core.clone()
+        let core = self.node()?.core.clone();
+        (!self.0.in_flight.is_closed()).then_some(core)
+    }
+
+    fn node(&self) -> Option<Arc<Watched>> {
+        self.0.state.lock().node.clone()
     }
 
     /// Runs a request as one of the node's own tasks, so that it crashes and pauses with the node.
@@ -142,8 +158,8 @@ impl Process {
         request: Request,
         timeout: Duration,
     ) -> Result<Result<Response, ringkv::Error>, Unanswered> {
-        let core = self.core().ok_or(Unanswered::NotRunning)?;
-        self.answer(async move { core.call(request).await }, timeout)
+        let node = self.node().ok_or(Unanswered::NotRunning)?;
+        self.answer(async move { node.call(request).await }, timeout)
             .await
     }
 
@@ -166,10 +182,12 @@ impl Process {
         call: impl Future<Output = T> + Send + 'static,
         timeout: Duration,
     ) -> Result<T, Unanswered> {
+        let under_way = self.0.in_flight.admit().or(Err(Unanswered::NotRunning))?;
         let began = self.0.journal.now();
         let (answer, answered) = oneshot::channel();
         self.run(async move {
             let _ = answer.send(call.await);
+            drop(under_way);
         });
         match tokio::time::timeout(timeout, answered).await {
             Ok(answer) => answer.map_err(|_| Unanswered::Crashed),
@@ -181,7 +199,11 @@ impl Process {
     pub fn connect_redis(&self) -> Option<DuplexStream> {
         let server = self.0.state.lock().redis.clone()?;
         let (client_end, server_end) = tokio::io::duplex(SOCKET_BUFFER);
-        self.run(async move { _ = server.converse(server_end).await });
+        let under_way = self.0.in_flight.admit().ok()?;
+        self.run(async move {
+            let _ = server.converse(server_end).await;
+            drop(under_way);
+        });
         Some(client_end)
     }
 
@@ -196,15 +218,21 @@ impl Process {
         }
     }
 
-    /// Lets the node shut down cleanly, as it does on a signal.
-    pub async fn drain(&self, timeout: Duration) {
-        let Some(core) = self.core() else { return };
+    /// Lets the node shut down cleanly, as it does on a signal. Tells whether it did so in time.
+    pub async fn drain(&self) -> bool {
+        let Some(node) = self.node().filter(|_| !self.is_paused()) else {
+            return false;
+        };
+        let in_flight = self.0.in_flight.clone();
         let (done, drained) = oneshot::channel();
         self.run(async move {
-            core.drain().await;
+            node.core.drain(in_flight.drain()).await;
             let _ = done.send(());
         });
-        let _ = tokio::time::timeout(timeout, drained).await;
+        matches!(
+            tokio::time::timeout(STOP_TIMEOUT, drained).await,
+            Ok(Ok(()))
+        )
     }
 
     /// Drops all tasks, wherever they are.

@@ -9,8 +9,9 @@ use futures_util::future::{BoxFuture, join_all};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use crate::api::{self, Access, AnonymousAccess, InFlight, Service};
+use crate::api::{self, Access, AnonymousAccess, Service};
 use crate::config::{ClusterConfig, Level, Member, MemberState};
+use crate::env::InFlight;
 use crate::protocol::{KeyOp, KeyRequest, MAX_VALUE, Request, Response, Topology};
 use crate::quic::Secret;
 use crate::ring::{ClusterId, NodeId};

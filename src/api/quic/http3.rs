@@ -13,7 +13,7 @@ use tokio::time::timeout;
 use tower::ServiceExt;
 
 use super::h3_guard::{Guarded, MAX_HEAD};
-use crate::api::InFlight;
+use crate::env::InFlight;
 
 /// How long a client may take over each step: the handshake, a request's head, or reading a frame.
 const STEP_TIMEOUT: Duration = Duration::from_secs(10);

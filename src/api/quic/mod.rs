@@ -17,7 +17,8 @@ use std::sync::Arc;
 use axum::Router;
 use futures_util::FutureExt;
 
-use super::{Access, InFlight};
+use super::Access;
+use crate::env::InFlight;
 use crate::quic::endpoint::HTTP3_ALPN;
 use crate::transport::quic::QuicNetwork;
 

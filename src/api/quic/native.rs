@@ -6,7 +6,8 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use quinn::Connection;
 
-use crate::api::{Access, Caller, InFlight};
+use crate::api::{Access, Caller};
+use crate::env::InFlight;
 use crate::protocol::native::{Login, MAX_REQUEST, Welcome, malformed};
 use crate::protocol::{KeyOp, KeyRequest, Outcome, Request};
 use crate::quic::{Fault, Frame, Handler, Session, Style, close, frame, respond};

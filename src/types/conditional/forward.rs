@@ -33,10 +33,11 @@ pub async fn serve_forwarded_cas(
     Ok(rmp_serde::to_vec(&decision).map_err(garbled)?.into())
 }
 
-/// Has the key's proposer decide the request, or this node if that one is unavailable.
+/// Has the key's proposer decide the request: the next one if it stops, or this node if it is
+/// unavailable.
 pub(super) async fn send_to_proposer(key: &Key<'_>, cas: ForwardedCas) -> Result<Decision, Error> {
     let scope = key.scope();
-    if let Some(proposer) = choose_proposer(key)
+    while let Some(proposer) = choose_proposer(key)
         && proposer != scope.view().me
         && scope.keyspace().forwards_cas()
     {
@@ -52,8 +53,11 @@ pub(super) async fn send_to_proposer(key: &Key<'_>, cas: ForwardedCas) -> Result
         if error.applied == Applied::Unknown || error.code != Code::Unavailable {
             return Err(error);
         }
-        // Any node can propose, and this one may reach replicas that the other cannot.
-        scope.env().mark(Mark::ProposedInStead);
+        if !scope.view().has_stopped(proposer) {
+            // Any node can propose, and this one may reach replicas that the other cannot.
+            scope.env().mark(Mark::ProposedInStead);
+            break;
+        }
     }
     propose(scope.keyspace(), key.shard(), cas, scope.deadline()).await
 }

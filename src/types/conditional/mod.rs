@@ -35,11 +35,12 @@
 //! |---|---|---|
 //! | That of its proposal | Was chosen | Answers with the outcomes that it had computed |
 //! | Lower | Was not chosen | Applies the batch to the record as it is now |
-//! | Higher | May have been chosen and then replaced | Answers `"applied": "unknown"` |
+//! | Higher | May have been chosen and then replaced | Asks the replicas whether they have held its revision |
 //!
-//! A write is in doubt too if its deadline passes after it has left the queue, or if the answer to
-//! a forwarded request is lost. If a proposer dies, the next round on the key finishes its
-//! proposal. A background task starts such a round if no client does.
+//! If too few of them can tell, the answer is `"applied": "unknown"`. So it is if a write's deadline
+//! passes after it has left the queue, or if the answer to a forwarded request is lost. If a
+//! proposer dies, the next round on the key finishes its proposal. A background task starts such a
+//! round if no client does.
 //!
 //! # Blocks
 //!

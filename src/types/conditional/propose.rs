@@ -11,19 +11,20 @@ use super::queue::{CasOutcome, Pushed, QueueId, Waiter};
 use super::request::ForwardedCas;
 use super::surroundings::Surroundings;
 use crate::config::Shard;
-use crate::coordinator::{PreparedBallot, Proposer};
+use crate::coordinator::{Fate, PreparedBallot, Proposer};
 use crate::env::{Bug, Mark};
 use crate::protocol::CasOp;
+use crate::transport::Fence;
 use crate::types::key::Key;
 use crate::types::keyspace::Keyspace;
 use crate::types::scope::Scope;
-use crate::version::{BALLOT_STRIDE, GcEpoch};
+use crate::version::{Address, BALLOT_STRIDE};
 use crate::{Code, Error};
 
 /// A proposal that was sent and may have been chosen.
 struct Attempt {
     revision: u64,
-    gc_epoch: GcEpoch,
+    fence: Fence,
     /// What the batch's clients are told if it was.
     outcomes: Vec<CasOutcome>,
 }
@@ -166,7 +167,7 @@ async fn decide_batch(
             if let Some(proposal) = &proposal {
                 attempts.push(Attempt {
                     revision: proposal.revision,
-                    gc_epoch: prepared.gc_epoch(),
+                    fence: prepared.fence(),
                     outcomes: outcomes.clone(),
                 });
             }
@@ -185,17 +186,48 @@ async fn decide_batch(
             keyspace.env().mark(Mark::OwnProposalFound);
             return Ok(attempts.swap_remove(chosen).outcomes);
         }
-        if attempts
-            .iter()
-            .any(|attempt| attempt.is_in_doubt(&prepared))
-        {
-            keyspace.env().mark(Mark::ProposalInDoubt);
-            return Err(Error::new(
-                Code::Unavailable,
-                "another node wrote the key at the same time",
-            ));
+        let resolved = resolve_doubts(&key, address, &prepared, attempts, deadline);
+        if let Some(chosen) = resolved.await? {
+            return Ok(chosen.outcomes);
         }
     }
+}
+
+/// Asks the replicas about each attempt that the record no longer shows. Returns the one that was
+/// chosen, if any, and forgets those that were not.
+async fn resolve_doubts(
+    key: &Key<'_>,
+    address: &Address,
+    prepared: &PreparedBallot,
+    attempts: &mut Vec<Attempt>,
+    deadline: Instant,
+) -> Result<Option<Attempt>, Error> {
+    let coordinator = key.scope().coordinator();
+    let is_in_doubt = |attempt: &Attempt| attempt.is_in_doubt(prepared);
+    while let Some(index) = attempts.iter().position(is_in_doubt) {
+        let Attempt {
+            revision, fence, ..
+        } = attempts[index];
+        match coordinator
+            .fate_of(key.shard(), address, revision, fence, deadline)
+            .await
+        {
+            Fate::Chosen => {
+                coordinator.env().mark(Mark::ReplacedProposalFound);
+                return Ok(Some(attempts.swap_remove(index)));
+            }
+            Fate::Lost => {
+                coordinator.env().mark(Mark::ProposalProvedLost);
+                attempts.swap_remove(index);
+            }
+            Fate::Unknown => {
+                coordinator.env().mark(Mark::ProposalInDoubt);
+                let detail = "another node wrote the key at the same time";
+                return Err(Error::new(Code::Unavailable, detail));
+            }
+        }
+    }
+    Ok(None)
 }
 
 /// Gives every waiter the error. Once a proposal has been sent, each write may have been applied.
@@ -214,6 +246,7 @@ impl Attempt {
     /// Whether the record could lack this attempt's revision although it was chosen: a later write
     /// may have replaced it, or its tombstone may have been reaped.
     fn is_in_doubt(&self, prepared: &PreparedBallot) -> bool {
-        self.revision < prepared.record.revision() || self.gc_epoch < prepared.gc_epoch().horizon()
+        self.revision < prepared.record.revision()
+            || self.fence.gc_epoch < prepared.gc_epoch().horizon()
     }
 }

@@ -31,6 +31,14 @@ impl InFlight {
         Error::new(Code::Unavailable, "the node has been told to stop")
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.0.is_closed()
+    }
+
     /// Refuses new requests from now on.
     pub fn close(&self) {
         self.0.close();
