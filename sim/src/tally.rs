@@ -28,6 +28,10 @@ pub enum Excuse {
     CacheMiss,
     /// The node may or may not have heard of a change to the cluster config.
     ChangeUnderWay,
+    /// The promise needs messages that the cluster may not send at level 1.
+    FirstLevel,
+    /// A full disk has grown by nearly as much as it may.
+    OverdraftUsedUp,
 }
 
 /// The answers to one kind of request.
@@ -101,6 +105,8 @@ impl fmt::Display for Excuse {
             Self::NeverRead => "no later read",
             Self::CacheMiss => "being misses",
             Self::ChangeUnderWay => "a change under way",
+            Self::FirstLevel => "level 1",
+            Self::OverdraftUsedUp => "a used-up overdraft",
         })
     }
 }

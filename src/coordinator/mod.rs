@@ -25,6 +25,7 @@
 //! | `read`, `read_range`, `scan`, `merged_page` | Reading a record, a range under one key, and a range of keys |
 //! | `write`, `replicate`, `forward` | Finding a minter, spreading what it minted, and passing a request on |
 //! | `paxos`, `fate` | The proposer of conditional writes, and what became of a proposal that met a rival |
+//! | `room` | Whether a proposal may add data, when some disks are full |
 //! | `memory` | Namespaces that are kept in memory alone |
 //! | `locate` | Showing each replica's copy |
 
@@ -39,6 +40,7 @@ mod quorum_error;
 mod read;
 mod read_range;
 mod replicate;
+mod room;
 mod scan;
 mod write;
 

@@ -28,11 +28,14 @@ use tokio::time::{Instant, sleep_until};
 
 use super::quorum_call::{Halt, MAJORITY, QuorumCall, replicas_of};
 use super::quorum_error::check_availability;
+use super::room::{Room, find_room};
 use super::{Coordinator, Purpose};
 use crate::cluster::{Failure, OVERDUE, View};
 use crate::config::Shard;
-use crate::env::{Bug, Mark};
-use crate::replica::LocalCopy;
+use crate::env::{Bug, Env, Mark};
+use crate::replica::{LocalCopy, mention_full_disk};
+use crate::ring::NodeId;
+use crate::storage::Priority;
 use crate::transport::{Fence, PeerError, PeerResponse, ReplicaRequest};
 use crate::version::{
     Address, BALLOT_STRIDE, GcEpoch, Proposal, Record, Records, Roles, ballot_above,
@@ -62,6 +65,17 @@ pub struct PreparedBallot {
     pub disputed: Roles,
     /// Whether each of them showed exactly that record.
     is_unanimous: bool,
+    /// Whether a majority has room for more data. If not, the proposal must add none.
+    pub has_room: bool,
+}
+
+/// What a majority has voted.
+#[derive(Default)]
+struct Votes {
+    /// The record that each voter showed, or `None` where it was the known one.
+    shown: Vec<Option<Record>>,
+    /// The voters whose disks are full.
+    full: Vec<NodeId>,
 }
 
 impl PreparedBallot {
@@ -71,6 +85,25 @@ impl PreparedBallot {
 
     pub fn gc_epoch(&self) -> GcEpoch {
         self.fence.gc_epoch
+    }
+
+    fn priority(&self) -> Priority {
+        if self.has_room {
+            Priority::Ordinary
+        } else {
+            Priority::Freeing
+        }
+    }
+
+    /// A disk that has filled up since its promise ends the round. The next one will know of it.
+    fn retry_if_filled(&self, env: &Env, halt: Halt) -> Halt {
+        let could_tell = !self.view.level.is_first() && !env.planted(Bug::RefuseFreeing);
+        match halt {
+            Halt::Failed(error) if error.code == Code::DiskFull && self.has_room && could_tell => {
+                Halt::Outdated
+            }
+            halt => halt,
+        }
     }
 }
 
@@ -164,7 +197,8 @@ impl<'a> Proposer<'a> {
             prepared.record.merge(record);
         }
         let mut store = self.store(prepared, records);
-        match store.await_acknowledgements(deadline).await {
+        let stored = store.await_acknowledgements(deadline).await;
+        match stored.map_err(|halt| prepared.retry_if_filled(self.coordinator.env(), halt)) {
             Ok(()) => Ok(true),
             Err(Halt::Outdated) => Ok(false),
             Err(Halt::Failed(error)) => Err(error),
@@ -201,7 +235,8 @@ impl<'a> Proposer<'a> {
                 }
                 self.store(&prepared, records)
                     .await_acknowledgements(deadline)
-                    .await?;
+                    .await
+                    .map_err(|halt| prepared.retry_if_filled(env, halt))?;
                 Ok(prepared)
             }
         }
@@ -232,6 +267,7 @@ impl<'a> Proposer<'a> {
             record: Record::default(),
             disputed: Roles::default(),
             is_unanimous: false,
+            has_room: true,
         };
         let request = ReplicaRequest::Promise {
             shard: self.shard,
@@ -249,6 +285,7 @@ impl<'a> Proposer<'a> {
                     record: None,
                     in_sync,
                 };
+                let promise = mention_full_disk(replica, &prepared.view, promise);
                 call.add_own(async move { Ok(synced.await.map(|()| promise)?) });
                 prepared.record = record;
             }
@@ -256,7 +293,17 @@ impl<'a> Proposer<'a> {
             None => {}
         }
         call.ask_all();
-        let shown = self.gather_votes(&mut call, deadline).await?;
+        let Votes { shown, full } = self.gather_votes(&mut call, deadline).await?;
+        if !full.is_empty() {
+            match find_room(&mut call, &full, deadline).await? {
+                Room::OnMajority => {}
+                Room::Lacking => prepared.has_room = false,
+                Room::Outbid(highest) => {
+                    self.yield_to_rival(highest);
+                    return Err(Halt::Outdated);
+                }
+            }
+        }
 
         for record in shown.iter().flatten() {
             prepared.disputed |= prepared.record.disputed_with(record);
@@ -297,17 +344,20 @@ impl<'a> Proposer<'a> {
         proposal: Option<Proposal>,
         deadline: Instant,
     ) -> Result<(), Halt> {
+        let env = self.coordinator.env();
         let mut vote = Record::default();
         vote.propose(prepared.ballot, proposal.as_ref(), prepared.gc_epoch());
         let request = ReplicaRequest::Accept {
             shard: self.shard,
             address: self.address.clone(),
             vote,
+            priority: prepared.priority(),
         };
         let mut accept = self.quorum_call(prepared, request);
         accept.ask_self();
         accept.ask_all();
-        self.gather_votes(&mut accept, deadline).await?;
+        let accepted = self.gather_votes(&mut accept, deadline).await;
+        accepted.map_err(|halt| prepared.retry_if_filled(env, halt))?;
 
         let Some(Proposal { mut records, .. }) = proposal else {
             return Ok(());
@@ -318,24 +368,29 @@ impl<'a> Proposer<'a> {
             only.propose(prepared.ballot, None, prepared.gc_epoch());
         }
         let mut commit = self.store(prepared, records);
-        if self.coordinator.env().planted(Bug::AnswerBeforeCommit) {
+        if env.planted(Bug::AnswerBeforeCommit) {
             return Ok(());
         }
-        commit.await_acknowledgements(deadline).await
+        let committed = commit.await_acknowledgements(deadline).await;
+        committed.map_err(|halt| prepared.retry_if_filled(env, halt))
     }
 
-    /// The record that each voter showed, or `None` where it was the known one.
     async fn gather_votes(
         &mut self,
         call: &mut QuorumCall,
         deadline: Instant,
-    ) -> Result<Vec<Option<Record>>, Halt> {
-        let mut shown = Vec::new();
+    ) -> Result<Votes, Halt> {
+        let mut votes = Votes::default();
         while !call.is_met() {
             match call.next(deadline).await? {
                 (node, PeerResponse::Copy { record, in_sync }) => {
                     call.count_if_in_sync(node, in_sync);
-                    shown.push(record);
+                    votes.shown.push(record);
+                }
+                (node, PeerResponse::PromisedOnFullDisk { record, in_sync }) => {
+                    call.count_if_in_sync(node, in_sync);
+                    votes.shown.push(record);
+                    votes.full.push(node);
                 }
                 (_, PeerResponse::Outbid(highest)) => {
                     self.yield_to_rival(highest);
@@ -345,7 +400,7 @@ impl<'a> Proposer<'a> {
             }
         }
         debug_assert!(!call.is_sloppy(), "a fallback has no vote");
-        Ok(shown)
+        Ok(votes)
     }
 
     fn yield_to_rival(&mut self, ballot: u64) {
@@ -363,6 +418,7 @@ impl<'a> Proposer<'a> {
             shard: self.shard,
             records,
             sync: true,
+            priority: prepared.priority(),
         };
         let mut call = self.quorum_call(prepared, request);
         call.ask_self();

@@ -18,6 +18,7 @@ use crate::env::{Bug, Env, Mark};
 use crate::protocol::Quorum;
 use crate::replica::{Replica, serve};
 use crate::ring::{NodeId, ReplicaSet, Tally};
+use crate::storage::Priority;
 use crate::transport::{
     Call, Consistency, Fence, PeerError, PeerRequest, PeerResponse, ReplicaRequest,
 };
@@ -154,14 +155,19 @@ impl QuorumCall {
     pub fn repair(&self, node: NodeId, records: Records) {
         let shard = self.shard;
         let fence = self.call.fence;
+        let priority = Priority::Ordinary;
         if node == self.view.me {
-            let _ = self.replica.records().merge_all(fence, shard, &records);
+            let _ = self
+                .replica
+                .records()
+                .merge_all(fence, shard, &records, priority);
             return;
         }
         let request = ReplicaRequest::Store {
             shard,
             records,
             sync: false,
+            priority,
         };
         let call = self.view.call(fence, PeerRequest::Replica(request));
         Calls::default().send(self.replica.cluster(), &self.view, node, &call);
@@ -301,6 +307,10 @@ impl QuorumCall {
         timeout_at(since + HEDGE, self.open.next(self.replica.cluster()))
             .await
             .ok()?
+    }
+
+    pub fn awaits(&self, node: NodeId) -> bool {
+        self.open.awaited().any(|awaited| awaited == node)
     }
 
     /// Whether every node that was asked has replied.

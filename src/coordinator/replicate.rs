@@ -10,9 +10,10 @@ use tokio::time::Instant;
 use super::Coordinator;
 use super::quorum_call::{Halt, QuorumCall, replicas_of};
 use crate::cluster::View;
-use crate::env::Mark;
+use crate::env::{Bug, Mark};
 use crate::replica::Minted;
 use crate::ring::Tally;
+use crate::storage::Priority;
 use crate::transport::{Consistency, Fence, PeerError, PeerResponse, ReplicaRequest, Write};
 use crate::{Code, Error};
 
@@ -26,6 +27,7 @@ pub(super) struct Replication<'a> {
     deadline: Instant,
     /// Whether this node has staged the records under that fence.
     is_staged_here: bool,
+    priority: Priority,
 }
 
 impl<'a> Replication<'a> {
@@ -45,6 +47,7 @@ impl<'a> Replication<'a> {
             consistency,
             deadline,
             is_staged_here: true,
+            priority: Priority::Ordinary,
         }
     }
 
@@ -62,6 +65,11 @@ impl<'a> Replication<'a> {
                     }
                     return Ok(sloppy);
                 }
+                Err(Halt::Failed(error)) if self.may_overdraw(&error, call.view()) => {
+                    self.minted.records = call.records().to_vec();
+                    self.priority = self.write.priority();
+                    env.mark(Mark::FreeingWriteResent);
+                }
                 Err(Halt::Failed(error)) => {
                     env.spawn(leave_hints(call));
                     return Err(error);
@@ -75,6 +83,15 @@ impl<'a> Replication<'a> {
         }
     }
 
+    /// A delete travels as the minter's whole record, which may have versions that full replicas
+    /// have refused. If the quorum needs those replicas, they must take the versions with it.
+    fn may_overdraw(&self, error: &Error, view: &View) -> bool {
+        error.code == Code::DiskFull
+            && self.priority < self.write.priority()
+            && !view.level.is_first()
+            && !self.coordinator.env().planted(Bug::RefuseFreeing)
+    }
+
     fn send(&mut self, view: Arc<View>) -> QuorumCall {
         let Write { shard, sync, .. } = *self.write;
         let replica = self.coordinator.replica();
@@ -83,6 +100,7 @@ impl<'a> Replication<'a> {
             shard,
             records: std::mem::take(&mut self.minted.records),
             sync,
+            priority: self.priority,
         };
         let mut call = QuorumCall::new(
             replica.clone(),
@@ -133,7 +151,7 @@ impl<'a> Replication<'a> {
             self.is_staged_here = replicas_of(replica.env(), &view, shard).contains(view.me)
                 && replica
                     .records()
-                    .merge_all(fence, shard, &self.minted.records)
+                    .merge_all(fence, shard, &self.minted.records, self.priority)
                     .is_ok();
             return Ok(view);
         }

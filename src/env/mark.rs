@@ -66,6 +66,8 @@ named! {
         ReadRetried,
         /// A write was sent again because its fence was out of date.
         WriteResent,
+        /// A write that adds no data was sent again, for full disks to take from their overdraft.
+        FreeingWriteResent,
         /// A replica did not take a forwarded write, so the next replica was tried.
         ForwardMovedOn,
         /// The reply to a forwarded write was lost, so its outcome is unknown.
@@ -154,6 +156,8 @@ named! {
         ProposalProvedLost,
         /// A proposer could not tell whether an earlier attempt of its own had been committed.
         ProposalInDoubt,
+        /// A request that adds data was left out of a proposal, since too many disks are full.
+        ProposalLackedRoom,
         /// A node proposed a conditional write itself, after forwarding it had failed.
         ProposedInStead,
         /// A Redis command that moves an item waited for another to give up its lock.
@@ -230,6 +234,10 @@ named! {
         StopWithoutFarewell,
         /// A proposer whose attempt a rival may have replaced gives up, without asking the replicas.
         DoubtEveryRival,
+        /// Full disks refuse a pop or a delete that brings them any new version.
+        RefuseFreeing,
+        /// A ring change waits for a member whose disk has no room for the writes that it missed.
+        WaitForFullDisk,
         /// A conditional write is answered before a majority has its commit.
         AnswerBeforeCommit,
         /// A Redis command's error says that nothing changed, although an earlier step has written.

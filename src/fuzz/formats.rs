@@ -189,6 +189,7 @@ pub fn peer_frames() -> Vec<Vec<u8>> {
             shard,
             records: records.clone(),
             sync: true,
+            priority: Default::default(),
         }),
         PeerRequest::Replica(ReplicaRequest::Scan {
             namespace: shard.namespace,

@@ -38,6 +38,8 @@ const LATER_VARIANTS: &[(&str, &str)] = &[
     // `Coordinator::fate_of` asks only at level 2.
     ("ReplicaRequest", "HasHeld"),
     ("PeerResponse", "HasHeld"),
+    // `replica::mention_full_disk` sends it only at level 2.
+    ("PeerResponse", "PromisedOnFullDisk"),
 ];
 
 /// The lines of one file: a name, a space, and the bytes in hex or the text.

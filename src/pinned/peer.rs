@@ -317,6 +317,7 @@ fn requests_between_nodes_keep_their_bytes() {
                 shard: SHARD,
                 records: records(),
                 sync: true,
+                priority: Default::default(),
             },
             ReplicaRequest::Promise {
                 shard: SHARD,
@@ -328,6 +329,7 @@ fn requests_between_nodes_keep_their_bytes() {
                 shard: SHARD,
                 address: address(),
                 vote: vote(),
+                priority: Default::default(),
             },
             ReplicaRequest::Memory {
                 shard: SHARD,

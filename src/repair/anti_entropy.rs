@@ -9,7 +9,7 @@ use std::time::Duration;
 use super::context::{IDLE, RepairContext};
 use super::pull::pull_shared;
 use super::reaping;
-use super::session::{Session, is_transient};
+use super::session::{Session, is_transient, lacked_room};
 use super::state::LastPull;
 use crate::cluster::{Failure, View};
 use crate::env::Mark;
@@ -20,15 +20,29 @@ use crate::transport::Fence;
 const PULL_INTERVAL: Duration = Duration::from_secs(5);
 /// The pause after a transient failure.
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
+/// A full disk rests this many times as long as its last pass took.
+const REST_FACTOR: u32 = 10;
 
 pub(super) async fn run(context: Arc<RepairContext>) {
     let mut listener = context.notifier().listen();
     loop {
+        let began = context.env().now();
         let pause = match context.view() {
             Some(view) => run_pass(&context, &view).await,
             None => IDLE,
         };
+        if context.state().lacks_room() {
+            rest_while_full(&context, context.env().now() - began).await;
+        }
         listener.wait(pause).await;
+    }
+}
+
+/// Each pass fetches again all that a full disk has refused, which may be a great deal.
+async fn rest_while_full(context: &RepairContext, last_pass: Duration) {
+    let until = context.env().now() + PULL_INTERVAL + REST_FACTOR * last_pass;
+    while context.replica().store().is_full() && context.env().now() < until {
+        tokio::time::sleep(IDLE).await;
     }
 }
 
@@ -58,14 +72,17 @@ async fn run_pass(context: &RepairContext, view: &Arc<View>) -> Duration {
     let partners = Vec::from_iter(view.partners());
 
     let mut must_retry = false;
+    let mut lacks_room = false;
     for &peer in &partners {
         if view.is_alive(peer)
             && is_due(context, peer, fence)
             && let Err(failure) = pull_from(context, view, peer).await
         {
             must_retry |= is_transient(&failure);
+            lacks_room |= lacked_room(context, &failure);
         }
     }
+    context.state().set_lacks_room(lacks_room);
     if partners.is_empty() {
         ping_random_peer(context, view);
     }

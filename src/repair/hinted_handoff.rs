@@ -8,6 +8,7 @@ use super::session::Session;
 use crate::cluster::View;
 use crate::env::Mark;
 use crate::ring::NodeId;
+use crate::storage::Priority;
 
 pub(super) async fn run(context: Arc<RepairContext>) {
     let mut listener = context.notifier().listen();
@@ -38,7 +39,10 @@ async fn deliver(context: &RepairContext, view: &View, peer: NodeId) {
         }
 
         let session = Session::new(context, view, peer);
-        if push(session, shard, &addresses).await.is_err() {
+        if push(session, shard, &addresses, Priority::Ordinary)
+            .await
+            .is_err()
+        {
             for address in &addresses {
                 hints.add(peer, shard, address);
             }

@@ -7,6 +7,11 @@
 //!
 //! The trees need never become equal, since writes go on. Once a pull is complete, this node has
 //! all that the peer had when it began.
+//!
+//! A full disk refuses some records, and the pull then fails. Anti-entropy's goes on to the end
+//! first, since the deletes that it brings are what frees the disk.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use futures_util::future::try_join_all;
 
@@ -16,6 +21,7 @@ use crate::cluster::Failure;
 use crate::config::Shard;
 use crate::env::Bug;
 use crate::replica::{GROUPS, group_of};
+use crate::storage::{DiskError, Priority};
 use crate::transport::{BootId, PeerError, PeerResponse, ReplicaRequest, ShardRoot, Span};
 use crate::version::{Kind, Records};
 
@@ -63,6 +69,12 @@ impl CopyState {
     }
 }
 
+/// How one pull fares on this node's disk.
+struct Intake {
+    priority: Priority,
+    has_skipped: AtomicBool,
+}
+
 struct PeerRoots {
     roots: Vec<ShardRoot>,
     /// How often the peer has lost data.
@@ -97,7 +109,9 @@ pub(super) async fn pull_shared(session: Session<'_>) -> Result<SharedPull, Fail
         return Ok(SharedPull { boot, bytes: 0 });
     }
 
-    let bytes = pull_shards(session, &shards).await?.bytes;
+    let bytes = pull_shards(session, &shards, Priority::AntiEntropy)
+        .await?
+        .bytes;
     Ok(SharedPull { boot, bytes })
 }
 
@@ -105,6 +119,7 @@ pub(super) async fn pull_shared(session: Session<'_>) -> Result<SharedPull, Fail
 pub(super) async fn pull_shards(
     session: Session<'_>,
     shards: &[Shard],
+    priority: Priority,
 ) -> Result<PullResult, Failure> {
     let trees = session.context.replica().trees();
     let PeerRoots { roots, losses } = peer_roots(session, shards).await?;
@@ -116,13 +131,21 @@ pub(super) async fn pull_shards(
         }
     }
 
+    let intake = Intake {
+        priority,
+        has_skipped: false.into(),
+    };
     let mut bytes = 0;
     for batch in differing.chunks(SHARDS_AT_ONCE) {
         let pulls: Vec<_> = batch
             .iter()
-            .map(|&(shard, own_records)| pull_shard(session, shard, own_records))
+            .map(|&(shard, own_records)| pull_shard(session, shard, own_records, &intake))
             .collect();
         bytes += try_join_all(pulls).await?.into_iter().sum::<u64>();
+    }
+
+    if intake.has_skipped.into_inner() {
+        return Err(PeerError::Disk(DiskError::Full).into());
     }
 
     // The peer may have found damage while it read, in a copy that it had called in sync.
@@ -143,7 +166,12 @@ async fn peer_roots(session: Session<'_>, shards: &[Shard]) -> Result<PeerRoots,
 }
 
 /// Pulls a shard whose roots differ. Returns the size of the records that changed this node's copy.
-async fn pull_shard(session: Session<'_>, shard: Shard, own_records: u64) -> Result<u64, Failure> {
+async fn pull_shard(
+    session: Session<'_>,
+    shard: Shard,
+    own_records: u64,
+    intake: &Intake,
+) -> Result<u64, Failure> {
     let mut span = Span::all_of(shard);
     if own_records > 0 {
         span.leaves = differing_leaves(session, shard).await?;
@@ -154,7 +182,7 @@ async fn pull_shard(session: Session<'_>, shard: Shard, own_records: u64) -> Res
     if span.leaves == 0 {
         return Ok(0);
     }
-    fetch_span(session, span).await
+    fetch_span(session, span, intake).await
 }
 
 /// One bit for each leaf in which the peer may have something new.
@@ -172,7 +200,7 @@ async fn differing_leaves(session: Session<'_>, shard: Shard) -> Result<u64, Fai
 }
 
 /// Fetches and merges, chunk by chunk, the peer's records in a span that differ from this node's.
-async fn fetch_span(session: Session<'_>, mut span: Span) -> Result<u64, Failure> {
+async fn fetch_span(session: Session<'_>, mut span: Span, intake: &Intake) -> Result<u64, Failure> {
     let context = session.context;
     let replica = context.replica();
     let mut bytes = 0;
@@ -198,12 +226,16 @@ async fn fetch_span(session: Session<'_>, mut span: Span) -> Result<u64, Failure
         }
 
         for (address, record) in &records {
-            let has_changed =
-                replica
-                    .records()
-                    .merge(session.fence, span.shard, address, record)?;
-            if has_changed {
-                bytes += (address.as_bytes().len() + record.size()) as u64;
+            let stored = replica.records();
+            match stored.merge(session.fence, span.shard, address, record, intake.priority) {
+                Ok(true) => bytes += (address.as_bytes().len() + record.size()) as u64,
+                Ok(false) => {}
+                Err(PeerError::Disk(DiskError::Full))
+                    if intake.priority == Priority::AntiEntropy =>
+                {
+                    intake.has_skipped.store(true, Relaxed);
+                }
+                Err(refusal) => return Err(refusal.into()),
             }
         }
         replica.store().keep_pace().await.map_err(PeerError::from)?;

@@ -4,6 +4,7 @@ use super::session::Session;
 use super::throttle::cost_of;
 use crate::cluster::Failure;
 use crate::config::Shard;
+use crate::storage::Priority;
 use crate::transport::{PeerResponse, ReplicaRequest};
 use crate::version::{Address, Records};
 
@@ -15,6 +16,7 @@ pub(super) async fn push(
     session: Session<'_>,
     shard: Shard,
     addresses: &[Address],
+    priority: Priority,
 ) -> Result<u64, Failure> {
     let stored = session.context.replica().records();
     let mut message = Records::new();
@@ -31,13 +33,13 @@ pub(super) async fn push(
         total_bytes += bytes as u64;
 
         if message_bytes >= MAX_MESSAGE_BYTES {
-            send(session, shard, std::mem::take(&mut message)).await?;
+            send(session, shard, std::mem::take(&mut message), priority).await?;
             message_bytes = 0;
         }
     }
 
     if !message.is_empty() {
-        send(session, shard, message).await?;
+        send(session, shard, message, priority).await?;
     }
     Ok(total_bytes)
 }
@@ -62,16 +64,28 @@ pub(super) async fn push_lacking(
         let (address, _) = digests.get(position).ok_or_else(Failure::garbled)?;
         addresses.push(address.clone());
     }
-    push(session, shard, &addresses).await
+    // The sender may be a full disk that waits to drop its copy.
+    let priority = if session.view.level.is_first() {
+        Priority::Ordinary
+    } else {
+        Priority::Transfer
+    };
+    push(session, shard, &addresses, priority).await
 }
 
-async fn send(session: Session<'_>, shard: Shard, records: Records) -> Result<(), Failure> {
+async fn send(
+    session: Session<'_>,
+    shard: Shard,
+    records: Records,
+    priority: Priority,
+) -> Result<(), Failure> {
     let cost = cost_of(&records);
     session
         .ask(ReplicaRequest::Store {
             shard,
             records,
             sync: true,
+            priority,
         })
         .await?;
     session.context.transfer_throttle().spend(cost).await;

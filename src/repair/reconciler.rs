@@ -11,10 +11,10 @@ use std::time::Duration;
 
 use super::context::RepairContext;
 use super::reaping;
-use super::report::{Reports, collect_reports, has_finished_transfer};
+use super::report::{Reports, collect_reports, has_finished_transfer, lacks_room};
 use crate::cluster::{ConfigProposer, View};
 use crate::config::{ClusterConfig, MemberState};
-use crate::env::Mark;
+use crate::env::{Bug, Env, Mark};
 use crate::protocol::Quorum;
 use crate::ring::NodeId;
 use crate::transport::Report;
@@ -86,7 +86,7 @@ async fn look(context: &RepairContext, view: &View) -> Duration {
 /// Finishes the ring change if its data has moved, and drops the leavers that hold nothing.
 async fn advance_ring_change(context: &RepairContext, view: &View) {
     let reports = collect_reports(context, view).await;
-    let can_finish = can_finish_change(view, &reports);
+    let can_finish = can_finish_change(context.env(), view, &reports);
     let drained = drained_leavers(view, &reports);
     if !can_finish && drained.is_empty() {
         return;
@@ -110,14 +110,16 @@ async fn advance_ring_change(context: &RepairContext, view: &View) {
     }
 }
 
-/// Whether the next ring's members have their data. One that is down does not hold up the change,
-/// unless it is joining or some shard's majority needs it.
-fn can_finish_change(view: &View, reports: &Reports) -> bool {
+/// Whether the next ring's members have their data. One that is down, or has no room for its data,
+/// does not hold up the change unless it is joining or some shard's majority needs it. A full disk
+/// can drop its former shards only once the change is over.
+fn can_finish_change(env: &Env, view: &View, reports: &Reports) -> bool {
     let Some(next) = &view.next else {
         return false;
     };
     let has_data = |node| has_finished_transfer(view, reports, node);
-    let can_be_spared = |node| view.ring.contains(node) && !view.is_alive(node);
+    let is_full = |node| lacks_room(reports, node) && !env.planted(Bug::WaitForFullDisk);
+    let can_be_spared = |node| view.ring.contains(node) && (!view.is_alive(node) || is_full(node));
     let majority_has_data = |replicas: &[NodeId]| {
         let with_data = replicas.iter().filter(|&&node| has_data(node)).count();
         with_data >= Quorum::Majority.of(replicas.len())

@@ -6,6 +6,7 @@ use std::time::Duration;
 use tokio::time::timeout_at;
 
 use super::context::RepairContext;
+use super::state::LACKS_ROOM;
 use crate::cluster::{Calls, View};
 use crate::config::Shard;
 use crate::replica::Replica;
@@ -138,4 +139,13 @@ pub fn has_finished_transfer(view: &View, reports: &Reports, node: NodeId) -> bo
     reports
         .get(&node)
         .is_some_and(|report| report.filled_for == view.ring_epoch)
+}
+
+/// Whether the node reports that its disk is too full for the writes that it lacks.
+pub(super) fn lacks_room(reports: &Reports, node: NodeId) -> bool {
+    let mut troubles = reports
+        .get(&node)
+        .into_iter()
+        .flat_map(|report| &report.troubles);
+    troubles.any(|trouble| trouble == LACKS_ROOM)
 }

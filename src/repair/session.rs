@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::context::RepairContext;
 use crate::cluster::{Failure, View};
 use crate::ring::NodeId;
+use crate::storage::DiskError;
 use crate::transport::{Fence, PeerError, PeerRequest, PeerResponse, ReplicaRequest};
 
 /// For a call that carries only hashes.
@@ -59,6 +60,12 @@ pub(super) fn is_transient(failure: &Failure) -> bool {
         failure,
         Failure::Refused(PeerError::Stale(_) | PeerError::Behind | PeerError::Loading)
     )
+}
+
+/// Whether a pull has failed because this node has no room for what it brought.
+pub(super) fn lacked_room(context: &RepairContext, failure: &Failure) -> bool {
+    matches!(failure, Failure::Refused(PeerError::Disk(DiskError::Full)))
+        && context.replica().store().is_full()
 }
 
 /// The peers that have failed in one pass of a task, and are not tried again until the next.

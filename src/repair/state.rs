@@ -20,7 +20,14 @@ pub(super) struct RepairState {
     to_take_back: Option<(RecordSet, BTreeSet<Shard>)>,
     /// It stays set, so that a readiness probe does not flap with the state of other nodes.
     has_caught_up: bool,
+    /// Whether the disk was too full for what anti-entropy's last pass brought.
+    lacks_room: bool,
 }
+
+/// The trouble of a node that lacks writes and cannot take them. The reconciler looks for these
+/// words, since a report of level 1 has no other place for them.
+pub(super) const LACKS_ROOM: &str =
+    "has a full disk and lacks some writes; tombstones are kept until it has room for those";
 
 /// Anti-entropy's last complete pull from a peer.
 #[derive(Clone, Copy)]
@@ -88,7 +95,19 @@ impl RepairState {
     }
 
     pub fn troubles(&self) -> Vec<String> {
-        [self.transfer.troubles.as_slice(), &self.handoff.troubles].concat()
+        let mut troubles = [self.transfer.troubles.as_slice(), &self.handoff.troubles].concat();
+        if self.lacks_room && !troubles.iter().any(|trouble| trouble == LACKS_ROOM) {
+            troubles.push(LACKS_ROOM.into());
+        }
+        troubles
+    }
+
+    pub fn lacks_room(&self) -> bool {
+        self.lacks_room
+    }
+
+    pub fn set_lacks_room(&mut self, lacks_room: bool) {
+        self.lacks_room = lacks_room;
     }
 
     pub fn take_back(&mut self, replica: &ReplicaState, mut shards: Vec<Shard>) {

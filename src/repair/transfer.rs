@@ -23,14 +23,16 @@ use std::time::Duration;
 
 use super::context::{IDLE, RepairContext};
 use super::pull::{CopyState, pull_shards};
-use super::session::{FailedPeers, Session};
-use super::state::TaskStatus;
+use super::report::{Reports, collect_reports, lacks_room};
+use super::session::{FailedPeers, Session, lacked_room};
+use super::state::{LACKS_ROOM, TaskStatus};
 use crate::cluster::{OVERDUE, View};
 use crate::config::Shard;
 use crate::env::{Bug, Mark};
 use crate::protocol::Quorum;
 use crate::replica::ReplicaState;
 use crate::ring::NodeId;
+use crate::storage::Priority;
 use crate::transport::Progress;
 
 /// The disk is synced, and progress reported, after this many shards.
@@ -64,6 +66,11 @@ async fn run_pass_if_needed(context: &RepairContext, pulled: &mut Pulled) -> Dur
         return IDLE;
     }
 
+    let reports = if context.replica().store().is_full() {
+        collect_reports(context, &view).await
+    } else {
+        Reports::new()
+    };
     let _turn = context.pull_turn().await;
     let pass = Pass {
         context,
@@ -72,6 +79,8 @@ async fn run_pass_if_needed(context: &RepairContext, pulled: &mut Pulled) -> Dur
         is_for_ring_change,
         pulled,
         failed: FailedPeers::default(),
+        reports,
+        lacks_room: false,
     };
     pass.run().await
 }
@@ -122,6 +131,10 @@ struct Pass<'a> {
     is_for_ring_change: bool,
     pulled: &'a mut Pulled,
     failed: FailedPeers,
+    /// The members' reports, if this node's disk is full.
+    reports: Reports,
+    /// Whether the disk has refused something that was pulled.
+    lacks_room: bool,
 }
 
 impl Pass<'_> {
@@ -139,9 +152,14 @@ impl Pass<'_> {
         let is_stranded = |&&shard: &&Shard| self.completeness(shard) == Completeness::Stranded;
         let stranded = wanted.iter().filter(is_stranded).count() as u64;
         let progress = self.progress(total);
+        let troubles = if self.lacks_room && progress.done < progress.total {
+            vec![LACKS_ROOM.into()]
+        } else {
+            self.failed.into_troubles()
+        };
         *context.state().transfer_status() = TaskStatus {
             progress: Some(progress),
-            troubles: self.failed.into_troubles(),
+            troubles,
         };
         if progress.done == progress.total {
             if self.is_for_ring_change {
@@ -206,7 +224,7 @@ impl Pass<'_> {
             return;
         }
         let session = Session::new(self.context, self.view, peer);
-        match pull_shards(session, shards).await {
+        match pull_shards(session, shards, Priority::Transfer).await {
             Ok(result) => {
                 self.pulled.bytes += result.bytes;
                 for (&shard, source) in shards.iter().zip(result.copies) {
@@ -219,6 +237,7 @@ impl Pass<'_> {
             }
             Err(failure) => {
                 self.context.env().mark(Mark::PullFailed);
+                self.lacks_room |= lacked_room(self.context, &failure);
                 let what_failed = format!("cannot copy from {}", self.view.name_of(peer));
                 self.failed.add(peer, &what_failed, &failure);
             }
@@ -246,13 +265,16 @@ impl Pass<'_> {
     }
 
     /// The peers that answer promptly come first, and those that are down last.
+    ///
+    /// A full disk prefers the peers that lack writes themselves. They have the least to add, where
+    /// the last one with room also holds every write that failed for want of a quorum.
     fn peers_by_health(&self) -> Vec<NodeId> {
         let now = self.context.env().now();
         let mut peers: Vec<NodeId> = self.view.peers().collect();
         peers.sort_by_key(|&peer| {
             let is_down = !self.view.is_alive(peer);
             let is_late = self.view.silence(peer, now) >= OVERDUE;
-            (is_down, is_late)
+            (is_down, is_late, !lacks_room(&self.reports, peer))
         });
         peers
     }

@@ -9,6 +9,7 @@
 use super::record_store::{LocalCopy, RecordStore};
 use super::shards::ShardState;
 use crate::config::Shard;
+use crate::storage::Priority;
 use crate::transport::{Fence, PeerError};
 use crate::version::{Address, BALLOT_STRIDE, Record};
 
@@ -30,23 +31,30 @@ impl<'a> Acceptor<'a> {
         address: &Address,
         ballot: u64,
     ) -> Result<LocalCopy, PeerError> {
-        let copy = self.vote(fence, shard, address, |shard_state, record| {
-            let floor = self
-                .records
-                .load(shard_state, shard, &Address::ballot_floor())?;
-            let highest = record.ballot().max(floor.revision());
-            if highest >= ballot {
-                return Err(PeerError::Outbid(highest));
-            }
-            record.promise(ballot, fence.gc_epoch);
-            Ok(())
-        })?;
+        let copy = self.vote(
+            fence,
+            shard,
+            address,
+            Priority::Ordinary,
+            |shard_state, record| {
+                let floor = self
+                    .records
+                    .load(shard_state, shard, &Address::ballot_floor())?;
+                let highest = record.ballot().max(floor.revision());
+                if highest >= ballot {
+                    return Err(PeerError::Outbid(highest));
+                }
+                record.promise(ballot, fence.gc_epoch);
+                Ok(())
+            },
+        )?;
 
         // Repair may have brought the news of a commit without the records that go with it.
         if let Some(proposal) = copy.record.proposal()
             && proposal.is_committed_in(&copy.record)
         {
-            self.records.merge_all(fence, shard, &proposal.records)?;
+            self.records
+                .merge_all(fence, shard, &proposal.records, Priority::Freeing)?;
         }
         Ok(copy)
     }
@@ -58,8 +66,9 @@ impl<'a> Acceptor<'a> {
         shard: Shard,
         address: &Address,
         vote: &Record,
+        priority: Priority,
     ) -> Result<LocalCopy, PeerError> {
-        self.vote(fence, shard, address, |_, record| {
+        self.vote(fence, shard, address, priority, |_, record| {
             if record.ballot() >= vote.ballot().saturating_add(BALLOT_STRIDE) {
                 return Err(PeerError::Outbid(record.ballot()));
             }
@@ -93,21 +102,26 @@ impl<'a> Acceptor<'a> {
         fence: Fence,
         shard: Shard,
         address: &Address,
+        priority: Priority,
         cast: impl Fn(&mut ShardState, &mut Record) -> Result<(), PeerError>,
     ) -> Result<LocalCopy, PeerError> {
         let mut in_sync = false;
-        let updated =
-            self.records
-                .update(fence, shard, [(address, ())], |shard_state, record, ()| {
-                    let promised = record.ballot();
-                    cast(shard_state, record)?;
-                    debug_assert!(
-                        record.ballot() >= promised,
-                        "an acceptor never goes back on a promise"
-                    );
-                    in_sync = !self.records.state().peek().rebuild.contains(&shard);
-                    Ok(())
-                })?;
+        let updated = self.records.update_with(
+            priority,
+            fence,
+            shard,
+            [(address, ())],
+            |shard_state, record, ()| {
+                let promised = record.ballot();
+                cast(shard_state, record)?;
+                debug_assert!(
+                    record.ballot() >= promised,
+                    "an acceptor never goes back on a promise"
+                );
+                in_sync = !self.records.state().peek().rebuild.contains(&shard);
+                Ok(())
+            },
+        )?;
         let (_, record) = updated
             .records
             .into_iter()

@@ -40,7 +40,7 @@ impl<'a> Indexer<'a> {
         let state = self.records.state().current();
         let store = self.records.store();
         check_known(&*self.records.cluster().member()?, span.shard)?;
-        store.admit(Growth::Grows)?;
+        store.admit(Growth::default)?;
 
         let chunk = walk(store, state.record_set, span, |address, _, items| {
             items.push((address, ()));

@@ -18,7 +18,8 @@ use std::ops::ControlFlow;
 
 use parking_lot::Mutex;
 
-use super::update::{Change, Update};
+use super::change::Change;
+use super::update::Update;
 use super::visit::{address_of, visit_range};
 use crate::config::Shard;
 use crate::protocol::WallTime;

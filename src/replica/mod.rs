@@ -28,7 +28,8 @@
 //! |---|---|
 //! | `local` | [`Replica`], which owns the parts below |
 //! | `state`, `shards` | What is known of the copies as a whole, and of each shard |
-//! | `record_store`, `update` | Reading and changing records |
+//! | `record_store`, `update`, `change` | Reading and changing records |
+//! | `growth` | Which changes a full disk takes |
 //! | `minter`, `acceptor` | Clients' writes, and this node's votes on conditional writes |
 //! | `revision_log` | Which conditional writes the records have lately gone through |
 //! | `markers`, `collections` | Keeping a marker for every element, and finding elements |
@@ -41,8 +42,10 @@
 
 mod acceptor;
 mod cache;
+mod change;
 mod collections;
 mod garbage;
+mod growth;
 mod hints;
 mod index;
 mod local;
@@ -70,6 +73,6 @@ pub use markers::Unchecked;
 pub use memory::largest_in_memory;
 pub use minter::Minted;
 pub use record_store::LocalCopy;
-pub use serve::serve;
+pub use serve::{mention_full_disk, serve};
 pub use state::{IndexState, ReplicaState};
 pub use trees::{GROUPS, group_of};

@@ -19,7 +19,7 @@ use super::walk::{Chunk, walk};
 use crate::config::Shard;
 use crate::env::Mark;
 use crate::storage::format::{self, RecordSet};
-use crate::storage::{DiskError, StagingArea, Write};
+use crate::storage::{DiskError, Priority, StagingArea, Write};
 use crate::transport::{Fence, PeerError, Span};
 use crate::version::{GcEpoch, Record};
 
@@ -60,7 +60,8 @@ impl<'a> Quarantined<'a> {
             ControlFlow::Continue(())
         })?;
         for (address, record) in &chunk.items {
-            self.records.merge(fence, span.shard, address, record)?;
+            self.records
+                .merge(fence, span.shard, address, record, Priority::Transfer)?;
         }
         Ok(chunk)
     }

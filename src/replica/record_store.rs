@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::change::Change;
 use super::markers::{
     Finding, StoredElements, Unchecked, UncheckedShards, bears_on_markers, collections_in, examine,
 };
@@ -9,16 +10,16 @@ use super::merkle::MerkleTree;
 use super::revision_log::RevisionLog;
 use super::shards::{ShardState, Shards};
 use super::state::{Presence, StateCell};
-use super::update::{Change, Update, Updated};
+use super::update::{Update, Updated};
 use crate::cluster::Cluster;
 use crate::config::Shard;
 use crate::env::{Bug, Env, Mark};
 use crate::storage::format::{self, RecordSet};
-use crate::storage::{DiskError, StagingArea, Store};
+use crate::storage::{DiskError, Priority, StagingArea, Store};
 use crate::transport::{Fence, PeerError};
 use crate::version::{Actor, Address, Expiry, GcEpoch, Payload, Record, Records, Version};
 
-/// This node's records. Every change to one goes through [`RecordStore::update`].
+/// This node's records. Every change to one goes through [`RecordStore::update_with`].
 pub struct RecordStore {
     cluster: Arc<Cluster>,
     store: Arc<Store>,
@@ -66,8 +67,11 @@ impl RecordStore {
         shard: Shard,
         address: &Address,
         other: &Record,
+        priority: Priority,
     ) -> Result<bool, PeerError> {
-        Ok(self.merge_each(fence, shard, [(address, other)])?.changed)
+        Ok(self
+            .merge_each(fence, shard, [(address, other)], priority)?
+            .changed)
     }
 
     /// Merges all of the records or none.
@@ -76,9 +80,10 @@ impl RecordStore {
         fence: Fence,
         shard: Shard,
         records: &Records,
+        priority: Priority,
     ) -> Result<(), PeerError> {
         let others = records.iter().map(|(address, record)| (address, record));
-        self.merge_each(fence, shard, others).map(drop)
+        self.merge_each(fence, shard, others, priority).map(drop)
     }
 
     /// Resolves once all that was written to the shard so far is on disk.
@@ -154,6 +159,18 @@ impl RecordStore {
         fence: Fence,
         shard: Shard,
         inputs: impl IntoIterator<Item = (&'a Address, T)>,
+        change: impl FnMut(&mut ShardState, &mut Record, T) -> Result<(), PeerError>,
+    ) -> Result<Updated, PeerError> {
+        self.update_with(Priority::Ordinary, fence, shard, inputs, change)
+    }
+
+    /// As [`Self::update`], with a claim on the overdraft of a full disk.
+    pub(super) fn update_with<'a, T>(
+        &self,
+        priority: Priority,
+        fence: Fence,
+        shard: Shard,
+        inputs: impl IntoIterator<Item = (&'a Address, T)>,
         mut change: impl FnMut(&mut ShardState, &mut Record, T) -> Result<(), PeerError>,
     ) -> Result<Updated, PeerError> {
         let mut locked = self.shards.lock(shard);
@@ -161,7 +178,7 @@ impl RecordStore {
         let shard_state = locked.entry(shard).or_default();
 
         let inputs = inputs.into_iter();
-        let mut update = Update::with_capacity(inputs.size_hint().0);
+        let mut update = Update::new(inputs.size_hint().0, priority);
         for (address, input) in inputs {
             if !update.is_at(address) {
                 update.add(address.clone(), self.load(shard_state, shard, address)?);
@@ -208,8 +225,9 @@ impl RecordStore {
         fence: Fence,
         shard: Shard,
         others: impl IntoIterator<Item = (&'a Address, &'a Record)>,
+        priority: Priority,
     ) -> Result<Updated, PeerError> {
-        self.update(fence, shard, others, |_, record, other| {
+        self.update_with(priority, fence, shard, others, |_, record, other| {
             if !(other.is_tombstone() && self.env().planted(Bug::DropTombstones)) {
                 record.merge(other);
             }

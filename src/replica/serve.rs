@@ -6,6 +6,7 @@ use super::record_store::LocalCopy;
 use super::shards::check_known;
 use crate::cluster::View;
 use crate::config::Shard;
+use crate::env::Bug;
 use crate::ring::NodeId;
 use crate::transport::{Fence, PeerError, PeerResponse, ReadMode, ReplicaRequest, ShardRoot, Span};
 use crate::version::{Address, Record};
@@ -41,9 +42,10 @@ pub async fn serve(
             shard,
             records: others,
             sync,
+            priority,
         } => {
             check_known(view, shard)?;
-            records.merge_all(fence, shard, &others)?;
+            records.merge_all(fence, shard, &others, priority)?;
             // Even if nothing changed: the copy that was here may not be on disk yet.
             if sync {
                 records.sync(shard).await?;
@@ -59,15 +61,19 @@ pub async fn serve(
             check_known(view, shard)?;
             let vote = replica.acceptor().promise(fence, shard, &address, ballot);
             let is_news = |record: &Record| known != Some(record.digest(&address));
-            return confirm_vote(replica, shard, vote, is_news).await;
+            let promise = confirm_vote(replica, shard, vote, is_news).await?;
+            return Ok(mention_full_disk(replica, view, promise));
         }
         ReplicaRequest::Accept {
             shard,
             address,
             vote,
+            priority,
         } => {
             check_known(view, shard)?;
-            let vote = replica.acceptor().accept(fence, shard, &address, &vote);
+            let vote = replica
+                .acceptor()
+                .accept(fence, shard, &address, &vote, priority);
             return confirm_vote(replica, shard, vote, |_| false).await;
         }
         ReplicaRequest::HasHeld {
@@ -127,6 +133,20 @@ pub async fn serve(
     };
     replica.state().check_fence(fence)?;
     Ok(response)
+}
+
+/// Tells a proposer, with the promise, if this node would refuse a proposal that adds data.
+pub fn mention_full_disk(replica: &Replica, view: &View, promise: PeerResponse) -> PeerResponse {
+    match promise {
+        PeerResponse::Copy { record, in_sync }
+            if replica.store().is_full()
+                && !view.level.is_first()
+                && !replica.env().planted(Bug::RefuseFreeing) =>
+        {
+            PeerResponse::PromisedOnFullDisk { record, in_sync }
+        }
+        response => response,
+    }
 }
 
 /// Leaves out the record if the caller has the same one.

@@ -2,12 +2,14 @@
 
 use smallvec::SmallVec;
 
+use super::change::Change;
+use super::growth::growth_of;
 use super::merkle::MerkleTree;
 use super::revision_log::RevisionLog;
 use super::state::{Presence, ReplicaState};
 use crate::config::Shard;
-use crate::storage::{DiskError, Growth, StagingArea, Store, Write, format};
-use crate::version::{Address, GcEpoch, Kind, Record, Records, Role, Version};
+use crate::storage::{DiskError, Priority, StagingArea, Store, Write, format};
+use crate::version::{Address, GcEpoch, Kind, Record, Records};
 
 pub(super) struct Update {
     /// The records as they are stored, in the order of `after`.
@@ -16,6 +18,8 @@ pub(super) struct Update {
     /// The highest ballot that trimming has removed from any of the records.
     forgotten_ballot: u64,
     has_paxos_state: bool,
+    /// What its sender claims of a full disk.
+    priority: Priority,
 }
 
 pub(super) struct Updated {
@@ -26,12 +30,13 @@ pub(super) struct Updated {
 }
 
 impl Update {
-    pub fn with_capacity(records: usize) -> Self {
+    pub fn new(records: usize, priority: Priority) -> Self {
         Self {
             before: SmallVec::new(),
             after: Records::with_capacity(records),
             forgotten_ballot: 0,
             has_paxos_state: false,
+            priority,
         }
     }
 
@@ -127,12 +132,7 @@ impl Update {
         let changes = self.changes();
         let changed = !changes.is_empty();
         if changed {
-            let growth = if changes.iter().any(Change::adds_a_version) {
-                Growth::Grows
-            } else {
-                Growth::DoesNotGrow
-            };
-            store.admit(growth)?;
+            store.admit(|| growth_of(&changes, self.priority))?;
 
             let mut writes = SmallVec::<[Write; 2]>::new();
             for change in &changes {
@@ -157,45 +157,7 @@ impl Update {
     }
 }
 
-/// A record as it is stored, and as the update leaves it.
-pub(super) struct Change<'a> {
-    pub address: &'a Address,
-    pub before: &'a Record,
-    pub after: &'a Record,
-}
-
-impl<'a> Change<'a> {
-    /// A record that stays as it is.
-    pub fn none(address: &'a Address, record: &'a Record) -> Self {
-        Self {
-            address,
-            before: record,
-            after: record,
-        }
-    }
-
-    pub fn differs(&self) -> bool {
-        self.before != self.after
-    }
-
-    /// Whether it kills a version of this role.
-    pub fn loses(&self, role: Role) -> bool {
-        let mut versions = self.before.with_role(role);
-        versions.any(|version| self.after.has_dead(version.dot))
-    }
-
-    /// A full disk refuses only such changes, so that deletes and reaping can still free it.
-    fn adds_a_version(&self) -> bool {
-        // A delete can leave these in a key's head.
-        let is_left_by_delete = |version: &Version| {
-            !self.before.is_empty()
-                && (version.role().is_marker() || version.role() == Role::Offset)
-        };
-        let mut versions = self.after.versions().iter();
-        !self.address.is(Kind::BallotFloor)
-            && versions.any(|it| !self.before.covers(it.dot) && !is_left_by_delete(it))
-    }
-
+impl Change<'_> {
     fn log_revision(&self, state: &ReplicaState, shard: Shard, revisions: &RevisionLog) {
         let from = self.before.revision();
         let to = self.after.revision();

@@ -59,6 +59,11 @@ pub trait Disk: Send + Sync + 'static {
     /// Whether so little space is left that writes which grow the data should be refused.
     fn is_full(&self) -> bool;
 
+    /// By how many bytes the data may still grow on a full disk, on the way to freeing some.
+    fn overdraft_limit(&self) -> u64 {
+        0
+    }
+
     /// The format with which the disk is marked. No release opens a disk of a format that it cannot
     /// read.
     fn format(&self) -> Level;

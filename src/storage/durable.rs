@@ -123,6 +123,16 @@ impl DurableDisk {
         }
         self.state.layers.close_engine();
     }
+
+    /// Sends the committer a command at once, and resolves to its reply.
+    fn command(
+        &self,
+        command: impl FnOnce(oneshot::Sender<Result<(), DiskError>>) -> Command,
+    ) -> BoxFuture<'static, Result<(), DiskError>> {
+        let (reply, outcome) = oneshot::channel();
+        let _ = self.commands.send(command(reply));
+        Box::pin(async { outcome.await.unwrap_or_else(|_| Err(closed())) })
+    }
 }
 
 impl Disk for DurableDisk {
@@ -153,9 +163,7 @@ impl Disk for DurableDisk {
     }
 
     fn commit(&self, batch: Arc<[Write]>) -> BoxFuture<'static, Result<(), DiskError>> {
-        let (reply, outcome) = oneshot::channel();
-        let _ = self.commands.send(Command::Commit { batch, reply });
-        Box::pin(async { outcome.await.unwrap_or_else(|_| Err(closed())) })
+        self.command(|reply| Command::Commit { batch, reply })
     }
 
     fn format(&self) -> Level {
@@ -163,13 +171,15 @@ impl Disk for DurableDisk {
     }
 
     fn raise_format(&self, format: Level) -> BoxFuture<'static, Result<(), DiskError>> {
-        let (reply, outcome) = oneshot::channel();
-        let _ = self.commands.send(Command::RaiseFormat { format, reply });
-        Box::pin(async { outcome.await.unwrap_or_else(|_| Err(closed())) })
+        self.command(|reply| Command::RaiseFormat { format, reply })
     }
 
     fn is_full(&self) -> bool {
         self.state.space.is_full()
+    }
+
+    fn overdraft_limit(&self) -> u64 {
+        self.state.space.overdraft_limit()
     }
 
     fn space(&self) -> Option<DiskSpace> {

@@ -22,6 +22,8 @@ pub struct FreeSpace {
     kept_for_start: AtomicU64,
     watermark: u64,
     full: AtomicBool,
+    /// The free bytes at the last [`Self::refresh`].
+    last_free: AtomicU64,
 }
 
 impl FreeSpace {
@@ -37,6 +39,7 @@ impl FreeSpace {
             kept_for_start,
             watermark: watermark(store)?,
             full: AtomicBool::new(false),
+            last_free: AtomicU64::new(0),
         })
     }
 
@@ -49,12 +52,19 @@ impl FreeSpace {
         self.full.load(Relaxed)
     }
 
+    /// A quarter of what is free, since the logs and the engine each hold a copy. The least is what
+    /// the reserve file can give to the log.
+    pub fn overdraft_limit(&self) -> u64 {
+        (self.last_free.load(Relaxed) / 4).clamp(MIB, 64 * MIB)
+    }
+
     /// Measures the free space, and refills the reserve if there is room for it.
     pub fn refresh(&self) -> io::Result<()> {
         let missing = self
             .full_reserve_bytes()
             .saturating_sub(self.reserve.metadata()?.len());
         let free = self.free()?;
+        self.last_free.store(free, Relaxed);
         let full = free < self.watermark + missing;
         match (self.full.swap(full, Relaxed), full) {
             (false, true) => {
@@ -138,7 +148,7 @@ impl FreeSpace {
     }
 }
 
-/// How much is kept_for_start free on the filesystem that holds `path`.
+/// How much is kept free on the filesystem that holds `path`.
 pub fn watermark(path: &Path) -> io::Result<u64> {
     let stats = statvfs(path)?;
     let size = stats.f_blocks.saturating_mul(stats.f_frsize);

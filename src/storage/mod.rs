@@ -40,7 +40,7 @@
 //! # Example
 //!
 //! ```text
-//! store.admit(Growth::Grows)?;                // Refuses if the disk is full, failing or behind.
+//! store.admit(Growth::default)?;              // Refuses if the disk is full, failing or behind.
 //! store.stage(area, [(key, Some(value))]);    // Reads see the value. A crash may still lose it.
 //! store.sync(area).await?;                    // It is on disk, and may be acknowledged.
 //! ```
@@ -61,7 +61,7 @@
 //! | `engine`, `engine_kind` | The engines' trait, and the choice between them |
 //! | `sled`, `fjall` | The engines |
 //! | `cached`, `filtered`, `bloom` | A value cache and a Bloom filter in front of either engine |
-//! | `free_space` | Staying clear of a full disk |
+//! | `free_space`, `overdraft` | Staying clear of a full disk, and what one still takes |
 //! | `files` | Syncing paths, and tolerating absent files |
 
 mod bloom;
@@ -83,6 +83,7 @@ mod free_space;
 mod layers;
 mod memory;
 mod memtable;
+mod overdraft;
 mod overlay;
 mod sled;
 mod store;
@@ -94,4 +95,5 @@ pub use data_dir::DataDir;
 pub use disk::{Direction, Disk, DiskError, KeyRange, Visitor, Write};
 pub use engine_kind::EngineKind;
 pub use memory::MemoryDisk;
-pub use store::{Growth, StagingArea, Store};
+pub use overdraft::{Growth, Priority};
+pub use store::{StagingArea, Store};

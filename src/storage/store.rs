@@ -19,6 +19,7 @@ use super::disk::{
     Direction, Disk, DiskError, DiskSpace, KeyRange, Visitor, Write, is_empty_range,
 };
 use super::format;
+use super::overdraft::{Growth, Overdraft};
 use super::overlay::overlay;
 use crate::config::Level;
 use crate::env::{Env, Mark};
@@ -51,13 +52,6 @@ impl StagingArea {
     }
 }
 
-/// Whether a write makes the stored data larger. A full disk refuses only the writes that do.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Growth {
-    Grows,
-    DoesNotGrow,
-}
-
 /// A disk with staging areas in front of it.
 pub struct Store {
     disk: Arc<dyn Disk>,
@@ -72,6 +66,7 @@ pub struct Store {
     required_format: Mutex<Level>,
     /// Why the latest commit failed, if it did.
     failure: ArcSwapOption<DiskError>,
+    overdraft: Overdraft,
     /// Wakes the commit task.
     work: Notify,
 }
@@ -108,6 +103,7 @@ impl Store {
             staged_bytes: AtomicUsize::new(0),
             required_format: Mutex::default(),
             failure: ArcSwapOption::empty(),
+            overdraft: Overdraft::default(),
             work: Notify::new(),
         });
         env.spawn(store.clone().commit_forever(env.clone()));
@@ -165,16 +161,16 @@ impl Store {
     }
 
     /// Checks whether a write of records should be accepted now. Call it before [`Self::stage`],
-    /// which refuses nothing.
-    pub fn admit(&self, growth: Growth) -> Result<(), DiskError> {
+    /// which refuses nothing. Only a full disk asks for the `growth`.
+    pub fn admit(&self, growth: impl FnOnce() -> Growth) -> Result<(), DiskError> {
         if let Some(failure) = &*self.failure.load() {
             return Err(DiskError::clone(failure));
         }
-        if growth == Growth::Grows && self.disk.is_full() {
-            return Err(DiskError::Full);
-        }
         if self.staged_bytes.load(Relaxed) > MAX_STAGED_BYTES {
             return Err(DiskError::Busy);
+        }
+        if self.disk.is_full() {
+            self.overdraft.draw(growth(), self.disk.overdraft_limit())?;
         }
         Ok(())
     }
@@ -263,7 +259,6 @@ impl Store {
         self.sync(StagingArea::METADATA).await
     }
 
-    /// The commit task: each turn of the loop is one group commit.
     pub fn format(&self) -> Level {
         self.disk.format()
     }
@@ -279,6 +274,7 @@ impl Store {
         *required = format.max(*required);
     }
 
+    /// The commit task: each turn of the loop is one group commit.
     async fn commit_forever(self: Arc<Self>, env: Env) {
         // This accumulates over failed commits, whose writes are part of the next batch.
         let mut committing_bytes = 0;
@@ -287,6 +283,9 @@ impl Store {
             // Let the tasks that are ready stage their writes first, so that they share this sync.
             tokio::task::yield_now().await;
 
+            if !self.disk.is_full() {
+                self.overdraft.clear();
+            }
             let batch = self.gather_batch();
             committing_bytes += batch.new_bytes;
             let result = if batch.writes.is_empty() {

@@ -127,6 +127,11 @@ pub enum PeerResponse {
     Pong(UpgradeState, Clocks),
     /// Whether the record has had the revision. `None` if the replica cannot tell.
     HasHeld(Option<bool>),
+    /// As `Copy` in response to a promise, from a replica that has no room for more data.
+    PromisedOnFullDisk {
+        record: Option<Record>,
+        in_sync: bool,
+    },
 }
 
 /// Why a call was not carried out. Nothing has changed, unless a `Rejected` or `Disk` error says

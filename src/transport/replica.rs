@@ -7,7 +7,8 @@ use super::read_mode::ReadMode;
 use super::versions::BootId;
 use crate::config::Shard;
 use crate::protocol::{NamespaceId, Partition, Quorum, WallTime};
-use crate::version::{Address, AddressRange, CausalContext, Dot, Edit, Record, Records};
+use crate::storage::Priority;
+use crate::version::{Action, Address, AddressRange, CausalContext, Dot, Edit, Record, Records};
 
 /// What can be asked of a replica.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -37,6 +38,9 @@ pub enum ReplicaRequest {
         records: Records,
         /// Whether the response waits until they are on disk.
         sync: bool,
+        /// What they may take of a full disk. Level 1 has only the default.
+        #[serde(default, skip_serializing_if = "Priority::is_ordinary")]
+        priority: Priority,
     },
     /// The first phase of Paxos on one address. It is answered as a read is, once it is on disk.
     Promise {
@@ -51,6 +55,9 @@ pub enum ReplicaRequest {
         address: Address,
         /// A record that holds only the proposal.
         vote: Record,
+        /// What it may take of a full disk. Level 1 has only the default.
+        #[serde(default, skip_serializing_if = "Priority::is_ordinary")]
+        priority: Priority,
     },
     /// Whether the record has ever had exactly this revision.
     HasHeld {
@@ -118,6 +125,19 @@ pub struct Write {
     /// For a write that extends an expiry: the old expiry. A replica whose clock has passed it may
     /// have agreed to delete the data, and must not mint.
     pub not_after: Option<WallTime>,
+}
+
+impl Write {
+    /// What the write may take of full disks, if its quorum needs them.
+    pub fn priority(&self) -> Priority {
+        let priority_of = |edit: &Edit| match edit.action {
+            Action::Put(..) | Action::Overwrite(..) | Action::Add { .. } => Priority::Ordinary,
+            // A touch brings along the value, which must not take the room that a pop needs.
+            Action::Touch(..) => Priority::Bookkeeping,
+            _ => Priority::Freeing,
+        };
+        self.edits.iter().map(priority_of).min().unwrap_or_default()
+    }
 }
 
 /// What came of the first edit of a [`Write`].

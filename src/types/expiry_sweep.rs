@@ -50,7 +50,7 @@ pub async fn expire_forever(keyspace: Arc<Keyspace>) {
         let Some(view) = keyspace.view() else {
             continue;
         };
-        for shard in shards_to_sweep(&view) {
+        for shard in shards_to_sweep(&keyspace, &view) {
             if !replica.trees().begin_expiring(shard, env.wall()) {
                 continue;
             }
@@ -66,10 +66,14 @@ pub async fn expire_forever(keyspace: Arc<Keyspace>) {
 }
 
 /// The shards of which this node is the first replica, and whose replicas are all up.
-fn shards_to_sweep(view: &View) -> Vec<Shard> {
+///
+/// A node with a full disk sweeps all of its shards. Their first replicas may be full too, and may
+/// never have got what has expired here.
+fn shards_to_sweep(keyspace: &Keyspace, view: &View) -> Vec<Shard> {
+    let is_full = keyspace.replica().store().is_full();
     view.shards()
         .filter(|(_, replicas)| {
-            replicas.current.first() == Some(&view.me)
+            (replicas.current.first() == Some(&view.me) || (is_full && replicas.contains(view.me)))
                 && replicas.all().all(|replica| view.is_alive(replica))
         })
         .map(|(shard, _)| shard)

@@ -28,6 +28,7 @@ mod clocks;
 mod conditional;
 mod errors;
 mod formats;
+mod full_disks;
 mod graceful;
 mod healing;
 mod http;

@@ -7,7 +7,8 @@
 //!
 //! Some seeds begin on release 1, and upgrade under the faults of their first era. In some, one
 //! clock is wrong by years in each era that has no upgrade. Some end with an era of `disaster`,
-//! which loses more than the cluster can mend by itself.
+//! which loses more than the cluster can mend by itself. Others end with a rolling restart, or
+//! with disks that fill up.
 //!
 //! `generator` lays the eras out in time, and `faults` has the kinds of fault.
 //! A seed's script
@@ -15,6 +16,7 @@
 
 mod disaster;
 mod faults;
+mod full_disks;
 mod generator;
 mod restarts;
 mod tokens;
@@ -126,6 +128,11 @@ fn draw_operations(generator: &mut Generator, seed: u64) -> String {
     if restart_rng.chance(15) {
         let clients = draw_patient_clients(&restart_rng);
         text += &restarts::roll(generator, &restart_rng, &clients);
+    }
+    let disk_rng = Rng::new(seed, "full disks");
+    if disk_rng.chance(15) {
+        let clients = draw_patient_clients(&disk_rng);
+        text += &full_disks::fill(generator, &disk_rng, &clients);
     }
     text
 }

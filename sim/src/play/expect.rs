@@ -95,6 +95,9 @@ impl Player {
                 .values()
                 .map(|copies| copies.len() as u64)
                 .sum(),
+            Measure::Bytes(name) => self
+                .resolve(name)
+                .map_or(0, |id| self.cluster.disk(id).bytes()),
             Measure::Members => self
                 .any_node()
                 .and_then(|id| self.cluster.disk(id).config())

@@ -346,6 +346,7 @@ impl Parser {
                 ));
             }
             "records" => Measure::Records,
+            "bytes" => Measure::Bytes(self.node(words.next("the node")?)?),
             "members" => Measure::Members,
             "level" => Measure::Level,
             "marked" => Measure::Marked,

@@ -241,6 +241,8 @@ pub enum Expectation {
 #[derive(Clone, Debug)]
 pub enum Measure {
     Records,
+    /// The size of what is on this node's disk.
+    Bytes(String),
     Members,
     /// The lowest cluster level that a machine in service has stored.
     Level,

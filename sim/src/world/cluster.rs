@@ -303,7 +303,10 @@ impl Cluster {
         let most_cuts = cuts.iter().copied().max().unwrap_or(0).max(1);
         for (id, machine) in machines.iter_mut().enumerate() {
             let health = match &machine.process {
-                None if machine.membership == Membership::WrittenOff => Health::Gone,
+                None if machine.membership == Membership::WrittenOff => {
+                    self.journal.written_off(id);
+                    Health::Gone
+                }
                 None => Health::Down,
                 Some(process) if process.is_paused() => Health::Paused,
                 Some(_) if cuts[id] == most_cuts => Health::CutOff,

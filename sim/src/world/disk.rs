@@ -19,6 +19,9 @@ use crate::violation::Promise;
 /// The format is kept among the keys, so that snapshots and wipes cover it. No node uses this key.
 const FORMAT_KEY: &[u8] = b"\0format";
 
+/// So small that a run can use it up.
+pub(super) const OVERDRAFT_LIMIT: u64 = 256 << 10;
+
 /// The fault that a disk has at present.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum DiskState {
@@ -77,11 +80,23 @@ impl VirtualDisk {
 
     pub fn set_state(&self, state: DiskState) {
         *self.0.state.lock() = state;
+        let full_disks = &mut self.0.journal.observations().full_disks;
+        if state == DiskState::Full {
+            full_disks.entry(self.0.id).or_default();
+        } else {
+            full_disks.remove(&self.0.id);
+        }
     }
 
     /// The records that the node uses, without those that are damaged or quarantined.
     pub fn records(&self) -> Vec<StoredRecord> {
         inspect(&self.0.durable)
+    }
+
+    /// The size of all that is stored.
+    pub fn bytes(&self) -> u64 {
+        let size_of = |(key, value): Write| key.len() + value.map_or(0, |value| value.len());
+        self.image().into_iter().map(size_of).sum::<usize>() as u64
     }
 
     pub fn config(&self) -> Option<Arc<StoredConfig>> {
@@ -158,6 +173,7 @@ impl VirtualDisk {
         let Inner { id, journal, .. } = &*self.0;
         for (key, value) in batch.iter() {
             let value = value.as_deref().unwrap_or_default();
+            self.count_growth(key, value.len());
             journal.trace(*id, *id, key);
             journal.trace(*id, *id, value);
             for tag in Tag::find_all(value) {
@@ -214,6 +230,15 @@ impl VirtualDisk {
         outcome
     }
 
+    /// While the disk is full, keeps count of how far its values have grown.
+    fn count_growth(&self, key: &[u8], length: usize) {
+        if let Some(growth) = self.0.journal.observations().full_disks.get_mut(&self.0.id) {
+            let old = self.0.durable.get(key).expect("memory can be read");
+            let old_length = old.map_or(0, |old| old.len());
+            *growth = (*growth + length as u64).saturating_sub(old_length as u64);
+        }
+    }
+
     /// Fails `percent` of all calls while the disk is failing.
     fn may_fail(&self, percent: u32) -> Result<(), DiskError> {
         if self.state() == DiskState::Failing && self.0.rng.chance(percent) {
@@ -268,5 +293,9 @@ impl Disk for VirtualDisk {
 
     fn is_full(&self) -> bool {
         self.state() == DiskState::Full
+    }
+
+    fn overdraft_limit(&self) -> u64 {
+        OVERDRAFT_LIMIT
     }
 }

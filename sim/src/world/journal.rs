@@ -61,6 +61,10 @@ pub struct Observations {
     /// How many requests for data the nodes have served, and those that they could not.
     pub(crate) served_requests: u64,
     pub(crate) failed_requests: Vec<FailedRequest>,
+    /// The disks that are full, each with the bytes by which it has grown since.
+    pub(super) full_disks: BTreeMap<MachineId, u64>,
+    /// The machines whose last stored config is of level 1.
+    pub(super) at_first_level: BTreeSet<MachineId>,
     /// The first violation that was found while the run went on.
     pub violation: Option<Violation>,
     /// The hash of the first cluster config that was stored for each cluster and epoch.
@@ -175,6 +179,11 @@ impl Journal {
             );
             self.fail(Promise::OneConfig.broken(detail));
         }
+        if config.level == Level::FIRST {
+            self.observations().at_first_level.insert(id);
+        } else {
+            self.observations().at_first_level.remove(&id);
+        }
         self.check_level(config);
     }
 
@@ -188,6 +197,11 @@ impl Journal {
         if std::mem::take(&mut observations.may_fork) {
             observations.config_hashes.clear();
         }
+    }
+
+    /// Records that the machine will never run again.
+    pub fn written_off(&self, id: MachineId) {
+        self.observations().at_first_level.remove(&id);
     }
 
     pub fn marked(&self, node: NodeId) {

@@ -1,12 +1,22 @@
 //! Sees every request for data that a node answers, whichever client or protocol it comes from.
+//!
+//! It keeps the failures for `expect served`, and holds full disks to their promise.
 
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
-use ringkv::internal::{ClusterConfig, Core, Outcome, Request, Response, Service};
+use ringkv::internal::{
+    CasOp, ClusterConfig, Core, Element, KeyOp, ListOp, Outcome, Request, Response, Service,
+    SortedOp,
+};
 use ringkv::{Code, Error};
 
+use super::disk::OVERDRAFT_LIMIT;
 use super::journal::{FailedRequest, Journal};
+use crate::tally::Excuse;
+use crate::violation::Promise;
+
+const ON_FULL_DISK: &str = "requests that add no data, beside a full disk";
 
 /// A node, as its clients reach it.
 pub struct Watched {
@@ -21,7 +31,13 @@ impl Watched {
             return self.core.call(request).await;
         };
         let began = self.journal.now();
+        let adds_nothing = adds_nothing(&request);
+        let is_first_level = !self.journal.observations().at_first_level.is_empty();
         let outcome = self.core.call(request).await;
+        if adds_nothing {
+            let excuse = is_first_level.then_some(Excuse::FirstLevel);
+            self.check_full_disks(&subject, &outcome, excuse);
+        }
 
         let mut observations = self.journal.observations();
         match errors_in(&outcome).find(|error| is_failure(error)) {
@@ -33,6 +49,34 @@ impl Watched {
         }
         drop(observations);
         outcome
+    }
+
+    /// No full disk may fail a request that adds no data, until most of its overdraft is used up.
+    fn check_full_disks(
+        &self,
+        subject: &str,
+        outcome: &Result<Response, Error>,
+        excuse: Option<Excuse>,
+    ) {
+        let mut observations = self.journal.observations();
+        let is_used_up = |&growth: &u64| growth > OVERDRAFT_LIMIT / 3 * 2;
+        let is_overdrawn = observations.full_disks.values().any(is_used_up);
+        let excuse = excuse.or(is_overdrawn.then_some(Excuse::OverdraftUsedUp));
+        if !observations.full_disks.is_empty() {
+            observations.tally.count(ON_FULL_DISK, excuse);
+        }
+        drop(observations);
+
+        if excuse.is_none()
+            && let Some(error) = errors_in(outcome).find(|error| error.code == Code::DiskFull)
+        {
+            let detail = format!(
+                "a request for {subject} through {} was told: {error}",
+                self.name
+            );
+            self.journal
+                .fail(Promise::FullDisks.broken_at(subject, detail));
+        }
     }
 }
 
@@ -64,13 +108,48 @@ fn subject_of(request: &Request) -> Option<String> {
     }
 }
 
+/// Whether the request only reads, removes or sets an expiry.
+fn adds_nothing(request: &Request) -> bool {
+    match request {
+        Request::Key(request) => op_adds_nothing(&request.op),
+        Request::Batch { ops, .. } => ops.iter().all(|part| op_adds_nothing(&part.op)),
+        _ => true,
+    }
+}
+
+fn op_adds_nothing(op: &KeyOp) -> bool {
+    let is_removal = |element: &Element| element.value.is_none();
+    match op {
+        KeyOp::Delete { .. }
+        | KeyOp::Clear { .. }
+        | KeyOp::Claim { .. }
+        | KeyOp::ClaimVersion { .. }
+        | KeyOp::Touch { .. }
+        | KeyOp::Expire { .. }
+        | KeyOp::Replace { value: None } => true,
+        KeyOp::Change { elements, .. } | KeyOp::Assign { elements, .. } => {
+            elements.iter().all(is_removal)
+        }
+        KeyOp::Conditional(request) if request.is_write() => matches!(
+            request.op,
+            CasOp::Delete(_)
+                | CasOp::Touch(..)
+                | CasOp::List(ListOp::Pop { .. } | ListOp::Remove { .. } | ListOp::Trim { .. })
+                | CasOp::Sorted(
+                    SortedOp::Pop { .. } | SortedOp::Remove { .. } | SortedOp::RemoveRange { .. }
+                )
+        ),
+        op => !op.is_write(),
+    }
+}
+
 fn errors_in(outcome: &Result<Response, Error>) -> impl Iterator<Item = &Error> {
     let parts = match outcome {
         Ok(Response::Batch(parts)) => &parts[..],
         _ => &[],
     };
     let in_parts = parts.iter().filter_map(|part| match part {
-        Outcome::Failed(error) => Some(error),
+        Outcome::Error(error) => Some(error),
         _ => None,
     });
     outcome.as_ref().err().into_iter().chain(in_parts)

@@ -12,7 +12,8 @@ use tokio::time::Instant;
 use super::batch::CasBatch;
 use super::draft::{BatchDraft, Writes};
 use super::queue::{CasOutcome, Waiter};
-use super::request::ForwardedCas;
+use super::request::{ForwardedCas, no_room};
+use crate::coordinator::PreparedBallot;
 use crate::protocol::{Block, CasOp, CasRequest, Decision, Entry, Piece, Type};
 use crate::types::limits::check_size;
 use crate::version::Kind;
@@ -39,6 +40,7 @@ pub(super) struct Run {
     pub replies: Bytes,
     pub writes: Writes,
     has_put: bool,
+    has_added: bool,
     has_deleted: bool,
 }
 
@@ -49,6 +51,7 @@ pub(super) async fn apply(
     block: &Block,
     revision: u64,
     earlier: &[CasOutcome],
+    prepared: &PreparedBallot,
 ) -> CasOutcome {
     let cas = &waiter.cas;
     if !cas.address.is(Kind::Head) {
@@ -58,6 +61,10 @@ pub(super) async fn apply(
 
     let mut changed = batch.clone();
     let run = run(&mut changed, cas, block, waiter.deadline, revision).await?;
+    // The whole block is refused, or one that pops an item and pushes it again would lose it.
+    if run.has_added && !prepared.has_room {
+        return Err(no_room(batch.key().scope().env()));
+    }
     let mut written = None;
     if run.has_put && batch.key().scope().keeps_history() {
         written = value_of(&mut changed, cas, revision).await?;
@@ -99,6 +106,7 @@ pub(super) async fn run(
         replies,
         writes: work.writes,
         has_put: work.has_put,
+        has_added: work.has_added,
         has_deleted: work.has_deleted,
     })
 }

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::batch::{BatchState, CasBatch};
-use super::request::ForwardedCas;
+use super::request::{ForwardedCas, adds_data};
 use super::surroundings::Surroundings;
 use crate::protocol::{
     CasOp, CasRequest, Decision, KeyOp, KeyRequest, MAX_VALUE, Page, Read, Response, Summary, Ttl,
@@ -43,6 +43,8 @@ pub(super) struct Work {
     pub writes: Writes,
     /// Whether it has stored a plain value, which the history must record.
     pub has_put: bool,
+    /// Whether a write has stored anything new.
+    pub has_added: bool,
     /// Whether it has deleted the key, which ends the history.
     pub has_deleted: bool,
 }
@@ -62,6 +64,7 @@ impl BatchDraft {
             batch: batch.clone().into_state(),
             writes: Writes::None,
             has_put: false,
+            has_added: false,
             has_deleted: false,
         };
         Self {
@@ -157,6 +160,7 @@ impl BatchDraft {
                 CasOp::Delete(_) => work.has_deleted = true,
                 _ => {}
             }
+            work.has_added |= adds_data(&cas.request);
             work.writes = match work.writes {
                 Writes::None => Writes::One(cas.request, ttl),
                 Writes::One(..) | Writes::Several => Writes::Several,

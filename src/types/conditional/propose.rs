@@ -8,7 +8,7 @@ use tokio::time::{Instant, timeout_at};
 use super::batch::CasBatch;
 use super::block;
 use super::queue::{CasOutcome, Pushed, QueueId, Waiter};
-use super::request::ForwardedCas;
+use super::request::{ForwardedCas, adds_data, no_room};
 use super::surroundings::Surroundings;
 use crate::config::Shard;
 use crate::coordinator::{Fate, PreparedBallot, Proposer};
@@ -153,7 +153,13 @@ async fn decide_batch(
             for (revision, waiter) in (prepared.ballot..).zip(waiters) {
                 let outcome = match &waiter.cas.request.op {
                     CasOp::Block(block) => {
-                        Box::pin(block::apply(&mut batch, waiter, block, revision, &outcomes)).await
+                        Box::pin(block::apply(
+                            &mut batch, waiter, block, revision, &outcomes, &prepared,
+                        ))
+                        .await
+                    }
+                    _ if !prepared.has_room && adds_data(&waiter.cas.request) => {
+                        Err(no_room(keyspace.env()))
                     }
                     _ => batch.apply(&waiter.cas, revision).await,
                 };

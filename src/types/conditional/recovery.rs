@@ -54,12 +54,14 @@ pub async fn finish_proposals_forever(keyspace: Arc<Keyspace>) {
 }
 
 /// The proposals in the shards of which this node is the first live replica. Anti-entropy brings it
-/// those that only other replicas have accepted.
+/// those that only other replicas have accepted, unless its disk is full. So a node whose own disk
+/// is full does not count on the first replica, and looks after all that it holds.
 fn held_proposals(keyspace: &Keyspace, view: &View) -> BTreeSet<HeldProposal> {
     let mut held = BTreeSet::new();
     for (shard, replicas) in view.shards() {
         let first_alive = replicas.current.iter().find(|&&node| view.is_alive(node));
-        if first_alive != Some(&view.me) {
+        let needs_room = keyspace.replica().store().is_full() && replicas.contains(view.me);
+        if first_alive != Some(&view.me) && !needs_room {
             continue;
         }
         for (address, ballot) in keyspace.replica().trees().proposals(shard) {

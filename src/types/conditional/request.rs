@@ -2,8 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::protocol::{CasOp, CasRequest, NamespaceId, Ttl};
+use crate::env::{Env, Mark};
+use crate::protocol::{CasOp, CasRequest, ListOp, NamespaceId, SortedOp, Ttl};
 use crate::version::{Address, Header};
+use crate::{Code, Error};
 
 /// A CAS request, with all that a proposer on any node must know to apply it.
 ///
@@ -52,6 +54,32 @@ impl Generations {
 /// Whether the request is an operation on a list or sorted set.
 pub(super) fn is_tree_op(request: &CasRequest) -> bool {
     matches!(request.op, CasOp::List(_) | CasOp::Sorted(_))
+}
+
+/// Whether the request stores anything new, and so is refused when disks are full.
+pub(super) fn adds_data(request: &CasRequest) -> bool {
+    match &request.op {
+        CasOp::Put(_) | CasOp::Add { .. } | CasOp::Append(_) => true,
+        CasOp::Read | CasOp::Delete(_) | CasOp::Touch(..) | CasOp::DropExpired(_) => false,
+        // The requests of its commands decide, once it has run.
+        CasOp::Block(_) => false,
+        CasOp::List(op) => {
+            matches!(
+                op,
+                ListOp::Push { .. } | ListOp::Set { .. } | ListOp::Insert { .. }
+            )
+        }
+        CasOp::Sorted(op) => matches!(op, SortedOp::Add { .. } | SortedOp::Increment { .. }),
+    }
+}
+
+/// The error for such a request.
+pub(super) fn no_room(env: &Env) -> Error {
+    env.mark(Mark::ProposalLackedRoom);
+    Error::new(
+        Code::DiskFull,
+        "the disk is full on too many of the key's replicas",
+    )
 }
 
 #[cfg(test)]

@@ -1,0 +1,31 @@
+//! What an update does to one record.
+
+use crate::version::{Address, Record, Role};
+
+/// A record as it is stored, and as the update leaves it.
+pub(super) struct Change<'a> {
+    pub address: &'a Address,
+    pub before: &'a Record,
+    pub after: &'a Record,
+}
+
+impl<'a> Change<'a> {
+    /// A record that stays as it is.
+    pub fn none(address: &'a Address, record: &'a Record) -> Self {
+        Self {
+            address,
+            before: record,
+            after: record,
+        }
+    }
+
+    pub fn differs(&self) -> bool {
+        self.before != self.after
+    }
+
+    /// Whether it kills a version of this role.
+    pub fn loses(&self, role: Role) -> bool {
+        let mut versions = self.before.with_role(role);
+        versions.any(|version| self.after.has_dead(version.dot))
+    }
+}
