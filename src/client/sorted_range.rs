@@ -56,7 +56,7 @@ impl SortedRange {
                 let Positions { start, stop } = Positions { start, stop }.mirrored();
                 Ok(Extent::Ranks(start, stop))
             }
-            Extent::Scores(low, high) if is_nan(&low) || is_nan(&high) => Err(Error::new(
+            Extent::Scores(low, high) if low.is_nan() || high.is_nan() => Err(Error::new(
                 Code::NotANumber,
                 "a bound of the range of scores is not a number",
             )),
@@ -71,8 +71,4 @@ fn edge<T>(bound: Bound<T>, unbounded: Edge<T>) -> Edge<T> {
         Bound::Excluded(value) => Edge::Excluding(value),
         Bound::Unbounded => unbounded,
     }
-}
-
-fn is_nan(edge: &Edge<f64>) -> bool {
-    matches!(edge, Edge::Including(score) | Edge::Excluding(score) if score.is_nan())
 }

@@ -21,7 +21,7 @@ use crate::quic::frame::{self, Frame, HEADER, Style};
 /// release.
 const LATER_VARIANTS: &[(&str, &str)] = &[
     // Only a node's own Redis server sends it, and never over the network.
-    ("KeyOp", "ClaimVersion"),
+    ("KeyOp", "claim_version"),
     // `cluster::answer_ping` sends it only to a caller whose greeting names a higher level.
     ("PeerResponse", "Pong"),
     // At level 1 `types::send_block` runs a block on the client's own node.

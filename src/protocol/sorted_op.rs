@@ -100,3 +100,9 @@ impl SortedOp {
         }
     }
 }
+
+impl Edge<f64> {
+    pub(crate) fn is_nan(&self) -> bool {
+        matches!(self, Self::Including(score) | Self::Excluding(score) if score.is_nan())
+    }
+}

@@ -42,7 +42,8 @@ impl ShardState {
     /// reaped never repeats a dot. It follows the wall clock only so that siblings sort by age.
     pub fn mint(&mut self, first: Actor, highest: u64, now: WallTime) -> Dot {
         self.has_minted = true;
-        self.last_counter = now.0.max(self.last_counter.max(highest) + 1);
+        let lowest = self.last_counter.max(highest).saturating_add(1);
+        self.last_counter = now.0.max(lowest);
         Dot {
             counter: self.last_counter,
             actor: self.actor(first),

@@ -140,7 +140,12 @@ impl Edit {
 
         let highest_counter = record.highest_counter();
         let dot = mint(highest_counter);
-        debug_assert!(dot.counter > highest_counter);
+        if dot.counter <= highest_counter {
+            return Err(Error::new(
+                Code::Internal,
+                "the record's counters are used up",
+            ));
+        }
 
         let Some(version) = self.action.make_version(record, dot, gc_epoch, now)? else {
             return Ok(None);

@@ -11,12 +11,31 @@
 use std::cell::Cell;
 
 use super::wire::Outcome;
-use crate::protocol::Response;
+use crate::protocol::{KeyOp, KeyRequest, Request, Response};
 use crate::{Applied, Error};
 
 tokio::task_local! {
     /// How many writes the command has sent, less those that are known to have changed nothing.
     static WRITES: Cell<usize>;
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum WriteKind {
+    Single,
+    /// Its decision does not say what it has left in the key.
+    Block,
+}
+
+impl WriteKind {
+    pub fn of(request: &Request) -> Self {
+        match request {
+            Request::Key(KeyRequest {
+                op: KeyOp::Conditional(cas),
+                ..
+            }) if cas.is_block() => Self::Block,
+            _ => Self::Single,
+        }
+    }
 }
 
 /// Runs a command. If it fails after a write, its error says that it may have taken effect.
@@ -39,9 +58,12 @@ pub fn begin_write() {
     let _ = WRITES.try_with(|writes| writes.update(|count| count + 1));
 }
 
-pub fn end_write(outcome: &Result<Response, Error>) {
+pub fn end_write(kind: WriteKind, outcome: &Result<Response, Error>) {
     let changed_nothing = match outcome {
-        Ok(Response::Decision(decision)) => !decision.met,
+        Ok(Response::Decision(decision)) => {
+            let stays_absent = !decision.existed && decision.etag.is_none();
+            !decision.met || (stays_absent && kind == WriteKind::Single)
+        }
         Ok(_) => false,
         Err(error) => error.applied == Applied::No,
     };

@@ -175,9 +175,10 @@ impl Session {
         if is_counted {
             effects::begin_write();
         }
+        let kind = effects::WriteKind::of(&request);
         let outcome = self.shared.access.call(self.caller, request).await;
         if is_counted {
-            effects::end_write(&outcome);
+            effects::end_write(kind, &outcome);
         }
         outcome
     }

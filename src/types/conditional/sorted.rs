@@ -183,17 +183,13 @@ async fn locate(set: &mut Trees<'_>, extent: &Extent, from: End) -> Result<Run, 
                 positions,
             })
         }
-        Extent::Scores(low, high) if is_nan(low) || is_nan(high) => Err(Error::new(
+        Extent::Scores(low, high) if low.is_nan() || high.is_nan() => Err(Error::new(
             Code::NotANumber,
             "a bound of the scores is not a number",
         )),
         Extent::Scores(low, high) => locate_between(set, low, high).await,
         Extent::Members(low, high) => locate_between(set, low, high).await,
     }
-}
-
-fn is_nan(edge: &Edge<f64>) -> bool {
-    matches!(edge, Edge::Including(score) | Edge::Excluding(score) if score.is_nan())
 }
 
 async fn locate_between<T: Bound>(
