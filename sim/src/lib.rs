@@ -25,6 +25,7 @@
 //! | `clock_bounds` | How far off a node's time can be |
 //! | `features` | Requests on expiring locks, lists and sorted sets, on history, and with tokens |
 //! | `history` | What the clients sent, and what came back |
+//! | `redis_log` | The same for Redis commands |
 //! | `workload` | How a client of one type chooses its next request |
 //! | `script`, `generate` | The scenario language, and the script that a seed draws |
 //! | `check` | The checkers |
@@ -48,6 +49,7 @@ mod clock_bounds;
 mod features;
 
 mod history;
+mod redis_log;
 mod workload;
 
 mod script;

@@ -65,9 +65,21 @@ impl Run {
 
         // A wrong answer comes first: it is nearer to the cause than what the disks show later.
         let answers = check::judge(&history, script.shape.replicas.into(), &mut notes.tally);
+        let redis = check::redis::judge(
+            &clients.redis.lock(),
+            &history,
+            script.shape.replicas.into(),
+            &cluster.names(),
+            &mut notes.tally,
+        );
         Self {
             evidence: answers.clone().unwrap_or_default(),
-            violation: notes.violation.take().or(answers.err()).or(played.err()),
+            violation: notes
+                .violation
+                .take()
+                .or(answers.err())
+                .or(redis.err())
+                .or(played.err()),
             history,
             notes,
             names: cluster.names(),

@@ -22,6 +22,8 @@ pub enum Excuse {
     WeakQuorum,
     /// No write was acknowledged before the read, so it could have shown nothing.
     NothingToShow,
+    /// A command with an unknown outcome could explain it too.
+    FailedCommand,
     /// No later read had to show what the write did.
     NeverRead,
     /// A cache may always miss.
@@ -102,6 +104,7 @@ impl fmt::Display for Excuse {
             Self::CrashBeforeSync => "a crash before the sync",
             Self::WeakQuorum => "quorums that need not meet",
             Self::NothingToShow => "having nothing to show",
+            Self::FailedCommand => "another command that failed",
             Self::NeverRead => "no later read",
             Self::CacheMiss => "being misses",
             Self::ChangeUnderWay => "a change under way",

@@ -20,6 +20,7 @@
 //! | `key_history`, `typed` | The history of a key of another type, and the choice of its checker |
 //! | `crdts`, `expiry`, `caches` | Sets and counters, times to live, and caches |
 //! | `search`, `linearizable` | The search for a linear order, and the model of registers and lists |
+//! | `redis` | Redis commands |
 
 mod caches;
 mod clocks;
@@ -32,6 +33,7 @@ mod logs;
 mod losses;
 mod promises;
 mod quorum;
+pub mod redis;
 mod search;
 mod survivors;
 #[cfg(test)]

@@ -27,6 +27,7 @@ use faults::FAULT_KINDS;
 use generator::Generator;
 
 use crate::features::Feature;
+use crate::redis::Family;
 use crate::rng::Rng;
 use crate::workload::Workload;
 
@@ -60,6 +61,7 @@ pub fn draw_in(mode: Mode, seed: u64, nodes: Option<usize>) -> String {
         ""
     };
     let clients = draw_clients(&rng, feature);
+    let clients = clients + &draw_redis(seed);
     let upgrade_rng = Rng::new(seed, "upgrade");
     let mut upgrades = upgrade_rng.chance(15);
     let release = if upgrades { " release=1" } else { "" };
@@ -135,6 +137,20 @@ fn draw_operations(generator: &mut Generator, seed: u64) -> String {
         text += &full_disks::fill(generator, &disk_rng, &clients);
     }
     text
+}
+
+/// The `redis=` of the `clients` line, which two seeds in five have.
+fn draw_redis(seed: u64) -> String {
+    let rng = Rng::new(seed, "redis");
+    if !rng.chance(40) {
+        return String::new();
+    }
+    let mut families = rng.shuffled(Family::ALL.into());
+    families.truncate(rng.one_of([1, 2, 2]));
+    format!(
+        " redis={}",
+        Vec::from_iter(families.iter().map(Family::to_string)).join(",")
+    )
 }
 
 /// The settings of the `cluster` line that make rare branches common.

@@ -9,6 +9,7 @@ use ringkv::internal::{KeyOp, KeyRequest, Request, Response};
 use ringkv::{Code, Error, Options, Value};
 
 use crate::history::{History, Kind, Moment, Op, Outcome, TypedOp};
+use crate::redis_log::RedisLog;
 use crate::settings::Settings;
 use crate::typed::{Completion, Invocation};
 use crate::violation::Promise;
@@ -25,6 +26,7 @@ pub type Answer = Result<Result<Response, Error>, Unanswered>;
 pub struct Clients {
     pub cluster: Arc<Cluster>,
     pub history: Arc<Mutex<History>>,
+    pub redis: Arc<Mutex<RedisLog>>,
 }
 
 /// A get, put or delete that is yet to be sent.
@@ -64,6 +66,7 @@ impl Clients {
         Self {
             cluster,
             history: Arc::default(),
+            redis: Arc::default(),
         }
     }
 

@@ -18,7 +18,7 @@
 //! | `outcome`, `baseline`, `poller` | Matching answers, counting from `measure`, and waiting with a deadline |
 //! | `clients`, `groups` | Sending and recording requests on one value, and on several |
 //! | `feature_requests`, `feature_clients` | Sending and drawing the requests of `features` |
-//! | `random_client`, `pool` | The background clients, which draw their requests |
+//! | `random_client`, `redis_clients`, `pool` | The background clients, which draw their requests |
 
 mod baseline;
 mod clients;
@@ -35,6 +35,7 @@ mod player;
 mod poller;
 mod pool;
 mod random_client;
+mod redis_clients;
 mod redis_step;
 mod requests;
 mod rescue;

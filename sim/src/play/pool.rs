@@ -5,6 +5,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::clients::Clients;
 use super::random_client::RandomClient;
+use super::redis_clients::RedisClient;
 use crate::rng::Rng;
 use crate::script::Load;
 use crate::world::MachineId;
@@ -49,6 +50,17 @@ impl ClientPool {
                 Some(workload) => tasks.spawn(client.run_workload(workload, stop.clone())),
                 None => tasks.spawn(client.run_on_values(stop.clone())),
             };
+        }
+        for _ in (0..CLIENTS_PER_WORKLOAD).filter(|_| !load.redis.is_empty()) {
+            let stream = format!("redis client {}", clients.history.lock().tick());
+            let client = RedisClient {
+                clients: clients.clone(),
+                families: load.redis.clone(),
+                via: via.clone(),
+                think: load.think,
+                rng: Rng::new(clients.cluster.seed, &stream),
+            };
+            tasks.spawn(client.run(stop.clone()));
         }
         Self {
             load,

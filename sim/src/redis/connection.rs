@@ -4,13 +4,17 @@ use std::io;
 use std::time::Duration;
 
 use tokio::io::{AsyncWriteExt, BufReader, DuplexStream};
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use super::Reply;
 use crate::world::{Cluster, MachineId, SECRET, Unanswered};
 
 /// How long a client waits for its replies. A command may be many requests, each with a deadline.
 const REPLY_TIMEOUT: Duration = Duration::from_secs(120);
+
+/// How often go-redis sends a pipeline again, by default.
+const MAX_RESENDS: usize = 3;
+const RESEND_PAUSE: Duration = Duration::from_millis(20);
 
 /// A command's name and arguments.
 pub type Command = Vec<String>;
@@ -35,6 +39,24 @@ pub async fn exchange(cluster: &Cluster, via: MachineId, commands: &[Command]) -
     let traced = format!("{exchange:?}");
     cluster.journal.trace(via, via, traced.as_bytes());
     exchange
+}
+
+/// As go-redis does, sends all commands again if the first reply is `TRYAGAIN`, and returns only the
+/// last replies. Unlike it, this resends nothing after a lost connection, which no server can make
+/// safe.
+pub async fn exchange_with_resends(
+    cluster: &Cluster,
+    via: MachineId,
+    commands: &[Command],
+) -> Exchange {
+    for _ in 0..MAX_RESENDS {
+        let replies = exchange(cluster, via, commands).await;
+        if !matches!(replies.first(), Some(Ok(first)) if first.error_kind() == Some("TRYAGAIN")) {
+            return replies;
+        }
+        sleep(RESEND_PAUSE).await;
+    }
+    exchange(cluster, via, commands).await
 }
 
 /// Keeps the replies that came before a failure.

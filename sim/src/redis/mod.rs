@@ -7,9 +7,12 @@
 //! |---|---|
 //! | `reply` | Replies, and what an error claims was applied |
 //! | `connection` | Sending a pipeline to a node, and reading the replies |
+//! | `family` | The commands that background clients draw |
 
 mod connection;
+mod family;
 mod reply;
 
-pub use connection::{Command, Exchange, exchange};
+pub use connection::{Command, Exchange, exchange, exchange_with_resends};
+pub use family::{Block, Family};
 pub use reply::Reply;

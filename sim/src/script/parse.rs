@@ -326,6 +326,7 @@ impl Parser {
             workloads: words
                 .setting("with", |list| list.split(',').map(workload).collect())?
                 .unwrap_or_default(),
+            redis: words.setting("redis", redis::families)?.unwrap_or_default(),
             via: self.nodes(
                 words
                     .split_at("via")

@@ -2,6 +2,7 @@
 
 use super::step::{ExpectedOutcome, Pipeline};
 use super::words::{Parsed, Words};
+use crate::redis::Family;
 
 /// `via` has been taken off the words already.
 pub fn pipeline(via: Option<String>, words: &mut Words) -> Parsed<Pipeline> {
@@ -18,6 +19,20 @@ pub fn pipeline(via: Option<String>, words: &mut Words) -> Parsed<Pipeline> {
         commands,
         expected,
     })
+}
+
+/// Reads the `redis=` of a `clients` line.
+pub fn families(list: &str) -> Parsed<Vec<Family>> {
+    let family = |word| {
+        let found = Family::ALL
+            .into_iter()
+            .find(|family| family.to_string() == word);
+        found.ok_or_else(|| {
+            let names = Family::ALL.map(|family| family.to_string());
+            format!("`{word}` is not one of {}", names.join(", "))
+        })
+    };
+    list.split(',').map(family).collect()
 }
 
 /// Unlike the values of a read, the words of a reply keep their order.

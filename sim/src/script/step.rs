@@ -6,7 +6,7 @@ use ringkv::NamespaceSettings;
 use ringkv::internal::{Mark, Release, Token};
 
 use crate::features::Feature;
-use crate::redis::Command;
+use crate::redis::{Command, Family};
 use crate::settings::Settings;
 use crate::typed::Invocation;
 use crate::workload::Workload;
@@ -216,6 +216,8 @@ pub struct Load {
     pub features: Vec<Feature>,
     /// The typed workloads, each of which gets clients of its own.
     pub workloads: Vec<Workload>,
+    /// The families of Redis commands, which share clients of their own.
+    pub redis: Vec<Family>,
     pub via: Nodes,
 }
 
