@@ -224,6 +224,8 @@ named! {
         StaleGeneration,
         /// Deleting a map or set removes conditionally written elements by an ordinary write.
         ClearWithoutPaxos,
+        /// A delete removes its collection's lifetime though that has ended meanwhile.
+        DeleteEndedLifetime,
         /// Elements keep their namespace's default expiry when their collection is given its own.
         KeepDefaultExpiry,
         /// A counter's delete leaves no offset, so a concurrent increment brings its past back.

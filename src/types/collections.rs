@@ -114,7 +114,7 @@ impl<'a> Collection<'a> {
 
         // The head is read first, so that the marker of an add that survives is spared.
         let head = key.read_head_as(self.role, ReadMode::MetadataOnly).await?;
-        let mut edits = vec![Head::new(key, &head.record, &head.header).delete(self.role)];
+        let mut edits = Vec::new();
         if self.role == Role::Map {
             let history = ValueHistory::new(key).prefix_of_all_fields();
             edits.extend(key.delete_range(&history, |_| true).await?);
@@ -123,7 +123,9 @@ impl<'a> Collection<'a> {
             edits.extend(self.delete_elements(&head.header).await?);
         }
 
-        let receipt = key.write(edits, None, &head.responsive).await?;
+        let receipt = Head::new(key, &head.record, &head.header)
+            .write_delete(self.role, edits, &head.responsive)
+            .await?;
         Ok(key.scope().written(key.head(), receipt))
     }
 

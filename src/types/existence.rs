@@ -156,8 +156,9 @@ impl Key<'_> {
         removed: Option<&Address>,
     ) -> Result<(), Error> {
         if let Search::Empty { head } = self.find_element(role, removed).await? {
-            let edit = Head::new(self, &head, &self.scope().header(&head)).delete(role);
-            self.write(vec![edit], None, &[]).await?;
+            Head::new(self, &head, &self.scope().header(&head))
+                .write_delete(role, Vec::new(), &[])
+                .await?;
         }
         Ok(())
     }

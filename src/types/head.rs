@@ -2,7 +2,10 @@
 
 use super::key::Key;
 use crate::env::Bug;
+use crate::ring::NodeId;
+use crate::transport::Receipt;
 use crate::version::{Action, CausalContext, Edit, Expiry, Header, Record, Role, Version};
+use crate::{Applied, Code, Error};
 
 /// A head record as it was just read.
 pub(super) struct Head<'a> {
@@ -68,14 +71,45 @@ impl<'a> Head<'a> {
     }
 
     /// Deletes the markers or totals of `role`, and the lifetime unless another type shares it.
+    /// `others` are edits to be written together with that.
     ///
-    /// A lifetime that has ended stays, because it hides old elements until they are deleted.
-    pub fn delete(&self, role: Role) -> Edit {
-        let mut types = self.header.types.iter();
-        let is_lifetime_shared = types.any(|&other| other != role && !other.has_own_expiry());
-        let is_deleted = |version: &Version| {
-            version.role() == role || (!is_lifetime_shared && self.is_running_lifetime(version))
+    /// A lifetime that has ended stays, because it hides old elements until they are deleted. So
+    /// does one that ends before the write is minted, or an element that the delete has missed
+    /// would come back.
+    pub async fn write_delete(
+        &self,
+        role: Role,
+        others: Vec<Edit>,
+        responsive: &[NodeId],
+    ) -> Result<Receipt, Error> {
+        let write = |first: Edit, others: Vec<Edit>, not_after| {
+            let edits = [first].into_iter().chain(others).collect();
+            self.key.write(edits, not_after, responsive)
         };
+        let mut types = self.header.types.iter();
+        if types.any(|&other| other != role && !other.has_own_expiry()) {
+            return write(self.delete(role, |_| false), others, None).await;
+        }
+        let with_lifetime = self.delete(role, |version| self.is_running_lifetime(version));
+        let is_planted = self.key.scope().env().planted(Bug::DeleteEndedLifetime);
+        let Some(until) = self.header.until.filter(|_| !is_planted) else {
+            return write(with_lifetime, others, None).await;
+        };
+
+        match write(with_lifetime, others.clone(), Some(until)).await {
+            Err(refusal) if refusal.code == Code::Unavailable => {
+                if refusal.applied == Applied::Unknown {
+                    self.key.note_written();
+                }
+                write(self.delete(role, |_| false), others, None).await
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// Deletes the markers or totals of `role`, and the versions that `is_also_deleted` chooses.
+    fn delete(&self, role: Role, is_also_deleted: impl Fn(&Version) -> bool) -> Edit {
+        let is_deleted = |version: &Version| version.role() == role || is_also_deleted(version);
         if role == Role::Counter && self.leaves_offset() {
             let offset = Action::Offset(self.record.totals_to_delete());
             return self.edit(|it| is_deleted(it) || it.role() == Role::Offset, offset);
