@@ -170,7 +170,12 @@ impl<'a> AnyType<'a> {
         let conditional = Conditional::new(key);
         let mut pending = Vec::with_capacity(with_paxos_state.len());
         for element in &with_paxos_state {
-            let request = CasRequest::put_or_delete(element.value.clone());
+            let value = match &element.value {
+                // A set's members have no values.
+                Some(_) if of == Type::Set => Some(Value::default()),
+                value => value.clone(),
+            };
+            let request = CasRequest::put_or_delete(value);
             pending.push(conditional.apply_to_element(of, &element.name, request, ttl));
         }
         let decisions = try_join_all(pending).await.map_err(Error::maybe_applied)?;
