@@ -6,6 +6,7 @@ use std::time::Duration;
 use ringkv::{Applied, Context, Error};
 
 use crate::clock_bounds::{ClockBounds, OwnClockSpans};
+use crate::collections::{CollectionRequest, Reply};
 use crate::features::{FeatureRequest, TimedRequest, TokenRequest, VersionedRequest};
 use crate::loss::{Loss, LossKind, LostKeys};
 use crate::settings::Settings;
@@ -41,6 +42,11 @@ pub struct History {
     pub(crate) own_clocks: OwnClockSpans,
     /// For an era with a disaster or a restore: how many copies a key had, if it may be fewer than N.
     pub(crate) fewest_copies: BTreeMap<usize, usize>,
+    /// The requests on maps, sets and counters as whole keys, in the order in which they began.
+    /// Messages call the one at index 7 `%7`.
+    pub(crate) collections: Vec<CollectionOp>,
+    /// The `ttl` of each namespace that has one.
+    pub(crate) default_ttls: BTreeMap<String, Duration>,
     ticks: u64,
 }
 
@@ -83,6 +89,19 @@ pub struct TypedOp {
     pub task: Invocation,
     /// The answer, if the request succeeded.
     pub told: Option<Completion>,
+}
+
+/// A request on a map, set or counter as a whole key.
+#[derive(Clone, Debug)]
+pub struct CollectionOp {
+    /// The key, the times, and whether the request was answered.
+    pub op: Op,
+    pub request: CollectionRequest,
+    pub reply: Option<Reply>,
+    /// The `ttl` of the key's namespace.
+    pub default_ttl: Option<Duration>,
+    /// Whether some node was still at level 1 when the request began.
+    pub is_before_upgrade: bool,
 }
 
 /// What a request does. For a [`TypedOp`], any write is a `Put`.
@@ -150,6 +169,8 @@ impl Default for History {
             eras: vec![Era::default()],
             losses: Vec::new(),
             fewest_copies: BTreeMap::new(),
+            collections: Vec::new(),
+            default_ttls: BTreeMap::new(),
             ticks: 0,
         }
     }
@@ -189,6 +210,7 @@ impl History {
             .chain(self.versioned.iter().map(|entry| &entry.op))
             .chain(self.tokens.iter().map(|entry| &entry.op))
             .chain(self.deeds.iter().map(|typed| &typed.op))
+            .chain(self.collections.iter().map(|sent| &sent.op))
     }
 
     /// The earliest and the latest time that the request's node can have taken it to be during the
@@ -228,6 +250,21 @@ impl History {
         };
         format!(
             "@{number} {task:?} via {} -> {answer}, in {:?}",
+            names[op.via],
+            op.latency()
+        )
+    }
+
+    /// One [`CollectionOp`] in a line, given the machines' names.
+    pub(crate) fn describe_collection_op(&self, number: usize, names: &[String]) -> String {
+        let CollectionOp {
+            op, request, reply, ..
+        } = &self.collections[number];
+        let answer = reply
+            .as_ref()
+            .map_or_else(|| op.failure(), Reply::to_string);
+        format!(
+            "%{number} {request} via {} -> {answer}, in {:?}",
             names[op.via],
             op.latency()
         )
@@ -276,6 +313,15 @@ impl History {
             names[op.via],
             op.latency()
         )
+    }
+}
+
+impl CollectionOp {
+    /// Whether what the request writes depends on a clock.
+    pub fn involves_expiry(&self) -> bool {
+        self.default_ttl.is_some()
+            || self.request.element_ttl().is_some()
+            || self.request.lifetime().is_some()
     }
 }
 

@@ -20,6 +20,7 @@
 //! | `tally` | How many answers were judged, and why the others were excused |
 //! | `world` | Machines, processes, disks and the network |
 //! | `typed` | Requests on sets, counters and the other types |
+//! | `collections` | Requests on maps, sets and counters as whole keys, and their workloads |
 //! | `redis` | A client of the Redis protocol |
 //! | `loss` | What a destroyed or restored disk lost |
 //! | `clock_bounds` | How far off a node's time can be |
@@ -43,6 +44,7 @@ mod world;
 mod redis;
 mod typed;
 
+mod collections;
 mod loss;
 
 mod clock_bounds;

@@ -14,6 +14,8 @@ pub enum Excuse {
     DestroyedDisks,
     /// A disk was restored from a snapshot, and forgot something about the key.
     RestoredDisk,
+    /// The key was written before every node knew of level 2, by release 1's protocols.
+    BeforeUpgrade,
     /// The key has a time to live, and clocks were wrong.
     WrongClocks,
     /// A node crashed before it had synced a write, in a namespace with `sync=false`.
@@ -100,6 +102,7 @@ impl fmt::Display for Excuse {
         f.write_str(match self {
             Self::DestroyedDisks => "destroyed disks",
             Self::RestoredDisk => "a restored disk",
+            Self::BeforeUpgrade => "release 1's protocols",
             Self::WrongClocks => "wrong clocks",
             Self::CrashBeforeSync => "a crash before the sync",
             Self::WeakQuorum => "quorums that need not meet",

@@ -31,10 +31,14 @@ impl Timeline<'_> {
     /// One line for each request and step, in order of time.
     pub fn render(&self) -> String {
         let value_end = self.end_of_blamed_op().unwrap_or(Duration::MAX);
-        let end = self.end_of_blamed_typed_op().unwrap_or(value_end);
+        let typed_end = self.end_of_blamed_typed_op();
+        let end = typed_end
+            .or(self.end_of_blamed_collection_op())
+            .unwrap_or(value_end);
 
         let mut entries = self.ops(value_end);
         entries.extend(self.typed_ops(end));
+        entries.extend(self.collection_ops(end));
         entries.extend(self.steps(end));
         entries.extend(self.logged(&self.history.timed));
         entries.extend(self.logged(&self.history.versioned));
@@ -86,6 +90,12 @@ impl Timeline<'_> {
         Some(op.ended.time)
     }
 
+    fn end_of_blamed_collection_op(&self) -> Option<Duration> {
+        let mut ops = self.history.collections.iter().enumerate();
+        let (_, sent) = ops.rfind(|(number, _)| self.mentions(&format!("%{number}")))?;
+        Some(sent.op.ended.time)
+    }
+
     /// The latest requests on a plain value, and any earlier ones that the violation mentions.
     fn ops(&self, end: Duration) -> Vec<Entry> {
         let ops = self.history.ops.iter().enumerate();
@@ -117,6 +127,19 @@ impl Timeline<'_> {
                 text: self.history.describe_deed(number, self.names),
             })
             .collect()
+    }
+
+    fn collection_ops(&self, end: Duration) -> Vec<Entry> {
+        let ops = self.history.collections.iter().enumerate();
+        let mut entries: Vec<_> = ops
+            .filter(|(_, sent)| sent.op.key == self.key && sent.op.began.time <= end)
+            .map(|(number, sent)| Entry {
+                time: sent.op.began.time,
+                text: self.history.describe_collection_op(number, self.names),
+            })
+            .collect();
+        entries.truncate(MAX_TYPED_LINES);
+        entries
     }
 
     fn steps(&self, end: Duration) -> Vec<Entry> {

@@ -13,6 +13,7 @@ pub enum Promise {
     NoMaster,
     Sets,
     Counters,
+    Collections,
     Expiry,
     Caches,
     Linearizable,
@@ -90,6 +91,9 @@ impl fmt::Display for Promise {
             Self::NoMaster => "promise 6, any node serves any request",
             Self::Sets => "an add beats a concurrent remove, and nothing else does",
             Self::Counters => "a counter is the exact sum",
+            Self::Collections => {
+                "a key holds what was written and not removed, in every view of it"
+            }
             Self::Expiry => "what has a time to live lasts that long, and no longer",
             Self::Caches => "a cache may miss, but is never stale",
             Self::Linearizable => "conditional requests are linearizable",

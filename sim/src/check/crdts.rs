@@ -73,7 +73,7 @@ pub fn check_count(key: &KeyHistory, read: &TypedOp, answer: &Completion) -> Opt
 }
 
 /// Whether some of the numbers add up to `sum`. It is quick if the largest come first.
-fn is_subset_sum(sum: i64, numbers: &[i64]) -> bool {
+pub fn is_subset_sum(sum: i64, numbers: &[i64]) -> bool {
     let Some((first, rest)) = numbers.split_first() else {
         return sum == 0;
     };

@@ -21,9 +21,11 @@
 //! | `crdts`, `expiry`, `caches` | Sets and counters, times to live, and caches |
 //! | `search`, `linearizable` | The search for a linear order, and the model of registers and lists |
 //! | `redis` | Redis commands |
+//! | `collections` | Maps, sets and counters as whole keys: deletes, expiry and conditional elements |
 
 mod caches;
 mod clocks;
+mod collections;
 mod crdts;
 mod disks;
 mod expiry;
@@ -46,6 +48,7 @@ mod unsynced;
 mod value_history;
 mod versions;
 
+pub use collections::excuse as collection_excuse;
 pub use disks::{
     Agreed, DiskContents, agreed_values, is_live_tree_node, leftover_garbage, name_of,
 };
@@ -97,6 +100,7 @@ pub fn judge(history: &History, n: usize, tally: &mut Tally) -> Result<Evidence,
     versions::judge(rules, tally)?;
     tokens::judge(rules, tally)?;
     typed::judge(history, n, tally)?;
+    collections::judge(history, n, tally)?;
     evidence.deeds = tally.judged() - judged_on_values;
     Ok(evidence)
 }

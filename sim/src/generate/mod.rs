@@ -14,6 +14,7 @@
 //! A seed's script
 //! depends on the order of all draws here: one more draw changes what every seed means.
 
+mod collections;
 mod disaster;
 mod faults;
 mod full_disks;
@@ -23,6 +24,7 @@ mod tokens;
 mod upgrade;
 mod wrong_clock;
 
+use collections::Collections;
 use faults::FAULT_KINDS;
 use generator::Generator;
 
@@ -60,8 +62,9 @@ pub fn draw_in(mode: Mode, seed: u64, nodes: Option<usize>) -> String {
     } else {
         ""
     };
-    let clients = draw_clients(&rng, feature);
-    let clients = clients + &draw_redis(seed);
+    
+    let collections = Collections::draw(seed);
+    let clients = collections.add_to(draw_clients(&rng, feature)) + &draw_redis(seed);
     let upgrade_rng = Rng::new(seed, "upgrade");
     let mut upgrades = upgrade_rng.chance(15);
     let release = if upgrades { " release=1" } else { "" };
@@ -89,6 +92,7 @@ pub fn draw_in(mode: Mode, seed: u64, nodes: Option<usize>) -> String {
         Mode::Disaster => generator.rng.one_of([0, 0, 1]),
     };
     for _ in 0..eras {
+        collections.schedule(&mut generator);
         if std::mem::take(&mut upgrades) {
             upgrade::schedule(&mut generator, &upgrade_rng);
             text += &generator.draw_era(&kinds, |_| String::new());

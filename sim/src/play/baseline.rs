@@ -11,6 +11,7 @@ use super::clients::Clients;
 pub struct Counts {
     pub ops: usize,
     pub typed_ops: usize,
+    pub collection_ops: usize,
     pub request_calls: u64,
     pub served_requests: u64,
     pub failed_requests: usize,
@@ -25,6 +26,7 @@ impl Counts {
         Self {
             ops: history.ops.len(),
             typed_ops: history.deeds.len(),
+            collection_ops: history.collections.len(),
             request_calls: observations.request_calls,
             served_requests: observations.served_requests,
             failed_requests: observations.failed_requests.len(),

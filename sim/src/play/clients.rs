@@ -289,6 +289,11 @@ impl Clients {
     }
 }
 
+/// The namespace and the rest of `[NAMESPACE/]KEY`.
+pub fn split_path(path: &str) -> (&str, &str) {
+    path.split_once('/').unwrap_or(("default", path))
+}
+
 /// The request for an operation on `path`, which is `[NAMESPACE/]KEY[:FIELD]`.
 pub fn key_request(path: &str, op: KeyOp, settings: Option<Settings>) -> Request {
     let options = match settings {
@@ -296,7 +301,7 @@ pub fn key_request(path: &str, op: KeyOp, settings: Option<Settings>) -> Request
         Some(settings) => settings.read_options(),
         None => Options::default(),
     };
-    let (namespace, key) = path.split_once('/').unwrap_or(("default", path));
+    let (namespace, key) = split_path(path);
     let (key, field) = match key.split_once(':') {
         Some((key, field)) => (key, Some(field.to_owned().into())),
         None => (key, None),

@@ -151,8 +151,10 @@ impl Player {
         let history = self.clients.history.lock();
         let on_values = history.ops[self.baseline.ops..].iter();
         let on_types = history.deeds[self.baseline.typed_ops..].iter();
+        let on_collections = history.collections[self.baseline.collection_ops..].iter();
         on_values
             .chain(on_types.map(|typed| &typed.op))
+            .chain(on_collections.map(|sent| &sent.op))
             .map(figure)
             .collect()
     }

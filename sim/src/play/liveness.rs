@@ -95,6 +95,7 @@ impl Player {
         self.audit_features().await?;
         self.audit().await?;
         self.audit_redis().await?;
+        self.audit_collections().await?;
         self.pool = self.pool.take().map(|pool| pool.restart(&self.clients));
         Ok(())
     }

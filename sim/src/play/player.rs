@@ -37,6 +37,8 @@ pub struct Player {
     pub(super) holdings: Mutex<Holdings>,
     /// Whether the script has had a `rescue`.
     pub(super) was_rescued: bool,
+    /// The same for its requests on collections.
+    pub(super) audited_collections: usize,
 }
 
 impl Player {
@@ -54,6 +56,7 @@ impl Player {
             audited: 0,
             holdings: Mutex::default(),
             was_rescued: false,
+            audited_collections: 0,
         }
     }
 

@@ -61,6 +61,12 @@ impl ClientPool {
                 rng: Rng::new(clients.cluster.seed, &stream),
             };
             tasks.spawn(client.run(stop.clone()));
+}
+        if !load.collections.is_empty() {
+            let stream = format!("collections {}", clients.history.lock().tick());
+            let rng = Rng::new(clients.cluster.seed, &stream);
+            let client = RandomClient::new(clients.clone(), load.clone(), via.clone(), rng);
+            tasks.spawn(client.run_on_collections(stop.clone()));
         }
         Self {
             load,

@@ -33,6 +33,11 @@ impl Player {
             Verb::Typed(invocation) => {
                 return self.send_typed(scripted, invocation.clone(), via).await;
             }
+            Verb::Collection(request) => {
+                return self
+                    .send_on_collection(scripted, request.clone(), via)
+                    .await;
+            }
             Verb::Scan => return self.scan(scripted, get).await,
             Verb::Append(item) => {
                 let append = append(self.clients.clone(), get, item.clone());
@@ -150,17 +155,22 @@ impl Player {
         let Some(via) = self.any_node() else {
             return expected.check_unsent();
         };
-        let name = name.to_owned();
         let request = match settings {
-            Some(settings) => Request::PutNamespace { name, settings },
-            None => Request::DropNamespace { name },
+            Some(settings) => Request::PutNamespace {
+                name: name.into(),
+                settings,
+            },
+            None => Request::DropNamespace { name: name.into() },
         };
         match self
             .clients
             .exchange(via, request, Settings::default())
             .await
         {
-            Ok(Ok(_)) => expected.check(&["ok".into()], "it went ahead"),
+            Ok(Ok(response)) => {
+                self.clients.record_default_ttl(name, response);
+                expected.check(&["ok".into()], "it went ahead")
+            }
             Ok(Err(error)) => expected.check(&error_words(&error), &error.detail),
             Err(why) => expected.check(
                 &outcome_words(&Outcome::Unanswered(why)),

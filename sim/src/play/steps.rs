@@ -28,6 +28,8 @@ impl Player {
         self.stop_pool().await;
         self.recover(&[]);
         self.converge().await?;
+        self.delete_listed_collections().await?;
+        self.await_no_collections().await?;
         self.await_garbage_collection().await?;
         self.converge().await?;
         self.check_records_are_on_replicas().await
@@ -37,6 +39,10 @@ impl Player {
         match &line.step {
             Step::Wait(time) => sleep(*time).await,
             Step::Await(call) => self.await_call(call).await,
+            Step::AwaitRequest => match self.await_collection_write().await {
+                Some(via) => _ = self.aliases.insert("sender".into(), via),
+                None => _ = self.aliases.remove("sender"),
+            },
             Step::Name { names, key, role } => self.name_nodes(names, key, *role).await?,
             Step::Fault(fault) => {
                 let targets = self.inject(fault).await;

@@ -13,6 +13,7 @@
 //! that name no node.
 
 mod arguments;
+mod collections;
 mod parse;
 mod redis;
 mod repeat;

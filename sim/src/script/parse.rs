@@ -10,6 +10,7 @@ use super::arguments::{
     RELEASE_1, call, expected_outcome, feature, flood, invocation, namespace, settings, shape,
     token, workload,
 };
+use super::collections;
 use super::redis;
 use super::repeat::{self, SourceLine};
 use super::words::{Parsed, Words, clock_error, number, percent, text, time};
@@ -20,7 +21,7 @@ use super::{
 use crate::settings::Settings;
 use crate::world::{DiskState, LinkFaults};
 
-const REQUESTS: &str = "get put delete append scan insert discard members increment count lease renew revoke look create erase read push pop items";
+const REQUESTS: &str = "get put delete append scan insert discard members increment count lease renew revoke look create erase read push pop items map set counter key";
 
 impl FromStr for Script {
     type Err = ScriptError;
@@ -80,7 +81,10 @@ impl Parser {
             "wait" => Step::Wait(time(words.next("the time")?)?),
             "await" => {
                 self.names.extend(["sender".into(), "receiver".into()]);
-                Step::Await(call(words.next("the call")?)?)
+                match words.next("the call")? {
+                    "request" => Step::AwaitRequest,
+                    word => Step::Await(call(word)?),
+                }
             }
             "name" => self.name(words)?,
             _ if REQUESTS.split(' ').any(|request| request == verb) => {
@@ -287,6 +291,9 @@ impl Parser {
             "append" => Verb::Append(words.next("the item")?.to_owned()),
             "delete" => Verb::Delete,
             "scan" => Verb::Scan,
+            "map" | "set" | "counter" | "key" => {
+                Verb::Collection(collections::request(verb, words)?)
+            }
             _ => Verb::Typed(invocation(verb, words)?),
         };
         let via = self.via(words)?;
@@ -327,6 +334,11 @@ impl Parser {
                 .setting("with", |list| list.split(',').map(workload).collect())?
                 .unwrap_or_default(),
             redis: words.setting("redis", redis::families)?.unwrap_or_default(),
+            collections: words
+                .setting("collections", |list| {
+                    list.split(',').map(collections::workload).collect()
+                })?
+                .unwrap_or_default(),
             via: self.nodes(
                 words
                     .split_at("via")

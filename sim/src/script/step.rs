@@ -5,6 +5,7 @@ use std::time::Duration;
 use ringkv::NamespaceSettings;
 use ringkv::internal::{Mark, Release, Token};
 
+use crate::collections::{CollectionRequest, CollectionWorkload};
 use crate::features::Feature;
 use crate::redis::{Command, Family};
 use crate::settings::Settings;
@@ -20,6 +21,8 @@ pub enum Step {
     Wait(Duration),
     /// Waits until a call of this name is handled, and names its ends `sender` and `receiver`.
     Await(String),
+    /// Waits until a client begins a write to a collection, and names its node `sender`.
+    AwaitRequest,
     /// Gives names to a key's replicas, or to the other members.
     Name {
         names: Vec<String>,
@@ -180,6 +183,7 @@ pub enum Verb {
     /// Lists the keys that begin with this one.
     Scan,
     Typed(Invocation),
+    Collection(CollectionRequest),
 }
 
 #[derive(Clone, Debug)]
@@ -218,6 +222,8 @@ pub struct Load {
     pub workloads: Vec<Workload>,
     /// The families of Redis commands, which share clients of their own.
     pub redis: Vec<Family>,
+    /// The kinds of episode among which one more client chooses.
+    pub collections: Vec<CollectionWorkload>,
     pub via: Nodes,
 }
 
