@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::json;
 
-use crate::common::{Cluster, Node, Outcome};
+use crate::common::{Cluster, Node, Outcome, Running, ringkv_at};
 
 /// Gives a namespace one key of every kind.
 pub fn stock(node: &Node, namespace: &str) {
@@ -64,6 +64,53 @@ pub fn export(node: &Node, namespace: &str) -> String {
     node.cli(&["export", "--namespace", namespace])
         .exits(0)
         .text()
+}
+
+#[test]
+fn an_interrupted_restore_is_completed_by_the_next() {
+    let cluster = Cluster::start(1, "fjall");
+    let node = &cluster[0];
+    let mut redis = node.redis();
+    let items = Vec::from_iter((0..2500).map(|number| number.to_string())).join(" ");
+    let mut keys = vec!["short".to_owned(), "other".to_owned()];
+    for list in &keys {
+        assert_eq!(redis.say(&format!("RPUSH {list} {items}")), "2500");
+    }
+    for number in 0..40 {
+        for (command, arguments) in [("HSET", "f 1"), ("RPUSH", "a"), ("ZADD", "1 a")] {
+            let key = format!("{command}{number}");
+            assert_eq!(redis.say(&format!("{command} {key} {arguments}")), "1");
+            keys.push(key);
+        }
+    }
+    for key in &keys {
+        assert_eq!(redis.say(&format!("EXPIRE {key} 3600")), "1");
+    }
+    let backup = cluster.path().join("all.backup");
+    let restore = ["restore", backup.to_str().unwrap()];
+    node.cli(&["backup", restore[1]]).exits(0);
+    assert_eq!(redis.say("FLUSHALL"), "OK");
+
+    let command = || {
+        let mut command = ringkv_at(&node.binary);
+        command.env("RINGKV_URL", &node.url).args(restore);
+        command
+    };
+    let mut interrupted = Running::start(&mut command());
+    while redis.say("EXISTS HSET0") == "0" && !interrupted.has_ended() {}
+    drop(interrupted);
+    Running::start(&mut command()).wait().exits(0);
+    for key in &keys {
+        let ttl: i64 = redis.say(&format!("TTL {key}")).parse().unwrap();
+        assert!(ttl > 0, "{key} has {ttl}");
+    }
+
+    // An interruption leaves the beginning of a list. Any other list is the application's own.
+    assert_eq!(redis.say("LTRIM short 0 1199"), "OK");
+    assert_eq!(redis.say("LTRIM other 1 1199"), "OK");
+    Running::start(&mut command()).wait().exits(0);
+    assert_eq!(redis.say("LRANGE short 0 -1"), items);
+    assert_eq!(redis.say("LLEN other"), "1199");
 }
 
 #[test]

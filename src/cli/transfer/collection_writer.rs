@@ -1,8 +1,9 @@
 //! Writes the parts of one counter, map, set, list or sorted set.
 //!
-//! A key that was absent, or is overwritten, gets all of them and their expiry. A key that is kept
-//! gets only the elements that it lacks, so an interrupted restore can be run again. A list or a
-//! counter has no way to tell what it lacks, and is left alone.
+//! A key that was absent, or is overwritten, gets all of them. Each write carries the key's expiry,
+//! so that no interruption leaves the key without it. A key that is kept gets only the elements that
+//! it lacks, so an interrupted restore can be run again. For a list those are the items after its
+//! last, if it is the beginning of the parts' list. A counter is left alone.
 
 use std::collections::BTreeSet;
 
@@ -12,7 +13,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use super::part::Part;
 use super::target::{PROBE, Target, has_expired};
 use crate::api::content::{self, Content, Sibling};
-use crate::protocol::{CasRequest, Decision, KeyOp, Rule, Summary};
+use crate::protocol::{CasOp, CasRequest, Decision, Element, KeyOp, ListOp, Rule, Summary};
 use crate::{Code, Error, Read, Ttl, Type, Written};
 
 const CONCURRENT_PROBES: usize = 8;
@@ -24,6 +25,8 @@ pub struct OpenCollection {
     holds: Type,
     /// The key held nothing before its first part was written.
     is_new: bool,
+    /// How many items of a list the parts so far had. `None` once the key is seen to hold others.
+    list_length: Option<usize>,
 }
 
 pub struct CollectionResult {
@@ -40,22 +43,15 @@ pub async fn write_collection(
 ) -> Result<CollectionResult, Error> {
     let mut written = 0;
     for part in parts.iter().filter(|part| !has_expired(part.expires)) {
-        let collection = match open {
+        let mut collection = match open {
             Some(open) if open.key == part.key && open.holds == part.content.holds() => open,
             _ => OpenCollection::begin(target, part).await?,
         };
 
-        match collection.write(target, &part.content).await {
+        match collection.write(target, part).await {
             // A key that is kept may have another type than the part.
             Err(error) if error.code == Code::WrongType && !collection.is_new => {}
             has_changed => written += u64::from(has_changed?),
-        }
-        if collection.is_new
-            && let Some(ttl @ (Ttl::Until(_) | Ttl::For(_))) = target.key_ttl(part.expires)
-        {
-            target
-                .on_key::<i64>(&part.key, KeyOp::Expire { ttl }, None)
-                .await?;
         }
         open = Some(collection);
     }
@@ -75,17 +71,19 @@ impl OpenCollection {
             key: part.key.clone(),
             holds: part.content.holds(),
             is_new,
+            list_length: Some(0),
         })
     }
 
     /// Tells whether it changed anything.
-    async fn write(&self, target: &Target, content: &Content) -> Result<bool, Error> {
-        let key = &self.key;
-        let ttl = target.element_ttl(None).filter(|_| self.is_new);
+    async fn write(&mut self, target: &Target, part: &Part) -> Result<bool, Error> {
+        let key = &part.key;
+        let content = &part.content;
+        let ttl = target.key_ttl(part.expires).filter(|_| self.is_new);
         let mut has_changed = false;
         match content {
             Content::Value(_) => unreachable!("values are written in batches"),
-            Content::Counter(_) | Content::List(_) if !self.is_new => {}
+            Content::Counter(_) if !self.is_new => {}
             Content::Counter(count) => {
                 target
                     .on_key::<i64>(key, KeyOp::Add { by: *count }, ttl)
@@ -93,7 +91,8 @@ impl OpenCollection {
                 has_changed = true;
             }
             Content::List(items) => {
-                for push in content::list_pushes(items) {
+                let missing = self.missing_items(target, items).await?;
+                for push in content::list_pushes(missing) {
                     let decision: Decision = target
                         .on_key(key, CasRequest::new(push).into(), ttl)
                         .await?;
@@ -112,12 +111,43 @@ impl OpenCollection {
                 }
             }
             Content::Map(_) | Content::Set(_) => {
+                let lifetime = ttl.filter(|&ttl| ttl != Ttl::Forever);
                 has_changed = self
-                    .write_elements(target, content.clone().into_elements())
+                    .write_elements(target, content.clone().into_elements(), lifetime)
                     .await?;
             }
         }
         Ok(has_changed)
+    }
+
+    /// Of the next part of a list, the items that are to be pushed.
+    async fn missing_items<'a>(
+        &mut self,
+        target: &Target,
+        items: &'a [Bytes],
+    ) -> Result<&'a [Bytes], Error> {
+        if self.is_new {
+            return Ok(items);
+        }
+        let Some(start) = self.list_length.take() else {
+            return Ok(&[]);
+        };
+
+        let end = start + items.len();
+        let range = CasRequest::new(CasOp::List(ListOp::Range {
+            start: start as i64,
+            stop: end as i64 - 1,
+        }));
+        let present = match target.on_key(&self.key, range.into(), None).await {
+            // The part's own items were read in one response, so these are others.
+            Err(error) if error.code == Code::TooLarge => return Ok(&[]),
+            decision => content::list_items(decision?),
+        };
+        let Some(missing) = items.strip_prefix(&present[..]) else {
+            return Ok(&[]);
+        };
+        self.list_length = Some(end);
+        Ok(missing)
     }
 
     /// Writes the elements that are absent and have not expired, and tells whether there were any.
@@ -125,6 +155,7 @@ impl OpenCollection {
         &self,
         target: &Target,
         elements: Vec<(Bytes, Vec<Sibling>)>,
+        lifetime: Option<Ttl>,
     ) -> Result<bool, Error> {
         let present = self.find_present(target, &elements).await?;
         let mut plain = Vec::new();
@@ -149,12 +180,13 @@ impl OpenCollection {
             let change = KeyOp::Change {
                 of: self.holds,
                 elements: batch.elements,
-                lifetime: None,
+                lifetime,
             };
             target.on_key::<Written>(&self.key, change, ttl).await?;
         }
         for (field, siblings) in with_siblings {
-            self.write_siblings(target, &field, siblings).await?;
+            self.write_siblings(target, &field, siblings, lifetime)
+                .await?;
         }
         Ok(has_any)
     }
@@ -163,19 +195,24 @@ impl OpenCollection {
     async fn write_siblings(
         &self,
         target: &Target,
-        field: &[u8],
+        field: &Bytes,
         siblings: Vec<Sibling>,
+        lifetime: Option<Ttl>,
     ) -> Result<(), Error> {
         let Read { context, .. } = target.on_field(&self.key, Some(field), PROBE, None).await?;
         for sibling in siblings {
             let ttl = target.element_ttl(sibling.expires);
-            let put = KeyOp::Put {
-                value: sibling.value,
+            let element = Element {
+                name: field.clone(),
+                value: Some(sibling.value),
                 context: Some(context.clone()),
             };
-            target
-                .on_field::<Written>(&self.key, Some(field), put, ttl)
-                .await?;
+            let put = KeyOp::Change {
+                of: self.holds,
+                elements: vec![element],
+                lifetime,
+            };
+            target.on_key::<Written>(&self.key, put, ttl).await?;
         }
         Ok(())
     }

@@ -47,7 +47,7 @@ impl Target {
         expires.map(Ttl::Until).or(self.default_ttl)
     }
 
-    /// The TTL for a write into a collection, whose own TTL is set afterwards.
+    /// The TTL for a write into a collection, which has a TTL of its own.
     pub fn element_ttl(&self, expires: Option<SystemTime>) -> Option<Ttl> {
         crate::api::content::element_ttl(expires, self.default_ttl)
     }
