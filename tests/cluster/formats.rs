@@ -6,10 +6,16 @@ use std::process::Command;
 
 use serde_json::Value;
 
-use crate::common::{Cluster, Node, SECRET};
+use crate::common::{Cluster, Node, SECRET, ensure, eventually};
 use crate::transfer::{export, stock};
 
 const STORED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/formats/1");
+
+/// A data directory in which release 1 left fields without a key, as [`store_orphans`] made it.
+const ORPHANS: &str = concat!(
+    env!("CARGO_MANIFEST_DIR"),
+    "/tests/formats/1-orphans/fjall.tar.xz"
+);
 
 /// What release 1 gave out for the data directories in [`STORED`]. A line is `ENGINE KIND PATH TEXT`: a
 /// `GET` of the path was answered with that context, ETag or cursor.
@@ -37,11 +43,12 @@ fn tar(arguments: &[&str], dir: &Path) {
 
 /// A cluster of one node, which runs on a copy of the stored data directory.
 fn open_stored(engine: &'static str) -> Cluster {
+    open_archive(&format!("{STORED}/{engine}.tar.xz"), engine)
+}
+
+fn open_archive(archive: &str, engine: &'static str) -> Cluster {
     let mut cluster = Cluster::empty(engine);
-    tar(
-        &["-xJf", &format!("{STORED}/{engine}.tar.xz")],
-        cluster.path(),
-    );
+    tar(&["-xJf", archive], cluster.path());
     let mut node = Node::new("n0", cluster.path().join("node-0"));
     node.launch(node.command().env("RINGKV_SECRET", SECRET));
     node.await_ready();
@@ -171,18 +178,84 @@ fn store_this_format() {
         cluster[0]
             .cli(&["backup", &format!("{STORED}/all.backup")])
             .exits(0);
-        cluster[0].stop();
-        tar(
-            &[
-                "-cJSf",
-                &format!("{STORED}/{engine}.tar.xz"),
-                "--exclude=reserve",
-                "--exclude=secret",
-                "--owner=0",
-                "--group=0",
-                "node-0",
-            ],
-            cluster.path(),
-        );
+        store_directory(&mut cluster, &format!("{STORED}/{engine}.tar.xz"));
     }
+}
+
+/// Stops the cluster's one node, and packs its data directory.
+fn store_directory(cluster: &mut Cluster, archive: &str) {
+    cluster[0].stop();
+    tar(
+        &[
+            "-cJSf",
+            archive,
+            "--exclude=reserve",
+            "--exclude=secret",
+            "--owner=0",
+            "--group=0",
+            "node-0",
+        ],
+        cluster.path(),
+    );
+}
+
+#[test]
+fn fields_that_release_1_left_without_a_key_are_listed_backed_up_and_deleted() {
+    let cluster = open_archive(ORPHANS, "fjall");
+    let mut redis = cluster[0].redis();
+    assert_eq!(redis.say("HGET first f"), "kept");
+    eventually("the maps are listed", || {
+        let listed = redis.say("EXISTS first second") + " " + &redis.say("DBSIZE");
+        ensure(listed == "2 2", listed)
+    });
+
+    let backup = cluster.path().join("all.backup");
+    let backup = backup.to_str().unwrap();
+    cluster[0].cli(&["backup", backup]).exits(0);
+    assert_eq!(redis.say("DEL first"), "1");
+    assert_eq!(redis.say("FLUSHALL"), "OK");
+    assert_eq!(redis.say("HGET first f"), "nil");
+    assert_eq!(redis.say("HGET second f"), "nil");
+
+    cluster[0].cli(&["restore", backup]).exits(0);
+    assert_eq!(redis.say("HGET first f"), "kept");
+    assert_eq!(redis.say("HGET second f"), "kept");
+}
+
+/// In release 1, a conditional touch of a field does not renew its map's marker.
+#[test]
+#[ignore = "writes a stored directory, with release 1 as RINGKV_BINARY"]
+fn store_orphans() {
+    let mut cluster = Cluster::start(1, "fjall");
+    let node = &cluster[0];
+    for key in ["first", "second"] {
+        let field = format!("/v1/maps/default/{key}/f");
+        node.send("PUT", &format!("{field}?ttl=2s"), &[], b"kept")
+            .is(204);
+    }
+    node.json(
+        "PUT",
+        "/v1/namespaces/default",
+        serde_json::json!({"ttl": "2s"}),
+    )
+    .is(200);
+    for key in ["first", "second"] {
+        let field = format!("/v1/maps/default/{key}/f");
+        node.send("PATCH", &field, &[("if-match", "*")], br#"{"ttl": "none"}"#)
+            .is(204);
+    }
+    node.json(
+        "PUT",
+        "/v1/namespaces/default",
+        serde_json::json!({"ttl": "none"}),
+    )
+    .is(200);
+
+    eventually("the markers are gone", || {
+        let heads = [node.locate("first"), node.locate("second")].concat();
+        ensure(heads.iter().all(|head| head["versions"] == 0), heads)
+    });
+    assert_eq!(node.redis().say("HGET first f"), "kept");
+    fs::create_dir_all(Path::new(ORPHANS).parent().unwrap()).unwrap();
+    store_directory(&mut cluster, ORPHANS);
 }

@@ -25,6 +25,7 @@ mod bench;
 mod blocks;
 mod cli;
 mod clocks;
+mod collections;
 mod conditional;
 mod errors;
 mod formats;
