@@ -62,7 +62,7 @@ pub fn draw_in(mode: Mode, seed: u64, nodes: Option<usize>) -> String {
     } else {
         ""
     };
-    
+
     let collections = Collections::draw(seed);
     let clients = collections.add_to(draw_clients(&rng, feature)) + &draw_redis(seed);
     let upgrade_rng = Rng::new(seed, "upgrade");

@@ -18,8 +18,9 @@
 //! | `outcome`, `baseline`, `poller` | Matching answers, counting from `measure`, and waiting with a deadline |
 //! | `clients`, `groups` | Sending and recording requests on one value, and on several |
 //! | `feature_requests`, `feature_clients` | Sending and drawing the requests of `features` |
-//! | `random_client`, `redis_clients`, `pool` | The background clients, which draw their requests |
 //! | `collections`, `collection_audit` | The same for maps, sets and counters, and their checks at rest |
+//! | `random_client`, `redis_clients`, `pool` | The background clients, which draw their requests |
+
 mod baseline;
 mod clients;
 mod collection_audit;

@@ -61,7 +61,7 @@ impl ClientPool {
                 rng: Rng::new(clients.cluster.seed, &stream),
             };
             tasks.spawn(client.run(stop.clone()));
-}
+        }
         if !load.collections.is_empty() {
             let stream = format!("collections {}", clients.history.lock().tick());
             let rng = Rng::new(clients.cluster.seed, &stream);
