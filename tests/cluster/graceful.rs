@@ -1,4 +1,4 @@
-//! Nodes stop, return and leave, while clients of another node write on every protocol.
+//! Nodes stop, return and leave, while clients of other nodes write on every protocol.
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::thread;
@@ -7,10 +7,12 @@ use parking_lot::Mutex;
 use ringkv::{Client, Options};
 use serde_json::json;
 
-use crate::common::{Cluster, PATIENCE, ensure, eventually};
+use crate::common::{Cluster, Node, PATIENCE, ensure, eventually};
 
-/// So many keys of each type that every node is the proposer or the minter of some.
-const KEYS: usize = 12;
+/// So many keys of each type that the nodes which stop are the proposers of some, and so few that
+/// clients meet on them.
+const KEYS: usize = 6;
+const PUSHERS: usize = 16;
 
 /// One client's request of a round, which tells why it failed.
 type Request = Box<dyn FnMut(usize) -> Result<(), String> + Send>;
@@ -29,14 +31,12 @@ struct Operator<'a>(&'a Progress);
 fn restarts_and_a_leave_fail_no_request_at_another_node() {
     let mut cluster = Cluster::start(4, "sled");
     let mut clients = vec![http(&cluster), quic(&cluster)];
-    for command in [
-        "RPUSH list",
-        "RPUSH list",
-        "INCR count",
-        "HSET hash",
-        "SET value",
-    ] {
-        clients.push(redis(&cluster, command));
+    for command in ["INCR count", "HSET hash", "SET value"] {
+        clients.push(redis(&cluster[0], command));
+    }
+    // Through two nodes, so that two proposers meet when a list's own one stops.
+    for pusher in 0..PUSHERS {
+        clients.push(redis(&cluster[pusher % 2], "RPUSH list"));
     }
 
     let progress = Progress::default();
@@ -44,7 +44,7 @@ fn restarts_and_a_leave_fail_no_request_at_another_node() {
         let operator = Operator(&progress);
         let spawn = |request| scope.spawn(|| progress.drive(request));
         let threads = Vec::from_iter(clients.into_iter().map(spawn));
-        for index in 1..4 {
+        for index in 2..4 {
             operator.let_clients_work();
             cluster[index].stop();
             operator.let_clients_work();
@@ -77,9 +77,9 @@ fn restarts_and_a_leave_fail_no_request_at_another_node() {
     };
     assert_eq!(total("GET stock"), rounds[0]);
     assert_eq!(total("LLEN queue"), rounds[1]);
-    assert_eq!(total("LLEN list"), rounds[2] + rounds[3]);
-    assert_eq!(total("GET count"), rounds[4]);
-    assert_eq!(total("HLEN hash"), rounds[5]);
+    assert_eq!(total("LLEN list"), rounds[5..].iter().sum::<usize>());
+    assert_eq!(total("GET count"), rounds[2]);
+    assert_eq!(total("HLEN hash"), rounds[3]);
 }
 
 impl Progress {
@@ -113,8 +113,8 @@ impl Drop for Operator<'_> {
 }
 
 /// `command` is a command's name and the stem of its keys.
-fn redis(cluster: &Cluster, command: &'static str) -> Request {
-    let mut redis = cluster[0].redis();
+fn redis(node: &Node, command: &'static str) -> Request {
+    let mut redis = node.redis();
     Box::new(move |round| {
         let arguments = match command.split(' ').next() {
             Some("INCR") => String::new(),
