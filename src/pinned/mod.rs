@@ -32,7 +32,7 @@ const LATER_VARIANTS: &[(&str, &str)] = &[
     // `node::recovery` refuses to send it at level 1.
     ("PeerRequest", "TakeBack"),
     // Only a client sends it, and release 1 refuses a request that it does not know.
-    ("Change", "Recover"),
+    ("Change", "recover"),
     // `cluster::bid_farewell` sends it only at level 2.
     ("PeerRequest", "Farewell"),
     // `Coordinator::fate_of` asks only at level 2.
