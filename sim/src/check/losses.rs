@@ -67,8 +67,15 @@ impl QuorumRules<'_> {
 
     /// The machines that lost their copy of the key in this era, within these ticks.
     fn lost_copies(&self, key: &str, era: usize, ticks: Range<u64>) -> BTreeSet<MachineId> {
+        // A reaped delete leaves no record, so a disk may have known of it without holding the key.
+        // That matters only if a snapshot brings the key back.
+        let is_restored = self
+            .losses(era)
+            .any(|loss| loss.kind == LossKind::Restored && loss.keys.include(key));
         let takes_copy = |loss: &Loss| match loss.kind {
-            LossKind::Destroyed => ticks.contains(&loss.tick) && loss.keys.include(key),
+            LossKind::Destroyed => {
+                ticks.contains(&loss.tick) && (is_restored || loss.keys.include(key))
+            }
             // The node may quarantine all of its records at any later time.
             LossKind::Restored => loss.tick < ticks.end,
         };
