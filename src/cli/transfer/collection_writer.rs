@@ -6,6 +6,7 @@
 //! last, if it is the beginning of the parts' list. A counter is left alone.
 
 use std::collections::BTreeSet;
+use std::time::SystemTime;
 
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -25,6 +26,8 @@ pub struct OpenCollection {
     holds: Type,
     /// The key held nothing before its first part was written.
     is_new: bool,
+    /// For a key that is kept, and lacks the parts' expiry: the latest that their elements may end.
+    elements_end: Option<SystemTime>,
     /// How many items of a list the parts so far had. `None` once the key is seen to hold others.
     list_length: Option<usize>,
 }
@@ -60,17 +63,20 @@ pub async fn write_collection(
 
 impl OpenCollection {
     async fn begin(target: &Target, part: &Part) -> Result<Self, Error> {
-        let is_new = if target.overwrites() {
+        let kept: Summary = if target.overwrites() {
             target.delete(&part.key).await?;
-            true
+            Summary::default()
         } else {
-            let summary: Summary = target.on_key(&part.key, KeyOp::Describe, None).await?;
-            summary.holds.is_none()
+            target.on_key(&part.key, KeyOp::Describe, None).await?
         };
+        let is_new = kept.holds.is_none();
         Ok(Self {
             key: part.key.clone(),
             holds: part.content.holds(),
             is_new,
+            elements_end: part
+                .expires
+                .filter(|_| !is_new && kept.expires != part.expires),
             list_length: Some(0),
         })
     }
@@ -176,7 +182,7 @@ impl OpenCollection {
         for batch in
             content::element_batches(&plain, |(name, only)| name.len() + only.value.bytes.len())
         {
-            let ttl = target.element_ttl(batch.expires);
+            let ttl = target.element_ttl(batch.expires.or(self.elements_end));
             let change = KeyOp::Change {
                 of: self.holds,
                 elements: batch.elements,
@@ -201,7 +207,7 @@ impl OpenCollection {
     ) -> Result<(), Error> {
         let Read { context, .. } = target.on_field(&self.key, Some(field), PROBE, None).await?;
         for sibling in siblings {
-            let ttl = target.element_ttl(sibling.expires);
+            let ttl = target.element_ttl(sibling.expires.or(self.elements_end));
             let element = Element {
                 name: field.clone(),
                 value: Some(sibling.value),

@@ -1,6 +1,6 @@
 //! A CAS request as its proposer gets it.
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 
 use crate::env::{Env, Mark};
 use crate::protocol::{CasOp, CasRequest, ListOp, NamespaceId, SortedOp, Ttl};
@@ -16,6 +16,7 @@ pub(super) struct ForwardedCas {
     /// The record to change: a head, or an element.
     pub address: Address,
     pub request: CasRequest,
+    #[serde(serialize_with = "ttl_as_text")]
     pub ttl: Option<Ttl>,
     pub generations: Generations,
 }
@@ -49,6 +50,12 @@ impl Generations {
             current: header.generation,
         }
     }
+}
+
+/// `Ttl::Forever` would be written as nil, and so be read as no `ttl` at all. Every release reads
+/// the text `none` as `Ttl::Forever`.
+fn ttl_as_text<S: Serializer>(ttl: &Option<Ttl>, serializer: S) -> Result<S::Ok, S::Error> {
+    ttl.map(|ttl| ttl.to_string()).serialize(serializer)
 }
 
 /// Whether the request is an operation on a list or sorted set.

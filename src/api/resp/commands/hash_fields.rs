@@ -150,7 +150,11 @@ async fn set_field(
         conditions: Vec::from_iter(options.fields_must_exist.map(Condition::exists)),
         ..CasRequest::lenient(op)
     };
-    let ttl = expires.map(ttl_until);
+    let ttl = if options.keeps_expiry && before.value.is_some() {
+        Some(before.ttl())
+    } else {
+        expires.map(ttl_until)
+    };
     let decision: Decision = session
         .on_field(key, Some(field), request.into(), ttl)
         .await?;

@@ -1,15 +1,19 @@
 //! The lock under which the moves from one source take turns.
 //!
 //! A move copies its item before it removes it. Two at once would copy the same item, and a reader
-//! of a destination could take the spare copy before it is withdrawn. The lock prevents only that.
-//! No item is lost if two moves hold it at once, as when one outlasts its lease.
+//! of a destination could take the spare copy before it is withdrawn.
+//!
+//! A move can outlast its lease. That is harmless where it only adds to its destination. `RENAME`
+//! replaces the destination, so it locks both keys, and checks its turn before it takes anything
+//! back.
 //!
 //! It is an ordinary key with an expiry, in the client's namespace.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use bytes::Bytes;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, timeout};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::Applied;
@@ -32,28 +36,72 @@ struct MoveLock<'a> {
     owner: Bytes,
 }
 
+/// The locks that one move has taken, each with its ETag.
+pub struct Turn<'a>(Vec<(MoveLock<'a>, String)>);
+
 /// Runs a move while it holds the lock for `name`.
 pub async fn with_lock(
     session: &Session,
     name: &[u8],
     work: impl Future<Output = Outcome>,
 ) -> Outcome {
-    if is_in_memory(session) {
-        return work.await;
-    }
-    let lock = MoveLock {
-        session,
-        key: format!("ringkv-move-{:016x}", xxh3_64(name)).into(),
-        owner: session.shared().env.random().to_string().into(),
-    };
-
     // The moves of one node queue here, so that only one of them polls.
-    let deadline = Instant::now() + WAIT_TIMEOUT;
-    let _turn = timeout_at(deadline, session.shared().key_lock(&lock.key).lock()).await;
-    let etag = effects::uncounted(lock.acquire(deadline)).await?;
+    let queue = session.shared().key_lock(&lock_key(name));
+    let _first_in_queue = timeout(WAIT_TIMEOUT, queue.lock()).await;
+    let turn = Turn::take(session, &[name]).await?;
     let outcome = work.await;
-    effects::uncounted(lock.release(etag)).await;
+    turn.end().await;
     outcome
+}
+
+impl<'a> Turn<'a> {
+    /// Takes the locks in one order, so that two moves cannot wait for each other.
+    pub async fn take(session: &'a Session, names: &[&[u8]]) -> Outcome<Self> {
+        let mut turn = Self(Vec::new());
+        if is_in_memory(session) {
+            return Ok(turn);
+        }
+        let deadline = Instant::now() + WAIT_TIMEOUT;
+        for key in BTreeSet::from_iter(names.iter().map(|name| lock_key(name))) {
+            let owner = session.shared().env.random().to_string().into();
+            let lock = MoveLock {
+                session,
+                key,
+                owner,
+            };
+            match effects::uncounted(lock.acquire(deadline)).await {
+                Ok(etag) => turn.0.push((lock, etag)),
+                Err(fault) => {
+                    turn.end().await;
+                    return Err(fault);
+                }
+            }
+        }
+        Ok(turn)
+    }
+
+    /// Fails if a lease has run out, so that another move may have been at the keys.
+    pub async fn check(&self) -> Outcome<()> {
+        for (lock, etag) in &self.0 {
+            let decision = lock.session.cas(&lock.key, CasOp::Read).await?;
+            if decision.etag.as_ref() != Some(etag) {
+                return Err(Fault::new(
+                    "the source changed after the move's turn was over",
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn end(self) {
+        for (lock, etag) in self.0 {
+            effects::uncounted(lock.release(etag)).await;
+        }
+    }
+}
+
+fn lock_key(name: &[u8]) -> Bytes {
+    format!("ringkv-move-{:016x}", xxh3_64(name)).into()
 }
 
 /// A memory namespace has no conditional writes, and so no locks.

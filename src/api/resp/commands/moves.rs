@@ -73,31 +73,12 @@ async fn move_outermost(
             continue;
         }
         destination.push(session, &item).await?;
-        if remove_or_withdraw(session, source, destination, &item).await? {
+        if source.remove(session, &item).await? {
             return Ok(item.into());
         }
+        destination.withdraw(session, &item).await?;
     }
     Err(Fault::new("other clients kept taking the item first"))
-}
-
-/// Removes a copied item from its source. If it is gone from there, withdraws the copy and returns
-/// `false`.
-pub async fn remove_or_withdraw(
-    session: &Session,
-    source: ListEnd<'_>,
-    destination: ListEnd<'_>,
-    item: &Bytes,
-) -> Outcome<bool> {
-    if source.remove(session, item).await? {
-        return Ok(true);
-    }
-    session.shared().env.mark(Mark::MoveWithdrawn);
-    if destination.remove(session, item).await? {
-        return Ok(false);
-    }
-    Err(Fault::new(
-        "other clients took an item from both keys while it was being moved",
-    ))
 }
 
 impl ListEnd<'_> {
@@ -119,12 +100,23 @@ impl ListEnd<'_> {
     }
 
     /// Removes the equal item that is nearest to this end, and tells whether there was one.
-    async fn remove(self, session: &Session, item: &Bytes) -> Outcome<bool> {
+    pub async fn remove(self, session: &Session, item: &Bytes) -> Outcome<bool> {
         let remove = ListOp::Remove {
             count: if self.front { 1 } else { -1 },
             item: item.clone(),
         };
         Ok(self.apply(session, remove).await?.number == Some(1))
+    }
+
+    /// Takes back the copy of an item that has gone from its source meanwhile.
+    pub async fn withdraw(self, session: &Session, item: &Bytes) -> Outcome<()> {
+        session.shared().env.mark(Mark::MoveWithdrawn);
+        if self.remove(session, item).await? {
+            return Ok(());
+        }
+        Err(Fault::new(
+            "other clients took an item from both keys while it was being moved",
+        ))
     }
 
     async fn apply(self, session: &Session, op: ListOp) -> Outcome<Decision> {

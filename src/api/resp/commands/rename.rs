@@ -11,29 +11,27 @@
 use bytes::Bytes;
 
 use super::decimal;
-use super::hashes::assign;
-use super::move_lock::{is_in_memory, with_lock};
-use super::moves::{ListEnd, MAX_ATTEMPTS, remove_or_withdraw};
+
+use super::move_lock::{Turn, is_in_memory};
+use super::moves::{ListEnd, MAX_ATTEMPTS};
 use super::whole_key::{Version, WholeKey};
 use crate::api::resp::session::{Session, request_each};
 use crate::api::resp::wire::{Args, Fault, OK, Outcome};
 use crate::env::Bug;
 use crate::protocol::{
-    CasOp, CasRequest, Condition, Decision, Element, Item, KeyOp, Type, Written, portions,
+    CasOp, CasRequest, Condition, Decision, Element, Item, KeyOp, Ttl, Type, Written, portions,
 };
 
 struct Rename<'a> {
     session: &'a Session,
     from: Bytes,
     to: Bytes,
+    turn: Turn<'a>,
 }
 
 pub async fn run(session: &Session, mut args: Args) -> Outcome {
-    let rename = Rename {
-        session,
-        from: args.bytes()?,
-        to: args.bytes()?,
-    };
+    let from = args.bytes()?;
+    let to = args.bytes()?;
     let only_if_absent = args.command == "renamenx";
     let reply = |is_renamed: bool| {
         if only_if_absent {
@@ -42,13 +40,20 @@ pub async fn run(session: &Session, mut args: Args) -> Outcome {
             OK
         }
     };
-    if !session.exists(&rename.from).await? {
+    if !session.exists(&from).await? {
         return Err(no_such_key());
     }
-    if rename.from == rename.to {
+    if from == to {
         return Ok(reply(false));
     }
 
+    let turn = Turn::take(session, &[&from, &to]).await?;
+    let rename = Rename {
+        session,
+        from,
+        to,
+        turn,
+    };
     let work = async {
         let stays = only_if_absent && session.exists(&rename.to).await?;
         if !stays {
@@ -56,7 +61,9 @@ pub async fn run(session: &Session, mut args: Args) -> Outcome {
         }
         Ok(reply(!stays))
     };
-    with_lock(session, &rename.from, work).await
+    let outcome = work.await;
+    rename.turn.end().await;
+    outcome
 }
 
 impl Rename<'_> {
@@ -99,10 +106,21 @@ impl Rename<'_> {
 
     async fn remove_items(&self, items: Vec<Bytes>) -> Outcome<()> {
         let [source, destination] = [&self.from, &self.to].map(|key| ListEnd { key, front: true });
+        // After another move, equal items in the source could be the only ones.
+        self.turn.check().await?;
         let remove = |item: Bytes| async move {
-            remove_or_withdraw(self.session, source, destination, &item).await
+            let is_removed = source.remove(self.session, &item).await?;
+            Ok((!is_removed).then_some(item))
         };
-        request_each(items, remove).await.map(drop)
+        let gone = Vec::from_iter(request_each(items, remove).await?.into_iter().flatten());
+        if gone.is_empty() {
+            return Ok(());
+        }
+
+        // They were popped, unless another move has taken them to the same place.
+        self.turn.check().await?;
+        let withdraw = |item: Bytes| async move { destination.withdraw(self.session, &item).await };
+        request_each(gone, withdraw).await.map(drop)
     }
 
     async fn remove_elements(&self, of: Type, items: Vec<Item>) -> Outcome<()> {
@@ -141,14 +159,22 @@ impl Rename<'_> {
             }
             // A field that was deleted meanwhile goes from the copy too.
             let latest = decision.entries.last();
-            let value = latest.map(|latest| latest.value.bytes.clone());
-            assign(
-                self.session,
-                &self.to,
-                Type::Map,
-                [(field.clone(), value)].into(),
-            )
-            .await?;
+            if latest.is_none() {
+                self.turn.check().await?;
+            }
+            let element = Element {
+                name: field.clone(),
+                value: latest.map(|latest| latest.value.clone()),
+                context: None,
+            };
+            let assign = KeyOp::Assign {
+                of: Type::Map,
+                elements: vec![element],
+            };
+            let ttl = latest.map(|latest| latest.expires.map_or(Ttl::Forever, Ttl::Until));
+            self.session
+                .on_field::<i64>(&self.to, None, assign, ttl)
+                .await?;
             match latest {
                 Some(latest) => etag = latest.etag.clone(),
                 None => return Ok(()),

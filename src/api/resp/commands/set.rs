@@ -115,7 +115,10 @@ impl SetOptions {
     /// Writes one key with these options, all but `IFEQ`, and without a retry loop.
     pub async fn write(&self, session: &Session, key: &Bytes, value: Bytes) -> Outcome<SetResult> {
         let ttl = if self.keeps_expiry {
-            session.describe(key).await?.expires.map(Ttl::Until)
+            let summary = session.describe(key).await?;
+            // Only a new key gets the namespace's ttl.
+            let kept = summary.expires.map_or(Ttl::Forever, Ttl::Until);
+            summary.holds.map(|_| kept)
         } else {
             self.expires.map(ttl_until)
         };

@@ -10,7 +10,8 @@ use crate::api::resp::listing::Listing;
 use crate::api::resp::session::Session;
 use crate::api::resp::wire::{Fault, Outcome};
 use crate::protocol::{
-    CasOp, Context, Item, KeyOp, ListOp, Read, Rule, Selection, SortedOp, Ttl, Type,
+    CasOp, CasRequest, Context, Decision, Item, KeyOp, ListOp, Read, Rule, Selection, SortedOp,
+    Ttl, Type, Written,
 };
 
 pub struct WholeKey {
@@ -56,6 +57,7 @@ impl WholeKey {
     /// `None` if the key does not exist.
     pub async fn load(session: &Session, key: &Bytes) -> Outcome<Option<(Self, Version)>> {
         let summary = session.describe(key).await?;
+        let mut expires = summary.expires;
         let (content, version) = match summary.holds {
             None => return Ok(None),
             Some(Type::Value) => {
@@ -67,6 +69,8 @@ impl WholeKey {
                     },
                     _ => Version::Siblings(read.context),
                 };
+                // The value may be a later one than was described.
+                expires = read.entries.last().and_then(|latest| latest.expires);
                 (Content::from_value(read.entries), version)
             }
             Some(of @ (Type::Map | Type::Set)) => {
@@ -107,17 +111,20 @@ impl WholeKey {
             }
             Some(_) => return Err(Fault::WRONG_TYPE),
         };
-        let ttl = Some(summary.expires.map_or(Ttl::Forever, Ttl::Until));
+        let ttl = Some(expires.map_or(Ttl::Forever, Ttl::Until));
         Ok(Some((Self { content, ttl }, version)))
     }
 
-    /// Replaces whatever `key` holds. An empty collection leaves the key absent.
+    /// Replaces whatever `key` holds. An empty collection leaves the key absent. Each write carries
+    /// the expiry, so that no failure leaves the key without it.
     pub async fn store(self, session: &Session, key: &Bytes) -> Outcome<()> {
         let Self { content, ttl } = self;
         if content.holds() != Type::Value {
             session.delete(key).await?;
         }
 
+        let apply =
+            |op| session.on_field::<Decision>(key, None, CasRequest::lenient(op).into(), ttl);
         match content {
             Content::Value(mut siblings) => {
                 let latest = siblings
@@ -128,20 +135,17 @@ impl WholeKey {
             Content::Map(_) | Content::Set(_) => store_elements(session, key, content, ttl).await?,
             Content::List(items) => {
                 for push in content::list_pushes(&items) {
-                    session.cas(key, push).await?;
+                    apply(push).await?;
                 }
             }
             Content::SortedSet(members) => {
                 for add in content::sorted_set_adds(&members, Rule::default()) {
-                    session.cas(key, add).await?;
+                    apply(add).await?;
                 }
             }
             Content::Counter(_) => unreachable!("`load` refuses a counter"),
         }
 
-        if let Some(ttl @ Ttl::Until(_)) = ttl {
-            session.on_key::<i64>(key, KeyOp::Expire { ttl }).await?;
-        }
         Ok(())
     }
 }
@@ -161,11 +165,18 @@ async fn store_elements(
 
     for batch in content::element_batches(&latest, |(_, sibling)| sibling.value.bytes.len()) {
         let ttl = content::element_ttl(batch.expires, key_ttl);
-        let op = KeyOp::Assign {
-            of,
-            elements: batch.elements,
-        };
-        session.on_field::<i64>(key, None, op, ttl).await?;
+        let elements = batch.elements;
+        if let lifetime @ Some(Ttl::Until(_)) = key_ttl {
+            let change = KeyOp::Change {
+                of,
+                elements,
+                lifetime,
+            };
+            session.on_field::<Written>(key, None, change, ttl).await?;
+        } else {
+            let assign = KeyOp::Assign { of, elements };
+            session.on_field::<i64>(key, None, assign, ttl).await?;
+        }
     }
     Ok(())
 }
