@@ -78,7 +78,7 @@ impl Player {
         self.await_sync().await?;
 
         let n = self.cluster.shape.replicas.into();
-        let poller = Poller::new(CONVERGENCE_TIMEOUT);
+        let poller = Poller::new(CONVERGENCE_TIMEOUT + self.transfer_time());
         let agreed = loop {
             let replicas = self.in_service().len().min(n);
             match check::agreed_values(&self.disk_contents(), replicas) {
@@ -98,6 +98,14 @@ impl Player {
         self.audit_collections().await?;
         self.pool = self.pool.take().map(|pool| pool.restart(&self.clients));
         Ok(())
+    }
+
+    /// How long the cluster's transfer rate holds up the handoff of the fullest disk.
+    fn transfer_time(&self) -> Duration {
+        let disks = self.in_service().into_iter();
+        let bytes = disks.map(|id| self.cluster.disk(id).bytes()).max();
+        let rate = self.cluster.shape.tuning.transfer_rate.max(1);
+        Duration::from_secs(bytes.unwrap_or(0) / rate)
     }
 
     /// Reads each set, counter, register and list that was written since the last audit, which puts

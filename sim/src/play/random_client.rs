@@ -1,6 +1,6 @@
 //! A background client, which draws its requests.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use ringkv::{Quorum, Selection};
@@ -171,7 +171,7 @@ impl RandomClient {
                 self.clients.change_map(MapChange::SetFields, puts).await;
             }
             Kind::Delete => {
-                let deletes = self.all_names().iter().map(on_field).collect();
+                let deletes = self.all_fields().iter().map(on_field).collect();
                 self.clients.change_map(MapChange::Clear, deletes).await;
             }
         }
@@ -210,6 +210,20 @@ impl RandomClient {
     fn all_names(&self) -> Vec<String> {
         let numbers = 1..=KEYS_PER_HOT_KEY * self.load.keys;
         numbers.map(|number| format!("k{number}")).collect()
+    }
+
+    /// All that a delete of the map can remove. Earlier clients may have used more names than these.
+    fn all_fields(&self) -> Vec<String> {
+        let mut names = self.all_names();
+        let history = self.clients.history.lock();
+        let fields = history
+            .ops
+            .iter()
+            .filter_map(|op| op.key.strip_prefix(MAP)?.strip_prefix(':'));
+        let earlier =
+            BTreeSet::from_iter(fields.filter(|field| names.iter().all(|it| it != field)));
+        names.extend(earlier.into_iter().map(String::from));
+        names
     }
 
     pub(super) fn think(&self) -> Sleep {
