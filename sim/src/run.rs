@@ -104,7 +104,9 @@ impl Run {
 
     /// Whether too few writes or reads could be judged for a pass to mean much.
     pub fn proves_little(&self) -> bool {
-        self.evidence.writes < MIN_JUDGED || self.evidence.reads < MIN_JUDGED
+        // After a disaster, the writes that must survive are those that the survivors held.
+        let held = self.notes.tally.judged_of(check::HELD_VALUE);
+        self.evidence.writes + held < MIN_JUDGED || self.evidence.reads < MIN_JUDGED
     }
 
     /// The run's figures, in a few lines.

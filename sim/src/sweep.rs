@@ -82,8 +82,7 @@ impl Totals {
 
     /// The same for a sweep of disasters. It need not reach every branch, and many requests fail.
     pub fn weaknesses_of_disasters(&self) -> Vec<String> {
-        let held = self.tally.kinds().find(|(kind, _)| *kind == HELD_VALUE);
-        let judged = held.map_or(0, |(_, count)| count.judged);
+        let judged = self.tally.judged_of(HELD_VALUE);
         let mut found = Vec::new();
         if self.runs >= 20 && judged < self.runs {
             found.push(format!("only {judged} values of survivors were judged"));

@@ -81,6 +81,11 @@ impl Tally {
         self.0.iter().map(|(kind, count)| (kind.as_str(), count))
     }
 
+    pub fn judged_of(&self, kind: &str) -> usize {
+        let count = self.kinds().find(|(other, _)| *other == kind);
+        count.map_or(0, |(_, count)| count.judged)
+    }
+
     /// How many answers were judged, of all kinds.
     pub fn judged(&self) -> usize {
         self.0.values().map(|count| count.judged).sum()

@@ -1,6 +1,6 @@
 //! What this replica's own copies say of maps and sets.
 
-use super::markers::{CollectionId, Marking, UncheckedShards};
+use super::markers::{CollectionId, Marking, UncheckedShards, has_bare_lifetime};
 use super::record_store::RecordStore;
 use crate::config::Shard;
 use crate::transport::{Fence, PeerError};
@@ -30,7 +30,7 @@ impl<'a> Collections<'a> {
             .map(drop)
     }
 
-    /// The roles for which this replica has a live marker at `head`, and no live element.
+    /// The roles of the markers at `head`, and of its lifetime, for which this replica has no element.
     pub fn bare_markers(
         &self,
         fence: Fence,
@@ -48,6 +48,9 @@ impl<'a> Collections<'a> {
             {
                 bare.push(role);
             }
+        }
+        if has_bare_lifetime(&record, self.records.env().wall()) {
+            bare.push(Role::Lifetime);
         }
         Ok(bare)
     }

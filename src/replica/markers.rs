@@ -22,10 +22,10 @@ use super::change::Change;
 use super::update::Update;
 use super::visit::{address_of, visit_range};
 use crate::config::Shard;
-use crate::protocol::WallTime;
+use crate::protocol::{Conflicts, WallTime};
 use crate::storage::format::{self, RecordSet};
 use crate::storage::{DiskError, StagingArea, Store};
-use crate::version::{Address, AddressRange, Record, Role, Version};
+use crate::version::{Address, AddressRange, Header, Record, Role, Version};
 
 /// With more heads to check in one shard, all of its heads are checked.
 const MAX_UNCHECKED_HEADS: usize = 256;
@@ -39,7 +39,7 @@ pub(super) struct CollectionId {
 
 /// Where a shard's markers may not agree with its elements.
 pub enum Unchecked {
-    /// These heads may have a marker and no element.
+    /// These heads may have a marker or a lifetime, and no element.
     Heads(BTreeSet<Address>),
     /// Any head may.
     AllHeads,
@@ -192,18 +192,25 @@ impl<'a> Marking<'a> {
     }
 }
 
-/// Whether the record is a marker's or an element's.
+/// Whether the record is an element's, or has a marker or a lifetime.
 #[inline]
 pub(super) fn is_of_collection(address: &Address, record: &Record) -> bool {
     let mut versions = record.versions().iter();
-    address.collection().is_some() || versions.any(|version| version.role().is_marker())
+    address.collection().is_some()
+        || versions.any(|it| it.role().is_marker() || it.role() == Role::Lifetime)
 }
 
 #[inline]
 pub(super) fn bears_on_markers(change: &Change) -> bool {
-    let is_of_head = |it: &Version| it.role().is_marker() || it.role() == Role::Lifetime;
-    change.before.versions().iter().any(is_of_head)
+    is_of_collection(change.address, change.before)
         || is_of_collection(change.address, change.after)
+}
+
+/// Whether a head has a running lifetime and nothing for it to end, as when an expiry has met a
+/// concurrent delete.
+pub(super) fn has_bare_lifetime(head: &Record, now: WallTime) -> bool {
+    let header = Header::of(head, now, Conflicts::Siblings);
+    header.until.is_some() && !header.has_collection()
 }
 
 /// `elements` are the places of the collection's elements in the update.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::change::Change;
 use super::markers::{
     Finding, StoredElements, Unchecked, UncheckedShards, bears_on_markers, collections_in, examine,
+    has_bare_lifetime,
 };
 use super::merkle::MerkleTree;
 use super::revision_log::RevisionLog;
@@ -17,7 +18,7 @@ use crate::env::{Bug, Env, Mark};
 use crate::storage::format::{self, RecordSet};
 use crate::storage::{DiskError, Priority, StagingArea, Store};
 use crate::transport::{Fence, PeerError};
-use crate::version::{Actor, Address, Expiry, GcEpoch, Payload, Record, Records, Version};
+use crate::version::{Actor, Address, Expiry, GcEpoch, Payload, Record, Records, Role, Version};
 
 /// This node's records. Every change to one goes through [`RecordStore::update_with`].
 pub struct RecordStore {
@@ -259,6 +260,14 @@ impl RecordStore {
         }
 
         let now = env.wall();
+        let changes = update
+            .records()
+            .filter(|change| change.after.has_role(Role::Lifetime));
+        for bare in changes.filter(|change| has_bare_lifetime(change.after, now)) {
+            self.unchecked
+                .note(shard, Unchecked::Heads([bare.address.clone()].into()));
+        }
+
         for (collection, elements) in collections_in(update) {
             let place = update.position(&collection.head);
             let stored = match place {

@@ -163,6 +163,20 @@ impl Key<'_> {
         Ok(())
     }
 
+    /// Deletes a running lifetime if the key is no map, set or counter.
+    pub(super) async fn delete_lifetime_if_unused(&self) -> Result<(), Error> {
+        let mut head = self.read_head(ReadMode::MetadataOnly).await?;
+        // Elements that release 1 left may still be waiting for their marker.
+        let any_marker = Roles::from_iter(Role::MARKERS);
+        self.confirm(&mut head.header, any_marker).await?;
+        if head.header.until.is_some() && !head.header.has_collection() {
+            Head::new(self, &head.record, &head.header)
+                .write_delete(Role::Map, Vec::new(), &head.responsive)
+                .await?;
+        }
+        Ok(())
+    }
+
     /// Searches from the first name on. The neighbours of an element that was just `removed` are
     /// likely to be live, so the search also goes both ways from there, in turn.
     async fn find_element(&self, role: Role, removed: Option<&Address>) -> Result<Search, Error> {

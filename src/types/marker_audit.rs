@@ -1,6 +1,6 @@
 //! The background task that makes markers agree with elements, where a replica has doubts.
 //!
-//! It deletes the markers that no replica has an element for. After a start, and when the level has
+//! It deletes the markers and lifetimes that no replica has an element for. After a start, and when the level has
 //! risen, it also gives a marker to the elements that release 1 left without one.
 
 use std::sync::Arc;
@@ -109,7 +109,7 @@ impl Audit<'_> {
     }
 
     async fn check_all_heads(&self) -> Result<(), PeerError> {
-        for role in Role::MARKERS {
+        for role in [Role::Map, Role::Set, Role::Lifetime] {
             let mut span = Some(Span {
                 until: Some(Address::first_of(Kind::Field)),
                 ..Span::all_of(self.shard)
@@ -137,7 +137,10 @@ impl Audit<'_> {
             let mut scope = Scope::internal(self.keyspace, self.shard.namespace, deadline)?;
             scope.set_read_quorum(Quorum::All);
             let key = Key::new(&scope, &head.key())?;
-            key.delete_marker_if_empty(role, None).await?;
+            match role {
+                Role::Lifetime => key.delete_lifetime_if_unused().await?,
+                _ => key.delete_marker_if_empty(role, None).await?,
+            }
         }
         Ok(())
     }
