@@ -38,6 +38,9 @@ pub fn families(list: &str) -> Parsed<Vec<Family>> {
 /// Unlike the values of a read, the words of a reply keep their order.
 fn expected_replies(words: &mut Words) -> Parsed<Option<ExpectedOutcome>> {
     if words.flag("&") {
+        if words.split_at("->").is_some() {
+            return Err("with `&` no reply is awaited, so `->` could check nothing".into());
+        }
         return Ok(Some(ExpectedOutcome::Background));
     }
     let Some(mut replies) = words.split_at("->") else {

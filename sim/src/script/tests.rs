@@ -15,6 +15,7 @@ fn a_mistake_is_reported_with_its_line() {
         ("wait 1s 2s", "`2s` has no meaning here"),
         ("put k v w=0", "w: \"0\" is not a quorum"),
         ("put k v ->", "an outcome is missing"),
+        ("redis GET k -> v &", "with `&` no reply is awaited"),
         ("network loss=101%", "loss: `101%` is not a share"),
         ("clock n1 é", "a clock's error has a sign"),
         ("join n2", "the name `n2` is taken"),
