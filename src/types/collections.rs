@@ -272,13 +272,12 @@ impl<'a> Collection<'a> {
         while let Some(page) = pages.next().await? {
             let (conditional, ordinary): (Vec<_>, Vec<_>) =
                 page.records.into_iter().partition(is_conditional);
-            let addresses = conditional
-                .into_iter()
-                .map(|(address, _)| address)
-                .collect();
             let delete = CasRequest::lenient(CasOp::Delete(Type::Value));
+            let deletes = conditional
+                .into_iter()
+                .map(|(address, _)| (address, delete.clone()));
             Conditional::new(key)
-                .apply_to_each(addresses, delete, header)
+                .apply_to_each(deletes.collect(), header)
                 .await?;
 
             edits = deletes_of(ordinary, |_| true);

@@ -7,11 +7,12 @@
 use std::time::Duration;
 
 use super::conditional::Conditional;
+use super::entry::etag;
 use super::key::Key;
 use super::scope::Scope;
 use crate::coordinator::MergedPage;
 use crate::env::Bug;
-use crate::protocol::{CasOp, CasRequest, Ttl, Type, WallTime};
+use crate::protocol::{CasOp, CasRequest, Condition, Ttl, Type, WallTime};
 use crate::version::{Action, CausalContext, Edit, Expiry, Header, Record, Role, Version};
 use crate::{Code, Error};
 
@@ -37,14 +38,21 @@ pub(super) async fn drop_default_expiries(
     while let Some(page) = pages.next().await? {
         touch_ordinary(key, &page, header).await?;
 
-        let has_default = |record| defaults(key.scope(), record, header).next().is_some();
-        let conditional = page.records.iter();
-        let conditional = conditional.filter(|(_, it)| it.has_paxos_state() && has_default(it));
-        let addresses = conditional.map(|(address, _)| address.clone()).collect();
-        let touch = CasRequest::lenient(CasOp::Touch(Type::Value, Ttl::Forever));
-        Conditional::new(key)
-            .apply_to_each(addresses, touch, header)
-            .await?;
+        let mut touches = Vec::new();
+        for (address, record) in &page.records {
+            if !needs_paxos(key.scope(), record, header) {
+                continue;
+            }
+            // A later write has no default, and must keep the expiry that it has.
+            touches.extend(defaults(key.scope(), record, header).map(|version| {
+                let touch = CasRequest {
+                    conditions: vec![Condition::etag(etag(version.dot))],
+                    ..CasRequest::new(CasOp::Touch(Type::Value, Ttl::Forever))
+                };
+                (address.clone(), touch)
+            }));
+        }
+        Conditional::new(key).apply_to_each(touches, header).await?;
     }
     Ok(())
 }
@@ -76,7 +84,14 @@ pub(super) async fn end_of_collection(
     Ok(Some(last_end))
 }
 
-/// Touches the elements of a page that were not written conditionally.
+/// A conditional write that is under way would undo an ordinary touch. But a conditional touch
+/// cannot tell siblings apart.
+fn needs_paxos(scope: &Scope, element: &Record, header: &Header) -> bool {
+    let live = scope.visible_values(element, header.oldest_generation);
+    element.has_paxos_state() && live.count() == 1
+}
+
+/// Touches the elements of a page that need no Paxos.
 async fn touch_ordinary(key: &Key<'_>, page: &MergedPage, header: &Header) -> Result<(), Error> {
     let scope = key.scope();
     let mut outcome = Ok(());
@@ -84,7 +99,11 @@ async fn touch_ordinary(key: &Key<'_>, page: &MergedPage, header: &Header) -> Re
         let soon = scope.env().wall().plus(margin);
         let mut edits = Vec::new();
         let mut first_end = WallTime(u64::MAX);
-        for (address, record) in page.records.iter().filter(|(_, it)| !it.has_paxos_state()) {
+        for (address, record) in page
+            .records
+            .iter()
+            .filter(|(_, it)| !needs_paxos(scope, it, header))
+        {
             for version in defaults(scope, record, header).filter(|it| !it.expiry.is_over(soon)) {
                 first_end = first_end.min(version.expiry.end());
                 let action = Action::Touch(vec![version.dot], Expiry::without_default());

@@ -186,12 +186,11 @@ impl<'a> ExpiredRecord<'a> {
         while let Some(page) = pages.next().await? {
             if rounds == OpenRounds::Outbid {
                 let open = page.records.iter().filter(|(_, it)| it.has_open_round());
-                let open = Vec::from_iter(open.map(|(address, _)| address.clone()));
-                has_outbid |= !open.is_empty();
                 let read = CasRequest::new(CasOp::Read);
-                Conditional::new(key)
-                    .apply_to_each(open, read, &header)
-                    .await?;
+                let reads =
+                    Vec::from_iter(open.map(|(address, _)| (address.clone(), read.clone())));
+                has_outbid |= !reads.is_empty();
+                Conditional::new(key).apply_to_each(reads, &header).await?;
             }
             let edits = deletes_of(page.records, has_ended);
             if !edits.is_empty() {

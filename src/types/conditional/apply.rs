@@ -116,20 +116,19 @@ impl<'a> Conditional<'a> {
         Ok(decision)
     }
 
-    /// Applies one request to each of these elements, as part of a change to their whole collection.
+    /// Applies a request to each of these elements, as part of a change to their whole collection.
     /// The marker and the history are left to the caller.
     pub(in crate::types) async fn apply_to_each(
         &self,
-        elements: Vec<Address>,
-        request: CasRequest,
+        elements: Vec<(Address, CasRequest)>,
         header: &Header,
     ) -> Result<(), Error> {
         let mut rounds = Vec::with_capacity(elements.len());
-        for address in elements {
+        for (address, request) in elements {
             rounds.push(self.send(ForwardedCas {
                 namespace: self.key.scope().namespace().id,
                 address,
-                request: request.clone(),
+                request,
                 ttl: None,
                 generations: Generations::of(header),
             }));
