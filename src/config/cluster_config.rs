@@ -26,7 +26,7 @@ pub struct ClusterConfig {
     /// The ring that a change under way leads to.
     pub next: Option<Arc<Ring>>,
     pub namespaces: BTreeMap<String, Namespace>,
-    /// How many namespaces were ever created, and so the id of the next.
+    /// How many namespaces were created at level 1, where that is the id of the next.
     pub created_namespaces: u32,
     pub tokens: BTreeMap<TokenHash, Arc<Token>>,
     pub libraries: BTreeMap<String, Arc<Library>>,

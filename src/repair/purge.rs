@@ -1,6 +1,6 @@
-//! Deletes the records of namespaces that were dropped.
+//! Deletes the records of namespaces that the cluster config does not have: those that were dropped,
+//! and those that only the losing side of a fork had.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::context::{IDLE, RepairContext};
@@ -13,24 +13,27 @@ use crate::transport::PeerError;
 pub(super) async fn run(context: Arc<RepairContext>) {
     let mut listener = context.notifier().listen();
     let throttle = Throttle::new(context.env(), BACKGROUND_RECORDS_PER_SECOND);
-    // Each with its cluster, since a node that joins another cluster meets the same ids again.
-    let mut purged = BTreeSet::new();
+    // The config for which nothing is left to purge. A node can join another cluster.
+    let mut purged_for = None;
     loop {
         listener.wait(IDLE).await;
         let Some(view) = context.view() else {
             continue;
         };
-
-        // Ids are given in order and never reused, so one that is missing was dropped.
-        for id in (0..view.created_namespaces).map(NamespaceId) {
-            if view.namespace(id).is_some() || purged.contains(&(view.cluster, id)) {
-                continue;
-            }
-            if purge(context.replica(), &view, id, &throttle).await.is_ok() {
-                purged.insert((view.cluster, id));
-            }
+        let config = Some((view.cluster, view.epoch));
+        if purged_for != config && purge_all(context.replica(), &view, &throttle).await.is_ok() {
+            purged_for = config;
         }
     }
+}
+
+async fn purge_all(replica: &Replica, view: &View, throttle: &Throttle) -> Result<(), PeerError> {
+    for namespace in replica.garbage().held_namespaces()? {
+        if view.namespace(namespace).is_none() {
+            purge(replica, view, namespace, throttle).await?;
+        }
+    }
+    Ok(())
 }
 
 async fn purge(

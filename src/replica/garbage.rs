@@ -1,7 +1,8 @@
 //! Dropping what this node no longer needs: old tombstones, dropped namespaces, and records that it
 //! has handed off. `repair` decides when each is safe.
 
-use std::ops::{Bound, ControlFlow};
+use std::collections::BTreeSet;
+use std::ops::{Bound, ControlFlow, Range};
 
 use bytes::Bytes;
 
@@ -83,6 +84,31 @@ impl<'a> GarbageCollector<'a> {
         Ok(())
     }
 
+    /// The namespaces of which this node holds anything, on disk or in memory.
+    pub fn held_namespaces(&self) -> Result<BTreeSet<NamespaceId>, DiskError> {
+        let state = self.records.state().current();
+        // A shard with staged records has a state, so the disk need not show those.
+        let mut held = self.records.shards().namespaces();
+        held.extend(state.indexes.keys());
+
+        let end = state.record_set.next().prefix();
+        let mut start = Bytes::copy_from_slice(&state.record_set.prefix());
+        loop {
+            let mut found = None;
+            let range = (Bound::Included(&start[..]), Bound::Excluded(&end[..]));
+            let store = self.records.store();
+            store.scan([], range, Direction::Forward, &mut |key, _| {
+                found = format::split_record_key(key);
+                ControlFlow::Break(())
+            })?;
+            let Some((id, _)) = found else {
+                return Ok(held);
+            };
+            held.insert(NamespaceId(id));
+            start = format::namespace_keys(state.record_set, NamespaceId(id)).end;
+        }
+    }
+
     /// Deletes some records of a namespace that was dropped, and says how many. Zero means done.
     pub async fn purge(&self, fence: Fence, namespace: NamespaceId) -> Result<usize, PeerError> {
         // Past the fence and the shards' locks, no write to the namespace is under way or will be
@@ -115,18 +141,7 @@ impl<'a> GarbageCollector<'a> {
         namespace: NamespaceId,
         area: StagingArea,
     ) -> Result<Vec<Bytes>, DiskError> {
-        let start_of = |partition| {
-            format::record_key(
-                record_set,
-                Shard {
-                    namespace,
-                    partition,
-                },
-                &[],
-            )
-        };
-        let start = start_of(Partition(0));
-        let end = start_of(Partition(u16::MAX));
+        let Range { start, end } = format::namespace_keys(record_set, namespace);
         let range = (Bound::Included(&start[..]), Bound::Excluded(&end[..]));
 
         let mut keys = Vec::new();

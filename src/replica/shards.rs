@@ -1,6 +1,6 @@
 //! What a process keeps in memory about each shard, and the locks that guard the shards.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 
@@ -71,6 +71,15 @@ impl Shards {
 
     pub fn lock_all(&self) -> Vec<LockedShards<'_>> {
         self.0.iter().map(Mutex::lock).collect()
+    }
+
+    /// The namespaces in which some shard has a state.
+    pub fn namespaces(&self) -> BTreeSet<NamespaceId> {
+        let mut namespaces = BTreeSet::new();
+        for shards in &self.0 {
+            namespaces.extend(shards.lock().keys().map(|shard| shard.namespace));
+        }
+        namespaces
     }
 
     pub fn forget_namespace(&self, namespace: NamespaceId) {

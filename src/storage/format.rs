@@ -9,6 +9,8 @@
 //! Numbers are big-endian, so a shard is one range of keys. A value is MessagePack followed by a
 //! checksum of the key and the MessagePack, because not every engine notices damage.
 
+use std::ops::Range;
+
 use bytes::{BufMut, Bytes};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -57,6 +59,18 @@ pub fn index_of(namespace: NamespaceId) -> Shard {
         namespace,
         partition: Partition(u16::MAX - 1),
     }
+}
+
+/// The keys of all of a namespace's records, and of its index.
+pub fn namespace_keys(record_set: RecordSet, namespace: NamespaceId) -> Range<Bytes> {
+    let start_of = |partition| {
+        let shard = Shard {
+            namespace,
+            partition,
+        };
+        record_key(record_set, shard, &[])
+    };
+    start_of(Partition(0))..start_of(Partition(u16::MAX))
 }
 
 /// A key above every record of the shard, and below the next shard's. An address starts with its

@@ -1,5 +1,7 @@
 //! Edits that create, change and drop namespaces.
 
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
 use crate::config::{ClusterConfig, Namespace, check_label};
 use crate::protocol::{Conflicts, DEFAULT_NAMESPACE, NamespaceId, NamespaceSettings, Storage};
 use crate::{Code, Error};
@@ -8,6 +10,8 @@ use crate::{Code, Error};
 const MAX_NAMESPACES: usize = 128;
 /// The size of a memory namespace that is created without one.
 const DEFAULT_MAX_BYTES: u64 = 64 << 20;
+/// Set in the ids of level 2, which sets them apart from the counted ones of level 1.
+const HASHED_ID: u32 = 1 << 31;
 
 impl ClusterConfig {
     /// Creates a namespace, or changes the settings that are given.
@@ -40,7 +44,7 @@ impl ClusterConfig {
         Ok(())
     }
 
-    /// Takes the next id, and returns a namespace with the defaults for its N and its storage.
+    /// Takes a new id, and returns a namespace with the defaults for its N and its storage.
     fn allocate_namespace(
         &mut self,
         name: &str,
@@ -53,16 +57,29 @@ impl ClusterConfig {
         }
 
         let n = settings.n.unwrap_or(self.replication_factor() as u8);
-        let mut namespace = Namespace::new(NamespaceId(self.created_namespaces), n);
+        let mut namespace = Namespace::new(self.new_namespace_id(name), n);
         if settings.storage == Some(Storage::Memory) {
             namespace.storage = Storage::Memory;
             namespace.conflicts = Conflicts::Latest;
             namespace.max_bytes = Some(DEFAULT_MAX_BYTES);
         }
 
-        self.created_namespaces += 1;
         // No replica may complete a GC epoch, or serve a request, without knowing every shard.
         self.ring_epoch = self.epoch;
         Ok(namespace)
+    }
+
+    /// Both sides of a fork would count to the same id, and one namespace would then show the
+    /// other's data. So from level 2 on, an id is a hash of the name and the config epoch.
+    fn new_namespace_id(&mut self, name: &str) -> NamespaceId {
+        if self.level.is_first() {
+            self.created_namespaces += 1;
+            return NamespaceId(self.created_namespaces - 1);
+        }
+        let mut id = xxh3_64_with_seed(name.as_bytes(), self.epoch) as u32 | HASHED_ID;
+        while self.namespace(NamespaceId(id)).is_some() {
+            id = id.wrapping_add(1) | HASHED_ID;
+        }
+        NamespaceId(id)
     }
 }
