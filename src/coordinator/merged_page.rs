@@ -20,6 +20,8 @@ pub struct MergedPage {
     pub witnesses: BTreeMap<Address, Record>,
     /// For the heads whose copies differed, the roles that [`Record::disputed_with`] gives.
     disputed: BTreeMap<Address, Roles>,
+    /// Whether all replicas sent the same records.
+    pub is_unanimous: bool,
     /// The last address that the page accounts for, if the range has more.
     pub cut: Option<Address>,
     /// The earliest wall clock among the replicas, each read before its records.
@@ -66,6 +68,7 @@ impl MergedPage {
             records,
             witnesses: BTreeMap::new(),
             disputed,
+            is_unanimous: pages().all(|page| page.records == replies[0].page.records),
             cut: cut.cloned(),
             clock: pages().map(|page| page.clock).min().unwrap_or_default(),
             sloppy: false,

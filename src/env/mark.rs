@@ -126,10 +126,12 @@ named! {
         Expired,
         /// An expired collection's generation was ended.
         CollectionExpired,
-                /// A replica minted a marker for an element that would have had none.
+        /// A replica minted a marker for an element that would have had none.
         MarkerRestored,
         /// A replica had a marker and no element, and asked the others whether they have one.
         BareMarkerFound,
+        /// A touch met a first conditional write, and was made again by Paxos.
+        TouchRepeated,
         /// Deleting something that had expired was put off until later.
         ExpiryPutOff,
         /// A node's own clock was over a second off when it learnt the time from its peers.
@@ -215,7 +217,7 @@ named! {
         ExpireByOwnClock,
         /// A node judges expiry by its own clock, and not by the agreed time.
         JudgeByOwnClock,
-                /// A conditional write to an element leaves its marker to a later write, and no replica
+        /// A conditional write to an element leaves its marker to a later write, and no replica
         /// mints one by itself.
         MarkAfterCommit,
         /// A map or set is taken to exist because it has a marker.

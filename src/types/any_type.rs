@@ -10,14 +10,19 @@ use super::collections::Collection;
 use super::conditional::Conditional;
 use super::default_expiry::end_of_collection;
 use super::entry::summary_of_head;
+use super::fetched::Fetched;
 use super::key::Key;
 use super::limits::checked_payload;
 use super::memory::MemoryValue;
 use super::values::Values;
+use crate::env::Mark;
 use crate::protocol::{CasOp, CasRequest, Element, Summary, Ttl, Type, Value, Written};
 use crate::transport::ReadMode;
-use crate::version::{Expiry, Record, Role};
+use crate::version::{Address, Expiry, Kind, Record, Role};
 use crate::{Code, Error};
+
+/// How often a touch is read back while the replicas differ.
+const LOOKS_AFTER_TOUCH: usize = 3;
 
 /// A key whose type the client has not named.
 pub struct AnyType<'a> {
@@ -108,15 +113,9 @@ impl<'a> AnyType<'a> {
     /// Gives the key, or a field of its map, a new expiry. Returns whether that exists.
     pub async fn set_expiry(&self, field: Option<&[u8]>, ttl: Ttl) -> Result<bool, Error> {
         let key = self.key;
-        let touch = CasRequest::lenient(CasOp::Touch(Type::Value, ttl));
-        if let Some(name) = field {
+        if field.is_some() {
             let fetched = key.read_value(field, ReadMode::MetadataOnly).await?;
-            if !fetched.record.has_paxos_state() {
-                return key_existed(Values::new(key).touch_fetched(fetched, ttl).await);
-            }
-            let conditional = Conditional::new(key);
-            let decision = conditional.apply_to_element(Type::Map, name, touch, None);
-            return Ok(decision.await?.existed);
+            return self.touch(fetched, ttl).await;
         }
         if key.scope().is_in_memory() {
             return key_existed(Values::new(key).touch(None, ttl).await);
@@ -128,12 +127,56 @@ impl<'a> AnyType<'a> {
                 let collection = Collection::new(key, Type::of(role));
                 key_existed(collection.read_and_write(Vec::new(), None, Some(ttl)).await)
             }
-            _ if head.record.has_paxos_state() => {
-                Ok(Conditional::new(key).apply(touch, None).await?.existed)
-            }
-            Some(_) => key_existed(Values::new(key).touch(None, ttl).await),
-            None => Ok(false),
+            _ => self.touch(head, ttl).await,
         }
+    }
+
+    /// Gives a new expiry to the value or field that a read has found. Returns whether it exists.
+    async fn touch(&self, fetched: Fetched, ttl: Ttl) -> Result<bool, Error> {
+        let address = fetched.address.clone();
+        let mut existed = false;
+        if !fetched.record.has_paxos_state() {
+            existed = key_existed(Values::new(self.key).touch_fetched(fetched, ttl).await)?;
+            if !existed || self.is_seen_by_every_round(&address).await? {
+                return Ok(existed);
+            }
+            self.key.scope().env().mark(Mark::TouchRepeated);
+        }
+
+        let touch = CasRequest::lenient(CasOp::Touch(Type::Value, ttl));
+        let conditional = Conditional::new(self.key);
+        let decision = if address.is(Kind::Head) {
+            conditional.apply(touch, None).await?
+        } else {
+            let name = address.name();
+            conditional
+                .apply_to_element(Type::Map, &name, touch, None)
+                .await?
+        };
+        Ok(existed || decision.existed)
+    }
+
+    /// Whether no round of Paxos can have missed the ordinary write that was just made.
+    ///
+    /// A first conditional write that had would put back the old expiry. It cannot have, if a
+    /// majority hold the write and have yet to promise anything.
+    async fn is_seen_by_every_round(&self, address: &Address) -> Result<bool, Error> {
+        let key = self.key;
+        // A client that asks for fewer replicas cannot be served by Paxos.
+        if !key.scope().writes_to_majority() {
+            return Ok(true);
+        }
+        for _ in 0..LOOKS_AFTER_TOUCH {
+            // With the values, a read repairs the replicas that differ.
+            let mut page = key
+                .read_points(vec![address.clone()], ReadMode::Values)
+                .await?;
+            let has_paxos_state = page.take(address).has_paxos_state();
+            if has_paxos_state || page.is_unanimous {
+                return Ok(!has_paxos_state);
+            }
+        }
+        Ok(false)
     }
 
     /// Writes and removes elements of a map or set. Returns how many of them existed.

@@ -52,10 +52,8 @@ impl Key<'_> {
     /// Reads the head record. Fails if the key has another type than `role`.
     pub(super) async fn read_head_as(&self, role: Role, mode: ReadMode) -> Result<Fetched, Error> {
         let mut head = self.read_head(mode).await?;
-        if may_be_another_collection(&head.header, head.disputed, role) {
-            Box::pin(self.confirm(&mut head.header, head.disputed)).await?;
-        }
-        head.header.check(role)?;
+        self.check_type(&mut head.header, head.disputed, role)
+            .await?;
         Ok(head)
     }
 
