@@ -4,7 +4,7 @@ use super::markers::{CollectionId, Marking, UncheckedShards, has_bare_lifetime};
 use super::record_store::RecordStore;
 use crate::config::Shard;
 use crate::transport::{Fence, PeerError};
-use crate::version::{Address, Record, Records, Role};
+use crate::version::{Address, CausalContext, Record, Records, Role};
 
 /// How far a scan looks for a collection's first live element.
 const WITNESS_SEARCH: usize = 16;
@@ -38,9 +38,40 @@ impl<'a> Collections<'a> {
         head: &Address,
     ) -> Result<Vec<Role>, PeerError> {
         let record = self.records.read(fence, shard, head)?.record;
+        let mut bare = self.markers_without_element(shard, head, &record)?;
+        if has_bare_lifetime(&record, self.records.env().wall()) {
+            bare.push(Role::Lifetime);
+        }
+        Ok(bare)
+    }
+
+    /// Kills the markers in `record` for which this replica has no element, so that they keep no
+    /// plain value out. A replica that has an element mints a new one, which release 1 would not.
+    #[cold]
+    pub(super) fn drop_bare_markers(
+        &self,
+        fence: Fence,
+        shard: Shard,
+        head: &Address,
+        record: &mut Record,
+    ) -> Result<(), PeerError> {
+        if !self.records.cluster().member()?.level.is_first() {
+            let bare = self.markers_without_element(shard, head, record)?;
+            let markers = CausalContext::of_chosen_only(record, |it| bare.contains(&it.role()));
+            record.discard(&markers, fence.gc_epoch);
+        }
+        Ok(())
+    }
+
+    fn markers_without_element(
+        &self,
+        shard: Shard,
+        head: &Address,
+        record: &Record,
+    ) -> Result<Vec<Role>, PeerError> {
         let mut bare = Vec::new();
         for role in Role::MARKERS {
-            let marking = Marking::new(&record, role, self.records.env().wall());
+            let marking = Marking::new(record, role, self.records.env().wall());
             if marking.has_live_marker()
                 && self
                     .first_element(shard, head, role, &marking, usize::MAX)?
@@ -48,9 +79,6 @@ impl<'a> Collections<'a> {
             {
                 bare.push(role);
             }
-        }
-        if has_bare_lifetime(&record, self.records.env().wall()) {
-            bare.push(Role::Lifetime);
         }
         Ok(bare)
     }
@@ -88,4 +116,9 @@ impl<'a> Collections<'a> {
         let is_live = |_: &Address, element: &Record| marking.is_live_element(element);
         Ok(elements.find(&CollectionId { head, role }, limit, is_live)?)
     }
+}
+
+#[inline]
+pub(super) fn has_marker(head: &Record) -> bool {
+    head.versions().iter().any(|it| it.role().is_marker())
 }

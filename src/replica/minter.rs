@@ -2,6 +2,7 @@
 
 use smallvec::SmallVec;
 
+use super::collections::{Collections, has_marker};
 use super::record_store::RecordStore;
 use super::shards::ShardState;
 use crate::env::Bug;
@@ -43,6 +44,11 @@ impl<'a> Minter<'a> {
                     if write.not_after.is_some_and(|expiry| expiry <= now) {
                         let detail = "the key expired while it was being renewed";
                         return Err(Error::new(Code::Unavailable, detail).into());
+                    }
+
+                    if matches!(edit.action, Action::Put(..)) && has_marker(record) {
+                        let collections = Collections::new(self.records);
+                        collections.drop_bare_markers(fence, write.shard, &edit.address, record)?;
                     }
 
                     let first_actor = self.records.first_actor();
