@@ -13,7 +13,8 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use bytes::Bytes;
-use tokio::time::{Instant, timeout};
+use tokio::sync::MutexGuard;
+use tokio::time::{Instant, timeout_at};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::Applied;
@@ -36,8 +37,14 @@ struct MoveLock<'a> {
     owner: Bytes,
 }
 
-/// The locks that one move has taken, each with its ETag.
-pub struct Turn<'a>(Vec<(MoveLock<'a>, String)>);
+/// What one move holds while it runs.
+#[derive(Default)]
+pub struct Turn<'a> {
+    /// Each lock with its ETag.
+    locks: Vec<(MoveLock<'a>, String)>,
+    /// The moves of one node queue, so that only one of them polls.
+    _first_in_queue: Option<MutexGuard<'a, ()>>,
+}
 
 /// Runs a move while it holds the lock for `name`.
 pub async fn with_lock(
@@ -45,9 +52,6 @@ pub async fn with_lock(
     name: &[u8],
     work: impl Future<Output = Outcome>,
 ) -> Outcome {
-    // The moves of one node queue here, so that only one of them polls.
-    let queue = session.shared().key_lock(&lock_key(name));
-    let _first_in_queue = timeout(WAIT_TIMEOUT, queue.lock()).await;
     let turn = Turn::take(session, &[name]).await?;
     let outcome = work.await;
     turn.end().await;
@@ -57,11 +61,15 @@ pub async fn with_lock(
 impl<'a> Turn<'a> {
     /// Takes the locks in one order, so that two moves cannot wait for each other.
     pub async fn take(session: &'a Session, names: &[&[u8]]) -> Outcome<Self> {
-        let mut turn = Self(Vec::new());
         if is_in_memory(session) {
-            return Ok(turn);
+            return Ok(Self::default());
         }
         let deadline = Instant::now() + WAIT_TIMEOUT;
+        let queue = session.shared().key_lock(&lock_key(names[0]));
+        let mut turn = Self {
+            locks: Vec::new(),
+            _first_in_queue: timeout_at(deadline, queue.lock()).await.ok(),
+        };
         for key in BTreeSet::from_iter(names.iter().map(|name| lock_key(name))) {
             let owner = session.shared().env.random().to_string().into();
             let lock = MoveLock {
@@ -70,7 +78,7 @@ impl<'a> Turn<'a> {
                 owner,
             };
             match effects::uncounted(lock.acquire(deadline)).await {
-                Ok(etag) => turn.0.push((lock, etag)),
+                Ok(etag) => turn.locks.push((lock, etag)),
                 Err(fault) => {
                     turn.end().await;
                     return Err(fault);
@@ -82,7 +90,7 @@ impl<'a> Turn<'a> {
 
     /// Fails if a lease has run out, so that another move may have been at the keys.
     pub async fn check(&self) -> Outcome<()> {
-        for (lock, etag) in &self.0 {
+        for (lock, etag) in &self.locks {
             let decision = lock.session.cas(&lock.key, CasOp::Read).await?;
             if decision.etag.as_ref() != Some(etag) {
                 return Err(Fault::new(
@@ -94,7 +102,7 @@ impl<'a> Turn<'a> {
     }
 
     pub async fn end(self) {
-        for (lock, etag) in self.0 {
+        for (lock, etag) in self.locks {
             effects::uncounted(lock.release(etag)).await;
         }
     }
