@@ -155,7 +155,7 @@ pub mod internal {
     pub use crate::env::{Bug, Env, Host, InFlight, Mark};
     pub use crate::node::{
         Core, Exit, Formation, MemberSettings, StoredConfig, StoredRecord, Tuning, inspect,
-        inspect_config, inspect_identity,
+        inspect_config, inspect_identity, inspect_is_replica,
     };
     pub use crate::protocol::*;
     pub use crate::quic::{NetError, Secret};

@@ -110,6 +110,14 @@ pub fn inspect_config(key: &[u8], value: &[u8]) -> Option<StoredConfig> {
     })
 }
 
+/// Whether the config on the disk makes its node a replica of the key.
+pub fn inspect_is_replica(disk: &dyn Disk, namespace: &str, key: &[u8]) -> Option<bool> {
+    let config_key = format::metadata_key(Cluster::CONFIG);
+    let config: ClusterConfig = format::decode(&config_key, &disk.get(&config_key).ok()??)?;
+    let shard = config.shard_of(config.namespaces.get(namespace)?.id, key);
+    Some(config.replicas(shard)?.contains(inspect_identity(disk)?))
+}
+
 /// The id of the node whose disk this is.
 pub fn inspect_identity(disk: &dyn Disk) -> Option<NodeId> {
     let key = format::metadata_key(Cluster::IDENTITY);

@@ -78,7 +78,7 @@ pub fn agreed_values(contents: &DiskContents, replicas: usize) -> Result<Agreed,
         let Some(first) = copies.values().next() else {
             continue;
         };
-        if copies.len() != replicas || copies.values().any(|copy| copy != first) {
+        if differ(copies, replicas) {
             let held: Vec<_> = copies
                 .iter()
                 .map(|(node, copy)| format!("{node} has {}", describe(copy)))
@@ -95,6 +95,19 @@ pub fn agreed_values(contents: &DiskContents, replicas: usize) -> Result<Agreed,
         );
     }
     Ok(agreed)
+}
+
+/// How many records are not the same on exactly `replicas` disks.
+pub fn count_differing(contents: &DiskContents, replicas: usize) -> usize {
+    contents
+        .values()
+        .filter(|copies| differ(copies, replicas))
+        .count()
+}
+
+fn differ(copies: &BTreeMap<String, StoredRecord>, replicas: usize) -> bool {
+    let first = copies.values().next();
+    copies.len() != replicas || copies.values().any(|copy| Some(copy) != first)
 }
 
 fn describe(copy: &StoredRecord) -> String {

@@ -59,6 +59,14 @@ impl QuorumRules<'_> {
         (lost.len() >= promised).then_some(Excuse::CrashBeforeSync)
     }
 
+    /// Why the write did not have to be there when the replicas next converged. A loss after that
+    /// does not take back the check that was made then.
+    pub fn excuse_until_convergence(&self, write: &Op) -> Option<Excuse> {
+        let mut losses = self.history.losses.iter();
+        let later_loss = losses.find(|loss| loss.era > write.ended.era);
+        self.excuse_for_losing(write, later_loss.map_or(u64::MAX, |loss| loss.tick))
+    }
+
     /// Whether `reader` may have asked a restored disk that had forgotten the write.
     pub fn may_be_forgotten(&self, reader: &Op, write: &Op) -> bool {
         (reader.began.era..=reader.ended.era)

@@ -50,7 +50,8 @@ mod versions;
 
 pub use collections::excuse as collection_excuse;
 pub use disks::{
-    Agreed, DiskContents, agreed_values, is_live_tree_node, leftover_garbage, name_of,
+    Agreed, DiskContents, agreed_values, count_differing, is_live_tree_node, leftover_garbage,
+    name_of,
 };
 use quorum::QuorumRules;
 pub use survivors::{HELD_VALUE, has_lost_majority, serves_held_values};
@@ -124,7 +125,7 @@ fn count_values(key: &ValueHistory, tally: &mut Tally, evidence: &mut Evidence) 
         evidence.reads += usize::from(excuse.is_none());
     }
     for (_, write) in key.acknowledged() {
-        let excuse = key.rules.excuse_for_losing(write, u64::MAX);
+        let excuse = key.rules.excuse_until_convergence(write);
         count(
             if write.kind == Kind::Put {
                 "put"

@@ -80,8 +80,7 @@ fn accounted_for(key: &ValueHistory, read: &Op, served: &[Tag]) -> BTreeSet<Tag>
 
 /// Whether a majority of the copies of this typed key were lost, or one was restored.
 pub fn has_lost_majority(history: &History, n: usize, key: &str) -> bool {
-    let mut ops = history.deeds.iter().map(|typed| &typed.op);
-    let Some(first) = ops.find(|op| op.key == key) else {
+    let Some(first) = history.requests().find(|op| op.key == key) else {
         return false;
     };
     let now = Moment {

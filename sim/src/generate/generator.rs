@@ -29,6 +29,8 @@ pub struct Generator {
     pub era: EraPlan,
     /// The choices about tokens, if the seed has any.
     pub token_rng: Option<Rng>,
+    /// Whether every node proposes its own conditional writes.
+    pub has_rivals: bool,
 }
 
 /// What has been scheduled for the current era.
@@ -62,6 +64,7 @@ impl Generator {
             snapshot: None,
             fewest_members: nodes,
             token_rng: None,
+            has_rivals: false,
             era: EraPlan::default(),
         }
     }

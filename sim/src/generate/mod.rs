@@ -84,6 +84,7 @@ pub fn draw_in(mode: Mode, seed: u64, nodes: Option<usize>) -> String {
     let has_wrong_clocks = clock_rng.chance(25);
 
     let mut generator = Generator::new(rng, nodes, n, zones);
+    generator.has_rivals = tuning.ends_with("rivals");
     if feature == Some(Feature::Tokens) {
         generator.token_rng = Some(Rng::new(seed, "tokens"));
     }

@@ -29,6 +29,12 @@ pub fn roll(generator: &mut Generator, rng: &Rng, clients: &str) -> String {
         && rng.chance(50)
     {
         generator.members.retain(|member| member != leaver);
+        // Rivals can keep a proposer from its answer for a whole ring change, after which the
+        // replicas cannot tell it. Real nodes forward to one proposer.
+        if generator.has_rivals {
+            return text
+                + &format!("expect served\nleave {leaver}\nexpect exit {leaver} left\nconverge\n");
+        }
         let _ = writeln!(text, "leave {leaver}\nexpect exit {leaver} left");
     }
     text + "wait 500ms\nclients 0\nexpect served\nconverge\n"

@@ -2,11 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::clients::ValueRequest;
+use super::clients::{ValueRequest, split_path};
 use super::player::Player;
 use super::poller::{PATIENCE, Poller};
 use crate::check;
 use crate::history::Kind;
+use crate::loss::key_of;
 use crate::settings::Settings;
 use crate::violation::{Promise, Verdict};
 use crate::world::{MachineId, Tag};
@@ -18,12 +19,15 @@ pub(super) struct Holdings {
     /// The machines that were restored in this era.
     restored: BTreeSet<MachineId>,
     values: BTreeMap<MachineId, BTreeSet<Tag>>,
+    /// What the machines that were lost in this era held.
+    on_lost_disks: BTreeSet<Tag>,
 }
 
 impl Holdings {
     pub fn end_era(&mut self) {
         self.restored.clear();
         self.values.clear();
+        self.on_lost_disks.clear();
     }
 
     /// The machine is no survivor, so nothing is owed for what it held.
@@ -65,6 +69,34 @@ impl Player {
         }
     }
 
+    pub(super) fn note_lost_values(&self, id: MachineId) {
+        let values = self.values_on(id);
+        self.holdings.lock().on_lost_disks.extend(values);
+    }
+
+    /// A node drops what it holds for others once they confirm it, and their confirmation can
+    /// outlive them. Nothing is owed for such a value. The operator must not have acted yet.
+    pub(super) fn forget_handed_off_values(&self) {
+        for id in self.in_service() {
+            let still_held = self.values_on(id);
+            let history = self.clients.history.lock();
+            let Holdings {
+                values,
+                on_lost_disks,
+                ..
+            } = &mut *self.holdings.lock();
+            let was_handed_off = |value: &Tag| {
+                let (namespace, key) = split_path(key_of(&history.ops[value.0].key));
+                !still_held.contains(value)
+                    && on_lost_disks.contains(value)
+                    && self.cluster.disk(id).is_stray(namespace, key)
+            };
+            if let Some(values) = values.get_mut(&id) {
+                values.retain(|value| !was_handed_off(value));
+            }
+        }
+    }
+
     /// Reads every key of which a survivor held a value, and judges the answers.
     pub(super) async fn check_holdings_are_served(&self) -> Verdict {
         let held: BTreeSet<Tag> = self
@@ -75,8 +107,8 @@ impl Player {
             .flatten()
             .copied()
             .collect();
-        let key_of = |value: &Tag| self.clients.history.lock().ops[value.0].key.clone();
-        let keys: BTreeSet<String> = held.iter().map(key_of).collect();
+        let name_of = |value: &Tag| self.clients.history.lock().ops[value.0].key.clone();
+        let keys: BTreeSet<String> = held.iter().map(name_of).collect();
 
         let mut reads = BTreeMap::new();
         for key in keys {

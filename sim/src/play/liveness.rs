@@ -4,10 +4,12 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use ringkv::internal::Tuning;
+
 use super::clients::ValueRequest;
 use super::player::Player;
 use super::poller::{PATIENCE, Poller};
-use crate::check::{self, DiskContents};
+use crate::check::{self, Agreed, DiskContents};
 use crate::history::{Era, Kind};
 use crate::loss::key_of;
 use crate::settings::Settings;
@@ -78,14 +80,7 @@ impl Player {
         self.await_sync().await?;
 
         let n = self.cluster.shape.replicas.into();
-        let poller = Poller::new(CONVERGENCE_TIMEOUT + self.transfer_time());
-        let agreed = loop {
-            let replicas = self.in_service().len().min(n);
-            match check::agreed_values(&self.disk_contents(), replicas) {
-                Ok(agreed) => break agreed,
-                Err(violation) => self.wait_or_diagnose(&poller, violation).await?,
-            }
-        };
+        let agreed = self.await_agreement().await?;
         self.update_crashes();
         check::outcome(&self.clients.history.lock(), n, &agreed)?;
         self.clients.history.lock().eras.push(Era::default());
@@ -98,6 +93,31 @@ impl Player {
         self.audit_collections().await?;
         self.pool = self.pool.take().map(|pool| pool.restart(&self.clients));
         Ok(())
+    }
+
+    /// A low `rate=` repairs a few records a second, and so must only keep making progress.
+    async fn await_agreement(&self) -> Verdict<Agreed> {
+        let shape = &self.cluster.shape;
+        let is_throttled = shape.tuning.transfer_rate < Tuning::default().transfer_rate;
+        let timeout = CONVERGENCE_TIMEOUT + self.transfer_time();
+        let mut poller = Poller::new(timeout);
+        let mut fewest_differing = None;
+        loop {
+            let replicas = self.in_service().len().min(shape.replicas.into());
+            let contents = self.disk_contents();
+            let violation = match check::agreed_values(&contents, replicas) {
+                Ok(agreed) => return Ok(agreed),
+                Err(violation) => violation,
+            };
+            if is_throttled && (fewest_differing.is_none() || poller.elapsed() >= timeout) {
+                let differing = check::count_differing(&contents, replicas);
+                if fewest_differing.is_none_or(|fewest| differing < fewest) {
+                    fewest_differing = Some(differing);
+                    poller = Poller::new(timeout);
+                }
+            }
+            self.wait_or_diagnose(&poller, violation).await?;
+        }
     }
 
     /// How long the cluster's transfer rate holds up the handoff of the fullest disk.

@@ -32,6 +32,7 @@ impl Player {
 
         self.note_fewest_copies();
         for &id in &ids {
+            self.note_lost_values(id);
             self.write_off(id);
             self.holdings.lock().forget(id);
         }
@@ -63,6 +64,7 @@ impl Player {
         }
         self.recover(&[]);
         sleep(FIRST_LOOK).await;
+        self.forget_handed_off_values();
 
         let poller = Poller::new(PATIENCE);
         while !self.take_next_steps().await {

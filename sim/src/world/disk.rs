@@ -9,7 +9,7 @@ use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use ringkv::internal::{
     Direction, Disk, DiskError, KeyRange, Level, MemoryDisk, StoredConfig, StoredRecord, Visitor,
-    Write, inspect, inspect_config, inspect_identity,
+    Write, inspect, inspect_config, inspect_identity, inspect_is_replica,
 };
 
 use super::{Journal, MachineId, Tag};
@@ -91,6 +91,11 @@ impl VirtualDisk {
     /// The records that the node uses, without those that are damaged or quarantined.
     pub fn records(&self) -> Vec<StoredRecord> {
         inspect(&self.0.durable)
+    }
+
+    /// Whether the stored config says that the node is no replica of the key.
+    pub fn is_stray(&self, namespace: &str, key: &str) -> bool {
+        inspect_is_replica(&self.0.durable, namespace, key.as_bytes()) == Some(false)
     }
 
     /// The size of all that is stored.
