@@ -187,6 +187,8 @@ fn required_right(request: &Request) -> Option<Right<'_>> {
         Request::Key(request) => (on_data, Some(&request.namespace)),
         Request::Scan { namespace, .. }
         | Request::ScanByHash { namespace, .. }
+        | Request::CountKeys { namespace, .. }
+        | Request::Flush { namespace }
         | Request::Batch { namespace, .. } => (on_data, Some(namespace)),
         Request::Namespace { name } => (Permission::Read, Some(name)),
         Request::PutNamespace { name, .. } | Request::DropNamespace { name } => {

@@ -66,6 +66,7 @@ pub(super) fn too_old_to_join(level: Level) -> Error {
 fn config_without(config: &ClusterConfig, node: NodeId) -> Arc<ClusterConfig> {
     let mut config = config.clone();
     config.level = Level::FIRST;
+    config.flushes.clear();
     if let Some(member) = config.members.get_mut(&node) {
         member.state = MemberState::Gone;
     }

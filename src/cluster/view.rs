@@ -9,8 +9,8 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::link::{Link, OVERDUE};
-use crate::config::{ClusterConfig, Shard};
-use crate::ring::NodeId;
+use crate::config::{ClusterConfig, Namespace, Shard};
+use crate::ring::{NodeId, ReplicaSet};
 use crate::transport::{Call, ConfigVersion, Fence, PeerRequest};
 use crate::{Code, Error};
 
@@ -80,18 +80,36 @@ impl View {
 
     /// The shards of which both this node and the peer are current replicas.
     pub fn shared_with(&self, peer: NodeId) -> impl Iterator<Item = Shard> {
-        let shared = self.shards().filter(move |(_, replicas)| {
-            replicas.current.contains(&self.me) && replicas.current.contains(&peer)
-        });
+        let shared = self
+            .shards()
+            .filter(move |(_, replicas)| self.are_both_in(*replicas, peer));
         shared.map(|(shard, _)| shard)
+    }
+
+    /// The shards of a namespace of which this node is a replica, in either ring.
+    pub fn own_shards(&self, namespace: &Namespace) -> Vec<Shard> {
+        let own = self
+            .shards_of(namespace)
+            .filter(|(_, replicas)| replicas.contains(self.me));
+        own.map(|(shard, _)| shard).collect()
+    }
+
+    pub fn shares(&self, shard: Shard, peer: NodeId) -> bool {
+        self.replicas(shard)
+            .is_some_and(|replicas| self.are_both_in(replicas, peer))
+    }
+
+    /// Whether this node and the peer are both among the current replicas.
+    pub fn are_both_in(&self, replicas: ReplicaSet, peer: NodeId) -> bool {
+        replicas.current.contains(&self.me) && replicas.current.contains(&peer)
     }
 
     /// The peers with which this node shares any shard.
     pub fn partners(&self) -> BTreeSet<NodeId> {
         let own = self
-            .shards()
-            .filter(|(_, replicas)| replicas.current.contains(&self.me));
-        own.flat_map(|(_, replicas)| replicas.current)
+            .replica_sets()
+            .filter(|replicas| replicas.current.contains(&self.me));
+        own.flat_map(|replicas| replicas.current)
             .copied()
             .filter(|node| self.links.contains_key(node))
             .collect()

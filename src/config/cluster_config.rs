@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Level, Member, MemberState, Namespace, Shard, TokenHash};
+use super::{Flush, Level, Member, MemberState, Namespace, Shard, TokenHash};
 use crate::protocol::{DEFAULT_NAMESPACE, Library, NamespaceId, Partition, Storage, Token};
 use crate::ring::{ClusterId, NodeId, ReplicaSet, Ring};
 use crate::{Code, Error};
@@ -17,8 +17,8 @@ pub struct ClusterConfig {
     pub cluster: ClusterId,
     /// The config epoch, which every edit raises.
     pub epoch: u64,
-    /// The config epoch in which `ring`, `next` or the set of namespaces last changed. Replicas
-    /// refuse requests that were begun under an older one.
+    /// The config epoch in which `ring`, `next`, `flushes` or the set of namespaces last changed.
+    /// Replicas refuse requests that were begun under an older one.
     pub ring_epoch: u64,
     pub members: BTreeMap<NodeId, Member>,
     pub ring: Arc<Ring>,
@@ -36,6 +36,9 @@ pub struct ClusterConfig {
     /// Left out at the first level, so that release 1 reads the config and computes the same hash.
     #[serde(default, skip_serializing_if = "Level::is_first")]
     pub level: Level,
+    /// Level 1 has none.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub flushes: BTreeMap<NamespaceId, Arc<Flush>>,
 }
 
 /// Tells a cluster's successive rings apart. A node that has missed some epochs learns from it
@@ -80,6 +83,7 @@ impl ClusterConfig {
             libraries: BTreeMap::new(),
             expected_nodes: 0,
             level: Level::FIRST,
+            flushes: BTreeMap::new(),
         }
     }
 
@@ -206,18 +210,37 @@ impl ClusterConfig {
 
     /// Every shard that is kept on disk, with its replicas.
     pub fn shards(&self) -> impl Iterator<Item = (Shard, ReplicaSet<'_>)> {
-        self.namespaces
-            .values()
-            .filter(|namespace| namespace.storage == Storage::Disk)
-            .flat_map(move |namespace| {
-                (0..self.ring.partitions()).map(move |index| {
-                    let shard = Shard {
-                        namespace: namespace.id,
-                        partition: Partition(index as u16),
-                    };
-                    (shard, self.replica_set(shard.partition, namespace.n))
-                })
-            })
+        self.disk_namespaces()
+            .flat_map(|namespace| self.shards_of(namespace))
+    }
+
+    pub fn shards_of(
+        &self,
+        namespace: &Namespace,
+    ) -> impl Iterator<Item = (Shard, ReplicaSet<'_>)> + use<'_> {
+        let Namespace { id, n, .. } = *namespace;
+        (0..self.ring.partitions()).map(move |index| {
+            let shard = Shard {
+                namespace: id,
+                partition: Partition(index as u16),
+            };
+            (shard, self.replica_set(shard.partition, n))
+        })
+    }
+
+    /// The replicas of every shard on disk. Namespaces with the same N have the same, so these come
+    /// only once for each N.
+    pub fn replica_sets(&self) -> impl Iterator<Item = ReplicaSet<'_>> {
+        let by_n = BTreeMap::from_iter(self.disk_namespaces().map(|it| (it.n, it)));
+        let shards = by_n
+            .into_values()
+            .flat_map(|namespace| self.shards_of(namespace));
+        shards.map(|(_, replicas)| replicas)
+    }
+
+    pub fn disk_namespaces(&self) -> impl Iterator<Item = &Namespace> {
+        let namespaces = self.namespaces.values();
+        namespaces.filter(|namespace| namespace.storage == Storage::Disk)
     }
 
     /// `None` for a shard that the cluster does not have.

@@ -52,6 +52,7 @@
 
 mod cluster_config;
 mod edit;
+mod flush;
 mod label;
 mod level;
 mod member;
@@ -60,6 +61,7 @@ mod shard;
 mod token_hash;
 
 pub use cluster_config::{ClusterConfig, RingId};
+pub use flush::{Flush, FlushRequest};
 pub use label::check_label;
 pub use level::Level;
 pub use member::{Member, MemberState};

@@ -1,7 +1,7 @@
 //! Merging what several replicas have of a range.
 //!
-//! Replicas send tombstones too, and each stops where its own limit falls. Only up to the earliest
-//! of those places have all of them spoken, so the merge is cut there. Past it, one replica's old
+//! Each replica stops where its own limit falls. Only up to the earliest of those places have all of
+//! them spoken, so the merge is cut there. Past it, one replica's old
 //! value could appear without the other's tombstone.
 
 use std::collections::BTreeMap;
@@ -50,35 +50,70 @@ impl MergedPage {
             (Some(range), Some(cut)) => range.contains(address) && range.precedes(cut, address),
             _ => false,
         };
-        let mut records = BTreeMap::<Address, Record>::new();
-        let mut disputed = BTreeMap::<Address, Roles>::new();
-        for (address, record) in pages().flat_map(|page| &page.records) {
-            if is_past_cut(address) {
-                continue;
-            }
-            let merged = records.entry(address.clone()).or_default();
-            let roles = merged.disputed_with(record);
-            if roles != Roles::default() && address.is(Kind::Head) {
-                *disputed.entry(address.clone()).or_default() |= roles;
-            }
-            merged.merge(record);
-        }
-
-        Self {
-            records,
+        let mut merged = Self {
+            records: BTreeMap::new(),
             witnesses: BTreeMap::new(),
-            disputed,
+            disputed: BTreeMap::new(),
             is_unanimous: pages().all(|page| page.records == replies[0].page.records),
             cut: cut.cloned(),
             clock: pages().map(|page| page.clock).min().unwrap_or_default(),
             sloppy: false,
             responsive: replies.iter().map(|reply| reply.node).collect(),
+        };
+        for (address, record) in pages().flat_map(|page| &page.records) {
+            if is_past_cut(address) {
+                continue;
+            }
+            merged.merge_record(address, record);
         }
+        merged
+    }
+
+    /// Merges in a page of single records.
+    pub(super) fn add(&mut self, other: Self) {
+        for (address, record) in &other.records {
+            self.merge_record(address, record);
+        }
+        for (head, roles) in other.disputed {
+            *self.disputed.entry(head).or_default() |= roles;
+        }
+    }
+
+    fn merge_record(&mut self, address: &Address, record: &Record) {
+        let merged = self.records.entry(address.clone()).or_default();
+        let roles = merged.disputed_with(record);
+        if roles != Roles::default() && address.is(Kind::Head) {
+            *self.disputed.entry(address.clone()).or_default() |= roles;
+        }
+        merged.merge(record);
     }
 
     /// The roles of the versions that one copy of a head held and another knew to be dead.
     pub fn disputed(&self, head: &Address) -> Roles {
         self.disputed.get(head).copied().unwrap_or_default()
+    }
+
+    /// Takes out of a key's elements and their history what the range tombstones in its head hide.
+    pub fn hide_deleted(&mut self, head: &Address) {
+        let tombstones = self
+            .records
+            .get(head)
+            .into_iter()
+            .flat_map(Record::range_tombstones);
+        for tombstone in Vec::from_iter(tombstones) {
+            for prefix in tombstone
+                .collection()
+                .into_iter()
+                .flat_map(|it| Address::of_parts(it, &head.key()))
+            {
+                let parts = prefix.clone()..prefix.prefix_end();
+                let records = self
+                    .records
+                    .range_mut(parts.clone())
+                    .chain(self.witnesses.range_mut(parts));
+                records.for_each(|(_, record)| tombstone.hide(record));
+            }
+        }
     }
 
     /// Takes out the record at an address, which is empty if no replica has one.

@@ -23,12 +23,15 @@
 //! |---|---|
 //! | `quorum_call`, `quorum_error` | Asking a shard's replicas, counting them, and saying why too few answered |
 //! | `read`, `read_range`, `scan`, `merged_page` | Reading a record, a range under one key, and a range of keys |
+//! | `ring_call` | Asking every member about a whole namespace |
+//! | `census` | Counts and frontiers of many records, without reading them |
 //! | `write`, `replicate`, `forward` | Finding a minter, spreading what it minted, and passing a request on |
 //! | `paxos`, `fate` | The proposer of conditional writes, and what became of a proposal that met a rival |
 //! | `room` | Whether a proposal may add data, when some disks are full |
 //! | `memory` | Namespaces that are kept in memory alone |
 //! | `locate` | Showing each replica's copy |
 
+mod census;
 mod fate;
 mod forward;
 mod locate;
@@ -40,6 +43,7 @@ mod quorum_error;
 mod read;
 mod read_range;
 mod replicate;
+mod ring_call;
 mod room;
 mod scan;
 mod write;

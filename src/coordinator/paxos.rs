@@ -33,6 +33,7 @@ use super::{Coordinator, Purpose};
 use crate::cluster::{Failure, OVERDUE, View};
 use crate::config::Shard;
 use crate::env::{Bug, Env, Mark};
+use crate::protocol::NamespaceId;
 use crate::replica::{LocalCopy, mention_full_disk};
 use crate::ring::NodeId;
 use crate::storage::Priority;
@@ -85,6 +86,14 @@ impl PreparedBallot {
 
     pub fn gc_epoch(&self) -> GcEpoch {
         self.fence.gc_epoch
+    }
+
+    /// The number of the namespace's last flush, which the replicas have applied to their promises.
+    pub fn flush_number(&self, namespace: NamespaceId) -> u32 {
+        self.view
+            .flushes
+            .get(&namespace)
+            .map_or(0, |flush| flush.tombstone.number)
     }
 
     fn priority(&self) -> Priority {

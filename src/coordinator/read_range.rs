@@ -1,4 +1,10 @@
 //! Quorum reads of several records under one key, such as the fields of a map.
+//!
+//! A listing asks only for live records, so that it costs those and not the tombstones. A record that
+//! one replica shows and another leaves out is then *unconfirmed*: the other may lack it, or may have its
+//! tombstone. A read of just those records tells which. If any is gone, the whole page is read again, and
+//! with those records even if they are dead. To merge in the single reads would do for them, but could
+//! show half of a later write to several fields.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -11,11 +17,24 @@ use super::quorum_call::{Halt, QuorumCall};
 use crate::Error;
 use crate::cluster::{Failure, View};
 use crate::config::Shard;
-use crate::env::Mark;
+use crate::env::{Bug, Mark};
 use crate::transport::{
-    Consistency, PeerResponse, RangePage, RangeQuery, ReadMode, ReplicaRequest,
+    Consistency, Fence, PeerResponse, RangePage, RangeQuery, ReadMode, ReplicaRequest,
 };
-use crate::version::Records;
+use crate::version::{Address, Record, Records, Version};
+
+/// After so many reads of a page whose records keep coming and going, the tombstones are read too.
+const MAX_LIVE_READS: usize = 8;
+
+/// The reads that make one page. They share a fence, so no tombstone is reaped between them.
+struct PageRead<'a> {
+    coordinator: &'a Coordinator,
+    view: Arc<View>,
+    fence: Fence,
+    shard: Shard,
+    consistency: Consistency,
+    deadline: Instant,
+}
 
 impl Coordinator {
     pub async fn read_range(
@@ -28,19 +47,15 @@ impl Coordinator {
     ) -> Result<MergedPage, Error> {
         loop {
             let fence = self.replica.fence(&view);
-            let request = ReplicaRequest::ReadRange {
-                shard,
-                query: Box::new(query.clone()),
-            };
-            let call = QuorumCall::new(
-                self.replica.clone(),
+            let read = PageRead {
+                coordinator: self,
                 view,
                 fence,
                 shard,
                 consistency,
-                request,
-            );
-            match merge_and_repair(call, query, deadline).await {
+                deadline,
+            };
+            match read.run(query.clone()).await {
                 Ok(page) => return Ok(page),
                 Err(Halt::Failed(error)) => return Err(error),
                 Err(Halt::Outdated) => self.env().mark(Mark::ReadRetried),
@@ -50,11 +65,89 @@ impl Coordinator {
     }
 }
 
+impl PageRead<'_> {
+    async fn run(&self, mut query: RangeQuery) -> Result<MergedPage, Halt> {
+        let env = self.coordinator.env();
+        for _ in 0..MAX_LIVE_READS {
+            let (page, replies) = self.read(&query).await?;
+            let unconfirmed = unconfirmed(&page, &replies, &query);
+            if unconfirmed.is_empty() || env.planted(Bug::TrustLiveRecords) {
+                return Ok(page);
+            }
+
+            let (singles, _) = self
+                .read(&RangeQuery::of_points(unconfirmed, ReadMode::MetadataOnly))
+                .await?;
+            let mut found = singles.records.iter();
+            if !found.any(|(address, record)| hides_any_of(record, &page.records[address])) {
+                return Ok(page);
+            }
+            env.mark(Mark::ListingReread);
+            // All of the page, since any of it may be deleted before the next read.
+            if let Some(filter) = &mut query.live_only {
+                filter.also.extend(page.records.into_keys());
+            }
+        }
+        query.live_only = None;
+        Ok(self.read(&query).await?.0)
+    }
+
+    async fn read(&self, query: &RangeQuery) -> Result<(MergedPage, Vec<ReplicaPage>), Halt> {
+        let request = ReplicaRequest::ReadRange {
+            shard: self.shard,
+            query: Box::new(query.clone()),
+        };
+        let replica = self.coordinator.replica().clone();
+        let call = QuorumCall::new(
+            replica,
+            self.view.clone(),
+            self.fence,
+            self.shard,
+            self.consistency,
+            request,
+        );
+        merge_and_repair(call, query, self.deadline).await
+    }
+}
+
+/// The records of the range that some replica may have left out for being dead.
+fn unconfirmed(page: &MergedPage, replies: &[ReplicaPage], query: &RangeQuery) -> Vec<Address> {
+    let (Some(range), Some(filter), false) = (&query.range, &query.live_only, page.is_unanimous)
+    else {
+        return Vec::new();
+    };
+    let mut senders = BTreeMap::<&Address, usize>::new();
+    for (address, _) in replies.iter().flat_map(|reply| &reply.page.records) {
+        *senders.entry(address).or_default() += 1;
+    }
+    let is_unconfirmed = |address: &&Address| {
+        range.contains(address)
+            && senders[address] < replies.len()
+            && !filter.also.contains(address)
+    };
+    page.records
+        .keys()
+        .filter(is_unconfirmed)
+        .cloned()
+        .collect()
+}
+
+/// Whether a copy can change what a reader sees of `shown`, other than by a later write.
+fn hides_any_of(copy: &Record, shown: &Record) -> bool {
+    let is_news = |version: &Version| !shown.covers(version.dot) || version.expiry.is_freed();
+    let may_hide = |version: &Version| !version.is_content() && !version.dot.actor.is_acceptor();
+    shown
+        .versions()
+        .iter()
+        .any(|it| it.is_content() && copy.has_dead(it.dot))
+        || copy.versions().iter().any(|it| is_news(it) && may_hide(it))
+}
+
 async fn merge_and_repair(
     mut call: QuorumCall,
     query: &RangeQuery,
     deadline: Instant,
-) -> Result<MergedPage, Halt> {
+) -> Result<(MergedPage, Vec<ReplicaPage>), Halt> {
     call.ask_self();
     call.ask_enough();
     let mut pages = Vec::new();
@@ -83,7 +176,7 @@ async fn merge_and_repair(
             }
         }
     }
-    Ok(merged)
+    Ok((merged, pages))
 }
 
 /// The merged records that one replica's page does not have as they are.

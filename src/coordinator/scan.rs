@@ -1,26 +1,28 @@
 //! Reads of a range of keys across the whole ring.
 //!
-//! Each node gets one request, and answers for all its shards. Among the responses, the scan needs
-//! R copies of every shard that are in sync.
+//! From level 2 on, replicas leave out their dead heads. One that sends nothing for a key may so have
+//! its tombstone. A key that less than a quorum has shown is therefore read again by itself.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use tokio::time::{Instant, timeout_at};
+use futures_util::{StreamExt, TryStreamExt, stream};
+use tokio::time::Instant;
 
 use super::Coordinator;
 use super::merged_page::{MergedPage, ReplicaPage};
-use super::quorum_call::{Halt, replicas_of};
-use super::quorum_error::Requirement;
+use super::quorum_call::replicas_of;
+use super::ring_call::{Gathered, RingResponse};
 use crate::Error;
-use crate::cluster::{Calls, Failure, View};
+use crate::cluster::View;
 use crate::config::{Namespace, Shard};
-use crate::env::Mark;
-use crate::protocol::{Partition, Quorum};
-use crate::replica::serve;
-use crate::ring::{NodeId, Tally};
-use crate::transport::{Fence, PeerError, PeerRequest, PeerResponse, ReadMode, ReplicaRequest};
-use crate::version::{Address, AddressRange, Kind, Record};
+use crate::env::Bug;
+use crate::protocol::Quorum;
+use crate::ring::Tally;
+use crate::transport::{Consistency, RangePage, RangeQuery, ReadMode, ReplicaRequest};
+use crate::version::{Address, AddressRange, Kind};
+
+const SHARDS_AT_ONCE: usize = 64;
 
 impl Coordinator {
     pub async fn scan(
@@ -32,63 +34,113 @@ impl Coordinator {
         quorum: Quorum,
         deadline: Instant,
     ) -> Result<MergedPage, Error> {
-        loop {
-            let range = AddressRange {
-                limit: limit_per_node(&view, namespace, range.limit),
+        let request_for = |view: &View| {
+            let limit = limit_per_node(view, namespace, range.limit);
+            let range = Box::new(AddressRange {
+                limit,
                 ..range.clone()
-            };
-            let request = ReplicaRequest::Scan {
-                namespace: namespace.id,
-                range: Box::new(range.clone()),
-                mode,
-            };
-            match RingScan::send(self, &view, request)
-                .gather(namespace, quorum, deadline)
-                .await
-            {
-                Ok(mut pages) => {
-                    let witnesses = self.take_witnesses(&view, namespace, quorum, &mut pages);
-                    let mut merged = MergedPage::merge(self.env(), &pages, Some(&range));
-                    merged.witnesses = witnesses;
-                    return Ok(merged);
+            });
+            let namespace = namespace.id;
+            if view.level.is_first() {
+                ReplicaRequest::Scan {
+                    namespace,
+                    range,
+                    mode,
                 }
-                Err(Halt::Failed(error)) => return Err(error),
-                Err(Halt::Outdated) => self.env().mark(Mark::ScanRetried),
+            } else {
+                ReplicaRequest::ScanLive {
+                    namespace,
+                    range,
+                    mode,
+                }
+            }
+        };
+        loop {
+            let gathered = self
+                .ask_ring(view, namespace, quorum, deadline, request_for)
+                .await?;
+            let fence = gathered.fence;
+            view = gathered.view.clone();
+            let (mut merged, disputed) = self.merge_pages(gathered, namespace, range, quorum);
+            if disputed.is_empty() {
+                return Ok(merged);
+            }
+
+            let consistency = Consistency {
+                quorum,
+                sloppy: false,
+            };
+            let mut reads = Vec::new();
+            for (shard, points) in disputed {
+                let (view, query) = (view.clone(), RangeQuery::of_points(points, mode));
+                reads.push(async move {
+                    self.read_range(view, shard, &query, consistency, deadline)
+                        .await
+                });
+            }
+            let pages: Vec<_> = stream::iter(reads)
+                .buffer_unordered(SHARDS_AT_ONCE)
+                .try_collect()
+                .await?;
+            // Under a later fence, a tombstone may have been reaped or the namespace flushed.
+            if self.replica.state().fence() == fence {
+                pages.into_iter().for_each(|page| merged.add(page));
+                return Ok(merged);
             }
             view = self.fresh_view(deadline).await?;
         }
     }
 
-    /// Takes the elements out of the pages, and merges those that a whole quorum has sent. Of any
-    /// other, a replica that did not send it may have the tombstone.
-    fn take_witnesses(
+    /// Returns the merged page, and those of its heads that less than a quorum has sent.
+    fn merge_pages(
         &self,
-        view: &View,
+        gathered: Gathered<RangePage>,
         namespace: &Namespace,
+        range: &AddressRange,
         quorum: Quorum,
-        pages: &mut [ReplicaPage],
-    ) -> BTreeMap<Address, Record> {
-        let mut shown = BTreeMap::<Address, (Record, Tally)>::new();
-        for ReplicaPage { node, page } in pages {
-            let is_element = |(address, _): &mut (Address, Record)| !address.is(Kind::Head);
-            for (address, record) in page.records.extract_if(.., is_element) {
-                let partition = view.shard_of(namespace.id, &address.key()).partition;
-                if page.rebuilding.binary_search(&partition).is_err() {
-                    let (merged, senders) = shown.entry(address).or_default();
-                    merged.merge(&record);
-                    senders.count(*node);
+    ) -> (MergedPage, BTreeMap<Shard, Vec<Address>>) {
+        let Gathered {
+            view, responses, ..
+        } = gathered;
+        let shard_of = |address: &Address| view.shard_of(namespace.id, &address.key());
+        let mut senders = BTreeMap::<Address, Tally>::new();
+        for (node, page) in &responses {
+            for (address, _) in &page.records {
+                if page.is_in_sync(shard_of(address).partition) {
+                    senders.entry(address.clone()).or_default().count(*node);
                 }
             }
         }
+        let is_from_quorum = |address: &Address| {
+            let replicas = replicas_of(self.env(), &view, shard_of(address));
+            senders
+                .get(address)
+                .is_some_and(|it| replicas.have_quorum(quorum, |node| it.has(node)))
+        };
 
-        let mut witnesses = BTreeMap::new();
-        for (address, (record, senders)) in shown {
-            let shard = view.shard_of(namespace.id, &address.key());
-            if replicas_of(self.env(), view, shard).have_quorum(quorum, |node| senders.has(node)) {
-                witnesses.insert(address, record);
+        let pages = Vec::from_iter(
+            responses
+                .into_iter()
+                .map(|(node, page)| ReplicaPage { node, page }),
+        );
+        let mut merged = MergedPage::merge(self.env(), &pages, Some(range));
+        let elements = merged
+            .records
+            .extract_if(.., |address, _| !address.is(Kind::Head));
+        merged.witnesses = elements
+            .filter(|(address, _)| is_from_quorum(address))
+            .collect();
+
+        let mut disputed = BTreeMap::<_, Vec<_>>::new();
+        if !view.level.is_first() && !self.env().planted(Bug::TrustLiveRecords) {
+            for head in merged.records.keys().filter(|head| !is_from_quorum(head)) {
+                disputed
+                    .entry(shard_of(head))
+                    .or_default()
+                    .push(head.clone());
             }
         }
-        witnesses
+        (merged, disputed)
     }
 }
 
@@ -97,122 +149,4 @@ impl Coordinator {
 fn limit_per_node(view: &View, namespace: &Namespace, limit: usize) -> usize {
     let share = limit * usize::from(namespace.n) / view.ring.members().len().max(1);
     limit.min(share + share / 2 + 8)
-}
-
-/// One request to every member.
-struct RingScan<'a> {
-    coordinator: &'a Coordinator,
-    view: &'a View,
-    fence: Fence,
-    open: Calls,
-    pages: Vec<ReplicaPage>,
-    failures: Vec<(NodeId, Failure)>,
-}
-
-impl<'a> RingScan<'a> {
-    fn send(coordinator: &'a Coordinator, view: &'a Arc<View>, request: ReplicaRequest) -> Self {
-        let fence = coordinator.replica().fence(view);
-        let call = view.call(fence, PeerRequest::Replica(request.clone()));
-        let mut open = Calls::default();
-        for peer in view.peers() {
-            open.send(coordinator.cluster(), view, peer, &call);
-        }
-        let replica = coordinator.replica().clone();
-        let own_view = view.clone();
-        open.add_own(view.me, async move {
-            serve(&replica, &own_view, own_view.me, fence, request).await
-        });
-
-        Self {
-            coordinator,
-            view,
-            fence,
-            open,
-            pages: Vec::new(),
-            failures: Vec::new(),
-        }
-    }
-
-    /// A quorum that is met stays met, so each partition is checked once.
-    async fn gather(
-        mut self,
-        namespace: &Namespace,
-        quorum: Quorum,
-        deadline: Instant,
-    ) -> Result<Vec<ReplicaPage>, Halt> {
-        for index in 0..self.view.ring.partitions() {
-            let partition = Partition(index as u16);
-            let shard = Shard {
-                namespace: namespace.id,
-                partition,
-            };
-            let replicas = replicas_of(self.coordinator.env(), self.view, shard);
-            let requirement = Requirement {
-                view: self.view,
-                replicas,
-                quorum,
-            };
-
-            while !replicas.have_quorum(quorum, |node| self.has_in_sync_page(node, partition)) {
-                let may_count =
-                    |node| self.has_in_sync_page(node, partition) || self.is_awaited(node);
-                if !replicas.have_quorum(quorum, may_count) {
-                    return Err(Halt::Failed(self.unmet(&requirement, partition)));
-                }
-                let next = timeout_at(deadline, self.open.next(self.coordinator.cluster())).await;
-                let Ok(Some((node, outcome))) = next else {
-                    let silent = self.open.awaited().filter(|&node| replicas.contains(node));
-                    return Err(Halt::Failed(requirement.late(silent)));
-                };
-                self.take(node, outcome, deadline).await?;
-            }
-        }
-        Ok(self.pages)
-    }
-
-    async fn take(
-        &mut self,
-        node: NodeId,
-        outcome: Result<PeerResponse, Failure>,
-        deadline: Instant,
-    ) -> Result<(), Halt> {
-        match outcome {
-            Ok(PeerResponse::Page(page)) => self.pages.push(ReplicaPage { node, page }),
-            Ok(_) => self.failures.push((node, Failure::garbled())),
-            Err(failure) => {
-                let replica = self.coordinator.replica();
-                if let Failure::Refused(PeerError::Stale(gc_epoch)) = failure {
-                    replica.observe_gc_epoch(gc_epoch);
-                    let _ = timeout_at(deadline, replica.cluster().catch_up(self.view, node)).await;
-                }
-                if replica.state().fence() != self.fence {
-                    return Err(Halt::Outdated);
-                }
-                self.failures.push((node, failure));
-            }
-        }
-        Ok(())
-    }
-
-    fn has_in_sync_page(&self, node: NodeId, partition: Partition) -> bool {
-        let mut pages = self.pages.iter();
-        pages.any(|reply| {
-            reply.node == node && reply.page.rebuilding.binary_search(&partition).is_err()
-        })
-    }
-
-    fn is_awaited(&self, node: NodeId) -> bool {
-        self.open.awaited().any(|awaited| awaited == node)
-    }
-
-    fn unmet(&self, requirement: &Requirement, partition: Partition) -> Error {
-        let mut failures = self.failures.clone();
-        for reply in &self.pages {
-            if !self.has_in_sync_page(reply.node, partition) {
-                failures.push((reply.node, Failure::rebuilding()));
-            }
-        }
-        failures.retain(|(node, _)| requirement.replicas.contains(*node));
-        requirement.unmet(&failures)
-    }
 }

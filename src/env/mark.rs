@@ -130,6 +130,20 @@ named! {
         MarkerRestored,
         /// A replica had a marker and no element, and asked the others whether they have one.
         BareMarkerFound,
+        /// The bytes of expired versions were dropped while a replica was away.
+        Freed,
+        /// A replica undid that for a version which had not expired there.
+        FreedVersionRestored,
+        /// A shard was read, since its due list had run out.
+        DueRecordsListed,
+        /// A replica erased elements that a range tombstone hides.
+        CollectionErased,
+        /// A replica erased records of a namespace that was flushed.
+        FlushErased,
+        /// A listing was read again, since a replica had left out a record that another showed.
+        ListingReread,
+        /// Records were counted by reading them, since the replicas' counts differed.
+        CountedByReading,
         /// A touch met a first conditional write, and was made again by Paxos.
         TouchRepeated,
         /// Deleting something that had expired was put off until later.
@@ -232,6 +246,14 @@ named! {
         KeepDefaultExpiry,
         /// A counter's delete leaves no offset, so a concurrent increment brings its past back.
         DeleteWithoutOffset,
+        /// A listing believes a record that only some replicas have shown.
+        TrustLiveRecords,
+        /// A range tombstone hides every add up to the time of its delete, seen or not.
+        HideUnseenAdds,
+        /// A node completes GC epochs without having erased what range tombstones hide.
+        ReapBeforeErasing,
+        /// A replica lets others free a version that it has prolonged.
+        NeverRestore,
         /// A proposer of a conditional write ignores a proposal that was already accepted.
         IgnoreAccepted,
         /// A node that is told to stop closes its connections while peers forward to it.

@@ -101,7 +101,7 @@ impl Admin {
 
     /// Has the members agree on an edit. Returns the new config once every node that is up has it,
     /// so that the client's next request can go to any of them.
-    async fn change_config(
+    pub async fn change_config(
         &self,
         edit: impl Fn(&mut ClusterConfig) -> Result<(), Error>,
     ) -> Result<Arc<ClusterConfig>, Error> {

@@ -20,7 +20,7 @@ use crate::coordinator::Coordinator;
 use crate::env::{Bug, Env};
 use crate::protocol::{DEFAULT_TIMEOUT, Request, Response};
 use crate::repair::Repair;
-use crate::replica::{Hints, Replica};
+use crate::replica::{Hints, Replica, Sizes};
 use crate::storage::{Disk, DiskError, Store, format};
 use crate::transport::Network;
 use crate::types::{Keyspace, audit_markers_forever, expire_forever, finish_proposals_forever};
@@ -88,7 +88,13 @@ impl Core {
         check_stored_name(&cluster, &member)?;
 
         let hints = Hints::new(tuning.max_hints);
-        let replica = Replica::open(cluster.clone(), store.clone(), hints, tuning.chunk_records)?;
+        let replica = Replica::open(
+            cluster.clone(),
+            store.clone(),
+            hints,
+            tuning.chunk_records,
+            Sizes::new(tuning.large_collection),
+        )?;
         let coordinator = Coordinator::new(replica.clone());
         let interpreter = Box::new(RedisInterpreter::new(env.clone()));
         let keyspace = Arc::new(Keyspace::new(coordinator, tuning.forwards_cas, interpreter));

@@ -71,14 +71,19 @@ impl Insights {
     }
 
     pub fn local_activity(&self, view: &View) -> Activity {
-        let largest_of_each_shard = view.shards().filter_map(|(shard, _)| {
-            let record = self.replica.trees().largest(shard)?;
-            Some(Notable {
-                namespace: shard.namespace,
-                key: record.address.key(),
-                amount: record.bytes as f64,
-            })
-        });
+        let largest_of_each_shard =
+            self.replica
+                .trees()
+                .occupied(view)
+                .into_iter()
+                .filter_map(|shard| {
+                    let record = self.replica.trees().largest(shard)?;
+                    Some(Notable {
+                        namespace: shard.namespace,
+                        key: record.address.key(),
+                        amount: record.bytes as f64,
+                    })
+                });
         let largest = Notable::top(largest_of_each_shard);
         self.traffic.activity(self.cluster.env().now(), largest)
     }

@@ -11,7 +11,8 @@ use crate::protocol::{
     BatchOp, CasOp, CasRequest, Condition, KeyOp, MAX_ITEMS, Outcome, Read, Response, Ttl, Type,
 };
 use crate::types::{
-    AnyType, Collection, Conditional, Counter, Key, Scope, ValueHistory, Values, send_block,
+    AnyType, Collection, Conditional, Counter, Key, Scope, ValueHistory, Values, count_elements,
+    send_block,
 };
 use crate::{Code, Error};
 
@@ -165,6 +166,7 @@ async fn run_whole_key_op(key: &Key<'_>, op: KeyOp, ttl: Option<Ttl>) -> Result<
                 .await?;
             Response::Count(existed as i64)
         }
+        KeyOp::Length { of } => Response::Count(count_elements(key, of).await? as i64),
         KeyOp::Locate => Response::Location(locate(key).await?),
         // The callers have taken these.
         KeyOp::Get

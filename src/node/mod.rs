@@ -31,6 +31,7 @@ mod core;
 mod credentials;
 mod embedded;
 mod error;
+mod flush;
 mod hot_keys;
 mod insight;
 mod inspect;

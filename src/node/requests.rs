@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use tokio::time::Instant;
 
+use super::admin::Admin;
 use super::admission::{AdmissionControl, Permit};
+use super::flush::flush;
 use super::keys::{KEYS_AT_ONCE, run_batch, run_key_op};
 use super::large_writes::LargeWriteLimiter;
 use super::traffic::Traffic;
@@ -12,7 +14,7 @@ use crate::Error;
 use crate::api::LARGE_VALUE;
 use crate::protocol::{BatchOp, KeyOp, KeyRequest, MAX_KEY, Options, Response, Selection};
 use crate::replica::Replica;
-use crate::types::{Keyspace, Scope, scan, scan_by_hash};
+use crate::types::{Keyspace, Scope, count_keys, scan, scan_by_hash};
 
 /// A scan holds a page from every node, so it counts as this many requests.
 const SCAN_WEIGHT: usize = 128;
@@ -110,6 +112,16 @@ impl DataService {
     ) -> Result<Response, Error> {
         let (_permit, scope) = self.admit_bulk(namespace, &Options::default(), SCAN_WEIGHT)?;
         scan_by_hash(&scope, from, count).await.map(Response::Page)
+    }
+
+    pub async fn count_keys(&self, namespace: &str, options: &Options) -> Result<Response, Error> {
+        let (_permit, scope) = self.admit_bulk(namespace, options, SCAN_WEIGHT)?;
+        Ok(Response::Count(count_keys(&scope).await? as i64))
+    }
+
+    pub async fn flush(&self, namespace: &str, admin: &Admin) -> Result<Response, Error> {
+        let (_permit, scope) = self.admit_bulk(namespace, &Options::default(), SCAN_WEIGHT)?;
+        flush(&scope, admin).await.map(|()| Response::Count(0))
     }
 
     pub async fn batch(

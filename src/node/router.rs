@@ -159,6 +159,11 @@ impl Router {
                 options,
             } => data.batch(&namespace, ops, &options).await?,
 
+            Request::CountKeys { namespace, options } => {
+                data.count_keys(&namespace, &options).await?
+            }
+            Request::Flush { namespace } => data.flush(&namespace, admin).await?,
+
             Request::Namespaces => Response::Namespaces(admin.namespaces()?),
             Request::Namespace { name } => Response::Namespace(admin.namespace(&name)?),
             Request::PutNamespace { name, settings } => {

@@ -49,6 +49,9 @@ pub struct Tuning {
     pub max_hints: usize,
     /// Records in one chunk of a transfer.
     pub chunk_records: usize,
+    /// A map or set with more records is deleted by a range tombstone, and counted by its replicas.
+    /// What they keep in memory about dead and expiring records is sized by this too.
+    pub large_collection: usize,
     /// With this many other requests under way, a node is under load, and a read asks R replicas
     /// in place of all. That saves a third of its messages, but read repair finds less.
     pub busy_at: usize,
@@ -63,6 +66,7 @@ impl Default for Tuning {
             transfer_rate: 64 << 20,
             max_hints: 100_000,
             chunk_records: 512,
+            large_collection: 256,
             busy_at: 4,
             forwards_cas: true,
         }

@@ -39,7 +39,9 @@ impl RequestKind {
                 op if op.is_write() => Self::Write,
                 _ => Self::Read,
             }),
-            Request::Scan { .. } | Request::ScanByHash { .. } => Some(Self::Scan),
+            Request::Scan { .. } | Request::ScanByHash { .. } | Request::CountKeys { .. } => {
+                Some(Self::Scan)
+            }
             Request::Batch { .. } => Some(Self::Batch),
             _ => None,
         }

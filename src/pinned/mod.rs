@@ -40,6 +40,18 @@ const LATER_VARIANTS: &[(&str, &str)] = &[
     ("PeerResponse", "HasHeld"),
     // `replica::mention_full_disk` sends it only at level 2.
     ("PeerResponse", "PromisedOnFullDisk"),
+    // `types` makes these only where `Scope::is_at_first_level` is false.
+    ("Action", "DeleteRange"),
+    ("Action", "Free"),
+    ("Role", "RangeTombstone"),
+    ("CasOp", "drop_default_expiry"),
+    ("ReplicaRequest", "Census"),
+    ("PeerResponse", "Census"),
+    // `Coordinator::scan` sends it only at level 2.
+    ("ReplicaRequest", "ScanLive"),
+    // `repair::pull` asks only at level 2.
+    ("ReplicaRequest", "Occupied"),
+    ("PeerResponse", "Occupied"),
 ];
 
 /// The lines of one file: a name, a space, and the bytes in hex or the text.

@@ -55,6 +55,7 @@ const DOT: Dot = Dot {
     actor: Actor(31),
 };
 const EXPIRY: Expiry = Expiry {
+    turns: 0,
     serial: 37,
     until: Some(WallTime(41)),
 };
@@ -285,6 +286,7 @@ fn requests_between_nodes_keep_their_bytes() {
     );
 
     let query = RangeQuery {
+        live_only: None,
         points: vec![address()],
         range: Some(range()),
         mode: ReadMode::MetadataOnly,
@@ -579,6 +581,7 @@ fn addresses_digests_and_notes_keep_their_bytes() {
     samples.bytes("stored-key", &key);
     samples.bytes("stored-record", &format::encode(&key, &record(), 0));
     let replica_state = ReplicaState {
+        flushes: Default::default(),
         record_set: RecordSet(2),
         quarantined: [(SHARD, RecordSet(1))].into(),
         fence: STAMP,

@@ -50,6 +50,9 @@ pub enum CasOp {
     /// Runs several commands as one write. Only a node's Redis listener may send it.
     #[doc(hidden)]
     Block(Block),
+    /// Takes the expiry from an element, if that is its namespace's. `EXPIRE` and `PERSIST` send it.
+    #[doc(hidden)]
+    DropDefaultExpiry,
 }
 
 /// Commands on one key, which its proposer runs.

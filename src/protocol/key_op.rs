@@ -110,6 +110,9 @@ pub enum KeyOp {
     /// `ttl`, if that is earlier. It is for Redis's `TTL`, and is never sent.
     #[serde(skip)]
     DescribeEnd,
+    /// How many elements a map or set has. Answered by `Count`. It is for Redis, and is never sent.
+    #[serde(skip)]
+    Length { of: Type },
 }
 
 /// A change to one field or member.
@@ -160,7 +163,8 @@ impl KeyOp {
             | Self::Contains { .. }
             | Self::Count
             | Self::Describe
-            | Self::DescribeEnd => false,
+            | Self::DescribeEnd
+            | Self::Length { .. } => false,
         }
     }
 }

@@ -67,6 +67,13 @@ pub enum Request {
     Change { change: Change, dry_run: bool },
     /// Whether a node can be stopped safely. Answered by `Check`.
     Check { name: String },
+    /// How many keys a namespace has. Answered by `Count`. It needs level 2, and is never sent.
+    #[serde(skip)]
+    CountKeys { namespace: String, options: Options },
+    /// Deletes all keys of a namespace at once. Answered by a `Count` of zero. It needs level 2, and is
+    /// never sent.
+    #[serde(skip)]
+    Flush { namespace: String },
 }
 
 /// An operator's change of membership.
@@ -95,6 +102,7 @@ impl Request {
             Self::Change { dry_run, .. } => !dry_run,
             Self::PutNamespace { .. }
             | Self::DropNamespace { .. }
+            | Self::Flush { .. }
             | Self::CreateToken(_)
             | Self::PutLibrary { .. }
             | Self::RevokeToken { .. } => true,
@@ -103,6 +111,7 @@ impl Request {
             | Self::Insight
             | Self::Scan { .. }
             | Self::ScanByHash { .. }
+            | Self::CountKeys { .. }
             | Self::Namespaces
             | Self::Namespace { .. }
             | Self::Status

@@ -6,40 +6,33 @@
 use std::sync::Arc;
 
 use super::context::{IDLE, RepairContext};
-use crate::config::Shard;
-use crate::replica::Replica;
 use crate::storage::DiskError;
 
 pub(super) async fn run(context: Arc<RepairContext>) {
     let mut listener = context.notifier().listen();
     loop {
-        let shards = unloaded_shards(&context);
-        if !shards.is_empty() {
-            match load(context.replica(), &shards).await {
-                Ok(()) => context.notifier().notify(),
-                Err(error) => tracing::error!(%error, "cannot read the stored records"),
-            }
+        if let Err(error) = load(&context).await {
+            tracing::error!(%error, "cannot read the stored records");
         }
         listener.wait(IDLE).await;
     }
 }
 
-fn unloaded_shards(context: &RepairContext) -> Vec<Shard> {
-    let Some(view) = context.view() else {
-        return Vec::new();
-    };
+async fn load(context: &RepairContext) -> Result<(), DiskError> {
     let trees = context.replica().trees();
-    view.shards()
-        .map(|(shard, _)| shard)
-        .filter(|&shard| trees.summary(shard).is_none())
-        .collect()
-}
-
-async fn load(replica: &Replica, shards: &[Shard]) -> Result<(), DiskError> {
-    for &shard in shards {
-        while replica.trees().load_more(shard)? > 0 {
+    trees.survey()?;
+    let mut shards = context
+        .view()
+        .map(|view| trees.occupied(&view))
+        .unwrap_or_default();
+    shards.retain(|&shard| trees.summary(shard).is_none());
+    for &shard in &shards {
+        while trees.load_more(shard)? > 0 {
             tokio::task::yield_now().await;
         }
+    }
+    if !shards.is_empty() {
+        context.notifier().notify();
     }
     Ok(())
 }

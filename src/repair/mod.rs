@@ -39,6 +39,7 @@
 //! | `stranded` | Takes back quarantined records, where no replica is left to rebuild from |
 //! | `reconciler` | Finishes ring changes and starts GC epochs, from all members' reports |
 //! | `reaping` | Drops tombstones and trims vector clocks |
+//! | `erase` | Erases what range tombstones hide |
 //! | `load`, `scrub` | Read the disk: at start to build the Merkle trees, and then to find damage |
 //! | `index`, `purge` | Build the key indexes of scans, and delete dropped namespaces |
 //!
@@ -51,6 +52,7 @@
 
 mod anti_entropy;
 mod context;
+mod erase;
 mod handoff;
 mod hinted_handoff;
 mod index;

@@ -104,7 +104,14 @@ pub(super) async fn pull_shared(session: Session<'_>) -> Result<SharedPull, Fail
 
     let ours = context.replica().trees().group_hashes(view, peer)?;
     let differs = |shard: &Shard| ours[group_of(*shard)] != theirs[group_of(*shard)];
-    let shards: Vec<Shard> = view.shared_with(peer).filter(differs).collect();
+    let mut shards = if ours == theirs {
+        Vec::new()
+    } else if view.level.is_first() {
+        view.shared_with(peer).collect()
+    } else {
+        occupied_shards(session).await?
+    };
+    shards.retain(|shard| differs(shard) && view.shares(*shard, peer));
     if shards.is_empty() {
         return Ok(SharedPull { boot, bytes: 0 });
     }
@@ -154,6 +161,14 @@ pub(super) async fn pull_shards(
     }
     let copies = roots.iter().map(CopyState::of).collect();
     Ok(PullResult { copies, bytes })
+}
+
+/// The shards of which the peer's copy is anything but empty and in sync. It needs level 2.
+pub(super) async fn occupied_shards(session: Session<'_>) -> Result<Vec<Shard>, Failure> {
+    match session.ask(ReplicaRequest::Occupied).await? {
+        PeerResponse::Occupied(shards) => Ok(shards),
+        _ => Err(Failure::garbled()),
+    }
 }
 
 async fn peer_roots(session: Session<'_>, shards: &[Shard]) -> Result<PeerRoots, Failure> {

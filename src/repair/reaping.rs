@@ -12,7 +12,8 @@
 //! 2. Each entry of a vector clock carries the GC epoch in which it last changed.
 //! 3. A node has done its part of an epoch when it has pulled in that epoch from every *partner*,
 //!    or peer that shares a shard with it, holds no records for other nodes, waits with none
-//!    in quarantine, and has synced its disk ([`finish_own_part`]).
+//!    in quarantine, has erased what earlier range tombstones hide, and has synced its disk
+//!    ([`finish_own_part`]).
 //! 4. The next epoch begins when every member has done its part, and none has restarted since it
 //!    was pulled from ([`advance_if_finished`]). Nobody announces it: nodes learn of it from the
 //!    fences.
@@ -77,6 +78,12 @@ pub(super) async fn finish_own_part(
     // epochs.
     let replica = context.replica();
     if Inventory::of(replica, view).is_none_or(|inventory| !inventory.strays.is_empty()) {
+        return;
+    }
+
+    // A range tombstone is reaped on the word that nothing is left for it to hide.
+    let mut occupied = replica.trees().occupied(view).into_iter();
+    if occupied.any(|shard| replica.eraser().is_behind(fence, shard) != Ok(false)) {
         return;
     }
 
@@ -145,8 +152,7 @@ pub(super) async fn run(context: Arc<RepairContext>) {
             continue;
         };
 
-        let shards: Vec<Shard> = view.shards().map(|(shard, _)| shard).collect();
-        for shard in shards {
+        for shard in replica.trees().occupied(&view) {
             if replica.garbage().begin_trimming(shard, replica.gc_epoch())
                 && trim_shard(replica, &view, shard, &throttle).await.is_err()
             {

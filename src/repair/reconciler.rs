@@ -127,8 +127,8 @@ fn can_finish_change(env: &Env, view: &View, reports: &Reports) -> bool {
 
     let mut members = next.members().iter().map(|member| member.node);
     let mut new_replica_sets = view
-        .shards()
-        .filter_map(|(_, replicas)| replicas.moving_to());
+        .replica_sets()
+        .filter_map(|replicas| replicas.moving_to());
     members.all(|node| has_data(node) || can_be_spared(node))
         && new_replica_sets.all(majority_has_data)
 }

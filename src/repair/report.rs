@@ -38,10 +38,9 @@ impl Inventory {
     /// `None` until every shard is loaded.
     pub fn of(replica: &Replica, view: &View) -> Option<Self> {
         let mut inventory = Self::default();
-        for (shard, replicas) in view.shards() {
-            let summary = replica.trees().summary(shard)?;
+        for (shard, summary) in replica.trees().summaries(view)? {
             inventory.stats.add(summary.stats);
-            if summary.stats.records > 0 && !replicas.contains(view.me) {
+            if summary.stats.records > 0 && !view.replicas(shard)?.contains(view.me) {
                 inventory.strays.push(Stray {
                     shard,
                     root: summary.root,

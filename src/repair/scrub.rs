@@ -23,8 +23,7 @@ pub(super) async fn run(context: Arc<RepairContext>) {
         let Some(view) = context.view() else {
             continue;
         };
-        let shards: Vec<Shard> = view.shards().map(|(shard, _)| shard).collect();
-        for shard in shards {
+        for shard in context.replica().trees().occupied(&view) {
             scrub_shard(&context, shard, &throttle).await;
         }
     }

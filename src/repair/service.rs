@@ -9,7 +9,7 @@ use super::context::RepairContext;
 use super::report::{self, Reports};
 use super::survey::{Survey, survey};
 use super::{
-    anti_entropy, handoff, hinted_handoff, index, load, purge, reaping, reconciler, scrub,
+    anti_entropy, erase, handoff, hinted_handoff, index, load, purge, reaping, reconciler, scrub,
     stranded, transfer,
 };
 use crate::cluster::View;
@@ -42,6 +42,7 @@ impl Repair {
         env.spawn(hinted_handoff::run(context()));
         env.spawn(handoff::run(context()));
         env.spawn(reaping::run(context()));
+        env.spawn(erase::run(context()));
         env.spawn(scrub::run(context()));
         env.spawn(purge::run(context()));
         env.spawn(index::run(context()));

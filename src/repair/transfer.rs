@@ -21,8 +21,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::join_all;
+use tokio::time::timeout;
+
 use super::context::{IDLE, RepairContext};
-use super::pull::{CopyState, pull_shards};
+use super::pull::{CopyState, occupied_shards, pull_shards};
 use super::report::{Reports, collect_reports, lacks_room};
 use super::session::{FailedPeers, Session, lacked_room};
 use super::state::{LACKS_ROOM, TaskStatus};
@@ -37,6 +40,8 @@ use crate::transport::Progress;
 
 /// The disk is synced, and progress reported, after this many shards.
 const SHARDS_PER_BATCH: usize = 32;
+/// A peer that takes longer to list its occupied shards is asked about each shard.
+const LISTING_TIMEOUT: Duration = Duration::from_millis(500);
 /// The pause between two passes while there is work.
 const BUSY_PAUSE: Duration = Duration::from_millis(250);
 /// The pause while all that is left waits for the operator.
@@ -93,6 +98,8 @@ struct Pulled {
     losses: u64,
     /// For each shard, the peers that it was pulled from.
     sources: BTreeMap<Shard, BTreeMap<NodeId, CopyState>>,
+    /// For the peers that have told, the shards that are not empty there. The others need no pull.
+    occupied: BTreeMap<NodeId, BTreeSet<Shard>>,
     /// The shards that have enough sources, and are on disk.
     complete: BTreeSet<Shard>,
     bytes: u64,
@@ -141,8 +148,12 @@ impl Pass<'_> {
     /// Returns the pause before the next pass.
     async fn run(mut self) -> Duration {
         let context = self.context;
-        let wanted = self.select_shards();
+        let mut wanted = self.select_shards();
         let total = wanted.len() + self.pulled.complete.len();
+        self.list_occupied().await;
+        self.commit_batch(&wanted).await;
+        wanted.retain(|shard| !self.pulled.complete.contains(shard));
+
         for batch in wanted.chunks(SHARDS_PER_BATCH) {
             context.state().transfer_status().progress = Some(self.progress(total));
             self.pull_batch(batch).await;
@@ -198,6 +209,23 @@ impl Pass<'_> {
             .state()
             .finish_rebuild(self.state, &not_ours);
         wanted
+    }
+
+    async fn list_occupied(&mut self) {
+        let Self { context, view, .. } = *self;
+        if view.level.is_first() {
+            return;
+        }
+        let now = context.env().now();
+        let is_to_be_asked =
+            |peer: &NodeId| view.is_prompt(*peer, now) && !self.pulled.occupied.contains_key(peer);
+        let ask = async |peer| {
+            let listing = occupied_shards(Session::new(context, view, peer));
+            let shards = timeout(LISTING_TIMEOUT, listing).await.ok()?.ok()?;
+            Some((peer, BTreeSet::from_iter(shards)))
+        };
+        let listings = join_all(view.peers().filter(is_to_be_asked).map(ask)).await;
+        self.pulled.occupied.extend(listings.into_iter().flatten());
     }
 
     /// Pulls from one peer after another, until each shard has enough sources.
@@ -336,7 +364,19 @@ impl Pass<'_> {
     /// `None` if this node has yet to pull the other's copy. Its own needs no pull.
     fn source(&self, shard: Shard, node: NodeId) -> Option<CopyState> {
         if node != self.view.me {
-            self.pulled.sources.get(&shard)?.get(&node).copied()
+            let is_empty = |occupied: &BTreeSet<Shard>| !occupied.contains(&shard);
+            let pulled = self
+                .pulled
+                .sources
+                .get(&shard)
+                .and_then(|it| it.get(&node).copied());
+            pulled.or_else(|| {
+                self.pulled
+                    .occupied
+                    .get(&node)
+                    .is_some_and(is_empty)
+                    .then_some(CopyState::InSync)
+            })
         } else if self.state.quarantined.contains_key(&shard) {
             Some(CopyState::Quarantined)
         } else if self.state.rebuild.contains(&shard) {

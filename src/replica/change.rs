@@ -1,6 +1,6 @@
 //! What an update does to one record.
 
-use crate::version::{Address, Record, Role};
+use crate::version::{Address, RangeTombstone, Record, Role};
 
 /// A record as it is stored, and as the update leaves it.
 pub(super) struct Change<'a> {
@@ -21,6 +21,14 @@ impl<'a> Change<'a> {
 
     pub fn differs(&self) -> bool {
         self.before != self.after
+    }
+
+    /// The range tombstones for this type of collection that it brings to a head.
+    pub fn new_range_tombstones(&self, role: Role) -> impl Iterator<Item = RangeTombstone> {
+        let known = Vec::from_iter(self.before.range_tombstones_of(role));
+        self.after
+            .range_tombstones_of(role)
+            .filter(move |it| !known.contains(it))
     }
 
     /// Whether it kills a version of this role.

@@ -1,13 +1,16 @@
 //! What this replica's own copies say of maps and sets.
 
-use super::markers::{CollectionId, Marking, UncheckedShards, has_bare_lifetime};
+use super::markers::{CollectionId, Marking, Search, StoredElements, has_bare_lifetime};
 use super::record_store::RecordStore;
+use super::unchecked::UncheckedShards;
 use crate::config::Shard;
+use crate::protocol::WallTime;
+use crate::storage::DiskError;
 use crate::transport::{Fence, PeerError};
 use crate::version::{Address, CausalContext, Record, Records, Role};
 
 /// How far a scan looks for a collection's first live element.
-const WITNESS_SEARCH: usize = 16;
+const WITNESS_SEARCH: usize = 64;
 
 pub struct Collections<'a> {
     records: &'a RecordStore,
@@ -24,97 +27,108 @@ impl<'a> Collections<'a> {
 
     /// Gives the element at `address` a marker, if it lacks one.
     pub fn mark(&self, fence: Fence, shard: Shard, address: &Address) -> Result<(), PeerError> {
-        // Every update does so, and one that changes nothing else is enough.
-        self.records
-            .update(fence, shard, [(address, ())], |_, _, ()| Ok(()))
-            .map(drop)
+        self.records.rewrite(fence, shard, address).map(drop)
     }
 
-    /// The roles of the markers at `head`, and of its lifetime, for which this replica has no element.
+    /// The roles of the markers at `head`, and of its lifetime, for which this replica finds no element.
     pub fn bare_markers(
         &self,
         fence: Fence,
         shard: Shard,
         head: &Address,
     ) -> Result<Vec<Role>, PeerError> {
-        let record = self.records.read(fence, shard, head)?.record;
-        let mut bare = self.markers_without_element(shard, head, &record)?;
-        if has_bare_lifetime(&record, self.records.env().wall()) {
-            bare.push(Role::Lifetime);
-        }
-        Ok(bare)
-    }
-
-    /// Kills the markers in `record` for which this replica has no element, so that they keep no
-    /// plain value out. A replica that has an element mints a new one, which release 1 would not.
-    #[cold]
-    pub(super) fn drop_bare_markers(
-        &self,
-        fence: Fence,
-        shard: Shard,
-        head: &Address,
-        record: &mut Record,
-    ) -> Result<(), PeerError> {
-        if !self.records.cluster().member()?.level.is_first() {
-            let bare = self.markers_without_element(shard, head, record)?;
-            let markers = CausalContext::of_chosen_only(record, |it| bare.contains(&it.role()));
-            record.discard(&markers, fence.gc_epoch);
-        }
-        Ok(())
-    }
-
-    fn markers_without_element(
-        &self,
-        shard: Shard,
-        head: &Address,
-        record: &Record,
-    ) -> Result<Vec<Role>, PeerError> {
-        let mut bare = Vec::new();
-        for role in Role::MARKERS {
-            let marking = Marking::new(record, role, self.records.env().wall());
-            if marking.has_live_marker()
-                && self
-                    .first_element(shard, head, role, &marking, usize::MAX)?
-                    .is_none()
-            {
-                bare.push(role);
-            }
-        }
-        Ok(bare)
+        let now = self.records.env().wall();
+        self.records
+            .with_shard(fence, shard, |shard_state, stored| {
+                let record = self.records.load_for_reader(shard_state, stored, head)?;
+                let searches = StoredElements {
+                    shard_state,
+                    stored,
+                }
+                .search_marked(head, &record, now, stored.sizes.search())?;
+                let bare = searches
+                    .into_iter()
+                    .filter(|(_, search)| !matches!(search, Search::Found(..)));
+                let lifetime = has_bare_lifetime(&record, now).then_some(Role::Lifetime);
+                Ok(bare.map(|(role, _)| role).chain(lifetime).collect())
+            })
     }
 
     /// A live element for each marker in a head, without its value. If enough replicas send the same
     /// *witness* with a scan, its coordinator need not look for one.
     pub(super) fn witnesses(
         &self,
+        fence: Fence,
         shard: Shard,
         head: &Address,
         record: &Record,
     ) -> Result<Records, PeerError> {
+        if !has_marker(record) {
+            return Ok(Records::new());
+        }
+        let now = self.records.env().wall();
+        let searches = self
+            .records
+            .with_shard(fence, shard, |shard_state, stored| {
+                Ok(StoredElements {
+                    shard_state,
+                    stored,
+                }
+                .search_marked(head, record, now, WITNESS_SEARCH)?)
+            })?;
         let mut witnesses = Records::new();
-        for role in Role::MARKERS.into_iter().filter(|&it| record.has_role(it)) {
-            let marking = Marking::new(record, role, self.records.env().wall());
-            let found = self.first_element(shard, head, role, &marking, WITNESS_SEARCH)?;
-            if let Some((address, mut element)) = found {
+        for (_, search) in searches {
+            if let Search::Found(address, mut element) = search {
                 element.strip_values();
-                witnesses.push((address, element));
+                witnesses.push((address, *element));
             }
         }
         Ok(witnesses)
     }
+}
 
-    fn first_element(
+impl StoredElements<'_> {
+    /// Looks for a live element of each type that has a live marker in the head.
+    pub fn search_marked(
         &self,
-        shard: Shard,
         head: &Address,
-        role: Role,
-        marking: &Marking,
+        record: &Record,
+        now: WallTime,
         limit: usize,
-    ) -> Result<Option<(Address, Record)>, PeerError> {
-        let head = head.clone();
-        let elements = self.records.elements(shard);
-        let is_live = |_: &Address, element: &Record| marking.is_live_element(element);
-        Ok(elements.find(&CollectionId { head, role }, limit, is_live)?)
+    ) -> Result<Vec<(Role, Search)>, DiskError> {
+        let mut searches = Vec::new();
+        for role in Role::MARKERS {
+            let marking = Marking::new(record, role, now);
+            if marking.has_live_marker() {
+                let collection = CollectionId {
+                    head: head.clone(),
+                    role,
+                };
+                searches.push((
+                    role,
+                    self.find(&collection, limit, |_, it| marking.is_live_element(it))?,
+                ));
+            }
+        }
+        Ok(searches)
+    }
+
+    /// Kills the markers in `record` for which this replica has no element, so that they keep no
+    /// plain value out. A replica that has an element mints a new one, which release 1 would not.
+    #[cold]
+    pub fn drop_bare_markers(
+        &self,
+        head: &Address,
+        record: &mut Record,
+        now: WallTime,
+    ) -> Result<(), DiskError> {
+        for (role, search) in self.search_marked(head, record, now, self.stored.sizes.search())? {
+            if let Search::None = search {
+                let markers = CausalContext::of_chosen_only(record, |it| it.role() == role);
+                record.discard(&markers, self.stored.state.fence.gc_epoch);
+            }
+        }
+        Ok(())
     }
 }
 

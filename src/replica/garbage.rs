@@ -50,10 +50,7 @@ impl<'a> GarbageCollector<'a> {
 
     /// Drops a record's long-dead clock entries. A tombstone that has none left is reaped.
     pub fn trim(&self, fence: Fence, shard: Shard, address: &Address) -> Result<(), PeerError> {
-        // Every update trims, so one that changes nothing else is enough.
-        let updated = self
-            .records
-            .update(fence, shard, [(address, ())], |_, _, ()| Ok(()))?;
+        let updated = self.records.rewrite(fence, shard, address)?;
         let (_, record) = &updated.records[0];
         if !updated.changed {
             self.put_off_trimming(shard, record.garbage_since());
@@ -85,28 +82,15 @@ impl<'a> GarbageCollector<'a> {
     }
 
     /// The namespaces of which this node holds anything, on disk or in memory.
-    pub fn held_namespaces(&self) -> Result<BTreeSet<NamespaceId>, DiskError> {
-        let state = self.records.state().current();
-        // A shard with staged records has a state, so the disk need not show those.
-        let mut held = self.records.shards().namespaces();
-        held.extend(state.indexes.keys());
-
-        let end = state.record_set.next().prefix();
-        let mut start = Bytes::copy_from_slice(&state.record_set.prefix());
-        loop {
-            let mut found = None;
-            let range = (Bound::Included(&start[..]), Bound::Excluded(&end[..]));
-            let store = self.records.store();
-            store.scan([], range, Direction::Forward, &mut |key, _| {
-                found = format::split_record_key(key);
-                ControlFlow::Break(())
-            })?;
-            let Some((id, _)) = found else {
-                return Ok(held);
-            };
-            held.insert(NamespaceId(id));
-            start = format::namespace_keys(state.record_set, NamespaceId(id)).end;
+    pub fn held_namespaces(&self) -> Result<BTreeSet<NamespaceId>, PeerError> {
+        let shards = self.records.shards();
+        if !shards.is_surveyed() {
+            return Err(PeerError::Loading);
         }
+        let with_state = shards.filter(|_| true).into_iter();
+        let mut held = BTreeSet::from_iter(with_state.map(|shard| shard.namespace));
+        held.extend(self.records.state().peek().indexes.keys());
+        Ok(held)
     }
 
     /// Deletes some records of a namespace that was dropped, and says how many. Zero means done.
@@ -114,7 +98,7 @@ impl<'a> GarbageCollector<'a> {
         // Past the fence and the shards' locks, no write to the namespace is under way or will be
         // taken.
         let record_set = self.records.state().check_fence(fence)?.record_set;
-        self.records.shards().forget_namespace(namespace);
+        drop(self.records.shards().lock_all());
         self.records.store().sync_all().await?;
 
         // With nothing staged, any staging area shows the whole namespace, and can take the
@@ -123,6 +107,8 @@ impl<'a> GarbageCollector<'a> {
         let keys = self.first_keys(record_set, namespace, area)?;
         let count = keys.len();
         if count == 0 {
+            self.records.shards().forget_namespace(namespace);
+            self.records.index_gaps().forget(namespace);
             self.records
                 .state()
                 .modify(|state| _ = state.indexes.remove(&namespace));

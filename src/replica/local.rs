@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use super::acceptor::Acceptor;
 use super::collections::Collections;
+use super::due::Expiries;
+use super::eraser::Eraser;
 use super::garbage::GarbageCollector;
 use super::hints::Hints;
 use super::index::Indexer;
@@ -12,6 +14,7 @@ use super::minter::Minter;
 use super::quarantine::{self, Quarantined};
 use super::record_store::RecordStore;
 use super::scan::Scanner;
+use super::sizes::Sizes;
 use super::state::StateCell;
 use super::trees::Trees;
 use super::walk::Walker;
@@ -36,9 +39,10 @@ impl Replica {
         store: Arc<Store>,
         hints: Hints,
         chunk_records: usize,
+        sizes: Sizes,
     ) -> Result<Arc<Self>, DiskError> {
         let replica = Arc::new(Self {
-            records: RecordStore::open(cluster.clone(), store)?,
+            records: RecordStore::open(cluster.clone(), store, sizes)?,
             hints,
             memory: Memory::default(),
             scanner: Scanner::new(),
@@ -93,6 +97,18 @@ impl Replica {
 
     pub fn collections(&self) -> Collections<'_> {
         Collections::new(&self.records)
+    }
+
+    pub fn expiries(&self) -> Expiries<'_> {
+        Expiries::new(&self.records)
+    }
+
+    pub fn eraser(&self) -> Eraser<'_> {
+        Eraser::new(&self.records)
+    }
+
+    pub fn sizes(&self) -> Sizes {
+        self.records.sizes()
     }
 
     pub fn trees(&self) -> Trees<'_> {

@@ -11,24 +11,19 @@
 //!
 //! The opposite, a marker with no element, gives no wrong answer, since readers look for an element
 //! before they say that the key exists. It only wastes space. A replica cannot tell whether the
-//! others have elements, so it notes the head as [`Unchecked`], and `types` looks into it.
+//! others have elements, so it notes the head as unchecked, and `types` looks into it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow;
 
-use parking_lot::Mutex;
-
 use super::change::Change;
+use super::doomed::points_in;
+use super::shards::ShardState;
+use super::stored::{Budget, Entry, StoredShard};
 use super::update::Update;
-use super::visit::{address_of, visit_range};
-use crate::config::Shard;
 use crate::protocol::{Conflicts, WallTime};
-use crate::storage::format::{self, RecordSet};
-use crate::storage::{DiskError, StagingArea, Store};
-use crate::version::{Address, AddressRange, Header, Record, Role, Version};
-
-/// With more heads to check in one shard, all of its heads are checked.
-const MAX_UNCHECKED_HEADS: usize = 256;
+use crate::storage::DiskError;
+use crate::version::{Address, AddressRange, Header, RangeTombstone, Record, Role, Version};
 
 /// One of the two collections that a key can be.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -37,24 +32,18 @@ pub(super) struct CollectionId {
     pub role: Role,
 }
 
-/// Where a shard's markers may not agree with its elements.
-pub enum Unchecked {
-    /// These heads may have a marker or a lifetime, and no element.
-    Heads(BTreeSet<Address>),
-    /// Any head may.
-    AllHeads,
-    /// Any head may, and any element may lack its marker.
-    Everything,
-}
-
-#[derive(Default)]
-pub struct UncheckedShards(Mutex<BTreeMap<Shard, Unchecked>>);
-
 /// The elements of one shard, as they are stored.
 pub(super) struct StoredElements<'a> {
-    pub store: &'a Store,
-    pub record_set: RecordSet,
-    pub shard: Shard,
+    pub shard_state: &'a ShardState,
+    pub stored: &'a StoredShard<'a>,
+}
+
+/// What came of looking for an element.
+pub(super) enum Search {
+    Found(Address, Box<Record>),
+    None,
+    /// Too many others are in the way.
+    Abandoned,
 }
 
 /// What a head record says of one collection's elements, at one moment.
@@ -62,6 +51,7 @@ pub(super) struct Marking<'a> {
     head: &'a Record,
     role: Role,
     oldest_generation: u32,
+    range_tombstones: Vec<RangeTombstone>,
     now: WallTime,
 }
 
@@ -74,66 +64,71 @@ pub(super) enum Finding {
     Unmarked {
         generation: u32,
     },
-}
-
-impl UncheckedShards {
-    pub fn note(&self, shard: Shard, new: Unchecked) {
-        let mut shards = self.0.lock();
-        let known = shards
-            .entry(shard)
-            .or_insert(Unchecked::Heads(BTreeSet::new()));
-        match (known, new) {
-            (Unchecked::Heads(known), Unchecked::Heads(new))
-                if known.len() + new.len() <= MAX_UNCHECKED_HEADS =>
-            {
-                // Copies, since an address may be a slice of a large message.
-                known.extend(new.iter().map(|head| Address::from_bytes(head.as_bytes())));
-            }
-            (known @ Unchecked::Everything, _) | (known, Unchecked::Everything) => {
-                *known = Unchecked::Everything;
-            }
-            (known, _) => *known = Unchecked::AllHeads,
-        }
-    }
-
-    /// The caller must note again what it cannot check.
-    pub fn take(&self) -> BTreeMap<Shard, Unchecked> {
-        std::mem::take(&mut self.0.lock())
-    }
+    /// It may do so, and to find out would take too long.
+    MayBeUnmarked {
+        generation: u32,
+    },
 }
 
 impl StoredElements<'_> {
-    /// The first of a collection's first `limit` records that is `wanted`.
+    /// The first live record of a collection that is `wanted`, among at most `limit`.
     pub fn find(
         &self,
         collection: &CollectionId,
         limit: usize,
         wanted: impl Fn(&Address, &Record) -> bool,
-    ) -> Result<Option<(Address, Record)>, DiskError> {
-        let prefix = Address::of_elements(collection.role, &collection.head.key());
-        let range = AddressRange::with_prefix(&prefix, limit);
-        let areas = [StagingArea::of(self.shard.partition)];
-        let mut visited = 0;
-        let mut found = None;
-        let visit = |key: &[u8], value: &[u8]| {
-            // A damaged record is left to the next read of it.
-            let record = format::decode(key, value).map(|record| (address_of(key), record));
-            found = record.filter(|(address, record)| wanted(address, record));
-            visited += 1;
-            if found.is_some() || visited >= limit {
+    ) -> Result<Search, DiskError> {
+        self.find_among(collection, None, limit, wanted)
+    }
+
+    /// With `candidates`, it looks at no others.
+    fn find_among(
+        &self,
+        collection: &CollectionId,
+        candidates: Option<BTreeSet<Address>>,
+        limit: usize,
+        wanted: impl Fn(&Address, &Record) -> bool,
+    ) -> Result<Search, DiskError> {
+        let range = AddressRange::with_prefix(&collection.prefix(), limit);
+        let mut budget = Budget::of(limit);
+        let mut search = Search::None;
+        let visit = |entry: Entry| {
+            if budget.spend(entry).is_break() {
+                search = Search::Abandoned;
                 return ControlFlow::Break(());
             }
-            ControlFlow::Continue(())
+            // A damaged record is left to the next read of it.
+            match self.stored.decode_for_reader(entry) {
+                Some((address, record)) if wanted(&address, &record) => {
+                    search = Search::Found(address, Box::new(record));
+                    ControlFlow::Break(())
+                }
+                _ => ControlFlow::Continue(()),
+            }
         };
-        visit_range(
-            self.store,
-            self.record_set,
-            self.shard,
-            areas,
-            &range,
-            visit,
-        )?;
-        Ok(found)
+        match &candidates {
+            Some(candidates) => self
+                .stored
+                .visit_each(points_in(&range, candidates), visit)?,
+            None => self.shard_state.visit_live(self.stored, &range, visit)?,
+        }
+        Ok(search)
+    }
+
+    /// The elements that may survive a range tombstone which has just come to the head.
+    fn survivors(&self, collection: &CollectionId, head: &Change) -> Option<BTreeSet<Address>> {
+        let tombstone = head.new_range_tombstones(collection.role).next()?;
+        self.shard_state
+            .accounts
+            .ledgers
+            .get(&collection.prefix())?
+            .survivors(&tombstone)
+    }
+}
+
+impl CollectionId {
+    fn prefix(&self) -> Address {
+        Address::of_elements(self.role, &self.head.key())
     }
 }
 
@@ -143,6 +138,7 @@ impl<'a> Marking<'a> {
             head,
             role,
             oldest_generation: head.oldest_generation(now),
+            range_tombstones: head.range_tombstones_of(role).collect(),
             now,
         }
     }
@@ -184,7 +180,8 @@ impl<'a> Marking<'a> {
 
     fn live_values<'r>(&self, element: &'r Record) -> impl Iterator<Item = &'r Version> {
         let values = element.with_role(Role::Value);
-        values.filter(|value| self.is_live(value))
+        let is_hidden = |value| self.range_tombstones.iter().any(|it| it.hides(value));
+        values.filter(move |value| self.is_live(value) && !is_hidden(value))
     }
 
     fn is_live(&self, version: &Version) -> bool {
@@ -192,18 +189,12 @@ impl<'a> Marking<'a> {
     }
 }
 
-/// Whether the record is an element's, or has a marker or a lifetime.
+/// Whether the record is part of a collection, or has a marker or a lifetime.
 #[inline]
 pub(super) fn is_of_collection(address: &Address, record: &Record) -> bool {
     let mut versions = record.versions().iter();
-    address.collection().is_some()
+    address.part_of().is_some()
         || versions.any(|it| it.role().is_marker() || it.role() == Role::Lifetime)
-}
-
-#[inline]
-pub(super) fn bears_on_markers(change: &Change) -> bool {
-    is_of_collection(change.address, change.before)
-        || is_of_collection(change.address, change.after)
 }
 
 /// Whether a head has a running lifetime and nothing for it to end, as when an expiry has met a
@@ -239,8 +230,16 @@ pub(super) fn examine(
         let is_unmarked = |address: &Address, element: &Record| {
             !updated.contains(address) && marking.unmarked_generation(element).is_some()
         };
-        if stored.find(collection, usize::MAX, is_unmarked)?.is_some() {
-            return Ok(Finding::Unmarked { generation });
+        let survivors = stored.survivors(collection, head);
+        match stored.find_among(
+            collection,
+            survivors,
+            stored.stored.sizes.search(),
+            is_unmarked,
+        )? {
+            Search::Found(..) => return Ok(Finding::Unmarked { generation }),
+            Search::Abandoned => return Ok(Finding::MayBeUnmarked { generation }),
+            Search::None => {}
         }
     }
 

@@ -18,13 +18,8 @@
 
 use std::collections::BTreeMap;
 
-use xxhash_rust::xxh3::xxh3_64;
-
-use crate::protocol::WallTime;
 use crate::transport::ShardStats;
-use crate::version::{Address, GcEpoch, Kind, Record, Role};
-
-const LEAVES: usize = 64;
+use crate::version::{Address, GcEpoch, Kind, LEAVES, Record, Role};
 
 #[derive(Default)]
 pub(super) struct MerkleTree {
@@ -44,8 +39,6 @@ pub struct Summary {
     pub stats: ShardStats,
     /// No record has garbage from before this GC epoch.
     pub garbage_since: Option<GcEpoch>,
-    /// No version expires before this.
-    pub first_expiry: Option<WallTime>,
 }
 
 #[derive(Clone)]
@@ -54,7 +47,7 @@ pub struct LargestRecord {
     pub address: Address,
 }
 
-/// Which of the stored records are in the tree.
+/// Which of the stored records are in a tree or a ledger.
 #[derive(Clone, Default, PartialEq)]
 pub(super) enum Loaded {
     #[default]
@@ -64,8 +57,15 @@ pub(super) enum Loaded {
     All,
 }
 
-pub(super) fn leaf_of(address: &[u8]) -> usize {
-    xxh3_64(address) as usize % LEAVES
+impl Loaded {
+    #[inline]
+    pub fn includes(&self, address: &Address) -> bool {
+        match self {
+            Self::Nothing => false,
+            Self::UpTo(last) => address <= last,
+            Self::All => true,
+        }
+    }
 }
 
 impl MerkleTree {
@@ -76,24 +76,11 @@ impl MerkleTree {
         self.leaves.clone()
     }
 
-    /// Accounts for a write.
-    pub fn replace(&mut self, address: &Address, old: &Record, new: &Record) {
-        let is_loaded = match &self.loaded {
-            Loaded::Nothing => false,
-            Loaded::UpTo(last) => address <= last,
-            Loaded::All => true,
-        };
-        if is_loaded {
-            self.remove(address, old);
-            self.add(address, new);
-        }
-    }
-
-    pub fn add(&mut self, address: &Address, record: &Record) {
-        self.toggle(address, record);
+    /// `leaf` and `digest` are the record's, which the caller needs too.
+    pub fn add(&mut self, address: &Address, record: &Record, leaf: usize, digest: u64) {
+        self.toggle(leaf, digest);
         self.summary.stats.add(stats_of(address, record));
         self.note_garbage(record.garbage_since());
-        self.note_expiry(record.first_expiry());
 
         let is_data = !record.versions().is_empty() && !address.is(Kind::BallotFloor);
         if is_data
@@ -104,8 +91,7 @@ impl MerkleTree {
         {
             self.largest = Some(LargestRecord {
                 bytes: record.size(),
-                // A copy, since the address may be a slice of a large message.
-                address: Address::from_bytes(address.as_bytes()),
+                address: address.detached(),
             });
         }
         if let Some(ballot) = record.accepted_ballot() {
@@ -113,34 +99,26 @@ impl MerkleTree {
         }
     }
 
-    pub fn note_expiry(&mut self, at: Option<WallTime>) {
-        self.summary.first_expiry = self.summary.first_expiry.into_iter().chain(at).min();
-    }
-
     pub fn note_garbage(&mut self, since: Option<GcEpoch>) {
         self.summary.garbage_since = self.summary.garbage_since.into_iter().chain(since).min();
     }
 
-    fn remove(&mut self, address: &Address, record: &Record) {
-        self.toggle(address, record);
+    pub fn remove(&mut self, address: &Address, record: &Record, leaf: usize, digest: u64) {
+        self.toggle(leaf, digest);
         self.proposals.remove(address);
         self.largest.take_if(|largest| largest.address == *address);
         self.summary.stats.subtract(stats_of(address, record));
     }
 
-    fn toggle(&mut self, address: &Address, record: &Record) {
-        let digest = record.digest(address);
+    fn toggle(&mut self, leaf: usize, digest: u64) {
         self.leaves.resize(LEAVES, 0);
-        self.leaves[leaf_of(address.as_bytes())] ^= digest;
+        self.leaves[leaf] ^= digest;
         self.summary.root ^= digest;
     }
 }
 
 /// What one record adds to its shard's counts.
 fn stats_of(address: &Address, record: &Record) -> ShardStats {
-    if record.is_empty() {
-        return ShardStats::default();
-    }
     let mut values = record
         .versions()
         .iter()
@@ -148,7 +126,12 @@ fn stats_of(address: &Address, record: &Record) -> ShardStats {
     let has_siblings = values.nth(1).is_some();
     ShardStats {
         records: 1,
-        tombstones: record.is_tombstone().into(),
+        // A freed version is only waiting to become a tombstone.
+        tombstones: record
+            .versions()
+            .iter()
+            .all(|it| it.expiry.is_freed())
+            .into(),
         floors: address.is(Kind::BallotFloor).into(),
         conflicts: has_siblings.into(),
         with_garbage: record.garbage_since().is_some().into(),

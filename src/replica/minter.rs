@@ -2,7 +2,8 @@
 
 use smallvec::SmallVec;
 
-use super::collections::{Collections, has_marker};
+use super::collections::has_marker;
+use super::markers::StoredElements;
 use super::record_store::RecordStore;
 use super::shards::ShardState;
 use crate::env::Bug;
@@ -46,9 +47,17 @@ impl<'a> Minter<'a> {
                         return Err(Error::new(Code::Unavailable, detail).into());
                     }
 
-                    if matches!(edit.action, Action::Put(..)) && has_marker(record) {
-                        let collections = Collections::new(self.records);
-                        collections.drop_bare_markers(fence, write.shard, &edit.address, record)?;
+                    if matches!(edit.action, Action::Put(..))
+                        && has_marker(record)
+                        && !self.records.cluster().member()?.level.is_first()
+                    {
+                        let state = self.records.state().current();
+                        let stored = &self.records.stored(&state, write.shard);
+                        StoredElements {
+                            shard_state,
+                            stored,
+                        }
+                        .drop_bare_markers(&edit.address, record, now)?;
                     }
 
                     let first_actor = self.records.first_actor();

@@ -32,8 +32,14 @@
 //! | `growth` | Which changes a full disk takes |
 //! | `minter`, `acceptor` | Clients' writes, and this node's votes on conditional writes |
 //! | `revision_log` | Which conditional writes the records have lately gone through |
-//! | `markers`, `collections` | Keeping a marker for every element, and finding elements |
-//! | `read_range`, `scan`, `index`, `walk`, `visit` | Reading records in order |
+//! | `upkeep` | What an update does for the sake of other records |
+//! | `markers`, `collections`, `unchecked` | Keeping a marker for every element, and finding elements |
+//! | `accounts`, `sizes` | Keeping what the next four know in step with the records |
+//! | `gaps` | Where no live record lies, so that reads skip the dead |
+//! | `ledger`, `census` | Counts and frontiers of many records |
+//! | `due` | What expires next |
+//! | `doomed`, `eraser` | What range tombstones hide, and erasing it |
+//! | `read_range`, `scan`, `index`, `walk`, `stored` | Reading records in order |
 //! | `merkle`, `trees` | The Merkle trees that anti-entropy compares |
 //! | `hints` | What hinted handoff has yet to deliver |
 //! | `garbage`, `quarantine` | Dropping records, and putting them out of use |
@@ -41,13 +47,20 @@
 //! | `serve` | Answering peers |
 
 mod acceptor;
+mod accounts;
 mod cache;
+mod census;
 mod change;
 mod collections;
+mod doomed;
+mod due;
+mod eraser;
+mod gaps;
 mod garbage;
 mod growth;
 mod hints;
 mod index;
+mod ledger;
 mod local;
 mod markers;
 mod memory;
@@ -60,19 +73,23 @@ mod revision_log;
 mod scan;
 mod serve;
 mod shards;
+mod sizes;
 mod state;
+mod stored;
 mod trees;
+mod unchecked;
 mod update;
-mod visit;
+mod upkeep;
 mod walk;
 
 pub use cache::size_of_entry;
 pub use hints::Hints;
 pub use local::Replica;
-pub use markers::Unchecked;
 pub use memory::largest_in_memory;
 pub use minter::Minted;
 pub use record_store::LocalCopy;
 pub use serve::{mention_full_disk, serve};
+pub use sizes::Sizes;
 pub use state::{IndexState, ReplicaState};
 pub use trees::{GROUPS, group_of};
+pub use unchecked::{Unchecked, UncheckedShards};

@@ -10,7 +10,6 @@
 
 use std::ops::ControlFlow;
 
-use super::merkle::MerkleTree;
 use super::minter::Minter;
 use super::record_store::RecordStore;
 use super::shards::ShardState;
@@ -112,7 +111,7 @@ pub(super) fn quarantine(records: &RecordStore, gc_epoch: GcEpoch) {
         });
     });
     for shard_state in locked.iter_mut().flat_map(|shards| shards.values_mut()) {
-        shard_state.tree = MerkleTree::default();
+        shard_state.forget_records();
     }
 }
 
@@ -143,7 +142,7 @@ pub(super) fn start_afresh(records: &RecordStore, also: impl FnOnce()) -> bool {
         also();
     });
     for shard_state in locked.iter_mut().flat_map(|shards| shards.values_mut()) {
-        shard_state.tree = MerkleTree::default();
+        shard_state.forget_records();
         shard_state.retired_actors += 1;
         shard_state.has_minted = false;
     }

@@ -1,14 +1,16 @@
 //! Reading a page of one shard's records for a client.
 
+use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 
 use super::record_store::RecordStore;
-use super::visit::{address_of, visit_range};
+use super::shards::ShardState;
+use super::stored::{Entry, StoredShard};
 use crate::config::Shard;
 use crate::protocol::WallTime;
-use crate::storage::{StagingArea, format};
-use crate::transport::{Fence, PeerError, RangePage, RangeQuery, ReadMode};
-use crate::version::{Address, Record, Records};
+use crate::storage::DiskError;
+use crate::transport::{Fence, LiveOnly, PeerError, RangePage, RangeQuery, ReadMode};
+use crate::version::{Address, AddressRange, Record, Records, leaf_of};
 
 /// A page is cut after the record that passes this.
 const MAX_PAGE_BYTES: usize = 4 << 20;
@@ -22,44 +24,90 @@ pub(super) fn read_range(
     shard: Shard,
     query: &RangeQuery,
 ) -> Result<RangePage, PeerError> {
-    let mut locked = records.shards().lock(shard);
-    let record_set = records.state().check_fence(fence)?.record_set;
-    let shard_state = locked.entry(shard).or_default();
-    let mut page = PageBuilder::new(query.mode, records.env().wall());
+    records.with_shard(fence, shard, |shard_state, stored| {
+        let mut page = PageBuilder::new(query.mode, records.env().wall());
+        for address in &query.points {
+            page.add_point(
+                address.clone(),
+                records.load_for_reader(shard_state, stored, address)?,
+            );
+        }
+        if let Some(range) = &query.range {
+            add_range(
+                records,
+                shard_state,
+                stored,
+                range,
+                query.live_only.as_ref(),
+                &mut page,
+            )?;
+        }
 
-    for address in &query.points {
-        page.add_point(address.clone(), records.load(shard_state, shard, address)?);
+        let mut page = page.finish();
+        if records.state().peek().rebuild.contains(&shard) {
+            page.rebuilding.push(shard.partition);
+        }
+        Ok(page)
+    })
+}
+
+fn add_range(
+    records: &RecordStore,
+    shard_state: &mut ShardState,
+    stored: &StoredShard,
+    range: &AddressRange,
+    live_only: Option<&LiveOnly>,
+    page: &mut PageBuilder,
+) -> Result<(), DiskError> {
+    let limit = range.limit.max(1);
+    let mut damaged = None;
+    let mut passed_over = 0;
+    let visit = |entry: Entry| {
+        if passed_over >= stored.sizes.search() {
+            return page.cut();
+        }
+        let is_in_leaves =
+            |filter: &LiveOnly| filter.leaves >> leaf_of(entry.address_bytes()) & 1 == 1;
+        let found = live_only
+            .is_none_or(is_in_leaves)
+            .then(|| stored.decode_for_reader(entry));
+        match found {
+            Some(Some((address, record))) if live_only.is_none() || record.is_live() => {
+                page.advance_to(address, limit)?;
+                page.add(record);
+            }
+            _ => {
+                if let Some(None) = found {
+                    damaged = Some(entry.address());
+                }
+                passed_over += 1;
+                page.pass_over(entry.address());
+            }
+        }
+        ControlFlow::Continue(())
+    };
+    match live_only {
+        Some(_) => shard_state.visit_live(stored, range, visit)?,
+        None => stored.visit_each([range.clone()], visit)?,
+    }
+    // Loading a damaged record drops it, and marks the shard as rebuilding.
+    if let Some(address) = damaged {
+        records.load(shard_state, stored.shard, &address)?;
     }
 
-    if let Some(range) = &query.range {
-        let mut damaged = None;
-        let areas = [StagingArea::of(shard.partition)];
-        visit_range(
-            records.store(),
-            record_set,
-            shard,
-            areas,
-            range,
-            |key, value| {
-                page.advance_to(address_of(key), range.limit.max(1))?;
-                match format::decode(key, value) {
-                    Some(record) => page.add(record),
-                    None => damaged = Some(address_of(key)),
-                }
-                ControlFlow::Continue(())
-            },
-        )?;
-        // Loading a damaged record drops it, and marks the shard as rebuilding.
-        if let Some(address) = damaged {
-            records.load(shard_state, shard, &address)?;
+    let Some(LiveOnly { also, .. }) = live_only.filter(|filter| !filter.also.is_empty()) else {
+        return Ok(());
+    };
+    let sent = BTreeSet::from_iter(page.records.iter().map(|(address, _)| address.clone()));
+    for address in also.difference(&sent) {
+        if page.accounts_for(address, range) {
+            page.add_point(
+                address.clone(),
+                records.load_for_reader(shard_state, stored, address)?,
+            );
         }
     }
-
-    let mut page = page.finish();
-    if records.state().peek().rebuild.contains(&shard) {
-        page.rebuilding.push(shard.partition);
-    }
-    Ok(page)
+    Ok(())
 }
 
 /// Fills a page, and cuts it where it has enough addresses or bytes.
@@ -96,12 +144,26 @@ impl PageBuilder {
             || self.page_bytes >= MAX_PAGE_BYTES
             || self.read_bytes >= MAX_READ_BYTES
         {
-            self.is_cut = true;
-            return ControlFlow::Break(());
+            return self.cut();
         }
         self.addresses += 1;
         self.position = Some(address);
         ControlFlow::Continue(())
+    }
+
+    /// Moves on to an address whose record is not sent.
+    fn pass_over(&mut self, address: Address) {
+        self.position = Some(address);
+    }
+
+    fn cut(&mut self) -> ControlFlow<()> {
+        self.is_cut = true;
+        ControlFlow::Break(())
+    }
+
+    fn accounts_for(&self, address: &Address, range: &AddressRange) -> bool {
+        let cut = self.position.as_ref().filter(|_| self.is_cut);
+        range.contains(address) && cut.is_none_or(|cut| !range.precedes(cut, address))
     }
 
     /// Adds the record at the address that the page has advanced to.

@@ -2,25 +2,24 @@
 
 use std::sync::Arc;
 
-use super::change::Change;
-use super::markers::{
-    Finding, StoredElements, Unchecked, UncheckedShards, bears_on_markers, collections_in, examine,
-    has_bare_lifetime,
-};
-use super::merkle::MerkleTree;
+use super::index::IndexGaps;
 use super::revision_log::RevisionLog;
 use super::shards::{ShardState, Shards};
-use super::state::{Presence, StateCell};
+use super::sizes::Sizes;
+use super::state::{Presence, ReplicaState, StateCell};
+use super::stored::StoredShard;
+use super::unchecked::UncheckedShards;
 use super::update::{Update, Updated};
+use super::upkeep::{Upkeep, needs_upkeep};
 use crate::cluster::Cluster;
 use crate::config::Shard;
 use crate::env::{Bug, Env, Mark};
 use crate::storage::format::{self, RecordSet};
 use crate::storage::{DiskError, Priority, StagingArea, Store};
 use crate::transport::{Fence, PeerError};
-use crate::version::{Actor, Address, Expiry, GcEpoch, Payload, Record, Records, Role, Version};
+use crate::version::{Actor, Address, GcEpoch, Record, Records, Role};
 
-/// This node's records. Every change to one goes through [`RecordStore::update_with`].
+/// This node's records. Every change to one goes through [`RecordStore::update_locked`].
 pub struct RecordStore {
     cluster: Arc<Cluster>,
     store: Arc<Store>,
@@ -28,6 +27,8 @@ pub struct RecordStore {
     state: StateCell,
     unchecked: UncheckedShards,
     revisions: RevisionLog,
+    index_gaps: IndexGaps,
+    sizes: Sizes,
 }
 
 /// What this node has at one address.
@@ -46,12 +47,14 @@ impl RecordStore {
         address: &Address,
     ) -> Result<LocalCopy, PeerError> {
         let before = self.state.peek();
-        let record = match self.fetch(before.record_set, shard, address)? {
+        let mut record = match self.fetch(before.record_set, shard, address)? {
             Some(record) => record,
             None => self.load(&mut self.shards.lock_state(shard), shard, address)?,
         };
         // Checked after the read, the fence shows that the record was read in time.
         let after = self.state.check_fence(fence)?;
+        self.stored(&after, shard)
+            .erase_flushed(address, &mut record);
 
         let was_rebuilding = before.rebuild.contains(&shard) || after.rebuild.contains(&shard);
         let in_sync = !was_rebuilding && before.record_set == after.record_set;
@@ -97,9 +100,17 @@ impl RecordStore {
 
 /// What the other parts of the replica build on.
 impl RecordStore {
-    pub(super) fn open(cluster: Arc<Cluster>, store: Arc<Store>) -> Result<Self, DiskError> {
+    pub(super) fn open(
+        cluster: Arc<Cluster>,
+        store: Arc<Store>,
+        sizes: Sizes,
+    ) -> Result<Self, DiskError> {
+        let view = cluster.view();
+        let config = view.as_ref().map(|view| &*view.config);
         Ok(Self {
-            state: StateCell::open(cluster.env().clone(), store.clone())?,
+            state: StateCell::open(cluster.env().clone(), store.clone(), config)?,
+            index_gaps: IndexGaps::default(),
+            sizes,
             shards: Shards::new(),
             unchecked: UncheckedShards::default(),
             revisions: RevisionLog::default(),
@@ -132,12 +143,46 @@ impl RecordStore {
         &self.unchecked
     }
 
-    pub(super) fn elements(&self, shard: Shard) -> StoredElements<'_> {
-        StoredElements {
+    pub(super) fn index_gaps(&self) -> &IndexGaps {
+        &self.index_gaps
+    }
+
+    pub(super) fn sizes(&self) -> Sizes {
+        self.sizes
+    }
+
+    pub(super) fn stored<'a>(&'a self, state: &'a ReplicaState, shard: Shard) -> StoredShard<'a> {
+        StoredShard {
             store: &self.store,
-            record_set: self.state.peek().record_set,
+            state,
             shard,
+            sizes: self.sizes,
         }
+    }
+
+    /// Runs `work` under the shard's lock, unless the fence has moved on.
+    #[inline]
+    pub(super) fn with_shard<T>(
+        &self,
+        fence: Fence,
+        shard: Shard,
+        work: impl FnOnce(&mut ShardState, &StoredShard) -> Result<T, PeerError>,
+    ) -> Result<T, PeerError> {
+        let mut shard_state = self.shards.lock_state(shard);
+        let state = self.state.check_fence(fence)?;
+        let stored = self.stored(&state, shard);
+        shard_state.catch_up(&stored);
+        work(&mut shard_state, &stored)
+    }
+
+    /// Stores a record again. Every update erases, trims and marks, so this does just those.
+    pub(super) fn rewrite(
+        &self,
+        fence: Fence,
+        shard: Shard,
+        address: &Address,
+    ) -> Result<Updated, PeerError> {
+        self.update(fence, shard, [(address, ())], |_, _, ()| Ok(()))
     }
 
     /// Each start of a process has new actors. To keep one would take a counter on disk, and a
@@ -172,28 +217,65 @@ impl RecordStore {
         fence: Fence,
         shard: Shard,
         inputs: impl IntoIterator<Item = (&'a Address, T)>,
+        change: impl FnMut(&mut ShardState, &mut Record, T) -> Result<(), PeerError>,
+    ) -> Result<Updated, PeerError> {
+        self.with_shard(fence, shard, |shard_state, stored| {
+            self.update_locked(priority, shard_state, stored, inputs, change)
+        })
+    }
+
+    /// As [`Self::update_with`], within [`Self::with_shard`].
+    #[inline]
+    pub(super) fn update_locked<'a, T>(
+        &self,
+        priority: Priority,
+        shard_state: &mut ShardState,
+        stored: &StoredShard,
+        inputs: impl IntoIterator<Item = (&'a Address, T)>,
         mut change: impl FnMut(&mut ShardState, &mut Record, T) -> Result<(), PeerError>,
     ) -> Result<Updated, PeerError> {
-        let mut locked = self.shards.lock(shard);
-        let state = self.state.check_fence(fence)?;
-        let shard_state = locked.entry(shard).or_default();
+        let shard = stored.shard;
+        let gc_epoch = stored.state.fence.gc_epoch;
+        // The actor's counter may be further on in another shard, and a flush covers them all.
+        if let Some(flush) = stored.flush() {
+            let covered = flush
+                .frontier
+                .counter_of(shard_state.actor(self.first_actor()));
+            shard_state.last_counter = shard_state.last_counter.max(covered.unwrap_or(0));
+        }
 
         let inputs = inputs.into_iter();
         let mut update = Update::new(inputs.size_hint().0, priority);
         for (address, input) in inputs {
             if !update.is_at(address) {
                 update.add(address.clone(), self.load(shard_state, shard, address)?);
+                stored.erase_flushed(address, update.last_record());
             }
             change(shard_state, update.last_record(), input)?;
-            update.trim_last(self.horizon(fence.gc_epoch));
+            stored.erase_flushed(address, update.last_record());
+            update.trim_last(self.horizon(gc_epoch));
         }
-        if update.records().any(|change| bears_on_markers(&change)) {
-            self.keep_markers(fence, shard, shard_state, &mut update)?;
+        if update.records().any(|change| needs_upkeep(&change)) {
+            Upkeep::new(self, shard_state, stored).run(&mut update)?;
         }
-        update.raise_ballot_floor(fence.gc_epoch, |floor| self.load(shard_state, shard, floor))?;
+        update.raise_ballot_floor(gc_epoch, |floor| self.load(shard_state, shard, floor))?;
+        Ok(update.stage(self, stored, shard_state)?)
+    }
 
-        let tree = &mut shard_state.tree;
-        Ok(update.stage(&self.store, &state, shard, tree, &self.revisions)?)
+    /// As [`Self::load`], without what has been flushed. Nor has it a range tombstone that another
+    /// replica may have reaped, since a write that knows nothing of that must not be hidden by it.
+    pub(super) fn load_for_reader(
+        &self,
+        shard_state: &mut ShardState,
+        stored: &StoredShard,
+        address: &Address,
+    ) -> Result<Record, DiskError> {
+        let mut record = self.load(shard_state, stored.shard, address)?;
+        stored.erase_flushed(address, &mut record);
+        if record.has_role(Role::RangeTombstone) {
+            record.drop_traces_of_deletes(self.horizon(stored.state.fence.gc_epoch));
+        }
+        Ok(record)
     }
 
     /// Reads under the shard's lock. A damaged record is dropped, and reads as empty.
@@ -236,78 +318,6 @@ impl RecordStore {
         })
     }
 
-    /// Adds the markers that the update's elements need, and notes the heads that it may leave with
-    /// no element.
-    #[inline(never)]
-    fn keep_markers(
-        &self,
-        fence: Fence,
-        shard: Shard,
-        shard_state: &mut ShardState,
-        update: &mut Update,
-    ) -> Result<(), PeerError> {
-        let env = self.env();
-        let view = self.cluster.member()?;
-        // Any other node has only part of a collection, and is handing that off.
-        let is_replica = view.replicas(shard).is_some_and(|it| it.contains(view.me));
-        if !is_replica || env.planted(Bug::MarkAfterCommit) {
-            return Ok(());
-        }
-        // Release 1 would take a marker from a replica that has missed a delete for a collection.
-        if view.level.is_first() {
-            self.unchecked.note(shard, Unchecked::Everything);
-            return Ok(());
-        }
-
-        let now = env.wall();
-        let changes = update
-            .records()
-            .filter(|change| change.after.has_role(Role::Lifetime));
-        for bare in changes.filter(|change| has_bare_lifetime(change.after, now)) {
-            self.unchecked
-                .note(shard, Unchecked::Heads([bare.address.clone()].into()));
-        }
-
-        for (collection, elements) in collections_in(update) {
-            let place = update.position(&collection.head);
-            let stored = match place {
-                Some(_) => Record::default(),
-                None => self.load(shard_state, shard, &collection.head)?,
-            };
-            let head = place.map_or(Change::none(&collection.head, &stored), |it| {
-                update.record(it)
-            });
-            let finding = examine(
-                &collection,
-                &head,
-                &elements,
-                update,
-                &self.elements(shard),
-                now,
-            )?;
-
-            match finding {
-                Finding::Sound => {}
-                Finding::MayBeEmpty => {
-                    self.unchecked
-                        .note(shard, Unchecked::Heads([collection.head].into()));
-                }
-                Finding::Unmarked { generation } => {
-                    env.mark(Mark::MarkerRestored);
-                    let place = place.unwrap_or_else(|| update.add(collection.head, stored));
-                    let head = update.record_mut(place);
-                    let marker = Version {
-                        dot: shard_state.mint(self.first_actor(), head.highest_counter(), now),
-                        payload: Payload::empty(collection.role, generation),
-                        expiry: Expiry::default(),
-                    };
-                    head.add(marker, fence.gc_epoch);
-                }
-            }
-        }
-        Ok(())
-    }
-
     /// An absent record is an empty one. `None` means that it is damaged.
     fn fetch(
         &self,
@@ -342,7 +352,7 @@ impl RecordStore {
 
         shard_state.retired_actors += 1;
         // The record's digest is unknown, so it cannot be taken out of the tree.
-        shard_state.tree = MerkleTree::default();
+        shard_state.forget_records();
         self.cluster.notifier().notify();
     }
 }

@@ -2,24 +2,23 @@
 //!
 //! A scan first finds the addresses of those keys' heads, and then reads only their records.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 use std::time::Duration;
 
 use tokio::sync::Semaphore;
 
 use super::collections::Collections;
-use super::index::Indexer;
+use super::index::{Indexer, lists_only_live_heads};
 use super::read_range::PageBuilder;
 use super::record_store::RecordStore;
-use super::state::IndexState;
-use super::visit::{address_of, visit_range};
+use super::state::{IndexState, ReplicaState};
+use super::stored::Entry;
 use crate::cluster::View;
 use crate::config::Shard;
 use crate::env::Mark;
 use crate::protocol::NamespaceId;
-use crate::storage::format::{self, RecordSet};
-use crate::storage::{DiskError, StagingArea, Store};
+use crate::storage::{DiskError, format};
 use crate::transport::{Fence, PeerError, RangePage, ReadMode};
 use crate::version::{Address, AddressRange};
 
@@ -30,6 +29,25 @@ const READS_BETWEEN_YIELDS: usize = 64;
 
 /// The first addresses of a range. One more than the range's limit shows that there is more.
 type Heads = BTreeMap<Address, Shard>;
+
+/// One request for the first heads of a range.
+pub(super) struct Scan<'a> {
+    pub records: &'a RecordStore,
+    pub view: &'a View,
+    pub fence: Fence,
+    pub namespace: NamespaceId,
+    pub range: AddressRange,
+    pub mode: ReadMode,
+    pub dead: DeadHeads,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum DeadHeads {
+    /// As level 1 needs them.
+    Sent,
+    /// Most of them are.
+    LeftOut,
+}
 
 /// Makes scans take turns, so that many of them do not crowd out other requests.
 pub(super) struct Scanner {
@@ -43,33 +61,34 @@ impl Scanner {
         }
     }
 
-    pub async fn scan(
-        &self,
-        records: &RecordStore,
-        view: &View,
-        fence: Fence,
-        namespace: NamespaceId,
-        mut range: AddressRange,
-        mode: ReadMode,
-    ) -> Result<RangePage, PeerError> {
+    pub async fn run(&self, mut scan: Scan<'_>) -> Result<RangePage, PeerError> {
         let turn = tokio::time::timeout(MAX_TURN_WAIT, self.turns.acquire());
         let _turn = turn.await.map_err(|_| DiskError::Busy)?;
+        scan.range.limit = scan.range.limit.max(1);
+        scan.run().await
+    }
+}
 
-        let before = records.state().check_fence(fence)?;
-        let mut page = PageBuilder::new(mode, records.env().wall());
-        let own_shards: BTreeSet<Shard> = view
-            .shards()
-            .filter(|(shard, replicas)| shard.namespace == namespace && replicas.contains(view.me))
-            .map(|(shard, _)| shard)
-            .collect();
-        range.limit = range.limit.max(1);
+impl Scan<'_> {
+    async fn run(&self) -> Result<RangePage, PeerError> {
+        let Self {
+            records,
+            view,
+            fence,
+            range,
+            ..
+        } = self;
+        let before = records.state().check_fence(*fence)?;
+        let mut page = PageBuilder::new(self.mode, records.env().wall());
+        let namespace = view.namespace(self.namespace);
+        let own_shards = namespace.map(|it| view.own_shards(it)).unwrap_or_default();
 
-        let mut heads = if before.indexes.get(&namespace) == Some(&IndexState::Complete) {
+        let mut heads = if self.can_use_index(&before, &own_shards)? {
             records.env().mark(Mark::ScannedByIndex);
-            heads_by_index(records.store(), view, before.record_set, namespace, &range)?
+            self.heads_by_index(&before)?
         } else {
-            Indexer::new(records).begin(namespace);
-            heads_by_shard(records.store(), before.record_set, &own_shards, &range).await?
+            Indexer::new(records).begin(self.namespace);
+            self.heads_by_shard(&own_shards).await?
         };
 
         let pop_next = if range.reverse {
@@ -83,12 +102,13 @@ impl Scanner {
                 break;
             }
             // The index also lists what this node holds for others.
-            if own_shards.contains(&shard) {
-                let head = records.read(fence, shard, &address)?.record;
+            if own_shards.binary_search(&shard).is_ok() {
+                let head = records.read(*fence, shard, &address)?.record;
                 // Release 1 would list a witness as a key.
                 if !view.level.is_first() {
-                    let witnesses = Collections::new(records).witnesses(shard, &address, &head)?;
-                    for (address, element) in witnesses {
+                    for (address, element) in
+                        Collections::new(records).witnesses(*fence, shard, &address, &head)?
+                    {
                         page.add_point(address, element);
                     }
                 }
@@ -97,99 +117,126 @@ impl Scanner {
             pacer.count(1).await;
         }
 
-        let after = records.state().check_fence(fence)?;
-        let lost_data_meanwhile = before.losses != after.losses;
+        let after = records.state().check_fence(*fence)?;
         let mut page = page.finish();
-        page.rebuilding = own_shards
+        let rebuilding = own_shards
             .into_iter()
-            .filter(|shard| {
-                lost_data_meanwhile
-                    || before.rebuild.contains(shard)
-                    || after.rebuild.contains(shard)
-            })
-            .map(|shard| shard.partition)
-            .collect();
+            .filter(|&shard| after.was_rebuilding_since(&before, shard));
+        page.rebuilding = rebuilding.map(|shard| shard.partition).collect();
         Ok(page)
     }
-}
 
-fn heads_by_index(
-    store: &Store,
-    view: &View,
-    record_set: RecordSet,
-    namespace: NamespaceId,
-    range: &AddressRange,
-) -> Result<Heads, DiskError> {
-    let mut heads = Heads::new();
-    let index = format::index_of(namespace);
-    visit_range(
-        store,
-        record_set,
-        index,
-        StagingArea::all(),
-        range,
-        |key, _| {
-            let address = address_of(key);
-            let shard = view.shard_of(namespace, &address.key());
-            heads.insert(address, shard);
-            if heads.len() > range.limit {
-                return ControlFlow::Break(());
-            }
-            ControlFlow::Continue(())
-        },
-    )?;
-    Ok(heads)
-}
-
-/// Without an index, each shard is searched in turn. Once there are enough heads, the range ends at
-/// the last of them, so ever less of each further shard is read.
-async fn heads_by_shard(
-    store: &Store,
-    record_set: RecordSet,
-    shards: &BTreeSet<Shard>,
-    range: &AddressRange,
-) -> Result<Heads, DiskError> {
-    let wanted = range.limit.saturating_add(1);
-    let pop_farthest = if range.reverse {
-        Heads::pop_first
-    } else {
-        Heads::pop_last
-    };
-    let mut heads = Heads::new();
-    let mut narrowed = range.clone();
-    let mut pacer = Pacer::default();
-
-    for &shard in shards {
-        let mut found = 0;
-        let areas = [StagingArea::of(shard.partition)];
-        visit_range(store, record_set, shard, areas, &narrowed, |key, _| {
-            let address = address_of(key);
-            found += 1;
-            heads.insert(address.clone(), shard);
-            if heads.len() > wanted
-                && let Some((farthest, _)) = pop_farthest(&mut heads)
-                && farthest == address
+    /// The index lists the keys of a flush until they are erased, and may lack the tombstones.
+    fn can_use_index(&self, state: &ReplicaState, shards: &[Shard]) -> Result<bool, PeerError> {
+        let records = self.records;
+        let lacks_tombstones =
+            self.dead == DeadHeads::Sent && lists_only_live_heads(records.store());
+        if state.indexes.get(&self.namespace) != Some(&IndexState::Complete) || lacks_tombstones {
+            return Ok(false);
+        }
+        if state.flushes.contains_key(&self.namespace) {
+            let heads = Address::head(b"");
+            for &shard in shards
+                .iter()
+                .filter(|&&shard| records.shards().has_state(shard))
             {
-                // The rest of this shard lies farther still.
-                return ControlFlow::Break(());
-            }
-            ControlFlow::Continue(())
-        })?;
-
-        if heads.len() == wanted
-            && let Some((lowest, _)) = heads.first_key_value()
-            && let Some((highest, _)) = heads.last_key_value()
-        {
-            if range.reverse {
-                narrowed.start = lowest.clone();
-            } else {
-                narrowed.end = highest.clone();
+                if records.with_shard(self.fence, shard, |it, _| {
+                    Ok(it.accounts.doomed.covers(&heads))
+                })? {
+                    return Ok(false);
+                }
             }
         }
-        // Stepping over a key costs less than the seek that finds the shard.
-        pacer.count(1 + found / 4).await;
+        Ok(true)
     }
-    Ok(heads)
+
+    fn heads_by_index(&self, state: &ReplicaState) -> Result<Heads, DiskError> {
+        let mut heads = Heads::new();
+        let index = self.records.stored(state, format::index_of(self.namespace));
+        self.records
+            .index_gaps()
+            .visit(&index, &self.range, |address| {
+                let shard = self.view.shard_of(self.namespace, &address.key());
+                heads.insert(address, shard);
+                if heads.len() > self.range.limit {
+                    return ControlFlow::Break(());
+                }
+                ControlFlow::Continue(())
+            })?;
+        Ok(heads)
+    }
+
+    /// Without an index, each shard is searched in turn. Once there are enough heads, the range ends at
+    /// the last of them, so ever less of each further shard is read.
+    async fn heads_by_shard(&self, shards: &[Shard]) -> Result<Heads, PeerError> {
+        let wanted = self.range.limit.saturating_add(1);
+        let mut heads = Heads::new();
+        let mut narrowed = self.range.clone();
+        let mut pacer = Pacer::default();
+
+        for &shard in shards {
+            let visited = self.add_heads_of(shard, &narrowed, wanted, &mut heads)?;
+            if heads.len() == wanted
+                && let Some((lowest, _)) = heads.first_key_value()
+                && let Some((highest, _)) = heads.last_key_value()
+            {
+                if narrowed.reverse {
+                    narrowed.start = lowest.clone();
+                } else {
+                    narrowed.end = highest.clone();
+                }
+            }
+            // Stepping over a key costs less than the seek that finds the shard.
+            pacer.count(1 + visited / 4).await;
+        }
+        Ok(heads)
+    }
+
+    /// Leaves the first `wanted` of these heads and the shard's. Returns how many records it has read.
+    fn add_heads_of(
+        &self,
+        shard: Shard,
+        range: &AddressRange,
+        wanted: usize,
+        heads: &mut Heads,
+    ) -> Result<usize, PeerError> {
+        let pop_farthest = if range.reverse {
+            Heads::pop_first
+        } else {
+            Heads::pop_last
+        };
+        self.records
+            .with_shard(self.fence, shard, |shard_state, stored| {
+                let mut visited = 0;
+                let visit = |entry: Entry| {
+                    visited += 1;
+                    // Past so many, the dead ones count too, so that the search ends.
+                    let may_skip =
+                        self.dead == DeadHeads::LeftOut && visited <= stored.sizes.search();
+                    if may_skip
+                        && stored
+                            .decode_for_reader(entry)
+                            .is_some_and(|(_, it)| !it.is_live())
+                    {
+                        return ControlFlow::Continue(());
+                    }
+                    let address = entry.address();
+                    heads.insert(address.clone(), shard);
+                    // The rest of this shard lies farther still.
+                    if heads.len() > wanted
+                        && pop_farthest(heads).is_some_and(|(it, _)| it == address)
+                    {
+                        return ControlFlow::Break(());
+                    }
+                    ControlFlow::Continue(())
+                };
+                match self.dead {
+                    DeadHeads::LeftOut => shard_state.visit_live(stored, range, visit)?,
+                    DeadHeads::Sent => stored.visit_each([range.clone()], visit)?,
+                }
+                Ok(visited)
+            })
+    }
 }
 
 /// Yields to other tasks now and then.

@@ -1,15 +1,17 @@
 //! A replica's answers to its peers.
 
+use super::census::CensusTaker;
 use super::local::Replica;
 use super::read_range::read_range;
 use super::record_store::LocalCopy;
+use super::scan::{DeadHeads, Scan};
 use super::shards::check_known;
 use crate::cluster::View;
 use crate::config::Shard;
 use crate::env::Bug;
 use crate::ring::NodeId;
 use crate::transport::{Fence, PeerError, PeerResponse, ReadMode, ReplicaRequest, ShardRoot, Span};
-use crate::version::{Address, Record};
+use crate::version::{Address, AddressRange, Record};
 
 pub async fn serve(
     replica: &Replica,
@@ -25,6 +27,23 @@ pub async fn serve(
         replica.state().check_fence(fence)?;
         replica.store().sync_metadata().await?;
     }
+
+    // Boxed, to keep small the future that every read and write needs.
+    let scan = move |namespace, range: Box<AddressRange>, mode, dead| {
+        Box::pin(async move {
+            let scan = Scan {
+                records,
+                view,
+                fence,
+                namespace,
+                range: *range,
+                mode,
+                dead,
+            };
+            let page = replica.scanner().run(scan).await;
+            page.map(|page| PeerResponse::Page(Box::new(page)))
+        })
+    };
 
     // The arms that return early have checked the fence themselves, when they read or wrote.
     let response = match request {
@@ -102,15 +121,25 @@ pub async fn serve(
             namespace,
             range,
             mode,
-        } => {
-            // Boxed, to keep small the future that every read and write needs.
-            let scan = Box::pin(
-                replica
-                    .scanner()
-                    .scan(records, view, fence, namespace, *range, mode),
-            );
-            PeerResponse::Page(Box::new(scan.await?))
+        } => scan(namespace, range, mode, DeadHeads::Sent).await?,
+        ReplicaRequest::ScanLive {
+            namespace,
+            range,
+            mode,
+        } => scan(namespace, range, mode, DeadHeads::LeftOut).await?,
+        ReplicaRequest::Census(request) => {
+            let take = async move {
+                CensusTaker {
+                    records,
+                    view,
+                    fence,
+                }
+                .take(*request)
+                .await
+            };
+            PeerResponse::Census(Box::new(Box::pin(take).await?))
         }
+        ReplicaRequest::Occupied => occupied(replica, view)?,
         ReplicaRequest::Groups(_) => PeerResponse::Groups {
             boot: replica.cluster().boot_id(),
             hashes: replica.trees().group_hashes(view, caller)?,
@@ -209,6 +238,18 @@ fn roots(replica: &Replica, shards: &[Shard]) -> Result<PeerResponse, PeerError>
         roots,
         losses: before.losses,
     })
+}
+
+fn occupied(replica: &Replica, view: &View) -> Result<PeerResponse, PeerError> {
+    let before = replica.state().current();
+    let summaries = replica.trees().summaries(view).ok_or(PeerError::Loading)?;
+    let mut shards = before.rebuild.clone();
+    shards.extend(before.quarantined.keys());
+    shards.extend(summaries.into_iter().map(|(shard, _)| shard));
+    if replica.state().peek().losses != before.losses {
+        return Err(PeerError::Loading);
+    }
+    Ok(PeerResponse::Occupied(shards.into_iter().collect()))
 }
 
 fn fetch(

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use crate::config::{ClusterConfig, Shard};
+use crate::config::{ClusterConfig, Flush, Shard};
 use crate::env::{Env, Mark};
 use crate::protocol::NamespaceId;
 use crate::ring::NodeId;
@@ -42,6 +42,9 @@ pub struct ReplicaState {
     /// set that has them. It is stored apart, as a [`StoredQuarantine`].
     #[serde(skip)]
     pub quarantined: BTreeMap<Shard, RecordSet>,
+    /// Those of the cluster config, which must change together with the fence.
+    #[serde(skip)]
+    pub flushes: BTreeMap<NamespaceId, Arc<Flush>>,
 }
 
 /// [`ReplicaState::quarantined`] on disk. It is an item of its own, which release 1 never looks at.
@@ -71,7 +74,7 @@ pub enum IndexState {
     Complete,
 }
 
-/// Whether an address has a record after a write.
+/// Whether the key index lists an address after a write.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Presence {
     Present,
@@ -85,6 +88,13 @@ impl ReplicaState {
     /// Whether this copy may lack a write that it has acknowledged.
     pub fn has_lost(&self, shard: Shard) -> bool {
         self.rebuild.contains(&shard) && !self.intact.contains(&shard)
+    }
+
+    /// Whether what was read from this copy since `before` may lack acknowledged writes.
+    pub(super) fn was_rebuilding_since(&self, before: &Self, shard: Shard) -> bool {
+        before.losses != self.losses
+            || before.rebuild.contains(&shard)
+            || self.rebuild.contains(&shard)
     }
 
     /// The earlier record sets whose records of this shard may still be needed.
@@ -147,12 +157,19 @@ pub struct StateCell {
 }
 
 impl StateCell {
-    pub(super) fn open(env: Env, store: Arc<Store>) -> Result<Self, DiskError> {
+    pub(super) fn open(
+        env: Env,
+        store: Arc<Store>,
+        config: Option<&ClusterConfig>,
+    ) -> Result<Self, DiskError> {
         let mut state: ReplicaState = store.metadata(ReplicaState::METADATA)?.unwrap_or_default();
         let quarantine: StoredQuarantine = store
             .metadata(StoredQuarantine::METADATA)?
             .unwrap_or_default();
         state.quarantined = quarantine.shards;
+        state.flushes = config
+            .map(|config| config.flushes.clone())
+            .unwrap_or_default();
         if quarantine.record_set != state.record_set {
             // Release 1 has quarantined the records, and may not have rebuilt them all.
             let unfinished = &state.rebuild - &state.intact;
@@ -218,8 +235,10 @@ impl StateCell {
     /// Records that a rebuild which began in `before` has brought these copies in sync.
     pub fn finish_rebuild(&self, before: &ReplicaState, shards: &[Shard]) {
         self.modify_unless_outdated(before, |state| {
-            state.rebuild.retain(|shard| !shards.contains(shard));
-            state.intact.retain(|shard| !shards.contains(shard));
+            for shard in shards {
+                state.rebuild.remove(shard);
+                state.intact.remove(shard);
+            }
         });
     }
 
@@ -246,6 +265,7 @@ impl StateCell {
     pub(super) fn adopt(&self, me: NodeId, old: Option<&ClusterConfig>, new: &ClusterConfig) {
         self.modify(|state| {
             state.fence.ring_epoch = new.ring_epoch;
+            state.flushes = new.flushes.clone();
 
             // The GC epochs that a restored disk has run alone must not pass for the cluster's.
             if old.is_some_and(|old| was_restored_alone(old, new)) {

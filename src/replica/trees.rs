@@ -1,18 +1,23 @@
 //! Loading the shards' Merkle trees, and answering questions from them without reading the disk.
 
-use std::ops::ControlFlow;
+use std::collections::BTreeMap;
+use std::ops::{Bound, ControlFlow};
+
+use bytes::Bytes;
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::markers::{Unchecked, is_of_collection};
-use super::merkle::{LargestRecord, Loaded, Summary};
+use super::markers::is_of_collection;
+use super::merkle::{LargestRecord, Loaded, MerkleTree, Summary};
 use super::record_store::RecordStore;
+use super::shards::ShardState;
+use super::unchecked::Unchecked;
 use super::walk::walk;
 use crate::cluster::View;
 use crate::config::Shard;
-use crate::protocol::WallTime;
+use crate::protocol::NamespaceId;
 use crate::ring::NodeId;
-use crate::storage::DiskError;
+use crate::storage::{Direction, DiskError, format};
 use crate::transport::{PeerError, Span};
 use crate::version::Address;
 
@@ -45,10 +50,12 @@ impl<'a> Trees<'a> {
             after,
             ..Span::all_of(shard)
         };
-        let record_set = self.records.state().peek().record_set;
+        let state = self.records.state().current();
+        let stored = self.records.stored(&state, shard);
+        shard_state.catch_up(&stored);
         let chunk = walk(
             self.records.store(),
-            record_set,
+            state.record_set,
             &span,
             |address, record, items| {
                 items.push((address, record));
@@ -58,7 +65,7 @@ impl<'a> Trees<'a> {
 
         if chunk.damaged.is_empty() {
             for (address, record) in &chunk.items {
-                shard_state.tree.add(address, record);
+                shard_state.account_loaded(address, record, &stored);
             }
             // What was unchecked when the last process ended is not known.
             let mut loaded = chunk.items.iter();
@@ -74,29 +81,103 @@ impl<'a> Trees<'a> {
         Ok(chunk.visited)
     }
 
-    /// A hash for each group of the shards that this node shares with the peer.
+    /// Finds the shards that have records on disk, with one seek for each, unless that is done.
+    pub fn survey(&self) -> Result<(), DiskError> {
+        if self.records.shards().is_surveyed() {
+            return Ok(());
+        }
+        let record_set = self.records.state().peek().record_set;
+        let end = record_set.next().prefix();
+        let mut start = Bytes::copy_from_slice(&record_set.prefix());
+        let mut stored = Vec::new();
+        loop {
+            let mut found = None;
+            let rest = (Bound::Included(&start[..]), Bound::Excluded(&end[..]));
+            // A shard with staged records has a state already.
+            self.records
+                .store()
+                .scan([], rest, Direction::Forward, &mut |key, _| {
+                    found = format::shard_of_key(key);
+                    found.map_or(ControlFlow::Continue(()), |_| ControlFlow::Break(()))
+                })?;
+            let Some(shard) = found else { break };
+            start = format::key_after_shard(record_set, shard);
+            stored.push(shard);
+        }
+        self.records.shards().set_surveyed(stored);
+        Ok(())
+    }
+
+    /// The view's shards of which this node has records, or whose trees are not loaded. Before the
+    /// survey there may be others.
+    pub fn occupied(&self, view: &View) -> Vec<Shard> {
+        let mut shards = self.records.shards().filter(|shard_state| {
+            shard_state.tree.summary.stats.records > 0 || shard_state.tree.loaded != Loaded::All
+        });
+        shards.retain(|&shard| view.replicas(shard).is_some());
+        shards
+    }
+
+    /// The summary of each shard that has records. `None` until all trees are loaded.
+    pub fn summaries(&self, view: &View) -> Option<Vec<(Shard, Summary)>> {
+        if !self.records.shards().is_surveyed() {
+            return None;
+        }
+        let occupied = self.occupied(view).into_iter();
+        occupied
+            .map(|shard| Some((shard, self.summary(shard)?)))
+            .collect()
+    }
+
+    /// A hash for each group of the shards that this node shares with the peer: the XOR of the hashes
+    /// of their roots.
     pub fn group_hashes(&self, view: &View, peer: NodeId) -> Result<Vec<u64>, PeerError> {
+        let hash = |namespace: NamespaceId, root: u64| {
+            xxh3_64_with_seed(&root.to_le_bytes(), namespace.0.into())
+        };
         let mut hashes = vec![0; GROUPS];
-        for shard in view.shared_with(peer) {
-            let root = self.summary(shard).ok_or(PeerError::Loading)?.root;
-            hashes[group_of(shard)] ^=
-                xxh3_64_with_seed(&root.to_le_bytes(), shard.namespace.0.into());
+
+        // First as if all were empty. Namespaces with one N share the same partitions.
+        let mut by_n = BTreeMap::new();
+        for namespace in view.disk_namespaces() {
+            by_n.entry(namespace.n).or_insert((namespace, 0)).1 ^= hash(namespace.id, 0);
+        }
+        for (namespace, empty_roots) in by_n.into_values() {
+            for (shard, replicas) in view.shards_of(namespace) {
+                if view.are_both_in(replicas, peer) {
+                    hashes[group_of(shard)] ^= empty_roots;
+                }
+            }
+        }
+
+        if !self.records.shards().is_surveyed() {
+            return Err(PeerError::Loading);
+        }
+        for shard in self.occupied(view) {
+            if view.shares(shard, peer) {
+                let root = self.summary(shard).ok_or(PeerError::Loading)?.root;
+                hashes[group_of(shard)] ^= hash(shard.namespace, 0) ^ hash(shard.namespace, root);
+            }
         }
         Ok(hashes)
     }
 
     /// `None` until the shard's tree is loaded.
     pub fn summary(&self, shard: Shard) -> Option<Summary> {
-        let locked = self.records.shards().lock(shard);
-        let tree = &locked.get(&shard)?.tree;
-        (tree.loaded == Loaded::All).then_some(tree.summary)
+        self.with_tree(shard, |tree| tree.summary)
     }
 
     /// `None` until the shard's tree is loaded.
     pub fn leaves(&self, shard: Shard) -> Option<Vec<u64>> {
-        let locked = self.records.shards().lock(shard);
-        let tree = &locked.get(&shard)?.tree;
-        (tree.loaded == Loaded::All).then(|| tree.leaves())
+        self.with_tree(shard, MerkleTree::leaves)
+    }
+
+    fn with_tree<T>(&self, shard: Shard, read: impl FnOnce(&MerkleTree) -> T) -> Option<T> {
+        let shards = self.records.shards();
+        match shards.lock(shard).get(&shard) {
+            Some(ShardState { tree, .. }) => (tree.loaded == Loaded::All).then(|| read(tree)),
+            None => shards.is_surveyed().then(|| read(&MerkleTree::default())),
+        }
     }
 
     pub fn largest(&self, shard: Shard) -> Option<LargestRecord> {
@@ -111,20 +192,5 @@ impl<'a> Trees<'a> {
             Some(shard_state) => Vec::from_iter(shard_state.tree.proposals.clone()),
             None => Vec::new(),
         }
-    }
-
-    /// Whether the shard has versions that expire by `now`. If so, it forgets its earliest expiry,
-    /// and the caller must [`Self::note_expiry`] for the versions that it leaves.
-    pub fn begin_expiring(&self, shard: Shard, now: WallTime) -> bool {
-        let mut locked = self.records.shards().lock(shard);
-        let Some(shard_state) = locked.get_mut(&shard) else {
-            return false;
-        };
-        let first_expiry = &mut shard_state.tree.summary.first_expiry;
-        first_expiry.take_if(|at| *at <= now).is_some()
-    }
-
-    pub fn note_expiry(&self, shard: Shard, at: Option<WallTime>) {
-        self.records.shards().lock_state(shard).tree.note_expiry(at);
     }
 }

@@ -4,11 +4,13 @@ use smallvec::SmallVec;
 
 use super::change::Change;
 use super::growth::growth_of;
-use super::merkle::MerkleTree;
+use super::record_store::RecordStore;
 use super::revision_log::RevisionLog;
-use super::state::{Presence, ReplicaState};
+use super::shards::ShardState;
+use super::state::ReplicaState;
+use super::stored::StoredShard;
 use crate::config::Shard;
-use crate::storage::{DiskError, Priority, StagingArea, Store, Write, format};
+use crate::storage::{DiskError, Priority, StagingArea, Write, format};
 use crate::version::{Address, GcEpoch, Kind, Record, Records};
 
 pub(super) struct Update {
@@ -67,6 +69,15 @@ impl Update {
         }
     }
 
+    pub fn len(&self) -> usize {
+        self.after.len()
+    }
+
+    /// A record as it is stored, and to be changed.
+    pub fn before_and_after(&mut self, index: usize) -> (&Record, &mut Record) {
+        (&self.before[index], &mut self.after[index].1)
+    }
+
     pub fn position(&self, address: &Address) -> Option<usize> {
         self.after.iter().rposition(|(other, _)| other == address)
     }
@@ -119,16 +130,20 @@ impl Update {
         Ok(())
     }
 
-    /// Stages the changed records with their index entries, and accounts for them in the Merkle
-    /// tree. If the store refuses, nothing has changed.
+    /// Stages the changed records with their index entries, and accounts for them. If the store
+    /// refuses, nothing has changed.
     pub fn stage(
         self,
-        store: &Store,
-        state: &ReplicaState,
-        shard: Shard,
-        tree: &mut MerkleTree,
-        revisions: &RevisionLog,
+        records: &RecordStore,
+        stored: &StoredShard,
+        shard_state: &mut ShardState,
     ) -> Result<Updated, DiskError> {
+        let StoredShard {
+            store,
+            state,
+            shard,
+            ..
+        } = *stored;
         let changes = self.changes();
         let changed = !changes.is_empty();
         if changed {
@@ -136,14 +151,17 @@ impl Update {
 
             let mut writes = SmallVec::<[Write; 2]>::new();
             for change in &changes {
-                tree.replace(change.address, change.before, change.after);
                 if self.has_paxos_state {
-                    change.log_revision(state, shard, revisions);
+                    change.log_revision(state, shard, records.revisions());
                 }
                 writes.push(change.record_write(state, shard));
-                writes.extend(change.index_write(state, shard));
             }
-            store.stage(StagingArea::of(shard.partition), writes);
+            if state.indexes.contains_key(&shard.namespace) {
+                records.index_gaps().stage(stored, &changes, writes);
+            } else {
+                store.stage(StagingArea::of(shard.partition), writes);
+            }
+            shard_state.account(&changes, stored);
         }
         drop(changes);
         Ok(Updated {
@@ -179,14 +197,5 @@ impl Change<'_> {
         let value =
             (!self.after.is_empty()).then(|| format::encode(&key, self.after, self.after.size()));
         (key, value)
-    }
-
-    fn index_write(&self, state: &ReplicaState, shard: Shard) -> Option<Write> {
-        let presence = match (self.before.is_empty(), self.after.is_empty()) {
-            (true, false) => Presence::Present,
-            (false, true) => Presence::Absent,
-            _ => return None,
-        };
-        state.index_write(shard, self.address, presence)
     }
 }

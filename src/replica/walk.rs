@@ -2,12 +2,11 @@
 
 use std::ops::{Bound, ControlFlow};
 
-use super::merkle::leaf_of;
 use super::record_store::RecordStore;
 use crate::storage::format::{self, RecordSet, SHARD_PREFIX};
 use crate::storage::{Direction, DiskError, StagingArea, Store};
 use crate::transport::{Fence, PeerError, Span};
-use crate::version::{Address, Record};
+use crate::version::{Address, Record, leaf_of};
 
 /// One chunk reads no more than this, so that it holds up no request for long.
 const MAX_VISITED: usize = 1024;

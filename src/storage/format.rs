@@ -79,13 +79,25 @@ pub fn shard_end(record_set: RecordSet, shard: Shard) -> Bytes {
     record_key(record_set, shard, &[u8::MAX])
 }
 
+/// The first key that belongs to a later shard.
+pub fn key_after_shard(record_set: RecordSet, shard: Shard) -> Bytes {
+    let prefix = Address::from_bytes(&record_key(record_set, shard, &[]));
+    Bytes::copy_from_slice(prefix.prefix_end().as_bytes())
+}
+
+/// The shard of a record's key.
+pub fn shard_of_key(key: &[u8]) -> Option<Shard> {
+    let &[_, _, _, a, b, c, d, high, low] = key.first_chunk::<SHARD_PREFIX>()?;
+    Some(Shard {
+        namespace: NamespaceId(u32::from_be_bytes([a, b, c, d])),
+        partition: Partition(u16::from_be_bytes([high, low])),
+    })
+}
+
 /// The namespace id and address in a record's key.
 pub fn split_record_key(key: &[u8]) -> Option<(u32, Address)> {
-    let (&[_, _, _, a, b, c, d, _, _], address) = key.split_first_chunk::<SHARD_PREFIX>()?;
-    Some((
-        u32::from_be_bytes([a, b, c, d]),
-        Address::from_bytes(address),
-    ))
+    let namespace = shard_of_key(key)?.namespace;
+    Some((namespace.0, Address::from_bytes(&key[SHARD_PREFIX..])))
 }
 
 pub fn metadata_key(name: &str) -> Bytes {

@@ -34,7 +34,7 @@ type Waiter = oneshot::Sender<Result<(), DiskError>>;
 
 /// One of several staging areas. Each has its own lock, so that threads seldom contend. A key must
 /// always be read and written through the same area.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct StagingArea(usize);
 
 impl StagingArea {

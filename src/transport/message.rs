@@ -6,6 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+use super::census::Census;
 use super::join::{JoinRequest, JoinResponse, SeedStatus};
 use super::memory::Peek;
 use super::replica::{Consistency, RangePage, Receipt, ReplicaRequest, ShardRoot, Write};
@@ -127,6 +128,8 @@ pub enum PeerResponse {
     Pong(UpgradeState, Clocks),
     /// Whether the record has had the revision. `None` if the replica cannot tell.
     HasHeld(Option<bool>),
+    Census(Box<Census>),
+    Occupied(Vec<Shard>),
     /// As `Copy` in response to a promise, from a replica that has no room for more data.
     PromisedOnFullDisk {
         record: Option<Record>,
@@ -188,7 +191,11 @@ impl Call {
             PeerRequest::Replica(ReplicaRequest::Accept { .. }) => "vote",
             PeerRequest::Replica(ReplicaRequest::Read { .. }) => "read",
             PeerRequest::Replica(ReplicaRequest::ReadRange { .. }) => "browse",
-            PeerRequest::Replica(ReplicaRequest::Scan { .. }) => "scan",
+            PeerRequest::Replica(ReplicaRequest::Scan { .. } | ReplicaRequest::ScanLive { .. }) => {
+                "scan"
+            }
+            PeerRequest::Replica(ReplicaRequest::Census(_)) => "census",
+            PeerRequest::Replica(ReplicaRequest::Occupied) => "occupied",
             PeerRequest::Replica(ReplicaRequest::Memory { .. }) => "memory",
             PeerRequest::Replica(ReplicaRequest::Store { .. }) => "store",
             PeerRequest::Replica(ReplicaRequest::Groups(_)) => "groups",

@@ -8,6 +8,7 @@
 //! renamed but not moved, and a renamed variant needs `#[serde(rename)]`. The tests in `pinned`
 //! hold every message to the bytes of release 1.
 
+mod census;
 mod join;
 mod memory;
 mod message;
@@ -18,13 +19,14 @@ mod replica;
 mod report;
 mod versions;
 
+pub use census::{Census, CensusRequest, Count};
 pub use join::{JoinRequest, JoinResponse, SeedStatus};
 pub use memory::{CachedWrite, MemoryRequest, Peek, Ticket};
 pub use message::{Ballot, Call, PeerError, PeerRequest, PeerResponse, Reply};
 pub use network::{Hello, Inbox, MAX_DATAGRAM, Network, Target, dialable};
 pub use read_mode::ReadMode;
 pub use replica::{
-    Consistency, RangePage, RangeQuery, Receipt, ReplicaRequest, ShardRoot, Span, Write,
+    Consistency, LiveOnly, RangePage, RangeQuery, Receipt, ReplicaRequest, ShardRoot, Span, Write,
 };
 pub use report::{Activity, Clocks, Notable, Progress, Report, ShardStats, UpgradeState};
 pub use versions::{BootId, ConfigVersion, Fence};

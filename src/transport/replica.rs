@@ -1,7 +1,10 @@
 //! The messages about one node's records.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
+use super::census::CensusRequest;
 use super::memory::MemoryRequest;
 use super::read_mode::ReadMode;
 use super::versions::BootId;
@@ -32,6 +35,13 @@ pub enum ReplicaRequest {
         range: Box<AddressRange>,
         mode: ReadMode,
     },
+    /// As `Scan`, without the dead records. Only level 2 has it.
+    ScanLive {
+        namespace: NamespaceId,
+        range: Box<AddressRange>,
+        mode: ReadMode,
+    },
+    Census(Box<CensusRequest>),
     /// Merges all of the records or none.
     Store {
         shard: Shard,
@@ -74,10 +84,15 @@ pub enum ReplicaRequest {
     Groups(BootId),
     /// The middle level: the root of each shard.
     Roots(Vec<Shard>),
+    /// The shards whose roots are not those of an empty copy that is in sync. Only level 2 has it.
+    Occupied,
     /// The bottom level: the leaves of one shard.
     Leaves(Shard),
     /// The records in `span` whose digests are not `known`.
-    Fetch { span: Span, known: Vec<u64> },
+    Fetch {
+        span: Span,
+        known: Vec<u64>,
+    },
     /// Which of these records the replica does not have on disk.
     Lacks {
         shard: Shard,
@@ -92,13 +107,17 @@ impl ReplicaRequest {
             Self::Read { .. }
             | Self::ReadRange { .. }
             | Self::Scan { .. }
+            | Self::ScanLive { .. }
             | Self::Store { .. }
             | Self::Memory { .. }
             | Self::Promise { .. }
             | Self::HasHeld { .. }
             | Self::Accept { .. } => true,
+            // A flush relies on it as repair does: the replica never goes back to an earlier fence.
+            Self::Census(request) => !matches!(**request, CensusRequest::NamespaceFrontier(_)),
             Self::Groups(_)
             | Self::Roots(_)
+            | Self::Occupied
             | Self::Leaves(_)
             | Self::Fetch { .. }
             | Self::Lacks { .. } => false,
@@ -159,9 +178,41 @@ pub struct RangeQuery {
     pub points: Vec<Address>,
     pub range: Option<AddressRange>,
     pub mode: ReadMode,
+    /// Level 1 has only `None`, which reads the tombstones of the range too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub live_only: Option<LiveOnly>,
 }
 
-/// One replica's response to a [`RangeQuery`] or a scan. It has tombstones too.
+/// Leaves the dead records out of a range.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct LiveOnly {
+    /// One bit for each leaf whose records are wanted.
+    pub leaves: u64,
+    /// Addresses in the range whose records are sent even if they are dead.
+    pub also: BTreeSet<Address>,
+}
+
+impl RangeQuery {
+    pub fn of_points(points: Vec<Address>, mode: ReadMode) -> Self {
+        Self {
+            points,
+            range: None,
+            mode,
+            live_only: None,
+        }
+    }
+}
+
+impl Default for LiveOnly {
+    fn default() -> Self {
+        Self {
+            leaves: u64::MAX,
+            also: BTreeSet::new(),
+        }
+    }
+}
+
+/// One replica's response to a [`RangeQuery`]  or a scan.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RangePage {
     pub records: Records,

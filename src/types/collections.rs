@@ -7,20 +7,20 @@ use std::collections::BTreeMap;
 
 use futures_util::future::try_join_all;
 
-use super::conditional::Conditional;
+use super::clear::Clear;
 use super::conflicts::{action_of_write, context_of_write};
 use super::default_expiry::drop_default_expiries;
 use super::entry::entry_of_version;
+use super::existence::is_over;
 use super::head::Head;
 use super::history::ValueHistory;
-use super::key::{Key, deletes_of};
+use super::key::Key;
 use super::limits::{check_size, checked_payload};
 use super::pager::Pager;
 use crate::coordinator::MergedPage;
-use crate::env::Bug;
+
 use crate::protocol::{
-    CasOp, CasRequest, Element, Item, MAX_ITEMS, MAX_VALUE, Page, Read, Selection, Ttl, Type,
-    Value, Written,
+    Element, Item, MAX_ITEMS, MAX_VALUE, Page, Read, Selection, Ttl, Type, Value, Written,
 };
 use crate::transport::ReadMode;
 use crate::version::{Action, Address, CausalContext, Edit, Expiry, Header, Payload, Record, Role};
@@ -78,13 +78,17 @@ impl<'a> Collection<'a> {
         let mut pager = Pager::new(key.scope(), &key.element_prefix(self.role), selection)?;
         while let Some(range) = pager.next_range() {
             let mut page = key.read_head_and_range(range, ReadMode::Values).await?;
-            let mut header = key.scope().header(&page.take(key.head()));
-            key.check_type(&mut header, page.disputed(key.head()), self.role)
-                .await?;
+            let head = page.take(key.head());
+            let disputed = page.disputed(key.head());
+            let mut header = key.scope().header(&head);
+            key.check_type(&mut header, disputed, self.role).await?;
             pager.add(page, |address, record| {
                 let item = self.item(address, record, &header, selection)?;
                 Ok(Vec::from_iter(item))
             })?;
+            if is_over(key.scope(), &head, disputed, self.role) {
+                pager.skip_rest();
+            }
         }
         Ok(pager.finish())
     }
@@ -101,7 +105,7 @@ impl<'a> Collection<'a> {
         self.read_and_write(elements, ttl, lifetime).await
     }
 
-    /// Deletes the elements, or a counter's totals, as far as it has read them.
+    /// Deletes the elements, or a counter's totals, as far as it has seen them.
     pub async fn clear(&self) -> Result<Written, Error> {
         if self.role.has_own_expiry() {
             return Err(Error::new(
@@ -111,21 +115,7 @@ impl<'a> Collection<'a> {
         }
         let key = self.key;
         key.scope().require_disk("maps, sets or counters")?;
-
-        // The head is read first, so that the marker of an add that survives is spared.
-        let head = key.read_head_as(self.role, ReadMode::MetadataOnly).await?;
-        let mut edits = Vec::new();
-        if self.role == Role::Map {
-            let history = ValueHistory::new(key).prefix_of_all_fields();
-            edits.extend(key.delete_range(&history, |_| true).await?);
-        }
-        if self.has_elements() {
-            edits.extend(self.delete_elements(&head.header).await?);
-        }
-
-        let receipt = Head::new(key, &head.record, &head.header)
-            .write_delete(self.role, edits, &head.responsive)
-            .await?;
+        let receipt = Clear::run(key, self.role).await?;
         Ok(key.scope().written(key.head(), receipt))
     }
 
@@ -250,43 +240,6 @@ impl<'a> Collection<'a> {
             let _ = key.delete_marker_if_empty(self.role, Some(removed)).await;
         }
         Ok(scope.written(first_element.as_ref().unwrap_or(key.head()), receipt))
-    }
-
-    /// Deletes the elements that it reads, and returns the edits for the last of them unwritten.
-    ///
-    /// A conditional write that is under way would replace a version that an ordinary delete has
-    /// killed, and so undo the delete. So such elements are deleted by Paxos, unless the client has
-    /// asked for fewer replicas than that needs.
-    async fn delete_elements(&self, header: &Header) -> Result<Vec<Edit>, Error> {
-        let key = self.key;
-        let scope = key.scope();
-        let uses_paxos = scope.writes_to_majority() && !scope.env().planted(Bug::ClearWithoutPaxos);
-        let is_conditional = |(_, record): &(Address, Record)| {
-            uses_paxos
-                && record.has_paxos_state()
-                && scope.has_visible_value(record, header.oldest_generation)
-        };
-
-        let mut pages = key.pages(&key.element_prefix(self.role));
-        let mut edits = Vec::new();
-        while let Some(page) = pages.next().await? {
-            let (conditional, ordinary): (Vec<_>, Vec<_>) =
-                page.records.into_iter().partition(is_conditional);
-            let delete = CasRequest::lenient(CasOp::Delete(Type::Value));
-            let deletes = conditional
-                .into_iter()
-                .map(|(address, _)| (address, delete.clone()));
-            Conditional::new(key)
-                .apply_to_each(deletes.collect(), header)
-                .await?;
-
-            edits = deletes_of(ordinary, |_| true);
-            if page.cut.is_some() && !edits.is_empty() {
-                key.write(std::mem::take(&mut edits), None, &page.responsive)
-                    .await?;
-            }
-        }
-        Ok(edits)
     }
 
     fn has_elements(&self) -> bool {

@@ -7,13 +7,16 @@
 use std::time::Duration;
 
 use super::conditional::Conditional;
-use super::entry::etag;
+
 use super::key::Key;
 use super::scope::Scope;
 use crate::coordinator::MergedPage;
 use crate::env::Bug;
-use crate::protocol::{CasOp, CasRequest, Condition, Ttl, Type, WallTime};
-use crate::version::{Action, CausalContext, Edit, Expiry, Header, Record, Role, Version};
+use crate::protocol::{CasOp, CasRequest, WallTime};
+use crate::transport::ReadMode;
+use crate::version::{
+    Action, Actor, Address, CausalContext, Edit, Expiry, Header, Record, Role, Version,
+};
 use crate::{Code, Error};
 
 /// A write that renews an element after its end is refused, and with it the rest of its page. Each
@@ -23,6 +26,8 @@ const MARGINS: [Duration; 3] = [
     Duration::from_millis(100),
     Duration::from_secs(1),
 ];
+
+const TOUCHES_BEFORE_PAXOS: usize = 2;
 
 /// Takes the default expiry from every element. The collection must have its own already, and a
 /// marker that does not expire.
@@ -36,25 +41,55 @@ pub(super) async fn drop_default_expiries(
     }
     let mut pages = key.pages(&key.element_prefix(role));
     while let Some(page) = pages.next().await? {
-        touch_ordinary(key, &page, header).await?;
-
-        let mut touches = Vec::new();
-        for (address, record) in &page.records {
-            if !needs_paxos(key.scope(), record, header) {
-                continue;
-            }
-            // A later write has no default, and must keep the expiry that it has.
-            touches.extend(defaults(key.scope(), record, header).map(|version| {
-                let touch = CasRequest {
-                    conditions: vec![Condition::etag(etag(version.dot))],
-                    ..CasRequest::new(CasOp::Touch(Type::Value, Ttl::Forever))
-                };
-                (address.clone(), touch)
-            }));
-        }
-        Conditional::new(key).apply_to_each(touches, header).await?;
+        drop_in_page(key, page, header).await?;
     }
     Ok(())
+}
+
+/// A conditional write that is under way may put the default back. So the rounds on an element are
+/// waited for, and then it is looked at again. Only one that keeps being written is left to Paxos,
+/// which writes the value anew, and so could undo an ordinary delete.
+async fn drop_in_page(key: &Key<'_>, mut page: MergedPage, header: &Header) -> Result<(), Error> {
+    let scope = key.scope();
+    let apply_to_each = async |addresses: &[Address], op: CasOp| {
+        let requests = addresses
+            .iter()
+            .map(|it| (it.clone(), CasRequest::new(op.clone())));
+        Conditional::new(key)
+            .apply_to_each(requests.collect(), header)
+            .await
+    };
+    let mut suspects = Vec::new();
+    for _ in 0..TOUCHES_BEFORE_PAXOS {
+        touch_ordinary(key, &page, header).await?;
+        let is_suspect = |(_, record): &(&Address, &Record)| {
+            record.has_paxos_state() && defaults(scope, record, header).next().is_some()
+        };
+        suspects = Vec::from_iter(
+            page.records
+                .iter()
+                .filter(is_suspect)
+                .map(|(it, _)| it.clone()),
+        );
+        if suspects.is_empty() {
+            return Ok(());
+        }
+        apply_to_each(&suspects, CasOp::Read).await?;
+        page = key
+            .read_points(suspects.clone(), ReadMode::MetadataOnly)
+            .await?;
+    }
+
+    suspects.retain(|address| {
+        defaults(scope, &page.take(address), header).any(|it| it.dot.actor == Actor::DECIDED)
+    });
+    if !suspects.is_empty() && scope.is_at_first_level() {
+        return Err(Error::new(
+            Code::Unavailable,
+            "other clients kept writing the key's elements",
+        ));
+    }
+    apply_to_each(&suspects, CasOp::DropDefaultExpiry).await
 }
 
 /// When the collection will be gone if nobody writes to it: at its own expiry, or with its last
@@ -84,14 +119,7 @@ pub(super) async fn end_of_collection(
     Ok(Some(last_end))
 }
 
-/// A conditional write that is under way would undo an ordinary touch. But a conditional touch
-/// cannot tell siblings apart.
-fn needs_paxos(scope: &Scope, element: &Record, header: &Header) -> bool {
-    let live = scope.visible_values(element, header.oldest_generation);
-    element.has_paxos_state() && live.count() == 1
-}
-
-/// Touches the elements of a page that need no Paxos.
+/// Touches the elements of a page that have a default expiry.
 async fn touch_ordinary(key: &Key<'_>, page: &MergedPage, header: &Header) -> Result<(), Error> {
     let scope = key.scope();
     let mut outcome = Ok(());
@@ -99,11 +127,7 @@ async fn touch_ordinary(key: &Key<'_>, page: &MergedPage, header: &Header) -> Re
         let soon = scope.env().wall().plus(margin);
         let mut edits = Vec::new();
         let mut first_end = WallTime(u64::MAX);
-        for (address, record) in page
-            .records
-            .iter()
-            .filter(|(_, it)| !needs_paxos(scope, it, header))
-        {
+        for (address, record) in &page.records {
             for version in defaults(scope, record, header).filter(|it| !it.expiry.is_over(soon)) {
                 first_end = first_end.min(version.expiry.end());
                 let action = Action::Touch(vec![version.dot], Expiry::without_default());

@@ -13,6 +13,7 @@ use std::collections::VecDeque;
 use super::fetched::Fetched;
 use super::head::Head;
 use super::key::Key;
+use super::scope::Scope;
 use crate::Error;
 use crate::env::Bug;
 use crate::protocol::MAX_ITEMS;
@@ -155,8 +156,18 @@ impl Key<'_> {
     ) -> Result<(), Error> {
         if let Search::Empty { head } = self.find_element(role, removed).await? {
             Head::new(self, &head, &self.scope().header(&head))
-                .write_delete(role, Vec::new(), &[])
+                .write_delete(role, None, Vec::new(), &[])
                 .await?;
+        }
+        Ok(())
+    }
+
+    /// As [`Self::delete_marker_if_empty`], for when a replica is away. That may have the only element,
+    /// and would mint another marker, but needs the lifetime.
+    pub(super) async fn delete_marker_alone_if_empty(&self, role: Role) -> Result<(), Error> {
+        if let Search::Empty { head } = self.find_element(role, None).await? {
+            let edit = Head::new(self, &head, &self.scope().header(&head)).delete_markers(role);
+            self.write(vec![edit], None, &[]).await?;
         }
         Ok(())
     }
@@ -169,7 +180,7 @@ impl Key<'_> {
         self.confirm(&mut head.header, any_marker).await?;
         if head.header.until.is_some() && !head.header.has_collection() {
             Head::new(self, &head.record, &head.header)
-                .write_delete(Role::Map, Vec::new(), &head.responsive)
+                .write_delete(Role::Map, None, Vec::new(), &head.responsive)
                 .await?;
         }
         Ok(())
@@ -181,7 +192,8 @@ impl Key<'_> {
         let scope = self.scope();
         let all = AddressRange::with_prefix(&self.element_prefix(role), FIRST_SEARCH_LIMIT);
         let mut ranges = VecDeque::from([(all.clone(), Reach::Whole)]);
-        if let Some(removed) = removed {
+        // From level 2 on, replicas skip the tombstones by themselves.
+        if let Some(removed) = removed.filter(|_| scope.is_at_first_level()) {
             let above = AddressRange {
                 start: removed.clone(),
                 ..all.clone()
@@ -252,4 +264,12 @@ fn may_be_another_collection(header: &Header, disputed: Roles, role: Role) -> bo
     let is_other = |other: &Role| *other != role;
     let mut disputed = Role::MARKERS.iter().filter(|&&other| disputed.has(other));
     header.types.iter().any(is_other) || disputed.any(is_other)
+}
+
+/// Whether the head shows that the collection has expired or was deleted whole, and has had no element
+/// since. Its records may be many, and are not worth reading.
+pub(super) fn is_over(scope: &Scope, head: &Record, disputed: Roles, role: Role) -> bool {
+    let header = scope.header(head);
+    let has_ended = header.oldest_generation > 0 || head.has_role(Role::RangeTombstone);
+    has_ended && scope.replicas_keep_markers() && !header.has(role) && !disputed.has(role)
 }

@@ -11,26 +11,30 @@
 //! 1. The lifetime is stored on all replicas. Once its generation is sealed, none mints for it.
 //! 2. Each open round of Paxos on an element is outbid, since it may have read the head in time.
 //! 3. The elements are deleted on all replicas, and only then the lifetime.
-
-use smallvec::SmallVec;
+//!
+//! While a replica is away, the same versions are only *freed*, which that replica can undo. Lists and
+//! sorted sets are deleted even then, since only a majority can change their expiry.
 
 use super::conditional::Conditional;
 use super::conflicts::latest_value;
 use super::history::ValueHistory;
 use super::key::{Key, deletes_of};
 use crate::Error;
+use crate::coordinator::MergedPage;
 use crate::env::{Bug, Mark};
 use crate::protocol::{CasOp, CasRequest, WallTime};
-use crate::ring::NodeId;
 use crate::transport::ReadMode;
-use crate::version::{Action, Address, CausalContext, Edit, Kind, Record, Role, Version};
+use crate::version::{
+    Action, Address, CausalContext, Edit, Kind, Record, Role, SEALING_DELAY, Version,
+};
 
+/// Which of a shard's replicas are up.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Progress {
-    /// All that has expired by this node's clock is gone.
-    Done,
-    /// Some of it may be left, and needs another sweep.
-    Postponed,
+pub(super) enum Attendance {
+    /// What has expired is deleted.
+    All,
+    /// Its bytes are freed.
+    Majority,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -39,101 +43,138 @@ enum OpenRounds {
     Leave,
 }
 
-/// A record in which this node has found an expired version, as all replicas have it.
+/// A record in which this node has found an expired version, as the attending replicas have it.
 pub(super) struct ExpiredRecord<'a> {
     key: &'a Key<'a>,
-    address: &'a Address,
+    address: Address,
     record: Record,
+    attendance: Attendance,
     /// The earliest of the replicas' wall clocks.
     now: WallTime,
     /// Above zero if the record is a head with a generation that can be deleted.
     oldest_generation: u32,
     /// The latest value wins, and has expired. Its siblings go with it, or one would reappear.
     has_winner_expired: bool,
-    responsive: SmallVec<[NodeId; 4]>,
+    /// Whether all copies are alike, so that none has the bytes of a freed version.
+    is_unanimous: bool,
 }
 
 impl<'a> ExpiredRecord<'a> {
-    /// The key's scope must read from all replicas.
-    pub async fn read(key: &'a Key<'a>, address: &'a Address) -> Result<Self, Error> {
+    /// The page must have been read from all attending replicas.
+    pub fn take_from(
+        page: &mut MergedPage,
+        key: &'a Key<'a>,
+        address: Address,
+        attendance: Attendance,
+    ) -> Self {
         let scope = key.scope();
-        let mut page = key
-            .read_points(vec![address.clone()], ReadMode::MetadataOnly)
-            .await?;
         let now = if scope.env().planted(Bug::ExpireByOwnClock) {
             scope.now()
         } else {
             page.clock
         };
-
-        let record = page.take(address);
+        let record = page.take(&address);
         let has_winner_expired = scope.latest_wins()
-            && latest_value(&record).is_some_and(|winner| winner.expiry.is_over(now));
-        Ok(Self {
+            && latest_value(&record).is_some_and(|winner| winner.expiry.has_passed(now));
+        Self {
             key,
             address,
-            oldest_generation: 0,
             record,
+            attendance,
             now,
+            oldest_generation: 0,
             has_winner_expired,
-            responsive: page.responsive,
-        })
+            is_unanimous: page.is_unanimous,
+        }
     }
 
-    /// Reads a head in whose `own_copy` a generation has ended. The key's scope must also write to
-    /// all replicas.
-    pub async fn read_sealed(key: &'a Key<'a>, own_copy: &Record) -> Result<Self, Error> {
-        let spread = Edit::of_head(key.head().clone(), own_copy, |_| false, Action::Delete);
-        key.write(vec![spread], None, &[]).await?;
-
-        let mut head = Self::read(key, key.head()).await?;
-        let sealed = |record: &Record| record.oldest_unsealed_generation(head.now);
+    /// Reads a head in whose `own_copy` a generation has ended. The key's scope must read from all
+    /// attending replicas, and write to them.
+    pub async fn read_sealed(
+        key: &'a Key<'a>,
+        own_copy: &Record,
+        attendance: Attendance,
+    ) -> Result<Self, Error> {
+        if attendance == Attendance::All {
+            let spread = Edit::of_head(key.head().clone(), own_copy, |_| false, Action::Delete);
+            key.write(vec![spread], None, &[]).await?;
+        }
+        let mut page = key
+            .read_points(vec![key.head().clone()], ReadMode::MetadataOnly)
+            .await?;
+        let mut head = Self::take_from(&mut page, key, key.head().clone(), attendance);
+        let sealed =
+            |record: &Record| record.oldest_generation_by_clock(head.now.minus(SEALING_DELAY));
         head.oldest_generation = sealed(own_copy).min(sealed(&head.record));
         Ok(head)
     }
 
-    /// `due` is the time by this node's clock, which may be ahead of another replica's.
-    pub async fn delete(&self, due: WallTime) -> Result<Progress, Error> {
-        let key = self.key;
-        let versions = self.record.versions();
-
+    /// Deals with the records that depend on this one, and returns the last edits unwritten. Those
+    /// for this record are among them, since only its versions lead a sweep to the others.
+    pub async fn edits(&self) -> Result<Vec<Edit>, Error> {
+        let env = self.key.scope().env();
         // A CAS request that began before a list or sorted set expired may still be changing it. So
         // it is dropped by a CAS request too, which Paxos orders with the other.
-        let is_expired_tree = |version: &Version| {
-            matches!(version.role(), Role::List | Role::SortedSet)
-                && version.expiry.is_over(self.now)
-        };
-        if versions.iter().any(is_expired_tree) {
+        if self
+            .record
+            .versions()
+            .iter()
+            .any(|it| self.is_expired_tree(it))
+        {
             let request = CasRequest::new(CasOp::DropExpired(self.now));
-            Conditional::new(key).apply(request, None).await?;
-            return Ok(Progress::Postponed);
+            Conditional::new(self.key).apply(request, None).await?;
+            return Ok(Vec::new());
         }
 
-        // The dependent records go first, since only this record's versions lead a sweep to them.
-        self.delete_ended_generations().await?;
         let mut edits = self.delete_orphaned_nodes().await?;
-        edits.extend(self.delete_history().await?);
-
         let is_dead = |version: &Version| self.is_dead(version);
-        if versions.iter().any(is_dead) {
-            key.scope().env().mark(Mark::Expired);
+        if !self.deletes() {
+            edits.extend(free_edit(&self.address, &self.record, is_dead));
+            edits.iter().for_each(|_| env.mark(Mark::Freed));
+            return Ok(edits);
+        }
+        edits.extend(self.delete_history().await?);
+        if self.record.versions().iter().any(is_dead) {
+            env.mark(Mark::Expired);
             let context = CausalContext::of_chosen_only(&self.record, is_dead);
             edits.push(Edit::delete(self.address.clone(), context));
-            key.write(edits, None, &self.responsive).await?;
         }
+        Ok(edits)
+    }
 
-        if self.loses_last_value()
-            && let Some(role) = self.address.collection()
-        {
-            key.delete_marker_if_empty(role, Some(self.address)).await?;
-        }
+    /// The prefix of the collection that may lose its last element by the edits.
+    pub fn emptied_collection(&self) -> Option<Address> {
+        let is_emptied =
+            self.deletes() && self.address.collection().is_some() && self.loses_last_value();
+        self.address.part_prefix().filter(|_| is_emptied)
+    }
 
-        let is_left_over = |version: &Version| version.expiry.is_over(due) && !is_dead(version);
-        if versions.iter().any(is_left_over) {
-            Ok(Progress::Postponed)
-        } else {
-            Ok(Progress::Done)
+    pub async fn delete_marker_if_empty(&self) -> Result<(), Error> {
+        match self.address.collection() {
+            Some(role) => {
+                self.key
+                    .delete_marker_if_empty(role, Some(&self.address))
+                    .await
+            }
+            None => Ok(()),
         }
+    }
+
+    /// Whether the edits leave one of the chosen versions to a later sweep.
+    pub fn leaves(&self, is_chosen: impl Fn(&Version) -> bool) -> bool {
+        let is_left = |version: &Version| !self.is_dead(version) && !self.is_expired_tree(version);
+        self.record
+            .versions()
+            .iter()
+            .any(|it| is_chosen(it) && is_left(it))
+    }
+
+    fn deletes(&self) -> bool {
+        self.attendance == Attendance::All || self.address.is(Kind::OrphanedTree)
+    }
+
+    fn is_expired_tree(&self, version: &Version) -> bool {
+        matches!(version.role(), Role::List | Role::SortedSet) && version.expiry.is_over(self.now)
     }
 
     /// If the record names the nodes of a list or sorted set that is gone, deletes them.
@@ -148,26 +189,46 @@ impl<'a> ExpiredRecord<'a> {
         self.key.delete_range(&nodes, |_| true).await
     }
 
-    /// If the record is the head of an expired collection, deletes its elements and their history.
-    async fn delete_ended_generations(&self) -> Result<(), Error> {
+    /// If the record is the head of an expired collection, deletes or frees its elements and their
+    /// history.
+    pub async fn end_generations(&self) -> Result<(), Error> {
         if self.oldest_generation == 0 {
             return Ok(());
         }
         let key = self.key;
         key.scope().env().mark(Mark::CollectionExpired);
 
-        let prefixes = [
-            key.element_prefix(Role::Map),
-            key.element_prefix(Role::Set),
-            ValueHistory::new(key).prefix_of_all_fields(),
-        ];
-        for prefix in prefixes {
-            // A round that was finished in the first pass may have left a version.
-            if self.delete_ended_under(&prefix, OpenRounds::Outbid).await? {
+        for prefix in Role::MARKERS
+            .into_iter()
+            .flat_map(|it| Address::of_parts(it, &key.head().key()))
+        {
+            if !self.deletes() {
+                self.free_ended_under(&prefix).await?;
+            } else if self.delete_ended_under(&prefix, OpenRounds::Outbid).await? {
+                // A round that was finished in the first pass may have left a version.
                 self.delete_ended_under(&prefix, OpenRounds::Leave).await?;
             }
         }
         Ok(())
+    }
+
+    async fn free_ended_under(&self, prefix: &Address) -> Result<(), Error> {
+        let mut pages = self.key.pages(prefix);
+        while let Some(page) = pages.next().await? {
+            let records = page.records.iter();
+            let edits = Vec::from_iter(records.filter_map(|(address, record)| {
+                free_edit(address, record, |it| self.has_ended(it))
+            }));
+            if !edits.is_empty() {
+                self.key.write(edits, None, &page.responsive).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether the version of an element belongs to a generation that can be deleted.
+    fn has_ended(&self, version: &Version) -> bool {
+        version.role() == Role::Value && version.generation() < self.oldest_generation
     }
 
     /// Returns whether it has outbid a round.
@@ -178,11 +239,10 @@ impl<'a> ExpiredRecord<'a> {
     ) -> Result<bool, Error> {
         let key = self.key;
         let header = key.scope().header(&self.record);
-        let has_ended = |version: &Version| {
-            version.role() == Role::Value && version.generation() < self.oldest_generation
-        };
+
         let mut has_outbid = false;
-        let mut pages = key.pages(prefix);
+        // An open round, or a freed version, may be all that a record has.
+        let mut pages = key.pages_of(prefix, None);
         while let Some(page) = pages.next().await? {
             if rounds == OpenRounds::Outbid {
                 let open = page.records.iter().filter(|(_, it)| it.has_open_round());
@@ -192,7 +252,7 @@ impl<'a> ExpiredRecord<'a> {
                 has_outbid |= !reads.is_empty();
                 Conditional::new(key).apply_to_each(reads, &header).await?;
             }
-            let edits = deletes_of(page.records, has_ended);
+            let edits = deletes_of(page.records, |it| self.has_ended(it));
             if !edits.is_empty() {
                 key.write(edits, None, &page.responsive).await?;
             }
@@ -218,12 +278,15 @@ impl<'a> ExpiredRecord<'a> {
         self.key.delete_range(&prefix, is_not_later).await
     }
 
-    /// Whether an ordinary write may delete the version.
+    /// Whether an ordinary write may delete the version, or free it.
     fn is_dead(&self, version: &Version) -> bool {
-        let has_expired = version.expiry.is_over(self.now);
+        let has_expired =
+            version.expiry.has_passed(self.now) || (version.expiry.is_freed() && self.is_unanimous);
         match version.role() {
-            Role::Value => has_expired || self.has_winner_expired,
-            Role::List | Role::SortedSet | Role::Proposal | Role::Offset => false,
+            Role::Value => has_expired || (self.has_winner_expired && self.deletes()),
+            Role::List | Role::SortedSet | Role::Proposal | Role::Offset | Role::RangeTombstone => {
+                false
+            }
             Role::Map | Role::Set | Role::Counter => {
                 has_expired || version.generation() < self.oldest_generation
             }
@@ -245,4 +308,24 @@ impl<'a> ExpiredRecord<'a> {
         let versions = self.record.versions().iter();
         versions.filter(|version| version.role() == Role::Value)
     }
+}
+
+/// The edit that frees the chosen versions, unless none of them has bytes left.
+fn free_edit(
+    address: &Address,
+    record: &Record,
+    is_chosen: impl Fn(&Version) -> bool,
+) -> Option<Edit> {
+    let chosen = record
+        .versions()
+        .iter()
+        .filter(|it| is_chosen(it) && !it.expiry.is_freed());
+    let expired = Vec::from_iter(chosen.map(|version| (version.dot, version.expiry)));
+    (!expired.is_empty()).then(|| {
+        Edit::new(
+            address.clone(),
+            CausalContext::default(),
+            Action::Free(expired),
+        )
+    })
 }

@@ -5,14 +5,14 @@ use std::collections::BTreeSet;
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
 
-use super::listed::ListedHeaders;
+use super::listed::{ListedHeaders, read_heads};
 use super::scan::scan;
 use super::scope::Scope;
 use crate::Error;
 use crate::config::Shard;
-use crate::coordinator::MergedPage;
+
 use crate::protocol::{Item, MAX_ITEMS, Page, Partition, Selection, Type, hash_of};
-use crate::transport::{RangeQuery, ReadMode};
+
 use crate::version::{Address, AddressRange, Role};
 
 const PARTITIONS_AT_ONCE: usize = 8;
@@ -83,9 +83,8 @@ async fn lowest_hashes(
     let mut lowest = BTreeSet::new();
     let mut next_hash = partition.end(scope.view().ring.partitions());
     loop {
-        let heads = read_heads(scope, shard, range.clone()).await?;
-        scope.require_time_for(heads.records.values())?;
-        let headers = ListedHeaders::of(scope, &heads).await?;
+        let mut heads = read_heads(scope, shard, range.clone(), scope.live_only()).await?;
+        let headers = ListedHeaders::of(scope, &mut heads).await?;
         for (address, head) in &heads.records {
             let key = address.key();
             let hash = hash_of(shard.namespace, &key);
@@ -108,27 +107,4 @@ async fn lowest_hashes(
         .map(|found| Item::new(found.key, Type::of(found.role)))
         .collect();
     Ok(PartitionKeys { items, next_hash })
-}
-
-async fn read_heads(
-    scope: &Scope<'_>,
-    shard: Shard,
-    range: AddressRange,
-) -> Result<MergedPage, Error> {
-    let query = RangeQuery {
-        points: Vec::new(),
-        range: Some(range),
-        mode: ReadMode::MetadataOnly,
-    };
-    let view = scope.view().clone();
-    scope
-        .coordinator()
-        .read_range(
-            view,
-            shard,
-            &query,
-            scope.read_consistency(),
-            scope.deadline(),
-        )
-        .await
 }

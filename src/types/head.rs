@@ -4,7 +4,9 @@ use super::key::Key;
 use crate::env::Bug;
 use crate::ring::NodeId;
 use crate::transport::Receipt;
-use crate::version::{Action, CausalContext, Edit, Expiry, Header, Record, Role, Version};
+use crate::version::{
+    Action, CausalContext, Edit, Expiry, Header, RangeTombstone, Record, Role, Version,
+};
 use crate::{Applied, Code, Error};
 
 /// A head record as it was just read.
@@ -71,7 +73,7 @@ impl<'a> Head<'a> {
     }
 
     /// Deletes the markers or totals of `role`, and the lifetime unless another type shares it.
-    /// `others` are edits to be written together with that.
+    /// A range `tombstone`, and the `others`, are written together with that.
     ///
     /// A lifetime that has ended stays, because it hides old elements until they are deleted. So
     /// does one that ends before the write is minted, or an element that the delete has missed
@@ -79,6 +81,7 @@ impl<'a> Head<'a> {
     pub async fn write_delete(
         &self,
         role: Role,
+        tombstone: Option<RangeTombstone>,
         others: Vec<Edit>,
         responsive: &[NodeId],
     ) -> Result<Receipt, Error> {
@@ -86,11 +89,13 @@ impl<'a> Head<'a> {
             let edits = [first].into_iter().chain(others).collect();
             self.key.write(edits, not_after, responsive)
         };
+        let tombstone = tombstone.as_ref();
         let mut types = self.header.types.iter();
         if types.any(|&other| other != role && !other.has_own_expiry()) {
-            return write(self.delete(role, |_| false), others, None).await;
+            return write(self.delete(role, tombstone, |_| false), others, None).await;
         }
-        let with_lifetime = self.delete(role, |version| self.is_running_lifetime(version));
+        let with_lifetime =
+            self.delete(role, tombstone, |version| self.is_running_lifetime(version));
         let is_planted = self.key.scope().env().planted(Bug::DeleteEndedLifetime);
         let Some(until) = self.header.until.filter(|_| !is_planted) else {
             return write(with_lifetime, others, None).await;
@@ -101,17 +106,32 @@ impl<'a> Head<'a> {
                 if refusal.applied == Applied::Unknown {
                     self.key.note_written();
                 }
-                write(self.delete(role, |_| false), others, None).await
+                write(self.delete(role, tombstone, |_| false), others, None).await
             }
             outcome => outcome,
         }
     }
 
+    pub fn delete_markers(&self, role: Role) -> Edit {
+        self.delete(role, None, |_| false)
+    }
+
     /// Deletes the markers or totals of `role`, and the versions that `is_also_deleted` chooses.
-    fn delete(&self, role: Role, is_also_deleted: impl Fn(&Version) -> bool) -> Edit {
+    fn delete(
+        &self,
+        role: Role,
+        tombstone: Option<&RangeTombstone>,
+        is_also_deleted: impl Fn(&Version) -> bool,
+    ) -> Edit {
         let is_deleted = |version: &Version| version.role() == role || is_also_deleted(version);
+        if let Some(tombstone) = tombstone {
+            let is_replaced =
+                |it: &Version| RangeTombstone::of(it).is_some_and(|it| it.range == tombstone.range);
+            let action = Action::DeleteRange(Box::new(tombstone.clone()));
+            return self.edit(|it| is_deleted(it) || is_replaced(it), action);
+        }
         if role == Role::Counter && self.leaves_offset() {
-            let offset = Action::Offset(self.record.totals_to_delete());
+            let offset = Action::Offset(self.record.totals_to_delete(self.last_ended_generation()));
             return self.edit(|it| is_deleted(it) || it.role() == Role::Offset, offset);
         }
         self.edit(is_deleted, Action::Delete)
@@ -121,8 +141,29 @@ impl<'a> Head<'a> {
     /// collection is gone, or else the collection that this write creates would inherit it.
     fn create_or_update(&self, action: Action, new_lifetime: Option<Expiry>) -> Edit {
         let drops_lifetime = new_lifetime.is_some() || !self.header.has_collection();
-        let is_deleted = |version: &Version| drops_lifetime && self.is_running_lifetime(version);
+        let is_deleted = |version: &Version| {
+            (drops_lifetime && self.is_running_lifetime(version)) || self.is_obsolete(version)
+        };
         self.edit(is_deleted, action)
+    }
+
+    /// Whether the version belongs to a generation that a later one hides. The sweep waits for every
+    /// replica, and the head must not grow meanwhile.
+    ///
+    /// A replica that is away may have prolonged the last generation. So that one keeps its versions,
+    /// and the one before it its lifetime.
+    fn is_obsolete(&self, version: &Version) -> bool {
+        let last_ended = self.last_ended_generation();
+        match version.role() {
+            Role::Map | Role::Set | Role::Counter => version.generation() < last_ended,
+            Role::Lifetime => version.generation() < last_ended.saturating_sub(1),
+            _ => false,
+        }
+    }
+
+    /// Zero also if none has ended.
+    fn last_ended_generation(&self) -> u32 {
+        self.header.oldest_generation.saturating_sub(1)
     }
 
     fn edit(&self, is_deleted: impl Fn(&Version) -> bool, action: Action) -> Edit {
@@ -138,7 +179,7 @@ impl<'a> Head<'a> {
     fn leaves_offset(&self) -> bool {
         let scope = self.key.scope();
         self.record.has_role(Role::Counter)
-            && !scope.view().level.is_first()
+            && !scope.is_at_first_level()
             && !scope.env().planted(Bug::DeleteWithoutOffset)
     }
 

@@ -16,16 +16,12 @@ use crate::coordinator::MergedPage;
 use crate::protocol::{Entry, History, Item, Page, Read, Selection, Type, WallTime};
 use crate::transport::ReadMode;
 use crate::version::{
-    Action, Address, AddressRange, CausalContext, Edit, Expiry, Kind, Payload, Role, Version,
+    Action, Address, AddressRange, CausalContext, Edit, Expiry, Payload, Role, Version,
 };
 use crate::{Code, Error};
 
 /// How many records beyond the kept ones are read, to find those that concurrent writes have left.
 const EXTRA_RECORDS: usize = 8;
-
-/// The byte after the key in a history address, which says whose history it is.
-const OF_VALUE: u8 = 0;
-const OF_FIELD: u8 = 1;
 
 /// The history of a key's plain value or, where a method is given a `field`, of that field.
 pub struct ValueHistory<'a> {
@@ -107,7 +103,7 @@ impl<'a> ValueHistory<'a> {
             let live = earlier
                 .into_iter()
                 .rev()
-                .filter(|(_, record)| !record.versions().is_empty());
+                .filter(|(_, record)| record.is_live());
             // The new version takes one of the places.
             for (address, record) in live.skip(count - 1) {
                 edits.push(Edit::delete(address, CausalContext::all_of(&record)));
@@ -135,12 +131,12 @@ impl<'a> ValueHistory<'a> {
                 .prefix_of_all_fields()
                 .join(&(field.len() as u16).to_be_bytes())
                 .join(field),
-            None => self.key.prefix(Kind::History).join(&[OF_VALUE]),
+            None => Address::of_value_history(&self.key.head().key()),
         }
     }
 
     pub(super) fn prefix_of_all_fields(&self) -> Address {
-        self.key.prefix(Kind::History).join(&[OF_FIELD])
+        Address::of_field_history(&self.key.head().key())
     }
 
     /// One page of the versions that were written up to and including `until`, newest first.

@@ -13,8 +13,10 @@ use crate::config::Shard;
 use crate::coordinator::{MergedPage, Purpose};
 use crate::protocol::{MAX_KEY, WallTime};
 use crate::ring::NodeId;
-use crate::transport::{Consistency, RangeQuery, ReadMode, Receipt, Write};
-use crate::version::{Address, AddressRange, CausalContext, Edit, Kind, Record, Role, Version};
+use crate::transport::{Consistency, LiveOnly, RangeQuery, ReadMode, Receipt, Write};
+use crate::version::{
+    Address, AddressRange, CausalContext, Edit, Frontier, Kind, Record, Role, Version,
+};
 
 /// How many records [`Pages`] reads at a time, and so how many are changed in one write.
 const RECORDS_PER_PAGE: usize = 1000;
@@ -32,6 +34,8 @@ pub struct Key<'a> {
 pub(super) struct Pages<'a> {
     key: &'a Key<'a>,
     rest: Option<AddressRange>,
+    /// `None` to have the dead records too.
+    live_only: Option<LiveOnly>,
 }
 
 impl Pages<'_> {
@@ -39,10 +43,13 @@ impl Pages<'_> {
         let Some(mut range) = self.rest.take() else {
             return Ok(None);
         };
-        let page = self
-            .key
-            .read_range(range.clone(), ReadMode::MetadataOnly)
-            .await?;
+        let query = RangeQuery {
+            points: Vec::new(),
+            range: Some(range.clone()),
+            mode: ReadMode::MetadataOnly,
+            live_only: self.live_only.clone(),
+        };
+        let page = self.key.read_page(query).await?;
         if let Some(cut) = &page.cut {
             range.skip_past(cut);
             self.rest = Some(range);
@@ -126,16 +133,17 @@ impl<'a> Key<'a> {
         points: Vec<Address>,
         mode: ReadMode,
     ) -> Result<MergedPage, Error> {
-        self.read_page(points, None, mode).await
+        self.read_page(RangeQuery::of_points(points, mode)).await
     }
 
-    /// Reads the first page of a range.
+    /// Reads the first page of a range. It may have no dead records.
     pub(super) async fn read_range(
         &self,
         range: AddressRange,
         mode: ReadMode,
     ) -> Result<MergedPage, Error> {
-        self.read_page(Vec::new(), Some(range), mode).await
+        self.read_page(self.live_query(Vec::new(), range, mode))
+            .await
     }
 
     /// Reads the head record and the first page of a range, in one request to each replica.
@@ -145,14 +153,49 @@ impl<'a> Key<'a> {
         mode: ReadMode,
     ) -> Result<MergedPage, Error> {
         let points = vec![self.head.clone()];
-        self.read_page(points, Some(range), mode).await
+        self.read_page(self.live_query(points, range, mode)).await
     }
 
+    /// The live records that begin with `prefix`, and perhaps dead ones.
     pub(super) fn pages(&'a self, prefix: &Address) -> Pages<'a> {
+        self.pages_of(prefix, self.scope.live_only())
+    }
+
+    /// With `None`, the dead records too.
+    pub(super) fn pages_of(&'a self, prefix: &Address, live_only: Option<LiveOnly>) -> Pages<'a> {
         Pages {
             key: self,
             rest: Some(AddressRange::with_prefix(prefix, RECORDS_PER_PAGE)),
+            live_only,
         }
+    }
+
+    /// The records that a delete must write. They include a tombstone that may be on fewer than W
+    /// replicas.
+    pub(super) fn pages_to_delete(&'a self, prefix: &Address) -> Pages<'a> {
+        let scope = self.scope;
+        self.pages_of(
+            prefix,
+            scope
+                .live_only()
+                .filter(|_| scope.reads_from_write_quorum()),
+        )
+    }
+
+    /// The frontier of the collection's elements, and of their history.
+    pub(super) async fn read_frontier(&self, role: Role) -> Result<Frontier, Error> {
+        let scope = self.scope;
+        let read = |consistency, deadline| {
+            let prefixes = Address::of_parts(role, &self.head.key());
+            scope.coordinator().frontier(
+                scope.view().clone(),
+                self.shard,
+                prefixes,
+                consistency,
+                deadline,
+            )
+        };
+        self.with_read_quorum(ReadMode::MetadataOnly, read).await
     }
 
     /// Writes the edits together, and returns the receipt for the first.
@@ -201,7 +244,7 @@ impl<'a> Key<'a> {
         prefix: &Address,
         is_chosen: impl Fn(&Version) -> bool,
     ) -> Result<Vec<Edit>, Error> {
-        let mut pages = self.pages(prefix);
+        let mut pages = self.pages_to_delete(prefix);
         let mut edits = Vec::new();
         while let Some(page) = pages.next().await? {
             edits = deletes_of(page.records, &is_chosen);
@@ -213,25 +256,38 @@ impl<'a> Key<'a> {
         Ok(edits)
     }
 
-    async fn read_page(
-        &self,
-        points: Vec<Address>,
-        range: Option<AddressRange>,
-        mode: ReadMode,
-    ) -> Result<MergedPage, Error> {
+    fn live_query(&self, points: Vec<Address>, range: AddressRange, mode: ReadMode) -> RangeQuery {
+        RangeQuery {
+            points,
+            range: Some(range),
+            mode,
+            live_only: self.scope.live_only(),
+        }
+    }
+
+    /// The page lacks what the key's range tombstones hide.
+    pub(super) async fn read_page(&self, mut query: RangeQuery) -> Result<MergedPage, Error> {
         let scope = self.scope;
         scope.require_disk("maps, sets or history")?;
-        let query = RangeQuery {
-            points,
-            range,
-            mode,
-        };
+        let mut addresses = query
+            .points
+            .iter()
+            .chain(query.range.iter().map(|it| &it.start));
+        let needs_head =
+            addresses.any(|it| it.part_of().is_some()) && !query.points.contains(&self.head);
+        if needs_head {
+            query.points.push(self.head.clone());
+        }
         let read = |consistency, deadline| {
             let view = scope.view().clone();
             let coordinator = scope.coordinator();
             coordinator.read_range(view, self.shard, &query, consistency, deadline)
         };
-        let page = self.with_read_quorum(mode, read).await?;
+        let mut page = self.with_read_quorum(query.mode, read).await?;
+        page.hide_deleted(&self.head);
+        if needs_head {
+            page.take(&self.head);
+        }
         scope
             .require_time_for(page.records.values())
             .map_err(|error| self.flag_partial_write(error))?;

@@ -8,8 +8,10 @@ use super::existence::may_be_collection;
 use super::key::Key;
 use super::scope::Scope;
 use crate::Error;
+use crate::config::Shard;
 use crate::coordinator::MergedPage;
-use crate::version::{Address, Header, Record, Role, Roles};
+use crate::transport::{LiveOnly, RangeQuery, ReadMode};
+use crate::version::{Address, AddressRange, Header, Record, Role, Roles};
 
 const SEARCHES_AT_ONCE: usize = 64;
 
@@ -21,7 +23,15 @@ pub(super) struct ListedHeaders<'a> {
 }
 
 impl<'a> ListedHeaders<'a> {
-    pub async fn of(scope: &'a Scope<'a>, page: &MergedPage) -> Result<Self, Error> {
+    pub async fn of(scope: &'a Scope<'a>, page: &mut MergedPage) -> Result<Self, Error> {
+        let deleted = page
+            .records
+            .iter()
+            .filter(|(_, head)| head.has_role(Role::RangeTombstone));
+        for head in Vec::from_iter(deleted.map(|(address, _)| address.clone())) {
+            page.hide_deleted(&head);
+        }
+
         let mut searches = Vec::new();
         for (address, head) in &page.records {
             let disputed = page.disputed(address);
@@ -71,4 +81,32 @@ async fn confirmed(
     let key = Key::new(scope, &address.key())?;
     key.confirm(&mut header, disputed).await?;
     Ok((address, header))
+}
+
+/// Reads the metadata of the first heads in a range of one shard.
+pub(super) async fn read_heads(
+    scope: &Scope<'_>,
+    shard: Shard,
+    range: AddressRange,
+    live_only: Option<LiveOnly>,
+) -> Result<MergedPage, Error> {
+    let query = RangeQuery {
+        points: Vec::new(),
+        range: Some(range),
+        mode: ReadMode::MetadataOnly,
+        live_only,
+    };
+    let view = scope.view().clone();
+    let coordinator = scope.coordinator();
+    let heads = coordinator
+        .read_range(
+            view,
+            shard,
+            &query,
+            scope.read_consistency(),
+            scope.deadline(),
+        )
+        .await?;
+    scope.require_time_for(heads.records.values())?;
+    Ok(heads)
 }

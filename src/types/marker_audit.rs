@@ -14,7 +14,7 @@ use crate::config::Shard;
 use crate::env::Mark;
 use crate::protocol::Quorum;
 use crate::repair::{BACKGROUND_RECORDS_PER_SECOND, Throttle};
-use crate::replica::Unchecked;
+use crate::replica::{Unchecked, UncheckedShards};
 use crate::transport::{PeerError, Span};
 use crate::version::{Address, Kind, Record, Role};
 
@@ -27,13 +27,20 @@ struct Audit<'a> {
     view: Arc<View>,
     shard: Shard,
     throttle: &'a Throttle,
+    /// What must be checked again once every replica is up.
+    deferred: &'a UncheckedShards,
 }
 
 pub async fn audit_markers_forever(keyspace: Arc<Keyspace>) {
     let env = keyspace.env();
     let unchecked = keyspace.replica().collections().unchecked();
     let throttle = Throttle::new(env, BACKGROUND_RECORDS_PER_SECOND);
+    let deferred = UncheckedShards::default();
     loop {
+        for (shard, doubts) in deferred.take() {
+            let is_ready = keyspace.view().is_some_and(|view| are_all_up(&view, shard));
+            if is_ready { unchecked } else { &deferred }.note(shard, doubts);
+        }
         // The pause lets the writes that caused the doubts finish.
         let due = unchecked.take();
         env.sleep_about(INTERVAL).await;
@@ -48,6 +55,7 @@ pub async fn audit_markers_forever(keyspace: Arc<Keyspace>) {
                 view,
                 shard,
                 throttle: &throttle,
+                deferred: &deferred,
             };
             if let Some(left) = audit.run(doubts).await {
                 unchecked.note(shard, left);
@@ -60,16 +68,14 @@ impl Audit<'_> {
     /// Returns what is left to check.
     async fn run(&self, doubts: Unchecked) -> Option<Unchecked> {
         // The namespace may have been dropped.
-        let replicas = self.view.replicas(self.shard)?;
-        let are_all_up = replicas.all().all(|replica| self.view.is_alive(replica));
+        self.view.replicas(self.shard)?;
 
         match doubts {
             Unchecked::Everything => match self.mark_elements().await {
                 Ok(()) => Some(Unchecked::AllHeads),
                 Err(_) => Some(Unchecked::Everything),
             },
-            // A replica that is away may have the only element, and needs its lifetime.
-            doubts if !are_all_up => Some(doubts),
+
             Unchecked::AllHeads => self.check_all_heads().await.err().map(|_| doubts),
             Unchecked::Heads(mut heads) => {
                 while let Some(head) = heads.first() {
@@ -135,6 +141,16 @@ impl Audit<'_> {
             replica.env().mark(Mark::BareMarkerFound);
             let deadline = replica.env().now() + TIMEOUT;
             let mut scope = Scope::internal(self.keyspace, self.shard.namespace, deadline)?;
+            if !are_all_up(&self.view, self.shard) {
+                if role.is_marker() {
+                    Key::new(&scope, &head.key())?
+                        .delete_marker_alone_if_empty(role)
+                        .await?;
+                } else {
+                    self.deferred.note(self.shard, Unchecked::head(head));
+                }
+                continue;
+            }
             scope.set_read_quorum(Quorum::All);
             let key = Key::new(&scope, &head.key())?;
             match role {
@@ -165,4 +181,10 @@ impl Audit<'_> {
         });
         Ok(Some(chunk.items))
     }
+}
+
+/// It is also true of a shard that is no more.
+fn are_all_up(view: &View, shard: Shard) -> bool {
+    view.replicas(shard)
+        .is_none_or(|replicas| replicas.all().all(|replica| view.is_alive(replica)))
 }

@@ -54,7 +54,8 @@
 //!
 //! # Invariants
 //!
-//! - A delete covers only versions that it has read, or that its client's context names.
+//! - A delete covers only versions that it has read, that its client's context names, or that their
+//!   actor minted before one that a quorum has shown it.
 //! - On each replica, a collection's marker lives at least as long as any of its elements.
 //! - A write that was made for one generation never replaces a version of a later one.
 //! - A counter's total is replaced only together with its successor. Otherwise the sum would dip.
@@ -77,25 +78,29 @@
 //! | `existence`, `listed`, `marker_audit` | Whether a key exists, and as which type |
 //! | `values`, `memory` | Plain values, on disk and in a memory namespace |
 //! | `collections`, `counters`, `head` | Maps, sets and counters, and the edits of their heads |
+//! | `clear`, `count` | Deleting a whole collection, and counting elements or keys |
 //! | `default_expiry` | A namespace's `ttl` in a collection that has its own |
 //! | `history` | Earlier versions of a value or field |
 //! | `conditional` | Conditional writes, lists and sorted sets |
 //! | `view` | What answers the requests of a block of commands, and what runs those |
 //! | `any_type` | Operations on a key of whatever type |
 //! | `scan`, `hash_scan`, `pager`, `cursor` | Listing keys, a page at a time |
-//! | `expiry_sweep`, `expiry` | Finding what has expired, and deleting it |
+//! | `expiry_sweep`, `expired_batch`, `expiry` | Finding what has expired, and deleting or freeing it |
 //! | `conflicts` | What a write replaces |
 //! | `limits`, `entry`, `role` | Converting between what clients see and what is stored |
 
 mod any_type;
+mod clear;
 mod collections;
 mod conditional;
 mod conflicts;
+mod count;
 mod counters;
 pub mod cursor;
 mod default_expiry;
 mod entry;
 mod existence;
+mod expired_batch;
 mod expiry;
 mod expiry_sweep;
 mod fetched;
@@ -118,6 +123,7 @@ mod view;
 pub use any_type::AnyType;
 pub use collections::Collection;
 pub use conditional::{Conditional, finish_proposals_forever, send_block, serve_forwarded_cas};
+pub use count::{count_elements, count_keys};
 pub use counters::Counter;
 pub use entry::{etag, is_etag_of_conditional_write};
 pub use expiry_sweep::expire_forever;

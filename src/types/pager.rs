@@ -1,6 +1,6 @@
 //! Fills one page of a client's listing from range reads.
 //!
-//! A range read also returns tombstones and expired records, so one page may take several. The
+//! A range read also returns expired records, and at level 1 tombstones, so one page may take several. The
 //! caller reads [`Pager::next_range`] and hands the result to [`Pager::add`], until there is no
 //! next range.
 
@@ -122,6 +122,12 @@ impl Pager {
         self.resume_after = cut;
         self.reads += 1;
         Ok(())
+    }
+
+    /// Ends the listing, for a caller that knows the rest to be hidden.
+    pub fn skip_rest(&mut self) {
+        self.remaining = None;
+        self.resume_after = None;
     }
 
     pub fn finish(self) -> Page {

@@ -11,7 +11,9 @@ impl Type {
             Role::Counter => Self::Counter,
             Role::List => Self::List,
             Role::SortedSet => Self::SortedSet,
-            Role::Value | Role::Lifetime | Role::Proposal | Role::Offset => Self::Value,
+            Role::Value | Role::Lifetime | Role::Proposal | Role::Offset | Role::RangeTombstone => {
+                Self::Value
+            }
         }
     }
 

@@ -29,9 +29,9 @@ pub async fn scan(scope: &Scope<'_>, selection: &Selection) -> Result<Page, Erro
             scope.read_consistency().quorum,
             scope.deadline(),
         );
-        let heads = scanning.await?;
+        let mut heads = scanning.await?;
         scope.require_time_for(heads.records.values())?;
-        let headers = ListedHeaders::of(scope, &heads).await?;
+        let headers = ListedHeaders::of(scope, &mut heads).await?;
         pager.add(heads, |address, head| {
             items_of(scope, address, head, &headers.get(address, head), mode)
         })?;

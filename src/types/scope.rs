@@ -15,8 +15,8 @@ use crate::protocol::{
     Conflicts, Context, DEFAULT_TIMEOUT, History, MAX_TIMEOUT, NamespaceId, Options, Quorum,
     Storage, Ttl, WallTime, Written,
 };
-use crate::transport::{Consistency, Receipt};
-use crate::version::{Address, CausalContext, Expiry, Header, Record, Role, Version};
+use crate::transport::{Consistency, LiveOnly, Receipt};
+use crate::version::{Address, CausalContext, Expiry, Header, Record, Version};
 use crate::{Code, Error};
 
 pub struct Scope<'a> {
@@ -183,9 +183,30 @@ impl<'a> Scope<'a> {
         !self.write.sloppy && self.write.quorum.of(n) > n / 2
     }
 
+    /// Whether some node may be of release 1, and so know nothing of what level 2 adds.
+    pub(super) fn is_at_first_level(&self) -> bool {
+        self.view.level.is_first()
+    }
+
+    /// Whether a tombstone that all of a read's replicas have is on as many as a write must reach.
+    pub(super) fn reads_from_write_quorum(&self) -> bool {
+        let n = usize::from(self.namespace.n);
+        self.read.quorum.of(n) >= self.write.quorum.of(n) && !self.only_w_is_lowered
+    }
+
+    /// How many records a map or set has at most, unless it is large.
+    pub(super) fn large_collection(&self) -> usize {
+        self.keyspace.replica().sizes().large_collection()
+    }
+
+    /// What asks a range read for the live records alone, where the replicas can do that.
+    pub(super) fn live_only(&self) -> Option<LiveOnly> {
+        (!self.is_at_first_level()).then(LiveOnly::default)
+    }
+
     /// Whether every replica gives its elements a marker by itself. Release 1's do not.
     pub(super) fn replicas_keep_markers(&self) -> bool {
-        !self.view.level.is_first() && !self.env().planted(Bug::MarkAfterCommit)
+        !self.is_at_first_level() && !self.env().planted(Bug::MarkAfterCommit)
     }
 
     /// Whether W is below R, and the client said nothing of R.
@@ -279,22 +300,7 @@ impl Scope<'_> {
         record: &'r Record,
         oldest_generation: u32,
     ) -> impl Iterator<Item = &'r Version> + use<'r> {
-        let values = move || {
-            record.versions().iter().filter(move |version| {
-                version.role() == Role::Value && version.generation() >= oldest_generation
-            })
-        };
-        // The winner is picked before expiry is judged. Otherwise a loser would appear when it
-        // expired.
-        let losers = if self.latest_wins() {
-            values().count().saturating_sub(1)
-        } else {
-            0
-        };
-        let now = self.now;
-        values()
-            .skip(losers)
-            .filter(move |version| !version.expiry.is_over(now))
+        record.visible_values(self.now, oldest_generation, self.namespace.conflicts)
     }
 
     pub(super) fn has_visible_value(&self, record: &Record, oldest_generation: u32) -> bool {

@@ -11,10 +11,19 @@
 use bytes::{BufMut, Bytes};
 use serde::{Deserialize, Serialize};
 
+use xxhash_rust::xxh3::xxh3_64;
+
 use super::Role;
+
+/// A shard's records fall into this many leaves, by the hashes of their addresses.
+pub const LEAVES: usize = 64;
 
 /// Where the key starts, after the kind and the length, in an address that is not a head's.
 const KEY_OFFSET: usize = 3;
+
+/// The byte after the key in a history address, which says whose history it is.
+const HISTORY_OF_VALUE: u8 = 0;
+const HISTORY_OF_FIELD: u8 = 1;
 
 /// What a record is to its key. It is the first byte of the address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,7 +58,7 @@ pub struct AddressRange {
     pub end: Address,
     /// Read from `end` down.
     pub reverse: bool,
-    /// The most records that a replica sends, tombstones included.
+    /// The most records that a replica sends.
     pub limit: usize,
 }
 
@@ -73,6 +82,25 @@ impl Address {
             Role::Set => Self::prefix(Kind::Member, key),
             _ => Self::prefix(Kind::Field, key),
         }
+    }
+
+    /// The prefix of the earlier versions of a key's plain value.
+    pub fn of_value_history(key: &[u8]) -> Self {
+        Self::prefix(Kind::History, key).join(&[HISTORY_OF_VALUE])
+    }
+
+    /// The prefix of the earlier versions of all of a map's fields.
+    pub fn of_field_history(key: &[u8]) -> Self {
+        Self::prefix(Kind::History, key).join(&[HISTORY_OF_FIELD])
+    }
+
+    /// The prefixes of all that goes when a collection is deleted, with its elements first.
+    pub fn of_parts(collection: Role, key: &[u8]) -> Vec<Self> {
+        let history = (collection == Role::Map).then(|| Self::of_field_history(key));
+        [Self::of_elements(collection, key)]
+            .into_iter()
+            .chain(history)
+            .collect()
     }
 
     /// What sorts before every address of this kind, and after those of the kind before.
@@ -110,6 +138,45 @@ impl Address {
         } else {
             None
         }
+    }
+
+    /// The type of its collection, if this is the address of an element or of a field's history.
+    #[inline]
+    pub fn part_of(&self) -> Option<Role> {
+        let is_field_history =
+            self.is(Kind::History) && self.0.get(self.key_range().end) == Some(&HISTORY_OF_FIELD);
+        self.collection().or(is_field_history.then_some(Role::Map))
+    }
+
+    /// Which of [`Self::of_parts`] it begins with, if any.
+    pub fn part_prefix(&self) -> Option<Self> {
+        self.part_of()?;
+        let length = self.key_range().end + usize::from(self.is(Kind::History));
+        Some(Self(self.0.slice(..length)))
+    }
+
+    /// What all addresses of its kind begin with.
+    pub fn kind_prefix(&self) -> Self {
+        Self(self.0.slice(..self.0.len().min(1)))
+    }
+
+    pub fn starts_with(&self, prefix: &Self) -> bool {
+        self.0.starts_with(&prefix.0)
+    }
+
+    /// The first address after this one.
+    pub fn successor(&self) -> Self {
+        self.join(&[0])
+    }
+
+    #[inline]
+    pub fn leaf(&self) -> usize {
+        leaf_of(&self.0)
+    }
+
+    /// A copy to keep, since an address may be a slice of a large message.
+    pub fn detached(&self) -> Self {
+        Self::from_bytes(&self.0)
     }
 
     /// The client's key.
@@ -156,6 +223,20 @@ impl AddressRange {
         }
     }
 
+    /// Every address of a shard.
+    pub fn all(limit: usize) -> Self {
+        Self {
+            start: Address::from_bytes(&[]),
+            end: Address::from_bytes(&[u8::MAX]),
+            reverse: false,
+            limit,
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.start >= self.end
+    }
+
     pub fn contains(&self, address: &Address) -> bool {
         (&self.start..&self.end).contains(&address)
     }
@@ -170,8 +251,13 @@ impl AddressRange {
         if self.reverse {
             self.end = last.min(&self.end).clone();
         } else {
-            let successor = last.join(&[0]);
-            self.start = successor.max(self.start.clone());
+            self.start = last.successor().max(self.start.clone());
         }
     }
+}
+
+/// The leaf of the address that has these bytes.
+#[inline]
+pub fn leaf_of(address: &[u8]) -> usize {
+    xxh3_64(address) as usize % LEAVES
 }

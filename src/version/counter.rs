@@ -40,7 +40,7 @@ struct Offset {
 }
 
 impl Total {
-    fn of(version: &Version) -> Self {
+    pub(super) fn of(version: &Version) -> Self {
         let bytes = &version.payload.bytes;
         let (sum, rest) = bytes.split_first_chunk().unwrap_or((&[0; 16], &[]));
         Self {
@@ -48,6 +48,14 @@ impl Total {
             generation: version.generation(),
             run_start: rest.first_chunk().map_or(0, |it| u64::from_be_bytes(*it)),
             sum: i128::from_be_bytes(*sum),
+        }
+    }
+
+    /// The first of the increments that it includes.
+    pub(super) fn first_dot(self) -> Dot {
+        Dot {
+            counter: self.run_start,
+            ..self.dot
         }
     }
 
@@ -102,9 +110,10 @@ impl Record {
     }
 
     /// What the offset of a delete must list: each actor's latest total, live or already deleted.
-    /// That offset replaces the earlier ones.
-    pub fn totals_to_delete(&self) -> Vec<Total> {
+    /// That offset replaces the earlier ones. It leaves out the generations before `first_generation`.
+    pub fn totals_to_delete(&self, first_generation: u32) -> Vec<Total> {
         let mut totals = Vec::from_iter(self.totals().chain(self.deleted_totals()));
+        totals.retain(|total| total.generation >= first_generation);
         totals.sort_by_key(|total| (total.dot.actor, total.generation, !total.dot.counter));
         totals.dedup_by(|earlier, latest| earlier.has_same_owner(latest));
         totals
@@ -145,7 +154,8 @@ impl Record {
     }
 
     fn totals(&self) -> impl Iterator<Item = Total> {
-        self.with_role(Role::Counter).map(Total::of)
+        let totals = self.with_role(Role::Counter).filter(|it| it.is_content());
+        totals.map(Total::of)
     }
 
     fn deleted_totals(&self) -> impl Iterator<Item = Total> {
@@ -187,7 +197,7 @@ mod tests {
         }
 
         fn delete(&mut self, replica: usize, counter: u64) {
-            let offset = Action::Offset(self.record.totals_to_delete());
+            let offset = Action::Offset(self.record.totals_to_delete(0));
             self.mint(replica, counter, true, offset);
             self.deleted = self.added.clone();
         }

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::counter::Total;
 use super::{
-    Address, CausalContext, Dot, Expiry, GcEpoch, Header, Payload, Record, Role, Version,
-    check_overflow,
+    Address, CausalContext, Dot, Expiry, GcEpoch, Header, Payload, RangeTombstone, Record, Role,
+    Version, check_overflow,
 };
 use crate::protocol::{Conflicts, WallTime};
 use crate::{Code, Error};
@@ -51,6 +51,10 @@ pub enum Action {
     Touch(Vec<Dot>, Expiry),
     /// Adds the offset of a counter's delete, which has read these totals. Only level 2 has it.
     Offset(Vec<Total>),
+    /// Adds a range tombstone. Only level 2 has it.
+    DeleteRange(Box<RangeTombstone>),
+    /// Drops the bytes of these versions, if they still have these expiries. Only level 2 has it.
+    Free(Vec<(Dot, Expiry)>),
 }
 
 impl Edit {
@@ -191,6 +195,17 @@ impl Action {
                 touch(record, dots, expiry)?;
                 return Ok(None);
             }
+            Self::Free(ref expired) => {
+                record.free(expired);
+                return Ok(None);
+            }
+            Self::DeleteRange(ref tombstone) => {
+                let tombstone = RangeTombstone {
+                    gc_epoch: gc_epoch.next(),
+                    ..*tombstone.clone()
+                };
+                (tombstone.into_payload(), Expiry::default())
+            }
             Self::Put(ref payload, expiry) => {
                 if payload.attributes.role == Role::Value && !record.versions().is_empty() {
                     Header::of(record, now, Conflicts::Siblings).check(Role::Value)?;
@@ -256,6 +271,13 @@ fn check_generation(generation: u32, oldest: u32) -> Result<(), Error> {
 
 fn touch(record: &mut Record, dots: &[Dot], expiry: Expiry) -> Result<(), Error> {
     check_covers(record, dots)?;
+    let mut touched = record.versions().iter().filter(|it| dots.contains(&it.dot));
+    if touched.any(|version| version.expiry.is_freed()) {
+        return Err(Error::new(
+            Code::Unavailable,
+            "the key expired while it was being renewed",
+        ));
+    }
     record.update_expiry(dots, expiry);
     Ok(())
 }

@@ -139,7 +139,17 @@ pub fn check_overflow(sum: i128, by: i64) -> Result<(), Error> {
 impl Record {
     /// The generation after the last one whose lifetime has expired.
     pub fn oldest_generation(&self, now: WallTime) -> u32 {
-        let ended = self.lifetimes().filter(|it| it.expiry.is_over(now));
+        self.generation_after(|expiry| expiry.is_over(now))
+    }
+
+    /// As [`Self::oldest_generation`], by this time alone. A lifetime that another node has freed
+    /// does not count as ended for that reason.
+    pub fn oldest_generation_by_clock(&self, now: WallTime) -> u32 {
+        self.generation_after(|expiry| expiry.has_passed(now))
+    }
+
+    fn generation_after(&self, has_ended: impl Fn(Expiry) -> bool) -> u32 {
+        let ended = self.lifetimes().filter(|it| has_ended(it.expiry));
         let last = ended.map(Version::generation).max();
         last.map_or(0, |last| last.saturating_add(1))
     }

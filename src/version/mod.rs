@@ -50,7 +50,7 @@
 //!
 //! - The clock is sorted by actor and covers every version. The versions are sorted by dot, and no
 //!   dot occurs twice. Debug builds assert that an operation on such a record leaves it so.
-//! - A dot is minted once, and its payload never changes.
+//! - A dot is minted once, and its payload never changes, apart from being freed once it has expired.
 //! - An actor mints only into a store that holds all its earlier writes. Otherwise its clock entry
 //!   would declare writes dead that nobody replaced.
 //! - A write kills a version only where whatever replaced that version arrives too. Otherwise a
@@ -74,6 +74,8 @@
 //! | `counter` | A counter's totals, and what its deletes leave |
 //! | `causal_context` | What a client has read, and so what its write replaces |
 //! | `header` | A key's type and expiry, as its head record gives them |
+//! | `range_tombstone`, `frontier` | Deleting a whole collection or namespace in one write |
+//! | `freed` | Expired versions that have lost their bytes |
 //! | `edit` | A client's write to one record |
 //! | `ballot` | Paxos state inside a record |
 //! | `reaping` | Forgetting dead clock entries |
@@ -85,23 +87,28 @@ mod clock;
 mod counter;
 mod edit;
 mod expiry;
+mod freed;
+mod frontier;
 mod gc_epoch;
 mod header;
 mod payload;
+mod range_tombstone;
 mod reaping;
 mod record;
 mod roles;
 #[cfg(test)]
 mod tests;
 
-pub use address::{Address, AddressRange, Kind};
+pub use address::{Address, AddressRange, Kind, LEAVES, leaf_of};
 pub use ballot::{BALLOT_STRIDE, Proposal, ballot_above};
 pub use causal_context::CausalContext;
 pub use clock::{Actor, Dot};
 pub use edit::{Action, Edit};
 pub use expiry::Expiry;
+pub use frontier::Frontier;
 pub use gc_epoch::GcEpoch;
 pub use header::{Header, SEALING_DELAY, check_overflow};
 pub use payload::{Payload, Role, Version};
+pub use range_tombstone::{DeletedRange, DeletesSeen, RangeTombstone};
 pub use record::{Record, Records};
 pub use roles::Roles;

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::{Dot, Expiry};
+use super::{DeletesSeen, Dot, Expiry};
 use crate::protocol::WallTime;
 use crate::{Code, Error};
 
@@ -38,6 +38,9 @@ pub struct Attributes {
     pub compressed: bool,
     /// Its place in the history, in a namespace that keeps one.
     pub time: Option<WallTime>,
+    /// For a conditional write. Level 1 has only the default.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub deletes_seen: DeletesSeen,
 }
 
 /// What a version stands for. All but `Value` and `Proposal` occur only in a head record.
@@ -61,6 +64,8 @@ pub enum Role {
     Proposal,
     /// The totals that a counter's delete has read. Only level 2 has it.
     Offset,
+    /// Deletes many elements at once. Only level 2 has it.
+    RangeTombstone,
 }
 
 impl Version {
@@ -70,6 +75,12 @@ impl Version {
 
     pub fn generation(&self) -> u32 {
         self.payload.attributes.generation
+    }
+
+    /// Whether it gives its key a type or is an element, and has not been freed.
+    #[inline]
+    pub fn is_content(&self) -> bool {
+        self.role().is_type() && !self.expiry.is_freed()
     }
 
     pub(super) fn is(&self, role: Role, generation: u32) -> bool {
@@ -127,6 +138,13 @@ impl Role {
         matches!(self, Self::Map | Self::Set)
     }
 
+    fn is_type(self) -> bool {
+        !matches!(
+            self,
+            Self::Lifetime | Self::Proposal | Self::Offset | Self::RangeTombstone
+        )
+    }
+
     /// Whether a key of this type expires by its own version. The other types expire by a
     /// [`Role::Lifetime`], and have generations.
     pub fn has_own_expiry(self) -> bool {
@@ -154,6 +172,7 @@ impl Role {
             Self::SortedSet => "sorted set",
             Self::Proposal => "proposal",
             Self::Offset => "offset",
+            Self::RangeTombstone => "range tombstone",
         }
     }
 }
@@ -168,6 +187,6 @@ fn compress(bytes: &[u8]) -> Option<Bytes> {
     is_worthwhile.then(|| compressed.into_boxed_slice().into())
 }
 
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }

@@ -4,20 +4,20 @@
 //! stale copies on other replicas, until its [`GcEpoch`] is three behind the current one. A
 //! tombstone that loses its last entry is empty, and so is reaped.
 
-use super::{Actor, GcEpoch, Record, Role, Version};
+use super::{Actor, Dot, GcEpoch, RangeTombstone, Record, Role, Version};
 
 /// Overwrites through different replicas leave a few dead entries, which are not worth a disk
 /// write.
 const TOLERATED_DEAD_ENTRIES: usize = 4;
 
 impl Record {
-    /// Forgets the dead clock entries that last changed before `horizon`, and a deleted counter's
-    /// offsets from before it.
+    /// Forgets the dead clock entries that last changed before `horizon`, and the offsets and range
+    /// tombstones from before it.
     pub fn trim(&mut self, horizon: GcEpoch) {
         let can_assert = self.can_assert();
         let has_proposal = self.accepted_ballot().is_some();
-        if self.has_role(Role::Offset) {
-            self.drop_unused_offsets(horizon);
+        if self.has_traces_of_deletes() {
+            self.drop_traces_of_deletes(horizon);
         }
 
         self.clock.retain(|entry| {
@@ -32,10 +32,10 @@ impl Record {
     }
 
     /// The GC epoch of the oldest dead clock entry, if the record is a tombstone or has enough such
-    /// entries to be worth rewriting. An offset that is no longer used is always worth it.
+    /// entries to be worth rewriting. A trace of a delete is always worth it.
     pub fn garbage_since(&self) -> Option<GcEpoch> {
-        if self.has_role(Role::Offset)
-            && let Some(since) = self.unused_offsets().map(|(_, minted)| minted).min()
+        if self.has_traces_of_deletes()
+            && let Some(since) = self.traces_of_deletes().map(|(_, minted)| minted).min()
         {
             return Some(since);
         }
@@ -72,11 +72,26 @@ impl Record {
         debug_assert!(!can_assert || self.is_well_formed());
     }
 
+    #[inline]
+    fn has_traces_of_deletes(&self) -> bool {
+        let mut versions = self.versions.iter();
+        versions.any(|it| matches!(it.role(), Role::Offset | Role::RangeTombstone))
+    }
+
+    /// The versions that go as tombstones do, each with the epoch of its delete.
+    #[cold]
+    fn traces_of_deletes(&self) -> impl Iterator<Item = (Dot, GcEpoch)> {
+        let versions = self.versions.iter();
+        let range_tombstones =
+            versions.filter_map(|it| Some((it.dot, RangeTombstone::of(it)?.gc_epoch)));
+        self.unused_offsets().chain(range_tombstones)
+    }
+
     /// Every replica does this by itself, so it is no change that the others must hear of.
     #[cold]
-    fn drop_unused_offsets(&mut self, horizon: GcEpoch) {
+    pub fn drop_traces_of_deletes(&mut self, horizon: GcEpoch) {
         let old = self
-            .unused_offsets()
+            .traces_of_deletes()
             .filter(|&(_, minted)| minted < horizon);
         let old = Vec::from_iter(old.map(|(dot, _)| dot));
         self.versions.retain(|version| !old.contains(&version.dot));

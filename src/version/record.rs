@@ -7,7 +7,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::clock::{ClockEntry, VectorClock};
 use super::{Actor, Address, Dot, Expiry, GcEpoch, Role, Version};
-use crate::protocol::WallTime;
+use crate::protocol::{Conflicts, WallTime};
 
 /// Records with their addresses, all of one shard.
 pub type Records = Vec<(Address, Record)>;
@@ -65,12 +65,39 @@ impl Record {
         counters.max().unwrap_or(0)
     }
 
+    /// Whether some version has an expiry, or has had one.
+    #[inline]
+    pub fn has_any_expiry(&self) -> bool {
+        let mut expiries = self.versions.iter().map(|version| version.expiry);
+        expiries.any(|expiry| expiry.until.is_some() || expiry.turns > 0)
+    }
+
     /// When the first of its versions expires.
     pub fn first_expiry(&self) -> Option<WallTime> {
         self.versions
             .iter()
             .filter_map(|version| version.expiry.until)
             .min()
+    }
+
+    /// The values that a reader is shown, the latest last.
+    pub fn visible_values(
+        &self,
+        now: WallTime,
+        oldest_generation: u32,
+        conflicts: Conflicts,
+    ) -> impl Iterator<Item = &Version> {
+        let values = self.with_role(Role::Value);
+        let values = values.filter(move |version| version.generation() >= oldest_generation);
+        // The winner is picked before expiry is judged. Otherwise a loser would appear when it
+        // expired.
+        let losers = match conflicts {
+            Conflicts::Latest => values.clone().count().saturating_sub(1),
+            _ => 0,
+        };
+        values
+            .skip(losers)
+            .filter(move |version| !version.expiry.is_over(now))
     }
 
     /// Roughly the bytes that it takes in a message.
@@ -91,8 +118,8 @@ impl Record {
 
         // Where both hold a version, the later touch sets its expiry.
         for theirs in &other.versions {
-            if theirs.expiry.was_touched() {
-                self.update_expiry(&[theirs.dot], theirs.expiry);
+            if theirs.expiry.has_changed() {
+                self.take_later_expiry(theirs);
             }
         }
 
@@ -159,9 +186,12 @@ impl Record {
             put(version.dot.actor.0);
             put(version.dot.counter);
             // Until a touch, the dot stands for the expiry as it does for the payload.
-            if version.expiry.was_touched() {
+            if version.expiry.has_changed() {
                 put(version.expiry.serial);
                 put(version.expiry.end().0);
+                if version.expiry.turns > 0 {
+                    put(version.expiry.turns.into());
+                }
             }
         }
         xxh3_64_with_seed(&bytes, xxh3_64(address.as_bytes()))
@@ -188,6 +218,18 @@ impl Record {
             if dots.contains(&version.dot) {
                 version.expiry = version.expiry.max(expiry);
             }
+        }
+    }
+
+    /// Takes the expiry of another copy of a version if that is the later, and frees or restores the
+    /// bytes as that copy has.
+    fn take_later_expiry(&mut self, theirs: &Version) {
+        let ours = self.versions.iter_mut().find(|it| it.dot == theirs.dot);
+        if let Some(ours) = ours.filter(|ours| ours.expiry < theirs.expiry) {
+            if ours.expiry.is_freed() != theirs.expiry.is_freed() {
+                ours.payload = theirs.payload.clone();
+            }
+            ours.expiry = theirs.expiry;
         }
     }
 

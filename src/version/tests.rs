@@ -164,7 +164,14 @@ fn play(steps: &[Step]) -> Vec<Replica> {
                 let record = &mut replicas[replica].record;
                 let dots: Vec<Dot> = record.dots().collect();
                 let until = Some(WallTime(time));
-                record.update_expiry(&dots, Expiry { serial, until });
+                record.update_expiry(
+                    &dots,
+                    Expiry {
+                        serial,
+                        until,
+                        turns: 0,
+                    },
+                );
                 states.push(replicas[replica].clone());
             }
         }
@@ -440,6 +447,7 @@ fn counters_at_the_ends_of_their_range_do_not_wrap() {
     assert_eq!(ballot_above(u64::MAX), None);
 
     let last_touch = Expiry {
+        turns: 0,
         serial: u64::MAX,
         until: None,
     };

@@ -15,6 +15,8 @@ use crate::rng::Rng;
 
 /// The namespace of [`CollectionWorkload::Defaults`], which should have a `ttl`.
 pub const TIMED_NAMESPACE: &str = "timed";
+/// The namespace of [`CollectionWorkload::Flushed`].
+pub const FLUSHED_NAMESPACE: &str = "flushed";
 const AN_HOUR: Duration = Duration::from_secs(3600);
 
 /// A kind of episode.
@@ -32,6 +34,10 @@ pub enum CollectionWorkload {
     Types,
     /// Counters that are deleted and expire.
     Counters,
+    /// Maps and sets through which many elements pass, and which are deleted whole.
+    Churn,
+    /// Any of the others, in a namespace that the script flushes.
+    Flushed,
 }
 
 /// The state of one key's client.
@@ -48,13 +54,15 @@ pub struct Episode {
 }
 
 impl CollectionWorkload {
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 8] = [
         Self::Fields,
         Self::Members,
         Self::Expiring,
         Self::Defaults,
         Self::Types,
         Self::Counters,
+        Self::Churn,
+        Self::Flushed,
     ];
 
     /// The key of a new episode.
@@ -62,6 +70,7 @@ impl CollectionWorkload {
         let key = format!("{self}.{:08x}", rng.word() >> 32);
         match self {
             Self::Defaults => format!("{TIMED_NAMESPACE}/{key}"),
+            Self::Flushed => format!("{FLUSHED_NAMESPACE}/{key}"),
             _ => key,
         }
     }
@@ -77,19 +86,26 @@ impl fmt::Display for CollectionWorkload {
 impl Episode {
     pub fn new(workload: CollectionWorkload, rng: &Rng) -> Self {
         use CollectionWorkload::*;
+        let workload = match workload {
+            Flushed => rng.one_of([Fields, Members, Expiring, Types, Counters, Churn]),
+            other => other,
+        };
         Self {
             workload,
             of: match workload {
                 Fields => Type::Map,
                 Members => Type::Set,
                 Counters => Type::Counter,
-                Expiring | Defaults | Types => rng.one_of([Type::Map, Type::Map, Type::Set]),
+                _ => rng.one_of([Type::Map, Type::Map, Type::Set]),
             },
-            names: rng.one_of([&["a"][..], &["a", "b"], &["a", "b"]]),
+            names: match workload {
+                Churn => &["a", "b", "c", "d", "e", "f", "g", "h"],
+                _ => rng.one_of([&["a"][..], &["a", "b"], &["a", "b"]]),
+            },
             expires: match workload {
                 Expiring | Defaults => true,
                 Fields | Members | Counters => rng.chance(60),
-                Types => rng.chance(25),
+                _ => rng.chance(25),
             },
             increments: 0,
             known_etag: None,
@@ -134,6 +150,7 @@ impl Episode {
             CollectionWorkload::Expiring | CollectionWorkload::Defaults => self.expiring(rng),
             CollectionWorkload::Types => self.of_any_type(rng),
             CollectionWorkload::Counters => self.on_counter(rng),
+            CollectionWorkload::Churn | CollectionWorkload::Flushed => self.churn(rng),
         }
     }
 
@@ -199,6 +216,18 @@ impl Episode {
         self.on_element(self.of, op, rng)
     }
 
+    fn churn(&self, rng: &Rng) -> CollectionRequest {
+        let op = match rng.between(0..=19) {
+            0..3 => return self.read(rng),
+            3 | 4 => return CollectionRequest::Length(self.of),
+            5 | 6 => return self.delete(rng),
+            7 if self.expires => return self.change_life(rng),
+            7..11 => ElementOp::Remove,
+            _ => ElementOp::Put(self.write(rng), None),
+        };
+        self.on_element(self.of, op, rng)
+    }
+
     fn of_any_type(&mut self, rng: &Rng) -> CollectionRequest {
         let of = rng.one_of([Type::Map, Type::Set]);
         let op = match rng.between(0..=19) {
@@ -235,8 +264,9 @@ impl Episode {
     }
 
     fn read(&self, rng: &Rng) -> CollectionRequest {
-        match rng.between(0..=6) {
+        match rng.between(0..=7) {
             0 => CollectionRequest::Scan,
+            7 if self.of != Type::Counter => CollectionRequest::Length(self.of),
             1 => CollectionRequest::Describe,
             2 | 3 => CollectionRequest::DescribeEnd,
             4 if self.of != Type::Counter => self.on_element(self.of, ElementOp::Get, rng),

@@ -13,6 +13,6 @@ mod episode;
 mod reply;
 mod request;
 
-pub use episode::{CollectionWorkload, Episode, TIMED_NAMESPACE};
+pub use episode::{CollectionWorkload, Episode, FLUSHED_NAMESPACE, TIMED_NAMESPACE};
 pub use reply::{Decided, Reply};
 pub use request::{CollectionRequest, ElementOp, Life, Write};

@@ -23,6 +23,8 @@ pub enum Reply {
     Versions(Vec<(String, i64)>),
     /// A counter's value, or `None` if it does not exist.
     Count(Option<i64>),
+    /// How many elements a map or set has.
+    Length(usize),
     /// The types under which a scan lists the key.
     Listed(Vec<Type>),
     Described {
@@ -62,6 +64,10 @@ impl CollectionRequest {
                 };
                 let entries = read.entries.iter();
                 Reply::Versions(entries.map(|entry| (name.into(), value(entry))).collect())
+            }
+            Response::Count(_) if *self == Self::Flush => Reply::Done,
+            Response::Count(count) if matches!(self, Self::Length(_)) => {
+                Reply::Length(count as usize)
             }
             Response::Count(count) if self.of() == Some(Type::Counter) => Reply::Count(Some(count)),
             Response::Count(count) => Reply::Existed(count > 0),
@@ -109,6 +115,7 @@ impl Reply {
             Self::WrongType => vec!["wrong_type".into()],
             Self::Versions(versions) => versions.iter().map(word_for_version).collect(),
             Self::Count(count) => count.iter().map(i64::to_string).collect(),
+            Self::Length(length) => vec![length.to_string()],
             Self::Listed(types) => types.iter().map(name).collect(),
             Self::Described { holds, .. } => holds.iter().map(name).collect(),
             Self::Decided(decided) => {

@@ -31,6 +31,10 @@ pub enum CollectionRequest {
     DescribeEnd,
     /// Looks for the key in a scan.
     Scan,
+    /// Redis's `HLEN` or `SCARD`.
+    Length(Type),
+    /// Redis's `FLUSHDB`, which deletes every key of this one's namespace.
+    Flush,
 }
 
 /// What to do with one field or member.
@@ -87,6 +91,7 @@ impl CollectionRequest {
         !matches!(
             self,
             Self::Contents(_)
+                | Self::Length(_)
                 | Self::Describe
                 | Self::DescribeEnd
                 | Self::Scan
@@ -99,13 +104,17 @@ impl CollectionRequest {
         match *self {
             Self::Element(of, ..)
             | Self::Contents(of)
+            | Self::Length(of)
             | Self::Clear(of)
             | Self::Lifetime(of, _) => Some(of),
             Self::Increment(..) => Some(Type::Counter),
             Self::PutValue(_) => Some(Type::Value),
-            Self::Delete | Self::Expire(_) | Self::Describe | Self::DescribeEnd | Self::Scan => {
-                None
-            }
+            Self::Delete
+            | Self::Expire(_)
+            | Self::Describe
+            | Self::DescribeEnd
+            | Self::Scan
+            | Self::Flush => None,
         }
     }
 
@@ -143,7 +152,7 @@ impl CollectionRequest {
         .map(Ttl::For)
     }
 
-    /// The operation, and the field that the request must name. A scan is no operation on a key.
+    /// The operation, and the field that the request must name. A scan or a flush is none on a key.
     pub fn key_op(&self) -> Option<(KeyOp, Option<&str>)> {
         let op = match *self {
             Self::Element(of, ref name, ref op) => return Some(op.key_op(of, name)),
@@ -168,7 +177,8 @@ impl CollectionRequest {
             Self::Expire(life) => KeyOp::Expire { ttl: life.into() },
             Self::Describe => KeyOp::Describe,
             Self::DescribeEnd => KeyOp::DescribeEnd,
-            Self::Scan => return None,
+            Self::Length(of) => KeyOp::Length { of },
+            Self::Scan | Self::Flush => return None,
         };
         Some((op, None))
     }

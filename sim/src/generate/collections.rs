@@ -1,7 +1,7 @@
 //! A client of maps, sets and counters, and the faults that are aimed at its requests.
 
 use super::generator::{ERA_MILLIS, Generator};
-use crate::collections::{CollectionWorkload, TIMED_NAMESPACE};
+use crate::collections::{CollectionWorkload, FLUSHED_NAMESPACE, TIMED_NAMESPACE};
 use crate::rng::Rng;
 
 /// What a seed has drawn for collections, from a stream of its own.
@@ -23,13 +23,32 @@ impl Collections {
         if self.workloads.is_empty() {
             return clients;
         }
-        let namespace = if self.workloads.contains(&CollectionWorkload::Defaults) {
-            format!("namespace {TIMED_NAMESPACE} ttl=700ms\n")
-        } else {
-            String::new()
-        };
+        let mut namespace = String::new();
+        if self.workloads.contains(&CollectionWorkload::Defaults) {
+            namespace += &format!("namespace {TIMED_NAMESPACE} ttl=700ms\n");
+        }
+        if self.workloads.contains(&CollectionWorkload::Flushed) {
+            namespace += &format!("namespace {FLUSHED_NAMESPACE}\n");
+        }
         let names = Vec::from_iter(self.workloads.iter().map(ToString::to_string));
         format!("{namespace}{clients} collections={}", names.join(","))
+    }
+
+    /// Flushes their namespace, mostly in the middle of a write. It must come after the era's faults,
+    /// which may forbid a change of the cluster config.
+    pub fn schedule_flushes(&self, generator: &mut Generator) {
+        if !self.workloads.contains(&CollectionWorkload::Flushed) || generator.era.ring_frozen {
+            return;
+        }
+        let rng = &self.rng;
+        for _ in 0..rng.between(1..=4) {
+            let via = rng
+                .pick(&generator.members)
+                .expect("the last member never leaves");
+            let wait = rng.one_of(["", "await request\n", "await request\n"]);
+            let flush = format!("{wait}key {FLUSHED_NAMESPACE}/all flush via {via} &");
+            generator.at(rng.between(0..=ERA_MILLIS), flush);
+        }
     }
 
     /// Stalls or restarts a few nodes in the middle of a write. A stall may outlast the

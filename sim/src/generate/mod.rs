@@ -15,6 +15,7 @@
 //! depends on the order of all draws here: one more draw changes what every seed means.
 
 mod collections;
+mod cut_off;
 mod disaster;
 mod faults;
 mod full_disks;
@@ -56,6 +57,7 @@ pub fn draw_in(mode: Mode, seed: u64, nodes: Option<usize>) -> String {
     let zones = rng.one_of([0, 0, 0, 2, 3]);
     let partitions = rng.one_of([8, 16, 32]).max(nodes.next_power_of_two() * 2);
     let tuning = draw_tuning(&rng);
+    let large = Rng::new(seed, "large").one_of([1, 1, 2, 4, 256]);
     let feature = draw_feature(seed).filter(|_| matches!(mode, Mode::Ordinary));
     let bootstrap = if nodes > 1 && rng.chance(25) {
         " bootstrap"
@@ -69,7 +71,7 @@ pub fn draw_in(mode: Mode, seed: u64, nodes: Option<usize>) -> String {
     let mut upgrades = upgrade_rng.chance(15);
     let release = if upgrades { " release=1" } else { "" };
     let mut text = format!(
-        "cluster nodes={nodes} n={n} partitions={partitions} zones={zones} {tuning}{bootstrap}{release} seed={seed}\n{clients}\n"
+        "cluster nodes={nodes} n={n} partitions={partitions} zones={zones} large={large} {tuning}{bootstrap}{release} seed={seed}\n{clients}\n"
     );
 
     let mut kinds: Vec<_> = FAULT_KINDS
@@ -100,6 +102,7 @@ pub fn draw_in(mode: Mode, seed: u64, nodes: Option<usize>) -> String {
             text += upgrade::FINISHED;
         } else {
             text += &generator.draw_era(&kinds, |generator| {
+                collections.schedule_flushes(generator);
                 if has_wrong_clocks {
                     wrong_clock::schedule(generator, &clock_rng)
                 } else {
@@ -131,6 +134,10 @@ pub fn draw_in(mode: Mode, seed: u64, nodes: Option<usize>) -> String {
 /// What a healed cluster may go through at the end of a run.
 fn draw_operations(generator: &mut Generator, seed: u64) -> String {
     let mut text = String::new();
+    let cut_off_rng = Rng::new(seed, "cut off");
+    if cut_off_rng.chance(20) {
+        text += &cut_off::write_beside_majority(generator, &cut_off_rng);
+    }
     let restart_rng = Rng::new(seed, "restarts");
     if restart_rng.chance(15) {
         let clients = draw_patient_clients(&restart_rng);

@@ -38,7 +38,7 @@ impl Player {
             }
         }
         self.audited_collections = self.clients.history.lock().collections.len();
-        Ok(())
+        self.audit_key_counts().await
     }
 
     /// Deletes each key that a scan lists, as an operator who empties a namespace would.
@@ -111,7 +111,12 @@ impl Player {
         let mut held = Vec::new();
         for &of in types {
             match self.ask(key, CollectionRequest::Contents(of)).await? {
-                Reply::Versions(versions) if !versions.is_empty() => held.push(of),
+                Reply::Versions(versions) if !versions.is_empty() => {
+                    if of != Type::Value {
+                        self.ask(key, CollectionRequest::Length(of)).await?;
+                    }
+                    held.push(of);
+                }
                 Reply::Count(Some(_)) => held.push(of),
                 _ => {}
             }
@@ -132,10 +137,9 @@ impl Player {
         loop {
             let mut detail = "no node serves".to_owned();
             if let Some(via) = self.any_node() {
-                let timeout = Settings::default().timeout;
                 let clients = &self.clients;
                 let number = clients
-                    .send_on_collection(key, request.clone(), via, timeout)
+                    .send_on_collection(key, request.clone(), via, Settings::default())
                     .await;
                 if let Some(reply) = &clients.history.lock().collections[number].reply {
                     return Ok(reply.clone());
@@ -164,7 +168,7 @@ impl Player {
         };
         let writes = |from: usize| {
             let ops = history.collections[from..].iter();
-            ops.filter(|sent| sent.request.is_write())
+            ops.filter(|sent| sent.request.is_write() && sent.request != CollectionRequest::Flush)
         };
 
         let mut keys: Keys = writes(from)

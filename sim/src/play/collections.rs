@@ -34,17 +34,19 @@ impl Clients {
         path: &str,
         request: CollectionRequest,
         via: MachineId,
-        timeout: Duration,
+        settings: Settings,
     ) -> usize {
         let settings = Settings {
-            timeout,
             ttl: request.ttl_option(),
-            ..Settings::default()
+            ..settings
         };
         let (namespace, key) = split_path(path);
         let message = match request.key_op() {
             Some((op, None)) => key_request(path, op, Some(settings)),
             Some((op, Some(field))) => key_request(&format!("{path}:{field}"), op, Some(settings)),
+            None if request == CollectionRequest::Flush => Request::Flush {
+                namespace: namespace.into(),
+            },
             None => Request::Scan {
                 namespace: namespace.into(),
                 selection: Selection::range(key, format!("{key}\0")),
@@ -171,9 +173,12 @@ impl RandomClient {
         let Self { clients, rng, .. } = self;
         let key = workload.draw_key(rng);
         let mut episode = Episode::new(workload, rng);
-        let timeout = rng.one_of([self.load.settings.timeout, LONG_TIMEOUT]);
+        let settings = Settings {
+            timeout: rng.one_of([self.load.settings.timeout, LONG_TIMEOUT]),
+            ..Settings::default()
+        };
         for request in episode.setup(rng) {
-            let sending = clients.send_on_collection(&key, request, self.draw_node()?, timeout);
+            let sending = clients.send_on_collection(&key, request, self.draw_node()?, settings);
             let number = sending.await;
             clients.history.lock().collections[number].reply.as_ref()?;
         }
@@ -188,7 +193,7 @@ impl RandomClient {
                 under_way.spawn(async move {
                     sleep(delay).await;
                     clients
-                        .send_on_collection(&key, request, via, timeout)
+                        .send_on_collection(&key, request, via, settings)
                         .await
                 });
             }
@@ -218,10 +223,16 @@ impl Player {
     ) -> Verdict {
         let clients = self.clients.clone();
         let key = scripted.key.clone();
-        let timeout = scripted.settings.timeout;
+        let Settings { r, w, timeout, .. } = scripted.settings;
+        let settings = Settings {
+            r,
+            w,
+            timeout,
+            ..Settings::default()
+        };
         let sending = async move {
             clients
-                .send_on_collection(&key, request, via, timeout)
+                .send_on_collection(&key, request, via, settings)
                 .await
         };
         if scripted.expected.is_background() {

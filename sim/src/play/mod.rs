@@ -31,6 +31,7 @@ mod feature_clients;
 mod feature_requests;
 mod groups;
 mod holdings;
+mod key_counts;
 mod liveness;
 mod losses;
 mod outcome;

@@ -42,6 +42,9 @@ pub fn shape(mut words: Words) -> Parsed<ClusterShape> {
             chunk_records: words
                 .setting("chunk", number(1..=10_000))?
                 .unwrap_or(default.chunk_records),
+            large_collection: words
+                .setting("large", number(1..=10_000))?
+                .unwrap_or(default.large_collection),
             forwards_cas: !words.flag("rivals"),
             busy_at: words
                 .setting("busy", number(0..=10_000))?

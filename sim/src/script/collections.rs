@@ -20,6 +20,7 @@ pub fn request(noun: &str, words: &mut Words) -> Parsed<CollectionRequest> {
         (Type::Value, "ttl") => DescribeEnd,
         (Type::Value, "scan") => Scan,
         (Type::Value, "delete") => Delete,
+        (Type::Value, "flush") => Flush,
         (Type::Value, "expire") => Expire(life(words)?),
         (Type::Value, "put") => PutValue(amount(words)?),
         (Type::Value, "get") | (Type::Counter, "count") | (Type::Map | Type::Set, "list") => {
@@ -31,6 +32,7 @@ pub fn request(noun: &str, words: &mut Words) -> Parsed<CollectionRequest> {
         (_, "lifetime") => Lifetime(of, life(words)?),
         (Type::Counter, "add") => Increment(amount(words)?, words.setting("ttl", time)?),
         (Type::Counter, _) => return Err(unknown(noun, verb)),
+        (_, "length") => Length(of),
 
         _ => {
             let name = words.next("the element")?.to_owned();

@@ -133,6 +133,12 @@ impl Session {
         self.shared.access.config()
     }
 
+    /// Whether the cluster may use what release 1 cannot read.
+    pub fn is_past_first_level(&self) -> bool {
+        self.cluster_config()
+            .is_ok_and(|config| !config.level.is_first())
+    }
+
     /// A token that is refused leaves the session logged in as it was.
     pub fn log_in(&mut self, token: &[u8]) -> Outcome<()> {
         let access = &self.shared.access;

@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use super::commands::{
     Invocation, SlotCommand, bitfield, bits, client, expiry, functions, hash_fields, hashes, keys,
-    lcs, lists, moves, multi_key, rename, scan, scripts, server, set, sets, sorted_set_algebra,
-    sorted_set_ranges, sorted_sets, strings,
+    lcs, lengths, lists, moves, multi_key, rename, scan, scripts, server, set, sets,
+    sorted_set_algebra, sorted_set_ranges, sorted_sets, strings,
 };
 use super::session::Session;
 use super::wire::{Args, Fault, Outcome, printable};
@@ -121,7 +121,7 @@ pub static COMMANDS: LazyLock<BTreeMap<&[u8], Command>> = LazyLock::new(|| {
         "scan" -2 Reads data(scan::keys);
         "keys" 2 Reads data(keys::matching);
         "randomkey" 1 Reads data(keys::random);
-        "dbsize" 1 Reads data(keys::size);
+        "dbsize" 1 Reads data(lengths::of_database);
         "flushdb flushall" -1 Writes data(keys::flush);
         "rename renamenx" 3 Writes data(rename::run);
         "copy" -3 Writes data(keys::copy);

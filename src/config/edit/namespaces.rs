@@ -6,7 +6,7 @@ use crate::config::{ClusterConfig, Namespace, check_label};
 use crate::protocol::{Conflicts, DEFAULT_NAMESPACE, NamespaceId, NamespaceSettings, Storage};
 use crate::{Code, Error};
 
-/// Each namespace adds a shard for every partition, and every node visits each shard once a second.
+/// Each namespace adds a shard for every partition, and a ring change looks at each shard.
 const MAX_NAMESPACES: usize = 128;
 /// The size of a memory namespace that is created without one.
 const DEFAULT_MAX_BYTES: u64 = 64 << 20;
@@ -39,6 +39,7 @@ impl ClusterConfig {
         }
         if self.namespace(id).is_some() {
             self.namespaces.retain(|_, namespace| namespace.id != id);
+            self.flushes.remove(&id);
             self.ring_epoch = self.epoch;
         }
         Ok(())

@@ -73,11 +73,7 @@ impl Reading {
 /// empty one.
 async fn clock_of_release_1(replica: &Replica, view: &View, peer: NodeId) -> Option<WallTime> {
     let (shard, _) = view.shards().next()?;
-    let query = RangeQuery {
-        points: Vec::new(),
-        range: None,
-        mode: ReadMode::MetadataOnly,
-    };
+    let query = RangeQuery::of_points(Vec::new(), ReadMode::MetadataOnly);
     let request = PeerRequest::Replica(ReplicaRequest::ReadRange {
         shard,
         query: Box::new(query),

@@ -17,8 +17,8 @@ use crate::types::entry::{entry_of_version, etag, summary_of_head};
 use crate::types::key::Key;
 use crate::types::limits::checked_payload;
 use crate::version::{
-    Actor, Address, CausalContext, Expiry, GcEpoch, Header, Kind, Payload, Proposal, Record, Role,
-    Version,
+    Actor, Address, CausalContext, DeletesSeen, Expiry, GcEpoch, Header, Kind, Payload, Proposal,
+    Record, Role, Version,
 };
 use crate::{Code, Error};
 
@@ -117,8 +117,9 @@ impl<'a> CasBatch<'a> {
         (self.delta.revision() > 0).then_some(&self.record)
     }
 
-    /// `None` if no request has changed anything. `address` is that of the record.
-    pub fn into_proposal(self, address: &Address) -> Option<Proposal> {
+    /// `None` if no request has changed anything. `address` is that of the record, and `flush` the
+    /// number of the namespace's last flush.
+    pub fn into_proposal(self, address: &Address, flush: u32) -> Option<Proposal> {
         let revision = self.delta.revision();
         if revision == 0 {
             return None;
@@ -126,6 +127,13 @@ impl<'a> CasBatch<'a> {
         let mut records = vec![(address.clone(), self.delta)];
         records.extend(self.node_cache.into_records(self.gc_epoch));
         records.extend(self.orphaned_trees);
+        let seen = DeletesSeen {
+            flush,
+            range_tombstone: self.surroundings.range_tombstone_number(),
+        };
+        for (_, record) in &mut records {
+            record.set_deletes_seen(seen);
+        }
         Some(Proposal { revision, records })
     }
 
@@ -228,6 +236,12 @@ impl<'a> CasBatch<'a> {
                 sole_value(&current.live)?;
                 Effect::Write(latest.payload.clone(), scope.expiry(Some(*ttl))?)
             }
+            (CasOp::DropDefaultExpiry, _) => match &current.live[..] {
+                [only] if only.expiry.is_default() => {
+                    Effect::Write(only.payload.clone(), Expiry::default())
+                }
+                _ => Effect::Keep,
+            },
             (CasOp::DropExpired(now), _) => match self.roots_version() {
                 Some(roots) if roots.expiry.is_over(*now) => Effect::Remove,
                 _ => Effect::Keep,
@@ -439,7 +453,11 @@ impl Current {
 /// The role of the versions that the operation is meant for.
 fn wanted_role(request: &CasRequest) -> Result<Role, Error> {
     match request.op {
-        CasOp::Read | CasOp::Put(_) | CasOp::Add { .. } | CasOp::Append(_) => Ok(Role::Value),
+        CasOp::Read
+        | CasOp::Put(_)
+        | CasOp::Add { .. }
+        | CasOp::Append(_)
+        | CasOp::DropDefaultExpiry => Ok(Role::Value),
         CasOp::List(_) | CasOp::DropExpired(_) => Ok(Role::List),
         CasOp::Sorted(_) => Ok(Role::SortedSet),
         CasOp::Block(_) => Err(Error::new(Code::BadRequest, "a block cannot run here")),

@@ -169,7 +169,8 @@ async fn decide_batch(
                 surroundings.mark(&key, record).await?;
             }
 
-            let proposal = batch.into_proposal(address);
+            let proposal =
+                batch.into_proposal(address, prepared.flush_number(key.shard().namespace));
             if let Some(proposal) = &proposal {
                 attempts.push(Attempt {
                     revision: proposal.revision,

@@ -58,7 +58,10 @@ pub async fn finish_proposals_forever(keyspace: Arc<Keyspace>) {
 /// is full does not count on the first replica, and looks after all that it holds.
 fn held_proposals(keyspace: &Keyspace, view: &View) -> BTreeSet<HeldProposal> {
     let mut held = BTreeSet::new();
-    for (shard, replicas) in view.shards() {
+    for shard in keyspace.replica().trees().occupied(view) {
+        let Some(replicas) = view.replicas(shard) else {
+            continue;
+        };
         let first_alive = replicas.current.iter().find(|&&node| view.is_alive(node));
         let needs_room = keyspace.replica().store().is_full() && replicas.contains(view.me);
         if first_alive != Some(&view.me) && !needs_room {

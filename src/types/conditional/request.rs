@@ -67,7 +67,11 @@ pub(super) fn is_tree_op(request: &CasRequest) -> bool {
 pub(super) fn adds_data(request: &CasRequest) -> bool {
     match &request.op {
         CasOp::Put(_) | CasOp::Add { .. } | CasOp::Append(_) => true,
-        CasOp::Read | CasOp::Delete(_) | CasOp::Touch(..) | CasOp::DropExpired(_) => false,
+        CasOp::Read
+        | CasOp::Delete(_)
+        | CasOp::Touch(..)
+        | CasOp::DropExpired(_)
+        | CasOp::DropDefaultExpiry => false,
         // The requests of its commands decide, once it has run.
         CasOp::Block(_) => false,
         CasOp::List(op) => {

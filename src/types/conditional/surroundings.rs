@@ -50,7 +50,7 @@ impl Surroundings {
             .read_points(points.clone(), ReadMode::MetadataOnly)
             .await?;
 
-        if is_sweep_under_way(key, address, &page, prepared) {
+        if is_delete_under_way(key, address, &page, prepared) {
             page = key.read_points(points, ReadMode::Values).await?;
             let records = page.records.clone().into_iter().collect();
             let deadline = key.scope().deadline();
@@ -62,6 +62,9 @@ impl Surroundings {
         let scope = key.scope();
         let disputed = page.disputed(key.head());
         let head = page.take(key.head());
+        for tombstone in head.range_tombstones_of(role) {
+            tombstone.hide(&mut prepared.record);
+        }
         // The sweep goes by the replicas' clocks, and this node's may be behind them.
         let now = scope.now().max(page.clock);
         let mut header = Header::of(&head, now, scope.namespace().conflicts);
@@ -79,6 +82,13 @@ impl Surroundings {
             return sent;
         }
         Generations::of(&self.header)
+    }
+
+    /// The number of the latest range tombstone of an element's collection, or zero.
+    pub fn range_tombstone_number(&self) -> u32 {
+        self.collection
+            .as_ref()
+            .map_or(0, |(head, role)| head.range_tombstone_number(*role))
     }
 
     /// Fails if the round is on an element, and the key has another type than its collection.
@@ -118,8 +128,8 @@ impl Surroundings {
 /// The sweep deletes an ended generation's elements, and then the lifetime that hid them. A round
 /// that has the element from before and the head from after would take the old value for live. One
 /// that builds on a delete of the lifetime that few replicas have would write a value that the
-/// others hide.
-fn is_sweep_under_way(
+/// others hide. And if it builds on a range tombstone that few have, the next round may miss that.
+fn is_delete_under_way(
     key: &Key,
     address: &Address,
     page: &MergedPage,
@@ -129,5 +139,11 @@ fn is_sweep_under_way(
         let mut values = prepared.record.with_role(Role::Value);
         values.any(|value| fresh.has_dead(value.dot))
     });
-    loses_value || page.disputed(key.head()).has(Role::Lifetime)
+    let is_deleted = page
+        .records
+        .get(key.head())
+        .is_some_and(|head| head.has_role(Role::RangeTombstone));
+    loses_value
+        || page.disputed(key.head()).has(Role::Lifetime)
+        || (is_deleted && !page.is_unanimous)
 }

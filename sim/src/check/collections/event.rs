@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ringkv::Type;
+use ringkv::{Quorum, Type};
 
 use crate::collections::{CollectionRequest, ElementOp, Life, Reply};
 use crate::history::CollectionOp;
@@ -46,7 +46,11 @@ impl<'a> Event<'a> {
             number,
             sent,
             excuse,
-            reply: sent.reply.as_ref().filter(|_| excuse.is_none()),
+            // What one replica has acknowledged may reach the others at any later time.
+            reply: sent
+                .reply
+                .as_ref()
+                .filter(|_| excuse.is_none() && sent.op.settings.w != Quorum::Count(1)),
         }
     }
 
@@ -157,7 +161,7 @@ impl<'a> Event<'a> {
         let of = other.request().of();
         match self.request() {
             _ if !self.may_have_acted() => None,
-            CollectionRequest::Delete => Some(Effect::Remove),
+            CollectionRequest::Delete | CollectionRequest::Flush => Some(Effect::Remove),
             CollectionRequest::Clear(cleared) => (of == Some(*cleared)).then_some(Effect::Remove),
             CollectionRequest::Increment(..) => self.effect().filter(|_| self.is(other)),
             request if request.of() == of && self.name() == other.name() => self.effect(),

@@ -27,12 +27,14 @@ use crate::tally::{Excuse, Tally};
 use crate::violation::{Promise, Verdict};
 use crate::world::Unanswered;
 
-const KINDS: [&str; 10] = [
+const KINDS: [&str; 12] = [
     "collection read",
     "collection described",
     "collection in a scan",
     "collection delete",
     "collection expiry",
+    "collection length",
+    "flush",
     "element write",
     "element conditional",
     "value beside collections",
@@ -55,9 +57,27 @@ pub fn judge(history: &History, n: usize, tally: &mut Tally) -> Verdict {
         }
     }
 
-    for (key, ops) in by_key {
+    let all = history.collections.iter().enumerate();
+    let flushes = Vec::from_iter(
+        all.filter(|(_, it)| it.request == CollectionRequest::Flush && it.op.may_have_happened()),
+    );
+    for (key, mut ops) in by_key {
+        // A flush is a delete of each key in its namespace.
+        let namespace_of = |key| str::split_once(key, '/').map(|(namespace, _)| namespace);
+        ops.extend(
+            flushes.iter().filter(|(_, it)| {
+                it.op.key != key && namespace_of(&it.op.key) == namespace_of(key)
+            }),
+        );
+        ops.sort_by_key(|&(number, _)| number);
         let excuse_of = |sent: &CollectionOp| {
-            excuse_among(history, n, ops.iter().map(|&(_, sent)| sent), sent.op.ended)
+            excuse_among(
+                history,
+                n,
+                key,
+                ops.iter().map(|&(_, sent)| sent),
+                sent.op.ended,
+            )
         };
         let events: Vec<_> = ops
             .iter()
@@ -71,19 +91,20 @@ pub fn judge(history: &History, n: usize, tally: &mut Tally) -> Verdict {
 /// Why the key may be in any state at this moment, if it may.
 pub fn excuse(history: &History, n: usize, key: &str, now: Moment) -> Option<Excuse> {
     let ops = history.collections.iter();
-    excuse_among(history, n, ops.filter(|sent| sent.op.key == key), now)
+    excuse_among(history, n, key, ops.filter(|sent| sent.op.key == key), now)
 }
 
 fn excuse_among<'a>(
     history: &History,
     n: usize,
+    key: &str,
     ops: impl Iterator<Item = &'a CollectionOp> + Clone,
     now: Moment,
 ) -> Option<Excuse> {
     let mut ops = ops.filter(|sent| sent.op.began.tick < now.tick);
     let first = ops.clone().next()?;
     let rules = QuorumRules { history, n };
-    if let Some(excuse) = rules.lost_disk_excuse(&first.op.key, first.op.began, now) {
+    if let Some(excuse) = rules.lost_disk_excuse(key, first.op.began, now) {
         return Some(excuse);
     }
 
@@ -124,6 +145,8 @@ fn kind_of(request: &CollectionRequest) -> &'static str {
         Contents(_) | Element(_, _, ElementOp::Get) => "collection read",
         Describe | DescribeEnd => "collection described",
         Scan => "collection in a scan",
+        Length(_) => "collection length",
+        Flush => "flush",
         Clear(_) | Delete => "collection delete",
         Lifetime(..) | Expire(_) => "collection expiry",
         Element(_, _, op) if op.is_conditional() => "element conditional",

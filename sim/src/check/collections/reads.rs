@@ -1,6 +1,7 @@
 //! Holds each answer to the writes that its request must find, and to those that it may.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use ringkv::Type;
@@ -46,6 +47,7 @@ pub fn check<'a>(lives: &'a Lives<'a>, event: &'a Event<'a>) -> Verdict {
         Reply::WrongType => reader.check_wrong_type(),
         Reply::Versions(versions) => reader.check_versions(versions),
         Reply::Count(count) => reader.check_count(*count),
+        Reply::Length(length) => reader.check_length(*length),
         Reply::Listed(types) => reader.check_listed(types),
         Reply::Described { holds, expires } => {
             reader.check_described(*holds, expires.unwrap_or(NEVER))
@@ -110,6 +112,20 @@ impl<'a> Reader<'a> {
         self.check_existence(false, |write| {
             is_meant(write) && versions.iter().all(|(name, _)| name != write.name())
         })
+    }
+
+    fn check_length(&self, length: usize) -> Finding {
+        let is_meant = self.subject();
+        let names = |writes: &[&'a Event<'a>]| {
+            BTreeSet::from_iter(writes.iter().filter(|it| is_meant(it)).map(|it| it.name())).len()
+        };
+        let (fewest, most) = (names(&self.certain), names(&self.possible));
+        if (fewest..=most).contains(&length) {
+            return Ok(());
+        }
+        Err(format!(
+            "counts {length} elements, where there are from {fewest} to {most}"
+        ))
     }
 
     /// A count is the sum of the increments that must be there and of some that may, each once.

@@ -116,10 +116,8 @@ pub async fn all(session: &Session, mut args: Args) -> Outcome {
     })
 }
 
-pub async fn length(session: &Session, mut args: Args) -> Outcome {
-    let key = args.bytes()?;
-    let fields = Listing::elements(session, &key, Type::Map, Selection::default());
-    Ok(fields.count().await?.into())
+pub async fn length(session: &Session, args: Args) -> Outcome {
+    super::lengths::of_collection(session, args, Type::Map).await
 }
 
 /// `HINCRBY`.

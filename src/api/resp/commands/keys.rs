@@ -62,12 +62,6 @@ pub async fn random(session: &Session, _: Args) -> Outcome {
     Ok(chosen.map(|item| item.name.clone()).into())
 }
 
-/// `DBSIZE`.
-pub async fn size(session: &Session, _: Args) -> Outcome {
-    let keys = Listing::keys(session, Selection::default());
-    Ok(keys.count().await?.into())
-}
-
 pub async fn flush(session: &Session, mut args: Args) -> Outcome {
     if !args.is_empty() {
         args.either("SYNC", "ASYNC")?;
@@ -84,6 +78,10 @@ pub async fn flush(session: &Session, mut args: Args) -> Outcome {
     }
 
     for namespace in namespaces {
+        if session.is_past_first_level() {
+            session.request::<i64>(Request::Flush { namespace }).await?;
+            continue;
+        }
         let session = &session.in_namespace(namespace);
         let mut keys = Listing::keys(session, Selection::default());
         while let Some(items) = keys.next_page().await? {

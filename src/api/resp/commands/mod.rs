@@ -29,6 +29,7 @@ pub mod hash_fields;
 pub mod hashes;
 pub mod keys;
 pub mod lcs;
+pub mod lengths;
 pub mod lists;
 mod lua;
 mod move_lock;

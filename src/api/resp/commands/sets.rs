@@ -63,10 +63,8 @@ pub async fn contains(session: &Session, mut args: Args) -> Outcome {
     }
 }
 
-pub async fn length(session: &Session, mut args: Args) -> Outcome {
-    let key = args.bytes()?;
-    let members = Listing::elements(session, &key, Type::Set, Selection::default());
-    Ok(members.count().await?.into())
+pub async fn length(session: &Session, args: Args) -> Outcome {
+    super::lengths::of_collection(session, args, Type::Set).await
 }
 
 /// `SPOP` claims the members of random samples, until it has enough or the set is empty.

@@ -1,0 +1,41 @@
+//! Empties a namespace: asks its replicas what they hold, and has the members agree to hide that.
+
+use super::admin::Admin;
+use crate::protocol::{DEFAULT_TIMEOUT, Quorum};
+use crate::types::Scope;
+use crate::{Code, Error};
+
+pub(super) async fn flush(scope: &Scope<'_>, admin: &Admin) -> Result<(), Error> {
+    if scope.is_in_memory() || scope.view().level.is_first() {
+        let detail = "only a namespace on disk can be flushed in one step, and only at level 2";
+        return Err(Error::new(Code::Unsupported, detail));
+    }
+    let coordinator = scope.coordinator();
+    let namespace = scope.namespace();
+    // R replicas show what a read would. A majority keep any write from missing the flush.
+    let n = usize::from(namespace.n);
+    let quorum = std::cmp::max_by_key(namespace.r, Quorum::Majority, |quorum| quorum.of(n));
+
+    let view = scope.view().clone();
+    let request = coordinator
+        .namespace_frontier(view, namespace, quorum, scope.deadline())
+        .await?;
+    admin
+        .change_config(|config| {
+            // A forced config may have lowered the level meanwhile.
+            if !config.level.is_first() {
+                config.flush(&request);
+                return Ok(());
+            }
+            Err(Error::new(Code::Unavailable, "the cluster is at level 1"))
+        })
+        .await?;
+
+    // The members that decided it need not be the replicas of every shard.
+    let deadline = coordinator.env().now() + DEFAULT_TIMEOUT;
+    let view = coordinator.member().map_err(Error::maybe_applied)?;
+    let spread = coordinator
+        .namespace_frontier(view, namespace, quorum, deadline)
+        .await;
+    spread.map(drop).map_err(Error::maybe_applied)
+}
