@@ -1,7 +1,7 @@
 //! A Bloom filter, which rules out most absent keys with one memory access.
 //!
-//! Every write reads its key first, and most of those keys are new. Keys are never removed, so an
-//! overfull filter stops helping, but never hides a key.
+//! Every write reads its key first, and most of those keys are new. A single key cannot be removed.
+//! An overfull filter stops helping, but never hides a key.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -38,6 +38,19 @@ impl BloomFilter {
         }
         bytes.extend(xxh3_64(&bytes).to_le_bytes());
         bytes
+    }
+
+    pub fn bytes(&self) -> usize {
+        8 * self.0.len()
+    }
+
+    /// Takes over the keys of a filter of the same size. A key that is in both is never ruled out
+    /// meanwhile, since all its bits are in one word.
+    pub fn copy_from(&self, other: &Self) {
+        assert_eq!(self.bytes(), other.bytes());
+        for (word, other) in self.0.iter().zip(&other.0) {
+            word.store(other.load(Relaxed), Relaxed);
+        }
     }
 
     /// Adds a key. Returns whether the filter changed.

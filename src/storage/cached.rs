@@ -11,7 +11,7 @@ use quick_cache::sync::{Cache, GuardResult};
 use smallvec::SmallVec;
 
 use super::disk::{Direction, KeyRange, Visitor};
-use super::engine::Engine;
+use super::engine::{Engine, KeyVisitor, Progress, Urgency};
 use super::memtable::{Entries, weight};
 
 /// Longer values are not cached, since the search is a small part of what they cost to read.
@@ -72,6 +72,14 @@ impl Engine for Cached {
         self.engine.scan(range, direction, visit)
     }
 
+    fn length(&self, key: &[u8]) -> io::Result<u64> {
+        self.engine.length(key)
+    }
+
+    fn scan_keys(&self, visit: &mut KeyVisitor) -> io::Result<()> {
+        self.engine.scan_keys(visit)
+    }
+
     fn ingest(&self, entries: &mut Entries) -> io::Result<()> {
         let mut keys = Vec::new();
         self.engine
@@ -82,8 +90,8 @@ impl Engine for Cached {
         Ok(())
     }
 
-    fn reclaim(&self, room: u64) -> io::Result<()> {
-        self.engine.reclaim(room)
+    fn reclaim(&self, room: u64, urgency: Urgency) -> io::Result<Progress> {
+        self.engine.reclaim(room, urgency)
     }
 
     fn has_failed(&self) -> bool {

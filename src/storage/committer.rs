@@ -4,6 +4,7 @@
 use std::ops::ControlFlow;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
 use std::thread;
 use std::time::Duration;
@@ -50,6 +51,8 @@ pub(super) struct Committer {
     pub full_logs: Sender<Wal>,
     /// Brings it back empty, as the spare log.
     pub empty_logs: Receiver<Wal>,
+    /// The spare log, if it was taken from `empty_logs` before it was needed.
+    pub spare_log: Option<Wal>,
 }
 
 #[derive(PartialEq, Eq)]
@@ -66,16 +69,33 @@ impl Committer {
             // Start a checkpoint that is due without waiting for the next commit, since a large
             // batch holds memory until then. On a full, idle disk start one for any write at all,
             // since deletes free space only once they are in the engine.
-            let limit = if activity == Activity::Idle && self.state.space.is_full() {
+            let is_wanted = self.state.checkpoint_wanted.swap(false, Relaxed);
+            let limit = if is_wanted || activity == Activity::Idle && self.state.space.is_full() {
                 1
             } else {
                 self.state.log_limit
             };
             let _ = self.swap_log_if_full(limit, Duration::ZERO);
+
+            if self.state.trim_wanted.swap(false, Relaxed) {
+                self.trim_logs();
+            }
         }
     }
 
-    /// Serves commits until it is time to measure the free space. Breaks when the disk closes.
+    fn trim_logs(&mut self) {
+        if let Ok(spare) = self.empty_logs.try_recv() {
+            self.spare_log = Some(spare);
+        }
+        for log in self.spare_log.iter_mut().chain([&mut self.active_log]) {
+            if let Err(error) = log.trim() {
+                tracing::debug!(%error, "cannot trim a write-ahead log");
+            }
+        }
+    }
+
+    /// Serves commits until it is time to measure the free space, or the reclaimer wants something.
+    /// Breaks when the disk closes.
     fn commit_until_refresh(&mut self, commands: &Receiver<Command>) -> ControlFlow<(), Activity> {
         let initial_weight = self.active_log.weight();
         for _ in 0..REFRESH_COMMITS {
@@ -91,7 +111,10 @@ impl Committer {
                     return ControlFlow::Break(());
                 }
             }
-            if self.active_log.weight().abs_diff(initial_weight) > REFRESH_BYTES {
+            if self.active_log.weight().abs_diff(initial_weight) > REFRESH_BYTES
+                || self.state.checkpoint_wanted.load(Relaxed)
+                || self.state.trim_wanted.load(Relaxed)
+            {
                 break;
             }
         }
@@ -105,8 +128,15 @@ impl Committer {
         }
         self.throttle();
         self.wait_for_log_room()?;
+        let weight_before = self.active_log.weight();
         self.append(batch)?;
         self.state.layers.apply(batch);
+
+        let weight = self.active_log.weight();
+        self.state
+            .recent_weight
+            .fetch_add(weight - weight_before, Relaxed);
+        self.state.log_weight.store(weight, Relaxed);
         Ok(())
     }
 
@@ -165,13 +195,15 @@ impl Committer {
         if self.active_log.weight() < limit {
             return Ok(true);
         }
-        let spare = match self.empty_logs.recv_timeout(timeout) {
+        let receive = || self.empty_logs.recv_timeout(timeout);
+        let spare = match self.spare_log.take().map_or_else(receive, Ok) {
             Ok(spare) => spare,
             Err(RecvTimeoutError::Timeout) => return Ok(false),
             Err(RecvTimeoutError::Disconnected) => return Err(closed()),
         };
         debug_assert_eq!(spare.weight(), 0, "the spare log has been reset");
 
+        self.state.log_weight.store(0, Relaxed);
         self.state.layers.freeze();
         let full_log = std::mem::replace(&mut self.active_log, spare);
         let _ = self.full_logs.send(full_log);

@@ -1,5 +1,6 @@
-//! The state that a durable disk's readers, committer and checkpointer share.
+//! The state that a durable disk's readers and threads share.
 
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -9,7 +10,7 @@ use super::free_space::FreeSpace;
 use super::layers::Layers;
 use crate::config::Level;
 
-/// How often an idle committer or checkpointer wakes to see whether the disk is full.
+/// How often an idle committer wakes to see whether the disk is full.
 pub(super) const IDLE_TICK: Duration = Duration::from_millis(500);
 
 pub(super) struct DiskState {
@@ -21,6 +22,16 @@ pub(super) struct DiskState {
     pub format: Mutex<Level>,
     /// Why the current checkpoint failed, until a retry succeeds.
     pub checkpoint_failure: Mutex<Option<DiskError>>,
+    /// Whether a call into the engine has failed since it was last opened.
+    pub engine_failed: AtomicBool,
+    /// The weight of the active log.
+    pub log_weight: AtomicU64,
+    /// The weight that was committed since the reclaimer last looked.
+    pub recent_weight: AtomicU64,
+    /// Asks the committer to swap the logs, although the active one is not full.
+    pub checkpoint_wanted: AtomicBool,
+    /// Asks the committer to trim both logs.
+    pub trim_wanted: AtomicBool,
 }
 
 impl DiskState {
@@ -29,4 +40,10 @@ impl DiskState {
             tracing::debug!(%error, "cannot measure or reserve free space");
         }
     }
+}
+
+/// Gives requests priority over the calling thread. Only on Linux does `nice` affect just that one.
+pub(super) fn lower_thread_priority() {
+    #[cfg(target_os = "linux")]
+    let _ = rustix::process::nice(5);
 }

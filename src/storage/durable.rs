@@ -2,7 +2,7 @@
 //!
 //! Reads run on the caller's thread. Commits go to the [`Committer`] thread, which passes each full
 //! log to the [`Checkpointer`] thread. A commit costs one sync whatever the engine, and a batch is
-//! atomic because it is one frame of a log.
+//! atomic because it is one frame of a log. The [`Reclaimer`] thread gives space back.
 //!
 //! After a crash the engine has everything older than the two logs, and perhaps part of the older
 //! log. Replaying both logs into memtables hides that part, and the checkpoint then runs again.
@@ -31,6 +31,7 @@ use super::files::sync_path;
 use super::filtered::Filtered;
 use super::free_space::FreeSpace;
 use super::layers::Layers;
+use super::reclaimer::Reclaimer;
 use super::wal::Wal;
 use crate::config::Level;
 
@@ -39,6 +40,8 @@ const LOGS: [&str; 2] = ["log.0", "log.1"];
 pub struct DurableDisk {
     state: Arc<DiskState>,
     commands: Sender<Command>,
+    /// Dropped to stop the reclaimer.
+    keep_reclaiming: Mutex<Option<Sender<()>>>,
     threads: Mutex<Vec<JoinHandle<()>>>,
 }
 
@@ -53,7 +56,7 @@ impl DurableDisk {
         sync_path(store)
     }
 
-    /// Replays the logs, opens the engine and starts the two threads.
+    /// Replays the logs, opens the engine and starts the threads.
     pub fn open(
         store: &Path,
         kind: EngineKind,
@@ -80,6 +83,11 @@ impl DurableDisk {
             log_limit,
             format: Mutex::new(format),
             checkpoint_failure: Mutex::default(),
+            engine_failed: false.into(),
+            log_weight: active_log.weight().into(),
+            recent_weight: 0.into(),
+            checkpoint_wanted: false.into(),
+            trim_wanted: false.into(),
         });
         state.refresh_space();
 
@@ -97,8 +105,11 @@ impl DurableDisk {
             active_log,
             full_logs: full_sender,
             empty_logs: empty_receiver,
+            spare_log: None,
         };
         let checkpointer = Checkpointer::new(state.clone(), opening_bytes);
+        let reclaimer = Reclaimer::new(state.clone());
+        let (keep_reclaiming, closed) = mpsc::channel();
         let threads = vec![
             thread::Builder::new()
                 .name("commit".into())
@@ -106,18 +117,23 @@ impl DurableDisk {
             thread::Builder::new()
                 .name("checkpoint".into())
                 .spawn(move || checkpointer.run(&full_receiver, &empty_sender))?,
+            thread::Builder::new()
+                .name("reclaim".into())
+                .spawn(move || reclaimer.run(&closed))?,
         ];
         Ok(Self {
             state,
             commands,
+            keep_reclaiming: Mutex::new(Some(keep_reclaiming)),
             threads: Mutex::new(threads),
         })
     }
 
-    /// Waits for the commit and the checkpoint that are under way. Writes that are not in the
-    /// engine yet stay in the logs, for the next start.
+    /// Waits for the commit, checkpoint and compaction that are under way. Writes that are not in
+    /// the engine yet stay in the logs, for the next start.
     pub fn close(&self) {
         let _ = self.commands.send(Command::Stop);
+        self.keep_reclaiming.lock().take();
         for thread in self.threads.lock().drain(..) {
             let _ = thread.join();
         }

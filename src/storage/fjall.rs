@@ -1,9 +1,15 @@
 //! fjall as an engine. A checkpoint writes its sorted entries straight into a table file of the LSM
 //! tree. That bypasses fjall's journal and memtable, whose work ours have already done.
+//!
+//! fjall compacts only as tables arrive, and learns that a value is dead only when a compaction
+//! meets its successor. So checkpoints estimate the garbage that they make, and the whole tree is
+//! compacted when that is worth it. Such a compaction copies the tables, but not the *blob files*,
+//! which hold the large values.
 
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -11,10 +17,12 @@ use fjall::compaction::Leveled;
 use fjall::config::PinningPolicy;
 use fjall::{
     AbstractTree, Database, Keyspace, KeyspaceCreateOptions, KvSeparationOptions, PersistMode,
+    SeqNo,
 };
+use parking_lot::Mutex;
 
 use super::disk::{Direction, KeyRange, Visitor};
-use super::engine::Engine;
+use super::engine::{Engine, KeyVisitor, Progress, Urgency};
 use super::free_space::watermark;
 use super::memtable::Entries;
 
@@ -24,10 +32,57 @@ const FIRST_LEVEL_TABLES: u8 = 8;
 /// Every read looks into each table of the first level, so writes wait when compaction is this far
 /// behind.
 const MAX_UNCOMPACTED_TABLES: usize = 20;
+/// fjall copies the live values out of a quarter of its partly dead blob files at a time, rounded
+/// down. So three may stay as they are, and should be small.
+const MAX_BLOB_FILE_BYTES: u64 = 8 << 20;
+/// A compaction of the whole tree is worth it if it rewrites at most this many bytes for each one
+/// that it frees, or this many entries for each tombstone.
+const MAX_REWRITE_RATIO: u64 = 4;
+const MIN_GARBAGE_BYTES: u64 = 1 << 20;
+const MIN_TOMBSTONES: u64 = 256;
+/// Where small values make up the tree, the garbage is estimated from one write in this many.
+const SAMPLE_STRIDE: u64 = 64;
 
 pub struct Fjall {
     records: Keyspace,
     database: Database,
+    table_file_bytes: u64,
+    /// An estimate of the bytes that were overwritten or removed since the whole tree was last
+    /// compacted. It is 0 only if nothing was written.
+    garbage: AtomicU64,
+    reclaiming: Mutex<Reclaiming>,
+}
+
+/// What one step of reclaiming leaves for the next.
+#[derive(Default)]
+struct Reclaiming {
+    /// Whether the last compaction left dead values in blob files, which another may free.
+    needs_blob_pass: bool,
+    /// The latest version of the tree in which no replaced file was still on disk.
+    released_version: Option<u64>,
+}
+
+#[derive(Default)]
+struct TreeSize {
+    table_bytes: u64,
+    blob_bytes: u64,
+    entries: u64,
+    tombstones: u64,
+}
+
+impl TreeSize {
+    /// The least garbage that is worth a compaction of the whole tree.
+    fn worthwhile_bytes(&self, urgency: Urgency) -> u64 {
+        match urgency {
+            Urgency::Routine => MIN_GARBAGE_BYTES.max(self.table_bytes / MAX_REWRITE_RATIO),
+            Urgency::DiskFull => 1,
+        }
+    }
+
+    /// Tombstones take little space, but scans step over them.
+    fn has_many_tombstones(&self) -> bool {
+        self.tombstones >= MIN_TOMBSTONES.max(self.entries / MAX_REWRITE_RATIO)
+    }
 }
 
 impl Fjall {
@@ -46,7 +101,7 @@ impl Fjall {
             .with_table_target_size(file_bytes);
         let large_values = KvSeparationOptions::default()
             .separation_threshold(INLINE_BYTES)
-            .file_target_size(file_bytes);
+            .file_target_size(file_bytes.min(MAX_BLOB_FILE_BYTES));
         let options = || {
             KeyspaceCreateOptions::default()
                 .compaction_strategy(Arc::new(levels))
@@ -56,10 +111,30 @@ impl Fjall {
                 .index_block_pinning_policy(PinningPolicy::all(true))
                 .with_kv_separation(Some(large_values))
         };
-        Ok(Self {
+        let fjall = Self {
             records: database.keyspace("records", options).map_err(to_io)?,
             database,
-        })
+            table_file_bytes: file_bytes,
+            garbage: 0.into(),
+            reclaiming: Mutex::default(),
+        };
+        // The estimate does not outlive a process, so any large value may be dead.
+        fjall.garbage.store(fjall.size().blob_bytes + 1, Relaxed);
+        Ok(fjall)
+    }
+
+    fn size(&self) -> TreeSize {
+        let version = self.records.tree.current_version();
+        let mut size = TreeSize {
+            blob_bytes: version.blob_files.on_disk_size(),
+            ..TreeSize::default()
+        };
+        for table in version.iter_tables() {
+            size.table_bytes += table.metadata.file_size;
+            size.entries += table.metadata.item_count;
+            size.tombstones += table.metadata.tombstone_count;
+        }
+        size
     }
 
     /// Adds the entries to the tree's first level, as a new table.
@@ -69,49 +144,97 @@ impl Fjall {
         {
             std::thread::sleep(Duration::from_millis(10));
         }
+        // A sample would miss the few writes that replace large values.
+        let size = self.size();
+        let stride = if size.blob_bytes >= size.worthwhile_bytes(Urgency::Routine) {
+            1
+        } else {
+            SAMPLE_STRIDE
+        };
+
+        let mut garbage = 1;
         let mut ingestion = self.records.start_ingestion()?;
-        for (key, value) in entries {
+        for (position, (key, value)) in (1..).zip(entries) {
+            // An old entry that cannot be read must not fail the write that replaces it.
+            if position % stride == 0
+                && let Ok(Some(length)) = self.records.size_of(key)
+            {
+                garbage += stride * (key.len() as u64 + u64::from(length));
+            }
             match value {
                 Some(value) => ingestion.write(key, value)?,
                 None => ingestion.write_tombstone(key)?,
             }
         }
         ingestion.finish()?;
-        // Left to itself, fjall keeps the files that a compaction replaced until the next one.
-        let unused_seqno = self
-            .database
-            .supervisor
-            .snapshot_tracker
-            .get_seqno_safe_to_gc();
-        Ok(self
-            .records
-            .tree
-            .get_version_history_lock()
-            .maintenance(self.records.path(), unused_seqno)?)
+        self.garbage.fetch_add(garbage, Relaxed);
+        self.drop_unused_versions()
     }
 
-    /// fjall keeps old versions of the tree until the next write. This forces one, by rewriting a
-    /// key with what it already holds.
-    fn release_old_versions(&self) -> fjall::Result<()> {
-        let value = self.records.get([0])?;
-        self.write_table(&mut [(&[0][..], value.as_deref())].into_iter())
+    /// No scan reads what was replaced before this sequence number.
+    fn unused_seqno(&self) -> SeqNo {
+        let snapshots = &self.database.supervisor.snapshot_tracker;
+        snapshots.get_seqno_safe_to_gc()
     }
 
-    /// Compacts the whole tree, if a copy of its tables fits in `room`.
-    fn compact(&self, room: u64) -> fjall::Result<()> {
-        self.release_old_versions()?;
-        let table_bytes: u64 = self
-            .records
-            .tree
-            .current_version()
-            .iter_tables()
-            .map(|t| t.metadata.file_size)
-            .sum();
-        if table_bytes <= room {
-            self.records.major_compact()?;
-            self.release_old_versions()?;
+    /// Left to itself, fjall keeps the files that a compaction replaced until the next one.
+    fn drop_unused_versions(&self) -> fjall::Result<()> {
+        let mut history = self.records.tree.get_version_history_lock();
+        Ok(history.maintenance(self.records.path(), self.unused_seqno())?)
+    }
+
+    /// Deletes the files that compactions have replaced, unless a scan still reads them.
+    fn release_files(&self, reclaiming: &mut Reclaiming) -> fjall::Result<()> {
+        // fjall looks for finished scans after an ingestion, and always keeps the version before
+        // the latest. After an empty ingestion, those two have the same files.
+        self.records.start_ingestion()?.finish()?;
+        self.drop_unused_versions()?;
+
+        let tree = &self.records.tree;
+        let version = tree.current_version().id();
+        if tree.get_version_history_lock().free_list_len() <= 1 {
+            reclaiming.released_version = Some(version);
         }
         Ok(())
+    }
+
+    fn reclaim_step(&self, room: u64, urgency: Urgency) -> fjall::Result<Progress> {
+        let reclaiming = &mut *self.reclaiming.lock();
+        let tree = &self.records.tree;
+        let garbage = self.garbage.load(Relaxed);
+        let size = self.size();
+        let worthwhile = size.worthwhile_bytes(urgency);
+        let has_new_garbage = garbage >= worthwhile || size.has_many_tombstones();
+        let is_due = (has_new_garbage || reclaiming.needs_blob_pass) && size.table_bytes <= room;
+
+        if is_due || reclaiming.released_version != Some(tree.current_version().id()) {
+            self.release_files(reclaiming)?;
+        }
+        if !is_due {
+            return Ok(Progress::Done);
+        }
+        // A compaction would keep whatever an older scan can still see.
+        let unused_seqno = self.unused_seqno();
+        if tree.get_highest_persisted_seqno() > Some(unused_seqno) {
+            return Ok(Progress::Unfinished);
+        }
+
+        let dead_before = self.records.fragmented_blob_bytes();
+        tree.major_compact(self.table_file_bytes, unused_seqno)?;
+        self.garbage.fetch_sub(garbage, Relaxed);
+        self.release_files(reclaiming)?;
+
+        // One pass finds the dead values in blob files, and later ones drop or rewrite those files.
+        // They go on for as long as each frees enough.
+        let dead = self.records.fragmented_blob_bytes();
+        let worthwhile = self.size().worthwhile_bytes(urgency);
+        let has_paid = has_new_garbage || dead_before.saturating_sub(dead) >= worthwhile;
+        reclaiming.needs_blob_pass = has_paid && dead >= worthwhile;
+        Ok(if reclaiming.needs_blob_pass {
+            Progress::Unfinished
+        } else {
+            Progress::Done
+        })
     }
 }
 
@@ -131,19 +254,30 @@ impl Engine for Fjall {
         Ok(())
     }
 
-    fn reclaim(&self, room: u64) -> io::Result<()> {
-        // The first pass finds the files of large values that are dead, and the second drops them.
-        self.compact(room).map_err(to_io)?;
-        if self.records.fragmented_blob_bytes() > 0 {
-            self.compact(room).map_err(to_io)
-        } else {
-            Ok(())
-        }
+    fn reclaim(&self, room: u64, urgency: Urgency) -> io::Result<Progress> {
+        self.reclaim_step(room, urgency).map_err(to_io)
     }
 
     fn has_failed(&self) -> bool {
         // No other call reports that a background compaction has failed.
         self.database.persist(PersistMode::Buffer).is_err()
+    }
+
+    fn length(&self, key: &[u8]) -> io::Result<u64> {
+        Ok(self
+            .records
+            .size_of(key)
+            .map_err(to_io)?
+            .map_or(0, u64::from))
+    }
+
+    fn scan_keys(&self, visit: &mut KeyVisitor) -> io::Result<()> {
+        for entry in self.records.iter() {
+            if visit(&entry.key().map_err(to_io)?).is_break() {
+                break;
+            }
+        }
+        Ok(())
     }
 
     fn ingest(&self, entries: &mut Entries) -> io::Result<()> {

@@ -11,7 +11,7 @@ use bytes::Bytes;
 use parking_lot::RwLock;
 
 use super::disk::{Direction, KeyRange, Visitor, Write};
-use super::engine::Engine;
+use super::engine::{Engine, Progress, Urgency};
 use super::engine_kind::EngineKind;
 use super::memtable::{Entries, Memtable, weight};
 use super::overlay::overlay;
@@ -131,8 +131,22 @@ impl Layers {
         self.with_engine(|engine| engine.ingest(&mut entries))
     }
 
-    pub fn reclaim(&self, room: u64) -> io::Result<()> {
-        self.with_engine(|engine| engine.reclaim(room))
+    pub fn reclaim(&self, room: u64, urgency: Urgency) -> io::Result<Progress> {
+        self.with_engine(|engine| engine.reclaim(room, urgency))
+    }
+
+    /// The active memtable, unless a checkpoint is under way.
+    pub fn sole_memtable(&self) -> Option<Arc<Memtable>> {
+        let memtables = self.memtables.load();
+        memtables
+            .frozen
+            .is_empty()
+            .then(|| memtables.active.clone())
+    }
+
+    /// The length of the value that the engine has under a key, whatever the memtables say.
+    pub fn length_in_engine(&self, key: &[u8]) -> io::Result<u64> {
+        self.with_engine(|engine| engine.length(key))
     }
 
     pub fn backlog(&self) -> u64 {

@@ -56,6 +56,7 @@
 //! | `data_dir` | Creating, checking and locking a data directory |
 //! | `durable`, `disk_state` | The disk on real files, and the state that its threads share |
 //! | `committer`, `checkpointer` | Those two threads |
+//! | `reclaimer`, `log_survey` | A third, which gives space back when writes are few |
 //! | `wal`, `memtable` | One write-ahead log, and its contents in memory |
 //! | `layers`, `overlay` | Reading the memtables and the engine as one map |
 //! | `engine`, `engine_kind` | The engines' trait, and the choice between them |
@@ -81,10 +82,12 @@ pub mod format;
 mod format_file;
 mod free_space;
 mod layers;
+mod log_survey;
 mod memory;
 mod memtable;
 mod overdraft;
 mod overlay;
+mod reclaimer;
 mod sled;
 mod store;
 #[cfg(test)]

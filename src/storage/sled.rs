@@ -17,7 +17,7 @@ use ring::digest::{SHA256, digest};
 use sled::IVec;
 
 use super::disk::{Direction, KeyRange, Visitor};
-use super::engine::Engine;
+use super::engine::{Engine, KeyVisitor};
 use super::files::{if_found, sync_path};
 use super::memtable::Entries;
 
@@ -185,6 +185,24 @@ impl Engine for Sled {
                 None => self.read_file(&key)?.map(|value| visit(&key, &value)),
             };
             if flow.is_some_and(|flow| flow.is_break()) {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn length(&self, key: &[u8]) -> io::Result<u64> {
+        Ok(match self.tree.get(key)? {
+            Some(entry) if entry.is_empty() => {
+                if_found(fs::metadata(self.value_path(key)))?.map_or(0, |file| file.len())
+            }
+            entry => entry.map_or(0, |entry| inline_value(entry).len() as u64),
+        })
+    }
+
+    fn scan_keys(&self, visit: &mut KeyVisitor) -> io::Result<()> {
+        for key in self.tree.iter().keys() {
+            if visit(&key?).is_break() {
                 break;
             }
         }

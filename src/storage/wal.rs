@@ -146,9 +146,19 @@ impl Wal {
         )]
         let salt: u64 = rand::random();
         self.write_frame(&(number, salt), 0)?;
-        if self.file_len > keep_bytes {
-            self.file.set_len(keep_bytes)?;
-            self.file_len = keep_bytes;
+        self.truncate(keep_bytes)
+    }
+
+    /// Gives back the part of the file, and the memory, that earlier frames needed.
+    pub fn trim(&mut self) -> io::Result<()> {
+        self.buffer = Vec::new();
+        self.truncate(self.end.next_multiple_of(GROWTH_STEP))
+    }
+
+    fn truncate(&mut self, max_bytes: u64) -> io::Result<()> {
+        if self.file_len > max_bytes {
+            self.file.set_len(max_bytes)?;
+            self.file_len = max_bytes;
         }
         Ok(())
     }

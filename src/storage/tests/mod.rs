@@ -1,5 +1,7 @@
 //! Every disk against an ordered map, and the data directory's refusals.
 
+mod space;
+
 use std::collections::BTreeMap;
 use std::fs;
 use std::ops::{Bound, ControlFlow, RangeBounds};
