@@ -28,6 +28,7 @@ mod clocks;
 mod collections;
 mod conditional;
 mod default_ttl;
+mod element_scans;
 mod errors;
 mod formats;
 mod full_disks;

@@ -26,6 +26,7 @@
 //! | File | Job |
 //! |---|---|
 //! | [`wire`] | Parses commands and their arguments, and writes replies |
+//! | [`scan_places`] | The names that recent cursors stand for |
 //! | [`shared`] | What the connections of one listener share |
 //! | [`effects`] | Whether a command that fails may have changed anything |
 //! | [`session`] | The state of one connection, and its requests to the node |
@@ -54,6 +55,7 @@ mod key_spec;
 mod listing;
 mod program;
 mod reply_limit;
+mod scan_places;
 mod seen_elements;
 mod session;
 mod shared;

@@ -9,6 +9,7 @@ use quick_cache::sync::Cache;
 use tokio::sync::{Mutex, Semaphore};
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::scan_places::ScanPlaces;
 use super::wire::MAX_COMMAND;
 use crate::api::Access;
 use crate::env::Env;
@@ -20,6 +21,7 @@ pub struct Shared {
     pub env: Env,
     /// The scripts that clients have sent, by SHA-1. A client sends one again if it was evicted.
     pub scripts: Cache<String, Bytes>,
+    pub scan_places: parking_lot::Mutex<ScanPlaces>,
     /// The memory for large commands, one permit for each byte.
     pub command_budget: Semaphore,
     /// The memory for large replies, one permit for each byte.
@@ -34,6 +36,7 @@ impl Shared {
             access,
             env,
             scripts: Cache::new(CACHED_SCRIPTS),
+            scan_places: parking_lot::Mutex::default(),
             command_budget: Semaphore::new(8 * MAX_COMMAND),
             reply_budget: Semaphore::new(256 << 20),
             last_session_id: AtomicI64::new(0),

@@ -11,6 +11,7 @@
 //! | Keys of any type | [`keys`], [`expiry`], [`scan`] with [`glob`], [`whole_key`] |
 //! | Strings | [`strings`] with [`decimal`], [`set`], [`multi_key`], [`bits`], [`bitfield`], [`lcs`] |
 //! | Hashes and sets | [`hashes`], [`hash_fields`], [`sets`], [`random`] |
+//! | Scans of one collection | [`scan`] with [`element_pages`] and [`element_walk`] |
 //! | Lists | [`lists`] |
 //! | Sorted sets | [`sorted_sets`], [`sorted_set_ranges`], [`sorted_set_algebra`] |
 //! | From one key to another | [`moves`] and [`rename`] with [`move_lock`], [`destination`] |
@@ -22,6 +23,8 @@ pub mod client;
 mod databases;
 mod decimal;
 mod destination;
+mod element_pages;
+mod element_walk;
 pub mod expiry;
 pub mod functions;
 mod glob;

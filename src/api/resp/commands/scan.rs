@@ -1,14 +1,14 @@
 //! `SCAN`, `HSCAN`, `SSCAN` and `ZSCAN`.
 //!
-//! A Redis cursor is a 64-bit number, and must be valid on any node. For keys it is a hash. No such
-//! number could name an element, so a collection comes in one reply, as a small one does in Redis.
+//! A Redis cursor is a 64-bit number, and must be valid on any node. For keys it is a hash, in whose
+//! order they are scanned. For elements, see [`element_pages`].
 
 use bytes::Bytes;
 
-use super::{glob, hashes, sorted_sets};
+use super::element_walk::Collection;
+use super::{element_pages, glob};
 use crate::api::resp::listing::Listing;
 use crate::api::resp::session::Session;
-use crate::api::resp::wire::number::format_double;
 use crate::api::resp::wire::{Args, Fault, Outcome, Reply, printable};
 use crate::protocol::{Page, Request, Selection, Type};
 
@@ -58,7 +58,7 @@ async fn page_of_keys(session: &Session, cursor: u64, options: &ScanOptions) -> 
     if cursor == 0 {
         let selection = Selection {
             limit: Some(options.count.clamp(100, 10_000)),
-            ..options.selection()
+            ..Selection::prefix(options.prefix())
         };
         let mut by_prefix = Listing::keys(session, selection);
         if let Some(items) = by_prefix.next_page().await?
@@ -79,33 +79,37 @@ async fn page_of_keys(session: &Session, cursor: u64, options: &ScanOptions) -> 
     Ok(session.request(by_hash).await?)
 }
 
-pub async fn hash(session: &Session, mut args: Args) -> Outcome {
-    let key = args.bytes()?;
-    let options = ScanOptions::for_collection(session, &key, Type::Map, args).await?;
-    let items = Listing::elements(session, &key, Type::Map, options.selection())
-        .all()
-        .await?;
-    let fields = items.into_iter().map(hashes::field_and_value);
-    Ok(options.reply(None, fields.map(|(field, value)| (field, Some(value)))))
+pub async fn hash(session: &Session, args: Args) -> Outcome {
+    elements(session, args, Type::Map).await
 }
 
-pub async fn set(session: &Session, mut args: Args) -> Outcome {
-    let key = args.bytes()?;
-    let options = ScanOptions::for_collection(session, &key, Type::Set, args).await?;
-    let items = Listing::elements(session, &key, Type::Set, options.selection())
-        .all()
-        .await?;
-    Ok(options.reply(None, items.into_iter().map(|item| (item.name, None))))
+pub async fn set(session: &Session, args: Args) -> Outcome {
+    elements(session, args, Type::Set).await
 }
 
-pub async fn sorted_set(session: &Session, mut args: Args) -> Outcome {
+pub async fn sorted_set(session: &Session, args: Args) -> Outcome {
+    elements(session, args, Type::SortedSet).await
+}
+
+async fn elements(session: &Session, mut args: Args, of: Type) -> Outcome {
     let key = args.bytes()?;
-    let options = ScanOptions::for_collection(session, &key, Type::SortedSet, args).await?;
-    let members = sorted_sets::all_members(session, &key).await?;
-    let found = members
-        .into_iter()
-        .map(|(member, score)| (member, Some(format_double(score).into())));
-    Ok(options.reply(None, found))
+    let cursor = parse_cursor(&mut args)?;
+    let options = match ScanOptions::parse(args) {
+        Ok(options) => options,
+        // Redis checks the type first, and the options only if the key exists.
+        Err(fault) if session.exists_as(&key, of).await? => return Err(fault),
+        Err(_) => return Ok(ScanOptions::default().reply(None, std::iter::empty())),
+    };
+
+    let collection = Collection {
+        session,
+        key: &key,
+        of,
+        prefix: options.prefix(),
+    };
+    let page = element_pages::read(collection, cursor, options.count).await?;
+    let found = page.elements.into_iter().map(|it| (it.name, it.value));
+    Ok(options.reply(Some(page.cursor.to_string()), found))
 }
 
 impl ScanOptions {
@@ -131,23 +135,8 @@ impl ScanOptions {
         Ok(options)
     }
 
-    /// Redis checks the cursor and then the type, and the options only if the key exists.
-    async fn for_collection(
-        session: &Session,
-        key: &Bytes,
-        of: Type,
-        mut args: Args,
-    ) -> Outcome<Self> {
-        parse_cursor(&mut args)?;
-        if session.exists_as(key, of).await? {
-            Self::parse(args)
-        } else {
-            Ok(Self::default())
-        }
-    }
-
-    fn selection(&self) -> Selection {
-        Selection::prefix(glob::prefix(self.pattern.as_deref().unwrap_or_default()))
+    fn prefix(&self) -> &[u8] {
+        glob::prefix(self.pattern.as_deref().unwrap_or_default())
     }
 
     /// The next cursor, and each name that matches followed by its value, if it has one.
