@@ -79,9 +79,12 @@ fuzz:
 		|| exit; done
 
 # Rewrites tables of docs/performance.md, which says what this needs.
-bench: $(if $(filter peers requests elements all,$(BENCH)),$(PEER_BIN)/etcd)
+bench: $(if $(filter peers requests elements all,$(BENCH)),$(PEER_BIN)/etcd) \
+	$(if $(filter dead-data churn delete flush expiry logins space,$(BENCH)),$(PEER_BIN)/valkey-server)
 	cargo build --release --locked --bin ringkv
 	python3 -m tests.bench $(BENCH) --peer-bin $(PEER_BIN) --publish
+
+target/peers/bin/valkey-server: | target/peers/bin/etcd
 
 target/peers/bin/etcd:
 	micromamba create --yes --prefix $(CURDIR)/target/peers --override-channels -c conda-forge etcd garage=2 valkey-server

@@ -6,11 +6,21 @@ import sys
 import time
 from pathlib import Path
 
-from . import features, overload, peers, scenarios
+from . import churn, features, footprint, freeing, overload, peers, scenarios
 from .processes import BenchError
 from .report import ROOT, markdown, publish
 from .setup import Setup
 
+DEAD_DATA = {
+    "churn": churn.churn,
+    "sparse": churn.sparse,
+    "delete": freeing.delete,
+    "flush": freeing.flush,
+    "expiry": freeing.expiry,
+    "logins": footprint.logins,
+    "space": footprint.space,
+    "namespaces": footprint.namespaces,
+}
 BENCHMARKS = {
     "peers": peers.compare,
     "protocols": scenarios.protocols,
@@ -24,13 +34,21 @@ BENCHMARKS = {
     "overload": overload.overload,
     "repair": scenarios.repair,
     "idle": scenarios.idle,
+    **DEAD_DATA,
 }
+GROUPS = {"dead-data": DEAD_DATA, "all": BENCHMARKS}
 
 
 def positive(text: str) -> int:
     if int(text) < 1:
         raise argparse.ArgumentTypeError("it must be 1 or more")
     return int(text)
+
+
+def fraction(text: str) -> float:
+    if not 0 < float(text) <= 1:
+        raise argparse.ArgumentTypeError("it must be above 0, and at most 1")
+    return float(text)
 
 
 def parse() -> argparse.Namespace:
@@ -41,7 +59,13 @@ def parse() -> argparse.Namespace:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
-    add("names", nargs="+", choices=[*BENCHMARKS, "all"], metavar="BENCHMARK", help="one of these, or all")
+    add(
+        "names",
+        nargs="+",
+        choices=[*BENCHMARKS, *GROUPS],
+        metavar="BENCHMARK",
+        help="one of these, dead-data for `churn` and those after it, or all",
+    )
     add("--ringkv", type=Path, default=ROOT / "target/release/ringkv", help="default: the release build")
     add("--peer-bin", type=Path, default=ROOT / "target/peers/bin", help="holds etcd, garage and valkey-*")
     add("--dir", type=Path, default=ROOT / "target", help="where the nodes keep data (default: target)")
@@ -50,10 +74,14 @@ def parse() -> argparse.Namespace:
     add("--seconds", type=positive, default=5, help="the unit of all durations (default: 5)")
     add("--runs", type=positive, default=3, help="of which some tables give the median (default: 3)")
     add("--keys", type=positive, default=100_000, help="`scale` takes 3 and 30 times it (default: 100000)")
+    add("--scale", type=fraction, default=1, help="shrinks those of dead-data, for a trial (default: 1)")
     add("--publish", action="store_true", help="write the tables and the chart into docs/")
     args = parser.parse_args()
-    if "all" in args.names:
-        args.names = list(BENCHMARKS)
+    args.names = list(dict.fromkeys(name for given in args.names for name in GROUPS.get(given, [given])))
+    if args.scale != 1 and not set(args.names) <= set(DEAD_DATA):
+        parser.error("--scale goes with the benchmarks of dead-data; the others have --keys and --seconds")
+    if args.publish and args.scale != 1:
+        parser.error("--scale is for trials, so it does not go with --publish")
     if args.only and len(args.names) > 1:
         parser.error("--only goes with one benchmark")
     if args.publish and args.only:
@@ -72,6 +100,7 @@ def main() -> None:
         seconds=args.seconds,
         runs=args.runs,
         keys=args.keys,
+        scale=args.scale,
     )
     # Unwinding is what stops the servers.
     signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -1,6 +1,7 @@
 """A ringkv cluster with default settings, and `ringkv bench` aimed at it."""
 
 import json
+import re
 import secrets
 import signal
 import subprocess
@@ -8,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypedDict
 
-from .processes import BenchError, Process, Sandbox, cpu_seconds, fetch, run
+from .processes import BenchError, Process, Sandbox, cpu_seconds, disk_bytes, fetch
 
 # Enough for the largest load on a slow disk.
 PATIENCE = 3600
@@ -52,18 +53,27 @@ class Node:
     process: Process
 
 
+def metrics(port: int) -> dict[str, float]:
+    """A node's metrics that have no labels, without their prefix."""
+    found = re.findall(r"^ringkv_(\w+) (\S+)$", fetch(port, "/metrics").decode(), re.MULTILINE)
+    return {name: float(value) for name, value in found}
+
+
 class Cluster:
     def __init__(self, box: Sandbox, binary: Path, engine: str, size: int, redis: bool = True) -> None:
         self.box, self.binary, self.engine, self.redis = box, binary, engine, redis
         self.secret = secrets.token_hex(32)
         self.nodes: list[Node] = []
+        # The members, also those that `kill_last` has taken out of `nodes`.
+        self.size = 0
         for _ in range(size):
             self.add()
         self.settle()
 
     def add(self) -> None:
-        name, port, resp_port = f"n{len(self.nodes)}", self.box.port(), self.box.port()
+        name, port, resp_port = f"n{self.size}", self.box.port(), self.box.port()
         self.nodes.append(Node(name, port, resp_port, self.serve(name, port, resp_port)))
+        self.size += 1
 
     def serve(self, name: str, port: int, resp_port: int) -> Process:
         address = f"127.0.0.1:{port}"
@@ -80,6 +90,15 @@ class Cluster:
         node.process.terminate()
         node.process.wait(60)
 
+    def kill_last(self) -> None:
+        """Returns once the others take the node to be down. It stays a member."""
+        process = self.nodes.pop().process
+        process.kill()
+        process.wait()
+        self.box.until(
+            "a node to be missed", lambda: all(metrics(n.port)["members_down"] for n in self.nodes)
+        )
+
     def restart(self, node: Node) -> None:
         """Returns once the node has compared its data with every replica that is up."""
         self.stop(node)
@@ -89,7 +108,7 @@ class Cluster:
     def settle(self, seconds: float = 60) -> None:
         def is_settled(node: Node) -> bool:
             status = json.loads(fetch(node.port, "/v1/cluster"))
-            return bool(status["settled"]) and len(status["nodes"]) == len(self.nodes)
+            return bool(status["settled"]) and len(status["nodes"]) == self.size
 
         self.box.until("the ring to settle", lambda: all(map(is_settled, reversed(self.nodes))), seconds)
 
@@ -97,9 +116,7 @@ class Cluster:
         return sum(cpu_seconds(node.process) for node in self.nodes)
 
     def disk_bytes(self, node: Node) -> int:
-        # Not du, which fails when the engine removes a file under it.
-        blocks = run("find", self.box.path / node.name, "-ignore_readdir_race", "-printf", "%b\n")
-        return sum(map(int, blocks.split())) * 512
+        return disk_bytes(self.box.path / node.name)
 
     def begin(self, flags: str, entries: int = 1) -> "Load":
         """Starts a load on the first `entries` nodes. The keys must have been written."""

@@ -186,7 +186,8 @@ def etcd(setup: Setup, box: Sandbox) -> Rates:
     return Rates(rate("Put", key + value), rate("Range", key))
 
 
-def valkey(setup: Setup, box: Sandbox) -> Rates:
+def start_valkey(setup: Setup, box: Sandbox) -> int:
+    """A primary with two replicas. Returns the primary's port."""
     ports = [box.port() for _ in range(3)]
     for i, port in enumerate(ports):
         (box.path / f"n{i}").mkdir()
@@ -196,9 +197,18 @@ def valkey(setup: Setup, box: Sandbox) -> Rates:
         flags += f" --replicaof {LOCAL} {ports[0]}" if i else ""
         server = setup.peer_bin / "valkey-server"
         box.start(f"n{i}", server, "--dir", box.path / f"n{i}", "--save", "", *flags.split())
+    info = setup.peer_bin / "valkey-cli", "-h", LOCAL, "-p", ports[0], "info", "replication"
+    box.until("two replicas", lambda: run(*info).count("state=online") == 2)
+    # A replica rewrites its log after its first copy.
+    time.sleep(1)
+    return ports[0]
+
+
+def valkey(setup: Setup, box: Sandbox) -> Rates:
+    port = start_valkey(setup, box)
 
     def ask(program: str, words: str) -> str:
-        command = setup.peer_bin / program, "-h", LOCAL, "-p", ports[0], *words.split()
+        command = setup.peer_bin / program, "-h", LOCAL, "-p", port, *words.split()
         return run(*command, timeout=60 * setup.seconds)
 
     def rate(commands: str) -> float:
@@ -208,9 +218,6 @@ def valkey(setup: Setup, box: Sandbox) -> Rates:
             float(ask("valkey-benchmark", f"{flags} -- {commands}").splitlines()[-1].split('","')[1]) / count
         )
 
-    box.until("two replicas", lambda: ask("valkey-cli", "info replication").count("state=online") == 2)
-    # A replica rewrites its log after its first copy.
-    time.sleep(1)
     return Rates(rate(f"SET k__rand_int__ {VALUE} ; WAITAOF 1 1 0"), rate("GET k__rand_int__"))
 
 

@@ -104,10 +104,24 @@ def fetch(port: int, path: str) -> bytes:
 
 
 def cpu_seconds(process: Process) -> float:
-    fields = Path(f"/proc/{process.pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+    # The id that clock_getcpuclockid(3) gives, which Python lacks. /proc counts only in steps of 10 ms.
+    return time.clock_gettime(~process.pid << 3 | 2)
+
+
+def disk_bytes(directory: Path) -> int:
+    # Not du, which fails when the engine removes a file under it.
+    blocks = run("find", directory, "-ignore_readdir_race", "-printf", "%b\n")
+    return sum(map(int, blocks.split())) * 512
+
+
+def resident_memory(process: Process) -> int:
+    return status_bytes(process, "VmRSS")
 
 
 def peak_memory(process: Process) -> int:
     """The most bytes that were ever resident."""
-    return int(Path(f"/proc/{process.pid}/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024
+    return status_bytes(process, "VmHWM")
+
+
+def status_bytes(process: Process, field: str) -> int:
+    return int(Path(f"/proc/{process.pid}/status").read_text().partition(f"{field}:")[2].split()[0]) * 1024

@@ -31,6 +31,10 @@ def markdown(table: Table) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in (table.header, rule, *table.rows))
 
 
+def milliseconds(seconds: float) -> str:
+    return f"{1000 * seconds:,.{2 if seconds < 0.01 else 0}f} ms"
+
+
 def publish(name: str, table: Table, directory: Path) -> None:
     """Replaces what stands between the page's two comments with this name."""
     opening, closing = f"<!-- {name} -->", f"<!-- /{name} -->"

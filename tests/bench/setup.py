@@ -20,6 +20,11 @@ class Setup:
     seconds: int
     runs: int
     keys: int
+    scale: float
+
+    def scaled(self, full: int, least: int = 1) -> int:
+        """A size or duration as --scale leaves it."""
+        return max(least, round(full * self.scale))
 
     def pick(self, cases: Mapping[str, T]) -> dict[str, T]:
         """The cases that --only leaves."""
