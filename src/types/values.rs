@@ -73,9 +73,9 @@ impl<'a> Values<'a> {
             // The client has said what it replaces, so there is no need to read first.
             Some(given) if !scope.latest_wins() => given,
             given => {
-                let head = key
-                    .read_head_as(Role::Value, ReadMode::MetadataOnly)
-                    .await?;
+                // Confirmed, since a minter that has missed the last remove would believe a marker.
+                let head = key.read_confirmed_head().await?;
+                head.header.check(Role::Value)?;
                 let read = head.causal_context();
                 responsive = head.responsive;
                 context_of_write(scope, &head.record, read, given, payload.as_ref())

@@ -225,6 +225,12 @@ impl<'a> CasBatch<'a> {
         }
 
         let effect = match (&request.op, latest) {
+            // An expired value goes too, or a node whose clock is behind would go on showing it.
+            (CasOp::Delete(_), None)
+                if current.role == Role::Value && self.record.has_role(Role::Value) =>
+            {
+                Effect::Remove
+            }
             (CasOp::Read | CasOp::Block(_), _) | (CasOp::Delete(_) | CasOp::Touch(..), None) => {
                 Effect::Keep
             }
