@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use super::Coordinator;
 use super::quorum_call::{Halt, QuorumCall, replicas_of};
 use super::quorum_error::check_availability;
-use crate::Error;
+
 use crate::cluster::{Failure, View};
 use crate::config::Shard;
 use crate::env::{Bug, Env};
@@ -20,6 +20,7 @@ use crate::transport::{
     CachedWrite, Consistency, MemoryRequest, Peek, PeerResponse, ReadMode, ReplicaRequest,
 };
 use crate::version::{Address, Expiry};
+use crate::{Code, Error};
 
 type Peeks = Vec<(NodeId, Peek)>;
 
@@ -91,9 +92,12 @@ impl<'a> InMemory<'a> {
                 tickets,
                 item: item.clone(),
             };
-            match self.send(quorum, request).await? {
-                Sent::Acknowledged => return Ok(()),
-                Sent::Outdated => was_sent = true,
+            match self.send(quorum, request).await {
+                Ok(Sent::Acknowledged) => return Ok(()),
+                Ok(Sent::Outdated) => was_sent = true,
+                // A replica that gave a ticket may have stopped, while one that gave none is up.
+                Err(error) if error.code == Code::Unavailable && !was_sent => was_sent = true,
+                Err(error) => return Err(error),
             }
         }
     }
