@@ -7,10 +7,11 @@ use bytes::Bytes;
 
 use crate::cluster::Cluster;
 use crate::config::{ClusterConfig, Level, Member, MemberState};
+use crate::protocol::NamespaceId;
 use crate::replica::ReplicaState;
 use crate::ring::{ClusterId, NodeId};
 use crate::storage::{Direction, Disk, format};
-use crate::version::{Address, Record, Role};
+use crate::version::{Address, Kind, Record, Role};
 
 /// What the checkers need to know of one record.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -26,6 +27,8 @@ pub struct StoredRecord {
     /// All live versions, with markers and counter totals. A tombstone has none.
     pub versions: usize,
     pub has_proposal: bool,
+    /// Whether it has a version that a range tombstone hides, and that has yet to be erased.
+    pub is_doomed: bool,
     pub clock_entries: usize,
     pub digest: u64,
 }
@@ -59,6 +62,9 @@ pub fn inspect(disk: &dyn Disk) -> Vec<StoredRecord> {
 
     let start = record_set.prefix();
     let end = record_set.next().prefix();
+    let flushes = stored_config(disk).map(|it| it.flushes).unwrap_or_default();
+    // A head comes before the other records of its key.
+    let mut heads = BTreeMap::new();
     let mut records = Vec::new();
     let _ = disk.scan(
         (Bound::Included(&start), Bound::Excluded(&end)),
@@ -67,7 +73,23 @@ pub fn inspect(disk: &dyn Disk) -> Vec<StoredRecord> {
             if let Some((namespace, address)) = format::split_record_key(key)
                 && let Some(record) = format::decode::<Record>(key, value)
             {
-                records.push(describe_record(namespace, &address, &record));
+                let flush = flushes
+                    .get(&NamespaceId(namespace))
+                    .filter(|_| !address.is(Kind::BallotFloor));
+                let head = heads
+                    .get(&(namespace, address.key()))
+                    .zip(address.part_of());
+                let is_doomed = flush.is_some_and(|it| it.tombstone.hides_any(&record))
+                    || head.is_some_and(|(head, role)| {
+                        Record::range_tombstones_of(head, role).any(|it| it.hides_any(&record))
+                    });
+                records.push(StoredRecord {
+                    is_doomed,
+                    ..describe_record(namespace, &address, &record)
+                });
+                if record.has_role(Role::RangeTombstone) {
+                    heads.insert((namespace, address.key()), record);
+                }
             }
             ControlFlow::Continue(())
         },
@@ -112,8 +134,7 @@ pub fn inspect_config(key: &[u8], value: &[u8]) -> Option<StoredConfig> {
 
 /// Whether the config on the disk makes its node a replica of the key.
 pub fn inspect_is_replica(disk: &dyn Disk, namespace: &str, key: &[u8]) -> Option<bool> {
-    let config_key = format::metadata_key(Cluster::CONFIG);
-    let config: ClusterConfig = format::decode(&config_key, &disk.get(&config_key).ok()??)?;
+    let config = stored_config(disk)?;
     let shard = config.shard_of(config.namespaces.get(namespace)?.id, key);
     Some(config.replicas(shard)?.contains(inspect_identity(disk)?))
 }
@@ -121,6 +142,11 @@ pub fn inspect_is_replica(disk: &dyn Disk, namespace: &str, key: &[u8]) -> Optio
 /// The id of the node whose disk this is.
 pub fn inspect_identity(disk: &dyn Disk) -> Option<NodeId> {
     let key = format::metadata_key(Cluster::IDENTITY);
+    format::decode(&key, &disk.get(&key).ok()??)
+}
+
+fn stored_config(disk: &dyn Disk) -> Option<ClusterConfig> {
+    let key = format::metadata_key(Cluster::CONFIG);
     format::decode(&key, &disk.get(&key).ok()??)
 }
 
@@ -137,6 +163,7 @@ fn describe_record(namespace: u32, address: &Address, record: &Record) -> Stored
         name: address.name(),
         values: values.collect(),
         versions: record.versions().len(),
+        is_doomed: false,
         has_proposal: record.accepted_ballot().is_some(),
         clock_entries: record.clock_entries(),
         digest: record.digest(address),

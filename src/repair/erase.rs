@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::context::{IDLE, RepairContext};
-use super::throttle::{BACKGROUND_RECORDS_PER_SECOND, Throttle};
+use super::throttle::Throttle;
 use crate::cluster::View;
 use crate::config::Shard;
 use crate::replica::Replica;
@@ -11,8 +11,8 @@ use crate::transport::PeerError;
 
 pub(super) async fn run(context: Arc<RepairContext>) {
     let mut listener = context.notifier().listen();
-    let throttle = Throttle::new(context.env(), BACKGROUND_RECORDS_PER_SECOND);
     let replica = context.replica();
+    let throttle = Throttle::new(context.env(), replica.sizes().erased_per_second());
     loop {
         listener.wait(IDLE).await;
         let Some(view) = context.view() else {

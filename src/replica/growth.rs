@@ -33,8 +33,14 @@ impl Change<'_> {
         }
         let priority_of = |version: &Version| match version.role() {
             // A delete can leave these in a key's head.
-            Role::Map | Role::Set | Role::Offset if !self.before.is_empty() => Priority::Freeing,
-            Role::Map | Role::Set | Role::Offset | Role::Lifetime => Priority::Bookkeeping,
+            Role::Map | Role::Set | Role::Offset | Role::RangeTombstone
+                if !self.before.is_empty() =>
+            {
+                Priority::Freeing
+            }
+            Role::Map | Role::Set | Role::Offset | Role::RangeTombstone | Role::Lifetime => {
+                Priority::Bookkeeping
+            }
             _ => Priority::Ordinary,
         };
         match self.new_versions().map(priority_of).min() {

@@ -23,6 +23,11 @@ impl Sizes {
         self.large_collection
     }
 
+    /// How many records are erased in a second: 131,072. The simulator's few take seconds too.
+    pub fn erased_per_second(self) -> u64 {
+        (2 * self.large_collection.pow(2)).max(20) as u64
+    }
+
     /// How many records are read at a time under a shard's lock: 1,024.
     pub(super) fn chunk(self) -> usize {
         4 * self.large_collection

@@ -71,7 +71,8 @@ pub fn leftover_garbage(contents: &DiskContents) -> Option<Violation> {
     None
 }
 
-/// The values of each key, provided that each record is the same on exactly `replicas` disks.
+/// The values of each key, provided that each record is the same on exactly `replicas` disks, and that
+/// they have erased what range tombstones hide.
 pub fn agreed_values(contents: &DiskContents, replicas: usize) -> Result<Agreed, Violation> {
     let mut agreed = Agreed::new();
     for (key, copies) in contents {
@@ -107,7 +108,10 @@ pub fn count_differing(contents: &DiskContents, replicas: usize) -> usize {
 
 fn differ(copies: &BTreeMap<String, StoredRecord>, replicas: usize) -> bool {
     let first = copies.values().next();
-    copies.len() != replicas || copies.values().any(|copy| Some(copy) != first)
+    copies.len() != replicas
+        || copies
+            .values()
+            .any(|copy| Some(copy) != first || copy.is_doomed)
 }
 
 fn describe(copy: &StoredRecord) -> String {
@@ -122,7 +126,9 @@ fn describe(copy: &StoredRecord) -> String {
         values.join(" ")
     };
     format!(
-        "{values} ({} clock entries, digest {:04x})",
-        copy.clock_entries, copy.digest as u16
+        "{values}{} ({} clock entries, digest {:04x})",
+        if copy.is_doomed { ", not erased" } else { "" },
+        copy.clock_entries,
+        copy.digest as u16
     )
 }

@@ -176,8 +176,11 @@ impl Player {
     /// Every live record must be on its key's replicas, and nowhere else.
     pub(super) async fn check_records_are_on_replicas(&self) -> Verdict {
         for (name, copies) in self.disk_contents() {
-            // A record that has just expired may be reaped on some disks only.
-            if copies.values().any(|copy| copy.versions == 0) {
+            // A record that has just expired or been deleted may be gone from some disks only.
+            if copies
+                .values()
+                .any(|copy| copy.versions == 0 || copy.is_doomed)
+            {
                 continue;
             }
             let mut replicas = self.replicas_of(key_of(&name)).await.unwrap_or_default();
