@@ -18,7 +18,7 @@
 //! | Entering a cluster | `join` |
 //! | Agreeing on the time | `clocks` |
 //! | Answering peers | `peer_service` |
-//! | Answering clients | `router`, and for data `requests`, `keys`, `locate` |
+//! | Answering clients | `router`, and for data `requests`, `keys`, `flush`, `locate` |
 //! | Admission control | `admission`, `large_writes` |
 //! | Operators' changes | `admin`, `membership`, `recovery`, `stop_check` |
 //! | Reports | `status`, `topology`, `metrics`, `insight`, `traffic`, `hot_keys` |
