@@ -17,7 +17,7 @@ use crate::config::{Namespace, Shard};
 use crate::protocol::{NamespaceId, WallTime};
 use crate::storage::DiskError;
 use crate::transport::{Census, CensusRequest, Count, Fence, PeerError};
-use crate::version::{Address, Header, Record};
+use crate::version::{Address, Header, Kind, LEAVES, Record};
 use crate::{Code, Error};
 
 /// How many shards are counted before other requests may run.
@@ -133,13 +133,6 @@ impl CensusTaker<'_> {
         namespace: &Namespace,
         now: WallTime,
     ) -> Result<Option<Vec<Count>>, DiskError> {
-        let due = due_records(shard_state, &Address::head(b""), now);
-        let Some((due, mut heads)) = due.zip(self.records.unchecked().heads_in(stored.shard))
-        else {
-            return Ok(None);
-        };
-        heads.extend(due.iter().map(|address| Address::head(&address.key())));
-
         let exists = |shard_state: &ShardState, head: &Address, record: &Record| {
             let header = Header::of(record, now, namespace.conflicts);
             if header.types.iter().any(|role| !role.is_marker()) {
@@ -159,6 +152,16 @@ impl CensusTaker<'_> {
             }
             Ok(exists)
         };
+
+        if let Some(heads) = heads_that_survive_flush(shard_state) {
+            return self.count_visible(heads, shard_state, stored, exists);
+        }
+        let due = due_records(shard_state, &Address::head(b""), now);
+        let Some((due, mut heads)) = due.zip(self.records.unchecked().heads_in(stored.shard))
+        else {
+            return Ok(None);
+        };
+        heads.extend(due.iter().map(|address| Address::head(&address.key())));
         self.without_hidden(
             shard_state.accounts.keys.to_vec(),
             heads,
@@ -166,6 +169,30 @@ impl CensusTaker<'_> {
             stored,
             exists,
         )
+    }
+
+    /// Counts those of the `candidates` that are visible. `None` if that is not known of some record.
+    fn count_visible(
+        &self,
+        candidates: Vec<Address>,
+        shard_state: &mut ShardState,
+        stored: &StoredShard,
+        is_visible: impl Fn(&ShardState, &Address, &Record) -> Result<Option<bool>, DiskError>,
+    ) -> Result<Option<Vec<Count>>, DiskError> {
+        let mut leaves = vec![Count::default(); LEAVES];
+        for address in candidates {
+            let record = self
+                .records
+                .load_for_reader(shard_state, stored, &address)?;
+            if record.is_live() {
+                match is_visible(shard_state, &address, &record)? {
+                    Some(true) => leaves[address.leaf()].add(record.digest(&address)),
+                    Some(false) => {}
+                    None => return Ok(None),
+                }
+            }
+        }
+        Ok(Some(leaves))
     }
 
     /// Takes those of the `doubtful` records that are not visible out of the counts. `None` if that is
@@ -253,6 +280,14 @@ impl CensusTaker<'_> {
         let unknown = || Error::new(Code::UnknownNamespace, "this node knows no such namespace");
         self.view.namespace(id).ok_or_else(unknown)
     }
+}
+
+/// `None` unless a flush is still being erased, and what it spares is known.
+fn heads_that_survive_flush(shard_state: &ShardState) -> Option<Vec<Address>> {
+    let doomed = &shard_state.accounts.doomed;
+    let survivors = doomed.survivors_around(&Address::head(b""))?;
+    let heads = survivors.iter().filter(|address| address.is(Kind::Head));
+    Some(heads.cloned().collect())
 }
 
 /// The shard's records that are due. `None` if others around `prefix` may be hidden too.

@@ -5,14 +5,9 @@
 //! list grows with the shard, so that costs a few reads for each record that expires.
 
 use std::collections::BTreeSet;
-use std::ops::ControlFlow;
 
-use super::record_store::RecordStore;
-use super::walk::{Chunk, walk};
-use crate::config::Shard;
 use crate::protocol::WallTime;
-use crate::storage::DiskError;
-use crate::transport::Span;
+
 use crate::version::Address;
 
 #[derive(Default)]
@@ -24,6 +19,18 @@ pub(super) struct DueList {
 }
 
 impl DueList {
+    /// Starts afresh. Nothing can be told until [`Self::end_listing`].
+    pub fn begin_listing(&mut self) {
+        *self = Self {
+            is_being_listed: true,
+            ..Self::default()
+        };
+    }
+
+    pub fn end_listing(&mut self) {
+        self.is_being_listed = false;
+    }
+
     pub fn add(&mut self, due: WallTime, address: &Address, limit: usize) {
         if self.incomplete_from.is_some_and(|from| from <= due) {
             return;
@@ -45,60 +52,5 @@ impl DueList {
             !self.is_being_listed && self.incomplete_from.is_none_or(|from| now < from);
         let due = self.entries.iter().take_while(move |(due, _)| *due <= now);
         is_complete.then(|| due.map(|(_, address)| address))
-    }
-}
-
-/// The shards' due lists, as the expiry sweep uses them.
-pub struct Expiries<'a> {
-    records: &'a RecordStore,
-}
-
-impl<'a> Expiries<'a> {
-    pub(super) fn new(records: &'a RecordStore) -> Self {
-        Self { records }
-    }
-
-    /// The records that are due by `now`. `None` if the shard must be listed to tell.
-    pub fn due(&self, shard: Shard, now: WallTime) -> Option<Vec<Address>> {
-        let shard_state = self.records.shards().lock_state(shard);
-        Some(shard_state.accounts.due.until(now)?.cloned().collect())
-    }
-
-    /// Whether some record has a version that was freed, and waits to be deleted.
-    pub fn has_freed(&self, shard: Shard) -> bool {
-        self.records.shards().lock_state(shard).accounts.freed > 0
-    }
-
-    /// Lists the next records of a span that has begun as all of a shard, and returns those that are
-    /// due by `now`.
-    pub fn list_more(&self, span: &Span, now: WallTime) -> Result<Chunk<()>, DiskError> {
-        let mut shard_state = self.records.shards().lock_state(span.shard);
-        let limit = self
-            .records
-            .sizes()
-            .due_entries(shard_state.tree.summary.stats.records);
-        let list = &mut shard_state.accounts.due;
-        if span.after.is_none() {
-            *list = DueList {
-                is_being_listed: true,
-                ..DueList::default()
-            };
-        }
-
-        let record_set = self.records.state().peek().record_set;
-        let chunk = walk(
-            self.records.store(),
-            record_set,
-            span,
-            |address, record, items| {
-                if let Some(due) = record.first_due() {
-                    list.add(due, &address, limit);
-                    items.extend((due <= now).then_some((address, ())));
-                }
-                ControlFlow::Continue(())
-            },
-        )?;
-        list.is_being_listed &= chunk.resume.is_some();
-        Ok(chunk)
     }
 }

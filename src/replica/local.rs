@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::acceptor::Acceptor;
 use super::collections::Collections;
-use super::due::Expiries;
 use super::eraser::Eraser;
+use super::expiries::Expiries;
 use super::garbage::GarbageCollector;
 use super::hints::Hints;
 use super::index::Indexer;

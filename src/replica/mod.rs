@@ -28,18 +28,18 @@
 //! |---|---|
 //! | `local` | [`Replica`], which owns the parts below |
 //! | `state`, `shards` | What is known of the copies as a whole, and of each shard |
-//! | `record_store`, `update`, `change` | Reading and changing records |
+//! | `record_store`, `write_path`, `update`, `change` | Reading and changing records |
 //! | `growth` | Which changes a full disk takes |
 //! | `minter`, `acceptor` | Clients' writes, and this node's votes on conditional writes |
 //! | `revision_log` | Which conditional writes the records have lately gone through |
 //! | `upkeep` | What an update does for the sake of other records |
 //! | `markers`, `collections`, `unchecked` | Keeping a marker for every element, and finding elements |
-//! | `accounts`, `sizes` | Keeping what the next four know in step with the records |
+//! | `accounts`, `accounting`, `sizes` | Keeping what the next four know in step with the records |
 //! | `gaps` | Where no live record lies, so that reads skip the dead |
 //! | `ledger`, `census` | Counts and frontiers of many records |
-//! | `due` | What expires next |
+//! | `due`, `expiries` | What expires next |
 //! | `doomed`, `eraser` | What range tombstones hide, and erasing it |
-//! | `read_range`, `scan`, `index`, `walk`, `stored` | Reading records in order |
+//! | `read_range`, `scan`, `index`, `index_entries`, `walk`, `stored` | Reading records in order |
 //! | `merkle`, `trees` | The Merkle trees that anti-entropy compares |
 //! | `hints` | What hinted handoff has yet to deliver |
 //! | `garbage`, `quarantine` | Dropping records, and putting them out of use |
@@ -47,6 +47,7 @@
 //! | `serve` | Answering peers |
 
 mod acceptor;
+mod accounting;
 mod accounts;
 mod cache;
 mod census;
@@ -55,11 +56,13 @@ mod collections;
 mod doomed;
 mod due;
 mod eraser;
+mod expiries;
 mod gaps;
 mod garbage;
 mod growth;
 mod hints;
 mod index;
+mod index_entries;
 mod ledger;
 mod local;
 mod markers;
@@ -81,6 +84,7 @@ mod unchecked;
 mod update;
 mod upkeep;
 mod walk;
+mod write_path;
 
 pub use cache::size_of_entry;
 pub use hints::Hints;

@@ -1,23 +1,21 @@
-//! Reading and merging records, behind the fence.
+//! Reading records, behind the fence.
 
 use std::sync::Arc;
 
-use super::index::IndexGaps;
+use super::index_entries::IndexGaps;
 use super::revision_log::RevisionLog;
 use super::shards::{ShardState, Shards};
 use super::sizes::Sizes;
 use super::state::{Presence, ReplicaState, StateCell};
 use super::stored::StoredShard;
 use super::unchecked::UncheckedShards;
-use super::update::{Update, Updated};
-use super::upkeep::{Upkeep, needs_upkeep};
 use crate::cluster::Cluster;
 use crate::config::Shard;
 use crate::env::{Bug, Env, Mark};
 use crate::storage::format::{self, RecordSet};
-use crate::storage::{DiskError, Priority, StagingArea, Store};
+use crate::storage::{DiskError, StagingArea, Store};
 use crate::transport::{Fence, PeerError};
-use crate::version::{Actor, Address, GcEpoch, Record, Records, Role};
+use crate::version::{Actor, Address, GcEpoch, Record, Role};
 
 /// This node's records. Every change to one goes through [`RecordStore::update_locked`].
 pub struct RecordStore {
@@ -62,32 +60,6 @@ impl RecordStore {
             record,
             in_sync: in_sync || self.env().planted(Bug::CountRebuilding),
         })
-    }
-
-    /// Merges another replica's record into this one's, and tells whether that changed anything.
-    pub fn merge(
-        &self,
-        fence: Fence,
-        shard: Shard,
-        address: &Address,
-        other: &Record,
-        priority: Priority,
-    ) -> Result<bool, PeerError> {
-        Ok(self
-            .merge_each(fence, shard, [(address, other)], priority)?
-            .changed)
-    }
-
-    /// Merges all of the records or none.
-    pub fn merge_all(
-        &self,
-        fence: Fence,
-        shard: Shard,
-        records: &Records,
-        priority: Priority,
-    ) -> Result<(), PeerError> {
-        let others = records.iter().map(|(address, record)| (address, record));
-        self.merge_each(fence, shard, others, priority).map(drop)
     }
 
     /// Resolves once all that was written to the shard so far is on disk.
@@ -175,16 +147,6 @@ impl RecordStore {
         work(&mut shard_state, &stored)
     }
 
-    /// Stores a record again. Every update erases, trims and marks, so this does just those.
-    pub(super) fn rewrite(
-        &self,
-        fence: Fence,
-        shard: Shard,
-        address: &Address,
-    ) -> Result<Updated, PeerError> {
-        self.update(fence, shard, [(address, ())], |_, _, ()| Ok(()))
-    }
-
     /// Each start of a process has new actors. To keep one would take a counter on disk, and a
     /// restored disk would bring an old counter back.
     pub(super) fn first_actor(&self) -> Actor {
@@ -196,70 +158,6 @@ impl RecordStore {
 
     pub(super) fn revisions(&self) -> &RevisionLog {
         &self.revisions
-    }
-
-    /// Changes records under their shard's lock, all or none. `change` is called with each input
-    /// and the record at its address. The inputs for one address must be next to each other.
-    pub(super) fn update<'a, T>(
-        &self,
-        fence: Fence,
-        shard: Shard,
-        inputs: impl IntoIterator<Item = (&'a Address, T)>,
-        change: impl FnMut(&mut ShardState, &mut Record, T) -> Result<(), PeerError>,
-    ) -> Result<Updated, PeerError> {
-        self.update_with(Priority::Ordinary, fence, shard, inputs, change)
-    }
-
-    /// As [`Self::update`], with a claim on the overdraft of a full disk.
-    pub(super) fn update_with<'a, T>(
-        &self,
-        priority: Priority,
-        fence: Fence,
-        shard: Shard,
-        inputs: impl IntoIterator<Item = (&'a Address, T)>,
-        change: impl FnMut(&mut ShardState, &mut Record, T) -> Result<(), PeerError>,
-    ) -> Result<Updated, PeerError> {
-        self.with_shard(fence, shard, |shard_state, stored| {
-            self.update_locked(priority, shard_state, stored, inputs, change)
-        })
-    }
-
-    /// As [`Self::update_with`], within [`Self::with_shard`].
-    #[inline]
-    pub(super) fn update_locked<'a, T>(
-        &self,
-        priority: Priority,
-        shard_state: &mut ShardState,
-        stored: &StoredShard,
-        inputs: impl IntoIterator<Item = (&'a Address, T)>,
-        mut change: impl FnMut(&mut ShardState, &mut Record, T) -> Result<(), PeerError>,
-    ) -> Result<Updated, PeerError> {
-        let shard = stored.shard;
-        let gc_epoch = stored.state.fence.gc_epoch;
-        // The actor's counter may be further on in another shard, and a flush covers them all.
-        if let Some(flush) = stored.flush() {
-            let covered = flush
-                .frontier
-                .counter_of(shard_state.actor(self.first_actor()));
-            shard_state.last_counter = shard_state.last_counter.max(covered.unwrap_or(0));
-        }
-
-        let inputs = inputs.into_iter();
-        let mut update = Update::new(inputs.size_hint().0, priority);
-        for (address, input) in inputs {
-            if !update.is_at(address) {
-                update.add(address.clone(), self.load(shard_state, shard, address)?);
-                stored.erase_flushed(address, update.last_record());
-            }
-            change(shard_state, update.last_record(), input)?;
-            stored.erase_flushed(address, update.last_record());
-            update.trim_last(self.horizon(gc_epoch));
-        }
-        if update.records().any(|change| needs_upkeep(&change)) {
-            Upkeep::new(self, shard_state, stored).run(&mut update)?;
-        }
-        update.raise_ballot_floor(gc_epoch, |floor| self.load(shard_state, shard, floor))?;
-        Ok(update.stage(self, stored, shard_state)?)
     }
 
     /// As [`Self::load`], without what has been flushed. Nor has it a range tombstone that another
@@ -301,21 +199,6 @@ impl RecordStore {
             return gc_epoch;
         }
         gc_epoch.horizon()
-    }
-
-    fn merge_each<'a>(
-        &self,
-        fence: Fence,
-        shard: Shard,
-        others: impl IntoIterator<Item = (&'a Address, &'a Record)>,
-        priority: Priority,
-    ) -> Result<Updated, PeerError> {
-        self.update_with(priority, fence, shard, others, |_, record, other| {
-            if !(other.is_tombstone() && self.env().planted(Bug::DropTombstones)) {
-                record.merge(other);
-            }
-            Ok(())
-        })
     }
 
     /// An absent record is an empty one. `None` means that it is damaged.

@@ -9,7 +9,8 @@ use std::time::Duration;
 use tokio::sync::Semaphore;
 
 use super::collections::Collections;
-use super::index::{Indexer, lists_only_live_heads};
+use super::index::Indexer;
+use super::index_entries::lists_only_live_heads;
 use super::read_range::PageBuilder;
 use super::record_store::RecordStore;
 use super::state::{IndexState, ReplicaState};

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::payload::is_default;
+use super::defaults::is_default;
 use crate::protocol::WallTime;
 
 /// The serial of a default expiry. Any touch has a higher one.

@@ -3,7 +3,8 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::{DeletesSeen, Dot, Expiry};
+use super::defaults::is_default;
+use super::{Dot, Expiry};
 use crate::protocol::WallTime;
 use crate::{Code, Error};
 
@@ -41,6 +42,15 @@ pub struct Attributes {
     /// For a conditional write. Level 1 has only the default.
     #[serde(default, skip_serializing_if = "is_default")]
     pub deletes_seen: DeletesSeen,
+}
+
+/// The numbers of the latest range tombstones that a conditional write knew of.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DeletesSeen {
+    /// That of its namespace.
+    pub flush: u32,
+    /// That of its collection.
+    pub range_tombstone: u32,
 }
 
 /// What a version stands for. All but `Value` and `Proposal` occur only in a head record.
@@ -185,8 +195,4 @@ fn compress(bytes: &[u8]) -> Option<Bytes> {
     let compressed = lz4_flex::compress_prepend_size(bytes);
     let is_worthwhile = compressed.len() <= bytes.len() / 8 * 7;
     is_worthwhile.then(|| compressed.into_boxed_slice().into())
-}
-
-pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
 }

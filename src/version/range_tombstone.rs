@@ -28,7 +28,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::counter::Total;
-use super::{Actor, Dot, Frontier, GcEpoch, Payload, Record, Role, Version};
+use super::{Actor, DeletesSeen, Dot, Frontier, GcEpoch, Payload, Record, Role, Version};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RangeTombstone {
@@ -45,15 +45,6 @@ pub enum DeletedRange {
     /// The members of a set, or the fields of a map with their history.
     Collection(Role),
     Namespace,
-}
-
-/// The numbers of the latest range tombstones that a conditional write knew of.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct DeletesSeen {
-    /// That of its namespace.
-    pub flush: u32,
-    /// That of its collection.
-    pub range_tombstone: u32,
 }
 
 impl RangeTombstone {

@@ -5,6 +5,7 @@
 //! changed, and must be thrown away. A proposer that loses a Paxos round runs its edit again on the
 //! config that won.
 
+mod flushes;
 mod libraries;
 mod membership;
 mod namespaces;

@@ -1,0 +1,64 @@
+//! The shards' due lists, as the expiry sweep uses them.
+
+use std::ops::ControlFlow;
+
+use super::record_store::RecordStore;
+use super::walk::{Chunk, walk};
+use crate::config::Shard;
+use crate::protocol::WallTime;
+use crate::storage::DiskError;
+use crate::transport::Span;
+use crate::version::Address;
+
+pub struct Expiries<'a> {
+    records: &'a RecordStore,
+}
+
+impl<'a> Expiries<'a> {
+    pub(super) fn new(records: &'a RecordStore) -> Self {
+        Self { records }
+    }
+
+    /// The records that are due by `now`. `None` if the shard must be listed to tell.
+    pub fn due(&self, shard: Shard, now: WallTime) -> Option<Vec<Address>> {
+        let shard_state = self.records.shards().lock_state(shard);
+        Some(shard_state.accounts.due.until(now)?.cloned().collect())
+    }
+
+    /// Whether some record has a version that was freed, and waits to be deleted.
+    pub fn has_freed(&self, shard: Shard) -> bool {
+        self.records.shards().lock_state(shard).accounts.freed > 0
+    }
+
+    /// Lists the next records of a span that has begun as all of a shard, and returns those that are
+    /// due by `now`.
+    pub fn list_more(&self, span: &Span, now: WallTime) -> Result<Chunk<()>, DiskError> {
+        let mut shard_state = self.records.shards().lock_state(span.shard);
+        let limit = self
+            .records
+            .sizes()
+            .due_entries(shard_state.tree.summary.stats.records);
+        let list = &mut shard_state.accounts.due;
+        if span.after.is_none() {
+            list.begin_listing();
+        }
+
+        let record_set = self.records.state().peek().record_set;
+        let chunk = walk(
+            self.records.store(),
+            record_set,
+            span,
+            |address, record, items| {
+                if let Some(due) = record.first_due() {
+                    list.add(due, &address, limit);
+                    items.extend((due <= now).then_some((address, ())));
+                }
+                ControlFlow::Continue(())
+            },
+        )?;
+        if chunk.resume.is_none() {
+            list.end_listing();
+        }
+        Ok(chunk)
+    }
+}
