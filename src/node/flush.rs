@@ -6,15 +6,18 @@ use crate::types::Scope;
 use crate::{Code, Error};
 
 pub(super) async fn flush(scope: &Scope<'_>, admin: &Admin) -> Result<(), Error> {
-    if scope.is_in_memory() || scope.view().level.is_first() {
-        let detail = "only a namespace on disk can be flushed in one step, and only at level 2";
+    scope.require_disk("flush")?;
+    if scope.view().level.is_first() {
+        let detail = "a namespace can be flushed in one step only at level 2";
         return Err(Error::new(Code::Unsupported, detail));
     }
     let coordinator = scope.coordinator();
     let namespace = scope.namespace();
-    // R replicas show what a read would. A majority keep any write from missing the flush.
+    // R replicas show what a read would, W hide it from every read, and a majority keep any write from
+    // missing the flush.
     let n = usize::from(namespace.n);
-    let quorum = std::cmp::max_by_key(namespace.r, Quorum::Majority, |quorum| quorum.of(n));
+    let larger = |a, b| std::cmp::max_by_key(a, b, |quorum: &Quorum| quorum.of(n));
+    let quorum = larger(larger(namespace.r, namespace.w), Quorum::Majority);
 
     let view = scope.view().clone();
     let request = coordinator

@@ -227,7 +227,7 @@ impl Scope<'_> {
     }
 
     /// Refuses `feature` in a memory namespace, where any of its records could be evicted.
-    pub(super) fn require_disk(&self, feature: &str) -> Result<(), Error> {
+    pub fn require_disk(&self, feature: &str) -> Result<(), Error> {
         if self.is_in_memory() {
             return Err(Error::new(
                 Code::Unsupported,

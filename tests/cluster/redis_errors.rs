@@ -110,7 +110,7 @@ fn a_command_that_fails_half_way_does_not_say_that_nothing_changed() {
         assert!(reply.starts_with("-TRYAGAIN "), "{command}: {reply}");
     }
 
-    // With one node down, every key can be listed, and some cannot be deleted.
+    // With one node down, every key can be listed, and some cannot be deleted. A flush deletes none.
     cluster[4].restart();
     eventually("the keys can be listed", || {
         let reply = strict.say("DBSIZE");
@@ -128,10 +128,8 @@ fn a_command_that_fails_half_way_does_not_say_that_nothing_changed() {
             .is(204);
     }
     let reply = strict.say("FLUSHDB");
-    assert!(
-        reply.starts_with("-ERR") && reply.ends_with(MAYBE_APPLIED),
-        "{reply}"
-    );
+    assert!(reply.starts_with("-TRYAGAIN "), "{reply}");
+    assert_eq!(strict.say("DBSIZE"), "32");
 }
 
 #[test]
