@@ -7,9 +7,10 @@ use super::markers::StoredElements;
 use super::record_store::RecordStore;
 use super::shards::ShardState;
 use crate::env::Bug;
-use crate::protocol::Conflicts;
+use crate::protocol::{Conflicts, WallTime};
+use crate::storage::{DiskError, Priority};
 use crate::transport::{Fence, PeerError, Write};
-use crate::version::{Action, Actor, CausalContext, Dot, Record, Records};
+use crate::version::{Action, Actor, CausalContext, Dot, Edit, Record, Records};
 use crate::{Code, Error};
 
 /// The dot that each edit of a write used. An edit that adds no version, such as a delete, uses
@@ -26,33 +27,58 @@ pub struct Minted {
     pub dots: Dots,
 }
 
+/// The one dot that all the records of a write get, so that a frontier covers all of them or none.
+struct WriteDot {
+    first_actor: Actor,
+    now: WallTime,
+    /// The highest counter in any of the records.
+    highest: u64,
+    dot: Option<Dot>,
+}
+
+impl WriteDot {
+    /// Only a second edit of one record needs a dot of its own.
+    fn above(&mut self, counter: u64, shard_state: &mut ShardState) -> Dot {
+        if let Some(dot) = self.dot.filter(|dot| dot.counter > counter) {
+            return dot;
+        }
+        let dot = shard_state.mint(self.first_actor, counter.max(self.highest), self.now);
+        self.dot.get_or_insert(dot);
+        dot
+    }
+}
+
 impl<'a> Minter<'a> {
     pub(super) fn new(records: &'a RecordStore) -> Self {
         Self { records }
     }
 
     pub fn mint(&self, fence: Fence, write: &Write) -> Result<Minted, PeerError> {
-        let env = self.records.env();
-        let mut dots = Dots::new();
-        let edits = write.edits.iter().map(|edit| (&edit.address, edit));
-        let updated =
-            self.records
-                .update(fence, write.shard, edits, |shard_state, record, edit| {
-                    let now = env.wall();
+        self.records
+            .with_shard(fence, write.shard, |shard_state, stored| {
+                let env = self.records.env();
+                let now = env.wall();
+                if write.not_after.is_some_and(|expiry| expiry <= now) {
+                    let detail = "the key expired while it was being renewed";
+                    return Err(Error::new(Code::Unavailable, detail).into());
+                }
+
+                let mut write_dot = WriteDot {
+                    first_actor: self.records.first_actor(),
+                    now,
+                    highest: self.highest_counter_of_several(shard_state, write)?,
+                    dot: None,
+                };
+                let mut dots = Dots::new();
+                let edits = write.edits.iter().map(|edit| (&edit.address, edit));
+                let apply = |shard_state: &mut ShardState, record: &mut Record, edit: &Edit| {
                     if !now.is_known() && self.needs_time(write, record) {
                         return Err(Error::time_unknown().into());
                     }
-                    if write.not_after.is_some_and(|expiry| expiry <= now) {
-                        let detail = "the key expired while it was being renewed";
-                        return Err(Error::new(Code::Unavailable, detail).into());
-                    }
-
                     if matches!(edit.action, Action::Put(..))
                         && has_marker(record)
                         && !self.records.cluster().member()?.level.is_first()
                     {
-                        let state = self.records.state().current();
-                        let stored = &self.records.stored(&state, write.shard);
                         StoredElements {
                             shard_state,
                             stored,
@@ -60,27 +86,33 @@ impl<'a> Minter<'a> {
                         .drop_bare_markers(&edit.address, record, now)?;
                     }
 
-                    let first_actor = self.records.first_actor();
-
                     if matches!(edit.action, Action::Add { .. })
                         && env.planted(Bug::ReplaceAllTotals)
                     {
-                        let actor = shard_state.actor(first_actor);
+                        let actor = shard_state.actor(write_dot.first_actor);
                         let others = CausalContext::of_chosen_and_dead(record, |total| {
                             total.dot.actor != actor
                         });
                         record.discard(&others, fence.gc_epoch);
                     }
 
-                    let next_dot = |highest| shard_state.mint(first_actor, highest, now);
+                    let next_dot = |highest| write_dot.above(highest, shard_state);
                     dots.push(edit.apply(record, fence.gc_epoch, now, next_dot)?);
                     Ok(())
-                })?;
-        debug_assert_eq!(dots.len(), write.edits.len());
-        Ok(Minted {
-            records: updated.records,
-            dots,
-        })
+                };
+                let updated = self.records.update_locked(
+                    Priority::Ordinary,
+                    shard_state,
+                    stored,
+                    edits,
+                    apply,
+                )?;
+                debug_assert_eq!(dots.len(), write.edits.len());
+                Ok(Minted {
+                    records: updated.records,
+                    dots,
+                })
+            })
     }
 
     /// The records to resend for a write that was minted in an earlier GC epoch. Those that `mint`
@@ -99,6 +131,22 @@ impl<'a> Minter<'a> {
     /// Whether this process has minted as `actor` in the shard, or may yet.
     pub(super) fn is_own(&self, actor: Actor, shard_state: &ShardState) -> bool {
         actor.0.wrapping_sub(self.records.first_actor().0) <= shard_state.retired_actors
+    }
+
+    /// Zero for a write to one record, whose edit tells that counter.
+    fn highest_counter_of_several(
+        &self,
+        shard_state: &mut ShardState,
+        write: &Write,
+    ) -> Result<u64, DiskError> {
+        let mut highest = 0;
+        if write.edits.len() > 1 {
+            for edit in &write.edits {
+                let record = self.records.load(shard_state, write.shard, &edit.address)?;
+                highest = highest.max(record.highest_counter());
+            }
+        }
+        Ok(highest)
     }
 
     /// Whether the record may have expired, or the write's dot is to say that it is the latest.
