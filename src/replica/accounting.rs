@@ -105,6 +105,8 @@ impl ShardState {
         accounts.frontier.add(record);
         if address.is(Kind::Head) && record.is_live() {
             accounts.keys.leaf(leaf).add(digest);
+        } else if address.collection().is_some() && record.is_live() {
+            accounts.keys.toggle_element(address, digest);
         }
         if record.has_any_expiry() {
             accounts.freed += u64::from(record.has_freed());
@@ -128,6 +130,8 @@ impl ShardState {
         let accounts = &mut self.accounts;
         if address.is(Kind::Head) && record.is_live() {
             accounts.keys.leaf(leaf).remove(digest);
+        } else if address.collection().is_some() && record.is_live() {
+            accounts.keys.toggle_element(address, digest);
         }
         if record.has_any_expiry() {
             accounts.freed -= u64::from(record.has_freed());

@@ -6,7 +6,7 @@
 
 use std::collections::BTreeSet;
 
-use super::ledger::{Ledger, Totals};
+use super::ledger::{LeafCounts, Ledger, Totals};
 use super::markers::{Search, StoredElements};
 use super::merkle::Loaded;
 use super::record_store::RecordStore;
@@ -17,7 +17,7 @@ use crate::config::{Namespace, Shard};
 use crate::protocol::{NamespaceId, WallTime};
 use crate::storage::DiskError;
 use crate::transport::{Census, CensusRequest, Count, Fence, PeerError};
-use crate::version::{Address, Header, Kind, LEAVES, Record};
+use crate::version::{Address, Header, Kind, Record};
 use crate::{Code, Error};
 
 /// How many shards are counted before other requests may run.
@@ -153,10 +153,11 @@ impl CensusTaker<'_> {
             Ok(exists)
         };
 
-        if let Some(heads) = heads_that_survive_flush(shard_state) {
-            return self.count_visible(heads, shard_state, stored, exists);
+        let all_heads = Address::head(b"");
+        if let Some(survivors) = shard_state.accounts.doomed.survivors_around(&all_heads) {
+            return self.count_survivors(survivors.clone(), shard_state, stored, exists);
         }
-        let due = due_records(shard_state, &Address::head(b""), now);
+        let due = due_records(shard_state, &all_heads, now);
         let Some((due, mut heads)) = due.zip(self.records.unchecked().heads_in(stored.shard))
         else {
             return Ok(None);
@@ -171,28 +172,31 @@ impl CensusTaker<'_> {
         )
     }
 
-    /// Counts those of the `candidates` that are visible. `None` if that is not known of some record.
-    fn count_visible(
+    /// Counts the keys among what a flush spares. `None` if it is not known of one whether it exists.
+    fn count_survivors(
         &self,
-        candidates: Vec<Address>,
+        survivors: BTreeSet<Address>,
         shard_state: &mut ShardState,
         stored: &StoredShard,
-        is_visible: impl Fn(&ShardState, &Address, &Record) -> Result<Option<bool>, DiskError>,
+        exists: impl Fn(&ShardState, &Address, &Record) -> Result<Option<bool>, DiskError>,
     ) -> Result<Option<Vec<Count>>, DiskError> {
-        let mut leaves = vec![Count::default(); LEAVES];
-        for address in candidates {
+        let mut keys = LeafCounts::default();
+        for address in survivors {
             let record = self
                 .records
                 .load_for_reader(shard_state, stored, &address)?;
-            if record.is_live() {
-                match is_visible(shard_state, &address, &record)? {
-                    Some(true) => leaves[address.leaf()].add(record.digest(&address)),
+            let digest = record.digest(&address);
+            if address.collection().is_some() && record.is_live() {
+                keys.toggle_element(&address, digest);
+            } else if address.is(Kind::Head) && record.is_live() {
+                match exists(shard_state, &address, &record)? {
+                    Some(true) => keys.leaf(address.leaf()).add(digest),
                     Some(false) => {}
                     None => return Ok(None),
                 }
             }
         }
-        Ok(Some(leaves))
+        Ok(Some(keys.to_vec()))
     }
 
     /// Takes those of the `doubtful` records that are not visible out of the counts. `None` if that is
@@ -280,14 +284,6 @@ impl CensusTaker<'_> {
         let unknown = || Error::new(Code::UnknownNamespace, "this node knows no such namespace");
         self.view.namespace(id).ok_or_else(unknown)
     }
-}
-
-/// `None` unless a flush is still being erased, and what it spares is known.
-fn heads_that_survive_flush(shard_state: &ShardState) -> Option<Vec<Address>> {
-    let doomed = &shard_state.accounts.doomed;
-    let survivors = doomed.survivors_around(&Address::head(b""))?;
-    let heads = survivors.iter().filter(|address| address.is(Kind::Head));
-    Some(heads.cloned().collect())
 }
 
 /// The shard's records that are due. `None` if others around `prefix` may be hidden too.

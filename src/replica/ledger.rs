@@ -54,6 +54,12 @@ impl LeafCounts {
         &mut self.0[leaf]
     }
 
+    /// Puts a live element into the digest of its key's leaf, or takes it out again. Whether a key
+    /// exists depends on its elements, so replicas must agree on those too.
+    pub fn toggle_element(&mut self, element: &Address, digest: u64) {
+        self.leaf(Address::head(&element.key()).leaf()).digest ^= digest;
+    }
+
     pub fn to_vec(&self) -> Vec<Count> {
         let mut counts = self.0.clone();
         counts.resize(LEAVES, Count::default());

@@ -27,6 +27,7 @@ mod cli;
 mod clocks;
 mod collections;
 mod conditional;
+mod dead_data;
 mod default_ttl;
 mod element_scans;
 mod errors;
