@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use ringkv::Type;
 use ringkv::internal::{KeyOp, Permission, Request};
 
 use super::clients::{Answer, Clients, ValueRequest, key_request};
@@ -209,11 +210,8 @@ impl Player {
         let clients = &self.clients;
         let settings = Settings::default();
         for (key, write) in timed {
-            let read = TimedRequest::read_all(write.holds(), Way::Paxos);
-            self.insist(&key, |via| {
-                clients.send_timed(&key, read.clone(), via, settings)
-            })
-            .await?;
+            self.insist(&key, |via| self.read_whole(&key, write.holds(), via))
+                .await?;
         }
         for key in versioned.into_keys() {
             self.insist(&key, |via| {
@@ -229,6 +227,19 @@ impl Player {
             }
         }
         Ok(())
+    }
+
+    async fn read_whole(&self, key: &str, of: Type, via: MachineId) -> Option<TimedAnswer> {
+        let number = self.clients.history.lock().timed.len();
+        let read = TimedRequest::read_all(of, Way::Paxos);
+        let answer = self
+            .clients
+            .send_timed(key, read, via, Settings::default())
+            .await;
+        let sent = self.clients.history.lock().timed[number].op.clone();
+        self.delete_if_torn(&sent, TimedRequest::Delete(of).key_op().0, via)
+            .await;
+        answer
     }
 
     /// Sends a read until it has an answer.

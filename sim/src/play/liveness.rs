@@ -13,7 +13,7 @@ use crate::check::{self, Agreed, DiskContents};
 use crate::history::{Era, Kind};
 use crate::loss::key_of;
 use crate::settings::Settings;
-use crate::typed::Invocation;
+use crate::typed::{Invocation, delete_tree};
 use crate::violation::{Promise, Verdict, unmet};
 use crate::world::{Health, Machine, MachineId};
 
@@ -142,7 +142,8 @@ impl Player {
                 if self.clients.history.lock().deeds[number].told.is_some() {
                     break;
                 }
-                self.delete_if_torn(number, via).await;
+                let failed = self.clients.history.lock().deeds[number].op.clone();
+                self.delete_if_torn(&failed, delete_tree(&key), via).await;
                 let detail = format!("@{number} fails with no fault on");
                 poller
                     .wait(Promise::NoMaster.broken_at(&key, detail))

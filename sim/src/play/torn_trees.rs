@@ -5,26 +5,24 @@
 //! operator must be able to delete the key.
 
 use ringkv::Code;
+use ringkv::internal::KeyOp;
 
 use super::clients::key_request;
 use super::player::Player;
 use crate::check::{self, DiskContents};
-use crate::history::Outcome;
+use crate::history::{Op, Outcome};
 use crate::loss::key_of;
-use crate::typed::delete_tree;
 use crate::world::MachineId;
 
 impl Player {
     /// Deletes the key of this failed read, if the error says that it is torn and a loss explains it.
-    pub(super) async fn delete_if_torn(&self, number: usize, via: MachineId) {
-        let read = self.clients.history.lock().deeds[number].op.clone();
+    pub(super) async fn delete_if_torn(&self, read: &Op, delete: KeyOp, via: MachineId) {
         if let Outcome::Failed(error) = &read.outcome
             && error.code == Code::Unavailable
             && error.detail.contains("a part of the collection")
             && self.may_be_torn(&read.key)
         {
-            let delete = key_request(&read.key, delete_tree(&read.key), None);
-            self.query(via, delete).await;
+            self.query(via, key_request(&read.key, delete, None)).await;
         }
     }
 
