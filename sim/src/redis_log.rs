@@ -43,6 +43,8 @@ pub struct RedisOp {
     pub ended: Moment,
     /// For a block, that of `EXEC`. `None` while it is under way.
     pub reply: Option<Result<Reply, Unanswered>>,
+    /// Whether some node was still at level 1 when it began.
+    pub is_before_upgrade: bool,
 }
 
 /// What a client can conclude from a reply.

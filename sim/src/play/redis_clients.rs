@@ -62,6 +62,7 @@ impl RedisClient {
 
 impl Clients {
     fn begin_redis(&self, subject: usize, block: Block, via: MachineId) -> Position {
+        let is_before_upgrade = self.is_before_upgrade();
         let began = self.moment(&mut self.history.lock(), via);
         let mut log = self.redis.lock();
         let ops = &mut log.subjects[subject].ops;
@@ -71,6 +72,7 @@ impl Clients {
             began,
             ended: began,
             reply: None,
+            is_before_upgrade,
         });
         Position {
             subject,

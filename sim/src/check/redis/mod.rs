@@ -86,7 +86,8 @@ fn judge_subject(subject: &Subject, rules: QuorumRules) -> Judgement {
         keys.iter()
             .find_map(|key| rules.lost_disk_excuse(key, first, op.ended))
     };
-    let excuses = Vec::from_iter(subject.ops.iter().map(lost_disk));
+    let excuse = |op| lost_disk(op).or(unmarked_field_excuse(subject, op));
+    let excuses = Vec::from_iter(subject.ops.iter().map(excuse));
     let of_subject = excuses.iter().find_map(|&excuse| excuse);
     match subject.family {
         Family::Numbers | Family::Texts | Family::Lists | Family::Zsets | Family::Fields => {
@@ -98,6 +99,19 @@ fn judge_subject(subject: &Subject, rules: QuorumRules) -> Judgement {
             items::judge(subject)
         }
     }
+}
+
+/// Release 1 writes a hash's marker after the field. If it fails in between, `DEL` finds no key.
+fn unmarked_field_excuse(subject: &Subject, op: &RedisOp) -> Option<Excuse> {
+    let may_have_failed_between = |write: &RedisOp| {
+        write.is_before_upgrade
+            && write.is_write()
+            && write.fate() == Fate::Unknown
+            && write.began.tick < op.ended.tick
+    };
+    let deletes = op.block.iter().any(|command| command[0] == "DEL");
+    (subject.family == Family::Fields && deletes && subject.ops.iter().any(may_have_failed_between))
+        .then_some(Excuse::BeforeUpgrade)
 }
 
 fn blames_client(reply: &Reply) -> bool {

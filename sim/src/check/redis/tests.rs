@@ -24,6 +24,7 @@ fn passes(family: Family, lines: &[(&str, &str)]) -> bool {
             began: at(2 * tick),
             ended: at(2 * tick + 1),
             reply: Some(Ok(parse(reply))),
+            is_before_upgrade: false,
         }
     };
     let subject = Subject {
