@@ -171,8 +171,8 @@ impl Record {
         if self.is_empty() {
             return 0;
         }
-        let mut bytes = SmallVec::<[u8; 128]>::new();
-        let mut put = |word: u64| bytes.extend_from_slice(&word.to_le_bytes());
+        let mut words = SmallVec::<[[u8; 8]; 16]>::new();
+        let mut put = |word: u64| words.push(word.to_le_bytes());
 
         put(self.clock_entries() as u64);
         for entry in self.clock.entries() {
@@ -194,7 +194,7 @@ impl Record {
                 }
             }
         }
-        xxh3_64_with_seed(&bytes, xxh3_64(address.as_bytes()))
+        xxh3_64_with_seed(words.as_flattened(), xxh3_64(address.as_bytes()))
     }
 
     /// Kills the chosen versions, and returns them. The clock still covers their dots.
