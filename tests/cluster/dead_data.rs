@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use serde_json::json;
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::common::{Cluster, Node, Redis, ensure, eventually};
 
@@ -113,7 +114,8 @@ fn expiry_frees_values_while_a_member_is_away(engine: &'static str) {
     const VALUES: u64 = 20;
     const SIZE: usize = 50_000;
     let mut cluster = Cluster::start(3, engine);
-    let incompressible = Vec::from_iter((0..SIZE).map(|_| rand::random::<u8>()));
+    let hashes = (0..SIZE / 8).map(|number| xxh3_64(&number.to_le_bytes()));
+    let incompressible = Vec::from_iter(hashes.flat_map(u64::to_le_bytes));
     for number in 0..VALUES {
         cluster[0]
             .put(&format!("k{number}"), &incompressible)
