@@ -15,7 +15,9 @@ pub(super) struct Doomed {
     /// What has yet to be erased.
     pub rest: AddressRange,
     /// The earliest epoch of its range tombstones.
-    since: GcEpoch,
+    pub since: GcEpoch,
+    /// The earliest epoch of those that the pass under way had to leave, since they were not confirmed.
+    pub unconfirmed_since: Option<GcEpoch>,
     /// Every record in the range that may be visible, if those are known and few.
     survivors: Option<BTreeSet<Address>>,
 }
@@ -37,6 +39,7 @@ impl DoomedRanges {
         let mut doomed = Doomed {
             rest,
             since,
+            unconfirmed_since: None,
             survivors,
         };
         if let Some(earlier) = self.0.remove(&doomed.rest.start) {
@@ -48,6 +51,18 @@ impl DoomedRanges {
 
     pub fn remove(&mut self, prefix: &Address) {
         self.0.remove(prefix);
+    }
+
+    /// Ends a pass of the eraser. The range stays doomed for the tombstones that the pass had to leave.
+    pub fn end_pass(&mut self, prefix: &Address) {
+        if let Some(Doomed {
+            unconfirmed_since: Some(since),
+            survivors,
+            ..
+        }) = self.0.remove(prefix)
+        {
+            self.add(Some(prefix.clone()), since, survivors);
+        }
     }
 
     pub fn get_mut(&mut self, prefix: &Address) -> Option<&mut Doomed> {

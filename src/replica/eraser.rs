@@ -9,7 +9,7 @@ use crate::config::Shard;
 use crate::env::{Bug, Mark};
 use crate::storage::{DiskError, Priority};
 use crate::transport::{Fence, PeerError};
-use crate::version::{Address, Record};
+use crate::version::{Address, GcEpoch, Record};
 
 pub struct Eraser<'a> {
     records: &'a RecordStore,
@@ -37,12 +37,20 @@ impl<'a> Eraser<'a> {
     ) -> Result<usize, PeerError> {
         self.records
             .with_shard(fence, shard, |shard_state, stored| {
-                if !self.is_confirmed(shard_state, stored, prefix)? {
-                    return Ok(0);
-                }
+                let unconfirmed_since = self.unconfirmed_since(shard_state, stored, prefix)?;
                 let Some(doomed) = shard_state.accounts.doomed.get_mut(prefix) else {
                     return Ok(0);
                 };
+                // An earlier tombstone holds up the GC epoch, and so cannot wait for one that needs the next.
+                if unconfirmed_since.is_some() && doomed.since >= fence.gc_epoch {
+                    return Ok(0);
+                }
+                doomed.unconfirmed_since = doomed
+                    .unconfirmed_since
+                    .into_iter()
+                    .chain(unconfirmed_since)
+                    .min();
+
                 let mut budget = Budget::of(stored.sizes.large_collection());
                 let mut addresses = Vec::new();
                 let flow = stored.visit(&doomed.rest, |entry| {
@@ -70,7 +78,7 @@ impl<'a> Eraser<'a> {
                 let all_doomed = &mut shard_state.accounts.doomed;
                 match (all_doomed.get_mut(prefix), addresses.last()) {
                     (Some(doomed), Some(last)) if flow.is_break() => doomed.rest.skip_past(last),
-                    _ => all_doomed.remove(prefix),
+                    _ => all_doomed.end_pass(prefix),
                 }
                 Ok(addresses.len())
             })
@@ -107,19 +115,21 @@ impl<'a> Eraser<'a> {
             })
     }
 
-    /// Whether all of the range's tombstones are confirmed. That of a flush always is.
-    fn is_confirmed(
+    /// The earliest epoch of the range's tombstones that are not confirmed. That of a flush always is.
+    fn unconfirmed_since(
         &self,
         shard_state: &mut ShardState,
         stored: &StoredShard,
         prefix: &Address,
-    ) -> Result<bool, DiskError> {
+    ) -> Result<Option<GcEpoch>, DiskError> {
         if prefix.part_of().is_none() {
-            return Ok(true);
+            return Ok(None);
         }
         let head = self.head_of(shard_state, stored, prefix)?;
-        let confirmed = head.confirmed_range_tombstones(stored.state.fence.gc_epoch);
-        Ok(confirmed.count() == head.range_tombstones().count())
+        let confirmed =
+            Vec::from_iter(head.confirmed_range_tombstones(stored.state.fence.gc_epoch));
+        let unconfirmed = head.range_tombstones().filter(|it| !confirmed.contains(it));
+        Ok(unconfirmed.map(|it| it.gc_epoch).min())
     }
 
     fn head_of(
