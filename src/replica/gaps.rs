@@ -103,6 +103,12 @@ impl Gaps {
         Ok(())
     }
 
+    /// Makes gaps of a stretch in which a read has found no other live record than this one.
+    pub fn close_in_on(&mut self, live: &Address, stretch: &AddressRange) {
+        self.insert(stretch.start.detached(), live.detached(), 0);
+        self.insert(live.successor(), stretch.end.detached(), 0);
+    }
+
     /// With more than `limit` gaps, forgets the lighter half.
     pub fn shrink_to(&mut self, limit: usize) {
         if self.0.len() > limit {
@@ -239,6 +245,25 @@ mod tests {
             let live = |found: Vec<(Address, bool)>| Vec::from_iter(found.into_iter().filter(|it| it.1));
             prop_assert_eq!(live(read(&gaps, &stored, range.clone())), live(in_range(&stored, &range)));
         }
+    }
+
+    #[test]
+    fn gaps_that_close_in_on_a_record_leave_a_point() {
+        let (mut gaps, mut stored) = (Gaps::default(), Stored::new());
+        let [first, live, last] = [b"a", b"m", b"z"].map(|key| Address::head(key));
+        let between = AddressRange {
+            start: first,
+            end: last,
+            reverse: false,
+            limit: 1,
+        };
+        stored.insert(live.clone(), true);
+        gaps.close_in_on(&live, &between);
+
+        let stretches = Vec::from_iter(gaps.stretches(between.clone()));
+        assert!(matches!(&stretches[..], [only] if only.is_point() && only.start == live));
+        kill(&mut gaps, &mut stored, &live, None);
+        assert_eq!(gaps.stretches(between).count(), 0);
     }
 
     #[test]

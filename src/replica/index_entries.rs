@@ -19,7 +19,20 @@ use crate::version::{Address, AddressRange, Kind, Record};
 
 /// The gaps that deleted keys have left in each index. Its lock comes after those of the shards.
 #[derive(Default)]
-pub(super) struct IndexGaps(Mutex<BTreeMap<NamespaceId, Gaps>>);
+pub(super) struct IndexGaps(Mutex<AllGaps>);
+
+#[derive(Default)]
+struct AllGaps {
+    by_namespace: BTreeMap<NamespaceId, Gaps>,
+    /// Rises whenever an entry may have been added, so that a reader can tell if what it saw still holds.
+    additions: u64,
+}
+
+impl AllGaps {
+    fn of(&mut self, namespace: NamespaceId) -> &mut Gaps {
+        self.by_namespace.entry(namespace).or_default()
+    }
+}
 
 impl IndexGaps {
     /// Stages the writes of these changes, together with those that keep the index true.
@@ -49,14 +62,18 @@ impl IndexGaps {
                 writes.into_iter().chain(index_writes),
             )
         };
-        // While it is being built, entries are added behind the back of the gaps.
-        if entries.is_empty() || state.indexes.get(&shard.namespace) != Some(&IndexState::Complete)
-        {
+        if entries.is_empty() {
             return stage();
         }
+        // While it is being built, entries are added behind the back of the gaps.
+        let may_probe = state.indexes.get(&shard.namespace) == Some(&IndexState::Complete);
 
         let mut all_gaps = self.0.lock();
-        let gaps = all_gaps.entry(shard.namespace).or_default();
+        let added = entries
+            .iter()
+            .filter(|(_, presence)| *presence == Presence::Present);
+        all_gaps.additions += added.count() as u64;
+        let gaps = all_gaps.of(shard.namespace);
         stage();
         let index = index_of(stored);
         for &(address, presence) in &entries {
@@ -65,7 +82,7 @@ impl IndexGaps {
                 continue;
             }
             gaps.vacate(address);
-            if is_one_in(sizes.dead_per_probe(), address) && !gaps.covers(address) {
+            if may_probe && is_one_in(sizes.dead_per_probe(), address) && !gaps.covers(address) {
                 let _ = gaps.probe(address, sizes.dead_per_probe(), 1, |range, visit| {
                     index
                         .visit(range, |entry| visit(entry.address(), true))
@@ -76,7 +93,10 @@ impl IndexGaps {
         gaps.shrink_to(sizes.search());
     }
 
-    /// Visits the addresses in a range of the namespace's index.
+    /// Visits the addresses in a range of the namespace's index, and perhaps a few that are not in it.
+    ///
+    /// A key that lies alone between two gaps would cost a seek in every scan. So the first one makes the
+    /// gaps meet it, and they tell its address from then on.
     pub fn visit(
         &self,
         stored: &StoredShard,
@@ -84,19 +104,44 @@ impl IndexGaps {
         mut visit: impl FnMut(Address) -> ControlFlow<()>,
     ) -> Result<(), DiskError> {
         let mut rest = range.clone();
-        // The lock is not held while the disk is read.
-        let stretches = std::iter::from_fn(|| {
-            let mut all_gaps = self.0.lock();
-            all_gaps
-                .entry(stored.shard.namespace)
-                .or_default()
-                .take_stretch(&mut rest)
-        });
-        index_of(stored).visit_each(stretches, |entry| visit(entry.address()))
+        let namespace = stored.shard.namespace;
+        loop {
+            // The lock is not held while the disk is read.
+            let (stretch, additions) = {
+                let mut all_gaps = self.0.lock();
+                let Some(stretch) = all_gaps.of(namespace).take_stretch(&mut rest) else {
+                    return Ok(());
+                };
+                (stretch, all_gaps.additions)
+            };
+            if stretch.is_point() {
+                if visit(stretch.start).is_break() {
+                    return Ok(());
+                }
+                continue;
+            }
+
+            let (mut entries, mut last) = (0, None);
+            let flow = index_of(stored).visit(&stretch, |entry| {
+                entries += 1;
+                visit(last.insert(entry.address()).clone())
+            })?;
+            if flow.is_break() || rest.is_empty() {
+                return Ok(());
+            }
+            if let (1, Some(only)) = (entries, last) {
+                let mut all_gaps = self.0.lock();
+                if all_gaps.additions == additions {
+                    all_gaps.of(namespace).close_in_on(&only, &stretch);
+                }
+            }
+        }
     }
 
     pub fn forget(&self, namespace: NamespaceId) {
-        self.0.lock().remove(&namespace);
+        let mut all_gaps = self.0.lock();
+        all_gaps.by_namespace.remove(&namespace);
+        all_gaps.additions += 1;
     }
 }
 

@@ -40,7 +40,7 @@ impl<'a> StoredShard<'a> {
         let area = StagingArea::of(self.shard.partition);
 
         // A live record between two gaps is a range of one, and a get is cheaper than a seek.
-        if !is_index && range.end.as_bytes().strip_suffix(&[0]) == Some(range.start.as_bytes()) {
+        if !is_index && range.is_point() {
             let value = self.store.get(area, &start)?;
             return Ok(value.map_or(ControlFlow::Continue(()), |value| {
                 visit(Entry {

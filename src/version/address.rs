@@ -237,6 +237,11 @@ impl AddressRange {
         self.start >= self.end
     }
 
+    /// Whether the start is the only address in the range.
+    pub fn is_point(&self) -> bool {
+        self.end.as_bytes().strip_suffix(&[0]) == Some(self.start.as_bytes())
+    }
+
     pub fn contains(&self, address: &Address) -> bool {
         (&self.start..&self.end).contains(&address)
     }
