@@ -9,7 +9,7 @@ use crate::config::Shard;
 use crate::env::{Bug, Mark};
 use crate::storage::{DiskError, Priority};
 use crate::transport::{Fence, PeerError};
-use crate::version::{Address, GcEpoch, Record};
+use crate::version::{Address, GcEpoch, Record, Records};
 
 pub struct Eraser<'a> {
     records: &'a RecordStore,
@@ -53,9 +53,12 @@ impl<'a> Eraser<'a> {
 
                 let mut budget = Budget::of(stored.sizes.large_collection());
                 let mut addresses = Vec::new();
+                let mut loaded = Records::new();
                 let flow = stored.visit(&doomed.rest, |entry| {
                     budget.spend(entry)?;
-                    addresses.push(entry.address());
+                    let address = entry.address();
+                    loaded.extend(entry.decode().map(|record| (address.clone(), record)));
+                    addresses.push(address);
                     ControlFlow::Continue(())
                 })?;
 
@@ -65,6 +68,7 @@ impl<'a> Eraser<'a> {
                     Priority::Ordinary,
                     shard_state,
                     stored,
+                    loaded,
                     inputs,
                     |_, _, ()| Ok(()),
                 )?;

@@ -63,10 +63,12 @@ impl<'a> Minter<'a> {
                     return Err(Error::new(Code::Unavailable, detail).into());
                 }
 
+                let loaded = self.load_if_several(shard_state, write)?;
+                let counters = loaded.iter().map(|(_, record)| record.highest_counter());
                 let mut write_dot = WriteDot {
                     first_actor: self.records.first_actor(),
                     now,
-                    highest: self.highest_counter_of_several(shard_state, write)?,
+                    highest: counters.max().unwrap_or(0),
                     dot: None,
                 };
                 let mut dots = Dots::new();
@@ -104,6 +106,7 @@ impl<'a> Minter<'a> {
                     Priority::Ordinary,
                     shard_state,
                     stored,
+                    loaded,
                     edits,
                     apply,
                 )?;
@@ -133,20 +136,23 @@ impl<'a> Minter<'a> {
         actor.0.wrapping_sub(self.records.first_actor().0) <= shard_state.retired_actors
     }
 
-    /// Zero for a write to one record, whose edit tells that counter.
-    fn highest_counter_of_several(
+    /// The records of a write to several, whose one dot must lie above the counters of them all.
+    fn load_if_several(
         &self,
         shard_state: &mut ShardState,
         write: &Write,
-    ) -> Result<u64, DiskError> {
-        let mut highest = 0;
-        if write.edits.len() > 1 {
-            for edit in &write.edits {
-                let record = self.records.load(shard_state, write.shard, &edit.address)?;
-                highest = highest.max(record.highest_counter());
-            }
+    ) -> Result<Records, DiskError> {
+        if write.edits.len() == 1 {
+            return Ok(Records::new());
         }
-        Ok(highest)
+        let edits_by_record = write.edits.chunk_by(|a, b| a.address == b.address);
+        edits_by_record
+            .map(|edits| {
+                let address = &edits[0].address;
+                let record = self.records.load(shard_state, write.shard, address)?;
+                Ok((address.clone(), record))
+            })
+            .collect()
     }
 
     /// Whether the record may have expired, or the write's dot is to say that it is the latest.

@@ -70,17 +70,26 @@ impl RecordStore {
         change: impl FnMut(&mut ShardState, &mut Record, T) -> Result<(), PeerError>,
     ) -> Result<Updated, PeerError> {
         self.with_shard(fence, shard, |shard_state, stored| {
-            self.update_locked(priority, shard_state, stored, inputs, change)
+            self.update_locked(
+                priority,
+                shard_state,
+                stored,
+                Records::new(),
+                inputs,
+                change,
+            )
         })
     }
 
-    /// As [`Self::update_with`], within [`Self::with_shard`].
+    /// As [`Self::update_with`], within [`Self::with_shard`]. `loaded` spares a second read of those
+    /// records that the caller has read under the same lock. They must be in the order of the inputs.
     #[inline]
     pub(super) fn update_locked<'a, T>(
         &self,
         priority: Priority,
         shard_state: &mut ShardState,
         stored: &StoredShard,
+        loaded: Records,
         inputs: impl IntoIterator<Item = (&'a Address, T)>,
         mut change: impl FnMut(&mut ShardState, &mut Record, T) -> Result<(), PeerError>,
     ) -> Result<Updated, PeerError> {
@@ -95,10 +104,15 @@ impl RecordStore {
         }
 
         let inputs = inputs.into_iter();
+        let mut loaded = loaded.into_iter().peekable();
         let mut update = Update::new(inputs.size_hint().0, priority);
         for (address, input) in inputs {
             if !update.is_at(address) {
-                update.add(address.clone(), self.load(shard_state, shard, address)?);
+                let record = match loaded.next_if(|(at, _)| at == address) {
+                    Some((_, record)) => record,
+                    None => self.load(shard_state, shard, address)?,
+                };
+                update.add(address.clone(), record);
                 stored.erase_flushed(address, update.last_record());
             }
             change(shard_state, update.last_record(), input)?;
