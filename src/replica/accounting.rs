@@ -14,6 +14,7 @@ use super::shards::ShardState;
 use super::sizes::{Sizes, is_one_in};
 use super::stored::{Entry, StoredShard};
 use crate::storage::DiskError;
+use crate::transport::Count;
 use crate::version::{Address, AddressRange, GcEpoch, Kind, RangeTombstone, Record, Role};
 
 impl ShardState {
@@ -103,11 +104,9 @@ impl ShardState {
         self.tree.add(address, record, leaf, digest);
         let accounts = &mut self.accounts;
         accounts.frontier.add(record);
-        if address.is(Kind::Head) && record.is_live() {
-            accounts.keys.leaf(leaf).add(digest);
-        } else if address.collection().is_some() && record.is_live() {
-            accounts.keys.toggle_element(address, digest);
-        }
+        accounts
+            .keys
+            .count_toward_keys(address, record, digest, Count::add);
         if record.has_any_expiry() {
             accounts.freed += u64::from(record.has_freed());
             if let Some(due) = record.first_due() {
@@ -128,11 +127,9 @@ impl ShardState {
         let (leaf, digest) = (address.leaf(), record.digest(address));
         self.tree.remove(address, record, leaf, digest);
         let accounts = &mut self.accounts;
-        if address.is(Kind::Head) && record.is_live() {
-            accounts.keys.leaf(leaf).remove(digest);
-        } else if address.collection().is_some() && record.is_live() {
-            accounts.keys.toggle_element(address, digest);
-        }
+        accounts
+            .keys
+            .count_toward_keys(address, record, digest, Count::remove);
         if record.has_any_expiry() {
             accounts.freed -= u64::from(record.has_freed());
             if let Some(due) = record.first_due() {

@@ -185,16 +185,14 @@ impl CensusTaker<'_> {
             let record = self
                 .records
                 .load_for_reader(shard_state, stored, &address)?;
-            let digest = record.digest(&address);
-            if address.collection().is_some() && record.is_live() {
-                keys.toggle_element(&address, digest);
-            } else if address.is(Kind::Head) && record.is_live() {
+            if address.is(Kind::Head) && record.is_live() {
                 match exists(shard_state, &address, &record)? {
-                    Some(true) => keys.leaf(address.leaf()).add(digest),
-                    Some(false) => {}
+                    Some(true) => {}
+                    Some(false) => continue,
                     None => return Ok(None),
                 }
             }
+            keys.count_toward_keys(&address, &record, record.digest(&address), Count::add);
         }
         Ok(Some(keys.to_vec()))
     }

@@ -13,7 +13,9 @@ use super::sizes::Sizes;
 use super::stored::{Budget, StoredShard};
 use crate::storage::DiskError;
 use crate::transport::Count;
-use crate::version::{Address, AddressRange, Frontier, LEAVES, RangeTombstone, Record, Version};
+use crate::version::{
+    Address, AddressRange, Frontier, Kind, LEAVES, RangeTombstone, Record, Version,
+};
 
 /// The live records in each leaf.
 #[derive(Default)]
@@ -54,10 +56,24 @@ impl LeafCounts {
         &mut self.0[leaf]
     }
 
-    /// Puts a live element into the digest of its key's leaf, or takes it out again. Whether a key
-    /// exists depends on its elements, so replicas must agree on those too.
-    pub fn toggle_element(&mut self, element: &Address, digest: u64) {
-        self.leaf(Address::head(&element.key()).leaf()).digest ^= digest;
+    /// Enters a record in the counts of a shard's keys with [`Count::add`], or takes it out with
+    /// [`Count::remove`].
+    ///
+    /// A live element is no key, but changes the digest of its key's leaf. Whether a key exists depends
+    /// on its elements, so replicas must agree on those too.
+    #[inline]
+    pub fn count_toward_keys(
+        &mut self,
+        address: &Address,
+        record: &Record,
+        digest: u64,
+        count: impl FnOnce(&mut Count, u64),
+    ) {
+        if address.is(Kind::Head) && record.is_live() {
+            count(self.leaf(address.leaf()), digest);
+        } else if address.collection().is_some() && record.is_live() {
+            self.leaf(Address::head(&address.key()).leaf()).digest ^= digest;
+        }
     }
 
     pub fn to_vec(&self) -> Vec<Count> {

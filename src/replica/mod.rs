@@ -97,3 +97,4 @@ pub use sizes::Sizes;
 pub use state::{IndexState, ReplicaState};
 pub use trees::{GROUPS, group_of};
 pub use unchecked::{Unchecked, UncheckedShards};
+pub use walk::Chunk;

@@ -15,6 +15,7 @@ use crate::config::Shard;
 use crate::env::Mark;
 use crate::protocol::Quorum;
 use crate::repair::{BACKGROUND_RECORDS_PER_SECOND, Throttle};
+use crate::replica::Chunk;
 use crate::transport::{PeerError, Span};
 use crate::version::{Address, Record, Records};
 
@@ -107,16 +108,7 @@ impl Sweep<'_> {
             if self.attendance.is_none() && !chunk.items.is_empty() {
                 self.progress = Progress::Postponed;
             }
-            self.expire(
-                chunk
-                    .items
-                    .into_iter()
-                    .map(|(address, ())| address)
-                    .collect(),
-            )
-            .await?;
-            self.throttle.spend(chunk.visited).await;
-            span.after = chunk.resume;
+            span.after = self.expire_chunk(chunk).await?;
             if span.after.is_none() {
                 return Ok(());
             }
@@ -132,20 +124,19 @@ impl Sweep<'_> {
             let chunk = replica
                 .walker()
                 .records(replica.fence(self.view), &span, has_freed)?;
-            self.expire(
-                chunk
-                    .items
-                    .into_iter()
-                    .map(|(address, _)| address)
-                    .collect(),
-            )
-            .await?;
-            self.throttle.spend(chunk.visited).await;
-            span.after = chunk.resume;
+            span.after = self.expire_chunk(chunk).await?;
             if span.after.is_none() {
                 return Ok(());
             }
         }
+    }
+
+    /// Returns the address after which the walk resumes.
+    async fn expire_chunk<T>(&mut self, chunk: Chunk<T>) -> Result<Option<Address>, PeerError> {
+        let addresses = chunk.items.into_iter().map(|(address, _)| address);
+        self.expire(addresses.collect()).await?;
+        self.throttle.spend(chunk.visited).await;
+        Ok(chunk.resume)
     }
 
     async fn expire(&mut self, addresses: Vec<Address>) -> Result<(), PeerError> {
