@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
+use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use super::mark::{Bug, Mark};
@@ -19,6 +20,11 @@ pub trait Host: Send + Sync + 'static {
 
     /// Runs a task until it ends or the node stops. Every task of a node starts here.
     fn spawn(&self, task: BoxFuture<'static, ()>);
+
+    /// Runs work that keeps a processor busy. A real process gives it a thread, so that tasks go on.
+    fn compute(&self, work: Box<dyn FnOnce() + Send>) {
+        work();
+    }
 
     /// Records that a rare branch was taken.
     fn mark(&self, _mark: Mark) {}
@@ -89,6 +95,18 @@ impl Env {
 
     pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
         self.0.host.spawn(Box::pin(task));
+    }
+
+    /// Runs long work that does no I/O, without holding up other tasks. `None` if it panics.
+    pub async fn compute<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Option<T> {
+        let (sender, result) = oneshot::channel();
+        self.0
+            .host
+            .compute(Box::new(move || _ = sender.send(work())));
+        result.await.ok()
     }
 
     /// A random time from half to one and a half times `mean`, so that nodes do not act in

@@ -38,6 +38,10 @@ impl Host for SystemHost {
         rand::random()
     }
 
+    fn compute(&self, work: Box<dyn FnOnce() + Send>) {
+        self.runtime.spawn_blocking(work);
+    }
+
     fn spawn(&self, task: BoxFuture<'static, ()>) {
         self.runtime
             .spawn(self.stop.clone().run_until_cancelled_owned(task));

@@ -1,12 +1,17 @@
-//! Runs a command by its handler in the table.
+//! Runs a command by its handler in the table, for a client or for a script.
 
-use super::commands::{Invocation, slot_requests};
+use bytes::Bytes;
+use futures_util::FutureExt;
+
+use super::commands::{Invocation, ScriptServer, Writes, slot_requests};
 use super::effects;
 use super::introspection;
+use super::key_spec::Keys;
 use super::program::{self, Step};
 use super::session::Session;
-use super::table::{Call, Handler};
+use super::table::{self, Call, Family, Handler};
 use super::wire::{Fault, Outcome};
+use crate::Error;
 
 /// Runs a command that does not change the session, so that others can run beside it.
 pub async fn run_shared(session: &Session, call: Call) -> Outcome {
@@ -51,8 +56,58 @@ pub async fn run_handler(session: &Session, Call { command, args }: Call) -> Out
 /// A script with a key is a block of one step.
 async fn run_script(session: &Session, invocation: Invocation) -> Outcome {
     let Some(key) = invocation.key.clone() else {
-        return invocation.run(&|_| Err(Invocation::foreign_key()));
+        return run_script_here(session, invocation).await?;
     };
     let mut replies = program::propose(session, &key, &[Step::Script(invocation)]).await?;
     replies.pop().ok_or(Fault::WRONG_TYPE)
+}
+
+/// Runs a script that has no key, or one whose key the session has a draft of.
+pub async fn run_script_here(session: &Session, invocation: Invocation) -> Result<Outcome, Error> {
+    let server = ServerOfScript {
+        session: session.fork(),
+        key: invocation.key.clone(),
+    };
+    let threads = &session.shared().script_threads;
+    threads.run(move || invocation.run(server)).await
+}
+
+struct ServerOfScript {
+    session: Session,
+    key: Option<Bytes>,
+}
+
+impl ScriptServer for ServerOfScript {
+    /// Lua cannot wait, so it has only the commands that a draft answers at once.
+    fn call(&self, words: Vec<Bytes>, writes: Writes) -> Outcome {
+        let call = table::parse(words)?;
+        let name = call.command.name;
+        let unsupported = || {
+            Fault::new(format_args!(
+                "ringkv does not support {name} in a script, which works on one string"
+            ))
+        };
+        if call.command.writes() && writes == Writes::Refused {
+            return Err(Fault::new(
+                "Write commands are not allowed from read-only scripts.",
+            ));
+        }
+        match (name, call.command.family) {
+            ("time" | "ping" | "echo", _) => {}
+            // These take more time than a script has, where its limit cannot stop them.
+            ("lcs" | "bitop", _) => return Err(unsupported()),
+            (_, Family::Strings | Family::Keys) => {
+                if self.key.clone().map(Keys::One) != Some(Keys::of(&call)) {
+                    return Err(Invocation::foreign_key());
+                }
+            }
+            _ => return Err(unsupported()),
+        }
+        let outcome = run_handler(&self.session, call).now_or_never();
+        outcome.unwrap_or_else(|| Err(unsupported()))
+    }
+
+    fn random(&self) -> u64 {
+        self.session.shared().env.random()
+    }
 }

@@ -6,18 +6,16 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use futures_util::FutureExt;
+
 use futures_util::future::BoxFuture;
 
 use super::commands::Invocation;
-use super::dispatch::run_handler;
-use super::key_spec::Keys;
+use super::dispatch::{run_handler, run_script_here};
 use super::program::Step;
 use super::reply_limit::ReplyLimit;
 use super::session::Session;
 use super::shared::Shared;
-use super::table::{self, Family};
-use super::wire::{Fault, Outcome, Reply};
+use super::wire::{Outcome, Reply};
 use crate::api::Access;
 use crate::env::Env;
 use crate::protocol::Type;
@@ -64,7 +62,7 @@ impl RedisInterpreter {
 
             let reply = Reply::from(match step {
                 Step::Command(call) => run_handler(&session, call).await,
-                Step::Script(invocation) => run_script(&session, &*draft, &invocation),
+                Step::Script(invocation) => run_script(&session, &*draft, invocation).await?,
             });
             // A command that needs the time fails while the node has yet to learn it. That is no
             // fault of the command, so the others must not go on without it.
@@ -97,32 +95,16 @@ impl Interpreter for RedisInterpreter {
     }
 }
 
-/// A script that fails changes nothing, since it may have been stopped anywhere.
-fn run_script(session: &Session, draft: &dyn Draft, invocation: &Invocation) -> Outcome {
+/// A script that fails changes nothing, since it may have been stopped anywhere. One that the node
+/// could not run fails the whole block, or a later command could delete what it was to return.
+async fn run_script(
+    session: &Session,
+    draft: &dyn Draft,
+    invocation: Invocation,
+) -> Result<Outcome, Error> {
     draft.set_savepoint();
-    let outcome = invocation.run(&|words| call_from_script(session, invocation, words));
-    outcome.inspect_err(|_| draft.roll_back())
-}
-
-/// `redis.call`. Lua cannot wait, so it has only the commands that a draft answers at once.
-fn call_from_script(session: &Session, invocation: &Invocation, words: Vec<Bytes>) -> Outcome {
-    let call = table::parse(words)?;
-    let name = call.command.name;
-    let unsupported = || {
-        Fault::new(format_args!(
-            "ringkv does not support {name} in a script, which works on one string"
-        ))
-    };
-    // These two take more time than a script has, where its limit cannot stop them.
-    let is_slow = matches!(name, "lcs" | "bitop");
-    if is_slow || !matches!(call.command.family, Family::Strings | Family::Keys) {
-        return Err(unsupported());
-    }
-    if invocation.key.clone().map(Keys::One) != Some(Keys::of(&call)) {
-        return Err(Invocation::foreign_key());
-    }
-    let outcome = run_handler(session, call).now_or_never();
-    outcome.unwrap_or_else(|| Err(unsupported()))
+    let outcome = run_script_here(session, invocation).await?;
+    Ok(outcome.inspect_err(|_| draft.roll_back()))
 }
 
 fn garbled(cause: impl std::fmt::Display) -> Error {

@@ -36,7 +36,9 @@ impl Keys {
             "zunionstore" | "zinterstore" | "zdiffstore" => {
                 Self::among(words.next().into_iter()).and(Self::counted(words, 1))
             }
-            "eval" | "evalsha" | "fcall" => Self::counted(words.skip(1), 1),
+            "eval" | "evalsha" | "fcall" | "eval_ro" | "evalsha_ro" | "fcall_ro" => {
+                Self::counted(words.skip(1), 1)
+            }
             "script" => Self::None,
             _ if call.command.family == Family::Connection => Self::None,
             _ => Self::Several,

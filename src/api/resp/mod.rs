@@ -27,6 +27,7 @@
 //! |---|---|
 //! | [`wire`] | Parses commands and their arguments, and writes replies |
 //! | [`scan_places`] | The names that recent cursors stand for |
+//! | [`script_threads`] | Where Lua runs |
 //! | [`shared`] | What the connections of one listener share |
 //! | [`effects`] | Whether a command that fails may have changed anything |
 //! | [`session`] | The state of one connection, and its requests to the node |
@@ -56,6 +57,7 @@ mod listing;
 mod program;
 mod reply_limit;
 mod scan_places;
+mod script_threads;
 mod seen_elements;
 mod session;
 mod shared;

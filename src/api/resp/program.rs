@@ -40,7 +40,7 @@ impl Step {
     pub fn writes(&self) -> bool {
         match self {
             Self::Command(call) => call.command.writes(),
-            Self::Script(_) => true,
+            Self::Script(invocation) => !invocation.is_read_only,
         }
     }
 

@@ -10,6 +10,7 @@ use tokio::sync::{Mutex, Semaphore};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::scan_places::ScanPlaces;
+use super::script_threads::ScriptThreads;
 use super::wire::MAX_COMMAND;
 use crate::api::Access;
 use crate::env::Env;
@@ -21,6 +22,7 @@ pub struct Shared {
     pub env: Env,
     /// The scripts that clients have sent, by SHA-1. A client sends one again if it was evicted.
     pub scripts: Cache<String, Bytes>,
+    pub script_threads: ScriptThreads,
     pub scan_places: parking_lot::Mutex<ScanPlaces>,
     /// The memory for large commands, one permit for each byte.
     pub command_budget: Semaphore,
@@ -34,6 +36,7 @@ impl Shared {
     pub fn new(access: Access, env: Env) -> Arc<Self> {
         Arc::new(Self {
             access,
+            script_threads: ScriptThreads::new(env.clone()),
             env,
             scripts: Cache::new(CACHED_SCRIPTS),
             scan_places: parking_lot::Mutex::default(),

@@ -222,8 +222,10 @@ pub static COMMANDS: LazyLock<BTreeMap<&[u8], Command>> = LazyLock::new(|| {
 
         [Scripts]
         "eval evalsha" -3 Writes script(scripts::eval);
+        "eval_ro evalsha_ro" -3 Reads script(scripts::eval);
         "script" -2 Reads data(scripts::manage);
         "fcall" -3 Writes script(functions::call);
+        "fcall_ro" -3 Reads script(functions::call);
         "function" -2 Writes data(functions::manage);
     };
 

@@ -6,11 +6,11 @@ use crate::config::{ClusterConfig, check_label};
 use crate::protocol::Library;
 use crate::{Code, Error};
 
-/// The size of all libraries together. It is small because every member is sent the entire config
-/// in each epoch.
-const MAX_BYTES: usize = 256 << 10;
-
 impl ClusterConfig {
+    /// The size of all libraries together. It is small because every member is sent the entire config
+    /// in each epoch.
+    pub const MAX_LIBRARY_BYTES: usize = 256 << 10;
+
     /// Adds or replaces a library. With `None`, removes it.
     pub fn put_library(&mut self, name: &str, library: Option<&Library>) -> Result<(), Error> {
         check_label("the name of a library", name)?;
@@ -28,7 +28,7 @@ impl ClusterConfig {
         self.libraries
             .insert(name.into(), Arc::new(library.clone()));
         let total: usize = self.libraries.values().map(|library| size(library)).sum();
-        if total > MAX_BYTES {
+        if total > Self::MAX_LIBRARY_BYTES {
             let detail = "all libraries together may have 256 KiB";
             return Err(Error::new(Code::TooLarge, detail));
         }

@@ -7,9 +7,10 @@ use super::lua::{self, Invocation, Program};
 use super::scripts;
 use crate::api::resp::session::Session;
 use crate::api::resp::wire::{Args, Fault, OK, Outcome, Reply, printable};
+use crate::config::ClusterConfig;
 use crate::protocol::{Library, Request};
 
-/// `FCALL`.
+/// `FCALL` and `FCALL_RO`.
 pub fn call(session: &Session, mut args: Args) -> Outcome<Invocation> {
     let name = printable(&args.bytes()?);
     let config = session.cluster_config()?;
@@ -42,7 +43,8 @@ pub async fn manage(session: &Session, mut args: Args) -> Outcome {
             if libraries.contains_key(&name) && !replaces {
                 return Err(Fault::new(format_args!("Library '{name}' already exists")));
             }
-            put_library(session, &name, Some(compile(text.slice(header_end..))?)).await?;
+            let library = compile(session, text.slice(header_end..)).await?;
+            put_library(session, &name, Some(library)).await?;
             Ok(name.into())
         }
         ("DELETE", 1) => {
@@ -78,9 +80,16 @@ fn library_name(header: &[u8]) -> Outcome<String> {
         .ok_or_else(|| Fault::new("Missing library metadata"))
 }
 
-fn compile(source: Bytes) -> Outcome<Library> {
-    let functions = lua::function_names(&source)?;
-    Ok(Library { functions, source })
+async fn compile(session: &Session, source: Bytes) -> Outcome<Library> {
+    // No time limit reaches into the compiler.
+    if source.len() > ClusterConfig::MAX_LIBRARY_BYTES {
+        return Err(Fault::new("all libraries together have at most 256 KiB"));
+    }
+    let load = move || {
+        let functions = lua::function_names(&source)?;
+        Ok(Library { functions, source })
+    };
+    session.shared().script_threads.run(load).await?
 }
 
 /// `None` removes the library.

@@ -54,5 +54,5 @@ pub mod strings;
 mod whole_key;
 
 pub use decimal::is_number;
-pub use lua::Invocation;
+pub use lua::{Invocation, Server as ScriptServer, Writes};
 pub use slot::SlotCommand;

@@ -1,4 +1,4 @@
-//! `EVAL`, `EVALSHA` and `SCRIPT`.
+//! `EVAL`, `EVALSHA`, their `_RO` forms, and `SCRIPT`.
 //!
 //! A script is looked up on its client's node, and runs at its key's proposer as one conditional
 //! write.
@@ -12,7 +12,7 @@ use crate::api::resp::wire::{Args, Fault, OK, Outcome, Reply, printable};
 const MAX_SOURCE: usize = 64 << 10;
 
 pub fn eval(session: &Session, mut args: Args) -> Outcome<Invocation> {
-    let source = if args.command == "eval" {
+    let source = if matches!(args.command, "eval" | "eval_ro") {
         let source = args.bytes()?;
         cache(session, &source)?;
         source
@@ -39,6 +39,7 @@ pub fn invocation(program: Program, mut args: Args) -> Outcome<Invocation> {
     Ok(Invocation {
         program,
         key: keys.pop(),
+        is_read_only: args.command.ends_with("_ro"),
         arguments: args.rest(),
     })
 }
@@ -50,7 +51,13 @@ pub async fn manage(session: &Session, mut args: Args) -> Outcome {
     match (&subcommand[..], args.len()) {
         ("LOAD", 1) => {
             let source = args.bytes()?;
-            lua::check_syntax(&source)?;
+            check_length(&source)?;
+            let to_check = source.clone();
+            session
+                .shared()
+                .script_threads
+                .run(move || lua::check_syntax(&to_check))
+                .await??;
             Ok(cache(session, &source)?.into())
         }
         ("EXISTS", 1..) => {
@@ -69,15 +76,20 @@ pub async fn manage(session: &Session, mut args: Args) -> Outcome {
 
 /// Keeps a script for `EVALSHA`, and returns its SHA-1.
 fn cache(session: &Session, source: &Bytes) -> Outcome<String> {
-    if source.len() > MAX_SOURCE {
-        return Err(Fault::new("a script has at most 64 KiB"));
-    }
+    check_length(source)?;
     let sha1 = lua::sha1_hex(source);
     session
         .shared()
         .scripts
         .insert(sha1.clone(), source.clone());
     Ok(sha1)
+}
+
+fn check_length(source: &[u8]) -> Outcome<()> {
+    if source.len() > MAX_SOURCE {
+        return Err(Fault::new("a script has at most 64 KiB"));
+    }
+    Ok(())
 }
 
 fn cache_key(sha1: &[u8]) -> String {

@@ -32,6 +32,8 @@ pub enum Reply {
     Integer(i64),
     Bulk(Bytes),
     Double(f64),
+    /// Only a script returns one. Commands answer with 0 and 1.
+    Boolean(bool),
     Null,
     /// RESP2 has a second null, for where an array was due.
     NullArray,
@@ -142,12 +144,31 @@ impl Reply {
         Self::Set(items.into_iter().map(Into::into).collect())
     }
 
+    /// About as many bytes as [`Self::write`] writes.
+    pub fn size(&self) -> usize {
+        let content = match self {
+            Self::Status(text) | Self::Error(Fault(text)) => text.len(),
+            Self::Bulk(bytes) => bytes.len(),
+            Self::Array(items) | Self::Set(items) => items.iter().map(Self::size).sum(),
+            Self::Map(pairs) | Self::Pairs(pairs) => pairs
+                .iter()
+                .map(|(name, value)| name.size() + value.size())
+                .sum(),
+            _ => 0,
+        };
+        16 + content
+    }
+
     pub fn write(&self, out: &mut Vec<u8>, version: Version) {
         let is_resp3 = version == Version::Resp3;
         match self {
             Self::Status(text) => write_text(out, '+', text),
             Self::Error(Fault(text)) => write_text(out, '-', text),
             Self::Integer(number) => write_line(out, ':', number),
+            Self::Boolean(is_true) if is_resp3 => {
+                write_line(out, '#', if *is_true { 't' } else { 'f' })
+            }
+            Self::Boolean(is_true) => Self::from(*is_true).write(out, version),
             Self::Double(number) if is_resp3 => write_line(out, ',', format_double(*number)),
             Self::Double(number) => Self::from(format_double(*number)).write(out, version),
             Self::Null | Self::NullArray if is_resp3 => write_line(out, '_', ""),

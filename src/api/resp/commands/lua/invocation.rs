@@ -1,12 +1,15 @@
-//! One run of a script or function, with the `redis` API that it calls.
+//! One run of a script or function.
+
+use std::rc::Rc;
 
 use bytes::Bytes;
-use mlua::{Function, Lua, MultiValue, Table, Value};
-use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 use serde::{Deserialize, Serialize};
 
-use super::sandbox::Sandbox;
-use super::values::{from_reply, string_array, to_fault, to_reply, to_word};
+use super::flags::{Script, Writes};
+use super::library::Library;
+use super::redis_api::Server;
+use super::sandbox::{Sandbox, failure};
+use super::values::{string_array, to_reply};
 use crate::api::resp::wire::{Fault, Outcome};
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -22,6 +25,8 @@ pub struct Invocation {
     pub key: Option<Bytes>,
     /// `ARGV`.
     pub arguments: Vec<Bytes>,
+    /// It was sent by one of the `_RO` commands.
+    pub is_read_only: bool,
 }
 
 impl Invocation {
@@ -40,72 +45,43 @@ impl Invocation {
         source.len() + words.map(Bytes::len).sum::<usize>()
     }
 
-    /// Runs the program. `call` runs each command that it calls.
-    pub fn run(&self, call: &dyn Fn(Vec<Bytes>) -> Outcome) -> Outcome {
-        let sandbox = Sandbox::new().map_err(to_fault)?;
-        let run_command =
-            |words: MultiValue| call(words.iter().map(to_word).collect::<Outcome<_>>()?);
+    /// It blocks for as long as the program runs.
+    pub fn run(&self, server: impl Server + 'static) -> Outcome {
+        let sandbox = Sandbox::new(Rc::new(server))?;
+        let keys = string_array(&sandbox.lua, self.key.as_slice()).map_err(failure)?;
+        let arguments = string_array(&sandbox.lua, &self.arguments).map_err(failure)?;
 
-        let result = sandbox.lua.scope(|scope| {
-            // `call` raises a command's error, and `pcall` returns it.
-            let call = scope.create_function(|lua, words| {
-                let reply = run_command(words).map_err(|fault| with_line_number(lua, fault))?;
-                from_reply(lua, reply)
-            })?;
-            let pcall =
-                scope.create_function(|lua, words| from_reply(lua, run_command(words).into()))?;
-
-            let redis: Table = sandbox.globals.get("redis")?;
-            redis.set("call", call)?;
-            redis.set("pcall", pcall)?;
-            add_helpers(&sandbox.lua, &redis)?;
-            self.run_program(&sandbox)
-        });
-        to_reply(&result.map_err(to_fault)?)
-    }
-
-    fn run_program(&self, sandbox: &Sandbox) -> mlua::Result<Value> {
-        let keys = string_array(&sandbox.lua, self.key.as_slice())?;
-        let arguments = string_array(&sandbox.lua, &self.arguments)?;
-        match &self.program {
+        let result = match &self.program {
             Program::Script(source) => {
-                sandbox.globals.set("KEYS", keys)?;
-                sandbox.globals.set("ARGV", arguments)?;
-                sandbox.load(source).call(())
+                let script = Script::parse(source)?;
+                sandbox.api.writes.set(self.writes(script.declared)?);
+                let globals = sandbox.lua.globals();
+                globals.raw_set("KEYS", keys).map_err(failure)?;
+                globals.raw_set("ARGV", arguments).map_err(failure)?;
+                sandbox.call(&sandbox.compile(script.body)?, ())?
             }
             Program::Function { library, name } => {
-                let function: Function = sandbox.load_library(library)?.get(&name[..])?;
-                function.call((keys, arguments))
+                let function = Library::load(&sandbox, library)?.function(name)?;
+                sandbox.api.writes.set(self.writes(Some(function.writes))?);
+                sandbox.call(&function.callback, (keys, arguments))?
             }
+        };
+        to_reply(&result, sandbox.api.version.get())
+    }
+
+    /// Whether a program that has declared this may write.
+    fn writes(&self, declared: Option<Writes>) -> Outcome<Writes> {
+        match declared {
+            Some(Writes::Allowed) if self.is_read_only => Err(Fault::new(
+                "Can not execute a script with write flag using *_ro command.",
+            )),
+            None if self.is_read_only => Ok(Writes::Refused),
+            declared => Ok(declared.unwrap_or(Writes::Allowed)),
         }
     }
 }
 
-/// Adds the functions of the `redis` API that do not touch the key.
-fn add_helpers(lua: &Lua, redis: &Table) -> mlua::Result<()> {
-    let sha1hex = lua.create_function(|_, text: mlua::String| Ok(sha1_hex(&text.as_bytes())))?;
-    redis.set("sha1hex", sha1hex)?;
-    for (name, field) in [("status_reply", "ok"), ("error_reply", "err")] {
-        let wrap = move |lua: &Lua, text: mlua::String| lua.create_table_from([(field, text)]);
-        redis.set(name, lua.create_function(wrap)?)?;
-    }
-    Ok(())
-}
-
-/// Adds the line from which the script made the call that failed.
-fn with_line_number(lua: &Lua, fault: Fault) -> mlua::Error {
-    let line = lua
-        .inspect_stack(1, |caller| caller.current_line())
-        .flatten()
-        .unwrap_or(0);
-    let text = format!("{fault} script: on @user_script:{line}.");
-    mlua::Error::external(Fault(text.into()))
-}
-
-pub fn sha1_hex(bytes: &[u8]) -> String {
-    let sha1 = digest(&SHA1_FOR_LEGACY_USE_ONLY, bytes);
-    sha1.as_ref()
-        .iter()
-        .map(|byte| format!("{byte:02x}"))
-        .collect()
+pub fn check_syntax(source: &[u8]) -> Outcome<()> {
+    let body = Script::parse(source)?.body;
+    Sandbox::without_server()?.compile(body).map(drop)
 }

@@ -1,10 +1,13 @@
-//! Converts between Lua's values and errors and those of the Redis protocol, as Redis does.
+//! Converts between Lua's values and those of the Redis protocol, as Redis does.
+//!
+//! The version is the one that the script has chosen with `redis.setresp`, and not its client's.
 
 use bytes::Bytes;
-use mlua::{Lua, Table, Value};
+use mlua::{IntoLua, Lua, Table, Value};
 
+use super::native::as_number;
 use crate::api::resp::wire::number::format_double;
-use crate::api::resp::wire::{Fault, Outcome, Reply};
+use crate::api::resp::wire::{Fault, Outcome, Reply, Version};
 
 /// A table can hold one string, or itself, many times over. So the interpreter's memory limit
 /// does not bound a reply, and these two do.
@@ -13,8 +16,9 @@ const MAX_REPLY_DEPTH: usize = 16;
 const MAX_STATUS_BYTES: usize = 512;
 
 pub fn string_array(lua: &Lua, items: &[Bytes]) -> mlua::Result<Table> {
-    let strings = items.iter().map(|item| lua.create_string(item));
-    lua.create_sequence_from(strings.collect::<mlua::Result<Vec<_>>>()?)
+    array(lua, items, |item| {
+        lua.create_string(item).map(Value::String)
+    })
 }
 
 /// An argument of `redis.call`, as a word of a command.
@@ -28,67 +32,143 @@ pub fn to_word(value: &Value) -> Outcome<Bytes> {
 }
 
 /// A command's reply, as the result of `redis.call`.
-pub fn from_reply(lua: &Lua, reply: Reply) -> mlua::Result<Value> {
-    Ok(match reply {
-        Reply::Integer(number) => Value::Number(number as f64),
-        Reply::Bulk(bytes) => Value::String(lua.create_string(bytes)?),
-        Reply::Status(text) => Value::Table(lua.create_table_from([("ok", text)])?),
-        Reply::Error(Fault(text)) => Value::Table(lua.create_table_from([("err", text)])?),
-        Reply::Array(items) => {
-            let values = items.into_iter().map(|item| from_reply(lua, item));
-            let values = values.collect::<mlua::Result<Vec<_>>>()?;
-            Value::Table(lua.create_sequence_from(values)?)
+pub fn from_reply(lua: &Lua, reply: Reply, version: Version) -> mlua::Result<Value> {
+    let convert = |reply| from_reply(lua, reply, version);
+    let array_of = |items: Vec<Reply>| array(lua, items, convert).map(Value::Table);
+    let is_resp3 = version == Version::Resp3;
+    match reply {
+        Reply::Integer(number) => Ok(Value::Number(number as f64)),
+        Reply::Bulk(bytes) => lua.create_string(bytes).map(Value::String),
+        Reply::Status(text) => tagged(lua, "ok", text),
+        Reply::Error(Fault(text)) => tagged(lua, "err", text),
+        Reply::Null | Reply::NullArray if is_resp3 => Ok(Value::Nil),
+        Reply::Null | Reply::NullArray => Ok(Value::Boolean(false)),
+        Reply::Boolean(is_true) if is_resp3 => Ok(Value::Boolean(is_true)),
+        Reply::Boolean(is_true) => convert(is_true.into()),
+        Reply::Double(number) if is_resp3 => tagged(lua, "double", number),
+        Reply::Double(number) => convert(format_double(number).into()),
+        Reply::Set(members) if is_resp3 => {
+            let set = lua.create_table()?;
+            for member in members {
+                set.raw_set(convert(member)?, true)?;
+            }
+            tagged(lua, "set", set)
         }
-        _ => Value::Boolean(false),
-    })
+        Reply::Map(pairs) if is_resp3 => {
+            let map = lua.create_table()?;
+            for (name, value) in pairs {
+                map.raw_set(convert(name)?, convert(value)?)?;
+            }
+            tagged(lua, "map", map)
+        }
+        Reply::Pairs(pairs) if is_resp3 => {
+            let nested = pairs.into_iter().map(<[Reply; 2]>::from).map(Reply::array);
+            array_of(nested.collect())
+        }
+        Reply::Array(items) | Reply::Set(items) => array_of(items),
+        Reply::Map(pairs) | Reply::Pairs(pairs) => {
+            array_of(pairs.into_iter().flat_map(<[Reply; 2]>::from).collect())
+        }
+    }
+}
+
+/// Converts one item at a time, since mlua can hold only some thousands.
+fn array<T>(
+    lua: &Lua,
+    items: impl IntoIterator<Item = T>,
+    convert: impl Fn(T) -> mlua::Result<Value>,
+) -> mlua::Result<Table> {
+    let array = lua.create_table()?;
+    for (index, item) in (1..).zip(items) {
+        array.raw_set(index, convert(item)?)?;
+    }
+    Ok(array)
+}
+
+/// A table of one field, whose name says which kind of reply it stands for.
+pub fn tagged(lua: &Lua, tag: &str, value: impl IntoLua) -> mlua::Result<Value> {
+    lua.create_table_from([(tag, value)]).map(Value::Table)
 }
 
 /// A script's result, as the reply to its client.
-pub fn to_reply(value: &Value) -> Outcome {
-    let mut bytes_left = MAX_REPLY_BYTES;
-    to_bounded_reply(value, 0, &mut bytes_left)
+pub fn to_reply(value: &Value, version: Version) -> Outcome {
+    let mut builder = ReplyBuilder {
+        version,
+        bytes_left: MAX_REPLY_BYTES,
+    };
+    builder.value(value, 0)
 }
 
-fn to_bounded_reply(value: &Value, depth: usize, bytes_left: &mut usize) -> Outcome {
-    let size = 64 + value.as_string().map_or(0, |text| text.as_bytes().len());
-    if size > *bytes_left || depth > MAX_REPLY_DEPTH {
-        return Err(Fault::new("the script's reply is too large or too deep"));
-    }
-    *bytes_left -= size;
-
-    Ok(match value {
-        Value::Boolean(true) => Reply::Integer(1),
-        Value::Integer(number) => truncate(*number as f64),
-        Value::Number(number) => truncate(*number),
-        Value::String(text) => Bytes::copy_from_slice(&text.as_bytes()).into(),
-        Value::Table(table) => table_to_reply(table, depth, bytes_left)?,
-        _ => Reply::Null,
-    })
+struct ReplyBuilder {
+    version: Version,
+    bytes_left: usize,
 }
 
-/// A table is an error, a status, or an array that ends before its first nil.
-fn table_to_reply(table: &Table, depth: usize, bytes_left: &mut usize) -> Outcome {
-    if let Some(text) = status_text(table, "err") {
-        return Ok(Reply::Error(Fault(text.into())));
-    }
-    if let Some(text) = status_text(table, "ok") {
-        return Ok(Reply::Status(text.into()));
+impl ReplyBuilder {
+    fn value(&mut self, value: &Value, depth: usize) -> Outcome {
+        self.spend(
+            64 + value.as_string().map_or(0, |text| text.as_bytes().len()),
+            depth,
+        )?;
+        Ok(match value {
+            Value::Boolean(is_true) if self.version == Version::Resp3 => Reply::Boolean(*is_true),
+            Value::Boolean(true) => Reply::Integer(1),
+            Value::String(text) => Bytes::copy_from_slice(&text.as_bytes()).into(),
+            Value::Table(table) => self.table(table, depth)?,
+            other => as_number(other).map_or(Reply::Null, truncate),
+        })
     }
 
-    let mut items = Vec::new();
-    while let Ok(item) = table.raw_get::<Value>(items.len() + 1)
-        && !item.is_nil()
-    {
-        items.push(to_bounded_reply(&item, depth + 1, bytes_left)?);
+    /// A table is what its tag says, or else an array that ends before its first nil.
+    fn table(&mut self, table: &Table, depth: usize) -> Outcome {
+        if let Some(text) = status_text(table, "err") {
+            self.spend(text.len(), depth)?;
+            return Ok(Reply::Error(Fault(text.into())));
+        }
+        if let Some(text) = status_text(table, "ok") {
+            self.spend(text.len(), depth)?;
+            return Ok(Reply::Status(text.into()));
+        }
+        if let Some(number) = as_number(&field(table, "double")) {
+            return Ok(Reply::Double(number));
+        }
+
+        let mut convert = |value: Value| self.value(&value, depth + 1);
+        if let Value::Table(map) = field(table, "map") {
+            let pairs = map.pairs().flatten();
+            let pairs = pairs.map(|(name, value)| Ok((convert(name)?, convert(value)?)));
+            return pairs.collect::<Outcome<_>>().map(Reply::Map);
+        }
+        if let Value::Table(set) = field(table, "set") {
+            let members = set.pairs::<Value, Value>().flatten();
+            let members = members.map(|(member, _)| convert(member));
+            return members.collect::<Outcome<_>>().map(Reply::Set);
+        }
+        let items = table.sequence_values().flatten().map(convert);
+        items.collect::<Outcome<_>>().map(Reply::Array)
     }
-    Ok(Reply::Array(items))
+
+    fn spend(&mut self, bytes: usize, depth: usize) -> Outcome<()> {
+        if bytes > self.bytes_left || depth > MAX_REPLY_DEPTH {
+            return Err(Fault::new("the script's reply is too large or too deep"));
+        }
+        self.bytes_left -= bytes;
+        Ok(())
+    }
 }
 
-fn status_text(table: &Table, field: &str) -> Option<String> {
-    let value = table.raw_get::<Value>(field).ok()?;
-    let text = value.as_string()?.as_bytes();
-    let start = &text[..text.len().min(MAX_STATUS_BYTES)];
-    Some(String::from_utf8_lossy(start).into_owned())
+fn field(table: &Table, name: &str) -> Value {
+    table.raw_get(name).unwrap_or_default()
+}
+
+/// The start of the text in a field `ok` or `err`.
+pub fn status_text(table: &Table, name: &str) -> Option<String> {
+    Some(excerpt(&field(table, name).as_string()?.as_bytes()))
+}
+
+/// As much of a script's text as a message may hold.
+pub fn excerpt(text: &[u8]) -> String {
+    String::from_utf8_lossy(&text[..text.len().min(MAX_STATUS_BYTES)]).into_owned()
 }
 
 /// As in Redis on x86, a number that does not fit becomes the lowest integer.
@@ -98,18 +178,4 @@ fn truncate(number: f64) -> Reply {
     } else {
         Reply::Integer(i64::MIN)
     }
-}
-
-/// Passes on a [`Fault`] that was raised inside the script. Of any other error, gives the first
-/// line.
-pub fn to_fault(error: mlua::Error) -> Fault {
-    if let Some(fault) = error
-        .chain()
-        .find_map(|cause| cause.downcast_ref::<Fault>())
-    {
-        return fault.clone();
-    }
-    let text = error.to_string();
-    let first_line = text.lines().next().unwrap_or_default();
-    Fault::new(format_args!("the script failed: {first_line:.500}"))
 }
