@@ -58,6 +58,7 @@ impl Player {
     pub(super) async fn rescue(&mut self) -> Verdict {
         self.was_rescued = true;
         self.note_survivors_values();
+        self.start_departed();
         // A node that is still looking for the cluster is given the survivors' addresses.
         for id in self.cluster.machines_where(|machine| !has_joined(machine)) {
             self.cluster.crash(id);
