@@ -22,6 +22,18 @@ pub(super) fn open(path: Option<&Path>) -> Result<Box<dyn Read>, Failure> {
     Ok(Box::new(file))
 }
 
+/// A copy that can be read several times, which a pipe cannot.
+pub(super) fn copy_of(path: &Path) -> Result<File, Failure> {
+    let mut copy = tempfile::tempfile()?;
+    io::copy(&mut open(Some(path))?, &mut copy).map_err(|cause| {
+        Failure::Other(format!(
+            "cannot copy {} to a temporary file: {cause}",
+            path.display()
+        ))
+    })?;
+    Ok(copy)
+}
+
 pub(super) fn open_text(path: Option<&Path>) -> Result<impl BufRead + use<>, Failure> {
     Ok(as_text(open(path)?, None))
 }

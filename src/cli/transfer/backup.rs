@@ -1,11 +1,13 @@
 //! `ringkv backup`.
 
+use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 
 use super::archive::{self, ArchiveEntry};
+use super::destination::Destination;
 use super::progress::Progress;
+use super::reader;
 use super::retry::majority_client;
-use super::{atomic_file, reader};
 use crate::Storage;
 use crate::cli::failure::Failure;
 use crate::cli::output::{emit_json, say};
@@ -16,6 +18,7 @@ use crate::cli::remote::RemoteArgs;
     after_help = "It holds every namespace that the token may read, or only that of --namespace."
 )]
 pub struct Backup {
+    /// Where to write, or - for the standard output
     file: PathBuf,
 
     #[command(flatten)]
@@ -23,6 +26,11 @@ pub struct Backup {
 }
 
 pub async fn backup(Backup { file, remote }: Backup) -> Result<(), Failure> {
+    if file.as_os_str() == "-" && (remote.json || io::stdout().is_terminal()) {
+        let cause =
+            "`backup -` needs the standard output to itself: redirect that, and leave out --json";
+        return Err(Failure::Usage(cause.into()));
+    }
     let client = remote.remote()?.into_client();
     let mut namespaces = client.namespaces().await?;
     namespaces.retain(|name, _| remote.namespace.as_ref().is_none_or(|only| only == name));
@@ -33,7 +41,7 @@ pub async fn backup(Backup { file, remote }: Backup) -> Result<(), Failure> {
     }
     let names = Vec::from_iter(namespaces.keys().cloned());
 
-    let mut archive = archive::Writer::new(atomic_file::create(&file)?)?;
+    let mut archive = archive::Writer::new(Destination::open(&file)?)?;
     let mut progress = Progress::new("Keys read:", None);
     let mut keys = 0;
     for (name, settings) in namespaces {
@@ -46,7 +54,7 @@ pub async fn backup(Backup { file, remote }: Backup) -> Result<(), Failure> {
             keys += reader::read(&client, b"", &mut progress, add).await?;
         }
     }
-    atomic_file::commit(archive.finish()?, &file)?;
+    archive.finish()?.commit()?;
     drop(progress);
 
     say(format_args!(

@@ -33,8 +33,8 @@ pub struct OpenCollection {
 }
 
 pub struct CollectionResult {
-    /// How many of the parts changed something.
-    pub written: u64,
+    /// Whether any of the parts changed something.
+    pub has_changed: bool,
     pub open: Option<OpenCollection>,
 }
 
@@ -44,7 +44,7 @@ pub async fn write_collection(
     parts: &[Part],
     mut open: Option<OpenCollection>,
 ) -> Result<CollectionResult, Error> {
-    let mut written = 0;
+    let mut has_changed = false;
     for part in parts.iter().filter(|part| !has_expired(part.expires)) {
         let mut collection = match open {
             Some(open) if open.key == part.key && open.holds == part.content.holds() => open,
@@ -54,11 +54,11 @@ pub async fn write_collection(
         match collection.write(target, part).await {
             // A key that is kept may have another type than the part.
             Err(error) if error.code == Code::WrongType && !collection.is_new => {}
-            has_changed => written += u64::from(has_changed?),
+            outcome => has_changed |= outcome?,
         }
         open = Some(collection);
     }
-    Ok(CollectionResult { written, open })
+    Ok(CollectionResult { has_changed, open })
 }
 
 impl OpenCollection {

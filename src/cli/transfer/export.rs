@@ -5,12 +5,13 @@ use std::io::{self, BufWriter, ErrorKind, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
+use super::destination::Destination;
 use super::format::Format;
 use super::json_line::Line;
 use super::progress::Progress;
+use super::reader;
 use super::retry::majority_client;
 use super::table_writer::TableWriter;
-use super::{atomic_file, reader};
 use crate::api::http::wire;
 use crate::cli::failure::Failure;
 use crate::cli::output::{emit, is_closed, say};
@@ -27,6 +28,10 @@ pub struct Export {
     #[arg(long, value_enum, ignore_case = true)]
     format: Option<Format>,
 
+    /// Begin CSV or TSV with a byte-order mark, which Excel needs to show accents
+    #[arg(long)]
+    bom: bool,
+
     /// Only keys that begin with this
     #[arg(long)]
     prefix: Option<OsString>,
@@ -41,6 +46,9 @@ pub async fn export(args: Export) -> Result<(), Failure> {
         .as_deref()
         .filter(|path| path.as_os_str() != "-");
     let format = args.format.or(Format::of(path)).unwrap_or(Format::Jsonl);
+    if args.bom && format == Format::Jsonl {
+        return Err(Failure::Usage("--bom is for CSV and TSV".into()));
+    }
     let Some(path) = path else {
         return match write(&args, format, &mut Stdout).await {
             Err(_) if is_closed() => Ok(()),
@@ -48,9 +56,9 @@ pub async fn export(args: Export) -> Result<(), Failure> {
         };
     };
 
-    let mut file = atomic_file::create(path)?;
+    let mut file = Destination::open(path)?;
     write(&args, format, &mut file).await?;
-    Ok(atomic_file::commit(file, path)?)
+    Ok(file.commit()?)
 }
 
 async fn write(args: &Export, format: Format, output: &mut dyn Write) -> Result<(), Failure> {
@@ -67,6 +75,9 @@ async fn write(args: &Export, format: Format, output: &mut dyn Write) -> Result<
         let mut table = TableWriter::new()?;
         let keys = reader::read(&client, prefix, &mut progress, |part| table.add(part)).await?;
         let delimiter = if format == Format::Tsv { b'\t' } else { b',' };
+        if args.bom {
+            output.write_all("\u{feff}".as_bytes())?;
+        }
         table.finish(&mut output, delimiter)?;
         keys
     };

@@ -2,11 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
-use std::io::{self, BufRead, Seek};
+use std::io::{BufRead, Read, Seek};
 use std::path::PathBuf;
 
 use encoding_rs::Encoding;
 use serde_json::value::RawValue;
+use serde_with::rust::maps_duplicate_key_is_error;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
 use super::format::Format;
@@ -15,7 +16,7 @@ use super::json_line::Line;
 use super::part::Part;
 use super::progress::Progress;
 use super::retry::majority_client;
-use super::table_reader::{Case, TableReader, at_line};
+use super::table_reader::{Origin, TableFlags, TableReader, at_line};
 use super::target::IfPresent;
 use super::template::Template;
 use super::writer::Writer;
@@ -23,7 +24,7 @@ use crate::api::content::{Content, Sibling};
 use crate::cli::failure::Failure;
 use crate::cli::output::{emit_json, say};
 use crate::cli::remote::RemoteArgs;
-use crate::cli::text_file::{as_text, json_lines, open};
+use crate::cli::text_file::{as_text, copy_of, json_lines};
 use crate::{Ttl, Type, Value};
 
 /// The parts in a file, each with the number of its line.
@@ -49,17 +50,9 @@ pub struct Import {
     #[arg(long, value_enum, ignore_case = true)]
     format: Option<Format>,
 
-    /// What parts the cells [default: whichever of , ; | and tab does in the header]
-    #[arg(long, value_name = "CHARACTER")]
-    delimiter: Option<char>,
-
     /// Such as windows-1252 [default: UTF-8, or what a byte-order mark says]
     #[arg(long, value_parser = |name: &str| Encoding::for_label(name.as_bytes()).ok_or("no encoding has that name"))]
     encoding: Option<&'static Encoding>,
-
-    /// Keep the names of columns as typed, and not in lower case
-    #[arg(long)]
-    keep_case: bool,
 
     /// Drop the apostrophe that `export` puts before a cell that a spreadsheet would run
     #[arg(long)]
@@ -72,6 +65,9 @@ pub struct Import {
     /// Only check the file
     #[arg(long)]
     dry_run: bool,
+
+    #[command(flatten)]
+    table: TableFlags,
 
     #[command(flatten)]
     remote: RemoteArgs,
@@ -91,6 +87,8 @@ struct Checked {
     keys: usize,
     /// The lines that repeat an earlier row exactly, and need not be written.
     duplicate_lines: BTreeSet<u64>,
+    /// What the user should know of the text that is skipped.
+    notes: Vec<String>,
 }
 
 /// The last row so far that had some key.
@@ -101,11 +99,10 @@ struct KeyUse {
 
 pub async fn import(args: Import) -> Result<(), Failure> {
     // Work on a copy, since the file may be a pipe, or may change between the two passes.
-    let mut copy = tempfile::tempfile()?;
-    io::copy(&mut open(Some(&args.file))?, &mut copy)
-        .map_err(|cause| Failure::Other(format!("cannot read {}: {cause}", args.file.display())))?;
+    let copy = copy_of(&args.file)?;
 
     let checked = args.check(&copy)?;
+    checked.notes.iter().for_each(say);
     let keys = checked.keys;
     if args.dry_run {
         say(format_args!(
@@ -130,8 +127,10 @@ impl Import {
         // Only hashes are kept, so that a large file needs little memory.
         let mut uses = BTreeMap::new();
         let mut previous_key_hash = None;
+        let mut notes = Vec::new();
 
-        for part in self.parts(file)? {
+        self.check_encoding(file)?;
+        for part in self.parts(file, &mut notes)? {
             let (line, part) = part?;
             part.check_limits().map_err(|cause| at_line(line, cause))?;
             let key_hash = xxh3_128(&part.key);
@@ -163,6 +162,7 @@ impl Import {
             rows,
             keys: uses.len(),
             duplicate_lines,
+            notes,
         })
     }
 
@@ -171,7 +171,7 @@ impl Import {
         let client = majority_client(&client, self.remote.namespace());
         let mut writer = Writer::new(client, IfPresent::Overwrite, self.ttl);
         let mut progress = Progress::new("Importing", Some(checked.rows));
-        for part in self.parts(file)? {
+        for part in self.parts(file, &mut Vec::new())? {
             let (line, part) = part?;
             if !checked.duplicate_lines.contains(&line) {
                 writer.add(part).await?;
@@ -182,10 +182,14 @@ impl Import {
         Ok(())
     }
 
-    /// Reads the file from its start, in the format that it turns out to have.
-    fn parts<'a>(&'a self, file: &'a File) -> Result<Parts<'a>, Failure> {
+    /// Reads the file from its start, in the format that it turns out to have. `notes` are added at its end.
+    fn parts<'a>(
+        &'a self,
+        file: &'a File,
+        notes: &'a mut Vec<String>,
+    ) -> Result<Parts<'a>, Failure> {
         if !self.is_json_lines(file)? {
-            return self.table_parts(file);
+            return self.table_parts(file, notes);
         }
         let text = self.text(file)?;
         Ok(match &self.key {
@@ -205,6 +209,29 @@ impl Import {
     fn text<'a>(&self, mut file: &'a File) -> Result<impl BufRead + use<'a>, Failure> {
         file.rewind()?;
         Ok(as_text(file, self.encoding))
+    }
+
+    /// The decoder puts U+FFFD in place of what it cannot read. UTF-8 does not pass through it.
+    fn check_encoding(&self, mut file: &File) -> Result<(), Failure> {
+        let mut start = Vec::new();
+        file.rewind()?;
+        file.take(3).read_to_end(&mut start)?;
+        let marked = Encoding::for_bom(&start).map(|(encoding, _)| encoding);
+        if self.encoding.is_none() && marked.is_none_or(|it| it == encoding_rs::UTF_8) {
+            return Ok(());
+        }
+
+        let replacement = char::REPLACEMENT_CHARACTER.to_string();
+        let (mut line, mut last_bytes) = (1, [0; 3]);
+        for byte in self.text(file)?.bytes() {
+            last_bytes = [last_bytes[1], last_bytes[2], byte?];
+            line += u64::from(last_bytes[2] == b'\n');
+            if last_bytes == replacement.as_bytes() {
+                let cause = "a character is damaged, or --encoding is not the file's; save the file as UTF-8";
+                return Err(at_line(line, cause.into()));
+            }
+        }
+        Ok(())
     }
 
     /// Also refuses the files that people commonly mistake for CSV or JSON Lines.
@@ -229,23 +256,22 @@ impl Import {
         Ok(is_json)
     }
 
-    fn table_parts<'a>(&'a self, file: &'a File) -> Result<Parts<'a>, Failure> {
+    fn table_parts<'a>(
+        &'a self,
+        file: &'a File,
+        notes: &'a mut Vec<String>,
+    ) -> Result<Parts<'a>, Failure> {
         let template = self.key.clone().unwrap_or_else(Template::key_column);
-        let delimiter = match self.delimiter {
-            Some(character) if character.is_ascii() => Some(character as u8),
-            Some(_) => return Err(Failure::Usage("--delimiter must be ASCII".into())),
-            None => None,
-        };
-        let case = if self.keep_case {
-            Case::AsTyped
-        } else {
-            Case::Lower
+        let origin = match self.key {
+            Some(_) => Origin::Unknown,
+            None => Origin::Export,
         };
         let required = Vec::from_iter(template.columns());
-        let mut table = TableReader::open(|| self.text(file), &required, delimiter, case)?;
+        let mut table = TableReader::open(|| self.text(file), &required, origin, &self.table)?;
 
         let mut next_part = move || {
             let Some(row) = table.next_row()? else {
+                *notes = table.notes();
                 return Ok(None);
             };
             match self.row_to_part(&template, table.columns(), row.cells) {
@@ -288,18 +314,35 @@ impl Import {
         })
     }
 
+    /// A map has room for only one member of a name. A JSON value is stored as it is written.
+    fn members_of<'a>(
+        &self,
+        json: &'a RawValue,
+    ) -> Result<BTreeMap<String, &'a RawValue>, &'static str> {
+        let members = serde_json::from_str(json.get()).map_err(|_| "this is no JSON object")?;
+        if self.shape == Shape::Json {
+            return Ok(members);
+        }
+        let mut object = serde_json::Deserializer::from_str(json.get());
+        maps_duplicate_key_is_error::deserialize(&mut object)
+            .map_err(|_| "two members have one name, which only --as json can keep")
+    }
+
     /// Numbers stay as they are written.
     fn object_to_part(&self, template: &Template, json: &RawValue) -> Result<Part, String> {
-        let members: BTreeMap<String, &RawValue> =
-            serde_json::from_str(json.get()).map_err(|_| "this is no JSON object")?;
+        let members = self.members_of(json)?;
         // A string loses its quotes, and a null is left out.
-        let cell = |raw: &RawValue| {
-            serde_json::from_str(raw.get()).unwrap_or_else(|_| Some(raw.get().to_owned()))
+        let cell = |raw: &RawValue| match serde_json::from_str(raw.get()) {
+            Ok(text) => Ok(text),
+            Err(_) if raw.get().starts_with('"') && self.shape == Shape::Map => {
+                Err("a string has half of a surrogate pair")
+            }
+            Err(_) => Ok(Some(raw.get().to_owned())),
         };
-        let row: Vec<_> = members
-            .into_iter()
-            .filter_map(|(name, raw)| Some((name, cell(raw)?)))
-            .collect();
+        let mut row = Vec::new();
+        for (name, raw) in members {
+            row.extend(cell(raw)?.map(|cell| (name, cell)));
+        }
 
         let key = template.fill(&row)?;
         Ok(match self.shape {

@@ -9,7 +9,7 @@
 //!
 //! - The parts of one key follow each other.
 //! - A file is checked to its end before anything from it is written to the cluster.
-//! - An output file appears only once it is complete.
+//! - A plain output file appears only once it is complete.
 //!
 //! # Files
 //!
@@ -18,21 +18,24 @@
 //! | The commands | [`mod@backup`], [`mod@restore`], [`mod@import`], [`mod@export`] |
 //! | The cluster's side | [`reader`], [`writer`], [`collection_writer`], [`target`], [`retry`] |
 //! | Parts in a file | [`archive`] for backups, [`json_line`] for JSON Lines |
-//! | CSV and TSV | [`table_reader`], [`table_writer`], [`formula`], [`template`] |
-//! | For all of them | [`mod@format`], [`atomic_file`], [`progress`] |
+//! | CSV and TSV | [`table_reader`] with [`records`] and [`header`], [`table_writer`], [`formula`], [`template`] |
+//! | For all of them | [`mod@format`], [`destination`], [`progress`] |
 
 pub mod archive;
-mod atomic_file;
+
 mod backup;
 mod collection_writer;
+mod destination;
 mod export;
 mod format;
 mod formula;
+mod header;
 mod import;
 mod json_line;
 mod part;
 mod progress;
 mod reader;
+mod records;
 mod restore;
 mod retry;
 mod table_reader;

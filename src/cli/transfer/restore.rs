@@ -1,7 +1,7 @@
 //! `ringkv restore`. It reads the file twice: to check all of it, and then to write it.
 
 use std::fs::File;
-use std::io::{self, BufReader};
+use std::io::{self, BufReader, Seek};
 use std::path::PathBuf;
 
 use super::archive::{self, ArchiveEntry};
@@ -12,11 +12,13 @@ use super::writer::{Counts, Writer};
 use crate::cli::failure::Failure;
 use crate::cli::output::{emit_json, say};
 use crate::cli::remote::RemoteArgs;
+use crate::cli::text_file::copy_of;
 use crate::{Client, Error, NamespaceSettings, Page, Quorum, Selection, Storage, Ttl};
 
 #[derive(clap::Args)]
 #[command(after_help = "With --namespace, only that one is restored.")]
 pub struct Restore {
+    /// A backup, or - for the standard input
     file: PathBuf,
 
     /// Also put the backup's content in place of what its keys hold now
@@ -35,7 +37,8 @@ struct Contents {
 }
 
 pub async fn restore(args: Restore) -> Result<(), Failure> {
-    let contents = args.check_file()?;
+    let file = args.open_file()?;
+    let contents = args.check_file(&file)?;
     if contents.namespaces.is_empty() {
         return Err(Failure::Other("the backup has no such namespace".into()));
     }
@@ -44,7 +47,9 @@ pub async fn restore(args: Restore) -> Result<(), Failure> {
     for (name, settings) in contents.namespaces {
         args.restore_settings(&client, &name, settings).await?;
     }
-    let Counts { written, skipped } = args.restore_parts(&client, contents.part_count).await?;
+    let Counts { written, skipped } = args
+        .restore_parts(&file, &client, contents.part_count)
+        .await?;
 
     say(format_args!(
         "Restored {written} keys, and left {skipped} that are there already or have expired."
@@ -56,11 +61,11 @@ pub async fn restore(args: Restore) -> Result<(), Failure> {
 }
 
 impl Restore {
-    fn check_file(&self) -> Result<Contents, Failure> {
+    fn check_file(&self, file: &File) -> Result<Contents, Failure> {
         let mut progress = Progress::new("Keys checked:", None);
         let mut contents = Contents::default();
         let mut is_wanted = false;
-        let mut archive = self.open()?;
+        let mut archive = self.read_from_start(file)?;
         while let Some(block) = self.next_block(&mut archive)? {
             for entry in block {
                 match entry {
@@ -103,7 +108,12 @@ impl Restore {
         Ok(())
     }
 
-    async fn restore_parts(&self, client: &Client, part_count: u64) -> Result<Counts, Failure> {
+    async fn restore_parts(
+        &self,
+        file: &File,
+        client: &Client,
+        part_count: u64,
+    ) -> Result<Counts, Failure> {
         let if_present = if self.overwrite {
             IfPresent::Overwrite
         } else {
@@ -114,7 +124,7 @@ impl Restore {
         // `None` within a namespace that is not wanted.
         let mut writer = None::<Writer>;
 
-        let mut archive = self.open()?;
+        let mut archive = self.read_from_start(file)?;
         while let Some(block) = self.next_block(&mut archive)? {
             for entry in block {
                 match entry {
@@ -150,15 +160,25 @@ impl Restore {
             .is_none_or(|only| only == namespace)
     }
 
-    fn open(&self) -> Result<archive::Reader<BufReader<File>>, Failure> {
-        File::open(&self.file)
-            .and_then(|file| archive::Reader::new(BufReader::new(file)))
+    fn open_file(&self) -> Result<File, Failure> {
+        if self.file.as_os_str() == "-" || self.file.metadata().is_ok_and(|it| !it.is_file()) {
+            return copy_of(&self.file);
+        }
+        File::open(&self.file).map_err(|cause| self.unreadable(cause))
+    }
+
+    fn read_from_start<'a>(
+        &self,
+        mut file: &'a File,
+    ) -> Result<archive::Reader<BufReader<&'a File>>, Failure> {
+        file.rewind()
+            .and_then(|()| archive::Reader::new(BufReader::new(file)))
             .map_err(|cause| self.unreadable(cause))
     }
 
     fn next_block(
         &self,
-        archive: &mut archive::Reader<BufReader<File>>,
+        archive: &mut archive::Reader<BufReader<&File>>,
     ) -> Result<Option<Vec<ArchiveEntry>>, Failure> {
         let block = archive
             .next_block()

@@ -1,29 +1,60 @@
 //! Reads CSV and TSV as spreadsheets and people save them: with any delimiter, a title above the
 //! header, empty rows and repeated headers.
+//!
+//! It changes no cell. A row that could be read in two ways is refused, with the flag that decides.
 
-use std::collections::{BTreeSet, VecDeque};
-use std::io::{self, BufRead, Chain, Cursor, Read};
+use std::collections::BTreeSet;
+use std::io::{self, BufRead, Read};
 
-use csv::{ByteRecord, ReaderBuilder};
-
+use super::header::{self, Case, Wanted, column_names};
+use super::records::{Quotes, Record, Records, is_line_break};
 use crate::cli::failure::Failure;
 
-const DELIMITERS: [u8; 4] = *b",;\t|";
-/// The header is looked for in so many rows, within so many bytes.
-const PREAMBLE_ROWS: usize = 50;
-const PREAMBLE_BYTES: u64 = 1 << 20;
-const MAX_ROW_BYTES: usize = 64 << 20;
-/// A line that is appended to the file. It comes back as a row of its own unless a quote was left
-/// open, which the CSV library does not report.
-const END: &str = "\u{0}end of file\u{0}";
+#[derive(clap::Args)]
+#[command(next_help_heading = "CSV and TSV")]
+pub struct TableFlags {
+    /// What parts the cells [default: whichever of , ; | and tab does in the header]
+    #[arg(long, value_name = "CHARACTER")]
+    delimiter: Option<char>,
 
-pub struct TableReader<R> {
+    /// What a " at the start of a cell means [default: enclosing, where that leaves no doubt]
+    #[arg(long, value_enum)]
+    quotes: Option<Quotes>,
+
+    /// The number of the header's line [default: the first that names the key's columns]
+    #[arg(long, value_name = "LINE")]
+    header_line: Option<u64>,
+
+    /// Read the cells that a short row lacks as empty
+    #[arg(long)]
+    pad: bool,
+
+    /// Import a row that repeats the header, as is always done without --key
+    #[arg(long)]
+    keep_repeated_headers: bool,
+
+    /// Keep the names of columns as typed, and not in lower case
+    #[arg(long)]
+    keep_case: bool,
+}
+
+pub struct TableReader<'a, R> {
+    flags: &'a TableFlags,
+    records: Records<R>,
     columns: Vec<String>,
-    /// The header's names in lower case, to recognise a repeat of it.
-    header: Vec<String>,
-    reader: csv::Reader<LineCounter<Chain<R, Cursor<String>>>>,
-    /// The record after the one that was returned last.
-    lookahead: Option<Record>,
+    /// The header's names in lower case, unless a repeat of it is a row like any other.
+    skipped_header: Option<Vec<String>>,
+    /// TSV often has no quoting, so a row may just happen to begin or end with a quote.
+    doubts_quotes: bool,
+    skipped: Skipped,
+}
+
+/// Who has written a table.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Origin {
+    /// `ringkv export`, which writes the header once.
+    Export,
+    Unknown,
 }
 
 pub struct Row {
@@ -32,72 +63,70 @@ pub struct Row {
     pub cells: Vec<String>,
 }
 
-/// What is done to the names of columns.
-#[derive(Clone, Copy)]
-pub enum Case {
-    Lower,
-    AsTyped,
-}
-
-/// A row as it is in the file.
+/// The text that is in no row.
 #[derive(Default)]
-struct Record {
-    line: u64,
-    cells: ByteRecord,
+struct Skipped {
+    /// The header's line, if there is text above it.
+    above_line: Option<u64>,
+    repeated_headers: u64,
+    first_repeat: Option<u64>,
 }
 
-/// Where the header is, and how it is split.
-struct Layout {
-    delimiter: u8,
-    header_index: usize,
-    width: usize,
-}
-
-impl<R: BufRead> TableReader<R> {
+impl<'a, R: BufRead> TableReader<'a, R> {
     /// Reads up to the header, which must name the `required` columns. `open` gives the file from
     /// its start.
     pub fn open(
         open: impl Fn() -> Result<R, Failure>,
         required: &[&str],
-        delimiter: Option<u8>,
-        case: Case,
+        origin: Origin,
+        flags: &'a TableFlags,
     ) -> Result<Self, Failure> {
-        let mut preamble = Vec::new();
-        open()?.take(PREAMBLE_BYTES).read_to_end(&mut preamble)?;
-        let layout = find_header(&preamble, required, delimiter)?;
-
-        let text = LineCounter {
-            text: open()?.chain(Cursor::new(format!("\n{END}"))),
-            kept: VecDeque::new(),
-            offset: 0,
-            line: 1,
-        };
-        let mut table = Self {
-            columns: Vec::new(),
-            header: Vec::new(),
-            reader: csv_reader(text, layout.delimiter),
-            lookahead: None,
-        };
-        // Fill the lookahead, and skip the rows above the header.
-        for _ in 0..=layout.header_index {
-            table.next_record()?;
+        if flags
+            .delimiter
+            .is_some_and(|it| !it.is_ascii() || "\"\r\n".contains(it))
+        {
+            let cause = "--delimiter must be ASCII, and no quote or line break";
+            return Err(Failure::Usage(cause.into()));
         }
+        let wanted = Wanted {
+            columns: required,
+            delimiter: flags.delimiter.map(|character| character as u8),
+            line: flags.header_line,
+            quotes: flags.quotes.unwrap_or(Quotes::Enclosing),
+        };
+        let mut start = Vec::new();
+        open()?.take(header::MAX_BYTES).read_to_end(&mut start)?;
+        let header = header::find(&start, &wanted)?;
 
-        let header = table.next_record()?.unwrap_or_default();
-        header.to_text()?;
-        table.columns = column_names(&header.cells, case);
-        table.header = column_names(&header.cells, Case::Lower);
+        let mut text = open()?;
+        io::copy(&mut (&mut text).take(header.offset as u64), &mut io::sink())?;
+        let mut records = Records::new(text, header.line, header.delimiter, wanted.quotes);
+        let names = records
+            .next()?
+            .ok_or(io::Error::from(io::ErrorKind::UnexpectedEof))?;
+        to_text(&names)?;
 
-        let mut distinct = BTreeSet::new();
-        for name in table.columns.iter().filter(|name| !name.is_empty()) {
-            if !distinct.insert(name.to_lowercase()) {
-                return Err(at_line(
-                    header.line,
-                    format!("two columns are named {name:?}"),
-                ));
-            }
-        }
-        Ok(table)
+        let case = if flags.keep_case {
+            Case::AsTyped
+        } else {
+            Case::Lower
+        };
+        let skips_repeats = origin == Origin::Unknown && !flags.keep_repeated_headers;
+        let columns = column_names(&names.cells, case);
+        check_distinct(&columns, header.line)?;
+        Ok(Self {
+            flags,
+            records,
+            columns,
+            skipped_header: skips_repeats.then(|| column_names(&names.cells, Case::Lower)),
+            doubts_quotes: header.delimiter == b'\t'
+                && flags.quotes.is_none()
+                && !names.has_enclosed_cell,
+            skipped: Skipped {
+                above_line: (header.lines_above > 0).then_some(header.line),
+                ..Skipped::default()
+            },
+        })
     }
 
     /// The names of the columns, trimmed. A name may be empty.
@@ -107,172 +136,129 @@ impl<R: BufRead> TableReader<R> {
 
     /// Skips empty rows and repeats of the header.
     pub fn next_row(&mut self) -> Result<Option<Row>, Failure> {
-        let is_blank = |cell: &String| cell.trim().is_empty();
-        while let Some(record) = self.next_record()? {
-            let mut cells = record.to_text()?;
-            if cells.iter().all(is_blank) || column_names(&record.cells, Case::Lower) == self.header
+        while let Some(record) = self.records.next()? {
+            let line = record.line;
+            self.check_quotes(&record)
+                .map_err(|cause| at_line(line, cause))?;
+            let mut cells = to_text(&record)?;
+            let is_empty =
+                |cell: &String| cell.is_empty() || (is_blank(cell) && !record.has_enclosed_cell);
+            if cells.iter().all(is_empty) {
+                continue;
+            }
+            if self
+                .skipped_header
+                .as_ref()
+                .is_some_and(|it| *it == column_names(&record.cells, Case::Lower))
             {
+                self.skipped.repeated_headers += 1;
+                self.skipped.first_repeat.get_or_insert(line);
                 continue;
             }
 
-            for (index, cell) in cells.iter().enumerate() {
-                if self.columns.get(index).is_none_or(String::is_empty) && !is_blank(cell) {
-                    let number = index + 1;
-                    let cause = format!(
-                        "cell {number} is under no column's name; is a delimiter inside a cell not quoted?"
-                    );
-                    return Err(at_line(record.line, cause));
-                }
-            }
+            self.check_cells(&record, &cells)
+                .map_err(|cause| at_line(line, cause))?;
             cells.resize(self.columns.len(), String::new());
-            return Ok(Some(Row {
-                line: record.line,
-                cells,
-            }));
+            return Ok(Some(Row { line, cells }));
         }
         Ok(None)
     }
 
-    /// Reads one record ahead, so that it can hold back the last one, which must be [`END`].
-    fn next_record(&mut self) -> Result<Option<Record>, Failure> {
-        let mut cells = ByteRecord::new();
-        if self
-            .reader
-            .read_byte_record(&mut cells)
-            .map_err(io::Error::from)?
-        {
-            let offset = cells.position().map_or(0, csv::Position::byte);
-            let line = self.reader.get_mut().line_at(offset);
-            return Ok(self.lookahead.replace(Record { line, cells }));
-        }
+    /// Tells of the text that has been skipped so far.
+    pub fn notes(&self) -> Vec<String> {
+        let Skipped {
+            above_line,
+            repeated_headers,
+            first_repeat,
+        } = self.skipped;
+        let above = above_line.map(|line| {
+            format!("The header is on line {line}, and the text above it is skipped. --header-line chooses another.")
+        });
+        let repeats = first_repeat.map(|line| {
+            format!("Rows that repeat the header are skipped: {repeated_headers}, from line {line} on. --keep-repeated-headers imports them.")
+        });
+        above.into_iter().chain(repeats).collect()
+    }
 
-        match self.lookahead.take() {
-            Some(last) if last.cells.as_slice() != END.as_bytes() => Err(at_line(
-                last.line,
-                "a quote opens here and is never closed".into(),
-            )),
-            _ => Ok(None),
+    fn check_quotes(&self, record: &Record) -> Result<(), String> {
+        if let Some(number) = record.misquoted_cell {
+            return Err(format!(
+                "a quote opens cell {number}, and is never closed or has text after its end. If quotes are just text in this file, give --quotes literal"
+            ));
         }
+        if self.doubts_quotes && record.text.iter().any(is_line_break) {
+            let is_whole_row =
+                |line: &[u8]| line.split(|&byte| byte == b'\t').count() >= self.width();
+            let mut lines = record
+                .text
+                .split(is_line_break)
+                .filter(|line| !line.is_empty());
+            if lines.all(is_whole_row) {
+                return Err("a quote joins this line to the next, though each is a whole row. Give --quotes literal if it is just text, or else --quotes enclosing".into());
+            }
+        }
+        Ok(())
+    }
+
+    fn check_cells(&self, record: &Record, cells: &[String]) -> Result<(), String> {
+        if is_markdown(&record.text) {
+            return Err("this line is Markdown, and no row; take it out".into());
+        }
+        for (index, cell) in cells.iter().enumerate() {
+            if self.columns.get(index).is_none_or(String::is_empty) && !is_blank(cell) {
+                let number = index + 1;
+                return Err(format!(
+                    "cell {number} is under no column's name; is a delimiter inside a cell not quoted?"
+                ));
+            }
+        }
+        if cells.len() < self.width() && !self.flags.pad {
+            return Err(format!(
+                "this row has {} of the header's {} cells; is the file cut off? If the others are meant to be empty, give --pad",
+                cells.len(),
+                self.width()
+            ));
+        }
+        Ok(())
+    }
+
+    /// Up to the last column that has a name.
+    fn width(&self) -> usize {
+        let last = self.columns.iter().rposition(|name| !name.is_empty());
+        last.map_or(0, |index| index + 1)
     }
 }
 
-impl Record {
-    fn to_text(&self) -> Result<Vec<String>, Failure> {
-        let cells = self
-            .cells
-            .iter()
-            .map(|cell| str::from_utf8(cell).map(String::from));
-        cells.collect::<Result<_, _>>().map_err(|_| {
-            let cause = "this is not UTF-8. Save the file as \"CSV UTF-8\", or name its encoding, as in --encoding windows-1252";
-            at_line(self.line, cause.into())
-        })
+fn check_distinct(columns: &[String], line: u64) -> Result<(), Failure> {
+    let mut distinct = BTreeSet::new();
+    let mut named = columns.iter().filter(|name| !name.is_empty());
+    match named.find(|name| !distinct.insert(name.to_lowercase())) {
+        Some(name) => Err(at_line(line, format!("two columns are named {name:?}"))),
+        None => Ok(()),
     }
 }
 
-/// The header is the widest of the first rows that names all `required` columns, with any
-/// delimiter.
-fn find_header(
-    preamble: &[u8],
-    required: &[&str],
-    delimiter: Option<u8>,
-) -> Result<Layout, Failure> {
-    let mut best = None::<Layout>;
-    // For the error message.
-    let mut widest_row = Vec::new();
-    for delimiter in delimiter.map_or(DELIMITERS.into(), |only| vec![only]) {
-        let rows = csv_reader(preamble, delimiter).into_byte_records();
-        for (header_index, row) in rows.take(PREAMBLE_ROWS).flatten().enumerate() {
-            let mut names = column_names(&row, Case::Lower);
-            names.retain(|name| !name.is_empty());
-            let width = names.len();
-
-            let has_required = required
-                .iter()
-                .all(|name| names.contains(&name.to_lowercase()));
-            if has_required && best.as_ref().is_none_or(|best| width > best.width) {
-                best = Some(Layout {
-                    delimiter,
-                    header_index,
-                    width,
-                });
-            }
-            if width > widest_row.len() {
-                widest_row = names;
-            }
-        }
-    }
-
-    best.ok_or_else(|| {
-        let found = if widest_row.is_empty() {
-            "the file is empty".into()
-        } else {
-            format!("its header seems to be: {:.200}", widest_row.join(", "))
-        };
-        Failure::Other(format!(
-            "no row at the top names the columns that the key needs ({}); {found}",
-            required.join(", ")
-        ))
+fn to_text(record: &Record) -> Result<Vec<String>, Failure> {
+    let cells = record
+        .cells
+        .iter()
+        .map(|cell| str::from_utf8(cell).map(String::from));
+    cells.collect::<Result<_, _>>().map_err(|_| {
+        let cause = "this is not UTF-8. Save the file as \"CSV UTF-8\", or name its encoding, as in --encoding windows-1252";
+        at_line(record.line, cause.into())
     })
 }
 
-/// Finds the line on which a row starts. The CSV library's own count is of where it began to look
-/// for the row, which is before any blank lines and before the LF of a CRLF.
-struct LineCounter<R> {
-    text: R,
-    /// What has been read since the last row began.
-    kept: VecDeque<u8>,
-    /// The offset and the line of the first byte that is kept.
-    offset: u64,
-    line: u64,
+/// A fence around a table, or the rule under its header.
+fn is_markdown(line: &[u8]) -> bool {
+    let is_rule = line.contains(&b'|')
+        && line.windows(2).any(|pair| pair == b"--")
+        && line.iter().all(|byte| b"|-: ".contains(byte));
+    is_rule || matches!(line.trim_ascii(), b"```" | b"~~~")
 }
 
-impl<R> LineCounter<R> {
-    /// The line of the first byte from `offset` on that is not a line break.
-    fn line_at(&mut self, offset: u64) -> u64 {
-        while let Some(byte) = self
-            .kept
-            .pop_front_if(|byte| self.offset < offset || matches!(byte, b'\r' | b'\n'))
-        {
-            self.offset += 1;
-            let ends_line = byte == b'\n' || (byte == b'\r' && self.kept.front() != Some(&b'\n'));
-            self.line += u64::from(ends_line);
-        }
-        self.line
-    }
-}
-
-impl<R: Read> Read for LineCounter<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = self.text.read(buffer)?;
-        self.kept.extend(&buffer[..count]);
-        if self.kept.len() > MAX_ROW_BYTES {
-            return Err(io::Error::other(format!(
-                "line {}: a row is over 64 MiB; is a quote never closed?",
-                self.line
-            )));
-        }
-        Ok(count)
-    }
-}
-
-fn csv_reader<R: Read>(text: R, delimiter: u8) -> csv::Reader<R> {
-    ReaderBuilder::new()
-        .delimiter(delimiter)
-        .has_headers(false)
-        .flexible(true)
-        .from_reader(text)
-}
-
-fn column_names(row: &ByteRecord, case: Case) -> Vec<String> {
-    let name = |cell| {
-        let text = String::from_utf8_lossy(cell);
-        let name = text.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}');
-        match case {
-            Case::Lower => name.to_lowercase(),
-            Case::AsTyped => name.to_owned(),
-        }
-    };
-    row.iter().map(name).collect()
+fn is_blank(cell: &str) -> bool {
+    cell.trim().is_empty()
 }
 
 pub fn at_line(line: u64, cause: String) -> Failure {

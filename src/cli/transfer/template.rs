@@ -39,6 +39,14 @@ impl Template {
     }
 }
 
+/// Whether a template means this column by `name`. A header may be written as a comment, as in `#ISO`.
+pub fn is_column(column: &str, name: &str) -> bool {
+    let uncommented = column.trim_start_matches('#').trim_start();
+    [column, uncommented]
+        .iter()
+        .any(|it| it.to_lowercase() == name.to_lowercase())
+}
+
 /// A column with exactly this name is preferred to one that differs in case.
 fn cell<'a>(row: &'a [(String, String)], name: &str) -> Result<&'a str, String> {
     let exact = row.iter().find(|(column, _)| column == name);
@@ -46,7 +54,8 @@ fn cell<'a>(row: &'a [(String, String)], name: &str) -> Result<&'a str, String> 
         row.iter()
             .find(|(column, _)| column.to_lowercase() == name.to_lowercase())
     };
-    match exact.or_else(any_case) {
+    let commented = || row.iter().find(|(column, _)| is_column(column, name));
+    match exact.or_else(any_case).or_else(commented) {
         Some((_, cell)) if !cell.trim().is_empty() => Ok(cell),
         _ => Err(format!("there is no {name} for the key")),
     }

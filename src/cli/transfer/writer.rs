@@ -3,6 +3,7 @@
 
 use std::ops::AddAssign;
 
+use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::collection_writer::{OpenCollection, write_collection};
@@ -22,14 +23,16 @@ pub struct Writer {
     buffered_bytes: usize,
     /// The last collection that was written, which the next parts may continue.
     open: Option<OpenCollection>,
+    /// The key of that collection, and whether it counts as written.
+    last_counted: Option<(Bytes, bool)>,
     counts: Counts,
 }
 
 #[derive(Clone, Copy, Default)]
 pub struct Counts {
-    /// The parts that changed something.
+    /// The keys of which any part changed something.
     pub written: u64,
-    /// The parts that were there already, or had expired.
+    /// The keys that were there already, or had expired.
     pub skipped: u64,
 }
 
@@ -41,6 +44,7 @@ impl Writer {
             buffer: Vec::new(),
             buffered_bytes: 0,
             open: None,
+            last_counted: None,
             counts: Counts::default(),
         }
     }
@@ -65,27 +69,41 @@ impl Writer {
     async fn flush(&mut self) -> Result<(), Error> {
         let parts = std::mem::take(&mut self.buffer);
         self.buffered_bytes = 0;
-        let total = parts.len() as u64;
+
         let (values, collections): (Vec<_>, Vec<_>) = parts
             .into_iter()
             .partition(|part| part.content.holds() == Type::Value);
 
-        let mut written = self.write_values(values).await?;
-        let results: Vec<_> = stream::iter(collections.chunk_by(|a, b| a.key == b.key))
+        let value_count = values.len() as u64;
+        let written = self.write_values(values).await?;
+        self.counts += Counts {
+            written,
+            skipped: value_count - written,
+        };
+
+        let by_key = || collections.chunk_by(|a, b| a.key == b.key);
+        let results: Vec<_> = stream::iter(by_key())
             .map(|parts| write_collection(&self.target, parts, self.open.clone()))
             .buffered(CONCURRENT_COLLECTIONS)
             .try_collect()
             .await?;
-        for result in results {
-            written += result.written;
+        for (parts, result) in by_key().zip(results) {
+            self.count_collection(&parts[0].key, result.has_changed);
             self.open = result.open;
         }
-
-        self.counts += Counts {
-            written,
-            skipped: total - written,
-        };
         Ok(())
+    }
+
+    /// Counts a key once, though its parts may come in several flushes.
+    fn count_collection(&mut self, key: &Bytes, mut is_written: bool) {
+        if let Some((_, was_written)) = self.last_counted.take_if(|(last, _)| last == key) {
+            self.counts.written -= u64::from(was_written);
+            self.counts.skipped -= u64::from(!was_written);
+            is_written |= was_written;
+        }
+        self.counts.written += u64::from(is_written);
+        self.counts.skipped += u64::from(!is_written);
+        self.last_counted = Some((key.clone(), is_written));
     }
 
     /// Probes the keys and then puts their siblings, and returns how many keys it wrote.
