@@ -1,7 +1,8 @@
 # Three nodes, from the image that config/Dockerfile builds.
 #   kubectl create secret generic ringkv --from-literal=secret="$(openssl rand -hex 32)"
 #   kubectl apply -f config/kubernetes.yml
-# To grow, raise `replicas`. To shrink, run `ringkv node leave` for the last pod first.
+# To grow, raise `replicas`. To shrink, run `ringkv node leave` for the last pod first, and
+# afterwards delete its volume claim: a node that has left can join again only with an empty one.
 apiVersion: v1
 kind: Service
 metadata: {name: ringkv-peers}

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::service::{NoService, Service};
 use crate::config::{ClusterConfig, TokenHash};
-use crate::protocol::{Permission, Request, Response, Token};
+use crate::protocol::{KeyOp, KeyRequest, Permission, Request, Response, Token};
 use crate::quic::Secret;
 use crate::{Code, Error};
 
@@ -134,6 +134,21 @@ impl Access {
         let mut response = self.service.call(request).await?;
         hide_unreadable_namespaces(&token, &mut response);
         Ok(response)
+    }
+}
+
+/// For a request that a client has encoded itself. A block's encoding is the nodes' own, and it would run
+/// Lua where no Redis listener is open.
+pub(super) fn check_is_public(request: &Request) -> Result<(), Error> {
+    match request {
+        Request::Key(KeyRequest {
+            op: KeyOp::Conditional(request),
+            ..
+        }) if request.is_block() => Err(Error::new(
+            Code::BadRequest,
+            "a block of commands can be sent only in the Redis protocol",
+        )),
+        _ => Ok(()),
     }
 }
 

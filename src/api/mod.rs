@@ -26,17 +26,21 @@
 //! | `http` | The HTTP API and the dashboard |
 //! | `quic` | The native API and HTTP/3, on the node's QUIC port |
 //! | `resp` | The Redis protocol |
+//! | `backlog`, `read_ahead` | Clients that do not read |
 //! | `tcp`, `tls` | Accepting connections, for HTTP and Redis |
 
 mod access;
+mod backlog;
 pub(crate) mod content;
 pub mod http;
 pub mod quic;
+mod read_ahead;
 pub mod resp;
 mod service;
 pub mod tcp;
 mod tls;
 
 pub use access::{Access, AnonymousAccess, Audience, Caller};
+pub use backlog::Backlogs;
 pub use service::{LARGE_VALUE, Service};
 pub use tls::Tls;

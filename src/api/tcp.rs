@@ -2,15 +2,25 @@
 
 use std::io;
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use rustix::net::sockopt;
 use rustix::process::{Resource, getrlimit};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::task::JoinSet;
+use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 
+use super::backlog::{Backlog, Backlogs};
+use super::read_ahead::ReadAhead;
+use super::tls::{self, Tls};
+
 const MAX_CONNECTIONS: u64 = 65_536;
+/// How many clients over the limit are told so at a time, and how long each gets to hear it.
+const MAX_REFUSALS: usize = 16;
+const REFUSAL_TIMEOUT: Duration = Duration::from_millis(500);
+const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 /// How long a client may go without reading its response before it is disconnected.
 pub const STALL: Duration = Duration::from_secs(30);
 /// How long the requests under way get when the node stops.
@@ -27,38 +37,90 @@ pub fn bind(address: SocketAddr) -> io::Result<TcpListener> {
     socket.listen(4096)
 }
 
-/// Runs `serve` on each connection until `stopping` is cancelled, and then gives them time to end.
-/// The listener gets one of `shares` equal parts of the files that the process may open.
-pub async fn accept_until<F: Future<Output = ()> + Send + 'static>(
-    listener: TcpListener,
-    shares: usize,
-    stopping: &CancellationToken,
-    serve: impl Fn(TcpStream) -> F,
-) {
-    let limit = connection_limit() / shares;
-    let mut connections = JoinSet::new();
-    loop {
-        let stream = tokio::select! {
-            biased;
-            () = stopping.cancelled() => break,
-            Some(_) = connections.join_next() => continue,
-            stream = accept(&listener), if connections.len() < limit => stream,
-        };
-        connections.spawn(serve(stream));
-        if connections.len() == limit {
-            tracing::warn!("{limit} connections are open on one listener, so new ones must wait");
+pub struct Listener {
+    pub socket: TcpListener,
+    pub tls: Tls,
+    pub backlogs: Arc<Backlogs>,
+    /// It gets one of so many equal parts of the files that the process may open.
+    pub shares: usize,
+}
+
+pub(super) struct Accepted {
+    pub stream: tls::Stream,
+    pub remote: SocketAddr,
+    pub local: SocketAddr,
+    pub backlog: Arc<Backlog>,
+    /// The client is to be told so, and nothing more.
+    pub is_over_limit: bool,
+}
+
+impl Listener {
+    pub(super) fn max_connections(&self) -> usize {
+        connection_limit() / self.shares
+    }
+
+    /// Runs `serve` on each connection until `stopping` is cancelled, and then gives them time to end.
+    pub(super) async fn accept_until<F: Future<Output = ()> + Send + 'static>(
+        self,
+        stopping: &CancellationToken,
+        serve: impl FnOnce(Accepted) -> F + Clone + Send + 'static,
+    ) {
+        let limit = self.max_connections();
+        let mut connections = JoinSet::new();
+        let mut refusals = JoinSet::new();
+        let mut last_warning = None::<Instant>;
+        loop {
+            let (stream, remote) = tokio::select! {
+                biased;
+                () = stopping.cancelled() => break,
+                Some(_) = connections.join_next() => continue,
+                Some(_) = refusals.join_next() => continue,
+                accepted = accept(&self.socket), if refusals.len() < MAX_REFUSALS => accepted,
+            };
+            let is_over_limit = connections.len() >= limit;
+            let serving = self.open(stream, remote, is_over_limit, serve.clone());
+            if !is_over_limit {
+                connections.spawn(serving);
+                continue;
+            }
+            refusals.spawn(timeout(REFUSAL_TIMEOUT, serving));
+            if last_warning.is_none_or(|at| at.elapsed() > WARNING_INTERVAL) {
+                tracing::warn!(
+                    "{limit} connections are open on one listener, so new ones are refused"
+                );
+                last_warning = Some(Instant::now());
+            }
+        }
+        drop(self);
+
+        let all_finished = async { while connections.join_next().await.is_some() {} };
+        if timeout(DRAIN_TIMEOUT, all_finished).await.is_err() {
+            tracing::warn!("closing connections that did not finish in {DRAIN_TIMEOUT:?}");
+        }
+        connections.shutdown().await;
+    }
+
+    fn open<F: Future<Output = ()>, S: FnOnce(Accepted) -> F>(
+        &self,
+        stream: TcpStream,
+        remote: SocketAddr,
+        is_over_limit: bool,
+        serve: S,
+    ) -> impl Future<Output = io::Result<()>> + use<F, S> {
+        let tls = self.tls.clone();
+        let backlog = self.backlogs.open(remote);
+        async move {
+            let accepted = Accepted {
+                remote,
+                local: stream.local_addr()?,
+                stream: tls.wrap(ReadAhead::new(stream, backlog.clone())).await?,
+                backlog: backlog.clone(),
+                is_over_limit,
+            };
+            backlog.while_open(Box::pin(serve(accepted))).await;
+            Ok(())
         }
     }
-    drop(listener);
-
-    let all_finished = async { while connections.join_next().await.is_some() {} };
-    if tokio::time::timeout(DRAIN_TIMEOUT, all_finished)
-        .await
-        .is_err()
-    {
-        tracing::warn!("closing connections that did not finish in {DRAIN_TIMEOUT:?}");
-    }
-    connections.shutdown().await;
 }
 
 /// Leaves descriptors for the storage engine, which must never run out of them.
@@ -67,12 +129,12 @@ fn connection_limit() -> usize {
     (files - (files / 2).min(2048)).min(MAX_CONNECTIONS) as usize
 }
 
-async fn accept(listener: &TcpListener) -> TcpStream {
+async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
     loop {
         match listener.accept().await {
-            Ok((stream, _)) => {
+            Ok((stream, remote)) => {
                 set_options(&stream);
-                return stream;
+                return (stream, remote);
             }
             Err(error) => {
                 tracing::warn!("cannot accept a connection: {error}");

@@ -37,6 +37,7 @@ mod status;
 mod text_file;
 mod tokens;
 pub mod transfer;
+mod trust;
 
 use std::process::ExitCode;
 

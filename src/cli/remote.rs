@@ -18,15 +18,16 @@ use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
 use percent_encoding::{NON_ALPHANUMERIC, PercentEncode, percent_encode};
-use rustls::{ClientConfig, RootCertStore};
+
 use serde::de::DeserializeOwned;
 
 use super::failure::Failure;
+use super::trust;
 use crate::api::http::wire::Problem;
 use crate::client::Backend;
 use crate::protocol::{self, ClusterStatus, DEFAULT_NAMESPACE};
 use crate::quic::frame;
-use crate::quic::tls::{provider, roots};
+
 use crate::{Applied, Code, Error};
 
 /// How long a node gets to answer, beyond the deadline that it was given.
@@ -311,17 +312,8 @@ fn connector(base: &str, ca_pem: Option<&[u8]>) -> Result<HttpsConnector<HttpCon
     tcp.set_nodelay(true);
     tcp.enforce_http(false);
 
-    let mut roots = ca_pem
-        .map_or(Ok(RootCertStore::empty()), roots)
+    let tls = trust::client_config(ca_pem, base.starts_with("https"))
         .map_err(|cause| Failure::Usage(format!("--ca-file: {cause}")))?;
-    if roots.is_empty() && base.starts_with("https") {
-        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-    }
-    let tls = ClientConfig::builder_with_provider(provider())
-        .with_safe_default_protocol_versions()
-        .expect("ring has both versions")
-        .with_root_certificates(roots)
-        .with_no_client_auth();
     Ok(HttpsConnector::from((tcp, tls)))
 }
 

@@ -9,6 +9,7 @@ use std::path::PathBuf;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde::{Deserialize, Serialize};
 use tokio::runtime::{Builder, Runtime};
+use tokio::signal::unix::{SignalKind, signal};
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
@@ -63,6 +64,7 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
 }
 
 async fn serve(settings: Settings, mut signals: StopSignals) -> Result<(), Failure> {
+    let mut hangups = signal(SignalKind::hangup())?;
     let node = Node::start(settings).await?;
     let http = node.http_addr().expect("`settings` turned HTTP on");
     let quic = node.quic_addr();
@@ -72,10 +74,13 @@ async fn serve(settings: Settings, mut signals: StopSignals) -> Result<(), Failu
         quic,
         resp: node.resp_addr(),
     });
-    let ended = tokio::select! {
-        biased;
-        ended = node.ended() => ended,
-        () = signals.received() => Ok(()),
+    let ended = loop {
+        tokio::select! {
+            biased;
+            ended = node.ended() => break ended,
+            () = signals.received() => break Ok(()),
+            _ = hangups.recv() => node.reload_certificate(),
+        }
     };
     tracing::info!("stopping");
     node.stop().await;

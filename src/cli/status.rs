@@ -72,6 +72,12 @@ fn row(node: &NodeStatus) -> [String; 12] {
         NodeState::Leaving => "leaving",
         NodeState::Removing => "removing",
     };
+    // Every node that answers says how many hints it has.
+    let alive = match (node.alive, node.hints) {
+        (false, _) => "no",
+        (true, None) => "no answer",
+        (true, Some(_)) => "yes",
+    };
     let ago = |seconds| {
         format!(
             "{} ago",
@@ -81,7 +87,7 @@ fn row(node: &NodeStatus) -> [String; 12] {
     [
         node.name.clone(),
         node.address.clone(),
-        if node.alive { "yes" } else { "no" }.into(),
+        alive.into(),
         state.into(),
         or_dash(node.zone.as_ref()),
         node.weight.to_string(),

@@ -5,9 +5,10 @@ use http::Method;
 use super::failure::Failure;
 use super::namespaces::parse_enum;
 use super::output::{emit_json, emit_line, say, table};
-use super::remote::{RESPONSE_TIMEOUT, RemoteArgs, escape};
+use super::remote::{RESPONSE_TIMEOUT, RemoteArgs};
 use crate::api::http::wire::{self, Tokens};
-use crate::protocol::{NewToken, Permission, Token};
+use crate::client::Backend;
+use crate::protocol::{NewToken, Permission, Request, Token};
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -84,10 +85,15 @@ async fn list(args: &RemoteArgs) -> Result<(), Failure> {
 
 async fn revoke(name: &str, args: &RemoteArgs) -> Result<(), Failure> {
     let remote = args.remote()?;
-    let path = format!("/v1/tokens/{}", escape(name));
-    Ok(remote
-        .fetch_json(Method::DELETE, &path, RESPONSE_TIMEOUT)
-        .await?)
+    // Unlike the route for tokens, this says which are left.
+    let request = Request::RevokeToken { name: name.into() };
+    let left: Vec<Token> = remote.call(request).await?.try_into()?;
+    if left.is_empty() {
+        say(
+            "warning: that was the last token. Listeners on loopback or with --allow-anonymous serve anyone again.",
+        );
+    }
+    Ok(())
 }
 
 fn row(token: &Token) -> [String; 3] {

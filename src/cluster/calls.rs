@@ -288,9 +288,11 @@ fn learn_liveness(cluster: &Cluster, link: &Link, reply: &Result<Reply, NetError
                 cluster.notifier().notify();
             }
         }
-        Err(NetError::HandshakeMismatch(reason)) if !link.is_unreachable() => {
-            tracing::warn!(reason, "a member's address leads to somebody else");
-            link.mark_unreachable();
+        Err(NetError::HandshakeMismatch(reason)) => {
+            let is_news = link.mark_mismatched(reason);
+            if is_news {
+                tracing::warn!(reason, "a member's address leads to somebody else");
+            }
         }
         Err(_) => {}
     }

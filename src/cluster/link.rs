@@ -43,6 +43,10 @@ struct State {
     stops: u64,
     /// The requests that were forwarded to it, and have no reply yet.
     open_forwards: usize,
+    /// Whether it has called this process, and so has a way to it.
+    has_called: bool,
+    /// Why the latest handshake with it cannot succeed.
+    mismatch: Option<String>,
 }
 
 /// Counts a forwarded request until it is dropped.
@@ -74,6 +78,8 @@ impl Link {
             stopped: false,
             stops: 0,
             open_forwards: 0,
+            has_called: false,
+            mismatch: None,
         };
         Self {
             node,
@@ -129,6 +135,7 @@ impl Link {
         state.silent_since = None;
         state.silent_ticks = 0;
         state.suspected = false;
+        state.mismatch = None;
         std::mem::take(&mut state.unreachable)
     }
 
@@ -142,6 +149,7 @@ impl Link {
             state.unreachable = false;
         }
         state.suspected = false;
+        state.has_called = true;
     }
 
     pub fn move_to(&self, address: &Arc<str>) {
@@ -152,8 +160,19 @@ impl Link {
         self.state.lock().suspected = liveness == Liveness::Down;
     }
 
-    pub fn mark_unreachable(&self) {
-        self.state.lock().unreachable = true;
+    /// Records that its address leads to somebody else, and tells whether that is news.
+    pub fn mark_mismatched(&self, reason: &str) -> bool {
+        let mut state = self.state.lock();
+        state.unreachable = true;
+        state.mismatch.replace(reason.into()).as_deref() != Some(reason)
+    }
+
+    pub fn mismatch(&self) -> Option<String> {
+        self.state.lock().mismatch.clone()
+    }
+
+    pub fn has_called(&self) -> bool {
+        self.state.lock().has_called
     }
 
     pub fn tick(&self, now: Instant) -> Actions {

@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use super::acceptor::ConfigAcceptor;
 use super::join_state::JoinState;
 use super::release::Release;
+use super::sockets::Sockets;
 use super::view::View;
 use crate::config::{ClusterConfig, Level, MemberState};
 use crate::env::{Env, InFlight, Notifier};
@@ -49,6 +50,7 @@ pub struct Cluster {
     acceptor: ConfigAcceptor,
     proposer_turn: tokio::sync::Mutex<()>,
     join_state: JoinState,
+    sockets: Sockets,
     newer_config: NewerConfig,
     forwarded: InFlight,
 }
@@ -89,6 +91,7 @@ impl Cluster {
             address,
             release,
             join_state: JoinState::open(store.clone(), seeds)?,
+            sockets: Sockets::open(store.clone())?,
             boot_id: BootId(env.random()),
             view: ArcSwapOption::new(view),
             departure: Mutex::default(),
@@ -240,6 +243,11 @@ impl Cluster {
             level = %config.level, settled = config.is_settled(),
             "the cluster has a new epoch"
         );
+        if old.is_some_and(|old| !old.tokens.is_empty()) && config.tokens.is_empty() {
+            tracing::warn!(
+                "the last token is revoked, so listeners on loopback or with --allow-anonymous serve anyone again"
+            );
+        }
         self.view
             .store(Some(Arc::new(View::new(self.me, config, old))));
         self.notifier.notify();
@@ -278,6 +286,10 @@ impl Cluster {
 
     pub fn join_state(&self) -> &JoinState {
         &self.join_state
+    }
+
+    pub fn sockets(&self) -> &Sockets {
+        &self.sockets
     }
 
     pub fn release(&self) -> Release {

@@ -32,6 +32,7 @@
 //! | `discovery`, `join_state` | An empty node's search for a cluster |
 //! | `release`, `upgrade`, `dismissal` | Raising the level after a rolling upgrade, and stopping nodes that missed it |
 //! | `link`, `swim`, `watch` | Liveness |
+//! | `sockets` | Finding a member whose name leads to its old address |
 //! | `farewell` | Stopping a node without failing a request at any other |
 
 mod acceptor;
@@ -46,6 +47,7 @@ mod link;
 mod local;
 mod proposer;
 mod release;
+mod sockets;
 mod swim;
 mod upgrade;
 mod upkeep;

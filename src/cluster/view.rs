@@ -115,6 +115,16 @@ impl View {
             .collect()
     }
 
+    /// Whether the peer has called this node since it started.
+    pub fn has_called(&self, peer: NodeId) -> bool {
+        self.link(peer).is_some_and(|link| link.has_called())
+    }
+
+    /// Why no handshake with the peer can succeed, as when it has another secret.
+    pub fn mismatch(&self, peer: NodeId) -> Option<String> {
+        self.link(peer)?.mismatch()
+    }
+
     /// Whether it has said that it stops, and has not been found running since.
     pub fn has_stopped(&self, node: NodeId) -> bool {
         self.link(node).is_some_and(|link| link.has_stopped())

@@ -23,6 +23,7 @@
 //! |---|---|
 //! | `quorum_call`, `quorum_error` | Asking a shard's replicas, counting them, and saying why too few answered |
 //! | `read`, `read_range`, `scan`, `merged_page` | Reading a record, a range under one key, and a range of keys |
+//! | `large_reads` | The memory of reads that wait |
 //! | `ring_call` | Asking every member about a whole namespace |
 //! | `census` | Counts and frontiers of many records, without reading them |
 //! | `write`, `replicate`, `forward` | Finding a minter, spreading what it minted, and passing a request on |
@@ -34,6 +35,7 @@
 mod census;
 mod fate;
 mod forward;
+mod large_reads;
 mod locate;
 mod memory;
 mod merged_page;
@@ -58,6 +60,7 @@ pub use merged_page::MergedPage;
 pub use paxos::{PreparedBallot, Proposer};
 pub use read::Purpose;
 
+use self::large_reads::LargeReads;
 use crate::cluster::{Cluster, View};
 use crate::env::Env;
 use crate::replica::Replica;
@@ -65,11 +68,15 @@ use crate::{Code, Error};
 
 pub struct Coordinator {
     replica: Arc<Replica>,
+    large_reads: LargeReads,
 }
 
 impl Coordinator {
     pub fn new(replica: Arc<Replica>) -> Self {
-        Self { replica }
+        Self {
+            replica,
+            large_reads: LargeReads::new(),
+        }
     }
 
     pub fn env(&self) -> &Env {

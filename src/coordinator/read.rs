@@ -9,6 +9,7 @@ use smallvec::SmallVec;
 use tokio::time::Instant;
 
 use super::Coordinator;
+use super::large_reads::LARGE_COPY;
 use super::quorum_call::{Halt, QuorumCall, replicas_of};
 use crate::Error;
 use crate::cluster::{Failure, View};
@@ -70,8 +71,20 @@ impl Coordinator {
         purpose: Purpose,
         deadline: Instant,
     ) -> Result<Found, Error> {
+        let mut room = None;
         loop {
             let mut read = QuorumRead::begin(self, view, shard, address, consistency, purpose);
+            let size = read.merged.size();
+            if size > LARGE_COPY && room.is_none() {
+                room = self.large_reads.try_admit(size);
+                if room.is_none() {
+                    drop(read);
+                    room = Some(Box::pin(self.large_reads.admit(size, deadline)).await?);
+                    view = self.member()?;
+                    continue;
+                }
+            }
+
             match read.gather(deadline).await {
                 Ok(()) => return Ok(read.finish(purpose)),
                 Err(Halt::Failed(error)) => return Err(error),

@@ -2,10 +2,11 @@
 //!
 //! `make test` gives them seeded mutations of their samples, and `make fuzz` hands them to
 //! libFuzzer. `formats` has the targets that need no node, and `protocols` those whose input a node
-//! carries out.
+//! carries out. `scripts` calls Lua's libraries.
 
 mod formats;
 mod protocols;
+mod scripts;
 #[cfg(test)]
 mod tests;
 
@@ -17,7 +18,7 @@ pub struct Target {
     pub samples: fn() -> Vec<Vec<u8>>,
 }
 
-pub const TARGETS: [Target; 6] = [
+pub const TARGETS: [Target; 7] = [
     Target {
         name: "context",
         check: formats::context,
@@ -47,5 +48,10 @@ pub const TARGETS: [Target; 6] = [
         name: "resp",
         check: protocols::resp,
         samples: protocols::resp_samples,
+    },
+    Target {
+        name: "script",
+        check: scripts::calls,
+        samples: scripts::samples,
     },
 ];

@@ -209,6 +209,11 @@ pub fn native_samples() -> Vec<Vec<u8>> {
 
 /// Returns whether the first command got an answer that is no error.
 pub fn resp(input: &[u8]) -> bool {
+    converse(input).first().is_some_and(|&kind| kind != b'-')
+}
+
+/// The replies to some Redis commands, or none if they take too long.
+pub fn converse(input: &[u8]) -> Vec<u8> {
     let output = on_node(async |core| {
         let server = core.redis_server(Access::new(
             core.clone(),
@@ -222,7 +227,7 @@ pub fn resp(input: &[u8]) -> bool {
     });
     let output = output.unwrap_or_default();
     assert!(output.is_empty() || output.ends_with(b"\r\n"));
-    output.first().is_some_and(|&kind| kind != b'-')
+    output
 }
 
 pub fn resp_samples() -> Vec<Vec<u8>> {

@@ -92,3 +92,8 @@ fn native_requests() {
 fn redis_commands() {
     withstands_mutations("resp", 1000);
 }
+
+#[test]
+fn lua_libraries() {
+    withstands_mutations("script", 60);
+}

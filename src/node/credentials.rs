@@ -7,7 +7,6 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
-use std::sync::Arc;
 
 use rustls::pki_types::PrivateKeyDer;
 use rustls::pki_types::pem::PemObject;
@@ -95,9 +94,7 @@ impl Credentials {
 }
 
 /// The operator's certificate for clients, if there is one.
-pub(super) fn public_certificate(
-    raw: &RawSettings,
-) -> Result<Option<Arc<CertifiedKey>>, NodeError> {
+pub(super) fn public_certificate(raw: &RawSettings) -> Result<Option<CertifiedKey>, NodeError> {
     let (chain_path, key_path) = match (&raw.tls_cert, &raw.tls_key) {
         (None, None) => return Ok(None),
         (Some(chain_path), Some(key_path)) => (chain_path, key_path),
@@ -120,7 +117,7 @@ pub(super) fn public_certificate(
 
     let certified_key = CertifiedKey::from_der(chain, key, &provider())
         .map_err(|cause| bad_key(&format!("it cannot be used with --tls-cert: {cause}")))?;
-    Ok(Some(Arc::new(certified_key)))
+    Ok(Some(certified_key))
 }
 
 fn read_secret(path: &Path) -> Result<Secret, NodeError> {

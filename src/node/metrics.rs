@@ -5,7 +5,7 @@ use prometheus::proto::MetricFamily;
 use prometheus::{Gauge, TextEncoder};
 
 use super::clocks::Timekeeper;
-use super::status::readiness;
+
 use super::traffic::Traffic;
 use crate::cluster::{Cluster, View};
 use crate::protocol::Quorum;
@@ -20,12 +20,13 @@ pub(super) fn render(
     repair: &Repair,
     traffic: &Traffic,
     timekeeper: &Timekeeper,
+    is_ready: bool,
 ) -> String {
     let mut metrics = Metrics(traffic.metric_families());
     metrics.flag(
         "ready",
-        "1 once the node is a member and has caught up.",
-        readiness(cluster, repair).is_ok(),
+        "1 once the node is a member, has caught up, and is reached by its peers.",
+        is_ready,
     );
     metrics.add_disk(store);
 

@@ -21,7 +21,7 @@
 //! | Answering clients | `router`, and for data `requests`, `keys`, `flush`, `locate` |
 //! | Admission control | `admission`, `large_writes` |
 //! | Operators' changes | `admin`, `membership`, `recovery`, `stop_check` |
-//! | Reports | `status`, `topology`, `metrics`, `insight`, `traffic`, `hot_keys` |
+//! | Reports | `status`, `readiness`, `topology`, `metrics`, `insight`, `traffic`, `hot_keys` |
 //! | Reading a disk, for the simulator | `inspect` |
 
 mod admin;
@@ -43,6 +43,7 @@ mod membership;
 mod metrics;
 mod peer_service;
 mod raw_settings;
+mod readiness;
 mod recovery;
 mod requests;
 mod router;

@@ -1,5 +1,6 @@
 //! Routes each call from a peer to the layer that answers it.
 
+use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock, Weak};
 
 use bytes::Bytes;
@@ -17,6 +18,7 @@ use crate::env::InFlight;
 use crate::protocol::MAX_TIMEOUT;
 use crate::repair::Repair;
 use crate::replica::{self, Replica};
+use crate::ring::NodeId;
 use crate::transport::{
     Call, ConfigVersion, Hello, Inbox, JoinRequest, JoinResponse, Network, PeerError, PeerRequest,
     PeerResponse, ReplicaRequest, Reply,
@@ -269,6 +271,18 @@ impl Inbox for PeerHandler {
                 outcome,
             }
         })
+    }
+
+    fn met(&self, peer: &Hello, socket: SocketAddr) {
+        if let Some(service) = self.service.upgrade()
+            && let Some(view) = service.cluster.view()
+        {
+            service.cluster.sockets().record(&view, peer, socket);
+        }
+    }
+
+    fn last_met_at(&self, peer: NodeId) -> Option<SocketAddr> {
+        self.service.upgrade()?.cluster.sockets().of(peer)
     }
 
     fn datagram(&self, from: &Hello, bytes: Bytes) {

@@ -12,9 +12,10 @@ use super::insight::Insights;
 use super::join::Joiner;
 use super::membership::MembershipChanges;
 use super::metrics;
+use super::readiness::Readiness;
 use super::requests::DataService;
 use super::startup::Tuning;
-use super::status::{cluster_status, readiness};
+use super::status::cluster_status;
 use super::stop_check::check_stop;
 use super::topology::topology;
 use super::traffic::{RequestKind, Traffic};
@@ -35,6 +36,7 @@ pub(super) struct Router {
     membership: MembershipChanges,
     insights: Arc<Insights>,
     timekeeper: Arc<Timekeeper>,
+    readiness: Readiness,
 }
 
 impl Router {
@@ -57,6 +59,7 @@ impl Router {
             membership: MembershipChanges::new(cluster, repair, joiner),
             insights: Insights::new(cluster, replica, &traffic),
             timekeeper: timekeeper.clone(),
+            readiness: Readiness::new(cluster, repair),
             traffic,
         }
     }
@@ -91,9 +94,9 @@ impl Router {
         outcome
     }
 
-    /// Whether the node is a member and has caught up, or else what it waits for.
+    /// Whether the node is ready, or else what it waits for.
     pub fn readiness(&self) -> Result<(), String> {
-        readiness(&self.cluster, &self.repair)
+        self.readiness.check()
     }
 
     /// Takes a closure, since a future that is passed in would be stored twice in this one.
@@ -140,6 +143,7 @@ impl Router {
             membership,
             insights,
             timekeeper,
+            readiness,
         } = self;
         let response = match request {
             Request::Key(request) => data.key(request).await?,
@@ -193,6 +197,7 @@ impl Router {
                 repair,
                 traffic,
                 timekeeper,
+                readiness.check().is_ok(),
             )),
             Request::Insight => Response::Insight(insights.gather().await?),
         };

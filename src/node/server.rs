@@ -14,8 +14,9 @@ use super::credentials::{Credentials, public_certificate};
 use super::embedded::Embedded;
 use super::{Core, DEFAULT_ADDRESS, Exit, NodeError, RawSettings, Settings};
 use crate::Client;
-use crate::api::{self, Access, AnonymousAccess, Service, Tls, http, tcp};
+use crate::api::{self, Access, AnonymousAccess, Backlogs, Service, Tls, http, tcp};
 use crate::env::{Env, InFlight, SystemHost};
+use crate::quic::node_endpoint::PublicCertificate;
 use crate::storage::DataDir;
 use crate::transport::quic::QuicNetwork;
 
@@ -55,6 +56,8 @@ pub struct Node {
     /// Ends every task of the node when dropped.
     tasks: DropGuard,
     data: DataDir,
+    certificate: Option<Arc<PublicCertificate>>,
+    raw: RawSettings,
 }
 
 /// The QUIC endpoint and the embedded clients' way in. Both close when the node is dropped.
@@ -83,7 +86,9 @@ impl Node {
         let credentials = Credentials::choose(&settings, &formation)?;
         let quic = resolve("quic", raw.quic.as_deref().unwrap_or(DEFAULT_ADDRESS)).await?;
         Core::check(&raw.member(quic)?, &formation).map_err(NodeError::setting)?;
-        let certificate = public_certificate(raw)?;
+        let certificate = public_certificate(raw)?
+            .map(PublicCertificate::new)
+            .map(Arc::new);
 
         let http = bind("http", raw.http.as_deref()).await?;
         let resp = bind("resp", raw.resp.as_deref()).await?;
@@ -100,9 +105,22 @@ impl Node {
         let stop = CancellationToken::new();
         let env = Env::new(Arc::new(SystemHost::new(stop.clone())));
         let tasks = stop.clone().drop_guard();
-        let core = Core::start(env, data.disk(), network.clone(), member, formation, tuning)
-            .await
-            .map_err(NodeError::failed)?;
+        let core = Core::start(
+            env.clone(),
+            data.disk(),
+            network.clone(),
+            member,
+            formation,
+            tuning,
+        )
+        .await
+        .map_err(NodeError::failed)?;
+
+        env.spawn(warn_of_ignored_shape(
+            core.clone(),
+            raw.partitions,
+            raw.replicas,
+        ));
 
         let anonymous = if raw.allow_anonymous.unwrap_or(false) {
             AnonymousAccess::Allowed
@@ -123,16 +141,24 @@ impl Node {
         let resp_addr = resp.as_ref().map(|resp| resp.address);
         // The TCP listeners get equal shares of the limit on open files.
         let shares = 1 + usize::from(resp.is_some());
+        let backlogs = Arc::new(Backlogs::default());
+        let listen = |socket, protocols| tcp::Listener {
+            socket,
+            tls: Tls::new(certificate.as_ref(), protocols),
+            backlogs: backlogs.clone(),
+            shares,
+        };
         if let Some(BoundListener { listener, address }) = http {
-            let tls = Tls::new(certificate.as_ref(), http::PROTOCOLS);
-            let stop = stop_listeners.clone();
-            accept_loops.spawn(http::serve(listener, shares, tls, access(address), stop));
+            let listener = listen(listener, http::PROTOCOLS);
+            accept_loops.spawn(http::serve(
+                listener,
+                access(address),
+                stop_listeners.clone(),
+            ));
         }
         if let Some(BoundListener { listener, address }) = resp {
-            let tls = Tls::new(certificate.as_ref(), &[]);
-            let stop = stop_listeners.clone();
             let server = core.redis_server(access(address));
-            accept_loops.spawn(server.listen(listener, shares, tls, stop));
+            accept_loops.spawn(server.listen(listen(listener, &[]), stop_listeners.clone()));
         }
         accept_loops.close();
         api::quic::serve(
@@ -140,6 +166,7 @@ impl Node {
             access(quic),
             http::router(access(quic), stop_listeners.clone()),
             endpoints.in_flight.clone(),
+            backlogs,
         );
 
         Ok(Self {
@@ -151,6 +178,8 @@ impl Node {
             stop_listeners,
             tasks,
             data,
+            certificate,
+            raw: settings.raw,
         })
     }
 
@@ -177,6 +206,22 @@ impl Node {
         self.endpoints.network.local_addr()
     }
 
+    /// Reads the operator's certificate anew. If that fails, the one in use stays.
+    pub(crate) fn reload_certificate(&self) {
+        match (&self.certificate, public_certificate(&self.raw)) {
+            (Some(in_use), Ok(Some(renewed))) => {
+                in_use.replace(renewed);
+                tracing::info!("reloaded the TLS certificate");
+            }
+            (_, Err(error)) => {
+                tracing::error!("keeping the TLS certificate that is in use: {error}")
+            }
+            _ => tracing::info!(
+                "there is no --tls-cert to reload, and other settings take a restart"
+            ),
+        }
+    }
+
     /// Waits until the node is a member and has caught up, or fails if it ends before that.
     pub async fn ready(&self) -> Result<(), NodeError> {
         while self.core.ready().is_err() {
@@ -190,7 +235,12 @@ impl Node {
     /// Waits until the node has left its cluster as asked, or cannot go on. Then [`Node::stop`] it.
     pub async fn ended(&self) -> Result<(), NodeError> {
         match self.core.ended().await {
-            Exit::Left => Ok(()),
+            Exit::Left => {
+                tracing::error!(
+                    "this node has left its cluster, and its data directory is of no more use; to join again, start it with an empty one"
+                );
+                Ok(())
+            }
             Exit::Failed(reason) => Err(NodeError::failed(reason)),
         }
     }
@@ -211,6 +261,28 @@ impl Node {
         drop(self.tasks);
         let data = self.data;
         blocking(move || data.close()).await;
+    }
+}
+
+/// The number of partitions and N are set when a cluster is founded.
+async fn warn_of_ignored_shape(core: Arc<Core>, partitions: Option<u32>, replicas: Option<u8>) {
+    let config = loop {
+        match core.config() {
+            Ok(config) => break config,
+            Err(_) => tokio::time::sleep(READY_POLL_INTERVAL).await,
+        }
+    };
+    for (flag, given, actual) in [
+        ("partitions", partitions, config.ring.partitions()),
+        (
+            "replicas",
+            replicas.map(u32::from),
+            config.replication_factor() as u32,
+        ),
+    ] {
+        if let Some(given) = given.filter(|&given| given != actual) {
+            tracing::warn!("--{flag} {given} is ignored: the cluster was founded with {actual}");
+        }
     }
 }
 

@@ -54,12 +54,6 @@ pub(super) async fn cluster_status(
     }
 }
 
-/// Whether this node is a member and has caught up, or else what it waits for.
-pub(super) fn readiness(cluster: &Cluster, repair: &Repair) -> Result<(), String> {
-    let view = cluster.member().map_err(|error| error.detail)?;
-    repair.readiness(&view)
-}
-
 /// Where a member can be reached. The config may lag behind a node that has moved, this one too.
 pub(super) fn address_of(cluster: &Cluster, view: &View, node: NodeId) -> String {
     if node == view.me {
@@ -134,6 +128,10 @@ fn node_status(
 fn waiting_for(view: &View, reports: &Reports) -> Vec<String> {
     let mut lines = Vec::new();
     lines.extend(too_few_nodes(view));
+    lines.extend(
+        view.peers()
+            .filter_map(|peer| missing_report(view, reports, peer)),
+    );
     if !view.is_settled() {
         lines.extend(missing_majority(view));
         lines.extend(unfinished_transfers(view, reports));
@@ -144,6 +142,18 @@ fn waiting_for(view: &View, reports: &Reports) -> Vec<String> {
     }
     lines.extend(paused_reaping(view, reports));
     lines
+}
+
+/// Why a member's row has no figures, unless it is simply known to be down.
+fn missing_report(view: &View, reports: &Reports, peer: NodeId) -> Option<String> {
+    let name = view.name_of(peer);
+    match view.mismatch(peer) {
+        _ if reports.contains_key(&peer) => None,
+        Some(mismatch) => Some(format!("{name} cannot be reached: {mismatch}")),
+        None => view
+            .is_alive(peer)
+            .then(|| format!("{name} did not answer, and may have just gone down")),
+    }
 }
 
 fn too_few_nodes(view: &View) -> Option<String> {

@@ -42,7 +42,7 @@ impl<R: DeserializeOwned + Send + 'static> Caller<R> {
         });
         Arc::new(Self {
             address,
-            outbox: Outbox::default(),
+            outbox: Outbox::new(None),
             calls,
             closed: CancellationToken::new(),
         })

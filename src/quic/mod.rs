@@ -19,7 +19,7 @@
 //! | File | Job |
 //! |---|---|
 //! | `frame` | The bytes of a frame, and cutting a stream into frames |
-//! | `outbox` | The queue of frames that wait to be written |
+//! | `outbox`, `meter` | The queue of frames that wait to be written, and its bound for a client |
 //! | `session` | Drives the streams of one connection |
 //! | `caller`, `responder` | The two sides of a connection |
 //! | `dial`, `error` | From `host:port` to a connection, and why a call failed |
@@ -31,6 +31,7 @@ pub mod dial;
 pub mod endpoint;
 mod error;
 pub mod frame;
+mod meter;
 #[cfg(feature = "server")]
 pub mod node_endpoint;
 mod outbox;
@@ -44,6 +45,8 @@ pub mod tls;
 pub use caller::Caller;
 pub use error::NetError;
 pub use frame::{Frame, Style};
+#[cfg(feature = "server")]
+pub use meter::{Meter, PIECE};
 #[cfg(feature = "server")]
 pub use responder::{Fault, Handler, respond};
 #[cfg(feature = "server")]

@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use arc_swap::ArcSwap;
 use quinn::crypto::rustls::QuicServerConfig;
 use quinn::{AsyncUdpSocket, ClientConfig, Endpoint, EndpointConfig, ServerConfig, TokioRuntime};
 use quinn_proto::HashedConnectionIdGenerator;
@@ -23,13 +24,34 @@ pub struct NodeEndpoint {
     pub socket: Weak<dyn AsyncUdpSocket>,
 }
 
+/// The operator's certificate, which can be replaced while the node serves.
+#[derive(Debug)]
+pub struct PublicCertificate(ArcSwap<CertifiedKey>);
+
+impl PublicCertificate {
+    pub fn new(certificate: CertifiedKey) -> Self {
+        Self(ArcSwap::from_pointee(certificate))
+    }
+
+    /// Open connections keep the one that they began with.
+    pub fn replace(&self, certificate: CertifiedKey) {
+        self.0.store(certificate.into());
+    }
+}
+
+impl ResolvesServerCert for PublicCertificate {
+    fn resolve(&self, _: ClientHello) -> Option<Arc<CertifiedKey>> {
+        Some(self.0.load_full())
+    }
+}
+
 impl NodeEndpoint {
     /// `public` is the operator's certificate, for HTTP/3 clients that ask for the node's real
     /// name.
     pub fn bind(
         address: SocketAddr,
         secret: &Secret,
-        public: Option<Arc<CertifiedKey>>,
+        public: Option<Arc<PublicCertificate>>,
     ) -> io::Result<Self> {
         let socket = endpoint::bind_socket(address)?;
         let credentials = secret.credentials().map_err(io::Error::other)?;
@@ -72,7 +94,7 @@ fn endpoint_config(secret: &Secret, address: SocketAddr) -> EndpointConfig {
 /// The settings for those who dial this node.
 fn server_config(
     own: &Credentials,
-    public: Option<Arc<CertifiedKey>>,
+    public: Option<Arc<PublicCertificate>>,
 ) -> Result<ServerConfig, SetupError> {
     let chain = vec![own.certificate.clone()];
     let cluster = CertifiedKey::from_der(chain, own.key.clone_key(), &provider())?.into();
@@ -111,15 +133,14 @@ fn roots(own: &Credentials) -> Result<RootCertStore, rustls::Error> {
 #[derive(Debug)]
 struct Certificates {
     cluster: Arc<CertifiedKey>,
-    public: Option<Arc<CertifiedKey>>,
+    public: Option<Arc<PublicCertificate>>,
 }
 
 impl ResolvesServerCert for Certificates {
     fn resolve(&self, hello: ClientHello) -> Option<Arc<CertifiedKey>> {
-        let certificate = match &self.public {
-            Some(public) if hello.server_name() != Some(SERVER_NAME) => public,
-            _ => &self.cluster,
-        };
-        Some(certificate.clone())
+        match &self.public {
+            Some(public) if hello.server_name() != Some(SERVER_NAME) => public.resolve(hello),
+            _ => Some(self.cluster.clone()),
+        }
     }
 }

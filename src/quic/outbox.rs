@@ -6,6 +6,8 @@
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::StreamExt;
@@ -13,13 +15,18 @@ use futures_util::stream::FuturesUnordered;
 use parking_lot::Mutex;
 use quinn::{Connection, SendStream};
 use tokio::sync::Notify;
+use tokio::time::timeout;
 
 use super::frame::{Frame, HEADER, Header, SMALL, root_cause};
+use super::meter::{Meter, PIECE};
 
 /// The most bytes of small frames that may wait.
 const MAX_SMALL_BYTES: usize = 16 << 20;
 /// The same for large frames. A single frame is let in even if it is larger.
 const MAX_LARGE_BYTES: usize = 256 << 20;
+
+/// How long the calls of a client wait for it to read its replies.
+const PATIENCE: Duration = Duration::from_millis(100);
 
 /// What to do with a small frame when the outbox is full.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -32,6 +39,8 @@ pub enum WhenFull {
 #[derive(Default)]
 pub struct Outbox {
     queue: Mutex<Queue>,
+    /// If there is one, it takes the place of the fixed bounds.
+    meter: Option<Arc<dyn Meter>>,
     /// Wakes the writer of small frames.
     small_waiting: Notify,
     /// Wakes the writer of large frames.
@@ -47,10 +56,21 @@ struct Queue {
     large: VecDeque<Bytes>,
     /// Also counts the large frames that are being written.
     large_bytes: usize,
+    /// How many of the small frames' bytes the meter has counted.
+    metered_bytes: usize,
+    /// Whether the other side has taken nothing for [`PATIENCE`].
+    is_stalled: bool,
     closed: bool,
 }
 
 impl Outbox {
+    pub fn new(meter: Option<Arc<dyn Meter>>) -> Self {
+        Self {
+            meter,
+            ..Self::default()
+        }
+    }
+
     /// Queues a frame. Returns false if there is no room, or the outbox is closed.
     pub fn push(&self, frame: Frame, when_full: WhenFull) -> bool {
         let size = frame.bytes().len();
@@ -59,10 +79,18 @@ impl Outbox {
             return false;
         }
 
-        if size > SMALL {
-            if queue.large_bytes > 0 && queue.large_bytes + size > MAX_LARGE_BYTES {
-                return false;
+        let has_room = match &self.meter {
+            Some(meter) => meter.add(size),
+            None if size > SMALL => {
+                queue.large_bytes == 0 || queue.large_bytes + size <= MAX_LARGE_BYTES
             }
+            None => queue.small.len() + size <= MAX_SMALL_BYTES,
+        };
+        if !has_room && when_full == WhenFull::Refuse {
+            return false;
+        }
+
+        if size > SMALL {
             queue.large_bytes += size;
             queue.large.push_back(frame.into_bytes().into());
             drop(queue);
@@ -70,8 +98,8 @@ impl Outbox {
             return true;
         }
 
-        if queue.small.len() + size > MAX_SMALL_BYTES && when_full == WhenFull::Refuse {
-            return false;
+        if has_room {
+            queue.metered_bytes += size;
         }
         let was_empty = queue.small.is_empty();
         queue.small.extend_from_slice(frame.bytes());
@@ -82,14 +110,22 @@ impl Outbox {
         true
     }
 
-    /// Waits while the other end is far behind with its reading.
+    /// Waits while the other end is far behind with its reading. A client may read only once it has sent
+    /// all of its calls, so that wait is short, and the meter bounds what piles up after it.
     pub async fn wait_for_room(&self) {
-        let is_backed_up = || self.queue.lock().small.len() > MAX_SMALL_BYTES / 4;
+        let is_backed_up = || {
+            let queue = self.queue.lock();
+            queue.small.len() > MAX_SMALL_BYTES / 4 && !queue.is_stalled
+        };
         while is_backed_up() {
             // Checks again once registered, or a wake-up in between would be lost.
             let taken = self.small_taken.notified();
-            if is_backed_up() {
+            if !is_backed_up() {
+                break;
+            } else if self.meter.is_none() {
                 taken.await;
+            } else if Box::pin(timeout(PATIENCE, taken)).await.is_err() {
+                self.queue.lock().is_stalled = true;
             }
         }
     }
@@ -132,12 +168,16 @@ impl Outbox {
             if let Some(reason) = connection.close_reason() {
                 return Err(reason.to_string());
             }
-            std::mem::swap(&mut self.queue.lock().small, &mut batch);
+            let metered_bytes = self.take_small(&mut batch);
             self.small_taken.notify_waiters();
-            stream
-                .write_all(&batch)
-                .await
-                .map_err(|error| root_cause(&error))?;
+            for piece in batch.chunks(PIECE) {
+                stream
+                    .write_all(piece)
+                    .await
+                    .map_err(|error| root_cause(&error))?;
+                self.note_progress();
+            }
+            self.note_sent(metered_bytes);
             batch.clear();
             batch.shrink_to(4 * SMALL);
         }
@@ -155,12 +195,36 @@ impl Outbox {
                     let Some(frame) = self.queue.lock().large.pop_front() else { continue };
                     writes.push(async move {
                         let size = frame.len();
-                        stream.write_chunk(frame).await.map_err(|error| root_cause(&error))?;
+                        for piece in frame.chunks(PIECE) {
+                            stream.write_chunk(frame.slice_ref(piece)).await.map_err(|error| root_cause(&error))?;
+                            self.note_progress();
+                        }
+                        self.note_sent(size);
                         self.queue.lock().large_bytes -= size;
                         stream.finish().map_err(|error| root_cause(&error))
                     });
                 }
             }
+        }
+    }
+
+    /// Swaps the small frames for an empty batch, and says how many of their bytes were counted.
+    fn take_small(&self, batch: &mut Vec<u8>) -> usize {
+        let mut queue = self.queue.lock();
+        std::mem::swap(&mut queue.small, batch);
+        queue.is_stalled = false;
+        std::mem::take(&mut queue.metered_bytes)
+    }
+
+    fn note_progress(&self) {
+        if let Some(meter) = &self.meter {
+            meter.note_progress();
+        }
+    }
+
+    fn note_sent(&self, bytes: usize) {
+        if let Some(meter) = &self.meter {
+            meter.remove(bytes);
         }
     }
 

@@ -9,6 +9,7 @@ use serde::de::DeserializeOwned;
 use tokio::sync::{AcquireError, OwnedSemaphorePermit, Semaphore};
 
 use super::frame::{self, Frame, FrameReader, SMALL, Style};
+use super::meter::Meter;
 use super::outbox::{Outbox, WhenFull};
 use super::session::{Session, Side};
 
@@ -44,9 +45,14 @@ pub enum Fault {
     NoRoom,
 }
 
-/// Answers calls until the connection fails, and returns why it did.
-pub async fn respond<H: Handler>(session: Session, handler: H) -> String {
-    let outbox = Arc::new(Outbox::default());
+/// Answers calls until the connection fails, and returns why it did. A client's replies are counted by a
+/// `meter`, and a peer's have fixed bounds.
+pub async fn respond<H: Handler>(
+    session: Session,
+    handler: H,
+    meter: Option<Arc<dyn Meter>>,
+) -> String {
+    let outbox = Arc::new(Outbox::new(meter));
     let responder = Responder {
         handler,
         outbox: outbox.clone(),

@@ -68,6 +68,14 @@ pub trait Inbox: Send + Sync + 'static {
     fn call(self: Arc<Self>, from: Arc<Hello>, call: Call) -> BoxFuture<'static, Reply>;
 
     fn datagram(&self, from: &Hello, bytes: Bytes);
+
+    /// A peer has greeted from this address, on a connection that either side dialed.
+    fn met(&self, _peer: &Hello, _socket: SocketAddr) {}
+
+    /// Where to dial a peer whose name does not lead to it.
+    fn last_met_at(&self, _peer: NodeId) -> Option<SocketAddr> {
+        None
+    }
 }
 
 impl Hello {

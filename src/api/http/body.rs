@@ -1,15 +1,14 @@
-//! Request and response bodies, within limits on their size, their speed and the memory that all of
+//! Request bodies, within limits on their size, their speed and the memory that all of
 //! them hold together.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::HttpBody;
 use bytes::Bytes;
-use http::header::{CONTENT_LENGTH, EXPECT};
+use http::header::{CONTENT_LENGTH, EXPECT, TRANSFER_ENCODING};
 use http::request::Parts;
 use http_body_util::BodyExt;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
+use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::error::bad_request;
@@ -23,14 +22,11 @@ const SMALL_BODY: usize = 64 << 10;
 const BODY_TIMEOUT: Duration = Duration::from_secs(10);
 /// The slowest upload that is allowed to finish, in bytes per second.
 const MIN_RATE: u32 = 64 << 10;
-/// The budget for large response bodies.
-const MAX_OUTGOING: usize = 256 << 20;
 
 /// The bytes that the bodies of one listener may hold at once.
 pub(super) struct BodyBudget {
     small: Semaphore,
     large: Semaphore,
-    outgoing: Arc<Semaphore>,
 }
 
 impl BodyBudget {
@@ -38,7 +34,6 @@ impl BodyBudget {
         Self {
             small: Semaphore::new(32 << 20),
             large: Semaphore::new(128 << 20),
-            outgoing: Arc::new(Semaphore::new(MAX_OUTGOING)),
         }
     }
 
@@ -97,21 +92,6 @@ impl BodyBudget {
         Ok((bytes.into(), permit))
     }
 
-    /// Counts a large response against the budget until the client has read all of it.
-    pub(super) fn send(&self, bytes: Bytes) -> Result<Bytes, Error> {
-        if bytes.len() <= SMALL_BODY {
-            return Ok(bytes);
-        }
-        let permit = self
-            .outgoing
-            .clone()
-            .try_acquire_many_owned(bytes.len().min(MAX_OUTGOING) as u32);
-        Ok(Bytes::from_owner(Outgoing {
-            bytes,
-            _permit: permit.map_err(|_| over_budget())?,
-        }))
-    }
-
     async fn reserve(&self, length: usize) -> Result<SemaphorePermit<'_>, Error> {
         let pool = if length <= SMALL_BODY {
             &self.small
@@ -129,6 +109,14 @@ impl BodyBudget {
     }
 }
 
+/// hyper undoes only the chunks of a coding such as `gzip, chunked`, and would pass on the rest as the value.
+pub(super) fn has_unknown_coding(head: &Parts) -> bool {
+    let mut codings = head.headers.get_all(TRANSFER_ENCODING).iter();
+    codings.next().is_some_and(|first| {
+        !first.as_bytes().eq_ignore_ascii_case(b"chunked") || codings.next().is_some()
+    })
+}
+
 /// Reads and drops the body of a refused request. Most clients read no response until they have
 /// sent everything, and would otherwise see only a reset connection.
 pub(super) fn discard<B>(head: &Parts, mut body: B)
@@ -139,18 +127,6 @@ where
         tokio::spawn(timeout(BODY_TIMEOUT, async move {
             while body.frame().await.is_some_and(|frame| frame.is_ok()) {}
         }));
-    }
-}
-
-/// A response body that holds its share of the budget until it is dropped.
-struct Outgoing {
-    bytes: Bytes,
-    _permit: OwnedSemaphorePermit,
-}
-
-impl AsRef<[u8]> for Outgoing {
-    fn as_ref(&self) -> &[u8] {
-        &self.bytes
     }
 }
 
@@ -256,15 +232,5 @@ mod tests {
         assert!(receive(&budget, "small".into()).await.is_ok());
         held.pop();
         assert!(receive(&budget, large.clone().into()).await.is_ok());
-
-        let mut unread: Vec<_> = (0..16)
-            .map(|_| budget.send(large.clone()).unwrap())
-            .collect();
-        assert_eq!(
-            budget.send(large.clone()).unwrap_err().code,
-            Code::Overloaded
-        );
-        unread.pop();
-        assert!(budget.send(large).is_ok());
     }
 }

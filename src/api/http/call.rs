@@ -9,7 +9,6 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio_util::sync::CancellationToken;
 
-use super::body::BodyBudget;
 use super::error::bad_request;
 use super::target::{Query, Target};
 use super::wire;
@@ -20,7 +19,7 @@ use crate::{Code, Error};
 /// One request that has been routed, authenticated and received in full.
 pub(super) struct Call<'a> {
     pub access: &'a Access,
-    pub budget: &'a BodyBudget,
+
     /// Cancelled when the listener stops.
     pub stopping: &'a CancellationToken,
     pub caller: Caller,
@@ -123,19 +122,7 @@ impl Call<'_> {
 
     /// Builds a JSON response.
     pub fn json(&self, body: &impl Serialize) -> Result<Response, Error> {
-        let bytes = self
-            .budget
-            .send(wire::to_json(body).into())
-            .map_err(|error| {
-                // A write has already run by the time that its response finds no room.
-                if self.head.method.is_safe() {
-                    error
-                } else {
-                    error.maybe_applied()
-                }
-            })?;
-
-        let mut response = Response::new(bytes.into());
+        let mut response = Response::new(wire::to_json(body).into());
         let headers = response.headers_mut();
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
         headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));

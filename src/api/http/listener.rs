@@ -7,16 +7,21 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use http::header::CONNECTION;
+use http::{HeaderValue, Request};
+use hyper::body::Incoming;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto::Builder;
-use tokio::net::TcpListener;
+
 use tokio_util::sync::CancellationToken;
 
 use super::capped_reader::CappedReader;
 use super::server::Server;
-use crate::api::tcp::{STALL, accept_until};
-use crate::api::{Access, Tls};
+use super::{delivery, problem};
+use crate::api::Access;
+use crate::api::tcp::{Accepted, Listener, STALL};
+use crate::{Code, Error};
 
 /// The ALPN names to offer in TLS.
 pub const PROTOCOLS: &[&[u8]] = &[b"h2", b"http/1.1"];
@@ -27,42 +32,58 @@ const MAX_HEAD: usize = 128 << 10;
 const IDLE_TIMEOUT: Duration = Duration::from_secs(75);
 
 /// Serves until `stopping` is cancelled, then finishes the requests under way.
-pub async fn serve(
-    listener: TcpListener,
-    shares: usize,
-    tls: Tls,
-    access: Access,
-    stopping: CancellationToken,
-) {
+pub async fn serve(listener: Listener, access: Access, stopping: CancellationToken) {
     let server = Server::new(access, stopping.clone());
     let builder = Arc::new(connection_builder());
-    let serve = |stream| {
-        let server = server.clone();
-        let builder = builder.clone();
-        let tls = tls.clone();
-        let stopping = stopping.child_token();
-        async move {
-            let Ok(stream) = tls.wrap(stream).await else {
-                return;
-            };
-            let requests = AtomicU64::new(0);
-            let service = service_fn(|request| {
-                requests.fetch_add(1, Relaxed);
-                server.clone().respond(request).map(Ok::<_, Infallible>)
-            });
-            let stream = TokioIo::new(CappedReader::new(stream));
-            let mut connection = pin!(builder.serve_connection(stream, service));
-            tokio::select! {
-                biased;
-                _ = &mut connection => return,
-                // hyper has no timer for a client that never shows its protocol, or idles in
-                // HTTP/2.
-                _ = stopping.run_until_cancelled(until_idle(&requests)) => connection.as_mut().graceful_shutdown(),
-            }
-            let _ = connection.await;
+    let stop_connections = stopping.clone();
+    let serve = async move |client: Accepted| {
+        if client.is_over_limit {
+            refuse(client, &builder).await;
+        } else {
+            serve_client(client, &builder, server, stop_connections.child_token()).await;
         }
     };
-    accept_until(listener, shares, &stopping, serve).await;
+    listener.accept_until(&stopping, serve).await;
+}
+
+async fn serve_client(
+    client: Accepted,
+    builder: &Builder<TokioExecutor>,
+    server: Arc<Server>,
+    stopping: CancellationToken,
+) {
+    let requests = AtomicU64::new(0);
+    let service = service_fn(|request| {
+        requests.fetch_add(1, Relaxed);
+        let response = server
+            .clone()
+            .respond(request, Some(client.backlog.clone()));
+        response.map(Ok::<_, Infallible>)
+    });
+    let stream = TokioIo::new(CappedReader::new(client.stream));
+    let mut connection = pin!(builder.serve_connection(stream, service));
+    tokio::select! {
+        biased;
+        _ = &mut connection => return,
+        // hyper has no timer for a client that never shows its protocol, or idles in HTTP/2.
+        _ = stopping.run_until_cancelled(until_idle(&requests)) => connection.as_mut().graceful_shutdown(),
+    }
+    let _ = connection.await;
+}
+
+/// Tells a client that the listener has too many.
+async fn refuse(client: Accepted, builder: &Builder<TokioExecutor>) {
+    let service = service_fn(async |request: Request<Incoming>| {
+        let error = Error::new(Code::Overloaded, "this node has too many connections");
+        let mut response = problem::response(&error, request.method());
+        response
+            .headers_mut()
+            .insert(CONNECTION, HeaderValue::from_static("close"));
+        Ok::<_, Infallible>(delivery::prepare(response, request.method(), None))
+    });
+    let _ = builder
+        .serve_connection(TokioIo::new(client.stream), service)
+        .await;
 }
 
 /// Resolves after a whole [`IDLE_TIMEOUT`] in which no request came.

@@ -9,11 +9,12 @@
 //! 3. `body` receives the body, within the listener's budget of memory.
 //! 4. The handler (here `values::put`) gets all that as a `Call`, and sends the node a request.
 //! 5. `responses` encodes the result, or `problem` the error.
+//! 6. `delivery` counts the response until the client has read it.
 //!
 //! | Files | Job |
 //! |---|---|
 //! | `listener`, `capped_reader` | Connections over TCP |
-//! | `server` | The steps above |
+//! | `server`, `delivery` | The steps above |
 //! | `auth`, `body`, `overload` | Who is let in, and how much |
 //! | `routes`, `route_table`, `operation`, `parameters`, `openapi` | The table and its uses |
 //! | `call`, `target`, `conditions` | A request, as handlers read it |
@@ -31,6 +32,7 @@ mod cas;
 mod cluster;
 mod collections;
 mod conditions;
+mod delivery;
 mod error;
 mod listener;
 mod namespaces;

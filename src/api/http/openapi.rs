@@ -1,11 +1,12 @@
 //! The OpenAPI description, made from the table of routes.
 
+use http::Method;
 use schemars::SchemaGenerator;
 use schemars::generate::SchemaSettings;
 use serde_json::{Map, Value, json};
 
 use super::operation::{Content, Operation};
-use super::parameters::{Parameter, Place, ValueType};
+use super::parameters::{OF_ERROR, Parameter, Place, ValueType};
 use super::wire::Problem;
 
 pub(super) fn describe(operations: &[Operation]) -> Value {
@@ -15,8 +16,11 @@ pub(super) fn describe(operations: &[Operation]) -> Value {
     let mut paths = json!({});
     for operation in operations {
         let path = operation.path.replace('*', "");
-        let method = operation.method.as_str().to_lowercase();
-        paths[path][method] = describe_operation(operation, &mut schemas);
+        let heads = (operation.method == Method::GET).then_some(&Method::HEAD);
+        for method in std::iter::once(&operation.method).chain(heads) {
+            paths[&path][method.as_str().to_lowercase()] =
+                describe_operation(operation, method, &mut schemas);
+        }
     }
     json!({
         "openapi": "3.1.0",
@@ -30,8 +34,35 @@ pub(super) fn describe(operations: &[Operation]) -> Value {
     })
 }
 
-fn describe_operation(operation: &Operation, schemas: &mut SchemaGenerator) -> Value {
-    let responses = describe_responses(operation, schemas);
+/// The method and the words of the path, as in `get_maps_field` for `GET /v1/maps/{namespace}/{key}/{*field}`.
+/// Generated clients name their functions by it, so it must never change.
+fn operation_id(method: &Method, path: &str) -> String {
+    let segments = Vec::from_iter(path.trim_start_matches("/v1").split('/'));
+    let (last, earlier) = segments.split_last().unwrap_or((&"", &[]));
+    let fixed = earlier.iter().filter(|segment| !segment.starts_with('{'));
+    let words = fixed
+        .chain([last])
+        .flat_map(|segment| segment.split(|c: char| !c.is_alphanumeric()));
+    let words = Vec::from_iter(words.filter(|word| !word.is_empty()));
+    let resource = if words.is_empty() {
+        "dashboard".into()
+    } else {
+        words.join("_")
+    };
+    format!("{}_{resource}", method.as_str().to_lowercase())
+}
+
+fn describe_operation(
+    operation: &Operation,
+    method: &Method,
+    schemas: &mut SchemaGenerator,
+) -> Value {
+    let mut responses = describe_responses(operation, schemas);
+    if method == Method::HEAD {
+        for response in responses.values_mut().filter_map(Value::as_object_mut) {
+            response.remove("content");
+        }
+    }
     let in_path = operation
         .path
         .split('/')
@@ -41,6 +72,7 @@ fn describe_operation(operation: &Operation, schemas: &mut SchemaGenerator) -> V
     let parameters: Vec<_> = in_path.chain(others).collect();
 
     let mut described = json!({
+        "operationId": operation_id(method, operation.path),
         "summary": operation.summary,
         "parameters": parameters,
         "responses": responses,
@@ -54,6 +86,9 @@ fn describe_operation(operation: &Operation, schemas: &mut SchemaGenerator) -> V
 fn describe_responses(operation: &Operation, schemas: &mut SchemaGenerator) -> Map<String, Value> {
     let problem =
         json!({ "application/problem+json": { "schema": schemas.subschema_for::<Problem>() } });
+    let headers = || operation.response_headers.iter().copied();
+    // A 404 has a context too.
+    let of_errors = describe_headers(headers().chain(OF_ERROR));
     let mut responses = Map::new();
     for (class, meaning) in [
         ("4XX", "The request is refused, or finds nothing"),
@@ -61,17 +96,25 @@ fn describe_responses(operation: &Operation, schemas: &mut SchemaGenerator) -> M
     ] {
         responses.insert(
             class.into(),
-            json!({ "description": meaning, "content": problem }),
+            json!({ "description": meaning, "headers": of_errors, "content": problem }),
         );
     }
     for spec in &operation.responses {
-        let mut response = json!({ "description": spec.meaning });
+        let mut response =
+            json!({ "description": spec.meaning, "headers": describe_headers(headers()) });
         if let Some(content) = &spec.content {
             response["content"] = describe_content(content, schemas);
         }
         responses.insert(spec.status.to_string(), response);
     }
     responses
+}
+
+fn describe_headers<'a>(headers: impl Iterator<Item = &'a Parameter>) -> Map<String, Value> {
+    let describe = |header: &Parameter| json!({ "description": header.meaning, "schema": { "type": "string" } });
+    headers
+        .map(|header| (header.name.into(), describe(header)))
+        .collect()
 }
 
 /// `segment` is like `{namespace}` or `{*key}`.

@@ -10,7 +10,7 @@ use super::call::Call;
 use super::parameters::Parameter;
 use crate::{Code, Error};
 
-/// Headers that change what a write means. Only the first also changes a read.
+/// Headers that change what a write means.
 static SEMANTIC_HEADERS: [HeaderName; 5] = [
     header::IF_MATCH,
     header::IF_NONE_MATCH,
@@ -30,6 +30,8 @@ pub(super) struct Operation {
     pub body: Option<Content>,
     /// The responses other than errors.
     pub responses: Vec<ResponseSpec>,
+    /// The headers that its responses may have.
+    pub response_headers: Vec<&'static Parameter>,
     pub handler: Handler,
     /// Whether it is served without a token.
     pub is_public: bool,
@@ -70,11 +72,17 @@ impl Operation {
             is_public: false,
             body: None,
             responses: Vec::new(),
+            response_headers: Vec::new(),
         }
     }
 
     pub fn takes(mut self, parameters: &'static [Parameter]) -> Self {
         self.parameters.extend(parameters);
+        self
+    }
+
+    pub fn gives(mut self, headers: &'static [Parameter]) -> Self {
+        self.response_headers.extend(headers);
         self
     }
 
@@ -111,12 +119,10 @@ impl Operation {
     pub fn check_headers(&self, headers: &HeaderMap) -> Result<(), Error> {
         let is_supported =
             |name: &HeaderName| self.parameters.iter().any(|taken| name == taken.name);
-        let relevant = if self.method.is_safe() {
-            &SEMANTIC_HEADERS[..1]
-        } else {
-            &SEMANTIC_HEADERS
-        };
-        for name in relevant {
+        if self.method.is_safe() {
+            return Ok(());
+        }
+        for name in &SEMANTIC_HEADERS {
             if headers.contains_key(name) && !is_supported(name) {
                 let detail = format!("the {name} header is not supported on this request");
                 return Err(Error::new(Code::Unsupported, detail));

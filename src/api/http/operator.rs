@@ -7,6 +7,7 @@ use http::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, X_CONTE
 use super::call::Call;
 use super::wire::Tokens;
 use crate::Error;
+use crate::api::access::check_is_public;
 use crate::protocol::native::malformed;
 use crate::protocol::{Insight, NewToken, Request, Token};
 
@@ -47,13 +48,11 @@ pub(super) async fn insight(call: Call<'_>) -> Result<Response, Error> {
 /// A request of the native API, for a client that can reach only this port.
 pub(super) async fn native(call: Call<'_>) -> Result<Response, Error> {
     let request = crate::quic::frame::decode(&call.body).map_err(|cause| malformed(&cause))?;
+    check_is_public(&request)?;
     let response = call.access.call(call.caller, request).await?;
     let bytes = rmp_serde::to_vec_named(&response).expect("our own types encode into memory");
-    let body = call
-        .budget
-        .send(bytes.into())
-        .map_err(Error::maybe_applied)?;
-    Ok(([(CONTENT_TYPE, MESSAGE_PACK)], body).into_response())
+
+    Ok(([(CONTENT_TYPE, MESSAGE_PACK)], bytes).into_response())
 }
 
 /// Serves one of the dashboard's files. They hold no data, so they need no token.

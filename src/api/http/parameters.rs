@@ -1,4 +1,4 @@
-//! The query parameters and headers that requests take.
+//! The query parameters and headers that requests take, and the headers that responses give.
 
 pub(super) struct Parameter {
     pub name: &'static str,
@@ -155,6 +155,11 @@ pub(super) static VALUE_READ: &[Parameter] = &[
         "Reads in the one order of the key's conditional writes",
     ),
     header(
+        "If-Match",
+        "*",
+        "Answers 412 unless the value has one of these ETags",
+    ),
+    header(
         "If-None-Match",
         "",
         "Answers 304 if the value has one of these ETags",
@@ -177,4 +182,42 @@ pub(super) static FORCE: &[Parameter] = &[query(
     "force",
     ValueType::Flag,
     "Goes ahead even where data may be lost",
+)];
+
+pub(super) static OF_KEY: &[Parameter] = &[
+    header(
+        "Ringkv-Context",
+        "",
+        "The causal context, for the next write to send back",
+    ),
+    header("ETag", "", "Names this version, for If-Match"),
+    header(
+        "Ringkv-Revision",
+        "",
+        "Rises with each conditional write to the key",
+    ),
+    header(
+        "Ringkv-Sloppy",
+        "true",
+        "A fallback counted toward the quorum",
+    ),
+];
+
+pub(super) static OF_VALUE: &[Parameter] = &[
+    header(
+        "Ringkv-Expires",
+        "2030-01-31T12:00:00Z",
+        "When the value expires",
+    ),
+    header(
+        "Content-Range",
+        "bytes 0-99/200",
+        "Which of the value's bytes these are",
+    ),
+];
+
+pub(super) static OF_ERROR: &[Parameter] = &[header(
+    "Retry-After",
+    "1",
+    "Nothing has changed, and a retry after so many seconds may succeed",
 )];

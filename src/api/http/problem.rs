@@ -8,7 +8,19 @@ use super::wire::{Problem, to_json};
 use crate::{Applied, Code, Error};
 
 pub(super) fn response(error: &Error, method: &Method) -> Response {
-    let status = status_of(error.code);
+    with_status(status_of(error.code), error, method)
+}
+
+/// RFC 9112 asks for 501 here.
+pub(super) fn unknown_coding(method: &Method) -> Response {
+    let error = Error::new(
+        Code::Unsupported,
+        "the only transfer coding that is supported is chunked",
+    );
+    with_status(StatusCode::NOT_IMPLEMENTED, &error, method)
+}
+
+fn with_status(status: StatusCode, error: &Error, method: &Method) -> Response {
     let problem = Problem {
         title: status.canonical_reason().unwrap_or_default().into(),
         status: status.as_u16(),

@@ -27,7 +27,7 @@ pub(super) fn read_response(call: &Call, read: Read) -> Result<Response, Error> 
             let headers = [(header::ETAG, etag_header(&entries[0].etag))];
             (StatusCode::NOT_MODIFIED, headers).into_response()
         }
-        1 => value_response(call, entries.remove(0))?,
+        1 => value_response(call, entries.remove(0)),
         _ => {
             let siblings = entries.into_iter().map(JsonEntry::from).collect();
             let mut response = call.json(&Siblings { siblings })?;
@@ -72,7 +72,7 @@ pub(super) fn etag_header(etag: &str) -> HeaderValue {
 }
 
 /// One version of a value, or the part of it that the `Range` header asks for.
-fn value_response(call: &Call, entry: Entry) -> Result<Response, Error> {
+fn value_response(call: &Call, entry: Entry) -> Response {
     let Entry {
         value,
         etag,
@@ -83,9 +83,9 @@ fn value_response(call: &Call, entry: Entry) -> Result<Response, Error> {
     let size = value.bytes.len();
 
     let mut response = match requested_part(&call.head.headers, &etag, size) {
-        Part::All => bytes_response(call, value.bytes)?,
+        Part::All => bytes_response(value.bytes),
         Part::Range(range) => {
-            let mut response = bytes_response(call, value.bytes.slice(range.clone()))?;
+            let mut response = bytes_response(value.bytes.slice(range.clone()));
             *response.status_mut() = StatusCode::PARTIAL_CONTENT;
             let content_range = format!("bytes {}-{}/{size}", range.start, range.end - 1);
             response
@@ -93,7 +93,7 @@ fn value_response(call: &Call, entry: Entry) -> Result<Response, Error> {
                 .insert(header::CONTENT_RANGE, ascii_header(content_range));
             response
         }
-        Part::OutOfRange => return Ok(bad_range_response(size)),
+        Part::OutOfRange => return bad_range_response(size),
     };
 
     let headers = response.headers_mut();
@@ -106,7 +106,7 @@ fn value_response(call: &Call, entry: Entry) -> Result<Response, Error> {
     if let Some(time) = expires {
         headers.insert(&wire::EXPIRES, ascii_header(wire::format_time(time)));
     }
-    Ok(response)
+    response
 }
 
 /// Which bytes of a value a request asks for.
@@ -146,12 +146,11 @@ fn bad_range_response(size: usize) -> Response {
     response
 }
 
-fn bytes_response(call: &Call, bytes: Bytes) -> Result<Response, Error> {
-    let is_empty = bytes.is_empty();
-    let mut response = Response::new(call.budget.send(bytes)?.into());
+fn bytes_response(bytes: Bytes) -> Response {
+    let mut response = Response::new(bytes.into());
     let headers = response.headers_mut();
     // Callers add more headers, and one allocation holds them all.
-    headers.reserve(7);
+    headers.reserve(8);
     // A stored web page is somebody's data, and must not run with this node's origin.
     headers.insert(
         header::CONTENT_SECURITY_POLICY,
@@ -161,14 +160,7 @@ fn bytes_response(call: &Call, bytes: Bytes) -> Result<Response, Error> {
         header::X_CONTENT_TYPE_OPTIONS,
         const { HeaderValue::from_static("nosniff") },
     );
-    if is_empty {
-        // hyper leaves this out of its response to a HEAD.
-        headers.insert(
-            header::CONTENT_LENGTH,
-            const { HeaderValue::from_static("0") },
-        );
-    }
-    Ok(response)
+    response
 }
 
 /// For text that the node made itself, never for a client's.

@@ -36,7 +36,7 @@ pub(super) fn all() -> Vec<Operation> {
         .chain(counters())
         .chain(lists())
         .chain(sorted_sets());
-    data.map(|operation| operation.takes(QUORUMS))
+    data.map(|operation| operation.takes(QUORUMS).gives(OF_KEY))
         .chain(namespaces())
         .chain(cluster())
         .chain(tokens())
@@ -47,6 +47,7 @@ pub(super) fn all() -> Vec<Operation> {
 fn value(path: &'static str) -> [Operation; 4] {
     [
         route!(GET path, "Read a value", values::get)
+            .gives(OF_VALUE)
             .takes(VALUE_READ)
             .takes(PAGING)
             .responds(

@@ -16,14 +16,19 @@ use super::error::bad_request;
 use super::overload::OverloadThrottle;
 use super::route_table::RouteTable;
 use super::target::Query;
-use super::{auth, problem, routes};
+use super::{auth, conditions, delivery, problem, routes};
+use crate::api::backlog::Backlog;
 use crate::api::{Access, Caller, LARGE_VALUE};
 use crate::{Code, Error};
 
-/// The whole API as one router, for a transport that brings its own connections.
+/// The whole API as one router, for a transport that brings its own connections. That puts the
+/// connection's backlog among the extensions of each request.
 pub fn router(access: Access, stopping: CancellationToken) -> Router {
     let server = Server::new(access, stopping);
-    Router::new().fallback(move |request: Request<Body>| server.respond(request))
+    Router::new().fallback(move |mut request: Request<Body>| {
+        let backlog = request.extensions_mut().remove();
+        server.respond(request, backlog)
+    })
 }
 
 /// The HTTP API of one listener.
@@ -47,20 +52,34 @@ impl Server {
     }
 
     /// Handles a request, and turns an error into a response too.
-    pub async fn respond<B>(self: Arc<Self>, request: Request<B>) -> Response
+    pub async fn respond<B>(
+        self: Arc<Self>,
+        request: Request<B>,
+        backlog: Option<Arc<Backlog>>,
+    ) -> Response
     where
         B: HttpBody<Data = Bytes> + Unpin + Send + 'static,
     {
         let (head, mut body) = request.into_parts();
-        let error = match self.dispatch(&head, &mut body).await {
-            Ok(response) => return response,
-            Err(error) => error,
+        let response = if body::has_unknown_coding(&head) {
+            body::discard(&head, body);
+            problem::unknown_coding(&head.method)
+        } else {
+            match self.dispatch(&head, &mut body).await {
+                Ok(response) => response,
+                Err(error) => {
+                    body::discard(&head, body);
+                    Box::pin(self.refuse(&head, error)).await
+                }
+            }
         };
+        delivery::prepare(response, &head.method, backlog.as_ref())
+    }
 
-        body::discard(&head, body);
+    async fn refuse(&self, head: &Parts, error: Error) -> Response {
         // Do not delay a client that set its own deadline, which may be shorter than the delay.
         if error.code == Code::Overloaded && !Query::has(&head.uri, "timeout") {
-            Box::pin(self.throttle.wait_for_turn()).await;
+            self.throttle.wait_for_turn().await;
         }
 
         let mut response = problem::response(&error, &head.method);
@@ -100,16 +119,16 @@ impl Server {
             return Err(bad_request(detail));
         }
 
-        (operation.handler)(Call {
+        let call = Call {
             access: &self.access,
-            budget: &self.budget,
+
             stopping: &self.stopping,
             caller,
             head,
             target,
             query,
             body,
-        })
-        .await
+        };
+        conditions::check_read(head, (operation.handler)(call).await?)
     }
 }

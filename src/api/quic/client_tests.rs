@@ -152,6 +152,7 @@ fn nodes(reactions: impl IntoIterator<Item = Reaction>) -> (Arc<Script>, Vec<Arc
             access,
             axum::Router::new(),
             node.in_flight.clone(),
+            Arc::default(),
         );
         node.network.listen(node.clone());
         node

@@ -17,15 +17,43 @@ use std::sync::Arc;
 use axum::Router;
 use futures_util::FutureExt;
 
-use super::Access;
+use super::{Access, Backlogs};
 use crate::env::InFlight;
+use crate::quic::close;
 use crate::quic::endpoint::HTTP3_ALPN;
 use crate::transport::quic::QuicNetwork;
 
 /// Serves clients until the network is closed. `router` is the HTTP API.
-pub fn serve(network: &QuicNetwork, access: Access, router: Router, in_flight: InFlight) {
-    network.serve_clients(Arc::new(move |alpn, connection| match alpn {
-        HTTP3_ALPN => http3::serve(connection, router.clone(), in_flight.clone()).boxed(),
-        _ => native::serve(connection, access.clone(), in_flight.clone()).boxed(),
+pub fn serve(
+    network: &QuicNetwork,
+    access: Access,
+    router: Router,
+    in_flight: InFlight,
+    backlogs: Arc<Backlogs>,
+) {
+    network.serve_clients(Arc::new(move |alpn, connection| {
+        let backlog = backlogs.open(connection.remote_address());
+        let in_flight = in_flight.clone();
+        let serving = match alpn {
+            HTTP3_ALPN => http3::serve(
+                connection.clone(),
+                router.clone(),
+                in_flight,
+                backlog.clone(),
+            )
+            .boxed(),
+            _ => native::serve(
+                connection.clone(),
+                access.clone(),
+                in_flight,
+                backlog.clone(),
+            )
+            .boxed(),
+        };
+        Box::pin(async move {
+            if backlog.while_open(serving).await.is_none() {
+                close(&connection, "too many replies are unread");
+            }
+        })
     }));
 }

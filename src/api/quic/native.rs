@@ -6,16 +6,23 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use quinn::Connection;
 
+use crate::api::access::check_is_public;
+use crate::api::backlog::Backlog;
 use crate::api::{Access, Caller};
 use crate::env::InFlight;
 use crate::protocol::native::{Login, MAX_REQUEST, Welcome, malformed};
-use crate::protocol::{KeyOp, KeyRequest, Outcome, Request};
+use crate::protocol::{Outcome, Request};
 use crate::quic::{Fault, Frame, Handler, Session, Style, close, frame, respond};
 use crate::{Code, Error};
 
 const LOGIN_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub async fn serve(connection: Connection, access: Access, in_flight: InFlight) {
+pub async fn serve(
+    connection: Connection,
+    access: Access,
+    in_flight: InFlight,
+    backlog: Arc<Backlog>,
+) {
     match tokio::time::timeout(LOGIN_TIMEOUT, log_in(&connection, &access)).await {
         Ok(Ok((session, caller))) => {
             let handler = NativeHandler {
@@ -23,7 +30,7 @@ pub async fn serve(connection: Connection, access: Access, in_flight: InFlight) 
                 caller,
                 in_flight,
             };
-            let reason = respond(session, handler).await;
+            let reason = respond(session, handler, Some(backlog)).await;
             tracing::trace!(?reason, "a client's connection ended");
         }
         Ok(Err(reason)) => close(&connection, &reason),
@@ -57,20 +64,6 @@ async fn log_in(connection: &Connection, access: &Access) -> Result<(Session, Ca
         Ok(caller) => Ok((session, caller)),
         // Let the client close the connection. If we did, the refusal might never reach it.
         Err(_) => Err(connection.closed().await.to_string()),
-    }
-}
-
-/// A block's encoding is the nodes' own, and it would run Lua where no Redis listener is open.
-fn check_is_public(request: &Request) -> Result<(), Error> {
-    match request {
-        Request::Key(KeyRequest {
-            op: KeyOp::Conditional(request),
-            ..
-        }) if request.is_block() => Err(Error::new(
-            Code::BadRequest,
-            "a block of commands can be sent only in the Redis protocol",
-        )),
-        _ => Ok(()),
     }
 }
 

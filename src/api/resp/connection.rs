@@ -15,32 +15,28 @@
 
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
-use futures_util::StreamExt;
-use futures_util::stream::FuturesOrdered;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::SemaphorePermit;
 use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 
-use super::dispatch;
+use super::clients::Addresses;
+use super::group::Group;
+use super::output::{SMALL_BUFFER, Socket, Stream, TRANSFER_TIMEOUT, Unsent};
 use super::session::Session;
 use super::shared::Shared;
 use super::table::{self, Call};
 use super::transaction;
-use super::wire::{Fault, MAX_COMMAND, Parser, Reply, Version};
+use super::wire::{Fault, MAX_COMMAND, Outcome, Parser, Reply};
+use crate::api::backlog::Backlog;
 use crate::api::tcp::STALL;
-use crate::env::Bug;
 
-/// Up to this much is buffered each way without drawing on the listener's budgets.
-const SMALL_BUFFER: usize = 64 << 10;
-const MAX_CONCURRENT: usize = 32;
 /// Long, since pools keep their connections. A client that has not logged in gets only [`STALL`].
 const IDLE_TIMEOUT: Duration = Duration::from_secs(3600);
-/// The time for all of one large command or reply.
-const TRANSFER_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// The first packet of a longer pipeline has at least this many bytes.
 const MIN_SEGMENT: usize = 512;
@@ -49,27 +45,15 @@ const PIPELINE_GAP: Duration = Duration::from_millis(20);
 /// How long a node that stops goes on serving a client that never pauses.
 const STOP_TIMEOUT: Duration = Duration::from_secs(5);
 
-pub trait Stream: AsyncRead + AsyncWrite + Unpin {}
-
-impl<T: AsyncRead + AsyncWrite + Unpin> Stream for T {}
-
 struct Connection<S> {
     session: Session,
     socket: Socket<S>,
-}
-
-/// The stream, with the replies that have not been written to it yet.
-struct Socket<S> {
-    stream: S,
-    output: Vec<u8>,
-    /// Whether the commands that run are a single one, with no sign of a pipeline around it.
-    is_alone: bool,
-    /// The `TRYAGAIN` of such a command, while the connection waits to see that no other follows.
-    refusal: Option<Fault>,
+    group: Group,
 }
 
 /// The bytes that have been read, and the limits on waiting for more.
 struct Input<'a> {
+    shared: &'a Shared,
     buffer: BytesMut,
     parser: Parser,
     /// How many bytes have been read since a command was last complete.
@@ -85,20 +69,18 @@ struct Input<'a> {
 /// Serves a client until it leaves, stalls or breaks the protocol, or until `stopping` is
 /// cancelled.
 pub async fn serve(
-    stream: impl Stream,
+    socket: Socket<impl Stream>,
+    addresses: Option<Addresses>,
     shared: Arc<Shared>,
     stopping: CancellationToken,
 ) -> io::Result<()> {
+    let listed = shared.clients.add(addresses);
     let mut connection = Connection {
-        session: Session::new(shared.clone()),
-        socket: Socket {
-            stream,
-            output: Vec::new(),
-            is_alone: false,
-            refusal: None,
-        },
+        session: Session::new(shared.clone(), listed.client.clone()),
+        socket,
+        group: Group::new(),
     };
-    let mut input = Input::new();
+    let mut input = Input::new(&shared);
     let mut stop_deadline = None;
 
     while !connection.session.is_closing {
@@ -113,7 +95,7 @@ pub async fn serve(
             input.release_reservation();
         }
         if input.needs_reservation() {
-            input.reserve(&shared, &connection.session).await;
+            input.reserve(&connection.session).await;
         } else if input.reservation.is_none() {
             let is_idle = is_logged_in && input.unfinished_bytes() == 0;
             if is_idle {
@@ -138,7 +120,7 @@ pub async fn serve(
             } else {
                 fault
             };
-            Reply::Error(fault).write(&mut socket.output, Version::Resp2);
+            socket.send_error(fault);
         }
         if is_stopping {
             let deadline = *stop_deadline.get_or_insert(Instant::now() + STOP_TIMEOUT);
@@ -148,7 +130,7 @@ pub async fn serve(
 
         if let Some(cause) = input.protocol_error.take() {
             let fault = Fault::new(format_args!("Protocol error: {cause}"));
-            Reply::Error(fault).write(&mut connection.socket.output, Version::Resp2);
+            connection.socket.send_error(fault);
             connection.session.is_closing = true;
         }
         connection.socket.flush().await?;
@@ -161,9 +143,22 @@ pub async fn serve(
     timeout(STALL, connection.socket.stream.shutdown()).await?
 }
 
+/// Tells a client that the listener has too many.
+pub async fn refuse(mut socket: Socket<impl Stream>, shared: &Shared) -> io::Result<()> {
+    shared.clients.refused.fetch_add(1, Relaxed);
+    socket.send_error(Fault::new("max number of clients reached"));
+    socket.flush().await?;
+    socket.stream.shutdown().await?;
+    // To close with a command unread would reset the connection, and might discard the error.
+    tokio::io::copy(&mut socket.stream, &mut tokio::io::sink())
+        .await
+        .map(drop)
+}
+
 impl<'a> Input<'a> {
-    fn new() -> Self {
+    fn new(shared: &'a Shared) -> Self {
         Self {
+            shared,
             buffer: BytesMut::new(),
             parser: Parser::default(),
             received: 0,
@@ -205,9 +200,9 @@ impl<'a> Input<'a> {
 
     /// Reserves room for the largest command at once. Commands that reserved it bit by bit could
     /// each hold a part of the budget and wait for the rest.
-    async fn reserve(&mut self, shared: &'a Shared, session: &Session) {
+    async fn reserve(&mut self, session: &Session) {
         if session.check_login().is_ok() {
-            let permits = shared.command_budget.acquire_many(MAX_COMMAND as u32);
+            let permits = self.shared.command_budget.acquire_many(MAX_COMMAND as u32);
             self.reservation = timeout(STALL, permits).await.ok().and_then(Result::ok);
         }
         if self.reservation.is_none() {
@@ -251,99 +246,61 @@ impl<'a> Input<'a> {
             .reserve(if is_large { SMALL_BUFFER } else { 4096 });
         let count = stream.read_buf(&mut self.buffer).await?;
         self.received += count;
+        self.shared
+            .clients
+            .bytes_read
+            .fetch_add(count as u64, Relaxed);
         Ok(count)
     }
 }
 
 impl<S: Stream> Connection<S> {
     async fn run(&mut self, commands: Vec<Vec<Bytes>>) -> io::Result<()> {
-        let mut group = Vec::<Call>::new();
+        let Self {
+            session,
+            socket,
+            group,
+        } = self;
+        session
+            .shared()
+            .clients
+            .commands
+            .fetch_add(commands.len() as u64, Relaxed);
         for words in commands {
             if is_http(&words) {
                 return Err(io::ErrorKind::InvalidData.into());
             }
 
             let call = table::parse(words);
-            let is_concurrent = self.session.transaction.is_none()
+            let is_concurrent = session.transaction.is_none()
                 && call.as_ref().is_ok_and(|call| call.command.has_one_key());
-            let conflicts = call
-                .as_ref()
-                .is_ok_and(|call| group.iter().any(|other| other.conflicts_with(call)));
-            if !is_concurrent || conflicts || group.len() >= MAX_CONCURRENT {
-                self.run_concurrently(std::mem::take(&mut group)).await?;
+            if !(is_concurrent && call.as_ref().is_ok_and(|call| group.has_room_for(call))) {
+                group.run(session, socket).await?;
             }
-            if self.session.is_closing {
+            if session.is_closing {
                 break;
             }
 
             match call {
                 Ok(call) if is_concurrent => group.push(call),
                 call => {
-                    let outcome = transaction::run_or_queue(&mut self.session, call).await;
-                    self.socket.send(&self.session, outcome.into()).await?;
+                    let reply = run_alone(session, call, &socket.backlog).await;
+                    socket.send(session, reply).await?;
                 }
             }
         }
-        self.run_concurrently(group).await
-    }
-
-    async fn run_concurrently(&mut self, calls: Vec<Call>) -> io::Result<()> {
-        let session = &self.session;
-        let mut outcomes: FuturesOrdered<_> = calls
-            .into_iter()
-            .map(|call| dispatch::run_shared(session, call))
-            .collect();
-        while let Some(outcome) = outcomes.next().await {
-            self.socket.send(session, outcome.into()).await?;
-        }
-        Ok(())
+        group.run(session, socket).await
     }
 }
 
-impl<S: Stream> Socket<S> {
-    /// Buffers a reply, and writes the buffer out if it has grown large.
-    async fn send(&mut self, session: &Session, reply: Reply) -> io::Result<()> {
-        let reply = match reply {
-            reply if session.shared().env.planted(Bug::TryAgainInPipeline) => reply,
-            Reply::Error(fault) if self.is_alone && fault.invites_resend() => {
-                self.refusal = Some(fault);
-                return Ok(());
-            }
-            Reply::Error(fault) => Reply::Error(fault.without_resend()),
-            reply => reply,
-        };
-        let start = self.output.len();
-        reply.write(&mut self.output, session.version);
-        drop(reply);
-        if self.output.len() <= SMALL_BUFFER {
-            return Ok(());
-        }
+async fn run_alone(session: &mut Session, call: Outcome<Call>, backlog: &Arc<Backlog>) -> Unsent {
+    let name = call.as_ref().map_or("NULL", |call| call.command.name);
+    session.show_command(name);
+    let reply = transaction::run_or_queue(session, call).await.into();
+    session.show_command(name);
 
-        // Clients that leave large replies unread must not make the node hold ever more of them.
-        let budget = &session.shared().reply_budget;
-        let bytes = self.output.len().min(128 << 20) as u32;
-        let reservation = budget.try_acquire_many(bytes);
-        if reservation.is_err() && self.output.len() - start > SMALL_BUFFER {
-            // To close the connection instead would make the client resend what was applied.
-            self.output.truncate(start);
-            self.output.shrink_to_fit();
-            let fault = Fault::new("the node has no room for a large reply now").maybe_applied();
-            Reply::Error(fault).write(&mut self.output, session.version);
-        }
-        self.flush().await?;
-        self.output = Vec::new();
-        Ok(())
-    }
-
-    async fn flush(&mut self) -> io::Result<()> {
-        let write = async {
-            let written = self.stream.write_all(&self.output).await;
-            written.and(self.stream.flush().await)
-        };
-        timeout(TRANSFER_TIMEOUT, write).await??;
-        self.output.clear();
-        Ok(())
-    }
+    let refusal = || Unsent::Small(Reply::Error(Unsent::no_room().maybe_applied()));
+    Unsent::new(reply, session.version, backlog).unwrap_or_else(refusal)
 }
 
 /// Any web page can make a browser post to this port, with commands in the body. So a line that

@@ -96,6 +96,8 @@ impl ScriptServer for ServerOfScript {
             ("time" | "ping" | "echo", _) => {}
             // These take more time than a script has, where its limit cannot stop them.
             ("lcs" | "bitop", _) => return Err(unsupported()),
+            // It would wait for the items of a list.
+            ("memory", _) => return Err(unsupported()),
             (_, Family::Strings | Family::Keys) => {
                 if self.key.clone().map(Keys::One) != Some(Keys::of(&call)) {
                     return Err(Invocation::foreign_key());

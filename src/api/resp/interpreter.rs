@@ -9,6 +9,7 @@ use bytes::Bytes;
 
 use futures_util::future::BoxFuture;
 
+use super::clients::Client;
 use super::commands::Invocation;
 use super::dispatch::{run_handler, run_script_here};
 use super::program::Step;
@@ -47,7 +48,8 @@ impl RedisInterpreter {
         let last_add = steps
             .iter()
             .rposition(|step| step.is_any_of(&ADDING_ELEMENTS));
-        let session = Session::new(self.0.clone()).with_view(draft.clone());
+        let session =
+            Session::new(self.0.clone(), Client::unlisted().into()).with_view(draft.clone());
 
         let mut replies = Vec::new();
         let mut limit = ReplyLimit::default();

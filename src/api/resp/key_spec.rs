@@ -28,6 +28,7 @@ impl Keys {
             }
             "lcs" | "smove" | "zrangestore" | "lmove" | "rpoplpush" => Self::among(words.take(2)),
             "mset" | "msetnx" => Self::among(words.step_by(2)),
+            "memory" | "object" => Self::among(words.skip(1).take(1)),
             "bitop" => Self::among(words.skip(1)),
             "msetex" => Self::counted(words, 2),
             "sintercard" | "zunion" | "zinter" | "zdiff" | "zintercard" | "zmpop" | "lmpop" => {

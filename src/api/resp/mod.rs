@@ -27,6 +27,7 @@
 //! |---|---|
 //! | [`wire`] | Parses commands and their arguments, and writes replies |
 //! | [`scan_places`] | The names that recent cursors stand for |
+//! | [`clients`] | Who is connected |
 //! | [`script_threads`] | Where Lua runs |
 //! | [`shared`] | What the connections of one listener share |
 //! | [`effects`] | Whether a command that fails may have changed anything |
@@ -43,17 +44,22 @@
 //! | [`seen_elements`], [`snapshot`] | The view for a block that reads and deletes a hash or set |
 //! | [`block`] | Runs a block on one key |
 //! | [`transaction`] | Queues the commands after `MULTI`, and runs `EXEC` |
+//! | [`output`] | Replies that wait to be written |
+//! | [`group`] | Runs pipelined commands concurrently |
 //! | [`connection`] | Reads, pipelines and writes on one socket |
 
 mod block;
+mod clients;
 mod commands;
 mod connection;
 mod dispatch;
 mod effects;
+mod group;
 mod interpreter;
 mod introspection;
 mod key_spec;
 mod listing;
+mod output;
 mod program;
 mod reply_limit;
 mod scan_places;
@@ -68,13 +74,14 @@ mod wire;
 
 use std::sync::Arc;
 
-use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
+use self::clients::Addresses;
 pub use self::interpreter::RedisInterpreter;
+use self::output::{Socket, Stream};
 use self::shared::Shared;
-use super::tcp::accept_until;
-use super::{Access, Tls};
+use super::tcp::{Accepted, Listener};
+use super::{Access, Backlogs};
 use crate::env::Env;
 
 /// One node's Redis server, for the clients of a listener or of the simulator.
@@ -87,28 +94,28 @@ impl Server {
     }
 
     /// Serves until `stopping` is cancelled, then finishes the commands under way.
-    pub async fn listen(
-        self,
-        listener: TcpListener,
-        shares: usize,
-        tls: Tls,
-        stopping: CancellationToken,
-    ) {
-        let serve = |stream| {
-            let shared = self.0.clone();
-            let tls = tls.clone();
-            let stopping = stopping.child_token();
-            async move {
-                if let Ok(stream) = tls.wrap(stream).await {
-                    let _ = connection::serve(stream, shared, stopping).await;
-                }
-            }
+    pub async fn listen(self, listener: Listener, stopping: CancellationToken) {
+        let _ = self.0.max_clients.set(listener.max_connections());
+        let stop_connections = stopping.clone();
+        let serve = async move |client: Accepted| {
+            let addresses = Some(Addresses {
+                remote: client.remote,
+                local: client.local,
+            });
+            let socket = Socket::new(client.stream, client.backlog, self.0.clone());
+            let _ = if client.is_over_limit {
+                connection::refuse(socket, &self.0).await
+            } else {
+                connection::serve(socket, addresses, self.0, stop_connections.child_token()).await
+            };
         };
-        accept_until(listener, shares, &stopping, serve).await;
+        listener.accept_until(&stopping, serve).await;
     }
 
     /// Serves one client, with no listener.
-    pub async fn converse(self, stream: impl connection::Stream) -> std::io::Result<()> {
-        connection::serve(stream, self.0, CancellationToken::new()).await
+    pub async fn converse(self, stream: impl Stream) -> std::io::Result<()> {
+        let backlog = Arc::new(Backlogs::default()).open("in memory");
+        let socket = Socket::new(stream, backlog, self.0.clone());
+        connection::serve(socket, None, self.0, CancellationToken::new()).await
     }
 }

@@ -6,6 +6,7 @@ use bytes::Bytes;
 use rand::SeedableRng;
 use rand::rngs::Xoshiro256PlusPlus;
 
+use super::clients::Client;
 use super::effects;
 use super::shared::Shared;
 use super::wire::{Args, Fault, MAX_COMMAND, Outcome, Version};
@@ -21,7 +22,7 @@ use crate::{Code, Error};
 
 pub struct Session {
     shared: Arc<Shared>,
-    id: i64,
+    client: Arc<Client>,
     caller: Caller,
     pub namespace: String,
     /// What `CLIENT SETNAME` has set.
@@ -48,9 +49,9 @@ pub trait FromResponse: TryFrom<Response, Error = Error> {}
 impl<T: TryFrom<Response, Error = Error>> FromResponse for T {}
 
 impl Session {
-    pub fn new(shared: Arc<Shared>) -> Self {
+    pub fn new(shared: Arc<Shared>, client: Arc<Client>) -> Self {
         Self {
-            id: shared.next_session_id(),
+            client,
             shared,
             caller: Caller::Anonymous,
             namespace: DEFAULT_NAMESPACE.into(),
@@ -64,16 +65,14 @@ impl Session {
 
     /// Returns to the state of a new connection, but keeps the ID.
     pub fn reset(&mut self) {
-        *self = Self {
-            id: self.id,
-            ..Self::new(self.shared.clone())
-        };
+        *self = Self::new(self.shared.clone(), self.client.clone());
     }
 
     /// The same client, outside any transaction.
     pub fn fork(&self) -> Self {
         Self {
             shared: self.shared.clone(),
+            client: self.client.clone(),
             namespace: self.namespace.clone(),
             name: self.name.clone(),
             transaction: None,
@@ -101,8 +100,24 @@ impl Session {
         self.view.is_some()
     }
 
-    pub fn id(&self) -> i64 {
-        self.id
+    pub fn client(&self) -> &Client {
+        &self.client
+    }
+
+    pub fn caller(&self) -> Caller {
+        self.caller
+    }
+
+    /// Brings what `CLIENT LIST` shows of this client up to date.
+    pub fn show_command(&self, command: &'static str) {
+        let mut activity = self.client.activity.lock();
+        activity.command = command;
+        activity.at = self.shared.env.now();
+        activity.name.clone_from(&self.name);
+        activity.caller = self.caller;
+        activity.namespace.clone_from(&self.namespace);
+        activity.version = self.version;
+        activity.queued = self.transaction.as_ref().map(|it| it.queued.len());
     }
 
     pub fn shared(&self) -> &Shared {
@@ -162,7 +177,12 @@ impl Session {
     }
 
     pub fn may_write(&self) -> bool {
-        let allows = |token: Arc<Token>| token.allows(Permission::Write, Some(&self.namespace));
+        self.is_allowed(Permission::Write, Some(&self.namespace))
+    }
+
+    /// Whether the client has a permission in a namespace, or with `None` in all.
+    pub fn is_allowed(&self, permission: Permission, namespace: Option<&str>) -> bool {
+        let allows = |token: Arc<Token>| token.allows(permission, namespace);
         let admitted = self.shared.access.admit(self.caller);
         admitted.is_ok_and(|token| token.is_none_or(allows))
     }

@@ -1,14 +1,15 @@
 //! What the connections of one listener share.
 
-use std::sync::Arc;
-use std::sync::atomic::AtomicI64;
-use std::sync::atomic::Ordering::Relaxed;
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use quick_cache::sync::Cache;
 use tokio::sync::{Mutex, Semaphore};
+use tokio::time::Instant;
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::clients::Clients;
 use super::scan_places::ScanPlaces;
 use super::script_threads::ScriptThreads;
 use super::wire::MAX_COMMAND;
@@ -26,9 +27,12 @@ pub struct Shared {
     pub scan_places: parking_lot::Mutex<ScanPlaces>,
     /// The memory for large commands, one permit for each byte.
     pub command_budget: Semaphore,
-    /// The memory for large replies, one permit for each byte.
-    pub reply_budget: Semaphore,
-    last_session_id: AtomicI64,
+    pub clients: Clients,
+    /// Set by the listener.
+    pub max_clients: OnceLock<usize>,
+    pub started: Instant,
+    /// For `INFO`: the latest count of each numbered database, and when it began.
+    pub key_counts: Mutex<BTreeMap<String, (Instant, i64)>>,
     key_locks: [Mutex<()>; 256],
 }
 
@@ -41,14 +45,12 @@ impl Shared {
             scripts: Cache::new(CACHED_SCRIPTS),
             scan_places: parking_lot::Mutex::default(),
             command_budget: Semaphore::new(8 * MAX_COMMAND),
-            reply_budget: Semaphore::new(256 << 20),
-            last_session_id: AtomicI64::new(0),
+            clients: Clients::default(),
+            max_clients: OnceLock::new(),
+            started: Instant::now(),
+            key_counts: Mutex::default(),
             key_locks: std::array::from_fn(|_| Mutex::new(())),
         })
-    }
-
-    pub fn next_session_id(&self) -> i64 {
-        self.last_session_id.fetch_add(1, Relaxed) + 1
     }
 
     /// Makes the read-modify-write commands on one key take turns, so that few must retry.

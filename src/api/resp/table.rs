@@ -8,9 +8,9 @@ use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 
 use super::commands::{
-    Invocation, SlotCommand, bitfield, bits, client, expiry, functions, hash_fields, hashes, keys,
-    lcs, lengths, lists, moves, multi_key, rename, scan, scripts, server, set, sets,
-    sorted_set_algebra, sorted_set_ranges, sorted_sets, strings,
+    Invocation, SlotCommand, bitfield, bits, client, expiry, functions, hash_fields, hashes, info,
+    key_size, keys, lcs, lengths, lists, moves, multi_key, rename, scan, scripts, server, set,
+    sets, sorted_set_algebra, sorted_set_ranges, sorted_sets, strings,
 };
 use super::session::Session;
 use super::wire::{Args, Fault, Outcome, printable};
@@ -105,7 +105,8 @@ pub static COMMANDS: LazyLock<BTreeMap<&[u8], Command>> = LazyLock::new(|| {
         "discard" 1 Reads session(client::discard);
         "ping" -1 Reads data(server::ping);
         "echo" 2 Reads data(server::ping);
-        "info" -1 Reads data(server::info);
+        "info" -1 Reads data(info::run);
+        "role" 1 Reads data(server::role);
         "command" -1 Reads introspection();
         "config" -2 Reads data(server::config);
         "time" 1 Reads data(server::time);
@@ -118,6 +119,8 @@ pub static COMMANDS: LazyLock<BTreeMap<&[u8], Command>> = LazyLock::new(|| {
         "expire pexpire expireat pexpireat" -3 WritesKey key(expiry::expire);
         "ttl pttl expiretime pexpiretime" 2 ReadsKey key(expiry::time_left);
         "persist" 2 WritesKey key(expiry::persist);
+        "memory" -2 Reads data(key_size::memory);
+        "object" -2 Reads data(key_size::object);
         "scan" -2 Reads data(scan::keys);
         "keys" 2 Reads data(keys::matching);
         "randomkey" 1 Reads data(keys::random);

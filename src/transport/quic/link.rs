@@ -1,18 +1,24 @@
 //! The connection that this node dials to one peer.
 
 use std::collections::VecDeque;
+use std::pin::pin;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::future::{Either, select};
 use parking_lot::Mutex;
 use quinn::{Connection, Endpoint};
 use tokio::sync::Notify;
+use tokio::time::timeout;
 
 use super::peer::Greeting;
 use crate::quic::{Caller, Frame, NetError, SERVER_NAME, Session, dial};
 use crate::ring::NodeId;
-use crate::transport::{Hello, Reply, Target};
+use crate::transport::{Hello, Inbox, Reply, Target};
 
+/// How long a peer's name alone is dialed. It may lead over a path that the operator has chosen.
+const HEAD_START: Duration = Duration::from_millis(50);
 /// How many of the latest datagrams are kept while dialing.
 const EARLY_DATAGRAMS: usize = 8;
 
@@ -49,23 +55,24 @@ impl Link {
     }
 
     /// Dials, and carries calls until the link is closed.
-    pub async fn run(&self, endpoint: Endpoint) {
+    pub async fn run(&self, endpoint: Endpoint, inbox: &dyn Inbox) {
         // A handshake with a node that was down has backed off. When that node shows a sign of
         // life, a second handshake is quicker than to wait for the first.
         let redial = async {
             self.peer_is_up.notified().await;
-            self.dial(&endpoint).await
+            self.find(&endpoint, inbox).await
         };
         let dialing = dial::with_timeout(&self.target.address, async {
             tokio::select! {
                 biased;
-                dialed = self.dial(&endpoint) => dialed,
+                dialed = self.find(&endpoint, inbox) => dialed,
                 dialed = redial => dialed,
             }
         });
 
         match self.caller.while_open(dialing).await {
             Some(Ok((session, theirs))) => {
+                inbox.met(&theirs.hello, session.connection().remote_address());
                 self.theirs.get_or_init(|| theirs);
                 self.set_datagrams(Datagrams::Flowing(session.connection().clone()));
                 self.caller.run(session).await;
@@ -133,8 +140,34 @@ impl Link {
         }
     }
 
-    async fn dial(&self, endpoint: &Endpoint) -> Result<(Session, Greeting), NetError> {
-        let address = &self.target.address;
+    /// Dials the peer's address and, if that is slow or fails, also where it was last met.
+    async fn find(
+        &self,
+        endpoint: &Endpoint,
+        inbox: &dyn Inbox,
+    ) -> Result<(Session, Greeting), NetError> {
+        let mut advertised = pin!(self.dial(endpoint, self.target.address.clone()));
+        let Some(socket) = self.target.node.and_then(|node| inbox.last_met_at(node)) else {
+            return advertised.await;
+        };
+        let mut last_met = pin!(self.dial(endpoint, socket.to_string().into()));
+        let first_to_end = match timeout(HEAD_START, &mut advertised).await {
+            Ok(outcome) => Either::Left((outcome, last_met.as_mut())),
+            Err(_) => select(advertised, last_met.as_mut()).await,
+        };
+        match first_to_end {
+            Either::Left((Ok(found), _)) | Either::Right((Ok(found), _)) => Ok(found),
+            Either::Left((Err(error), last_met)) => last_met.await.or(Err(error)),
+            Either::Right((Err(_), advertised)) => advertised.await,
+        }
+    }
+
+    async fn dial(
+        &self,
+        endpoint: &Endpoint,
+        address: Arc<str>,
+    ) -> Result<(Session, Greeting), NetError> {
+        let address = &address;
         let start = |to| endpoint.connect(to, SERVER_NAME);
         let connection = dial::connect(address, "has another cluster secret", start).await?;
         let opened = Session::open(connection).await;

@@ -20,7 +20,7 @@ use super::link::Link;
 use super::peer::{self, Greeting};
 use crate::quic::dial::{self, DIAL_TIMEOUT};
 use crate::quic::endpoint::PEER_ALPN;
-use crate::quic::node_endpoint::NodeEndpoint;
+use crate::quic::node_endpoint::{NodeEndpoint, PublicCertificate};
 use crate::quic::{Frame, NetError, Secret, Style, session};
 use crate::ring::NodeId;
 use crate::transport::{Call, Inbox, Network, Reply, Target};
@@ -80,7 +80,7 @@ impl QuicNetwork {
     pub fn bind(
         address: SocketAddr,
         secret: &Secret,
-        public: Option<Arc<rustls::sign::CertifiedKey>>,
+        public: Option<Arc<PublicCertificate>>,
     ) -> Result<Arc<Self>, BindError> {
         let failed = |error: io::Error| match error.kind() {
             io::ErrorKind::AddrInUse => BindError::InUse(address),
@@ -179,7 +179,10 @@ impl QuicNetwork {
 
     /// Runs a link to its end, and then forgets it.
     async fn run_link(self: Arc<Self>, link: Arc<Link>, endpoint: Endpoint) {
-        link.run(endpoint).await;
+        let inbox = self.routes.load().inbox.clone();
+        if let Some(inbox) = inbox {
+            link.run(endpoint, &*inbox).await;
+        }
         self.update_routes(|routes, _| {
             routes.links.retain(|_, links| {
                 links.retain(|other| !Arc::ptr_eq(other, &link));

@@ -80,6 +80,7 @@ pub async fn serve(
     let Ok(Some((session, theirs))) = tokio::time::timeout(DIAL_TIMEOUT, greet).await else {
         return;
     };
+    inbox.met(&theirs.hello, connection.remote_address());
     met(&theirs);
 
     let peer = Peer {
@@ -88,7 +89,7 @@ pub async fn serve(
         from: Arc::new(theirs.hello),
     };
     tokio::spawn(peer.clone().receive_datagrams(connection));
-    let reason = respond(session, peer).await;
+    let reason = respond(session, peer, None).await;
     tracing::debug!(address, reason, "a peer's connection ended");
 }
 

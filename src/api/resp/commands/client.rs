@@ -2,11 +2,12 @@
 
 use bytes::Bytes;
 
-use super::databases::{database_number, namespace_for};
+use super::client_list;
+use super::databases::namespace_for;
 use super::server::REDIS_VERSION;
 use crate::api::resp::session::{Session, Transaction};
 use crate::api::resp::wire::number::parse_integer;
-use crate::api::resp::wire::{Args, Fault, OK, Outcome, Reply, Version, printable};
+use crate::api::resp::wire::{Args, Fault, OK, Outcome, Reply, Version};
 
 pub async fn hello(session: &mut Session, mut args: Args) -> Outcome {
     let version = match args.optional() {
@@ -33,7 +34,7 @@ pub async fn hello(session: &mut Session, mut args: Args) -> Outcome {
         ("server".into(), "redis".into()),
         ("version".into(), REDIS_VERSION.into()),
         ("proto".into(), (version as i64).into()),
-        ("id".into(), session.id().into()),
+        ("id".into(), session.client().id.into()),
         ("mode".into(), "standalone".into()),
         ("role".into(), "master".into()),
         ("modules".into(), Reply::Array(Vec::new())),
@@ -77,21 +78,28 @@ pub async fn select(session: &mut Session, mut args: Args) -> Outcome {
 pub async fn client(session: &mut Session, mut args: Args) -> Outcome {
     let subcommand = args.option().unwrap_or_default();
     match (&subcommand[..], args.len()) {
-        ("ID", 0) => Ok(session.id().into()),
+        ("ID", 0) => Ok(session.client().id.into()),
         ("GETNAME", 0) => Ok(session.name.clone().into()),
         ("SETNAME", 1) => {
             session.name = client_name(args.bytes()?)?;
             Ok(OK)
         }
-        // Client libraries send these when they connect. They have no effect.
-        ("SETINFO", 2) | ("NO-EVICT" | "NO-TOUCH", 1) | ("CAPA", 1..) => Ok(OK),
-        ("INFO" | "LIST", 0) => {
-            let id = session.id();
-            let name = printable(session.name.as_deref().unwrap_or_default());
-            let db = database_number(&session.namespace).unwrap_or(0);
-            let version = session.version as u8;
-            Ok(format!("id={id} name={name} db={db} resp={version}\n").into())
+        ("SETINFO", 2) => {
+            let attribute = args.option().unwrap_or_default();
+            // A value that would break the lines of `CLIENT LIST` is not shown.
+            let value = client_name(args.bytes()?).unwrap_or(None);
+            let mut activity = session.client().activity.lock();
+            match &attribute[..] {
+                "LIB-NAME" => activity.library_name = value,
+                "LIB-VER" => activity.library_version = value,
+                _ => {}
+            }
+            Ok(OK)
         }
+        // Client libraries send these when they connect. They have no effect.
+        ("NO-EVICT" | "NO-TOUCH", 1) | ("CAPA", 1..) => Ok(OK),
+        ("INFO", 0) => client_list::info(session),
+        ("LIST", _) => client_list::list(session, args),
         (other, _) => Err(Fault::unknown_subcommand("CLIENT", other)),
     }
 }

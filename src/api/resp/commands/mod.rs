@@ -7,8 +7,8 @@
 //!
 //! | Family | Files |
 //! |---|---|
-//! | Connection and server | [`client`], [`server`], [`databases`] |
-//! | Keys of any type | [`keys`], [`expiry`], [`scan`] with [`glob`], [`whole_key`] |
+//! | Connection and server | [`client`] with [`client_list`], [`server`], [`info`], [`databases`] |
+//! | Keys of any type | [`keys`], [`expiry`], [`scan`] with [`glob`], [`whole_key`], [`key_size`] |
 //! | Strings | [`strings`] with [`decimal`], [`set`], [`multi_key`], [`bits`], [`bitfield`], [`lcs`] |
 //! | Hashes and sets | [`hashes`], [`hash_fields`], [`sets`], [`random`] |
 //! | Scans of one collection | [`scan`] with [`element_pages`] and [`element_walk`] |
@@ -20,6 +20,7 @@
 pub mod bitfield;
 pub mod bits;
 pub mod client;
+mod client_list;
 mod databases;
 mod decimal;
 mod destination;
@@ -30,6 +31,8 @@ pub mod functions;
 mod glob;
 pub mod hash_fields;
 pub mod hashes;
+pub mod info;
+pub mod key_size;
 pub mod keys;
 pub mod lcs;
 pub mod lengths;

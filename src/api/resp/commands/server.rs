@@ -30,29 +30,14 @@ pub async fn time(session: &Session, _: Args) -> Outcome {
     Ok(Reply::array([seconds.to_string(), micros.to_string()]))
 }
 
-pub async fn info(session: &Session, mut args: Args) -> Outcome {
-    let server = format!(
-        "redis_version:{REDIS_VERSION}\r\nredis_mode:standalone\r\nringkv_version:{}",
-        env!("CARGO_PKG_VERSION")
-    );
-    let is_loading = session.cluster_config().is_err();
-    let persistence = format!("loading:{}", u8::from(is_loading));
-    let sections = [
-        ("Server", &server[..]),
-        ("Persistence", &persistence),
-        ("Replication", "role:master"),
-        ("Cluster", "cluster_enabled:0"),
-    ];
-
-    let wanted: Vec<String> = std::iter::from_fn(|| args.option()).collect();
-    let means_all = |name: &String| matches!(&name[..], "ALL" | "DEFAULT" | "EVERYTHING");
-    let wants_all = wanted.is_empty() || wanted.iter().any(means_all);
-    let texts: Vec<String> = sections
-        .into_iter()
-        .filter(|(title, _)| wants_all || wanted.contains(&title.to_uppercase()))
-        .map(|(title, lines)| format!("# {title}\r\n{lines}\r\n"))
-        .collect();
-    Ok(texts.join("\r\n").into())
+/// Every node takes writes, and has no replicas in Redis's sense.
+pub async fn role(_: &Session, _: Args) -> Outcome {
+    let replicas = Reply::Array(Vec::new());
+    Ok(Reply::Array(vec![
+        "master".into(),
+        Reply::Integer(0),
+        replicas,
+    ]))
 }
 
 pub async fn config(_: &Session, mut args: Args) -> Outcome {
@@ -73,6 +58,8 @@ pub async fn config(_: &Session, mut args: Args) -> Outcome {
         ("save", ""),
         ("appendonly", "yes"),
         ("databases", &databases),
+        ("maxmemory", "0"),
+        ("maxmemory-policy", "noeviction"),
     ];
     let pairs = settings
         .into_iter()

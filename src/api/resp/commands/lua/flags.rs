@@ -53,7 +53,12 @@ impl<'a> Script<'a> {
 
         let mut flags = Vec::new();
         for option in words {
-            let unknown = || Fault::new("Unknown lua shebang option");
+            let unknown = || {
+                Fault::new(format_args!(
+                    "Unknown lua shebang option: {}",
+                    printable(option.as_bytes())
+                ))
+            };
             let names = option.strip_prefix("flags=").ok_or_else(unknown)?;
             flags.extend(names.split_terminator(','));
         }

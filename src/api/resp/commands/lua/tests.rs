@@ -101,10 +101,11 @@ fn one_string_cannot_be_multiplied_past_the_limits() {
 
 #[test]
 fn thousands_of_strings_pass_in_and_out() {
-    let source = "local function more(...) return redis.call(unpack(ARGV, 1, 7000)) + redis.call(1, ...) end \
-        local function twice(n, ...) if n == 0 then return more(...) end return twice(n - 1, 'a', 'b', 'c', ...) end \
-        return {#ARGV, twice(100, unpack(ARGV, 1, 7900))}";
-    assert_eq!(run(source), Ok(Reply::array([10_000_i64, 15_201])));
+    let source = "return {#ARGV, redis.call(unpack(ARGV, 1, 7900))}";
+    assert_eq!(run(source), Ok(Reply::array([10_000_i64, 7900])));
+    let growing = "local function more(...) redis.call(...) return more('a', 'b', 'c', 'd', 'e', 'f', ...) end \
+        more(unpack(ARGV, 1, 7960))";
+    fails(growing, "stack overflow");
 }
 
 #[test]

@@ -1,0 +1,130 @@
+//! The replies of one connection, from when their commands end until they are written.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use bytes::Bytes;
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio::time::timeout;
+
+use super::session::Session;
+use super::shared::Shared;
+use super::wire::{Fault, Reply, Version};
+use crate::api::backlog::{Backlog, SMALL_REPLY};
+use crate::env::Bug;
+
+/// Up to this much is buffered each way without drawing on any budget.
+pub const SMALL_BUFFER: usize = 64 << 10;
+/// The time for all of one large command, or for a piece of a reply.
+pub const TRANSFER_TIMEOUT: Duration = Duration::from_secs(120);
+
+pub trait Stream: AsyncRead + AsyncWrite + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Unpin> Stream for T {}
+
+/// The stream, with the small replies that have not been written to it yet.
+pub struct Socket<S> {
+    pub stream: S,
+    pub backlog: Arc<Backlog>,
+    shared: Arc<Shared>,
+    buffer: Vec<u8>,
+    /// Whether the commands that run are a single one, with no sign of a pipeline around it.
+    pub is_alone: bool,
+    /// The `TRYAGAIN` of such a command, while the connection waits to see that no other follows.
+    pub refusal: Option<Fault>,
+}
+
+/// A reply that may wait for its client.
+pub enum Unsent {
+    Small(Reply),
+    /// Encoded, and counted toward the backlog.
+    Large(Vec<Bytes>),
+}
+
+impl Unsent {
+    /// `None` if the backlog has no room.
+    pub fn new(reply: Reply, version: Version, backlog: &Arc<Backlog>) -> Option<Self> {
+        let size = reply.size();
+        if size <= SMALL_REPLY {
+            return Some(Self::Small(reply));
+        }
+        let mut encoded = Vec::with_capacity(size);
+        reply.write(&mut encoded, version);
+        backlog.hold(encoded.into()).map(Self::Large)
+    }
+
+    /// The error in place of a reply. To close the connection would make the client resend what was
+    /// applied.
+    pub fn no_room() -> Fault {
+        Fault::new("the node has no room for a large reply now")
+    }
+}
+
+impl<S: Stream> Socket<S> {
+    pub fn new(stream: S, backlog: Arc<Backlog>, shared: Arc<Shared>) -> Self {
+        Self {
+            stream,
+            backlog,
+            shared,
+            buffer: Vec::new(),
+            is_alone: false,
+            refusal: None,
+        }
+    }
+
+    /// Buffers a reply, and writes the buffer out if it has grown large.
+    pub async fn send(&mut self, session: &Session, reply: Unsent) -> io::Result<()> {
+        match reply {
+            Unsent::Small(Reply::Error(fault))
+                if !self.shared.env.planted(Bug::TryAgainInPipeline) =>
+            {
+                if self.is_alone && fault.invites_resend() {
+                    self.refusal = Some(fault);
+                } else {
+                    self.send_error(fault.without_resend());
+                }
+            }
+            Unsent::Small(reply) => reply.write(&mut self.buffer, session.version),
+            Unsent::Large(pieces) => {
+                for piece in pieces {
+                    if self.buffer.len() + piece.len() <= SMALL_BUFFER {
+                        self.buffer.extend_from_slice(&piece);
+                    } else {
+                        self.flush().await?;
+                        write(&mut self.stream, &piece, &self.shared).await?;
+                    }
+                }
+            }
+        }
+        if self.buffer.len() > SMALL_BUFFER {
+            self.flush().await?;
+        }
+        Ok(())
+    }
+
+    /// Buffers an error as it is.
+    pub fn send_error(&mut self, fault: Fault) {
+        Reply::Error(fault).write(&mut self.buffer, Version::Resp2);
+    }
+
+    pub async fn flush(&mut self) -> io::Result<()> {
+        write(&mut self.stream, &self.buffer, &self.shared).await?;
+        self.buffer.clear();
+        self.buffer.shrink_to(SMALL_REPLY);
+        Ok(())
+    }
+}
+
+async fn write(stream: &mut impl Stream, bytes: &[u8], shared: &Shared) -> io::Result<()> {
+    let write = async {
+        stream.write_all(bytes).await?;
+        stream.flush().await
+    };
+    shared
+        .clients
+        .bytes_written
+        .fetch_add(bytes.len() as u64, Relaxed);
+    timeout(TRANSFER_TIMEOUT, write).await?
+}
