@@ -5,7 +5,7 @@ PYTHON_SOURCES := $(shell find tests sim -name '*.py' -not -name 'test_*')
 REQUIREMENTS := $(shell find tests sim -name requirements.txt)
 VENV := target/venv
 SEEDS ?= 0..1000
-FUZZ ?= context cursor peer backup native resp
+FUZZ ?= context cursor peer backup native resp script
 FUZZ_SECONDS ?= 180
 CHAOS_SECONDS ?= 60
 BENCH ?= peers
@@ -72,15 +72,17 @@ planted:
 # Needs a C++ compiler. An input that fails is saved in target/fuzz.
 fuzz:
 	RUSTC_WORKSPACE_WRAPPER=$(CURDIR)/sim/fuzz.sh CARGO_BUILD_BUILD_DIR=$(CURDIR)/target \
-		cargo build --workspace --locked --target-dir target/fuzz --features ringkv/fuzz --example fuzz
+		cargo build --workspace --locked --config profile.dev.package.ringkv.opt-level=1 --config profile.dev.package.mlua.opt-level=1 \
+		--target-dir target/fuzz --features ringkv/fuzz --example fuzz
 	for name in $(FUZZ); do mkdir -p target/fuzz/$$name && \
 		FUZZ=$$name CORPUS=target/fuzz/$$name target/fuzz/debug/examples/fuzz target/fuzz/$$name -verbosity=0 -print_funcs=0 \
-		-print_final_stats=1 -max_total_time=$(FUZZ_SECONDS) -max_len=2048 -timeout=30 -artifact_prefix=target/fuzz/$$name- \
+		-print_final_stats=1 -max_total_time=$(FUZZ_SECONDS) -max_len=2048 -timeout=$$(test $$name = script && echo 3 || echo 30) -malloc_limit_mb=$$(test $$name = script && echo 128 || echo 2048) \
+		-artifact_prefix=target/fuzz/$$name- \
 		|| exit; done
 
 # Rewrites tables of docs/performance.md, which says what this needs.
 bench: $(if $(filter peers requests elements all,$(BENCH)),$(PEER_BIN)/etcd) \
-	$(if $(filter dead-data churn delete flush expiry logins space,$(BENCH)),$(PEER_BIN)/valkey-server)
+	$(if $(filter dead-data churn delete flush expiry logins cached space,$(BENCH)),$(PEER_BIN)/valkey-server)
 	cargo build --release --locked --bin ringkv
 	python3 -m tests.bench $(BENCH) --peer-bin $(PEER_BIN) --publish
 

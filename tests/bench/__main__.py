@@ -6,7 +6,7 @@ import sys
 import time
 from pathlib import Path
 
-from . import churn, features, footprint, freeing, overload, peers, scenarios
+from . import churn, features, footprint, freeing, overload, peers, scenarios, stalled
 from .processes import BenchError
 from .report import ROOT, markdown, publish
 from .setup import Setup
@@ -18,6 +18,7 @@ DEAD_DATA = {
     "flush": freeing.flush,
     "expiry": freeing.expiry,
     "logins": footprint.logins,
+    "cached": footprint.logins_with_small_cache,
     "space": footprint.space,
     "namespaces": footprint.namespaces,
 }
@@ -32,6 +33,7 @@ BENCHMARKS = {
     "scale": scenarios.scale,
     "faults": scenarios.faults,
     "overload": overload.overload,
+    "stalled": stalled.stalled,
     "repair": scenarios.repair,
     "idle": scenarios.idle,
     **DEAD_DATA,

@@ -5,6 +5,7 @@ import re
 import secrets
 import signal
 import subprocess
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypedDict
@@ -60,7 +61,16 @@ def metrics(port: int) -> dict[str, float]:
 
 
 class Cluster:
-    def __init__(self, box: Sandbox, binary: Path, engine: str, size: int, redis: bool = True) -> None:
+    def __init__(
+        self,
+        box: Sandbox,
+        binary: Path,
+        engine: str,
+        size: int,
+        redis: bool = True,
+        flags: Sequence[str] = (),
+    ) -> None:
+        self.flags = flags
         self.box, self.binary, self.engine, self.redis = box, binary, engine, redis
         self.secret = secrets.token_hex(32)
         self.nodes: list[Node] = []
@@ -80,7 +90,7 @@ class Cluster:
         flags = ["--name", name, "--engine", self.engine, "--http", address, "--quic", address]
         if self.nodes:
             flags += ["--join", f"127.0.0.1:{self.nodes[0].port}"]
-        command = [self.binary, "serve", "--data-dir", self.box.path / name, *flags]
+        command = [self.binary, "serve", "--data-dir", self.box.path / name, *flags, *self.flags]
         variables = {"RINGKV_SECRET": self.secret}
         if self.redis:
             variables["RINGKV_RESP"] = f"127.0.0.1:{resp_port}"

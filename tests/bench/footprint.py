@@ -22,6 +22,7 @@ from .stores import ALL_UP, ONE_DOWN, Starter, Store, ringkv, states, valkey
 LOGIN_BYTES = 300
 LOGIN_TTL = 5
 LOGIN_LINKS = 8
+SMALL_CACHE = "16MiB"
 PERIODS = 5
 SAMPLES_PER_PERIOD = 24
 MAX_LAG_SECONDS = 10
@@ -77,7 +78,12 @@ class Logins:
         ]
 
 
-def logins(setup: Setup) -> Table:
+def logins_with_small_cache(setup: Setup) -> Table:
+    """The same, with a cache that fills within the run."""
+    return logins(setup, SMALL_CACHE)
+
+
+def logins(setup: Setup, cache: str | None = None) -> Table:
     """Latency, memory and disk under ten minutes of logins that expire."""
     peer = valkey(setup)
     rate = setup.scaled(500, least=10)
@@ -87,7 +93,7 @@ def logins(setup: Setup) -> Table:
         f"{rate} logins/s on each store, of {LOGIN_BYTES} random bytes that expire after {LOGIN_TTL} s.",
     )
     for engine in setup.engines:
-        starters: list[Starter] = [partial(ringkv, setup, engine, state) for state in states(setup)]
+        starters: list[Starter] = [partial(ringkv, setup, engine, state, cache) for state in states(setup)]
         if engine == setup.engines[-1]:
             starters.append(peer)
         with ExitStack() as stack:

@@ -3,7 +3,7 @@
 import json
 import signal
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import product
@@ -20,9 +20,11 @@ OVERDUE = 0.1
 
 
 @contextmanager
-def started(setup: Setup, engine: str, size: int = 3, redis: bool = True) -> Iterator[Cluster]:
+def started(
+    setup: Setup, engine: str, size: int = 3, redis: bool = True, flags: Sequence[str] = ()
+) -> Iterator[Cluster]:
     with Sandbox(setup.directory) as box:
-        yield Cluster(box, setup.ringkv, engine, size, redis)
+        yield Cluster(box, setup.ringkv, engine, size, redis, flags)
 
 
 def protocols(setup: Setup) -> Table:

@@ -77,15 +77,15 @@ def states(setup: Setup) -> list[str]:
 
 
 @contextmanager
-def ringkv(setup: Setup, engine: str, state: str) -> Iterator[Store]:
-    with started(setup, engine) as cluster:
+def ringkv(setup: Setup, engine: str, state: str, cache: str | None = None) -> Iterator[Store]:
+    with started(setup, engine, flags=["--cache-size", cache] if cache else []) as cluster:
         if state == ONE_DOWN:
             cluster.kill_last()
         nodes = cluster.nodes
         for node in nodes:
             cluster.box.until(f"{node.name} to be ready", partial(is_ready, node.port))
         store = Store(
-            name=engine,
+            name=f"{engine} with a cache of {cache}" if cache else engine,
             state=state,
             resp_port=nodes[0].resp_port,
             http_ports=[node.port for node in nodes],

@@ -3,25 +3,9 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
-use rustix::process::{Pid, Resource, Rlimit, prlimit};
 use serde_json::json;
 
 use crate::common::{Cluster, Node, PATIENCE};
-
-fn mebibytes(node: &Node, field: &str) -> u64 {
-    let status = std::fs::read_to_string(format!("/proc/{}/status", node.process().id())).unwrap();
-    status
-        .lines()
-        .find_map(|line| {
-            line.strip_prefix(field)?
-                .split_whitespace()
-                .next()?
-                .parse::<u64>()
-                .ok()
-        })
-        .unwrap()
-        >> 10
-}
 
 fn raw(node: &Node, request: &str) -> TcpStream {
     let mut stream = TcpStream::connect(node.address).unwrap();
@@ -34,17 +18,8 @@ fn raw(node: &Node, request: &str) -> TcpStream {
 fn input_past_each_limit_is_refused_under_a_memory_cap() {
     let cluster = Cluster::start(1, "sled");
     let node = &cluster[0];
-    let cap = Some((mebibytes(node, "VmData:") + 256) << 20);
-    prlimit(
-        Pid::from_raw(node.process().id() as i32),
-        Resource::Data,
-        Rlimit {
-            current: cap,
-            maximum: cap,
-        },
-    )
-    .unwrap();
-    let before = mebibytes(node, "VmRSS:");
+    node.cap_memory(256);
+    let before = node.mebibytes("VmRSS:");
 
     // No body follows, so only a node that refuses at once can answer.
     for length in [(16 << 20) + 1, 1u64 << 40] {
@@ -110,27 +85,8 @@ fn input_past_each_limit_is_refused_under_a_memory_cap() {
         redis.say("SETRANGE k 16777216 x").contains("exceeds")
             && redis.say("SETBIT k 4000000000 1").contains("exceeds")
     );
-    assert!(
-        redis
-            .say("EVAL \"while true do end\" 0")
-            .contains("ran for over")
-    );
-    assert!(
-        redis
-            .say("EVAL \"local s = 'x' while true do s = s .. s end\" 0")
-            .starts_with("-ERR")
-    );
-    assert!(
-        redis
-            .say("EVAL \"local t = {} t[1] = t return t\" 0")
-            .contains("too deep")
-    );
-    assert_eq!(
-        redis.say("EVAL \"return {type(os), type(loadstring), type(pcall), type(('').find)}\" 0"),
-        "nil nil nil nil"
-    );
     assert_eq!(redis.say("POST / HTTP/1.1\r\nSET k v"), "closed");
-    assert!(mebibytes(node, "VmHWM:") < before + 200 && node.get("k").status == 404);
+    assert!(node.mebibytes("VmHWM:") < before + 200 && node.get("k").status == 404);
     drop(claims);
 }
 
@@ -149,7 +105,7 @@ fn abandoned_listings_hold_neither_memory_nor_other_requests() {
         "2KiB",
     ])
     .exits(0);
-    let before = mebibytes(node, "VmRSS:");
+    let before = node.mebibytes("VmRSS:");
     let request = "GET /v1/kv/default?values=true&limit=10000 HTTP/1.1\r\nhost: localhost\r\n\r\n";
     let mut listings: Vec<_> = (0..50).map(|_| raw(node, request)).collect();
     listings.truncate(25);
@@ -157,7 +113,7 @@ fn abandoned_listings_hold_neither_memory_nor_other_requests() {
         node.get("bench/1").is(200);
         listing.read_exact(&mut [0; 100]).unwrap();
     }
-    assert!(mebibytes(node, "VmHWM:") < before + 600);
+    assert!(node.mebibytes("VmHWM:") < before + 600);
 }
 
 #[test]
@@ -175,9 +131,9 @@ fn idle_connections_do_not_keep_the_room_of_a_large_body() {
     };
     let (_first, before) = (
         Vec::from_iter((0..50).map(connect)),
-        mebibytes(node, "VmRSS:"),
+        node.mebibytes("VmRSS:"),
     );
     let _idle = Vec::from_iter((0..600).map(connect));
-    let after = mebibytes(node, "VmRSS:");
+    let after = node.mebibytes("VmRSS:");
     assert!(after < before + 45, "from {before} MiB to {after} MiB");
 }

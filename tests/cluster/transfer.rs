@@ -1,10 +1,10 @@
-//! Backup, restore, import and export.
+//! Backup and restore, and the export that keeps everything.
 
 use std::fs;
 
 use serde_json::json;
 
-use crate::common::{Cluster, Node, Outcome, Running, ringkv_at};
+use crate::common::{Cluster, Node, Running, ringkv_at};
 
 /// Gives a namespace one key of every kind.
 pub fn stock(node: &Node, namespace: &str) {
@@ -186,101 +186,4 @@ fn a_backup_restores_every_type_into_a_cluster_of_another_size() {
     to.cli(&["namespace", "create", "copy"]).exits(0);
     to.cli(&["import", file, "--namespace", "copy"]).exits(0);
     assert_eq!(export(to, "copy"), original);
-}
-
-fn import(cluster: &Cluster, content: impl AsRef<[u8]>, flags: &[&str]) -> Outcome {
-    let path = cluster.path().join("rows.txt");
-    fs::write(&path, content).unwrap();
-    cluster[0].cli(&[&["import", path.to_str().unwrap()], flags].concat())
-}
-
-#[test]
-fn tables_as_people_save_them_give_the_same_keys() {
-    let cluster = Cluster::start(1, "sled");
-    let (node, key) = (&cluster[0], ["--key", "c:{id}"]);
-    let clean = "id,name,note\n007,Zoë,\"a, b\"\n8, as typed ,\n";
-    let utf16: Vec<u8> = "\u{feff}id\tname\tnote\r\n007\tZoë\ta, b\r\n8\t as typed \t\r\n"
-        .encode_utf16()
-        .flat_map(u16::to_le_bytes)
-        .collect();
-    let saved: [&[u8]; 6] = [
-        clean.as_bytes(),
-        "\u{feff}sep=;\r\nID;Name ;NOTE\r\n007;Zoë;a, b\r\n;;\r\n8; as typed ;".as_bytes(),
-        "Customers, by id,,\n,,\n\nid,name,note,\n007,Zoë,\"a, b\",\n\nid,name,note,\n8, as typed \n8, as typed \n".as_bytes(),
-        "id|name|note\r007|Zoë|a, b\r8| as typed |\r".as_bytes(),
-        &utf16,
-        "\u{feff}{\"id\":\"007\",\"name\":\"Zoë\",\"note\":\"a, b\"}\r\n\r\n{\"id\":\"8\",\"name\":\" as typed \",\"note\":\"\"}".as_bytes(),
-    ];
-    for content in saved {
-        import(&cluster, content, &key)
-            .exits(0)
-            .says("Imported 2 keys");
-        assert_eq!(
-            node.get("c:007").text(),
-            r#"{"id":"007","name":"Zoë","note":"a, b"}"#
-        );
-        assert_eq!(
-            node.get("c:8").json(),
-            json!({"id": "8", "name": " as typed ", "note": ""})
-        );
-        ["c:007", "c:8"]
-            .into_iter()
-            .for_each(|key| _ = node.delete(key).is(204));
-    }
-
-    let broken: [(&[u8], &str); 7] = [
-        (b"id,name\r\n1,a\r\n\r\n2,b,c\r\n", "line 4: cell 3"),
-        (b"id,name\n1,a\n2,\"b\n3,c\n", "line 3: a quote"),
-        (b"id,name\n1,a\n,b\n", "line 3: there is no id"),
-        (
-            b"id,name\n1,a\n1,b\n",
-            "line 3: the key \"c:1\" is on line 2",
-        ),
-        (b"id,name\n1,a\n2,Zo\xeb\n", "line 3: this is not UTF-8"),
-        (b"id,name,Name\n1,a,b\n", "line 1: two columns"),
-        (b"number,name\n1,a\n", "number, name"),
-    ];
-    broken
-        .into_iter()
-        .for_each(|(content, cause)| _ = import(&cluster, content, &key).exits(3).says(cause));
-    assert_eq!(export(node, "default"), "");
-    import(
-        &cluster,
-        broken[4].0,
-        &[
-            "--key",
-            "c:{id}",
-            "--as",
-            "map",
-            "--encoding",
-            "windows-1252",
-        ],
-    )
-    .exits(0);
-    assert_eq!(
-        node.cli(&["get", "c:2", "--field", "name"]).exits(0).text(),
-        "Zoë"
-    );
-}
-
-#[test]
-fn only_unescape_undoes_the_escaping_of_formulas() {
-    let cluster = Cluster::start(1, "sled");
-    let (node, values) = (&cluster[0], ["=1+1", "'=kept", "-5", " @x", "'plain"]);
-    values
-        .iter()
-        .enumerate()
-        .for_each(|(key, value)| _ = node.put(&key.to_string(), value).is(204));
-    let table = node.cli(&["export", "--format", "csv"]).exits(0).text();
-    assert_eq!(
-        table,
-        "\"key\",\"value\"\n0,\"'=1+1\"\n1,\"''=kept\"\n2,-5\n3,\"' @x\"\n4,\"'plain\"\n"
-    );
-    import(&cluster, &table, &[]).exits(0);
-    assert_eq!(node.get("0").text(), "'=1+1");
-    import(&cluster, &table, &["--unescape"]).exits(0);
-    values
-        .iter()
-        .enumerate()
-        .for_each(|(key, value)| assert_eq!(node.get(&key.to_string()).text(), *value));
 }

@@ -14,6 +14,7 @@ mod command;
 mod http;
 mod load;
 mod node;
+mod process_limits;
 mod redis;
 
 use std::fmt::Debug;

@@ -50,6 +50,27 @@ class Clients(unittest.TestCase):
         with self.assertRaisesRegex(redis.ResponseError, "does not support WATCH"):
             first.pipeline().watch("user")
 
+    def test_monitoring_tools_see_true_counts(self):
+        (node,) = self.enterContext(cluster(1))
+        client = self.connect(node)
+        client.mset({"a": 1, "b": 2, "c": "x" * 1000})
+        cli = [tool("valkey-cli"), "-p", str(node.resp_port)]
+        # It runs until it is stopped, and buffers its lines unless told otherwise.
+        command = ["stdbuf", "-oL", *cli, "--stat"]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as stat:
+            lines = [stat.stdout.readline() for _ in range(3)]
+            stat.kill()
+        keys, memory, clients, blocked, requests, _, connections = lines[2].split()
+        self.assertEqual((keys, clients, blocked, connections), ("3", "2", "0", "2"))
+        self.assertRegex(memory, r"^\d+\.\d+M$")
+        self.assertGreater(int(requests), 2)
+
+        self.assertRegex(
+            run(*cli, "--memkeys"), r"Biggest +string found .*c.* has 1001 bytes"
+        )
+        self.assertEqual(client.client_info()["db"], 0)
+        self.assertIn("redis-py", [it["lib-name"][:8] for it in client.client_list()])
+
     def test_a_lock_has_one_holder(self):
         def add_ten(client):
             for _ in range(10):
