@@ -22,7 +22,9 @@ pub const SMALL_REPLY: usize = 4 << 10;
 const MAX_EACH: usize = 128 << 20;
 const MAX_TOTAL: usize = 256 << 20;
 /// A backlog that has not moved for this long has stalled.
-pub const STALLED_AFTER: Duration = Duration::from_secs(1);
+const STALLED_AFTER: Duration = Duration::from_secs(1);
+/// One that is at its own bound gets longer, since no other client waits for it.
+const STUCK_AFTER: Duration = Duration::from_secs(5);
 
 /// The backlogs of all of a node's clients.
 #[derive(Default)]
@@ -150,7 +152,11 @@ impl Meter for Backlog {
     fn add(&self, bytes: usize) -> bool {
         let bytes = bytes.min(MAX_EACH);
         let is_over_own_bound = self.state.lock().bytes + bytes > MAX_EACH;
-        if is_over_own_bound && self.stalled_since().is_some() {
+        if is_over_own_bound
+            && self
+                .stalled_since()
+                .is_some_and(|since| since.elapsed() >= STUCK_AFTER)
+        {
             self.close("its backlog is at the limit");
         }
         if is_over_own_bound || self.closed.is_cancelled() || !self.all.reserve(bytes) {
@@ -233,7 +239,7 @@ mod tests {
         let served = newcomer.charge(MAX_EACH).unwrap();
         assert!(stalled.closed.is_cancelled() && !slow.closed.is_cancelled());
 
-        sleep(STALLED_AFTER).await;
+        sleep(STUCK_AFTER).await;
         assert!(slow.charge(1).is_none() && slow.closed.is_cancelled());
         drop((pieces, unread, served));
         assert_eq!(all.total_bytes.load(Relaxed), 0);

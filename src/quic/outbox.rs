@@ -58,7 +58,7 @@ struct Queue {
     large_bytes: usize,
     /// How many of the small frames' bytes the meter has counted.
     metered_bytes: usize,
-    /// Whether the other side has taken nothing for [`PATIENCE`].
+    /// Whether calls go on although the other side has taken nothing for [`PATIENCE`].
     is_stalled: bool,
     closed: bool,
 }
@@ -86,6 +86,8 @@ impl Outbox {
             }
             None => queue.small.len() + size <= MAX_SMALL_BYTES,
         };
+        // More calls would only get more errors.
+        queue.is_stalled &= has_room;
         if !has_room && when_full == WhenFull::Refuse {
             return false;
         }
