@@ -14,13 +14,16 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+use crate::protocol::MAX_VALUE;
 use crate::quic::{Meter, PIECE};
 
 /// A reply up to this size need not be counted, since a connection has only so many under way.
 pub const SMALL_REPLY: usize = 4 << 10;
-/// Room for a pipeline of 100 MB, and the largest value.
+/// For each part of a backlog, and for that part of all together. A pipeline of 100 MB fits.
 const MAX_EACH: usize = 128 << 20;
 const MAX_TOTAL: usize = 256 << 20;
+/// With the replies that must not be lost: a Redis pipeline can take 32 of the largest values at once.
+const MAX_OVERDRAWN: usize = MAX_TOTAL + 32 * MAX_VALUE;
 /// A backlog that has not moved for this long has stalled.
 const STALLED_AFTER: Duration = Duration::from_secs(1);
 /// One that is at its own bound gets longer, since no other client waits for it.
@@ -29,7 +32,8 @@ const STUCK_AFTER: Duration = Duration::from_secs(5);
 /// The backlogs of all of a node's clients.
 #[derive(Default)]
 pub struct Backlogs {
-    total_bytes: AtomicUsize,
+    /// By [`Claim::part`].
+    total_bytes: [AtomicUsize; 2],
     open: Mutex<BTreeMap<u64, Weak<Backlog>>>,
     last_id: AtomicU64,
 }
@@ -44,14 +48,32 @@ pub struct Backlog {
 }
 
 struct State {
-    bytes: usize,
+    /// By [`Claim::part`].
+    bytes: [usize; 2],
     last_moved: Instant,
+}
+
+/// What memory is wanted for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Claim {
+    Requests,
+    Reply,
+    /// It may hold the only copy of what its command has removed, and so may pass the bounds.
+    IrreplaceableReply,
 }
 
 /// Bytes that count toward a backlog until this is dropped.
 pub struct Charge {
     backlog: Arc<Backlog>,
+    claim: Claim,
     bytes: usize,
+}
+
+impl Claim {
+    /// Requests are counted apart, or they could take the room of the replies that they wait for.
+    fn part(self) -> usize {
+        usize::from(self != Self::Requests)
+    }
 }
 
 impl Backlogs {
@@ -61,7 +83,7 @@ impl Backlogs {
             id: self.last_id.fetch_add(1, Relaxed),
             client: client.to_string(),
             state: Mutex::new(State {
-                bytes: 0,
+                bytes: [0; 2],
                 last_moved: Instant::now(),
             }),
             closed: CancellationToken::new(),
@@ -73,24 +95,33 @@ impl Backlogs {
     }
 
     /// Closes stalled clients until there is room, those first that stalled first.
-    fn reserve(&self, bytes: usize) -> bool {
-        let try_reserve = || {
-            let add = |total| Some(total + bytes).filter(|&sum| sum <= MAX_TOTAL);
-            self.total_bytes.fetch_update(Relaxed, Relaxed, add).is_ok()
+    fn reserve(&self, claim: Claim, bytes: usize) -> bool {
+        let reserve_within = |limit| {
+            let add = |total| Some(total + bytes).filter(|&sum| sum <= limit);
+            self.total_bytes[claim.part()]
+                .fetch_update(Relaxed, Relaxed, add)
+                .is_ok()
         };
-        if try_reserve() {
+        if reserve_within(MAX_TOTAL) {
             return true;
         }
 
         // A backlog takes the lock when it is dropped, so none may be dropped under it.
         let open = Vec::from_iter(self.open.lock().values().filter_map(Weak::upgrade));
-        let mut stalled =
-            Vec::from_iter(open.iter().filter_map(|it| Some((it.stalled_since()?, it))));
+        let stalled = open
+            .iter()
+            .filter_map(|it| Some((it.stalled_since(claim)?, it)));
+        let mut stalled = Vec::from_iter(stalled);
         stalled.sort_by_key(|(since, _)| *since);
-        stalled.into_iter().any(|(_, backlog)| {
+        let has_made_room = stalled.into_iter().any(|(_, backlog)| {
             backlog.close("the node needs that memory");
-            try_reserve()
-        })
+            reserve_within(MAX_TOTAL)
+        });
+        has_made_room || (claim == Claim::IrreplaceableReply && reserve_within(MAX_OVERDRAWN))
+    }
+
+    fn release(&self, part: usize, bytes: usize) {
+        self.total_bytes[part].fetch_sub(bytes, Relaxed);
     }
 }
 
@@ -100,18 +131,20 @@ impl Backlog {
         self.closed.run_until_cancelled(serve).await
     }
 
-    /// `None` if there is no room now.
-    pub fn charge(self: &Arc<Self>, bytes: usize) -> Option<Charge> {
-        self.add(bytes).then(|| Charge {
+    /// `None` if there is no room now. A reply that is over the bound by itself counts as just that much.
+    pub fn charge(self: &Arc<Self>, claim: Claim, bytes: usize) -> Option<Charge> {
+        let bytes = bytes.min(MAX_EACH);
+        self.count(claim, bytes).then(|| Charge {
             backlog: self.clone(),
+            claim,
             bytes,
         })
     }
 
     /// Cuts a reply into pieces, and counts it until all are dropped. Each that is dropped shows that
     /// the client reads. `None` if there is no room now.
-    pub fn hold(self: &Arc<Self>, reply: Bytes) -> Option<Vec<Bytes>> {
-        let charge = Arc::new(self.charge(reply.len())?);
+    pub fn hold(self: &Arc<Self>, claim: Claim, reply: Bytes) -> Option<Vec<Bytes>> {
+        let charge = Arc::new(self.charge(claim, reply.len())?);
         let piece = |bytes| {
             Bytes::from_owner(Piece {
                 bytes: reply.slice_ref(bytes),
@@ -123,15 +156,15 @@ impl Backlog {
 
     /// Has the connection closed. Its memory counts as free at once.
     pub fn close(&self, reason: &str) {
-        let mut state = self.state.lock();
+        let state = self.state.lock();
         if self.closed.is_cancelled() {
             return;
         }
         self.closed.cancel();
-        let bytes = std::mem::take(&mut state.bytes);
+        let bytes: usize = state.bytes.iter().sum();
         drop(state);
 
-        self.all.total_bytes.fetch_sub(bytes, Relaxed);
+        self.release_all();
         let client = &self.client;
         tracing::warn!(
             client,
@@ -140,48 +173,63 @@ impl Backlog {
         );
     }
 
-    fn stalled_since(&self) -> Option<Instant> {
-        let state = self.state.lock();
-        let has_stalled = state.bytes > 0 && state.last_moved.elapsed() >= STALLED_AFTER;
-        has_stalled.then_some(state.last_moved)
-    }
-}
-
-/// A reply that is over the bound by itself counts as just that much.
-impl Meter for Backlog {
-    fn add(&self, bytes: usize) -> bool {
-        let bytes = bytes.min(MAX_EACH);
-        let is_over_own_bound = self.state.lock().bytes + bytes > MAX_EACH;
-        if is_over_own_bound
-            && self
-                .stalled_since()
+    fn count(&self, claim: Claim, bytes: usize) -> bool {
+        let own_bytes = self.state.lock().bytes[claim.part()] + bytes;
+        if own_bytes > MAX_EACH && claim != Claim::IrreplaceableReply {
+            if self
+                .stalled_since(claim)
                 .is_some_and(|since| since.elapsed() >= STUCK_AFTER)
-        {
-            self.close("its backlog is at the limit");
+            {
+                self.close("its backlog is at the limit");
+            }
+            return false;
         }
-        if is_over_own_bound || self.closed.is_cancelled() || !self.all.reserve(bytes) {
+        if self.closed.is_cancelled() || !self.all.reserve(claim, bytes) {
             return false;
         }
 
         let mut state = self.state.lock();
         if self.closed.is_cancelled() {
-            self.all.total_bytes.fetch_sub(bytes, Relaxed);
+            self.all.release(claim.part(), bytes);
             return false;
         }
-        if state.bytes == 0 {
+        if state.bytes == [0; 2] {
             state.last_moved = Instant::now();
         }
-        state.bytes += bytes;
+        state.bytes[claim.part()] += bytes;
         true
     }
 
-    fn remove(&self, bytes: usize) {
+    fn release(&self, claim: Claim, bytes: usize) {
         let mut state = self.state.lock();
-        // A close has removed them all.
-        let bytes = bytes.min(state.bytes);
-        state.bytes -= bytes;
+        // A close has released them all.
+        let bytes = bytes.min(state.bytes[claim.part()]);
+        state.bytes[claim.part()] -= bytes;
         state.last_moved = Instant::now();
-        self.all.total_bytes.fetch_sub(bytes, Relaxed);
+        self.all.release(claim.part(), bytes);
+    }
+
+    fn release_all(&self) {
+        self.release(Claim::Requests, usize::MAX);
+        self.release(Claim::Reply, usize::MAX);
+    }
+
+    /// `None` also if it holds nothing that the claim could use.
+    fn stalled_since(&self, claim: Claim) -> Option<Instant> {
+        let state = self.state.lock();
+        let has_stalled =
+            state.bytes[claim.part()] > 0 && state.last_moved.elapsed() >= STALLED_AFTER;
+        has_stalled.then_some(state.last_moved)
+    }
+}
+
+impl Meter for Backlog {
+    fn add(&self, bytes: usize) -> bool {
+        self.count(Claim::Reply, bytes.min(MAX_EACH))
+    }
+
+    fn remove(&self, bytes: usize) {
+        self.release(Claim::Reply, bytes.min(MAX_EACH));
     }
 
     fn note_progress(&self) {
@@ -191,14 +239,14 @@ impl Meter for Backlog {
 
 impl Drop for Backlog {
     fn drop(&mut self) {
-        self.remove(usize::MAX);
+        self.release_all();
         self.all.open.lock().remove(&self.id);
     }
 }
 
 impl Drop for Charge {
     fn drop(&mut self) {
-        self.backlog.remove(self.bytes.min(MAX_EACH));
+        self.backlog.release(self.claim, self.bytes);
     }
 }
 
@@ -229,19 +277,21 @@ mod tests {
     async fn only_a_client_that_has_stalled_loses_its_memory() {
         let all = Arc::new(Backlogs::default());
         let [slow, stalled, newcomer] = ["slow", "stalled", "new"].map(|name| all.open(name));
-        let mut pieces = slow.hold(vec![0; MAX_EACH].into()).unwrap();
-        let unread = stalled.charge(MAX_EACH).unwrap();
-        assert!(newcomer.charge(1).is_none());
+        let mut pieces = slow.hold(Claim::Reply, vec![0; MAX_EACH].into()).unwrap();
+        let unread = stalled.charge(Claim::Reply, MAX_EACH).unwrap();
+        assert!(newcomer.charge(Claim::Reply, 1).is_none());
+        assert!(slow.charge(Claim::Requests, 1).is_some());
+        assert!(slow.charge(Claim::IrreplaceableReply, 1).is_some());
 
         sleep(STALLED_AFTER).await;
         pieces.pop();
-        assert!(slow.charge(1).is_none());
-        let served = newcomer.charge(MAX_EACH).unwrap();
+        assert!(slow.charge(Claim::Reply, 1).is_none());
+        let served = newcomer.charge(Claim::Reply, MAX_EACH).unwrap();
         assert!(stalled.closed.is_cancelled() && !slow.closed.is_cancelled());
 
         sleep(STUCK_AFTER).await;
-        assert!(slow.charge(1).is_none() && slow.closed.is_cancelled());
+        assert!(slow.charge(Claim::Reply, 1).is_none() && slow.closed.is_cancelled());
         drop((pieces, unread, served));
-        assert_eq!(all.total_bytes.load(Relaxed), 0);
+        assert_eq!(all.total_bytes[Claim::Reply.part()].load(Relaxed), 0);
     }
 }

@@ -16,7 +16,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::time::{Sleep, sleep};
 
-use super::backlog::{Backlog, Charge};
+use super::backlog::{Backlog, Charge, Claim};
 use crate::quic::Meter;
 
 /// A write must have waited this long, so that a client which does read is only slowed down.
@@ -53,7 +53,10 @@ impl ReadAhead {
             Poll::Ready(outcome) => outcome,
             Poll::Pending => Err(ready!(self.read_ahead(context))),
         };
-        self.timer = None;
+        let has_waited = self.timer.take().is_some();
+        if has_waited {
+            self.backlog.note_progress();
+        }
         if outcome
             .as_ref()
             .is_err_and(|error| error.kind() == ErrorKind::TimedOut)
@@ -70,7 +73,9 @@ impl ReadAhead {
             ready!(timer.as_mut().poll(context));
 
             if let Some((bytes, charge @ None)) = self.chunks.back_mut() {
-                *charge = self.backlog.charge(bytes.len() + CHUNK_OVERHEAD);
+                *charge = self
+                    .backlog
+                    .charge(Claim::Requests, bytes.len() + CHUNK_OVERHEAD);
                 if charge.is_none() {
                     self.timer = None;
                     continue;

@@ -17,6 +17,8 @@ use super::read_ahead::ReadAhead;
 use super::tls::{self, Tls};
 
 const MAX_CONNECTIONS: u64 = 65_536;
+/// The bytes that the kernel may hold for a client beyond those in flight.
+const MAX_UNSENT: u32 = 256 << 10;
 /// How many clients over the limit are told so at a time, and how long each gets to hear it.
 const MAX_REFUSALS: usize = 16;
 const REFUSAL_TIMEOUT: Duration = Duration::from_millis(500);
@@ -148,6 +150,9 @@ async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
 /// Errors are ignored, since they occur only on a connection that is already lost.
 fn set_options(stream: &TcpStream) {
     let _ = stream.set_nodelay(true);
+    // Otherwise the kernel takes more only once it has sent MiB, and a slow reader looks stalled.
+    #[cfg(target_os = "linux")]
+    let _ = socket2::SockRef::from(stream).set_tcp_notsent_lowat(MAX_UNSENT);
     let _ = sockopt::set_socket_keepalive(stream, true);
     #[cfg(target_os = "linux")]
     let _ = sockopt::set_tcp_keepidle(stream, 2 * STALL);

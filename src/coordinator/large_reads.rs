@@ -3,7 +3,9 @@
 //! Each holds this node's copy meanwhile, and its size is known only once it has been read. So a read
 //! that finds a large copy and no room lets go of it, waits, and begins again.
 
-use tokio::sync::{Semaphore, SemaphorePermit};
+use std::sync::Arc;
+
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 use tokio::time::{Instant, timeout_at};
 
 use crate::{Code, Error};
@@ -13,15 +15,35 @@ pub(super) const LARGE_COPY: usize = 16 << 10;
 const MAX_BYTES: usize = 64 << 20;
 
 /// One permit for each byte.
-pub(super) struct LargeReads(Semaphore);
+pub(super) struct LargeReads {
+    reads: Semaphore,
+    /// For those that have answered, and wait for a late replica. A slow one must hold up no read.
+    repairs: Arc<Semaphore>,
+}
+
+pub(super) struct NoRoom {
+    pub bytes: usize,
+}
 
 impl LargeReads {
     pub fn new() -> Self {
-        Self(Semaphore::new(MAX_BYTES))
+        Self {
+            reads: Semaphore::new(MAX_BYTES),
+            repairs: Arc::new(Semaphore::new(MAX_BYTES)),
+        }
     }
 
-    pub fn try_admit(&self, bytes: usize) -> Option<SemaphorePermit<'_>> {
-        self.0.try_acquire_many(permits(bytes)).ok()
+    pub fn try_admit(&self, bytes: usize) -> Result<SemaphorePermit<'_>, NoRoom> {
+        self.reads
+            .try_acquire_many(permits(bytes))
+            .map_err(|_| NoRoom { bytes })
+    }
+
+    pub fn try_admit_repair(&self, bytes: usize) -> Option<OwnedSemaphorePermit> {
+        self.repairs
+            .clone()
+            .try_acquire_many_owned(permits(bytes))
+            .ok()
     }
 
     pub async fn admit(
@@ -29,7 +51,7 @@ impl LargeReads {
         bytes: usize,
         deadline: Instant,
     ) -> Result<SemaphorePermit<'_>, Error> {
-        let room = timeout_at(deadline, self.0.acquire_many(permits(bytes))).await;
+        let room = timeout_at(deadline, self.reads.acquire_many(permits(bytes))).await;
         room.ok().and_then(Result::ok).ok_or_else(|| {
             Error::new(
                 Code::Overloaded,

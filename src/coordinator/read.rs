@@ -6,10 +6,11 @@
 use std::sync::Arc;
 
 use smallvec::SmallVec;
+use tokio::sync::SemaphorePermit;
 use tokio::time::Instant;
 
 use super::Coordinator;
-use super::large_reads::LARGE_COPY;
+use super::large_reads::{LARGE_COPY, LargeReads, NoRoom};
 use super::quorum_call::{Halt, QuorumCall, replicas_of};
 use crate::Error;
 use crate::cluster::{Failure, View};
@@ -73,20 +74,26 @@ impl Coordinator {
     ) -> Result<Found, Error> {
         let mut room = None;
         loop {
-            let mut read = QuorumRead::begin(self, view, shard, address, consistency, purpose);
-            let size = read.merged.size();
-            if size > LARGE_COPY && room.is_none() {
-                room = self.large_reads.try_admit(size);
-                if room.is_none() {
-                    drop(read);
-                    room = Some(Box::pin(self.large_reads.admit(size, deadline)).await?);
+            let mut read = match QuorumRead::begin(
+                self,
+                view,
+                shard,
+                address,
+                consistency,
+                purpose,
+                &mut room,
+            ) {
+                Ok(read) => read,
+                Err(NoRoom { bytes }) => {
+                    room = Some(Box::pin(self.large_reads.admit(bytes, deadline)).await?);
                     view = self.member()?;
                     continue;
                 }
-            }
-
+            };
             match read.gather(deadline).await {
-                Ok(()) => return Ok(read.finish(purpose)),
+                Ok(()) => {
+                    return Ok(read.finish(purpose, room.is_some().then_some(&self.large_reads)));
+                }
                 Err(Halt::Failed(error)) => return Err(error),
                 Err(Halt::Outdated) => self.env().mark(Mark::ReadRetried),
             }
@@ -96,22 +103,29 @@ impl Coordinator {
 }
 
 impl QuorumRead {
-    /// Reads this node's own copy, if it is a replica, and asks the others.
-    fn begin(
-        coordinator: &Coordinator,
+    /// Reads this node's own copy, if it is a replica, and asks the others. A large copy needs `room`.
+    fn begin<'a>(
+        coordinator: &'a Coordinator,
         view: Arc<View>,
         shard: Shard,
         address: &Address,
         consistency: Consistency,
         purpose: Purpose,
-    ) -> Self {
+        room: &mut Option<SemaphorePermit<'a>>,
+    ) -> Result<Self, NoRoom> {
         let replica = coordinator.replica();
         let me = view.me;
         let fence = replica.fence(&view);
         let is_replica = replicas_of(replica.env(), &view, shard).contains(me);
         let own = is_replica.then(|| replica.records().read(fence, shard, address));
         let known = match &own {
-            Some(Ok(own)) => Some(own.record.digest(address)),
+            Some(Ok(own)) => {
+                let bytes = own.record.size();
+                if bytes > LARGE_COPY && room.is_none() {
+                    *room = Some(coordinator.large_reads.try_admit(bytes)?);
+                }
+                Some(own.record.digest(address))
+            }
             _ => None,
         };
 
@@ -152,7 +166,7 @@ impl QuorumRead {
             Purpose::Values => read.call.ask_all(),
             Purpose::ValuesUnderLoad | Purpose::MetadataOnly => read.call.ask_enough(),
         }
-        read
+        Ok(read)
     }
 
     async fn gather(&mut self, deadline: Instant) -> Result<(), Halt> {
@@ -195,8 +209,9 @@ impl QuorumRead {
         Some(in_sync)
     }
 
-    /// Gives the result, and leaves the repair of late replicas to a task.
-    fn finish(mut self, purpose: Purpose) -> Found {
+    /// Gives the result, and leaves the repair of late replicas to a task. With a large copy, that
+    /// needs room in `large_reads`, and is otherwise left to anti-entropy.
+    fn finish(mut self, purpose: Purpose, large_reads: Option<&LargeReads>) -> Found {
         let found = Found {
             record: self.merged.clone(),
             disputed: self.disputed,
@@ -216,7 +231,14 @@ impl QuorumRead {
         }
         if !self.call.is_over() {
             let env = self.call.env().clone();
-            env.spawn(self.repair_late_replicas());
+            match large_reads.map(|it| it.try_admit_repair(self.merged.size())) {
+                None => env.spawn(self.repair_late_replicas()),
+                Some(Some(room)) => env.spawn(async move {
+                    self.repair_late_replicas().await;
+                    drop(room);
+                }),
+                Some(None) => {}
+            }
         }
         found
     }

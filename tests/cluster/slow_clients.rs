@@ -121,6 +121,44 @@ fn small_replies_and_then_many_large_ones_all_arrive() {
 }
 
 #[test]
+fn a_pipeline_gets_every_large_value_that_it_deletes() {
+    let cluster = Cluster::start(1, "fjall");
+    let value = "v".repeat(LARGE);
+    let mut pipeline = String::new();
+    for key in 0..16 {
+        cluster[0].put(&key.to_string(), &value).is(204);
+        pipeline += &format!("GET kept\r\nGETDEL {key}\r\n");
+    }
+    cluster[0].put("kept", &value).is(204);
+    let mut redis = cluster[0].redis();
+    redis.0.get_mut().write_all(pipeline.as_bytes()).unwrap();
+    assert!((0..32).all(|_| redis.reply() == value));
+}
+
+#[test]
+fn a_client_that_reads_slowly_is_kept_however_much_it_sends() {
+    let cluster = Cluster::start(1, "fjall");
+    let mut redis = cluster[0].redis();
+    let echo = "e".repeat(10_000);
+    let mut sender = redis.0.get_ref().try_clone().unwrap();
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            sender.write_all(
+                format!("*2\r\n$4\r\nECHO\r\n$10000\r\n{echo}\r\n")
+                    .repeat(15_000)
+                    .as_bytes(),
+            )
+        });
+        for number in 0..15_000 {
+            assert!(redis.reply() == echo, "reply {number}");
+            if number < 400 {
+                std::thread::sleep(Duration::from_millis(20));
+            }
+        }
+    });
+}
+
+#[test]
 fn others_are_served_under_a_memory_cap_beside_200_clients_that_do_not_read() {
     let cluster = with_large_value(3);
     let node = &cluster[0];

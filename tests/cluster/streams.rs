@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::Command;
 
-use crate::common::{Cluster, Outcome, THIS_RELEASE, run};
+use crate::common::{Cluster, Outcome, Running, THIS_RELEASE, ringkv, run};
 use crate::transfer::{export, stock};
 
 /// Runs a line of the shell in the source's directory, with `$FROM` and `$TO` for the two clusters.
@@ -73,4 +73,29 @@ fn a_restore_counts_a_large_collection_as_one_key() {
     restore().says("Restored 1 keys, and left 0 ");
     assert_eq!(redis.say("DEL hash"), "1");
     restore().says("Restored 1 keys, and left 0 ");
+}
+
+#[test]
+fn a_list_that_is_being_popped_is_copied_without_holes() {
+    let cluster = Cluster::start(1, "fjall");
+    let mut redis = cluster[0].redis();
+    let items = Vec::from_iter((0..6000).map(|item| item.to_string())).join(" ");
+    assert_eq!(redis.say(&format!("RPUSH queue {items}")), "6000");
+
+    let file = cluster.path().join("all");
+    let mut backup = Running::start(
+        ringkv()
+            .args(["backup", "--url", &cluster[0].url])
+            .arg(&file),
+    );
+    for _ in (0..3000).take_while(|_| !backup.has_ended()) {
+        redis.say("LPOP queue");
+    }
+    backup.wait().exits(0);
+    assert_eq!(redis.say("DEL queue"), "1");
+    cluster[0]
+        .cli(&["restore", file.to_str().unwrap()])
+        .exits(0);
+    let restored = redis.say("LRANGE queue 0 -1");
+    assert!(restored.ends_with("5999") && items.ends_with(&restored));
 }

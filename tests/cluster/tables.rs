@@ -236,3 +236,32 @@ fn an_exported_table_returns_whole() {
     }
     node.cli(&["export", "--bom"]).exits(2);
 }
+
+#[test]
+fn lines_and_cells_that_would_share_a_place_are_not_merged() {
+    let cluster = Cluster::start(1, "sled");
+    let node = &cluster[0];
+    let counter = "{\"key\":\"n\",\"type\":\"counter\",\"count\":5}\n";
+    import(&cluster, counter.repeat(2), &[])
+        .exits(0)
+        .says("Imported 1 keys");
+    assert_eq!(export(node, "default"), counter);
+
+    let mut redis = node.redis();
+    redis.say("DEL n");
+    redis.say("SADD k member");
+    let set = export(node, "default");
+    redis.say("DEL k");
+    redis.say("HSET k key 1 value.key 2");
+    import(&cluster, export(node, "default") + &set, &[])
+        .exits(3)
+        .says("line 2");
+    node.cli(&["export", "--format", "csv"])
+        .exits(3)
+        .says("share a column");
+
+    redis.say("DEL k");
+    node.put("k", r#"{"x":1,"x":2}"#).is(204);
+    let table = node.cli(&["export", "--format", "csv"]).exits(0).text();
+    assert!(table.contains(r#"{""x"":1,""x"":2}"#), "{table}");
+}

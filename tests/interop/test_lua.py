@@ -83,6 +83,7 @@ struct.pack('!4bi!bdxc2c0s', 1, 2, 3, 4, 'abc', 'de', 'f'), struct.size('!4bi2hd
 struct.unpack('>bBhHi3', '\255\255\255\254\1\2\255\255\253')
 struct.unpack('Bc0s<d', '\2abc\0' .. struct.pack('d', 0.1))
 struct.unpack('B', 'ab', 2)
+struct.unpack('c1c0', '3abcd')
 struct.unpack('i', 'ab')
 struct.pack('c3', 'ab')
 struct.pack('!3b', 1)

@@ -11,7 +11,7 @@ use http::{HeaderValue, Method, StatusCode};
 use http_body_util::BodyExt;
 
 use super::problem;
-use crate::api::backlog::{Backlog, SMALL_REPLY};
+use crate::api::backlog::{Backlog, Claim, SMALL_REPLY};
 use crate::{Code, Error};
 
 /// Without a backlog, the body is not counted.
@@ -28,7 +28,13 @@ pub(super) fn prepare(
             response.headers_mut().insert(CONTENT_LENGTH, length.into());
         }
     } else if let Some(backlog) = backlog.filter(|_| length > SMALL_REPLY) {
-        response = held(response, backlog).unwrap_or_else(|| no_room(method));
+        // The response to a pop has the only copy of its items.
+        let claim = if method.is_safe() {
+            Claim::Reply
+        } else {
+            Claim::IrreplaceableReply
+        };
+        response = held(response, claim, backlog).unwrap_or_else(|| no_room(method));
     }
 
     // A cache may otherwise guess for how long a value or a 404 stays true.
@@ -43,12 +49,15 @@ pub(super) fn prepare(
 }
 
 /// Counts the body until the client has read it. `None` if there is no room.
-fn held(response: Response, backlog: &Arc<Backlog>) -> Option<Response> {
+fn held(response: Response, claim: Claim, backlog: &Arc<Backlog>) -> Option<Response> {
     let (mut head, body) = response.into_parts();
     // Every handler gives its body whole.
     let bytes = body.collect().now_or_never()?.ok()?.to_bytes();
     head.headers.insert(CONTENT_LENGTH, bytes.len().into());
-    let pieces = backlog.hold(bytes)?.into_iter().map(Ok::<_, Infallible>);
+    let pieces = backlog
+        .hold(claim, bytes)?
+        .into_iter()
+        .map(Ok::<_, Infallible>);
     Some(Response::from_parts(
         head,
         Body::from_stream(stream::iter(pieces)),

@@ -36,7 +36,7 @@ pub async fn serve(listener: Listener, access: Access, stopping: CancellationTok
     let server = Server::new(access, stopping.clone());
     let builder = Arc::new(connection_builder());
     let stop_connections = stopping.clone();
-    let serve = async move |client: Accepted| {
+    let serve = move |client: Accepted| async move {
         if client.is_over_limit {
             refuse(client, &builder).await;
         } else {
@@ -73,13 +73,17 @@ async fn serve_client(
 
 /// Tells a client that the listener has too many.
 async fn refuse(client: Accepted, builder: &Builder<TokioExecutor>) {
-    let service = service_fn(async |request: Request<Incoming>| {
+    let service = service_fn(|request: Request<Incoming>| {
         let error = Error::new(Code::Overloaded, "this node has too many connections");
         let mut response = problem::response(&error, request.method());
         response
             .headers_mut()
             .insert(CONNECTION, HeaderValue::from_static("close"));
-        Ok::<_, Infallible>(delivery::prepare(response, request.method(), None))
+        std::future::ready(Ok::<_, Infallible>(delivery::prepare(
+            response,
+            request.method(),
+            None,
+        )))
     });
     let _ = builder
         .serve_connection(TokioIo::new(client.stream), service)

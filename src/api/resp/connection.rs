@@ -31,8 +31,8 @@ use super::session::Session;
 use super::shared::Shared;
 use super::table::{self, Call};
 use super::transaction;
-use super::wire::{Fault, MAX_COMMAND, Outcome, Parser, Reply};
-use crate::api::backlog::Backlog;
+use super::wire::{Fault, MAX_COMMAND, Outcome, Parser};
+use crate::api::backlog::{Backlog, Claim};
 use crate::api::tcp::STALL;
 
 /// Long, since pools keep their connections. A client that has not logged in gets only [`STALL`].
@@ -295,12 +295,16 @@ impl<S: Stream> Connection<S> {
 
 async fn run_alone(session: &mut Session, call: Outcome<Call>, backlog: &Arc<Backlog>) -> Unsent {
     let name = call.as_ref().map_or("NULL", |call| call.command.name);
+    let may_write = name == "exec" || call.as_ref().is_ok_and(|call| call.command.writes());
     session.show_command(name);
     let reply = transaction::run_or_queue(session, call).await.into();
     session.show_command(name);
 
-    let refusal = || Unsent::Small(Reply::Error(Unsent::no_room().maybe_applied()));
-    Unsent::new(reply, session.version, backlog).unwrap_or_else(refusal)
+    if may_write {
+        Unsent::of_write(reply, session, backlog)
+    } else {
+        Unsent::of_read(reply, session, Claim::Reply, backlog)
+    }
 }
 
 /// Any web page can make a browser post to this port, with commands in the body. So a line that

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesOrdered;
 use tokio::time::{Instant, sleep};
@@ -18,7 +19,8 @@ use super::output::{Socket, Stream, Unsent};
 use super::session::Session;
 use super::table::Call;
 use super::wire::Reply;
-use crate::api::backlog::{Backlog, SMALL_REPLY};
+use crate::api::backlog::{Backlog, Claim, SMALL_REPLY};
+use crate::protocol::MAX_VALUE;
 
 const MAX_COMMANDS: usize = 32;
 /// What the replies of a group should add up to.
@@ -38,6 +40,15 @@ enum Ended {
     Replied(Unsent),
     /// A read whose reply had this size.
     Dropped(Call, usize),
+}
+
+impl Ended {
+    fn held_bytes(&self) -> usize {
+        match self {
+            Self::Replied(Unsent::Large(pieces)) => pieces.iter().map(Bytes::len).sum(),
+            _ => 0,
+        }
+    }
 }
 
 impl Group {
@@ -75,11 +86,18 @@ impl Group {
         let all_ended: Vec<_> = FuturesOrdered::from_iter(running).collect().await;
         self.capacity = (TARGET_BYTES * count / bytes.into_inner()).clamp(1, MAX_COMMANDS);
 
+        // A read must not wait for the room that later replies of its own group hold.
+        let held: usize = all_ended.iter().map(Ended::held_bytes).sum();
+        let claim = if held > 2 * MAX_VALUE {
+            Claim::IrreplaceableReply
+        } else {
+            Claim::Reply
+        };
         for ended in all_ended {
             let reply = match ended {
                 Ended::Replied(reply) => reply,
                 Ended::Dropped(call, size) => {
-                    Box::pin(read_again(session, call, size, &socket.backlog)).await
+                    Box::pin(read_again(session, call, size, claim, &socket.backlog)).await
                 }
             };
             socket.send(session, reply).await?;
@@ -100,31 +118,34 @@ async fn run_one(
     let size = reply.size();
     let is_one_too_many = group_bytes.fetch_add(size, Relaxed) > TARGET_BYTES && size > SMALL_REPLY;
 
-    let unsent = if is_one_too_many && read.is_some() {
-        None
-    } else {
-        Unsent::new(reply, session.version, backlog)
+    let Some(read) = read else {
+        return Ended::Replied(Unsent::of_write(reply, session, backlog));
     };
-    match (unsent, read) {
-        (Some(unsent), _) => Ended::Replied(unsent),
-        (None, Some(read)) => Ended::Dropped(read, size),
-        (None, None) => Ended::Replied(Unsent::Small(Reply::Error(
-            Unsent::no_room().maybe_applied(),
-        ))),
+    if is_one_too_many {
+        return Ended::Dropped(read, size);
+    }
+    match Unsent::new(reply, session.version, Claim::Reply, backlog) {
+        Some(unsent) => Ended::Replied(unsent),
+        None => Ended::Dropped(read, size),
     }
 }
 
-async fn read_again(session: &Session, call: Call, size: usize, backlog: &Arc<Backlog>) -> Unsent {
-    let refusal = || Unsent::Small(Reply::Error(Unsent::no_room()));
+async fn read_again(
+    session: &Session,
+    call: Call,
+    size: usize,
+    claim: Claim,
+    backlog: &Arc<Backlog>,
+) -> Unsent {
     let deadline = Instant::now() + ROOM_TIMEOUT;
     let room = loop {
-        match backlog.charge(size) {
+        match backlog.charge(claim, size) {
             Some(room) => break room,
             None if Instant::now() < deadline => sleep(ROOM_INTERVAL).await,
-            None => return refusal(),
+            None => return Unsent::Small(Reply::Error(Unsent::no_room())),
         }
     };
     let reply = run_shared(session, call).await.into();
     drop(room);
-    Unsent::new(reply, session.version, backlog).unwrap_or_else(refusal)
+    Unsent::of_read(reply, session, claim, backlog)
 }

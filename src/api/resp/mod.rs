@@ -97,7 +97,7 @@ impl Server {
     pub async fn listen(self, listener: Listener, stopping: CancellationToken) {
         let _ = self.0.max_clients.set(listener.max_connections());
         let stop_connections = stopping.clone();
-        let serve = async move |client: Accepted| {
+        let serve = move |client: Accepted| async move {
             let addresses = Some(Addresses {
                 remote: client.remote,
                 local: client.local,

@@ -12,7 +12,7 @@ use tokio::time::timeout;
 use super::session::Session;
 use super::shared::Shared;
 use super::wire::{Fault, Reply, Version};
-use crate::api::backlog::{Backlog, SMALL_REPLY};
+use crate::api::backlog::{Backlog, Claim, SMALL_REPLY};
 use crate::env::Bug;
 
 /// Up to this much is buffered each way without drawing on any budget.
@@ -45,14 +45,36 @@ pub enum Unsent {
 
 impl Unsent {
     /// `None` if the backlog has no room.
-    pub fn new(reply: Reply, version: Version, backlog: &Arc<Backlog>) -> Option<Self> {
+    pub fn new(
+        reply: Reply,
+        version: Version,
+        claim: Claim,
+        backlog: &Arc<Backlog>,
+    ) -> Option<Self> {
         let size = reply.size();
         if size <= SMALL_REPLY {
             return Some(Self::Small(reply));
         }
         let mut encoded = Vec::with_capacity(size);
         reply.write(&mut encoded, version);
-        backlog.hold(encoded.into()).map(Self::Large)
+        backlog.hold(claim, encoded.into()).map(Self::Large)
+    }
+
+    /// The reply of a command that cannot be run again.
+    pub fn of_write(reply: Reply, session: &Session, backlog: &Arc<Backlog>) -> Self {
+        let claim = if reply.size() > SMALL_REPLY && session.may_write() {
+            Claim::IrreplaceableReply
+        } else {
+            Claim::Reply
+        };
+        Self::new(reply, session.version, claim, backlog)
+            .unwrap_or_else(|| Self::Small(Reply::Error(Self::no_room().maybe_applied())))
+    }
+
+    /// The reply of a read that is not run again.
+    pub fn of_read(reply: Reply, session: &Session, claim: Claim, backlog: &Arc<Backlog>) -> Self {
+        Self::new(reply, session.version, claim, backlog)
+            .unwrap_or_else(|| Self::Small(Reply::Error(Self::no_room())))
     }
 
     /// The error in place of a reply. To close the connection would make the client resend what was

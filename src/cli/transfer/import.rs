@@ -19,7 +19,7 @@ use super::retry::majority_client;
 use super::table_reader::{Origin, TableFlags, TableReader, at_line};
 use super::target::IfPresent;
 use super::template::Template;
-use super::writer::Writer;
+use super::writer::{Counts, Writer};
 use crate::api::content::{Content, Sibling};
 use crate::cli::failure::Failure;
 use crate::cli::output::{emit_json, say};
@@ -103,13 +103,19 @@ pub async fn import(args: Import) -> Result<(), Failure> {
 
     let checked = args.check(&copy)?;
     checked.notes.iter().for_each(say);
-    let keys = checked.keys;
+    let mut keys = checked.keys as u64;
     if args.dry_run {
         say(format_args!(
             "This was a dry run. The file is sound, and has {keys} keys."
         ));
     } else {
-        args.write(&copy, &checked).await?;
+        let Counts { written, skipped } = args.write(&copy, &checked).await?;
+        if skipped > 0 {
+            say(format_args!(
+                "Skipped {skipped} keys that have expired or hold nothing."
+            ));
+        }
+        keys = written;
         say(format_args!("Imported {keys} keys."));
     }
     if args.remote.json {
@@ -126,7 +132,7 @@ impl Import {
         let mut duplicate_lines = BTreeSet::new();
         // Only hashes are kept, so that a large file needs little memory.
         let mut uses = BTreeMap::new();
-        let mut previous_key_hash = None;
+        let mut previous = None;
         let mut notes = Vec::new();
 
         self.check_encoding(file)?;
@@ -137,10 +143,11 @@ impl Import {
             let content_hash = xxh3_64(&rmp_serde::to_vec(&part).unwrap_or_default());
 
             // `export` writes a large collection on several lines.
-            let continues_collection = previous_key_hash == Some(key_hash)
+            let holds = part.content.holds();
+            let continues_collection = previous.replace((key_hash, holds))
+                == Some((key_hash, holds))
                 && self.key.is_none()
-                && part.content.holds() != Type::Value;
-            previous_key_hash = Some(key_hash);
+                && !matches!(holds, Type::Value | Type::Counter);
 
             if let Some(earlier) = uses.insert(key_hash, KeyUse { line, content_hash })
                 && !continues_collection
@@ -166,7 +173,7 @@ impl Import {
         })
     }
 
-    async fn write(&self, file: &File, checked: &Checked) -> Result<(), Failure> {
+    async fn write(&self, file: &File, checked: &Checked) -> Result<Counts, Failure> {
         let client = self.remote.remote()?.into_client();
         let client = majority_client(&client, self.remote.namespace());
         let mut writer = Writer::new(client, IfPresent::Overwrite, self.ttl);
@@ -178,8 +185,7 @@ impl Import {
             }
             progress.advance(1);
         }
-        writer.finish().await?;
-        Ok(())
+        Ok(writer.finish().await?)
     }
 
     /// Reads the file from its start, in the format that it turns out to have. `notes` are added at its end.

@@ -8,6 +8,7 @@ use super::progress::Progress;
 use super::retry::with_retries;
 use crate::api::content::{Content, list_items, scored_members};
 use crate::cli::failure::Failure;
+use crate::cli::output::say;
 use crate::protocol::{
     CasOp, CasRequest, Decision, Edge, Extent, KeyOp, ListOp, SortedOp, Summary,
 };
@@ -15,6 +16,8 @@ use crate::{Client, Code, Error, Item, Page, Selection, Type};
 
 const KEYS_PER_PAGE: usize = 5000;
 const ELEMENTS_PER_PART: usize = 1000;
+/// A pop or a push at the front moves every position, so a list is read at once if it can be.
+const ITEMS_PER_READ: u64 = 100_000;
 /// How many keys have their first part read ahead, so that small collections do not wait in turn.
 const READ_AHEAD: usize = 16;
 
@@ -25,6 +28,8 @@ struct Position {
     cursor: Option<String>,
     /// In a list.
     index: i64,
+    /// The ETag that the list had when the page before was read.
+    list_etag: Option<String>,
     /// In a sorted set.
     after_member: Option<Bytes>,
 }
@@ -60,7 +65,9 @@ pub async fn read(
         while let Some((first_part, item)) = first_parts.next().await {
             let mut fetched = first_part?;
             while let Some(Fetched { page, next }) = fetched {
-                consume(page)?;
+                for part in cut(page) {
+                    consume(part)?;
+                }
                 let Some(position) = next else { break };
                 fetched = read_part(client, &item, position).await?;
             }
@@ -71,6 +78,19 @@ pub async fn read(
         }
         selection.cursor = cursor;
     }
+}
+
+/// Cuts a long page of a list into parts.
+fn cut(page: Part) -> Vec<Part> {
+    let Content::List(items) = &page.content else {
+        return vec![page];
+    };
+    let part = |items: &[Bytes]| Part {
+        key: page.key.clone(),
+        expires: page.expires,
+        content: Content::List(items.into()),
+    };
+    items.chunks(ELEMENTS_PER_PART).map(part).collect()
 }
 
 /// `None` if the key has been deleted since it was listed, or has changed its type.
@@ -121,7 +141,7 @@ async fn read_collection(
                 }),
             }
         }
-        Type::List => read_list(client, key, position.index).await?,
+        Type::List => read_list(client, key, position).await?,
         Type::SortedSet => read_sorted_set(client, key, position.after_member.clone()).await?,
         _ => {
             return Err(Error::new(
@@ -155,21 +175,34 @@ async fn list_elements(
         .await
 }
 
-async fn read_list(client: &Client, key: &[u8], start: i64) -> Result<Fetched<Content>, Error> {
+async fn read_list(
+    client: &Client,
+    key: &[u8],
+    position: &Position,
+) -> Result<Fetched<Content>, Error> {
+    let start = position.index;
     let range = |count| {
         CasOp::List(ListOp::Range {
             start,
             stop: start + count as i64 - 1,
         })
     };
-    let decision = read_range(client, key, range).await?;
+    let decision = read_range(client, key, ITEMS_PER_READ, range).await?;
+    if start > 0 && decision.etag != position.list_etag {
+        say(format_args!(
+            "warning: the list \"{}\" is too long to read at once, and has changed meanwhile, so its copy may lack or repeat items.",
+            key.escape_ascii()
+        ));
+    }
 
+    let list_etag = decision.etag.clone();
     let index = start + decision.pieces.len() as i64;
     let has_more = decision.number.is_some_and(|length| index < length);
     Ok(Fetched {
         page: Content::List(list_items(decision)),
         next: has_more.then(|| Position {
             index,
+            list_etag,
             ..Position::default()
         }),
     })
@@ -192,7 +225,7 @@ async fn read_sorted_set(
             limit,
         })
     };
-    let decision = read_range(client, key, range).await?;
+    let decision = read_range(client, key, ELEMENTS_PER_PART as u64, range).await?;
 
     let count = decision.pieces.len() as i64;
     let has_more = decision.number.is_some_and(|in_extent| count < in_extent);
@@ -214,9 +247,9 @@ async fn read_sorted_set(
 async fn read_range(
     client: &Client,
     key: &[u8],
+    mut count: u64,
     range: impl Fn(u64) -> CasOp,
 ) -> Result<Decision, Error> {
-    let mut count = ELEMENTS_PER_PART as u64;
     loop {
         let request = CasRequest::new(range(count));
         match client.on_key(key, None, request.into()).await {

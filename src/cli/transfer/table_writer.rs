@@ -9,6 +9,7 @@ use std::io::{self, BufReader, BufWriter, Seek, Write};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
+use serde_with::rust::maps_duplicate_key_is_error;
 
 use super::formula::escape;
 use super::part::Part;
@@ -36,8 +37,14 @@ struct Row {
     cells: BTreeMap<usize, String>,
 }
 
-/// A key or its content is not UTF-8.
-struct NotText;
+/// Why a key cannot be a row.
+#[derive(Debug, thiserror::Error)]
+enum Unfit {
+    #[error("holds bytes that are no text")]
+    NotText,
+    #[error("has the fields `key` and `value.key`, which would share a column")]
+    SharedColumn,
+}
 
 impl TableWriter {
     pub fn new() -> io::Result<Self> {
@@ -49,12 +56,12 @@ impl TableWriter {
     }
 
     pub fn add(&mut self, part: Part) -> Result<(), Failure> {
-        let Ok(row) = self.row(part.key.clone(), part.content) else {
-            return Err(Failure::Other(format!(
-                "the key {:?} holds bytes that are no text; only --format jsonl can have them",
-                part.key.escape_ascii().to_string()
-            )));
-        };
+        let row = self.row(part.key.clone(), part.content).map_err(|unfit| {
+            let key = part.key.escape_ascii().to_string();
+            Failure::Other(format!(
+                "the key {key:?} {unfit}; only --format jsonl can have them"
+            ))
+        })?;
         if self.columns.len() >= MAX_COLUMNS {
             return Err(Failure::Other(format!(
                 "the keys have over {MAX_COLUMNS} different fields; use --format jsonl, or --prefix"
@@ -91,10 +98,12 @@ impl TableWriter {
         Ok(table.flush()?)
     }
 
-    fn row(&mut self, key: Bytes, content: Content) -> Result<Row, NotText> {
+    fn row(&mut self, key: Bytes, content: Content) -> Result<Row, Unfit> {
         let mut cells = BTreeMap::new();
         for (name, cell) in self.named_cells(content)? {
-            cells.insert(self.column_index(name), cell);
+            if cells.insert(self.column_index(name), cell).is_some() {
+                return Err(Unfit::SharedColumn);
+            }
         }
         Ok(Row {
             key: text(key)?,
@@ -103,7 +112,7 @@ impl TableWriter {
     }
 
     /// A JSON object or a map has a column for each member. Anything else goes under `value`.
-    fn named_cells(&mut self, content: Content) -> Result<Vec<(String, String)>, NotText> {
+    fn named_cells(&mut self, content: Content) -> Result<Vec<(String, String)>, Unfit> {
         let value = match content {
             Content::Value(siblings) => {
                 let value = self.latest(siblings)?;
@@ -126,7 +135,7 @@ impl TableWriter {
         Ok(vec![("value".to_owned(), value)])
     }
 
-    fn latest(&mut self, mut siblings: Vec<Sibling>) -> Result<String, NotText> {
+    fn latest(&mut self, mut siblings: Vec<Sibling>) -> Result<String, Unfit> {
         self.values_with_siblings += u64::from(siblings.len() > 1);
         let latest = siblings.pop().map(|sibling| sibling.value.bytes);
         text(latest.unwrap_or_default())
@@ -153,22 +162,25 @@ fn write_row<'a>(
     Ok(table.write_record(record.map(|cell| escape(cell).into_owned()))?)
 }
 
-fn text(bytes: Bytes) -> Result<String, NotText> {
-    String::from_utf8(bytes.into()).map_err(|_| NotText)
+fn text(bytes: Bytes) -> Result<String, Unfit> {
+    String::from_utf8(bytes.into()).map_err(|_| Unfit::NotText)
 }
 
 fn json_array<I, T: Serialize>(
     items: Vec<I>,
-    convert: impl Fn(I) -> Result<T, NotText>,
-) -> Result<String, NotText> {
+    convert: impl Fn(I) -> Result<T, Unfit>,
+) -> Result<String, Unfit> {
     let items: Vec<T> = items.into_iter().map(convert).collect::<Result<_, _>>()?;
     Ok(serde_json::json!(items).to_string())
 }
 
-/// The members of a JSON object that has any, in their order. A string loses its quotes, and
+/// The members of a JSON object that has any, and no name twice, in their order. A string loses its quotes, and
 /// anything else stays as it is written.
 fn object_members(json: &str) -> Option<Vec<(String, String)>> {
-    let members: BTreeMap<String, &RawValue> = serde_json::from_str(json).ok()?;
+    let mut object = serde_json::Deserializer::from_str(json);
+    let members: BTreeMap<String, &RawValue> =
+        maps_duplicate_key_is_error::deserialize(&mut object).ok()?;
+    object.end().ok()?;
     if members.is_empty() {
         return None;
     }

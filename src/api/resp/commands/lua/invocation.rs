@@ -66,6 +66,7 @@ impl Invocation {
                 sandbox.call(&function.callback, (keys, arguments))?
             }
         };
+        sandbox.lift_limits()?;
         to_reply(&result, sandbox.api.version.get())
     }
 

@@ -26,9 +26,10 @@ impl Library {
 
     pub fn function(&self, name: &str) -> Outcome<Registered> {
         let entry: Table = self.functions.raw_get(name).map_err(failure)?;
-        let flags = entry.raw_get::<Table>("flags").ok();
+        let flags: Value = entry.raw_get("flags").map_err(failure)?;
         let names = flags
-            .iter()
+            .as_table()
+            .into_iter()
             .flat_map(Table::sequence_values::<mlua::String>);
         let names = names.flatten().map(|name| excerpt(&name.as_bytes()));
         Ok(Registered {

@@ -16,8 +16,8 @@ pub struct Limits {
     has_timed_out: Cell<bool>,
     /// Since the last look at the clock.
     steps: Cell<usize>,
-    /// The bytes in all buffers. There can be several, since `gsub` calls back into the script.
-    buffered: Cell<usize>,
+    /// The bytes of every [`Room`]. There can be several, since `gsub` calls back into the script.
+    reserved: Cell<usize>,
 }
 
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -31,6 +31,12 @@ pub enum Exceeded {
 /// The bytes of a string that a library function is building.
 pub struct Buffer<'a> {
     bytes: Vec<u8>,
+    room: Room<'a>,
+}
+
+/// Memory outside the interpreter, which counts against the limit until this is dropped.
+pub struct Room<'a> {
+    bytes: usize,
     limits: &'a Limits,
 }
 
@@ -41,7 +47,7 @@ impl Limits {
             deadline: Instant::now() + MAX_TIME,
             has_timed_out: false.into(),
             steps: 0.into(),
-            buffered: 0.into(),
+            reserved: 0.into(),
         }
     }
 
@@ -71,20 +77,28 @@ impl Limits {
     pub fn buffer(&self) -> Buffer<'_> {
         Buffer {
             bytes: Vec::new(),
-            limits: self,
+            room: Room {
+                bytes: 0,
+                limits: self,
+            },
         }
+    }
+
+    pub fn reserve(&self, bytes: usize) -> Result<Room<'_>, Exceeded> {
+        let mut room = Room {
+            bytes: 0,
+            limits: self,
+        };
+        room.grow(bytes)?;
+        Ok(room)
     }
 }
 
 impl Buffer<'_> {
     pub fn push(&mut self, bytes: &[u8]) -> Result<(), Exceeded> {
-        let buffered = self.limits.buffered.get() + bytes.len();
-        if buffered > MAX_MEMORY {
-            return Err(Exceeded::Memory);
-        }
-        self.limits.buffered.set(buffered);
+        self.room.grow(bytes.len())?;
         self.bytes.extend_from_slice(bytes);
-        self.limits.spend(1)
+        self.room.limits.spend(1)
     }
 
     pub fn bytes(&self) -> &[u8] {
@@ -92,8 +106,20 @@ impl Buffer<'_> {
     }
 }
 
-impl Drop for Buffer<'_> {
+impl Room<'_> {
+    fn grow(&mut self, bytes: usize) -> Result<(), Exceeded> {
+        let reserved = self.limits.reserved.get() + bytes;
+        if reserved > MAX_MEMORY {
+            return Err(Exceeded::Memory);
+        }
+        self.limits.reserved.set(reserved);
+        self.bytes += bytes;
+        Ok(())
+    }
+}
+
+impl Drop for Room<'_> {
     fn drop(&mut self) {
-        self.limits.buffered.update(|all| all - self.bytes.len());
+        self.limits.reserved.update(|all| all - self.bytes);
     }
 }

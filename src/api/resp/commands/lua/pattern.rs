@@ -89,6 +89,11 @@ impl Pattern {
         })
     }
 
+    /// The memory that it takes.
+    pub fn bytes(&self) -> usize {
+        self.items.capacity() * size_of::<Item>()
+    }
+
     pub fn is_anchored(&self) -> bool {
         self.is_anchored
     }

@@ -101,6 +101,12 @@ impl Sandbox {
         }
     }
 
+    /// Ends the run. The limits would also fail the reading of its result, which runs no Lua code.
+    pub fn lift_limits(&self) -> Outcome<()> {
+        self.lua.remove_hook();
+        self.lua.set_memory_limit(0).map(drop).map_err(failure)
+    }
+
     fn build(server: Rc<dyn Server>) -> mlua::Result<Self> {
         let libraries = StdLib::STRING | StdLib::TABLE | StdLib::MATH;
         let lua = Lua::new_with(libraries, LuaOptions::new().catch_rust_panics(false))?;
@@ -159,6 +165,17 @@ impl Sandbox {
         })
     }
 
+    /// An error that arises in the prelude names a line of that, which tells the script's author nothing.
+    fn at_own_line(&self, text: String) -> String {
+        match text
+            .strip_prefix("library:")
+            .and_then(|it| it.split_once(':'))
+        {
+            Some((_, cause)) => format!("user_script:{}:{cause}", self.line.get()),
+            None => text,
+        }
+    }
+
     fn to_fault(&self, raised: Value) -> Fault {
         if let Some(text) = raised.as_table().and_then(|it| status_text(it, "err")) {
             let line = self.line.get();
@@ -168,7 +185,10 @@ impl Sandbox {
         match raised {
             Value::Error(error) => failure(error),
             raised => match self.lua.coerce_string(raised) {
-                Ok(Some(text)) => failure(format!("runtime error: {}", excerpt(&text.as_bytes()))),
+                Ok(Some(text)) => failure(format!(
+                    "runtime error: {}",
+                    self.at_own_line(excerpt(&text.as_bytes()))
+                )),
                 _ => failure(format!("runtime error: it raised a {kind} value")),
             },
         }

@@ -69,6 +69,7 @@ fn substitute(call: &Call) -> Returned<(mlua::String, i64)> {
     let subject = call.string(1)?;
     let subject = subject.as_bytes();
     let pattern = compile(call, Caret::Anchor)?;
+    let _room = call.limits.reserve(pattern.bytes())?;
     let replacement = match call.value(3)? {
         Value::Function(callback) => Replacement::Callback(callback),
         _ => Replacement::Template(call.string(3)?),

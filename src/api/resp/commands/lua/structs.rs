@@ -5,7 +5,7 @@
 
 use mlua::{Value, Variadic};
 
-use super::native::{Call, Natives, Raised, Returned, as_number, push_result};
+use super::native::{Call, Natives, Raised, Returned, push_result};
 
 const MAX_INTEGER_BYTES: usize = 32;
 
@@ -92,7 +92,7 @@ fn unpack(call: &Call) -> Returned<Variadic<Value>> {
         let rest = data.get(offset + field.padding..).ok_or_else(too_short)?;
         let size = match field.kind {
             Kind::Bytes if field.size == 0 => {
-                let size = values.pop().as_ref().and_then(as_number);
+                let size = call.lua.coerce_number(values.pop().unwrap_or_default())?;
                 size.ok_or_else(|| Raised::new("format 'c0' needs a previous size"))? as usize
             }
             Kind::ZeroTerminated => {

@@ -2,8 +2,11 @@
 
 use bytes::Bytes;
 
+use super::limits::MAX_TIME;
+use super::sandbox::Sandbox;
+use super::values::to_reply;
 use super::{Invocation, Program, Server, Writes};
-use crate::api::resp::wire::{Fault, Outcome, Reply};
+use crate::api::resp::wire::{Fault, Outcome, Reply, Version};
 
 /// Answers a command with the number of its words, and fails one named `fail`.
 struct Counter;
@@ -74,6 +77,7 @@ fn edge_arguments_are_errors() {
             "cmsgpack.unpack('\\221\\255\\255\\255\\255')",
             "Missing bytes",
         ),
+        ("table.insert(nil, 1)", "user_script:1: bad argument #1"),
         ("struct.unpack('c2147483647', 'a')", "too short"),
         ("struct.pack('i99999999999', 1)", "overflow"),
         (
@@ -94,6 +98,10 @@ fn one_string_cannot_be_multiplied_past_the_limits() {
         ("table.concat(t)", "not enough memory"),
         ("('x'):rep(100):gsub('.', s)", "not enough memory"),
         ("return t", "too large"),
+        (
+            "local p = '^' .. s:sub(1, 65000) local function f() s:gsub(p, f) end f()",
+            "not enough memory",
+        ),
     ] {
         fails(&format!("{many}; {source}"), cause);
     }
@@ -106,6 +114,21 @@ fn thousands_of_strings_pass_in_and_out() {
     let growing = "local function more(...) redis.call(...) return more('a', 'b', 'c', 'd', 'e', 'f', ...) end \
         more(unpack(ARGV, 1, 7960))";
     fails(growing, "stack overflow");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_result_is_read_whole_after_the_time_is_over() {
+    let sandbox = Sandbox::without_server().unwrap();
+    let script = sandbox
+        .compile(b"return {{err = 'E'}, {map = {1}}}")
+        .unwrap();
+    let result = sandbox.call(&script, ()).unwrap();
+    tokio::time::advance(MAX_TIME).await;
+    sandbox.lift_limits().unwrap();
+
+    let map = Reply::Map(vec![(Reply::Integer(1), Reply::Integer(1))]);
+    let expected = Reply::Array(vec![Reply::Error(Fault("E".into())), map]);
+    assert_eq!(to_reply(&result, Version::Resp2), Ok(expected));
 }
 
 #[test]

@@ -90,7 +90,8 @@ pub fn tagged(lua: &Lua, tag: &str, value: impl IntoLua) -> mlua::Result<Value> 
     lua.create_table_from([(tag, value)]).map(Value::Table)
 }
 
-/// A script's result, as the reply to its client.
+/// A script's result, as the reply to its client. The interpreter's limits must have been lifted, so that
+/// no read of a table can fail.
 pub fn to_reply(value: &Value, version: Version) -> Outcome {
     let mut builder = ReplyBuilder {
         version,
