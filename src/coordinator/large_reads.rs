@@ -19,6 +19,8 @@ pub(super) struct LargeReads {
     reads: Semaphore,
     /// For those that have answered, and wait for a late replica. A slow one must hold up no read.
     repairs: Arc<Semaphore>,
+    /// Each read that waits for room holds a clone.
+    waiting: Arc<()>,
 }
 
 pub(super) struct NoRoom {
@@ -30,6 +32,7 @@ impl LargeReads {
         Self {
             reads: Semaphore::new(MAX_BYTES),
             repairs: Arc::new(Semaphore::new(MAX_BYTES)),
+            waiting: Arc::default(),
         }
     }
 
@@ -37,6 +40,10 @@ impl LargeReads {
         self.reads
             .try_acquire_many(permits(bytes))
             .map_err(|_| NoRoom { bytes })
+    }
+
+    pub fn waiting(&self) -> usize {
+        Arc::strong_count(&self.waiting) - 1
     }
 
     pub fn try_admit_repair(&self, bytes: usize) -> Option<OwnedSemaphorePermit> {
@@ -51,6 +58,7 @@ impl LargeReads {
         bytes: usize,
         deadline: Instant,
     ) -> Result<SemaphorePermit<'_>, Error> {
+        let _counted = self.waiting.clone();
         let room = timeout_at(deadline, self.reads.acquire_many(permits(bytes))).await;
         room.ok().and_then(Result::ok).ok_or_else(|| {
             Error::new(

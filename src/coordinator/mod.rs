@@ -92,6 +92,11 @@ impl Coordinator {
         self.replica.cluster()
     }
 
+    /// How many reads of large values wait for memory, and cost nothing meanwhile.
+    pub fn parked_reads(&self) -> usize {
+        self.large_reads.waiting()
+    }
+
     /// `None` while this node is not a member.
     pub fn view(&self) -> Option<Arc<View>> {
         self.cluster().view()

@@ -68,13 +68,17 @@ impl AdmissionControl {
         }
     }
 
-    /// Admits a request on a single key.
-    pub fn admit_single(&self, now: Instant) -> Result<Permit<'_>, Error> {
+    /// Admits a request on a single key. `parked` tells how many of the others are in nobody's way.
+    pub fn admit_single(
+        &self,
+        now: Instant,
+        parked: impl FnOnce() -> usize,
+    ) -> Result<Permit<'_>, Error> {
         let mut permit = self.admit_bulk(1)?;
         permit.is_single = true;
 
         let others = self.singles.fetch_add(1, Relaxed);
-        if others < ALWAYS_ADMITTED || others < self.limit(now) {
+        if others < ALWAYS_ADMITTED || others < self.limit(now).max(ALWAYS_ADMITTED) + parked() {
             Ok(permit)
         } else {
             Err(overloaded())

@@ -49,7 +49,7 @@ impl DataService {
 
     /// Fails if a request on a single key would be refused for overload.
     pub fn check_room(&self, now: Instant) -> Result<(), Error> {
-        self.admission.admit_single(now).map(drop)
+        self.admit_single(now).map(drop)
     }
 
     /// Serves a request on a single key.
@@ -62,7 +62,7 @@ impl DataService {
             options,
         } = request;
         let mut scope = Scope::new(&self.keyspace, &namespace, &options)?;
-        let permit = self.admission.admit_single(scope.began())?;
+        let permit = self.admit_single(scope.began())?;
         scope.set_under_load(permit.weight_of_others() >= self.busy_at);
         if matches!(op, KeyOp::Replace { .. } | KeyOp::Assign { .. }) {
             scope.overwrite_siblings();
@@ -134,6 +134,11 @@ impl DataService {
         let (_permit, scope) = self.admit_bulk(namespace, options, weight)?;
         let outcomes = run_batch(&scope, ops, options.ttl).await?;
         Ok(Response::Batch(outcomes))
+    }
+
+    fn admit_single(&self, now: Instant) -> Result<Permit<'_>, Error> {
+        self.admission
+            .admit_single(now, || self.keyspace.coordinator().parked_reads())
     }
 
     /// Admits a scan or a batch, which counts as `weight` requests.

@@ -23,18 +23,9 @@ MEMORY_CAP = 2**30
 def stalled(setup: Setup) -> Table:
     """Latency and memory beside 200 clients that do not read their replies."""
     table = Table(
-        [
-            "Engine",
-            "Values",
-            "p99, usual",
-            "p99, at first",
-            "p99, later",
-            "Ratio",
-            "Memory, usual",
-            "Memory, most",
-        ],
+        ["Engine", "Values", "Usual", "At first", "Ratio", "Later", "Ratio", "Memory, usual", "Memory, most"],
         f"{STALLED_CLIENTS} clients that have each asked for a value {PIPELINE} times. "
-        f"Each period lasts {2 * setup.seconds} s.",
+        f"Times are the p99 of a period of {2 * setup.seconds} s.",
     )
     for engine in setup.engines:
         for label, size in VALUES.items():
@@ -58,8 +49,8 @@ def measure(store: Store, size: int, seconds: float) -> list[str]:
             client.socket.sendall(encode([b"GET", b"large"]) * PIPELINE)
         at_first, later = p99(link, seconds), p99(link, seconds)
         most = status_bytes(node.pid, "VmHWM")
-    latencies = map(milliseconds, (usual, at_first, later))
-    return [*latencies, f"{max(at_first, later) / usual:.2f}", mebibytes(memory), mebibytes(most)]
+    periods = [cell for it in (at_first, later) for cell in (milliseconds(it), f"{it / usual:.2f}")]
+    return [milliseconds(usual), *periods, mebibytes(memory), mebibytes(most)]
 
 
 def p99(link: Link, seconds: float) -> float:

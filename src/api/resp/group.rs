@@ -32,7 +32,7 @@ const ROOM_INTERVAL: Duration = Duration::from_millis(50);
 /// Commands on one key each, of which none writes another's key.
 pub struct Group {
     calls: Vec<Call>,
-    /// It follows the size of the latest replies, so that few reads are made twice.
+    /// It begins at one and then follows the size of the latest replies, so that few reads are made twice.
     capacity: usize,
 }
 
@@ -55,7 +55,7 @@ impl Group {
     pub fn new() -> Self {
         Self {
             calls: Vec::new(),
-            capacity: MAX_COMMANDS,
+            capacity: 1,
         }
     }
 
@@ -84,7 +84,8 @@ impl Group {
             .drain(..)
             .map(|call| run_one(session, call, &socket.backlog, &bytes));
         let all_ended: Vec<_> = FuturesOrdered::from_iter(running).collect().await;
-        self.capacity = (TARGET_BYTES * count / bytes.into_inner()).clamp(1, MAX_COMMANDS);
+        let fitting = TARGET_BYTES * count / bytes.into_inner();
+        self.capacity = fitting.clamp(1, MAX_COMMANDS);
 
         // A read must not wait for the room that later replies of its own group hold.
         let held: usize = all_ended.iter().map(Ended::held_bytes).sum();
