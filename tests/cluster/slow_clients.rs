@@ -159,6 +159,19 @@ fn a_client_that_reads_slowly_is_kept_however_much_it_sends() {
 }
 
 #[test]
+fn clients_that_do_not_read_hold_no_room_for_large_commands() {
+    let cluster = Cluster::start(1, "fjall");
+    let value = "v".repeat(LARGE);
+    let echo = format!("*2\r\n$4\r\nECHO\r\n${LARGE}\r\n{value}\r\n");
+    // The budget has room for eight.
+    let mut clients = Vec::from_iter((0..12).map(|_| cluster[0].redis()));
+    for redis in &mut clients {
+        redis.0.get_mut().write_all(echo.as_bytes()).unwrap();
+    }
+    assert!(clients.iter_mut().rev().all(|redis| redis.reply() == value));
+}
+
+#[test]
 fn others_are_served_under_a_memory_cap_beside_200_clients_that_do_not_read() {
     let cluster = with_large_value(3);
     let node = &cluster[0];

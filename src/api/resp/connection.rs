@@ -20,7 +20,7 @@ use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::sync::SemaphorePermit;
+use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 
@@ -59,7 +59,7 @@ struct Input<'a> {
     /// How many bytes have been read since a command was last complete.
     received: usize,
     /// The share of the listener's budget that a large command holds while it arrives.
-    reservation: Option<SemaphorePermit<'a>>,
+    reservation: Option<OwnedSemaphorePermit>,
     /// The connection is closed if nothing has come by then.
     deadline: Instant,
     /// Why the connection must be closed, once the commands before the error have run.
@@ -87,16 +87,14 @@ pub async fn serve(
         let commands = input.take_commands();
         let made_progress = !commands.is_empty();
         connection.socket.is_alone = commands.len() == 1 && input.was_short_and_whole();
+        if made_progress {
+            input.received = input.unfinished_bytes();
+            connection.socket.command_room = input.take_reservation();
+        }
         connection.run(commands).await?;
         let is_logged_in = connection.session.check_login().is_ok();
 
-        if made_progress {
-            input.received = input.unfinished_bytes();
-            input.release_reservation();
-        }
-        if input.needs_reservation() {
-            input.reserve(&connection.session).await;
-        } else if input.reservation.is_none() {
+        if input.reservation.is_none() {
             let is_idle = is_logged_in && input.unfinished_bytes() == 0;
             if is_idle {
                 input.deadline = Instant::now() + IDLE_TIMEOUT;
@@ -135,7 +133,12 @@ pub async fn serve(
         }
         connection.socket.flush().await?;
 
-        if !connection.session.is_closing && !has_more && !is_stopping {
+        // Only now, so that a client which does not read holds no room for a large command.
+        if !connection.session.is_closing && input.needs_reservation() {
+            input.reserve(&connection.session).await;
+        }
+        let can_read = !connection.session.is_closing && input.protocol_error.is_none();
+        if can_read && !has_more && !is_stopping {
             let is_open = input.read(&mut connection.socket.stream, &stopping).await?;
             connection.session.is_closing = !is_open;
         }
@@ -202,7 +205,11 @@ impl<'a> Input<'a> {
     /// each hold a part of the budget and wait for the rest.
     async fn reserve(&mut self, session: &Session) {
         if session.check_login().is_ok() {
-            let permits = self.shared.command_budget.acquire_many(MAX_COMMAND as u32);
+            let permits = self
+                .shared
+                .command_budget
+                .clone()
+                .acquire_many_owned(MAX_COMMAND as u32);
             self.reservation = timeout(STALL, permits).await.ok().and_then(Result::ok);
         }
         if self.reservation.is_none() {
@@ -213,10 +220,10 @@ impl<'a> Input<'a> {
     }
 
     /// Also frees the large buffer that the reservation stood for.
-    fn release_reservation(&mut self) {
-        if self.reservation.take().is_some() {
-            self.buffer = BytesMut::from(&self.buffer[..]);
-        }
+    fn take_reservation(&mut self) -> Option<OwnedSemaphorePermit> {
+        let reservation = self.reservation.take()?;
+        self.buffer = BytesMut::from(&self.buffer[..]);
+        Some(reservation)
     }
 
     /// Waits for more bytes. `false` if the client has left. It returns early if the node stops.

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::timeout;
 
 use super::session::Session;
@@ -34,6 +35,8 @@ pub struct Socket<S> {
     pub is_alone: bool,
     /// The `TRYAGAIN` of such a command, while the connection waits to see that no other follows.
     pub refusal: Option<Fault>,
+    /// The share of the budget that a large command holds until it has a reply.
+    pub command_room: Option<OwnedSemaphorePermit>,
 }
 
 /// A reply that may wait for its client.
@@ -93,11 +96,13 @@ impl<S: Stream> Socket<S> {
             buffer: Vec::new(),
             is_alone: false,
             refusal: None,
+            command_room: None,
         }
     }
 
     /// Buffers a reply, and writes the buffer out if it has grown large.
     pub async fn send(&mut self, session: &Session, reply: Unsent) -> io::Result<()> {
+        self.command_room = None;
         match reply {
             Unsent::Small(Reply::Error(fault))
                 if !self.shared.env.planted(Bug::TryAgainInPipeline) =>

@@ -26,7 +26,7 @@ pub struct Shared {
     pub script_threads: ScriptThreads,
     pub scan_places: parking_lot::Mutex<ScanPlaces>,
     /// The memory for large commands, one permit for each byte.
-    pub command_budget: Semaphore,
+    pub command_budget: Arc<Semaphore>,
     pub clients: Clients,
     /// Set by the listener.
     pub max_clients: OnceLock<usize>,
@@ -44,7 +44,7 @@ impl Shared {
             env,
             scripts: Cache::new(CACHED_SCRIPTS),
             scan_places: parking_lot::Mutex::default(),
-            command_budget: Semaphore::new(8 * MAX_COMMAND),
+            command_budget: Arc::new(Semaphore::new(8 * MAX_COMMAND)),
             clients: Clients::default(),
             max_clients: OnceLock::new(),
             started: Instant::now(),
