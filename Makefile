@@ -23,7 +23,7 @@ test:
 	cargo test --workspace --locked
 
 # ringkv as other programs see it. It needs Python 3.11 or later with venv, npm, micromamba, and Debian's
-# chromium and prometheus packages.
+# chromium, openssl and prometheus packages.
 interop: $(VENV)/installed target/tools/bin/valkey-server target/npm/node_modules
 	cargo test --workspace --locked --no-run
 	$(VENV)/bin/python -m unittest discover --start-directory tests/interop

@@ -15,7 +15,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use crate::protocol::MAX_VALUE;
-use crate::quic::{Meter, PIECE};
+use crate::quic::{Meter, PIECE, WhenFull};
 
 /// A reply up to this size need not be counted, since a connection has only so many under way.
 pub const SMALL_REPLY: usize = 4 << 10;
@@ -224,8 +224,17 @@ impl Backlog {
 }
 
 impl Meter for Backlog {
-    fn add(&self, bytes: usize) -> bool {
-        self.count(Claim::Reply, bytes.min(MAX_EACH))
+    /// Small replies are counted too, since any number can wait. But others' backlogs must not cost a
+    /// client that keeps up its small replies.
+    fn add(&self, bytes: usize, when_full: WhenFull) -> bool {
+        let keeps_up =
+            bytes <= SMALL_REPLY && self.state.lock().bytes[Claim::Reply.part()] <= PIECE;
+        let claim = if keeps_up || when_full == WhenFull::Overdraw {
+            Claim::IrreplaceableReply
+        } else {
+            Claim::Reply
+        };
+        self.count(claim, bytes.min(MAX_EACH))
     }
 
     fn remove(&self, bytes: usize) {
@@ -293,5 +302,17 @@ mod tests {
         assert!(slow.charge(Claim::Reply, 1).is_none() && slow.closed.is_cancelled());
         drop((pieces, unread, served));
         assert_eq!(all.total_bytes[Claim::Reply.part()].load(Relaxed), 0);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn full_backlogs_cost_a_native_client_only_its_large_reads() {
+        let all = Arc::new(Backlogs::default());
+        let [first, second, client] = ["first", "second", "client"].map(|name| all.open(name));
+        assert!(first.add(MAX_EACH, WhenFull::Refuse) && second.add(MAX_EACH, WhenFull::Refuse));
+
+        assert!(!first.add(1, WhenFull::Refuse));
+        assert!(client.add(SMALL_REPLY, WhenFull::Refuse));
+        assert!(!client.add(MAX_VALUE, WhenFull::Refuse));
+        assert!(client.add(MAX_VALUE, WhenFull::Overdraw));
     }
 }

@@ -18,7 +18,6 @@ use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
 use percent_encoding::{NON_ALPHANUMERIC, PercentEncode, percent_encode};
-
 use serde::de::DeserializeOwned;
 
 use super::failure::Failure;
@@ -27,7 +26,6 @@ use crate::api::http::wire::Problem;
 use crate::client::Backend;
 use crate::protocol::{self, ClusterStatus, DEFAULT_NAMESPACE};
 use crate::quic::frame;
-
 use crate::{Applied, Code, Error};
 
 /// How long a node gets to answer, beyond the deadline that it was given.

@@ -5,7 +5,6 @@ use prometheus::proto::MetricFamily;
 use prometheus::{Gauge, TextEncoder};
 
 use super::clocks::Timekeeper;
-
 use super::traffic::Traffic;
 use crate::cluster::{Cluster, View};
 use crate::protocol::Quorum;

@@ -11,7 +11,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::NetError;
 use super::frame::{self, Frame, FrameReader};
-use super::outbox::{Outbox, WhenFull};
+use super::meter::WhenFull;
+use super::outbox::Outbox;
 use super::session::{self, Session, Side};
 
 const MAX_OPEN_CALLS: usize = 1 << 16;

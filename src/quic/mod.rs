@@ -46,7 +46,7 @@ pub use caller::Caller;
 pub use error::NetError;
 pub use frame::{Frame, Style};
 #[cfg(feature = "server")]
-pub use meter::{Meter, PIECE};
+pub use meter::{Meter, PIECE, WhenFull};
 #[cfg(feature = "server")]
 pub use responder::{Fault, Handler, respond};
 #[cfg(feature = "server")]

@@ -18,7 +18,7 @@ use tokio::sync::Notify;
 use tokio::time::timeout;
 
 use super::frame::{Frame, HEADER, Header, SMALL, root_cause};
-use super::meter::{Meter, PIECE};
+use super::meter::{Meter, PIECE, WhenFull};
 
 /// The most bytes of small frames that may wait.
 const MAX_SMALL_BYTES: usize = 16 << 20;
@@ -27,14 +27,6 @@ const MAX_LARGE_BYTES: usize = 256 << 20;
 
 /// How long the calls of a client wait for it to read its replies.
 const PATIENCE: Duration = Duration::from_millis(100);
-
-/// What to do with a small frame when the outbox is full.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum WhenFull {
-    Refuse,
-    /// Queue it anyway. This is for the short reply that reports that there was no room.
-    Overflow,
-}
 
 #[derive(Default)]
 pub struct Outbox {
@@ -80,7 +72,7 @@ impl Outbox {
         }
 
         let has_room = match &self.meter {
-            Some(meter) => meter.add(size),
+            Some(meter) => meter.add(size, when_full),
             None if size > SMALL => {
                 queue.large_bytes == 0 || queue.large_bytes + size <= MAX_LARGE_BYTES
             }
@@ -88,7 +80,7 @@ impl Outbox {
         };
         // More calls would only get more errors.
         queue.is_stalled &= has_room;
-        if !has_room && when_full == WhenFull::Refuse {
+        if !has_room && when_full != WhenFull::Overflow {
             return false;
         }
 

@@ -9,8 +9,8 @@ use serde::de::DeserializeOwned;
 use tokio::sync::{AcquireError, OwnedSemaphorePermit, Semaphore};
 
 use super::frame::{self, Frame, FrameReader, SMALL, Style};
-use super::meter::Meter;
-use super::outbox::{Outbox, WhenFull};
+use super::meter::{Meter, WhenFull};
+use super::outbox::Outbox;
 use super::session::{Session, Side};
 
 /// What a call is taken to cost in memory, beyond its own bytes.
@@ -32,6 +32,11 @@ pub trait Handler: Send + Sync + 'static {
 
     /// The future is run to its end. An error closes the connection.
     fn call(&self, call: Self::Call) -> Result<BoxFuture<'static, Self::Reply>, String>;
+
+    /// What to do with the call's reply if there is no room for it.
+    fn when_full(_: &Self::Call) -> WhenFull {
+        WhenFull::Refuse
+    }
 
     /// A short reply that reports the fault. With `None`, an empty frame is sent.
     fn fault(fault: Fault) -> Option<Self::Reply>;
@@ -97,8 +102,8 @@ impl<H: Handler> Side for Responder<H> {
             self.outbox.wait_for_room().await;
             let permit = self.reserve(header.length).await;
 
-            let mut work = match frame::decode(stream.body(header).await?) {
-                Ok(call) => self.handler.call(call)?,
+            let (when_full, mut work) = match frame::decode(stream.body(header).await?) {
+                Ok(call) => (H::when_full(&call), self.handler.call(call)?),
                 Err(error) => {
                     report::<H>(&self.outbox, header.id, Fault::Unreadable(error));
                     continue;
@@ -107,12 +112,12 @@ impl<H: Handler> Side for Responder<H> {
 
             // Many calls are answered from memory, and a task would cost more than they do.
             if let Some(reply) = (&mut work).now_or_never() {
-                send::<H>(&self.outbox, header.id, &reply);
+                send::<H>(&self.outbox, header.id, &reply, when_full);
                 continue;
             }
             let outbox = self.outbox.clone();
             tokio::spawn(async move {
-                send::<H>(&outbox, header.id, &work.await);
+                send::<H>(&outbox, header.id, &work.await, when_full);
                 drop(permit);
             });
         }
@@ -120,9 +125,9 @@ impl<H: Handler> Side for Responder<H> {
     }
 }
 
-fn send<H: Handler>(outbox: &Outbox, id: u64, reply: &H::Reply) {
-    let is_queued = Frame::new(reply, H::STYLE)
-        .is_ok_and(|frame| outbox.push(frame.with_id(id), WhenFull::Refuse));
+fn send<H: Handler>(outbox: &Outbox, id: u64, reply: &H::Reply, when_full: WhenFull) {
+    let is_queued =
+        Frame::new(reply, H::STYLE).is_ok_and(|frame| outbox.push(frame.with_id(id), when_full));
     if !is_queued {
         report::<H>(outbox, id, Fault::NoRoom);
     }

@@ -19,7 +19,6 @@ use crate::{Code, Error};
 /// One request that has been routed, authenticated and received in full.
 pub(super) struct Call<'a> {
     pub access: &'a Access,
-
     /// Cancelled when the listener stops.
     pub stopping: &'a CancellationToken,
     pub caller: Caller,

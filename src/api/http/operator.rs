@@ -51,7 +51,6 @@ pub(super) async fn native(call: Call<'_>) -> Result<Response, Error> {
     check_is_public(&request)?;
     let response = call.access.call(call.caller, request).await?;
     let bytes = rmp_serde::to_vec_named(&response).expect("our own types encode into memory");
-
     Ok(([(CONTENT_TYPE, MESSAGE_PACK)], bytes).into_response())
 }
 

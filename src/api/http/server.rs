@@ -121,7 +121,6 @@ impl Server {
 
         let call = Call {
             access: &self.access,
-
             stopping: &self.stopping,
             caller,
             head,

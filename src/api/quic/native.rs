@@ -12,7 +12,7 @@ use crate::api::{Access, Caller};
 use crate::env::InFlight;
 use crate::protocol::native::{Login, MAX_REQUEST, Welcome, malformed};
 use crate::protocol::{Outcome, Request};
-use crate::quic::{Fault, Frame, Handler, Session, Style, close, frame, respond};
+use crate::quic::{Fault, Frame, Handler, Session, Style, WhenFull, close, frame, respond};
 use crate::{Code, Error};
 
 const LOGIN_TIMEOUT: Duration = Duration::from_secs(10);
@@ -92,6 +92,14 @@ impl Handler for NativeHandler {
                 Err(refusal) => Outcome::Error(refusal),
             }
         }))
+    }
+
+    fn when_full(request: &Request) -> WhenFull {
+        if request.is_write() {
+            WhenFull::Overdraw
+        } else {
+            WhenFull::Refuse
+        }
     }
 
     fn fault(fault: Fault) -> Option<Outcome> {

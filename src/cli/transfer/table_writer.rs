@@ -174,8 +174,8 @@ fn json_array<I, T: Serialize>(
     Ok(serde_json::json!(items).to_string())
 }
 
-/// The members of a JSON object that has any, and no name twice, in their order. A string loses its quotes, and
-/// anything else stays as it is written.
+/// The members of a JSON object that has any, and no name twice, in their order. A string loses its
+/// quotes, and anything else stays as it is written.
 fn object_members(json: &str) -> Option<Vec<(String, String)>> {
     let mut object = serde_json::Deserializer::from_str(json);
     let members: BTreeMap<String, &RawValue> =

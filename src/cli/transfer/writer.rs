@@ -69,7 +69,6 @@ impl Writer {
     async fn flush(&mut self) -> Result<(), Error> {
         let parts = std::mem::take(&mut self.buffer);
         self.buffered_bytes = 0;
-
         let (values, collections): (Vec<_>, Vec<_>) = parts
             .into_iter()
             .partition(|part| part.content.holds() == Type::Value);
