@@ -78,8 +78,8 @@ fn sample(path: &str, method: &str) -> (Need, String, Vec<u8>) {
     let (need, body) = match (part, method) {
         ("", _) if path == "/metrics" => (Need::AnyToken, Value::Null),
         ("", _) => (Need::Nothing, Value::Null),
-        ("cluster", "get") => (Need::AnyToken, Value::Null),
-        ("namespaces", "get") => (
+        ("cluster", "get" | "head") => (Need::AnyToken, Value::Null),
+        ("namespaces", "get" | "head") => (
             if path.contains('{') {
                 Need::Read
             } else {
@@ -94,7 +94,7 @@ fn sample(path: &str, method: &str) -> (Need, String, Vec<u8>) {
             let put = json!({"key": {"namespace": "default", "key": "k", "op": {"delete": {"context": null}}}});
             return (Need::Write, path.into(), rmp_serde::to_vec(&put).unwrap());
         }
-        (_, "get") => (Need::Read, Value::Null),
+        (_, "get" | "head") => (Need::Read, Value::Null),
         ("batch", _) => (
             Need::Write,
             json!({"ops": [{"op": "get", "key": "k"}, {"op": "delete", "key": "k"}]}),
