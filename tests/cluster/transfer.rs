@@ -187,3 +187,29 @@ fn a_backup_restores_every_type_into_a_cluster_of_another_size() {
     to.cli(&["import", file, "--namespace", "copy"]).exits(0);
     assert_eq!(export(to, "copy"), original);
 }
+
+#[test]
+fn a_namespaces_ttl_applies_to_imported_rows_but_not_to_an_exact_export() {
+    let cluster = Cluster::start(1, "sled");
+    let node = &cluster[0];
+    stock(node, "default");
+    node.cli(&["namespace", "create", "timed", "--ttl", "1h"])
+        .exits(0);
+    let (original, path) = (export(node, "default"), cluster.path().join("all.jsonl"));
+    let import = ["import", path.to_str().unwrap(), "--namespace", "timed"];
+    let expires = |key: &str| {
+        let answer = node.fetch(&format!("/v1/kv/timed/{key}")).is(200);
+        answer.headers.contains_key("ringkv-expires")
+    };
+
+    fs::write(&path, &original).unwrap();
+    node.cli(&import).exits(0);
+    assert_eq!(export(node, "timed"), original);
+    node.cli(&[&import[..], &["--ttl", "1d"]].concat()).exits(0);
+    assert!(expires("packed"));
+
+    fs::write(&path, r#"{"id":"row"}"#).unwrap();
+    node.cli(&[&import[..], &["--key", "{id}"]].concat())
+        .exits(0);
+    assert!(expires("row"));
+}

@@ -58,7 +58,7 @@ pub struct Import {
     #[arg(long)]
     unescape: bool,
 
-    /// How long the rows live [default: the namespace's]
+    /// How long the rows live [default: the namespace's, or as an export in JSON Lines says]
     #[arg(long)]
     ttl: Option<Ttl>,
 
@@ -176,7 +176,10 @@ impl Import {
     async fn write(&self, file: &File, checked: &Checked) -> Result<Counts, Failure> {
         let client = self.remote.remote()?.into_client();
         let client = majority_client(&client, self.remote.namespace());
-        let mut writer = Writer::new(client, IfPresent::Overwrite, self.ttl);
+        // Such an export gives every expiry, so a key without one had none.
+        let is_exact = self.key.is_none() && self.is_json_lines(file)?;
+        let ttl = self.ttl.or(is_exact.then_some(Ttl::Forever));
+        let mut writer = Writer::new(client, IfPresent::Overwrite, ttl);
         let mut progress = Progress::new("Importing", Some(checked.rows));
         for part in self.parts(file, &mut Vec::new())? {
             let (line, part) = part?;
