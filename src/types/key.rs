@@ -208,17 +208,30 @@ impl<'a> Key<'a> {
         not_after: Option<WallTime>,
         responsive: &[NodeId],
     ) -> Result<Receipt, Error> {
+        self.send(&self.new_write(edits, not_after), responsive)
+            .await
+    }
+
+    /// The first half of [`Self::write`], for a write that may be sent more than once.
+    pub(super) fn new_write(&self, edits: Vec<Edit>, not_after: Option<WallTime>) -> Write {
         debug_assert!(!edits.is_empty(), "a write needs an edit for its receipt");
-        let scope = self.scope;
-        let write = Write {
+        Write {
             shard: self.shard,
             edits,
-            sync: scope.namespace().sync,
+            sync: self.scope.namespace().sync,
             not_after,
-        };
+        }
+    }
+
+    pub(super) async fn send(
+        &self,
+        write: &Write,
+        responsive: &[NodeId],
+    ) -> Result<Receipt, Error> {
+        let scope = self.scope;
         let writing = scope.coordinator().write(
             scope.view().clone(),
-            &write,
+            write,
             scope.write_consistency(),
             responsive,
             scope.deadline(),

@@ -9,13 +9,16 @@ use super::history::ValueHistory;
 use super::key::Key;
 use super::limits::checked_payload;
 use super::memory::MemoryValue;
-use crate::Error;
 use crate::protocol::{Context, Element, Read, Ttl, Type, Value, WallTime, Written};
 use crate::ring::NodeId;
-use crate::transport::ReadMode;
+use crate::transport::{ReadMode, Receipt, Write};
 use crate::version::{
     Action, Address, CausalContext, Edit, Expiry, Payload, Record, Role, Version,
 };
+use crate::{Applied, Code, Error};
+
+/// Each repair of its head can make a minter mint another marker.
+const MAX_TRIES_PAST_MARKERS: usize = 4;
 
 /// A key as a plain value or, where a method is given a `field`, as a map of values.
 ///
@@ -137,8 +140,32 @@ impl<'a> Values<'a> {
         let action = action_of_write(scope, payload, expiry);
         let edit = Edit::new(key.head().clone(), context, action);
         let edits = [edit].into_iter().chain(history_edits).collect();
-        let receipt = key.write(edits, None, responsive).await?;
+        let write = key.new_write(edits, None);
+        let receipt = match key.send(&write, responsive).await {
+            Err(error) if is_refused_for_type(&error) => {
+                Box::pin(self.write_past_markers(write)).await?
+            }
+            receipt => receipt?,
+        };
         Ok(scope.written(key.head(), receipt))
+    }
+
+    /// A minter that has missed a collection's last remove still has a marker, and refuses a value. If a
+    /// quorum finds no element, the write replaces that marker too.
+    async fn write_past_markers(&self, mut write: Write) -> Result<Receipt, Error> {
+        let key = self.key;
+        for _ in 0..MAX_TRIES_PAST_MARKERS {
+            let head = key.read_confirmed_head().await?;
+            head.header.check(Role::Value)?;
+            let markers = CausalContext::of_chosen_only(&head.record, |it| it.role().is_marker());
+            write.edits[0].causal_context.merge(&markers);
+            match key.send(&write, &head.responsive).await {
+                Err(error) if is_refused_for_type(&error) => {}
+                receipt => return receipt,
+            }
+        }
+        let detail = "the key's replicas do not agree on its type yet; try again";
+        Err(Error::new(Code::Unavailable, detail))
     }
 
     /// A marker must last as long as any of the map's fields. So if a field is to live `until` after
@@ -173,4 +200,8 @@ impl<'a> Values<'a> {
         let action = Action::Touch(dots, expiry);
         Some(Edit::new(address.clone(), CausalContext::default(), action))
     }
+}
+
+fn is_refused_for_type(error: &Error) -> bool {
+    error.code == Code::WrongType && error.applied == Applied::No
 }

@@ -133,6 +133,11 @@ impl CausalContext {
         Self::without_empty_entries(clock)
     }
 
+    /// Covers what `other` does too.
+    pub fn merge(&mut self, other: &Self) {
+        self.clock.merge(&other.clock);
+    }
+
     pub fn covers(&self, dot: Dot) -> bool {
         self.clock.covers(dot)
     }
