@@ -33,7 +33,7 @@ use crate::cluster::{OVERDUE, View};
 use crate::config::Shard;
 use crate::env::{Bug, Mark};
 use crate::protocol::Quorum;
-use crate::replica::ReplicaState;
+use crate::replica::{ReplicaState, Unchecked};
 use crate::ring::NodeId;
 use crate::storage::Priority;
 use crate::transport::Progress;
@@ -287,6 +287,11 @@ impl Pass<'_> {
         {
             self.context.env().mark(Mark::Rebuilt);
         }
+        // The remaining copies may each have a part of a collection.
+        for &shard in complete.iter().filter(|&&shard| !self.has_majority(shard)) {
+            let unchecked = replica.collections().unchecked();
+            unchecked.note(shard, Unchecked::Everything);
+        }
         replica.state().release_quarantined(self.state, &complete);
         replica.state().finish_rebuild(self.state, &complete);
         self.pulled.complete.extend(complete);
@@ -328,17 +333,28 @@ impl Pass<'_> {
             )
     }
 
-    fn completeness(&self, shard: Shard) -> Completeness {
-        let view = self.view;
-        let replicas = self.current_replicas(shard);
-        let is_in_sync = |node| self.source(shard, node) == Some(CopyState::InSync);
-        let in_sync = replicas.iter().filter(|&&node| is_in_sync(node)).count();
+    /// How many of the shard's sources are replicas that are in sync.
+    fn in_sync(&self, shard: Shard) -> usize {
+        let is_in_sync = |&&node: &&NodeId| self.source(shard, node) == Some(CopyState::InSync);
+        self.current_replicas(shard)
+            .iter()
+            .filter(is_in_sync)
+            .count()
+    }
+
+    fn has_majority(&self, shard: Shard) -> bool {
+        let (replicas, in_sync) = (self.current_replicas(shard), self.in_sync(shard));
         // A copy that only missed a ring change completes a majority, but may itself be empty.
-        let is_intact = replicas.contains(&view.me) && self.state.intact.contains(&shard);
-        if in_sync > 0 && in_sync + usize::from(is_intact) >= Quorum::Majority.of(replicas.len()) {
+        let is_intact = replicas.contains(&self.view.me) && self.state.intact.contains(&shard);
+        in_sync > 0 && in_sync + usize::from(is_intact) >= Quorum::Majority.of(replicas.len())
+    }
+
+    fn completeness(&self, shard: Shard) -> Completeness {
+        if self.has_majority(shard) {
             return Completeness::Complete;
         }
 
+        let (view, replicas) = (self.view, self.current_replicas(shard));
         let is_unasked = |node| self.source(shard, node).is_none();
         let is_quarantined = |node| self.source(shard, node) == Some(CopyState::Quarantined);
         if replicas
@@ -351,7 +367,7 @@ impl Pass<'_> {
             .any(|peer| view.is_alive(peer) && is_unasked(peer))
         {
             Completeness::LacksOtherNodes
-        } else if in_sync == 0
+        } else if self.in_sync(shard) == 0
             && view.present().any(is_quarantined)
             && !self.context.env().planted(Bug::RebuildFromNothing)
         {

@@ -2,7 +2,7 @@
 
 use super::markers::{CollectionId, Marking, Search, StoredElements, has_bare_lifetime};
 use super::record_store::RecordStore;
-use super::unchecked::UncheckedShards;
+use super::unchecked::{Unchecked, UncheckedShards};
 use crate::config::Shard;
 use crate::protocol::WallTime;
 use crate::storage::DiskError;
@@ -31,6 +31,8 @@ impl<'a> Collections<'a> {
     }
 
     /// The roles of the markers at `head`, and of its lifetime, for which this replica finds no element.
+    ///
+    /// A head with a bare marker stays unchecked. The element that another replica has may never arrive.
     pub fn bare_markers(
         &self,
         fence: Fence,
@@ -46,6 +48,9 @@ impl<'a> Collections<'a> {
                     stored,
                 }
                 .search_marked(head, &record, now, stored.sizes.search())?;
+                if searches.iter().any(|(_, it)| matches!(it, Search::None)) {
+                    self.unchecked().note(shard, Unchecked::head(head));
+                }
                 let bare = searches
                     .into_iter()
                     .filter(|(_, search)| !matches!(search, Search::Found(..)));
