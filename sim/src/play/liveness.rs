@@ -121,7 +121,7 @@ impl Player {
     }
 
     /// How long the cluster's transfer rate holds up the handoff of the fullest disk.
-    fn transfer_time(&self) -> Duration {
+    pub(super) fn transfer_time(&self) -> Duration {
         let disks = self.in_service().into_iter();
         let bytes = disks.map(|id| self.cluster.disk(id).bytes()).max();
         let rate = self.cluster.shape.tuning.transfer_rate.max(1);

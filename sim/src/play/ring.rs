@@ -167,7 +167,7 @@ impl Player {
     pub(super) async fn settle(&mut self) -> Verdict {
         while self.background.join_next().await.is_some() {}
 
-        let poller = Poller::new(PATIENCE);
+        let poller = Poller::new(PATIENCE + self.transfer_time());
         loop {
             // A `leave` that seemed to fail may have been accepted, and may still be finished.
             let leavers = self
