@@ -51,6 +51,14 @@ struct State {
     /// By [`Claim::part`].
     bytes: [usize; 2],
     last_moved: Instant,
+    waits_for: WaitsFor,
+}
+
+/// Whose turn it is to move a backlog. Only the client can stall it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum WaitsFor {
+    Client,
+    Node,
 }
 
 /// What memory is wanted for.
@@ -85,6 +93,7 @@ impl Backlogs {
             state: Mutex::new(State {
                 bytes: [0; 2],
                 last_moved: Instant::now(),
+                waits_for: WaitsFor::Client,
             }),
             closed: CancellationToken::new(),
         });
@@ -129,6 +138,13 @@ impl Backlog {
     /// Serves the client until that ends, or the client is to be closed.
     pub async fn while_open<T>(&self, serve: impl Future<Output = T>) -> Option<T> {
         self.closed.run_until_cancelled(serve).await
+    }
+
+    /// For a protocol whose replies go in order, so that those which are ready may wait for the node.
+    pub fn set_waits_for(&self, waits_for: WaitsFor) {
+        let mut state = self.state.lock();
+        state.waits_for = waits_for;
+        state.last_moved = Instant::now();
     }
 
     /// `None` if there is no room now. A reply that is over the bound by itself counts as just that much.
@@ -217,8 +233,9 @@ impl Backlog {
     /// `None` also if it holds nothing that the claim could use.
     fn stalled_since(&self, claim: Claim) -> Option<Instant> {
         let state = self.state.lock();
-        let has_stalled =
-            state.bytes[claim.part()] > 0 && state.last_moved.elapsed() >= STALLED_AFTER;
+        let has_stalled = state.waits_for == WaitsFor::Client
+            && state.bytes[claim.part()] > 0
+            && state.last_moved.elapsed() >= STALLED_AFTER;
         has_stalled.then_some(state.last_moved)
     }
 }

@@ -26,13 +26,14 @@
 //! | `http` | The HTTP API and the dashboard |
 //! | `quic` | The native API and HTTP/3, on the node's QUIC port |
 //! | `resp` | The Redis protocol |
-//! | `backlog`, `read_ahead` | Clients that do not read |
+//! | `backlog`, `read_ahead`, `linger` | Clients that do not read |
 //! | `tcp`, `tls` | Accepting connections, for HTTP and Redis |
 
 mod access;
 mod backlog;
 pub(crate) mod content;
 pub mod http;
+mod linger;
 pub mod quic;
 mod read_ahead;
 pub mod resp;

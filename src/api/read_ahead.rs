@@ -17,6 +17,7 @@ use tokio::net::TcpStream;
 use tokio::time::{Sleep, sleep};
 
 use super::backlog::{Backlog, Charge, Claim};
+use super::linger::Linger;
 use crate::quic::Meter;
 
 /// A write must have waited this long, so that a client which does read is only slowed down.
@@ -32,6 +33,7 @@ pub struct ReadAhead {
     chunks: VecDeque<(Bytes, Option<Charge>)>,
     /// While a write waits: when to read ahead.
     timer: Option<Pin<Box<Sleep>>>,
+    linger: Linger,
 }
 
 impl ReadAhead {
@@ -41,6 +43,7 @@ impl ReadAhead {
             backlog,
             chunks: VecDeque::new(),
             timer: None,
+            linger: Linger::new(),
         }
     }
 
@@ -53,6 +56,9 @@ impl ReadAhead {
             Poll::Ready(outcome) => outcome,
             Poll::Pending => Err(ready!(self.read_ahead(context))),
         };
+        if let Ok(bytes) = outcome {
+            self.linger.note_written(bytes);
+        }
         let has_waited = self.timer.take().is_some();
         if has_waited {
             self.backlog.note_progress();
@@ -149,6 +155,7 @@ impl AsyncWrite for ReadAhead {
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_shutdown(context)
+        let Self { linger, stream, .. } = &mut *self;
+        linger.poll_close(stream, context)
     }
 }

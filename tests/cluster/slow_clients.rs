@@ -4,6 +4,7 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::process::Command;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -11,6 +12,7 @@ use http_body_util::Empty;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{Rng, SeedableRng};
+use rustix::process::Signal;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use serde_json::json;
@@ -362,4 +364,79 @@ fn on_key(key: &str, op: serde_json::Value) -> Vec<u8> {
 fn frame(message: serde_json::Value) -> Vec<u8> {
     let body = rmp_serde::to_vec_named(&message).unwrap();
     [&(body.len() as u32).to_be_bytes()[..], &[0; 8], &body].concat()
+}
+
+/// Fills the list `queue` with items of 10 KB, and returns a pipeline that pops them all.
+fn pops(redis: &mut Redis, count: usize) -> String {
+    let push = format!("RPUSH queue {}", "i".repeat(10_000));
+    (1..=count).for_each(|length| assert_eq!(redis.say(&push), length.to_string()));
+    "LPOP queue\r\n".repeat(count)
+}
+
+#[test]
+fn a_client_that_waits_for_the_node_has_not_stalled() {
+    let cluster = with_large_value(1);
+    let (node, has_ended) = (&cluster[0], &AtomicBool::new(false));
+    let mut redis = node.redis();
+    let pipeline = "GET large\r\n".to_owned() + &pops(&mut redis, 1);
+    std::thread::scope(|threads| {
+        // Together they leave no room for another large reply.
+        for _ in 0..25 {
+            let mut stream = connect(node.resp_address());
+            stream.write_all(b"GET large\r\n").unwrap();
+            stream.read_exact(&mut [0]).unwrap();
+            threads.spawn(move || {
+                while !has_ended.load(Relaxed)
+                    && stream.read(&mut [0; 64 << 10]).is_ok_and(|it| it > 0)
+                {
+                    std::thread::sleep(Duration::from_millis(150));
+                }
+            });
+        }
+        // After a small reply, both commands run at once.
+        assert_eq!(redis.say("GET nothing"), "nil");
+        redis.0.get_mut().write_all(pipeline.as_bytes()).unwrap();
+        let answered = redis.0.fill_buf().map(<[u8]>::len);
+        has_ended.store(true, Relaxed);
+        assert!(answered.unwrap() > 0, "the connection was closed");
+    });
+    redis.reply();
+    assert_eq!(redis.reply().len(), 10_000);
+}
+
+#[test]
+fn a_node_that_ends_a_connection_loses_none_of_its_replies() {
+    let mut cluster = Cluster::start(1, "fjall");
+    for ending in ["QUIT\r\n", "*1\r\nmalformed\r\n", "a stop"] {
+        let mut redis = cluster[0].redis();
+        let pipeline = pops(&mut redis, 20) + if ending == "a stop" { "" } else { ending };
+        redis.0.get_mut().write_all(pipeline.as_bytes()).unwrap();
+        eventually("all items are popped", || {
+            let length = cluster[0].redis().say("LLEN queue");
+            ensure(length == "0", length)
+        });
+        if ending == "a stop" {
+            cluster[0].signal(Signal::TERM);
+        }
+        std::thread::sleep(Duration::from_millis(500));
+        redis.0.get_mut().write_all(b"PING\r\n").unwrap();
+        assert!((0..20).all(|_| redis.reply().len() == 10_000), "{ending}");
+    }
+    cluster[0].wait().exits(0);
+}
+
+#[test]
+fn a_value_that_is_too_large_fails_only_its_own_command() {
+    let cluster = Cluster::start(1, "fjall");
+    let mut redis = cluster[0].redis();
+    let value = "v".repeat(17 << 20);
+    let set = format!(
+        "*3\r\n$3\r\nSET\r\n$1\r\nk\r\n${}\r\n{value}\r\n",
+        value.len()
+    );
+    let pipeline = pops(&mut redis, 1) + &set;
+    redis.0.get_mut().write_all(pipeline.as_bytes()).unwrap();
+    assert_eq!(redis.reply().len(), 10_000);
+    assert!(redis.reply().contains("over the limit of 16 MiB"));
+    assert_eq!(redis.say("GET k"), "nil");
 }

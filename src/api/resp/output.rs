@@ -13,7 +13,7 @@ use tokio::time::timeout;
 use super::session::Session;
 use super::shared::Shared;
 use super::wire::{Fault, Reply, Version};
-use crate::api::backlog::{Backlog, Claim, SMALL_REPLY};
+use crate::api::backlog::{Backlog, Claim, SMALL_REPLY, WaitsFor};
 use crate::env::Bug;
 
 /// Up to this much is buffered each way without drawing on any budget.
@@ -89,6 +89,7 @@ impl Unsent {
 
 impl<S: Stream> Socket<S> {
     pub fn new(stream: S, backlog: Arc<Backlog>, shared: Arc<Shared>) -> Self {
+        backlog.set_waits_for(WaitsFor::Node);
         Self {
             stream,
             backlog,
@@ -120,7 +121,7 @@ impl<S: Stream> Socket<S> {
                         self.buffer.extend_from_slice(&piece);
                     } else {
                         self.flush().await?;
-                        write(&mut self.stream, &piece, &self.shared).await?;
+                        write(&mut self.stream, &piece, &self.backlog, &self.shared).await?;
                     }
                 }
             }
@@ -137,14 +138,19 @@ impl<S: Stream> Socket<S> {
     }
 
     pub async fn flush(&mut self) -> io::Result<()> {
-        write(&mut self.stream, &self.buffer, &self.shared).await?;
+        write(&mut self.stream, &self.buffer, &self.backlog, &self.shared).await?;
         self.buffer.clear();
         self.buffer.shrink_to(SMALL_REPLY);
         Ok(())
     }
 }
 
-async fn write(stream: &mut impl Stream, bytes: &[u8], shared: &Shared) -> io::Result<()> {
+async fn write(
+    stream: &mut impl Stream,
+    bytes: &[u8],
+    backlog: &Backlog,
+    shared: &Shared,
+) -> io::Result<()> {
     let write = async {
         stream.write_all(bytes).await?;
         stream.flush().await
@@ -153,5 +159,8 @@ async fn write(stream: &mut impl Stream, bytes: &[u8], shared: &Shared) -> io::R
         .clients
         .bytes_written
         .fetch_add(bytes.len() as u64, Relaxed);
-    timeout(TRANSFER_TIMEOUT, write).await?
+    backlog.set_waits_for(WaitsFor::Client);
+    let written = timeout(TRANSFER_TIMEOUT, write).await;
+    backlog.set_waits_for(WaitsFor::Node);
+    written?
 }

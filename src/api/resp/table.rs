@@ -14,6 +14,7 @@ use super::commands::{
 };
 use super::session::Session;
 use super::wire::{Args, Fault, Outcome, printable};
+use crate::protocol::MAX_VALUE;
 
 #[derive(Clone, Copy)]
 pub struct Command {
@@ -279,6 +280,12 @@ pub struct Call {
 
 /// Looks up the command that the first word names.
 pub fn parse(words: Vec<Bytes>) -> Outcome<Call> {
+    if words.iter().any(|word| word.len() > MAX_VALUE) {
+        let limit = MAX_VALUE >> 20;
+        return Err(Fault::new(format_args!(
+            "an argument is over the limit of {limit} MiB"
+        )));
+    }
     let mut args = Args::new("", words);
     let name = args.bytes()?;
     let lowercase = name[..name.len().min(32)].to_ascii_lowercase();

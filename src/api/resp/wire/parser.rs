@@ -6,7 +6,6 @@
 use bytes::{Buf, Bytes, BytesMut};
 
 use super::number::parse_integer;
-use crate::protocol::MAX_VALUE;
 
 pub const MAX_COMMAND: usize = 32 << 20;
 const MAX_LINE: usize = 64 << 10;
@@ -79,7 +78,7 @@ impl Parser {
         };
         let length = header_number(&input[1..start])
             .and_then(|length| usize::try_from(length).ok())
-            .filter(|&length| length <= MAX_VALUE)
+            .filter(|&length| length <= MAX_COMMAND)
             .ok_or("invalid bulk length")?;
         if self.held_bytes + length > MAX_COMMAND {
             let limit = MAX_COMMAND >> 20;
