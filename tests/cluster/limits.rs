@@ -57,7 +57,7 @@ fn input_past_each_limit_is_refused_under_a_memory_cap() {
     .fails(400, "bad_request", "malformed");
 
     for frame in [
-        "*1\r\n$16777217",
+        "*1\r\n$33554433",
         "*1\r\n$-5",
         "*99999999999",
         "*1\r\n:1",
