@@ -85,6 +85,11 @@ impl<'a> AnyType<'a> {
         }
 
         let mut head = key.read_confirmed_head().await?;
+        for role in Role::MARKERS {
+            if !head.header.has(role) && (head.record.has_role(role) || head.disputed.has(role)) {
+                Box::pin(self.repeat_element_deletes(role)).await?;
+            }
+        }
         let had_collection = head.header.has_collection();
         if had_collection {
             for &role in &head.header.types {
@@ -108,6 +113,19 @@ impl<'a> AnyType<'a> {
                 .await?;
         }
         Ok(had_collection || head.header.has(Role::Value))
+    }
+
+    /// A collection that some replica still has a marker for may look empty only by the tombstones of a
+    /// delete that failed. They are written again, so that every later read meets them.
+    async fn repeat_element_deletes(&self, role: Role) -> Result<(), Error> {
+        let key = self.key;
+        let edits = key
+            .delete_range(&key.element_prefix(role), |_| false)
+            .await?;
+        if !edits.is_empty() {
+            key.write(edits, None, &[]).await?;
+        }
+        Ok(())
     }
 
     /// Gives the key, or a field of its map, a new expiry. Returns whether that exists.
