@@ -115,7 +115,17 @@ pub async fn serve(
         }
         ReplicaRequest::ReadRange { shard, query } => {
             check_known(view, shard)?;
-            PeerResponse::Page(Box::new(read_range(records, fence, shard, &query)?))
+            let page = Box::new(read_range(records, fence, shard, &query)?);
+            // A new range tombstone may hide conditional writes, which a crash must not bring back
+            // once a reader has seen them go.
+            let is_unconfirmed = |(_, record): &(Address, Record)| {
+                record.range_tombstones().count()
+                    > record.confirmed_range_tombstones(fence.gc_epoch).count()
+            };
+            if page.records.iter().any(is_unconfirmed) {
+                records.sync(shard).await?;
+            }
+            PeerResponse::Page(page)
         }
         ReplicaRequest::Scan {
             namespace,
