@@ -67,7 +67,7 @@ impl Player {
         sleep(FIRST_LOOK).await;
         self.forget_handed_off_values();
 
-        let poller = Poller::new(PATIENCE);
+        let poller = Poller::new(PATIENCE + self.transfer_time());
         while !self.take_next_steps().await {
             let violation = Promise::Recovers.broken("the survivors are no settled cluster");
             self.wait_or_diagnose(&poller, violation).await?;
