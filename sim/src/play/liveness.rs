@@ -21,6 +21,8 @@ use crate::world::{Health, Machine, MachineId};
 const RECOVERY_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long replicas may differ once the ring has settled.
 const CONVERGENCE_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long clients go on beside a transfer that a low `rate=` holds up.
+const THROTTLED_LOAD: Duration = Duration::from_secs(10);
 
 impl Player {
     /// Promise 6: while only a minority is faulty, a put and a get succeed through every other
@@ -98,7 +100,7 @@ impl Player {
     /// A low `rate=` repairs a few records a second, and so must only keep making progress.
     async fn await_agreement(&self) -> Verdict<Agreed> {
         let shape = &self.cluster.shape;
-        let is_throttled = shape.tuning.transfer_rate < Tuning::default().transfer_rate;
+        let is_throttled = self.is_throttled();
         let timeout = CONVERGENCE_TIMEOUT + self.transfer_time();
         let mut poller = Poller::new(timeout);
         let mut fewest_differing = None;
@@ -120,8 +122,23 @@ impl Player {
         }
     }
 
+    fn is_throttled(&self) -> bool {
+        self.cluster.shape.tuning.transfer_rate < Tuning::default().transfer_rate
+    }
+
+    /// Clients can add records faster than a low `rate=` copies them, so they rest during a long wait
+    /// for a transfer. Returns whether this has stopped them.
+    pub(super) async fn let_transfers_catch_up(&mut self, poller: &Poller) -> bool {
+        let is_due = self.is_throttled() && poller.elapsed() >= THROTTLED_LOAD;
+        let Some(pool) = self.pool.as_mut().filter(|it| is_due && !it.is_stopped()) else {
+            return false;
+        };
+        pool.stop().await;
+        true
+    }
+
     /// How long the cluster's transfer rate holds up the handoff of the fullest disk.
-    pub(super) fn transfer_time(&self) -> Duration {
+    fn transfer_time(&self) -> Duration {
         let disks = self.in_service().into_iter();
         let bytes = disks.map(|id| self.cluster.disk(id).bytes()).max();
         let rate = self.cluster.shape.tuning.transfer_rate.max(1);

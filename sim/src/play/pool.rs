@@ -82,6 +82,10 @@ impl ClientPool {
         std::mem::take(&mut self.tasks).join_all().await;
     }
 
+    pub fn is_stopped(&self) -> bool {
+        self.stop.is_cancelled()
+    }
+
     /// Starts new clients in place of those that were stopped.
     pub fn restart(self, clients: &Clients) -> Self {
         Self::start(clients, self.load, self.via)

@@ -67,8 +67,9 @@ impl Player {
         sleep(FIRST_LOOK).await;
         self.forget_handed_off_values();
 
-        let poller = Poller::new(PATIENCE + self.transfer_time());
+        let poller = Poller::new(PATIENCE);
         while !self.take_next_steps().await {
+            self.let_transfers_catch_up(&poller).await;
             let violation = Promise::Recovers.broken("the survivors are no settled cluster");
             self.wait_or_diagnose(&poller, violation).await?;
         }

@@ -167,7 +167,8 @@ impl Player {
     pub(super) async fn settle(&mut self) -> Verdict {
         while self.background.join_next().await.is_some() {}
 
-        let poller = Poller::new(PATIENCE + self.transfer_time());
+        let poller = Poller::new(PATIENCE);
+        let mut clients_rest = false;
         loop {
             // A `leave` that seemed to fail may have been accepted, and may still be finished.
             let leavers = self
@@ -176,9 +177,13 @@ impl Player {
             let may_yet_leave = !leavers.is_empty() && poller.elapsed() < ABANDONED_CHANGE_TIMEOUT;
             if !may_yet_leave && self.is_settled() {
                 self.cluster.record_settled();
+                if clients_rest {
+                    self.pool = self.pool.take().map(|pool| pool.restart(&self.clients));
+                }
                 return self.check_placement().await;
             }
 
+            clients_rest |= self.let_transfers_catch_up(&poller).await;
             self.remove_written_off().await;
             let violation = Promise::NoMaster.broken("the ring has not settled");
             self.wait_or_diagnose(&poller, violation).await?;
