@@ -80,6 +80,8 @@ fn a_node_is_not_ready_until_its_peers_reach_it() {
     let mut cluster = Cluster::start(3, "sled");
     let node = &mut cluster[2];
     node.stop();
+    // At its old address, a peer's probe could reach it before that peer has heard of the new one.
+    node.address = crate::common::free_address();
     let nowhere = crate::common::free_address().to_string();
     node.launch(node.command().args(["--advertise", &nowhere]));
     await_unready(node, &format!("waiting to be reached at {nowhere} by n"));
