@@ -93,7 +93,7 @@ impl Player {
         self.audit().await?;
         self.audit_redis().await?;
         self.audit_collections().await?;
-        self.pool = self.pool.take().map(|pool| pool.restart(&self.clients));
+        self.restart_clients();
         Ok(())
     }
 
@@ -135,6 +135,11 @@ impl Player {
         };
         pool.stop().await;
         true
+    }
+
+    /// Ends the clients' rest.
+    pub(super) fn restart_clients(&mut self) {
+        self.pool = self.pool.take().map(|pool| pool.restart(&self.clients));
     }
 
     /// How long the cluster's transfer rate holds up the handoff of the fullest disk.

@@ -85,7 +85,7 @@ impl Player {
         }
         self.check_holdings_are_served().await?;
         self.probe_through(self.in_service()).await?;
-        self.pool = self.pool.take().map(|pool| pool.restart(&self.clients));
+        self.restart_clients();
         Ok(())
     }
 

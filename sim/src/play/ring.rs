@@ -178,7 +178,7 @@ impl Player {
             if !may_yet_leave && self.is_settled() {
                 self.cluster.record_settled();
                 if clients_rest {
-                    self.pool = self.pool.take().map(|pool| pool.restart(&self.clients));
+                    self.restart_clients();
                 }
                 return self.check_placement().await;
             }
