@@ -1,8 +1,8 @@
 //! Deleting a whole map, set or counter.
 //!
-//! A small collection goes by a tombstone for each element, all in one write. A large one goes by a
-//! [range tombstone](RangeTombstone), and so does one that has been written conditionally: a round that
-//! is under way would undo an ordinary delete. Either way the delete takes effect at once and whole.
+//! A small set goes by a tombstone for each member, all in one write. A large one goes by a
+//! [range tombstone](RangeTombstone), and so does any collection on which a round of Paxos may be
+//! building, since that would undo an ordinary delete. Either way the delete takes effect at once and whole.
 //!
 //! Level 1 has no range tombstones, and deletes a page at a time.
 
@@ -46,7 +46,7 @@ impl<'a> Clear<'a> {
         clear.write(None, edits).await
     }
 
-    /// The edits that delete every record, if they are few and none is in the care of Paxos.
+    /// The edits that delete every record, if they are few and no round of Paxos can undo them.
     async fn deletes_if_small(&self) -> Result<Option<Vec<Edit>>, Error> {
         let key = self.key;
         let mut edits = Vec::new();
@@ -60,13 +60,19 @@ impl<'a> Clear<'a> {
             };
             let page = key.read_page(query).await?;
             let needs_paxos =
-                self.uses_paxos() && page.records.values().any(Record::has_paxos_state);
+                self.uses_paxos() && page.records.values().any(|it| self.may_be_built_on(it));
             if page.cut.is_some() || needs_paxos {
                 return Ok(None);
             }
             edits.extend(deletes_of(page.records, |_| true));
         }
         Ok(Some(edits))
+    }
+
+    /// A field's first round may have begun since it was read, as for an `HINCRBY` after an `HSET`. A
+    /// member has no value for a round to carry over.
+    fn may_be_built_on(&self, record: &Record) -> bool {
+        record.has_paxos_state() || (self.role == Role::Map && !record.versions().is_empty())
     }
 
     /// `None` if it would have to hide conditional writes, and is not to reach a majority.
