@@ -1,7 +1,9 @@
 //! Empties a namespace: asks its replicas what they hold, and has the members agree to hide that.
 
+use tokio::time::timeout_at;
+
 use super::admin::Admin;
-use crate::protocol::{DEFAULT_TIMEOUT, Quorum};
+use crate::protocol::Quorum;
 use crate::types::Scope;
 use crate::{Code, Error};
 
@@ -23,22 +25,26 @@ pub(super) async fn flush(scope: &Scope<'_>, admin: &Admin) -> Result<(), Error>
     let request = coordinator
         .namespace_frontier(view, namespace, quorum, scope.deadline())
         .await?;
-    admin
-        .change_config(|config| {
-            // A forced config may have lowered the level meanwhile.
-            if !config.level.is_first() {
-                config.flush(&request);
-                return Ok(());
-            }
-            Err(Error::new(Code::Unavailable, "the cluster is at level 1"))
-        })
-        .await?;
+    let decided = admin.change_config(|config| {
+        // A forced config may have lowered the level meanwhile.
+        if !config.level.is_first() {
+            config.flush(&request);
+            return Ok(());
+        }
+        Err(Error::new(Code::Unavailable, "the cluster is at level 1"))
+    });
+    let late = |_| {
+        let detail = "the members did not agree on the flush in time";
+        Error::new(Code::DeadlinePassed, detail).maybe_applied()
+    };
+    timeout_at(scope.deadline(), decided)
+        .await
+        .map_err(late)??;
 
     // The members that decided it need not be the replicas of every shard.
-    let deadline = coordinator.env().now() + DEFAULT_TIMEOUT;
     let view = coordinator.member().map_err(Error::maybe_applied)?;
     let spread = coordinator
-        .namespace_frontier(view, namespace, quorum, deadline)
+        .namespace_frontier(view, namespace, quorum, scope.deadline())
         .await;
     spread.map(drop).map_err(Error::maybe_applied)
 }
