@@ -14,7 +14,19 @@ use crate::world::MachineId;
 const KEY_COUNT: &str = "count of keys";
 
 impl Player {
+    /// Just after an upgrade, replicas are still giving release 1's orphans their markers, and so are not at
+    /// rest although they had agreed.
     pub(super) async fn audit_key_counts(&self) -> Verdict {
+        match self.compare_key_counts().await {
+            Err(_) if self.do_replicas_differ() => {
+                self.await_agreement().await?;
+                self.compare_key_counts().await
+            }
+            verdict => verdict,
+        }
+    }
+
+    async fn compare_key_counts(&self) -> Verdict {
         self.cluster
             .journal
             .observations()

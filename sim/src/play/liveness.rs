@@ -98,7 +98,7 @@ impl Player {
     }
 
     /// A low `rate=` repairs a few records a second, and so must only keep making progress.
-    async fn await_agreement(&self) -> Verdict<Agreed> {
+    pub(super) async fn await_agreement(&self) -> Verdict<Agreed> {
         let shape = &self.cluster.shape;
         let is_throttled = self.is_throttled();
         let timeout = CONVERGENCE_TIMEOUT + self.transfer_time();
@@ -120,6 +120,14 @@ impl Player {
             }
             self.wait_or_diagnose(&poller, violation).await?;
         }
+    }
+
+    pub(super) fn do_replicas_differ(&self) -> bool {
+        let replicas = self
+            .in_service()
+            .len()
+            .min(self.cluster.shape.replicas.into());
+        check::count_differing(&self.disk_contents(), replicas) > 0
     }
 
     fn is_throttled(&self) -> bool {

@@ -59,11 +59,7 @@ impl Player {
         self.was_rescued = true;
         self.note_survivors_values();
         self.start_departed();
-        // A node that is still looking for the cluster is given the survivors' addresses.
-        for id in self.cluster.machines_where(|machine| !has_joined(machine)) {
-            self.cluster.crash(id);
-        }
-        self.recover(&[]);
+        self.redirect_joiners();
         sleep(FIRST_LOOK).await;
         self.forget_handed_off_values();
 
@@ -99,7 +95,9 @@ impl Player {
             .iter()
             .filter(|(_, status)| !status.nodes.is_empty());
         let Some((via, newest)) = members.max_by_key(|(_, status)| status.epoch) else {
-            self.start_departed();
+            if self.start_departed() {
+                self.redirect_joiners();
+            }
             return false;
         };
 
@@ -146,17 +144,27 @@ impl Player {
     }
 
     /// The only survivor may have heard that it is out, in the last message of a lost node. Started
-    /// again, it has forgotten that.
-    fn start_departed(&self) {
+    /// again, it has forgotten that. Tells whether one was started.
+    fn start_departed(&self) -> bool {
         let is_member = |machine: &Machine| machine.is_in_service() && has_joined(machine);
         if !self.cluster.machines_where(is_member).is_empty() {
-            return;
+            return false;
         }
         let has_departed = |machine: &Machine| machine.exit.is_some() && has_joined(machine);
-        if let Some(id) = self.cluster.machines_where(has_departed).pop() {
-            self.cluster.machine(id).membership = Membership::Uncertain;
-            self.cluster.start(id);
+        let Some(id) = self.cluster.machines_where(has_departed).pop() else {
+            return false;
+        };
+        self.cluster.machine(id).membership = Membership::Uncertain;
+        self.cluster.start(id);
+        true
+    }
+
+    /// Ends every fault, and gives the survivors' addresses to the nodes that still look for the cluster.
+    fn redirect_joiners(&self) {
+        for id in self.cluster.machines_where(|machine| !has_joined(machine)) {
+            self.cluster.crash(id);
         }
+        self.recover(&[]);
     }
 
     /// Runs a `node` command with `--no-wait`, and returns the code of its error.
