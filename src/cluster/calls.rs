@@ -12,6 +12,7 @@ use futures_util::future::BoxFuture;
 use smallvec::SmallVec;
 use tokio::time::timeout;
 
+use super::bundle::add_to_bundle;
 use super::link::Link;
 use super::local::Cluster;
 use super::view::View;
@@ -82,7 +83,8 @@ impl Calls {
             .as_ref()
             .and_then(|link| link.begin_call(cluster.env().now(), &call.request));
         let reply = match target {
-            Some(target) => cluster.network().call(&target, call),
+            Some(target) => add_to_bundle(&target, call)
+                .unwrap_or_else(|| cluster.network().call(&target, call)),
             None => std::future::ready(Err(down())).boxed(),
         };
         self.0.push(OpenCall { node, link, reply });
@@ -105,6 +107,10 @@ impl Calls {
             link: None,
             reply: reply.boxed(),
         });
+    }
+
+    pub fn append(&mut self, other: Self) {
+        self.0.extend(other.0);
     }
 
     pub fn is_empty(&self) -> bool {

@@ -50,7 +50,7 @@ struct State {
 }
 
 /// Counts a forwarded request until it is dropped.
-pub(super) struct OpenForward<'a>(&'a Link);
+pub struct OpenForward<'a>(&'a Link);
 
 impl Drop for OpenForward<'_> {
     fn drop(&mut self) {

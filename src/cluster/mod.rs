@@ -27,6 +27,7 @@
 //! |---|---|
 //! | `local`, `view` | [`Cluster`]: this node's identity, and its copy of the config |
 //! | `calls` | Calling members, and catching up with newer configs |
+//! | `bundle` | One message to each node for the calls of a batch |
 //! | `acceptor`, `proposer` | The two roles of Paxos |
 //! | `change`, `admission`, `upkeep` | What is proposed for operators, for joiners, and unasked |
 //! | `discovery`, `join_state` | An empty node's search for a cluster |
@@ -37,6 +38,7 @@
 
 mod acceptor;
 mod admission;
+mod bundle;
 mod calls;
 mod change;
 mod discovery;
@@ -56,12 +58,13 @@ mod watch;
 
 pub use acceptor::Phase;
 pub use admission::admit;
+pub use bundle::without_bundling;
 pub use calls::{Calls, CatchUp, Failure};
 pub use change::{Execution, Membership};
 pub use discovery::{Arrival, Discovery};
 pub use dismissal::{dismiss, is_outdated};
 pub use farewell::{answer_farewell, bid_farewell, welcome_back};
-pub use link::OVERDUE;
+pub use link::{OVERDUE, OpenForward};
 pub use local::{Cluster, Observer};
 pub use proposer::{ConfigProposer, vote};
 pub use release::Release;

@@ -8,7 +8,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::link::{Link, OVERDUE};
+use super::link::{Link, OVERDUE, OpenForward};
 use crate::config::{ClusterConfig, Namespace, Shard};
 use crate::ring::{NodeId, ReplicaSet};
 use crate::transport::{Call, ConfigVersion, Fence, PeerRequest};
@@ -128,6 +128,11 @@ impl View {
     /// Whether it has said that it stops, and has not been found running since.
     pub fn has_stopped(&self, node: NodeId) -> bool {
         self.link(node).is_some_and(|link| link.has_stopped())
+    }
+
+    /// Has the node wait for an answer to be heard before it stops. `None` if it is too late for that.
+    pub fn open_forward(&self, node: NodeId) -> Option<OpenForward<'_>> {
+        self.link(node)?.open_forward()
     }
 
     /// Whether neither SWIM, nor this node's own calls, nor the node itself say that it is down.

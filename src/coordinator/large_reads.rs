@@ -23,10 +23,6 @@ pub(super) struct LargeReads {
     waiting: Arc<()>,
 }
 
-pub(super) struct NoRoom {
-    pub bytes: usize,
-}
-
 impl LargeReads {
     pub fn new() -> Self {
         Self {
@@ -36,10 +32,8 @@ impl LargeReads {
         }
     }
 
-    pub fn try_admit(&self, bytes: usize) -> Result<SemaphorePermit<'_>, NoRoom> {
-        self.reads
-            .try_acquire_many(permits(bytes))
-            .map_err(|_| NoRoom { bytes })
+    pub fn try_admit(&self, bytes: usize) -> Option<SemaphorePermit<'_>> {
+        self.reads.try_acquire_many(permits(bytes)).ok()
     }
 
     pub fn waiting(&self) -> usize {

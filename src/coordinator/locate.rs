@@ -9,6 +9,7 @@ use super::Coordinator;
 use crate::cluster::{Calls, Failure, View};
 use crate::config::Shard;
 use crate::ring::{NodeId, ReplicaSet};
+use crate::storage::Reader;
 use crate::transport::{PeerError, PeerRequest, PeerResponse, ReadMode, ReplicaRequest};
 use crate::version::{Address, Record};
 
@@ -39,7 +40,12 @@ impl Coordinator {
             for node in view.replicas(shard).into_iter().flat_map(ReplicaSet::all) {
                 if node != view.me {
                     calls.send(self.cluster(), view, node, &call);
-                } else if let Ok(own) = self.replica.records().read(fence, shard, address) {
+                } else if let Ok(own) = self
+                    .replica
+                    .records()
+                    .read(Reader::Client(deadline), fence, shard, address)
+                    .await
+                {
                     copies.insert(node, own.record);
                 }
             }

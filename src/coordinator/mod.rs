@@ -27,18 +27,21 @@
 //! | `ring_call` | Asking every member about a whole namespace |
 //! | `census` | Counts and frontiers of many records, without reading them |
 //! | `write`, `replicate`, `forward` | Finding a minter, spreading what it minted, and passing a request on |
-//! | `paxos`, `fate` | The proposer of conditional writes, and what became of a proposal that met a rival |
+//! | `offer` | A write without a context, in one round trip |
+//! | `paxos`, `early_commit`, `fate` | The proposer of conditional writes, and what became of a proposal that met a rival |
 //! | `room` | Whether a proposal may add data, when some disks are full |
 //! | `memory` | Namespaces that are kept in memory alone |
 //! | `locate` | Showing each replica's copy |
 
 mod census;
+mod early_commit;
 mod fate;
 mod forward;
 mod large_reads;
 mod locate;
 mod memory;
 mod merged_page;
+mod offer;
 mod paxos;
 mod quorum_call;
 mod quorum_error;
@@ -57,6 +60,7 @@ use tokio::time::Instant;
 pub use fate::Fate;
 pub use memory::InMemory;
 pub use merged_page::MergedPage;
+pub use offer::Assumed;
 pub use paxos::{PreparedBallot, Proposer};
 pub use read::Purpose;
 

@@ -10,6 +10,8 @@
 //! 3. *Commit.* A majority store the records as ordinary versions, where any quorum read finds
 //!    them.
 //!
+//! With two or three replicas, the last two share a round trip: see `early_commit`.
+//!
 //! For example, A and B both try to create a key. A prepares ballot 256, and B then prepares 512.
 //! A's accept is refused, so it prepares again with 768, finds B's value, and tells its client that
 //! the key exists.
@@ -26,6 +28,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep_until};
 
+use super::early_commit::EarlyCommit;
 use super::quorum_call::{Halt, MAJORITY, QuorumCall, replicas_of};
 use super::quorum_error::check_availability;
 use super::room::{Room, find_room};
@@ -36,7 +39,7 @@ use crate::env::{Bug, Env, Mark};
 use crate::protocol::NamespaceId;
 use crate::replica::{LocalCopy, mention_full_disk};
 use crate::ring::NodeId;
-use crate::storage::Priority;
+use crate::storage::{Priority, Reader};
 use crate::transport::{Fence, PeerError, PeerResponse, ReplicaRequest};
 use crate::version::{
     Address, BALLOT_STRIDE, GcEpoch, Proposal, Record, Records, Roles, ballot_above,
@@ -262,9 +265,10 @@ impl<'a> Proposer<'a> {
         check_availability(&view, replicas, MAJORITY).map_err(Halt::Failed)?;
 
         let mut ballot = self.next_ballot().map_err(Halt::Failed)?;
-        let own = replicas
-            .contains(view.me)
-            .then(|| self.promise_here(fence, &mut ballot));
+        let mut own = None;
+        if replicas.contains(view.me) {
+            own = Some(self.promise_here(fence, &mut ballot, deadline).await);
+        }
         let known = match &own {
             Some(Ok(own)) => Some(own.record.digest(self.address)),
             _ => None,
@@ -302,7 +306,7 @@ impl<'a> Proposer<'a> {
             None => {}
         }
         call.ask_all();
-        let Votes { shown, full } = self.gather_votes(&mut call, deadline).await?;
+        let Votes { shown, full } = self.gather_votes(&mut call, deadline, |_| ()).await?;
         if !full.is_empty() {
             match find_room(&mut call, &full, deadline).await? {
                 Room::OnMajority => {}
@@ -336,10 +340,24 @@ impl<'a> Proposer<'a> {
     }
 
     /// Gets this node's own promise, and raises the ballot until it can. That costs no round trip.
-    fn promise_here(&mut self, fence: Fence, ballot: &mut u64) -> Result<LocalCopy, PeerError> {
+    async fn promise_here(
+        &mut self,
+        fence: Fence,
+        ballot: &mut u64,
+        deadline: Instant,
+    ) -> Result<LocalCopy, PeerError> {
         let acceptor = self.coordinator.replica().acceptor();
         loop {
-            match acceptor.promise(fence, self.shard, self.address, *ballot) {
+            match acceptor
+                .promise(
+                    Reader::Client(deadline),
+                    fence,
+                    self.shard,
+                    self.address,
+                    *ballot,
+                )
+                .await
+            {
                 Err(PeerError::Outbid(highest)) => self.highest = highest,
                 outcome => return outcome,
             }
@@ -359,24 +377,30 @@ impl<'a> Proposer<'a> {
         let request = ReplicaRequest::Accept {
             shard: self.shard,
             address: self.address.clone(),
-            vote,
+            vote: vote.clone(),
             priority: prepared.priority(),
         };
         let mut accept = self.quorum_call(prepared, request);
         accept.ask_self();
         accept.ask_all();
-        let accepted = self.gather_votes(&mut accept, deadline).await;
+
+        let request = proposal.is_some().then(|| ReplicaRequest::AcceptAndCommit {
+            shard: self.shard,
+            address: self.address.clone(),
+            vote,
+            priority: prepared.priority(),
+        });
+        let mut early_commit = EarlyCommit::new(prepared.fence, request);
+        let send_if_due = |accept: &QuorumCall| early_commit.send_if_due(accept);
+        let accepted = self.gather_votes(&mut accept, deadline, send_if_due).await;
         accepted.map_err(|halt| prepared.retry_if_filled(env, halt))?;
 
-        let Some(Proposal { mut records, .. }) = proposal else {
+        let Some(proposal) = proposal else {
             return Ok(());
         };
-        // A commit of one record clears the proposal. One of several leaves it until the next, so
-        // that a replica which gets only the first record by repair can still find the others.
-        if let [(_, only)] = &mut records[..] {
-            only.propose(prepared.ballot, None, prepared.gc_epoch());
-        }
-        let mut commit = self.store(prepared, records);
+        let records = proposal.into_commit(prepared.ballot, prepared.gc_epoch());
+        let mut commit = self.begin_store(prepared, records);
+        commit.take_over(early_commit.into_calls());
         if env.planted(Bug::AnswerBeforeCommit) {
             return Ok(());
         }
@@ -384,13 +408,16 @@ impl<'a> Proposer<'a> {
         committed.map_err(|halt| prepared.retry_if_filled(env, halt))
     }
 
+    /// `while_waiting` is called whenever more votes are needed.
     async fn gather_votes(
         &mut self,
         call: &mut QuorumCall,
         deadline: Instant,
+        mut while_waiting: impl FnMut(&QuorumCall),
     ) -> Result<Votes, Halt> {
         let mut votes = Votes::default();
         while !call.is_met() {
+            while_waiting(call);
             match call.next(deadline).await? {
                 (node, PeerResponse::Copy { record, in_sync }) => {
                     call.count_if_in_sync(node, in_sync);
@@ -423,6 +450,13 @@ impl<'a> Proposer<'a> {
 
     /// Sends records to every replica, to be stored as ordinary versions.
     fn store(&self, prepared: &PreparedBallot, records: Records) -> QuorumCall {
+        let mut call = self.begin_store(prepared, records);
+        call.ask_all();
+        call
+    }
+
+    /// As [`Self::store`], but only this node is asked yet.
+    fn begin_store(&self, prepared: &PreparedBallot, records: Records) -> QuorumCall {
         let request = ReplicaRequest::Store {
             shard: self.shard,
             records,
@@ -431,7 +465,6 @@ impl<'a> Proposer<'a> {
         };
         let mut call = self.quorum_call(prepared, request);
         call.ask_self();
-        call.ask_all();
         call
     }
 

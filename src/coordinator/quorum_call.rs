@@ -7,18 +7,19 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use smallvec::SmallVec;
 use tokio::time::{Instant, timeout_at};
 
 use super::quorum_error::Requirement;
 use crate::Error;
-use crate::cluster::{Calls, Failure, OVERDUE, View};
+use crate::cluster::{Calls, Failure, OVERDUE, View, without_bundling};
 use crate::config::Shard;
 use crate::env::{Bug, Env, Mark};
 use crate::protocol::Quorum;
 use crate::replica::{Replica, serve};
 use crate::ring::{NodeId, ReplicaSet, Tally};
-use crate::storage::Priority;
+use crate::storage::{Priority, Reader};
 use crate::transport::{
     Call, Consistency, Fence, PeerError, PeerRequest, PeerResponse, ReplicaRequest,
 };
@@ -107,6 +108,18 @@ impl QuorumCall {
         self.widen_at = self.consistency.sloppy.then(|| now + OVERDUE);
     }
 
+    /// As [`Self::ask_all`] for a `Store`, where `earlier` calls may do its work. A replica is asked only
+    /// if it has none open, or declines it.
+    pub fn take_over(&mut self, earlier: Calls) {
+        self.open.append(earlier);
+        let view = self.view.clone();
+        for node in replicas_of(self.env(), &view, self.shard).all() {
+            if node != view.me && !self.awaits(node) && !self.has_answered(node) {
+                self.ask(node);
+            }
+        }
+    }
+
     /// Asks only as many other replicas as the quorum needs, and the rest if those fail or are
     /// slow.
     pub fn ask_enough(&mut self) {
@@ -157,10 +170,17 @@ impl QuorumCall {
         let fence = self.call.fence;
         let priority = Priority::Ordinary;
         if node == self.view.me {
-            let _ = self
-                .replica
-                .records()
-                .merge_all(fence, shard, &records, priority);
+            let replica = self.replica.clone();
+            let mut merge = Box::pin(async move {
+                let own = replica.records();
+                let _ = own
+                    .merge_all(Reader::Peer, fence, shard, &records, priority)
+                    .await;
+            });
+            // Mostly the record is in memory, and the next read here finds the repair done.
+            if (&mut merge).now_or_never().is_none() {
+                self.env().spawn(merge);
+            }
             return;
         }
         let request = ReplicaRequest::Store {
@@ -246,7 +266,7 @@ impl QuorumCall {
             }
 
             let wake = self.widen_at.map_or(deadline, |at| at.min(deadline));
-            match timeout_at(wake, self.open.next(self.replica.cluster())).await {
+            match timeout_at(wake, self.next_outcome()).await {
                 Ok(Some((node, Ok(response)))) => return Ok((node, response)),
                 Ok(Some((node, Err(failure)))) => {
                     if let Failure::Refused(PeerError::Stale(gc_epoch)) = failure {
@@ -286,9 +306,7 @@ impl QuorumCall {
         &mut self,
         since: Instant,
     ) -> Option<(NodeId, Result<PeerResponse, Failure>)> {
-        timeout_at(since + LINGER, self.open.next(self.replica.cluster()))
-            .await
-            .ok()?
+        timeout_at(since + LINGER, self.next_outcome()).await.ok()?
     }
 
     /// An outcome that comes soon after the quorum. Replicas that are down or overdue are not
@@ -304,9 +322,7 @@ impl QuorumCall {
         {
             return None;
         }
-        timeout_at(since + HEDGE, self.open.next(self.replica.cluster()))
-            .await
-            .ok()?
+        timeout_at(since + HEDGE, self.next_outcome()).await.ok()?
     }
 
     pub fn awaits(&self, node: NodeId) -> bool {
@@ -316,6 +332,24 @@ impl QuorumCall {
     /// Whether every node that was asked has replied.
     pub fn is_over(&self) -> bool {
         self.open.is_empty()
+    }
+
+    /// Whether some other replica has not answered for itself.
+    pub fn lacks_any_peer(&self) -> bool {
+        let mut replicas = self.replicas().all();
+        replicas.any(|node| node != self.view.me && !self.has_answered(node))
+    }
+
+    async fn next_outcome(&mut self) -> Option<(NodeId, Result<PeerResponse, Failure>)> {
+        loop {
+            match self.open.next(self.replica.cluster()).await? {
+                (node, Err(Failure::Refused(PeerError::Declined))) => {
+                    self.env().mark(Mark::AskedAgainAfterDecline);
+                    without_bundling(|| self.ask(node));
+                }
+                outcome => return Some(outcome),
+            }
+        }
     }
 
     fn is_outdated(&self) -> bool {

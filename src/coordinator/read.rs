@@ -6,18 +6,19 @@
 use std::sync::Arc;
 
 use smallvec::SmallVec;
-use tokio::sync::SemaphorePermit;
 use tokio::time::Instant;
 
 use super::Coordinator;
-use super::large_reads::{LARGE_COPY, LargeReads, NoRoom};
+use super::large_reads::{LARGE_COPY, LargeReads};
 use super::quorum_call::{Halt, QuorumCall, replicas_of};
 use crate::Error;
 use crate::cluster::{Failure, View};
 use crate::config::Shard;
 use crate::env::Mark;
+use crate::replica::LocalCopy;
 use crate::ring::NodeId;
-use crate::transport::{Consistency, PeerResponse, ReadMode, ReplicaRequest};
+use crate::storage::Reader;
+use crate::transport::{Consistency, Fence, PeerError, PeerResponse, ReadMode, ReplicaRequest};
 use crate::version::{Address, Record, Roles};
 
 /// What a read is for, which decides whom it asks and whether it repairs.
@@ -43,6 +44,14 @@ pub struct Found {
     pub sloppy: bool,
     /// The replicas that answered, and so are known to be up.
     pub responsive: SmallVec<[NodeId; 4]>,
+}
+
+struct ReadRequest<'a> {
+    fence: Fence,
+    shard: Shard,
+    address: &'a Address,
+    consistency: Consistency,
+    purpose: Purpose,
 }
 
 struct QuorumRead {
@@ -74,22 +83,35 @@ impl Coordinator {
     ) -> Result<Found, Error> {
         let mut room = None;
         loop {
-            let mut read = match QuorumRead::begin(
-                self,
-                view,
-                shard,
-                address,
-                consistency,
-                purpose,
-                &mut room,
-            ) {
-                Ok(read) => read,
-                Err(NoRoom { bytes }) => {
+            let fence = self.replica.fence(&view);
+            let mut own = None;
+            if replicas_of(self.env(), &view, shard).contains(view.me) {
+                let records = self.replica.records();
+                own = Some(
+                    records
+                        .read(Reader::Client(deadline), fence, shard, address)
+                        .await,
+                );
+            }
+            let bytes = own.iter().flatten().map(|own| own.record.size()).sum();
+            if bytes > LARGE_COPY && room.is_none() {
+                room = self.large_reads.try_admit(bytes);
+                if room.is_none() {
+                    drop(own);
                     room = Some(Box::pin(self.large_reads.admit(bytes, deadline)).await?);
                     view = self.member()?;
                     continue;
                 }
+            }
+
+            let request = ReadRequest {
+                fence,
+                shard,
+                address,
+                consistency,
+                purpose,
             };
+            let mut read = QuorumRead::begin(self, view, request, own);
             match read.gather(deadline).await {
                 Ok(()) => {
                     return Ok(read.finish(purpose, room.is_some().then_some(&self.large_reads)));
@@ -103,31 +125,24 @@ impl Coordinator {
 }
 
 impl QuorumRead {
-    /// Reads this node's own copy, if it is a replica, and asks the others. A large copy needs `room`.
-    fn begin<'a>(
-        coordinator: &'a Coordinator,
+    /// Counts this node's `own` copy, if it is a replica, and asks the others.
+    fn begin(
+        coordinator: &Coordinator,
         view: Arc<View>,
-        shard: Shard,
-        address: &Address,
-        consistency: Consistency,
-        purpose: Purpose,
-        room: &mut Option<SemaphorePermit<'a>>,
-    ) -> Result<Self, NoRoom> {
+        request: ReadRequest,
+        own: Option<Result<LocalCopy, PeerError>>,
+    ) -> Self {
+        let ReadRequest {
+            fence,
+            shard,
+            address,
+            consistency,
+            purpose,
+        } = request;
         let replica = coordinator.replica();
         let me = view.me;
-        let fence = replica.fence(&view);
-        let is_replica = replicas_of(replica.env(), &view, shard).contains(me);
-        let own = is_replica.then(|| replica.records().read(fence, shard, address));
-        let known = match &own {
-            Some(Ok(own)) => {
-                let bytes = own.record.size();
-                if bytes > LARGE_COPY && room.is_none() {
-                    *room = Some(coordinator.large_reads.try_admit(bytes)?);
-                }
-                Some(own.record.digest(address))
-            }
-            _ => None,
-        };
+        let known = own.iter().flatten().next();
+        let known = known.map(|own| own.record.digest(address));
 
         let mode = match purpose {
             Purpose::Values | Purpose::ValuesUnderLoad => ReadMode::Values,
@@ -166,7 +181,7 @@ impl QuorumRead {
             Purpose::Values => read.call.ask_all(),
             Purpose::ValuesUnderLoad | Purpose::MetadataOnly => read.call.ask_enough(),
         }
-        Ok(read)
+        read
     }
 
     async fn gather(&mut self, deadline: Instant) -> Result<(), Halt> {
@@ -212,8 +227,8 @@ impl QuorumRead {
     /// Gives the result, and leaves the repair of late replicas to a task. With a large copy, that
     /// needs room in `large_reads`, and is otherwise left to anti-entropy.
     fn finish(mut self, purpose: Purpose, large_reads: Option<&LargeReads>) -> Found {
-        let found = Found {
-            record: self.merged.clone(),
+        let mut found = Found {
+            record: Record::default(),
             disputed: self.disputed,
             sloppy: self.call.is_sloppy(),
             responsive: self.copies.iter().map(|copy| copy.node).collect(),
@@ -221,15 +236,16 @@ impl QuorumRead {
         if found.sloppy {
             self.call.env().mark(Mark::FallbackRead);
         }
-        if purpose == Purpose::MetadataOnly {
-            return found;
-        }
+        let repairs = purpose != Purpose::MetadataOnly;
 
         // If some replicas are stale, those that were not asked may be too.
-        if self.repair_stale_copies(Mark::ReadRepaired) {
+        if repairs && self.repair_stale_copies(Mark::ReadRepaired) {
             self.call.ask_reserve();
         }
-        if !self.call.is_over() {
+        if !repairs || self.call.is_over() {
+            found.record = self.merged;
+        } else {
+            found.record = self.merged.clone();
             let env = self.call.env().clone();
             match large_reads.map(|it| it.try_admit_repair(self.merged.size())) {
                 None => env.spawn(self.repair_late_replicas()),

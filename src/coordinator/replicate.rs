@@ -9,11 +9,11 @@ use tokio::time::Instant;
 
 use super::Coordinator;
 use super::quorum_call::{Halt, QuorumCall, replicas_of};
-use crate::cluster::View;
+use crate::cluster::{Calls, View};
 use crate::env::{Bug, Mark};
 use crate::replica::Minted;
-use crate::ring::Tally;
-use crate::storage::Priority;
+use crate::ring::{NodeId, Tally};
+use crate::storage::{Priority, Reader};
 use crate::transport::{Consistency, Fence, PeerError, PeerResponse, ReplicaRequest, Write};
 use crate::{Code, Error};
 
@@ -28,6 +28,15 @@ pub(super) struct Replication<'a> {
     /// Whether this node has staged the records under that fence.
     is_staged_here: bool,
     priority: Priority,
+}
+
+/// How far an offer has brought a write.
+pub(super) struct UnderWay {
+    /// Those that have no reply yet.
+    pub calls: Calls,
+    /// A replica that has the write on disk.
+    pub acknowledged: Option<NodeId>,
+    pub is_staged_here: bool,
 }
 
 impl<'a> Replication<'a> {
@@ -52,14 +61,42 @@ impl<'a> Replication<'a> {
     }
 
     /// Waits for W copies, and tells whether a fallback's is among them.
-    pub async fn run(&mut self, mut view: Arc<View>) -> Result<bool, Error> {
+    pub fn run(&mut self, view: Arc<View>) -> impl Future<Output = Result<bool, Error>> {
+        let mut call = self.begin_call(view);
+        call.ask_all();
+        self.finish(call)
+    }
+
+    /// As [`Self::run`], for a write that has been offered.
+    pub fn resume(
+        &mut self,
+        view: Arc<View>,
+        offer: UnderWay,
+    ) -> impl Future<Output = Result<bool, Error>> {
+        self.is_staged_here = offer.is_staged_here;
+        let mut call = self.begin_call(view);
+        if let Some(replica) = offer.acknowledged {
+            call.count(replica);
+        }
+        call.take_over(offer.calls);
+        self.finish(call)
+    }
+
+    /// As [`Self::run`], if the fence may have moved since the view was taken.
+    pub async fn run_under_current_fence(&mut self) -> Result<bool, Error> {
+        let view = self.move_to_current_fence().await?;
+        self.run(view).await
+    }
+
+    async fn finish(&mut self, mut call: QuorumCall) -> Result<bool, Error> {
         let env = self.coordinator.env();
         loop {
-            let mut call = self.send(view);
             match call.await_acknowledgements(self.deadline).await {
                 Ok(()) => {
                     let sloppy = call.is_sloppy();
-                    env.spawn(leave_hints(call));
+                    if call.lacks_any_peer() {
+                        env.spawn(leave_hints(call));
+                    }
                     if sloppy {
                         env.mark(Mark::FallbackWrote);
                     }
@@ -79,7 +116,9 @@ impl<'a> Replication<'a> {
                     env.mark(Mark::WriteResent);
                 }
             }
-            view = self.move_to_current_fence().await?;
+            let view = Box::pin(self.move_to_current_fence()).await?;
+            call = self.begin_call(view);
+            call.ask_all();
         }
     }
 
@@ -92,7 +131,8 @@ impl<'a> Replication<'a> {
             && !self.coordinator.env().planted(Bug::RefuseFreeing)
     }
 
-    fn send(&mut self, view: Arc<View>) -> QuorumCall {
+    /// The call that sends the write, with this node's own part in it.
+    fn begin_call(&mut self, view: Arc<View>) -> QuorumCall {
         let Write { shard, sync, .. } = *self.write;
         let replica = self.coordinator.replica();
         let me = view.me;
@@ -119,7 +159,6 @@ impl<'a> Replication<'a> {
                 call.count(me);
             }
         }
-        call.ask_all();
         call
     }
 
@@ -131,18 +170,18 @@ impl<'a> Replication<'a> {
             let view = self.coordinator.fresh_view(self.deadline).await?;
             let fence = replica.fence(&view);
             if fence.gc_epoch != self.fence.gc_epoch {
-                self.minted.records =
-                    match replica
-                        .minter()
-                        .reissue(fence, self.write, &self.minted.dots)
-                    {
-                        Ok(records) => records,
-                        Err(PeerError::Stale(_)) => continue,
-                        Err(refusal) => {
-                            let detail = format!("cannot resend the write: {refusal}");
-                            return Err(Error::new(Code::Unavailable, detail));
-                        }
-                    };
+                self.minted.records = match replica
+                    .minter()
+                    .reissue(fence, self.write, &self.minted.dots, self.deadline)
+                    .await
+                {
+                    Ok(records) => records,
+                    Err(PeerError::Stale(_)) => continue,
+                    Err(refusal) => {
+                        let detail = format!("cannot resend the write: {refusal}");
+                        return Err(Error::new(Code::Unavailable, detail));
+                    }
+                };
             }
             self.fence = fence;
 
@@ -151,7 +190,14 @@ impl<'a> Replication<'a> {
             self.is_staged_here = replicas_of(replica.env(), &view, shard).contains(view.me)
                 && replica
                     .records()
-                    .merge_all(fence, shard, &self.minted.records, self.priority)
+                    .merge_all(
+                        Reader::Client(self.deadline),
+                        fence,
+                        shard,
+                        &self.minted.records,
+                        self.priority,
+                    )
+                    .await
                     .is_ok();
             return Ok(view);
         }

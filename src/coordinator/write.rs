@@ -14,7 +14,8 @@ use super::quorum_call::{by_promptness, replicas_of};
 use super::quorum_error::check_availability;
 use super::replicate::Replication;
 use crate::cluster::{Failure, View};
-use crate::env::{Bug, Mark};
+use crate::env::{Bug, Env, Mark};
+use crate::replica::Minted;
 use crate::ring::NodeId;
 use crate::transport::{Consistency, PeerError, PeerRequest, PeerResponse, Receipt, Write};
 use crate::version::{Action, CausalContext};
@@ -81,29 +82,11 @@ impl Coordinator {
         check_availability(&view, replicas, consistency)?;
 
         let fence = self.replica.fence(&view);
-        let minted = self.replica.minter().mint(fence, write)?;
-        let (Some(edit), Some((_, record)), Some(&dot)) = (
-            write.edits.first(),
-            minted.records.first(),
-            minted.dots.first(),
-        ) else {
-            return Err(Error::new(Code::Internal, "a write has no edits").into());
-        };
-        let causal_context = if self.env().planted(Bug::PlainVectorContext) {
-            CausalContext::all_of(record)
-        } else {
-            edit.causal_context.after_write(record, dot)
-        };
-        let counter = matches!(edit.action, Action::Add { .. }).then(|| record.clone());
-
+        let minted = self.replica.minter().mint(fence, write, deadline).await?;
+        let receipt = receipt_of(self.env(), write, &minted)?;
         let mut replication = Replication::new(self, write, minted, fence, consistency, deadline);
         let sloppy = replication.run(view).await.map_err(Error::maybe_applied)?;
-        Ok(Receipt {
-            causal_context,
-            dot,
-            counter,
-            sloppy,
-        })
+        Ok(Receipt { sloppy, ..receipt })
     }
 
     async fn write_at(
@@ -136,6 +119,28 @@ impl Coordinator {
             _ => Err(Failure::garbled()),
         }
     }
+}
+
+/// The receipt of a write, unless a fallback comes to count.
+pub(super) fn receipt_of(env: &Env, write: &Write, minted: &Minted) -> Result<Receipt, Error> {
+    let (Some(edit), Some((_, record)), Some(&dot)) = (
+        write.edits.first(),
+        minted.records.first(),
+        minted.dots.first(),
+    ) else {
+        return Err(Error::new(Code::Internal, "a write has no edits"));
+    };
+    let causal_context = if env.planted(Bug::PlainVectorContext) {
+        CausalContext::all_of(record)
+    } else {
+        edit.causal_context.after_write(record, dot)
+    };
+    Ok(Receipt {
+        causal_context,
+        dot,
+        counter: matches!(edit.action, Action::Add { .. }).then(|| record.clone()),
+        sloppy: false,
+    })
 }
 
 /// Only if the first is known to have done nothing, and the fault is its own and not the request's.

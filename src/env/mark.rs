@@ -35,6 +35,8 @@ named! {
     Mark {
         /// A commit to the disk failed, and will be tried again.
         CommitRetried,
+        /// Work that had waited for the disk missed something else when it ran again.
+        LoadedAgain,
         /// A peer has owed a reply for so long that calls to it fail at once.
         PeerUnreachable,
         /// A peer that was unreachable has answered.
@@ -72,6 +74,14 @@ named! {
         ForwardMovedOn,
         /// The reply to a forwarded write was lost, so its outcome is unknown.
         ForwardUnknown,
+        /// Every replica declined an offer, so the write began again with a quorum read.
+        OfferDeclined,
+        /// No replica is known to have taken an offer, and some reply was lost.
+        OfferInDoubt,
+        /// A dot was minted by the spare actor, at an address whose offer was open.
+        MintedBesideOffer,
+        /// A replica declined a shorter way, and was asked in the ordinary one.
+        AskedAgainAfterDecline,
         /// A stopping node was kept until a request that was forwarded to it had its answer.
         FarewellWaited,
         /// A read repaired a stale replica among those that it had waited for.
@@ -284,6 +294,16 @@ named! {
         RaiseLevelEarly,
         /// The commands of a `MULTI` block on one key run one by one, as those on several keys do.
         RunBlockOneByOne,
+        /// What was read from the disk is used although a commit has changed it since.
+        TrustStaleLoads,
+        /// A replica takes an offer although its copy is not the one that the offer assumes.
+        TakeAnyOffer,
+        /// The actor of a withheld write mints again at its address.
+        MintOverOffer,
+        /// An actor goes on minting although its store lacks an offer that another replica may have.
+        KeepActorOfLostOffer,
+        /// An acceptor commits a proposal early although it has promised a higher ballot.
+        CommitWithoutVote,
     }
 }
 

@@ -16,7 +16,7 @@ use crate::types::{
 };
 use crate::{Code, Error};
 
-/// How many keys of a batch are worked on at once: enough that each packet to a replica, and each
+/// How many keys of a batch are worked on at once: enough that each message to a replica, and each
 /// of its syncs, is shared by many.
 pub(super) const KEYS_AT_ONCE: usize = 256;
 /// Once the gets of a batch have read this many bytes, its remaining ones are refused.
@@ -79,11 +79,15 @@ pub(super) async fn run_batch(
         }
         outcomes
     };
-    let mut outcomes = stream::iter(ops_by_key.into_values())
+    let outcomes = stream::iter(ops_by_key.into_values())
         .map(run_in_order)
         .buffer_unordered(KEYS_AT_ONCE)
-        .concat()
-        .await;
+        .concat();
+    let mut outcomes = if scope.view().level.is_first() {
+        outcomes.await
+    } else {
+        scope.coordinator().cluster().bundling(outcomes).await
+    };
 
     outcomes.sort_unstable_by_key(|(index, _)| *index);
     Ok(outcomes.into_iter().map(|(_, outcome)| outcome).collect())

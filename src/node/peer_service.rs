@@ -178,6 +178,12 @@ impl PeerService {
                 }
                 replica::serve(&self.replica, &view, from.node, fence, request).await
             }
+            PeerRequest::Several(requests) => {
+                let view = view?;
+                let outcomes =
+                    replica::serve_several(&self.replica, &view, from.node, fence, requests);
+                Ok(PeerResponse::Several(Box::pin(outcomes).await))
+            }
         }
     }
 
@@ -208,6 +214,7 @@ impl PeerService {
             // A config that leaves the ring alone need not hold up a read or a write.
             PeerRequest::Write { .. }
             | PeerRequest::ForwardCas { .. }
+            | PeerRequest::Several(_)
             | PeerRequest::Replica(_) => {
                 if call.fence.ring_epoch <= self.replica.state().fence().ring_epoch {
                     CatchUp::InBackground

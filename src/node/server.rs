@@ -294,7 +294,7 @@ async fn open_data_dir(
 ) -> Result<DataDir, NodeError> {
     let path = raw.data_dir().to_owned();
     let engine = raw.engine;
-    let data = blocking(move || DataDir::open(path, engine, cache_bytes))
+    let data = blocking(move || DataDir::open_staggered(&path, engine, cache_bytes))
         .await
         .map_err(NodeError::failed)?;
 

@@ -52,6 +52,12 @@ const LATER_VARIANTS: &[(&str, &str)] = &[
     // `repair::pull` asks only at level 2.
     ("ReplicaRequest", "Occupied"),
     ("PeerResponse", "Occupied"),
+    // `Coordinator::begin_offer`, the proposer and `node::keys::run_batch` look at the level first.
+    ("ReplicaRequest", "Offer"),
+    ("ReplicaRequest", "AcceptAndCommit"),
+    ("PeerRequest", "Several"),
+    ("PeerResponse", "Several"),
+    ("PeerError", "Declined"),
 ];
 
 /// The lines of one file: a name, a space, and the bytes in hex or the text.

@@ -89,12 +89,10 @@ async fn run_pass(context: &RepairContext, view: &Arc<View>) -> Duration {
 
     // A lasting failure does not count, or one broken partner would keep this node from being
     // ready.
-    if !must_retry && check_full_replica(context, view).is_ok() {
-        let mut state = context.state();
-        if !state.has_caught_up() {
-            state.set_caught_up();
-            tracing::info!("caught up with the other replicas");
-        }
+    let replica = context.replica();
+    if !must_retry && !replica.has_caught_up() && check_full_replica(context, view).is_ok() {
+        replica.set_caught_up();
+        tracing::info!("caught up with the other replicas");
     }
     reaping::finish_own_part(context, view, fence, &partners).await;
 

@@ -33,7 +33,10 @@ async fn erase_in(
 ) -> Result<(), PeerError> {
     let eraser = replica.eraser();
     for prefix in eraser.doomed(replica.fence(view), shard)? {
-        while let read @ 1.. = eraser.erase_more(replica.fence(view), shard, &prefix)? {
+        while let read @ 1.. = eraser
+            .erase_more(replica.fence(view), shard, &prefix)
+            .await?
+        {
             replica.store().keep_pace().await?;
             throttle.spend(read).await;
         }

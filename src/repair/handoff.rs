@@ -16,6 +16,7 @@ use crate::cluster::{Failure, View};
 use crate::config::Shard;
 use crate::env::{Bug, Mark};
 use crate::ring::NodeId;
+use crate::storage::Reader;
 use crate::transport::{Fence, PeerError, Progress, Span};
 use crate::version::Address;
 
@@ -107,11 +108,18 @@ impl Pass<'_> {
 
         let mut span = Span::all_of(shard);
         loop {
-            let chunk = replica.walker().digests(fence, &span)?;
+            let chunk = replica.walker().digests(fence, &span).await?;
             recipients = self.deliver(fence, shard, &chunk.items, recipients).await;
             if recipients.len() == replicas.len() {
+                let _loads = replica
+                    .records()
+                    .preload(Reader::Background, chunk.places(shard))
+                    .await;
                 for (address, digest) in &chunk.items {
-                    replica.garbage().release(fence, shard, address, *digest)?;
+                    replica
+                        .garbage()
+                        .release(fence, shard, address, *digest)
+                        .await?;
                 }
                 replica.store().keep_pace().await?;
             }

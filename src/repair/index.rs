@@ -55,7 +55,7 @@ async fn index_shard(
         ..Span::all_of(shard)
     };
     loop {
-        let chunk = replica.indexer().add_chunk(&span)?;
+        let chunk = replica.indexer().add_chunk(&span).await?;
         replica.store().keep_pace().await?;
         throttle.spend(chunk.visited).await;
         tokio::task::yield_now().await;

@@ -20,14 +20,14 @@ pub(super) async fn run(context: Arc<RepairContext>) {
 
 async fn load(context: &RepairContext) -> Result<(), DiskError> {
     let trees = context.replica().trees();
-    trees.survey()?;
+    trees.survey().await?;
     let mut shards = context
         .view()
         .map(|view| trees.occupied(&view))
         .unwrap_or_default();
     shards.retain(|&shard| trees.summary(shard).is_none());
     for &shard in &shards {
-        while trees.load_more(shard)? > 0 {
+        while trees.load_more(shard).await? > 0 {
             tokio::task::yield_now().await;
         }
     }

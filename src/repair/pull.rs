@@ -21,6 +21,7 @@ use crate::cluster::Failure;
 use crate::config::Shard;
 use crate::env::Bug;
 use crate::replica::{GROUPS, group_of};
+use crate::storage::Reader;
 use crate::storage::{DiskError, Priority};
 use crate::transport::{BootId, PeerError, PeerResponse, ReplicaRequest, ShardRoot, Span};
 use crate::version::{Kind, Records};
@@ -221,7 +222,7 @@ async fn fetch_span(session: Session<'_>, mut span: Span, intake: &Intake) -> Re
     let mut bytes = 0;
     loop {
         // The request ends where our digests end, or the peer would send records that we have.
-        let ours = replica.walker().digests(session.fence, &span)?;
+        let ours = replica.walker().digests(session.fence, &span).await?;
         let request = ReplicaRequest::Fetch {
             span: Span {
                 until: ours.resume.clone(),
@@ -240,9 +241,14 @@ async fn fetch_span(session: Session<'_>, mut span: Span, intake: &Intake) -> Re
             strip_acceptor_state(&mut records);
         }
 
+        let stored = replica.records();
+        let places = Vec::from_iter(records.iter().map(|(address, _)| (span.shard, address)));
+        let loads = stored.preload(Reader::Background, places).await;
         for (address, record) in &records {
-            let stored = replica.records();
-            match stored.merge(session.fence, span.shard, address, record, intake.priority) {
+            match stored
+                .merge(session.fence, span.shard, address, record, intake.priority)
+                .await
+            {
                 Ok(true) => bytes += (address.as_bytes().len() + record.size()) as u64,
                 Ok(false) => {}
                 Err(PeerError::Disk(DiskError::Full))
@@ -253,6 +259,7 @@ async fn fetch_span(session: Session<'_>, mut span: Span, intake: &Intake) -> Re
                 Err(refusal) => return Err(refusal.into()),
             }
         }
+        drop(loads);
         replica.store().keep_pace().await.map_err(PeerError::from)?;
         let cost = cost_of(&records) + ours.visited * VISIT_COST;
         context.transfer_throttle().spend(cost).await;

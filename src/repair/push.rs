@@ -4,7 +4,7 @@ use super::session::Session;
 use super::throttle::cost_of;
 use crate::cluster::Failure;
 use crate::config::Shard;
-use crate::storage::Priority;
+use crate::storage::{Priority, Reader};
 use crate::transport::{PeerResponse, ReplicaRequest};
 use crate::version::{Address, Records};
 
@@ -19,11 +19,16 @@ pub(super) async fn push(
     priority: Priority,
 ) -> Result<u64, Failure> {
     let stored = session.context.replica().records();
+    let places = Vec::from_iter(addresses.iter().map(|address| (shard, address)));
+    let _loads = stored.preload(Reader::Background, places).await;
     let mut message = Records::new();
     let mut message_bytes = 0;
     let mut total_bytes = 0;
     for address in addresses {
-        let record = stored.read(session.fence, shard, address)?.record;
+        let record = stored
+            .read(Reader::Background, session.fence, shard, address)
+            .await?
+            .record;
         if record.is_empty() {
             continue;
         }

@@ -55,6 +55,7 @@ use crate::config::Shard;
 use crate::env::Mark;
 use crate::replica::Replica;
 use crate::ring::NodeId;
+use crate::storage::Reader;
 use crate::transport::{BootId, Fence, PeerError, Span};
 use crate::version::GcEpoch;
 
@@ -82,9 +83,10 @@ pub(super) async fn finish_own_part(
     }
 
     // A range tombstone is reaped on the word that nothing is left for it to hide.
-    let mut occupied = replica.trees().occupied(view).into_iter();
-    if occupied.any(|shard| replica.eraser().is_behind(fence, shard) != Ok(false)) {
-        return;
+    for shard in replica.trees().occupied(view) {
+        if replica.eraser().is_behind(fence, shard).await != Ok(false) {
+            return;
+        }
     }
 
     // Quarantined records may yet be taken back, and must then meet the deletes made meanwhile.
@@ -176,10 +178,16 @@ async fn trim_shard(
         let fence = replica.fence(view);
         let chunk = replica
             .walker()
-            .records(fence, &span, |_, record| record.garbage_since().is_some())?;
+            .records(fence, &span, |_, record| record.garbage_since().is_some())
+            .await?;
+        let loads = replica
+            .records()
+            .preload(Reader::Background, chunk.places(shard))
+            .await;
         for (address, _) in &chunk.items {
-            replica.garbage().trim(fence, shard, address)?;
+            replica.garbage().trim(fence, shard, address).await?;
         }
+        drop(loads);
         replica.store().keep_pace().await?;
         throttle.spend(chunk.visited).await;
 

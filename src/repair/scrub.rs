@@ -11,8 +11,9 @@ use super::throttle::Throttle;
 use crate::config::Shard;
 use crate::transport::Span;
 
-/// One full chunk of a walk, which is 4 MiB at most.
 const RECORDS_PER_SECOND: usize = 1024;
+/// A full chunk of a walk has about 1 MiB at most.
+const FULL_CHUNKS_PER_SECOND: usize = 4;
 /// The mean pause between two passes over the disk.
 const PAUSE: Duration = Duration::from_secs(10);
 
@@ -36,14 +37,17 @@ async fn scrub_shard(context: &RepairContext, shard: Shard, throttle: &Throttle)
         let Ok(chunk) = replica
             .walker()
             .records(replica.fence(&view), &span, |_, _| false)
+            .await
         else {
             return;
         };
 
-        // A full chunk costs a whole second, even if it has only a few large records.
+        // A full chunk has its cost, even if it has only a few large records.
         let is_full = chunk.resume.is_some();
         let cost = if is_full {
-            RECORDS_PER_SECOND
+            chunk
+                .visited
+                .max(RECORDS_PER_SECOND / FULL_CHUNKS_PER_SECOND)
         } else {
             chunk.visited
         };

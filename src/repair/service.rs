@@ -48,6 +48,8 @@ impl Repair {
         env.spawn(index::run(context()));
         env.spawn(stranded::run(context()));
         env.spawn(reconciler::run(context()));
+        let context = context();
+        env.spawn(async move { context.replica().records().make_shortcuts_forever().await });
     }
 
     /// This node's report.
@@ -80,7 +82,7 @@ impl Repair {
 
     /// Whether this node has caught up since it started, or else what it waits for.
     pub fn readiness(&self, view: &View) -> Result<(), String> {
-        if self.context.state().has_caught_up() {
+        if self.context.replica().has_caught_up() {
             return Ok(());
         }
         anti_entropy::check_full_replica(&self.context, view)?;

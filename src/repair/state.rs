@@ -18,8 +18,6 @@ pub(super) struct RepairState {
     handoff: TaskStatus,
     /// The shards that the operator wants taken back, and the record set that was in use then.
     to_take_back: Option<(RecordSet, BTreeSet<Shard>)>,
-    /// It stays set, so that a readiness probe does not flap with the state of other nodes.
-    has_caught_up: bool,
     /// Whether the disk was too full for what anti-entropy's last pass brought.
     lacks_room: bool,
 }
@@ -124,13 +122,5 @@ impl RepairState {
             .flat_map(|(_, shards)| shards.iter().copied())
             .filter(|shard| replica.quarantined.contains_key(shard))
             .collect()
-    }
-
-    pub fn has_caught_up(&self) -> bool {
-        self.has_caught_up
-    }
-
-    pub fn set_caught_up(&mut self) {
-        self.has_caught_up = true;
     }
 }

@@ -76,7 +76,8 @@ async fn take_back(
         loop {
             let chunk = replica
                 .quarantined()
-                .take_back(state.fence, record_set, &span)?;
+                .take_back(state.fence, record_set, &span)
+                .await?;
             replica.store().keep_pace().await?;
             context
                 .transfer_throttle()
@@ -110,7 +111,7 @@ async fn release_unneeded(context: &RepairContext, view: &View) {
         }
         // A replica that is not rebuilding has run release 1 meanwhile, which finished the rebuild.
         if replicas.current.contains(&view.me)
-            || replica.quarantined().is_empty(&state, shard) == Ok(true)
+            || replica.quarantined().is_empty(&state, shard).await == Ok(true)
         {
             unneeded.push(shard);
         } else {

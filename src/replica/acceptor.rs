@@ -9,7 +9,8 @@
 use super::record_store::{LocalCopy, RecordStore};
 use super::shards::ShardState;
 use crate::config::Shard;
-use crate::storage::Priority;
+use crate::env::Bug;
+use crate::storage::{Priority, Reader};
 use crate::transport::{Fence, PeerError};
 use crate::version::{Address, BALLOT_STRIDE, Record};
 
@@ -24,43 +25,48 @@ impl<'a> Acceptor<'a> {
 
     /// Promises to refuse lower ballots. A tie is refused too, so only one proposer can win a
     /// ballot.
-    pub fn promise(
+    pub async fn promise(
         &self,
+        reader: Reader,
         fence: Fence,
         shard: Shard,
         address: &Address,
         ballot: u64,
     ) -> Result<LocalCopy, PeerError> {
-        let copy = self.vote(
-            fence,
-            shard,
-            address,
-            Priority::Ordinary,
-            |shard_state, record| {
-                let floor = self
-                    .records
-                    .load(shard_state, shard, &Address::ballot_floor())?;
-                let highest = record.ballot().max(floor.revision());
-                if highest >= ballot {
-                    return Err(PeerError::Outbid(highest));
-                }
-                record.promise(ballot, fence.gc_epoch);
-                Ok(())
-            },
-        )?;
+        let copy = self
+            .vote(
+                reader,
+                fence,
+                shard,
+                address,
+                Priority::Ordinary,
+                |shard_state, record| {
+                    let floor = self
+                        .records
+                        .load(shard_state, shard, &Address::ballot_floor())?;
+                    let highest = record.ballot().max(floor.revision());
+                    if highest >= ballot {
+                        return Err(PeerError::Outbid(highest));
+                    }
+                    record.promise(ballot, fence.gc_epoch);
+                    Ok(())
+                },
+            )
+            .await?;
 
         // Repair may have brought the news of a commit without the records that go with it.
         if let Some(proposal) = copy.record.proposal()
             && proposal.is_committed_in(&copy.record)
         {
             self.records
-                .merge_all(fence, shard, &proposal.records, Priority::Freeing)?;
+                .merge_all(reader, fence, shard, &proposal.records, Priority::Freeing)
+                .await?;
         }
         Ok(copy)
     }
 
     /// Accepts a proposal, unless a later ballot was promised. `vote` holds only the proposal.
-    pub fn accept(
+    pub async fn accept(
         &self,
         fence: Fence,
         shard: Shard,
@@ -68,17 +74,48 @@ impl<'a> Acceptor<'a> {
         vote: &Record,
         priority: Priority,
     ) -> Result<LocalCopy, PeerError> {
-        self.vote(fence, shard, address, priority, |_, record| {
-            if record.ballot() >= vote.ballot().saturating_add(BALLOT_STRIDE) {
-                return Err(PeerError::Outbid(record.ballot()));
-            }
-            record.merge(vote);
-            Ok(())
-        })
+        self.vote(
+            Reader::Peer,
+            fence,
+            shard,
+            address,
+            priority,
+            |_, record| {
+                if record.ballot() >= vote.ballot().saturating_add(BALLOT_STRIDE) {
+                    return Err(PeerError::Outbid(record.ballot()));
+                }
+                record.merge(vote);
+                Ok(())
+            },
+        )
+        .await
+    }
+
+    /// Casts the vote that chooses a proposal, and stages its commit.
+    pub async fn accept_and_commit(
+        &self,
+        fence: Fence,
+        shard: Shard,
+        address: &Address,
+        vote: &Record,
+        priority: Priority,
+    ) -> Result<(), PeerError> {
+        match self.accept(fence, shard, address, vote, priority).await {
+            Ok(copy) if copy.in_sync => {}
+            _ if self.records.env().planted(Bug::CommitWithoutVote) => {}
+            _ => return Err(PeerError::Declined),
+        }
+        // Reads see the commit at once. A crash must not then take back the vote that it rests on.
+        self.records.sync_record(shard, address).await?;
+        let proposal = vote.proposal().ok_or(PeerError::Declined)?;
+        let records = proposal.into_commit(vote.ballot(), fence.gc_epoch);
+        self.records
+            .merge_all(Reader::Peer, fence, shard, &records, priority)
+            .await
     }
 
     /// Whether the record has ever had exactly this revision, if that is known.
-    pub fn has_held(
+    pub async fn has_held(
         &self,
         fence: Fence,
         shard: Shard,
@@ -86,7 +123,10 @@ impl<'a> Acceptor<'a> {
         revision: u64,
     ) -> Result<Option<bool>, PeerError> {
         // The record is read first: a change is in the log before it can be read.
-        let copy = self.records.read(fence, shard, address)?;
+        let copy = self
+            .records
+            .read(Reader::Peer, fence, shard, address)
+            .await?;
         let current = copy.record.revision();
         let has_held = self
             .records
@@ -97,8 +137,9 @@ impl<'a> Acceptor<'a> {
 
     /// A copy that is rebuilding may have forgotten a promise, so its vote is marked as not in
     /// sync.
-    fn vote(
+    async fn vote(
         &self,
+        reader: Reader,
         fence: Fence,
         shard: Shard,
         address: &Address,
@@ -106,22 +147,25 @@ impl<'a> Acceptor<'a> {
         cast: impl Fn(&mut ShardState, &mut Record) -> Result<(), PeerError>,
     ) -> Result<LocalCopy, PeerError> {
         let mut in_sync = false;
-        let updated = self.records.update_with(
-            priority,
-            fence,
-            shard,
-            [(address, ())],
-            |shard_state, record, ()| {
-                let promised = record.ballot();
-                cast(shard_state, record)?;
-                debug_assert!(
-                    record.ballot() >= promised,
-                    "an acceptor never goes back on a promise"
-                );
-                in_sync = !self.records.state().peek().rebuild.contains(&shard);
-                Ok(())
-            },
-        )?;
+        let vote = || {
+            self.records.update_with(
+                priority,
+                fence,
+                shard,
+                [(address, ())],
+                |shard_state, record, ()| {
+                    let promised = record.ballot();
+                    cast(shard_state, record)?;
+                    debug_assert!(
+                        record.ballot() >= promised,
+                        "an acceptor never goes back on a promise"
+                    );
+                    in_sync = !self.records.state().peek().rebuild.contains(&shard);
+                    Ok(())
+                },
+            )
+        };
+        let updated = self.records.store().read(reader, vote).await?;
         let (_, record) = updated
             .records
             .into_iter()

@@ -11,6 +11,7 @@ use super::change::Change;
 use super::doomed::points_in;
 use super::merkle::{Loaded, MerkleTree};
 use super::shards::ShardState;
+use super::shortcut_queue::Shortcut;
 use super::sizes::{Sizes, is_one_in};
 use super::stored::{Entry, StoredShard};
 use crate::storage::DiskError;
@@ -20,6 +21,7 @@ use crate::version::{Address, AddressRange, GcEpoch, Kind, RangeTombstone, Recor
 impl ShardState {
     /// Accounts for writes that have just been staged.
     pub fn account(&mut self, changes: &[Change], stored: &StoredShard) {
+        self.changes += 1;
         let sizes = stored.sizes;
         let mut needs_more = false;
         for change in changes {
@@ -64,6 +66,7 @@ impl ShardState {
 
     /// Has everything be read anew, as when records have gone unaccounted for.
     pub fn forget_records(&mut self) {
+        self.changes += 1;
         self.tree = MerkleTree::default();
         self.accounts = Accounts::default();
     }
@@ -79,6 +82,29 @@ impl ShardState {
             Some(survivors) => stored.visit_each(points_in(range, survivors), visit),
             None => stored.visit_each(self.accounts.gaps.stretches(range.clone()), visit),
         }
+    }
+
+    /// Finds the gap around a record that has died. It may have come alive again.
+    pub fn probe_gap(&mut self, dead: &Address, stored: &StoredShard) -> Result<(), DiskError> {
+        let sizes = stored.sizes;
+        let gaps = &mut self.accounts.gaps;
+        if gaps.covers(dead) {
+            return Ok(());
+        }
+        gaps.probe(
+            dead,
+            sizes.dead_per_probe(),
+            sizes.chunk(),
+            |range, visit| {
+                // A damaged record counts as live, so that a read finds it.
+                let is_live = |entry: Entry| entry.decode().is_none_or(|record| record.is_live());
+                stored
+                    .visit(range, |entry| visit(entry.address(), is_live(entry)))
+                    .map(drop)
+            },
+        )?;
+        self.shrink_gaps(sizes);
+        Ok(())
     }
 
     fn catch_up_with(&mut self, flush: &RangeTombstone) {
@@ -158,16 +184,18 @@ impl ShardState {
                 _ => {}
             }
         }
-        // The store already shows all of the changes, so this must not come between them.
         for change in changes {
             self.look_around(change, stored);
         }
-        let dead = self.tree.summary.stats.tombstones;
-        self.accounts.gaps.shrink_to(stored.sizes.gaps(dead));
+        self.shrink_gaps(stored.sizes);
     }
 
-    /// Does what a change calls for beyond its own record. Gaps and ledgers are only shortcuts, so a
-    /// failure to read is of no account.
+    fn shrink_gaps(&mut self, sizes: Sizes) {
+        let dead = self.tree.summary.stats.tombstones;
+        self.accounts.gaps.shrink_to(sizes.gaps(dead));
+    }
+
+    /// Does what a change calls for beyond its own record.
     fn look_around(&mut self, change: &Change, stored: &StoredShard) {
         let Change {
             address,
@@ -175,33 +203,22 @@ impl ShardState {
             after,
         } = *change;
         let sizes = stored.sizes;
-        let Accounts { ledgers, gaps, .. } = &mut self.accounts;
+        let Accounts { ledgers, gaps, .. } = &self.accounts;
+        let ask_for = |shortcut| stored.shortcuts.add(stored.shard, shortcut);
 
         let has_died = !after.is_live()
             && (before.is_live() || (before.is_empty() && !after.has_open_round()));
         if has_died && is_one_in(sizes.dead_per_probe(), address) && !gaps.covers(address) {
-            let _ = gaps.probe(
-                address,
-                sizes.dead_per_probe(),
-                sizes.chunk(),
-                |range, visit| {
-                    // A damaged record counts as live, so that a read finds it.
-                    let is_live =
-                        |entry: Entry| entry.decode().is_none_or(|record| record.is_live());
-                    stored
-                        .visit(range, |entry| visit(entry.address(), is_live(entry)))
-                        .map(drop)
-                },
-            );
+            ask_for(Shortcut::Gap(address.detached()));
         }
 
         // A large collection is sure to have an element that is picked.
         if before.is_empty()
             && let Some(prefix) = address.part_prefix()
             && is_one_in(sizes.large_collection(), address)
+            && ledgers.get(&prefix).is_none()
         {
-            let _ = ledgers.load_more(&prefix, stored);
-            ledgers.drop_if_small(&prefix, sizes);
+            ask_for(Shortcut::Ledger(prefix.detached()));
         }
 
         if before.has_role(Role::RangeTombstone) || after.has_role(Role::RangeTombstone) {

@@ -15,7 +15,7 @@ use super::stored::StoredShard;
 use crate::cluster::View;
 use crate::config::{Namespace, Shard};
 use crate::protocol::{NamespaceId, WallTime};
-use crate::storage::DiskError;
+use crate::storage::{DiskError, Misses, Reader};
 use crate::transport::{Census, CensusRequest, Count, Fence, PeerError};
 use crate::version::{Address, Header, Kind, Record};
 use crate::{Code, Error};
@@ -89,10 +89,10 @@ impl CensusTaker<'_> {
     ) -> Result<(), PeerError> {
         let namespace = self.namespace(shard.namespace)?;
         let leaves = if prefix.collection().is_none() {
-            self.records
-                .with_shard(self.fence, shard, |shard_state, stored| {
-                    Ok(self.count_keys(shard_state, stored, namespace, now)?)
-                })?
+            self.with_shard(shard, |shard_state, stored| {
+                Ok(self.count_keys(shard_state, stored, namespace, now)?)
+            })
+            .await?
         } else {
             self.with_ledger(shard, prefix, |shard_state, stored, ledger| {
                 let head = self.records.load_for_reader(
@@ -181,20 +181,24 @@ impl CensusTaker<'_> {
         exists: impl Fn(&ShardState, &Address, &Record) -> Result<Option<bool>, DiskError>,
     ) -> Result<Option<Vec<Count>>, DiskError> {
         let mut keys = LeafCounts::default();
+        let mut misses = Misses::default();
         for address in survivors {
-            let record = self
-                .records
-                .load_for_reader(shard_state, stored, &address)?;
-            if address.is(Kind::Head) && record.is_live() {
-                match exists(shard_state, &address, &record)? {
-                    Some(true) => {}
-                    Some(false) => continue,
-                    None => return Ok(None),
+            let read = self.read_and_judge(shard_state, stored, &address, |shard_state, record| {
+                if address.is(Kind::Head) {
+                    exists(shard_state, &address, record)
+                } else {
+                    Ok(Some(true))
                 }
+            });
+            match misses.gather(read)? {
+                Some((record, Some(true))) => {
+                    keys.count_toward_keys(&address, &record, record.digest(&address), Count::add);
+                }
+                Some((_, None)) => return Ok(None),
+                Some((_, Some(false))) | None => {}
             }
-            keys.count_toward_keys(&address, &record, record.digest(&address), Count::add);
         }
-        Ok(Some(keys.to_vec()))
+        misses.into_result().map(|()| Some(keys.to_vec()))
     }
 
     /// Takes those of the `doubtful` records that are not visible out of the counts. `None` if that is
@@ -210,23 +214,38 @@ impl CensusTaker<'_> {
         if doubtful.len() > stored.sizes.search() {
             return Ok(None);
         }
+        let mut misses = Misses::default();
         for address in doubtful {
-            let digest = self
-                .records
-                .load(shard_state, stored.shard, &address)?
-                .digest(&address);
-            let record = self
-                .records
-                .load_for_reader(shard_state, stored, &address)?;
-            if record.is_live() {
-                match is_visible(shard_state, &address, &record)? {
-                    Some(true) => {}
-                    Some(false) => leaves[address.leaf()].remove(digest),
-                    None => return Ok(None),
+            let read = self.read_and_judge(shard_state, stored, &address, |shard_state, record| {
+                is_visible(shard_state, &address, record)
+            });
+            match misses.gather(read)? {
+                Some((_, Some(false))) => {
+                    let stored_record = self.records.load(shard_state, stored.shard, &address)?;
+                    leaves[address.leaf()].remove(stored_record.digest(&address));
                 }
+                Some((_, None)) => return Ok(None),
+                Some((_, Some(true))) | None => {}
             }
         }
-        Ok(Some(leaves))
+        misses.into_result().map(|()| Some(leaves))
+    }
+
+    /// A record as readers get it, and whether its count stands. Only a live one is put to `judge`.
+    fn read_and_judge(
+        &self,
+        shard_state: &mut ShardState,
+        stored: &StoredShard,
+        address: &Address,
+        judge: impl FnOnce(&ShardState, &Record) -> Result<Option<bool>, DiskError>,
+    ) -> Result<(Record, Option<bool>), DiskError> {
+        let record = self.records.load_for_reader(shard_state, stored, address)?;
+        let stands = if record.is_live() {
+            judge(shard_state, &record)?
+        } else {
+            Some(true)
+        };
+        Ok((record, stands))
     }
 
     /// Runs `work` under the shard's lock, once the collection's ledger is loaded.
@@ -241,8 +260,7 @@ impl CensusTaker<'_> {
         }
         loop {
             let outcome = self
-                .records
-                .with_shard(self.fence, shard, |shard_state, stored| {
+                .with_shard(shard, |shard_state, stored| {
                     let ledgers = &mut shard_state.accounts.ledgers;
                     ledgers.load_more(prefix, stored)?;
                     let totals = ledgers.get(prefix).map(Ledger::totals);
@@ -250,7 +268,8 @@ impl CensusTaker<'_> {
                     Ok(totals
                         .map(|totals| work(shard_state, stored, totals))
                         .transpose()?)
-                })?;
+                })
+                .await?;
             match outcome {
                 Some(outcome) => return Ok(outcome),
                 None => tokio::task::yield_now().await,
@@ -271,11 +290,20 @@ impl CensusTaker<'_> {
         let own = self.view.own_shards(self.namespace(namespace)?);
         for batch in own.chunks(SHARDS_BETWEEN_YIELDS) {
             for &shard in batch.iter().filter(|&&shard| shards.has_state(shard)) {
-                self.records.with_shard(self.fence, shard, &mut visit)?;
+                self.with_shard(shard, &mut visit).await?;
             }
             tokio::task::yield_now().await;
         }
         Ok(own)
+    }
+
+    async fn with_shard<T>(
+        &self,
+        shard: Shard,
+        mut work: impl FnMut(&mut ShardState, &StoredShard) -> Result<T, PeerError>,
+    ) -> Result<T, PeerError> {
+        let locked = || self.records.with_shard(self.fence, shard, &mut work);
+        self.records.store().read(Reader::Peer, locked).await
     }
 
     fn namespace(&self, id: NamespaceId) -> Result<&Namespace, Error> {

@@ -5,7 +5,7 @@ use super::record_store::RecordStore;
 use super::unchecked::{Unchecked, UncheckedShards};
 use crate::config::Shard;
 use crate::protocol::WallTime;
-use crate::storage::DiskError;
+use crate::storage::{DiskError, Reader};
 use crate::transport::{Fence, PeerError};
 use crate::version::{Address, CausalContext, Record, Records, Role};
 
@@ -26,42 +26,55 @@ impl<'a> Collections<'a> {
     }
 
     /// Gives the element at `address` a marker, if it lacks one.
-    pub fn mark(&self, fence: Fence, shard: Shard, address: &Address) -> Result<(), PeerError> {
-        self.records.rewrite(fence, shard, address).map(drop)
+    pub async fn mark(
+        &self,
+        fence: Fence,
+        shard: Shard,
+        address: &Address,
+    ) -> Result<(), PeerError> {
+        self.records.rewrite(fence, shard, address).await.map(drop)
     }
 
     /// The roles of the markers at `head`, and of its lifetime, for which this replica finds no element.
     ///
     /// A head with a bare marker stays unchecked. The element that another replica has may never arrive.
-    pub fn bare_markers(
+    pub async fn bare_markers(
         &self,
         fence: Fence,
         shard: Shard,
         head: &Address,
     ) -> Result<Vec<Role>, PeerError> {
         let now = self.records.env().wall();
-        self.records
-            .with_shard(fence, shard, |shard_state, stored| {
-                let record = self.records.load_for_reader(shard_state, stored, head)?;
-                let searches = StoredElements {
-                    shard_state,
-                    stored,
-                }
-                .search_marked(head, &record, now, stored.sizes.search())?;
-                if searches.iter().any(|(_, it)| matches!(it, Search::None)) {
-                    self.unchecked().note(shard, Unchecked::head(head));
-                }
-                let bare = searches
-                    .into_iter()
-                    .filter(|(_, search)| !matches!(search, Search::Found(..)));
-                let lifetime = has_bare_lifetime(&record, now).then_some(Role::Lifetime);
-                Ok(bare.map(|(role, _)| role).chain(lifetime).collect())
-            })
+        let search = || {
+            self.records
+                .with_shard(fence, shard, |shard_state, stored| {
+                    let record = self.records.load_for_reader(shard_state, stored, head)?;
+                    let searches = StoredElements {
+                        shard_state,
+                        stored,
+                    }
+                    .search_marked(
+                        head,
+                        &record,
+                        now,
+                        stored.sizes.search(),
+                    )?;
+                    if searches.iter().any(|(_, it)| matches!(it, Search::None)) {
+                        self.unchecked().note(shard, Unchecked::head(head));
+                    }
+                    let bare = searches
+                        .into_iter()
+                        .filter(|(_, search)| !matches!(search, Search::Found(..)));
+                    let lifetime = has_bare_lifetime(&record, now).then_some(Role::Lifetime);
+                    Ok(bare.map(|(role, _)| role).chain(lifetime).collect())
+                })
+        };
+        self.records.store().read(Reader::Background, search).await
     }
 
     /// A live element for each marker in a head, without its value. If enough replicas send the same
     /// *witness* with a scan, its coordinator need not look for one.
-    pub(super) fn witnesses(
+    pub(super) async fn witnesses(
         &self,
         fence: Fence,
         shard: Shard,
@@ -72,15 +85,17 @@ impl<'a> Collections<'a> {
             return Ok(Records::new());
         }
         let now = self.records.env().wall();
-        let searches = self
-            .records
-            .with_shard(fence, shard, |shard_state, stored| {
-                Ok(StoredElements {
-                    shard_state,
-                    stored,
-                }
-                .search_marked(head, record, now, WITNESS_SEARCH)?)
-            })?;
+        let search = || {
+            self.records
+                .with_shard(fence, shard, |shard_state, stored| {
+                    Ok(StoredElements {
+                        shard_state,
+                        stored,
+                    }
+                    .search_marked(head, record, now, WITNESS_SEARCH)?)
+                })
+        };
+        let searches = self.records.store().read(Reader::Peer, search).await?;
         let mut witnesses = Records::new();
         for (_, search) in searches {
             if let Search::Found(address, mut element) = search {

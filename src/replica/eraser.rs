@@ -7,9 +7,9 @@ use super::shards::ShardState;
 use super::stored::{Budget, StoredShard};
 use crate::config::Shard;
 use crate::env::{Bug, Mark};
-use crate::storage::{DiskError, Priority};
+use crate::storage::{DiskError, Priority, Reader};
 use crate::transport::{Fence, PeerError};
-use crate::version::{Address, GcEpoch, Record, Records};
+use crate::version::{Address, AddressRange, GcEpoch, Record, Records};
 
 pub struct Eraser<'a> {
     records: &'a RecordStore,
@@ -29,7 +29,17 @@ impl<'a> Eraser<'a> {
 
     /// Erases the next records of a doomed range, and says how many it read. Zero means that nothing
     /// more can be done for now.
-    pub fn erase_more(
+    pub async fn erase_more(
+        &self,
+        fence: Fence,
+        shard: Shard,
+        prefix: &Address,
+    ) -> Result<usize, PeerError> {
+        let step = || self.erase_loaded(fence, shard, prefix);
+        self.records.store().read(Reader::Background, step).await
+    }
+
+    fn erase_loaded(
         &self,
         fence: Fence,
         shard: Shard,
@@ -51,10 +61,14 @@ impl<'a> Eraser<'a> {
                     .chain(unconfirmed_since)
                     .min();
 
-                let mut budget = Budget::of(stored.sizes.large_collection());
+                let rest = AddressRange {
+                    limit: stored.sizes.large_collection(),
+                    ..doomed.rest.clone()
+                };
+                let mut budget = Budget::of(rest.limit);
                 let mut addresses = Vec::new();
                 let mut loaded = Records::new();
-                let flow = stored.visit(&doomed.rest, |entry| {
+                let flow = stored.visit(&rest, |entry| {
                     budget.spend(entry)?;
                     let address = entry.address();
                     loaded.extend(entry.decode().map(|record| (address.clone(), record)));
@@ -90,33 +104,36 @@ impl<'a> Eraser<'a> {
 
     /// Whether the shard still holds something that a range tombstone from before the fence's GC epoch
     /// hides. A proposal counts, since it may be committed at any later time.
-    pub fn is_behind(&self, fence: Fence, shard: Shard) -> Result<bool, PeerError> {
+    pub async fn is_behind(&self, fence: Fence, shard: Shard) -> Result<bool, PeerError> {
         if self.records.env().planted(Bug::ReapBeforeErasing) {
             return Ok(false);
         }
-        self.records
-            .with_shard(fence, shard, |shard_state, stored| {
-                if shard_state.accounts.doomed.has_any_before(fence.gc_epoch) {
-                    return Ok(true);
-                }
-                for address in Vec::from_iter(shard_state.tree.proposals.keys().cloned()) {
-                    let Some(role) = address.collection() else {
-                        continue;
-                    };
-                    let head = self.head_of(shard_state, stored, &address)?;
-                    let proposal = self.records.load(shard_state, shard, &address)?.proposal();
-                    let proposed = proposal.map(|it| it.records).unwrap_or_default();
-                    let mut earlier = head
-                        .range_tombstones_of(role)
-                        .filter(|it| it.gc_epoch < fence.gc_epoch);
-                    if earlier
-                        .any(|tombstone| proposed.iter().any(|(_, it)| tombstone.hides_any(it)))
-                    {
+        let look = || {
+            self.records
+                .with_shard(fence, shard, |shard_state, stored| {
+                    if shard_state.accounts.doomed.has_any_before(fence.gc_epoch) {
                         return Ok(true);
                     }
-                }
-                Ok(false)
-            })
+                    for address in Vec::from_iter(shard_state.tree.proposals.keys().cloned()) {
+                        let Some(role) = address.collection() else {
+                            continue;
+                        };
+                        let head = self.head_of(shard_state, stored, &address)?;
+                        let proposal = self.records.load(shard_state, shard, &address)?.proposal();
+                        let proposed = proposal.map(|it| it.records).unwrap_or_default();
+                        let mut earlier = head
+                            .range_tombstones_of(role)
+                            .filter(|it| it.gc_epoch < fence.gc_epoch);
+                        if earlier
+                            .any(|tombstone| proposed.iter().any(|(_, it)| tombstone.hides_any(it)))
+                        {
+                            return Ok(true);
+                        }
+                    }
+                    Ok(false)
+                })
+        };
+        self.records.store().read(Reader::Background, look).await
     }
 
     /// The earliest epoch of the range's tombstones that are not confirmed. That of a flush always is.

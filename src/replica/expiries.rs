@@ -6,7 +6,7 @@ use super::record_store::RecordStore;
 use super::walk::{Chunk, walk};
 use crate::config::Shard;
 use crate::protocol::WallTime;
-use crate::storage::DiskError;
+use crate::storage::{DiskError, Reader};
 use crate::transport::Span;
 use crate::version::Address;
 
@@ -32,7 +32,12 @@ impl<'a> Expiries<'a> {
 
     /// Lists the next records of a span that has begun as all of a shard, and returns those that are
     /// due by `now`.
-    pub fn list_more(&self, span: &Span, now: WallTime) -> Result<Chunk<()>, DiskError> {
+    pub async fn list_more(&self, span: &Span, now: WallTime) -> Result<Chunk<()>, DiskError> {
+        let step = || self.list_loaded(span, now);
+        self.records.store().read(Reader::Background, step).await
+    }
+
+    fn list_loaded(&self, span: &Span, now: WallTime) -> Result<Chunk<()>, DiskError> {
         let mut shard_state = self.records.shards().lock_state(span.shard);
         let limit = self
             .records

@@ -69,7 +69,7 @@ impl Gaps {
         reach: usize,
         visit: impl Fn(&AddressRange, &mut dyn FnMut(Address, bool) -> ControlFlow<()>) -> Result<(), E>,
     ) -> Result<(), E> {
-        let whole = AddressRange::with_prefix(&dead.kind_prefix(), reach);
+        let whole = AddressRange::with_prefix(&dead.kind_prefix(), weight.min(reach));
         let below = AddressRange {
             end: dead.clone(),
             reverse: true,

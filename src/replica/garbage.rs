@@ -11,7 +11,7 @@ use crate::config::Shard;
 use crate::env::Mark;
 use crate::protocol::{NamespaceId, Partition};
 use crate::storage::format::{self, RecordSet};
-use crate::storage::{Direction, DiskError, StagingArea};
+use crate::storage::{Direction, Disk, DiskError, Reader, StagingArea};
 use crate::transport::{Fence, PeerError};
 use crate::version::{Address, GcEpoch, Record};
 
@@ -49,8 +49,13 @@ impl<'a> GarbageCollector<'a> {
     }
 
     /// Drops a record's long-dead clock entries. A tombstone that has none left is reaped.
-    pub fn trim(&self, fence: Fence, shard: Shard, address: &Address) -> Result<(), PeerError> {
-        let updated = self.records.rewrite(fence, shard, address)?;
+    pub async fn trim(
+        &self,
+        fence: Fence,
+        shard: Shard,
+        address: &Address,
+    ) -> Result<(), PeerError> {
+        let updated = self.records.rewrite(fence, shard, address).await?;
         let (_, record) = &updated.records[0];
         if !updated.changed {
             self.put_off_trimming(shard, record.garbage_since());
@@ -63,21 +68,27 @@ impl<'a> GarbageCollector<'a> {
     }
 
     /// Drops a record that all replicas of its shard have confirmed, unless it has changed since.
-    pub fn release(
+    pub async fn release(
         &self,
         fence: Fence,
         shard: Shard,
         address: &Address,
         digest: u64,
     ) -> Result<(), PeerError> {
+        let release = || {
+            self.records
+                .update(fence, shard, [(address, ())], |shard_state, record, ()| {
+                    if record.digest(address) == digest {
+                        *record = Record::default();
+                        shard_state.retire_actors();
+                    }
+                    Ok(())
+                })
+        };
         self.records
-            .update(fence, shard, [(address, ())], |shard_state, record, ()| {
-                if record.digest(address) == digest {
-                    *record = Record::default();
-                    shard_state.retired_actors += 1;
-                }
-                Ok(())
-            })?;
+            .store()
+            .read(Reader::Background, release)
+            .await?;
         Ok(())
     }
 
@@ -101,10 +112,11 @@ impl<'a> GarbageCollector<'a> {
         drop(self.records.shards().lock_all());
         self.records.store().sync_all().await?;
 
-        // With nothing staged, any staging area shows the whole namespace, and can take the
+        // With nothing staged, the disk shows the whole namespace, and any staging area can take the
         // deletes.
         let area = StagingArea::of(Partition(0));
-        let keys = self.first_keys(record_set, namespace, area)?;
+        let read = move |disk: &dyn Disk| first_keys(disk, record_set, namespace);
+        let keys = self.records.store().read_committed(read).await?;
         let count = keys.len();
         if count == 0 {
             self.records.shards().forget_namespace(namespace);
@@ -120,27 +132,24 @@ impl<'a> GarbageCollector<'a> {
         }
         Ok(count)
     }
+}
 
-    fn first_keys(
-        &self,
-        record_set: RecordSet,
-        namespace: NamespaceId,
-        area: StagingArea,
-    ) -> Result<Vec<Bytes>, DiskError> {
-        let Range { start, end } = format::namespace_keys(record_set, namespace);
-        let range = (Bound::Included(&start[..]), Bound::Excluded(&end[..]));
+fn first_keys(
+    disk: &dyn Disk,
+    record_set: RecordSet,
+    namespace: NamespaceId,
+) -> Result<Vec<Bytes>, DiskError> {
+    let Range { start, end } = format::namespace_keys(record_set, namespace);
+    let range = (Bound::Included(&start[..]), Bound::Excluded(&end[..]));
 
-        let mut keys = Vec::new();
-        self.records
-            .store()
-            .scan([area], range, Direction::Forward, &mut |key, _| {
-                keys.push(Bytes::copy_from_slice(key));
-                if keys.len() < PURGED_AT_ONCE {
-                    ControlFlow::Continue(())
-                } else {
-                    ControlFlow::Break(())
-                }
-            })?;
-        Ok(keys)
-    }
+    let mut keys = Vec::new();
+    disk.scan(range, Direction::Forward, &mut |key, _| {
+        keys.push(Bytes::copy_from_slice(key));
+        if keys.len() < PURGED_AT_ONCE {
+            ControlFlow::Continue(())
+        } else {
+            ControlFlow::Break(())
+        }
+    })?;
+    Ok(keys)
 }

@@ -72,6 +72,11 @@ impl Hints {
         self.state.lock().pending.keys().copied().collect()
     }
 
+    pub fn has_any_for(&self, nodes: &[NodeId]) -> bool {
+        let state = self.state.lock();
+        state.pending.keys().any(|node| nodes.contains(node))
+    }
+
     pub fn count(&self) -> usize {
         self.state.lock().pending.values().map(BTreeSet::len).sum()
     }

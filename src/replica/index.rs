@@ -11,7 +11,7 @@ use super::shards::check_known;
 use super::state::{IndexState, Presence, ReplicaState};
 use super::walk::{Chunk, walk};
 use crate::protocol::NamespaceId;
-use crate::storage::{Growth, StagingArea};
+use crate::storage::{Growth, Reader, StagingArea};
 use crate::transport::{PeerError, Span};
 
 pub struct Indexer<'a> {
@@ -38,7 +38,12 @@ impl<'a> Indexer<'a> {
     }
 
     /// Enters the next keys of a span in the index.
-    pub fn add_chunk(&self, span: &Span) -> Result<Chunk<()>, PeerError> {
+    pub async fn add_chunk(&self, span: &Span) -> Result<Chunk<()>, PeerError> {
+        let step = || self.add_loaded(span);
+        self.records.store().read(Reader::Background, step).await
+    }
+
+    fn add_loaded(&self, span: &Span) -> Result<Chunk<()>, PeerError> {
         // Under the lock, a write is either met by the walk or sees that there is an index.
         let _locked = self.records.shards().lock(span.shard);
         let state = self.records.state().current();

@@ -10,11 +10,12 @@ use parking_lot::Mutex;
 
 use super::change::Change;
 use super::gaps::Gaps;
+use super::shortcut_queue::Shortcut;
 use super::sizes::is_one_in;
 use super::state::{IndexState, Presence};
 use super::stored::StoredShard;
 use crate::protocol::NamespaceId;
-use crate::storage::{DiskError, StagingArea, Store, Write, format};
+use crate::storage::{DiskError, Reader, StagingArea, Store, Write, format};
 use crate::version::{Address, AddressRange, Kind, Record};
 
 /// The gaps that deleted keys have left in each index. Its lock comes after those of the shards.
@@ -47,6 +48,7 @@ impl IndexGaps {
             state,
             shard,
             sizes,
+            shortcuts,
         } = *stored;
         let heads = changes
             .iter()
@@ -65,8 +67,6 @@ impl IndexGaps {
         if entries.is_empty() {
             return stage();
         }
-        // While it is being built, entries are added behind the back of the gaps.
-        let may_probe = state.indexes.get(&shard.namespace) == Some(&IndexState::Complete);
 
         let mut all_gaps = self.0.lock();
         let added = entries
@@ -75,38 +75,53 @@ impl IndexGaps {
         all_gaps.additions += added.count() as u64;
         let gaps = all_gaps.of(shard.namespace);
         stage();
-        let index = index_of(stored);
         for &(address, presence) in &entries {
             if presence == Presence::Present {
                 gaps.fill(address);
                 continue;
             }
             gaps.vacate(address);
-            if may_probe && is_one_in(sizes.dead_per_probe(), address) && !gaps.covers(address) {
-                let _ = gaps.probe(address, sizes.dead_per_probe(), 1, |range, visit| {
-                    index
-                        .visit(range, |entry| visit(entry.address(), true))
-                        .map(drop)
-                });
+            if is_one_in(sizes.dead_per_probe(), address) && !gaps.covers(address) {
+                shortcuts.add(shard, Shortcut::IndexGap(address.detached()));
             }
         }
         gaps.shrink_to(sizes.search());
     }
 
+    /// Finds the gap around a key that has left the index. It may have come back.
+    pub fn probe(&self, gone: &Address, stored: &StoredShard) -> Result<(), DiskError> {
+        let namespace = stored.shard.namespace;
+        // While it is being built, entries are added behind the back of the gaps.
+        if stored.state.indexes.get(&namespace) != Some(&IndexState::Complete) {
+            return Ok(());
+        }
+        let mut all_gaps = self.0.lock();
+        let gaps = all_gaps.of(namespace);
+        if !gaps.covers(gone) {
+            gaps.probe(gone, stored.sizes.dead_per_probe(), 1, |range, visit| {
+                index_of(stored)
+                    .visit(range, |entry| visit(entry.address(), true))
+                    .map(drop)
+            })?;
+            gaps.shrink_to(stored.sizes.search());
+        }
+        Ok(())
+    }
+
     /// Visits the addresses in a range of the namespace's index, and perhaps a few that are not in it.
+    /// `visit` must end that once it has more than the range's limit.
     ///
     /// A key that lies alone between two gaps would cost a seek in every scan. So the first one makes the
     /// gaps meet it, and they tell its address from then on.
-    pub fn visit(
+    pub async fn visit(
         &self,
-        stored: &StoredShard,
+        stored: &StoredShard<'_>,
         range: &AddressRange,
         mut visit: impl FnMut(Address) -> ControlFlow<()>,
     ) -> Result<(), DiskError> {
         let mut rest = range.clone();
         let namespace = stored.shard.namespace;
         loop {
-            // The lock is not held while the disk is read.
             let (stretch, additions) = {
                 let mut all_gaps = self.0.lock();
                 let Some(stretch) = all_gaps.of(namespace).take_stretch(&mut rest) else {
@@ -121,18 +136,25 @@ impl IndexGaps {
                 continue;
             }
 
-            let (mut entries, mut last) = (0, None);
-            let flow = index_of(stored).visit(&stretch, |entry| {
-                entries += 1;
-                visit(last.insert(entry.address()).clone())
-            })?;
-            if flow.is_break() || rest.is_empty() {
+            let read = || {
+                let mut entries = Vec::new();
+                let flow = index_of(stored).visit(&stretch, |entry| {
+                    entries.push(entry.address());
+                    if entries.len() > rest.limit {
+                        return ControlFlow::Break(());
+                    }
+                    ControlFlow::Continue(())
+                });
+                flow.map(|_| entries)
+            };
+            let entries = stored.store.read(Reader::Peer, read).await?;
+            if entries.iter().cloned().try_for_each(&mut visit).is_break() || rest.is_empty() {
                 return Ok(());
             }
-            if let (1, Some(only)) = (entries, last) {
+            if let [only] = &entries[..] {
                 let mut all_gaps = self.0.lock();
                 if all_gaps.additions == additions {
-                    all_gaps.of(namespace).close_in_on(&only, &stretch);
+                    all_gaps.of(namespace).close_in_on(only, &stretch);
                 }
             }
         }

@@ -110,7 +110,7 @@ impl Ledgers {
     /// out: whoever drops it also drops the shard's ledgers.
     pub fn load_more(&mut self, prefix: &Address, stored: &StoredShard) -> Result<(), DiskError> {
         let ledger = self.0.entry(prefix.detached()).or_default();
-        let mut rest = AddressRange::with_prefix(prefix, 1);
+        let mut rest = AddressRange::with_prefix(prefix, stored.sizes.chunk());
         match &ledger.loaded {
             Loaded::Nothing => {}
             Loaded::UpTo(last) => rest.skip_past(last),
@@ -125,11 +125,14 @@ impl Ledgers {
             ledger.earlier.add(&record);
             ledger.loaded = Loaded::UpTo(address);
             ControlFlow::Continue(())
-        })?;
-        if flow.is_continue() {
-            ledger.loaded = Loaded::All;
+        });
+        match flow {
+            Ok(ControlFlow::Continue(())) => ledger.loaded = Loaded::All,
+            // Nobody may come back for it.
+            Err(_) if ledger.loaded == Loaded::Nothing => _ = self.0.remove(prefix),
+            _ => {}
         }
-        Ok(())
+        flow.map(drop)
     }
 
     pub fn drop_if_small(&mut self, prefix: &Address, sizes: Sizes) {

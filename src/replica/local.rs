@@ -1,6 +1,7 @@
 //! The replica as the layers above see it: the owner of its parts.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::acceptor::Acceptor;
 use super::collections::Collections;
@@ -11,6 +12,7 @@ use super::hints::Hints;
 use super::index::Indexer;
 use super::memory::Memory;
 use super::minter::Minter;
+use super::offers::Offers;
 use super::quarantine::{self, Quarantined};
 use super::record_store::RecordStore;
 use super::scan::Scanner;
@@ -31,6 +33,7 @@ pub struct Replica {
     memory: Memory,
     scanner: Scanner,
     chunk_records: usize,
+    has_caught_up: AtomicBool,
 }
 
 impl Replica {
@@ -47,6 +50,7 @@ impl Replica {
             memory: Memory::default(),
             scanner: Scanner::new(),
             chunk_records: chunk_records.max(1),
+            has_caught_up: false.into(),
         });
         if let Some(view) = cluster.view() {
             replica.memory.adopt(cluster.env(), view.me, None, &view);
@@ -89,6 +93,10 @@ impl Replica {
 
     pub fn minter(&self) -> Minter<'_> {
         Minter::new(&self.records)
+    }
+
+    pub fn offers(&self) -> Offers<'_> {
+        Offers::new(&self.records)
     }
 
     pub fn acceptor(&self) -> Acceptor<'_> {
@@ -134,6 +142,15 @@ impl Replica {
     /// The most records in one chunk of a transfer.
     pub fn chunk_records(&self) -> usize {
         self.chunk_records
+    }
+
+    /// Whether this process has pulled from every replica that was up, with all its own copies in sync.
+    pub fn has_caught_up(&self) -> bool {
+        self.has_caught_up.load(Relaxed)
+    }
+
+    pub fn set_caught_up(&self) {
+        self.has_caught_up.store(true, Relaxed);
     }
 
     /// The fence for work that begins now, on this view.

@@ -25,6 +25,9 @@ use crate::protocol::{Conflicts, WallTime};
 use crate::storage::DiskError;
 use crate::version::{Address, AddressRange, Header, RangeTombstone, Record, Role, Version};
 
+/// Most searches end with one of the first few elements.
+const LIKELY_SEARCH: usize = 4;
+
 /// One of the two collections that a key can be.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct CollectionId {
@@ -89,7 +92,7 @@ impl StoredElements<'_> {
         limit: usize,
         wanted: impl Fn(&Address, &Record) -> bool,
     ) -> Result<Search, DiskError> {
-        let range = AddressRange::with_prefix(&collection.prefix(), limit);
+        let range = AddressRange::with_prefix(&collection.prefix(), LIKELY_SEARCH);
         let mut budget = Budget::of(limit);
         let mut search = Search::None;
         let visit = |entry: Entry| {

@@ -2,7 +2,8 @@
 //!
 //! A replica knows nothing of quorums. It reads a record, merges another node's record into its
 //! own, and mints a dot for a client's write. Each of these happens under the lock of the record's
-//! shard.
+//! shard. None waits for the disk there: it gives up, has the store load what it missed, and runs
+//! again, fence check included.
 //!
 //! # The fence
 //!
@@ -19,7 +20,7 @@
 //!
 //! - The fence is checked under the shard's lock. So once a replica has moved on, each earlier
 //!   write is either *staged*, which is to say in the store and seen by reads, or will be refused.
-//! - An actor is in use only while this store holds all that it has minted.
+//! - An actor is in use only while this store holds all that it has minted, or withholds it.
 //! - A copy that may lack an acknowledged write is *rebuilding*, says so in its replies, and counts
 //!   toward no read quorum. Any other copy is *in sync*.
 //! - The [`ReplicaState`] reaches the disk no later than any record that depends on it.
@@ -31,12 +32,14 @@
 //! | `record_store`, `write_path`, `update`, `change` | Reading and changing records |
 //! | `growth` | Which changes a full disk takes |
 //! | `minter`, `acceptor` | Clients' writes, and this node's votes on conditional writes |
+//! | `offers` | Writes that are minted from one copy, and withheld until another agrees |
 //! | `revision_log` | Which conditional writes the records have lately gone through |
 //! | `upkeep` | What an update does for the sake of other records |
 //! | `markers`, `collections`, `unchecked` | Keeping a marker for every element, and finding elements |
 //! | `accounts`, `accounting`, `sizes` | Keeping what the next four know in step with the records |
 //! | `gaps` | Where no live record lies, so that reads skip the dead |
 //! | `ledger`, `census` | Counts and frontiers of many records |
+//! | `shortcut_queue`, `shortcuts` | Finding gaps and filling ledgers in the background |
 //! | `due`, `expiries` | What expires next |
 //! | `doomed`, `eraser` | What range tombstones hide, and erasing it |
 //! | `read_range`, `scan`, `index`, `index_entries`, `walk`, `stored` | Reading records in order |
@@ -69,6 +72,7 @@ mod markers;
 mod memory;
 mod merkle;
 mod minter;
+mod offers;
 mod quarantine;
 mod read_range;
 mod record_store;
@@ -76,6 +80,8 @@ mod revision_log;
 mod scan;
 mod serve;
 mod shards;
+mod shortcut_queue;
+mod shortcuts;
 mod sizes;
 mod state;
 mod stored;
@@ -92,7 +98,7 @@ pub use local::Replica;
 pub use memory::largest_in_memory;
 pub use minter::Minted;
 pub use record_store::LocalCopy;
-pub use serve::{mention_full_disk, serve};
+pub use serve::{mention_full_disk, serve, serve_several};
 pub use sizes::Sizes;
 pub use state::{IndexState, ReplicaState};
 pub use trees::{GROUPS, group_of};

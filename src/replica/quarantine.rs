@@ -14,11 +14,11 @@ use super::minter::Minter;
 use super::record_store::RecordStore;
 use super::shards::ShardState;
 use super::state::ReplicaState;
-use super::walk::{Chunk, walk};
+use super::walk::{Chunk, walk, walk_blocking};
 use crate::config::Shard;
 use crate::env::Mark;
 use crate::storage::format::{self, RecordSet};
-use crate::storage::{DiskError, Priority, StagingArea, Write};
+use crate::storage::{DiskError, Priority, Reader, StagingArea, Write};
 use crate::transport::{Fence, PeerError, Span};
 use crate::version::{GcEpoch, Record};
 
@@ -33,11 +33,13 @@ impl<'a> Quarantined<'a> {
     }
 
     /// Whether the shard has no record in any set that may still be needed.
-    pub fn is_empty(&self, state: &ReplicaState, shard: Shard) -> Result<bool, DiskError> {
+    pub async fn is_empty(&self, state: &ReplicaState, shard: Shard) -> Result<bool, DiskError> {
         for record_set in state.quarantined_sets(shard) {
             let span = Span::all_of(shard);
             let stop = |_, _, _: &mut Vec<(_, ())>| ControlFlow::Break(());
-            if walk(self.records.store(), record_set, &span, stop)?.visited > 0 {
+            let store = self.records.store();
+            let look = || walk(store, record_set, &span, stop);
+            if store.read(Reader::Background, look).await?.visited > 0 {
                 return Ok(false);
             }
         }
@@ -46,21 +48,25 @@ impl<'a> Quarantined<'a> {
 
     /// Merges the next records of a span, from an earlier set into the one in use. Damaged ones are
     /// left out.
-    pub fn take_back(
+    pub async fn take_back(
         &self,
         fence: Fence,
         record_set: RecordSet,
         span: &Span,
     ) -> Result<Chunk<Record>, PeerError> {
         let store = self.records.store();
-        let chunk = walk(store, record_set, span, |address, mut record, items| {
-            record.set_gc_epoch(fence.gc_epoch);
-            items.push((address, record));
-            ControlFlow::Continue(())
-        })?;
+        let step = || {
+            walk(store, record_set, span, |address, mut record, items| {
+                record.set_gc_epoch(fence.gc_epoch);
+                items.push((address, record));
+                ControlFlow::Continue(())
+            })
+        };
+        let chunk = store.read(Reader::Background, step).await?;
         for (address, record) in &chunk.items {
             self.records
-                .merge(fence, span.shard, address, record, Priority::Transfer)?;
+                .merge(fence, span.shard, address, record, Priority::Transfer)
+                .await?;
         }
         Ok(chunk)
     }
@@ -68,6 +74,8 @@ impl<'a> Quarantined<'a> {
 
 /// Quarantines the records, and moves on to `gc_epoch`. If the disk cannot be read, the node stays
 /// in its old GC epoch, in which no peer will take its data.
+///
+/// Nothing may be written meanwhile, so this alone waits for the disk under the shards' locks.
 pub(super) fn quarantine(records: &RecordStore, gc_epoch: GcEpoch) {
     let Some(view) = records.cluster().view() else {
         return;
@@ -143,7 +151,7 @@ pub(super) fn start_afresh(records: &RecordStore, also: impl FnOnce()) -> bool {
     });
     for shard_state in locked.iter_mut().flat_map(|shards| shards.values_mut()) {
         shard_state.forget_records();
-        shard_state.retired_actors += 1;
+        shard_state.retire_actors();
         shard_state.has_minted = false;
     }
     true
@@ -161,7 +169,7 @@ fn own_writes(
     let mut span = Span::all_of(shard);
     let mut writes = Vec::new();
     loop {
-        let chunk = walk(
+        let chunk = walk_blocking(
             records.store(),
             record_set,
             &span,
@@ -174,7 +182,7 @@ fn own_writes(
             },
         )?;
         if !chunk.damaged.is_empty() {
-            shard_state.retired_actors += 1;
+            shard_state.retire_actors();
         }
 
         for (address, record) in chunk.items {

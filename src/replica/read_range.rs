@@ -8,7 +8,7 @@ use super::shards::ShardState;
 use super::stored::{Entry, StoredShard};
 use crate::config::Shard;
 use crate::protocol::WallTime;
-use crate::storage::DiskError;
+use crate::storage::{DiskError, Misses};
 use crate::transport::{Fence, LiveOnly, PeerError, RangePage, RangeQuery, ReadMode};
 use crate::version::{Address, AddressRange, Record, Records, leaf_of};
 
@@ -26,22 +26,26 @@ pub(super) fn read_range(
 ) -> Result<RangePage, PeerError> {
     records.with_shard(fence, shard, |shard_state, stored| {
         let mut page = PageBuilder::new(query.mode, records.env().wall());
+        // The range is tried in any case, so that one load serves both.
+        let mut misses = Misses::default();
         for address in &query.points {
-            page.add_point(
-                address.clone(),
-                records.load_for_reader(shard_state, stored, address)?,
-            );
+            if let Some(record) =
+                misses.gather(records.load_for_reader(shard_state, stored, address))?
+            {
+                page.add_point(address.clone(), record);
+            }
         }
         if let Some(range) = &query.range {
-            add_range(
+            misses.gather(add_range(
                 records,
                 shard_state,
                 stored,
                 range,
                 query.live_only.as_ref(),
                 &mut page,
-            )?;
+            ))?;
         }
+        misses.into_result()?;
 
         let mut page = page.finish();
         if records.state().peek().rebuild.contains(&shard) {
@@ -99,15 +103,16 @@ fn add_range(
         return Ok(());
     };
     let sent = BTreeSet::from_iter(page.records.iter().map(|(address, _)| address.clone()));
+    let mut misses = Misses::default();
     for address in also.difference(&sent) {
-        if page.accounts_for(address, range) {
-            page.add_point(
-                address.clone(),
-                records.load_for_reader(shard_state, stored, address)?,
-            );
+        if page.accounts_for(address, range)
+            && let Some(record) =
+                misses.gather(records.load_for_reader(shard_state, stored, address))?
+        {
+            page.add_point(address.clone(), record);
         }
     }
-    Ok(())
+    misses.into_result()
 }
 
 /// Fills a page, and cuts it where it has enough addresses or bytes.

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use super::index_entries::IndexGaps;
 use super::revision_log::RevisionLog;
-use super::shards::{ShardState, Shards};
+use super::shards::{ActorChoice, ShardState, Shards};
+use super::shortcut_queue::ShortcutQueue;
 use super::sizes::Sizes;
 use super::state::{Presence, ReplicaState, StateCell};
 use super::stored::StoredShard;
@@ -13,7 +14,7 @@ use crate::cluster::Cluster;
 use crate::config::Shard;
 use crate::env::{Bug, Env, Mark};
 use crate::storage::format::{self, RecordSet};
-use crate::storage::{DiskError, StagingArea, Store};
+use crate::storage::{DiskError, Loads, Misses, Reader, StagingArea, Store};
 use crate::transport::{Fence, PeerError};
 use crate::version::{Actor, Address, GcEpoch, Record, Role};
 
@@ -26,6 +27,7 @@ pub struct RecordStore {
     unchecked: UncheckedShards,
     revisions: RevisionLog,
     index_gaps: IndexGaps,
+    shortcuts: ShortcutQueue,
     sizes: Sizes,
 }
 
@@ -37,8 +39,33 @@ pub struct LocalCopy {
 }
 
 impl RecordStore {
+    #[inline]
+    pub fn read<'a>(
+        &'a self,
+        reader: Reader,
+        fence: Fence,
+        shard: Shard,
+        address: &'a Address,
+    ) -> impl Future<Output = Result<LocalCopy, PeerError>> {
+        self.store
+            .read(reader, move || self.read_loaded(fence, shard, address))
+    }
+
+    /// Loads records together that are about to be read or changed one by one.
+    pub async fn preload<'a>(
+        &self,
+        reader: Reader,
+        places: impl IntoIterator<Item = (Shard, &'a Address)>,
+    ) -> Loads<'_> {
+        let mut misses = Misses::default();
+        for (shard, address) in places {
+            self.note_if_missing(shard, address, &mut misses);
+        }
+        self.store.preload(reader, misses).await
+    }
+
     /// Takes no lock, unless the record is damaged.
-    pub fn read(
+    pub(super) fn read_loaded(
         &self,
         fence: Fence,
         shard: Shard,
@@ -68,6 +95,14 @@ impl RecordStore {
         let skips_sync = self.env().planted(Bug::AckBeforeSync);
         async move { if skips_sync { Ok(()) } else { synced.await } }
     }
+
+    /// As [`Self::sync`], for one record.
+    pub async fn sync_record(&self, shard: Shard, address: &Address) -> Result<(), DiskError> {
+        let key = format::key_to_read(self.state.peek().record_set, shard, address.as_bytes());
+        self.store
+            .sync_key(StagingArea::of(shard.partition), &key)
+            .await
+    }
 }
 
 /// What the other parts of the replica build on.
@@ -82,6 +117,7 @@ impl RecordStore {
         Ok(Self {
             state: StateCell::open(cluster.env().clone(), store.clone(), config)?,
             index_gaps: IndexGaps::default(),
+            shortcuts: ShortcutQueue::default(),
             sizes,
             shards: Shards::new(),
             unchecked: UncheckedShards::default(),
@@ -119,6 +155,10 @@ impl RecordStore {
         &self.index_gaps
     }
 
+    pub(super) fn shortcuts(&self) -> &ShortcutQueue {
+        &self.shortcuts
+    }
+
     pub(super) fn sizes(&self) -> Sizes {
         self.sizes
     }
@@ -129,6 +169,7 @@ impl RecordStore {
             state,
             shard,
             sizes: self.sizes,
+            shortcuts: &self.shortcuts,
         }
     }
 
@@ -154,6 +195,19 @@ impl RecordStore {
             return Actor(self.cluster.me().0);
         }
         Actor(self.cluster.boot_id().0)
+    }
+
+    /// The actor for a dot at these addresses.
+    pub(super) fn choose_actor<'a>(
+        &self,
+        shard_state: &ShardState,
+        addresses: impl Iterator<Item = &'a Address>,
+    ) -> ActorChoice {
+        if !shard_state.withholds_any(addresses) || self.env().planted(Bug::MintOverOffer) {
+            return ActorChoice::Main;
+        }
+        self.env().mark(Mark::MintedBesideOffer);
+        ActorChoice::Spare
     }
 
     pub(super) fn revisions(&self) -> &RevisionLog {
@@ -193,12 +247,34 @@ impl RecordStore {
         }
     }
 
+    /// Has work that missed one record ask for these too, which it would miss next.
+    #[cold]
+    pub(super) fn also_missing<'a>(
+        &self,
+        mut error: DiskError,
+        shard: Shard,
+        addresses: impl IntoIterator<Item = &'a Address>,
+    ) -> DiskError {
+        if let DiskError::NotLoaded(misses) = &mut error {
+            for address in addresses {
+                self.note_if_missing(shard, address, misses);
+            }
+        }
+        error
+    }
+
     /// Clock entries without a live version may go if they are older than this.
     pub(super) fn horizon(&self, gc_epoch: GcEpoch) -> GcEpoch {
         if self.env().planted(Bug::ReapEarly) {
             return gc_epoch;
         }
         gc_epoch.horizon()
+    }
+
+    fn note_if_missing(&self, shard: Shard, address: &Address, misses: &mut Misses) {
+        let key = format::key_to_read(self.state.peek().record_set, shard, address.as_bytes());
+        // A failure is left to the read itself.
+        let _ = misses.gather(self.store.get(StagingArea::of(shard.partition), &key));
     }
 
     /// An absent record is an empty one. `None` means that it is damaged.
@@ -208,7 +284,7 @@ impl RecordStore {
         shard: Shard,
         address: &Address,
     ) -> Result<Option<Record>, DiskError> {
-        let key = format::record_key(record_set, shard, address.as_bytes());
+        let key = format::key_to_read(record_set, shard, address.as_bytes());
         Ok(
             match self.store.get(StagingArea::of(shard.partition), &key)? {
                 Some(value) => format::decode(&key, &value),
@@ -233,7 +309,7 @@ impl RecordStore {
         let writes = index_write.into_iter().chain([(key, None)]);
         self.store.stage(StagingArea::of(shard.partition), writes);
 
-        shard_state.retired_actors += 1;
+        shard_state.retire_actors();
         // The record's digest is unknown, so it cannot be taken out of the tree.
         shard_state.forget_records();
         self.cluster.notifier().notify();

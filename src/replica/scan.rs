@@ -19,7 +19,7 @@ use crate::cluster::View;
 use crate::config::Shard;
 use crate::env::Mark;
 use crate::protocol::NamespaceId;
-use crate::storage::{DiskError, format};
+use crate::storage::{DiskError, Reader, format};
 use crate::transport::{Fence, PeerError, RangePage, ReadMode};
 use crate::version::{Address, AddressRange};
 
@@ -84,38 +84,27 @@ impl Scan<'_> {
         let namespace = view.namespace(self.namespace);
         let own_shards = namespace.map(|it| view.own_shards(it)).unwrap_or_default();
 
-        let mut heads = if self.can_use_index(&before, &own_shards)? {
+        let heads = if self.can_use_index(&before, &own_shards)? {
             records.env().mark(Mark::ScannedByIndex);
-            self.heads_by_index(&before)?
+            self.heads_by_index(&before).await?
         } else {
             Indexer::new(records).begin(self.namespace);
             self.heads_by_shard(&own_shards).await?
         };
 
-        let pop_next = if range.reverse {
-            Heads::pop_last
-        } else {
-            Heads::pop_first
-        };
-        let mut pacer = Pacer::default();
-        while let Some((address, shard)) = pop_next(&mut heads) {
-            if page.advance_to(address.clone(), range.limit).is_break() {
+        let mut heads = Vec::from_iter(heads);
+        if range.reverse {
+            heads.reverse();
+        }
+        for heads in heads.chunks(READS_BETWEEN_YIELDS) {
+            if self
+                .add_heads(heads, &own_shards, &mut page)
+                .await?
+                .is_break()
+            {
                 break;
             }
-            // The index also lists what this node holds for others.
-            if own_shards.binary_search(&shard).is_ok() {
-                let head = records.read(*fence, shard, &address)?.record;
-                // Release 1 would list a witness as a key.
-                if !view.level.is_first() {
-                    for (address, element) in
-                        Collections::new(records).witnesses(*fence, shard, &address, &head)?
-                    {
-                        page.add_point(address, element);
-                    }
-                }
-                page.add(head);
-            }
-            pacer.count(1).await;
+            tokio::task::yield_now().await;
         }
 
         let after = records.state().check_fence(*fence)?;
@@ -125,6 +114,45 @@ impl Scan<'_> {
             .filter(|&shard| after.was_rebuilding_since(&before, shard));
         page.rebuilding = rebuilding.map(|shard| shard.partition).collect();
         Ok(page)
+    }
+
+    /// Adds the records of these heads, and breaks if the page is full.
+    async fn add_heads(
+        &self,
+        heads: &[(Address, Shard)],
+        own_shards: &[Shard],
+        page: &mut PageBuilder,
+    ) -> Result<ControlFlow<()>, PeerError> {
+        let Self { records, fence, .. } = *self;
+        let places = Vec::from_iter(heads.iter().map(|(address, shard)| (*shard, address)));
+        let _loads = records.preload(Reader::Peer, places).await;
+        for &(ref address, shard) in heads {
+            if page
+                .advance_to(address.clone(), self.range.limit)
+                .is_break()
+            {
+                return Ok(ControlFlow::Break(()));
+            }
+            // The index also lists what this node holds for others.
+            if own_shards.binary_search(&shard).is_err() {
+                continue;
+            }
+            let head = records
+                .read(Reader::Peer, fence, shard, address)
+                .await?
+                .record;
+            // Release 1 would list a witness as a key.
+            if !self.view.level.is_first() {
+                let collections = Collections::new(records);
+                for (address, element) in
+                    collections.witnesses(fence, shard, address, &head).await?
+                {
+                    page.add_point(address, element);
+                }
+            }
+            page.add(head);
+        }
+        Ok(ControlFlow::Continue(()))
     }
 
     /// The index lists the keys of a flush until they are erased, and may lack the tombstones.
@@ -151,7 +179,7 @@ impl Scan<'_> {
         Ok(true)
     }
 
-    fn heads_by_index(&self, state: &ReplicaState) -> Result<Heads, DiskError> {
+    async fn heads_by_index(&self, state: &ReplicaState) -> Result<Heads, DiskError> {
         let mut heads = Heads::new();
         let index = self.records.stored(state, format::index_of(self.namespace));
         self.records
@@ -163,7 +191,8 @@ impl Scan<'_> {
                     return ControlFlow::Break(());
                 }
                 ControlFlow::Continue(())
-            })?;
+            })
+            .await?;
         Ok(heads)
     }
 
@@ -176,7 +205,11 @@ impl Scan<'_> {
         let mut pacer = Pacer::default();
 
         for &shard in shards {
-            let visited = self.add_heads_of(shard, &narrowed, wanted, &mut heads)?;
+            if self.records.shards().is_known_empty(shard) {
+                continue;
+            }
+            let search = || self.add_heads_of(shard, &narrowed, wanted, &mut heads);
+            let visited = self.records.store().read(Reader::Peer, search).await?;
             if heads.len() == wanted
                 && let Some((lowest, _)) = heads.first_key_value()
                 && let Some((highest, _)) = heads.last_key_value()

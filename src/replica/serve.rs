@@ -1,5 +1,9 @@
 //! A replica's answers to its peers.
 
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use futures_util::future::join_all;
+
 use super::census::CensusTaker;
 use super::local::Replica;
 use super::read_range::read_range;
@@ -10,8 +14,12 @@ use crate::cluster::View;
 use crate::config::Shard;
 use crate::env::Bug;
 use crate::ring::NodeId;
+use crate::storage::Reader;
 use crate::transport::{Fence, PeerError, PeerResponse, ReadMode, ReplicaRequest, ShardRoot, Span};
 use crate::version::{Address, AddressRange, Record};
+
+/// The reply to a bundle takes no further records once it has this many bytes of them.
+const MAX_BUNDLE_BYTES: usize = 4 << 20;
 
 pub async fn serve(
     replica: &Replica,
@@ -54,7 +62,7 @@ pub async fn serve(
             mode,
         } => {
             check_known(view, shard)?;
-            let copy = records.read(fence, shard, &address)?;
+            let copy = records.read(Reader::Peer, fence, shard, &address).await?;
             return Ok(show(copy, &address, known, mode));
         }
         ReplicaRequest::Store {
@@ -64,8 +72,26 @@ pub async fn serve(
             priority,
         } => {
             check_known(view, shard)?;
-            records.merge_all(fence, shard, &others, priority)?;
+            records
+                .merge_all(Reader::Peer, fence, shard, &others, priority)
+                .await?;
             // Even if nothing changed: the copy that was here may not be on disk yet.
+            if sync {
+                records.sync(shard).await?;
+            }
+            return Ok(PeerResponse::Done);
+        }
+        ReplicaRequest::Offer {
+            shard,
+            records: offered,
+            assumed,
+            sync,
+        } => {
+            check_known(view, shard)?;
+            replica
+                .offers()
+                .take(fence, shard, &offered, assumed)
+                .await?;
             if sync {
                 records.sync(shard).await?;
             }
@@ -78,7 +104,9 @@ pub async fn serve(
             known,
         } => {
             check_known(view, shard)?;
-            let vote = replica.acceptor().promise(fence, shard, &address, ballot);
+            let acceptor = replica.acceptor();
+            let vote =
+                Box::pin(acceptor.promise(Reader::Peer, fence, shard, &address, ballot)).await;
             let is_news = |record: &Record| known != Some(record.digest(&address));
             let promise = confirm_vote(replica, shard, vote, is_news).await?;
             return Ok(mention_full_disk(replica, view, promise));
@@ -90,10 +118,21 @@ pub async fn serve(
             priority,
         } => {
             check_known(view, shard)?;
-            let vote = replica
-                .acceptor()
-                .accept(fence, shard, &address, &vote, priority);
+            let acceptor = replica.acceptor();
+            let vote = Box::pin(acceptor.accept(fence, shard, &address, &vote, priority)).await;
             return confirm_vote(replica, shard, vote, |_| false).await;
+        }
+        ReplicaRequest::AcceptAndCommit {
+            shard,
+            address,
+            vote,
+            priority,
+        } => {
+            check_known(view, shard)?;
+            let acceptor = replica.acceptor();
+            Box::pin(acceptor.accept_and_commit(fence, shard, &address, &vote, priority)).await?;
+            records.sync(shard).await?;
+            return Ok(PeerResponse::Done);
         }
         ReplicaRequest::HasHeld {
             shard,
@@ -102,7 +141,9 @@ pub async fn serve(
         } => {
             check_known(view, shard)?;
             let acceptor = replica.acceptor();
-            PeerResponse::HasHeld(acceptor.has_held(fence, shard, &address, revision)?)
+            PeerResponse::HasHeld(
+                Box::pin(acceptor.has_held(fence, shard, &address, revision)).await?,
+            )
         }
         ReplicaRequest::Memory {
             shard,
@@ -115,7 +156,8 @@ pub async fn serve(
         }
         ReplicaRequest::ReadRange { shard, query } => {
             check_known(view, shard)?;
-            let page = Box::new(read_range(records, fence, shard, &query)?);
+            let read = || read_range(records, fence, shard, &query).map(Box::new);
+            let page = replica.store().read(Reader::Peer, read).await?;
             // A new range tombstone may hide conditional writes, which a crash must not bring back
             // once a reader has seen them go.
             let is_unconfirmed = |(_, record): &(Address, Record)| {
@@ -161,10 +203,10 @@ pub async fn serve(
         }
         ReplicaRequest::Fetch { span, known } => {
             check_known(view, span.shard)?;
-            fetch(replica, fence, &span, known)?
+            Box::pin(fetch(replica, fence, &span, known)).await?
         }
         ReplicaRequest::Lacks { shard, digests } => {
-            let lacking = lacking(replica, view, fence, shard, &digests)?;
+            let lacking = Box::pin(lacking(replica, view, fence, shard, &digests)).await?;
             // The caller drops its own copy of whatever is not lacking.
             records.sync(shard).await?;
             PeerResponse::Lacking(lacking)
@@ -172,6 +214,30 @@ pub async fn serve(
     };
     replica.state().check_fence(fence)?;
     Ok(response)
+}
+
+/// Serves a bundle. Its requests run at once, so they share the waits for the disk.
+pub async fn serve_several(
+    replica: &Replica,
+    view: &View,
+    caller: NodeId,
+    fence: Fence,
+    requests: Vec<ReplicaRequest>,
+) -> Vec<Result<PeerResponse, PeerError>> {
+    let bytes = &AtomicUsize::new(0);
+    let serve_one = |request| async move {
+        let response = serve(replica, view, caller, fence, request).await?;
+        match &response {
+            PeerResponse::Copy {
+                record: Some(record),
+                ..
+            } if bytes.fetch_add(record.size(), Relaxed) > MAX_BUNDLE_BYTES => {
+                Err(PeerError::Declined)
+            }
+            _ => Ok(response),
+        }
+    };
+    join_all(requests.into_iter().map(serve_one)).await
 }
 
 /// Tells a proposer, with the promise, if this node would refuse a proposal that adds data.
@@ -262,7 +328,7 @@ fn occupied(replica: &Replica, view: &View) -> Result<PeerResponse, PeerError> {
     Ok(PeerResponse::Occupied(shards.into_iter().collect()))
 }
 
-fn fetch(
+async fn fetch(
     replica: &Replica,
     fence: Fence,
     span: &Span,
@@ -271,7 +337,7 @@ fn fetch(
     known.sort_unstable();
     let is_unknown =
         |address: &Address, record: &Record| known.binary_search(&record.digest(address)).is_err();
-    let chunk = replica.walker().records(fence, span, is_unknown)?;
+    let chunk = replica.walker().records(fence, span, is_unknown).await?;
     Ok(PeerResponse::Chunk {
         records: chunk.items,
         resume: chunk.resume,
@@ -279,17 +345,25 @@ fn fetch(
 }
 
 /// The positions of the digests that differ from those of this node's records.
-fn lacking(
+async fn lacking(
     replica: &Replica,
     view: &View,
     fence: Fence,
     shard: Shard,
     digests: &[(Address, u64)],
 ) -> Result<Vec<usize>, PeerError> {
+    let places = digests.iter().map(|(address, _)| (shard, address));
+    let _loads = replica
+        .records()
+        .preload(Reader::Background, Vec::from_iter(places))
+        .await;
     let mut lacking = Vec::new();
     for (position, (address, digest)) in digests.iter().enumerate() {
         check_known(view, shard)?;
-        let copy = replica.records().read(fence, shard, address)?;
+        let copy = replica
+            .records()
+            .read(Reader::Background, fence, shard, address)
+            .await?;
         if copy.record.digest(address) != *digest {
             lacking.push(position);
         }

@@ -1,7 +1,6 @@
 //! What a process keeps in memory about each shard, and the locks that guard the shards.
 
-use std::collections::BTreeMap;
-
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
@@ -12,7 +11,7 @@ use crate::cluster::View;
 use crate::config::Shard;
 use crate::protocol::{NamespaceId, WallTime};
 use crate::transport::PeerError;
-use crate::version::{Actor, Dot};
+use crate::version::{Actor, Address, Dot};
 use crate::{Code, Error};
 
 const LOCKS: usize = 64;
@@ -24,33 +23,62 @@ pub(super) type LockedShards<'a> = MutexGuard<'a, BTreeMap<Shard, ShardState>>;
 pub(super) struct ShardState {
     pub tree: MerkleTree,
     pub accounts: Accounts,
-    /// How many actors this process has retired here. An actor is retired when a record that it may
-    /// have minted leaves this store, since its next dot would claim to have overwritten that
-    /// record.
-    pub retired_actors: u64,
+    /// How many actors this process has retired here.
+    retired_actors: u64,
+    /// Rises whenever a record changes, so that work can tell whether what it has read still holds.
+    pub changes: u64,
+    /// The addresses of the offers that are open.
+    pub withheld: BTreeSet<Address>,
     /// The counter of the last dot that was minted here.
     pub last_counter: u64,
     /// Whether this process has taken a client's write here.
     pub has_minted: bool,
 }
 
+/// Which of a shard's two actors mints.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum ActorChoice {
+    Main = 0,
+    /// For an address at which the main actor has a withheld write.
+    Spare = 1,
+}
+
+impl ActorChoice {
+    pub const ALL: [Self; 2] = [Self::Main, Self::Spare];
+}
+
 impl ShardState {
-    /// The actor that mints here, in a process whose first one was `first`.
-    pub fn actor(&self, first: Actor) -> Actor {
-        Actor(first.0.wrapping_add(self.retired_actors))
+    /// An actor that mints here, in a process whose first one was `first`.
+    pub fn actor(&self, first: Actor, choice: ActorChoice) -> Actor {
+        Actor(first.0.wrapping_add(self.retired_actors + choice as u64))
+    }
+
+    /// Whether this process has minted as `actor` here, or may yet.
+    pub fn is_own(&self, first: Actor, actor: Actor) -> bool {
+        actor.0.wrapping_sub(first.0) < self.retired_actors + ActorChoice::ALL.len() as u64
+    }
+
+    /// For when the store lacks a record that an actor may have minted. Its next dot would claim to have
+    /// overwritten that record.
+    pub fn retire_actors(&mut self) {
+        self.retired_actors += ActorChoice::ALL.len() as u64;
+    }
+
+    pub fn withholds_any<'a>(&self, mut addresses: impl Iterator<Item = &'a Address>) -> bool {
+        !self.withheld.is_empty() && addresses.any(|address| self.withheld.contains(address))
     }
 
     /// A new dot, whose counter is above `highest`.
     ///
     /// The counter rises across all keys of the shard, so a key that is written again after it was
     /// reaped never repeats a dot. It follows the wall clock only so that siblings sort by age.
-    pub fn mint(&mut self, first: Actor, highest: u64, now: WallTime) -> Dot {
+    pub fn mint(&mut self, actor: Actor, highest: u64, now: WallTime) -> Dot {
         self.has_minted = true;
         let lowest = self.last_counter.max(highest).saturating_add(1);
         self.last_counter = now.0.max(lowest);
         Dot {
             counter: self.last_counter,
-            actor: self.actor(first),
+            actor,
         }
     }
 }
@@ -92,6 +120,10 @@ impl Shards {
 
     pub fn has_state(&self, shard: Shard) -> bool {
         self.lock(shard).contains_key(&shard)
+    }
+
+    pub fn is_known_empty(&self, shard: Shard) -> bool {
+        self.is_surveyed() && !self.has_state(shard)
     }
 
     pub fn is_surveyed(&self) -> bool {

@@ -1,13 +1,17 @@
 //! One shard's records as they are stored, and visits to a range of them.
 
-use std::ops::{Bound, ControlFlow};
+use std::ops::ControlFlow;
 
+use super::shortcut_queue::ShortcutQueue;
 use super::sizes::Sizes;
 use super::state::ReplicaState;
 use crate::config::Shard;
 use crate::storage::format::{self, SHARD_PREFIX};
-use crate::storage::{Direction, DiskError, StagingArea, Store};
+use crate::storage::{Areas, Direction, DiskError, Misses, ScanRange, StagingArea, Store};
 use crate::version::{Address, AddressRange, Kind, RangeTombstone, Record};
+
+/// How many further ranges are loaded with one that was missed, at least, and how many records of each.
+const RANGES_AHEAD: usize = 8;
 
 /// The shard may also be a namespace's index, whose entries have no values.
 #[derive(Clone, Copy)]
@@ -16,6 +20,7 @@ pub(super) struct StoredShard<'a> {
     pub state: &'a ReplicaState,
     pub shard: Shard,
     pub sizes: Sizes,
+    pub shortcuts: &'a ShortcutQueue,
 }
 
 /// A record that has not been decoded.
@@ -50,17 +55,24 @@ impl<'a> StoredShard<'a> {
             }));
         }
 
-        let end = key_of(&range.end);
-        let keys = (Bound::Included(&start[..]), Bound::Excluded(&end[..]));
-        let direction = if range.reverse {
-            Direction::Reverse
-        } else {
-            Direction::Forward
+        let scan = ScanRange {
+            // An entry of the index is staged with its record.
+            areas: if is_index {
+                Areas::All
+            } else {
+                Areas::One(area)
+            },
+            keys: start..key_of(&range.end),
+            direction: if range.reverse {
+                Direction::Reverse
+            } else {
+                Direction::Forward
+            },
+            // One more shows whether the range goes on.
+            expected: range.limit.saturating_add(1),
         };
-        // An entry of the index is staged with its record.
-        let areas = StagingArea::all().filter(|&other| is_index || other == area);
         let mut flow = ControlFlow::Continue(());
-        self.store.scan(areas, keys, direction, &mut |key, value| {
+        self.store.scan(&scan, &mut |key, value| {
             flow = visit(Entry { key, value });
             flow
         })?;
@@ -73,12 +85,30 @@ impl<'a> StoredShard<'a> {
         ranges: impl IntoIterator<Item = AddressRange>,
         mut visit: impl FnMut(Entry) -> ControlFlow<()>,
     ) -> Result<(), DiskError> {
-        for range in ranges {
-            if self.visit(&range, &mut visit)?.is_break() {
-                break;
+        let mut misses = Misses::default();
+        let mut ranges = ranges.into_iter();
+        for range in ranges.by_ref() {
+            match misses.gather(self.visit(&range, &mut visit))? {
+                Some(ControlFlow::Continue(())) => {}
+                Some(ControlFlow::Break(())) => return Ok(()),
+                None => {
+                    // Between gaps a range has few records, and each would take a load of its own.
+                    for next in ranges.take(
+                        range
+                            .limit
+                            .clamp(RANGES_AHEAD, self.sizes.chunk().max(RANGES_AHEAD)),
+                    ) {
+                        let next = AddressRange {
+                            limit: RANGES_AHEAD,
+                            ..next
+                        };
+                        misses.gather(self.visit(&next, |_| ControlFlow::Break(())))?;
+                    }
+                    break;
+                }
             }
         }
-        Ok(())
+        misses.into_result()
     }
 
     /// The range tombstone of the namespace, if it has ever been flushed.

@@ -17,7 +17,8 @@ use crate::cluster::View;
 use crate::config::Shard;
 use crate::protocol::NamespaceId;
 use crate::ring::NodeId;
-use crate::storage::{Direction, DiskError, format};
+use crate::storage::format::RecordSet;
+use crate::storage::{Direction, Disk, DiskError, Reader, format};
 use crate::transport::{PeerError, Span};
 use crate::version::Address;
 
@@ -39,7 +40,12 @@ impl<'a> Trees<'a> {
 
     /// Adds the next stored records to the shard's tree, and says how many it read. Zero means
     /// done.
-    pub fn load_more(&self, shard: Shard) -> Result<usize, DiskError> {
+    pub async fn load_more(&self, shard: Shard) -> Result<usize, DiskError> {
+        let step = || self.add_chunk(shard);
+        self.records.store().read(Reader::Background, step).await
+    }
+
+    fn add_chunk(&self, shard: Shard) -> Result<usize, DiskError> {
         let mut shard_state = self.records.shards().lock_state(shard);
         let after = match &shard_state.tree.loaded {
             Loaded::Nothing => None,
@@ -81,29 +87,15 @@ impl<'a> Trees<'a> {
         Ok(chunk.visited)
     }
 
-    /// Finds the shards that have records on disk, with one seek for each, unless that is done.
-    pub fn survey(&self) -> Result<(), DiskError> {
+    /// Finds the shards that have records on disk, unless that is done.
+    pub async fn survey(&self) -> Result<(), DiskError> {
         if self.records.shards().is_surveyed() {
             return Ok(());
         }
         let record_set = self.records.state().peek().record_set;
-        let end = record_set.next().prefix();
-        let mut start = Bytes::copy_from_slice(&record_set.prefix());
-        let mut stored = Vec::new();
-        loop {
-            let mut found = None;
-            let rest = (Bound::Included(&start[..]), Bound::Excluded(&end[..]));
-            // A shard with staged records has a state already.
-            self.records
-                .store()
-                .scan([], rest, Direction::Forward, &mut |key, _| {
-                    found = format::shard_of_key(key);
-                    found.map_or(ControlFlow::Continue(()), |_| ControlFlow::Break(()))
-                })?;
-            let Some(shard) = found else { break };
-            start = format::key_after_shard(record_set, shard);
-            stored.push(shard);
-        }
+        // A shard with staged records has a state already.
+        let find = move |disk: &dyn Disk| shards_on(disk, record_set);
+        let stored = self.records.store().read_committed(find).await?;
         self.records.shards().set_surveyed(stored);
         Ok(())
     }
@@ -192,5 +184,25 @@ impl<'a> Trees<'a> {
             Some(shard_state) => Vec::from_iter(shard_state.tree.proposals.clone()),
             None => Vec::new(),
         }
+    }
+}
+
+/// The shards that have records in a set, at one seek for each.
+fn shards_on(disk: &dyn Disk, record_set: RecordSet) -> Result<Vec<Shard>, DiskError> {
+    let end = record_set.next().prefix();
+    let mut start = Bytes::copy_from_slice(&record_set.prefix());
+    let mut shards = Vec::new();
+    loop {
+        let mut found = None;
+        let rest = (Bound::Included(&start[..]), Bound::Excluded(&end[..]));
+        disk.scan(rest, Direction::Forward, &mut |key, _| {
+            found = format::shard_of_key(key);
+            found.map_or(ControlFlow::Continue(()), |_| ControlFlow::Break(()))
+        })?;
+        let Some(shard) = found else {
+            return Ok(shards);
+        };
+        start = format::key_after_shard(record_set, shard);
+        shards.push(shard);
     }
 }

@@ -170,6 +170,17 @@ impl Update {
         })
     }
 
+    /// Lends out the records as the update would leave them. It is of no use until they are
+    /// [given back](Self::with_records).
+    pub fn lend_records(&mut self) -> Records {
+        std::mem::take(&mut self.after)
+    }
+
+    pub fn with_records(self, after: Records) -> Self {
+        debug_assert_eq!(self.before.len(), after.len());
+        Self { after, ..self }
+    }
+
     fn changes(&self) -> SmallVec<[Change<'_>; 1]> {
         self.records().filter(Change::differs).collect()
     }

@@ -190,13 +190,15 @@ impl<'a> Upkeep<'a> {
                 place
             }
         };
+        let choice = self
+            .records
+            .choose_actor(self.shard_state, [&head].into_iter());
+        let actor = self.shard_state.actor(self.records.first_actor(), choice);
         let head = update.record_mut(place);
         let marker = Version {
-            dot: self.shard_state.mint(
-                self.records.first_actor(),
-                head.highest_counter(),
-                self.now,
-            ),
+            dot: self
+                .shard_state
+                .mint(actor, head.highest_counter(), self.now),
             payload,
             expiry: Expiry::default(),
         };

@@ -1,18 +1,17 @@
 //! Walking through a shard in bounded chunks, for background work.
 
-use std::ops::{Bound, ControlFlow};
+use std::ops::ControlFlow;
 
 use super::record_store::RecordStore;
+use crate::config::Shard;
 use crate::storage::format::{self, RecordSet, SHARD_PREFIX};
-use crate::storage::{Direction, DiskError, StagingArea, Store};
+use crate::storage::{Areas, Direction, DiskError, Reader, ScanRange, StagingArea, Store, Visitor};
 use crate::transport::{Fence, PeerError, Span};
 use crate::version::{Address, Record, leaf_of};
 
 /// One chunk reads no more than this, so that it holds up no request for long.
 const MAX_VISITED: usize = 1024;
-const MAX_VISITED_BYTES: usize = 4 << 20;
-/// A chunk of records ends after the record that passes this.
-const MAX_CHUNK_BYTES: usize = 1 << 20;
+const MAX_VISITED_BYTES: usize = 1 << 20;
 
 /// What one step of a walk found.
 pub struct Chunk<T> {
@@ -22,6 +21,12 @@ pub struct Chunk<T> {
     /// How many records were read, which is what the step cost.
     pub visited: usize,
     pub(super) damaged: Vec<Address>,
+}
+
+impl<T> Chunk<T> {
+    pub fn places(&self, shard: Shard) -> Vec<(Shard, &Address)> {
+        Vec::from_iter(self.items.iter().map(|(address, _)| (shard, address)))
+    }
 }
 
 pub struct Walker<'a> {
@@ -38,36 +43,46 @@ impl<'a> Walker<'a> {
     }
 
     /// The next records of a span that are `wanted`.
-    pub fn records(
+    pub async fn records(
         &self,
         fence: Fence,
         span: &Span,
         wanted: impl Fn(&Address, &Record) -> bool,
     ) -> Result<Chunk<Record>, PeerError> {
-        let mut bytes = 0;
         self.walk_fenced(fence, span, |address, record, items| {
             if wanted(&address, &record) {
-                bytes += address.as_bytes().len() + record.size();
                 items.push((address, record));
             }
-            if items.len() < self.chunk_records && bytes < MAX_CHUNK_BYTES {
+            if items.len() < self.chunk_records {
                 ControlFlow::Continue(())
             } else {
                 ControlFlow::Break(())
             }
         })
+        .await
     }
 
     /// The digests of the next records of a span.
-    pub fn digests(&self, fence: Fence, span: &Span) -> Result<Chunk<u64>, PeerError> {
+    pub async fn digests(&self, fence: Fence, span: &Span) -> Result<Chunk<u64>, PeerError> {
         self.walk_fenced(fence, span, |address, record, items| {
             let digest = record.digest(&address);
             items.push((address, digest));
             ControlFlow::Continue(())
         })
+        .await
     }
 
-    fn walk_fenced<T>(
+    async fn walk_fenced<T>(
+        &self,
+        fence: Fence,
+        span: &Span,
+        mut visit: impl FnMut(Address, Record, &mut Vec<(Address, T)>) -> ControlFlow<()>,
+    ) -> Result<Chunk<T>, PeerError> {
+        let step = || self.walk_loaded(fence, span, &mut visit);
+        self.records.store().read(Reader::Background, step).await
+    }
+
+    fn walk_loaded<T>(
         &self,
         fence: Fence,
         span: &Span,
@@ -104,16 +119,48 @@ pub(super) fn walk<T>(
     store: &Store,
     record_set: RecordSet,
     span: &Span,
-    mut visit: impl FnMut(Address, Record, &mut Vec<(Address, T)>) -> ControlFlow<()>,
+    visit: impl FnMut(Address, Record, &mut Vec<(Address, T)>) -> ControlFlow<()>,
 ) -> Result<Chunk<T>, DiskError> {
-    let after = span.after.as_ref().map_or(&[][..], Address::as_bytes);
-    let start = format::record_key(record_set, span.shard, after);
+    let range = keys_of(record_set, span);
+    walk_by(|visitor| store.scan(&range, visitor), span, visit)
+}
+
+/// As [`walk`], but the thread waits for the disk.
+pub(super) fn walk_blocking<T>(
+    store: &Store,
+    record_set: RecordSet,
+    span: &Span,
+    visit: impl FnMut(Address, Record, &mut Vec<(Address, T)>) -> ControlFlow<()>,
+) -> Result<Chunk<T>, DiskError> {
+    let range = keys_of(record_set, span);
+    walk_by(|visitor| store.scan_blocking(&range, visitor), span, visit)
+}
+
+fn keys_of(record_set: RecordSet, span: &Span) -> ScanRange {
+    let key_after = |address: &Address| {
+        format::record_key(record_set, span.shard, address.successor().as_bytes())
+    };
+    let start = match &span.after {
+        Some(after) => key_after(after),
+        None => format::record_key(record_set, span.shard, &[]),
+    };
     let end = match &span.until {
-        Some(until) => format::record_key(record_set, span.shard, until.as_bytes()),
+        Some(until) => key_after(until),
         None => format::shard_end(record_set, span.shard),
     };
-    let keys = (Bound::Excluded(&start[..]), Bound::Included(&end[..]));
+    ScanRange {
+        areas: Areas::One(StagingArea::of(span.shard.partition)),
+        keys: start..end,
+        direction: Direction::Forward,
+        expected: MAX_VISITED,
+    }
+}
 
+fn walk_by<T>(
+    scan: impl FnOnce(&mut Visitor) -> Result<(), DiskError>,
+    span: &Span,
+    mut visit: impl FnMut(Address, Record, &mut Vec<(Address, T)>) -> ControlFlow<()>,
+) -> Result<Chunk<T>, DiskError> {
     let mut chunk = Chunk {
         items: Vec::new(),
         resume: None,
@@ -121,8 +168,7 @@ pub(super) fn walk<T>(
         damaged: Vec::new(),
     };
     let mut visited_bytes = 0;
-    let areas = [StagingArea::of(span.shard.partition)];
-    store.scan(areas, keys, Direction::Forward, &mut |key, value| {
+    scan(&mut |key, value| {
         let address = key.get(SHARD_PREFIX..).unwrap_or_default();
         chunk.visited += 1;
         visited_bytes += key.len() + value.len();

@@ -1,19 +1,19 @@
 //! The one way by which records change: [`RecordStore::update_locked`], and its shorthands.
 
 use super::record_store::RecordStore;
-use super::shards::ShardState;
+use super::shards::{ActorChoice, ShardState};
 use super::stored::StoredShard;
 use super::update::{Update, Updated};
 use super::upkeep::{Upkeep, needs_upkeep};
 use crate::config::Shard;
 use crate::env::Bug;
-use crate::storage::Priority;
+use crate::storage::{Priority, Reader};
 use crate::transport::{Fence, PeerError};
 use crate::version::{Address, Record, Records};
 
 impl RecordStore {
     /// Merges another replica's record into this one's, and tells whether that changed anything.
-    pub fn merge(
+    pub async fn merge(
         &self,
         fence: Fence,
         shard: Shard,
@@ -21,31 +21,35 @@ impl RecordStore {
         other: &Record,
         priority: Priority,
     ) -> Result<bool, PeerError> {
-        Ok(self
-            .merge_each(fence, shard, [(address, other)], priority)?
-            .changed)
+        let merge = || self.merge_each(fence, shard, [(address, other)], priority);
+        Ok(self.store().read(Reader::Background, merge).await?.changed)
     }
 
     /// Merges all of the records or none.
-    pub fn merge_all(
-        &self,
+    #[inline]
+    pub fn merge_all<'a>(
+        &'a self,
+        reader: Reader,
         fence: Fence,
         shard: Shard,
-        records: &Records,
+        records: &'a Records,
         priority: Priority,
-    ) -> Result<(), PeerError> {
-        let others = records.iter().map(|(address, record)| (address, record));
-        self.merge_each(fence, shard, others, priority).map(drop)
+    ) -> impl Future<Output = Result<(), PeerError>> {
+        self.store().read(reader, move || {
+            let others = records.iter().map(|(address, record)| (address, record));
+            self.merge_each(fence, shard, others, priority).map(drop)
+        })
     }
 
     /// Stores a record again. Every update erases, trims and marks, so this does just those.
-    pub(super) fn rewrite(
+    pub(super) async fn rewrite(
         &self,
         fence: Fence,
         shard: Shard,
         address: &Address,
     ) -> Result<Updated, PeerError> {
-        self.update(fence, shard, [(address, ())], |_, _, ()| Ok(()))
+        let rewrite = || self.update(fence, shard, [(address, ())], |_, _, ()| Ok(()));
+        self.store().read(Reader::Background, rewrite).await
     }
 
     /// Changes records under their shard's lock, all or none. `change` is called with each input
@@ -91,26 +95,44 @@ impl RecordStore {
         stored: &StoredShard,
         loaded: Records,
         inputs: impl IntoIterator<Item = (&'a Address, T)>,
-        mut change: impl FnMut(&mut ShardState, &mut Record, T) -> Result<(), PeerError>,
+        change: impl FnMut(&mut ShardState, &mut Record, T) -> Result<(), PeerError>,
     ) -> Result<Updated, PeerError> {
+        let update = self.draft_update(priority, shard_state, stored, loaded, inputs, change)?;
+        Ok(update.stage(self, stored, shard_state)?)
+    }
+
+    /// All of [`Self::update_locked`] but the staging.
+    #[inline]
+    pub(super) fn draft_update<'a, T>(
+        &self,
+        priority: Priority,
+        shard_state: &mut ShardState,
+        stored: &StoredShard,
+        loaded: Records,
+        inputs: impl IntoIterator<Item = (&'a Address, T)>,
+        mut change: impl FnMut(&mut ShardState, &mut Record, T) -> Result<(), PeerError>,
+    ) -> Result<Update, PeerError> {
         let shard = stored.shard;
         let gc_epoch = stored.state.fence.gc_epoch;
         // The actor's counter may be further on in another shard, and a flush covers them all.
         if let Some(flush) = stored.flush() {
-            let covered = flush
-                .frontier
-                .counter_of(shard_state.actor(self.first_actor()));
-            shard_state.last_counter = shard_state.last_counter.max(covered.unwrap_or(0));
+            for choice in ActorChoice::ALL {
+                let actor = shard_state.actor(self.first_actor(), choice);
+                let covered = flush.frontier.counter_of(actor).unwrap_or(0);
+                shard_state.last_counter = shard_state.last_counter.max(covered);
+            }
         }
 
-        let inputs = inputs.into_iter();
+        let mut inputs = inputs.into_iter();
         let mut loaded = loaded.into_iter().peekable();
         let mut update = Update::new(inputs.size_hint().0, priority);
-        for (address, input) in inputs {
+        while let Some((address, input)) = inputs.next() {
             if !update.is_at(address) {
                 let record = match loaded.next_if(|(at, _)| at == address) {
                     Some((_, record)) => record,
-                    None => self.load(shard_state, shard, address)?,
+                    None => self.load(shard_state, shard, address).map_err(|error| {
+                        self.also_missing(error, shard, inputs.by_ref().map(|(next, _)| next))
+                    })?,
                 };
                 update.add(address.clone(), record);
                 stored.erase_flushed(address, update.last_record());
@@ -123,7 +145,7 @@ impl RecordStore {
             Upkeep::new(self, shard_state, stored).run(&mut update)?;
         }
         update.raise_ballot_floor(gc_epoch, |floor| self.load(shard_state, shard, floor))?;
-        Ok(update.stage(self, stored, shard_state)?)
+        Ok(update)
     }
 
     fn merge_each<'a>(

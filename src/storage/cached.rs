@@ -1,6 +1,7 @@
-//! An engine behind a cache of the values that were read most.
+//! An engine behind a cache of the values that were read or written most.
 //!
-//! An engine caches pages, and a read still has to search several. A hash table takes one step.
+//! An engine caches pages, and a read still has to search several. A hash table takes one step, and
+//! is known not to wait for the disk.
 
 use std::io;
 use std::time::Duration;
@@ -10,7 +11,8 @@ use quick_cache::Weighter;
 use quick_cache::sync::{Cache, GuardResult};
 use smallvec::SmallVec;
 
-use super::disk::{Direction, KeyRange, Visitor};
+use super::direction::Direction;
+use super::disk::{KeyRange, Visitor};
 use super::engine::{Engine, KeyVisitor, Progress, Urgency};
 use super::memtable::{Entries, weight};
 
@@ -47,7 +49,7 @@ impl Cached {
 
 impl Engine for Cached {
     fn get(&self, key: &[u8]) -> io::Result<Option<Bytes>> {
-        // A checkpoint that changes the key removes this placeholder, and inserting through it then
+        // A checkpoint that changes the key replaces this placeholder, and inserting through it then
         // fails. So a value that was read before the checkpoint cannot be cached after it.
         let placeholder = match self
             .values
@@ -68,6 +70,10 @@ impl Engine for Cached {
         Ok(found)
     }
 
+    fn get_from_memory(&self, key: &[u8]) -> Option<Option<Bytes>> {
+        self.values.get(&Key::from_slice(key)).map(Some)
+    }
+
     fn scan(&self, range: KeyRange, direction: Direction, visit: &mut Visitor) -> io::Result<()> {
         self.engine.scan(range, direction, visit)
     }
@@ -81,11 +87,15 @@ impl Engine for Cached {
     }
 
     fn ingest(&self, entries: &mut Entries) -> io::Result<()> {
-        let mut keys = Vec::new();
+        let mut written = Vec::new();
         self.engine
-            .ingest(&mut entries.inspect(|(key, _)| keys.push(*key)))?;
-        for key in keys {
-            self.values.remove(&Key::from_slice(key));
+            .ingest(&mut entries.inspect(|&entry| written.push(entry)))?;
+        for (key, value) in written {
+            let key = Key::from_slice(key);
+            match value.filter(|value| value.len() <= MAX_VALUE_BYTES) {
+                Some(value) => self.values.insert(key, Bytes::copy_from_slice(value)),
+                None => _ = self.values.remove(&key),
+            }
         }
         Ok(())
     }

@@ -75,12 +75,37 @@ impl DataDir {
         Self::open_with(path.as_ref(), engine, cache_bytes, u64::MAX)
     }
 
+    /// Like [`Self::open`], with logs that are shorter by a random part of up to a third. Replicas get the same
+    /// writes, and would otherwise all checkpoint at once, so that no quorum could do without a slow one.
+    #[expect(
+        clippy::disallowed_methods,
+        reason = "real files lie outside the simulator"
+    )]
+    pub fn open_staggered(
+        path: &Path,
+        engine: Option<EngineKind>,
+        cache_bytes: u64,
+    ) -> Result<Self, OpenError> {
+        let shorten = |usual: u64| usual - rand::random::<u64>() % (usual / 3);
+        Self::open_limited(path, engine, cache_bytes, shorten)
+    }
+
     /// Like [`Self::open`]. With a low `log_limit`, a test meets checkpoints after a few writes.
     pub fn open_with(
         path: &Path,
         engine: Option<EngineKind>,
         cache_bytes: u64,
         log_limit: u64,
+    ) -> Result<Self, OpenError> {
+        Self::open_limited(path, engine, cache_bytes, |usual| usual.min(log_limit))
+    }
+
+    /// `log_limit` is given the engine's usual one.
+    fn open_limited(
+        path: &Path,
+        engine: Option<EngineKind>,
+        cache_bytes: u64,
+        log_limit: impl FnOnce(u64) -> u64,
     ) -> Result<Self, OpenError> {
         Self::try_open(path, engine, cache_bytes, log_limit).map_err(|cause| OpenError {
             path: path.into(),
@@ -92,7 +117,7 @@ impl DataDir {
         path: &Path,
         engine: Option<EngineKind>,
         cache_bytes: u64,
-        log_limit: u64,
+        log_limit: impl FnOnce(u64) -> u64,
     ) -> Result<Self, Cause> {
         let lock = lock(path)?;
         let store = path.join(STORE);
@@ -103,7 +128,7 @@ impl DataDir {
         // Make the store's name durable. An earlier process may have died just after renaming it.
         lock.sync_all()?;
 
-        let log_limit = log_limit.min(engine.checkpoint_bytes());
+        let log_limit = log_limit(engine.checkpoint_bytes());
         let disk = DurableDisk::open(&store, engine, format, cache_bytes, log_limit)?;
         Ok(Self {
             path: path.into(),

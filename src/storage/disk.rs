@@ -8,6 +8,8 @@ use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 
+use super::direction::Direction;
+use super::misses::Misses;
 use crate::config::Level;
 
 /// A key and its new value, or `None` to remove the key.
@@ -19,28 +21,12 @@ pub type KeyRange<'a> = (Bound<&'a [u8]>, Bound<&'a [u8]>);
 /// Receives a scan's keys and values in turn. It ends the scan by returning `Break`.
 pub type Visitor<'a> = dyn FnMut(&[u8], &[u8]) -> ControlFlow<()> + 'a;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Direction {
-    #[default]
-    Forward,
-    Reverse,
-}
-
-impl Direction {
-    /// Takes the next item from the end at which this direction starts.
-    pub(super) fn next<I: DoubleEndedIterator>(self, items: &mut I) -> Option<I::Item> {
-        match self {
-            Self::Forward => items.next(),
-            Self::Reverse => items.next_back(),
-        }
-    }
-}
-
 /// An ordered map of bytes that survives a power cut.
 ///
-/// Reads are short and run on the caller's thread. They see every finished commit, and may see any
-/// part of one that is under way or has failed.
+/// Reads see every finished commit, and may see any part of one that is under way or has failed. The
+/// methods that have a default are right as they are for a disk in memory.
 pub trait Disk: Send + Sync + 'static {
+    /// The thread may have to wait, as for [`Self::scan`].
     fn get(&self, key: &[u8]) -> Result<Option<Bytes>, DiskError>;
 
     /// Visits the range in key order. An empty or inverted range visits nothing.
@@ -50,6 +36,21 @@ pub trait Disk: Send + Sync + 'static {
         direction: Direction,
         visit: &mut Visitor,
     ) -> Result<(), DiskError>;
+
+    /// As [`Self::get`], or `None` if that might have to wait.
+    fn get_from_memory(&self, key: &[u8]) -> Result<Option<Option<Bytes>>, DiskError> {
+        self.get(key).map(Some)
+    }
+
+    /// Whether no read ever has to wait.
+    fn is_in_memory(&self) -> bool {
+        true
+    }
+
+    /// Runs `read` on a thread that may wait, and resolves when it has.
+    fn run_read(&self, read: Box<dyn FnOnce() + Send>) -> BoxFuture<'_, ()> {
+        Box::pin(async { read() })
+    }
 
     /// Applies the writes in order, and resolves once they are safe from a power cut. After a crash
     /// all of them are there or none. One commit runs at a time, and a failed one may be tried
@@ -89,10 +90,14 @@ pub struct DiskSpace {
 pub enum DiskError {
     #[error("the disk is full")]
     Full,
-    #[error("too many writes are waiting for the disk")]
+    #[error("too much is waiting for the disk")]
     Busy,
     #[error("the disk failed: {0}")]
     Failed(String),
+    /// Only work within [`Store::read`](super::Store::read) meets this.
+    #[error("the data has yet to be read from the disk")]
+    #[serde(skip)]
+    NotLoaded(Box<Misses>),
 }
 
 impl From<&io::Error> for DiskError {

@@ -1,6 +1,6 @@
 //! A [`Disk`] on real files: two write-ahead logs in front of an engine.
 //!
-//! Reads run on the caller's thread. Commits go to the [`Committer`] thread, which passes each full
+//! Reads that may wait run on a pool of threads. Commits go to the [`Committer`] thread, which passes each full
 //! log to the [`Checkpointer`] thread. A commit costs one sync whatever the engine, and a batch is
 //! atomic because it is one frame of a log. The [`Reclaimer`] thread gives space back.
 //!
@@ -17,13 +17,12 @@ use std::thread::{self, JoinHandle};
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
-use tokio::sync::oneshot;
+use tokio::sync::{Semaphore, oneshot};
 
 use super::checkpointer::Checkpointer;
 use super::committer::{Command, Committer, MAX_KEY_BYTES, bad_key, closed, is_storable};
-use super::disk::{
-    Direction, Disk, DiskError, DiskSpace, KeyRange, Visitor, Write, is_empty_range,
-};
+use super::direction::Direction;
+use super::disk::{Disk, DiskError, DiskSpace, KeyRange, Visitor, Write, is_empty_range};
 use super::disk_state::DiskState;
 use super::engine::catch_panic;
 use super::engine_kind::EngineKind;
@@ -36,10 +35,13 @@ use super::wal::Wal;
 use crate::config::Level;
 
 const LOGS: [&str; 2] = ["log.0", "log.1"];
+/// How many reads the disk is given at once.
+const READ_THREADS: usize = 32;
 
 pub struct DurableDisk {
     state: Arc<DiskState>,
     commands: Sender<Command>,
+    read_threads: Arc<Semaphore>,
     /// Dropped to stop the reclaimer.
     keep_reclaiming: Mutex<Option<Sender<()>>>,
     threads: Mutex<Vec<JoinHandle<()>>>,
@@ -124,6 +126,7 @@ impl DurableDisk {
         Ok(Self {
             state,
             commands,
+            read_threads: Arc::new(Semaphore::new(READ_THREADS)),
             keep_reclaiming: Mutex::new(Some(keep_reclaiming)),
             threads: Mutex::new(threads),
         })
@@ -176,6 +179,29 @@ impl Disk for DurableDisk {
         } else {
             Ok(self.state.layers.scan(range, direction, visit)?)
         }
+    }
+
+    fn get_from_memory(&self, key: &[u8]) -> Result<Option<Option<Bytes>>, DiskError> {
+        Ok(self.state.layers.get_from_memory(key))
+    }
+
+    fn is_in_memory(&self) -> bool {
+        false
+    }
+
+    #[expect(
+        clippy::disallowed_methods,
+        reason = "this disk lies outside the simulator"
+    )]
+    fn run_read(&self, read: Box<dyn FnOnce() + Send>) -> BoxFuture<'_, ()> {
+        Box::pin(async {
+            let thread = self.read_threads.clone().acquire_owned().await;
+            let _ = tokio::task::spawn_blocking(move || {
+                read();
+                drop(thread);
+            })
+            .await;
+        })
     }
 
     fn commit(&self, batch: Arc<[Write]>) -> BoxFuture<'static, Result<(), DiskError>> {

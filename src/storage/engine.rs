@@ -6,7 +6,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use bytes::Bytes;
 
-use super::disk::{Direction, KeyRange, Visitor};
+use super::direction::Direction;
+use super::disk::{KeyRange, Visitor};
 use super::memtable::Entries;
 
 /// Receives keys in turn. It ends the scan by returning `Break`.
@@ -28,6 +29,11 @@ pub(super) enum Progress {
 
 pub(super) trait Engine: Send + Sync {
     fn get(&self, key: &[u8]) -> io::Result<Option<Bytes>>;
+
+    /// As [`Self::get`], or `None` if that might read a file. Neither sled nor fjall can tell.
+    fn get_from_memory(&self, _key: &[u8]) -> Option<Option<Bytes>> {
+        None
+    }
 
     /// Visits a range, which must not be empty.
     fn scan(&self, range: KeyRange, direction: Direction, visit: &mut Visitor) -> io::Result<()>;

@@ -15,7 +15,8 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 
 use super::bloom::BloomFilter;
-use super::disk::{Direction, KeyRange, Visitor};
+use super::direction::Direction;
+use super::disk::{KeyRange, Visitor};
 use super::engine::{Engine, KeyVisitor, Progress, Urgency};
 use super::files::{if_found, sync_path};
 use super::memtable::Entries;
@@ -93,6 +94,14 @@ impl Engine for Filtered {
             self.engine.get(key)
         } else {
             Ok(None)
+        }
+    }
+
+    fn get_from_memory(&self, key: &[u8]) -> Option<Option<Bytes>> {
+        if self.filter.may_contain(key) {
+            self.engine.get_from_memory(key)
+        } else {
+            Some(None)
         }
     }
 

@@ -21,7 +21,8 @@ use fjall::{
 };
 use parking_lot::Mutex;
 
-use super::disk::{Direction, KeyRange, Visitor};
+use super::direction::Direction;
+use super::disk::{KeyRange, Visitor};
 use super::engine::{Engine, KeyVisitor, Progress, Urgency};
 use super::free_space::watermark;
 use super::memtable::Entries;

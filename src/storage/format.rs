@@ -14,6 +14,7 @@ use std::ops::Range;
 use bytes::{BufMut, Bytes};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::config::Shard;
@@ -45,12 +46,24 @@ impl RecordSet {
 }
 
 pub fn record_key(record_set: RecordSet, shard: Shard, address: &[u8]) -> Bytes {
-    let mut key = Vec::with_capacity(SHARD_PREFIX + address.len());
-    key.put_slice(&record_set.prefix());
-    key.put_u32(shard.namespace.0);
-    key.put_u16(shard.partition.0);
-    key.put_slice(address);
-    key.into()
+    [&shard_prefix(record_set, shard), address].concat().into()
+}
+
+/// As [`record_key`], for a read. Most keys need no allocation.
+#[inline]
+pub fn key_to_read(record_set: RecordSet, shard: Shard, address: &[u8]) -> SmallVec<[u8; 96]> {
+    let mut key = SmallVec::from_slice(&shard_prefix(record_set, shard));
+    key.extend_from_slice(address);
+    key
+}
+
+fn shard_prefix(record_set: RecordSet, shard: Shard) -> [u8; SHARD_PREFIX] {
+    let mut prefix = [0; SHARD_PREFIX];
+    let mut rest = &mut prefix[..];
+    rest.put_slice(&record_set.prefix());
+    rest.put_u32(shard.namespace.0);
+    rest.put_u16(shard.partition.0);
+    prefix
 }
 
 /// The pseudo-shard that holds a namespace's index. No ring has a partition with its number.

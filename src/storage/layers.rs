@@ -10,7 +10,8 @@ use arc_swap::ArcSwap;
 use bytes::Bytes;
 use parking_lot::RwLock;
 
-use super::disk::{Direction, KeyRange, Visitor, Write};
+use super::direction::Direction;
+use super::disk::{KeyRange, Visitor, Write};
 use super::engine::{Engine, Progress, Urgency};
 use super::engine_kind::EngineKind;
 use super::memtable::{Entries, Memtable, weight};
@@ -61,12 +62,16 @@ impl Layers {
     }
 
     pub fn get(&self, key: &[u8]) -> io::Result<Option<Bytes>> {
-        let memtables = self.memtables.load();
-        let recent = memtables
-            .active
-            .get(key)
-            .or_else(|| memtables.frozen.get(key));
+        let recent = self.get_recent(key);
         recent.map_or_else(|| self.with_engine(|engine| engine.get(key)), Ok)
+    }
+
+    /// `None` if only the engine's files can tell, or it is being reopened.
+    pub fn get_from_memory(&self, key: &[u8]) -> Option<Option<Bytes>> {
+        self.get_recent(key).or_else(|| {
+            let engine = self.engine.try_read_recursive()?;
+            engine.as_ref()?.get_from_memory(key)
+        })
     }
 
     pub fn scan(
@@ -170,6 +175,11 @@ impl Layers {
     pub fn close_engine(&self) {
         let engine = self.engine.write().take();
         drop(engine);
+    }
+
+    fn get_recent(&self, key: &[u8]) -> Option<Option<Bytes>> {
+        let Memtables { active, frozen } = &**self.memtables.load();
+        active.get(key).or_else(|| frozen.get(key))
     }
 
     fn with_engine<T>(&self, call: impl FnOnce(&dyn Engine) -> io::Result<T>) -> io::Result<T> {

@@ -7,7 +7,8 @@ use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use parking_lot::RwLock;
 
-use super::disk::{Direction, Disk, DiskError, KeyRange, Visitor, Write, is_empty_range};
+use super::direction::Direction;
+use super::disk::{Disk, DiskError, KeyRange, Visitor, Write, is_empty_range};
 use crate::config::Level;
 
 #[derive(Default)]

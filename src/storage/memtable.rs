@@ -8,7 +8,8 @@ use bytes::Bytes;
 use parking_lot::RwLock;
 
 use super::bloom::BloomFilter;
-use super::disk::{Direction, KeyRange, Write};
+use super::direction::Direction;
+use super::disk::{KeyRange, Write};
 
 const FILTER_BYTES: usize = 128 << 10;
 /// Keys and values up to this length are copied into one block for each batch.

@@ -21,8 +21,9 @@
 //!    A background thread writes the full log's memtable into the engine, syncs the engine, and
 //!    only then empties that log.
 //!
-//! A read looks at the staged writes, the two memtables and the engine, in that order. After a
-//! crash, both logs are read back into memtables and the interrupted checkpoint runs again.
+//! A read looks at the staged writes, the two memtables and the engine, in that order. No thread
+//! that serves requests waits for the engine's files: see [`Store::read`]. After a crash, both logs
+//! are read back into memtables and the interrupted checkpoint runs again.
 //!
 //! # Invariants
 //!
@@ -49,9 +50,10 @@
 //!
 //! | File | Job |
 //! |---|---|
-//! | `store` | Staging and group commit: what the layers above use |
+//! | `store`, `area`, `staging` | Staging and group commit: what the layers above use |
+//! | `reads`, `misses`, `read_error`, `loaded` | Reading from memory, and loading what that lacks |
 //! | `format` | The layout of keys and values |
-//! | `disk` | The [`Disk`] trait under the store, which the simulator implements too |
+//! | `disk`, `direction` | The [`Disk`] trait under the store, which the simulator implements too |
 //! | `memory` | A disk in memory |
 //! | `data_dir` | Creating, checking and locking a data directory |
 //! | `durable`, `disk_state` | The disk on real files, and the state that its threads share |
@@ -65,11 +67,13 @@
 //! | `free_space`, `overdraft` | Staying clear of a full disk, and what one still takes |
 //! | `files` | Syncing paths, and tolerating absent files |
 
+mod area;
 mod bloom;
 mod cached;
 mod checkpointer;
 mod committer;
 mod data_dir;
+mod direction;
 mod disk;
 mod disk_state;
 mod durable;
@@ -82,21 +86,31 @@ pub mod format;
 mod format_file;
 mod free_space;
 mod layers;
+mod loaded;
 mod log_survey;
 mod memory;
 mod memtable;
+mod misses;
 mod overdraft;
 mod overlay;
+mod read_error;
+mod reads;
 mod reclaimer;
 mod sled;
+mod staging;
 mod store;
 #[cfg(test)]
 mod tests;
 mod wal;
 
+pub use area::{Areas, StagingArea};
 pub use data_dir::DataDir;
-pub use disk::{Direction, Disk, DiskError, KeyRange, Visitor, Write};
+pub use direction::Direction;
+pub use disk::{Disk, DiskError, KeyRange, Visitor, Write};
 pub use engine_kind::EngineKind;
 pub use memory::MemoryDisk;
+pub use misses::Misses;
 pub use overdraft::{Growth, Priority};
-pub use store::{StagingArea, Store};
+pub use read_error::ReadError;
+pub use reads::{Loads, Reader, ScanRange};
+pub use store::Store;

@@ -3,7 +3,8 @@
 use std::iter::Peekable;
 use std::ops::ControlFlow;
 
-use super::disk::{Direction, Visitor, Write};
+use super::direction::Direction;
+use super::disk::{Visitor, Write};
 
 /// Visits what the scan `older` finds, as changed by the writes in `newer`. Both must run in
 /// `direction`.

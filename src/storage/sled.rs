@@ -16,7 +16,8 @@ use bytes::Bytes;
 use ring::digest::{SHA256, digest};
 use sled::IVec;
 
-use super::disk::{Direction, KeyRange, Visitor};
+use super::direction::Direction;
+use super::disk::{KeyRange, Visitor};
 use super::engine::{Engine, KeyVisitor};
 use super::files::{if_found, sync_path};
 use super::memtable::Entries;

@@ -3,59 +3,39 @@
 //! Writes are staged in memory, where reads see them at once. One task commits all that was staged
 //! while the previous commit ran, and then wakes the callers of [`Store::sync`].
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use arc_swap::ArcSwapOption;
 use bytes::Bytes;
-use parking_lot::Mutex;
+use futures_util::FutureExt;
+use futures_util::future::Map;
+use parking_lot::{Mutex, MutexGuard};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tokio::sync::{Notify, oneshot};
+use tokio::sync::oneshot::error::RecvError;
+use tokio::sync::{Notify, Semaphore, oneshot};
 
-use super::disk::{
-    Direction, Disk, DiskError, DiskSpace, KeyRange, Visitor, Write, is_empty_range,
-};
+use super::area::StagingArea;
+use super::disk::{Disk, DiskError, DiskSpace, Write};
 use super::format;
 use super::overdraft::{Growth, Overdraft};
-use super::overlay::overlay;
+use super::staging::{Staged, Waiter, Writes};
 use crate::config::Level;
-use crate::env::{Env, Mark};
-use crate::protocol::Partition;
+use crate::env::{Bug, Env, Mark};
 
-const DATA_AREAS: usize = 16;
 /// Writes are refused while this much waits for the disk.
 const MAX_STAGED_BYTES: usize = 64 << 20;
+/// How many threads background work may keep from clients.
+const BACKGROUND_READS: usize = 4;
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
-
-type Waiter = oneshot::Sender<Result<(), DiskError>>;
-
-/// One of several staging areas. Each has its own lock, so that threads seldom contend. A key must
-/// always be read and written through the same area.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct StagingArea(usize);
-
-impl StagingArea {
-    /// The area of node metadata. A commit drains it last, so metadata that was staged before a
-    /// record is never committed after that record.
-    const METADATA: Self = Self(DATA_AREAS);
-
-    pub fn of(partition: Partition) -> Self {
-        Self(usize::from(partition.0) % DATA_AREAS)
-    }
-
-    /// Every area that holds records.
-    pub fn all() -> impl Iterator<Item = Self> {
-        (0..DATA_AREAS).map(Self)
-    }
-}
 
 /// A disk with staging areas in front of it.
 pub struct Store {
+    env: Env,
     disk: Arc<dyn Disk>,
-    areas: [Mutex<Staged>; DATA_AREAS + 1],
+    areas: [Mutex<Staged>; StagingArea::COUNT],
     /// Held while a batch is gathered from the areas, and by [`Self::together`] to prevent that.
     gathering: Mutex<()>,
     /// The callers of [`Self::sync_all`] that the next commit will wake.
@@ -69,19 +49,7 @@ pub struct Store {
     overdraft: Overdraft,
     /// Wakes the commit task.
     work: Notify,
-}
-
-/// One area's writes that are not on disk yet. A value of `None` is a removal.
-#[derive(Default)]
-struct Staged {
-    /// Writes that wait for the next commit.
-    pending: BTreeMap<Bytes, Option<Bytes>>,
-    /// Writes of the commit that is under way, or of one that failed.
-    committing: BTreeMap<Bytes, Option<Bytes>>,
-    /// The size of what was staged in `pending`, including writes that later ones overwrote.
-    pending_bytes: usize,
-    /// The callers of [`Store::sync`] that the next commit will wake.
-    waiters: Vec<Waiter>,
+    background_turns: Arc<Semaphore>,
 }
 
 /// One group commit.
@@ -96,6 +64,7 @@ impl Store {
     /// Creates the store, and spawns its commit task.
     pub fn start(env: &Env, disk: Arc<dyn Disk>) -> Arc<Self> {
         let store = Arc::new(Self {
+            env: env.clone(),
             disk,
             areas: Default::default(),
             gathering: Mutex::default(),
@@ -105,51 +74,10 @@ impl Store {
             failure: ArcSwapOption::empty(),
             overdraft: Overdraft::default(),
             work: Notify::new(),
+            background_turns: Arc::new(Semaphore::new(BACKGROUND_READS)),
         });
-        env.spawn(store.clone().commit_forever(env.clone()));
+        env.spawn(store.clone().commit_forever());
         store
-    }
-
-    /// Reads a key, staged writes included.
-    pub fn get(&self, area: StagingArea, key: &[u8]) -> Result<Option<Bytes>, DiskError> {
-        let staged = self.areas[area.0].lock();
-        if let Some(value) = staged
-            .pending
-            .get(key)
-            .or_else(|| staged.committing.get(key))
-        {
-            return Ok(value.clone());
-        }
-        drop(staged);
-        self.disk.get(key)
-    }
-
-    /// Visits a range that lies within these areas, staged writes included.
-    pub fn scan(
-        &self,
-        areas: impl IntoIterator<Item = StagingArea>,
-        range: KeyRange,
-        direction: Direction,
-        visit: &mut Visitor,
-    ) -> Result<(), DiskError> {
-        if is_empty_range(range) {
-            return Ok(());
-        }
-        let mut staged = BTreeMap::new();
-        for area in areas {
-            let area = self.areas[area.0].lock();
-            let committing = area.committing.range::<[u8], _>(range);
-            let pending = area.pending.range::<[u8], _>(range);
-            // Pending writes are newer, so they go in last.
-            for (key, value) in committing.chain(pending) {
-                staged.insert(key.clone(), value.clone());
-            }
-        }
-        let mut staged = staged.into_iter();
-        let staged = std::iter::from_fn(|| direction.next(&mut staged));
-        overlay(staged, direction, visit, |visit| {
-            self.disk.scan(range, direction, visit)
-        })
     }
 
     pub fn is_full(&self) -> bool {
@@ -177,7 +105,7 @@ impl Store {
 
     /// Makes the writes visible to reads, and queues them to reach the disk in one batch.
     pub fn stage(&self, area: StagingArea, writes: impl IntoIterator<Item = Write>) {
-        let mut staged = self.areas[area.0].lock();
+        let mut staged = self.area(area);
         for (key, value) in writes {
             let bytes = key.len() + value.as_ref().map_or(0, Bytes::len);
             staged.pending_bytes += bytes;
@@ -196,13 +124,28 @@ impl Store {
 
     /// Resolves once everything staged in the area so far is on disk.
     pub fn sync(&self, area: StagingArea) -> impl Future<Output = Result<(), DiskError>> + use<> {
+        self.sync_if(area, |writes| !writes.is_empty())
+    }
+
+    /// Resolves once what was staged for this key so far is on disk.
+    pub fn sync_key(
+        &self,
+        area: StagingArea,
+        key: &[u8],
+    ) -> impl Future<Output = Result<(), DiskError>> + use<> {
+        self.sync_if(area, |writes| writes.contains_key(key))
+    }
+
+    /// Waits for the last commit whose writes in the area matter.
+    fn sync_if<F: Fn(&Writes) -> bool>(&self, area: StagingArea, matter: F) -> Synced {
         let (waiter, done) = oneshot::channel();
-        let mut staged = self.areas[area.0].lock();
-        if staged.pending.is_empty() && staged.committing.is_empty() {
-            let _ = waiter.send(Ok(()));
-        } else {
+        let mut staged = self.area(area);
+        if matter(&staged.pending) {
             staged.waiters.push(waiter);
-            self.work.notify_one();
+        } else if matter(&staged.committing) {
+            staged.committing_waiters.push(waiter);
+        } else {
+            let _ = waiter.send(Ok(()));
         }
         await_commit(done)
     }
@@ -229,10 +172,12 @@ impl Store {
         }
     }
 
-    /// Reads an item of node metadata, such as the node's identity or its Paxos vote.
+    /// Reads an item of node metadata, such as the node's identity or its Paxos vote. The thread
+    /// waits for the disk, so this is for a node that starts.
     pub fn metadata<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, DiskError> {
         let key = format::metadata_key(name);
-        let Some(bytes) = self.get(StagingArea::METADATA, &key)? else {
+        let staged = self.area(StagingArea::METADATA).get(&key);
+        let Some(bytes) = staged.map_or_else(|| self.disk.get(&key), Ok)? else {
             return Ok(None);
         };
         match format::decode(&key, &bytes) {
@@ -274,8 +219,24 @@ impl Store {
         *required = format.max(*required);
     }
 
+    pub(super) fn env(&self) -> &Env {
+        &self.env
+    }
+
+    pub(super) fn disk(&self) -> &Arc<dyn Disk> {
+        &self.disk
+    }
+
+    pub(super) fn area(&self, area: StagingArea) -> MutexGuard<'_, Staged> {
+        self.areas[area.0].lock()
+    }
+
+    pub(super) fn background_turns(&self) -> &Arc<Semaphore> {
+        &self.background_turns
+    }
+
     /// The commit task: each turn of the loop is one group commit.
-    async fn commit_forever(self: Arc<Self>, env: Env) {
+    async fn commit_forever(self: Arc<Self>) {
         // This accumulates over failed commits, whose writes are part of the next batch.
         let mut committing_bytes = 0;
         loop {
@@ -286,7 +247,7 @@ impl Store {
             if !self.disk.is_full() {
                 self.overdraft.clear();
             }
-            let batch = self.gather_batch();
+            let mut batch = self.gather_batch();
             committing_bytes += batch.new_bytes;
             let result = if batch.writes.is_empty() {
                 Ok(())
@@ -294,10 +255,17 @@ impl Store {
                 self.commit(batch.writes).await
             };
 
-            if result.is_ok() {
-                for area in &self.areas {
-                    area.lock().committing.clear();
+            for area in &self.areas {
+                let staged = &mut *area.lock();
+                batch.waiters.append(&mut staged.committing_waiters);
+                if result.is_ok() && !staged.committing.is_empty() {
+                    if !self.env.planted(Bug::TrustStaleLoads) {
+                        staged.loaded.note_commit(&staged.committing);
+                    }
+                    staged.committing.clear();
                 }
+            }
+            if result.is_ok() {
                 self.staged_bytes.fetch_sub(committing_bytes, Relaxed);
                 committing_bytes = 0;
             }
@@ -307,7 +275,7 @@ impl Store {
             }
 
             if result.is_err() {
-                env.mark(Mark::CommitRetried);
+                self.env.mark(Mark::CommitRetried);
                 tokio::time::sleep(RETRY_PAUSE).await;
                 self.work.notify_one();
             }
@@ -357,67 +325,10 @@ impl Store {
     }
 }
 
-async fn await_commit(done: oneshot::Receiver<Result<(), DiskError>>) -> Result<(), DiskError> {
-    done.await
-        .unwrap_or_else(|_| Err(DiskError::Failed("the node is stopping".into())))
-}
+/// Resolves when a commit has ended.
+type Synced = Map<oneshot::Receiver<Outcome>, fn(Result<Outcome, RecvError>) -> Outcome>;
+type Outcome = Result<(), DiskError>;
 
-#[cfg(test)]
-mod tests {
-    use std::ops::{Bound, ControlFlow, RangeBounds};
-
-    use proptest::prelude::*;
-    use tokio_util::sync::CancellationToken;
-
-    use super::*;
-    use crate::env::SystemHost;
-    use crate::storage::MemoryDisk;
-
-    fn bound() -> impl Strategy<Value = Bound<[u8; 1]>> {
-        prop_oneof![
-            Just(Bound::Unbounded),
-            (0..12u8).prop_map(|key| Bound::Included([key])),
-            (0..12u8).prop_map(|key| Bound::Excluded([key]))
-        ]
-    }
-
-    proptest! {
-        #[test]
-        fn scans_show_staged_writes_over_committed_ones(
-            writes in prop::collection::vec((0..12u8, any::<Option<u8>>(), prop::bool::weighted(0.1)), 0..40),
-            range in (bound(), bound()),
-            reverse: bool,
-            limit in 1..14usize,
-        ) {
-            let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
-            let mut model = BTreeMap::new();
-            let area = StagingArea(0);
-            let store = runtime.block_on(async {
-                let env = Env::new(Arc::new(SystemHost::new(CancellationToken::new())));
-                let store = Store::start(&env, Arc::new(MemoryDisk::default()));
-                for (key, value, sync) in writes {
-                    store.stage(area, [(vec![key].into(), value.map(|value| vec![value].into()))]);
-                    model.insert([key], value);
-                    if sync {
-                        store.sync(area).await.unwrap();
-                    }
-                }
-                store
-            });
-            let mut expected: Vec<_> =
-                model.iter().filter(|(key, _)| range.contains(*key)).filter_map(|(k, v)| Some((k[0], (*v)?))).collect();
-            if reverse {
-                expected.reverse();
-            }
-            expected.truncate(limit);
-            let mut visited = Vec::new();
-            let range = (range.0.as_ref().map(|key| &key[..]), range.1.as_ref().map(|key| &key[..]));
-            let direction = if reverse { Direction::Reverse } else { Direction::Forward };
-            store.scan([area], range, direction, &mut |key, value| {
-                visited.push((key[0], value[0]));
-                if visited.len() == limit { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-            }).unwrap();
-            prop_assert_eq!(visited, expected);
-        }
-    }
+fn await_commit(done: oneshot::Receiver<Outcome>) -> Synced {
+    done.map(|sent| sent.unwrap_or_else(|_| Err(DiskError::Failed("the node is stopping".into()))))
 }

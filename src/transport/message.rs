@@ -15,7 +15,7 @@ use super::versions::{BootId, ConfigVersion, Fence};
 use crate::Error;
 use crate::config::{ClusterConfig, Shard};
 use crate::protocol::WallTime;
-use crate::storage::DiskError;
+use crate::storage::{DiskError, Misses, ReadError};
 use crate::version::{Address, GcEpoch, Record, Records};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -69,6 +69,8 @@ pub enum PeerRequest {
         wait: Duration,
     },
     Replica(ReplicaRequest),
+    /// A bundle of clients' reads and writes, each of which succeeds or fails by itself. It needs level 2.
+    Several(Vec<ReplicaRequest>),
     Report,
     Activity,
     /// Has the node take back its quarantined records of these shards. It needs level 2.
@@ -130,6 +132,8 @@ pub enum PeerResponse {
     HasHeld(Option<bool>),
     Census(Box<Census>),
     Occupied(Vec<Shard>),
+    /// The outcomes of a bundle, in its order.
+    Several(Vec<Result<PeerResponse, PeerError>>),
     /// As `Copy` in response to a promise, from a replica that has no room for more data.
     PromisedOnFullDisk {
         record: Option<Record>,
@@ -157,10 +161,23 @@ pub enum PeerError {
     Outvoted(Ballot),
     #[error("it has promised a later conditional write")]
     Outbid(u64),
+    /// The answer to an `Offer` or an `AcceptAndCommit`. The records can still be sent by a `Store`.
+    /// Also to a read for which its bundle's reply has no room, and which can be made again.
+    #[error("its copy is not as the caller assumed")]
+    Declined,
     #[error(transparent)]
     Disk(#[from] DiskError),
     #[error(transparent)]
     Rejected(#[from] Error),
+}
+
+impl ReadError for PeerError {
+    fn misses(&mut self) -> Option<&mut Misses> {
+        match self {
+            Self::Disk(error) => error.misses(),
+            _ => None,
+        }
+    }
 }
 
 impl Call {
@@ -186,6 +203,7 @@ impl Call {
             PeerRequest::Report | PeerRequest::Activity => "report",
             PeerRequest::TakeBack(_) => "reclaim",
             PeerRequest::Farewell => "farewell",
+            PeerRequest::Several(_) => "bundle",
             PeerRequest::Replica(ReplicaRequest::HasHeld { .. }) => "held",
             PeerRequest::Replica(ReplicaRequest::Promise { .. }) => "promise",
             PeerRequest::Replica(ReplicaRequest::Accept { .. }) => "vote",
@@ -198,6 +216,8 @@ impl Call {
             PeerRequest::Replica(ReplicaRequest::Occupied) => "occupied",
             PeerRequest::Replica(ReplicaRequest::Memory { .. }) => "memory",
             PeerRequest::Replica(ReplicaRequest::Store { .. }) => "store",
+            PeerRequest::Replica(ReplicaRequest::Offer { .. }) => "offer",
+            PeerRequest::Replica(ReplicaRequest::AcceptAndCommit { .. }) => "commit",
             PeerRequest::Replica(ReplicaRequest::Groups(_)) => "groups",
             PeerRequest::Replica(ReplicaRequest::Roots(_)) => "roots",
             PeerRequest::Replica(ReplicaRequest::Leaves(_)) => "leaves",
@@ -206,11 +226,15 @@ impl Call {
         }
     }
 
-    /// Whether handling it twice is the same as once. A forwarded write would get two dots.
+    /// Whether handling it twice is the same as once. A forwarded write would get two dots, and an
+    /// offer could be taken after it was declined.
     pub fn is_repeatable(&self) -> bool {
         !matches!(
             self.request,
-            PeerRequest::Write { .. } | PeerRequest::ForwardCas { .. }
+            PeerRequest::Write { .. }
+                | PeerRequest::ForwardCas { .. }
+                | PeerRequest::Replica(ReplicaRequest::Offer { .. })
+                | PeerRequest::Several(_)
         )
     }
 
@@ -219,7 +243,9 @@ impl Call {
         matches!(&self.request, PeerRequest::Replica(request) if request.is_for_client())
             || matches!(
                 self.request,
-                PeerRequest::Write { .. } | PeerRequest::ForwardCas { .. }
+                PeerRequest::Write { .. }
+                    | PeerRequest::ForwardCas { .. }
+                    | PeerRequest::Several(_)
             )
     }
 }

@@ -52,6 +52,14 @@ pub enum ReplicaRequest {
         #[serde(default, skip_serializing_if = "Priority::is_ordinary")]
         priority: Priority,
     },
+    /// As `Store`, if the replica's copies are in sync and the XOR of their digests is `assumed`. Only
+    /// level 2 has it.
+    Offer {
+        shard: Shard,
+        records: Records,
+        assumed: u64,
+        sync: bool,
+    },
     /// The first phase of Paxos on one address. It is answered as a read is, once it is on disk.
     Promise {
         shard: Shard,
@@ -67,6 +75,14 @@ pub enum ReplicaRequest {
         vote: Record,
         /// What it may take of a full disk. Level 1 has only the default.
         #[serde(default, skip_serializing_if = "Priority::is_ordinary")]
+        priority: Priority,
+    },
+    /// As `Accept`, from a proposer whose own vote is on disk and needs only one more. So the replica
+    /// goes on to commit, and answers as for a `Store`. Only level 2 has it.
+    AcceptAndCommit {
+        shard: Shard,
+        address: Address,
+        vote: Record,
         priority: Priority,
     },
     /// Whether the record has ever had exactly this revision.
@@ -109,6 +125,8 @@ impl ReplicaRequest {
             | Self::Scan { .. }
             | Self::ScanLive { .. }
             | Self::Store { .. }
+            | Self::Offer { .. }
+            | Self::AcceptAndCommit { .. }
             | Self::Memory { .. }
             | Self::Promise { .. }
             | Self::HasHeld { .. }

@@ -18,7 +18,7 @@ use super::values::Values;
 use crate::env::Mark;
 use crate::protocol::{CasOp, CasRequest, Element, Summary, Ttl, Type, Value, Written};
 use crate::transport::ReadMode;
-use crate::version::{Address, Expiry, Kind, Record, Role};
+use crate::version::{Address, Expiry, Kind, Payload, Record, Role};
 use crate::{Code, Error};
 
 /// How often a touch is read back while the replicas differ.
@@ -83,7 +83,23 @@ impl<'a> AnyType<'a> {
             Box::pin(memory.set(payload, expiry)).await?;
             return Ok(existed);
         }
+        if let Some(payload) = &payload
+            && let Some(offered) = Values::new(key).offer(payload, expiry).await?
+        {
+            return Ok(offered.replaced > 0);
+        }
+        Box::pin(self.read_and_replace(value, payload, expiry, ttl)).await
+    }
 
+    /// `payload` and `expiry` are those of `value` and `ttl`.
+    async fn read_and_replace(
+        &self,
+        value: Option<Value>,
+        payload: Option<Payload>,
+        expiry: Expiry,
+        ttl: Option<Ttl>,
+    ) -> Result<bool, Error> {
+        let key = self.key;
         let mut head = key.read_confirmed_head().await?;
         for role in Role::MARKERS {
             if !head.header.has(role) && (head.record.has_role(role) || head.disputed.has(role)) {
@@ -210,6 +226,9 @@ impl<'a> AnyType<'a> {
         collection.check_change(&elements, None)?;
         keep_last_of_each_name(&mut elements);
 
+        if let Some(offered) = collection.offer(&elements, ttl).await? {
+            return Ok(offered.replaced as u64);
+        }
         let current = collection.read_metadata(&elements).await?;
         let oldest_generation = current.header.oldest_generation;
 

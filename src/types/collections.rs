@@ -14,16 +14,17 @@ use super::entry::entry_of_version;
 use super::existence::is_over;
 use super::head::Head;
 use super::history::ValueHistory;
-use super::key::Key;
+use super::key::{Key, Offered};
 use super::limits::{check_size, checked_payload};
 use super::pager::Pager;
 use crate::coordinator::MergedPage;
-
 use crate::protocol::{
     Element, Item, MAX_ITEMS, MAX_VALUE, Page, Read, Selection, Ttl, Type, Value, Written,
 };
 use crate::transport::ReadMode;
-use crate::version::{Action, Address, CausalContext, Edit, Expiry, Header, Payload, Record, Role};
+use crate::version::{
+    Action, Address, CausalContext, Edit, Expiry, Header, Payload, Record, Role, Roles, Version,
+};
 use crate::{Code, Error};
 
 /// A key as a map or a set.
@@ -147,8 +148,74 @@ impl<'a> Collection<'a> {
         ttl: Option<Ttl>,
         lifetime: Option<Ttl>,
     ) -> Result<Written, Error> {
+        if lifetime.is_none()
+            && let Some(first) = elements.iter().map(|element| &element.name).min()
+            && let Some(offered) = self.offer(&elements, ttl).await?
+        {
+            let first = self.key.element_address(self.role, first)?;
+            return Ok(self.key.scope().written(&first, offered.receipt));
+        }
         let current = self.read_metadata(&elements).await?;
         self.write(elements, current, ttl, lifetime).await
+    }
+
+    /// Writes elements in one round trip, if the replicas agree on them, and that the key is nothing but a
+    /// collection of this type in its first generation. `None` if nothing has changed.
+    pub(super) async fn offer(
+        &self,
+        elements: &[Element],
+        ttl: Option<Ttl>,
+    ) -> Result<Option<Offered>, Error> {
+        let key = self.key;
+        let scope = key.scope();
+        let is_blind_add = |element: &Element| element.value.is_some() && element.context.is_none();
+        let Some(mut assumed) = key
+            .begin_offer()
+            .filter(|_| elements.iter().all(is_blind_add))
+        else {
+            return Ok(None);
+        };
+        let is_simple = |head: &Record| {
+            let is_expected = |it: &Version| it.role() == self.role || it.role() == Role::Lifetime;
+            head.versions().iter().all(is_expected) && head.oldest_generation(scope.now()) == 0
+        };
+        let Some(head) = key.assume(&mut assumed, key.head()).await.filter(is_simple) else {
+            return Ok(None);
+        };
+
+        let mut changes = self.checked_changes(elements.to_vec())?;
+        let _loads = key.preload(changes.keys()).await;
+        let mut records = Vec::with_capacity(changes.len());
+        for address in changes.keys() {
+            let Some(mut record) = key.assume(&mut assumed, address).await else {
+                return Ok(None);
+            };
+            record.strip_values();
+            records.push(record);
+        }
+        let mut header = scope.header(&head);
+        key.confirm_for_write(&mut header, Roles::default(), self.role, &records)
+            .await?;
+        if header.check(self.role).is_err() {
+            return Ok(None);
+        }
+
+        let expiry = scope.element_expiry(ttl, header.lifetime())?;
+        set_generation(&mut changes, header.generation);
+        let edits = std::iter::zip(changes, &records)
+            .map(|((address, change), record)| self.element_edit(address, record, change, expiry));
+        let marker = Head::new(key, &head, &header).renew_marker(
+            self.role,
+            Expiry::until(expiry.until),
+            None,
+        );
+        let edits = edits.chain([marker]).collect();
+        let replaced = records
+            .iter()
+            .filter(|it| scope.has_visible_value(it, 0))
+            .count();
+        let receipt = key.offer(edits, assumed).await?;
+        Ok(receipt.map(|receipt| Offered { receipt, replaced }))
     }
 
     /// A metadata-only read of these elements and of the head. Fails if the key has another type.
@@ -199,9 +266,7 @@ impl<'a> Collection<'a> {
         let existed = header.has(self.role);
         let adds = changes.values().any(|change| change.payload.is_some());
 
-        for payload in changes.values_mut().flat_map(|change| &mut change.payload) {
-            payload.attributes.generation = header.generation;
-        }
+        set_generation(&mut changes, header.generation);
         let history_edits = self.history_edits(&mut changes, expiry).await?;
 
         let mut edits = Vec::new();
@@ -336,6 +401,12 @@ impl<'a> Collection<'a> {
             payload => action_of_write(scope, payload, expiry),
         };
         Edit::new(address, context, action)
+    }
+}
+
+fn set_generation(changes: &mut Changes, generation: u32) {
+    for payload in changes.values_mut().flat_map(|change| &mut change.payload) {
+        payload.attributes.generation = generation;
     }
 }
 

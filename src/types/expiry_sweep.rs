@@ -16,6 +16,7 @@ use crate::env::Mark;
 use crate::protocol::Quorum;
 use crate::repair::{BACKGROUND_RECORDS_PER_SECOND, Throttle};
 use crate::replica::Chunk;
+use crate::storage::Reader;
 use crate::transport::{PeerError, Span};
 use crate::version::{Address, Record, Records};
 
@@ -104,7 +105,10 @@ impl Sweep<'_> {
         replica.env().mark(Mark::DueRecordsListed);
         let mut span = Span::all_of(self.shard);
         loop {
-            let chunk = replica.expiries().list_more(&span, replica.env().wall())?;
+            let chunk = replica
+                .expiries()
+                .list_more(&span, replica.env().wall())
+                .await?;
             if self.attendance.is_none() && !chunk.items.is_empty() {
                 self.progress = Progress::Postponed;
             }
@@ -123,7 +127,8 @@ impl Sweep<'_> {
             let has_freed = |_: &Address, record: &Record| record.has_freed();
             let chunk = replica
                 .walker()
-                .records(replica.fence(self.view), &span, has_freed)?;
+                .records(replica.fence(self.view), &span, has_freed)
+                .await?;
             span.after = self.expire_chunk(chunk).await?;
             if span.after.is_none() {
                 return Ok(());
@@ -144,8 +149,11 @@ impl Sweep<'_> {
             return Ok(());
         };
         let replica = self.keyspace.replica();
-        let mut addresses = addresses.into_iter().peekable();
-        while addresses.peek().is_some() {
+        let mut addresses = addresses.into_iter();
+        while addresses.len() > 0 {
+            let next = addresses.as_slice().iter().take(BATCH_RECORDS);
+            let places = Vec::from_iter(next.map(|address| (self.shard, address)));
+            let loads = replica.records().preload(Reader::Background, places).await;
             let fence = replica.fence(self.view);
             let mut own_copies = Records::new();
             let mut bytes = 0;
@@ -153,11 +161,16 @@ impl Sweep<'_> {
                 && bytes < BATCH_BYTES
                 && let Some(address) = addresses.next()
             {
-                let record = replica.records().read(fence, self.shard, &address)?.record;
+                let record = replica
+                    .records()
+                    .read(Reader::Background, fence, self.shard, &address)
+                    .await?
+                    .record;
                 bytes += record.size();
                 own_copies.push((address, record));
             }
 
+            drop(loads);
             let read = own_copies.len();
             let batch = ExpiredBatch {
                 keyspace: self.keyspace,

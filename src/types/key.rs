@@ -10,9 +10,10 @@ use super::scope::Scope;
 use crate::Error;
 use crate::cluster::OVERDUE;
 use crate::config::Shard;
-use crate::coordinator::{MergedPage, Purpose};
+use crate::coordinator::{Assumed, MergedPage, Purpose};
 use crate::protocol::{MAX_KEY, WallTime};
 use crate::ring::NodeId;
+use crate::storage::{Loads, Reader};
 use crate::transport::{Consistency, LiveOnly, RangeQuery, ReadMode, Receipt, Write};
 use crate::version::{
     Address, AddressRange, CausalContext, Edit, Frontier, Kind, Record, Role, Version,
@@ -28,6 +29,13 @@ pub struct Key<'a> {
     head: Address,
     /// Whether a write of this request has succeeded.
     has_written: AtomicBool,
+}
+
+/// What came of an offer that was taken.
+pub(super) struct Offered {
+    pub receipt: Receipt,
+    /// How many of the values or elements existed before.
+    pub replaced: usize,
 }
 
 /// The metadata of all of a key's records that begin with some prefix, a page at a time.
@@ -242,6 +250,55 @@ impl<'a> Key<'a> {
             .map_err(|error| self.flag_partial_write(error))?;
         self.note_written();
         Ok(receipt)
+    }
+
+    /// Begins a write whose reads are of this node's own copies. `None` if it must read a quorum.
+    pub(super) fn begin_offer(&self) -> Option<Assumed> {
+        let scope = self.scope;
+        if !scope.may_offer() {
+            return None;
+        }
+        let read = scope.read_consistency();
+        scope
+            .coordinator()
+            .begin_offer(scope.view(), self.shard, read, scope.env().now())
+    }
+
+    /// This node's copy of a record that the offer will write. `None` if that must not be offered.
+    pub(super) async fn assume(&self, assumed: &mut Assumed, address: &Address) -> Option<Record> {
+        let scope = self.scope;
+        let own = scope
+            .coordinator()
+            .assume(assumed, self.shard, address, scope.deadline());
+        own.await.filter(|record| !record.has_paxos_state())
+    }
+
+    /// Has this node's copies at these addresses read from the disk together.
+    pub(super) async fn preload(&self, addresses: impl Iterator<Item = &Address>) -> Loads<'a> {
+        let places = Vec::from_iter(addresses.map(|address| (self.shard, address)));
+        let records = self.scope.keyspace().replica().records();
+        records
+            .preload(Reader::Client(self.scope.deadline()), places)
+            .await
+    }
+
+    /// As [`Self::write`]. `None` if nothing has changed, and the write must be made from a quorum read.
+    pub(super) async fn offer(
+        &self,
+        edits: Vec<Edit>,
+        assumed: Assumed,
+    ) -> Result<Option<Receipt>, Error> {
+        let scope = self.scope;
+        let write = self.new_write(edits, None);
+        let consistency = scope.write_consistency();
+        let offer =
+            scope
+                .coordinator()
+                .offer(scope.view(), &write, assumed, consistency, scope.deadline());
+        let receipt = offer
+            .await
+            .map_err(|error| self.flag_partial_write(error))?;
+        Ok(receipt.inspect(|_| self.note_written()))
     }
 
     /// From here on, no error may claim that nothing changed.

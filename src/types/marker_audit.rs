@@ -106,7 +106,10 @@ impl Audit<'_> {
                 let marked = Some((collection, reaches));
                 if marked != last_marked {
                     let fence = replica.fence(&self.view);
-                    replica.collections().mark(fence, self.shard, &address)?;
+                    replica
+                        .collections()
+                        .mark(fence, self.shard, &address)
+                        .await?;
                     last_marked = marked;
                 }
             }
@@ -136,7 +139,8 @@ impl Audit<'_> {
         let fence = replica.fence(&self.view);
         for role in replica
             .collections()
-            .bare_markers(fence, self.shard, head)?
+            .bare_markers(fence, self.shard, head)
+            .await?
         {
             replica.env().mark(Mark::BareMarkerFound);
             let deadline = replica.env().now() + TIMEOUT;
@@ -173,7 +177,7 @@ impl Audit<'_> {
         let replica = self.keyspace.replica();
         let fence = replica.fence(&self.view);
         let has_role = |_: &Address, record: &Record| record.has_role(role);
-        let chunk = replica.walker().records(fence, &rest, has_role)?;
+        let chunk = replica.walker().records(fence, &rest, has_role).await?;
         self.throttle.spend(chunk.visited).await;
         *span = chunk.resume.map(|last| Span {
             after: Some(last),

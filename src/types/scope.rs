@@ -214,6 +214,15 @@ impl<'a> Scope<'a> {
         self.only_w_is_lowered
     }
 
+    /// Whether a write may be offered, as far as the request and its namespace go. One with a history
+    /// reads more than it writes.
+    pub(super) fn may_offer(&self) -> bool {
+        self.now.is_known()
+            && !self.only_w_is_lowered
+            && !self.keeps_history()
+            && !self.is_in_memory()
+    }
+
     /// Whether a write replaces all that its minter holds.
     pub(super) fn overwrites(&self) -> bool {
         self.overwrites || self.latest_wins()

@@ -6,7 +6,7 @@ use super::collections::Collection;
 use super::conflicts::{action_of_write, context_of_write};
 use super::fetched::Fetched;
 use super::history::ValueHistory;
-use super::key::Key;
+use super::key::{Key, Offered};
 use super::limits::checked_payload;
 use super::memory::MemoryValue;
 use crate::protocol::{Context, Element, Read, Ttl, Type, Value, WallTime, Written};
@@ -71,6 +71,46 @@ impl<'a> Values<'a> {
             return Box::pin(MemoryValue::new(key).set(payload, expiry)).await;
         }
 
+        if given.is_none()
+            && let Some(payload) = &payload
+            && let Some(offered) = self.offer(payload, expiry).await?
+        {
+            return Ok(scope.written(key.head(), offered.receipt));
+        }
+        Box::pin(self.read_and_write(given, payload, expiry)).await
+    }
+
+    /// Replaces the plain value in one round trip, if the replicas agree that the key is nothing else.
+    /// `None` if nothing has changed.
+    pub(super) async fn offer(
+        &self,
+        payload: &Payload,
+        expiry: Expiry,
+    ) -> Result<Option<Offered>, Error> {
+        let key = self.key;
+        let scope = key.scope();
+        let Some(mut assumed) = key.begin_offer() else {
+            return Ok(None);
+        };
+        let is_plain = |head: &Record| head.versions().iter().all(|it| it.role() == Role::Value);
+        let Some(head) = key.assume(&mut assumed, key.head()).await.filter(is_plain) else {
+            return Ok(None);
+        };
+        let replaced = usize::from(scope.has_visible_value(&head, 0));
+        let action = action_of_write(scope, Some(payload.clone()), expiry);
+        let edit = Edit::new(key.head().clone(), CausalContext::all_of(&head), action);
+        let receipt = key.offer(vec![edit], assumed).await?;
+        Ok(receipt.map(|receipt| Offered { receipt, replaced }))
+    }
+
+    async fn read_and_write(
+        &self,
+        given: Option<CausalContext>,
+        payload: Option<Payload>,
+        expiry: Expiry,
+    ) -> Result<Written, Error> {
+        let key = self.key;
+        let scope = key.scope();
         let mut responsive = SmallVec::new();
         let context = match given {
             // The client has said what it replaces, so there is no need to read first.

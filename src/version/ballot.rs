@@ -81,6 +81,17 @@ impl Proposal {
         record.revision() == self.revision
     }
 
+    /// The records to store once it is chosen under `ballot`.
+    ///
+    /// A commit of one record clears the proposal. One of several leaves it until the next, so that a
+    /// replica which gets only the first record by repair can still find the others.
+    pub fn into_commit(mut self, ballot: u64, gc_epoch: GcEpoch) -> Records {
+        if let [(_, only)] = &mut self.records[..] {
+            only.propose(ballot, None, gc_epoch);
+        }
+        self.records
+    }
+
     /// Readies it to be proposed again. With their old GC epochs, its tombstones could be reaped
     /// before they have reached every replica.
     pub fn set_gc_epoch(&mut self, gc_epoch: GcEpoch) {

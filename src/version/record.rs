@@ -16,8 +16,9 @@ pub type Records = Vec<(Address, Record)>;
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Record {
     pub(super) clock: VectorClock,
-    /// Sorted by dot, so the latest is last.
-    pub(super) versions: SmallVec<[Version; 1]>,
+    /// Sorted by dot, so the latest is last. None is inline, since records are moved far more often than
+    /// they are made.
+    pub(super) versions: Vec<Version>,
 }
 
 impl Record {
@@ -149,6 +150,7 @@ impl Record {
         entry.gc_epoch = gc_epoch;
 
         let index = self.versions.partition_point(|held| held.dot < dot);
+        self.versions.reserve_exact(1);
         self.versions.insert(index, version);
         debug_assert!(
             !can_assert || self.is_well_formed(),

@@ -119,6 +119,7 @@ impl Cluster {
         command
             .arg(image.root().join("data"))
             .env("RINGKV_SECRET", SECRET)
+            .env("RINGKV_THREADS", ["1", "4"][id % 2])
             .stdout(Stdio::null())
             .stderr(log);
         process.get_or_insert_with(|| command.spawn().unwrap());

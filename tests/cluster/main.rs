@@ -40,6 +40,7 @@ mod http;
 mod limits;
 mod membership;
 mod monitoring;
+mod pipelines;
 mod recovery;
 mod redis_errors;
 mod renames;

@@ -46,7 +46,7 @@ impl Node {
         }
     }
 
-    /// `ringkv serve` with this node's directory and address, and nothing else.
+    /// `ringkv serve` with this node's directory, address and threads, and nothing else.
     pub fn command(&self) -> Command {
         let address = self.address.to_string();
         let mut command = ringkv_at(&self.binary);
@@ -61,7 +61,18 @@ impl Node {
             ])
             .arg(&self.dir);
         command.env("RINGKV_RESP", self.resp_address().to_string());
+        command.env("RINGKV_THREADS", self.threads());
         command
+    }
+
+    /// Nodes whose directories end in an odd digit have four, so that every test runs both ways. `TEST_THREADS`
+    /// gives all the same number.
+    fn threads(&self) -> String {
+        let is_odd = self
+            .dir
+            .to_string_lossy()
+            .ends_with(['1', '3', '5', '7', '9']);
+        std::env::var("TEST_THREADS").unwrap_or(if is_odd { "4" } else { "1" }.into())
     }
 
     pub fn resp_address(&self) -> SocketAddr {

@@ -40,9 +40,9 @@ impl Generator {
 
     /// Restarts or disconnects one end of a call, after it is handled and before its reply arrives.
     fn crash_in_mid_call(&mut self, time: usize) {
-        let call = self
-            .rng
-            .one_of(["store", "store", "write", "fetch", "groups", "vote"]);
+        let call = self.rng.one_of([
+            "store", "store", "offer", "write", "fetch", "groups", "vote", "commit",
+        ]);
         let verb = self.rng.one_of(["restart", "restart", "reset"]);
         let end = self.rng.one_of(["sender", "receiver"]);
         self.at(time, format!("await {call}\n{verb} {end}"));

@@ -58,6 +58,7 @@ pub fn draw_in(mode: Mode, seed: u64, nodes: Option<usize>) -> String {
     let partitions = rng.one_of([8, 16, 32]).max(nodes.next_power_of_two() * 2);
     let tuning = draw_tuning(&rng);
     let large = Rng::new(seed, "large").one_of([1, 1, 2, 4, 256]);
+    let cold = Rng::new(seed, "cold").one_of([0, 0, 2, 10, 40]);
     let feature = draw_feature(seed).filter(|_| matches!(mode, Mode::Ordinary));
     let bootstrap = if nodes > 1 && rng.chance(25) {
         " bootstrap"
@@ -71,7 +72,7 @@ pub fn draw_in(mode: Mode, seed: u64, nodes: Option<usize>) -> String {
     let mut upgrades = upgrade_rng.chance(15);
     let release = if upgrades { " release=1" } else { "" };
     let mut text = format!(
-        "cluster nodes={nodes} n={n} partitions={partitions} zones={zones} large={large} {tuning}{bootstrap}{release} seed={seed}\n{clients}\n"
+        "cluster nodes={nodes} n={n} partitions={partitions} zones={zones} large={large} cold={cold}% {tuning}{bootstrap}{release} seed={seed}\n{clients}\n"
     );
 
     let mut kinds: Vec<_> = FAULT_KINDS

@@ -1,6 +1,7 @@
 //! The counts from which a script's expectations are measured.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use ringkv::internal::Mark;
 
@@ -9,6 +10,7 @@ use super::clients::Clients;
 /// A run's counts at one moment. An `expect` line looks at their growth since the last `measure`.
 #[derive(Default)]
 pub struct Counts {
+    pub time: Duration,
     pub ops: usize,
     pub typed_ops: usize,
     pub collection_ops: usize,
@@ -24,6 +26,7 @@ impl Counts {
         let history = clients.history.lock();
         let observations = clients.cluster.journal.observations();
         Self {
+            time: clients.cluster.journal.now(),
             ops: history.ops.len(),
             typed_ops: history.deeds.len(),
             collection_ops: history.collections.len(),

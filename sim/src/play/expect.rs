@@ -132,6 +132,7 @@ impl Player {
             Measure::Successes => self.count_requests(Op::succeeded),
             Measure::Failures => self.count_requests(|op| !op.succeeded() && !op.is_pending()),
 
+            Measure::Elapsed => (now.time - then.time).as_millis() as u64,
             Measure::Calls(None) => now.request_calls - then.request_calls,
             Measure::Calls(Some(name)) => now.calls(name) - then.calls(name),
             Measure::Mark(mark) => now.marks(*mark) - then.marks(*mark),

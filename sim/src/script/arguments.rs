@@ -6,7 +6,7 @@ use ringkv::internal::{Level, Permission, Release, Token, Tuning};
 use ringkv::{NamespaceSettings, Quorum};
 
 use super::step::{ExpectedOutcome, Step};
-use super::words::{Parsed, Words, number, text, time};
+use super::words::{Parsed, Words, number, percent, text, time};
 use crate::features::Feature;
 use crate::settings::Settings;
 use crate::typed::Invocation;
@@ -15,7 +15,7 @@ use crate::world::ClusterShape;
 
 /// The calls between nodes, by the names that `Call::name` gives them. `document` fetches the
 /// cluster config, `browse` is a range read, and `step` forwards a conditional write.
-const CALLS: &str = "ping probe join document prepare accept write report read store browse scan memory step promise vote held farewell groups roots leaves fetch lacks reclaim";
+const CALLS: &str = "ping probe join document prepare accept write report read store offer commit bundle census occupied browse scan memory step promise vote held farewell groups roots leaves fetch lacks reclaim";
 
 /// Release 1 is played by today's code, held to what that release can read and say.
 pub const RELEASE_1: Release = Release {
@@ -53,6 +53,9 @@ pub fn shape(mut words: Words) -> Parsed<ClusterShape> {
                 .setting("rate", number(100..=1 << 40))?
                 .unwrap_or(default.transfer_rate),
         },
+        cold: words.setting("cold", percent)?.unwrap_or(0),
+        distance: words.setting("distance", time)?.unwrap_or_default(),
+        sync: words.setting("sync", time)?.unwrap_or_default(),
         release: match words.setting("release", number(1..=2))? {
             Some(1) => RELEASE_1,
             _ => Release::default(),

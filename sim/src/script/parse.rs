@@ -370,6 +370,7 @@ impl Parser {
             "successes" => Measure::Successes,
             "failures" => Measure::Failures,
             "slowest" => Measure::Slowest,
+            "elapsed" => Measure::Elapsed,
             "calls" => Measure::Calls(words.setting("of", call)?),
             "mark" => {
                 let name = words.next("the mark")?;
@@ -387,7 +388,7 @@ impl Parser {
             other => return Err(format!("`{other}` is not `<=`, `=` or `>=`")),
         };
         let bound = match (&measure, words.next("the bound")?) {
-            (Measure::Slowest, word) => time(word)?.as_millis() as u64,
+            (Measure::Slowest | Measure::Elapsed, word) => time(word)?.as_millis() as u64,
             (_, word) => number(0..=u64::MAX)(word)?,
         };
         let within = words

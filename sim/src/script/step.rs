@@ -263,6 +263,7 @@ pub enum Measure {
     Successes,
     Failures,
     Slowest,
+    Elapsed,
     Calls(Option<String>),
     Mark(Mark),
 }

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use ringkv::internal::{
-    Bug, Core, Disk, Env, Exit, Formation, Level, MemberSettings, Release, StoredConfig,
+    Bug, Core, Disk, Env, Exit, Formation, Level, MemberSettings, Release, Service, StoredConfig,
 };
 
 use super::disk::VirtualDisk;
@@ -42,6 +42,7 @@ impl Cluster {
         let network = Arc::new(VirtualNetwork::new(
             journal.clone(),
             Rng::new(seed, "network"),
+            shape.distance,
         ));
         Arc::new(Self {
             joiners_release: Mutex::new(shape.release),
@@ -60,7 +61,7 @@ impl Cluster {
         let mut machines = self.machines.lock();
         let id = machines.len();
         let rng = Rng::new(self.seed, &format!("disk {name}"));
-        let disk = VirtualDisk::new(id, self.journal.clone(), rng);
+        let disk = VirtualDisk::new(id, self.journal.clone(), rng, &self.shape);
         let release = *self.joiners_release.lock();
         machines.push(Machine::new(name, options, membership, release, disk));
         id
@@ -146,6 +147,13 @@ impl Cluster {
                 machine.release.highest_level == Level::FIRST
                     || config.is_some_and(|config| config.staying.len() < 3)
             })
+    }
+
+    /// A node acts on a config before any disk has it.
+    fn has_raised_level(&self) -> bool {
+        let configs = self.all_machines().into_iter();
+        let mut configs = configs.filter_map(|id| self.process(id)?.core()?.config().ok());
+        self.journal.has_raised_level() || configs.any(|config| config.level > Level::FIRST)
     }
 
     pub fn set_joiners_release(&self, release: Release) {
@@ -357,7 +365,7 @@ impl Cluster {
         // Once the level has risen, a node of release 1 is told to stop, and the operator upgrades
         // it.
         if self.release(id).highest_level == Level::FIRST
-            && self.journal.has_raised_level()
+            && self.has_raised_level()
             && !self.machine(id).may_exit
         {
             self.machine(id).release = Release::default();

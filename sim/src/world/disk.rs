@@ -11,8 +11,9 @@ use ringkv::internal::{
     Direction, Disk, DiskError, KeyRange, Level, MemoryDisk, StoredConfig, StoredRecord, Visitor,
     Write, inspect, inspect_config, inspect_identity, inspect_is_replica,
 };
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::{Journal, MachineId, Tag};
+use super::{ClusterShape, Journal, MachineId, Tag};
 use crate::rng::Rng;
 use crate::violation::Promise;
 
@@ -22,12 +23,15 @@ const FORMAT_KEY: &[u8] = b"\0format";
 /// So small that a run can use it up.
 pub(super) const OVERDRAFT_LIMIT: u64 = 256 << 10;
 
+/// Which keys are in memory changes this often.
+const CACHE_PERIOD: Duration = Duration::from_millis(20);
+
 /// The fault that a disk has at present.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum DiskState {
     #[default]
     Sound,
-    /// Commits take up to 400 ms.
+    /// Commits take up to 400 ms, and reads up to 40.
     Slow,
     /// Each entry of a commit takes 5 ms, which limits the disk to 200 writes a second.
     Narrow,
@@ -44,6 +48,10 @@ struct Inner {
     id: MachineId,
     journal: Arc<Journal>,
     rng: Rng,
+    /// The percentage of keys that are not in memory at any one time.
+    cold: u32,
+    /// Added to every commit.
+    sync: Duration,
     /// Holds exactly what would survive a power cut.
     durable: MemoryDisk,
     state: Mutex<DiskState>,
@@ -62,11 +70,13 @@ struct SyncProgress {
 }
 
 impl VirtualDisk {
-    pub fn new(id: MachineId, journal: Arc<Journal>, rng: Rng) -> Self {
+    pub fn new(id: MachineId, journal: Arc<Journal>, rng: Rng, shape: &ClusterShape) -> Self {
         Self(Arc::new(Inner {
             id,
             journal,
             rng,
+            cold: shape.cold,
+            sync: shape.sync,
             durable: MemoryDisk::default(),
             state: Mutex::default(),
             config: Mutex::default(),
@@ -228,7 +238,7 @@ impl VirtualDisk {
         if lands_early {
             self.apply(batch.clone());
         }
-        tokio::time::sleep(duration).await;
+        tokio::time::sleep(duration + self.0.sync).await;
         if !lands_early && outcome.is_ok() {
             self.apply(batch);
         }
@@ -267,6 +277,39 @@ impl Disk for VirtualDisk {
     ) -> Result<(), DiskError> {
         self.may_fail(10)?;
         self.0.durable.scan(range, direction, visit)
+    }
+
+    fn get_from_memory(&self, key: &[u8]) -> Result<Option<Option<Bytes>>, DiskError> {
+        let period = self.0.journal.now().as_millis() / CACHE_PERIOD.as_millis();
+        let draw = xxh3_64_with_seed(key, (period as u64) << 8 | self.0.id as u64);
+        if draw % 100 < self.0.cold.into() {
+            return Ok(None);
+        }
+        self.get(key).map(Some)
+    }
+
+    fn is_in_memory(&self) -> bool {
+        self.0.cold == 0
+    }
+
+    /// Commits may end both before the disk is read, and before its reader goes on.
+    fn run_read(&self, read: Box<dyn FnOnce() + Send>) -> BoxFuture<'_, ()> {
+        let longest = match self.state() {
+            _ if self.is_in_memory() => 0,
+            DiskState::Slow => 20,
+            _ => 1,
+        };
+        let pause = move || async move {
+            let duration = self.0.rng.millis(0..=longest);
+            if !duration.is_zero() {
+                tokio::time::sleep(duration).await;
+            }
+        };
+        Box::pin(async move {
+            pause().await;
+            read();
+            pause().await;
+        })
     }
 
     fn commit(&self, batch: Arc<[Write]>) -> BoxFuture<'static, Result<(), DiskError>> {

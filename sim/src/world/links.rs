@@ -29,16 +29,19 @@ pub struct LinkFaults {
 pub struct Links {
     journal: Arc<Journal>,
     pub(super) rng: Rng,
+    /// Added to the flight of every packet.
+    distance: Duration,
     faults: Mutex<LinkFaults>,
     /// Each direction that is cut: for good, or in every other period of the given length.
     cuts: Mutex<BTreeMap<(MachineId, MachineId), Option<Duration>>>,
 }
 
 impl Links {
-    pub fn new(journal: Arc<Journal>, rng: Rng) -> Self {
+    pub fn new(journal: Arc<Journal>, rng: Rng, distance: Duration) -> Self {
         Self {
             journal,
             rng,
+            distance,
             faults: Mutex::default(),
             cuts: Mutex::default(),
         }
@@ -86,7 +89,7 @@ impl Links {
         } else {
             Duration::ZERO
         };
-        Some(self.rng.millis(1..=2) + held_up)
+        Some(self.rng.millis(1..=2) + self.distance + held_up)
     }
 
     /// Resends a packet until it arrives, as QUIC does, and tells whether it did. The sender gives

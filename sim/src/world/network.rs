@@ -82,9 +82,9 @@ pub struct CallEnds {
 }
 
 impl VirtualNetwork {
-    pub fn new(journal: Arc<Journal>, rng: Rng) -> Self {
+    pub fn new(journal: Arc<Journal>, rng: Rng, distance: Duration) -> Self {
         Self {
-            links: Links::new(journal.clone(), rng),
+            links: Links::new(journal.clone(), rng, distance),
             journal,
             names: Mutex::default(),
             listeners: Mutex::default(),

@@ -1,5 +1,7 @@
 //! The cluster that a run begins with.
 
+use std::time::Duration;
+
 use ringkv::internal::{Release, Tuning};
 
 /// The cluster as it is before the first step. Its nodes are named `n1`, `n2` and so on.
@@ -13,6 +15,12 @@ pub struct ClusterShape {
     /// All nodes start alike, with `--bootstrap-expect`. Otherwise `n1` founds and the others join.
     pub bootstrap: bool,
     pub tuning: Tuning,
+    /// The percentage of records that a node must read from its disk. With any, so must every scan.
+    pub cold: u32,
+    /// Added to the flight of every packet.
+    pub distance: Duration,
+    /// Added to every commit.
+    pub sync: Duration,
     /// What the nodes run at first.
     pub release: Release,
     /// Decides all that the script leaves to chance.

@@ -6,6 +6,7 @@ use axum::Router;
 use axum::body::{Body, HttpBody};
 use axum::response::Response;
 use bytes::Bytes;
+use futures_util::FutureExt;
 use http::request::Parts;
 use http::{Method, Request};
 use tokio_util::sync::CancellationToken;
@@ -25,10 +26,10 @@ use crate::{Code, Error};
 /// connection's backlog among the extensions of each request.
 pub fn router(access: Access, stopping: CancellationToken) -> Router {
     let server = Server::new(access, stopping);
-    Router::new().fallback(move |mut request: Request<Body>| {
+    Router::new().fallback_service(tower::service_fn(move |mut request: Request<Body>| {
         let backlog = request.extensions_mut().remove();
-        server.respond(request, backlog)
-    })
+        server.clone().respond(request, backlog).map(Ok)
+    }))
 }
 
 /// The HTTP API of one listener.

@@ -1,6 +1,7 @@
 //! One connection: reads commands, runs them, and writes their replies in order.
 //!
-//! Pipelined commands on single keys run concurrently, as long as none writes another's key.
+//! Pipelined commands on single keys run concurrently, as long as none writes another's key. Some
+//! that write the same key form a [`WriteRun`].
 //!
 //! # Resent pipelines
 //!
@@ -32,6 +33,7 @@ use super::shared::Shared;
 use super::table::{self, Call};
 use super::transaction;
 use super::wire::{Fault, MAX_COMMAND, Outcome, Parser};
+use super::write_run::WriteRun;
 use crate::api::backlog::{Backlog, Claim};
 use crate::api::tcp::STALL;
 
@@ -273,12 +275,24 @@ impl<S: Stream> Connection<S> {
             .clients
             .commands
             .fetch_add(commands.len() as u64, Relaxed);
-        for words in commands {
-            if is_http(&words) {
-                return Err(io::ErrorKind::InvalidData.into());
-            }
-
-            let call = table::parse(words);
+        if commands.iter().any(|words| is_http(words)) {
+            return Err(io::ErrorKind::InvalidData.into());
+        }
+        let mut calls = commands.into_iter().map(table::parse).peekable();
+        while !session.is_closing
+            && let Some(call) = calls.next()
+        {
+            let call = match call.map(|first| WriteRun::gather(session, first, &mut calls)) {
+                Ok(Ok(run)) => {
+                    group.run(session, socket).await?;
+                    for reply in Box::pin(run.run(session)).await {
+                        socket.send(session, Unsent::Small(reply)).await?;
+                    }
+                    continue;
+                }
+                Ok(Err(alone)) => Ok(alone),
+                Err(fault) => Err(fault),
+            };
             let is_concurrent = session.transaction.is_none()
                 && call.as_ref().is_ok_and(|call| call.command.has_one_key());
             if !(is_concurrent && call.as_ref().is_ok_and(|call| group.has_room_for(call))) {

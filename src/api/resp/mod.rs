@@ -46,6 +46,7 @@
 //! | [`transaction`] | Queues the commands after `MULTI`, and runs `EXEC` |
 //! | [`output`] | Replies that wait to be written |
 //! | [`group`] | Runs pipelined commands concurrently |
+//! | [`write_run`] | Has pipelined writes to one key share a round |
 //! | [`connection`] | Reads, pipelines and writes on one socket |
 
 mod block;
@@ -71,6 +72,7 @@ mod snapshot;
 mod table;
 mod transaction;
 mod wire;
+mod write_run;
 
 use std::sync::Arc;
 

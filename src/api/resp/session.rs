@@ -291,15 +291,29 @@ impl Transaction {
     }
 }
 
-/// Sends a request for each item, 32 at a time, and returns the results in the items' order.
+/// How many requests with short answers a command has under way: as many as a node always admits.
+pub const SMALL_REQUESTS_AT_ONCE: usize = 128;
+/// The same where each answer may be a whole value.
+pub const REQUESTS_AT_ONCE: usize = 32;
+
+/// Sends a request for each item, several at a time, and returns the results in the items' order.
 pub async fn request_each<I, T, F: Future<Output = Outcome<T>>>(
+    items: Vec<I>,
+    request: impl Fn(I) -> F,
+) -> Outcome<Vec<T>> {
+    request_in_waves(REQUESTS_AT_ONCE, items, request).await
+}
+
+/// As [`request_each`], with `at_once` under way. No wave follows one in which any has failed.
+pub async fn request_in_waves<I, T, F: Future<Output = Outcome<T>>>(
+    at_once: usize,
     items: Vec<I>,
     request: impl Fn(I) -> F,
 ) -> Outcome<Vec<T>> {
     let mut items = items.into_iter().peekable();
     let mut results = Vec::new();
     while items.peek().is_some() {
-        let requests: Vec<_> = items.by_ref().take(32).map(&request).collect();
+        let requests: Vec<_> = items.by_ref().take(at_once).map(&request).collect();
         // None is dropped when another fails, which would leave its outcome unknown.
         for outcome in futures_util::future::join_all(requests).await {
             results.push(outcome?);

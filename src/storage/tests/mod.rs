@@ -1,5 +1,6 @@
 //! Every disk against an ordered map, and the data directory's refusals.
 
+mod reads;
 mod space;
 
 use std::collections::BTreeMap;

@@ -12,6 +12,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::tree_node::{Child, Node, Pair, Tree, TreeRoots};
+use crate::storage::Reader;
 use crate::transport::ReadMode;
 use crate::types::key::Key;
 use crate::types::limits::check_size;
@@ -305,7 +306,11 @@ impl<'a> Trees<'a> {
 
         let replica = key.scope().keyspace().replica();
         let fence = replica.fence(key.scope().view());
-        if let Ok(local) = replica.records().read(fence, key.shard(), address)
+        let reader = Reader::Client(key.scope().deadline());
+        if let Ok(local) = replica
+            .records()
+            .read(reader, fence, key.shard(), address)
+            .await
             && let Some(node) = decode_revision(&local.record)
         {
             return node;

@@ -1,7 +1,7 @@
 //! The commands on hashes that take a list of `FIELDS`. They do to each field what the command
 //! without the `H` does to a key.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
 
@@ -9,7 +9,9 @@ use super::hashes::assign;
 use super::set::{self, SetOptions};
 use super::slot::{Slot, latest_value, ttl_until};
 use super::{expiry, slot_requests};
-use crate::api::resp::session::{Session, request_each};
+use crate::api::resp::session::{
+    REQUESTS_AT_ONCE, SMALL_REQUESTS_AT_ONCE, Session, request_in_waves,
+};
 use crate::api::resp::wire::{Args, Fault, Outcome, Reply};
 use crate::protocol::{CasOp, CasRequest, Condition, Decision, KeyOp, Type};
 
@@ -19,72 +21,74 @@ const DELETED: Reply = Reply::Integer(2);
 
 /// The `HEXPIRE` and `HTTL` families, and `HPERSIST`.
 pub async fn expire(session: &Session, mut args: Args) -> Outcome {
-    let key = args.bytes()?;
-    let options = take_options(&mut args, 1)?;
-    let sets_expiry = args.command.ends_with("expire") || args.command.ends_with("expireat");
+    let key = &args.bytes()?;
+    let options = &take_options(&mut args, 1)?;
+    let command = args.command;
+    let sets_expiry = command.ends_with("expire") || command.ends_with("expireat");
     if sets_expiry {
         // Redis reports a bad argument before a wrong type.
         expiry::expire(options.clone(), &mut Slot::empty(session.now()))?;
     }
 
-    let mut replies = Vec::new();
-    for field in args.rest() {
-        let before = read_metadata(session, &key, &field).await?;
+    let on_field = |field: Bytes| async move {
+        let before = read_metadata(session, key, &field).await?;
         let mut slot = before.clone();
         let reply = if sets_expiry {
             expiry::expire(options.clone(), &mut slot)?
-        } else if args.command == "hpersist" {
+        } else if command == "hpersist" {
             slot.expires.take().map_or(NO_EXPIRY, |_| true.into())
         } else {
             expiry::time_left(options.clone(), &mut slot)?
         };
         if slot != before {
-            write_expiry(session, &key, field, &slot).await?;
+            write_expiry(session, key, field, &slot).await?;
         }
 
-        replies.push(match (before.value, slot.value) {
+        Ok(match (before.value, slot.value) {
             (None, _) => NO_SUCH_FIELD,
             (_, None) => DELETED,
             _ => reply,
-        });
-    }
-    Ok(Reply::Array(replies))
+        })
+    };
+    let replies = on_each_field(session, SMALL_REQUESTS_AT_ONCE, args.rest(), on_field);
+    replies.await.map(Reply::Array)
 }
 
 /// `HGETDEL`.
 pub async fn get_and_delete(session: &Session, mut args: Args) -> Outcome {
-    let key = args.bytes()?;
+    let key = &args.bytes()?;
     take_options(&mut args, 1)?.finish()?;
 
-    let mut values = Vec::new();
-    for field in args.rest() {
+    let on_field = |field: Bytes| async move {
         let request = CasRequest {
             return_previous: true,
             ..CasRequest::lenient(CasOp::Delete(Type::Value))
         };
         let decision: Decision = session
-            .on_field(&key, Some(&field), request.into(), None)
+            .on_field(key, Some(&field), request.into(), None)
             .await?;
-        values.push(latest_value(&decision.entries));
-    }
-    Ok(Reply::array(values))
+        Ok(latest_value(&decision.entries))
+    };
+    let values = on_each_field(session, REQUESTS_AT_ONCE, args.rest(), on_field);
+    values.await.map(Reply::array)
 }
 
 /// `HGETEX`.
 pub async fn get_and_expire(session: &Session, mut args: Args) -> Outcome {
-    let key = args.bytes()?;
-    let options = take_options(&mut args, 1)?;
+    let key = &args.bytes()?;
+    let options = &take_options(&mut args, 1)?;
 
-    let mut values = Vec::new();
-    for field in args.rest() {
-        let before = slot_requests::read(session, &key, Some(&field)).await?;
+    let on_field = |field: Bytes| async move {
+        let before = slot_requests::read(session, key, Some(&field)).await?;
         let mut slot = before.clone();
-        values.push(set::get_and_expire(options.clone(), &mut slot)?);
+        let value = set::get_and_expire(options.clone(), &mut slot)?;
         if slot != before {
-            write_expiry(session, &key, field, &slot).await?;
+            write_expiry(session, key, field, &slot).await?;
         }
-    }
-    Ok(Reply::Array(values))
+        Ok(value)
+    };
+    let values = on_each_field(session, REQUESTS_AT_ONCE, args.rest(), on_field);
+    values.await.map(Reply::Array)
 }
 
 /// `HSETEX`.
@@ -103,28 +107,49 @@ pub async fn set_and_expire(session: &Session, mut args: Args) -> Outcome {
     if is_unmet && options.as_ref().err() != Some(&Fault::SYNTAX) {
         return Ok(false.into());
     }
-    let options = options?;
+    let options = &options?;
 
     let fields = Vec::from_iter(pairs.iter().map(|(field, _)| field.clone()));
     let read = |field: Bytes| async move { read_metadata(session, key, &field).await };
-    let slots = request_each(fields, read).await?;
+    let slots = request_in_waves(SMALL_REQUESTS_AT_ONCE, fields, read).await?;
     if let Some(must_exist) = options.fields_must_exist
         && slots.iter().any(|slot| slot.value.is_some() != must_exist)
     {
         return Ok(false.into());
     }
 
-    // Write in the order of the fields, so that of two clients who race for the same ones, one gets
-    // all.
     let changes: BTreeMap<_, _> = std::iter::zip(pairs, slots)
         .map(|((field, value), before)| (field, (value, before)))
         .collect();
-    for (field, (value, before)) in changes {
-        if !set_field(session, key, &field, value, &before, &options).await? {
+    let changes = &changes;
+    let write = |field: Bytes| async move {
+        let (value, before) = &changes[&field];
+        set_field(session, key, &field, value.clone(), before, options).await
+    };
+    let fields = Vec::from_iter(changes.keys().cloned());
+    if options.fields_must_exist.is_none() {
+        on_each_field(session, SMALL_REQUESTS_AT_ONCE, fields, write).await?;
+        return Ok(true.into());
+    }
+    // Write in the order of the fields, so that of two clients who race for the same ones, one gets
+    // all.
+    for field in fields {
+        if !write(field).await? {
             return Ok(false.into());
         }
     }
     Ok(true.into())
+}
+
+/// Works on several fields at a time, unless their order can matter: one is named twice, or a view answers.
+async fn on_each_field<T, F: Future<Output = Outcome<T>>>(
+    session: &Session,
+    at_once: usize,
+    fields: Vec<Bytes>,
+    work: impl Fn(Bytes) -> F,
+) -> Outcome<Vec<T>> {
+    let is_ordered = session.has_view() || BTreeSet::from_iter(&fields).len() < fields.len();
+    request_in_waves(if is_ordered { 1 } else { at_once }, fields, work).await
 }
 
 /// Tells whether the condition on the field held.

@@ -1,4 +1,4 @@
-//! `MGET` and the `MSET` family. Each key is a request of its own, so none of them is atomic.
+//! `MGET` and the `MSET` family. Each key is read or written by itself, so none of them is atomic.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::AtomicUsize;
@@ -12,16 +12,55 @@ use super::slot_requests;
 use crate::api::resp::listing::check_collected;
 use crate::api::resp::session::{Session, request_each};
 use crate::api::resp::wire::{Args, Fault, OK, Outcome, Reply};
+use crate::protocol::{self, BatchOp, KeyOp, Options, Read, Request};
+use crate::{Code, Error};
+
+/// How many keys of an `MGET` go in one batch.
+const KEYS_PER_BATCH: usize = 256;
 
 /// In `MGET`, a key of another type reads as absent.
 pub async fn get(session: &Session, mut args: Args) -> Outcome {
-    let read = |key: Bytes| async move {
-        match slot_requests::read(session, &key, None).await {
-            Err(fault) if fault == Fault::WRONG_TYPE => Ok(Slot::empty(session.now())),
-            outcome => outcome,
+    let mut values = Vec::new();
+    let mut total_bytes = 0;
+    for keys in args.rest().chunks(KEYS_PER_BATCH) {
+        let mut batched = read_batch(session, keys).await?.into_iter();
+        for key in keys {
+            let slot = match batched.next() {
+                Some(Ok(read)) => Ok(Slot::from_entries(&read.entries, session.now())),
+                Some(Err(error)) if error.code != Code::TooLarge => Err(error.into()),
+                // The batch has had no room for the value, or there was none.
+                _ => slot_requests::read(session, key, None).await,
+            };
+            let value = match slot {
+                Err(fault) if fault == Fault::WRONG_TYPE => None,
+                slot => slot?.value,
+            };
+            check_collected(total_bytes)?;
+            total_bytes += value.as_ref().map_or(0, Bytes::len);
+            values.push(value);
         }
+    }
+    Ok(Reply::array(values))
+}
+
+/// An outcome for each key, or none at all if a view is to answer.
+async fn read_batch(session: &Session, keys: &[Bytes]) -> Outcome<Vec<Result<Read, Error>>> {
+    if session.has_view() {
+        return Ok(Vec::new());
+    }
+    let get = |key: &Bytes| BatchOp {
+        key: key.clone(),
+        op: KeyOp::Get,
+        ttl: None,
     };
-    read_each(args.rest(), read).await.map(Reply::array)
+    let request = Request::Batch {
+        namespace: session.namespace.clone(),
+        ops: keys.iter().map(get).collect(),
+        options: Options::default(),
+    };
+    let outcomes: Vec<protocol::Outcome> = session.request(request).await?;
+    let read = |outcome: protocol::Outcome| outcome.into_result()?.try_into();
+    Ok(outcomes.into_iter().map(read).collect())
 }
 
 /// Reads the value of each key or field in `names`, and fails once they add up to too many bytes.

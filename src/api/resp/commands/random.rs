@@ -4,6 +4,7 @@
 //! So not all elements are equally likely.
 
 use bytes::Bytes;
+use futures_util::future::try_join;
 use rand::RngExt;
 use rand::seq::{IndexedRandom, SliceRandom};
 
@@ -118,8 +119,13 @@ pub async fn sample(
 }
 
 /// A sample in random order.
-pub async fn shuffled_sample(session: &Session, key: &Bytes, of: Type) -> Outcome<Vec<Item>> {
-    let mut items = sample(session, key, of, 1).await?;
+pub async fn shuffled_sample(
+    session: &Session,
+    key: &Bytes,
+    of: Type,
+    min_size: usize,
+) -> Outcome<Vec<Item>> {
+    let mut items = sample(session, key, of, min_size).await?;
     items.shuffle(&mut session.rng());
     Ok(items)
 }
@@ -134,8 +140,11 @@ async fn random_start(session: &Session, key: &Bytes, of: Type) -> Outcome<Bytes
             reverse: true,
             ..ascending.clone()
         };
-        let lowest = first_name(session, key, of, ascending).await?;
-        let highest = first_name(session, key, of, descending).await?;
+        let (lowest, highest) = try_join(
+            first_name(session, key, of, ascending),
+            first_name(session, key, of, descending),
+        )
+        .await?;
 
         let common = lowest
             .iter()

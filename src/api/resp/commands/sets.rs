@@ -3,14 +3,15 @@
 use std::collections::BTreeSet;
 
 use bytes::Bytes;
+use futures_util::future::join_all;
 
 use super::destination::Destination;
 use super::hashes::assign;
 use super::random::{self, MAX_DRAWN, RandomOptions};
 use crate::api::resp::listing::{ITEM_OVERHEAD, Listing, check_collected};
-use crate::api::resp::session::{Session, request_each};
+use crate::api::resp::session::{SMALL_REQUESTS_AT_ONCE, Session, request_each};
 use crate::api::resp::wire::{Args, Fault, Outcome, Reply};
-use crate::protocol::{Decision, KeyOp, Read, Selection, Type};
+use crate::protocol::{Decision, KeyOp, MAX_ITEMS, Read, Selection, Type};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum SetOperation {
@@ -99,17 +100,32 @@ async fn claim_random(
     popped: &mut Vec<Bytes>,
 ) -> Outcome<()> {
     loop {
-        let mut candidates = random::shuffled_sample(session, key, Type::Set).await?;
+        let mut candidates = random::shuffled_sample(
+            session,
+            key,
+            Type::Set,
+            (wanted - popped.len()).min(MAX_ITEMS),
+        )
+        .await?;
         let is_set_empty = candidates.is_empty();
-        while popped.len() < wanted
-            && let Some(candidate) = candidates.pop()
-        {
-            match claim(session, key, &candidate.name).await {
-                Ok(true) => popped.push(candidate.name),
-                Ok(false) => {}
-                Err(fault) if popped.is_empty() || fault.is_maybe_applied() => return Err(fault),
+        while popped.len() < wanted && !candidates.is_empty() {
+            let count = SMALL_REQUESTS_AT_ONCE.min(wanted - popped.len());
+            let wave = candidates.split_off(candidates.len().saturating_sub(count));
+            let claims = wave.iter().map(|it| claim(session, key, &it.name));
+            let outcomes = join_all(Vec::from_iter(claims)).await;
+
+            let mut faults = Vec::new();
+            for (candidate, outcome) in std::iter::zip(wave, outcomes) {
+                match outcome {
+                    Ok(is_ours) => popped.extend(is_ours.then_some(candidate.name)),
+                    Err(fault) => faults.push(fault),
+                }
+            }
+            match faults.into_iter().max_by_key(Fault::is_maybe_applied) {
+                Some(fault) if popped.is_empty() || fault.is_maybe_applied() => return Err(fault),
                 // A short reply loses nothing, whereas to put the members back could fail too.
-                Err(_) => return Ok(()),
+                Some(_) => return Ok(()),
+                None => {}
             }
         }
         if is_set_empty || popped.len() >= wanted {
