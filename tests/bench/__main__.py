@@ -6,7 +6,7 @@ import sys
 import time
 from pathlib import Path
 
-from . import churn, features, footprint, freeing, overload, peers, scenarios, stalled
+from . import churn, disk, distance, features, footprint, freeing, overload, peers, scenarios, stalled
 from .processes import BenchError
 from .report import ROOT, markdown, publish
 from .setup import Setup
@@ -31,6 +31,9 @@ BENCHMARKS = {
     "bulk": features.bulk,
     "latency": scenarios.latency,
     "scale": scenarios.scale,
+    "disk": disk.slow_disk,
+    "distance": distance.distance,
+    "threads": features.threads,
     "faults": scenarios.faults,
     "overload": overload.overload,
     "stalled": stalled.stalled,

@@ -5,7 +5,7 @@ import re
 import secrets
 import signal
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypedDict
@@ -69,8 +69,11 @@ class Cluster:
         size: int,
         redis: bool = True,
         flags: Sequence[str] = (),
+        variables: Mapping[str, str] = {},
+        advertise: Callable[[int], int] = lambda port: port,
     ) -> None:
-        self.flags = flags
+        """`advertise` gives the port at which peers are to reach a node's own."""
+        self.flags, self.variables, self.advertise = flags, variables, advertise
         self.box, self.binary, self.engine, self.redis = box, binary, engine, redis
         self.secret = secrets.token_hex(32)
         self.nodes: list[Node] = []
@@ -88,10 +91,11 @@ class Cluster:
     def serve(self, name: str, port: int, resp_port: int) -> Process:
         address = f"127.0.0.1:{port}"
         flags = ["--name", name, "--engine", self.engine, "--http", address, "--quic", address]
+        flags += ["--advertise", f"127.0.0.1:{self.advertise(port)}"]
         if self.nodes:
             flags += ["--join", f"127.0.0.1:{self.nodes[0].port}"]
         command = [self.binary, "serve", "--data-dir", self.box.path / name, *flags, *self.flags]
-        variables = {"RINGKV_SECRET": self.secret}
+        variables = {"RINGKV_SECRET": self.secret, **self.variables}
         if self.redis:
             variables["RINGKV_RESP"] = f"127.0.0.1:{resp_port}"
         return self.box.start(name, *command, env=variables)
@@ -128,11 +132,11 @@ class Cluster:
     def disk_bytes(self, node: Node) -> int:
         return disk_bytes(self.box.path / node.name)
 
-    def begin(self, flags: str, entries: int = 1) -> "Load":
+    def begin(self, flags: str, entries: int = 1, name: str = "bench") -> "Load":
         """Starts a load on the first `entries` nodes. The keys must have been written."""
         urls = ",".join(f"http://127.0.0.1:{node.port}" for node in self.nodes[:entries])
         common = ["--url", urls, "--ca-file", self.box.path / "n0/ca.pem", "--json", "--no-load"]
-        return Load(self.box, self.box.start("bench", self.binary, "bench", *common, *flags.split()))
+        return Load(self.box, name, self.box.start(name, self.binary, "bench", *common, *flags.split()))
 
     def bench(self, flags: str) -> Report:
         """A whole run, in which no request may fail."""
@@ -146,10 +150,11 @@ class Cluster:
 @dataclass
 class Load:
     box: Sandbox
+    name: str
     process: Process
 
     def await_start(self) -> None:
-        self.box.until("the load to start", lambda: "Measuring" in self.box.messages("bench"))
+        self.box.until("the load to start", lambda: "Measuring" in self.box.messages(self.name))
 
     def stop(self) -> Report:
         self.process.send_signal(signal.SIGINT)
@@ -158,9 +163,9 @@ class Load:
     def report(self) -> Report:
         try:
             self.process.wait(PATIENCE)
-            report: Report = json.loads((self.box.path / "bench.out").read_text())
+            report: Report = json.loads((self.box.path / f"{self.name}.out").read_text())
         except (subprocess.TimeoutExpired, ValueError):
-            raise BenchError(f"ringkv bench gave no report: {self.box.messages('bench')}") from None
+            raise BenchError(f"ringkv bench gave no report: {self.box.messages(self.name)}") from None
         if report["missing"]:
             raise BenchError(f"{report['missing']} reads did not find a key that had been written")
         return report

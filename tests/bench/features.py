@@ -265,3 +265,20 @@ def bulk(setup: Setup) -> Table:
                     raise BenchError("the restored cluster differs")
         table.add(engine, f"{keys:,}", backup, restore)
     return table
+
+
+def threads(setup: Setup) -> Table:
+    """One node with one thread for requests, and with two."""
+    table = Table(
+        ["Engine", "Command", "One thread", "Two", "Ratio"],
+        f"Requests per second on {setup.keys:,} keys, from 32 connections that send 16 at a time. "
+        f"The median of {setup.runs} runs.",
+    )
+    for engine in setup.engines:
+        with ExitStack() as stack:
+            nodes = [stack.enter_context(started(setup, engine, 1, flags=["--threads", n])) for n in "12"]
+            for command, requests in (f"SET {ANY} v", 2 * setup.keys), (f"GET {ANY}", 4 * setup.keys):
+                flags = f"-c 32 -P 16 -n {requests} -r {setup.keys} {command}"
+                one, two = alternate(setup, *(partial(redis_rate, setup, node, flags) for node in nodes))
+                table.add(engine, f"`{command.split()[0]}`", f"{one:,.0f}", f"{two:,.0f}", f"{two / one:.2f}")
+    return table
