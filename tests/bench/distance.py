@@ -85,7 +85,7 @@ def distance(setup: Setup) -> Table:
         "`HSET`": lambda key: ([], [[b"HSET", key, b"f", b"v"]]),
         "`INCR`": lambda key: ([], [[b"INCR", key]]),
         "`HINCRBY`": lambda key: ([[b"HSET", key, b"f", b"1"]], [[b"HINCRBY", key, b"f", b"1"]]),
-        "50 `RPUSH` on one key": lambda key: ([], 50 * [[b"RPUSH", key, b"v"]]),
+        "50 `RPUSH` on one key": lambda key: ([], [[b"RPUSH", key, b"v"] for _ in range(50)]),
         "`SPOP` of 100": lambda key: ([[b"SADD", key, b"stays", *members]], [[b"SPOP", key, b"100"]]),
         "`MGET` of 100": lambda key: ([], [[b"MGET", *(key + member for member in members)]]),
     }
