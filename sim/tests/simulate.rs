@@ -91,16 +91,16 @@ fn a_seed_gives_the_same_trace_in_every_process() {
     }
 }
 
-/// Through a replica, a read takes two calls, a write two, and a write without a context three. Any
+/// Through a replica, a read takes two calls, and so does a write with a context or without. Any
 /// other node needs one more.
 #[test]
 fn messages_per_request_do_not_grow_from_5_to_100_nodes() {
-    let names = "name a = replicas k\nname d = others k\nmeasure";
+    let names = "name a = replicas k\nname d = others k\nwait 1s\nmeasure";
     let requests =
         "put k v via a\nwait 20ms\nget k via d as c\nput k w via d as c\nwait 20ms\nget k via a";
     for nodes in [5, 100] {
         play(&format!(
-            "cluster nodes={nodes} partitions=256\n{names}\nrepeat 50\n{requests}\nend\nexpect calls = 550"
+            "cluster nodes={nodes} partitions=256\n{names}\nrepeat 50\n{requests}\nend\nexpect calls = 500"
         ));
     }
 }
