@@ -41,6 +41,10 @@ impl<'a> Acceptor<'a> {
                 address,
                 Priority::Ordinary,
                 |shard_state, record| {
+                    // The round would miss the withheld write, which another replica may have taken.
+                    if shard_state.withheld.contains(address) {
+                        return Err(PeerError::Declined);
+                    }
                     let floor = self
                         .records
                         .load(shard_state, shard, &Address::ballot_floor())?;

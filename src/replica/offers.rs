@@ -2,10 +2,11 @@
 //! replica has found its own copy to be the same. `coordinator::offer` has the protocol.
 //!
 //! Until then the minter *withholds* the write from its own store. That bends the rule that a store holds
-//! all that its actor has minted, so two more keep its purpose:
+//! all that its actor has minted, so three more keep its purpose:
 //!
 //! - Whatever else is minted at those addresses meanwhile gets the shard's spare actor. A later dot of the
 //!   same actor would declare the withheld version dead.
+//! - The minter gives no promise for those addresses meanwhile, since it could not show the write.
 //! - If the write may be on another replica and is not stored here, the actor is retired.
 
 use smallvec::SmallVec;

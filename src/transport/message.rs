@@ -162,7 +162,8 @@ pub enum PeerError {
     #[error("it has promised a later conditional write")]
     Outbid(u64),
     /// The answer to an `Offer` or an `AcceptAndCommit`. The records can still be sent by a `Store`.
-    /// Also to a read for which its bundle's reply has no room, and which can be made again.
+    /// Also to what can be asked again: a read for which its bundle's reply has no room, and a promise at the
+    /// address of a withheld write.
     #[error("its copy is not as the caller assumed")]
     Declined,
     #[error(transparent)]
