@@ -6,7 +6,6 @@ use axum::Router;
 use axum::body::{Body, HttpBody};
 use axum::response::Response;
 use bytes::Bytes;
-use futures_util::FutureExt;
 use http::request::Parts;
 use http::{Method, Request};
 use tokio_util::sync::CancellationToken;
@@ -26,10 +25,10 @@ use crate::{Code, Error};
 /// connection's backlog among the extensions of each request.
 pub fn router(access: Access, stopping: CancellationToken) -> Router {
     let server = Server::new(access, stopping);
-    Router::new().fallback_service(tower::service_fn(move |mut request: Request<Body>| {
+    Router::new().fallback(move |mut request: Request<Body>| {
         let backlog = request.extensions_mut().remove();
-        server.clone().respond(request, backlog).map(Ok)
-    }))
+        server.respond(request, backlog)
+    })
 }
 
 /// The HTTP API of one listener.
