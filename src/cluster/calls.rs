@@ -62,6 +62,9 @@ pub enum CatchUp {
     BeforeServing,
     /// For a call that can be served as well with the older config.
     InBackground,
+    /// For a read or a write. The newer config may have raised the level, and the caller then relies on
+    /// what replicas do only at level 2.
+    BeforeServingAtFirstLevel,
 }
 
 /// Calls that are under way. Dropping them takes none back.
@@ -200,15 +203,19 @@ impl Cluster {
                 node: Some(from.node),
                 address: from.address.clone(),
             };
-            match catch_up {
-                CatchUp::InBackground => fetch_config_soon(self, caller),
-                CatchUp::BeforeServing => {
-                    fetch_config(self, &caller).await;
-                    view = self
-                        .view()
-                        .filter(|view| view.epoch >= theirs.epoch)
-                        .ok_or(PeerError::Behind)?;
-                }
+            let must_wait = match catch_up {
+                CatchUp::BeforeServing => true,
+                CatchUp::InBackground => false,
+                CatchUp::BeforeServingAtFirstLevel => view.level.is_first(),
+            };
+            if must_wait {
+                fetch_config(self, &caller).await;
+                view = self
+                    .view()
+                    .filter(|view| view.epoch >= theirs.epoch)
+                    .ok_or(PeerError::Behind)?;
+            } else {
+                fetch_config_soon(self, caller);
             }
         }
 

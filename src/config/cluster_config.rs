@@ -245,12 +245,18 @@ impl ClusterConfig {
 
     /// `None` for a shard that the cluster does not have.
     pub fn replicas(&self, shard: Shard) -> Option<ReplicaSet<'_>> {
-        let namespace = self.namespace(shard.namespace)?;
-        let exists = u32::from(shard.partition.0) < self.ring.partitions();
-        exists.then(|| self.replica_set(shard.partition, namespace.n))
+        Some(self.replica_set(shard.partition, self.replica_count(shard)?))
     }
 
-    fn replica_set(&self, partition: Partition, n: u8) -> ReplicaSet<'_> {
+    /// The shard's N. It takes a search of the namespaces.
+    pub fn replica_count(&self, shard: Shard) -> Option<u8> {
+        let namespace = self.namespace(shard.namespace)?;
+        let exists = u32::from(shard.partition.0) < self.ring.partitions();
+        exists.then_some(namespace.n)
+    }
+
+    #[inline]
+    pub fn replica_set(&self, partition: Partition, n: u8) -> ReplicaSet<'_> {
         let n = usize::from(n);
         ReplicaSet {
             current: self.ring.replicas(partition, n),

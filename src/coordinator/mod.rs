@@ -23,7 +23,7 @@
 //! |---|---|
 //! | `quorum_call`, `quorum_error` | Asking a shard's replicas, counting them, and saying why too few answered |
 //! | `read`, `read_range`, `scan`, `merged_page` | Reading a record, a range under one key, and a range of keys |
-//! | `large_reads` | The memory of reads that wait |
+//! | `large_reads`, `scan_turns` | The memory of reads that wait, and the time of large scans |
 //! | `ring_call` | Asking every member about a whole namespace |
 //! | `census` | Counts and frontiers of many records, without reading them |
 //! | `write`, `replicate`, `forward` | Finding a minter, spreading what it minted, and passing a request on |
@@ -51,6 +51,7 @@ mod replicate;
 mod ring_call;
 mod room;
 mod scan;
+mod scan_turns;
 mod write;
 
 use std::sync::Arc;
@@ -65,6 +66,7 @@ pub use paxos::{PreparedBallot, Proposer};
 pub use read::Purpose;
 
 use self::large_reads::LargeReads;
+use self::scan_turns::ScanTurns;
 use crate::cluster::{Cluster, View};
 use crate::env::Env;
 use crate::replica::Replica;
@@ -73,6 +75,7 @@ use crate::{Code, Error};
 pub struct Coordinator {
     replica: Arc<Replica>,
     large_reads: LargeReads,
+    scan_turns: ScanTurns,
 }
 
 impl Coordinator {
@@ -80,6 +83,7 @@ impl Coordinator {
         Self {
             replica,
             large_reads: LargeReads::new(),
+            scan_turns: ScanTurns::new(),
         }
     }
 

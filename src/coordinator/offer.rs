@@ -30,7 +30,7 @@ use super::replicate::{Replication, UnderWay};
 use super::write::receipt_of;
 use crate::cluster::{Calls, Failure, OpenForward, View};
 use crate::config::Shard;
-use crate::env::Mark;
+use crate::env::{Bug, Mark};
 use crate::quic::NetError;
 use crate::ring::NodeId;
 use crate::storage::Reader;
@@ -76,8 +76,10 @@ impl Coordinator {
                 .current
                 .iter()
                 .all(|&node| view.is_prompt(node, now));
-        let may_agree =
-            || self.replica.has_caught_up() && !self.replica.hints().has_any_for(replicas.current);
+        let may_agree = || {
+            (self.replica.has_caught_up() && !self.replica.hints().has_any_for(replicas.current))
+                || self.env().planted(Bug::OfferWhileBehind)
+        };
         (is_possible && may_agree()).then(|| Assumed {
             fence: self.replica.fence(view),
             digest: 0,

@@ -37,7 +37,7 @@ use crate::cluster::{Failure, OVERDUE, View};
 use crate::config::Shard;
 use crate::env::{Bug, Env, Mark};
 use crate::protocol::NamespaceId;
-use crate::replica::{LocalCopy, mention_full_disk};
+use crate::replica::{LocalCopy, Promise, mention_full_disk};
 use crate::ring::NodeId;
 use crate::storage::{Priority, Reader};
 use crate::transport::{Fence, PeerError, PeerResponse, ReplicaRequest};
@@ -270,7 +270,7 @@ impl<'a> Proposer<'a> {
             own = Some(self.promise_here(fence, &mut ballot, deadline).await);
         }
         let known = match &own {
-            Some(Ok(own)) => Some(own.record.digest(self.address)),
+            Some(Ok(own)) => Some(own.copy.record.digest(self.address)),
             _ => None,
         };
         let mut prepared = PreparedBallot {
@@ -291,15 +291,14 @@ impl<'a> Proposer<'a> {
         let mut call = self.quorum_call(&prepared, request);
 
         match own {
-            Some(Ok(LocalCopy { record, in_sync })) => {
-                // This node's promise counts once it is on disk, as any other does.
-                let synced = replica.records().sync(self.shard);
+            Some(Ok(Promise { copy, kept })) => {
+                let LocalCopy { record, in_sync } = copy;
                 let promise = PeerResponse::Copy {
                     record: None,
                     in_sync,
                 };
                 let promise = mention_full_disk(replica, &prepared.view, promise);
-                call.add_own(async move { Ok(synced.await.map(|()| promise)?) });
+                call.add_own(async move { Ok(kept.await.map(|()| promise)?) });
                 prepared.record = record;
             }
             Some(Err(refusal)) => call.discount(prepared.view.me, refusal.into()),
@@ -345,7 +344,7 @@ impl<'a> Proposer<'a> {
         fence: Fence,
         ballot: &mut u64,
         deadline: Instant,
-    ) -> Result<LocalCopy, PeerError> {
+    ) -> Result<Promise, PeerError> {
         let acceptor = self.coordinator.replica().acceptor();
         loop {
             match acceptor

@@ -39,6 +39,8 @@ pub(super) struct QuorumCall {
     replica: Arc<Replica>,
     view: Arc<View>,
     shard: Shard,
+    /// The shard's N, which every count needs. `None` if the view lacks the shard.
+    replica_count: Option<u8>,
     consistency: Consistency,
     call: Call,
     open: Calls,
@@ -85,6 +87,7 @@ impl QuorumCall {
             fallbacks: Vec::new(),
             widen_at: None,
             failures: Vec::new(),
+            replica_count: view.replica_count(shard),
             replica,
             view,
             shard,
@@ -96,7 +99,7 @@ impl QuorumCall {
     pub fn ask_all(&mut self) {
         let view = self.view.clone();
         let now = self.env().now();
-        for node in replicas_of(self.env(), &view, self.shard).all() {
+        for node in replicas_by_count(self.env(), &view, self.shard, self.replica_count).all() {
             if node == view.me {
                 continue;
             }
@@ -113,7 +116,7 @@ impl QuorumCall {
     pub fn take_over(&mut self, earlier: Calls) {
         self.open.append(earlier);
         let view = self.view.clone();
-        for node in replicas_of(self.env(), &view, self.shard).all() {
+        for node in replicas_by_count(self.env(), &view, self.shard, self.replica_count).all() {
             if node != view.me && !self.awaits(node) && !self.has_answered(node) {
                 self.ask(node);
             }
@@ -477,7 +480,7 @@ impl QuorumCall {
     }
 
     pub fn replicas(&self) -> ReplicaSet<'_> {
-        replicas_of(self.env(), &self.view, self.shard)
+        replicas_by_count(self.env(), &self.view, self.shard, self.replica_count)
     }
 
     /// The records that it asks the replicas to store, if it does.
@@ -491,10 +494,23 @@ impl QuorumCall {
 
 /// The replicas whose responses count. A shard that the view lacks has none.
 pub(super) fn replicas_of<'a>(env: &Env, view: &'a View, shard: Shard) -> ReplicaSet<'a> {
-    let replicas = view.replicas(shard).unwrap_or(ReplicaSet {
-        current: &[],
-        next: None,
-    });
+    replicas_by_count(env, view, shard, view.replica_count(shard))
+}
+
+#[inline]
+fn replicas_by_count<'a>(
+    env: &Env,
+    view: &'a View,
+    shard: Shard,
+    count: Option<u8>,
+) -> ReplicaSet<'a> {
+    let Some(count) = count else {
+        return ReplicaSet {
+            current: &[],
+            next: None,
+        };
+    };
+    let replicas = view.replica_set(shard.partition, count);
     match replicas.next {
         Some(next) if env.planted(Bug::IgnoreOldReplicas) => ReplicaSet {
             current: next,

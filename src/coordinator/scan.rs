@@ -27,6 +27,19 @@ const SHARDS_AT_ONCE: usize = 64;
 impl Coordinator {
     pub async fn scan(
         &self,
+        view: Arc<View>,
+        namespace: &Namespace,
+        range: &AddressRange,
+        mode: ReadMode,
+        quorum: Quorum,
+        deadline: Instant,
+    ) -> Result<MergedPage, Error> {
+        let scan = self.scan_now(view, namespace, range, mode, quorum, deadline);
+        self.scan_turns.run(range.limit, deadline, scan).await
+    }
+
+    async fn scan_now(
+        &self,
         mut view: Arc<View>,
         namespace: &Namespace,
         range: &AddressRange,

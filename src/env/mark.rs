@@ -174,6 +174,8 @@ named! {
         ProposalFinished,
         /// The acceptors that promised held different records, so the proposer repaired them.
         PromisersRepaired,
+        /// An acceptor answered a promise without a sync, since its ballot ceiling covers it.
+        PromisedUnderCeiling,
         /// A proposer found that an earlier attempt of its own had been committed after all.
         OwnProposalFound,
         /// The replicas told a proposer that its attempt had been committed, and then replaced.
@@ -304,6 +306,12 @@ named! {
         KeepActorOfLostOffer,
         /// An acceptor commits a proposal early although it has promised a higher ballot.
         CommitWithoutVote,
+        /// A node that starts does not take its ballot ceiling as promised.
+        ForgetCeiling,
+        /// A pull does not bring along the ballot that its source presumes to have promised.
+        LeaveCeilingBehind,
+        /// A node makes offers although it, or another replica, is known to be behind.
+        OfferWhileBehind,
     }
 }
 

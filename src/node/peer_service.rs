@@ -217,7 +217,7 @@ impl PeerService {
             | PeerRequest::Several(_)
             | PeerRequest::Replica(_) => {
                 if call.fence.ring_epoch <= self.replica.state().fence().ring_epoch {
-                    CatchUp::InBackground
+                    CatchUp::BeforeServingAtFirstLevel
                 } else {
                     CatchUp::BeforeServing
                 }

@@ -494,6 +494,7 @@ fn responses_between_nodes_keep_their_bytes() {
                     },
                 ],
                 losses: 139,
+                presumed_ballot: 0,
             },
             PeerResponse::Leaves(vec![149, 151]),
             PeerResponse::Chunk {

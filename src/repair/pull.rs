@@ -156,7 +156,8 @@ pub(super) async fn pull_shards(
         return Err(PeerError::Disk(DiskError::Full).into());
     }
 
-    // The peer may have found damage while it read, in a copy that it had called in sync.
+    // The peer may have found damage while it read, in a copy that it had called in sync. Or it has
+    // restarted, and presumes a higher ballot.
     if !differing.is_empty() && peer_roots(session, &[]).await?.losses != losses {
         return Err(PeerError::Loading.into());
     }
@@ -167,18 +168,35 @@ pub(super) async fn pull_shards(
 /// The shards of which the peer's copy is anything but empty and in sync. It needs level 2.
 pub(super) async fn occupied_shards(session: Session<'_>) -> Result<Vec<Shard>, Failure> {
     match session.ask(ReplicaRequest::Occupied).await? {
-        PeerResponse::Occupied(shards) => Ok(shards),
+        PeerResponse::Occupied {
+            shards,
+            presumed_ballot,
+        } => {
+            presume(session, presumed_ballot);
+            Ok(shards)
+        }
         _ => Err(Failure::garbled()),
     }
 }
 
 async fn peer_roots(session: Session<'_>, shards: &[Shard]) -> Result<PeerRoots, Failure> {
     match session.ask(ReplicaRequest::Roots(shards.to_vec())).await? {
-        PeerResponse::Roots { roots, losses } if roots.len() == shards.len() => {
+        PeerResponse::Roots {
+            roots,
+            losses,
+            presumed_ballot,
+        } if roots.len() == shards.len() => {
+            presume(session, presumed_ballot);
             Ok(PeerRoots { roots, losses })
         }
         _ => Err(Failure::garbled()),
     }
+}
+
+/// The ballot stands for the promises that a crash has taken from the peer's records.
+fn presume(session: Session<'_>, ballot: u64) {
+    let records = session.context.replica().records();
+    records.ballot_ceiling().presume(ballot);
 }
 
 /// Pulls a shard whose roots differ. Returns the size of the records that changed this node's copy.

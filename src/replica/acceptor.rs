@@ -4,18 +4,28 @@
 //! must still be higher, whatever the clocks say. So each shard has one more record, its *ballot
 //! floor*, which is at least as high as any ballot that the shard has forgotten.
 //!
-//! A vote is only staged here. The caller must sync the shard before it tells anyone.
+//! A vote is only staged here. The caller must sync the shard before it tells anyone, or for a
+//! promise wait until that is [kept](Promise::kept).
+
+use futures_util::future::{BoxFuture, try_join_all};
+use futures_util::{FutureExt, TryFutureExt};
 
 use super::record_store::{LocalCopy, RecordStore};
 use super::shards::ShardState;
 use crate::config::Shard;
-use crate::env::Bug;
-use crate::storage::{Priority, Reader};
+use crate::env::{Bug, Mark};
+use crate::storage::{DiskError, Priority, Reader};
 use crate::transport::{Fence, PeerError};
-use crate::version::{Address, BALLOT_STRIDE, Record};
+use crate::version::{Address, BALLOT_STRIDE, Kind, Record};
 
 pub struct Acceptor<'a> {
     records: &'a RecordStore,
+}
+
+pub struct Promise {
+    pub copy: LocalCopy,
+    /// Resolves once no crash can take back the promise, or the copy that it shows.
+    pub kept: BoxFuture<'static, Result<(), DiskError>>,
 }
 
 impl<'a> Acceptor<'a> {
@@ -32,41 +42,46 @@ impl<'a> Acceptor<'a> {
         shard: Shard,
         address: &Address,
         ballot: u64,
-    ) -> Result<LocalCopy, PeerError> {
+    ) -> Result<Promise, PeerError> {
+        let records = self.records;
+        // What the promise shows must be on disk, even where the promise need not.
+        let mut shown = Vec::new();
+        let cast = |shard_state: &mut ShardState, record: &mut Record| {
+            // The round would miss the withheld write, which another replica may have taken.
+            if shard_state.withheld.contains(address) {
+                return Err(PeerError::Declined);
+            }
+            let floor = records.load(shard_state, shard, &Address::ballot_floor())?;
+            let highest = self.promised(record).max(floor.revision());
+            if highest >= ballot {
+                return Err(PeerError::Outbid(highest));
+            }
+            record.promise(ballot, fence.gc_epoch);
+            shown = vec![records.sync_record(shard, address)];
+            Ok(())
+        };
         let copy = self
-            .vote(
-                reader,
-                fence,
-                shard,
-                address,
-                Priority::Ordinary,
-                |shard_state, record| {
-                    // The round would miss the withheld write, which another replica may have taken.
-                    if shard_state.withheld.contains(address) {
-                        return Err(PeerError::Declined);
-                    }
-                    let floor = self
-                        .records
-                        .load(shard_state, shard, &Address::ballot_floor())?;
-                    let highest = record.ballot().max(floor.revision());
-                    if highest >= ballot {
-                        return Err(PeerError::Outbid(highest));
-                    }
-                    record.promise(ballot, fence.gc_epoch);
-                    Ok(())
-                },
-            )
+            .vote(reader, fence, shard, address, Priority::Ordinary, cast)
             .await?;
 
         // Repair may have brought the news of a commit without the records that go with it.
         if let Some(proposal) = copy.record.proposal()
             && proposal.is_committed_in(&copy.record)
         {
-            self.records
+            records
                 .merge_all(reader, fence, shard, &proposal.records, Priority::Freeing)
                 .await?;
+            let others = proposal.records.iter().skip(1);
+            shown.extend(others.map(|(other, _)| records.sync_record(shard, other)));
         }
-        Ok(copy)
+
+        let kept = if self.can_skip_sync(address, &copy.record, ballot) {
+            records.env().mark(Mark::PromisedUnderCeiling);
+            try_join_all(shown).map_ok(drop).boxed()
+        } else {
+            records.sync(shard).boxed()
+        };
+        Ok(Promise { copy, kept })
     }
 
     /// Accepts a proposal, unless a later ballot was promised. `vote` holds only the proposal.
@@ -85,8 +100,9 @@ impl<'a> Acceptor<'a> {
             address,
             priority,
             |_, record| {
-                if record.ballot() >= vote.ballot().saturating_add(BALLOT_STRIDE) {
-                    return Err(PeerError::Outbid(record.ballot()));
+                let promised = self.promised(record);
+                if promised >= vote.ballot().saturating_add(BALLOT_STRIDE) {
+                    return Err(PeerError::Outbid(promised));
                 }
                 record.merge(vote);
                 Ok(())
@@ -139,6 +155,21 @@ impl<'a> Acceptor<'a> {
         Ok(has_held.filter(|&has_held| has_held || copy.in_sync))
     }
 
+    fn promised(&self, record: &Record) -> u64 {
+        let presumed = self.records.ballot_ceiling().presumed();
+        record.ballot().max(presumed)
+    }
+
+    /// The ceiling keeps out lower ballots, but leaves no trace of the round in the record. A delete
+    /// looks for that trace in elements, and wherever a round builds on an ordinary write.
+    fn can_skip_sync(&self, address: &Address, record: &Record, ballot: u64) -> bool {
+        let view = self.records.cluster().view();
+        view.is_some_and(|view| !view.level.is_first())
+            && address.is(Kind::Head)
+            && !record.has_ordinary_version()
+            && self.records.ballot_ceiling().covers(ballot)
+    }
+
     /// A copy that is rebuilding may have forgotten a promise, so its vote is marked as not in
     /// sync.
     async fn vote(
@@ -148,7 +179,7 @@ impl<'a> Acceptor<'a> {
         shard: Shard,
         address: &Address,
         priority: Priority,
-        cast: impl Fn(&mut ShardState, &mut Record) -> Result<(), PeerError>,
+        mut cast: impl FnMut(&mut ShardState, &mut Record) -> Result<(), PeerError>,
     ) -> Result<LocalCopy, PeerError> {
         let mut in_sync = false;
         let vote = || {

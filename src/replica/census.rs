@@ -300,10 +300,11 @@ impl CensusTaker<'_> {
     async fn with_shard<T>(
         &self,
         shard: Shard,
-        mut work: impl FnMut(&mut ShardState, &StoredShard) -> Result<T, PeerError>,
+        work: impl FnMut(&mut ShardState, &StoredShard) -> Result<T, PeerError>,
     ) -> Result<T, PeerError> {
-        let locked = || self.records.with_shard(self.fence, shard, &mut work);
-        self.records.store().read(Reader::Peer, locked).await
+        self.records
+            .with_shard_loaded(Reader::Peer, self.fence, shard, work)
+            .await
     }
 
     fn namespace(&self, id: NamespaceId) -> Result<&Namespace, Error> {

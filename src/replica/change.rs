@@ -23,6 +23,14 @@ impl<'a> Change<'a> {
         self.before != self.after
     }
 
+    /// Whether it adds a promise, and neither a version nor a commit.
+    pub fn is_only_promise(&self) -> bool {
+        let Self { before, after, .. } = self;
+        after.promised_ballot() > before.promised_ballot()
+            && after.revision() == before.revision()
+            && after.versions() == before.versions()
+    }
+
     /// The range tombstones for this type of collection that it brings to a head.
     pub fn new_range_tombstones(&self, role: Role) -> impl Iterator<Item = RangeTombstone> {
         let known = Vec::from_iter(self.before.range_tombstones_of(role));

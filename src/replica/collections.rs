@@ -2,6 +2,8 @@
 
 use super::markers::{CollectionId, Marking, Search, StoredElements, has_bare_lifetime};
 use super::record_store::RecordStore;
+use super::shards::ShardState;
+use super::stored::StoredShard;
 use super::unchecked::{Unchecked, UncheckedShards};
 use crate::config::Shard;
 use crate::protocol::WallTime;
@@ -45,31 +47,25 @@ impl<'a> Collections<'a> {
         head: &Address,
     ) -> Result<Vec<Role>, PeerError> {
         let now = self.records.env().wall();
-        let search = || {
-            self.records
-                .with_shard(fence, shard, |shard_state, stored| {
-                    let record = self.records.load_for_reader(shard_state, stored, head)?;
-                    let searches = StoredElements {
-                        shard_state,
-                        stored,
-                    }
-                    .search_marked(
-                        head,
-                        &record,
-                        now,
-                        stored.sizes.search(),
-                    )?;
-                    if searches.iter().any(|(_, it)| matches!(it, Search::None)) {
-                        self.unchecked().note(shard, Unchecked::head(head));
-                    }
-                    let bare = searches
-                        .into_iter()
-                        .filter(|(_, search)| !matches!(search, Search::Found(..)));
-                    let lifetime = has_bare_lifetime(&record, now).then_some(Role::Lifetime);
-                    Ok(bare.map(|(role, _)| role).chain(lifetime).collect())
-                })
+        let search = |shard_state: &mut ShardState, stored: &StoredShard| {
+            let record = self.records.load_for_reader(shard_state, stored, head)?;
+            let searches = StoredElements {
+                shard_state,
+                stored,
+            }
+            .search_marked(head, &record, now, stored.sizes.search())?;
+            if searches.iter().any(|(_, it)| matches!(it, Search::None)) {
+                self.unchecked().note(shard, Unchecked::head(head));
+            }
+            let bare = searches
+                .into_iter()
+                .filter(|(_, search)| !matches!(search, Search::Found(..)));
+            let lifetime = has_bare_lifetime(&record, now).then_some(Role::Lifetime);
+            Ok(bare.map(|(role, _)| role).chain(lifetime).collect())
         };
-        self.records.store().read(Reader::Background, search).await
+        self.records
+            .with_shard_loaded(Reader::Background, fence, shard, search)
+            .await
     }
 
     /// A live element for each marker in a head, without its value. If enough replicas send the same
@@ -85,17 +81,17 @@ impl<'a> Collections<'a> {
             return Ok(Records::new());
         }
         let now = self.records.env().wall();
-        let search = || {
-            self.records
-                .with_shard(fence, shard, |shard_state, stored| {
-                    Ok(StoredElements {
-                        shard_state,
-                        stored,
-                    }
-                    .search_marked(head, record, now, WITNESS_SEARCH)?)
-                })
+        let search = |shard_state: &mut ShardState, stored: &StoredShard| {
+            Ok(StoredElements {
+                shard_state,
+                stored,
+            }
+            .search_marked(head, record, now, WITNESS_SEARCH)?)
         };
-        let searches = self.records.store().read(Reader::Peer, search).await?;
+        let searches = self
+            .records
+            .with_shard_loaded(Reader::Peer, fence, shard, search)
+            .await?;
         let mut witnesses = Records::new();
         for (_, search) in searches {
             if let Search::Found(address, mut element) = search {

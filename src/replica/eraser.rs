@@ -108,32 +108,29 @@ impl<'a> Eraser<'a> {
         if self.records.env().planted(Bug::ReapBeforeErasing) {
             return Ok(false);
         }
-        let look = || {
-            self.records
-                .with_shard(fence, shard, |shard_state, stored| {
-                    if shard_state.accounts.doomed.has_any_before(fence.gc_epoch) {
-                        return Ok(true);
-                    }
-                    for address in Vec::from_iter(shard_state.tree.proposals.keys().cloned()) {
-                        let Some(role) = address.collection() else {
-                            continue;
-                        };
-                        let head = self.head_of(shard_state, stored, &address)?;
-                        let proposal = self.records.load(shard_state, shard, &address)?.proposal();
-                        let proposed = proposal.map(|it| it.records).unwrap_or_default();
-                        let mut earlier = head
-                            .range_tombstones_of(role)
-                            .filter(|it| it.gc_epoch < fence.gc_epoch);
-                        if earlier
-                            .any(|tombstone| proposed.iter().any(|(_, it)| tombstone.hides_any(it)))
-                        {
-                            return Ok(true);
-                        }
-                    }
-                    Ok(false)
-                })
+        let look = |shard_state: &mut ShardState, stored: &StoredShard| {
+            if shard_state.accounts.doomed.has_any_before(fence.gc_epoch) {
+                return Ok(true);
+            }
+            for address in Vec::from_iter(shard_state.tree.proposals.keys().cloned()) {
+                let Some(role) = address.collection() else {
+                    continue;
+                };
+                let head = self.head_of(shard_state, stored, &address)?;
+                let proposal = self.records.load(shard_state, shard, &address)?.proposal();
+                let proposed = proposal.map(|it| it.records).unwrap_or_default();
+                let mut earlier = head
+                    .range_tombstones_of(role)
+                    .filter(|it| it.gc_epoch < fence.gc_epoch);
+                if earlier.any(|tombstone| proposed.iter().any(|(_, it)| tombstone.hides_any(it))) {
+                    return Ok(true);
+                }
+            }
+            Ok(false)
         };
-        self.records.store().read(Reader::Background, look).await
+        self.records
+            .with_shard_loaded(Reader::Background, fence, shard, look)
+            .await
     }
 
     /// The earliest epoch of the range's tombstones that are not confirmed. That of a flush always is.

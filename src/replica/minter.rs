@@ -65,18 +65,17 @@ impl<'a> Minter<'a> {
         deadline: Instant,
     ) -> Result<Minted, PeerError> {
         let records = self.records;
-        let mint = || {
-            records.with_shard(fence, write.shard, |shard_state, stored| {
-                let (update, dots) =
-                    self.draft(shard_state, stored, write, records.env().wall())?;
-                let updated = update.stage(records, stored, shard_state)?;
-                Ok(Minted {
-                    records: updated.records,
-                    dots,
-                })
+        let mint = |shard_state: &mut ShardState, stored: &StoredShard| {
+            let (update, dots) = self.draft(shard_state, stored, write, records.env().wall())?;
+            let updated = update.stage(records, stored, shard_state)?;
+            Ok(Minted {
+                records: updated.records,
+                dots,
             })
         };
-        records.store().read(Reader::Client(deadline), mint).await
+        records
+            .with_shard_loaded(Reader::Client(deadline), fence, write.shard, mint)
+            .await
     }
 
     /// Applies the write to copies of its records, and stages nothing.

@@ -30,6 +30,7 @@
 //! | `local` | [`Replica`], which owns the parts below |
 //! | `state`, `shards` | What is known of the copies as a whole, and of each shard |
 //! | `record_store`, `write_path`, `update`, `change` | Reading and changing records |
+//! | `ballot_ceiling` | Promises that need no sync |
 //! | `growth` | Which changes a full disk takes |
 //! | `minter`, `acceptor` | Clients' writes, and this node's votes on conditional writes |
 //! | `offers` | Writes that are minted from one copy, and withheld until another agrees |
@@ -52,6 +53,7 @@
 mod acceptor;
 mod accounting;
 mod accounts;
+mod ballot_ceiling;
 mod cache;
 mod census;
 mod change;
@@ -92,6 +94,7 @@ mod upkeep;
 mod walk;
 mod write_path;
 
+pub use acceptor::Promise;
 pub use cache::size_of_entry;
 pub use hints::Hints;
 pub use local::Replica;

@@ -15,6 +15,7 @@ use tokio::time::Instant;
 use super::minter::{Minted, Minter};
 use super::record_store::RecordStore;
 use super::shards::ShardState;
+use super::stored::StoredShard;
 use super::update::Update;
 use crate::cluster::OVERDUE;
 use crate::config::Shard;
@@ -55,27 +56,26 @@ impl<'a> Offers<'a> {
     ) -> Result<(Minted, Withheld<'a>), PeerError> {
         let records = self.records;
         let addresses = || write.edits.iter().map(|edit| &edit.address);
-        let mint = || {
-            records.with_shard(fence, write.shard, |shard_state, stored| {
-                if shard_state.withholds_any(addresses()) {
-                    return Err(PeerError::Declined);
-                }
-                stored.store.admit(Growth::default)?;
-                let now = records.env().wall();
-                let (mut update, dots) =
-                    Minter::new(records).draft(shard_state, stored, write, now)?;
-                if update
-                    .records()
-                    .any(|it| self.is_contended(it.before, shard_state, now))
-                {
-                    return Err(PeerError::Declined);
-                }
-                shard_state.withheld.extend(addresses().cloned());
-                let records = update.lend_records();
-                Ok((Minted { records, dots }, (update, shard_state.changes)))
-            })
+        let mint = |shard_state: &mut ShardState, stored: &StoredShard| {
+            if shard_state.withholds_any(addresses()) {
+                return Err(PeerError::Declined);
+            }
+            stored.store.admit(Growth::default)?;
+            let now = records.env().wall();
+            let (mut update, dots) = Minter::new(records).draft(shard_state, stored, write, now)?;
+            if update
+                .records()
+                .any(|it| self.is_contended(it.before, shard_state, now))
+            {
+                return Err(PeerError::Declined);
+            }
+            shard_state.withheld.extend(addresses().cloned());
+            let records = update.lend_records();
+            Ok((Minted { records, dots }, (update, shard_state.changes)))
         };
-        let (minted, draft) = records.store().read(Reader::Client(deadline), mint).await?;
+        let (minted, draft) = records
+            .with_shard_loaded(Reader::Client(deadline), fence, write.shard, mint)
+            .await?;
         let withheld = Withheld {
             records,
             shard: write.shard,

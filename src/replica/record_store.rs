@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::ballot_ceiling::BallotCeiling;
 use super::index_entries::IndexGaps;
 use super::revision_log::RevisionLog;
 use super::shards::{ActorChoice, ShardState, Shards};
@@ -26,6 +27,7 @@ pub struct RecordStore {
     state: StateCell,
     unchecked: UncheckedShards,
     revisions: RevisionLog,
+    ballot_ceiling: BallotCeiling,
     index_gaps: IndexGaps,
     shortcuts: ShortcutQueue,
     sizes: Sizes,
@@ -97,11 +99,17 @@ impl RecordStore {
     }
 
     /// As [`Self::sync`], for one record.
-    pub async fn sync_record(&self, shard: Shard, address: &Address) -> Result<(), DiskError> {
+    pub fn sync_record(
+        &self,
+        shard: Shard,
+        address: &Address,
+    ) -> impl Future<Output = Result<(), DiskError>> + use<> {
         let key = format::key_to_read(self.state.peek().record_set, shard, address.as_bytes());
-        self.store
-            .sync_key(StagingArea::of(shard.partition), &key)
-            .await
+        self.store.sync_key(StagingArea::of(shard.partition), &key)
+    }
+
+    pub fn ballot_ceiling(&self) -> &BallotCeiling {
+        &self.ballot_ceiling
     }
 }
 
@@ -122,6 +130,7 @@ impl RecordStore {
             shards: Shards::new(),
             unchecked: UncheckedShards::default(),
             revisions: RevisionLog::default(),
+            ballot_ceiling: BallotCeiling::open(cluster.env().clone(), store.clone())?,
             cluster,
             store,
         })
@@ -186,6 +195,19 @@ impl RecordStore {
         let stored = self.stored(&state, shard);
         shard_state.catch_up(&stored);
         work(&mut shard_state, &stored)
+    }
+
+    /// As [`Self::with_shard`], and again once what `work` missed is loaded.
+    #[inline]
+    pub(super) fn with_shard_loaded<T>(
+        &self,
+        reader: Reader,
+        fence: Fence,
+        shard: Shard,
+        mut work: impl FnMut(&mut ShardState, &StoredShard) -> Result<T, PeerError>,
+    ) -> impl Future<Output = Result<T, PeerError>> {
+        self.store
+            .read(reader, move || self.with_shard(fence, shard, &mut work))
     }
 
     /// Each start of a process has new actors. To keep one would take a counter on disk, and a

@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use futures_util::future::join_all;
 
+use super::acceptor::Promise;
 use super::census::CensusTaker;
 use super::local::Replica;
 use super::read_range::read_range;
@@ -105,10 +106,13 @@ pub async fn serve(
         } => {
             check_known(view, shard)?;
             let acceptor = replica.acceptor();
-            let vote =
-                Box::pin(acceptor.promise(Reader::Peer, fence, shard, &address, ballot)).await;
-            let is_news = |record: &Record| known != Some(record.digest(&address));
-            let promise = confirm_vote(replica, shard, vote, is_news).await?;
+            let promise = acceptor.promise(Reader::Peer, fence, shard, &address, ballot);
+            let Promise { copy, kept } = match Box::pin(promise).await {
+                Err(PeerError::Outbid(highest)) => return Ok(PeerResponse::Outbid(highest)),
+                promise => promise?,
+            };
+            kept.await?;
+            let promise = show(copy, &address, known, ReadMode::Values);
             return Ok(mention_full_disk(replica, view, promise));
         }
         ReplicaRequest::Accept {
@@ -119,8 +123,16 @@ pub async fn serve(
         } => {
             check_known(view, shard)?;
             let acceptor = replica.acceptor();
-            let vote = Box::pin(acceptor.accept(fence, shard, &address, &vote, priority)).await;
-            return confirm_vote(replica, shard, vote, |_| false).await;
+            let accept = acceptor.accept(fence, shard, &address, &vote, priority);
+            let in_sync = match Box::pin(accept).await {
+                Err(PeerError::Outbid(highest)) => return Ok(PeerResponse::Outbid(highest)),
+                accepted => accepted?.in_sync,
+            };
+            records.sync(shard).await?;
+            return Ok(PeerResponse::Copy {
+                record: None,
+                in_sync,
+            });
         }
         ReplicaRequest::AcceptAndCommit {
             shard,
@@ -273,25 +285,6 @@ fn show(copy: LocalCopy, address: &Address, known: Option<u64>, mode: ReadMode) 
     }
 }
 
-/// Answers a Paxos request once the vote is on disk, with the record if that `is_news` to the
-/// proposer.
-async fn confirm_vote(
-    replica: &Replica,
-    shard: Shard,
-    vote: Result<LocalCopy, PeerError>,
-    is_news: impl FnOnce(&Record) -> bool,
-) -> Result<PeerResponse, PeerError> {
-    let LocalCopy { record, in_sync } = match vote {
-        Err(PeerError::Outbid(highest)) => return Ok(PeerResponse::Outbid(highest)),
-        vote => vote?,
-    };
-    replica.records().sync(shard).await?;
-    Ok(PeerResponse::Copy {
-        record: Some(record).filter(is_news),
-        in_sync,
-    })
-}
-
 fn roots(replica: &Replica, shards: &[Shard]) -> Result<PeerResponse, PeerError> {
     let before = replica.state().current();
     let mut roots = Vec::with_capacity(shards.len());
@@ -313,6 +306,7 @@ fn roots(replica: &Replica, shards: &[Shard]) -> Result<PeerResponse, PeerError>
     Ok(PeerResponse::Roots {
         roots,
         losses: before.losses,
+        presumed_ballot: replica.records().ballot_ceiling().presumed(),
     })
 }
 
@@ -325,7 +319,10 @@ fn occupied(replica: &Replica, view: &View) -> Result<PeerResponse, PeerError> {
     if replica.state().peek().losses != before.losses {
         return Err(PeerError::Loading);
     }
-    Ok(PeerResponse::Occupied(shards.into_iter().collect()))
+    Ok(PeerResponse::Occupied {
+        shards: shards.into_iter().collect(),
+        presumed_ballot: replica.records().ballot_ceiling().presumed(),
+    })
 }
 
 async fn fetch(

@@ -4,6 +4,7 @@ use smallvec::SmallVec;
 
 use super::change::Change;
 use super::growth::growth_of;
+use super::index_entries::lists_only_live_heads;
 use super::record_store::RecordStore;
 use super::revision_log::RevisionLog;
 use super::shards::ShardState;
@@ -156,7 +157,13 @@ impl Update {
                 }
                 writes.push(change.record_write(state, shard));
             }
-            if state.indexes.contains_key(&shard.namespace) {
+            // A promise makes no head live, so the index stays as it is.
+            if self.has_paxos_state
+                && changes.iter().all(Change::is_only_promise)
+                && lists_only_live_heads(store)
+            {
+                store.defer(StagingArea::of(shard.partition), writes);
+            } else if state.indexes.contains_key(&shard.namespace) {
                 records.index_gaps().stage(stored, &changes, writes);
             } else {
                 store.stage(StagingArea::of(shard.partition), writes);

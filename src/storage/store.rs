@@ -29,6 +29,8 @@ use crate::env::{Bug, Env, Mark};
 const MAX_STAGED_BYTES: usize = 64 << 20;
 /// How many threads background work may keep from clients.
 const BACKGROUND_READS: usize = 4;
+/// How long a deferred write waits for another to share its commit.
+const LONGEST_DEFERRAL: Duration = Duration::from_millis(200);
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
 
 /// A disk with staging areas in front of it.
@@ -49,6 +51,8 @@ pub struct Store {
     overdraft: Overdraft,
     /// Wakes the commit task.
     work: Notify,
+    /// Wakes it after [`LONGEST_DEFERRAL`].
+    deferred_work: Notify,
     background_turns: Arc<Semaphore>,
 }
 
@@ -74,6 +78,7 @@ impl Store {
             failure: ArcSwapOption::empty(),
             overdraft: Overdraft::default(),
             work: Notify::new(),
+            deferred_work: Notify::new(),
             background_turns: Arc::new(Semaphore::new(BACKGROUND_READS)),
         });
         env.spawn(store.clone().commit_forever());
@@ -105,6 +110,18 @@ impl Store {
 
     /// Makes the writes visible to reads, and queues them to reach the disk in one batch.
     pub fn stage(&self, area: StagingArea, writes: impl IntoIterator<Item = Write>) {
+        self.add_pending(area, writes);
+        self.work.notify_one();
+    }
+
+    /// As [`Self::stage`], but they begin no commit unless a sync asks for one. The next write would
+    /// have to wait behind it.
+    pub fn defer(&self, area: StagingArea, writes: impl IntoIterator<Item = Write>) {
+        self.add_pending(area, writes);
+        self.deferred_work.notify_one();
+    }
+
+    fn add_pending(&self, area: StagingArea, writes: impl IntoIterator<Item = Write>) {
         let mut staged = self.area(area);
         for (key, value) in writes {
             let bytes = key.len() + value.as_ref().map_or(0, Bytes::len);
@@ -112,8 +129,6 @@ impl Store {
             self.staged_bytes.fetch_add(bytes, Relaxed);
             staged.pending.insert(key, value);
         }
-        drop(staged);
-        self.work.notify_one();
     }
 
     /// Runs `stage`. All that it stages, in any areas, reaches the disk in one batch.
@@ -142,6 +157,8 @@ impl Store {
         let mut staged = self.area(area);
         if matter(&staged.pending) {
             staged.waiters.push(waiter);
+            // The writes may be deferred.
+            self.work.notify_one();
         } else if matter(&staged.committing) {
             staged.committing_waiters.push(waiter);
         } else {
@@ -240,7 +257,7 @@ impl Store {
         // This accumulates over failed commits, whose writes are part of the next batch.
         let mut committing_bytes = 0;
         loop {
-            self.work.notified().await;
+            self.await_work().await;
             // Let the tasks that are ready stage their writes first, so that they share this sync.
             tokio::task::yield_now().await;
 
@@ -279,6 +296,18 @@ impl Store {
                 tokio::time::sleep(RETRY_PAUSE).await;
                 self.work.notify_one();
             }
+        }
+    }
+
+    async fn await_work(&self) {
+        let deferred = async {
+            self.deferred_work.notified().await;
+            tokio::time::sleep(LONGEST_DEFERRAL).await;
+        };
+        tokio::select! {
+            biased;
+            () = self.work.notified() => {}
+            () = deferred => {}
         }
     }
 

@@ -115,6 +115,9 @@ pub enum PeerResponse {
         /// How often the replica has lost data. If this rises, what was pulled from it proves
         /// nothing.
         losses: u64,
+        /// The ballot that the replica counts as promised at every address. Level 1 has only zero.
+        #[serde(default, skip_serializing_if = "is_zero")]
+        presumed_ballot: u64,
     },
     Leaves(Vec<u64>),
     Chunk {
@@ -131,7 +134,11 @@ pub enum PeerResponse {
     /// Whether the record has had the revision. `None` if the replica cannot tell.
     HasHeld(Option<bool>),
     Census(Box<Census>),
-    Occupied(Vec<Shard>),
+    Occupied {
+        shards: Vec<Shard>,
+        /// As in `Roots`.
+        presumed_ballot: u64,
+    },
     /// The outcomes of a bundle, in its order.
     Several(Vec<Result<PeerResponse, PeerError>>),
     /// As `Copy` in response to a promise, from a replica that has no room for more data.
@@ -170,6 +177,10 @@ pub enum PeerError {
     Disk(#[from] DiskError),
     #[error(transparent)]
     Rejected(#[from] Error),
+}
+
+fn is_zero(ballot: &u64) -> bool {
+    *ballot == 0
 }
 
 impl ReadError for PeerError {

@@ -60,7 +60,7 @@ pub enum ReplicaRequest {
         assumed: u64,
         sync: bool,
     },
-    /// The first phase of Paxos on one address. It is answered as a read is, once it is on disk.
+    /// The first phase of Paxos on one address. It is answered as a read is, once it would outlive a crash.
     Promise {
         shard: Shard,
         address: Address,

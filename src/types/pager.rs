@@ -17,6 +17,8 @@ const DEFAULT_LIMIT: usize = 1000;
 const MAX_PAGE_BYTES: usize = 4 << 20;
 /// Where tombstones are dense, a page is sent short after this many reads.
 const MAX_READS: usize = 8;
+/// A scan reads a large page in slices of so many keys, since each keeps a thread from other requests.
+const SLICE: usize = DEFAULT_LIMIT + 1;
 
 pub(super) struct Pager {
     /// What is left to read, or `None` at the end of the listing.
@@ -31,6 +33,10 @@ pub(super) struct Pager {
     items: Vec<Item>,
     bytes: usize,
     reads: usize,
+    /// The most records in one of the planned reads.
+    slice: usize,
+    /// How many reads the page takes if all of its records are live.
+    planned_reads: usize,
 }
 
 impl Pager {
@@ -65,19 +71,31 @@ impl Pager {
             items: Vec::new(),
             bytes: 0,
             reads: 0,
+            slice: MAX_ITEMS,
+            planned_reads: 1,
         })
+    }
+
+    /// For a listing whose items need not be read at one moment.
+    pub fn in_slices(self) -> Self {
+        Self {
+            slice: SLICE,
+            planned_reads: self.limit.div_ceil(DEFAULT_LIMIT),
+            ..self
+        }
     }
 
     /// What to read next, or `None` once the page is ready.
     pub fn next_range(&self) -> Option<AddressRange> {
-        if self.is_full() || self.reads >= MAX_READS {
+        let extra_reads = (self.reads + 1).saturating_sub(self.planned_reads);
+        if self.is_full() || extra_reads >= MAX_READS {
             return None;
         }
         // One more than fits, so that the last page of a listing is known as such and has no
         // cursor.
         let wanted = self.limit.saturating_sub(self.items.len()) + 1;
         // Each read that fell short doubles the next, to get past tombstones.
-        let limit = MAX_ITEMS.min(wanted << self.reads);
+        let limit = MAX_ITEMS.min(wanted.min(self.slice) << extra_reads);
         let remaining = self.remaining.clone()?;
         Some(AddressRange { limit, ..remaining })
     }

@@ -19,7 +19,8 @@ pub async fn scan(scope: &Scope<'_>, selection: &Selection) -> Result<Page, Erro
         ReadMode::MetadataOnly
     };
 
-    let mut pager = Pager::new(scope, &Address::head(b""), selection)?;
+    let mut pager = Pager::new(scope, &Address::head(b""), selection)?.in_slices();
+    let half_time = scope.began() + (scope.deadline() - scope.began()) / 2;
     while let Some(range) = pager.next_range() {
         let scanning = scope.coordinator().scan(
             scope.view().clone(),
@@ -35,6 +36,10 @@ pub async fn scan(scope: &Scope<'_>, selection: &Selection) -> Result<Page, Erro
         pager.add(heads, |address, head| {
             items_of(scope, address, head, &headers.get(address, head), mode)
         })?;
+        // A short page is better than none.
+        if scope.env().now() > half_time {
+            break;
+        }
     }
     Ok(pager.finish())
 }

@@ -113,16 +113,29 @@ impl Record {
         self.ballot() > 0
     }
 
+    /// Whether it holds a version that no round of Paxos has written.
+    pub fn has_ordinary_version(&self) -> bool {
+        self.dots().any(|dot| dot.actor > Actor::DECIDED)
+    }
+
     /// Whether a round may be under way that can still change the record.
     pub fn has_open_round(&self) -> bool {
-        let counter = |actor| self.clock.get(actor).map_or(0, |entry| entry.up_to);
-        counter(Actor::PROMISE) > counter(Actor::PROPOSAL) || self.accepted_ballot().is_some()
+        let accepted = self
+            .clock
+            .get(Actor::PROPOSAL)
+            .map_or(0, |entry| entry.up_to);
+        self.promised_ballot() > accepted || self.accepted_ballot().is_some()
     }
 
     /// The revision of the last conditional write that was committed here, or zero.
     pub fn revision(&self) -> u64 {
         let decided = self.clock.get(Actor::DECIDED);
         decided.map_or(0, |entry| entry.up_to)
+    }
+
+    pub fn promised_ballot(&self) -> u64 {
+        let promise = self.clock.get(Actor::PROMISE);
+        promise.map_or(0, |entry| entry.up_to)
     }
 
     /// The ballot of the proposal that it holds.

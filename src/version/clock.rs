@@ -122,6 +122,9 @@ impl ClockEntry {
     pub fn add_dots_of(&mut self, other: &Self) -> bool {
         debug_assert_eq!(self.actor, other.actor);
         let up_to = self.up_to.max(other.up_to);
+        if self.loose.is_empty() && other.loose.is_empty() {
+            return std::mem::replace(&mut self.up_to, up_to) != up_to;
+        }
         let both = self.loose.iter().chain(&other.loose).copied();
         let mut loose: Vec<u64> = both.filter(|&counter| counter > up_to).collect();
         loose.sort_unstable();

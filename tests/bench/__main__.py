@@ -6,7 +6,7 @@ import sys
 import time
 from pathlib import Path
 
-from . import churn, disk, distance, features, footprint, freeing, overload, peers, scenarios, stalled
+from . import churn, disk, distance, features, footprint, freeing, memory_limit, overload, peers, scenarios, stalled
 from .processes import BenchError
 from .report import ROOT, markdown, publish
 from .setup import Setup
@@ -32,6 +32,7 @@ BENCHMARKS = {
     "latency": scenarios.latency,
     "scale": scenarios.scale,
     "disk": disk.slow_disk,
+    "memory": memory_limit.memory_limit,
     "distance": distance.distance,
     "threads": features.threads,
     "faults": scenarios.faults,

@@ -7,20 +7,26 @@ use http::request::Parts;
 use http::{HeaderName, HeaderValue};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use super::error::bad_request;
 use super::target::{Query, Target};
-use super::wire;
+use super::wire::{self, JsonItem, JsonPage};
 use crate::api::{Access, Caller};
-use crate::protocol::{self, Context, KeyOp, KeyRequest, Options, Request, Selection};
+use crate::protocol::{self, Context, KeyOp, KeyRequest, Options, Page, Request, Selection, Type};
 use crate::{Code, Error};
+
+/// A page with more items is encoded on another thread, so that it holds up no request.
+const LARGE_PAGE: usize = 1000;
 
 /// One request that has been routed, authenticated and received in full.
 pub(super) struct Call<'a> {
     pub access: &'a Access,
     /// Cancelled when the listener stops.
     pub stopping: &'a CancellationToken,
+    /// Held while a large page is encoded, so that those take one core at most.
+    pub page_turn: &'a Mutex<()>,
     pub caller: Caller,
     pub head: &'a Parts,
     pub target: Target,
@@ -121,10 +127,31 @@ impl Call<'_> {
 
     /// Builds a JSON response.
     pub fn json(&self, body: &impl Serialize) -> Result<Response, Error> {
-        let mut response = Response::new(wire::to_json(body).into());
-        let headers = response.headers_mut();
-        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
-        headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
-        Ok(response)
+        Ok(json_response(body))
     }
+
+    /// Builds the response to a listing. `item_named` is as for [`JsonPage::of`].
+    #[expect(clippy::disallowed_methods, reason = "the simulator runs no HTTP")]
+    pub async fn json_page(
+        &self,
+        page: Page,
+        item_named: impl Fn(&[u8], Type) -> JsonItem + Send + 'static,
+    ) -> Result<Response, Error> {
+        let is_large = page.items.len() > LARGE_PAGE;
+        let encode = move || json_response(&JsonPage::of(page, item_named));
+        if !is_large {
+            return Ok(encode());
+        }
+        let _turn = self.page_turn.lock().await;
+        let encoded = tokio::task::spawn_blocking(encode).await;
+        encoded.map_err(|_| Error::new(Code::Internal, "the page could not be encoded"))
+    }
+}
+
+fn json_response(body: &impl Serialize) -> Response {
+    let mut response = Response::new(wire::to_json(body).into());
+    let headers = response.headers_mut();
+    headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    response
 }

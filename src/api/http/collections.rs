@@ -4,7 +4,7 @@ use axum::response::Response;
 
 use super::call::Call;
 use super::responses::{read_response, written_response};
-use super::wire::{Count, Increment, JsonItem, JsonPage, Lifetime, MapPatch, SetPatch};
+use super::wire::{Count, Increment, JsonItem, Lifetime, MapPatch, SetPatch};
 use crate::protocol::{Element, KeyOp, Request, Type, Value};
 use crate::{Error, Ttl};
 
@@ -15,19 +15,20 @@ pub(super) async fn scan(call: Call<'_>) -> Result<Response, Error> {
         options: call.options()?,
     };
     let page = call.execute(request).await?;
-    call.json(&JsonPage::of(page, JsonItem::key))
+    call.json_page(page, JsonItem::key).await
 }
 
 pub(super) async fn list(mut call: Call<'_>, of: Type) -> Result<Response, Error> {
     let selection = call.selection()?;
     let page = call.execute_on_key(KeyOp::List { of, selection }).await?;
-    call.json(&JsonPage::of(page, |name, _| {
+    call.json_page(page, move |name, _| {
         if of == Type::Map {
             JsonItem::field(name)
         } else {
             JsonItem::member(name)
         }
-    }))
+    })
+    .await
 }
 
 pub(super) async fn clear(mut call: Call<'_>, of: Type) -> Result<Response, Error> {

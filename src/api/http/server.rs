@@ -8,6 +8,7 @@ use axum::response::Response;
 use bytes::Bytes;
 use http::request::Parts;
 use http::{Method, Request};
+use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use super::body::{self, BodyBudget};
@@ -38,6 +39,7 @@ pub(super) struct Server {
     throttle: OverloadThrottle,
     routes: RouteTable,
     stopping: CancellationToken,
+    page_turn: Mutex<()>,
 }
 
 impl Server {
@@ -48,6 +50,7 @@ impl Server {
             throttle: OverloadThrottle::new(),
             routes: RouteTable::new(routes::all()),
             stopping,
+            page_turn: Mutex::default(),
         })
     }
 
@@ -122,6 +125,7 @@ impl Server {
         let call = Call {
             access: &self.access,
             stopping: &self.stopping,
+            page_turn: &self.page_turn,
             caller,
             head,
             target,

@@ -116,6 +116,9 @@ fn pairs(uri: &Uri) -> impl Iterator<Item = (&str, &str)> {
 
 /// Percent-decodes text.
 fn decode(text: &str) -> Result<Vec<u8>, Error> {
+    if !text.contains('%') {
+        return Ok(text.into());
+    }
     // The library lets a stray `%` through, which would give one key two spellings.
     for escape in text.split('%').skip(1) {
         let digits = escape.as_bytes().get(..2);

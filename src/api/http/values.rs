@@ -8,7 +8,7 @@ use super::cas::{self, no_content, no_content_if_existed};
 use super::conditions;
 use super::error::bad_request;
 use super::responses::{read_response, written_response};
-use super::wire::{self, JsonItem, JsonPage, Patched, ValuePatch};
+use super::wire::{self, JsonItem, Patched, ValuePatch};
 use crate::protocol::{CasOp, CasRequest, Decision, KeyOp, Read, Type, Value};
 use crate::{Code, Error};
 
@@ -32,7 +32,7 @@ pub(super) async fn get(mut call: Call<'_>) -> Result<Response, Error> {
         }
         let selection = call.selection()?;
         let page = call.execute_on_key(KeyOp::History { selection }).await?;
-        return call.json(&JsonPage::of(page, |_, _| JsonItem::default()));
+        return Box::pin(call.json_page(page, |_, _| JsonItem::default())).await;
     }
     if is_paged {
         return Err(bad_request("`limit` and `cursor` go with `history=true`"));

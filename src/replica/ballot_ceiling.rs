@@ -1,0 +1,90 @@
+//! Lets a node answer a promise before that is on its disk.
+//!
+//! The disk holds one number, the *ballot ceiling*, which runs a little ahead of the time that ballots
+//! follow. A promise up to it needs no sync of its own: a node that starts *presumes* that it has
+//! promised the ceiling, at every address.
+//!
+//! ```text
+//! ceiling 900 is on disk    promise 512, answer at once    crash    refuse all ballots up to 900
+//! ```
+//!
+//! A promise that a crash has taken is in no record, so no transfer can copy it. Whoever pulls from a
+//! node therefore presumes what that node does.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use crate::env::{Bug, Env, TimeSource};
+use crate::storage::{DiskError, Store};
+use crate::version::BALLOT_STRIDE;
+
+/// How far ahead of the time the ceiling is set. After a quick restart, ballots run ahead by as much.
+const LEAD: Duration = Duration::from_secs(1);
+const METADATA: &str = "ballot ceiling";
+
+pub struct BallotCeiling {
+    env: Env,
+    store: Arc<Store>,
+    staged: Mutex<u64>,
+    on_disk: Arc<AtomicU64>,
+    presumed: AtomicU64,
+}
+
+impl BallotCeiling {
+    pub(super) fn open(env: Env, store: Arc<Store>) -> Result<Self, DiskError> {
+        let stored = store.metadata(METADATA)?.unwrap_or(0);
+        let forgets = env.planted(Bug::ForgetCeiling);
+        Ok(Self {
+            env,
+            store,
+            staged: Mutex::new(stored),
+            on_disk: Arc::new(stored.into()),
+            presumed: AtomicU64::new(if forgets { 0 } else { stored }),
+        })
+    }
+
+    /// The ballot that counts as promised at every address.
+    pub fn presumed(&self) -> u64 {
+        self.presumed.load(SeqCst)
+    }
+
+    /// Takes over what another node presumes. It reaches the disk no later than what is pulled next.
+    pub fn presume(&self, ballot: u64) {
+        if ballot > self.presumed() && !self.env.planted(Bug::LeaveCeilingBehind) {
+            self.raise_to(ballot);
+            self.presumed.fetch_max(ballot, SeqCst);
+        }
+    }
+
+    /// Whether a promise of this ballot would outlive a crash without a sync. To ask keeps the
+    /// ceiling ahead, so a node with no conditional writes never stores one.
+    pub(super) fn covers(&self, ballot: u64) -> bool {
+        // One wrong clock must not drive up the ballots of every key.
+        if let TimeSource::Agreed(now) = self.env.time_source(self.env.now())
+            && *self.staged.lock() < now.plus(LEAD / 2).0
+        {
+            self.raise_to(now.plus(LEAD).0);
+        }
+        ballot.saturating_add(BALLOT_STRIDE) <= self.on_disk.load(SeqCst)
+    }
+
+    fn raise_to(&self, ceiling: u64) {
+        let mut staged = self.staged.lock();
+        if ceiling <= *staged {
+            return;
+        }
+        *staged = ceiling;
+        self.store.set_metadata(METADATA, &ceiling);
+
+        let store = self.store.clone();
+        let on_disk = self.on_disk.clone();
+        self.env.spawn(async move {
+            if store.sync_metadata().await.is_ok() {
+                on_disk.fetch_max(ceiling, SeqCst);
+            }
+        });
+    }
+}
