@@ -176,6 +176,8 @@ named! {
         PromisersRepaired,
         /// An acceptor answered a promise without a sync, since its ballot ceiling covers it.
         PromisedUnderCeiling,
+        /// A vote waited for the time to pass the ballot that its node presumes to have promised.
+        CeilingWaitedOut,
         /// A proposer found that an earlier attempt of its own had been committed after all.
         OwnProposalFound,
         /// The replicas told a proposer that its attempt had been committed, and then replaced.

@@ -44,6 +44,7 @@ impl<'a> Acceptor<'a> {
         ballot: u64,
     ) -> Result<Promise, PeerError> {
         let records = self.records;
+        records.ballot_ceiling().wait_if_just_below(ballot).await;
         // What the promise shows must be on disk, even where the promise need not.
         let mut shown = Vec::new();
         let cast = |shard_state: &mut ShardState, record: &mut Record| {
@@ -93,6 +94,12 @@ impl<'a> Acceptor<'a> {
         vote: &Record,
         priority: Priority,
     ) -> Result<LocalCopy, PeerError> {
+        let ceiling = self.records.ballot_ceiling();
+        ceiling.wait_if_just_below(vote.ballot()).await;
+        let view = self.records.cluster().view();
+        if view.is_some_and(|view| !view.level.is_first()) {
+            ceiling.keep_ahead();
+        }
         self.vote(
             Reader::Peer,
             fence,
@@ -163,9 +170,7 @@ impl<'a> Acceptor<'a> {
     /// The ceiling keeps out lower ballots, but leaves no trace of the round in the record. A delete
     /// looks for that trace in elements, and wherever a round builds on an ordinary write.
     fn can_skip_sync(&self, address: &Address, record: &Record, ballot: u64) -> bool {
-        let view = self.records.cluster().view();
-        view.is_some_and(|view| !view.level.is_first())
-            && address.is(Kind::Head)
+        address.is(Kind::Head)
             && !record.has_ordinary_version()
             && self.records.ballot_ceiling().covers(ballot)
     }

@@ -17,12 +17,12 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use crate::env::{Bug, Env, TimeSource};
+use crate::env::{Bug, Env, Mark, TimeSource};
 use crate::storage::{DiskError, Store};
 use crate::version::BALLOT_STRIDE;
 
-/// How far ahead of the time the ceiling is set. After a quick restart, ballots run ahead by as much.
-const LEAD: Duration = Duration::from_secs(1);
+/// How far ahead of the time the ceiling is set. After a quick restart, votes wait for as long.
+const LEAD: Duration = Duration::from_millis(250);
 const METADATA: &str = "ballot ceiling";
 
 pub struct BallotCeiling {
@@ -59,16 +59,30 @@ impl BallotCeiling {
         }
     }
 
-    /// Whether a promise of this ballot would outlive a crash without a sync. To ask keeps the
-    /// ceiling ahead, so a node with no conditional writes never stores one.
+    /// Whether a promise of this ballot would outlive a crash without a sync.
     pub(super) fn covers(&self, ballot: u64) -> bool {
+        ballot.saturating_add(BALLOT_STRIDE) <= self.on_disk.load(SeqCst)
+    }
+
+    /// Called with each vote, whose sync the new ceiling shares.
+    pub(super) fn keep_ahead(&self) {
         // One wrong clock must not drive up the ballots of every key.
         if let TimeSource::Agreed(now) = self.env.time_source(self.env.now())
-            && *self.staged.lock() < now.plus(LEAD / 2).0
+            && *self.staged.lock() < now.plus(LEAD * 3 / 4).0
         {
             self.raise_to(now.plus(LEAD).0);
         }
-        ballot.saturating_add(BALLOT_STRIDE) <= self.on_disk.load(SeqCst)
+    }
+
+    /// Holds back the refusal of a ballot until the time has caught up with the presumed one. The
+    /// proposer's next would otherwise lie in the future, and so would the dates of its writes.
+    pub(super) async fn wait_if_just_below(&self, ballot: u64) {
+        let gap = Duration::from_micros(self.presumed().saturating_sub(ballot));
+        // A wider one means that the clocks were set back, and no wait would close it.
+        if !gap.is_zero() && gap <= 2 * LEAD {
+            self.env.mark(Mark::CeilingWaitedOut);
+            tokio::time::sleep(gap).await;
+        }
     }
 
     fn raise_to(&self, ceiling: u64) {

@@ -453,3 +453,26 @@ fn draws_from_a_large_set_reach_all_its_parts() {
         (300, 1700, 2000)
     );
 }
+
+#[test]
+fn a_page_that_is_read_in_slices_has_every_key_once() {
+    let cluster = Cluster::start(1, "fjall");
+    let node = &cluster[0];
+    let mut keys = Vec::from_iter((0..3001).map(|number| format!("k{number:04}")));
+    fill(node, "default", keys.iter().cloned(), "v");
+
+    for reverse in [false, true] {
+        let list = |cursor: &str| {
+            let query = format!("limit=2500&timeout=120s&reverse={reverse}&cursor={cursor}");
+            node.fetch(&format!("/v1/kv/default?{query}"))
+                .is(200)
+                .json()
+        };
+        let first = list("");
+        assert_eq!(column(&first, "key"), keys[..2500]);
+        let last = list(first["cursor"].as_str().unwrap());
+        assert_eq!(column(&last, "key"), keys[2500..]);
+        assert_eq!(last["cursor"], Value::Null);
+        keys.reverse();
+    }
+}
