@@ -157,7 +157,9 @@ impl CensusTaker<'_> {
         if let Some(survivors) = shard_state.accounts.doomed.survivors_around(&all_heads) {
             return self.count_survivors(survivors.clone(), shard_state, stored, exists);
         }
-        let due = due_records(shard_state, &all_heads, now);
+        // The sweep goes by this node's time, and may have emptied a collection that `now` has running.
+        let swept_until = now.max(self.records.env().wall());
+        let due = due_records(shard_state, &all_heads, swept_until);
         let Some((due, mut heads)) = due.zip(self.records.unchecked().heads_in(stored.shard))
         else {
             return Ok(None);

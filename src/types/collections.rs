@@ -292,7 +292,13 @@ impl<'a> Collection<'a> {
             return Err(Error::absent());
         }
 
-        let not_after = lifetime.and(header.collection_expires());
+        // The write deletes a lifetime that seems to be left over. If that has ended meanwhile, the
+        // sweep may have taken its marker, and it must go on hiding its elements.
+        let not_after = if header.has_collection() {
+            lifetime.and(header.until)
+        } else {
+            header.until.filter(|_| adds)
+        };
         let receipt = key.write(edits, not_after, &page.responsive).await?;
         if drops_defaults {
             drop_default_expiries(key, self.role, &header).await?;

@@ -54,6 +54,5 @@ pub(super) fn action_of_write(scope: &Scope, payload: Option<Payload>, expiry: E
 
 /// The sibling that wins where the latest does, whether or not it has expired.
 pub(super) fn latest_value(record: &Record) -> Option<&Version> {
-    let mut versions = record.versions().iter();
-    versions.rfind(|version| version.role() == Role::Value)
+    record.values().next_back()
 }

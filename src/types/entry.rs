@@ -4,7 +4,7 @@ use std::fmt::Write as _;
 
 use crate::Error;
 use crate::protocol::{Entry, Summary, Type, Value, WallTime};
-use crate::version::{Actor, Dot, Header, Payload, Record, Version};
+use crate::version::{Actor, Dot, Header, Payload, Record, Role, Version};
 
 /// A version's ETag is its dot, which no other write shares.
 pub fn etag(dot: Dot) -> String {
@@ -46,8 +46,11 @@ pub(super) fn summary_of_head(head: &Record, header: &Header) -> Summary {
         return Summary::default();
     };
     let expires = if role.has_own_expiry() {
-        let mut versions = head.with_role(role);
-        let latest = versions.rfind(|version| header.is_visible(version));
+        let is_visible = |version: &&Version| header.is_visible(version);
+        let latest = match role {
+            Role::Value => head.values().rfind(is_visible),
+            _ => head.with_role(role).rfind(is_visible),
+        };
         latest.and_then(|latest| latest.expiry.until)
     } else {
         header.until

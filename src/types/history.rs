@@ -4,6 +4,7 @@
 //! write. That record's address ends in the time of the write and a random number, so the history
 //! is one range, in order of time. Later writes trim it by count, and expiry trims it by age.
 
+use std::collections::BTreeMap;
 use std::time::SystemTime;
 
 use bytes::Bytes;
@@ -12,11 +13,10 @@ use super::entry::entry_of_version;
 use super::fetched::Fetched;
 use super::key::Key;
 use super::pager::Pager;
-use crate::coordinator::MergedPage;
 use crate::protocol::{Entry, History, Item, Page, Read, Selection, Type, WallTime};
 use crate::transport::ReadMode;
 use crate::version::{
-    Action, Address, AddressRange, CausalContext, Edit, Expiry, Payload, Role, Version,
+    Action, Address, AddressRange, CausalContext, Edit, Expiry, Payload, Record, Role, Version,
 };
 use crate::{Code, Error};
 
@@ -87,7 +87,7 @@ impl<'a> ValueHistory<'a> {
 
         let max_count = self.max_count();
         let limit = max_count.map_or(1, |count| count + EXTRA_RECORDS);
-        let earlier = self.read_newest(&prefix, limit).await?.records;
+        let earlier = self.read_newest(&prefix, limit).await?;
 
         // A write sorts after all that it has read, even if this node's clock is behind.
         let newest = earlier.keys().next_back();
@@ -211,19 +211,41 @@ impl<'a> ValueHistory<'a> {
 
         let scope = self.key.scope();
         let mut live = newest
-            .records
             .into_iter()
             .rev()
             .filter(|(_, record)| scope.has_visible_value(record, current.oldest_generation()));
         Ok(live.nth(count - 1).map(|(address, _)| address))
     }
 
-    async fn read_newest(&self, prefix: &Address, limit: usize) -> Result<MergedPage, Error> {
-        let range = AddressRange {
+    async fn read_newest(
+        &self,
+        prefix: &Address,
+        limit: usize,
+    ) -> Result<BTreeMap<Address, Record>, Error> {
+        let mut range = AddressRange {
             reverse: true,
             ..AddressRange::with_prefix(prefix, limit)
         };
-        self.key.read_range(range, ReadMode::MetadataOnly).await
+        let now = Some(self.key.scope().now());
+        let mut records = BTreeMap::new();
+        loop {
+            let mut page = self
+                .key
+                .read_range(range.clone(), ReadMode::MetadataOnly)
+                .await?;
+            records.append(&mut page.records);
+            let live = records.values().filter(|it| it.is_live()).count();
+            // After a clock was set back, the tombstones of a deleted history lie before the newest.
+            match page.cut {
+                Some(cut)
+                    if live < self.max_count().unwrap_or(1)
+                        && time_in_address(&cut, prefix) > now =>
+                {
+                    range.skip_past(&cut)
+                }
+                _ => return Ok(records),
+            }
+        }
     }
 
     /// How many versions the namespace keeps, if it goes by count.

@@ -61,10 +61,16 @@ impl Header {
         for role in TYPE_ROLES {
             // If the latest value wins, the losers must not show when the winner has expired.
             let only_latest = role == Role::Value && conflicts == Conflicts::Latest;
-            let candidates = if only_latest { 1 } else { usize::MAX };
-            let latest_first = head.with_role(role).rev().take(candidates);
-            let visible = latest_first.filter(|version| header.is_visible(version));
-            if let Some(generation) = visible.map(Version::generation).max() {
+            let generation = if only_latest {
+                let latest = head.values().next_back();
+                latest
+                    .filter(|it| header.is_visible(it))
+                    .map(Version::generation)
+            } else {
+                let visible = head.with_role(role).filter(|it| header.is_visible(it));
+                visible.map(Version::generation).max()
+            };
+            if let Some(generation) = generation {
                 header.types.push(role);
                 header.generation = header.generation.max(generation);
             }

@@ -7,7 +7,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::clock::{ClockEntry, VectorClock};
 use super::{Actor, Address, Dot, Expiry, GcEpoch, Role, Version};
-use crate::protocol::{Conflicts, WallTime};
+use crate::protocol::{Conflicts, DEFAULT_TIMEOUT, WallTime};
 
 /// Records with their addresses, all of one shard.
 pub type Records = Vec<(Address, Record)>;
@@ -22,12 +22,12 @@ pub struct Record {
 }
 
 impl Record {
-    /// The siblings, with the latest last.
+    /// The siblings, in the order of their dots.
     pub fn versions(&self) -> &[Version] {
         &self.versions
     }
 
-    /// The versions of one role, with the latest last.
+    /// The versions of one role, in the order of their dots.
     pub fn with_role(&self, role: Role) -> impl DoubleEndedIterator<Item = &Version> + Clone {
         let versions = self.versions.iter();
         versions.filter(move |version| version.role() == role)
@@ -81,6 +81,24 @@ impl Record {
             .min()
     }
 
+    /// The values, the latest last.
+    ///
+    /// A conditional write replaces all that it has seen. So an ordinary write that is left beside it
+    /// has raced with it, and counts as the later whatever their dots say: that is the only order in
+    /// which the condition held. One that is older than any request has only turned up late.
+    pub fn values(&self) -> impl DoubleEndedIterator<Item = &Version> + Clone {
+        let by_dot = self.with_role(Role::Value);
+        let mut latest_first = by_dot.clone().rev();
+        let overtaken = latest_first.next().filter(|latest| {
+            let has_raced = |other: &Version| {
+                WallTime(other.dot.counter) > WallTime(latest.dot.counter).minus(DEFAULT_TIMEOUT)
+            };
+            latest.dot.actor == Actor::DECIDED && latest_first.next().is_some_and(has_raced)
+        });
+        let others = by_dot.filter(move |it| overtaken.is_none_or(|first| first.dot != it.dot));
+        overtaken.into_iter().chain(others)
+    }
+
     /// The values that a reader is shown, the latest last.
     pub fn visible_values(
         &self,
@@ -88,7 +106,7 @@ impl Record {
         oldest_generation: u32,
         conflicts: Conflicts,
     ) -> impl Iterator<Item = &Version> {
-        let values = self.with_role(Role::Value);
+        let values = self.values();
         let values = values.filter(move |version| version.generation() >= oldest_generation);
         // The winner is picked before expiry is judged. Otherwise a loser would appear when it
         // expired.
