@@ -6,7 +6,19 @@ import sys
 import time
 from pathlib import Path
 
-from . import churn, disk, distance, features, footprint, freeing, memory_limit, overload, peers, scenarios, stalled
+from . import (
+    churn,
+    disk,
+    distance,
+    features,
+    footprint,
+    freeing,
+    memory_limit,
+    overload,
+    peers,
+    scenarios,
+    stalled,
+)
 from .processes import BenchError
 from .report import ROOT, markdown, publish
 from .setup import Setup

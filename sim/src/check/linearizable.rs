@@ -3,7 +3,7 @@
 
 use super::key_history::KeyHistory;
 use super::search::{self, Model, Role};
-use crate::history::Op;
+use crate::history::{Op, TypedOp};
 use crate::typed::{Completion, Invocation, SORTED_PREFIX};
 use crate::violation::{Promise, Verdict};
 
@@ -40,9 +40,23 @@ struct TypedKey<'a> {
 }
 
 pub fn check(key: &KeyHistory) -> Verdict {
-    let calls = conditional_calls(key);
+    let calls = conditional_calls(key, |typed| key.binding_answer(typed));
     check_revisions_rise(key.name, &calls)?;
 
+    // A write whose answer is excused may lie anywhere, and many such have too many orders. An order
+    // that explains those answers too is quicker to find, and mostly there is one.
+    let last_answer = key.ops.iter().rfind(|(_, typed)| typed.told.is_some());
+    let has_excused_stretch = last_answer.is_some_and(|(_, last)| key.excuse(last).is_none())
+        && key.ops.iter().any(|(_, typed)| key.excuse(typed).is_some());
+    if has_excused_stretch
+        && check_order(key, conditional_calls(key, |typed| typed.told.as_ref())).is_ok()
+    {
+        return Ok(());
+    }
+    check_order(key, calls)
+}
+
+fn check_order(key: &KeyHistory, calls: Vec<Call>) -> Verdict {
     let searched: Vec<_> = calls.iter().map(Call::for_search).collect();
     let model = TypedKey {
         calls,
@@ -66,13 +80,16 @@ pub fn is_conditional(invocation: &Invocation) -> bool {
 }
 
 /// The key's conditional requests, without the reads that got no answer and so constrain nothing.
-fn conditional_calls<'a>(key: &KeyHistory<'a>) -> Vec<Call<'a>> {
+fn conditional_calls<'a>(
+    key: &KeyHistory<'a>,
+    answer_of: impl Fn(&'a TypedOp) -> Option<&'a Completion>,
+) -> Vec<Call<'a>> {
     let mut calls = Vec::new();
     for &(number, typed) in &key.ops {
         if !is_conditional(&typed.task) {
             continue;
         }
-        let answer = key.binding_answer(typed);
+        let answer = answer_of(typed);
         if answer.is_some() || typed.task.is_write() {
             calls.push(Call {
                 number,

@@ -10,6 +10,9 @@
 
 use std::collections::BTreeSet;
 
+/// A search that has tried so many states gives up, and its run fails.
+const MAX_TRIED: usize = 10_000_000;
+
 /// A request, as the search sees it.
 pub struct Call {
     pub role: Role,
@@ -66,7 +69,7 @@ impl<M: Model> Search<'_, M> {
         let Some((deadline, due)) = self.first_to_end(&placed, |_| true) else {
             return true;
         };
-        if !self.tried.insert((placed.clone(), state.clone())) {
+        if self.tried.len() >= MAX_TRIED || !self.tried.insert((placed.clone(), state.clone())) {
             return false;
         }
         self.furthest = self.furthest.max(due);
