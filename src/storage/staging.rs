@@ -21,6 +21,8 @@ pub(super) struct Staged {
     pub committing: Writes,
     /// The size of what was staged in `pending`, including writes that later ones overwrote.
     pub pending_bytes: usize,
+    /// Whether `pending` holds a deferred write, for which nobody has woken the commit task.
+    pub has_deferred: bool,
     /// Those that the next commit will wake.
     pub waiters: Vec<Waiter>,
     /// Those that the commit which is under way will wake.

@@ -110,19 +110,20 @@ impl Store {
 
     /// Makes the writes visible to reads, and queues them to reach the disk in one batch.
     pub fn stage(&self, area: StagingArea, writes: impl IntoIterator<Item = Write>) {
-        self.add_pending(area, writes);
+        self.add_pending(&mut self.area(area), writes);
         self.work.notify_one();
     }
 
     /// As [`Self::stage`], but they begin no commit unless a sync asks for one. The next write would
     /// have to wait behind it.
     pub fn defer(&self, area: StagingArea, writes: impl IntoIterator<Item = Write>) {
-        self.add_pending(area, writes);
+        let mut staged = self.area(area);
+        self.add_pending(&mut staged, writes);
+        staged.has_deferred = true;
         self.deferred_work.notify_one();
     }
 
-    fn add_pending(&self, area: StagingArea, writes: impl IntoIterator<Item = Write>) {
-        let mut staged = self.area(area);
+    fn add_pending(&self, staged: &mut Staged, writes: impl IntoIterator<Item = Write>) {
         for (key, value) in writes {
             let bytes = key.len() + value.as_ref().map_or(0, Bytes::len);
             staged.pending_bytes += bytes;
@@ -157,8 +158,9 @@ impl Store {
         let mut staged = self.area(area);
         if matter(&staged.pending) {
             staged.waiters.push(waiter);
-            // The writes may be deferred.
-            self.work.notify_one();
+            if staged.has_deferred {
+                self.work.notify_one();
+            }
         } else if matter(&staged.committing) {
             staged.committing_waiters.push(waiter);
         } else {
@@ -331,6 +333,7 @@ impl Store {
         for area in &self.areas {
             let staged = &mut *area.lock();
             staged.committing.append(&mut staged.pending);
+            staged.has_deferred = false;
             let writes = staged.committing.iter();
             batch
                 .writes
