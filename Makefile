@@ -81,7 +81,7 @@ fuzz:
 		|| exit; done
 
 # Rewrites tables of docs/performance.md, which says what this needs.
-bench: $(if $(filter peers requests elements threads all,$(BENCH)),$(PEER_BIN)/etcd) \
+bench: $(if $(filter peers requests transactions elements threads all,$(BENCH)),$(PEER_BIN)/etcd) \
 	$(if $(filter dead-data churn delete flush expiry logins cached space,$(BENCH)),$(PEER_BIN)/valkey-server)
 	cargo build --release --locked --bin ringkv
 	python3 -m tests.bench $(BENCH) --peer-bin $(PEER_BIN) --publish

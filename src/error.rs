@@ -77,6 +77,8 @@ pub enum Code {
     DiskFull,
     /// A fault in the node.
     Internal,
+    /// The idempotency key was used for another request.
+    IdempotencyKeyReused,
     /// A code from a newer release.
     #[serde(other)]
     Other,
@@ -124,6 +126,14 @@ impl Error {
         let detail = "the request depends on the time, and the node has found no second clock to \
                       confirm its own since it started";
         Self::new(Code::Unavailable, detail)
+    }
+
+    /// Refuses `what` in an ordinary namespace.
+    #[cfg(feature = "server")]
+    #[cold]
+    pub(crate) fn needs_transactions(what: &str) -> Self {
+        let detail = format!("{what} needs a namespace that was created with `transactions`");
+        Self::new(Code::Unsupported, detail)
     }
 
     /// A failure that changed nothing.

@@ -224,3 +224,43 @@ async fn profiles_with_history_and_a_block_list() -> Outcome {
     );
     Ok(())
 }
+
+/// Twelve buyers each try twice, and there are cups for five.
+#[tokio::test]
+async fn a_checkout_that_takes_all_or_nothing() -> Outcome {
+    let (client, _node) = start().await;
+    let mut settings = NamespaceSettings::default();
+    settings.transactions = Some(true);
+    client.put_namespace("shop", settings).await?;
+    let shop = client.namespace("shop");
+    shop.put("stock:tea", "8", None).await?;
+    shop.put("stock:cup", "5", None).await?;
+
+    let checkout = |attempt: usize| {
+        shop.transaction(move |tx| async move {
+            let order = format!("order:{}", attempt / 2);
+            if !tx.get(&order).await?.entries.is_empty() {
+                return Ok(false);
+            }
+            tx.add("stock:tea", -1, Some(0)).await?;
+            tx.add("stock:cup", -1, Some(0)).await?;
+            tx.put(&order, "placed", None).await?;
+            Ok::<_, ringkv::Error>(true)
+        })
+    };
+    let mut placed = 0;
+    for outcome in join_all((0..24).map(checkout)).await {
+        match outcome {
+            Ok(is_placed) => placed += usize::from(is_placed),
+            Err(error) => assert_eq!(error.code, Code::ConditionFailed),
+        }
+    }
+
+    assert_eq!(placed, 5);
+    assert_eq!(
+        shop.scan(&Selection::prefix("order:")).await?.items.len(),
+        5
+    );
+    assert_eq!(shop.get("stock:tea").await?.entries[0].value.bytes, "3");
+    Ok(())
+}

@@ -27,6 +27,7 @@
 //! | `features` | Requests on expiring locks, lists and sorted sets, on history, and with tokens |
 //! | `history` | What the clients sent, and what came back |
 //! | `redis_log` | The same for Redis commands |
+//! | `bank` | Transactions over several keys, and the log of them |
 //! | `workload` | How a client of one type chooses its next request |
 //! | `script`, `generate` | The scenario language, and the script that a seed draws |
 //! | `check` | The checkers |
@@ -53,6 +54,8 @@ mod features;
 mod history;
 mod redis_log;
 mod workload;
+
+mod bank;
 
 mod script;
 

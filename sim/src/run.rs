@@ -72,6 +72,7 @@ impl Run {
             &cluster.names(),
             &mut notes.tally,
         );
+        let bank = check::bank::judge(&clients.books.lock(), &history, &mut notes.tally);
         Self {
             evidence: answers.clone().unwrap_or_default(),
             violation: notes
@@ -79,6 +80,7 @@ impl Run {
                 .take()
                 .or(answers.err())
                 .or(redis.err())
+                .or(bank.err())
                 .or(played.err()),
             history,
             notes,

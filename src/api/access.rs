@@ -140,16 +140,19 @@ impl Access {
 /// For a request that a client has encoded itself. A block's encoding is the nodes' own, and it would run
 /// Lua where no Redis listener is open.
 pub(super) fn check_is_public(request: &Request) -> Result<(), Error> {
-    match request {
+    let has_block = match request {
         Request::Key(KeyRequest {
             op: KeyOp::Conditional(request),
             ..
-        }) if request.is_block() => Err(Error::new(
-            Code::BadRequest,
-            "a block of commands can be sent only in the Redis protocol",
-        )),
-        _ => Ok(()),
+        }) => request.is_block(),
+        Request::Transaction(transaction) => transaction.block.is_some(),
+        _ => false,
+    };
+    if has_block {
+        let detail = "a block of commands can be sent only in the Redis protocol";
+        return Err(Error::new(Code::BadRequest, detail));
     }
+    Ok(())
 }
 
 fn authorize(token: &Token, request: &Request) -> Result<(), Error> {
@@ -200,6 +203,7 @@ fn required_right(request: &Request) -> Option<Right<'_>> {
     };
     let (permission, namespace): (_, Option<&str>) = match request {
         Request::Key(request) => (on_data, Some(&request.namespace)),
+        Request::Transaction(transaction) => (on_data, Some(&transaction.namespace)),
         Request::Scan { namespace, .. }
         | Request::ScanByHash { namespace, .. }
         | Request::CountKeys { namespace, .. }

@@ -45,6 +45,10 @@ pub(super) struct Args {
     /// off]
     #[arg(long, env = "RINGKV_RESP", value_name = "ADDR")]
     resp: Option<SocketAddr>,
+
+    /// Make the namespace `default` of a new cluster transactional
+    #[arg(long)]
+    transactions: bool,
 }
 
 pub(super) async fn run(args: Args) -> Result<(), Failure> {
@@ -102,7 +106,8 @@ async fn start_nodes(args: &Args, nodes: &mut Vec<DevNode>) -> Result<(), Failur
     fs::create_dir_all(dir)
         .map_err(|error| Failure::Other(format!("cannot create {}: {error}", dir.display())))?;
     for (number, address) in (1..).zip(addresses) {
-        let node = DevNode::start(node_dir(number), address, nodes.first()).await?;
+        let node =
+            DevNode::start(node_dir(number), address, nodes.first(), args.transactions).await?;
         nodes.push(node);
     }
     Ok(())

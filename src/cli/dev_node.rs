@@ -45,13 +45,15 @@ impl DevNode {
         dir: PathBuf,
         address: Listening,
         founder: Option<&Self>,
+        transactions: bool,
     ) -> Result<Self, Failure> {
         let name = dir
             .file_name()
             .unwrap_or_default()
             .to_string_lossy()
             .into_owned();
-        let arguments = serve_arguments(&name, &dir, address, founder);
+        let mut arguments = serve_arguments(&name, &dir, address, founder);
+        arguments.extend(transactions.then(|| "--transactions".into()));
         let mut process = spawn(&arguments, &dir.with_extension("log"))?;
         let pid = process.id().unwrap_or_default();
         let stdin = process.stdin.take();

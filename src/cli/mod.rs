@@ -9,7 +9,7 @@
 //! | Files | Job |
 //! |---|---|
 //! | `serve`, `dev`, `dev_node` | Running one node, or a cluster on this machine |
-//! | `keys`, `collections`, `listing`, `batch` | The commands for data |
+//! | `keys`, `collections`, `listing`, `batch`, `txn` | The commands for data |
 //! | `namespaces`, `tokens`, `membership`, `status` | The commands for administration |
 //! | `transfer` | Backup, restore, import and export |
 //! | `bench` | The load generator |
@@ -38,6 +38,7 @@ mod text_file;
 mod tokens;
 pub mod transfer;
 mod trust;
+mod txn;
 
 use std::process::ExitCode;
 
@@ -87,6 +88,8 @@ enum Command {
     Scan(listing::Scan),
     /// Run many gets, puts and deletes in one request
     Batch(batch::Args),
+    /// Apply operations on several keys of a transactional namespace, all or nothing
+    Txn(txn::Args),
     /// Work on a map. For one field, `put`, `get` and the others take --field
     Map(collections::Args<collections::Map>),
     /// Work on a set
@@ -136,6 +139,7 @@ fn run(command: Command) -> Result<(), Failure> {
         Command::History(args) => block_on(listing::history(args)),
         Command::Scan(args) => block_on(listing::scan(args)),
         Command::Batch(args) => block_on(batch::run(args)),
+        Command::Txn(args) => block_on(txn::run(args)),
         Command::Map(args) => block_on(collections::map(args)),
         Command::Set(args) => block_on(collections::set(args)),
         Command::Counter(args) => block_on(collections::counter(args)),

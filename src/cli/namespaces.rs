@@ -77,6 +77,10 @@ struct Settings {
     /// What a memory namespace may hold on each node [default: 64MiB]
     #[arg(long, value_name = "SIZE")]
     max_bytes: Option<ByteSize>,
+
+    /// Make every request strictly serializable, and allow transactions. It never changes
+    #[arg(long)]
+    transactions: bool,
 }
 
 pub(super) async fn run(args: Args) -> Result<(), Failure> {
@@ -150,6 +154,7 @@ async fn put(remote: &Remote, given: Settings) -> Result<NamedSettings, Error> {
         history: given.history,
         storage: given.storage,
         max_bytes: given.max_bytes.map(|size| size.0),
+        transactions: given.transactions.then_some(true),
     });
     let name = given.name;
     let settings = remote
@@ -163,9 +168,11 @@ fn describe(namespaces: Vec<NamedSettings>) -> String {
         let conflicts = settings
             .conflicts
             .map(|word| format!("{word:?}").to_lowercase());
-        let storage = settings.max_bytes.map_or("disk".into(), |limit| {
-            format!("memory, {}", ByteSize(limit))
-        });
+        let storage = match (settings.max_bytes, settings.transactions) {
+            (Some(limit), _) => format!("memory, {}", ByteSize(limit)),
+            (None, Some(true)) => "disk, transactions".into(),
+            (None, _) => "disk".into(),
+        };
         [
             name,
             or_dash(settings.n),

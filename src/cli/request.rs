@@ -109,7 +109,7 @@ impl DataRequest {
 
     /// Returns a success, or a response that describes the key, such as "absent" or "has siblings".
     /// Any other response becomes an error.
-    pub async fn send(&self, method: Method, body: Bytes) -> Result<Response<Bytes>, Failure> {
+    pub async fn send(&self, method: Method, body: Bytes) -> Result<Response<Bytes>, Error> {
         let mut request = self.remote.request(method, &self.target);
         for (name, value) in &self.headers {
             request = request.header(name, value);
@@ -126,7 +126,7 @@ impl DataRequest {
         if is_json_success || describes_key {
             return Ok(response);
         }
-        Err(self.remote.error_in(&response).into())
+        Err(self.remote.error_in(&response))
     }
 
     pub async fn get<T: DeserializeOwned>(&self) -> Result<T, Failure> {
@@ -138,7 +138,7 @@ impl DataRequest {
     }
 
     pub async fn patch(&self, body: &impl Serialize) -> Result<Response<Bytes>, Failure> {
-        self.send(Method::PATCH, wire::to_json(body).into()).await
+        Ok(self.send(Method::PATCH, wire::to_json(body).into()).await?)
     }
 
     pub fn parse<T: DeserializeOwned>(&self, response: &Response<Bytes>) -> Result<T, Failure> {

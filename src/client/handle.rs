@@ -40,10 +40,6 @@ pub struct Client {
 #[derive(Clone)]
 pub(super) enum Destination {
     Cluster(Arc<Cluster>),
-    #[cfg_attr(
-        not(feature = "server"),
-        expect(dead_code, reason = "all backends are in the server")
-    )]
     Backend(Arc<dyn Backend>),
 }
 
@@ -79,6 +75,14 @@ impl Client {
     #[cfg(feature = "server")]
     pub(crate) fn local(backend: Arc<dyn Backend>) -> Self {
         Self::new(Destination::Backend(backend))
+    }
+
+    /// The same namespace and options, for requests that go elsewhere.
+    pub(super) fn redirected(&self, destination: Destination) -> Self {
+        Self {
+            destination,
+            ..self.clone()
+        }
     }
 
     pub(super) fn new(destination: Destination) -> Self {

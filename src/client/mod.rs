@@ -21,6 +21,7 @@
 //! | `collections` | Maps, sets and counters, which are CRDTs |
 //! | `conditional`, `lock` | Conditional writes, and a lock made of them |
 //! | `list`, `sorted_set`, `sorted_range`, `sequence` | Lists and sorted sets, and what they share |
+//! | `transaction` | Transactions over several keys |
 //! | `recovery` | Taking back quarantined records |
 //! | `cluster` | Failover: which node is next, and whether a request may be resent |
 //! | `routes` | From a key to its replicas |
@@ -43,6 +44,7 @@ mod routes;
 mod sequence;
 mod sorted_range;
 mod sorted_set;
+mod transaction;
 mod values;
 
 #[cfg(feature = "server")]
@@ -56,3 +58,5 @@ pub use list::List;
 pub use lock::Lock;
 pub use sorted_range::SortedRange;
 pub use sorted_set::{ScoreCondition, ScoredMember, SortedSet};
+#[cfg(feature = "server")]
+pub use transaction::new_idempotency_key;

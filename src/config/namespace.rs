@@ -23,6 +23,9 @@ pub struct Namespace {
     pub storage: Storage,
     /// Only a memory namespace has it.
     pub max_bytes: Option<u64>,
+    /// Level 1 has only the default.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub transactions: bool,
 }
 
 impl Namespace {
@@ -38,7 +41,13 @@ impl Namespace {
             history: Some(self.history),
             storage: Some(self.storage),
             max_bytes: self.max_bytes,
+            // A client of release 1 refuses settings that it does not know.
+            transactions: self.transactions.then_some(true),
         }
+    }
+
+    pub fn is_above_majority(&self, quorum: Quorum) -> bool {
+        quorum.of(self.n.into()) > Quorum::Majority.of(self.n.into())
     }
 
     /// Refuses a count that N replicas cannot meet. `name` is for the error message.
@@ -67,6 +76,7 @@ impl Namespace {
             history: History::Off,
             storage: Storage::Disk,
             max_bytes: None,
+            transactions: false,
         }
     }
 
@@ -84,6 +94,7 @@ impl Namespace {
             history: changes.history.unwrap_or(self.history),
             storage: changes.storage.unwrap_or(self.storage),
             max_bytes: changes.max_bytes.or(self.max_bytes),
+            transactions: changes.transactions.unwrap_or(self.transactions),
         }
     }
 
@@ -103,7 +114,24 @@ impl Namespace {
         self.check_quorum("r", self.r)?;
         self.check_quorum("w", self.w)?;
         self.ttl.check()?;
+        if self.transactions {
+            self.check_fits_transactions()?;
+        }
         Ok(())
+    }
+
+    fn check_fits_transactions(&self) -> Result<(), Error> {
+        let misfits = [
+            (self.storage == Storage::Memory, "storage in memory"),
+            (self.sloppy, "sloppy quorums"),
+            (!self.sync, "sync=false"),
+            (self.history != History::Off, "a history"),
+            (self.is_above_majority(self.w), "a w above the majority"),
+        ];
+        match misfits.into_iter().find(|(is_set, _)| *is_set) {
+            Some((_, what)) => bad_setting(&format!("transactions do not go with {what}")),
+            None => Ok(()),
+        }
     }
 
     fn check_max_bytes(&self) -> Result<(), Error> {

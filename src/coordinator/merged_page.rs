@@ -116,6 +116,14 @@ impl MergedPage {
         }
     }
 
+    /// Puts a record that is newer than any replica's in its place, if the page accounts for that.
+    pub fn lay_over(&mut self, range: &AddressRange, address: &Address, record: &Record) {
+        let cut = self.cut.as_ref();
+        if range.contains(address) && !cut.is_some_and(|cut| range.precedes(cut, address)) {
+            self.records.insert(address.clone(), record.clone());
+        }
+    }
+
     /// Takes out the record at an address, which is empty if no replica has one.
     pub fn take(&mut self, address: &Address) -> Record {
         self.records.remove(address).unwrap_or_default()

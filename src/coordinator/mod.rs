@@ -29,6 +29,7 @@
 //! | `write`, `replicate`, `forward` | Finding a minter, spreading what it minted, and passing a request on |
 //! | `offer` | A write without a context, in one round trip |
 //! | `paxos`, `early_commit`, `fate` | The proposer of conditional writes, and what became of a proposal that met a rival |
+//! | `register` | The proposer of a transactional namespace, which keeps its ballot |
 //! | `room` | Whether a proposal may add data, when some disks are full |
 //! | `memory` | Namespaces that are kept in memory alone |
 //! | `locate` | Showing each replica's copy |
@@ -47,6 +48,7 @@ mod quorum_call;
 mod quorum_error;
 mod read;
 mod read_range;
+mod register;
 mod replicate;
 mod ring_call;
 mod room;

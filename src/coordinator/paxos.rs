@@ -50,9 +50,9 @@ const SHORTEST_BACKOFF: Duration = Duration::from_millis(2);
 const LONGEST_BACKOFF: Duration = Duration::from_millis(64);
 
 pub struct Proposer<'a> {
-    coordinator: &'a Coordinator,
-    shard: Shard,
-    address: &'a Address,
+    pub(super) coordinator: &'a Coordinator,
+    pub(super) shard: Shard,
+    pub(super) address: &'a Address,
     /// The highest ballot that it has used or heard of.
     highest: u64,
     backoff: Duration,
@@ -75,7 +75,7 @@ pub struct PreparedBallot {
 
 /// What a majority has voted.
 #[derive(Default)]
-struct Votes {
+pub(super) struct Votes {
     /// The record that each voter showed, or `None` where it was the known one.
     shown: Vec<Option<Record>>,
     /// The voters whose disks are full.
@@ -83,6 +83,10 @@ struct Votes {
 }
 
 impl PreparedBallot {
+    pub fn view(&self) -> &Arc<View> {
+        &self.view
+    }
+
     pub fn fence(&self) -> Fence {
         self.fence
     }
@@ -108,7 +112,7 @@ impl PreparedBallot {
     }
 
     /// A disk that has filled up since its promise ends the round. The next one will know of it.
-    fn retry_if_filled(&self, env: &Env, halt: Halt) -> Halt {
+    pub(super) fn retry_if_filled(&self, env: &Env, halt: Halt) -> Halt {
         let could_tell = !self.view.level.is_first() && !env.planted(Bug::RefuseFreeing);
         match halt {
             Halt::Failed(error) if error.code == Code::DiskFull && self.has_room && could_tell => {
@@ -184,7 +188,7 @@ impl<'a> Proposer<'a> {
     ) -> Result<bool, Error> {
         match self.accept_and_commit(prepared, proposal, deadline).await {
             Ok(()) => {
-                self.backoff = Duration::ZERO;
+                self.end_backoff();
                 Ok(true)
             }
             Err(Halt::Outdated) => Ok(false),
@@ -373,16 +377,7 @@ impl<'a> Proposer<'a> {
         let env = self.coordinator.env();
         let mut vote = Record::default();
         vote.propose(prepared.ballot, proposal.as_ref(), prepared.gc_epoch());
-        let request = ReplicaRequest::Accept {
-            shard: self.shard,
-            address: self.address.clone(),
-            vote: vote.clone(),
-            priority: prepared.priority(),
-        };
-        let mut accept = self.quorum_call(prepared, request);
-        accept.ask_self();
-        accept.ask_all();
-
+        let mut accept = self.send_accept(prepared, vote.clone());
         let request = proposal.is_some().then(|| ReplicaRequest::AcceptAndCommit {
             shard: self.shard,
             address: self.address.clone(),
@@ -407,8 +402,21 @@ impl<'a> Proposer<'a> {
         committed.map_err(|halt| prepared.retry_if_filled(env, halt))
     }
 
+    pub(super) fn send_accept(&self, prepared: &PreparedBallot, vote: Record) -> QuorumCall {
+        let request = ReplicaRequest::Accept {
+            shard: self.shard,
+            address: self.address.clone(),
+            vote,
+            priority: prepared.priority(),
+        };
+        let mut accept = self.quorum_call(prepared, request);
+        accept.ask_self();
+        accept.ask_all();
+        accept
+    }
+
     /// `while_waiting` is called whenever more votes are needed.
-    async fn gather_votes(
+    pub(super) async fn gather_votes(
         &mut self,
         call: &mut QuorumCall,
         deadline: Instant,
@@ -438,13 +446,17 @@ impl<'a> Proposer<'a> {
         Ok(votes)
     }
 
-    fn yield_to_rival(&mut self, ballot: u64) {
+    pub(super) fn yield_to_rival(&mut self, ballot: u64) {
         self.coordinator.env().mark(Mark::Outbid);
         self.backoff = (2 * self.backoff).clamp(SHORTEST_BACKOFF, LONGEST_BACKOFF);
         // The rival's ballots follow its clock, and would keep passing one that is only just
         // higher.
         let lead = 2 * self.backoff.as_micros() as u64;
         self.highest = self.highest.max(ballot).saturating_add(lead);
+    }
+
+    pub(super) fn end_backoff(&mut self) {
+        self.backoff = Duration::ZERO;
     }
 
     /// Sends records to every replica, to be stored as ordinary versions.

@@ -1,14 +1,16 @@
 //! The interface to the clock, randomness and tasks, and a node's handle on it.
 
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
+use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use super::mark::{Bug, Mark};
 use super::time_source::{TimeSource, TimeSourceCell};
+use super::waits::{WaitingWork, Waits};
 use crate::protocol::WallTime;
 
 /// What differs between a real process and a simulated one, apart from the network and the disk.
@@ -24,6 +26,24 @@ pub trait Host: Send + Sync + 'static {
     /// Runs work that keeps a processor busy. A real process gives it a thread, so that tasks go on.
     fn compute(&self, work: Box<dyn FnOnce() + Send>) {
         work();
+    }
+
+    /// As [`Self::compute`], for work that has to wait for futures. Those are run by the one that this
+    /// returns, which ends with the work.
+    ///
+    /// Here the work and the node's tasks take strict turns, so that a run can be repeated.
+    fn compute_with_waits(&self, work: WaitingWork) -> BoxFuture<'static, ()> {
+        let (hand_over, futures) = mpsc::channel();
+        let runtime = Handle::current();
+        Box::pin(async move {
+            std::thread::spawn(move || {
+                let _clock = runtime.enter();
+                work(Waits::new(move |future| _ = hand_over.send(future)));
+            });
+            while let Ok(future) = futures.recv() {
+                future.await;
+            }
+        })
     }
 
     /// Records that a rare branch was taken.
@@ -107,6 +127,20 @@ impl Env {
             .host
             .compute(Box::new(move || _ = sender.send(work())));
         result.await.ok()
+    }
+
+    /// As [`Self::compute`], for work that has to wait for futures.
+    pub async fn compute_with_waits<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(Waits) -> T + Send + 'static,
+    ) -> Option<T> {
+        let (sender, mut result) = oneshot::channel();
+        let work = Box::new(move |waits: Waits| {
+            // The host learns that the work has ended when the last copy is dropped.
+            let _ = sender.send(work(waits.clone()));
+        });
+        self.0.host.compute_with_waits(work).await;
+        result.try_recv().ok()
     }
 
     /// A random time from half to one and a half times `mean`, so that nodes do not act in

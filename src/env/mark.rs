@@ -204,6 +204,18 @@ named! {
         LevelRaised,
         /// A node whose release cannot read the cluster's level was told to stop, or may not join.
         OldReleaseDismissed,
+        /// A transaction whose sequencer fell silent or failed was sent again.
+        TransactionResent,
+        /// A batch of transactions was interrupted, and waited for the next ballot.
+        TransactionsRerun,
+        /// The register knew a transaction's ticket.
+        TicketFound,
+        /// A transaction's idempotency key had an answer.
+        IdempotencyKeyFound,
+        /// A new sequencer found records in the register that may not be on their replicas.
+        UnstoredRecordsTakenOver,
+        /// A record that the register had chosen could not be stored at once.
+        ChosenRecordWaited,
     }
 }
 
@@ -314,6 +326,20 @@ named! {
         LeaveCeilingBehind,
         /// A node makes offers although it, or another replica, is known to be behind.
         OfferWhileBehind,
+        /// Transactions are answered before the register has chosen their records.
+        AnswerBeforeChosen,
+        /// A batch of reads is answered without a majority confirming its ballot.
+        ReadWithoutConfirming,
+        /// A sequencer keeps its cache although another has had a vote chosen.
+        KeepCacheAfterRival,
+        /// A new sequencer ignores the records that its predecessor left unstored.
+        SkipUnstored,
+        /// A transaction's tombstones are reaped while they are still on their way to the replicas.
+        ReapWhileStoring,
+        /// A transaction that a node sends again is applied again.
+        ForgetTicket,
+        /// A transaction that its client sends again with an idempotency key is applied again.
+        ForgetIdempotencyKey,
     }
 }
 

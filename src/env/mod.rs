@@ -22,6 +22,7 @@
 //! | `host` | The [`Host`] trait, and [`Env`], a node's handle on one |
 //! | `system` | The host of a real process |
 //! | `time_source` | Whether the time is the machine's, the cluster's, or not yet known |
+//! | `waits` | How work on a thread of its own waits for a future |
 //! | `mark` | The rare branches that the simulator counts, and the bugs that it can plant |
 //! | `notifier` | Waking background tasks, in a repeatable order |
 //! | `in_flight` | Finishing the requests under way before a node stops |
@@ -32,6 +33,7 @@ mod mark;
 mod notifier;
 mod system;
 mod time_source;
+mod waits;
 
 pub use host::{Env, Host};
 pub use in_flight::InFlight;
@@ -39,3 +41,4 @@ pub use mark::{Bug, Mark};
 pub use notifier::Notifier;
 pub use system::SystemHost;
 pub use time_source::TimeSource;
+pub use waits::Waits;

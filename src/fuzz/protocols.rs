@@ -87,6 +87,7 @@ fn on_node<T>(work: impl AsyncFnOnce(Arc<Core>) -> T) -> Option<T> {
             address: "node:1".into(),
         };
         let formation = Formation {
+            transactions: false,
             seeds: Vec::new(),
             bootstrap_expect: None,
             replace: None,

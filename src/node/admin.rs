@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::Error;
-use crate::cluster::{Cluster, ConfigProposer};
+use crate::cluster::{Cluster, ConfigProposer, upgrade_obstacles};
 use crate::config::{ClusterConfig, TokenHash};
 use crate::protocol::{Library, NamespaceSettings, NewToken, Token};
 use crate::repair::Repair;
+use crate::{Code, Error};
 
 pub(super) struct Admin {
     cluster: Arc<Cluster>,
@@ -42,6 +42,14 @@ impl Admin {
         name: &str,
         settings: &NamespaceSettings,
     ) -> Result<NamespaceSettings, Error> {
+        let view = self.cluster.member()?;
+        if settings.transactions == Some(true)
+            && view.level.is_first()
+            && let Some(obstacles) = upgrade_obstacles(&self.cluster, &view).await
+        {
+            let detail = format!("transactions need level 2: {obstacles}");
+            return Err(Error::new(Code::Refused, detail));
+        }
         let config = self
             .change_config(|config| config.put_namespace(name, settings))
             .await?;

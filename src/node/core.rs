@@ -52,6 +52,10 @@ impl Core {
     /// Refuses the settings that [`Core::start`] would refuse, without touching anything.
     pub fn check(member: &MemberSettings, formation: &Formation) -> Result<(), Error> {
         member.check()?;
+        if formation.transactions && member.release.holds_upgrade {
+            let detail = "--transactions needs level 2, so it does not go with --hold-upgrade";
+            return Err(Error::new(Code::BadRequest, detail));
+        }
         formation.check()
     }
 

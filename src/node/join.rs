@@ -102,6 +102,9 @@ impl Joiner {
             .filter(|&nodes| nodes > 1)
             .unwrap_or(0);
         config.level = level;
+        for default in config.namespaces.values_mut() {
+            default.transactions = formation.transactions;
+        }
 
         tracing::info!(cluster = %id, "founding a cluster");
         self.cluster.enter(Arc::new(config)).await

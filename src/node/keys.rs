@@ -3,12 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 
 use super::locate::locate;
 use crate::protocol::{
-    BatchOp, CasOp, CasRequest, Condition, KeyOp, MAX_ITEMS, Outcome, Read, Response, Ttl, Type,
+    BatchOp, CasOp, CasRequest, Condition, KeyOp, MAX_ITEMS, Outcome, Response, Ttl, Type,
 };
 use crate::types::{
     AnyType, Collection, Conditional, Counter, Key, Scope, ValueHistory, Values, count_elements,
@@ -61,7 +60,6 @@ pub(super) async fn run_batch(
     ops: Vec<BatchOp>,
     ttl: Option<Ttl>,
 ) -> Result<Vec<Outcome>, Error> {
-    check_batch(&ops)?;
     let mut ops_by_key = BTreeMap::<_, Vec<_>>::new();
     for (index, op) in ops.into_iter().enumerate() {
         ops_by_key
@@ -104,7 +102,7 @@ async fn run_rarer_op(
         KeyOp::Touch { ttl } => Response::Written(Values::new(key).touch(field, ttl).await?),
         KeyOp::GetPart { offset, length } => {
             let read = Values::new(key).get(field).await?;
-            Response::Read(slice_values(read, offset, length))
+            Response::Read(read.slice(offset, length))
         }
         KeyOp::GetAt { time } => Response::Read(ValueHistory::new(key).get_at(field, time).await?),
         KeyOp::History { selection } => {
@@ -171,6 +169,9 @@ async fn run_whole_key_op(key: &Key<'_>, op: KeyOp, ttl: Option<Ttl>) -> Result<
             Response::Count(existed as i64)
         }
         KeyOp::Length { of } => Response::Count(count_elements(key, of).await? as i64),
+        KeyOp::Watch | KeyOp::DropExpired { .. } => {
+            return Err(Error::needs_transactions("to watch a key"));
+        }
         KeyOp::Locate => Response::Location(locate(key).await?),
         // The callers have taken these.
         KeyOp::Get
@@ -201,7 +202,7 @@ async fn claim(
     decision.await.map(Response::Decision)
 }
 
-fn check_batch(ops: &[BatchOp]) -> Result<(), Error> {
+pub(super) fn check_batch(ops: &[BatchOp]) -> Result<(), Error> {
     let count = ops.len();
     if count > MAX_ITEMS {
         let detail = format!("a batch has at most {MAX_ITEMS} operations, not {count}");
@@ -255,17 +256,4 @@ fn check_batch_read(bytes_read: usize) -> Result<(), Error> {
         ));
     }
     Ok(())
-}
-
-/// Cuts each value down to `length` bytes from `offset`, as far as it has them.
-fn slice_values(mut read: Read, offset: u64, length: u64) -> Read {
-    for entry in &mut read.entries {
-        let whole = &entry.value.bytes;
-        let size = whole.len() as u64;
-        let start = offset.min(size) as usize;
-        let end = offset.saturating_add(length).min(size) as usize;
-        // A copy, so that a short part does not keep a long value in memory.
-        entry.value.bytes = Bytes::copy_from_slice(&whole[start..end]);
-    }
-    read
 }

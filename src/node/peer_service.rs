@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock, Weak};
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
@@ -23,7 +24,7 @@ use crate::transport::{
     Call, ConfigVersion, Hello, Inbox, JoinRequest, JoinResponse, Network, PeerError, PeerRequest,
     PeerResponse, ReplicaRequest, Reply,
 };
-use crate::types::{Keyspace, serve_forwarded_cas};
+use crate::types::{Keyspace, serve_forwarded_cas, serve_forwarded_transaction};
 use crate::{Code, Error};
 
 /// Answers the calls and the gossip of other nodes.
@@ -157,13 +158,17 @@ impl PeerService {
                     Box::pin(coordinator.write_here(view?, &write, consistency, deadline)).await?;
                 Ok(PeerResponse::Written(Box::new(receipt)))
             }
+            PeerRequest::ForwardTransaction { job, wait } => {
+                view?;
+                let _under_way = self.admit_forwarded_cas()?;
+                let wait = self.try_to_learn_time(wait).await;
+                let verdict = Box::pin(serve_forwarded_transaction(&self.keyspace, &job, wait));
+                Ok(PeerResponse::Decided(verdict.await?))
+            }
             PeerRequest::ForwardCas { request, wait } => {
                 view?;
                 let _under_way = self.admit_forwarded_cas()?;
-                let mut wait = wait.min(MAX_TIMEOUT);
-                if !cluster.env().knows_time() {
-                    wait = Box::pin(self.timekeeper.try_to_learn_time(wait)).await;
-                }
+                let wait = self.try_to_learn_time(wait).await;
                 let decision =
                     Box::pin(serve_forwarded_cas(&self.keyspace, &request, wait)).await?;
                 Ok(PeerResponse::Decided(decision))
@@ -185,6 +190,15 @@ impl PeerService {
                 Ok(PeerResponse::Several(Box::pin(outcomes).await))
             }
         }
+    }
+
+    /// Returns how much of the caller's time is left.
+    async fn try_to_learn_time(&self, wait: Duration) -> Duration {
+        let wait = wait.min(MAX_TIMEOUT);
+        if self.cluster.env().knows_time() {
+            return wait;
+        }
+        Box::pin(self.timekeeper.try_to_learn_time(wait)).await
     }
 
     /// A leaver that is out of the ring may be dropped at any time, and could then finish no round.
@@ -214,6 +228,7 @@ impl PeerService {
             // A config that leaves the ring alone need not hold up a read or a write.
             PeerRequest::Write { .. }
             | PeerRequest::ForwardCas { .. }
+            | PeerRequest::ForwardTransaction { .. }
             | PeerRequest::Several(_)
             | PeerRequest::Replica(_) => {
                 if call.fence.ring_epoch <= self.replica.state().fence().ring_epoch {

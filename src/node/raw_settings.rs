@@ -83,6 +83,11 @@ pub struct RawSettings {
     #[arg(long, env = "RINGKV_REPLICAS", value_name = "N")]
     pub replicas: Option<u8>,
 
+    /// Make the namespace `default` of a new cluster transactional
+    #[arg(long, env = "RINGKV_TRANSACTIONS", value_name = "BOOL", value_parser = BoolishValueParser::new())]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    pub transactions: Option<bool>,
+
     /// A file that holds the cluster secret; RINGKV_SECRET may hold the secret itself
     /// [default: the stored one, or for a founder a new one]
     #[arg(long, env = "RINGKV_SECRET_FILE", value_name = "FILE")]
@@ -176,6 +181,7 @@ impl RawSettings {
             replace: self.replace.or(other.replace),
             partitions: self.partitions.or(other.partitions),
             replicas: self.replicas.or(other.replicas),
+            transactions: self.transactions.or(other.transactions),
             secret_file: self.secret_file.or(other.secret_file),
             allow_anonymous: self.allow_anonymous.or(other.allow_anonymous),
             hold_upgrade: self.hold_upgrade.or(other.hold_upgrade),
@@ -236,6 +242,7 @@ impl RawSettings {
             replace: self.replace.clone(),
             partitions: self.partitions.unwrap_or(1024),
             replicas: self.replicas.unwrap_or(3),
+            transactions: self.transactions.unwrap_or(false),
         })
     }
 

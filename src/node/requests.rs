@@ -2,19 +2,22 @@
 
 use std::sync::Arc;
 
+use futures_util::future::BoxFuture;
 use tokio::time::Instant;
 
 use super::admin::Admin;
 use super::admission::{AdmissionControl, Permit};
 use super::flush::flush;
-use super::keys::{KEYS_AT_ONCE, run_batch, run_key_op};
+use super::keys::{KEYS_AT_ONCE, check_batch, run_batch, run_key_op};
 use super::large_writes::LargeWriteLimiter;
 use super::traffic::Traffic;
 use crate::Error;
 use crate::api::LARGE_VALUE;
-use crate::protocol::{BatchOp, KeyOp, KeyRequest, MAX_KEY, Options, Response, Selection};
+use crate::protocol::{
+    BatchOp, KeyOp, KeyRequest, MAX_KEY, Options, Request, Response, Selection, Transaction,
+};
 use crate::replica::Replica;
-use crate::types::{Keyspace, Scope, count_keys, scan, scan_by_hash};
+use crate::types::{Keyspace, Scope, count_keys, scan, scan_by_hash, submit};
 
 /// A scan holds a page from every node, so it counts as this many requests.
 const SCAN_WEIGHT: usize = 128;
@@ -54,27 +57,36 @@ impl DataService {
 
     /// Serves a request on a single key.
     pub async fn key(&self, request: KeyRequest) -> Result<Response, Error> {
-        let KeyRequest {
-            namespace,
-            key,
-            field,
-            op,
-            options,
-        } = request;
-        let mut scope = Scope::new(&self.keyspace, &namespace, &options)?;
+        let mut scope = Scope::new(&self.keyspace, &request.namespace, &request.options)?;
         let permit = self.admit_single(scope.began())?;
         scope.set_under_load(permit.weight_of_others() >= self.busy_at);
-        if matches!(op, KeyOp::Replace { .. } | KeyOp::Assign { .. }) {
+        if matches!(request.op, KeyOp::Replace { .. } | KeyOp::Assign { .. }) {
             scope.overwrite_siblings();
         }
 
         // The key's length has not been checked yet.
-        let bounded_key = &key[..key.len().min(MAX_KEY)];
+        let bounded_key = &request.key[..request.key.len().min(MAX_KEY)];
         let hot_keys = self.traffic.hot_keys();
         if scope.is_under_load() {
             hot_keys.sample(scope.namespace().id, bounded_key, scope.began());
         } else {
             hot_keys.count(scope.namespace().id, bounded_key, scope.began());
+        }
+
+        if scope.namespace().transactions && !matches!(request.op, KeyOp::Locate) {
+            let outcome = transact(&scope, Request::Key(request)).await;
+            permit.finish(&outcome);
+            return outcome;
+        }
+        let KeyRequest {
+            key,
+            field,
+            op,
+            options,
+            ..
+        } = request;
+        if options.idempotency_key.is_some() && op.is_write() {
+            return Err(no_idempotency());
         }
 
         let bytes = op.value_bytes();
@@ -94,28 +106,63 @@ impl DataService {
         outcome
     }
 
+    pub async fn transaction(&self, transaction: Box<Transaction>) -> Result<Response, Error> {
+        let scope = Scope::new(&self.keyspace, &transaction.namespace, &transaction.options)?;
+        if !scope.namespace().transactions {
+            return Err(Error::needs_transactions("a transaction"));
+        }
+        let permit = self.admit_single(scope.began())?;
+        if let Some(key) = transaction.keys().next() {
+            let bounded_key = &key[..key.len().min(MAX_KEY)];
+            let hot_keys = self.traffic.hot_keys();
+            hot_keys.sample(scope.namespace().id, bounded_key, scope.began());
+        }
+        let outcome = transact(&scope, Request::Transaction(transaction)).await;
+        permit.finish(&outcome);
+        outcome
+    }
+
     pub async fn scan(
         &self,
-        namespace: &str,
-        selection: &Selection,
-        options: &Options,
+        namespace: String,
+        selection: Selection,
+        options: Options,
     ) -> Result<Response, Error> {
-        let (_permit, scope) = self.admit_bulk(namespace, options, SCAN_WEIGHT)?;
-        scan(&scope, selection).await.map(Response::Page)
+        let (_permit, scope) = self.admit_bulk(&namespace, &options, SCAN_WEIGHT)?;
+        if scope.namespace().transactions {
+            let request = Request::Scan {
+                namespace,
+                selection,
+                options,
+            };
+            return transact(&scope, request).await;
+        }
+        scan(&scope, &selection).await.map(Response::Page)
     }
 
     pub async fn scan_by_hash(
         &self,
-        namespace: &str,
+        namespace: String,
         from: u64,
         count: usize,
     ) -> Result<Response, Error> {
-        let (_permit, scope) = self.admit_bulk(namespace, &Options::default(), SCAN_WEIGHT)?;
+        let (_permit, scope) = self.admit_bulk(&namespace, &Options::default(), SCAN_WEIGHT)?;
+        if scope.namespace().transactions {
+            let request = Request::ScanByHash {
+                namespace,
+                from,
+                count,
+            };
+            return transact(&scope, request).await;
+        }
         scan_by_hash(&scope, from, count).await.map(Response::Page)
     }
 
-    pub async fn count_keys(&self, namespace: &str, options: &Options) -> Result<Response, Error> {
-        let (_permit, scope) = self.admit_bulk(namespace, options, SCAN_WEIGHT)?;
+    pub async fn count_keys(&self, namespace: String, options: Options) -> Result<Response, Error> {
+        let (_permit, scope) = self.admit_bulk(&namespace, &options, SCAN_WEIGHT)?;
+        if scope.namespace().transactions {
+            return transact(&scope, Request::CountKeys { namespace, options }).await;
+        }
         Ok(Response::Count(count_keys(&scope).await? as i64))
     }
 
@@ -126,12 +173,24 @@ impl DataService {
 
     pub async fn batch(
         &self,
-        namespace: &str,
+        namespace: String,
         ops: Vec<BatchOp>,
-        options: &Options,
+        options: Options,
     ) -> Result<Response, Error> {
         let weight = ops.len().min(KEYS_AT_ONCE);
-        let (_permit, scope) = self.admit_bulk(namespace, options, weight)?;
+        let (_permit, scope) = self.admit_bulk(&namespace, &options, weight)?;
+        check_batch(&ops)?;
+        if scope.namespace().transactions {
+            let request = Request::Batch {
+                namespace,
+                ops,
+                options,
+            };
+            return transact(&scope, request).await;
+        }
+        if options.idempotency_key.is_some() {
+            return Err(no_idempotency());
+        }
         let outcomes = run_batch(&scope, ops, options.ttl).await?;
         Ok(Response::Batch(outcomes))
     }
@@ -153,4 +212,14 @@ impl DataService {
         scope.set_under_load(permit.weight_of_others() + weight > self.busy_at);
         Ok((permit, scope))
     }
+}
+
+/// Boxed, to keep small the futures of the requests in other namespaces.
+#[inline(never)]
+fn transact<'a>(scope: &'a Scope, request: Request) -> BoxFuture<'a, Result<Response, Error>> {
+    Box::pin(submit(scope, request))
+}
+
+fn no_idempotency() -> Error {
+    Error::needs_transactions("an idempotency key")
 }

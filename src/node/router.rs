@@ -21,7 +21,7 @@ use super::topology::topology;
 use super::traffic::{RequestKind, Traffic};
 use crate::Error;
 use crate::cluster::{Cluster, Execution};
-use crate::protocol::{DEFAULT_TIMEOUT, KeyRequest, MAX_TIMEOUT, Options, Request, Response};
+use crate::protocol::{DEFAULT_TIMEOUT, MAX_TIMEOUT, Options, Request, Response};
 use crate::repair::Repair;
 use crate::replica::Replica;
 use crate::types::Keyspace;
@@ -118,12 +118,7 @@ impl Router {
     /// refuses the request only if it depends on the time.
     async fn route_without_time(&self, mut request: Request) -> Result<Response, Error> {
         let mut fixed = Options::default();
-        let options = match &mut request {
-            Request::Key(KeyRequest { options, .. })
-            | Request::Scan { options, .. }
-            | Request::Batch { options, .. } => options,
-            _ => &mut fixed,
-        };
+        let options = request.options_mut().unwrap_or(&mut fixed);
         // A timeout that is too long is left as it is, to be refused.
         let timeout = options.timeout.unwrap_or(DEFAULT_TIMEOUT);
         if timeout <= MAX_TIMEOUT {
@@ -151,21 +146,22 @@ impl Router {
                 namespace,
                 selection,
                 options,
-            } => data.scan(&namespace, &selection, &options).await?,
+            } => data.scan(namespace, selection, options).await?,
             Request::ScanByHash {
                 namespace,
                 from,
                 count,
-            } => data.scan_by_hash(&namespace, from, count).await?,
+            } => data.scan_by_hash(namespace, from, count).await?,
             Request::Batch {
                 namespace,
                 ops,
                 options,
-            } => data.batch(&namespace, ops, &options).await?,
+            } => data.batch(namespace, ops, options).await?,
 
             Request::CountKeys { namespace, options } => {
-                data.count_keys(&namespace, &options).await?
+                data.count_keys(namespace, options).await?
             }
+            Request::Transaction(transaction) => data.transaction(transaction).await?,
             Request::Flush { namespace } => data.flush(&namespace, admin).await?,
 
             Request::Namespaces => Response::Namespaces(admin.namespaces()?),

@@ -16,6 +16,7 @@ use super::{Core, DEFAULT_ADDRESS, Exit, NodeError, RawSettings, Settings};
 use crate::Client;
 use crate::api::{self, Access, AnonymousAccess, Backlogs, Service, Tls, http, tcp};
 use crate::env::{Env, InFlight, SystemHost};
+use crate::protocol::DEFAULT_NAMESPACE;
 use crate::quic::node_endpoint::PublicCertificate;
 use crate::storage::DataDir;
 use crate::transport::quic::QuicNetwork;
@@ -120,6 +121,7 @@ impl Node {
             core.clone(),
             raw.partitions,
             raw.replicas,
+            raw.transactions,
         ));
 
         let anonymous = if raw.allow_anonymous.unwrap_or(false) {
@@ -264,8 +266,13 @@ impl Node {
     }
 }
 
-/// The number of partitions and N are set when a cluster is founded.
-async fn warn_of_ignored_shape(core: Arc<Core>, partitions: Option<u32>, replicas: Option<u8>) {
+/// The number of partitions, N and the kind of the namespace `default` are set when a cluster is founded.
+async fn warn_of_ignored_shape(
+    core: Arc<Core>,
+    partitions: Option<u32>,
+    replicas: Option<u8>,
+    transactions: Option<bool>,
+) {
     let config = loop {
         match core.config() {
             Ok(config) => break config,
@@ -283,6 +290,10 @@ async fn warn_of_ignored_shape(core: Arc<Core>, partitions: Option<u32>, replica
         if let Some(given) = given.filter(|&given| given != actual) {
             tracing::warn!("--{flag} {given} is ignored: the cluster was founded with {actual}");
         }
+    }
+    let default = config.namespaces.get(DEFAULT_NAMESPACE);
+    if let Some(given) = transactions.filter(|&it| Some(it) != default.map(|it| it.transactions)) {
+        tracing::warn!("--transactions={given} is ignored: the cluster was founded otherwise");
     }
 }
 

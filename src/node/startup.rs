@@ -37,6 +37,8 @@ pub struct Formation {
     pub partitions: u32,
     /// N, the replication factor of a new cluster.
     pub replicas: u8,
+    /// Whether a new cluster's namespace `default` is transactional.
+    pub transactions: bool,
 }
 
 /// Limits and switches whose defaults suit most clusters. The simulator varies them.

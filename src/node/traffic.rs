@@ -18,7 +18,14 @@ pub const LATENCY_BOUNDS: [f64; 14] = [
     0.00025, 0.0005, 0.001, 0.002, 0.004, 0.008, 0.015, 0.03, 0.06, 0.125, 0.25, 0.5, 1.0, 5.0,
 ];
 /// The `kind` label of each [`RequestKind`], in the order of its variants.
-const KIND_LABELS: [&str; 5] = ["read", "write", "conditional", "scan", "batch"];
+const KIND_LABELS: [&str; 6] = [
+    "read",
+    "write",
+    "conditional",
+    "scan",
+    "batch",
+    "transaction",
+];
 
 /// The kinds of request for data, which are counted apart.
 #[derive(Clone, Copy)]
@@ -28,6 +35,7 @@ pub(super) enum RequestKind {
     Conditional,
     Scan,
     Batch,
+    Transaction,
 }
 
 impl RequestKind {
@@ -43,6 +51,7 @@ impl RequestKind {
                 Some(Self::Scan)
             }
             Request::Batch { .. } => Some(Self::Batch),
+            Request::Transaction(_) => Some(Self::Transaction),
             _ => None,
         }
     }

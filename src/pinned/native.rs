@@ -35,6 +35,7 @@ fn context() -> Context {
 
 fn options() -> Options {
     Options {
+        idempotency_key: None,
         r: Some(Quorum::Count(1)),
         w: Some(Quorum::All),
         sloppy: Some(true),
@@ -57,6 +58,7 @@ fn selection() -> Selection {
 
 fn settings() -> NamespaceSettings {
     NamespaceSettings {
+        transactions: None,
         n: Some(3),
         r: Some(Quorum::Count(1)),
         w: Some(Quorum::Majority),

@@ -107,12 +107,15 @@ pub enum KeyOp {
     /// As `Change`, answered by `Count`: how many of the elements were there.
     Assign { of: Type, elements: Vec<Element> },
     /// As `Describe`, with the time at which a map or set loses its last element to the namespace's
-    /// `ttl`, if that is earlier. It is for Redis's `TTL`, and is never sent.
-    #[serde(skip)]
+    /// `ttl`, if that is earlier. It is for Redis's `TTL`.
     DescribeEnd,
-    /// How many elements a map or set has. Answered by `Count`. It is for Redis, and is never sent.
-    #[serde(skip)]
+    /// How many elements a map or set has. Answered by `Count`. It is for Redis.
     Length { of: Type },
+    /// What tells later whether a key of a transactional namespace has changed. Answered by `KeyState`.
+    Watch,
+    /// Deletes a key of a transactional namespace if it has expired, and with `elements` some of those that
+    /// have. The expiry sweep sends it. Answered by a `Count` of zero.
+    DropExpired { elements: bool },
 }
 
 /// A change to one field or member.
@@ -153,6 +156,7 @@ impl KeyOp {
             | Self::ClaimVersion { .. }
             | Self::Replace { .. }
             | Self::Expire { .. }
+            | Self::DropExpired { .. }
             | Self::Assign { .. } => true,
             Self::Get
             | Self::GetPart { .. }
@@ -164,6 +168,7 @@ impl KeyOp {
             | Self::Count
             | Self::Describe
             | Self::DescribeEnd
+            | Self::Watch
             | Self::Length { .. } => false,
         }
     }

@@ -19,6 +19,7 @@
 //! | `request`, `key_op`, `response` | What can be asked, and the answers |
 //! | `value`, `listing`, `options` | Values and their versions, pages, and the options of a request |
 //! | `conditional`, `list_op`, `sorted_op` | The operations that Paxos decides |
+//! | `transaction` | Operations on several keys, all or nothing |
 //! | `settings`, `quorum`, `ttl`, `history` | The settings of a namespace |
 //! | `scalar`, `schema` | How a setting is read from text or a number, and described in OpenAPI |
 //! | `status`, `token`, `library` | Administration |
@@ -46,6 +47,7 @@ mod sorted_op;
 mod status;
 mod time;
 mod token;
+mod transaction;
 mod ttl;
 mod value;
 
@@ -70,5 +72,6 @@ pub use status::{
 };
 pub use time::WallTime;
 pub use token::{NewToken, Permission, Token};
+pub use transaction::{Failure, Guard, KeyState, Operation, Transacted, Transaction};
 pub use ttl::Ttl;
 pub use value::{Context, Entry, Read, Summary, Type, Value, Written};

@@ -31,4 +31,8 @@ pub struct Options {
         skip_serializing_if = "Option::is_none"
     )]
     pub ttl: Option<Ttl>,
+    /// Makes a write safe to send again: for ten minutes, a repeat gets the first answer. It has up to
+    /// 255 bytes, and needs a transactional namespace.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub idempotency_key: Option<String>,
 }

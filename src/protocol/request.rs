@@ -2,7 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{BatchOp, KeyRequest, Library, NamespaceSettings, Options, Selection, Token};
+use super::{
+    BatchOp, KeyRequest, Library, NamespaceSettings, Options, Selection, Token, Transaction,
+};
 
 /// One request. Each variant names the [`Response`](super::Response) variant that answers it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -67,9 +69,10 @@ pub enum Request {
     Change { change: Change, dry_run: bool },
     /// Whether a node can be stopped safely. Answered by `Check`.
     Check { name: String },
-    /// How many keys a namespace has. Answered by `Count`. It needs level 2, and is never sent.
-    #[serde(skip)]
+    /// How many keys a namespace has. Answered by `Count`. It needs level 2.
     CountKeys { namespace: String, options: Options },
+    /// Answered by `Transacted`. It needs a transactional namespace.
+    Transaction(Box<Transaction>),
     /// Deletes all keys of a namespace at once. Answered by a `Count` of zero. It needs level 2, and is
     /// never sent.
     #[serde(skip)]
@@ -99,6 +102,7 @@ impl Request {
         match self {
             Self::Key(request) => request.op.is_write(),
             Self::Batch { ops, .. } => ops.iter().any(|op| op.op.is_write()),
+            Self::Transaction(transaction) => transaction.is_write(),
             Self::Change { dry_run, .. } => !dry_run,
             Self::PutNamespace { .. }
             | Self::DropNamespace { .. }
@@ -126,6 +130,17 @@ impl Request {
             Self::Key(KeyRequest { options, .. })
             | Self::Scan { options, .. }
             | Self::Batch { options, .. } => Some(options),
+            Self::Transaction(transaction) => Some(&transaction.options),
+            _ => None,
+        }
+    }
+
+    pub fn options_mut(&mut self) -> Option<&mut Options> {
+        match self {
+            Self::Key(KeyRequest { options, .. })
+            | Self::Scan { options, .. }
+            | Self::Batch { options, .. } => Some(options),
+            Self::Transaction(transaction) => Some(&mut transaction.options),
             _ => None,
         }
     }

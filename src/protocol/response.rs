@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Check, ClusterStatus, Decision, Insight, Location, NamespaceSettings, NewToken, Page, Plan,
-    Read, Summary, Token, Topology, Written,
+    Check, ClusterStatus, Decision, Entry, Insight, KeyState, Location, NamespaceSettings,
+    NewToken, Page, Plan, Read, Summary, Token, Topology, Transacted, Written,
 };
 use crate::{Code, Error};
 
@@ -53,6 +53,29 @@ responses! {
     NewToken(NewToken),
     Metrics(String),
     Insight(Insight),
+    KeyState(KeyState),
+    Transacted(Transacted),
+}
+
+impl Response {
+    /// About how many bytes of names and values it returns, if it is the answer on one key.
+    pub fn data_bytes(&self) -> usize {
+        let of_entries = |entries: &[Entry]| entries.iter().map(|it| it.value.bytes.len()).sum();
+        match self {
+            Self::Read(read) => of_entries(&read.entries),
+            Self::Page(page) => {
+                let items = page.items.iter();
+                items
+                    .map(|it| it.name.len() + of_entries(&it.entries))
+                    .sum()
+            }
+            Self::Decision(decision) => {
+                let pieces: usize = decision.pieces.iter().map(|it| it.bytes.len()).sum();
+                pieces + of_entries(&decision.entries)
+            }
+            _ => 0,
+        }
+    }
 }
 
 /// A `Result`, as it is sent.

@@ -55,6 +55,9 @@ pub struct NamespaceSettings {
     /// How many bytes a memory namespace may hold on each node.
     #[serde(deserialize_with = "read_size")]
     pub max_bytes: Option<u64>,
+    /// Whether every request is strictly serializable, and may span several keys. It never changes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub transactions: Option<bool>,
 }
 
 /// What becomes of concurrent writes to one value.

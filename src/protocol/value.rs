@@ -97,6 +97,21 @@ pub struct Summary {
     pub expires: Option<SystemTime>,
 }
 
+impl Read {
+    /// Cuts each value down to `length` bytes from `offset`, as far as it has them.
+    pub(crate) fn slice(mut self, offset: u64, length: u64) -> Self {
+        for entry in &mut self.entries {
+            let whole = &entry.value.bytes;
+            let size = whole.len() as u64;
+            let start = offset.min(size) as usize;
+            let end = offset.saturating_add(length).min(size) as usize;
+            // A copy, so that a short part does not keep a long value in memory.
+            entry.value.bytes = Bytes::copy_from_slice(&whole[start..end]);
+        }
+        self
+    }
+}
+
 impl Value {
     /// A value with no media type.
     pub fn new(bytes: impl Into<Bytes>) -> Self {

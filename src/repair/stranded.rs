@@ -21,7 +21,6 @@ use std::sync::Arc;
 
 use super::context::{IDLE, RepairContext};
 use super::survey::survey;
-use super::throttle::cost_of;
 use crate::cluster::View;
 use crate::config::Shard;
 use crate::env::Mark;
@@ -78,11 +77,8 @@ async fn take_back(
                 .quarantined()
                 .take_back(state.fence, record_set, &span)
                 .await?;
+            // Nothing crosses the network, so the transfer rate does not apply.
             replica.store().keep_pace().await?;
-            context
-                .transfer_throttle()
-                .spend(cost_of(&chunk.items))
-                .await;
 
             span.after = chunk.resume;
             if span.after.is_none() {

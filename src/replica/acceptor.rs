@@ -16,7 +16,7 @@ use crate::config::Shard;
 use crate::env::{Bug, Mark};
 use crate::storage::{DiskError, Priority, Reader};
 use crate::transport::{Fence, PeerError};
-use crate::version::{Address, BALLOT_STRIDE, Kind, Record};
+use crate::version::{Address, Kind, Record, is_later_ballot};
 
 pub struct Acceptor<'a> {
     records: &'a RecordStore,
@@ -108,7 +108,7 @@ impl<'a> Acceptor<'a> {
             priority,
             |_, record| {
                 let promised = self.promised(record);
-                if promised >= vote.ballot().saturating_add(BALLOT_STRIDE) {
+                if is_later_ballot(promised, vote.ballot()) {
                     return Err(PeerError::Outbid(promised));
                 }
                 record.merge(vote);

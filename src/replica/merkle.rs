@@ -82,7 +82,9 @@ impl MerkleTree {
         self.summary.stats.add(stats_of(address, record));
         self.note_garbage(record.garbage_since());
 
-        let is_data = !record.versions().is_empty() && !address.is(Kind::BallotFloor);
+        let is_data = !record.versions().is_empty()
+            && !address.is(Kind::BallotFloor)
+            && !address.is(Kind::Register);
         if is_data
             && self
                 .largest

@@ -68,6 +68,11 @@ pub enum PeerRequest {
         request: Bytes,
         wait: Duration,
     },
+    /// A request of a transactional namespace, forwarded to its sequencer. `types` encodes it.
+    ForwardTransaction {
+        job: Bytes,
+        wait: Duration,
+    },
     Replica(ReplicaRequest),
     /// A bundle of clients' reads and writes, each of which succeeds or fails by itself. It needs level 2.
     Several(Vec<ReplicaRequest>),
@@ -212,6 +217,7 @@ impl Call {
             PeerRequest::Accept { .. } => "accept",
             PeerRequest::Write { .. } => "write",
             PeerRequest::ForwardCas { .. } => "step",
+            PeerRequest::ForwardTransaction { .. } => "transaction",
             PeerRequest::Report | PeerRequest::Activity => "report",
             PeerRequest::TakeBack(_) => "reclaim",
             PeerRequest::Farewell => "farewell",
@@ -245,6 +251,7 @@ impl Call {
             self.request,
             PeerRequest::Write { .. }
                 | PeerRequest::ForwardCas { .. }
+                | PeerRequest::ForwardTransaction { .. }
                 | PeerRequest::Replica(ReplicaRequest::Offer { .. })
                 | PeerRequest::Several(_)
         )
@@ -257,6 +264,7 @@ impl Call {
                 self.request,
                 PeerRequest::Write { .. }
                     | PeerRequest::ForwardCas { .. }
+                    | PeerRequest::ForwardTransaction { .. }
                     | PeerRequest::Several(_)
             )
     }

@@ -7,15 +7,10 @@ use crate::version::{Action, CausalContext, Expiry, Header, Payload, Record, Rol
 pub(super) fn context_of_value(head: &Record, header: &Header) -> CausalContext {
     CausalContext::of_chosen_and_dead(head, |version| match version.role() {
         Role::Value => true,
-        Role::Lifetime
-        | Role::List
-        | Role::SortedSet
-        | Role::Proposal
-        | Role::Offset
-        | Role::RangeTombstone => false,
         role @ (Role::Map | Role::Set | Role::Counter) => {
             !header.has(role) || !header.is_visible(version)
         }
+        _ => false,
     })
 }
 

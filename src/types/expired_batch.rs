@@ -10,11 +10,12 @@ use super::expiry::{Attendance, ExpiredRecord};
 use super::key::Key;
 use super::keyspace::Keyspace;
 use super::scope::Scope;
+use super::transactions::drop_expired;
 use crate::Error;
 use crate::config::Shard;
 use crate::protocol::{Quorum, WallTime};
 use crate::transport::ReadMode;
-use crate::version::{Address, Record, Records, Role, SEALING_DELAY, Version};
+use crate::version::{Address, Kind, Record, Records, Role, SEALING_DELAY, Version};
 
 const KEYS_AT_ONCE: usize = 32;
 /// The time for a batch, or for the elements of one collection. What is left is taken up again.
@@ -40,6 +41,7 @@ impl ExpiredBatch<'_> {
     /// `own_copies` are this node's records, in which it has found expired versions.
     pub async fn run(&self, mut own_copies: Records) -> Progress {
         own_copies.retain(|(_, record)| record.versions().iter().any(|it| self.is_due(it)));
+        let of_sequencer = self.leave_to_sequencer(&mut own_copies).await;
         let has_sealed =
             |(_, record): &(Address, Record)| record.oldest_unsealed_generation(self.due) > 0;
         let (collections, others): (Records, Records) =
@@ -63,7 +65,24 @@ impl ExpiredBatch<'_> {
         let progress = outcomes
             .into_iter()
             .map(|it| it.unwrap_or(Progress::Postponed));
-        progress.max().unwrap_or(Progress::Done)
+        progress.fold(of_sequencer, Progress::max)
+    }
+
+    /// Takes out the records that only a transaction may delete, and has one do that.
+    async fn leave_to_sequencer(&self, own_copies: &mut Records) -> Progress {
+        let id = self.shard.namespace;
+        let view = self.keyspace.view();
+        if !view.is_some_and(|view| view.namespace(id).is_some_and(|it| it.transactions)) {
+            return Progress::Done;
+        }
+        let is_of_key = |(address, _): &mut (Address, Record)| {
+            address.is(Kind::Head) || address.is(Kind::ElementsDue)
+        };
+        let addresses = own_copies.extract_if(.., is_of_key).map(|(it, _)| it);
+        match drop_expired(self.keyspace, id, addresses.collect()).await {
+            Ok(()) => Progress::Done,
+            Err(_) => Progress::Postponed,
+        }
     }
 
     fn is_due(&self, version: &Version) -> bool {

@@ -284,9 +284,8 @@ impl<'a> ExpiredRecord<'a> {
             version.expiry.has_passed(self.now) || (version.expiry.is_freed() && self.is_unanimous);
         match version.role() {
             Role::Value => has_expired || (self.has_winner_expired && self.deletes()),
-            Role::List | Role::SortedSet | Role::Proposal | Role::Offset | Role::RangeTombstone => {
-                false
-            }
+            Role::List | Role::SortedSet | Role::MapTree | Role::SetTree | Role::Integer => false,
+            Role::Proposal | Role::Register | Role::Offset | Role::RangeTombstone => false,
             Role::Map | Role::Set | Role::Counter => {
                 has_expired || version.generation() < self.oldest_generation
             }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::conditional::CasQueues;
+use super::transactions::{Tickets, TransactionQueues};
 use super::view::Interpreter;
 use crate::Error;
 use crate::cluster::View;
@@ -13,6 +14,8 @@ use crate::replica::Replica;
 pub struct Keyspace {
     coordinator: Coordinator,
     cas_queues: CasQueues,
+    transaction_queues: TransactionQueues,
+    tickets: Tickets,
     forwards_cas: bool,
     interpreter: Box<dyn Interpreter>,
 }
@@ -26,6 +29,8 @@ impl Keyspace {
         Self {
             coordinator,
             cas_queues: CasQueues::default(),
+            transaction_queues: TransactionQueues::default(),
+            tickets: Tickets::default(),
             forwards_cas,
             interpreter,
         }
@@ -58,11 +63,19 @@ impl Keyspace {
         &self.cas_queues
     }
 
+    pub(super) fn transaction_queues(&self) -> &TransactionQueues {
+        &self.transaction_queues
+    }
+
+    pub(super) fn tickets(&self) -> &Tickets {
+        &self.tickets
+    }
+
     pub(super) fn interpreter(&self) -> &dyn Interpreter {
         &*self.interpreter
     }
 
-    /// Whether CAS requests go to their key's preferred replica. If not, this node proposes them.
+    /// Whether CAS requests and transactions go to the replica that comes first for them. If not, this node proposes them.
     pub(super) fn forwards_cas(&self) -> bool {
         self.forwards_cas
     }

@@ -92,13 +92,13 @@ pub(super) async fn read_heads(
 ) -> Result<MergedPage, Error> {
     let query = RangeQuery {
         points: Vec::new(),
-        range: Some(range),
+        range: Some(range.clone()),
         mode: ReadMode::MetadataOnly,
         live_only,
     };
     let view = scope.view().clone();
     let coordinator = scope.coordinator();
-    let heads = coordinator
+    let mut heads = coordinator
         .read_range(
             view,
             shard,
@@ -107,6 +107,7 @@ pub(super) async fn read_heads(
             scope.deadline(),
         )
         .await?;
+    scope.lay_over(&mut heads, &range, Some(shard));
     scope.require_time_for(heads.records.values())?;
     Ok(heads)
 }

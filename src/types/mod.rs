@@ -82,6 +82,7 @@
 //! | `default_expiry` | A namespace's `ttl` in a collection that has its own |
 //! | `history` | Earlier versions of a value or field |
 //! | `conditional` | Conditional writes, lists and sorted sets |
+//! | `transactions` | Transactional namespaces, which store every type in a way of their own |
 //! | `view` | What answers the requests of a block of commands, and what runs those |
 //! | `any_type` | Operations on a key of whatever type |
 //! | `scan`, `hash_scan`, `pager`, `cursor` | Listing keys, a page at a time |
@@ -117,6 +118,7 @@ mod pager;
 mod role;
 mod scan;
 mod scope;
+mod transactions;
 mod values;
 mod view;
 
@@ -135,5 +137,6 @@ pub use marker_audit::audit_markers_forever;
 pub use memory::MemoryValue;
 pub use scan::scan;
 pub use scope::Scope;
+pub use transactions::{serve_forwarded_transaction, submit};
 pub use values::Values;
-pub use view::{Draft, Interpreter, KeyView};
+pub use view::{Draft, Interpreter, KeyView, NamespaceView};

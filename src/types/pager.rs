@@ -4,6 +4,8 @@
 //! caller reads [`Pager::next_range`] and hands the result to [`Pager::add`], until there is no
 //! next range.
 
+use std::collections::BTreeMap;
+
 use super::cursor;
 use super::limits::check_size;
 use super::scope::Scope;
@@ -14,7 +16,7 @@ use crate::{Code, Error};
 
 const DEFAULT_LIMIT: usize = 1000;
 /// A page ends with the item that takes it to this size.
-const MAX_PAGE_BYTES: usize = 4 << 20;
+pub(super) const MAX_PAGE_BYTES: usize = 4 << 20;
 /// Where tombstones are dense, a page is sent short after this many reads.
 const MAX_READS: usize = 8;
 /// A scan reads a large page in slices of so many keys, since each keeps a thread from other requests.
@@ -107,10 +109,20 @@ impl Pager {
         page: MergedPage,
         items_of: impl Fn(&Address, &Record) -> Result<Vec<Item>, Error>,
     ) -> Result<(), Error> {
+        self.add_entries(page.records, page.cut, items_of)
+    }
+
+    /// As [`Self::add`], for whatever is stored by address. `cut` is as in a [`MergedPage`].
+    pub fn add_entries<T>(
+        &mut self,
+        entries: BTreeMap<Address, T>,
+        mut cut: Option<Address>,
+        items_of: impl Fn(&Address, &T) -> Result<Vec<Item>, Error>,
+    ) -> Result<(), Error> {
         let Some(mut remaining) = self.remaining.take() else {
             return Ok(());
         };
-        let mut records = page.records.into_iter();
+        let mut records = entries.into_iter();
         let mut next_record = || {
             if remaining.reverse {
                 records.next_back()
@@ -119,7 +131,6 @@ impl Pager {
             }
         };
 
-        let mut cut = page.cut;
         while let Some((address, record)) = next_record() {
             let items = items_of(&address, &record)?;
             if self.is_full() && !items.is_empty() {

@@ -6,14 +6,17 @@ use crate::version::Role;
 impl Type {
     pub(super) fn of(role: Role) -> Self {
         match role {
-            Role::Map => Self::Map,
-            Role::Set => Self::Set,
-            Role::Counter => Self::Counter,
+            Role::Map | Role::MapTree => Self::Map,
+            Role::Set | Role::SetTree => Self::Set,
+            Role::Counter | Role::Integer => Self::Counter,
             Role::List => Self::List,
             Role::SortedSet => Self::SortedSet,
-            Role::Value | Role::Lifetime | Role::Proposal | Role::Offset | Role::RangeTombstone => {
-                Self::Value
-            }
+            Role::Value
+            | Role::Lifetime
+            | Role::Proposal
+            | Role::Offset
+            | Role::RangeTombstone
+            | Role::Register => Self::Value,
         }
     }
 

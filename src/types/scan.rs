@@ -31,6 +31,7 @@ pub async fn scan(scope: &Scope<'_>, selection: &Selection) -> Result<Page, Erro
             scope.deadline(),
         );
         let mut heads = scanning.await?;
+        scope.lay_over(&mut heads, &range, None);
         scope.require_time_for(heads.records.values())?;
         let headers = ListedHeaders::of(scope, &mut heads).await?;
         pager.add(heads, |address, head| {

@@ -1,5 +1,6 @@
 //! One request's namespace, quorums, clock and deadline, once they have passed their checks.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use tokio::time::Instant;
@@ -8,15 +9,15 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use super::entry::etag;
 use super::keyspace::Keyspace;
 use crate::cluster::View;
-use crate::config::Namespace;
-use crate::coordinator::Coordinator;
+use crate::config::{Namespace, Shard};
+use crate::coordinator::{Coordinator, MergedPage};
 use crate::env::{Bug, Env};
 use crate::protocol::{
     Conflicts, Context, DEFAULT_TIMEOUT, History, MAX_TIMEOUT, NamespaceId, Options, Quorum,
     Storage, Ttl, WallTime, Written,
 };
 use crate::transport::{Consistency, LiveOnly, Receipt};
-use crate::version::{Address, CausalContext, Expiry, Header, Record, Version};
+use crate::version::{Address, AddressRange, CausalContext, Expiry, Header, Record, Version};
 use crate::{Code, Error};
 
 pub struct Scope<'a> {
@@ -31,6 +32,8 @@ pub struct Scope<'a> {
     only_w_is_lowered: bool,
     is_under_load: bool,
     overwrites: bool,
+    /// In a transaction, the heads that are newer than their replicas' copies.
+    overlay: Option<Arc<BTreeMap<Address, Record>>>,
 }
 
 impl<'a> Scope<'a> {
@@ -105,6 +108,7 @@ impl<'a> Scope<'a> {
             only_w_is_lowered: options.r.is_none() && w.of(n) < r.of(n),
             is_under_load: false,
             overwrites: false,
+            overlay: None,
         })
     }
 
@@ -122,6 +126,25 @@ impl<'a> Scope<'a> {
     /// Judges expiry by an earlier reading of the clock, which several requests are to share.
     pub(super) fn at(self, now: WallTime) -> Self {
         Self { now, ..self }
+    }
+
+    pub(super) fn with_overlay(self, heads: BTreeMap<Address, Record>) -> Self {
+        let overlay = Some(Arc::new(heads));
+        Self { overlay, ..self }
+    }
+
+    /// Corrects a page of heads by the overlay. `shard` is the page's, unless it is of the whole ring.
+    pub(super) fn lay_over(
+        &self,
+        page: &mut MergedPage,
+        range: &AddressRange,
+        shard: Option<Shard>,
+    ) {
+        for (address, record) in self.overlay.iter().flat_map(|heads| heads.iter()) {
+            if shard.is_none_or(|it| it == self.view.shard_of(it.namespace, &address.key())) {
+                page.lay_over(range, address, record);
+            }
+        }
     }
 
     pub(super) fn set_read_quorum(&mut self, quorum: Quorum) {

@@ -10,7 +10,7 @@ use bytes::Bytes;
 use futures_util::future::BoxFuture;
 
 use crate::Error;
-use crate::protocol::{KeyRequest, Response, Summary, WallTime};
+use crate::protocol::{KeyRequest, Request, Response, Summary, WallTime};
 
 /// Answers requests on keys in place of the cluster.
 pub trait KeyView: Send + Sync {
@@ -41,6 +41,18 @@ pub trait Draft: KeyView {
     fn roll_back(&self);
 }
 
+/// A private copy of a whole transactional namespace at its sequencer. All that is done to it becomes
+/// one transaction, or nothing does.
+pub trait NamespaceView: Send + Sync {
+    fn answer(&self, request: Request) -> BoxFuture<'_, Result<Response, Error>>;
+
+    /// The time by which it judges expiry, which stands still.
+    fn time(&self) -> WallTime;
+
+    /// As [`Draft::check`].
+    fn check(&self) -> Result<(), Error>;
+}
+
 /// Runs the programs of [blocks](crate::protocol::Block), whose language is the protocol's affair.
 pub trait Interpreter: Send + Sync {
     /// Returns the encoded replies. After an error, the draft is dropped.
@@ -48,5 +60,12 @@ pub trait Interpreter: Send + Sync {
         &'a self,
         program: &'a [u8],
         draft: Arc<dyn Draft>,
+    ) -> BoxFuture<'a, Result<Bytes, Error>>;
+
+    /// The same, for a program that may use any keys.
+    fn run_transaction<'a>(
+        &'a self,
+        program: &'a [u8],
+        namespace: Arc<dyn NamespaceView>,
     ) -> BoxFuture<'a, Result<Bytes, Error>>;
 }

@@ -43,6 +43,12 @@ pub enum Kind {
     OrphanedTree = 5,
     /// A shard's upper bound on the ballots that reaping has forgotten. It has no key.
     BallotFloor = 6,
+    /// The register of a transactional namespace. Its key is empty.
+    Register = 7,
+    /// What a request was told, for when it is sent again.
+    Answer = 8,
+    /// Expires with the first element of a map or set in a transactional namespace.
+    ElementsDue = 9,
 }
 
 /// A record's kind, key and name, as bytes.
@@ -110,6 +116,10 @@ impl Address {
 
     pub fn ballot_floor() -> Self {
         Self(Bytes::from_static(&[Kind::BallotFloor as u8]))
+    }
+
+    pub fn register() -> Self {
+        Self::prefix(Kind::Register, b"")
     }
 
     /// This address with `name` appended.

@@ -8,7 +8,7 @@
 //! | Actor | Its counter | Its version |
 //! |---|---|---|
 //! | `PROMISE` | The highest ballot promised | None |
-//! | `PROPOSAL` | The highest ballot accepted | That [`Proposal`], unless it is empty or done with |
+//! | `PROPOSAL` | The highest ballot accepted | That [`Proposal`], unless it is empty or done with. In a register, its value |
 //! | `DECIDED` | The *revision* of the last committed write | The value, as any read finds it |
 //!
 //! The ordinary merge then keeps the highest of each, and anti-entropy, transfers and reaping carry
@@ -31,6 +31,7 @@
 //! Repair may copy a proposal to an acceptor that never accepted it. That is safe, because only
 //! the answers to its proposer count toward choosing it.
 
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::{Actor, Dot, Expiry, GcEpoch, Payload, Record, Records, Role, Version};
@@ -43,6 +44,12 @@ pub const BALLOT_STRIDE: u64 = 256;
 pub fn ballot_above(counter: u64) -> Option<u64> {
     let end_of_revisions = (counter / BALLOT_STRIDE + 2).checked_mul(BALLOT_STRIDE)?;
     Some(end_of_revisions - BALLOT_STRIDE)
+}
+
+/// Whether `counter` belongs to a later ballot than `other`. Each may be a ballot, or one of the revisions or
+/// a register's votes that are counted up from it.
+pub fn is_later_ballot(counter: u64, other: u64) -> bool {
+    counter / BALLOT_STRIDE > other / BALLOT_STRIDE
 }
 
 impl Actor {
@@ -165,6 +172,21 @@ impl Record {
         self.write_reserved(Actor::PROPOSAL, ballot, content, gc_epoch);
     }
 
+    /// The value of a register, whose dot has the number of its vote.
+    pub fn register(&self) -> Option<&Version> {
+        self.with_role(Role::Register).next()
+    }
+
+    /// Records a register's value in place of earlier ones. Unlike a proposal, it is never cleared.
+    pub fn set_register(&mut self, number: u64, bytes: Bytes, gc_epoch: GcEpoch) {
+        let payload = Payload {
+            bytes,
+            ..Payload::empty(Role::Register, 0)
+        };
+        let content = Some((payload, Expiry::default()));
+        self.write_reserved(Actor::PROPOSAL, number, content, gc_epoch);
+    }
+
     /// Records the outcome of a conditional write in place of earlier ones. `None` is a delete.
     pub fn decide(&mut self, revision: u64, content: Option<(Payload, Expiry)>, gc_epoch: GcEpoch) {
         self.write_reserved(Actor::DECIDED, revision, content, gc_epoch);
@@ -191,7 +213,7 @@ impl Record {
     fn proposal_version(&self) -> Option<&Version> {
         self.versions
             .iter()
-            .find(|version| version.dot.actor == Actor::PROPOSAL)
+            .find(|it| it.dot.actor == Actor::PROPOSAL && it.role() != Role::Register)
     }
 
     /// Raises a reserved actor to `counter`, with `content` as its version. This is a merge, so a

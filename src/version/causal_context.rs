@@ -45,6 +45,13 @@ impl CausalContext {
         Self { clock }
     }
 
+    /// Covers this dot, and all earlier ones of its actor.
+    pub fn up_to(dot: Dot) -> Self {
+        let mut clock = VectorClock::default();
+        clock.entry(dot.actor).up_to = dot.counter;
+        Self { clock }
+    }
+
     /// Covers the chosen versions and the dead ones, and spares the other live ones. The spared
     /// versions must travel with the write: see [`Edit::of_head`](super::Edit::of_head).
     pub fn of_chosen_and_dead(record: &Record, chosen: impl Fn(&Version) -> bool) -> Self {

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 
-use super::{Expiry, Record, Role, Version};
+use super::{Expiry, Record, Role, Roles, Version};
 use crate::protocol::{Conflicts, WallTime};
 use crate::{Code, Error};
 
@@ -19,13 +19,16 @@ use crate::{Code, Error};
 pub const SEALING_DELAY: Duration = Duration::from_millis(500);
 
 /// The roles that give a key its type.
-const TYPE_ROLES: [Role; 6] = [
+const TYPE_ROLES: [Role; 9] = [
     Role::Value,
     Role::Map,
     Role::Set,
     Role::Counter,
     Role::List,
     Role::SortedSet,
+    Role::MapTree,
+    Role::SetTree,
+    Role::Integer,
 ];
 
 /// A summary of a head record at one moment. It is computed for each request, and never stored.
@@ -58,7 +61,8 @@ impl Header {
             header.until = head.first_end_of_generations(header.oldest_generation);
         }
 
-        for role in TYPE_ROLES {
+        let held = Roles::from_iter(head.versions().iter().map(Version::role));
+        for role in TYPE_ROLES.into_iter().filter(|&role| held.has(role)) {
             // If the latest value wins, the losers must not show when the winner has expired.
             let only_latest = role == Role::Value && conflicts == Conflicts::Latest;
             let generation = if only_latest {

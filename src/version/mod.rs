@@ -101,7 +101,7 @@ mod roles;
 mod tests;
 
 pub use address::{Address, AddressRange, Kind, LEAVES, leaf_of};
-pub use ballot::{BALLOT_STRIDE, Proposal, ballot_above};
+pub use ballot::{BALLOT_STRIDE, Proposal, ballot_above, is_later_ballot};
 pub use causal_context::CausalContext;
 pub use clock::{Actor, Dot};
 pub use edit::{Action, Edit};

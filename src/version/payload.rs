@@ -53,7 +53,7 @@ pub struct DeletesSeen {
     pub range_tombstone: u32,
 }
 
-/// What a version stands for. All but `Value` and `Proposal` occur only in a head record.
+/// What a version stands for. All but `Value`, `Proposal` and `Register` occur only in a head record.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Role {
     #[default]
@@ -76,6 +76,14 @@ pub enum Role {
     Offset,
     /// Deletes many elements at once. Only level 2 has it.
     RangeTombstone,
+    /// The roots of a map's trees. This and those below occur only in a transactional namespace.
+    MapTree,
+    /// The roots of a set's trees.
+    SetTree,
+    /// A whole counter.
+    Integer,
+    /// The value of a register that this replica has accepted.
+    Register,
 }
 
 impl Version {
@@ -151,14 +159,22 @@ impl Role {
     fn is_type(self) -> bool {
         !matches!(
             self,
-            Self::Lifetime | Self::Proposal | Self::Offset | Self::RangeTombstone
+            Self::Lifetime | Self::Proposal | Self::Offset | Self::RangeTombstone | Self::Register
+        )
+    }
+
+    /// Whether its payload is the roots of B-trees.
+    pub fn has_trees(self) -> bool {
+        matches!(
+            self,
+            Self::List | Self::SortedSet | Self::MapTree | Self::SetTree
         )
     }
 
     /// Whether a key of this type expires by its own version. The other types expire by a
     /// [`Role::Lifetime`], and have generations.
     pub fn has_own_expiry(self) -> bool {
-        matches!(self, Self::Value | Self::List | Self::SortedSet)
+        matches!(self, Self::Value | Self::Integer) || self.has_trees()
     }
 
     /// The error for a request that treats a key of this type as one of type `wanted`.
@@ -174,15 +190,16 @@ impl Role {
     fn name(self) -> &'static str {
         match self {
             Self::Value => "value",
-            Self::Map => "map",
-            Self::Set => "set",
-            Self::Counter => "counter",
+            Self::Map | Self::MapTree => "map",
+            Self::Set | Self::SetTree => "set",
+            Self::Counter | Self::Integer => "counter",
             Self::Lifetime => "lifetime",
             Self::List => "list",
             Self::SortedSet => "sorted set",
             Self::Proposal => "proposal",
             Self::Offset => "offset",
             Self::RangeTombstone => "range tombstone",
+            Self::Register => "register",
         }
     }
 }

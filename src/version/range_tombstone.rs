@@ -89,7 +89,7 @@ impl RangeTombstone {
     pub fn hides(&self, version: &Version) -> bool {
         let seen = version.payload.attributes.deletes_seen;
         match (version.role(), self.range) {
-            (Role::Proposal | Role::RangeTombstone, _) => false,
+            (Role::Proposal | Role::Register | Role::RangeTombstone, _) => false,
             // A total includes all that its actor has counted in one run.
             (Role::Counter, _) => self.frontier.covers(Total::of(version).first_dot()),
             _ if version.dot.actor != Actor::DECIDED => self.frontier.covers(version.dot),

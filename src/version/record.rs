@@ -179,7 +179,7 @@ impl Record {
     /// Drops the bytes of every value, for a metadata-only read. The result must never be stored.
     pub fn strip_values(&mut self) {
         for version in &mut self.versions {
-            if version.role() == Role::Value {
+            if matches!(version.role(), Role::Value | Role::Register) {
                 version.payload.bytes = Bytes::new();
             }
         }

@@ -18,6 +18,7 @@ from . import (
     peers,
     scenarios,
     stalled,
+    transactions,
 )
 from .processes import BenchError
 from .report import ROOT, markdown, publish
@@ -38,6 +39,8 @@ BENCHMARKS = {
     "peers": peers.compare,
     "protocols": scenarios.protocols,
     "requests": features.requests,
+    "transactions": transactions.transactions,
+    "failover": transactions.failover,
     "elements": features.elements,
     "scans": features.scans,
     "bulk": features.bulk,

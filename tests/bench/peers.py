@@ -158,7 +158,8 @@ def k2v_signer(key_id: str, secret: str) -> Request:
     return request
 
 
-def etcd(setup: Setup, box: Sandbox) -> Rates:
+def start_etcd(setup: Setup, box: Sandbox) -> int:
+    """Three members. Returns the leader's port."""
     ports = [box.port() for _ in range(3)]
     peers = [f"http://{LOCAL}:{box.port()}" for _ in range(3)]
     members = ",".join(f"n{i}={peer}" for i, peer in enumerate(peers))
@@ -167,21 +168,25 @@ def etcd(setup: Setup, box: Sandbox) -> Rates:
         flags += f" --listen-peer-urls {peer} --initial-advertise-peer-urls {peer}"
         flags += f" --listen-client-urls http://{LOCAL}:{port} --advertise-client-urls http://{LOCAL}:{port}"
         box.start(f"n{i}", setup.peer_bin / "etcd", "--data-dir", box.path / f"n{i}", *flags.split())
-    leader = box.until(
+    return box.until(
         "a leader",
         lambda: next((p for p in ports if b"\netcd_server_is_leader 1" in fetch(p, "/metrics")), None),
     )
 
-    def rate(method: str, protobuf: bytes) -> float:
-        (box.path / "body").write_bytes(struct.pack(">BI", 0, len(protobuf)) + protobuf)
-        flags = f"-c 4 -m {IN_FLIGHT // 4} -D {setup.seconds} -H content-type:application/grpc -H te:trailers"
-        url = f"http://{LOCAL}:{leader}/etcdserverpb.KV/{method}"
-        out = run("h2load", *flags.split(), "-d", box.path / "body", url, timeout=setup.seconds + 60)
-        # gRPC fails with status 200 and no message.
-        if "(0) data" in out or " 0 failed, 0 errored" not in out:
-            raise BenchError(f"requests failed:\n{out}")
-        return float(find(r"finished in .*?, ([\d.]+) req/s", out))
 
+def etcd_rate(setup: Setup, box: Sandbox, leader: int, method: str, protobuf: bytes) -> float:
+    (box.path / "body").write_bytes(struct.pack(">BI", 0, len(protobuf)) + protobuf)
+    flags = f"-c 4 -m {IN_FLIGHT // 4} -D {setup.seconds} -H content-type:application/grpc -H te:trailers"
+    url = f"http://{LOCAL}:{leader}/etcdserverpb.KV/{method}"
+    out = run("h2load", *flags.split(), "-d", box.path / "body", url, timeout=setup.seconds + 60)
+    # gRPC fails with status 200 and no message.
+    if "(0) data" in out or " 0 failed, 0 errored" not in out:
+        raise BenchError(f"requests failed:\n{out}")
+    return float(find(r"finished in .*?, ([\d.]+) req/s", out))
+
+
+def etcd(setup: Setup, box: Sandbox) -> Rates:
+    rate = partial(etcd_rate, setup, box, start_etcd(setup, box))
     key, value = b"\x0a\x02k1", b"\x12\xc8\x01" + VALUE.encode()
     return Rates(rate("Put", key + value), rate("Range", key))
 
@@ -204,20 +209,17 @@ def start_valkey(setup: Setup, box: Sandbox) -> int:
     return ports[0]
 
 
+def valkey_rate(setup: Setup, port: int, commands: str, keys: int = 50_000) -> float:
+    """How often a second the commands, separated by `;`, are answered together."""
+    count = commands.count(";") + 1
+    flags = f"-h {LOCAL} -p {port} -c {IN_FLIGHT} -P {count} -n {20_000 * count * setup.seconds} -r {keys}"
+    words = f"{flags} --csv -- {commands}".split()
+    out = run(setup.peer_bin / "valkey-benchmark", *words, timeout=60 * setup.seconds)
+    return float(out.splitlines()[-1].split('","')[1]) / count
+
+
 def valkey(setup: Setup, box: Sandbox) -> Rates:
-    port = start_valkey(setup, box)
-
-    def ask(program: str, words: str) -> str:
-        command = setup.peer_bin / program, "-h", LOCAL, "-p", port, *words.split()
-        return run(*command, timeout=60 * setup.seconds)
-
-    def rate(commands: str) -> float:
-        count = commands.count(";") + 1
-        flags = f"-c {IN_FLIGHT} -P {count} -n {20_000 * count * setup.seconds} -r 50000 --csv"
-        return (
-            float(ask("valkey-benchmark", f"{flags} -- {commands}").splitlines()[-1].split('","')[1]) / count
-        )
-
+    rate = partial(valkey_rate, setup, start_valkey(setup, box))
     return Rates(rate(f"SET k__rand_int__ {VALUE} ; WAITAOF 1 1 0"), rate("GET k__rand_int__"))
 
 

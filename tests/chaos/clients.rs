@@ -13,6 +13,7 @@ use ringkv_sim::judge::{
 };
 use tokio::runtime::Handle;
 
+use crate::bank::Bank;
 use crate::cluster::MACHINES;
 use crate::common::{ensure, eventually};
 use crate::faults::STABLE_NODE;
@@ -20,6 +21,7 @@ use crate::protocols::{Protocol, Route, ValueRequest, http, written};
 
 const N: usize = 3;
 const KEYS: usize = 120;
+const BANK_CLIENTS: usize = 4;
 const WORKLOADS: [Workload; 5] = [
     Workload::Sets,
     Workload::Counters,
@@ -42,6 +44,7 @@ impl Drop for SetOnDrop<'_> {
 pub struct Cycle<'a> {
     /// What the cycle's keys begin with. The history has them without it.
     pub prefix: String,
+    pub bank: Bank<'a>,
     client: &'a Client,
     runtime: &'a Handle,
     start: Instant,
@@ -51,8 +54,10 @@ pub struct Cycle<'a> {
 
 impl<'a> Cycle<'a> {
     pub fn new(number: usize, client: &'a Client, runtime: &'a Handle) -> Self {
+        let prefix = format!("g{number}-");
         Self {
-            prefix: format!("g{number}-"),
+            bank: Bank::new(prefix.clone(), client, runtime),
+            prefix,
             client,
             runtime,
             start: Instant::now(),
@@ -78,6 +83,15 @@ impl<'a> Cycle<'a> {
             for (number, workload) in on_types.chain(on_values).enumerate() {
                 let rng = Rng::new(seed, &format!("{}{number}", self.prefix));
                 scope.spawn(move || self.run_client(workload, &rng, is_over));
+            }
+            for number in 0..BANK_CLIENTS {
+                let rng = Rng::new(seed, &format!("{}bank{number}", self.prefix));
+                scope.spawn(move || {
+                    while !is_over.load(Relaxed) {
+                        sleep(rng.millis(10..=200));
+                        self.bank.transact(&rng);
+                    }
+                });
             }
             faults();
         });

@@ -5,12 +5,14 @@
 //! may find them again.
 //!
 //! `cluster` has the machines and `faults` what happens to them. `clients` has the requests of one
-//! cycle and their history, and `protocols` sends each request over HTTP, QUIC or RESP.
+//! cycle and their history, and `protocols` sends each request over HTTP, QUIC or RESP. `bank` has
+//! the transactions.
 #![expect(
     clippy::disallowed_methods,
     reason = "real processes run on the real clock"
 )]
 
+mod bank;
 mod clients;
 mod cluster;
 #[path = "../common/mod.rs"]
@@ -26,6 +28,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 use std::{env, fs};
 
+use bank::Bank;
 use clients::Cycle;
 use cluster::{Cluster, MACHINES, PORT, RESP_PORT, ip};
 use common::{Redis, eventually};
@@ -92,6 +95,7 @@ fn run(engine: &'static str, seed: u64, length: Duration) {
     let client = runtime
         .block_on(Client::connect(seeds, cluster.ca_pem()))
         .unwrap();
+    Bank::create_namespace(&client, runtime.handle());
 
     // fjall compacts at every eighth checkpoint, and has its usual size from the second compaction
     // on. One writer would take over ten minutes to get there, and `assert_no_growth` would mistake
@@ -122,8 +126,9 @@ fn run(engine: &'static str, seed: u64, length: Duration) {
                 "too little to judge"
             );
             println!(
-                "{engine}: cycle {} judged: {evidence:?}, {successes:?}",
-                number - 1
+                "{engine}: cycle {} judged: {evidence:?}, {successes:?}, {}",
+                number - 1,
+                earlier.bank.judge()
             );
 
             for key in &older_keys {

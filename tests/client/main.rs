@@ -8,4 +8,5 @@
 mod cluster;
 mod lists_and_sorted_sets;
 mod relay;
+mod transactions;
 mod values;

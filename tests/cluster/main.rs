@@ -51,5 +51,6 @@ mod slow_clients;
 mod startup;
 mod streams;
 mod tables;
+mod transactions;
 mod transfer;
 mod types;

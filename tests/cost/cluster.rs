@@ -74,6 +74,7 @@ async fn start_node(index: usize, inboxes: Arc<Inboxes>) -> Arc<Core> {
         address: address.into(),
     };
     let formation = Formation {
+        transactions: false,
         seeds: Vec::from_iter((index > 0).then(|| ADDRESSES[0].into())),
         bootstrap_expect: None,
         replace: None,

@@ -84,9 +84,9 @@ def serve(name: str, *flags: str, secret: str = SECRET) -> Iterator[Node]:
 
 
 @contextmanager
-def cluster(size: int) -> Iterator[list[Node]]:
+def cluster(size: int, *founding: str) -> Iterator[list[Node]]:
     with ExitStack() as running:
-        nodes = [running.enter_context(serve("n0", "--partitions", "24"))]
+        nodes = [running.enter_context(serve("n0", "--partitions", "24", *founding))]
         for i in range(1, size):
             nodes.append(running.enter_context(serve(f"n{i}", "--join", nodes[0].quic)))
         deadline = time.monotonic() + 120

@@ -39,6 +39,8 @@ CLOCKED |= {"PTTL": 1000, "PEXPIRETIME": 1000, "HPTTL": 1000, "HPEXPIRETIME": 10
 
 # The type's byte, and the text or the items.
 Reply = tuple[str, Any]
+# In place of the type's byte, if a watched key has changed.
+ABORTED = "aborted"
 
 
 class Connection:
@@ -71,10 +73,12 @@ class Connection:
         return self.settle(words, self.call(*words))
 
     def run_block(self, block: list[list[str]]) -> list[Reply]:
-        """The reply of each command, or else the error of the whole block."""
+        """The reply of each command, or else the error or abort of the whole block."""
         for words in (["MULTI"], *block):
             self.call(*words)
         kind, body = self.call("EXEC")
+        if kind == "_" or body is None:
+            return [(ABORTED, kind)]
         if kind != "*":
             return [(kind, body)]
         return [self.settle(*pair) for pair in zip(block, body, strict=True)]

@@ -21,8 +21,10 @@
 //! | `crdts`, `expiry`, `caches` | Sets and counters, times to live, and caches |
 //! | `search`, `linearizable` | The search for a linear order, and the model of registers and lists |
 //! | `redis` | Redis commands |
+//! | `bank` | Transactions |
 //! | `collections` | Maps, sets and counters as whole keys: deletes, expiry and conditional elements |
 
+pub mod bank;
 mod caches;
 mod clocks;
 mod collections;

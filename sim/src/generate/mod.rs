@@ -29,10 +29,13 @@ use collections::Collections;
 use faults::FAULT_KINDS;
 use generator::Generator;
 
+use crate::bank;
 use crate::features::Feature;
 use crate::redis::Family;
 use crate::rng::Rng;
 use crate::workload::Workload;
+
+const BANK_CLIENTS: &str = " transactions=3";
 
 /// Which kind of script a seed draws.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -67,9 +70,17 @@ pub fn draw_in(mode: Mode, seed: u64, nodes: Option<usize>) -> String {
     };
 
     let collections = Collections::draw(seed);
-    let clients = collections.add_to(draw_clients(&rng, feature)) + &draw_redis(seed);
+    let mut clients = collections.add_to(draw_clients(&rng, feature)) + &draw_redis(seed);
     let upgrade_rng = Rng::new(seed, "upgrade");
     let mut upgrades = upgrade_rng.chance(15);
+    // Release 1 has no transactions.
+    let has_bank = !upgrades && Rng::new(seed, "bank").chance(30);
+    if has_bank {
+        clients = format!(
+            "namespace {} transactions\n{clients}{BANK_CLIENTS}",
+            bank::NAMESPACE
+        );
+    }
     let release = if upgrades { " release=1" } else { "" };
     let mut text = format!(
         "cluster nodes={nodes} n={n} partitions={partitions} zones={zones} large={large} cold={cold}% {tuning}{bootstrap}{release} seed={seed}\n{clients}\n"
@@ -128,12 +139,13 @@ pub fn draw_in(mode: Mode, seed: u64, nodes: Option<usize>) -> String {
     match Rng::new(seed, "disaster").between(0..=9) {
         0 => text + &disaster::lose_nodes(&mut generator, &kinds),
         1 => text + &disaster::restore_disks(&mut generator, &kinds),
-        _ => text + &draw_operations(&mut generator, seed),
+        _ => text + &draw_operations(&mut generator, seed, has_bank),
     }
 }
 
 /// What a healed cluster may go through at the end of a run.
-fn draw_operations(generator: &mut Generator, seed: u64) -> String {
+fn draw_operations(generator: &mut Generator, seed: u64, has_bank: bool) -> String {
+    let bank_clients = if has_bank { BANK_CLIENTS } else { "" };
     let mut text = String::new();
     let cut_off_rng = Rng::new(seed, "cut off");
     if cut_off_rng.chance(20) {
@@ -141,12 +153,12 @@ fn draw_operations(generator: &mut Generator, seed: u64) -> String {
     }
     let restart_rng = Rng::new(seed, "restarts");
     if restart_rng.chance(15) {
-        let clients = draw_patient_clients(&restart_rng);
+        let clients = draw_patient_clients(&restart_rng) + bank_clients;
         text += &restarts::roll(generator, &restart_rng, &clients);
     }
     let disk_rng = Rng::new(seed, "full disks");
     if disk_rng.chance(15) {
-        let clients = draw_patient_clients(&disk_rng);
+        let clients = draw_patient_clients(&disk_rng) + bank_clients;
         text += &full_disks::fill(generator, &disk_rng, &clients);
     }
     text

@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use ringkv::internal::{KeyOp, KeyRequest, Request, Response};
 use ringkv::{Code, Error, Options, Value};
 
+use crate::bank::Book;
 use crate::history::{History, Kind, Moment, Op, Outcome, TypedOp};
 use crate::redis_log::RedisLog;
 use crate::settings::Settings;
@@ -27,6 +28,7 @@ pub struct Clients {
     pub cluster: Arc<Cluster>,
     pub history: Arc<Mutex<History>>,
     pub redis: Arc<Mutex<RedisLog>>,
+    pub books: Arc<Mutex<Vec<Book>>>,
 }
 
 /// A get, put or delete that is yet to be sent.
@@ -67,6 +69,7 @@ impl Clients {
             cluster,
             history: Arc::default(),
             redis: Arc::default(),
+            books: Arc::default(),
         }
     }
 

@@ -92,6 +92,7 @@ impl Player {
         self.audit_features().await?;
         self.audit().await?;
         self.audit_redis().await?;
+        self.audit_books().await?;
         self.audit_collections().await?;
         self.restart_clients();
         Ok(())
@@ -151,7 +152,7 @@ impl Player {
     }
 
     /// How long the cluster's transfer rate holds up the handoff of the fullest disk.
-    fn transfer_time(&self) -> Duration {
+    pub(super) fn transfer_time(&self) -> Duration {
         let disks = self.in_service().into_iter();
         let bytes = disks.map(|id| self.cluster.disk(id).bytes()).max();
         let rate = self.cluster.shape.tuning.transfer_rate.max(1);

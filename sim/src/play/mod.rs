@@ -19,8 +19,9 @@
 //! | `clients`, `groups` | Sending and recording requests on one value, and on several |
 //! | `feature_requests`, `feature_clients` | Sending and drawing the requests of `features` |
 //! | `collections`, `collection_audit` | The same for maps, sets and counters, and their checks at rest |
-//! | `random_client`, `redis_clients`, `pool` | The background clients, which draw their requests |
+//! | `random_client`, `redis_clients`, `bank_clients`, `pool` | The background clients, which draw their requests |
 
+mod bank_clients;
 mod baseline;
 mod clients;
 mod collection_audit;

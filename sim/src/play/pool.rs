@@ -3,6 +3,7 @@
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
+use super::bank_clients::BankClient;
 use super::clients::Clients;
 use super::random_client::RandomClient;
 use super::redis_clients::RedisClient;
@@ -56,6 +57,16 @@ impl ClientPool {
             let client = RedisClient {
                 clients: clients.clone(),
                 families: load.redis.clone(),
+                via: via.clone(),
+                think: load.think,
+                rng: Rng::new(clients.cluster.seed, &stream),
+            };
+            tasks.spawn(client.run(stop.clone()));
+        }
+        for _ in 0..load.transactions {
+            let stream = format!("bank client {}", clients.history.lock().tick());
+            let client = BankClient {
+                clients: clients.clone(),
                 via: via.clone(),
                 think: load.think,
                 rng: Rng::new(clients.cluster.seed, &stream),

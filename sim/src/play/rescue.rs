@@ -63,7 +63,9 @@ impl Player {
         sleep(FIRST_LOOK).await;
         self.forget_handed_off_values();
 
-        let poller = Poller::new(PATIENCE);
+        // Where no copy is in sync, each survivor pulls from all the others, at the cluster's rate.
+        let others = self.in_service().len().saturating_sub(1) as u32;
+        let poller = Poller::new(PATIENCE + others * self.transfer_time());
         while !self.take_next_steps().await {
             self.let_transfers_catch_up(&poller).await;
             let violation = Promise::Recovers.broken("the survivors are no settled cluster");

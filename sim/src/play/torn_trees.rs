@@ -7,8 +7,9 @@
 use ringkv::Code;
 use ringkv::internal::KeyOp;
 
-use super::clients::key_request;
+use super::clients::{key_request, split_path};
 use super::player::Player;
+use crate::bank;
 use crate::check::{self, DiskContents};
 use crate::history::{Op, Outcome};
 use crate::loss::key_of;
@@ -35,6 +36,9 @@ impl Player {
     }
 
     fn may_be_torn(&self, key: &str) -> bool {
+        if split_path(key).0 == bank::NAMESPACE {
+            return self.clients.has_damaged_book();
+        }
         let n = self.cluster.shape.replicas.into();
         self.was_rescued && check::has_lost_majority(&self.clients.history.lock(), n, key)
     }

@@ -24,6 +24,16 @@ pub type Exchange = Vec<Result<Reply, Unanswered>>;
 
 /// Sends the commands at once, on a connection of their own.
 pub async fn exchange(cluster: &Cluster, via: MachineId, commands: &[Command]) -> Exchange {
+    exchange_in(cluster, via, None, commands).await
+}
+
+/// As [`exchange`]. If the namespace cannot be selected, that error is the reply to every command.
+pub async fn exchange_in(
+    cluster: &Cluster,
+    via: MachineId,
+    namespace: Option<&str>,
+    commands: &[Command],
+) -> Exchange {
     let connection = cluster
         .process(via)
         .and_then(|process| Some((process.connect_redis()?, process)));
@@ -33,7 +43,11 @@ pub async fn exchange(cluster: &Cluster, via: MachineId, commands: &[Command]) -
 
     let began = cluster.journal.now();
     let mut replies = Vec::new();
-    let _ = timeout(REPLY_TIMEOUT, converse(stream, commands, &mut replies)).await;
+    let _ = timeout(
+        REPLY_TIMEOUT,
+        converse(stream, namespace, commands, &mut replies),
+    )
+    .await;
     let mut exchange = Vec::from_iter(replies.into_iter().map(Ok));
     exchange.resize(commands.len(), Err(process.why_silent_since(began)));
     let traced = format!("{exchange:?}");
@@ -62,6 +76,7 @@ pub async fn exchange_with_resends(
 /// Keeps the replies that came before a failure.
 async fn converse(
     stream: DuplexStream,
+    namespace: Option<&str>,
     commands: &[Command],
     replies: &mut Vec<Reply>,
 ) -> io::Result<()> {
@@ -70,6 +85,14 @@ async fn converse(
     stream.write_all(login.as_bytes()).await?;
     Reply::read(&mut stream).await?;
 
+    if let Some(namespace) = namespace {
+        let select = encode(&[vec!["SELECT".into(), namespace.into()]]);
+        stream.write_all(select.as_bytes()).await?;
+        if let refusal @ Reply::Error(_) = Reply::read(&mut stream).await? {
+            replies.resize(commands.len(), refusal);
+            return Ok(());
+        }
+    }
     stream.write_all(encode(commands).as_bytes()).await?;
     for _ in commands {
         replies.push(Reply::read(&mut stream).await?);

@@ -13,6 +13,6 @@ mod connection;
 mod family;
 mod reply;
 
-pub use connection::{Command, Exchange, exchange, exchange_with_resends};
+pub use connection::{Command, Exchange, exchange, exchange_in, exchange_with_resends};
 pub use family::{Block, Family};
 pub use reply::Reply;

@@ -334,6 +334,7 @@ impl Parser {
                 .setting("with", |list| list.split(',').map(workload).collect())?
                 .unwrap_or_default(),
             redis: words.setting("redis", redis::families)?.unwrap_or_default(),
+            transactions: words.setting("transactions", number(0..=100))?.unwrap_or(0),
             collections: words
                 .setting("collections", |list| {
                     list.split(',').map(collections::workload).collect()

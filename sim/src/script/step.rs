@@ -222,6 +222,8 @@ pub struct Load {
     pub workloads: Vec<Workload>,
     /// The families of Redis commands, which share clients of their own.
     pub redis: Vec<Family>,
+    /// How many more clients send transactions.
+    pub transactions: usize,
     /// The kinds of episode among which one more client chooses.
     pub collections: Vec<CollectionWorkload>,
     pub via: Nodes,

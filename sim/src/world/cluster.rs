@@ -351,6 +351,7 @@ impl Cluster {
         }
 
         Formation {
+            transactions: false,
             seeds: seeds.into_iter().map(|seed| self.host(seed)).collect(),
             bootstrap_expect: bootstraps.then_some(self.shape.nodes),
             replace: options.replace.clone(),

@@ -4,31 +4,21 @@ use axum::response::Response;
 
 use super::call::Call;
 use super::problem::status_of;
-use super::wire::{BatchBody, BatchResult, BatchResults, JsonItem, JsonOp};
-use crate::protocol::{self, BatchOp, Outcome, Request};
+use super::transactions::parse_each;
+use super::wire::{BatchBody, BatchResult, BatchResults, JsonItem};
+use crate::protocol::{self, Outcome, Request};
 use crate::{Code, Error};
 
 pub(super) async fn run(call: Call<'_>) -> Result<Response, Error> {
     let BatchBody { ops } = call.json_body()?;
     let request = Request::Batch {
         namespace: call.target.namespace.clone(),
-        ops: parse_ops(ops)?,
+        ops: parse_each("ops", ops)?,
         options: call.options()?,
     };
     let outcomes: Vec<Outcome> = call.execute(request).await?;
     let results = outcomes.into_iter().map(result_of).collect();
     call.json(&BatchResults { results })
-}
-
-/// An error names the operation that caused it.
-fn parse_ops(ops: Vec<JsonOp>) -> Result<Vec<BatchOp>, Error> {
-    let parse = |(index, op): (usize, JsonOp)| {
-        BatchOp::try_from(op).map_err(|error| Error {
-            detail: format!("ops[{index}]: {}", error.detail),
-            ..error
-        })
-    };
-    ops.into_iter().enumerate().map(parse).collect()
 }
 
 /// Gives an operation the status that it would have had as a request of its own.

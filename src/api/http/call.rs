@@ -65,7 +65,7 @@ impl Call<'_> {
         self.execute(Request::Key(request)).await
     }
 
-    /// The quorums, deadline and TTL in the query.
+    /// The quorums, deadline and TTL in the query, and the idempotency key.
     pub fn options(&self) -> Result<Options, Error> {
         Ok(Options {
             r: self.query.get("r", Code::BadQuorum, str::parse)?,
@@ -75,6 +75,10 @@ impl Call<'_> {
                 .query
                 .get("timeout", Code::BadRequest, humantime::parse_duration)?,
             ttl: self.query.get("ttl", Code::BadRequest, str::parse)?,
+            // The IETF's draft has it in quotes, and most clients send it bare.
+            idempotency_key: self
+                .header(&wire::IDEMPOTENCY_KEY, Code::BadRequest)?
+                .map(|key| key.trim_matches('"').into()),
         })
     }
 

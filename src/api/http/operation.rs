@@ -11,12 +11,13 @@ use super::parameters::Parameter;
 use crate::{Code, Error};
 
 /// Headers that change what a write means.
-static SEMANTIC_HEADERS: [HeaderName; 5] = [
+static SEMANTIC_HEADERS: [HeaderName; 6] = [
     header::IF_MATCH,
     header::IF_NONE_MATCH,
     header::IF_UNMODIFIED_SINCE,
     header::CONTENT_RANGE,
     header::CONTENT_ENCODING,
+    HeaderName::from_static("idempotency-key"),
 ];
 
 pub(super) type Handler = for<'a> fn(Call<'a>) -> BoxFuture<'a, Result<Response, Error>>;

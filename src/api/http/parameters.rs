@@ -80,6 +80,12 @@ pub(super) static CONTEXT_HEADER: &[Parameter] = &[header(
     "Replaces only the versions that this context saw",
 )];
 
+pub(super) static IDEMPOTENCY: &[Parameter] = &[header(
+    "Idempotency-Key",
+    "",
+    "In a transactional namespace, a repeat within ten minutes gets the first answer",
+)];
+
 pub(super) static CONDITIONS: &[Parameter] = &[
     header(
         "If-Match",

@@ -4,11 +4,15 @@ use axum::response::Response;
 use http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use http::{HeaderValue, Method, StatusCode};
 
-use super::wire::{Problem, to_json};
+use super::wire::{Failed, Problem, to_json};
 use crate::{Applied, Code, Error};
 
 pub(super) fn response(error: &Error, method: &Method) -> Response {
-    with_status(status_of(error.code), error, method)
+    with_status(status_of(error.code), error, method, None)
+}
+
+pub(super) fn of_transaction(status: StatusCode, error: &Error, failed: Failed) -> Response {
+    with_status(status, error, &Method::POST, Some(failed))
 }
 
 /// RFC 9112 asks for 501 here.
@@ -17,16 +21,22 @@ pub(super) fn unknown_coding(method: &Method) -> Response {
         Code::Unsupported,
         "the only transfer coding that is supported is chunked",
     );
-    with_status(StatusCode::NOT_IMPLEMENTED, &error, method)
+    with_status(StatusCode::NOT_IMPLEMENTED, &error, method, None)
 }
 
-fn with_status(status: StatusCode, error: &Error, method: &Method) -> Response {
+fn with_status(
+    status: StatusCode,
+    error: &Error,
+    method: &Method,
+    failed: Option<Failed>,
+) -> Response {
     let problem = Problem {
         title: status.canonical_reason().unwrap_or_default().into(),
         status: status.as_u16(),
         code: error.code,
         detail: error.detail.as_str().into(),
         applied: (!method.is_safe()).then_some(error.applied),
+        failed,
     };
     let mut response = Response::new(to_json(&problem).into());
     *response.status_mut() = status;
@@ -70,6 +80,7 @@ pub(super) fn status_of(code: Code) -> StatusCode {
         | Code::Overflow
         | Code::NotANumber
         | Code::Refused => StatusCode::CONFLICT,
+        Code::IdempotencyKeyReused => StatusCode::UNPROCESSABLE_ENTITY,
         Code::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
         Code::NotMember | Code::Unavailable | Code::Overloaded => StatusCode::SERVICE_UNAVAILABLE,
         Code::DeadlinePassed => StatusCode::GATEWAY_TIMEOUT,

@@ -7,7 +7,9 @@ use super::call::Call;
 use super::operation::{Content, Operation};
 use super::parameters::*;
 use super::wire::*;
-use super::{batch, cluster, collections, namespaces, openapi, operator, sequences, values};
+use super::{
+    batch, cluster, collections, namespaces, openapi, operator, sequences, transactions, values,
+};
 use crate::protocol::{Check, ClusterStatus, Insight, Location, NewToken, Plan, Token, Type};
 use crate::{Error, NamespaceSettings};
 
@@ -36,7 +38,12 @@ pub(super) fn all() -> Vec<Operation> {
         .chain(counters())
         .chain(lists())
         .chain(sorted_sets());
-    data.map(|operation| operation.takes(QUORUMS).gives(OF_KEY))
+    let takes_options = |operation: Operation| {
+        let is_write = !operation.method.is_safe();
+        let operation = operation.takes(QUORUMS).gives(OF_KEY);
+        operation.takes(if is_write { IDEMPOTENCY } else { &[] })
+    };
+    data.map(takes_options)
         .chain(namespaces())
         .chain(cluster())
         .chain(tokens())
@@ -76,13 +83,17 @@ fn value(path: &'static str) -> [Operation; 4] {
     ]
 }
 
-fn keys() -> [Operation; 3] {
+fn keys() -> [Operation; 4] {
     [
         listing(route!(GET "/v1/kv/{namespace}", "List keys in byte order", collections::scan)),
         route!(POST "/v1/batch/{namespace}", "Get, put and delete many keys", batch::run)
             .takes(TTL)
             .body(Content::json::<BatchBody>())
             .responds(200, "One result for each operation", Content::json::<BatchResults>()),
+        route!(POST "/v1/txn/{namespace}", "Apply operations on several keys, all or nothing", transactions::run)
+            .takes(TTL)
+            .body(Content::json::<TransactionBody>())
+            .responds(200, "One result for each operation", Content::json::<TransactionResults>()),
         route!(GET "/v1/locate/{namespace}/{*key}", "Show what each replica holds", cluster::locate).responds(
             200,
             "The key's replicas",

@@ -18,7 +18,7 @@ use super::program::{self, Step};
 use super::reply_limit::ReplyLimit;
 use super::session::Session;
 use super::snapshot::{Purpose, Snapshot};
-use super::table::{Call, Family, Handler};
+use super::table::{Call, Family};
 use super::wire::{Outcome, Reply};
 use crate::Code;
 use crate::protocol::Type;
@@ -78,7 +78,7 @@ impl OneKeyBlock {
                 continue;
             }
             on_key.get_or_insert_with(|| after.fork());
-            match to_step(&after, call) {
+            match Step::of(&after, call) {
                 Ok(step) => {
                     steps.push(step);
                     replies.push(None);
@@ -178,11 +178,4 @@ fn discards_after_read(steps: &[Step]) -> bool {
 
 fn has_key(call: &Call) -> bool {
     Keys::of(call) != Keys::None
-}
-
-fn to_step(session: &Session, call: Call) -> Outcome<Step> {
-    match call.command.handler {
-        Handler::Script(look_up) => look_up(session, call.args).map(Step::Script),
-        _ => Ok(Step::Command(call)),
-    }
 }

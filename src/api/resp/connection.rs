@@ -1,7 +1,7 @@
 //! One connection: reads commands, runs them, and writes their replies in order.
 //!
 //! Pipelined commands on single keys run concurrently, as long as none writes another's key. Some
-//! that write the same key form a [`WriteRun`].
+//! that write the same key form a [`WriteRun`]. In a transactional namespace they all run in their order.
 //!
 //! # Resent pipelines
 //!
@@ -285,16 +285,15 @@ impl<S: Stream> Connection<S> {
             let call = match call.map(|first| WriteRun::gather(session, first, &mut calls)) {
                 Ok(Ok(run)) => {
                     group.run(session, socket).await?;
-                    for reply in Box::pin(run.run(session)).await {
-                        socket.send(session, Unsent::Small(reply)).await?;
-                    }
+                    Box::pin(finish_run(run, session, socket)).await?;
                     continue;
                 }
                 Ok(Err(alone)) => Ok(alone),
                 Err(fault) => Err(fault),
             };
             let is_concurrent = session.transaction.is_none()
-                && call.as_ref().is_ok_and(|call| call.command.has_one_key());
+                && call.as_ref().is_ok_and(|call| call.command.has_one_key())
+                && !session.is_transactional();
             if !(is_concurrent && call.as_ref().is_ok_and(|call| group.has_room_for(call))) {
                 group.run(session, socket).await?;
             }
@@ -312,6 +311,24 @@ impl<S: Stream> Connection<S> {
         }
         group.run(session, socket).await
     }
+}
+
+async fn finish_run(
+    run: WriteRun,
+    session: &mut Session,
+    socket: &mut Socket<impl Stream>,
+) -> io::Result<()> {
+    let (replies, left) = run.run(session).await;
+    // All count toward the backlog before the first waits for the client.
+    let held = |reply| Unsent::of_write(reply, session, &socket.backlog);
+    for reply in Vec::from_iter(replies.into_iter().map(held)) {
+        socket.send(session, reply).await?;
+    }
+    for call in left {
+        let reply = run_alone(session, Ok(call), &socket.backlog).await;
+        socket.send(session, reply).await?;
+    }
+    Ok(())
 }
 
 async fn run_alone(session: &mut Session, call: Outcome<Call>, backlog: &Arc<Backlog>) -> Unsent {

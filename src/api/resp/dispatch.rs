@@ -10,13 +10,17 @@ use super::key_spec::Keys;
 use super::program::{self, Step};
 use super::session::Session;
 use super::table::{self, Call, Family, Handler};
-use super::wire::{Fault, Outcome};
+use super::wire::{Fault, Outcome, Reply};
 use crate::Error;
 
 /// Runs a command that does not change the session, so that others can run beside it.
 pub async fn run_shared(session: &Session, call: Call) -> Outcome {
     session.try_to_learn_time().await;
-    let outcome = run_handler(session, call).await;
+    let outcome = if session.is_transactional() && program::is_for_sequencer(&call) {
+        Box::pin(run_as_transaction(session, call)).await
+    } else {
+        run_handler(session, call).await
+    };
     // A client that is not logged in is told that, and not of a mistake in its arguments.
     outcome.map_err(|fault| session.check_login().err().unwrap_or(fault))
 }
@@ -53,9 +57,18 @@ pub async fn run_handler(session: &Session, Call { command, args }: Call) -> Out
     }
 }
 
+async fn run_as_transaction(session: &Session, call: Call) -> Outcome {
+    let replies = program::transact(session, &[Step::of(session, call)?], Vec::new()).await?;
+    match replies.and_then(|mut replies| replies.pop()) {
+        Some(Reply::Error(fault)) => Err(fault),
+        Some(reply) => Ok(reply),
+        None => Err(Fault::new("the command has no reply").maybe_applied()),
+    }
+}
+
 /// A script with a key is a block of one step.
 async fn run_script(session: &Session, invocation: Invocation) -> Outcome {
-    let Some(key) = invocation.key.clone() else {
+    let Some(key) = invocation.keys.first().cloned() else {
         return run_script_here(session, invocation).await?;
     };
     let mut replies = program::propose(session, &key, &[Step::Script(invocation)]).await?;
@@ -66,10 +79,21 @@ async fn run_script(session: &Session, invocation: Invocation) -> Outcome {
 pub async fn run_script_here(session: &Session, invocation: Invocation) -> Result<Outcome, Error> {
     let server = ServerOfScript {
         session: session.fork(),
-        key: invocation.key.clone(),
+        key: invocation.keys.first().cloned(),
     };
     let threads = &session.shared().script_threads;
     threads.run(move || invocation.run(server)).await
+}
+
+pub fn parse_for_script(words: Vec<Bytes>, writes: Writes) -> Outcome<Call> {
+    let arity_error = |_: &str| Fault::new("Wrong number of args calling command from script");
+    let call = table::parse_with(words, arity_error)?;
+    if call.command.writes() && writes == Writes::Refused {
+        return Err(Fault::new(
+            "Write commands are not allowed from read-only scripts.",
+        ));
+    }
+    Ok(call)
 }
 
 struct ServerOfScript {
@@ -80,18 +104,13 @@ struct ServerOfScript {
 impl ScriptServer for ServerOfScript {
     /// Lua cannot wait, so it has only the commands that a draft answers at once.
     fn call(&self, words: Vec<Bytes>, writes: Writes) -> Outcome {
-        let call = table::parse(words)?;
+        let call = parse_for_script(words, writes)?;
         let name = call.command.name;
         let unsupported = || {
             Fault::new(format_args!(
-                "ringkv does not support {name} in a script, which works on one string"
+                "ringkv does not support {name} in a script, which works on one string unless its namespace was created with `transactions`"
             ))
         };
-        if call.command.writes() && writes == Writes::Refused {
-            return Err(Fault::new(
-                "Write commands are not allowed from read-only scripts.",
-            ));
-        }
         match (name, call.command.family) {
             ("time" | "ping" | "echo", _) => {}
             // These take more time than a script has, where its limit cannot stop them.

@@ -1,4 +1,5 @@
-//! Runs the commands of a block or a script against a draft of their key, at its proposer.
+//! Runs the commands of a block or a script against a draft: of their key at its proposer, or of
+//! their namespace at its sequencer.
 //!
 //! They are the handlers that serve single commands. Only the session differs: its requests go to
 //! the draft and not to the cluster.
@@ -11,6 +12,7 @@ use futures_util::future::BoxFuture;
 use super::clients::Client;
 use super::commands::Invocation;
 use super::dispatch::{run_handler, run_script_here};
+use super::namespace_script;
 use super::program::Step;
 use super::reply_limit::ReplyLimit;
 use super::session::Session;
@@ -19,7 +21,7 @@ use super::wire::{Outcome, Reply};
 use crate::api::Access;
 use crate::env::Env;
 use crate::protocol::Type;
-use crate::types::{Draft, Interpreter};
+use crate::types::{Draft, Interpreter, NamespaceView};
 use crate::{Code, Error};
 
 /// The commands that can create a hash or set, which a draft cannot hold.
@@ -47,8 +49,7 @@ impl RedisInterpreter {
         let last_add = steps
             .iter()
             .rposition(|step| step.is_any_of(&ADDING_ELEMENTS));
-        let session =
-            Session::new(self.0.clone(), Client::unlisted().into()).with_view(draft.clone());
+        let session = self.new_session().with_view(draft.clone());
 
         let mut replies = Vec::new();
         let mut limit = ReplyLimit::default();
@@ -65,24 +66,36 @@ impl RedisInterpreter {
                 Step::Command(call) => run_handler(&session, call).await,
                 Step::Script(invocation) => run_script(&session, &*draft, invocation).await?,
             });
-            // A command that needs the time fails while the node has yet to learn it. That is no
-            // fault of the command, so the others must not go on without it.
-            if session.now() == 0 && matches!(&reply, Reply::Error(fault) if fault.invites_resend())
-            {
-                return Err(Error::time_unknown());
-            }
-            if !limit.admits(&reply) {
-                return Err(Error::new(
-                    Code::TooLarge,
-                    "the replies would be over 64 MiB, so nothing was changed",
-                ));
-            }
-            replies.push(reply);
+            replies.push(admit(&session, &mut limit, reply)?);
             draft.check()?;
             // A draft seldom waits, so a long block would keep the thread from all other tasks.
             tokio::task::consume_budget().await;
         }
         Ok(rmp_serde::to_vec(&replies).map_err(garbled)?.into())
+    }
+
+    async fn run_steps_in_namespace(
+        &self,
+        program: &[u8],
+        namespace: Arc<dyn NamespaceView>,
+    ) -> Result<Bytes, Error> {
+        let steps: Vec<Step> = rmp_serde::from_slice(program).map_err(garbled)?;
+        let session = self.new_session().with_namespace_view(namespace.clone());
+        let mut replies = Vec::new();
+        let mut limit = ReplyLimit::default();
+        for step in steps {
+            let reply = Reply::from(match step {
+                Step::Command(call) => run_handler(&session, call).await,
+                Step::Script(invocation) => namespace_script::run(&session, invocation).await?,
+            });
+            namespace.check()?;
+            replies.push(admit(&session, &mut limit, reply)?);
+        }
+        Ok(rmp_serde::to_vec(&replies).map_err(garbled)?.into())
+    }
+
+    fn new_session(&self) -> Session {
+        Session::new(self.0.clone(), Client::unlisted().into())
     }
 }
 
@@ -94,6 +107,30 @@ impl Interpreter for RedisInterpreter {
     ) -> BoxFuture<'a, Result<Bytes, Error>> {
         Box::pin(self.run_steps(program, draft))
     }
+
+    fn run_transaction<'a>(
+        &'a self,
+        program: &'a [u8],
+        namespace: Arc<dyn NamespaceView>,
+    ) -> BoxFuture<'a, Result<Bytes, Error>> {
+        Box::pin(self.run_steps_in_namespace(program, namespace))
+    }
+}
+
+/// Passes a command's reply on, unless the whole block must fail for it.
+fn admit(session: &Session, limit: &mut ReplyLimit, reply: Reply) -> Result<Reply, Error> {
+    // A command that needs the time fails while the node has yet to learn it. That is no fault of the
+    // command, so the others must not go on without it.
+    if session.now() == 0 && matches!(&reply, Reply::Error(fault) if fault.invites_resend()) {
+        return Err(Error::time_unknown());
+    }
+    if !limit.admits(&reply) {
+        return Err(Error::new(
+            Code::TooLarge,
+            "the replies would be over 64 MiB, so nothing was changed",
+        ));
+    }
+    Ok(reply)
 }
 
 /// A script that fails changes nothing, since it may have been stopped anywhere. One that the node

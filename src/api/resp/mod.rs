@@ -6,6 +6,7 @@
 //!
 //! Each command is written once, and sends its requests through a session. Alone, it has them
 //! answered by the cluster. In a block or a script, the session has a *view* that answers them.
+//! In a transactional namespace every command on data is a block, and its view is the whole namespace.
 //!
 //! # Invariants
 //!
@@ -37,16 +38,18 @@
 //! | [`table`] | Every command's name, arity and handler |
 //! | [`introspection`] | `COMMAND`, which describes the table |
 //! | [`key_spec`] | Which of a command's arguments are keys |
-//! | [`program`] | Sends a block or a script to its key's proposer |
+//! | [`program`] | Sends a block or a script to its key's proposer, or its namespace's sequencer |
 //! | [`dispatch`] | Runs a command by its handler |
 //! | [`reply_limit`] | Bounds the replies of a block |
-//! | [`interpreter`] | Runs a block or a script at the proposer |
+//! | [`namespace_script`] | Runs a script within a transaction |
+//! | [`interpreter`] | Runs a block or a script at the proposer or the sequencer |
 //! | [`seen_elements`], [`snapshot`] | The view for a block that reads and deletes a hash or set |
 //! | [`block`] | Runs a block on one key |
+//! | [`namespace_block`] | Runs a block in a transactional namespace |
 //! | [`transaction`] | Queues the commands after `MULTI`, and runs `EXEC` |
 //! | [`output`] | Replies that wait to be written |
 //! | [`group`] | Runs pipelined commands concurrently |
-//! | [`write_run`] | Has pipelined writes to one key share a round |
+//! | [`write_run`] | Has pipelined commands share a round |
 //! | [`connection`] | Reads, pipelines and writes on one socket |
 
 mod block;
@@ -60,6 +63,8 @@ mod interpreter;
 mod introspection;
 mod key_spec;
 mod listing;
+mod namespace_block;
+mod namespace_script;
 mod output;
 mod program;
 mod reply_limit;

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::Semaphore;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 
-use crate::env::Env;
+use crate::env::{Env, Waits};
 use crate::{Code, Error};
 
 /// With the limits of one script, this bounds the processor time and the memory of all.
@@ -32,15 +32,33 @@ impl ScriptThreads {
         &self,
         script: impl FnOnce() -> T + Send + 'static,
     ) -> Result<T, Error> {
-        let Ok(Ok(turn)) = timeout(MAX_WAIT, self.turns.clone().acquire_owned()).await else {
-            return Err(Error::new(Code::Overloaded, "too many scripts are running"));
-        };
+        let turn = self.await_turn().await?;
         // The script keeps its turn even if its client goes away.
         let outcome = self.env.compute(move || {
             let _turn = turn;
             script()
         });
-        let broken_off = || Error::new(Code::Internal, "the script was broken off");
         outcome.await.ok_or_else(broken_off)
     }
+
+    /// For a script whose commands may have to wait.
+    pub async fn run_with_waits<T: Send + 'static>(
+        &self,
+        script: impl FnOnce(Waits) -> T + Send + 'static,
+    ) -> Result<T, Error> {
+        let _turn = self.await_turn().await?;
+        let outcome = self.env.compute_with_waits(script).await;
+        outcome.ok_or_else(broken_off)
+    }
+
+    async fn await_turn(&self) -> Result<OwnedSemaphorePermit, Error> {
+        match timeout(MAX_WAIT, self.turns.clone().acquire_owned()).await {
+            Ok(Ok(turn)) => Ok(turn),
+            _ => Err(Error::new(Code::Overloaded, "too many scripts are running")),
+        }
+    }
+}
+
+fn broken_off() -> Error {
+    Error::new(Code::Internal, "the script was broken off")
 }

@@ -1,5 +1,6 @@
 //! The state of one connection, and the requests that it sends to the node.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -14,10 +15,10 @@ use crate::api::Caller;
 use crate::config::ClusterConfig;
 use crate::env::Bug;
 use crate::protocol::{
-    CasOp, CasRequest, DEFAULT_NAMESPACE, Decision, KeyOp, KeyRequest, Options, Permission,
-    Request, Response, Summary, Token, Ttl, Type, Value,
+    CasOp, CasRequest, DEFAULT_NAMESPACE, Decision, KeyOp, KeyRequest, KeyState, Options,
+    Permission, Request, Response, Summary, Token, Ttl, Type, Value,
 };
-use crate::types::KeyView;
+use crate::types::{KeyView, NamespaceView};
 use crate::{Code, Error};
 
 pub struct Session {
@@ -29,9 +30,21 @@ pub struct Session {
     pub name: Option<Bytes>,
     pub version: Version,
     pub transaction: Option<Transaction>,
+    pub watches: Watches,
     pub is_closing: bool,
     /// What answers the requests on keys, if the cluster does not.
     view: Option<Arc<dyn KeyView>>,
+    /// What answers all requests, at the sequencer of a transactional namespace.
+    namespace_view: Option<Arc<dyn NamespaceView>>,
+}
+
+/// What `WATCH` has seen.
+#[derive(Default)]
+pub struct Watches {
+    /// By namespace and key.
+    pub states: BTreeMap<(String, Bytes), KeyState>,
+    /// A key could not be watched, so it counts as changed.
+    pub has_failed: bool,
 }
 
 /// The commands that have been queued since `MULTI`.
@@ -58,8 +71,10 @@ impl Session {
             name: None,
             version: Version::Resp2,
             transaction: None,
+            watches: Watches::default(),
             is_closing: false,
             view: None,
+            namespace_view: None,
         }
     }
 
@@ -76,7 +91,9 @@ impl Session {
             namespace: self.namespace.clone(),
             name: self.name.clone(),
             transaction: None,
+            watches: Watches::default(),
             view: self.view.clone(),
+            namespace_view: self.namespace_view.clone(),
             ..*self
         }
     }
@@ -98,6 +115,32 @@ impl Session {
 
     pub fn has_view(&self) -> bool {
         self.view.is_some()
+    }
+
+    pub fn with_namespace_view(self, view: Arc<dyn NamespaceView>) -> Self {
+        Self {
+            namespace_view: Some(view),
+            ..self
+        }
+    }
+
+    /// Whether its commands run at a sequencer, where no other client comes between their requests.
+    pub fn is_isolated(&self) -> bool {
+        self.namespace_view.is_some()
+    }
+
+    /// Whether its commands on data must be sent to a sequencer.
+    pub fn is_transactional(&self) -> bool {
+        !self.is_isolated() && !self.has_view() && self.has_transactions(&self.namespace)
+    }
+
+    /// A numbered database that does not exist yet will be of the same kind as `default`.
+    pub fn has_transactions(&self, namespace: &str) -> bool {
+        self.cluster_config().is_ok_and(|config| {
+            let found = config.namespaces.get(namespace);
+            let found = found.or_else(|| config.namespaces.get(DEFAULT_NAMESPACE));
+            found.is_some_and(|it| it.transactions)
+        })
     }
 
     pub fn client(&self) -> &Client {
@@ -128,6 +171,7 @@ impl Session {
     /// has yet to learn it.
     pub fn now(&self) -> i64 {
         let fixed = self.view.as_ref().and_then(|view| view.fixed_time());
+        let fixed = fixed.or_else(|| self.namespace_view.as_ref().map(|view| view.time()));
         (fixed.unwrap_or_else(|| self.shared.env.wall()).0 / 1000) as i64
     }
 
@@ -150,8 +194,8 @@ impl Session {
 
     /// Whether the cluster may use what release 1 cannot read.
     pub fn is_past_first_level(&self) -> bool {
-        self.cluster_config()
-            .is_ok_and(|config| !config.level.is_first())
+        let config = self.cluster_config();
+        self.is_isolated() || config.is_ok_and(|config| !config.level.is_first())
     }
 
     /// A token that is refused leaves the session logged in as it was.
@@ -189,9 +233,10 @@ impl Session {
 
     /// Every request of every command passes here, to the view or to the cluster.
     pub async fn request<T: FromResponse>(&self, request: Request) -> Result<T, Error> {
-        let response = match (&self.view, request) {
-            (Some(view), Request::Key(request)) => view.answer(request).await,
-            (_, request) => self.call_cluster(request).await,
+        let response = match (&self.view, &self.namespace_view, request) {
+            (Some(view), _, Request::Key(request)) => view.answer(request).await,
+            (_, Some(view), request) => view.answer(request).await,
+            (.., request) => self.call_cluster(request).await,
         };
         response?.try_into()
     }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::commands::{
     Invocation, SlotCommand, bitfield, bits, client, expiry, functions, hash_fields, hashes, info,
     key_size, keys, lcs, lengths, lists, moves, multi_key, rename, scan, scripts, server, set,
-    sets, sorted_set_algebra, sorted_set_ranges, sorted_sets, strings,
+    sets, sorted_set_algebra, sorted_set_ranges, sorted_sets, strings, watch,
 };
 use super::session::Session;
 use super::wire::{Args, Fault, Outcome, printable};
@@ -111,7 +111,9 @@ pub static COMMANDS: LazyLock<BTreeMap<&[u8], Command>> = LazyLock::new(|| {
         "command" -1 Reads introspection();
         "config" -2 Reads data(server::config);
         "time" 1 Reads data(server::time);
-        "readonly readwrite unwatch" 1 Reads data(server::ok);
+        "readonly readwrite" 1 Reads data(server::ok);
+        "watch" -2 Reads session(watch::watch);
+        "unwatch" 1 Reads session(watch::unwatch);
 
         [Keys]
         "del unlink" -2 Writes data(keys::delete);
@@ -243,11 +245,7 @@ pub static COMMANDS: LazyLock<BTreeMap<&[u8], Command>> = LazyLock::new(|| {
 });
 
 /// The Redis commands that ringkv does not support, and why.
-const REFUSED: [(&str, &str); 6] = [
-    (
-        "watch",
-        "no key can be watched; use SET with IFEQ, or a script",
-    ),
+const REFUSED: [(&str, &str); 5] = [
     (
         "blpop brpop blmove blmpop brpoplpush bzpopmin bzpopmax bzmpop",
         "nothing blocks; poll with the plain pop",
@@ -280,6 +278,11 @@ pub struct Call {
 
 /// Looks up the command that the first word names.
 pub fn parse(words: Vec<Bytes>) -> Outcome<Call> {
+    parse_with(words, Fault::arity)
+}
+
+/// Scripts are told of a wrong number of arguments in other words than clients are.
+pub fn parse_with(words: Vec<Bytes>, arity_error: fn(&str) -> Fault) -> Outcome<Call> {
     if words.iter().any(|word| word.len() > MAX_VALUE) {
         let limit = MAX_VALUE >> 20;
         return Err(Fault::new(format_args!(
@@ -294,7 +297,7 @@ pub fn parse(words: Vec<Bytes>) -> Outcome<Call> {
     };
 
     if !command.accepts(args.len() + 1) {
-        return Err(Fault::arity(command.name));
+        return Err(arity_error(command.name));
     }
     args.command = command.name;
     Ok(Call { command, args })
@@ -327,6 +330,11 @@ impl Command {
     /// Whether its first argument is its only key.
     pub fn has_one_key(&self) -> bool {
         matches!(self.effect, Effect::ReadsKey | Effect::WritesKey)
+    }
+
+    /// Whether it reads or writes the keys of a namespace.
+    pub fn is_on_data(&self) -> bool {
+        self.family != Family::Connection && !matches!(self.name, "script" | "function")
     }
 
     pub fn needs_login(&self) -> bool {

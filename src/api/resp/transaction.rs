@@ -2,6 +2,7 @@
 
 use super::block::OneKeyBlock;
 use super::dispatch::run_exclusive;
+use super::namespace_block::NamespaceBlock;
 use super::reply_limit::ReplyLimit;
 use super::session::Session;
 use super::table::{COMMANDS, Call, Handler};
@@ -21,7 +22,12 @@ pub async fn run_or_queue(session: &mut Session, call: Outcome<Call>) -> Outcome
         .as_ref()
         .is_ok_and(|call| call.command.controls_transaction());
     if !controls_transaction && let Some(transaction) = &mut session.transaction {
-        let queued = call.and_then(|call| transaction.queue(call.args));
+        let queued = call.and_then(|call| match call.command.name {
+            "watch" => Err(Fault::new(
+                "Command 'watch' not allowed inside a transaction",
+            )),
+            _ => transaction.queue(call.args),
+        });
         transaction.has_failed |= queued.is_err();
         return queued.map(|()| Reply::Status("QUEUED".into()));
     }
@@ -37,18 +43,25 @@ async fn exec(session: &mut Session) -> Outcome {
     let Some(transaction) = session.transaction.take() else {
         return Err(Fault::new("EXEC without MULTI"));
     };
+    let watches = std::mem::take(&mut session.watches);
     if transaction.has_failed {
         return Err(Fault(
             "EXECABORT Transaction discarded because of previous errors.".into(),
         ));
     }
 
+    if watches.has_failed {
+        return Ok(Reply::NullArray);
+    }
     // Only commands from the table are queued.
     let to_call = |args: Args| Call {
         command: &COMMANDS[args.command.as_bytes()],
         args,
     };
     let calls = Vec::from_iter(transaction.queued.into_iter().map(to_call));
+    if let Some(block) = NamespaceBlock::find(session, &calls, &watches)? {
+        return block.run(session, calls, watches).await;
+    }
     let replies = match OneKeyBlock::find(&calls) {
         Some(block) if !session.shared().env.planted(Bug::RunBlockOneByOne) => {
             block.run(session, calls).await?

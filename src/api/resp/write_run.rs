@@ -1,16 +1,16 @@
 //! Has the conditional writes that a pipeline sends to one key share a round of Paxos.
 //!
 //! One connection's commands on one key take effect in order, so each would wait for the round of the one
-//! before. A *run* of them goes to the proposer as one block instead.
+//! before. A *run* of them goes to the proposer as one block instead. In a transactional namespace that
+//! holds for all its commands on any keys, but scripts, whose limit on time is that of one transaction.
 
 use std::iter::Peekable;
 
 use bytes::Bytes;
 
-use super::dispatch::run_shared;
 use super::program::{self, Step};
 use super::session::Session;
-use super::table::Call;
+use super::table::{Call, Family};
 use super::wire::{Fault, Outcome, Reply};
 use crate::Applied;
 use crate::protocol::{History, Storage};
@@ -36,11 +36,21 @@ impl WriteRun {
         first: Call,
         rest: &mut Peekable<I>,
     ) -> Result<Self, Call> {
+        if rest.peek().is_none() || session.transaction.is_some() {
+            return Err(first);
+        }
+        let is_transactional = session.is_transactional();
         let key = key_of(&first).cloned();
-        let joins = |next: &Outcome<Call>| {
-            key.is_some() && next.as_ref().is_ok_and(|next| key_of(next) == key.as_ref())
+        let may_join = |call: &Call| {
+            if is_transactional {
+                program::is_for_sequencer(call) && call.command.family != Family::Scripts
+            } else {
+                key.is_some() && key_of(call) == key.as_ref()
+            }
         };
-        if !(rest.peek().is_some_and(joins) && takes_runs(session)) {
+        let joins = |next: &Outcome<Call>| next.as_ref().is_ok_and(may_join);
+        let has_run = may_join(&first) && rest.peek().is_some_and(joins);
+        if !(has_run && (is_transactional || takes_runs(session))) {
             return Err(first);
         }
         let mut bytes = size_of(&first);
@@ -55,25 +65,29 @@ impl WriteRun {
         Ok(Self { calls })
     }
 
-    /// Returns a reply for each command.
-    pub async fn run(self, session: &Session) -> Vec<Reply> {
+    /// Returns the replies of the first commands, and the others, which must run one by one.
+    pub async fn run(self, session: &Session) -> (Vec<Reply>, Vec<Call>) {
         let last = self.calls.last().expect("a run has several commands");
         session.show_command(last.command.name);
         session.try_to_learn_time().await;
-        let key = key_of(last).expect("they all have the key");
         let steps = Vec::from_iter(self.calls.iter().cloned().map(Step::Command));
-        let mut replies = match program::propose(session, key, &steps).await {
+        let outcome = match key_of(last).filter(|_| !session.is_transactional()) {
+            Some(key) => program::propose(session, key, &steps).await,
+            None => {
+                let replies = program::transact(session, &steps, Vec::new()).await;
+                replies.map(Option::unwrap_or_default)
+            }
+        };
+        let replies = match outcome {
             Ok(replies) => replies,
             Err(error) if error.applied == Applied::Unknown => {
-                return vec![Reply::Error(Fault::from(error)); steps.len()];
+                vec![Reply::Error(Fault::from(error)); steps.len()]
             }
             // Alone, some may yet succeed, as a trim does on a full disk.
             Err(_) => Vec::new(),
         };
-        for call in self.calls.into_iter().skip(replies.len()) {
-            replies.push(run_shared(session, call).await.into());
-        }
-        replies
+        let left = self.calls.into_iter().skip(replies.len()).collect();
+        (replies, left)
     }
 }
 
@@ -89,8 +103,7 @@ fn size_of(call: &Call) -> usize {
 
 /// A block leaves only its last value in a history, and release 1 can propose none.
 fn takes_runs(session: &Session) -> bool {
-    session.transaction.is_none()
-        && session.may_write()
+    session.may_write()
         && session.cluster_config().is_ok_and(|config| {
             let namespace = config.find_namespace(&session.namespace);
             !config.level.is_first()

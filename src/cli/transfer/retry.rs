@@ -15,7 +15,7 @@ pub fn majority_client(client: &Client, namespace: &str) -> Client {
         w: Some(Quorum::Majority),
         sloppy: Some(false),
         timeout: Some(Duration::from_secs(25)),
-        ttl: None,
+        ..Options::default()
     })
 }
 

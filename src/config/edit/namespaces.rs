@@ -26,6 +26,14 @@ impl ClusterConfig {
             let detail = "the n and the storage of a namespace never change";
             return Err(Error::new(Code::Refused, detail));
         }
+        if new.transactions != old.transactions {
+            let detail = "whether a namespace has transactions never changes";
+            return Err(Error::new(Code::Refused, detail));
+        }
+        if new.transactions && self.level.is_first() {
+            let detail = "transactions need every member to have been upgraded";
+            return Err(Error::new(Code::Refused, detail));
+        }
         self.namespaces.insert(name.to_owned(), new);
         Ok(())
     }
@@ -59,6 +67,7 @@ impl ClusterConfig {
 
         let n = settings.n.unwrap_or(self.replication_factor() as u8);
         let mut namespace = Namespace::new(self.new_namespace_id(name), n);
+        namespace.transactions = settings.transactions.unwrap_or(false);
         if settings.storage == Some(Storage::Memory) {
             namespace.storage = Storage::Memory;
             namespace.conflicts = Conflicts::Latest;

@@ -2,16 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use super::effect::{Effect, Evaluation, Output, add, append, sole_value};
-use super::request::{ForwardedCas, is_tree_op};
+use super::effect::{Effect, Evaluation, Output, add, append, meets, sole_value};
+use super::request::{ForwardedCas, accepts_any_type, is_tree_op, wanted_role};
 use super::surroundings::Surroundings;
 use super::tree::{NodeCache, Trees};
 use super::tree_node::TreeRoots;
-use super::{lists, sorted};
+use super::tree_op::apply_to_trees;
+use crate::Error;
 use crate::env::Bug;
-use crate::protocol::{
-    CasOp, CasRequest, Condition, Context, Decision, Entry, Summary, Type, WallTime,
-};
+use crate::protocol::{CasOp, Context, Decision, Entry, Summary, WallTime};
 use crate::types::conflicts::context_of_value;
 use crate::types::entry::{entry_of_version, etag, summary_of_head};
 use crate::types::key::Key;
@@ -20,7 +19,6 @@ use crate::version::{
     Actor, Address, CausalContext, DeletesSeen, Expiry, GcEpoch, Header, Kind, Payload, Proposal,
     Record, Role, Version,
 };
-use crate::{Code, Error};
 
 #[derive(Clone)]
 pub(super) struct CasBatch<'a> {
@@ -219,7 +217,7 @@ impl<'a> CasBatch<'a> {
         if !request
             .conditions
             .iter()
-            .all(|condition| current.meets(condition))
+            .all(|condition| meets(condition, current.exists, &current.live))
         {
             return Ok(Evaluation::unmet(Output::default()));
         }
@@ -276,11 +274,7 @@ impl<'a> CasBatch<'a> {
             None => TreeRoots::new(revision),
         };
         let mut trees = Trees::new(self.key, &mut self.node_cache, roots, revision);
-        let mut output = match op {
-            CasOp::List(op) => lists::apply(op, &mut trees).await?,
-            CasOp::Sorted(op) => sorted::apply(op, &mut trees).await?,
-            _ => Output::default(),
-        };
+        let mut output = apply_to_trees(op, &mut trees).await?;
         // Only an optimistic read has no revision.
         if revision == 0 && self.key.scope().env().planted(Bug::EmptyRange) {
             output.pieces.clear();
@@ -442,48 +436,6 @@ impl BatchState {
     pub fn changed_bytes(&self) -> usize {
         self.node_cache.changed_bytes()
     }
-}
-
-impl Current {
-    fn meets(&self, condition: &Condition) -> bool {
-        match condition {
-            Condition::Absent => !self.exists,
-            Condition::Present => self.exists,
-            Condition::Matches(etags) => {
-                matches!(&self.live[..], [only] if etags.contains(&etag(only.dot)))
-            }
-        }
-    }
-}
-
-/// The role of the versions that the operation is meant for.
-fn wanted_role(request: &CasRequest) -> Result<Role, Error> {
-    match request.op {
-        CasOp::Read
-        | CasOp::Put(_)
-        | CasOp::Add { .. }
-        | CasOp::Append(_)
-        | CasOp::DropDefaultExpiry => Ok(Role::Value),
-        CasOp::List(_) | CasOp::DropExpired(_) => Ok(Role::List),
-        CasOp::Sorted(_) => Ok(Role::SortedSet),
-        CasOp::Block(_) => Err(Error::new(Code::BadRequest, "a block cannot run here")),
-        CasOp::Delete(of) | CasOp::Touch(of, _) => match of {
-            Type::Value | Type::List | Type::SortedSet => Ok(of.role()),
-            Type::Map | Type::Set | Type::Counter | Type::Other => Err(Error::new(
-                Code::BadRequest,
-                "only a value, a list or a sorted set is written conditionally",
-            )),
-        },
-    }
-}
-
-/// As in Redis, these work on a key of any type, unless they are to return its value.
-fn accepts_any_type(request: &CasRequest) -> bool {
-    let is_generic = matches!(
-        request.op,
-        CasOp::Read | CasOp::Put(_) | CasOp::Delete(_) | CasOp::Touch(..)
-    );
-    is_generic && request.lenient && !request.return_previous
 }
 
 /// The plain values among these versions.

@@ -2,14 +2,14 @@
 
 use bytes::Bytes;
 
-use crate::protocol::{CasRequest, Piece, Value};
-use crate::types::entry::value_of_payload;
+use crate::protocol::{CasRequest, Condition, Piece, Value};
+use crate::types::entry::{etag, value_of_payload};
 use crate::types::limits::checked_payload;
 use crate::version::{Expiry, Payload, Version};
 use crate::{Code, Error};
 
 /// The result of an operation, before the record is changed.
-pub(super) struct Evaluation {
+pub(in crate::types) struct Evaluation {
     /// Whether the conditions held.
     pub met: bool,
     pub effect: Effect,
@@ -17,7 +17,7 @@ pub(super) struct Evaluation {
 }
 
 /// What an operation does to the record.
-pub(super) enum Effect {
+pub(in crate::types) enum Effect {
     Keep,
     Remove,
     Write(Payload, Expiry),
@@ -25,7 +25,7 @@ pub(super) enum Effect {
 
 /// What an operation returns to its client.
 #[derive(Default)]
-pub(super) struct Output {
+pub(in crate::types) struct Output {
     /// A sum, length, count or rank.
     pub number: Option<i64>,
     /// Items of a list, or members of a sorted set.
@@ -70,8 +70,17 @@ impl Output {
     }
 }
 
+/// `live` are the versions that the request is about, and `exists` says whether the key counts as present.
+pub(in crate::types) fn meets(condition: &Condition, exists: bool, live: &[Version]) -> bool {
+    match condition {
+        Condition::Absent => !exists,
+        Condition::Present => exists,
+        Condition::Matches(etags) => matches!(live, [only] if etags.contains(&etag(only.dot))),
+    }
+}
+
 /// Adds to a value that is an integer in decimal. An absent value counts as 0.
-pub(super) fn add(
+pub(in crate::types) fn add(
     request: &CasRequest,
     live: &[Version],
     by: i64,
@@ -104,7 +113,11 @@ pub(super) fn add(
 }
 
 /// Appends to a value, and returns its new length. An absent value counts as empty.
-pub(super) fn append(live: &[Version], tail: &[u8], expiry: Expiry) -> Result<Evaluation, Error> {
+pub(in crate::types) fn append(
+    live: &[Version],
+    tail: &[u8],
+    expiry: Expiry,
+) -> Result<Evaluation, Error> {
     let old = sole_value(live)?.unwrap_or_default();
     let bytes = Bytes::from([&old.bytes[..], tail].concat());
     let length = Output::number(bytes.len() as u64);

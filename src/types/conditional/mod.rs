@@ -75,7 +75,7 @@
 //! | `batch`, `effect` | Applying requests to a record, and what each does to a value |
 //! | `send_block`, `block`, `draft` | Blocks: their entry point, their place in a batch, and what their commands see |
 //! | `compared_block` | Blocks at level 1, in the messages of release 1 |
-//! | `lists`, `sorted` | The operations on lists and sorted sets |
+//! | `tree_op`, `lists`, `sorted` | The operations on lists and sorted sets |
 //! | `tree`, `tree_node` | The B-trees that those are made of, and their stored form |
 //! | `recovery` | Finishing the proposals of dead proposers |
 
@@ -96,9 +96,17 @@ mod sorted;
 mod surroundings;
 mod tree;
 mod tree_node;
+mod tree_op;
 
 pub use apply::Conditional;
 pub use forward::serve_forwarded_cas;
 pub(super) use queue::CasQueues;
 pub use recovery::finish_proposals_forever;
 pub use send_block::send_block;
+
+// Transactions apply the same operations, to keys that they store in their own way.
+pub(super) use effect::{Effect, Evaluation, Output, add, append, meets};
+pub(super) use request::{accepts_any_type, adds_data, is_tree_op, no_room, wanted_role};
+pub(super) use tree::{NewerNodes, NodeCache, Trees};
+pub(super) use tree_node::{Pair, Tree, TreeRoots};
+pub(super) use tree_op::apply_to_trees;

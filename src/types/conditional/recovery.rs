@@ -16,6 +16,7 @@ use crate::config::Shard;
 use crate::env::Mark;
 use crate::protocol::{CasOp, CasRequest};
 use crate::types::keyspace::Keyspace;
+use crate::types::transactions::AbandonedRegisters;
 use crate::version::Address;
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(2);
@@ -29,10 +30,12 @@ struct HeldProposal {
     ballot: u64,
 }
 
-/// Runs a Paxos round for each proposal that this node has held for a whole interval.
+/// Runs a Paxos round for each proposal that this node has held for a whole interval, and takes over
+/// the registers that are left with unstored records for as long.
 pub async fn finish_proposals_forever(keyspace: Arc<Keyspace>) {
     let env = keyspace.env();
     let mut held_before = BTreeSet::new();
+    let mut registers = AbandonedRegisters::default();
     loop {
         env.sleep_about(CHECK_INTERVAL).await;
         let Some(view) = keyspace.view() else {
@@ -50,6 +53,7 @@ pub async fn finish_proposals_forever(keyspace: Arc<Keyspace>) {
             .count()
             .await;
         held_before = held;
+        registers.take_over(&keyspace, &view).await;
     }
 }
 

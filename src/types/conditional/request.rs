@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize, Serializer};
 
 use crate::env::{Env, Mark};
-use crate::protocol::{CasOp, CasRequest, ListOp, NamespaceId, SortedOp, Ttl};
-use crate::version::{Address, Header};
+use crate::protocol::{CasOp, CasRequest, ListOp, NamespaceId, SortedOp, Ttl, Type};
+use crate::version::{Address, Header, Role};
 use crate::{Code, Error};
 
 /// A CAS request, with all that a proposer on any node must know to apply it.
@@ -58,13 +58,43 @@ fn ttl_as_text<S: Serializer>(ttl: &Option<Ttl>, serializer: S) -> Result<S::Ok,
     ttl.map(|ttl| ttl.to_string()).serialize(serializer)
 }
 
+/// The role of the versions that the operation is meant for.
+pub(in crate::types) fn wanted_role(request: &CasRequest) -> Result<Role, Error> {
+    match request.op {
+        CasOp::Read
+        | CasOp::Put(_)
+        | CasOp::Add { .. }
+        | CasOp::Append(_)
+        | CasOp::DropDefaultExpiry => Ok(Role::Value),
+        CasOp::List(_) | CasOp::DropExpired(_) => Ok(Role::List),
+        CasOp::Sorted(_) => Ok(Role::SortedSet),
+        CasOp::Block(_) => Err(Error::new(Code::BadRequest, "a block cannot run here")),
+        CasOp::Delete(of) | CasOp::Touch(of, _) => match of {
+            Type::Value | Type::List | Type::SortedSet => Ok(of.role()),
+            Type::Map | Type::Set | Type::Counter | Type::Other => Err(Error::new(
+                Code::BadRequest,
+                "only a value, a list or a sorted set is written conditionally",
+            )),
+        },
+    }
+}
+
+/// As in Redis, these work on a key of any type, unless they are to return its value.
+pub(in crate::types) fn accepts_any_type(request: &CasRequest) -> bool {
+    let is_generic = matches!(
+        request.op,
+        CasOp::Read | CasOp::Put(_) | CasOp::Delete(_) | CasOp::Touch(..)
+    );
+    is_generic && request.lenient && !request.return_previous
+}
+
 /// Whether the request is an operation on a list or sorted set.
-pub(super) fn is_tree_op(request: &CasRequest) -> bool {
+pub(in crate::types) fn is_tree_op(request: &CasRequest) -> bool {
     matches!(request.op, CasOp::List(_) | CasOp::Sorted(_))
 }
 
 /// Whether the request stores anything new, and so is refused when disks are full.
-pub(super) fn adds_data(request: &CasRequest) -> bool {
+pub(in crate::types) fn adds_data(request: &CasRequest) -> bool {
     match &request.op {
         CasOp::Put(_) | CasOp::Add { .. } | CasOp::Append(_) => true,
         CasOp::Read
@@ -85,7 +115,7 @@ pub(super) fn adds_data(request: &CasRequest) -> bool {
 }
 
 /// The error for such a request.
-pub(super) fn no_room(env: &Env) -> Error {
+pub(in crate::types) fn no_room(env: &Env) -> Error {
     env.mark(Mark::ProposalLackedRoom);
     Error::new(
         Code::DiskFull,

@@ -281,13 +281,8 @@ async fn change_score(
 
 /// Sets a key's score in one tree, or removes the key for `None`.
 async fn put(set: &mut Trees<'_>, tree: Tree, key: Bytes, score: Option<f64>) -> Result<(), Error> {
-    let found = set.seek(tree, &key).await?;
-    let replaced = found.position..found.position + u64::from(found.value.is_some());
-    let pair = score.map(|score| Pair {
-        key,
-        value: Bytes::copy_from_slice(&score.to_be_bytes()),
-    });
-    set.splice(tree, replaced, Vec::from_iter(pair)).await
+    let value = score.map(|score| Bytes::copy_from_slice(&score.to_be_bytes()));
+    set.put(tree, key, value).await.map(drop)
 }
 
 fn pieces_of(tree: Tree, pairs: Vec<Pair>) -> Vec<Piece> {

@@ -12,6 +12,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::tree_node::{Child, Node, Pair, Tree, TreeRoots};
+use crate::protocol::WallTime;
 use crate::storage::Reader;
 use crate::transport::ReadMode;
 use crate::types::key::Key;
@@ -23,7 +24,7 @@ use crate::{Code, Error};
 const MAX_REQUEST_BYTES: usize = 32 << 20;
 
 /// One request's view of a list or sorted set. Its changes count only after [`Trees::finish`].
-pub(super) struct Trees<'a> {
+pub(in crate::types) struct Trees<'a> {
     key: &'a Key<'a>,
     node_cache: &'a mut NodeCache,
     roots: TreeRoots,
@@ -32,11 +33,17 @@ pub(super) struct Trees<'a> {
     changed_nodes: BTreeMap<u64, Option<Arc<Node>>>,
     /// Whether anything has changed, if only a root.
     is_changed: bool,
+    newer_nodes: Option<&'a dyn NewerNodes>,
+}
+
+/// Has the records of the nodes that transactions have written, and their replicas may lack.
+pub(in crate::types) trait NewerNodes: Sync {
+    fn newer(&self, address: &Address) -> Option<Record>;
 }
 
 /// The nodes that the requests of one batch have read or changed.
 #[derive(Clone, Default)]
-pub(super) struct NodeCache {
+pub(in crate::types) struct NodeCache {
     read: BTreeMap<Address, Arc<Node>>,
     changed: BTreeMap<Address, ChangedNode>,
 }
@@ -49,7 +56,7 @@ struct ChangedNode {
 }
 
 /// Where a key is in a tree, or would be.
-pub(super) struct KeyPosition {
+pub(in crate::types) struct KeyPosition {
     /// How many keys are below it.
     pub position: u64,
     /// Its value, if it is there.
@@ -84,12 +91,69 @@ impl<'a> Trees<'a> {
             revision,
             changed_nodes: BTreeMap::new(),
             is_changed: false,
+            newer_nodes: None,
         }
+    }
+
+    pub fn with_newer_nodes(self, newer_nodes: &'a dyn NewerNodes) -> Self {
+        Self {
+            newer_nodes: Some(newer_nodes),
+            ..self
+        }
+    }
+
+    pub fn lifetime(&self) -> Option<WallTime> {
+        self.roots.lifetime
+    }
+
+    pub fn set_lifetime(&mut self, lifetime: Option<WallTime>) {
+        self.roots.lifetime = lifetime;
+        self.is_changed = true;
     }
 
     /// How many items or members there are.
     pub fn len(&self) -> u64 {
-        self.roots.root(Tree::Main).count()
+        self.count(Tree::Main)
+    }
+
+    pub fn count(&self, tree: Tree) -> u64 {
+        self.roots.root(tree).count()
+    }
+
+    /// Takes the first of the `unread` positions that lie in one leaf, or with `reverse` the last, and
+    /// returns their pairs in that order. They must exist.
+    pub async fn take_from_leaf(
+        &mut self,
+        tree: Tree,
+        unread: &mut Range<u64>,
+        reverse: bool,
+    ) -> Result<Vec<Pair>, Error> {
+        let wanted = (unread.end - unread.start) as usize;
+        if reverse {
+            let Path { leaf, index, .. } = self.descend(tree, unread.end - 1).await?;
+            let pairs = Vec::from_iter(leaf.into_iter().take(index + 1).rev().take(wanted));
+            unread.end -= pairs.len() as u64;
+            return Ok(pairs);
+        }
+        let Path { leaf, index, .. } = self.descend(tree, unread.start).await?;
+        let pairs = Vec::from_iter(leaf.into_iter().skip(index).take(wanted));
+        unread.start += pairs.len() as u64;
+        Ok(pairs)
+    }
+
+    /// Sets a key's value in a tree that is ordered by key, or removes the key for `None`. Returns the
+    /// value that it had.
+    pub async fn put(
+        &mut self,
+        tree: Tree,
+        key: Bytes,
+        value: Option<Bytes>,
+    ) -> Result<Option<Bytes>, Error> {
+        let found = self.seek(tree, &key).await?;
+        let replaced = found.position..found.position + u64::from(found.value.is_some());
+        let pair = value.map(|value| Pair { key, value });
+        self.splice(tree, replaced, Vec::from_iter(pair)).await?;
+        Ok(found.value)
     }
 
     /// The pairs at these positions, as far as they exist.
@@ -303,6 +367,12 @@ impl<'a> Trees<'a> {
             let version = versions.find(|version| version.dot.counter == revision)?;
             Some(Node::decode(&version.payload))
         };
+
+        if let Some(newer) = self.newer_nodes.and_then(|nodes| nodes.newer(address))
+            && let Some(node) = decode_revision(&newer)
+        {
+            return node;
+        }
 
         let replica = key.scope().keyspace().replica();
         let fence = replica.fence(key.scope().view());

@@ -8,6 +8,7 @@ use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::protocol::WallTime;
 use crate::version::{Payload, Role};
 use crate::{Code, Error};
 
@@ -18,7 +19,7 @@ const MIN_CHILDREN: usize = 2;
 
 /// One of the two trees that a key can have.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Tree {
+pub(in crate::types) enum Tree {
     /// A list's items, or a sorted set's members in order of score.
     Main = 0,
     /// A sorted set's members in order of name. A list leaves it empty.
@@ -27,20 +28,23 @@ pub(super) enum Tree {
 
 /// What the head record of a list or sorted set holds.
 #[derive(Default, Serialize, Deserialize)]
-pub(super) struct TreeRoots {
+pub(in crate::types) struct TreeRoots {
     id: u64,
     last_node_id: u64,
     roots: [Arc<Node>; 2],
+    /// When a map or set expires as a whole. Only a transactional namespace keeps those in trees.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lifetime: Option<WallTime>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) enum Node {
+pub(in crate::types) enum Node {
     Leaf(Vec<Pair>),
     Branch(Vec<Child>),
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Pair {
+pub(in crate::types) struct Pair {
     /// Empty in a list, which is ordered by position alone.
     pub key: Bytes,
     pub value: Bytes,
@@ -48,7 +52,7 @@ pub(super) struct Pair {
 
 /// A branch's reference to a node below it.
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Child {
+pub(in crate::types) struct Child {
     pub first_key: Bytes,
     /// How many pairs lie under the node. This lets a position be found without reading them.
     pub count: u64,

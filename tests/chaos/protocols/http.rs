@@ -84,6 +84,13 @@ pub fn fetch(id: usize, method: &str, path: &str) -> Result<Value, String> {
         .map_err(|error| error.detail)
 }
 
+/// Sends a transaction with an idempotency key, and returns the JSON of its answer.
+pub fn transact(id: usize, namespace: &str, key: &str, body: &Value) -> Result<Value, Error> {
+    let path = format!("/v1/txn/{namespace}");
+    let header = Some(("Idempotency-Key", key));
+    exchange(id, "POST", &path, header, body.to_string().as_bytes()).map(|it| json_of(&it))
+}
+
 pub fn send(id: usize, request: &ValueRequest) -> Result<Outcome, Error> {
     let ValueRequest {
         kind,

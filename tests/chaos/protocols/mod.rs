@@ -3,13 +3,13 @@
 pub mod http;
 mod message;
 mod quic;
-mod resp;
+pub mod resp;
 
 use ringkv::{Client, Error};
 use ringkv_sim::judge::{Completion, Invocation, Outcome};
 use tokio::runtime::Handle;
 
-pub use message::{ValueRequest, written};
+pub use message::{ValueRequest, failure, written};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Protocol {

@@ -18,6 +18,11 @@ fn say(id: usize, command: &str) -> Result<String, Error> {
         !reply.starts_with("-WRONGTYPE") && !reply.contains("syntax"),
         "{command:.80}: {reply}"
     );
+    checked(reply)
+}
+
+/// Turns an error reply, or the lack of any reply, into an error that says if the command may have been applied.
+pub fn checked(reply: String) -> Result<String, Error> {
     let is_error = reply.starts_with('-');
     if reply.ends_with("closed") || (is_error && reply.contains("may have taken effect")) {
         Err(failure(&reply, Applied::Unknown))

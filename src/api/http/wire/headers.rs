@@ -7,6 +7,8 @@ use http::{HeaderMap, HeaderName};
 pub static CONTEXT: HeaderName = HeaderName::from_static("ringkv-context");
 /// When the value expires.
 pub static EXPIRES: HeaderName = HeaderName::from_static("ringkv-expires");
+/// Makes a write safe to send again.
+pub static IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
 /// The key's revision, in the response to a CAS request.
 pub static REVISION: HeaderName = HeaderName::from_static("ringkv-revision");
 /// `true` when a fallback counted toward the quorum.

@@ -7,9 +7,11 @@ mod headers;
 mod requests;
 mod responses;
 mod sequences;
+mod transactions;
 
 pub use encoding::*;
 pub use headers::*;
 pub use requests::*;
 pub use responses::*;
 pub use sequences::*;
+pub use transactions::*;

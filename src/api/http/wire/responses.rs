@@ -18,6 +18,15 @@ pub struct Problem {
     pub detail: String,
     /// Only a failed write has it.
     pub applied: Option<Applied>,
+    pub failed: Option<Failed>,
+}
+
+/// The index of the condition or operation for which a transaction was not applied.
+#[derive(Clone, Copy, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Failed {
+    If(usize),
+    Op(usize),
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]

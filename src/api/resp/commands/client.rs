@@ -124,7 +124,10 @@ pub async fn multi(session: &mut Session, _: Args) -> Outcome {
 
 pub async fn discard(session: &mut Session, _: Args) -> Outcome {
     match session.transaction.take() {
-        Some(_) => Ok(OK),
+        Some(_) => {
+            session.watches = Default::default();
+            Ok(OK)
+        }
         None => Err(Fault::new("DISCARD without MULTI")),
     }
 }

@@ -8,23 +8,34 @@ use crate::protocol::{DEFAULT_NAMESPACE, NamespaceSettings, Request};
 
 pub const DATABASES: i64 = 128;
 
-/// The namespace that a number or a name means. A numbered one is created if it is missing.
-pub async fn namespace_for(session: &Session, word: &[u8]) -> Outcome<String> {
-    let number = parse_integer(word);
-    let name = match number {
-        Some(0) => return Ok(DEFAULT_NAMESPACE.into()),
-        Some(number @ 1..DATABASES) => format!("db{number}"),
-        Some(_) => return Err(Fault::new("DB index is out of range")),
-        None => printable(word),
-    };
+/// The namespace that a number or a name means.
+pub fn name_of(word: &[u8]) -> Outcome<String> {
+    match parse_integer(word) {
+        Some(0) => Ok(DEFAULT_NAMESPACE.into()),
+        Some(number @ 1..DATABASES) => Ok(format!("db{number}")),
+        Some(_) => Err(Fault::new("DB index is out of range")),
+        None => Ok(printable(word)),
+    }
+}
 
+/// As [`name_of`], for one that exists. A numbered one is created if it is missing, of the same kind as `default`.
+pub async fn namespace_for(session: &Session, word: &[u8]) -> Outcome<String> {
+    let name = name_of(word)?;
+    let number = parse_integer(word);
+    if number == Some(0) {
+        return Ok(name);
+    }
     let look_up = Request::Namespace { name: name.clone() };
     match session.request::<NamespaceSettings>(look_up).await {
         Ok(_) => {}
         Err(error) if error.code == Code::UnknownNamespace && number.is_some() => {
+            let settings = NamespaceSettings {
+                transactions: session.has_transactions(DEFAULT_NAMESPACE).then_some(true),
+                ..NamespaceSettings::default()
+            };
             let create = Request::PutNamespace {
                 name: name.clone(),
-                settings: NamespaceSettings::default(),
+                settings,
             };
             session.request::<NamespaceSettings>(create).await?;
         }

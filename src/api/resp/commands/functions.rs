@@ -24,7 +24,7 @@ pub fn call(session: &Session, mut args: Args) -> Outcome<Invocation> {
         library: library.source.clone(),
         name,
     };
-    scripts::invocation(program, args)
+    scripts::invocation(session, program, args)
 }
 
 /// `FUNCTION`.

@@ -148,7 +148,9 @@ async fn on_each_field<T, F: Future<Output = Outcome<T>>>(
     fields: Vec<Bytes>,
     work: impl Fn(Bytes) -> F,
 ) -> Outcome<Vec<T>> {
-    let is_ordered = session.has_view() || BTreeSet::from_iter(&fields).len() < fields.len();
+    let is_ordered = session.has_view()
+        || session.is_isolated()
+        || BTreeSet::from_iter(&fields).len() < fields.len();
     request_in_waves(if is_ordered { 1 } else { at_once }, fields, work).await
 }
 

@@ -78,7 +78,8 @@ pub async fn flush(session: &Session, mut args: Args) -> Outcome {
     }
 
     for namespace in namespaces {
-        if session.is_past_first_level() {
+        // A flush is no part of any transaction.
+        if session.is_past_first_level() && !session.is_isolated() {
             session.request::<i64>(Request::Flush { namespace }).await?;
             continue;
         }

@@ -7,7 +7,7 @@
 //!
 //! | Family | Files |
 //! |---|---|
-//! | Connection and server | [`client`] with [`client_list`], [`server`], [`info`], [`databases`] |
+//! | Connection and server | [`client`] with [`client_list`], [`server`], [`info`], [`databases`], [`watch`] |
 //! | Keys of any type | [`keys`], [`expiry`], [`scan`] with [`glob`], [`whole_key`], [`key_size`] |
 //! | Strings | [`strings`] with [`decimal`], [`set`], [`multi_key`], [`bits`], [`bitfield`], [`lcs`] |
 //! | Hashes and sets | [`hashes`], [`hash_fields`], [`sets`], [`random`] |
@@ -21,7 +21,7 @@ pub mod bitfield;
 pub mod bits;
 pub mod client;
 mod client_list;
-mod databases;
+pub mod databases;
 mod decimal;
 mod destination;
 mod element_pages;
@@ -54,6 +54,7 @@ pub mod sorted_set_algebra;
 pub mod sorted_set_ranges;
 pub mod sorted_sets;
 pub mod strings;
+pub mod watch;
 mod whole_key;
 
 pub use decimal::is_number;

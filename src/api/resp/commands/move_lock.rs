@@ -61,7 +61,7 @@ pub async fn with_lock(
 impl<'a> Turn<'a> {
     /// Takes the locks in one order, so that two moves cannot wait for each other.
     pub async fn take(session: &'a Session, names: &[&[u8]]) -> Outcome<Self> {
-        if is_in_memory(session) {
+        if session.is_isolated() || is_in_memory(session) {
             return Ok(Self::default());
         }
         let deadline = Instant::now() + WAIT_TIMEOUT;

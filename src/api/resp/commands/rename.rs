@@ -82,7 +82,10 @@ impl Rename<'_> {
     /// Removes what was copied from the source. `false` if it must be copied again.
     async fn remove(&self, version: Version) -> Outcome<bool> {
         let Self { session, from, .. } = self;
-        if is_in_memory(session) || session.shared().env.planted(Bug::RenameDeletesSource) {
+        if session.is_isolated()
+            || is_in_memory(session)
+            || session.shared().env.planted(Bug::RenameDeletesSource)
+        {
             session.delete(from).await?;
             return Ok(true);
         }

@@ -1,11 +1,12 @@
 //! `EVAL`, `EVALSHA`, their `_RO` forms, and `SCRIPT`.
 //!
 //! A script is looked up on its client's node, and runs at its key's proposer as one conditional
-//! write.
+//! write, or at its namespace's sequencer as one transaction.
 
 use bytes::Bytes;
 
 use super::lua::{self, Invocation, Program};
+use crate::Error;
 use crate::api::resp::session::Session;
 use crate::api::resp::wire::{Args, Fault, OK, Outcome, Reply, printable};
 
@@ -20,25 +21,22 @@ pub fn eval(session: &Session, mut args: Args) -> Outcome<Invocation> {
         let cached = session.shared().scripts.get(&cache_key(&args.bytes()?));
         cached.ok_or(Fault("NOSCRIPT No matching script.".into()))?
     };
-    invocation(Program::Script(source), args)
+    invocation(session, Program::Script(source), args)
 }
 
 /// `args` are the number of keys, the keys, and the program's other arguments.
-pub fn invocation(program: Program, mut args: Args) -> Outcome<Invocation> {
+pub fn invocation(session: &Session, program: Program, mut args: Args) -> Outcome<Invocation> {
     let key_count = u64::try_from(args.integer()?)
         .map_err(|_| Fault::new("Number of keys can't be negative"))?;
-    let mut keys = args
+    let keys = args
         .take(key_count)
         .ok_or_else(|| Fault::new("Number of keys can't be greater than number of args"))?;
-    if keys.len() > 1 {
-        return Err(Fault::new(
-            "ringkv does not support scripts over several keys, which may live on different nodes",
-        ));
+    if keys.len() > 1 && !session.is_transactional() {
+        return Err(Error::needs_transactions("a script over several keys").into());
     }
-
     Ok(Invocation {
         program,
-        key: keys.pop(),
+        keys,
         is_read_only: args.command.ends_with("_ro"),
         arguments: args.rest(),
     })

@@ -81,7 +81,7 @@ pub async fn update(
 ) -> Outcome {
     let deadline = Instant::now() + RETRY_TIMEOUT;
     // A draft is this command's alone, and a script that calls it cannot wait.
-    let _guard = if session.has_view() {
+    let _guard = if session.has_view() || session.is_isolated() {
         None
     } else {
         let lock = session.shared().key_lock(key).lock();

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::flags::{Script, Writes};
 use super::library::Library;
+use super::limits::Exceeded;
 use super::redis_api::Server;
 use super::sandbox::{Sandbox, failure};
 use super::values::{string_array, to_reply};
@@ -21,8 +22,8 @@ pub enum Program {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Invocation {
     pub program: Program,
-    /// `KEYS[1]`, the only key that the program may use.
-    pub key: Option<Bytes>,
+    /// `KEYS`. Outside a transactional namespace there is one at most, and the program may use no other.
+    pub keys: Vec<Bytes>,
     /// `ARGV`.
     pub arguments: Vec<Bytes>,
     /// It was sent by one of the `_RO` commands.
@@ -32,7 +33,18 @@ pub struct Invocation {
 impl Invocation {
     /// The error for a command that names another key than the program's.
     pub fn foreign_key() -> Fault {
-        Fault::new("ringkv supports only the one key in KEYS[1] in a script")
+        Fault::new(
+            "ringkv supports only the one key in KEYS[1] in a script, unless its namespace was created with `transactions`",
+        )
+    }
+
+    /// What to tell the client, if this error of a run says that it was stopped by a limit.
+    pub fn exceeded_limit(fault: &Fault) -> Option<String> {
+        if *fault == Fault::new(Exceeded::Time) {
+            return Some(Exceeded::Time.to_string());
+        }
+        let lacked_memory = fault.0.ends_with(&Exceeded::Memory.to_string());
+        lacked_memory.then(|| "the script had not enough memory, and changed nothing".into())
     }
 
     /// The bytes of its source, key and arguments.
@@ -41,14 +53,14 @@ impl Invocation {
         | Program::Function {
             library: source, ..
         }) = &self.program;
-        let words = self.key.iter().chain(&self.arguments);
+        let words = self.keys.iter().chain(&self.arguments);
         source.len() + words.map(Bytes::len).sum::<usize>()
     }
 
     /// It blocks for as long as the program runs.
     pub fn run(&self, server: impl Server + 'static) -> Outcome {
         let sandbox = Sandbox::new(Rc::new(server))?;
-        let keys = string_array(&sandbox.lua, self.key.as_slice()).map_err(failure)?;
+        let keys = string_array(&sandbox.lua, &self.keys).map_err(failure)?;
         let arguments = string_array(&sandbox.lua, &self.arguments).map_err(failure)?;
 
         let result = match &self.program {

@@ -27,7 +27,7 @@ impl Server for Counter {
 fn run(source: &str) -> Outcome {
     let invocation = Invocation {
         program: Program::Script(source.to_owned().into()),
-        key: None,
+        keys: Vec::new(),
         arguments: vec!["argument".into(); 10_000],
         is_read_only: false,
     };
