@@ -58,6 +58,15 @@ const LATER_VARIANTS: &[(&str, &str)] = &[
     ("PeerRequest", "Several"),
     ("PeerResponse", "Several"),
     ("PeerError", "Declined"),
+    // Only a transactional namespace has these, and none can be made at level 1.
+    ("PeerRequest", "ForwardTransaction"),
+    ("::Request", "transaction"),
+    ("::Response", "transacted"),
+    ("::Response", "key_state"),
+    ("KeyOp", "watch"),
+    ("KeyOp", "drop_expired"),
+    // A node's Redis listener sends it, and only a transaction takes it to another node.
+    ("::Request", "count_keys"),
 ];
 
 /// The lines of one file: a name, a space, and the bytes in hex or the text.

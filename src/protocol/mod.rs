@@ -62,7 +62,7 @@ pub use options::Options;
 pub use partition::{MAX_PARTITIONS, NamespaceId, Partition, hash_of, preferred_replica};
 pub use quorum::Quorum;
 pub use request::{Change, Request};
-pub use response::{Outcome, Response};
+pub use response::{Failure, Outcome, Response, Transacted};
 pub use scalar::read_some;
 pub use settings::{Conflicts, DEFAULT_NAMESPACE, NamespaceSettings, Storage};
 pub use sorted_op::{Edge, Extent, Rule, SortedOp};
@@ -72,6 +72,6 @@ pub use status::{
 };
 pub use time::WallTime;
 pub use token::{NewToken, Permission, Token};
-pub use transaction::{Failure, Guard, KeyState, Operation, Transacted, Transaction};
+pub use transaction::{Guard, KeyState, Operation, Transaction};
 pub use ttl::Ttl;
 pub use value::{Context, Entry, Read, Summary, Type, Value, Written};

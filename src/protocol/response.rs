@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::{
     Check, ClusterStatus, Decision, Entry, Insight, KeyState, Location, NamespaceSettings,
-    NewToken, Page, Plan, Read, Summary, Token, Topology, Transacted, Written,
+    NewToken, Page, Plan, Read, Summary, Token, Topology, Written,
 };
 use crate::{Code, Error};
 
@@ -76,6 +77,32 @@ impl Response {
             _ => 0,
         }
     }
+}
+
+/// The answer to a [`Transaction`](super::Transaction).
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Transacted {
+    /// That of the transaction if it has changed anything, and otherwise that of the last one which has.
+    pub revision: u64,
+    /// One for each operation before the failed one, if any. Only a read of what is absent has an error.
+    pub results: Vec<Outcome>,
+    /// What the block has returned.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replies: Option<Bytes>,
+    /// With this, nothing has changed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failure: Option<Failure>,
+}
+
+/// Why a transaction was not applied.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Failure {
+    /// The guard with this index does not hold.
+    Guard(usize),
+    /// The operation with this index has failed.
+    Operation(usize, Error),
 }
 
 /// A `Result`, as it is sent.

@@ -1,4 +1,4 @@
-//! Transactions over several keys of a transactional namespace, and their answers.
+//! Transactions over several keys of a transactional namespace.
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
@@ -6,10 +6,8 @@ use serde::{Deserialize, Serialize};
 use super::conditional::{Block, Condition};
 use super::key_op::KeyOp;
 use super::options::Options;
-use super::response::Outcome;
 use super::scalar::read_some;
 use super::ttl::Ttl;
-use crate::Error;
 
 /// Operations that are applied in their order and all together, if every guard holds.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -70,32 +68,9 @@ pub struct KeyState {
     pub exists: bool,
     /// The elements that have expired, and that are still stored.
     pub expired_elements: u64,
-}
-
-/// The answer to a [`Transaction`].
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Transacted {
-    /// That of the transaction if it has changed anything, and otherwise that of the last one which has.
-    pub revision: u64,
-    /// One for each operation before the failed one, if any. Only a read of what is absent has an error.
-    pub results: Vec<Outcome>,
-    /// What the block has returned.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub replies: Option<Bytes>,
-    /// With this, nothing has changed.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub failure: Option<Failure>,
-}
-
-/// Why a transaction was not applied.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Failure {
-    /// The guard with this index does not hold.
-    Guard(usize),
-    /// The operation with this index has failed.
-    Operation(usize, Error),
+    /// The cluster's GC epoch and the number of the namespace's last flush, which can each drop a tombstone.
+    pub gc_epoch: u64,
+    pub flush: u32,
 }
 
 impl Transaction {
@@ -123,13 +98,5 @@ impl Operation {
             op,
             ttl: None,
         }
-    }
-}
-
-impl KeyState {
-    pub fn is_unchanged_since(self, earlier: Self) -> bool {
-        self.revision <= earlier.revision
-            && self.exists == earlier.exists
-            && self.expired_elements == earlier.expired_elements
     }
 }

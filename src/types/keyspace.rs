@@ -12,7 +12,7 @@ use crate::env::Env;
 use crate::replica::Replica;
 
 pub struct Keyspace {
-    coordinator: Coordinator,
+    coordinator: Arc<Coordinator>,
     cas_queues: CasQueues,
     transaction_queues: TransactionQueues,
     tickets: Tickets,
@@ -27,7 +27,7 @@ impl Keyspace {
         interpreter: Box<dyn Interpreter>,
     ) -> Self {
         Self {
-            coordinator,
+            coordinator: Arc::new(coordinator),
             cas_queues: CasQueues::default(),
             transaction_queues: TransactionQueues::default(),
             tickets: Tickets::default(),
@@ -36,7 +36,7 @@ impl Keyspace {
         }
     }
 
-    pub fn coordinator(&self) -> &Coordinator {
+    pub fn coordinator(&self) -> &Arc<Coordinator> {
         &self.coordinator
     }
 

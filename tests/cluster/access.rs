@@ -95,7 +95,7 @@ fn sample(path: &str, method: &str) -> (Need, String, Vec<u8>) {
             return (Need::Write, path.into(), rmp_serde::to_vec(&put).unwrap());
         }
         (_, "get" | "head") => (Need::Read, Value::Null),
-        ("batch", _) => (
+        ("batch" | "txn", _) => (
             Need::Write,
             json!({"ops": [{"op": "get", "key": "k"}, {"op": "delete", "key": "k"}]}),
         ),

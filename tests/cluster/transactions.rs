@@ -11,7 +11,7 @@ use crate::common::{Answer, Cluster, Http};
 
 fn start(count: usize) -> Cluster {
     let mut cluster = Cluster::empty("sled");
-    cluster.launch("n1", &["--transactions"]);
+    cluster.launch("n0", &["--transactions"]);
     for _ in 1..count {
         cluster.join(&[]);
     }
@@ -345,4 +345,62 @@ fn a_backup_carries_every_type_and_the_setting() {
         reads.map(|it| restored.say(it)),
         ["1", "f 2", "m", "a b", "3", "4000000000"]
     );
+}
+
+#[test]
+fn siblings_and_another_kind_of_namespace_are_not_restored_in_silence() {
+    let (ordinary, transactional) = (Cluster::start(1, "sled"), start(1));
+    let dir = tempfile::tempdir().unwrap();
+    let [lines, backup] = ["keys.jsonl", "all.backup"].map(|name| dir.path().join(name));
+    let [lines, backup] = [&lines, &backup].map(|path| path.to_str().unwrap());
+    let siblings = json!({"key": "k", "siblings": [{"value": "apples"}, {"value": "pears"}]});
+    let plain = json!({"key": "a", "value": "1"});
+    std::fs::write(lines, format!("{plain}\n{siblings}\n")).unwrap();
+    ordinary[0].cli(&["import", lines]).exits(0);
+    ordinary[0].cli(&["backup", backup]).exits(0);
+
+    for command in [["import", lines], ["restore", backup]] {
+        let refused = transactional[0].cli(&command).exits(3);
+        refused.says(r#""k" has siblings"#);
+        assert_eq!(transactional[0].redis().say("DBSIZE"), "0");
+    }
+
+    transactional[0].client().put("b", "2").is(204);
+    transactional[0].cli(&["backup", backup]).exits(0);
+    let restored = ordinary[0].cli(&["restore", backup]).exits(0);
+    restored.says("lacks the transactions");
+    assert_eq!(ordinary[0].redis().say("GET b"), "2");
+}
+
+#[test]
+fn a_script_or_a_watch_does_not_reach_into_another_namespace() {
+    let cluster = Cluster::start(1, "sled");
+    let namespace = |arguments: &[&str]| cluster[0].cli(&[&["namespace"], arguments].concat());
+    namespace(&["create", "shop", "--transactions"]).exits(0);
+    let mut redis = cluster[0].redis();
+    redis.say("SELECT shop");
+    redis.say("MSET new 1 kept 2");
+    let copy = r#"EVAL "return redis.call('copy','new','kept','DB',0,'REPLACE')" 0"#;
+    assert!(redis.say(copy).contains("not allowed"));
+    assert_eq!(redis.say("GET kept"), "2");
+
+    assert_eq!(redis.say("WATCH kept"), "OK");
+    let http = cluster[0].client();
+    http.send("DELETE", "/v1/namespaces/shop", &[], b"").is(204);
+    namespace(&["create", "shop"]).exits(0);
+    redis.say("MULTI");
+    redis.say("SET new 3");
+    assert_eq!(redis.say("EXEC"), "nil");
+}
+
+#[test]
+fn a_watch_notices_a_key_that_came_and_went_without_a_trace() {
+    let cluster = start(1);
+    let [mut watcher, mut other] = [(); 2].map(|()| cluster[0].redis());
+    assert_eq!(watcher.say("WATCH lock"), "OK");
+    other.say("SET lock 1");
+    assert_eq!(other.say("FLUSHDB"), "OK");
+    watcher.say("MULTI");
+    watcher.say("SET x 1");
+    assert_eq!(watcher.say("EXEC"), "nil");
 }

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use super::commands::databases::name_of;
 use super::dispatch::run_exclusive;
-use super::program::{self, Step, is_for_sequencer};
+use super::program::{self, Step, fits_in_transaction};
 use super::reply_limit::ReplyLimit;
 use super::session::{Session, Watches};
 use super::table::Call;
@@ -60,7 +60,7 @@ impl NamespaceBlock {
             if after.namespace != self.namespace || after.caller() != sender.caller() {
                 return Err(spans_namespaces());
             }
-            if !is_for_sequencer(&call) && call.command.name != "flushdb" {
+            if !fits_in_transaction(&call) {
                 return Err(spans_namespaces());
             }
             match Step::of(&after, call) {

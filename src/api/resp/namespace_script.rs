@@ -4,6 +4,7 @@ use bytes::Bytes;
 
 use super::commands::{Invocation, ScriptServer, Writes};
 use super::dispatch::{parse_for_script, run_handler};
+use super::program::fits_in_transaction;
 use super::session::Session;
 use super::table::Family;
 use super::wire::{Fault, Outcome};
@@ -40,7 +41,7 @@ impl ScriptServer for Server {
     fn call(&self, words: Vec<Bytes>, writes: Writes) -> Outcome {
         let call = parse_for_script(words, writes)?;
         let command = call.command;
-        let is_on_keys = command.is_on_data() && command.family != Family::Scripts;
+        let is_on_keys = fits_in_transaction(&call) && command.family != Family::Scripts;
         if !is_on_keys
             && !matches!(
                 command.name,

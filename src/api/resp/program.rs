@@ -94,6 +94,11 @@ pub fn is_for_sequencer(call: &Call) -> bool {
     }
 }
 
+/// Whether the command can be a part of a transaction. There, a flush deletes one key after another.
+pub fn fits_in_transaction(call: &Call) -> bool {
+    is_for_sequencer(call) || call.command.name == "flushdb"
+}
+
 /// Runs the steps as one transaction, and returns their replies. `None` if a guard does not hold.
 pub async fn transact(
     session: &Session,

@@ -62,6 +62,10 @@ async fn exec(session: &mut Session) -> Outcome {
     if let Some(block) = NamespaceBlock::find(session, &calls, &watches)? {
         return block.run(session, calls, watches).await;
     }
+    // The watched namespace is no longer transactional, so it was dropped with its keys.
+    if !watches.states.is_empty() {
+        return Ok(Reply::NullArray);
+    }
     let replies = match OneKeyBlock::find(&calls) {
         Some(block) if !session.shared().env.planted(Bug::RunBlockOneByOne) => {
             block.run(session, calls).await?

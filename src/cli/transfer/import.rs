@@ -5,6 +5,7 @@ use std::fs::File;
 use std::io::{BufRead, Read, Seek};
 use std::path::PathBuf;
 
+use bytes::Bytes;
 use encoding_rs::Encoding;
 use serde_json::value::RawValue;
 use serde_with::rust::maps_duplicate_key_is_error;
@@ -17,7 +18,7 @@ use super::part::Part;
 use super::progress::Progress;
 use super::retry::majority_client;
 use super::table_reader::{Origin, TableFlags, TableReader, at_line};
-use super::target::IfPresent;
+use super::target::{IfPresent, check_takes_siblings};
 use super::template::Template;
 use super::writer::{Counts, Writer};
 use crate::api::content::{Content, Sibling};
@@ -89,6 +90,7 @@ struct Checked {
     duplicate_lines: BTreeSet<u64>,
     /// What the user should know of the text that is skipped.
     notes: Vec<String>,
+    first_with_siblings: Option<Bytes>,
 }
 
 /// The last row so far that had some key.
@@ -134,11 +136,15 @@ impl Import {
         let mut uses = BTreeMap::new();
         let mut previous = None;
         let mut notes = Vec::new();
+        let mut first_with_siblings = None;
 
         self.check_encoding(file)?;
         for part in self.parts(file, &mut notes)? {
             let (line, part) = part?;
             part.check_limits().map_err(|cause| at_line(line, cause))?;
+            if part.has_siblings() {
+                first_with_siblings.get_or_insert_with(|| part.key.clone());
+            }
             let key_hash = xxh3_128(&part.key);
             let content_hash = xxh3_64(&rmp_serde::to_vec(&part).unwrap_or_default());
 
@@ -170,12 +176,16 @@ impl Import {
             keys: uses.len(),
             duplicate_lines,
             notes,
+            first_with_siblings,
         })
     }
 
     async fn write(&self, file: &File, checked: &Checked) -> Result<Counts, Failure> {
         let client = self.remote.remote()?.into_client();
         let client = majority_client(&client, self.remote.namespace());
+        if let Some(key) = &checked.first_with_siblings {
+            check_takes_siblings(&client, self.remote.namespace(), key).await?;
+        }
         // Such an export gives every expiry, so a key without one had none.
         let is_exact = self.key.is_none() && self.is_json_lines(file)?;
         let ttl = self.ttl.or(is_exact.then_some(Ttl::Forever));

@@ -44,6 +44,15 @@ impl Part {
         200 + self.key.len() + content
     }
 
+    /// Whether a value or field has several versions.
+    pub fn has_siblings(&self) -> bool {
+        match &self.content {
+            Content::Value(siblings) => siblings.len() > 1,
+            Content::Map(fields) => fields.iter().any(|(_, siblings)| siblings.len() > 1),
+            _ => false,
+        }
+    }
+
     /// Refuses a name or value that a node would refuse as too large.
     pub fn check_limits(&self) -> Result<(), String> {
         let key = Size {

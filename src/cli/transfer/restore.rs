@@ -1,13 +1,17 @@
 //! `ringkv restore`. It reads the file twice: to check all of it, and then to write it.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, BufReader, Seek};
 use std::path::PathBuf;
 
+use bytes::Bytes;
+
 use super::archive::{self, ArchiveEntry};
+use super::part::Part;
 use super::progress::Progress;
 use super::retry::majority_client;
-use super::target::IfPresent;
+use super::target::{IfPresent, check_takes_siblings};
 use super::writer::{Counts, Writer};
 use crate::cli::failure::Failure;
 use crate::cli::output::{emit_json, say};
@@ -34,6 +38,18 @@ pub struct Restore {
 struct Contents {
     namespaces: Vec<(String, NamespaceSettings)>,
     part_count: u64,
+    /// The first key with siblings in each namespace.
+    with_siblings: BTreeMap<String, Bytes>,
+}
+
+impl Contents {
+    /// Notes a part of the last namespace.
+    fn add(&mut self, part: Part) {
+        self.part_count += 1;
+        if let Some((name, _)) = self.namespaces.last().filter(|_| part.has_siblings()) {
+            self.with_siblings.entry(name.clone()).or_insert(part.key);
+        }
+    }
 }
 
 pub async fn restore(args: Restore) -> Result<(), Failure> {
@@ -44,6 +60,9 @@ pub async fn restore(args: Restore) -> Result<(), Failure> {
     }
 
     let client = args.remote.remote()?.into_client();
+    for (name, key) in &contents.with_siblings {
+        check_takes_siblings(&client, name, key).await?;
+    }
     for (name, settings) in contents.namespaces {
         args.restore_settings(&client, &name, settings).await?;
     }
@@ -75,7 +94,8 @@ impl Restore {
                             contents.namespaces.push((name, settings));
                         }
                     }
-                    ArchiveEntry::Part(_) => contents.part_count += u64::from(is_wanted),
+                    ArchiveEntry::Part(part) if is_wanted => contents.add(part),
+                    ArchiveEntry::Part(_) => {}
                 }
                 progress.advance(1);
             }
@@ -91,6 +111,16 @@ impl Restore {
         mut settings: NamespaceSettings,
     ) -> Result<(), Error> {
         if let Some(current) = client.namespaces().await?.remove(name) {
+            if settings.transactions != current.transactions {
+                let kind = match current.transactions {
+                    Some(true) => "has transactions, which it did not have",
+                    _ => "lacks the transactions that it had",
+                };
+                say(format_args!(
+                    "The namespace {name:?} {kind} in the backup. That never changes, so it keeps its own settings."
+                ));
+                return Ok(());
+            }
             // An existing namespace keeps its N, so drop an R or W that is larger than that.
             let fits = |quorum: &Quorum| Some(quorum.of(0)) <= current.n.map(usize::from);
             settings.n = current.n;

@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use super::retry::{is_retryable, with_retries};
 use crate::protocol::{BatchOp, KeyOp, Outcome, Request, Response};
-use crate::{Client, Error, Ttl};
+use crate::{Client, Code, Error, Ttl};
 
 /// A read that tells only whether there is a value, and gives its causal context.
 pub const PROBE: KeyOp = KeyOp::GetPart {
@@ -111,6 +111,24 @@ impl Target {
         }
         Ok(results)
     }
+}
+
+/// Refuses to write a key with siblings to a transactional namespace, which could keep only one.
+pub async fn check_takes_siblings(
+    client: &Client,
+    namespace: &str,
+    key: &[u8],
+) -> Result<(), Error> {
+    let settings = client.namespaces().await?.remove(namespace);
+    if settings.is_none_or(|it| it.transactions != Some(true)) {
+        return Ok(());
+    }
+    let detail = format!(
+        "the key {:?} has siblings, which the transactional namespace {namespace:?} cannot hold, \
+         so nothing was written; merge the siblings of every key at the source first",
+        String::from_utf8_lossy(key)
+    );
+    Err(Error::new(Code::Refused, detail))
 }
 
 #[expect(

@@ -20,10 +20,9 @@ use tokio::time::Instant;
 
 use super::state::{Change, Changes, State};
 use crate::config::Shard;
-use crate::coordinator::Purpose;
+use crate::coordinator::{Coordinator, Purpose};
 use crate::protocol::{NamespaceId, Quorum};
 use crate::transport::Consistency;
-use crate::types::keyspace::Keyspace;
 use crate::version::{Address, Record};
 use crate::{Code, Error};
 
@@ -34,7 +33,7 @@ const ENTRY_OVERHEAD: usize = 256;
 const LOADS_AT_ONCE: usize = 256;
 
 pub(super) struct Cache {
-    keyspace: Arc<Keyspace>,
+    coordinator: Arc<Coordinator>,
     namespace: NamespaceId,
     layers: Mutex<Layers>,
     /// Wakes the storer.
@@ -58,21 +57,21 @@ struct Layers {
 }
 
 impl Cache {
-    pub fn new(keyspace: Arc<Keyspace>, namespace: NamespaceId, unstored: Changes) -> Self {
+    pub fn new(coordinator: Arc<Coordinator>, namespace: NamespaceId, unstored: Changes) -> Self {
         let layers = Layers {
             unstored,
             ..Layers::default()
         };
         Self {
-            keyspace,
+            coordinator,
             namespace,
             layers: Mutex::new(layers),
             chosen: Notify::new(),
         }
     }
 
-    pub fn keyspace(&self) -> &Arc<Keyspace> {
-        &self.keyspace
+    pub fn coordinator(&self) -> &Coordinator {
+        &self.coordinator
     }
 
     pub fn namespace(&self) -> NamespaceId {
@@ -104,13 +103,13 @@ impl Cache {
             layers.turnovers
         };
 
-        let view = self.keyspace.member()?;
+        let view = self.coordinator.member()?;
         let shard = view.shard_of(self.namespace, &address.key());
         let majority = Consistency {
             quorum: Quorum::Majority,
             sloppy: false,
         };
-        let coordinator = self.keyspace.coordinator();
+        let coordinator = &self.coordinator;
         let purpose = Purpose::ValuesUnderLoad;
         let read = coordinator.read(view, shard, address, majority, purpose, deadline);
         let record = read.await?.record;
@@ -130,7 +129,7 @@ impl Cache {
         let loads = Vec::from_iter(addresses.iter().map(|it| self.load(it, deadline)));
         let loads = stream::iter(loads).buffer_unordered(LOADS_AT_ONCE);
         let all = loads.try_for_each(|_| std::future::ready(Ok(())));
-        self.keyspace.coordinator().cluster().bundling(all).await
+        self.coordinator.cluster().bundling(all).await
     }
 
     /// It is above the register's only if most copies of that were lost, or if a rival is at work.

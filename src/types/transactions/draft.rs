@@ -10,6 +10,7 @@ use super::cache::Cache;
 use super::state::{Change, Changes};
 use crate::protocol::{MAX_ITEMS, MAX_VALUE, WallTime};
 use crate::types::conditional::NewerNodes;
+use crate::types::keyspace::Keyspace;
 use crate::types::scope::Scope;
 use crate::version::{Address, DeletesSeen, Expiry, GcEpoch, Kind, Payload, Record};
 use crate::{Code, Error};
@@ -19,6 +20,7 @@ pub(super) const MAX_KEYS: usize = MAX_ITEMS;
 pub(super) const MAX_BYTES: usize = 2 * MAX_VALUE + (1 << 20);
 
 pub(super) struct Draft {
+    keyspace: Arc<Keyspace>,
     cache: Arc<Cache>,
     /// All of its writes share it.
     revision: u64,
@@ -41,6 +43,7 @@ struct Work {
 
 impl Draft {
     pub fn new(
+        keyspace: Arc<Keyspace>,
         cache: Arc<Cache>,
         revision: u64,
         now: WallTime,
@@ -49,6 +52,7 @@ impl Draft {
         flush: u32,
     ) -> Self {
         Self {
+            keyspace,
             cache,
             revision,
             now,
@@ -57,6 +61,10 @@ impl Draft {
             flush,
             work: Mutex::default(),
         }
+    }
+
+    pub fn keyspace(&self) -> &Keyspace {
+        &self.keyspace
     }
 
     pub fn cache(&self) -> &Cache {
@@ -75,14 +83,17 @@ impl Draft {
         self.gc_epoch
     }
 
+    pub fn flush(&self) -> u32 {
+        self.flush
+    }
+
     pub fn scope(&self) -> Result<Scope<'_>, Error> {
-        let cache = &self.cache;
-        Ok(Scope::internal(cache.keyspace(), cache.namespace(), self.deadline)?.at(self.now))
+        Ok(Scope::internal(&self.keyspace, self.cache.namespace(), self.deadline)?.at(self.now))
     }
 
     /// Fails once the transaction has used up its time, or has written too much.
     pub fn check_limits(&self) -> Result<(), Error> {
-        if self.cache.keyspace().env().now() > self.deadline {
+        if self.keyspace.env().now() > self.deadline {
             let detail = "the transaction did not finish in time, and changed nothing";
             return Err(Error::new(Code::DeadlinePassed, detail));
         }
@@ -92,7 +103,9 @@ impl Draft {
     pub fn check_bytes(&self) -> Result<(), Error> {
         if self.work.lock().bytes > MAX_BYTES {
             let limit = MAX_BYTES >> 20;
-            let detail = format!("the transaction writes over {limit} MiB, and changed nothing");
+            let detail = format!(
+                "the writes and the answer of the transaction are over {limit} MiB, so it changed nothing"
+            );
             return Err(Error::new(Code::TooLarge, detail));
         }
         Ok(())

@@ -49,7 +49,7 @@ impl Claim {
 
     /// `None` if the key is new. Fails if it was used for another request.
     pub async fn earlier_answer(&self, draft: &Draft) -> Result<Option<Outcome>, Error> {
-        let env = draft.cache().keyspace().env();
+        let env = draft.keyspace().env();
         if !draft.now().is_known() {
             return Err(Error::time_unknown());
         }

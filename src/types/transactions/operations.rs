@@ -317,6 +317,8 @@ async fn state_of(key: &DraftKey<'_>) -> Result<KeyState, Error> {
         revision: key.revision(),
         exists: key.live().is_some(),
         expired_elements,
+        gc_epoch: key.draft().gc_epoch().0,
+        flush: key.draft().flush(),
     })
 }
 

@@ -19,7 +19,7 @@ use crate::types::hash_scan::scan_by_hash;
 use crate::types::scan::scan;
 use crate::types::scope::Scope;
 use crate::types::view::NamespaceView;
-use crate::version::{Address, Record};
+use crate::version::{Address, GcEpoch, Record};
 use crate::{Code, Error};
 
 /// Once a transaction or batch has read this many bytes, its further reads are refused.
@@ -126,7 +126,7 @@ async fn holds(draft: &Draft, guard: Guard) -> Result<bool, Error> {
     match guard {
         Guard::Unchanged { key, since } => {
             let now = operations::apply(draft, Operation::new(key, KeyOp::Watch)).await?;
-            Ok(KeyState::try_from(now)?.is_unchanged_since(since))
+            Ok(is_unchanged(since, now.try_into()?))
         }
         Guard::Holds {
             key,
@@ -147,6 +147,16 @@ async fn holds(draft: &Draft, guard: Guard) -> Result<bool, Error> {
             }
         }
     }
+}
+
+/// A key that has no record may have had one meanwhile, if a tombstone can have gone since.
+fn is_unchanged(since: KeyState, now: KeyState) -> bool {
+    let may_have_forgotten =
+        GcEpoch(since.gc_epoch) < GcEpoch(now.gc_epoch).horizon() || since.flush != now.flush;
+    now.revision <= since.revision
+        && now.exists == since.exists
+        && now.expired_elements == since.expired_elements
+        && !(now.revision == 0 && may_have_forgotten)
 }
 
 /// An operation can be refused alone, but a failure of the cluster is that of the whole batch.
@@ -231,7 +241,7 @@ async fn run_block(draft: &Arc<Draft>, block: Block) -> Result<Bytes, Error> {
         turn: Default::default(),
         failure: Mutex::default(),
     });
-    let interpreter = draft.cache().keyspace().interpreter();
+    let interpreter = draft.keyspace().interpreter();
     let replies = interpreter
         .run_transaction(&block.program, view.clone())
         .await?;

@@ -140,7 +140,12 @@ impl Sequencer<'_> {
                 && kept.flush == prepared.flush_number(self.namespace)
         };
         if let Some(kept) = self.kept.take().filter(is_current) {
-            return Ok(Term::new(prepared, state, kept.cache));
+            return Ok(Term::new(
+                self.keyspace.clone(),
+                prepared,
+                state,
+                kept.cache,
+            ));
         }
 
         self.queue.set_cache(None);
@@ -155,8 +160,17 @@ impl Sequencer<'_> {
                 flush.tombstone.hide(&mut change.record);
             }
         }
-        let cache = Cache::new(self.keyspace.clone(), self.namespace, unstored);
-        Ok(Term::new(prepared, state, Arc::new(cache)))
+        let cache = Cache::new(
+            self.keyspace.coordinator().clone(),
+            self.namespace,
+            unstored,
+        );
+        Ok(Term::new(
+            self.keyspace.clone(),
+            prepared,
+            state,
+            Arc::new(cache),
+        ))
     }
 
     async fn serve_batches(&mut self, term: &mut Term) -> Result<(), Error> {

@@ -41,7 +41,7 @@ struct Lane {
 
 impl Storer {
     pub async fn run(self) {
-        let cluster = self.cache.keyspace().coordinator().cluster();
+        let cluster = self.cache.coordinator().cluster();
         self.cache.refresh_unstored();
         cluster.bundling(self.store_forever()).await;
     }
@@ -100,7 +100,10 @@ impl Storer {
         });
         self.cache.set_stall(lane.shard, lane.adds_data, stall);
         if !is_stored {
-            self.cache.keyspace().env().mark(Mark::ChosenRecordWaited);
+            self.cache
+                .coordinator()
+                .env()
+                .mark(Mark::ChosenRecordWaited);
             sleep(RETRY_PAUSE).await;
             return changes.into_iter().map(|(address, _)| address).collect();
         }
@@ -111,10 +114,10 @@ impl Storer {
     }
 
     async fn send(&self, lane: Lane, changes: &[(Address, Change)]) -> Result<bool, Error> {
-        let keyspace = self.cache.keyspace();
+        let coordinator = self.cache.coordinator();
         let view = self.view.clone();
         let fence = self.fence;
-        let gc_epoch = if keyspace.env().planted(Bug::ReapWhileStoring) {
+        let gc_epoch = if coordinator.env().planted(Bug::ReapWhileStoring) {
             GcEpoch::default()
         } else {
             fence.gc_epoch
@@ -131,8 +134,7 @@ impl Storer {
         } else {
             Priority::Freeing
         };
-        let deadline = keyspace.env().now() + DEFAULT_TIMEOUT;
-        let coordinator = keyspace.coordinator();
+        let deadline = coordinator.env().now() + DEFAULT_TIMEOUT;
         coordinator
             .store_chosen(
                 view,

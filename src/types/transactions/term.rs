@@ -18,6 +18,7 @@ use crate::coordinator::{PreparedBallot, Proposer};
 use crate::env::{Bug, Env, Mark};
 use crate::protocol::{DEFAULT_TIMEOUT, Outcome, Request, Response, WallTime};
 use crate::types::conditional::no_room;
+use crate::types::keyspace::Keyspace;
 use crate::version::BALLOT_STRIDE;
 use crate::{Code, Error};
 
@@ -37,6 +38,7 @@ const MAX_UNSTORED_BYTES: usize = 16 << 20;
 const DRY_RUN_REVISION: u64 = 1 << 61;
 
 pub(super) struct Term {
+    keyspace: Arc<Keyspace>,
     pub prepared: PreparedBallot,
     pub cache: Arc<Cache>,
     state: State,
@@ -63,8 +65,14 @@ struct Batch {
 }
 
 impl Term {
-    pub fn new(prepared: PreparedBallot, state: State, cache: Arc<Cache>) -> Self {
+    pub fn new(
+        keyspace: Arc<Keyspace>,
+        prepared: PreparedBallot,
+        state: State,
+        cache: Arc<Cache>,
+    ) -> Self {
         Self {
+            keyspace,
             prepared,
             cache,
             state,
@@ -79,7 +87,7 @@ impl Term {
 
     /// Whether it can cast another vote.
     pub fn is_open(&self) -> bool {
-        let coordinator = self.cache.keyspace().coordinator();
+        let coordinator = self.keyspace.coordinator();
         self.votes_cast < BALLOT_STRIDE && coordinator.is_current(self.prepared.fence())
     }
 
@@ -217,6 +225,7 @@ impl Term {
         let flush = self.prepared.flush_number(job.namespace);
         let gc_epoch = self.prepared.gc_epoch();
         Draft::new(
+            self.keyspace.clone(),
             self.cache.clone(),
             revision,
             now,
@@ -329,14 +338,14 @@ impl Term {
         let shards = changes.keys().map(|it| view.shard_of(namespace, &it.key()));
         for shard in BTreeSet::from_iter(shards) {
             self.cache.check_stall(shard, adds_data)?;
-            let coordinator = self.cache.keyspace().coordinator();
+            let coordinator = self.keyspace.coordinator();
             coordinator.check_majority(view, shard)?;
         }
         Ok(())
     }
 
     fn env(&self) -> &Env {
-        self.cache.keyspace().env()
+        self.keyspace.env()
     }
 }
 

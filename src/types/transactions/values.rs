@@ -114,6 +114,10 @@ impl Place<'_> {
                 Effect::Write(checked_payload(value.clone())?, self.fresh_expiry(*ttl)?)
             }
             (CasOp::Delete(_), Some(_)) => Effect::Remove,
+            // Nothing changes, so no watcher is told that it has.
+            (CasOp::Touch(_, Ttl::Forever), Some(live)) if live.expiry.until.is_none() => {
+                Effect::Keep
+            }
             (CasOp::Touch(_, ttl), Some(live)) => {
                 Effect::Write(live.payload.clone(), self.scope.expiry(Some(*ttl))?)
             }

@@ -108,7 +108,7 @@ impl Query {
     }
 
     async fn evaluate(&self, session: &Session) -> Outcome<BTreeMap<Bytes, f64>> {
-        let mut result = BTreeMap::new();
+        let mut result = BTreeMap::<Bytes, Vec<Term>>::new();
         for (index, source) in self.sources.iter().enumerate() {
             let members = source.read(session).await?;
             // The first source is taken as it is.
@@ -127,23 +127,46 @@ impl Query {
                 }
             }
 
+            let source_size = members.len();
             for (member, score) in members {
-                let score = zero_if_nan(score * source.weight);
-                if let Some(total) = result.get_mut(&member) {
-                    *total = zero_if_nan((self.aggregate)(*total, score));
+                let term = Term {
+                    source_size,
+                    score: score * source.weight,
+                };
+                if let Some(terms) = result.get_mut(&member) {
+                    terms.push(term);
                 } else if operation == SetOperation::Union {
-                    result.insert(member, score);
+                    result.insert(member, vec![term]);
                 }
             }
-            check_collected(
-                result
-                    .keys()
-                    .map(|member| ITEM_OVERHEAD + member.len())
-                    .sum(),
-            )?;
+            let size = |(member, terms): (&Bytes, &Vec<Term>)| {
+                ITEM_OVERHEAD + member.len() + size_of_val(&terms[1..])
+            };
+            check_collected(result.iter().map(size).sum())?;
         }
-        Ok(result)
+        let total = |(member, terms)| (member, self.total(terms));
+        Ok(result.into_iter().map(total).collect())
     }
+
+    /// With infinities the order matters. Redis goes from the smallest source to the largest, and in an
+    /// intersection leaves a later product that is NaN to the aggregate.
+    fn total(&self, mut terms: Vec<Term>) -> f64 {
+        terms.sort_by_key(|term| term.source_size);
+        let add = |total, term: &Term| {
+            let score = match self.operation {
+                SetOperation::Intersection => term.score,
+                _ => zero_if_nan(term.score),
+            };
+            zero_if_nan((self.aggregate)(total, score))
+        };
+        terms[1..].iter().fold(zero_if_nan(terms[0].score), add)
+    }
+}
+
+/// A member's weighted score in one source.
+struct Term {
+    source_size: usize,
+    score: f64,
 }
 
 impl Source {
