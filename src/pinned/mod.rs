@@ -65,7 +65,13 @@ const LATER_VARIANTS: &[(&str, &str)] = &[
     ("::Response", "key_state"),
     ("KeyOp", "watch"),
     ("KeyOp", "drop_expired"),
-    // A node's Redis listener sends it, and only a transaction takes it to another node.
+    ("Role", "Register"),
+    ("Role", "Integer"),
+    ("Role", "MapTree"),
+    ("Role", "SetTree"),
+    // A node's Redis listener sends these, and only a transaction takes them to another node.
+    ("KeyOp", "describe_end"),
+    ("KeyOp", "length"),
     ("::Request", "count_keys"),
 ];
 

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import product
 
-from .cluster import Cluster
+from .cluster import Cluster, Node
 from .peers import LOCAL, VALUE, etcd_rate, replay, start_etcd, start_valkey, valkey_rate
 from .processes import Sandbox, fetch
 from .report import Table
@@ -80,34 +80,37 @@ def failover(setup: Setup) -> Table:
     )
     faults = {"Frozen": signal.SIGSTOP, "Killed": signal.SIGKILL}
     for engine, (fault, number) in product(setup.engines, faults.items()):
-        # One of the three is the sequencer.
-        runs = [increment_during(setup, engine, victim, number) for victim in range(3)]
+        with Sandbox(setup.directory) as box:
+            cluster = Cluster(box, setup.ringkv, engine, 3, flags=["--transactions"])
+            # One of the three is the sequencer whenever it is up.
+            runs = [increment_during(setup, cluster, victim, number) for victim in cluster.nodes]
         counts = (sum(run[column] for run in runs) for column in range(3))
         slowest = max(run[3] for run in runs)
         table.add(engine, fault, *(f"{count:,.0f}" for count in counts), f"{slowest * 1000:,.0f} ms")
     return table
 
 
-def increment_during(setup: Setup, engine: str, victim: int, fault: int) -> tuple[int, int, int, float]:
+def increment_during(setup: Setup, cluster: Cluster, victim: Node, fault: int) -> tuple[int, int, int, float]:
     """How many were sent, failed, and were lost or doubled, and the seconds that the slowest took."""
 
     def increment(port: int) -> list[tuple[bytes, float]]:
         replies = []
         with socket.create_connection((LOCAL, port), 10) as connection, connection.makefile("rb") as lines:
             while (began := time.monotonic()) < end:
-                connection.sendall(b"INCR count\r\n")
+                connection.sendall(f"INCR {victim.name}\r\n".encode())
                 replies.append((lines.readline(), time.monotonic() - began))
         return replies
 
-    with Sandbox(setup.directory) as box, ThreadPoolExecutor(FAILOVER_CLIENTS) as pool:
-        nodes = Cluster(box, setup.ringkv, engine, 3, flags=["--transactions"]).nodes
-        process = nodes.pop(victim).process
-        end = time.monotonic() + 1 + setup.seconds
-        clients = pool.map(increment, [nodes[it % 2].resp_port for it in range(FAILOVER_CLIENTS)])
+    ports = [node.resp_port for node in cluster.nodes if node is not victim]
+    end = time.monotonic() + 1 + setup.seconds
+    with ThreadPoolExecutor(FAILOVER_CLIENTS) as pool:
+        clients = pool.map(increment, ports * (FAILOVER_CLIENTS // 2))
         time.sleep(1)
-        process.send_signal(fault)
+        victim.process.send_signal(fault)
         replies = [reply for client in clients for reply in client]
-        stored = int(fetch(nodes[0].port, "/v1/kv/default/count"))
+    victim.process.send_signal(signal.SIGCONT)
+    cluster.restart(victim)
+    stored = int(fetch(victim.port, f"/v1/kv/default/{victim.name}"))
 
     sums = [int(line[1:]) for line, _ in replies if line.startswith(b":")]
     wrong = abs(stored - len(sums)) + len(sums) - len(set(sums))

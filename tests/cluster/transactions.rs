@@ -234,15 +234,18 @@ fn a_transaction_over_a_limit_changes_nothing() {
     let cluster = start(1);
     let mut redis = cluster[0].redis();
     for (body, cause) in [
-        ("while(1)do(tostring)()end", "failed"),
+        ("tostring()", "failed"),
         ("repeat until(false)", "changed nothing"),
-        ("for i=1,10001 do redis.call('get',i)end", "10000 keys"),
     ] {
         let reply = redis.say(&format!("EVAL \"redis.call('incr','n');{body}\" 0"));
         assert!(reply.contains(cause), "{reply}");
         // As in Redis, only the script that raised an error keeps its write.
         assert_eq!(redis.say("GET n"), "1");
     }
+
+    let ops = vec![json!({"op": "add", "key": "n", "by": 1}); 10_001];
+    txn(&cluster[0].client(), json!({"ops": ops})).fails(413, "too_large", "at most 10000");
+    assert_eq!(redis.say("GET n"), "1");
 }
 
 #[test]

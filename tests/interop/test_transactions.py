@@ -6,7 +6,16 @@ from random import Random
 
 from commands import POOLS, draw
 from nodes import cluster
-from test_differential import ABORTED, RANDOM, SEEDS, Connection, Reply, agree, differ, valkey
+from test_differential import (
+    ABORTED,
+    RANDOM,
+    SEEDS,
+    Connection,
+    Reply,
+    agree,
+    differ,
+    valkey,
+)
 
 STEPS = 1000
 # It runs the commands in ARGV, each after its number of words, and so declares none of its keys.
@@ -95,5 +104,7 @@ class Transactions(unittest.TestCase):
             if len(got) != len(wanted) or not all(
                 map(agree_in_block, block, got, wanted)
             ):
-                self.fail(f"ringkv says {got}, and Valkey {wanted}, after {story[-12:]}")
+                self.fail(
+                    f"ringkv says {got}, and Valkey {wanted}, after {story[-12:]}"
+                )
         self.assertGreater(aborted, 0)
