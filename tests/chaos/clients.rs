@@ -21,7 +21,7 @@ use crate::protocols::{Protocol, Route, ValueRequest, http, written};
 
 const N: usize = 3;
 const KEYS: usize = 120;
-const BANK_CLIENTS: usize = 4;
+const BANK_CLIENTS: usize = 10;
 const WORKLOADS: [Workload; 5] = [
     Workload::Sets,
     Workload::Counters,

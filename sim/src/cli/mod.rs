@@ -289,7 +289,7 @@ fn catch_planted(seeds: &Range<u64>, scenarios: &[PathBuf]) -> Passed {
             None => "NOT CAUGHT".into(),
         };
         let name = format!("{bug:?}");
-        say(&format!("{name:<21}{verdict}"));
+        say(&format!("{name:<22}{verdict}"));
     }
     Ok(all_caught)
 }

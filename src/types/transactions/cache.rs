@@ -103,6 +103,29 @@ impl Cache {
             layers.turnovers
         };
 
+        let record = self.read_replicas(address, deadline).await?;
+        let mut layers = self.layers.lock();
+        layers.highest_loaded_revision = layers.highest_loaded_revision.max(record.revision());
+        if layers.turnovers <= turnovers + 1 && layers.chosen(address).is_none() {
+            layers.keep(address.clone(), record.clone());
+        }
+        Ok(record)
+    }
+
+    /// Whether the replicas have deleted or freed this value without the sequencer, as they do with answers.
+    pub async fn is_swept(&self, address: &Address, deadline: Instant) -> Result<bool, Error> {
+        let is_on_its_way = {
+            let layers = self.layers.lock();
+            layers.proposed.contains_key(address) || layers.unstored.contains_key(address)
+        };
+        if is_on_its_way {
+            return Ok(false);
+        }
+        let record = self.read_replicas(address, deadline).await?;
+        Ok(record.values().all(|it| it.expiry.is_freed()))
+    }
+
+    async fn read_replicas(&self, address: &Address, deadline: Instant) -> Result<Record, Error> {
         let view = self.coordinator.member()?;
         let shard = view.shard_of(self.namespace, &address.key());
         let majority = Consistency {
@@ -112,14 +135,7 @@ impl Cache {
         let coordinator = &self.coordinator;
         let purpose = Purpose::ValuesUnderLoad;
         let read = coordinator.read(view, shard, address, majority, purpose, deadline);
-        let record = read.await?.record;
-
-        let mut layers = self.layers.lock();
-        layers.highest_loaded_revision = layers.highest_loaded_revision.max(record.revision());
-        if layers.turnovers <= turnovers + 1 && layers.chosen(address).is_none() {
-            layers.keep(address.clone(), record.clone());
-        }
-        Ok(record)
+        Ok(read.await?.record)
     }
 
     pub async fn preload(&self, addresses: &[Address], deadline: Instant) -> Result<(), Error> {

@@ -82,8 +82,15 @@ pub(super) fn write_answer(draft: &Draft, address: Address, answer: Bytes, kept_
     draft.write(address, Some((Payload::value(answer, None), expiry)));
 }
 
+/// An answer holds until it is swept, which takes the clocks of its replicas. This node's alone may be wrong.
 pub(super) async fn read_answer(draft: &Draft, address: &Address) -> Result<Option<Bytes>, Error> {
     let record = draft.read(address).await?;
-    let live = record.values().find(|it| !it.expiry.is_over(draft.now()));
-    live.map(|it| it.payload.decompressed()).transpose()
+    let Some(kept) = record.values().find(|it| !it.expiry.is_freed()) else {
+        return Ok(None);
+    };
+    let deadline = draft.scope()?.deadline();
+    if kept.expiry.is_over(draft.now()) && draft.cache().is_swept(address, deadline).await? {
+        return Ok(None);
+    }
+    kept.payload.decompressed().map(Some)
 }

@@ -23,7 +23,10 @@ fn say(id: usize, command: &str) -> Result<String, Error> {
 
 /// Turns an error reply, or the lack of any reply, into an error that says if the command may have been applied.
 pub fn checked(reply: String) -> Result<String, Error> {
-    let is_error = reply.starts_with('-');
+    // A negative number begins alike.
+    let is_error = reply
+        .strip_prefix('-')
+        .is_some_and(|rest| rest.starts_with(char::is_uppercase));
     if reply.ends_with("closed") || (is_error && reply.contains("may have taken effect")) {
         Err(failure(&reply, Applied::Unknown))
     } else if is_error {
