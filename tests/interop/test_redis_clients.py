@@ -47,7 +47,7 @@ class Clients(unittest.TestCase):
         )
         self.assertEqual(pipeline.execute(), [2, {b"a": b"1", b"b": b"2"}, 1])
         self.assertIn(b"greeting", list(second.scan_iter()))
-        with self.assertRaisesRegex(redis.ResponseError, "does not support WATCH"):
+        with self.assertRaisesRegex(redis.ResponseError, "WATCH needs a namespace"):
             first.pipeline().watch("user")
 
     def test_monitoring_tools_see_true_counts(self):

@@ -29,7 +29,51 @@ end
 return replies
 """
 
+READS = {
+    "string": ["GET"],
+    "hash": ["HGETALL"],
+    "set": ["SMEMBERS"],
+    "list": ["LRANGE", "0", "-1"],
+    "zset": ["ZRANGE", "0", "-1", "WITHSCORES"],
+    "none": ["EXISTS"],
+}
+
 Block = list[list[str]]
+
+
+class Watch:
+    """What has become of one connection's watched keys, as Valkey shows them."""
+
+    def __init__(self, observer: Connection) -> None:
+        self.observer = observer
+        self.contents: dict[str, object] = {}
+        self.has_changed = False
+        self.was_written = False
+
+    def add(self, key: str) -> None:
+        self.contents.setdefault(key, self.content_of(key))
+
+    def note(self, block: Block) -> None:
+        self.has_changed |= any(
+            self.content_of(key) != content for key, content in self.contents.items()
+        )
+        self.was_written |= any(
+            self.contents.keys() & words[1:] and self.is_write(words[0])
+            for words in block
+        )
+
+    def is_open_question(self) -> bool:
+        """Writes that leave a key as it was may or may not abort, as docs/transactions.md says."""
+        return self.was_written and not self.has_changed
+
+    def content_of(self, key: str) -> object:
+        name, *rest = READS[self.observer.call("TYPE", key)[1]]
+        content = self.observer.ask([name, key, *rest])
+        return content, self.observer.call("PEXPIRETIME", key)
+
+    def is_write(self, name: str) -> bool:
+        ((_, info),) = self.observer.call("COMMAND", "INFO", name)[1]
+        return not info or ("+", "readonly") not in info[2][1]
 
 
 def draw_any_block(dice: Random) -> Block:
@@ -84,6 +128,8 @@ class Transactions(unittest.TestCase):
     def play(self, dice: Random, pairs: list[tuple[Connection, Connection]]) -> None:
         story: list[object] = []
         aborted = 0
+        observer = pairs[0][1]
+        watches = [Watch(observer) for _ in pairs]
         for _ in range(STEPS):
             client = dice.randrange(len(pairs))
             ours, theirs = pairs[client]
@@ -94,13 +140,24 @@ class Transactions(unittest.TestCase):
                 story.append((client, words))
                 if difference := differ(words, ours, theirs):
                     self.fail(f"{difference}, after {story[-12:]}")
+                if action == "watch":
+                    watches[client].add(words[1])
+                else:
+                    for each in watches:
+                        each.note([words])
                 continue
 
             block = draw_any_block(dice)
             story.append((client, action, block))
+            if action == "block":
+                if watches[client].is_open_question():
+                    self.assertEqual(ours.call("UNWATCH"), theirs.call("UNWATCH"))
+                watches[client] = Watch(observer)
             run = Connection.run_block if action == "block" else run_script
             got, wanted = run(ours, block), run(theirs, block)
             aborted += wanted[0][0] == ABORTED
+            for each in watches:
+                each.note(block)
             if len(got) != len(wanted) or not all(
                 map(agree_in_block, block, got, wanted)
             ):
