@@ -21,6 +21,8 @@ use crate::world::{Health, Machine, MachineId};
 const RECOVERY_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long replicas may differ once the ring has settled.
 const CONVERGENCE_TIMEOUT: Duration = Duration::from_secs(30);
+/// The least bytes that a node counts against its transfer rate for one record.
+const MIN_RECORD_COST: u64 = 1024;
 /// How long clients go on beside a transfer that a low `rate=` holds up.
 const THROTTLED_LOAD: Duration = Duration::from_secs(10);
 
@@ -157,6 +159,14 @@ impl Player {
         let bytes = disks.map(|id| self.cluster.disk(id).bytes()).max();
         let rate = self.cluster.shape.tuning.transfer_rate.max(1);
         Duration::from_secs(bytes.unwrap_or(0) / rate)
+    }
+
+    /// How long the cluster's transfer rate needs at the least for the records of the fullest disk.
+    pub(super) fn time_for_records(&self) -> Duration {
+        let disks = self.in_service().into_iter();
+        let records = disks.map(|id| self.cluster.disk(id).records().len()).max();
+        let rate = self.cluster.shape.tuning.transfer_rate.max(1);
+        Duration::from_secs(records.unwrap_or(0) as u64 * MIN_RECORD_COST / rate)
     }
 
     /// Reads each set, counter, register and list that was written since the last audit, which puts

@@ -167,7 +167,7 @@ impl Player {
     pub(super) async fn settle(&mut self) -> Verdict {
         while self.background.join_next().await.is_some() {}
 
-        let poller = Poller::new(PATIENCE);
+        let poller = Poller::new(PATIENCE + self.time_for_records());
         let mut clients_rest = false;
         loop {
             // A `leave` that seemed to fail may have been accepted, and may still be finished.
