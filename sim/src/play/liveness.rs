@@ -155,18 +155,20 @@ impl Player {
 
     /// How long the cluster's transfer rate holds up the handoff of the fullest disk.
     pub(super) fn transfer_time(&self) -> Duration {
-        let disks = self.in_service().into_iter();
-        let bytes = disks.map(|id| self.cluster.disk(id).bytes()).max();
-        let rate = self.cluster.shape.tuning.transfer_rate.max(1);
-        Duration::from_secs(bytes.unwrap_or(0) / rate)
+        self.time_at_transfer_rate(|id| self.cluster.disk(id).bytes())
     }
 
     /// How long the cluster's transfer rate needs at the least for the records of the fullest disk.
     pub(super) fn time_for_records(&self) -> Duration {
-        let disks = self.in_service().into_iter();
-        let records = disks.map(|id| self.cluster.disk(id).records().len()).max();
+        let cost = |id| self.cluster.disk(id).records().len() as u64 * MIN_RECORD_COST;
+        self.time_at_transfer_rate(cost)
+    }
+
+    /// For the machine in service that has the most bytes to move.
+    fn time_at_transfer_rate(&self, bytes_of: impl Fn(MachineId) -> u64) -> Duration {
+        let bytes = self.in_service().into_iter().map(bytes_of).max();
         let rate = self.cluster.shape.tuning.transfer_rate.max(1);
-        Duration::from_secs(records.unwrap_or(0) as u64 * MIN_RECORD_COST / rate)
+        Duration::from_secs(bytes.unwrap_or(0) / rate)
     }
 
     /// Reads each set, counter, register and list that was written since the last audit, which puts
