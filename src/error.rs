@@ -79,6 +79,10 @@ pub enum Code {
     Internal,
     /// The idempotency key was used for another request.
     IdempotencyKeyReused,
+    /// A write's ticket did not admit its round. Only a sender of tickets sees it, and sends another.
+    #[doc(hidden)]
+    #[cfg_attr(feature = "server", schemars(skip))]
+    WindowMissed,
     /// A code from a newer release.
     #[serde(other)]
     Other,
@@ -147,6 +151,27 @@ impl Error {
 
     pub(crate) fn absent() -> Self {
         Self::new(Code::KeyNotFound, "the key does not exist")
+    }
+
+    /// The error of a resend, after a send whose outcome is unknown. Only the request's own answer settles that.
+    pub(crate) fn after_send_in_doubt(self) -> Self {
+        let is_answer = matches!(
+            self.code,
+            Code::BadRequest
+                | Code::BadRange
+                | Code::KeyNotFound
+                | Code::TooLarge
+                | Code::WrongType
+                | Code::Overflow
+                | Code::NotANumber
+                | Code::ConditionFailed
+                | Code::IdempotencyKeyReused
+        );
+        if is_answer {
+            self
+        } else {
+            self.maybe_applied()
+        }
     }
 
     /// The same failure, after the write may have taken effect.

@@ -165,6 +165,11 @@ pub mod internal {
     };
     pub use crate::transport::{Call, Hello, Inbox, MAX_DATAGRAM, Network, Reply, Target};
 
+    /// What a client makes of a write that got no answer.
+    pub fn lost_answer() -> crate::Error {
+        crate::Error::new(crate::Code::Unavailable, "no answer came").maybe_applied()
+    }
+
     pub async fn send(client: &crate::Client, request: Request) -> Result<Response, crate::Error> {
         client.call(request).await
     }

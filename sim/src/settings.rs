@@ -15,6 +15,15 @@ pub struct Settings {
     /// Bytes in a value.
     pub size: usize,
     pub ttl: Option<Ttl>,
+    pub resend: Resend,
+}
+
+/// How a client repeats a write whose answer it lacks, where the write allows that.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Resend {
+    Never,
+    WithTicket,
+    WithKey,
 }
 
 impl Settings {
@@ -43,6 +52,7 @@ impl Default for Settings {
             timeout: Duration::from_secs(5),
             size: 0,
             ttl: None,
+            resend: Resend::Never,
         }
     }
 }

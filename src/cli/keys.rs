@@ -143,7 +143,7 @@ pub(super) async fn append(args: Append) -> Result<(), Failure> {
 
 /// Prints the sum or the length that results.
 async fn patch_and_print(key: &Key, body: ValuePatch) -> Result<(), Failure> {
-    let request = key.request()?;
+    let request = key.request()?.applied_once(true);
     let response = request.patch(&body).await?;
     let patched: Patched = request.parse(&response)?;
     if key.flags.json() {
@@ -175,7 +175,8 @@ pub(super) async fn put(args: Put) -> Result<(), Failure> {
         .request()?
         .header(&CONTENT_TYPE, args.content_type)
         .with("ttl", args.ttl)
-        .header(&IF_NONE_MATCH, if_none_match);
+        .header(&IF_NONE_MATCH, if_none_match)
+        .applied_once(args.if_absent || args.write.if_match.is_some());
     let response = request.send(Method::PUT, value.into()).await?;
     print_metadata(&response, &args.write.key.flags)
 }
@@ -279,7 +280,8 @@ impl Delete {
             .key
             .request()?
             .header(&wire::CONTEXT, self.context.clone())
-            .header(&IF_MATCH, self.if_match.clone()))
+            .header(&IF_MATCH, self.if_match.clone())
+            .applied_once(self.if_match.is_some()))
     }
 }
 

@@ -11,10 +11,15 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::failure::Failure;
+use super::output::say;
 use super::remote::{RESPONSE_TIMEOUT, Remote, RemoteArgs, escape};
 use crate::api::http::wire;
+use crate::client::new_idempotency_key;
 use crate::protocol::MAX_KEY;
-use crate::{Code, Error, Quorum};
+use crate::{Applied, Code, Error, Quorum};
+
+const MAX_RESENDS: usize = 3;
+const RESEND_PAUSE: Duration = Duration::from_millis(500);
 
 /// The flags of every command about data.
 #[derive(clap::Args)]
@@ -36,6 +41,11 @@ pub(super) struct RequestArgs {
     #[arg(long, global = true, value_parser = humantime::parse_duration)]
     timeout: Option<Duration>,
 
+    /// For ten minutes, a repeat of the write with this key gets the first answer [default: a random one for
+    /// conditional writes and transactions]
+    #[arg(long, global = true, value_name = "KEY")]
+    idempotency_key: Option<String>,
+
     #[command(flatten)]
     remote: RemoteArgs,
 }
@@ -48,6 +58,9 @@ pub(super) struct DataRequest {
     target: String,
     headers: Vec<(HeaderName, HeaderValue)>,
     response_timeout: Duration,
+    idempotency_key: Option<String>,
+    /// Whether a write gets an idempotency key unasked.
+    is_applied_once: bool,
 }
 
 impl RequestArgs {
@@ -72,6 +85,8 @@ impl RequestArgs {
             target: target + "?",
             headers: Vec::new(),
             response_timeout,
+            idempotency_key: self.idempotency_key.clone(),
+            is_applied_once: false,
         };
         let timeout = self
             .timeout
@@ -107,9 +122,73 @@ impl DataRequest {
         self
     }
 
+    pub fn applied_once(self, is_applied_once: bool) -> Self {
+        Self {
+            is_applied_once,
+            ..self
+        }
+    }
+
     /// Returns a success, or a response that describes the key, such as "absent" or "has siblings".
     /// Any other response becomes an error.
     pub async fn send(&self, method: Method, body: Bytes) -> Result<Response<Bytes>, Error> {
+        if method.is_safe() {
+            return self.exchange(method, body).await;
+        }
+        if let Some(key) = &self.idempotency_key {
+            return self.send_until_known(&method, &body, key).await;
+        }
+        if self.is_applied_once {
+            // A key that nobody asked for must not stop a write which could do without.
+            let may_be_for_key = |code| {
+                use Code::*;
+                matches!(
+                    code,
+                    BadRequest | Refused | Unsupported | Unavailable | DiskFull
+                )
+            };
+            match self
+                .send_until_known(&method, &body, &new_idempotency_key())
+                .await
+            {
+                Err(error) if error.applied == Applied::No && may_be_for_key(error.code) => {}
+                outcome => return outcome,
+            }
+        }
+        self.exchange(method, body).await
+    }
+
+    /// The key goes in the query, since a node of release 1 refuses that and would ignore the header.
+    async fn send_until_known(
+        &self,
+        method: &Method,
+        body: &Bytes,
+        key: &str,
+    ) -> Result<Response<Bytes>, Error> {
+        let request = self.clone().with("idempotency_key", Some(key));
+        let mut outcome = request.exchange(method.clone(), body.clone()).await;
+        let is_unknown = |error: &Error| error.applied == Applied::Unknown;
+        for _ in 0..MAX_RESENDS {
+            if !outcome.as_ref().is_err_and(is_unknown) {
+                break;
+            }
+            tokio::time::sleep(RESEND_PAUSE).await;
+            let resent = request.exchange(method.clone(), body.clone()).await;
+            outcome = resent.map_err(|error| match error.code {
+                // Release 1 answers so, and does not know what an earlier process has done.
+                Code::BadRequest => error.maybe_applied(),
+                _ => error.after_send_in_doubt(),
+            });
+        }
+        if outcome.as_ref().is_err_and(is_unknown) {
+            say(format_args!(
+                "It is safe to repeat with --idempotency-key {key:?}."
+            ));
+        }
+        outcome
+    }
+
+    async fn exchange(&self, method: Method, body: Bytes) -> Result<Response<Bytes>, Error> {
         let mut request = self.remote.request(method, &self.target);
         for (name, value) in &self.headers {
             request = request.header(name, value);

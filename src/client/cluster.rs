@@ -11,7 +11,9 @@ use tokio::time::Instant;
 use super::dialer::{Dialer, millis};
 use super::remote_node::{CallError, RemoteNode};
 use super::routes::Routes;
-use crate::protocol::{DEFAULT_TIMEOUT, MAX_TIMEOUT, Request, Response};
+use crate::protocol::{
+    DEFAULT_TIMEOUT, KeyOp, KeyRequest, MAX_TIMEOUT, Pace, Request, Resender, Response,
+};
 use crate::{Applied, Code, Error};
 
 /// The node enforces the timeout and can say why it was missed, so the client waits a little
@@ -33,6 +35,7 @@ pub struct Cluster {
     routes: ArcSwap<Routes>,
     /// When the last fetch of the ring began, on the dialer's clock.
     last_refresh: AtomicU64,
+    pace: Pace,
 }
 
 impl Cluster {
@@ -60,22 +63,50 @@ impl Cluster {
             seeds,
             routes,
             last_refresh: AtomicU64::new(0),
+            pace: Pace::default(),
         });
         cluster.refresh().await?;
         Ok(cluster)
     }
 
-    pub async fn call(self: &Arc<Self>, request: &Request) -> Result<Response, Error> {
+    pub async fn call(self: &Arc<Self>, request: Request) -> Result<Response, Error> {
         self.refresh_if_older(REFRESH_INTERVAL);
         let on_failure = || self.refresh_if_older(REFRESH_INTERVAL_ON_FAILURE);
-        self.call_with_failover(request, on_failure).await
+        let mut resender = self.resender_for(&request);
+        let outcome = self.call_with_failover(request, &mut resender, on_failure);
+        outcome.await.map_err(|error| resender.conclude(error))
+    }
+
+    #[expect(
+        clippy::disallowed_methods,
+        reason = "the simulator runs no Rust client"
+    )]
+    fn resender_for(&self, request: &Request) -> Resender {
+        if request
+            .options()
+            .is_some_and(|it| it.idempotency_key.is_some())
+        {
+            return Resender::with_idempotency_key();
+        }
+        if let Request::Key(KeyRequest {
+            namespace,
+            op: KeyOp::Conditional(cas),
+            ..
+        }) = request
+            && cas.is_write()
+            && let Some(clock) = self.routes.load().ticket_clock(namespace)
+        {
+            return Resender::with_tickets(rand::random(), clock, self.pace.reach(cas.weight()));
+        }
+        Resender::default()
     }
 
     /// Tries one node after another. `on_failure` is called when a node fails in a way that a stale
     /// ring could explain.
     async fn call_with_failover(
         &self,
-        request: &Request,
+        mut request: Request,
+        resender: &mut Resender,
         on_failure: impl Fn(),
     ) -> Result<Response, Error> {
         let timeout = request.options().and_then(|options| options.timeout);
@@ -84,7 +115,7 @@ impl Cluster {
         let mut tried = Vec::new();
         let mut refusals = Vec::new();
         loop {
-            let next = self.routes.load().pick(request, &tried);
+            let next = self.routes.load().pick(&request, &tried);
             let Some(node) = next else {
                 // All nodes have been tried. A refusal is final, but silent nodes may yet answer.
                 if let Some(refusal) = refusals.pop() {
@@ -95,11 +126,28 @@ impl Cluster {
                 continue;
             };
 
-            let (error, was_refused) = match node.call(request, deadline).await {
-                Ok(response) => return Ok(response),
-                Err(CallError::Final(error)) => return Err(error),
-                Err(CallError::Refused(error)) => (error, true),
-                Err(CallError::Unreachable(error)) => (error, false),
+            if let Some(cas) = request.conditional_mut() {
+                cas.ticket = resender.next_ticket(Instant::now());
+            }
+            let failure = match node.call(&request, resender.can_resend(), deadline).await {
+                Ok(response) => {
+                    resender.note_answer(&self.pace, Instant::now());
+                    return Ok(response);
+                }
+                Err(failure) => failure,
+            };
+            if let Some(time) = resender.resend_at(failure.error(), Instant::now()) {
+                tokio::time::sleep_until(time.min(deadline)).await;
+                on_failure();
+                tried.clear();
+                // A node that has answered is asked last for a while anyway.
+                tried.extend(matches!(failure, CallError::Unreachable(_)).then_some(node));
+                continue;
+            }
+            let (error, was_refused) = match failure {
+                CallError::Final(error) => return Err(error),
+                CallError::Refused(error) => (error, true),
+                CallError::Unreachable(error) => (error, false),
             };
             // To resend this write could apply it twice.
             if error.applied == Applied::Unknown {
@@ -147,12 +195,16 @@ impl Cluster {
     }
 
     async fn refresh(&self) -> Result<(), Error> {
-        let response = self.call_with_failover(&Request::Topology, || {}).await?;
+        let asked = Instant::now();
+        let resender = &mut Resender::default();
+        let response = self
+            .call_with_failover(Request::Topology, resender, || {})
+            .await?;
         let ring = response.try_into()?;
         let routes = self
             .routes
             .load()
-            .with_ring(ring, &self.seeds, &self.dialer);
+            .with_ring(ring, asked, &self.seeds, &self.dialer);
         self.routes.store(Arc::new(routes));
         Ok(())
     }

@@ -13,8 +13,8 @@ use crate::{Error, Options, Ttl};
 /// A handle on a cluster: over QUIC, or on a node in this process.
 ///
 /// Over QUIC it learns the ring, sends each request straight to a replica of its key, and turns to
-/// another when that one is dead or frozen. It never resends a write that may have been applied:
-/// such a write fails with [`Applied::Unknown`](crate::Applied::Unknown).
+/// another when that one is dead or frozen. It resends a write that may have been applied only if that is
+/// conditional or has an idempotency key, and is then applied once. Any other fails with [`Applied::Unknown`](crate::Applied::Unknown).
 ///
 /// Clones are cheap and share their connections, which carry any number of requests at once.
 ///
@@ -95,7 +95,7 @@ impl Client {
 
     pub(crate) async fn call(&self, request: Request) -> Result<Response, Error> {
         match &self.destination {
-            Destination::Cluster(cluster) => cluster.call(&request).await,
+            Destination::Cluster(cluster) => cluster.call(request).await,
             Destination::Backend(backend) => backend.call(request).await,
         }
     }

@@ -61,6 +61,13 @@ pub enum CallError {
     Unreachable(Error),
 }
 
+impl CallError {
+    pub fn error(&self) -> &Error {
+        let (Self::Final(error) | Self::Refused(error) | Self::Unreachable(error)) = self;
+        error
+    }
+}
+
 /// A connection on which the client has logged in.
 struct Link {
     caller: Arc<Caller<Outcome>>,
@@ -106,10 +113,11 @@ impl RemoteNode {
         until == 0 || until <= self.dialer.now_millis()
     }
 
-    /// Sends the request once, and waits for its response.
+    /// Sends the request once, and waits for its response. With `can_resend`, even a write gives up on a silent node.
     pub async fn call(
         self: &Arc<Self>,
         request: &Request,
+        can_resend: bool,
         deadline: Instant,
     ) -> Result<Response, CallError> {
         if self.needs_probe_before(request) {
@@ -125,7 +133,7 @@ impl RemoteNode {
         }
 
         let frame = encode(request).map_err(CallError::Final)?;
-        let outcome = self.exchange(request, frame, deadline).await?;
+        let outcome = self.exchange(request, frame, can_resend, deadline).await?;
         self.last_heard.store(self.dialer.now_millis(), Relaxed);
 
         outcome.into_result().map_err(|error| match error.code {
@@ -149,6 +157,7 @@ impl RemoteNode {
         self: &Arc<Self>,
         request: &Request,
         frame: Frame,
+        can_resend: bool,
         deadline: Instant,
     ) -> Result<Outcome, CallError> {
         let is_write = request.is_write();
@@ -186,8 +195,10 @@ impl RemoteNode {
                 biased;
                 reply = &mut reply => return reply.map_err(unreachable),
                 alive = self.confirm_alive() => match alive {
-                    Err(error) if !is_write => return Err(CallError::Unreachable(error)),
-                    // A write cannot go elsewhere. It waits until the probe closes the connection.
+                    Err(error) if can_resend || !is_write => {
+                        return Err(CallError::Unreachable(after_sending(error)));
+                    }
+                    // This write cannot go elsewhere. It waits until the probe closes the connection.
                     _ => {}
                 },
             }

@@ -4,9 +4,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use tokio::time::Instant;
+
 use super::dialer::Dialer;
 use super::remote_node::RemoteNode;
-use crate::protocol::{KeyRequest, NamespaceId, Partition, Request, Topology, preferred_replica};
+use crate::protocol::{
+    KeyRequest, NamespaceId, Partition, Request, TimeReading, Topology, preferred_replica,
+};
 
 /// The client's copy of the ring.
 pub struct Routes {
@@ -15,12 +19,15 @@ pub struct Routes {
     namespaces: BTreeMap<String, Namespace>,
     /// One for each partition, as indexes into `nodes`.
     preference_lists: Vec<Vec<u16>>,
+    /// The cluster's time, if it takes tickets.
+    clock: Option<TimeReading>,
 }
 
 struct Namespace {
     id: NamespaceId,
     /// N, the number of replicas of each key.
     replicas: usize,
+    takes_tickets: bool,
 }
 
 impl Routes {
@@ -30,13 +37,16 @@ impl Routes {
             nodes: seeds.to_vec(),
             namespaces: BTreeMap::new(),
             preference_lists: Vec::new(),
+            clock: None,
         }
     }
 
     /// The routes of a newer ring. Nodes that are known already keep their connections.
+    /// `asked` is when the request for it left.
     pub fn with_ring(
         &self,
         ring: Topology,
+        asked: Instant,
         seeds: &[Arc<RemoteNode>],
         dialer: &Arc<Dialer>,
     ) -> Self {
@@ -63,6 +73,10 @@ impl Routes {
             let namespace = Namespace {
                 id: NamespaceId(id),
                 replicas: replicas.into(),
+                takes_tickets: ring
+                    .tickets
+                    .as_ref()
+                    .is_some_and(|it| !it.except.contains(&id)),
             };
             (name, namespace)
         });
@@ -70,7 +84,19 @@ impl Routes {
             nodes,
             namespaces: namespaces.collect(),
             preference_lists: ring.preference,
+            clock: ring
+                .tickets
+                .map(|it| TimeReading::told(it.time, asked, Instant::now())),
         }
+    }
+
+    /// The time for the tickets of conditional writes, if this namespace takes those.
+    pub fn ticket_clock(&self, namespace: &str) -> Option<TimeReading> {
+        self.clock.filter(|_| {
+            self.namespaces
+                .get(namespace)
+                .is_some_and(|it| it.takes_tickets)
+        })
     }
 
     /// The best node that is not among `tried`: a healthy replica of the request's key, else
@@ -130,9 +156,10 @@ mod tests {
             addresses: ["a", "b", "c", "d"].map(String::from).into(),
             namespaces: vec![("pairs".into(), 7, 2)],
             preference: vec![vec![3, 1, 0], vec![2, 0, 3]],
+            tickets: None,
         };
         let seeds = ["seed", "a"].map(|seed| RemoteNode::new(seed, dialer.clone()));
-        let routes = Routes::without_ring(&seeds).with_ring(ring, &seeds, &dialer);
+        let routes = Routes::without_ring(&seeds).with_ring(ring, Instant::now(), &seeds, &dialer);
 
         let mut first_choices = BTreeSet::new();
         for key in (0..100).map(|i| format!("k{i}")) {

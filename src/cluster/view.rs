@@ -150,6 +150,11 @@ impl View {
         self.is_alive(node) && self.silence(node, now) < OVERDUE
     }
 
+    /// Whether conditional writes get tickets. Two members have no agreed time, and theirs would miss their windows.
+    pub fn uses_tickets(&self) -> bool {
+        !self.level.is_first() && self.members.len() != 2
+    }
+
     /// For how long the node has owed a reply.
     pub fn silence(&self, node: NodeId, now: Instant) -> Duration {
         self.link(node)

@@ -1,17 +1,22 @@
 //! Passing a client's write on to the replica that will mint or propose it.
 
+use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
 use super::Coordinator;
 use super::quorum_error::code_of;
-use crate::cluster::{Failure, View};
+use crate::cluster::{Failure, OVERDUE, View};
 use crate::env::Mark;
 use crate::quic::NetError;
 use crate::ring::NodeId;
 use crate::transport::{PeerError, PeerRequest, PeerResponse};
 use crate::{Code, Error};
+
+/// How often a node that has not answered yet is pinged, to tell a slow request from a dead node.
+const PING_INTERVAL: Duration = OVERDUE.checked_div(2).expect("it is not zero");
 
 impl Coordinator {
     /// Sends the request that `request` makes from the time that the replica may take.
@@ -27,6 +32,35 @@ impl Coordinator {
         let request = request(wait - wait / 16);
         let fence = self.replica.fence(view);
         self.cluster().forward(view, to, fence, request, wait).await
+    }
+
+    /// As [`Self::forward`], but gives up on a node that falls silent while one of the `substitutes` is prompt.
+    /// There must be none of those unless it is safe to send the request again.
+    pub async fn forward_unless_silent(
+        &self,
+        view: &Arc<View>,
+        to: NodeId,
+        substitutes: &[NodeId],
+        deadline: Instant,
+        request: impl FnOnce(Duration) -> PeerRequest,
+    ) -> Result<PeerResponse, Error> {
+        let mut forwarded = pin!(self.forward(view, to, deadline, request));
+        let outcome = loop {
+            if substitutes.is_empty() {
+                break forwarded.await;
+            }
+            match timeout(PING_INTERVAL, &mut forwarded).await {
+                Ok(outcome) => break outcome,
+                Err(_) => self.cluster().ping(view, to),
+            }
+            let now = self.env().now();
+            let is_prompt = |node: &NodeId| view.is_prompt(*node, now);
+            if !is_prompt(&to) && substitutes.iter().any(is_prompt) {
+                let detail = format!("{} has taken the request, and is silent", view.name_of(to));
+                return Err(Error::new(Code::Unavailable, detail).maybe_applied());
+            }
+        };
+        outcome.map_err(|failure| self.forwarding_error(view, to, failure, deadline))
     }
 
     /// What to tell the client of a write that failed at the node to which it was passed.

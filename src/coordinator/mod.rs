@@ -28,7 +28,7 @@
 //! | `census` | Counts and frontiers of many records, without reading them |
 //! | `write`, `replicate`, `forward` | Finding a minter, spreading what it minted, and passing a request on |
 //! | `offer` | A write without a context, in one round trip |
-//! | `paxos`, `early_commit`, `fate` | The proposer of conditional writes, and what became of a proposal that met a rival |
+//! | `paxos`, `early_commit`, `lineage` | The proposer of conditional writes, and what became of an earlier proposal |
 //! | `register` | The proposer of a transactional namespace, which keeps its ballot |
 //! | `room` | Whether a proposal may add data, when some disks are full |
 //! | `memory` | Namespaces that are kept in memory alone |
@@ -36,9 +36,9 @@
 
 mod census;
 mod early_commit;
-mod fate;
 mod forward;
 mod large_reads;
+mod lineage;
 mod locate;
 mod memory;
 mod merged_page;
@@ -60,7 +60,7 @@ use std::sync::Arc;
 
 use tokio::time::Instant;
 
-pub use fate::Fate;
+pub use lineage::{Trace, Traced};
 pub use memory::InMemory;
 pub use merged_page::MergedPage;
 pub use offer::Assumed;

@@ -392,13 +392,21 @@ impl<'a> Proposer<'a> {
         let Some(proposal) = proposal else {
             return Ok(());
         };
+        let must_clear = !proposal.changes_own_record();
         let records = proposal.into_commit(prepared.ballot, prepared.gc_epoch());
         let mut commit = self.begin_store(prepared, records);
         commit.take_over(early_commit.into_calls());
         if env.planted(Bug::AnswerBeforeCommit) {
             return Ok(());
         }
-        let committed = commit.await_acknowledgements(deadline).await;
+        let mut committed = commit.await_acknowledgements(deadline).await;
+        // Only now, or repair could spread the clearing without the records.
+        if must_clear && committed.is_ok() {
+            let mut cleared = Record::default();
+            cleared.propose(prepared.ballot, None, prepared.gc_epoch());
+            let mut clear = self.store(prepared, vec![(self.address.clone(), cleared)]);
+            committed = Box::pin(clear.await_acknowledgements(deadline)).await;
+        }
         committed.map_err(|halt| prepared.retry_if_filled(env, halt))
     }
 

@@ -210,8 +210,18 @@ named! {
         TransactionsRerun,
         /// The register knew a transaction's ticket.
         TicketFound,
-        /// A transaction's idempotency key had an answer.
+        /// An idempotency key had an answer.
         IdempotencyKeyFound,
+        /// A conditional write whose proposer fell silent or failed was sent again.
+        ConditionalWriteResent,
+        /// A round's ballot lay outside the window of a ticket.
+        WindowMissed,
+        /// The replicas told that an earlier send of a conditional write had been applied.
+        TicketTraced,
+        /// The replicas told that no earlier send of a conditional write had been applied.
+        TicketProvedUnused,
+        /// A round of Paxos added to a counter.
+        CountDecided,
         /// A new sequencer found records in the register that may not be on their replicas.
         UnstoredRecordsTakenOver,
         /// A record that the register had chosen could not be stored at once.
@@ -336,10 +346,14 @@ named! {
         SkipUnstored,
         /// A transaction's tombstones are reaped while they are still on their way to the replicas.
         ReapWhileStoring,
-        /// A transaction that a node sends again is applied again.
+        /// A write that is sent again with a ticket is applied again.
         ForgetTicket,
-        /// A transaction that its client sends again with an idempotency key is applied again.
+        /// A write that its client sends again with an idempotency key is applied again.
         ForgetIdempotencyKey,
+        /// No answer is kept for an idempotency key whose condition did not hold.
+        ForgetUnmetCondition,
+        /// A conditional write is applied outside the window of its ticket.
+        IgnoreWindow,
     }
 }
 

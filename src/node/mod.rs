@@ -18,7 +18,7 @@
 //! | Entering a cluster | `join` |
 //! | Agreeing on the time | `clocks` |
 //! | Answering peers | `peer_service` |
-//! | Answering clients | `router`, and for data `requests`, `keys`, `flush`, `locate` |
+//! | Answering clients | `router`, and for data `requests`, `repeats`, `keys`, `flush`, `locate` |
 //! | Admission control | `admission`, `large_writes` |
 //! | Operators' changes | `admin`, `membership`, `recovery`, `stop_check` |
 //! | Reports | `status`, `readiness`, `topology`, `metrics`, `insight`, `traffic`, `hot_keys` |
@@ -45,6 +45,7 @@ mod peer_service;
 mod raw_settings;
 mod readiness;
 mod recovery;
+mod repeats;
 mod requests;
 mod router;
 mod server;

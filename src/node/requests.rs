@@ -10,6 +10,7 @@ use super::admission::{AdmissionControl, Permit};
 use super::flush::flush;
 use super::keys::{KEYS_AT_ONCE, check_batch, run_batch, run_key_op};
 use super::large_writes::LargeWriteLimiter;
+use super::repeats::{admit_ticket, run_once};
 use super::traffic::Traffic;
 use crate::Error;
 use crate::api::LARGE_VALUE;
@@ -56,7 +57,7 @@ impl DataService {
     }
 
     /// Serves a request on a single key.
-    pub async fn key(&self, request: KeyRequest) -> Result<Response, Error> {
+    pub async fn key(&self, mut request: KeyRequest) -> Result<Response, Error> {
         let mut scope = Scope::new(&self.keyspace, &request.namespace, &request.options)?;
         let permit = self.admit_single(scope.began())?;
         scope.set_under_load(permit.weight_of_others() >= self.busy_at);
@@ -73,8 +74,16 @@ impl DataService {
             hot_keys.count(scope.namespace().id, bounded_key, scope.began());
         }
 
+        admit_ticket(&scope, &mut request)?;
         if scope.namespace().transactions && !matches!(request.op, KeyOp::Locate) {
             let outcome = transact(&scope, Request::Key(request)).await;
+            permit.finish(&outcome);
+            return outcome;
+        }
+        if let Some(idempotency_key) = request.options.idempotency_key.take()
+            && request.op.is_write()
+        {
+            let outcome = write_once(&scope, request, idempotency_key).await;
             permit.finish(&outcome);
             return outcome;
         }
@@ -85,9 +94,6 @@ impl DataService {
             options,
             ..
         } = request;
-        if options.idempotency_key.is_some() && op.is_write() {
-            return Err(no_idempotency());
-        }
 
         let bytes = op.value_bytes();
         let work = || run_key_op(&scope, &key, field.as_deref(), op, options.ttl);
@@ -189,7 +195,7 @@ impl DataService {
             return transact(&scope, request).await;
         }
         if options.idempotency_key.is_some() {
-            return Err(no_idempotency());
+            return Err(Error::needs_transactions("an idempotency key on a batch"));
         }
         let outcomes = run_batch(&scope, ops, options.ttl).await?;
         Ok(Response::Batch(outcomes))
@@ -220,6 +226,12 @@ fn transact<'a>(scope: &'a Scope, request: Request) -> BoxFuture<'a, Result<Resp
     Box::pin(submit(scope, request))
 }
 
-fn no_idempotency() -> Error {
-    Error::needs_transactions("an idempotency key")
+/// Boxed for the same reason.
+#[inline(never)]
+fn write_once<'a>(
+    scope: &'a Scope,
+    request: KeyRequest,
+    idempotency_key: String,
+) -> BoxFuture<'a, Result<Response, Error>> {
+    Box::pin(run_once(scope, request, idempotency_key))
 }

@@ -3,7 +3,7 @@
 use super::status::address_of;
 use crate::Error;
 use crate::cluster::Cluster;
-use crate::protocol::{Partition, Topology};
+use crate::protocol::{History, Partition, TicketTerms, Topology};
 
 pub(super) fn topology(cluster: &Cluster) -> Result<Topology, Error> {
     let view = cluster.member()?;
@@ -25,10 +25,21 @@ pub(super) fn topology(cluster: &Cluster) -> Result<Topology, Error> {
         replicas.iter().copied().map(index_of).collect()
     };
 
+    let time = cluster.env().wall();
+    let tickets = (view.uses_tickets() && time.is_known()).then(|| {
+        let with_history = view
+            .namespaces
+            .values()
+            .filter(|it| it.history != History::Off);
+        let except = with_history.map(|namespace| namespace.id.0).collect();
+        TicketTerms { time, except }
+    });
+
     Ok(Topology {
         epoch: view.epoch,
         addresses: addresses.collect(),
         namespaces: namespaces.collect(),
         preference: (0..view.ring.partitions()).map(preference_list).collect(),
+        tickets,
     })
 }

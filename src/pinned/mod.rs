@@ -35,9 +35,9 @@ const LATER_VARIANTS: &[(&str, &str)] = &[
     ("Change", "recover"),
     // `cluster::bid_farewell` sends it only at level 2.
     ("PeerRequest", "Farewell"),
-    // `Coordinator::fate_of` asks only at level 2.
-    ("ReplicaRequest", "HasHeld"),
-    ("PeerResponse", "HasHeld"),
+    // `Coordinator::trace` asks only at level 2.
+    ("ReplicaRequest", "Lineages"),
+    ("PeerResponse", "Lineages"),
     // `replica::mention_full_disk` sends it only at level 2.
     ("PeerResponse", "PromisedOnFullDisk"),
     // `types` makes these only where `Scope::is_at_first_level` is false.

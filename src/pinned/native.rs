@@ -95,6 +95,7 @@ pub fn step() -> CasRequest {
         conditions: vec![Condition::Absent],
         return_previous: true,
         lenient: false,
+        ticket: None,
     }
 }
 
@@ -481,6 +482,7 @@ fn native_responses_keep_their_bytes() {
         addresses: vec!["n1:7400".into()],
         namespaces: vec![("carts".into(), 2, 3)],
         preference: vec![vec![0]],
+        tickets: None,
     };
     let plan = Plan {
         epoch: 1,

@@ -113,6 +113,7 @@ fn vote() -> Record {
     let proposal = Proposal {
         revision: 513,
         records: vec![(address(), decided)],
+        lineage: None,
     };
     let mut vote = Record::default();
     vote.promise(768, GcEpoch(3));

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::{Context, Entry, ListOp, SortedOp, Ttl, Type, Value, WallTime};
+use super::{CasTicket, Context, Entry, ListOp, SortedOp, Ttl, Type, Value, WallTime};
 
 /// A compare-and-set: an operation that is applied only if its conditions hold.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -21,6 +21,9 @@ pub struct CasRequest {
     /// touch also applies to a key that holds a list or sorted set.
     #[serde(default)]
     pub lenient: bool,
+    /// Lets its sender repeat it. Level 1 has only `None`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ticket: Option<CasTicket>,
 }
 
 /// What a [`CasRequest`] does.
@@ -125,6 +128,7 @@ impl CasRequest {
             conditions: Vec::new(),
             return_previous: false,
             lenient: false,
+            ticket: None,
         }
     }
 

@@ -19,6 +19,7 @@
 //! | `request`, `key_op`, `response` | What can be asked, and the answers |
 //! | `value`, `listing`, `options` | Values and their versions, pages, and the options of a request |
 //! | `conditional`, `list_op`, `sorted_op` | The operations that Paxos decides |
+//! | `resend` | Sending a write again, so that it is applied once |
 //! | `transaction` | Operations on several keys, all or nothing |
 //! | `settings`, `quorum`, `ttl`, `history` | The settings of a namespace |
 //! | `scalar`, `schema` | How a setting is read from text or a number, and described in OpenAPI |
@@ -38,6 +39,7 @@ mod options;
 mod partition;
 mod quorum;
 mod request;
+mod resend;
 mod response;
 mod scalar;
 #[cfg(feature = "server")]
@@ -62,13 +64,14 @@ pub use options::Options;
 pub use partition::{MAX_PARTITIONS, NamespaceId, Partition, hash_of, preferred_replica};
 pub use quorum::Quorum;
 pub use request::{Change, Request};
+pub use resend::{CasTicket, Pace, Resender, TimeReading};
 pub use response::{Failure, Outcome, Response, Transacted};
 pub use scalar::read_some;
 pub use settings::{Conflicts, DEFAULT_NAMESPACE, NamespaceSettings, Storage};
 pub use sorted_op::{Edge, Extent, Rule, SortedOp};
 pub use status::{
     Check, ClusterStatus, HeldVersion, Insight, Location, NodeState, NodeStatus, NodeTraffic,
-    NotableKey, Plan, PlannedShare, ReplicaStatus, Topology, Transfer,
+    NotableKey, Plan, PlannedShare, ReplicaStatus, TicketTerms, Topology, Transfer,
 };
 pub use time::WallTime;
 pub use token::{NewToken, Permission, Token};

@@ -32,7 +32,7 @@ pub struct Options {
     )]
     pub ttl: Option<Ttl>,
     /// Makes a write safe to send again: for ten minutes, a repeat gets the first answer. It has up to
-    /// 255 bytes, and needs a transactional namespace.
+    /// 255 bytes. An ordinary namespace takes it on conditional writes, lists, sorted sets and counters.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub idempotency_key: Option<String>,
 }

@@ -3,7 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::{
-    BatchOp, KeyRequest, Library, NamespaceSettings, Options, Selection, Token, Transaction,
+    BatchOp, CasRequest, KeyOp, KeyRequest, Library, NamespaceSettings, Options, Selection, Token,
+    Transaction,
 };
 
 /// One request. Each variant names the [`Response`](super::Response) variant that answers it.
@@ -131,6 +132,17 @@ impl Request {
             | Self::Scan { options, .. }
             | Self::Batch { options, .. } => Some(options),
             Self::Transaction(transaction) => Some(&transaction.options),
+            _ => None,
+        }
+    }
+
+    /// What a request on one key asks of Paxos, if anything.
+    pub fn conditional_mut(&mut self) -> Option<&mut CasRequest> {
+        match self {
+            Self::Key(KeyRequest {
+                op: KeyOp::Conditional(request),
+                ..
+            }) => Some(request),
             _ => None,
         }
     }

@@ -189,4 +189,16 @@ pub struct Topology {
     pub namespaces: Vec<(String, u32, u8)>,
     /// Each partition's preference list, as indexes into `addresses`. The first N are the replicas.
     pub preference: Vec<Vec<u16>>,
+    /// What a client needs to give its conditional writes tickets, if the cluster takes those.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[cfg_attr(feature = "server", schemars(skip))]
+    pub tickets: Option<TicketTerms>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TicketTerms {
+    /// The time that ballots follow.
+    pub time: super::WallTime,
+    /// The ids of the namespaces that take none.
+    pub except: Vec<u32>,
 }

@@ -27,7 +27,6 @@ impl WallTime {
     }
 
     /// Saturates instead of overflowing.
-    #[cfg(feature = "server")]
     pub(crate) fn minus(self, time: Duration) -> Self {
         Self(self.0.saturating_sub(Self(0).plus(time).0))
     }

@@ -15,7 +15,7 @@ use super::shards::ShardState;
 use crate::config::Shard;
 use crate::env::{Bug, Mark};
 use crate::storage::{DiskError, Priority, Reader};
-use crate::transport::{Fence, PeerError};
+use crate::transport::{Fence, Lineages, PeerError};
 use crate::version::{Address, Kind, Record, is_later_ballot};
 
 pub struct Acceptor<'a> {
@@ -100,6 +100,11 @@ impl<'a> Acceptor<'a> {
         if view.is_some_and(|view| !view.level.is_first()) {
             ceiling.keep_ahead();
         }
+        // To know of a proposal that is not chosen does no harm.
+        if let Some((revision, lineage)) = vote.lineage() {
+            let log = self.records.lineages();
+            log.add(shard, address, revision, lineage);
+        }
         self.vote(
             Reader::Peer,
             fence,
@@ -141,25 +146,23 @@ impl<'a> Acceptor<'a> {
             .await
     }
 
-    /// Whether the record has ever had exactly this revision, if that is known.
-    pub async fn has_held(
+    /// What it remembers of the record's proposals with revisions `above` this, and of one ticket in them.
+    pub async fn lineages(
         &self,
         fence: Fence,
         shard: Shard,
         address: &Address,
-        revision: u64,
-    ) -> Result<Option<bool>, PeerError> {
-        // The record is read first: a change is in the log before it can be read.
-        let copy = self
-            .records
-            .read(Reader::Peer, fence, shard, address)
-            .await?;
-        let current = copy.record.revision();
-        let has_held = self
-            .records
-            .revisions()
-            .has_held(shard, address, current, revision);
-        Ok(has_held.filter(|&has_held| has_held || copy.in_sync))
+        above: u64,
+        ticket: Option<u64>,
+    ) -> Result<Lineages, PeerError> {
+        let records = self.records;
+        let floor = Address::ballot_floor();
+        let floor = records.read(Reader::Peer, fence, shard, &floor).await?;
+        Ok(Lineages {
+            links: records.lineages().links(shard, address, above, ticket),
+            ballot_floor: floor.record.revision(),
+            in_sync: floor.in_sync,
+        })
     }
 
     fn promised(&self, record: &Record) -> u64 {

@@ -34,7 +34,7 @@
 //! | `growth` | Which changes a full disk takes |
 //! | `minter`, `acceptor` | Clients' writes, and this node's votes on conditional writes |
 //! | `offers` | Writes that are minted from one copy, and withheld until another agrees |
-//! | `revision_log` | Which conditional writes the records have lately gone through |
+//! | `lineage_log` | What the proposals that were lately accepted were made from |
 //! | `upkeep` | What an update does for the sake of other records |
 //! | `markers`, `collections`, `unchecked` | Keeping a marker for every element, and finding elements |
 //! | `accounts`, `accounting`, `sizes` | Keeping what the next four know in step with the records |
@@ -69,6 +69,7 @@ mod hints;
 mod index;
 mod index_entries;
 mod ledger;
+mod lineage_log;
 mod local;
 mod markers;
 mod memory;
@@ -78,7 +79,6 @@ mod offers;
 mod quarantine;
 mod read_range;
 mod record_store;
-mod revision_log;
 mod scan;
 mod serve;
 mod shards;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::ballot_ceiling::BallotCeiling;
 use super::index_entries::IndexGaps;
-use super::revision_log::RevisionLog;
+use super::lineage_log::LineageLog;
 use super::shards::{ActorChoice, ShardState, Shards};
 use super::shortcut_queue::ShortcutQueue;
 use super::sizes::Sizes;
@@ -26,7 +26,7 @@ pub struct RecordStore {
     shards: Shards,
     state: StateCell,
     unchecked: UncheckedShards,
-    revisions: RevisionLog,
+    lineages: LineageLog,
     ballot_ceiling: BallotCeiling,
     index_gaps: IndexGaps,
     shortcuts: ShortcutQueue,
@@ -129,7 +129,7 @@ impl RecordStore {
             sizes,
             shards: Shards::new(),
             unchecked: UncheckedShards::default(),
-            revisions: RevisionLog::default(),
+            lineages: LineageLog::default(),
             ballot_ceiling: BallotCeiling::open(cluster.env().clone(), store.clone())?,
             cluster,
             store,
@@ -232,8 +232,8 @@ impl RecordStore {
         ActorChoice::Spare
     }
 
-    pub(super) fn revisions(&self) -> &RevisionLog {
-        &self.revisions
+    pub(super) fn lineages(&self) -> &LineageLog {
+        &self.lineages
     }
 
     /// As [`Self::load`], without what has been flushed. Nor has it a range tombstone that another

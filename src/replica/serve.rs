@@ -146,16 +146,16 @@ pub async fn serve(
             records.sync(shard).await?;
             return Ok(PeerResponse::Done);
         }
-        ReplicaRequest::HasHeld {
+        ReplicaRequest::Lineages {
             shard,
             address,
-            revision,
+            above,
+            ticket,
         } => {
             check_known(view, shard)?;
             let acceptor = replica.acceptor();
-            PeerResponse::HasHeld(
-                Box::pin(acceptor.has_held(fence, shard, &address, revision)).await?,
-            )
+            let lineages = acceptor.lineages(fence, shard, &address, above, ticket);
+            PeerResponse::Lineages(Box::new(Box::pin(lineages).await?))
         }
         ReplicaRequest::Memory {
             shard,

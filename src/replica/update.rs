@@ -6,7 +6,6 @@ use super::change::Change;
 use super::growth::growth_of;
 use super::index_entries::lists_only_live_heads;
 use super::record_store::RecordStore;
-use super::revision_log::RevisionLog;
 use super::shards::ShardState;
 use super::state::ReplicaState;
 use super::stored::StoredShard;
@@ -97,15 +96,18 @@ impl Update {
     pub fn trim_last(&mut self, horizon: GcEpoch) {
         let record = self.last_record();
         let ballot = record.ballot();
+        let revision = if ballot > 0 { record.revision() } else { 0 };
         record.trim(horizon);
         if record.ballot() < ballot {
             self.forgotten_ballot = self.forgotten_ballot.max(ballot);
+        } else if revision > 0 && record.revision() == 0 {
+            self.forgotten_ballot = self.forgotten_ballot.max(revision);
         }
         self.has_paxos_state |= ballot > 0;
     }
 
-    /// Raises the shard's ballot floor to any ballot that was trimmed away, so that no lower one is
-    /// ever promised.
+    /// Raises the shard's ballot floor to any ballot or revision that was trimmed away, so that no lower one is
+    /// ever promised, and a trace of lineages knows where it cannot tell.
     pub fn raise_ballot_floor(
         &mut self,
         gc_epoch: GcEpoch,
@@ -152,9 +154,6 @@ impl Update {
 
             let mut writes = SmallVec::<[Write; 2]>::new();
             for change in &changes {
-                if self.has_paxos_state {
-                    change.log_revision(state, shard, records.revisions());
-                }
                 writes.push(change.record_write(state, shard));
             }
             // A promise makes no head live, so the index stays as it is.
@@ -194,22 +193,6 @@ impl Update {
 }
 
 impl Change<'_> {
-    fn log_revision(&self, state: &ReplicaState, shard: Shard, revisions: &RevisionLog) {
-        let from = self.before.revision();
-        let to = self.after.revision();
-        // No round runs on a tree's node.
-        if from == to || self.address.is(Kind::TreeNode) {
-            return;
-        }
-        // A copy that is rebuilding may have had, and lost, the revisions that it seems to skip.
-        let from = if state.rebuild.contains(&shard) {
-            to
-        } else {
-            from
-        };
-        revisions.push(shard, self.address, from, to);
-    }
-
     fn record_write(&self, state: &ReplicaState, shard: Shard) -> Write {
         let key = format::record_key(state.record_set, shard, self.address.as_bytes());
         let value =

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::census::Census;
 use super::join::{JoinRequest, JoinResponse, SeedStatus};
 use super::memory::Peek;
-use super::replica::{Consistency, RangePage, Receipt, ReplicaRequest, ShardRoot, Write};
+use super::replica::{Consistency, Lineages, RangePage, Receipt, ReplicaRequest, ShardRoot, Write};
 use super::report::{Activity, Clocks, Report, UpgradeState};
 use super::versions::{BootId, ConfigVersion, Fence};
 use crate::Error;
@@ -136,8 +136,7 @@ pub enum PeerResponse {
     Activity(Box<Activity>),
     /// The response to a ping from a node that can read level 2. Release 1 is told `Done`.
     Pong(UpgradeState, Clocks),
-    /// Whether the record has had the revision. `None` if the replica cannot tell.
-    HasHeld(Option<bool>),
+    Lineages(Box<Lineages>),
     Census(Box<Census>),
     Occupied {
         shards: Vec<Shard>,
@@ -222,7 +221,7 @@ impl Call {
             PeerRequest::TakeBack(_) => "reclaim",
             PeerRequest::Farewell => "farewell",
             PeerRequest::Several(_) => "bundle",
-            PeerRequest::Replica(ReplicaRequest::HasHeld { .. }) => "held",
+            PeerRequest::Replica(ReplicaRequest::Lineages { .. }) => "lineages",
             PeerRequest::Replica(ReplicaRequest::Promise { .. }) => "promise",
             PeerRequest::Replica(ReplicaRequest::Accept { .. }) => "vote",
             PeerRequest::Replica(ReplicaRequest::Read { .. }) => "read",

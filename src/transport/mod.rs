@@ -26,7 +26,8 @@ pub use message::{Ballot, Call, PeerError, PeerRequest, PeerResponse, Reply};
 pub use network::{Hello, Inbox, MAX_DATAGRAM, Network, Target, dialable};
 pub use read_mode::ReadMode;
 pub use replica::{
-    Consistency, LiveOnly, RangePage, RangeQuery, Receipt, ReplicaRequest, ShardRoot, Span, Write,
+    Consistency, LineageLink, Lineages, LiveOnly, RangePage, RangeQuery, Receipt, ReplicaRequest,
+    ShardRoot, Span, Write,
 };
 pub use report::{Activity, Clocks, Notable, Progress, Report, ShardStats, UpgradeState};
 pub use versions::{BootId, ConfigVersion, Fence};

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::census::CensusRequest;
@@ -85,11 +86,12 @@ pub enum ReplicaRequest {
         vote: Record,
         priority: Priority,
     },
-    /// Whether the record has ever had exactly this revision.
-    HasHeld {
+    /// What the replica remembers of the record's proposals with revisions `above` this. Only level 2 has it.
+    Lineages {
         shard: Shard,
         address: Address,
-        revision: u64,
+        above: u64,
+        ticket: Option<u64>,
     },
     Memory {
         shard: Shard,
@@ -129,7 +131,7 @@ impl ReplicaRequest {
             | Self::AcceptAndCommit { .. }
             | Self::Memory { .. }
             | Self::Promise { .. }
-            | Self::HasHeld { .. }
+            | Self::Lineages { .. }
             | Self::Accept { .. } => true,
             // A flush relies on it as repair does: the replica never goes back to an earlier fence.
             Self::Census(request) => !matches!(**request, CensusRequest::NamespaceFrontier(_)),
@@ -240,6 +242,23 @@ pub struct RangePage {
     pub rebuilding: Vec<Partition>,
     /// The time by which the replica judges expiry, just before it read.
     pub clock: WallTime,
+}
+
+/// The response to [`ReplicaRequest::Lineages`].
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Lineages {
+    pub links: Vec<LineageLink>,
+    pub ballot_floor: u64,
+    pub in_sync: bool,
+}
+
+/// A proposal that was accepted, chosen or not.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct LineageLink {
+    pub revision: u64,
+    pub base: u64,
+    /// Its answer to the ticket that was asked about, if it applies that.
+    pub answer: Option<Bytes>,
 }
 
 /// The root of one shard's Merkle tree.

@@ -8,7 +8,7 @@ use super::key::Key;
 use crate::Error;
 use crate::protocol::Ttl;
 use crate::transport::ReadMode;
-use crate::version::{Record, Role, check_overflow};
+use crate::version::{Edit, Expiry, Record, Role, check_overflow};
 
 /// A key as a counter.
 pub struct Counter<'a> {
@@ -35,8 +35,7 @@ impl<'a> Counter<'a> {
     pub async fn add(&self, by: i64, ttl: Option<Ttl>) -> Result<i64, Error> {
         let key = self.key;
         key.scope().require_disk("counters")?;
-        let expiry = key.scope().expiry(ttl)?;
-        let lifetime = (ttl.is_some() || expiry.until.is_some()).then_some(expiry);
+        let lifetime = self.new_lifetime(ttl)?;
 
         // The edit carries this read's context, which tells the minter if its total was deleted.
         let mut fetched = key
@@ -45,8 +44,7 @@ impl<'a> Counter<'a> {
         check_overflow(fetched.header.sum(&fetched.record), by)?;
 
         let head = Head::new(key, &fetched.record, &fetched.header);
-        let mut edits = vec![head.add_to_total(by, lifetime)];
-        edits.extend(lifetime.map(|expiry| head.set_lifetime(expiry)));
+        let edits = edits_of_increment(&head, by, lifetime);
         let not_after = lifetime.and(fetched.header.collection_expires());
         let receipt = key.write(edits, not_after, &fetched.responsive).await?;
 
@@ -54,9 +52,21 @@ impl<'a> Counter<'a> {
         Ok(self.value_of(&fetched.record))
     }
 
+    /// The lifetime that an increment with this `ttl` sets, if any.
+    pub(super) fn new_lifetime(&self, ttl: Option<Ttl>) -> Result<Option<Expiry>, Error> {
+        let expiry = self.key.scope().expiry(ttl)?;
+        Ok((ttl.is_some() || expiry.until.is_some()).then_some(expiry))
+    }
+
     /// Concurrent increments can take the sum beyond 64 bits, so it is clamped.
-    fn value_of(&self, head: &Record) -> i64 {
+    pub(super) fn value_of(&self, head: &Record) -> i64 {
         let sum = self.key.scope().header(head).sum(head);
         sum.clamp(i64::MIN.into(), i64::MAX.into()) as i64
     }
+}
+
+pub(super) fn edits_of_increment(head: &Head, by: i64, lifetime: Option<Expiry>) -> Vec<Edit> {
+    let mut edits = vec![head.add_to_total(by, lifetime)];
+    edits.extend(lifetime.map(|expiry| head.set_lifetime(expiry)));
+    edits
 }

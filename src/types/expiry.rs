@@ -9,7 +9,7 @@
 //! replica has one of them, or can get one:
 //!
 //! 1. The lifetime is stored on all replicas. Once its generation is sealed, none mints for it.
-//! 2. Each open round of Paxos on an element is outbid, since it may have read the head in time.
+//! 2. Each open round of Paxos on an element or a counter is outbid, since it may have read the head in time.
 //! 3. The elements are deleted on all replicas, and only then the lifetime.
 //!
 //! While a replica is away, the same versions are only *freed*, which that replica can undo. Lists and
@@ -99,14 +99,28 @@ impl<'a> ExpiredRecord<'a> {
             let spread = Edit::of_head(key.head().clone(), own_copy, |_| false, Action::Delete);
             key.write(vec![spread], None, &[]).await?;
         }
-        let mut page = key
-            .read_points(vec![key.head().clone()], ReadMode::MetadataOnly)
-            .await?;
-        let mut head = Self::take_from(&mut page, key, key.head().clone(), attendance);
+        let mut head = Self::read_head(key, attendance).await?;
+        if head.record.has_open_round() {
+            let read = CasRequest::lenient(CasOp::Read);
+            Conditional::new(key).apply(read, None).await?;
+            // That round may have been finished. Any later one finds the time as far on.
+            head = Self {
+                now: head.now,
+                ..Self::read_head(key, attendance).await?
+            };
+        }
         let sealed =
             |record: &Record| record.oldest_generation_by_clock(head.now.minus(SEALING_DELAY));
         head.oldest_generation = sealed(own_copy).min(sealed(&head.record));
         Ok(head)
+    }
+
+    async fn read_head(key: &'a Key<'a>, attendance: Attendance) -> Result<Self, Error> {
+        let head = key.head().clone();
+        let mut page = key
+            .read_points(vec![head.clone()], ReadMode::MetadataOnly)
+            .await?;
+        Ok(Self::take_from(&mut page, key, head, attendance))
     }
 
     /// Deals with the records that depend on this one, and returns the last edits unwritten. Those

@@ -9,11 +9,13 @@ use crate::Error;
 use crate::cluster::View;
 use crate::coordinator::Coordinator;
 use crate::env::Env;
+use crate::protocol::Pace;
 use crate::replica::Replica;
 
 pub struct Keyspace {
     coordinator: Arc<Coordinator>,
     cas_queues: CasQueues,
+    forwarding_pace: Pace,
     transaction_queues: TransactionQueues,
     tickets: Tickets,
     forwards_cas: bool,
@@ -29,6 +31,7 @@ impl Keyspace {
         Self {
             coordinator: Arc::new(coordinator),
             cas_queues: CasQueues::default(),
+            forwarding_pace: Pace::default(),
             transaction_queues: TransactionQueues::default(),
             tickets: Tickets::default(),
             forwards_cas,
@@ -61,6 +64,11 @@ impl Keyspace {
 
     pub(super) fn cas_queues(&self) -> &CasQueues {
         &self.cas_queues
+    }
+
+    /// How long the conditional writes take that this node forwards.
+    pub(super) fn forwarding_pace(&self) -> &Pace {
+        &self.forwarding_pace
     }
 
     pub(super) fn transaction_queues(&self) -> &TransactionQueues {

@@ -83,6 +83,7 @@
 //! | `history` | Earlier versions of a value or field |
 //! | `conditional` | Conditional writes, lists and sorted sets |
 //! | `transactions` | Transactional namespaces, which store every type in a way of their own |
+//! | `idempotency`, `idempotent_write` | The answers to idempotency keys, and a write that has one in an ordinary namespace |
 //! | `view` | What answers the requests of a block of commands, and what runs those |
 //! | `any_type` | Operations on a key of whatever type |
 //! | `scan`, `hash_scan`, `pager`, `cursor` | Listing keys, a page at a time |
@@ -108,6 +109,8 @@ mod fetched;
 mod hash_scan;
 mod head;
 mod history;
+mod idempotency;
+mod idempotent_write;
 mod key;
 mod keyspace;
 mod limits;
@@ -131,6 +134,7 @@ pub use entry::{etag, is_etag_of_conditional_write};
 pub use expiry_sweep::expire_forever;
 pub use hash_scan::scan_by_hash;
 pub use history::ValueHistory;
+pub use idempotent_write::{check_can_repeat, write_once};
 pub use key::Key;
 pub use keyspace::Keyspace;
 pub use marker_audit::audit_markers_forever;

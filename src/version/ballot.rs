@@ -32,9 +32,10 @@
 //! the answers to its proposer count toward choosing it.
 
 use bytes::Bytes;
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
-use super::{Actor, Dot, Expiry, GcEpoch, Payload, Record, Records, Role, Version};
+use super::{Actor, Address, Dot, Expiry, GcEpoch, Payload, Record, Records, Role, Version};
 
 /// Ballots are multiples of this. The writes of one CAS batch share a ballot, and take the numbers
 /// from it up to the next one as their revisions.
@@ -59,6 +60,13 @@ impl Actor {
     const PROPOSAL: Self = Self(1);
     /// Its clock entry is the latest revision, and its version is what that write stored.
     pub const DECIDED: Self = Self(2);
+    /// It mints the totals and lifetimes of counters that rounds of Paxos decide. Only level 2 has it.
+    pub const COUNTED: Self = Self(3);
+
+    /// Whether it is shared by all records, so that its counters in different ones are unrelated.
+    pub fn is_reserved(self) -> bool {
+        self <= Self::COUNTED
+    }
 
     /// Whether it holds an acceptor's state, which a client can neither read nor replace.
     pub fn is_acceptor(self) -> bool {
@@ -74,9 +82,46 @@ pub struct Proposal {
     /// The outcome as finished records, so that a second commit is a harmless merge. The first is
     /// at the address on which Paxos runs.
     pub records: Records,
+    /// Level 1 has only `None`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lineage: Option<Lineage>,
+}
+
+/// What the acceptors of a proposal remember of it for a while, after its record has moved on.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Lineage {
+    /// The revision that it was made from.
+    pub base: u64,
+    /// The id of each ticket that it applies, with the encoded answer. One that is too large is left empty.
+    pub answers: Vec<(u64, Bytes)>,
+}
+
+/// A [`Proposal`] that is decoded without its records.
+#[derive(Deserialize)]
+struct ProposalSummary(u64, IgnoredAny, #[serde(default)] Option<Lineage>);
+
+impl Lineage {
+    pub fn answer_to(&self, ticket: u64) -> Option<&Bytes> {
+        let found = self.answers.iter().find(|(id, _)| *id == ticket);
+        found.map(|(_, answer)| answer)
+    }
 }
 
 impl Proposal {
+    /// One that leaves the record at `address` as it is, and is only to carry others.
+    pub fn without_change(address: &Address, ballot: u64) -> Self {
+        Self {
+            revision: ballot,
+            records: vec![(address.clone(), Record::default())],
+            lineage: None,
+        }
+    }
+
+    /// If not, no revision shows its commit, and it counts as undecided until it is cleared.
+    pub fn changes_own_record(&self) -> bool {
+        self.records.first().is_some_and(|(_, own)| !own.is_empty())
+    }
+
     /// Whether `record` knows of no commit at or above this revision.
     pub fn is_undecided_in(&self, record: &Record) -> bool {
         record.revision() < self.revision
@@ -152,6 +197,21 @@ impl Record {
 
     pub fn proposal(&self) -> Option<Proposal> {
         rmp_serde::from_slice(&self.proposal_version()?.payload.bytes).ok()
+    }
+
+    /// The revision and lineage of the proposal that it holds.
+    pub fn lineage(&self) -> Option<(u64, Lineage)> {
+        let bytes = &self.proposal_version()?.payload.bytes;
+        let ProposalSummary(revision, _, lineage) = rmp_serde::from_slice(bytes).ok()?;
+        Some((revision, lineage?))
+    }
+
+    /// The GC epoch of the last vote, or `None` while it holds a proposal. What that vote has chosen may reach
+    /// this copy until the epoch is behind the horizon.
+    pub(super) fn settled_since(&self) -> Option<GcEpoch> {
+        let vote = self.clock.get(Actor::PROPOSAL);
+        let since = vote.map_or(GcEpoch::default(), |entry| entry.gc_epoch);
+        self.accepted_ballot().is_none().then_some(since)
     }
 
     /// Records a promise. The acceptor has checked that it may give it.

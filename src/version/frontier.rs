@@ -26,7 +26,7 @@ impl Frontier {
     /// Takes in every write that the record has heard of.
     pub fn add(&mut self, record: &Record) {
         for entry in record.clock.entries() {
-            if entry.actor > Actor::DECIDED {
+            if !entry.actor.is_reserved() {
                 self.raise(entry.actor, entry.highest());
             }
         }

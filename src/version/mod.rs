@@ -78,6 +78,7 @@
 //! | `freed` | Expired versions that have lost their bytes |
 //! | `edit` | A client's write to one record |
 //! | `ballot` | Paxos state inside a record |
+//! | `decided_count` | An increment of a counter that Paxos decides |
 //! | `reaping` | Forgetting dead clock entries |
 
 mod address;
@@ -85,6 +86,7 @@ mod ballot;
 mod causal_context;
 mod clock;
 mod counter;
+mod decided_count;
 mod defaults;
 mod edit;
 mod expiry;
@@ -101,7 +103,7 @@ mod roles;
 mod tests;
 
 pub use address::{Address, AddressRange, Kind, LEAVES, leaf_of};
-pub use ballot::{BALLOT_STRIDE, Proposal, ballot_above, is_later_ballot};
+pub use ballot::{BALLOT_STRIDE, Lineage, Proposal, ballot_above, is_later_ballot};
 pub use causal_context::CausalContext;
 pub use clock::{Actor, Dot};
 pub use edit::{Action, Edit};

@@ -53,6 +53,14 @@ pub struct DeletesSeen {
     pub range_tombstone: u32,
 }
 
+impl DeletesSeen {
+    /// For a kept answer, since no flush takes back what a client was told.
+    pub const EVERY_FLUSH: Self = Self {
+        flush: u32::MAX,
+        range_tombstone: 0,
+    };
+}
+
 /// What a version stands for. All but `Value`, `Proposal` and `Register` occur only in a head record.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Role {

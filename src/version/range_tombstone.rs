@@ -88,11 +88,14 @@ impl RangeTombstone {
     /// Whether it deletes this version, which must lie in its range.
     pub fn hides(&self, version: &Version) -> bool {
         let seen = version.payload.attributes.deletes_seen;
+        let is_ordinary = !version.dot.actor.is_reserved();
         match (version.role(), self.range) {
             (Role::Proposal | Role::Register | Role::RangeTombstone, _) => false,
             // A total includes all that its actor has counted in one run.
-            (Role::Counter, _) => self.frontier.covers(Total::of(version).first_dot()),
-            _ if version.dot.actor != Actor::DECIDED => self.frontier.covers(version.dot),
+            (Role::Counter, _) if is_ordinary => {
+                self.frontier.covers(Total::of(version).first_dot())
+            }
+            _ if is_ordinary => self.frontier.covers(version.dot),
             (_, DeletedRange::Collection(_)) => seen.range_tombstone < self.number,
             (_, DeletedRange::Namespace) => seen.flush < self.number,
         }
@@ -172,7 +175,7 @@ impl Record {
     /// Has the conditional write in this record say what it knew of.
     pub fn set_deletes_seen(&mut self, seen: DeletesSeen) {
         for version in &mut self.versions {
-            if version.dot.actor == Actor::DECIDED {
+            if matches!(version.dot.actor, Actor::DECIDED | Actor::COUNTED) {
                 version.payload.attributes.deletes_seen = seen;
             }
         }

@@ -16,6 +16,7 @@ impl Record {
     pub fn trim(&mut self, horizon: GcEpoch) {
         let can_assert = self.can_assert();
         let has_proposal = self.accepted_ballot().is_some();
+        let is_settled = self.settled_since().is_some_and(|since| since < horizon);
         if self.has_traces_of_deletes() {
             self.drop_traces_of_deletes(horizon);
         }
@@ -23,7 +24,12 @@ impl Record {
         self.clock.retain(|entry| {
             // Only this entry shows whether the proposal was committed.
             let proves_commit = has_proposal && entry.actor == Actor::DECIDED;
-            entry.gc_epoch >= horizon || proves_commit || has_written(entry.actor, &self.versions)
+            // A proposal may bring back a version of a counter that this entry has killed.
+            let outlives_round = !is_settled && entry.actor == Actor::COUNTED;
+            entry.gc_epoch >= horizon
+                || proves_commit
+                || outlives_round
+                || has_written(entry.actor, &self.versions)
         });
         debug_assert!(
             !can_assert || self.is_well_formed(),
@@ -84,7 +90,12 @@ impl Record {
         let versions = self.versions.iter();
         let range_tombstones =
             versions.filter_map(|it| Some((it.dot, RangeTombstone::of(it)?.gc_epoch)));
-        self.unused_offsets().chain(range_tombstones)
+        // A round that missed the delete may yet commit a total that needs the offset.
+        let settled_since = self.settled_since();
+        let offsets = self.unused_offsets();
+        let offsets =
+            offsets.filter_map(move |(dot, minted)| Some((dot, minted.max(settled_since?))));
+        offsets.chain(range_tombstones)
     }
 
     /// Every replica does this by itself, so it is no change that the others must hear of.

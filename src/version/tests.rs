@@ -423,6 +423,7 @@ fn a_merge_keeps_the_highest_promise_and_the_latest_proposal() {
         let proposal = Proposal {
             revision: ballot,
             records: Records::new(),
+            lineage: None,
         };
         let mut record = Record::default();
         record.propose(ballot, Some(&proposal), GcEpoch(0));

@@ -12,7 +12,7 @@ from itertools import product
 
 from .cluster import Cluster, Node
 from .peers import LOCAL, VALUE, etcd_rate, replay, start_etcd, start_valkey, valkey_rate
-from .processes import Sandbox, fetch
+from .processes import Sandbox
 from .report import Table
 from .setup import Setup
 
@@ -73,20 +73,21 @@ def valkey(setup: Setup, box: Sandbox) -> float:
 
 
 def failover(setup: Setup) -> Table:
-    """What increments suffer when a namespace's sequencer is frozen or killed."""
+    """What increments suffer when their proposer, or their namespace's sequencer, is frozen or killed."""
     table = Table(
-        ["Engine", "Fault", "Increments", "Failed", "Lost or doubled", "Slowest"],
+        ["Namespace", "Engine", "Fault", "Increments", "Failed", "Lost or doubled", "Slowest"],
         f"{FAILOVER_CLIENTS} connections, for 1 s before the fault and {setup.seconds} s after it.",
     )
     faults = {"Frozen": signal.SIGSTOP, "Killed": signal.SIGKILL}
-    for engine, (fault, number) in product(setup.engines, faults.items()):
+    kinds = {"Transactional": ["--transactions"], "Ordinary": []}
+    for (kind, flags), engine, (fault, number) in product(kinds.items(), setup.engines, faults.items()):
         with Sandbox(setup.directory) as box:
-            cluster = Cluster(box, setup.ringkv, engine, 3, flags=["--transactions"])
-            # One of the three is the sequencer whenever it is up.
+            cluster = Cluster(box, setup.ringkv, engine, 3, flags=flags)
+            # One of the three decides the increments whenever it is up.
             runs = [increment_during(setup, cluster, victim, number) for victim in cluster.nodes]
         counts = (sum(run[column] for run in runs) for column in range(3))
         slowest = max(run[3] for run in runs)
-        table.add(engine, fault, *(f"{count:,.0f}" for count in counts), f"{slowest * 1000:,.0f} ms")
+        table.add(kind, engine, fault, *(f"{count:,.0f}" for count in counts), f"{slowest * 1000:,.0f} ms")
     return table
 
 
@@ -97,7 +98,7 @@ def increment_during(setup: Setup, cluster: Cluster, victim: Node, fault: int) -
         replies = []
         with socket.create_connection((LOCAL, port), 10) as connection, connection.makefile("rb") as lines:
             while (began := time.monotonic()) < end:
-                connection.sendall(f"INCR {victim.name}\r\n".encode())
+                connection.sendall(b"INCR count\r\n")
                 replies.append((lines.readline(), time.monotonic() - began))
         return replies
 
@@ -110,7 +111,10 @@ def increment_during(setup: Setup, cluster: Cluster, victim: Node, fault: int) -
         replies = [reply for client in clients for reply in client]
     victim.process.send_signal(signal.SIGCONT)
     cluster.restart(victim)
-    stored = int(fetch(victim.port, f"/v1/kv/default/{victim.name}"))
+    with socket.create_connection((LOCAL, ports[0]), 10) as connection, connection.makefile("rb") as lines:
+        connection.sendall(b"GETDEL count\r\n")
+        lines.readline()
+        stored = int(lines.readline())
 
     sums = [int(line[1:]) for line, _ in replies if line.startswith(b":")]
     wrong = abs(stored - len(sums)) + len(sums) - len(set(sums))

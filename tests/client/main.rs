@@ -8,5 +8,6 @@
 mod cluster;
 mod lists_and_sorted_sets;
 mod relay;
+mod resends;
 mod transactions;
 mod values;

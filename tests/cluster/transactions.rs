@@ -1,13 +1,9 @@
 //! Transactional namespaces, through HTTP, the command line and the Redis protocol.
 
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::thread;
-use std::time::Duration;
-
-use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::common::{Answer, Cluster, Http};
+use crate::faults::during_faults;
 
 fn start(count: usize) -> Cluster {
     let mut cluster = Cluster::empty("sled");
@@ -257,39 +253,14 @@ fn orders_equal_the_stock_taken_under_kills_and_freezes() {
         clients[0].put(item, STOCK.to_string()).is(204);
     }
 
-    let is_over = AtomicBool::new(false);
-    let place_orders = |buyer: usize| {
-        let mut nodes = clients.iter().cycle().skip(buyer);
-        let mut placed = 0;
-        while !is_over.load(SeqCst) {
-            // With no condition, only the idempotency key keeps a repeat from counting.
-            let order = format!("order:{buyer}:{placed}");
-            let mut body = checkout(&order);
-            body["if"] = json!([]);
-            let mut sends = nodes
-                .by_ref()
-                .take(1000)
-                .map(|http| with_key(http, &order, &body));
-            assert!(sends.any(|answer| answer.status == 200));
-            placed += 1;
-        }
-        placed
-    };
-    let placed: u64 = thread::scope(|scope| {
-        let buyers = Vec::from_iter((0..4).map(|buyer| scope.spawn(move || place_orders(buyer))));
-        let pause = || thread::sleep(Duration::from_millis(400));
-        for node in 0..3 {
-            pause();
-            cluster[node].kill();
-            pause();
-            cluster[node].restart();
-            cluster[node].await_ready();
-            cluster[node].signal(Signal::STOP);
-            pause();
-            cluster[node].signal(Signal::CONT);
-        }
-        is_over.store(true, SeqCst);
-        buyers.into_iter().map(|buyer| buyer.join().unwrap()).sum()
+    let placed = during_faults(&mut cluster, &[0, 1, 2], |buyer, round| {
+        // With no condition, only the idempotency key keeps a repeat from counting.
+        let order = format!("order:{buyer}:{round}");
+        let mut body = checkout(&order);
+        body["if"] = json!([]);
+        let nodes = clients.iter().cycle().skip(buyer + round as usize % 3);
+        let mut sends = nodes.take(1000).map(|http| with_key(http, &order, &body));
+        assert!(sends.any(|answer| answer.status == 200));
     });
 
     let mut redis = cluster[1].redis();

@@ -2,6 +2,7 @@
 
 import socket
 import unittest
+from collections.abc import Callable
 from random import Random
 
 from commands import POOLS, draw
@@ -29,51 +30,17 @@ end
 return replies
 """
 
-READS = {
-    "string": ["GET"],
-    "hash": ["HGETALL"],
-    "set": ["SMEMBERS"],
-    "list": ["LRANGE", "0", "-1"],
-    "zset": ["ZRANGE", "0", "-1", "WITHSCORES"],
-    "none": ["EXISTS"],
-}
+WATCHABLE = {*POOLS["key"], "lex", "flt"}
 
 Block = list[list[str]]
+# To ringkv, and to Valkey.
+Pair = tuple[Connection, Connection]
 
 
-class Watch:
-    """What has become of one connection's watched keys, as Valkey shows them."""
-
-    def __init__(self, observer: Connection) -> None:
-        self.observer = observer
-        self.contents: dict[str, object] = {}
-        self.has_changed = False
-        self.was_written = False
-
-    def add(self, key: str) -> None:
-        self.contents.setdefault(key, self.content_of(key))
-
-    def note(self, block: Block) -> None:
-        self.has_changed |= any(
-            self.content_of(key) != content for key, content in self.contents.items()
-        )
-        self.was_written |= any(
-            self.contents.keys() & words[1:] and self.is_write(words[0])
-            for words in block
-        )
-
-    def is_open_question(self) -> bool:
-        """Writes that leave a key as it was may or may not abort, as docs/transactions.md says."""
-        return self.was_written and not self.has_changed
-
-    def content_of(self, key: str) -> object:
-        name, *rest = READS[self.observer.call("TYPE", key)[1]]
-        content = self.observer.ask([name, key, *rest])
-        return content, self.observer.call("PEXPIRETIME", key)
-
-    def is_write(self, name: str) -> bool:
-        ((_, info),) = self.observer.call("COMMAND", "INFO", name)[1]
-        return not info or ("+", "readonly") not in info[2][1]
+def with_purges(block: Block) -> Block:
+    """Valkey's DBSIZE counts a key that MSETEX has made with a past expiry, until something looks at it."""
+    purge = [["EXISTS", *POOLS["key"]]]
+    return [it for words in block for it in [words] + purge * (words[0] == "MSETEX")]
 
 
 def draw_any_block(dice: Random) -> Block:
@@ -86,7 +53,7 @@ def draw_any_block(dice: Random) -> Block:
             words += ["COUNT", "1000"]
     if dice.random() < 0.02:
         block.insert(dice.randint(0, len(block)), ["FLUSHDB"])
-    return block
+    return with_purges(block)
 
 
 def run_script(connection: Connection, block: Block) -> list[Reply]:
@@ -107,8 +74,22 @@ def agree_in_block(words: list[str], ours: Reply, theirs: Reply) -> bool:
     return len(ours[1]) == len(theirs[1])
 
 
+def draw_write(dice: Random) -> list[str]:
+    """A command that names a key, and so may write it."""
+    while True:
+        words = draw_any_block(dice)[0]
+        if WATCHABLE.intersection(words):
+            return words
+
+
 class Transactions(unittest.TestCase):
     def test_replies_agree(self) -> None:
+        self.compare(self.play)
+
+    def test_the_same_writes_abort_a_watcher(self) -> None:
+        self.compare(self.watch_each_write)
+
+    def compare(self, play: Callable[[Random, list[Pair]], None]) -> None:
         nodes = self.enterContext(cluster(3, "--transactions"))
         path = self.enterContext(valkey())
         for seed in SEEDS:
@@ -123,41 +104,42 @@ class Transactions(unittest.TestCase):
                 connection.call("HELLO", str(2 + seed % 2))
                 self.assertEqual(connection.call("FLUSHALL"), ("+", "OK"))
             with self.subTest(seed=seed):
-                self.play(Random(seed), pairs)
+                play(Random(seed), pairs)
 
-    def play(self, dice: Random, pairs: list[tuple[Connection, Connection]]) -> None:
+    def watch_each_write(self, dice: Random, pairs: list[Pair]) -> None:
+        """Each command runs twice, since a repeat mostly leaves its key as it was."""
+        watchers, writers, _ = pairs
+        for _ in range(STEPS // 4):
+            words = draw_write(dice)
+            key = dice.choice([word for word in words if word in WATCHABLE])
+            for _ in range(2):
+                aborts = []
+                for watcher, writer in zip(watchers, writers, strict=True):
+                    watcher.call("WATCH", key)
+                    writer.call(*words)
+                    aborts.append(watcher.run_block([["PING"]])[0][0] == ABORTED)
+                self.assertEqual(*aborts, f"{words} with a watch on {key}")
+
+    def play(self, dice: Random, pairs: list[Pair]) -> None:
         story: list[object] = []
         aborted = 0
-        observer = pairs[0][1]
-        watches = [Watch(observer) for _ in pairs]
         for _ in range(STEPS):
             client = dice.randrange(len(pairs))
             ours, theirs = pairs[client]
             action = dice.choice(["command", "command", "watch", "block", "script"])
             if action in ("command", "watch"):
                 watch = ["WATCH", dice.choice(POOLS["key"])]
-                words = watch if action == "watch" else draw(dice)
-                story.append((client, words))
-                if difference := differ(words, ours, theirs):
-                    self.fail(f"{difference}, after {story[-12:]}")
-                if action == "watch":
-                    watches[client].add(words[1])
-                else:
-                    for each in watches:
-                        each.note([words])
+                for words in with_purges([watch if action == "watch" else draw(dice)]):
+                    story.append((client, words))
+                    if difference := differ(words, ours, theirs):
+                        self.fail(f"{difference}, after {story[-12:]}")
                 continue
 
             block = draw_any_block(dice)
             story.append((client, action, block))
-            if action == "block":
-                if watches[client].is_open_question():
-                    self.assertEqual(ours.call("UNWATCH"), theirs.call("UNWATCH"))
-                watches[client] = Watch(observer)
             run = Connection.run_block if action == "block" else run_script
             got, wanted = run(ours, block), run(theirs, block)
             aborted += wanted[0][0] == ABORTED
-            for each in watches:
-                each.note(block)
             if len(got) != len(wanted) or not all(
                 map(agree_in_block, block, got, wanted)
             ):

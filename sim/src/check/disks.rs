@@ -19,6 +19,7 @@ const FIELD: u8 = 1;
 const TREE_NODE: u8 = 4;
 const ORPHANED_TREE: u8 = 5;
 const BALLOT_FLOOR: u8 = 6;
+const ANSWER: u8 = 8;
 /// Stands for the name of a namespace that the cluster config no longer has.
 const DROPPED: &str = "(dropped)/";
 
@@ -131,4 +132,9 @@ fn describe(copy: &StoredRecord) -> String {
         copy.clock_entries,
         copy.digest as u16
     )
+}
+
+/// Whether the record holds the answer to an idempotency key, or its reservation.
+pub fn is_kept_answer(record: &StoredRecord) -> bool {
+    record.kind == ANSWER && record.versions > 0
 }

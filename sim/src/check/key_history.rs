@@ -2,6 +2,7 @@
 
 use super::quorum::QuorumRules;
 use crate::history::{Op, TypedOp};
+use crate::settings::Resend;
 use crate::tally::Excuse;
 use crate::typed::{Completion, Invocation};
 
@@ -22,10 +23,16 @@ impl<'a> KeyHistory<'a> {
     /// The lost disk after which the request's answer can be anything, if there is one.
     pub fn excuse(&self, typed: &TypedOp) -> Option<Excuse> {
         // These checkers ask of each write whether the read must see it, which is finer.
-        if matches!(
+        let is_crdt = matches!(
             typed.task,
             Invocation::Members | Invocation::Count | Invocation::Increment(_) | Invocation::Recall
-        ) {
+        );
+        // An increment with an idempotency key is a conditional write, and rests on the votes of a majority.
+        let is_decided = |other: &TypedOp| {
+            matches!(other.task, Invocation::Increment(_))
+                && other.op.settings.resend == Resend::WithKey
+        };
+        if is_crdt && !self.visible_to(&typed.op).any(is_decided) {
             return None;
         }
         let (_, first) = self.ops[0];

@@ -52,8 +52,8 @@ mod versions;
 
 pub use collections::excuse as collection_excuse;
 pub use disks::{
-    Agreed, DiskContents, agreed_values, count_differing, is_live_tree_node, leftover_garbage,
-    name_of,
+    Agreed, DiskContents, agreed_values, count_differing, is_kept_answer, is_live_tree_node,
+    leftover_garbage, name_of,
 };
 use quorum::QuorumRules;
 pub use survivors::{HELD_VALUE, has_lost_majority, serves_held_values};

@@ -226,10 +226,11 @@ fn draw_clients(rng: &Rng, feature: Option<Feature>) -> String {
     let blind = rng.one_of([0, 0, 10, 50, 100]);
     let sloppy = rng.one_of([0, 0, 0, 20, 60]);
     let mixed = rng.one_of([0, 0, 20, 50]);
+    let resends = rng.one_of([0, 0, 20, 60]);
     format!(
         "{namespace}{own_namespace}clients {count} with={with}{features} fields={fields}% \
          groups={groups}% keys={keys} think={think}ms r={r} w={w} timeout={timeout}ms reads={reads}% deletes={deletes}% \
-         blind={blind}% sloppy={sloppy}% mixed={mixed}%"
+         blind={blind}% sloppy={sloppy}% mixed={mixed}% resends={resends}%"
     )
 }
 

@@ -11,7 +11,7 @@ use ringkv::{Code, Error, Options, Value};
 use crate::bank::Book;
 use crate::history::{History, Kind, Moment, Op, Outcome, TypedOp};
 use crate::redis_log::RedisLog;
-use crate::settings::Settings;
+use crate::settings::{Resend, Settings};
 use crate::typed::{Completion, Invocation};
 use crate::violation::Promise;
 use crate::world::{Cluster, MachineId, Tag, Unanswered};
@@ -114,6 +114,18 @@ impl Clients {
 
     /// Has a node carry out a request, without recording it.
     pub(super) async fn exchange(
+        &self,
+        via: MachineId,
+        request: Request,
+        settings: Settings,
+    ) -> Answer {
+        match settings.resend {
+            Resend::Never => self.exchange_once(via, request, settings).await,
+            _ => Box::pin(self.exchange_with_resends(via, request, settings)).await,
+        }
+    }
+
+    pub(super) async fn exchange_once(
         &self,
         via: MachineId,
         request: Request,

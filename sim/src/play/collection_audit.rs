@@ -185,8 +185,11 @@ impl Player {
         keys
     }
 
+    /// The answer to an idempotency key rightly outlasts its key, until it has expired.
     fn keys_on_disks(&self) -> BTreeSet<String> {
-        let names = self.disk_contents().into_keys();
+        let mut contents = self.disk_contents();
+        contents.retain(|_, copies| !copies.values().all(check::is_kept_answer));
+        let names = contents.into_keys();
         names.map(|name| key_of(&name).to_owned()).collect()
     }
 

@@ -187,6 +187,10 @@ impl RandomClient {
             for _ in 0..rng.one_of([1, 2, 2, 3]) {
                 let request = episode.draw(rng);
                 let via = self.draw_node()?;
+                let settings = Settings {
+                    resend: self.draw_resend(),
+                    ..settings
+                };
                 let delay = rng.millis(0..=8);
                 let clients = clients.clone();
                 let key = key.clone();

@@ -12,6 +12,7 @@ use crate::features::{
 };
 use crate::history::Logged;
 use crate::rng::Rng;
+use crate::settings::Resend;
 use crate::workload::{MAX_OPS_PER_KEY, MAX_UNKNOWN_PER_KEY};
 
 /// A lock as its client last changed it. The lease may have run out since.
@@ -95,7 +96,11 @@ impl RandomClient {
     async fn use_history(&self) {
         let (key, request) = draw_on_history(&self.rng, &self.clients.history.lock().versioned);
         if let Some(via) = self.draw_node() {
-            let settings = self.with_majorities();
+            let mut settings = self.with_majorities();
+            // A history refuses an idempotency key, and has a ticket sent again without.
+            if settings.resend == Resend::WithKey {
+                settings.resend = Resend::WithTicket;
+            }
             self.clients
                 .send_versioned(&key, request, via, settings)
                 .await;

@@ -17,6 +17,7 @@
 //! | `liveness` | The checks of what must happen in the end, such as convergence |
 //! | `outcome`, `baseline`, `poller` | Matching answers, counting from `measure`, and waiting with a deadline |
 //! | `clients`, `groups` | Sending and recording requests on one value, and on several |
+//! | `resending` | Sending a write again, with a ticket or an idempotency key |
 //! | `feature_requests`, `feature_clients` | Sending and drawing the requests of `features` |
 //! | `collections`, `collection_audit` | The same for maps, sets and counters, and their checks at rest |
 //! | `random_client`, `redis_clients`, `bank_clients`, `pool` | The background clients, which draw their requests |
@@ -44,6 +45,7 @@ mod redis_clients;
 mod redis_step;
 mod requests;
 mod rescue;
+mod resending;
 mod ring;
 mod steps;
 mod torn_trees;

@@ -12,7 +12,7 @@ use super::groups::{MAP, MapChange};
 use crate::history::{Kind, TypedOp};
 use crate::rng::Rng;
 use crate::script::Load;
-use crate::settings::Settings;
+use crate::settings::{Resend, Settings};
 use crate::typed::{Invocation, MAP_PREFIX};
 use crate::workload::Workload;
 use crate::world::{Machine, MachineId};
@@ -142,8 +142,16 @@ impl RandomClient {
             r: Quorum::Majority,
             w: Quorum::Majority,
             sloppy: false,
+            resend: self.draw_resend(),
             ..self.load.settings
         }
+    }
+
+    pub(super) fn draw_resend(&self) -> Resend {
+        if self.load.resends == 0 || !self.rng.chance(self.load.resends) {
+            return Resend::Never;
+        }
+        self.rng.one_of([Resend::WithTicket, Resend::WithKey])
     }
 
     async fn send_typed(&self, key: &str, invocation: Invocation) -> Option<TypedOp> {

@@ -324,6 +324,7 @@ impl Parser {
             deletes: words.setting("deletes", percent)?.unwrap_or(10),
             blind: words.setting("blind", percent)?.unwrap_or(10),
             sloppy: words.setting("sloppy", percent)?.unwrap_or(0),
+            resends: words.setting("resends", percent)?.unwrap_or(0),
             mixed: words.setting("mixed", percent)?.unwrap_or(0),
             features: words
                 .setting("features", |list| list.split(',').map(feature).collect())?

@@ -212,6 +212,8 @@ pub struct Load {
     pub sloppy: u32,
     /// Requests that draw their own R and W.
     pub mixed: u32,
+    /// Conditional writes and increments that are sent again until they have an answer.
+    pub resends: u32,
     /// Requests on the fields of a map.
     pub fields: u32,
     /// Requests on several values at once: batches, listings and changes of several fields.

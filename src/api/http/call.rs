@@ -75,11 +75,26 @@ impl Call<'_> {
                 .query
                 .get("timeout", Code::BadRequest, humantime::parse_duration)?,
             ttl: self.query.get("ttl", Code::BadRequest, str::parse)?,
-            // The IETF's draft has it in quotes, and most clients send it bare.
-            idempotency_key: self
-                .header(&wire::IDEMPOTENCY_KEY, Code::BadRequest)?
-                .map(|key| key.trim_matches('"').into()),
+            idempotency_key: self.idempotency_key()?,
         })
+    }
+
+    fn idempotency_key(&self) -> Result<Option<String>, Error> {
+        let in_query = self
+            .query
+            .get("idempotency_key", Code::BadRequest, str::parse)?;
+        match (
+            in_query,
+            self.header(&wire::IDEMPOTENCY_KEY, Code::BadRequest)?,
+        ) {
+            (in_query, None) => Ok(in_query),
+            // The IETF's draft has it in quotes, and most clients send it bare.
+            (None, Some(header)) => Ok(Some(header.trim_matches('"').into())),
+            (Some(_), Some(_)) => Err(Error::new(
+                Code::BadRequest,
+                "the idempotency key is given twice",
+            )),
+        }
     }
 
     /// The bounds and paging of a listing, from the query.

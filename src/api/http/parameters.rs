@@ -80,11 +80,18 @@ pub(super) static CONTEXT_HEADER: &[Parameter] = &[header(
     "Replaces only the versions that this context saw",
 )];
 
-pub(super) static IDEMPOTENCY: &[Parameter] = &[header(
-    "Idempotency-Key",
-    "",
-    "In a transactional namespace, a repeat within ten minutes gets the first answer",
-)];
+pub(super) static IDEMPOTENCY: &[Parameter] = &[
+    header(
+        "Idempotency-Key",
+        "",
+        "A repeat within ten minutes gets the first answer. A write that cannot honour it is refused",
+    ),
+    query(
+        "idempotency_key",
+        ValueType::Text(""),
+        "In place of the header Idempotency-Key, which release 1 would ignore",
+    ),
+];
 
 pub(super) static CONDITIONS: &[Parameter] = &[
     header(

@@ -82,7 +82,9 @@ pub(super) fn status_of(code: Code) -> StatusCode {
         | Code::Refused => StatusCode::CONFLICT,
         Code::IdempotencyKeyReused => StatusCode::UNPROCESSABLE_ENTITY,
         Code::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
-        Code::NotMember | Code::Unavailable | Code::Overloaded => StatusCode::SERVICE_UNAVAILABLE,
+        Code::NotMember | Code::Unavailable | Code::Overloaded | Code::WindowMissed => {
+            StatusCode::SERVICE_UNAVAILABLE
+        }
         Code::DeadlinePassed => StatusCode::GATEWAY_TIMEOUT,
         Code::DiskFull => StatusCode::INSUFFICIENT_STORAGE,
         Code::Internal | Code::Other => StatusCode::INTERNAL_SERVER_ERROR,

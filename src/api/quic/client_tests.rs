@@ -57,6 +57,7 @@ impl Service for Fake {
                     addresses,
                     namespaces: vec![("default".into(), 0, 3)],
                     preference: vec![vec![0, 1, 2, 3]],
+                    tickets: None,
                 }));
             };
             self.script.asked.lock().push(self.index);

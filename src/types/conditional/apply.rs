@@ -7,7 +7,7 @@ use futures_util::{StreamExt, stream};
 
 use super::batch::CasBatch;
 use super::forward::send_to_proposer;
-use super::request::{ForwardedCas, Generations, is_tree_op};
+use super::request::{ForwardedCas, Generations, Idempotency, Keyed, is_tree_op};
 use super::surroundings::Surroundings;
 use crate::env::{Bug, Mark};
 use crate::protocol::{CasOp, CasRequest, Decision, MAX_VALUE, Ttl, Type, Value, WallTime};
@@ -26,11 +26,23 @@ const ROUNDS_AT_ONCE: usize = 128;
 /// A key as the target of CAS requests.
 pub struct Conditional<'a> {
     key: &'a Key<'a>,
+    idempotency: Option<Idempotency>,
 }
 
 impl<'a> Conditional<'a> {
     pub fn new(key: &'a Key<'a>) -> Self {
-        Self { key }
+        Self {
+            key,
+            idempotency: None,
+        }
+    }
+
+    /// For one write that has an idempotency key.
+    pub(in crate::types) fn once(key: &'a Key<'a>, idempotency: Idempotency) -> Self {
+        Self {
+            key,
+            idempotency: Some(idempotency),
+        }
     }
 
     /// Applies the request to the key's value, list or sorted set.
@@ -39,13 +51,7 @@ impl<'a> Conditional<'a> {
         let scope = self.key.scope();
         let is_plain_tree_read =
             is_tree_op(&request) && !request.is_write() && request.conditions.is_empty();
-        let cas = ForwardedCas {
-            namespace: scope.namespace().id,
-            address: self.key.head().clone(),
-            request,
-            ttl,
-            generations: Generations::default(),
-        };
+        let cas = self.request_on(self.key.head().clone(), request, ttl);
 
         if is_plain_tree_read {
             match self.read_optimistically(&cas).await {
@@ -94,11 +100,8 @@ impl<'a> Conditional<'a> {
         }
         let header = head.as_ref().map(|head| &head.header);
         let cas = ForwardedCas {
-            namespace: scope.namespace().id,
-            address: address.clone(),
-            request,
-            ttl,
             generations: header.map(Generations::of).unwrap_or_default(),
+            ..self.request_on(address.clone(), request, ttl)
         };
 
         let decision = self.decide(cas).await?;
@@ -116,6 +119,15 @@ impl<'a> Conditional<'a> {
         Ok(decision)
     }
 
+    /// Adds to the key's counter, and returns its value. The write must have an idempotency key.
+    pub(in crate::types) async fn count(&self, by: i64, ttl: Option<Ttl>) -> Result<i64, Error> {
+        let request = CasRequest::new(CasOp::Add { by, min: None });
+        self.check(&request)?;
+        let mut cas = self.request_on(self.key.head().clone(), request, ttl);
+        cas.keyed.iter_mut().for_each(|it| it.is_on_counter = true);
+        Ok(self.send(cas).await?.number.unwrap_or(0))
+    }
+
     /// Applies a request to each of these elements, as part of a change to their whole collection.
     /// The marker and the history are left to the caller.
     pub(in crate::types) async fn apply_to_each(
@@ -126,11 +138,8 @@ impl<'a> Conditional<'a> {
         let mut rounds = Vec::with_capacity(elements.len());
         for (address, request) in elements {
             rounds.push(self.send(ForwardedCas {
-                namespace: self.key.scope().namespace().id,
-                address,
-                request,
-                ttl: None,
                 generations: Generations::of(header),
+                ..self.request_on(address, request, None)
             }));
         }
 
@@ -145,6 +154,18 @@ impl<'a> Conditional<'a> {
         match errors.max_by_key(|error| error.applied == Applied::Unknown) {
             Some(error) => Err(self.key.flag_partial_write(error)),
             None => Ok(()),
+        }
+    }
+
+    fn request_on(&self, address: Address, request: CasRequest, ttl: Option<Ttl>) -> ForwardedCas {
+        let keyed = |idempotency| Keyed {
+            idempotency,
+            is_on_counter: false,
+        };
+        ForwardedCas {
+            ttl,
+            keyed: self.idempotency.clone().map(keyed).map(Box::new),
+            ..ForwardedCas::new(self.key.scope().namespace().id, address, request)
         }
     }
 

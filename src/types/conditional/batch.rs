@@ -9,15 +9,17 @@ use super::tree::{NodeCache, Trees};
 use super::tree_node::TreeRoots;
 use super::tree_op::apply_to_trees;
 use crate::Error;
-use crate::env::Bug;
+use crate::env::{Bug, Mark};
 use crate::protocol::{CasOp, Context, Decision, Entry, Summary, WallTime};
 use crate::types::conflicts::context_of_value;
+use crate::types::counters::{Counter, edits_of_increment};
 use crate::types::entry::{entry_of_version, etag, summary_of_head};
+use crate::types::head::Head;
 use crate::types::key::Key;
 use crate::types::limits::checked_payload;
 use crate::version::{
     Actor, Address, CausalContext, DeletesSeen, Expiry, GcEpoch, Header, Kind, Payload, Proposal,
-    Record, Role, Version,
+    Record, Role, Version, check_overflow,
 };
 
 #[derive(Clone)]
@@ -110,6 +112,43 @@ impl<'a> CasBatch<'a> {
         })
     }
 
+    /// As [`Self::apply`], for an increment of a counter.
+    pub fn count(&mut self, cas: &ForwardedCas, by: i64, revision: u64) -> Result<Decision, Error> {
+        let scope = self.key.scope();
+        scope.require_time_for([&self.record])?;
+        let header = self.header();
+        header.check(Role::Counter)?;
+        // The new revision would replace a conditional write of another type, which has raced with the counter.
+        let mut versions = self.record.versions().iter();
+        if let Some(other) =
+            versions.find(|it| it.dot.actor == Actor::DECIDED && header.is_visible(it))
+        {
+            return Err(other.role().wrong_type_error(Role::Counter));
+        }
+        check_overflow(header.sum(&self.record), by)?;
+
+        let counter = Counter::new(self.key);
+        let head = Head::new(self.key, &self.record, &header);
+        let edits = edits_of_increment(&head, by, counter.new_lifetime(cas.ttl)?);
+        let delta = self
+            .record
+            .decide_count(&edits, revision, self.gc_epoch, scope.now())?;
+        self.orphan_replaced_tree(None, revision)?;
+        self.record.merge(&delta);
+        self.delta.merge(&delta);
+        scope.env().mark(Mark::CountDecided);
+        Ok(Decision {
+            met: true,
+            existed: header.has(Role::Counter),
+            revision,
+            etag: None,
+            context: self.context(&cas.address),
+            entries: Vec::new(),
+            number: Some(counter.value_of(&self.record)),
+            pieces: Vec::new(),
+        })
+    }
+
     /// The record as the requests have left it, if they have changed it.
     pub fn changed_record(&self) -> Option<&Record> {
         (self.delta.revision() > 0).then_some(&self.record)
@@ -132,7 +171,11 @@ impl<'a> CasBatch<'a> {
         for (_, record) in &mut records {
             record.set_deletes_seen(seen);
         }
-        Some(Proposal { revision, records })
+        Some(Proposal {
+            revision,
+            records,
+            lineage: None,
+        })
     }
 
     /// Fails if the key has another type than the request needs.

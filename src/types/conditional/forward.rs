@@ -5,16 +5,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use tokio::time::{Instant, sleep_until};
 
-use super::propose::propose;
 use super::request::ForwardedCas;
+use super::resent::propose_once;
 use crate::env::Mark;
-use crate::protocol::{Decision, preferred_replica};
+use crate::protocol::{Decision, Resender, TimeReading, preferred_replica};
 use crate::ring::NodeId;
 use crate::transport::{PeerRequest, PeerResponse};
 use crate::types::key::Key;
 use crate::types::keyspace::Keyspace;
-use crate::types::scope::Scope;
 use crate::{Applied, Code, Error};
 
 /// Proposes a CAS request that another node has forwarded, and returns the encoded decision.
@@ -29,71 +29,136 @@ pub async fn serve_forwarded_cas(
         .shard_of(cas.namespace, &cas.address.key());
     let deadline = keyspace.env().now() + timeout;
 
-    let decision = propose(keyspace, shard, cas, deadline).await?;
+    let decision = propose_once(keyspace, shard, cas, deadline).await?;
     Ok(rmp_serde::to_vec(&decision).map_err(garbled)?.into())
 }
 
-/// Has the key's proposer decide the request: the next one if it stops, or this node if it is
+/// Has the key's proposer decide the request: the next one if it stops or falls silent, or this node if it is
 /// unavailable.
-pub(super) async fn send_to_proposer(key: &Key<'_>, cas: ForwardedCas) -> Result<Decision, Error> {
+pub(super) async fn send_to_proposer(
+    key: &Key<'_>,
+    mut cas: ForwardedCas,
+) -> Result<Decision, Error> {
     let scope = key.scope();
-    while let Some(proposer) = choose_proposer(key)
-        && proposer != scope.view().me
-        && scope.keyspace().forwards_cas()
-    {
-        let encoded = rmp_serde::to_vec(&cas).map_err(garbled)?;
-        let mut error = match forward(scope, proposer, encoded.into()).await {
-            Ok(decision) => return rmp_serde::from_slice(&decision).map_err(garbled),
+    let (keyspace, env) = (scope.keyspace(), scope.env());
+    let mut proposer = choose_proposer(key, env.now());
+    if proposer.is_none() && cas.keyed.is_none() {
+        return propose_once(keyspace, key.shard(), cas, scope.deadline()).await;
+    }
+
+    // Only the client that has made a ticket knows all of its windows, so it is left to resend that.
+    let clients_ticket = cas.request.ticket;
+    let is_repeatable = clients_ticket.is_some() || !cas.request.is_write();
+    let mut resender = resender_for(key, &cas);
+    loop {
+        cas.request.ticket = clients_ticket.or_else(|| resender.next_ticket(env.now()));
+        let outcome = match proposer {
+            Some(node) => forward(key, node, &cas, is_repeatable || resender.can_resend()).await,
+            None => propose_once(keyspace, key.shard(), cas.clone(), scope.deadline()).await,
+        };
+        let error = match outcome {
+            Ok(decision) => {
+                resender.note_answer(keyspace.forwarding_pace(), env.now());
+                return Ok(decision);
+            }
             Err(error) => error,
         };
-        if !cas.request.is_write() {
-            error.applied = Applied::No;
+
+        if let Some(time) = resender.resend_at(&error, env.now()) {
+            if time >= scope.deadline() {
+                let late = Error::new(Code::DeadlinePassed, error.detail);
+                return Err(resender.conclude(late));
+            }
+            if resender.is_in_doubt() {
+                env.mark(Mark::ConditionalWriteResent);
+            }
+            sleep_until(time).await;
+            proposer = choose_proposer(key, env.now());
+            continue;
         }
-        // A write that may have been applied must not be proposed a second time.
-        if error.applied == Applied::Unknown || error.code != Code::Unavailable {
-            return Err(error);
-        }
-        if !scope.view().has_stopped(proposer) {
+        let was_refused = error.applied == Applied::No && error.code == Code::Unavailable;
+        let Some(node) = proposer.filter(|_| was_refused) else {
+            return Err(resender.conclude(error));
+        };
+        proposer = if scope.view().is_prompt(node, env.now()) {
             // Any node can propose, and this one may reach replicas that the other cannot.
-            scope.env().mark(Mark::ProposedInStead);
-            break;
-        }
+            env.mark(Mark::ProposedInStead);
+            None
+        } else {
+            choose_proposer(key, env.now()).filter(|_| env.now() < scope.deadline())
+        };
     }
-    propose(scope.keyspace(), key.shard(), cas, scope.deadline()).await
 }
 
 /// Whether [`send_to_proposer`] would have this node propose.
 pub(super) fn proposes_here(key: &Key) -> bool {
-    let scope = key.scope();
-    !scope.keyspace().forwards_cas() || choose_proposer(key) == Some(scope.view().me)
+    choose_proposer(key, key.scope().env().now()).is_none()
 }
 
-/// The first replica that answers promptly, starting from the key's preferred one. All nodes that
-/// agree on who is up choose the same, so that its requests share batches and do not outbid each
-/// other.
-fn choose_proposer(key: &Key) -> Option<NodeId> {
+fn resender_for(key: &Key, cas: &ForwardedCas) -> Resender {
+    let scope = key.scope();
+    let request = &cas.request;
+    if cas.keyed.is_some() {
+        return Resender::with_idempotency_key();
+    }
+    let can_have_ticket = scope.view().uses_tickets() && scope.now().is_known();
+    if !(can_have_ticket && request.is_write() && request.ticket.is_none()) {
+        return Resender::default();
+    }
+    let clock = TimeReading {
+        time: scope.now(),
+        at: scope.began(),
+    };
+    let reach = scope.keyspace().forwarding_pace().reach(request.weight());
+    Resender::with_tickets(scope.env().random(), clock, reach)
+}
+
+/// The first replica that answers promptly, starting from the key's preferred one, or `None` for this node. All
+/// nodes that agree on who is up choose the same, so that its requests share batches and do not outbid each other.
+fn choose_proposer(key: &Key, now: Instant) -> Option<NodeId> {
     let scope = key.scope();
     let view = scope.view();
-    let replicas = view
-        .replicas(key.shard())
-        .map_or(&[][..], |replicas| replicas.current);
+    let replicas = replicas_of(key);
     let preferred = preferred_replica(&key.head().key(), replicas.len());
 
     let (earlier, from_preferred) = replicas.split_at(preferred);
     let mut candidates = from_preferred.iter().chain(earlier).copied();
-    candidates.find(|&node| view.is_prompt(node, scope.began()))
+    let chosen = candidates.find(|&node| view.is_prompt(node, now));
+    chosen.filter(|&node| node != view.me && scope.keyspace().forwards_cas())
 }
 
-/// Sends an encoded [`ForwardedCas`], and returns the encoded [`Decision`].
-async fn forward(scope: &Scope<'_>, proposer: NodeId, cas: Bytes) -> Result<Bytes, Error> {
-    let request = |wait| PeerRequest::ForwardCas { request: cas, wait };
-    let coordinator = scope.coordinator();
-    let view = scope.view();
-    let deadline = scope.deadline();
-    match coordinator.forward(view, proposer, deadline, request).await {
-        Ok(PeerResponse::Decided(decision)) => Ok(decision),
+fn replicas_of<'a>(key: &Key<'a>) -> &'a [NodeId] {
+    let replicas = key.scope().view().replicas(key.shard());
+    replicas.map_or(&[], |replicas| replicas.current)
+}
+
+/// With `may_give_up`, it does not wait for a proposer that has fallen silent.
+async fn forward(
+    key: &Key<'_>,
+    proposer: NodeId,
+    cas: &ForwardedCas,
+    may_give_up: bool,
+) -> Result<Decision, Error> {
+    let scope = key.scope();
+    let encoded = rmp_serde::to_vec(cas).map_err(garbled)?.into();
+    let request = |wait| PeerRequest::ForwardCas {
+        request: encoded,
+        wait,
+    };
+    // With fewer than three replicas, no majority is left without the proposer.
+    let substitutes = Some(replicas_of(key)).filter(|it| may_give_up && it.len() > 2);
+    let forwarded = scope.coordinator().forward_unless_silent(
+        scope.view(),
+        proposer,
+        substitutes.unwrap_or_default(),
+        scope.deadline(),
+        request,
+    );
+    match forwarded.await {
+        Ok(PeerResponse::Decided(decision)) => rmp_serde::from_slice(&decision).map_err(garbled),
         Ok(_) => Err(garbled("its answer does not fit the question")),
-        Err(failure) => Err(coordinator.forwarding_error(view, proposer, failure, deadline)),
+        Err(error) if !cas.request.is_write() => Err(Error::new(error.code, error.detail)),
+        Err(error) => Err(error),
     }
 }
 

@@ -35,12 +35,17 @@
 //! |---|---|---|
 //! | That of its proposal | Was chosen | Answers with the outcomes that it had computed |
 //! | Lower | Was not chosen | Applies the batch to the record as it is now |
-//! | Higher | May have been chosen and then replaced | Asks the replicas whether they have held its revision |
+//! | Higher | May have been chosen and then replaced | Traces the lineage of that revision back |
 //!
-//! If too few of them can tell, the answer is `"applied": "unknown"`. So it is if a write's deadline
-//! passes after it has left the queue, or if the answer to a forwarded request is lost. If a
-//! proposer dies, the next round on the key finishes its proposal. A background task starts such a
-//! round if no client does.
+//! If the replicas cannot tell, the answer is `"applied": "unknown"`. So it is if a write's deadline
+//! passes after it has left the queue. If a proposer dies, the next round on the key finishes its
+//! proposal. A background task starts such a round if no client does.
+//!
+//! # Sending again
+//!
+//! A node that forwards a write gives it a *ticket*, unless its client has. If the proposer falls silent, the
+//! write goes to the next, which first settles whether it was applied. A client's own idempotency key must last
+//! for minutes and through restarts, so its answer is a record of the proposal instead.
 //!
 //! # Blocks
 //!
@@ -70,7 +75,8 @@
 //! | `request` | A CAS request as its proposer gets it |
 //! | `forward` | Choosing the proposer, and sending the request there |
 //! | `queue` | The requests that wait for each address |
-//! | `propose` | The task that takes batches through Paxos |
+//! | `propose`, `round` | The task that takes batches through Paxos, and what it proposes under one ballot |
+//! | `resent`, `kept_answers` | What a write was told before, by its ticket or its idempotency key |
 //! | `surroundings` | What a round reads and writes of its key's other records |
 //! | `batch`, `effect` | Applying requests to a record, and what each does to a value |
 //! | `send_block`, `block`, `draft` | Blocks: their entry point, their place in a batch, and what their commands see |
@@ -86,11 +92,14 @@ mod compared_block;
 mod draft;
 mod effect;
 mod forward;
+mod kept_answers;
 mod lists;
 mod propose;
 mod queue;
 mod recovery;
 mod request;
+mod resent;
+mod round;
 mod send_block;
 mod sorted;
 mod surroundings;
@@ -102,6 +111,7 @@ pub use apply::Conditional;
 pub use forward::serve_forwarded_cas;
 pub(super) use queue::CasQueues;
 pub use recovery::finish_proposals_forever;
+pub(super) use request::Idempotency;
 pub use send_block::send_block;
 
 // Transactions apply the same operations, to keys that they store in their own way.

@@ -5,15 +5,13 @@ use std::sync::Arc;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout_at};
 
-use super::batch::CasBatch;
-use super::block;
 use super::queue::{CasOutcome, Pushed, QueueId, Waiter};
-use super::request::{ForwardedCas, adds_data, no_room};
+use super::request::ForwardedCas;
+use super::round::{self, Round};
 use super::surroundings::Surroundings;
 use crate::config::Shard;
-use crate::coordinator::{Fate, PreparedBallot, Proposer};
+use crate::coordinator::{PreparedBallot, Proposer, Trace, Traced};
 use crate::env::{Bug, Mark};
-use crate::protocol::CasOp;
 use crate::transport::Fence;
 use crate::types::key::Key;
 use crate::types::keyspace::Keyspace;
@@ -143,35 +141,9 @@ async fn decide_batch(
         if let Some(surroundings) =
             Surroundings::of_round(&key, address, proposer, &mut prepared).await?
         {
-            let mut batch = CasBatch::new(
-                &key,
-                &surroundings,
-                prepared.record.clone(),
-                prepared.gc_epoch(),
-            );
-            let mut outcomes = Vec::new();
-            for (revision, waiter) in (prepared.ballot..).zip(waiters) {
-                let outcome = match &waiter.cas.request.op {
-                    CasOp::Block(block) => {
-                        Box::pin(block::apply(
-                            &mut batch, waiter, block, revision, &outcomes, &prepared,
-                        ))
-                        .await
-                    }
-                    _ if !prepared.has_room && adds_data(&waiter.cas.request) => {
-                        Err(no_room(keyspace.env()))
-                    }
-                    _ => batch.apply(&waiter.cas, revision).await,
-                };
-                outcomes.push(outcome);
-            }
-            if let Some(record) = batch.changed_record() {
-                surroundings.mark(&key, record).await?;
-            }
-
-            let proposal =
-                batch.into_proposal(address, prepared.flush_number(key.shard().namespace));
-            if let Some(proposal) = &proposal {
+            let Round { outcomes, proposal } =
+                round::run(&key, address, &surroundings, &prepared, waiters).await?;
+            if let Some(proposal) = proposal.as_ref().filter(|it| it.changes_own_record()) {
                 attempts.push(Attempt {
                     revision: proposal.revision,
                     fence: prepared.fence(),
@@ -210,29 +182,29 @@ async fn resolve_doubts(
     deadline: Instant,
 ) -> Result<Option<Attempt>, Error> {
     let coordinator = key.scope().coordinator();
+    let env = coordinator.env();
     let is_in_doubt = |attempt: &Attempt| attempt.is_in_doubt(prepared);
     while let Some(index) = attempts.iter().position(is_in_doubt) {
-        let Attempt {
-            revision, fence, ..
-        } = attempts[index];
-        match coordinator
-            .fate_of(key.shard(), address, revision, fence, deadline)
-            .await
-        {
-            Fate::Chosen => {
-                coordinator.env().mark(Mark::ReplacedProposalFound);
-                return Ok(Some(attempts.swap_remove(index)));
-            }
-            Fate::Lost => {
-                coordinator.env().mark(Mark::ProposalProvedLost);
-                attempts.swap_remove(index);
-            }
-            Fate::Unknown => {
-                coordinator.env().mark(Mark::ProposalInDoubt);
-                let detail = "another node wrote the key at the same time";
-                return Err(Error::new(Code::Unavailable, detail));
-            }
+        let revision = attempts[index].revision;
+        let trace = Trace {
+            shard: key.shard(),
+            address,
+            from: prepared.record.revision(),
+            down_to: revision,
+            ticket: None,
+        };
+        let traced = coordinator.trace(&trace, deadline).await;
+        let Some(traced) = traced.filter(|_| !env.planted(Bug::DoubtEveryRival)) else {
+            env.mark(Mark::ProposalInDoubt);
+            let detail = "another node wrote the key at the same time";
+            return Err(Error::new(Code::Unavailable, detail));
+        };
+        let attempt = attempts.swap_remove(index);
+        if traced == Traced::Reached(revision) {
+            env.mark(Mark::ReplacedProposalFound);
+            return Ok(Some(attempt));
         }
+        env.mark(Mark::ProposalProvedLost);
     }
     Ok(None)
 }
@@ -253,7 +225,8 @@ impl Attempt {
     /// Whether the record could lack this attempt's revision although it was chosen: a later write
     /// may have replaced it, or its tombstone may have been reaped.
     fn is_in_doubt(&self, prepared: &PreparedBallot) -> bool {
-        self.revision < prepared.record.revision()
-            || self.fence.gc_epoch < prepared.gc_epoch().horizon()
+        let revision = prepared.record.revision();
+        self.revision < revision
+            || (revision == 0 && self.fence.gc_epoch < prepared.gc_epoch().horizon())
     }
 }

@@ -10,7 +10,7 @@ use std::time::Duration;
 use futures_util::{StreamExt, stream};
 
 use super::propose::propose;
-use super::request::{ForwardedCas, Generations};
+use super::request::ForwardedCas;
 use crate::cluster::View;
 use crate::config::Shard;
 use crate::env::Mark;
@@ -84,13 +84,7 @@ fn held_proposals(keyspace: &Keyspace, view: &View) -> BTreeSet<HeldProposal> {
 
 /// Proposes a read. Only its Paxos round matters, so the answer is dropped.
 async fn run_round(keyspace: &Arc<Keyspace>, shard: Shard, address: Address) {
-    let read = ForwardedCas {
-        namespace: shard.namespace,
-        address,
-        request: CasRequest::new(CasOp::Read),
-        ttl: None,
-        generations: Generations::default(),
-    };
+    let read = ForwardedCas::new(shard.namespace, address, CasRequest::new(CasOp::Read));
     let deadline = keyspace.env().now() + TIMEOUT;
     let _ = propose(keyspace, shard, read, deadline).await;
 }

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize, Serializer};
 
 use crate::env::{Env, Mark};
 use crate::protocol::{CasOp, CasRequest, ListOp, NamespaceId, SortedOp, Ttl, Type};
+use crate::types::idempotency::Fingerprint;
 use crate::version::{Address, Header, Role};
 use crate::{Code, Error};
 
@@ -19,6 +20,24 @@ pub(super) struct ForwardedCas {
     #[serde(serialize_with = "ttl_as_text")]
     pub ttl: Option<Ttl>,
     pub generations: Generations,
+    /// Level 1 has only `None`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub keyed: Option<Box<Keyed>>,
+}
+
+/// What comes with a request that has an idempotency key.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Keyed {
+    pub idempotency: Idempotency,
+    /// Whether its `Add` is to a counter, and not to a value.
+    pub is_on_counter: bool,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(in crate::types) struct Idempotency {
+    /// Where the answer is kept, among the records of the request's key.
+    pub answer: Address,
+    pub fingerprint: Fingerprint,
 }
 
 /// For an element, the generations of its collection. Both are zero for a head. Only a proposer of
@@ -32,12 +51,33 @@ pub(super) struct Generations {
 }
 
 impl ForwardedCas {
+    /// A request with no `ttl`, for a proposer that reads the generations itself.
+    pub fn new(namespace: NamespaceId, address: Address, request: CasRequest) -> Self {
+        Self {
+            namespace,
+            address,
+            request,
+            ttl: None,
+            generations: Generations::default(),
+            keyed: None,
+        }
+    }
+
+    pub fn idempotency(&self) -> Option<&Idempotency> {
+        self.keyed.as_ref().map(|keyed| &keyed.idempotency)
+    }
+
+    pub fn is_on_counter(&self) -> bool {
+        self.keyed.as_ref().is_some_and(|keyed| keyed.is_on_counter)
+    }
+
     /// Another request on the same record.
     pub fn with_request(&self, request: CasRequest, ttl: Option<Ttl>) -> Self {
         Self {
             address: self.address.clone(),
             request,
             ttl,
+            keyed: None,
             ..*self
         }
     }
@@ -143,6 +183,7 @@ mod tests {
                 oldest: 4,
                 current: 5,
             },
+            keyed: None,
         };
         samples.value("forwarded", &cas);
         samples.value("decided", &native::decision());

@@ -20,13 +20,7 @@ use crate::version::Expiry;
 pub async fn send_block(key: &Key<'_>, request: CasRequest) -> Result<Decision, Error> {
     let scope = key.scope();
     scope.require_disk("conditional writes, lists or sorted sets")?;
-    let cas = ForwardedCas {
-        namespace: scope.namespace().id,
-        address: key.head().clone(),
-        request,
-        ttl: None,
-        generations: Default::default(),
-    };
+    let cas = ForwardedCas::new(scope.namespace().id, key.head().clone(), request);
     let decision = if scope.view().level.is_first() {
         if !proposes_here(key)
             && let CasOp::Block(block) = &cas.request.op

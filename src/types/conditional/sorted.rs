@@ -59,9 +59,14 @@ pub(super) async fn apply(op: &SortedOp, set: &mut Trees<'_>) -> Result<Output, 
             let score = old.map_or(*by, |old| old + by);
             let mut output = Output::default();
             if is_allowed(*rule, old, score) {
-                output
-                    .pieces
-                    .push(change_score(set, member, old, Some(score)).await?);
+                output.pieces.push(if old == Some(score) {
+                    Piece {
+                        bytes: member.clone(),
+                        score: old,
+                    }
+                } else {
+                    change_score(set, member, old, Some(score)).await?
+                });
             }
             Ok(output)
         }

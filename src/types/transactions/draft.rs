@@ -180,11 +180,13 @@ impl Draft {
     }
 
     pub fn insert(&self, address: Address, mut record: Record) {
-        // A flush does not take back what a client was told.
-        let is_answer = address.is(Kind::Answer);
-        record.set_deletes_seen(DeletesSeen {
-            flush: if is_answer { u32::MAX } else { self.flush },
-            range_tombstone: 0,
+        record.set_deletes_seen(if address.is(Kind::Answer) {
+            DeletesSeen::EVERY_FLUSH
+        } else {
+            DeletesSeen {
+                flush: self.flush,
+                range_tombstone: 0,
+            }
         });
 
         let mut work = self.work.lock();

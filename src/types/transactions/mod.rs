@@ -43,17 +43,17 @@
 //! | `cache`, `storer` | The records that a sequencer knows, and storing those that are chosen |
 //! | `draft`, `draft_key` | What one transaction sees and has changed, and one key of that |
 //! | `values`, `elements`, `operations` | The operations on each type |
-//! | `run`, `idempotency` | Running a whole request, and repeating its answer for a client's own key |
+//! | `run`, `answer_records` | Running a whole request, and keeping its answer in a record |
 //! | `queue`, `term`, `sequencer` | The requests that wait, the batches of one ballot, and the task that wins ballots |
 //! | `submit` | The entry point: choosing the sequencer, and turning to the next |
 //! | `upkeep` | Finishing what a dead sequencer left, and deleting what has expired |
 
+mod answer_records;
 mod answers;
 mod cache;
 mod draft;
 mod draft_key;
 mod elements;
-mod idempotency;
 mod job;
 mod operations;
 mod queue;

@@ -1,32 +1,29 @@
 //! Takes a request to its namespace's sequencer, and to the next one if that falls silent.
 
-use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::sync::oneshot;
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::{Instant, timeout_at};
 
 use super::draft::MAX_KEYS;
 use super::job::{Job, Verdict, decode, encode, garbled};
 use super::queue::{Preload, Reply, Waiter};
 use super::sequencer::{self, candidates, register_shard};
-use crate::cluster::{OVERDUE, View};
+use crate::cluster::View;
 use crate::env::Mark;
 use crate::protocol::{MAX_KEY, Request, Response};
 use crate::ring::NodeId;
 use crate::transport::{PeerRequest, PeerResponse};
+use crate::types::idempotency::check_key;
 use crate::types::keyspace::Keyspace;
 use crate::types::limits::check_size;
 use crate::types::scope::Scope;
 use crate::version::Address;
 use crate::{Applied, Code, Error};
 
-const MAX_IDEMPOTENCY_KEY: usize = 255;
-/// How often a sequencer that has not answered yet is pinged, to tell a slow transaction from a dead node.
-const PING_INTERVAL: Duration = OVERDUE.checked_div(2).expect("it is not zero");
 /// The pause before all replicas of the register are tried again.
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
 /// After so many preloads that a new cache has undone, the job reads what it lacks in its turn.
@@ -107,11 +104,8 @@ fn check(scope: &Scope, request: &Request) -> Result<(), Error> {
         return Err(Error::new(Code::BadRequest, detail));
     }
     let options = request.options();
-    if let Some(key) = options.and_then(|options| options.idempotency_key.as_ref())
-        && !(1..=MAX_IDEMPOTENCY_KEY).contains(&key.len())
-    {
-        let detail = format!("an idempotency key has from 1 to {MAX_IDEMPOTENCY_KEY} bytes");
-        return Err(Error::new(Code::BadRequest, detail));
+    if let Some(key) = options.and_then(|options| options.idempotency_key.as_ref()) {
+        check_key(key)?;
     }
 
     let Request::Transaction(transaction) = request else {
@@ -150,26 +144,11 @@ async fn send(
     let coordinator = keyspace.coordinator();
     let encoded = encode(&**job)?;
     let request = |wait| PeerRequest::ForwardTransaction { job: encoded, wait };
-    let mut forwarded = pin!(coordinator.forward(view, node, deadline, request));
-    loop {
-        match timeout(PING_INTERVAL, &mut forwarded).await {
-            Ok(Ok(PeerResponse::Decided(verdict))) => return decode(&verdict),
-            Ok(Ok(_)) => return Err(garbled("its answer does not fit").maybe_applied()),
-            Ok(Err(failure)) => {
-                return Err(coordinator.forwarding_error(view, node, failure, deadline));
-            }
-            Err(_) => coordinator.cluster().ping(view, node),
-        }
-
-        let now = keyspace.env().now();
-        let is_prompt = |node: &NodeId| view.is_prompt(*node, now);
-        if !is_prompt(&node) && candidates(view, job.namespace).iter().any(is_prompt) {
-            let detail = format!(
-                "{} has taken the request, and is silent",
-                view.name_of(node)
-            );
-            return Err(Error::new(Code::Unavailable, detail).maybe_applied());
-        }
+    let substitutes = candidates(view, job.namespace);
+    let forwarded = coordinator.forward_unless_silent(view, node, substitutes, deadline, request);
+    match forwarded.await? {
+        PeerResponse::Decided(verdict) => decode(&verdict),
+        _ => Err(garbled("its answer does not fit").maybe_applied()),
     }
 }
 

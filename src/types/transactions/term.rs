@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
+use super::answer_records::{read_answer, write_answer};
 use super::answers::{self, Lookup, MAX_INLINE_BYTES};
 use super::cache::Cache;
 use super::draft::Draft;
-use super::idempotency::{Claim, read_answer, write_answer};
 use super::job::{Job, Verdict, decode, encode};
 use super::queue::{Preload, Queue, Reply, Waiter};
 use super::run::run;
@@ -18,6 +18,7 @@ use crate::coordinator::{PreparedBallot, Proposer};
 use crate::env::{Bug, Env, Mark};
 use crate::protocol::{DEFAULT_TIMEOUT, Outcome, Request, Response, WallTime};
 use crate::types::conditional::no_room;
+use crate::types::idempotency::{self, Fingerprint};
 use crate::types::keyspace::Keyspace;
 use crate::version::BALLOT_STRIDE;
 use crate::{Code, Error};
@@ -260,11 +261,15 @@ impl Term {
     /// Runs the request, unless its idempotency key has an answer. An error is one that a repeat may not meet.
     async fn run_once(&self, job: &Job, draft: &Arc<Draft>) -> Result<Outcome, Error> {
         let address = job.idempotency_address();
-        let claim = address.map(|it| Claim::new(it, &job.request)).transpose()?;
-        if let Some(claim) = &claim
-            && let Some(outcome) = claim.earlier_answer(draft).await?
-        {
-            return Ok(outcome);
+        let keyed = address.map(|address| (address, Fingerprint::of(&job.request)));
+        if let Some((address, fingerprint)) = &keyed {
+            if !draft.now().is_known() {
+                return Err(Error::time_unknown());
+            }
+            let kept = read_answer(draft, address).await?;
+            if let Some(outcome) = fingerprint.recall(self.env(), kept)? {
+                return Ok(outcome);
+            }
         }
 
         let mut result = match run(draft, job.request.clone()).await {
@@ -287,8 +292,13 @@ impl Term {
         }
 
         let outcome = result.into();
-        if let Some(claim) = claim {
-            claim.keep(draft, &outcome)?;
+        if let Some((address, fingerprint)) = keyed {
+            write_answer(
+                draft,
+                address,
+                fingerprint.keep(&outcome),
+                idempotency::KEPT_FOR,
+            );
         }
         Ok(outcome)
     }

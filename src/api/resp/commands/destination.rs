@@ -2,7 +2,8 @@
 //!
 //! A destination is normally deleted and then filled. But in `SUNIONSTORE a a b` it is a source too,
 //! and a failure between the two steps would lose its members. So such a one is changed in place:
-//! the result is added, and then the members that were read and are not in it are removed.
+//! the result is added, and then the members that were read and are not in it are removed. A
+//! transaction has no such failure, and replaces it as Redis does.
 
 use std::collections::BTreeSet;
 
@@ -39,7 +40,7 @@ impl<'a> Destination<'a> {
         sources: &[Bytes],
     ) -> Outcome<Option<Self>> {
         let Some(key) = key else { return Ok(None) };
-        let previous = if sources.contains(&key) {
+        let previous = if sources.contains(&key) && !session.has_transactions(&session.namespace) {
             Previous::read(session, &key, of).await?
         } else {
             None

@@ -84,8 +84,9 @@ pub async fn read_each<F: Future<Output = Outcome<Slot>>>(
 pub async fn set(session: &Session, mut args: Args) -> Outcome {
     let pairs = parse_pairs(&mut args)?;
     let options = &SetOptions::parse(&mut args, session.now())?;
-    let write =
-        |(key, value): (Bytes, Bytes)| async move { options.write(session, &key, value).await };
+    let write = |(key, value): (Bytes, Bytes)| async move {
+        options.write(session, &key, Some(value)).await
+    };
 
     let Some(must_exist) = options.must_exist else {
         request_each(pairs, write).await?;

@@ -8,7 +8,7 @@ use super::slot_requests;
 use crate::api::resp::session::Session;
 use crate::api::resp::wire::number::parse_integer;
 use crate::api::resp::wire::{Args, Fault, OK, Outcome, Reply};
-use crate::protocol::{CasOp, CasRequest, Condition, Decision, Ttl, Type};
+use crate::protocol::{CasRequest, Condition, Decision, Ttl, Type};
 
 /// The options of `SET`, and of `MSETEX`, `HSETEX`, `GETEX` and `HGETEX`, which each take some of
 /// them.
@@ -112,8 +112,13 @@ impl SetOptions {
         Ok(())
     }
 
-    /// Writes one key with these options, all but `IFEQ`, and without a retry loop.
-    pub async fn write(&self, session: &Session, key: &Bytes, value: Bytes) -> Outcome<SetResult> {
+    /// Writes one key with these options, all but `IFEQ`, and without a retry loop. `None` deletes it.
+    pub async fn write(
+        &self,
+        session: &Session,
+        key: &Bytes,
+        value: Option<Bytes>,
+    ) -> Outcome<SetResult> {
         let ttl = if self.keeps_expiry {
             let summary = session.describe(key).await?;
             // Only a new key gets the namespace's ttl.
@@ -124,7 +129,10 @@ impl SetOptions {
         };
 
         if !self.needs_cas(session, key).await? {
-            session.replace(key, value.into(), ttl).await?;
+            match value {
+                Some(value) => session.replace(key, value.into(), ttl).await?,
+                None => _ = session.delete(key).await?,
+            }
             return Ok(SetResult {
                 is_written: true,
                 previous: None,
@@ -134,7 +142,7 @@ impl SetOptions {
         let request = CasRequest {
             conditions: Vec::from_iter(self.must_exist.map(Condition::exists)),
             return_previous: self.returns_previous,
-            ..CasRequest::lenient(CasOp::Put(value.into()))
+            ..CasRequest::put_or_delete(value.map(Into::into))
         };
         let decision: Decision = session.on_field(key, None, request.into(), ttl).await?;
         Ok(SetResult {
@@ -205,7 +213,7 @@ fn set_if_equal(mut args: Args, slot: &mut Slot) -> Outcome {
         } else {
             options.expires
         };
-        slot.value = Some(options.value.clone());
+        slot.write(options.value.clone());
         slot.expire_at(expires);
     }
     Ok(options.reply(
@@ -226,7 +234,10 @@ pub async fn set(session: &Session, all_args: Args) -> Outcome {
         return slot_requests::write_string(session, all_args, set_if_equal).await;
     }
 
-    let result = options.write(session, &key, options.value.clone()).await?;
+    // To an absent key that is no change, and no watcher is told of one.
+    let has_expired = options.expires.is_some_and(|time| time <= session.now());
+    let value = (!has_expired).then(|| options.value.clone());
+    let result = options.write(session, &key, value).await?;
     Ok(options.reply(args.command, result))
 }
 

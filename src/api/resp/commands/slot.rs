@@ -17,6 +17,8 @@ pub struct Slot {
     pub expires: Option<i64>,
     /// When the copy was made, in milliseconds since 1970.
     pub now: i64,
+    /// Whether Redis counts the command as a write even if the rest is as before. A watcher can tell.
+    is_written: bool,
 }
 
 impl Slot {
@@ -40,12 +42,18 @@ impl Slot {
             value,
             expires: expires.map(to_millis),
             now,
+            is_written: false,
         }
     }
 
     /// An absent value reads as empty.
     pub fn bytes(&self) -> &[u8] {
         self.value.as_deref().unwrap_or_default()
+    }
+
+    pub fn write(&mut self, value: Bytes) {
+        self.value = Some(value);
+        self.is_written = true;
     }
 
     /// Deletes the value, and returns it.
@@ -57,6 +65,7 @@ impl Slot {
     /// A time that has passed deletes the value.
     pub fn expire_at(&mut self, time: Option<i64>) {
         self.expires = time;
+        self.is_written |= time.is_some();
         if time.is_some_and(|time| time <= self.now) {
             self.clear();
         }

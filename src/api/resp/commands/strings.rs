@@ -47,7 +47,7 @@ pub fn set_range(mut args: Args, slot: &mut Slot) -> Outcome {
     if !part.is_empty() {
         let mut bytes = zero_padded(slot, offset + part.len() as u64)?;
         bytes[offset as usize..][..part.len()].copy_from_slice(&part);
-        slot.value = Some(bytes.into());
+        slot.write(bytes.into());
     }
     length(args, slot)
 }
@@ -87,7 +87,7 @@ pub fn add_float(mut args: Args, slot: &mut Slot) -> Outcome {
     if !sum.is_finite() {
         return Err(Fault::new("increment would produce NaN or Infinity"));
     }
-    slot.value = Some(decimal::format(sum).into());
+    slot.write(decimal::format(sum).into());
     get(args, slot)
 }
 
