@@ -40,7 +40,7 @@ impl<'a> Destination<'a> {
         sources: &[Bytes],
     ) -> Outcome<Option<Self>> {
         let Some(key) = key else { return Ok(None) };
-        let previous = if sources.contains(&key) && !session.has_transactions(&session.namespace) {
+        let previous = if sources.contains(&key) && !session.is_isolated() {
             Previous::read(session, &key, of).await?
         } else {
             None
