@@ -3,11 +3,11 @@
 //! Its answer must be chosen in the round that applies it, so it lies beside its own key's records. To refuse the
 //! idempotency key to a request on any other key, a *reservation* is written first, placed by that idempotency key.
 
-use super::conditional::{Conditional, Idempotency, adds_data};
+use super::conditional::{Conditional, Idempotency, adds_data, enters_history};
 use super::idempotency::{Fingerprint, KEPT_FOR, check_key, hash, key_reused, unswept};
 use super::key::Key;
 use super::scope::Scope;
-use crate::protocol::{CasOp, KeyOp, KeyRequest, Request, Response, Type};
+use crate::protocol::{CasOp, CasRequest, KeyOp, KeyRequest, Request, Response, Type};
 use crate::transport::ReadMode;
 use crate::version::{Action, CausalContext, Edit, Expiry, Kind, Payload};
 use crate::{Applied, Code, Error};
@@ -22,10 +22,16 @@ pub async fn write_once(
     check_can_repeat(scope, &request)?;
     let key = Key::new(scope, &request.key)?;
     let fingerprint = Fingerprint::of(&Request::Key(request.clone()));
-    let frees_data = matches!(&request.op, KeyOp::Conditional(cas) if !adds_data(cas));
+    let increment = CasRequest::new(CasOp::Add { by: 0, min: None });
+    let cas = match &request.op {
+        KeyOp::Conditional(cas) => cas,
+        _ => &increment,
+    };
+    // A malformed request must not use up the idempotency key.
+    Conditional::new(&key).check(cas)?;
     match reserve(scope, idempotency_key, &fingerprint).await {
         // A pop or a delete must go on when disks are full, and is applied once even so.
-        Err(error) if error.code == Code::DiskFull && frees_data => {}
+        Err(error) if error.code == Code::DiskFull && !adds_data(cas) => {}
         reserved => reserved?,
     }
 
@@ -64,11 +70,7 @@ pub fn check_can_repeat(scope: &Scope, request: &KeyRequest) -> Result<(), Error
     };
     // The history is written after the decision, by the node that the client has called. A repeat could not
     // tell whether that was done, nor whether a delete has come since.
-    let enters_history = matches!(
-        op,
-        CasOp::Put(_) | CasOp::Delete(_) | CasOp::Add { .. } | CasOp::Append(_)
-    );
-    if enters_history && scope.keeps_history() {
+    if enters_history(op) && scope.keeps_history() {
         let detail = "a write that enters a `history` cannot have an idempotency key";
         return Err(Error::new(Code::Unsupported, detail));
     }

@@ -92,6 +92,31 @@ fn what_cannot_honour_a_key_refuses_it_and_the_command_line_does_without() {
             .fails(400, "unsupported", cause);
         http.fetch(&path).is(404);
     }
+    let delete_list = || {
+        http.send(
+            "DELETE",
+            "/v1/lists/notes/l",
+            &[("Idempotency-Key", "l")],
+            b"",
+        )
+    };
+    for item in ["a", "b"] {
+        http.json("POST", "/v1/lists/notes/l", json!({"push": [item]}))
+            .is(200);
+        delete_list().is(204);
+    }
+    assert!(http.fetch("/v1/lists/notes/l").text().contains(r#""b""#));
+
+    // A malformed request leaves its key free.
+    post(
+        &http,
+        "q",
+        "/v1/counters/default/q?sloppy=true",
+        r#"{"by": 1}"#,
+    )
+    .fails(400, "bad_request", "sloppy");
+    post(&http, "q", "/v1/counters/default/q", r#"{"by": 2}"#).is(200);
+
     let add = ["add", "n", "1", "--namespace", "notes"];
     assert_eq!(node.cli(&add).exits(0).text().trim(), "1");
 

@@ -7,7 +7,7 @@ use futures_util::{StreamExt, stream};
 
 use super::batch::CasBatch;
 use super::forward::send_to_proposer;
-use super::request::{ForwardedCas, Generations, Idempotency, Keyed, is_tree_op};
+use super::request::{ForwardedCas, Generations, Idempotency, Keyed, enters_history, is_tree_op};
 use super::surroundings::Surroundings;
 use crate::env::{Bug, Mark};
 use crate::protocol::{CasOp, CasRequest, Decision, MAX_VALUE, Ttl, Type, Value, WallTime};
@@ -122,7 +122,6 @@ impl<'a> Conditional<'a> {
     /// Adds to the key's counter, and returns its value. The write must have an idempotency key.
     pub(in crate::types) async fn count(&self, by: i64, ttl: Option<Ttl>) -> Result<i64, Error> {
         let request = CasRequest::new(CasOp::Add { by, min: None });
-        self.check(&request)?;
         let mut cas = self.request_on(self.key.head().clone(), request, ttl);
         cas.keyed.iter_mut().for_each(|it| it.is_on_counter = true);
         Ok(self.send(cas).await?.number.unwrap_or(0))
@@ -169,7 +168,8 @@ impl<'a> Conditional<'a> {
         }
     }
 
-    fn check(&self, request: &CasRequest) -> Result<(), Error> {
+    /// Refuses a request that no proposer could take.
+    pub(in crate::types) fn check(&self, request: &CasRequest) -> Result<(), Error> {
         let scope = self.key.scope();
         scope.require_disk("conditional writes, lists or sorted sets")?;
         check_size("value", request.weight(), MAX_VALUE)?;
@@ -204,7 +204,7 @@ impl<'a> Conditional<'a> {
     async fn decide(&self, mut cas: ForwardedCas) -> Result<Decision, Error> {
         let is_for_history = self.key.scope().keeps_history()
             && !cas.address.is(Kind::Member)
-            && cas.request.is_write();
+            && enters_history(&cas.request.op);
         if is_for_history && !self.key.scope().now().is_known() {
             return Err(Error::time_unknown());
         }

@@ -116,7 +116,9 @@ pub use send_block::send_block;
 
 // Transactions apply the same operations, to keys that they store in their own way.
 pub(super) use effect::{Effect, Evaluation, Output, add, append, meets};
-pub(super) use request::{accepts_any_type, adds_data, is_tree_op, no_room, wanted_role};
+pub(super) use request::{
+    accepts_any_type, adds_data, enters_history, is_tree_op, no_room, wanted_role,
+};
 pub(super) use tree::{NewerNodes, NodeCache, Trees};
 pub(super) use tree_node::{Pair, Tree, TreeRoots};
 pub(super) use tree_op::apply_to_trees;

@@ -133,6 +133,14 @@ pub(in crate::types) fn is_tree_op(request: &CasRequest) -> bool {
     matches!(request.op, CasOp::List(_) | CasOp::Sorted(_))
 }
 
+/// Whether the write changes a plain value, and so its history if the namespace keeps one.
+pub(in crate::types) fn enters_history(op: &CasOp) -> bool {
+    matches!(
+        op,
+        CasOp::Put(_) | CasOp::Delete(Type::Value) | CasOp::Add { .. } | CasOp::Append(_)
+    )
+}
+
 /// Whether the request stores anything new, and so is refused when disks are full.
 pub(in crate::types) fn adds_data(request: &CasRequest) -> bool {
     match &request.op {
