@@ -96,7 +96,8 @@ target/tools/bin/valkey-server:
 
 target/npm/node_modules:
 	npm install --silent --ignore-scripts --prefix target/npm \
-		connect-redis@9.0.0 express@5.3.0 express-session@1.19.0 ioredis@6.2.0 redis@6.4.0
+		connect-redis@9.0.0 express@5.3.0 express-session@1.19.0 ioredis@6.2.0 redis@6.4.0 \
+		bullmq@6.9.0 socket.io@4.8.4 socket.io-client@4.8.4 @socket.io/redis-adapter@8.3.0
 
 $(VENV)/installed: $(REQUIREMENTS)
 	python3 -m venv $(VENV)

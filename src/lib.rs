@@ -152,6 +152,7 @@ pub mod internal {
     pub use crate::cli::main as run_command_line;
     pub use crate::cluster::Release;
     pub use crate::config::{ClusterConfig, Level};
+    pub use crate::coordinator::Waiter;
     pub use crate::env::{Bug, Env, Host, InFlight, Mark};
     pub use crate::node::{
         Core, Exit, Formation, MemberSettings, StoredConfig, StoredRecord, Tuning, inspect,
@@ -164,6 +165,7 @@ pub mod internal {
         DataDir, Direction, Disk, DiskError, EngineKind, KeyRange, MemoryDisk, Visitor, Write,
     };
     pub use crate::transport::{Call, Hello, Inbox, MAX_DATAGRAM, Network, Reply, Target};
+    pub use crate::types::Channels;
 
     /// What a client makes of a write that got no answer.
     pub fn lost_answer() -> crate::Error {

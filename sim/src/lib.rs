@@ -28,6 +28,7 @@
 //! | `history` | What the clients sent, and what came back |
 //! | `redis_log` | The same for Redis commands |
 //! | `bank` | Transactions over several keys, and the log of them |
+//! | `waits` | What clients saw who waited for a change, an item or a message |
 //! | `workload` | How a client of one type chooses its next request |
 //! | `script`, `generate` | The scenario language, and the script that a seed draws |
 //! | `check` | The checkers |
@@ -56,6 +57,7 @@ mod redis_log;
 mod workload;
 
 mod bank;
+mod waits;
 
 mod script;
 

@@ -73,6 +73,12 @@ impl Run {
             &mut notes.tally,
         );
         let bank = check::bank::judge(&clients.books.lock(), &history, &mut notes.tally);
+        let waits = check::waits::judge(
+            &clients.waits.lock(),
+            &history,
+            script.shape.replicas.into(),
+            &mut notes.tally,
+        );
         Self {
             evidence: answers.clone().unwrap_or_default(),
             violation: notes
@@ -81,6 +87,7 @@ impl Run {
                 .or(answers.err())
                 .or(redis.err())
                 .or(bank.err())
+                .or(waits.err())
                 .or(played.err()),
             history,
             notes,

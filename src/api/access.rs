@@ -127,12 +127,19 @@ impl Access {
 
     /// Runs a request, if the caller has the right to.
     pub async fn call(&self, caller: Caller, request: Request) -> Result<Response, Error> {
-        let Some(token) = self.admit(caller)? else {
-            return self.service.call(request).await;
-        };
-        authorize(&token, &request)?;
+        let token = self.admit(caller)?;
+        if let Some(token) = &token {
+            authorize(token, &request)?;
+        }
+        let has_waited = request.longest_wait().is_some();
         let mut response = self.service.call(request).await?;
-        hide_unreadable_namespaces(&token, &mut response);
+        // The token may have been revoked meanwhile.
+        if has_waited {
+            self.admit(caller)?;
+        }
+        if let Some(token) = &token {
+            hide_unreadable_namespaces(token, &mut response);
+        }
         Ok(response)
     }
 }
@@ -204,6 +211,7 @@ fn required_right(request: &Request) -> Option<Right<'_>> {
     let (permission, namespace): (_, Option<&str>) = match request {
         Request::Key(request) => (on_data, Some(&request.namespace)),
         Request::Transaction(transaction) => (on_data, Some(&transaction.namespace)),
+        Request::Wait(wait) => (on_data, Some(&wait.namespace)),
         Request::Scan { namespace, .. }
         | Request::ScanByHash { namespace, .. }
         | Request::CountKeys { namespace, .. }

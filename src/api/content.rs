@@ -10,7 +10,8 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::protocol::{
-    CasOp, Decision, Element, Entry, Item, ListOp, Rule, SortedOp, Ttl, Type, Value, portions,
+    CasOp, Decision, Element, Entry, Item, ListOp, Rule, SortedOp, StreamOp, Ttl, Type, Value,
+    portions,
 };
 
 /// What a key holds, or one page of a collection.
@@ -28,6 +29,8 @@ pub enum Content {
     List(Vec<Bytes>),
     /// Each member and its score.
     SortedSet(Vec<(Bytes, f64)>),
+    /// The pairs that nodes store, in order of key.
+    Stream(Vec<(Bytes, Bytes)>),
 }
 
 /// One version of a value or field. In a list of siblings, the latest is last.
@@ -71,6 +74,7 @@ impl Content {
             Self::Set(_) => Type::Set,
             Self::List(_) => Type::List,
             Self::SortedSet(_) => Type::SortedSet,
+            Self::Stream(_) => Type::Stream,
         }
     }
 
@@ -120,6 +124,23 @@ pub fn scored_members(decision: Decision) -> Vec<(Bytes, f64)> {
     pieces
         .filter_map(|piece| Some((piece.bytes, piece.score?)))
         .collect()
+}
+
+/// The keys and values that a read of a stream returned.
+pub fn stream_pairs(decision: Decision) -> Vec<(Bytes, Bytes)> {
+    let mut halves = decision.pieces.into_iter().map(|piece| piece.bytes);
+    std::iter::from_fn(|| halves.next().zip(halves.next())).collect()
+}
+
+/// The operations that store `pairs` in a stream.
+pub fn stream_writes(pairs: &[(Bytes, Bytes)]) -> impl Iterator<Item = CasOp> + Send {
+    let portions = portions(pairs, |(key, value)| key.len() + value.len());
+    portions.into_iter().map(|pairs| {
+        let writes = pairs
+            .iter()
+            .map(|(key, value)| (key.clone(), Some(value.clone())));
+        CasOp::Stream(StreamOp::Write(writes.collect()))
+    })
 }
 
 /// The operations that append `items` to a list.

@@ -2,10 +2,13 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use futures_util::future::BoxFuture;
 
 use crate::config::ClusterConfig;
-use crate::protocol::{Request, Response};
+use crate::coordinator::Waiter;
+use crate::protocol::{Request, Response, Type};
+use crate::types::Channels;
 use crate::{Code, Error};
 
 /// From this length on, a write's cost is mostly in its bytes and no longer in being a request.
@@ -27,6 +30,20 @@ pub trait Service: Send + Sync + 'static {
         Box::pin(async {})
     }
 
+    /// For a listener that waits for these keys itself. With `pops_from`, it waits in line for an item.
+    fn waiter<'a>(
+        &'a self,
+        _namespace: &'a str,
+        _keys: &'a [Bytes],
+        _pops_from: Option<Type>,
+    ) -> BoxFuture<'a, Result<Waiter, Error>> {
+        Box::pin(async { Err(no_member()) })
+    }
+
+    fn channels(&self) -> Result<Arc<Channels>, Error> {
+        Err(no_member())
+    }
+
     /// Succeeds if the node is a member and has caught up. The error says what it waits for.
     fn ready(&self) -> Result<(), String> {
         Ok(())
@@ -34,11 +51,12 @@ pub trait Service: Send + Sync + 'static {
 
     /// The cluster config, which holds the tokens. Only a node that is a member has one.
     fn config(&self) -> Result<Arc<ClusterConfig>, Error> {
-        Err(Error::new(
-            Code::NotMember,
-            "this is no member of a cluster",
-        ))
+        Err(no_member())
     }
+}
+
+fn no_member() -> Error {
+    Error::new(Code::NotMember, "this is no member of a cluster")
 }
 
 /// Refuses every request.

@@ -110,7 +110,10 @@ impl Cluster {
         on_failure: impl Fn(),
     ) -> Result<Response, Error> {
         let timeout = request.options().and_then(|options| options.timeout);
-        let deadline = Instant::now() + timeout.unwrap_or(DEFAULT_TIMEOUT).min(MAX_TIMEOUT) + GRACE;
+        let timeout = timeout.unwrap_or(DEFAULT_TIMEOUT).min(MAX_TIMEOUT);
+        let end_of_wait =
+            Instant::now() + request.longest_wait().unwrap_or_default().min(MAX_TIMEOUT);
+        let deadline = end_of_wait + timeout + GRACE;
 
         let mut tried = Vec::new();
         let mut refusals = Vec::new();
@@ -126,6 +129,11 @@ impl Cluster {
                 continue;
             };
 
+            if let Request::Wait(wait) = &mut request
+                && !tried.is_empty()
+            {
+                wait.at_most = end_of_wait.saturating_duration_since(Instant::now());
+            }
             if let Some(cas) = request.conditional_mut() {
                 cas.ticket = resender.next_ticket(Instant::now());
             }

@@ -1,6 +1,7 @@
 //! The handle on a list.
 
 use std::ops::RangeBounds;
+use std::time::Duration;
 
 use bytes::Bytes;
 
@@ -93,6 +94,18 @@ impl List {
     /// returned.
     pub async fn pop_front(&self, count: u64) -> Result<Vec<Bytes>, Error> {
         self.items_from(ListOp::Pop { front: true, count }).await
+    }
+
+    /// As [`List::pop_front`]. If the list is empty it waits for an item, in line with the others who do, and
+    /// returns none once the time is up.
+    pub async fn pop_front_or_wait(
+        &self,
+        count: u64,
+        at_most: Duration,
+    ) -> Result<Vec<Bytes>, Error> {
+        let pop = CasOp::List(ListOp::Pop { front: true, count });
+        let decision = self.0.pop_or_wait(pop, at_most).await?;
+        Ok(decision.pieces.into_iter().map(|it| it.bytes).collect())
     }
 
     /// As [`List::pop_front`], from the back.

@@ -22,6 +22,7 @@
 //! | `conditional`, `lock` | Conditional writes, and a lock made of them |
 //! | `list`, `sorted_set`, `sorted_range`, `sequence` | Lists and sorted sets, and what they share |
 //! | `transaction` | Transactions over several keys |
+//! | `waiting` | Waiting for a key to change |
 //! | `recovery` | Taking back quarantined records |
 //! | `cluster` | Failover: which node is next, and whether a request may be resent |
 //! | `routes` | From a key to its replicas |
@@ -46,6 +47,7 @@ mod sorted_range;
 mod sorted_set;
 mod transaction;
 mod values;
+mod waiting;
 
 #[cfg(feature = "server")]
 pub use backend::Backend;

@@ -29,6 +29,8 @@ use crate::{Code, Error};
 /// A node that owes a reply and says nothing for this long is pinged, and passed over until it
 /// answers.
 const OVERDUE: Duration = Duration::from_millis(75);
+/// The same for a request that the node is meant to hold.
+const OVERDUE_WHILE_WAITING: Duration = Duration::from_secs(1);
 /// A node that has been quiet for this long is pinged before it is sent a write.
 const QUIET_BEFORE_WRITE: Duration = Duration::from_millis(200);
 /// How long a request waits for a probe, beyond two round trips.
@@ -176,8 +178,11 @@ impl RemoteNode {
         };
 
         let mut reply = pin!(self.send(frame).map_err(unreachable)?);
+        let patience = request
+            .longest_wait()
+            .map_or(OVERDUE, |_| OVERDUE_WHILE_WAITING);
         loop {
-            let overdue = deadline.min(Instant::now() + OVERDUE);
+            let overdue = deadline.min(Instant::now() + patience);
             if let Ok(reply) = timeout_at(overdue, &mut reply).await {
                 return reply.map_err(unreachable);
             }
@@ -187,7 +192,7 @@ impl RemoteNode {
 
             // Only the second half of the wait counts. A reply that arrived in the first half may
             // have been on its way already when the node stopped.
-            if !self.is_quiet_for(OVERDUE / 2) {
+            if !self.is_quiet_for(patience / 2) {
                 continue;
             }
             self.suspect.store(true, Relaxed);

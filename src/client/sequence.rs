@@ -1,11 +1,13 @@
 //! What the handles on lists and sorted sets share.
 
 use std::ops::{Bound, RangeBounds};
+use std::time::Duration;
 
 use bytes::Bytes;
+use tokio::time::Instant;
 
 use super::Client;
-use crate::protocol::{CasOp, CasRequest, Decision};
+use crate::protocol::{CasOp, CasRequest, Decision, MAX_TIMEOUT, Summary, Until};
 use crate::{Error, Ttl, Type};
 
 /// The key of a list or sorted set. Every operation on it is a CAS request with no conditions.
@@ -27,6 +29,23 @@ impl Sequence {
 
     pub async fn apply(&self, op: CasOp) -> Result<Decision, Error> {
         self.client.decide(&self.key, CasRequest::new(op)).await
+    }
+
+    /// Applies a pop until it finds the key, or the time is up. The node is only asked to wait, and never to pop
+    /// later, since it would not learn in time that this client has gone.
+    pub async fn pop_or_wait(&self, pop: CasOp, at_most: Duration) -> Result<Decision, Error> {
+        let began = Instant::now();
+        loop {
+            let decision = self.apply(pop.clone()).await?;
+            let left = at_most.saturating_sub(began.elapsed());
+            if decision.existed || left.is_zero() {
+                return Ok(decision);
+            }
+            let until = Until::HasItems(self.of);
+            self.client
+                .wait::<Summary>(&self.key, until, left.min(MAX_TIMEOUT))
+                .await?;
+        }
     }
 
     pub async fn expire(&self, ttl: Ttl) -> Result<(), Error> {

@@ -1,6 +1,7 @@
 //! The handle on a sorted set.
 
 use std::ops::{Bound, RangeBounds};
+use std::time::Duration;
 
 use bytes::Bytes;
 
@@ -214,6 +215,20 @@ impl SortedSet {
         .await
     }
 
+    /// As [`SortedSet::pop_lowest`]. If the set is empty it waits for a member, in line with the others who do, and
+    /// returns none once the time is up.
+    pub async fn pop_lowest_or_wait(
+        &self,
+        count: u64,
+        at_most: Duration,
+    ) -> Result<Vec<ScoredMember>, Error> {
+        let pop = CasOp::Sorted(SortedOp::Pop {
+            highest: false,
+            count,
+        });
+        self.0.pop_or_wait(pop, at_most).await.map(scored_members)
+    }
+
     /// As [`SortedSet::pop_lowest`], from the other end and highest first.
     pub async fn pop_highest(&self, count: u64) -> Result<Vec<ScoredMember>, Error> {
         self.members_from(SortedOp::Pop {
@@ -250,13 +265,7 @@ impl SortedSet {
     }
 
     async fn members_from(&self, op: SortedOp) -> Result<Vec<ScoredMember>, Error> {
-        // Only the answer to `SortedOp::Scores` has members without a score.
-        let scored = |piece: Piece| ScoredMember {
-            member: piece.bytes,
-            score: piece.score.unwrap_or_default(),
-        };
-        let pieces = self.apply(op).await?.pieces;
-        Ok(pieces.into_iter().map(scored).collect())
+        self.apply(op).await.map(scored_members)
     }
 
     async fn apply(&self, op: SortedOp) -> Result<Decision, Error> {
@@ -316,4 +325,13 @@ fn check_score(score: f64) -> Result<f64, Error> {
         return Err(Error::new(Code::NotANumber, "the score is not a number"));
     }
     Ok(score)
+}
+
+fn scored_members(decision: Decision) -> Vec<ScoredMember> {
+    // Only the answer to `SortedOp::Scores` has members without a score.
+    let scored = |piece: Piece| ScoredMember {
+        member: piece.bytes,
+        score: piece.score.unwrap_or_default(),
+    };
+    decision.pieces.into_iter().map(scored).collect()
 }

@@ -69,7 +69,7 @@ pub use local::{Cluster, Observer};
 pub use proposer::{ConfigProposer, vote};
 pub use release::Release;
 pub use swim::Swim;
-pub use upgrade::{answer_ping, raise_level, upgrade_obstacles};
+pub use upgrade::{answer_ping, raise_level, require_level_2, upgrade_obstacles};
 pub use upkeep::{finish_abandoned_proposals, keep_own_entry};
 pub use view::View;
 pub use watch::watch_peers;

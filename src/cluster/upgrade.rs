@@ -96,6 +96,17 @@ pub async fn raise_level(cluster: Arc<Cluster>) {
     }
 }
 
+/// Refuses a `feature` that release 1 lacks, with the names of the members that keep the level from rising.
+pub async fn require_level_2(cluster: &Cluster, view: &View, feature: &str) -> Result<(), Error> {
+    if !view.level.is_first() {
+        return Ok(());
+    }
+    let obstacles = Box::pin(upgrade_obstacles(cluster, view)).await;
+    let reason = obstacles.unwrap_or_else(|| "the cluster is at level 1".into());
+    let detail = format!("{feature} needs level 2, and {reason}");
+    Err(Error::new(Code::Refused, detail))
+}
+
 /// Says which members keep the level from rising, or `None` if it is this release's highest
 /// or the cluster is still forming.
 pub async fn upgrade_obstacles(cluster: &Cluster, view: &View) -> Option<String> {

@@ -30,6 +30,7 @@
 //! | `offer` | A write without a context, in one round trip |
 //! | `paxos`, `early_commit`, `lineage` | The proposer of conditional writes, and what became of an earlier proposal |
 //! | `register` | The proposer of a transactional namespace, which keeps its ballot |
+//! | `waiter`, `waiters` | Waiting for keys to change, and what all of a node's waiters share |
 //! | `room` | Whether a proposal may add data, when some disks are full |
 //! | `memory` | Namespaces that are kept in memory alone |
 //! | `locate` | Showing each replica's copy |
@@ -54,6 +55,8 @@ mod ring_call;
 mod room;
 mod scan;
 mod scan_turns;
+mod waiter;
+mod waiters;
 mod write;
 
 use std::sync::Arc;
@@ -66,9 +69,11 @@ pub use merged_page::MergedPage;
 pub use offer::Assumed;
 pub use paxos::{PreparedBallot, Proposer};
 pub use read::Purpose;
+pub use waiter::Waiter;
 
 use self::large_reads::LargeReads;
 use self::scan_turns::ScanTurns;
+use self::waiters::Waiters;
 use crate::cluster::{Cluster, View};
 use crate::env::Env;
 use crate::replica::Replica;
@@ -78,6 +83,7 @@ pub struct Coordinator {
     replica: Arc<Replica>,
     large_reads: LargeReads,
     scan_turns: ScanTurns,
+    waiters: Waiters,
 }
 
 impl Coordinator {
@@ -86,6 +92,7 @@ impl Coordinator {
             replica,
             large_reads: LargeReads::new(),
             scan_turns: ScanTurns::new(),
+            waiters: Waiters::default(),
         }
     }
 
@@ -100,6 +107,10 @@ impl Coordinator {
 
     pub fn cluster(&self) -> &Arc<Cluster> {
         self.replica.cluster()
+    }
+
+    pub fn waiters(&self) -> &Waiters {
+        &self.waiters
     }
 
     /// How many reads of large values wait for memory, and cost nothing meanwhile.

@@ -220,6 +220,12 @@ named! {
         TicketTraced,
         /// The replicas told that no earlier send of a conditional write had been applied.
         TicketProvedUnused,
+        /// A waiter could not be armed at enough replicas, and so looked again after a pause.
+        WaiterPolled,
+        /// A replica had lost a node's watches, so that woke all of its waiters.
+        WatchesLost,
+        /// A published message came after its sender had given up on it and sent a later one.
+        LateMessageDropped,
         /// A round of Paxos added to a counter.
         CountDecided,
         /// A new sequencer found records in the register that may not be on their replicas.
@@ -352,6 +358,12 @@ named! {
         ForgetIdempotencyKey,
         /// No answer is kept for an idempotency key whose condition did not hold.
         ForgetUnmetCondition,
+        /// A replica wakes nobody for a delete.
+        SleepThroughDelete,
+        /// A node goes on counting on replicas that have lost its watches.
+        TrustLostWatches,
+        /// A published message is delivered although a later one has overtaken it.
+        DeliverLateMessages,
         /// A conditional write is applied outside the window of its ticket.
         IgnoreWindow,
     }

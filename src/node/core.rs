@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures_util::future::{BoxFuture, join};
 
 use super::clocks::Timekeeper;
@@ -10,20 +11,23 @@ use super::join::Joiner;
 use super::peer_service::PeerService;
 use super::router::Router;
 use super::startup::{Formation, MemberSettings, Tuning};
+use super::waits::new_waiter;
 use crate::api::resp::RedisInterpreter;
 use crate::api::{Access, Service, resp};
 use crate::cluster::{
     Cluster, bid_farewell, finish_abandoned_proposals, keep_own_entry, raise_level,
 };
 use crate::config::ClusterConfig;
-use crate::coordinator::Coordinator;
+use crate::coordinator::{Coordinator, Waiter};
 use crate::env::{Bug, Env};
-use crate::protocol::{DEFAULT_TIMEOUT, Request, Response};
+use crate::protocol::{DEFAULT_TIMEOUT, Request, Response, Type};
 use crate::repair::Repair;
 use crate::replica::{Hints, Replica, Sizes};
 use crate::storage::{Disk, DiskError, Store, format};
 use crate::transport::Network;
-use crate::types::{Keyspace, audit_markers_forever, expire_forever, finish_proposals_forever};
+use crate::types::{
+    Channels, Keyspace, audit_markers_forever, expire_forever, finish_proposals_forever,
+};
 use crate::{Code, Error};
 
 /// How long a stopping node waits for its last sync.
@@ -45,6 +49,7 @@ pub struct Core {
     joiner: Arc<Joiner>,
     peer_service: Arc<PeerService>,
     router: Router,
+    keyspace: Arc<Keyspace>,
     timekeeper: Arc<Timekeeper>,
 }
 
@@ -128,7 +133,9 @@ impl Core {
         repair.start();
         env.spawn(expire_forever(keyspace.clone()));
         env.spawn(audit_markers_forever(keyspace.clone()));
-        env.spawn(finish_proposals_forever(keyspace));
+        env.spawn(finish_proposals_forever(keyspace.clone()));
+        env.spawn(keyspace.coordinator().clone().keep_watches_forever());
+        env.spawn(keyspace.channels().clone().announce_forever());
         env.spawn(keep_own_entry(
             cluster.clone(),
             member.zone.clone(),
@@ -146,6 +153,7 @@ impl Core {
             joiner,
             peer_service,
             router,
+            keyspace,
             timekeeper,
         }))
     }
@@ -170,6 +178,7 @@ impl Core {
     ///
     /// `clients_done` resolves once the caller's listeners have finished their own requests.
     pub async fn drain(&self, clients_done: impl Future<Output = ()>) {
+        self.keyspace.coordinator().waiters().close();
         if self.cluster.env().planted(Bug::StopWithoutFarewell) {
             clients_done.await;
         } else {
@@ -205,6 +214,19 @@ impl Service for Core {
 
     fn try_to_learn_time(&self) -> BoxFuture<'_, ()> {
         Box::pin(async { _ = self.timekeeper.try_to_learn_time(DEFAULT_TIMEOUT).await })
+    }
+
+    fn waiter<'a>(
+        &'a self,
+        namespace: &'a str,
+        keys: &'a [Bytes],
+        pops_from: Option<Type>,
+    ) -> BoxFuture<'a, Result<Waiter, Error>> {
+        Box::pin(new_waiter(&self.keyspace, namespace, keys, pops_from))
+    }
+
+    fn channels(&self) -> Result<Arc<Channels>, Error> {
+        Ok(self.keyspace.channels().clone())
     }
 
     fn ready(&self) -> Result<(), String> {

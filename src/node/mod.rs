@@ -18,7 +18,7 @@
 //! | Entering a cluster | `join` |
 //! | Agreeing on the time | `clocks` |
 //! | Answering peers | `peer_service` |
-//! | Answering clients | `router`, and for data `requests`, `repeats`, `keys`, `flush`, `locate` |
+//! | Answering clients | `router`, and for data `requests`, `repeats`, `waits`, `keys`, `flush`, `locate` |
 //! | Admission control | `admission`, `large_writes` |
 //! | Operators' changes | `admin`, `membership`, `recovery`, `stop_check` |
 //! | Reports | `status`, `readiness`, `topology`, `metrics`, `insight`, `traffic`, `hot_keys` |
@@ -55,6 +55,7 @@ mod status;
 mod stop_check;
 mod topology;
 mod traffic;
+mod waits;
 
 pub use self::core::{Core, Exit};
 pub use credentials::SECRET_FILE;

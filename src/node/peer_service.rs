@@ -183,6 +183,18 @@ impl PeerService {
                 }
                 replica::serve(&self.replica, &view, from.node, fence, request).await
             }
+            PeerRequest::Wait(request) => {
+                view?;
+                let coordinator = self.keyspace.coordinator();
+                Ok(PeerResponse::Wait(
+                    coordinator.serve_wait(from.node, request),
+                ))
+            }
+            PeerRequest::Channels(request) => {
+                view?;
+                let channels = self.keyspace.channels();
+                Ok(PeerResponse::Channels(channels.serve(from.node, request)))
+            }
             PeerRequest::Several(requests) => {
                 let view = view?;
                 let outcomes =
@@ -219,6 +231,8 @@ impl PeerService {
             | PeerRequest::Probe { .. }
             | PeerRequest::Join(_)
             | PeerRequest::Farewell
+            | PeerRequest::Wait(_)
+            | PeerRequest::Channels(_)
             | PeerRequest::GetConfig => CatchUp::InBackground,
             PeerRequest::Prepare(_)
             | PeerRequest::Accept { .. }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 
-use crate::cluster::{Cluster, Execution, Membership, View, upgrade_obstacles};
+use crate::cluster::{Cluster, Execution, Membership, View, require_level_2};
 use crate::config::{ClusterConfig, Shard};
 use crate::repair::{Repair, Reports};
 use crate::transport::{Fence, PeerRequest, Report};
@@ -42,12 +42,7 @@ pub(super) async fn recover(
         });
     }
 
-    if view.level.is_first() {
-        let obstacles = upgrade_obstacles(cluster, &view).await;
-        let reason = obstacles.unwrap_or_else(|| "the cluster is at level 1".into());
-        let detail = format!("`node recover` needs level 2, and {reason}");
-        return Err(Error::new(Code::Refused, detail));
-    }
+    require_level_2(cluster, &view, "`node recover`").await?;
 
     let survey = repair.survey(&view).await;
     if !survey.silent.is_empty() {

@@ -1,6 +1,6 @@
 //! Takes the writes that their clients may send again: those with an idempotency key or a ticket.
 
-use crate::cluster::upgrade_obstacles;
+use crate::cluster::require_level_2;
 use crate::protocol::{CasTicket, KeyOp, KeyRequest, Response};
 use crate::types::{Scope, check_can_repeat, write_once};
 use crate::{Code, Error};
@@ -11,12 +11,12 @@ pub(super) async fn run_once(
     request: KeyRequest,
     idempotency_key: String,
 ) -> Result<Response, Error> {
-    if scope.view().level.is_first() {
-        let obstacles = upgrade_obstacles(scope.coordinator().cluster(), scope.view()).await;
-        let reason = obstacles.unwrap_or_else(|| "the cluster is at level 1".into());
-        let detail = format!("an idempotency key needs level 2: {reason}");
-        return Err(Error::new(Code::Refused, detail));
-    }
+    require_level_2(
+        scope.coordinator().cluster(),
+        scope.view(),
+        "an idempotency key",
+    )
+    .await?;
     write_once(scope, request, &idempotency_key).await
 }
 

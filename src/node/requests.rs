@@ -51,6 +51,10 @@ impl DataService {
         }
     }
 
+    pub fn keyspace(&self) -> &Arc<Keyspace> {
+        &self.keyspace
+    }
+
     /// Fails if a request on a single key would be refused for overload.
     pub fn check_room(&self, now: Instant) -> Result<(), Error> {
         self.admit_single(now).map(drop)

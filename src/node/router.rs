@@ -19,6 +19,7 @@ use super::status::cluster_status;
 use super::stop_check::check_stop;
 use super::topology::topology;
 use super::traffic::{RequestKind, Traffic};
+use super::waits;
 use crate::Error;
 use crate::cluster::{Cluster, Execution};
 use crate::protocol::{DEFAULT_TIMEOUT, MAX_TIMEOUT, Options, Request, Response};
@@ -71,6 +72,10 @@ impl Router {
     /// Answers a request. Those for data are counted in the node's traffic.
     pub fn call(&self, request: Request) -> BoxFuture<'_, Result<Response, Error>> {
         let Some(kind) = RequestKind::of(&request) else {
+            // There may be very many of these, so each has a future of just its own size.
+            if let Request::Wait(wait) = request {
+                return waits::wait(&self.data, *wait).boxed();
+            }
             return self.route(request).boxed();
         };
         match request {
@@ -162,6 +167,7 @@ impl Router {
                 data.count_keys(namespace, options).await?
             }
             Request::Transaction(transaction) => data.transaction(transaction).await?,
+            Request::Wait(wait) => waits::wait(data, *wait).await?,
             Request::Flush { namespace } => data.flush(&namespace, admin).await?,
 
             Request::Namespaces => Response::Namespaces(admin.namespaces()?),

@@ -58,6 +58,16 @@ const LATER_VARIANTS: &[(&str, &str)] = &[
     ("PeerRequest", "Several"),
     ("PeerResponse", "Several"),
     ("PeerError", "Declined"),
+    // `cluster::require_level_2` stands before each waiter and each use of a channel.
+    ("PeerRequest", "Wait"),
+    ("PeerResponse", "Wait"),
+    ("::Request", "wait"),
+    ("PeerRequest", "Channels"),
+    ("PeerResponse", "Channels"),
+    // `types::conditional` refuses a stream at level 1.
+    ("CasOp", "stream"),
+    ("Role", "Stream"),
+    ("Type", "stream"),
     // Only a transactional namespace has these, and none can be made at level 1.
     ("PeerRequest", "ForwardTransaction"),
     ("::Request", "transaction"),

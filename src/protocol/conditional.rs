@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::{CasTicket, Context, Entry, ListOp, SortedOp, Ttl, Type, Value, WallTime};
+use super::{CasTicket, Context, Entry, ListOp, SortedOp, StreamOp, Ttl, Type, Value, WallTime};
 
 /// A compare-and-set: an operation that is applied only if its conditions hold.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -56,6 +56,9 @@ pub enum CasOp {
     /// Takes the expiry from an element, if that is its namespace's. `EXPIRE` and `PERSIST` send it.
     #[doc(hidden)]
     DropDefaultExpiry,
+    /// The Redis listener, and backups, send it.
+    #[doc(hidden)]
+    Stream(StreamOp),
 }
 
 /// Commands on one key, which its proposer runs.
@@ -159,6 +162,7 @@ impl CasRequest {
             CasOp::Read => false,
             CasOp::List(op) => op.is_write(),
             CasOp::Sorted(op) => op.is_write(),
+            CasOp::Stream(op) => op.is_write(),
             CasOp::Block(block) => block.may_write,
             _ => true,
         }
@@ -174,6 +178,7 @@ impl CasRequest {
             CasOp::Put(Value { bytes, .. }) | CasOp::Append(bytes) => bytes.len(),
             CasOp::List(op) => op.weight(),
             CasOp::Sorted(op) => op.weight(),
+            CasOp::Stream(op) => op.weight(),
             CasOp::Block(block) => block.program.len(),
             _ => 0,
         }

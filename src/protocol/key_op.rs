@@ -114,7 +114,7 @@ pub enum KeyOp {
     /// What tells later whether a key of a transactional namespace has changed. Answered by `KeyState`.
     Watch,
     /// Deletes a key of a transactional namespace if it has expired, and with `elements` some of those that
-    /// have. The expiry sweep sends it. Answered by a `Count` of zero.
+    /// have. The expiry sweep sends it. Answered by `Count`: 1 if the key had expired.
     DropExpired { elements: bool },
 }
 

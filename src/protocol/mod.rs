@@ -18,7 +18,8 @@
 //! |---|---|
 //! | `request`, `key_op`, `response` | What can be asked, and the answers |
 //! | `value`, `listing`, `options` | Values and their versions, pages, and the options of a request |
-//! | `conditional`, `list_op`, `sorted_op` | The operations that Paxos decides |
+//! | `conditional`, `list_op`, `sorted_op`, `stream_op` | The operations that Paxos decides |
+//! | `wait` | Waiting for a key to change |
 //! | `resend` | Sending a write again, so that it is applied once |
 //! | `transaction` | Operations on several keys, all or nothing |
 //! | `settings`, `quorum`, `ttl`, `history` | The settings of a namespace |
@@ -47,11 +48,13 @@ mod schema;
 mod settings;
 mod sorted_op;
 mod status;
+mod stream_op;
 mod time;
 mod token;
 mod transaction;
 mod ttl;
 mod value;
+mod wait;
 
 pub use conditional::{Block, CasOp, CasRequest, Condition, Decision, Piece};
 pub use history::History;
@@ -67,14 +70,18 @@ pub use request::{Change, Request};
 pub use resend::{CasTicket, Pace, Resender, TimeReading};
 pub use response::{Failure, Outcome, Response, Transacted};
 pub use scalar::read_some;
+#[cfg(feature = "server")]
+pub use settings::database_number;
 pub use settings::{Conflicts, DEFAULT_NAMESPACE, NamespaceSettings, Storage};
 pub use sorted_op::{Edge, Extent, Rule, SortedOp};
 pub use status::{
     Check, ClusterStatus, HeldVersion, Insight, Location, NodeState, NodeStatus, NodeTraffic,
     NotableKey, Plan, PlannedShare, ReplicaStatus, TicketTerms, Topology, Transfer,
 };
+pub use stream_op::{STREAM_ENTRY, STREAM_SUMMARY, StreamOp};
 pub use time::WallTime;
 pub use token::{NewToken, Permission, Token};
 pub use transaction::{Guard, KeyState, Operation, Transaction};
 pub use ttl::Ttl;
 pub use value::{Context, Entry, Read, Summary, Type, Value, Written};
+pub use wait::{Until, Wait};

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     BatchOp, CasRequest, KeyOp, KeyRequest, Library, NamespaceSettings, Options, Selection, Token,
-    Transaction,
+    Transaction, Wait,
 };
 
 /// One request. Each variant names the [`Response`](super::Response) variant that answers it.
@@ -72,6 +72,8 @@ pub enum Request {
     Check { name: String },
     /// How many keys a namespace has. Answered by `Count`. It needs level 2.
     CountKeys { namespace: String, options: Options },
+    /// Waits for a key to change. It needs level 2.
+    Wait(Box<Wait>),
     /// Answered by `Transacted`. It needs a transactional namespace.
     Transaction(Box<Transaction>),
     /// Deletes all keys of a namespace at once. Answered by a `Count` of zero. It needs level 2, and is
@@ -111,7 +113,8 @@ impl Request {
             | Self::CreateToken(_)
             | Self::PutLibrary { .. }
             | Self::RevokeToken { .. } => true,
-            Self::Tokens
+            Self::Wait(_)
+            | Self::Tokens
             | Self::Metrics
             | Self::Insight
             | Self::Scan { .. }
@@ -132,6 +135,15 @@ impl Request {
             | Self::Scan { options, .. }
             | Self::Batch { options, .. } => Some(options),
             Self::Transaction(transaction) => Some(&transaction.options),
+            Self::Wait(wait) => Some(&wait.options),
+            _ => None,
+        }
+    }
+
+    /// For how long the node may hold the request, besides its timeout.
+    pub fn longest_wait(&self) -> Option<std::time::Duration> {
+        match self {
+            Self::Wait(wait) => Some(wait.at_most),
             _ => None,
         }
     }
@@ -153,6 +165,7 @@ impl Request {
             | Self::Scan { options, .. }
             | Self::Batch { options, .. } => Some(options),
             Self::Transaction(transaction) => Some(&mut transaction.options),
+            Self::Wait(wait) => Some(&mut wait.options),
             _ => None,
         }
     }

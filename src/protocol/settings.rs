@@ -104,3 +104,16 @@ fn write_quorum<S: Serializer>(quorum: &Option<Quorum>, serializer: S) -> Result
             .serialize(serializer),
     }
 }
+
+/// The number of a namespace as a Redis database, if it has one.
+#[cfg(feature = "server")]
+pub fn database_number(namespace: &str) -> Option<i64> {
+    if namespace == DEFAULT_NAMESPACE {
+        return Some(0);
+    }
+    let digits = namespace.strip_prefix("db")?;
+    digits
+        .parse()
+        .ok()
+        .filter(|number: &i64| number.to_string() == digits)
+}

@@ -83,6 +83,8 @@ pub enum Type {
     List,
     /// Members in order of score.
     SortedSet,
+    /// Entries in order of ID, with consumer groups. Only the Redis protocol has commands for one.
+    Stream,
     /// A type from a newer release.
     #[serde(other)]
     Other,

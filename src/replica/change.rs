@@ -1,6 +1,6 @@
 //! What an update does to one record.
 
-use crate::version::{Address, RangeTombstone, Record, Role};
+use crate::version::{Address, Kind, RangeTombstone, Record, Role, Version};
 
 /// A record as it is stored, and as the update leaves it.
 pub(super) struct Change<'a> {
@@ -21,6 +21,24 @@ impl<'a> Change<'a> {
 
     pub fn differs(&self) -> bool {
         self.before != self.after
+    }
+
+    /// Whether a reader of the key may find it changed. A tombstone counts even where it kills nothing, since the
+    /// reader may have seen the value at another replica.
+    pub fn is_visible(&self) -> bool {
+        let Self {
+            address,
+            before,
+            after,
+        } = self;
+        let shown = |record: &'a Record| {
+            let versions = record.versions().iter();
+            versions
+                .filter(|it| !it.dot.actor.is_acceptor())
+                .map(|it: &Version| (it.dot, it.expiry))
+        };
+        (address.is(Kind::Head) || address.collection().is_some())
+            && (!shown(before).eq(shown(after)) || after.knows_writes_beyond(before))
     }
 
     /// Whether it adds a promise, and neither a version nor a commit.

@@ -34,6 +34,7 @@
 //! | `growth` | Which changes a full disk takes |
 //! | `minter`, `acceptor` | Clients' writes, and this node's votes on conditional writes |
 //! | `offers` | Writes that are minted from one copy, and withheld until another agrees |
+//! | `watches` | Who waits for which records to change |
 //! | `lineage_log` | What the proposals that were lately accepted were made from |
 //! | `upkeep` | What an update does for the sake of other records |
 //! | `markers`, `collections`, `unchecked` | Keeping a marker for every element, and finding elements |
@@ -92,6 +93,7 @@ mod unchecked;
 mod update;
 mod upkeep;
 mod walk;
+mod watches;
 mod write_path;
 
 pub use acceptor::Promise;

@@ -11,6 +11,7 @@ use super::sizes::Sizes;
 use super::state::{Presence, ReplicaState, StateCell};
 use super::stored::StoredShard;
 use super::unchecked::UncheckedShards;
+use super::watches::Watches;
 use crate::cluster::Cluster;
 use crate::config::Shard;
 use crate::env::{Bug, Env, Mark};
@@ -27,6 +28,7 @@ pub struct RecordStore {
     state: StateCell,
     unchecked: UncheckedShards,
     lineages: LineageLog,
+    watches: Watches,
     ballot_ceiling: BallotCeiling,
     index_gaps: IndexGaps,
     shortcuts: ShortcutQueue,
@@ -108,6 +110,10 @@ impl RecordStore {
         self.store.sync_key(StagingArea::of(shard.partition), &key)
     }
 
+    pub fn watches(&self) -> &Watches {
+        &self.watches
+    }
+
     pub fn ballot_ceiling(&self) -> &BallotCeiling {
         &self.ballot_ceiling
     }
@@ -130,6 +136,7 @@ impl RecordStore {
             shards: Shards::new(),
             unchecked: UncheckedShards::default(),
             lineages: LineageLog::default(),
+            watches: Watches::default(),
             ballot_ceiling: BallotCeiling::open(cluster.env().clone(), store.clone())?,
             cluster,
             store,

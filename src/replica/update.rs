@@ -168,6 +168,9 @@ impl Update {
                 store.stage(StagingArea::of(shard.partition), writes);
             }
             shard_state.account(&changes, stored);
+            records
+                .watches()
+                .note(records.env(), shard.namespace, &changes);
         }
         drop(changes);
         Ok(Updated {

@@ -7,11 +7,13 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::census::Census;
+use super::channels::{ChannelRequest, ChannelResponse};
 use super::join::{JoinRequest, JoinResponse, SeedStatus};
 use super::memory::Peek;
 use super::replica::{Consistency, Lineages, RangePage, Receipt, ReplicaRequest, ShardRoot, Write};
 use super::report::{Activity, Clocks, Report, UpgradeState};
 use super::versions::{BootId, ConfigVersion, Fence};
+use super::waiting::{WaitRequest, WaitResponse};
 use crate::Error;
 use crate::config::{ClusterConfig, Shard};
 use crate::protocol::WallTime;
@@ -82,6 +84,8 @@ pub enum PeerRequest {
     TakeBack(Vec<Shard>),
     /// The caller stops. The response waits until all that was forwarded to it is answered.
     Farewell,
+    Wait(WaitRequest),
+    Channels(ChannelRequest),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -137,6 +141,8 @@ pub enum PeerResponse {
     /// The response to a ping from a node that can read level 2. Release 1 is told `Done`.
     Pong(UpgradeState, Clocks),
     Lineages(Box<Lineages>),
+    Wait(WaitResponse),
+    Channels(ChannelResponse),
     Census(Box<Census>),
     Occupied {
         shards: Vec<Shard>,
@@ -220,6 +226,9 @@ impl Call {
             PeerRequest::Report | PeerRequest::Activity => "report",
             PeerRequest::TakeBack(_) => "reclaim",
             PeerRequest::Farewell => "farewell",
+            PeerRequest::Wait(WaitRequest::Wake(_)) => "wake",
+            PeerRequest::Wait(_) => "watch",
+            PeerRequest::Channels(_) => "publish",
             PeerRequest::Several(_) => "bundle",
             PeerRequest::Replica(ReplicaRequest::Lineages { .. }) => "lineages",
             PeerRequest::Replica(ReplicaRequest::Promise { .. }) => "promise",
@@ -252,6 +261,7 @@ impl Call {
                 | PeerRequest::ForwardCas { .. }
                 | PeerRequest::ForwardTransaction { .. }
                 | PeerRequest::Replica(ReplicaRequest::Offer { .. })
+                | PeerRequest::Channels(ChannelRequest::Publish { .. })
                 | PeerRequest::Several(_)
         )
     }

@@ -9,6 +9,7 @@
 //! hold every message to the bytes of release 1.
 
 mod census;
+mod channels;
 mod join;
 mod memory;
 mod message;
@@ -18,8 +19,10 @@ mod read_mode;
 mod replica;
 mod report;
 mod versions;
+mod waiting;
 
 pub use census::{Census, CensusRequest, Count};
+pub use channels::{ChannelRequest, ChannelResponse, Message, Reach, SubscriptionKind};
 pub use join::{JoinRequest, JoinResponse, SeedStatus};
 pub use memory::{CachedWrite, MemoryRequest, Peek, Ticket};
 pub use message::{Ballot, Call, PeerError, PeerRequest, PeerResponse, Reply};
@@ -31,3 +34,4 @@ pub use replica::{
 };
 pub use report::{Activity, Clocks, Notable, Progress, Report, ShardStats, UpgradeState};
 pub use versions::{BootId, ConfigVersion, Fence};
+pub use waiting::{KeyHash, WaitRequest, WaitResponse, Watch};

@@ -142,6 +142,14 @@ impl ExpiredBatch<'_> {
             edits.sort_by(|a, b| a.address.cmp(&b.address));
             writer.write(edits, None, &[]).await?;
         }
+        if progress == Progress::Done {
+            let ended = records
+                .iter()
+                .filter_map(ExpiredRecord::ended_key)
+                .collect();
+            let channels = self.keyspace.channels();
+            channels.publish_expiries(self.shard.namespace, ended).await;
+        }
 
         let emptied = BTreeMap::from_iter(
             records

@@ -15,6 +15,8 @@
 //! While a replica is away, the same versions are only *freed*, which that replica can undo. Lists and
 //! sorted sets are deleted even then, since only a majority can change their expiry.
 
+use bytes::Bytes;
+
 use super::conditional::Conditional;
 use super::conflicts::latest_value;
 use super::history::ValueHistory;
@@ -174,6 +176,20 @@ impl<'a> ExpiredRecord<'a> {
         }
     }
 
+    /// The key, if the edits take the last that it holds.
+    pub fn ended_key(&self) -> Option<Bytes> {
+        let mut content = self
+            .record
+            .versions()
+            .iter()
+            .filter(|it| it.is_content())
+            .peekable();
+        let is_ended = self.address.is(Kind::Head)
+            && content.peek().is_some()
+            && content.all(|it| self.is_dead(it) || self.is_expired_tree(it));
+        is_ended.then(|| self.address.key())
+    }
+
     /// Whether the edits leave one of the chosen versions to a later sweep.
     pub fn leaves(&self, is_chosen: impl Fn(&Version) -> bool) -> bool {
         let is_left = |version: &Version| !self.is_dead(version) && !self.is_expired_tree(version);
@@ -188,7 +204,7 @@ impl<'a> ExpiredRecord<'a> {
     }
 
     fn is_expired_tree(&self, version: &Version) -> bool {
-        matches!(version.role(), Role::List | Role::SortedSet) && version.expiry.is_over(self.now)
+        Role::SEQUENCES.contains(&version.role()) && version.expiry.is_over(self.now)
     }
 
     /// If the record names the nodes of a list or sorted set that is gone, deletes them.
@@ -298,7 +314,8 @@ impl<'a> ExpiredRecord<'a> {
             version.expiry.has_passed(self.now) || (version.expiry.is_freed() && self.is_unanimous);
         match version.role() {
             Role::Value => has_expired || (self.has_winner_expired && self.deletes()),
-            Role::List | Role::SortedSet | Role::MapTree | Role::SetTree | Role::Integer => false,
+            Role::List | Role::SortedSet | Role::Stream => false,
+            Role::MapTree | Role::SetTree | Role::Integer => false,
             Role::Proposal | Role::Register | Role::Offset | Role::RangeTombstone => false,
             Role::Map | Role::Set | Role::Counter => {
                 has_expired || version.generation() < self.oldest_generation

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::channels::Channels;
 use super::conditional::CasQueues;
 use super::transactions::{Tickets, TransactionQueues};
 use super::view::Interpreter;
@@ -14,6 +15,7 @@ use crate::replica::Replica;
 
 pub struct Keyspace {
     coordinator: Arc<Coordinator>,
+    channels: Arc<Channels>,
     cas_queues: CasQueues,
     forwarding_pace: Pace,
     transaction_queues: TransactionQueues,
@@ -29,6 +31,7 @@ impl Keyspace {
         interpreter: Box<dyn Interpreter>,
     ) -> Self {
         Self {
+            channels: Channels::new(coordinator.cluster().clone()),
             coordinator: Arc::new(coordinator),
             cas_queues: CasQueues::default(),
             forwarding_pace: Pace::default(),
@@ -41,6 +44,10 @@ impl Keyspace {
 
     pub fn coordinator(&self) -> &Arc<Coordinator> {
         &self.coordinator
+    }
+
+    pub fn channels(&self) -> &Arc<Channels> {
+        &self.channels
     }
 
     /// This node's own copies.

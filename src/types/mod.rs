@@ -84,6 +84,7 @@
 //! | `conditional` | Conditional writes, lists and sorted sets |
 //! | `transactions` | Transactional namespaces, which store every type in a way of their own |
 //! | `idempotency`, `idempotent_write` | The answers to idempotency keys, and a write that has one in an ordinary namespace |
+//! | `channels`, `glob` | Pub/sub, and the patterns of channels and keys |
 //! | `view` | What answers the requests of a block of commands, and what runs those |
 //! | `any_type` | Operations on a key of whatever type |
 //! | `scan`, `hash_scan`, `pager`, `cursor` | Listing keys, a page at a time |
@@ -92,6 +93,7 @@
 //! | `limits`, `entry`, `role` | Converting between what clients see and what is stored |
 
 mod any_type;
+mod channels;
 mod clear;
 mod collections;
 mod conditional;
@@ -106,6 +108,7 @@ mod expired_batch;
 mod expiry;
 mod expiry_sweep;
 mod fetched;
+pub mod glob;
 mod hash_scan;
 mod head;
 mod history;
@@ -126,6 +129,7 @@ mod values;
 mod view;
 
 pub use any_type::AnyType;
+pub use channels::{Channels, Delivery, Subscriber};
 pub use collections::Collection;
 pub use conditional::{Conditional, finish_proposals_forever, send_block, serve_forwarded_cas};
 pub use count::{count_elements, count_keys};

@@ -11,6 +11,7 @@ impl Type {
             Role::Counter | Role::Integer => Self::Counter,
             Role::List => Self::List,
             Role::SortedSet => Self::SortedSet,
+            Role::Stream => Self::Stream,
             Role::Value
             | Role::Lifetime
             | Role::Proposal
@@ -27,6 +28,7 @@ impl Type {
             Self::Counter => Role::Counter,
             Self::List => Role::List,
             Self::SortedSet => Role::SortedSet,
+            Self::Stream => Role::Stream,
             Self::Value | Self::Other => Role::Value,
         }
     }

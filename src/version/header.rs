@@ -19,13 +19,14 @@ use crate::{Code, Error};
 pub const SEALING_DELAY: Duration = Duration::from_millis(500);
 
 /// The roles that give a key its type.
-const TYPE_ROLES: [Role; 9] = [
+const TYPE_ROLES: [Role; 10] = [
     Role::Value,
     Role::Map,
     Role::Set,
     Role::Counter,
     Role::List,
     Role::SortedSet,
+    Role::Stream,
     Role::MapTree,
     Role::SetTree,
     Role::Integer,

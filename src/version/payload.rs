@@ -84,7 +84,7 @@ pub enum Role {
     Offset,
     /// Deletes many elements at once. Only level 2 has it.
     RangeTombstone,
-    /// The roots of a map's trees. This and those below occur only in a transactional namespace.
+    /// The roots of a map's trees. This and the next three occur only in a transactional namespace.
     MapTree,
     /// The roots of a set's trees.
     SetTree,
@@ -92,6 +92,8 @@ pub enum Role {
     Integer,
     /// The value of a register that this replica has accepted.
     Register,
+    /// The roots of a stream's trees, in either kind of namespace. Only level 2 has it.
+    Stream,
 }
 
 impl Version {
@@ -160,6 +162,9 @@ impl Role {
     /// The types that have elements.
     pub const MARKERS: [Self; 2] = [Self::Map, Self::Set];
 
+    /// The types that are trees in an ordinary namespace, and that only conditional writes change.
+    pub const SEQUENCES: [Self; 3] = [Self::List, Self::SortedSet, Self::Stream];
+
     pub fn is_marker(self) -> bool {
         matches!(self, Self::Map | Self::Set)
     }
@@ -175,7 +180,7 @@ impl Role {
     pub fn has_trees(self) -> bool {
         matches!(
             self,
-            Self::List | Self::SortedSet | Self::MapTree | Self::SetTree
+            Self::List | Self::SortedSet | Self::Stream | Self::MapTree | Self::SetTree
         )
     }
 
@@ -204,6 +209,7 @@ impl Role {
             Self::Lifetime => "lifetime",
             Self::List => "list",
             Self::SortedSet => "sorted set",
+            Self::Stream => "stream",
             Self::Proposal => "proposal",
             Self::Offset => "offset",
             Self::RangeTombstone => "range tombstone",

@@ -56,6 +56,15 @@ impl Record {
         !self.holds(dot) && self.covers(dot)
     }
 
+    /// Whether it has heard of some actor's write that is later than all that `other` has.
+    pub fn knows_writes_beyond(&self, other: &Record) -> bool {
+        let mut entries = self.clock.entries().iter();
+        entries.any(|entry| {
+            let known = other.clock.get(entry.actor).map_or(0, ClockEntry::highest);
+            !entry.actor.is_acceptor() && entry.highest() > known
+        })
+    }
+
     pub fn clock_entries(&self) -> usize {
         self.clock.entries().len()
     }

@@ -19,6 +19,7 @@ from . import (
     scenarios,
     stalled,
     transactions,
+    waiting,
 )
 from .processes import BenchError
 from .report import ROOT, markdown, publish
@@ -41,6 +42,7 @@ BENCHMARKS = {
     "requests": features.requests,
     "transactions": transactions.transactions,
     "failover": transactions.failover,
+    "waiting": waiting.waiting,
     "elements": features.elements,
     "scans": features.scans,
     "bulk": features.bulk,

@@ -11,3 +11,4 @@ mod relay;
 mod resends;
 mod transactions;
 mod values;
+mod waiting;

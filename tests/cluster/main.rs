@@ -23,6 +23,7 @@ macro_rules! on_both_engines {
 mod access;
 mod bench;
 mod blocks;
+mod channels;
 mod cli;
 mod clocks;
 mod collections;
@@ -56,3 +57,4 @@ mod tables;
 mod transactions;
 mod transfer;
 mod types;
+mod waiting;

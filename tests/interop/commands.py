@@ -56,9 +56,26 @@ LPOP list small?; RPOP list small?; LMPOP 2 list list side COUNT,small?; LLEN li
 LINDEX list int; LPOS list val RANK,int? COUNT,small? MAXLEN,small?; LSET list index val
 LINSERT list BEFORE|AFTER val val; LREM list int val; LTRIM list int int; LMOVE list list side side
 RPOPLPUSH list list; PING val?; ECHO val; READWRITE; UNWATCH; EVAL script 1 lua val
+BLPOP list list* wait; BRPOP list wait; BLMOVE list list side side wait; BRPOPLPUSH list list wait
+BLMPOP wait 2 list list side COUNT,small?; BZPOPMIN zset zset? wait; BZPOPMAX zset wait
+BZMPOP wait 1 zset MIN|MAX COUNT,small?; PUBLISH name val
+PFADD hll name*; PFADD hll val val; PFCOUNT hll hll?; PFMERGE hll hll*
+SORT list|set|zset ALPHA ASC|DESC? LIMIT,small,small? GET,lookup* STORE,sorted?
+SORT_RO list|zset BY,lookup? DESC? GET,lookup?
+XADD stream NOMKSTREAM? trim? newid name val; XADD stream newid name val name,val*; XADD stream newid name val
+XTRIM stream trim; XDEL stream id id*; XLEN stream; XRANGE stream from to COUNT,small?
+XREVRANGE stream to from COUNT,small?; XSETID stream id ENTRIESADDED,small? MAXDELETEDID,id?
+XREAD COUNT,small? BLOCK,1? STREAMS stream,id|stream,stream,id,$|stream,+
+XGROUP CREATE stream group id|$|0 MKSTREAM? ENTRIESREAD,small?; XGROUP CREATE stream group 0 MKSTREAM
+XGROUP SETID stream group id|$; XGROUP DESTROY stream group
+XGROUP CREATECONSUMER|DELCONSUMER stream group reader; XINFO GROUPS stream
+XREADGROUP GROUP group reader COUNT,small? BLOCK,1? NOACK? STREAMS stream,>|stream,id|stream,stream,>,>
+XREADGROUP GROUP group reader STREAMS stream >; XACK stream group id id*; XPENDING stream group
+XCLAIM stream group reader 0 id id* RETRYCOUNT,small? FORCE? JUSTID? LASTID,id?
+XAUTOCLAIM stream group reader 0 from COUNT,small? JUSTID?
 """
 
-KEYS = {"str": "s", "hash": "h", "set": "e", "zset": "z", "list": "l"}
+KEYS = {"str": "s", "hash": "h", "set": "e", "zset": "z", "list": "l", "stream": "x"}
 POOLS = {
     "key": [f"{letter}{i}" for letter in KEYS.values() for i in (1, 2)],
     **{kind: [f"{letter}1", f"{letter}2"] for kind, letter in KEYS.items()},
@@ -66,6 +83,16 @@ POOLS = {
     "lua": ["lua"],
     "lex": ["lex"],
     "flt": ["flt"],
+    # The bytes of a HyperLogLog differ, since Valkey keeps a count among them.
+    "hll": ["p1", "p2"],
+    "wait": ["0.001", "0.001", "0.001", "-1", "x"],
+    "lookup": ["#", "s*", "h1->*", "h*->a", "none"],
+    "id": ["0", "1-1", "1-2", "1-3", "2-0", "2-1", "3", "5-0", "9-9", "x"],
+    "newid": ["1-*", "1-*", "2-*", "2-*", "3-*", "5-*", "9-*", "2-1", "5", "0-0", "x"],
+    "from": ["-", "-", "0", "1-2", "(1-1", "2", "x"],
+    "to": ["+", "+", "2", "(2-1", "5-0"],
+    "group": ["g1", "g1", "g2"],
+    "reader": ["ada", "bob"],
     "val": [
         "",
         "a",
@@ -125,7 +152,7 @@ POOLS = {
     "atms": ["4200000000123", "1"],
     "when": ["NX", "XX", "GT", "LT"],
     "glob": ["*", "s*", "?1", "[a-c]*", "[^a]", "a\\b"],
-    "type": ["string", "hash", "set", "zset", "list"],
+    "type": ["string", "hash", "set", "zset", "list", "stream"],
     "bit": ["0", "1", "1", "2"],
     "unit": ["BIT", "BYTE"],
     "width": ["u8", "i8", "u3", "i64", "u63", "u64"],
@@ -157,6 +184,8 @@ def expand(word: str, dice: Random) -> list[str]:
         return ["FIELDS", "2", *dice.sample(POOLS["name"], 2)]
     if word in KEYS and dice.random() < 0.05:
         word = "key"
+    if word == "trim":
+        return expand("MAXLEN,small|MAXLEN,=,9|MINID,id", dice)
     if word == "ttl":
         return expand("EX,secs|PX,millis|EXAT,at|PXAT,atms", dice)
     word = dice.choice(POOLS.get(word, [word]))
@@ -166,8 +195,12 @@ def expand(word: str, dice: Random) -> list[str]:
     return [word]
 
 
+def draw_from(lines: list[list[str]], dice: Random) -> list[str]:
+    return [drawn for word in dice.choice(lines) for drawn in expand(word, dice)]
+
+
 def draw(dice: Random) -> list[str]:
-    words = [drawn for word in dice.choice(LINES) for drawn in expand(word, dice)]
+    words = draw_from(LINES, dice)
     # Now and then a command has lost its arguments.
     return words[:1] if dice.random() < 0.01 else words
 

@@ -6,12 +6,12 @@ import subprocess
 import tempfile
 import time
 import unittest
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from random import Random
 from typing import Any
 
-from commands import draw, draw_block
+from commands import LINES, draw, draw_block, draw_from
 from nodes import cluster, tool
 
 SEEDS = range(int(os.environ.get("DIFFERENTIAL_SEEDS", "6")))
@@ -191,6 +191,14 @@ def valkey() -> Iterator[str]:
 
 class Differential(unittest.TestCase):
     def test_replies_agree(self) -> None:
+        self.compare(self.play)
+
+    def test_replies_on_busy_streams_agree(self) -> None:
+        self.compare(self.play_streams)
+
+    def compare(
+        self, play: Callable[[Random, list[Connection], Connection], None]
+    ) -> None:
         nodes, path = self.enterContext(cluster(3)), self.enterContext(valkey())
         for seed in SEEDS:
             ours = [
@@ -205,7 +213,19 @@ class Differential(unittest.TestCase):
                 connection.call("HELLO", str(2 + seed % 2))
                 self.assertEqual(connection.call("FLUSHALL"), ("+", "OK"))
             with self.subTest(seed=seed):
-                self.play(dice, ours, theirs)
+                play(dice, ours, theirs)
+
+    def play_streams(
+        self, dice: Random, ours: list[Connection], theirs: Connection
+    ) -> None:
+        """Among all commands, a group would seldom live to have pending entries."""
+        lines = [line for line in LINES if line[0].startswith("X")]
+        story = []
+        for step in range(STEPS // 2):
+            words = draw_from(lines, dice) if step % 100 else ["DEL", "x1", "x2"]
+            story.append(words)
+            if difference := differ(words, dice.choice(ours), theirs):
+                self.fail(f"{difference}, after {story[-(step % 100) - 1 :]}")
 
     def play(self, dice: Random, ours: list[Connection], theirs: Connection) -> None:
         story = []

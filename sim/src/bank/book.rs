@@ -1,6 +1,7 @@
 //! The transactions that were sent on one book, and what came back.
 
 use std::fmt;
+use std::ops::RangeInclusive;
 
 use ringkv::internal::{Failure, Response};
 use ringkv::{Applied, Code, Error};
@@ -43,13 +44,22 @@ impl Book {
             .iter()
             .map(|it| it.began.replicas.min(it.ended.replicas));
         let majority = replicas.min()? / 2 + 1;
-        history.eras[first..=era].iter().find_map(|era| {
-            if era.rolled_back {
-                return Some(Excuse::RestoredDisk);
-            }
-            (era.lost.len() >= majority).then_some(Excuse::DestroyedDisks)
-        })
+        excuse_in(history, first..=era, majority)
     }
+}
+
+/// Why any key of the namespace may be damaged in these eras.
+pub fn excuse_in(
+    history: &History,
+    eras: RangeInclusive<usize>,
+    majority: usize,
+) -> Option<Excuse> {
+    history.eras[eras].iter().find_map(|era| {
+        if era.rolled_back {
+            return Some(Excuse::RestoredDisk);
+        }
+        (era.lost.len() >= majority).then_some(Excuse::DestroyedDisks)
+    })
 }
 
 impl Fate {

@@ -14,7 +14,7 @@ mod book;
 mod step;
 mod transaction;
 
-pub use book::{Book, Entry, Fate};
+pub use book::{Book, Entry, Fate, excuse_in};
 pub use step::{Name, Step};
 pub use transaction::{Channel, Transaction};
 

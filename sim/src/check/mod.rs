@@ -22,6 +22,7 @@
 //! | `search`, `linearizable` | The search for a linear order, and the model of registers and lists |
 //! | `redis` | Redis commands |
 //! | `bank` | Transactions |
+//! | `waits` | Waiting reads, blocking pops, reads of streams, and pub/sub |
 //! | `collections` | Maps, sets and counters as whole keys: deletes, expiry and conditional elements |
 
 pub mod bank;
@@ -49,6 +50,7 @@ mod typed;
 mod unsynced;
 mod value_history;
 mod versions;
+pub mod waits;
 
 pub use collections::excuse as collection_excuse;
 pub use disks::{

@@ -81,6 +81,7 @@ pub fn draw_in(mode: Mode, seed: u64, nodes: Option<usize>) -> String {
             bank::NAMESPACE
         );
     }
+    clients += draw_waiters(seed);
     let release = if upgrades { " release=1" } else { "" };
     let mut text = format!(
         "cluster nodes={nodes} n={n} partitions={partitions} zones={zones} large={large} cold={cold}% {tuning}{bootstrap}{release} seed={seed}\n{clients}\n"
@@ -146,6 +147,7 @@ pub fn draw_in(mode: Mode, seed: u64, nodes: Option<usize>) -> String {
 /// What a healed cluster may go through at the end of a run.
 fn draw_operations(generator: &mut Generator, seed: u64, has_bank: bool) -> String {
     let bank_clients = if has_bank { BANK_CLIENTS } else { "" };
+    let more_clients = &format!("{bank_clients}{}", draw_waiters(seed));
     let mut text = String::new();
     let cut_off_rng = Rng::new(seed, "cut off");
     if cut_off_rng.chance(20) {
@@ -153,15 +155,19 @@ fn draw_operations(generator: &mut Generator, seed: u64, has_bank: bool) -> Stri
     }
     let restart_rng = Rng::new(seed, "restarts");
     if restart_rng.chance(15) {
-        let clients = draw_patient_clients(&restart_rng) + bank_clients;
+        let clients = draw_patient_clients(&restart_rng) + more_clients;
         text += &restarts::roll(generator, &restart_rng, &clients);
     }
     let disk_rng = Rng::new(seed, "full disks");
     if disk_rng.chance(15) {
-        let clients = draw_patient_clients(&disk_rng) + bank_clients;
+        let clients = draw_patient_clients(&disk_rng) + more_clients;
         text += &full_disks::fill(generator, &disk_rng, &clients);
     }
     text
+}
+
+fn draw_waiters(seed: u64) -> &'static str {
+    Rng::new(seed, "waiters").one_of(["", "", "", " waiters=2"])
 }
 
 /// The `redis=` of the `clients` line, which two seeds in five have.

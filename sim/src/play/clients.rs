@@ -14,6 +14,7 @@ use crate::redis_log::RedisLog;
 use crate::settings::{Resend, Settings};
 use crate::typed::{Completion, Invocation};
 use crate::violation::Promise;
+use crate::waits::Wait;
 use crate::world::{Cluster, MachineId, Tag, Unanswered};
 
 /// How long after its deadline a request must have its answer.
@@ -29,6 +30,7 @@ pub struct Clients {
     pub history: Arc<Mutex<History>>,
     pub redis: Arc<Mutex<RedisLog>>,
     pub books: Arc<Mutex<Vec<Book>>>,
+    pub waits: Arc<Mutex<Vec<Wait>>>,
 }
 
 /// A get, put or delete that is yet to be sent.
@@ -70,6 +72,7 @@ impl Clients {
             history: Arc::default(),
             redis: Arc::default(),
             books: Arc::default(),
+            waits: Arc::default(),
         }
     }
 

@@ -20,7 +20,7 @@
 //! | `resending` | Sending a write again, with a ticket or an idempotency key |
 //! | `feature_requests`, `feature_clients` | Sending and drawing the requests of `features` |
 //! | `collections`, `collection_audit` | The same for maps, sets and counters, and their checks at rest |
-//! | `random_client`, `redis_clients`, `bank_clients`, `pool` | The background clients, which draw their requests |
+//! | `random_client`, `redis_clients`, `bank_clients`, `waiting_clients`, `pool` | The background clients, which draw their requests |
 
 mod bank_clients;
 mod baseline;
@@ -49,6 +49,7 @@ mod resending;
 mod ring;
 mod steps;
 mod torn_trees;
+mod waiting_clients;
 
 pub use clients::Clients;
 pub use player::Player;

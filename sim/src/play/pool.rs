@@ -7,6 +7,7 @@ use super::bank_clients::BankClient;
 use super::clients::Clients;
 use super::random_client::RandomClient;
 use super::redis_clients::RedisClient;
+use super::waiting_clients::WaitingClient;
 use crate::rng::Rng;
 use crate::script::Load;
 use crate::world::MachineId;
@@ -72,6 +73,17 @@ impl ClientPool {
                 rng: Rng::new(clients.cluster.seed, &stream),
             };
             tasks.spawn(client.run(stop.clone()));
+        }
+        for _ in 0..load.waiters {
+            let stream = format!("waiting client {}", clients.history.lock().tick());
+            let client = WaitingClient {
+                clients: clients.clone(),
+                via: via.clone(),
+                rng: Rng::new(clients.cluster.seed, &stream),
+                stop: stop.clone(),
+                in_bank: load.transactions > 0,
+            };
+            tasks.spawn(client.run());
         }
         if !load.collections.is_empty() {
             let stream = format!("collections {}", clients.history.lock().tick());

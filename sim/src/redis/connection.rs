@@ -80,24 +80,50 @@ async fn converse(
     commands: &[Command],
     replies: &mut Vec<Reply>,
 ) -> io::Result<()> {
-    let mut stream = BufReader::new(stream);
-    let login = encode(&[vec!["AUTH".into(), SECRET.into()]]);
-    stream.write_all(login.as_bytes()).await?;
-    Reply::read(&mut stream).await?;
-
-    if let Some(namespace) = namespace {
-        let select = encode(&[vec!["SELECT".into(), namespace.into()]]);
-        stream.write_all(select.as_bytes()).await?;
-        if let refusal @ Reply::Error(_) = Reply::read(&mut stream).await? {
-            replies.resize(commands.len(), refusal);
-            return Ok(());
-        }
+    let mut connection = Connection::log_in(stream).await?;
+    if let Some(namespace) = namespace
+        && let refusal @ Reply::Error(_) = connection.call(&format!("SELECT {namespace}")).await?
+    {
+        replies.resize(commands.len(), refusal);
+        return Ok(());
     }
-    stream.write_all(encode(commands).as_bytes()).await?;
+    connection.0.write_all(encode(commands).as_bytes()).await?;
     for _ in commands {
-        replies.push(Reply::read(&mut stream).await?);
+        replies.push(connection.read().await?);
     }
     Ok(())
+}
+
+/// For a client that keeps its connection.
+pub struct Connection(BufReader<DuplexStream>);
+
+impl Connection {
+    pub async fn open(cluster: &Cluster, via: MachineId) -> io::Result<Self> {
+        let stream = cluster.process(via).and_then(|it| it.connect_redis());
+        Self::log_in(stream.ok_or(io::ErrorKind::ConnectionRefused)?).await
+    }
+
+    async fn log_in(stream: DuplexStream) -> io::Result<Self> {
+        let mut connection = Self(BufReader::new(stream));
+        connection.call(&format!("AUTH {SECRET}")).await?;
+        Ok(connection)
+    }
+
+    /// Sends a command, and returns whatever comes next.
+    pub async fn call(&mut self, command: &str) -> io::Result<Reply> {
+        self.0
+            .write_all(encode(&[words_of(command)]).as_bytes())
+            .await?;
+        self.read().await
+    }
+
+    pub async fn read(&mut self) -> io::Result<Reply> {
+        Reply::read(&mut self.0).await
+    }
+}
+
+pub fn words_of(command: &str) -> Command {
+    command.split(' ').map(String::from).collect()
 }
 
 fn encode(commands: &[Command]) -> String {

@@ -13,6 +13,8 @@ mod connection;
 mod family;
 mod reply;
 
-pub use connection::{Command, Exchange, exchange, exchange_in, exchange_with_resends};
+pub use connection::{
+    Command, Connection, Exchange, exchange, exchange_in, exchange_with_resends, words_of,
+};
 pub use family::{Block, Family};
 pub use reply::Reply;

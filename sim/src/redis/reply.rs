@@ -50,6 +50,15 @@ impl Reply {
         })
     }
 
+    /// Its texts, however deep they lie.
+    pub fn texts(&self) -> Vec<&str> {
+        match self {
+            Self::Text(text) => vec![text],
+            Self::Array(replies) => replies.iter().flat_map(Self::texts).collect(),
+            _ => Vec::new(),
+        }
+    }
+
     /// An error's first word, such as `ERR` or `TRYAGAIN`.
     pub fn error_kind(&self) -> Option<&str> {
         match self {

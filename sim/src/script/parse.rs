@@ -336,6 +336,7 @@ impl Parser {
                 .unwrap_or_default(),
             redis: words.setting("redis", redis::families)?.unwrap_or_default(),
             transactions: words.setting("transactions", number(0..=100))?.unwrap_or(0),
+            waiters: words.setting("waiters", number(0..=100))?.unwrap_or(0),
             collections: words
                 .setting("collections", |list| {
                     list.split(',').map(collections::workload).collect()

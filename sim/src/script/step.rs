@@ -226,6 +226,8 @@ pub struct Load {
     pub redis: Vec<Family>,
     /// How many more clients send transactions.
     pub transactions: usize,
+    /// How many more wait for changes, items and messages.
+    pub waiters: usize,
     /// The kinds of episode among which one more client chooses.
     pub collections: Vec<CollectionWorkload>,
     pub via: Nodes,

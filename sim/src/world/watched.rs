@@ -4,10 +4,12 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use futures_util::future::BoxFuture;
+use ringkv::Type;
 use ringkv::internal::{
-    CasOp, ClusterConfig, Core, Element, KeyOp, ListOp, Outcome, Request, Response, Service,
-    SortedOp,
+    CasOp, Channels, ClusterConfig, Core, Element, KeyOp, ListOp, Outcome, Request, Response,
+    Service, SortedOp, Waiter,
 };
 use ringkv::{Code, Error};
 
@@ -87,6 +89,19 @@ impl Service for Watched {
 
     fn screen_write(&self) -> Result<(), Error> {
         self.core.screen_write()
+    }
+
+    fn waiter<'a>(
+        &'a self,
+        namespace: &'a str,
+        keys: &'a [Bytes],
+        pops_from: Option<Type>,
+    ) -> BoxFuture<'a, Result<Waiter, Error>> {
+        self.core.waiter(namespace, keys, pops_from)
+    }
+
+    fn channels(&self) -> Result<Arc<Channels>, Error> {
+        self.core.channels()
     }
 
     fn ready(&self) -> Result<(), String> {

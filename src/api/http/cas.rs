@@ -10,26 +10,41 @@ use super::{problem, wire};
 use crate::protocol::{CasOp, CasRequest, Condition, Decision};
 use crate::{Code, Error};
 
-/// Runs `op` on the call's key. If the conditions held, `respond` makes the response. Either way
+/// Runs `op` on the call's key. If the conditions held, `if_met` makes the response. Either way
 /// the response gets the key's ETag, revision and context.
 pub(super) async fn run(
     mut call: Call<'_>,
     op: CasOp,
     conditions: Vec<Condition>,
-    respond: impl FnOnce(&Call, &Decision) -> Result<Response, Error>,
+    if_met: impl FnOnce(&Call, &Decision) -> Result<Response, Error>,
 ) -> Result<Response, Error> {
+    let decision = decide(&mut call, op, conditions).await?;
+    respond(&call, decision, if_met)
+}
+
+pub(super) async fn decide(
+    call: &mut Call<'_>,
+    op: CasOp,
+    conditions: Vec<Condition>,
+) -> Result<Decision, Error> {
     let request = CasRequest {
         conditions,
         ..CasRequest::new(op)
     };
-    let decision: Decision = call.execute_on_key(request.into()).await?;
+    call.execute_on_key(request.into()).await
+}
 
+pub(super) fn respond(
+    call: &Call,
+    decision: Decision,
+    if_met: impl FnOnce(&Call, &Decision) -> Result<Response, Error>,
+) -> Result<Response, Error> {
     let mut response = match decision.unmet() {
         Some(detail) => {
             let error = Error::new(Code::ConditionFailed, detail);
             problem::response(&error, &call.head.method)
         }
-        None => respond(&call, &decision)?,
+        None => if_met(call, &decision)?,
     };
     let headers = response.headers_mut();
     if let Some(etag) = &decision.etag {

@@ -18,7 +18,7 @@
 //! | `auth`, `body`, `overload` | Who is let in, and how much |
 //! | `routes`, `route_table`, `operation`, `parameters`, `openapi` | The table and its uses |
 //! | `call`, `target`, `conditions` | A request, as handlers read it |
-//! | `values`, `collections`, `sequences`, `transactions`, `batch` | The handlers for data |
+//! | `values`, `collections`, `sequences`, `transactions`, `batch`, `waiting` | The handlers for data |
 //! | `namespaces`, `cluster`, `operator` | The handlers for administration |
 //! | `cas`, `responses`, `problem`, `error` | Steps that handlers share |
 //! | [`wire`] | Header names and JSON bodies, shared with the command line |
@@ -50,6 +50,7 @@ mod server;
 mod target;
 mod transactions;
 mod values;
+mod waiting;
 pub mod wire;
 
 pub use listener::{PROTOCOLS, serve};

@@ -151,6 +151,12 @@ pub(super) static BOUNDS: &[Parameter] = &[
     query("values", ValueType::Flag, "Brings the plain values of keys"),
 ];
 
+pub(super) static WAIT: &[Parameter] = &[query(
+    "wait",
+    ValueType::Text("10ms"),
+    "How long to wait for a value that If-None-Match does not name, or for an item to pop. Five minutes at most",
+)];
+
 pub(super) static VALUE_READ: &[Parameter] = &[
     query(
         "at",

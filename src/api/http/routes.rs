@@ -56,6 +56,7 @@ fn value(path: &'static str) -> [Operation; 4] {
         route!(GET path, "Read a value", values::get)
             .gives(OF_VALUE)
             .takes(VALUE_READ)
+            .takes(WAIT)
             .takes(PAGING)
             .responds(
                 200,
@@ -156,6 +157,7 @@ fn lists() -> [Operation; 4] {
         pieces(route!(GET LIST, "Read a range of a list", sequences::items)).takes(SLICE),
         pieces(route!(POST LIST, "Push, pop or trim", sequences::change_list))
             .takes(TTL)
+            .takes(WAIT)
             .body(Content::json::<ListChange>()),
         written(route!(PATCH LIST, "Change a list's expiry", sequences::touch, Type::List))
             .body(Content::json::<Lifetime>()),
@@ -174,6 +176,7 @@ fn sorted_sets() -> [Operation; 7] {
             .takes(SCORES)
             .takes(REVERSE),
         pieces(route!(POST SET, "Pop the lowest or highest members", sequences::pop_members))
+            .takes(WAIT)
             .body(Content::json::<Pop>()),
         written(
             route!(PATCH SET, "Change a sorted set's expiry", sequences::touch, Type::SortedSet),

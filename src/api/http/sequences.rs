@@ -5,6 +5,7 @@ use axum::response::Response;
 use super::call::Call;
 use super::cas::{self, no_content, no_content_if_existed};
 use super::error::bad_request;
+use super::waiting;
 use super::wire::{Lifetime, ListChange, Pieces, Pop, Ranked, Score, ScoreChange, decode_list};
 
 use crate::protocol::{
@@ -46,7 +47,11 @@ pub(super) async fn change_list(call: Call<'_>) -> Result<Response, Error> {
         (true, None, Some([start, stop])) => ListOp::Trim { start, stop },
         _ => return Err(bad_request("give one of `push`, `pop` and `trim`")),
     };
-    run_for_items(call, CasOp::List(op)).await
+    match (waiting::duration(&call)?, pop) {
+        (None, _) => run_for_items(call, CasOp::List(op)).await,
+        (Some(wait), Some(_)) => waiting::pop(call, Type::List, CasOp::List(op), wait).await,
+        (Some(_), None) => Err(bad_request("only a pop can wait")),
+    }
 }
 
 pub(super) async fn members(call: Call<'_>) -> Result<Response, Error> {
@@ -75,7 +80,10 @@ pub(super) async fn pop_members(call: Call<'_>) -> Result<Response, Error> {
         highest,
         count: pop,
     };
-    run_for_items(call, CasOp::Sorted(op)).await
+    match waiting::duration(&call)? {
+        Some(wait) => waiting::pop(call, Type::SortedSet, CasOp::Sorted(op), wait).await,
+        None => run_for_items(call, CasOp::Sorted(op)).await,
+    }
 }
 
 pub(super) async fn member(mut call: Call<'_>) -> Result<Response, Error> {

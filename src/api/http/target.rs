@@ -12,7 +12,7 @@ use super::parameters::{Parameter, Place};
 use crate::{Code, Error};
 
 /// What the path names. A part that it lacks is empty.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Target {
     pub namespace: String,
     pub key: Bytes,

@@ -8,6 +8,7 @@ use super::cas::{self, no_content, no_content_if_existed};
 use super::conditions;
 use super::error::bad_request;
 use super::responses::{read_response, written_response};
+use super::waiting;
 use super::wire::{self, JsonItem, Patched, ValuePatch};
 use crate::protocol::{CasOp, CasRequest, Decision, KeyOp, Read, Type, Value};
 use crate::{Code, Error};
@@ -17,7 +18,14 @@ pub(super) async fn get(mut call: Call<'_>) -> Result<Response, Error> {
     let at = call.query.get("at", Code::BadRequest, wire::parse_time)?;
     let history = call.query.flag("history")?;
 
-    if call.query.flag("linearizable")? {
+    let is_linearizable = call.query.flag("linearizable")?;
+    if let Some(wait) = waiting::duration(&call)? {
+        if at.is_some() || history || is_paged || is_linearizable {
+            return Err(bad_request("only a plain read can wait"));
+        }
+        return Box::pin(waiting::get(call, wait)).await;
+    }
+    if is_linearizable {
         if at.is_some() || history || is_paged {
             return Err(bad_request(
                 "a linearizable read is of the present, and takes nothing about the history",

@@ -110,7 +110,7 @@ impl OneKeyBlock {
         let suits_elements = |step: &Step| is_for_elements(step) || step.family() == Family::Keys;
         if steps.iter().all(suits_elements) {
             match session.describe(&self.key).await?.holds {
-                Some(Type::Value | Type::List | Type::SortedSet) => {}
+                Some(Type::Value | Type::List | Type::SortedSet | Type::Stream) => {}
                 None if !steps.is_empty() && !steps.iter().any(is_for_elements) => {}
                 _ => return Ok(Vec::new()),
             }

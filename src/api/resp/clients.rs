@@ -16,6 +16,8 @@ use crate::api::Caller;
 pub struct Clients {
     connected: Mutex<BTreeMap<i64, Arc<Client>>>,
     last_id: AtomicI64,
+    /// Each blocked client holds a clone.
+    blocked: Arc<()>,
     pub refused: AtomicU64,
     pub commands: AtomicU64,
     pub bytes_read: AtomicU64,
@@ -77,6 +79,15 @@ impl Clients {
 
     pub fn connected(&self) -> usize {
         self.connected.lock().len()
+    }
+
+    /// A client counts as blocked until this is dropped.
+    pub fn count_as_blocked(&self) -> Arc<()> {
+        self.blocked.clone()
+    }
+
+    pub fn blocked(&self) -> usize {
+        Arc::strong_count(&self.blocked) - 1
     }
 
     pub fn ever_connected(&self) -> i64 {

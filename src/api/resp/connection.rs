@@ -15,35 +15,36 @@
 //! bytes. So if fewer bytes came, and they are one whole command, the client has sent no more.
 
 use std::io;
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use bytes::{Bytes, BytesMut};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::sync::OwnedSemaphorePermit;
-use tokio::time::{Instant, timeout, timeout_at};
+use bytes::Bytes;
+use tokio::io::AsyncWriteExt;
+use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 
+use super::blocked::Blocked;
 use super::clients::Addresses;
+use super::commands::pubsub;
 use super::group::Group;
-use super::output::{SMALL_BUFFER, Socket, Stream, TRANSFER_TIMEOUT, Unsent};
+use super::input::Input;
+use super::output::{Socket, Stream, Unsent};
 use super::session::Session;
 use super::shared::Shared;
 use super::table::{self, Call};
 use super::transaction;
-use super::wire::{Fault, MAX_COMMAND, Outcome, Parser};
+use super::wire::{Fault, Outcome, Reply};
 use super::write_run::WriteRun;
 use crate::api::backlog::{Backlog, Claim};
 use crate::api::tcp::STALL;
 
 /// Long, since pools keep their connections. A client that has not logged in gets only [`STALL`].
 const IDLE_TIMEOUT: Duration = Duration::from_secs(3600);
+/// A subscriber has no reason to send anything.
+const SUBSCRIBER_TIMEOUT: Duration = Duration::from_secs(10 * 365 * 86_400);
 
-/// The first packet of a longer pipeline has at least this many bytes.
-const MIN_SEGMENT: usize = 512;
-/// How long to wait for further commands before taking a pipeline to have ended.
-const PIPELINE_GAP: Duration = Duration::from_millis(20);
 /// How long a node that stops goes on serving a client that never pauses.
 const STOP_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -51,21 +52,6 @@ struct Connection<S> {
     session: Session,
     socket: Socket<S>,
     group: Group,
-}
-
-/// The bytes that have been read, and the limits on waiting for more.
-struct Input<'a> {
-    shared: &'a Shared,
-    buffer: BytesMut,
-    parser: Parser,
-    /// How many bytes have been read since a command was last complete.
-    received: usize,
-    /// The share of the listener's budget that a large command holds while it arrives.
-    reservation: Option<OwnedSemaphorePermit>,
-    /// The connection is closed if nothing has come by then.
-    deadline: Instant,
-    /// Why the connection must be closed, once the commands before the error have run.
-    protocol_error: Option<String>,
 }
 
 /// Serves a client until it leaves, stalls or breaks the protocol, or until `stopping` is
@@ -93,12 +79,17 @@ pub async fn serve(
             input.received = input.unfinished_bytes();
             connection.socket.command_room = input.take_reservation();
         }
-        connection.run(commands).await?;
+        if connection.session.subscriber.is_some() {
+            Box::pin(connection.deliver()).await?;
+        }
+        connection.run(commands, &mut input, &stopping).await?;
         let is_logged_in = connection.session.check_login().is_ok();
 
         if input.reservation.is_none() {
             let is_idle = is_logged_in && input.unfinished_bytes() == 0;
-            if is_idle {
+            if is_idle && connection.session.is_subscribed() {
+                input.deadline = Instant::now() + SUBSCRIBER_TIMEOUT;
+            } else if is_idle {
                 input.deadline = Instant::now() + IDLE_TIMEOUT;
             } else if made_progress {
                 input.deadline = Instant::now() + STALL;
@@ -111,9 +102,10 @@ pub async fn serve(
         // This comes before the replies go out. Whatever arrives was sent without waiting for them.
         let is_stopping = stopping.is_cancelled();
         let socket = &mut connection.socket;
-        let has_more = (is_stopping || socket.refusal.is_some())
-            && input.protocol_error.is_none()
-            && input.arrives_soon(&mut socket.stream).await;
+        let has_more = std::mem::take(&mut input.has_unseen)
+            || ((is_stopping || socket.refusal.is_some())
+                && input.protocol_error.is_none()
+                && input.arrives_soon(&mut socket.stream).await);
         if let Some(fault) = socket.refusal.take() {
             let fault = if has_more {
                 fault.without_resend()
@@ -141,7 +133,16 @@ pub async fn serve(
         }
         let can_read = !connection.session.is_closing && input.protocol_error.is_none();
         if can_read && !has_more && !is_stopping {
-            let is_open = input.read(&mut connection.socket.stream, &stopping).await?;
+            let read = input.read(&mut connection.socket.stream, &stopping);
+            let is_open = match &connection.session.subscriber {
+                None => read.await?,
+                Some(subscriber) => tokio::select! {
+                    biased;
+                    is_open = read => is_open?,
+                    () = subscriber.mail() => true,
+                    () = subscriber.overflowed().cancelled() => false,
+                },
+            };
             connection.session.is_closing = !is_open;
         }
     }
@@ -160,111 +161,35 @@ pub async fn refuse(mut socket: Socket<impl Stream>, shared: &Shared) -> io::Res
         .map(drop)
 }
 
-impl<'a> Input<'a> {
-    fn new(shared: &'a Shared) -> Self {
-        Self {
-            shared,
-            buffer: BytesMut::new(),
-            parser: Parser::default(),
-            received: 0,
-            reservation: None,
-            deadline: Instant::now() + STALL,
-            protocol_error: None,
-        }
-    }
-
-    /// The complete commands in the buffer, up to the first protocol error.
-    fn take_commands(&mut self) -> Vec<Vec<Bytes>> {
-        let mut commands = Vec::new();
-        loop {
-            match self.parser.next(&mut self.buffer) {
-                Ok(Some(words)) => commands.push(words),
-                Ok(None) => return commands,
-                Err(cause) => {
-                    self.protocol_error = Some(cause);
-                    return commands;
-                }
-            }
-        }
-    }
-
-    fn unfinished_bytes(&self) -> usize {
-        self.parser.held_bytes() + self.buffer.len()
-    }
-
-    /// Whether the bytes just taken ended with a command, and were too few to have been cut short.
-    fn was_short_and_whole(&self) -> bool {
-        self.received < MIN_SEGMENT && self.unfinished_bytes() == 0 && self.protocol_error.is_none()
-    }
-
-    fn needs_reservation(&self) -> bool {
-        self.unfinished_bytes() > SMALL_BUFFER
-            && self.reservation.is_none()
-            && self.protocol_error.is_none()
-    }
-
-    /// Reserves room for the largest command at once. Commands that reserved it bit by bit could
-    /// each hold a part of the budget and wait for the rest.
-    async fn reserve(&mut self, session: &Session) {
-        if session.check_login().is_ok() {
-            let permits = self
-                .shared
-                .command_budget
-                .clone()
-                .acquire_many_owned(MAX_COMMAND as u32);
-            self.reservation = timeout(STALL, permits).await.ok().and_then(Result::ok);
-        }
-        if self.reservation.is_none() {
-            let cause = "there is no room for a large command now, or before AUTH";
-            self.protocol_error = Some(cause.into());
-        }
-        self.deadline = Instant::now() + TRANSFER_TIMEOUT;
-    }
-
-    /// Also frees the large buffer that the reservation stood for.
-    fn take_reservation(&mut self) -> Option<OwnedSemaphorePermit> {
-        let reservation = self.reservation.take()?;
-        self.buffer = BytesMut::from(&self.buffer[..]);
-        Some(reservation)
-    }
-
-    /// Waits for more bytes. `false` if the client has left. It returns early if the node stops.
-    async fn read(
-        &mut self,
-        stream: &mut impl Stream,
-        stopping: &CancellationToken,
-    ) -> io::Result<bool> {
-        let read = timeout_at(self.deadline, self.receive(stream));
-        match stopping.run_until_cancelled(read).await {
-            Some(count) => Ok(count?? > 0),
-            None => Ok(true),
-        }
-    }
-
-    /// Reads what the client sends within [`PIPELINE_GAP`], and tells whether there was anything.
-    async fn arrives_soon(&mut self, stream: &mut impl Stream) -> bool {
-        matches!(
-            timeout(PIPELINE_GAP, self.receive(stream)).await,
-            Ok(Ok(1..))
-        )
-    }
-
-    async fn receive(&mut self, stream: &mut impl Stream) -> io::Result<usize> {
-        let is_large = self.reservation.is_some();
-        self.buffer
-            .reserve(if is_large { SMALL_BUFFER } else { 4096 });
-        let count = stream.read_buf(&mut self.buffer).await?;
-        self.received += count;
-        self.shared
-            .clients
-            .bytes_read
-            .fetch_add(count as u64, Relaxed);
-        Ok(count)
-    }
-}
-
 impl<S: Stream> Connection<S> {
-    async fn run(&mut self, commands: Vec<Vec<Bytes>>) -> io::Result<()> {
+    /// Writes the messages that wait for a subscriber. It fails if any was lost, so that the client can tell.
+    async fn deliver(&mut self) -> io::Result<()> {
+        let Self {
+            session, socket, ..
+        } = self;
+        let Some(subscriber) = session.subscriber.as_ref().filter(|it| it.is_subscribed()) else {
+            return Ok(());
+        };
+        let dropped = || io::Error::from(io::ErrorKind::ConnectionAborted);
+        session.check_login().map_err(|_| dropped())?;
+        let write = async {
+            for delivery in subscriber.deliveries() {
+                let push = pubsub::push_of(delivery);
+                let push = Unsent::new(push, session.version, Claim::Reply, &socket.backlog);
+                socket.send(session, push.ok_or_else(dropped)?).await?;
+            }
+            socket.flush().await
+        };
+        let written = subscriber.overflowed().run_until_cancelled(write).await;
+        written.ok_or_else(dropped)?
+    }
+
+    async fn run(
+        &mut self,
+        commands: Vec<Vec<Bytes>>,
+        input: &mut Input<'_>,
+        stopping: &CancellationToken,
+    ) -> io::Result<()> {
         let Self {
             session,
             socket,
@@ -282,6 +207,7 @@ impl<S: Stream> Connection<S> {
         while !session.is_closing
             && let Some(call) = calls.next()
         {
+            let call = call.and_then(|call| check_for_subscriber(session, call));
             let call = match call.map(|first| WriteRun::gather(session, first, &mut calls)) {
                 Ok(Ok(run)) => {
                     group.run(session, socket).await?;
@@ -304,12 +230,65 @@ impl<S: Stream> Connection<S> {
             match call {
                 Ok(call) if is_concurrent => group.push(call),
                 call => {
+                    let may_block = call.as_ref().ok().filter(|_| session.transaction.is_none());
+                    let blocked = may_block.and_then(Blocked::of);
                     let reply = run_alone(session, call, &socket.backlog).await;
-                    socket.send(session, reply).await?;
+                    match blocked.filter(|_| has_found_nothing(&reply)) {
+                        Some(blocked) => {
+                            Box::pin(block(blocked, session, socket, input, stopping)).await?
+                        }
+                        None => socket.send(session, reply).await?,
+                    }
                 }
             }
         }
         group.run(session, socket).await
+    }
+}
+
+fn check_for_subscriber(session: &Session, call: Call) -> Outcome<Call> {
+    let name = call.command.name;
+    if session.only_listens()
+        && !call.command.subscribes()
+        && !matches!(name, "ping" | "quit" | "reset")
+    {
+        return Err(Fault::new(format_args!(
+            "Can't execute '{name}': only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET are allowed in this context"
+        )));
+    }
+    Ok(call)
+}
+
+fn has_found_nothing(reply: &Unsent) -> bool {
+    match reply {
+        Unsent::Small(Reply::Error(fault)) => fault.invites_resend(),
+        reply => matches!(reply, Unsent::Small(Reply::Null | Reply::NullArray)),
+    }
+}
+
+/// Has a command wait. If the node stops first, the connection is closed, and clients then wait at another.
+async fn block(
+    blocked: Blocked,
+    session: &mut Session,
+    socket: &mut Socket<impl Stream>,
+    input: &mut Input<'_>,
+    stopping: &CancellationToken,
+) -> io::Result<()> {
+    socket.command_room = None;
+    socket.flush().await?;
+    let outcome = {
+        let gone = stopping.run_until_cancelled(input.client_gone(&mut socket.stream));
+        blocked.wait(session, pin!(async { _ = gone.await })).await
+    };
+    match outcome.transpose() {
+        Some(reply) => {
+            let reply = Unsent::of_write(reply.into(), session, &socket.backlog);
+            socket.send(session, reply).await
+        }
+        None => {
+            session.is_closing = true;
+            Ok(())
+        }
     }
 }
 

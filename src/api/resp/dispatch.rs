@@ -9,6 +9,7 @@ use super::introspection;
 use super::key_spec::Keys;
 use super::program::{self, Step};
 use super::session::Session;
+use super::stream_blocks;
 use super::table::{self, Call, Family, Handler};
 use super::wire::{Fault, Outcome, Reply};
 use crate::Error;
@@ -18,6 +19,8 @@ pub async fn run_shared(session: &Session, call: Call) -> Outcome {
     session.try_to_learn_time().await;
     let outcome = if session.is_transactional() && program::is_for_sequencer(&call) {
         Box::pin(run_as_transaction(session, call)).await
+    } else if call.command.family == Family::Streams && !session.has_view() {
+        Box::pin(stream_blocks::run(session, call)).await
     } else {
         run_handler(session, call).await
     };

@@ -91,6 +91,7 @@ impl RedisInterpreter {
             namespace.check()?;
             replies.push(admit(&session, &mut limit, reply)?);
         }
+        replies.extend(session.postponed.iter().flat_map(|it| it.take()));
         Ok(rmp_serde::to_vec(&replies).map_err(garbled)?.into())
     }
 

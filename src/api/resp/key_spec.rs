@@ -2,6 +2,8 @@
 
 use bytes::Bytes;
 
+use super::commands::blocking_pops::BlockingPop;
+use super::commands::streams::StreamRead;
 use super::table::{Call, Family};
 use super::wire::number::parse_integer;
 
@@ -40,10 +42,11 @@ pub fn named_keys(call: &Call) -> Option<Vec<Bytes>> {
     }
     Some(match call.command.name {
         "del" | "unlink" | "exists" | "touch" | "rename" | "renamenx" | "mget" | "sinter"
-        | "sunion" | "sdiff" | "sinterstore" | "sunionstore" | "sdiffstore" => words.collect(),
+        | "sunion" | "sdiff" | "sinterstore" | "sunionstore" | "sdiffstore" | "pfcount"
+        | "pfmerge" => words.collect(),
         "lcs" | "smove" | "zrangestore" | "lmove" | "rpoplpush" => words.take(2).collect(),
         "mset" | "msetnx" => words.step_by(2).collect(),
-        "memory" | "object" => words.skip(1).take(1).collect(),
+        "memory" | "object" | "xgroup" | "xinfo" => words.skip(1).take(1).collect(),
         "bitop" => words.skip(1).collect(),
         "msetex" => counted(words, 2),
         "sintercard" | "zunion" | "zinter" | "zdiff" | "zintercard" | "zmpop" | "lmpop" => {
@@ -55,7 +58,13 @@ pub fn named_keys(call: &Call) -> Option<Vec<Bytes>> {
         "eval" | "evalsha" | "fcall" | "eval_ro" | "evalsha_ro" | "fcall_ro" => {
             counted(words.skip(1), 1)
         }
-        "script" => Vec::new(),
+        "xread" | "xreadgroup" => {
+            StreamRead::parse(call.args.clone()).map_or(Vec::new(), |it| it.keys())
+        }
+        _ if call.command.is_blocking_pop() => {
+            BlockingPop::parse(call.args.clone()).map_or(Vec::new(), BlockingPop::named_keys)
+        }
+        "script" | "pubsub" => Vec::new(),
         _ if call.command.family == Family::Connection => Vec::new(),
         _ => return None,
     })

@@ -32,6 +32,7 @@
 //! | [`script_threads`] | Where Lua runs |
 //! | [`shared`] | What the connections of one listener share |
 //! | [`effects`] | Whether a command that fails may have changed anything |
+//! | [`postponed`] | What the scripts of a transaction have published |
 //! | [`session`] | The state of one connection, and its requests to the node |
 //! | [`listing`] | Reads keys or elements page by page |
 //! | [`commands`] | The handlers, one file for each family |
@@ -39,6 +40,7 @@
 //! | [`introspection`] | `COMMAND`, which describes the table |
 //! | [`key_spec`] | Which of a command's arguments are keys |
 //! | [`program`] | Sends a block or a script to its key's proposer, or its namespace's sequencer |
+//! | [`stream_blocks`] | Runs a command on streams as a block on each |
 //! | [`dispatch`] | Runs a command by its handler |
 //! | [`reply_limit`] | Bounds the replies of a block |
 //! | [`namespace_script`] | Runs a script within a transaction |
@@ -47,18 +49,22 @@
 //! | [`block`] | Runs a block on one key |
 //! | [`namespace_block`] | Runs a block in a transactional namespace |
 //! | [`transaction`] | Queues the commands after `MULTI`, and runs `EXEC` |
+//! | [`blocked`] | Has a blocking command wait, and try again |
 //! | [`output`] | Replies that wait to be written |
 //! | [`group`] | Runs pipelined commands concurrently |
 //! | [`write_run`] | Has pipelined commands share a round |
+//! | [`input`] | The bytes that have been read, and the limits on waiting for more |
 //! | [`connection`] | Reads, pipelines and writes on one socket |
 
 mod block;
+mod blocked;
 mod clients;
 mod commands;
 mod connection;
 mod dispatch;
 mod effects;
 mod group;
+mod input;
 mod interpreter;
 mod introspection;
 mod key_spec;
@@ -66,6 +72,7 @@ mod listing;
 mod namespace_block;
 mod namespace_script;
 mod output;
+mod postponed;
 mod program;
 mod reply_limit;
 mod scan_places;
@@ -74,6 +81,7 @@ mod seen_elements;
 mod session;
 mod shared;
 mod snapshot;
+mod stream_blocks;
 mod table;
 mod transaction;
 mod wire;

@@ -1,12 +1,12 @@
 //! Runs a block in a transactional namespace, as one transaction.
 //!
 //! Its commands on data go to the namespace's sequencer. The others, such as `PING` and `SELECT`, run here
-//! before those.
+//! before those. A message is published after them, and only if they have run.
 
 use std::collections::BTreeSet;
 
 use super::commands::databases::name_of;
-use super::dispatch::run_exclusive;
+use super::dispatch::{run_exclusive, run_shared};
 use super::program::{self, Step, fits_in_transaction};
 use super::reply_limit::ReplyLimit;
 use super::session::{Session, Watches};
@@ -49,7 +49,13 @@ impl NamespaceBlock {
         let mut steps = Vec::new();
         // `None` keeps the place of a step's reply.
         let mut replies = Vec::new();
+        let mut messages = Vec::new();
         for call in calls {
+            if call.command.publishes() {
+                messages.push((replies.len(), after.fork(), call));
+                replies.push(Some(Reply::Null));
+                continue;
+            }
             if !call.command.is_on_data() {
                 replies.push(Some(
                     limit.cut(run_exclusive(&mut after, call).await.into()),
@@ -79,6 +85,9 @@ impl NamespaceBlock {
             return Ok(Reply::NullArray);
         };
         *session = after;
+        for (place, publisher, call) in messages {
+            replies[place] = Some(run_shared(&publisher, call).await.into());
+        }
 
         let mut of_steps = of_steps.into_iter();
         let fill = |reply: Option<Reply>| reply.or_else(|| of_steps.next());

@@ -43,6 +43,7 @@ impl ScriptServer for Server {
         let command = call.command;
         let is_on_keys = fits_in_transaction(&call) && command.family != Family::Scripts;
         if !is_on_keys
+            && !command.publishes()
             && !matches!(
                 command.name,
                 "time" | "ping" | "echo" | "readonly" | "readwrite"

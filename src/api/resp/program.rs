@@ -5,8 +5,9 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::commands::Invocation;
+use super::commands::{Invocation, pubsub};
 use super::key_spec::named_keys;
+use super::postponed::Postponed;
 use super::session::Session;
 use super::table::{Call, Family, Handler};
 use super::wire::{MAX_COMMAND, Outcome, Reply};
@@ -115,7 +116,15 @@ pub async fn transact(
     };
     let request = Request::Transaction(Box::new(transaction));
     let Transacted { replies, .. } = session.request(request).await?;
-    replies.as_deref().map(decode_replies).transpose()
+    let Some(mut replies) = replies.as_deref().map(decode_replies).transpose()? else {
+        return Ok(None);
+    };
+    // What its scripts have published follows the replies. A message may be lost, so no failure is the client's.
+    let messages = replies.split_off(steps.len().min(replies.len()));
+    for publish in messages.into_iter().filter_map(Postponed::command_of) {
+        let _ = pubsub::publish(session, publish).await;
+    }
+    Ok(Some(replies))
 }
 
 fn block_of(session: &Session, steps: &[Step]) -> Result<Block, Error> {

@@ -9,16 +9,19 @@ use rand::rngs::Xoshiro256PlusPlus;
 
 use super::clients::Client;
 use super::effects;
+use super::postponed::Postponed;
 use super::shared::Shared;
 use super::wire::{Args, Fault, MAX_COMMAND, Outcome, Version};
 use crate::api::Caller;
 use crate::config::ClusterConfig;
+use crate::coordinator::Waiter;
 use crate::env::Bug;
 use crate::protocol::{
     CasOp, CasRequest, DEFAULT_NAMESPACE, Decision, KeyOp, KeyRequest, KeyState, Options,
     Permission, Request, Response, Summary, Token, Ttl, Type, Value,
 };
-use crate::types::{KeyView, NamespaceView};
+use crate::transport::Reach;
+use crate::types::{Channels, KeyView, NamespaceView, Subscriber};
 use crate::{Code, Error};
 
 pub struct Session {
@@ -31,11 +34,15 @@ pub struct Session {
     pub version: Version,
     pub transaction: Option<Transaction>,
     pub watches: Watches,
+    /// From its first `SUBSCRIBE` on.
+    pub subscriber: Option<Arc<Subscriber>>,
     pub is_closing: bool,
     /// What answers the requests on keys, if the cluster does not.
     view: Option<Arc<dyn KeyView>>,
     /// What answers all requests, at the sequencer of a transactional namespace.
     namespace_view: Option<Arc<dyn NamespaceView>>,
+    /// There, what keeps the messages that scripts publish.
+    pub postponed: Option<Arc<Postponed>>,
 }
 
 /// What `WATCH` has seen.
@@ -72,6 +79,8 @@ impl Session {
             version: Version::Resp2,
             transaction: None,
             watches: Watches::default(),
+            subscriber: None,
+            postponed: None,
             is_closing: false,
             view: None,
             namespace_view: None,
@@ -92,6 +101,8 @@ impl Session {
             name: self.name.clone(),
             transaction: None,
             watches: Watches::default(),
+            subscriber: self.subscriber.clone(),
+            postponed: self.postponed.clone(),
             view: self.view.clone(),
             namespace_view: self.namespace_view.clone(),
             ..*self
@@ -120,6 +131,7 @@ impl Session {
     pub fn with_namespace_view(self, view: Arc<dyn NamespaceView>) -> Self {
         Self {
             namespace_view: Some(view),
+            postponed: Some(Arc::default()),
             ..self
         }
     }
@@ -203,6 +215,10 @@ impl Session {
         let access = &self.shared.access;
         let caller = access.identify(Some(String::from_utf8_lossy(token).trim()));
         match access.admit(caller) {
+            // Its subscriptions would keep the rights of the token before.
+            Ok(_) if caller != self.caller && self.is_subscribed() => Err(Fault::new(
+                "a connection that is subscribed cannot change its token",
+            )),
             Ok(_) => {
                 self.caller = caller;
                 Ok(())
@@ -322,6 +338,43 @@ impl Session {
     pub async fn delete(&self, key: &Bytes) -> Outcome<bool> {
         let deleted: i64 = self.on_key(key, KeyOp::Replace { value: None }).await?;
         Ok(deleted > 0)
+    }
+}
+
+/// Waiting, and pub/sub.
+impl Session {
+    /// The caller must have run a command on the keys, which shows that it may read them.
+    pub async fn waiter(&self, keys: &[Bytes], pops_from: Option<Type>) -> Outcome<Waiter> {
+        let service = self.shared.access.service();
+        Ok(service.waiter(&self.namespace, keys, pops_from).await?)
+    }
+
+    pub fn channels(&self) -> Result<Arc<Channels>, Error> {
+        self.shared.access.service().channels()
+    }
+
+    /// Fails unless the client has the permission in its namespace.
+    pub fn reach(&self, permission: Permission) -> Outcome<Reach> {
+        self.check_login()?;
+        if !self.is_allowed(permission, Some(&self.namespace)) {
+            let detail = "the token may not use the channels of this namespace in that way";
+            return Err(Error::new(Code::Forbidden, detail).into());
+        }
+        Ok(Reach {
+            namespace: self.namespace.clone(),
+            is_global: self.is_allowed(permission, None),
+        })
+    }
+
+    pub fn is_subscribed(&self) -> bool {
+        self.subscriber
+            .as_ref()
+            .is_some_and(|it| it.is_subscribed())
+    }
+
+    /// In RESP2 a message cannot be told from a reply, so a subscriber has few commands.
+    pub fn only_listens(&self) -> bool {
+        self.is_subscribed() && self.version == Version::Resp2
     }
 }
 

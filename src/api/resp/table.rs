@@ -8,9 +8,10 @@ use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 
 use super::commands::{
-    Invocation, SlotCommand, bitfield, bits, client, expiry, functions, hash_fields, hashes, info,
-    key_size, keys, lcs, lengths, lists, moves, multi_key, rename, scan, scripts, server, set,
-    sets, sorted_set_algebra, sorted_set_ranges, sorted_sets, strings, watch,
+    Invocation, SlotCommand, bitfield, bits, blocking_pops, client, expiry, functions, hash_fields,
+    hashes, hyperloglog, info, key_size, keys, lcs, lengths, lists, moves, multi_key, pubsub,
+    rename, scan, scripts, server, set, sets, sort, sorted_set_algebra, sorted_set_ranges,
+    sorted_sets, streams, strings, watch,
 };
 use super::session::Session;
 use super::wire::{Args, Fault, Outcome, printable};
@@ -37,6 +38,8 @@ pub enum Family {
     Sets,
     SortedSets,
     Lists,
+    Streams,
+    Channels,
     Scripts,
 }
 
@@ -131,6 +134,8 @@ pub static COMMANDS: LazyLock<BTreeMap<&[u8], Command>> = LazyLock::new(|| {
         "flushdb flushall" -1 Writes data(keys::flush);
         "rename renamenx" 3 Writes data(rename::run);
         "copy" -3 Writes data(keys::copy);
+        "sort" -2 Writes data(sort::run);
+        "sort_ro" -2 Reads data(sort::run);
 
         [Strings]
         "get" 2 ReadsKey string(strings::get);
@@ -158,6 +163,9 @@ pub static COMMANDS: LazyLock<BTreeMap<&[u8], Command>> = LazyLock::new(|| {
         "bitfield" -2 WritesKey string(bitfield::run);
         "bitfield_ro" -2 ReadsKey string(bitfield::run);
         "bitop" -4 Writes data(bits::combine);
+        "pfadd" -2 WritesKey string(hyperloglog::add);
+        "pfcount" -2 Reads data(hyperloglog::count);
+        "pfmerge" -2 Writes data(hyperloglog::merge);
 
         [Hashes]
         "hset hmset" -4 WritesKey data(hashes::set);
@@ -206,6 +214,8 @@ pub static COMMANDS: LazyLock<BTreeMap<&[u8], Command>> = LazyLock::new(|| {
         "zremrangebyrank zremrangebyscore zremrangebylex" 4 WritesKey data(sorted_set_ranges::remove);
         "zpopmin zpopmax" -2 WritesKey data(sorted_sets::pop);
         "zmpop" -4 Writes data(sorted_sets::pop_first);
+        "bzpopmin bzpopmax" -3 Writes data(blocking_pops::try_once);
+        "bzmpop" -5 Writes data(blocking_pops::try_once);
         "zrandmember" -2 ReadsKey data(sorted_sets::random);
         "zscan" -3 ReadsKey data(scan::sorted_set);
         "zunion zinter zdiff zintercard" -3 Reads data(sorted_set_algebra::combine);
@@ -225,6 +235,32 @@ pub static COMMANDS: LazyLock<BTreeMap<&[u8], Command>> = LazyLock::new(|| {
         "ltrim" 4 WritesKey data(lists::trim);
         "lmove" 5 Writes data(moves::list_item);
         "rpoplpush" 3 Writes data(moves::list_item);
+        "blpop brpop" -3 Writes data(blocking_pops::try_once);
+        "blmpop" -5 Writes data(blocking_pops::try_once);
+        "blmove" 6 Writes data(blocking_pops::try_once);
+        "brpoplpush" 4 Writes data(blocking_pops::try_once);
+
+        [Streams]
+        "xadd" -5 WritesKey data(streams::entries::add);
+        "xtrim" -4 WritesKey data(streams::entries::trim);
+        "xdel" -3 WritesKey data(streams::entries::delete);
+        "xlen" 2 ReadsKey data(streams::entries::length);
+        "xrange xrevrange" -4 ReadsKey data(streams::entries::range);
+        "xsetid" -3 WritesKey data(streams::entries::set_id);
+        "xread" -4 Reads data(streams::read::run);
+        "xreadgroup" -7 Writes data(streams::read::run);
+        "xgroup" -2 Writes data(streams::groups::run);
+        "xack" -4 WritesKey data(streams::pending::acknowledge);
+        "xpending" -3 ReadsKey data(streams::pending::list);
+        "xclaim" -6 WritesKey data(streams::pending::claim);
+        "xautoclaim" -6 WritesKey data(streams::pending::claim_idle);
+        "xinfo" -2 Reads data(streams::info::run);
+
+        [Channels]
+        "subscribe psubscribe ssubscribe" -2 Reads session(pubsub::subscribe);
+        "unsubscribe punsubscribe sunsubscribe" -1 Reads session(pubsub::unsubscribe);
+        "publish spublish" 3 Writes data(pubsub::publish);
+        "pubsub" -2 Reads data(pubsub::inspect);
 
         [Scripts]
         "eval evalsha" -3 Writes script(scripts::eval);
@@ -245,21 +281,9 @@ pub static COMMANDS: LazyLock<BTreeMap<&[u8], Command>> = LazyLock::new(|| {
 });
 
 /// The Redis commands that ringkv does not support, and why.
-const REFUSED: [(&str, &str); 5] = [
+const REFUSED: [(&str, &str); 2] = [
     (
-        "blpop brpop blmove blmpop brpoplpush bzpopmin bzpopmax bzmpop",
-        "nothing blocks; poll with the plain pop",
-    ),
-    (
-        "subscribe psubscribe ssubscribe unsubscribe punsubscribe sunsubscribe publish spublish pubsub",
-        "there is no pub/sub",
-    ),
-    (
-        "xadd xread xreadgroup xrange xrevrange xlen xgroup xack xdel xtrim xinfo xclaim xautoclaim xpending xsetid",
-        "there are no streams",
-    ),
-    (
-        "pfadd pfcount pfmerge geoadd geosearch geopos geodist dump restore sort sort_ro",
+        "geoadd geosearch geopos geodist dump restore",
         "that command is not built",
     ),
     (
@@ -334,7 +358,21 @@ impl Command {
 
     /// Whether it reads or writes the keys of a namespace.
     pub fn is_on_data(&self) -> bool {
-        self.family != Family::Connection && !matches!(self.name, "script" | "function")
+        !matches!(self.family, Family::Connection | Family::Channels)
+            && !matches!(self.name, "script" | "function")
+    }
+
+    pub fn is_blocking_pop(&self) -> bool {
+        matches!(self.family, Family::Lists | Family::SortedSets) && self.name.starts_with('b')
+    }
+
+    pub fn publishes(&self) -> bool {
+        self.family == Family::Channels && self.writes()
+    }
+
+    /// Whether it begins or ends subscriptions.
+    pub fn subscribes(&self) -> bool {
+        self.name.ends_with("subscribe")
     }
 
     pub fn needs_login(&self) -> bool {

@@ -23,9 +23,9 @@ pub async fn run_or_queue(session: &mut Session, call: Outcome<Call>) -> Outcome
         .is_ok_and(|call| call.command.controls_transaction());
     if !controls_transaction && let Some(transaction) = &mut session.transaction {
         let queued = call.and_then(|call| match call.command.name {
-            "watch" => Err(Fault::new(
-                "Command 'watch' not allowed inside a transaction",
-            )),
+            name if name == "watch" || call.command.subscribes() => Err(Fault::new(format_args!(
+                "Command '{name}' not allowed inside a transaction"
+            ))),
             _ => transaction.queue(call.args),
         });
         transaction.has_failed |= queued.is_err();

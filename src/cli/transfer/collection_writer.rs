@@ -14,7 +14,9 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use super::part::Part;
 use super::target::{PROBE, Target, has_expired};
 use crate::api::content::{self, Content, Sibling};
-use crate::protocol::{CasOp, CasRequest, Decision, Element, KeyOp, ListOp, Rule, Summary};
+use crate::protocol::{
+    CasOp, CasRequest, Decision, Element, KeyOp, ListOp, Rule, STREAM_SUMMARY, StreamOp, Summary,
+};
 use crate::{Code, Error, Read, Ttl, Type, Written};
 
 const CONCURRENT_PROBES: usize = 8;
@@ -116,6 +118,14 @@ impl OpenCollection {
                     has_changed |= decision.number.is_some_and(|added| added > 0);
                 }
             }
+            Content::Stream(_) if !self.is_new && self.is_whole_stream(target).await? => {}
+            Content::Stream(pairs) => {
+                for write in content::stream_writes(pairs) {
+                    let write = CasRequest::new(write).into();
+                    target.on_key::<Decision>(key, write, ttl).await?;
+                    has_changed = true;
+                }
+            }
             Content::Map(_) | Content::Set(_) => {
                 let lifetime = ttl.filter(|&ttl| ttl != Ttl::Forever);
                 has_changed = self
@@ -124,6 +134,20 @@ impl OpenCollection {
             }
         }
         Ok(has_changed)
+    }
+
+    /// A stream's summary is its last pair. One that has it is left alone, since a merge would bring back entries
+    /// that were trimmed or acknowledged.
+    async fn is_whole_stream(&self, target: &Target) -> Result<bool, Error> {
+        let read = StreamOp::Read {
+            start: STREAM_SUMMARY.into(),
+            end: vec![u8::MAX].into(),
+            reverse: false,
+            limit: 0,
+        };
+        let read = CasRequest::new(CasOp::Stream(read)).into();
+        let decision: Decision = target.on_key(&self.key, read, None).await?;
+        Ok(decision.number > Some(0))
     }
 
     /// Of the next part of a list, the items that are to be pushed.

@@ -55,6 +55,9 @@ impl From<Part> for Line {
             Content::List(items) => {
                 Self::from_items(items, |item| Self::from_sibling(Sibling::new(item)))
             }
+            Content::Stream(pairs) => Self::from_items(pairs, |(name, value)| {
+                Self::from_sibling(Sibling::new(value)).with_name(&name)
+            }),
             Content::SortedSet(members) => Self::from_items(members, |(name, score)| {
                 let line = Self {
                     score: Some(score.into()),
@@ -99,6 +102,12 @@ impl TryFrom<Line> for Part {
                 line.into_items(|item| required("value", item.value, item.value_base64))?,
             ),
             Type::SortedSet => Content::SortedSet(line.into_items(Line::into_scored_member)?),
+            Type::Stream => Content::Stream(line.into_items(|mut item| {
+                Ok((
+                    item.take_name()?,
+                    required("value", item.value, item.value_base64)?,
+                ))
+            })?),
             Type::Other => {
                 return Err(Error::new(
                     Code::BadRequest,

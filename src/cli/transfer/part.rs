@@ -94,6 +94,7 @@ impl Part {
                 .collect(),
             Content::Set(members) => members.iter().map(|(name, _)| size(name, b"")).collect(),
             Content::List(items) => items.iter().map(|item| size(b"", item)).collect(),
+            Content::Stream(pairs) => pairs.iter().map(|(_, value)| size(b"", value)).collect(),
             Content::SortedSet(members) => {
                 members.iter().map(|(name, _)| size(name, b"")).collect()
             }

@@ -6,11 +6,11 @@ use futures_util::{StreamExt, stream};
 use super::part::Part;
 use super::progress::Progress;
 use super::retry::with_retries;
-use crate::api::content::{Content, list_items, scored_members};
+use crate::api::content::{Content, list_items, scored_members, stream_pairs};
 use crate::cli::failure::Failure;
 use crate::cli::output::say;
 use crate::protocol::{
-    CasOp, CasRequest, Decision, Edge, Extent, KeyOp, ListOp, SortedOp, Summary,
+    CasOp, CasRequest, Decision, Edge, Extent, KeyOp, ListOp, SortedOp, StreamOp, Summary,
 };
 use crate::{Client, Code, Error, Item, Page, Selection, Type};
 
@@ -30,7 +30,7 @@ struct Position {
     index: i64,
     /// The ETag that the list had when the page before was read.
     list_etag: Option<String>,
-    /// In a sorted set.
+    /// In a sorted set, or the key of a stream's pair.
     after_member: Option<Bytes>,
 }
 
@@ -142,6 +142,7 @@ async fn read_collection(
             }
         }
         Type::List => read_list(client, key, position).await?,
+        Type::Stream => read_stream(client, key, position.after_member.as_deref()).await?,
         Type::SortedSet => read_sorted_set(client, key, position.after_member.clone()).await?,
         _ => {
             return Err(Error::new(
@@ -240,6 +241,25 @@ async fn read_sorted_set(
     Ok(Fetched {
         page: Content::SortedSet(scored_members(decision)),
         next,
+    })
+}
+
+async fn read_stream(
+    client: &Client,
+    key: &[u8],
+    after: Option<&[u8]>,
+) -> Result<Fetched<Content>, Error> {
+    let range = |limit| CasOp::Stream(StreamOp::read_all(after, limit));
+    let decision = read_range(client, key, ELEMENTS_PER_PART as u64, range).await?;
+    let left = decision.number.unwrap_or(0);
+    let pairs = stream_pairs(decision);
+    let last = pairs.last().filter(|_| left > pairs.len() as i64);
+    Ok(Fetched {
+        next: last.map(|(key, _)| Position {
+            after_member: Some(key.clone()),
+            ..Position::default()
+        }),
+        page: Content::Stream(pairs),
     })
 }
 

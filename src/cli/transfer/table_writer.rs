@@ -128,6 +128,10 @@ impl TableWriter {
             Content::Counter(count) => count.to_string(),
             Content::List(items) => json_array(items, text)?,
             Content::Set(members) => json_array(members, |(name, _)| text(name))?,
+            // Its pairs are not text.
+            Content::Stream(pairs) => {
+                json_array(pairs, |(name, value)| Ok((text(name)?, text(value)?)))?
+            }
             Content::SortedSet(members) => json_array(members, |(name, score)| {
                 Ok((text(name)?, wire::Score::from(score)))
             })?,

@@ -8,6 +8,7 @@ use futures_util::{StreamExt, stream};
 use super::batch::CasBatch;
 use super::forward::send_to_proposer;
 use super::request::{ForwardedCas, Generations, Idempotency, Keyed, enters_history, is_tree_op};
+use super::streams::check_level;
 use super::surroundings::Surroundings;
 use crate::env::{Bug, Mark};
 use crate::protocol::{CasOp, CasRequest, Decision, MAX_VALUE, Ttl, Type, Value, WallTime};
@@ -49,6 +50,7 @@ impl<'a> Conditional<'a> {
     pub async fn apply(&self, request: CasRequest, ttl: Option<Ttl>) -> Result<Decision, Error> {
         self.check(&request)?;
         let scope = self.key.scope();
+        check_level(scope, &request).await?;
         let is_plain_tree_read =
             is_tree_op(&request) && !request.is_write() && request.conditions.is_empty();
         let cas = self.request_on(self.key.head().clone(), request, ttl);
@@ -73,6 +75,7 @@ impl<'a> Conditional<'a> {
         ttl: Option<Ttl>,
     ) -> Result<Decision, Error> {
         self.check(&request)?;
+        check_level(self.key.scope(), &request).await?;
         if is_tree_op(&request) {
             return Err(Error::new(
                 Code::BadRequest,

@@ -191,7 +191,7 @@ impl<'a> CasBatch<'a> {
         }
 
         let header = self.header();
-        let mut tree_roles = [Role::List, Role::SortedSet].into_iter();
+        let mut tree_roles = Role::SEQUENCES.into_iter();
         let tree_role = tree_roles.find(|&role| header.has(role));
         if accepts_any_type(&cas.request) {
             let mut current = self.current_as(cas, tree_role.unwrap_or(Role::Value));
@@ -297,7 +297,7 @@ impl<'a> CasBatch<'a> {
                 return add(request, &current.live, *by, *min, in_place_expiry);
             }
             (CasOp::Append(tail), _) => return append(&current.live, tail, in_place_expiry),
-            (op @ (CasOp::List(_) | CasOp::Sorted(_)), _) => {
+            (op @ (CasOp::List(_) | CasOp::Sorted(_) | CasOp::Stream(_)), _) => {
                 return Box::pin(self.evaluate_tree_op(op, current, in_place_expiry, revision))
                     .await;
             }
@@ -428,7 +428,7 @@ impl<'a> CasBatch<'a> {
     /// The version that holds the roots of a list or sorted set, even if it has expired.
     fn roots_version(&self) -> Option<&Version> {
         let mut versions = self.record.versions().iter();
-        versions.find(|version| matches!(version.role(), Role::List | Role::SortedSet))
+        versions.find(|version| Role::SEQUENCES.contains(&version.role()))
     }
 
     /// The context with which an ordinary write would replace the record's value.

@@ -8,6 +8,7 @@ use tokio::time::Instant;
 
 use super::batch::{BatchState, CasBatch};
 use super::request::{ForwardedCas, adds_data};
+use super::streams::check_level;
 use super::surroundings::Surroundings;
 use crate::protocol::{
     CasOp, CasRequest, Decision, KeyOp, KeyRequest, MAX_VALUE, Page, Read, Response, Summary, Ttl,
@@ -145,6 +146,7 @@ impl BatchDraft {
     async fn apply(&self, request: CasRequest, ttl: Option<Ttl>) -> Result<Decision, Error> {
         check_size("value", request.weight(), MAX_VALUE)?;
         let scope = self.scope()?;
+        check_level(&scope, &request).await?;
         let key = Key::new(&scope, &self.cas.address.key())?;
         let cas = self.cas.with_request(request, ttl);
 

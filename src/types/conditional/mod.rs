@@ -81,7 +81,7 @@
 //! | `batch`, `effect` | Applying requests to a record, and what each does to a value |
 //! | `send_block`, `block`, `draft` | Blocks: their entry point, their place in a batch, and what their commands see |
 //! | `compared_block` | Blocks at level 1, in the messages of release 1 |
-//! | `tree_op`, `lists`, `sorted` | The operations on lists and sorted sets |
+//! | `tree_op`, `lists`, `sorted`, `streams` | The operations on lists, sorted sets and streams |
 //! | `tree`, `tree_node` | The B-trees that those are made of, and their stored form |
 //! | `recovery` | Finishing the proposals of dead proposers |
 
@@ -102,6 +102,7 @@ mod resent;
 mod round;
 mod send_block;
 mod sorted;
+mod streams;
 mod surroundings;
 mod tree;
 mod tree_node;

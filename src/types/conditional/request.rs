@@ -108,9 +108,10 @@ pub(in crate::types) fn wanted_role(request: &CasRequest) -> Result<Role, Error>
         | CasOp::DropDefaultExpiry => Ok(Role::Value),
         CasOp::List(_) | CasOp::DropExpired(_) => Ok(Role::List),
         CasOp::Sorted(_) => Ok(Role::SortedSet),
+        CasOp::Stream(_) => Ok(Role::Stream),
         CasOp::Block(_) => Err(Error::new(Code::BadRequest, "a block cannot run here")),
         CasOp::Delete(of) | CasOp::Touch(of, _) => match of {
-            Type::Value | Type::List | Type::SortedSet => Ok(of.role()),
+            Type::Value | Type::List | Type::SortedSet | Type::Stream => Ok(of.role()),
             Type::Map | Type::Set | Type::Counter | Type::Other => Err(Error::new(
                 Code::BadRequest,
                 "only a value, a list or a sorted set is written conditionally",
@@ -128,9 +129,12 @@ pub(in crate::types) fn accepts_any_type(request: &CasRequest) -> bool {
     is_generic && request.lenient && !request.return_previous
 }
 
-/// Whether the request is an operation on a list or sorted set.
+/// Whether the request is an operation on a list, sorted set or stream.
 pub(in crate::types) fn is_tree_op(request: &CasRequest) -> bool {
-    matches!(request.op, CasOp::List(_) | CasOp::Sorted(_))
+    matches!(
+        request.op,
+        CasOp::List(_) | CasOp::Sorted(_) | CasOp::Stream(_)
+    )
 }
 
 /// Whether the write changes a plain value, and so its history if the namespace keeps one.
@@ -159,6 +163,7 @@ pub(in crate::types) fn adds_data(request: &CasRequest) -> bool {
             )
         }
         CasOp::Sorted(op) => matches!(op, SortedOp::Add { .. } | SortedOp::Increment { .. }),
+        CasOp::Stream(op) => op.adds_entry(),
     }
 }
 

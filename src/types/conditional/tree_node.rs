@@ -20,9 +20,9 @@ const MIN_CHILDREN: usize = 2;
 /// One of the two trees that a key can have.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(in crate::types) enum Tree {
-    /// A list's items, or a sorted set's members in order of score.
+    /// A list's items, or a sorted set's members in order of score, or a stream's entries.
     Main = 0,
-    /// A sorted set's members in order of name. A list leaves it empty.
+    /// A sorted set's members in order of name, or a stream's other pairs. A list leaves it empty.
     ByMember = 1,
 }
 
@@ -100,7 +100,7 @@ impl TreeRoots {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.root(Tree::Main).count() == 0
+        self.roots.iter().all(|root| root.count() == 0)
     }
 
     /// Whether any node lies outside the head record.

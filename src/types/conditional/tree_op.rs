@@ -1,8 +1,8 @@
-//! Hands an operation to the list or the sorted set that it is for.
+//! Hands an operation to the list, sorted set or stream that it is for.
 
 use super::effect::Output;
 use super::tree::Trees;
-use super::{lists, sorted};
+use super::{lists, sorted, streams};
 use crate::Error;
 use crate::protocol::CasOp;
 
@@ -14,6 +14,7 @@ pub(in crate::types) async fn apply_to_trees(
     match op {
         CasOp::List(op) => lists::apply(op, trees).await,
         CasOp::Sorted(op) => sorted::apply(op, trees).await,
+        CasOp::Stream(op) => streams::apply(op, trees).await,
         _ => Ok(Output::default()),
     }
 }

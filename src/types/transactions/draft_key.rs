@@ -66,9 +66,10 @@ impl<'a> DraftKey<'a> {
     }
 
     /// Deletes the key if it has expired. Its revision stays, since to a watcher nothing has happened.
-    pub fn drop_if_expired(&mut self) -> Result<(), Error> {
+    /// Returns whether it has.
+    pub fn drop_if_expired(&mut self) -> Result<bool, Error> {
         if self.stored().is_none() || self.live().is_some() {
-            return Ok(());
+            return Ok(false);
         }
         self.orphan_trees()?;
         let mut tombstone = Record::default();
@@ -76,7 +77,7 @@ impl<'a> DraftKey<'a> {
         self.draft
             .insert(self.key.head().clone(), tombstone.clone());
         self.head = tombstone;
-        Ok(())
+        Ok(true)
     }
 
     /// The trees of the key, which are empty if it is absent.

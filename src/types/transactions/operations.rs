@@ -91,8 +91,11 @@ async fn apply_to_whole_key(
         KeyOp::DescribeEnd => Response::Summary(describe(key, key.scope().has_default_ttl())?),
         KeyOp::Watch => Response::KeyState(state_of(key).await?),
         KeyOp::DropExpired { elements } => {
-            drop_expired(key, elements).await?;
-            Response::Count(0)
+            let had_expired = key.drop_if_expired()?;
+            if elements {
+                drop_expired_elements(key).await?;
+            }
+            Response::Count(had_expired.into())
         }
 
         KeyOp::List { of, selection } => {
@@ -322,11 +325,7 @@ async fn state_of(key: &DraftKey<'_>) -> Result<KeyState, Error> {
     })
 }
 
-async fn drop_expired(key: &mut DraftKey<'_>, of_elements: bool) -> Result<(), Error> {
-    key.drop_if_expired()?;
-    if !of_elements {
-        return Ok(());
-    }
+async fn drop_expired_elements(key: &mut DraftKey<'_>) -> Result<(), Error> {
     let Some(of) = collection_of(key) else {
         key.set_elements_due(None);
         return Ok(());

@@ -9,7 +9,8 @@ use super::submit::submit;
 use crate::Error;
 use crate::cluster::View;
 use crate::protocol::{
-    DEFAULT_TIMEOUT, KeyOp, NamespaceId, Operation, Request, Transacted, Transaction,
+    DEFAULT_TIMEOUT, KeyOp, NamespaceId, Operation, Outcome, Request, Response, Transacted,
+    Transaction,
 };
 use crate::storage::Reader;
 use crate::types::keyspace::Keyspace;
@@ -68,7 +69,7 @@ pub async fn drop_expired(
     };
     let (heads, collections): (Vec<_>, Vec<_>) = addresses.iter().partition(|it| it.is(Kind::Head));
     if !heads.is_empty() {
-        transact(
+        drop_together(
             keyspace,
             namespace,
             heads.into_iter().map(operation).collect(),
@@ -77,8 +78,25 @@ pub async fn drop_expired(
     }
     // Each may be a lot of work, for which other transactions wait.
     for collection in collections {
-        transact(keyspace, namespace, vec![operation(collection)]).await?;
+        drop_together(keyspace, namespace, vec![operation(collection)]).await?;
     }
+    Ok(())
+}
+
+async fn drop_together(
+    keyspace: &Arc<Keyspace>,
+    namespace: NamespaceId,
+    ops: Vec<Operation>,
+) -> Result<(), Error> {
+    let keys = Vec::from_iter(ops.iter().map(|it| it.key.clone()));
+    let results = transact(keyspace, namespace, ops).await?.results;
+    let dropped = std::iter::zip(keys, results)
+        .filter(|(_, it)| matches!(it, Outcome::Ok(Response::Count(1))));
+    let dropped = dropped.map(|(key, _)| key).collect();
+    keyspace
+        .channels()
+        .publish_expiries(namespace, dropped)
+        .await;
     Ok(())
 }
 

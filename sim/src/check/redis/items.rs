@@ -97,7 +97,7 @@ impl<'a> Ledger<'a> {
                     self.may_double = usize::MAX;
                 }
                 let step = if verb == "HGETALL" { 2 } else { 1 };
-                for item in texts(reply).into_iter().step_by(step) {
+                for item in reply.texts().into_iter().step_by(step) {
                     self.found.entry(item).or_default().push(number);
                     *self.balances.entry((key, item)).or_default() -= 1;
                 }
@@ -171,13 +171,5 @@ impl<'a> Ledger<'a> {
             }
         }
         Ok(())
-    }
-}
-
-fn texts(reply: &Reply) -> Vec<&str> {
-    match reply {
-        Reply::Text(text) => vec![text],
-        Reply::Array(replies) => replies.iter().flat_map(texts).collect(),
-        _ => Vec::new(),
     }
 }

@@ -2,12 +2,12 @@
 
 use bytes::Bytes;
 
-use super::databases::database_number;
 use crate::api::Caller;
 use crate::api::resp::clients::Client;
 use crate::api::resp::session::Session;
 use crate::api::resp::wire::{Args, Fault, Outcome, printable};
 use crate::protocol::Permission;
+use crate::protocol::database_number;
 
 pub fn info(session: &Session) -> Outcome {
     Ok(describe(session, session.client()).into())

@@ -43,11 +43,3 @@ pub async fn namespace_for(session: &Session, word: &[u8]) -> Outcome<String> {
     }
     Ok(name)
 }
-
-/// `None` for a namespace that is not a numbered database.
-pub fn database_number(namespace: &str) -> Option<i64> {
-    if namespace == DEFAULT_NAMESPACE {
-        return Some(0);
-    }
-    parse_integer(namespace.strip_prefix("db")?.as_bytes())
-}

@@ -8,12 +8,12 @@ use std::time::Duration;
 
 use tokio::time::{Instant, timeout_at};
 
-use super::databases::database_number;
 use super::lengths::count_keys;
 use super::server::REDIS_VERSION;
 use crate::api::resp::session::Session;
 use crate::api::resp::wire::{Args, Outcome};
 use crate::protocol::Permission;
+use crate::protocol::database_number;
 
 const SECTIONS: [&str; 8] = [
     "Server",
@@ -81,7 +81,7 @@ impl Text {
         if let Some(limit) = shared.max_clients.get() {
             self.field("maxclients", limit);
         }
-        self.field("blocked_clients", 0);
+        self.field("blocked_clients", shared.clients.blocked());
     }
 
     fn memory(&mut self) {

@@ -9,7 +9,7 @@ use crate::api::resp::listing::{ITEM_OVERHEAD, Listing, size_of_item};
 use crate::api::resp::session::Session;
 use crate::api::resp::wire::number::parse_integer;
 use crate::api::resp::wire::{Args, Fault, Outcome, Reply};
-use crate::protocol::{CasOp, Decision, KeyOp, ListOp, Read, Selection, SortedOp, Type};
+use crate::protocol::{CasOp, Decision, KeyOp, ListOp, Read, Selection, SortedOp, StreamOp, Type};
 
 const DEFAULT_SAMPLES: u64 = 5;
 /// Also what `SAMPLES 0` stands for.
@@ -64,6 +64,11 @@ pub async fn memory(session: &Session, mut args: Args) -> Outcome {
             });
             Sample::of(session.cas(&key, first).await?).total()
         }
+        Some(Type::Stream) => {
+            let first = CasOp::Stream(StreamOp::read_all(None, samples));
+            // Each pair is two pieces.
+            2 * Sample::of(session.cas(&key, first).await?).total()
+        }
         Some(_) => size_of::<i64>(),
     };
     Ok((key.len() + content).into())
@@ -94,6 +99,7 @@ pub async fn object(session: &Session, mut args: Args) -> Outcome {
         (_, Type::Map | Type::Set) => "hashtable".into(),
         (_, Type::List) => "quicklist".into(),
         (_, Type::SortedSet) => "skiplist".into(),
+        (_, Type::Stream) => "stream".into(),
         _ => "int".into(),
     })
 }

@@ -4,14 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rand::seq::IndexedRandom;
 
-use super::databases::{database_number, namespace_for};
-use super::glob;
+use super::databases::namespace_for;
 use super::scan::{parse_pattern, type_name};
 use super::whole_key::WholeKey;
 use crate::api::resp::listing::Listing;
 use crate::api::resp::session::{Session, request_each};
 use crate::api::resp::wire::{Args, Fault, OK, Outcome, Reply};
+use crate::protocol::database_number;
 use crate::protocol::{NamespaceSettings, Page, Request, Selection};
+use crate::types::glob;
 
 pub async fn delete(session: &Session, mut args: Args) -> Outcome {
     let distinct = Vec::from_iter(BTreeSet::from_iter(args.rest()));

@@ -8,17 +8,20 @@
 //! | Family | Files |
 //! |---|---|
 //! | Connection and server | [`client`] with [`client_list`], [`server`], [`info`], [`databases`], [`watch`] |
-//! | Keys of any type | [`keys`], [`expiry`], [`scan`] with [`glob`], [`whole_key`], [`key_size`] |
-//! | Strings | [`strings`] with [`decimal`], [`set`], [`multi_key`], [`bits`], [`bitfield`], [`lcs`] |
+//! | Keys of any type | [`keys`], [`expiry`], [`scan`], [`whole_key`], [`key_size`], [`sort`] |
+//! | Strings | [`strings`] with [`decimal`], [`set`], [`multi_key`], [`bits`], [`bitfield`], [`lcs`], [`hyperloglog`] |
 //! | Hashes and sets | [`hashes`], [`hash_fields`], [`sets`], [`random`] |
 //! | Scans of one collection | [`scan`] with [`element_pages`] and [`element_walk`] |
 //! | Lists | [`lists`] |
 //! | Sorted sets | [`sorted_sets`], [`sorted_set_ranges`], [`sorted_set_algebra`] |
+//! | Waiting for an item | [`blocking_pops`] |
+//! | Streams, and pub/sub | [`streams`], [`pubsub`] |
 //! | From one key to another | [`moves`] and [`rename`] with [`move_lock`], [`destination`] |
 //! | Scripts | [`scripts`], [`functions`], [`lua`] |
 
 pub mod bitfield;
 pub mod bits;
+pub mod blocking_pops;
 pub mod client;
 mod client_list;
 pub mod databases;
@@ -28,9 +31,9 @@ mod element_pages;
 mod element_walk;
 pub mod expiry;
 pub mod functions;
-mod glob;
 pub mod hash_fields;
 pub mod hashes;
+pub mod hyperloglog;
 pub mod info;
 pub mod key_size;
 pub mod keys;
@@ -41,6 +44,7 @@ mod lua;
 mod move_lock;
 pub mod moves;
 pub mod multi_key;
+pub mod pubsub;
 mod random;
 pub mod rename;
 pub mod scan;
@@ -50,9 +54,11 @@ pub mod set;
 pub mod sets;
 mod slot;
 pub mod slot_requests;
+pub mod sort;
 pub mod sorted_set_algebra;
 pub mod sorted_set_ranges;
 pub mod sorted_sets;
+pub mod streams;
 pub mod strings;
 pub mod watch;
 mod whole_key;

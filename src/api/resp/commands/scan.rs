@@ -5,22 +5,24 @@
 
 use bytes::Bytes;
 
+use super::element_pages;
 use super::element_walk::Collection;
-use super::{element_pages, glob};
 use crate::api::resp::listing::Listing;
 use crate::api::resp::session::Session;
 use crate::api::resp::wire::{Args, Fault, Outcome, Reply, printable};
 use crate::protocol::{Page, Request, Selection, Type};
+use crate::types::glob;
 
 /// Matching costs the pattern's length for each byte of each key.
 const MAX_PATTERN: usize = 1024;
 
-const TYPE_NAMES: [(Type, &str); 6] = [
+const TYPE_NAMES: [(Type, &str); 7] = [
     (Type::Value, "string"),
     (Type::Map, "hash"),
     (Type::Set, "set"),
     (Type::List, "list"),
     (Type::SortedSet, "zset"),
+    (Type::Stream, "stream"),
     (Type::Counter, "counter"),
 ];
 

@@ -2,16 +2,23 @@
 
 use super::databases::DATABASES;
 use super::expiry::known_time;
-use super::glob;
 use crate::api::resp::session::Session;
 use crate::api::resp::wire::{Args, Fault, OK, Outcome, Reply};
+use crate::types::glob;
 
 /// The release of Redis whose commands clients may expect.
 pub const REDIS_VERSION: &str = "7.2.4";
 
+const NOTIFICATIONS: &str = "notify-keyspace-events";
+const NOTIFIED_EVENTS: &str = "xKE";
+
 /// `PING` and `ECHO`.
-pub async fn ping(_: &Session, mut args: Args) -> Outcome {
+pub async fn ping(session: &Session, mut args: Args) -> Outcome {
     match &args.rest()[..] {
+        message @ ([] | [_]) if session.only_listens() => Ok(Reply::array([
+            "pong".into(),
+            message.first().cloned().unwrap_or_default(),
+        ])),
         [] => Ok(Reply::Status("PONG".into())),
         [message] => Ok(message.clone().into()),
         _ => Err(Fault::arity("ping")),
@@ -41,6 +48,18 @@ pub async fn role(_: &Session, _: Args) -> Outcome {
 }
 
 pub async fn config(_: &Session, mut args: Args) -> Outcome {
+    if args.flag("SET") && args.len() == 2 && args.flag(NOTIFICATIONS) {
+        let events = args.bytes()?;
+        if !events
+            .iter()
+            .all(|flag| NOTIFIED_EVENTS.as_bytes().contains(flag))
+        {
+            return Err(Fault::new(
+                "ringkv notifies only of expiry, and needs no setting for that",
+            ));
+        }
+        return Ok(OK);
+    }
     if !args.flag("GET") {
         return Err(Fault::new(
             "ringkv supports only CONFIG GET: its settings are those of `ringkv serve` and of namespaces",
@@ -58,6 +77,7 @@ pub async fn config(_: &Session, mut args: Args) -> Outcome {
         ("save", ""),
         ("appendonly", "yes"),
         ("databases", &databases),
+        (NOTIFICATIONS, NOTIFIED_EVENTS),
         ("maxmemory", "0"),
         ("maxmemory-policy", "noeviction"),
     ];

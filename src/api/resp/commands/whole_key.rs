@@ -11,7 +11,7 @@ use crate::api::resp::session::Session;
 use crate::api::resp::wire::{Fault, Outcome};
 use crate::protocol::{
     CasOp, CasRequest, Context, Decision, Item, KeyOp, ListOp, Read, Rule, Selection, SortedOp,
-    Ttl, Type, Written,
+    StreamOp, Ttl, Type, Written,
 };
 
 pub struct WholeKey {
@@ -22,7 +22,7 @@ pub struct WholeKey {
 
 /// Names what a load found, so that a later write can remove that and no more.
 pub enum Version {
-    /// A string or a sorted set.
+    /// A string, a sorted set or a stream.
     Whole {
         etag: String,
     },
@@ -43,6 +43,13 @@ impl WholeKey {
         let members = members.into_iter().map(|member| (member, None));
         Self {
             content: Content::Set(members.collect()),
+            ttl: None,
+        }
+    }
+
+    pub fn list(items: Vec<Bytes>) -> Self {
+        Self {
+            content: Content::List(items),
             ttl: None,
         }
     }
@@ -109,6 +116,15 @@ impl WholeKey {
                 let members = content::scored_members(decision);
                 (Content::SortedSet(members), Version::Whole { etag })
             }
+            Some(Type::Stream) => {
+                let all = CasOp::Stream(StreamOp::read_all(None, u64::MAX));
+                let decision = session.cas(key, all).await?;
+                let Some(etag) = decision.etag.clone() else {
+                    return Ok(None);
+                };
+                let pairs = content::stream_pairs(decision);
+                (Content::Stream(pairs), Version::Whole { etag })
+            }
             Some(_) => return Err(Fault::WRONG_TYPE),
         };
         let ttl = Some(expires.map_or(Ttl::Forever, Ttl::Until));
@@ -141,6 +157,11 @@ impl WholeKey {
             Content::SortedSet(members) => {
                 for add in content::sorted_set_adds(&members, Rule::default()) {
                     apply(add).await?;
+                }
+            }
+            Content::Stream(pairs) => {
+                for write in content::stream_writes(&pairs) {
+                    apply(write).await?;
                 }
             }
             Content::Counter(_) => unreachable!("`load` refuses a counter"),

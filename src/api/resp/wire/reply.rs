@@ -42,6 +42,12 @@ pub enum Reply {
     Map(Vec<(Reply, Reply)>),
     /// Nested in RESP3, and flat in RESP2.
     Pairs(Vec<(Reply, Reply)>),
+    /// A map in RESP3, and an array of pairs in RESP2.
+    NestedMap(Vec<(Reply, Reply)>),
+    /// What pub/sub sends. RESP2 has an array for it.
+    Push(Vec<Reply>),
+    /// Replies that follow each other, for one command.
+    Several(Vec<Reply>),
 }
 
 /// An error reply. Its first word is its kind, such as `ERR` or `WRONGTYPE`.
@@ -149,8 +155,10 @@ impl Reply {
         let content = match self {
             Self::Status(text) | Self::Error(Fault(text)) => text.len(),
             Self::Bulk(bytes) => bytes.len(),
-            Self::Array(items) | Self::Set(items) => items.iter().map(Self::size).sum(),
-            Self::Map(pairs) | Self::Pairs(pairs) => pairs
+            Self::Array(items) | Self::Set(items) | Self::Push(items) | Self::Several(items) => {
+                items.iter().map(Self::size).sum()
+            }
+            Self::Map(pairs) | Self::Pairs(pairs) | Self::NestedMap(pairs) => pairs
                 .iter()
                 .map(|(name, value)| name.size() + value.size())
                 .sum(),
@@ -179,18 +187,25 @@ impl Reply {
                 out.extend_from_slice(bytes);
                 out.extend_from_slice(b"\r\n");
             }
-            Self::Array(items) | Self::Set(items) => {
-                let is_set = is_resp3 && matches!(self, Self::Set(_));
-                write_line(out, if is_set { '~' } else { '*' }, items.len());
+            Self::Array(items) | Self::Set(items) | Self::Push(items) | Self::Several(items) => {
+                match self {
+                    Self::Several(_) => {}
+                    Self::Set(_) if is_resp3 => write_line(out, '~', items.len()),
+                    Self::Push(_) if is_resp3 => write_line(out, '>', items.len()),
+                    _ => write_line(out, '*', items.len()),
+                }
                 for item in items {
                     item.write(out, version);
                 }
             }
-            Self::Map(pairs) | Self::Pairs(pairs) => {
-                let is_nested = is_resp3 && matches!(self, Self::Pairs(_));
+            Self::Map(pairs) | Self::Pairs(pairs) | Self::NestedMap(pairs) => {
+                let is_nested = matches!(
+                    (self, version),
+                    (Self::Pairs(_), Version::Resp3) | (Self::NestedMap(_), Version::Resp2)
+                );
                 match version {
+                    _ if is_nested => write_line(out, '*', pairs.len()),
                     Version::Resp2 => write_line(out, '*', 2 * pairs.len()),
-                    Version::Resp3 if is_nested => write_line(out, '*', pairs.len()),
                     Version::Resp3 => write_line(out, '%', pairs.len()),
                 }
                 for (name, value) in pairs {

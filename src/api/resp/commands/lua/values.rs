@@ -35,6 +35,10 @@ pub fn to_word(value: &Value) -> Outcome<Bytes> {
 pub fn from_reply(lua: &Lua, reply: Reply, version: Version) -> mlua::Result<Value> {
     let convert = |reply| from_reply(lua, reply, version);
     let array_of = |items: Vec<Reply>| array(lua, items, convert).map(Value::Table);
+    let convert_nested = |pairs: Vec<(Reply, Reply)>| {
+        let nested = pairs.into_iter().map(<[Reply; 2]>::from).map(Reply::array);
+        array_of(nested.collect())
+    };
     let is_resp3 = version == Version::Resp3;
     match reply {
         Reply::Integer(number) => Ok(Value::Number(number as f64)),
@@ -54,18 +58,18 @@ pub fn from_reply(lua: &Lua, reply: Reply, version: Version) -> mlua::Result<Val
             }
             tagged(lua, "set", set)
         }
-        Reply::Map(pairs) if is_resp3 => {
+        Reply::Map(pairs) | Reply::NestedMap(pairs) if is_resp3 => {
             let map = lua.create_table()?;
             for (name, value) in pairs {
                 map.raw_set(convert(name)?, convert(value)?)?;
             }
             tagged(lua, "map", map)
         }
-        Reply::Pairs(pairs) if is_resp3 => {
-            let nested = pairs.into_iter().map(<[Reply; 2]>::from).map(Reply::array);
-            array_of(nested.collect())
+        Reply::Pairs(pairs) if is_resp3 => convert_nested(pairs),
+        Reply::NestedMap(pairs) => convert_nested(pairs),
+        Reply::Array(items) | Reply::Set(items) | Reply::Push(items) | Reply::Several(items) => {
+            array_of(items)
         }
-        Reply::Array(items) | Reply::Set(items) => array_of(items),
         Reply::Map(pairs) | Reply::Pairs(pairs) => {
             array_of(pairs.into_iter().flat_map(<[Reply; 2]>::from).collect())
         }

@@ -1,0 +1,169 @@
+//! Waiting for keys to change, at no cost until one does.
+//!
+//! A waiter goes round a loop: it is *armed* at its keys' replicas, looks at the keys, and sleeps until a replica
+//! wakes it. So it cannot sleep through a change. If an armed replica gets the write after the arming, it wakes the
+//! waiter, and every replica gets it in the end. If all of them had it before, they are a majority, and the look finds it.
+//!
+//! A wake or a watch can be lost. The replica then ends this node's session, or has none after its restart, and
+//! `waiters` notices within a second and wakes everyone. So it does when the ring changes.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
+use tokio::sync::Notify;
+use tokio::time::{Instant, timeout, timeout_at};
+
+use super::Coordinator;
+use crate::Error;
+use crate::cluster::{OVERDUE, View};
+use crate::config::Shard;
+use crate::env::Mark;
+use crate::protocol::{NamespaceId, Quorum, Type, WallTime};
+use crate::ring::NodeId;
+use crate::transport::{KeyHash, WaitRequest, WaitResponse, Watch};
+
+/// How often a waiter looks, while it cannot count on a wake.
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
+
+/// One client's wait for some keys, which ends when this is dropped.
+pub struct Waiter {
+    coordinator: Arc<Coordinator>,
+    number: u64,
+    keys: Vec<(Shard, KeyHash)>,
+    line: Option<(Type, WallTime)>,
+    bell: Arc<Notify>,
+    /// The nodes that may have its watch.
+    asked: BTreeSet<NodeId>,
+    /// Whether a majority of each key's replicas will wake it.
+    is_armed: bool,
+}
+
+impl Coordinator {
+    /// With `pops_from`, it waits in line with the others who want an item of that type, and is woken only as the first.
+    pub fn waiter(
+        self: &Arc<Self>,
+        namespace: NamespaceId,
+        keys: &[Bytes],
+        pops_from: Option<Type>,
+    ) -> Result<Waiter, Error> {
+        let view = self.member()?;
+        self.waiters.check_open()?;
+        let number = self.env().random();
+        let place = |key: &Bytes| (view.shard_of(namespace, key), KeyHash::of(namespace, key));
+        Ok(Waiter {
+            coordinator: self.clone(),
+            number,
+            keys: keys.iter().map(place).collect(),
+            line: pops_from.map(|of| (of, self.env().wall())),
+            bell: self.waiters.add(number, keys.len())?,
+            asked: BTreeSet::new(),
+            is_armed: false,
+        })
+    }
+}
+
+impl Waiter {
+    /// Any change from here on ends the next sleep. The caller must look at its keys in between.
+    pub async fn arm(&mut self) {
+        // What has rung so far is no news to the look that follows.
+        let _ = self.bell.notified().now_or_never();
+        self.is_armed = false;
+        let Some(view) = self.coordinator.view() else {
+            return;
+        };
+        let watches = self.watches(&view);
+        self.asked.extend(watches.keys());
+        self.is_armed = self.send_watches(&view, watches).await;
+        if !self.is_armed {
+            self.coordinator.env().mark(Mark::WaiterPolled);
+        }
+    }
+
+    /// Returns at the next wake, or at `until`. It fails if the node stops.
+    pub async fn sleep(&self, until: Option<Instant>) -> Result<(), Error> {
+        let env = self.coordinator.env();
+        self.coordinator.waiters.check_open()?;
+        let poll = (!self.is_armed).then(|| env.now() + env.about(POLL_INTERVAL));
+        match until.into_iter().chain(poll).min() {
+            Some(until) => _ = timeout_at(until, self.bell.notified()).await,
+            None => self.bell.notified().await,
+        }
+        self.coordinator.waiters.check_open()
+    }
+
+    /// For a look that has failed. Those behind it in line get their turn, and its next sleep is short.
+    pub fn step_aside(&mut self) {
+        self.is_armed = false;
+        let asked = std::mem::take(&mut self.asked);
+        let number = self.number;
+        let coordinator = self.coordinator.clone();
+        let Some(view) = coordinator.view().filter(|_| !asked.is_empty()) else {
+            return;
+        };
+        // If one is lost, the replica learns it from the answer to its next wake.
+        self.coordinator.env().spawn(async move {
+            let leave = |node| coordinator.ask_wait(&view, node, WaitRequest::Leave(number));
+            futures_util::future::join_all(asked.into_iter().map(leave)).await;
+        });
+    }
+
+    fn watches(&self, view: &View) -> BTreeMap<NodeId, Watch> {
+        let mut watches = BTreeMap::new();
+        for &(shard, key) in &self.keys {
+            let replicas = view.replicas(shard).into_iter().flat_map(|it| it.all());
+            for node in replicas.filter(|&node| view.is_alive(node)) {
+                let watch = watches.entry(node).or_insert_with(|| Watch {
+                    waiter: self.number,
+                    keys: Vec::new(),
+                    line: self.line,
+                });
+                watch.keys.push(key);
+            }
+        }
+        watches
+    }
+
+    /// Returns whether enough replicas have them. The others are waited for only briefly.
+    async fn send_watches(&self, view: &View, watches: BTreeMap<NodeId, Watch>) -> bool {
+        let coordinator = &self.coordinator;
+        let send = |(node, watch)| async move {
+            let response = coordinator.ask_wait(view, node, WaitRequest::Arm(watch));
+            (node, response.await)
+        };
+        let mut pending = FuturesUnordered::from_iter(watches.into_iter().map(send));
+        let mut armed = BTreeSet::new();
+        let mut is_enough = false;
+        loop {
+            let next = if is_enough {
+                timeout(OVERDUE, pending.next()).await.ok().flatten()
+            } else {
+                pending.next().await
+            };
+            let Some((node, response)) = next else {
+                return is_enough;
+            };
+            if let Some(WaitResponse::Session(session @ Some(_))) = response {
+                coordinator.note_session(node, session);
+                armed.insert(node);
+            }
+            is_enough = self.keys.iter().all(|&(shard, _)| {
+                let replicas = view.replicas(shard);
+                replicas
+                    .is_some_and(|it| it.have_quorum(Quorum::Majority, |it| armed.contains(&it)))
+            });
+        }
+    }
+}
+
+impl Drop for Waiter {
+    fn drop(&mut self) {
+        self.coordinator
+            .waiters
+            .remove(self.number, self.keys.len());
+        self.step_aside();
+    }
+}

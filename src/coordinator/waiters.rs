@@ -1,0 +1,194 @@
+//! The waiters of this node, and the task that keeps their watches alive and sends the wakes for those of others.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::time::timeout_at;
+
+use super::Coordinator;
+use crate::cluster::View;
+use crate::env::{Bug, InFlight, Mark};
+use crate::ring::NodeId;
+use crate::transport::{PeerRequest, PeerResponse, WaitRequest, WaitResponse};
+use crate::{Code, Error};
+
+const RENEW_INTERVAL: Duration = Duration::from_secs(1);
+const CALL_TIMEOUT: Duration = Duration::from_secs(1);
+/// The most keys that this node's waiters wait for, counted once for each.
+const MAX_AWAITED_KEYS: usize = 1 << 17;
+
+#[derive(Default)]
+pub struct Waiters(Mutex<State>);
+
+#[derive(Default)]
+struct State {
+    /// What wakes each waiter, by its number.
+    bells: BTreeMap<u64, Arc<Notify>>,
+    awaited_keys: usize,
+    /// This node's session at each replica where a waiter has been armed.
+    sessions: BTreeMap<NodeId, u64>,
+    is_closed: bool,
+}
+
+impl Waiters {
+    /// Ends every wait with an error, for a node that stops.
+    pub fn close(&self) {
+        self.0.lock().is_closed = true;
+        self.wake_all();
+    }
+
+    pub(super) fn check_open(&self) -> Result<(), Error> {
+        if self.0.lock().is_closed {
+            return Err(InFlight::refusal());
+        }
+        Ok(())
+    }
+
+    pub(super) fn add(&self, number: u64, keys: usize) -> Result<Arc<Notify>, Error> {
+        let mut state = self.0.lock();
+        if state.awaited_keys + keys > MAX_AWAITED_KEYS {
+            let detail = format!("a node's clients wait for at most {MAX_AWAITED_KEYS} keys");
+            return Err(Error::new(Code::Overloaded, detail));
+        }
+        state.awaited_keys += keys;
+        Ok(state.bells.entry(number).or_default().clone())
+    }
+
+    pub(super) fn remove(&self, number: u64, keys: usize) {
+        let mut state = self.0.lock();
+        state.bells.remove(&number);
+        state.awaited_keys -= keys;
+        if state.bells.is_empty() {
+            state.sessions.clear();
+        }
+    }
+
+    /// Returns those that have gone.
+    fn wake(&self, mut numbers: Vec<u64>) -> Vec<u64> {
+        let state = self.0.lock();
+        let is_gone = |number: &u64| state.bells.get(number).map(|it| it.notify_one()).is_none();
+        numbers.retain(is_gone);
+        numbers
+    }
+
+    fn wake_all(&self) {
+        self.0.lock().bells.values().for_each(|it| it.notify_one());
+    }
+}
+
+impl Coordinator {
+    /// Answers a peer, or this node itself.
+    pub fn serve_wait(&self, caller: NodeId, request: WaitRequest) -> WaitResponse {
+        let watches = self.replica.records().watches();
+        match request {
+            WaitRequest::Arm(watch) => {
+                WaitResponse::Session(watches.arm(self.env(), caller, watch))
+            }
+            WaitRequest::Leave(waiter) => {
+                watches.leave(caller, waiter);
+                WaitResponse::Gone(Vec::new())
+            }
+            WaitRequest::Renew => WaitResponse::Session(watches.renew(caller, self.env().now())),
+            WaitRequest::Wake(waiters) => WaitResponse::Gone(self.waiters.wake(waiters)),
+        }
+    }
+
+    /// `None` if the node does not answer.
+    pub(super) async fn ask_wait(
+        &self,
+        view: &View,
+        node: NodeId,
+        request: WaitRequest,
+    ) -> Option<WaitResponse> {
+        if node == view.me {
+            return Some(self.serve_wait(node, request));
+        }
+        let fence = self.replica.fence(view);
+        let request = PeerRequest::Wait(request);
+        let asked = self.cluster().ask(view, node, fence, request, CALL_TIMEOUT);
+        match asked.await {
+            Ok(PeerResponse::Wait(response)) => Some(response),
+            _ => None,
+        }
+    }
+
+    /// Sends the wakes that this node's records cause, and once a second looks after the sessions.
+    pub async fn keep_watches_forever(self: Arc<Self>) {
+        let env = self.env();
+        let watches = self.replica.records().watches();
+        let mut next_renewal = env.now();
+        let mut ring = None;
+        loop {
+            if env.now() >= next_renewal {
+                watches.end_stale_sessions(env.now());
+                self.renew_sessions(&mut ring);
+                next_renewal = env.now() + RENEW_INTERVAL;
+            }
+            let wakes = timeout_at(next_renewal, watches.next_wakes()).await;
+            for (node, waiters) in wakes.unwrap_or_default() {
+                env.spawn(self.clone().send_wakes(node, waiters));
+            }
+        }
+    }
+
+    /// `ring` is the ring epoch and the live peers, as they were last seen. Once they change, a key may have a
+    /// replica where its waiters are not armed.
+    fn renew_sessions(self: &Arc<Self>, ring: &mut Option<(u64, Vec<NodeId>)>) {
+        let Some(view) = self.view() else {
+            return self.waiters.wake_all();
+        };
+        let alive = view.peers().filter(|&peer| view.is_alive(peer));
+        let current = Some((view.ring_epoch, alive.collect()));
+        if std::mem::replace(ring, current) != *ring {
+            self.waiters.wake_all();
+        }
+
+        let replicas = Vec::from_iter(self.waiters.0.lock().sessions.keys().copied());
+        if replicas.is_empty() {
+            return;
+        }
+        let coordinator = self.clone();
+        self.env().spawn(async move {
+            let renew = |replica| coordinator.renew_session(&view, replica);
+            join_all(replicas.into_iter().map(renew)).await;
+        });
+    }
+
+    async fn renew_session(&self, view: &View, replica: NodeId) {
+        let session = match self.ask_wait(view, replica, WaitRequest::Renew).await {
+            Some(WaitResponse::Session(session)) => session,
+            _ => None,
+        };
+        self.note_session(replica, session);
+    }
+
+    /// If the replica has lost the session that was known, any waiter may have missed a wake.
+    pub(super) fn note_session(&self, replica: NodeId, session: Option<u64>) {
+        let known = match session {
+            Some(session) => self.waiters.0.lock().sessions.insert(replica, session),
+            None => self.waiters.0.lock().sessions.remove(&replica),
+        };
+        if known.is_some() && known != session && !self.env().planted(Bug::TrustLostWatches) {
+            self.env().mark(Mark::WatchesLost);
+            self.waiters.wake_all();
+        }
+    }
+
+    async fn send_wakes(self: Arc<Self>, node: NodeId, waiters: Vec<u64>) {
+        let watches = self.replica.records().watches();
+        let response = match self.view() {
+            Some(view) => self.ask_wait(&view, node, WaitRequest::Wake(waiters)).await,
+            None => None,
+        };
+        match response {
+            Some(WaitResponse::Gone(gone)) => {
+                gone.into_iter().for_each(|it| watches.leave(node, it))
+            }
+            _ => watches.end_session(node),
+        }
+    }
+}

@@ -1,0 +1,45 @@
+//! The messages by which a waiter learns that a key has changed. Only level 2 has them.
+
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use crate::protocol::{NamespaceId, Type, WallTime};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum WaitRequest {
+    /// Asks a replica for one wake at the next change. It is answered by the caller's `Session`.
+    Arm(Watch),
+    /// This waiter has gone.
+    Leave(u64),
+    /// Keeps the caller's watches, and is answered by its `Session`.
+    Renew,
+    /// Wakes these waiters, and is answered by those that are `Gone`.
+    Wake(Vec<u64>),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum WaitResponse {
+    /// Names the time for which the replica has kept all of the caller's watches, if it has any.
+    Session(Option<u64>),
+    Gone(Vec<u64>),
+}
+
+/// What one waiter waits for.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Watch {
+    /// Unique on its node.
+    pub waiter: u64,
+    pub keys: Vec<KeyHash>,
+    /// If it waits in line for an item: the type that it would pop from, and when it began.
+    pub line: Option<(Type, WallTime)>,
+}
+
+/// Stands for a key of a namespace, so that a watch has a fixed size.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct KeyHash(u64);
+
+impl KeyHash {
+    pub fn of(namespace: NamespaceId, key: &[u8]) -> Self {
+        Self(xxh3_64_with_seed(key, namespace.0.into()))
+    }
+}
