@@ -15,7 +15,7 @@ use bytes::Bytes;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use tokio::sync::Notify;
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::Coordinator;
 use crate::Error;
@@ -28,6 +28,8 @@ use crate::transport::{KeyHash, WaitRequest, WaitResponse, Watch};
 
 /// How often a waiter looks, while it cannot count on a wake.
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
+/// A waiter that has gone holds up the line until a replica learns that. These tries outlast a session without renewals.
+const LEAVE_TRIES: usize = 10;
 
 /// One client's wait for some keys, which ends when this is dropped.
 pub struct Waiter {
@@ -40,6 +42,8 @@ pub struct Waiter {
     asked: BTreeSet<NodeId>,
     /// Whether a majority of each key's replicas will wake it.
     is_armed: bool,
+    /// Whether all of those have said that another is ahead of it in line.
+    is_behind: bool,
 }
 
 impl Coordinator {
@@ -62,6 +66,7 @@ impl Coordinator {
             bell: self.waiters.add(number, keys.len())?,
             asked: BTreeSet::new(),
             is_armed: false,
+            is_behind: false,
         })
     }
 }
@@ -83,6 +88,11 @@ impl Waiter {
         }
     }
 
+    /// If not, it must leave the items to those who have waited longer. It is woken once they have gone.
+    pub fn has_turn(&self) -> bool {
+        !(self.is_armed && self.is_behind)
+    }
+
     /// Returns at the next wake, or at `until`. It fails if the node stops.
     pub async fn sleep(&self, until: Option<Instant>) -> Result<(), Error> {
         let env = self.coordinator.env();
@@ -98,15 +108,30 @@ impl Waiter {
     /// For a look that has failed. Those behind it in line get their turn, and its next sleep is short.
     pub fn step_aside(&mut self) {
         self.is_armed = false;
+        // A later try could take away its next watch.
+        self.leave(1);
+    }
+
+    fn leave(&mut self, tries: usize) {
         let asked = std::mem::take(&mut self.asked);
         let number = self.number;
         let coordinator = self.coordinator.clone();
         let Some(view) = coordinator.view().filter(|_| !asked.is_empty()) else {
             return;
         };
-        // If one is lost, the replica learns it from the answer to its next wake.
         self.coordinator.env().spawn(async move {
-            let leave = |node| coordinator.ask_wait(&view, node, WaitRequest::Leave(number));
+            let leave = async |node| {
+                for _ in 0..tries {
+                    if coordinator
+                        .ask_wait(&view, node, WaitRequest::Leave(number))
+                        .await
+                        .is_some()
+                    {
+                        return;
+                    }
+                    sleep(POLL_INTERVAL).await;
+                }
+            };
             futures_util::future::join_all(asked.into_iter().map(leave)).await;
         });
     }
@@ -117,6 +142,7 @@ impl Waiter {
             let replicas = view.replicas(shard).into_iter().flat_map(|it| it.all());
             for node in replicas.filter(|&node| view.is_alive(node)) {
                 let watch = watches.entry(node).or_insert_with(|| Watch {
+                    boot: self.coordinator.cluster().boot_id(),
                     waiter: self.number,
                     keys: Vec::new(),
                     line: self.line,
@@ -128,7 +154,7 @@ impl Waiter {
     }
 
     /// Returns whether enough replicas have them. The others are waited for only briefly.
-    async fn send_watches(&self, view: &View, watches: BTreeMap<NodeId, Watch>) -> bool {
+    async fn send_watches(&mut self, view: &View, watches: BTreeMap<NodeId, Watch>) -> bool {
         let coordinator = &self.coordinator;
         let send = |(node, watch)| async move {
             let response = coordinator.ask_wait(view, node, WaitRequest::Arm(watch));
@@ -137,6 +163,7 @@ impl Waiter {
         let mut pending = FuturesUnordered::from_iter(watches.into_iter().map(send));
         let mut armed = BTreeSet::new();
         let mut is_enough = false;
+        self.is_behind = true;
         loop {
             let next = if is_enough {
                 timeout(OVERDUE, pending.next()).await.ok().flatten()
@@ -146,8 +173,9 @@ impl Waiter {
             let Some((node, response)) = next else {
                 return is_enough;
             };
-            if let Some(WaitResponse::Session(session @ Some(_))) = response {
-                coordinator.note_session(node, session);
+            if let Some(WaitResponse::Armed { session, is_behind }) = response {
+                coordinator.note_session(node, Some(session));
+                self.is_behind &= is_behind;
                 armed.insert(node);
             }
             is_enough = self.keys.iter().all(|&(shard, _)| {
@@ -164,6 +192,6 @@ impl Drop for Waiter {
         self.coordinator
             .waiters
             .remove(self.number, self.keys.len());
-        self.step_aside();
+        self.leave(LEAVE_TRIES);
     }
 }

@@ -85,9 +85,7 @@ impl Coordinator {
     pub fn serve_wait(&self, caller: NodeId, request: WaitRequest) -> WaitResponse {
         let watches = self.replica.records().watches();
         match request {
-            WaitRequest::Arm(watch) => {
-                WaitResponse::Session(watches.arm(self.env(), caller, watch))
-            }
+            WaitRequest::Arm(watch) => watches.arm(self.env(), caller, watch),
             WaitRequest::Leave(waiter) => {
                 watches.leave(caller, waiter);
                 WaitResponse::Gone(Vec::new())

@@ -66,6 +66,10 @@ pub(super) async fn wait(data: &DataService, wait: Wait) -> Result<Response, Err
     let mut has_looked = false;
     loop {
         waiter.arm().await;
+        if !waiter.has_turn() && env.now() < end {
+            waiter.sleep(Some(end)).await?;
+            continue;
+        }
         let found = data.key(look.clone()).await;
         let mut until = end;
         match &found {

@@ -16,7 +16,7 @@ use super::change::Change;
 use crate::env::{Bug, Env};
 use crate::protocol::{NamespaceId, Type, WallTime};
 use crate::ring::NodeId;
-use crate::transport::{KeyHash, Watch};
+use crate::transport::{BootId, KeyHash, WaitResponse, Watch};
 
 /// A session ends when its node has not renewed it for so long.
 const SESSION_TIMEOUT: Duration = Duration::from_secs(3);
@@ -47,6 +47,7 @@ struct Registry {
 
 struct Session {
     id: u64,
+    boot: BootId,
     renewed: Instant,
     watches: BTreeMap<u64, Watch>,
 }
@@ -60,31 +61,47 @@ struct KeyWatchers {
 }
 
 impl Watches {
-    /// Returns the node's session, or `None` if there is no room for the watch.
-    pub fn arm(&self, env: &Env, node: NodeId, watch: Watch) -> Option<u64> {
+    pub fn arm(&self, env: &Env, node: NodeId, watch: Watch) -> WaitResponse {
         let registry = &mut *self.registry.lock();
+        if registry
+            .sessions
+            .get(&node)
+            .is_some_and(|it| it.boot != watch.boot)
+        {
+            registry.end_session(node);
+            self.has_wakes.notify_one();
+        }
         registry.remove(node, watch.waiter, false);
         if registry.watched_keys + watch.keys.len() > MAX_WATCHED_KEYS {
-            return None;
+            return WaitResponse::Session(None);
         }
         registry.watched_keys += watch.keys.len();
         let name = (node, watch.waiter);
+        let mut is_behind = watch.line.is_some();
         for &key in &watch.keys {
             let watchers = registry.by_key.entry(key).or_default();
             match watch.line {
-                Some((of, since)) => _ = watchers.line(of).insert((since, name), false),
+                Some((of, since)) => {
+                    let line = watchers.line(of);
+                    line.insert((since, name), false);
+                    is_behind &= line.keys().next() != Some(&(since, name));
+                }
                 None => _ = watchers.plain.insert(name),
             }
         }
         let session = registry.sessions.entry(node).or_insert_with(|| Session {
             id: env.random(),
+            boot: watch.boot,
             renewed: env.now(),
             watches: BTreeMap::new(),
         });
         session.renewed = env.now();
         session.watches.insert(watch.waiter, watch);
         self.is_in_use.store(true, SeqCst);
-        Some(session.id)
+        WaitResponse::Armed {
+            session: session.id,
+            is_behind,
+        }
     }
 
     pub fn leave(&self, node: NodeId, waiter: u64) {

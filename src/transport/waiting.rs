@@ -3,11 +3,12 @@
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use super::versions::BootId;
 use crate::protocol::{NamespaceId, Type, WallTime};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum WaitRequest {
-    /// Asks a replica for one wake at the next change. It is answered by the caller's `Session`.
+    /// Asks a replica for one wake at the next change. It is answered by `Armed`, unless there is no room.
     Arm(Watch),
     /// This waiter has gone.
     Leave(u64),
@@ -21,12 +22,19 @@ pub enum WaitRequest {
 pub enum WaitResponse {
     /// Names the time for which the replica has kept all of the caller's watches, if it has any.
     Session(Option<u64>),
+    Armed {
+        session: u64,
+        /// Whether another is ahead of it in the line of each of its keys.
+        is_behind: bool,
+    },
     Gone(Vec<u64>),
 }
 
 /// What one waiter waits for.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Watch {
+    /// The run of its node. The watches of an earlier one would hold up their lines.
+    pub boot: BootId,
     /// Unique on its node.
     pub waiter: u64,
     pub keys: Vec<KeyHash>,

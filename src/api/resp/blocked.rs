@@ -60,8 +60,13 @@ impl Blocked {
                 () = &mut interrupted => return Ok(None),
                 () = waiter.arm() => {}
             }
+            let tried = if waiter.has_turn() {
+                self.try_again(session).await
+            } else {
+                Ok(Reply::NullArray)
+            };
             // If the last try has failed, nobody knows that there was nothing.
-            let at_timeout = match self.try_again(session).await {
+            let at_timeout = match tried {
                 Ok(Reply::Null | Reply::NullArray) => Reply::NullArray,
                 Err(fault) if fault.invites_resend() => {
                     waiter.step_aside();
