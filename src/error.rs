@@ -79,6 +79,8 @@ pub enum Code {
     Internal,
     /// The idempotency key was used for another request.
     IdempotencyKeyReused,
+    /// A follower of a feed may have missed changes, and must start again from a scan.
+    CursorExpired,
     /// A write's ticket did not admit its round. Only a sender of tickets sees it, and sends another.
     #[doc(hidden)]
     #[cfg_attr(feature = "server", schemars(skip))]
@@ -99,9 +101,9 @@ pub enum Applied {
     Unknown,
 }
 
-#[cfg(feature = "server")]
 impl Code {
     /// The code as the APIs spell it, such as `bad_request`.
+    #[cfg(feature = "server")]
     pub(crate) fn name(self) -> String {
         serde_json::to_string(&self)
             .unwrap_or_default()

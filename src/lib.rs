@@ -132,15 +132,15 @@ pub mod fuzz;
 mod pinned;
 
 pub use client::{
-    Answer, Batch, Client, ClientBuilder, Committed, Counter, List, Lock, Map, ScoreCondition,
-    ScoredMember, Set, SortedRange, SortedSet,
+    Answer, Batch, Client, ClientBuilder, Committed, Counter, Feed, List, Lock, Map,
+    ScoreCondition, ScoredMember, Set, SortedRange, SortedSet,
 };
 pub use error::{Applied, Code, Error};
 #[cfg(feature = "server")]
 pub use node::{Node, NodeError, Settings};
 pub use protocol::{
-    Condition, Conflicts, Context, Entry, History, Item, NamespaceSettings, Options, Page, Quorum,
-    Read, Selection, Storage, Ttl, Type, Value, Written,
+    Changes, Condition, Conflicts, Context, Entry, FeedItem, FeedPage, History, Item,
+    NamespaceSettings, Options, Page, Quorum, Read, Selection, Storage, Ttl, Type, Value, Written,
 };
 
 /// What the simulator and the chaos tests need. This is no part of the public API, and changes

@@ -29,6 +29,7 @@
 //! | `redis_log` | The same for Redis commands |
 //! | `bank` | Transactions over several keys, and the log of them |
 //! | `waits` | What clients saw who waited for a change, an item or a message |
+//! | `follower` | The copy of a namespace that a follower of its feed keeps |
 //! | `workload` | How a client of one type chooses its next request |
 //! | `script`, `generate` | The scenario language, and the script that a seed draws |
 //! | `check` | The checkers |
@@ -62,6 +63,7 @@ mod waits;
 mod script;
 
 mod check;
+mod follower;
 mod generate;
 
 mod play;

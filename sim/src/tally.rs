@@ -36,6 +36,8 @@ pub enum Excuse {
     FirstLevel,
     /// A full disk has grown by nearly as much as it may.
     OverdraftUsedUp,
+    /// A follower had lost track of the feed, and had its copy from a scan at rest.
+    Rescanned,
 }
 
 /// The answers to one kind of request.
@@ -117,6 +119,7 @@ impl fmt::Display for Excuse {
             Self::CacheMiss => "being misses",
             Self::ChangeUnderWay => "a change under way",
             Self::FirstLevel => "level 1",
+            Self::Rescanned => "a new scan",
             Self::OverdraftUsedUp => "a used-up overdraft",
         })
     }

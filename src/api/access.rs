@@ -212,6 +212,7 @@ fn required_right(request: &Request) -> Option<Right<'_>> {
         Request::Key(request) => (on_data, Some(&request.namespace)),
         Request::Transaction(transaction) => (on_data, Some(&transaction.namespace)),
         Request::Wait(wait) => (on_data, Some(&wait.namespace)),
+        Request::Feed(feed) => (on_data, Some(&feed.namespace)),
         Request::Scan { namespace, .. }
         | Request::ScanByHash { namespace, .. }
         | Request::CountKeys { namespace, .. }

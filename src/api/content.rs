@@ -10,8 +10,8 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::protocol::{
-    CasOp, Decision, Element, Entry, Item, ListOp, Rule, SortedOp, StreamOp, Ttl, Type, Value,
-    portions,
+    CasOp, Decision, Element, Entry, Item, ListOp, MAX_KEY, MAX_VALUE, Rule, SortedOp, StreamOp,
+    Ttl, Type, Value, portions,
 };
 
 /// What a key holds, or one page of a collection.
@@ -46,6 +46,12 @@ pub struct ElementBatch {
     pub expires: Option<SystemTime>,
 }
 
+/// The bytes of one sibling or element.
+pub struct Size {
+    pub name: usize,
+    pub value: usize,
+}
+
 impl Content {
     /// From the entries of a get.
     pub fn from_value(entries: Vec<Entry>) -> Self {
@@ -78,6 +84,36 @@ impl Content {
         }
     }
 
+    /// Refuses a name or value that a node would refuse as too large.
+    pub fn check_limits(&self) -> Result<(), String> {
+        self.sizes().into_iter().try_for_each(Size::check)
+    }
+
+    pub fn sizes(&self) -> Vec<Size> {
+        let size = |name: &[u8], value: &[u8]| Size {
+            name: name.len(),
+            value: value.len(),
+        };
+        let of_siblings = |name: &[u8], siblings: &[Sibling]| -> Vec<Size> {
+            siblings
+                .iter()
+                .map(|sibling| size(name, &sibling.value.bytes))
+                .collect()
+        };
+        match self {
+            Self::Value(siblings) => of_siblings(b"", siblings),
+            Self::Counter(_) => Vec::new(),
+            Self::Map(fields) => fields
+                .iter()
+                .flat_map(|(name, siblings)| of_siblings(name, siblings))
+                .collect(),
+            Self::Set(members) => members.iter().map(|(name, _)| size(name, b"")).collect(),
+            Self::List(items) => items.iter().map(|item| size(b"", item)).collect(),
+            Self::Stream(pairs) => pairs.iter().map(|(_, value)| size(b"", value)).collect(),
+            Self::SortedSet(members) => members.iter().map(|(name, _)| size(name, b"")).collect(),
+        }
+    }
+
     /// The fields of a map, or the members of a set with empty values. Other types have none.
     pub fn into_elements(self) -> Vec<(Bytes, Vec<Sibling>)> {
         let as_field = |(name, expires)| {
@@ -89,6 +125,23 @@ impl Content {
             Self::Set(members) => members.into_iter().map(as_field).collect(),
             _ => Vec::new(),
         }
+    }
+}
+
+impl Size {
+    pub fn check(self) -> Result<(), String> {
+        let Self { name, value } = self;
+        if name > MAX_KEY {
+            return Err(format!(
+                "a key, field or member has {name} bytes, and the limit is {MAX_KEY}"
+            ));
+        }
+        if value > MAX_VALUE {
+            return Err(format!(
+                "a value has {value} bytes, and the limit is {MAX_VALUE}"
+            ));
+        }
+        Ok(())
     }
 }
 

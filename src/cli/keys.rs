@@ -5,6 +5,7 @@ use std::fs::File;
 use std::io::{self, IsTerminal, Read};
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::{CONTENT_TYPE, IF_MATCH, IF_NONE_MATCH, RANGE};
@@ -45,6 +46,14 @@ pub(super) struct Get {
     /// Read in the one order of the key's conditional writes
     #[arg(long, conflicts_with = "at")]
     linearizable: bool,
+
+    /// Wait for so long, up to 5m, until the value exists
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration, conflicts_with_all = ["at", "linearizable"])]
+    wait: Option<Duration>,
+
+    /// Wait until the value is no longer the one with this ETag. It fails if that does not happen
+    #[arg(long, value_name = "ETAG", requires = "wait")]
+    if_none_match: Option<HeaderValue>,
 
     #[command(flatten)]
     key: Key,
@@ -201,6 +210,8 @@ pub(super) async fn get(args: Get) -> Result<(), Failure> {
         .request()?
         .with("at", args.at)
         .flag("linearizable", args.linearizable)
+        .waiting(args.wait)
+        .header(&IF_NONE_MATCH, args.if_none_match)
         .header(&RANGE, args.range);
     let response = request.send(Method::GET, Bytes::new()).await?;
 
@@ -210,6 +221,7 @@ pub(super) async fn get(args: Get) -> Result<(), Failure> {
             print_metadata(&response, flags)?;
             Err(Failure::NotFound)
         }
+        StatusCode::NOT_MODIFIED => Err(Failure::Other("the value has not changed".into())),
         StatusCode::RANGE_NOT_SATISFIABLE => {
             Err(Failure::Usage("--range lies outside the value".into()))
         }

@@ -99,7 +99,7 @@ pub(super) async fn print_all(
 }
 
 /// The item's name or time, and then each version of its value, separated by tabs.
-fn line(item: &JsonItem) -> String {
+pub(super) fn line(item: &JsonItem) -> String {
     let mut cells = Vec::new();
     cells.extend(cell(&item.key, &item.key_base64));
     cells.extend(cell(&item.field, &item.field_base64));

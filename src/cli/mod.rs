@@ -9,7 +9,7 @@
 //! | Files | Job |
 //! |---|---|
 //! | `serve`, `dev`, `dev_node` | Running one node, or a cluster on this machine |
-//! | `keys`, `collections`, `listing`, `batch`, `txn` | The commands for data |
+//! | `keys`, `collections`, `listing`, `batch`, `txn`, `watch` | The commands for data |
 //! | `namespaces`, `tokens`, `membership`, `status` | The commands for administration |
 //! | `transfer` | Backup, restore, import and export |
 //! | `bench` | The load generator |
@@ -39,6 +39,7 @@ mod tokens;
 pub mod transfer;
 mod trust;
 mod txn;
+mod watch;
 
 use std::process::ExitCode;
 
@@ -86,6 +87,8 @@ enum Command {
     History(keys::Key),
     /// Print keys in byte order
     Scan(listing::Scan),
+    /// Print the keys that change, in a namespace with --changes
+    Watch(watch::Args),
     /// Run many gets, puts and deletes in one request
     Batch(batch::Args),
     /// Apply operations on several keys of a transactional namespace, all or nothing
@@ -104,7 +107,7 @@ enum Command {
     Backup(transfer::Backup),
     /// Bring back from a backup what has no value now
     Restore(transfer::Restore),
-    /// Store the rows of a CSV, TSV or JSON Lines file
+    /// Store the rows of a CSV, TSV or JSON Lines file, or move in from Redis
     Import(transfer::Import),
     /// Write a namespace as JSON Lines, CSV or TSV
     Export(transfer::Export),
@@ -138,6 +141,7 @@ fn run(command: Command) -> Result<(), Failure> {
         Command::Touch(args) => block_on(keys::touch(args)),
         Command::History(args) => block_on(listing::history(args)),
         Command::Scan(args) => block_on(listing::scan(args)),
+        Command::Watch(args) => block_on(watch::run(args)),
         Command::Batch(args) => block_on(batch::run(args)),
         Command::Txn(args) => block_on(txn::run(args)),
         Command::Map(args) => block_on(collections::map(args)),

@@ -9,7 +9,7 @@ use super::failure::Failure;
 use super::output::{emit_json, emit_line, or_dash, table};
 use super::remote::{RESPONSE_TIMEOUT, Remote, RemoteArgs, escape};
 use crate::api::http::wire::{self, NamedSettings, Namespaces};
-use crate::{Code, Conflicts, Error, History, NamespaceSettings, Quorum, Storage, Ttl};
+use crate::{Changes, Code, Conflicts, Error, History, NamespaceSettings, Quorum, Storage, Ttl};
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -81,6 +81,10 @@ struct Settings {
     /// Make every request strictly serializable, and allow transactions. It never changes
     #[arg(long)]
     transactions: bool,
+
+    /// How long to keep a feed of changes: a time such as 24h, or none [default: none]
+    #[arg(long, value_name = "TIME")]
+    changes: Option<Changes>,
 }
 
 pub(super) async fn run(args: Args) -> Result<(), Failure> {
@@ -155,6 +159,7 @@ async fn put(remote: &Remote, given: Settings) -> Result<NamedSettings, Error> {
         storage: given.storage,
         max_bytes: given.max_bytes.map(|size| size.0),
         transactions: given.transactions.then_some(true),
+        changes: given.changes,
     });
     let name = given.name;
     let settings = remote
@@ -168,11 +173,14 @@ fn describe(namespaces: Vec<NamedSettings>) -> String {
         let conflicts = settings
             .conflicts
             .map(|word| format!("{word:?}").to_lowercase());
-        let storage = match (settings.max_bytes, settings.transactions) {
+        let mut storage = match (settings.max_bytes, settings.transactions) {
             (Some(limit), _) => format!("memory, {}", ByteSize(limit)),
             (None, Some(true)) => "disk, transactions".into(),
             (None, _) => "disk".into(),
         };
+        if let Some(kept_for) = settings.changes {
+            storage += &format!(", changes {kept_for}");
+        }
         [
             name,
             or_dash(settings.n),

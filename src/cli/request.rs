@@ -122,6 +122,14 @@ impl DataRequest {
         self
     }
 
+    /// Lets the node hold the request for so long.
+    pub fn waiting(mut self, at_most: Option<Duration>) -> Self {
+        self.response_timeout = self
+            .response_timeout
+            .saturating_add(at_most.unwrap_or_default());
+        self.with("wait", at_most.map(|it| format!("{}ns", it.as_nanos())))
+    }
+
     pub fn applied_once(self, is_applied_once: bool) -> Self {
         Self {
             is_applied_once,

@@ -129,10 +129,10 @@ impl Cluster {
                 continue;
             };
 
-            if let Request::Wait(wait) = &mut request
+            if let Some(wait) = request.longest_wait_mut()
                 && !tried.is_empty()
             {
-                wait.at_most = end_of_wait.saturating_duration_since(Instant::now());
+                *wait = end_of_wait.saturating_duration_since(Instant::now());
             }
             if let Some(cas) = request.conditional_mut() {
                 cas.ticket = resender.next_ticket(Instant::now());

@@ -22,7 +22,7 @@
 //! | `conditional`, `lock` | Conditional writes, and a lock made of them |
 //! | `list`, `sorted_set`, `sorted_range`, `sequence` | Lists and sorted sets, and what they share |
 //! | `transaction` | Transactions over several keys |
-//! | `waiting` | Waiting for a key to change |
+//! | `waiting`, `feed` | Waiting for a key to change, and following a namespace's changes |
 //! | `recovery` | Taking back quarantined records |
 //! | `cluster` | Failover: which node is next, and whether a request may be resent |
 //! | `routes` | From a key to its replicas |
@@ -35,6 +35,7 @@ mod cluster;
 mod collections;
 mod conditional;
 mod dialer;
+mod feed;
 mod handle;
 mod list;
 mod lock;
@@ -55,6 +56,7 @@ pub use batch::{Answer, Batch};
 pub use builder::ClientBuilder;
 pub use collections::{Counter, Map, Set};
 pub use conditional::Committed;
+pub use feed::Feed;
 pub use handle::Client;
 pub use list::List;
 pub use lock::Lock;

@@ -66,7 +66,11 @@ pub(super) fn too_old_to_join(level: Level) -> Error {
 fn config_without(config: &ClusterConfig, node: NodeId) -> Arc<ClusterConfig> {
     let mut config = config.clone();
     config.level = Level::FIRST;
+    config.ancestry = Default::default();
     config.flushes.clear();
+    for namespace in config.namespaces.values_mut() {
+        *namespace = namespace.as_in_release_1();
+    }
     if let Some(member) = config.members.get_mut(&node) {
         member.state = MemberState::Gone;
     }

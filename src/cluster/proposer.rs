@@ -23,7 +23,7 @@ use super::calls::{Calls, Failure};
 use super::local::Cluster;
 use super::view::View;
 use crate::config::ClusterConfig;
-use crate::env::Mark;
+use crate::env::{Bug, Mark};
 use crate::protocol::Quorum;
 use crate::ring::NodeId;
 use crate::transport::{Ballot, Fence, PeerError, PeerRequest, PeerResponse};
@@ -88,12 +88,19 @@ impl<'a> ConfigProposer<'a> {
 
         loop {
             let view = cluster.member()?;
-            if self.offered.as_ref() == Some(&view.config) {
+            // A rival may have had the offer decided, and a later edit may have undone it since.
+            let fate = self.offered.as_ref().map(|it| view.descends_from(it));
+            let is_forgotten = cluster.env().planted(Bug::RepeatDecidedEdit);
+            if fate == Some(Some(true)) && !is_forgotten {
                 return Ok(view);
             }
             let Some(draft) = self.draft(&view, &edit)? else {
                 return Ok(view);
             };
+            if fate == Some(None) {
+                let detail = "other changes to the cluster have overtaken this one";
+                return Err(Error::new(Code::Unavailable, detail));
+            }
             check_majority(&view, &self.voters(&view))?;
             if cluster.env().now() >= deadline {
                 let detail = "a majority of the members did not agree in time";
@@ -122,6 +129,7 @@ impl<'a> ConfigProposer<'a> {
             epoch: view.epoch,
             ..draft.clone()
         };
+        draft.set_parent(view);
         Ok((in_same_epoch != *view.config).then(|| Arc::new(draft)))
     }
 

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Flush, Level, Member, MemberState, Namespace, Shard, TokenHash};
-use crate::protocol::{DEFAULT_NAMESPACE, Library, NamespaceId, Partition, Storage, Token};
+use super::{Ancestry, Flush, Level, Member, MemberState, Namespace, Shard, TokenHash};
+use crate::protocol::{DEFAULT_NAMESPACE, Library, NamespaceId, Partition, Quorum, Storage, Token};
 use crate::ring::{ClusterId, NodeId, ReplicaSet, Ring};
 use crate::{Code, Error};
 
@@ -36,6 +36,9 @@ pub struct ClusterConfig {
     /// Left out at the first level, so that release 1 reads the config and computes the same hash.
     #[serde(default, skip_serializing_if = "Level::is_first")]
     pub level: Level,
+    /// Level 1 has none. Fields go by position, so this relies on every config with a flush having an ancestor.
+    #[serde(default, skip_serializing_if = "Ancestry::is_empty")]
+    pub ancestry: Ancestry,
     /// Level 1 has none.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub flushes: BTreeMap<NamespaceId, Arc<Flush>>,
@@ -83,12 +86,28 @@ impl ClusterConfig {
             libraries: BTreeMap::new(),
             expected_nodes: 0,
             level: Level::FIRST,
+            ancestry: Ancestry::default(),
             flushes: BTreeMap::new(),
         }
     }
 
     pub fn hash(&self) -> u64 {
         xxh3_64(&rmp_serde::to_vec(self).expect("a config encodes into memory"))
+    }
+
+    /// Records the config that this one was made from.
+    pub fn set_parent(&mut self, parent: &Self) {
+        if !self.level.is_first() {
+            self.ancestry.add(parent.epoch, parent.hash());
+        }
+    }
+
+    /// Whether this is `earlier`, or was made from it in any number of steps. `None` if it cannot tell.
+    pub fn descends_from(&self, earlier: &Self) -> Option<bool> {
+        if self.epoch <= earlier.epoch {
+            return Some(self == earlier);
+        }
+        self.ancestry.includes(earlier.epoch, earlier.hash())
     }
 
     /// Whether no ring change is under way, and no member is yet to join or leave.
@@ -226,6 +245,16 @@ impl ClusterConfig {
             };
             (shard, self.replica_set(shard.partition, n))
         })
+    }
+
+    /// Whether the chosen nodes are a majority of the replicas of each of the namespace's shards.
+    pub fn has_majorities(
+        &self,
+        namespace: &Namespace,
+        is_chosen: impl Fn(NodeId) -> bool,
+    ) -> bool {
+        let mut shards = self.shards_of(namespace);
+        shards.all(|(_, replicas)| replicas.have_quorum(Quorum::Majority, &is_chosen))
     }
 
     /// The replicas of every shard on disk. Namespaces with the same N have the same, so these come

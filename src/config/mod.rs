@@ -43,15 +43,18 @@
 //!
 //! | File | Job |
 //! |---|---|
-//! | `member`, `namespace`, `token_hash` | The parts of a config |
+//! | `member`, `namespace`, `feed`, `flush`, `token_hash` | The parts of a config |
+//! | `ancestry` | Which configs led to it |
 //! | `shard` | The unit of placement and repair |
 //! | `level` | The newest format that the cluster may use |
 //! | `label` | The rule for names |
 //! | `cluster_config` | The config, and what can be read from it |
 //! | `edit` | The changes that lead from one config to the next |
 
+mod ancestry;
 mod cluster_config;
 mod edit;
+mod feed;
 mod flush;
 mod label;
 mod level;
@@ -60,7 +63,9 @@ mod namespace;
 mod shard;
 mod token_hash;
 
+pub use ancestry::Ancestry;
 pub use cluster_config::{ClusterConfig, RingId};
+pub use feed::Feed;
 pub use flush::{Flush, FlushRequest};
 pub use label::check_label;
 pub use level::Level;

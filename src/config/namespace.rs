@@ -1,15 +1,22 @@
 //! A namespace: a separate set of keys, with its own settings.
 
-use serde::{Deserialize, Serialize};
+use std::time::Duration;
 
-use crate::protocol::{Conflicts, History, NamespaceId, NamespaceSettings, Quorum, Storage, Ttl};
+use serde::ser::SerializeStruct;
+use serde::{Deserialize, Serialize, Serializer};
+
+use super::Feed;
+use crate::protocol::{
+    Changes, Conflicts, History, NamespaceId, NamespaceSettings, Quorum, Storage, Ttl,
+};
 use crate::ring::MAX_REPLICAS;
 use crate::{Code, Error};
 
 const MAX_HISTORY_VERSIONS: u32 = 100;
+const LONGEST_FEED: Duration = Duration::from_hours(365 * 24);
 
 /// The settings in force. [`NamespaceSettings`] is the form that clients use, and describes each.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 pub struct Namespace {
     pub id: NamespaceId,
     pub n: u8,
@@ -23,9 +30,29 @@ pub struct Namespace {
     pub storage: Storage,
     /// Only a memory namespace has it.
     pub max_bytes: Option<u64>,
-    /// Level 1 has only the default.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    #[serde(default)]
     pub transactions: bool,
+    #[serde(default)]
+    pub feed: Option<Feed>,
+}
+
+/// Fields go by position, so those that release 1 lacks are written all together or not at all.
+impl Serialize for Namespace {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let has_later_fields = *self != self.as_in_release_1();
+        let count = if has_later_fields { 13 } else { 11 };
+        let mut fields = serializer.serialize_struct("Namespace", count)?;
+        macro_rules! write_fields {
+            ($($name:ident),*) => { $(fields.serialize_field(stringify!($name), &self.$name)?;)* };
+        }
+        write_fields!(
+            id, n, r, w, sloppy, sync, conflicts, ttl, history, storage, max_bytes
+        );
+        if has_later_fields {
+            write_fields!(transactions, feed);
+        }
+        fields.end()
+    }
 }
 
 impl Namespace {
@@ -43,6 +70,16 @@ impl Namespace {
             max_bytes: self.max_bytes,
             // A client of release 1 refuses settings that it does not know.
             transactions: self.transactions.then_some(true),
+            changes: self.feed.map(|feed| Changes::KeptFor(feed.kept_for)),
+        }
+    }
+
+    /// Without the settings that need level 2.
+    pub fn as_in_release_1(self) -> Self {
+        Self {
+            transactions: false,
+            feed: None,
+            ..self
         }
     }
 
@@ -77,11 +114,21 @@ impl Namespace {
             storage: Storage::Disk,
             max_bytes: None,
             transactions: false,
+            feed: None,
         }
     }
 
-    /// This namespace with the settings that are given in `changes`.
-    pub(super) fn with(self, changes: &NamespaceSettings) -> Self {
+    /// This namespace with the settings that are given in `changes`, from the config `epoch` on.
+    pub(super) fn with(self, changes: &NamespaceSettings, epoch: u64) -> Self {
+        let feed = match changes.changes {
+            None => self.feed,
+            Some(Changes::Off) => None,
+            Some(Changes::KeptFor(kept_for)) => Some(Feed {
+                kept_for,
+                began: self.feed.map_or(epoch, |feed| feed.began),
+                departures: self.feed.map_or(0, |feed| feed.departures),
+            }),
+        };
         Self {
             id: self.id,
             n: changes.n.unwrap_or(self.n),
@@ -95,6 +142,7 @@ impl Namespace {
             storage: changes.storage.unwrap_or(self.storage),
             max_bytes: changes.max_bytes.or(self.max_bytes),
             transactions: changes.transactions.unwrap_or(self.transactions),
+            feed,
         }
     }
 
@@ -111,6 +159,10 @@ impl Namespace {
             self.check_fits_memory()?;
         }
         self.check_history()?;
+        let allowed = Duration::from_secs(1)..=LONGEST_FEED;
+        if self.feed.is_some_and(|it| !allowed.contains(&it.kept_for)) {
+            return bad_setting("changes must be from 1s to 365d");
+        }
         self.check_quorum("r", self.r)?;
         self.check_quorum("w", self.w)?;
         self.ttl.check()?;
@@ -156,6 +208,9 @@ impl Namespace {
         }
         if matches!(self.history, History::Last(_) | History::Within(_)) {
             return bad_setting("a memory namespace keeps no history");
+        }
+        if self.feed.is_some() {
+            return bad_setting("a memory namespace has no feed of changes");
         }
         Ok(())
     }

@@ -29,6 +29,7 @@ impl Coordinator {
         loop {
             let fence = self.replica.fence(view);
             let request = ReplicaRequest::Read {
+                synced: false,
                 shard,
                 address: address.clone(),
                 known: None,

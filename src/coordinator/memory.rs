@@ -257,8 +257,5 @@ fn held_by_quorum(
 }
 
 fn strict(quorum: Quorum) -> Consistency {
-    Consistency {
-        quorum,
-        sloppy: false,
-    }
+    Consistency::new(quorum, false)
 }

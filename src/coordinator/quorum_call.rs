@@ -26,10 +26,7 @@ use crate::transport::{
 use crate::version::{Address, Record, Records};
 
 /// What every step of Paxos needs.
-pub(super) const MAJORITY: Consistency = Consistency {
-    quorum: Quorum::Majority,
-    sloppy: false,
-};
+pub(super) const MAJORITY: Consistency = Consistency::new(Quorum::Majority, false);
 /// How long the replicas that were asked first may take, before the others are asked too.
 const HEDGE: Duration = Duration::from_millis(20);
 /// How long replies are still heeded after the client has its answer.

@@ -92,6 +92,11 @@ impl Coordinator {
                         .read(Reader::Client(deadline), fence, shard, address)
                         .await,
                 );
+                if consistency.synced
+                    && let Err(error) = Box::pin(records.sync_record(shard, address)).await
+                {
+                    own = Some(Err(error.into()));
+                }
             }
             let bytes = own.iter().flatten().map(|own| own.record.size()).sum();
             if bytes > LARGE_COPY && room.is_none() {
@@ -153,6 +158,7 @@ impl QuorumRead {
             address: address.clone(),
             known,
             mode,
+            synced: consistency.synced,
         };
         let mut read = Self {
             call: QuorumCall::new(replica.clone(), view, fence, shard, consistency, request),

@@ -96,6 +96,7 @@ impl PageRead<'_> {
         let request = ReplicaRequest::ReadRange {
             shard: self.shard,
             query: Box::new(query.clone()),
+            synced: self.consistency.synced,
         };
         let replica = self.coordinator.replica().clone();
         let call = QuorumCall::new(

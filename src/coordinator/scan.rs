@@ -79,10 +79,7 @@ impl Coordinator {
                 return Ok(merged);
             }
 
-            let consistency = Consistency {
-                quorum,
-                sloppy: false,
-            };
+            let consistency = Consistency::new(quorum, false);
             let mut reads = Vec::new();
             for (shard, points) in disputed {
                 let (view, query) = (view.clone(), RangeQuery::of_points(points, mode));

@@ -4,7 +4,7 @@
 //! wakes it. So it cannot sleep through a change. If an armed replica gets the write after the arming, it wakes the
 //! waiter, and every replica gets it in the end. If all of them had it before, they are a majority, and the look finds it.
 //!
-//! A wake or a watch can be lost. The replica then ends this node's session, or has none after its restart, and
+//! A wake or an alarm can be lost. The replica then ends this node's registration, or has none after its restart, and
 //! `waiters` notices within a second and wakes everyone. So it does when the ring changes.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -24,21 +24,28 @@ use crate::config::Shard;
 use crate::env::Mark;
 use crate::protocol::{NamespaceId, Quorum, Type, WallTime};
 use crate::ring::NodeId;
-use crate::transport::{KeyHash, WaitRequest, WaitResponse, Watch};
+use crate::transport::{Alarm, KeyHash, WaitRequest, WaitResponse};
 
 /// How often a waiter looks, while it cannot count on a wake.
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
-/// A waiter that has gone holds up the line until a replica learns that. These tries outlast a session without renewals.
+/// A waiter that has gone holds up the line until a replica learns that. These tries outlast a registration without renewals.
 const LEAVE_TRIES: usize = 10;
+
+/// What a waiter waits for.
+enum Subject {
+    Keys(Vec<(Shard, KeyHash)>),
+    /// Any key of a namespace.
+    Feed(NamespaceId),
+}
 
 /// One client's wait for some keys, which ends when this is dropped.
 pub struct Waiter {
     coordinator: Arc<Coordinator>,
     number: u64,
-    keys: Vec<(Shard, KeyHash)>,
+    subject: Subject,
     line: Option<(Type, WallTime)>,
     bell: Arc<Notify>,
-    /// The nodes that may have its watch.
+    /// The nodes that may have its alarm.
     asked: BTreeSet<NodeId>,
     /// Whether a majority of each key's replicas will wake it.
     is_armed: bool,
@@ -55,15 +62,28 @@ impl Coordinator {
         pops_from: Option<Type>,
     ) -> Result<Waiter, Error> {
         let view = self.member()?;
+        let place = |key: &Bytes| (view.shard_of(namespace, key), KeyHash::of(namespace, key));
+        self.new_waiter(Subject::Keys(keys.iter().map(place).collect()), pops_from)
+    }
+
+    /// It is armed at every member.
+    pub fn feed_waiter(self: &Arc<Self>, namespace: NamespaceId) -> Result<Waiter, Error> {
+        self.new_waiter(Subject::Feed(namespace), None)
+    }
+
+    fn new_waiter(
+        self: &Arc<Self>,
+        subject: Subject,
+        pops_from: Option<Type>,
+    ) -> Result<Waiter, Error> {
         self.waiters.check_open()?;
         let number = self.env().random();
-        let place = |key: &Bytes| (view.shard_of(namespace, key), KeyHash::of(namespace, key));
         Ok(Waiter {
             coordinator: self.clone(),
             number,
-            keys: keys.iter().map(place).collect(),
             line: pops_from.map(|of| (of, self.env().wall())),
-            bell: self.waiters.add(number, keys.len())?,
+            bell: self.waiters.add(number, subject.key_count())?,
+            subject,
             asked: BTreeSet::new(),
             is_armed: false,
             is_behind: false,
@@ -80,9 +100,9 @@ impl Waiter {
         let Some(view) = self.coordinator.view() else {
             return;
         };
-        let watches = self.watches(&view);
-        self.asked.extend(watches.keys());
-        self.is_armed = self.send_watches(&view, watches).await;
+        let alarms = self.alarms(&view);
+        self.asked.extend(alarms.keys());
+        self.is_armed = self.send_alarms(&view, alarms).await;
         if !self.is_armed {
             self.coordinator.env().mark(Mark::WaiterPolled);
         }
@@ -108,7 +128,7 @@ impl Waiter {
     /// For a look that has failed. Those behind it in line get their turn, and its next sleep is short.
     pub fn step_aside(&mut self) {
         self.is_armed = false;
-        // A later try could take away its next watch.
+        // A later try could take away its next alarm.
         self.leave(1);
     }
 
@@ -136,31 +156,42 @@ impl Waiter {
         });
     }
 
-    fn watches(&self, view: &View) -> BTreeMap<NodeId, Watch> {
-        let mut watches = BTreeMap::new();
-        for &(shard, key) in &self.keys {
-            let replicas = view.replicas(shard).into_iter().flat_map(|it| it.all());
-            for node in replicas.filter(|&node| view.is_alive(node)) {
-                let watch = watches.entry(node).or_insert_with(|| Watch {
+    fn alarms(&self, view: &View) -> BTreeMap<NodeId, Alarm> {
+        let mut alarms = BTreeMap::new();
+        let mut add = |node, key| {
+            if view.is_alive(node) {
+                let alarm = alarms.entry(node).or_insert_with(|| Alarm {
                     boot: self.coordinator.cluster().boot_id(),
                     waiter: self.number,
                     keys: Vec::new(),
                     line: self.line,
                 });
-                watch.keys.push(key);
+                alarm.keys.push(key);
+            }
+        };
+        match &self.subject {
+            Subject::Keys(keys) => {
+                for &(shard, key) in keys {
+                    let replicas = view.replicas(shard).into_iter().flat_map(|it| it.all());
+                    replicas.for_each(|node| add(node, key));
+                }
+            }
+            Subject::Feed(namespace) => {
+                let key = KeyHash::of_feed(*namespace);
+                view.present().for_each(|node| add(node, key));
             }
         }
-        watches
+        alarms
     }
 
     /// Returns whether enough replicas have them. The others are waited for only briefly.
-    async fn send_watches(&mut self, view: &View, watches: BTreeMap<NodeId, Watch>) -> bool {
+    async fn send_alarms(&mut self, view: &View, alarms: BTreeMap<NodeId, Alarm>) -> bool {
         let coordinator = &self.coordinator;
-        let send = |(node, watch)| async move {
-            let response = coordinator.ask_wait(view, node, WaitRequest::Arm(watch));
+        let send = |(node, alarm)| async move {
+            let response = coordinator.ask_wait(view, node, WaitRequest::Arm(alarm));
             (node, response.await)
         };
-        let mut pending = FuturesUnordered::from_iter(watches.into_iter().map(send));
+        let mut pending = FuturesUnordered::from_iter(alarms.into_iter().map(send));
         let mut armed = BTreeSet::new();
         let mut is_enough = false;
         self.is_behind = true;
@@ -173,16 +204,38 @@ impl Waiter {
             let Some((node, response)) = next else {
                 return is_enough;
             };
-            if let Some(WaitResponse::Armed { session, is_behind }) = response {
-                coordinator.note_session(node, Some(session));
+            if let Some(WaitResponse::Armed {
+                registration,
+                is_behind,
+            }) = response
+            {
+                coordinator.note_registration(node, Some(registration));
                 self.is_behind &= is_behind;
                 armed.insert(node);
             }
-            is_enough = self.keys.iter().all(|&(shard, _)| {
+            is_enough = is_enough || self.subject.has_majorities(view, &armed);
+        }
+    }
+}
+
+impl Subject {
+    fn key_count(&self) -> usize {
+        match self {
+            Self::Keys(keys) => keys.len(),
+            Self::Feed(_) => 1,
+        }
+    }
+
+    fn has_majorities(&self, view: &View, nodes: &BTreeSet<NodeId>) -> bool {
+        let is_chosen = |node| nodes.contains(&node);
+        match self {
+            Self::Keys(keys) => keys.iter().all(|&(shard, _)| {
                 let replicas = view.replicas(shard);
-                replicas
-                    .is_some_and(|it| it.have_quorum(Quorum::Majority, |it| armed.contains(&it)))
-            });
+                replicas.is_some_and(|it| it.have_quorum(Quorum::Majority, is_chosen))
+            }),
+            Self::Feed(id) => view
+                .namespace(*id)
+                .is_some_and(|it| view.has_majorities(it, is_chosen)),
         }
     }
 }
@@ -191,7 +244,7 @@ impl Drop for Waiter {
     fn drop(&mut self) {
         self.coordinator
             .waiters
-            .remove(self.number, self.keys.len());
+            .remove(self.number, self.subject.key_count());
         self.leave(LEAVE_TRIES);
     }
 }

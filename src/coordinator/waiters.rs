@@ -1,4 +1,4 @@
-//! The waiters of this node, and the task that keeps their watches alive and sends the wakes for those of others.
+//! The waiters of this node, and the task that keeps their alarms alive and sends the wakes for those of others.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -29,8 +29,8 @@ struct State {
     /// What wakes each waiter, by its number.
     bells: BTreeMap<u64, Arc<Notify>>,
     awaited_keys: usize,
-    /// This node's session at each replica where a waiter has been armed.
-    sessions: BTreeMap<NodeId, u64>,
+    /// This node's registration at each replica where a waiter has been armed.
+    registrations: BTreeMap<NodeId, u64>,
     is_closed: bool,
 }
 
@@ -39,6 +39,10 @@ impl Waiters {
     pub fn close(&self) {
         self.0.lock().is_closed = true;
         self.wake_all();
+    }
+
+    pub fn count(&self) -> usize {
+        self.0.lock().bells.len()
     }
 
     pub(super) fn check_open(&self) -> Result<(), Error> {
@@ -63,7 +67,7 @@ impl Waiters {
         state.bells.remove(&number);
         state.awaited_keys -= keys;
         if state.bells.is_empty() {
-            state.sessions.clear();
+            state.registrations.clear();
         }
     }
 
@@ -83,14 +87,16 @@ impl Waiters {
 impl Coordinator {
     /// Answers a peer, or this node itself.
     pub fn serve_wait(&self, caller: NodeId, request: WaitRequest) -> WaitResponse {
-        let watches = self.replica.records().watches();
+        let alarms = self.replica.records().alarms();
         match request {
-            WaitRequest::Arm(watch) => watches.arm(self.env(), caller, watch),
+            WaitRequest::Arm(alarm) => alarms.arm(self.env(), caller, alarm),
             WaitRequest::Leave(waiter) => {
-                watches.leave(caller, waiter);
+                alarms.leave(caller, waiter);
                 WaitResponse::Gone(Vec::new())
             }
-            WaitRequest::Renew => WaitResponse::Session(watches.renew(caller, self.env().now())),
+            WaitRequest::Renew => {
+                WaitResponse::Registration(alarms.renew(caller, self.env().now()))
+            }
             WaitRequest::Wake(waiters) => WaitResponse::Gone(self.waiters.wake(waiters)),
         }
     }
@@ -114,19 +120,19 @@ impl Coordinator {
         }
     }
 
-    /// Sends the wakes that this node's records cause, and once a second looks after the sessions.
-    pub async fn keep_watches_forever(self: Arc<Self>) {
+    /// Sends the wakes that this node's records cause, and once a second looks after the registrations.
+    pub async fn keep_alarms_forever(self: Arc<Self>) {
         let env = self.env();
-        let watches = self.replica.records().watches();
+        let alarms = self.replica.records().alarms();
         let mut next_renewal = env.now();
         let mut ring = None;
         loop {
             if env.now() >= next_renewal {
-                watches.end_stale_sessions(env.now());
-                self.renew_sessions(&mut ring);
+                alarms.end_stale_registrations(env.now());
+                self.renew_registrations(&mut ring);
                 next_renewal = env.now() + RENEW_INTERVAL;
             }
-            let wakes = timeout_at(next_renewal, watches.next_wakes()).await;
+            let wakes = timeout_at(next_renewal, alarms.next_wakes()).await;
             for (node, waiters) in wakes.unwrap_or_default() {
                 env.spawn(self.clone().send_wakes(node, waiters));
             }
@@ -135,7 +141,7 @@ impl Coordinator {
 
     /// `ring` is the ring epoch and the live peers, as they were last seen. Once they change, a key may have a
     /// replica where its waiters are not armed.
-    fn renew_sessions(self: &Arc<Self>, ring: &mut Option<(u64, Vec<NodeId>)>) {
+    fn renew_registrations(self: &Arc<Self>, ring: &mut Option<(u64, Vec<NodeId>)>) {
         let Some(view) = self.view() else {
             return self.waiters.wake_all();
         };
@@ -145,48 +151,53 @@ impl Coordinator {
             self.waiters.wake_all();
         }
 
-        let replicas = Vec::from_iter(self.waiters.0.lock().sessions.keys().copied());
+        let replicas = Vec::from_iter(self.waiters.0.lock().registrations.keys().copied());
         if replicas.is_empty() {
             return;
         }
         let coordinator = self.clone();
         self.env().spawn(async move {
-            let renew = |replica| coordinator.renew_session(&view, replica);
+            let renew = |replica| coordinator.renew_registration(&view, replica);
             join_all(replicas.into_iter().map(renew)).await;
         });
     }
 
-    async fn renew_session(&self, view: &View, replica: NodeId) {
-        let session = match self.ask_wait(view, replica, WaitRequest::Renew).await {
-            Some(WaitResponse::Session(session)) => session,
+    async fn renew_registration(&self, view: &View, replica: NodeId) {
+        let registration = match self.ask_wait(view, replica, WaitRequest::Renew).await {
+            Some(WaitResponse::Registration(registration)) => registration,
             _ => None,
         };
-        self.note_session(replica, session);
+        self.note_registration(replica, registration);
     }
 
-    /// If the replica has lost the session that was known, any waiter may have missed a wake.
-    pub(super) fn note_session(&self, replica: NodeId, session: Option<u64>) {
-        let known = match session {
-            Some(session) => self.waiters.0.lock().sessions.insert(replica, session),
-            None => self.waiters.0.lock().sessions.remove(&replica),
+    /// If the replica has lost the registration that was known, any waiter may have missed a wake.
+    pub(super) fn note_registration(&self, replica: NodeId, registration: Option<u64>) {
+        let known = match registration {
+            Some(registration) => self
+                .waiters
+                .0
+                .lock()
+                .registrations
+                .insert(replica, registration),
+            None => self.waiters.0.lock().registrations.remove(&replica),
         };
-        if known.is_some() && known != session && !self.env().planted(Bug::TrustLostWatches) {
-            self.env().mark(Mark::WatchesLost);
+        if known.is_some() && known != registration && !self.env().planted(Bug::TrustLostAlarms) {
+            self.env().mark(Mark::AlarmsLost);
             self.waiters.wake_all();
         }
     }
 
     async fn send_wakes(self: Arc<Self>, node: NodeId, waiters: Vec<u64>) {
-        let watches = self.replica.records().watches();
+        let alarms = self.replica.records().alarms();
         let response = match self.view() {
             Some(view) => self.ask_wait(&view, node, WaitRequest::Wake(waiters)).await,
             None => None,
         };
         match response {
             Some(WaitResponse::Gone(gone)) => {
-                gone.into_iter().for_each(|it| watches.leave(node, it))
+                gone.into_iter().for_each(|it| alarms.leave(node, it))
             }
-            _ => watches.end_session(node),
+            _ => alarms.end_registration(node),
         }
     }
 }

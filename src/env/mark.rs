@@ -222,8 +222,12 @@ named! {
         TicketProvedUnused,
         /// A waiter could not be armed at enough replicas, and so looked again after a pause.
         WaiterPolled,
-        /// A replica had lost a node's watches, so that woke all of its waiters.
-        WatchesLost,
+        /// A replica had lost a node's alarms, so that woke all of its waiters.
+        AlarmsLost,
+        /// A change log dropped rows that were too old, or too many.
+        ChangeLogTrimmed,
+        /// A change log lacked the rows that a follower had yet to read.
+        FollowerLostTrack,
         /// A published message came after its sender had given up on it and sent a later one.
         LateMessageDropped,
         /// A round of Paxos added to a counter.
@@ -360,12 +364,22 @@ named! {
         ForgetUnmetCondition,
         /// A replica wakes nobody for a delete.
         SleepThroughDelete,
-        /// A node goes on counting on replicas that have lost its watches.
-        TrustLostWatches,
+        /// A node goes on counting on replicas that have lost its alarms.
+        TrustLostAlarms,
         /// A published message is delivered although a later one has overtaken it.
         DeliverLateMessages,
         /// A conditional write is applied outside the window of its ticket.
         IgnoreWindow,
+        /// The answer to an idempotency key is swept as soon as the clocks have passed its expiry.
+        SweepAnswersByClock,
+        /// An edit of the cluster config is proposed again although a rival has had it decided.
+        RepeatDecidedEdit,
+        /// A follower whose rows are gone is taken to the end of the log.
+        SkipLostRows,
+        /// A tombstone gets no row in the change log.
+        LogNoDeletes,
+        /// A feed reports what is not yet on any disk.
+        ReportUnsynced,
     }
 }
 

@@ -179,10 +179,7 @@ pub fn peer_frames() -> Vec<Vec<u8>> {
     let requests = [
         PeerRequest::Write {
             write: write.into(),
-            consistency: Consistency {
-                quorum: Quorum::All,
-                sloppy: true,
-            },
+            consistency: Consistency::new(Quorum::All, true),
             wait: Default::default(),
         },
         PeerRequest::Replica(ReplicaRequest::Store {

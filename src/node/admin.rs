@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::cluster::{Cluster, ConfigProposer, upgrade_obstacles};
 use crate::config::{ClusterConfig, TokenHash};
-use crate::protocol::{Library, NamespaceSettings, NewToken, Token};
+use crate::protocol::{Changes, Library, NamespaceSettings, NewToken, Token};
 use crate::repair::Repair;
 use crate::{Code, Error};
 
@@ -43,17 +43,20 @@ impl Admin {
         settings: &NamespaceSettings,
     ) -> Result<NamespaceSettings, Error> {
         let view = self.cluster.member()?;
-        if settings.transactions == Some(true)
+        if (settings.transactions == Some(true)
+            || matches!(settings.changes, Some(Changes::KeptFor(_))))
             && view.level.is_first()
             && let Some(obstacles) = upgrade_obstacles(&self.cluster, &view).await
         {
-            let detail = format!("transactions need level 2: {obstacles}");
+            let detail = format!("`transactions` and `changes` need level 2: {obstacles}");
             return Err(Error::new(Code::Refused, detail));
         }
         let config = self
             .change_config(|config| config.put_namespace(name, settings))
             .await?;
-        Ok(config.find_namespace(name)?.settings())
+        // It may have been dropped since.
+        let namespace = config.find_namespace(name).map_err(Error::maybe_applied)?;
+        Ok(namespace.settings())
     }
 
     /// Drops a namespace, and returns the settings that it had.

@@ -134,7 +134,14 @@ impl Core {
         env.spawn(expire_forever(keyspace.clone()));
         env.spawn(audit_markers_forever(keyspace.clone()));
         env.spawn(finish_proposals_forever(keyspace.clone()));
-        env.spawn(keyspace.coordinator().clone().keep_watches_forever());
+        env.spawn(keyspace.coordinator().clone().keep_alarms_forever());
+        env.spawn(
+            keyspace
+                .coordinator()
+                .replica()
+                .clone()
+                .trim_change_logs_forever(),
+        );
         env.spawn(keyspace.channels().clone().announce_forever());
         env.spawn(keep_own_entry(
             cluster.clone(),

@@ -27,6 +27,7 @@ pub struct StoredRecord {
     /// All live versions, with markers and counter totals. A tombstone has none.
     pub versions: usize,
     pub has_proposal: bool,
+    pub has_expiry: bool,
     /// Whether it has a version that a range tombstone hides, and that has yet to be erased.
     pub is_doomed: bool,
     pub clock_entries: usize,
@@ -164,6 +165,7 @@ fn describe_record(namespace: u32, address: &Address, record: &Record) -> Stored
         values: values.collect(),
         versions: record.versions().len(),
         is_doomed: false,
+        has_expiry: record.has_any_expiry(),
         has_proposal: record.accepted_ballot().is_some(),
         clock_entries: record.clock_entries(),
         digest: record.digest(address),

@@ -7,6 +7,7 @@ use prometheus::{Gauge, TextEncoder};
 use super::clocks::Timekeeper;
 use super::traffic::Traffic;
 use crate::cluster::{Cluster, View};
+use crate::coordinator::Coordinator;
 use crate::protocol::Quorum;
 use crate::repair::Repair;
 use crate::storage::Store;
@@ -14,20 +15,30 @@ use crate::transport::{Report, ShardStats};
 
 /// All metrics in the text format. Those whose value is not known yet are left out.
 pub(super) fn render(
-    cluster: &Cluster,
-    store: &Store,
+    coordinator: &Coordinator,
     repair: &Repair,
     traffic: &Traffic,
     timekeeper: &Timekeeper,
     is_ready: bool,
 ) -> String {
+    let (cluster, replica) = (coordinator.cluster(), coordinator.replica());
     let mut metrics = Metrics(traffic.metric_families());
     metrics.flag(
         "ready",
         "1 once the node is a member, has caught up, and is reached by its peers.",
         is_ready,
     );
-    metrics.add_disk(store);
+    metrics.add_disk(replica.store());
+    metrics.count(
+        "waiters",
+        "Clients that wait here for a change or an item.",
+        coordinator.waiters().count() as u64,
+    );
+    metrics.count(
+        "change_log_bytes",
+        "About what the logs of the namespaces' feeds take on this node.",
+        replica.records().change_logs().bytes(),
+    );
 
     if let Some(view) = cluster.view() {
         let report = repair.report(&view);

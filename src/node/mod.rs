@@ -18,7 +18,7 @@
 //! | Entering a cluster | `join` |
 //! | Agreeing on the time | `clocks` |
 //! | Answering peers | `peer_service` |
-//! | Answering clients | `router`, and for data `requests`, `repeats`, `waits`, `keys`, `flush`, `locate` |
+//! | Answering clients | `router`, and for data `requests`, `repeats`, `waits`, `feed`, `keys`, `flush`, `locate` |
 //! | Admission control | `admission`, `large_writes` |
 //! | Operators' changes | `admin`, `membership`, `recovery`, `stop_check` |
 //! | Reports | `status`, `readiness`, `topology`, `metrics`, `insight`, `traffic`, `hot_keys` |
@@ -31,6 +31,7 @@ mod core;
 mod credentials;
 mod embedded;
 mod error;
+mod feed;
 mod flush;
 mod hot_keys;
 mod insight;

@@ -190,6 +190,11 @@ impl PeerService {
                     coordinator.serve_wait(from.node, request),
                 ))
             }
+            PeerRequest::ReadLog(request) => {
+                view?;
+                let page = Box::pin(self.replica.records().read_change_log(*request)).await?;
+                Ok(PeerResponse::Log(page.map(Box::new)))
+            }
             PeerRequest::Channels(request) => {
                 view?;
                 let channels = self.keyspace.channels();
@@ -238,6 +243,7 @@ impl PeerService {
             | PeerRequest::Accept { .. }
             | PeerRequest::Report
             | PeerRequest::TakeBack(_)
+            | PeerRequest::ReadLog(_)
             | PeerRequest::Activity => CatchUp::BeforeServing,
             // A config that leaves the ring alone need not hold up a read or a write.
             PeerRequest::Write { .. }

@@ -15,13 +15,16 @@ use super::traffic::Traffic;
 use crate::Error;
 use crate::api::LARGE_VALUE;
 use crate::protocol::{
-    BatchOp, KeyOp, KeyRequest, MAX_KEY, Options, Request, Response, Selection, Transaction,
+    BatchOp, FeedRequest, KeyOp, KeyRequest, MAX_KEY, Options, Request, Response, Selection,
+    Transaction,
 };
 use crate::replica::Replica;
-use crate::types::{Keyspace, Scope, count_keys, scan, scan_by_hash, submit};
+use crate::types::{Keyspace, Look, Scope, count_keys, read_feed, scan, scan_by_hash, submit};
 
 /// A scan holds a page from every node, so it counts as this many requests.
 const SCAN_WEIGHT: usize = 128;
+/// Most looks at a feed find a few keys, and many followers may be woken at once.
+const FEED_WEIGHT: usize = 4;
 
 /// Serves requests on single keys, scans and batches.
 pub(super) struct DataService {
@@ -174,6 +177,12 @@ impl DataService {
             return transact(&scope, Request::CountKeys { namespace, options }).await;
         }
         Ok(Response::Count(count_keys(&scope).await? as i64))
+    }
+
+    /// One look at a feed.
+    pub async fn feed(&self, request: &FeedRequest) -> Result<Look, Error> {
+        let _permit = self.admission.admit_bulk(FEED_WEIGHT)?;
+        Box::pin(read_feed(&self.keyspace, request)).await
     }
 
     pub async fn flush(&self, namespace: &str, admin: &Admin) -> Result<Response, Error> {

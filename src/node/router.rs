@@ -8,6 +8,7 @@ use futures_util::future::BoxFuture;
 
 use super::admin::Admin;
 use super::clocks::Timekeeper;
+use super::feed;
 use super::insight::Insights;
 use super::join::Joiner;
 use super::membership::MembershipChanges;
@@ -73,10 +74,11 @@ impl Router {
     pub fn call(&self, request: Request) -> BoxFuture<'_, Result<Response, Error>> {
         let Some(kind) = RequestKind::of(&request) else {
             // There may be very many of these, so each has a future of just its own size.
-            if let Request::Wait(wait) = request {
-                return waits::wait(&self.data, *wait).boxed();
-            }
-            return self.route(request).boxed();
+            return match request {
+                Request::Wait(wait) => waits::wait(&self.data, *wait).boxed(),
+                Request::Feed(request) => feed::follow(&self.data, *request).boxed(),
+                request => self.route(request).boxed(),
+            };
         };
         match request {
             request if !self.cluster.env().knows_time() => self
@@ -167,7 +169,7 @@ impl Router {
                 data.count_keys(namespace, options).await?
             }
             Request::Transaction(transaction) => data.transaction(transaction).await?,
-            Request::Wait(wait) => waits::wait(data, *wait).await?,
+            request @ (Request::Wait(_) | Request::Feed(_)) => self.call(request).await?,
             Request::Flush { namespace } => data.flush(&namespace, admin).await?,
 
             Request::Namespaces => Response::Namespaces(admin.namespaces()?),
@@ -194,8 +196,7 @@ impl Router {
             Request::Status => Response::Status(cluster_status(cluster, replica, repair).await),
             Request::Topology => Response::Topology(topology(cluster)?),
             Request::Metrics => Response::Metrics(metrics::render(
-                cluster,
-                replica.store(),
+                data.keyspace().coordinator(),
                 repair,
                 traffic,
                 timekeeper,

@@ -13,6 +13,7 @@ use crate::coordinator::Waiter;
 use crate::env::Env;
 use crate::protocol::{
     KeyOp, KeyRequest, MAX_ITEMS, MAX_TIMEOUT, Options, Response, Type, Until, Wait, WallTime,
+    check_wait,
 };
 use crate::types::{Keyspace, Scope};
 use crate::{Code, Error};
@@ -40,19 +41,13 @@ pub(super) async fn new_waiter(
 }
 
 pub(super) async fn wait(data: &DataService, wait: Wait) -> Result<Response, Error> {
-    if wait.at_most > MAX_TIMEOUT {
-        return Err(Error::new(
-            Code::BadRequest,
-            "a wait lasts five minutes at most",
-        ));
-    }
     let (op, pops_from) = match wait.until {
         Until::Differs(_) => (KeyOp::Get, None),
         Until::HasItems(of) => (KeyOp::Describe, Some(of)),
     };
     let keyspace = data.keyspace();
     let env = keyspace.coordinator().env();
-    let end = env.now() + wait.at_most;
+    let end = env.now() + check_wait(wait.at_most)?;
     let keys = std::slice::from_ref(&wait.key);
     let mut waiter = new_waiter(keyspace, &wait.namespace, keys, pops_from).await?;
     let look = KeyRequest {

@@ -62,6 +62,13 @@ const LATER_VARIANTS: &[(&str, &str)] = &[
     ("PeerRequest", "Wait"),
     ("PeerResponse", "Wait"),
     ("::Request", "wait"),
+    // No namespace has a feed at level 1.
+    ("PeerRequest", "ReadLog"),
+    ("PeerResponse", "Log"),
+    ("::Request", "feed"),
+    ("::Response", "feed"),
+    ("Code", "cursor_expired"),
+    // As for a waiter.
     ("PeerRequest", "Channels"),
     ("PeerResponse", "Channels"),
     // `types::conditional` refuses a stream at level 1.

@@ -59,6 +59,7 @@ fn selection() -> Selection {
 fn settings() -> NamespaceSettings {
     NamespaceSettings {
         transactions: None,
+        changes: None,
         n: Some(3),
         r: Some(Quorum::Count(1)),
         w: Some(Quorum::Majority),

@@ -270,10 +270,7 @@ fn requests_between_nodes_keep_their_bytes() {
             },
             PeerRequest::Write {
                 write: Box::new(write),
-                consistency: Consistency {
-                    quorum: Quorum::Majority,
-                    sloppy: true,
-                },
+                consistency: Consistency::new(Quorum::Majority, true),
                 wait: WAIT,
             },
             PeerRequest::ForwardCas {
@@ -302,12 +299,14 @@ fn requests_between_nodes_keep_their_bytes() {
         "replica",
         [
             ReplicaRequest::Read {
+                synced: false,
                 shard: SHARD,
                 address: address(),
                 known: Some(79),
                 mode: ReadMode::Values,
             },
             ReplicaRequest::ReadRange {
+                synced: false,
                 shard: SHARD,
                 query: Box::new(query),
             },

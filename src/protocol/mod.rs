@@ -19,7 +19,7 @@
 //! | `request`, `key_op`, `response` | What can be asked, and the answers |
 //! | `value`, `listing`, `options` | Values and their versions, pages, and the options of a request |
 //! | `conditional`, `list_op`, `sorted_op`, `stream_op` | The operations that Paxos decides |
-//! | `wait` | Waiting for a key to change |
+//! | `wait`, `feed` | Waiting for a key to change, and a namespace's change feed |
 //! | `resend` | Sending a write again, so that it is applied once |
 //! | `transaction` | Operations on several keys, all or nothing |
 //! | `settings`, `quorum`, `ttl`, `history` | The settings of a namespace |
@@ -29,6 +29,7 @@
 //! | `limits`, `time`, `native` | Limits on size, wall-clock time, and the native API's login |
 
 mod conditional;
+mod feed;
 mod history;
 mod key_op;
 mod library;
@@ -57,6 +58,7 @@ mod value;
 mod wait;
 
 pub use conditional::{Block, CasOp, CasRequest, Condition, Decision, Piece};
+pub use feed::{Changes, FeedItem, FeedPage, FeedRequest};
 pub use history::History;
 pub use key_op::{BatchOp, Element, KeyOp, KeyRequest};
 pub use library::Library;
@@ -84,4 +86,4 @@ pub use token::{NewToken, Permission, Token};
 pub use transaction::{Guard, KeyState, Operation, Transaction};
 pub use ttl::Ttl;
 pub use value::{Context, Entry, Read, Summary, Type, Value, Written};
-pub use wait::{Until, Wait};
+pub use wait::{Until, Wait, check_wait};

@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::{
-    BatchOp, CasRequest, KeyOp, KeyRequest, Library, NamespaceSettings, Options, Selection, Token,
-    Transaction, Wait,
+    BatchOp, CasRequest, FeedRequest, KeyOp, KeyRequest, Library, NamespaceSettings, Options,
+    Selection, Token, Transaction, Wait,
 };
 
 /// One request. Each variant names the [`Response`](super::Response) variant that answers it.
@@ -74,6 +74,8 @@ pub enum Request {
     CountKeys { namespace: String, options: Options },
     /// Waits for a key to change. It needs level 2.
     Wait(Box<Wait>),
+    /// Answered by `Feed`. It needs a namespace with `changes`.
+    Feed(Box<FeedRequest>),
     /// Answered by `Transacted`. It needs a transactional namespace.
     Transaction(Box<Transaction>),
     /// Deletes all keys of a namespace at once. Answered by a `Count` of zero. It needs level 2, and is
@@ -114,6 +116,7 @@ impl Request {
             | Self::PutLibrary { .. }
             | Self::RevokeToken { .. } => true,
             Self::Wait(_)
+            | Self::Feed(_)
             | Self::Tokens
             | Self::Metrics
             | Self::Insight
@@ -136,6 +139,7 @@ impl Request {
             | Self::Batch { options, .. } => Some(options),
             Self::Transaction(transaction) => Some(&transaction.options),
             Self::Wait(wait) => Some(&wait.options),
+            Self::Feed(feed) => Some(&feed.options),
             _ => None,
         }
     }
@@ -144,6 +148,15 @@ impl Request {
     pub fn longest_wait(&self) -> Option<std::time::Duration> {
         match self {
             Self::Wait(wait) => Some(wait.at_most),
+            Self::Feed(feed) => Some(feed.at_most),
+            _ => None,
+        }
+    }
+
+    pub fn longest_wait_mut(&mut self) -> Option<&mut std::time::Duration> {
+        match self {
+            Self::Wait(wait) => Some(&mut wait.at_most),
+            Self::Feed(feed) => Some(&mut feed.at_most),
             _ => None,
         }
     }
@@ -166,6 +179,7 @@ impl Request {
             | Self::Batch { options, .. } => Some(options),
             Self::Transaction(transaction) => Some(&mut transaction.options),
             Self::Wait(wait) => Some(&mut wait.options),
+            Self::Feed(feed) => Some(&mut feed.options),
             _ => None,
         }
     }

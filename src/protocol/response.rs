@@ -6,8 +6,8 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Check, ClusterStatus, Decision, Entry, Insight, KeyState, Location, NamespaceSettings,
-    NewToken, Page, Plan, Read, Summary, Token, Topology, Written,
+    Check, ClusterStatus, Decision, Entry, FeedPage, Insight, KeyState, Location,
+    NamespaceSettings, NewToken, Page, Plan, Read, Summary, Token, Topology, Written,
 };
 use crate::{Code, Error};
 
@@ -56,6 +56,7 @@ responses! {
     Insight(Insight),
     KeyState(KeyState),
     Transacted(Transacted),
+    Feed(FeedPage),
 }
 
 impl Response {

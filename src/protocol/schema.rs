@@ -2,7 +2,7 @@
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 
-use super::{History, Quorum, Ttl};
+use super::{Changes, History, Quorum, Ttl};
 
 macro_rules! scalar_schema {
     ($($name:ty: $examples:tt,)*) => {$(
@@ -21,5 +21,6 @@ macro_rules! scalar_schema {
 scalar_schema! {
     Quorum: ["one", "quorum", "all", 2],
     Ttl: ["30m", 1800, null],
+    Changes: ["24h", null],
     History: [3, "10d", null],
 }

@@ -4,7 +4,7 @@ use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::scalar::{Scalar, read_some};
-use super::{History, Quorum, Ttl};
+use super::{Changes, History, Quorum, Ttl};
 
 /// The namespace that a new cluster has, and that a client uses unless it names another.
 pub const DEFAULT_NAMESPACE: &str = "default";
@@ -58,6 +58,12 @@ pub struct NamespaceSettings {
     /// Whether every request is strictly serializable, and may span several keys. It never changes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub transactions: Option<bool>,
+    /// How long the change feed is kept, if there is one.
+    #[serde(
+        deserialize_with = "read_some",
+        skip_serializing_if = "Option::is_none"
+    )]
+    pub changes: Option<Changes>,
 }
 
 /// What becomes of concurrent writes to one value.

@@ -5,7 +5,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::{Options, Type};
+use super::{MAX_TIMEOUT, Options, Type};
+use crate::{Code, Error};
 
 /// It changes nothing, so it may be given up or sent again at any time.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -30,4 +31,14 @@ pub enum Until {
     /// The key exists, and it is this waiter's turn to pop from it as a list or sorted set. Answered by `Summary`,
     /// which has no type if the time is up.
     HasItems(Type),
+}
+
+pub fn check_wait(at_most: Duration) -> Result<Duration, Error> {
+    if at_most > MAX_TIMEOUT {
+        return Err(Error::new(
+            Code::BadRequest,
+            "a wait lasts five minutes at most",
+        ));
+    }
+    Ok(at_most)
 }

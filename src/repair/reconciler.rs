@@ -95,7 +95,7 @@ async fn advance_ring_change(context: &RepairContext, view: &View) {
     let edit = |config: &mut ClusterConfig| {
         // The reports say nothing about a ring that was planned since.
         if config.ring_epoch == view.ring_epoch {
-            config.members.retain(|node, _| !drained.contains(node));
+            drained.iter().for_each(|&node| config.drop_leaver(node));
             if can_finish {
                 config.finish_change();
             }

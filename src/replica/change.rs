@@ -1,6 +1,6 @@
 //! What an update does to one record.
 
-use crate::version::{Address, Kind, RangeTombstone, Record, Role, Version};
+use crate::version::{Address, RangeTombstone, Record, Role, Version};
 
 /// A record as it is stored, and as the update leaves it.
 pub(super) struct Change<'a> {
@@ -37,7 +37,7 @@ impl<'a> Change<'a> {
                 .filter(|it| !it.dot.actor.is_acceptor())
                 .map(|it: &Version| (it.dot, it.expiry))
         };
-        (address.is(Kind::Head) || address.collection().is_some())
+        address.is_head_or_element()
             && (!shown(before).eq(shown(after)) || after.knows_writes_beyond(before))
     }
 

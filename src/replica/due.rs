@@ -48,9 +48,17 @@ impl DueList {
 
     /// The records that are due by `now`. `None` if there may be others.
     pub fn until(&self, now: WallTime) -> Option<impl Iterator<Item = &Address>> {
+        Some(self.entries_until(now)?.map(|(_, address)| address))
+    }
+
+    /// As [`Self::until`], with the time at which each is due.
+    pub fn entries_until(
+        &self,
+        now: WallTime,
+    ) -> Option<impl Iterator<Item = &(WallTime, Address)>> {
         let is_complete =
             !self.is_being_listed && self.incomplete_from.is_none_or(|from| now < from);
         let due = self.entries.iter().take_while(move |(due, _)| *due <= now);
-        is_complete.then(|| due.map(|(_, address)| address))
+        is_complete.then_some(due)
     }
 }

@@ -19,10 +19,13 @@ impl<'a> Expiries<'a> {
         Self { records }
     }
 
-    /// The records that are due by `now`. `None` if the shard must be listed to tell.
+    /// The records that are due by `now`, and may go. `None` if the shard must be listed to tell.
     pub fn due(&self, shard: Shard, now: WallTime) -> Option<Vec<Address>> {
+        let is_held = self.hold();
         let shard_state = self.records.shards().lock_state(shard);
-        Some(shard_state.accounts.due.until(now)?.cloned().collect())
+        let due = shard_state.accounts.due.entries_until(now)?;
+        let free = due.filter(|(due, address)| !is_held(*due, address));
+        Some(free.map(|(_, address)| address.clone()).collect())
     }
 
     /// Whether some record has a version that was freed, and waits to be deleted.
@@ -31,13 +34,20 @@ impl<'a> Expiries<'a> {
     }
 
     /// Lists the next records of a span that has begun as all of a shard, and returns those that are
-    /// due by `now`.
-    pub async fn list_more(&self, span: &Span, now: WallTime) -> Result<Chunk<()>, DiskError> {
+    /// due by `now`, each with whether it is held.
+    pub async fn list_more(&self, span: &Span, now: WallTime) -> Result<Chunk<bool>, DiskError> {
         let step = || self.list_loaded(span, now);
         self.records.store().read(Reader::Background, step).await
     }
 
-    fn list_loaded(&self, span: &Span, now: WallTime) -> Result<Chunk<()>, DiskError> {
+    /// Tells whether a record that is due at some time must stay all the same.
+    fn hold(&self) -> impl Fn(WallTime, &Address) -> bool + use<> {
+        let held_from = self.records.answer_hold().held_from(self.records.env());
+        move |due, address| due >= held_from && address.is_kept_answer()
+    }
+
+    fn list_loaded(&self, span: &Span, now: WallTime) -> Result<Chunk<bool>, DiskError> {
+        let is_held = self.hold();
         let mut shard_state = self.records.shards().lock_state(span.shard);
         let limit = self
             .records
@@ -56,7 +66,8 @@ impl<'a> Expiries<'a> {
             |address, record, items| {
                 if let Some(due) = record.first_due() {
                     list.add(due, &address, limit);
-                    items.extend((due <= now).then_some((address, ())));
+                    let is_held = is_held(due, &address);
+                    items.extend((due <= now).then_some((address, is_held)));
                 }
                 ControlFlow::Continue(())
             },

@@ -34,7 +34,7 @@
 //! | `growth` | Which changes a full disk takes |
 //! | `minter`, `acceptor` | Clients' writes, and this node's votes on conditional writes |
 //! | `offers` | Writes that are minted from one copy, and withheld until another agrees |
-//! | `watches` | Who waits for which records to change |
+//! | `alarms`, `change_log` | Who waits for which records to change, and which have |
 //! | `lineage_log` | What the proposals that were lately accepted were made from |
 //! | `upkeep` | What an update does for the sake of other records |
 //! | `markers`, `collections`, `unchecked` | Keeping a marker for every element, and finding elements |
@@ -42,7 +42,7 @@
 //! | `gaps` | Where no live record lies, so that reads skip the dead |
 //! | `ledger`, `census` | Counts and frontiers of many records |
 //! | `shortcut_queue`, `shortcuts` | Finding gaps and filling ledgers in the background |
-//! | `due`, `expiries` | What expires next |
+//! | `due`, `expiries`, `answer_hold` | What expires next, and what may not yet |
 //! | `doomed`, `eraser` | What range tombstones hide, and erasing it |
 //! | `read_range`, `scan`, `index`, `index_entries`, `walk`, `stored` | Reading records in order |
 //! | `merkle`, `trees` | The Merkle trees that anti-entropy compares |
@@ -54,10 +54,13 @@
 mod acceptor;
 mod accounting;
 mod accounts;
+mod alarms;
+mod answer_hold;
 mod ballot_ceiling;
 mod cache;
 mod census;
 mod change;
+mod change_log;
 mod collections;
 mod doomed;
 mod due;
@@ -93,10 +96,10 @@ mod unchecked;
 mod update;
 mod upkeep;
 mod walk;
-mod watches;
 mod write_path;
 
 pub use acceptor::Promise;
+pub use answer_hold::ANSWER_TTL;
 pub use cache::size_of_entry;
 pub use hints::Hints;
 pub use local::Replica;

@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
+use super::alarms::Alarms;
+use super::answer_hold::AnswerHold;
 use super::ballot_ceiling::BallotCeiling;
+use super::change_log::ChangeLogs;
 use super::index_entries::IndexGaps;
 use super::lineage_log::LineageLog;
 use super::shards::{ActorChoice, ShardState, Shards};
@@ -11,7 +14,6 @@ use super::sizes::Sizes;
 use super::state::{Presence, ReplicaState, StateCell};
 use super::stored::StoredShard;
 use super::unchecked::UncheckedShards;
-use super::watches::Watches;
 use crate::cluster::Cluster;
 use crate::config::Shard;
 use crate::env::{Bug, Env, Mark};
@@ -28,7 +30,9 @@ pub struct RecordStore {
     state: StateCell,
     unchecked: UncheckedShards,
     lineages: LineageLog,
-    watches: Watches,
+    alarms: Alarms,
+    change_logs: ChangeLogs,
+    answer_hold: AnswerHold,
     ballot_ceiling: BallotCeiling,
     index_gaps: IndexGaps,
     shortcuts: ShortcutQueue,
@@ -110,8 +114,12 @@ impl RecordStore {
         self.store.sync_key(StagingArea::of(shard.partition), &key)
     }
 
-    pub fn watches(&self) -> &Watches {
-        &self.watches
+    pub fn alarms(&self) -> &Alarms {
+        &self.alarms
+    }
+
+    pub fn change_logs(&self) -> &ChangeLogs {
+        &self.change_logs
     }
 
     pub fn ballot_ceiling(&self) -> &BallotCeiling {
@@ -136,7 +144,9 @@ impl RecordStore {
             shards: Shards::new(),
             unchecked: UncheckedShards::default(),
             lineages: LineageLog::default(),
-            watches: Watches::default(),
+            alarms: Alarms::default(),
+            change_logs: ChangeLogs::open(cluster.env().clone(), store.clone())?,
+            answer_hold: AnswerHold::new(cluster.env().now()),
             ballot_ceiling: BallotCeiling::open(cluster.env().clone(), store.clone())?,
             cluster,
             store,
@@ -165,6 +175,10 @@ impl RecordStore {
 
     pub(super) fn unchecked(&self) -> &UncheckedShards {
         &self.unchecked
+    }
+
+    pub(super) fn answer_hold(&self) -> &AnswerHold {
+        &self.answer_hold
     }
 
     pub(super) fn index_gaps(&self) -> &IndexGaps {
@@ -336,7 +350,13 @@ impl RecordStore {
         let key = format::record_key(state.record_set, shard, address.as_bytes());
         let index_write = state.index_write(shard, address, Presence::Absent);
         let writes = index_write.into_iter().chain([(key, None)]);
-        self.store.stage(StagingArea::of(shard.partition), writes);
+        // It may have been the only copy of what a follower was shown.
+        let key = address.is_head_or_element().then(|| address.key());
+        self.change_logs
+            .append(&state, shard.namespace, key, |rows| {
+                self.store
+                    .stage(StagingArea::of(shard.partition), writes.chain(rows));
+            });
 
         shard_state.retire_actors();
         // The record's digest is unknown, so it cannot be taken out of the tree.

@@ -61,9 +61,13 @@ pub async fn serve(
             address,
             known,
             mode,
+            synced,
         } => {
             check_known(view, shard)?;
             let copy = records.read(Reader::Peer, fence, shard, &address).await?;
+            if synced {
+                records.sync_record(shard, &address).await?;
+            }
             return Ok(show(copy, &address, known, mode));
         }
         ReplicaRequest::Store {
@@ -166,7 +170,11 @@ pub async fn serve(
                 .memory()
                 .serve(replica.state(), view, fence, shard, &address, *request);
         }
-        ReplicaRequest::ReadRange { shard, query } => {
+        ReplicaRequest::ReadRange {
+            shard,
+            query,
+            synced,
+        } => {
             check_known(view, shard)?;
             let read = || read_range(records, fence, shard, &query).map(Box::new);
             let page = replica.store().read(Reader::Peer, read).await?;
@@ -176,7 +184,7 @@ pub async fn serve(
                 record.range_tombstones().count()
                     > record.confirmed_range_tombstones(fence.gc_epoch).count()
             };
-            if page.records.iter().any(is_unconfirmed) {
+            if synced || page.records.iter().any(is_unconfirmed) {
                 records.sync(shard).await?;
             }
             PeerResponse::Page(page)

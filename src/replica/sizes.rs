@@ -28,6 +28,11 @@ impl Sizes {
         (2 * self.large_collection.pow(2)).max(20) as u64
     }
 
+    /// The most bytes of one change log: 1 GiB. The simulator's may have a few hundred rows.
+    pub(super) fn change_log_bytes(self) -> u64 {
+        (self.large_collection.pow(2) as u64) << 14
+    }
+
     /// How many records are read at a time under a shard's lock: 1,024.
     pub(super) fn chunk(self) -> usize {
         4 * self.large_collection

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use crate::config::{ClusterConfig, Flush, Shard};
+use crate::config::{ClusterConfig, Feed, Flush, Shard};
 use crate::env::{Env, Mark};
 use crate::protocol::NamespaceId;
 use crate::ring::NodeId;
@@ -45,6 +45,9 @@ pub struct ReplicaState {
     /// Those of the cluster config, which must change together with the fence.
     #[serde(skip)]
     pub flushes: BTreeMap<NamespaceId, Arc<Flush>>,
+    /// Those of the cluster config.
+    #[serde(skip)]
+    pub feeds: BTreeMap<NamespaceId, Feed>,
 }
 
 /// [`ReplicaState::quarantined`] on disk. It is an item of its own, which release 1 never looks at.
@@ -170,6 +173,7 @@ impl StateCell {
         state.flushes = config
             .map(|config| config.flushes.clone())
             .unwrap_or_default();
+        state.feeds = config.map(feeds_of).unwrap_or_default();
         if quarantine.record_set != state.record_set {
             // Release 1 has quarantined the records, and may not have rebuilt them all.
             let unfinished = &state.rebuild - &state.intact;
@@ -266,6 +270,7 @@ impl StateCell {
         self.modify(|state| {
             state.fence.ring_epoch = new.ring_epoch;
             state.flushes = new.flushes.clone();
+            state.feeds = feeds_of(new);
 
             // The GC epochs that a restored disk has run alone must not pass for the cluster's.
             if old.is_some_and(|old| was_restored_alone(old, new)) {
@@ -318,6 +323,13 @@ impl StateCell {
             }
         });
     }
+}
+
+fn feeds_of(config: &ClusterConfig) -> BTreeMap<NamespaceId, Feed> {
+    let namespaces = config.namespaces.values();
+    namespaces
+        .filter_map(|it| Some((it.id, it.feed?)))
+        .collect()
 }
 
 /// The config after that of a cluster of one needs its member's vote, and adds at most a joiner. So

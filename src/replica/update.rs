@@ -10,8 +10,11 @@ use super::shards::ShardState;
 use super::state::ReplicaState;
 use super::stored::StoredShard;
 use crate::config::Shard;
+use crate::env::Bug;
 use crate::storage::{DiskError, Priority, StagingArea, Write, format};
 use crate::version::{Address, GcEpoch, Kind, Record, Records};
+
+type Writes = SmallVec<[Write; 2]>;
 
 pub(super) struct Update {
     /// The records as they are stored, in the order of `after`.
@@ -152,24 +155,19 @@ impl Update {
         if changed {
             store.admit(|| growth_of(&changes, self.priority))?;
 
-            let mut writes = SmallVec::<[Write; 2]>::new();
+            let mut writes = Writes::new();
             for change in &changes {
                 writes.push(change.record_write(state, shard));
             }
-            // A promise makes no head live, so the index stays as it is.
-            if self.has_paxos_state
-                && changes.iter().all(Change::is_only_promise)
-                && lists_only_live_heads(store)
-            {
-                store.defer(StagingArea::of(shard.partition), writes);
-            } else if state.indexes.contains_key(&shard.namespace) {
-                records.index_gaps().stage(stored, &changes, writes);
+            if state.feeds.is_empty() {
+                self.stage_writes(records, stored, &changes, writes);
             } else {
-                store.stage(StagingArea::of(shard.partition), writes);
+                self.stage_with_log(records, stored, &changes, writes);
             }
             shard_state.account(&changes, stored);
+            records.answer_hold().note(records.env(), &changes);
             records
-                .watches()
+                .alarms()
                 .note(records.env(), shard.namespace, &changes);
         }
         drop(changes);
@@ -188,6 +186,57 @@ impl Update {
     pub fn with_records(self, after: Records) -> Self {
         debug_assert_eq!(self.before.len(), after.len());
         Self { after, ..self }
+    }
+
+    #[inline]
+    fn stage_writes(
+        &self,
+        records: &RecordStore,
+        stored: &StoredShard,
+        changes: &[Change],
+        writes: Writes,
+    ) {
+        let StoredShard {
+            store,
+            state,
+            shard,
+            ..
+        } = *stored;
+        // A promise makes no head live, so the index stays as it is.
+        if self.has_paxos_state
+            && changes.iter().all(Change::is_only_promise)
+            && lists_only_live_heads(store)
+        {
+            store.defer(StagingArea::of(shard.partition), writes);
+        } else if state.indexes.contains_key(&shard.namespace) {
+            records.index_gaps().stage(stored, changes, writes);
+        } else {
+            store.stage(StagingArea::of(shard.partition), writes);
+        }
+    }
+
+    #[inline(never)]
+    fn stage_with_log(
+        &self,
+        records: &RecordStore,
+        stored: &StoredShard,
+        changes: &[Change],
+        mut writes: Writes,
+    ) {
+        // A record that goes without a tombstone was handed off, or hidden by one that has been logged.
+        let is_logged = |change: &&Change| {
+            change.is_visible()
+                && !change.after.is_empty()
+                && !(change.after.is_tombstone() && records.env().planted(Bug::LogNoDeletes))
+        };
+        let logged = changes.iter().filter(is_logged);
+        let mut keys = SmallVec::<[_; 1]>::from_iter(logged.map(|it| it.address.key()));
+        keys.dedup();
+        let logs = records.change_logs();
+        logs.append(stored.state, stored.shard.namespace, keys, |rows| {
+            writes.extend(rows);
+            self.stage_writes(records, stored, changes, writes);
+        });
     }
 
     fn changes(&self) -> SmallVec<[Change<'_>; 1]> {

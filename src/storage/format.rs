@@ -4,6 +4,7 @@
 //! |---|---|
 //! | `d`, record set (2 bytes), namespace (4), partition (2), address | a record |
 //! | the same for a head record, with partition 65534 | empty: an entry of the namespace's index |
+//! | `f`, namespace (4), the epoch in which its feed began (8), record set (2), offset (8) | a row of a change log |
 //! | `n`, a name | an item of node metadata |
 //!
 //! Numbers are big-endian, so a shard is one range of keys. A value is MessagePack followed by a
@@ -24,9 +25,12 @@ use crate::version::Address;
 /// The length of a record's key before its address.
 pub const SHARD_PREFIX: usize = 9;
 
+/// The first byte of the keys of every change log.
+pub const CHANGE_LOGS: u8 = b'f';
+
 /// Numbers the sets of records on a node's disk. Only the latest is in use. Earlier ones are
 /// quarantined.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct RecordSet(pub u16);
 
 impl RecordSet {

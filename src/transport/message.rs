@@ -7,6 +7,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::census::Census;
+use super::change_log::{LogPage, LogRequest};
 use super::channels::{ChannelRequest, ChannelResponse};
 use super::join::{JoinRequest, JoinResponse, SeedStatus};
 use super::memory::Peek;
@@ -86,6 +87,7 @@ pub enum PeerRequest {
     Farewell,
     Wait(WaitRequest),
     Channels(ChannelRequest),
+    ReadLog(Box<LogRequest>),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -143,6 +145,8 @@ pub enum PeerResponse {
     Lineages(Box<Lineages>),
     Wait(WaitResponse),
     Channels(ChannelResponse),
+    /// `None` if rows that the follower has yet to read may be gone.
+    Log(Option<Box<LogPage>>),
     Census(Box<Census>),
     Occupied {
         shards: Vec<Shard>,
@@ -227,8 +231,9 @@ impl Call {
             PeerRequest::TakeBack(_) => "reclaim",
             PeerRequest::Farewell => "farewell",
             PeerRequest::Wait(WaitRequest::Wake(_)) => "wake",
-            PeerRequest::Wait(_) => "watch",
+            PeerRequest::Wait(_) => "alarm",
             PeerRequest::Channels(_) => "publish",
+            PeerRequest::ReadLog(_) => "log",
             PeerRequest::Several(_) => "bundle",
             PeerRequest::Replica(ReplicaRequest::Lineages { .. }) => "lineages",
             PeerRequest::Replica(ReplicaRequest::Promise { .. }) => "promise",

@@ -9,6 +9,7 @@
 //! hold every message to the bytes of release 1.
 
 mod census;
+mod change_log;
 mod channels;
 mod join;
 mod memory;
@@ -22,6 +23,7 @@ mod versions;
 mod waiting;
 
 pub use census::{Census, CensusRequest, Count};
+pub use change_log::{LogPage, LogPlace, LogPosition, LogRequest};
 pub use channels::{ChannelRequest, ChannelResponse, Message, Reach, SubscriptionKind};
 pub use join::{JoinRequest, JoinResponse, SeedStatus};
 pub use memory::{CachedWrite, MemoryRequest, Peek, Ticket};
@@ -34,4 +36,4 @@ pub use replica::{
 };
 pub use report::{Activity, Clocks, Notable, Progress, Report, ShardStats, UpgradeState};
 pub use versions::{BootId, ConfigVersion, Fence};
-pub use waiting::{KeyHash, WaitRequest, WaitResponse, Watch};
+pub use waiting::{Alarm, KeyHash, WaitRequest, WaitResponse};

@@ -23,12 +23,18 @@ pub enum ReplicaRequest {
         /// The digest of the caller's own copy. A replica that has the same does not send it.
         known: Option<u64>,
         mode: ReadMode,
+        /// As in [`Consistency`]. Level 1 has only the default.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        synced: bool,
     },
     /// Several records of one shard, as of one moment.
     #[serde(rename = "Browse")]
     ReadRange {
         shard: Shard,
         query: Box<RangeQuery>,
+        /// As in [`Consistency`]. Level 1 has only the default.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        synced: bool,
     },
     /// The first heads in a range, across all of the namespace's shards that the replica holds.
     Scan {
@@ -151,6 +157,19 @@ pub struct Consistency {
     pub quorum: Quorum,
     /// Whether a fallback may count in place of a replica.
     pub sloppy: bool,
+    /// Whether a replica shows a reader its copy only once that is on its disk.
+    #[serde(skip)]
+    pub synced: bool,
+}
+
+impl Consistency {
+    pub const fn new(quorum: Quorum, sloppy: bool) -> Self {
+        Self {
+            quorum,
+            sloppy,
+            synced: false,
+        }
+    }
 }
 
 /// A client's write. Each replica applies all of its edits or none.

@@ -16,9 +16,13 @@ pub fn encode(name: &[u8], binding: u64) -> String {
 
 /// `None` if the cursor is damaged, or was made with another binding.
 pub fn decode(cursor: &str, binding: u64) -> Option<Vec<u8>> {
+    decode_any_length(cursor, binding).filter(|name| name.len() <= MAX_KEY)
+}
+
+/// As [`decode`], for a cursor that holds something other than a name.
+pub(super) fn decode_any_length(cursor: &str, binding: u64) -> Option<Vec<u8>> {
     let bytes = URL_SAFE_NO_PAD.decode(cursor).ok()?;
     let (name, checksum) = bytes.split_last_chunk()?;
-    let is_valid =
-        name.len() <= MAX_KEY && xxh3_64_with_seed(name, binding) == u64::from_le_bytes(*checksum);
+    let is_valid = xxh3_64_with_seed(name, binding) == u64::from_le_bytes(*checksum);
     is_valid.then(|| name.to_vec())
 }

@@ -60,7 +60,11 @@ impl Key<'_> {
 
     /// Reads the head record's metadata, with a header that has exactly the key's types.
     pub(super) async fn read_confirmed_head(&self) -> Result<Fetched, Error> {
-        let mut head = self.read_head(ReadMode::MetadataOnly).await?;
+        self.read_confirmed_head_in(ReadMode::MetadataOnly).await
+    }
+
+    pub(super) async fn read_confirmed_head_in(&self, mode: ReadMode) -> Result<Fetched, Error> {
+        let mut head = self.read_head(mode).await?;
         if may_be_collection(&head.header, head.disputed) {
             Box::pin(self.confirm(&mut head.header, head.disputed)).await?;
         }

@@ -105,11 +105,13 @@ impl Sweep<'_> {
         replica.env().mark(Mark::DueRecordsListed);
         let mut span = Span::all_of(self.shard);
         loop {
-            let chunk = replica
+            let mut chunk = replica
                 .expiries()
                 .list_more(&span, replica.env().wall())
                 .await?;
-            if self.attendance.is_none() && !chunk.items.is_empty() {
+            let due = chunk.items.len();
+            chunk.items.retain(|(_, is_held)| !is_held);
+            if chunk.items.len() < due || (self.attendance.is_none() && due > 0) {
                 self.progress = Progress::Postponed;
             }
             span.after = self.expire_chunk(chunk).await?;

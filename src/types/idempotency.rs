@@ -1,9 +1,7 @@
 //! A client's idempotency key, and the answer that is kept under it. Both kinds of namespace use this.
 //!
 //! The answer is a record that expires, chosen together with its write. It counts until the sweep has deleted
-//! or freed it, which takes the clocks of its replicas. So one wrong clock cannot end it early.
-
-use std::time::Duration;
+//! or freed it, which `replica::answer_hold` allows after ten minutes. So no clock can end it early.
 
 use bytes::Bytes;
 use serde::de::DeserializeOwned;
@@ -15,7 +13,6 @@ use crate::protocol::{Options, Outcome, Request};
 use crate::version::{Record, Version};
 use crate::{Code, Error};
 
-pub(super) const KEPT_FOR: Duration = Duration::from_secs(600);
 const MAX_KEY_BYTES: usize = 255;
 
 /// Tells a repeat from another request under the same idempotency key.

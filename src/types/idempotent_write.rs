@@ -4,10 +4,11 @@
 //! idempotency key to a request on any other key, a *reservation* is written first, placed by that idempotency key.
 
 use super::conditional::{Conditional, Idempotency, adds_data, enters_history};
-use super::idempotency::{Fingerprint, KEPT_FOR, check_key, hash, key_reused, unswept};
+use super::idempotency::{Fingerprint, check_key, hash, key_reused, unswept};
 use super::key::Key;
 use super::scope::Scope;
 use crate::protocol::{CasOp, CasRequest, KeyOp, KeyRequest, Request, Response, Type};
+use crate::replica::ANSWER_TTL;
 use crate::transport::ReadMode;
 use crate::version::{Action, CausalContext, Edit, Expiry, Kind, Payload};
 use crate::{Applied, Code, Error};
@@ -100,7 +101,7 @@ async fn reserve(
     if unswept(&reserved).next().is_some() {
         return Err(key_reused());
     }
-    let until = scope.now().max(page.clock).plus(KEPT_FOR);
+    let until = scope.now().max(page.clock).plus(ANSWER_TTL);
     let payload = Payload::value(fingerprint.0.clone(), None);
     let put = Action::Put(payload, Expiry::until(Some(until)));
     let edit = Edit::new(address, CausalContext::all_of(&reserved), put);

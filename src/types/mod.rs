@@ -85,6 +85,7 @@
 //! | `transactions` | Transactional namespaces, which store every type in a way of their own |
 //! | `idempotency`, `idempotent_write` | The answers to idempotency keys, and a write that has one in an ordinary namespace |
 //! | `channels`, `glob` | Pub/sub, and the patterns of channels and keys |
+//! | `feed` | The change feed |
 //! | `view` | What answers the requests of a block of commands, and what runs those |
 //! | `any_type` | Operations on a key of whatever type |
 //! | `scan`, `hash_scan`, `pager`, `cursor` | Listing keys, a page at a time |
@@ -107,6 +108,7 @@ mod existence;
 mod expired_batch;
 mod expiry;
 mod expiry_sweep;
+mod feed;
 mod fetched;
 pub mod glob;
 mod hash_scan;
@@ -136,6 +138,7 @@ pub use count::{count_elements, count_keys};
 pub use counters::Counter;
 pub use entry::{etag, is_etag_of_conditional_write};
 pub use expiry_sweep::expire_forever;
+pub use feed::{Look, read_feed};
 pub use hash_scan::scan_by_hash;
 pub use history::ValueHistory;
 pub use idempotent_write::{check_can_repeat, write_once};

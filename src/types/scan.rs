@@ -46,7 +46,7 @@ pub async fn scan(scope: &Scope<'_>, selection: &Selection) -> Result<Page, Erro
 }
 
 /// One item for each type that the key has.
-fn items_of(
+pub(super) fn items_of(
     scope: &Scope,
     address: &Address,
     head: &Record,

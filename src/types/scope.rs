@@ -103,8 +103,8 @@ impl<'a> Scope<'a> {
             now: keyspace.env().wall_at(began),
             began,
             deadline: began + timeout,
-            read: Consistency { quorum: r, sloppy },
-            write: Consistency { quorum: w, sloppy },
+            read: Consistency::new(r, sloppy),
+            write: Consistency::new(w, sloppy),
             only_w_is_lowered: options.r.is_none() && w.of(n) < r.of(n),
             is_under_load: false,
             overwrites: false,
@@ -149,6 +149,11 @@ impl<'a> Scope<'a> {
 
     pub(super) fn set_read_quorum(&mut self, quorum: Quorum) {
         self.read.quorum = quorum;
+    }
+
+    /// Has its reads show nothing that a crash could undo.
+    pub(super) fn read_synced(&mut self) {
+        self.read.synced = !self.env().planted(Bug::ReportUnsynced);
     }
 
     pub(super) fn set_write_quorum(&mut self, quorum: Quorum) {

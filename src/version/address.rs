@@ -139,6 +139,17 @@ impl Address {
         self.0.first() == Some(&(kind as u8))
     }
 
+    /// Whether it is that of a head or an element, one of which changes with all that a reader of the key can see.
+    pub fn is_head_or_element(&self) -> bool {
+        self.is(Kind::Head) || self.collection().is_some()
+    }
+
+    /// Whether it is that of an idempotency key's answer or reservation. A ticket's answer has an empty key.
+    #[inline]
+    pub fn is_kept_answer(&self) -> bool {
+        self.is(Kind::Answer) && !self.key_range().is_empty()
+    }
+
     /// The type of its collection, if this is the address of an element.
     pub fn collection(&self) -> Option<Role> {
         if self.is(Kind::Field) {

@@ -58,7 +58,7 @@ pub use disks::{
     leftover_garbage, name_of,
 };
 use quorum::QuorumRules;
-pub use survivors::{HELD_VALUE, has_lost_majority, serves_held_values};
+pub use survivors::{HELD_VALUE, has_lost_majority, may_be_replaced, serves_held_values};
 use value_history::ValueHistory;
 
 use crate::history::{History, Kind};

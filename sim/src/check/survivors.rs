@@ -57,7 +57,7 @@ fn accounted_for(key: &ValueHistory, read: &Op, served: &[Tag]) -> BTreeSet<Tag>
     let is_accounted_for = |(tag, write): &(Tag, &Op)| {
         served.contains(tag) || write.kind == Kind::Delete || write.settings.ttl.is_some()
     };
-    let (mut to_follow, mut others): (Vec<_>, Vec<_>) = key
+    let (mut to_follow, others): (Vec<_>, Vec<_>) = key
         .writes_before(read.ended.tick)
         .partition(is_accounted_for);
     let mut accounted: BTreeSet<Tag> = to_follow.iter().map(|&(tag, _)| tag).collect();
@@ -67,15 +67,37 @@ fn accounted_for(key: &ValueHistory, read: &Op, served: &[Tag]) -> BTreeSet<Tag>
             .filter(|(_, write)| was_restored && key.rules.may_be_lost(write)),
     );
 
+    accounted.extend(replaced_among(key, to_follow, others));
+    accounted
+}
+
+/// The values that any of the `successors` may have replaced.
+pub fn may_be_replaced(history: &History, n: usize, successors: &BTreeSet<Tag>) -> BTreeSet<Tag> {
+    let mut replaced = BTreeSet::new();
+    for key in ValueHistory::all(history, n) {
+        let writes = key.writes_before(u64::MAX);
+        let (to_follow, others) = writes.partition(|(tag, _)| successors.contains(tag));
+        replaced.extend(replaced_among(&key, to_follow, others));
+    }
+    replaced
+}
+
+/// Those of the `others` that a write `to_follow` may have replaced, directly or by way of others.
+fn replaced_among<'a>(
+    key: &ValueHistory,
+    mut to_follow: Vec<(Tag, &'a Op)>,
+    mut others: Vec<(Tag, &'a Op)>,
+) -> BTreeSet<Tag> {
+    let mut replaced = BTreeSet::new();
     while let Some((successor, write)) = to_follow.pop() {
         let is_replaced =
             |&mut (value, _): &mut (Tag, &Op)| value != successor && key.may_replace(write, value);
         for (value, put) in others.extract_if(.., is_replaced) {
-            accounted.insert(value);
+            replaced.insert(value);
             to_follow.push((value, put));
         }
     }
-    accounted
+    replaced
 }
 
 /// Whether a majority of the copies of this typed key were lost, or one was restored.

@@ -82,6 +82,9 @@ pub fn draw_in(mode: Mode, seed: u64, nodes: Option<usize>) -> String {
         );
     }
     clients += draw_waiters(seed);
+    if !upgrades {
+        clients = add_followers(seed, clients);
+    }
     let release = if upgrades { " release=1" } else { "" };
     let mut text = format!(
         "cluster nodes={nodes} n={n} partitions={partitions} zones={zones} large={large} cold={cold}% {tuning}{bootstrap}{release} seed={seed}\n{clients}\n"
@@ -164,6 +167,21 @@ fn draw_operations(generator: &mut Generator, seed: u64, has_bank: bool) -> Stri
         text += &full_disks::fill(generator, &disk_rng, &clients);
     }
     text
+}
+
+/// One seed in four follows the feed of `default`, or of another namespace on disk that its clients use.
+fn add_followers(seed: u64, clients: String) -> String {
+    let rng = Rng::new(seed, "followers");
+    if !rng.chance(25) {
+        return clients;
+    }
+    let (namespaces, last_line) = clients.rsplit_once('\n').unwrap_or(("", &clients));
+    let on_disk = namespaces.lines().filter(|line| !line.contains("memory"));
+    let others = Vec::from_iter(on_disk.filter_map(|line| line.split(' ').nth(1)));
+    let other = rng.pick(&others).filter(|_| rng.chance(70));
+    let followed = other.unwrap_or("default");
+    let kept_for = rng.one_of(["1s", "1h", "1h"]);
+    format!("{namespaces}\nnamespace {followed} changes={kept_for}\n{last_line} follow={followed}")
 }
 
 fn draw_waiters(seed: u64) -> &'static str {

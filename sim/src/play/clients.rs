@@ -1,5 +1,6 @@
 //! Sends requests to nodes, and records the start and the end of each in the history.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,6 +10,7 @@ use ringkv::internal::{KeyOp, KeyRequest, Request, Response};
 use ringkv::{Code, Error, Options, Value};
 
 use crate::bank::Book;
+use crate::follower::Follower;
 use crate::history::{History, Kind, Moment, Op, Outcome, TypedOp};
 use crate::redis_log::RedisLog;
 use crate::settings::{Resend, Settings};
@@ -31,6 +33,8 @@ pub struct Clients {
     pub redis: Arc<Mutex<RedisLog>>,
     pub books: Arc<Mutex<Vec<Book>>>,
     pub waits: Arc<Mutex<Vec<Wait>>>,
+    /// By namespace. They outlast the clients that move them on.
+    pub followers: Arc<Mutex<BTreeMap<String, Follower>>>,
 }
 
 /// A get, put or delete that is yet to be sent.
@@ -73,6 +77,7 @@ impl Clients {
             redis: Arc::default(),
             books: Arc::default(),
             waits: Arc::default(),
+            followers: Arc::default(),
         }
     }
 

@@ -75,7 +75,7 @@ impl Player {
     }
 
     /// A node drops what it holds for others once they confirm it, and their confirmation can
-    /// outlive them. Nothing is owed for such a value. The operator must not have acted yet.
+    /// outlive them. Nothing is owed for such a value, which they then held or had replaced. The operator must not have acted yet.
     pub(super) fn forget_handed_off_values(&self) {
         for id in self.in_service() {
             let still_held = self.values_on(id);
@@ -85,10 +85,12 @@ impl Player {
                 on_lost_disks,
                 ..
             } = &mut *self.holdings.lock();
+            let n = self.cluster.shape.replicas.into();
+            let replaced = check::may_be_replaced(&history, n, on_lost_disks);
             let was_handed_off = |value: &Tag| {
                 let (namespace, key) = split_path(key_of(&history.ops[value.0].key));
                 !still_held.contains(value)
-                    && on_lost_disks.contains(value)
+                    && (on_lost_disks.contains(value) || replaced.contains(value))
                     && self.cluster.disk(id).is_stray(namespace, key)
             };
             if let Some(values) = values.get_mut(&id) {

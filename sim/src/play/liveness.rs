@@ -96,6 +96,7 @@ impl Player {
         self.audit_redis().await?;
         self.audit_books().await?;
         self.audit_collections().await?;
+        self.audit_feeds().await?;
         self.restart_clients();
         Ok(())
     }

@@ -20,7 +20,8 @@
 //! | `resending` | Sending a write again, with a ticket or an idempotency key |
 //! | `feature_requests`, `feature_clients` | Sending and drawing the requests of `features` |
 //! | `collections`, `collection_audit` | The same for maps, sets and counters, and their checks at rest |
-//! | `random_client`, `redis_clients`, `bank_clients`, `waiting_clients`, `pool` | The background clients, which draw their requests |
+//! | `feed_audit` | The check of a follower's copy at rest |
+//! | `random_client`, `redis_clients`, `bank_clients`, `waiting_clients`, `feed_clients`, `pool` | The background clients, which draw their requests |
 
 mod bank_clients;
 mod baseline;
@@ -31,6 +32,8 @@ mod expect;
 mod faults;
 mod feature_clients;
 mod feature_requests;
+mod feed_audit;
+mod feed_clients;
 mod groups;
 mod holdings;
 mod key_counts;

@@ -5,6 +5,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::bank_clients::BankClient;
 use super::clients::Clients;
+use super::feed_clients::FeedClient;
 use super::random_client::RandomClient;
 use super::redis_clients::RedisClient;
 use super::waiting_clients::WaitingClient;
@@ -84,6 +85,16 @@ impl ClientPool {
                 in_bank: load.transactions > 0,
             };
             tasks.spawn(client.run());
+        }
+        for namespace in &load.follow {
+            let stream = format!("follower of {namespace} {}", clients.history.lock().tick());
+            let client = FeedClient {
+                clients: clients.clone(),
+                namespace: namespace.clone(),
+                via: via.clone(),
+                rng: Rng::new(clients.cluster.seed, &stream),
+            };
+            tasks.spawn(client.run(stop.clone()));
         }
         if !load.collections.is_empty() {
             let stream = format!("collections {}", clients.history.lock().tick());

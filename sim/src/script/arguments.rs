@@ -15,7 +15,7 @@ use crate::world::ClusterShape;
 
 /// The calls between nodes, by the names that `Call::name` gives them. `document` fetches the
 /// cluster config, `browse` is a range read, and `step` forwards a conditional write.
-const CALLS: &str = "ping probe join document prepare accept write report read store offer commit bundle census occupied browse scan memory step promise vote held farewell groups roots leaves fetch lacks reclaim transaction lineages watch wake publish";
+const CALLS: &str = "ping probe join document prepare accept write report read store offer commit bundle census occupied browse scan memory step promise vote held farewell groups roots leaves fetch lacks reclaim transaction lineages alarm wake publish log";
 
 /// Release 1 is played by today's code, held to what that release can read and say.
 pub const RELEASE_1: Release = Release {

@@ -337,6 +337,11 @@ impl Parser {
             redis: words.setting("redis", redis::families)?.unwrap_or_default(),
             transactions: words.setting("transactions", number(0..=100))?.unwrap_or(0),
             waiters: words.setting("waiters", number(0..=100))?.unwrap_or(0),
+            follow: words
+                .setting("follow", |list| {
+                    Ok(list.split(',').map(String::from).collect())
+                })?
+                .unwrap_or_default(),
             collections: words
                 .setting("collections", |list| {
                     list.split(',').map(collections::workload).collect()

@@ -228,6 +228,8 @@ pub struct Load {
     pub transactions: usize,
     /// How many more wait for changes, items and messages.
     pub waiters: usize,
+    /// The namespaces whose feeds get a follower each.
+    pub follow: Vec<String>,
     /// The kinds of episode among which one more client chooses.
     pub collections: Vec<CollectionWorkload>,
     pub via: Nodes,

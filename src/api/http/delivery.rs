@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use axum::body::{Body, HttpBody};
 use axum::response::Response;
-use futures_util::{FutureExt, stream};
+use futures_util::{FutureExt, StreamExt, stream};
 use http::header::{CACHE_CONTROL, CONTENT_LENGTH};
 use http::{HeaderValue, Method, StatusCode};
 use http_body_util::BodyExt;
@@ -27,6 +27,9 @@ pub(super) fn prepare(
         if response.status() != StatusCode::NOT_MODIFIED {
             response.headers_mut().insert(CONTENT_LENGTH, length.into());
         }
+    } else if let Some(backlog) = backlog.filter(|_| response.body().size_hint().upper().is_none())
+    {
+        response = response.map(|stream| held_stream(stream, backlog.clone()));
     } else if let Some(backlog) = backlog.filter(|_| length > SMALL_REPLY) {
         // The response to a pop has the only copy of its items.
         let claim = if method.is_safe() {
@@ -51,8 +54,7 @@ pub(super) fn prepare(
 /// Counts the body until the client has read it. `None` if there is no room.
 fn held(response: Response, claim: Claim, backlog: &Arc<Backlog>) -> Option<Response> {
     let (mut head, body) = response.into_parts();
-    // Every handler gives its body whole.
-    let bytes = body.collect().now_or_never()?.ok()?.to_bytes();
+    let bytes = BodyExt::collect(body).now_or_never()?.ok()?.to_bytes();
     head.headers.insert(CONTENT_LENGTH, bytes.len().into());
     let pieces = backlog
         .hold(claim, bytes)?
@@ -62,6 +64,15 @@ fn held(response: Response, claim: Claim, backlog: &Arc<Backlog>) -> Option<Resp
         head,
         Body::from_stream(stream::iter(pieces)),
     ))
+}
+
+/// Counts each part of a stream in the same way. The stream ends if there is no room.
+fn held_stream(body: Body, backlog: Arc<Backlog>) -> Body {
+    let parts = body.into_data_stream().scan(backlog, |backlog, part| {
+        let pieces = part.ok().and_then(|it| backlog.hold(Claim::Reply, it));
+        std::future::ready(pieces.map(stream::iter))
+    });
+    Body::from_stream(parts.flatten().map(Ok::<_, Infallible>))
 }
 
 fn no_room(method: &Method) -> Response {

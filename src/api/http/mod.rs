@@ -18,7 +18,7 @@
 //! | `auth`, `body`, `overload` | Who is let in, and how much |
 //! | `routes`, `route_table`, `operation`, `parameters`, `openapi` | The table and its uses |
 //! | `call`, `target`, `conditions` | A request, as handlers read it |
-//! | `values`, `collections`, `sequences`, `transactions`, `batch`, `waiting` | The handlers for data |
+//! | `values`, `collections`, `sequences`, `transactions`, `batch`, `waiting`, `feed` | The handlers for data |
 //! | `namespaces`, `cluster`, `operator` | The handlers for administration |
 //! | `cas`, `responses`, `problem`, `error` | Steps that handlers share |
 //! | [`wire`] | Header names and JSON bodies, shared with the command line |
@@ -34,6 +34,7 @@ mod collections;
 mod conditions;
 mod delivery;
 mod error;
+mod feed;
 mod listener;
 mod namespaces;
 mod openapi;

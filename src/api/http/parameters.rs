@@ -157,6 +157,40 @@ pub(super) static WAIT: &[Parameter] = &[query(
     "How long to wait for a value that If-None-Match does not name, or for an item to pop. Five minutes at most",
 )];
 
+pub(super) static FEED: &[Parameter] = &[
+    query(
+        "cursor",
+        ValueType::Text(""),
+        "The cursor of the previous page. Without one the feed starts now",
+    ),
+    header(
+        "Last-Event-ID",
+        "",
+        "In place of cursor, to resume a stream of events",
+    ),
+    query(
+        "prefix",
+        ValueType::Text(""),
+        "Only keys that begin with this",
+    ),
+    query("values", ValueType::Flag, "Brings the plain values of keys"),
+    query(
+        "limit",
+        ValueType::Integer,
+        "The most keys in a page: 1,000 by default",
+    ),
+    query(
+        "wait",
+        ValueType::Text("10ms"),
+        "How long to wait while nothing has changed. Five minutes at most",
+    ),
+    query(
+        "timeout",
+        ValueType::Text("2s"),
+        "The deadline of each look at the feed, up to 5m",
+    ),
+];
+
 pub(super) static VALUE_READ: &[Parameter] = &[
     query(
         "at",

@@ -24,6 +24,18 @@ pub(super) fn unknown_coding(method: &Method) -> Response {
     with_status(StatusCode::NOT_IMPLEMENTED, &error, method, None)
 }
 
+/// What a failed read is told.
+pub(super) fn body(status: StatusCode, error: &Error) -> Problem {
+    Problem {
+        title: status.canonical_reason().unwrap_or_default().into(),
+        status: status.as_u16(),
+        code: error.code,
+        detail: error.detail.as_str().into(),
+        applied: None,
+        failed: None,
+    }
+}
+
 fn with_status(
     status: StatusCode,
     error: &Error,
@@ -31,12 +43,9 @@ fn with_status(
     failed: Option<Failed>,
 ) -> Response {
     let problem = Problem {
-        title: status.canonical_reason().unwrap_or_default().into(),
-        status: status.as_u16(),
-        code: error.code,
-        detail: error.detail.as_str().into(),
         applied: (!method.is_safe()).then_some(error.applied),
         failed,
+        ..body(status, error)
     };
     let mut response = Response::new(to_json(&problem).into());
     *response.status_mut() = status;
@@ -80,6 +89,7 @@ pub(super) fn status_of(code: Code) -> StatusCode {
         | Code::Overflow
         | Code::NotANumber
         | Code::Refused => StatusCode::CONFLICT,
+        Code::CursorExpired => StatusCode::GONE,
         Code::IdempotencyKeyReused => StatusCode::UNPROCESSABLE_ENTITY,
         Code::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
         Code::NotMember | Code::Unavailable | Code::Overloaded | Code::WindowMissed => {

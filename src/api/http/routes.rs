@@ -8,7 +8,8 @@ use super::operation::{Content, Operation};
 use super::parameters::*;
 use super::wire::*;
 use super::{
-    batch, cluster, collections, namespaces, openapi, operator, sequences, transactions, values,
+    batch, cluster, collections, feed, namespaces, openapi, operator, sequences, transactions,
+    values,
 };
 use crate::protocol::{Check, ClusterStatus, Insight, Location, NewToken, Plan, Token, Type};
 use crate::{Error, NamespaceSettings};
@@ -44,6 +45,7 @@ pub(super) fn all() -> Vec<Operation> {
         operation.takes(if is_write { IDEMPOTENCY } else { &[] })
     };
     data.map(takes_options)
+        .chain([changes()])
         .chain(namespaces())
         .chain(cluster())
         .chain(tokens())
@@ -101,6 +103,16 @@ fn keys() -> [Operation; 4] {
             Content::json::<Location>(),
         ),
     ]
+}
+
+fn changes() -> Operation {
+    route!(GET "/v1/changes/{namespace}", "Follow the keys that change", feed::read)
+        .takes(FEED)
+        .responds(
+            200,
+            "One page, or with `Accept: text/event-stream` an event for each item",
+            Content::json::<JsonFeedPage>(),
+        )
 }
 
 fn maps() -> [Operation; 3] {

@@ -11,17 +11,14 @@ use super::error::bad_request;
 use super::responses::read_response;
 use super::wire::Pieces;
 use super::{cas, conditions};
-use crate::protocol::{self, CasOp, KeyOp, MAX_TIMEOUT, Read, Request, Summary, Type, Until, Wait};
+use crate::protocol::{self, CasOp, KeyOp, Read, Request, Summary, Type, Until, Wait, check_wait};
 use crate::{Code, Error};
 
 pub(super) fn duration(call: &Call) -> Result<Option<Duration>, Error> {
-    match call
+    let wait = call
         .query
-        .get("wait", Code::BadRequest, humantime::parse_duration)?
-    {
-        Some(wait) if wait > MAX_TIMEOUT => Err(bad_request("a wait lasts five minutes at most")),
-        wait => Ok(wait),
-    }
+        .get("wait", Code::BadRequest, humantime::parse_duration)?;
+    wait.map(check_wait).transpose()
 }
 
 /// It waits as long as the answer would be 304. Without `If-None-Match`, it waits for the value to exist.

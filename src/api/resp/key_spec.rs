@@ -45,6 +45,7 @@ pub fn named_keys(call: &Call) -> Option<Vec<Bytes>> {
         | "sunion" | "sdiff" | "sinterstore" | "sunionstore" | "sdiffstore" | "pfcount"
         | "pfmerge" => words.collect(),
         "lcs" | "smove" | "zrangestore" | "lmove" | "rpoplpush" => words.take(2).collect(),
+        "restore" => words.take(1).collect(),
         "mset" | "msetnx" => words.step_by(2).collect(),
         "memory" | "object" | "xgroup" | "xinfo" => words.skip(1).take(1).collect(),
         "bitop" => words.skip(1).collect(),

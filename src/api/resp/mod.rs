@@ -92,6 +92,7 @@ use std::sync::Arc;
 use tokio_util::sync::CancellationToken;
 
 use self::clients::Addresses;
+pub(crate) use self::commands::{databases::DATABASES, functions::parse_library, rdb};
 pub use self::interpreter::RedisInterpreter;
 use self::output::{Socket, Stream};
 use self::shared::Shared;

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::commands::{
     Invocation, SlotCommand, bitfield, bits, blocking_pops, client, expiry, functions, hash_fields,
     hashes, hyperloglog, info, key_size, keys, lcs, lengths, lists, moves, multi_key, pubsub,
-    rename, scan, scripts, server, set, sets, sort, sorted_set_algebra, sorted_set_ranges,
+    rename, restore, scan, scripts, server, set, sets, sort, sorted_set_algebra, sorted_set_ranges,
     sorted_sets, streams, strings, watch,
 };
 use super::session::Session;
@@ -133,6 +133,7 @@ pub static COMMANDS: LazyLock<BTreeMap<&[u8], Command>> = LazyLock::new(|| {
         "dbsize" 1 Reads data(lengths::of_database);
         "flushdb flushall" -1 Writes data(keys::flush);
         "rename renamenx" 3 Writes data(rename::run);
+        "restore" -4 Writes data(restore::run);
         "copy" -3 Writes data(keys::copy);
         "sort" -2 Writes data(sort::run);
         "sort_ro" -2 Reads data(sort::run);
@@ -283,7 +284,7 @@ pub static COMMANDS: LazyLock<BTreeMap<&[u8], Command>> = LazyLock::new(|| {
 /// The Redis commands that ringkv does not support, and why.
 const REFUSED: [(&str, &str); 2] = [
     (
-        "geoadd geosearch geopos geodist dump restore",
+        "geoadd geosearch geopos geodist dump",
         "that command is not built",
     ),
     (

@@ -16,12 +16,14 @@ use super::formula::unescape;
 use super::json_line::Line;
 use super::part::Part;
 use super::progress::Progress;
+use super::redis::{Mover, RedisFlags, import_server};
 use super::retry::majority_client;
 use super::table_reader::{Origin, TableFlags, TableReader, at_line};
 use super::target::{IfPresent, check_takes_siblings};
 use super::template::Template;
 use super::writer::{Counts, Writer};
 use crate::api::content::{Content, Sibling};
+use crate::api::resp::rdb::has_rdb_header;
 use crate::cli::failure::Failure;
 use crate::cli::output::{emit_json, say};
 use crate::cli::remote::RemoteArgs;
@@ -36,7 +38,7 @@ type Parts<'a> = Box<dyn Iterator<Item = Result<(u64, Part), Failure>> + 'a>;
     after_help = "Each row replaces what its key holds. Without --key, the file must be as `ringkv export` writes it."
 )]
 pub struct Import {
-    /// CSV, TSV or JSON Lines, or - for the standard input
+    /// CSV, TSV, JSON Lines or an RDB file; - for the standard input; or redis://HOST:PORT
     file: PathBuf,
 
     /// How a row's key is made from its columns, such as 'customer:{id}'
@@ -71,6 +73,9 @@ pub struct Import {
     table: TableFlags,
 
     #[command(flatten)]
+    redis: RedisFlags,
+
+    #[command(flatten)]
     remote: RemoteArgs,
 }
 
@@ -100,8 +105,36 @@ struct KeyUse {
 }
 
 pub async fn import(args: Import) -> Result<(), Failure> {
+    let RedisFlags {
+        database, follow, ..
+    } = args.redis;
+    let url = args
+        .file
+        .to_str()
+        .filter(|it| it.contains("://") && !args.file.exists());
+    if let Some(url) = url {
+        args.check_has_no_table_flags()?;
+        return import_server(url, &args.redis, &args.remote, args.ttl, args.dry_run).await;
+    }
+    if follow {
+        return Err(Failure::Usage(
+            "--follow needs a server, as in redis://HOST:PORT".into(),
+        ));
+    }
+
     // Work on a copy, since the file may be a pipe, or may change between the two passes.
     let copy = copy_of(&args.file)?;
+    if args.is_rdb(&copy)? {
+        args.check_has_no_table_flags()?;
+        let mut mover = Mover::new(&args.remote, database, args.ttl, args.dry_run)?;
+        mover.import_file(&copy).await?;
+        return mover.finish();
+    }
+    if database.is_some() {
+        return Err(Failure::Usage(
+            "--database is only for an RDB file or a Redis server".into(),
+        ));
+    }
 
     let checked = args.check(&copy)?;
     checked.notes.iter().for_each(say);
@@ -127,6 +160,28 @@ pub async fn import(args: Import) -> Result<(), Failure> {
 }
 
 impl Import {
+    /// A file that is only named as one is then refused as one.
+    fn is_rdb(&self, file: &File) -> Result<bool, Failure> {
+        let is_named = self
+            .file
+            .extension()
+            .is_some_and(|it| it.eq_ignore_ascii_case("rdb"));
+        Ok(has_rdb_header(&first_bytes(file, 9)?) || (is_named && self.format.is_none()))
+    }
+
+    fn check_has_no_table_flags(&self) -> Result<(), Failure> {
+        let has_any = self.key.is_some()
+            || self.format.is_some()
+            || self.encoding.is_some()
+            || self.unescape
+            || self.shape == Shape::Map;
+        if has_any {
+            let detail = "keys from Redis stay as they are, and take no --key, --as, --format, --encoding or --unescape";
+            return Err(Failure::Usage(detail.into()));
+        }
+        Ok(())
+    }
+
     /// Fails on a row that is broken or too large, and on two rows that differ but have one key.
     fn check(&self, file: &File) -> Result<Checked, Failure> {
         let mut progress = Progress::new("Rows checked:", None);
@@ -231,11 +286,8 @@ impl Import {
     }
 
     /// The decoder puts U+FFFD in place of what it cannot read. UTF-8 does not pass through it.
-    fn check_encoding(&self, mut file: &File) -> Result<(), Failure> {
-        let mut start = Vec::new();
-        file.rewind()?;
-        file.take(3).read_to_end(&mut start)?;
-        let marked = Encoding::for_bom(&start).map(|(encoding, _)| encoding);
+    fn check_encoding(&self, file: &File) -> Result<(), Failure> {
+        let marked = Encoding::for_bom(&first_bytes(file, 3)?).map(|(encoding, _)| encoding);
         if self.encoding.is_none() && marked.is_none_or(|it| it == encoding_rs::UTF_8) {
             return Ok(());
         }
@@ -369,6 +421,13 @@ impl Import {
             Shape::Json => json_part(key, json.get().into()),
         })
     }
+}
+
+fn first_bytes(mut file: &File, count: u64) -> Result<Vec<u8>, Failure> {
+    let mut start = Vec::new();
+    file.rewind()?;
+    file.take(count).read_to_end(&mut start)?;
+    Ok(start)
 }
 
 /// A line that is not as `export` writes it is most likely a user's own row.

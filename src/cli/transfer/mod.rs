@@ -19,6 +19,7 @@
 //! | The cluster's side | [`reader`], [`writer`], [`collection_writer`], [`target`], [`retry`] |
 //! | Parts in a file | [`archive`] for backups, [`json_line`] for JSON Lines |
 //! | CSV and TSV | [`table_reader`] with [`records`] and [`header`], [`table_writer`], [`formula`], [`template`] |
+//! | From Redis | [`redis`] |
 //! | For all of them | [`mod@format`], [`destination`], [`progress`] |
 
 pub mod archive;
@@ -36,6 +37,7 @@ mod part;
 mod progress;
 mod reader;
 mod records;
+mod redis;
 mod restore;
 mod retry;
 mod table_reader;

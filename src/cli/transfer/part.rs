@@ -5,8 +5,8 @@ use std::time::SystemTime;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::api::content::{Content, Sibling};
-use crate::protocol::{MAX_KEY, MAX_VALUE, Value};
+use crate::api::content::{Content, Sibling, Size};
+use crate::protocol::Value;
 
 /// Backup files store this type, so the names of its fields are fixed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -15,12 +15,6 @@ pub struct Part {
     /// The expiry of a collection or counter as a whole. A value's is in its siblings.
     pub expires: Option<SystemTime>,
     pub content: Content,
-}
-
-/// The bytes of one sibling or element.
-struct Size {
-    name: usize,
-    value: usize,
 }
 
 impl Part {
@@ -39,7 +33,7 @@ impl Part {
 
     /// Roughly the memory that it takes.
     pub fn weight(&self) -> usize {
-        let sizes = self.sizes().into_iter();
+        let sizes = self.content.sizes().into_iter();
         let content: usize = sizes.map(|size| 100 + size.name + size.value).sum();
         200 + self.key.len() + content
     }
@@ -55,49 +49,20 @@ impl Part {
 
     /// Refuses a name or value that a node would refuse as too large.
     pub fn check_limits(&self) -> Result<(), String> {
-        let key = Size {
+        Size {
             name: self.key.len(),
             value: 0,
-        };
-        for Size { name, value } in self.sizes().into_iter().chain([key]) {
-            if name > MAX_KEY {
-                return Err(format!(
-                    "a key, field or member has {name} bytes, and the limit is {MAX_KEY}"
-                ));
-            }
-            if value > MAX_VALUE {
-                return Err(format!(
-                    "a value has {value} bytes, and the limit is {MAX_VALUE}"
-                ));
-            }
         }
-        Ok(())
+        .check()?;
+        self.content.check_limits()
     }
 
-    fn sizes(&self) -> Vec<Size> {
-        let size = |name: &[u8], value: &[u8]| Size {
-            name: name.len(),
-            value: value.len(),
-        };
-        let of_siblings = |name: &[u8], siblings: &[Sibling]| -> Vec<Size> {
-            siblings
-                .iter()
-                .map(|sibling| size(name, &sibling.value.bytes))
-                .collect()
-        };
-        match &self.content {
-            Content::Value(siblings) => of_siblings(b"", siblings),
-            Content::Counter(_) => Vec::new(),
-            Content::Map(fields) => fields
-                .iter()
-                .flat_map(|(name, siblings)| of_siblings(name, siblings))
-                .collect(),
-            Content::Set(members) => members.iter().map(|(name, _)| size(name, b"")).collect(),
-            Content::List(items) => items.iter().map(|item| size(b"", item)).collect(),
-            Content::Stream(pairs) => pairs.iter().map(|(_, value)| size(b"", value)).collect(),
-            Content::SortedSet(members) => {
-                members.iter().map(|(name, _)| size(name, b"")).collect()
-            }
+    /// Gives the key an expiry, in the place that its type has for that.
+    pub fn expiring(mut self, expires: Option<SystemTime>) -> Self {
+        match &mut self.content {
+            Content::Value(siblings) => siblings.iter_mut().for_each(|it| it.expires = expires),
+            _ => self.expires = expires,
         }
+        self
     }
 }

@@ -42,6 +42,8 @@ struct Row {
 enum Unfit {
     #[error("holds bytes that are no text")]
     NotText,
+    #[error("is a stream")]
+    Stream,
     #[error("has the fields `key` and `value.key`, which would share a column")]
     SharedColumn,
 }
@@ -128,10 +130,7 @@ impl TableWriter {
             Content::Counter(count) => count.to_string(),
             Content::List(items) => json_array(items, text)?,
             Content::Set(members) => json_array(members, |(name, _)| text(name))?,
-            // Its pairs are not text.
-            Content::Stream(pairs) => {
-                json_array(pairs, |(name, value)| Ok((text(name)?, text(value)?)))?
-            }
+            Content::Stream(_) => return Err(Unfit::Stream),
             Content::SortedSet(members) => json_array(members, |(name, score)| {
                 Ok((text(name)?, wire::Score::from(score)))
             })?,

@@ -41,5 +41,6 @@ impl ClusterConfig {
         };
         self.flushes.insert(request.namespace, flush.into());
         self.ring_epoch = self.epoch;
+        self.restart_feeds(|id| id == request.namespace);
     }
 }

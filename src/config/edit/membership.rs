@@ -75,7 +75,9 @@ impl ClusterConfig {
     /// The other may have another ring under the same numbers. So the ring gets an id that follows
     /// from neither, and every node rebuilds its copies as after a change that it missed.
     pub fn overrule_fork(&mut self) {
+        self.set_parent(&self.clone());
         self.epoch += Self::FORCED_LEAP;
+        self.restart_feeds(|_| true);
         self.ring_epoch = self.epoch;
         self.ring_id = RingId {
             number: self.ring_id.number + Self::FORCED_LEAP,
@@ -101,8 +103,12 @@ impl ClusterConfig {
                 "every node of the old ring was removed, so there is none to go back to",
             );
         }
+        let members = self.members.len();
         self.members
             .retain(|_, member| !matches!(member.state, MemberState::Joining { .. }));
+        if self.members.len() < members {
+            self.restart_feeds(|_| true);
+        }
         for in_ring in self.ring.members() {
             if let Some(member) = self.members.get_mut(&in_ring.node) {
                 member.state = MemberState::Active;
@@ -137,9 +143,21 @@ impl ClusterConfig {
         }
     }
 
+    /// Drops a leaver that has handed everything over.
+    pub fn drop_leaver(&mut self, node: NodeId) {
+        if self.members.remove(&node).is_some() {
+            let feeds = self.namespaces.values_mut().flat_map(|it| &mut it.feed);
+            feeds.for_each(|feed| feed.departures += 1);
+        }
+    }
+
     /// Gives up on a member, and returns the node in the current ring whose partitions a
     /// replacement should take. For a joiner, that is the node which it was itself to replace.
     fn declare_gone(&mut self, node: NodeId) -> Option<NodeId> {
+        // A follower may have been shown a write that only this node had.
+        if self.is_present(node) {
+            self.restart_feeds(|_| true);
+        }
         if self.ring.contains(node) {
             self.members.get_mut(&node)?.state = MemberState::Gone;
             return Some(node);

@@ -20,7 +20,7 @@ impl ClusterConfig {
             Some(old) => *old,
             None => self.allocate_namespace(name, settings)?,
         };
-        let new = old.with(settings);
+        let new = old.with(settings, self.epoch);
         new.check()?;
         if new.n != old.n || new.storage != old.storage {
             let detail = "the n and the storage of a namespace never change";
@@ -30,8 +30,8 @@ impl ClusterConfig {
             let detail = "whether a namespace has transactions never changes";
             return Err(Error::new(Code::Refused, detail));
         }
-        if new.transactions && self.level.is_first() {
-            let detail = "transactions need every member to have been upgraded";
+        if new != new.as_in_release_1() && self.level.is_first() {
+            let detail = "`transactions` and `changes` need every member to have been upgraded";
             return Err(Error::new(Code::Refused, detail));
         }
         self.namespaces.insert(name.to_owned(), new);
@@ -51,6 +51,15 @@ impl ClusterConfig {
             self.ring_epoch = self.epoch;
         }
         Ok(())
+    }
+
+    /// Ends every cursor of the chosen namespaces' feeds.
+    pub(super) fn restart_feeds(&mut self, is_chosen: impl Fn(NamespaceId) -> bool) {
+        for namespace in self.namespaces.values_mut().filter(|it| is_chosen(it.id)) {
+            if let Some(feed) = &mut namespace.feed {
+                feed.began = self.epoch;
+            }
+        }
     }
 
     /// Takes a new id, and returns a namespace with the defaults for its N and its storage.

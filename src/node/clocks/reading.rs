@@ -75,6 +75,7 @@ async fn clock_of_release_1(replica: &Replica, view: &View, peer: NodeId) -> Opt
     let (shard, _) = view.shards().next()?;
     let query = RangeQuery::of_points(Vec::new(), ReadMode::MetadataOnly);
     let request = PeerRequest::Replica(ReplicaRequest::ReadRange {
+        synced: false,
         shard,
         query: Box::new(query),
     });

@@ -133,6 +133,7 @@ fn echo_of(bytes: &[u8]) -> Call {
         partition: Partition(0),
     };
     let read = ReplicaRequest::Read {
+        synced: false,
         shard,
         address: Address::from_bytes(bytes),
         known: None,

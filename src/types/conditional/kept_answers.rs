@@ -12,8 +12,9 @@ use super::queue::{CasOutcome, Waiter};
 use super::request::Idempotency;
 use crate::env::{Bug, Env};
 use crate::protocol::{Outcome, WallTime};
+use crate::replica::ANSWER_TTL;
 use crate::transport::ReadMode;
-use crate::types::idempotency::{KEPT_FOR, unswept};
+use crate::types::idempotency::unswept;
 use crate::types::key::Key;
 use crate::version::{Address, DeletesSeen, Expiry, GcEpoch, Payload, Record, Records};
 use crate::{Code, Error};
@@ -87,7 +88,7 @@ impl KeptAnswers {
         self.new_bytes += bytes.len();
         self.known.insert(answer.clone(), bytes.clone());
 
-        let expiry = Expiry::until(Some(self.now.plus(KEPT_FOR)));
+        let expiry = Expiry::until(Some(self.now.plus(ANSWER_TTL)));
         let mut record = Record::default();
         let content = (Payload::value(bytes, None), expiry);
         record.decide(revision, Some(content), gc_epoch);

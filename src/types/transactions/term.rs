@@ -17,8 +17,9 @@ use super::state::{Changes, State};
 use crate::coordinator::{PreparedBallot, Proposer};
 use crate::env::{Bug, Env, Mark};
 use crate::protocol::{DEFAULT_TIMEOUT, Outcome, Request, Response, WallTime};
+use crate::replica::ANSWER_TTL;
 use crate::types::conditional::no_room;
-use crate::types::idempotency::{self, Fingerprint};
+use crate::types::idempotency::Fingerprint;
 use crate::types::keyspace::Keyspace;
 use crate::version::BALLOT_STRIDE;
 use crate::{Code, Error};
@@ -293,12 +294,7 @@ impl Term {
 
         let outcome = result.into();
         if let Some((address, fingerprint)) = keyed {
-            write_answer(
-                draft,
-                address,
-                fingerprint.keep(&outcome),
-                idempotency::KEPT_FOR,
-            );
+            write_answer(draft, address, fingerprint.keep(&outcome), ANSWER_TTL);
         }
         Ok(outcome)
     }

@@ -6,7 +6,7 @@ use serde_with::skip_serializing_none;
 
 use super::encoding::{encode_bytes, format_time};
 use super::headers::OCTET_STREAM;
-use crate::{Applied, Code, Context, Entry, NamespaceSettings, Page, Type};
+use crate::{Applied, Code, Context, Entry, FeedItem, FeedPage, NamespaceSettings, Page, Type};
 
 /// An error, as RFC 9457 has it.
 #[skip_serializing_none]
@@ -69,6 +69,23 @@ pub struct JsonItem {
 pub struct JsonPage {
     pub items: Vec<JsonItem>,
     pub cursor: Option<String>,
+}
+
+/// Some of the keys that have changed, as they are now.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct JsonFeedPage {
+    pub items: Vec<JsonChange>,
+    pub cursor: String,
+    /// Whether no further change was known when the page was read.
+    pub caught_up: bool,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct JsonChange {
+    #[serde(flatten)]
+    pub item: JsonItem,
+    /// A key that is deleted or has expired has no type.
+    pub deleted: bool,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -195,6 +212,29 @@ impl JsonPage {
         Self {
             items: items.collect(),
             cursor,
+        }
+    }
+}
+
+impl From<FeedPage> for JsonFeedPage {
+    fn from(page: FeedPage) -> Self {
+        let change = |item: FeedItem| {
+            let (key, key_base64) = encode_bytes(&item.key);
+            let named = JsonItem {
+                key,
+                key_base64,
+                holds: item.holds,
+                ..JsonItem::default()
+            };
+            JsonChange {
+                item: named.with_entries(item.entries, item.context),
+                deleted: item.holds.is_none(),
+            }
+        };
+        Self {
+            items: page.items.into_iter().map(change).collect(),
+            cursor: page.cursor,
+            caught_up: page.caught_up,
         }
     }
 }

@@ -35,15 +35,15 @@ pub async fn manage(session: &Session, mut args: Args) -> Outcome {
         ("LOAD", 1 | 2) => {
             let replaces = args.flag("REPLACE");
             let text = args.bytes()?;
-            let header_end = text
-                .iter()
-                .position(|&byte| byte == b'\n')
-                .unwrap_or(text.len());
-            let name = library_name(&text[..header_end])?;
+            let (name, source) = split_header(&text)?;
             if libraries.contains_key(&name) && !replaces {
                 return Err(Fault::new(format_args!("Library '{name}' already exists")));
             }
-            let library = compile(session, text.slice(header_end..)).await?;
+            let library = session
+                .shared()
+                .script_threads
+                .run(|| compile(source))
+                .await??;
             put_library(session, &name, Some(library)).await?;
             Ok(name.into())
         }
@@ -71,25 +71,32 @@ pub async fn manage(session: &Session, mut args: Args) -> Outcome {
     }
 }
 
-/// The name in a library's first line, which reads `#!lua name=NAME`.
-fn library_name(header: &[u8]) -> Outcome<String> {
-    printable(header)
+/// A library's name and its compiled form, or why it has none. The thread runs Lua.
+pub fn parse_library(text: &Bytes) -> Result<(String, Library), String> {
+    let parsed = split_header(text).and_then(|(name, source)| Ok((name, compile(source)?)));
+    parsed.map_err(|fault| fault.0.into())
+}
+
+/// The name in a library's first line, which reads `#!lua name=NAME`, and the rest.
+fn split_header(text: &Bytes) -> Outcome<(String, Bytes)> {
+    let end = text
+        .iter()
+        .position(|&byte| byte == b'\n')
+        .unwrap_or(text.len());
+    printable(&text[..end])
         .strip_prefix("#!lua ")
         .and_then(|rest| rest.trim().strip_prefix("name="))
-        .map(String::from)
+        .map(|name| (name.into(), text.slice(end..)))
         .ok_or_else(|| Fault::new("Missing library metadata"))
 }
 
-async fn compile(session: &Session, source: Bytes) -> Outcome<Library> {
+fn compile(source: Bytes) -> Outcome<Library> {
     // No time limit reaches into the compiler.
     if source.len() > ClusterConfig::MAX_LIBRARY_BYTES {
         return Err(Fault::new("all libraries together have at most 256 KiB"));
     }
-    let load = move || {
-        let functions = lua::function_names(&source)?;
-        Ok(Library { functions, source })
-    };
-    session.shared().script_threads.run(load).await?
+    let functions = lua::function_names(&source)?;
+    Ok(Library { functions, source })
 }
 
 /// `None` removes the library.

@@ -17,6 +17,7 @@
 //! | Waiting for an item | [`blocking_pops`] |
 //! | Streams, and pub/sub | [`streams`], [`pubsub`] |
 //! | From one key to another | [`moves`] and [`rename`] with [`move_lock`], [`destination`] |
+//! | Moving in from Redis | [`restore`] with [`rdb`] |
 //! | Scripts | [`scripts`], [`functions`], [`lua`] |
 
 pub mod bitfield;
@@ -46,7 +47,9 @@ pub mod moves;
 pub mod multi_key;
 pub mod pubsub;
 mod random;
+pub mod rdb;
 pub mod rename;
+pub mod restore;
 pub mod scan;
 pub mod scripts;
 pub mod server;

@@ -39,6 +39,11 @@ pub enum Version {
 }
 
 impl WholeKey {
+    pub fn new(content: Content, ttl: Ttl) -> Self {
+        let ttl = Some(ttl);
+        Self { content, ttl }
+    }
+
     pub fn set(members: impl IntoIterator<Item = Bytes>) -> Self {
         let members = members.into_iter().map(|member| (member, None));
         Self {

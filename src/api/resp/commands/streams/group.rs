@@ -133,7 +133,7 @@ impl<'a> Group<'a> {
     }
 
     fn prefix(&self, table: u8) -> Vec<u8> {
-        [&[table], &with_length(&self.name)[..]].concat()
+        prefix(&self.name, table)
     }
 }
 
@@ -153,7 +153,7 @@ impl Group<'_> {
 
     pub async fn consumer(&self, name: &[u8]) -> Outcome<Option<Consumer>> {
         check_name(name)?;
-        self.stream.get(&self.key_of_consumer(name)).await
+        self.stream.get(&key_of_consumer(&self.name, name)).await
     }
 
     /// Notes that the consumer has tried to get entries, and makes it if it is new.
@@ -167,7 +167,8 @@ impl Group<'_> {
                 .then_some(now)
                 .or(known.and_then(|it| it.active)),
         };
-        Ok((has_got_any || !is_fresh).then(|| (self.key_of_consumer(name), encode(&consumer))))
+        Ok((has_got_any || !is_fresh)
+            .then(|| (key_of_consumer(&self.name, name), encode(&consumer))))
     }
 
     /// Returns how many entries were pending with it.
@@ -176,13 +177,9 @@ impl Group<'_> {
             .pending_ids(Some(name), Id::MIN..=Id::MAX, false, u64::MAX)
             .await?;
         let mut writes = Vec::from_iter(owned.iter().flat_map(|&id| self.release(id, name)));
-        writes.push((self.key_of_consumer(name), None));
+        writes.push((key_of_consumer(&self.name, name), None));
         self.stream.write(writes).await?;
         Ok(owned.len())
-    }
-
-    fn key_of_consumer(&self, name: &[u8]) -> Bytes {
-        [&self.prefix(CONSUMERS), name].concat().into()
     }
 }
 
@@ -214,8 +211,7 @@ impl Group<'_> {
     pub fn assign(&self, id: Id, pending: &Pending, before: Option<&Pending>) -> Vec<Write> {
         let owned = |it: &Pending| id.under(&self.prefix_of_pending(Some(&it.consumer)));
         let mut writes = Vec::from_iter(before.map(|it| (owned(it), None)));
-        writes.push((id.under(&self.prefix(PENDING)), encode(pending)));
-        writes.push((owned(pending), Some(Bytes::new())));
+        writes.extend(pending_pairs(&self.name, id, pending));
         writes
     }
 
@@ -226,7 +222,7 @@ impl Group<'_> {
 
     fn prefix_of_pending(&self, consumer: Option<&[u8]>) -> Vec<u8> {
         match consumer {
-            Some(name) => [self.prefix(OWNED), with_length(name)].concat(),
+            Some(name) => prefix_of_owned(&self.name, name),
             None => self.prefix(PENDING),
         }
     }
@@ -241,8 +237,28 @@ pub fn check_name(name: &[u8]) -> Outcome<()> {
     Ok(())
 }
 
-fn key_of_group(name: &[u8]) -> Bytes {
+pub fn key_of_consumer(group: &[u8], name: &[u8]) -> Bytes {
+    [&prefix(group, CONSUMERS), name].concat().into()
+}
+
+pub fn pending_pairs(group: &[u8], id: Id, pending: &Pending) -> [Write; 2] {
+    let owned = id.under(&prefix_of_owned(group, &pending.consumer));
+    [
+        (id.under(&prefix(group, PENDING)), encode(pending)),
+        (owned, Some(Bytes::new())),
+    ]
+}
+
+pub fn key_of_group(name: &[u8]) -> Bytes {
     [&[GROUPS], name].concat().into()
+}
+
+fn prefix(group: &[u8], table: u8) -> Vec<u8> {
+    [&[table], &with_length(group)[..]].concat()
+}
+
+fn prefix_of_owned(group: &[u8], consumer: &[u8]) -> Vec<u8> {
+    [prefix(group, OWNED), with_length(consumer)].concat()
 }
 
 fn with_length(name: &[u8]) -> Vec<u8> {

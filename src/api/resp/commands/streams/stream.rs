@@ -18,7 +18,7 @@ use super::id::Id;
 use crate::api::content::stream_pairs;
 use crate::api::resp::session::Session;
 use crate::api::resp::wire::{Fault, Outcome, Reply};
-use crate::protocol::{CasOp, Decision, MAX_VALUE, STREAM_ENTRY, STREAM_SUMMARY, StreamOp};
+use crate::protocol::{CasOp, Decision, STREAM_ENTRY, STREAM_SUMMARY, StreamOp, portions};
 
 const ENTRIES: &[u8] = &[STREAM_ENTRY];
 
@@ -132,7 +132,7 @@ impl<'a> Stream<'a> {
     pub async fn append(&mut self, id: Id, fields: &[Bytes]) -> Outcome<()> {
         self.summary.last_id = id;
         self.summary.entries_added = self.summary.entries_added.saturating_add(1);
-        let entry = (id.under(ENTRIES), encode(&fields));
+        let entry = entry_pair(id, fields);
         // In one request, so that an entry which is too large changes nothing.
         self.apply(StreamOp::Write(vec![entry, self.summary_pair()]))
             .await?;
@@ -149,7 +149,7 @@ impl<'a> Stream<'a> {
     }
 
     pub fn summary_pair(&self) -> Write {
-        (Bytes::from_static(STREAM_SUMMARY), encode(&self.summary))
+        self.summary.pair()
     }
 }
 
@@ -174,18 +174,11 @@ impl Stream<'_> {
     }
 
     /// Returns how many of the keys were there.
-    pub async fn write(&self, mut writes: Vec<Write>) -> Outcome<i64> {
+    pub async fn write(&self, writes: Vec<Write>) -> Outcome<i64> {
         let mut existed = 0;
-        while !writes.is_empty() {
-            let mut bytes = 0;
-            let fits = |(key, value): &&Write| {
-                bytes += key.len() + value.as_ref().map_or(0, Bytes::len);
-                bytes <= MAX_VALUE
-            };
-            let later = writes.split_off(writes.iter().take_while(fits).count().max(1));
-            let written = self
-                .apply(StreamOp::Write(std::mem::replace(&mut writes, later)))
-                .await?;
+        let size = |(key, value): &Write| key.len() + value.as_ref().map_or(0, Bytes::len);
+        for portion in portions(&writes, size) {
+            let written = self.apply(StreamOp::Write(portion.to_vec())).await?;
             existed += written.number.unwrap_or(0);
         }
         Ok(existed)
@@ -213,6 +206,12 @@ impl Stream<'_> {
 
     async fn apply(&self, op: StreamOp) -> Outcome<Decision> {
         self.session.cas(&self.key, CasOp::Stream(op)).await
+    }
+}
+
+impl Summary {
+    pub fn pair(&self) -> Write {
+        (Bytes::from_static(STREAM_SUMMARY), encode(self))
     }
 }
 
@@ -246,6 +245,10 @@ impl From<Entry> for Reply {
     fn from(entry: Entry) -> Self {
         Self::Array(vec![entry.id.into(), Self::array(entry.fields)])
     }
+}
+
+pub fn entry_pair(id: Id, fields: &[Bytes]) -> Write {
+    (id.under(ENTRIES), encode(&fields))
 }
 
 /// All keys that begin with `prefix`, which must have a byte below 255.

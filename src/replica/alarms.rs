@@ -1,8 +1,8 @@
 //! Who waits for which of this node's records to change. `coordinator::waiter` has the whole protocol.
 //!
 //! A change wakes every plain waiter of its key. Of those that wait *in line* for an item it wakes only the first,
-//! who passes the turn on when it leaves. All of this is in memory. A node's watches are kept or dropped together,
-//! as its *session*, so that it can tell by one number whether they are still there.
+//! who passes the turn on when it leaves. All of this is in memory. A node's alarms are kept or dropped together,
+//! as its *registration*, so that it can tell by one number whether they are still there.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -16,12 +16,12 @@ use super::change::Change;
 use crate::env::{Bug, Env};
 use crate::protocol::{NamespaceId, Type, WallTime};
 use crate::ring::NodeId;
-use crate::transport::{BootId, KeyHash, WaitResponse, Watch};
+use crate::transport::{Alarm, BootId, KeyHash, WaitResponse};
 
-/// A session ends when its node has not renewed it for so long.
-const SESSION_TIMEOUT: Duration = Duration::from_secs(3);
-/// The most keys that are watched here, counted once for each waiter.
-const MAX_WATCHED_KEYS: usize = 1 << 20;
+/// A registration ends when its node has not renewed it for so long.
+const REGISTRATION_TIMEOUT: Duration = Duration::from_secs(3);
+/// The most keys that have an alarm here, counted once for each waiter.
+const MAX_ARMED_KEYS: usize = 1 << 20;
 
 /// A waiter's node, and its number there.
 type WaiterName = (NodeId, u64);
@@ -29,8 +29,8 @@ type WaiterName = (NodeId, u64);
 type Place = (WallTime, WaiterName);
 
 #[derive(Default)]
-pub struct Watches {
-    /// False while there is no watch, so that a write need not take the lock.
+pub struct Alarms {
+    /// False while there is no alarm, so that a write need not take the lock.
     is_in_use: AtomicBool,
     registry: Mutex<Registry>,
     has_wakes: Notify,
@@ -38,68 +38,71 @@ pub struct Watches {
 
 #[derive(Default)]
 struct Registry {
-    sessions: BTreeMap<NodeId, Session>,
-    by_key: BTreeMap<KeyHash, KeyWatchers>,
-    watched_keys: usize,
+    registrations: BTreeMap<NodeId, Registration>,
+    by_key: BTreeMap<KeyHash, KeyWaiters>,
+    armed_keys: usize,
     /// What has yet to be sent.
     wakes: BTreeMap<NodeId, Vec<u64>>,
 }
 
-struct Session {
+struct Registration {
     id: u64,
     boot: BootId,
     renewed: Instant,
-    watches: BTreeMap<u64, Watch>,
+    alarms: BTreeMap<u64, Alarm>,
 }
 
 #[derive(Default)]
-struct KeyWatchers {
+struct KeyWaiters {
     /// Those that have not been woken since they were armed.
     plain: BTreeSet<WaiterName>,
     /// Whether each has been woken since it was armed. Those who pop from lists and from sorted sets are apart.
     lines: [BTreeMap<Place, bool>; 2],
 }
 
-impl Watches {
-    pub fn arm(&self, env: &Env, node: NodeId, watch: Watch) -> WaitResponse {
+impl Alarms {
+    pub fn arm(&self, env: &Env, node: NodeId, alarm: Alarm) -> WaitResponse {
         let registry = &mut *self.registry.lock();
         if registry
-            .sessions
+            .registrations
             .get(&node)
-            .is_some_and(|it| it.boot != watch.boot)
+            .is_some_and(|it| it.boot != alarm.boot)
         {
-            registry.end_session(node);
+            registry.end_registration(node);
             self.has_wakes.notify_one();
         }
-        registry.remove(node, watch.waiter, false);
-        if registry.watched_keys + watch.keys.len() > MAX_WATCHED_KEYS {
-            return WaitResponse::Session(None);
+        registry.remove(node, alarm.waiter, false);
+        if registry.armed_keys + alarm.keys.len() > MAX_ARMED_KEYS {
+            return WaitResponse::Registration(None);
         }
-        registry.watched_keys += watch.keys.len();
-        let name = (node, watch.waiter);
-        let mut is_behind = watch.line.is_some();
-        for &key in &watch.keys {
-            let watchers = registry.by_key.entry(key).or_default();
-            match watch.line {
+        registry.armed_keys += alarm.keys.len();
+        let name = (node, alarm.waiter);
+        let mut is_behind = alarm.line.is_some();
+        for &key in &alarm.keys {
+            let waiting = registry.by_key.entry(key).or_default();
+            match alarm.line {
                 Some((of, since)) => {
-                    let line = watchers.line(of);
+                    let line = waiting.line(of);
                     line.insert((since, name), false);
                     is_behind &= line.keys().next() != Some(&(since, name));
                 }
-                None => _ = watchers.plain.insert(name),
+                None => _ = waiting.plain.insert(name),
             }
         }
-        let session = registry.sessions.entry(node).or_insert_with(|| Session {
-            id: env.random(),
-            boot: watch.boot,
-            renewed: env.now(),
-            watches: BTreeMap::new(),
-        });
-        session.renewed = env.now();
-        session.watches.insert(watch.waiter, watch);
+        let registration = registry
+            .registrations
+            .entry(node)
+            .or_insert_with(|| Registration {
+                id: env.random(),
+                boot: alarm.boot,
+                renewed: env.now(),
+                alarms: BTreeMap::new(),
+            });
+        registration.renewed = env.now();
+        registration.alarms.insert(alarm.waiter, alarm);
         self.is_in_use.store(true, SeqCst);
         WaitResponse::Armed {
-            session: session.id,
+            registration: registration.id,
             is_behind,
         }
     }
@@ -110,22 +113,22 @@ impl Watches {
 
     pub fn renew(&self, node: NodeId, now: Instant) -> Option<u64> {
         let mut registry = self.registry.lock();
-        let session = registry.sessions.get_mut(&node)?;
-        session.renewed = now;
-        Some(session.id)
+        let registration = registry.registrations.get_mut(&node)?;
+        registration.renewed = now;
+        Some(registration.id)
     }
 
     /// For a node that may have missed a wake. It finds out when it renews.
-    pub fn end_session(&self, node: NodeId) {
-        self.change(|registry| registry.end_session(node));
+    pub fn end_registration(&self, node: NodeId) {
+        self.change(|registry| registry.end_registration(node));
     }
 
-    pub fn end_stale_sessions(&self, now: Instant) {
+    pub fn end_stale_registrations(&self, now: Instant) {
         self.change(|registry| {
-            let sessions = registry.sessions.iter();
-            let stale = sessions.filter(|(_, it)| now > it.renewed + SESSION_TIMEOUT);
+            let registrations = registry.registrations.iter();
+            let stale = registrations.filter(|(_, it)| now > it.renewed + REGISTRATION_TIMEOUT);
             for node in Vec::from_iter(stale.map(|(&node, _)| node)) {
-                registry.end_session(node);
+                registry.end_registration(node);
             }
         });
     }
@@ -140,25 +143,30 @@ impl Watches {
     #[inline]
     pub(super) fn note(&self, env: &Env, namespace: NamespaceId, changes: &[Change]) {
         if self.is_in_use.load(SeqCst) {
-            self.wake_watchers(env, namespace, changes);
+            self.wake_waiters(env, namespace, changes);
         }
     }
 
     #[inline(never)]
-    fn wake_watchers(&self, env: &Env, namespace: NamespaceId, changes: &[Change]) {
-        for change in changes.iter().filter(|it| it.is_visible()) {
-            if change.after.is_tombstone() && env.planted(Bug::SleepThroughDelete) {
-                continue;
-            }
-            let key = KeyHash::of(namespace, &change.address.key());
+    fn wake_waiters(&self, env: &Env, namespace: NamespaceId, changes: &[Change]) {
+        let wakes_waiters = |change: &&Change| {
+            change.is_visible()
+                && !(change.after.is_tombstone() && env.planted(Bug::SleepThroughDelete))
+        };
+        let changed = changes.iter().filter(wakes_waiters);
+        let mut keys = changed
+            .map(|it| KeyHash::of(namespace, &it.address.key()))
+            .peekable();
+        let feed = keys.peek().map(|_| KeyHash::of_feed(namespace));
+        for key in keys.chain(feed) {
             self.change(|Registry { by_key, wakes, .. }| {
-                let Some(watchers) = by_key.get_mut(&key) else {
+                let Some(waiting) = by_key.get_mut(&key) else {
                     return;
                 };
-                for (node, waiter) in std::mem::take(&mut watchers.plain) {
+                for (node, waiter) in std::mem::take(&mut waiting.plain) {
                     wakes.entry(node).or_default().push(waiter);
                 }
-                for line in &mut watchers.lines {
+                for line in &mut waiting.lines {
                     wake_first(line, wakes);
                 }
             });
@@ -168,7 +176,7 @@ impl Watches {
     fn change(&self, change: impl FnOnce(&mut Registry)) {
         let mut registry = self.registry.lock();
         change(&mut registry);
-        if registry.watched_keys == 0 {
+        if registry.armed_keys == 0 {
             self.is_in_use.store(false, SeqCst);
         }
         if !registry.wakes.is_empty() {
@@ -178,29 +186,29 @@ impl Watches {
 }
 
 impl Registry {
-    fn end_session(&mut self, node: NodeId) {
-        let watches = self.sessions.get(&node).map(|it| it.watches.keys());
-        for waiter in Vec::from_iter(watches.into_iter().flatten().copied()) {
+    fn end_registration(&mut self, node: NodeId) {
+        let alarms = self.registrations.get(&node).map(|it| it.alarms.keys());
+        for waiter in Vec::from_iter(alarms.into_iter().flatten().copied()) {
             self.remove(node, waiter, true);
         }
-        self.sessions.remove(&node);
+        self.registrations.remove(&node);
         self.wakes.remove(&node);
     }
 
     fn remove(&mut self, node: NodeId, waiter: u64, passes_turn: bool) {
-        let session = self.sessions.get_mut(&node);
-        let Some(watch) = session.and_then(|it| it.watches.remove(&waiter)) else {
+        let registration = self.registrations.get_mut(&node);
+        let Some(alarm) = registration.and_then(|it| it.alarms.remove(&waiter)) else {
             return;
         };
-        self.watched_keys -= watch.keys.len();
+        self.armed_keys -= alarm.keys.len();
         let name = (node, waiter);
-        for key in watch.keys {
-            let Some(watchers) = self.by_key.get_mut(&key) else {
+        for key in alarm.keys {
+            let Some(waiting) = self.by_key.get_mut(&key) else {
                 continue;
             };
-            watchers.plain.remove(&name);
-            if let Some((of, since)) = watch.line {
-                let line = watchers.line(of);
+            waiting.plain.remove(&name);
+            if let Some((of, since)) = alarm.line {
+                let line = waiting.line(of);
                 let place = (since, name);
                 let was_first = line.keys().next() == Some(&place);
                 line.remove(&place);
@@ -208,14 +216,14 @@ impl Registry {
                     wake_first(line, &mut self.wakes);
                 }
             }
-            if watchers.plain.is_empty() && watchers.lines.iter().all(BTreeMap::is_empty) {
+            if waiting.plain.is_empty() && waiting.lines.iter().all(BTreeMap::is_empty) {
                 self.by_key.remove(&key);
             }
         }
     }
 }
 
-impl KeyWatchers {
+impl KeyWaiters {
     fn line(&mut self, of: Type) -> &mut BTreeMap<Place, bool> {
         &mut self.lines[usize::from(of == Type::SortedSet)]
     }
