@@ -82,7 +82,8 @@ fuzz:
 
 # Rewrites tables of docs/performance.md, which says what this needs.
 bench: $(if $(filter peers requests transactions elements threads all,$(BENCH)),$(PEER_BIN)/etcd) \
-	$(if $(filter dead-data churn delete flush expiry logins cached space,$(BENCH)),$(PEER_BIN)/valkey-server)
+	$(if $(filter dead-data churn delete flush expiry logins cached space jobs moving,$(BENCH)),$(PEER_BIN)/valkey-server) \
+	$(if $(filter jobs all,$(BENCH)),target/npm/node_modules)
 	cargo build --release --locked --bin ringkv
 	python3 -m tests.bench $(BENCH) --peer-bin $(PEER_BIN) --publish
 

@@ -583,6 +583,7 @@ fn addresses_digests_and_notes_keep_their_bytes() {
     samples.bytes("stored-record", &format::encode(&key, &record(), 0));
     let replica_state = ReplicaState {
         flushes: Default::default(),
+        feeds: Default::default(),
         record_set: RecordSet(2),
         quarantined: [(SHARD, RecordSet(1))].into(),
         fence: STAMP,

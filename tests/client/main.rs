@@ -6,6 +6,7 @@
 )]
 
 mod cluster;
+mod feed;
 mod lists_and_sorted_sets;
 mod relay;
 mod resends;

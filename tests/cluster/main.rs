@@ -34,6 +34,7 @@ mod deployment;
 mod element_scans;
 mod errors;
 mod faults;
+mod feed;
 mod formats;
 mod full_disks;
 mod graceful;

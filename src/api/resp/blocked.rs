@@ -37,6 +37,23 @@ impl Blocked {
         }
     }
 
+    /// Whether a pop may wait without a first try. In an ordinary namespace that would be a round of Paxos, which
+    /// leaves a promise on every replica to be cleared away.
+    pub async fn has_nothing_to_try(&self, session: &Session) -> bool {
+        let Self::Pop(pop) = self else { return false };
+        if session.is_transactional() || !session.may_write() {
+            return false;
+        }
+        for key in &pop.keys {
+            match session.describe(key).await {
+                Ok(summary) if summary.holds.is_none() => {}
+                Err(fault) if fault.invites_resend() => break,
+                _ => return false,
+            }
+        }
+        true
+    }
+
     /// Waits for a reply, or for the timeout. `None` if the wait was `interrupted`, or the node stops.
     pub async fn wait(
         mut self,

@@ -232,7 +232,12 @@ impl<S: Stream> Connection<S> {
                 call => {
                     let may_block = call.as_ref().ok().filter(|_| session.transaction.is_none());
                     let blocked = may_block.and_then(Blocked::of);
-                    let reply = run_alone(session, call, &socket.backlog).await;
+                    let reply = match &blocked {
+                        Some(blocked) if Box::pin(blocked.has_nothing_to_try(session)).await => {
+                            Unsent::Small(Reply::NullArray)
+                        }
+                        _ => run_alone(session, call, &socket.backlog).await,
+                    };
                     match blocked.filter(|_| has_found_nothing(&reply)) {
                         Some(blocked) => {
                             Box::pin(block(blocked, session, socket, input, stopping)).await?

@@ -97,7 +97,10 @@ impl<R: Read> FileReader<R> {
                 }
                 encoding => {
                     let key = input.string()?;
-                    let mut value = read_value(input, encoding)?;
+                    let mut value = read_value(input, encoding).map_err(|cause| {
+                        let key = key.escape_ascii().to_string();
+                        io::Error::new(cause.kind(), format!("at the key \"{key:.200}\", {cause}"))
+                    })?;
                     if has_metadata {
                         value
                             .left_out

@@ -10,6 +10,8 @@ use super::input::{Input, malformed, number};
 use crate::api::content::Content;
 use crate::api::resp::commands::streams::{Consumer, Id, Image, Pending, Progress, Summary};
 
+/// Since Redis 8.8, a pending entry may have been given back, and have no consumer.
+pub(super) const STREAM_LIST_PACKS_5: u8 = 27;
 /// The flags of an entry.
 const DELETED: i64 = 1;
 const SAME_FIELDS: i64 = 2;
@@ -78,6 +80,17 @@ fn read_group(input: &mut Input<impl Read>, encoding: u8, image: &mut Image) -> 
 
     let deliveries = input.sequence(|it| Ok((raw_id(it)?, (it.millis()?, it.length()? as i64))))?;
     let mut deliveries = BTreeMap::from_iter(deliveries);
+    let add_pending = |image: &mut Image, id, consumer, (delivered, deliveries)| {
+        image.add_pending(
+            &group,
+            id,
+            &Pending {
+                consumer,
+                delivered,
+                deliveries,
+            },
+        );
+    };
     input.sequence(|input| {
         let name = input.string()?;
         let seen = input.millis()?;
@@ -92,19 +105,22 @@ fn read_group(input: &mut Input<impl Read>, encoding: u8, image: &mut Image) -> 
         input.charge(1, names)?;
         image.add_consumer(&group, &name, Consumer { seen, active });
         for id in input.sequence(raw_id)? {
-            let delivery = deliveries.remove(&id);
-            let (delivered, deliveries) =
-                delivery.ok_or_else(|| malformed("a consumer has an entry that is not pending"))?;
-            let pending = Pending {
-                consumer: name.clone(),
-                delivered,
-                deliveries,
-            };
+            let delivery = deliveries
+                .remove(&id)
+                .ok_or_else(|| malformed("a consumer has an entry that is not pending"))?;
             input.charge(2, 2 * names)?;
-            image.add_pending(&group, id, &pending);
+            add_pending(image, id, name.clone(), delivery);
         }
         Ok(())
     })?;
+
+    if encoding >= STREAM_LIST_PACKS_5 {
+        let _given_back = input.sequence(raw_id)?;
+    }
+    for (id, delivery) in deliveries {
+        input.charge(2, 2 * group.len() as u64)?;
+        add_pending(image, id, Bytes::new(), delivery);
+    }
     Ok(())
 }
 

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use rdb::constants::encoding_type::*;
 
 use super::input::{Input, malformed, number, time_of};
-use super::stream::read_stream;
+use super::stream::{STREAM_LIST_PACKS_5, read_stream};
 use crate::api::content::{Content, Sibling};
 
 /// A hash with the expiries of its fields. To Redis the number means a format that was never released.
@@ -54,7 +54,7 @@ pub(super) fn read_value(input: &mut Input<impl Read>, encoding: u8) -> io::Resu
         STREAM_LIST_PACKS | STREAM_LIST_PACKS_2 | STREAM_LIST_PACKS_3 => {
             read_stream(input, encoding)?
         }
-        STREAM_LIST_PACKS_4 if !input.is_valkey() => {
+        STREAM_LIST_PACKS_4 | STREAM_LIST_PACKS_5 if !input.is_valkey() => {
             let stream = read_stream(input, encoding)?;
             left_out = skip_producers(input)?.then(|| "the ids of its idempotent producers".into());
             stream
