@@ -55,7 +55,12 @@ pub async fn admit(
         add_member(config, joiner, &member, replaced)
     };
     let membership = Membership::new(cluster, Execution::from_dry_run(dry_run));
-    membership.decide(Electorate::AllVoters, edit).await
+    let config = membership.decide(Electorate::AllVoters, edit).await?;
+    if !config.is_present(joiner) {
+        let detail = "the join was aborted before it was answered";
+        return Err(Error::new(Code::Unavailable, detail));
+    }
+    Ok(config)
 }
 
 fn add_member(

@@ -34,7 +34,7 @@ pub struct Removal {
     pub warnings: Vec<String>,
 }
 
-/// Makes one change of membership. Each method returns the config with the change in it.
+/// Makes one change of membership. Each method returns a config from after the change.
 pub struct Membership<'a> {
     cluster: &'a Arc<Cluster>,
     execution: Execution,

@@ -63,8 +63,8 @@ impl<'a> ConfigProposer<'a> {
         }
     }
 
-    /// Has an edit decided, and returns a view in which it has taken effect. The edit may be run on
-    /// several epochs, and must change nothing once it has taken effect.
+    /// Has an edit decided, and returns a view from after that, in which a later edit may have undone it.
+    /// The edit may be run on several epochs, and must change nothing once it has taken effect.
     pub async fn propose(
         mut self,
         edit: impl Fn(&mut ClusterConfig) -> Result<(), Error>,

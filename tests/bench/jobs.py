@@ -32,13 +32,17 @@ def jobs(setup: Setup) -> Table:
                 cluster = Cluster(box, setup.ringkv, engine, 3, flags=["--transactions"])
                 process = start(box, [node.resp_port for node in cluster.nodes])
                 kills = kill_in_turn(cluster, process, most_kills)
-                table.add(f"ringkv on {engine}", f"{kills} kills" if kills else "None", *outcome(box, process))
+                table.add(
+                    f"ringkv on {engine}", f"{kills} kills" if kills else "None", *outcome(box, process)
+                )
     return table
 
 
 def start(box: Sandbox, ports: Sequence[int]) -> Process:
     script, modules = Path(__file__).with_name("jobs.cjs"), ROOT / "target/npm/node_modules"
-    return box.start("jobs", shutil.which("node") or "node", script, JOBS, *ports, env={"NODE_PATH": str(modules)})
+    return box.start(
+        "jobs", shutil.which("node") or "node", script, JOBS, *ports, env={"NODE_PATH": str(modules)}
+    )
 
 
 def kill_in_turn(cluster: Cluster, load: Process, most: int) -> int:

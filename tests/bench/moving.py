@@ -72,7 +72,9 @@ def move(setup: Setup, cluster: Cluster, port: int, count: int) -> tuple[float, 
     writer = threading.Thread(target=write, daemon=True)
     writer.start()
     start, url = time.monotonic(), f"http://127.0.0.1:{cluster.nodes[0].port}"
-    process = box.start("import", setup.ringkv, "import", f"redis://127.0.0.1:{port}", "--follow", "--url", url)
+    process = box.start(
+        "import", setup.ringkv, "import", f"redis://127.0.0.1:{port}", "--follow", "--url", url
+    )
 
     def await_message(words: str) -> None:
         box.until(words, lambda: process.poll() is not None or words in box.messages("import"), PATIENCE)
@@ -99,7 +101,9 @@ def count_differing(source_port: int, target_port: int, count: int) -> int:
             reads = [command(KINDS[number % len(KINDS)][1], number) for number in numbers]
             commands = reads + [command("PEXPIRETIME @", number) for number in numbers]
             replies = zip(commands, ask(source, commands), ask(target, commands))
-            differing += len({words[1] for words, a, b in replies if in_order(words, a) != in_order(words, b)})
+            differing += len(
+                {words[1] for words, a, b in replies if in_order(words, a) != in_order(words, b)}
+            )
         if ask(source, [[b"DBSIZE"]]) != ask(target, [[b"DBSIZE"]]):
             raise BenchError("the two have different numbers of keys")
     return differing

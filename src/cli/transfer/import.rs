@@ -126,7 +126,7 @@ pub async fn import(args: Import) -> Result<(), Failure> {
     let copy = copy_of(&args.file)?;
     if args.is_rdb(&copy)? {
         args.check_has_no_table_flags()?;
-        let mut mover = Mover::new(&args.remote, database, args.ttl, args.dry_run)?;
+        let mut mover = Mover::new(&args.remote, database, args.ttl, args.dry_run).await?;
         mover.import_file(&copy).await?;
         return mover.finish();
     }

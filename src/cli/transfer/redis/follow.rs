@@ -24,6 +24,8 @@ use crate::{Selection, Ttl};
 const KEYS_AT_ONCE: usize = 1000;
 const CONCURRENT_DELETES: usize = 32;
 const IDLE_PAUSE: Duration = Duration::from_millis(20);
+/// The server must take no write for so long after the last copy.
+const QUIET: Duration = Duration::from_secs(1);
 const REPORT_INTERVAL: Duration = Duration::from_secs(5);
 
 /// Its calls to the server block, since nothing else runs meanwhile.
@@ -33,6 +35,8 @@ struct Follower<'a, 'b> {
     server: Connection,
     /// Redis 7 tells when a key expires, and earlier ones only in how long.
     has_expire_time: bool,
+    /// How many times a key has been copied or deleted since the snapshot.
+    changes: u64,
 }
 
 pub async fn import_server(
@@ -44,8 +48,14 @@ pub async fn import_server(
 ) -> Result<(), Failure> {
     let source = Source::parse(url)?;
     let failed = |cause| source.failure(cause);
-    let mut mover = Mover::new(remote, flags.database.or(source.database), ttl, is_dry_run)?;
+    let only_database = flags.database.or(source.database);
+    let mut mover = Mover::new(remote, only_database, ttl, is_dry_run).await?;
     let mut server = source.connect().map_err(failed)?;
+    if let Some(database @ 1..) = only_database {
+        server
+            .call(&["SELECT", &database.to_string()])
+            .map_err(failed)?;
+    }
     if info(&mut server, "cluster_enabled").map_err(failed)? == Some(1) {
         if flags.follow {
             return Err(Failure::Usage(
@@ -78,11 +88,16 @@ pub async fn import_server(
         mover: &mut mover,
         source: &source,
         server,
+        changes: 0,
     };
     if flags.prune {
         follower.prune().await?;
     }
     follower.follow(&listener).await?;
+    say(format_args!(
+        "Copied {} changes after the snapshot.",
+        follower.changes
+    ));
     mover.finish()
 }
 
@@ -136,12 +151,18 @@ impl Follower<'_, '_> {
             caught_up = catch_up => caught_up?,
             () = signals.received() => return Err(Failure::Other("the copy is not complete".into())),
         }
-        if listener.take().is_ok_and(|later| !later.is_empty()) {
-            say(
-                "Keys have changed or expired on the server since Ctrl-C, and those changes were not copied.",
-            );
+        sleep(QUIET).await;
+        // A server that has been shut down has no writers.
+        let Ok(later) = listener.take() else {
+            return Ok(());
+        };
+        if later.has_writes {
+            return Err(Failure::Other(format!(
+                "{} still takes writes, so the two differ; stop its writers, and run this again with --prune",
+                self.source.name
+            )));
         }
-        Ok(())
+        self.copy(later).await
     }
 
     /// Returns how far into the server's commands the copy is complete.
@@ -150,12 +171,18 @@ impl Follower<'_, '_> {
         if stale.is_empty() {
             sleep(IDLE_PAUSE).await;
         }
+        let offset = stale.offset;
+        self.copy(stale).await?;
+        listener.note_copied(offset);
+        Ok(offset)
+    }
+
+    async fn copy(&mut self, stale: Stale) -> Result<(), Failure> {
         let Stale {
             keys,
             was_flushed,
             swapped,
             left_out,
-            offset,
             ..
         } = stale;
         for name in left_out {
@@ -174,8 +201,7 @@ impl Follower<'_, '_> {
                 self.copy_keys(database, keys).await?;
             }
         }
-        listener.note_copied(offset);
-        Ok(offset)
+        Ok(())
     }
 
     /// Makes these keys what they are on the server now.
@@ -226,7 +252,7 @@ impl Follower<'_, '_> {
         for part in parts {
             writer.add(part).await?;
         }
-        writer.finish().await?;
+        self.changes += writer.finish().await?.written + gone.len() as u64;
         self.delete(database, &gone).await
     }
 

@@ -1,7 +1,7 @@
 //! Passes for a replica of a Redis server, to get its snapshot and then to hear of its changes.
 
 use std::fs::File;
-use std::io::{self, BufRead, Read, Write};
+use std::io::{self, BufRead, BufReader, Read, Seek, Write};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 
 use super::source::{Connection, Source, command, unexpected};
 use super::stale::{KeyFinder, Stale};
+use crate::api::resp::rdb::FileReader;
 
 const ACK_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -18,6 +19,8 @@ pub struct Link {
     connection: Connection,
     /// Where in the server's stream of commands the snapshot was taken.
     offset: u64,
+    /// That of the commands before the first `SELECT`.
+    database: u64,
 }
 
 /// Two threads read the server's commands and acknowledge them, however long a copy takes.
@@ -63,7 +66,12 @@ impl Link {
             }
         }
         connection.bytes_read = 0;
-        Ok((Self { connection, offset }, snapshot))
+        let link = Self {
+            connection,
+            offset,
+            database: stream_database(&snapshot)?,
+        };
+        Ok((link, snapshot))
     }
 
     /// The threads end with the process, or with the connection.
@@ -75,7 +83,7 @@ impl Link {
             copied_offset: self.offset.into(),
         });
 
-        let finder = KeyFinder::new(source.connect()?);
+        let finder = KeyFinder::new(source.connect()?, self.database);
         let (mut socket, shared) = (
             self.connection.stream.get_ref().try_clone()?,
             listener.clone(),
@@ -129,6 +137,14 @@ impl Listener {
     pub fn note_copied(&self, offset: u64) {
         self.copied_offset.store(offset, Relaxed);
     }
+}
+
+fn stream_database(mut snapshot: &File) -> io::Result<u64> {
+    snapshot.rewind()?;
+    let mut reader = FileReader::new(BufReader::new(snapshot))?;
+    // The facts about the server come before the first item.
+    reader.next_item()?;
+    Ok(reader.stream_database)
 }
 
 /// Nothing follows the mark until the replica has acknowledged the snapshot.

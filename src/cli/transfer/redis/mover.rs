@@ -6,6 +6,7 @@ use std::io::{self, BufReader, Seek};
 use std::time::SystemTime;
 
 use bytes::Bytes;
+use jiff::Timestamp;
 
 use crate::api::resp::rdb::{Decoded, FileItem, FileReader};
 use crate::api::resp::{DATABASES, parse_library};
@@ -51,13 +52,14 @@ pub struct Mover<'a> {
 }
 
 impl<'a> Mover<'a> {
-    pub fn new(
+    /// Fails unless the namespace exists.
+    pub async fn new(
         remote: &'a RemoteArgs,
         only_database: Option<u64>,
         ttl: Option<Ttl>,
         is_dry_run: bool,
     ) -> Result<Self, Failure> {
-        Ok(Self {
+        let mut mover = Self {
             remote,
             client: remote.remote()?.into_client(),
             only_database,
@@ -66,7 +68,11 @@ impl<'a> Mover<'a> {
             counts: Counts::default(),
             ready: BTreeSet::new(),
             left_out: BTreeSet::new(),
-        })
+        };
+        if !is_dry_run {
+            mover.client_of(only_database.unwrap_or(0)).await?;
+        }
+        Ok(mover)
     }
 
     /// Reads the file twice: to check all of it, and then to write it.
@@ -76,7 +82,12 @@ impl<'a> Mover<'a> {
             self.counts.written = keys;
             return Ok(());
         }
+        let written = self.write(file, keys).await;
+        written
+            .inspect_err(|_| say("Only part of the snapshot is in. It is safe to run this again."))
+    }
 
+    async fn write(&mut self, file: &File, keys: u64) -> Result<(), Failure> {
         let mut progress = Progress::new("Importing", Some(keys));
         let mut reader = open(file)?;
         let mut open_writer: Option<(u64, Writer)> = None;
@@ -269,6 +280,9 @@ impl Mover<'_> {
         }
         if let Some(what) = value.left_out {
             self.leave_out_key(database, &key, &what);
+        }
+        if expires.is_some_and(|it| Timestamp::try_from(it).is_err()) {
+            self.leave_out_key(database, &key, "its expiry, which is cut to the year 9999");
         }
         let part = Part::new(key, value.content?).expiring(expires);
         if let Err(cause) = part.check_limits() {

@@ -19,6 +19,8 @@ pub struct Stale {
     pub was_flushed: bool,
     /// The databases in which any key may be new.
     pub swapped: BTreeSet<u64>,
+    /// Whether more has happened than expiries, which a server passes on as deletes.
+    pub has_writes: bool,
     /// The commands whose effect cannot be carried.
     pub left_out: BTreeSet<String>,
     /// How far into the server's stream of commands all this goes.
@@ -63,24 +65,30 @@ impl Stale {
 }
 
 impl KeyFinder {
-    pub fn new(server: Connection) -> Self {
+    pub fn new(server: Connection, database: u64) -> Self {
         Self {
             server,
             places: BTreeMap::new(),
-            database: 0,
+            database,
         }
     }
 
     /// Adds what one command has changed.
     pub fn note(&mut self, words: &[Bytes], stale: &mut Stale) -> io::Result<()> {
-        let text = |word: &Bytes| String::from_utf8_lossy(word).to_uppercase();
-        let number = |word: &Bytes| text(word).parse::<u64>().map_err(io::Error::other);
         let name = words.first().map(text).unwrap_or_default();
         match (&*name, words) {
             ("SELECT", [_, database]) => self.database = number(database)?,
             // The server's `timeout` must not close the other connection.
             ("PING", _) => _ = self.server.call(&["PING"])?,
             ("MULTI" | "EXEC" | "REPLCONF" | "PUBLISH" | "SPUBLISH" | "SCRIPT", _) => {}
+            _ => self.note_write(name, words, stale)?,
+        }
+        Ok(())
+    }
+
+    fn note_write(&mut self, name: String, words: &[Bytes], stale: &mut Stale) -> io::Result<()> {
+        stale.has_writes |= !matches!(&*name, "DEL" | "UNLINK" | "HDEL");
+        match (&*name, words) {
             ("FLUSHDB" | "FLUSHALL", _) => stale.was_flushed = true,
             ("SWAPDB", [_, first, second]) => {
                 stale.was_flushed = true;
@@ -123,6 +131,14 @@ impl KeyFinder {
         self.server.send(&command(&ask))?;
         Ok(self.server.read()?.texts())
     }
+}
+
+fn text(word: &Bytes) -> String {
+    String::from_utf8_lossy(word).to_uppercase()
+}
+
+fn number(word: &Bytes) -> io::Result<u64> {
+    text(word).parse().map_err(io::Error::other)
 }
 
 impl Places {

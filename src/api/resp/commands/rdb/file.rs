@@ -14,6 +14,8 @@ const FIRST_VERSION_WITH_CHECKSUM: u16 = 5;
 pub struct FileReader<R> {
     input: Input<R>,
     database: u64,
+    /// A replica's snapshot names the database that its primary's next commands are for.
+    pub stream_database: u64,
     has_ended: bool,
 }
 
@@ -51,6 +53,7 @@ impl<R: Read> FileReader<R> {
         Ok(Self {
             input,
             database: 0,
+            stream_database: 0,
             has_ended: false,
         })
     }
@@ -69,10 +72,16 @@ impl<R: Read> FileReader<R> {
                         1000 * i64::from(u32::from_le_bytes(input.array()?)),
                     ))
                 }
-                // Hints of sizes, facts about the server, and what it evicts by.
+                AUX => {
+                    let (name, value) = (input.string()?, input.string()?);
+                    if name == "repl-stream-db" {
+                        // It is -1 if the next command is to be `SELECT`.
+                        self.stream_database = number::<i64>(&value)?.max(0) as u64;
+                    }
+                }
+                // Hints of sizes, and what the server evicts by.
                 RESIZEDB => _ = (input.length()?, input.length()?),
                 SLOT_INFO => _ = (input.length()?, input.length()?, input.length()?),
-                AUX => _ = (input.string()?, input.string()?),
                 IDLE => _ = input.length()?,
                 FREQ => _ = input.byte()?,
                 KEY_META if !input.is_valkey() => {

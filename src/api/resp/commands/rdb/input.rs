@@ -108,7 +108,7 @@ impl<R: Read> Input<R> {
         Ok(bytes)
     }
 
-    /// The items of a string in a compact encoding, which `packed_as` names by a type that has it.
+    /// The items of a string in an older compact encoding, which `packed_as` names by a type that has it.
     pub fn unpacked(&mut self, packed_as: u8) -> io::Result<Vec<Bytes>> {
         let packed = self.string()?;
         // An item takes two bytes at least.

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::io::{self, Read};
 
 use bytes::Bytes;
-use rdb::constants::encoding_type::{SET_LIST_PACK, STREAM_LIST_PACKS_2, STREAM_LIST_PACKS_3};
+use rdb::constants::encoding_type::{STREAM_LIST_PACKS_2, STREAM_LIST_PACKS_3};
 
 use super::input::{Input, malformed, number};
+use super::listpack::read_listpack;
 use crate::api::content::Content;
 use crate::api::resp::commands::streams::{Consumer, Id, Image, Pending, Progress, Summary};
 
@@ -38,7 +39,7 @@ pub(super) fn read_stream(input: &mut Input<impl Read>, encoding: u8) -> io::Res
 /// A node has an ID and the names of some fields. Each entry has its distance from that ID, and may share those names.
 fn read_node(input: &mut Input<impl Read>, image: &mut Image) -> io::Result<()> {
     let base = Id::ending(&input.string()?);
-    let items = input.unpacked(SET_LIST_PACK)?;
+    let items = read_listpack(input)?;
     let mut items = Items(&items);
     let _counts = items.take(2)?;
     let count = items.number()?;

@@ -6,6 +6,7 @@ use bytes::Bytes;
 use rdb::constants::encoding_type::*;
 
 use super::input::{Input, malformed, number, time_of};
+use super::listpack::read_listpack;
 use super::stream::{STREAM_LIST_PACKS_5, read_stream};
 use crate::api::content::{Content, Sibling};
 
@@ -32,19 +33,20 @@ pub(super) fn read_value(input: &mut Input<impl Read>, encoding: u8) -> io::Resu
         LIST_QUICKLIST_2 => Content::List(input.sequence(list_node)?.concat()),
 
         SET => set(input.sequence(Input::string)?),
-        SET_INTSET | SET_LIST_PACK => set(input.unpacked(encoding)?),
+        SET_INTSET => set(input.unpacked(encoding)?),
+        SET_LIST_PACK => set(read_listpack(input)?),
 
         ZSET => sorted_set(input.sequence(|it| Ok((it.string()?, score_as_text(it)?)))?)?,
         ZSET_2 => {
             sorted_set(input.sequence(|it| Ok((it.string()?, f64::from_le_bytes(it.array()?))))?)?
         }
         ZSET_ZIPLIST => packed_sorted_set(input.unpacked(LIST_ZIPLIST)?)?,
-        ZSET_LIST_PACK => packed_sorted_set(input.unpacked(SET_LIST_PACK)?)?,
+        ZSET_LIST_PACK => packed_sorted_set(read_listpack(input)?)?,
 
         HASH => Content::Map(input.sequence(|it| Ok(field(it.string()?, it.string()?, 0)))?),
         HASH_ZIPMAP => packed_hash(input.unpacked(encoding)?)?,
         HASH_ZIPLIST => packed_hash(input.unpacked(LIST_ZIPLIST)?)?,
-        HASH_LIST_PACK => packed_hash(input.unpacked(SET_LIST_PACK)?)?,
+        HASH_LIST_PACK => packed_hash(read_listpack(input)?)?,
         VALKEY_HASH_WITH_EXPIRIES if input.is_valkey() => {
             Content::Map(input.sequence(|it| Ok(field(it.string()?, it.string()?, it.millis()?)))?)
         }
@@ -94,7 +96,7 @@ fn list_node(input: &mut Input<impl Read>) -> io::Result<Vec<Bytes>> {
     if input.length()? == PLAIN_NODE {
         return Ok(vec![input.string()?]);
     }
-    input.unpacked(SET_LIST_PACK)
+    read_listpack(input)
 }
 
 fn set(members: Vec<Bytes>) -> Content {
@@ -152,7 +154,7 @@ fn hash_with_expiries(input: &mut Input<impl Read>) -> io::Result<Content> {
 
 fn packed_hash_with_expiries(input: &mut Input<impl Read>) -> io::Result<Content> {
     let _earliest = input.millis()?;
-    let items = input.unpacked(SET_LIST_PACK)?;
+    let items = read_listpack(input)?;
     let read = |[name, value, expires]: &[Bytes; 3]| {
         Ok(field(name.clone(), value.clone(), number(expires)?))
     };
