@@ -352,11 +352,9 @@ impl RecordStore {
         let writes = index_write.into_iter().chain([(key, None)]);
         // It may have been the only copy of what a follower was shown.
         let key = address.is_head_or_element().then(|| address.key());
-        self.change_logs
-            .append(&state, shard.namespace, key, |rows| {
-                self.store
-                    .stage(StagingArea::of(shard.partition), writes.chain(rows));
-            });
+        self.change_logs.append(&state, shard.namespace, key, || {
+            self.store.stage(StagingArea::of(shard.partition), writes);
+        });
 
         shard_state.retire_actors();
         // The record's digest is unknown, so it cannot be taken out of the tree.

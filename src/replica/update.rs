@@ -221,7 +221,7 @@ impl Update {
         records: &RecordStore,
         stored: &StoredShard,
         changes: &[Change],
-        mut writes: Writes,
+        writes: Writes,
     ) {
         // A record that goes without a tombstone was handed off, or hidden by one that has been logged.
         let is_logged = |change: &&Change| {
@@ -233,8 +233,7 @@ impl Update {
         let mut keys = SmallVec::<[_; 1]>::from_iter(logged.map(|it| it.address.key()));
         keys.dedup();
         let logs = records.change_logs();
-        logs.append(stored.state, stored.shard.namespace, keys, |rows| {
-            writes.extend(rows);
+        logs.append(stored.state, stored.shard.namespace, keys, || {
             self.stage_writes(records, stored, changes, writes);
         });
     }

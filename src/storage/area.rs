@@ -18,10 +18,12 @@ pub enum Areas {
 }
 
 impl StagingArea {
-    pub(super) const COUNT: usize = DATA_AREAS + 1;
-    /// The area of node metadata. A commit drains it last, so metadata that was staged before a
+    pub(super) const COUNT: usize = DATA_AREAS + 2;
+    /// The area of node metadata. A commit drains it after those of records, so metadata that was staged before a
     /// record is never committed after that record.
     pub(super) const METADATA: Self = Self(DATA_AREAS);
+    /// The area of the change logs, of which the same holds.
+    pub const CHANGE_LOGS: Self = Self(DATA_AREAS + 1);
 
     pub fn of(partition: Partition) -> Self {
         Self(usize::from(partition.0) % DATA_AREAS)

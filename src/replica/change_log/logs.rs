@@ -8,11 +8,11 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::row::{LogId, Row};
+use super::block::{Block, LogId, can_share_block, size_of_row};
 use crate::env::Env;
 use crate::protocol::NamespaceId;
 use crate::replica::state::ReplicaState;
-use crate::storage::{Areas, Direction, DiskError, ScanRange, Store, Write, format};
+use crate::storage::{Areas, Direction, DiskError, ScanRange, StagingArea, Store, format};
 use crate::transport::LogPosition;
 
 pub struct ChangeLogs {
@@ -23,7 +23,7 @@ pub struct ChangeLogs {
     pub(super) logs: Mutex<BTreeMap<LogId, Log>>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub(super) struct Log {
     /// The rows before this offset are gone, or about to go.
     pub start: u64,
@@ -33,6 +33,8 @@ pub(super) struct Log {
     pub synced: u64,
     /// `None` until this process has written a row.
     pub last: Option<LogPosition>,
+    /// The block that has that row, and its offset.
+    open: Option<(u64, Block)>,
     opened: Instant,
     age_when_opened: u64,
 }
@@ -43,69 +45,88 @@ impl ChangeLogs {
         let mut logs = BTreeMap::new();
         let mut rest = Bytes::from_static(&[format::CHANGE_LOGS])
             ..Bytes::from_static(&[format::CHANGE_LOGS + 1]);
-        while let Some((id, start, _)) = first_row(&store, rest.clone(), Direction::Forward)? {
+        while let Some((id, start, _)) = first_block(&store, rest.clone(), Direction::Forward)? {
             rest.start = id.key(u64::MAX);
-            let rows = id.key(start)..rest.start.clone();
-            let last = first_row(&store, rows, Direction::Reverse)?;
-            let (_, last_offset, last_row) = last.unwrap_or((id, start, None));
-            let end = last_offset + last_row.as_ref().map_or(1, Row::size);
-            let age = last_row.map_or(0, |row| row.written_at);
+            let blocks = id.key(start)..rest.start.clone();
+            let last = first_block(&store, blocks, Direction::Reverse)?;
+            let (_, last_offset, last_block) = last.unwrap_or((id, start, None));
+            let end = last_offset + last_block.as_ref().map_or(1, Block::size);
+            let age = last_block.map_or(0, |block| block.written_at);
             logs.insert(id, Log::new(start..end, env.now(), age));
         }
         let logs = Mutex::new(logs);
         Ok(Self { env, store, logs })
     }
 
-    /// Gives `stage` the rows for these keys, which it must stage together with their records. There are none if the
-    /// namespace has no feed.
+    /// Stages a row for each key if the namespace has a feed, and then has `stage_records` stage their records.
     pub(in crate::replica) fn append(
         &self,
         state: &ReplicaState,
         namespace: NamespaceId,
         keys: impl IntoIterator<Item = Bytes>,
-        stage: impl FnOnce(Vec<Write>),
+        stage_records: impl FnOnce(),
     ) {
-        match LogId::current(state, namespace) {
-            Some(id) => _ = self.append_to(id, keys, stage),
-            None => stage(Vec::new()),
-        }
+        let Some(id) = LogId::current(state, namespace) else {
+            return stage_records();
+        };
+        self.with_log(id, |log, last| {
+            let now = self.env.now();
+            for key in keys {
+                self.push(id, log, last.incarnation, log.age(now), Some(key));
+            }
+            stage_records();
+        });
     }
 
-    /// Returns the log as it is afterwards, and its last row.
-    pub(super) fn append_to(
+    /// Gives `work` the log and its last row, after this process has written its first.
+    pub(super) fn with_log<T>(
         &self,
         id: LogId,
-        keys: impl IntoIterator<Item = Bytes>,
-        stage: impl FnOnce(Vec<Write>),
-    ) -> (Log, LogPosition) {
-        let now = self.env.now();
+        work: impl FnOnce(&mut Log, LogPosition) -> T,
+    ) -> T {
         let mut logs = self.logs.lock();
-        let log = logs.entry(id).or_insert_with(|| Log::new(0..0, now, 0));
+        let log = logs
+            .entry(id)
+            .or_insert_with(|| Log::new(0..0, self.env.now(), 0));
+        let last = log.last.unwrap_or_else(|| {
+            let age = log.age(self.env.now());
+            self.push(id, log, self.env.random() as u32, age, None)
+        });
+        work(log, last)
+    }
 
-        let mut writes = Vec::new();
-        let mut push = |log: &mut Log, incarnation, key| {
-            let offset = log.end;
-            let row = Row {
-                incarnation,
-                written_at: log.age(now),
-                key,
-            };
-            log.end += row.size();
-            writes.push(row.write(id, offset));
-            *log.last.insert(LogPosition {
-                incarnation,
+    fn push(
+        &self,
+        id: LogId,
+        log: &mut Log,
+        incarnation: u32,
+        written_at: u64,
+        key: Option<Bytes>,
+    ) -> LogPosition {
+        let offset = log.end;
+        log.end += size_of_row(&key);
+        log.open.take_if(|(first, block)| {
+            block.written_at != written_at || !can_share_block(*first, offset)
+        });
+        let (first, block) = log.open.get_or_insert_with(|| {
+            let keys = Vec::new();
+            (
                 offset,
-            })
-        };
-        let mut last = match log.last {
-            Some(last) => last,
-            None => push(log, self.env.random() as u32, None),
-        };
-        for key in keys {
-            last = push(log, last.incarnation, Some(key));
-        }
-        stage(writes);
-        (*log, last)
+                Block {
+                    incarnation,
+                    written_at,
+                    keys,
+                },
+            )
+        });
+        block.keys.push(key);
+        // The record's own staging decides when the commit begins.
+        self.store
+            .defer(StagingArea::CHANGE_LOGS, [block.write(id, *first)]);
+        *log.last.insert(LogPosition {
+            incarnation,
+            offset,
+        })
     }
 
     /// About how many bytes all logs take.
@@ -133,22 +154,23 @@ impl Log {
             end: offsets.end,
             synced: offsets.end,
             last: None,
+            open: None,
             opened,
             age_when_opened,
         }
     }
 
-    /// As [`Row::written_at`] counts it.
+    /// As [`Block::written_at`] counts it.
     pub fn age(&self, now: Instant) -> u64 {
         self.age_when_opened + now.saturating_duration_since(self.opened).as_secs()
     }
 }
 
-fn first_row(
+fn first_block(
     store: &Store,
     keys: Range<Bytes>,
     direction: Direction,
-) -> Result<Option<(LogId, u64, Option<Row>)>, DiskError> {
+) -> Result<Option<(LogId, u64, Option<Block>)>, DiskError> {
     let range = ScanRange {
         areas: Areas::All,
         keys,

@@ -2,12 +2,12 @@
 
 use std::ops::ControlFlow;
 
+use super::block::LogId;
 use super::logs::ChangeLogs;
-use super::row::LogId;
 use crate::env::Bug;
-use crate::protocol::{MAX_ITEMS, Partition};
+use crate::protocol::MAX_ITEMS;
 use crate::replica::record_store::RecordStore;
-use crate::storage::{Disk, DiskError, StagingArea};
+use crate::storage::{Disk, DiskError};
 use crate::transport::{LogPage, LogPlace, LogPosition, LogRequest, PeerError};
 
 /// A page ends with the row that passes this many bytes of the log, whether or not it has the prefix.
@@ -29,11 +29,7 @@ impl RecordStore {
 
 impl ChangeLogs {
     async fn read(&self, id: LogId, request: LogRequest) -> Result<Option<LogPage>, DiskError> {
-        let (log, last) = self.append_to(id, [], |first_row| {
-            if !first_row.is_empty() {
-                self.store.stage(StagingArea::of(Partition(0)), first_row);
-            }
-        });
+        let (log, last) = self.with_log(id, |log, last| (log.clone(), last));
         if log.synced < log.end {
             self.store.sync_all().await?;
             if let Some(current) = self.logs.lock().get_mut(&id) {
@@ -75,19 +71,16 @@ fn read_rows(
 ) -> Result<Option<LogPage>, DiskError> {
     let mut keys = Vec::new();
     let mut reached = None;
-    id.scan(disk, offset..last.offset + 1, |at, row| {
-        let Some(row) = row else {
+    id.scan_rows(disk, offset..last.offset + 1, |row| {
+        let Some((position, key)) = row else {
             reached = None;
             return ControlFlow::Break(());
         };
-        let position = LogPosition {
-            incarnation: row.incarnation,
-            offset: at,
-        };
+        let at = position.offset;
         if reached.is_some() {
-            let key = row.key.filter(|key| key.starts_with(&request.prefix));
+            let key = key.filter(|key| key.starts_with(&request.prefix));
             keys.extend(key.map(|key| (position, key)));
-        } else if at != offset || incarnation.is_some_and(|it| it != row.incarnation) {
+        } else if at != offset || incarnation.is_some_and(|it| it != position.incarnation) {
             return ControlFlow::Break(());
         }
         reached = Some(position);

@@ -1,20 +1,19 @@
 //! Keeps the change logs within their bounds of time and bytes, and deletes those of feeds that have ended.
 
-use std::ops::ControlFlow;
+use std::ops::{ControlFlow, Range};
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::block::LogId;
 use super::logs::{ChangeLogs, Log};
-use super::row::LogId;
 use crate::env::Mark;
-use crate::protocol::Partition;
 use crate::replica::local::Replica;
 use crate::storage::{Disk, DiskError, StagingArea};
 
 const TRIM_INTERVAL: Duration = Duration::from_secs(2);
-const ROWS_AT_ONCE: usize = 4096;
+const BLOCKS_AT_ONCE: usize = 4096;
 
-/// The rows that must stay, together with the one before them, at which a follower may stand.
+/// The blocks that must stay, together with the one before them, at which a follower may stand.
 #[derive(Clone, Copy)]
 struct Kept {
     written_from: u64,
@@ -60,7 +59,9 @@ impl Replica {
 impl ChangeLogs {
     async fn trim(&self, id: LogId, mut log: Log, kept: Kept) -> Result<(), DiskError> {
         while log.last.is_none_or(|last| log.start < last.offset) {
-            let mut offsets = self.first_offsets(id, log, Some(kept)).await?;
+            let mut offsets = self
+                .first_offsets(id, log.start..log.end, Some(kept))
+                .await?;
             let Some(start) = offsets.pop().filter(|_| !offsets.is_empty()) else {
                 break;
             };
@@ -69,7 +70,7 @@ impl ChangeLogs {
                 current.start = start;
             }
             self.env.mark(Mark::ChangeLogTrimmed);
-            self.delete_rows(id, offsets).await?;
+            self.delete_blocks(id, offsets).await?;
         }
         Ok(())
     }
@@ -77,10 +78,10 @@ impl ChangeLogs {
     async fn delete(&self, id: LogId, mut log: Log) -> Result<(), DiskError> {
         self.store.sync_all().await?;
         loop {
-            let offsets = self.first_offsets(id, log, None).await?;
+            let offsets = self.first_offsets(id, log.start..log.end, None).await?;
             let Some(last) = offsets.last() else { break };
             log.start = last + 1;
-            self.delete_rows(id, offsets).await?;
+            self.delete_blocks(id, offsets).await?;
         }
         // A write that was under way when the feed ended may have added a row.
         self.logs
@@ -89,20 +90,20 @@ impl ChangeLogs {
         Ok(())
     }
 
-    /// The offsets of the first committed rows that are not `kept`.
+    /// The offsets of the first committed blocks that are not `kept`.
     async fn first_offsets(
         &self,
         id: LogId,
-        log: Log,
+        among: Range<u64>,
         kept: Option<Kept>,
     ) -> Result<Vec<u64>, DiskError> {
         let read = move |disk: &dyn Disk| {
             let mut offsets = Vec::new();
-            id.scan(disk, log.start..log.end, |offset, row| {
-                let is_kept = kept.zip(row).is_some_and(|(kept, row)| {
-                    row.written_at >= kept.written_from && offset >= kept.from_offset
+            id.scan_blocks(disk, among, |offset, block| {
+                let is_kept = kept.zip(block).is_some_and(|(kept, block)| {
+                    block.written_at >= kept.written_from && offset >= kept.from_offset
                 });
-                if is_kept || offsets.len() == ROWS_AT_ONCE {
+                if is_kept || offsets.len() == BLOCKS_AT_ONCE {
                     return ControlFlow::Break(());
                 }
                 offsets.push(offset);
@@ -113,9 +114,8 @@ impl ChangeLogs {
         self.store.read_committed(read).await
     }
 
-    /// The rows are committed, so any staging area can take their deletes.
-    async fn delete_rows(&self, id: LogId, offsets: Vec<u64>) -> Result<(), DiskError> {
-        let area = StagingArea::of(Partition(0));
+    async fn delete_blocks(&self, id: LogId, offsets: Vec<u64>) -> Result<(), DiskError> {
+        let area = StagingArea::CHANGE_LOGS;
         let deletes = offsets.into_iter().map(|offset| (id.key(offset), None));
         self.store.stage(area, deletes);
         self.store.sync(area).await
