@@ -3,18 +3,42 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use arc_swap::ArcSwap;
+use futures_util::future::BoxFuture;
+
 use super::service::{NoService, Service};
 use crate::config::{ClusterConfig, TokenHash};
-use crate::protocol::{KeyOp, KeyRequest, Permission, Request, Response, Token};
+use crate::protocol::{KeyOp, KeyRequest, Limits, Permission, Request, Response, Token};
 use crate::quic::Secret;
+use crate::types::within_limits;
 use crate::{Code, Error};
 
 /// The node as one listener sees it: behind a check of each caller's rights.
 #[derive(Clone)]
 pub struct Access {
     service: Arc<dyn Service>,
-    secret: Secret,
+    secrets: AdminSecrets,
     audience: Audience,
+}
+
+/// The secrets that serve as a token with every right: the cluster's, and during a rotation two. Its clones change together.
+#[derive(Clone)]
+pub struct AdminSecrets(Arc<ArcSwap<Vec<Secret>>>);
+
+impl AdminSecrets {
+    pub fn new(secrets: Vec<Secret>) -> Self {
+        Self(Arc::new(ArcSwap::from_pointee(secrets)))
+    }
+
+    pub fn replace(&self, secrets: Vec<Secret>) {
+        self.0.store(secrets.into());
+    }
+}
+
+impl From<Secret> for AdminSecrets {
+    fn from(only: Secret) -> Self {
+        Self::new(vec![only])
+    }
 }
 
 /// Whom a listener serves without a token, as long as the cluster has none.
@@ -31,7 +55,8 @@ pub enum Audience {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Caller {
     Anonymous,
-    SecretHolder,
+    /// With the secret's id.
+    SecretHolder(u64),
     Bearer(TokenHash),
 }
 
@@ -45,7 +70,7 @@ pub enum AnonymousAccess {
 impl Access {
     pub fn new(
         service: Arc<dyn Service>,
-        secret: Secret,
+        secrets: impl Into<AdminSecrets>,
         listener: IpAddr,
         anonymous: AnonymousAccess,
     ) -> Self {
@@ -58,7 +83,7 @@ impl Access {
         };
         Self {
             service,
-            secret,
+            secrets: secrets.into(),
             audience,
         }
     }
@@ -67,7 +92,7 @@ impl Access {
     pub(super) fn closed() -> Self {
         Self {
             service: Arc::new(NoService),
-            secret: Secret::generate(),
+            secrets: AdminSecrets::new(Vec::new()),
             audience: Audience::Nobody,
         }
     }
@@ -95,8 +120,10 @@ impl Access {
     pub fn identify(&self, token: Option<&str>) -> Caller {
         match token {
             None | Some("") => Caller::Anonymous,
-            Some(token) if self.secret.matches(token) => Caller::SecretHolder,
-            Some(token) => Caller::Bearer(TokenHash::of(token)),
+            Some(token) => match self.secrets.0.load().iter().find(|it| it.matches(token)) {
+                Some(secret) => Caller::SecretHolder(secret.id()),
+                None => Caller::Bearer(TokenHash::of(token)),
+            },
         }
     }
 
@@ -104,7 +131,12 @@ impl Access {
     pub fn admit(&self, caller: Caller) -> Result<Option<Arc<Token>>, Error> {
         let unauthorized = |detail: &str| Err(Error::new(Code::Unauthorized, detail));
         match (caller, self.service.config()) {
-            (Caller::SecretHolder, _) => Ok(None),
+            (Caller::SecretHolder(id), _)
+                if self.secrets.0.load().iter().any(|it| it.id() == id) =>
+            {
+                Ok(None)
+            }
+            (Caller::SecretHolder(_), _) => unauthorized("the cluster secret has been rotated"),
             (Caller::Bearer(_), Err(error)) => Err(Error::new(
                 error.code,
                 "this node is in no cluster, and knows no tokens",
@@ -132,7 +164,11 @@ impl Access {
             authorize(token, &request)?;
         }
         let has_waited = request.longest_wait().is_some();
-        let mut response = self.service.call(request).await?;
+        let answer = match token.as_ref().and_then(|it| it.limits()) {
+            Some(limits) => self.call_within(limits, request),
+            None => self.service.call(request),
+        };
+        let mut response = answer.await?;
         // The token may have been revoked meanwhile.
         if has_waited {
             self.admit(caller)?;
@@ -141,6 +177,26 @@ impl Access {
             hide_unreadable_namespaces(token, &mut response);
         }
         Ok(response)
+    }
+
+    /// For a key that the listener itself has named, and that a token's prefix therefore does not apply to.
+    pub(super) async fn call_on_own_key(
+        &self,
+        caller: Caller,
+        request: Request,
+    ) -> Result<Response, Error> {
+        if let Some(token) = self.admit(caller)? {
+            authorize(&token, &request)?;
+        }
+        self.service.call(request).await
+    }
+
+    fn call_within(
+        &self,
+        limits: Limits,
+        request: Request,
+    ) -> BoxFuture<'_, Result<Response, Error>> {
+        Box::pin(async move { within_limits(&limits, request, &|it| self.service.call(it)).await })
     }
 }
 
@@ -222,9 +278,12 @@ fn required_right(request: &Request) -> Option<Right<'_>> {
         Request::PutNamespace { name, .. } | Request::DropNamespace { name } => {
             (Permission::Admin, Some(name))
         }
-        Request::Insight => (Permission::Read, None),
+        Request::Insight | Request::Libraries => (Permission::Read, None),
         Request::Change { .. }
         | Request::Tokens
+        | Request::StoredTokens
+        | Request::RestoreTokens(_)
+        | Request::RotateSecret(_)
         | Request::PutLibrary { .. }
         | Request::CreateToken(_)
         | Request::RevokeToken { .. } => (Permission::Admin, None),

@@ -38,6 +38,9 @@ pub enum Content {
 pub struct Sibling {
     pub value: Value,
     pub expires: Option<SystemTime>,
+    /// When it was written, in a namespace that keeps history.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub time: Option<SystemTime>,
 }
 
 /// Elements that one request can write: they have the same expiry, and are not too many.
@@ -114,11 +117,20 @@ impl Content {
         }
     }
 
+    pub fn forget_times(&mut self) {
+        let forget = |siblings: &mut [Sibling]| siblings.iter_mut().for_each(|it| it.time = None);
+        match self {
+            Self::Value(siblings) => forget(siblings),
+            Self::Map(fields) => fields.iter_mut().for_each(|(_, siblings)| forget(siblings)),
+            _ => {}
+        }
+    }
+
     /// The fields of a map, or the members of a set with empty values. Other types have none.
     pub fn into_elements(self) -> Vec<(Bytes, Vec<Sibling>)> {
         let as_field = |(name, expires)| {
-            let value = Value::default();
-            (name, vec![Sibling { value, expires }])
+            let member = Sibling::new(Value::default());
+            (name, vec![Sibling { expires, ..member }])
         };
         match self {
             Self::Map(fields) => fields,
@@ -151,6 +163,7 @@ impl Sibling {
         Self {
             value: value.into(),
             expires: None,
+            time: None,
         }
     }
 }
@@ -161,6 +174,7 @@ fn siblings(entries: Vec<Entry>, key_expiry: Option<SystemTime>) -> Vec<Sibling>
     let sibling = |entry: Entry| Sibling {
         value: entry.value,
         expires: entry.expires.filter(|&own| Some(own) != key_expiry),
+        time: entry.time,
     };
     entries.into_iter().map(sibling).collect()
 }

@@ -41,7 +41,7 @@ mod service;
 pub mod tcp;
 mod tls;
 
-pub use access::{Access, AnonymousAccess, Audience, Caller};
+pub use access::{Access, AdminSecrets, AnonymousAccess, Audience, Caller};
 pub use backlog::Backlogs;
 pub use service::{LARGE_VALUE, Service};
 pub use tls::Tls;

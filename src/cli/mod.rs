@@ -31,6 +31,7 @@ mod namespaces;
 mod output;
 mod remote;
 mod request;
+mod secret;
 mod serve;
 mod signals;
 mod status;
@@ -103,7 +104,9 @@ enum Command {
     Namespace(namespaces::Args),
     /// Create, list or revoke tokens
     Token(tokens::Args),
-    /// Write all data and the namespaces' settings into one file
+    /// Change the cluster secret while the cluster serves
+    Secret(secret::Args),
+    /// Write all data, settings, functions and tokens into one file
     Backup(transfer::Backup),
     /// Bring back from a backup what has no value now
     Restore(transfer::Restore),
@@ -151,6 +154,7 @@ fn run(command: Command) -> Result<(), Failure> {
         Command::Add(args) => block_on(keys::add(args)),
         Command::Append(args) => block_on(keys::append(args)),
         Command::Token(args) => block_on(tokens::run(args)),
+        Command::Secret(args) => block_on(secret::run(args)),
         Command::Backup(args) => block_on(transfer::backup(args)),
         Command::Restore(args) => block_on(transfer::restore(args)),
         Command::Import(args) => block_on(transfer::import(args)),

@@ -38,6 +38,12 @@ enum Action {
 struct Settings {
     name: String,
 
+    #[command(flatten)]
+    flags: SettingFlags,
+}
+
+#[derive(clap::Args)]
+pub(super) struct SettingFlags {
     /// Replicas of each key. It never changes [default: as in namespace `default`]
     #[arg(short, long)]
     n: Option<u8>,
@@ -85,6 +91,25 @@ struct Settings {
     /// How long to keep a feed of changes: a time such as 24h, or none [default: none]
     #[arg(long, value_name = "TIME")]
     changes: Option<Changes>,
+}
+
+impl From<&SettingFlags> for NamespaceSettings {
+    fn from(given: &SettingFlags) -> Self {
+        Self {
+            n: given.n,
+            r: given.r,
+            w: given.w,
+            sloppy: given.sloppy,
+            sync: given.sync,
+            conflicts: given.conflicts,
+            ttl: given.ttl,
+            history: given.history,
+            storage: given.storage,
+            max_bytes: given.max_bytes.map(|size| size.0),
+            transactions: given.transactions.then_some(true),
+            changes: given.changes,
+        }
+    }
 }
 
 pub(super) async fn run(args: Args) -> Result<(), Failure> {
@@ -147,20 +172,7 @@ async fn fetch(remote: &Remote, name: &str) -> Result<NamespaceSettings, Error> 
 
 /// Creates or changes a namespace, and returns all its settings.
 async fn put(remote: &Remote, given: Settings) -> Result<NamedSettings, Error> {
-    let body = wire::to_json(&NamespaceSettings {
-        n: given.n,
-        r: given.r,
-        w: given.w,
-        sloppy: given.sloppy,
-        sync: given.sync,
-        conflicts: given.conflicts,
-        ttl: given.ttl,
-        history: given.history,
-        storage: given.storage,
-        max_bytes: given.max_bytes.map(|size| size.0),
-        transactions: given.transactions.then_some(true),
-        changes: given.changes,
-    });
+    let body = wire::to_json(&NamespaceSettings::from(&given.flags));
     let name = given.name;
     let settings = remote
         .send_json(Method::PUT, &path(&name), body.into(), RESPONSE_TIMEOUT)

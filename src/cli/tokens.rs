@@ -4,7 +4,7 @@ use http::Method;
 
 use super::failure::Failure;
 use super::namespaces::parse_enum;
-use super::output::{emit_json, emit_line, say, table};
+use super::output::{emit_json, emit_line, or_dash, say, table};
 use super::remote::{RESPONSE_TIMEOUT, RemoteArgs};
 use crate::api::http::wire::{self, Tokens};
 use crate::client::Backend;
@@ -28,6 +28,12 @@ enum Action {
         /// read, write (which includes read) or admin
         #[arg(long, default_value = "write", value_parser = parse_enum::<Permission>)]
         access: Permission,
+        /// Only for the keys that begin with this
+        #[arg(long, value_name = "KEY_PREFIX")]
+        prefix: Option<String>,
+        /// Only for maps, and their fields that begin with this. It can be given several times
+        #[arg(long = "family", value_name = "FIELD_PREFIX")]
+        families: Vec<String>,
     },
     /// Print the names and rights of the tokens
     List,
@@ -37,23 +43,31 @@ enum Action {
 
 pub(super) async fn run(args: Args) -> Result<(), Failure> {
     match args.action {
-        Action::Create { name, access } => create(name, access, &args.remote).await,
+        Action::Create {
+            name,
+            access,
+            prefix,
+            families,
+        } => {
+            let names = args.remote.namespace.iter().flat_map(|it| it.split(','));
+            let namespaces = names.map(|name| name.trim().into()).collect();
+            let token = Token {
+                name,
+                access,
+                namespaces,
+                prefix,
+                families,
+            };
+            create(&token, &args.remote).await
+        }
         Action::List => list(&args.remote).await,
         Action::Revoke { name } => revoke(&name, &args.remote).await,
     }
 }
 
-async fn create(name: String, access: Permission, args: &RemoteArgs) -> Result<(), Failure> {
+async fn create(token: &Token, args: &RemoteArgs) -> Result<(), Failure> {
     let remote = args.remote()?;
-    let namespaces = match &args.namespace {
-        Some(names) => names.split(',').map(|name| name.trim().into()).collect(),
-        None => Default::default(),
-    };
-    let body = wire::to_json(&Token {
-        name,
-        access,
-        namespaces,
-    });
+    let body = wire::to_json(token);
     let created: NewToken = remote
         .send_json(Method::POST, "/v1/tokens", body.into(), RESPONSE_TIMEOUT)
         .await?;
@@ -78,7 +92,10 @@ async fn list(args: &RemoteArgs) -> Result<(), Failure> {
         emit_json(&tokens)?;
     } else {
         let rows = tokens.items.iter().map(row);
-        emit_line(table(["NAME", "ACCESS", "NAMESPACES"], rows))?;
+        emit_line(table(
+            ["NAME", "ACCESS", "NAMESPACES", "PREFIX", "FAMILIES"],
+            rows,
+        ))?;
     }
     Ok(())
 }
@@ -96,12 +113,19 @@ async fn revoke(name: &str, args: &RemoteArgs) -> Result<(), Failure> {
     Ok(())
 }
 
-fn row(token: &Token) -> [String; 3] {
+fn row(token: &Token) -> [String; 5] {
     let access = format!("{:?}", token.access).to_lowercase();
     let namespaces = if token.namespaces.is_empty() {
         "(all)".into()
     } else {
         token.namespaces.join(",")
     };
-    [token.name.clone(), access, namespaces]
+    let families = (!token.families.is_empty()).then(|| token.families.join(","));
+    [
+        token.name.clone(),
+        access,
+        namespaces,
+        or_dash(token.prefix.as_ref()),
+        or_dash(families),
+    ]
 }

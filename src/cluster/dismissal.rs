@@ -68,6 +68,7 @@ fn config_without(config: &ClusterConfig, node: NodeId) -> Arc<ClusterConfig> {
     config.level = Level::FIRST;
     config.ancestry = Default::default();
     config.flushes.clear();
+    config.tokens.retain(|_, token| !token.is_limited());
     for namespace in config.namespaces.values_mut() {
         *namespace = namespace.as_in_release_1();
     }

@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use super::acceptor::ConfigAcceptor;
 use super::join_state::JoinState;
 use super::release::Release;
+use super::rotation::SecretKeeper;
 use super::sockets::Sockets;
 use super::view::View;
 use crate::config::{ClusterConfig, Level, MemberState};
@@ -46,6 +47,8 @@ pub struct Cluster {
     /// Its lock is also held while the view is replaced.
     departure: Mutex<Option<Departure>>,
     observer: OnceLock<Weak<dyn Observer>>,
+    /// A simulated node has none.
+    secret_keeper: OnceLock<Box<dyn SecretKeeper>>,
     notifier: Notifier,
     acceptor: ConfigAcceptor,
     proposer_turn: tokio::sync::Mutex<()>,
@@ -96,6 +99,7 @@ impl Cluster {
             view: ArcSwapOption::new(view),
             departure: Mutex::default(),
             observer: OnceLock::new(),
+            secret_keeper: OnceLock::new(),
             notifier: Notifier::default(),
             acceptor: ConfigAcceptor::open(&env, store.clone())?,
             proposer_turn: tokio::sync::Mutex::default(),
@@ -109,6 +113,14 @@ impl Cluster {
 
     pub fn observe(&self, observer: Weak<dyn Observer>) {
         let _ = self.observer.set(observer);
+    }
+
+    pub fn set_secret_keeper(&self, keeper: Box<dyn SecretKeeper>) {
+        let _ = self.secret_keeper.set(keeper);
+    }
+
+    pub(super) fn secret_keeper(&self) -> Option<&dyn SecretKeeper> {
+        self.secret_keeper.get().map(Box::as_ref)
     }
 
     /// `None` while this node is not a member.

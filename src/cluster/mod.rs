@@ -34,6 +34,7 @@
 //! | `release`, `upgrade`, `dismissal` | Raising the level after a rolling upgrade, and stopping nodes that missed it |
 //! | `link`, `swim`, `watch` | Liveness |
 //! | `sockets` | Finding a member whose name leads to its old address |
+//! | `rotation` | Changing the cluster secret |
 //! | `farewell` | Stopping a node without failing a request at any other |
 
 mod acceptor;
@@ -49,6 +50,7 @@ mod link;
 mod local;
 mod proposer;
 mod release;
+mod rotation;
 mod sockets;
 mod swim;
 mod upgrade;
@@ -68,6 +70,7 @@ pub use link::{OVERDUE, OpenForward};
 pub use local::{Cluster, Observer};
 pub use proposer::{ConfigProposer, vote};
 pub use release::Release;
+pub use rotation::{SecretKeeper, rotate_secret, take_rotation_step};
 pub use swim::Swim;
 pub use upgrade::{answer_ping, raise_level, require_level_2, upgrade_obstacles};
 pub use upkeep::{finish_abandoned_proposals, keep_own_entry};

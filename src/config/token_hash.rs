@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 /// A token is 256 random bits, so a fast hash is enough to hide it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct TokenHash([u8; 32]);
+pub struct TokenHash(pub [u8; 32]);
 
 impl TokenHash {
     pub fn of(text: &str) -> Self {

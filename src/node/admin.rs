@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::cluster::{Cluster, ConfigProposer, upgrade_obstacles};
 use crate::config::{ClusterConfig, TokenHash};
-use crate::protocol::{Changes, Library, NamespaceSettings, NewToken, Token};
+use crate::protocol::{Changes, Library, NamespaceSettings, NewToken, StoredToken, Token};
 use crate::repair::Repair;
 use crate::{Code, Error};
 
@@ -67,6 +67,14 @@ impl Admin {
         Ok(namespace.settings())
     }
 
+    pub fn libraries(&self) -> Result<BTreeMap<String, Library>, Error> {
+        let view = self.cluster.member()?;
+        let all = view.libraries.iter();
+        Ok(all
+            .map(|(name, it)| (name.clone(), Library::clone(it)))
+            .collect())
+    }
+
     /// Stores a library, or with `None` deletes it. Returns how many libraries there are then.
     pub async fn put_library(&self, name: &str, library: Option<Library>) -> Result<i64, Error> {
         // Applications load their libraries at every start, which must not cost a config epoch.
@@ -83,6 +91,25 @@ impl Admin {
 
     pub fn tokens(&self) -> Result<Vec<Token>, Error> {
         Ok(tokens_by_name(&self.cluster.member()?.config))
+    }
+
+    pub fn stored_tokens(&self) -> Result<Vec<StoredToken>, Error> {
+        let stored = |(hash, about): (&TokenHash, &Arc<Token>)| StoredToken {
+            hash: hash.0,
+            about: Token::clone(about),
+        };
+        Ok(self.cluster.member()?.tokens.iter().map(stored).collect())
+    }
+
+    /// Returns all the tokens that there are then.
+    pub async fn restore_tokens(&self, tokens: &[StoredToken]) -> Result<Vec<Token>, Error> {
+        let add_all = |config: &mut ClusterConfig| {
+            let add = |it: &StoredToken| config.add_token(TokenHash(it.hash), &it.about);
+            tokens.iter().try_for_each(add)
+        };
+        let config = self.change_config(add_all).await?;
+        tracing::info!(count = tokens.len(), "tokens were restored");
+        Ok(tokens_by_name(&config))
     }
 
     /// Draws a token of 256 bits. The cluster stores only its hash.

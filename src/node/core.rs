@@ -15,7 +15,7 @@ use super::waits::new_waiter;
 use crate::api::resp::RedisInterpreter;
 use crate::api::{Access, Service, resp};
 use crate::cluster::{
-    Cluster, bid_farewell, finish_abandoned_proposals, keep_own_entry, raise_level,
+    Cluster, SecretKeeper, bid_farewell, finish_abandoned_proposals, keep_own_entry, raise_level,
 };
 use crate::config::ClusterConfig;
 use crate::coordinator::{Coordinator, Waiter};
@@ -54,6 +54,10 @@ pub struct Core {
 }
 
 impl Core {
+    pub(super) fn set_secret_keeper(&self, keeper: Box<dyn SecretKeeper>) {
+        self.cluster.set_secret_keeper(keeper);
+    }
+
     /// Refuses the settings that [`Core::start`] would refuse, without touching anything.
     pub fn check(member: &MemberSettings, formation: &Formation) -> Result<(), Error> {
         member.check()?;

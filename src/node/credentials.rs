@@ -7,24 +7,31 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
+use std::time::Duration;
 
 use rustls::pki_types::PrivateKeyDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::sign::CertifiedKey;
 
 use super::raw_settings::read_text;
+use super::rotation_state::{OldAndNew, RotationState};
 use super::{Formation, NodeError, RawSettings, Settings};
-use crate::quic::Secret;
+use crate::Error;
 use crate::quic::tls::{certificates, normalize_pem, provider};
+use crate::quic::{Secret, Secrets};
+use crate::transport::RotationStep;
 
 /// The secret's file name in a data directory.
 pub const SECRET_FILE: &str = "secret";
+const ROTATION_FILE: &str = "rotation";
 const SECRET_ADVICE: &str = "give --secret-file or set RINGKV_SECRET";
 
+#[derive(Clone)]
 pub(super) struct Credentials {
     secret: Secret,
     /// The secret is new, since none was given or stored.
     generated: bool,
+    rotation: RotationState,
 }
 
 impl Credentials {
@@ -41,6 +48,7 @@ impl Credentials {
                 return Ok(Self {
                     secret: Secret::generate(),
                     generated: true,
+                    rotation: RotationState::default(),
                 });
             }
             (None, None) => {
@@ -49,14 +57,66 @@ impl Credentials {
                 )));
             }
         };
+        Self::resume(secret, settings.raw.data_dir())
+    }
+
+    /// A service file may still give a secret from before a rotation, which must not keep the node from starting.
+    fn resume(given: Secret, dir: &Path) -> Result<Self, NodeError> {
+        // Otherwise the secret has been changed by hand, and the earlier ones must not come back.
+        let rotation = Some(read_rotation(dir)?)
+            .filter(|it| it.knows(&given))
+            .unwrap_or_default();
+        let stored = read_secret(&dir.join(SECRET_FILE)).ok();
+        let stored = stored.filter(|it| rotation.knows(it) && *it != given);
+        if stored.is_some() {
+            tracing::warn!(
+                "the given secret is not the one that a rotation has left in the data directory, so it is ignored"
+            );
+        }
+        if rotation.under_way.is_some() {
+            tracing::warn!(
+                "a rotation of the secret is unfinished here: run `ringkv secret rotate` again, and if the other members \
+                 have finished it, first start this one with the new secret and without the file `{SECRET_FILE}`"
+            );
+        }
         Ok(Self {
-            secret,
+            secret: stored.unwrap_or(given),
             generated: false,
+            rotation,
         })
     }
 
-    pub fn secret(&self) -> &Secret {
-        &self.secret
+    pub fn secrets(&self) -> Secrets {
+        let mut secrets = Secrets::from(&self.secret);
+        if let Some(OldAndNew { old, new }) = self.rotation.under_way.clone() {
+            secrets.trusted = vec![old, new];
+        }
+        if let Some(grace) = &self.rotation.grace {
+            secrets.for_clients = grace.secret.clone();
+        }
+        secrets
+    }
+
+    /// What they are after a step of the rotation to `new`. Each step changes one of the two files with secrets.
+    pub fn after(&self, step: RotationStep, new: Secret, grace: Duration) -> Result<Self, Error> {
+        let mut next = Self {
+            generated: false,
+            ..self.clone()
+        };
+        next.rotation.begin(&self.secret, &new)?;
+        if step != RotationStep::Trust {
+            next.secret = new;
+        }
+        if step == RotationStep::Finish {
+            next.rotation.finish(grace);
+        }
+        Ok(next)
+    }
+
+    /// `None` unless a grace has just run out.
+    pub fn after_grace(&self) -> Option<Self> {
+        let mut next = self.clone();
+        next.rotation.end_grace_if_over().then_some(next)
     }
 
     /// Refuses any secret but the stored one. This is for a member, whose peers know only that one.
@@ -71,18 +131,22 @@ impl Credentials {
         }
         if read_secret(&path).is_ok_and(|stored| !self.secret.matches(stored.expose())) {
             return Err(NodeError::setting(format!(
-                "the secret is not this cluster's, which is in {}. To change it, delete that file on every node",
+                "the secret is not this cluster's, which is in {}. If this node has missed a rotation, delete that file",
                 path.display()
             )));
         }
         Ok(())
     }
 
-    /// Writes the secret, and the cluster's public certificate, into the data directory.
+    /// Writes the secrets, and the cluster's public certificates, into the data directory.
     pub fn store(&self, dir: &Path) -> Result<(), NodeError> {
+        if !self.rotation.is_empty() || dir.join(ROTATION_FILE).exists() {
+            let rotation = serde_json::to_string(&self.rotation).map_err(NodeError::failed)?;
+            replace_file(dir, ROTATION_FILE, &rotation, 0o600)?;
+        }
         let secret = format!("{}\n", self.secret.expose());
         replace_file(dir, SECRET_FILE, &secret, 0o600)?;
-        replace_file(dir, "ca.pem", &self.secret.ca_pem(), 0o644)?;
+        replace_file(dir, "ca.pem", &self.authorities(), 0o644)?;
         if self.generated {
             tracing::info!(
                 "generated a cluster secret in {}: other nodes need it to join",
@@ -90,6 +154,21 @@ impl Credentials {
             );
         }
         Ok(())
+    }
+
+    /// Those that clients are shown now, and will be.
+    fn authorities(&self) -> String {
+        let Secrets {
+            trusted,
+            for_clients,
+            ..
+        } = self.secrets();
+        let later = trusted.iter().filter(|it| **it != for_clients);
+        [&for_clients]
+            .into_iter()
+            .chain(later)
+            .map(Secret::ca_pem)
+            .collect()
     }
 }
 
@@ -118,6 +197,23 @@ pub(super) fn public_certificate(raw: &RawSettings) -> Result<Option<CertifiedKe
     let certified_key = CertifiedKey::from_der(chain, key, &provider())
         .map_err(|cause| bad_key(&format!("it cannot be used with --tls-cert: {cause}")))?;
     Ok(Some(certified_key))
+}
+
+fn read_rotation(dir: &Path) -> Result<RotationState, NodeError> {
+    let path = dir.join(ROTATION_FILE);
+    if !path.exists() {
+        return Ok(RotationState::default());
+    }
+    // The parser's message is left out, since it could quote a secret.
+    let state = read_text(&path)
+        .ok()
+        .and_then(|text| serde_json::from_str(&text).ok());
+    state.ok_or_else(|| {
+        NodeError::setting(format!(
+            "{} cannot be read; delete it to go on with one secret",
+            path.display()
+        ))
+    })
 }
 
 fn read_secret(path: &Path) -> Result<Secret, NodeError> {

@@ -10,8 +10,8 @@ use crate::protocol::{
     BatchOp, CasOp, CasRequest, Condition, KeyOp, MAX_ITEMS, Outcome, Response, Ttl, Type,
 };
 use crate::types::{
-    AnyType, Collection, Conditional, Counter, Key, Scope, ValueHistory, Values, count_elements,
-    send_block,
+    AnyType, Collection, Conditional, Counter, Key, Scope, ValueHistory, Values, add_history,
+    count_elements, put_dated, send_block,
 };
 use crate::{Code, Error};
 
@@ -108,6 +108,10 @@ async fn run_rarer_op(
         KeyOp::History { selection } => {
             Response::Page(ValueHistory::new(key).list(field, &selection).await?)
         }
+        KeyOp::PutDated(put) => Response::Written(put_dated(key, field, *put, ttl).await?),
+        KeyOp::AddHistory { newest, versions } => {
+            Response::Count(add_history(key, field, newest, versions).await? as i64)
+        }
         KeyOp::Conditional(request) if request.is_block() && field.is_none() => {
             Response::Decision(send_block(key, *request).await?)
         }
@@ -182,6 +186,8 @@ async fn run_whole_key_op(key: &Key<'_>, op: KeyOp, ttl: Option<Ttl>) -> Result<
         | KeyOp::GetPart { .. }
         | KeyOp::GetAt { .. }
         | KeyOp::History { .. }
+        | KeyOp::PutDated(_)
+        | KeyOp::AddHistory { .. }
         | KeyOp::Conditional(_)
         | KeyOp::Expire { .. }
         | KeyOp::Describe => return Err(Error::new(Code::Internal, "misrouted")),
@@ -212,7 +218,11 @@ pub(super) fn check_batch(ops: &[BatchOp]) -> Result<(), Error> {
     let is_allowed = |op: &BatchOp| {
         matches!(
             op.op,
-            KeyOp::Get | KeyOp::GetPart { .. } | KeyOp::Put { .. } | KeyOp::Delete { .. }
+            KeyOp::Get
+                | KeyOp::GetPart { .. }
+                | KeyOp::Put { .. }
+                | KeyOp::PutDated(_)
+                | KeyOp::Delete { .. }
         )
     };
     if !ops.iter().all(is_allowed) {

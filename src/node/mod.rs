@@ -14,7 +14,8 @@
 //! | Job | Files |
 //! |---|---|
 //! | Wiring | `core`, `server`, `embedded` |
-//! | Settings | `settings`, `raw_settings`, `startup`, `credentials`, `error` |
+//! | Settings | `settings`, `raw_settings`, `startup`, `error` |
+//! | The cluster secret | `credentials`, `rotation_state`, `keyring` |
 //! | Entering a cluster | `join` |
 //! | Agreeing on the time | `clocks` |
 //! | Answering peers | `peer_service` |
@@ -37,6 +38,7 @@ mod hot_keys;
 mod insight;
 mod inspect;
 mod join;
+mod keyring;
 mod keys;
 mod large_writes;
 mod locate;
@@ -48,6 +50,7 @@ mod readiness;
 mod recovery;
 mod repeats;
 mod requests;
+mod rotation_state;
 mod router;
 mod server;
 mod settings;

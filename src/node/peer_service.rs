@@ -13,7 +13,7 @@ use super::insight::Insights;
 use super::membership::estimate_stored_bytes;
 use crate::cluster::{
     CatchUp, Cluster, Discovery, Phase, Swim, admit, answer_farewell, answer_ping, dismiss,
-    is_outdated, vote, watch_peers, welcome_back,
+    is_outdated, take_rotation_step, vote, watch_peers, welcome_back,
 };
 use crate::env::InFlight;
 use crate::protocol::MAX_TIMEOUT;
@@ -140,6 +140,11 @@ impl PeerService {
                 self.repair.take_back(shards);
                 Ok(PeerResponse::Done)
             }
+            PeerRequest::Rotate(step, rotation) => {
+                view?;
+                Box::pin(take_rotation_step(cluster, step, *rotation)).await?;
+                Ok(PeerResponse::Done)
+            }
             PeerRequest::Farewell => {
                 Ok(Box::pin(answer_farewell(cluster, &*view?, from.node)).await)
             }
@@ -236,6 +241,7 @@ impl PeerService {
             | PeerRequest::Probe { .. }
             | PeerRequest::Join(_)
             | PeerRequest::Farewell
+            | PeerRequest::Rotate(..)
             | PeerRequest::Wait(_)
             | PeerRequest::Channels(_)
             | PeerRequest::GetConfig => CatchUp::InBackground,

@@ -22,7 +22,7 @@ use super::topology::topology;
 use super::traffic::{RequestKind, Traffic};
 use super::waits;
 use crate::Error;
-use crate::cluster::{Cluster, Execution};
+use crate::cluster::{Cluster, Execution, rotate_secret};
 use crate::protocol::{DEFAULT_TIMEOUT, MAX_TIMEOUT, Options, Request, Response};
 use crate::repair::Repair;
 use crate::replica::Replica;
@@ -182,6 +182,14 @@ impl Router {
             }
             Request::PutLibrary { name, library } => {
                 Response::Count(admin.put_library(&name, library).await?)
+            }
+            Request::Libraries => Response::Libraries(admin.libraries()?),
+            Request::StoredTokens => Response::StoredTokens(admin.stored_tokens()?),
+            Request::RestoreTokens(tokens) => {
+                Response::Tokens(admin.restore_tokens(&tokens).await?)
+            }
+            Request::RotateSecret(rotation) => {
+                Response::Rotated(rotate_secret(cluster, *rotation).await?)
             }
             Request::Tokens => Response::Tokens(admin.tokens()?),
             Request::CreateToken(token) => Response::NewToken(admin.create_token(token).await?),

@@ -12,6 +12,7 @@ use tokio_util::task::TaskTracker;
 
 use super::credentials::{Credentials, public_certificate};
 use super::embedded::Embedded;
+use super::keyring::Keyring;
 use super::{Core, DEFAULT_ADDRESS, Exit, NodeError, RawSettings, Settings};
 use crate::Client;
 use crate::api::{self, Access, AnonymousAccess, Backlogs, Service, Tls, http, tcp};
@@ -93,7 +94,7 @@ impl Node {
 
         let http = bind("http", raw.http.as_deref()).await?;
         let resp = bind("resp", raw.resp.as_deref()).await?;
-        let network = QuicNetwork::bind(quic, credentials.secret(), certificate.clone())
+        let network = QuicNetwork::bind(quic, &credentials.secrets(), certificate.clone())
             .map_err(NodeError::failed)?;
         let endpoints = Endpoints {
             network: network.clone(),
@@ -117,6 +118,9 @@ impl Node {
         .await
         .map_err(NodeError::failed)?;
 
+        let keyring = Keyring::new(data.path().into(), credentials, network.clone());
+        core.set_secret_keeper(Box::new(keyring.clone()));
+        env.spawn(keyring.clone().end_graces_forever());
         env.spawn(warn_of_ignored_shape(
             core.clone(),
             raw.partitions,
@@ -132,7 +136,7 @@ impl Node {
         let access = |listener: SocketAddr| {
             Access::new(
                 core.clone(),
-                credentials.secret().clone(),
+                keyring.admin_secrets(),
                 listener.ip(),
                 anonymous,
             )
@@ -356,7 +360,7 @@ async fn bind(setting: &str, address: Option<&str>) -> Result<Option<BoundListen
     clippy::disallowed_methods,
     reason = "the simulator runs `Core`, not this file"
 )]
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+pub(super) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
     tokio::task::spawn_blocking(work)
         .await
         .unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))

@@ -90,6 +90,18 @@ const LATER_VARIANTS: &[(&str, &str)] = &[
     ("KeyOp", "describe_end"),
     ("KeyOp", "length"),
     ("::Request", "count_keys"),
+    // Only `backup` and `restore` send these, and no node passes them on.
+    ("KeyOp", "put_dated"),
+    ("KeyOp", "add_history"),
+    ("::Request", "libraries"),
+    ("::Response", "libraries"),
+    ("::Request", "stored_tokens"),
+    ("::Response", "stored_tokens"),
+    ("::Request", "restore_tokens"),
+    // `cluster::rotate_secret` requires level 2.
+    ("::Request", "rotate_secret"),
+    ("::Response", "rotated"),
+    ("PeerRequest", "Rotate"),
 ];
 
 /// The lines of one file: a name, a space, and the bytes in hex or the text.

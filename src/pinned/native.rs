@@ -74,11 +74,7 @@ fn settings() -> NamespaceSettings {
 }
 
 fn token() -> Token {
-    Token {
-        name: "shop".into(),
-        access: Permission::Write,
-        namespaces: vec!["carts".into()],
-    }
+    Token::new("shop".into(), Permission::Write, vec!["carts".into()])
 }
 
 fn entry() -> Entry {

@@ -167,11 +167,7 @@ fn config() -> Arc<ClusterConfig> {
         ..NamespaceSettings::default()
     };
     config.put_namespace("cache", &cache).unwrap();
-    let token = Token {
-        name: "shop".into(),
-        access: Permission::Write,
-        namespaces: vec!["carts".into()],
-    };
+    let token = Token::new("shop".into(), Permission::Write, vec!["carts".into()]);
     config.add_token(TokenHash::of("rkv_0"), &token).unwrap();
     let library = Library {
         source: "#!lua name=tools".into(),

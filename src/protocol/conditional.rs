@@ -3,7 +3,9 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::{CasTicket, Context, Entry, ListOp, SortedOp, StreamOp, Ttl, Type, Value, WallTime};
+use super::{
+    CasTicket, Context, Entry, Limits, ListOp, SortedOp, StreamOp, Ttl, Type, Value, WallTime,
+};
 
 /// A compare-and-set: an operation that is applied only if its conditions hold.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -68,6 +70,8 @@ pub struct Block {
     pub program: Bytes,
     /// If not, each write among them is refused.
     pub may_write: bool,
+    /// Those of the client's token, for a block that may use any key.
+    pub limits: Option<Box<Limits>>,
 }
 
 /// What must be true of a value for a conditional write to go ahead. An expired one is absent.

@@ -116,6 +116,38 @@ pub enum KeyOp {
     /// Deletes a key of a transactional namespace if it has expired, and with `elements` some of those that
     /// have. The expiry sweep sends it. Answered by `Count`: 1 if the key had expired.
     DropExpired { elements: bool },
+    /// For a restore. Answered by `Written`.
+    PutDated(Box<DatedPut>),
+    /// Restores earlier versions, if a current one is dated `newest`. Answered by `Count`: how many it added.
+    AddHistory {
+        newest: SystemTime,
+        versions: Vec<PastVersion>,
+    },
+}
+
+/// A put of a version that was first written at `time`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct DatedPut {
+    pub value: Value,
+    pub context: Option<Context>,
+    pub time: SystemTime,
+    /// For a field, the expiry of its map.
+    #[serde(
+        default,
+        deserialize_with = "read_some",
+        skip_serializing_if = "Option::is_none"
+    )]
+    pub lifetime: Option<Ttl>,
+}
+
+/// A version in a history. Backup files store this type.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct PastVersion {
+    pub value: Value,
+    pub time: SystemTime,
+    pub expires: Option<SystemTime>,
 }
 
 /// A change to one field or member.
@@ -138,6 +170,10 @@ impl KeyOp {
                 .flat_map(|element| &element.value)
                 .map(|value| value.bytes.len())
                 .sum(),
+            Self::PutDated(put) => put.value.bytes.len(),
+            Self::AddHistory { versions, .. } => {
+                versions.iter().map(|it| it.value.bytes.len()).sum()
+            }
             _ => 0,
         }
     }
@@ -157,6 +193,8 @@ impl KeyOp {
             | Self::Replace { .. }
             | Self::Expire { .. }
             | Self::DropExpired { .. }
+            | Self::PutDated(_)
+            | Self::AddHistory { .. }
             | Self::Assign { .. } => true,
             Self::Get
             | Self::GetPart { .. }
@@ -177,5 +215,11 @@ impl KeyOp {
 impl From<CasRequest> for KeyOp {
     fn from(request: CasRequest) -> Self {
         Self::Conditional(Box::new(request))
+    }
+}
+
+impl From<DatedPut> for KeyOp {
+    fn from(put: DatedPut) -> Self {
+        Self::PutDated(Box::new(put))
     }
 }

@@ -24,7 +24,7 @@
 //! | `transaction` | Operations on several keys, all or nothing |
 //! | `settings`, `quorum`, `ttl`, `history` | The settings of a namespace |
 //! | `scalar`, `schema` | How a setting is read from text or a number, and described in OpenAPI |
-//! | `status`, `token`, `library` | Administration |
+//! | `status`, `token`, `library`, `rotation` | Administration |
 //! | `partition` | The hash from a key to its partition, which clients use for routing |
 //! | `limits`, `time`, `native` | Limits on size, wall-clock time, and the native API's login |
 
@@ -43,6 +43,7 @@ mod quorum;
 mod request;
 mod resend;
 mod response;
+mod rotation;
 mod scalar;
 #[cfg(feature = "server")]
 mod schema;
@@ -60,7 +61,7 @@ mod wait;
 pub use conditional::{Block, CasOp, CasRequest, Condition, Decision, Piece};
 pub use feed::{Changes, FeedItem, FeedPage, FeedRequest};
 pub use history::History;
-pub use key_op::{BatchOp, Element, KeyOp, KeyRequest};
+pub use key_op::{BatchOp, DatedPut, Element, KeyOp, KeyRequest, PastVersion};
 pub use library::Library;
 pub use limits::{DEFAULT_TIMEOUT, MAX_ITEMS, MAX_KEY, MAX_TIMEOUT, MAX_VALUE, portions};
 pub use list_op::ListOp;
@@ -71,6 +72,7 @@ pub use quorum::Quorum;
 pub use request::{Change, Request};
 pub use resend::{CasTicket, Pace, Resender, TimeReading};
 pub use response::{Failure, Outcome, Response, Transacted};
+pub use rotation::{Rotated, Rotation};
 pub use scalar::read_some;
 #[cfg(feature = "server")]
 pub use settings::database_number;
@@ -82,7 +84,7 @@ pub use status::{
 };
 pub use stream_op::{STREAM_ENTRY, STREAM_SUMMARY, StreamOp};
 pub use time::WallTime;
-pub use token::{NewToken, Permission, Token};
+pub use token::{Limits, NewToken, Permission, StoredToken, Token};
 pub use transaction::{Guard, KeyState, Operation, Transaction};
 pub use ttl::Ttl;
 pub use value::{Context, Entry, Read, Summary, Type, Value, Written};

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     BatchOp, CasRequest, FeedRequest, KeyOp, KeyRequest, Library, NamespaceSettings, Options,
-    Selection, Token, Transaction, Wait,
+    Rotation, Selection, StoredToken, Token, Transaction, Wait,
 };
 
 /// One request. Each variant names the [`Response`](super::Response) variant that answers it.
@@ -78,6 +78,14 @@ pub enum Request {
     Feed(Box<FeedRequest>),
     /// Answered by `Transacted`. It needs a transactional namespace.
     Transaction(Box<Transaction>),
+    /// Answered by `Libraries`.
+    Libraries,
+    /// Answered by `StoredTokens`.
+    StoredTokens,
+    /// Adds all of these or none. Answered by `Tokens`.
+    RestoreTokens(Vec<StoredToken>),
+    /// Answered by `Rotated`. It needs level 2.
+    RotateSecret(Box<Rotation>),
     /// Deletes all keys of a namespace at once. Answered by a `Count` of zero. It needs level 2, and is
     /// never sent.
     #[serde(skip)]
@@ -113,11 +121,15 @@ impl Request {
             | Self::DropNamespace { .. }
             | Self::Flush { .. }
             | Self::CreateToken(_)
+            | Self::RestoreTokens(_)
+            | Self::RotateSecret(_)
             | Self::PutLibrary { .. }
             | Self::RevokeToken { .. } => true,
             Self::Wait(_)
             | Self::Feed(_)
             | Self::Tokens
+            | Self::StoredTokens
+            | Self::Libraries
             | Self::Metrics
             | Self::Insight
             | Self::Scan { .. }

@@ -6,8 +6,9 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Check, ClusterStatus, Decision, Entry, FeedPage, Insight, KeyState, Location,
-    NamespaceSettings, NewToken, Page, Plan, Read, Summary, Token, Topology, Written,
+    Check, ClusterStatus, Decision, Entry, FeedPage, Insight, KeyState, Library, Location,
+    NamespaceSettings, NewToken, Page, Plan, Read, Rotated, StoredToken, Summary, Token, Topology,
+    Written,
 };
 use crate::{Code, Error};
 
@@ -57,6 +58,9 @@ responses! {
     KeyState(KeyState),
     Transacted(Transacted),
     Feed(FeedPage),
+    Libraries(BTreeMap<String, Library>),
+    StoredTokens(Vec<StoredToken>),
+    Rotated(Rotated),
 }
 
 impl Response {

@@ -50,6 +50,6 @@ pub use meter::{Meter, PIECE, WhenFull};
 #[cfg(feature = "server")]
 pub use responder::{Fault, Handler, respond};
 #[cfg(feature = "server")]
-pub use secret::Secret;
+pub use secret::{Secret, Secrets};
 pub use session::{Session, close};
 pub use tls::SERVER_NAME;

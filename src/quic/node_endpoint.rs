@@ -11,17 +11,27 @@ use quinn::{AsyncUdpSocket, ClientConfig, Endpoint, EndpointConfig, ServerConfig
 use quinn_proto::HashedConnectionIdGenerator;
 use ring::hmac;
 use rustls::RootCertStore;
+use rustls::server::danger::ClientCertVerifier;
 use rustls::server::{ClientHello, ResolvesServerCert, WebPkiClientVerifier};
 use rustls::sign::CertifiedKey;
 
 use super::endpoint::{self, HTTP3_ALPN, NATIVE_ALPN, PEER_ALPN};
-use super::secret::{Credentials, Secret};
+use super::secret::{Secret, Secrets};
 use super::tls::{self, SERVER_NAME, SetupError, provider};
 
 pub struct NodeEndpoint {
     pub endpoint: Endpoint,
     /// Has no strong references once the port is free again.
     pub socket: Weak<dyn AsyncUdpSocket>,
+}
+
+/// What follows from a node's secrets.
+pub struct NodeTls {
+    /// For those who dial this node.
+    pub server: ServerConfig,
+    /// For dialing its peers.
+    pub client: ClientConfig,
+    pub peer_verifier: Arc<dyn ClientCertVerifier>,
 }
 
 /// The operator's certificate, which can be replaced while the node serves.
@@ -50,14 +60,13 @@ impl NodeEndpoint {
     /// name.
     pub fn bind(
         address: SocketAddr,
-        secret: &Secret,
+        secrets: &Secrets,
         public: Option<Arc<PublicCertificate>>,
     ) -> io::Result<Self> {
         let socket = endpoint::bind_socket(address)?;
-        let credentials = secret.credentials().map_err(io::Error::other)?;
-        let server = server_config(&credentials, public).map_err(io::Error::other)?;
-        let client = peer_config(credentials).map_err(io::Error::other)?;
-        let config = endpoint_config(secret, socket.local_addr()?);
+        let NodeTls { server, client, .. } =
+            NodeTls::new(secrets, public).map_err(io::Error::other)?;
+        let config = endpoint_config(&secrets.own, socket.local_addr()?);
 
         let weak_socket = Arc::downgrade(&socket);
         let mut endpoint = Endpoint::new_with_abstract_socket(
@@ -91,21 +100,51 @@ fn endpoint_config(secret: &Secret, address: SocketAddr) -> EndpointConfig {
     config
 }
 
-/// The settings for those who dial this node.
-fn server_config(
-    own: &Credentials,
-    public: Option<Arc<PublicCertificate>>,
-) -> Result<ServerConfig, SetupError> {
-    let chain = vec![own.certificate.clone()];
-    let cluster = CertifiedKey::from_der(chain, own.key.clone_key(), &provider())?.into();
+impl NodeTls {
+    pub fn new(
+        secrets: &Secrets,
+        public: Option<Arc<PublicCertificate>>,
+    ) -> Result<Self, SetupError> {
+        // Between nodes, only the cluster's own authorities are trusted.
+        let mut roots = RootCertStore::empty();
+        for secret in &secrets.trusted {
+            roots.add(secret.ca())?;
+        }
+        // Clients have no certificate, so the handshake allows that. Whoever claims to be a peer is
+        // checked for one afterwards.
+        let verifier =
+            WebPkiClientVerifier::builder_with_provider(roots.clone().into(), provider());
+        let peer_verifier = verifier.allow_unauthenticated().build()?;
 
-    // Clients have no certificate, so the handshake allows that. Whoever claims to be a peer is
-    // checked for one afterwards.
-    let verifier = WebPkiClientVerifier::builder_with_provider(roots(own)?.into(), provider());
+        let certificates = Certificates {
+            for_peers: certified_key(&secrets.own)?,
+            for_clients: certified_key(&secrets.for_clients)?,
+            public,
+        };
+        let own = secrets.own.credentials()?;
+        let client =
+            tls::client_builder(roots)?.with_client_auth_cert(vec![own.certificate], own.key)?;
+        Ok(Self {
+            server: server_config(certificates, peer_verifier.clone())?,
+            client: endpoint::dial_config(client, PEER_ALPN)?,
+            peer_verifier,
+        })
+    }
+}
+
+fn certified_key(secret: &Secret) -> Result<Arc<CertifiedKey>, SetupError> {
+    let own = secret.credentials()?;
+    Ok(CertifiedKey::from_der(vec![own.certificate], own.key, &provider())?.into())
+}
+
+fn server_config(
+    certificates: Certificates,
+    peer_verifier: Arc<dyn ClientCertVerifier>,
+) -> Result<ServerConfig, SetupError> {
     let mut tls = rustls::ServerConfig::builder_with_provider(provider())
         .with_protocol_versions(&[&rustls::version::TLS13])?
-        .with_client_cert_verifier(verifier.allow_unauthenticated().build()?)
-        .with_cert_resolver(Arc::new(Certificates { cluster, public }));
+        .with_client_cert_verifier(peer_verifier)
+        .with_cert_resolver(Arc::new(certificates));
     tls.alpn_protocols = vec![PEER_ALPN.into(), NATIVE_ALPN.into(), HTTP3_ALPN.into()];
     tls.send_tls13_tickets = 0;
 
@@ -114,33 +153,24 @@ fn server_config(
     Ok(config)
 }
 
-/// The settings with which this node dials its peers.
-fn peer_config(own: Credentials) -> Result<ClientConfig, SetupError> {
-    let tls =
-        tls::client_builder(roots(&own)?)?.with_client_auth_cert(vec![own.certificate], own.key)?;
-    endpoint::dial_config(tls, PEER_ALPN)
-}
-
-/// Between nodes, only the cluster's own authority is trusted.
-fn roots(own: &Credentials) -> Result<RootCertStore, rustls::Error> {
-    let mut roots = RootCertStore::empty();
-    roots.add(own.authority.clone())?;
-    Ok(roots)
-}
-
 /// Peers and native clients ask for the cluster's name. Anyone else is shown the operator's
 /// certificate.
 #[derive(Debug)]
 struct Certificates {
-    cluster: Arc<CertifiedKey>,
+    for_peers: Arc<CertifiedKey>,
+    for_clients: Arc<CertifiedKey>,
     public: Option<Arc<PublicCertificate>>,
 }
 
 impl ResolvesServerCert for Certificates {
     fn resolve(&self, hello: ClientHello) -> Option<Arc<CertifiedKey>> {
+        let is_peer = hello
+            .alpn()
+            .is_some_and(|mut offered| offered.any(|it| it == PEER_ALPN));
         match &self.public {
             Some(public) if hello.server_name() != Some(SERVER_NAME) => public.resolve(hello),
-            _ => Some(self.cluster.clone()),
+            _ if is_peer => Some(self.for_peers.clone()),
+            _ => Some(self.for_clients.clone()),
         }
     }
 }

@@ -15,6 +15,8 @@ use rcgen::{
 };
 use ring::hmac;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::tls::SERVER_NAME;
 
@@ -31,6 +33,27 @@ pub struct Secret {
     key: hmac::Key,
     /// The HMAC of the text, with which a token is compared in constant time.
     tag: hmac::Tag,
+    id: u64,
+}
+
+/// The secrets of one node. They differ only during a rotation, and for a while after it.
+pub struct Secrets {
+    /// By which it proves itself to its peers.
+    pub own: Secret,
+    /// By which peers and administrators may prove themselves.
+    pub trusted: Vec<Secret>,
+    /// By which it proves itself to QUIC clients.
+    pub for_clients: Secret,
+}
+
+impl From<&Secret> for Secrets {
+    fn from(only: &Secret) -> Self {
+        Self {
+            own: only.clone(),
+            trusted: vec![only.clone()],
+            for_clients: only.clone(),
+        }
+    }
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -75,9 +98,18 @@ impl Secret {
         hmac::verify(&self.key, &token_message(text), self.tag.as_ref()).is_ok()
     }
 
+    /// Tells it from other secrets, and reveals nothing of it.
+    pub fn id(&self) -> u64 {
+        self.id
+    }
+
     /// The public certificate by which clients know the cluster. It is the same on every node.
     pub fn ca_pem(&self) -> String {
         self.authority().pem()
+    }
+
+    pub(super) fn ca(&self) -> CertificateDer<'static> {
+        self.authority().der().clone()
     }
 
     /// 32 bytes that reveal neither the secret nor the bytes for another purpose.
@@ -100,7 +132,6 @@ impl Secret {
         ];
         let certificate = params.signed_by(&key, &authority)?.into();
         Ok(Credentials {
-            authority: authority.der().clone(),
             certificate,
             key: key.into(),
         })
@@ -113,6 +144,7 @@ impl Secret {
         let tag = hmac::sign(&key, &token_message(text));
         Self {
             text: text.into(),
+            id: xxh3_64(hmac::sign(&key, b"id").as_ref()),
             key,
             tag,
         }
@@ -139,15 +171,32 @@ fn token_message(text: &str) -> Vec<u8> {
     [b"token:", text.as_bytes()].concat()
 }
 
+impl PartialEq for Secret {
+    fn eq(&self, other: &Self) -> bool {
+        self.matches(other.expose())
+    }
+}
+
+impl Serialize for Secret {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.expose())
+    }
+}
+
+impl<'de> Deserialize<'de> for Secret {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Self::new(&String::deserialize(deserializer)?).map_err(de::Error::custom)
+    }
+}
+
 impl fmt::Debug for Secret {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str("Secret(..)")
     }
 }
 
-/// What one process shows in its TLS handshakes, and whom it trusts.
+/// What one process shows in its TLS handshakes.
 pub struct Credentials {
-    pub authority: CertificateDer<'static>,
     pub certificate: CertificateDer<'static>,
     pub key: PrivateKeyDer<'static>,
 }

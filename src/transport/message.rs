@@ -17,7 +17,7 @@ use super::versions::{BootId, ConfigVersion, Fence};
 use super::waiting::{WaitRequest, WaitResponse};
 use crate::Error;
 use crate::config::{ClusterConfig, Shard};
-use crate::protocol::WallTime;
+use crate::protocol::{Rotation, WallTime};
 use crate::storage::{DiskError, Misses, ReadError};
 use crate::version::{Address, GcEpoch, Record, Records};
 
@@ -88,6 +88,19 @@ pub enum PeerRequest {
     Wait(WaitRequest),
     Channels(ChannelRequest),
     ReadLog(Box<LogRequest>),
+    /// Answered by `Done`.
+    Rotate(RotationStep, Box<Rotation>),
+}
+
+/// What a member does for a new cluster secret, in this order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum RotationStep {
+    /// Accepts it beside the old one.
+    Trust,
+    /// Proves itself by it.
+    Switch,
+    /// Refuses the old one.
+    Finish,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -230,6 +243,7 @@ impl Call {
             PeerRequest::Report | PeerRequest::Activity => "report",
             PeerRequest::TakeBack(_) => "reclaim",
             PeerRequest::Farewell => "farewell",
+            PeerRequest::Rotate(..) => "rotate",
             PeerRequest::Wait(WaitRequest::Wake(_)) => "wake",
             PeerRequest::Wait(_) => "alarm",
             PeerRequest::Channels(_) => "publish",

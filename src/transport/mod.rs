@@ -27,7 +27,7 @@ pub use change_log::{LogPage, LogPlace, LogPosition, LogRequest};
 pub use channels::{ChannelRequest, ChannelResponse, Message, Reach, SubscriptionKind};
 pub use join::{JoinRequest, JoinResponse, SeedStatus};
 pub use memory::{CachedWrite, MemoryRequest, Peek, Ticket};
-pub use message::{Ballot, Call, PeerError, PeerRequest, PeerResponse, Reply};
+pub use message::{Ballot, Call, PeerError, PeerRequest, PeerResponse, Reply, RotationStep};
 pub use network::{Hello, Inbox, MAX_DATAGRAM, Network, Target, dialable};
 pub use read_mode::ReadMode;
 pub use replica::{

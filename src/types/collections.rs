@@ -10,10 +10,9 @@ use futures_util::future::try_join_all;
 use super::clear::Clear;
 use super::conflicts::{action_of_write, context_of_write};
 use super::default_expiry::drop_default_expiries;
-use super::entry::entry_of_version;
 use super::existence::is_over;
 use super::head::Head;
-use super::history::ValueHistory;
+use super::history::{ValueHistory, listed_entry};
 use super::key::{Key, Offered};
 use super::limits::{check_size, checked_payload};
 use super::pager::Pager;
@@ -328,7 +327,7 @@ impl<'a> Collection<'a> {
         let scope = self.key.scope();
         let entries: Vec<_> = scope
             .visible_values(record, header.oldest_generation)
-            .map(|version| entry_of_version(version, header.until))
+            .map(|version| listed_entry(scope, version, header.until))
             .collect::<Result<_, _>>()?;
         if entries.is_empty() {
             return Ok(None);

@@ -13,6 +13,7 @@ use super::entry::entry_of_version;
 use super::fetched::Fetched;
 use super::key::Key;
 use super::pager::Pager;
+use super::scope::Scope;
 use crate::protocol::{Entry, History, Item, Page, Read, Selection, Type, WallTime};
 use crate::transport::ReadMode;
 use crate::version::{
@@ -93,10 +94,14 @@ impl<'a> ValueHistory<'a> {
         let newest = earlier.keys().next_back();
         let newest_time = newest.and_then(|address| time_in_address(address, &prefix));
         let min_time = WallTime(newest_time.map_or(0, |time| time.0 + 1));
-        let time = *payload
-            .attributes
-            .time
-            .get_or_insert(scope.now().max(min_time));
+        let generation = payload.attributes.generation;
+        let is_newest = |&time: &WallTime| {
+            let mut later = earlier.range(prefix.join(&time.0.to_be_bytes())..);
+            !later.any(|(_, record)| scope.has_visible_value(record, generation))
+        };
+        let own_time = self.key.backdated_to().filter(is_newest);
+        let time = own_time.unwrap_or(scope.now().max(min_time));
+        let time = *payload.attributes.time.get_or_insert(time);
 
         let mut edits = Vec::new();
         if let Some(count) = max_count {
@@ -110,17 +115,45 @@ impl<'a> ValueHistory<'a> {
             }
         }
 
-        let ages_out = match scope.namespace().history {
+        let expiry = self.expiry_of_record(time, expiry);
+        edits.push(self.put_record(&prefix, time, payload.clone(), expiry));
+        Ok(edits)
+    }
+
+    /// A record ends with its version, or when it has aged out.
+    pub(super) fn expiry_of_record(&self, time: WallTime, of_version: Expiry) -> Expiry {
+        let ages_out = match self.key.scope().namespace().history {
             History::Within(age) => Some(time.plus(age)),
             _ => None,
         };
-        let until = expiry.until.into_iter().chain(ages_out).min();
-        let action = Action::Put(payload.clone(), Expiry::until(until));
+        Expiry::until(of_version.until.into_iter().chain(ages_out).min())
+    }
+
+    pub(super) fn put_record(
+        &self,
+        prefix: &Address,
+        time: WallTime,
+        payload: Payload,
+        expiry: Expiry,
+    ) -> Edit {
         let address = prefix
             .join(&time.0.to_be_bytes())
-            .join(&scope.env().random().to_be_bytes());
-        edits.push(Edit::new(address, CausalContext::default(), action));
-        Ok(edits)
+            .join(&self.key.scope().env().random().to_be_bytes());
+        Edit::new(
+            address,
+            CausalContext::default(),
+            Action::Put(payload, expiry),
+        )
+    }
+
+    pub(super) fn require_kept(&self) -> Result<(), Error> {
+        if self.key.scope().keeps_history() {
+            return Ok(());
+        }
+        Err(Error::new(
+            Code::Unsupported,
+            "the namespace keeps no history",
+        ))
     }
 
     /// What the addresses of one value's or field's history begin with.
@@ -149,12 +182,7 @@ impl<'a> ValueHistory<'a> {
     ) -> Result<Page, Error> {
         let key = self.key;
         let scope = key.scope();
-        if !scope.keeps_history() {
-            return Err(Error::new(
-                Code::Unsupported,
-                "the namespace keeps no history",
-            ));
-        }
+        self.require_kept()?;
 
         let end = match until.0.checked_add(1) {
             Some(end) => Bytes::copy_from_slice(&end.to_be_bytes()),
@@ -249,7 +277,7 @@ impl<'a> ValueHistory<'a> {
     }
 
     /// How many versions the namespace keeps, if it goes by count.
-    fn max_count(&self) -> Option<usize> {
+    pub(super) fn max_count(&self) -> Option<usize> {
         match self.key.scope().namespace().history {
             History::Last(count) => Some(count as usize),
             _ => None,
@@ -280,6 +308,19 @@ fn insert_if_missing(
     Ok(())
 }
 
+/// In a namespace that keeps history it has its time, by which a backup ties the history to it.
+pub(super) fn listed_entry(
+    scope: &Scope,
+    version: &Version,
+    collection_expires: Option<WallTime>,
+) -> Result<Entry, Error> {
+    let mut entry = entry_of_version(version, collection_expires)?;
+    if scope.keeps_history() {
+        entry.time = Some(time_of(version).into());
+    }
+    Ok(entry)
+}
+
 fn item_of(version: &Version) -> Result<Item, Error> {
     let entry = Entry {
         time: Some(time_of(version).into()),
@@ -291,14 +332,14 @@ fn item_of(version: &Version) -> Result<Item, Error> {
     })
 }
 
-/// A version from before the namespace kept history has no time. Its dot's counter follows the
-/// wall clock, and so serves instead.
+/// A conditional write's version has no time, nor has one from before the namespace kept history. Its dot's counter
+/// follows the wall clock, and so serves instead.
 fn time_of(version: &Version) -> WallTime {
     let time = version.payload.attributes.time;
     time.unwrap_or(WallTime(version.dot.counter))
 }
 
-fn time_in_address(address: &Address, prefix: &Address) -> Option<WallTime> {
+pub(super) fn time_in_address(address: &Address, prefix: &Address) -> Option<WallTime> {
     let suffix = &address.as_bytes()[prefix.as_bytes().len()..];
     Some(WallTime(u64::from_be_bytes(*suffix.first_chunk()?)))
 }

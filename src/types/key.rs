@@ -1,6 +1,6 @@
 //! The addresses of one key's records, and quorum reads and writes of them.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use tokio::time::Instant;
 
@@ -29,6 +29,8 @@ pub struct Key<'a> {
     head: Address,
     /// Whether a write of this request has succeeded.
     has_written: AtomicBool,
+    /// For a restore: when the version that this request puts was first written. Zero otherwise.
+    backdated_to: AtomicU64,
 }
 
 /// What came of an offer that was taken.
@@ -74,11 +76,20 @@ impl<'a> Key<'a> {
             shard: scope.view().shard_of(scope.namespace().id, key),
             head: Address::head(key),
             has_written: false.into(),
+            backdated_to: 0.into(),
         })
     }
 
     pub fn scope(&self) -> &'a Scope<'a> {
         self.scope
+    }
+
+    pub(super) fn backdate(&self, time: WallTime) {
+        self.backdated_to.store(time.0, Relaxed);
+    }
+
+    pub(super) fn backdated_to(&self) -> Option<WallTime> {
+        Some(WallTime(self.backdated_to.load(Relaxed))).filter(|it| it.0 > 0)
     }
 
     pub fn shard(&self) -> Shard {
@@ -167,6 +178,14 @@ impl<'a> Key<'a> {
     /// The live records that begin with `prefix`, and perhaps dead ones.
     pub(super) fn pages(&'a self, prefix: &Address) -> Pages<'a> {
         self.pages_of(prefix, self.scope.live_only())
+    }
+
+    pub(super) fn pages_in(&'a self, range: AddressRange) -> Pages<'a> {
+        Pages {
+            key: self,
+            rest: Some(range),
+            live_only: self.scope.live_only(),
+        }
     }
 
     /// With `None`, the dead records too.

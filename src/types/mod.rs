@@ -80,7 +80,8 @@
 //! | `collections`, `counters`, `head` | Maps, sets and counters, and the edits of their heads |
 //! | `clear`, `count` | Deleting a whole collection, and counting elements or keys |
 //! | `default_expiry` | A namespace's `ttl` in a collection that has its own |
-//! | `history` | Earlier versions of a value or field |
+//! | `token_limits` | Keeping a request within a token's prefix and families |
+//! | `history`, `history_restore` | Earlier versions of a value or field, and bringing them back from a backup |
 //! | `conditional` | Conditional writes, lists and sorted sets |
 //! | `transactions` | Transactional namespaces, which store every type in a way of their own |
 //! | `idempotency`, `idempotent_write` | The answers to idempotency keys, and a write that has one in an ordinary namespace |
@@ -114,6 +115,7 @@ pub mod glob;
 mod hash_scan;
 mod head;
 mod history;
+mod history_restore;
 mod idempotency;
 mod idempotent_write;
 mod key;
@@ -126,6 +128,7 @@ mod pager;
 mod role;
 mod scan;
 mod scope;
+mod token_limits;
 mod transactions;
 mod values;
 mod view;
@@ -141,6 +144,7 @@ pub use expiry_sweep::expire_forever;
 pub use feed::{Look, read_feed};
 pub use hash_scan::scan_by_hash;
 pub use history::ValueHistory;
+pub use history_restore::{add_history, put_dated};
 pub use idempotent_write::{check_can_repeat, write_once};
 pub use key::Key;
 pub use keyspace::Keyspace;
@@ -148,6 +152,7 @@ pub use marker_audit::audit_markers_forever;
 pub use memory::MemoryValue;
 pub use scan::scan;
 pub use scope::Scope;
+pub use token_limits::{check_channel, check_key, within_limits};
 pub use transactions::{serve_forwarded_transaction, submit};
 pub use values::Values;
 pub use view::{Draft, Interpreter, KeyView, NamespaceView};

@@ -14,7 +14,7 @@ use crate::protocol::{Item, MAX_ITEMS, MAX_KEY, Page, Selection};
 use crate::version::{Address, AddressRange, Record};
 use crate::{Code, Error};
 
-const DEFAULT_LIMIT: usize = 1000;
+pub(super) const DEFAULT_LIMIT: usize = 1000;
 /// A page ends with the item that takes it to this size.
 pub(super) const MAX_PAGE_BYTES: usize = 4 << 20;
 /// Where tombstones are dense, a page is sent short after this many reads.

@@ -1,7 +1,7 @@
 //! Lists a namespace's keys in byte order.
 
 use super::conflicts::context_of_value;
-use super::entry::entry_of_version;
+use super::history::listed_entry;
 use super::listed::ListedHeaders;
 use super::pager::Pager;
 use super::scope::Scope;
@@ -59,7 +59,7 @@ pub(super) fn items_of(
         if mode == ReadMode::Values && role == Role::Value {
             item.entries = scope
                 .visible_values(head, 0)
-                .map(|version| entry_of_version(version, None))
+                .map(|version| listed_entry(scope, version, None))
                 .collect::<Result<_, _>>()?;
             item.context = Some(scope.encode_context(address, &context_of_value(head, header)));
         }

@@ -16,7 +16,7 @@ enum Verdict {
 
 /// What a request needs.
 #[derive(Clone, Copy, Debug)]
-enum Need {
+pub enum Need {
     Nothing,
     AnyToken,
     Read,
@@ -73,7 +73,7 @@ fn holders(node: &Node) -> Vec<Holder> {
 }
 
 /// A request for a route that passes every check but that of its token, and harms nothing.
-fn sample(path: &str, method: &str) -> (Need, String, Vec<u8>) {
+pub fn sample(path: &str, method: &str) -> (Need, String, Vec<u8>) {
     let part = path.split('/').nth(2).unwrap_or_default();
     let (need, body) = match (part, method) {
         ("", _) if path == "/metrics" => (Need::AnyToken, Value::Null),

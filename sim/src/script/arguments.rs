@@ -172,11 +172,11 @@ pub fn token(name: &str, words: &mut Words) -> Parsed<Token> {
         "admin" => Permission::Admin,
         other => return Err(format!("a token can read, write or admin, not `{other}`")),
     };
-    Ok(Token {
-        name: name.to_owned(),
+    Ok(Token::new(
+        name.to_owned(),
         access,
-        namespaces: Vec::from_iter(words.optional().map(String::from)),
-    })
+        Vec::from_iter(words.optional().map(String::from)),
+    ))
 }
 
 /// Reads a namespace's settings, by their names in the HTTP API. A bare name means `name=true`.

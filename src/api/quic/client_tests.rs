@@ -131,7 +131,8 @@ fn nodes(reactions: impl IntoIterator<Item = Reaction>) -> (Arc<Script>, Vec<Arc
     });
     let secret = Secret::new(SECRET).unwrap();
     let start = |index| {
-        let network = QuicNetwork::bind(([127, 0, 0, 1], 0).into(), &secret, None).unwrap();
+        let network =
+            QuicNetwork::bind(([127, 0, 0, 1], 0).into(), &(&secret).into(), None).unwrap();
         script
             .addresses
             .lock()

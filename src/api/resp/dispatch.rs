@@ -7,15 +7,20 @@ use super::commands::{Invocation, ScriptServer, Writes, slot_requests};
 use super::effects;
 use super::introspection;
 use super::key_spec::Keys;
+use super::key_spec::named_keys;
 use super::program::{self, Step};
 use super::session::Session;
 use super::stream_blocks;
 use super::table::{self, Call, Family, Handler};
 use super::wire::{Fault, Outcome, Reply};
 use crate::Error;
+use crate::types::check_key;
 
 /// Runs a command that does not change the session, so that others can run beside it.
 pub async fn run_shared(session: &Session, call: Call) -> Outcome {
+    if !call.command.has_one_key() {
+        check_named_keys(session, &call)?;
+    }
     session.try_to_learn_time().await;
     let outcome = if session.is_transactional() && program::is_for_sequencer(&call) {
         Box::pin(run_as_transaction(session, call)).await
@@ -26,6 +31,15 @@ pub async fn run_shared(session: &Session, call: Call) -> Outcome {
     };
     // A client that is not logged in is told that, and not of a mistake in its arguments.
     outcome.map_err(|fault| session.check_login().err().unwrap_or(fault))
+}
+
+/// A command on several keys may send a request for each, and must not be refused half way.
+fn check_named_keys(session: &Session, call: &Call) -> Result<(), Error> {
+    let Some(limits) = session.limits() else {
+        return Ok(());
+    };
+    let keys = named_keys(call).unwrap_or_default();
+    keys.iter().try_for_each(|key| check_key(&limits, key))
 }
 
 /// Runs any command but `EXEC`, while no other runs.

@@ -48,11 +48,6 @@ pub fn reported(command: impl Future<Output = Outcome>) -> impl Future<Output = 
     })
 }
 
-/// Runs requests that are no part of the command's effect, such as those for a lock.
-pub fn uncounted<T>(requests: impl Future<Output = T>) -> impl Future<Output = T> {
-    WRITES.scope(Cell::new(0), requests)
-}
-
 /// A write counts from its start, since one that is dropped half way may still be applied.
 pub fn begin_write() {
     let _ = WRITES.try_with(|writes| writes.update(|count| count + 1));

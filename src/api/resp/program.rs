@@ -140,6 +140,7 @@ fn block_of(session: &Session, steps: &[Step]) -> Result<Block, Error> {
         program: program.into(),
         // With a token that may only read, the reads are served and each write is refused.
         may_write: steps.iter().any(Step::writes) && session.may_write(),
+        limits: None,
     })
 }
 

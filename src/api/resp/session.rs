@@ -17,11 +17,11 @@ use crate::config::ClusterConfig;
 use crate::coordinator::Waiter;
 use crate::env::Bug;
 use crate::protocol::{
-    CasOp, CasRequest, DEFAULT_NAMESPACE, Decision, KeyOp, KeyRequest, KeyState, Options,
+    CasOp, CasRequest, DEFAULT_NAMESPACE, Decision, KeyOp, KeyRequest, KeyState, Limits, Options,
     Permission, Request, Response, Summary, Token, Ttl, Type, Value,
 };
 use crate::transport::Reach;
-use crate::types::{Channels, KeyView, NamespaceView, Subscriber};
+use crate::types::{Channels, KeyView, NamespaceView, Subscriber, check_channel};
 use crate::{Code, Error};
 
 pub struct Session {
@@ -240,6 +240,14 @@ impl Session {
         self.is_allowed(Permission::Write, Some(&self.namespace))
     }
 
+    /// Those of the client's token.
+    pub fn limits(&self) -> Option<Limits> {
+        let Caller::Bearer(_) = self.caller else {
+            return None;
+        };
+        self.shared.access.admit(self.caller).ok()??.limits()
+    }
+
     /// Whether the client has a permission in a namespace, or with `None` in all.
     pub fn is_allowed(&self, permission: Permission, namespace: Option<&str>) -> bool {
         let allows = |token: Arc<Token>| token.allows(permission, namespace);
@@ -351,6 +359,11 @@ impl Session {
 
     pub fn channels(&self) -> Result<Arc<Channels>, Error> {
         self.shared.access.service().channels()
+    }
+
+    /// Fails unless the client's token may use a channel or pattern of this name.
+    pub fn check_channel(&self, name: &[u8]) -> Result<(), Error> {
+        self.limits().map_or(Ok(()), |it| check_channel(&it, name))
     }
 
     /// Fails unless the client has the permission in its namespace.

@@ -101,9 +101,11 @@ fn size_of(call: &Call) -> usize {
     call.args.iter().map(Bytes::len).sum()
 }
 
-/// A block leaves only its last value in a history, and release 1 can propose none.
+/// A block leaves only its last value in a history, and release 1 can propose none. A limited token's block is
+/// refused whole.
 fn takes_runs(session: &Session) -> bool {
     session.may_write()
+        && session.limits().is_none()
         && session.cluster_config().is_ok_and(|config| {
             let namespace = config.find_namespace(&session.namespace);
             !config.level.is_first()

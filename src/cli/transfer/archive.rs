@@ -13,12 +13,15 @@ use std::io::{self, ErrorKind, Read, Write};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use super::history::HistoryPart;
 use super::part::Part;
 use crate::NamespaceSettings;
+use crate::protocol::{Library, StoredToken};
 use crate::quic::frame::decode;
 
 const MAGIC: &[u8; 14] = b"ringkv backup\n";
-const VERSION: u32 = 1;
+/// Format 1 lacks histories, libraries and tokens, and is otherwise the same.
+const VERSION: u32 = 2;
 /// A block is written once its entries weigh this much.
 const BLOCK_BYTES: usize = 1 << 20;
 /// Room for a value with the most siblings.
@@ -29,6 +32,10 @@ pub enum ArchiveEntry {
     /// Starts a namespace. The parts that follow belong to it.
     Namespace(String, NamespaceSettings),
     Part(Part),
+    History(HistoryPart),
+    /// These two come before the first namespace.
+    Library(String, Library),
+    Tokens(Vec<StoredToken>),
 }
 
 pub struct Writer<W> {
@@ -59,9 +66,11 @@ impl<W: Write> Writer<W> {
     }
 
     pub fn add(&mut self, entry: ArchiveEntry) -> io::Result<()> {
-        if let ArchiveEntry::Part(part) = &entry {
-            self.weight += part.weight();
-        }
+        self.weight += match &entry {
+            ArchiveEntry::Part(part) => part.weight(),
+            ArchiveEntry::History(part) => part.weight(),
+            _ => 0,
+        };
         self.entries.push(entry);
         if self.weight >= BLOCK_BYTES {
             self.write_block()?;
@@ -109,9 +118,9 @@ impl<R: Read> Reader<R> {
             return Err(invalid("it is not a ringkv backup".into()));
         }
         match u32::from_le_bytes(reader.read_array()?) {
-            VERSION => Ok(reader),
+            1..=VERSION => Ok(reader),
             other => Err(invalid(format!(
-                "it has format {other}, and this release reads format {VERSION}"
+                "it has format {other}, and this release reads up to format {VERSION}"
             ))),
         }
     }

@@ -1,31 +1,43 @@
 //! `ringkv backup`.
 
+use std::collections::BTreeMap;
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 
 use super::archive::{self, ArchiveEntry};
 use super::destination::Destination;
 use super::progress::Progress;
-use super::reader;
 use super::retry::majority_client;
-use crate::Storage;
+use super::{history, reader};
 use crate::cli::failure::Failure;
 use crate::cli::output::{emit_json, say};
 use crate::cli::remote::RemoteArgs;
+use crate::protocol::{Library, Request, Response, StoredToken};
+use crate::{Client, Code, Error, History, Storage};
+
+/// The histories of so many values and fields are read together.
+const SUBJECTS_AT_ONCE: usize = 256;
+
+type Archive = archive::Writer<Destination>;
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "It holds every namespace that the token may read, or only that of --namespace."
+    after_help = "It holds all that the token may read, or only the namespace of --namespace."
 )]
 pub struct Backup {
     /// Where to write, or - for the standard output
     file: PathBuf,
 
+    /// Fail if the tokens cannot be backed up, which takes an admin's rights
+    #[arg(long, conflicts_with = "namespace")]
+    with_tokens: bool,
+
     #[command(flatten)]
     remote: RemoteArgs,
 }
 
-pub async fn backup(Backup { file, remote }: Backup) -> Result<(), Failure> {
+pub async fn backup(args: Backup) -> Result<(), Failure> {
+    let Backup { file, remote, .. } = &args;
     if file.as_os_str() == "-" && (remote.json || io::stdout().is_terminal()) {
         let cause =
             "`backup -` needs the standard output to itself: redirect that, and leave out --json";
@@ -41,17 +53,20 @@ pub async fn backup(Backup { file, remote }: Backup) -> Result<(), Failure> {
     }
     let names = Vec::from_iter(namespaces.keys().cloned());
 
-    let mut archive = archive::Writer::new(Destination::open(&file)?)?;
+    let mut archive = Archive::new(Destination::open(file)?)?;
+    if remote.namespace.is_none() {
+        add_libraries_and_tokens(&mut archive, &client, args.with_tokens).await?;
+    }
     let mut progress = Progress::new("Keys read:", None);
     let mut keys = 0;
     for (name, settings) in namespaces {
         // Of a memory namespace, only the settings are kept.
         let is_on_disk = settings.storage == Some(Storage::Disk);
+        let keeps_history = settings.history != Some(History::Off);
         archive.add(ArchiveEntry::Namespace(name.clone(), settings))?;
         if is_on_disk {
             let client = majority_client(&client, &name);
-            let add = |part| Ok(archive.add(ArchiveEntry::Part(part))?);
-            keys += reader::read(&client, b"", &mut progress, add).await?;
+            keys += add_keys(&mut archive, &client, keeps_history, &mut progress).await?;
         }
     }
     archive.finish()?.commit()?;
@@ -66,4 +81,71 @@ pub async fn backup(Backup { file, remote }: Backup) -> Result<(), Failure> {
         emit_json(&serde_json::json!({ "keys": keys, "namespaces": names }))?;
     }
     Ok(())
+}
+
+async fn add_libraries_and_tokens(
+    archive: &mut Archive,
+    client: &Client,
+    needs_tokens: bool,
+) -> Result<(), Failure> {
+    let libraries: Option<BTreeMap<String, Library>> =
+        ask_if_allowed(client, Request::Libraries, "libraries of functions").await?;
+    for (name, library) in libraries.into_iter().flatten() {
+        archive.add(ArchiveEntry::Library(name, library))?;
+    }
+
+    let tokens: Option<Vec<StoredToken>> = if needs_tokens {
+        Some(client.ask(Request::StoredTokens).await?)
+    } else {
+        ask_if_allowed(client, Request::StoredTokens, "tokens").await?
+    };
+    if let Some(tokens) = tokens {
+        archive.add(ArchiveEntry::Tokens(tokens))?;
+    }
+    Ok(())
+}
+
+/// Says so if `what` is left out.
+async fn ask_if_allowed<T>(
+    client: &Client,
+    request: Request,
+    what: &str,
+) -> Result<Option<T>, Error>
+where
+    T: TryFrom<Response, Error = Error>,
+{
+    let cause = match client.ask(request).await {
+        Err(error) if error.code == Code::Forbidden => error.detail,
+        Err(error) if error.code == Code::BadRequest => "the node is of release 1".into(),
+        answer => return answer.map(Some),
+    };
+    say(format_args!("The backup leaves out the {what}: {cause}."));
+    Ok(None)
+}
+
+/// Returns how many keys there were.
+async fn add_keys(
+    archive: &mut Archive,
+    client: &Client,
+    keeps_history: bool,
+    progress: &mut Progress,
+) -> Result<u64, Failure> {
+    let add_history = async |archive: &mut Archive, subjects| {
+        let add = |part| Ok(archive.add(ArchiveEntry::History(part))?);
+        history::read(client, subjects, add).await
+    };
+    let mut subjects = Vec::new();
+    let add_part = async |part| {
+        if keeps_history {
+            subjects.extend(history::subjects_in(&part));
+        }
+        archive.add(ArchiveEntry::Part(part))?;
+        if subjects.len() >= SUBJECTS_AT_ONCE {
+            add_history(archive, std::mem::take(&mut subjects)).await?;
+        }
+        Ok(())
+    };
+    let keys = reader::read(client, b"", progress, add_part).await?;
+    add_history(archive, subjects).await?;
+    Ok(keys)
 }

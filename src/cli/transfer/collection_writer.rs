@@ -15,11 +15,12 @@ use super::part::Part;
 use super::target::{PROBE, Target, has_expired};
 use crate::api::content::{self, Content, Sibling};
 use crate::protocol::{
-    CasOp, CasRequest, Decision, Element, KeyOp, ListOp, Rule, STREAM_SUMMARY, StreamOp, Summary,
+    CasOp, CasRequest, DatedPut, Decision, Element, KeyOp, ListOp, Rule, STREAM_SUMMARY, StreamOp,
+    Summary,
 };
 use crate::{Code, Error, Read, Ttl, Type, Written};
 
-const CONCURRENT_PROBES: usize = 8;
+const FIELDS_AT_ONCE: usize = 8;
 
 /// A collection whose first part has been written.
 #[derive(Clone)]
@@ -189,17 +190,17 @@ impl OpenCollection {
     ) -> Result<bool, Error> {
         let present = self.find_present(target, &elements).await?;
         let mut plain = Vec::new();
-        let mut with_siblings = Vec::new();
+        let mut one_by_one = Vec::new();
         for (name, mut siblings) in elements {
             siblings.retain(|sibling| !has_expired(sibling.expires));
             match siblings.len() {
                 _ if present.contains(&name) => {}
                 0 => {}
-                1 => plain.push((name, siblings.remove(0))),
-                _ => with_siblings.push((name, siblings)),
+                1 if siblings[0].time.is_none() => plain.push((name, siblings.remove(0))),
+                _ => one_by_one.push((name, siblings)),
             }
         }
-        let has_any = !plain.is_empty() || !with_siblings.is_empty();
+        let has_any = !plain.is_empty() || !one_by_one.is_empty();
 
         // Elements with the same expiry can share a request.
         plain.sort_by_key(|(_, only)| only.expires);
@@ -214,10 +215,19 @@ impl OpenCollection {
             };
             target.on_key::<Written>(&self.key, change, ttl).await?;
         }
-        for (field, siblings) in with_siblings {
+        let write = async |(field, siblings)| {
             self.write_siblings(target, &field, siblings, lifetime)
-                .await?;
+                .await
+        };
+        let mut fields = one_by_one.into_iter();
+        // The first creates the map.
+        if let Some(first) = fields.next() {
+            write(first).await?;
         }
+        let rest = stream::iter(fields)
+            .map(write)
+            .buffer_unordered(FIELDS_AT_ONCE);
+        rest.try_collect::<()>().await?;
         Ok(has_any)
     }
 
@@ -232,10 +242,23 @@ impl OpenCollection {
         let Read { context, .. } = target.on_field(&self.key, Some(field), PROBE, None).await?;
         for sibling in siblings {
             let ttl = target.element_ttl(sibling.expires.or(self.elements_end));
+            let (value, context) = (sibling.value, Some(context.clone()));
+            if let Some(time) = sibling.time {
+                let put = DatedPut {
+                    value,
+                    context,
+                    time,
+                    lifetime,
+                };
+                target
+                    .on_field::<Written>(&self.key, Some(field), put.into(), ttl)
+                    .await?;
+                continue;
+            }
             let element = Element {
                 name: field.clone(),
-                value: Some(sibling.value),
-                context: Some(context.clone()),
+                value: Some(value),
+                context,
             };
             let put = KeyOp::Change {
                 of: self.holds,
@@ -260,7 +283,7 @@ impl OpenCollection {
 
         let mut probes = stream::iter(elements)
             .map(async |(name, _)| Ok::<_, Error>((name, self.contains(target, name).await?)))
-            .buffer_unordered(CONCURRENT_PROBES);
+            .buffer_unordered(FIELDS_AT_ONCE);
         while let Some((name, is_present)) = probes.try_next().await? {
             if is_present {
                 present.insert(name.clone());

@@ -69,11 +69,12 @@ async fn write(args: &Export, format: Format, output: &mut dyn Write) -> Result<
     let mut progress = Progress::new("Keys read:", None);
 
     let keys = if format == Format::Jsonl {
-        let write_line = |part| Ok(output.write_all(&wire::to_json(&Line::from(part)))?);
+        let write_line = async |part| Ok(output.write_all(&wire::to_json(&Line::from(part)))?);
         reader::read(&client, prefix, &mut progress, write_line).await?
     } else {
         let mut table = TableWriter::new()?;
-        let keys = reader::read(&client, prefix, &mut progress, |part| table.add(part)).await?;
+        let keys =
+            reader::read(&client, prefix, &mut progress, async |part| table.add(part)).await?;
         let delimiter = if format == Format::Tsv { b'\t' } else { b',' };
         if args.bom {
             output.write_all("\u{feff}".as_bytes())?;

@@ -165,7 +165,10 @@ impl Line {
             bytes: required("value", self.value, self.value_base64)?,
             content_type: self.content_type,
         };
-        Ok(Sibling { value, expires })
+        Ok(Sibling {
+            expires,
+            ..Sibling::new(value)
+        })
     }
 
     fn into_siblings(mut self) -> Result<Vec<Sibling>, Error> {

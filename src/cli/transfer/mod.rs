@@ -7,7 +7,7 @@
 //!
 //! # Invariants
 //!
-//! - The parts of one key follow each other.
+//! - The parts of one key follow each other. The history of a value or field comes after its part.
 //! - A file is checked to its end before anything from it is written to the cluster.
 //! - A plain output file appears only once it is complete.
 //!
@@ -16,7 +16,7 @@
 //! | Job | Files |
 //! |---|---|
 //! | The commands | [`mod@backup`], [`mod@restore`], [`mod@import`], [`mod@export`] |
-//! | The cluster's side | [`reader`], [`writer`], [`collection_writer`], [`target`], [`retry`] |
+//! | The cluster's side | [`reader`], [`writer`], [`collection_writer`], [`history`], [`target`], [`retry`] |
 //! | Parts in a file | [`archive`] for backups, [`json_line`] for JSON Lines |
 //! | CSV and TSV | [`table_reader`] with [`records`] and [`header`], [`table_writer`], [`formula`], [`template`] |
 //! | From Redis | [`redis`] |
@@ -31,6 +31,7 @@ mod export;
 mod format;
 mod formula;
 mod header;
+mod history;
 mod import;
 mod json_line;
 mod part;

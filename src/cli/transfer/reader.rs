@@ -46,7 +46,7 @@ pub async fn read(
     client: &Client,
     prefix: &[u8],
     progress: &mut Progress,
-    mut consume: impl FnMut(Part) -> Result<(), Failure>,
+    mut consume: impl AsyncFnMut(Part) -> Result<(), Failure>,
 ) -> Result<u64, Failure> {
     let mut selection = Selection {
         values: true,
@@ -66,7 +66,7 @@ pub async fn read(
             let mut fetched = first_part?;
             while let Some(Fetched { page, next }) = fetched {
                 for part in cut(page) {
-                    consume(part)?;
+                    consume(part).await?;
                 }
                 let Some(position) = next else { break };
                 fetched = read_part(client, &item, position).await?;

@@ -123,12 +123,16 @@ pub async fn check_takes_siblings(
     if settings.is_none_or(|it| it.transactions != Some(true)) {
         return Ok(());
     }
+    Err(siblings_error(namespace, key))
+}
+
+pub fn siblings_error(namespace: &str, key: &[u8]) -> Error {
     let detail = format!(
         "the key {:?} has siblings, which the transactional namespace {namespace:?} cannot hold, \
          so nothing was written; merge the siblings of every key at the source first",
         String::from_utf8_lossy(key)
     );
-    Err(Error::new(Code::Refused, detail))
+    Error::new(Code::Refused, detail)
 }
 
 #[expect(

@@ -9,8 +9,8 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use super::collection_writer::{OpenCollection, write_collection};
 use super::part::Part;
 use super::target::{IfPresent, PROBE, Target, has_expired};
-use crate::api::content::Content;
-use crate::protocol::{BatchOp, KeyOp, portions};
+use crate::api::content::{Content, Sibling};
+use crate::protocol::{BatchOp, DatedPut, KeyOp, portions};
 use crate::{Client, Code, Error, Read, Ttl, Type};
 
 const MAX_BUFFERED_PARTS: usize = 2000;
@@ -66,7 +66,7 @@ impl Writer {
         Ok(self.counts)
     }
 
-    async fn flush(&mut self) -> Result<(), Error> {
+    pub async fn flush(&mut self) -> Result<(), Error> {
         let parts = std::mem::take(&mut self.buffer);
         self.buffered_bytes = 0;
         let (values, collections): (Vec<_>, Vec<_>) = parts
@@ -138,13 +138,25 @@ impl Writer {
             };
             siblings.retain(|sibling| !has_expired(sibling.expires));
             written += u64::from(!siblings.is_empty());
-            for sibling in siblings {
+            for Sibling {
+                value,
+                expires,
+                time,
+            } in siblings
+            {
+                let context = Some(current.context.clone());
                 puts.push(BatchOp {
                     key: key.clone(),
-                    ttl: target.key_ttl(sibling.expires),
-                    op: KeyOp::Put {
-                        value: sibling.value,
-                        context: Some(current.context.clone()),
+                    ttl: target.key_ttl(expires),
+                    op: match time {
+                        Some(time) => DatedPut {
+                            value,
+                            context,
+                            time,
+                            lifetime: None,
+                        }
+                        .into(),
+                        None => KeyOp::Put { value, context },
                     },
                 });
             }

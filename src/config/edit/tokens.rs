@@ -3,11 +3,13 @@
 use std::sync::Arc;
 
 use crate::config::{ClusterConfig, TokenHash, check_label};
-use crate::protocol::Token;
+use crate::protocol::{Permission, Token};
 use crate::{Code, Error};
 
 const MAX_TOKENS: usize = 1024;
 const MAX_NAMESPACES_PER_TOKEN: usize = 128;
+const MAX_FAMILIES: usize = 16;
+const MAX_PREFIX: usize = 128;
 
 impl ClusterConfig {
     pub fn add_token(&mut self, hash: TokenHash, token: &Token) -> Result<(), Error> {
@@ -15,6 +17,7 @@ impl ClusterConfig {
         for namespace in &token.namespaces {
             check_label("the name of a namespace", namespace)?;
         }
+        self.check_limits(token)?;
 
         // An edit that is run again may find its own token, which must not count against it.
         if self.tokens.contains_key(&hash) {
@@ -34,13 +37,36 @@ impl ClusterConfig {
         self.tokens.insert(hash, Arc::new(token.clone()));
         Ok(())
     }
+
+    fn check_limits(&self, token: &Token) -> Result<(), Error> {
+        if !token.is_limited() {
+            return Ok(());
+        }
+        if self.level.is_first() {
+            let detail = "a token with a prefix or families needs level 2";
+            return Err(Error::new(Code::Refused, detail));
+        }
+        // An empty one is likelier an unset variable than a wish to allow everything.
+        let is_valid = |text: &String| {
+            (1..=MAX_PREFIX).contains(&text.len()) && !text.contains(char::is_control)
+        };
+        let detail = if token.access == Permission::Admin {
+            "an admin's token cannot have a prefix or families".into()
+        } else if token.families.len() > MAX_FAMILIES {
+            format!("a token has at most {MAX_FAMILIES} families")
+        } else if !token.prefix.iter().chain(&token.families).all(is_valid) {
+            format!("a prefix or family has 1 to {MAX_PREFIX} bytes, and no control characters")
+        } else {
+            return Ok(());
+        };
+        Err(Error::new(Code::BadRequest, detail))
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::config::{Member, MemberState};
-    use crate::protocol::Permission;
     use crate::ring::{ClusterId, NodeId};
 
     #[test]
@@ -54,11 +80,7 @@ mod tests {
         };
         let mut config = ClusterConfig::bootstrap(ClusterId(1), NodeId(1), founder, 8, 1);
         let mut add = |number: usize| {
-            let token = Token {
-                name: format!("t{number}"),
-                access: Permission::Read,
-                namespaces: Vec::new(),
-            };
+            let token = Token::new(format!("t{number}"), Permission::Read, Vec::new());
             config.add_token(TokenHash::of(&token.name), &token)
         };
         (1..=MAX_TOKENS).try_for_each(&mut add).unwrap();

@@ -169,7 +169,9 @@ impl Link {
     ) -> Result<(Session, Greeting), NetError> {
         let address = &address;
         let start = |to| endpoint.connect(to, SERVER_NAME);
-        let connection = dial::connect(address, "has another cluster secret", start).await?;
+        let untrusted = "has another cluster secret (a member that has missed a rotation must be started \
+             with the new one, without the file `secret` in its data directory)";
+        let connection = dial::connect(address, untrusted, start).await?;
         let opened = Session::open(connection).await;
         let mut session = opened
             .map_err(|why| NetError::NotSent(format!("cannot connect to {address}: {why}")))?;

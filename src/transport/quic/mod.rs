@@ -14,7 +14,9 @@
 //! | `network` | The port: finds the link for a call, and accepts peers and clients |
 //! | `link` | The connection that this node dials to one peer |
 //! | `peer` | The greeting, and answering a peer's calls |
+//! | `callers` | The connections that peers have dialed, for when the secret changes |
 
+mod callers;
 mod link;
 mod network;
 mod peer;

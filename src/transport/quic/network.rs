@@ -16,12 +16,14 @@ use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 
+use super::callers::Callers;
 use super::link::Link;
 use super::peer::{self, Greeting};
 use crate::quic::dial::{self, DIAL_TIMEOUT};
 use crate::quic::endpoint::PEER_ALPN;
-use crate::quic::node_endpoint::{NodeEndpoint, PublicCertificate};
-use crate::quic::{Frame, NetError, Secret, Style, session};
+use crate::quic::node_endpoint::{NodeEndpoint, NodeTls, PublicCertificate};
+use crate::quic::tls::SetupError;
+use crate::quic::{Frame, NetError, Secrets, Style, session};
 use crate::ring::NodeId;
 use crate::transport::{Call, Inbox, Network, Reply, Target};
 
@@ -44,6 +46,8 @@ pub struct QuicNetwork {
     /// `None` once closed.
     endpoint: Mutex<Option<Endpoint>>,
     client_slots: Arc<Semaphore>,
+    public: Option<Arc<PublicCertificate>>,
+    callers: Callers,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -79,7 +83,7 @@ impl QuicNetwork {
     #[expect(clippy::disallowed_methods, reason = "QUIC lies outside the simulator")]
     pub fn bind(
         address: SocketAddr,
-        secret: &Secret,
+        secrets: &Secrets,
         public: Option<Arc<PublicCertificate>>,
     ) -> Result<Arc<Self>, BindError> {
         let failed = |error: io::Error| match error.kind() {
@@ -87,7 +91,7 @@ impl QuicNetwork {
             _ => BindError::Other(address, error),
         };
         let NodeEndpoint { endpoint, socket } =
-            NodeEndpoint::bind(address, secret, public).map_err(failed)?;
+            NodeEndpoint::bind(address, secrets, public.clone()).map_err(failed)?;
         let address = endpoint.local_addr().map_err(failed)?;
         Ok(Arc::new_cyclic(|this| Self {
             this: this.clone(),
@@ -98,6 +102,8 @@ impl QuicNetwork {
             routes: ArcSwap::default(),
             endpoint: Mutex::new(Some(endpoint)),
             client_slots: Arc::new(Semaphore::new(MAX_CLIENTS)),
+            public,
+            callers: Callers::default(),
         }))
     }
 
@@ -108,6 +114,31 @@ impl QuicNetwork {
     /// Until this is called, clients are turned away.
     pub fn serve_clients(&self, server: Arc<ClientServer>) {
         self.update_routes(|routes, _| routes.clients = Some(server));
+    }
+
+    /// It applies to the handshakes from now on.
+    pub fn use_secrets(&self, secrets: &Secrets) -> Result<(), SetupError> {
+        let tls = NodeTls::new(secrets, self.public.clone())?;
+        if let Some(endpoint) = &mut *self.endpoint.lock() {
+            endpoint.set_server_config(Some(tls.server));
+            endpoint.set_default_client_config(tls.client);
+        }
+        self.callers.judge_by(tls.peer_verifier);
+        Ok(())
+    }
+
+    /// Has new calls make new connections. The old ones close once their calls are answered.
+    pub fn redial(&self) {
+        self.routes
+            .load()
+            .all_links()
+            .for_each(|link| link.retire());
+    }
+
+    /// Ends the connections with peers that were made under a secret which is no longer trusted.
+    pub async fn drop_distrusted_peers(&self) {
+        self.redial();
+        self.callers.drop_distrusted().await;
     }
 
     /// Tells everyone who is connected, lets go of the inbox, and frees the port.
@@ -234,7 +265,10 @@ impl QuicNetwork {
                 link.on_incoming_peer(peer);
             }
         };
-        peer::serve(connection, inbox, self.run, tell_links).await;
+        if self.callers.admit(&connection) {
+            peer::serve(connection.clone(), inbox, self.run, tell_links).await;
+            self.callers.forget(&connection);
+        }
     }
 
     async fn serve_client(&self, alpn: &[u8], connection: Connection) {

@@ -78,7 +78,8 @@ impl Node {
     }
 
     fn at(address: SocketAddr, secret: &str, node: u64, cluster: Option<u64>) -> Self {
-        let network = QuicNetwork::bind(address, &Secret::new(secret).unwrap(), None).unwrap();
+        let network =
+            QuicNetwork::bind(address, &(&Secret::new(secret).unwrap()).into(), None).unwrap();
         let address: Arc<str> = network.local_addr().to_string().into();
         let hello = Hello {
             cluster: cluster.map(ClusterId),
@@ -246,7 +247,7 @@ async fn a_handshake_mismatch_is_named_and_no_call_arrives() {
 #[tokio::test]
 async fn another_protocol_version_is_named() {
     let a = Node::new(1);
-    let later = NodeEndpoint::bind(any_port(), &Secret::new(SECRET).unwrap(), None)
+    let later = NodeEndpoint::bind(any_port(), &(&Secret::new(SECRET).unwrap()).into(), None)
         .unwrap()
         .endpoint;
     let target = Target {
@@ -425,7 +426,7 @@ async fn closing_tells_the_peers_and_frees_the_port() {
     let address = b.network.local_addr();
     let secret = Secret::new(SECRET).unwrap();
     assert!(
-        QuicNetwork::bind(address, &secret, None)
+        QuicNetwork::bind(address, &(&secret).into(), None)
             .err()
             .unwrap()
             .to_string()
@@ -438,5 +439,5 @@ async fn closing_tells_the_peers_and_frees_the_port() {
     b.network.close().await;
     assert!(matches!(open.await, Err(NetError::Lost(why)) if why.contains("stopping")));
     assert!(matches!(b.ping(&a.target).await, Err(NetError::NotSent(_))));
-    QuicNetwork::bind(address, &secret, None).unwrap();
+    QuicNetwork::bind(address, &(&secret).into(), None).unwrap();
 }

@@ -63,7 +63,10 @@ pub(super) async fn apply(draft: &Draft, operation: Operation) -> Result<Respons
             Response::Count(decision.existed.into())
         }
         KeyOp::Describe if field.is_some() => Response::Summary(describe_field(key, field).await?),
-        KeyOp::GetAt { .. } | KeyOp::History { .. } => {
+        KeyOp::GetAt { .. }
+        | KeyOp::History { .. }
+        | KeyOp::PutDated(_)
+        | KeyOp::AddHistory { .. } => {
             let detail = "a transactional namespace keeps no history";
             return Err(Error::new(Code::Unsupported, detail));
         }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, FutureExt};
 use parking_lot::Mutex;
 use tokio::task::consume_budget;
 
@@ -12,13 +12,14 @@ use super::draft::Draft;
 use super::operations;
 use crate::protocol::{
     BatchOp, Block, CasOp, CasRequest, Decision, Failure, Guard, KeyOp, KeyRequest, KeyState,
-    Operation, Outcome, Request, Response, Transacted, Transaction, Ttl, WallTime,
+    Limits, Operation, Outcome, Request, Response, Transacted, Transaction, Ttl, WallTime,
 };
 use crate::types::count::count_keys;
 use crate::types::hash_scan::scan_by_hash;
 use crate::types::scan::scan;
 use crate::types::scope::Scope;
 use crate::types::view::NamespaceView;
+use crate::types::within_limits;
 use crate::version::{Address, GcEpoch, Record};
 use crate::{Code, Error};
 
@@ -238,6 +239,7 @@ async fn run_block(draft: &Arc<Draft>, block: Block) -> Result<Bytes, Error> {
     let view = Arc::new(BlockView {
         draft: draft.clone(),
         may_write: block.may_write,
+        limits: block.limits,
         turn: Default::default(),
         failure: Mutex::default(),
     });
@@ -252,6 +254,7 @@ async fn run_block(draft: &Arc<Draft>, block: Block) -> Result<Bytes, Error> {
 struct BlockView {
     draft: Arc<Draft>,
     may_write: bool,
+    limits: Option<Box<Limits>>,
     /// A command may have several requests under way, which must not change one key at once.
     turn: futures_util::lock::Mutex<()>,
     failure: Mutex<Option<Error>>,
@@ -267,8 +270,16 @@ impl NamespaceView for BlockView {
                 return Err(Error::new(Code::Forbidden, detail));
             }
             consume_budget().await;
-            answer(&self.draft, request).await.inspect_err(|error| {
-                if error.code.is_failure() || error.code == Code::TooLarge {
+            let outcome = match &self.limits {
+                Some(limits) => {
+                    let answer = |request| answer(&self.draft, request).boxed();
+                    Box::pin(within_limits(limits, request, &answer)).await
+                }
+                None => answer(&self.draft, request).await,
+            };
+            outcome.inspect_err(|error| {
+                if error.code.is_failure() || matches!(error.code, Code::TooLarge | Code::Forbidden)
+                {
                     self.failure.lock().get_or_insert(error.clone());
                 }
             })

@@ -25,11 +25,7 @@ fn config(epoch: u64, names: &[&str]) -> StoredTokens {
 /// The token was created, and has been used on a node with the config of epoch 2.
 fn in_use() -> History {
     let mut history = History::default();
-    let token = Token {
-        name: "t".into(),
-        access: Permission::Read,
-        namespaces: Vec::new(),
-    };
+    let token = Token::new("t".into(), Permission::Read, Vec::new());
     add(&mut history, Create(token), Ok(Created(String::new())));
     add(
         &mut history,

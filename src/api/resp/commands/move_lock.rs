@@ -17,12 +17,11 @@ use tokio::sync::MutexGuard;
 use tokio::time::{Instant, timeout_at};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::Applied;
-use crate::api::resp::effects;
 use crate::api::resp::session::Session;
 use crate::api::resp::wire::{Fault, Outcome};
 use crate::env::Mark;
-use crate::protocol::{CasOp, CasRequest, Condition, Decision, Storage, Type};
+use crate::protocol::{CasOp, CasRequest, Condition, Decision, Storage, Ttl, Type};
+use crate::{Applied, Error};
 
 /// How long a node that dies during a move holds up the others.
 const LEASE: Duration = Duration::from_secs(4);
@@ -77,7 +76,7 @@ impl<'a> Turn<'a> {
                 key,
                 owner,
             };
-            match effects::uncounted(lock.acquire(deadline)).await {
+            match lock.acquire(deadline).await {
                 Ok(etag) => turn.locks.push((lock, etag)),
                 Err(fault) => {
                     turn.end().await;
@@ -91,7 +90,7 @@ impl<'a> Turn<'a> {
     /// Fails if a lease has run out, so that another move may have been at the keys.
     pub async fn check(&self) -> Outcome<()> {
         for (lock, etag) in &self.locks {
-            let decision = lock.session.cas(&lock.key, CasOp::Read).await?;
+            let decision = lock.send(CasRequest::lenient(CasOp::Read), None).await?;
             if decision.etag.as_ref() != Some(etag) {
                 return Err(Fault::new(
                     "the source changed after the move's turn was over",
@@ -103,7 +102,7 @@ impl<'a> Turn<'a> {
 
     pub async fn end(self) {
         for (lock, etag) in self.locks {
-            effects::uncounted(lock.release(etag)).await;
+            lock.release(etag).await;
         }
     }
 }
@@ -130,10 +129,7 @@ impl MoveLock<'_> {
                 return_previous: true,
                 ..CasRequest::lenient(CasOp::Put(self.owner.clone().into()))
             };
-            let request = self
-                .session
-                .key_request(&self.key, None, put.into(), Some(LEASE.into()));
-            match self.session.request::<Decision>(request).await {
+            match self.send(put, Some(LEASE.into())).await {
                 Ok(decision) if self.is_held_after(&decision) => {
                     return Ok(decision.etag.unwrap_or_default());
                 }
@@ -157,9 +153,17 @@ impl MoveLock<'_> {
             conditions: vec![Condition::etag(etag)],
             ..CasRequest::lenient(CasOp::Delete(Type::Value))
         };
-        let _ = self
-            .session
-            .on_key::<Decision>(&self.key, delete.into())
-            .await;
+        let _ = self.send(delete, None).await;
+    }
+
+    /// Every token must take the same lock, whatever its prefix.
+    async fn send(&self, request: CasRequest, ttl: Option<Ttl>) -> Result<Decision, Error> {
+        let session = self.session;
+        let request = session.key_request(&self.key, None, request.into(), ttl);
+        let access = &session.shared().access;
+        access
+            .call_on_own_key(session.caller(), request)
+            .await?
+            .try_into()
     }
 }

@@ -25,7 +25,9 @@ pub async fn subscribe(session: &mut Session, mut args: Args) -> Outcome {
     let mut replies = Vec::new();
     for name in args.rest() {
         // Each that has succeeded is confirmed, since its messages will come.
-        if let Err(error) = subscriber.subscribe(kind, &name, reach.clone()) {
+        let allowed = session.check_channel(&name);
+        if let Err(error) = allowed.and_then(|()| subscriber.subscribe(kind, &name, reach.clone()))
+        {
             replies.push(Reply::Error(error.into()));
             break;
         }
@@ -65,6 +67,7 @@ pub async fn publish(session: &Session, mut args: Args) -> Outcome {
         is_sharded: args.command == "spublish",
         publisher: session.reach(Permission::Write)?,
     };
+    session.check_channel(&message.channel)?;
     let received = session.channels()?.publish(vec![message]).await?;
     Ok(Reply::Integer(received.iter().sum::<u64>() as i64))
 }
@@ -77,7 +80,11 @@ pub async fn inspect(session: &Session, mut args: Args) -> Outcome {
         "SHARDCHANNELS" | "SHARDNUMSUB" => Kind::Sharded,
         _ => Kind::Channel,
     };
-    let count = async |names| {
+    let count = async |names: Option<Vec<Bytes>>| {
+        match &names {
+            Some(names) => names.iter().try_for_each(|it| session.check_channel(it))?,
+            None => session.check_channel(b"")?,
+        }
         let asker = session.reach(Permission::Read)?;
         Outcome::Ok(session.channels()?.count(kind, names, asker).await?)
     };

@@ -128,8 +128,8 @@ fn packed_sorted_set(items: Vec<Bytes>) -> io::Result<Content> {
 /// A field has no expiry unless that is above zero.
 fn field(name: Bytes, value: Bytes, expires: i64) -> (Bytes, Vec<Sibling>) {
     let sibling = Sibling {
-        value: value.into(),
         expires: (expires > 0).then(|| time_of(expires)),
+        ..Sibling::new(value)
     };
     (name, vec![sibling])
 }

@@ -1,0 +1,145 @@
+//! The earlier versions of values and fields, as they travel between a cluster and a backup.
+
+use std::time::SystemTime;
+
+use bytes::Bytes;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use serde::{Deserialize, Serialize};
+
+use super::part::Part;
+use super::retry::with_retries;
+use crate::api::content::{Content, Sibling};
+use crate::cli::failure::Failure;
+use crate::protocol::{KeyOp, PastVersion, portions};
+use crate::{Client, Code, Error, Page, Selection};
+
+const READ_AHEAD: usize = 16;
+const CONCURRENT_WRITES: usize = 32;
+const VERSIONS_PER_PART: usize = 100;
+
+/// A page of the history of one value or field. Backup files store this type, so the names of its fields are fixed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct HistoryPart {
+    pub of: Subject,
+    /// Newest first.
+    pub versions: Vec<PastVersion>,
+}
+
+/// A value or field that has a history.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Subject {
+    key: Bytes,
+    field: Option<Bytes>,
+    /// When the newest version that the backup holds was written.
+    newest: SystemTime,
+}
+
+impl HistoryPart {
+    /// Roughly the memory that it takes.
+    pub fn weight(&self) -> usize {
+        let values = self.versions.iter().map(|it| 100 + it.value.bytes.len());
+        let field = self.of.field.as_ref().map_or(0, Bytes::len);
+        200 + self.of.key.len() + field + values.sum::<usize>()
+    }
+}
+
+pub fn subjects_in(part: &Part) -> Vec<Subject> {
+    let subject = |field: Option<&Bytes>, siblings: &[Sibling]| {
+        Some(Subject {
+            key: part.key.clone(),
+            field: field.cloned(),
+            newest: siblings.iter().filter_map(|it| it.time).max()?,
+        })
+    };
+    match &part.content {
+        Content::Value(siblings) => Vec::from_iter(subject(None, siblings)),
+        Content::Map(fields) => fields
+            .iter()
+            .filter_map(|(name, siblings)| subject(Some(name), siblings))
+            .collect(),
+        _ => Vec::new(),
+    }
+}
+
+/// Hands `consume` the versions that came before each subject's newest.
+pub async fn read(
+    client: &Client,
+    subjects: Vec<Subject>,
+    mut consume: impl FnMut(HistoryPart) -> Result<(), Failure>,
+) -> Result<(), Failure> {
+    let mut first_pages = stream::iter(subjects)
+        .map(async |subject| (read_page(client, &subject, None).await, subject))
+        .buffered(READ_AHEAD);
+    while let Some((first_page, subject)) = first_pages.next().await {
+        let mut page = first_page?;
+        loop {
+            let entries = page.items.into_iter().flat_map(|item| item.entries);
+            let versions = Vec::from_iter(entries.filter_map(|entry| {
+                Some(PastVersion {
+                    time: entry.time.filter(|&time| time < subject.newest)?,
+                    value: entry.value,
+                    expires: entry.expires,
+                })
+            }));
+            for versions in portions(&versions, |it| it.value.bytes.len()) {
+                consume(HistoryPart {
+                    of: subject.clone(),
+                    versions: versions.to_vec(),
+                })?;
+            }
+            let Some(cursor) = page.cursor else { break };
+            page = read_page(client, &subject, Some(cursor)).await?;
+        }
+    }
+    Ok(())
+}
+
+/// The page is empty if the subject has been deleted since it was read.
+async fn read_page(
+    client: &Client,
+    Subject { key, field, .. }: &Subject,
+    cursor: Option<String>,
+) -> Result<Page, Error> {
+    let selection = Selection {
+        cursor,
+        limit: Some(VERSIONS_PER_PART),
+        ..Selection::default()
+    };
+    let op = KeyOp::History { selection };
+    match with_retries(async || client.on_key(key, field.as_deref(), op.clone()).await).await {
+        Err(error) if matches!(error.code, Code::KeyNotFound | Code::WrongType) => {
+            Ok(Page::default())
+        }
+        page => page,
+    }
+}
+
+/// The subjects must have been restored before. Returns how many versions were added.
+pub async fn write(client: &Client, parts: Vec<HistoryPart>) -> Result<u64, Error> {
+    // In order for each subject, so that the newest versions get the room that there is.
+    let write_in_order = async |parts: &[HistoryPart]| {
+        let mut added = 0;
+        for HistoryPart { of, versions } in parts {
+            let op = KeyOp::AddHistory {
+                newest: of.newest,
+                versions: versions.clone(),
+            };
+            let add = async || {
+                client
+                    .on_key(&of.key, of.field.as_deref(), op.clone())
+                    .await
+            };
+            added += match with_retries::<i64>(add).await {
+                // A key that is kept may have another type.
+                Err(error) if error.code == Code::WrongType => 0,
+                count => count?.cast_unsigned(),
+            };
+        }
+        Ok(added)
+    };
+    stream::iter(parts.chunk_by(|a, b| a.of == b.of))
+        .map(write_in_order)
+        .buffer_unordered(CONCURRENT_WRITES)
+        .try_fold(0, async |sum, added| Ok(sum + added))
+        .await
+}

@@ -1,0 +1,141 @@
+//! A backup, as far as it is to be restored.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, BufReader, Seek};
+use std::path::Path;
+
+use bytes::Bytes;
+
+use crate::NamespaceSettings;
+use crate::cli::failure::Failure;
+use crate::cli::text_file::copy_of;
+use crate::cli::transfer::archive::{self, ArchiveEntry};
+use crate::cli::transfer::progress::Progress;
+use crate::protocol::{Library, StoredToken};
+
+pub struct BackupFile<'a> {
+    path: &'a Path,
+    file: File,
+    only_namespace: Option<String>,
+    new_name: Option<String>,
+}
+
+/// One pass over the file.
+pub struct Entries<'a> {
+    of: &'a BackupFile<'a>,
+    archive: archive::Reader<BufReader<&'a File>>,
+    block: std::vec::IntoIter<ArchiveEntry>,
+    /// Whether the entries that come now are wanted.
+    is_wanted: bool,
+}
+
+#[derive(Default)]
+pub struct Contents {
+    pub namespaces: Vec<(String, NamespaceSettings)>,
+    pub part_count: u64,
+    /// The first key with siblings in each namespace.
+    pub with_siblings: BTreeMap<String, Bytes>,
+    pub libraries: BTreeMap<String, Library>,
+    /// `None` if they were left out.
+    pub tokens: Option<Vec<StoredToken>>,
+}
+
+impl<'a> BackupFile<'a> {
+    pub fn open(
+        path: &'a Path,
+        only_namespace: Option<String>,
+        new_name: Option<String>,
+    ) -> Result<Self, Failure> {
+        let file = if path.as_os_str() == "-" || path.metadata().is_ok_and(|it| !it.is_file()) {
+            copy_of(path)?
+        } else {
+            File::open(path).map_err(|cause| unreadable(path, cause))?
+        };
+        Ok(Self {
+            path,
+            file,
+            only_namespace,
+            new_name,
+        })
+    }
+
+    /// Reads it to its end.
+    pub fn check(&self) -> Result<Contents, Failure> {
+        let mut progress = Progress::new("Keys checked:", None);
+        let mut contents = Contents::default();
+        let mut entries = self.entries()?;
+        while let Some(entry) = entries.next()? {
+            match entry {
+                ArchiveEntry::Namespace(name, settings) => {
+                    contents.namespaces.push((name, settings));
+                }
+                ArchiveEntry::Part(part) => {
+                    contents.part_count += 1;
+                    progress.advance(1);
+                    if let Some((name, _)) = contents.namespaces.last()
+                        && part.has_siblings()
+                    {
+                        contents
+                            .with_siblings
+                            .entry(name.clone())
+                            .or_insert(part.key);
+                    }
+                }
+                ArchiveEntry::History(_) => {}
+                ArchiveEntry::Library(name, library) => {
+                    contents.libraries.insert(name, library);
+                }
+                ArchiveEntry::Tokens(tokens) => contents.tokens = Some(tokens),
+            }
+        }
+        if contents.namespaces.is_empty() {
+            return Err(Failure::Other("the backup has no such namespace".into()));
+        }
+        Ok(contents)
+    }
+
+    pub fn entries(&self) -> Result<Entries<'_>, Failure> {
+        let mut file = &self.file;
+        let archive = file
+            .rewind()
+            .and_then(|()| archive::Reader::new(BufReader::new(file)))
+            .map_err(|cause| unreadable(self.path, cause))?;
+        Ok(Entries {
+            of: self,
+            archive,
+            block: Vec::new().into_iter(),
+            is_wanted: self.only_namespace.is_none(),
+        })
+    }
+}
+
+impl Entries<'_> {
+    /// A namespace has the name that it is to get.
+    pub fn next(&mut self) -> Result<Option<ArchiveEntry>, Failure> {
+        let file = self.of;
+        loop {
+            let Some(mut entry) = self.block.next() else {
+                let block = self.archive.next_block();
+                self.block = block.map_err(|it| unreadable(file.path, it))?.into_iter();
+                if self.block.as_slice().is_empty() {
+                    return Ok(None);
+                }
+                continue;
+            };
+            if let ArchiveEntry::Namespace(name, _) = &mut entry {
+                self.is_wanted = file.only_namespace.as_ref().is_none_or(|only| only == name);
+                if let Some(new_name) = &file.new_name {
+                    name.clone_from(new_name);
+                }
+            }
+            if self.is_wanted {
+                return Ok(Some(entry));
+            }
+        }
+    }
+}
+
+fn unreadable(path: &Path, cause: io::Error) -> Failure {
+    Failure::Other(format!("cannot restore {}: {cause}", path.display()))
+}

@@ -1,0 +1,133 @@
+//! `ringkv restore`. It reads the file twice: to check all of it, and then to write it.
+//!
+//! | File | Job |
+//! |---|---|
+//! | [`mod@file`] | Reading the entries that are wanted |
+//! | [`settings`] | What each namespace is to be |
+//! | [`cluster_wide`] | Libraries of functions, and tokens |
+//! | [`keys`] | Keys and their histories |
+
+mod cluster_wide;
+mod file;
+mod keys;
+mod settings;
+
+use std::path::PathBuf;
+
+use self::file::BackupFile;
+use self::keys::Restored;
+use super::target::{IfPresent, check_takes_siblings, siblings_error};
+use super::writer::Counts;
+use crate::cli::failure::Failure;
+use crate::cli::namespaces::SettingFlags;
+use crate::cli::output::{emit_json, say};
+use crate::cli::remote::RemoteArgs;
+use crate::{NamespaceSettings, Storage};
+
+#[derive(clap::Args)]
+#[command(after_help = "With --namespace, only that one is restored.")]
+pub struct Restore {
+    /// A backup, or - for the standard input
+    file: PathBuf,
+
+    /// Also put the backup's content in place of what its keys hold now
+    #[arg(long)]
+    overwrite: bool,
+
+    /// Bring back the tokens too, also those that have been revoked since
+    #[arg(long)]
+    with_tokens: bool,
+
+    /// Restore the namespace of --namespace under this name
+    #[arg(long = "as", value_name = "NAME")]
+    new_name: Option<String>,
+
+    #[command(flatten)]
+    remote: RemoteArgs,
+
+    #[command(
+        flatten,
+        next_help_heading = "In place of the backup's settings, with --namespace"
+    )]
+    settings: SettingFlags,
+}
+
+pub async fn restore(args: Restore) -> Result<(), Failure> {
+    let given = NamespaceSettings::from(&args.settings);
+    args.check_flags(&given)?;
+    let if_present = if args.overwrite {
+        IfPresent::Overwrite
+    } else {
+        IfPresent::Keep
+    };
+
+    let only = args.remote.namespace.clone();
+    let file = BackupFile::open(&args.file, only, args.new_name.clone())?;
+    let contents = file.check()?;
+    let client = args.remote.remote()?.into_client();
+    for (name, key) in &contents.with_siblings {
+        if given.transactions == Some(true) {
+            return Err(siblings_error(name, key).into());
+        }
+        check_takes_siblings(&client, name, key).await?;
+    }
+    let tokens = if args.with_tokens {
+        cluster_wide::missing_tokens(&client, contents.tokens).await?
+    } else {
+        Vec::new()
+    };
+
+    for (name, backed_up) in contents.namespaces {
+        let wanted = settings::Wanted {
+            backed_up,
+            given: &given,
+            keeps_own: args.new_name.is_some(),
+            if_present,
+        };
+        wanted.apply(&client, &name).await?;
+    }
+    let Restored { counts, versions } =
+        keys::restore(&file, &client, if_present, contents.part_count).await?;
+    let Counts { written, skipped } = counts;
+    say(format_args!(
+        "Restored {written} keys, and left {skipped} that are there already or have expired."
+    ));
+    let libraries = cluster_wide::put_libraries(&client, contents.libraries, if_present).await?;
+    // Last, since the first token locks out a client that has none.
+    let tokens = cluster_wide::put_tokens(&client, tokens).await?;
+
+    let others = [
+        (versions, "earlier versions"),
+        (libraries, "libraries of functions"),
+        (tokens, "tokens"),
+    ];
+    for (count, what) in others.into_iter().filter(|(count, _)| *count > 0) {
+        say(format_args!("Restored {count} {what}."));
+    }
+    if args.remote.json {
+        emit_json(&serde_json::json!({
+            "written": written, "skipped": skipped,
+            "versions": versions, "libraries": libraries, "tokens": tokens,
+        }))?;
+    }
+    Ok(())
+}
+
+impl Restore {
+    fn check_flags(&self, given: &NamespaceSettings) -> Result<(), Failure> {
+        let changes_namespace = self.new_name.is_some() || *given != NamespaceSettings::default();
+        let cause = match self.remote.namespace {
+            None if changes_namespace => {
+                "--as and settings are for one namespace; give --namespace"
+            }
+            Some(_) if self.with_tokens => {
+                "tokens belong to a whole cluster; leave out --namespace"
+            }
+            _ if given.storage == Some(Storage::Memory) => {
+                "a memory namespace cannot be restored into"
+            }
+            _ => return Ok(()),
+        };
+        Err(Failure::Usage(cause.into()))
+    }
+}

@@ -1,0 +1,128 @@
+//! Brings back the history that a backup holds: first each current version with its own time, and then the earlier ones.
+
+use std::collections::BTreeSet;
+use std::time::{Duration, SystemTime};
+
+use super::collections::Collection;
+use super::history::{ValueHistory, time_in_address};
+use super::key::Key;
+use super::limits::{check_size, checked_payload};
+use super::values::Values;
+use crate::protocol::{
+    DatedPut, Element, MAX_ITEMS, MAX_VALUE, PastVersion, Ttl, Type, WallTime, Written,
+};
+use crate::transport::ReadMode;
+use crate::version::{AddressRange, Expiry};
+use crate::{Code, Error};
+
+/// Every later write of the key is dated after a restored one, which therefore must not lie far ahead.
+const MOST_AHEAD: Duration = Duration::from_hours(24);
+
+/// The version keeps its time, unless the history has one that is as new.
+pub async fn put_dated(
+    key: &Key<'_>,
+    field: Option<&[u8]>,
+    put: DatedPut,
+    ttl: Option<Ttl>,
+) -> Result<Written, Error> {
+    let time = WallTime::from(put.time);
+    if time > key.scope().now().plus(MOST_AHEAD) {
+        let detail = "a version's time is over a day ahead of the cluster's";
+        return Err(Error::new(Code::BadRequest, detail));
+    }
+    key.backdate(time);
+
+    let (value, context) = (Some(put.value), put.context);
+    let Some(field) = field else {
+        return Values::new(key).set(None, value, context, ttl).await;
+    };
+    let element = Element {
+        name: field.to_vec().into(),
+        value,
+        context,
+    };
+    let map = Collection::new(key, Type::Map);
+    map.change(vec![element], ttl, put.lifetime).await
+}
+
+/// Adds the versions that the history lacks and has room for, and returns how many. It adds none unless a current
+/// version is dated `newest`, since they would be the past of another value.
+pub async fn add_history(
+    key: &Key<'_>,
+    field: Option<&[u8]>,
+    newest: SystemTime,
+    mut versions: Vec<PastVersion>,
+) -> Result<usize, Error> {
+    let (scope, history) = (key.scope(), ValueHistory::new(key));
+    history.require_kept()?;
+    let bytes = versions.iter().map(|it| it.value.bytes.len()).sum();
+    check_size("sum of the values", bytes, MAX_VALUE)?;
+    if versions.len() > MAX_ITEMS {
+        let detail = format!("at most {MAX_ITEMS} versions can be added at once");
+        return Err(Error::new(Code::TooLarge, detail));
+    }
+
+    let current = key.read_value(field, ReadMode::MetadataOnly).await?;
+    let mut attributes = current
+        .visible_values(scope)
+        .map(|it| it.payload.attributes);
+    let Some(of_newest) = attributes.find(|it| it.time == Some(newest.into())) else {
+        return Ok(0);
+    };
+    versions.retain(|it| it.time < newest);
+    versions.sort_by_key(|it| it.time);
+    let (Some(first), Some(last)) = (versions.first(), versions.last()) else {
+        return Ok(0);
+    };
+
+    // To keep within a count, all the later versions must be known too.
+    let until = history.max_count().map_or(last.time, |_| newest);
+    let oldest_generation = current.oldest_generation();
+    let mut kept = kept_times(key, field, [first.time, until], oldest_generation).await?;
+
+    let prefix = history.prefix(field);
+    let mut edits = Vec::new();
+    for version in versions.into_iter().rev() {
+        let time = WallTime::from(version.time);
+        let later = kept.range(time..).count();
+        let has_room = history.max_count().is_none_or(|count| later < count);
+        let expiry = Expiry::until(version.expires.map(Into::into));
+        let expiry = history.expiry_of_record(time, expiry);
+        if has_room && !expiry.has_passed(scope.now()) && kept.insert(time) {
+            let mut payload = checked_payload(version.value)?;
+            payload.attributes.time = Some(time);
+            payload.attributes.generation = of_newest.generation;
+            edits.push(history.put_record(&prefix, time, payload, expiry));
+        }
+    }
+    let added = edits.len();
+    if added > 0 {
+        key.write(edits, None, &current.responsive).await?;
+    }
+    Ok(added)
+}
+
+/// The times of the versions that the history has from `first` to `last`.
+async fn kept_times(
+    key: &Key<'_>,
+    field: Option<&[u8]>,
+    [first, last]: [SystemTime; 2],
+    oldest_generation: u32,
+) -> Result<BTreeSet<WallTime>, Error> {
+    let prefix = ValueHistory::new(key).prefix(field);
+    let at = |micros: u64| prefix.join(&micros.to_be_bytes());
+    let mut pages = key.pages_in(AddressRange {
+        start: at(WallTime::from(first).0),
+        end: at(WallTime::from(last).0 + 1),
+        ..AddressRange::with_prefix(&prefix, MAX_ITEMS)
+    });
+
+    let mut times = BTreeSet::new();
+    while let Some(page) = pages.next().await? {
+        let records = page.records.into_iter();
+        let visible =
+            records.filter(|(_, it)| key.scope().has_visible_value(it, oldest_generation));
+        times.extend(visible.filter_map(|(address, _)| time_in_address(&address, &prefix)));
+    }
+    Ok(times)
+}

@@ -1,0 +1,181 @@
+//! What a backup holds besides keys, and restoring one namespace as another.
+
+use serde_json::{Value, json};
+
+use crate::common::{Cluster, Load, Node, SECRET};
+use crate::transfer::{export, stock};
+
+/// The values and times of the versions, newest first.
+fn history(node: &Node, path: &str) -> Vec<(Value, Value)> {
+    let page = node
+        .fetch(&format!("/v1/{path}?history=true"))
+        .is(200)
+        .json();
+    let versions = page["items"].as_array().unwrap().iter();
+    versions
+        .map(|it| (it["value"].clone(), it["time"].clone()))
+        .collect()
+}
+
+fn write_versions(node: &Node, path: &str) {
+    for version in 1..=5 {
+        let value = format!("v{version}");
+        node.send("PUT", &format!("/v1/{path}"), &[], value.as_bytes())
+            .is(204);
+    }
+}
+
+#[test]
+fn applications_go_on_with_their_tokens_in_a_cluster_of_another_size() {
+    let (source, target) = (Cluster::start(3, "sled"), Cluster::start(2, "fjall"));
+    let (from, to) = (&source[0], &target[1]);
+    for settings in [
+        &["counted", "--history", "3"][..],
+        &["aged", "--history", "10d", "--changes", "1h"],
+        &["bank", "--transactions"],
+        &["cache", "--storage", "memory"],
+    ] {
+        from.cli(&[&["namespace", "create"], settings].concat())
+            .exits(0);
+    }
+    stock(from, "counted");
+    let paths = [
+        "kv/counted/k",
+        "maps/counted/map/f",
+        "kv/aged/k",
+        "maps/aged/row/f",
+    ];
+    paths.iter().for_each(|path| write_versions(from, path));
+    for conditional in &paths[2..] {
+        from.send(
+            "PUT",
+            &format!("/v1/{conditional}"),
+            &[("if-match", "*")],
+            b"v6",
+        )
+        .is(204);
+    }
+    from.json("POST", "/v1/counters/bank/balance", json!({"by": 7}))
+        .is(200);
+    let mut redis = from.redis();
+    redis.say("FUNCTION LOAD \"#!lua name=l\\nredis.register_function('answer', function() return 42 end)\"");
+    redis.say("XADD app:events 1-1 a b");
+    redis.say("XGROUP CREATE app:events workers 0");
+
+    let path = source.path().join("all.backup");
+    let file = path.to_str().unwrap();
+    let token = from
+        .cli(&["token", "create", "app", "--prefix", "app:"])
+        .exits(0)
+        .text();
+    let admin = from.with_token(SECRET);
+    let load = Load::start(vec![admin.clone()]);
+    load.advance(20);
+    from.cli(&["backup", file, "--token", SECRET]).exits(0);
+    load.finish().assert_no_failure();
+    from.cli(&["token", "revoke", "app", "--token", SECRET])
+        .exits(0);
+
+    to.cli(&["restore", file])
+        .exits(0)
+        .says("Restored 1 libraries");
+    for path in paths
+        .into_iter()
+        .chain(["kv/counted/siblings", "kv/counted/lock"])
+    {
+        assert_eq!(history(to, path), history(from, path), "{path}");
+    }
+    assert_eq!(
+        (history(to, paths[0]).len(), history(to, paths[3]).len()),
+        (3, 6)
+    );
+    for namespace in ["counted", "aged", "bank"] {
+        assert_eq!(export(to, namespace), export(from, namespace));
+    }
+    let settings = |node: &Node| node.fetch("/v1/namespaces").is(200).json();
+    assert_eq!(settings(to), settings(from));
+
+    // A key that was deleted gets its past back. One that has gone on keeps its own.
+    to.send("DELETE", "/v1/kv/aged/k", &[], b"").is(204);
+    to.send("PUT", "/v1/kv/counted/k", &[], b"later").is(204);
+    let gone_on = history(to, paths[0]);
+    let again = to.cli(&["restore", file, "--json"]).exits(0).json();
+    assert_eq!(
+        (&again["written"], &again["versions"]),
+        (&json!(1), &json!(5))
+    );
+    assert_eq!(
+        (history(to, paths[0]), history(to, paths[2])),
+        (gone_on, history(from, paths[2]))
+    );
+
+    to.cli(&["token", "create", "app"]).exits(0);
+    let with_tokens = ["restore", file, "--with-tokens", "--token", SECRET];
+    to.cli(&with_tokens)
+        .exits(3)
+        .says("another token named app");
+    to.cli(&["token", "revoke", "app", "--token", SECRET])
+        .exits(0);
+    to.cli(&with_tokens).exits(0).says("Restored 1 tokens");
+    let mut application = to.redis();
+    assert_eq!(application.say(&format!("AUTH {}", token.trim())), "OK");
+    assert_eq!(
+        application.say("XREADGROUP GROUP workers w STREAMS app:events >"),
+        "app:events 1-1 a b"
+    );
+    assert_eq!(application.say("FCALL answer 0"), "42");
+    assert!(application.say("GET other").starts_with("-NOPERM"));
+}
+
+#[test]
+fn a_namespace_is_restored_under_another_name_with_other_settings() {
+    let cluster = Cluster::start(1, "sled");
+    let node = &cluster[0];
+    node.cli(&[
+        "namespace",
+        "create",
+        "shop",
+        "--history",
+        "5",
+        "--ttl",
+        "3650d",
+    ])
+    .exits(0);
+    stock(node, "shop");
+    write_versions(node, "kv/shop/k");
+    let path = cluster.path().join("shop.backup");
+    let file = path.to_str().unwrap();
+    let restore =
+        |flags: &[&str]| node.cli(&[&["restore", file, "--namespace", "shop"], flags].concat());
+    node.cli(&["backup", file, "--namespace", "shop"]).exits(0);
+
+    node.cli(&["restore", file, "--as", "other"])
+        .exits(2)
+        .says("--namespace");
+    node.cli(&["restore", file, "--with-tokens"])
+        .exits(3)
+        .says("has no tokens");
+    restore(&["--as", "short", "--history", "2"]).exits(0);
+    assert_eq!(history(node, "kv/short/k"), history(node, "kv/shop/k")[..2]);
+    assert_eq!(export(node, "short"), export(node, "shop"));
+    restore(&["--as", "strict", "--transactions"])
+        .exits(3)
+        .says("siblings");
+    node.fetch("/v1/namespaces/strict").is(404);
+
+    for merged in ["kv/shop/siblings", "maps/shop/map/both"] {
+        node.send("PUT", &format!("/v1/{merged}"), &[], b"merged")
+            .is(204);
+    }
+    node.cli(&["backup", file, "--namespace", "shop"]).exits(0);
+    restore(&["--as", "strict", "--transactions"])
+        .exits(0)
+        .says("keeps no history");
+    assert_eq!(export(node, "strict"), export(node, "shop"));
+    let settings = node.fetch("/v1/namespaces/strict").is(200).json();
+    let of_shop = node.fetch("/v1/namespaces/shop").is(200).json();
+    assert_eq!(
+        (&settings["transactions"], &settings["ttl"]),
+        (&json!(true), &of_shop["ttl"])
+    );
+}
