@@ -27,7 +27,8 @@ impl QuorumRules<'_> {
         {
             Some(Excuse::RestoredDisk)
         } else {
-            eras.any(|era| self.lost_copies(key, era, first.tick..answered.tick).len() >= majority)
+            let lost_in = |era| self.lost_copies(key, era, first.tick..answered.tick).len();
+            eras.any(|era| lost_in(era) >= majority.min(self.fewest_copies(era)))
                 .then_some(Excuse::DestroyedDisks)
         }
     }
@@ -46,12 +47,11 @@ impl QuorumRules<'_> {
     /// takes W machines. By any later one, it has reached the disks of all its replicas.
     pub fn excuse_for_losing(&self, write: &Op, tick: u64) -> Option<Excuse> {
         let lost_in = |era| self.lost_copies(&write.key, era, write.began.tick..tick);
-        let copies_in = |era| *self.history.fewest_copies.get(&era).unwrap_or(&self.n);
         let promised = self.copies_promised(write);
         let mut lost = lost_in(write.began.era);
         if lost.len() >= promised
             || (write.began.era..self.history.eras.len())
-                .any(|era| lost_in(era).len() >= copies_in(era))
+                .any(|era| lost_in(era).len() >= self.fewest_copies(era))
         {
             return Some(Excuse::DestroyedDisks);
         }
@@ -71,6 +71,11 @@ impl QuorumRules<'_> {
     pub fn may_be_forgotten(&self, reader: &Op, write: &Op) -> bool {
         (reader.began.era..=reader.ended.era)
             .any(|era| self.may_forget(&write.key, era, write.began, reader.ended.tick))
+    }
+
+    /// How many lost disks can take every copy of a key in this era, whose ring may have shrunk for a while.
+    fn fewest_copies(&self, era: usize) -> usize {
+        *self.history.fewest_copies.get(&era).unwrap_or(&self.n)
     }
 
     /// The machines that lost their copy of the key in this era, within these ticks.
