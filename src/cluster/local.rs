@@ -3,25 +3,33 @@
 use std::sync::{Arc, OnceLock, Weak};
 
 use arc_swap::ArcSwapOption;
+use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 
 use super::acceptor::ConfigAcceptor;
 use super::join_state::JoinState;
 use super::release::Release;
-use super::rotation::SecretKeeper;
 use super::sockets::Sockets;
 use super::view::View;
 use crate::config::{ClusterConfig, Level, MemberState};
 use crate::env::{Env, InFlight, Notifier};
+use crate::protocol::Rotation;
 use crate::ring::NodeId;
 use crate::storage::{DiskError, Store};
-use crate::transport::{BootId, ConfigVersion, Hello, Network, Target};
+use crate::transport::{BootId, ConfigVersion, Hello, Network, RotationStep, Target};
 use crate::{Code, Error};
 
 /// Is told of a config just before anyone can act on it. What it stages is committed with the
 /// config.
 pub trait Observer: Send + Sync + 'static {
     fn adopting(&self, old: Option<&ClusterConfig>, new: &ClusterConfig);
+}
+
+/// What holds a node's secrets.
+pub trait SecretKeeper: Send + Sync {
+    /// A step is on disk when this returns. To repeat one changes nothing.
+    fn take_step(&self, step: RotationStep, rotation: Rotation)
+    -> BoxFuture<'_, Result<(), Error>>;
 }
 
 /// How this node ceased to be a member.

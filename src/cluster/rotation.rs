@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use futures_util::future::{BoxFuture, join_all};
+use futures_util::future::join_all;
 
 use super::calls::responds;
 use super::change::refused;
@@ -18,13 +18,6 @@ use crate::transport::{Fence, PeerRequest, RotationStep};
 use crate::{Code, Error};
 
 const STEP_WAIT: Duration = Duration::from_secs(20);
-
-/// What holds a node's secrets.
-pub trait SecretKeeper: Send + Sync {
-    /// A step is on disk when this returns. To repeat one changes nothing.
-    fn take_step(&self, step: RotationStep, rotation: Rotation)
-    -> BoxFuture<'_, Result<(), Error>>;
-}
 
 pub async fn rotate_secret(cluster: &Cluster, rotation: Rotation) -> Result<Rotated, Error> {
     let view = cluster.member()?;

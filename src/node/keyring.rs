@@ -7,8 +7,8 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use tokio::sync::Mutex;
 
+use super::blocking::blocking;
 use super::credentials::Credentials;
-use super::server::blocking;
 use crate::api::AdminSecrets;
 use crate::cluster::SecretKeeper;
 use crate::protocol::Rotation;

@@ -13,7 +13,7 @@
 //!
 //! | Job | Files |
 //! |---|---|
-//! | Wiring | `core`, `server`, `embedded` |
+//! | Wiring | `core`, `server`, `embedded`, `blocking` |
 //! | Settings | `settings`, `raw_settings`, `startup`, `error` |
 //! | The cluster secret | `credentials`, `rotation_state`, `keyring` |
 //! | Entering a cluster | `join` |
@@ -27,6 +27,7 @@
 
 mod admin;
 mod admission;
+mod blocking;
 mod clocks;
 mod core;
 mod credentials;

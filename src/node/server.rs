@@ -10,6 +10,7 @@ use tokio::net::{TcpListener, lookup_host};
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 
+use super::blocking::blocking;
 use super::credentials::{Credentials, public_certificate};
 use super::embedded::Embedded;
 use super::keyring::Keyring;
@@ -354,14 +355,4 @@ async fn bind(setting: &str, address: Option<&str>) -> Result<Option<BoundListen
     let listener = tcp::bind(requested).map_err(cannot_listen)?;
     let address = listener.local_addr().map_err(cannot_listen)?;
     Ok(Some(BoundListener { listener, address }))
-}
-
-#[expect(
-    clippy::disallowed_methods,
-    reason = "the simulator runs `Core`, not this file"
-)]
-pub(super) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    tokio::task::spawn_blocking(work)
-        .await
-        .unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
 }

@@ -16,7 +16,16 @@ from nodes import BINARY, SECRET, serve
 def make_certificate(home, name):
     subject = ["-subj", f"/CN={name}", "-addext", "subjectAltName=IP:127.0.0.1"]
     files = ["-out", f"{name}.pem", "-keyout", f"{name}.key"]
-    command = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", *subject, *files]
+    command = [
+        "openssl",
+        "req",
+        "-x509",
+        "-newkey",
+        "rsa:2048",
+        "-nodes",
+        *subject,
+        *files,
+    ]
     subprocess.run(command, cwd=home, check=True, capture_output=True)
     return (home / f"{name}.pem").read_text()
 
@@ -24,17 +33,42 @@ def make_certificate(home, name):
 class Rotation(unittest.TestCase):
     def setUp(self):
         self.home = Path(self.enterContext(tempfile.TemporaryDirectory()))
-        both = make_certificate(self.home, "served") + make_certificate(self.home, "next")
+        both = make_certificate(self.home, "served") + make_certificate(
+            self.home, "next"
+        )
         (self.home / "both.pem").write_text(both)
-        tls = [f"--tls-cert={self.home}/served.pem", f"--tls-key={self.home}/served.key"]
+        tls = [
+            f"--tls-cert={self.home}/served.pem",
+            f"--tls-key={self.home}/served.key",
+        ]
         first = self.enterContext(serve("n0", "--partitions", "8", *tls))
-        others = [self.enterContext(serve(name, "--join", first.quic, *tls)) for name in ("n1", "n2")]
+        others = [
+            self.enterContext(serve(name, "--join", first.quic, *tls))
+            for name in ("n1", "n2")
+        ]
         self.nodes = [first, *others]
-        self.wait_for(lambda: (it := json.loads(self.cli("status", "--json")))["settled"] and len(it["nodes"]) == 3)
+        self.wait_for(
+            lambda: (
+                (it := json.loads(self.cli("status", "--json")))["settled"]
+                and len(it["nodes"]) == 3
+            )
+        )
 
     def cli(self, *arguments):
-        where = ["--url", f"https://{self.nodes[0].http}", "--ca-file", "both.pem", "--token", SECRET]
-        return subprocess.check_output([BINARY, *arguments, *where], cwd=self.home, text=True, stderr=subprocess.DEVNULL)
+        where = [
+            "--url",
+            f"https://{self.nodes[0].http}",
+            "--ca-file",
+            "both.pem",
+            "--token",
+            SECRET,
+        ]
+        return subprocess.check_output(
+            [BINARY, *arguments, *where],
+            cwd=self.home,
+            text=True,
+            stderr=subprocess.DEVNULL,
+        )
 
     def connect(self, node, token, trusted="both.pem"):
         options = {"ssl": True, "ssl_ca_certs": str(self.home / trusted), "retry": None}
@@ -74,7 +108,9 @@ class Rotation(unittest.TestCase):
         try:
             advance()
             for ending in "pem", "key":
-                (self.home / f"served.{ending}").write_text((self.home / f"next.{ending}").read_text())
+                (self.home / f"served.{ending}").write_text(
+                    (self.home / f"next.{ending}").read_text()
+                )
             for node in self.nodes:
                 node.process.send_signal(signal.SIGHUP)
             (self.home / "secret").write_text("the next secret for the interop tests")
@@ -87,5 +123,8 @@ class Rotation(unittest.TestCase):
 
         self.assertEqual((failures, counts), ([], list(range(1, len(counts) + 1))))
         for node in self.nodes:
-            with self.assertRaises(redis.AuthenticationError), self.connect(node, SECRET) as client:
+            with (
+                self.assertRaises(redis.AuthenticationError),
+                self.connect(node, SECRET) as client,
+            ):
                 client.ping()
