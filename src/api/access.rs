@@ -288,6 +288,7 @@ fn required_right(request: &Request) -> Option<Right<'_>> {
         | Request::CreateToken(_)
         | Request::RevokeToken { .. } => (Permission::Admin, None),
         Request::Namespaces
+        | Request::Limits
         | Request::Status
         | Request::Topology
         | Request::Check { .. }

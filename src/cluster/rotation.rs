@@ -25,8 +25,10 @@ pub async fn rotate_secret(cluster: &Cluster, rotation: Rotation) -> Result<Rota
     let (up, down) = find_members(cluster, &view).await?;
 
     // One by one, so that of two rotations at once the second is refused by the first member.
-    for &node in &up {
-        ask(cluster, &view, node, RotationStep::Trust, &rotation).await?;
+    for step in [RotationStep::Check, RotationStep::Trust] {
+        for &node in &up {
+            ask(cluster, &view, node, step, &rotation).await?;
+        }
     }
     for step in [RotationStep::Switch, RotationStep::Finish] {
         if cluster.member()?.present().any(|it| !view.is_present(it)) {
@@ -87,7 +89,7 @@ async fn ask(
     };
     outcome.map_err(|cause| {
         let name = view.name_of(node);
-        let advice = "the cluster goes on serving, and the rotation can be run again";
+        let advice = "the cluster goes on serving; mend that, and run this again";
         Error::new(
             Code::Unavailable,
             format!("the rotation stopped at {name}: {cause}; {advice}"),

@@ -104,7 +104,7 @@ impl Credentials {
             ..self.clone()
         };
         next.rotation.begin(&self.secret, &new)?;
-        if step != RotationStep::Trust {
+        if matches!(step, RotationStep::Switch | RotationStep::Finish) {
             next.secret = new;
         }
         if step == RotationStep::Finish {
@@ -131,7 +131,7 @@ impl Credentials {
         }
         if read_secret(&path).is_ok_and(|stored| !self.secret.matches(stored.expose())) {
             return Err(NodeError::setting(format!(
-                "the secret is not this cluster's, which is in {}. If this node has missed a rotation, delete that file",
+                "the secret is not this cluster's, which is in {}. Give that one, or if a rotation has passed this node by since, delete that file",
                 path.display()
             )));
         }

@@ -63,10 +63,13 @@ impl Keyring {
             .map_err(|cause| Error::new(Code::BadRequest, cause.to_string()))?;
         let mut credentials = self.credentials.lock().await;
         let next = credentials.after(step, secret, rotation.grace)?;
+        if step == RotationStep::Check {
+            return Ok(());
+        }
         self.install(next, &mut credentials).await?;
         tracing::info!(?step, "took a step in rotating the cluster secret");
         match step {
-            RotationStep::Trust => {}
+            RotationStep::Check | RotationStep::Trust => {}
             RotationStep::Switch => self.network.redial(),
             RotationStep::Finish => self.network.drop_distrusted_peers().await,
         }

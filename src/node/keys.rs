@@ -11,7 +11,7 @@ use crate::protocol::{
 };
 use crate::types::{
     AnyType, Collection, Conditional, Counter, Key, Scope, ValueHistory, Values, add_history,
-    count_elements, put_dated, send_block,
+    count_elements, put_restored, send_block,
 };
 use crate::{Code, Error};
 
@@ -108,9 +108,9 @@ async fn run_rarer_op(
         KeyOp::History { selection } => {
             Response::Page(ValueHistory::new(key).list(field, &selection).await?)
         }
-        KeyOp::PutDated(put) => Response::Written(put_dated(key, field, *put, ttl).await?),
-        KeyOp::AddHistory { newest, versions } => {
-            Response::Count(add_history(key, field, newest, versions).await? as i64)
+        KeyOp::PutRestored(put) => Response::Written(put_restored(key, field, *put, ttl).await?),
+        KeyOp::AddHistory { after, versions } => {
+            Response::Count(add_history(key, field, &after, versions).await? as i64)
         }
         KeyOp::Conditional(request) if request.is_block() && field.is_none() => {
             Response::Decision(send_block(key, *request).await?)
@@ -186,7 +186,7 @@ async fn run_whole_key_op(key: &Key<'_>, op: KeyOp, ttl: Option<Ttl>) -> Result<
         | KeyOp::GetPart { .. }
         | KeyOp::GetAt { .. }
         | KeyOp::History { .. }
-        | KeyOp::PutDated(_)
+        | KeyOp::PutRestored(_)
         | KeyOp::AddHistory { .. }
         | KeyOp::Conditional(_)
         | KeyOp::Expire { .. }
@@ -221,7 +221,7 @@ pub(super) fn check_batch(ops: &[BatchOp]) -> Result<(), Error> {
             KeyOp::Get
                 | KeyOp::GetPart { .. }
                 | KeyOp::Put { .. }
-                | KeyOp::PutDated(_)
+                | KeyOp::PutRestored(_)
                 | KeyOp::Delete { .. }
         )
     };

@@ -88,3 +88,23 @@ impl RotationState {
 fn now() -> SystemTime {
     SystemTime::now()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_rotation_is_finished_before_the_next_and_clients_keep_their_certificate() {
+        let [first, second, third] = [(); 3].map(|()| Secret::generate());
+        let mut state = RotationState::default();
+        state.begin(&first, &second).unwrap();
+        assert!(state.begin(&second, &third).is_err() && !state.knows(&third));
+        state.begin(&second, &second).unwrap();
+        state.finish(Duration::from_hours(1));
+
+        state.begin(&second, &third).unwrap();
+        assert!(state.grace.as_ref().is_some_and(|it| it.secret == first));
+        state.finish(Duration::ZERO);
+        assert!(state.grace.is_none() && state.knows(&first));
+    }
+}

@@ -191,6 +191,8 @@ impl Router {
             Request::RotateSecret(rotation) => {
                 Response::Rotated(rotate_secret(cluster, *rotation).await?)
             }
+            // For a token that has any, `api::access` has answered.
+            Request::Limits => Response::Limits(Default::default()),
             Request::Tokens => Response::Tokens(admin.tokens()?),
             Request::CreateToken(token) => Response::NewToken(admin.create_token(token).await?),
             Request::RevokeToken { name } => Response::Tokens(admin.revoke_token(&name).await?),

@@ -91,13 +91,15 @@ const LATER_VARIANTS: &[(&str, &str)] = &[
     ("KeyOp", "length"),
     ("::Request", "count_keys"),
     // Only `backup` and `restore` send these, and no node passes them on.
-    ("KeyOp", "put_dated"),
+    ("KeyOp", "put_restored"),
     ("KeyOp", "add_history"),
     ("::Request", "libraries"),
     ("::Response", "libraries"),
     ("::Request", "stored_tokens"),
     ("::Response", "stored_tokens"),
     ("::Request", "restore_tokens"),
+    ("::Request", "limits"),
+    ("::Response", "limits"),
     // `cluster::rotate_secret` requires level 2.
     ("::Request", "rotate_secret"),
     ("::Response", "rotated"),

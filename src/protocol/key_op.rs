@@ -117,21 +117,23 @@ pub enum KeyOp {
     /// have. The expiry sweep sends it. Answered by `Count`: 1 if the key had expired.
     DropExpired { elements: bool },
     /// For a restore. Answered by `Written`.
-    PutDated(Box<DatedPut>),
-    /// Restores earlier versions, if a current one is dated `newest`. Answered by `Count`: how many it added.
+    PutRestored(Box<RestoredPut>),
+    /// Restores earlier versions, if a current one has one of the times of `after`. Answered by `Count`: how many it added.
     AddHistory {
-        newest: SystemTime,
+        after: Vec<SystemTime>,
         versions: Vec<PastVersion>,
     },
 }
 
-/// A put of a version that was first written at `time`.
+/// A put of a version from a backup.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct DatedPut {
+pub struct RestoredPut {
     pub value: Value,
+    /// Without one it replaces nothing, and becomes a sibling.
     pub context: Option<Context>,
-    pub time: SystemTime,
+    /// When it was first written, for a namespace that keeps history.
+    pub time: Option<SystemTime>,
     /// For a field, the expiry of its map.
     #[serde(
         default,
@@ -170,7 +172,7 @@ impl KeyOp {
                 .flat_map(|element| &element.value)
                 .map(|value| value.bytes.len())
                 .sum(),
-            Self::PutDated(put) => put.value.bytes.len(),
+            Self::PutRestored(put) => put.value.bytes.len(),
             Self::AddHistory { versions, .. } => {
                 versions.iter().map(|it| it.value.bytes.len()).sum()
             }
@@ -193,7 +195,7 @@ impl KeyOp {
             | Self::Replace { .. }
             | Self::Expire { .. }
             | Self::DropExpired { .. }
-            | Self::PutDated(_)
+            | Self::PutRestored(_)
             | Self::AddHistory { .. }
             | Self::Assign { .. } => true,
             Self::Get
@@ -218,8 +220,8 @@ impl From<CasRequest> for KeyOp {
     }
 }
 
-impl From<DatedPut> for KeyOp {
-    fn from(put: DatedPut) -> Self {
-        Self::PutDated(Box::new(put))
+impl From<RestoredPut> for KeyOp {
+    fn from(put: RestoredPut) -> Self {
+        Self::PutRestored(Box::new(put))
     }
 }

@@ -61,7 +61,7 @@ mod wait;
 pub use conditional::{Block, CasOp, CasRequest, Condition, Decision, Piece};
 pub use feed::{Changes, FeedItem, FeedPage, FeedRequest};
 pub use history::History;
-pub use key_op::{BatchOp, DatedPut, Element, KeyOp, KeyRequest, PastVersion};
+pub use key_op::{BatchOp, Element, KeyOp, KeyRequest, PastVersion, RestoredPut};
 pub use library::Library;
 pub use limits::{DEFAULT_TIMEOUT, MAX_ITEMS, MAX_KEY, MAX_TIMEOUT, MAX_VALUE, portions};
 pub use list_op::ListOp;

@@ -84,6 +84,8 @@ pub enum Request {
     StoredTokens,
     /// Adds all of these or none. Answered by `Tokens`.
     RestoreTokens(Vec<StoredToken>),
+    /// Those of the caller's own token. Answered by `Limits`.
+    Limits,
     /// Answered by `Rotated`. It needs level 2.
     RotateSecret(Box<Rotation>),
     /// Deletes all keys of a namespace at once. Answered by a `Count` of zero. It needs level 2, and is
@@ -130,6 +132,7 @@ impl Request {
             | Self::Tokens
             | Self::StoredTokens
             | Self::Libraries
+            | Self::Limits
             | Self::Metrics
             | Self::Insight
             | Self::Scan { .. }

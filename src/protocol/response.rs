@@ -6,7 +6,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Check, ClusterStatus, Decision, Entry, FeedPage, Insight, KeyState, Library, Location,
+    Check, ClusterStatus, Decision, Entry, FeedPage, Insight, KeyState, Library, Limits, Location,
     NamespaceSettings, NewToken, Page, Plan, Read, Rotated, StoredToken, Summary, Token, Topology,
     Written,
 };
@@ -61,6 +61,7 @@ responses! {
     Libraries(BTreeMap<String, Library>),
     StoredTokens(Vec<StoredToken>),
     Rotated(Rotated),
+    Limits(Limits),
 }
 
 impl Response {

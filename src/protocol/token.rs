@@ -24,7 +24,7 @@ pub struct Token {
 }
 
 /// The part of a namespace that a token is limited to. What is empty limits nothing.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Limits {
     pub prefix: String,
     pub families: Vec<String>,

@@ -95,6 +95,8 @@ pub enum PeerRequest {
 /// What a member does for a new cluster secret, in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum RotationStep {
+    /// Says whether it could take the next step, and changes nothing.
+    Check,
     /// Accepts it beside the old one.
     Trust,
     /// Proves itself by it.

@@ -9,30 +9,40 @@ use super::key::Key;
 use super::limits::{check_size, checked_payload};
 use super::values::Values;
 use crate::protocol::{
-    DatedPut, Element, MAX_ITEMS, MAX_VALUE, PastVersion, Ttl, Type, WallTime, Written,
+    Element, MAX_ITEMS, MAX_VALUE, PastVersion, RestoredPut, Ttl, Type, WallTime, Written,
 };
 use crate::transport::ReadMode;
-use crate::version::{AddressRange, Expiry};
+use crate::version::{AddressRange, CausalContext, Expiry, Role};
 use crate::{Code, Error};
 
 /// Every later write of the key is dated after a restored one, which therefore must not lie far ahead.
 const MOST_AHEAD: Duration = Duration::from_hours(24);
 
 /// The version keeps its time, unless the history has one that is as new.
-pub async fn put_dated(
+pub async fn put_restored(
     key: &Key<'_>,
     field: Option<&[u8]>,
-    put: DatedPut,
+    put: RestoredPut,
     ttl: Option<Ttl>,
 ) -> Result<Written, Error> {
-    let time = WallTime::from(put.time);
-    if time > key.scope().now().plus(MOST_AHEAD) {
-        let detail = "a version's time is over a day ahead of the cluster's";
-        return Err(Error::new(Code::BadRequest, detail));
+    let scope = key.scope();
+    if let Some(time) = put.time.map(WallTime::from) {
+        if time > scope.now().plus(MOST_AHEAD) {
+            let detail = "a version's time is over a day ahead of the cluster's";
+            return Err(Error::new(Code::BadRequest, detail));
+        }
+        key.backdate(time);
     }
-    key.backdate(time);
 
-    let (value, context) = (Some(put.value), put.context);
+    let address = match field {
+        Some(field) => key.element_address(Role::Map, field)?,
+        None => key.head().clone(),
+    };
+    let of_nothing = || scope.encode_context(&address, &CausalContext::default());
+    let (value, context) = (
+        Some(put.value),
+        Some(put.context.unwrap_or_else(of_nothing)),
+    );
     let Some(field) = field else {
         return Values::new(key).set(None, value, context, ttl).await;
     };
@@ -46,18 +56,18 @@ pub async fn put_dated(
 }
 
 /// Adds the versions that the history lacks and has room for, and returns how many. It adds none unless a current
-/// version is dated `newest`, since they would be the past of another value.
+/// version has one of the times of `after`, since they would be the past of another value.
 pub async fn add_history(
     key: &Key<'_>,
     field: Option<&[u8]>,
-    newest: SystemTime,
+    after: &[SystemTime],
     mut versions: Vec<PastVersion>,
 ) -> Result<usize, Error> {
     let (scope, history) = (key.scope(), ValueHistory::new(key));
     history.require_kept()?;
     let bytes = versions.iter().map(|it| it.value.bytes.len()).sum();
     check_size("sum of the values", bytes, MAX_VALUE)?;
-    if versions.len() > MAX_ITEMS {
+    if versions.len().max(after.len()) > MAX_ITEMS {
         let detail = format!("at most {MAX_ITEMS} versions can be added at once");
         return Err(Error::new(Code::TooLarge, detail));
     }
@@ -66,7 +76,8 @@ pub async fn add_history(
     let mut attributes = current
         .visible_values(scope)
         .map(|it| it.payload.attributes);
-    let Some(of_newest) = attributes.find(|it| it.time == Some(newest.into())) else {
+    let of_current = attributes.find(|it| after.iter().any(|&time| it.time == Some(time.into())));
+    let Some((of_current, &newest)) = of_current.zip(after.iter().max()) else {
         return Ok(0);
     };
     versions.retain(|it| it.time < newest);
@@ -91,7 +102,7 @@ pub async fn add_history(
         if has_room && !expiry.has_passed(scope.now()) && kept.insert(time) {
             let mut payload = checked_payload(version.value)?;
             payload.attributes.time = Some(time);
-            payload.attributes.generation = of_newest.generation;
+            payload.attributes.generation = of_current.generation;
             edits.push(history.put_record(&prefix, time, payload, expiry));
         }
     }

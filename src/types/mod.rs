@@ -144,7 +144,7 @@ pub use expiry_sweep::expire_forever;
 pub use feed::{Look, read_feed};
 pub use hash_scan::scan_by_hash;
 pub use history::ValueHistory;
-pub use history_restore::{add_history, put_dated};
+pub use history_restore::{add_history, put_restored};
 pub use idempotent_write::{check_can_repeat, write_once};
 pub use key::Key;
 pub use keyspace::Keyspace;
@@ -152,7 +152,9 @@ pub use marker_audit::audit_markers_forever;
 pub use memory::MemoryValue;
 pub use scan::scan;
 pub use scope::Scope;
-pub use token_limits::{check_channel, check_key, within_limits};
+pub use token_limits::{
+    check_channel, check_field, check_has_no_families, check_key, within_limits,
+};
 pub use transactions::{serve_forwarded_transaction, submit};
 pub use values::Values;
 pub use view::{Draft, Interpreter, KeyView, NamespaceView};

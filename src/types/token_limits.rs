@@ -74,6 +74,7 @@ pub async fn within_limits(
             return count(scan).await;
         }
         Request::ScanByHash { .. } => {}
+        Request::Limits => return Ok(Response::Limits(limits.clone())),
 
         // These tell nothing of keys.
         Request::Namespaces
@@ -160,7 +161,7 @@ fn check_op(limits: &Limits, field: Option<&[u8]>, op: &KeyOp) -> Result<(), Err
     };
     match (field, op) {
         // A lifetime is that of the whole map.
-        (_, KeyOp::PutDated(put)) if put.lifetime.is_some() => check_has_no_families(limits),
+        (_, KeyOp::PutRestored(put)) if put.lifetime.is_some() => check_has_no_families(limits),
         (Some(field), _) => check_field(limits, field),
         (None, KeyOp::Describe | KeyOp::DescribeEnd | KeyOp::Watch) => Ok(()),
         (
@@ -186,7 +187,7 @@ fn check_op(limits: &Limits, field: Option<&[u8]>, op: &KeyOp) -> Result<(), Err
     }
 }
 
-fn check_field(limits: &Limits, field: &[u8]) -> Result<(), Error> {
+pub fn check_field(limits: &Limits, field: &[u8]) -> Result<(), Error> {
     if limits
         .families
         .iter()
@@ -197,7 +198,7 @@ fn check_field(limits: &Limits, field: &[u8]) -> Result<(), Error> {
     check_has_no_families(limits)
 }
 
-fn check_has_no_families(limits: &Limits) -> Result<(), Error> {
+pub fn check_has_no_families(limits: &Limits) -> Result<(), Error> {
     if limits.families.is_empty() {
         return Ok(());
     }

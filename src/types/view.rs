@@ -51,6 +51,9 @@ pub trait NamespaceView: Send + Sync {
 
     /// As [`Draft::check`].
     fn check(&self) -> Result<(), Error>;
+
+    /// Fails the whole block unless the client's token may use the channel.
+    fn check_channel(&self, name: &[u8]) -> Result<(), Error>;
 }
 
 /// Runs the programs of [blocks](crate::protocol::Block), whose language is the protocol's affair.

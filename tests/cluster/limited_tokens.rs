@@ -221,6 +221,9 @@ fn families_hold(node: &Node) {
             ("HDEL row b:x", "1"),
             ("HSET row d:2 5", "1"),
             ("DEL row", "-"),
+            ("HGETDEL row FIELDS 2 b:1 c:hidden", "-"),
+            ("HEXPIRE row 0 FIELDS 2 b:1 c:hidden", "-"),
+            ("SCRIPT FLUSH", "-"),
             ("EXPIRE row 1", "-"),
             ("RENAME row other", "-"),
             ("SET row text", "-"),
@@ -243,6 +246,12 @@ fn families_hold(node: &Node) {
         ["d:2", "d:1", "b:1"]
     );
     http.fetch("/v1/maps/default/row?prefix=c").is(403);
+    let block = ["MULTI", "HGETALL row", "DEL row", "EXEC"].map(|it| redis.say(it));
+    assert!(block[3].contains("NOPERM"), "{block:?}");
+    check(&mut admin, &[("HLEN row", "5")]);
+    node.cli(&["backup", "-", "--token", &token])
+        .exits(3)
+        .says("whole maps");
     let keys = http.fetch("/v1/kv/default?values=true").is(200).json();
     assert_eq!(keys["items"].as_array().unwrap().len(), 1, "{keys}");
 }
@@ -285,6 +294,10 @@ fn limits_hold_in_a_transactional_namespace() {
             ("SET my:a 8", "QUEUED"),
             ("SET other 8", "QUEUED"),
             ("EXEC", "-"),
+            (
+                "EVAL \"redis.call('set','my:a',7) redis.pcall('publish','news',1)\" 0",
+                "-",
+            ),
             ("GET my:a", "1"),
         ],
     );

@@ -95,6 +95,9 @@ fn applications_go_on_with_their_tokens_in_a_cluster_of_another_size() {
     let settings = |node: &Node| node.fetch("/v1/namespaces").is(200).json();
     assert_eq!(settings(to), settings(from));
 
+    to.cli(&["restore", file, "--overwrite"]).exits(0);
+    assert_eq!(history(to, paths[0]), history(from, paths[0]));
+
     // A key that was deleted gets its past back. One that has gone on keeps its own.
     to.send("DELETE", "/v1/kv/aged/k", &[], b"").is(204);
     to.send("PUT", "/v1/kv/counted/k", &[], b"later").is(204);
@@ -158,6 +161,14 @@ fn a_namespace_is_restored_under_another_name_with_other_settings() {
     restore(&["--as", "short", "--history", "2"]).exits(0);
     assert_eq!(history(node, "kv/short/k"), history(node, "kv/shop/k")[..2]);
     assert_eq!(export(node, "short"), export(node, "shop"));
+    // As an interrupted restore leaves them.
+    node.cli(&["namespace", "create", "half"]).exits(0);
+    for place in ["/v1/kv/half/siblings", "/v1/maps/half/map/both"] {
+        node.send("PUT", place, &[], b"a").is(204);
+        restore(&["--as", "half"]).exits(0);
+        assert_eq!(node.fetch(place).siblings(), ["a", "b"]);
+        node.send("DELETE", "/v1/maps/half/map", &[], b"").is(204);
+    }
     restore(&["--as", "strict", "--transactions"])
         .exits(3)
         .says("siblings");

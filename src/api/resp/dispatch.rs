@@ -6,20 +6,20 @@ use futures_util::FutureExt;
 use super::commands::{Invocation, ScriptServer, Writes, slot_requests};
 use super::effects;
 use super::introspection;
-use super::key_spec::Keys;
-use super::key_spec::named_keys;
+use super::key_spec::{Keys, named_keys};
 use super::program::{self, Step};
 use super::session::Session;
 use super::stream_blocks;
 use super::table::{self, Call, Family, Handler};
 use super::wire::{Fault, Outcome, Reply};
 use crate::Error;
-use crate::types::check_key;
+use crate::protocol::Limits;
+use crate::types::{check_field, check_has_no_families, check_key};
 
 /// Runs a command that does not change the session, so that others can run beside it.
 pub async fn run_shared(session: &Session, call: Call) -> Outcome {
-    if !call.command.has_one_key() {
-        check_named_keys(session, &call)?;
+    if let Some(limits) = session.limits() {
+        check_names(&limits, &call)?;
     }
     session.try_to_learn_time().await;
     let outcome = if session.is_transactional() && program::is_for_sequencer(&call) {
@@ -33,13 +33,23 @@ pub async fn run_shared(session: &Session, call: Call) -> Outcome {
     outcome.map_err(|fault| session.check_login().err().unwrap_or(fault))
 }
 
-/// A command on several keys may send a request for each, and must not be refused half way.
-fn check_named_keys(session: &Session, call: &Call) -> Result<(), Error> {
-    let Some(limits) = session.limits() else {
-        return Ok(());
-    };
+/// A command may send a request for each key or field, and must not be refused half way.
+fn check_names(limits: &Limits, call: &Call) -> Result<(), Error> {
     let keys = named_keys(call).unwrap_or_default();
-    keys.iter().try_for_each(|key| check_key(&limits, key))
+    keys.iter().try_for_each(|key| check_key(limits, key))?;
+
+    let mut after_key = call.args.iter().skip(1);
+    let is_keyword = |word: &&Bytes| word.eq_ignore_ascii_case(b"FIELDS");
+    match call.command.name {
+        // In a block, these would become deletes of the fields that were read.
+        "del" | "unlink" => check_has_no_families(limits),
+        "hdel" => after_key.try_for_each(|field| check_field(limits, field)),
+        "hgetdel" | "hgetex" | "hexpire" | "hpexpire" | "hexpireat" | "hpexpireat" | "hpersist" => {
+            let mut fields = after_key.skip_while(|word| !is_keyword(word)).skip(2);
+            fields.try_for_each(|field| check_field(limits, field))
+        }
+        _ => Ok(()),
+    }
 }
 
 /// Runs any command but `EXEC`, while no other runs.

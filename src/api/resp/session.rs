@@ -363,7 +363,10 @@ impl Session {
 
     /// Fails unless the client's token may use a channel or pattern of this name.
     pub fn check_channel(&self, name: &[u8]) -> Result<(), Error> {
-        self.limits().map_or(Ok(()), |it| check_channel(&it, name))
+        match &self.namespace_view {
+            Some(view) => view.check_channel(name),
+            None => self.limits().map_or(Ok(()), |it| check_channel(&it, name)),
+        }
     }
 
     /// Fails unless the client has the permission in its namespace.

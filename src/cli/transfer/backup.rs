@@ -12,7 +12,7 @@ use super::{history, reader};
 use crate::cli::failure::Failure;
 use crate::cli::output::{emit_json, say};
 use crate::cli::remote::RemoteArgs;
-use crate::protocol::{Library, Request, Response, StoredToken};
+use crate::protocol::{Library, Limits, Request, Response, StoredToken};
 use crate::{Client, Code, Error, History, Storage};
 
 /// The histories of so many values and fields are read together.
@@ -44,6 +44,7 @@ pub async fn backup(args: Backup) -> Result<(), Failure> {
         return Err(Failure::Usage(cause.into()));
     }
     let client = remote.remote()?.into_client();
+    check_limits(&client).await?;
     let mut namespaces = client.namespaces().await?;
     namespaces.retain(|name, _| remote.namespace.as_ref().is_none_or(|only| only == name));
     if namespaces.is_empty() {
@@ -79,6 +80,26 @@ pub async fn backup(args: Backup) -> Result<(), Failure> {
     ));
     if remote.json {
         emit_json(&serde_json::json!({ "keys": keys, "namespaces": names }))?;
+    }
+    Ok(())
+}
+
+/// A part of a map would pass for all of it, and `restore --overwrite` would delete the rest.
+async fn check_limits(client: &Client) -> Result<(), Failure> {
+    let Limits { prefix, families } = match client.ask(Request::Limits).await {
+        // Release 1 has none.
+        Err(error) if error.code == Code::BadRequest => return Ok(()),
+        limits => limits?,
+    };
+    if !families.is_empty() {
+        let cause =
+            "a token that is limited to families cannot make a backup, which holds whole maps";
+        return Err(Failure::Other(cause.into()));
+    }
+    if !prefix.is_empty() {
+        say(format_args!(
+            "The backup has only the keys that begin with {prefix:?}, as the token has."
+        ));
     }
     Ok(())
 }

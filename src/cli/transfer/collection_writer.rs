@@ -15,10 +15,10 @@ use super::part::Part;
 use super::target::{PROBE, Target, has_expired};
 use crate::api::content::{self, Content, Sibling};
 use crate::protocol::{
-    CasOp, CasRequest, DatedPut, Decision, Element, KeyOp, ListOp, Rule, STREAM_SUMMARY, StreamOp,
-    Summary,
+    CasOp, CasRequest, Decision, Element, KeyOp, ListOp, RestoredPut, Rule, STREAM_SUMMARY,
+    StreamOp, Summary,
 };
-use crate::{Code, Error, Read, Ttl, Type, Written};
+use crate::{Code, Context, Error, Read, Ttl, Type, Written};
 
 const FIELDS_AT_ONCE: usize = 8;
 
@@ -189,18 +189,26 @@ impl OpenCollection {
         lifetime: Option<Ttl>,
     ) -> Result<bool, Error> {
         let present = self.find_present(target, &elements).await?;
+        let mut has_completed = false;
         let mut plain = Vec::new();
         let mut one_by_one = Vec::new();
         for (name, mut siblings) in elements {
             siblings.retain(|sibling| !has_expired(sibling.expires));
             match siblings.len() {
+                2.. if present.contains(&name) => {
+                    let written = target.first_of(&self.key, Some(&name), &siblings).await?;
+                    let missing = siblings.split_off(written.map_or(siblings.len(), |it| it.len()));
+                    has_completed |= !missing.is_empty();
+                    self.put_siblings(target, &name, missing, None, lifetime)
+                        .await?;
+                }
                 _ if present.contains(&name) => {}
                 0 => {}
                 1 if siblings[0].time.is_none() => plain.push((name, siblings.remove(0))),
                 _ => one_by_one.push((name, siblings)),
             }
         }
-        let has_any = !plain.is_empty() || !one_by_one.is_empty();
+        let has_any = has_completed || !plain.is_empty() || !one_by_one.is_empty();
 
         // Elements with the same expiry can share a request.
         plain.sort_by_key(|(_, only)| only.expires);
@@ -240,11 +248,29 @@ impl OpenCollection {
         lifetime: Option<Ttl>,
     ) -> Result<(), Error> {
         let Read { context, .. } = target.on_field(&self.key, Some(field), PROBE, None).await?;
-        for sibling in siblings {
-            let ttl = target.element_ttl(sibling.expires.or(self.elements_end));
-            let (value, context) = (sibling.value, Some(context.clone()));
-            if let Some(time) = sibling.time {
-                let put = DatedPut {
+        self.put_siblings(target, field, siblings, Some(context), lifetime)
+            .await
+    }
+
+    /// With no context, they join the versions that are there.
+    async fn put_siblings(
+        &self,
+        target: &Target,
+        field: &Bytes,
+        siblings: Vec<Sibling>,
+        context: Option<Context>,
+        lifetime: Option<Ttl>,
+    ) -> Result<(), Error> {
+        for Sibling {
+            value,
+            expires,
+            time,
+        } in siblings
+        {
+            let ttl = target.element_ttl(expires.or(self.elements_end));
+            let context = context.clone();
+            if time.is_some() || context.is_none() {
+                let put = RestoredPut {
                     value,
                     context,
                     time,

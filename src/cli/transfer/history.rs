@@ -30,8 +30,8 @@ pub struct HistoryPart {
 pub struct Subject {
     key: Bytes,
     field: Option<Bytes>,
-    /// When the newest version that the backup holds was written.
-    newest: SystemTime,
+    /// When the siblings that the backup holds were written.
+    times: Vec<SystemTime>,
 }
 
 impl HistoryPart {
@@ -45,10 +45,11 @@ impl HistoryPart {
 
 pub fn subjects_in(part: &Part) -> Vec<Subject> {
     let subject = |field: Option<&Bytes>, siblings: &[Sibling]| {
-        Some(Subject {
+        let times = Vec::from_iter(siblings.iter().filter_map(|it| it.time));
+        (!times.is_empty()).then(|| Subject {
             key: part.key.clone(),
             field: field.cloned(),
-            newest: siblings.iter().filter_map(|it| it.time).max()?,
+            times,
         })
     };
     match &part.content {
@@ -61,7 +62,7 @@ pub fn subjects_in(part: &Part) -> Vec<Subject> {
     }
 }
 
-/// Hands `consume` the versions that came before each subject's newest.
+/// Hands `consume` the versions that came before each subject's newest sibling.
 pub async fn read(
     client: &Client,
     subjects: Vec<Subject>,
@@ -76,7 +77,9 @@ pub async fn read(
             let entries = page.items.into_iter().flat_map(|item| item.entries);
             let versions = Vec::from_iter(entries.filter_map(|entry| {
                 Some(PastVersion {
-                    time: entry.time.filter(|&time| time < subject.newest)?,
+                    time: entry
+                        .time
+                        .filter(|time| Some(time) < subject.times.iter().max())?,
                     value: entry.value,
                     expires: entry.expires,
                 })
@@ -121,7 +124,7 @@ pub async fn write(client: &Client, parts: Vec<HistoryPart>) -> Result<u64, Erro
         let mut added = 0;
         for HistoryPart { of, versions } in parts {
             let op = KeyOp::AddHistory {
-                newest: of.newest,
+                after: of.times.clone(),
                 versions: versions.clone(),
             };
             let add = async || {

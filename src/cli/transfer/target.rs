@@ -5,8 +5,9 @@ use std::time::SystemTime;
 use bytes::Bytes;
 
 use super::retry::{is_retryable, with_retries};
+use crate::api::content::Sibling;
 use crate::protocol::{BatchOp, KeyOp, Outcome, Request, Response};
-use crate::{Client, Code, Error, Ttl};
+use crate::{Client, Code, Entry, Error, Read, Ttl};
 
 /// A read that tells only whether there is a value, and gives its causal context.
 pub const PROBE: KeyOp = KeyOp::GetPart {
@@ -74,6 +75,20 @@ impl Target {
             None => self.client.clone(),
         };
         with_retries(async || client.on_key(key, field, op.clone()).await).await
+    }
+
+    /// If the versions of a value or field are the first of these siblings, as after an interruption, it returns them.
+    pub async fn first_of(
+        &self,
+        key: &Bytes,
+        field: Option<&[u8]>,
+        siblings: &[Sibling],
+    ) -> Result<Option<Vec<Entry>>, Error> {
+        let Read { entries, .. } = self.on_field(key, field, KeyOp::Get, None).await?;
+        let first = siblings.iter().take(entries.len()).map(|it| &it.value);
+        Ok(first
+            .eq(entries.iter().map(|it| &it.value))
+            .then_some(entries))
     }
 
     /// Deletes a key of any type.

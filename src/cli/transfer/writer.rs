@@ -10,7 +10,7 @@ use super::collection_writer::{OpenCollection, write_collection};
 use super::part::Part;
 use super::target::{IfPresent, PROBE, Target, has_expired};
 use crate::api::content::{Content, Sibling};
-use crate::protocol::{BatchOp, DatedPut, KeyOp, portions};
+use crate::protocol::{BatchOp, KeyOp, RestoredPut, portions};
 use crate::{Client, Code, Error, Read, Ttl, Type};
 
 const MAX_BUFFERED_PARTS: usize = 2000;
@@ -129,14 +129,21 @@ impl Writer {
                 }
                 result => result?.try_into()?,
             };
-            if !current.entries.is_empty() && !target.overwrites() {
-                continue;
-            }
-
             let Content::Value(mut siblings) = content else {
                 unreachable!("`flush` passes only values");
             };
             siblings.retain(|sibling| !has_expired(sibling.expires));
+            let mut context = Some(current.context);
+            match self
+                .count_kept(&key, current.entries.len(), &siblings)
+                .await?
+            {
+                0 => {}
+                kept => {
+                    siblings.drain(..kept.min(siblings.len()));
+                    context = None;
+                }
+            }
             written += u64::from(!siblings.is_empty());
             for Sibling {
                 value,
@@ -144,19 +151,20 @@ impl Writer {
                 time,
             } in siblings
             {
-                let context = Some(current.context.clone());
+                let context = context.clone();
                 puts.push(BatchOp {
                     key: key.clone(),
                     ttl: target.key_ttl(expires),
-                    op: match time {
-                        Some(time) => DatedPut {
+                    op: if time.is_none() && context.is_some() {
+                        KeyOp::Put { value, context }
+                    } else {
+                        RestoredPut {
                             value,
                             context,
                             time,
                             lifetime: None,
                         }
-                        .into(),
-                        None => KeyOp::Put { value, context },
+                        .into()
                     },
                 });
             }
@@ -168,6 +176,40 @@ impl Writer {
             }
         }
         Ok(written)
+    }
+
+    /// How many of the first siblings need no put, for a key that has `present` versions.
+    async fn count_kept(
+        &self,
+        key: &Bytes,
+        present: usize,
+        siblings: &[Sibling],
+    ) -> Result<usize, Error> {
+        let target = &self.target;
+        if present == 0 {
+            return Ok(0);
+        }
+        if !target.overwrites() {
+            let is_unfinished =
+                present < siblings.len() && target.first_of(key, None, siblings).await?.is_some();
+            return Ok(if is_unfinished {
+                present
+            } else {
+                siblings.len()
+            });
+        }
+        // To put the same again would push a version out of the history.
+        if present == siblings.len()
+            && siblings[0].time.is_some()
+            && let Some(entries) = target.first_of(key, None, siblings).await?
+            && entries
+                .iter()
+                .map(|it| it.expires)
+                .eq(siblings.iter().map(|it| it.expires))
+        {
+            return Ok(present);
+        }
+        Ok(0)
     }
 }
 

@@ -65,7 +65,7 @@ pub(super) async fn apply(draft: &Draft, operation: Operation) -> Result<Respons
         KeyOp::Describe if field.is_some() => Response::Summary(describe_field(key, field).await?),
         KeyOp::GetAt { .. }
         | KeyOp::History { .. }
-        | KeyOp::PutDated(_)
+        | KeyOp::PutRestored(_)
         | KeyOp::AddHistory { .. } => {
             let detail = "a transactional namespace keeps no history";
             return Err(Error::new(Code::Unsupported, detail));

@@ -18,8 +18,8 @@ use crate::types::count::count_keys;
 use crate::types::hash_scan::scan_by_hash;
 use crate::types::scan::scan;
 use crate::types::scope::Scope;
+use crate::types::token_limits::{check_channel, within_limits};
 use crate::types::view::NamespaceView;
-use crate::types::within_limits;
 use crate::version::{Address, GcEpoch, Record};
 use crate::{Code, Error};
 
@@ -284,6 +284,14 @@ impl NamespaceView for BlockView {
                 }
             })
         })
+    }
+
+    fn check_channel(&self, name: &[u8]) -> Result<(), Error> {
+        let allowed = self
+            .limits
+            .as_ref()
+            .map_or(Ok(()), |it| check_channel(it, name));
+        allowed.inspect_err(|error| _ = self.failure.lock().get_or_insert(error.clone()))
     }
 
     fn time(&self) -> WallTime {

@@ -57,6 +57,9 @@ pub async fn unsubscribe(session: &mut Session, mut args: Args) -> Outcome {
 
 /// `PUBLISH` and `SPUBLISH`. A script's message waits until its transaction is chosen, so it has no receivers yet.
 pub async fn publish(session: &Session, mut args: Args) -> Outcome {
+    args.iter()
+        .take(1)
+        .try_for_each(|it| session.check_channel(it))?;
     if let Some(postponed) = &session.postponed {
         postponed.keep(args)?;
         return Ok(Reply::Integer(0));
@@ -67,7 +70,6 @@ pub async fn publish(session: &Session, mut args: Args) -> Outcome {
         is_sharded: args.command == "spublish",
         publisher: session.reach(Permission::Write)?,
     };
-    session.check_channel(&message.channel)?;
     let received = session.channels()?.publish(vec![message]).await?;
     Ok(Reply::Integer(received.iter().sum::<u64>() as i64))
 }

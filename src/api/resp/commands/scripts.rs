@@ -6,9 +6,9 @@
 use bytes::Bytes;
 
 use super::lua::{self, Invocation, Program};
-use crate::Error;
 use crate::api::resp::session::Session;
 use crate::api::resp::wire::{Args, Fault, OK, Outcome, Reply, printable};
+use crate::{Code, Error};
 
 const MAX_SOURCE: usize = 64 << 10;
 
@@ -63,6 +63,10 @@ pub async fn manage(session: &Session, mut args: Args) -> Outcome {
                 .iter()
                 .map(|sha1| scripts.contains_key(&cache_key(sha1)));
             Ok(Reply::array(cached))
+        }
+        ("FLUSH", ..=1) if session.limits().is_some() => {
+            let detail = "the token is limited, and the scripts are everyone's";
+            Err(Error::new(Code::Forbidden, detail).into())
         }
         ("FLUSH", ..=1) => {
             scripts.clear();

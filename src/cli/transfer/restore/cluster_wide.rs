@@ -8,43 +8,68 @@ use crate::cli::transfer::target::IfPresent;
 use crate::protocol::{Library, Request, StoredToken};
 use crate::{Client, Code, Error};
 
-/// Returns how many it stored.
-pub async fn put_libraries(
+type Libraries = BTreeMap<String, Library>;
+
+/// Those of the backup that are to be stored. Fails if one has a function that another library has.
+pub async fn missing_libraries(
     client: &Client,
-    libraries: BTreeMap<String, Library>,
+    mut libraries: Libraries,
     if_present: IfPresent,
-) -> Result<u64, Error> {
+) -> Result<Libraries, Failure> {
     if libraries.is_empty() {
-        return Ok(0);
+        return Ok(libraries);
     }
-    match put_each(client, libraries, if_present).await {
-        Err(error) if error.code == Code::Forbidden => {
-            let cause = error.detail;
-            say(format_args!(
-                "The libraries of functions are left out: {cause}."
-            ));
-            Ok(0)
+    let current: Libraries =
+        unless_forbidden(client.ask(Request::Libraries).await)?.unwrap_or(libraries.clone());
+    libraries.retain(|name, library| {
+        current
+            .get(name)
+            .is_none_or(|it| if_present == IfPresent::Overwrite && it != library)
+    });
+
+    for (name, library) in &libraries {
+        let shares_function = |other: &Library| {
+            other
+                .functions
+                .iter()
+                .any(|it| library.functions.contains(it))
+        };
+        if let Some((other, _)) = current
+            .iter()
+            .find(|(other, it)| *other != name && shares_function(it))
+        {
+            return Err(Failure::Other(format!(
+                "the backup's library {name} has a function that the cluster's {other} has too, so nothing was written; delete that one first"
+            )));
         }
-        stored => stored,
     }
+    Ok(libraries)
 }
 
-async fn put_each(
-    client: &Client,
-    libraries: BTreeMap<String, Library>,
-    if_present: IfPresent,
-) -> Result<u64, Error> {
-    let current: BTreeMap<String, Library> = client.ask(Request::Libraries).await?;
-    let mut stored = 0;
+/// Returns how many it stored.
+pub async fn put_libraries(client: &Client, libraries: Libraries) -> Result<u64, Error> {
+    let count = libraries.len() as u64;
     for (name, library) in libraries {
-        let is_kept = |it: &Library| if_present == IfPresent::Keep || *it == library;
-        if !current.get(&name).is_some_and(is_kept) {
-            let library = Some(library);
-            client.call(Request::PutLibrary { name, library }).await?;
-            stored += 1;
+        let library = Some(library);
+        if unless_forbidden(client.call(Request::PutLibrary { name, library }).await)?.is_none() {
+            return Ok(0);
         }
     }
-    Ok(stored)
+    Ok(count)
+}
+
+/// A token that may only write data can still restore that.
+fn unless_forbidden<T>(outcome: Result<T, Error>) -> Result<Option<T>, Error> {
+    match outcome {
+        Err(error) if error.code == Code::Forbidden => {
+            say(format_args!(
+                "The libraries of functions are left out: {}.",
+                error.detail
+            ));
+            Ok(None)
+        }
+        outcome => outcome.map(Some),
+    }
 }
 
 /// Those of the backup that the cluster lacks. Fails if any of them could not be added.

@@ -24,6 +24,8 @@ use crate::cli::output::{emit_json, say};
 use crate::cli::remote::RemoteArgs;
 use crate::{NamespaceSettings, Storage};
 
+const NOT_INTO_MEMORY: &str = "a memory namespace cannot be restored into";
+
 #[derive(clap::Args)]
 #[command(after_help = "With --namespace, only that one is restored.")]
 pub struct Restore {
@@ -71,6 +73,15 @@ pub async fn restore(args: Restore) -> Result<(), Failure> {
         }
         check_takes_siblings(&client, name, key).await?;
     }
+    if let Some(name) = &args.new_name
+        && contents.part_count > 0
+        && let Some(existing) = client.namespaces().await?.get(name)
+        && existing.storage == Some(Storage::Memory)
+    {
+        return Err(Failure::Usage(NOT_INTO_MEMORY.into()));
+    }
+    let libraries =
+        cluster_wide::missing_libraries(&client, contents.libraries, if_present).await?;
     let tokens = if args.with_tokens {
         cluster_wide::missing_tokens(&client, contents.tokens).await?
     } else {
@@ -92,7 +103,7 @@ pub async fn restore(args: Restore) -> Result<(), Failure> {
     say(format_args!(
         "Restored {written} keys, and left {skipped} that are there already or have expired."
     ));
-    let libraries = cluster_wide::put_libraries(&client, contents.libraries, if_present).await?;
+    let libraries = cluster_wide::put_libraries(&client, libraries).await?;
     // Last, since the first token locks out a client that has none.
     let tokens = cluster_wide::put_tokens(&client, tokens).await?;
 
@@ -123,9 +134,7 @@ impl Restore {
             Some(_) if self.with_tokens => {
                 "tokens belong to a whole cluster; leave out --namespace"
             }
-            _ if given.storage == Some(Storage::Memory) => {
-                "a memory namespace cannot be restored into"
-            }
+            _ if given.storage == Some(Storage::Memory) => NOT_INTO_MEMORY,
             _ => return Ok(()),
         };
         Err(Failure::Usage(cause.into()))
