@@ -1,5 +1,6 @@
 //! The fixed set of runs: every scenario, the first seeds, and the command line.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::process::Command;
 
@@ -131,6 +132,46 @@ fn a_failure_is_explained_shrunk_and_reported() {
             page.contains("&lt;b&gt;") && !page.contains("<b>"),
             "{page}"
         );
+    }
+}
+
+#[test]
+fn the_chart_of_a_report_counts_what_its_summary_counts() {
+    let report = scratch("seed-7.html", "");
+    assert_eq!(sim(&["--seed", "7", "--report", &report]).0, 0);
+    let page = std::fs::read_to_string(&report).unwrap();
+
+    // A column has up to two bars, and each has the tooltip "3 of 5 succeeded".
+    let mut columns = BTreeMap::new();
+    for bar in page.split("<rect class=") {
+        if let ["ok" | "failed", x, .., succeeded, "of", all, "succeeded"] =
+            Vec::from_iter(bar.split("</title>").next().unwrap().split([' ', '>']))[..]
+        {
+            columns.insert(x, [succeeded, all].map(|it| it.parse::<usize>().unwrap()));
+        }
+    }
+    let succeeded: usize = columns.values().map(|[succeeded, _]| succeeded).sum();
+    let all: usize = columns.values().map(|[_, all]| all).sum();
+    let summary = format!("requests {all}, of which {succeeded} succeeded");
+    assert!(all > 0 && page.contains(&summary), "{summary}");
+}
+
+#[test]
+fn a_report_has_a_band_for_each_fault_of_the_network_and_the_clocks() {
+    let faults = "network loss=5% duplicate=6% late=7%\nclock n2 +1h\nisolate n3";
+    let file = scratch("bands.sim", format!("cluster\n{faults}\nwait 2s\nrecover"));
+    let report = scratch("bands.html", "");
+    let (status, output) = sim(&["run", &file, "--report", &report]);
+    assert_eq!(status, 0, "{output}");
+    let page = std::fs::read_to_string(&report).unwrap();
+    for words in [
+        "5% of packets are lost",
+        "6% of messages arrive twice",
+        "7% of messages are up to 100ms late",
+        "the clock is 3600s ahead",
+        "some links are cut",
+    ] {
+        assert_eq!(page.matches(words).count(), 1, "{words}");
     }
 }
 

@@ -4,6 +4,7 @@
 use std::fmt::Write;
 use std::time::Duration;
 
+use super::bands::{self, Band};
 use super::markup::{Rect, bar, escape, legend};
 use crate::history::Op;
 use crate::run::Run;
@@ -11,7 +12,7 @@ use crate::world::{Event, Health, MachineId};
 
 const WIDTH: f64 = 1100.0;
 /// The margins around each chart.
-const LEFT: f64 = 70.0;
+const LEFT: f64 = 90.0;
 const RIGHT: f64 = 20.0;
 const TOP: f64 = 10.0;
 /// The height of one machine's lane.
@@ -37,7 +38,11 @@ pub fn all(run: &Run) -> String {
         .events
         .iter()
         .map(|(time, _)| *time)
-        .chain(run.history.ops.iter().map(|op| op.ended.time))
+        .chain(
+            run.history
+                .requests()
+                .map(|op| op.began.time.max(op.ended.time)),
+        )
         .max();
     let end = if run.violation.is_some() {
         run.length
@@ -48,18 +53,26 @@ pub fn all(run: &Run) -> String {
         seconds: end.as_secs_f64().max(0.1) * 1.02,
     };
     let mut buckets = vec![Vec::new(); BUCKETS];
-    for op in run.history.ops.iter().filter(|op| !op.is_pending()) {
+    // These are the requests that the summary counts, so that the two agree.
+    for op in run.history.requests() {
         let fraction = op.began.time.as_secs_f64() / axis.seconds;
         buckets[(fraction * BUCKETS as f64) as usize].push(op);
     }
+    let failed = run.history.requests().count() - run.successes();
+    let succeeded = format!("{} succeeded", run.successes());
+    let failed = format!("{failed} failed or unknown");
     let healths = HEALTH_STYLES
         .iter()
         .map(|&(_, class, words)| (class, words));
     format!(
         "<h2>Nodes</h2>{}{}<h2>Requests, by when they began</h2>{}{}<h2>Latency of those that succeeded</h2>{}{}",
-        legend(healths.chain([("change", "ring change"), ("step", "step (point at it)")])),
+        legend(healths.chain([
+            ("fault", "fault of the network or a clock"),
+            ("change", "ring change"),
+            ("step", "step (point at it)")
+        ])),
         lanes(run, &axis),
-        legend([("ok", "succeeded"), ("failed", "failed or unknown")]),
+        legend([("ok", succeeded.as_str()), ("failed", failed.as_str())]),
         success(&buckets, &axis),
         legend([("median", "median"), ("slowest", "slowest")]),
         latency(&buckets, &axis),
@@ -118,7 +131,7 @@ impl Axis {
     }
 }
 
-/// One lane for each machine, and a last one for the steps that were aimed at none.
+/// One lane for each machine, one for the steps that were aimed at none, and one for each band.
 fn lanes(run: &Run, axis: &Axis) -> String {
     let cluster_lane = run.names.len();
     let mut body: String = (0..cluster_lane)
@@ -135,11 +148,39 @@ fn lanes(run: &Run, axis: &Axis) -> String {
         }
     }
 
+    let bands = bands::all(run);
+    for (index, band) in bands.iter().enumerate() {
+        body += &band_lane(band, axis, cluster_lane + 1 + index);
+    }
+
     let names = run.names.iter().cloned().chain(["cluster".into()]);
+    let names = names.chain(bands.iter().map(|band| band.label.clone()));
     let labels = names
         .enumerate()
         .map(|(lane, name)| (lane_top(lane) + 16.5, name));
-    axis.frame(LANE * (cluster_lane + 1) as f64, labels, &body)
+    axis.frame(
+        LANE * (cluster_lane + 1 + bands.len()) as f64,
+        labels,
+        &body,
+    )
+}
+
+fn band_lane(band: &Band, axis: &Axis, lane: usize) -> String {
+    let changes = band.changes.iter();
+    let changes = Vec::from_iter(changes.map(|(time, fault)| (axis.x(*time), fault.as_deref())));
+    let mut body = String::new();
+    for (from, to, fault) in spans(&changes) {
+        if let Some(words) = fault {
+            let rect = Rect {
+                x: from,
+                y: lane_top(lane) + 10.0,
+                width: to - from,
+                height: 13.0,
+            };
+            body += &bar("fault", rect, words);
+        }
+    }
+    body
 }
 
 /// A machine's health over time, and below it the ring changes that it took part in.

@@ -1,5 +1,6 @@
 //! A run as one page that needs no script and no other file.
 
+mod bands;
 mod charts;
 mod markup;
 

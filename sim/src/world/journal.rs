@@ -13,7 +13,7 @@ use tracing_subscriber::fmt::format::Writer;
 use tracing_subscriber::fmt::time::FormatTime;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::{MachineId, Tag};
+use super::{LinkFaults, MachineId, Tag};
 use crate::tally::Tally;
 use crate::violation::{Promise, Violation};
 
@@ -89,6 +89,8 @@ pub enum Event {
     Step { text: String, at: Vec<MachineId> },
     /// The machine's health changed.
     Became(MachineId, Health),
+    /// The faults of the links were set. `has_cuts` means that at least one link is cut.
+    Network { faults: LinkFaults, has_cuts: bool },
     /// The machine stored a cluster config. `changing` means that a ring change is under way.
     Adopted {
         id: MachineId,

@@ -7,7 +7,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::sleep;
 
-use super::{Journal, MachineId};
+use super::{Event, Journal, MachineId};
 use crate::rng::Rng;
 
 /// How long a sender waits before it repeats a lost packet. The wait doubles each time.
@@ -53,12 +53,14 @@ impl Links {
 
     pub fn set_faults(&self, faults: LinkFaults) {
         *self.faults.lock() = faults;
+        self.record();
     }
 
     /// Cuts one direction of a link: for good, or in every other period of length `flapping`.
     pub fn cut(&self, from: MachineId, to: MachineId, flapping: Option<Duration>) {
         if from != to {
             self.cuts.lock().insert((from, to), flapping);
+            self.record();
         }
     }
 
@@ -67,6 +69,14 @@ impl Links {
         self.cuts
             .lock()
             .retain(|(from, to), _| ids.contains(from) || ids.contains(to));
+        self.record();
+    }
+
+    /// Adds the present faults to the journal, for the report.
+    fn record(&self) {
+        let faults = self.faults();
+        let has_cuts = !self.cuts.lock().is_empty();
+        self.journal.event(Event::Network { faults, has_cuts });
     }
 
     /// How many of the machine's links are cut, counting each direction.
