@@ -4,6 +4,7 @@ PYTHON_FILES := $(shell find tests sim -name '*.py')
 PYTHON_SOURCES := $(shell find tests sim -name '*.py' -not -name 'test_*')
 REQUIREMENTS := $(shell find tests sim -name requirements.txt)
 VENV := target/venv
+DASHBOARD := src/api/http/dashboard
 SEEDS ?= 0..1000
 FUZZ ?= context cursor peer backup native resp script
 FUZZ_SECONDS ?= 180
@@ -12,7 +13,7 @@ BENCH ?= peers
 PEER_BIN ?= target/peers/bin
 MAX_CLIENT_CRATES := 110
 
-.PHONY: run test chaos interop lint bench sim planted fuzz chaos-cluster upgrade cost
+.PHONY: run test chaos interop lint lint-dashboard bench sim planted fuzz chaos-cluster upgrade cost
 
 # A three-node cluster on this machine, until Ctrl-C. It shares the dev profile with `make test`, which
 # leaves ringkv itself unoptimised. To measure speed, use `cargo run --release -- dev`.
@@ -46,7 +47,8 @@ cost:
 	cargo build --release --locked --example cost
 	python3 tests/cost/count.py target/release/examples/cost $(if $(RECORD),--record)
 
-lint: $(if $(PYTHON_FILES),$(VENV)/installed)
+# It needs npm, and Python 3.11 or later with venv.
+lint: lint-dashboard $(if $(PYTHON_FILES),$(VENV)/installed)
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --all-features --locked -- -D warnings
 	cargo clippy -p ringkv --lib --no-default-features --locked -- -D warnings
@@ -59,6 +61,10 @@ ifneq ($(PYTHON_FILES),)
 	$(VENV)/bin/ruff format --no-cache --check $(PYTHON_FILES)
 	$(VENV)/bin/mypy --strict --cache-dir target/mypy $(PYTHON_SOURCES)
 endif
+
+lint-dashboard: target/lint/node_modules
+	target/lint/node_modules/.bin/tsc --project $(DASHBOARD)
+	cd $(DASHBOARD) && $(CURDIR)/target/lint/node_modules/.bin/biome ci --error-on-warnings .
 
 sim:
 	cargo run --release --locked --bin ringkv-sim -- --seeds $(SEEDS)
@@ -99,6 +105,9 @@ target/npm/node_modules:
 	npm install --silent --ignore-scripts --prefix target/npm \
 		connect-redis@9.0.0 express@5.3.0 express-session@1.19.0 ioredis@6.2.0 redis@6.4.0 \
 		bullmq@6.9.0 socket.io@4.8.4 socket.io-client@4.8.4 @socket.io/redis-adapter@8.3.0
+
+target/lint/node_modules:
+	npm install --silent --ignore-scripts --prefix target/lint typescript@5.9.3 @biomejs/biome@2.6.12
 
 $(VENV)/installed: $(REQUIREMENTS)
 	python3 -m venv $(VENV)

@@ -77,7 +77,8 @@ pub fn sample(path: &str, method: &str) -> (Need, String, Vec<u8>) {
     let part = path.split('/').nth(2).unwrap_or_default();
     let (need, body) = match (part, method) {
         ("", _) if path == "/metrics" => (Need::AnyToken, Value::Null),
-        ("", _) => (Need::Nothing, Value::Null),
+        ("" | "{file}", _) => (Need::Nothing, Value::Null),
+        ("access", _) => (Need::AnyToken, Value::Null),
         ("cluster", "get" | "head") => (Need::AnyToken, Value::Null),
         ("namespaces", "get" | "head") => (
             if path.contains('{') {

@@ -54,10 +54,12 @@ def tool(name: str) -> str:
 
 
 @contextmanager
-def serve(name: str, *flags: str, secret: str = SECRET) -> Iterator[Node]:
+def serve(
+    name: str, *flags: str, secret: str = SECRET, http: str = "127.0.0.1:0"
+) -> Iterator[Node]:
     with tempfile.TemporaryDirectory() as data:
         command = [BINARY, "serve", "--stop-with-stdin", "--resp", "127.0.0.1:0"]
-        command += ["--http", "127.0.0.1:0", "--quic", "127.0.0.1:0", "--name", name]
+        command += ["--http", http, "--quic", "127.0.0.1:0", "--name", name]
         command += ["--data-dir", data, "--log-level", "error", *flags]
         with subprocess.Popen(
             command,

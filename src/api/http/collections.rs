@@ -4,8 +4,8 @@ use axum::response::Response;
 
 use super::call::Call;
 use super::responses::{read_response, written_response};
-use super::wire::{Count, Increment, JsonItem, Lifetime, MapPatch, SetPatch};
-use crate::protocol::{Element, KeyOp, Request, Type, Value};
+use super::wire::{Count, Increment, JsonItem, KeySummary, Lifetime, MapPatch, SetPatch};
+use crate::protocol::{Element, KeyOp, Request, Summary, Type, Value};
 use crate::{Error, Ttl};
 
 pub(super) async fn scan(call: Call<'_>) -> Result<Response, Error> {
@@ -16,6 +16,11 @@ pub(super) async fn scan(call: Call<'_>) -> Result<Response, Error> {
     };
     let page = call.execute(request).await?;
     call.json_page(page, JsonItem::key).await
+}
+
+pub(super) async fn describe(mut call: Call<'_>) -> Result<Response, Error> {
+    let summary: Summary = call.execute_on_key(KeyOp::Describe).await?;
+    call.json(&KeySummary::from(summary))
 }
 
 pub(super) async fn list(mut call: Call<'_>, of: Type) -> Result<Response, Error> {

@@ -20,6 +20,7 @@
 //! | `call`, `target`, `conditions` | A request, as handlers read it |
 //! | `values`, `collections`, `sequences`, `transactions`, `batch`, `waiting`, `feed` | The handlers for data |
 //! | `namespaces`, `cluster`, `operator` | The handlers for administration |
+//! | `dashboard` | The dashboard's files, which are in the folder of that name |
 //! | `cas`, `responses`, `problem`, `error` | Steps that handlers share |
 //! | [`wire`] | Header names and JSON bodies, shared with the command line |
 
@@ -32,6 +33,7 @@ mod cas;
 mod cluster;
 mod collections;
 mod conditions;
+mod dashboard;
 mod delivery;
 mod error;
 mod feed;

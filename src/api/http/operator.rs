@@ -1,18 +1,16 @@
-//! The handlers for those who run the cluster: tokens, metrics, the dashboard and its data.
+//! The handlers for those who run the cluster: tokens, metrics and the dashboard's data.
 
 use axum::response::{IntoResponse, Response};
 use http::StatusCode;
-use http::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
+use http::header::CONTENT_TYPE;
 
 use super::call::Call;
-use super::wire::Tokens;
+use super::wire::{Rights, Tokens};
 use crate::Error;
 use crate::api::access::check_is_public;
 use crate::protocol::native::malformed;
 use crate::protocol::{Insight, NewToken, Request, Token};
 
-/// Lets the dashboard load and run nothing but its own files.
-const DASHBOARD_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; frame-ancestors 'none'; form-action 'none'";
 const PROMETHEUS_TEXT: &str = "text/plain; version=0.0.4; charset=utf-8";
 pub(super) const MESSAGE_PACK: &str = "application/vnd.msgpack";
 
@@ -36,6 +34,13 @@ pub(super) async fn revoke_token(call: Call<'_>) -> Result<Response, Error> {
     Ok(StatusCode::NO_CONTENT.into_response())
 }
 
+pub(super) async fn access(call: Call<'_>) -> Result<Response, Error> {
+    let token = call.access.admit(call.caller)?;
+    call.json(&Rights {
+        token: token.as_deref().cloned(),
+    })
+}
+
 pub(super) async fn metrics(call: Call<'_>) -> Result<Response, Error> {
     let text: String = call.execute(Request::Metrics).await?;
     Ok(([(CONTENT_TYPE, PROMETHEUS_TEXT)], text).into_response())
@@ -52,19 +57,4 @@ pub(super) async fn native(call: Call<'_>) -> Result<Response, Error> {
     let response = call.access.call(call.caller, request).await?;
     let bytes = rmp_serde::to_vec_named(&response).expect("our own types encode into memory");
     Ok(([(CONTENT_TYPE, MESSAGE_PACK)], bytes).into_response())
-}
-
-/// Serves one of the dashboard's files. They hold no data, so they need no token.
-pub(super) async fn dashboard(
-    _: Call<'_>,
-    media: &'static str,
-    text: &'static str,
-) -> Result<Response, Error> {
-    let headers = [
-        (CONTENT_TYPE, media),
-        (CONTENT_SECURITY_POLICY, DASHBOARD_POLICY),
-        (X_CONTENT_TYPE_OPTIONS, "nosniff"),
-        (CACHE_CONTROL, "no-cache"),
-    ];
-    Ok((headers, text).into_response())
 }

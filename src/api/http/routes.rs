@@ -8,8 +8,8 @@ use super::operation::{Content, Operation};
 use super::parameters::*;
 use super::wire::*;
 use super::{
-    batch, cluster, collections, feed, namespaces, openapi, operator, sequences, transactions,
-    values,
+    batch, cluster, collections, dashboard, feed, namespaces, openapi, operator, sequences,
+    transactions, values,
 };
 use crate::protocol::{Check, ClusterStatus, Insight, Location, NewToken, Plan, Token, Type};
 use crate::{Error, NamespaceSettings};
@@ -86,7 +86,7 @@ fn value(path: &'static str) -> [Operation; 4] {
     ]
 }
 
-fn keys() -> [Operation; 4] {
+fn keys() -> [Operation; 5] {
     [
         listing(route!(GET "/v1/kv/{namespace}", "List keys in byte order", collections::scan)),
         route!(POST "/v1/batch/{namespace}", "Get, put and delete many keys", batch::run)
@@ -97,6 +97,8 @@ fn keys() -> [Operation; 4] {
             .takes(TTL)
             .body(Content::json::<TransactionBody>())
             .responds(200, "One result for each operation", Content::json::<TransactionResults>()),
+        route!(GET "/v1/keys/{namespace}/{*key}", "Show a key's type and expiry", collections::describe)
+            .responds(200, "Both are null if it is absent", Content::json::<KeySummary>()),
         route!(GET "/v1/locate/{namespace}/{*key}", "Show what each replica holds", cluster::locate).responds(
             200,
             "The key's replicas",
@@ -223,13 +225,6 @@ fn tokens() -> [Operation; 3] {
 }
 
 fn operator() -> [Operation; 7] {
-    macro_rules! file {
-        ($path:literal, $media:literal, $name:literal) => {
-            route!(GET $path, "The dashboard", operator::dashboard, concat!($media, "; charset=utf-8"), include_str!(concat!("dashboard/", $name)))
-                .public()
-                .responds(200, $name, Content::Media($media))
-        };
-    }
     let native = Content::Media(operator::MESSAGE_PACK);
     [
         route!(GET "/metrics", "This node's metrics, for Prometheus", operator::metrics).responds(
@@ -249,9 +244,17 @@ fn operator() -> [Operation; 7] {
         route!(GET "/openapi.json", "This description", describe_api)
             .public()
             .responds(200, "OpenAPI 3.1", Content::Media("application/json")),
-        file!("/", "text/html", "index.html"),
-        file!("/dashboard.css", "text/css", "dashboard.css"),
-        file!("/dashboard.js", "text/javascript", "dashboard.js"),
+        route!(GET "/v1/access", "Show what the caller may do", operator::access).responds(
+            200,
+            "The token that limits it",
+            Content::json::<Rights>(),
+        ),
+        route!(GET "/", "The dashboard", dashboard::page)
+            .public()
+            .responds(200, "Its page", Content::Media("text/html")),
+        route!(GET "/dashboard/{file}", "A file of the dashboard", dashboard::file)
+            .public()
+            .responds(200, "A script or a style sheet", BYTES),
     ]
 }
 

@@ -6,6 +6,7 @@ use serde_with::skip_serializing_none;
 
 use super::encoding::{encode_bytes, format_time};
 use super::headers::OCTET_STREAM;
+use crate::protocol::Summary;
 use crate::{Applied, Code, Context, Entry, FeedItem, FeedPage, NamespaceSettings, Page, Type};
 
 /// An error, as RFC 9457 has it.
@@ -62,6 +63,22 @@ pub struct JsonItem {
     pub entry: JsonEntry,
     pub siblings: Option<Vec<JsonEntry>>,
     pub context: Option<String>,
+}
+
+/// A key's type and expiry, without its content.
+#[derive(Serialize, JsonSchema)]
+pub struct KeySummary {
+    /// Null if the key is absent.
+    #[serde(rename = "type")]
+    pub holds: Option<Type>,
+    pub expires: Option<String>,
+}
+
+/// What the caller may do.
+#[derive(Serialize, JsonSchema)]
+pub struct Rights {
+    /// Null if it may do anything.
+    pub token: Option<crate::protocol::Token>,
 }
 
 /// Part of a listing. Only the last has no cursor.
@@ -153,6 +170,15 @@ impl From<Entry> for JsonEntry {
             expires: entry.expires.map(format_time),
             time: entry.time.map(format_time),
             ..Self::new(&entry.value.bytes, entry.value.content_type)
+        }
+    }
+}
+
+impl From<Summary> for KeySummary {
+    fn from(summary: Summary) -> Self {
+        Self {
+            holds: summary.holds,
+            expires: summary.expires.map(format_time),
         }
     }
 }

@@ -1,0 +1,69 @@
+// The list of a namespace's keys, and the form that filters it or opens a key by name.
+
+import { getJson, pathOf } from "./api.js";
+import { fromJson, fromText, showName } from "./bytes.js";
+import { byId, fill, html, inputById, note } from "./dom.js";
+import { byCursor, Pager } from "./pager.js";
+import { goTo, linkTo } from "./place.js";
+
+/** @import { Place } from "./place.js" */
+/** @import { Item, Namespace } from "./wire.d.ts" */
+
+let namespace = "";
+let openLink = "";
+/** @type {?Pager} */
+let pager = null;
+
+/** The list stays on its page while keys of its namespace are opened. @param {Place} place */
+export function showKeyList(place) {
+  openLink = linkTo({ namespace: place.namespace, key: place.key });
+  for (const link of byId("keys").querySelectorAll("a")) markIfOpen(link);
+  if (place.namespace === namespace && pager) return;
+  if (place.namespace !== namespace) inputById("name").value = "";
+  namespace = place.namespace;
+  list();
+}
+
+/** For when a key may have come or gone. */
+export function refreshKeyList() {
+  pager?.reload();
+}
+
+export function startKeyList() {
+  const name = inputById("name");
+  byId("search").onsubmit = (event) => {
+    event.preventDefault();
+    list();
+  };
+  byId("open").onclick = () => (name.value ? goTo({ namespace, key: fromText(name.value) }) : name.focus());
+}
+
+async function list() {
+  const listed = namespace;
+  const ours = new Pager(byCursor(pathOf("kv", listed), inputById("name").value), (items) => links(listed, items));
+  pager = ours;
+  fill(byId("keys"), ours.element);
+
+  // If this fails, so does the listing, which then shows why.
+  /** @type {Namespace} */
+  const settings = await getJson(pathOf("namespaces", listed)).catch(() => ({}));
+  if (pager !== ours) return;
+  if (settings.storage === "memory") fill(byId("keys"), note("A cache cannot be listed. Open a key by its name."));
+  else await ours.reload();
+}
+
+/** @param {string} namespace @param {Item[]} items */
+function links(namespace, items) {
+  const rows = items.map((item) => {
+    const key = fromJson(item.key, item.key_base64);
+    const link = html("a", { href: linkTo({ namespace, key }), title: showName(key) }, showName(key));
+    markIfOpen(link);
+    return html("li", {}, link, html("span", { className: "quiet" }, item.type?.replace("_", " ") ?? ""));
+  });
+  return html("ul", { className: "names" }, ...rows);
+}
+
+/** @param {HTMLAnchorElement} link */
+function markIfOpen(link) {
+  link.ariaCurrent = link.hash === openLink ? "true" : null;
+}

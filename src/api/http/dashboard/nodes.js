@@ -1,0 +1,60 @@
+// The table of members.
+
+import { byId, html, update } from "./dom.js";
+import { compact, size } from "./format.js";
+import { colourOf } from "./ring.js";
+
+/** @import { Member, Status } from "./wire.d.ts" */
+
+/** @param {Status} status @param {?Map<string, number>} rates Null if the status is stale. */
+export function showNodes(status, rates) {
+  const rows = status.nodes.map((node, index) => {
+    const swatch = html("span", { className: "swatch" });
+    swatch.style.background = colourOf(index);
+    return html(
+      "tr",
+      {},
+      html("td", {}, swatch, node.name),
+      html("td", {}, rates ? health(node) : pill("unknown", "quiet")),
+      html("td", {}, rates ? clock(node, status.waiting) : "–"),
+      html("td", {}, node.zone ?? "–"),
+      html("td", { className: "number" }, `${(100 * node.share).toFixed(1)}%`),
+      figure(node.records),
+      figure(node.hints),
+      figure(rates?.get(node.name) ?? null),
+      transfer(node),
+    );
+  });
+  update(byId("nodes"), rows);
+}
+
+/** @param {string} text @param {string} mood */
+const pill = (text, mood) => html("span", { className: `pill ${mood}` }, text);
+
+/** @param {?number} number */
+const figure = (number) => html("td", { className: "number" }, number === null ? "–" : compact(number));
+
+/** A member that answers always reports its hints. @param {Member} node */
+const hasReported = (node) => node.alive && node.hints !== null;
+
+/** @param {Member} node */
+function health(node) {
+  if (!node.alive) return pill("down", "bad");
+  if (!hasReported(node)) return pill("no answer", "warn");
+  return node.state === "active" ? pill("up", "good") : pill(node.state, "warn");
+}
+
+/** The status has a line for each clock that is over a second off. @param {Member} node @param {string[]} waiting */
+function clock(node, waiting) {
+  const start = `the clock of ${node.name} is `;
+  const offset = waiting.find((line) => line.startsWith(start))?.slice(start.length);
+  if (offset) return pill(offset.match(/^.*? (ahead|behind)/)?.[0] ?? offset, "warn");
+  return hasReported(node) ? "within 1 s" : "–";
+}
+
+/** @param {Member} node */
+function transfer({ transfer }) {
+  if (!transfer) return html("td", {}, "–");
+  const { done, total, bytes } = transfer;
+  return html("td", {}, html("progress", { max: total || 1, value: done }), ` ${done} of ${total}, ${size(bytes)}`);
+}
