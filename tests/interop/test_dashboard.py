@@ -369,6 +369,15 @@ class Safeguards:
         self.open("..")
         self.shows("A browser cannot put the name .. in a URL")
 
+    def test_a_file_becomes_the_value(self):
+        self.open("k")
+        self.press("Create it")
+        file = {"name": "dot.png", "mimeType": "image/png", "buffer": PNG}
+        self.detail.get_by_label("Replace with a file").set_input_files(file)
+        self.commit("Save")
+        self.shows("image/png")
+        self.assertEqual(self.stored("k"), PNG)
+
     def test_a_stream_is_explained(self):
         with socket.create_connection(
             ("127.0.0.1", self.site.node.resp_port), 30
