@@ -14,7 +14,7 @@ use crate::history::{Era, Kind};
 use crate::loss::key_of;
 use crate::settings::Settings;
 use crate::typed::{Invocation, delete_tree};
-use crate::violation::{Promise, Verdict, unmet};
+use crate::violation::{Promise, Verdict, Violation, unmet};
 use crate::world::{Health, Machine, MachineId};
 
 /// How long requests may go on failing after a quorum is healed.
@@ -220,6 +220,16 @@ impl Player {
 
     /// Every live record must be on its key's replicas, and nowhere else.
     pub(super) async fn check_records_are_on_replicas(&self) -> Verdict {
+        let poller = Poller::new(PATIENCE);
+        while let Some(violation) = self.find_half_reaped().await? {
+            poller.wait(violation).await?;
+        }
+        Ok(())
+    }
+
+    /// The replicas reap a range tombstone one after another, so a record with no value may be missing from some
+    /// for a while. Any other that is misplaced fails the check.
+    async fn find_half_reaped(&self) -> Verdict<Option<Violation>> {
         for (name, copies) in self.disk_contents() {
             // A record that has just expired or been deleted may be gone from some disks only.
             if copies
@@ -235,10 +245,18 @@ impl Player {
                     "{name} belongs on {replicas:?}, but is on {:?}",
                     copies.keys()
                 );
-                return Err(Promise::Converges.broken_at(&name, detail));
+                let violation = Promise::Converges.broken_at(&name, detail);
+                let may_be_reaping = copies
+                    .iter()
+                    .all(|(node, copy)| copy.values.is_empty() && replicas.contains(node));
+                return if may_be_reaping {
+                    Ok(Some(violation))
+                } else {
+                    Err(violation)
+                };
             }
         }
-        Ok(())
+        Ok(None)
     }
 
     /// Waits until `count` more GC epochs have begun.
