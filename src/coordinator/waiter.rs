@@ -128,11 +128,14 @@ impl Waiter {
     /// For a look that has failed. Those behind it in line get their turn, and its next sleep is short.
     pub fn step_aside(&mut self) {
         self.is_armed = false;
-        // A later try could take away its next alarm.
-        self.leave(1);
+        self.leave();
+        // Under the same number, its leaving could arrive after its next alarm, and take that away.
+        let number = self.coordinator.env().random();
+        self.coordinator.waiters.renumber(self.number, number);
+        self.number = number;
     }
 
-    fn leave(&mut self, tries: usize) {
+    fn leave(&mut self) {
         let asked = std::mem::take(&mut self.asked);
         let number = self.number;
         let coordinator = self.coordinator.clone();
@@ -141,7 +144,7 @@ impl Waiter {
         };
         self.coordinator.env().spawn(async move {
             let leave = async |node| {
-                for _ in 0..tries {
+                for _ in 0..LEAVE_TRIES {
                     if coordinator
                         .ask_wait(&view, node, WaitRequest::Leave(number))
                         .await
@@ -245,6 +248,6 @@ impl Drop for Waiter {
         self.coordinator
             .waiters
             .remove(self.number, self.subject.key_count());
-        self.leave(LEAVE_TRIES);
+        self.leave();
     }
 }

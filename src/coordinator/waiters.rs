@@ -62,6 +62,13 @@ impl Waiters {
         Ok(state.bells.entry(number).or_default().clone())
     }
 
+    pub(super) fn renumber(&self, old: u64, new: u64) {
+        let bells = &mut self.0.lock().bells;
+        if let Some(bell) = bells.remove(&old) {
+            bells.insert(new, bell);
+        }
+    }
+
     pub(super) fn remove(&self, number: u64, keys: usize) {
         let mut state = self.0.lock();
         state.bells.remove(&number);

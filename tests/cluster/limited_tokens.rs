@@ -72,16 +72,17 @@ fn list(http: &Http, path: &str) -> Vec<String> {
 fn every_route_keeps_to_the_limits(node: &Node) {
     // The samples name `key`, `k` and `field`. A row tells by a route and method whether the token may use it.
     type Row = (&'static [&'static str], fn(&str, &str) -> bool);
-    fn lists_map(path: &str, method: &str) -> bool {
-        path == "/v1/maps/{namespace}/{key}" && matches!(method, "get" | "head")
+    fn reads_any_map(path: &str, method: &str) -> bool {
+        let paths = ["/v1/maps/{namespace}/{key}", "/v1/keys/{namespace}/{key}"];
+        paths.contains(&path) && matches!(method, "get" | "head")
     }
     let rows: [Row; 4] = [
         (&["--prefix", "k"], |_, _| true),
         (&["--prefix", "other"], |_, _| false),
         (&["--family", "f"], |path, method| {
-            path.ends_with("field}") || lists_map(path, method)
+            path.ends_with("field}") || reads_any_map(path, method)
         }),
-        (&["--family", "other"], lists_map),
+        (&["--family", "other"], reads_any_map),
     ];
     let description = node.fetch("/openapi.json").is(200).json();
     for (number, (flags, may_use)) in rows.into_iter().enumerate() {
