@@ -77,7 +77,9 @@ impl Player {
     /// A node drops what it holds for others once they confirm it, and their confirmation can
     /// outlive them. Nothing is owed for such a value, which they then held or had replaced. The operator must not have acted yet.
     pub(super) fn forget_handed_off_values(&self) {
-        for id in self.in_service() {
+        // Some may have finished leaving since.
+        let holders = Vec::from_iter(self.holdings.lock().values.keys().copied());
+        for id in holders {
             let still_held = self.values_on(id);
             let history = self.clients.history.lock();
             let Holdings {
