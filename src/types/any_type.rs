@@ -122,8 +122,9 @@ impl<'a> AnyType<'a> {
                 Box::pin(conditional.apply(CasRequest::put_or_delete(value), ttl)).await?;
             return Ok(decision.existed || had_collection);
         }
-        // A tombstone is written again, since it may be on fewer than W replicas.
-        if value.is_some() || !head.record.is_empty() {
+        // A tombstone is written again, since it may be on fewer than W replicas. A history can outlast
+        // its head, if a conditional delete broke off between the two.
+        if value.is_some() || !head.record.is_empty() || key.scope().keeps_history() {
             Values::new(key)
                 .write(head.causal_context(), payload, expiry, &head.responsive)
                 .await?;

@@ -19,7 +19,7 @@ use bytes::Bytes;
 
 use super::conditional::Conditional;
 use super::conflicts::latest_value;
-use super::history::ValueHistory;
+use super::history::{ValueHistory, time_of};
 use super::key::{Key, deletes_of};
 use crate::Error;
 use crate::coordinator::MergedPage;
@@ -302,9 +302,8 @@ impl<'a> ExpiredRecord<'a> {
 
         let field = is_field.then(|| self.address.name());
         let prefix = ValueHistory::new(self.key).prefix(field.as_deref());
-        let time_of = |version: &Version| version.payload.attributes.time;
-        let last_time = self.values().filter_map(time_of).max();
-        let is_not_later = |version: &Version| time_of(version) <= last_time;
+        let last_time = self.values().map(time_of).max();
+        let is_not_later = |version: &Version| Some(time_of(version)) <= last_time;
         self.key.delete_range(&prefix, is_not_later).await
     }
 

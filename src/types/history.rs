@@ -334,7 +334,7 @@ fn item_of(version: &Version) -> Result<Item, Error> {
 
 /// A conditional write's version has no time, nor has one from before the namespace kept history. Its dot's counter
 /// follows the wall clock, and so serves instead.
-fn time_of(version: &Version) -> WallTime {
+pub(super) fn time_of(version: &Version) -> WallTime {
     let time = version.payload.attributes.time;
     time.unwrap_or(WallTime(version.dot.counter))
 }
