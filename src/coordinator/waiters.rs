@@ -11,9 +11,10 @@ use tokio::time::timeout_at;
 
 use super::Coordinator;
 use crate::cluster::View;
+use crate::config::Shard;
 use crate::env::{Bug, InFlight, Mark};
 use crate::ring::NodeId;
-use crate::transport::{PeerRequest, PeerResponse, WaitRequest, WaitResponse};
+use crate::transport::{KeyHash, PeerRequest, PeerResponse, WaitRequest, WaitResponse};
 use crate::{Code, Error};
 
 const RENEW_INTERVAL: Duration = Duration::from_secs(1);
@@ -105,7 +106,18 @@ impl Coordinator {
                 WaitResponse::Registration(alarms.renew(caller, self.env().now()))
             }
             WaitRequest::Wake(waiters) => WaitResponse::Gone(self.waiters.wake(waiters)),
+            WaitRequest::Changed(keys) => {
+                alarms.wake_waiters_of(keys);
+                WaitResponse::Gone(Vec::new())
+            }
         }
+    }
+
+    /// Has a shard's replicas wake the waiters of keys whose new records they do not have.
+    pub async fn announce_changes(&self, view: &View, shard: Shard, keys: Vec<KeyHash>) {
+        let replicas = view.replicas(shard).into_iter().flat_map(|it| it.all());
+        let announce = |node| self.ask_wait(view, node, WaitRequest::Changed(keys.clone()));
+        join_all(replicas.filter(|&it| view.is_alive(it)).map(announce)).await;
     }
 
     /// `None` if the node does not answer.

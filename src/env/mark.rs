@@ -366,6 +366,8 @@ named! {
         SleepThroughDelete,
         /// A node goes on counting on replicas that have lost its alarms.
         TrustLostAlarms,
+        /// Those who wait for a key of a transactional namespace are woken only once a replica has stored it.
+        WakeOnlyOnceStored,
         /// A published message is delivered although a later one has overtaken it.
         DeliverLateMessages,
         /// A conditional write is applied outside the window of its ticket.

@@ -158,7 +158,11 @@ impl Alarms {
             .map(|it| KeyHash::of(namespace, &it.address.key()))
             .peekable();
         let feed = keys.peek().map(|_| KeyHash::of_feed(namespace));
-        for key in keys.chain(feed) {
+        self.wake_waiters_of(keys.chain(feed));
+    }
+
+    pub fn wake_waiters_of(&self, keys: impl IntoIterator<Item = KeyHash>) {
+        for key in keys {
             self.change(|Registry { by_key, wakes, .. }| {
                 let Some(waiting) = by_key.get_mut(&key) else {
                     return;

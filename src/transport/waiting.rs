@@ -16,6 +16,8 @@ pub enum WaitRequest {
     Renew,
     /// Wakes these waiters, and is answered by those that are `Gone`.
     Wake(Vec<u64>),
+    /// These keys have changed in a register, and their records cannot be stored yet.
+    Changed(Vec<KeyHash>),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

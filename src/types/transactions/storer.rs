@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::StreamExt;
+use futures_util::future::join;
 use futures_util::stream::FuturesUnordered;
 use tokio::time::sleep;
 
@@ -19,7 +20,7 @@ use crate::config::Shard;
 use crate::env::{Bug, Mark};
 use crate::protocol::DEFAULT_TIMEOUT;
 use crate::storage::Priority;
-use crate::transport::Fence;
+use crate::transport::{Fence, KeyHash};
 use crate::version::{Address, GcEpoch};
 use crate::{Code, Error};
 
@@ -104,13 +105,26 @@ impl Storer {
                 .coordinator()
                 .env()
                 .mark(Mark::ChosenRecordWaited);
-            sleep(RETRY_PAUSE).await;
+            join(sleep(RETRY_PAUSE), self.announce(lane, &changes)).await;
             return changes.into_iter().map(|(address, _)| address).collect();
         }
         for (address, change) in changes {
             self.cache.mark_stored(address, change);
         }
         Vec::new()
+    }
+
+    /// Reads find a record once it is chosen, so its waiters must not sleep until it is stored.
+    async fn announce(&self, lane: Lane, changes: &[(Address, Change)]) {
+        let coordinator = self.cache.coordinator();
+        if coordinator.env().planted(Bug::WakeOnlyOnceStored) {
+            return;
+        }
+        let hash = |(address, _): &(Address, _)| KeyHash::of(lane.shard.namespace, &address.key());
+        let keys = BTreeSet::from_iter(changes.iter().map(hash));
+        coordinator
+            .announce_changes(&self.view, lane.shard, Vec::from_iter(keys))
+            .await;
     }
 
     async fn send(&self, lane: Lane, changes: &[(Address, Change)]) -> Result<bool, Error> {
