@@ -68,7 +68,7 @@ impl Tokens<'_> {
         let op = &entry.op;
         let status = |token: &Token| self.status(&token.name, op, stored);
 
-        let TokenRequest::Use(right, _) = entry.request else {
+        let TokenRequest::Use(right, target, _) = entry.request else {
             let statuses: Vec<_> = self.created(op).map(status).collect();
             let answers = if statuses.contains(&Status::Live) {
                 vec![Unauthorized]
@@ -85,7 +85,9 @@ impl Tokens<'_> {
         };
         let is_in_scope = token.namespaces.is_empty()
             || (right != Permission::Admin && token.namespaces == [GUARDED]);
-        let if_live = if is_in_scope && right <= token.access {
+        let is_within_limits = !token.is_limited()
+            || (right != Permission::Admin && target.is_within_limits_of(token));
+        let if_live = if is_in_scope && is_within_limits && right <= token.access {
             Allowed
         } else {
             Forbidden
@@ -179,7 +181,7 @@ impl Tokens<'_> {
 
 fn stored_by(entry: &Entry) -> Option<&StoredTokens> {
     match &entry.request {
-        TokenRequest::Use(_, stored) | TokenRequest::UseNone(stored) => Some(stored),
+        TokenRequest::Use(_, _, stored) | TokenRequest::UseNone(stored) => Some(stored),
         _ => None,
     }
 }

@@ -19,7 +19,9 @@ use crate::violation::{Promise, Verdict};
 
 type Entry = Logged<VersionedRequest>;
 
-const KINDS: [&str; 7] = [
+const KINDS: [&str; 9] = [
+    "history restored put",
+    "history restored past",
     "history put",
     "history conditional put",
     "history delete",
@@ -83,6 +85,7 @@ impl<'a> View<'a> {
         let writes = entries.iter().map(|&(_, entry)| entry).filter(|entry| {
             entry.request.is_write()
                 && entry.op.may_have_happened()
+                && !(past_time(entry).is_some() && entry.answer.as_ref().is_some_and(Vec::is_empty))
                 && entry.op.began.tick < read.ended.tick
         });
         Self {
@@ -146,7 +149,7 @@ impl<'a> View<'a> {
 
         if self.deletes().any(|delete| self.must_delete(delete, put)) {
             Err(format!("shows {number}, which was deleted"))
-        } else if newer.count() >= KEPT_VERSIONS {
+        } else if newer.count() >= KEPT_VERSIONS && !self.may_have_missed_newer(put) {
             Err(format!(
                 "shows {number}, which is beyond the versions to keep"
             ))
@@ -155,6 +158,13 @@ impl<'a> View<'a> {
         } else {
             Ok(put)
         }
+    }
+
+    /// Whether it is a past version, and the newer ones may have been removed before it arrived.
+    fn may_have_missed_newer(&self, put: &Entry) -> bool {
+        let removes = |write: &Entry| number_of(write).is_none() || write.request.ttl().is_some();
+        let mut removals = self.writes.iter().filter(|write| removes(write));
+        past_time(put).is_some() && removals.any(|it| it.op.began.tick < put.op.over_by())
     }
 
     /// The puts that the read must show, or for `at=` show or show a successor of.
@@ -181,10 +191,13 @@ impl<'a> View<'a> {
                 .is_some_and(|[earliest, _]| earliest <= now)
         };
 
+        // A past version goes with the restored one, whose put began before all others.
+        let began = match past_time(put) {
+            Some(_) => 0,
+            None => put.op.began.tick,
+        };
         precedes(put, self.read)
-            && self
-                .deletes()
-                .all(|delete| over_by(delete) < put.op.began.tick)
+            && self.deletes().all(|delete| over_by(delete) < began)
             && may_be_newer.clone().count() <= KEPT_VERSIONS
             && !may_be_newer
                 .clone()
@@ -205,7 +218,15 @@ impl<'a> View<'a> {
     }
 
     fn must_delete(&self, delete: &Entry, put: &Entry) -> bool {
-        precedes(put, &delete.op) && precedes(delete, self.read)
+        let is_past_of_deleted = |(_, restored): (i64, &Entry)| {
+            matches!(
+                restored.request,
+                VersionedRequest::Put(_, Path::Restored, _)
+            ) && precedes(restored, &delete.op)
+                && precedes(delete, &put.op)
+        };
+        (precedes(put, &delete.op) && precedes(delete, self.read))
+            || (past_time(put).is_some() && self.puts().any(is_past_of_deleted))
     }
 
     /// Whether the first put must sort before the second. The time of a conditional write is its
@@ -215,8 +236,15 @@ impl<'a> View<'a> {
             let first_change = self.history.skews.first();
             first_change.is_some_and(|&(time, ..)| time <= self.read.ended.time)
         };
-        let goes_by_clocks = !is_conditional(first) && is_conditional(second);
-        precedes(first, &second.op) && !(goes_by_clocks && has_clock_been_wrong())
+        match (past_time(first), past_time(second)) {
+            (Some(first), Some(second)) => first < second,
+            (Some(_), None) => !has_clock_been_wrong(),
+            (None, Some(_)) => false,
+            (None, None) => {
+                let goes_by_clocks = !is_conditional(first) && is_conditional(second);
+                precedes(first, &second.op) && !(goes_by_clocks && has_clock_been_wrong())
+            }
+        }
     }
 
     /// The earliest and the latest that the put's version can expire, if it does.
@@ -226,21 +254,35 @@ impl<'a> View<'a> {
     }
 
     fn puts(&self) -> impl Iterator<Item = (i64, &'a Entry)> + Clone {
-        self.writes.iter().filter_map(|&write| match write.request {
-            VersionedRequest::Put(number, ..) => Some((number, write)),
-            _ => None,
-        })
+        self.writes
+            .iter()
+            .filter_map(|&write| Some((number_of(write)?, write)))
     }
 
     fn deletes(&self) -> impl Iterator<Item = &'a Entry> {
         let writes = self.writes.iter().copied();
-        writes.filter(|write| !matches!(write.request, VersionedRequest::Put(..)))
+        writes.filter(|write| number_of(write).is_none())
     }
 }
 
 /// Whether the write was acknowledged before the other request began.
 fn precedes(write: &Entry, other: &Op) -> bool {
     write.answer.is_some() && write.op.ended.tick < other.began.tick
+}
+
+/// The number that a write adds to the history.
+fn number_of(write: &Entry) -> Option<i64> {
+    match write.request {
+        VersionedRequest::Put(number, ..) | VersionedRequest::AddPast(number, _) => Some(number),
+        _ => None,
+    }
+}
+
+fn past_time(write: &Entry) -> Option<i64> {
+    match write.request {
+        VersionedRequest::AddPast(_, time) => Some(time),
+        _ => None,
+    }
 }
 
 fn is_conditional(put: &Entry) -> bool {
@@ -260,8 +302,10 @@ fn kind_of(request: &VersionedRequest) -> &'static str {
     match request {
         VersionedRequest::Put(_, Path::Ordinary, _) => "history put",
         VersionedRequest::Put(_, Path::Conditional, _) => "history conditional put",
-        VersionedRequest::Delete(Path::Ordinary) => "history delete",
+        VersionedRequest::Put(_, Path::Restored, _) => "history restored put",
+        VersionedRequest::AddPast(..) => "history restored past",
         VersionedRequest::Delete(Path::Conditional) => "history conditional delete",
+        VersionedRequest::Delete(_) => "history delete",
         VersionedRequest::DeleteKey => "history delete of the key",
         VersionedRequest::List => "history list",
         VersionedRequest::At(_) => "history at",

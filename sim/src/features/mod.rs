@@ -17,8 +17,8 @@ use ringkv::Error;
 use ringkv::internal::Response;
 
 pub use timed::{End, Item, ListOp, LockOp, Query, SortedOp, TimedAnswer, TimedRequest, Way};
-pub use tokens::{GUARDED, StoredTokens, TokenAnswer, TokenRequest};
-pub use versioned::{END_OF_TIME, KEPT_VERSIONS, Path, Version, VersionedRequest};
+pub use tokens::{GUARDED, StoredTokens, Target, TokenAnswer, TokenRequest};
+pub use versioned::{END_OF_TIME, KEPT_VERSIONS, Path, RESTORED_AT, Version, VersionedRequest};
 
 /// A kind of client that a `clients` line can name beside the [`crate::workload::Workload`]s.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -14,9 +14,16 @@ pub enum TokenRequest {
     Create(Token),
     Revoke,
     /// A request with the token that needs this right: in [`GUARDED`], or for `Admin` everywhere.
-    Use(Permission, StoredTokens),
+    Use(Permission, Target, StoredTokens),
     /// A request without a token.
     UseNone(StoredTokens),
+}
+
+/// The key that a request is about, and perhaps a field. One that needs `Admin` is about none.
+#[derive(Clone, Copy, Debug)]
+pub struct Target {
+    pub key: &'static str,
+    pub field: Option<&'static str>,
 }
 
 /// The cluster config on a node's disk when a request began. The node has that or a later one.
@@ -35,6 +42,25 @@ pub enum TokenAnswer {
     Forbidden,
     /// The node does not know the token, or wants one.
     Unauthorized,
+}
+
+impl Target {
+    pub const PLAIN: Self = Self {
+        key: "k",
+        field: None,
+    };
+
+    pub fn path(self) -> String {
+        let field = self.field.map(|field| format!(":{field}"));
+        format!("{GUARDED}/{}{}", self.key, field.unwrap_or_default())
+    }
+
+    pub fn is_within_limits_of(self, token: &Token) -> bool {
+        let has_field = |family| self.field.is_some_and(|field| field.starts_with(family));
+        self.key
+            .starts_with(token.prefix.as_deref().unwrap_or_default())
+            && (token.families.is_empty() || token.families.iter().any(|it| has_field(it.as_str())))
+    }
 }
 
 impl FeatureRequest for TokenRequest {

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use ringkv::internal::{CasOp, CasRequest, KeyOp, Response};
+use ringkv::internal::{CasOp, CasRequest, KeyOp, PastVersion, Response, RestoredPut};
 use ringkv::{Code, Entry, Error, Selection, Ttl, Type};
 
 use super::FeatureRequest;
@@ -14,12 +14,16 @@ use crate::world::START_WALL_TIME;
 pub const KEPT_VERSIONS: usize = 4;
 /// A time that is later than any clock of a run gets.
 pub const END_OF_TIME: i64 = 1 << 55;
+/// The time that a restored version brings along: before the run began.
+pub const RESTORED_AT: i64 = -60_000_000;
 
 /// Times are in microseconds since the run began.
 #[derive(Clone, Debug)]
 pub enum VersionedRequest {
     /// Writes a number that no other request writes, perhaps with a time to live.
     Put(i64, Path, Option<Duration>),
+    /// Adds a number with this time to the past of the restored version. Its answer has it, if it was added.
+    AddPast(i64, i64),
     Delete(Path),
     /// Deletes the value as Redis's `DEL` does, or the field together with its whole map.
     DeleteKey,
@@ -33,6 +37,8 @@ pub enum VersionedRequest {
 pub enum Path {
     Ordinary,
     Conditional,
+    /// As a restore writes a version from a backup. It replaces nothing.
+    Restored,
 }
 
 /// One version in an answer.
@@ -55,16 +61,29 @@ impl VersionedRequest {
             Self::Put(number, Path::Conditional, _) => {
                 CasRequest::new(CasOp::Put(text(number))).into()
             }
-            Self::Delete(Path::Ordinary) => KeyOp::Delete { context: None },
+            Self::Put(number, Path::Restored, _) => KeyOp::PutRestored(Box::new(RestoredPut {
+                value: text(number),
+                context: None,
+                time: Some(system_time(RESTORED_AT)),
+                lifetime: None,
+            })),
+            Self::AddPast(number, time) => KeyOp::AddHistory {
+                after: vec![system_time(RESTORED_AT)],
+                versions: vec![PastVersion {
+                    value: text(number),
+                    time: system_time(time),
+                    expires: None,
+                }],
+            },
             Self::Delete(Path::Conditional) => CasRequest::new(CasOp::Delete(Type::Value)).into(),
+            Self::Delete(_) => KeyOp::Delete { context: None },
             Self::DeleteKey if key == path => KeyOp::Replace { value: None },
             Self::DeleteKey => return (key, KeyOp::Clear { of: Type::Map }, None),
             Self::List => KeyOp::History {
                 selection: Selection::default(),
             },
             Self::At(time) => KeyOp::GetAt {
-                time: SystemTime::UNIX_EPOCH
-                    + Duration::from_micros(START_WALL_TIME.saturating_add_signed(time)),
+                time: system_time(time),
             },
         };
         (path, op, self.ttl().map(Ttl::For))
@@ -79,7 +98,7 @@ impl VersionedRequest {
 }
 
 impl FeatureRequest for VersionedRequest {
-    /// The versions that a read shows, in its order. A write's answer has none.
+    /// The versions that a read shows, in its order. A put or delete has none.
     type Answer = Vec<Version>;
 
     fn is_write(&self) -> bool {
@@ -97,9 +116,17 @@ impl FeatureRequest for VersionedRequest {
                 entries.map(version).collect()
             }
             Ok(Response::Read(read)) => read.entries.iter().map(version).collect(),
+            Ok(Response::Count(1..)) if let Self::AddPast(number, time) = *self => {
+                let time = Some(time);
+                vec![Version { number, time }]
+            }
             Ok(_) => Vec::new(),
             Err(error) if error.code == Code::KeyNotFound && !self.is_write() => Vec::new(),
             Err(error) => return Err(error),
         })
     }
+}
+
+fn system_time(time: i64) -> SystemTime {
+    SystemTime::UNIX_EPOCH + Duration::from_micros(START_WALL_TIME.saturating_add_signed(time))
 }

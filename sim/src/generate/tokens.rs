@@ -20,11 +20,15 @@ impl Generator {
             let access = rng.one_of(["read", "write", "admin"]);
             let scope = rng.one_of([None, None, Some(GUARDED), Some("default")]);
             let rights = scope.map_or(access.into(), |scope| format!("{access} {scope}"));
+            let limits = match access {
+                "admin" => "",
+                _ => rng.one_of(["", "", " prefix=k", " family=f", " prefix=k family=f"]),
+            };
 
             let created = rng.between(0..=ERA_MILLIS / 2);
             lines.push((
                 created,
-                format!("token create {name} {rights} via {} &", via()),
+                format!("token create {name} {rights}{limits} via {} &", via()),
             ));
             for _ in 0..rng.one_of([0, 1, 1, 2]) {
                 let revoked = created + rng.between(1..=ERA_MILLIS / 2);

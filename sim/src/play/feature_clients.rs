@@ -7,8 +7,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::random_client::RandomClient;
 use crate::features::{
-    END_OF_TIME, End, Feature, FeatureRequest, ListOp, LockOp, Path, Query, SortedOp, TimedRequest,
-    VersionedRequest, Way,
+    END_OF_TIME, End, Feature, FeatureRequest, ListOp, LockOp, Path, Query, RESTORED_AT, SortedOp,
+    TimedRequest, VersionedRequest, Way,
 };
 use crate::history::Logged;
 use crate::rng::Rng;
@@ -171,7 +171,7 @@ fn draw_index(rng: &Rng) -> i64 {
 }
 
 /// A request and its key. The key's number decides whether it is a value or a field, which paths
-/// its writes take, and whether some expire.
+/// its writes take, whether some expire, and whether it begins as a restored one.
 fn draw_on_history(rng: &Rng, log: &[Logged<VersionedRequest>]) -> (String, VersionedRequest) {
     let number = current_key_number(log, |_| true);
     let traits = Rng::new(number as u64, "versioned key");
@@ -184,7 +184,19 @@ fn draw_on_history(rng: &Rng, log: &[Logged<VersionedRequest>]) -> (String, Vers
     ]));
     let expires = traits.chance(30) && rng.chance(20);
 
+    let is_restored = traits.chance(30);
+    if is_restored && number == log.len() {
+        let put = VersionedRequest::Put(fresh_number(rng), Path::Restored, None);
+        return (key, put);
+    }
+    // A restore goes on to the past once it has written the current version.
+    let wants_past = is_restored && log[number].answer.is_some() && log.len() < number + 12;
+
     let request = match rng.between(0..=29) {
+        0..12 if wants_past => {
+            let age = rng.between(1..=1_000_000) as i64;
+            VersionedRequest::AddPast(fresh_number(rng), RESTORED_AT - age)
+        }
         0..14 => {
             let ttl = Duration::from_millis(rng.one_of([50, 400]));
             VersionedRequest::Put(fresh_number(rng), path, expires.then_some(ttl))

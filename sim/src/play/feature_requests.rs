@@ -11,7 +11,7 @@ use super::outcome::outcome_words;
 use super::player::Player;
 use super::poller::{PATIENCE, Poller};
 use crate::features::{
-    FeatureRequest, GUARDED, StoredTokens, TimedAnswer, TimedRequest, TokenAnswer, TokenRequest,
+    FeatureRequest, StoredTokens, Target, TimedAnswer, TimedRequest, TokenAnswer, TokenRequest,
     Version, VersionedRequest, Way,
 };
 use crate::history::{History, Kind, Logged, Outcome};
@@ -63,7 +63,11 @@ impl Clients {
     pub(super) async fn try_any_token(&self, via: MachineId, rng: &Rng) {
         let token = rng.pick(&self.created_tokens()).filter(|_| rng.chance(85));
         let right = rng.one_of([Permission::Read, Permission::Write, Permission::Admin]);
-        self.try_token(via, token, right).await;
+        let target = Target {
+            key: rng.one_of(["k", "k2", "other"]),
+            field: rng.one_of([None, Some("f"), Some("f2"), Some("other")]),
+        };
+        self.try_token(via, token, right, target).await;
     }
 
     /// The name and the secret text of each token whose creation was acknowledged.
@@ -79,20 +83,26 @@ impl Clients {
         created.collect()
     }
 
-    async fn try_token(&self, via: MachineId, token: Option<(String, String)>, right: Permission) {
+    async fn try_token(
+        &self,
+        via: MachineId,
+        token: Option<(String, String)>,
+        right: Permission,
+        target: Target,
+    ) {
         let config = self.cluster.disk(via).config();
         let stored = config.map_or_else(StoredTokens::default, |config| StoredTokens {
             epoch: config.epoch,
             names: config.tokens.clone(),
         });
-        let on_key = |op| key_request(&format!("{GUARDED}/k"), op, None);
+        let on_key = |op| key_request(&target.path(), op, None);
         let message = match right {
             Permission::Read => on_key(KeyOp::Get),
             Permission::Write => on_key(KeyOp::Delete { context: None }),
             Permission::Admin => Request::Tokens,
         };
         let (name, secret, request) = match token {
-            Some((name, secret)) => (name, Some(secret), TokenRequest::Use(right, stored)),
+            Some((name, secret)) => (name, Some(secret), TokenRequest::Use(right, target, stored)),
             None => ("no token".into(), None, TokenRequest::UseNone(stored)),
         };
         let exchange = async {
@@ -222,7 +232,7 @@ impl Player {
         for token in clients.created_tokens() {
             for via in self.in_service() {
                 clients
-                    .try_token(via, Some(token.clone()), Permission::Read)
+                    .try_token(via, Some(token.clone()), Permission::Read, Target::PLAIN)
                     .await;
             }
         }

@@ -164,19 +164,22 @@ pub fn feature(word: &str) -> Parsed<Feature> {
     })
 }
 
-/// Reads a token's access, and then the one namespace to which it is limited, if there is one.
+/// Reads a token's limits and access, and then the one namespace to which it is limited, if there is one.
 pub fn token(name: &str, words: &mut Words) -> Parsed<Token> {
+    let prefix = words.setting("prefix", text)?;
+    let families = Vec::from_iter(words.setting("family", text)?);
     let access = match words.next("the access")? {
         "read" => Permission::Read,
         "write" => Permission::Write,
         "admin" => Permission::Admin,
         other => return Err(format!("a token can read, write or admin, not `{other}`")),
     };
-    Ok(Token::new(
-        name.to_owned(),
-        access,
-        Vec::from_iter(words.optional().map(String::from)),
-    ))
+    let namespaces = Vec::from_iter(words.optional().map(String::from));
+    Ok(Token {
+        prefix,
+        families,
+        ..Token::new(name.to_owned(), access, namespaces)
+    })
 }
 
 /// Reads a namespace's settings, by their names in the HTTP API. A bare name means `name=true`.

@@ -4,9 +4,9 @@ use ringkv::Error;
 use ringkv::internal::{Permission, Token};
 
 use super::{broken, next_entry, not_applied};
-use crate::features::StoredTokens;
 use crate::features::TokenAnswer::{self, Allowed, Created, Forbidden, Unauthorized};
 use crate::features::TokenRequest::{self, Create, Revoke, Use, UseNone};
+use crate::features::{StoredTokens, Target};
 use crate::history::{Era, History};
 use crate::violation::Promise;
 
@@ -29,7 +29,7 @@ fn in_use() -> History {
     add(&mut history, Create(token), Ok(Created(String::new())));
     add(
         &mut history,
-        Use(Permission::Read, config(2, &["t"])),
+        Use(Permission::Read, Target::PLAIN, config(2, &["t"])),
         Ok(Allowed),
     );
     history
@@ -39,8 +39,8 @@ fn in_use() -> History {
 fn a_node_that_has_the_token_goes_by_its_rights() {
     let stored = || config(2, &["t"]);
     for (request, right) in [
-        (Use(Permission::Read, stored()), Allowed),
-        (Use(Permission::Write, stored()), Forbidden),
+        (Use(Permission::Read, Target::PLAIN, stored()), Allowed),
+        (Use(Permission::Write, Target::PLAIN, stored()), Forbidden),
         (UseNone(stored()), Unauthorized),
     ] {
         for answer in [Allowed, Forbidden, Unauthorized] {
@@ -62,11 +62,15 @@ fn a_revoked_token_works_only_on_a_node_that_is_behind() {
         add(&mut history, Revoke, Ok(Allowed));
         add(
             &mut history,
-            Use(Permission::Read, config(3, &[])),
+            Use(Permission::Read, Target::PLAIN, config(3, &[])),
             Ok(Unauthorized),
         );
         history.eras.extend(has_converged.then(Era::default));
-        add(&mut history, Use(Permission::Read, stored), Ok(Allowed));
+        add(
+            &mut history,
+            Use(Permission::Read, Target::PLAIN, stored),
+            Ok(Allowed),
+        );
         broken(&history)
     };
     assert_eq!(verdict(config(2, &["t"]), false), None);
@@ -81,8 +85,35 @@ fn a_revocation_that_was_not_applied_leaves_the_token() {
     add(&mut history, Revoke, Err(not_applied()));
     add(
         &mut history,
-        Use(Permission::Read, config(3, &[])),
+        Use(Permission::Read, Target::PLAIN, config(3, &[])),
         Ok(Unauthorized),
     );
     assert_eq!(broken(&history), WRONG);
+}
+
+#[test]
+fn a_limited_token_reaches_only_its_keys_and_fields() {
+    for (key, field, right) in [
+        ("mine", Some("ab"), Allowed),
+        ("mine", Some("b"), Forbidden),
+        ("mine", None, Forbidden),
+        ("other", Some("ab"), Forbidden),
+    ] {
+        for answer in [Allowed, Forbidden] {
+            let token = Token {
+                prefix: Some("m".into()),
+                families: vec!["a".into()],
+                ..Token::new("t".into(), Permission::Read, Vec::new())
+            };
+            let mut history = History::default();
+            add(&mut history, Create(token), Ok(Created(String::new())));
+            let request = Use(Permission::Read, Target { key, field }, config(2, &["t"]));
+            add(&mut history, request, Ok(answer.clone()));
+            assert_eq!(
+                broken(&history).is_none(),
+                answer == right,
+                "{key} {field:?}"
+            );
+        }
+    }
 }
