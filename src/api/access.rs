@@ -33,6 +33,10 @@ impl AdminSecrets {
     pub fn replace(&self, secrets: Vec<Secret>) {
         self.0.store(secrets.into());
     }
+
+    pub fn count(&self) -> usize {
+        self.0.load().len()
+    }
 }
 
 impl From<Secret> for AdminSecrets {

@@ -30,6 +30,9 @@ pub trait SecretKeeper: Send + Sync {
     /// A step is on disk when this returns. To repeat one changes nothing.
     fn take_step(&self, step: RotationStep, rotation: Rotation)
     -> BoxFuture<'_, Result<(), Error>>;
+
+    /// Whether a rotation has begun here, and is not finished.
+    fn is_rotating(&self) -> bool;
 }
 
 /// How this node ceased to be a member.
@@ -127,7 +130,7 @@ impl Cluster {
         let _ = self.secret_keeper.set(keeper);
     }
 
-    pub(super) fn secret_keeper(&self) -> Option<&dyn SecretKeeper> {
+    pub fn secret_keeper(&self) -> Option<&dyn SecretKeeper> {
         self.secret_keeper.get().map(Box::as_ref)
     }
 

@@ -94,6 +94,10 @@ impl Keyring {
 }
 
 impl SecretKeeper for Arc<Keyring> {
+    fn is_rotating(&self) -> bool {
+        self.admin_secrets.count() > 1
+    }
+
     fn take_step(
         &self,
         step: RotationStep,

@@ -35,14 +35,17 @@ pub(super) async fn cluster_status(
     let mut nodes: Vec<_> = view
         .members
         .keys()
-        .map(|&node| node_status(cluster, &view, node, reports.get(&node)))
+        .map(|&node| NodeStatus {
+            clock_offset_seconds: clocks.offsets.get(&node).copied(),
+            ..node_status(cluster, &view, node, reports.get(&node))
+        })
         .collect();
     nodes.sort_by(|a, b| a.name.cmp(&b.name));
     let mut waiting = needed_recovery(repair, &view, &reports).await;
     let needs_recovery = !waiting.is_empty();
     waiting.extend(waiting_for(&view, &reports));
     waiting.extend(upgrade.filter(|_| view.level < cluster.release().highest_level));
-    waiting.extend(clocks);
+    waiting.extend(clocks.lines);
 
     ClusterStatus {
         settled: view.is_settled() && !needs_recovery,
@@ -121,6 +124,7 @@ fn node_status(
             total: progress.total,
             bytes: progress.bytes,
         }),
+        clock_offset_seconds: None,
     }
 }
 

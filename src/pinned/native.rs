@@ -461,6 +461,7 @@ fn native_responses_keep_their_bytes() {
             total: 9,
             bytes: 10,
         }),
+        clock_offset_seconds: None,
     };
     let status = ClusterStatus {
         level: None,

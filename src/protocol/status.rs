@@ -51,6 +51,9 @@ pub struct NodeStatus {
     /// Seconds since anti-entropy last compared its data with every other replica.
     pub compared_seconds_ago: Option<u64>,
     pub transfer: Option<Transfer>,
+    /// How many seconds its clock is ahead, or below zero behind. It is left out unless that is over one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub clock_offset_seconds: Option<f64>,
 }
 
 /// Where a node is in its life as a member.

@@ -95,6 +95,14 @@ pub(super) fn local_report(context: &RepairContext, view: &View) -> Report {
         ));
     }
 
+    let keeper = context.cluster().secret_keeper();
+    if keeper.is_some_and(|it| it.is_rotating()) {
+        troubles.push(
+            "trusts two secrets until `ringkv secret rotate` has run to its end with the new one"
+                .into(),
+        );
+    }
+
     Report {
         fence,
         boot: context.cluster().boot_id(),

@@ -31,7 +31,7 @@ pub struct Report {
     /// The longest time since it compared its data with any one replica.
     pub compared: Option<Duration>,
     pub transfer: Option<Progress>,
-    /// What holds up its transfers, in words.
+    /// What holds up its transfers or a rotation, in words.
     pub troubles: Vec<String>,
 }
 

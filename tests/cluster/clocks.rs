@@ -109,6 +109,17 @@ fn assert_only_n2_is_named(cluster: &Cluster, offset: &str) {
             ensure(lines.eq([&expected]), status.clone())
         });
 
+        for member in node.fetch("/v1/cluster").json()["nodes"]
+            .as_array()
+            .unwrap()
+        {
+            let days = member["clock_offset_seconds"]
+                .as_f64()
+                .map(|it| (it / 86_400.0).round());
+            let sign = if offset.contains("ahead") { 1.0 } else { -1.0 };
+            assert_eq!(days, (member["name"] == "n2").then_some(sign * 365.0));
+        }
+
         let metrics = node.fetch("/metrics").text();
         let mut lines = metrics.lines();
         let skew = lines.find_map(|line| line.strip_prefix("ringkv_clock_skew_seconds "));

@@ -132,3 +132,22 @@ fn a_member_that_was_down_learns_what_to_do() {
         "value"
     );
 }
+
+#[test]
+fn the_status_names_a_rotation_that_broke_off() {
+    const UNFINISHED: &str = "trusts two secrets";
+    let cluster = Cluster::start(3, "sled");
+    // A node writes the new secret under this name first, and so fails at the switch.
+    let obstacle = cluster[2].dir.join(".secret.new");
+    fs::create_dir(&obstacle).unwrap();
+    rotate(&cluster, SECRET, "0s").says("the rotation stopped at n2");
+    let status = || cluster[0].cli(&["status", "--token", NEW_SECRET]).text();
+    eventually("every member is named", || {
+        let status = status();
+        ensure(status.matches(UNFINISHED).count() == 3, status)
+    });
+
+    fs::remove_dir(&obstacle).unwrap();
+    rotate(&cluster, SECRET, "0s").exits(0);
+    assert!(!status().contains(UNFINISHED));
+}

@@ -222,9 +222,10 @@ class Watching:
         self.shows("2,048 bytes")
 
     def test_a_dead_peer_and_a_wrong_clock_are_named(self):
-        # A test cannot set a node's clock, so it plays the status that would follow.
+        # tests/cluster/clocks.rs shows that a wrong clock gives this status.
         status = self.site.ask("GET", "cluster").json()
         status["waiting"] = ["the clock of n1 is 365 days ahead of the cluster's time"]
+        status["nodes"][1]["clock_offset_seconds"] = 365 * 86_400
         status["nodes"][2]["alive"] = False
         self.page.route("**/v1/cluster", lambda route: route.fulfill(json=status))
         self.visit("")

@@ -10,6 +10,8 @@ use crate::{Code, Error};
 /// Lets the dashboard load and run nothing but its own files.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; base-uri 'none'; frame-ancestors 'none'; form-action 'none'";
 
+const SCRIPT: &str = "text/javascript; charset=utf-8";
+
 /// Pairs each name with the text of that file.
 macro_rules! files {
     ($($name:literal,)*) => {
@@ -55,14 +57,27 @@ pub(super) async fn page(_: Call<'_>) -> Result<Response, Error> {
 }
 
 pub(super) async fn file(call: Call<'_>) -> Result<Response, Error> {
-    let wanted = call.target.name.unwrap_or_default();
+    file_named(&call.target.name.unwrap_or_default())
+}
+
+/// The style sheet, at the path that release 1 gave it.
+pub(super) async fn style(_: Call<'_>) -> Result<Response, Error> {
+    file_named(b"style.css")
+}
+
+/// The script, at the path that release 1 gave it.
+pub(super) async fn script(_: Call<'_>) -> Result<Response, Error> {
+    Ok(respond(SCRIPT, "import \"./dashboard/main.js\";\n"))
+}
+
+fn file_named(wanted: &[u8]) -> Result<Response, Error> {
     let (name, text) = FILES
         .iter()
         .find(|(name, _)| name.as_bytes() == wanted)
         .ok_or_else(|| Error::new(Code::UnknownRoute, "the dashboard has no such file"))?;
     let media = match name.rsplit_once('.') {
         Some((_, "css")) => "text/css; charset=utf-8",
-        _ => "text/javascript; charset=utf-8",
+        _ => SCRIPT,
     };
     Ok(respond(media, text))
 }

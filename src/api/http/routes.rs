@@ -224,7 +224,7 @@ fn tokens() -> [Operation; 3] {
     ]
 }
 
-fn operator() -> [Operation; 7] {
+fn operator() -> [Operation; 9] {
     let native = Content::Media(operator::MESSAGE_PACK);
     [
         route!(GET "/metrics", "This node's metrics, for Prometheus", operator::metrics).responds(
@@ -255,6 +255,16 @@ fn operator() -> [Operation; 7] {
         route!(GET "/dashboard/{file}", "A file of the dashboard", dashboard::file)
             .public()
             .responds(200, "A script or a style sheet", BYTES),
+        route!(GET "/dashboard.css", "The dashboard's style sheet", dashboard::style)
+            .public()
+            .responds(200, "The style sheet", Content::Media("text/css")),
+        route!(GET "/dashboard.js", "The dashboard's script", dashboard::script)
+            .public()
+            .responds(
+                200,
+                "A module that starts it",
+                Content::Media("text/javascript"),
+            ),
     ]
 }
 

@@ -1,5 +1,6 @@
 //! Names the clocks that are off, for the status.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use futures_util::future::join_all;
@@ -8,11 +9,19 @@ use super::median::Interval;
 use super::reading::Reading;
 use super::timekeeper::can_outvote_a_clock;
 use crate::cluster::View;
-use crate::protocol::WallTime;
 use crate::replica::Replica;
+use crate::ring::NodeId;
 
-/// Reads the clock of every member that is up, and gives a line for each that is over a second off.
-pub async fn clock_warnings(replica: &Replica, view: &View) -> Vec<String> {
+/// The clocks that are over a second off.
+#[derive(Default)]
+pub struct ClockWarnings {
+    /// How many seconds each is ahead.
+    pub offsets: BTreeMap<NodeId, f64>,
+    pub lines: Vec<String>,
+}
+
+/// Reads the clock of every member that is up.
+pub async fn clock_warnings(replica: &Replica, view: &View) -> ClockWarnings {
     let alive = view.peers().filter(|&peer| view.is_alive(peer));
     let readings = join_all(alive.map(|peer| Reading::take(replica, view, peer))).await;
 
@@ -30,28 +39,27 @@ pub async fn clock_warnings(replica: &Replica, view: &View) -> Vec<String> {
         Some(agreed) => (agreed, "the cluster's time".to_owned()),
         None => (own_clock, format!("that of {me}")),
     };
-    let mut lines = Vec::new();
+    let (mut offsets, mut lines) = (BTreeMap::new(), Vec::new());
     for (node, clock) in clocks.filter(|(_, clock)| !clock.confirms(time)) {
         let name = view.name_of(node);
-        let offset = describe_offset(clock, time);
-        lines.push(format!("the clock of {name} is {offset} {reference}"));
+        let distance = clock.distance(time);
+        let (sign, direction) = if clock.earliest > time {
+            (1.0, "ahead of")
+        } else {
+            (-1.0, "behind")
+        };
+        offsets.insert(node, sign * distance.as_secs_f64());
+        let distance = roughly(distance);
+        lines.push(format!(
+            "the clock of {name} is {distance} {direction} {reference}"
+        ));
     }
     if can_outvote_a_clock(view) && !env.knows_time() {
         lines.push(format!(
             "{me} refuses what depends on the time, until another member's clock confirms it"
         ));
     }
-    lines
-}
-
-/// Such as "365 days ahead of".
-fn describe_offset(clock: Interval, time: WallTime) -> String {
-    let direction = if clock.earliest > time {
-        "ahead of"
-    } else {
-        "behind"
-    };
-    format!("{} {direction}", roughly(clock.distance(time)))
+    ClockWarnings { offsets, lines }
 }
 
 fn roughly(time: Duration) -> String {

@@ -18,5 +18,12 @@ export function size(bytes) {
 /** @param {number} bytes */
 export const exactSize = (bytes) => `${exact(bytes)} ${bytes === 1 ? "byte" : "bytes"}`;
 
+/** Such as "365 days". @param {number} seconds */
+export function duration(seconds) {
+  const units = Object.entries({ days: 86_400, hours: 3600, minutes: 60 });
+  const unit = units.find(([, length]) => seconds >= 2 * length);
+  return unit ? `${Math.round(seconds / unit[1])} ${unit[0]}` : `${seconds.toFixed(1)} seconds`;
+}
+
 /** @param {?string | undefined} time In RFC 3339. */
 export const expiry = (time) => (time ? `${time.slice(0, 19).replace("T", " ")} UTC` : "never");

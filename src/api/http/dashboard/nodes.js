@@ -1,7 +1,7 @@
 // The table of members.
 
 import { byId, html, update } from "./dom.js";
-import { compact, size } from "./format.js";
+import { compact, duration, size } from "./format.js";
 import { colourOf } from "./ring.js";
 
 /** @import { Member, Status } from "./wire.d.ts" */
@@ -16,7 +16,7 @@ export function showNodes(status, rates) {
       {},
       html("td", {}, swatch, node.name),
       html("td", {}, rates ? health(node) : pill("unknown", "quiet")),
-      html("td", {}, rates ? clock(node, status.waiting) : "–"),
+      html("td", {}, rates ? clock(node) : "–"),
       html("td", {}, node.zone ?? "–"),
       html("td", { className: "number" }, `${(100 * node.share).toFixed(1)}%`),
       figure(node.records),
@@ -44,11 +44,10 @@ function health(node) {
   return node.state === "active" ? pill("up", "good") : pill(node.state, "warn");
 }
 
-/** The status has a line for each clock that is over a second off. @param {Member} node @param {string[]} waiting */
-function clock(node, waiting) {
-  const start = `the clock of ${node.name} is `;
-  const offset = waiting.find((line) => line.startsWith(start))?.slice(start.length);
-  if (offset) return pill(offset.match(/^.*? (ahead|behind)/)?.[0] ?? offset, "warn");
+/** @param {Member} node */
+function clock(node) {
+  const offset = node.clock_offset_seconds;
+  if (offset) return pill(`${duration(Math.abs(offset))} ${offset > 0 ? "ahead" : "behind"}`, "warn");
   return hasReported(node) ? "within 1 s" : "–";
 }
 

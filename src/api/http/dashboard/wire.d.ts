@@ -9,6 +9,7 @@ export interface Member {
   records: number | null;
   hints: number | null;
   transfer: { done: number; total: number; bytes: number } | null;
+  clock_offset_seconds?: number;
 }
 
 export interface Status {
