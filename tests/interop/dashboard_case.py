@@ -18,6 +18,7 @@ from playwright.sync_api import (
     Browser,
     BrowserContext,
     ConsoleMessage,
+    Dialog,
     Locator,
     Request,
     Route,
@@ -97,11 +98,20 @@ class DashboardCase(unittest.TestCase):
         self.page.on("pageerror", lambda error: self.mishaps.append(str(error)))
         self.page.on("console", self.note_message)
         self.page.on("request", self.note_request)
-        self.page.on("dialog", lambda dialog: dialog.accept())
+        self.questions: list[str] = []
+        self.accepts_questions = True
+        self.page.on("dialog", self.answer)
 
     def tearDown(self) -> None:
         self.assertEqual(self.mishaps, [])
         self.assert_fits()
+
+    def answer(self, dialog: Dialog) -> None:
+        self.questions.append(dialog.message)
+        if self.accepts_questions:
+            dialog.accept()
+        else:
+            dialog.dismiss()
 
     def note_message(self, message: ConsoleMessage) -> None:
         if "Content Security Policy" in message.text:

@@ -354,6 +354,77 @@ class Safeguards:
         self.commit("Delete")
         self.shows("There is no such key")
 
+    def test_kept_siblings_keep_a_renewal_and_gone_ones_are_not_written(self):
+        text = "text/plain"
+        self.make_siblings(self.path("k"), (b"a", text), (b"b", text))
+        self.site.ask("PATCH", self.path("k"), {"ttl": EXPIRY})
+        self.open("k")
+        self.site.ask("PATCH", self.path("k"), {"ttl": "2100-01-01T00:00:00Z"})
+        self.press("Merge as text")
+        self.commit("Write the merge")
+        self.shows("2100-01-01")
+
+        self.namespace += "cache"
+        self.site.ask("PUT", f"namespaces/{self.namespace}", {"storage": "memory"})
+        self.put("login?ttl=1h", b"in")
+        self.open("login")
+        self.press("Edit")
+        self.site.ask("DELETE", self.path("login"))
+        self.press("Save")
+        self.shows("nothing was written")
+        self.assertEqual(self.site.ask("GET", self.path("login")).status, 404)
+
+    def test_a_member_shows_its_expiry_and_a_newer_add_stays(self):
+        member = self.path(f"set/a?ttl={EXPIRY}", "sets")
+        self.site.ask("PUT", member)
+        self.open("set")
+        self.shows("2099-01-31 12:00:00 UTC")
+        self.site.ask("PUT", self.path("set/a", "sets"))
+        self.press("Remove")
+        expect(self.detail.locator(".page td").nth(1)).to_have_text("never")
+
+        self.write("Expiry", "2020-01-01")
+        self.press("Set expiry")
+        self.shows("has passed")
+        self.write("Expiry", "2098-01-31 12:00:00 UTC")
+        self.commit("Set expiry")
+        self.shows("2098-01-31 12:00:00 UTC")
+
+    def test_questions_name_what_would_be_lost(self):
+        self.site.ask("PUT", f"namespaces/{self.namespace}", {"history": 5})
+        self.put("k", b"v")
+        self.open("k")
+        self.accepts_questions = False
+        self.press("Delete")
+        self.press("Edit")
+        self.write("Value", "mine")
+        self.press("Reload")
+        with self.page.expect_event("dialog"):
+            self.user.press(self.page.locator("#cluster-link"))
+        expect(self.page).to_have_url(re.compile("/k$"))
+        expect(self.detail.get_by_label("Value")).to_have_value("mine")
+        self.assertIn("history", self.questions[0])
+        self.assertEqual(self.questions[1:], 2 * ["Discard what you have typed?"])
+
+    def test_a_limited_token_is_shown_as_such(self):
+        node = self.lone_node()
+        self.site.ask("PATCH", "maps/default/t:m", {"fields": {"a:x": "1", "b": "2"}})
+        limits = {"access": "write", "prefix": "t:", "families": ["a:"]}
+        token = self.site.ask("POST", "tokens", {"name": "part", **limits}).json()
+        self.sign_in(token["token"])
+        expect(self.page.locator("#identity")).to_contain_text("begin with t:")
+        self.page.goto(f"{Site(node, REMOTE_NAME).url}#/keys/default/t:m")
+        self.shows("sees only the fields that begin with a:")
+        expect(self.button("Delete")).to_have_count(0)
+
+    def test_names_that_look_alike_are_told_apart(self):
+        for key in "%5Cxff", "%FF", "a%20":
+            self.put(key, b"")
+        self.visit(f"keys/{self.namespace}")
+        expect(self.page.locator("#keys a")).to_have_text(
+            ["\\x5cxff", "a\\x20", "\\xff"]
+        )
+
     def test_odd_names_and_values_stay_data(self):
         self.put("%3Cb%3E%FF", MARKUP.encode(), "text/html")
         self.put(

@@ -31,11 +31,17 @@ export const hex = (byte) => byte.toString(16).padStart(2, "0");
 /** @param {number} byte */
 export const isPrintable = (byte) => byte >= 32 && byte < 127;
 
-/** A name on one line, with `\xNN` for the bytes of one that is not plain text. @param {Bytes} bytes */
+/** @param {Bytes} first @param {Bytes} second */
+export const areEqual = (first, second) =>
+  first.length === second.length && first.every((byte, at) => byte === second[at]);
+
+/** A name on one line. One that is not plain text, or could be taken for another, has `\xNN` for the bytes in doubt.
+ * @param {Bytes} bytes */
 export function showName(bytes) {
   const text = asText(bytes);
-  if (text !== null && !/\p{Cc}/u.test(text)) return text || "(empty)";
-  return Array.from(bytes, (byte) => (isPrintable(byte) ? String.fromCharCode(byte) : `\\x${hex(byte)}`)).join("");
+  if (text !== null && !/[\p{Cc}\p{Cf}]|\\x|^\s|\s$|\s\s/u.test(text)) return text || "(empty)";
+  const isClear = (/** @type {number} */ byte) => isPrintable(byte) && !" \\".includes(String.fromCharCode(byte));
+  return Array.from(bytes, (byte) => (isClear(byte) ? String.fromCharCode(byte) : `\\x${hex(byte)}`)).join("");
 }
 
 /** @param {Bytes} bytes */

@@ -7,6 +7,7 @@ import { facts, html, labelled, note, table } from "./dom.js";
 import { expiry } from "./format.js";
 import { byCursor, byOffset, Pager } from "./pager.js";
 import { goTo, linkTo } from "./place.js";
+import { families } from "./sign_in.js";
 import { cell } from "./viewer.js";
 import { wholeKeyControls } from "./whole_key.js";
 
@@ -73,7 +74,7 @@ export async function collectionView(open, type) {
     if (document.activeElement === document.body) pager.element.focus();
   });
   const collection = { open, route, path, actions };
-  const pager = new Pager(isOrderedByName ? byCursor(path, "") : byOffset(path), (items, offset) =>
+  const pager = new Pager(isOrderedByName ? byCursor(path, "", true) : byOffset(path), (items, offset) =>
     table(
       columns,
       items.map((item, at) => cells(collection, item, offset + at)),
@@ -82,14 +83,17 @@ export async function collectionView(open, type) {
   pager.element.tabIndex = -1;
   await pager.reload();
 
+  const isPartial = families().length > 0;
   const shown = [
     facts({ Type: type.replace("_", " "), Expires: expiry(open.summary.expires) }),
-    isOrderedByName && promptForm("Starts with", "Filter", (prefix) => pager.restart(byCursor(path, prefix))),
+    isOrderedByName && promptForm("Starts with", "Filter", (prefix) => pager.restart(byCursor(path, prefix, true))),
+    isPartial && note(`This token sees only the fields that begin with ${families().join(" or ")}.`),
     pager.element,
   ];
   if (!open.mayWrite) return shown;
   const keyActions = new Actions(open.changed);
-  return [...shown, ...controls(collection), actions.error, wholeKeyControls(open, path, keyActions), keyActions.error];
+  const wholeKey = !isPartial && wholeKeyControls(open, path, keyActions);
+  return [...shown, ...controls(collection), actions.error, wholeKey, keyActions.error];
 }
 
 /** A form of one input that writes nothing. @param {string} label @param {string} verb @param {(text: string) => unknown} use */

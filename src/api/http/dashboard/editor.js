@@ -2,6 +2,7 @@
 
 import { asText, fromText } from "./bytes.js";
 import { button, html, labelled, note } from "./dom.js";
+import { expiryInput } from "./expiry_input.js";
 import { size } from "./format.js";
 import { isJson } from "./json_text.js";
 import { toEditable } from "./line_ends.js";
@@ -14,13 +15,14 @@ import { OCTET_STREAM } from "./stored_value.js";
 const LARGEST_TEXT = 1024 * 1024;
 const LARGEST_VALUE = 16 * 1024 * 1024;
 
-/** @param {{draft: Draft, label: string, actions: Actions, save: (edited: Draft) => Promise<unknown>, cancel: () => void}} options */
-export function editor({ draft, label, actions, save, cancel }) {
+/** @param {{draft: Draft, label: string, expiryHint: string, actions: Actions,
+ *   save: (edited: Draft) => Promise<unknown>, cancel: () => void}} options */
+export function editor({ draft, label, expiryHint, actions, save, cancel }) {
   const text = draft.bytes.length <= LARGEST_TEXT ? asText(draft.bytes) : null;
   const editable = text === null ? null : toEditable(text);
   const textarea = html("textarea", { rows: 10, spellcheck: false, ariaLabel: "Value", value: editable?.shown ?? "" });
   const contentType = html("input", { value: draft.contentType, autocapitalize: "off" });
-  const ttl = html("input", { value: draft.ttl, placeholder: "the namespace's default", autocapitalize: "off" });
+  const ttl = expiryInput({ value: draft.ttl, placeholder: "the namespace's default" });
   const upload = html("input", { type: "file" });
   upload.onchange = () => {
     const file = upload.files?.[0];
@@ -40,7 +42,7 @@ export function editor({ draft, label, actions, save, cancel }) {
     return fromText(edited);
   };
   const submit = async () =>
-    save({ bytes: await editedBytes(), contentType: contentType.value.trim(), ttl: ttl.value.trim() });
+    save({ bytes: await editedBytes(), contentType: contentType.value.trim(), ttl: ttl.text() });
 
   const hint =
     editable?.hint ??
@@ -51,7 +53,8 @@ export function editor({ draft, label, actions, save, cancel }) {
     editable && textarea,
     hint !== "" && note(hint),
     labelled("Content type", contentType),
-    labelled("Expiry: 30m, a date or none", ttl),
+    ttl.element,
+    expiryHint !== "" && note(expiryHint),
     labelled("Replace with a file", upload),
   );
   form.append(button("Cancel", cancel));

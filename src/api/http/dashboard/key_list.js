@@ -40,7 +40,9 @@ export function startKeyList() {
 
 async function list() {
   const listed = namespace;
-  const ours = new Pager(byCursor(pathOf("kv", listed), inputById("name").value), (items) => links(listed, items));
+  const ours = new Pager(byCursor(pathOf("kv", listed), inputById("name").value, false), (items) =>
+    links(listed, items),
+  );
   pager = ours;
   fill(byId("keys"), ours.element);
 

@@ -5,6 +5,7 @@ import { showName } from "./bytes.js";
 import { collectionView, isCollection } from "./collections.js";
 import { counterView } from "./counter.js";
 import { button, byId, facts, fill, html, note, row } from "./dom.js";
+import { mayDropDraft } from "./drafts.js";
 import { expiry } from "./format.js";
 import { refreshKeyList } from "./key_list.js";
 import { linkTo } from "./place.js";
@@ -21,9 +22,6 @@ import { valueView } from "./value_view.js";
 
 /** Counts the keys that were chosen, so that a slow one cannot replace a later one. */
 let turns = 0;
-
-/** Whether an editor is open. */
-export const hasDraft = () => byId("detail").querySelector(".editor") !== null;
 
 /** @param {Place} place @param {string} message Confirms a write. */
 export async function showKey({ namespace, key, field }, message = "") {
@@ -48,7 +46,7 @@ export async function showKey({ namespace, key, field }, message = "") {
     row(
       title,
       confirmation,
-      button("Reload", () => showKey(place)),
+      button("Reload", () => mayDropDraft() && showKey(place)),
     ),
     content,
   );

@@ -5,9 +5,10 @@
 
 import { getJson, hasCode } from "./api.js";
 import { showCluster, showStale } from "./cluster.js";
-import { byId } from "./dom.js";
+import { byId, fill } from "./dom.js";
+import { hasDraft, mayDropDraft, startGuardingDrafts } from "./drafts.js";
 import { showKeyList, startKeyList } from "./key_list.js";
-import { hasDraft, showKey } from "./key_view.js";
+import { showKey } from "./key_view.js";
 import { chooseNamespace, refreshNamespaces, startNamespaces } from "./namespaces.js";
 import { currentPlace } from "./place.js";
 import { askForToken, learnRights, startSignIn } from "./sign_in.js";
@@ -55,7 +56,10 @@ function showPlace() {
   byId("keys-view").hidden = place === null;
   byId("cluster-link").ariaCurrent = place ? null : "page";
   byId("keys-link").ariaCurrent = place ? "page" : null;
-  if (!place) return;
+  if (!place) {
+    fill(byId("detail"));
+    return;
+  }
 
   const namespace = chooseNamespace(place.namespace);
   showKeyList({ ...place, namespace });
@@ -65,5 +69,9 @@ function showPlace() {
 startSignIn(() => isPolling || poll());
 startNamespaces();
 startKeyList();
-addEventListener("hashchange", showPlace);
+startGuardingDrafts();
+addEventListener("hashchange", ({ oldURL }) => {
+  if (mayDropDraft()) showPlace();
+  else if (oldURL) history.replaceState(null, "", oldURL);
+});
 poll();

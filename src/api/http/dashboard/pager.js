@@ -14,9 +14,10 @@ const PAGE_SIZE = 100;
 /** A scan may give empty pages before its end. After so many, the user decides whether to go on. */
 const MOST_EMPTY_PAGES = 20;
 
-/** Keys, fields or a set's members. @param {string} path @param {string} prefix @returns {Source} */
-export function byCursor(path, prefix) {
-  const query = `limit=${PAGE_SIZE}&prefix=${percentEncode(fromText(prefix))}`;
+/** Keys, fields or a set's members. @param {string} path @param {string} prefix
+ * @param {boolean} withValues Only then does a member come with its expiry and its context. @returns {Source} */
+export function byCursor(path, prefix, withValues) {
+  const query = `limit=${PAGE_SIZE}&values=${withValues}&prefix=${percentEncode(fromText(prefix))}`;
   return async ({ cursor }) => {
     /** @type {Page} */
     let page = { items: [], cursor };
@@ -76,6 +77,11 @@ export class Pager {
     try {
       const page = await this.source(from);
       if (load !== this.#loads) return;
+      // The last item of the last page has gone.
+      if (page.items.length === 0 && page.cursor === null && trail.length > 1) {
+        await this.#load(trail.slice(0, -1));
+        return;
+      }
       this.#trail = trail;
       this.#following = page.cursor === null ? null : { offset: from.offset + page.items.length, cursor: page.cursor };
       setText(this.#count, describe(page, from.offset));

@@ -17,11 +17,20 @@ export function may(access, namespace) {
   return isInScope && LEVELS.indexOf(limits.access) >= LEVELS.indexOf(access);
 }
 
+/** What the fields that the user may see begin with. None limits nothing. */
+export const families = () => limits?.families ?? [];
+
+/** @param {Token} token */
+function describe({ name, access, namespaces, prefix }) {
+  const keys = prefix ? `, keys that begin with ${prefix}` : "";
+  const fields = families().length > 0 ? `, fields that begin with ${families().join(" or ")}` : "";
+  return `${name}: ${access} access to ${namespaces.join(", ") || "all namespaces"}${keys}${fields}`;
+}
+
 /** Asks the node about the token, and throws if it is not accepted. */
 export async function learnRights() {
   limits = (await getJson("access", { timeoutMs: 5000 })).token;
-  const scope = limits?.namespaces.join(", ") || "all namespaces";
-  setText(byId("identity"), limits ? `${limits.name}: ${limits.access} access to ${scope}` : "");
+  setText(byId("identity"), limits ? describe(limits) : "");
   byId("sign-out").hidden = !token.get();
   byId("sign-in").hidden = true;
 }

@@ -1,7 +1,8 @@
 // Reads a value or a map's field, and writes it back so that no write that the user has not seen is lost.
 
 import { getJson, hasCode, pathOf, request } from "./api.js";
-import { fromJson } from "./bytes.js";
+import { areEqual, fromJson } from "./bytes.js";
+import { toTtl } from "./expiry_input.js";
 
 /** @import { Bytes } from "./bytes.js" */
 /** @import { OpenKey } from "./key_view.js" */
@@ -13,6 +14,8 @@ import { fromJson } from "./bytes.js";
  * @typedef {{open: OpenKey, path: string, versions: Version[], guard: Record<string, string>}} StoredValue */
 
 export const OCTET_STREAM = "application/octet-stream";
+const CHANGED =
+  "the value has changed since it was read, or has expired, so nothing was written. Reload shows it as it is";
 
 /** @param {OpenKey} open @returns {Promise<StoredValue>} */
 export async function read(open) {
@@ -23,11 +26,11 @@ export async function read(open) {
   return { open, path, versions, guard: guardOf(response.headers, versions.length, open.settings) };
 }
 
-/** @param {StoredValue} stored @param {Draft} draft */
-export async function write(stored, draft) {
-  const [only, ...others] = stored.versions;
-  const keepsExpiry = only && others.length === 0 && draft.ttl === draftOf(stored, only).ttl;
-  const ttl = keepsExpiry ? await presentTtl(stored) : draft.ttl;
+/** Writes the draft. If its expiry is still that of the `sources`, it gets the one that they have now.
+ * @param {StoredValue} stored @param {Draft} draft @param {Version[]} sources The versions that it was made from. */
+export async function write(stored, draft, sources) {
+  const keepsExpiry = sources.length > 0 && draft.ttl === ttlOf(stored.open, sources);
+  const ttl = keepsExpiry ? await presentTtl(stored.open, sources) : toTtl(draft.ttl);
 
   const query = ttl ? `?ttl=${encodeURIComponent(ttl)}` : "";
   const headers = { ...stored.guard, "Content-Type": draft.contentType || OCTET_STREAM };
@@ -40,19 +43,26 @@ export function remove({ path, guard }) {
 }
 
 /** The draft that writes a version back as it is. @param {StoredValue} stored @param {Version} version @returns {Draft} */
-export function draftOf({ open }, { bytes, contentType, expires }) {
-  return { bytes, contentType, ttl: ownTtl(expires, open.field ? open.summary.expires : null) };
+export function draftOf({ open }, version) {
+  return { bytes: version.bytes, contentType: version.contentType, ttl: ttlOf(open, [version]) };
 }
 
-/** A field reports its map's expiry if that comes first. Written back, it would end the field after the map was renewed.
- * @param {?string} expires @param {?string} mapExpires */
-const ownTtl = (expires, mapExpires) => (expires === null || expires === mapExpires ? "none" : expires);
+/** The expiry of the version that lives longest. @param {OpenKey} open @param {Version[]} versions */
+export function ttlOf({ field, summary }, versions) {
+  const ends = versions.map(({ expires }) => (expires ? Date.parse(expires) : Number.POSITIVE_INFINITY));
+  const { expires } = versions[ends.indexOf(Math.max(...ends))];
+  // A field reports its map's expiry if that comes first. Written back, it would end the field after the map was renewed.
+  return expires === null || (field && expires === summary.expires) ? "none" : expires;
+}
 
-/** A renewal leaves the ETag alone, so the expiry that was shown may have been replaced since. @param {StoredValue} stored */
-async function presentTtl({ open, path }) {
-  const { headers } = await request(path, { method: "HEAD" });
-  const map = open.field && (await getJson(pathOf("keys", open.namespace, open.key)));
-  return ownTtl(headers.get("Ringkv-Expires"), map?.expires ?? null);
+/** A renewal leaves the ETag alone, so the expiry that was shown may have been replaced since.
+ * @param {OpenKey} open @param {Version[]} sources */
+async function presentTtl(open, sources) {
+  const { versions } = await read(open);
+  const left = versions.filter((version) => sources.some((source) => areEqual(source.bytes, version.bytes)));
+  if (left.length === 0) throw new Error(CHANGED);
+  const summary = open.field ? await getJson(pathOf("keys", open.namespace, open.key)) : open.summary;
+  return ttlOf({ ...open, summary }, left);
 }
 
 /** A read does not tell whether others write the key conditionally, and a condition is right either way.
@@ -85,5 +95,5 @@ async function versionsIn(response) {
 /** @param {unknown} error */
 function explainConflict(error) {
   if (!hasCode(error, "condition_failed")) throw error;
-  throw new Error("the value has changed since it was read, so nothing was written. Reload shows the new one");
+  throw new Error(CHANGED);
 }

@@ -3,10 +3,11 @@
 import { Actions } from "./actions.js";
 import { asText, fromText, showName } from "./bytes.js";
 import { button, facts, fill, html, note, row } from "./dom.js";
+import { mayDropDraft } from "./drafts.js";
 import { editor } from "./editor.js";
 import { exactSize, expiry } from "./format.js";
 import { joinLines } from "./line_ends.js";
-import { draftOf, read, remove, write } from "./stored_value.js";
+import { draftOf, read, remove, ttlOf, write } from "./stored_value.js";
 import { viewer } from "./viewer.js";
 
 /** @import { Child } from "./dom.js" */
@@ -46,7 +47,7 @@ function versionView(open, stored, actions) {
     area.append(
       row(
         editButton,
-        actions.button("Delete", () => remove(stored), `Delete ${nameOf(open)}?`),
+        actions.button("Delete", () => remove(stored), `Delete ${nameOf(open)}${andHistory(open)}?`),
       ),
     );
   }
@@ -56,14 +57,16 @@ function versionView(open, stored, actions) {
 /** @param {OpenKey} open @param {StoredValue} stored @param {Actions} actions @returns {Child[]} */
 function siblingsView(open, stored, actions) {
   const count = stored.versions.length;
+  /** @param {Version} version */
+  const keep = async (version) => {
+    if (!mayDropDraft()) throw new Error("nothing was written");
+    await write(stored, draftOf(stored, version), [version]);
+  };
   const siblings = stored.versions.map((version) =>
     html(
       "div",
       { className: "sibling" },
-      row(
-        facts(factsOf(version)),
-        open.mayWrite && actions.button("Keep this", () => write(stored, draftOf(stored, version))),
-      ),
+      row(facts(factsOf(version)), open.mayWrite && actions.button("Keep this", () => keep(version))),
       viewer(version.bytes, version.contentType, nameOf(open)),
     ),
   );
@@ -78,7 +81,11 @@ function siblingsView(open, stored, actions) {
   area.append(
     row(
       merge && button("Merge as text", () => edit(area, stored, actions, merge)),
-      actions.button("Delete all", () => remove(stored), `Delete all ${count} siblings of ${nameOf(open)}?`),
+      actions.button(
+        "Delete all",
+        () => remove(stored),
+        `Delete all ${count} siblings of ${nameOf(open)}${andHistory(open)}?`,
+      ),
     ),
   );
   return [...shown, !merge && note("They are not all text, so they cannot be merged here. Keep one."), area];
@@ -95,9 +102,20 @@ function edit(area, stored, actions, draft) {
     if (opener instanceof HTMLElement) opener.focus();
   };
   const label = stored.versions.length > 1 ? "Write the merge" : "Save";
-  const form = editor({ draft, label, actions, cancel, save: (edited) => write(stored, edited) });
+  const save = (/** @type {Draft} */ edited) => write(stored, edited, stored.versions);
+  const form = editor({ draft, label, expiryHint: expiryHintOf(stored, draft), actions, cancel, save });
   fill(area, form);
   /** @type {?HTMLElement} */ (form.querySelector("textarea, input"))?.focus();
+}
+
+/** A read does not tell where a field's expiry comes from, so a save cannot keep that.
+ * @param {StoredValue} stored @param {Draft} draft */
+function expiryHintOf({ open, versions }, { ttl }) {
+  if (!open.field || versions.length === 0) return "";
+  if (ttl === "none" && open.summary.expires)
+    return "The field ends with its map. A save drops any later expiry of its own.";
+  if (ttl === "none" || !open.settings.ttl) return "";
+  return "A save makes this date the field's own, which an expiry of the map does not replace. Clear it for the default.";
 }
 
 /** All the siblings' text, for the user to edit. Null unless each is text. @param {StoredValue} stored @returns {?Draft} */
@@ -107,14 +125,15 @@ function mergeOf(stored) {
   if (!texts.every((text) => text !== null)) return null;
 
   const types = new Set(versions.map((version) => version.contentType));
-  // The merge lives as long as the sibling that lives longest.
-  const ends = versions.map(({ expires }) => (expires ? Date.parse(expires) : Number.POSITIVE_INFINITY));
-  const { ttl, contentType } = draftOf(stored, versions[ends.indexOf(Math.max(...ends))]);
-  return { bytes: fromText(joinLines(texts)), contentType: types.size === 1 ? contentType : PLAIN_TEXT, ttl };
+  const contentType = types.size === 1 ? versions[0].contentType : PLAIN_TEXT;
+  return { bytes: fromText(joinLines(texts)), contentType, ttl: ttlOf(stored.open, versions) };
 }
 
 /** @param {OpenKey} open */
 const nameOf = ({ key, field }) => showName(field ?? key);
+
+/** @param {OpenKey} open */
+const andHistory = ({ settings }) => (settings.history ? ", and its history of earlier versions" : "");
 
 /** @param {Version} version */
 function factsOf({ bytes, contentType, expires }) {

@@ -47,11 +47,14 @@ export interface Token {
   name: string;
   access: "read" | "write" | "admin";
   namespaces: string[];
+  prefix?: string | null;
+  families?: string[];
 }
 
 export interface Namespace {
   storage?: "disk" | "memory";
   ttl?: string | null;
+  history?: number | string | null;
 }
 
 export interface Summary {
