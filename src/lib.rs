@@ -140,7 +140,8 @@ pub use error::{Applied, Code, Error};
 pub use node::{Node, NodeError, Settings};
 pub use protocol::{
     Changes, Condition, Conflicts, Context, Entry, FeedItem, FeedPage, History, Item,
-    NamespaceSettings, Options, Page, Quorum, Read, Selection, Storage, Ttl, Type, Value, Written,
+    NamespaceSettings, Options, Page, Quorum, Read, RegionalQuorum, Selection, Storage, Ttl, Type,
+    Value, Written,
 };
 
 /// What the simulator and the chaos tests need. This is no part of the public API, and changes
@@ -160,7 +161,7 @@ pub mod internal {
     };
     pub use crate::protocol::*;
     pub use crate::quic::{NetError, Secret};
-    pub use crate::ring::{ClusterId, NodeId};
+    pub use crate::ring::{ClusterId, DEFAULT_REGION, NodeId};
     pub use crate::storage::{
         DataDir, Direction, Disk, DiskError, EngineKind, KeyRange, MemoryDisk, Visitor, Write,
     };

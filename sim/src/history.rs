@@ -40,8 +40,10 @@ pub struct History {
     /// When the machines of each [`Era::lost`] were lost, and with which keys.
     pub(crate) losses: Vec<Loss>,
     pub(crate) own_clocks: OwnClockSpans,
-    /// For an era with a disaster or a restore: how many copies a key had, if it may be fewer than N.
+    /// For an era with a disaster, a restore or a change of N: how many copies a key had, if it may be fewer than N.
     pub(crate) fewest_copies: BTreeMap<usize, usize>,
+    /// By the tick of each moment.
+    pub(crate) localities: BTreeMap<u64, Locality>,
     /// The requests on maps, sets and counters as whole keys, in the order in which they began.
     /// Messages call the one at index 7 `%7`.
     pub(crate) collections: Vec<CollectionOp>,
@@ -135,6 +137,13 @@ pub struct Moment {
     pub replicas: usize,
 }
 
+/// Where a request was made.
+pub(crate) struct Locality {
+    pub region: String,
+    /// The fewest replicas that its local quorum may have been a majority of.
+    pub replicas: usize,
+}
+
 /// How a request ended.
 #[derive(Clone, Debug)]
 pub enum Outcome {
@@ -169,6 +178,7 @@ impl Default for History {
             eras: vec![Era::default()],
             losses: Vec::new(),
             fewest_copies: BTreeMap::new(),
+            localities: BTreeMap::new(),
             collections: Vec::new(),
             default_ttls: BTreeMap::new(),
             ticks: 0,
@@ -186,6 +196,15 @@ impl History {
     /// The current era.
     pub fn era(&mut self) -> &mut Era {
         self.eras.last_mut().expect("there is always an era")
+    }
+
+    /// Records that this era may take all copies of a key with so few disks.
+    pub(crate) fn note_fewest_copies(&mut self, copies: usize) {
+        let fewest = self
+            .fewest_copies
+            .entry(self.eras.len() - 1)
+            .or_insert(copies);
+        *fewest = copies.min(*fewest);
     }
 
     /// Records that the machine loses its copies of these keys now.
@@ -287,7 +306,11 @@ impl History {
     /// One request in a line, given the machines' names.
     pub fn describe(&self, tag: Tag, names: &[String]) -> String {
         let op = &self.ops[tag.0];
-        let Settings { r, w, sloppy, .. } = op.settings;
+        let (r, w, sloppy) = (
+            op.settings.read_quorum(),
+            op.settings.write_quorum(),
+            op.settings.sloppy,
+        );
         let asked = match (op.kind, op.basis) {
             (Kind::Get, _) => format!("get r={r}"),
             (Kind::Put, None) => format!("put {} r={r} w={w}", op.label),

@@ -64,11 +64,11 @@ impl Run {
         }
 
         // A wrong answer comes first: it is nearer to the cause than what the disks show later.
-        let answers = check::judge(&history, script.shape.replicas.into(), &mut notes.tally);
+        let answers = check::judge(&history, cluster.most_replicas(), &mut notes.tally);
         let redis = check::redis::judge(
             &clients.redis.lock(),
             &history,
-            script.shape.replicas.into(),
+            cluster.most_replicas(),
             &cluster.names(),
             &mut notes.tally,
         );
@@ -76,7 +76,7 @@ impl Run {
         let waits = check::waits::judge(
             &clients.waits.lock(),
             &history,
-            script.shape.replicas.into(),
+            cluster.most_replicas(),
             &mut notes.tally,
         );
         Self {

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use ringkv::{Options, Quorum, Ttl};
+use ringkv::internal::QuorumSetting;
+use ringkv::{Options, Quorum, RegionalQuorum, Ttl};
 
 /// The quorums, deadline and so on with which a request is sent.
 #[derive(Clone, Copy, Debug)]
@@ -16,6 +17,10 @@ pub struct Settings {
     pub size: usize,
     pub ttl: Option<Ttl>,
     pub resend: Resend,
+    /// In place of `r`.
+    pub regional_r: Option<RegionalQuorum>,
+    /// In place of `w`.
+    pub regional_w: Option<RegionalQuorum>,
 }
 
 /// How a client repeats a write whose answer it lacks, where the write allows that.
@@ -27,9 +32,20 @@ pub enum Resend {
 }
 
 impl Settings {
+    pub(crate) fn read_quorum(self) -> QuorumSetting {
+        self.regional_r
+            .map_or(self.r.into(), QuorumSetting::Regional)
+    }
+
+    pub(crate) fn write_quorum(self) -> QuorumSetting {
+        self.regional_w
+            .map_or(self.w.into(), QuorumSetting::Regional)
+    }
+
     pub(crate) fn read_options(self) -> Options {
         let mut options = Options::default();
         options.r = Some(self.r);
+        options.regional_r = self.regional_r;
         options.sloppy = Some(self.sloppy);
         options.timeout = Some(self.timeout);
         options.ttl = self.ttl;
@@ -39,6 +55,7 @@ impl Settings {
     pub(crate) fn write_options(self) -> Options {
         let mut options = self.read_options();
         options.w = Some(self.w);
+        options.regional_w = self.regional_w;
         options
     }
 }
@@ -53,6 +70,8 @@ impl Default for Settings {
             size: 0,
             ttl: None,
             resend: Resend::Never,
+            regional_r: None,
+            regional_w: None,
         }
     }
 }

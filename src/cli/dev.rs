@@ -16,14 +16,17 @@ use super::output::{emit_line, or_dash, say, table};
 use super::remote::{RESPONSE_TIMEOUT, Remote};
 use super::serve::Listening;
 use super::signals::StopSignals;
+use crate::api::http::wire::to_json;
 use crate::node::DEFAULT_ADDRESS;
+use crate::ring::MAX_REGIONS;
+use crate::{NamespaceSettings, RegionalQuorum};
 
 const MAX_NODES: u16 = 100;
 const READY_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(clap::Args)]
 pub(super) struct Args {
-    /// How many nodes to run [default: as many as have data, or 3]
+    /// How many nodes to run [default: as many as have data, or 3 for each region]
     #[arg(long, env = "RINGKV_NODES", value_name = "N", value_parser = clap::value_parser!(u16).range(1..=MAX_NODES as i64))]
     nodes: Option<u16>,
 
@@ -49,6 +52,10 @@ pub(super) struct Args {
     /// Make the namespace `default` of a new cluster transactional
     #[arg(long)]
     transactions: bool,
+
+    /// Deal the nodes into regions r1, r2 and so on, with the namespace `default` in all of them
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(2..=MAX_REGIONS as i64))]
+    regions: Option<u16>,
 }
 
 pub(super) async fn run(args: Args) -> Result<(), Failure> {
@@ -70,6 +77,9 @@ async fn supervise(args: &Args, nodes: &mut Vec<DevNode>) -> Result<(), Failure>
     match timeout(READY_TIMEOUT, wait_until_ready(nodes)).await {
         Ok(ready) => {
             ready?;
+            if let Some(regions) = args.regions {
+                spread_default(nodes, regions).await?;
+            }
             let dir = args.data_dir.display();
             emit_line(format_args!(
                 "The cluster is ready. Its data and logs are in {dir}."
@@ -101,16 +111,56 @@ async fn start_nodes(args: &Args, nodes: &mut Vec<DevNode>) -> Result<(), Failur
     let existing = (1..=MAX_NODES)
         .rev()
         .find(|&number| node_dir(number).is_dir());
-    let addresses = free_addresses(args, args.nodes.or(existing).unwrap_or(3))?;
+    let regions = args.regions.unwrap_or(1);
+    let count = args.nodes.or(existing).unwrap_or(3 * regions);
+    if count < regions {
+        return Err(Failure::Usage(format!(
+            "{count} nodes are too few for {regions} regions"
+        )));
+    }
+    let addresses = free_addresses(args, count)?;
 
     fs::create_dir_all(dir)
         .map_err(|error| Failure::Other(format!("cannot create {}: {error}", dir.display())))?;
     for (number, address) in (1..).zip(addresses) {
-        let node =
-            DevNode::start(node_dir(number), address, nodes.first(), args.transactions).await?;
-        nodes.push(node);
+        let mut flags = Vec::from_iter(args.transactions.then(|| "--transactions".to_owned()));
+        flags.extend(
+            args.regions
+                .map(|all| format!("--region=r{}", (number - 1) % all + 1)),
+        );
+        nodes.push(DevNode::start(node_dir(number), address, nodes.first(), flags).await?);
     }
     Ok(())
+}
+
+/// Gives `default` three replicas in each region, and local quorums, unless it has regions already.
+async fn spread_default(nodes: &mut [DevNode], regions: u16) -> Result<(), Failure> {
+    const PATH: &str = "/v1/namespaces/default";
+    let secret = fs::read_to_string(nodes[0].secret_file())?;
+    let remote = Remote::new(&nodes[0].url(), Some(&secret), None)?;
+    let present: NamespaceSettings = remote
+        .fetch_json(Method::GET, PATH, RESPONSE_TIMEOUT)
+        .await?;
+    if present.regions.is_some() {
+        return Ok(());
+    }
+    let settings = NamespaceSettings {
+        regions: Some(
+            (1..=regions)
+                .map(|number| (format!("r{number}"), 3))
+                .collect(),
+        ),
+        regional_r: Some(RegionalQuorum::Local),
+        regional_w: Some(RegionalQuorum::Local),
+        ..NamespaceSettings::default()
+    };
+    let body = to_json(&settings).into();
+    let _: NamespaceSettings = remote
+        .send_json(Method::PUT, PATH, body, RESPONSE_TIMEOUT)
+        .await?;
+    timeout(READY_TIMEOUT, wait_until_ready(nodes))
+        .await
+        .unwrap_or(Ok(()))
 }
 
 /// Each node's addresses. It tries every port, so that one in use is found before anything is

@@ -45,7 +45,7 @@ impl DevNode {
         dir: PathBuf,
         address: Listening,
         founder: Option<&Self>,
-        transactions: bool,
+        flags: Vec<String>,
     ) -> Result<Self, Failure> {
         let name = dir
             .file_name()
@@ -53,7 +53,7 @@ impl DevNode {
             .to_string_lossy()
             .into_owned();
         let mut arguments = serve_arguments(&name, &dir, address, founder);
-        arguments.extend(transactions.then(|| "--transactions".into()));
+        arguments.extend(flags.into_iter().map(Into::into));
         let mut process = spawn(&arguments, &dir.with_extension("log"))?;
         let pid = process.id().unwrap_or_default();
         let stdin = process.stdin.take();

@@ -15,6 +15,8 @@ use super::output::{emit_json, emit_line, percent, printable, say, table};
 use super::remote::{RESPONSE_TIMEOUT, Remote, RemoteArgs, escape};
 use crate::protocol::{Check, Plan};
 
+const RECOVER: &str = "recover?";
+
 #[derive(clap::Args)]
 pub(super) struct Args {
     #[command(subcommand)]
@@ -58,10 +60,10 @@ enum Action {
 }
 
 #[derive(clap::Args)]
-struct ChangeFlags {
+pub(super) struct ChangeFlags {
     /// Print the plan and its warnings, and change nothing
     #[arg(long)]
-    dry_run: bool,
+    pub dry_run: bool,
 
     /// Return once the change has begun
     #[arg(long)]
@@ -71,8 +73,6 @@ struct ChangeFlags {
 pub(super) async fn run(args: Args) -> Result<(), Failure> {
     let remote = args.remote.remote()?;
     let json = args.remote.json;
-    let is_recovery = matches!(args.action, Action::Recover(_));
-    // Each route ends where another query parameter can follow.
     let (route, flags) = match args.action {
         Action::Join { seed, flags } => (format!("join?seed={}&", escape(&seed)), flags),
         Action::Leave { name, flags } => (format!("leave?name={}&", escape(&name)), flags),
@@ -81,9 +81,24 @@ pub(super) async fn run(args: Args) -> Result<(), Failure> {
             flags,
         ),
         Action::Abort(flags) => ("abort?".into(), flags),
-        Action::Recover(flags) => ("recover?".into(), flags),
+        Action::Recover(flags) => (RECOVER.into(), flags),
         Action::Check { name } => return check(&remote, &name, &args.remote).await,
     };
+    let plan = change_ring(&remote, &route, &flags, json).await?;
+    if json {
+        emit_json(&plan)?;
+    }
+    Ok(())
+}
+
+/// Shows a change's plan, makes it, and follows it. `route` ends where another query parameter can follow.
+pub(super) async fn change_ring(
+    remote: &Remote,
+    route: &str,
+    flags: &ChangeFlags,
+    json: bool,
+) -> Result<Plan, Failure> {
+    let is_recovery = route == RECOVER;
     let post = async |parameter: &str, timeout| {
         let target = format!("/v1/cluster/{route}{parameter}");
         remote
@@ -113,14 +128,11 @@ pub(super) async fn run(args: Args) -> Result<(), Failure> {
         plan = tokio::select! {
             biased;
             plan = post("wait=true", Duration::MAX) => plan?,
-            never = show_progress(&remote) => match never {},
+            never = show_progress(remote) => match never {},
         };
         say("Done.");
     }
-    if json {
-        emit_json(&plan)?;
-    }
-    Ok(())
+    Ok(plan)
 }
 
 async fn check(remote: &Remote, name: &str, args: &RemoteArgs) -> Result<(), Failure> {

@@ -6,10 +6,12 @@ use serde::de::DeserializeOwned;
 use serde::de::value::{Error as ParseError, StrDeserializer};
 
 use super::failure::Failure;
-use super::output::{emit_json, emit_line, or_dash, table};
+use super::membership::{ChangeFlags, change_ring};
+use super::output::{emit_json, emit_line, or_dash, say, table};
 use super::remote::{RESPONSE_TIMEOUT, Remote, RemoteArgs, escape};
 use crate::api::http::wire::{self, NamedSettings, Namespaces};
-use crate::{Changes, Code, Conflicts, Error, History, NamespaceSettings, Quorum, Storage, Ttl};
+use crate::protocol::{QuorumSetting, RegionCounts};
+use crate::{Changes, Code, Conflicts, Error, History, NamespaceSettings, Storage, Ttl};
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -28,8 +30,13 @@ enum Action {
     List,
     /// Print one namespace's settings
     Show { name: String },
-    /// Change the settings that are given
-    Set(Settings),
+    /// Change the settings that are given. Another --n or --regions is a ring change, which this follows
+    Set {
+        #[command(flatten)]
+        settings: Settings,
+        #[command(flatten)]
+        change: ChangeFlags,
+    },
     /// Drop a namespace and all its data
     Drop { name: String },
 }
@@ -44,17 +51,21 @@ struct Settings {
 
 #[derive(clap::Args)]
 pub(super) struct SettingFlags {
-    /// Replicas of each key. It never changes [default: as in namespace `default`]
+    /// Replicas of each key [default: as in namespace `default`]
     #[arg(short, long)]
     n: Option<u8>,
 
+    /// Replicas in each region, such as eu=3,us=3, or none for the home region alone [default: none]
+    #[arg(long, value_name = "COUNTS")]
+    regions: Option<RegionCounts>,
+
     /// Replicas that must answer a read [default: quorum]
     #[arg(short, long, value_name = "QUORUM")]
-    r: Option<Quorum>,
+    r: Option<QuorumSetting>,
 
     /// Replicas that must have a write [default: quorum]
     #[arg(short, long, value_name = "QUORUM")]
-    w: Option<Quorum>,
+    w: Option<QuorumSetting>,
 
     /// Let fallback nodes take the place of replicas that are down [default: false]
     #[arg(long, num_args = 0..=1, default_missing_value = "true")]
@@ -95,10 +106,9 @@ pub(super) struct SettingFlags {
 
 impl From<&SettingFlags> for NamespaceSettings {
     fn from(given: &SettingFlags) -> Self {
-        Self {
+        let settings = Self {
             n: given.n,
-            r: given.r,
-            w: given.w,
+            regions: given.regions.clone().map(|it| it.0),
             sloppy: given.sloppy,
             sync: given.sync,
             conflicts: given.conflicts,
@@ -108,7 +118,9 @@ impl From<&SettingFlags> for NamespaceSettings {
             max_bytes: given.max_bytes.map(|size| size.0),
             transactions: given.transactions.then_some(true),
             changes: given.changes,
-        }
+            ..Self::default()
+        };
+        settings.with_quorums(given.r, given.w)
     }
 }
 
@@ -122,13 +134,13 @@ pub(super) async fn run(args: Args) -> Result<(), Failure> {
                     "{name} exists already; `namespace set` changes it"
                 )));
             }
-            Err(error) if error.code == Code::UnknownNamespace => put(&remote, settings).await?,
+            Err(error) if error.code == Code::UnknownNamespace => {
+                put(&remote, &settings.name, &(&settings.flags).into()).await?
+            }
             Err(error) => return Err(error.into()),
         },
-        Action::Set(settings) => {
-            // A PUT alone would create a namespace whose name was mistyped.
-            fetch(&remote, &settings.name).await?;
-            put(&remote, settings).await?
+        Action::Set { settings, change } => {
+            set(&remote, settings, &change, args.remote.json).await?
         }
         Action::Show { name } => {
             let settings = fetch(&remote, &name).await?;
@@ -171,17 +183,67 @@ async fn fetch(remote: &Remote, name: &str) -> Result<NamespaceSettings, Error> 
 }
 
 /// Creates or changes a namespace, and returns all its settings.
-async fn put(remote: &Remote, given: Settings) -> Result<NamedSettings, Error> {
-    let body = wire::to_json(&NamespaceSettings::from(&given.flags));
-    let name = given.name;
+async fn put(
+    remote: &Remote,
+    name: &str,
+    settings: &NamespaceSettings,
+) -> Result<NamedSettings, Error> {
+    let body = wire::to_json(settings);
     let settings = remote
-        .send_json(Method::PUT, &path(&name), body.into(), RESPONSE_TIMEOUT)
+        .send_json(Method::PUT, &path(name), body.into(), RESPONSE_TIMEOUT)
         .await?;
+    let name = name.to_owned();
+    Ok(NamedSettings { name, settings })
+}
+
+/// Changes an existing namespace. A PUT alone would create one whose name was mistyped.
+async fn set(
+    remote: &Remote,
+    given: Settings,
+    change: &ChangeFlags,
+    json: bool,
+) -> Result<NamedSettings, Failure> {
+    let Settings { name, flags } = given;
+    let before = fetch(remote, &name).await?;
+    let mut query = String::new();
+    if let Some(n) = flags
+        .n
+        .filter(|&n| before.n != Some(n) || flags.regions.is_some())
+    {
+        query += &format!("n={n}&");
+    }
+    if let Some(regions) = &flags.regions {
+        query += &format!("regions={}&", escape(&regions.to_string()));
+    }
+    let others = NamespaceSettings {
+        n: None,
+        regions: None,
+        ..(&flags).into()
+    };
+
+    // A count of replicas to wait for must fit N all along, so one that is too high for now is set afterwards.
+    let quorums = [flags.r, flags.w].into_iter().flatten();
+    let comes_first = quorums.into_iter().all(|it| it.fits(before.n.unwrap_or(0)));
+    let put_others = async |is_due: bool| {
+        if is_due && !change.dry_run {
+            put(remote, &name, &others).await?;
+        }
+        Ok::<_, Error>(())
+    };
+    put_others(comes_first).await?;
+    if !query.is_empty() {
+        let route = format!("replicas?namespace={}&{query}", escape(&name));
+        change_ring(remote, &route, change, json).await?;
+    } else if change.dry_run {
+        say("This was a dry run, and no replica would move.");
+    }
+    put_others(!comes_first).await?;
+    let settings = fetch(remote, &name).await?;
     Ok(NamedSettings { name, settings })
 }
 
 fn describe(namespaces: Vec<NamedSettings>) -> String {
-    let row = |NamedSettings { name, settings }| {
+    let row = |NamedSettings { name, settings }: NamedSettings| {
         let conflicts = settings
             .conflicts
             .map(|word| format!("{word:?}").to_lowercase());
@@ -193,11 +255,15 @@ fn describe(namespaces: Vec<NamedSettings>) -> String {
         if let Some(kept_for) = settings.changes {
             storage += &format!(", changes {kept_for}");
         }
+        let regions = settings
+            .regions
+            .clone()
+            .map(|it| format!(" ({})", RegionCounts(it)));
         [
             name,
-            or_dash(settings.n),
-            or_dash(settings.r),
-            or_dash(settings.w),
+            or_dash(settings.n) + &regions.unwrap_or_default(),
+            or_dash(settings.read_quorum()),
+            or_dash(settings.write_quorum()),
             or_dash(settings.sloppy),
             or_dash(settings.sync),
             or_dash(conflicts),

@@ -15,8 +15,8 @@ use super::output::say;
 use super::remote::{RESPONSE_TIMEOUT, Remote, RemoteArgs, escape};
 use crate::api::http::wire;
 use crate::client::new_idempotency_key;
-use crate::protocol::MAX_KEY;
-use crate::{Applied, Code, Error, Quorum};
+use crate::protocol::{MAX_KEY, QuorumSetting};
+use crate::{Applied, Code, Error};
 
 const MAX_RESENDS: usize = 3;
 const RESEND_PAUSE: Duration = Duration::from_millis(500);
@@ -25,13 +25,13 @@ const RESEND_PAUSE: Duration = Duration::from_millis(500);
 #[derive(clap::Args)]
 #[command(next_help_heading = "Quorums")]
 pub(super) struct RequestArgs {
-    /// Replicas that must answer a read: one, quorum, all or a number
+    /// Replicas that must answer a read: one, quorum, all, a number, local_quorum or each_quorum
     #[arg(short, long, global = true, value_name = "QUORUM")]
-    r: Option<Quorum>,
+    r: Option<QuorumSetting>,
 
     /// Replicas that must have a write on disk
     #[arg(short, long, global = true, value_name = "QUORUM")]
-    w: Option<Quorum>,
+    w: Option<QuorumSetting>,
 
     /// Let fallback nodes take the place of replicas that are down
     #[arg(long, global = true)]

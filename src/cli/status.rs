@@ -7,7 +7,8 @@ use bytesize::ByteSize;
 use super::failure::Failure;
 use super::output::{emit_json, emit_line, or_dash, percent, table};
 use super::remote::RemoteArgs;
-use crate::protocol::{ClusterStatus, NodeState, NodeStatus};
+use crate::protocol::{ClusterStatus, NodeState, NodeStatus, RegionStatus};
+use crate::ring::DEFAULT_REGION;
 
 pub(super) async fn run(args: RemoteArgs) -> Result<(), Failure> {
     let status = args.remote()?.status().await?;
@@ -34,6 +35,14 @@ pub(super) async fn run(args: RemoteArgs) -> Result<(), Failure> {
             "\n{}",
             table(header, status.nodes.iter().map(row))
         ))?;
+    }
+    if !status.regions.is_empty() {
+        let header = ["REGION", "NODES", "ALIVE", "ROUND TRIP", "BEHIND"];
+        let rows = status
+            .regions
+            .iter()
+            .map(|it| region_row(it, &status.nodes));
+        emit_line(format_args!("\n{}", table(header, rows)))?;
     }
     if !status.waiting.is_empty() {
         emit_line(format_args!("\n- {}", status.waiting.join("\n- ")))?;
@@ -63,6 +72,22 @@ fn headline(status: &ClusterStatus) -> String {
         "Cluster {cluster}, as {node} sees it: {settled}.\n\
          Epoch {epoch}, {partitions} partitions, N={replicas}, reaping round {round}, level {level}."
     )
+}
+
+fn region_row(region: &RegionStatus, nodes: &[NodeStatus]) -> [String; 5] {
+    let is_there =
+        |node: &&NodeStatus| node.region.as_deref().unwrap_or(DEFAULT_REGION) == region.name;
+    [
+        region.name.clone(),
+        Vec::from_iter(nodes.iter().filter(is_there).map(|it| it.name.as_str())).join(" "),
+        format!("{} of {}", region.alive, region.nodes),
+        or_dash(
+            region
+                .round_trip_seconds
+                .map(|it| format!("{:.1} ms", 1000.0 * it)),
+        ),
+        or_dash(region.behind_seconds.map(|it| format!("{it:.1} s"))),
+    ]
 }
 
 fn row(node: &NodeStatus) -> [String; 12] {

@@ -13,6 +13,7 @@ pub struct ClientBuilder {
     seeds: Vec<String>,
     ca_pem: Vec<u8>,
     token: Option<String>,
+    region: Option<String>,
 }
 
 impl Client {
@@ -38,6 +39,7 @@ impl Client {
             seeds,
             ca_pem: ca_pem.as_ref().to_vec(),
             token: None,
+            region: None,
         }
     }
 }
@@ -52,12 +54,21 @@ impl ClientBuilder {
         }
     }
 
+    /// The region whose nodes are asked while any can be reached. By default it is that of the seed which
+    /// answers first. If the cluster has no such region, the client goes by that default too.
+    pub fn region(self, region: impl Into<String>) -> Self {
+        Self {
+            region: Some(region.into()),
+            ..self
+        }
+    }
+
     /// Learns the ring from the first seed that answers, or fails within a few seconds.
     ///
     /// The connections run on the current tokio runtime until the last clone of the client is
     /// dropped.
     pub async fn connect(self) -> Result<Client, Error> {
-        let cluster = Cluster::connect(&self.seeds, &self.ca_pem, self.token).await?;
+        let cluster = Cluster::connect(&self.seeds, &self.ca_pem, self.token, self.region).await?;
         Ok(Client::new(Destination::Cluster(cluster)))
     }
 }

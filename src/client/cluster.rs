@@ -44,6 +44,7 @@ impl Cluster {
         seeds: &[String],
         ca_pem: &[u8],
         token: Option<String>,
+        region: Option<String>,
     ) -> Result<Arc<Self>, Error> {
         if seeds.is_empty() {
             return Err(Error::new(
@@ -57,7 +58,7 @@ impl Cluster {
             .map(|seed| Ok(RemoteNode::new(check_address(seed)?, dialer.clone())))
             .collect::<Result<Vec<_>, Error>>()?;
 
-        let routes = ArcSwap::from_pointee(Routes::without_ring(&seeds));
+        let routes = ArcSwap::from_pointee(Routes::without_ring(&seeds, region));
         let cluster = Arc::new(Self {
             dialer,
             seeds,

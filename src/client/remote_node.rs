@@ -26,7 +26,7 @@ use crate::protocol::{MAX_VALUE, Outcome, Request, Response};
 use crate::quic::{Caller, Frame, NetError, Style, dial};
 use crate::{Code, Error};
 
-/// A node that owes a reply and says nothing for this long is pinged, and passed over until it
+/// A node that owes a reply and says nothing for this long, beyond a round trip, is pinged, and passed over until it
 /// answers.
 const OVERDUE: Duration = Duration::from_millis(75);
 /// The same for a request that the node is meant to hold.
@@ -178,6 +178,7 @@ impl RemoteNode {
         };
 
         let mut reply = pin!(self.send(frame).map_err(unreachable)?);
+        let sent = Instant::now();
         let patience = request
             .longest_wait()
             .map_or(OVERDUE, |_| OVERDUE_WHILE_WAITING);
@@ -190,9 +191,13 @@ impl RemoteNode {
                 return Err(CallError::Final(after_sending(self.too_late())));
             }
 
+            let round_trip = self.round_trip();
+            if Instant::now() < sent + round_trip + patience / 2 {
+                continue;
+            }
             // Only the second half of the wait counts. A reply that arrived in the first half may
             // have been on its way already when the node stopped.
-            if !self.is_quiet_for(patience / 2) {
+            if !self.is_quiet_for(patience / 2 + round_trip) {
                 continue;
             }
             self.suspect.store(true, Relaxed);
@@ -220,17 +225,20 @@ impl RemoteNode {
         }
     }
 
+    fn round_trip(&self) -> Duration {
+        match &*self.link.load() {
+            Some(link) => link.connection.rtt(),
+            None => Duration::ZERO,
+        }
+    }
+
     fn is_quiet_for(&self, span: Duration) -> bool {
         self.dialer.now_millis() >= self.last_heard.load(Relaxed) + millis(span)
     }
 
     /// Waits a moment for a sign of life. The probe itself goes on for longer.
     async fn confirm_alive(self: &Arc<Self>) -> Result<(), Error> {
-        let round_trip = match &*self.link.load() {
-            Some(link) => link.connection.rtt(),
-            None => Duration::ZERO,
-        };
-        let Ok(result) = timeout(PROBE_WAIT + 2 * round_trip, self.probe()).await else {
+        let Ok(result) = timeout(PROBE_WAIT + 2 * self.round_trip(), self.probe()).await else {
             self.suspect.store(true, Relaxed);
             return Err(unavailable(self.no_answer()));
         };

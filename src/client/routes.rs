@@ -1,7 +1,7 @@
 //! Which node to ask about a key. Any node can answer, so a stale ring costs a hop and nothing
 //! else.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use tokio::time::Instant;
@@ -16,6 +16,10 @@ use crate::protocol::{
 pub struct Routes {
     /// The nodes of the ring, and then the seeds that are not among them.
     nodes: Vec<Arc<RemoteNode>>,
+    /// The client's own region, once it is known. In a cluster of several, all below is of that one.
+    region: Option<String>,
+    /// The nodes of the other regions, as indexes into `nodes`.
+    far: BTreeSet<usize>,
     namespaces: BTreeMap<String, Namespace>,
     /// One for each partition, as indexes into `nodes`.
     preference_lists: Vec<Vec<u16>>,
@@ -32,9 +36,11 @@ struct Namespace {
 
 impl Routes {
     /// The routes of a client that knows only its seeds.
-    pub fn without_ring(seeds: &[Arc<RemoteNode>]) -> Self {
+    pub fn without_ring(seeds: &[Arc<RemoteNode>], region: Option<String>) -> Self {
         Self {
             nodes: seeds.to_vec(),
+            region,
+            far: BTreeSet::new(),
             namespaces: BTreeMap::new(),
             preference_lists: Vec::new(),
             clock: None,
@@ -45,7 +51,7 @@ impl Routes {
     /// `asked` is when the request for it left.
     pub fn with_ring(
         &self,
-        ring: Topology,
+        mut ring: Topology,
         asked: Instant,
         seeds: &[Arc<RemoteNode>],
         dialer: &Arc<Dialer>,
@@ -69,6 +75,16 @@ impl Routes {
         };
         nodes.extend(seeds.iter().filter(|seed| !is_in_ring(seed)).cloned());
 
+        let mut regions = std::mem::take(&mut ring.regions);
+        regions.sort_by_key(|region| Some(&region.name) != self.region.as_ref());
+        let (mut region, mut far) = (self.region.clone(), BTreeSet::new());
+        if let Some(own) = regions.into_iter().next() {
+            // A seed at an address that is not advertised may be anywhere.
+            far.extend((0..nodes.len()).filter(|&index| !own.nodes.contains(&(index as u16))));
+            (ring.namespaces, ring.preference) = (own.namespaces, own.preference);
+            region.get_or_insert(own.name);
+        }
+
         let namespaces = ring.namespaces.into_iter().map(|(name, id, replicas)| {
             let namespace = Namespace {
                 id: NamespaceId(id),
@@ -82,6 +98,8 @@ impl Routes {
         });
         Self {
             nodes,
+            region,
+            far,
             namespaces: namespaces.collect(),
             preference_lists: ring.preference,
             clock: ring
@@ -101,6 +119,7 @@ impl Routes {
 
     /// The best node that is not among `tried`: a healthy replica of the request's key, else
     /// another healthy node, else any. Among the others, one that is connected comes first.
+    /// Another region has its own local quorum, so it is asked only once this one has no connection left to try.
     pub fn pick(&self, request: &Request, tried: &[Arc<RemoteNode>]) -> Option<Arc<RemoteNode>> {
         let is_untried =
             |node: &&Arc<RemoteNode>| !tried.iter().any(|other| Arc::ptr_eq(other, node));
@@ -111,11 +130,17 @@ impl Routes {
                 return Some(replica.clone());
             }
         }
-        self.nodes
+        let rank = |&(index, node): &(usize, &Arc<RemoteNode>)| {
+            let (is_healthy, is_connected) = (node.is_healthy(), node.is_connected());
+            let is_at_hand = !self.far.contains(&index) && (is_healthy || is_connected);
+            (!is_at_hand, !is_healthy, !is_connected)
+        };
+        let untried = self
+            .nodes
             .iter()
-            .filter(is_untried)
-            .min_by_key(|node| (!node.is_healthy(), !node.is_connected()))
-            .cloned()
+            .enumerate()
+            .filter(|(_, node)| is_untried(node));
+        untried.min_by_key(rank).map(|(_, node)| node.clone())
     }
 
     /// The key's replicas, starting at its preferred one and wrapping around.
@@ -141,8 +166,6 @@ impl Routes {
 
 #[cfg(test)]
 mod tests {
-    use std::collections::BTreeSet;
-
     use super::*;
     use crate::protocol::KeyOp;
     use crate::quic::Secret;
@@ -157,9 +180,11 @@ mod tests {
             namespaces: vec![("pairs".into(), 7, 2)],
             preference: vec![vec![3, 1, 0], vec![2, 0, 3]],
             tickets: None,
+            regions: Vec::new(),
         };
         let seeds = ["seed", "a"].map(|seed| RemoteNode::new(seed, dialer.clone()));
-        let routes = Routes::without_ring(&seeds).with_ring(ring, Instant::now(), &seeds, &dialer);
+        let routes =
+            Routes::without_ring(&seeds, None).with_ring(ring, Instant::now(), &seeds, &dialer);
 
         let mut first_choices = BTreeSet::new();
         for key in (0..100).map(|i| format!("k{i}")) {

@@ -75,12 +75,27 @@ struct OpenCall {
     node: NodeId,
     /// `None` for this node itself, and for a node that is no member.
     link: Option<Arc<Link>>,
-    reply: BoxFuture<'static, Result<Reply, NetError>>,
+    reply: PendingReply,
 }
+
+type PendingReply = BoxFuture<'static, Result<Reply, NetError>>;
 
 impl Calls {
     /// A call to a member that is gone or unreachable fails at once.
     pub fn send(&mut self, cluster: &Cluster, view: &View, node: NodeId, call: &Call) {
+        self.send_and(cluster, view, node, call, |reply| reply);
+    }
+
+    /// As [`Self::send`], with something done to the reply.
+    #[inline]
+    pub(super) fn send_and(
+        &mut self,
+        cluster: &Cluster,
+        view: &View,
+        node: NodeId,
+        call: &Call,
+        then: impl FnOnce(PendingReply) -> PendingReply,
+    ) {
         let link = view.link(node).cloned();
         let target = link
             .as_ref()
@@ -90,13 +105,14 @@ impl Calls {
                 .unwrap_or_else(|| cluster.network().call(&target, call)),
             None => std::future::ready(Err(down())).boxed(),
         };
+        let reply = then(reply);
         self.0.push(OpenCall { node, link, reply });
     }
 
-    /// Puts this node's own response among the others.
+    /// Puts among the others a response that does not come from its node's link, such as this node's own.
     pub fn add_own(
         &mut self,
-        me: NodeId,
+        node: NodeId,
         own: impl Future<Output = Result<PeerResponse, PeerError>> + Send + 'static,
     ) {
         let reply = own.map(|outcome| {
@@ -106,7 +122,7 @@ impl Calls {
             })
         });
         self.0.push(OpenCall {
-            node: me,
+            node,
             link: None,
             reply: reply.boxed(),
         });
@@ -123,6 +139,15 @@ impl Calls {
     /// The nodes that have yet to reply.
     pub fn awaited(&self) -> impl Iterator<Item = NodeId> {
         self.0.iter().map(|call| call.node)
+    }
+
+    /// The round trip to the farthest of them.
+    pub fn longest_round_trip(&self) -> Duration {
+        let links = self.0.iter().filter_map(|call| call.link.as_ref());
+        links
+            .map(|link| link.round_trip())
+            .max()
+            .unwrap_or_default()
     }
 
     /// The next outcome, or `None` when all are in. It has no deadline, and is safe to cancel.

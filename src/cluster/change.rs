@@ -8,8 +8,9 @@ use super::calls::responds;
 use super::local::Cluster;
 use super::proposer::{ConfigProposer, Electorate, check_majority};
 use super::view::View;
-use crate::config::{ClusterConfig, MemberState};
+use crate::config::{ClusterConfig, MemberState, Namespace};
 use crate::env::{Bug, Mark};
+use crate::protocol::{NamespaceSettings, QuorumSetting, RegionalQuorum};
 use crate::ring::NodeId;
 use crate::{Code, Error};
 
@@ -132,6 +133,18 @@ impl<'a> Membership<'a> {
                 "{kept} will not leave, since no other node is left"
             ));
         }
+        let regions = |config: &ClusterConfig| {
+            let all = config.latest_rings().by_region();
+            Vec::from_iter(all.map(|(name, _)| name.to_owned()))
+        };
+        for region in regions(&view)
+            .iter()
+            .filter(|it| !regions(&config).contains(it))
+        {
+            warnings.push(format!(
+                "the region {region} has no node left, so no namespace will have replicas there"
+            ));
+        }
         Ok(Removal { config, warnings })
     }
 
@@ -148,6 +161,19 @@ impl<'a> Membership<'a> {
         self.cluster.adopt(config.clone());
         self.cluster.greet_peers();
         Ok(config)
+    }
+
+    /// Gives an existing namespace the `n` or `regions` of the settings.
+    pub async fn set_replicas(
+        &self,
+        name: &str,
+        settings: &NamespaceSettings,
+    ) -> Result<Arc<ClusterConfig>, Error> {
+        let edit = |config: &mut ClusterConfig| {
+            config.find_namespace(name)?;
+            config.put_namespace(name, settings)
+        };
+        self.decide(Electorate::AllVoters, edit).await
     }
 
     /// Goes back to the ring from before the change that is under way.
@@ -204,10 +230,18 @@ pub(super) fn loss_without(config: &ClusterConfig, node: NodeId) -> Option<Strin
         let lost = replicas.iter().filter(|&&replica| is_lost(replica)).count();
         replicas.contains(&node) && 2 * lost > replicas.len()
     };
-    let count = config
-        .shards()
-        .filter(|(_, replicas)| loses_majority(replicas.current))
-        .count();
+    let may_lose_writes = |namespace: &Namespace, replicas: &[NodeId]| {
+        let writes_locally = namespace.w == QuorumSetting::Regional(RegionalQuorum::Local);
+        loses_majority(replicas)
+            || (writes_locally && config.by_region(replicas).any(loses_majority))
+    };
+    let at_risk = |namespace| {
+        let shards = config.shards_of(namespace);
+        shards
+            .filter(|(_, it)| may_lose_writes(namespace, it.current))
+            .count()
+    };
+    let count: usize = config.disk_namespaces().map(at_risk).sum();
     let name = config.name_of(node);
     (count > 0).then(|| format!("without {name}, {count} partitions lose a majority of their copies, and may lose writes"))
 }

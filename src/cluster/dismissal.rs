@@ -72,6 +72,9 @@ fn config_without(config: &ClusterConfig, node: NodeId) -> Arc<ClusterConfig> {
     for namespace in config.namespaces.values_mut() {
         *namespace = namespace.as_in_release_1();
     }
+    config.ring = Arc::new(config.ring.as_in_release_1());
+    config.next = None;
+    config.members.values_mut().for_each(|it| it.region = None);
     if let Some(member) = config.members.get_mut(&node) {
         member.state = MemberState::Gone;
     }

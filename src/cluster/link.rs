@@ -1,11 +1,12 @@
 //! What this node has seen of one peer lately.
 //!
 //! SWIM takes seconds to give a verdict, which is too long for a request. So each link also keeps
-//! how long the peer has owed a reply. After 100 ms the peer is *overdue*, and is passed over where
+//! how long the peer has owed a reply, beyond the link's round trip. After 100 ms the peer is *overdue*, and is passed over where
 //! another can serve. After 2 s it is *unreachable*, and calls to it fail at once until it answers
 //! a ping. A peer that has said that it stops is down until it answers one too: see `farewell`.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -25,6 +26,8 @@ const TICKS_BETWEEN_RETRIES: u32 = 4;
 
 pub(super) struct Link {
     node: NodeId,
+    /// In microseconds, as the network last measured it.
+    round_trip: AtomicU64,
     state: Mutex<State>,
 }
 
@@ -83,6 +86,7 @@ impl Link {
         };
         Self {
             node,
+            round_trip: AtomicU64::new(0),
             state: Mutex::new(state),
         }
     }
@@ -111,9 +115,22 @@ impl Link {
         self.state.lock().unreachable
     }
 
-    /// For how long the peer has owed a reply.
+    pub fn round_trip(&self) -> Duration {
+        Duration::from_micros(self.round_trip.load(Relaxed))
+    }
+
+    pub fn set_round_trip(&self, round_trip: Duration) {
+        self.round_trip
+            .store(round_trip.as_micros() as u64, Relaxed);
+    }
+
+    /// For how long the peer has owed a reply that could have been here.
     pub fn silence(&self, now: Instant) -> Duration {
-        self.state.lock().silence(now)
+        let since = self.state.lock().silent_since;
+        since.map_or(Duration::ZERO, |since| {
+            now.saturating_duration_since(since)
+                .saturating_sub(self.round_trip())
+        })
     }
 
     /// Records that a call goes out, and says where to. Only pings go to an unreachable peer.
@@ -176,8 +193,8 @@ impl Link {
     }
 
     pub fn tick(&self, now: Instant) -> Actions {
+        let is_overdue = self.silence(now) >= OVERDUE;
         let mut state = self.state.lock();
-        let is_overdue = state.silence(now) >= OVERDUE;
         if !(is_overdue || state.suspected || state.unreachable || state.stopped) {
             return Actions::default();
         }
@@ -233,12 +250,5 @@ impl Link {
 
     pub fn has_open_forwards(&self) -> bool {
         self.state.lock().open_forwards > 0
-    }
-}
-
-impl State {
-    fn silence(&self, now: Instant) -> Duration {
-        self.silent_since
-            .map_or(Duration::ZERO, |since| now.saturating_duration_since(since))
     }
 }

@@ -49,6 +49,7 @@ mod join_state;
 mod link;
 mod local;
 mod proposer;
+mod relayed;
 mod release;
 mod rotation;
 mod sockets;

@@ -309,7 +309,21 @@ impl Swim {
         );
         self.send(state);
         let now = self.env.now();
-        while let Some((after, timer)) = state.effects.to_schedule() {
+        // foca has one wait for all peers. A far one gets a round trip more, and two for the indirect probes.
+        let mut round_trip = Duration::ZERO;
+        while let Some((mut after, timer)) = state.effects.to_schedule() {
+            match &timer {
+                Timer::SendIndirectProbe { probed_id, .. } => {
+                    let probed = Target {
+                        node: Some(probed_id.node),
+                        address: probed_id.address.clone(),
+                    };
+                    round_trip = self.network.round_trip(&probed).unwrap_or_default();
+                    after += round_trip;
+                }
+                Timer::ProbeRandomMember(_) => after += 3 * round_trip,
+                _ => {}
+            }
             state.set(now + after, Wakeup::Foca(timer));
         }
         // foca's own gossip timer would also tick while there is nothing to say.

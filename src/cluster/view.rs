@@ -9,8 +9,9 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::link::{Link, OVERDUE, OpenForward};
-use crate::config::{ClusterConfig, Namespace, Shard};
-use crate::ring::{NodeId, ReplicaSet};
+use crate::config::{ClusterConfig, Member, Namespace, Shard};
+use crate::protocol::{QuorumSetting, RegionalQuorum};
+use crate::ring::{NodeId, QuorumRule, RegionId, ReplicaSet};
 use crate::transport::{Call, ConfigVersion, Fence, PeerRequest};
 use crate::{Code, Error};
 
@@ -19,6 +20,9 @@ pub struct View {
     pub config: Arc<ClusterConfig>,
     pub config_version: ConfigVersion,
     pub me: NodeId,
+    /// This node's.
+    pub region: RegionId,
+    has_regions: bool,
     links: BTreeMap<NodeId, Arc<Link>>,
     /// The nodes that have called with another config of the same epoch.
     forked: Mutex<BTreeSet<NodeId>>,
@@ -48,6 +52,8 @@ impl View {
                 epoch: config.epoch,
                 hash: config.hash(),
             },
+            region: RegionId::of(config.members.get(&me).map_or("", Member::region)),
+            has_regions: config.regions().len() > 1,
             config,
             me,
             links,
@@ -155,7 +161,7 @@ impl View {
         !self.level.is_first() && self.members.len() != 2
     }
 
-    /// For how long the node has owed a reply.
+    /// For how long the node has owed a reply, beyond the link's round trip.
     pub fn silence(&self, node: NodeId, now: Instant) -> Duration {
         self.link(node)
             .map_or(Duration::ZERO, |link| link.silence(now))
@@ -189,6 +195,50 @@ impl View {
 
     pub(super) fn links(&self) -> impl Iterator<Item = &Arc<Link>> {
         self.links.values()
+    }
+}
+
+/// Distances.
+impl View {
+    /// Whether the members are in more than one region.
+    pub fn has_regions(&self) -> bool {
+        self.has_regions
+    }
+
+    /// Whether the node is in another region.
+    #[inline]
+    pub fn is_far(&self, node: NodeId) -> bool {
+        let is_elsewhere = |it: &Member| RegionId::of(it.region()) != self.region;
+        self.has_regions && self.members.get(&node).is_some_and(is_elsewhere)
+    }
+
+    /// Zero until it has been measured.
+    pub fn round_trip(&self, node: NodeId) -> Duration {
+        self.link(node)
+            .map_or(Duration::ZERO, |link| link.round_trip())
+    }
+
+    /// The round trip to the farthest of a shard's replicas.
+    pub fn round_trip_to(&self, shard: Shard) -> Duration {
+        let replicas = self.replicas(shard).into_iter().flat_map(ReplicaSet::all);
+        replicas
+            .map(|it| self.round_trip(it))
+            .max()
+            .unwrap_or_default()
+    }
+
+    /// What a quorum asks of a request that this node coordinates.
+    #[inline]
+    pub fn rule_for(&self, namespace: &Namespace, quorum: QuorumSetting) -> QuorumRule {
+        match quorum {
+            QuorumSetting::Overall(quorum) => quorum.into(),
+            QuorumSetting::Regional(_) if self.level.is_first() => QuorumRule::Majority,
+            QuorumSetting::Regional(RegionalQuorum::Local) if self.spans_regions(namespace) => {
+                QuorumRule::Local(self.region)
+            }
+            // In one region this is a majority, and it still includes the local one if another is added meanwhile.
+            QuorumSetting::Regional(_) => QuorumRule::Each,
+        }
     }
 }
 

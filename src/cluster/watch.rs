@@ -39,6 +39,9 @@ async fn tend_links(cluster: Arc<Cluster>) {
         let Some(view) = cluster.view() else { continue };
         for link in view.links() {
             let peer = link.node();
+            if let Some(round_trip) = cluster.network().round_trip(&link.target()) {
+                link.set_round_trip(round_trip);
+            }
             let actions = link.tick(cluster.env().now());
             if actions.report_unreachable {
                 tracing::warn!(peer = view.name_of(peer), "a peer does not answer");

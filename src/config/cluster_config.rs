@@ -8,7 +8,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Ancestry, Flush, Level, Member, MemberState, Namespace, Shard, TokenHash};
 use crate::protocol::{DEFAULT_NAMESPACE, Library, NamespaceId, Partition, Quorum, Storage, Token};
-use crate::ring::{ClusterId, NodeId, ReplicaSet, Ring};
+use crate::ring::{ClusterId, NodeId, ReplicaSet, Rings};
 use crate::{Code, Error};
 
 /// What the members have agreed on for one config epoch.
@@ -21,10 +21,10 @@ pub struct ClusterConfig {
     /// Replicas refuse requests that were begun under an older one.
     pub ring_epoch: u64,
     pub members: BTreeMap<NodeId, Member>,
-    pub ring: Arc<Ring>,
+    pub ring: Arc<Rings>,
     pub ring_id: RingId,
     /// The ring that a change under way leads to.
-    pub next: Option<Arc<Ring>>,
+    pub next: Option<Arc<Rings>>,
     pub namespaces: BTreeMap<String, Namespace>,
     /// How many namespaces were created at level 1, where that is the id of the next.
     pub created_namespaces: u32,
@@ -67,7 +67,7 @@ impl ClusterConfig {
         n: u8,
     ) -> Self {
         founder.state = MemberState::Active;
-        let ring = Ring::bootstrap(partitions, founder.ring_member(node));
+        let ring = Rings::bootstrap(partitions, founder.region(), founder.ring_member(node));
         let default_namespace = Namespace::new(NamespaceId(0), n);
         Self {
             cluster,
@@ -188,7 +188,7 @@ impl ClusterConfig {
         names.join(", ")
     }
 
-    /// The N of namespace `default`, for which the planner balances the ring.
+    /// The N of namespace `default`.
     pub fn replication_factor(&self) -> usize {
         self.namespaces
             .get(DEFAULT_NAMESPACE)
@@ -243,7 +243,7 @@ impl ClusterConfig {
                 namespace: id,
                 partition: Partition(index as u16),
             };
-            (shard, self.replica_set(shard.partition, n))
+            (shard, self.replica_set(shard, n))
         })
     }
 
@@ -257,11 +257,11 @@ impl ClusterConfig {
         shards.all(|(_, replicas)| replicas.have_quorum(Quorum::Majority, &is_chosen))
     }
 
-    /// The replicas of every shard on disk. Namespaces with the same N have the same, so these come
-    /// only once for each N.
+    /// The replicas of every shard on disk. Namespaces with the same layouts have the same, and
+    /// those come only once.
     pub fn replica_sets(&self) -> impl Iterator<Item = ReplicaSet<'_>> {
-        let by_n = BTreeMap::from_iter(self.disk_namespaces().map(|it| (it.n, it)));
-        let shards = by_n
+        let distinct = self.disk_namespaces().map(|it| (self.placement_of(it), it));
+        let shards = BTreeMap::from_iter(distinct)
             .into_values()
             .flat_map(|namespace| self.shards_of(namespace));
         shards.map(|(_, replicas)| replicas)
@@ -274,7 +274,7 @@ impl ClusterConfig {
 
     /// `None` for a shard that the cluster does not have.
     pub fn replicas(&self, shard: Shard) -> Option<ReplicaSet<'_>> {
-        Some(self.replica_set(shard.partition, self.replica_count(shard)?))
+        Some(self.replica_set(shard, self.replica_count(shard)?))
     }
 
     /// The shard's N. It takes a search of the namespaces.
@@ -285,11 +285,17 @@ impl ClusterConfig {
     }
 
     #[inline]
-    pub fn replica_set(&self, partition: Partition, n: u8) -> ReplicaSet<'_> {
-        let n = usize::from(n);
+    pub fn replica_set(&self, shard: Shard, n: u8) -> ReplicaSet<'_> {
+        let Shard {
+            namespace,
+            partition,
+        } = shard;
         ReplicaSet {
-            current: self.ring.replicas(partition, n),
-            next: self.next.as_ref().map(|next| next.replicas(partition, n)),
+            current: self.ring.replicas(namespace, partition, n),
+            next: self
+                .next
+                .as_ref()
+                .map(|next| next.replicas(namespace, partition, n)),
         }
     }
 }

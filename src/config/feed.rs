@@ -12,4 +12,6 @@ pub struct Feed {
     pub began: u64,
     /// How many members have left, and taken their logs along.
     pub departures: u64,
+    /// The lowest N that the namespace has had since it got the feed: in how many logs a change is at least.
+    pub fewest_replicas: u8,
 }

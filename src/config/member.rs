@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::ring::{NodeId, RingMember};
+use crate::ring::{DEFAULT_REGION, NodeId, RingMember};
 
 /// What the config says about one node. Whether it is up is no part of that.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -15,6 +15,9 @@ pub struct Member {
     /// Its last known QUIC address. Gossip may know a newer one.
     pub address: Arc<str>,
     pub state: MemberState,
+    /// It never changes. `None` stands for the default region, which is the only one at level 1.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub region: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -32,6 +35,10 @@ pub enum MemberState {
 }
 
 impl Member {
+    pub fn region(&self) -> &str {
+        self.region.as_deref().unwrap_or(DEFAULT_REGION)
+    }
+
     /// What placement needs to know about it.
     pub fn ring_member(&self, node: NodeId) -> RingMember {
         RingMember {

@@ -34,10 +34,11 @@
 //! # Invariants
 //!
 //! - The ring epoch changes whenever `ring`, `next` or the set of namespaces does.
-//! - `next` is planned from `ring` and the members' states alone, and is never edited.
+//! - `next` is planned from `ring`, the members' states and the wanted layouts alone.
+//! - Every region in which a namespace has replicas has a node in the ring.
 //! - Some member is neither leaving nor gone, so the data has a place, and the next config a voter.
 //! - No edit lowers the level.
-//! - A namespace's id is never used again, and its N and its storage never change.
+//! - A namespace's id is never used again, and its storage never changes. Its N changes only together with `ring`.
 //!
 //! # Files
 //!
@@ -49,6 +50,7 @@
 //! | `level` | The newest format that the cluster may use |
 //! | `label` | The rule for names |
 //! | `cluster_config` | The config, and what can be read from it |
+//! | `regions` | Where the namespaces are, and the quorums that go by regions |
 //! | `edit` | The changes that lead from one config to the next |
 
 mod ancestry;
@@ -60,6 +62,7 @@ mod label;
 mod level;
 mod member;
 mod namespace;
+mod regions;
 mod shard;
 mod token_hash;
 

@@ -7,9 +7,10 @@ use serde::{Deserialize, Serialize, Serializer};
 
 use super::Feed;
 use crate::protocol::{
-    Changes, Conflicts, History, NamespaceId, NamespaceSettings, Quorum, Storage, Ttl,
+    Changes, Conflicts, History, NamespaceId, NamespaceSettings, Quorum, QuorumSetting,
+    RegionalQuorum, Storage, Ttl,
 };
-use crate::ring::MAX_REPLICAS;
+use crate::ring::{Layout, ReplicaCounts, Rings};
 use crate::{Code, Error};
 
 const MAX_HISTORY_VERSIONS: u32 = 100;
@@ -19,9 +20,10 @@ const LONGEST_FEED: Duration = Duration::from_hours(365 * 24);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 pub struct Namespace {
     pub id: NamespaceId,
+    /// In all regions together, by the current ring.
     pub n: u8,
-    pub r: Quorum,
-    pub w: Quorum,
+    pub r: QuorumSetting,
+    pub w: QuorumSetting,
     pub sloppy: bool,
     pub sync: bool,
     pub conflicts: Conflicts,
@@ -56,11 +58,11 @@ impl Serialize for Namespace {
 }
 
 impl Namespace {
-    pub fn settings(&self) -> NamespaceSettings {
-        NamespaceSettings {
-            n: Some(self.n),
-            r: Some(self.r),
-            w: Some(self.w),
+    /// With the replicas that it has in these rings.
+    pub fn settings(&self, rings: &Rings) -> NamespaceSettings {
+        let layout = self.layout_in(rings);
+        let settings = NamespaceSettings {
+            n: Some(layout.total()),
             sloppy: Some(self.sloppy),
             sync: Some(self.sync),
             conflicts: Some(self.conflicts),
@@ -71,31 +73,54 @@ impl Namespace {
             // A client of release 1 refuses settings that it does not know.
             transactions: self.transactions.then_some(true),
             changes: self.feed.map(|feed| Changes::KeptFor(feed.kept_for)),
-        }
+            regions: match layout {
+                Layout::AtHome(_) => None,
+                Layout::InRegions(counts) => Some(counts),
+            },
+            ..NamespaceSettings::default()
+        };
+        settings.with_quorums(Some(self.r), Some(self.w))
+    }
+
+    pub fn layout_in(&self, rings: &Rings) -> Layout {
+        let own = rings.layouts().get(&self.id).cloned();
+        own.unwrap_or(Layout::AtHome(self.n))
+    }
+
+    pub fn counts_in(&self, rings: &Rings) -> ReplicaCounts {
+        self.layout_in(rings).counts(rings.home())
     }
 
     /// Without the settings that need level 2.
     pub fn as_in_release_1(self) -> Self {
+        let overall = |quorum| match quorum {
+            QuorumSetting::Regional(_) => Quorum::Majority.into(),
+            overall => overall,
+        };
         Self {
+            r: overall(self.r),
+            w: overall(self.w),
             transactions: false,
             feed: None,
             ..self
         }
     }
 
-    pub fn is_above_majority(&self, quorum: Quorum) -> bool {
-        quorum.of(self.n.into()) > Quorum::Majority.of(self.n.into())
+    /// Refuses a count that N replicas cannot meet. `name` is for the error message.
+    #[inline]
+    pub fn check_quorum(&self, name: &str, quorum: QuorumSetting) -> Result<QuorumSetting, Error> {
+        let n = self.n;
+        if quorum.fits(n) {
+            return Ok(quorum);
+        }
+        let detail = format!("{name} is {quorum}, but must be from 1 to N, which is {n}");
+        Err(Error::new(Code::BadQuorum, detail))
     }
 
-    /// Refuses a count that N replicas cannot meet. `name` is for the error message.
-    pub fn check_quorum(&self, name: &str, quorum: Quorum) -> Result<Quorum, Error> {
-        let n = self.n;
-        match quorum {
-            Quorum::Count(count) if !(1..=n).contains(&count) => {
-                let detail = format!("{name} is {count}, but must be from 1 to N, which is {n}");
-                Err(Error::new(Code::BadQuorum, detail))
-            }
-            quorum => Ok(quorum),
+    pub(super) fn set_n(&mut self, n: u8) {
+        self.n = n;
+        if let Some(feed) = &mut self.feed {
+            feed.fewest_replicas = feed.fewest_replicas.min(n);
         }
     }
 
@@ -104,8 +129,8 @@ impl Namespace {
         Self {
             id,
             n,
-            r: Quorum::Majority,
-            w: Quorum::Majority,
+            r: Quorum::Majority.into(),
+            w: Quorum::Majority.into(),
             sloppy: false,
             sync: true,
             conflicts: Conflicts::Siblings,
@@ -118,7 +143,7 @@ impl Namespace {
         }
     }
 
-    /// This namespace with the settings that are given in `changes`, from the config `epoch` on.
+    /// This namespace with the settings that are given in `changes`, from the config `epoch` on. Its N stays.
     pub(super) fn with(self, changes: &NamespaceSettings, epoch: u64) -> Self {
         let feed = match changes.changes {
             None => self.feed,
@@ -127,13 +152,14 @@ impl Namespace {
                 kept_for,
                 began: self.feed.map_or(epoch, |feed| feed.began),
                 departures: self.feed.map_or(0, |feed| feed.departures),
+                fewest_replicas: self.feed.map_or(self.n, |feed| feed.fewest_replicas),
             }),
         };
         Self {
             id: self.id,
-            n: changes.n.unwrap_or(self.n),
-            r: changes.r.unwrap_or(self.r),
-            w: changes.w.unwrap_or(self.w),
+            n: self.n,
+            r: changes.read_quorum().unwrap_or(self.r),
+            w: changes.write_quorum().unwrap_or(self.w),
             sloppy: changes.sloppy.unwrap_or(self.sloppy),
             sync: changes.sync.unwrap_or(self.sync),
             conflicts: changes.conflicts.unwrap_or(self.conflicts),
@@ -148,9 +174,6 @@ impl Namespace {
 
     /// Refuses settings that are out of range, or that do not go together.
     pub(super) fn check(&self) -> Result<(), Error> {
-        if !(1..=MAX_REPLICAS).contains(&self.n.into()) {
-            return bad_setting(&format!("n must be from 1 to {MAX_REPLICAS}"));
-        }
         self.check_max_bytes()?;
         if matches!(self.ttl, Ttl::Until(_)) {
             return bad_setting("the ttl of a namespace is a length of time, and no date");
@@ -173,12 +196,17 @@ impl Namespace {
     }
 
     fn check_fits_transactions(&self) -> Result<(), Error> {
+        let n = self.n.into();
+        let is_above_majority = match self.w {
+            QuorumSetting::Overall(w) => w.of(n) > Quorum::Majority.of(n),
+            QuorumSetting::Regional(w) => w == RegionalQuorum::Each,
+        };
         let misfits = [
             (self.storage == Storage::Memory, "storage in memory"),
             (self.sloppy, "sloppy quorums"),
             (!self.sync, "sync=false"),
             (self.history != History::Off, "a history"),
-            (self.is_above_majority(self.w), "a w above the majority"),
+            (is_above_majority, "a w above the majority"),
         ];
         match misfits.into_iter().find(|(is_set, _)| *is_set) {
             Some((_, what)) => bad_setting(&format!("transactions do not go with {what}")),

@@ -15,7 +15,8 @@ use crate::Error;
 use crate::cluster::{Failure, View};
 use crate::config::{FlushRequest, Namespace, Shard};
 use crate::env::Mark;
-use crate::protocol::{Partition, Quorum, WallTime};
+use crate::protocol::{Partition, WallTime};
+use crate::ring::QuorumRule;
 use crate::transport::{Census, CensusRequest, Consistency, Count, ReplicaRequest};
 use crate::version::{Address, Frontier, LEAVES};
 
@@ -72,7 +73,7 @@ impl Coordinator {
         view: Arc<View>,
         namespace: &Namespace,
         now: WallTime,
-        quorum: Quorum,
+        quorum: QuorumRule,
         deadline: Instant,
     ) -> Result<Counted<Vec<Shard>>, Error> {
         let request = |_: &View| {
@@ -98,7 +99,7 @@ impl Coordinator {
                 count_of_shard(census, shard.partition)
             };
             let is_agreed =
-                |count: &Count| replicas.have_quorum(quorum, |node| count_at(node) == Some(*count));
+                |count: &Count| view.meets(replicas, quorum, |node| count_at(node) == Some(*count));
             match replicas.all().filter_map(count_at).find(is_agreed) {
                 Some(count) => counted.agreed += count.records,
                 None => counted.differing.push(shard),
@@ -130,7 +131,7 @@ impl Coordinator {
         &self,
         view: Arc<View>,
         namespace: &Namespace,
-        quorum: Quorum,
+        quorum: QuorumRule,
         deadline: Instant,
     ) -> Result<FlushRequest, Error> {
         let request = |_: &View| census_request(CensusRequest::NamespaceFrontier(namespace.id));

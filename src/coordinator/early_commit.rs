@@ -10,8 +10,9 @@
 //!
 //! The second message is on its way while the first is answered, which saves a round trip.
 
-use super::quorum_call::{MAJORITY, QuorumCall};
+use super::quorum_call::QuorumCall;
 use crate::cluster::Calls;
+use crate::protocol::Quorum;
 use crate::transport::{Fence, PeerRequest, ReplicaRequest};
 
 pub(super) struct EarlyCommit {
@@ -54,6 +55,6 @@ fn needs_any_one_peer(accept: &QuorumCall) -> bool {
     let replicas = accept.replicas();
     !view.level.is_first()
         && view.next.is_none()
-        && MAJORITY.quorum.of(replicas.current.len()) == 2
+        && Quorum::Majority.of(replicas.current.len()) == 2
         && accept.has_answered(view.me)
 }

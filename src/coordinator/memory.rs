@@ -14,8 +14,7 @@ use super::quorum_error::check_availability;
 use crate::cluster::{Failure, View};
 use crate::config::Shard;
 use crate::env::{Bug, Env};
-use crate::protocol::Quorum;
-use crate::ring::{NodeId, ReplicaSet};
+use crate::ring::{NodeId, QuorumRule, ReplicaSet};
 use crate::transport::{
     CachedWrite, Consistency, MemoryRequest, Peek, PeerResponse, ReadMode, ReplicaRequest,
 };
@@ -59,13 +58,13 @@ impl<'a> InMemory<'a> {
     /// The write that a quorum holds, or `None` for a miss.
     pub async fn read(
         &mut self,
-        quorum: Quorum,
+        quorum: QuorumRule,
         mode: ReadMode,
     ) -> Result<Option<CachedWrite>, Error> {
         let env = self.coordinator.env();
         let shard = self.shard;
         let hit = |view: &View, peeks: &Peeks| {
-            held_by_quorum(env, replicas_of(env, view, shard), quorum, peeks)
+            held_by_quorum(env, view, replicas_of(env, view, shard), quorum, peeks)
         };
         let peeks = self
             .peek(quorum, mode, |view, peeks| hit(view, peeks).is_some())
@@ -74,7 +73,7 @@ impl<'a> InMemory<'a> {
     }
 
     /// Takes a ticket from each replica, and then stores the write.
-    pub async fn write(&mut self, quorum: Quorum, item: CachedWrite) -> Result<(), Error> {
+    pub async fn write(&mut self, quorum: QuorumRule, item: CachedWrite) -> Result<(), Error> {
         let mut was_sent = false;
         loop {
             let peeks = match self
@@ -103,7 +102,12 @@ impl<'a> InMemory<'a> {
     }
 
     /// Changes the expiry of the write with this id.
-    pub async fn touch(&mut self, quorum: Quorum, id: u64, expiry: Expiry) -> Result<(), Error> {
+    pub async fn touch(
+        &mut self,
+        quorum: QuorumRule,
+        id: u64,
+        expiry: Expiry,
+    ) -> Result<(), Error> {
         check_availability(&self.view, self.replicas(), strict(quorum))?;
         while let Sent::Outdated = self
             .send(quorum, MemoryRequest::Touch { id, expiry })
@@ -116,7 +120,7 @@ impl<'a> InMemory<'a> {
     /// prompt.
     pub async fn peek(
         &mut self,
-        quorum: Quorum,
+        quorum: QuorumRule,
         mode: ReadMode,
         enough: impl Fn(&View, &Peeks) -> bool,
     ) -> Result<Peeks, Error> {
@@ -132,7 +136,7 @@ impl<'a> InMemory<'a> {
 
     async fn peek_once(
         &self,
-        quorum: Quorum,
+        quorum: QuorumRule,
         mode: ReadMode,
         enough: impl Fn(&View, &Peeks) -> bool,
     ) -> Result<Peeks, Halt> {
@@ -189,7 +193,7 @@ impl<'a> InMemory<'a> {
     }
 
     /// Sends a change to every replica.
-    async fn send(&mut self, quorum: Quorum, request: MemoryRequest) -> Result<Sent, Error> {
+    async fn send(&mut self, quorum: QuorumRule, request: MemoryRequest) -> Result<Sent, Error> {
         let mut call = self.quorum_call(quorum, request);
         call.ask_all();
         call.ask_self();
@@ -204,7 +208,7 @@ impl<'a> InMemory<'a> {
         }
     }
 
-    fn quorum_call(&self, quorum: Quorum, request: MemoryRequest) -> QuorumCall {
+    fn quorum_call(&self, quorum: QuorumRule, request: MemoryRequest) -> QuorumCall {
         let replica = self.coordinator.replica();
         let fence = replica.fence(&self.view);
         let request = ReplicaRequest::Memory {
@@ -231,8 +235,9 @@ impl<'a> InMemory<'a> {
 /// for it.
 fn held_by_quorum(
     env: &Env,
+    view: &View,
     replicas: ReplicaSet,
-    quorum: Quorum,
+    quorum: QuorumRule,
     peeks: &Peeks,
 ) -> Option<CachedWrite> {
     let items = || {
@@ -243,7 +248,7 @@ fn held_by_quorum(
     let copies_of = |id: u64| items().filter(move |(_, item)| item.id == id);
     let has_quorum = |id| {
         env.planted(Bug::HitOnOneCopy)
-            || replicas.have_quorum(quorum, |replica| {
+            || view.meets(replicas, quorum, |replica| {
                 copies_of(id).any(|(node, _)| node == replica)
             })
     };
@@ -256,6 +261,6 @@ fn held_by_quorum(
     })
 }
 
-fn strict(quorum: Quorum) -> Consistency {
+fn strict(quorum: QuorumRule) -> Consistency {
     Consistency::new(quorum, false)
 }

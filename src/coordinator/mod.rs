@@ -27,6 +27,7 @@
 //! | `ring_call` | Asking every member about a whole namespace |
 //! | `census` | Counts and frontiers of many records, without reading them |
 //! | `write`, `replicate`, `forward` | Finding a minter, spreading what it minted, and passing a request on |
+//! | `relay` | Taking a write across to another region once |
 //! | `offer` | A write without a context, in one round trip |
 //! | `paxos`, `early_commit`, `lineage` | The proposer of conditional writes, and what became of an earlier proposal |
 //! | `register` | The proposer of a transactional namespace, which keeps its ballot |
@@ -50,6 +51,7 @@ mod quorum_error;
 mod read;
 mod read_range;
 mod register;
+mod relay;
 mod replicate;
 mod ring_call;
 mod room;

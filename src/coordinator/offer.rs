@@ -31,6 +31,7 @@ use super::write::receipt_of;
 use crate::cluster::{Calls, Failure, OpenForward, View};
 use crate::config::Shard;
 use crate::env::{Bug, Mark};
+use crate::protocol::Quorum;
 use crate::quic::NetError;
 use crate::ring::NodeId;
 use crate::storage::Reader;
@@ -56,7 +57,7 @@ enum Verdict {
 }
 
 impl Coordinator {
-    /// Begins a write that is to be offered. `None` unless this node and any one other are a read quorum,
+    /// Begins a write that is to be offered. `None` unless this node and any one other in its region are a read quorum,
     /// and all replicas are likely to answer and agree.
     pub fn begin_offer(
         &self,
@@ -65,17 +66,18 @@ impl Coordinator {
         read: Consistency,
         now: Instant,
     ) -> Option<Assumed> {
-        let replicas = replicas_of(self.env(), view, shard);
+        let replicas = view.counted(replicas_of(self.env(), view, shard), read.quorum);
+        let needed = read.quorum.overall().unwrap_or(Quorum::Majority);
         let is_possible = !view.level.is_first()
             && view.next.is_none()
             && !read.sloppy
-            && read.quorum.of(replicas.current.len()) == 2
+            && needed.of(replicas.current.len()) == 2
             && replicas.current.len() >= 2
             && replicas.current.contains(&view.me)
             && replicas
                 .current
                 .iter()
-                .all(|&node| view.is_prompt(node, now));
+                .all(|&node| view.is_prompt(node, now) && !view.is_far(node));
         let may_agree = || {
             (self.replica.has_caught_up() && !self.replica.hints().has_any_for(replicas.current))
                 || self.env().planted(Bug::OfferWhileBehind)
@@ -112,7 +114,9 @@ impl Coordinator {
     ) -> Result<Option<Receipt>, Error> {
         let Assumed { fence, digest } = assumed;
         let replicas = replicas_of(self.env(), view, write.shard);
-        let peers = || replicas.current.iter().filter(|&&node| node != view.me);
+        // The replicas in other regions are sent the write once it is taken.
+        let is_neighbour = |&&node: &&NodeId| node != view.me && !view.is_far(node);
+        let peers = || replicas.current.iter().filter(is_neighbour);
         // As for a forwarded write, a peer that stops must first reply.
         let open = peers().map(|&peer| view.open_forward(peer));
         let Some(open) = open.collect::<Option<SmallVec<[OpenForward; 2]>>>() else {

@@ -169,7 +169,7 @@ impl<'a> Proposer<'a> {
             self.address,
             MAJORITY,
             Purpose::MetadataOnly,
-            self.coordinator.env().now() + OVERDUE,
+            self.coordinator.env().now() + OVERDUE + prepared.view.round_trip_to(self.shard),
         );
         read.await.is_ok_and(|found| {
             let mut merged = prepared.record.clone();
@@ -456,7 +456,14 @@ impl<'a> Proposer<'a> {
 
     pub(super) fn yield_to_rival(&mut self, ballot: u64) {
         self.coordinator.env().mark(Mark::Outbid);
-        self.backoff = (2 * self.backoff).clamp(SHORTEST_BACKOFF, LONGEST_BACKOFF);
+        // The rival needs three round trips to finish.
+        let view = self.coordinator.view();
+        let round_trip = view.map_or(Duration::ZERO, |it| it.round_trip_to(self.shard));
+        let (shortest, longest) = (
+            SHORTEST_BACKOFF + round_trip,
+            LONGEST_BACKOFF + 6 * round_trip,
+        );
+        self.backoff = (2 * self.backoff).clamp(shortest, longest);
         // The rival's ballots follow its clock, and would keep passing one that is only just
         // higher.
         let lead = 2 * self.backoff.as_micros() as u64;

@@ -12,13 +12,14 @@ use smallvec::SmallVec;
 use tokio::time::{Instant, timeout_at};
 
 use super::quorum_error::Requirement;
+use super::relay::Route;
 use crate::Error;
 use crate::cluster::{Calls, Failure, OVERDUE, View, without_bundling};
 use crate::config::Shard;
 use crate::env::{Bug, Env, Mark};
 use crate::protocol::Quorum;
 use crate::replica::{Replica, serve};
-use crate::ring::{NodeId, ReplicaSet, Tally};
+use crate::ring::{NodeId, QuorumRule, ReplicaSet, Tally};
 use crate::storage::{Priority, Reader};
 use crate::transport::{
     Call, Consistency, Fence, PeerError, PeerRequest, PeerResponse, ReplicaRequest,
@@ -26,11 +27,11 @@ use crate::transport::{
 use crate::version::{Address, Record, Records};
 
 /// What every step of Paxos needs.
-pub(super) const MAJORITY: Consistency = Consistency::new(Quorum::Majority, false);
-/// How long the replicas that were asked first may take, before the others are asked too.
-const HEDGE: Duration = Duration::from_millis(20);
+pub(super) const MAJORITY: Consistency = Consistency::new(QuorumRule::Majority, false);
+/// How long the replicas that were asked first may take beyond a round trip, before the others are asked too.
+pub(super) const HEDGE: Duration = Duration::from_millis(20);
 /// How long replies are still heeded after the client has its answer.
-const LINGER: Duration = Duration::from_secs(5);
+pub(super) const LINGER: Duration = Duration::from_secs(5);
 
 pub(super) struct QuorumCall {
     replica: Arc<Replica>,
@@ -48,6 +49,8 @@ pub(super) struct QuorumCall {
     /// Those, and the replicas whose fallback's response counts.
     credited: Tally,
     fallbacks: Vec<Fallback>,
+    /// The far regions whose replicas were asked through a relay.
+    routes: Vec<Route>,
     /// When to stop waiting for those who were asked first, and ask more nodes.
     widen_at: Option<Instant>,
     failures: Vec<(NodeId, Failure)>,
@@ -82,6 +85,7 @@ impl QuorumCall {
             answered: Tally::default(),
             credited: Tally::default(),
             fallbacks: Vec::new(),
+            routes: Vec::new(),
             widen_at: None,
             failures: Vec::new(),
             replica_count: view.replica_count(shard),
@@ -92,20 +96,26 @@ impl QuorumCall {
         }
     }
 
-    /// Asks every other replica. This node's own response is up to the caller.
+    /// Asks every other replica that can count, and for a write all. This node's own response is up to the caller.
     pub fn ask_all(&mut self) {
         let view = self.view.clone();
-        let now = self.env().now();
-        for node in replicas_by_count(self.env(), &view, self.shard, self.replica_count).all() {
-            if node == view.me {
-                continue;
-            }
-            self.ask(node);
-            if self.consistency.sloppy && !view.is_prompt(node, now) {
-                self.ask_fallback_for(node);
+        let replicas = replicas_by_count(self.env(), &view, self.shard, self.replica_count);
+        if view.has_regions() {
+            self.ask_by_region(&view, replicas);
+        } else {
+            for node in replicas.all().filter(|&node| node != view.me) {
+                self.ask(node);
             }
         }
-        self.widen_at = self.consistency.sloppy.then(|| now + OVERDUE);
+        if self.consistency.sloppy {
+            let now = self.env().now();
+            let counted = view.counted(replicas, self.consistency.quorum);
+            for node in counted.all().filter(|&node| !view.is_prompt(node, now)) {
+                self.ask_fallback_for(node);
+            }
+            let farthest = counted.all().map(|node| view.round_trip(node)).max();
+            self.widen_within(OVERDUE + farthest.unwrap_or_default());
+        }
     }
 
     /// As [`Self::ask_all`] for a `Store`, where `earlier` calls may do its work. A replica is asked only
@@ -113,8 +123,12 @@ impl QuorumCall {
     pub fn take_over(&mut self, earlier: Calls) {
         self.open.append(earlier);
         let view = self.view.clone();
-        for node in replicas_by_count(self.env(), &view, self.shard, self.replica_count).all() {
-            if node != view.me && !self.awaits(node) && !self.has_answered(node) {
+        let replicas = replicas_by_count(self.env(), &view, self.shard, self.replica_count);
+        if view.has_regions() {
+            return self.ask_by_region(&view, replicas);
+        }
+        for node in replicas.all() {
+            if self.is_unasked(node) {
                 self.ask(node);
             }
         }
@@ -129,7 +143,7 @@ impl QuorumCall {
         let me = self.view.me;
         let now = self.env().now();
         let mut others: SmallVec<[NodeId; 4]> =
-            self.replicas().all().filter(|&node| node != me).collect();
+            self.counted().all().filter(|&node| node != me).collect();
         // Each node has its own order, so that its calls share packets and the load still spreads.
         others.sort_unstable_by_key(|node| node.0.wrapping_sub(me.0));
         for node in by_promptness(&self.view, others.into_iter(), now) {
@@ -139,7 +153,7 @@ impl QuorumCall {
                 self.ask(node);
             }
         }
-        self.widen_at = Some(now + HEDGE);
+        self.widen_at = Some(now + HEDGE + self.open.longest_round_trip());
     }
 
     /// Asks this node as it would any other, if it is a replica.
@@ -208,13 +222,23 @@ impl QuorumCall {
         }
     }
 
+    fn is_unasked(&self, node: NodeId) -> bool {
+        node != self.view.me && !self.awaits(node) && !self.has_answered(node)
+    }
+
+    fn widen_within(&mut self, time: Duration) {
+        let latest = self.env().now() + time;
+        self.widen_at = Some(self.widen_at.map_or(latest, |at| at.min(latest)));
+    }
+
     /// Asks the reserve, and with a sloppy quorum a fallback for each replica that is still silent.
     fn widen(&mut self) {
         self.widen_at = None;
         self.ask_reserve();
+        self.pass_by_silent_relays();
         if self.consistency.sloppy {
             let silent: Vec<NodeId> = self
-                .replicas()
+                .counted()
                 .all()
                 .filter(|&node| !self.credited.has(node))
                 .collect();
@@ -224,20 +248,21 @@ impl QuorumCall {
         }
     }
 
-    /// Asks the next unused node of the preference list, unless the replica has a fallback under
-    /// way.
+    /// Asks the next unused node of its region's preference list, unless the replica has a fallback
+    /// under way, or does not count.
     fn ask_fallback_for(&mut self, replica: NodeId) {
-        if self
-            .open
-            .awaited()
-            .any(|node| node != replica && self.counts_as(node) == replica)
-        {
+        let stands_in = |node| node != replica && self.counts_as(node) == replica;
+        if self.open.awaited().any(stands_in) || !self.counted().contains(replica) {
             return;
         }
         let now = self.env().now();
         let is_unused =
             |&node: &NodeId| !self.replicas().contains(node) && self.counts_as(node) == node;
-        let preference_list = self.view.ring.preference_list(self.shard.partition);
+        let region = self.view.region_of(replica);
+        let Some(ring) = region.and_then(|region| self.view.ring.of_region(region)) else {
+            return;
+        };
+        let preference_list = ring.preference_list(self.shard.partition);
         let unused = || preference_list.iter().copied().filter(is_unused);
         let chosen = unused()
             .find(|&node| self.view.is_prompt(node, now))
@@ -248,6 +273,57 @@ impl QuorumCall {
                 in_place_of: replica,
             });
             self.ask(node);
+        }
+    }
+}
+
+/// Sending to other regions.
+impl QuorumCall {
+    fn ask_by_region(&mut self, view: &View, replicas: ReplicaSet) {
+        let counted = view.counted(replicas, self.consistency.quorum);
+        let write = match &self.call.request {
+            PeerRequest::Replica(request) if request.written_bytes().is_some() => {
+                Some(request.clone())
+            }
+            _ => None,
+        };
+        let mut unasked = Vec::from_iter(replicas.all().filter(|&node| self.is_unasked(node)));
+        unasked.retain(|&node| write.is_some() || counted.contains(node));
+        unasked.sort_by_key(|&node| view.region_of(node));
+
+        for part in view.by_region(&unasked) {
+            let far_write = write.as_ref().filter(|_| view.is_far(part[0]));
+            let route = far_write.and_then(|_| Route::to(view, part, self.env().now()));
+            let Some((write, route)) = far_write.zip(route) else {
+                part.iter().for_each(|&node| self.ask(node));
+                continue;
+            };
+            let (cluster, fence) = (self.replica.cluster(), self.call.fence);
+            self.open.send_through(
+                cluster,
+                view,
+                route.relay,
+                &route.neighbours,
+                fence,
+                write.clone(),
+            );
+            self.widen_within(route.patience(view, write.written_bytes().unwrap_or(0)));
+            self.routes.push(route);
+        }
+    }
+
+    fn pass_by_silent_relays(&mut self) {
+        for route in std::mem::take(&mut self.routes) {
+            if !self.awaits(route.relay) {
+                continue;
+            }
+            if self.view.is_prompt(route.relay, self.env().now()) {
+                self.routes.push(route);
+                self.widen_within(OVERDUE);
+            } else {
+                self.env().mark(Mark::RelayPassedBy);
+                route.neighbours.into_iter().for_each(|node| self.ask(node));
+            }
         }
     }
 }
@@ -279,6 +355,10 @@ impl QuorumCall {
                         if self.is_outdated() {
                             return Err(Halt::Outdated);
                         }
+                    }
+                    if let Failure::Refused(PeerError::Unconfirmed) = failure {
+                        self.reserve.push(node);
+                        self.widen_within(HEDGE);
                     }
                     self.discount(node, failure);
                 }
@@ -322,7 +402,8 @@ impl QuorumCall {
         {
             return None;
         }
-        timeout_at(since + HEDGE, self.next_outcome()).await.ok()?
+        let until = since + HEDGE + self.open.longest_round_trip();
+        timeout_at(until, self.next_outcome()).await.ok()?
     }
 
     pub fn awaits(&self, node: NodeId) -> bool {
@@ -445,9 +526,16 @@ impl QuorumCall {
                 PeerRequest::Replica(ReplicaRequest::Store { .. })
             )
         {
-            quorum = Quorum::Count(quorum.of(replicas.current.len()).max(2) as u8 - 1);
+            let needed = quorum
+                .overall()
+                .unwrap_or(Quorum::Majority)
+                .of(replicas.current.len());
+            quorum = QuorumRule::Count(needed.max(2) as u8 - 1);
         }
-        replicas.have_quorum(quorum, counts)
+        if self.env().planted(Bug::CountFarReplica) && matches!(quorum, QuorumRule::Local(_)) {
+            quorum = QuorumRule::Count(Quorum::Majority.of(self.counted().current.len()) as u8);
+        }
+        self.view.meets(replicas, quorum, counts)
     }
 
     /// The replica for which a node's response counts: itself, unless it is a fallback.
@@ -480,6 +568,11 @@ impl QuorumCall {
         replicas_by_count(self.env(), &self.view, self.shard, self.replica_count)
     }
 
+    /// The replicas whose responses can count.
+    fn counted(&self) -> ReplicaSet<'_> {
+        self.view.counted(self.replicas(), self.consistency.quorum)
+    }
+
     /// The records that it asks the replicas to store, if it does.
     pub fn records(&self) -> &[(Address, Record)] {
         match &self.call.request {
@@ -507,7 +600,7 @@ fn replicas_by_count<'a>(
             next: None,
         };
     };
-    let replicas = view.replica_set(shard.partition, count);
+    let replicas = view.replica_set(shard, count);
     match replicas.next {
         Some(next) if env.planted(Bug::IgnoreOldReplicas) => ReplicaSet {
             current: next,
@@ -526,8 +619,17 @@ pub(super) fn by_promptness(
     // Shorter silences than this are the ordinary wait for a reply.
     const STEP_MILLIS: u128 = 10;
     let rank = |node| {
-        let silence = view.silence(node, now).as_millis() / STEP_MILLIS;
-        (node != view.me, !view.is_alive(node), silence)
+        let mut wait = view.silence(node, now);
+        let is_far = view.is_far(node);
+        if is_far {
+            wait += view.round_trip(node);
+        }
+        (
+            node != view.me,
+            !view.is_alive(node),
+            wait.as_millis() / STEP_MILLIS,
+            is_far,
+        )
     };
     let mut ranked: SmallVec<[_; 4]> = nodes.map(|node| (rank(node), node)).collect();
     ranked.sort_by_key(|(rank, _)| *rank);

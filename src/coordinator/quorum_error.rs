@@ -2,7 +2,7 @@
 
 use crate::cluster::{Failure, View};
 use crate::protocol::Quorum;
-use crate::ring::{NodeId, ReplicaSet};
+use crate::ring::{NodeId, QuorumRule, ReplicaSet};
 use crate::storage::DiskError;
 use crate::transport::{Consistency, PeerError};
 use crate::{Code, Error};
@@ -11,7 +11,7 @@ use crate::{Code, Error};
 pub(super) struct Requirement<'a> {
     pub view: &'a View,
     pub replicas: ReplicaSet<'a>,
-    pub quorum: Quorum,
+    pub quorum: QuorumRule,
 }
 
 impl Requirement<'_> {
@@ -45,13 +45,30 @@ impl Requirement<'_> {
     }
 
     fn describe(&self) -> String {
-        let replicas = self.replicas.current.len();
-        let needed = self.quorum.of(replicas);
+        let counted = self.view.counted(self.replicas, self.quorum).current;
+        let replicas = counted.len();
+        let needed = self
+            .quorum
+            .overall()
+            .unwrap_or(Quorum::Majority)
+            .of(replicas);
         let rings = match self.replicas.moving_to() {
             Some(_) => ", in both the old ring and the new",
             None => "",
         };
-        format!("{needed} of {replicas} replicas must answer{rings}")
+        let first = counted.first().and_then(|node| self.view.members.get(node));
+        match (self.quorum, first) {
+            (QuorumRule::Each, _) if self.view.by_region(counted).count() > 1 => {
+                format!("a majority of the replicas in each region must answer{rings}")
+            }
+            (QuorumRule::Local(_), Some(first)) => {
+                let region = first.region();
+                format!(
+                    "{needed} of the {replicas} replicas in the region {region} must answer{rings}"
+                )
+            }
+            _ => format!("{needed} of {replicas} replicas must answer{rings}"),
+        }
     }
 }
 
@@ -69,20 +86,21 @@ pub(super) fn check_availability(
     replicas: ReplicaSet,
     consistency: Consistency,
 ) -> Result<(), Error> {
-    let down: Vec<NodeId> = replicas
-        .all()
-        .filter(|&node| !view.is_reachable(node))
-        .collect();
+    let quorum = consistency.quorum;
+    let counted = view.counted(replicas, quorum).all();
+    let down: Vec<NodeId> = counted.filter(|&node| !view.is_reachable(node)).collect();
 
-    let mut fallbacks = 0;
+    let mut without_fallback = down.clone();
     if consistency.sloppy && !down.is_empty() {
         let nodes = view.ring.members().iter().map(|member| member.node);
-        let spare = nodes.filter(|&node| !replicas.contains(node) && view.is_reachable(node));
-        fallbacks = spare.count().min(down.len());
+        for spare in nodes.filter(|&node| !replicas.contains(node) && view.is_reachable(node)) {
+            let is_neighbour = |&node: &NodeId| view.region_of(node) == view.region_of(spare);
+            if let Some(position) = without_fallback.iter().position(is_neighbour) {
+                without_fallback.remove(position);
+            }
+        }
     }
-    let without_fallback = &down[fallbacks..];
-    let quorum = consistency.quorum;
-    if replicas.have_quorum(quorum, |node| !without_fallback.contains(&node)) {
+    if view.meets(replicas, quorum, |node| !without_fallback.contains(&node)) {
         return Ok(());
     }
 

@@ -214,16 +214,23 @@ async fn leave_hints(mut call: QuorumCall) {
         }
     }
 
-    let hints = call.replica().hints();
-    for node in call.replicas().all() {
-        let has_the_write =
-            node == call.view().me || call.has_answered(node) || confirmed_late.has(node);
-        if has_the_write || !call.view().is_present(node) {
-            continue;
-        }
-        let mut addresses = call.records().iter().map(|(address, _)| address);
-        if !addresses.all(|address| hints.add(node, call.shard(), address)) {
-            call.env().mark(Mark::HintOverflowed);
+    let view = call.view();
+    let has_the_write =
+        |node| node == view.me || call.has_answered(node) || confirmed_late.has(node);
+    let mut replicas = Vec::from_iter(call.replicas().all().filter(|&it| view.is_present(it)));
+    replicas.sort_by_key(|&node| (view.region_of(node), !view.is_alive(node)));
+    for part in view.by_region(&replicas) {
+        // The write is to cross to a far region once. Its other replicas get it from the one that has it.
+        let recipients = match part {
+            [first, ..] if !view.is_far(*first) => part,
+            _ if part.iter().any(|&node| has_the_write(node)) => continue,
+            _ => &part[..1],
+        };
+        for &node in recipients.iter().filter(|&&node| !has_the_write(node)) {
+            let addresses = call.records().iter().map(|(address, _)| address);
+            call.replica()
+                .hints()
+                .add_all(call.env(), node, call.shard(), addresses, since);
         }
     }
 }

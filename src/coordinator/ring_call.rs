@@ -1,4 +1,4 @@
-//! One request to every member, about all of a namespace.
+//! One request to every member in a namespace's regions, about all of it.
 //!
 //! Each node answers for all its shards. Among the responses, the call needs a quorum of every shard
 //! whose copies are in sync.
@@ -14,9 +14,9 @@ use crate::Error;
 use crate::cluster::{Calls, Failure, View};
 use crate::config::{Namespace, Shard};
 use crate::env::Mark;
-use crate::protocol::{Partition, Quorum};
+use crate::protocol::Partition;
 use crate::replica::serve;
-use crate::ring::NodeId;
+use crate::ring::{NodeId, QuorumRule};
 use crate::transport::{
     Census, Fence, PeerError, PeerRequest, PeerResponse, RangePage, ReplicaRequest,
 };
@@ -72,12 +72,17 @@ impl Coordinator {
         &self,
         mut view: Arc<View>,
         namespace: &Namespace,
-        quorum: Quorum,
+        quorum: QuorumRule,
         deadline: Instant,
         request_for: impl Fn(&View) -> ReplicaRequest,
     ) -> Result<Gathered<T>, Error> {
         loop {
-            let call = RingCall::send(self, &view, request_for(&view));
+            let call = RingCall::send(
+                self,
+                &view,
+                &audience(&view, namespace, quorum),
+                request_for(&view),
+            );
             let fence = call.fence;
             match call.gather(namespace, quorum, deadline).await {
                 Ok(responses) => {
@@ -95,6 +100,17 @@ impl Coordinator {
     }
 }
 
+/// The peers in the regions whose replicas can count.
+fn audience(view: &View, namespace: &Namespace, quorum: QuorumRule) -> Vec<NodeId> {
+    // All of a namespace's shards have replicas in the same regions.
+    let any_shard = view.shards_of(namespace).take(1);
+    let counted = any_shard.flat_map(|(_, replicas)| view.counted(replicas, quorum).all());
+    let regions =
+        Vec::from_iter(counted.filter_map(|node| Some(view.members.get(&node)?.region())));
+    let is_there = |peer: &NodeId| regions.contains(&view.members[peer].region());
+    view.peers().filter(is_there).collect()
+}
+
 struct RingCall<'a, T> {
     coordinator: &'a Coordinator,
     view: &'a View,
@@ -105,11 +121,16 @@ struct RingCall<'a, T> {
 }
 
 impl<'a, T: RingResponse> RingCall<'a, T> {
-    fn send(coordinator: &'a Coordinator, view: &'a Arc<View>, request: ReplicaRequest) -> Self {
+    fn send(
+        coordinator: &'a Coordinator,
+        view: &'a Arc<View>,
+        peers: &[NodeId],
+        request: ReplicaRequest,
+    ) -> Self {
         let fence = coordinator.replica().fence(view);
         let call = view.call(fence, PeerRequest::Replica(request.clone()));
         let mut open = Calls::default();
-        for peer in view.peers() {
+        for &peer in peers {
             open.send(coordinator.cluster(), view, peer, &call);
         }
         let replica = coordinator.replica().clone();
@@ -132,7 +153,7 @@ impl<'a, T: RingResponse> RingCall<'a, T> {
     async fn gather(
         mut self,
         namespace: &Namespace,
-        quorum: Quorum,
+        quorum: QuorumRule,
         deadline: Instant,
     ) -> Result<Vec<(NodeId, Box<T>)>, Halt> {
         for index in 0..self.view.ring.partitions() {
@@ -148,9 +169,12 @@ impl<'a, T: RingResponse> RingCall<'a, T> {
                 quorum,
             };
 
-            while !replicas.have_quorum(quorum, |node| self.has_answered(node, partition)) {
+            while !self
+                .view
+                .meets(replicas, quorum, |node| self.has_answered(node, partition))
+            {
                 let may_count = |node| self.has_answered(node, partition) || self.is_awaited(node);
-                if !replicas.have_quorum(quorum, may_count) {
+                if !self.view.meets(replicas, quorum, may_count) {
                     return Err(Halt::Failed(self.unmet(&requirement, partition)));
                 }
                 let next = timeout_at(deadline, self.open.next(self.coordinator.cluster())).await;

@@ -17,8 +17,7 @@ use crate::Error;
 use crate::cluster::View;
 use crate::config::{Namespace, Shard};
 use crate::env::Bug;
-use crate::protocol::Quorum;
-use crate::ring::Tally;
+use crate::ring::{QuorumRule, Tally};
 use crate::transport::{Consistency, RangePage, RangeQuery, ReadMode, ReplicaRequest};
 use crate::version::{Address, AddressRange, Kind};
 
@@ -31,7 +30,7 @@ impl Coordinator {
         namespace: &Namespace,
         range: &AddressRange,
         mode: ReadMode,
-        quorum: Quorum,
+        quorum: QuorumRule,
         deadline: Instant,
     ) -> Result<MergedPage, Error> {
         let scan = self.scan_now(view, namespace, range, mode, quorum, deadline);
@@ -44,7 +43,7 @@ impl Coordinator {
         namespace: &Namespace,
         range: &AddressRange,
         mode: ReadMode,
-        quorum: Quorum,
+        quorum: QuorumRule,
         deadline: Instant,
     ) -> Result<MergedPage, Error> {
         let request_for = |view: &View| {
@@ -107,7 +106,7 @@ impl Coordinator {
         gathered: Gathered<RangePage>,
         namespace: &Namespace,
         range: &AddressRange,
-        quorum: Quorum,
+        quorum: QuorumRule,
     ) -> (MergedPage, BTreeMap<Shard, Vec<Address>>) {
         let Gathered {
             view, responses, ..
@@ -125,7 +124,7 @@ impl Coordinator {
             let replicas = replicas_of(self.env(), &view, shard_of(address));
             senders
                 .get(address)
-                .is_some_and(|it| replicas.have_quorum(quorum, |node| it.has(node)))
+                .is_some_and(|it| view.meets(replicas, quorum, |node| it.has(node)))
         };
 
         let pages = Vec::from_iter(
@@ -157,6 +156,10 @@ impl Coordinator {
 /// A node holds only its share of the first keys. The margin makes it unlikely to cut the page
 /// short.
 fn limit_per_node(view: &View, namespace: &Namespace, limit: usize) -> usize {
-    let share = limit * usize::from(namespace.n) / view.ring.members().len().max(1);
+    let counts = namespace.counts_in(&view.ring);
+    let shares = view.ring.by_region().filter_map(|(region, ring)| {
+        Some(limit * usize::from(*counts.get(region)?) / ring.members().len())
+    });
+    let share = shares.max().unwrap_or(limit);
     limit.min(share + share / 2 + 8)
 }

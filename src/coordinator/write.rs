@@ -36,7 +36,13 @@ impl Coordinator {
             check_availability(&view, replicas, consistency)?;
             let mut minters =
                 by_promptness(&view, replicas.current.iter().copied(), self.env().now());
-            minters.sort_by_key(|minter| *minter != view.me && !responsive.contains(minter));
+            minters.sort_by_key(|&minter| {
+                let has_answered = minter == view.me || responsive.contains(&minter);
+                (
+                    view.is_far(minter) || !view.is_alive(minter) && !has_answered,
+                    !has_answered,
+                )
+            });
 
             let mut errors = Vec::new();
             for minter in minters {

@@ -222,6 +222,10 @@ named! {
         TicketProvedUnused,
         /// A waiter could not be armed at enough replicas, and so looked again after a pause.
         WaiterPolled,
+        /// A replica passed a write from another region on to its neighbours.
+        Relayed,
+        /// A relay was silent, so the sender asked its neighbours itself.
+        RelayPassedBy,
         /// A replica had lost a node's alarms, so that woke all of its waiters.
         AlarmsLost,
         /// A change log dropped rows that were too old, or too many.
@@ -368,6 +372,10 @@ named! {
         TrustLostAlarms,
         /// Those who wait for a key of a transactional namespace are woken only once a replica has stored it.
         WakeOnlyOnceStored,
+        /// A replica in another region counts toward a local quorum.
+        CountFarReplica,
+        /// A new replica pulls from any majority, which may miss the writes of its own region's.
+        PullFromAnyMajority,
         /// A published message is delivered although a later one has overtaken it.
         DeliverLateMessages,
         /// A conditional write is applied outside the window of its ticket.

@@ -179,7 +179,7 @@ pub fn peer_frames() -> Vec<Vec<u8>> {
     let requests = [
         PeerRequest::Write {
             write: write.into(),
-            consistency: Consistency::new(Quorum::All, true),
+            consistency: Consistency::new(Quorum::All.into(), true),
             wait: Default::default(),
         },
         PeerRequest::Replica(ReplicaRequest::Store {

@@ -83,6 +83,7 @@ fn on_node<T>(work: impl AsyncFnOnce(Arc<Core>) -> T) -> Option<T> {
             release: Release::default(),
             name: None,
             zone: None,
+            region: None,
             weight: None,
             address: "node:1".into(),
         };

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::cluster::{Cluster, ConfigProposer, upgrade_obstacles};
-use crate::config::{ClusterConfig, TokenHash};
+use crate::config::{ClusterConfig, Namespace, TokenHash};
 use crate::protocol::{Changes, Library, NamespaceSettings, NewToken, StoredToken, Token};
 use crate::repair::Repair;
 use crate::{Code, Error};
@@ -27,13 +27,13 @@ impl Admin {
         let settings = view
             .namespaces
             .iter()
-            .map(|(name, namespace)| (name.clone(), namespace.settings()));
+            .map(|(name, namespace)| (name.clone(), namespace.settings(view.latest_rings())));
         Ok(settings.collect())
     }
 
     pub fn namespace(&self, name: &str) -> Result<NamespaceSettings, Error> {
         let view = self.cluster.member()?;
-        Ok(view.find_namespace(name)?.settings())
+        Ok(view.find_namespace(name)?.settings(view.latest_rings()))
     }
 
     /// Creates or changes a namespace, and returns all its settings.
@@ -43,12 +43,19 @@ impl Admin {
         settings: &NamespaceSettings,
     ) -> Result<NamespaceSettings, Error> {
         let view = self.cluster.member()?;
-        if (settings.transactions == Some(true)
-            || matches!(settings.changes, Some(Changes::KeptFor(_))))
+        let changes_n = |old: &Namespace| settings.n.is_some_and(|n| n != old.n);
+        let is_new_feature = settings.transactions == Some(true)
+            || matches!(settings.changes, Some(Changes::KeptFor(_)))
+            || settings.regions.as_ref().is_some_and(|it| !it.is_empty())
+            || settings.regional_r.or(settings.regional_w).is_some()
+            || view.namespaces.get(name).is_some_and(changes_n);
+        if is_new_feature
             && view.level.is_first()
             && let Some(obstacles) = upgrade_obstacles(&self.cluster, &view).await
         {
-            let detail = format!("`transactions` and `changes` need level 2: {obstacles}");
+            let detail = format!(
+                "`transactions`, `changes`, regions and a change of `n` need level 2: {obstacles}"
+            );
             return Err(Error::new(Code::Refused, detail));
         }
         let config = self
@@ -56,15 +63,16 @@ impl Admin {
             .await?;
         // It may have been dropped since.
         let namespace = config.find_namespace(name).map_err(Error::maybe_applied)?;
-        Ok(namespace.settings())
+        Ok(namespace.settings(config.latest_rings()))
     }
 
     /// Drops a namespace, and returns the settings that it had.
     pub async fn drop_namespace(&self, name: &str) -> Result<NamespaceSettings, Error> {
-        let namespace = *self.cluster.member()?.find_namespace(name)?;
+        let view = self.cluster.member()?;
+        let namespace = *view.find_namespace(name)?;
         self.change_config(|config| config.drop_namespace(namespace.id))
             .await?;
-        Ok(namespace.settings())
+        Ok(namespace.settings(view.latest_rings()))
     }
 
     pub fn libraries(&self) -> Result<BTreeMap<String, Library>, Error> {

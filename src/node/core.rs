@@ -17,7 +17,7 @@ use crate::api::{Access, Service, resp};
 use crate::cluster::{
     Cluster, SecretKeeper, bid_farewell, finish_abandoned_proposals, keep_own_entry, raise_level,
 };
-use crate::config::ClusterConfig;
+use crate::config::{ClusterConfig, Member};
 use crate::coordinator::{Coordinator, Waiter};
 use crate::env::{Bug, Env};
 use crate::protocol::{DEFAULT_TIMEOUT, Request, Response, Type};
@@ -99,8 +99,9 @@ impl Core {
         )
         .await?;
         check_stored_name(&cluster, &member)?;
+        check_stored_region(&cluster, &member)?;
 
-        let hints = Hints::new(tuning.max_hints);
+        let hints = Hints::new(tuning.max_hints, env.now());
         let replica = Replica::open(
             cluster.clone(),
             store.clone(),
@@ -261,6 +262,20 @@ fn check_stored_name(cluster: &Cluster, member: &MemberSettings) -> Result<(), E
             );
             return Err(Error::new(Code::Refused, detail));
         }
+    }
+    Ok(())
+}
+
+fn check_stored_region(cluster: &Cluster, member: &MemberSettings) -> Result<(), Error> {
+    if let Some(view) = cluster.view()
+        && let Some(given) = &member.region
+        && let Some(stored) = view.members.get(&view.me).map(Member::region)
+        && stored != given
+    {
+        let detail = format!(
+            "this node is in the region {stored}, so --region cannot be {given}; to move it, have it leave, and join again with an empty data directory"
+        );
+        return Err(Error::new(Code::Refused, detail));
     }
     Ok(())
 }

@@ -3,7 +3,8 @@
 use tokio::time::timeout_at;
 
 use super::admin::Admin;
-use crate::protocol::Quorum;
+use crate::protocol::{Quorum, QuorumSetting};
+use crate::ring::QuorumRule;
 use crate::types::Scope;
 use crate::{Code, Error};
 
@@ -18,8 +19,17 @@ pub(super) async fn flush(scope: &Scope<'_>, admin: &Admin) -> Result<(), Error>
     // R replicas show what a read would, W hide it from every read, and a majority keep any write from
     // missing the flush.
     let n = usize::from(namespace.n);
-    let larger = |a, b| std::cmp::max_by_key(a, b, |quorum: &Quorum| quorum.of(n));
-    let quorum = larger(larger(namespace.r, namespace.w), Quorum::Majority);
+    let settings = [namespace.r, namespace.w].map(|it| QuorumSetting::split(Some(it)).0);
+    let overall = settings.into_iter().flatten().chain([Quorum::Majority]);
+    let largest = overall
+        .max_by_key(|it| it.of(n))
+        .unwrap_or(Quorum::Majority);
+    let quorum = match largest {
+        _ if !settings.contains(&None) => largest.into(),
+        // Each region may have its own writes, and its own readers.
+        Quorum::Majority => QuorumRule::Each,
+        _ => QuorumRule::All,
+    };
 
     let view = scope.view().clone();
     let request = coordinator

@@ -101,10 +101,10 @@ impl Insights {
     }
 }
 
-/// The name of the first node in each partition's preference list.
+/// The name of the first node in each partition's preference list, in the home region.
 fn partition_owners(view: &View) -> Vec<String> {
     let owner = |number| {
-        let replicas = view.ring.replicas(Partition(number as u16), 1);
+        let replicas = view.ring.home_ring().replicas(Partition(number as u16), 1);
         replicas.first().map(|&node| view.name_of(node))
     };
     (0..view.ring.partitions()).filter_map(owner).collect()

@@ -7,9 +7,9 @@ use bytes::Bytes;
 
 use crate::cluster::Cluster;
 use crate::config::{ClusterConfig, Level, Member, MemberState};
-use crate::protocol::NamespaceId;
+use crate::protocol::{NamespaceId, Storage};
 use crate::replica::ReplicaState;
-use crate::ring::{ClusterId, NodeId};
+use crate::ring::{ClusterId, NodeId, ReplicaCounts};
 use crate::storage::{Direction, Disk, format};
 use crate::version::{Address, Kind, Record, Role};
 
@@ -51,6 +51,15 @@ pub struct StoredConfig {
     pub namespaces: BTreeMap<u32, String>,
     /// The names of the tokens.
     pub tokens: Vec<String>,
+    pub home: String,
+    /// By the names of the namespaces, as they will be after the change under way.
+    pub replicas: BTreeMap<String, StoredReplicas>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct StoredReplicas {
+    pub counts: ReplicaCounts,
+    pub is_in_memory: bool,
 }
 
 /// The records in use, without those that are damaged or quarantined.
@@ -115,7 +124,16 @@ pub fn inspect_config(key: &[u8], value: &[u8]) -> Option<StoredConfig> {
         .namespaces
         .iter()
         .map(|(name, namespace)| (namespace.id.0, name.clone()));
+    let replicas = config.namespaces.iter().map(|(name, namespace)| {
+        let replicas = StoredReplicas {
+            counts: namespace.counts_in(config.latest_rings()),
+            is_in_memory: namespace.storage == Storage::Memory,
+        };
+        (name.clone(), replicas)
+    });
     Some(StoredConfig {
+        home: config.latest_rings().home().to_owned(),
+        replicas: replicas.collect(),
         cluster: config.cluster,
         epoch: config.epoch,
         hash: config.hash(),

@@ -122,6 +122,12 @@ impl Joiner {
             .seek(&request, formation.bootstrap_expect)
             .await;
         match arrival {
+            Ok(Arrival::Founder(level)) if level.is_first() && member.region.is_some() => {
+                let detail =
+                    "--region needs level 2, and some of the founding nodes cannot use that";
+                self.finish_join(Err(Error::new(Code::Refused, detail)))
+                    .await;
+            }
             // If the disk fails here, the config stays staged and is written later.
             Ok(Arrival::Founder(level)) => _ = self.found_cluster(member, &formation, level).await,
             arrival => self.finish_join(arrival).await,

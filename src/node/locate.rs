@@ -54,7 +54,9 @@ async fn copies_in_memory(key: &Key<'_>) -> Result<Copies, Error> {
     // One answer will do, but none is ever enough to stop waiting for other responsive replicas.
     let peeks = MemoryValue::new(key)
         .replicas()
-        .peek(Quorum::Count(1), ReadMode::MetadataOnly, |_, _| false)
+        .peek(Quorum::Count(1).into(), ReadMode::MetadataOnly, |_, _| {
+            false
+        })
         .await?;
 
     let mut copies = Copies::new();

@@ -2,14 +2,15 @@
 
 use prometheus::core::Collector;
 use prometheus::proto::MetricFamily;
-use prometheus::{Gauge, TextEncoder};
+use prometheus::{Gauge, GaugeVec, Opts, TextEncoder};
 
 use super::clocks::Timekeeper;
+use super::region_status::region_statuses;
 use super::traffic::Traffic;
 use crate::cluster::{Cluster, View};
 use crate::coordinator::Coordinator;
-use crate::protocol::Quorum;
-use crate::repair::Repair;
+use crate::protocol::{Quorum, RegionStatus};
+use crate::repair::{Repair, Reports};
 use crate::storage::Store;
 use crate::transport::{Report, ShardStats};
 
@@ -44,6 +45,7 @@ pub(super) fn render(
         let report = repair.report(&view);
         metrics.add_cluster(&view, &report);
         metrics.add_repair(&view, &report, repair);
+        metrics.add_regions(&view, &report);
         metrics.add_clock(cluster, timekeeper);
         if let Some(stats) = report.stats {
             metrics.add_records(stats);
@@ -146,6 +148,41 @@ impl Metrics {
                 age.as_secs_f64(),
             );
         }
+    }
+
+    /// As this node alone can tell, so of its own region it gives no lag.
+    fn add_regions(&mut self, view: &View, report: &Report) {
+        let regions = region_statuses(view, &Reports::from([(view.me, report.clone())]));
+        let mut add = |name: &str, help: &str, value_of: fn(&RegionStatus) -> Option<f64>| {
+            let Ok(gauges) = GaugeVec::new(Opts::new(format!("ringkv_{name}"), help), &["region"])
+            else {
+                return;
+            };
+            for (region, value) in regions
+                .iter()
+                .filter_map(|it| Some((&it.name, value_of(it)?)))
+            {
+                gauges.with_label_values(&[region]).set(value);
+            }
+            let families = gauges.collect().into_iter();
+            self.0
+                .extend(families.filter(|it| !it.get_metric().is_empty()));
+        };
+        add(
+            "region_members_down",
+            "The region's members that this node takes to be down.",
+            |it| Some((it.nodes - it.alive).into()),
+        );
+        add(
+            "region_round_trip_seconds",
+            "The round trip to the region's nearest node.",
+            |it| it.round_trip_seconds,
+        );
+        add(
+            "region_behind_seconds",
+            "The age of the oldest write that this node has yet to get to the region.",
+            |it| it.behind_seconds,
+        );
     }
 
     fn add_clock(&mut self, cluster: &Cluster, timekeeper: &Timekeeper) {

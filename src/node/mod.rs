@@ -49,6 +49,7 @@ mod peer_service;
 mod raw_settings;
 mod readiness;
 mod recovery;
+mod region_status;
 mod repeats;
 mod requests;
 mod rotation_state;

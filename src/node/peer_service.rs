@@ -205,6 +205,11 @@ impl PeerService {
                 let channels = self.keyspace.channels();
                 Ok(PeerResponse::Channels(channels.serve(from.node, request)))
             }
+            PeerRequest::Relay(relayed) => {
+                let (request, neighbours) = *relayed;
+                let coordinator = self.keyspace.coordinator();
+                Ok(Box::pin(coordinator.relay(view?, fence, request, neighbours)).await)
+            }
             PeerRequest::Several(requests) => {
                 let view = view?;
                 let outcomes =
@@ -256,6 +261,7 @@ impl PeerService {
             | PeerRequest::ForwardCas { .. }
             | PeerRequest::ForwardTransaction { .. }
             | PeerRequest::Several(_)
+            | PeerRequest::Relay(_)
             | PeerRequest::Replica(_) => {
                 if call.fence.ring_epoch <= self.replica.state().fence().ring_epoch {
                     CatchUp::BeforeServingAtFirstLevel

@@ -33,6 +33,10 @@ pub struct RawSettings {
     #[serde(alias = "data_dir")]
     pub data_dir: Option<PathBuf>,
 
+    /// Its data centre. It never changes, and holds only the namespaces that ask for it [default: default]
+    #[arg(long, env = "RINGKV_REGION", value_name = "NAME")]
+    pub region: Option<String>,
+
     /// Its rack or availability zone. A key's replicas go to different zones where they can
     #[arg(long, env = "RINGKV_ZONE")]
     pub zone: Option<String>,
@@ -171,6 +175,7 @@ impl RawSettings {
         Self {
             name: self.name.or(other.name),
             data_dir: self.data_dir.or(other.data_dir),
+            region: self.region.or(other.region),
             zone: self.zone.or(other.zone),
             weight: self.weight.or(other.weight),
             http: self.http.or(other.http),
@@ -261,6 +266,7 @@ impl RawSettings {
         };
         Ok(MemberSettings {
             name: self.name.clone(),
+            region: self.region.clone(),
             zone: self.zone.clone(),
             weight: self.weight,
             address,

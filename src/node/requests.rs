@@ -68,6 +68,9 @@ impl DataService {
         let mut scope = Scope::new(&self.keyspace, &request.namespace, &request.options)?;
         let permit = self.admit_single(scope.began())?;
         scope.set_under_load(permit.weight_of_others() >= self.busy_at);
+        if request.op.is_write() {
+            scope.keep_write_local();
+        }
         if matches!(request.op, KeyOp::Replace { .. } | KeyOp::Assign { .. }) {
             scope.overwrite_siblings();
         }
@@ -197,7 +200,10 @@ impl DataService {
         options: Options,
     ) -> Result<Response, Error> {
         let weight = ops.len().min(KEYS_AT_ONCE);
-        let (_permit, scope) = self.admit_bulk(&namespace, &options, weight)?;
+        let (_permit, mut scope) = self.admit_bulk(&namespace, &options, weight)?;
+        if ops.iter().all(|it| it.op.is_write()) {
+            scope.keep_write_local();
+        }
         check_batch(&ops)?;
         if scope.namespace().transactions {
             let request = Request::Batch {

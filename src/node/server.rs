@@ -293,7 +293,7 @@ async fn warn_of_ignored_shape(
         ),
     ] {
         if let Some(given) = given.filter(|&given| given != actual) {
-            tracing::warn!("--{flag} {given} is ignored: the cluster was founded with {actual}");
+            tracing::warn!("--{flag} {given} is ignored: the cluster has {actual}");
         }
     }
     let default = config.namespaces.get(DEFAULT_NAMESPACE);

@@ -47,6 +47,12 @@ impl Settings {
         self
     }
 
+    /// The node's region, which never changes once it is a member.
+    pub fn region(mut self, region: impl Into<String>) -> Self {
+        self.raw.region = Some(region.into());
+        self
+    }
+
     /// Serves HTTP on this `host:port`. Port 0 picks a free one.
     pub fn http(mut self, address: impl Into<String>) -> Self {
         self.raw.http = Some(address.into());

@@ -3,7 +3,7 @@
 use crate::cluster::Release;
 use crate::config::{Member, MemberState};
 use crate::protocol::MAX_PARTITIONS;
-use crate::ring::{MAX_REPLICAS, MAX_WEIGHT, NodeId};
+use crate::ring::{DEFAULT_REGION, MAX_REPLICAS, MAX_WEIGHT, NodeId};
 use crate::{Code, Error};
 
 /// The longest host name, a colon and a port.
@@ -17,6 +17,8 @@ pub struct MemberSettings {
     pub name: Option<String>,
     /// `None` keeps what the cluster knows; a new node has no zone.
     pub zone: Option<String>,
+    /// `None` keeps what the cluster knows; a new node is in the default region.
+    pub region: Option<String>,
     /// `None` keeps what the cluster knows; a new node weighs 1.
     pub weight: Option<u32>,
     /// Where peers reach it, as `host:port`.
@@ -79,6 +81,11 @@ impl MemberSettings {
     pub(super) fn check(&self) -> Result<(), Error> {
         check_label("name", self.name.as_deref())?;
         check_label("zone", self.zone.as_deref())?;
+        check_label("region", self.region.as_deref())?;
+        if self.named_region().is_some() && self.release.holds_upgrade {
+            let detail = "--region needs level 2, so it does not go with --hold-upgrade";
+            return Err(Error::new(Code::BadRequest, detail));
+        }
         check_range(
             "weight",
             self.weight.unwrap_or(1) as usize,
@@ -104,7 +111,12 @@ impl MemberSettings {
             weight: self.weight.unwrap_or(1),
             address: self.address.as_str().into(),
             state: MemberState::Joining { replaces: None },
+            region: self.named_region(),
         }
+    }
+
+    fn named_region(&self) -> Option<String> {
+        self.region.clone().filter(|it| it != DEFAULT_REGION)
     }
 }
 

@@ -4,9 +4,10 @@ use futures_util::future::join3;
 
 use super::clocks::clock_warnings;
 use super::recovery::needed_recovery;
+use super::region_status::region_statuses;
 use crate::cluster::{Cluster, View, upgrade_obstacles};
-use crate::config::{ClusterConfig, MemberState};
-use crate::protocol::{ClusterStatus, NodeState, NodeStatus, Quorum, Transfer};
+use crate::config::{ClusterConfig, MemberState, Namespace};
+use crate::protocol::{ClusterStatus, NodeState, NodeStatus, Quorum, RegionCounts, Transfer};
 use crate::repair::{Repair, Reports, has_finished_transfer};
 use crate::replica::Replica;
 use crate::ring::NodeId;
@@ -53,6 +54,7 @@ pub(super) async fn cluster_status(
         round: replica.gc_epoch().0,
         waiting,
         nodes,
+        regions: region_statuses(&view, &reports),
         ..config_status(&view)
     }
 }
@@ -112,7 +114,7 @@ fn node_status(
         },
         zone: member.zone.clone(),
         weight: member.weight,
-        share: view.ring.share(node, view.replication_factor()),
+        share: view.ring.share(node, &view.typical_counts(&view.ring)),
         address: address_of(cluster, view, node),
         records: stats.map(|stats| stats.records - stats.floors),
         tombstones: stats.map(|stats| stats.tombstones),
@@ -125,6 +127,7 @@ fn node_status(
             bytes: progress.bytes,
         }),
         clock_offset_seconds: None,
+        region: member.region.clone(),
     }
 }
 
@@ -132,11 +135,13 @@ fn node_status(
 fn waiting_for(view: &View, reports: &Reports) -> Vec<String> {
     let mut lines = Vec::new();
     lines.extend(too_few_nodes(view));
+    lines.extend(lacking_quorums(view));
     lines.extend(
         view.peers()
             .filter_map(|peer| missing_report(view, reports, peer)),
     );
     if !view.is_settled() {
+        lines.extend(changing_replicas(view));
         lines.extend(missing_majority(view));
         lines.extend(unfinished_transfers(view, reports));
         lines.extend(unfinished_leaves(view, reports));
@@ -160,21 +165,45 @@ fn missing_report(view: &View, reports: &Reports, peer: NodeId) -> Option<String
     }
 }
 
-fn too_few_nodes(view: &View) -> Option<String> {
-    let in_ring = view.ring.members().len();
-    let n = view.replication_factor();
+fn too_few_nodes(view: &View) -> Vec<String> {
     if view.expected_nodes > 0 {
-        Some(format!(
-            "the cluster serves no requests until {} nodes are in its ring",
-            view.expected_nodes
-        ))
-    } else if in_ring < n {
-        Some(format!(
-            "N is {n}, but until more nodes join, each key is on only {in_ring} of them"
-        ))
-    } else {
-        None
+        let expected = view.expected_nodes;
+        return vec![format!(
+            "the cluster serves no requests until {expected} nodes are in its ring"
+        )];
     }
+    let counts = view.typical_counts(&view.ring);
+    let mut lines = Vec::new();
+    for (region, in_ring) in view.ring.attainable(&counts) {
+        let n = counts[&region];
+        let place = view
+            .has_regions()
+            .then(|| format!(" in the region {region}"));
+        let place = place.unwrap_or_default();
+        if in_ring < n {
+            lines.push(format!(
+                "N is {n}{place}, but until more nodes join, each key is on only {in_ring} of them"
+            ));
+        }
+    }
+    lines
+}
+
+fn lacking_quorums(view: &View) -> Option<String> {
+    let is_short = |namespace: &Namespace| !view.has_majorities(namespace, |it| view.is_alive(it));
+    let short = view.namespaces.iter().filter(|(_, it)| is_short(it));
+    let names = Vec::from_iter(short.map(|(name, _)| name.as_str())).join(", ");
+    (!names.is_empty()).then(|| {
+        format!("some keys have no majority of their replicas up, which `quorum` and conditional requests need, in these namespaces: {names}")
+    })
+}
+
+fn changing_replicas(view: &View) -> impl Iterator<Item = String> {
+    view.namespaces.iter().filter_map(|(name, namespace)| {
+        let [old, new] =
+            [&view.ring, view.latest_rings()].map(|it| RegionCounts(namespace.counts_in(it)));
+        (old != new).then(|| format!("the replicas of the namespace {name} go from {old} to {new}"))
+    })
 }
 
 fn missing_majority(view: &View) -> Option<String> {

@@ -5,7 +5,7 @@ use crate::cluster::{Cluster, View};
 use crate::config::Shard;
 use crate::protocol::{Check, Quorum};
 use crate::repair::Repair;
-use crate::ring::{NodeId, ReplicaSet};
+use crate::ring::{NodeId, QuorumRule, ReplicaSet};
 
 pub(super) async fn check_stop(
     cluster: &Cluster,
@@ -23,7 +23,8 @@ pub(super) async fn check_stop(
         .shards()
         .filter(|(_, replicas)| replicas.contains(stopping))
         .filter(|(shard, replicas)| {
-            quorums_of(&view, *shard).any(|quorum| !replicas.have_quorum(quorum, stays_in_sync))
+            quorums_of(&view, *shard, stopping)
+                .any(|quorum| !view.meets(*replicas, quorum, stays_in_sync))
         })
         .count();
     if shards_without_quorum > 0 {
@@ -33,10 +34,7 @@ pub(super) async fn check_stop(
     }
 
     let voters = view.voters();
-    let voters = ReplicaSet {
-        current: &voters,
-        next: None,
-    };
+    let voters = ReplicaSet::of(&voters);
     if voters.contains(stopping) && !voters.have_quorum(Quorum::Majority, stays_up) {
         reasons.push("no majority would be left to change the cluster".into());
     }
@@ -54,10 +52,12 @@ pub(super) async fn check_stop(
     Ok(Check { safe, reasons })
 }
 
-/// The default R and W of the shard's namespace.
-fn quorums_of(view: &View, shard: Shard) -> impl Iterator<Item = Quorum> {
-    view.namespaces
-        .values()
-        .filter(move |namespace| namespace.id == shard.namespace)
-        .flat_map(|namespace| [namespace.r, namespace.w])
+/// The default R and W of the shard's namespace, for the clients in the node's region.
+fn quorums_of(view: &View, shard: Shard, node: NodeId) -> impl Iterator<Item = QuorumRule> {
+    let rule = move |namespace, quorum| match view.rule_for(namespace, quorum) {
+        QuorumRule::Local(own) => QuorumRule::Local(view.region_of(node).unwrap_or(own)),
+        rule => rule,
+    };
+    let namespace = view.namespace(shard.namespace).into_iter();
+    namespace.flat_map(move |it| [rule(it, it.r), rule(it, it.w)])
 }

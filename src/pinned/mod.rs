@@ -104,6 +104,10 @@ const LATER_VARIANTS: &[(&str, &str)] = &[
     ("::Request", "rotate_secret"),
     ("::Response", "rotated"),
     ("PeerRequest", "Rotate"),
+    // No node is in another region at level 1, and no N changes.
+    ("PeerRequest", "Relay"),
+    ("PeerError", "Unconfirmed"),
+    ("Change", "replicas"),
 ];
 
 /// The lines of one file: a name, a space, and the bytes in hex or the text.

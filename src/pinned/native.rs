@@ -36,6 +36,8 @@ fn context() -> Context {
 fn options() -> Options {
     Options {
         idempotency_key: None,
+        regional_r: None,
+        regional_w: None,
         r: Some(Quorum::Count(1)),
         w: Some(Quorum::All),
         sloppy: Some(true),
@@ -60,6 +62,9 @@ fn settings() -> NamespaceSettings {
     NamespaceSettings {
         transactions: None,
         changes: None,
+        regional_r: None,
+        regional_w: None,
+        regions: None,
         n: Some(3),
         r: Some(Quorum::Count(1)),
         w: Some(Quorum::Majority),
@@ -462,9 +467,11 @@ fn native_responses_keep_their_bytes() {
             bytes: 10,
         }),
         clock_offset_seconds: None,
+        region: None,
     };
     let status = ClusterStatus {
         level: None,
+        regions: Vec::new(),
         settled: true,
         epoch: 1,
         node: "n1".into(),
@@ -481,6 +488,7 @@ fn native_responses_keep_their_bytes() {
         namespaces: vec![("carts".into(), 2, 3)],
         preference: vec![vec![0]],
         tickets: None,
+        regions: Vec::new(),
     };
     let plan = Plan {
         epoch: 1,

@@ -137,6 +137,7 @@ fn member(name: &str) -> Member {
         weight: 2,
         address: format!("{name}:7400").into(),
         state: MemberState::Joining { replaces: None },
+        region: None,
     }
 }
 
@@ -212,6 +213,7 @@ fn report() -> Report {
             bytes: 17,
         }),
         troubles: vec!["cannot copy from n2".into()],
+        backlog: None,
     }
 }
 
@@ -266,7 +268,7 @@ fn requests_between_nodes_keep_their_bytes() {
             },
             PeerRequest::Write {
                 write: Box::new(write),
-                consistency: Consistency::new(Quorum::Majority, true),
+                consistency: Consistency::new(Quorum::Majority.into(), true),
                 wait: WAIT,
             },
             PeerRequest::ForwardCas {

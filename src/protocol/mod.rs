@@ -40,6 +40,7 @@ pub mod native;
 mod options;
 mod partition;
 mod quorum;
+mod region_counts;
 mod request;
 mod resend;
 mod response;
@@ -48,6 +49,7 @@ mod scalar;
 #[cfg(feature = "server")]
 mod schema;
 mod settings;
+mod settings_as_written;
 mod sorted_op;
 mod status;
 mod stream_op;
@@ -68,7 +70,8 @@ pub use list_op::ListOp;
 pub use listing::{Item, Page, Selection};
 pub use options::Options;
 pub use partition::{MAX_PARTITIONS, NamespaceId, Partition, hash_of, preferred_replica};
-pub use quorum::Quorum;
+pub use quorum::{Quorum, QuorumSetting, RegionalQuorum};
+pub use region_counts::RegionCounts;
 pub use request::{Change, Request};
 pub use resend::{CasTicket, Pace, Resender, TimeReading};
 pub use response::{Failure, Outcome, Response, Transacted};
@@ -80,7 +83,8 @@ pub use settings::{Conflicts, DEFAULT_NAMESPACE, NamespaceSettings, Storage};
 pub use sorted_op::{Edge, Extent, Rule, SortedOp};
 pub use status::{
     Check, ClusterStatus, HeldVersion, Insight, Location, NodeState, NodeStatus, NodeTraffic,
-    NotableKey, Plan, PlannedShare, ReplicaStatus, TicketTerms, Topology, Transfer,
+    NotableKey, Plan, PlannedShare, RegionStatus, RegionTopology, ReplicaStatus, TicketTerms,
+    Topology, Transfer,
 };
 pub use stream_op::{STREAM_ENTRY, STREAM_SUMMARY, StreamOp};
 pub use time::WallTime;

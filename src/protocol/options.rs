@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Quorum, Ttl, read_some};
+#[cfg(feature = "server")]
+use super::QuorumSetting;
+use super::{Quorum, RegionalQuorum, Ttl, read_some};
 
 /// Settings of one request. Whatever is left out comes from the namespace.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -35,4 +37,32 @@ pub struct Options {
     /// 255 bytes. An ordinary namespace takes it on conditional writes, lists, sorted sets and counters.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub idempotency_key: Option<String>,
+    /// In place of `r`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub regional_r: Option<RegionalQuorum>,
+    /// In place of `w`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub regional_w: Option<RegionalQuorum>,
+}
+
+#[cfg(feature = "server")]
+impl Options {
+    pub(crate) fn read_quorum(&self) -> Option<QuorumSetting> {
+        QuorumSetting::join(self.r, self.regional_r)
+    }
+
+    pub(crate) fn write_quorum(&self) -> Option<QuorumSetting> {
+        QuorumSetting::join(self.w, self.regional_w)
+    }
+
+    #[must_use]
+    pub(crate) fn with_quorums(
+        mut self,
+        r: Option<QuorumSetting>,
+        w: Option<QuorumSetting>,
+    ) -> Self {
+        (self.r, self.regional_r) = QuorumSetting::split(r);
+        (self.w, self.regional_w) = QuorumSetting::split(w);
+        self
+    }
 }

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     BatchOp, CasRequest, FeedRequest, KeyOp, KeyRequest, Library, NamespaceSettings, Options,
-    Rotation, Selection, StoredToken, Token, Transaction, Wait,
+    RegionCounts, Rotation, Selection, StoredToken, Token, Transaction, Wait,
 };
 
 /// One request. Each variant names the [`Response`](super::Response) variant that answers it.
@@ -94,7 +94,7 @@ pub enum Request {
     Flush { namespace: String },
 }
 
-/// An operator's change of membership.
+/// An operator's change of the ring.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Change {
@@ -109,6 +109,12 @@ pub enum Change {
     /// Takes back quarantined records where no replica holds their partition, or ends a split of the
     /// cluster config in favour of this node's.
     Recover,
+    /// Gives a namespace another N, or other regions.
+    Replicas {
+        namespace: String,
+        n: Option<u8>,
+        regions: Option<RegionCounts>,
+    },
 }
 
 impl Request {

@@ -2,13 +2,13 @@
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 
-use super::{Changes, History, Quorum, Ttl};
+use super::{Changes, History, QuorumSetting, Ttl};
 
 macro_rules! scalar_schema {
-    ($($name:ty: $examples:tt,)*) => {$(
+    ($($name:ty as $title:literal: $examples:tt,)*) => {$(
         impl JsonSchema for $name {
             fn schema_name() -> std::borrow::Cow<'static, str> {
-                stringify!($name).into()
+                $title.into()
             }
 
             fn json_schema(_: &mut SchemaGenerator) -> Schema {
@@ -19,8 +19,8 @@ macro_rules! scalar_schema {
 }
 
 scalar_schema! {
-    Quorum: ["one", "quorum", "all", 2],
-    Ttl: ["30m", 1800, null],
-    Changes: ["24h", null],
-    History: [3, "10d", null],
+    QuorumSetting as "Quorum": ["one", "quorum", "all", "local_quorum", "each_quorum", 2],
+    Ttl as "Ttl": ["30m", 1800, null],
+    Changes as "Changes": ["24h", null],
+    History as "History": [3, "10d", null],
 }

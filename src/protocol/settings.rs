@@ -1,10 +1,11 @@
 //! The settings of a namespace, as users write them.
 
-use serde::de::Error as _;
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use std::collections::BTreeMap;
 
-use super::scalar::{Scalar, read_some};
-use super::{Changes, History, Quorum, Ttl};
+use serde::{Deserialize, Serialize};
+
+use super::settings_as_written::SettingsAsWritten;
+use super::{Changes, History, Quorum, QuorumSetting, RegionalQuorum, Ttl};
 
 /// The namespace that a new cluster has, and that a client uses unless it names another.
 pub const DEFAULT_NAMESPACE: &str = "default";
@@ -12,25 +13,14 @@ pub const DEFAULT_NAMESPACE: &str = "default";
 /// The settings of a namespace. Whatever is left out keeps its value, or in a new one has its
 /// default.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
-#[serde(default, deny_unknown_fields)]
+#[serde(from = "SettingsAsWritten", into = "SettingsAsWritten")]
 #[non_exhaustive]
 pub struct NamespaceSettings {
-    /// Replicas of each key. It never changes.
+    /// Replicas of each key. To change it begins a ring change.
     pub n: Option<u8>,
     /// How many replicas must answer a read that gives no `r`.
-    #[serde(
-        serialize_with = "write_quorum",
-        deserialize_with = "read_some",
-        skip_serializing_if = "Option::is_none"
-    )]
     pub r: Option<Quorum>,
     /// How many replicas must have stored a write that gives no `w`.
-    #[serde(
-        serialize_with = "write_quorum",
-        deserialize_with = "read_some",
-        skip_serializing_if = "Option::is_none"
-    )]
     pub w: Option<Quorum>,
     /// Whether fallbacks count toward R and W, for a request that does not say.
     pub sloppy: Option<bool>,
@@ -39,31 +29,44 @@ pub struct NamespaceSettings {
     /// What becomes of concurrent writes to one value.
     pub conflicts: Option<Conflicts>,
     /// The time to live of a write that gives none.
-    #[serde(
-        deserialize_with = "read_some",
-        skip_serializing_if = "Option::is_none"
-    )]
     pub ttl: Option<Ttl>,
     /// Which earlier versions of each value are kept.
-    #[serde(
-        deserialize_with = "read_some",
-        skip_serializing_if = "Option::is_none"
-    )]
     pub history: Option<History>,
     /// Where the data is kept. It never changes.
     pub storage: Option<Storage>,
     /// How many bytes a memory namespace may hold on each node.
-    #[serde(deserialize_with = "read_size")]
     pub max_bytes: Option<u64>,
     /// Whether every request is strictly serializable, and may span several keys. It never changes.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub transactions: Option<bool>,
     /// How long the change feed is kept, if there is one.
-    #[serde(
-        deserialize_with = "read_some",
-        skip_serializing_if = "Option::is_none"
-    )]
     pub changes: Option<Changes>,
+    /// Replicas of each key in each region. With none, all are in the home region. To change it begins a ring change.
+    pub regions: Option<BTreeMap<String, u8>>,
+    /// In place of `r`.
+    pub regional_r: Option<RegionalQuorum>,
+    /// In place of `w`.
+    pub regional_w: Option<RegionalQuorum>,
+}
+
+impl NamespaceSettings {
+    pub(crate) fn read_quorum(&self) -> Option<QuorumSetting> {
+        QuorumSetting::join(self.r, self.regional_r)
+    }
+
+    pub(crate) fn write_quorum(&self) -> Option<QuorumSetting> {
+        QuorumSetting::join(self.w, self.regional_w)
+    }
+
+    #[must_use]
+    pub(crate) fn with_quorums(
+        mut self,
+        r: Option<QuorumSetting>,
+        w: Option<QuorumSetting>,
+    ) -> Self {
+        (self.r, self.regional_r) = QuorumSetting::split(r);
+        (self.w, self.regional_w) = QuorumSetting::split(w);
+        self
+    }
 }
 
 /// What becomes of concurrent writes to one value.
@@ -88,27 +91,6 @@ pub enum Storage {
     Disk,
     /// In memory, as a cache in which a read may miss at any time.
     Memory,
-}
-
-/// Reads a number of bytes, or a size such as `64MiB`.
-fn read_size<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u64>, D::Error> {
-    let Some(scalar) = Option::<Scalar>::deserialize(deserializer)? else {
-        return Ok(None);
-    };
-    match scalar.parse::<bytesize::ByteSize, D::Error>() {
-        Ok(size) => Ok(Some(size.0)),
-        Err(error) => Err(D::Error::custom(format!("max_bytes: {error}"))),
-    }
-}
-
-/// Writes a quorum as users do: as a number, `quorum` or `all`.
-fn write_quorum<S: Serializer>(quorum: &Option<Quorum>, serializer: S) -> Result<S::Ok, S::Error> {
-    match quorum {
-        Some(Quorum::Count(count)) => serializer.serialize_u8(*count),
-        quorum => quorum
-            .map(|quorum| quorum.to_string())
-            .serialize(serializer),
-    }
 }
 
 /// The number of a namespace as a Redis database, if it has one.

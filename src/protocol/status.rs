@@ -26,6 +26,22 @@ pub struct ClusterStatus {
     pub nodes: Vec<NodeStatus>,
     /// In plain words, what anything is waiting for.
     pub waiting: Vec<String>,
+    /// In order of name. It is left out if there is only one.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub regions: Vec<RegionStatus>,
+}
+
+/// One region, as the node that answers sees it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
+pub struct RegionStatus {
+    pub name: String,
+    pub nodes: u32,
+    pub alive: u32,
+    /// To the nearest other node there that is up.
+    pub round_trip_seconds: Option<f64>,
+    /// The age of the oldest write from another region that it may lack. `None` if no other region reports.
+    pub behind_seconds: Option<f64>,
 }
 
 /// One member. The fields that are optional are `None` if it did not report in time.
@@ -54,6 +70,9 @@ pub struct NodeStatus {
     /// How many seconds its clock is ahead, or below zero behind. It is left out unless that is over one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub clock_offset_seconds: Option<f64>,
+    /// It is left out for the region `default`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub region: Option<String>,
 }
 
 /// Where a node is in its life as a member.
@@ -196,6 +215,21 @@ pub struct Topology {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[cfg_attr(feature = "server", schemars(skip))]
     pub tickets: Option<TicketTerms>,
+    /// If there are several, that of the node that answers first. The lists above are then the home region's.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[cfg_attr(feature = "server", schemars(skip))]
+    pub regions: Vec<RegionTopology>,
+}
+
+/// The ring of one region.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RegionTopology {
+    pub name: String,
+    /// Its nodes, as indexes into the cluster's `addresses`.
+    pub nodes: Vec<u16>,
+    /// As the cluster's, with each namespace's replicas in this region.
+    pub namespaces: Vec<(String, u32, u8)>,
+    pub preference: Vec<Vec<u16>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

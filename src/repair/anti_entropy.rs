@@ -2,6 +2,9 @@
 //!
 //! A *partner* is a peer that shares a shard with this node. Each node only pulls, and its partners
 //! pull from it in their turn. The same pulls are this node's part of a GC epoch: see `reaping`.
+//!
+//! Across regions, the writes that are on their way make many shards differ all the time, and to compare those would
+//! cost the long link more than the writes do. So after each pull from a far partner, this node rests.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,6 +23,9 @@ use crate::transport::Fence;
 const PULL_INTERVAL: Duration = Duration::from_secs(5);
 /// The pause after a transient failure.
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
+/// The rest from a far partner, for each shard that had to be compared.
+const REST_PER_SHARD: Duration = Duration::from_millis(100);
+const LONGEST_REST: Duration = Duration::from_secs(120);
 /// A full disk rests this many times as long as its last pass took.
 const REST_FACTOR: u32 = 10;
 
@@ -69,14 +75,15 @@ pub(super) fn check_full_replica(context: &RepairContext, view: &View) -> Result
 /// Pulls from each live partner that is due, and returns the pause before the next pass.
 async fn run_pass(context: &RepairContext, view: &Arc<View>) -> Duration {
     let fence = context.replica().fence(view);
-    let partners = Vec::from_iter(view.partners());
+    let mut partners = Vec::from_iter(view.partners());
+    partners.sort_by_key(|&peer| view.is_far(peer));
 
     let mut must_retry = false;
     let mut lacks_room = false;
     for &peer in &partners {
         if view.is_alive(peer)
             && is_due(context, peer, fence)
-            && let Err(failure) = pull_from(context, view, peer).await
+            && let Err(failure) = pull_near_first(context, view, peer, &partners).await
         {
             must_retry |= is_transient(&failure);
             lacks_room |= lacked_room(context, &failure);
@@ -102,7 +109,35 @@ async fn run_pass(context: &RepairContext, view: &Arc<View>) -> Duration {
 /// A new ring epoch or GC epoch makes every partner due at once.
 fn is_due(context: &RepairContext, peer: NodeId, fence: Fence) -> bool {
     let last_pull = context.state().last_pull(peer);
-    last_pull.is_none_or(|pull| pull.fence != fence || pull.next_due <= context.env().now())
+    let now = context.env().now();
+    last_pull.is_none_or(|it| it.next_due <= now || (it.fence != fence && it.rests_until <= now))
+}
+
+/// When a region has missed many writes, each of its nodes first fetches the shards in which it comes first there,
+/// and then takes the others from its neighbours.
+async fn pull_near_first(
+    context: &RepairContext,
+    view: &View,
+    peer: NodeId,
+    partners: &[NodeId],
+) -> Result<(), Failure> {
+    let is_neighbour = |node: &&NodeId| !view.is_far(**node) && view.is_alive(**node);
+    if view.is_far(peer) && partners.iter().any(|node| is_neighbour(&node)) {
+        let comes_first = |shard| {
+            let replicas = view.replicas(shard).map(|it| it.current);
+            replicas.unwrap_or_default().iter().find(is_neighbour) == Some(&view.me)
+        };
+        let turn = context.pull_turn().await;
+        let pulled = pull_shared(Session::new(context, view, peer), comes_first).await;
+        drop(turn);
+        if pulled.is_ok_and(|it| it.bytes > 0) {
+            for &neighbour in partners.iter().filter(is_neighbour) {
+                // What this leaves out comes from afar.
+                let _ = pull_from(context, view, neighbour).await;
+            }
+        }
+    }
+    pull_from(context, view, peer).await
 }
 
 async fn pull_from(context: &RepairContext, view: &View, peer: NodeId) -> Result<(), Failure> {
@@ -111,10 +146,12 @@ async fn pull_from(context: &RepairContext, view: &View, peer: NodeId) -> Result
     let session = Session::new(context, view, peer);
     let began = env.now();
 
-    let pulled = pull_shared(session).await.inspect_err(|failure| {
-        env.mark(Mark::PullFailed);
-        tracing::debug!(peer = view.name_of(peer), %failure, "anti-entropy failed");
-    })?;
+    let pulled = pull_shared(session, |_| true)
+        .await
+        .inspect_err(|failure| {
+            env.mark(Mark::PullFailed);
+            tracing::debug!(peer = view.name_of(peer), %failure, "anti-entropy failed");
+        })?;
     if pulled.bytes > 0 {
         env.mark(Mark::AntiEntropyPulled);
         tracing::debug!(
@@ -124,11 +161,18 @@ async fn pull_from(context: &RepairContext, view: &View, peer: NodeId) -> Result
         );
     }
 
+    let compared = if view.is_far(peer) {
+        pulled.compared
+    } else {
+        0
+    };
+    let rests_until = env.now() + LONGEST_REST.min(REST_PER_SHARD * compared as u32);
     let pull = LastPull {
         fence: session.fence,
         boot: pulled.boot,
         began,
-        next_due: env.now() + env.about(PULL_INTERVAL),
+        next_due: rests_until + env.about(PULL_INTERVAL),
+        rests_until,
     };
     context.state().set_last_pull(peer, pull);
     Ok(())

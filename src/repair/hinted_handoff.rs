@@ -2,13 +2,17 @@
 
 use std::sync::Arc;
 
+use futures_util::future::join_all;
+
 use super::context::{IDLE, RepairContext};
 use super::push::push;
 use super::session::Session;
 use crate::cluster::View;
+use crate::config::Shard;
 use crate::env::Mark;
 use crate::ring::NodeId;
 use crate::storage::Priority;
+use crate::version::Address;
 
 pub(super) async fn run(context: Arc<RepairContext>) {
     let mut listener = context.notifier().listen();
@@ -29,25 +33,31 @@ pub(super) async fn run(context: Arc<RepairContext>) {
 async fn deliver(context: &RepairContext, view: &View, peer: NodeId) {
     let replica = context.replica();
     let hints = replica.hints();
-    while let Some((shard, addresses)) = hints.take(peer, replica.chunk_records()) {
+    let session = || Session::new(context, view, peer);
+    let push_one = async |(shard, addresses): (Shard, Vec<Address>)| {
         let is_still_replica = view.is_present(peer)
             && view
                 .replicas(shard)
                 .is_some_and(|replicas| replicas.contains(peer));
         if !is_still_replica {
-            continue;
+            return true;
         }
-
-        let session = Session::new(context, view, peer);
-        if push(session, shard, &addresses, Priority::Ordinary)
-            .await
-            .is_err()
-        {
-            for address in &addresses {
-                hints.add(peer, shard, address);
-            }
+        let pushed = push(session(), shard, &addresses, Priority::Ordinary).await;
+        let env = context.env();
+        match pushed {
+            Ok(_) => env.mark(Mark::HintDelivered),
+            Err(_) => hints.add_all(env, peer, shard, &addresses, env.now()),
+        }
+        pushed.is_ok()
+    };
+    loop {
+        let chunks = std::iter::from_fn(|| hints.take(peer, replica.chunk_records()));
+        let pushes = Vec::from_iter(chunks.take(session().shards_at_once(1)).map(&push_one));
+        if pushes.is_empty() {
+            return hints.note_delivered(peer);
+        }
+        if join_all(pushes).await.contains(&false) {
             return;
         }
-        context.env().mark(Mark::HintDelivered);
     }
 }

@@ -37,6 +37,8 @@ const EMPTY: u64 = 0;
 pub(super) struct SharedPull {
     /// The peer's process when the pull began.
     pub boot: BootId,
+    /// How many shards had to be compared one by one.
+    pub compared: usize,
     /// The size of the records that changed this node's copies.
     pub bytes: u64,
 }
@@ -82,8 +84,11 @@ struct PeerRoots {
     losses: u64,
 }
 
-/// Pulls every shard of which both nodes are replicas.
-pub(super) async fn pull_shared(session: Session<'_>) -> Result<SharedPull, Failure> {
+/// Pulls the chosen ones of the shards of which both nodes are replicas.
+pub(super) async fn pull_shared(
+    session: Session<'_>,
+    is_chosen: impl Fn(Shard) -> bool,
+) -> Result<SharedPull, Failure> {
     let Session {
         context,
         view,
@@ -112,15 +117,18 @@ pub(super) async fn pull_shared(session: Session<'_>) -> Result<SharedPull, Fail
     } else {
         occupied_shards(session).await?
     };
-    shards.retain(|shard| differs(shard) && view.shares(*shard, peer));
-    if shards.is_empty() {
-        return Ok(SharedPull { boot, bytes: 0 });
+    shards.retain(|shard| differs(shard) && view.shares(*shard, peer) && is_chosen(*shard));
+    let mut pull = SharedPull {
+        boot,
+        bytes: 0,
+        compared: shards.len(),
+    };
+    if !shards.is_empty() {
+        pull.bytes = pull_shards(session, &shards, Priority::AntiEntropy)
+            .await?
+            .bytes;
     }
-
-    let bytes = pull_shards(session, &shards, Priority::AntiEntropy)
-        .await?
-        .bytes;
-    Ok(SharedPull { boot, bytes })
+    Ok(pull)
 }
 
 /// Pulls these shards.
@@ -144,7 +152,7 @@ pub(super) async fn pull_shards(
         has_skipped: false.into(),
     };
     let mut bytes = 0;
-    for batch in differing.chunks(SHARDS_AT_ONCE) {
+    for batch in differing.chunks(session.shards_at_once(SHARDS_AT_ONCE)) {
         let pulls: Vec<_> = batch
             .iter()
             .map(|&(shard, own_records)| pull_shard(session, shard, own_records, &intake))

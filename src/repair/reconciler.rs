@@ -15,7 +15,6 @@ use super::report::{Reports, collect_reports, has_finished_transfer, lacks_room}
 use crate::cluster::{ConfigProposer, View};
 use crate::config::{ClusterConfig, MemberState};
 use crate::env::{Bug, Env, Mark};
-use crate::protocol::Quorum;
 use crate::ring::NodeId;
 use crate::transport::Report;
 
@@ -120,17 +119,12 @@ fn can_finish_change(env: &Env, view: &View, reports: &Reports) -> bool {
     let has_data = |node| has_finished_transfer(view, reports, node);
     let is_full = |node| lacks_room(reports, node) && !env.planted(Bug::WaitForFullDisk);
     let can_be_spared = |node| view.ring.contains(node) && (!view.is_alive(node) || is_full(node));
-    let majority_has_data = |replicas: &[NodeId]| {
-        let with_data = replicas.iter().filter(|&&node| has_data(node)).count();
-        with_data >= Quorum::Majority.of(replicas.len())
-    };
 
     let mut members = next.members().iter().map(|member| member.node);
-    let mut new_replica_sets = view
-        .replica_sets()
-        .filter_map(|replicas| replicas.moving_to());
     members.all(|node| has_data(node) || can_be_spared(node))
-        && new_replica_sets.all(majority_has_data)
+        && view
+            .replica_sets()
+            .all(|replicas| view.can_take_over(replicas, has_data))
 }
 
 /// The leaving members that are out of the ring, and have handed off all their data.

@@ -116,6 +116,7 @@ pub(super) fn local_report(context: &RepairContext, view: &View) -> Report {
         compared: pull_ages.and_then(|ages| ages.into_iter().max()),
         transfer: state.progress(),
         troubles,
+        backlog: view.has_regions().then(|| replica.hints().backlog(now)),
     }
 }
 

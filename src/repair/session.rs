@@ -13,6 +13,8 @@ use crate::transport::{Fence, PeerError, PeerRequest, PeerResponse, ReplicaReque
 const HASHES_TIMEOUT: Duration = Duration::from_secs(10);
 /// For a call that carries records, which may hold the largest values.
 const RECORDS_TIMEOUT: Duration = Duration::from_secs(60);
+/// Over a long link, most of the time of each is spent waiting.
+const FAR_SHARDS_AT_ONCE: usize = 16;
 
 /// All of a session's calls carry one fence, so its work fails if the ring or the GC epoch moves
 /// on.
@@ -32,6 +34,15 @@ impl<'a> Session<'a> {
             view,
             fence: context.replica().fence(view),
             peer,
+        }
+    }
+
+    /// How many shards to work on at once, given how many keep a near peer busy.
+    pub fn shards_at_once(&self, if_near: usize) -> usize {
+        if self.view.is_far(self.peer) {
+            FAR_SHARDS_AT_ONCE
+        } else {
+            if_near
         }
     }
 

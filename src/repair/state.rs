@@ -35,6 +35,8 @@ pub(super) struct LastPull {
     pub boot: BootId,
     pub began: Instant,
     pub next_due: Instant,
+    /// Until when not even a new fence makes the next one due.
+    pub rests_until: Instant,
 }
 
 /// A GC epoch of which this process has done its part.

@@ -7,6 +7,9 @@
 //! For example, a shard moves from A, B, C to A, B, D while B is down. D pulls from A and C. A
 //! write that B and C acknowledged reaches it through C.
 //!
+//! Across regions it also takes a majority in this node's own, where local writes are. Near sources come first,
+//! so the far ones mostly have only hashes to send.
+//!
 //! A replica that was away while a change finished has forgotten nothing, so its own copy is one of
 //! that majority. A copy that was lost or damaged is not.
 //!
@@ -34,7 +37,7 @@ use crate::config::Shard;
 use crate::env::{Bug, Mark};
 use crate::protocol::Quorum;
 use crate::replica::{ReplicaState, Unchecked};
-use crate::ring::NodeId;
+use crate::ring::{NodeId, ReplicaSet};
 use crate::storage::Priority;
 use crate::transport::Progress;
 
@@ -153,6 +156,7 @@ impl Pass<'_> {
         self.list_occupied().await;
         self.commit_batch(&wanted).await;
         wanted.retain(|shard| !self.pulled.complete.contains(shard));
+        wanted.sort_by_cached_key(|&shard| self.neighbours_ahead(shard).len());
 
         for batch in wanted.chunks(SHARDS_PER_BATCH) {
             context.state().transfer_status().progress = Some(self.progress(total));
@@ -231,6 +235,11 @@ impl Pass<'_> {
     /// Pulls from one peer after another, until each shard has enough sources.
     async fn pull_batch(&mut self, batch: &[Shard]) {
         let peers = self.peers_by_health();
+        for &peer in peers.iter().filter(|&&peer| self.view.is_alive(peer)) {
+            let mut shards = batch.to_vec();
+            shards.retain(|&shard| self.neighbours_ahead(shard).first() == Some(&peer));
+            self.pull_from(peer, &shards).await;
+        }
         for &peer in &peers {
             let mut shards = batch.to_vec();
             shards.retain(|&shard| self.needs_replica(shard, peer));
@@ -297,7 +306,7 @@ impl Pass<'_> {
         self.pulled.complete.extend(complete);
     }
 
-    /// The peers that answer promptly come first, and those that are down last.
+    /// The peers that answer promptly come first, the near ones before the far, and those that are down last.
     ///
     /// A full disk prefers the peers that lack writes themselves. They have the least to add, where
     /// the last one with room also holds every write that failed for want of a quorum.
@@ -307,9 +316,30 @@ impl Pass<'_> {
         peers.sort_by_key(|&peer| {
             let is_down = !self.view.is_alive(peer);
             let is_late = self.view.silence(peer, now) >= OVERDUE;
-            (is_down, is_late, !lacks_room(&self.reports, peer))
+            (
+                is_down,
+                is_late,
+                self.view.is_far(peer),
+                !lacks_room(&self.reports, peer),
+            )
         });
         peers
+    }
+
+    /// For a shard that is new to this node's region: its replicas here that come before this node. Each node first
+    /// fetches the shards in which none does, and takes the others from those, so that most cross the long link once.
+    fn neighbours_ahead(&self, shard: Shard) -> Vec<NodeId> {
+        let view = self.view;
+        let is_new_here = |it: &ReplicaSet| it.current.iter().all(|&node| view.is_far(node));
+        let next = view
+            .replicas(shard)
+            .filter(is_new_here)
+            .and_then(|it| it.next);
+        let near = next
+            .unwrap_or_default()
+            .iter()
+            .filter(|&&node| !view.is_far(node));
+        near.copied().take_while(|&node| node != view.me).collect()
     }
 
     /// Whether a pull from this replica would bring the shard closer to complete.
@@ -343,10 +373,19 @@ impl Pass<'_> {
     }
 
     fn has_majority(&self, shard: Shard) -> bool {
-        let (replicas, in_sync) = (self.current_replicas(shard), self.in_sync(shard));
+        let view = self.view;
+        let Some(replicas) = view.replicas(shard).filter(|_| self.in_sync(shard) > 0) else {
+            return false;
+        };
         // A copy that only missed a ring change completes a majority, but may itself be empty.
-        let is_intact = replicas.contains(&self.view.me) && self.state.intact.contains(&shard);
-        in_sync > 0 && in_sync + usize::from(is_intact) >= Quorum::Majority.of(replicas.len())
+        let counts = |node| {
+            self.source(shard, node) == Some(CopyState::InSync)
+                || (node == view.me && self.state.intact.contains(&shard))
+        };
+        if self.context.env().planted(Bug::PullFromAnyMajority) {
+            return ReplicaSet::of(replicas.current).have_quorum(Quorum::Majority, counts);
+        }
+        view.have_every_write(replicas, view.region, counts)
     }
 
     fn completeness(&self, shard: Shard) -> Completeness {

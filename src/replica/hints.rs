@@ -10,9 +10,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
 use crate::config::Shard;
+use crate::env::{Env, Mark};
 use crate::ring::NodeId;
+use crate::transport::HintBacklog;
 use crate::version::Address;
 
 /// A longer key counts as several hints.
@@ -20,6 +23,7 @@ const BYTES_PER_HINT: usize = 128;
 
 pub struct Hints {
     capacity: usize,
+    started: Instant,
     state: Mutex<State>,
 }
 
@@ -27,28 +31,60 @@ pub struct Hints {
 struct State {
     pending: BTreeMap<NodeId, BTreeSet<(Shard, Address)>>,
     weight: usize,
+    /// When the oldest write was made that each node is still owed.
+    owed_since: BTreeMap<NodeId, Instant>,
+    /// When a hint last found no room.
+    overflowed: Option<Instant>,
 }
 
 impl Hints {
-    pub fn new(capacity: usize) -> Self {
+    pub fn new(capacity: usize, started: Instant) -> Self {
         Self {
             capacity,
+            started,
             state: Mutex::default(),
         }
     }
 
-    /// Remembers that `node` missed a write, and tells whether there was room for that.
-    pub fn add(&self, node: NodeId, shard: Shard, address: &Address) -> bool {
+    /// Remembers that `node` missed a write that was made at `time`, as far as there is room.
+    pub fn add_all<'a>(
+        &self,
+        env: &Env,
+        node: NodeId,
+        shard: Shard,
+        addresses: impl IntoIterator<Item = &'a Address>,
+        time: Instant,
+    ) {
         let mut state = self.state.lock();
-        if state.weight + weight(address) > self.capacity {
-            return false;
+        for address in addresses {
+            if state.weight + weight(address) > self.capacity {
+                state.overflowed = Some(env.now());
+                return env.mark(Mark::HintOverflowed);
+            }
+            state.owed_since.entry(node).or_insert(time);
+            // A copy, since the address may be a slice of a large message.
+            let hint = (shard, Address::from_bytes(address.as_bytes()));
+            if state.pending.entry(node).or_default().insert(hint) {
+                state.weight += weight(address);
+            }
         }
-        // A copy, since the address may be a slice of a large message.
-        let hint = (shard, Address::from_bytes(address.as_bytes()));
-        if state.pending.entry(node).or_default().insert(hint) {
-            state.weight += weight(address);
+    }
+
+    /// Notes that all the hints that were taken for the node have been delivered.
+    pub fn note_delivered(&self, node: NodeId) {
+        let mut state = self.state.lock();
+        if !state.pending.contains_key(&node) {
+            state.owed_since.remove(&node);
         }
-        true
+    }
+
+    pub fn backlog(&self, now: Instant) -> HintBacklog {
+        let state = self.state.lock();
+        let owed = state.owed_since.iter();
+        HintBacklog {
+            oldest: owed.map(|(&node, &since)| (node, now - since)).collect(),
+            complete_for: now - state.overflowed.unwrap_or(self.started),
+        }
     }
 
     /// Removes some of a node's hints, all for one shard.
@@ -69,7 +105,7 @@ impl Hints {
 
     /// The nodes for which there are hints.
     pub fn recipients(&self) -> Vec<NodeId> {
-        self.state.lock().pending.keys().copied().collect()
+        self.state.lock().owed_since.keys().copied().collect()
     }
 
     pub fn has_any_for(&self, nodes: &[NodeId]) -> bool {

@@ -128,12 +128,18 @@ impl Memory {
     }
 }
 
-/// Nothing may be kept if this node has missed a ring, or the new ring has fewer than N nodes: a
+/// Nothing may be kept if this node has missed a ring, if N has changed, or if the new ring has fewer than N nodes: a
 /// read quorum then need not meet the last write quorum.
 fn may_keep(namespace: &Namespace, old: &ClusterConfig, new: &ClusterConfig) -> bool {
     match new.ring_id.number.checked_sub(old.ring_id.number) {
         Some(0) => true,
-        Some(1) => new.ring.members().len() >= namespace.n.into(),
+        Some(1) => {
+            let counts = namespace.counts_in(&new.ring);
+            let has_same_n = old
+                .namespace(namespace.id)
+                .is_some_and(|it| it.n == namespace.n);
+            has_same_n && new.ring.attainable(&counts) == counts
+        }
         _ => false,
     }
 }

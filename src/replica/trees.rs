@@ -129,12 +129,13 @@ impl<'a> Trees<'a> {
         };
         let mut hashes = vec![0; GROUPS];
 
-        // First as if all were empty. Namespaces with one N share the same partitions.
-        let mut by_n = BTreeMap::new();
+        // First as if all were empty. Namespaces with one layout share the same partitions.
+        let mut by_layout = BTreeMap::new();
         for namespace in view.disk_namespaces() {
-            by_n.entry(namespace.n).or_insert((namespace, 0)).1 ^= hash(namespace.id, 0);
+            let layout = namespace.layout_in(&view.ring);
+            by_layout.entry(layout).or_insert((namespace, 0)).1 ^= hash(namespace.id, 0);
         }
-        for (namespace, empty_roots) in by_n.into_values() {
+        for (namespace, empty_roots) in by_layout.into_values() {
             for (shard, replicas) in view.shards_of(namespace) {
                 if view.are_both_in(replicas, peer) {
                     hashes[group_of(shard)] ^= empty_roots;

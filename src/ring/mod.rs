@@ -24,6 +24,11 @@
 //! fallbacks   a3 b2      b2 a1      a1 a2      a2 a3      a3 b1
 //! ```
 //!
+//! # Regions
+//!
+//! Each *region* has a ring of its own over the same partitions. A namespace's *layout* says how many
+//! replicas it has in which region, and a partition's replicas are the first so many of each region's list.
+//!
 //! # Joint quorums
 //!
 //! A read finds a write because any two majorities of the replicas share a node. Across a ring
@@ -48,6 +53,7 @@
 //! | `preference_list` | The rule that orders the nodes for a partition |
 //! | `window` | A fast way to apply that rule to all partitions |
 //! | `placement` | The [`Ring`]: owners, and the replicas that follow from them |
+//! | `region`, `rings` | Regions and layouts, and the [`Rings`] of all regions together |
 //! | `planner` | Choosing the owners when the members change |
 //! | `quorum` | Counting answers toward a plain or joint quorum |
 
@@ -57,10 +63,14 @@ mod placement;
 mod planner;
 mod preference_list;
 mod quorum;
+mod region;
+mod rings;
 mod window;
 
 pub use id::{ClusterId, NodeId};
 pub use member::{MAX_WEIGHT, RingMember};
 pub use placement::Ring;
-pub use quorum::{ReplicaSet, Tally};
+pub use quorum::{QuorumRule, ReplicaSet, Tally};
+pub use region::{DEFAULT_REGION, Layout, MAX_REGIONS, RegionId, ReplicaCounts};
+pub use rings::{Layouts, Rings};
 pub use window::MAX_REPLICAS;

@@ -10,7 +10,7 @@ use super::window::ReplicaWindow;
 use super::{MAX_REPLICAS, MAX_WEIGHT, NodeId, RingMember, member};
 use crate::protocol::{MAX_PARTITIONS, Partition};
 
-/// The nodes of a cluster, and the owner of each partition.
+/// The nodes of one region, and the owner of each partition.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "UncheckedRing")]
 pub struct Ring {
@@ -75,25 +75,11 @@ impl Ring {
         list.members().iter().map(node).collect()
     }
 
-    /// The part of all copies that this node holds, from 0 to 1.
-    pub fn share(&self, node: NodeId, n: usize) -> f64 {
-        let held = self
-            .each_partition()
+    /// Of how many partitions this node is among the first `n` replicas.
+    pub fn held_by(&self, node: NodeId, n: usize) -> usize {
+        self.each_partition()
             .filter(|&partition| self.replicas(partition, n).contains(&node))
-            .count();
-        let all_copies = self.owners.len() * self.replicas(Partition(0), n).len();
-        held as f64 / all_copies.max(1) as f64
-    }
-
-    /// How many copies of partitions must be sent to a new replica to get from this ring to
-    /// another.
-    pub fn moved_copies(&self, to: &Self, n: usize) -> u64 {
-        let new_replicas = |partition| {
-            let old = self.replicas(partition, n);
-            let new = to.replicas(partition, n);
-            new.iter().filter(|node| !old.contains(node)).count() as u64
-        };
-        to.each_partition().map(new_replicas).sum()
+            .count()
     }
 
     /// The ring in which a new node owns what an old one did. Nothing changes if `old` is no
@@ -161,13 +147,23 @@ impl fmt::Debug for Ring {
 
 /// A ring as it comes from a disk or a peer.
 #[derive(Deserialize)]
-struct UncheckedRing {
-    members: Vec<RingMember>,
-    owners: Vec<usize>,
+pub(super) struct UncheckedRing {
+    pub members: Vec<RingMember>,
+    pub owners: Vec<usize>,
+}
+
+impl From<Ring> for UncheckedRing {
+    fn from(
+        Ring {
+            members, owners, ..
+        }: Ring,
+    ) -> Self {
+        Self { members, owners }
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
-enum BadRing {
+pub(super) enum BadRing {
     #[error("the ring has {0} partitions, but must have 1 to {MAX_PARTITIONS}")]
     Partitions(usize),
     #[error("the ring lists node {0} twice or out of order")]

@@ -1,9 +1,46 @@
 //! Counting answers toward a quorum, in one ring or jointly in two.
 
+use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use super::NodeId;
+use super::{NodeId, RegionId};
 use crate::protocol::Quorum;
+
+/// Which replicas must answer one request. The first three have the bytes of a [`Quorum`], and the others need level 2.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum QuorumRule {
+    Majority,
+    All,
+    Count(u8),
+    /// A majority of those in this region, or if it has none, in the first that has.
+    Local(RegionId),
+    /// A majority in every region.
+    Each,
+}
+
+impl QuorumRule {
+    /// `None` if it goes by regions.
+    #[inline]
+    pub fn overall(self) -> Option<Quorum> {
+        match self {
+            Self::Majority => Some(Quorum::Majority),
+            Self::All => Some(Quorum::All),
+            Self::Count(count) => Some(Quorum::Count(count)),
+            Self::Local(_) | Self::Each => None,
+        }
+    }
+}
+
+impl From<Quorum> for QuorumRule {
+    fn from(quorum: Quorum) -> Self {
+        match quorum {
+            Quorum::Majority => Self::Majority,
+            Quorum::All => Self::All,
+            Quorum::Count(count) => Self::Count(count),
+        }
+    }
+}
 
 /// The replicas of one shard. No node occurs twice in one list.
 #[derive(Clone, Copy, Debug)]
@@ -14,6 +51,14 @@ pub struct ReplicaSet<'a> {
 }
 
 impl<'a> ReplicaSet<'a> {
+    /// With no ring change under way.
+    pub fn of(current: &'a [NodeId]) -> Self {
+        Self {
+            current,
+            next: None,
+        }
+    }
+
     /// Every replica once, the current ones first.
     pub fn all(self) -> impl Iterator<Item = NodeId> + 'a {
         let next = self.next.unwrap_or_default();

@@ -18,6 +18,7 @@ use super::waiting::{WaitRequest, WaitResponse};
 use crate::Error;
 use crate::config::{ClusterConfig, Shard};
 use crate::protocol::{Rotation, WallTime};
+use crate::ring::NodeId;
 use crate::storage::{DiskError, Misses, ReadError};
 use crate::version::{Address, GcEpoch, Record, Records};
 
@@ -90,6 +91,8 @@ pub enum PeerRequest {
     ReadLog(Box<LogRequest>),
     /// Answered by `Done`.
     Rotate(RotationStep, Box<Rotation>),
+    /// A write for the callee, and for these neighbours in its region. Answered by `Several`, the callee's first.
+    Relay(Box<(ReplicaRequest, Vec<NodeId>)>),
 }
 
 /// What a member does for a new cluster secret, in this order.
@@ -177,7 +180,7 @@ pub enum PeerResponse {
     },
 }
 
-/// Why a call was not carried out. Nothing has changed, unless a `Rejected` or `Disk` error says
+/// Why a call was not carried out. Nothing has changed, unless a `Rejected`, `Disk` or `Unconfirmed` error says
 /// so.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
 pub enum PeerError {
@@ -202,6 +205,9 @@ pub enum PeerError {
     /// address of a withheld write.
     #[error("its copy is not as the caller assumed")]
     Declined,
+    /// From a relay, for a neighbour that may yet carry the call out.
+    #[error("it has not confirmed what its region's relay passed on")]
+    Unconfirmed,
     #[error(transparent)]
     Disk(#[from] DiskError),
     #[error(transparent)]
@@ -251,6 +257,7 @@ impl Call {
             PeerRequest::Channels(_) => "publish",
             PeerRequest::ReadLog(_) => "log",
             PeerRequest::Several(_) => "bundle",
+            PeerRequest::Relay(_) => "relay",
             PeerRequest::Replica(ReplicaRequest::Lineages { .. }) => "lineages",
             PeerRequest::Replica(ReplicaRequest::Promise { .. }) => "promise",
             PeerRequest::Replica(ReplicaRequest::Accept { .. }) => "vote",
@@ -296,6 +303,7 @@ impl Call {
                     | PeerRequest::ForwardCas { .. }
                     | PeerRequest::ForwardTransaction { .. }
                     | PeerRequest::Several(_)
+                    | PeerRequest::Relay(_)
             )
     }
 }

@@ -34,6 +34,8 @@ pub use replica::{
     Consistency, LineageLink, Lineages, LiveOnly, RangePage, RangeQuery, Receipt, ReplicaRequest,
     ShardRoot, Span, Write,
 };
-pub use report::{Activity, Clocks, Notable, Progress, Report, ShardStats, UpgradeState};
+pub use report::{
+    Activity, Clocks, HintBacklog, Notable, Progress, Report, ShardStats, UpgradeState,
+};
 pub use versions::{BootId, ConfigVersion, Fence};
 pub use waiting::{Alarm, KeyHash, WaitRequest, WaitResponse};

@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
@@ -51,6 +52,11 @@ pub trait Network: Send + Sync + 'static {
 
     /// Fails every open call to the node and drops its connections. The next call dials again.
     fn disconnect(&self, node: NodeId);
+
+    /// How long a packet takes there and back. `None` if there is no connection to tell.
+    fn round_trip(&self, _to: &Target) -> Option<Duration> {
+        None
+    }
 
     /// Every address that a seed's `host:port` stands for now.
     fn resolve(&self, address: &str) -> BoxFuture<'static, Result<Vec<Arc<str>>, NetError>>;

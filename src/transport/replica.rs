@@ -10,7 +10,8 @@ use super::memory::MemoryRequest;
 use super::read_mode::ReadMode;
 use super::versions::BootId;
 use crate::config::Shard;
-use crate::protocol::{NamespaceId, Partition, Quorum, WallTime};
+use crate::protocol::{NamespaceId, Partition, WallTime};
+use crate::ring::QuorumRule;
 use crate::storage::Priority;
 use crate::version::{Action, Address, AddressRange, CausalContext, Dot, Edit, Record, Records};
 
@@ -125,6 +126,15 @@ pub enum ReplicaRequest {
 }
 
 impl ReplicaRequest {
+    /// For a write that every replica is to get: the size of its records.
+    pub fn written_bytes(&self) -> Option<usize> {
+        match self {
+            Self::Store { records, .. } => Some(records.iter().map(|(_, it)| it.size()).sum()),
+            Self::Accept { vote, .. } => Some(vote.size()),
+            _ => None,
+        }
+    }
+
     /// Whether it is of a kind that clients' requests cause. The others are repair's.
     pub fn is_for_client(&self) -> bool {
         match self {
@@ -154,7 +164,7 @@ impl ReplicaRequest {
 /// Whose responses a request needs.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Consistency {
-    pub quorum: Quorum,
+    pub quorum: QuorumRule,
     /// Whether a fallback may count in place of a replica.
     pub sloppy: bool,
     /// Whether a replica shows a reader its copy only once that is on its disk.
@@ -163,7 +173,7 @@ pub struct Consistency {
 }
 
 impl Consistency {
-    pub const fn new(quorum: Quorum, sloppy: bool) -> Self {
+    pub const fn new(quorum: QuorumRule, sloppy: bool) -> Self {
         Self {
             quorum,
             sloppy,

@@ -33,6 +33,18 @@ pub struct Report {
     pub transfer: Option<Progress>,
     /// What holds up its transfers or a rotation, in words.
     pub troubles: Vec<String>,
+    /// Only in a cluster of several regions, and so at level 2.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub backlog: Option<HintBacklog>,
+}
+
+/// What a node owes to others.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct HintBacklog {
+    /// For each peer that lacks a write, the age of the oldest.
+    pub oldest: BTreeMap<NodeId, Duration>,
+    /// For how long it has kept every hint: since it started, or last had no room for one.
+    pub complete_for: Duration,
 }
 
 /// Where a node stands in a rolling upgrade.

@@ -399,7 +399,8 @@ impl<'a> Key<'a> {
         let mut consistency = scope.read_consistency();
         if mode == ReadMode::MetadataOnly && scope.only_w_is_lowered() {
             let timeout = scope.deadline() - scope.began();
-            let early_deadline = scope.began() + OVERDUE.min(timeout / 2);
+            let early_deadline =
+                scope.began() + (OVERDUE + scope.view().round_trip_to(self.shard)).min(timeout / 2);
             if let Ok(found) = Box::pin(read(consistency, early_deadline)).await {
                 return Ok(found);
             }

@@ -16,6 +16,7 @@ use crate::protocol::{
     Conflicts, Context, DEFAULT_TIMEOUT, History, MAX_TIMEOUT, NamespaceId, Options, Quorum,
     Storage, Ttl, WallTime, Written,
 };
+use crate::ring::QuorumRule;
 use crate::transport::{Consistency, LiveOnly, Receipt};
 use crate::version::{Address, AddressRange, CausalContext, Expiry, Header, Record, Version};
 use crate::{Code, Error};
@@ -83,9 +84,12 @@ impl<'a> Scope<'a> {
         }
 
         let sloppy = options.sloppy.unwrap_or(namespace.sloppy);
-        let r = namespace.check_quorum("r", options.r.unwrap_or(namespace.r))?;
-        let w = namespace.check_quorum("w", options.w.unwrap_or(namespace.w))?;
-        let n = usize::from(namespace.n);
+        let given_r = options.read_quorum();
+        let r = namespace.check_quorum("r", given_r.unwrap_or(namespace.r))?;
+        let w = namespace.check_quorum("w", options.write_quorum().unwrap_or(namespace.w))?;
+        let (r, w) = (view.rule_for(&namespace, r), view.rule_for(&namespace, w));
+        let size = |rule| quorum_size(&view, &namespace, rule);
+        let only_w_is_lowered = given_r.is_none() && r != w && size(w) < size(r);
 
         if view.expected_nodes > 0 {
             let detail = format!(
@@ -105,7 +109,7 @@ impl<'a> Scope<'a> {
             deadline: began + timeout,
             read: Consistency::new(r, sloppy),
             write: Consistency::new(w, sloppy),
-            only_w_is_lowered: options.r.is_none() && w.of(n) < r.of(n),
+            only_w_is_lowered,
             is_under_load: false,
             overwrites: false,
             overlay: None,
@@ -121,6 +125,14 @@ impl<'a> Scope<'a> {
     /// racing writes cannot pile up siblings.
     pub fn overwrite_siblings(&mut self) {
         self.overwrites = true;
+    }
+
+    /// For a write: one that is to stay in its region, and names no R, also reads only there.
+    pub fn keep_write_local(&mut self) {
+        if self.only_w_is_lowered && matches!(self.write.quorum, QuorumRule::Local(_)) {
+            self.read.quorum = self.write.quorum;
+            self.only_w_is_lowered = false;
+        }
     }
 
     /// Judges expiry by an earlier reading of the clock, which several requests are to share.
@@ -148,7 +160,7 @@ impl<'a> Scope<'a> {
     }
 
     pub(super) fn set_read_quorum(&mut self, quorum: Quorum) {
-        self.read.quorum = quorum;
+        self.read.quorum = quorum.into();
     }
 
     /// Has its reads show nothing that a crash could undo.
@@ -157,7 +169,7 @@ impl<'a> Scope<'a> {
     }
 
     pub(super) fn set_write_quorum(&mut self, quorum: Quorum) {
-        self.write.quorum = quorum;
+        self.write.quorum = quorum.into();
     }
 
     pub fn view(&self) -> &Arc<View> {
@@ -207,8 +219,24 @@ impl<'a> Scope<'a> {
 
     /// Whether the request's writes need a majority of the replicas, as a conditional one does.
     pub(super) fn writes_to_majority(&self) -> bool {
-        let n = usize::from(self.namespace.n);
-        !self.write.sloppy && self.write.quorum.of(n) > n / 2
+        let is_majority = match self.write.quorum {
+            QuorumRule::Local(_) => false,
+            rule => 2 * self.size_of(rule) > self.namespace.n.into(),
+        };
+        is_majority && !self.write.sloppy
+    }
+
+    /// Whether a majority of the replicas may be too few for the request's writes.
+    pub(super) fn writes_above_majority(&self) -> bool {
+        match self.write.quorum {
+            QuorumRule::Local(_) => false,
+            QuorumRule::Each => self.view.spans_regions(&self.namespace),
+            rule => self.size_of(rule) > self.size_of(QuorumRule::Majority),
+        }
+    }
+
+    fn size_of(&self, rule: QuorumRule) -> usize {
+        quorum_size(&self.view, &self.namespace, rule)
     }
 
     /// Whether some node may be of release 1, and so know nothing of what level 2 adds.
@@ -218,8 +246,9 @@ impl<'a> Scope<'a> {
 
     /// Whether a tombstone that all of a read's replicas have is on as many as a write must reach.
     pub(super) fn reads_from_write_quorum(&self) -> bool {
-        let n = usize::from(self.namespace.n);
-        self.read.quorum.of(n) >= self.write.quorum.of(n) && !self.only_w_is_lowered
+        let (r, w) = (self.read.quorum, self.write.quorum);
+        let is_enough = r == w || (w.overall().is_some() && self.size_of(r) >= self.size_of(w));
+        is_enough && !self.only_w_is_lowered
     }
 
     /// How many records a map or set has at most, unless it is large.
@@ -382,4 +411,14 @@ impl Scope<'_> {
             sloppy: receipt.sloppy,
         }
     }
+}
+
+/// How many replicas the rule asks for at least.
+fn quorum_size(view: &View, namespace: &Namespace, rule: QuorumRule) -> usize {
+    if let Some(quorum) = rule.overall() {
+        return quorum.of(namespace.n.into());
+    }
+    let any_shard = view.shards_of(namespace).take(1);
+    let parts = any_shard.flat_map(|(_, it)| view.by_region(view.counted(it, rule).current));
+    parts.map(|part| Quorum::Majority.of(part.len())).sum()
 }

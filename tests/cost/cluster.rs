@@ -68,6 +68,7 @@ async fn start_node(index: usize, inboxes: Arc<Inboxes>) -> Arc<Core> {
     };
     let member = MemberSettings {
         name: Some(format!("n{index}")),
+        region: None,
         zone: None,
         weight: None,
         release: Release::default(),

@@ -1,6 +1,7 @@
 //! What the quorums of two requests guarantee, given the faults around them.
 
-use ringkv::Quorum;
+use ringkv::internal::QuorumSetting::{self, Overall, Regional};
+use ringkv::{Quorum, RegionalQuorum};
 
 use crate::history::{History, Kind, Op};
 use crate::tally::Excuse;
@@ -9,15 +10,25 @@ use crate::tally::Excuse;
 #[derive(Clone, Copy)]
 pub struct QuorumRules<'a> {
     pub history: &'a History,
-    /// N, the number of replicas of each key.
+    /// N, the number of replicas of each key. If that has changed, the highest.
     pub n: usize,
 }
 
 impl QuorumRules<'_> {
     /// How many nodes must have had the write when it was acknowledged.
     pub fn copies_promised(&self, write: &Op) -> usize {
-        let replicas = write.began.replicas.min(write.ended.replicas);
-        size(write.settings.w, replicas)
+        let moments = [write.began, write.ended];
+        let [began, ended] = if write.settings.regional_w == Some(RegionalQuorum::Local) {
+            moments.map(|it| {
+                self.history
+                    .localities
+                    .get(&it.tick)
+                    .map_or(1, |it| it.replicas)
+            })
+        } else {
+            moments.map(|it| it.replicas)
+        };
+        size(at_least(write.settings.write_quorum()), began.min(ended))
     }
 
     pub fn is_majority(&self, quorum: Quorum) -> bool {
@@ -43,15 +54,27 @@ impl QuorumRules<'_> {
         Some(strongest)
     }
 
+    fn do_quorums_overlap(&self, reader: &Op, write: &Op) -> bool {
+        const LOCAL: QuorumSetting = Regional(RegionalQuorum::Local);
+        let region = |op: &Op| Some(&self.history.localities.get(&op.began.tick)?.region);
+        match (reader.settings.read_quorum(), write.settings.write_quorum()) {
+            (LOCAL, LOCAL) => region(reader) == region(write),
+            (LOCAL, other) | (other, LOCAL) => {
+                matches!(other, Regional(RegionalQuorum::Each) | Overall(Quorum::All))
+            }
+            (r, w) => {
+                let (r, w) = (size(at_least(r), self.n), size(at_least(w), self.n));
+                let are_majorities = 2 * r.min(w) > self.n;
+                // Across a ring change R + W > N is not enough, and both must be majorities.
+                let on_one_ring =
+                    write.began.calm.is_some() && write.began.calm == reader.ended.calm;
+                are_majorities || (r + w > self.n && on_one_ring)
+            }
+        }
+    }
+
     /// Why `reader` may miss a write that was acknowledged before it began.
     fn excuse_for_missing(&self, reader: &Op, write: &Op) -> Option<Excuse> {
-        let r = size(reader.settings.r, self.n);
-        let w = size(write.settings.w, self.n);
-        let are_majorities = 2 * r.min(w) > self.n;
-        // Across a ring change R + W > N is not enough, and both must be majorities.
-        let on_one_ring = write.began.calm.is_some() && write.began.calm == reader.ended.calm;
-        let quorums_overlap = are_majorities || (r + w > self.n && on_one_ring);
-
         // Only a get's answer tells whether a fallback counted toward R.
         let read_is_sloppy = if reader.kind == Kind::Get {
             reader.used_stand_in()
@@ -59,7 +82,7 @@ impl QuorumRules<'_> {
             reader.settings.sloppy
         };
 
-        if !quorums_overlap || read_is_sloppy || write.used_stand_in() {
+        if !self.do_quorums_overlap(reader, write) || read_is_sloppy || write.used_stand_in() {
             Some(Excuse::WeakQuorum)
         } else if self.may_be_forgotten(reader, write) {
             Some(Excuse::RestoredDisk)
@@ -74,6 +97,14 @@ impl QuorumRules<'_> {
 /// Whether the write was acknowledged before `reader` began.
 fn precedes(write: &Op, reader: &Op) -> bool {
     write.is_acknowledged() && write.ended.tick < reader.began.tick
+}
+
+/// A majority in each region is a majority of all, and a local quorum is one of its region's replicas.
+fn at_least(quorum: QuorumSetting) -> Quorum {
+    match quorum {
+        Overall(quorum) => quorum,
+        Regional(_) => Quorum::Majority,
+    }
 }
 
 /// How many nodes the quorum is. The checkers do not share this arithmetic with the nodes.

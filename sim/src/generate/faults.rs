@@ -253,8 +253,8 @@ impl Generator {
             }
             2 => {
                 self.members.retain(|member| *member != node);
-                let line = self.join_line();
-                self.at(time, format!("{line} replace={node}"));
+                let line = self.join_line_for(Some(&node));
+                self.at(time, line);
             }
             3 if self.members.len() > 3 => {
                 self.members.retain(|member| *member != node);

@@ -2,6 +2,7 @@
 
 use std::fmt::Write;
 
+use super::regions::Regions;
 use crate::rng::Rng;
 
 /// Faults begin within this many milliseconds of an era's start.
@@ -13,8 +14,7 @@ pub type FaultKind = fn(&mut Generator, usize);
 /// What is known of the cluster at the point that the script has reached.
 pub struct Generator {
     pub rng: Rng,
-    /// N, the number of replicas of each key.
-    n: usize,
+    pub regions: Regions,
     zones: usize,
     /// How many nodes have been given a name.
     named: usize,
@@ -23,7 +23,7 @@ pub struct Generator {
     /// The nodes that are in the ring, whatever became of the changes so far.
     pub members: Vec<String>,
     /// A node whose disk was copied in an earlier era.
-    snapshot: Option<String>,
+    pub snapshot: Option<String>,
     /// The fewest members that the cluster may have had so far.
     pub fewest_members: usize,
     pub era: EraPlan,
@@ -53,10 +53,10 @@ pub struct EraPlan {
 }
 
 impl Generator {
-    pub fn new(rng: Rng, nodes: usize, n: usize, zones: usize) -> Self {
+    pub fn new(rng: Rng, nodes: usize, regions: Regions, zones: usize) -> Self {
         Self {
             rng,
-            n,
+            regions,
             zones,
             named: nodes,
             namespaces: 0,
@@ -140,6 +140,7 @@ impl Generator {
         if !era.aborts {
             self.members.extend(era.joiners);
         }
+        self.regions.end_era();
         with_waits(era.lines) + "probe\nrecover\nconverge\n"
     }
 
@@ -181,11 +182,16 @@ impl Generator {
 
     /// Whether each key has all its N replicas.
     pub fn has_all_replicas(&self) -> bool {
-        self.members.len() >= self.n
+        self.regions.has_all_replicas(&self.members)
     }
 
     /// Names a new node, and returns the line by which it joins.
     pub fn join_line(&mut self) -> String {
+        self.join_line_for(None)
+    }
+
+    /// As [`Self::join_line`], perhaps in place of a node.
+    pub fn join_line_for(&mut self, replaced: Option<&str>) -> String {
         self.named += 1;
         let name = format!("n{}", self.named);
         self.era.ring_changes = true;
@@ -197,7 +203,9 @@ impl Generator {
             String::new()
         };
         let weight = self.rng.one_of(["", "", "", " weight=2"]);
-        format!("join {name}{zone}{weight}")
+        let region = self.regions.place(&name, replaced);
+        let replace = replaced.map_or(String::new(), |old| format!(" replace={old}"));
+        format!("join {name}{region}{zone}{weight}{replace}")
     }
 
     /// Takes a node out of the members, if the ring may change and can spare one.
@@ -210,9 +218,14 @@ impl Generator {
         if self.era.ring_frozen || self.members.len() <= min_members {
             return None;
         }
-        self.era.ring_changes = true;
         let index = self.rng.between(0..=self.members.len() - 1);
-        Some(self.members.remove(index))
+        let leaver = self.members.remove(index);
+        if self.era.destroys && self.regions.are_several() && !self.tolerates_a_loss() {
+            self.members.insert(index, leaver);
+            return None;
+        }
+        self.era.ring_changes = true;
+        Some(leaver)
     }
 
     /// Claims the one disk that may be destroyed in this era. Returns false if none may be.
@@ -226,7 +239,7 @@ impl Generator {
 
     /// Whether every key keeps a majority of its replicas when one is lost.
     pub fn tolerates_a_loss(&self) -> bool {
-        self.n.min(self.members.len()) >= 3
+        self.regions.fewest_replicas(&self.members) >= 3
     }
 }
 

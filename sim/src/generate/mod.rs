@@ -5,7 +5,7 @@
 //! ends with all nodes but one healed and a probe, and then with everything healed and converged.
 //! At most one disk is destroyed in an era, so a write that a majority acknowledged must survive.
 //!
-//! Some seeds begin on release 1, and upgrade under the faults of their first era. In some, one
+//! Some seeds have several regions, or change N. Some begin on release 1, and upgrade under the faults of their first era. In some, one
 //! clock is wrong by years in each era that has no upgrade. Some end with an era of `disaster`,
 //! which loses more than the cluster can mend by itself. Others end with a rolling restart, or
 //! with disks that fill up.
@@ -20,6 +20,7 @@ mod disaster;
 mod faults;
 mod full_disks;
 mod generator;
+mod regions;
 mod restarts;
 mod tokens;
 mod upgrade;
@@ -28,6 +29,7 @@ mod wrong_clock;
 use collections::Collections;
 use faults::FAULT_KINDS;
 use generator::Generator;
+use regions::Regions;
 
 use crate::bank;
 use crate::features::Feature;
@@ -55,24 +57,28 @@ pub fn draw_in(mode: Mode, seed: u64, nodes: Option<usize>) -> String {
     let rng = Rng::new(seed, "script");
     // Drawn even if it is not needed, so that `nodes` does not shift the later draws.
     let drawn_nodes = rng.one_of([1, 2, 3, 3, 3, 3, 4, 4, 4, 5, 5, 5, 5, 6, 7]);
-    let nodes = nodes.unwrap_or(drawn_nodes);
     let n = rng.one_of([1, 2, 3, 3, 3, 3, 3, 3, 3, 3, 4, 5]);
+    let upgrade_rng = Rng::new(seed, "upgrade");
+    let mut upgrades = upgrade_rng.chance(15);
+    // Several regions need more nodes, to have more than one in each.
+    let more_nodes = !upgrades && Regions::draw(seed, 1, n, upgrades).are_several();
+    let nodes = nodes.unwrap_or(drawn_nodes + 2 * usize::from(more_nodes));
+    let regions = Regions::draw(seed, nodes, n, upgrades);
     let zones = rng.one_of([0, 0, 0, 2, 3]);
     let partitions = rng.one_of([8, 16, 32]).max(nodes.next_power_of_two() * 2);
     let tuning = draw_tuning(&rng);
     let large = Rng::new(seed, "large").one_of([1, 1, 2, 4, 256]);
     let cold = Rng::new(seed, "cold").one_of([0, 0, 2, 10, 40]);
     let feature = draw_feature(seed).filter(|_| matches!(mode, Mode::Ordinary));
-    let bootstrap = if nodes > 1 && rng.chance(25) {
+    let bootstrap = if nodes > 1 && rng.chance(25) && !regions.are_several() {
         " bootstrap"
     } else {
         ""
     };
 
     let collections = Collections::draw(seed);
-    let mut clients = collections.add_to(draw_clients(&rng, feature)) + &draw_redis(seed);
-    let upgrade_rng = Rng::new(seed, "upgrade");
-    let mut upgrades = upgrade_rng.chance(15);
+    let mut clients = collections.add_to(draw_clients(&rng, feature, regions.extra_time()));
+    clients += &(draw_redis(seed) + &regions.quorums());
     // Release 1 has no transactions.
     let has_bank = !upgrades && Rng::new(seed, "bank").chance(30);
     if has_bank {
@@ -86,8 +92,9 @@ pub fn draw_in(mode: Mode, seed: u64, nodes: Option<usize>) -> String {
         clients = add_followers(seed, clients);
     }
     let release = if upgrades { " release=1" } else { "" };
+    let places = regions.settings();
     let mut text = format!(
-        "cluster nodes={nodes} n={n} partitions={partitions} zones={zones} large={large} cold={cold}% {tuning}{bootstrap}{release} seed={seed}\n{clients}\n"
+        "cluster nodes={nodes} n={n} partitions={partitions} zones={zones}{places} large={large} cold={cold}% {tuning}{bootstrap}{release} seed={seed}\n{clients}\n"
     );
 
     let mut kinds: Vec<_> = FAULT_KINDS
@@ -101,7 +108,8 @@ pub fn draw_in(mode: Mode, seed: u64, nodes: Option<usize>) -> String {
     let clock_rng = Rng::new(seed, "wrong clock");
     let has_wrong_clocks = clock_rng.chance(25);
 
-    let mut generator = Generator::new(rng, nodes, n, zones);
+    let mut generator = Generator::new(rng, nodes, regions, zones);
+    text += &generator.spread_over_regions();
     generator.has_rivals = tuning.ends_with("rivals");
     if feature == Some(Feature::Tokens) {
         generator.token_rng = Some(Rng::new(seed, "tokens"));
@@ -116,9 +124,11 @@ pub fn draw_in(mode: Mode, seed: u64, nodes: Option<usize>) -> String {
             upgrade::schedule(&mut generator, &upgrade_rng);
             text += &generator.draw_era(&kinds, |_| String::new());
             text += upgrade::FINISHED;
+            generator.regions.note_upgrade();
         } else {
             text += &generator.draw_era(&kinds, |generator| {
                 collections.schedule_flushes(generator);
+                generator.schedule_regions();
                 if has_wrong_clocks {
                     wrong_clock::schedule(generator, &clock_rng)
                 } else {
@@ -219,7 +229,7 @@ fn draw_feature(seed: u64) -> Option<Feature> {
 }
 
 /// The `clients` line, after the namespaces that its workloads and its feature need.
-fn draw_clients(rng: &Rng, feature: Option<Feature>) -> String {
+fn draw_clients(rng: &Rng, feature: Option<Feature>, extra_millis: usize) -> String {
     let (r, w) = match rng.between(0..=19) {
         0 => ("one", "all"),
         1 => ("all", "one"),
@@ -244,7 +254,7 @@ fn draw_clients(rng: &Rng, feature: Option<Feature>) -> String {
     let groups = rng.one_of([0, 5, 15]);
     let keys = rng.one_of([1, 3, 6, 12]);
     let think = rng.one_of([60, 100, 150]);
-    let timeout = rng.one_of([200, 500, 1000]);
+    let timeout = rng.one_of([200, 500, 1000]) + extra_millis;
     let reads = rng.one_of([20, 40, 60]);
     let deletes = rng.one_of([0, 5, 15, 40]);
     let blind = rng.one_of([0, 0, 10, 50, 100]);

@@ -27,6 +27,7 @@ pub fn roll(generator: &mut Generator, rng: &Rng, clients: &str) -> String {
     }
     if let [leaver, _, _, _, ..] = &members[..]
         && rng.chance(50)
+        && generator.regions.has_neighbour(leaver, &members)
     {
         generator.members.retain(|member| member != leaver);
         // Rivals can keep a proposer from its answer for a whole ring change, after which the

@@ -11,7 +11,7 @@ use ringkv::{Code, Error, Options, Value};
 
 use crate::bank::Book;
 use crate::follower::Follower;
-use crate::history::{History, Kind, Moment, Op, Outcome, TypedOp};
+use crate::history::{History, Kind, Locality, Moment, Op, Outcome, TypedOp};
 use crate::redis_log::RedisLog;
 use crate::settings::{Resend, Settings};
 use crate::typed::{Completion, Invocation};
@@ -298,8 +298,22 @@ impl Clients {
         history
             .own_clocks
             .observe(self.cluster.journal.now(), own_clocks_count);
+        let tick = history.tick();
+        if self.cluster.layouts().has_changed() {
+            history.note_fewest_copies(self.cluster.fewest_replicas());
+        }
+        // A restored disk may go by a ring in which its region had fewer nodes.
+        let replicas = if history.era().rolled_back {
+            1
+        } else {
+            self.cluster.fewest_local_replicas(via)
+        };
+        let region = self.cluster.machine(via).region.clone();
+        history
+            .localities
+            .insert(tick, Locality { region, replicas });
         Moment {
-            tick: history.tick(),
+            tick,
             time: self.cluster.journal.now(),
             era: history.eras.len() - 1,
             calm: self.cluster.settled_config().map(|config| config.epoch),

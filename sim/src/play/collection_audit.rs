@@ -205,6 +205,6 @@ impl Player {
     fn excuse(&self, key: &str) -> Option<Excuse> {
         let mut history = self.clients.history.lock();
         let now = self.clients.moment(&mut history, self.in_service()[0]);
-        check::collection_excuse(&history, self.cluster.shape.replicas.into(), key, now)
+        check::collection_excuse(&history, self.cluster.most_replicas(), key, now)
     }
 }

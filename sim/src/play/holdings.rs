@@ -87,7 +87,7 @@ impl Player {
                 on_lost_disks,
                 ..
             } = &mut *self.holdings.lock();
-            let n = self.cluster.shape.replicas.into();
+            let n = self.cluster.most_replicas();
             let replaced = check::may_be_replaced(&history, n, on_lost_disks);
             let was_handed_off = |value: &Tag| {
                 let (namespace, key) = split_path(key_of(&history.ops[value.0].key));
@@ -121,7 +121,7 @@ impl Player {
         }
         check::serves_held_values(
             &self.clients.history.lock(),
-            self.cluster.shape.replicas.into(),
+            self.cluster.most_replicas(),
             &held,
             &reads,
             &mut self.cluster.journal.observations().tally,

@@ -83,7 +83,7 @@ impl Player {
         self.settle().await?;
         self.await_sync().await?;
 
-        let n = self.cluster.shape.replicas.into();
+        let n = self.cluster.most_replicas();
         let agreed = self.await_agreement().await?;
         self.update_crashes();
         check::outcome(&self.clients.history.lock(), n, &agreed)?;
@@ -103,13 +103,12 @@ impl Player {
 
     /// A low `rate=` repairs a few records a second, and so must only keep making progress.
     pub(super) async fn await_agreement(&self) -> Verdict<Agreed> {
-        let shape = &self.cluster.shape;
         let is_throttled = self.is_throttled();
         let timeout = CONVERGENCE_TIMEOUT + self.transfer_time();
         let mut poller = Poller::new(timeout);
         let mut fewest_differing = None;
         loop {
-            let replicas = self.in_service().len().min(shape.replicas.into());
+            let replicas = self.cluster.settled_replicas();
             let contents = self.disk_contents();
             let violation = match check::agreed_values(&contents, replicas) {
                 Ok(agreed) => return Ok(agreed),
@@ -127,10 +126,7 @@ impl Player {
     }
 
     pub(super) fn do_replicas_differ(&self) -> bool {
-        let replicas = self
-            .in_service()
-            .len()
-            .min(self.cluster.shape.replicas.into());
+        let replicas = self.cluster.settled_replicas();
         check::count_differing(&self.disk_contents(), replicas) > 0
     }
 

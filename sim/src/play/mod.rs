@@ -46,6 +46,7 @@ mod pool;
 mod random_client;
 mod redis_clients;
 mod redis_step;
+mod replicas;
 mod requests;
 mod rescue;
 mod resending;

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use ringkv::{Quorum, Selection};
+use ringkv::{Quorum, RegionalQuorum, Selection};
 use tokio::time::{Sleep, sleep};
 use tokio_util::sync::CancellationToken;
 
@@ -141,6 +141,8 @@ impl RandomClient {
         Settings {
             r: Quorum::Majority,
             w: Quorum::Majority,
+            regional_r: None,
+            regional_w: None,
             sloppy: false,
             resend: self.draw_resend(),
             ..self.load.settings
@@ -270,6 +272,12 @@ impl RandomClient {
             let quorums = [Quorum::Count(1), Quorum::Majority, Quorum::All];
             settings.r = rng.one_of(quorums);
             settings.w = rng.one_of(quorums);
+        }
+        if load.regional > 0 && rng.chance(load.regional) {
+            use RegionalQuorum::{Each, Local};
+            let pairs = [(Local, Local), (Local, Local), (Local, Each), (Each, Local)];
+            let (r, w) = rng.one_of(pairs);
+            (settings.regional_r, settings.regional_w) = (Some(r), Some(w));
         }
 
         let is_field = rng.chance(load.fields);

@@ -156,10 +156,14 @@ impl Player {
             return expected.check_unsent();
         };
         let request = match settings {
-            Some(settings) => Request::PutNamespace {
-                name: name.into(),
-                settings,
-            },
+            Some(mut settings) => {
+                if self.cluster.layouts().has_changed() {
+                    let is_in_memory = settings.storage == Some(ringkv::Storage::Memory);
+                    settings.regions = Some(self.wanted_counts(is_in_memory));
+                }
+                let name = name.into();
+                Request::PutNamespace { name, settings }
+            }
             None => Request::DropNamespace { name: name.into() },
         };
         match self

@@ -48,9 +48,7 @@ impl Player {
     /// Tells the history that this era may take all copies of a key with fewer than N disks.
     pub(super) fn note_fewest_copies(&self) {
         let copies = self.cluster.fewest_replicas();
-        let mut history = self.clients.history.lock();
-        let era = history.eras.len() - 1;
-        history.fewest_copies.entry(era).or_insert(copies);
+        self.clients.history.lock().note_fewest_copies(copies);
     }
 
     /// Makes a cluster of the machines that are left, and checks that it is settled, serves what

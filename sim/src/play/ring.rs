@@ -1,9 +1,10 @@
 //! The operator's changes of membership, and waiting for them to finish.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
-use ringkv::internal::{Change, Request, Response};
+use ringkv::internal::{Change, Request, Response, StoredConfig, Topology};
 use tokio::time::sleep;
 
 use super::outcome::error_words;
@@ -25,6 +26,7 @@ impl Player {
         for number in 0..shape.nodes {
             let founds = number == 0 && !shape.bootstrap;
             let options = NodeOptions {
+                region: Some(shape.regions[number % shape.regions.len()].clone()),
                 zone: (shape.zones > 0).then(|| format!("z{}", number % shape.zones + 1)),
                 founds,
                 ..NodeOptions::default()
@@ -78,6 +80,11 @@ impl Player {
                     force: *force,
                 }
             }
+            RingChange::Replicas(replicas) => {
+                self.record_step(line, Vec::new());
+                let via = via.or_else(|| self.any_node());
+                return self.change_replicas(replicas, via, expected).await;
+            }
             RingChange::Abort => {
                 self.cluster.record_abort();
                 self.record_step(line, Vec::new());
@@ -108,6 +115,7 @@ impl Player {
             self.write_off(replaced);
         }
         let options = NodeOptions {
+            region: joiner.region.clone(),
             zone: joiner.zone.clone(),
             weight: joiner.weight,
             replace: replaced.map(|id| self.cluster.name(id)),
@@ -139,7 +147,7 @@ impl Player {
             .await
     }
 
-    async fn request_change(
+    pub(super) async fn request_change(
         &mut self,
         change: Change,
         via: Option<MachineId>,
@@ -175,7 +183,10 @@ impl Player {
                 .cluster
                 .machines_where(|machine| machine.is_in_service() && machine.may_exit);
             let may_yet_leave = !leavers.is_empty() && poller.elapsed() < ABANDONED_CHANGE_TIMEOUT;
-            if !may_yet_leave && self.is_settled() {
+            if !may_yet_leave
+                && let Some(config) = self.settled_config()
+                && self.complete_replicas(&config).await
+            {
                 self.cluster.record_settled();
                 if clients_rest {
                     self.restart_clients();
@@ -190,15 +201,14 @@ impl Player {
         }
     }
 
-    fn is_settled(&self) -> bool {
-        let Some(config) = self.cluster.settled_config() else {
-            return false;
-        };
+    fn settled_config(&self) -> Option<Arc<StoredConfig>> {
+        let config = self.cluster.settled_config()?;
         let in_service = self
             .in_service()
             .into_iter()
             .map(|id| self.cluster.name(id));
-        BTreeSet::from_iter(in_service) == BTreeSet::from_iter(config.members.clone())
+        (BTreeSet::from_iter(in_service) == BTreeSet::from_iter(config.members.clone()))
+            .then_some(config)
     }
 
     /// Crashes a machine for good.
@@ -225,7 +235,11 @@ impl Player {
                 machine.is_in_service() && machine.options.replace.as_ref() == Some(&name)
             };
             if self.cluster.machines_where(replaces_it).is_empty() {
-                let change = Change::Remove { name, force: false };
+                // Only force takes a region from the namespaces.
+                let region = self.cluster.machine(id).region.clone();
+                let force = self.cluster.count_in(&region, Machine::is_member) == 0
+                    && self.cluster.count_in(&region, |_| true) < self.cluster.all_machines().len();
+                let change = Change::Remove { name, force };
                 self.query(
                     via,
                     Request::Change {
@@ -240,15 +254,26 @@ impl Player {
 
     /// No partition may have two replicas on one node, or needlessly in one zone.
     async fn check_placement(&self) -> Verdict {
-        let members = self.in_service();
         let via = self
             .any_node()
             .ok_or_else(|| unmet("no node runs".into()))?;
         let Some(Response::Topology(topology)) = self.query(via, Request::Topology).await else {
             return Ok(());
         };
+        let wanted = self.cluster.layouts().wanted().clone();
+        let check =
+            |(region, count): (String, u8)| self.check_region(&topology, &region, count.into());
+        wanted.into_iter().try_for_each(check)
+    }
 
-        let n = members.len().min(self.cluster.shape.replicas.into());
+    fn check_region(&self, topology: &Topology, region: &str, count: usize) -> Verdict {
+        let members = self
+            .cluster
+            .machines_where(|it| it.is_in_service() && it.region == region);
+        let of_region = topology.regions.iter().find(|it| it.name == region);
+        let preference = of_region.map_or(&topology.preference, |it| &it.preference);
+
+        let n = members.len().min(count);
         let zone_of = |&id: &MachineId| self.cluster.machine(id).options.zone.clone();
         // Zones are checked only if every member has one.
         let zones: Option<BTreeSet<_>> = members.iter().map(zone_of).collect();
@@ -261,7 +286,7 @@ impl Player {
                 .find(|&id| self.cluster.had_address(id, address))
         };
         let machines: Vec<_> = topology.addresses.iter().map(machine_at).collect();
-        for (partition, preference_list) in topology.preference.iter().enumerate() {
+        for (partition, preference_list) in preference.iter().enumerate() {
             let replicas: BTreeSet<_> = preference_list
                 .iter()
                 .take(n)

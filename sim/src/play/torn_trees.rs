@@ -39,7 +39,7 @@ impl Player {
         if split_path(key).0 == bank::NAMESPACE {
             return self.clients.has_damaged_book();
         }
-        let n = self.cluster.shape.replicas.into();
+        let n = self.cluster.most_replicas();
         self.was_rescued && check::has_lost_majority(&self.clients.history.lock(), n, key)
     }
 }

@@ -2,9 +2,12 @@
 
 use std::str::FromStr;
 
-use ringkv::internal::{Level, Permission, Release, Token, Tuning};
-use ringkv::{NamespaceSettings, Quorum};
+use ringkv::NamespaceSettings;
+use ringkv::internal::{
+    DEFAULT_REGION, Level, Permission, QuorumSetting, RegionCounts, Release, Token, Tuning,
+};
 
+use super::Replicas;
 use super::step::{ExpectedOutcome, Step};
 use super::words::{Parsed, Words, number, percent, text, time};
 use crate::features::Feature;
@@ -15,7 +18,7 @@ use crate::world::ClusterShape;
 
 /// The calls between nodes, by the names that `Call::name` gives them. `document` fetches the
 /// cluster config, `browse` is a range read, and `step` forwards a conditional write.
-const CALLS: &str = "ping probe join document prepare accept write report read store offer commit bundle census occupied browse scan memory step promise vote held farewell groups roots leaves fetch lacks reclaim transaction lineages alarm wake publish log";
+const CALLS: &str = "ping probe join document prepare accept write report read store offer commit bundle census occupied browse scan memory step promise vote held farewell groups roots leaves fetch lacks reclaim transaction lineages alarm wake publish log relay";
 
 /// Release 1 is played by today's code, held to what that release can read and say.
 pub const RELEASE_1: Release = Release {
@@ -34,6 +37,10 @@ pub fn shape(mut words: Words) -> Parsed<ClusterShape> {
         replicas: words.setting("n", number(1..=7))?.unwrap_or(3),
         partitions: words.setting("partitions", number(8..=4096))?.unwrap_or(16),
         zones: words.setting("zones", number(0..=200))?.unwrap_or(0),
+        regions: words
+            .setting("regions", |list| list.split(',').map(text).collect())?
+            .unwrap_or_else(|| vec![DEFAULT_REGION.into()]),
+        far: words.setting("far", time)?.unwrap_or_default(),
         bootstrap: words.flag("bootstrap"),
         tuning: Tuning {
             max_hints: words
@@ -62,16 +69,34 @@ pub fn shape(mut words: Words) -> Parsed<ClusterShape> {
         },
         seed: words.setting("seed", number(0..=u64::MAX))?.unwrap_or(0),
     };
+    if shape.bootstrap && shape.regions.len() > 1 {
+        return Err(
+            "with `bootstrap`, nobody could tell which of the regions is the home region".into(),
+        );
+    }
     words.finish().map(|()| shape)
+}
+
+/// Reads `5` or `eu=3,us=3`.
+pub fn replicas(word: &str) -> Parsed<Replicas> {
+    if !word.contains('=') {
+        return number(1..=7)(word).map(Replicas::AtHome);
+    }
+    let counts = RegionCounts::from_str(word).map_err(|error| error.detail)?;
+    Ok(Replicas::InRegions(counts.0))
 }
 
 /// Reads the options of a request.
 pub fn settings(words: &mut Words) -> Parsed<Settings> {
     let default = Settings::default();
-    let quorum = |word: &str| Quorum::from_str(word).map_err(|error| error.detail);
+    let quorum = |word: &str| QuorumSetting::from_str(word).map_err(|error| error.detail);
+    let (r, regional_r) = QuorumSetting::split(words.setting("r", quorum)?);
+    let (w, regional_w) = QuorumSetting::split(words.setting("w", quorum)?);
     Ok(Settings {
-        r: words.setting("r", quorum)?.unwrap_or(default.r),
-        w: words.setting("w", quorum)?.unwrap_or(default.w),
+        r: r.unwrap_or(default.r),
+        w: w.unwrap_or(default.w),
+        regional_r,
+        regional_w,
         timeout: words.setting("timeout", time)?.unwrap_or(default.timeout),
         size: words
             .setting("size", number(0..=32 << 20))?

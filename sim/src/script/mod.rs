@@ -24,7 +24,7 @@ mod words;
 
 pub use step::{
     Comparison, Expectation, ExpectedOutcome, Fault, Joiner, KeyRole, Load, Measure, Nodes,
-    Pipeline, RingChange, ScriptedRequest, Step, TokenChange, Verb,
+    Pipeline, Replicas, RingChange, ScriptedRequest, Step, TokenChange, Verb,
 };
 
 use crate::world::ClusterShape;

@@ -7,8 +7,8 @@ use std::time::Duration;
 use ringkv::internal::{Mark, Release};
 
 use super::arguments::{
-    RELEASE_1, call, expected_outcome, feature, flood, invocation, namespace, settings, shape,
-    token, workload,
+    RELEASE_1, call, expected_outcome, feature, flood, invocation, namespace, replicas, settings,
+    shape, token, workload,
 };
 use super::collections;
 use super::redis;
@@ -104,7 +104,7 @@ impl Parser {
                     expected,
                 }
             }
-            "join" | "leave" | "remove" | "abort" | "reclaim" => {
+            "join" | "leave" | "remove" | "abort" | "reclaim" | "replicas" => {
                 let expected = expected_outcome(words)?;
                 let via = self.via(words)?;
                 Step::Ring {
@@ -265,6 +265,7 @@ impl Parser {
                 }
                 RingChange::Join(Joiner {
                     name,
+                    region: words.setting("region", text)?,
                     zone: words.setting("zone", text)?,
                     weight: words.setting("weight", number(1..=100))?,
                     replace,
@@ -278,6 +279,7 @@ impl Parser {
                 name: self.node(words.next("the node")?)?,
             },
             "reclaim" => RingChange::Reclaim,
+            "replicas" => RingChange::Replicas(replicas(words.next("the replicas")?)?),
             _ => RingChange::Abort,
         })
     }
@@ -326,6 +328,7 @@ impl Parser {
             sloppy: words.setting("sloppy", percent)?.unwrap_or(0),
             resends: words.setting("resends", percent)?.unwrap_or(0),
             mixed: words.setting("mixed", percent)?.unwrap_or(0),
+            regional: words.setting("regional", percent)?.unwrap_or(0),
             features: words
                 .setting("features", |list| list.split(',').map(feature).collect())?
                 .unwrap_or_default(),

@@ -126,12 +126,21 @@ pub enum RingChange {
     Abort,
     /// `ringkv node recover`.
     Reclaim,
+    Replicas(Replicas),
+}
+
+/// What every namespace is to have.
+#[derive(Clone, Debug)]
+pub enum Replicas {
+    AtHome(u8),
+    InRegions(crate::world::Counts),
 }
 
 /// A new node.
 #[derive(Clone, Debug)]
 pub struct Joiner {
     pub name: String,
+    pub region: Option<String>,
     pub zone: Option<String>,
     pub weight: Option<u32>,
     /// The node that it replaces, which is crashed for good.
@@ -212,6 +221,8 @@ pub struct Load {
     pub sloppy: u32,
     /// Requests that draw their own R and W.
     pub mixed: u32,
+    /// Requests that draw `local_quorum` or `each_quorum`.
+    pub regional: u32,
     /// Conditional writes and increments that are sent again until they have an answer.
     pub resends: u32,
     /// Requests on the fields of a map.

@@ -9,6 +9,7 @@ use ringkv::internal::{
 };
 
 use super::disk::VirtualDisk;
+use super::layouts::{Layouts, attained};
 use super::network::{Endpoint, VirtualNetwork};
 use super::process::Process;
 use super::{
@@ -33,6 +34,7 @@ pub struct Cluster {
     aborted: AtomicBool,
     /// What a machine that is added runs.
     joiners_release: Mutex<Release>,
+    layouts: Mutex<Layouts>,
 }
 
 impl Cluster {
@@ -42,10 +44,11 @@ impl Cluster {
         let network = Arc::new(VirtualNetwork::new(
             journal.clone(),
             Rng::new(seed, "network"),
-            shape.distance,
+            &shape,
         ));
         Arc::new(Self {
             joiners_release: Mutex::new(shape.release),
+            layouts: Mutex::new(Layouts::new(&shape.regions[0], shape.replicas)),
             shape,
             journal,
             network,
@@ -63,7 +66,15 @@ impl Cluster {
         let rng = Rng::new(self.seed, &format!("disk {name}"));
         let disk = VirtualDisk::new(id, self.journal.clone(), rng, &self.shape);
         let release = *self.joiners_release.lock();
-        machines.push(Machine::new(name, options, membership, release, disk));
+        let region = options
+            .region
+            .as_ref()
+            .unwrap_or(&self.shape.regions[0])
+            .clone();
+        self.network.links.add_machine(&region);
+        machines.push(Machine::new(
+            name, options, region, membership, release, disk,
+        ));
         id
     }
 
@@ -115,9 +126,39 @@ impl Cluster {
 
     /// N, or less if the ring may have fewer nodes than that.
     pub fn fewest_replicas(&self) -> usize {
-        self.machines_where(Machine::is_member)
-            .len()
-            .clamp(1, self.shape.replicas.into())
+        self.layouts()
+            .fewest(|region| self.count_in(region, Machine::is_member))
+    }
+
+    /// The fewest replicas of which a local quorum at this machine may be a majority.
+    pub fn fewest_local_replicas(&self, id: MachineId) -> usize {
+        let region = self.machine(id).region.clone();
+        self.layouts()
+            .fewest_in(&region, |region| self.count_in(region, Machine::is_member))
+    }
+
+    /// How many replicas each key has, once the ring has settled.
+    pub fn settled_replicas(&self) -> usize {
+        attained(self.layouts().wanted(), |region| {
+            self.count_in(region, Machine::is_in_service)
+        })
+    }
+
+    /// The highest N that the run has had.
+    pub fn most_replicas(&self) -> usize {
+        self.layouts().most()
+    }
+
+    pub fn layouts(&self) -> MutexGuard<'_, Layouts> {
+        self.layouts.lock()
+    }
+
+    pub fn count_in(&self, region: &str, wanted: impl Fn(&Machine) -> bool) -> usize {
+        let machines = self.machines.lock();
+        machines
+            .iter()
+            .filter(|it| it.region == region && wanted(it))
+            .count()
     }
 
     /// The cluster config, if every machine in service has the same one and no ring change is under
@@ -199,7 +240,9 @@ impl Cluster {
         let address = self.address(id);
         self.network
             .set_name(self.host(id), address.as_str().into());
+        let region = self.machine(id).region.clone();
         let profile = MemberSettings {
+            region: Some(region),
             name: Some(self.name(id)),
             zone: options.zone,
             weight: options.weight,

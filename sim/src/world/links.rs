@@ -1,13 +1,13 @@
 //! The wires between machines: which of them are cut, and what happens to a packet on the others.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::time::sleep;
 
-use super::{Event, Journal, MachineId};
+use super::{ClusterShape, Event, Journal, MachineId};
 use crate::rng::Rng;
 
 /// How long a sender waits before it repeats a lost packet. The wait doubles each time.
@@ -31,20 +31,44 @@ pub struct Links {
     pub(super) rng: Rng,
     /// Added to the flight of every packet.
     distance: Duration,
+    /// Added for each step from one region to the next.
+    far: Duration,
+    /// The region of each machine.
+    regions: Mutex<Vec<String>>,
     faults: Mutex<LinkFaults>,
     /// Each direction that is cut: for good, or in every other period of the given length.
     cuts: Mutex<BTreeMap<(MachineId, MachineId), Option<Duration>>>,
 }
 
 impl Links {
-    pub fn new(journal: Arc<Journal>, rng: Rng, distance: Duration) -> Self {
+    pub fn new(journal: Arc<Journal>, rng: Rng, shape: &ClusterShape) -> Self {
         Self {
             journal,
             rng,
-            distance,
+            distance: shape.distance,
+            far: shape.far,
+            regions: Mutex::default(),
             faults: Mutex::default(),
             cuts: Mutex::default(),
         }
+    }
+
+    /// Wires up the next machine.
+    pub fn add_machine(&self, region: &str) {
+        self.regions.lock().push(region.to_owned());
+    }
+
+    /// The regions lie in a row, in the order of their first machines.
+    pub(super) fn distance(&self, from: MachineId, to: MachineId) -> Duration {
+        if self.far.is_zero() {
+            return self.distance;
+        }
+        let regions = self.regions.lock();
+        let place = |id: MachineId| {
+            let earlier = regions.iter().take_while(|it| **it != regions[id]);
+            BTreeSet::from_iter(earlier).len()
+        };
+        self.distance + self.far * place(from).abs_diff(place(to)) as u32
     }
 
     pub fn faults(&self) -> LinkFaults {
@@ -99,7 +123,7 @@ impl Links {
         } else {
             Duration::ZERO
         };
-        Some(self.rng.millis(1..=2) + self.distance + held_up)
+        Some(self.rng.millis(1..=2) + self.distance(from, to) + held_up)
     }
 
     /// Resends a packet until it arrives, as QUIC does, and tells whether it did. The sender gives

@@ -12,6 +12,7 @@ use super::{Health, MachineId};
 pub struct Machine {
     pub name: String,
     pub options: NodeOptions,
+    pub region: String,
     pub membership: Membership,
     /// What its node runs at its next start.
     pub release: Release,
@@ -37,6 +38,8 @@ pub struct Machine {
 /// How a machine's node is configured.
 #[derive(Clone, Debug, Default)]
 pub struct NodeOptions {
+    /// `None` for the founder's.
+    pub region: Option<String>,
     pub zone: Option<String>,
     pub weight: Option<u32>,
     /// The name of the dead member whose partitions the node takes over.
@@ -64,6 +67,7 @@ impl Machine {
     pub(super) fn new(
         name: String,
         options: NodeOptions,
+        region: String,
         membership: Membership,
         release: Release,
         disk: VirtualDisk,
@@ -71,6 +75,7 @@ impl Machine {
         Self {
             name,
             options,
+            region,
             membership,
             release,
             disk,

@@ -24,6 +24,7 @@
 mod cluster;
 mod disk;
 mod journal;
+mod layouts;
 mod links;
 mod machine;
 mod network;
@@ -35,6 +36,7 @@ mod watched;
 pub use cluster::Cluster;
 pub use disk::DiskState;
 pub use journal::{Crash, Event, Health, Journal, Observations, VirtualTime};
+pub use layouts::{Counts, attained};
 pub use links::LinkFaults;
 pub use machine::{Machine, Membership, NodeOptions};
 pub use process::{SECRET, START_WALL_TIME, Unanswered, capture_panics};

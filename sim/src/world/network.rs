@@ -19,7 +19,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::links::Links;
 use super::process::Process;
-use super::{Journal, MachineId};
+use super::{ClusterShape, Journal, MachineId};
 use crate::rng::Rng;
 use crate::violation::Promise;
 
@@ -82,9 +82,9 @@ pub struct CallEnds {
 }
 
 impl VirtualNetwork {
-    pub fn new(journal: Arc<Journal>, rng: Rng, distance: Duration) -> Self {
+    pub fn new(journal: Arc<Journal>, rng: Rng, shape: &ClusterShape) -> Self {
         Self {
-            links: Links::new(journal.clone(), rng, distance),
+            links: Links::new(journal.clone(), rng, shape),
             journal,
             names: Mutex::default(),
             listeners: Mutex::default(),
@@ -371,6 +371,11 @@ impl Network for Endpoint {
             // The other end learns that its connection is closed only if a packet can reach it.
             (from == self.id && outgoing) || (incoming && !self.network.links.is_cut(self.id, from))
         });
+    }
+
+    fn round_trip(&self, to: &Target) -> Option<Duration> {
+        let listener = self.network.listener(&to.address)?;
+        Some(2 * self.network.links.distance(self.id, listener.id))
     }
 
     fn resolve(&self, address: &str) -> BoxFuture<'static, Result<Vec<Arc<str>>, NetError>> {

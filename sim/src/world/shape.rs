@@ -12,6 +12,10 @@ pub struct ClusterShape {
     pub partitions: u32,
     /// The nodes are dealt into this many zones, `z1` first.
     pub zones: usize,
+    /// The nodes are dealt into these regions, the founder's first.
+    pub regions: Vec<String>,
+    /// Added to the flight of a packet from one region to the next, and twice to the one after that.
+    pub far: Duration,
     /// All nodes start alike, with `--bootstrap-expect`. Otherwise `n1` founds and the others join.
     pub bootstrap: bool,
     pub tuning: Tuning,

@@ -67,16 +67,18 @@ impl Call<'_> {
 
     /// The quorums, deadline and TTL in the query, and the idempotency key.
     pub fn options(&self) -> Result<Options, Error> {
-        Ok(Options {
-            r: self.query.get("r", Code::BadQuorum, str::parse)?,
-            w: self.query.get("w", Code::BadQuorum, str::parse)?,
+        let r = self.query.get("r", Code::BadQuorum, str::parse)?;
+        let w = self.query.get("w", Code::BadQuorum, str::parse)?;
+        let options = Options {
             sloppy: self.query.get("sloppy", Code::BadRequest, str::parse)?,
             timeout: self
                 .query
                 .get("timeout", Code::BadRequest, humantime::parse_duration)?,
             ttl: self.query.get("ttl", Code::BadRequest, str::parse)?,
             idempotency_key: self.idempotency_key()?,
-        })
+            ..Options::default()
+        };
+        Ok(options.with_quorums(r, w))
     }
 
     fn idempotency_key(&self) -> Result<Option<String>, Error> {

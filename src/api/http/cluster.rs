@@ -5,7 +5,9 @@ use std::time::Duration;
 use axum::response::{IntoResponse, Response};
 
 use super::call::Call;
-use crate::protocol::{Change, Check, ClusterStatus, KeyOp, Location, Plan, Request};
+use crate::protocol::{
+    Change, Check, ClusterStatus, KeyOp, Location, NamespaceSettings, Plan, RegionCounts, Request,
+};
 use crate::{Code, Error};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
@@ -53,6 +55,24 @@ pub(super) async fn remove(call: Call<'_>) -> Result<Response, Error> {
     change(&call, Change::Remove { name, force }).await
 }
 
+pub(super) async fn replicas(call: Call<'_>) -> Result<Response, Error> {
+    let namespace = call.query.required("namespace")?;
+    let n = call.query.get("n", Code::BadRequest, str::parse)?;
+    let regions = call.query.get("regions", Code::BadRequest, str::parse)?;
+    if n.is_none() && regions.is_none() {
+        return Err(Error::new(Code::BadRequest, "give `n` or `regions`"));
+    }
+    change(
+        &call,
+        Change::Replicas {
+            namespace,
+            n,
+            regions,
+        },
+    )
+    .await
+}
+
 pub(super) async fn abort(call: Call<'_>) -> Result<Response, Error> {
     change(&call, Change::Abort).await
 }
@@ -92,6 +112,20 @@ async fn wait_until_settled(call: &Call<'_>, change: &Change, epoch: u64) -> Res
             Change::Leave { name } if *name == status.node && !is_member(name) => return Ok(()),
             Change::Leave { name } | Change::Remove { name, .. } => !is_member(name),
             Change::Join { .. } => status.nodes.len() > 1,
+            Change::Replicas {
+                namespace,
+                n,
+                regions,
+            } => {
+                let name = namespace.clone();
+                let response = call.access.service().call(Request::Namespace { name });
+                let settings: NamespaceSettings = response.await?.try_into()?;
+                let has = |counts: &RegionCounts| {
+                    let wanted = counts.0.iter().filter(|(_, count)| **count > 0);
+                    wanted.eq(settings.regions.iter().flatten())
+                };
+                n.is_none_or(|n| settings.n == Some(n)) && regions.as_ref().is_none_or(has)
+            }
             Change::Abort | Change::Recover => true,
         };
         // What was taken back can be read only once the replicas have exchanged it.

@@ -53,7 +53,7 @@ pub(super) static QUORUMS: &[Parameter] = &[
     query(
         "r",
         ValueType::Text("quorum"),
-        "Replicas that must answer a read: one, quorum, all or a number",
+        "Replicas that must answer a read: one, quorum, all, a number, local_quorum or each_quorum",
     ),
     query(
         "w",
@@ -231,6 +231,15 @@ pub(super) static SEED: &[Parameter] = &[required(
     "kv1:7400",
     "The QUIC address of a member of the other cluster",
 )];
+pub(super) static REPLICAS: &[Parameter] = &[
+    required("namespace", "default", "The namespace's name"),
+    query("n", ValueType::Integer, "Replicas of each key"),
+    query(
+        "regions",
+        ValueType::Text("eu=3,us=3"),
+        "Replicas in each region, or none for the home region alone",
+    ),
+];
 pub(super) static FORCE: &[Parameter] = &[query(
     "force",
     ValueType::Flag,

@@ -294,7 +294,7 @@ fn namespaces() -> [Operation; 4] {
     ]
 }
 
-fn cluster() -> [Operation; 9] {
+fn cluster() -> [Operation; 10] {
     let change = |operation: Operation| {
         operation
             .takes(MEMBERSHIP_CHANGE)
@@ -321,6 +321,8 @@ fn cluster() -> [Operation; 9] {
         change(route!(POST "/v1/cluster/remove", "Drop a dead node", cluster::remove))
             .takes(NODE)
             .takes(FORCE),
+        change(route!(POST "/v1/cluster/replicas", "Give a namespace another N, or other regions", cluster::replicas))
+            .takes(REPLICAS),
         change(route!(POST "/v1/cluster/abort", "Give up the change that is under way", cluster::abort)),
         change(route!(POST "/v1/cluster/recover", "Take back quarantined records that no replica holds", cluster::recover)),
     ]

@@ -58,6 +58,7 @@ impl Service for Fake {
                     namespaces: vec![("default".into(), 0, 3)],
                     preference: vec![vec![0, 1, 2, 3]],
                     tickets: None,
+                    regions: Vec::new(),
                 }));
             };
             self.script.asked.lock().push(self.index);
@@ -94,6 +95,7 @@ impl Service for Fake {
             weight: 1,
             address: "".into(),
             state: MemberState::Active,
+            region: None,
         };
         Ok(Arc::new(ClusterConfig::bootstrap(
             ClusterId(1),

@@ -6,9 +6,8 @@ use bytesize::ByteSize;
 use clap::value_parser;
 
 use super::workload::{Distribution, Mix};
-use crate::Quorum;
 use crate::cli::remote::RemoteArgs;
-use crate::protocol::MAX_VALUE;
+use crate::protocol::{MAX_VALUE, QuorumSetting};
 
 #[derive(clap::Args)]
 #[command(
@@ -52,13 +51,13 @@ pub(in crate::cli) struct Args {
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
     pub(super) rate: Option<u32>,
 
-    /// Replicas that must answer a read: one, quorum, all or a number
+    /// Replicas that must answer a read: one, quorum, all, a number, local_quorum or each_quorum
     #[arg(short, long, value_name = "QUORUM")]
-    pub(super) r: Option<Quorum>,
+    pub(super) r: Option<QuorumSetting>,
 
     /// Replicas that must store a write
     #[arg(short, long, value_name = "QUORUM")]
-    pub(super) w: Option<Quorum>,
+    pub(super) w: Option<QuorumSetting>,
 
     #[arg(long, value_enum, ignore_case = true, default_value = "http")]
     pub(super) protocol: Protocol,

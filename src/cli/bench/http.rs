@@ -12,7 +12,8 @@ use tokio::net::TcpStream;
 use super::session::{Outcome, Session};
 use super::workload::{Mix, Operation};
 use crate::api::http::wire::Problem;
-use crate::{Code, Error, Quorum};
+use crate::protocol::QuorumSetting;
+use crate::{Code, Error};
 
 /// The most of a head that is accepted, and the most of a body that is held at once.
 const MAX_BUFFER: usize = 64 << 10;
@@ -42,14 +43,19 @@ struct Head {
 
 impl Endpoint {
     /// The path of `template` ends with the prefix of the keys.
-    pub fn new(template: &Request<()>, mix: Mix, r: Option<Quorum>, w: Option<Quorum>) -> Self {
+    pub fn new(
+        template: &Request<()>,
+        mix: Mix,
+        r: Option<QuorumSetting>,
+        w: Option<QuorumSetting>,
+    ) -> Self {
         let uri = template.uri();
         let address = format!(
             "{}:{}",
             uri.host().unwrap_or_default(),
             uri.port_u16().unwrap_or(80)
         );
-        let tail = |name: &str, quorum: Option<Quorum>| {
+        let tail = |name: &str, quorum: Option<QuorumSetting>| {
             let query = quorum
                 .map(|quorum| format!("?{name}={quorum}"))
                 .unwrap_or_default();

@@ -11,6 +11,7 @@ use super::session::{Outcome, REQUEST_TIMEOUT, Session, timed_out};
 use super::workload::{Mix, Operation};
 use crate::cli::failure::Failure;
 use crate::cli::remote::{Remote, escape};
+use crate::ring::DEFAULT_REGION;
 use crate::{Client, Condition, Error, Options};
 
 pub(super) enum Target {
@@ -112,16 +113,15 @@ impl Target {
             )
         })?;
         let status = remote.status().await?;
+        let asked = status.nodes.iter().find(|node| node.name == status.node);
+        let region = asked.and_then(|node| node.region.clone());
         let addresses = status.nodes.into_iter().map(|node| node.address);
-        let mut builder = Client::builder(addresses, ca_pem);
+        let mut builder =
+            Client::builder(addresses, ca_pem).region(region.unwrap_or(DEFAULT_REGION.into()));
         if let Some(token) = &args.remote.token {
             builder = builder.token(token);
         }
-        let options = Options {
-            r: args.r,
-            w: args.w,
-            ..Options::default()
-        };
+        let options = Options::default().with_quorums(args.r, args.w);
         let client = builder
             .connect()
             .await?

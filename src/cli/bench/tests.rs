@@ -154,7 +154,12 @@ async fn http_answers_are_told_apart_and_a_lost_connection_is_reopened() {
     let ask = async {
         let template =
             http::Request::get(format!("http://{address}/k")).header("authorization", "Bearer t");
-        let endpoint = Endpoint::new(&template.body(()).unwrap(), Mix::A, Some(Quorum::All), None);
+        let endpoint = Endpoint::new(
+            &template.body(()).unwrap(),
+            Mix::A,
+            Some(Quorum::All.into()),
+            None,
+        );
         let mut connection = Connection::open(Arc::new(endpoint)).await.unwrap();
         for (_, expected) in &script {
             let result = connection

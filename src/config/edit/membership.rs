@@ -3,11 +3,10 @@
 //! An edit only sets members' states, and `next` is then planned afresh from them. So a change that
 //! is asked for during another needs no queue: it is an abort and a new start in one epoch.
 
-use std::sync::Arc;
-
+use super::refuse;
+use crate::Error;
 use crate::config::{ClusterConfig, Member, MemberState, RingId};
-use crate::ring::{NodeId, Ring, RingMember};
-use crate::{Code, Error};
+use crate::ring::{MAX_REGIONS, NodeId, RingMember};
 
 const MAX_MEMBERS: usize = 1024;
 
@@ -21,6 +20,13 @@ impl ClusterConfig {
     ) -> Result<(), Error> {
         if self.members.len() >= MAX_MEMBERS {
             return refuse(&format!("a cluster has at most {MAX_MEMBERS} members"));
+        }
+        if member.region.is_some() && self.level.is_first() {
+            return refuse("--region needs every member to have been upgraded");
+        }
+        let regions = self.regions();
+        if !regions.contains(member.region()) && regions.len() >= MAX_REGIONS {
+            return refuse(&format!("a cluster has at most {MAX_REGIONS} regions"));
         }
         let replaces = replaces.and_then(|dead| self.declare_gone(dead));
         member.state = MemberState::Joining { replaces };
@@ -56,7 +62,7 @@ impl ClusterConfig {
     }
 
     /// Gives up on a dead member, and makes a cluster of whoever is left. If only leavers are, they
-    /// stay after all.
+    /// stay after all. A region that loses its last node is taken from every namespace.
     pub fn remove_by_force(&mut self, node: NodeId) -> Result<(), Error> {
         self.declare_gone(node);
         self.expected_nodes = 0;
@@ -67,7 +73,7 @@ impl ClusterConfig {
                 }
             }
         }
-        self.plan_next_ring()
+        self.plan_without_lost_regions()
     }
 
     /// Makes this config beat another of the same epoch.
@@ -116,31 +122,7 @@ impl ClusterConfig {
                 member.weight = in_ring.weight;
             }
         }
-        self.plan_next_ring()
-    }
-
-    /// The second step of a ring change: makes `next` the ring. The new replicas must have their
-    /// data.
-    pub fn finish_change(&mut self) {
-        let Some(next) = self.next.take() else { return };
-        self.ring = next;
-        self.ring_id = RingId {
-            number: self.ring_id.number + 1,
-            planned_in: self.ring_epoch,
-        };
-        self.ring_epoch = self.epoch;
-
-        self.members.retain(|_, member| !is_gone(member));
-        // A leaver is out of the ring, but stays a member until it has handed everything over.
-        for member in self.members.values_mut() {
-            if member.state != MemberState::Leaving {
-                member.state = MemberState::Active;
-            }
-        }
-
-        if self.ring.members().len() >= self.expected_nodes {
-            self.expected_nodes = 0;
-        }
+        self.plan_for(self.ring.home().to_owned(), self.ring.layouts().clone())
     }
 
     /// Drops a leaver that has handed everything over.
@@ -167,62 +149,4 @@ impl ClusterConfig {
             _ => None,
         }
     }
-
-    /// The first step of a ring change: sets `next` to the ring that the members' states call for,
-    /// or to `None` if that is the current one.
-    fn plan_next_ring(&mut self) -> Result<(), Error> {
-        let wanted = self.wanted_ring_members();
-        if wanted.is_empty() {
-            return refuse(if self.members.values().any(is_gone) {
-                "only leaving nodes would be left; to keep them, use `node remove --force`"
-            } else {
-                "the last node cannot leave: its data would have nowhere to go"
-            });
-        }
-        let latest_ring = self.next.as_ref().unwrap_or(&self.ring);
-        if wanted == latest_ring.members() {
-            return Ok(());
-        }
-
-        self.next = if wanted == self.ring.members() {
-            None
-        } else {
-            let start = self.ring_with_replacements();
-            Some(Arc::new(start.plan(&wanted, self.replication_factor())))
-        };
-        self.ring_epoch = self.epoch;
-        Ok(())
-    }
-
-    /// The members that are neither leaving nor gone, sorted by node as in a ring.
-    fn wanted_ring_members(&self) -> Vec<RingMember> {
-        self.members
-            .iter()
-            .filter(|(_, member)| !matches!(member.state, MemberState::Leaving | MemberState::Gone))
-            .map(|(&node, member)| member.ring_member(node))
-            .collect()
-    }
-
-    /// The current ring, with each joiner in the place of the member that it replaces. Planning
-    /// from here moves only that member's copies.
-    fn ring_with_replacements(&self) -> Ring {
-        let mut ring = Ring::clone(&self.ring);
-        for (&node, member) in &self.members {
-            if let MemberState::Joining {
-                replaces: Some(old),
-            } = member.state
-            {
-                ring = ring.replace(old, member.ring_member(node));
-            }
-        }
-        ring
-    }
-}
-
-fn is_gone(member: &Member) -> bool {
-    member.state == MemberState::Gone
-}
-
-fn refuse(detail: &str) -> Result<(), Error> {
-    Err(Error::new(Code::Refused, detail))
 }

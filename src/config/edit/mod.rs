@@ -9,4 +9,12 @@ mod flushes;
 mod libraries;
 mod membership;
 mod namespaces;
+mod planning;
+mod replicas;
 mod tokens;
+
+use crate::{Code, Error};
+
+fn refuse(detail: &str) -> Result<(), Error> {
+    Err(Error::new(Code::Refused, detail))
+}

@@ -4,6 +4,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::config::{ClusterConfig, Namespace, check_label};
 use crate::protocol::{Conflicts, DEFAULT_NAMESPACE, NamespaceId, NamespaceSettings, Storage};
+use crate::ring::Layout;
 use crate::{Code, Error};
 
 /// Each namespace adds a shard for every partition, and a ring change looks at each shard.
@@ -16,14 +17,25 @@ const HASHED_ID: u32 = 1 << 31;
 impl ClusterConfig {
     /// Creates a namespace, or changes the settings that are given.
     pub fn put_namespace(&mut self, name: &str, settings: &NamespaceSettings) -> Result<(), Error> {
-        let old = match self.namespaces.get(name) {
-            Some(old) => *old,
-            None => self.allocate_namespace(name, settings)?,
+        let existing = self.namespaces.get(name).copied();
+        let default = self.find_namespace(DEFAULT_NAMESPACE)?;
+        let usual = Layout::AtHome(default.layout_in(self.latest_rings()).largest());
+        let present = existing.map_or(usual, |it| it.layout_in(self.latest_rings()));
+        let layout = self.layout_for(present, settings)?;
+        let old = match existing {
+            Some(old) => old,
+            None => self.allocate_namespace(name, layout.total(), settings)?,
         };
         let new = old.with(settings, self.epoch);
+        // A change of N may be aborted, so the settings must fit both.
         new.check()?;
-        if new.n != old.n || new.storage != old.storage {
-            let detail = "the n and the storage of a namespace never change";
+        Namespace {
+            n: layout.total(),
+            ..new
+        }
+        .check()?;
+        if new.storage != old.storage {
+            let detail = "the storage of a namespace never changes";
             return Err(Error::new(Code::Refused, detail));
         }
         if new.transactions != old.transactions {
@@ -31,11 +43,14 @@ impl ClusterConfig {
             return Err(Error::new(Code::Refused, detail));
         }
         if new != new.as_in_release_1() && self.level.is_first() {
-            let detail = "`transactions` and `changes` need every member to have been upgraded";
+            let detail = "`transactions`, `changes` and quorums by region need every member to have been upgraded";
             return Err(Error::new(Code::Refused, detail));
         }
         self.namespaces.insert(name.to_owned(), new);
-        Ok(())
+        match existing {
+            Some(_) => self.move_replicas(&new, layout),
+            None => self.place_new(&new, layout),
+        }
     }
 
     /// Does nothing if the namespace is gone already.
@@ -45,7 +60,8 @@ impl ClusterConfig {
             let detail = "the namespace `default` cannot be dropped";
             return Err(Error::new(Code::Refused, detail));
         }
-        if self.namespace(id).is_some() {
+        if let Some(&namespace) = self.namespace(id) {
+            self.forget_layout(&namespace);
             self.namespaces.retain(|_, namespace| namespace.id != id);
             self.flushes.remove(&id);
             self.ring_epoch = self.epoch;
@@ -66,6 +82,7 @@ impl ClusterConfig {
     fn allocate_namespace(
         &mut self,
         name: &str,
+        n: u8,
         settings: &NamespaceSettings,
     ) -> Result<Namespace, Error> {
         check_label("the name of a namespace", name)?;
@@ -74,7 +91,6 @@ impl ClusterConfig {
             return Err(Error::new(Code::Refused, detail));
         }
 
-        let n = settings.n.unwrap_or(self.replication_factor() as u8);
         let mut namespace = Namespace::new(self.new_namespace_id(name), n);
         namespace.transactions = settings.transactions.unwrap_or(false);
         if settings.storage == Some(Storage::Memory) {

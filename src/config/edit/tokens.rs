@@ -77,6 +77,7 @@ mod tests {
             weight: 1,
             address: "n1:7400".into(),
             state: MemberState::Active,
+            region: None,
         };
         let mut config = ClusterConfig::bootstrap(ClusterId(1), NodeId(1), founder, 8, 1);
         let mut add = |number: usize| {

@@ -33,7 +33,7 @@ impl Reading {
         let wait = if view.is_prompt(peer, asked) {
             LONGEST_ROUND_TRIP
         } else {
-            OVERDUE
+            OVERDUE + view.round_trip(peer)
         };
         let cluster = replica.cluster();
         let ping = cluster.ask(view, peer, Fence::default(), PeerRequest::Ping, wait);

@@ -201,8 +201,8 @@ fn a_new_weight_moves_little() {
     let before = Ring::bootstrap(1024, nth_member(0, 0)).plan(&members, 3);
     members[4].weight = 2;
     let after = before.plan(&members, 3);
-    assert!((after.share(members[4].node, 3) - 0.2).abs() < 0.005);
-    assert!(before.moved_copies(&after, 3) as f64 <= 1.15 * 3072.0 * (0.2 - 1.0 / 9.0));
+    assert!((after.held_by(members[4].node, 3) as f64 / 3072.0 - 0.2).abs() < 0.005);
+    assert!(moved_copies(&before, &after) as f64 <= 1.15 * 3072.0 * (0.2 - 1.0 / 9.0));
 }
 
 #[test]
@@ -440,7 +440,16 @@ fn movement(from: &Ring, to: &Ring) -> Option<f64> {
     let least = joined
         .map(|i| fair_loads(to)[i])
         .or_else(|| left.map(|i| loads(from, 3)[i] as f64))?;
-    (to.members.len() > 3).then(|| from.moved_copies(to, 3) as f64 / least)
+    (to.members.len() > 3).then(|| moved_copies(from, to) as f64 / least)
+}
+
+/// With N = 3.
+fn moved_copies(from: &Ring, to: &Ring) -> usize {
+    let new_replicas = |partition| {
+        let (old, new) = (from.replicas(partition, 3), to.replicas(partition, 3));
+        new.iter().filter(|node| !old.contains(node)).count()
+    };
+    from.each_partition().map(new_replicas).sum()
 }
 
 fn loads(ring: &Ring, n: usize) -> Vec<usize> {

@@ -116,6 +116,14 @@ impl Link {
         }
     }
 
+    /// QUIC's own smoothed measure.
+    pub fn round_trip(&self) -> Option<Duration> {
+        match &*self.datagrams.lock() {
+            Datagrams::Flowing(connection) => Some(connection.rtt()),
+            Datagrams::Waiting(_) => None,
+        }
+    }
+
     /// Sends a datagram, or keeps it until there is a connection.
     pub fn datagram(&self, bytes: Bytes) {
         match &mut *self.datagrams.lock() {

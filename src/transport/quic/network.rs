@@ -312,6 +312,10 @@ impl Network for QuicNetwork {
         }
     }
 
+    fn round_trip(&self, to: &Target) -> Option<Duration> {
+        self.routes.load().links.get(to)?.last()?.round_trip()
+    }
+
     fn resolve(&self, address: &str) -> BoxFuture<'static, Result<Vec<Arc<str>>, NetError>> {
         let address = address.to_owned();
         let local = self.address;

@@ -58,7 +58,7 @@ impl FeedPosition {
         };
         // At the start, every shard had a majority of its logs. Once the ring has changed, any may lack them all.
         let departed = feed.departures.saturating_sub(self.departures);
-        let n = usize::from(namespace.n);
+        let n = usize::from(feed.fewest_replicas);
         let minority = (n - Quorum::Majority.of(n)) as u64;
         let has_changed = departed > 0 || config.ring_id.number != self.ring;
         if has_changed && departed + self.unreached > minority {

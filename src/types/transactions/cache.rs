@@ -128,7 +128,7 @@ impl Cache {
     async fn read_replicas(&self, address: &Address, deadline: Instant) -> Result<Record, Error> {
         let view = self.coordinator.member()?;
         let shard = view.shard_of(self.namespace, &address.key());
-        let majority = Consistency::new(Quorum::Majority, false);
+        let majority = Consistency::new(Quorum::Majority.into(), false);
         let coordinator = &self.coordinator;
         let purpose = Purpose::ValuesUnderLoad;
         let read = coordinator.read(view, shard, address, majority, purpose, deadline);

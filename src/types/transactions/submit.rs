@@ -96,9 +96,8 @@ pub async fn serve_forwarded_transaction(
 }
 
 fn check(scope: &Scope, request: &Request) -> Result<(), Error> {
-    let namespace = scope.namespace();
     let write = scope.write_consistency();
-    if write.sloppy || (request.is_write() && namespace.is_above_majority(write.quorum)) {
+    if write.sloppy || (request.is_write() && scope.writes_above_majority()) {
         let detail =
             "a transactional namespace writes to a majority, with no `sloppy` or higher `w`";
         return Err(Error::new(Code::BadRequest, detail));

@@ -18,7 +18,7 @@ pub fn name_of(word: &[u8]) -> Outcome<String> {
     }
 }
 
-/// As [`name_of`], for one that exists. A numbered one is created if it is missing, of the same kind as `default`.
+/// As [`name_of`], for one that exists. A numbered one is created if it is missing, of the same kind as `default` and in its regions.
 pub async fn namespace_for(session: &Session, word: &[u8]) -> Outcome<String> {
     let name = name_of(word)?;
     let number = parse_integer(word);
@@ -29,8 +29,15 @@ pub async fn namespace_for(session: &Session, word: &[u8]) -> Outcome<String> {
     match session.request::<NamespaceSettings>(look_up).await {
         Ok(_) => {}
         Err(error) if error.code == Code::UnknownNamespace && number.is_some() => {
+            let config = session.cluster_config()?;
+            let default = config
+                .find_namespace(DEFAULT_NAMESPACE)?
+                .settings(&config.ring);
             let settings = NamespaceSettings {
-                transactions: session.has_transactions(DEFAULT_NAMESPACE).then_some(true),
+                transactions: default.transactions,
+                regions: default.regions,
+                regional_r: default.regional_r,
+                regional_w: default.regional_w,
                 ..NamespaceSettings::default()
             };
             let create = Request::PutNamespace {

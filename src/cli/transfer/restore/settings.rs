@@ -3,6 +3,8 @@
 use crate::cli::output::say;
 use crate::cli::transfer::retry::majority_client;
 use crate::cli::transfer::target::IfPresent;
+use crate::protocol::{ClusterStatus, QuorumSetting, Request};
+use crate::ring::DEFAULT_REGION;
 use crate::{Client, Error, NamespaceSettings, Page, Quorum, Selection, Storage};
 
 pub struct Wanted<'a> {
@@ -15,7 +17,8 @@ pub struct Wanted<'a> {
 }
 
 impl Wanted<'_> {
-    pub async fn apply(self, client: &Client, name: &str) -> Result<(), Error> {
+    pub async fn apply(mut self, client: &Client, name: &str) -> Result<(), Error> {
+        self.drop_unknown_regions(client, name).await?;
         let current = client.namespaces().await?.remove(name);
         let from_backup = match &current {
             None => Some(self.fitted(None)),
@@ -24,6 +27,26 @@ impl Wanted<'_> {
         let settings = overlaid(from_backup.unwrap_or_default(), self.given);
         if current.is_none_or(|current| overlaid(current.clone(), &settings) != current) {
             client.put_namespace(name, settings).await?;
+        }
+        Ok(())
+    }
+
+    async fn drop_unknown_regions(&mut self, client: &Client, name: &str) -> Result<(), Error> {
+        let Some(counts) = &self.backed_up.regions else {
+            return Ok(());
+        };
+        let status: ClusterStatus = client.ask(Request::Status).await?;
+        let regions = status
+            .nodes
+            .iter()
+            .map(|it| it.region.as_deref().unwrap_or(DEFAULT_REGION));
+        let regions = Vec::from_iter(regions);
+        if let Some(unknown) = counts.keys().find(|it| !regions.contains(&it.as_str())) {
+            say(format_args!(
+                "The namespace {name:?} had replicas in the region {unknown:?}, which this cluster lacks, so its regions are left out."
+            ));
+            self.backed_up.n = counts.values().copied().max();
+            self.backed_up.regions = None;
         }
         Ok(())
     }
@@ -48,7 +71,7 @@ impl Wanted<'_> {
             ));
             return Ok(None);
         }
-        let settings = self.fitted(current.n);
+        let settings = self.fitted(Some(current));
         let takes_them = settings != *current
             && (self.if_present == IfPresent::Overwrite
                 || !is_in_use(client, name, current).await?);
@@ -56,26 +79,36 @@ impl Wanted<'_> {
     }
 
     /// The backup's settings, without those that do not go with the namespace's N or with its transactions.
-    fn fitted(&self, existing_n: Option<u8>) -> NamespaceSettings {
+    fn fitted(&self, existing: Option<&NamespaceSettings>) -> NamespaceSettings {
         let mut settings = self.backed_up.clone();
-        settings.n = existing_n.or(self.given.n).or(settings.n);
-        let n = settings.n.map(usize::from);
-        let fits = |quorum: &Quorum| Some(quorum.of(0)) <= n;
+        let given = Some(self.given).filter(|it| it.n.is_some() || it.regions.is_some());
+        if let Some(placed) = given.or(existing) {
+            (settings.n, settings.regions) = (placed.n, placed.regions.clone());
+        }
+        let in_regions = settings.regions.iter().flatten().map(|(_, count)| *count);
+        let n = settings.n.unwrap_or(in_regions.fold(0, u8::saturating_add));
+        let fits = |quorum: &Quorum| QuorumSetting::from(*quorum).fits(n);
         settings.r = settings.r.filter(fits);
         settings.w = settings.w.filter(fits);
         if self.given.transactions == Some(true) {
             (settings.sloppy, settings.sync) = (None, None);
-            (settings.history, settings.w) = (None, None);
+            (settings.history, settings.w, settings.regional_w) = (None, None, None);
         }
         settings
     }
 }
 
 fn overlaid(base: NamespaceSettings, over: &NamespaceSettings) -> NamespaceSettings {
-    NamespaceSettings {
-        n: over.n.or(base.n),
-        r: over.r.or(base.r),
-        w: over.w.or(base.w),
+    let r = over.read_quorum().or(base.read_quorum());
+    let w = over.write_quorum().or(base.write_quorum());
+    let placed = if over.n.is_some() || over.regions.is_some() {
+        over
+    } else {
+        &base
+    };
+    let settings = NamespaceSettings {
+        n: placed.n,
+        regions: placed.regions.clone(),
         sloppy: over.sloppy.or(base.sloppy),
         sync: over.sync.or(base.sync),
         conflicts: over.conflicts.or(base.conflicts),
@@ -85,7 +118,9 @@ fn overlaid(base: NamespaceSettings, over: &NamespaceSettings) -> NamespaceSetti
         max_bytes: over.max_bytes.or(base.max_bytes),
         transactions: over.transactions.or(base.transactions),
         changes: over.changes.or(base.changes),
-    }
+        ..NamespaceSettings::default()
+    };
+    settings.with_quorums(r, w)
 }
 
 /// A memory namespace always counts as in use.
