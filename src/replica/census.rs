@@ -158,10 +158,12 @@ impl CensusTaker<'_> {
             return self.count_survivors(survivors.clone(), shard_state, stored, exists);
         }
         // The sweep goes by this node's time, and may have emptied a collection that `now` has running.
-        let swept_until = now.max(self.records.env().wall());
+        let unchecked = self.records.unchecked();
+        let swept_until = now
+            .max(self.records.env().wall())
+            .max(unchecked.judged_until());
         let due = due_records(shard_state, &all_heads, swept_until);
-        let Some((due, mut heads)) = due.zip(self.records.unchecked().heads_in(stored.shard))
-        else {
+        let Some((due, mut heads)) = due.zip(unchecked.heads_in(stored.shard)) else {
             return Ok(None);
         };
         heads.extend(due.iter().map(|address| Address::head(&address.key())));

@@ -47,6 +47,7 @@ impl<'a> Collections<'a> {
         head: &Address,
     ) -> Result<Vec<Role>, PeerError> {
         let now = self.records.env().wall();
+        self.unchecked().note_judged_at(now);
         let search = |shard_state: &mut ShardState, stored: &StoredShard| {
             let record = self.records.load_for_reader(shard_state, stored, head)?;
             let searches = StoredElements {

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use parking_lot::Mutex;
 
 use crate::config::Shard;
+use crate::protocol::WallTime;
 use crate::version::Address;
 
 /// With more heads to check in one shard, all of its heads are checked.
@@ -29,6 +30,7 @@ struct Doubts {
     waiting: BTreeMap<Shard, Unchecked>,
     /// What the last [`UncheckedShards::take`] has returned.
     taken: BTreeMap<Shard, Unchecked>,
+    judged_until: WallTime,
 }
 
 impl Unchecked {
@@ -61,6 +63,17 @@ impl UncheckedShards {
         let mut doubts = self.0.lock();
         doubts.taken = std::mem::take(&mut doubts.waiting);
         doubts.taken.clone()
+    }
+
+    /// Records that markers were held against their elements at this time. One that had expired raised no doubt.
+    pub(super) fn note_judged_at(&self, now: WallTime) {
+        let mut doubts = self.0.lock();
+        doubts.judged_until = doubts.judged_until.max(now);
+    }
+
+    /// If the clock goes back, a marker that expires by this time may run again, with its elements gone.
+    pub(super) fn judged_until(&self) -> WallTime {
+        self.0.lock().judged_until
     }
 
     /// The heads of a shard that are in doubt. `None` if that may be any.

@@ -152,6 +152,7 @@ impl<'a> Upkeep<'a> {
                 shard_state: self.shard_state,
                 stored,
             };
+            records.unchecked().note_judged_at(now);
             let finding = examine(&collection, &head, &elements, update, &stored_elements, now)?;
 
             if let Finding::MayBeEmpty | Finding::MayBeUnmarked { .. } = finding {

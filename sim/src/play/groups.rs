@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use ringkv::internal::{BatchOp, Element, KeyOp, Request, Response};
-use ringkv::{Item, Selection, Type};
+use ringkv::{Item, RegionalQuorum, Selection, Type};
 
 use super::clients::{Clients, ValueRequest, key_request};
 use crate::history::{Op, Outcome};
@@ -43,6 +43,13 @@ impl Clients {
         let mut op = self.pending_op(&mut self.history.lock(), &get);
         let is_reversed = selection.reverse;
         let prefix = selection.prefix.clone();
+        // The listing is judged as one read, and a local quorum is that of one region.
+        let region = |node| self.cluster.machine(node).region.clone();
+        let is_local = get.settings.regional_r == Some(RegionalQuorum::Local);
+        let next_node = || match next_node()? {
+            node if is_local && region(node) != region(get.via) => Some(get.via),
+            node => Some(node),
+        };
         let listed = self
             .read_pages(map, selection, get.settings, next_node)
             .await?;
