@@ -48,6 +48,11 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations: {summary: "{{ $labels.instance }} has not run anti-entropy with a peer for 15 minutes."}
+      - alert: RingkvRegionBehind
+        expr: max by (region) (ringkv_region_behind_seconds) > 60
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "Region {{ $labels.region }} lacks writes that are {{ $value | humanizeDuration }} old."}
       - alert: RingkvChangeStuck
         expr: min(ringkv_settled) == 0
         for: 6h

@@ -198,6 +198,11 @@ impl History {
         self.eras.last_mut().expect("there is always an era")
     }
 
+    /// Records in which region a moment was, and of at least how many replicas a local quorum was a majority.
+    pub fn locate(&mut self, tick: u64, region: String, replicas: usize) {
+        self.localities.insert(tick, Locality { region, replicas });
+    }
+
     /// Records that this era may take all copies of a key with so few disks.
     pub(crate) fn note_fewest_copies(&mut self, copies: usize) {
         let fewest = self

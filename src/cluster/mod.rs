@@ -28,6 +28,7 @@
 //! | `local`, `view` | [`Cluster`]: this node's identity, and its copy of the config |
 //! | `calls` | Calling members, and catching up with newer configs |
 //! | `bundle` | One message to each node for the calls of a batch |
+//! | `relayed` | One call for all the replicas of a far region |
 //! | `acceptor`, `proposer` | The two roles of Paxos |
 //! | `change`, `admission`, `upkeep` | What is proposed for operators, for joiners, and unasked |
 //! | `discovery`, `join_state` | An empty node's search for a cluster |

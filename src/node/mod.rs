@@ -22,7 +22,7 @@
 //! | Answering clients | `router`, and for data `requests`, `repeats`, `waits`, `feed`, `keys`, `flush`, `locate` |
 //! | Admission control | `admission`, `large_writes` |
 //! | Operators' changes | `admin`, `membership`, `recovery`, `stop_check` |
-//! | Reports | `status`, `readiness`, `topology`, `metrics`, `insight`, `traffic`, `hot_keys` |
+//! | Reports | `status`, `region_status`, `readiness`, `topology`, `metrics`, `insight`, `traffic`, `hot_keys` |
 //! | Reading a disk, for the simulator | `inspect` |
 
 mod admin;

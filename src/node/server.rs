@@ -271,7 +271,7 @@ impl Node {
     }
 }
 
-/// The number of partitions, N and the kind of the namespace `default` are set when a cluster is founded.
+/// These flags count only when a cluster is founded.
 async fn warn_of_ignored_shape(
     core: Arc<Core>,
     partitions: Option<u32>,

@@ -91,14 +91,19 @@ class Cluster:
     def serve(self, name: str, port: int, resp_port: int) -> Process:
         address = f"127.0.0.1:{port}"
         flags = ["--name", name, "--engine", self.engine, "--http", address, "--quic", address]
-        flags += ["--advertise", f"127.0.0.1:{self.advertise(port)}"]
-        if self.nodes:
-            flags += ["--join", f"127.0.0.1:{self.nodes[0].port}"]
-        command = [self.binary, "serve", "--data-dir", self.box.path / name, *flags, *self.flags]
-        variables = {"RINGKV_SECRET": self.secret, **self.variables}
+        more_flags, variables = self.addressing(name, port)
+        command = [self.binary, "serve", "--data-dir", self.box.path / name, *flags, *more_flags, *self.flags]
+        variables |= {"RINGKV_SECRET": self.secret, **self.variables}
         if self.redis:
             variables["RINGKV_RESP"] = f"127.0.0.1:{resp_port}"
         return self.box.start(name, *command, env=variables)
+
+    def addressing(self, name: str, port: int) -> tuple[list[str], dict[str, str]]:
+        """The flags and variables by which a node and its peers find each other."""
+        flags = ["--advertise", f"127.0.0.1:{self.advertise(port)}"]
+        if self.nodes:
+            flags += ["--join", f"127.0.0.1:{self.nodes[0].port}"]
+        return flags, {}
 
     def stop(self, node: Node) -> None:
         node.process.terminate()

@@ -31,8 +31,8 @@ class Port(asyncio.DatagramProtocol):
 class Relays:
     """Passes UDP between ports of loopback, and holds each packet for half a round trip."""
 
-    def __init__(self, box: Sandbox) -> None:
-        self.box = box
+    def __init__(self, box: Sandbox, host: str = "127.0.0.1") -> None:
+        self.box, self.host = box, host
         self.loop = asyncio.new_event_loop()
         self.thread = threading.Thread(target=self.loop.run_forever, daemon=True)
         self.transports: list[asyncio.DatagramTransport] = []
@@ -54,23 +54,28 @@ class Relays:
         asyncio.run_coroutine_threadsafe(self.open(port, ("127.0.0.1", node_port)), self.loop).result()
         return port
 
+    def delay(self, packet: bytes, node: Address, is_reply: bool) -> float | None:
+        """How long a packet to or from a node is held, or None if it is lost."""
+        return ROUND_TRIP / 2
+
     async def open(self, port: int, node: Address) -> None:
         # Each peer gets a socket of its own toward the node, by which the replies find their way back.
         toward_node: dict[Address, asyncio.Task[asyncio.DatagramTransport]] = {}
 
         def from_peer(packet: bytes, peer: Address) -> None:
             def from_node(reply: bytes, sender: Address) -> None:
-                if sender == node:
-                    self.loop.call_later(ROUND_TRIP / 2, front.sendto, reply, peer)
+                if sender == node and (delay := self.delay(reply, node, is_reply=True)):
+                    self.loop.call_later(delay, front.sendto, reply, peer)
 
             if peer not in toward_node:
                 toward_node[peer] = self.loop.create_task(self.bind(0, from_node))
-            self.loop.call_later(ROUND_TRIP / 2, lambda: toward_node[peer].result().sendto(packet, node))
+            if delay := self.delay(packet, node, is_reply=False):
+                self.loop.call_later(delay, lambda: toward_node[peer].result().sendto(packet, node))
 
         front = await self.bind(port, from_peer)
 
     async def bind(self, port: int, receive: Callable[[bytes, Address], None]) -> asyncio.DatagramTransport:
-        bound, _ = await self.loop.create_datagram_endpoint(lambda: Port(receive), ("127.0.0.1", port))
+        bound, _ = await self.loop.create_datagram_endpoint(lambda: Port(receive), (self.host, port))
         self.transports.append(bound)
         return bound
 

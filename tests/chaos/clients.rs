@@ -1,12 +1,13 @@
 //! The clients of one cycle, on keys of their own, and the history that they leave.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread::sleep;
 use std::time::Instant;
 
 use parking_lot::Mutex;
-use ringkv::{Applied, Client, Code, Error};
+use ringkv::{Applied, Client, Code, Error, RegionalQuorum};
 use ringkv_sim::judge::{
     self, Evidence, History, Invocation, Kind, Moment, Op, Outcome, Rng, Settings, Tag, TypedOp,
     Unanswered, Violation, Workload,
@@ -14,12 +15,12 @@ use ringkv_sim::judge::{
 use tokio::runtime::Handle;
 
 use crate::bank::Bank;
-use crate::cluster::MACHINES;
+use crate::cluster::{Layout, MACHINES, region};
 use crate::common::{ensure, eventually};
 use crate::faults::STABLE_NODE;
 use crate::protocols::{Protocol, Route, ValueRequest, http, written};
 
-const N: usize = 3;
+const FEWEST_IN_A_REGION: usize = 2;
 const KEYS: usize = 120;
 const BANK_CLIENTS: usize = 10;
 const WORKLOADS: [Workload; 5] = [
@@ -45,6 +46,7 @@ pub struct Cycle<'a> {
     /// What the cycle's keys begin with. The history has them without it.
     pub prefix: String,
     pub bank: Bank<'a>,
+    layout: Layout,
     client: &'a Client,
     runtime: &'a Handle,
     start: Instant,
@@ -53,11 +55,12 @@ pub struct Cycle<'a> {
 }
 
 impl<'a> Cycle<'a> {
-    pub fn new(number: usize, client: &'a Client, runtime: &'a Handle) -> Self {
+    pub fn new(number: usize, layout: Layout, client: &'a Client, runtime: &'a Handle) -> Self {
         let prefix = format!("g{number}-");
         Self {
             bank: Bank::new(prefix.clone(), client, runtime),
             prefix,
+            layout,
             client,
             runtime,
             start: Instant::now(),
@@ -125,8 +128,9 @@ impl<'a> Cycle<'a> {
         self.audit();
 
         let history = self.history.lock();
-        let verdict = judge::answers(&history, N).and_then(|evidence| {
-            judge::outcome(&history, N, &agreed)?;
+        let n = *self.replicas().end();
+        let verdict = judge::answers(&history, n).and_then(|evidence| {
+            judge::outcome(&history, n, &agreed)?;
             Ok(evidence)
         });
         verdict.unwrap_or_else(|violation| {
@@ -157,6 +161,7 @@ impl<'a> Cycle<'a> {
                 Kind::Get,
                 key,
                 None,
+                false,
             );
             let op = &self.history.lock().ops[read.0];
             op.values().map(<[Tag]>::to_vec).ok_or(op.outcome.clone())
@@ -192,7 +197,12 @@ impl<'a> Cycle<'a> {
         ]);
         // Returns the request if it gave a causal context, which one over RESP does not.
         let send = |kind, basis| {
-            let tag = self.send(self.any_route(rng), kind, &key, basis);
+            let mut route = self.any_route(rng);
+            let is_local = self.layout == Layout::TwoRegions && rng.chance(60);
+            if is_local {
+                route.protocol = Protocol::Http;
+            }
+            let tag = self.send(route, kind, &key, basis, is_local);
             self.history.lock().ops[tag.0]
                 .context()
                 .is_some_and(|context| !context.as_str().is_empty())
@@ -214,10 +224,13 @@ impl<'a> Cycle<'a> {
     }
 
     /// Sends a request on a plain value, with the causal context of `basis`, and records it.
-    fn send(&self, route: Route, kind: Kind, key: &str, basis: Option<Tag>) -> Tag {
+    fn send(&self, route: Route, kind: Kind, key: &str, basis: Option<Tag>, is_local: bool) -> Tag {
         let mut history = self.history.lock();
         let tag = Tag(history.ops.len());
-        let op = self.pending_op(&mut history, kind, key, route.id);
+        let via = route.id;
+        let mut op = self.pending_op(&mut history, kind, key, via);
+        op.settings.regional_r = is_local.then_some(RegionalQuorum::Local);
+        op.settings.regional_w = op.settings.regional_r;
         let context = basis.and_then(|basis| history.ops[basis.0].context().cloned());
         history.ops.push(Op {
             basis,
@@ -236,12 +249,13 @@ impl<'a> Cycle<'a> {
             key: &format!("{}{key}", self.prefix),
             value: &value,
             context,
+            is_local,
         };
         let answer = self.exchange(route, |route| route.send(&request));
         let outcome = answer.unwrap_or_else(failed);
 
         let mut history = self.history.lock();
-        history.ops[tag.0].ended = self.moment(&mut history);
+        history.ops[tag.0].ended = self.moment(&mut history, via);
         history.ops[tag.0].outcome = outcome;
         tag
     }
@@ -254,7 +268,8 @@ impl<'a> Cycle<'a> {
             Kind::Get
         };
         let mut history = self.history.lock();
-        let op = self.pending_op(&mut history, kind, key, route.id);
+        let via = route.id;
+        let op = self.pending_op(&mut history, kind, key, via);
         let number = history.deeds.len();
         history.deeds.push(TypedOp {
             op,
@@ -267,7 +282,7 @@ impl<'a> Cycle<'a> {
         let answer = self.exchange(route, |route| route.send_typed(&key, &invocation));
 
         let mut history = self.history.lock();
-        let ended = self.moment(&mut history);
+        let ended = self.moment(&mut history, via);
         let typed = &mut history.deeds[number];
         typed.op.ended = ended;
         typed.told = answer.clone().ok();
@@ -314,7 +329,7 @@ impl<'a> Cycle<'a> {
 
     /// The history's entry for a request that begins now.
     fn pending_op(&self, history: &mut History, kind: Kind, key: &str, via: usize) -> Op {
-        let began = self.moment(history);
+        let began = self.moment(history, via);
         Op {
             kind,
             key: key.into(),
@@ -329,13 +344,23 @@ impl<'a> Cycle<'a> {
         }
     }
 
-    fn moment(&self, history: &mut History) -> Moment {
+    /// How many replicas a key has, which goes by how many nodes each region has.
+    fn replicas(&self) -> RangeInclusive<usize> {
+        match self.layout {
+            Layout::OneRegion => 3..=3,
+            Layout::TwoRegions => 5..=6,
+        }
+    }
+
+    fn moment(&self, history: &mut History, via: usize) -> Moment {
+        let tick = history.tick();
+        history.locate(tick, region(via).into(), FEWEST_IN_A_REGION);
         Moment {
-            tick: history.tick(),
+            tick,
             time: self.start.elapsed(),
             era: 0,
             calm: None,
-            replicas: N,
+            replicas: *self.replicas().start(),
         }
     }
 }

@@ -17,7 +17,18 @@ pub const MACHINES: usize = 6;
 pub const PORT: u16 = 7400;
 pub const RESP_PORT: u16 = 6379;
 
+/// With [`Layout::TwoRegions`], the machines are dealt into these.
+pub const REGIONS: [&str; 2] = ["eu", "us"];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Layout {
+    OneRegion,
+    /// Each has three replicas, or two while the spare is its third machine.
+    TwoRegions,
+}
+
 pub struct Cluster {
+    pub layout: Layout,
     engine: &'static str,
     machines: Vec<Machine>,
     logs: TempDir,
@@ -44,13 +55,17 @@ pub fn ip(id: usize) -> Ipv4Addr {
     Ipv4Addr::new(10, 77, 0, id as u8 + 1)
 }
 
+pub fn region(id: usize) -> &'static str {
+    REGIONS[id % REGIONS.len()]
+}
+
 fn shell(script: &str) {
     run(Command::new("sh").args(["-ec", script]));
 }
 
 impl Cluster {
     /// Builds the network, and starts five nodes. The caller must be alone in its namespaces.
-    pub fn new(engine: &'static str) -> Self {
+    pub fn new(engine: &'static str, layout: Layout) -> Self {
         shell("mount -t tmpfs none /run; ip link set lo up; ip link add name hub up type bridge");
         shell("ip address add 10.77.0.254/24 dev hub");
         let machines = (0..MACHINES).map(|id| {
@@ -68,6 +83,7 @@ impl Cluster {
             }
         });
         let mut cluster = Self {
+            layout,
             engine,
             machines: machines.collect(),
             logs: TempDir::new().unwrap(),
@@ -75,6 +91,11 @@ impl Cluster {
         };
         cluster.end_faults();
         cluster.await_ring(&cluster.members());
+        if layout == Layout::TwoRegions {
+            let spread = "/v1/cluster/replicas?namespace=default&regions=eu=3,us=3";
+            eventually("the change is taken", || http::fetch(0, "POST", spread));
+            cluster.await_ring(&cluster.members());
+        }
         cluster
     }
 
@@ -122,6 +143,9 @@ impl Cluster {
             .env("RINGKV_THREADS", ["1", "4"][id % 2])
             .stdout(Stdio::null())
             .stderr(log);
+        if self.layout == Layout::TwoRegions {
+            command.args(["--region", region(id)]);
+        }
         process.get_or_insert_with(|| command.spawn().unwrap());
     }
 

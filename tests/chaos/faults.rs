@@ -5,7 +5,7 @@ use std::thread::sleep;
 use ringkv_sim::judge::Rng;
 use rustix::process::Signal;
 
-use crate::cluster::{Cluster, MACHINES};
+use crate::cluster::{Cluster, Layout, MACHINES, region};
 use crate::common::eventually;
 use crate::protocols::http;
 
@@ -74,8 +74,17 @@ fn killable(cluster: &Cluster) -> Vec<usize> {
 /// some time.
 fn inject(cluster: &mut Cluster, rng: &Rng, faults: &[Fault], leaver: Option<usize>) {
     for (number, &fault) in faults.iter().enumerate() {
-        let everyone = rng.shuffled((0..MACHINES).collect());
-        let (some, others) = everyone.split_at(rng.between(1..=3));
+        let mut everyone = rng.shuffled((0..MACHINES).collect());
+        let mut struck = rng.between(1..=3);
+        // The link between regions is cut in each cycle, and other faults often take a whole one.
+        if cluster.layout == Layout::TwoRegions
+            && (matches!(fault, Fault::Partition) || rng.chance(50))
+        {
+            let first = region(everyone[0]);
+            everyone.sort_by_key(|&id| region(id) != first);
+            struck = MACHINES / 2;
+        }
+        let (some, others) = everyone.split_at(struck);
         let running = Vec::from_iter(some.iter().copied().filter(|&id| Some(id) != leaver));
         let mut victims = rng.shuffled(killable(cluster));
         victims.truncate(rng.one_of([1, 1, 2, 4]));

@@ -30,7 +30,7 @@ use std::{env, fs};
 
 use bank::Bank;
 use clients::Cycle;
-use cluster::{Cluster, MACHINES, PORT, RESP_PORT, ip};
+use cluster::{Cluster, Layout, MACHINES, PORT, RESP_PORT, ip};
 use common::{Redis, eventually};
 use faults::STABLE_NODE;
 use ringkv::{Client, Selection};
@@ -44,18 +44,24 @@ const LONG_RUN: Duration = Duration::from_secs(600);
 #[test]
 #[ignore = "needs root: run `make chaos`"]
 fn sled() {
-    in_own_namespaces("sled");
+    in_own_namespaces("sled", "sled", Layout::OneRegion);
 }
 
 #[test]
 #[ignore = "needs root: run `make chaos`"]
 fn fjall() {
-    in_own_namespaces("fjall");
+    in_own_namespaces("fjall", "fjall", Layout::OneRegion);
+}
+
+#[test]
+#[ignore = "needs root: run `make chaos`"]
+fn two_regions() {
+    in_own_namespaces("two_regions", "sled", Layout::TwoRegions);
 }
 
 /// Runs the test again as the first process of new namespaces, so that its links, mounts and nodes
 /// end with it.
-fn in_own_namespaces(engine: &'static str) {
+fn in_own_namespaces(test: &str, engine: &'static str, layout: Layout) {
     let setting = |name| {
         env::var(name)
             .ok()
@@ -68,7 +74,7 @@ fn in_own_namespaces(engine: &'static str) {
         let routes = fs::read_to_string("/proc/net/route").unwrap();
         assert!(routes.lines().count() <= 1, "this is no new network");
         let seed = setting("CHAOS_SEED").unwrap_or_else(rand::random);
-        return run(engine, seed, length);
+        return run(engine, layout, seed, length);
     }
 
     let scratch = tempfile::tempdir().unwrap();
@@ -78,7 +84,7 @@ fn in_own_namespaces(engine: &'static str) {
         .args(["unshare", "--net", "--mount", "--pid", "--mount-proc"])
         .args(["--fork", "--kill-child"])
         .arg(env::current_exe().unwrap())
-        .args([engine, "--exact", "--ignored", "--nocapture"])
+        .args([test, "--exact", "--ignored", "--nocapture"])
         .env("CHAOS_INSIDE", "1")
         .env("TMPDIR", scratch.path())
         .status()
@@ -86,16 +92,16 @@ fn in_own_namespaces(engine: &'static str) {
     assert!(status.success());
 }
 
-fn run(engine: &'static str, seed: u64, length: Duration) {
-    println!("{engine}: CHAOS_SEED={seed}");
-    let mut cluster = Cluster::new(engine);
+fn run(engine: &'static str, layout: Layout, seed: u64, length: Duration) {
+    println!("{engine}, {layout:?}: CHAOS_SEED={seed}");
+    let mut cluster = Cluster::new(engine, layout);
     let runtime = Runtime::new().unwrap();
     let rng = Rng::new(seed, engine);
     let seeds = (0..MACHINES).map(|id| format!("{}:{PORT}", ip(id)));
     let client = runtime
         .block_on(Client::connect(seeds, cluster.ca_pem()))
         .unwrap();
-    Bank::create_namespace(&client, runtime.handle());
+    Bank::create_namespace(&client, runtime.handle(), layout);
 
     // fjall compacts at every eighth checkpoint, and has its usual size from the second compaction
     // on. One writer would take over ten minutes to get there, and `assert_no_growth` would mistake
@@ -110,7 +116,7 @@ fn run(engine: &'static str, seed: u64, length: Duration) {
     let mut usage = Vec::new();
     for number in 0.. {
         // The last cycle has no faults and no clients. It only judges the one before it.
-        let cycle = Cycle::new(number, &client, runtime.handle());
+        let cycle = Cycle::new(number, layout, &client, runtime.handle());
         let is_last = start.elapsed() > length;
         if !is_last {
             cycle.work_during(seed, || faults::run_cycle(&mut cluster, &rng));

@@ -47,6 +47,7 @@ mod monitoring;
 mod pipelines;
 mod recovery;
 mod redis_errors;
+mod regions;
 mod renames;
 mod replication;
 mod restarts;

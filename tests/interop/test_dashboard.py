@@ -235,6 +235,20 @@ class Watching:
             ["up", "up", "365 days ahead", "down"]
         )
 
+    def test_each_region_has_a_row(self):
+        # tests/cluster/regions.rs shows that regions give this status.
+        status = self.site.ask("GET", "cluster").json()
+        status["nodes"][2]["region"] = "us"
+        fields = ("name", "nodes", "alive", "round_trip_seconds", "behind_seconds")
+        rows = [("default", 2, 2, 0.0004, 0), ("us", 1, 0, None, 12.5)]
+        status["regions"] = [dict(zip(fields, row, strict=True)) for row in rows]
+        self.page.route("**/v1/cluster", lambda route: route.fulfill(json=status))
+        self.visit("")
+        expect(self.page.locator("#regions td")).to_have_text(
+            ["default", "2 of 2 up", "0.4 ms", "0.0 s", "n0 n1"]
+            + ["us", "0 of 1 up", "–", "12.5 s", "n2"]
+        )
+
     def test_the_page_is_stale_once_its_node_is_dead(self):
         node = self.lone_node()
         self.sign_in(SECRET)

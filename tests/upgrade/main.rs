@@ -91,5 +91,20 @@ fn upgrade(engine: &'static str) {
         level::assert_release_1_cannot_join(story);
     });
 
+    story.faultless_step("a second region joins", |story| {
+        (0..3).for_each(|_| story.join_in("far"));
+    });
+    story.faultless_step("the namespace gets replicas there", |story| {
+        story.set_replicas("before", &["--regions", "default=3,far=3"]);
+    });
+    story.faultless_step("two more nodes join the first region", |story| {
+        (0..2).for_each(|_| story.join_in("default"));
+    });
+    for n in ["5", "3"] {
+        story.faultless_step(&format!("N of another goes to {n}"), |story| {
+            story.set_replicas("by-current", &["--n", n]);
+        });
+    }
+
     story.finish();
 }

@@ -95,6 +95,13 @@ impl Story {
         );
     }
 
+    /// A step in which no request may fail.
+    pub fn faultless_step(&mut self, title: &str, action: impl FnOnce(&mut Self)) {
+        let before = self.load.tally().failed;
+        self.step(title, action);
+        assert_eq!(self.load.tally().failed, before, "requests failed");
+    }
+
     pub fn finish(mut self) {
         self.load.finish();
     }
@@ -168,6 +175,18 @@ impl Story {
         let name = format!("n{}", self.cluster.nodes.len());
         self.cluster.binary = Release::Current.binary();
         self.cluster.launch(&name, &["--join", &seed]);
+        self.settle();
+    }
+
+    pub fn join_in(&mut self, region: &str) {
+        self.cluster.binary = Release::Current.binary();
+        self.cluster.join(&["--region", region]);
+        self.settle();
+    }
+
+    pub fn set_replicas(&self, namespace: &str, flags: &[&str]) {
+        let command = [&["namespace", "set", namespace, "--token", SECRET], flags].concat();
+        self.cluster[0].cli(&command).exits(0);
         self.settle();
     }
 

@@ -11,7 +11,7 @@ use ringkv::{Code, Error, Options, Value};
 
 use crate::bank::Book;
 use crate::follower::Follower;
-use crate::history::{History, Kind, Locality, Moment, Op, Outcome, TypedOp};
+use crate::history::{History, Kind, Moment, Op, Outcome, TypedOp};
 use crate::redis_log::RedisLog;
 use crate::settings::{Resend, Settings};
 use crate::typed::{Completion, Invocation};
@@ -309,9 +309,7 @@ impl Clients {
             self.cluster.fewest_local_replicas(via)
         };
         let region = self.cluster.machine(via).region.clone();
-        history
-            .localities
-            .insert(tick, Locality { region, replicas });
+        history.locate(tick, region, replicas);
         Moment {
             tick,
             time: self.cluster.journal.now(),

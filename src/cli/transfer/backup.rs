@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use super::archive::{self, ArchiveEntry};
 use super::destination::Destination;
 use super::progress::Progress;
-use super::retry::majority_client;
+use super::retry::reading_client;
 use super::{history, reader};
 use crate::cli::failure::Failure;
 use crate::cli::output::{emit_json, say};
@@ -64,9 +64,9 @@ pub async fn backup(args: Backup) -> Result<(), Failure> {
         // Of a memory namespace, only the settings are kept.
         let is_on_disk = settings.storage == Some(Storage::Disk);
         let keeps_history = settings.history != Some(History::Off);
-        archive.add(ArchiveEntry::Namespace(name.clone(), settings))?;
+        let client = reading_client(&client, &name, &settings);
+        archive.add(ArchiveEntry::Namespace(name, settings))?;
         if is_on_disk {
-            let client = majority_client(&client, &name);
             keys += add_keys(&mut archive, &client, keeps_history, &mut progress).await?;
         }
     }

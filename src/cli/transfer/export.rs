@@ -10,7 +10,7 @@ use super::format::Format;
 use super::json_line::Line;
 use super::progress::Progress;
 use super::reader;
-use super::retry::majority_client;
+use super::retry::reading_client;
 use super::table_writer::TableWriter;
 use crate::api::http::wire;
 use crate::cli::failure::Failure;
@@ -63,7 +63,10 @@ pub async fn export(args: Export) -> Result<(), Failure> {
 
 async fn write(args: &Export, format: Format, output: &mut dyn Write) -> Result<(), Failure> {
     let client = args.remote.remote()?.into_client();
-    let client = majority_client(&client, args.remote.namespace());
+    let name = args.remote.namespace();
+    // The first read says why, if there is no such namespace or the token may not read it.
+    let settings = client.namespaces().await?.remove(name).unwrap_or_default();
+    let client = reading_client(&client, name, &settings);
     let prefix = args.prefix.as_deref().unwrap_or_default().as_bytes();
     let mut output = BufWriter::new(output);
     let mut progress = Progress::new("Keys read:", None);

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::{Applied, Client, Code, Error, Options, Quorum};
+use crate::{Applied, Client, Code, Error, NamespaceSettings, Options, Quorum, RegionalQuorum};
 
 /// The pause doubles from 100 ms, so all retries together take about half a minute.
 const RETRIES: u32 = 8;
@@ -10,13 +10,26 @@ const RETRIES: u32 = 8;
 /// A client that reads and writes with strict majorities, whatever the namespace's settings. So it
 /// sees every write that a majority has acknowledged.
 pub fn majority_client(client: &Client, namespace: &str) -> Client {
-    client.namespace(namespace).with_options(Options {
+    client.namespace(namespace).with_options(majorities())
+}
+
+/// The same, but where the namespace's writes wait for one region only, it reads a majority in each.
+pub fn reading_client(client: &Client, namespace: &str, settings: &NamespaceSettings) -> Client {
+    let mut options = majorities();
+    if settings.regional_w == Some(RegionalQuorum::Local) {
+        (options.r, options.regional_r) = (None, Some(RegionalQuorum::Each));
+    }
+    client.namespace(namespace).with_options(options)
+}
+
+fn majorities() -> Options {
+    Options {
         r: Some(Quorum::Majority),
         w: Some(Quorum::Majority),
         sloppy: Some(false),
         timeout: Some(Duration::from_secs(25)),
         ..Options::default()
-    })
+    }
 }
 
 pub async fn with_retries<T>(request: impl AsyncFn() -> Result<T, Error>) -> Result<T, Error> {

@@ -52,7 +52,8 @@ pub async fn read_feed(keyspace: &Arc<Keyspace>, request: &FeedRequest) -> Resul
     };
     let feed = position.follow(view, scope.namespace())?;
 
-    let logs = read_logs(&scope, feed, &position, &request.prefix, limit).await?;
+    let open = position.open_logs(view, scope.namespace());
+    let logs = read_logs(&scope, feed, &open, &request.prefix, limit).await?;
     let items = read_items(&scope, first_keys(&logs, limit), request.values).await?;
 
     let mut caught_up = true;
@@ -67,14 +68,14 @@ pub async fn read_feed(keyspace: &Arc<Keyspace>, request: &FeedRequest) -> Resul
             .places
             .extend(reached.map(|it| (node, LogPlace::After(it))));
     }
-    position.settle(view, feed, caught_up && logs.len() == position.places.len());
+    position.settle(view, feed, caught_up && logs.len() == open.len());
     let page = FeedPage {
         items: items.into_values().flatten().collect(),
         cursor: position.encode(view, &request.namespace),
         caught_up,
     };
     let is_missing = |node| view.is_alive(node) && !logs.contains_key(&node);
-    let is_partial = view.present().any(is_missing);
+    let is_partial = open.into_keys().any(is_missing);
     Ok(Look { page, is_partial })
 }
 
@@ -115,7 +116,7 @@ fn scope_of<'a>(keyspace: &'a Arc<Keyspace>, request: &FeedRequest) -> Result<Sc
 async fn read_logs(
     scope: &Scope<'_>,
     feed: Feed,
-    position: &FeedPosition,
+    places: &BTreeMap<NodeId, LogPlace>,
     prefix: &Bytes,
     limit: usize,
 ) -> Result<BTreeMap<NodeId, LogPage>, Error> {
@@ -128,12 +129,12 @@ async fn read_logs(
             prefix: prefix.clone(),
             // Each key is in N logs.
             limit: (limit * usize::from(namespace.n))
-                .div_ceil(position.places.len())
+                .div_ceil(places.len())
                 .min(limit),
         };
         Some((node, read_log(scope, node, request).await?))
     };
-    let pending = Vec::from_iter(position.places.iter().map(read));
+    let pending = Vec::from_iter(places.iter().map(read));
     let mut logs = BTreeMap::new();
     for (node, page) in join_all(pending).await.into_iter().flatten() {
         let Some(page) = page else {
@@ -146,10 +147,8 @@ async fn read_logs(
         logs.insert(node, page);
     }
 
-    if logs.len() < position.places.len()
-        && !view.has_majorities(namespace, |it| logs.contains_key(&it))
-    {
-        let silent = view.names_of(view.present().filter(|it| !logs.contains_key(it)));
+    if logs.len() < places.len() && !view.has_majorities(namespace, |it| logs.contains_key(&it)) {
+        let silent = view.names_of(places.keys().copied().filter(|it| !logs.contains_key(it)));
         let detail = format!(
             "the feed needs a majority of every key's replicas, and has no answer from {silent}"
         );

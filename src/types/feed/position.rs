@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use crate::config::{ClusterConfig, Feed, Namespace};
+use crate::config::{ClusterConfig, Feed, Member, Namespace};
 use crate::protocol::Quorum;
 use crate::ring::NodeId;
 use crate::transport::LogPlace;
@@ -73,6 +73,24 @@ impl FeedPosition {
             self.places.entry(node).or_insert(LogPlace::Origin);
         }
         Ok(feed)
+    }
+
+    /// The logs that may have new rows. One in a region with no replicas gets none until the ring changes.
+    pub fn open_logs(
+        &self,
+        config: &ClusterConfig,
+        namespace: &Namespace,
+    ) -> BTreeMap<NodeId, LogPlace> {
+        let mut open = self.places.clone();
+        if config.next.is_none() && config.ring_id.number == self.ring {
+            let counts = namespace.counts_in(&config.ring);
+            let has_replicas = |it: &Member| counts.contains_key(it.region());
+            open.retain(|node, place| {
+                !matches!(place, LogPlace::After(_))
+                    || config.members.get(node).is_none_or(has_replicas)
+            });
+        }
+        open
     }
 
     /// Notes what came of reading the logs, once the places have been moved on.

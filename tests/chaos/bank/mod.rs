@@ -15,7 +15,7 @@ use tokio::runtime::Handle;
 
 use self::channels::{Channel, Outcome, Transaction};
 use self::model::{Entry, JOURNAL, Step};
-use crate::cluster::MACHINES;
+use crate::cluster::{Layout, MACHINES, REGIONS};
 use crate::common::eventually;
 use crate::faults::STABLE_NODE;
 use crate::protocols::resp;
@@ -36,8 +36,11 @@ pub struct Bank<'a> {
 }
 
 impl<'a> Bank<'a> {
-    pub fn create_namespace(client: &Client, runtime: &Handle) {
+    pub fn create_namespace(client: &Client, runtime: &Handle, layout: Layout) {
         let mut settings = NamespaceSettings::default();
+        if layout == Layout::TwoRegions {
+            settings.regions = Some(REGIONS.map(|name| (name.to_owned(), 3)).into());
+        }
         settings.transactions = Some(true);
         eventually("the namespace is created", || {
             runtime.block_on(client.put_namespace(NAMESPACE, settings.clone()))

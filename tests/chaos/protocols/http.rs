@@ -97,8 +97,12 @@ pub fn send(id: usize, request: &ValueRequest) -> Result<Outcome, Error> {
         key,
         value,
         context,
+        is_local,
     } = request;
-    let path = format!("/v1/kv/default/{key}");
+    let mut path = format!("/v1/kv/default/{key}");
+    if *is_local {
+        path += "?r=local_quorum&w=local_quorum";
+    }
     let method = format!("{kind:?}").to_uppercase();
     let context_header = context
         .as_ref()

@@ -10,6 +10,8 @@ pub struct ValueRequest<'a> {
     pub key: &'a str,
     pub value: &'a [u8],
     pub context: Option<Context>,
+    /// Whether it uses local quorums, which it can over HTTP alone: only there is its region known.
+    pub is_local: bool,
 }
 
 /// The outcome of a write that was acknowledged.

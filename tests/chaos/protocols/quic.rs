@@ -12,6 +12,7 @@ pub async fn send(client: &Client, request: &ValueRequest<'_>) -> Result<Outcome
         key,
         value,
         context,
+        ..
     } = request;
     Ok(match kind {
         Kind::Put => written(client.put(key, *value, context.clone()).await?.context),

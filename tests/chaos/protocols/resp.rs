@@ -43,6 +43,7 @@ pub fn send(id: usize, request: &ValueRequest) -> Option<Result<Outcome, Error>>
         key,
         value,
         context,
+        ..
     } = request;
     let command = match (kind, context) {
         (Kind::Put, None) => format!("SET {key} \"{}\"", value.escape_ascii()),

@@ -1,10 +1,10 @@
-// The table of members.
+// The tables of members and of regions.
 
 import { byId, html, update } from "./dom.js";
 import { compact, duration, size } from "./format.js";
 import { colourOf } from "./ring.js";
 
-/** @import { Member, Status } from "./wire.d.ts" */
+/** @import { Member, Region, Status } from "./wire.d.ts" */
 
 /** @param {Status} status @param {?Map<string, number>} rates Null if the status is stale. */
 export function showNodes(status, rates) {
@@ -26,7 +26,32 @@ export function showNodes(status, rates) {
     );
   });
   update(byId("nodes"), rows);
+
+  const regions = status.regions ?? [];
+  byId("regions-card").hidden = regions.length === 0;
+  update(
+    byId("regions"),
+    regions.map((region) => regionRow(region, status.nodes, rates !== null)),
+  );
 }
+
+/** @param {Region} region @param {Member[]} members @param {boolean} isLive */
+function regionRow({ name, nodes, alive, round_trip_seconds: trip, behind_seconds: behind }, members, isLive) {
+  const names = members.filter((node) => (node.region ?? "default") === name).map((node) => node.name);
+  const mood = alive === nodes ? "good" : "bad";
+  return html(
+    "tr",
+    {},
+    html("td", {}, name),
+    html("td", {}, isLive ? pill(`${alive} of ${nodes} up`, mood) : pill("unknown", "quiet")),
+    html("td", { className: "number" }, isLive && trip !== null ? `${(1000 * trip).toFixed(1)} ms` : "–"),
+    html("td", { className: "number" }, isLive && behind !== null ? lag(behind) : "–"),
+    html("td", {}, names.join(" ")),
+  );
+}
+
+/** @param {number} seconds */
+const lag = (seconds) => (seconds < 60 ? `${seconds.toFixed(1)} s` : duration(seconds));
 
 /** @param {string} text @param {string} mood */
 const pill = (text, mood) => html("span", { className: `pill ${mood}` }, text);

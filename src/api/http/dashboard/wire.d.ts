@@ -10,6 +10,15 @@ export interface Member {
   hints: number | null;
   transfer: { done: number; total: number; bytes: number } | null;
   clock_offset_seconds?: number;
+  region?: string;
+}
+
+export interface Region {
+  name: string;
+  nodes: number;
+  alive: number;
+  round_trip_seconds: number | null;
+  behind_seconds: number | null;
 }
 
 export interface Status {
@@ -20,6 +29,7 @@ export interface Status {
   replicas: number;
   nodes: Member[];
   waiting: string[];
+  regions?: Region[];
 }
 
 export interface Traffic {
