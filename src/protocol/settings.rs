@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::settings_as_written::SettingsAsWritten;
 use super::{Changes, History, Quorum, QuorumSetting, RegionalQuorum, Ttl};
 
 /// The namespace that a new cluster has, and that a client uses unless it names another.
@@ -12,8 +11,7 @@ pub const DEFAULT_NAMESPACE: &str = "default";
 
 /// The settings of a namespace. Whatever is left out keeps its value, or in a new one has its
 /// default.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(from = "SettingsAsWritten", into = "SettingsAsWritten")]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct NamespaceSettings {
     /// Replicas of each key. To change it begins a ring change.

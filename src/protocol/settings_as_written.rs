@@ -14,7 +14,7 @@ use super::{Changes, Conflicts, History, NamespaceSettings, Quorum, QuorumSettin
 #[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[cfg_attr(feature = "server", schemars(rename = "NamespaceSettings"))]
 #[serde(default, deny_unknown_fields)]
-pub(super) struct SettingsAsWritten {
+struct SettingsAsWritten {
     /// Replicas of each key. To change it begins a ring change.
     n: Option<u8>,
     /// How many replicas must answer a read that gives no `r`.
@@ -105,6 +105,18 @@ impl From<SettingsAsWritten> for NamespaceSettings {
             ..Self::default()
         };
         settings.with_quorums(written.r, written.w)
+    }
+}
+
+impl Serialize for NamespaceSettings {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        SettingsAsWritten::from(self.clone()).serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for NamespaceSettings {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        SettingsAsWritten::deserialize(deserializer).map(Self::from)
     }
 }
 

@@ -28,6 +28,11 @@ class Port(asyncio.DatagramProtocol):
         self.receive(data, addr)
 
 
+def send(transport: asyncio.DatagramTransport, packet: bytes, to: Address) -> None:
+    if not transport.is_closing():
+        transport.sendto(packet, to)
+
+
 class Relays:
     """Passes UDP between ports of loopback, and holds each packet for half a round trip."""
 
@@ -65,12 +70,12 @@ class Relays:
         def from_peer(packet: bytes, peer: Address) -> None:
             def from_node(reply: bytes, sender: Address) -> None:
                 if sender == node and (delay := self.delay(reply, node, is_reply=True)):
-                    self.loop.call_later(delay, front.sendto, reply, peer)
+                    self.loop.call_later(delay, send, front, reply, peer)
 
             if peer not in toward_node:
                 toward_node[peer] = self.loop.create_task(self.bind(0, from_node))
             if delay := self.delay(packet, node, is_reply=False):
-                self.loop.call_later(delay, lambda: toward_node[peer].result().sendto(packet, node))
+                self.loop.call_later(delay, lambda: send(toward_node[peer].result(), packet, node))
 
         front = await self.bind(port, from_peer)
 
