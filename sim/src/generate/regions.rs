@@ -108,6 +108,13 @@ impl Regions {
         self.layouts.iter().all(is_full)
     }
 
+    /// Whether every region that has members could hold a key in three replicas, and does if it holds any.
+    pub fn has_three_in_each(&self, members: &[String]) -> bool {
+        let mut sizes = self.names.iter().map(|it| self.nodes_in(it, members).len());
+        let mut counts = self.layouts.iter().flat_map(Counts::values);
+        sizes.all(|size| size == 0 || size >= 3) && counts.all(|&count| count >= 3)
+    }
+
     /// Whether its region has another of the members.
     pub fn has_neighbour(&self, node: &str, members: &[String]) -> bool {
         self.nodes_in(self.of_node[node], members)
