@@ -86,6 +86,14 @@ fn add_member(
             member.name
         )));
     }
+    if let Some(old) = replaced.and_then(|old| config.members.get(&old))
+        && old.region() != member.region()
+    {
+        let (name, region) = (&old.name, old.region());
+        return Err(refused(format!(
+            "{name} is in the region {region}; to take its place, start with `--region {region}`"
+        )));
+    }
     if let Some(old) = replaced
         && config.is_present(old)
         && let Some(loss) = loss_without(config, old)

@@ -30,6 +30,7 @@
 //! | `relay` | Taking a write across to another region once |
 //! | `offer` | A write without a context, in one round trip |
 //! | `paxos`, `early_commit`, `lineage` | The proposer of conditional writes, and what became of an earlier proposal |
+//! | `spread` | Taking a conditional write on to a quorum in each region |
 //! | `register` | The proposer of a transactional namespace, which keeps its ballot |
 //! | `waiter`, `waiters` | Waiting for keys to change, and what all of a node's waiters share |
 //! | `room` | Whether a proposal may add data, when some disks are full |
@@ -57,6 +58,7 @@ mod ring_call;
 mod room;
 mod scan;
 mod scan_turns;
+mod spread;
 mod waiter;
 mod waiters;
 mod write;

@@ -293,7 +293,7 @@ impl QuorumCall {
 
         for part in view.by_region(&unasked) {
             let far_write = write.as_ref().filter(|_| view.is_far(part[0]));
-            let route = far_write.and_then(|_| Route::to(view, part, self.env().now()));
+            let route = far_write.and_then(|it| Route::to(view, part, it, self.env().now()));
             let Some((write, route)) = far_write.zip(route) else {
                 part.iter().for_each(|&node| self.ask(node));
                 continue;
@@ -307,7 +307,7 @@ impl QuorumCall {
                 fence,
                 write.clone(),
             );
-            self.widen_within(route.patience(view, write.written_bytes().unwrap_or(0)));
+            self.widen_within(route.due_within(view));
             self.routes.push(route);
         }
     }
@@ -317,12 +317,12 @@ impl QuorumCall {
             if !self.awaits(route.relay) {
                 continue;
             }
-            if self.view.is_prompt(route.relay, self.env().now()) {
-                self.routes.push(route);
-                self.widen_within(OVERDUE);
-            } else {
+            if route.is_silent(&self.view, self.env().now()) {
                 self.env().mark(Mark::RelayPassedBy);
                 route.neighbours.into_iter().for_each(|node| self.ask(node));
+            } else {
+                self.routes.push(route);
+                self.widen_within(OVERDUE);
             }
         }
     }

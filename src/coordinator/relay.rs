@@ -19,8 +19,9 @@ use crate::replica::{Replica, serve};
 use crate::ring::NodeId;
 use crate::transport::{Fence, PeerError, PeerRequest, PeerResponse, ReplicaRequest};
 
-/// How much longer a relay may take for each MiB that it is sent.
-const TIME_PER_MIB: Duration = Duration::from_millis(200);
+/// Large writes fill the link, and then even a ping is slow. To send them again would fill it further.
+const PATIENCE_PER_KIB: Duration = Duration::from_millis(4);
+const LONGEST_PATIENCE: Duration = Duration::from_secs(1);
 
 type Outcomes = BTreeMap<NodeId, Result<PeerResponse, Failure>>;
 
@@ -28,24 +29,43 @@ type Outcomes = BTreeMap<NodeId, Result<PeerResponse, Failure>>;
 pub(super) struct Route {
     pub relay: NodeId,
     pub neighbours: Vec<NodeId>,
+    /// A relay that owes a reply for this long is passed by.
+    patience: Duration,
 }
 
 impl Route {
     /// `None` if one call does as well. Each partition has its own first replica, which spreads the work.
-    pub fn to(view: &View, replicas: &[NodeId], now: Instant) -> Option<Self> {
+    pub fn to(
+        view: &View,
+        replicas: &[NodeId],
+        write: &ReplicaRequest,
+        now: Instant,
+    ) -> Option<Self> {
         let mut neighbours = replicas.to_vec();
         let first_prompt = neighbours.iter().position(|&it| view.is_prompt(it, now));
         let first_alive = || neighbours.iter().position(|&it| view.is_alive(it));
         let relay = neighbours.remove(first_prompt.or_else(first_alive)?);
-        (!neighbours.is_empty()).then_some(Self { relay, neighbours })
+        let patience = OVERDUE + time_for_size(write);
+        (!neighbours.is_empty()).then_some(Self {
+            relay,
+            neighbours,
+            patience,
+        })
     }
 
-    /// After this long, a relay that is silent is passed by.
-    pub fn patience(&self, view: &View, bytes: usize) -> Duration {
-        OVERDUE
-            + view.round_trip(self.relay)
-            + TIME_PER_MIB.mul_f64(bytes as f64 / f64::from(1 << 20))
+    /// When to look whether the relay is silent.
+    pub fn due_within(&self, view: &View) -> Duration {
+        view.round_trip(self.relay) + self.patience
     }
+
+    pub fn is_silent(&self, view: &View, now: Instant) -> bool {
+        !view.is_alive(self.relay) || view.silence(self.relay, now) >= self.patience
+    }
+}
+
+fn time_for_size(write: &ReplicaRequest) -> Duration {
+    let kib = write.written_bytes().unwrap_or(0) >> 10;
+    LONGEST_PATIENCE.min(PATIENCE_PER_KIB * kib as u32)
 }
 
 impl Coordinator {
@@ -57,7 +77,7 @@ impl Coordinator {
         request: ReplicaRequest,
         neighbours: Vec<NodeId>,
     ) -> PeerResponse {
-        let me = view.me;
+        let (me, extra) = (view.me, time_for_size(&request));
         let call = view.call(fence, PeerRequest::Replica(request.clone()));
         let mut calls = Calls::default();
         for &node in &neighbours {
@@ -69,7 +89,7 @@ impl Coordinator {
         });
 
         let began = self.env().now();
-        let outcomes = self.gather(&mut calls, 1 + neighbours.len()).await;
+        let outcomes = self.gather(&mut calls, 1 + neighbours.len(), extra).await;
         let outcome_of = |node| match outcomes.get(node) {
             Some(Ok(response)) => Ok(response.clone()),
             Some(Err(Failure::Refused(refusal))) => Err(refusal.clone()),
@@ -92,14 +112,14 @@ impl Coordinator {
     }
 
     /// Waits for all, but not long for one that is much slower than the others.
-    async fn gather(&self, calls: &mut Calls, replicas: usize) -> Outcomes {
+    async fn gather(&self, calls: &mut Calls, replicas: usize, extra: Duration) -> Outcomes {
         let mut outcomes = Outcomes::new();
         let mut until = self.env().now() + LINGER;
         while let Ok(Some((node, outcome))) = timeout_at(until, calls.next(self.cluster())).await {
             outcomes.insert(node, outcome);
             let patience = match outcomes.values().flatten().count() {
                 0 => continue,
-                done if done < Quorum::Majority.of(replicas) => OVERDUE,
+                done if done < Quorum::Majority.of(replicas) => OVERDUE + extra,
                 _ => HEDGE,
             };
             until = until.min(self.env().now() + patience);

@@ -32,7 +32,11 @@ pub(super) fn region_statuses(view: &View, reports: &Reports) -> Vec<RegionStatu
 /// The age of the oldest write from elsewhere that the region may lack, as far as the reports tell.
 fn lag(nodes: &[NodeId], alive: &[NodeId], reports: &Reports) -> Option<Duration> {
     let elsewhere = reports.iter().filter(|(node, _)| !nodes.contains(node));
-    let backlogs = Vec::from_iter(elsewhere.filter_map(|(_, report)| report.backlog.as_ref()));
+    let backlogs = Vec::from_iter(
+        elsewhere
+            .clone()
+            .filter_map(|(_, report)| report.backlog.as_ref()),
+    );
 
     // What is owed to one dead node, its neighbours get by anti-entropy.
     let recipients = if alive.is_empty() { nodes } else { alive };
@@ -50,6 +54,12 @@ fn lag(nodes: &[NodeId], alive: &[NodeId], reports: &Reports) -> Option<Duration
         if compared > hints_lost {
             lag = lag.max(compared);
         }
+    }
+    // A region that is away tells of no comparison. It has lacked those writes at least since their hints were lost.
+    for (_, report) in elsewhere.filter(|_| alive.is_empty()) {
+        let lost = report.backlog.as_ref().map(|it| it.complete_for);
+        let is_since_contact = |lost: &Duration| report.compared.is_none_or(|it| it > *lost);
+        lag = lag.max(lost.filter(is_since_contact).unwrap_or_default());
     }
     Some(lag)
 }

@@ -23,8 +23,9 @@ use crate::transport::Fence;
 const PULL_INTERVAL: Duration = Duration::from_secs(5);
 /// The pause after a transient failure.
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
-/// The rest from a far partner, for each shard that had to be compared.
+/// The rest from a far partner, for each shard that had to be compared, and for each KiB that was fetched.
 const REST_PER_SHARD: Duration = Duration::from_millis(100);
+const REST_PER_KIB: Duration = Duration::from_millis(20);
 const LONGEST_REST: Duration = Duration::from_secs(120);
 /// A full disk rests this many times as long as its last pass took.
 const REST_FACTOR: u32 = 10;
@@ -122,6 +123,7 @@ async fn pull_near_first(
     partners: &[NodeId],
 ) -> Result<(), Failure> {
     let is_neighbour = |node: &&NodeId| !view.is_far(**node) && view.is_alive(**node);
+    let mut fetched = 0;
     if view.is_far(peer) && partners.iter().any(|node| is_neighbour(&node)) {
         let comes_first = |shard| {
             let replicas = view.replicas(shard).map(|it| it.current);
@@ -130,17 +132,24 @@ async fn pull_near_first(
         let turn = context.pull_turn().await;
         let pulled = pull_shared(Session::new(context, view, peer), comes_first).await;
         drop(turn);
-        if pulled.is_ok_and(|it| it.bytes > 0) {
+        fetched = pulled.map_or(0, |it| it.bytes);
+        if fetched > 0 {
             for &neighbour in partners.iter().filter(is_neighbour) {
                 // What this leaves out comes from afar.
-                let _ = pull_from(context, view, neighbour).await;
+                let _ = pull_from(context, view, neighbour, 0).await;
             }
         }
     }
-    pull_from(context, view, peer).await
+    pull_from(context, view, peer, fetched).await
 }
 
-async fn pull_from(context: &RepairContext, view: &View, peer: NodeId) -> Result<(), Failure> {
+/// `fetched` is the bytes that this turn has taken from the peer already.
+async fn pull_from(
+    context: &RepairContext,
+    view: &View,
+    peer: NodeId,
+    fetched: u64,
+) -> Result<(), Failure> {
     let _turn = context.pull_turn().await;
     let env = context.env();
     let session = Session::new(context, view, peer);
@@ -161,12 +170,12 @@ async fn pull_from(context: &RepairContext, view: &View, peer: NodeId) -> Result
         );
     }
 
-    let compared = if view.is_far(peer) {
-        pulled.compared
-    } else {
-        0
-    };
-    let rests_until = env.now() + LONGEST_REST.min(REST_PER_SHARD * compared as u32);
+    let mut rests_until = env.now();
+    if view.is_far(peer) {
+        let kib = ((fetched + pulled.bytes) >> 10).min(u32::MAX.into()) as u32;
+        let rest = REST_PER_SHARD * pulled.compared as u32 + REST_PER_KIB * kib;
+        rests_until += rest.min(LONGEST_REST);
+    }
     let pull = LastPull {
         fence: session.fence,
         boot: pulled.boot,

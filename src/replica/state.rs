@@ -339,15 +339,73 @@ fn was_restored_alone(old: &ClusterConfig, new: &ClusterConfig) -> bool {
 }
 
 /// The shards that `me` holds in `new`, and may not have held all along. If a ring lies between
-/// `old` and `new`, that is all of them.
+/// `old` and `new`, that is all but those which are known not to have moved.
 fn gained_shards(me: NodeId, old: Option<&ClusterConfig>, new: &ClusterConfig) -> Vec<Shard> {
-    let previous = old.filter(|old| old.ring_id.number + 1 == new.ring_id.number);
+    let has_no_gap = |old: &ClusterConfig, shard: Shard| {
+        let region = new.members.get(&me).map(|it| it.region());
+        let since = region.and_then(|it| new.ancestry.unmoved_since(shard.namespace, it));
+        let first = since.unwrap_or(new.ring_id.number.saturating_sub(1));
+        (first..new.ring_id.number).contains(&old.ring_id.number)
+    };
     let was_held = |shard| {
-        let replicas = previous.and_then(|previous| previous.replicas(shard));
+        let replicas = old
+            .filter(|old| has_no_gap(old, shard))
+            .and_then(|old| old.replicas(shard));
         replicas.is_some_and(|replicas| replicas.current.contains(&me))
     };
     new.shards()
         .filter(|(shard, replicas)| replicas.current.contains(&me) && !was_held(*shard))
         .map(|(shard, _)| shard)
         .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::{Level, Member, MemberState};
+    use crate::protocol::NamespaceSettings;
+    use crate::ring::ClusterId;
+
+    const IN_US: NodeId = NodeId(2);
+
+    fn member(name: &str, region: &str) -> Member {
+        Member {
+            name: name.into(),
+            zone: None,
+            weight: 1,
+            address: name.into(),
+            state: MemberState::Active,
+            region: Some(region.into()),
+        }
+    }
+
+    fn place(config: &mut ClusterConfig, counts: &[(&str, u8)]) {
+        let settings = NamespaceSettings {
+            regions: Some(counts.iter().map(|&(name, n)| (name.into(), n)).collect()),
+            ..NamespaceSettings::default()
+        };
+        config.put_namespace("default", &settings).unwrap();
+        config.finish_change();
+    }
+
+    #[test]
+    fn a_region_that_missed_several_rings_rebuilds_only_what_may_have_moved() {
+        let mut config = ClusterConfig::bootstrap(ClusterId(1), NodeId(1), member("a", "eu"), 8, 1);
+        config.level = Level::LATEST;
+        config.admit(IN_US, member("b", "us"), None).unwrap();
+        config.admit(NodeId(3), member("c", "eu"), None).unwrap();
+        config.finish_change();
+        place(&mut config, &[("eu", 1), ("us", 1)]);
+        let before = config.clone();
+
+        place(&mut config, &[("eu", 2), ("us", 1)]);
+        place(&mut config, &[("eu", 1), ("us", 1)]);
+        assert_eq!(config.ring_id.number, before.ring_id.number + 2);
+        assert_eq!(gained_shards(IN_US, Some(&before), &config), []);
+
+        place(&mut config, &[("eu", 1)]);
+        place(&mut config, &[("eu", 1), ("us", 1)]);
+        place(&mut config, &[("eu", 2), ("us", 1)]);
+        assert_eq!(gained_shards(IN_US, Some(&before), &config).len(), 8);
+    }
 }

@@ -7,7 +7,7 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use crate::common::{
-    Answer, Cluster, Http, Load, Running, ensure, eventually, free_address, ringkv,
+    Answer, Cluster, Http, Load, Running, SECRET, ensure, eventually, free_address, ringkv,
 };
 
 /// `n0` to `n2` are in `eu`, and `n3` to `n5` in `us`. No namespace is there yet.
@@ -108,6 +108,23 @@ fn a_region_that_was_away_catches_up_and_revives_nothing() {
             status,
         )
     });
+
+    // A restart loses the hints, but the region is no less behind.
+    for index in 0..3 {
+        cluster[index].stop();
+        cluster[index].restart();
+    }
+    eventually("us is still behind", || {
+        let status = cluster[2].status();
+        let region = &status["regions"][1];
+        ensure(
+            region["alive"] == 0 && region["behind_seconds"].as_f64() > Some(0.0),
+            status,
+        )
+    });
+    for name in ["n3", "n4", "n5"] {
+        cluster[0].await_death_of(name);
+    }
     let metrics = cluster[0].fetch("/metrics").text();
     assert!(metrics.contains("ringkv_region_members_down{region=\"us\"} 3"));
 
@@ -116,6 +133,42 @@ fn a_region_that_was_away_catches_up_and_revives_nothing() {
     cluster.await_agreement("new", 1);
     cluster.await_agreement("gone", 0);
     local(&cluster[5], "GET", "gone", "").is(404);
+}
+
+#[test]
+fn a_conditional_write_with_each_quorum_needs_each_region() {
+    let mut cluster = two_regions();
+    set(
+        &cluster,
+        &[
+            "--regions",
+            "eu=3,us=2",
+            "-r",
+            "local_quorum",
+            "-w",
+            "each_quorum",
+        ],
+    );
+    assert_eq!(cluster[0].redis().say("INCR n"), "1");
+    assert_eq!(cluster[3].redis().say("GET n"), "1");
+
+    (3..6).for_each(|index| cluster[index].stop());
+    assert_ne!(cluster[0].redis().say("SET n 50"), "OK");
+    let create = [("if-none-match", "*")];
+    cluster[0]
+        .send("PUT", "/v1/kv/default/lock?w=quorum", &create, b"1")
+        .is(204);
+
+    let seed = cluster.seed();
+    let mut command = ringkv();
+    command
+        .env("RINGKV_SECRET", SECRET)
+        .current_dir(cluster.path());
+    let address = free_address().to_string();
+    let flags = [
+        "serve", "--name", "n5", "--join", &seed, "--http", &address, "--quic", &address,
+    ];
+    Running::start(command.args(flags)).await_stderr("`--region us`");
 }
 
 #[test]

@@ -85,6 +85,7 @@ impl ClusterConfig {
         self.epoch += Self::FORCED_LEAP;
         self.restart_feeds(|_| true);
         self.ring_epoch = self.epoch;
+        self.ancestry.unmoved_since.clear();
         self.ring_id = RingId {
             number: self.ring_id.number + Self::FORCED_LEAP,
             planned_in: self.epoch,

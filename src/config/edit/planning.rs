@@ -7,12 +7,13 @@ use super::refuse;
 use crate::Error;
 use crate::config::{ClusterConfig, MemberState, RingId};
 use crate::protocol::DEFAULT_NAMESPACE;
-use crate::ring::{Layout, Layouts, RingMember, Rings};
+use crate::ring::{Layout, Layouts, RegionId, RingMember, Rings};
 
 impl ClusterConfig {
     /// The second step: makes `next` the ring. The new replicas must have their data.
     pub fn finish_change(&mut self) {
         let Some(next) = self.next.take() else { return };
+        self.note_unmoved(&next);
         self.install(&next);
         self.ring_id = RingId {
             number: self.ring_id.number + 1,
@@ -31,6 +32,32 @@ impl ClusterConfig {
         if self.ring.members().len() >= self.expected_nodes {
             self.expected_nodes = 0;
         }
+    }
+
+    /// A region that was cut off during several changes must not rebuild all its copies at once for that.
+    fn note_unmoved(&mut self, next: &Rings) {
+        let mut unmoved = BTreeMap::<_, BTreeMap<_, _>>::new();
+        for namespace in self
+            .namespaces
+            .values()
+            .filter(|_| next.by_region().count() > 1)
+        {
+            let before = namespace.counts_in(&self.ring);
+            for (region, count) in namespace.counts_in(next) {
+                let id = RegionId::of(&region);
+                if before.get(&region) == Some(&count)
+                    && self.ring.of_region(id) == next.of_region(id)
+                {
+                    let since = self.ancestry.unmoved_since(namespace.id, &region);
+                    let since = since.unwrap_or(self.ring_id.number);
+                    unmoved
+                        .entry(namespace.id)
+                        .or_default()
+                        .insert(region, since);
+                }
+            }
+        }
+        self.ancestry.unmoved_since = unmoved;
     }
 
     /// Makes these the current rings, and gives each namespace the N of its layout.

@@ -11,8 +11,8 @@ use super::request::ForwardedCas;
 use super::resent::propose_once;
 use crate::env::Mark;
 use crate::protocol::{Decision, Resender, TimeReading, preferred_replica};
-use crate::ring::NodeId;
-use crate::transport::{PeerRequest, PeerResponse};
+use crate::ring::{NodeId, QuorumRule};
+use crate::transport::{Consistency, PeerRequest, PeerResponse};
 use crate::types::key::Key;
 use crate::types::keyspace::Keyspace;
 use crate::{Applied, Code, Error};
@@ -33,12 +33,35 @@ pub async fn serve_forwarded_cas(
     Ok(rmp_serde::to_vec(&decision).map_err(garbled)?.into())
 }
 
-/// Has the key's proposer decide the request: the next one if it stops or falls silent, or this node if it is
-/// unavailable.
-pub(super) async fn send_to_proposer(
-    key: &Key<'_>,
-    mut cas: ForwardedCas,
-) -> Result<Decision, Error> {
+/// Has the request decided. A write with `each_quorum` then goes on to the regions that its majority left out.
+pub(super) async fn send_to_proposer(key: &Key<'_>, cas: ForwardedCas) -> Result<Decision, Error> {
+    let scope = key.scope();
+    let each_region = Consistency::new(QuorumRule::Each, false);
+    let must_spread = scope.write_consistency().quorum == QuorumRule::Each
+        && scope.writes_above_majority()
+        && cas.request.is_write();
+    if !must_spread {
+        return decide(key, cas).await;
+    }
+
+    let (coordinator, view, address) = (scope.coordinator(), scope.view(), cas.address.clone());
+    coordinator.check_reach(view, key.shard(), each_region)?;
+    let decision = Box::pin(decide(key, cas)).await?;
+    if decision.met {
+        let spread = coordinator.spread(
+            view.clone(),
+            key.shard(),
+            &address,
+            each_region,
+            scope.deadline(),
+        );
+        Box::pin(spread).await.map_err(Error::maybe_applied)?;
+    }
+    Ok(decision)
+}
+
+/// Asks the key's proposer: the next one if it stops or falls silent, or this node if it is unavailable.
+async fn decide(key: &Key<'_>, mut cas: ForwardedCas) -> Result<Decision, Error> {
     let scope = key.scope();
     let (keyspace, env) = (scope.keyspace(), scope.env());
     let mut proposer = choose_proposer(key, env.now());

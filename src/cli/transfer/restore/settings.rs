@@ -85,6 +85,10 @@ impl Wanted<'_> {
         if let Some(placed) = given.or(existing) {
             (settings.n, settings.regions) = (placed.n, placed.regions.clone());
         }
+        // The quorums of a namespace in regions were chosen for those.
+        if let Some(existing) = existing.filter(|it| it.regions.is_some()) {
+            settings = settings.with_quorums(existing.read_quorum(), existing.write_quorum());
+        }
         let in_regions = settings.regions.iter().flatten().map(|(_, count)| *count);
         let n = settings.n.unwrap_or(in_regions.fold(0, u8::saturating_add));
         let fits = |quorum: &Quorum| QuorumSetting::from(*quorum).fits(n);
