@@ -391,7 +391,7 @@ mod tests {
     #[test]
     fn a_region_that_missed_several_rings_rebuilds_only_what_may_have_moved() {
         let mut config = ClusterConfig::bootstrap(ClusterId(1), NodeId(1), member("a", "eu"), 8, 1);
-        config.level = Level::LATEST;
+        config.level = Level::HIGHEST;
         config.admit(IN_US, member("b", "us"), None).unwrap();
         config.admit(NodeId(3), member("c", "eu"), None).unwrap();
         config.finish_change();

@@ -87,7 +87,7 @@ def regions(setup: Setup) -> Table:
         f"In milliseconds, at {RATE} requests a second of 200 bytes. No request failed. "
         f"Each is the median of {setup.runs} runs.",
     )
-    cases = {"One region": (3, False), "Two regions": (6, False), "Two regions, link cut": (6, True)}
+    cases = {"One region": (3, False), "Two regions": (6, False), "Two regions with the link cut": (6, True)}
     for engine in setup.engines:
         for label, (size, is_cut) in setup.pick(cases).items():
             with started(setup, engine, size) as cluster:
@@ -109,13 +109,14 @@ def long_link(setup: Setup) -> Table:
     table = Table(
         ["Engine", "Writes", "Written, MB/s", "On the link, MB/s", "Link bytes for each written"],
         f"The link carries {BYTES_PER_SECOND / 1e6} MB/s each way, with a round trip of "
-        f"{1000 * ROUND_TRIP:.0f} ms. Both directions count, with IP and UDP headers, gossip and repair.",
+        f"{1000 * ROUND_TRIP:.0f} ms. Both directions count, with IP and UDP headers, gossip and repair. "
+        "Writes use `local_quorum` at a fixed rate, or `each_quorum` six at a time.",
     )
     cases = {
-        "200 B, `local_quorum`": (200, f"{LOCAL} --rate 1000"),
-        "1 KiB, `local_quorum`": (1 << 10, f"{LOCAL} --rate 1000"),
-        "16 KiB, `local_quorum`": (16 << 10, f"{LOCAL} --rate 200"),
-        "1 MiB, `each_quorum`": (1 << 20, "-w each_quorum --concurrency 6"),
+        "200 B local": (200, f"{LOCAL} --rate 1000"),
+        "1 KiB local": (1 << 10, f"{LOCAL} --rate 1000"),
+        "16 KiB local": (16 << 10, f"{LOCAL} --rate 200"),
+        "1 MiB each": (1 << 20, "-w each_quorum --concurrency 6"),
     }
     for engine in setup.engines:
         with started(setup, engine, 6) as cluster:
