@@ -114,8 +114,7 @@ impl ClusterConfig {
             layouts.remove(&namespace.id);
             Arc::new(rings.with_layouts(layouts))
         };
-        self.ring = without(&self.ring);
-        self.next = self.next.as_deref().map(without);
+        (self.ring, self.next) = (without(&self.ring), self.next.as_deref().map(without));
         // The change under way may have been for this namespace alone.
         self.next.take_if(|next| *next == self.ring);
     }
