@@ -108,6 +108,7 @@ pub fn sample(path: &str, method: &str) -> (Need, String, Vec<u8>) {
     let query = match path.rsplit('/').next().unwrap() {
         "check" | "leave" | "remove" => "?name=nobody",
         "join" => "?seed=none",
+        "replicas" => "?namespace=nowhere&n=3",
         _ => "",
     };
     let path = path

@@ -121,7 +121,7 @@ fn settings_that_count_only_at_the_founding_get_a_warning() {
     );
     let log = node
         .process()
-        .await_stderr("--replicas 5 is ignored: the cluster was founded with 3");
+        .await_stderr("--replicas 5 is ignored: the cluster has 3");
     assert!(!log.contains("--partitions"));
 }
 

@@ -205,8 +205,8 @@ fn expiry_and_dropped_namespaces_free_their_space_unread() {
         "2",
     ])
     .exits(0);
-    node.json("PUT", "/v1/namespaces/logs", json!({"n": 3}))
-        .fails(409, "refused", "never change");
+    node.json("PUT", "/v1/namespaces/logs", json!({"n": 200}))
+        .fails(400, "bad_request", "n must be from 1");
     let shown = cluster[1].fetch("/v1/namespaces/logs").is(200).json();
     assert_eq!(
         (&shown["n"], &shown["ttl"], &shown["history"], &shown["r"]),
