@@ -5,11 +5,12 @@ import re
 import subprocess
 import sys
 import tempfile
+import time
 import unittest
 import urllib.error
 from pathlib import Path
 
-from nodes import BINARY, SECRET, cluster, tool
+from nodes import BINARY, SECRET, cluster, serve, tool
 
 CONFIG = Path(__file__).parents[2] / "config"
 HOOKS = Path(__file__).with_name("schemathesis_hooks.py")
@@ -40,7 +41,11 @@ class Operations(unittest.TestCase):
         node.fetch("/v1/kv/default/k", "PUT", b"v")
         with self.assertRaises(urllib.error.HTTPError):
             node.fetch("/v1/kv/nowhere/k")
-        metrics = node.fetch("/metrics")
+        self.enterContext(serve("far", "--join", node.quic, "--region", "us"))
+        deadline = time.monotonic() + 60
+        while b'region="us"' not in (metrics := node.fetch("/metrics")):
+            self.assertLess(time.monotonic(), deadline, "the far node never joined")
+            time.sleep(0.1)
         self.succeeds(tool("promtool"), "check", "metrics", input=metrics)
         self.succeeds(tool("promtool"), "check", "rules", CONFIG / "alerts.yml")
         for name in re.findall(r"ringkv_\w+", (CONFIG / "alerts.yml").read_text()):
