@@ -86,6 +86,7 @@ impl<'a> ConfigProposer<'a> {
             return Err(Error::new(Code::Overloaded, detail));
         };
 
+        let mut rivals = 1;
         loop {
             let view = cluster.member()?;
             // A rival may have had the offer decided, and a later edit may have undone it since.
@@ -107,7 +108,9 @@ impl<'a> ConfigProposer<'a> {
                 return Err(Error::new(Code::Unavailable, detail));
             }
             if self.run_ballot(&view, draft).await.is_none() {
-                cluster.env().sleep_about(BACKOFF).await;
+                let pause = BACKOFF + time_for_far_ballots(&view, rivals);
+                cluster.env().sleep_about(pause).await;
+                rivals = view.members.len().min(4 * rivals);
             }
         }
     }
@@ -273,6 +276,13 @@ impl<'a> ConfigProposer<'a> {
                 .collect(),
         }
     }
+}
+
+/// Across regions a ballot takes two long round trips, in which any rival spoils it. So each must leave the others that time.
+pub(super) fn time_for_far_ballots(view: &View, rivals: usize) -> Duration {
+    let far = view.peers().filter(|&peer| view.is_far(peer));
+    let round_trip = far.map(|peer| view.round_trip(peer)).max();
+    (2 * rivals as u32 * round_trip.unwrap_or_default()).min(PROPOSAL_WAIT / 2)
 }
 
 /// This node's vote on the successor of epoch `base`.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::local::Cluster;
-use super::proposer::ConfigProposer;
+use super::proposer::{ConfigProposer, time_for_far_ballots};
 use crate::Error;
 use crate::config::ClusterConfig;
 
@@ -65,10 +65,13 @@ fn update_own_entry(
 /// surprise the operator weeks later, when somebody proposes another.
 pub async fn finish_abandoned_proposals(cluster: Arc<Cluster>) {
     let mut at_last_check = None;
+    let mut pause = CHECK_EVERY;
     loop {
-        cluster.env().sleep_about(CHECK_EVERY).await;
+        cluster.env().sleep_about(pause).await;
         let Some(view) = cluster.view() else { continue };
         let undecided = cluster.acceptor().undecided(view.epoch);
+        let rivals = undecided.as_ref().map_or(0, |_| view.members.len());
+        pause = CHECK_EVERY + time_for_far_ballots(&view, rivals);
         if let Some(config) = &undecided
             && undecided == at_last_check
         {

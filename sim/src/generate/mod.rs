@@ -168,7 +168,13 @@ fn draw_operations(generator: &mut Generator, seed: u64, has_bank: bool) -> Stri
     }
     let restart_rng = Rng::new(seed, "restarts");
     if restart_rng.chance(15) {
-        let clients = draw_patient_clients(generator, &restart_rng) + more_clients;
+        // Waiters use the Redis protocol, which cannot be given more time.
+        let others = if generator.regions.are_several() {
+            bank_clients
+        } else {
+            more_clients
+        };
+        let clients = draw_patient_clients(generator, &restart_rng) + others;
         text += &restarts::roll(generator, &restart_rng, &clients);
     }
     let disk_rng = Rng::new(seed, "full disks");
@@ -271,22 +277,15 @@ fn draw_clients(rng: &Rng, feature: Option<Feature>, extra_millis: usize) -> Str
 /// A `clients` line with majorities, several workloads, and time enough for any request.
 fn draw_patient_clients(generator: &Generator, rng: &Rng) -> String {
     let Generator {
-        regions,
-        members,
-        has_rivals,
-        ..
+        regions, members, ..
     } = generator;
     let mut workloads = rng.shuffled(Workload::ALL.into());
     // A cache is in one region, where two replicas need both for a majority.
     if regions.are_several() && !regions.has_three_in_each(members) {
         workloads.retain(|&it| it != Workload::Caches);
     }
-    // Each round that a rival spoils costs two long round trips.
-    let seconds = if regions.are_several() && *has_rivals {
-        30
-    } else {
-        5
-    };
+    // While its proposer restarts, a key has rivals, and each round that one spoils costs long round trips.
+    let seconds = if regions.are_several() { 30 } else { 5 };
     let with = Vec::from_iter(workloads.iter().take(3).map(Workload::to_string)).join(",");
     format!(
         "namespace cache storage=memory max_bytes=4096\n\
