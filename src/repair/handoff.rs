@@ -6,6 +6,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use futures_util::future::join_all;
+
 use super::context::{IDLE, RepairContext};
 use super::push::push_lacking;
 use super::report::{Inventory, Stray};
@@ -154,15 +156,26 @@ impl Pass<'_> {
         digests: &[(Address, u64)],
         recipients: Vec<NodeId>,
     ) -> Vec<NodeId> {
-        let mut confirmed = Vec::new();
-        for peer in recipients {
+        let (context, view) = (self.context, self.view);
+        let push = async |peer| {
             let session = Session {
-                context: self.context,
-                view: self.view,
+                context,
+                view,
                 fence,
                 peer,
             };
-            match push_lacking(session, shard, digests).await {
+            (peer, push_lacking(session, shard, digests).await)
+        };
+        // Most of the time with a far one is spent waiting.
+        let (far, near): (Vec<_>, Vec<_>) = recipients.into_iter().partition(|&it| view.is_far(it));
+        let mut outcomes = join_all(far.into_iter().map(&push)).await;
+        for peer in near {
+            outcomes.push(push(peer).await);
+        }
+
+        let mut confirmed = Vec::new();
+        for (peer, outcome) in outcomes {
+            match outcome {
                 Ok(bytes) => {
                     self.delivered.progress.bytes += bytes;
                     confirmed.push(peer);
