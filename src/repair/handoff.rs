@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use futures_util::future::join_all;
+use parking_lot::Mutex;
 
 use super::context::{IDLE, RepairContext};
 use super::push::push_lacking;
@@ -24,7 +25,7 @@ use crate::version::Address;
 
 pub(super) async fn run(context: Arc<RepairContext>) {
     let mut listener = context.notifier().listen();
-    let mut delivered = Delivered::default();
+    let delivered = Mutex::default();
     loop {
         listener.wait(IDLE).await;
         let Some(view) = context.view() else {
@@ -34,7 +35,7 @@ pub(super) async fn run(context: Arc<RepairContext>) {
             continue;
         };
         if inventory.strays.is_empty() {
-            delivered = Delivered::default();
+            *delivered.lock() = Delivered::default();
             *context.state().handoff_status() = TaskStatus::default();
             continue;
         }
@@ -42,8 +43,8 @@ pub(super) async fn run(context: Arc<RepairContext>) {
         let pass = Pass {
             context: &context,
             view: &view,
-            delivered: &mut delivered,
-            failed: FailedPeers::default(),
+            delivered: &delivered,
+            failed: Mutex::default(),
         };
         pass.run(&inventory.strays).await;
     }
@@ -68,26 +69,31 @@ struct PartialDelivery {
 struct Pass<'a> {
     context: &'a RepairContext,
     view: &'a View,
-    delivered: &'a mut Delivered,
-    failed: FailedPeers,
+    delivered: &'a Mutex<Delivered>,
+    failed: Mutex<FailedPeers>,
 }
 
 impl Pass<'_> {
-    async fn run(mut self, strays: &[Stray]) {
+    async fn run(self, strays: &[Stray]) {
         let context = self.context;
-        let done_before = self.delivered.progress.done;
-        self.delivered.progress.total = done_before + strays.len() as u64;
-        for &stray in strays {
-            context.state().handoff_status().progress = Some(self.delivered.progress);
-            if self.hand_off(stray).await.is_err() {
+        let done_before = self.delivered.lock().progress.done;
+        self.delivered.lock().progress.total = done_before + strays.len() as u64;
+        let recipients = strays.iter().flat_map(|it| self.replicas_of(it.shard));
+        let at_once =
+            recipients.map(|peer| Session::new(context, self.view, peer).shards_at_once(1));
+        for batch in strays.chunks(at_once.max().unwrap_or(1)) {
+            let progress = self.delivered.lock().progress;
+            context.state().handoff_status().progress = Some(progress);
+            let outcomes = join_all(batch.iter().map(|&stray| self.hand_off(stray))).await;
+            if outcomes.iter().any(Result::is_err) {
                 break;
             }
         }
 
-        let progress = self.delivered.progress;
+        let progress = self.delivered.lock().progress;
         *context.state().handoff_status() = TaskStatus {
             progress: Some(progress),
-            troubles: self.failed.into_troubles(),
+            troubles: self.failed.into_inner().into_troubles(),
         };
         if progress.done > done_before {
             context.notifier().notify();
@@ -96,7 +102,7 @@ impl Pass<'_> {
 
     /// Delivers a shard chunk by chunk, and drops each chunk that all its replicas have confirmed.
     /// An error is this node's own: its fence has moved on, or its disk has failed.
-    async fn hand_off(&mut self, stray: Stray) -> Result<(), PeerError> {
+    async fn hand_off(&self, stray: Stray) -> Result<(), PeerError> {
         let Stray { shard, root } = stray;
         let context = self.context;
         let replica = context.replica();
@@ -138,10 +144,11 @@ impl Pass<'_> {
 
         if recipients.len() == replicas.len() {
             context.env().mark(Mark::HandedOff);
-            self.delivered.progress.done += 1;
-            self.delivered.partial.remove(&shard);
+            self.delivered.lock().progress.done += 1;
+            self.delivered.lock().partial.remove(&shard);
         } else {
             self.delivered
+                .lock()
                 .partial
                 .insert(shard, PartialDelivery { root, recipients });
         }
@@ -150,7 +157,7 @@ impl Pass<'_> {
 
     /// Delivers one chunk, and returns the recipients that have it on disk.
     async fn deliver(
-        &mut self,
+        &self,
         fence: Fence,
         shard: Shard,
         digests: &[(Address, u64)],
@@ -177,7 +184,7 @@ impl Pass<'_> {
         for (peer, outcome) in outcomes {
             match outcome {
                 Ok(bytes) => {
-                    self.delivered.progress.bytes += bytes;
+                    self.delivered.lock().progress.bytes += bytes;
                     confirmed.push(peer);
                 }
                 Err(failure) => self.fail(peer, &failure),
@@ -198,12 +205,12 @@ impl Pass<'_> {
     }
 
     /// The replicas that are up and have not failed in this pass.
-    fn usable(&mut self, replicas: &[NodeId]) -> Vec<NodeId> {
+    fn usable(&self, replicas: &[NodeId]) -> Vec<NodeId> {
         let mut usable = Vec::new();
         for &replica in replicas {
             if !self.view.is_alive(replica) {
                 self.fail(replica, &Failure::down());
-            } else if !self.failed.contains(replica) {
+            } else if !self.failed.lock().contains(replica) {
                 usable.push(replica);
             }
         }
@@ -213,6 +220,7 @@ impl Pass<'_> {
     /// Whether an earlier pass gave these nodes the shard as it is now.
     fn was_delivered(&self, stray: Stray, recipients: &[NodeId]) -> bool {
         self.delivered
+            .lock()
             .partial
             .get(&stray.shard)
             .is_some_and(|earlier| {
@@ -223,8 +231,8 @@ impl Pass<'_> {
             })
     }
 
-    fn fail(&mut self, peer: NodeId, failure: &Failure) {
+    fn fail(&self, peer: NodeId, failure: &Failure) {
         let what_failed = format!("cannot hand data over to {}", self.view.name_of(peer));
-        self.failed.add(peer, &what_failed, failure);
+        self.failed.lock().add(peer, &what_failed, failure);
     }
 }
