@@ -49,7 +49,7 @@ impl Coordinator {
             if substitutes.is_empty() {
                 break forwarded.await;
             }
-            match timeout(PING_INTERVAL + view.round_trip(to), &mut forwarded).await {
+            match timeout(PING_INTERVAL, &mut forwarded).await {
                 Ok(outcome) => break outcome,
                 Err(_) => self.cluster().ping(view, to),
             }
