@@ -13,8 +13,11 @@ pub fn fill(generator: &mut Generator, rng: &Rng, clients: &str) -> String {
     for node in &members[..count] {
         let _ = writeln!(text, "disk {node} full\nwait {}ms", rng.between(1..=400));
     }
-    // Only where the others are a majority of every key's replicas must a ring change end.
-    let can_be_spared = count == 1 && generator.tolerates_a_loss();
+    // Only where the others are a majority of every key's replicas, in each region, must a ring change end.
+    let regions = &generator.regions;
+    let can_be_spared = count == 1
+        && generator.tolerates_a_loss()
+        && (!regions.are_several() || regions.has_three_in_each(&members));
     if can_be_spared {
         // The disk misses more than its overdraft can make up for.
         text += "flood 40 for 1s size=16000\n";
