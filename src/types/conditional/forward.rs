@@ -5,10 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::request::ForwardedCas;
 use super::resent::propose_once;
+use crate::cluster::View;
 use crate::env::Mark;
 use crate::protocol::{Decision, Resender, TimeReading, preferred_replica};
 use crate::ring::{NodeId, QuorumRule};
@@ -103,14 +104,34 @@ async fn decide(key: &Key<'_>, mut cas: ForwardedCas) -> Result<Decision, Error>
         let Some(node) = proposer.filter(|_| was_refused) else {
             return Err(resender.conclude(error));
         };
-        proposer = if scope.view().is_prompt(node, env.now()) {
+        proposer = if !scope.view().is_prompt(node, env.now()) {
+            choose_proposer(key, env.now()).filter(|_| env.now() < scope.deadline())
+        } else if let Some(successor) = Box::pin(successor_of_far(key, node)).await {
+            Some(successor)
+        } else {
             // Any node can propose, and this one may reach replicas that the other cannot.
             env.mark(Mark::ProposedInStead);
             None
-        } else {
-            choose_proposer(key, env.now()).filter(|_| env.now() < scope.deadline())
         };
     }
+}
+
+/// The key's proposer now, if a far one has refused since the ring has changed. From afar, this node would lose most
+/// rounds to the successor.
+async fn successor_of_far(key: &Key<'_>, refuser: NodeId) -> Option<NodeId> {
+    let scope = key.scope();
+    if !scope.view().is_far(refuser) {
+        return None;
+    }
+    let catch_up = scope
+        .coordinator()
+        .cluster()
+        .catch_up(scope.view(), refuser);
+    let _ = timeout_at(scope.deadline(), catch_up).await.ok()?;
+    let view = scope.keyspace().member().ok()?;
+    let is_successor =
+        |&node: &NodeId| node != refuser && view.ring_epoch != scope.view().ring_epoch;
+    proposer_in(&view, key, scope.env().now()).filter(is_successor)
 }
 
 /// Whether [`send_to_proposer`] would have this node propose.
@@ -139,9 +160,12 @@ fn resender_for(key: &Key, cas: &ForwardedCas) -> Resender {
 /// The first replica that answers promptly, starting from the key's preferred one, or `None` for this node. All
 /// nodes that agree on who is up choose the same, so that its requests share batches and do not outbid each other.
 fn choose_proposer(key: &Key, now: Instant) -> Option<NodeId> {
+    proposer_in(key.scope().view(), key, now)
+}
+
+fn proposer_in(view: &View, key: &Key, now: Instant) -> Option<NodeId> {
     let scope = key.scope();
-    let view = scope.view();
-    let replicas = replicas_of(key);
+    let replicas = replicas_of(view, key);
     let preferred = preferred_replica(&key.head().key(), replicas.len());
 
     let (earlier, from_preferred) = replicas.split_at(preferred);
@@ -150,8 +174,8 @@ fn choose_proposer(key: &Key, now: Instant) -> Option<NodeId> {
     chosen.filter(|&node| node != view.me && scope.keyspace().forwards_cas())
 }
 
-fn replicas_of<'a>(key: &Key<'a>) -> &'a [NodeId] {
-    let replicas = key.scope().view().replicas(key.shard());
+fn replicas_of<'a>(view: &'a View, key: &Key) -> &'a [NodeId] {
+    let replicas = view.replicas(key.shard());
     replicas.map_or(&[], |replicas| replicas.current)
 }
 
@@ -169,7 +193,7 @@ async fn forward(
         wait,
     };
     // With fewer than three replicas, no majority is left without the proposer.
-    let substitutes = Some(replicas_of(key)).filter(|it| may_give_up && it.len() > 2);
+    let substitutes = Some(replicas_of(scope.view(), key)).filter(|it| may_give_up && it.len() > 2);
     let forwarded = scope.coordinator().forward_unless_silent(
         scope.view(),
         proposer,
