@@ -27,6 +27,9 @@ pub async fn put_restored(
 ) -> Result<Written, Error> {
     let scope = key.scope();
     if let Some(time) = put.time.map(WallTime::from) {
+        if !scope.now().is_known() {
+            return Err(Error::time_unknown());
+        }
         if time > scope.now().plus(MOST_AHEAD) {
             let detail = "a version's time is over a day ahead of the cluster's";
             return Err(Error::new(Code::BadRequest, detail));
