@@ -127,7 +127,7 @@ async fn successor_of_far(key: &Key<'_>, refuser: NodeId) -> Option<NodeId> {
         .coordinator()
         .cluster()
         .catch_up(scope.view(), refuser);
-    let _ = timeout_at(scope.deadline(), catch_up).await.ok()?;
+    timeout_at(scope.deadline(), catch_up).await.ok()?;
     let view = scope.keyspace().member().ok()?;
     let is_successor =
         |&node: &NodeId| node != refuser && view.ring_epoch != scope.view().ring_epoch;
