@@ -34,11 +34,30 @@ use crate::transport::{Fence, PeerError, PeerRequest, PeerResponse};
 const FAREWELL_WAIT: Duration = Duration::from_secs(10);
 /// How long a node that can bid no farewell goes on refusing, so that busy peers notice.
 const NOTICE: Duration = Duration::from_millis(300);
+const ROUND_TRIPS_WITH_DIAL: u32 = 3;
 const POLL_INTERVAL: Duration = Duration::from_millis(5);
 
 /// Refuses forwarded requests from here on, and waits until no peer has one open.
 pub async fn bid_farewell(cluster: &Cluster) {
-    join(cluster.forwarded().drain(), tell_peers(cluster)).await;
+    // A node that has left has no view. Its peers have stopped forwarding to it with the new ring.
+    let Some(view) = cluster.view().filter(|view| !view.level.is_first()) else {
+        join(cluster.forwarded().drain(), sleep(NOTICE)).await;
+        return;
+    };
+    let tell = |peer, wait| cluster.ask(&view, peer, Fence::default(), PeerRequest::Farewell, wait);
+    let (stopped, running): (Vec<_>, Vec<_>) =
+        view.peers().partition(|&peer| view.has_stopped(peer));
+    let told = join_all(running.into_iter().map(|peer| tell(peer, FAREWELL_WAIT)));
+    join(cluster.forwarded().drain(), told).await;
+
+    // A peer that has just started forwards before it has answered a ping. The wait is short, since the call
+    // may as well have been the last of its old process.
+    let has_called = |peer: &NodeId| {
+        view.link(*peer)
+            .is_some_and(|it| it.has_called_since_stop())
+    };
+    let tell_briefly = |peer| tell(peer, NOTICE + ROUND_TRIPS_WITH_DIAL * view.round_trip(peer));
+    join_all(stopped.into_iter().filter(has_called).map(tell_briefly)).await;
 }
 
 /// Stops forwarding to the peer, and waits until what was forwarded is answered.
@@ -87,21 +106,4 @@ impl Cluster {
         }
         outcome
     }
-}
-
-async fn tell_peers(cluster: &Cluster) {
-    // A node that has left has no view. Its peers have stopped forwarding to it with the new ring.
-    let Some(view) = cluster.view().filter(|view| !view.level.is_first()) else {
-        return sleep(NOTICE).await;
-    };
-    let tell = |peer| {
-        let request = PeerRequest::Farewell;
-        cluster.ask(&view, peer, Fence::default(), request, FAREWELL_WAIT)
-    };
-    join_all(
-        view.peers()
-            .filter(|&peer| !view.has_stopped(peer))
-            .map(tell),
-    )
-    .await;
 }

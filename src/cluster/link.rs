@@ -44,6 +44,8 @@ struct State {
     stopped: bool,
     /// How often it has given that word.
     stops: u64,
+    /// Whether a call has come from it since then, as from a new process.
+    called_since_stop: bool,
     /// The requests that were forwarded to it, and have no reply yet.
     open_forwards: usize,
     /// Whether it has called this process, and so has a way to it.
@@ -80,6 +82,7 @@ impl Link {
             suspected: false,
             stopped: false,
             stops: 0,
+            called_since_stop: false,
             open_forwards: 0,
             has_called: false,
             mismatch: None,
@@ -167,6 +170,7 @@ impl Link {
         }
         state.suspected = false;
         state.has_called = true;
+        state.called_since_stop = true;
     }
 
     pub fn move_to(&self, address: &Arc<str>) {
@@ -225,6 +229,11 @@ impl Link {
         let mut state = self.state.lock();
         state.stopped = true;
         state.stops += 1;
+        state.called_since_stop = false;
+    }
+
+    pub fn has_called_since_stop(&self) -> bool {
+        self.state.lock().called_since_stop
     }
 
     /// To be read before a ping, for [`Self::mark_running`].

@@ -55,7 +55,9 @@ impl Coordinator {
             }
             let now = self.env().now();
             let is_prompt = |node: &NodeId| view.is_prompt(*node, now);
-            if !is_prompt(&to) && substitutes.iter().any(is_prompt) {
+            // A node that is stopping still answers what it has taken.
+            let is_finishing = view.has_stopped(to) && view.silence(to, now) < OVERDUE;
+            if !is_prompt(&to) && !is_finishing && substitutes.iter().any(is_prompt) {
                 let detail = format!("{} has taken the request, and is silent", view.name_of(to));
                 return Err(Error::new(Code::Unavailable, detail).maybe_applied());
             }

@@ -242,13 +242,10 @@ impl<'a> Proposer<'a> {
                 Err(Halt::Outdated)
             }
             _ if prepared.is_unanimous => Ok(prepared),
-            last => {
+            _ => {
                 // What only a minority holds could vanish after the caller has acted on it.
                 env.mark(Mark::PromisersRepaired);
-                let mut records = vec![(self.address.clone(), prepared.record.clone())];
-                if let Some(last) = last.filter(|last| last.is_committed_in(&prepared.record)) {
-                    records.extend(last.records.into_iter().skip(1));
-                }
+                let records = with_last_commit(self.address, prepared.record.clone());
                 self.store(&prepared, records)
                     .await_acknowledgements(deadline)
                     .await
@@ -505,4 +502,16 @@ impl<'a> Proposer<'a> {
             request,
         )
     }
+}
+
+/// A record, and the others that its last commit has written.
+pub(super) fn with_last_commit(address: &Address, record: Record) -> Records {
+    let last = record.proposal().filter(|it| it.is_committed_in(&record));
+    let others = last
+        .into_iter()
+        .flat_map(|it| it.records.into_iter().skip(1));
+    [(address.clone(), record)]
+        .into_iter()
+        .chain(others)
+        .collect()
 }

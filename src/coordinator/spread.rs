@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use tokio::time::Instant;
 
+use super::paxos::with_last_commit;
 use super::quorum_call::{Halt, MAJORITY, QuorumCall, replicas_of};
 use super::quorum_error::check_availability;
 use super::{Coordinator, Purpose};
@@ -31,6 +32,7 @@ impl Coordinator {
         mut view: Arc<View>,
         shard: Shard,
         address: &Address,
+        priority: Priority,
         consistency: Consistency,
         deadline: Instant,
     ) -> Result<(), Error> {
@@ -45,19 +47,12 @@ impl Coordinator {
                 Purpose::Values,
                 deadline,
             );
-            let record = read.await?.record;
-            let last = record.proposal().filter(|it| it.is_committed_in(&record));
-            let mut records = vec![(address.clone(), record)];
-            records.extend(
-                last.into_iter()
-                    .flat_map(|it| it.records.into_iter().skip(1)),
-            );
-
+            let records = with_last_commit(address, read.await?.record);
             let request = ReplicaRequest::Store {
                 shard,
                 records,
                 sync: true,
-                priority: Priority::Ordinary,
+                priority,
             };
             let mut call = QuorumCall::new(
                 self.replica.clone(),

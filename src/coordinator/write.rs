@@ -14,7 +14,7 @@ use super::quorum_call::{by_promptness, replicas_of};
 use super::quorum_error::check_availability;
 use super::replicate::Replication;
 use crate::cluster::{Failure, View};
-use crate::env::{Bug, Env, Mark};
+use crate::env::{Bug, Env, InFlight, Mark};
 use crate::replica::Minted;
 use crate::ring::NodeId;
 use crate::transport::{Consistency, PeerError, PeerRequest, PeerResponse, Receipt, Write};
@@ -61,12 +61,14 @@ impl Coordinator {
                     }
                 }
 
+                let is_verdict = matches!(&failure, Failure::Refused(PeerError::Rejected(error))
+                    if *error != InFlight::refusal());
                 let error = self.forwarding_error(&view, minter, failure, deadline);
                 if !may_try_another_minter(&error) {
                     return Err(error);
                 }
                 self.env().mark(Mark::ForwardMovedOn);
-                errors.push(error);
+                errors.push((error, is_verdict));
             }
             return Err(most_telling(errors));
         }
@@ -158,10 +160,11 @@ fn may_try_another_minter(error: &Error) -> bool {
         )
 }
 
-/// A full or busy disk says more than "unavailable".
-fn most_telling(errors: Vec<Error>) -> Error {
+/// A full or busy disk says more than "unavailable", and a minter's verdict on the write more than its absence.
+fn most_telling(errors: Vec<(Error, bool)>) -> Error {
     let error = errors
         .into_iter()
-        .min_by_key(|error| error.code == Code::Unavailable);
+        .min_by_key(|(error, is_verdict)| (error.code == Code::Unavailable, !is_verdict))
+        .map(|(error, _)| error);
     error.unwrap_or_else(|| Error::new(Code::Unavailable, "the key has no replica"))
 }

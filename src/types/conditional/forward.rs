@@ -7,12 +7,13 @@ use std::time::Duration;
 use bytes::Bytes;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
-use super::request::ForwardedCas;
+use super::request::{ForwardedCas, adds_data};
 use super::resent::propose_once;
 use crate::cluster::View;
 use crate::env::Mark;
 use crate::protocol::{Decision, Resender, TimeReading, preferred_replica};
 use crate::ring::{NodeId, QuorumRule};
+use crate::storage::Priority;
 use crate::transport::{Consistency, PeerRequest, PeerResponse};
 use crate::types::key::Key;
 use crate::types::keyspace::Keyspace;
@@ -47,12 +48,18 @@ pub(super) async fn send_to_proposer(key: &Key<'_>, cas: ForwardedCas) -> Result
 
     let (coordinator, view, address) = (scope.coordinator(), scope.view(), cas.address.clone());
     coordinator.check_reach(view, key.shard(), each_region)?;
+    let priority = if adds_data(&cas.request) {
+        Priority::Ordinary
+    } else {
+        Priority::Freeing
+    };
     let decision = Box::pin(decide(key, cas)).await?;
     if decision.met {
         let spread = coordinator.spread(
             view.clone(),
             key.shard(),
             &address,
+            priority,
             each_region,
             scope.deadline(),
         );
