@@ -89,11 +89,17 @@ fuzz:
 # Rewrites tables of docs/performance.md, which says what this needs.
 bench: $(if $(filter peers requests transactions elements threads all,$(BENCH)),$(PEER_BIN)/etcd) \
 	$(if $(filter dead-data churn delete flush expiry logins cached space jobs moving,$(BENCH)),$(PEER_BIN)/valkey-server) \
-	$(if $(filter jobs all,$(BENCH)),target/npm/node_modules)
+	$(if $(filter jobs all,$(BENCH)),target/npm/node_modules) \
+	$(if $(filter queries all,$(BENCH)),$(PEER_BIN)/mongod $(VENV)/installed)
 	cargo build --release --locked --bin ringkv
-	python3 -m tests.bench $(BENCH) --peer-bin $(PEER_BIN) --publish
+	PATH="$(VENV)/bin:$$PATH" python3 -m tests.bench $(BENCH) --peer-bin $(PEER_BIN) --publish
 
 target/peers/bin/valkey-server: | target/peers/bin/etcd
+
+# It is large, so only the benchmark that needs it installs it.
+target/peers/bin/mongod: | target/peers/bin/etcd
+	micromamba create --yes --prefix $(CURDIR)/target/mongodb --override-channels -c conda-forge mongodb
+	ln -s ../../mongodb/bin/mongod $@
 
 target/peers/bin/etcd:
 	micromamba create --yes --prefix $(CURDIR)/target/peers --override-channels -c conda-forge etcd garage=2 valkey-server

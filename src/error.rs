@@ -81,6 +81,12 @@ pub enum Code {
     IdempotencyKeyReused,
     /// A follower of a feed may have missed changes, and must start again from a scan.
     CursorExpired,
+    /// The namespace has no index of this name.
+    UnknownIndex,
+    /// A query names an index that has yet to be made. The detail says how.
+    IndexNeeded,
+    /// Too few replicas have built an index that a query names.
+    IndexNotReady,
     /// A write's ticket did not admit its round. Only a sender of tickets sees it, and sends another.
     #[doc(hidden)]
     #[cfg_attr(feature = "server", schemars(skip))]

@@ -38,6 +38,7 @@
 //! | `client` | The Rust client, with routing and failover |
 //! | `env` | The clock, randomness and tasks, which the simulator replaces |
 //! | `version` | Dots, vector clocks, records and their merge |
+//! | `document` | What indexes find in JSON values and maps |
 //! | `ring` | The placement of partitions on nodes, and quorum arithmetic |
 //! | `config` | The cluster config: members, rings, namespaces and tokens |
 //! | `storage` | Group commit, the write-ahead log and the storage engines |
@@ -79,6 +80,10 @@ mod env;
 #[cfg(feature = "server")]
 #[allow(missing_docs)]
 mod version;
+
+#[cfg(feature = "server")]
+#[allow(missing_docs)]
+mod document;
 
 #[cfg(feature = "server")]
 #[allow(missing_docs)]
@@ -132,16 +137,16 @@ pub mod fuzz;
 mod pinned;
 
 pub use client::{
-    Answer, Batch, Client, ClientBuilder, Committed, Counter, Feed, List, Lock, Map,
+    Answer, Batch, Client, ClientBuilder, Committed, Counter, Feed, List, Lock, Map, Query,
     ScoreCondition, ScoredMember, Set, SortedRange, SortedSet,
 };
 pub use error::{Applied, Code, Error};
 #[cfg(feature = "server")]
 pub use node::{Node, NodeError, Settings};
 pub use protocol::{
-    Changes, Condition, Conflicts, Context, Entry, FeedItem, FeedPage, History, Item,
-    NamespaceSettings, Options, Page, Quorum, Read, RegionalQuorum, Selection, Storage, Ttl, Type,
-    Value, Written,
+    Aggregate, Changes, Condition, Conflicts, Context, Entry, FeedItem, FeedPage, History,
+    IndexDefinition, IndexStatus, IndexType, IndexValue, Item, NamespaceSettings, Options, Page,
+    Quorum, Read, RegionalQuorum, Selection, Storage, Totals, Ttl, Type, Value, Written,
 };
 
 /// What the simulator and the chaos tests need. This is no part of the public API, and changes
@@ -156,8 +161,8 @@ pub mod internal {
     pub use crate::coordinator::Waiter;
     pub use crate::env::{Bug, Env, Host, InFlight, Mark};
     pub use crate::node::{
-        Core, Exit, Formation, MemberSettings, StoredConfig, StoredRecord, Tuning, inspect,
-        inspect_config, inspect_identity, inspect_is_replica,
+        Core, Exit, Formation, IndexFaults, MemberSettings, StoredConfig, StoredRecord, Tuning,
+        inspect, inspect_config, inspect_identity, inspect_indexes, inspect_is_replica,
     };
     pub use crate::protocol::*;
     pub use crate::quic::{NetError, Secret};

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use ringkv::{
-    Answer, Batch, Client, Code, Condition, History, NamespaceSettings, Node, Page, Selection,
-    Settings, Ttl,
+    Aggregate, Answer, Batch, Client, Code, Condition, History, IndexDefinition, IndexType,
+    NamespaceSettings, Node, Page, Selection, Settings, Ttl,
 };
 
 type Outcome = Result<(), Box<dyn std::error::Error>>;
@@ -55,6 +55,60 @@ async fn a_shopping_cart() -> Outcome {
             .items
             .is_empty()
     );
+    Ok(())
+}
+
+/// Products are JSON, and are found by what they say.
+#[tokio::test]
+async fn a_catalogue() -> Outcome {
+    let (client, _node) = start().await;
+    for (name, holds) in [
+        ("kind", IndexType::String),
+        ("price", IndexType::Number),
+        ("title", IndexType::Text),
+    ] {
+        let definition = IndexDefinition::new(format!("$.{name}"), holds).with_prefix("product:");
+        client.create_index(name, definition).await?;
+        client.wait_for_index(name).await?;
+    }
+    let products = [
+        (
+            "product:1",
+            r#"{"kind": "tea", "price": 12.1, "title": "Green Sencha"}"#,
+        ),
+        (
+            "product:2",
+            r#"{"kind": "tea", "price": 7.2, "title": "Thé vert, green"}"#,
+        ),
+        (
+            "product:3",
+            r#"{"kind": "pot", "price": 30, "title": "Green pot"}"#,
+        ),
+    ];
+    for (key, product) in products {
+        client.put(key, product, None).await?;
+    }
+
+    let green_teas = client
+        .query()
+        .equals("kind", "tea")
+        .matches("title", "green");
+    let cheapest = green_teas
+        .clone()
+        .lt("price", 20)
+        .order_by("price")
+        .limit(1);
+    let first = cheapest.page(None).await?;
+    assert_eq!(names(&first), ["product:2"]);
+    assert_eq!(names(&cheapest.page(first.cursor).await?), ["product:1"]);
+
+    client.merge_patch("product:1", r#"{"price": 5.1}"#).await?;
+    assert_eq!(names(&cheapest.page(None).await?), ["product:1"]);
+
+    let mut wanted = Aggregate::default();
+    wanted.sum = Some("price".into());
+    let totals = green_teas.aggregate(wanted).await?.remove(0);
+    assert_eq!((totals.count, totals.sum), (2, Some(12.3.into())));
     Ok(())
 }
 

@@ -28,6 +28,7 @@
 //! | `history` | What the clients sent, and what came back |
 //! | `redis_log` | The same for Redis commands |
 //! | `bank` | Transactions over several keys, and the log of them |
+//! | `documents` | Queries, and the log of their answers |
 //! | `waits` | What clients saw who waited for a change, an item or a message |
 //! | `follower` | The copy of a namespace that a follower of its feed keeps |
 //! | `workload` | How a client of one type chooses its next request |
@@ -58,6 +59,7 @@ mod redis_log;
 mod workload;
 
 mod bank;
+mod documents;
 mod waits;
 
 mod script;

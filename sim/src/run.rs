@@ -79,6 +79,12 @@ impl Run {
             cluster.most_replicas(),
             &mut notes.tally,
         );
+        let queries = check::queries::judge(
+            &clients.queries.lock(),
+            &history,
+            cluster.most_replicas(),
+            &mut notes.tally,
+        );
         Self {
             evidence: answers.clone().unwrap_or_default(),
             violation: notes
@@ -88,6 +94,7 @@ impl Run {
                 .or(redis.err())
                 .or(bank.err())
                 .or(waits.err())
+                .or(queries.err())
                 .or(played.err()),
             history,
             notes,

@@ -273,7 +273,12 @@ fn required_right(request: &Request) -> Option<Right<'_>> {
         Request::Transaction(transaction) => (on_data, Some(&transaction.namespace)),
         Request::Wait(wait) => (on_data, Some(&wait.namespace)),
         Request::Feed(feed) => (on_data, Some(&feed.namespace)),
+        Request::Query(query) => (on_data, Some(&query.namespace)),
+        Request::CreateIndex { namespace, .. } | Request::DropIndex { namespace, .. } => {
+            (Permission::Admin, Some(namespace))
+        }
         Request::Scan { namespace, .. }
+        | Request::Indexes { namespace, .. }
         | Request::ScanByHash { namespace, .. }
         | Request::CountKeys { namespace, .. }
         | Request::Flush { namespace }

@@ -1,4 +1,4 @@
-//! `put`, `get`, `delete`, `exists`, `touch`, `add`, `append` and `locate`.
+//! `put`, `get`, `delete`, `exists`, `touch`, `add`, `append`, `patch` and `locate`.
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -15,6 +15,7 @@ use super::failure::Failure;
 use super::key_output::{print_metadata, print_siblings, print_value};
 use super::output::{emit_json, emit_line, or_dash, say, table};
 use super::request::{DataRequest, RequestArgs};
+use super::text_file::open_text;
 use crate::Ttl;
 use crate::api::http::wire::{self, Patched, Siblings, ValuePatch};
 use crate::protocol::{Location, MAX_VALUE};
@@ -129,6 +130,44 @@ pub(super) struct Append {
 
     #[arg(help_heading = None)]
     text: OsString,
+}
+
+#[derive(clap::Args)]
+pub(super) struct Patch {
+    /// Only if the value has this ETag, or for * if it exists
+    #[arg(long, value_name = "ETAG")]
+    if_match: Option<HeaderValue>,
+
+    #[command(flatten)]
+    key: Key,
+
+    /// Such as '{"price": 7, "sale": null}', where null removes a member [default: the standard input]
+    #[arg(help_heading = None)]
+    patch: Option<OsString>,
+}
+
+pub(super) async fn patch(args: Patch) -> Result<(), Failure> {
+    let patch = match args.patch {
+        Some(patch) => patch.into_vec(),
+        None => {
+            let mut text = Vec::new();
+            open_text(None)?
+                .take(MAX_VALUE as u64 + 1)
+                .read_to_end(&mut text)?;
+            text
+        }
+    };
+    let request = args
+        .key
+        .request()?
+        .header(
+            &CONTENT_TYPE,
+            Some(HeaderValue::from_static(wire::MERGE_PATCH)),
+        )
+        .header(&IF_MATCH, args.if_match)
+        .applied_once(true);
+    let response = request.send(Method::PATCH, patch.into()).await?;
+    print_metadata(&response, &args.key.flags)
 }
 
 pub(super) async fn add(args: Add) -> Result<(), Failure> {

@@ -115,7 +115,7 @@ pub(super) fn line(item: &JsonItem) -> String {
 }
 
 /// Shows a JSON member or its `_base64` twin, if either is set.
-fn cell(text: &Option<String>, base64: &Option<String>) -> Option<String> {
+pub(super) fn cell(text: &Option<String>, base64: &Option<String>) -> Option<String> {
     match text {
         Some(text) => Some(text.replace('\t', "\\t").replace('\n', "\\n")),
         None => base64.as_ref().map(|base64| format!("base64:{base64}")),

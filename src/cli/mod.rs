@@ -9,8 +9,8 @@
 //! | Files | Job |
 //! |---|---|
 //! | `serve`, `dev`, `dev_node` | Running one node, or a cluster on this machine |
-//! | `keys`, `collections`, `listing`, `batch`, `txn`, `watch` | The commands for data |
-//! | `namespaces`, `tokens`, `membership`, `status` | The commands for administration |
+//! | `keys`, `collections`, `listing`, `batch`, `txn`, `watch`, `query` | The commands for data |
+//! | `namespaces`, `indexes`, `tokens`, `membership`, `status` | The commands for administration |
 //! | `transfer` | Backup, restore, import and export |
 //! | `bench` | The load generator |
 //! | `remote`, `request` | The HTTP client, and building a request about data |
@@ -23,12 +23,14 @@ mod collections;
 mod dev;
 mod dev_node;
 mod failure;
+mod indexes;
 mod key_output;
 mod keys;
 mod listing;
 mod membership;
 mod namespaces;
 mod output;
+mod query;
 mod remote;
 mod request;
 mod secret;
@@ -84,10 +86,16 @@ enum Command {
     Add(keys::Add),
     /// Append to a value by a conditional write, and print its length
     Append(keys::Append),
+    /// Change a part of a JSON value by a merge patch, as a conditional write
+    Patch(keys::Patch),
     /// Print the versions of a value that its namespace keeps, newest first
     History(keys::Key),
     /// Print keys in byte order
     Scan(listing::Scan),
+    /// Print the keys whose documents meet some conditions, or their totals
+    Query(Box<query::Args>),
+    /// Create, list or drop the indexes that queries use
+    Index(indexes::Args),
     /// Print the keys that change, in a namespace with --changes
     Watch(watch::Args),
     /// Run many gets, puts and deletes in one request
@@ -144,6 +152,9 @@ fn run(command: Command) -> Result<(), Failure> {
         Command::Touch(args) => block_on(keys::touch(args)),
         Command::History(args) => block_on(listing::history(args)),
         Command::Scan(args) => block_on(listing::scan(args)),
+        Command::Query(args) => block_on(query::run(*args)),
+        Command::Index(args) => block_on(indexes::run(args)),
+        Command::Patch(args) => block_on(keys::patch(args)),
         Command::Watch(args) => block_on(watch::run(args)),
         Command::Batch(args) => block_on(batch::run(args)),
         Command::Txn(args) => block_on(txn::run(args)),

@@ -41,15 +41,15 @@ pub(super) fn emit_json(body: &impl Serialize) -> io::Result<()> {
     emit(&wire::to_json(body))
 }
 
-pub(super) fn table<const N: usize>(
-    header: [&str; N],
-    rows: impl IntoIterator<Item = [String; N]>,
+pub(super) fn table(
+    header: impl Into<Row>,
+    rows: impl IntoIterator<Item = impl Into<Row>>,
 ) -> String {
     let mut table = Table::new();
     table
         .load_style(presets::NOTHING)
         .set_header(header)
-        .add_rows(rows.into_iter().map(Row::from));
+        .add_rows(rows);
     table
         .column_iter_mut()
         .for_each(|column| _ = column.set_padding((0, 2)));

@@ -255,8 +255,10 @@ impl Backend for Remote {
 
             let body = rmp_serde::to_vec_named(&request).expect("our own types encode into memory");
             let post = self.request(Method::POST, "/v1/native");
+            let own_timeout = request.options().and_then(|it| it.timeout);
+            let timeout = (4 * RESPONSE_TIMEOUT).saturating_add(own_timeout.unwrap_or_default());
             let response = self
-                .send(post, body.into(), 4 * RESPONSE_TIMEOUT)
+                .send(post, body.into(), timeout)
                 .await
                 .map_err(correct_applied)?;
             if response.status().is_success()

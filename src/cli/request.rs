@@ -16,7 +16,7 @@ use super::remote::{RESPONSE_TIMEOUT, Remote, RemoteArgs, escape};
 use crate::api::http::wire;
 use crate::client::new_idempotency_key;
 use crate::protocol::{MAX_KEY, QuorumSetting};
-use crate::{Applied, Code, Error};
+use crate::{Applied, Client, Code, Error, Options};
 
 const MAX_RESENDS: usize = 3;
 const RESEND_PAUSE: Duration = Duration::from_millis(500);
@@ -67,6 +67,21 @@ impl RequestArgs {
     /// Whether `--json` was given.
     pub fn json(&self) -> bool {
         self.remote.json
+    }
+
+    /// The typed API, with these flags.
+    pub fn client(&self) -> Result<Client, Failure> {
+        let options = Options {
+            sloppy: self.sloppy.then_some(true),
+            timeout: self.timeout,
+            ..Options::default()
+        };
+        let client = self
+            .remote
+            .remote()?
+            .into_client()
+            .namespace(self.remote.namespace());
+        Ok(client.with_options(options.with_quorums(self.r, self.w)))
     }
 
     /// Starts a request to `/v1/{route}/{namespace}`, followed by the names, with these flags.

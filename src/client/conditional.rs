@@ -79,6 +79,17 @@ impl Client {
         Ok(decision.number.unwrap_or(0) as u64)
     }
 
+    /// Applies a JSON merge patch (RFC 7396) to a value. An absent value counts as an empty object.
+    pub async fn merge_patch(
+        &self,
+        key: impl AsRef<[u8]>,
+        patch: impl AsRef<[u8]>,
+    ) -> Result<Committed, Error> {
+        let request = CasRequest::new(CasOp::Merge(Bytes::copy_from_slice(patch.as_ref())));
+        let Decision { revision, etag, .. } = self.decide(key.as_ref(), request).await?;
+        Ok(Committed { revision, etag })
+    }
+
     async fn commit(
         &self,
         key: &[u8],

@@ -23,6 +23,7 @@
 //! | `list`, `sorted_set`, `sorted_range`, `sequence` | Lists and sorted sets, and what they share |
 //! | `transaction` | Transactions over several keys |
 //! | `waiting`, `feed` | Waiting for a key to change, and following a namespace's changes |
+//! | `indexes`, `query` | Finding documents by their content |
 //! | `recovery` | Taking back quarantined records |
 //! | `cluster` | Failover: which node is next, and whether a request may be resent |
 //! | `routes` | From a key to its replicas |
@@ -37,9 +38,11 @@ mod conditional;
 mod dialer;
 mod feed;
 mod handle;
+mod indexes;
 mod list;
 mod lock;
 mod namespaces;
+mod query;
 mod recovery;
 mod remote_node;
 mod routes;
@@ -60,6 +63,7 @@ pub use feed::Feed;
 pub use handle::Client;
 pub use list::List;
 pub use lock::Lock;
+pub use query::Query;
 pub use sorted_range::SortedRange;
 pub use sorted_set::{ScoreCondition, ScoredMember, SortedSet};
 #[cfg(feature = "server")]

@@ -108,6 +108,7 @@ fn add(
 fn is_small(request: &ReplicaRequest) -> bool {
     match request {
         ReplicaRequest::Read { .. } => true,
+        ReplicaRequest::ReadRange { query, .. } => query.range.is_none(),
         ReplicaRequest::Store { records, .. } | ReplicaRequest::Offer { records, .. } => {
             records
                 .iter()

@@ -3,16 +3,18 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
+use serde::ser::SerializeStruct;
+use serde::{Deserialize, Serialize, Serializer};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Ancestry, Flush, Level, Member, MemberState, Namespace, Shard, TokenHash};
+use crate::document::Index;
 use crate::protocol::{DEFAULT_NAMESPACE, Library, NamespaceId, Partition, Quorum, Storage, Token};
 use crate::ring::{ClusterId, NodeId, ReplicaSet, Rings};
 use crate::{Code, Error};
 
 /// What the members have agreed on for one config epoch.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 pub struct ClusterConfig {
     pub cluster: ClusterId,
     /// The config epoch, which every edit raises.
@@ -33,15 +35,62 @@ pub struct ClusterConfig {
     /// A cluster founded by `--bootstrap-expect` serves nothing until its ring has this many nodes.
     /// Zero from then on.
     pub expected_nodes: usize,
-    /// Left out at the first level, so that release 1 reads the config and computes the same hash.
-    #[serde(default, skip_serializing_if = "Level::is_first")]
+    /// At level 1, this and the following fields have their defaults.
+    #[serde(default)]
     pub level: Level,
-    /// Level 1 has none. Fields go by position, so this relies on every config with a flush having an ancestor.
-    #[serde(default, skip_serializing_if = "Ancestry::is_empty")]
+    #[serde(default)]
     pub ancestry: Ancestry,
-    /// Level 1 has none.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[serde(default)]
     pub flushes: BTreeMap<NamespaceId, Arc<Flush>>,
+    /// By namespace, and then by name.
+    #[serde(default)]
+    pub indexes: BTreeMap<NamespaceId, BTreeMap<String, Arc<Index>>>,
+}
+
+/// Fields go by position. The later ones are written only up to the last that is used, so that release 1 reads a config
+/// of level 1 and computes the same hash.
+impl Serialize for ClusterConfig {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let is_used = [
+            !self.level.is_first(),
+            !self.ancestry.is_empty(),
+            !self.flushes.is_empty(),
+            !self.indexes.is_empty(),
+        ];
+        let count = 12
+            + is_used
+                .iter()
+                .rposition(|&it| it)
+                .map_or(0, |last| last + 1);
+        let mut fields = serializer.serialize_struct("ClusterConfig", count)?;
+        let mut numbers = 0..;
+        macro_rules! write_fields {
+            ($($name:ident),*) => { $(if numbers.next() < Some(count) {
+                fields.serialize_field(stringify!($name), &self.$name)?;
+            })* };
+        }
+        write_fields!(
+            cluster,
+            epoch,
+            ring_epoch,
+            members,
+            ring,
+            ring_id,
+            next,
+            namespaces,
+            created_namespaces
+        );
+        write_fields!(
+            tokens,
+            libraries,
+            expected_nodes,
+            level,
+            ancestry,
+            flushes,
+            indexes
+        );
+        fields.end()
+    }
 }
 
 /// Tells a cluster's successive rings apart. A node that has missed some epochs learns from it
@@ -88,6 +137,7 @@ impl ClusterConfig {
             level: Level::FIRST,
             ancestry: Ancestry::default(),
             flushes: BTreeMap::new(),
+            indexes: BTreeMap::new(),
         }
     }
 
@@ -208,6 +258,17 @@ impl ClusterConfig {
             let detail = format!("there is no namespace {shortened:?}");
             Error::new(Code::UnknownNamespace, detail)
         })
+    }
+
+    pub fn index(&self, namespace: NamespaceId, name: &str) -> Option<&Arc<Index>> {
+        self.indexes.get(&namespace)?.get(name)
+    }
+
+    /// The index that a client has named.
+    pub fn find_index(&self, namespace: NamespaceId, name: &str) -> Result<&Arc<Index>, Error> {
+        let detail = || format!("the namespace has no index `{name:.64}`");
+        self.index(namespace, name)
+            .ok_or_else(|| Error::new(Code::UnknownIndex, detail()))
     }
 
     /// The hash of the token that has this name.

@@ -25,6 +25,7 @@
 //! | `read`, `read_range`, `scan`, `merged_page` | Reading a record, a range under one key, and a range of keys |
 //! | `large_reads`, `scan_turns` | The memory of reads that wait, and the time of large scans |
 //! | `ring_call` | Asking every member about a whole namespace |
+//! | `index_read` | The entries of an index, from a quorum of every shard |
 //! | `census` | Counts and frontiers of many records, without reading them |
 //! | `write`, `replicate`, `forward` | Finding a minter, spreading what it minted, and passing a request on |
 //! | `relay` | Taking a write across to another region once |
@@ -40,6 +41,7 @@
 mod census;
 mod early_commit;
 mod forward;
+mod index_read;
 mod large_reads;
 mod lineage;
 mod locate;

@@ -22,7 +22,7 @@ impl Requirement<'_> {
             return Error::new(Code::Unavailable, detail);
         }
         let has_code = |code| failures.iter().any(|(_, failure)| code_of(failure) == code);
-        let code = [Code::DiskFull, Code::Overloaded]
+        let code = [Code::DiskFull, Code::Overloaded, Code::IndexNotReady]
             .into_iter()
             .find(|&code| has_code(code));
 
@@ -76,6 +76,9 @@ pub(super) fn code_of(failure: &Failure) -> Code {
     match failure {
         Failure::Refused(PeerError::Disk(DiskError::Full)) => Code::DiskFull,
         Failure::Refused(PeerError::Disk(DiskError::Busy)) => Code::Overloaded,
+        Failure::Refused(PeerError::Rejected(error)) if error.code == Code::IndexNotReady => {
+            error.code
+        }
         _ => Code::Unavailable,
     }
 }

@@ -18,7 +18,7 @@ use crate::protocol::Partition;
 use crate::replica::serve;
 use crate::ring::{NodeId, QuorumRule};
 use crate::transport::{
-    Census, Fence, PeerError, PeerRequest, PeerResponse, RangePage, ReplicaRequest,
+    Census, Fence, IndexPage, PeerError, PeerRequest, PeerResponse, RangePage, ReplicaRequest,
 };
 
 /// A response that speaks for many shards.
@@ -37,6 +37,19 @@ impl RingResponse for RangePage {
     fn from_response(response: PeerResponse) -> Option<Box<Self>> {
         match response {
             PeerResponse::Page(page) => Some(page),
+            _ => None,
+        }
+    }
+
+    fn rebuilding(&self) -> &[Partition] {
+        &self.rebuilding
+    }
+}
+
+impl RingResponse for IndexPage {
+    fn from_response(response: PeerResponse) -> Option<Box<Self>> {
+        match response {
+            PeerResponse::Entries(page) => Some(page),
             _ => None,
         }
     }

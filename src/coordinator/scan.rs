@@ -155,7 +155,7 @@ impl Coordinator {
 
 /// A node holds only its share of the first keys. The margin makes it unlikely to cut the page
 /// short.
-fn limit_per_node(view: &View, namespace: &Namespace, limit: usize) -> usize {
+pub(super) fn limit_per_node(view: &View, namespace: &Namespace, limit: usize) -> usize {
     let counts = namespace.counts_in(&view.ring);
     let shares = view.ring.by_region().filter_map(|(region, ring)| {
         Some(limit * usize::from(*counts.get(region)?) / ring.members().len())

@@ -132,6 +132,14 @@ named! {
         ScanRetried,
         /// A replica served a scan from its index of keys.
         ScannedByIndex,
+        /// A node finished building its part of an index.
+        IndexBuilt,
+        /// A query read a candidate, and found that it does not match.
+        CandidateRejected,
+        /// A query checked all candidates of one condition, in place of walking an index in order.
+        CandidatesSorted,
+        /// An aggregate read every key of its namespace.
+        AggregatedByWalk,
         /// Versions that had expired were deleted.
         Expired,
         /// An expired collection's generation was ended.
@@ -372,6 +380,10 @@ named! {
         TrustLostAlarms,
         /// Those who wait for a key of a transactional namespace are woken only once a replica has stored it.
         WakeOnlyOnceStored,
+        /// A query checks its candidates against one replica, and not against a quorum.
+        CheckOneReplica,
+        /// A replica answers from an index that it is still building.
+        QueryUnbuiltIndex,
         /// A replica in another region counts toward a local quorum.
         CountFarReplica,
         /// A new replica pulls from any majority, which may miss the writes of its own region's.

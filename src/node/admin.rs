@@ -1,11 +1,13 @@
-//! Lists and changes the namespaces, Lua libraries and tokens in the cluster config.
+//! Lists and changes the namespaces, indexes, Lua libraries and tokens in the cluster config.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::cluster::{Cluster, ConfigProposer, upgrade_obstacles};
+use crate::cluster::{Cluster, ConfigProposer, require_level_2, upgrade_obstacles};
 use crate::config::{ClusterConfig, Namespace, TokenHash};
-use crate::protocol::{Changes, Library, NamespaceSettings, NewToken, StoredToken, Token};
+use crate::protocol::{
+    Changes, IndexDefinition, Library, NamespaceSettings, NewToken, StoredToken, Token,
+};
 use crate::repair::Repair;
 use crate::{Code, Error};
 
@@ -73,6 +75,31 @@ impl Admin {
         self.change_config(|config| config.drop_namespace(namespace.id))
             .await?;
         Ok(namespace.settings(view.latest_rings()))
+    }
+
+    pub async fn create_index(
+        &self,
+        namespace: &str,
+        name: &str,
+        definition: &IndexDefinition,
+    ) -> Result<(), Error> {
+        let view = self.cluster.member()?;
+        require_level_2(&self.cluster, &view, "an index").await?;
+        // Applications create their indexes at every start, which must not cost a config epoch.
+        let present = view.index(view.find_namespace(namespace)?.id, name);
+        if present.is_none_or(|it| it.definition != *definition) {
+            self.change_config(|config| config.create_index(namespace, name, definition))
+                .await?;
+        }
+        Ok(())
+    }
+
+    pub async fn drop_index(&self, namespace: &str, name: &str) -> Result<(), Error> {
+        let view = self.cluster.member()?;
+        view.find_index(view.find_namespace(namespace)?.id, name)?;
+        self.change_config(|config| config.drop_index(namespace, name))
+            .await?;
+        Ok(())
     }
 
     pub fn libraries(&self) -> Result<BTreeMap<String, Library>, Error> {

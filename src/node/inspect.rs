@@ -1,6 +1,6 @@
 //! Reads a node's disk from outside, for the simulator's checkers.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{Bound, ControlFlow};
 
 use bytes::Bytes;
@@ -8,7 +8,7 @@ use bytes::Bytes;
 use crate::cluster::Cluster;
 use crate::config::{ClusterConfig, Level, Member, MemberState};
 use crate::protocol::{NamespaceId, Storage};
-use crate::replica::ReplicaState;
+use crate::replica::{ReplicaState, Stage, first_writes};
 use crate::ring::{ClusterId, NodeId, ReplicaCounts};
 use crate::storage::{Direction, Disk, format};
 use crate::version::{Address, Kind, Record, Role};
@@ -64,12 +64,7 @@ pub struct StoredReplicas {
 
 /// The records in use, without those that are damaged or quarantined.
 pub fn inspect(disk: &dyn Disk) -> Vec<StoredRecord> {
-    let state_key = format::metadata_key(ReplicaState::METADATA);
-    let stored_state = disk.get(&state_key).ok().flatten();
-    let ReplicaState { record_set, .. } = stored_state
-        .and_then(|value| format::decode(&state_key, &value))
-        .unwrap_or_default();
-
+    let record_set = stored_state(disk).record_set;
     let start = record_set.prefix();
     let end = record_set.next().prefix();
     let flushes = stored_config(disk).map(|it| it.flushes).unwrap_or_default();
@@ -105,6 +100,58 @@ pub fn inspect(disk: &dyn Disk) -> Vec<StoredRecord> {
         },
     );
     records
+}
+
+/// How the entries on a disk differ from those that its records should have.
+#[derive(Debug, Default)]
+pub struct IndexFaults {
+    /// The indexes that are being built or deleted. The other counts mean nothing unless there are none.
+    pub unfinished: usize,
+    pub missing: usize,
+    pub stray: usize,
+}
+
+pub fn inspect_indexes(disk: &dyn Disk) -> IndexFaults {
+    let ReplicaState {
+        record_set,
+        indexes,
+        ..
+    } = stored_state(disk);
+    let mut expected = BTreeSet::new();
+    let mut stored = BTreeSet::new();
+    let (start, end) = (record_set.prefix(), record_set.next().prefix());
+    let _ = disk.scan(
+        (Bound::Included(&start), Bound::Excluded(&end)),
+        Direction::Forward,
+        &mut |key, value| {
+            if format::is_entry_key(key) {
+                stored.insert(Bytes::copy_from_slice(key));
+            } else if let Some((namespace, address)) = format::split_record_key(key) {
+                for local in indexes.iter().filter(|it| it.namespace.0 == namespace) {
+                    let record = format::decode(key, value).unwrap_or_default();
+                    expected.extend(
+                        first_writes(local, record_set, &address, &record)
+                            .into_iter()
+                            .map(|(key, _)| key),
+                    );
+                }
+            }
+            ControlFlow::Continue(())
+        },
+    );
+    IndexFaults {
+        unfinished: indexes.iter().filter(|it| it.stage != Stage::Built).count(),
+        missing: expected.difference(&stored).count(),
+        stray: stored.difference(&expected).count(),
+    }
+}
+
+fn stored_state(disk: &dyn Disk) -> ReplicaState {
+    let key = format::metadata_key(ReplicaState::METADATA);
+    let stored = disk.get(&key).ok().flatten();
+    stored
+        .and_then(|value| format::decode(&key, &value))
+        .unwrap_or_default()
 }
 
 /// The cluster config, if this entry of a disk holds it.
@@ -173,7 +220,7 @@ fn describe_record(namespace: u32, address: &Address, record: &Record) -> Stored
     let values = record
         .versions()
         .iter()
-        .filter(|version| version.role() == Role::Value)
+        .filter(|version| version.role() == Role::Value && !version.expiry.is_freed())
         .map(|version| version.payload.decompressed().unwrap_or_default());
     StoredRecord {
         namespace,

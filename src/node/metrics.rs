@@ -11,6 +11,7 @@ use crate::cluster::{Cluster, View};
 use crate::coordinator::Coordinator;
 use crate::protocol::{Quorum, RegionStatus};
 use crate::repair::{Repair, Reports};
+use crate::replica::{LocalIndex, Stage};
 use crate::storage::Store;
 use crate::transport::{Report, ShardStats};
 
@@ -39,6 +40,14 @@ pub(super) fn render(
         "change_log_bytes",
         "About what the logs of the namespaces' feeds take on this node.",
         replica.records().change_logs().bytes(),
+    );
+
+    let state = replica.state().current();
+    let is_building = |index: &&LocalIndex| matches!(index.stage, Stage::Building(_));
+    metrics.count(
+        "indexes_building",
+        "Indexes that this node has yet to build, and so cannot answer from.",
+        state.indexes.iter().filter(is_building).count() as u64,
     );
 
     if let Some(view) = cluster.view() {

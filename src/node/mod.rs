@@ -67,7 +67,8 @@ pub use self::core::{Core, Exit};
 pub use credentials::SECRET_FILE;
 pub use error::NodeError;
 pub use inspect::{
-    StoredConfig, StoredRecord, inspect, inspect_config, inspect_identity, inspect_is_replica,
+    IndexFaults, StoredConfig, StoredRecord, inspect, inspect_config, inspect_identity,
+    inspect_indexes, inspect_is_replica,
 };
 pub use raw_settings::{DEFAULT_ADDRESS, LogFormat, LogLevel, RawSettings};
 pub use server::Node;

@@ -195,6 +195,10 @@ impl PeerService {
                     coordinator.serve_wait(from.node, request),
                 ))
             }
+            PeerRequest::IndexBuilds(namespace) => {
+                let builds = self.replica.index_builds(&*view?, namespace);
+                Ok(PeerResponse::IndexBuilds(builds))
+            }
             PeerRequest::ReadLog(request) => {
                 view?;
                 let page = Box::pin(self.replica.records().read_change_log(*request)).await?;
@@ -255,6 +259,8 @@ impl PeerService {
             | PeerRequest::Report
             | PeerRequest::TakeBack(_)
             | PeerRequest::ReadLog(_)
+            | PeerRequest::IndexBuilds(_)
+            | PeerRequest::Replica(ReplicaRequest::ReadIndex(_))
             | PeerRequest::Activity => CatchUp::BeforeServing,
             // A config that leaves the ring alone need not hold up a read or a write.
             PeerRequest::Write { .. }

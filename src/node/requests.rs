@@ -15,11 +15,13 @@ use super::traffic::Traffic;
 use crate::Error;
 use crate::api::LARGE_VALUE;
 use crate::protocol::{
-    BatchOp, FeedRequest, KeyOp, KeyRequest, MAX_KEY, Options, Request, Response, Selection,
-    Transaction,
+    BatchOp, FeedRequest, KeyOp, KeyRequest, MAX_KEY, Options, QueryRequest, Request, Response,
+    Selection, Transaction,
 };
 use crate::replica::Replica;
-use crate::types::{Keyspace, Look, Scope, count_keys, read_feed, scan, scan_by_hash, submit};
+use crate::types::{
+    Keyspace, Look, Scope, count_keys, index_statuses, query, read_feed, scan, scan_by_hash, submit,
+};
 
 /// A scan holds a page from every node, so it counts as this many requests.
 const SCAN_WEIGHT: usize = 128;
@@ -180,6 +182,29 @@ impl DataService {
             return transact(&scope, Request::CountKeys { namespace, options }).await;
         }
         Ok(Response::Count(count_keys(&scope).await? as i64))
+    }
+
+    pub async fn query(&self, request: Box<QueryRequest>) -> Result<Response, Error> {
+        let (_permit, mut scope) =
+            self.admit_bulk(&request.namespace, &request.options, SCAN_WEIGHT)?;
+        if scope.namespace().transactions {
+            return transact(&scope, Request::Query(request)).await;
+        }
+        // It reads many keys, and only R copies of each.
+        scope.set_under_load(true);
+        Box::pin(query(&scope, &request)).await
+    }
+
+    pub async fn indexes(
+        &self,
+        namespace: &str,
+        name: Option<&str>,
+        counts_unindexed: bool,
+    ) -> Result<Response, Error> {
+        let (_permit, scope) = self.admit_bulk(namespace, &Options::default(), SCAN_WEIGHT)?;
+        Box::pin(index_statuses(&scope, name, counts_unindexed))
+            .await
+            .map(Response::Indexes)
     }
 
     /// One look at a feed.

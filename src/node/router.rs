@@ -172,6 +172,30 @@ impl Router {
             request @ (Request::Wait(_) | Request::Feed(_)) => self.call(request).await?,
             Request::Flush { namespace } => data.flush(&namespace, admin).await?,
 
+            Request::Query(request) => data.query(request).await?,
+            Request::Indexes {
+                namespace,
+                name,
+                counts_unindexed,
+            } => {
+                data.indexes(&namespace, name.as_deref(), counts_unindexed)
+                    .await?
+            }
+            Request::CreateIndex {
+                namespace,
+                name,
+                definition,
+            } => {
+                admin.create_index(&namespace, &name, &definition).await?;
+                data.indexes(&namespace, Some(&name), false)
+                    .await
+                    .map_err(Error::maybe_applied)?
+            }
+            Request::DropIndex { namespace, name } => {
+                admin.drop_index(&namespace, &name).await?;
+                Response::Indexes(Default::default())
+            }
+
             Request::Namespaces => Response::Namespaces(admin.namespaces()?),
             Request::Namespace { name } => Response::Namespace(admin.namespace(&name)?),
             Request::PutNamespace { name, settings } => {

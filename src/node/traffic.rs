@@ -18,13 +18,14 @@ pub const LATENCY_BOUNDS: [f64; 14] = [
     0.00025, 0.0005, 0.001, 0.002, 0.004, 0.008, 0.015, 0.03, 0.06, 0.125, 0.25, 0.5, 1.0, 5.0,
 ];
 /// The `kind` label of each [`RequestKind`], in the order of its variants.
-const KIND_LABELS: [&str; 6] = [
+const KIND_LABELS: [&str; 7] = [
     "read",
     "write",
     "conditional",
     "scan",
     "batch",
     "transaction",
+    "query",
 ];
 
 /// The kinds of request for data, which are counted apart.
@@ -36,6 +37,7 @@ pub(super) enum RequestKind {
     Scan,
     Batch,
     Transaction,
+    Query,
 }
 
 impl RequestKind {
@@ -50,6 +52,7 @@ impl RequestKind {
             Request::Scan { .. } | Request::ScanByHash { .. } | Request::CountKeys { .. } => {
                 Some(Self::Scan)
             }
+            Request::Query(_) => Some(Self::Query),
             Request::Batch { .. } => Some(Self::Batch),
             Request::Transaction(_) => Some(Self::Transaction),
             _ => None,

@@ -108,6 +108,21 @@ const LATER_VARIANTS: &[(&str, &str)] = &[
     ("PeerRequest", "Relay"),
     ("PeerError", "Unconfirmed"),
     ("Change", "replicas"),
+    // No index can be made at level 1, and `conditional::check_level` refuses a merge patch.
+    ("ReplicaRequest", "ReadIndex"),
+    ("PeerResponse", "Entries"),
+    ("PeerRequest", "IndexBuilds"),
+    ("PeerResponse", "IndexBuilds"),
+    ("CasOp", "merge"),
+    ("::Request", "query"),
+    ("::Request", "indexes"),
+    ("::Request", "create_index"),
+    ("::Request", "drop_index"),
+    ("::Response", "indexes"),
+    ("::Response", "totals"),
+    ("Code", "unknown_index"),
+    ("Code", "index_needed"),
+    ("Code", "index_not_ready"),
 ];
 
 /// The lines of one file: a name, a space, and the bytes in hex or the text.

@@ -15,7 +15,7 @@ use crate::protocol::{
     Storage, Token, Ttl, WallTime, preferred_replica,
 };
 use crate::quic::frame::{Frame, Style};
-use crate::replica::{IndexState, ReplicaState};
+use crate::replica::{KeyIndexState, ReplicaState};
 use crate::ring::{ClusterId, NodeId};
 use crate::storage::DiskError;
 use crate::storage::format::{self, RecordSet};
@@ -582,6 +582,7 @@ fn addresses_digests_and_notes_keep_their_bytes() {
     let replica_state = ReplicaState {
         flushes: Default::default(),
         feeds: Default::default(),
+        indexes: Default::default(),
         record_set: RecordSet(2),
         quarantined: [(SHARD, RecordSet(1))].into(),
         fence: STAMP,
@@ -596,9 +597,9 @@ fn addresses_digests_and_notes_keep_their_bytes() {
         ]
         .into(),
         losses: 4,
-        indexes: [
-            (NamespaceId(0), IndexState::Building),
-            (NamespaceId(3), IndexState::Complete),
+        key_indexes: [
+            (NamespaceId(0), KeyIndexState::Building),
+            (NamespaceId(3), KeyIndexState::Complete),
         ]
         .into(),
         intact: [SHARD].into(),

@@ -61,6 +61,8 @@ pub enum CasOp {
     /// The Redis listener, and backups, send it.
     #[doc(hidden)]
     Stream(StreamOp),
+    /// Applies a JSON merge patch to a value. An absent one counts as an empty object. It needs level 2.
+    Merge(Bytes),
 }
 
 /// Commands on one key, which its proposer runs.
@@ -179,7 +181,9 @@ impl CasRequest {
     /// About how many bytes the operation stores, for the limits on size.
     pub(crate) fn weight(&self) -> usize {
         match &self.op {
-            CasOp::Put(Value { bytes, .. }) | CasOp::Append(bytes) => bytes.len(),
+            CasOp::Put(Value { bytes, .. }) | CasOp::Append(bytes) | CasOp::Merge(bytes) => {
+                bytes.len()
+            }
             CasOp::List(op) => op.weight(),
             CasOp::Sorted(op) => op.weight(),
             CasOp::Stream(op) => op.weight(),

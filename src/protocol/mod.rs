@@ -20,6 +20,7 @@
 //! | `value`, `listing`, `options` | Values and their versions, pages, and the options of a request |
 //! | `conditional`, `list_op`, `sorted_op`, `stream_op` | The operations that Paxos decides |
 //! | `wait`, `feed` | Waiting for a key to change, and a namespace's change feed |
+//! | `index`, `query` | Finding documents by their content |
 //! | `resend` | Sending a write again, so that it is applied once |
 //! | `transaction` | Operations on several keys, all or nothing |
 //! | `settings`, `quorum`, `ttl`, `history` | The settings of a namespace |
@@ -31,6 +32,7 @@
 mod conditional;
 mod feed;
 mod history;
+mod index;
 mod key_op;
 mod library;
 mod limits;
@@ -39,6 +41,7 @@ mod listing;
 pub mod native;
 mod options;
 mod partition;
+mod query;
 mod quorum;
 mod region_counts;
 mod request;
@@ -63,6 +66,7 @@ mod wait;
 pub use conditional::{Block, CasOp, CasRequest, Condition, Decision, Piece};
 pub use feed::{Changes, FeedItem, FeedPage, FeedRequest};
 pub use history::History;
+pub use index::{IndexDefinition, IndexStatus, IndexType};
 pub use key_op::{BatchOp, Element, KeyOp, KeyRequest, PastVersion, RestoredPut};
 pub use library::Library;
 pub use limits::{DEFAULT_TIMEOUT, MAX_ITEMS, MAX_KEY, MAX_TIMEOUT, MAX_VALUE, portions};
@@ -70,6 +74,7 @@ pub use list_op::ListOp;
 pub use listing::{Item, Page, Selection};
 pub use options::Options;
 pub use partition::{MAX_PARTITIONS, NamespaceId, Partition, hash_of, preferred_replica};
+pub use query::{Aggregate, Filter, IndexValue, QueryRequest, Totals};
 pub use quorum::{Quorum, QuorumSetting, RegionalQuorum};
 pub use region_counts::RegionCounts;
 pub use request::{Change, Request};

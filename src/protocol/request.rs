@@ -3,8 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 use super::{
-    BatchOp, CasRequest, FeedRequest, KeyOp, KeyRequest, Library, NamespaceSettings, Options,
-    RegionCounts, Rotation, Selection, StoredToken, Token, Transaction, Wait,
+    BatchOp, CasRequest, FeedRequest, IndexDefinition, KeyOp, KeyRequest, Library,
+    NamespaceSettings, Options, QueryRequest, RegionCounts, Rotation, Selection, StoredToken,
+    Token, Transaction, Wait,
 };
 
 /// One request. Each variant names the [`Response`](super::Response) variant that answers it.
@@ -88,6 +89,24 @@ pub enum Request {
     Limits,
     /// Answered by `Rotated`. It needs level 2.
     RotateSecret(Box<Rotation>),
+    /// Answered by `Page`, or for an aggregate by `Totals`.
+    Query(Box<QueryRequest>),
+    /// The index with this name, or all of the namespace's. Answered by `Indexes`.
+    Indexes {
+        namespace: String,
+        #[serde(default)]
+        name: Option<String>,
+        #[serde(default)]
+        counts_unindexed: bool,
+    },
+    /// Answered by `Indexes`, with that one. It needs level 2.
+    CreateIndex {
+        namespace: String,
+        name: String,
+        definition: IndexDefinition,
+    },
+    /// Answered by `Indexes`, with none.
+    DropIndex { namespace: String, name: String },
     /// Deletes all keys of a namespace at once. Answered by a `Count` of zero. It needs level 2, and is
     /// never sent.
     #[serde(skip)]
@@ -128,6 +147,8 @@ impl Request {
             Self::PutNamespace { .. }
             | Self::DropNamespace { .. }
             | Self::Flush { .. }
+            | Self::CreateIndex { .. }
+            | Self::DropIndex { .. }
             | Self::CreateToken(_)
             | Self::RestoreTokens(_)
             | Self::RotateSecret(_)
@@ -135,6 +156,8 @@ impl Request {
             | Self::RevokeToken { .. } => true,
             Self::Wait(_)
             | Self::Feed(_)
+            | Self::Query(_)
+            | Self::Indexes { .. }
             | Self::Tokens
             | Self::StoredTokens
             | Self::Libraries
@@ -161,6 +184,7 @@ impl Request {
             Self::Transaction(transaction) => Some(&transaction.options),
             Self::Wait(wait) => Some(&wait.options),
             Self::Feed(feed) => Some(&feed.options),
+            Self::Query(query) => Some(&query.options),
             _ => None,
         }
     }
@@ -201,6 +225,7 @@ impl Request {
             Self::Transaction(transaction) => Some(&mut transaction.options),
             Self::Wait(wait) => Some(&mut wait.options),
             Self::Feed(feed) => Some(&mut feed.options),
+            Self::Query(query) => Some(&mut query.options),
             _ => None,
         }
     }

@@ -6,9 +6,9 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Check, ClusterStatus, Decision, Entry, FeedPage, Insight, KeyState, Library, Limits, Location,
-    NamespaceSettings, NewToken, Page, Plan, Read, Rotated, StoredToken, Summary, Token, Topology,
-    Written,
+    Check, ClusterStatus, Decision, Entry, FeedPage, IndexStatus, Insight, KeyState, Library,
+    Limits, Location, NamespaceSettings, NewToken, Page, Plan, Read, Rotated, StoredToken, Summary,
+    Token, Topology, Totals, Written,
 };
 use crate::{Code, Error};
 
@@ -62,6 +62,8 @@ responses! {
     StoredTokens(Vec<StoredToken>),
     Rotated(Rotated),
     Limits(Limits),
+    Indexes(BTreeMap<String, IndexStatus>),
+    Totals(Vec<Totals>),
 }
 
 impl Response {

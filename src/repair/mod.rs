@@ -41,7 +41,8 @@
 //! | `reaping` | Drops tombstones and trims vector clocks |
 //! | `erase` | Erases what range tombstones hide |
 //! | `load`, `scrub` | Read the disk: at start to build the Merkle trees, and then to find damage |
-//! | `index`, `purge` | Build the key indexes of scans, and delete dropped namespaces |
+//! | `key_index`, `indexes` | Build the key indexes of scans, and the indexes of queries |
+//! | `purge` | Deletes dropped namespaces |
 //!
 //! | Other file | Job |
 //! |---|---|
@@ -55,7 +56,8 @@ mod context;
 mod erase;
 mod handoff;
 mod hinted_handoff;
-mod index;
+mod indexes;
+mod key_index;
 mod load;
 mod pull;
 mod purge;

@@ -9,8 +9,8 @@ use super::context::RepairContext;
 use super::report::{self, Reports};
 use super::survey::{Survey, survey};
 use super::{
-    anti_entropy, erase, handoff, hinted_handoff, index, load, purge, reaping, reconciler, scrub,
-    stranded, transfer,
+    anti_entropy, erase, handoff, hinted_handoff, indexes, key_index, load, purge, reaping,
+    reconciler, scrub, stranded, transfer,
 };
 use crate::cluster::View;
 use crate::config::Shard;
@@ -45,7 +45,8 @@ impl Repair {
         env.spawn(erase::run(context()));
         env.spawn(scrub::run(context()));
         env.spawn(purge::run(context()));
-        env.spawn(index::run(context()));
+        env.spawn(key_index::run(context()));
+        env.spawn(indexes::run(context()));
         env.spawn(stranded::run(context()));
         env.spawn(reconciler::run(context()));
         let context = context();

@@ -10,7 +10,7 @@ use super::record_store::RecordStore;
 use crate::config::Shard;
 use crate::env::Mark;
 use crate::protocol::{NamespaceId, Partition};
-use crate::storage::format::{self, RecordSet};
+use crate::storage::format;
 use crate::storage::{Direction, Disk, DiskError, Reader, StagingArea};
 use crate::transport::{Fence, PeerError};
 use crate::version::{Address, GcEpoch, Record};
@@ -100,46 +100,55 @@ impl<'a> GarbageCollector<'a> {
         }
         let with_state = shards.filter(|_| true).into_iter();
         let mut held = BTreeSet::from_iter(with_state.map(|shard| shard.namespace));
-        held.extend(self.records.state().peek().indexes.keys());
+        held.extend(self.records.state().peek().key_indexes.keys());
         Ok(held)
     }
 
     /// Deletes some records of a namespace that was dropped, and says how many. Zero means done.
     pub async fn purge(&self, fence: Fence, namespace: NamespaceId) -> Result<usize, PeerError> {
-        // Past the fence and the shards' locks, no write to the namespace is under way or will be
-        // taken.
+        // Past the fence, no write to the namespace will be taken.
         let record_set = self.records.state().check_fence(fence)?.record_set;
-        drop(self.records.shards().lock_all());
-        self.records.store().sync_all().await?;
-
-        // With nothing staged, the disk shows the whole namespace, and any staging area can take the
-        // deletes.
-        let area = StagingArea::of(Partition(0));
-        let read = move |disk: &dyn Disk| first_keys(disk, record_set, namespace);
-        let keys = self.records.store().read_committed(read).await?;
-        let count = keys.len();
+        let count =
+            delete_first_keys(self.records, format::namespace_keys(record_set, namespace)).await?;
         if count == 0 {
             self.records.shards().forget_namespace(namespace);
-            self.records.index_gaps().forget(namespace);
+            self.records.key_index_gaps().forget(namespace);
             self.records
                 .state()
-                .modify(|state| _ = state.indexes.remove(&namespace));
+                .modify(|state| _ = state.key_indexes.remove(&namespace));
         } else {
             self.records.env().mark(Mark::NamespacePurged);
-            self.records
-                .store()
-                .stage(area, keys.into_iter().map(|key| (key, None)));
         }
         Ok(count)
     }
 }
 
+/// Deletes some keys of a range to which no new write can come, and says how many. Zero means done.
+pub(super) async fn delete_first_keys(
+    records: &RecordStore,
+    range: Range<Bytes>,
+) -> Result<usize, DiskError> {
+    // Past the shards' locks, none is under way either.
+    drop(records.shards().lock_all());
+    records.store().sync_all().await?;
+
+    // With nothing staged, the disk shows the whole range, and any staging area can take the deletes.
+    let keys = records
+        .store()
+        .read_committed(move |disk| first_keys(disk, range))
+        .await?;
+    let count = keys.len();
+    records.store().stage(
+        StagingArea::of(Partition(0)),
+        keys.into_iter().map(|key| (key, None)),
+    );
+    Ok(count)
+}
+
 fn first_keys(
     disk: &dyn Disk,
-    record_set: RecordSet,
-    namespace: NamespaceId,
+    Range { start, end }: Range<Bytes>,
 ) -> Result<Vec<Bytes>, DiskError> {
-    let Range { start, end } = format::namespace_keys(record_set, namespace);
     let range = (Bound::Included(&start[..]), Bound::Excluded(&end[..]));
 
     let mut keys = Vec::new();

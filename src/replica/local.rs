@@ -1,5 +1,6 @@
 //! The replica as the layers above see it: the owner of its parts.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -9,7 +10,9 @@ use super::eraser::Eraser;
 use super::expiries::Expiries;
 use super::garbage::GarbageCollector;
 use super::hints::Hints;
-use super::index::Indexer;
+use super::indexes::IndexBuilder;
+use super::key_index::KeyIndexer;
+use super::local_indexes::{LocalIndex, Stage};
 use super::memory::Memory;
 use super::minter::Minter;
 use super::offers::Offers;
@@ -22,7 +25,9 @@ use super::trees::Trees;
 use super::walk::Walker;
 use crate::cluster::{Cluster, Observer, View};
 use crate::config::ClusterConfig;
+use crate::document::IndexId;
 use crate::env::Env;
+use crate::protocol::NamespaceId;
 use crate::storage::{DiskError, Store};
 use crate::transport::Fence;
 use crate::version::GcEpoch;
@@ -127,8 +132,22 @@ impl Replica {
         Walker::new(&self.records, self.chunk_records)
     }
 
-    pub fn indexer(&self) -> Indexer<'_> {
-        Indexer::new(&self.records)
+    pub fn key_indexer(&self) -> KeyIndexer<'_> {
+        KeyIndexer::new(&self.records)
+    }
+
+    pub fn index_builder(&self) -> IndexBuilder<'_> {
+        IndexBuilder::new(&self.records)
+    }
+
+    /// How many partitions of each of the namespace's indexes this node has built.
+    pub fn index_builds(&self, view: &View, namespace: NamespaceId) -> BTreeMap<IndexId, u32> {
+        let state = self.state().current();
+        let built = |local: &LocalIndex| match local.stage {
+            Stage::Building(done) => (local.id, done),
+            _ => (local.id, view.ring.partitions()),
+        };
+        state.indexes.kept(namespace).map(built).collect()
     }
 
     pub fn garbage(&self) -> GarbageCollector<'_> {

@@ -44,7 +44,8 @@
 //! | `shortcut_queue`, `shortcuts` | Finding gaps and filling ledgers in the background |
 //! | `due`, `expiries`, `answer_hold` | What expires next, and what may not yet |
 //! | `doomed`, `eraser` | What range tombstones hide, and erasing it |
-//! | `read_range`, `scan`, `index`, `index_entries`, `walk`, `stored` | Reading records in order |
+//! | `read_range`, `scan`, `key_index`, `key_index_entries`, `walk`, `stored` | Reading records in order |
+//! | `indexes`, `local_indexes` | The entries by which queries find documents, and how far each index is built |
 //! | `merkle`, `trees` | The Merkle trees that anti-entropy compares |
 //! | `hints` | What hinted handoff has yet to deliver |
 //! | `garbage`, `quarantine` | Dropping records, and putting them out of use |
@@ -70,11 +71,13 @@ mod gaps;
 mod garbage;
 mod growth;
 mod hints;
-mod index;
-mod index_entries;
+mod indexes;
+mod key_index;
+mod key_index_entries;
 mod ledger;
 mod lineage_log;
 mod local;
+mod local_indexes;
 mod markers;
 mod memory;
 mod merkle;
@@ -102,13 +105,15 @@ pub use acceptor::Promise;
 pub use answer_hold::ANSWER_TTL;
 pub use cache::size_of_entry;
 pub use hints::Hints;
+pub use indexes::first_writes;
 pub use local::Replica;
+pub use local_indexes::{LocalIndex, Stage};
 pub use memory::largest_in_memory;
 pub use minter::Minted;
 pub use record_store::LocalCopy;
 pub use serve::{mention_full_disk, serve, serve_several};
 pub use sizes::Sizes;
-pub use state::{IndexState, ReplicaState};
+pub use state::{KeyIndexState, ReplicaState};
 pub use trees::{GROUPS, group_of};
 pub use unchecked::{Unchecked, UncheckedShards};
 pub use walk::Chunk;

@@ -110,7 +110,8 @@ pub(super) fn quarantine(records: &RecordStore, gc_epoch: GcEpoch) {
         }
         records.state().modify(|state| {
             state.record_set = state.record_set.next();
-            state.indexes.clear();
+            state.key_indexes.clear();
+            state.indexes.begin_again();
             state.fence.gc_epoch = gc_epoch;
             state.unfinished = gc_epoch.next();
             state.filled_for = 0;

@@ -6,7 +6,7 @@ use super::alarms::Alarms;
 use super::answer_hold::AnswerHold;
 use super::ballot_ceiling::BallotCeiling;
 use super::change_log::ChangeLogs;
-use super::index_entries::IndexGaps;
+use super::key_index_entries::KeyIndexGaps;
 use super::lineage_log::LineageLog;
 use super::shards::{ActorChoice, ShardState, Shards};
 use super::shortcut_queue::ShortcutQueue;
@@ -34,7 +34,7 @@ pub struct RecordStore {
     change_logs: ChangeLogs,
     answer_hold: AnswerHold,
     ballot_ceiling: BallotCeiling,
-    index_gaps: IndexGaps,
+    key_index_gaps: KeyIndexGaps,
     shortcuts: ShortcutQueue,
     sizes: Sizes,
 }
@@ -138,7 +138,7 @@ impl RecordStore {
         let config = view.as_ref().map(|view| &*view.config);
         Ok(Self {
             state: StateCell::open(cluster.env().clone(), store.clone(), config)?,
-            index_gaps: IndexGaps::default(),
+            key_index_gaps: KeyIndexGaps::default(),
             shortcuts: ShortcutQueue::default(),
             sizes,
             shards: Shards::new(),
@@ -181,8 +181,8 @@ impl RecordStore {
         &self.answer_hold
     }
 
-    pub(super) fn index_gaps(&self) -> &IndexGaps {
-        &self.index_gaps
+    pub(super) fn key_index_gaps(&self) -> &KeyIndexGaps {
+        &self.key_index_gaps
     }
 
     pub(super) fn shortcuts(&self) -> &ShortcutQueue {
@@ -348,8 +348,8 @@ impl RecordStore {
 
         let state = self.state.peek();
         let key = format::record_key(state.record_set, shard, address.as_bytes());
-        let index_write = state.index_write(shard, address, Presence::Absent);
-        let writes = index_write.into_iter().chain([(key, None)]);
+        let key_index_write = state.key_index_write(shard, address, Presence::Absent);
+        let writes = key_index_write.into_iter().chain([(key, None)]);
         // It may have been the only copy of what a follower was shown.
         let key = address.is_head_or_element().then(|| address.key());
         self.change_logs.append(&state, shard.namespace, key, || {

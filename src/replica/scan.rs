@@ -9,11 +9,11 @@ use std::time::Duration;
 use tokio::sync::Semaphore;
 
 use super::collections::Collections;
-use super::index::Indexer;
-use super::index_entries::lists_only_live_heads;
+use super::key_index::KeyIndexer;
+use super::key_index_entries::lists_only_live_heads;
 use super::read_range::PageBuilder;
 use super::record_store::RecordStore;
-use super::state::{IndexState, ReplicaState};
+use super::state::{KeyIndexState, ReplicaState};
 use super::stored::Entry;
 use crate::cluster::View;
 use crate::config::Shard;
@@ -88,7 +88,7 @@ impl Scan<'_> {
             records.env().mark(Mark::ScannedByIndex);
             self.heads_by_index(&before).await?
         } else {
-            Indexer::new(records).begin(self.namespace);
+            KeyIndexer::new(records).begin(self.namespace);
             self.heads_by_shard(&own_shards).await?
         };
 
@@ -160,7 +160,9 @@ impl Scan<'_> {
         let records = self.records;
         let lacks_tombstones =
             self.dead == DeadHeads::Sent && lists_only_live_heads(records.store());
-        if state.indexes.get(&self.namespace) != Some(&IndexState::Complete) || lacks_tombstones {
+        if state.key_indexes.get(&self.namespace) != Some(&KeyIndexState::Complete)
+            || lacks_tombstones
+        {
             return Ok(false);
         }
         if state.flushes.contains_key(&self.namespace) {
@@ -181,9 +183,11 @@ impl Scan<'_> {
 
     async fn heads_by_index(&self, state: &ReplicaState) -> Result<Heads, DiskError> {
         let mut heads = Heads::new();
-        let index = self.records.stored(state, format::index_of(self.namespace));
+        let index = self
+            .records
+            .stored(state, format::key_index_of(self.namespace));
         self.records
-            .index_gaps()
+            .key_index_gaps()
             .visit(&index, &self.range, |address| {
                 let shard = self.view.shard_of(self.namespace, &address.key());
                 heads.insert(address, shard);

@@ -6,6 +6,7 @@ use futures_util::future::join_all;
 
 use super::acceptor::Promise;
 use super::census::CensusTaker;
+use super::indexes::read_index;
 use super::local::Replica;
 use super::read_range::read_range;
 use super::record_store::LocalCopy;
@@ -211,6 +212,10 @@ pub async fn serve(
             };
             PeerResponse::Census(Box::new(Box::pin(take).await?))
         }
+        ReplicaRequest::ReadIndex(request) => {
+            let page = Box::pin(read_index(records, view, fence, &request)).await?;
+            PeerResponse::Entries(Box::new(page))
+        }
         ReplicaRequest::Occupied => occupied(replica, view)?,
         ReplicaRequest::Groups(_) => PeerResponse::Groups {
             boot: replica.cluster().boot_id(),
@@ -247,15 +252,18 @@ pub async fn serve_several(
     let bytes = &AtomicUsize::new(0);
     let serve_one = |request| async move {
         let response = serve(replica, view, caller, fence, request).await?;
-        match &response {
+        let size = match &response {
             PeerResponse::Copy {
                 record: Some(record),
                 ..
-            } if bytes.fetch_add(record.size(), Relaxed) > MAX_BUNDLE_BYTES => {
-                Err(PeerError::Declined)
-            }
-            _ => Ok(response),
+            } => record.size(),
+            PeerResponse::Page(page) => page.records.iter().map(|(_, it)| it.size()).sum(),
+            _ => return Ok(response),
+        };
+        if bytes.fetch_add(size, Relaxed) > MAX_BUNDLE_BYTES {
+            return Err(PeerError::Declined);
         }
+        Ok(response)
     };
     join_all(requests.into_iter().map(serve_one)).await
 }

@@ -29,7 +29,7 @@ impl RecordStore {
         let stored = self.stored(&state, shard);
         match shortcut {
             Shortcut::Gap(dead) => shard_state.probe_gap(dead, &stored)?,
-            Shortcut::IndexGap(gone) => self.index_gaps().probe(gone, &stored)?,
+            Shortcut::IndexGap(gone) => self.key_index_gaps().probe(gone, &stored)?,
             Shortcut::Ledger(prefix) => {
                 let ledgers = &mut shard_state.accounts.ledgers;
                 ledgers.load_more(prefix, &stored)?;

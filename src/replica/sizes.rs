@@ -33,8 +33,13 @@ impl Sizes {
         (self.large_collection.pow(2) as u64) << 14
     }
 
-    /// How many records are read at a time under a shard's lock: 1,024.
-    pub(super) fn chunk(self) -> usize {
+    /// The most candidates that a query takes from one read of an index, and checks in no order: 21,845.
+    pub fn gathered_candidates(self) -> usize {
+        (self.large_collection.pow(2) / 3).max(2)
+    }
+
+    /// How many records or entries are read at a time: 1,024.
+    pub fn chunk(self) -> usize {
         4 * self.large_collection
     }
 

@@ -8,6 +8,7 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use super::local_indexes::LocalIndexes;
 use crate::config::{ClusterConfig, Feed, Flush, Shard};
 use crate::env::{Env, Mark};
 use crate::protocol::NamespaceId;
@@ -33,11 +34,14 @@ pub struct ReplicaState {
     /// Counts the times that data went missing, so that a rebuild can tell if it happened again.
     pub losses: u64,
     #[serde(default)]
-    pub indexes: BTreeMap<NamespaceId, IndexState>,
+    pub key_indexes: BTreeMap<NamespaceId, KeyIndexState>,
     /// The copies in `rebuild` that only missed a ring change. They still have every write that
     /// they acknowledged.
     #[serde(default)]
     pub intact: BTreeSet<Shard>,
+    /// Level 1 has none.
+    #[serde(default, skip_serializing_if = "LocalIndexes::is_empty")]
+    pub indexes: LocalIndexes,
     /// The shards whose quarantined records may be the only ones left, each with the first record
     /// set that has them. It is stored apart, as a [`StoredQuarantine`].
     #[serde(skip)]
@@ -72,7 +76,7 @@ impl StoredQuarantine {
 
 /// How far a namespace's key index has come. Writes keep it current in both states.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum IndexState {
+pub enum KeyIndexState {
     Building,
     Complete,
 }
@@ -109,16 +113,16 @@ impl ReplicaState {
 
     /// The write that keeps the key index true when a record appears or goes. It must be staged
     /// together with the record.
-    pub(super) fn index_write(
+    pub(super) fn key_index_write(
         &self,
         shard: Shard,
         address: &Address,
         presence: Presence,
     ) -> Option<Write> {
-        if !address.is(Kind::Head) || !self.indexes.contains_key(&shard.namespace) {
+        if !address.is(Kind::Head) || !self.key_indexes.contains_key(&shard.namespace) {
             return None;
         }
-        let index = format::index_of(shard.namespace);
+        let index = format::key_index_of(shard.namespace);
         let key = format::record_key(self.record_set, index, address.as_bytes());
         Some((key, (presence == Presence::Present).then(Bytes::new)))
     }
@@ -180,12 +184,17 @@ impl StateCell {
             state.mark_quarantined(unfinished);
             StoredQuarantine::stage(&store, &state);
         }
-        Ok(Self {
+        let cell = Self {
             env,
             store,
             writer: Mutex::default(),
             current: ArcSwap::from_pointee(state),
-        })
+        };
+        // An index of text has another id under another version of Unicode.
+        if let Some(config) = config {
+            cell.modify(|state| state.indexes.adopt(config));
+        }
+        Ok(cell)
     }
 
     pub fn current(&self) -> Arc<ReplicaState> {
@@ -271,6 +280,7 @@ impl StateCell {
             state.fence.ring_epoch = new.ring_epoch;
             state.flushes = new.flushes.clone();
             state.feeds = feeds_of(new);
+            state.indexes.adopt(new);
 
             // The GC epochs that a restored disk has run alone must not pass for the cluster's.
             if old.is_some_and(|old| was_restored_alone(old, new)) {

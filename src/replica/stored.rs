@@ -41,7 +41,7 @@ impl<'a> StoredShard<'a> {
             format::record_key(self.state.record_set, self.shard, address.as_bytes())
         };
         let start = key_of(&range.start);
-        let is_index = self.shard == format::index_of(self.shard.namespace);
+        let is_index = self.shard == format::key_index_of(self.shard.namespace);
         let area = StagingArea::of(self.shard.partition);
 
         // A live record between two gaps is a range of one, and a get is cheaper than a seek.

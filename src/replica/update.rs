@@ -4,7 +4,8 @@ use smallvec::SmallVec;
 
 use super::change::Change;
 use super::growth::growth_of;
-use super::index_entries::lists_only_live_heads;
+use super::indexes::entry_writes;
+use super::key_index_entries::lists_only_live_heads;
 use super::record_store::RecordStore;
 use super::shards::ShardState;
 use super::state::ReplicaState;
@@ -159,6 +160,14 @@ impl Update {
             for change in &changes {
                 writes.push(change.record_write(state, shard));
             }
+            if !state.indexes.is_empty() {
+                writes.extend(entry_writes(
+                    &state.indexes,
+                    state.record_set,
+                    shard.namespace,
+                    &changes,
+                ));
+            }
             if state.feeds.is_empty() {
                 self.stage_writes(records, stored, &changes, writes);
             } else {
@@ -208,8 +217,8 @@ impl Update {
             && lists_only_live_heads(store)
         {
             store.defer(StagingArea::of(shard.partition), writes);
-        } else if state.indexes.contains_key(&shard.namespace) {
-            records.index_gaps().stage(stored, changes, writes);
+        } else if state.key_indexes.contains_key(&shard.namespace) {
+            records.key_index_gaps().stage(stored, changes, writes);
         } else {
             store.stage(StagingArea::of(shard.partition), writes);
         }

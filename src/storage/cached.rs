@@ -14,6 +14,7 @@ use smallvec::SmallVec;
 use super::direction::Direction;
 use super::disk::{KeyRange, Visitor};
 use super::engine::{Engine, KeyVisitor, Progress, Urgency};
+use super::format::is_entry_key;
 use super::memtable::{Entries, weight};
 
 /// Longer values are not cached, since the search is a small part of what they cost to read.
@@ -90,7 +91,7 @@ impl Engine for Cached {
         let mut written = Vec::new();
         self.engine
             .ingest(&mut entries.inspect(|&entry| written.push(entry)))?;
-        for (key, value) in written {
+        for (key, value) in written.into_iter().filter(|(key, _)| !is_entry_key(key)) {
             let key = Key::from_slice(key);
             match value.filter(|value| value.len() <= MAX_VALUE_BYTES) {
                 Some(value) => self.values.insert(key, Bytes::copy_from_slice(value)),

@@ -11,7 +11,7 @@ pub enum Direction {
 
 impl Direction {
     /// Takes the next item from the end at which this direction starts.
-    pub(super) fn next<I: DoubleEndedIterator>(self, items: &mut I) -> Option<I::Item> {
+    pub fn next<I: DoubleEndedIterator>(self, items: &mut I) -> Option<I::Item> {
         match self {
             Self::Forward => items.next(),
             Self::Reverse => items.next_back(),

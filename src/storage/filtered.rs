@@ -19,6 +19,7 @@ use super::direction::Direction;
 use super::disk::{KeyRange, Visitor};
 use super::engine::{Engine, KeyVisitor, Progress, Urgency};
 use super::files::{if_found, sync_path};
+use super::format::is_entry_key;
 use super::memtable::Entries;
 
 /// Rules out 98% of absent keys once it has seen 3 million.
@@ -59,6 +60,10 @@ impl Filtered {
         })
     }
 
+    fn may_contain(&self, key: &[u8]) -> bool {
+        self.filter.may_contain(key) || is_entry_key(key)
+    }
+
     /// Clears the filter of the keys that the engine no longer has.
     fn rebuild(&self) -> io::Result<()> {
         let rebuilt = Arc::new(BloomFilter::empty(self.filter.bytes()));
@@ -68,8 +73,10 @@ impl Filtered {
         let max_keys = self.filter.bytes() * MAX_KEYS_PER_BYTE;
         let mut keys = 0;
         let scanned = self.engine.scan_keys(&mut |key| {
-            rebuilt.insert(key);
-            keys += 1;
+            if !is_entry_key(key) {
+                rebuilt.insert(key);
+                keys += 1;
+            }
             if keys < max_keys {
                 ControlFlow::Continue(())
             } else {
@@ -90,7 +97,7 @@ impl Filtered {
 
 impl Engine for Filtered {
     fn get(&self, key: &[u8]) -> io::Result<Option<Bytes>> {
-        if self.filter.may_contain(key) {
+        if self.may_contain(key) {
             self.engine.get(key)
         } else {
             Ok(None)
@@ -98,7 +105,7 @@ impl Engine for Filtered {
     }
 
     fn get_from_memory(&self, key: &[u8]) -> Option<Option<Bytes>> {
-        if self.filter.may_contain(key) {
+        if self.may_contain(key) {
             self.engine.get_from_memory(key)
         } else {
             Some(None)
@@ -110,7 +117,7 @@ impl Engine for Filtered {
     }
 
     fn length(&self, key: &[u8]) -> io::Result<u64> {
-        if self.filter.may_contain(key) {
+        if self.may_contain(key) {
             self.engine.length(key)
         } else {
             Ok(0)
@@ -125,6 +132,9 @@ impl Engine for Filtered {
         let next_filter = self.next_filter.lock();
         let mut changed = false;
         let mut entries = entries.inspect(|(key, value)| {
+            if is_entry_key(key) {
+                return;
+            }
             if value.is_none() {
                 self.removals.fetch_add(1, Relaxed);
                 return;

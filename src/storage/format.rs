@@ -3,7 +3,8 @@
 //! | Key | Value |
 //! |---|---|
 //! | `d`, record set (2 bytes), namespace (4), partition (2), address | a record |
-//! | the same for a head record, with partition 65534 | empty: an entry of the namespace's index |
+//! | the same for a head record, with partition 65534 | empty: an entry of the namespace's key index |
+//! | the same with partition 65533, and for the address an index's id (8) and an entry | empty |
 //! | `f`, namespace (4), the epoch in which its feed began (8), record set (2), offset (8) | a row of a change log |
 //! | `n`, a name | an item of node metadata |
 //!
@@ -19,11 +20,18 @@ use smallvec::SmallVec;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::config::Shard;
+use crate::document::IndexId;
 use crate::protocol::{NamespaceId, Partition};
 use crate::version::Address;
 
 /// The length of a record's key before its address.
 pub const SHARD_PREFIX: usize = 9;
+
+/// The length of an index entry's key before the entry.
+pub const ENTRY_PREFIX: usize = SHARD_PREFIX + 8;
+
+/// No ring has a partition with its number.
+const PARTITION_OF_ENTRIES: Partition = Partition(u16::MAX - 2);
 
 /// The first byte of the keys of every change log.
 pub const CHANGE_LOGS: u8 = b'f';
@@ -70,15 +78,40 @@ fn shard_prefix(record_set: RecordSet, shard: Shard) -> [u8; SHARD_PREFIX] {
     prefix
 }
 
-/// The pseudo-shard that holds a namespace's index. No ring has a partition with its number.
-pub fn index_of(namespace: NamespaceId) -> Shard {
+/// The pseudo-shard that holds a namespace's key index. No ring has a partition with its number.
+pub fn key_index_of(namespace: NamespaceId) -> Shard {
     Shard {
         namespace,
         partition: Partition(u16::MAX - 1),
     }
 }
 
-/// The keys of all of a namespace's records, and of its index.
+pub fn entry_key(
+    record_set: RecordSet,
+    namespace: NamespaceId,
+    index: IndexId,
+    entry: &[u8],
+) -> Bytes {
+    let shard = Shard {
+        namespace,
+        partition: PARTITION_OF_ENTRIES,
+    };
+    [
+        &shard_prefix(record_set, shard)[..],
+        &index.0.to_be_bytes(),
+        entry,
+    ]
+    .concat()
+    .into()
+}
+
+/// Whether it is the key of an index's entry. Those are only read by range, so no cache or filter needs them.
+pub fn is_entry_key(key: &[u8]) -> bool {
+    key.starts_with(b"d")
+        && shard_of_key(key).is_some_and(|it| it.partition == PARTITION_OF_ENTRIES)
+}
+
+/// The keys of all of a namespace's records, and of its indexes.
 pub fn namespace_keys(record_set: RecordSet, namespace: NamespaceId) -> Range<Bytes> {
     let start_of = |partition| {
         let shard = Shard {

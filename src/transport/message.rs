@@ -1,5 +1,6 @@
 //! The calls and replies between nodes.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::census::Census;
 use super::change_log::{LogPage, LogRequest};
 use super::channels::{ChannelRequest, ChannelResponse};
+use super::index::IndexPage;
 use super::join::{JoinRequest, JoinResponse, SeedStatus};
 use super::memory::Peek;
 use super::replica::{Consistency, Lineages, RangePage, Receipt, ReplicaRequest, ShardRoot, Write};
@@ -17,6 +19,8 @@ use super::versions::{BootId, ConfigVersion, Fence};
 use super::waiting::{WaitRequest, WaitResponse};
 use crate::Error;
 use crate::config::{ClusterConfig, Shard};
+use crate::document::IndexId;
+use crate::protocol::NamespaceId;
 use crate::protocol::{Rotation, WallTime};
 use crate::ring::NodeId;
 use crate::storage::{DiskError, Misses, ReadError};
@@ -89,6 +93,7 @@ pub enum PeerRequest {
     Wait(WaitRequest),
     Channels(ChannelRequest),
     ReadLog(Box<LogRequest>),
+    IndexBuilds(NamespaceId),
     /// Answered by `Done`.
     Rotate(RotationStep, Box<Rotation>),
     /// A write for the callee, and for these neighbours in its region. Answered by `Several`, the callee's first.
@@ -166,6 +171,9 @@ pub enum PeerResponse {
     /// `None` if rows that the follower has yet to read may be gone.
     Log(Option<Box<LogPage>>),
     Census(Box<Census>),
+    Entries(Box<IndexPage>),
+    /// How many partitions of each index the node has built.
+    IndexBuilds(BTreeMap<IndexId, u32>),
     Occupied {
         shards: Vec<Shard>,
         /// As in `Roots`.
@@ -248,7 +256,7 @@ impl Call {
             PeerRequest::Write { .. } => "write",
             PeerRequest::ForwardCas { .. } => "step",
             PeerRequest::ForwardTransaction { .. } => "transaction",
-            PeerRequest::Report | PeerRequest::Activity => "report",
+            PeerRequest::Report | PeerRequest::Activity | PeerRequest::IndexBuilds(_) => "report",
             PeerRequest::TakeBack(_) => "reclaim",
             PeerRequest::Farewell => "farewell",
             PeerRequest::Rotate(..) => "rotate",
@@ -266,6 +274,7 @@ impl Call {
             PeerRequest::Replica(ReplicaRequest::Scan { .. } | ReplicaRequest::ScanLive { .. }) => {
                 "scan"
             }
+            PeerRequest::Replica(ReplicaRequest::ReadIndex(_)) => "lookup",
             PeerRequest::Replica(ReplicaRequest::Census(_)) => "census",
             PeerRequest::Replica(ReplicaRequest::Occupied) => "occupied",
             PeerRequest::Replica(ReplicaRequest::Memory { .. }) => "memory",

@@ -11,6 +11,7 @@
 mod census;
 mod change_log;
 mod channels;
+mod index;
 mod join;
 mod memory;
 mod message;
@@ -25,6 +26,7 @@ mod waiting;
 pub use census::{Census, CensusRequest, Count};
 pub use change_log::{LogPage, LogPlace, LogPosition, LogRequest};
 pub use channels::{ChannelRequest, ChannelResponse, Message, Reach, SubscriptionKind};
+pub use index::{IndexPage, IndexRead};
 pub use join::{JoinRequest, JoinResponse, SeedStatus};
 pub use memory::{CachedWrite, MemoryRequest, Peek, Ticket};
 pub use message::{Ballot, Call, PeerError, PeerRequest, PeerResponse, Reply, RotationStep};

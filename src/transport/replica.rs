@@ -6,6 +6,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::census::CensusRequest;
+use super::index::IndexRead;
 use super::memory::MemoryRequest;
 use super::read_mode::ReadMode;
 use super::versions::BootId;
@@ -50,6 +51,8 @@ pub enum ReplicaRequest {
         mode: ReadMode,
     },
     Census(Box<CensusRequest>),
+    /// Only level 2 has it.
+    ReadIndex(Box<IndexRead>),
     /// Merges all of the records or none.
     Store {
         shard: Shard,
@@ -142,6 +145,7 @@ impl ReplicaRequest {
             | Self::ReadRange { .. }
             | Self::Scan { .. }
             | Self::ScanLive { .. }
+            | Self::ReadIndex(_)
             | Self::Store { .. }
             | Self::Offer { .. }
             | Self::AcceptAndCommit { .. }

@@ -82,8 +82,14 @@ async fn count_keys_in(scope: &Scope<'_>, shard: Shard) -> Result<u64, Error> {
     let (mut count, differing) = ask_replicas(scope, shard, &prefix).await?;
     let mut rest = (differing != 0).then(|| AddressRange::with_prefix(&prefix, MAX_ITEMS));
     while let Some(mut range) = rest {
-        let mut heads =
-            read_heads(scope, shard, range.clone(), only_leaves(scope, differing)).await?;
+        let mut heads = read_heads(
+            scope,
+            shard,
+            range.clone(),
+            ReadMode::MetadataOnly,
+            only_leaves(scope, differing),
+        )
+        .await?;
         heads.records.retain(|address, _| is_in(differing, address));
         let headers = ListedHeaders::of(scope, &mut heads).await?;
         let exists =

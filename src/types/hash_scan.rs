@@ -13,6 +13,7 @@ use crate::config::Shard;
 
 use crate::protocol::{Item, MAX_ITEMS, Page, Partition, Selection, Type, hash_of};
 
+use crate::transport::ReadMode;
 use crate::version::{Address, AddressRange, Role};
 
 const PARTITIONS_AT_ONCE: usize = 8;
@@ -83,7 +84,14 @@ async fn lowest_hashes(
     let mut lowest = BTreeSet::new();
     let mut next_hash = partition.end(scope.view().ring.partitions());
     loop {
-        let mut heads = read_heads(scope, shard, range.clone(), scope.live_only()).await?;
+        let mut heads = read_heads(
+            scope,
+            shard,
+            range.clone(),
+            ReadMode::MetadataOnly,
+            scope.live_only(),
+        )
+        .await?;
         let headers = ListedHeaders::of(scope, &mut heads).await?;
         for (address, head) in &heads.records {
             let key = address.key();

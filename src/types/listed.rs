@@ -83,17 +83,18 @@ async fn confirmed(
     Ok((address, header))
 }
 
-/// Reads the metadata of the first heads in a range of one shard.
+/// Reads the first heads in a range of one shard.
 pub(super) async fn read_heads(
     scope: &Scope<'_>,
     shard: Shard,
     range: AddressRange,
+    mode: ReadMode,
     live_only: Option<LiveOnly>,
 ) -> Result<MergedPage, Error> {
     let query = RangeQuery {
         points: Vec::new(),
         range: Some(range.clone()),
-        mode: ReadMode::MetadataOnly,
+        mode,
         live_only,
     };
     let view = scope.view().clone();

@@ -87,6 +87,7 @@
 //! | `idempotency`, `idempotent_write` | The answers to idempotency keys, and a write that has one in an ordinary namespace |
 //! | `channels`, `glob` | Pub/sub, and the patterns of channels and keys |
 //! | `feed` | The change feed |
+//! | `query` | Finding documents by their content |
 //! | `view` | What answers the requests of a block of commands, and what runs those |
 //! | `any_type` | Operations on a key of whatever type |
 //! | `scan`, `hash_scan`, `pager`, `cursor` | Listing keys, a page at a time |
@@ -125,6 +126,7 @@ mod listed;
 mod marker_audit;
 mod memory;
 mod pager;
+mod query;
 mod role;
 mod scan;
 mod scope;
@@ -150,6 +152,7 @@ pub use key::Key;
 pub use keyspace::Keyspace;
 pub use marker_audit::audit_markers_forever;
 pub use memory::MemoryValue;
+pub use query::{index_statuses, query};
 pub use scan::scan;
 pub use scope::Scope;
 pub use token_limits::{

@@ -44,23 +44,12 @@ pub(super) struct Pager {
 impl Pager {
     /// Lists the selected names among the addresses that begin with `base`.
     pub fn new(scope: &Scope, base: &Address, selection: &Selection) -> Result<Self, Error> {
-        let limit = selection.limit.unwrap_or(DEFAULT_LIMIT);
-        if !(1..=MAX_ITEMS).contains(&limit) {
-            return Err(Error::new(
-                Code::BadRequest,
-                format!("limit is {limit}, and must be from 1 to {MAX_ITEMS}"),
-            ));
-        }
+        let limit = checked_limit(selection.limit)?;
         let mut range = selected_range(base, selection, limit)?;
 
         let binding = scope.binding(base) ^ u64::from(selection.reverse);
         if let Some(cursor) = &selection.cursor {
-            let Some(last_name) = cursor::decode(cursor, binding) else {
-                return Err(Error::new(
-                    Code::BadCursor,
-                    "the cursor is damaged, or belongs to another listing",
-                ));
-            };
+            let last_name = cursor::decode(cursor, binding).ok_or_else(bad_cursor)?;
             range.skip_past(&base.join(&last_name));
         }
 
@@ -172,6 +161,22 @@ impl Pager {
     fn is_full(&self) -> bool {
         self.items.len() >= self.limit || self.bytes >= MAX_PAGE_BYTES
     }
+}
+
+pub(super) fn checked_limit(limit: Option<usize>) -> Result<usize, Error> {
+    let limit = limit.unwrap_or(DEFAULT_LIMIT);
+    if !(1..=MAX_ITEMS).contains(&limit) {
+        let detail = format!("limit is {limit}, and must be from 1 to {MAX_ITEMS}");
+        return Err(Error::new(Code::BadRequest, detail));
+    }
+    Ok(limit)
+}
+
+pub(super) fn bad_cursor() -> Error {
+    Error::new(
+        Code::BadCursor,
+        "the cursor is damaged, or belongs to another listing",
+    )
 }
 
 /// The addresses under `base` that lie within the selection's prefix, start and end.

@@ -59,6 +59,13 @@ pub async fn within_limits(
         }
         Request::Scan { selection, .. } => narrow_to_prefix(limits, &mut selection.prefix)?,
         Request::Feed(feed) => narrow_to_prefix(limits, &mut feed.prefix)?,
+        Request::Query(query) => {
+            narrow_to_prefix(limits, &mut query.prefix)?;
+            query.families = limits.families.clone();
+        }
+        Request::Indexes {
+            counts_unindexed, ..
+        } => *counts_unindexed = false,
         Request::CountKeys { namespace, options } => {
             let scan = |selection| {
                 let request = Request::Scan {

@@ -101,6 +101,7 @@ mod record;
 mod roles;
 #[cfg(test)]
 mod tests;
+mod tree_node;
 
 pub use address::{Address, AddressRange, Kind, LEAVES, leaf_of};
 pub use ballot::{BALLOT_STRIDE, Lineage, Proposal, ballot_above, is_later_ballot};
@@ -115,3 +116,4 @@ pub use payload::{DeletesSeen, Payload, Role, Version};
 pub use range_tombstone::{DeletedRange, RangeTombstone};
 pub use record::{Record, Records};
 pub use roles::Roles;
+pub use tree_node::{Child, Node, Pair, Tree, TreeRoots};

@@ -19,6 +19,7 @@ from . import (
     moving,
     overload,
     peers,
+    queries,
     regions,
     scenarios,
     stalled,
@@ -48,6 +49,8 @@ BENCHMARKS = {
     "failover": transactions.failover,
     "waiting": waiting.waiting,
     "feed": feed.feed,
+    "queries": queries.queries,
+    "indexes": queries.indexes,
     "jobs": jobs.jobs,
     "moving": moving.moving,
     "elements": features.elements,
@@ -99,7 +102,7 @@ def parse() -> argparse.Namespace:
         help="one of these, dead-data for `churn` and those after it, or all",
     )
     add("--ringkv", type=Path, default=ROOT / "target/release/ringkv", help="default: the release build")
-    add("--peer-bin", type=Path, default=ROOT / "target/peers/bin", help="holds etcd, garage and valkey-*")
+    add("--peer-bin", type=Path, default=ROOT / "target/peers/bin", help="holds the peers")
     add("--dir", type=Path, default=ROOT / "target", help="where the nodes keep data (default: target)")
     add("--engine", choices=["sled", "fjall"], help="default: both")
     add("--only", metavar="CASE,...", help="some cases of one benchmark; an unknown one lists them")

@@ -91,6 +91,9 @@ pub fn sample(path: &str, method: &str) -> (Need, String, Vec<u8>) {
         ("insight", _) => (Need::ReadAll, Value::Null),
         ("tokens", "post") => (Need::Admin, json!({"name": "more", "access": "read"})),
         ("tokens" | "namespaces" | "cluster", _) => (Need::Admin, Value::Null),
+        ("indexes", "put") => (Need::Admin, json!({"path": "$.f", "type": "string"})),
+        ("indexes", "delete") => (Need::Admin, Value::Null),
+        ("query", _) => (Need::Read, json!({"where": {"unknown": 1}})),
         ("native", _) => {
             let put = json!({"key": {"namespace": "default", "key": "k", "op": {"delete": {"context": null}}}});
             return (Need::Write, path.into(), rmp_serde::to_vec(&put).unwrap());

@@ -93,7 +93,9 @@ fn every_route_keeps_to_the_limits(node: &Node) {
                 let is_allowed = match need {
                     Need::Nothing | Need::AnyToken => true,
                     Need::ReadAll | Need::Admin => false,
-                    Need::Read if route.ends_with("{namespace}") => true,
+                    Need::Read if route.ends_with("{namespace}") || route.contains("/indexes/") => {
+                        true
+                    }
                     Need::Read | Need::Write => may_use(route, method),
                 };
                 let answer = http.send(&method.to_uppercase(), &path, &[], &body);

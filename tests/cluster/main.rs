@@ -45,6 +45,7 @@ mod limits;
 mod membership;
 mod monitoring;
 mod pipelines;
+mod queries;
 mod recovery;
 mod redis_errors;
 mod regions;

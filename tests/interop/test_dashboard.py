@@ -105,6 +105,30 @@ class Editing:
 
 
 class Reading:
+    def test_an_index_is_made_and_queried_with_every_digit(self):
+        self.put("near", b'{"id": 9007199254740992}')
+        self.put("exact", b'{"id": 9007199254740993}')
+        self.visit(f"keys/{self.namespace}")
+        finder, found = self.page.locator("#queries"), self.page.locator("#keys")
+        self.user.press(finder.get_by_text("Find by content"))
+        self.user.press(finder.get_by_text("New index"))
+        self.user.write(finder.get_by_label("Index", exact=True), "id")
+        self.user.write(finder.get_by_label("Path"), "$.id")
+        finder.get_by_label("Type").select_option("number")
+        self.user.press(self.button("Create index", finder))
+        expect(finder).to_contain_text("number at $.id, ready")
+
+        def find(query):
+            self.user.write(finder.get_by_label("Query"), query)
+            self.user.press(self.button("Find", finder))
+
+        find('{"where": {"id": 9007199254740993}}')
+        expect(found.get_by_role("link")).to_have_text(["exact"])
+        find('{"aggregate": {"sum": "id"}}')
+        expect(found.get_by_role("cell")).to_have_text(["2", "18014398509481985"])
+        find('{"where": {"kind": "tea"}}')
+        expect(found).to_contain_text("index create kind")
+
     def test_a_value_is_shown_whole_or_says_what_is_left(self):
         text = "0123456789" * 24 + "end."
         self.put("text", text.encode())

@@ -6,6 +6,7 @@ use std::ops::RangeInclusive;
 use ringkv::internal::{Failure, Response};
 use ringkv::{Applied, Code, Error};
 
+use super::query::numbers_of_answer;
 use super::transaction::{Channel, Transaction};
 use crate::history::{History, Moment};
 use crate::redis::{Exchange, Reply};
@@ -66,7 +67,10 @@ impl Fate {
     pub fn of_response(transaction: &Transaction, response: Result<Response, Error>) -> Self {
         let transacted = match response {
             Ok(Response::Transacted(transacted)) => transacted,
-            Ok(other) => return Self::Unknown(format!("{other:?}")),
+            Ok(other) => {
+                let done = numbers_of_answer(&other).map(|it| Self::Done(vec![Some(it)]));
+                return done.unwrap_or_else(|| Self::Unknown(format!("{other:?}")));
+            }
             Err(error) if error.applied == Applied::No => return Self::Refused(error.detail),
             Err(error) => return Self::Unknown(error.detail),
         };

@@ -8,13 +8,16 @@
 //! |---|---|
 //! | `step` | One operation, as a Redis command and as a typed one |
 //! | `transaction` | Several steps, and how a client draws them |
+//! | `query` | A step that reads, as a query |
 //! | `book` | What was sent, and what came back |
 
 mod book;
+mod query;
 mod step;
 mod transaction;
 
 pub use book::{Book, Entry, Fate, excuse_in};
+pub use query::{INDEXES, definition_of};
 pub use step::{Name, Step};
 pub use transaction::{Channel, Transaction};
 

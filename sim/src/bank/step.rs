@@ -28,6 +28,7 @@ pub enum Step {
     PutField(Name, i64, i64),
     DeleteField(Name, i64),
     Fields(Name),
+    GetField(Name, i64),
     /// Puts a value that expires. If the name is [`Self::LEASE_MAP`], that is a field.
     Lease(Name, i64, Duration),
     GetLease(Name),
@@ -40,7 +41,10 @@ impl Step {
 
     pub fn is_write(self) -> bool {
         use Step::*;
-        !matches!(self, Get(_) | Items(_) | Fields(_) | GetLease(_) | Keys)
+        !matches!(
+            self,
+            Get(_) | Items(_) | Fields(_) | GetField(..) | GetLease(_) | Keys
+        )
     }
 
     pub fn command(self, book: usize) -> Command {
@@ -57,6 +61,7 @@ impl Step {
                 format!("HSET {} {} {number}", key(name), padded(field))
             }
             Self::DeleteField(name, field) => format!("HDEL {} {}", key(name), padded(field)),
+            Self::GetField(name, field) => format!("HGET {} {}", key(name), padded(field)),
             Self::Fields(name) => format!("HGETALL {}", key(name)),
             Self::Lease(name @ Self::LEASE_MAP, number, time) => {
                 format!(
@@ -75,7 +80,7 @@ impl Step {
         line.split(' ').map(String::from).collect()
     }
 
-    /// `None` for a step that only Redis has.
+    /// `None` for a step that only Redis or a query has.
     pub fn operation(self, book: usize) -> Option<Operation> {
         let cas = |op| KeyOp::from(CasRequest::new(op));
         let put = |number: i64| KeyOp::Put {
@@ -132,7 +137,7 @@ impl Step {
                     },
                 )
             }
-            Self::Keys => return None,
+            Self::Keys | Self::GetField(..) => return None,
         };
 
         let mut operation = Operation::new(key_of(book, name).into(), op);
@@ -189,7 +194,7 @@ pub fn key_of(book: usize, name: &str) -> String {
     format!("book{book}-{name}")
 }
 
-fn padded(number: i64) -> String {
+pub(super) fn padded(number: i64) -> String {
     format!("{number:0PADDING$}")
 }
 

@@ -32,6 +32,8 @@ pub enum Channel {
     Script,
     /// The first step reads a key after `WATCH`, and the others are a block.
     Watched,
+    /// It has one step, which reads.
+    Query,
 }
 
 impl Transaction {
@@ -77,6 +79,19 @@ impl Transaction {
             steps.push(Step::Push(Self::JOURNAL, number));
         }
         Self { steps, channel }
+    }
+
+    pub fn draw_query(rng: &Rng) -> Self {
+        let step = rng.one_of([
+            Step::Get(rng.one_of(ACCOUNTS)),
+            Step::Get(rng.one_of(NOTES)),
+            Step::GetLease(rng.one_of(LEASES)),
+            Step::GetField(MAP, Step::INDEXED_FIELD),
+        ]);
+        Self {
+            steps: vec![step],
+            channel: Channel::Query,
+        }
     }
 
     /// Reads all of the book, and its journal first.

@@ -12,13 +12,14 @@ use crate::history::History;
 use crate::tally::{Excuse, Tally};
 use crate::violation::{Promise, Verdict};
 
-const KINDS: [&str; 6] = [
+const KINDS: [&str; 7] = [
     "transaction",
     "transaction with an idempotency key",
     "transaction as a block",
     "transaction as a script",
     "transaction after WATCH",
     "transaction not applied",
+    "transaction as a query",
 ];
 /// The agreed time is good to a round trip, even if no clock is wrong.
 const CLOCK_SLACK: Duration = Duration::from_millis(50);
@@ -101,6 +102,7 @@ fn kind_of(entry: &Entry) -> Option<&'static str> {
         (_, Channel::Block) => 2,
         (_, Channel::Script) => 3,
         (_, Channel::Watched) => 4,
+        (_, Channel::Query) => 6,
     };
     Some(KINDS[index])
 }
@@ -305,6 +307,9 @@ impl Model {
                         .is_some()
                         .into(),
                 ]
+            }
+            Step::GetField(name, field) => {
+                Vec::from_iter(self.maps.get(name).and_then(|it| it.get(&field)).copied())
             }
             Step::Fields(name) => {
                 let fields = self.maps.get(name).into_iter().flatten();

@@ -22,6 +22,7 @@
 //! | `search`, `linearizable` | The search for a linear order, and the model of registers and lists |
 //! | `redis` | Redis commands |
 //! | `bank` | Transactions |
+//! | `queries` | Queries and aggregates |
 //! | `waits` | Waiting reads, blocking pops, reads of streams, and pub/sub |
 //! | `collections` | Maps, sets and counters as whole keys: deletes, expiry and conditional elements |
 
@@ -37,6 +38,7 @@ mod linearizable;
 mod logs;
 mod losses;
 mod promises;
+pub mod queries;
 mod quorum;
 pub mod redis;
 mod search;

@@ -20,6 +20,7 @@ mod disaster;
 mod faults;
 mod full_disks;
 mod generator;
+mod indexes;
 mod regions;
 mod restarts;
 mod tokens;
@@ -88,6 +89,14 @@ pub fn draw_in(mode: Mode, seed: u64, nodes: Option<usize>) -> String {
         );
     }
     clients += draw_waiters(seed);
+    let index_rng = Some(Rng::new(seed, "indexes")).filter(|it| !upgrades && it.chance(35));
+    if index_rng.is_some() {
+        let (namespaces, last_line) = clients.rsplit_once('\n').unwrap_or(("", &clients));
+        clients = format!(
+            "{namespaces}\n{}{last_line} documents=2",
+            indexes::first_lines(has_bank)
+        );
+    }
     if !upgrades {
         clients = add_followers(seed, clients);
     }
@@ -129,6 +138,9 @@ pub fn draw_in(mode: Mode, seed: u64, nodes: Option<usize>) -> String {
             text += &generator.draw_era(&kinds, |generator| {
                 collections.schedule_flushes(generator);
                 generator.schedule_regions();
+                if let Some(rng) = &index_rng {
+                    generator.schedule_indexes(rng);
+                }
                 if has_wrong_clocks {
                     wrong_clock::schedule(generator, &clock_rng)
                 } else {
@@ -192,7 +204,9 @@ fn add_followers(seed: u64, clients: String) -> String {
         return clients;
     }
     let (namespaces, last_line) = clients.rsplit_once('\n').unwrap_or(("", &clients));
-    let on_disk = namespaces.lines().filter(|line| !line.contains("memory"));
+    let on_disk = namespaces
+        .lines()
+        .filter(|line| line.starts_with("namespace") && !line.contains("memory"));
     let others = Vec::from_iter(on_disk.filter_map(|line| line.split(' ').nth(1)));
     let other = rng.pick(&others).filter(|_| rng.chance(70));
     let followed = other.unwrap_or("default");

@@ -28,6 +28,7 @@ pub struct BankClient {
     /// The nodes to use, or with `None` whichever serve.
     pub via: Option<Vec<MachineId>>,
     pub think: Duration,
+    pub sends_queries: bool,
     pub rng: Rng,
 }
 
@@ -42,7 +43,11 @@ impl BankClient {
             if let Some(&via) = route.first() {
                 let book = self.clients.open_book();
                 let number = self.clients.books.lock()[book].entries.len();
-                let transaction = Transaction::draw(number, &self.rng);
+                let transaction = if self.sends_queries && self.rng.chance(20) {
+                    Transaction::draw_query(&self.rng)
+                } else {
+                    Transaction::draw(number, &self.rng)
+                };
                 self.clients.begin_transaction(book, transaction, via);
                 let clients = self.clients.clone();
                 under_way
@@ -121,8 +126,14 @@ impl Clients {
         number: usize,
         via: MachineId,
     ) -> Fate {
-        let (fate, silence) = if matches!(transaction.channel, Channel::Typed | Channel::Resent) {
-            let request = Request::Transaction(Box::new(transaction.typed(book, number)));
+        let request = match transaction.channel {
+            Channel::Typed | Channel::Resent => Some(Request::Transaction(Box::new(
+                transaction.typed(book, number),
+            ))),
+            Channel::Query => Some(Request::Query(Box::new(transaction.steps[0].query(book)))),
+            _ => None,
+        };
+        let (fate, silence) = if let Some(request) = request {
             match self.exchange(via, request, Settings::default()).await {
                 Ok(response) => (Fate::of_response(transaction, response), None),
                 Err(why) => (Fate::Unknown(format!("{why:?}")), Some(why)),

@@ -10,6 +10,7 @@ use ringkv::internal::{KeyOp, KeyRequest, Request, Response};
 use ringkv::{Code, Error, Options, Value};
 
 use crate::bank::Book;
+use crate::documents::{self, Answered};
 use crate::follower::Follower;
 use crate::history::{History, Kind, Moment, Op, Outcome, TypedOp};
 use crate::redis_log::RedisLog;
@@ -33,6 +34,7 @@ pub struct Clients {
     pub redis: Arc<Mutex<RedisLog>>,
     pub books: Arc<Mutex<Vec<Book>>>,
     pub waits: Arc<Mutex<Vec<Wait>>>,
+    pub queries: Arc<Mutex<Vec<Answered>>>,
     /// By namespace. They outlast the clients that move them on.
     pub followers: Arc<Mutex<BTreeMap<String, Follower>>>,
 }
@@ -77,6 +79,7 @@ impl Clients {
             redis: Arc::default(),
             books: Arc::default(),
             waits: Arc::default(),
+            queries: Arc::default(),
             followers: Arc::default(),
         }
     }
@@ -152,6 +155,10 @@ impl Clients {
             .and_then(|basis| history.ops[basis.0].context().cloned());
         let key_op = match request.kind {
             Kind::Get => KeyOp::Get,
+            Kind::Put if split_path(&request.key).0 == documents::NAMESPACE => KeyOp::Put {
+                value: Value::new(tag.document()),
+                context,
+            },
             Kind::Put => KeyOp::Put {
                 value: Value::new(tag.value(request.settings.size)),
                 context,

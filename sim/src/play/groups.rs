@@ -8,6 +8,7 @@ use ringkv::{Item, RegionalQuorum, Selection, Type};
 
 use super::clients::{Clients, ValueRequest, key_request};
 use crate::history::{Op, Outcome};
+use crate::loss::key_of;
 use crate::settings::Settings;
 use crate::violation::Promise;
 use crate::world::{MachineId, Tag};
@@ -176,9 +177,10 @@ impl Clients {
         }
     }
 
-    /// Sends one change of [`MAP`]. `requests` say what it means for each field.
+    /// Sends one change of a map. `requests` say what it means for each field.
     pub(super) async fn change_map(&self, change: MapChange, requests: Vec<ValueRequest>) {
         let ValueRequest { via, settings, .. } = requests[0];
+        let map = key_of(&requests[0].key).to_owned();
         let mut tags = Vec::new();
         let mut elements = Vec::new();
         for request in requests {
@@ -186,7 +188,7 @@ impl Clients {
             self.history.lock().ops[tag.0].is_part = change == MapChange::Clear;
             tags.push(tag);
             if let KeyOp::Put { value, .. } = op {
-                let field = &request.key[MAP.len() + 1..];
+                let field = &request.key[map.len() + 1..];
                 elements.push(Element {
                     name: field.to_owned().into(),
                     value: Some(value),
@@ -204,7 +206,7 @@ impl Clients {
             },
         };
         let answer = self
-            .exchange(via, key_request(MAP, op, Some(settings)), settings)
+            .exchange(via, key_request(&map, op, Some(settings)), settings)
             .await;
         for tag in tags {
             self.end(tag, answer.clone());

@@ -97,6 +97,7 @@ impl Player {
         self.audit_books().await?;
         self.audit_collections().await?;
         self.audit_feeds().await?;
+        self.audit_indexes().await?;
         self.restart_clients();
         Ok(())
     }

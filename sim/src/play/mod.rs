@@ -21,7 +21,7 @@
 //! | `feature_requests`, `feature_clients` | Sending and drawing the requests of `features` |
 //! | `collections`, `collection_audit` | The same for maps, sets and counters, and their checks at rest |
 //! | `feed_audit` | The check of a follower's copy at rest |
-//! | `random_client`, `redis_clients`, `bank_clients`, `waiting_clients`, `feed_clients`, `pool` | The background clients, which draw their requests |
+//! | `random_client`, `redis_clients`, `bank_clients`, `waiting_clients`, `feed_clients`, `query_clients`, `pool` | The background clients, which draw their requests |
 
 mod bank_clients;
 mod baseline;
@@ -43,6 +43,7 @@ mod outcome;
 mod player;
 mod poller;
 mod pool;
+mod query_clients;
 mod random_client;
 mod redis_clients;
 mod redis_step;

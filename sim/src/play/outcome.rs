@@ -5,12 +5,25 @@
 
 use ringkv::{Applied, Error};
 
+use super::clients::Answer;
 use crate::history::Outcome;
 use crate::script::ExpectedOutcome;
 use crate::violation::{Verdict, unmet};
 use crate::world::Unanswered;
 
 impl ExpectedOutcome {
+    /// For a change of the cluster config.
+    pub(super) fn check_answer(&self, answer: &Answer) -> Verdict {
+        match answer {
+            Ok(Ok(_)) => self.check(&["ok".into()], "it went ahead"),
+            Ok(Err(error)) => self.check(&error_words(error), &error.detail),
+            Err(why) => self.check(
+                &outcome_words(&Outcome::Unanswered(*why)),
+                "there was no answer",
+            ),
+        }
+    }
+
     /// Checks an outcome's words. `description` says what happened, for the failure's message.
     pub(super) fn check(&self, words: &[String], description: &str) -> Verdict {
         let Self::OneOf(choices) = self else {

@@ -9,6 +9,7 @@ use super::feed_clients::FeedClient;
 use super::random_client::RandomClient;
 use super::redis_clients::RedisClient;
 use super::waiting_clients::WaitingClient;
+use crate::documents;
 use crate::rng::Rng;
 use crate::script::Load;
 use crate::world::MachineId;
@@ -71,6 +72,7 @@ impl ClientPool {
                 clients: clients.clone(),
                 via: via.clone(),
                 think: load.think,
+                sends_queries: load.documents > 0,
                 rng: Rng::new(clients.cluster.seed, &stream),
             };
             tasks.spawn(client.run(stop.clone()));
@@ -85,6 +87,17 @@ impl ClientPool {
                 in_bank: load.transactions > 0,
             };
             tasks.spawn(client.run());
+        }
+        for number in (0..=load.documents).filter(|_| load.documents > 0) {
+            let stream = format!("document client {}", clients.history.lock().tick());
+            let rng = Rng::new(clients.cluster.seed, &stream);
+            let mut client = RandomClient::new(clients.clone(), load.clone(), via.clone(), rng);
+            client.use_namespace(documents::NAMESPACE.into());
+            if number == 0 {
+                tasks.spawn(client.run_queries(stop.clone()));
+            } else {
+                tasks.spawn(client.run_on_values(stop.clone()));
+            }
         }
         for namespace in &load.follow {
             let stream = format!("follower of {namespace} {}", clients.history.lock().tick());

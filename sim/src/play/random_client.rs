@@ -3,13 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use ringkv::{Quorum, RegionalQuorum, Selection};
+use ringkv::{Quorum, RegionalQuorum, Selection, Ttl};
 use tokio::time::{Sleep, sleep};
 use tokio_util::sync::CancellationToken;
 
 use super::clients::{Clients, ValueRequest};
 use super::groups::{MAP, MapChange};
+use crate::documents;
 use crate::history::{Kind, TypedOp};
+use crate::loss::key_of;
 use crate::rng::Rng;
 use crate::script::Load;
 use crate::settings::{Resend, Settings};
@@ -55,6 +57,20 @@ impl RandomClient {
             let Some(mut request) = self.draw_request() else {
                 continue;
             };
+            if self.is_on_documents()
+                && request.kind == Kind::Delete
+                && request.is_on_field()
+                && self.rng.chance(40)
+            {
+                let on_field = |field| ValueRequest {
+                    key: format!("{}:{field}", key_of(&request.key)),
+                    ..request.clone()
+                };
+                self.clients
+                    .change_map(MapChange::Clear, documents::FIELDS.map(on_field).into())
+                    .await;
+                continue;
+            }
             if self.rng.chance(self.load.groups) {
                 self.send_group(request).await;
                 continue;
@@ -236,6 +252,20 @@ impl RandomClient {
         names
     }
 
+    fn is_on_documents(&self) -> bool {
+        self.namespace.strip_suffix('/') == Some(documents::NAMESPACE)
+    }
+
+    fn draw_document(&self, is_hot: bool) -> String {
+        let Self { rng, namespace, .. } = self;
+        let number = rng.between(1..=if is_hot { 4 } else { 8 + 2 * self.load.keys });
+        if rng.chance(35) {
+            let field = rng.one_of(documents::FIELDS);
+            return format!("{namespace}{}{}:{field}", documents::MAPS, number % 6);
+        }
+        format!("{namespace}{}{number}", documents::VALUES)
+    }
+
     pub(super) fn think(&self) -> Sleep {
         sleep(Duration::from_millis(1) + self.rng.up_to(2 * self.load.think))
     }
@@ -250,7 +280,7 @@ impl RandomClient {
     }
 
     /// `None` if no node serves.
-    fn draw_request(&self) -> Option<ValueRequest> {
+    pub(super) fn draw_request(&self) -> Option<ValueRequest> {
         let Self { load, rng, .. } = self;
         let via = self.draw_node()?;
         let is_hot = rng.chance(60);
@@ -280,6 +310,13 @@ impl RandomClient {
             (settings.regional_r, settings.regional_w) = (Some(r), Some(w));
         }
 
+        if self.is_on_documents() {
+            if kind == Kind::Put && rng.chance(8) {
+                settings.ttl = Some(Ttl::For(rng.millis(100..=3000)));
+            }
+            let key = self.draw_document(is_hot);
+            return Some(ValueRequest::new(kind, &key, via, settings));
+        }
         let is_field = rng.chance(load.fields);
         let keys = if is_hot {
             load.keys

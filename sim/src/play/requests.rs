@@ -8,7 +8,7 @@ use ringkv::{NamespaceSettings, Selection};
 use tokio::time::{Instant, sleep_until};
 
 use super::clients::{Clients, ValueRequest};
-use super::outcome::{error_words, outcome_words};
+use super::outcome::outcome_words;
 use super::player::Player;
 use crate::history::{History, Kind, Outcome};
 use crate::script::{ExpectedOutcome, ScriptedRequest, Verb};
@@ -166,21 +166,14 @@ impl Player {
             }
             None => Request::DropNamespace { name: name.into() },
         };
-        match self
+        let answer = self
             .clients
             .exchange(via, request, Settings::default())
-            .await
-        {
-            Ok(Ok(response)) => {
-                self.clients.record_default_ttl(name, response);
-                expected.check(&["ok".into()], "it went ahead")
-            }
-            Ok(Err(error)) => expected.check(&error_words(&error), &error.detail),
-            Err(why) => expected.check(
-                &outcome_words(&Outcome::Unanswered(why)),
-                "there was no answer",
-            ),
+            .await;
+        if let Ok(Ok(response)) = &answer {
+            self.clients.record_default_ttl(name, response.clone());
         }
+        expected.check_answer(&answer)
     }
 }
 

@@ -72,6 +72,7 @@ impl Player {
                 self.change_namespace(name, settings.clone(), expected)
                     .await?
             }
+            Step::Index(change, expected) => self.change_index(change, expected).await?,
             Step::Token(change) => self.change_token(change).await?,
             Step::Clients(load) => {
                 self.stop_pool().await;

@@ -23,8 +23,8 @@ mod tests;
 mod words;
 
 pub use step::{
-    Comparison, Expectation, ExpectedOutcome, Fault, Joiner, KeyRole, Load, Measure, Nodes,
-    Pipeline, Replicas, RingChange, ScriptedRequest, Step, TokenChange, Verb,
+    Comparison, Expectation, ExpectedOutcome, Fault, IndexChange, Joiner, KeyRole, Load, Measure,
+    Nodes, Pipeline, Replicas, RingChange, ScriptedRequest, Step, TokenChange, Verb,
 };
 
 use crate::world::ClusterShape;

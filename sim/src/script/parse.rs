@@ -13,6 +13,7 @@ use super::arguments::{
 use super::collections;
 use super::redis;
 use super::repeat::{self, SourceLine};
+use super::step::IndexChange;
 use super::words::{Parsed, Words, clock_error, number, percent, text, time};
 use super::{
     Comparison, Expectation, Fault, Joiner, KeyRole, Line, Load, Measure, Nodes, RingChange,
@@ -20,6 +21,7 @@ use super::{
 };
 use crate::settings::Settings;
 use crate::world::{DiskState, LinkFaults};
+use crate::{bank, documents};
 
 const REQUESTS: &str = "get put delete append scan insert discard members increment count lease renew revoke look create erase read push pop items map set counter key";
 
@@ -116,6 +118,7 @@ impl Parser {
             "clients" => Step::Clients(self.load(words)?),
             "redis" => Step::Redis(redis::pipeline(self.via(words)?, words)?),
             "token" => Step::Token(self.token_change(words)?),
+            "index" => index_change(words)?,
             "flood" => flood(words)?,
             "recover" if words.flag("except") => Step::Recover {
                 except: self.nodes(words.rest())?,
@@ -340,6 +343,7 @@ impl Parser {
             redis: words.setting("redis", redis::families)?.unwrap_or_default(),
             transactions: words.setting("transactions", number(0..=100))?.unwrap_or(0),
             waiters: words.setting("waiters", number(0..=100))?.unwrap_or(0),
+            documents: words.setting("documents", number(0..=100))?.unwrap_or(0),
             follow: words
                 .setting("follow", |list| {
                     Ok(list.split(',').map(String::from).collect())
@@ -441,4 +445,31 @@ impl Parser {
             })
             .collect()
     }
+}
+
+fn index_change(words: &mut Words) -> Parsed<Step> {
+    let expected = expected_outcome(words)?;
+    let verb = words.next("create or drop")?;
+    let path = words.next("the index")?;
+    let unknown = || format!("`{path}` is none of the indexes that clients use, such as docs/n");
+    let (namespace, name) = path.split_once('/').ok_or_else(unknown)?;
+    let definition = match namespace {
+        documents::NAMESPACE => documents::definition_of(name),
+        bank::NAMESPACE => bank::definition_of(name),
+        _ => None,
+    };
+    let definition = match (verb, definition.ok_or_else(unknown)?) {
+        ("create", definition) => Some(definition),
+        ("drop", _) => None,
+        _ => return Err(format!("`{verb}` is neither create nor drop")),
+    };
+    let (namespace, name) = (namespace.into(), name.into());
+    Ok(Step::Index(
+        IndexChange {
+            namespace,
+            name,
+            definition,
+        },
+        expected,
+    ))
 }

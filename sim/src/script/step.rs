@@ -44,6 +44,7 @@ pub enum Step {
         expected: ExpectedOutcome,
     },
     Token(TokenChange),
+    Index(IndexChange, ExpectedOutcome),
     /// Replaces the clients that run in the background.
     Clients(Load),
     /// Puts new keys, so many a second, without waiting for the answers.
@@ -239,11 +240,21 @@ pub struct Load {
     pub transactions: usize,
     /// How many more wait for changes, items and messages.
     pub waiters: usize,
+    /// How many more write documents. With any, one more queries those.
+    pub documents: usize,
     /// The namespaces whose feeds get a follower each.
     pub follow: Vec<String>,
     /// The kinds of episode among which one more client chooses.
     pub collections: Vec<CollectionWorkload>,
     pub via: Nodes,
+}
+
+#[derive(Clone, Debug)]
+pub struct IndexChange {
+    pub namespace: String,
+    pub name: String,
+    /// `None` drops the index.
+    pub definition: Option<ringkv::IndexDefinition>,
 }
 
 #[derive(Clone, Debug)]

@@ -58,6 +58,10 @@ impl Invocation {
             Self::Look | Self::Recall | Self::Peek => KeyOp::Get,
 
             Self::Create(number) => cas(CasOp::Put(text(*number)), Some(Condition::Absent)),
+            // A patch that is no object takes the place of the value.
+            Self::Swap { etag, new, .. } if new % 4 == 0 => {
+                cas(CasOp::Merge(text(*new).bytes), Some(matching(etag)))
+            }
             Self::Swap { etag, new, .. } => cas(CasOp::Put(text(*new)), Some(matching(etag))),
             Self::Release { etag, .. } => cas(CasOp::Delete(Type::Value), Some(matching(etag))),
             Self::Add(by) => cas(CasOp::Add { by: *by, min: None }, None),

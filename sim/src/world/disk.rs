@@ -8,8 +8,9 @@ use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use ringkv::internal::{
-    Direction, Disk, DiskError, KeyRange, Level, MemoryDisk, StoredConfig, StoredRecord, Visitor,
-    Write, inspect, inspect_config, inspect_identity, inspect_is_replica,
+    Direction, Disk, DiskError, IndexFaults, KeyRange, Level, MemoryDisk, StoredConfig,
+    StoredRecord, Visitor, Write, inspect, inspect_config, inspect_identity, inspect_indexes,
+    inspect_is_replica,
 };
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
@@ -101,6 +102,10 @@ impl VirtualDisk {
     /// The records that the node uses, without those that are damaged or quarantined.
     pub fn records(&self) -> Vec<StoredRecord> {
         inspect(&self.0.durable)
+    }
+
+    pub fn index_faults(&self) -> IndexFaults {
+        inspect_indexes(&self.0.durable)
     }
 
     /// Whether the stored config says that the node is no replica of the key.

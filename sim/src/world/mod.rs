@@ -41,7 +41,7 @@ pub use links::LinkFaults;
 pub use machine::{Machine, Membership, NodeOptions};
 pub use process::{SECRET, START_WALL_TIME, Unanswered, capture_panics};
 pub use shape::ClusterShape;
-pub use tag::Tag;
+pub use tag::{Content, Tag};
 
 /// A machine's number, in order of first start.
 pub type MachineId = usize;

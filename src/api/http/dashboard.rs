@@ -41,6 +41,7 @@ const FILES: &[(&str, &str)] = files![
     "nodes.js",
     "pager.js",
     "place.js",
+    "queries.js",
     "rankings.js",
     "replicas.js",
     "ring.js",

@@ -77,8 +77,12 @@ fn describe_operation(
         "parameters": parameters,
         "responses": responses,
     });
-    if let Some(body) = &operation.body {
-        described["requestBody"] = json!({ "content": describe_content(body, schemas) });
+    for body in &operation.bodies {
+        if let Value::Object(content) = describe_content(body, schemas) {
+            for (media_type, description) in content {
+                described["requestBody"]["content"][media_type] = description;
+            }
+        }
     }
     described
 }

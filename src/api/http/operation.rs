@@ -28,7 +28,8 @@ pub(super) struct Operation {
     pub path: &'static str,
     pub summary: &'static str,
     pub parameters: Vec<&'static Parameter>,
-    pub body: Option<Content>,
+    /// The types of body that it takes.
+    pub bodies: Vec<Content>,
     /// The responses other than errors.
     pub responses: Vec<ResponseSpec>,
     /// The headers that its responses may have.
@@ -71,7 +72,7 @@ impl Operation {
             handler,
             parameters: Vec::new(),
             is_public: false,
-            body: None,
+            bodies: Vec::new(),
             responses: Vec::new(),
             response_headers: Vec::new(),
         }
@@ -94,11 +95,9 @@ impl Operation {
         }
     }
 
-    pub fn body(self, content: Content) -> Self {
-        Self {
-            body: Some(content),
-            ..self
-        }
+    pub fn body(mut self, content: Content) -> Self {
+        self.bodies.push(content);
+        self
     }
 
     pub fn responds(

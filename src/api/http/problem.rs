@@ -72,6 +72,7 @@ pub(super) fn status_of(code: Code) -> StatusCode {
         | Code::BadContext
         | Code::BadQuorum
         | Code::BadCursor
+        | Code::IndexNeeded
         | Code::Unsupported => StatusCode::BAD_REQUEST,
         Code::ConditionFailed => StatusCode::PRECONDITION_FAILED,
         Code::BadRange => StatusCode::RANGE_NOT_SATISFIABLE,
@@ -81,6 +82,7 @@ pub(super) fn status_of(code: Code) -> StatusCode {
         | Code::UnknownNamespace
         | Code::UnknownNode
         | Code::UnknownToken
+        | Code::UnknownIndex
         | Code::UnknownRoute => StatusCode::NOT_FOUND,
         Code::BadMethod => StatusCode::METHOD_NOT_ALLOWED,
         Code::SlowRequest => StatusCode::REQUEST_TIMEOUT,
@@ -88,6 +90,7 @@ pub(super) fn status_of(code: Code) -> StatusCode {
         | Code::WrongType
         | Code::Overflow
         | Code::NotANumber
+        | Code::IndexNotReady
         | Code::Refused => StatusCode::CONFLICT,
         Code::CursorExpired => StatusCode::GONE,
         Code::IdempotencyKeyReused => StatusCode::UNPROCESSABLE_ENTITY,

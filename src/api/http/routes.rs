@@ -8,8 +8,8 @@ use super::operation::{Content, Operation};
 use super::parameters::*;
 use super::wire::*;
 use super::{
-    batch, cluster, collections, dashboard, feed, namespaces, openapi, operator, sequences,
-    transactions, values,
+    batch, cluster, collections, dashboard, feed, namespaces, openapi, operator, queries,
+    sequences, transactions, values,
 };
 use crate::protocol::{Check, ClusterStatus, Insight, Location, NewToken, Plan, Token, Type};
 use crate::{Error, NamespaceSettings};
@@ -46,6 +46,7 @@ pub(super) fn all() -> Vec<Operation> {
     };
     data.map(takes_options)
         .chain([changes()])
+        .chain(queries())
         .chain(namespaces())
         .chain(cluster())
         .chain(tokens())
@@ -74,12 +75,13 @@ fn value(path: &'static str) -> [Operation; 4] {
             .takes(TTL)
             .body(BYTES),
         written(
-            route!(PATCH path, "Add to a value, append to it, or renew its expiry", values::patch),
+            route!(PATCH path, "Add to a value, append to it, merge a patch into it, or renew its expiry", values::patch),
         )
         .takes(CONDITIONS)
         .takes(TTL)
         .responds(200, "The sum or the length", Content::json::<Patched>())
-        .body(Content::json::<ValuePatch>()),
+        .body(Content::json::<ValuePatch>())
+        .body(Content::Media(MERGE_PATCH)),
         written(route!(DELETE path, "Delete a value", values::delete))
             .takes(CONTEXT_HEADER)
             .takes(CONDITIONS),
@@ -115,6 +117,39 @@ fn changes() -> Operation {
             "One page, or with `Accept: text/event-stream` an event for each item",
             Content::json::<JsonFeedPage>(),
         )
+}
+
+fn queries() -> [Operation; 5] {
+    const INDEX: &str = "/v1/indexes/{namespace}/{name}";
+    let status = Content::json::<JsonIndex>();
+    [
+        route!(POST "/v1/query/{namespace}", "Find documents by their content", queries::query)
+            .takes(QUORUMS)
+            .body(Content::json::<QueryBody>())
+            .responds(
+                200,
+                "One page, or the totals",
+                Content::json::<QueryAnswer>(),
+            ),
+        route!(GET "/v1/indexes/{namespace}", "List the indexes", queries::list_indexes).responds(
+            200,
+            "All of them",
+            Content::json::<JsonIndexes>(),
+        ),
+        route!(GET INDEX, "Show an index", queries::show_index).responds(
+            200,
+            "How far it is built",
+            status,
+        ),
+        route!(PUT INDEX, "Create an index", queries::create_index)
+            .body(Content::json::<IndexBody>())
+            .responds(200, "It is built in the background", status),
+        route!(DELETE INDEX, "Drop an index", queries::drop_index).responds(
+            204,
+            "It is gone",
+            None,
+        ),
+    ]
 }
 
 fn maps() -> [Operation; 3] {

@@ -117,7 +117,7 @@ impl Server {
             self.access.service().screen_write()?;
         }
         let (body, _permit) = self.budget.receive(head, body).await?;
-        if operation.body.is_none() && !body.is_empty() {
+        if operation.bodies.is_empty() && !body.is_empty() {
             let detail = format!("{} {} takes no body", head.method, operation.path);
             return Err(bad_request(detail));
         }

@@ -83,8 +83,16 @@ pub(super) async fn delete(mut call: Call<'_>) -> Result<Response, Error> {
     Ok(written_response(written))
 }
 
-/// Adds to a value, appends to it, or changes only its expiry.
+/// Adds to a value, appends to it, merges a patch into it, or changes only its expiry.
 pub(super) async fn patch(mut call: Call<'_>) -> Result<Response, Error> {
+    let content_type = call.header(&header::CONTENT_TYPE, Code::BadRequest)?;
+    let media_type = content_type.and_then(|it| it.split(';').next());
+    if media_type.is_some_and(|it| it.trim().eq_ignore_ascii_case(wire::MERGE_PATCH)) {
+        let op = CasOp::Merge(std::mem::take(&mut call.body));
+        let conditions = conditions::of_write(&call)?;
+        return cas::run(call, op, conditions, no_content).await;
+    }
+
     let ValuePatch {
         ttl,
         add,

@@ -35,6 +35,10 @@ pub(in crate::cli) struct Args {
     #[arg(long, value_name = "SIZE", default_value = "200B", value_parser = value_size)]
     pub(super) value_size: usize,
 
+    /// Write JSON of about that size, with a random kind, price, stock and title to index
+    #[arg(long)]
+    pub(super) documents: bool,
+
     /// Do not write every key first: an earlier run has
     #[arg(long)]
     pub(super) no_load: bool,

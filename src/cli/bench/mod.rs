@@ -93,7 +93,8 @@ async fn phase(
         () = signals.received() => return Err(Failure::Other("stopped while connecting".into())),
         sessions = opening.try_collect() => sessions?,
     };
-    let workload = Workload::new(mix, args.distribution, args.keys, args.value_size);
+    let mut workload = Workload::new(mix, args.distribution, args.keys, args.value_size);
+    workload.writes_documents = args.documents;
     let (pace, bar) = if mix == Mix::Load {
         say(format_args!(
             "Writing {} keys under {:?}",

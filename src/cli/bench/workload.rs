@@ -48,6 +48,7 @@ pub(super) struct Workload {
     keys: u64,
     value_size: usize,
     text: Bytes,
+    pub writes_documents: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -89,6 +90,7 @@ impl Workload {
             keys,
             value_size,
             text: letters.take(value_size + OFFSETS).collect(),
+            writes_documents: false,
         }
     }
 
@@ -101,10 +103,27 @@ impl Workload {
         };
         let value = (!rng.random_bool(self.mix.reads())).then(|| {
             let offset = rng.random_range(0..OFFSETS);
-            self.text.slice(offset..offset + self.value_size)
+            let text = self.text.slice(offset..offset + self.value_size);
+            if self.writes_documents {
+                document(&text, rng)
+            } else {
+                text
+            }
         });
         Operation { key, value }
     }
+}
+
+/// A product, whose notes pad it to the length of `text`.
+fn document(text: &[u8], rng: &mut SmallRng) -> Bytes {
+    let [kind, euros, cents, stock, a, b, c] =
+        [20, 1000, 100, 10_000, 1000, 1000, 1000].map(|it| rng.random_range(0..it));
+    let start = format!(
+        r#"{{"kind":"kind{kind}","price":{euros}.{cents:02},"stock":{stock},"title":"word{a} word{b} word{c}","notes":""#
+    );
+    let end = br#""}"#;
+    let notes = &text[..text.len().saturating_sub(start.len() + end.len())];
+    [start.as_bytes(), notes, end].concat().into()
 }
 
 /// Draws rank k of 1 to `ranks` in proportion to k^-SKEW, by rejection-inversion: pick a point of

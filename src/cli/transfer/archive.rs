@@ -15,12 +15,12 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::history::HistoryPart;
 use super::part::Part;
-use crate::NamespaceSettings;
 use crate::protocol::{Library, StoredToken};
 use crate::quic::frame::decode;
+use crate::{IndexDefinition, NamespaceSettings};
 
 const MAGIC: &[u8; 14] = b"ringkv backup\n";
-/// Format 1 lacks histories, libraries and tokens, and is otherwise the same.
+/// Format 1 lacks histories, indexes, libraries and tokens, and is otherwise the same.
 const VERSION: u32 = 2;
 /// A block is written once its entries weigh this much.
 const BLOCK_BYTES: usize = 1 << 20;
@@ -33,6 +33,7 @@ pub enum ArchiveEntry {
     Namespace(String, NamespaceSettings),
     Part(Part),
     History(HistoryPart),
+    Index(String, IndexDefinition),
     /// These two come before the first namespace.
     Library(String, Library),
     Tokens(Vec<StoredToken>),

@@ -67,6 +67,7 @@ pub async fn backup(args: Backup) -> Result<(), Failure> {
         let client = reading_client(&client, &name, &settings);
         archive.add(ArchiveEntry::Namespace(name, settings))?;
         if is_on_disk {
+            add_indexes(&mut archive, &client).await?;
             keys += add_keys(&mut archive, &client, keeps_history, &mut progress).await?;
         }
     }
@@ -122,6 +123,18 @@ async fn add_libraries_and_tokens(
     };
     if let Some(tokens) = tokens {
         archive.add(ArchiveEntry::Tokens(tokens))?;
+    }
+    Ok(())
+}
+
+async fn add_indexes(archive: &mut Archive, client: &Client) -> Result<(), Failure> {
+    let indexes = match client.index_statuses(None, false).await {
+        // Release 1 has none.
+        Err(error) if error.code == Code::BadRequest => return Ok(()),
+        indexes => indexes?,
+    };
+    for (name, status) in indexes {
+        archive.add(ArchiveEntry::Index(name, status.definition))?;
     }
     Ok(())
 }

@@ -6,6 +6,7 @@
 //! config that won.
 
 mod flushes;
+mod indexes;
 mod libraries;
 mod membership;
 mod namespaces;

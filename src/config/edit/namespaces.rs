@@ -64,6 +64,7 @@ impl ClusterConfig {
             self.forget_layout(&namespace);
             self.namespaces.retain(|_, namespace| namespace.id != id);
             self.flushes.remove(&id);
+            self.indexes.remove(&id);
             self.ring_epoch = self.epoch;
         }
         Ok(())

@@ -6,9 +6,10 @@
 use futures_util::{StreamExt, stream};
 
 use super::batch::CasBatch;
+use super::effect::merged;
 use super::forward::send_to_proposer;
+use super::level::check_level;
 use super::request::{ForwardedCas, Generations, Idempotency, Keyed, enters_history, is_tree_op};
-use super::streams::check_level;
 use super::surroundings::Surroundings;
 use crate::env::{Bug, Mark};
 use crate::protocol::{CasOp, CasRequest, Decision, MAX_VALUE, Ttl, Type, Value, WallTime};
@@ -213,8 +214,8 @@ impl<'a> Conditional<'a> {
         }
         let for_history = is_for_history.then(|| cas.clone());
         let returns_previous = cas.request.return_previous;
-        if is_for_history && matches!(cas.request.op, CasOp::Append(_)) {
-            // The history needs the whole new value, and the request has only its tail.
+        if is_for_history && matches!(cas.request.op, CasOp::Append(_) | CasOp::Merge(_)) {
+            // The history needs the whole new value, and the request has only a part.
             cas.request.return_previous = true;
         }
 
@@ -254,6 +255,10 @@ impl<'a> Conditional<'a> {
                     bytes: [previous.bytes, tail].concat().into(),
                     ..previous
                 })
+            }
+            CasOp::Merge(patch) => {
+                let previous = decision.entries.last().map(|entry| entry.value.clone());
+                Some(merged(previous, &patch)?)
             }
             _ => return Ok(()),
         };

@@ -2,11 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::effect::{Effect, Evaluation, Output, add, append, meets, sole_value};
+use super::effect::{Effect, Evaluation, Output, add, append, meets, merge, sole_value};
 use super::request::{ForwardedCas, accepts_any_type, is_tree_op, wanted_role};
 use super::surroundings::Surroundings;
 use super::tree::{NodeCache, Trees};
-use super::tree_node::TreeRoots;
 use super::tree_op::apply_to_trees;
 use crate::Error;
 use crate::env::{Bug, Mark};
@@ -17,6 +16,7 @@ use crate::types::entry::{entry_of_version, etag, summary_of_head};
 use crate::types::head::Head;
 use crate::types::key::Key;
 use crate::types::limits::checked_payload;
+use crate::version::TreeRoots;
 use crate::version::{
     Actor, Address, CausalContext, DeletesSeen, Expiry, GcEpoch, Header, Kind, Payload, Proposal,
     Record, Role, Version, check_overflow,
@@ -297,6 +297,7 @@ impl<'a> CasBatch<'a> {
                 return add(request, &current.live, *by, *min, in_place_expiry);
             }
             (CasOp::Append(tail), _) => return append(&current.live, tail, in_place_expiry),
+            (CasOp::Merge(patch), _) => return merge(&current.live, patch, in_place_expiry),
             (op @ (CasOp::List(_) | CasOp::Sorted(_) | CasOp::Stream(_)), _) => {
                 return Box::pin(self.evaluate_tree_op(op, current, in_place_expiry, revision))
                     .await;

@@ -7,8 +7,8 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::batch::{BatchState, CasBatch};
+use super::level::check_level;
 use super::request::{ForwardedCas, adds_data};
-use super::streams::check_level;
 use super::surroundings::Surroundings;
 use crate::protocol::{
     CasOp, CasRequest, Decision, KeyOp, KeyRequest, MAX_VALUE, Page, Read, Response, Summary, Ttl,

@@ -2,6 +2,7 @@
 
 use bytes::Bytes;
 
+use crate::document::merge_patch;
 use crate::protocol::{CasRequest, Condition, Piece, Value};
 use crate::types::entry::{etag, value_of_payload};
 use crate::types::limits::checked_payload;
@@ -123,6 +124,28 @@ pub(in crate::types) fn append(
     let length = Output::number(bytes.len() as u64);
     let payload = checked_payload(Value { bytes, ..old })?;
     Ok(Evaluation::met(Effect::Write(payload, expiry), length))
+}
+
+/// Applies a JSON merge patch to a value.
+pub(in crate::types) fn merge(
+    live: &[Version],
+    patch: &[u8],
+    expiry: Expiry,
+) -> Result<Evaluation, Error> {
+    let payload = checked_payload(merged(sole_value(live)?, patch)?)?;
+    Ok(Evaluation::met(
+        Effect::Write(payload, expiry),
+        Output::default(),
+    ))
+}
+
+pub(super) fn merged(old: Option<Value>, patch: &[u8]) -> Result<Value, Error> {
+    let bytes = merge_patch(old.as_ref().map(|it| &it.bytes[..]), patch)?.into();
+    let content_type = old.map_or(Some("application/json".into()), |it| it.content_type);
+    Ok(Value {
+        bytes,
+        content_type,
+    })
 }
 
 /// The value that is to be changed in place. Siblings are an error, since all but one would be

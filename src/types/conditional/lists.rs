@@ -6,8 +6,8 @@ use bytes::Bytes;
 
 use super::effect::Output;
 use super::tree::Trees;
-use super::tree_node::{Pair, Tree};
 use crate::protocol::{ListOp, Piece};
+use crate::version::{Pair, Tree};
 use crate::{Code, Error};
 
 /// How many items a search reads at a time.

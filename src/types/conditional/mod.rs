@@ -72,7 +72,7 @@
 //! | File | Job |
 //! |---|---|
 //! | `apply` | The entry point, and the ordinary writes that follow a decision |
-//! | `request` | A CAS request as its proposer gets it |
+//! | `request`, `level` | A CAS request as its proposer gets it, and which ones release 1 lacks |
 //! | `forward` | Choosing the proposer, and sending the request there |
 //! | `queue` | The requests that wait for each address |
 //! | `propose`, `round` | The task that takes batches through Paxos, and what it proposes under one ballot |
@@ -82,7 +82,7 @@
 //! | `send_block`, `block`, `draft` | Blocks: their entry point, their place in a batch, and what their commands see |
 //! | `compared_block` | Blocks at level 1, in the messages of release 1 |
 //! | `tree_op`, `lists`, `sorted`, `streams` | The operations on lists, sorted sets and streams |
-//! | `tree`, `tree_node` | The B-trees that those are made of, and their stored form |
+//! | `tree` | The B-trees that those are made of |
 //! | `recovery` | Finishing the proposals of dead proposers |
 
 mod apply;
@@ -93,6 +93,7 @@ mod draft;
 mod effect;
 mod forward;
 mod kept_answers;
+mod level;
 mod lists;
 mod propose;
 mod queue;
@@ -105,7 +106,6 @@ mod sorted;
 mod streams;
 mod surroundings;
 mod tree;
-mod tree_node;
 mod tree_op;
 
 pub use apply::Conditional;
@@ -116,10 +116,10 @@ pub(super) use request::Idempotency;
 pub use send_block::send_block;
 
 // Transactions apply the same operations, to keys that they store in their own way.
-pub(super) use effect::{Effect, Evaluation, Output, add, append, meets};
+pub(super) use crate::version::{Pair, Tree, TreeRoots};
+pub(super) use effect::{Effect, Evaluation, Output, add, append, meets, merge};
 pub(super) use request::{
     accepts_any_type, adds_data, enters_history, is_tree_op, no_room, wanted_role,
 };
 pub(super) use tree::{NewerNodes, NodeCache, Trees};
-pub(super) use tree_node::{Pair, Tree, TreeRoots};
 pub(super) use tree_op::apply_to_trees;

@@ -105,6 +105,7 @@ pub(in crate::types) fn wanted_role(request: &CasRequest) -> Result<Role, Error>
         | CasOp::Put(_)
         | CasOp::Add { .. }
         | CasOp::Append(_)
+        | CasOp::Merge(_)
         | CasOp::DropDefaultExpiry => Ok(Role::Value),
         CasOp::List(_) | CasOp::DropExpired(_) => Ok(Role::List),
         CasOp::Sorted(_) => Ok(Role::SortedSet),
@@ -141,14 +142,18 @@ pub(in crate::types) fn is_tree_op(request: &CasRequest) -> bool {
 pub(in crate::types) fn enters_history(op: &CasOp) -> bool {
     matches!(
         op,
-        CasOp::Put(_) | CasOp::Delete(Type::Value) | CasOp::Add { .. } | CasOp::Append(_)
+        CasOp::Put(_)
+            | CasOp::Delete(Type::Value)
+            | CasOp::Add { .. }
+            | CasOp::Append(_)
+            | CasOp::Merge(_)
     )
 }
 
 /// Whether the request stores anything new, and so is refused when disks are full.
 pub(in crate::types) fn adds_data(request: &CasRequest) -> bool {
     match &request.op {
-        CasOp::Put(_) | CasOp::Add { .. } | CasOp::Append(_) => true,
+        CasOp::Put(_) | CasOp::Add { .. } | CasOp::Append(_) | CasOp::Merge(_) => true,
         CasOp::Read
         | CasOp::Delete(_)
         | CasOp::Touch(..)

@@ -12,9 +12,9 @@ use bytes::Bytes;
 use super::effect::Output;
 use super::lists::{End, pop, positions};
 use super::tree::Trees;
-use super::tree_node::{Pair, Tree};
 use crate::protocol::{Edge, Extent, MAX_KEY, Piece, Rule, SortedOp};
 use crate::types::limits::check_size;
+use crate::version::{Pair, Tree};
 use crate::{Code, Error};
 
 const BY_SCORE: Tree = Tree::Main;

@@ -8,28 +8,16 @@ use std::ops::Range;
 use bytes::Bytes;
 
 use super::effect::Output;
-use super::request::wanted_role;
 use super::tree::Trees;
-use super::tree_node::Tree;
 use crate::Error;
-use crate::cluster::require_level_2;
-use crate::protocol::{CasRequest, MAX_KEY, Piece, STREAM_ENTRY, StreamOp};
+use crate::protocol::{MAX_KEY, Piece, STREAM_ENTRY, StreamOp};
 use crate::types::limits::check_size;
-use crate::types::scope::Scope;
-use crate::version::Role;
+use crate::version::Tree;
 
 const ENTRIES: Tree = Tree::Main;
 const OTHERS: Tree = Tree::ByMember;
 /// A key may hold the names of a group and a consumer.
 const MAX_PAIR_KEY: usize = 3 * MAX_KEY;
-
-/// Refuses a request on a stream at level 1.
-pub(super) async fn check_level(scope: &Scope<'_>, request: &CasRequest) -> Result<(), Error> {
-    if scope.is_at_first_level() && wanted_role(request) == Ok(Role::Stream) {
-        require_level_2(scope.coordinator().cluster(), scope.view(), "a stream").await?;
-    }
-    Ok(())
-}
 
 pub(super) async fn apply(op: &StreamOp, stream: &mut Trees<'_>) -> Result<Output, Error> {
     match op {

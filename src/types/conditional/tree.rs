@@ -11,13 +11,13 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::tree_node::{Child, Node, Pair, Tree, TreeRoots};
 use crate::protocol::WallTime;
 use crate::storage::Reader;
 use crate::transport::ReadMode;
 use crate::types::key::Key;
 use crate::types::limits::check_size;
 use crate::version::{Address, Expiry, GcEpoch, Kind, Record};
+use crate::version::{Child, Node, Pair, Tree, TreeRoots};
 use crate::{Code, Error};
 
 /// The most that one request may read or write.

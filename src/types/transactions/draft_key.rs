@@ -16,7 +16,11 @@ pub(super) struct DraftKey<'a> {
 
 impl<'a> DraftKey<'a> {
     pub async fn open(draft: &'a Draft, key: &'a Key<'a>) -> Result<Self, Error> {
-        let head = draft.read_head(key.head()).await?;
+        Self::with_head(draft, key, draft.read_head(key.head()).await?)
+    }
+
+    /// For a key that does not count toward the transaction's limit.
+    pub fn with_head(draft: &'a Draft, key: &'a Key<'a>, head: Record) -> Result<Self, Error> {
         key.scope().require_time_for([&head])?;
         Ok(Self { draft, key, head })
     }

@@ -43,6 +43,7 @@
 //! | `cache`, `storer` | The records that a sequencer knows, and storing those that are chosen |
 //! | `draft`, `draft_key` | What one transaction sees and has changed, and one key of that |
 //! | `values`, `elements`, `operations` | The operations on each type |
+//! | `documents` | What a query reads of a draft |
 //! | `run`, `answer_records` | Running a whole request, and keeping its answer in a record |
 //! | `queue`, `term`, `sequencer` | The requests that wait, the batches of one ballot, and the task that wins ballots |
 //! | `submit` | The entry point: choosing the sequencer, and turning to the next |
@@ -51,6 +52,7 @@
 mod answer_records;
 mod answers;
 mod cache;
+mod documents;
 mod draft;
 mod draft_key;
 mod elements;

@@ -8,6 +8,7 @@ use futures_util::future::{BoxFuture, FutureExt};
 use parking_lot::Mutex;
 use tokio::task::consume_budget;
 
+use super::documents::DraftDocuments;
 use super::draft::Draft;
 use super::operations;
 use crate::protocol::{
@@ -16,6 +17,7 @@ use crate::protocol::{
 };
 use crate::types::count::count_keys;
 use crate::types::hash_scan::scan_by_hash;
+use crate::types::query::query_in;
 use crate::types::scan::scan;
 use crate::types::scope::Scope;
 use crate::types::token_limits::{check_channel, within_limits};
@@ -33,6 +35,10 @@ pub(super) async fn run(draft: &Arc<Draft>, request: Request) -> Result<Response
         Request::Transaction(transaction) => {
             let transacted = Box::pin(run_transaction(draft, *transaction)).await?;
             Ok(Response::Transacted(transacted))
+        }
+        Request::Query(request) => {
+            let scope = scope_for_listing(draft)?;
+            Box::pin(query_in(&DraftDocuments { draft, scope }, &request)).await
         }
         request => answer(draft, request).await,
     }

@@ -4,7 +4,7 @@ use super::draft_key::DraftKey;
 use crate::protocol::{CasOp, CasRequest, Context, Decision, Ttl, WallTime};
 use crate::types::conditional::{
     Effect, Evaluation, NodeCache, Output, accepts_any_type, add, adds_data, append,
-    apply_to_trees, is_tree_op, meets, wanted_role,
+    apply_to_trees, is_tree_op, meets, merge, wanted_role,
 };
 use crate::types::entry::{entry_of_version, etag};
 use crate::types::limits::checked_payload;
@@ -125,6 +125,7 @@ impl Place<'_> {
                 return add(cas, live, *by, *min, self.expiry_in_place(*ttl)?);
             }
             (CasOp::Append(tail), _) => return append(live, tail, self.expiry_in_place(*ttl)?),
+            (CasOp::Merge(patch), _) => return merge(live, patch, self.expiry_in_place(*ttl)?),
             _ => Effect::Keep,
         };
         Ok(Evaluation::met(effect, Output::default()))

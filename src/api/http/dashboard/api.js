@@ -3,7 +3,7 @@
 import { percentEncode, showName } from "./bytes.js";
 
 /** @import { Bytes } from "./bytes.js" */
-/** @typedef {RequestInit & {timeoutMs?: number}} Options */
+/** @typedef {RequestInit & {timeoutMs?: number, isRead?: boolean}} Options `isRead` is for a POST that changes nothing. */
 
 /** Long enough for a value of 16 MiB on a slow line. */
 const TIMEOUT_MS = 60_000;
@@ -38,10 +38,10 @@ export function explain(error) {
 
 /** Throws an `ApiError`, except for the 300 and the 404 by which a read tells of siblings or of no value.
  * @param {string} path @param {Options} options */
-export async function request(path, { timeoutMs = TIMEOUT_MS, ...options } = {}) {
+export async function request(path, { timeoutMs = TIMEOUT_MS, isRead = false, ...options } = {}) {
   const headers = new Headers(options.headers);
   if (token.get()) headers.set("Authorization", `Bearer ${token.get()}`);
-  const isWrite = options.method !== undefined && options.method !== "HEAD";
+  const isWrite = !isRead && options.method !== undefined && options.method !== "HEAD";
 
   const signal = AbortSignal.timeout(timeoutMs);
   const response = await fetch(`v1/${path}`, { ...options, headers, signal, cache: "no-store" }).catch(() => {

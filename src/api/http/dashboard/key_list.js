@@ -3,7 +3,7 @@
 import { getJson, pathOf } from "./api.js";
 import { fromJson, fromText, showName } from "./bytes.js";
 import { byId, fill, html, inputById, note } from "./dom.js";
-import { byCursor, Pager } from "./pager.js";
+import { byCursor, byPages, Pager } from "./pager.js";
 import { goTo, linkTo } from "./place.js";
 
 /** @import { Place } from "./place.js" */
@@ -27,6 +27,19 @@ export function showKeyList(place) {
 /** For when a key may have come or gone. */
 export function refreshKeyList() {
   pager?.reload();
+}
+
+/** Lists what a query finds, in place of all keys. @param {Parameters<typeof byPages>[0]} read */
+export function showFound(read) {
+  const listed = namespace;
+  pager = new Pager(byPages(read), (items) => links(listed, items));
+  fill(byId("keys"), pager.element);
+  return pager.reload();
+}
+
+/** Until the next listing. @param {Element} element */
+export function showInList(element) {
+  fill(byId("keys"), element);
 }
 
 export function startKeyList() {

@@ -1,7 +1,7 @@
 // The dashboard's entry point: it polls the node, and shows the view that the URL names.
 //
 // The view of the cluster is cluster.js, with nodes, ring, traffic and rankings. The browser of keys is
-// namespaces.js, key_list.js and key_view.js, which hands each type to value_view, collections or counter.
+// namespaces.js, key_list.js, queries.js and key_view.js, which hands each type to value_view, collections or counter.
 
 import { getJson, hasCode } from "./api.js";
 import { showCluster, showStale } from "./cluster.js";
@@ -11,6 +11,7 @@ import { showKeyList, startKeyList } from "./key_list.js";
 import { showKey } from "./key_view.js";
 import { chooseNamespace, refreshNamespaces, startNamespaces } from "./namespaces.js";
 import { currentPlace } from "./place.js";
+import { showQueries, startQueries } from "./queries.js";
 import { askForToken, learnRights, startSignIn } from "./sign_in.js";
 
 const POLL_PAUSE_MS = 1000;
@@ -63,12 +64,14 @@ function showPlace() {
 
   const namespace = chooseNamespace(place.namespace);
   showKeyList({ ...place, namespace });
+  showQueries(namespace);
   showKey({ ...place, namespace });
 }
 
 startSignIn(() => isPolling || poll());
 startNamespaces();
 startKeyList();
+startQueries();
 startGuardingDrafts();
 addEventListener("hashchange", ({ oldURL }) => {
   if (mayDropDraft()) showPlace();

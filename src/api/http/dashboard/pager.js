@@ -18,11 +18,16 @@ const MOST_EMPTY_PAGES = 20;
  * @param {boolean} withValues Only then does a member come with its expiry and its context. @returns {Source} */
 export function byCursor(path, prefix, withValues) {
   const query = `limit=${PAGE_SIZE}&values=${withValues}&prefix=${percentEncode(fromText(prefix))}`;
+  return byPages((cursor) => getJson(`${path}?${query}&cursor=${encodeURIComponent(cursor)}`));
+}
+
+/** @param {(cursor: string, limit: number) => Promise<Page>} read The first cursor is empty. @returns {Source} */
+export function byPages(read) {
   return async ({ cursor }) => {
     /** @type {Page} */
     let page = { items: [], cursor };
     for (let tries = 0; tries < MOST_EMPTY_PAGES && page.items.length === 0 && page.cursor !== null; tries++) {
-      page = await getJson(`${path}?${query}&cursor=${encodeURIComponent(page.cursor)}`);
+      page = await read(page.cursor, PAGE_SIZE);
     }
     return page;
   };

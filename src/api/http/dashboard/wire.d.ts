@@ -99,3 +99,14 @@ export interface Replica {
   versions: number;
   digest: string | null;
 }
+
+export interface Index {
+  name: string;
+  path: string;
+  type: string;
+  prefix?: string;
+  ready: boolean;
+  progress: number;
+  unindexed?: number;
+  more_unindexed?: boolean;
+}

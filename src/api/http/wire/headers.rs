@@ -22,3 +22,5 @@ pub fn is_json(headers: &HeaderMap) -> bool {
         .get(CONTENT_TYPE)
         .is_some_and(|media| media == "application/json")
 }
+
+pub const MERGE_PATCH: &str = "application/merge-patch+json";

@@ -4,6 +4,7 @@
 
 mod encoding;
 mod headers;
+mod queries;
 mod requests;
 mod responses;
 mod sequences;
@@ -11,6 +12,7 @@ mod transactions;
 
 pub use encoding::*;
 pub use headers::*;
+pub use queries::*;
 pub use requests::*;
 pub use responses::*;
 pub use sequences::*;

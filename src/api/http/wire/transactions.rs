@@ -79,6 +79,7 @@ pub enum TransactionVerb {
     Delete,
     Add,
     Append,
+    Merge,
     Expire,
     MapItems,
     SetAdd,
@@ -160,13 +161,20 @@ impl TryFrom<JsonOperation> for Operation {
 
         let key = decode_bytes("key", json.key.take(), json.key_base64.take())?;
         let mut field = None;
-        if matches!(json.op, Get | Put | Delete | Add | Append | Expire) {
+        if matches!(json.op, Get | Put | Delete | Add | Append | Merge | Expire) {
             field = decode_bytes("field", json.field.take(), json.field_base64.take())?;
         }
         let op = json.take_op(field.is_some())?;
         let stores = matches!(
             json.op,
-            Put | Add | Append | SetAdd | CounterAdd | ListPush | SortedSetPut | SortedSetAdd
+            Put | Add
+                | Append
+                | Merge
+                | SetAdd
+                | CounterAdd
+                | ListPush
+                | SortedSetPut
+                | SortedSetAdd
         );
         let ttl = json.ttl.take_if(|_| stores);
         json.check_all_taken()?;
@@ -200,6 +208,7 @@ impl JsonOperation {
                 min: self.min.take(),
             }),
             Append => cas(CasOp::Append(self.take_value()?)),
+            Merge => cas(CasOp::Merge(self.take_value()?)),
             Expire => KeyOp::Expire {
                 ttl: needed("ttl", self.ttl.take())?,
             },

@@ -7,6 +7,7 @@ use std::path::Path;
 
 use bytes::Bytes;
 
+use super::indexes::BackedUpIndex;
 use crate::NamespaceSettings;
 use crate::cli::failure::Failure;
 use crate::cli::text_file::copy_of;
@@ -36,6 +37,7 @@ pub struct Contents {
     pub part_count: u64,
     /// The first key with siblings in each namespace.
     pub with_siblings: BTreeMap<String, Bytes>,
+    pub indexes: Vec<BackedUpIndex>,
     pub libraries: BTreeMap<String, Library>,
     /// `None` if they were left out.
     pub tokens: Option<Vec<StoredToken>>,
@@ -83,6 +85,16 @@ impl<'a> BackupFile<'a> {
                     }
                 }
                 ArchiveEntry::History(_) => {}
+                ArchiveEntry::Index(name, definition) => {
+                    let namespace = contents.namespaces.last().map(|(name, _)| name.clone());
+                    contents
+                        .indexes
+                        .extend(namespace.map(|namespace| BackedUpIndex {
+                            namespace,
+                            name,
+                            definition,
+                        }));
+                }
                 ArchiveEntry::Library(name, library) => {
                     contents.libraries.insert(name, library);
                 }

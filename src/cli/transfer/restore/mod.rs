@@ -6,9 +6,11 @@
 //! | [`settings`] | What each namespace is to be |
 //! | [`cluster_wide`] | Libraries of functions, and tokens |
 //! | [`keys`] | Keys and their histories |
+//! | [`indexes`] | The definitions of indexes |
 
 mod cluster_wide;
 mod file;
+mod indexes;
 mod keys;
 mod settings;
 
@@ -103,12 +105,14 @@ pub async fn restore(args: Restore) -> Result<(), Failure> {
     say(format_args!(
         "Restored {written} keys, and left {skipped} that are there already or have expired."
     ));
+    let indexes = indexes::put_indexes(&client, contents.indexes, if_present).await?;
     let libraries = cluster_wide::put_libraries(&client, libraries).await?;
     // Last, since the first token locks out a client that has none.
     let tokens = cluster_wide::put_tokens(&client, tokens).await?;
 
     let others = [
         (versions, "earlier versions"),
+        (indexes, "indexes, which are built in the background"),
         (libraries, "libraries of functions"),
         (tokens, "tokens"),
     ];
@@ -118,7 +122,7 @@ pub async fn restore(args: Restore) -> Result<(), Failure> {
     if args.remote.json {
         emit_json(&serde_json::json!({
             "written": written, "skipped": skipped,
-            "versions": versions, "libraries": libraries, "tokens": tokens,
+            "versions": versions, "indexes": indexes, "libraries": libraries, "tokens": tokens,
         }))?;
     }
     Ok(())

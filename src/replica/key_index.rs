@@ -5,20 +5,20 @@
 
 use std::ops::ControlFlow;
 
-use super::index_entries::is_listed;
+use super::key_index_entries::is_listed;
 use super::record_store::RecordStore;
 use super::shards::check_known;
-use super::state::{IndexState, Presence, ReplicaState};
+use super::state::{KeyIndexState, Presence, ReplicaState};
 use super::walk::{Chunk, walk};
 use crate::protocol::NamespaceId;
 use crate::storage::{Growth, Reader, StagingArea};
 use crate::transport::{PeerError, Span};
 
-pub struct Indexer<'a> {
+pub struct KeyIndexer<'a> {
     records: &'a RecordStore,
 }
 
-impl<'a> Indexer<'a> {
+impl<'a> KeyIndexer<'a> {
     pub(super) fn new(records: &'a RecordStore) -> Self {
         Self { records }
     }
@@ -26,13 +26,19 @@ impl<'a> Indexer<'a> {
     /// From here on writes keep the namespace's index, and `repair` enters the keys that exist
     /// already.
     pub(super) fn begin(&self, namespace: NamespaceId) {
-        if !self.records.state().peek().indexes.contains_key(&namespace) {
-            self.records.index_gaps().forget(namespace);
+        if !self
+            .records
+            .state()
+            .peek()
+            .key_indexes
+            .contains_key(&namespace)
+        {
+            self.records.key_index_gaps().forget(namespace);
             self.records.state().modify(|state| {
                 state
-                    .indexes
+                    .key_indexes
                     .entry(namespace)
-                    .or_insert(IndexState::Building);
+                    .or_insert(KeyIndexState::Building);
             });
         }
     }
@@ -61,7 +67,7 @@ impl<'a> Indexer<'a> {
             .map(|(address, ())| address)
             .chain(&chunk.damaged);
         let writes = addresses
-            .filter_map(|address| state.index_write(span.shard, address, Presence::Present));
+            .filter_map(|address| state.key_index_write(span.shard, address, Presence::Present));
         store.stage(StagingArea::of(span.shard.partition), writes);
         Ok(chunk)
     }
@@ -75,9 +81,9 @@ impl<'a> Indexer<'a> {
         self.records.store().sync_all().await?;
         self.records.state().modify(|state| {
             if state.record_set == before.record_set
-                && let Some(index) = state.indexes.get_mut(&namespace)
+                && let Some(index) = state.key_indexes.get_mut(&namespace)
             {
-                *index = IndexState::Complete;
+                *index = KeyIndexState::Complete;
             }
         });
         Ok(())

@@ -6,7 +6,7 @@ use super::context::{IDLE, RepairContext};
 use super::throttle::{BACKGROUND_RECORDS_PER_SECOND, Throttle};
 use crate::config::Shard;
 use crate::protocol::{NamespaceId, Partition};
-use crate::replica::{IndexState, Replica};
+use crate::replica::{KeyIndexState, Replica};
 use crate::transport::{PeerError, Span};
 use crate::version::Address;
 
@@ -16,10 +16,12 @@ pub(super) async fn run(context: Arc<RepairContext>) {
     loop {
         context.env().sleep_about(IDLE).await;
         let state = replica.state().current();
-        for (&namespace, &index) in &state.indexes {
+        for (&namespace, &index) in &state.key_indexes {
             // A build that fails is begun again in the next pass.
-            if index == IndexState::Building && build(replica, namespace, &throttle).await.is_ok() {
-                let _ = replica.indexer().finish(&state, namespace).await;
+            if index == KeyIndexState::Building
+                && build(replica, namespace, &throttle).await.is_ok()
+            {
+                let _ = replica.key_indexer().finish(&state, namespace).await;
             }
         }
     }
@@ -55,7 +57,7 @@ async fn index_shard(
         ..Span::all_of(shard)
     };
     loop {
-        let chunk = replica.indexer().add_chunk(&span).await?;
+        let chunk = replica.key_indexer().add_chunk(&span).await?;
         replica.store().keep_pace().await?;
         throttle.spend(chunk.visited).await;
         tokio::task::yield_now().await;

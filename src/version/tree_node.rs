@@ -8,8 +8,9 @@ use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::{Payload, Role};
 use crate::protocol::WallTime;
-use crate::version::{Payload, Role};
+
 use crate::{Code, Error};
 
 /// A larger node is split, unless it has too few entries for that.
@@ -19,7 +20,7 @@ const MIN_CHILDREN: usize = 2;
 
 /// One of the two trees that a key can have.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(in crate::types) enum Tree {
+pub enum Tree {
     /// A list's items, or a sorted set's members in order of score, or a stream's entries.
     Main = 0,
     /// A sorted set's members in order of name, or a stream's other pairs. A list leaves it empty.
@@ -28,7 +29,7 @@ pub(in crate::types) enum Tree {
 
 /// What the head record of a list or sorted set holds.
 #[derive(Default, Serialize, Deserialize)]
-pub(in crate::types) struct TreeRoots {
+pub struct TreeRoots {
     id: u64,
     last_node_id: u64,
     roots: [Arc<Node>; 2],
@@ -38,13 +39,13 @@ pub(in crate::types) struct TreeRoots {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(in crate::types) enum Node {
+pub enum Node {
     Leaf(Vec<Pair>),
     Branch(Vec<Child>),
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(in crate::types) struct Pair {
+pub struct Pair {
     /// Empty in a list, which is ordered by position alone.
     pub key: Bytes,
     pub value: Bytes,
@@ -52,7 +53,7 @@ pub(in crate::types) struct Pair {
 
 /// A branch's reference to a node below it.
 #[derive(Clone, Serialize, Deserialize)]
-pub(in crate::types) struct Child {
+pub struct Child {
     pub first_key: Bytes,
     /// How many pairs lie under the node. This lets a position be found without reading them.
     pub count: u64,

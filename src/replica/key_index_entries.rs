@@ -12,7 +12,7 @@ use super::change::Change;
 use super::gaps::Gaps;
 use super::shortcut_queue::Shortcut;
 use super::sizes::is_one_in;
-use super::state::{IndexState, Presence};
+use super::state::{KeyIndexState, Presence};
 use super::stored::StoredShard;
 use crate::protocol::NamespaceId;
 use crate::storage::{DiskError, Reader, StagingArea, Store, Write, format};
@@ -20,7 +20,7 @@ use crate::version::{Address, AddressRange, Kind, Record};
 
 /// The gaps that deleted keys have left in each index. Its lock comes after those of the shards.
 #[derive(Default)]
-pub(super) struct IndexGaps(Mutex<AllGaps>);
+pub(super) struct KeyIndexGaps(Mutex<AllGaps>);
 
 #[derive(Default)]
 struct AllGaps {
@@ -35,7 +35,7 @@ impl AllGaps {
     }
 }
 
-impl IndexGaps {
+impl KeyIndexGaps {
     /// Stages the writes of these changes, together with those that keep the index true.
     pub fn stage(
         &self,
@@ -57,7 +57,7 @@ impl IndexGaps {
             Vec::from_iter(heads.filter_map(|it| Some((it.address, new_presence(store, it)?))));
         let index_writes = entries
             .iter()
-            .filter_map(|&(address, presence)| state.index_write(shard, address, presence));
+            .filter_map(|&(address, presence)| state.key_index_write(shard, address, presence));
         let stage = || {
             store.stage(
                 StagingArea::of(shard.partition),
@@ -92,14 +92,14 @@ impl IndexGaps {
     pub fn probe(&self, gone: &Address, stored: &StoredShard) -> Result<(), DiskError> {
         let namespace = stored.shard.namespace;
         // While it is being built, entries are added behind the back of the gaps.
-        if stored.state.indexes.get(&namespace) != Some(&IndexState::Complete) {
+        if stored.state.key_indexes.get(&namespace) != Some(&KeyIndexState::Complete) {
             return Ok(());
         }
         let mut all_gaps = self.0.lock();
         let gaps = all_gaps.of(namespace);
         if !gaps.covers(gone) {
             gaps.probe(gone, stored.sizes.dead_per_probe(), 1, |range, visit| {
-                index_of(stored)
+                key_index_of(stored)
                     .visit(range, |entry| visit(entry.address(), true))
                     .map(drop)
             })?;
@@ -138,7 +138,7 @@ impl IndexGaps {
 
             let read = || {
                 let mut entries = Vec::new();
-                let flow = index_of(stored).visit(&stretch, |entry| {
+                let flow = key_index_of(stored).visit(&stretch, |entry| {
                     entries.push(entry.address());
                     if entries.len() > rest.limit {
                         return ControlFlow::Break(());
@@ -188,9 +188,9 @@ fn new_presence(store: &Store, head: &Change) -> Option<Presence> {
     }
 }
 
-fn index_of<'a>(stored: &StoredShard<'a>) -> StoredShard<'a> {
+fn key_index_of<'a>(stored: &StoredShard<'a>) -> StoredShard<'a> {
     StoredShard {
-        shard: format::index_of(stored.shard.namespace),
+        shard: format::key_index_of(stored.shard.namespace),
         ..*stored
     }
 }

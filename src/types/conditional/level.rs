@@ -1,0 +1,19 @@
+//! Which conditional requests must wait for level 2.
+
+use super::request::wanted_role;
+use crate::Error;
+use crate::cluster::require_level_2;
+use crate::protocol::{CasOp, CasRequest};
+use crate::types::scope::Scope;
+use crate::version::Role;
+
+/// Refuses at level 1 what release 1 cannot apply.
+pub(super) async fn check_level(scope: &Scope<'_>, request: &CasRequest) -> Result<(), Error> {
+    let feature = match request.op {
+        _ if !scope.is_at_first_level() => return Ok(()),
+        CasOp::Merge(_) => "a merge patch",
+        _ if wanted_role(request) == Ok(Role::Stream) => "a stream",
+        _ => return Ok(()),
+    };
+    require_level_2(scope.coordinator().cluster(), scope.view(), feature).await
+}
