@@ -122,6 +122,7 @@ fn result_of_decision(verb: TransactionVerb, decision: Decision) -> OperationRes
     let score = decision.pieces.first().and_then(|piece| piece.score);
     match verb {
         Delete => result.found = Some(decision.existed),
+        Merge => {}
         Add => result.number = decision.number,
         Append | ListPush | ListTrim => result.length = decision.number,
         SortedSetPut => result.found = Some(decision.number == Some(0)),
@@ -138,7 +139,7 @@ fn result_of_decision(verb: TransactionVerb, decision: Decision) -> OperationRes
             result.length = Some(length);
         }
     }
-    if matches!(verb, Add | Append) {
+    if matches!(verb, Add | Append | Merge) {
         result.etag = decision.etag;
     }
     result
