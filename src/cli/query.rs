@@ -206,6 +206,14 @@ fn totals_as_text(all: Vec<Totals>, wanted: &Aggregate) -> String {
 fn parse_condition(text: &str) -> Result<Condition, String> {
     let end_of_name = text.find(|c: char| !(c.is_ascii_alphanumeric() || "-_.".contains(c)));
     let (index, rest) = text.split_at(end_of_name.unwrap_or(text.len()));
+    if let Some(sign) = ["<>", "!=", "=>", "=<", "=~"]
+        .iter()
+        .find(|&it| rest.trim_start().starts_with(it))
+    {
+        return Err(format!(
+            "{sign} is no operator; `ringkv query --help` lists them"
+        ));
+    }
     // Spaces before the operator are matched by those after it. Otherwise they belong to the value.
     let is_spaced = rest.starts_with(' ');
     let found = OPERATORS.iter().find_map(|&(sign, add_to)| {

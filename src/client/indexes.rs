@@ -22,7 +22,7 @@ impl Client {
         self.ask::<Statuses>(request).await.map(drop)
     }
 
-    /// Waits until the index is ready, which it is not while most replicas of some key are down.
+    /// Waits until the index is ready, which it is not while some key lacks its read quorum.
     pub async fn wait_for_index(&self, name: &str) -> Result<(), Error> {
         while !self
             .index_statuses(Some(name), false)

@@ -3,14 +3,16 @@
 //! ```text
 //! entry    = section, position, source
 //! position = sort key, 0 1, key, 0 1            a 0 within either is written 0 255
-//! source   = 1 for a value, or 2 for a map and then what tells its records apart
+//! source   = 1 for a value, 3 for a large one, or 2 for a map and then what tells its records apart
 //! ```
 //!
 //! Each record has entries of its own, so one that loses a sort key never deletes what another still needs.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use bytes::Bytes;
+use smallvec::SmallVec;
 
 use super::index::{Content, Index};
 
@@ -21,10 +23,13 @@ const MAX_BYTES_OF_VERSION: usize = 1 << 20;
 /// What an entry counts for, besides its bytes.
 const ENTRY_OVERHEAD: usize = 32;
 
+const LARGE_VALUE: usize = 128 << 10;
+
 const END: [u8; 2] = [0, 1];
 const ESCAPED_ZERO: [u8; 2] = [0, u8::MAX];
 const OF_VALUE: u8 = 1;
 const OF_MAP: u8 = 2;
+const OF_LARGE_VALUE: u8 = 3;
 
 /// The first byte of an entry. Only the first section has sort keys.
 #[derive(Clone, Copy)]
@@ -42,53 +47,85 @@ pub enum Section {
 pub struct Candidate {
     pub key: Bytes,
     pub is_map: bool,
+    /// Few of those are read at a time.
+    pub is_large: bool,
+}
+
+/// The record that an entry is of.
+#[derive(Clone, Copy)]
+pub enum Source<'a> {
+    Value {
+        size: usize,
+    },
+    /// `record` tells apart those of a map that could hold one field.
+    Map {
+        record: &'a [u8],
+    },
 }
 
 impl Section {
-    pub fn range(self) -> Range<Bytes> {
-        vec![self as u8].into()..vec![self as u8 + 1].into()
+    /// The entries of one sort key whose keys begin so. The other two sections have only the empty sort key.
+    pub fn range(self, sort_key: &[u8], key_prefix: &[u8]) -> Range<Bytes> {
+        let mut start = vec![self as u8];
+        push_part(&mut start, cut_short(sort_key));
+        push_escaped(&mut start, key_prefix);
+        let mut end = start.clone();
+        while end.pop_if(|byte| *byte == u8::MAX).is_some() {}
+        *end.last_mut().expect("no section is 255") += 1;
+        start.into()..end.into()
     }
 }
 
-/// Adds the entries of one version of a record. `record` tells apart those of a map that could hold one field.
+impl Candidate {
+    /// For a key that is known by other means, and may be a map.
+    pub fn of_any(key: Bytes) -> Self {
+        Self {
+            key,
+            is_map: true,
+            is_large: false,
+        }
+    }
+}
+
+/// Adds the entries of one version of a record.
 pub fn add_entries(
     index: &Index,
     key: &[u8],
     content: &Content,
-    record: &[u8],
+    source: Source,
     entries: &mut Vec<Vec<u8>>,
 ) {
-    let source = match content {
-        Content::Value(_) => OF_VALUE,
-        Content::Fields(_) => OF_MAP,
+    let (kind, record): (u8, &[u8]) = match source {
+        Source::Value { size } if size > LARGE_VALUE => (OF_LARGE_VALUE, b""),
+        Source::Value { .. } => (OF_VALUE, b""),
+        Source::Map { record } => (OF_MAP, record),
     };
-    let entry = |section: Section, sort_key: &[u8]| {
-        let mut entry =
-            Vec::with_capacity(sort_key.len().min(MAX_SORT_KEY) + key.len() + record.len() + 8);
-        entry.push(section as u8);
-        push_part(&mut entry, cut_short(sort_key));
-        push_part(&mut entry, key);
-        entry.push(source);
-        entry.extend_from_slice(record);
-        entry
-    };
-
-    let mut sort_keys = std::collections::BTreeSet::new();
+    // The key may be long and the sort keys many, so it is added only to those that are kept.
+    let mut sort_keys = BTreeSet::<SmallVec<[u8; 24]>>::new();
     let mut bytes = 0;
     let is_all_indexed = index.for_each_sort_key(key, content, |sort_key| {
-        if bytes <= MAX_BYTES_OF_VERSION {
-            let entry = entry(Section::Indexed, sort_key);
-            let size = entry.len() + ENTRY_OVERHEAD;
-            bytes += if sort_keys.insert(entry) { size } else { 0 };
+        let sort_key = cut_short(sort_key);
+        if bytes <= MAX_BYTES_OF_VERSION && sort_keys.insert(SmallVec::from_slice(sort_key)) {
+            bytes += sort_key.len() + key.len() + ENTRY_OVERHEAD;
         }
     });
+
+    let mut add = |section: Section, sort_key: &[u8]| {
+        let mut entry = Vec::with_capacity(sort_key.len() + key.len() + record.len() + 8);
+        entry.push(section as u8);
+        push_part(&mut entry, sort_key);
+        push_part(&mut entry, key);
+        entry.push(kind);
+        entry.extend_from_slice(record);
+        entries.push(entry);
+    };
     if bytes > MAX_BYTES_OF_VERSION {
-        entries.push(entry(Section::Oversized, b""));
+        add(Section::Oversized, b"");
     } else {
-        entries.extend(sort_keys);
+        sort_keys.iter().for_each(|it| add(Section::Indexed, it));
     }
     if !is_all_indexed {
-        entries.push(entry(Section::Unindexed, b""));
+        add(Section::Unindexed, b"");
     }
 }
 
@@ -131,10 +168,14 @@ pub fn parse(entry: &Bytes) -> Option<(Bytes, Candidate)> {
     } else {
         entry.slice_ref(key)
     };
-    let is_map = *source.first()? == OF_MAP;
+    let kind = *source.first()?;
     Some((
         entry.slice(1..entry.len() - source.len()),
-        Candidate { key, is_map },
+        Candidate {
+            key,
+            is_map: kind == OF_MAP,
+            is_large: kind == OF_LARGE_VALUE,
+        },
     ))
 }
 

@@ -7,7 +7,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use super::json::{Json, without_byte_order_mark};
 use super::number;
 use super::path::{self, Step};
-use super::words::{Folded, UNICODE_VERSIONS};
+use super::words::{self, Folded};
 use crate::protocol::{IndexDefinition, IndexType, IndexValue, MAX_KEY};
 use crate::{Code, Error};
 
@@ -50,7 +50,7 @@ impl Index {
         if self.holds() != IndexType::Text {
             return IndexId(self.serial);
         }
-        let versions = UNICODE_VERSIONS.map(u64::to_le_bytes);
+        let versions = words::VERSIONS.map(u64::to_le_bytes);
         IndexId(xxh3_64_with_seed(versions.as_flattened(), self.serial))
     }
 

@@ -38,4 +38,4 @@ mod words;
 pub use index::{Content, Index, IndexId};
 pub use json::{Json, Members};
 pub use merge_patch::merge_patch;
-pub use predicate::{Predicate, SortKeyRanges};
+pub use predicate::{Predicate, SortKeyRanges, single_in};

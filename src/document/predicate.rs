@@ -104,7 +104,7 @@ impl SortKeyRanges {
     /// The one sort key in them, if there is just one.
     pub fn single(&self) -> Option<&[u8]> {
         match &self.0[..] {
-            [range] if range.end.strip_suffix(&[0]) == Some(&range.start) => Some(&range.start),
+            [range] => single_in(range),
             _ => None,
         }
     }
@@ -115,6 +115,11 @@ impl SortKeyRanges {
             !range.is_empty()
         });
     }
+}
+
+/// The one sort key in a range, if there is just one.
+pub fn single_in(range: &Range<Vec<u8>>) -> Option<&[u8]> {
+    range.end.strip_suffix(&[0]).filter(|it| *it == range.start)
 }
 
 fn words_of(filter: &Filter) -> Result<Folded, String> {
@@ -189,8 +194,12 @@ fn ranges_of(filter: &Filter, holds: IndexType) -> Result<SortKeyRanges, String>
 fn sort_key_of(value: &IndexValue, holds: IndexType) -> Result<Vec<u8>, String> {
     check_length(value.as_str())?;
     match (holds, value) {
-        (IndexType::Number, _) => number::sort_key(value.as_str())
-            .ok_or_else(|| format!("has {:?}, which is not a number", value.as_str())),
+        (IndexType::Number, _) => number::sort_key(value.as_str()).ok_or_else(|| {
+            format!(
+                "has {:?}, which is not a number, or is out of range",
+                value.as_str()
+            )
+        }),
         (_, IndexValue::String(text)) => Ok(text.as_bytes().into()),
         (_, IndexValue::Number(digits)) => {
             Err(format!("has the number {digits}; put it in quotes"))

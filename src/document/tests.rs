@@ -27,7 +27,7 @@ fn entries_of(index: &Index, key: &[u8], json: &str) -> Vec<Bytes> {
         index,
         key,
         &Content::Value(Json::parse(json.as_bytes())),
-        b"",
+        entry::Source::Value { size: json.len() },
         &mut entries,
     );
     entries.into_iter().map(Bytes::from).collect()
@@ -147,6 +147,13 @@ fn words_match_whatever_their_case_accents_and_script() {
         ("strasse lodz", "Straße in Łódź", true),
         ("ΟΔΟΣ", "οδός", true),
         ("eau", "L’eau", true),
+        (
+            "sencha oolong 20",
+            "Sen\u{ad}cha™ \u{200e}oolong¹ 10,20",
+            true,
+        ),
+        ("שלום شاي", "שָׁלוֹם شـــاي", true),
+        ("葛城 カタカナ", "葛\u{e0100}城市 sku_カタカナ", true),
         ("tea", "teapot", false),
         ("green tea", "green", false),
         ("緑茶", "静岡の緑茶です", true),
@@ -173,7 +180,9 @@ fn words_match_whatever_their_case_accents_and_script() {
 fn a_document_with_too_many_entries_has_one() {
     let numbers = serde_json::to_string(&Vec::from_iter(0..100_000)).unwrap();
     let entries = entries_of(&index("$", IndexType::Number), b"k", &numbers);
-    assert!(matches!(&entries[..], [only] if entry::Section::Oversized.range().contains(only)));
+    assert!(
+        matches!(&entries[..], [only] if entry::Section::Oversized.range(b"", b"k").contains(only))
+    );
 }
 
 #[test]

@@ -8,8 +8,10 @@ use caseless::Caseless;
 use unicode_normalization::UnicodeNormalization;
 use unicode_segmentation::UnicodeSegmentation;
 
-/// What decides the words of a text. An index that was built under other versions is built again.
-pub(super) const UNICODE_VERSIONS: [u64; 3] = [
+/// What decides the words of a text. An index that was built under other versions is built again. Raise the first with
+/// any change to this file's rules.
+pub(super) const VERSIONS: [u64; 4] = [
+    1,
     unicode_segmentation::UNICODE_VERSION.0,
     unicode_normalization::UNICODE_VERSION.0 as u64,
     caseless::UNICODE_VERSION.0,
@@ -26,17 +28,23 @@ pub(super) enum Token<'a> {
 
 impl Folded {
     pub fn new(text: &str) -> Self {
+        let separated = |letter| if is_separator(letter) { ' ' } else { letter };
+        let letters = text.chars().map(separated);
         if text.is_ascii() {
-            return Self(text.to_ascii_lowercase());
+            return Self(letters.map(|it| it.to_ascii_lowercase()).collect());
         }
-        let decomposed = text.nfkd().default_case_fold().nfkd();
+        let decomposed = letters
+            .filter(|&it| !is_ignored(it))
+            .nfkd()
+            .default_case_fold()
+            .nfkd();
         let mut folded = String::with_capacity(text.len());
         for letter in decomposed.filter(|&it| !is_accent(it)).nfc() {
             // Such as ø and ł, whose strokes are no accents to Unicode.
             let is_latin = matches!(letter, 'à'..='ö' | 'ø'..='ɏ');
             match deunicode::deunicode_char(letter).filter(|_| is_latin) {
                 Some(plain) => folded += &plain.to_ascii_lowercase(),
-                None => folded.push(letter),
+                None => folded.push(separated(letter)),
             }
         }
         Self(folded)
@@ -47,12 +55,7 @@ impl Folded {
         let is_unspaced = |word: &str| word.starts_with(is_written_without_spaces);
         while let Some((start, word)) = words.next() {
             if !is_unspaced(word) {
-                // So that "eau" finds "l'eau", and "example" finds "www.example.org".
-                let parts = word.split(['\'', '’', '.', ':', '_']);
-                parts
-                    .filter(|it| !it.is_empty())
-                    .map(Token::Word)
-                    .for_each(&mut visit);
+                visit(Token::Word(word));
                 continue;
             }
             let mut end = start + word.len();
@@ -103,7 +106,23 @@ fn windows(text: &str, letters: usize) -> impl Iterator<Item = &str> {
 
 /// Those of Latin, Greek and Cyrillic, and the optional vowels of Hebrew and Arabic. Other scripts' marks tell words apart.
 fn is_accent(letter: char) -> bool {
-    matches!(letter, '\u{300}'..='\u{36f}' | '\u{5b0}'..='\u{5bd}' | '\u{64b}'..='\u{652}')
+    matches!(letter, '\u{300}'..='\u{36f}' | '\u{591}'..='\u{5bd}' | '\u{5bf}' | '\u{5c1}' | '\u{5c2}' | '\u{5c7}' | '\u{64b}'..='\u{652}')
+}
+
+/// What Unicode would leave inside a word, or turn into letters of it. So "eau" finds "l'eau", and "tea" finds "Tea™".
+fn is_separator(letter: char) -> bool {
+    matches!(letter,
+        '\'' | '‘' | '’' | '.' | ',' | ':' | ';' | '_'
+        | '℠' | '™' | '¹' | '²' | '³' | '⁰' | '⁴'..='⁹' | '¼'..='¾'
+    )
+}
+
+/// What changes only how a word is drawn: a soft hyphen, a tatweel, joiners, marks of direction and variation selectors.
+fn is_ignored(letter: char) -> bool {
+    matches!(letter,
+        '\u{ad}' | '\u{61c}' | '\u{640}' | '\u{200c}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2060}'..='\u{206f}'
+        | '\u{fe00}'..='\u{fe0f}' | '\u{feff}' | '\u{e0100}'..='\u{e01ef}'
+    )
 }
 
 fn is_written_without_spaces(letter: char) -> bool {

@@ -37,7 +37,7 @@ pub enum IndexType {
 pub struct IndexStatus {
     /// What it covers.
     pub definition: IndexDefinition,
-    /// Whether every node that is up has built it, and those are a majority of each key's replicas.
+    /// Whether every node that is up has built it, and those are a read quorum of each key's replicas.
     pub ready: bool,
     /// The share of the build that those nodes have done, from 0 to 1.
     pub progress: f64,

@@ -5,7 +5,7 @@ use std::fmt::{self, Display};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::Options;
+use super::{Limits, Options};
 
 /// Asks for a page of the documents that pass all filters, or with `aggregate` for their totals.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -16,8 +16,8 @@ pub struct QueryRequest {
     pub filters: Vec<(String, Filter)>,
     /// Only keys that begin with this.
     pub prefix: Bytes,
-    /// Those of the caller's token. If there are any, only maps are found, and only by those fields.
-    pub families: Vec<String>,
+    /// Those of the caller's token, which has narrowed `prefix`. With families, only maps are found, and only by those fields.
+    pub limits: Option<Limits>,
     pub order_by: Option<String>,
     pub reverse: bool,
     pub limit: Option<usize>,
@@ -87,6 +87,15 @@ pub struct Totals {
     pub min: Option<IndexValue>,
     /// The highest value.
     pub max: Option<IndexValue>,
+}
+
+impl QueryRequest {
+    /// By name, since a client's JSON object has no order.
+    pub fn sorted_filters(&self) -> Vec<&(String, Filter)> {
+        let mut filters = Vec::from_iter(&self.filters);
+        filters.sort_by_key(|(name, _)| name);
+        filters
+    }
 }
 
 impl Filter {

@@ -15,6 +15,8 @@ pub struct IndexRead {
     pub index: IndexId,
     /// In ascending order.
     pub ranges: Vec<Range<Bytes>>,
+    /// The range of the oversized documents that matter.
+    pub oversized: Range<Bytes>,
     /// Reads from the end of the last range down.
     pub reverse: bool,
     pub limit: usize,

@@ -61,7 +61,7 @@ pub async fn within_limits(
         Request::Feed(feed) => narrow_to_prefix(limits, &mut feed.prefix)?,
         Request::Query(query) => {
             narrow_to_prefix(limits, &mut query.prefix)?;
-            query.families = limits.families.clone();
+            query.limits = Some(limits.clone());
         }
         Request::Indexes {
             counts_unindexed, ..

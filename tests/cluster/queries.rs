@@ -190,6 +190,46 @@ fn siblings_expiry_and_oversized_documents() {
 }
 
 #[test]
+fn prefixes_of_indexes_and_of_queries() {
+    let cluster = Cluster::start(1, "sled");
+    let node = &cluster[0];
+    for (name, prefix) in [("price", "product:"), ("total", "order:")] {
+        node.cli(&[
+            "index", "create", name, "--type", "number", "--prefix", prefix,
+        ])
+        .exits(0);
+    }
+    let large = json!({"total": 3, "notes": "n".repeat(200_000)}).to_string();
+    for (key, value) in [
+        ("product:1", r#"{"price": 5}"#),
+        ("order:1", r#"{"total": 3}"#),
+        ("order:2", &large),
+        ("other", &large),
+    ] {
+        node.put(key, value).is(204);
+    }
+
+    let of_both = json!({"aggregate": {"sum": "total", "max": "price"}});
+    assert_eq!(ask(node, of_both), json!({"count": 3, "sum": 6, "max": 5}));
+    let outside = json!({"aggregate": {"sum": "price"}, "prefix": "order:"});
+    assert_eq!(ask(node, outside), json!({"count": 0, "sum": 0}));
+    assert_eq!(
+        keys(
+            node,
+            json!({"where": {"total": 3}, "limit": 1, "reverse": true})
+        ),
+        "order:2 order:1"
+    );
+    assert_eq!(
+        keys(
+            node,
+            json!({"where": {"total": {"in": [2, 3]}}, "prefix": "order:2"})
+        ),
+        "order:2"
+    );
+}
+
+#[test]
 fn what_cannot_be_answered_is_refused_with_its_cause() {
     let cluster = Cluster::start(1, "sled");
     let node = &cluster[0];

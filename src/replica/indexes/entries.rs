@@ -2,7 +2,8 @@
 
 use bytes::Bytes;
 
-use crate::document::{Content, Json, entry};
+use crate::document::entry::{self, Source};
+use crate::document::{Content, Json};
 use crate::protocol::NamespaceId;
 use crate::replica::change::Change;
 use crate::replica::local_indexes::{LocalIndex, LocalIndexes};
@@ -92,9 +93,9 @@ fn payloads(record: &Record) -> impl Iterator<Item = &Payload> {
 fn entries_of(indexes: &[&LocalIndex], address: &Address, record: &Record) -> Entries {
     let (key, name) = (address.key(), address.name());
     let mut entries = vec![Vec::new(); indexes.len()];
-    let mut add = |content: Content, record: &[u8]| {
+    let mut add = |content: Content, source: Source| {
         for (local, entries) in indexes.iter().zip(&mut entries) {
-            entry::add_entries(&local.index, &key, &content, record, entries);
+            entry::add_entries(&local.index, &key, &content, source, entries);
         }
     };
 
@@ -103,13 +104,19 @@ fn entries_of(indexes: &[&LocalIndex], address: &Address, record: &Record) -> En
             let fields = fields_in_tree(indexes, payload).unwrap_or_default();
             add(
                 Content::Fields(fields.iter().map(|(name, bytes)| (name, bytes)).collect()),
-                &name,
+                Source::Map { record: &name },
             );
         } else if let Ok(bytes) = payload.decompressed() {
             if address.is(Kind::Field) {
-                add(Content::Fields(vec![(&name, &bytes)]), b"");
+                add(
+                    Content::Fields(vec![(&name, &bytes)]),
+                    Source::Map { record: b"" },
+                );
             } else {
-                add(Content::Value(Json::parse(&bytes)), b"");
+                add(
+                    Content::Value(Json::parse(&bytes)),
+                    Source::Value { size: bytes.len() },
+                );
             }
         }
     }

@@ -6,7 +6,6 @@ use bytes::Bytes;
 
 use super::entries::entry_key;
 use crate::cluster::View;
-use crate::document::entry::Section;
 use crate::env::Bug;
 use crate::replica::local_indexes::{LocalIndex, Stage};
 use crate::replica::record_store::RecordStore;
@@ -102,16 +101,18 @@ impl StoredIndex<'_> {
             }))?;
         }
 
-        let oversized = Section::Oversized.range();
-        misses.gather(
-            self.visit(&oversized, Direction::Forward, ENTRIES_AHEAD, |entry| {
+        misses.gather(self.visit(
+            &request.oversized,
+            Direction::Forward,
+            ENTRIES_AHEAD,
+            |entry| {
                 page.oversized.push(Bytes::copy_from_slice(entry));
                 if page.oversized.len() > IndexPage::MAX_OVERSIZED {
                     return ControlFlow::Break(());
                 }
                 ControlFlow::Continue(())
-            }),
-        )?;
+            },
+        ))?;
         misses.into_result()?;
         Ok(page)
     }

@@ -132,7 +132,7 @@ fn visit_values(
             || head.has_role(Role::MapTree)
             || page.disputed(&address).has(Role::Map)
         {
-            maps.push(Candidate { key, is_map: true });
+            maps.push(Candidate::of_any(key));
         } else {
             visit(Document::of_head(scope, key, head)?)?;
         }

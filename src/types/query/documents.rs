@@ -16,6 +16,7 @@ use crate::types::scope::Scope;
 use crate::version::{Address, Record, Role};
 
 const READS_AT_ONCE: usize = 128;
+const LARGE_READS_AT_ONCE: usize = 2;
 
 /// Where the documents of a namespace are read.
 pub(in crate::types) trait Documents: Sync {
@@ -81,11 +82,19 @@ pub(super) async fn for_each_document(
     mut visit: impl FnMut(Document) -> Result<(), Error> + Send,
 ) -> Result<(), Error> {
     candidates.sort_by(|a, b| a.key.cmp(&b.key).then(b.is_map.cmp(&a.is_map)));
-    candidates.dedup_by(|later, first| later.key == first.key);
+    candidates.dedup_by(|later, first| {
+        let is_same = later.key == first.key;
+        first.is_large |= is_same && later.is_large;
+        is_same
+    });
+    let large = Vec::from_iter(candidates.extract_if(.., |it| it.is_large));
 
     let cluster = documents.scope().coordinator().cluster();
     // A few at a time, and not as each one ends, so that their calls fill bundles.
-    for some in candidates.chunks(READS_AT_ONCE) {
+    for some in candidates
+        .chunks(READS_AT_ONCE)
+        .chain(large.chunks(LARGE_READS_AT_ONCE))
+    {
         let mut reads =
             stream::FuturesUnordered::from_iter(some.iter().map(|it| documents.read(it, wanted)));
         let visit_all = async {

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use futures_util::future::try_join_all;
 
 use crate::document::entry::{self, Candidate, Section};
-use crate::document::{Index, SortKeyRanges};
+use crate::document::{Index, SortKeyRanges, single_in};
 use crate::transport::{IndexPage, IndexRead};
 use crate::types::scope::Scope;
 use crate::{Code, Error};
@@ -17,6 +17,8 @@ pub(super) struct Lookup {
     name: String,
     pub index: Arc<Index>,
     pub sort_keys: SortKeyRanges,
+    /// It may leave out the keys that do not begin so.
+    key_prefix: Bytes,
     section: Section,
 }
 
@@ -31,11 +33,17 @@ pub(super) struct Found {
 }
 
 impl Lookup {
-    pub fn new(name: &str, index: &Arc<Index>, sort_keys: SortKeyRanges) -> Self {
+    pub fn new(
+        name: &str,
+        index: &Arc<Index>,
+        sort_keys: SortKeyRanges,
+        key_prefix: &Bytes,
+    ) -> Self {
         Self {
             name: name.into(),
             index: index.clone(),
             sort_keys,
+            key_prefix: key_prefix.clone(),
             section: Section::Indexed,
         }
     }
@@ -43,7 +51,7 @@ impl Lookup {
     pub fn of_unindexed(name: &str, index: &Arc<Index>) -> Self {
         Self {
             section: Section::Unindexed,
-            ..Self::new(name, index, SortKeyRanges::all())
+            ..Self::new(name, index, SortKeyRanges::all(), &Bytes::new())
         }
     }
 
@@ -59,6 +67,10 @@ impl Lookup {
             namespace: scope.namespace().id,
             index: self.index.id(),
             ranges: self.ranges(after, reverse),
+            oversized: match self.section {
+                Section::Indexed => Section::Oversized.range(b"", &self.key_prefix),
+                _ => Range::default(),
+            },
             reverse,
             limit,
         };
@@ -104,9 +116,13 @@ impl Lookup {
     }
 
     fn ranges(&self, after: Option<&[u8]>, reverse: bool) -> Vec<Range<Bytes>> {
+        let range_of = |sort_keys| match single_in(sort_keys) {
+            Some(sort_key) => self.section.range(sort_key, &self.key_prefix),
+            None => entry::range_of(sort_keys),
+        };
         let mut ranges: Vec<Range<Bytes>> = match self.section {
-            Section::Indexed => self.sort_keys.0.iter().map(entry::range_of).collect(),
-            section => vec![section.range()],
+            Section::Indexed => self.sort_keys.0.iter().map(range_of).collect(),
+            section => vec![section.range(b"", b"")],
         };
         // Sort keys that differ only beyond what an entry holds have the same range.
         ranges.dedup();

@@ -37,8 +37,8 @@ pub(super) struct Step {
     pub reached: Rank,
     pub candidates: Vec<Candidate>,
     pub oversized: Vec<Candidate>,
-    /// The last entry that the client may see, and that a cursor may therefore name.
-    pub last_admitted: Option<Rank>,
+    /// The last of its entries that the client may see, and that a cursor may therefore name.
+    pub last_shown: Option<Rank>,
 }
 
 impl Rank {
@@ -74,7 +74,7 @@ impl Order {
                 Some(lookup) => passes = vec![Pass::ByValue(lookup.clone())],
                 None => passes.insert(
                     0,
-                    Pass::ByValue(Lookup::new(name, index, SortKeyRanges::all())),
+                    Pass::ByValue(Lookup::new(name, index, SortKeyRanges::all(), &plan.prefix)),
                 ),
             }
         }
@@ -105,17 +105,17 @@ impl Order {
             let Pass::ByValue(lookup) = pass else {
                 return Some(self.rank(number, &key_part));
             };
-            let mut first = None;
+            let mut first: Option<Vec<u8>> = None;
             lookup.index.for_each_sort_key(key, content, |sort_key| {
-                if lookup.sort_keys.contains(sort_key) {
-                    let rank = self.rank(
-                        number,
-                        &[&entry::sort_key_part(sort_key), &key_part[..]].concat(),
-                    );
-                    first = first.take().into_iter().chain([rank]).min();
+                let is_earlier = |first: &[u8]| (sort_key < first) != self.reverse;
+                if lookup.sort_keys.contains(sort_key) && first.as_deref().is_none_or(is_earlier) {
+                    first = Some(sort_key.into());
                 }
             });
-            first
+            Some(self.rank(
+                number,
+                &[&entry::sort_key_part(&first?), &key_part[..]].concat(),
+            ))
         })
     }
 
@@ -149,7 +149,11 @@ impl Order {
         let mut admitted = leader.entries;
         admitted.retain(|(_, candidate)| plan.admits(candidate));
         Ok(Step {
-            last_admitted: admitted.last().map(|(rank, _)| rank.clone()),
+            last_shown: if plan.is_limited {
+                admitted.last().map(|(rank, _)| rank.clone())
+            } else {
+                Some(leader.reached.clone())
+            },
             candidates: admitted
                 .into_iter()
                 .filter(|(rank, _)| is_in_all(rank))

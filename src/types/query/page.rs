@@ -123,12 +123,13 @@ impl Search<'_> {
             // A short page is better than none.
             if elapsed() > timeout / 2
                 && reached < self.order.end()
-                && let Some(rank) = step.last_admitted
+                && let Some(rank) = step.last_shown
             {
                 return Ok(rank);
             }
             if elapsed() > timeout && reached < self.order.end() {
-                let detail = "the query has passed only other keys until its deadline; give it a longer `timeout`";
+                let detail =
+                    "until its deadline, the query has passed only keys that the token may not see";
                 return Err(Error::new(Code::DeadlinePassed, detail));
             }
         }
@@ -166,7 +167,7 @@ fn binding_of(documents: &dyn Documents, plan: &Plan, request: &QueryRequest) ->
     let ids = Vec::from_iter(plan.indexes.values().map(|it| it.id()));
     let query = (
         ids,
-        &request.filters,
+        request.sorted_filters(),
         &request.prefix,
         &request.order_by,
         request.reverse,

@@ -9,7 +9,7 @@ use super::documents::{Document, Wanted};
 use super::lookup::Lookup;
 use crate::document::entry::Candidate;
 use crate::document::{Content, Index, Json, Predicate, SortKeyRanges, number};
-use crate::protocol::{Aggregate, Filter, IndexType, IndexValue, Limits, MAX_KEY, QueryRequest};
+use crate::protocol::{Aggregate, Filter, IndexType, IndexValue, MAX_KEY, QueryRequest};
 use crate::replica::Stage;
 use crate::types::limits::check_size;
 use crate::types::scope::Scope;
@@ -28,6 +28,8 @@ pub(super) struct Plan {
     pub lookups: Vec<Lookup>,
     /// What the keys of all matches begin with.
     pub prefix: Bytes,
+    /// Whether the client must learn nothing of other keys.
+    pub is_limited: bool,
     only_maps: bool,
     pub wanted: Wanted,
 }
@@ -40,7 +42,7 @@ impl Plan {
 
         let mut indexes = BTreeMap::new();
         let mut predicates = Vec::new();
-        for (name, filter) in &request.filters {
+        for (name, filter) in request.sorted_filters() {
             let index = find_index(scope, request, name, type_for(filter))?;
             predicates.push(Predicate::new(name, index.clone(), filter)?);
             indexes.insert(name.clone(), index);
@@ -64,12 +66,13 @@ impl Plan {
             indexes.insert(name.into(), index);
         }
 
+        let prefix = common_prefix(request, &indexes, &predicates);
         let mut lookups = Vec::new();
-        for ((name, _), predicate) in request.filters.iter().zip(&predicates) {
+        for ((name, _), predicate) in request.sorted_filters().into_iter().zip(&predicates) {
             let needed = predicate.needed_sort_keys().into_iter();
             lookups.extend(
                 needed
-                    .map(|ranges| Lookup::new(name, &predicate.index, ranges))
+                    .map(|ranges| Lookup::new(name, &predicate.index, ranges, &prefix))
                     .enumerate(),
             );
         }
@@ -89,8 +92,12 @@ impl Plan {
                 fields,
                 every_map: predicates.is_empty(),
             },
-            prefix: narrowest_prefix(request, &indexes, &predicates),
-            only_maps: !request.families.is_empty(),
+            prefix,
+            is_limited: request.limits.is_some(),
+            only_maps: request
+                .limits
+                .as_ref()
+                .is_some_and(|it| !it.families.is_empty()),
             lookups: lookups.into_iter().map(|(_, lookup)| lookup).collect(),
             indexes,
             predicates,
@@ -107,7 +114,7 @@ impl Plan {
                 .get(scope.namespace().id, index.id())
                 .is_none_or(|it| it.stage != Stage::Built)
             {
-                let of_nothing = Lookup::new(name, index, SortKeyRanges(Vec::new()));
+                let of_nothing = Lookup::new(name, index, SortKeyRanges(Vec::new()), &self.prefix);
                 of_nothing.read(scope, None, false, 1).await?;
             }
         }
@@ -123,7 +130,8 @@ impl Plan {
     /// condition. In a map, each field has siblings of its own.
     pub fn select<'d>(&self, document: &'d Document) -> Option<Content<'d>> {
         let key = &document.key;
-        if !key.starts_with(&self.prefix) {
+        let is_covered = self.indexes.is_empty() || self.indexes.values().any(|it| it.covers(key));
+        if !(key.starts_with(&self.prefix) && is_covered) {
             return None;
         }
         let matches =
@@ -219,10 +227,7 @@ fn find_index(
         );
         return Err(Error::new(Code::IndexNeeded, detail));
     };
-    let limits = Limits {
-        families: request.families.clone(),
-        ..Limits::default()
-    };
+    let limits = request.limits.clone().unwrap_or_default();
     match index.field() {
         Some(field) => check_field(&limits, field)?,
         None => check_has_no_families(&limits)?,
@@ -236,7 +241,9 @@ fn type_for(filter: &Filter) -> IndexType {
         .into_iter()
         .flatten();
     let mut values = filter.one_of.iter().flatten().chain(bounds);
-    let is_number = |value: &IndexValue| number::sort_key(value.as_str()).is_some();
+    let is_code = |text: &str| matches!(text.as_bytes(), [b'0', b'0'..=b'9', ..]);
+    let is_number =
+        |value: &IndexValue| number::sort_key(value.as_str()).is_some() && !is_code(value.as_str());
     match values.next() {
         _ if filter.words.is_some() => IndexType::Text,
         Some(value) if is_number(value) => IndexType::Number,
@@ -244,19 +251,27 @@ fn type_for(filter: &Filter) -> IndexType {
     }
 }
 
-/// A condition holds only within its index's prefix. With none, the query is about the keys that all of its indexes cover.
-fn narrowest_prefix(
+/// A condition holds only within its index's prefix. With none, the query is about the keys that any of its indexes covers.
+fn common_prefix(
     request: &QueryRequest,
     indexes: &BTreeMap<String, Arc<Index>>,
     predicates: &[Predicate],
 ) -> Bytes {
-    let unconditional = indexes.values().filter(|_| predicates.is_empty());
-    let limiting = predicates.iter().map(|it| &it.index).chain(unconditional);
-    let prefixes = limiting.map(|it| it.definition.prefix.as_bytes());
-    let narrower = prefixes
+    fn prefix_of(index: &Arc<Index>) -> &[u8] {
+        index.definition.prefix.as_bytes()
+    }
+    let of_all = indexes.values().map(prefix_of).reduce(|a, b| {
+        let shared = std::iter::zip(a, b).take_while(|(a, b)| a == b).count();
+        &a[..shared]
+    });
+    let prefixes = predicates
+        .iter()
+        .map(|it| prefix_of(&it.index))
+        .chain(of_all);
+    let narrowest = prefixes
         .filter(|it| it.starts_with(&request.prefix))
         .max_by_key(|it| it.len());
-    narrower.map_or_else(|| request.prefix.clone(), Bytes::copy_from_slice)
+    narrowest.map_or_else(|| request.prefix.clone(), Bytes::copy_from_slice)
 }
 
 fn bad_request(detail: String) -> Error {

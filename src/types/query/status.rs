@@ -48,8 +48,12 @@ pub async fn index_statuses(
         };
         let built: u64 = builds.keys().map(|&node| u64::from(built_by(node))).sum();
         let total = builds.len() as u64 * u64::from(partitions);
-        let ready =
-            built == total && view.has_majorities(namespace, |node| built_by(node) == partitions);
+        let has_built = |node| built_by(node) == partitions;
+        let quorum = scope.read_consistency().quorum;
+        let ready = built == total
+            && view
+                .shards_of(namespace)
+                .all(|(_, replicas)| view.meets(replicas, quorum, has_built));
         let mut unindexed = None;
         if ready && counts_unindexed {
             unindexed = count_unindexed(scope, name, index).await.ok();

@@ -29,13 +29,7 @@ impl Documents for DraftDocuments<'_> {
         let kinds = [Kind::Head, Kind::TreeNode].into_iter();
         let addresses =
             kinds.flat_map(|kind| self.draft.overlay(&Address::first_of(kind)).into_keys());
-        // Either may be a map, and `read` needs no hint.
-        addresses
-            .map(|it| Candidate {
-                key: it.key(),
-                is_map: true,
-            })
-            .collect()
+        addresses.map(|it| Candidate::of_any(it.key())).collect()
     }
 
     fn read<'a>(
