@@ -45,7 +45,7 @@ class Mongo:
         self.products.create_index("price")
         self.products.create_index([("title", "text")], default_language="none")
 
-    def find(self, conditions: Document, order_by: str | None, limit: int) -> list[bytes]:
+    def find(self, conditions: Document, order_by: str | None, limit: int) -> list[object]:
         """The page as it was sent, since to decode it would time Python."""
         order = [(order_by, 1)] if order_by else None
         return list(self.products.find_raw_batches(conditions, sort=order, limit=limit))

@@ -2,7 +2,8 @@
 //!
 //! There are two ways. To walk the entries in the order of the answer is cheap if many of them match. To check all
 //! candidates of one condition and sort those is cheap if it has few. Nobody keeps statistics, so a page tries both:
-//! whenever the walk has doubled its work, it asks whether some condition has no more candidates than twice that.
+//! it guesses from the matches so far how long the walk will be, and whenever that guess has doubled, it asks whether
+//! some condition has fewer candidates.
 
 use std::collections::BTreeSet;
 
@@ -84,20 +85,20 @@ impl Search<'_> {
         let mut next_try = 0;
         while reached < self.order.end() {
             // One more than fits shows whether there is another page.
-            let work = walked.max(limit + 1);
-            if walked >= next_try && elapsed() < timeout / 5 {
+            let work = entries_left(walked, self.shortlist.count(), limit + 1);
+            if work >= next_try && elapsed() < timeout / 5 {
                 let others = Vec::from_iter(
                     plan.lookups
                         .iter()
                         .filter(|it| !self.order.walks(&reached, it)),
                 );
-                let most = sizes.gathered_candidates().min(2 * work);
+                let most = sizes.gathered_candidates().min(work + limit);
                 if let Some(candidates) = fewest_candidates(scope, &others, most).await? {
                     scope.env().mark(Mark::CandidatesSorted);
                     self.check(candidates).await?;
                     return Ok(self.order.end());
                 }
-                next_try = if most < 2 * work {
+                next_try = if most < work + limit {
                     usize::MAX
                 } else {
                     2 * work
@@ -159,6 +160,15 @@ impl Search<'_> {
             Ok(())
         };
         for_each_document(self.documents, candidates, &self.plan.wanted, add_if_match).await
+    }
+}
+
+/// How many more entries a walk needs for `wanted` matches, if they go on as they have come.
+fn entries_left(walked: usize, found: usize, wanted: usize) -> usize {
+    match ((wanted - found) * walked).checked_div(found) {
+        // The steps grow even if the matches have ended just short of a page.
+        Some(expected) => expected.max(walked / 4).max(wanted - found),
+        None => walked.max(wanted),
     }
 }
 

@@ -27,6 +27,10 @@ impl Shortlist {
         }
     }
 
+    pub fn count(&self) -> usize {
+        self.items.len()
+    }
+
     pub fn has(&self, key: &[u8]) -> bool {
         self.keys.contains(key)
     }
