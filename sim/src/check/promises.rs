@@ -1,6 +1,6 @@
 //! The safety promises on plain values and map fields, each for one key.
 
-use ringkv::Code;
+use ringkv::{Code, Ttl};
 
 use super::value_history::{Miss, StaleValue, ValueHistory};
 use crate::history::{Kind, Op, Outcome};
@@ -78,15 +78,18 @@ pub fn possible(
 }
 
 /// Promise 1: an acknowledged put was on W disks. The exception is a put with a successor under
-/// way, which a replica may rightly store in its place.
+/// way, which a replica may rightly store in its place. The tombstone of its own expiry is one.
 pub fn stored(key: &ValueHistory) -> Result<(), Violation> {
     if key.rules.is_unsynced(key.name) {
         return Ok(());
     }
     for (tag, put) in key.acknowledged().filter(|(_, op)| op.kind == Kind::Put) {
         let promised = key.rules.copies_promised(put);
+        let took = put.ended.time - put.began.time;
+        let has_expired = matches!(put.settings.ttl, Some(Ttl::For(ttl)) if ttl <= took);
         if let Outcome::Written { copies, .. } = put.outcome
             && copies < promised
+            && !has_expired
             && !key
                 .writes_before(put.ended.tick)
                 .any(|(other, write)| other != tag && key.may_replace(write, tag))
