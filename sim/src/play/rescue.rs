@@ -5,6 +5,7 @@
 
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use ringkv::Code;
 use ringkv::internal::{Change, ClusterStatus, Exit, NodeState, Release, Request};
 use tokio::time::sleep;
@@ -87,10 +88,9 @@ impl Player {
 
     /// Looks at every survivor's status, and does what it calls for. Returns true if that is nothing.
     async fn take_next_steps(&self) -> bool {
-        let mut statuses = Vec::new();
-        for id in self.in_service() {
-            statuses.push((id, self.status(id).await.unwrap_or_default()));
-        }
+        // All at once: to ask far nodes in turn takes longer than a GC epoch lasts.
+        let ask = async |id| (id, self.status(id).await.unwrap_or_default());
+        let statuses = join_all(self.in_service().into_iter().map(ask)).await;
         let members = statuses
             .iter()
             .filter(|(_, status)| !status.nodes.is_empty());
