@@ -6,14 +6,16 @@ REQUIREMENTS := $(shell find tests sim -name requirements.txt)
 VENV := target/venv
 DASHBOARD := src/api/http/dashboard
 SEEDS ?= 0..1000
-FUZZ ?= context cursor peer backup native resp script
+FUZZ ?= context cursor peer backup native resp memcached script
 FUZZ_SECONDS ?= 180
 CHAOS_SECONDS ?= 60
 BENCH ?= peers
 PEER_BIN ?= target/peers/bin
 MAX_CLIENT_CRATES := 110
+PREFIX ?= /usr/local
+VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 
-.PHONY: run test chaos interop lint lint-dashboard bench sim planted fuzz chaos-cluster upgrade cost
+.PHONY: run test chaos interop lint lint-dashboard bench sim planted fuzz chaos-cluster upgrade cost c-library install-c
 
 # A three-node cluster on this machine, until Ctrl-C. It shares the dev profile with `make test`, which
 # leaves ringkv itself unoptimised. To measure speed, use `cargo run --release -- dev`.
@@ -23,10 +25,24 @@ run:
 test:
 	cargo test --workspace --locked
 
+# libringkv, which nothing else builds.
+c-library:
+	cargo build --release --locked -p ringkv-c
+
+# Installs what `make c-library` has built, or the build in C_BUILD, under $(DESTDIR)$(PREFIX).
+C_BUILD ?= target/release
+install-c:
+	install -D -m 644 src/c/ringkv.h $(DESTDIR)$(PREFIX)/include/ringkv.h
+	install -D -m 644 $(C_BUILD)/libringkv_c.a $(DESTDIR)$(PREFIX)/lib/libringkv.a
+	install -D $(C_BUILD)/libringkv_c.so $(DESTDIR)$(PREFIX)/lib/libringkv.so.0
+	ln -sf libringkv.so.0 $(DESTDIR)$(PREFIX)/lib/libringkv.so
+	mkdir -p $(DESTDIR)$(PREFIX)/lib/pkgconfig
+	sed -e 's|@PREFIX@|$(PREFIX)|' -e 's|@VERSION@|$(VERSION)|' src/c/ringkv.pc.in > $(DESTDIR)$(PREFIX)/lib/pkgconfig/ringkv.pc
+
 # ringkv as other programs see it. It needs Python 3.11 or later with venv, npm, micromamba, and Debian's
-# chromium, openssl and prometheus packages.
+# chromium, memcached, openssl, pkgconf and prometheus packages.
 interop: $(VENV)/installed target/tools/bin/valkey-server target/npm/node_modules
-	cargo test --workspace --locked --no-run
+	cargo build --workspace --locked --lib --tests
 	$(VENV)/bin/python -m unittest discover --start-directory tests/interop
 
 # Needs Linux, root, e2fsprogs, iproute2, nftables and util-linux.

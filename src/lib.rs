@@ -137,8 +137,8 @@ pub mod fuzz;
 mod pinned;
 
 pub use client::{
-    Answer, Batch, Client, ClientBuilder, Committed, Counter, Feed, List, Lock, Map, Query,
-    ScoreCondition, ScoredMember, Set, SortedRange, SortedSet,
+    Answer, Batch, Client, ClientBuilder, Committed, Counter, Download, Downloads, Feed, List,
+    Lock, Map, Query, ScoreCondition, ScoredMember, Set, SortedRange, SortedSet, Upload,
 };
 pub use error::{Applied, Code, Error};
 #[cfg(feature = "server")]
@@ -156,6 +156,7 @@ pub use protocol::{
 pub mod internal {
     pub use crate::api::*;
     pub use crate::cli::main as run_command_line;
+    pub use crate::client::Backend;
     pub use crate::cluster::Release;
     pub use crate::config::{ClusterConfig, Level};
     pub use crate::coordinator::Waiter;
@@ -171,11 +172,25 @@ pub mod internal {
         DataDir, Direction, Disk, DiskError, EngineKind, KeyRange, MemoryDisk, Visitor, Write,
     };
     pub use crate::transport::{Call, Hello, Inbox, MAX_DATAGRAM, Network, Reply, Target};
-    pub use crate::types::Channels;
+    pub use crate::types::{Channels, Chunking};
 
     /// What a client makes of a write that got no answer.
     pub fn lost_answer() -> crate::Error {
         crate::Error::new(crate::Code::Unavailable, "no answer came").maybe_applied()
+    }
+
+    /// An upload that goes in chunks however small it is.
+    pub async fn begin_upload(
+        client: &crate::Client,
+        key: &[u8],
+    ) -> Result<crate::Upload, crate::Error> {
+        let mut upload = client.upload(key);
+        upload.begin(0).await?;
+        Ok(upload)
+    }
+
+    pub fn client_of(backend: std::sync::Arc<dyn Backend>) -> crate::Client {
+        crate::Client::local(backend)
     }
 
     pub async fn send(client: &crate::Client, request: Request) -> Result<Response, crate::Error> {

@@ -7,11 +7,12 @@ use arc_swap::ArcSwap;
 use futures_util::future::BoxFuture;
 
 use super::service::{NoService, Service};
+use crate::client::Backend;
 use crate::config::{ClusterConfig, TokenHash};
 use crate::protocol::{KeyOp, KeyRequest, Limits, Permission, Request, Response, Token};
 use crate::quic::Secret;
 use crate::types::within_limits;
-use crate::{Code, Error};
+use crate::{Client, Code, Error};
 
 /// The node as one listener sees it: behind a check of each caller's rights.
 #[derive(Clone)]
@@ -183,6 +184,14 @@ impl Access {
         Ok(response)
     }
 
+    /// The typed API, with the caller's rights.
+    pub(super) fn client(&self, caller: Caller) -> Client {
+        Client::local(Arc::new(AsCaller {
+            access: self.clone(),
+            caller,
+        }))
+    }
+
     /// For a key that the listener itself has named, and that a token's prefix therefore does not apply to.
     pub(super) async fn call_on_own_key(
         &self,
@@ -201,6 +210,17 @@ impl Access {
         request: Request,
     ) -> BoxFuture<'_, Result<Response, Error>> {
         Box::pin(async move { within_limits(&limits, request, &|it| self.service.call(it)).await })
+    }
+}
+
+struct AsCaller {
+    access: Access,
+    caller: Caller,
+}
+
+impl Backend for AsCaller {
+    fn call(&self, request: Request) -> BoxFuture<'_, Result<Response, Error>> {
+        Box::pin(self.access.call(self.caller, request))
     }
 }
 

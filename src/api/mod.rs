@@ -26,14 +26,16 @@
 //! | `http` | The HTTP API and the dashboard |
 //! | `quic` | The native API and HTTP/3, on the node's QUIC port |
 //! | `resp` | The Redis protocol |
+//! | `memcached` | Memcached's protocols |
 //! | `backlog`, `read_ahead`, `linger` | Clients that do not read |
-//! | `tcp`, `tls` | Accepting connections, for HTTP and Redis |
+//! | `tcp`, `tls` | Accepting connections, for HTTP, Redis and Memcached |
 
 mod access;
 mod backlog;
 pub(crate) mod content;
 pub mod http;
 mod linger;
+pub mod memcached;
 pub mod quic;
 mod read_ahead;
 pub mod resp;

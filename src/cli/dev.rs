@@ -49,6 +49,10 @@ pub(super) struct Args {
     #[arg(long, env = "RINGKV_RESP", value_name = "ADDR")]
     resp: Option<SocketAddr>,
 
+    /// The same for Memcached's protocols [default: off]
+    #[arg(long, env = "RINGKV_MEMCACHED", value_name = "ADDR")]
+    memcached: Option<SocketAddr>,
+
     /// Make the namespace `default` of a new cluster transactional
     #[arg(long)]
     transactions: bool,
@@ -169,14 +173,16 @@ fn free_addresses(args: &Args, count: u16) -> Result<Vec<Listening>, Failure> {
     let mut addresses = Vec::new();
     for offset in 0..count {
         let http = free_address("http", args.http, offset, count)?;
-        let resp = args
-            .resp
-            .map(|first| free_address("resp", first, offset, count))
-            .transpose()?;
+        let if_given = |flag, first: Option<SocketAddr>| {
+            first
+                .map(|it| free_address(flag, it, offset, count))
+                .transpose()
+        };
         addresses.push(Listening {
             http,
             quic: on_loopback(http),
-            resp,
+            resp: if_given("resp", args.resp)?,
+            memcached: if_given("memcached", args.memcached)?,
         });
     }
     Ok(addresses)
@@ -251,9 +257,10 @@ fn welcome(nodes: &[DevNode]) -> String {
             node.address.quic.to_string(),
             or_dash(node.address.resp),
             node.pid.to_string(),
+            or_dash(node.address.memcached),
         ]
     });
-    let node_table = table(["NODE", "HTTP", "QUIC", "REDIS", "PID"], rows);
+    let node_table = table(["NODE", "HTTP", "QUIC", "REDIS", "PID", "MEMCACHED"], rows);
     let first = &nodes[0];
     let last = &nodes[nodes.len() - 1];
     let curl = if first.address.http.ip().is_loopback() {

@@ -17,13 +17,14 @@ use super::serve::Listening;
 use crate::node::SECRET_FILE;
 
 /// Variables that apply to one particular node. The others, like `RINGKV_ENGINE`, reach every node.
-const NOT_INHERITED: [&str; 8] = [
+const NOT_INHERITED: [&str; 9] = [
     "RINGKV_CONFIG",
     "RINGKV_ADVERTISE",
     "RINGKV_JOIN",
     "RINGKV_BOOTSTRAP_EXPECT",
     "RINGKV_REPLACE",
     "RINGKV_RESP",
+    "RINGKV_MEMCACHED",
     "RINGKV_TLS_CERT",
     "RINGKV_TLS_KEY",
 ];
@@ -138,6 +139,9 @@ fn serve_arguments(
     set("--data-dir", dir.into());
     set("--http", address.http.to_string().into());
     set("--quic", address.quic.to_string().into());
+    if let Some(memcached) = address.memcached {
+        set("--memcached", memcached.to_string().into());
+    }
     if let Some(resp) = address.resp {
         set("--resp", resp.to_string().into());
     }

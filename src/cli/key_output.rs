@@ -10,6 +10,7 @@ use serde::Serialize;
 use super::failure::Failure;
 use super::output::{emit, emit_json, emit_line, or_dash, say};
 use super::request::RequestArgs;
+use crate::Context;
 use crate::api::http::wire::{self, JsonEntry};
 
 /// Prints the response to a read of one version.
@@ -48,6 +49,24 @@ pub(super) fn print_metadata(
     flags: &RequestArgs,
 ) -> Result<(), Failure> {
     Ok(Report::of(response).print(flags)?)
+}
+
+/// The same for a write that was not sent as a plain HTTP request.
+pub(super) fn print_written(
+    context: &Context,
+    etag: Option<String>,
+    revision: Option<u64>,
+    flags: &RequestArgs,
+) -> Result<(), Failure> {
+    let report = Report {
+        entry: None,
+        siblings: None,
+        context: context.as_str(),
+        etag: etag.as_deref(),
+        revision,
+        sloppy: false,
+    };
+    Ok(report.print(flags)?)
 }
 
 /// What `--json` prints about a key.
@@ -106,6 +125,13 @@ fn show_value(bytes: &[u8]) -> io::Result<()> {
 
 fn show_siblings(siblings: &[JsonEntry], context: &str) -> io::Result<()> {
     for (number, sibling) in (1..).zip(siblings) {
+        if let Some(large) = &sibling.large {
+            let (size, etag) = (large.size, &large.etag);
+            emit_line(format_args!(
+                "sibling {number}: {size} bytes, which --sibling {etag} prints"
+            ))?;
+            continue;
+        }
         match (&sibling.value, &sibling.value_base64) {
             (Some(text), _) => emit_line(format_args!("sibling {number}: {text}"))?,
             (_, text) => emit_line(format_args!(

@@ -3,22 +3,24 @@
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, IsTerminal, Read};
-use std::os::unix::ffi::OsStringExt;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::PathBuf;
 use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::{CONTENT_TYPE, IF_MATCH, IF_NONE_MATCH, RANGE};
 use http::{HeaderValue, Method, StatusCode};
+use hyper::body::Body;
 
 use super::failure::Failure;
-use super::key_output::{print_metadata, print_siblings, print_value};
+use super::key_output::{print_metadata, print_siblings, print_value, print_written};
+use super::large;
 use super::output::{emit_json, emit_line, or_dash, say, table};
 use super::request::{DataRequest, RequestArgs};
 use super::text_file::open_text;
 use crate::Ttl;
 use crate::api::http::wire::{self, Patched, Siblings, ValuePatch};
-use crate::protocol::{Location, MAX_VALUE};
+use crate::protocol::{CasOp, CasRequest, Condition, Decision, Location, MAX_VALUE};
 
 #[derive(clap::Args)]
 pub(super) struct Key {
@@ -43,6 +45,10 @@ pub(super) struct Get {
     /// Only these bytes, such as 0-99, 100- or -100
     #[arg(long, value_name = "FIRST-LAST", allow_hyphen_values = true, value_parser = parse_range)]
     range: Option<HeaderValue>,
+
+    /// Only the sibling with this ETag
+    #[arg(long, value_name = "ETAG")]
+    sibling: Option<String>,
 
     /// Read in the one order of the key's conditional writes
     #[arg(long, conflicts_with = "at")]
@@ -204,29 +210,81 @@ async fn patch_and_print(key: &Key, body: ValuePatch) -> Result<(), Failure> {
 }
 
 pub(super) async fn put(args: Put) -> Result<(), Failure> {
-    let value = match (args.value, &args.file) {
-        (Some(value), _) => value.into_vec(),
-        (None, Some(path)) => File::open(path)
-            .and_then(read_value)
-            .map_err(|error| Failure::Other(format!("cannot read {}: {error}", path.display())))?,
+    let unreadable = |error| {
+        let name = args
+            .file
+            .as_ref()
+            .map_or("the value".into(), |it| it.display().to_string());
+        Failure::Other(format!("cannot read {name}: {error}"))
+    };
+    let mut source: Box<dyn Read> = match (&args.value, &args.file) {
+        (Some(value), _) => Box::new(value.as_bytes()),
+        (None, Some(path)) => Box::new(File::open(path).map_err(unreadable)?),
         (None, None) => {
             if io::stdin().is_terminal() {
                 say("Type the value, and end it with Ctrl-D.");
             }
-            read_value(io::stdin())?
+            Box::new(io::stdin())
         }
     };
+    let mut value = Vec::new();
+    let mut beginning = source.by_ref().take(MAX_VALUE as u64 + 1);
+    beginning.read_to_end(&mut value).map_err(unreadable)?;
+    if value.len() > MAX_VALUE && args.write.key.field.is_none() {
+        return put_large(&args, io::Cursor::new(value).chain(source)).await;
+    }
 
     let if_none_match = args.if_absent.then(|| HeaderValue::from_static("*"));
     let request = args
         .write
         .request()?
-        .header(&CONTENT_TYPE, args.content_type)
+        .header(&CONTENT_TYPE, args.content_type.clone())
         .with("ttl", args.ttl)
         .header(&IF_NONE_MATCH, if_none_match)
         .applied_once(args.if_absent || args.write.if_match.is_some());
     let response = request.send(Method::PUT, value.into()).await?;
     print_metadata(&response, &args.write.key.flags)
+}
+
+async fn put_large(args: &Put, source: impl Read) -> Result<(), Failure> {
+    let text = |header: &HeaderValue| String::from_utf8_lossy(header.as_bytes()).into_owned();
+    let Delete {
+        if_match,
+        context,
+        key,
+    } = &args.write;
+    let mut client = key.flags.writing_client()?;
+    if let Some(ttl) = args.ttl {
+        client = client.with_ttl(ttl);
+    }
+    let mut upload = client.upload(key.key.as_bytes());
+    if let Some(content_type) = &args.content_type {
+        upload = upload.with_content_type(text(content_type));
+    }
+    let upload = large::fill(upload, source).await?;
+
+    let condition = match if_match.as_ref().map(text).as_deref() {
+        Some("*") => Condition::Present,
+        Some(etag) => Condition::etag(etag.trim_matches('"')),
+        None if args.if_absent => Condition::Absent,
+        None => {
+            let written = upload
+                .finish(context.as_ref().map(|it| text(it).into()))
+                .await?;
+            return print_written(&written.context, written.etag, None, &key.flags);
+        }
+    };
+    let put = |value| CasRequest::when(vec![condition], CasOp::Put(value)).into();
+    let decision: Decision = upload.commit(put).await?.try_into()?;
+    match decision.unmet() {
+        Some(reason) => Err(Failure::Other(reason)),
+        None => print_written(
+            &decision.context,
+            decision.etag,
+            Some(decision.revision),
+            &key.flags,
+        ),
+    }
 }
 
 pub(super) async fn delete(args: Delete) -> Result<(), Failure> {
@@ -251,10 +309,16 @@ pub(super) async fn get(args: Get) -> Result<(), Failure> {
         .flag("linearizable", args.linearizable)
         .waiting(args.wait)
         .header(&IF_NONE_MATCH, args.if_none_match)
+        .with("sibling", args.sibling)
         .header(&RANGE, args.range);
-    let response = request.send(Method::GET, Bytes::new()).await?;
+    let response = request.open(Method::GET, Bytes::new()).await?;
 
     let flags = &args.key.flags;
+    let length = response.body().size_hint().lower();
+    if response.status().is_success() && length > MAX_VALUE as u64 && !flags.json() {
+        return large::print(response, length).await;
+    }
+    let response = request.receive(response).await?;
     match response.status() {
         StatusCode::NOT_FOUND => {
             print_metadata(&response, flags)?;
@@ -275,7 +339,8 @@ pub(super) async fn get(args: Get) -> Result<(), Failure> {
 }
 
 pub(super) async fn exists(args: Key) -> Result<(), Failure> {
-    check_presence(&args.request()?, &args.flags).await
+    let first_byte = Some(HeaderValue::from_static("bytes=0-0"));
+    check_presence(&args.request()?.header(&RANGE, first_byte), &args.flags).await
 }
 
 pub(super) async fn check_presence(
@@ -345,11 +410,4 @@ fn parse_range(text: &str) -> Result<HeaderValue, &'static str> {
         Ok(header) if is_one_range => Ok(header),
         _ => Err("it must look like 0-99, 100- or -100"),
     }
-}
-
-/// Stops one byte past the limit, which is enough for the node to refuse the value.
-fn read_value(source: impl Read) -> io::Result<Vec<u8>> {
-    let mut value = Vec::new();
-    source.take(MAX_VALUE as u64 + 1).read_to_end(&mut value)?;
-    Ok(value)
 }

@@ -26,6 +26,7 @@ mod failure;
 mod indexes;
 mod key_output;
 mod keys;
+mod large;
 mod listing;
 mod membership;
 mod namespaces;

@@ -102,6 +102,10 @@ pub(super) struct SettingFlags {
     /// How long to keep a feed of changes: a time such as 24h, or none [default: none]
     #[arg(long, value_name = "TIME")]
     changes: Option<Changes>,
+
+    /// The largest value, up to 1GiB [default: 16MiB]
+    #[arg(long, value_name = "SIZE")]
+    max_value: Option<ByteSize>,
 }
 
 impl From<&SettingFlags> for NamespaceSettings {
@@ -118,6 +122,7 @@ impl From<&SettingFlags> for NamespaceSettings {
             max_bytes: given.max_bytes.map(|size| size.0),
             transactions: given.transactions.then_some(true),
             changes: given.changes,
+            max_value: given.max_value.map(|size| size.0),
             ..Self::default()
         };
         settings.with_quorums(given.r, given.w)
@@ -254,6 +259,9 @@ fn describe(namespaces: Vec<NamedSettings>) -> String {
         };
         if let Some(kept_for) = settings.changes {
             storage += &format!(", changes {kept_for}");
+        }
+        if let Some(size) = settings.max_value {
+            storage += &format!(", values to {}", ByteSize(size));
         }
         let regions = settings
             .regions

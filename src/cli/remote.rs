@@ -13,6 +13,7 @@ use http::header::AUTHORIZATION;
 use http::request::Builder;
 use http::{HeaderValue, Method, Request, Response, StatusCode, Uri};
 use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming;
 use hyper_rustls::HttpsConnector;
 use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
@@ -130,6 +131,17 @@ impl Remote {
         body: Bytes,
         timeout: Duration,
     ) -> Result<Response<Bytes>, Error> {
+        let response = self.open(request, body, timeout).await?;
+        self.receive(response, timeout).await
+    }
+
+    /// As [`Self::send`], but the body of the response has yet to be received.
+    pub(super) async fn open(
+        &self,
+        request: Builder,
+        body: Bytes,
+        timeout: Duration,
+    ) -> Result<Response<Incoming>, Error> {
         let request = request.body(Full::new(body));
         let request = request
             .map_err(|cause| Error::new(Code::BadRequest, format!("cannot send that: {cause}")))?;
@@ -138,41 +150,48 @@ impl Remote {
         } else {
             Applied::Unknown
         };
-        // Once the connection is made, a write that gets no response may still have been applied.
-        let lost = |cause: String| Error {
-            applied,
-            ..Error::new(
-                Code::Unavailable,
-                format!("no answer from {}: {cause}", self.base),
-            )
-        };
-        let exchange = async {
-            let response = self.client.request(request).await.map_err(|error| {
-                let cause = std::iter::successors(error.source(), |&cause| cause.source())
-                    .last()
-                    .unwrap_or(&error);
-                if error.is_connect() {
-                    return Error::new(
-                        Code::Unavailable,
-                        format!("cannot reach {}: {cause}", self.base),
-                    );
-                }
-                lost(cause.to_string())
-            })?;
-            let (mut head, body) = response.into_parts();
-            // For `error_in`: a gateway that fails may have passed the request on.
-            if !head.status.is_client_error() {
-                head.extensions.insert(applied);
+        let answered = tokio::time::timeout(timeout, self.client.request(request)).await;
+        let answered = answered.map_err(|_| self.lost(applied, format!("waited {timeout:?}")))?;
+        let mut response = answered.map_err(|error| {
+            let cause = std::iter::successors(error.source(), |&cause| cause.source())
+                .last()
+                .unwrap_or(&error);
+            if error.is_connect() {
+                return Error::new(
+                    Code::Unavailable,
+                    format!("cannot reach {}: {cause}", self.base),
+                );
             }
-            let body = body
-                .collect()
-                .await
-                .map_err(|cause| lost(cause.to_string()))?;
-            Ok(Response::from_parts(head, body.to_bytes()))
-        };
-        tokio::time::timeout(timeout, exchange)
-            .await
-            .map_err(|_| lost(format!("waited {timeout:?}")))?
+            self.lost(applied, cause.to_string())
+        })?;
+        // For `error_in`: a gateway that fails may have passed the request on.
+        if !response.status().is_client_error() {
+            response.extensions_mut().insert(applied);
+        }
+        Ok(response)
+    }
+
+    pub(super) async fn receive(
+        &self,
+        response: Response<Incoming>,
+        timeout: Duration,
+    ) -> Result<Response<Bytes>, Error> {
+        let (head, body) = response.into_parts();
+        let applied = *head.extensions.get().unwrap_or(&Applied::No);
+        let body = tokio::time::timeout(timeout, body.collect()).await;
+        let body = body
+            .map_err(|_| self.lost(applied, format!("waited {timeout:?}")))?
+            .map_err(|cause| self.lost(applied, cause.to_string()))?;
+        Ok(Response::from_parts(head, body.to_bytes()))
+    }
+
+    /// Once the connection is made, a write that gets no response may still have been applied.
+    fn lost(&self, applied: Applied, cause: String) -> Error {
+        let detail = format!("no answer from {}: {cause}", self.base);
+        Error {
+            applied,
+            ..Error::new(Code::Unavailable, detail)
+        }
     }
 
     /// Sends a request with no body, and parses the JSON response.

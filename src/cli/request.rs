@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::{HeaderName, HeaderValue, Method, Response, StatusCode};
+use hyper::body::Incoming;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -71,9 +72,19 @@ impl RequestArgs {
 
     /// The typed API, with these flags.
     pub fn client(&self) -> Result<Client, Failure> {
+        self.client_with(None)
+    }
+
+    /// The same for one write, which takes `--idempotency-key` too.
+    pub fn writing_client(&self) -> Result<Client, Failure> {
+        self.client_with(self.idempotency_key.clone())
+    }
+
+    fn client_with(&self, idempotency_key: Option<String>) -> Result<Client, Failure> {
         let options = Options {
             sloppy: self.sloppy.then_some(true),
             timeout: self.timeout,
+            idempotency_key,
             ..Options::default()
         };
         let client = self
@@ -212,6 +223,11 @@ impl DataRequest {
     }
 
     async fn exchange(&self, method: Method, body: Bytes) -> Result<Response<Bytes>, Error> {
+        self.receive(self.open(method, body).await?).await
+    }
+
+    /// The first half of a request that is sent once.
+    pub async fn open(&self, method: Method, body: Bytes) -> Result<Response<Incoming>, Error> {
         let mut request = self.remote.request(method, &self.target);
         for (name, value) in &self.headers {
             request = request.header(name, value);
@@ -219,8 +235,12 @@ impl DataRequest {
         // Allow a second for each 64 KiB, so that a large value can cross a slow link.
         let upload_time = Duration::from_secs(body.len() as u64 >> 16);
         let timeout = self.response_timeout.saturating_add(upload_time);
-        let response = self.remote.send(request, body, timeout).await?;
+        self.remote.open(request, body, timeout).await
+    }
 
+    /// The second half, which ends as [`Self::send`] does.
+    pub async fn receive(&self, response: Response<Incoming>) -> Result<Response<Bytes>, Error> {
+        let response = self.remote.receive(response, self.response_timeout).await?;
         let status = response.status();
         let is_json_success = status.is_success() && wire::is_json(response.headers());
         let describes_key = status != StatusCode::PRECONDITION_FAILED

@@ -41,6 +41,8 @@ pub(super) struct Listening {
     pub quic: SocketAddr,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub resp: Option<SocketAddr>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub memcached: Option<SocketAddr>,
 }
 
 pub(super) fn run(args: Args) -> Result<(), Failure> {
@@ -73,6 +75,7 @@ async fn serve(settings: Settings, mut signals: StopSignals) -> Result<(), Failu
         http,
         quic,
         resp: node.resp_addr(),
+        memcached: node.memcached_addr(),
     });
     let ended = loop {
         tokio::select! {

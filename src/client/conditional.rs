@@ -26,8 +26,8 @@ impl Client {
         value: impl Into<Value>,
         condition: Condition,
     ) -> Result<Committed, Error> {
-        self.commit(key.as_ref(), CasOp::Put(value.into()), condition)
-            .await
+        let put = |value| CasRequest::when(vec![condition], CasOp::Put(value)).into();
+        committed(self.write_value(key.as_ref(), value.into(), put).await?)
     }
 
     /// Deletes the value if the condition holds.
@@ -36,8 +36,8 @@ impl Client {
         key: impl AsRef<[u8]>,
         condition: Condition,
     ) -> Result<Committed, Error> {
-        self.commit(key.as_ref(), CasOp::Delete(Type::Value), condition)
-            .await
+        let delete = CasRequest::when(vec![condition], CasOp::Delete(Type::Value));
+        committed(self.on_key(key.as_ref(), None, delete.into()).await?)
     }
 
     /// A read that is linearizable with the key's conditional writes. It costs nearly as much as
@@ -47,12 +47,7 @@ impl Client {
             return_previous: true,
             ..CasRequest::new(CasOp::Read)
         };
-        let decision = self.decide(key.as_ref(), request).await?;
-        Ok(Read {
-            entries: decision.entries,
-            context: decision.context,
-            sloppy: false,
-        })
+        Ok(self.decide(key.as_ref(), request).await?.into_read())
     }
 
     /// Adds to a value that is an integer in decimal, unless that takes it below `min`. Returns the
@@ -86,30 +81,23 @@ impl Client {
         patch: impl AsRef<[u8]>,
     ) -> Result<Committed, Error> {
         let request = CasRequest::new(CasOp::Merge(Bytes::copy_from_slice(patch.as_ref())));
-        let Decision { revision, etag, .. } = self.decide(key.as_ref(), request).await?;
-        Ok(Committed { revision, etag })
-    }
-
-    async fn commit(
-        &self,
-        key: &[u8],
-        op: CasOp,
-        condition: Condition,
-    ) -> Result<Committed, Error> {
-        let request = CasRequest {
-            conditions: vec![condition],
-            ..CasRequest::new(op)
-        };
-        let Decision { revision, etag, .. } = self.decide(key, request).await?;
-        Ok(Committed { revision, etag })
+        committed(self.on_key(key.as_ref(), None, request.into()).await?)
     }
 
     /// Sends a CAS request, and turns a condition that does not hold into an error.
     pub(super) async fn decide(&self, key: &[u8], request: CasRequest) -> Result<Decision, Error> {
-        let decision: Decision = self.on_key(key, None, request.into()).await?;
-        match decision.unmet() {
-            Some(reason) => Err(Error::new(Code::ConditionFailed, reason)),
-            None => Ok(decision),
-        }
+        if_met(self.on_key(key, None, request.into()).await?)
+    }
+}
+
+pub(super) fn committed(decision: Decision) -> Result<Committed, Error> {
+    let Decision { revision, etag, .. } = if_met(decision)?;
+    Ok(Committed { revision, etag })
+}
+
+fn if_met(decision: Decision) -> Result<Decision, Error> {
+    match decision.unmet() {
+        Some(reason) => Err(Error::new(Code::ConditionFailed, reason)),
+        None => Ok(decision),
     }
 }

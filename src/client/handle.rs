@@ -7,8 +7,8 @@ use bytes::Bytes;
 
 use super::backend::Backend;
 use super::cluster::Cluster;
-use crate::protocol::{DEFAULT_NAMESPACE, KeyOp, KeyRequest, Request, Response};
-use crate::{Error, Options, Ttl};
+use crate::protocol::{DEFAULT_NAMESPACE, KeyOp, KeyRequest, MAX_VALUE, Request, Response};
+use crate::{Error, Options, Ttl, Value};
 
 /// A handle on a cluster: over QUIC, or on a node in this process.
 ///
@@ -35,6 +35,8 @@ pub struct Client {
     destination: Destination,
     namespace: Arc<str>,
     options: Options,
+    /// Whether it leaves large values unfetched.
+    keeps_manifests: bool,
 }
 
 #[derive(Clone)]
@@ -90,7 +92,25 @@ impl Client {
             destination,
             namespace: DEFAULT_NAMESPACE.into(),
             options: Options::default(),
+            keeps_manifests: false,
         }
+    }
+
+    /// For a caller that streams large values itself.
+    pub(crate) fn keeping_manifests(&self) -> Self {
+        Self {
+            keeps_manifests: true,
+            ..self.clone()
+        }
+    }
+
+    /// Without the options that are meant for the put of a large value, and not for each of its chunks.
+    pub(super) fn for_chunks(&self) -> Self {
+        self.with_options(Options {
+            ttl: None,
+            idempotency_key: None,
+            ..self.options.clone()
+        })
     }
 
     pub(crate) async fn call(&self, request: Request) -> Result<Response, Error> {
@@ -100,12 +120,23 @@ impl Client {
         }
     }
 
-    /// Sends a request whose response holds a `T`.
+    /// Sends a request whose response holds a `T`, and fetches the large values in it.
     pub(crate) async fn ask<T: TryFrom<Response, Error = Error>>(
         &self,
         request: Request,
     ) -> Result<T, Error> {
-        self.call(request).await?.try_into()
+        let range = match request {
+            Request::Key(KeyRequest {
+                op: KeyOp::GetPart { offset, length },
+                ..
+            }) => offset..offset.saturating_add(length),
+            _ => 0..u64::MAX,
+        };
+        let mut response = self.call(request).await?;
+        if !self.keeps_manifests && !response.large_values_mut().is_empty() {
+            Box::pin(self.fetch_large_values(&mut response, range)).await?;
+        }
+        response.try_into()
     }
 
     /// Sends an operation on a key, or on a field of its map, with this handle's namespace and
@@ -116,15 +147,33 @@ impl Client {
         field: Option<&[u8]>,
         op: KeyOp,
     ) -> Result<T, Error> {
+        self.ask(self.key_request(key, field, op)).await
+    }
+
+    /// As [`Self::on_key`] for what `op` makes of a value of any size.
+    pub(super) async fn write_value<T: TryFrom<Response, Error = Error>>(
+        &self,
+        key: &[u8],
+        value: Value,
+        op: impl FnOnce(Value) -> KeyOp,
+    ) -> Result<T, Error> {
+        if value.bytes.len() > MAX_VALUE {
+            return Box::pin(self.put_in_chunks(key, value, op))
+                .await?
+                .try_into();
+        }
+        self.on_key(key, None, op(value)).await
+    }
+
+    pub(super) fn key_request(&self, key: &[u8], field: Option<&[u8]>, op: KeyOp) -> Request {
         let (namespace, options) = self.scope();
-        let request = KeyRequest {
+        Request::Key(KeyRequest {
             namespace,
             key: Bytes::copy_from_slice(key),
             field: field.map(Bytes::copy_from_slice),
             op,
             options,
-        };
-        self.ask(Request::Key(request)).await
+        })
     }
 
     /// The namespace and the options that this handle's requests carry.

@@ -18,6 +18,7 @@
 //! |---|---|
 //! | `handle`, `builder`, `backend` | `Client` itself, how it connects, and where its requests go |
 //! | `values`, `batch`, `namespaces` | Plain reads and writes, and managing namespaces |
+//! | `upload`, `download`, `patience` | Large values, piece by piece |
 //! | `collections` | Maps, sets and counters, which are CRDTs |
 //! | `conditional`, `lock` | Conditional writes, and a lock made of them |
 //! | `list`, `sorted_set`, `sorted_range`, `sequence` | Lists and sorted sets, and what they share |
@@ -36,12 +37,14 @@ mod cluster;
 mod collections;
 mod conditional;
 mod dialer;
+mod download;
 mod feed;
 mod handle;
 mod indexes;
 mod list;
 mod lock;
 mod namespaces;
+mod patience;
 mod query;
 mod recovery;
 mod remote_node;
@@ -50,6 +53,7 @@ mod sequence;
 mod sorted_range;
 mod sorted_set;
 mod transaction;
+mod upload;
 mod values;
 mod waiting;
 
@@ -59,6 +63,7 @@ pub use batch::{Answer, Batch};
 pub use builder::ClientBuilder;
 pub use collections::{Counter, Map, Set};
 pub use conditional::Committed;
+pub use download::{Download, Downloads};
 pub use feed::Feed;
 pub use handle::Client;
 pub use list::List;
@@ -68,3 +73,4 @@ pub use sorted_range::SortedRange;
 pub use sorted_set::{ScoreCondition, ScoredMember, SortedSet};
 #[cfg(feature = "server")]
 pub use transaction::new_idempotency_key;
+pub use upload::Upload;

@@ -68,11 +68,8 @@ impl Client {
         value: impl Into<Value>,
         context: Option<Context>,
     ) -> Result<Written, Error> {
-        let op = KeyOp::Put {
-            value: value.into(),
-            context,
-        };
-        self.on_key(key.as_ref(), None, op).await
+        let put = |value| KeyOp::Put { value, context };
+        self.write_value(key.as_ref(), value.into(), put).await
     }
 
     /// Removes the versions that `context` saw, or without one whatever a read would return.

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize, Serializer};
 
 use super::Feed;
 use crate::protocol::{
-    Changes, Conflicts, History, NamespaceId, NamespaceSettings, Quorum, QuorumSetting,
-    RegionalQuorum, Storage, Ttl,
+    Changes, Conflicts, History, MAX_LARGE_VALUE, MAX_VALUE, NamespaceId, NamespaceSettings,
+    Quorum, QuorumSetting, RegionalQuorum, Storage, Ttl,
 };
 use crate::ring::{Layout, ReplicaCounts, Rings};
 use crate::{Code, Error};
@@ -36,13 +36,16 @@ pub struct Namespace {
     pub transactions: bool,
     #[serde(default)]
     pub feed: Option<Feed>,
+    /// Once it has been raised it is never `None` again, since the namespace may hold chunks.
+    #[serde(default)]
+    pub max_value: Option<u64>,
 }
 
 /// Fields go by position, so those that release 1 lacks are written all together or not at all.
 impl Serialize for Namespace {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let has_later_fields = *self != self.as_in_release_1();
-        let count = if has_later_fields { 13 } else { 11 };
+        let count = if has_later_fields { 14 } else { 11 };
         let mut fields = serializer.serialize_struct("Namespace", count)?;
         macro_rules! write_fields {
             ($($name:ident),*) => { $(fields.serialize_field(stringify!($name), &self.$name)?;)* };
@@ -51,7 +54,7 @@ impl Serialize for Namespace {
             id, n, r, w, sloppy, sync, conflicts, ttl, history, storage, max_bytes
         );
         if has_later_fields {
-            write_fields!(transactions, feed);
+            write_fields!(transactions, feed, max_value);
         }
         fields.end()
     }
@@ -73,6 +76,7 @@ impl Namespace {
             // A client of release 1 refuses settings that it does not know.
             transactions: self.transactions.then_some(true),
             changes: self.feed.map(|feed| Changes::KeptFor(feed.kept_for)),
+            max_value: self.max_value,
             regions: match layout {
                 Layout::AtHome(_) => None,
                 Layout::InRegions(counts) => Some(counts),
@@ -80,6 +84,10 @@ impl Namespace {
             ..NamespaceSettings::default()
         };
         settings.with_quorums(Some(self.r), Some(self.w))
+    }
+
+    pub fn max_value(&self) -> u64 {
+        self.max_value.unwrap_or(MAX_VALUE as u64)
     }
 
     pub fn layout_in(&self, rings: &Rings) -> Layout {
@@ -102,6 +110,7 @@ impl Namespace {
             w: overall(self.w),
             transactions: false,
             feed: None,
+            max_value: None,
             ..self
         }
     }
@@ -140,6 +149,7 @@ impl Namespace {
             max_bytes: None,
             transactions: false,
             feed: None,
+            max_value: None,
         }
     }
 
@@ -169,6 +179,10 @@ impl Namespace {
             max_bytes: changes.max_bytes.or(self.max_bytes),
             transactions: changes.transactions.unwrap_or(self.transactions),
             feed,
+            max_value: changes
+                .max_value
+                .filter(|&size| size != MAX_VALUE as u64 || self.max_value.is_some())
+                .or(self.max_value),
         }
     }
 
@@ -182,6 +196,9 @@ impl Namespace {
             self.check_fits_memory()?;
         }
         self.check_history()?;
+        if !(MAX_VALUE as u64..=MAX_LARGE_VALUE).contains(&self.max_value()) {
+            return bad_setting("max_value must be from 16 MiB to 1 GiB");
+        }
         let allowed = Duration::from_secs(1)..=LONGEST_FEED;
         if self.feed.is_some_and(|it| !allowed.contains(&it.kept_for)) {
             return bad_setting("changes must be from 1s to 365d");
@@ -206,6 +223,7 @@ impl Namespace {
             (self.sloppy, "sloppy quorums"),
             (!self.sync, "sync=false"),
             (self.history != History::Off, "a history"),
+            (self.max_value.is_some(), "a max_value above 16 MiB"),
             (is_above_majority, "a w above the majority"),
         ];
         match misfits.into_iter().find(|(is_set, _)| *is_set) {
@@ -236,6 +254,9 @@ impl Namespace {
         }
         if matches!(self.history, History::Last(_) | History::Within(_)) {
             return bad_setting("a memory namespace keeps no history");
+        }
+        if self.max_value.is_some() {
+            return bad_setting("a memory namespace has no values above 16 MiB");
         }
         if self.feed.is_some() {
             return bad_setting("a memory namespace has no feed of changes");

@@ -35,9 +35,10 @@
 //! | `register` | The proposer of a transactional namespace, which keeps its ballot |
 //! | `waiter`, `waiters` | Waiting for keys to change, and what all of a node's waiters share |
 //! | `room` | Whether a proposal may add data, when some disks are full |
-//! | `memory` | Namespaces that are kept in memory alone |
+//! | `cache` | Namespaces that are kept in memory alone |
 //! | `locate` | Showing each replica's copy |
 
+mod cache;
 mod census;
 mod early_commit;
 mod forward;
@@ -45,7 +46,6 @@ mod index_read;
 mod large_reads;
 mod lineage;
 mod locate;
-mod memory;
 mod merged_page;
 mod offer;
 mod paxos;
@@ -69,8 +69,8 @@ use std::sync::Arc;
 
 use tokio::time::Instant;
 
+pub use cache::{Attempt, Base, CacheQuorums, Cached, CachedKeys, Fate, InMemory, Promised};
 pub use lineage::{Trace, Traced};
-pub use memory::InMemory;
 pub use merged_page::MergedPage;
 pub use offer::Assumed;
 pub use paxos::{PreparedBallot, Proposer};

@@ -35,6 +35,18 @@ named! {
     Mark {
         /// A commit to the disk failed, and will be tried again.
         CommitRetried,
+        /// The first replica that was asked for a chunk did not have it.
+        ChunkSoughtFurther,
+        /// The collector has given up on an upload whose client fell silent.
+        PermitRevoked,
+        /// The chunks of an upload were deleted.
+        ChunksCollected,
+        /// A round in a cache lost to a rival, and began again.
+        CacheRoundOutbid,
+        /// A round in a cache found that a rival had built on its interrupted write.
+        CacheRoundFound,
+        /// A round in a cache took an item for lost, since a replica may have forgotten its successor.
+        CachedItemDoubted,
         /// Work that had waited for the disk missed something else when it ran again.
         LoadedAgain,
         /// A peer has owed a reply for so long that calls to it fail at once.
@@ -402,6 +414,20 @@ named! {
         LogNoDeletes,
         /// A feed reports what is not yet on any disk.
         ReportUnsynced,
+        /// Chunks are collected, and manifests are put, whatever the permit of their upload says.
+        IgnorePermit,
+        /// The chunks of a value are collected although its history has it.
+        CollectPastHistory,
+        /// The collector forgets an upload and leaves its chunks.
+        LeaveChunks,
+        /// An upload is settled as soon as its permit is revoked.
+        SettleAtOnce,
+        /// A cache takes a round's write although it has promised a later round.
+        AcceptOutbidRound,
+        /// A round in a cache builds on the latest write that it is shown, although a replica may have forgotten a later one.
+        TrustForgetfulCache,
+        /// A round in a cache is applied anew although a rival has built on it.
+        RepeatCacheRound,
     }
 }
 

@@ -18,7 +18,7 @@ pub struct Target {
     pub samples: fn() -> Vec<Vec<u8>>,
 }
 
-pub const TARGETS: [Target; 7] = [
+pub const TARGETS: [Target; 8] = [
     Target {
         name: "context",
         check: formats::context,
@@ -48,6 +48,11 @@ pub const TARGETS: [Target; 7] = [
         name: "resp",
         check: protocols::resp,
         samples: protocols::resp_samples,
+    },
+    Target {
+        name: "memcached",
+        check: protocols::memcached,
+        samples: protocols::memcached_samples,
     },
     Target {
         name: "script",

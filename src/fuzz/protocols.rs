@@ -199,6 +199,16 @@ pub fn native_samples() -> Vec<Vec<u8>> {
             json!({"put_namespace": {"name": "c", "settings": {"storage": "memory"}}}),
             json!("insight"),
         ],
+        vec![
+            json!({"put_namespace": {"name": "default", "settings": {"max_value": "1GiB"}}}),
+            on_key(json!({"upload": {"begin": {"size": 9}}})),
+            on_key(json!({"upload": {"put_chunk": {"upload": 1, "index": 2, "bytes": "12"}}})),
+            on_key(
+                json!({"put": {"value": {"manifest": {"upload": 1, "size": 2, "chunk_size": 3}}}}),
+            ),
+            on_key(json!({"get_chunk": {"upload": 1, "index": 2}})),
+            on_key(json!({"upload": {"settle": {"upload": 1}}})),
+        ],
     ];
     let encoded = |request: serde_json::Value| {
         let request: Request = serde_json::from_value(request).expect("a sample is a request");
@@ -217,12 +227,7 @@ pub fn resp(input: &[u8]) -> bool {
 /// The replies to some Redis commands, or none if they take too long.
 pub fn converse(input: &[u8]) -> Vec<u8> {
     let output = on_node(async |core| {
-        let server = core.redis_server(Access::new(
-            core.clone(),
-            Secret::generate(),
-            [127, 0, 0, 1].into(),
-            AnonymousAccess::OnlyOnLoopback,
-        ));
+        let server = core.redis_server(local_access(&core));
         let mut output = Vec::new();
         let _ = server.converse(tokio::io::join(input, &mut output)).await;
         output
@@ -239,4 +244,39 @@ pub fn resp_samples() -> Vec<Vec<u8>> {
         .map(|session| format!("{}\r\n", session.replace("; ", "\r\n")).into())
         .chain([framed.into()])
         .collect()
+}
+
+/// Returns whether the first command got an answer that is no error.
+pub fn memcached(input: &[u8]) -> bool {
+    let output = on_node(async |core| {
+        let server = core.memcached_server(local_access(&core));
+        let mut output = Vec::new();
+        let _ = server.converse(tokio::io::join(input, &mut output)).await;
+        output
+    });
+    let output = output.unwrap_or_default();
+    assert!(output.is_empty() || output.ends_with(b"\r\n"));
+    let first_word = output.split(u8::is_ascii_whitespace).next();
+    first_word.is_some_and(|word| !word.is_empty() && !word.ends_with(b"ERROR"))
+}
+
+pub fn memcached_samples() -> Vec<Vec<u8>> {
+    let sessions = [
+        "set k 5 0 2; 12; gets k j; incr k 7; decr k 100; cas k 0 0 1 9; x; delete k",
+        "add k 0 -1 1; a; replace k 0 9 1 noreply; b; append k 0 0 1; c; prepend k 0 0 1; d",
+        "set k 0 2000000000 0; ; touch k 5; gats 0 k; flush_all 0; stats; version; verbosity 1; quit",
+        "ms k 1 T9 F3 c; 7; mg k v f t c s k O1 T30 R99; md k I T5; mg k v; ma k D2 MD v t; mn",
+        "mg aw== b N30 v k; ma n N0 J5 q; ms k 1 MA C3; z; md k q",
+    ];
+    let framed = |session: &str| format!("{}\r\n", session.replace("; ", "\r\n")).into();
+    sessions.map(framed).into()
+}
+
+fn local_access(core: &Arc<Core>) -> Access {
+    Access::new(
+        core.clone(),
+        Secret::generate(),
+        [127, 0, 0, 1].into(),
+        AnonymousAccess::OnlyOnLoopback,
+    )
 }

@@ -94,6 +94,11 @@ fn redis_commands() {
 }
 
 #[test]
+fn memcached_commands() {
+    withstands_mutations("memcached", 500);
+}
+
+#[test]
 fn lua_libraries() {
     withstands_mutations("script", 60);
 }

@@ -13,7 +13,7 @@ use super::router::Router;
 use super::startup::{Formation, MemberSettings, Tuning};
 use super::waits::new_waiter;
 use crate::api::resp::RedisInterpreter;
-use crate::api::{Access, Service, resp};
+use crate::api::{Access, Service, memcached, resp};
 use crate::cluster::{
     Cluster, SecretKeeper, bid_farewell, finish_abandoned_proposals, keep_own_entry, raise_level,
 };
@@ -26,7 +26,8 @@ use crate::replica::{Hints, Replica, Sizes};
 use crate::storage::{Disk, DiskError, Store, format};
 use crate::transport::Network;
 use crate::types::{
-    Channels, Keyspace, audit_markers_forever, expire_forever, finish_proposals_forever,
+    Channels, Keyspace, audit_markers_forever, collect_chunks_forever, expire_forever,
+    finish_proposals_forever,
 };
 use crate::{Code, Error};
 
@@ -111,7 +112,12 @@ impl Core {
         )?;
         let coordinator = Coordinator::new(replica.clone());
         let interpreter = Box::new(RedisInterpreter::new(env.clone()));
-        let keyspace = Arc::new(Keyspace::new(coordinator, tuning.forwards_cas, interpreter));
+        let keyspace = Arc::new(Keyspace::new(
+            coordinator,
+            tuning.forwards_cas,
+            tuning.chunking,
+            interpreter,
+        ));
         let repair = Repair::new(replica.clone(), tuning.transfer_rate);
 
         let timekeeper = Timekeeper::start(&replica);
@@ -137,6 +143,7 @@ impl Core {
         peer_service.start(&*network);
         repair.start();
         env.spawn(expire_forever(keyspace.clone()));
+        env.spawn(collect_chunks_forever(keyspace.clone()));
         env.spawn(audit_markers_forever(keyspace.clone()));
         env.spawn(finish_proposals_forever(keyspace.clone()));
         env.spawn(keyspace.coordinator().clone().keep_alarms_forever());
@@ -173,6 +180,10 @@ impl Core {
     /// A Redis server that runs on this node's clock and randomness.
     pub fn redis_server(&self, access: Access) -> resp::Server {
         resp::Server::new(access, self.cluster.env().clone())
+    }
+
+    pub fn memcached_server(&self, access: Access) -> memcached::Server {
+        memcached::Server::new(access, self.cluster.env().clone())
     }
 
     /// Resolves when the node has ended by itself.

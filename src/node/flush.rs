@@ -9,7 +9,6 @@ use crate::types::Scope;
 use crate::{Code, Error};
 
 pub(super) async fn flush(scope: &Scope<'_>, admin: &Admin) -> Result<(), Error> {
-    scope.require_disk("flush")?;
     if scope.view().level.is_first() {
         let detail = "a namespace can be flushed in one step only at level 2";
         return Err(Error::new(Code::Unsupported, detail));

@@ -7,7 +7,7 @@ use bytes::Bytes;
 
 use crate::cluster::Cluster;
 use crate::config::{ClusterConfig, Level, Member, MemberState};
-use crate::protocol::{NamespaceId, Storage};
+use crate::protocol::{Manifest, NamespaceId, Storage};
 use crate::replica::{ReplicaState, Stage, first_writes};
 use crate::ring::{ClusterId, NodeId, ReplicaCounts};
 use crate::storage::{Direction, Disk, format};
@@ -22,8 +22,10 @@ pub struct StoredRecord {
     pub kind: u8,
     /// An element's name under its key. It is empty for a head record.
     pub name: Bytes,
-    /// The live values.
+    /// The live values. A large one's media type stands for it.
     pub values: Vec<Bytes>,
+    /// Those of all versions, expired ones too.
+    pub manifests: Vec<Manifest>,
     /// All live versions, with markers and counter totals. A tombstone has none.
     pub versions: usize,
     pub has_proposal: bool,
@@ -221,13 +223,21 @@ fn describe_record(namespace: u32, address: &Address, record: &Record) -> Stored
         .versions()
         .iter()
         .filter(|version| version.role() == Role::Value && !version.expiry.is_freed())
-        .map(|version| version.payload.decompressed().unwrap_or_default());
+        .map(|version| match &version.payload.content_type {
+            Some(media_type) if version.payload.is_manifest() => media_type.clone().into(),
+            _ => version.payload.decompressed().unwrap_or_default(),
+        });
+    let manifests = record
+        .versions()
+        .iter()
+        .filter_map(|it| it.payload.manifest());
     StoredRecord {
         namespace,
         key: address.key(),
         kind: address.as_bytes().first().copied().unwrap_or_default(),
         name: address.name(),
         values: values.collect(),
+        manifests: manifests.collect(),
         versions: record.versions().len(),
         is_doomed: false,
         has_expiry: record.has_any_expiry(),

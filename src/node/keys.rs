@@ -8,10 +8,11 @@ use futures_util::{StreamExt, stream};
 use super::locate::locate;
 use crate::protocol::{
     BatchOp, CasOp, CasRequest, Condition, KeyOp, MAX_ITEMS, Outcome, Response, Ttl, Type,
+    not_for_large_values,
 };
 use crate::types::{
     AnyType, Collection, Conditional, Counter, Key, Scope, ValueHistory, Values, add_history,
-    count_elements, put_restored, send_block,
+    count_elements, put_restored, read_chunk, run_upload_op, send_block,
 };
 use crate::{Code, Error};
 
@@ -176,6 +177,8 @@ async fn run_whole_key_op(key: &Key<'_>, op: KeyOp, ttl: Option<Ttl>) -> Result<
         KeyOp::Watch | KeyOp::DropExpired { .. } => {
             return Err(Error::needs_transactions("to watch a key"));
         }
+        KeyOp::Upload(op) => run_upload_op(key, *op).await?,
+        KeyOp::GetChunk { upload, index } => Response::Chunk(read_chunk(key, upload, index).await?),
         KeyOp::Locate => Response::Location(locate(key).await?),
         // The callers have taken these.
         KeyOp::Get
@@ -208,7 +211,7 @@ async fn claim(
     decision.await.map(Response::Decision)
 }
 
-pub(super) fn check_batch(ops: &[BatchOp]) -> Result<(), Error> {
+pub(super) fn check_batch(ops: &mut [BatchOp]) -> Result<(), Error> {
     let count = ops.len();
     if count > MAX_ITEMS {
         let detail = format!("a batch has at most {MAX_ITEMS} operations, not {count}");
@@ -230,6 +233,9 @@ pub(super) fn check_batch(ops: &[BatchOp]) -> Result<(), Error> {
             Code::BadRequest,
             "a batch takes only gets, puts and deletes",
         ));
+    }
+    if ops.iter_mut().any(|it| it.op.writes_large_value()) {
+        return Err(not_for_large_values());
     }
     Ok(())
 }

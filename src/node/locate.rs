@@ -105,7 +105,10 @@ fn preview(version: &Version) -> HeldVersion {
     let shown = &bytes[..bytes.len().min(PREVIEW_BYTES)];
     HeldVersion {
         etag: etag(version.dot),
-        bytes: bytes.len() as u64,
+        bytes: version
+            .payload
+            .manifest()
+            .map_or(bytes.len() as u64, |it| it.size),
         preview: String::from_utf8_lossy(shown).into_owned(),
     }
 }

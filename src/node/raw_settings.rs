@@ -57,6 +57,10 @@ pub struct RawSettings {
     #[arg(long, env = "RINGKV_RESP", value_name = "ADDR")]
     pub resp: Option<String>,
 
+    /// The TCP address for Memcached's protocols, which serve the namespace `memcached` [default: off]
+    #[arg(long, env = "RINGKV_MEMCACHED", value_name = "ADDR")]
+    pub memcached: Option<String>,
+
     /// Where peers reach this node [default: the QUIC address]
     #[arg(long, env = "RINGKV_ADVERTISE", value_name = "HOST:PORT")]
     pub advertise: Option<String>,
@@ -195,6 +199,7 @@ impl RawSettings {
             transfer_rate: self.transfer_rate.or(other.transfer_rate),
             threads: self.threads.or(other.threads),
             resp: self.resp.or(other.resp),
+            memcached: self.memcached.or(other.memcached),
             tls_cert: self.tls_cert.or(other.tls_cert),
             tls_key: self.tls_key.or(other.tls_key),
             log_format: self.log_format.or(other.log_format),

@@ -20,7 +20,8 @@ use crate::protocol::{
 };
 use crate::replica::Replica;
 use crate::types::{
-    Keyspace, Look, Scope, count_keys, index_statuses, query, read_feed, scan, scan_by_hash, submit,
+    Keyspace, Look, Scope, admit_manifests, count_keys, index_statuses, query, read_feed, scan,
+    scan_by_hash, submit,
 };
 
 /// A scan holds a page from every node, so it counts as this many requests.
@@ -86,6 +87,10 @@ impl DataService {
             hot_keys.count(scope.namespace().id, bounded_key, scope.began());
         }
 
+        if request.op.writes_large_value() {
+            scope.make_durable();
+            Box::pin(admit_manifests(&scope, &mut request)).await?;
+        }
         admit_ticket(&scope, &mut request)?;
         if scope.namespace().transactions && !matches!(request.op, KeyOp::Locate) {
             let outcome = transact(&scope, Request::Key(request)).await;
@@ -221,7 +226,7 @@ impl DataService {
     pub async fn batch(
         &self,
         namespace: String,
-        ops: Vec<BatchOp>,
+        mut ops: Vec<BatchOp>,
         options: Options,
     ) -> Result<Response, Error> {
         let weight = ops.len().min(KEYS_AT_ONCE);
@@ -229,7 +234,7 @@ impl DataService {
         if ops.iter().all(|it| it.op.is_write()) {
             scope.keep_write_local();
         }
-        check_batch(&ops)?;
+        check_batch(&mut ops)?;
         if scope.namespace().transactions {
             let request = Request::Batch {
                 namespace,

@@ -53,7 +53,8 @@ pub struct Node {
     endpoints: Endpoints,
     http_addr: Option<SocketAddr>,
     resp_addr: Option<SocketAddr>,
-    /// The tasks of the HTTP and Redis listeners.
+    memcached_addr: Option<SocketAddr>,
+    /// The tasks of the TCP listeners.
     accept_loops: TaskTracker,
     stop_listeners: CancellationToken,
     /// Ends every task of the node when dropped.
@@ -95,6 +96,7 @@ impl Node {
 
         let http = bind("http", raw.http.as_deref()).await?;
         let resp = bind("resp", raw.resp.as_deref()).await?;
+        let memcached = bind("memcached", raw.memcached.as_deref()).await?;
         let network = QuicNetwork::bind(quic, &credentials.secrets(), certificate.clone())
             .map_err(NodeError::failed)?;
         let endpoints = Endpoints {
@@ -146,8 +148,9 @@ impl Node {
         let stop_listeners = stop.child_token();
         let http_addr = http.as_ref().map(|http| http.address);
         let resp_addr = resp.as_ref().map(|resp| resp.address);
+        let memcached_addr = memcached.as_ref().map(|memcached| memcached.address);
         // The TCP listeners get equal shares of the limit on open files.
-        let shares = 1 + usize::from(resp.is_some());
+        let shares = 1 + usize::from(resp.is_some()) + usize::from(memcached.is_some());
         let backlogs = Arc::new(Backlogs::default());
         let listen = |socket, protocols| tcp::Listener {
             socket,
@@ -167,6 +170,10 @@ impl Node {
             let server = core.redis_server(access(address));
             accept_loops.spawn(server.listen(listen(listener, &[]), stop_listeners.clone()));
         }
+        if let Some(BoundListener { listener, address }) = memcached {
+            let server = core.memcached_server(access(address));
+            accept_loops.spawn(server.listen(listen(listener, &[]), stop_listeners.clone()));
+        }
         accept_loops.close();
         api::quic::serve(
             &network,
@@ -181,6 +188,7 @@ impl Node {
             endpoints,
             http_addr,
             resp_addr,
+            memcached_addr,
             accept_loops,
             stop_listeners,
             tasks,
@@ -206,6 +214,11 @@ impl Node {
     /// Where it serves the Redis protocol, if it does.
     pub fn resp_addr(&self) -> Option<SocketAddr> {
         self.resp_addr
+    }
+
+    /// Where it serves Memcached's protocols, if it does.
+    pub fn memcached_addr(&self) -> Option<SocketAddr> {
+        self.memcached_addr
     }
 
     /// Where it listens for peers, native clients and HTTP/3.

@@ -65,6 +65,12 @@ impl Settings {
         self
     }
 
+    /// Serves Memcached's protocols on this `host:port`. Port 0 picks a free one.
+    pub fn memcached(mut self, address: impl Into<String>) -> Self {
+        self.raw.memcached = Some(address.into());
+        self
+    }
+
     /// Listens for peers and native clients on this UDP `host:port`. Port 0 picks a free one.
     pub fn quic(mut self, address: impl Into<String>) -> Self {
         self.raw.quic = Some(address.into());

@@ -4,6 +4,7 @@ use crate::cluster::Release;
 use crate::config::{Member, MemberState};
 use crate::protocol::MAX_PARTITIONS;
 use crate::ring::{DEFAULT_REGION, MAX_REPLICAS, MAX_WEIGHT, NodeId};
+use crate::types::Chunking;
 use crate::{Code, Error};
 
 /// The longest host name, a colon and a port.
@@ -62,6 +63,7 @@ pub struct Tuning {
     /// Whether a conditional write is forwarded to its key's first live replica. Otherwise every
     /// node proposes its own, which is as safe, but makes their Paxos rounds collide.
     pub forwards_cas: bool,
+    pub chunking: Chunking,
 }
 
 impl Default for Tuning {
@@ -73,6 +75,7 @@ impl Default for Tuning {
             large_collection: 256,
             busy_at: 4,
             forwards_cas: true,
+            chunking: Chunking::default(),
         }
     }
 }

@@ -123,6 +123,19 @@ const LATER_VARIANTS: &[(&str, &str)] = &[
     ("Code", "unknown_index"),
     ("Code", "index_needed"),
     ("Code", "index_not_ready"),
+    // No namespace has a `max_value` at level 1.
+    ("KeyOp", "upload"),
+    ("KeyOp", "get_chunk"),
+    ("::Response", "upload"),
+    ("::Response", "chunk"),
+    ("Role", "Upload"),
+    // Rounds and listings in a memory namespace require level 2, and `conditional::check_level` refuses `modify`.
+    ("MemoryRequest", "Promise"),
+    ("MemoryRequest", "Accept"),
+    ("PeerResponse", "Voted"),
+    ("ReplicaRequest", "ListCached"),
+    ("PeerResponse", "CachedKeys"),
+    ("CasOp", "modify"),
 ];
 
 /// The lines of one file: a name, a space, and the bytes in hex or the text.

@@ -62,6 +62,7 @@ fn settings() -> NamespaceSettings {
     NamespaceSettings {
         transactions: None,
         changes: None,
+        max_value: None,
         regional_r: None,
         regional_w: None,
         regions: None,

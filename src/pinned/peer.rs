@@ -185,6 +185,7 @@ fn kept() -> CachedWrite {
         id: 67,
         payload: Some(payload()),
         expiry: EXPIRY,
+        ballot: 0,
     }
 }
 

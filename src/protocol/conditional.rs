@@ -4,7 +4,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    CasTicket, Context, Entry, Limits, ListOp, SortedOp, StreamOp, Ttl, Type, Value, WallTime,
+    CasTicket, Context, Entry, Limits, ListOp, Read, SortedOp, StreamOp, Ttl, Type, Value, WallTime,
 };
 
 /// A compare-and-set: an operation that is applied only if its conditions hold.
@@ -63,6 +63,20 @@ pub enum CasOp {
     Stream(StreamOp),
     /// Applies a JSON merge patch to a value. An absent one counts as an empty object. It needs level 2.
     Merge(Bytes),
+    /// The Memcached listener sends it. It needs level 2.
+    #[doc(hidden)]
+    Modify(Modification),
+}
+
+/// Memcached's changes of a value. An absent one counts as empty, or as zero.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Modification {
+    Prepend(Bytes),
+    /// Of an unsigned integer of 64 bits, which wraps around. The decision's `number` has its bits.
+    Increase(u64),
+    /// It stops at zero.
+    Decrease(u64),
 }
 
 /// Commands on one key, which its proposer runs.
@@ -141,6 +155,13 @@ impl CasRequest {
         }
     }
 
+    pub(crate) fn when(conditions: Vec<Condition>, op: CasOp) -> Self {
+        Self {
+            conditions,
+            ..Self::new(op)
+        }
+    }
+
     /// A request with no conditions, under Redis's rules.
     pub fn lenient(op: CasOp) -> Self {
         Self {
@@ -181,9 +202,10 @@ impl CasRequest {
     /// About how many bytes the operation stores, for the limits on size.
     pub(crate) fn weight(&self) -> usize {
         match &self.op {
-            CasOp::Put(Value { bytes, .. }) | CasOp::Append(bytes) | CasOp::Merge(bytes) => {
-                bytes.len()
-            }
+            CasOp::Put(Value { bytes, .. })
+            | CasOp::Append(bytes)
+            | CasOp::Merge(bytes)
+            | CasOp::Modify(Modification::Prepend(bytes)) => bytes.len(),
             CasOp::List(op) => op.weight(),
             CasOp::Sorted(op) => op.weight(),
             CasOp::Stream(op) => op.weight(),
@@ -194,6 +216,15 @@ impl CasRequest {
 }
 
 impl Decision {
+    /// The answer to a get, for a request with `return_previous`.
+    pub fn into_read(self) -> Read {
+        Read {
+            entries: self.entries,
+            context: self.context,
+            sloppy: false,
+        }
+    }
+
     /// Why the operation was not carried out, or `None` if it was.
     pub fn unmet(&self) -> Option<String> {
         if self.met {

@@ -5,7 +5,9 @@ use std::time::SystemTime;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::{CasRequest, Context, Options, Selection, Ttl, Type, Value, read_some};
+use super::{
+    CasOp, CasRequest, Context, Manifest, Options, Selection, Ttl, Type, UploadOp, Value, read_some,
+};
 
 /// A request about one key.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -123,6 +125,10 @@ pub enum KeyOp {
         after: Vec<SystemTime>,
         versions: Vec<PastVersion>,
     },
+    /// A step of writing a large value.
+    Upload(Box<UploadOp>),
+    /// Reads one chunk of a large value. Answered by `Chunk`.
+    GetChunk { upload: u64, index: u32 },
 }
 
 /// A put of a version from a backup.
@@ -176,7 +182,46 @@ impl KeyOp {
             Self::AddHistory { versions, .. } => {
                 versions.iter().map(|it| it.value.bytes.len()).sum()
             }
+            Self::Upload(op) => match &**op {
+                UploadOp::PutChunk { bytes, .. } => bytes.len(),
+                _ => 0,
+            },
             _ => 0,
+        }
+    }
+
+    /// The values that the operation would make a key's own, or part of its history.
+    pub fn values_mut(&mut self) -> impl Iterator<Item = &mut Value> {
+        let (only, past): (_, &mut [PastVersion]) = match self {
+            Self::Put { value, .. } | Self::Replace { value: Some(value) } => {
+                (Some(value), &mut [])
+            }
+            Self::PutRestored(put) => (Some(&mut put.value), &mut []),
+            Self::Conditional(request) => match &mut request.op {
+                CasOp::Put(value) => (Some(value), &mut []),
+                _ => (None, &mut []),
+            },
+            Self::AddHistory { versions, .. } => (None, versions),
+            _ => (None, &mut []),
+        };
+        only.into_iter()
+            .chain(past.iter_mut().map(|it| &mut it.value))
+    }
+
+    /// Those of the large ones among [`Self::values_mut`].
+    pub fn manifests_mut(&mut self) -> impl Iterator<Item = &mut Manifest> {
+        self.values_mut()
+            .filter_map(|it| it.manifest.as_deref_mut())
+    }
+
+    /// Whether it writes a large value, or a part of one.
+    #[inline]
+    pub fn writes_large_value(&mut self) -> bool {
+        match self {
+            Self::Get => false,
+            Self::Put { value, .. } => value.is_large(),
+            Self::Upload(_) => true,
+            other => other.manifests_mut().next().is_some(),
         }
     }
 
@@ -197,6 +242,7 @@ impl KeyOp {
             | Self::DropExpired { .. }
             | Self::PutRestored(_)
             | Self::AddHistory { .. }
+            | Self::Upload(_)
             | Self::Assign { .. } => true,
             Self::Get
             | Self::GetPart { .. }
@@ -209,6 +255,7 @@ impl KeyOp {
             | Self::Describe
             | Self::DescribeEnd
             | Self::Watch
+            | Self::GetChunk { .. }
             | Self::Length { .. } => false,
         }
     }

@@ -4,8 +4,10 @@ use std::time::Duration;
 
 /// The longest key, in bytes.
 pub const MAX_KEY: usize = 8 << 10;
-/// The largest value, in bytes.
+/// The largest value that one request or record holds, in bytes.
 pub const MAX_VALUE: usize = 16 << 20;
+/// The highest `max_value` of a namespace.
+pub const MAX_LARGE_VALUE: u64 = 1 << 30;
 /// The most items in a page, a batch or one change of a collection.
 pub const MAX_ITEMS: usize = 10_000;
 /// The timeout of a request that gives none.

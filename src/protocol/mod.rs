@@ -19,6 +19,7 @@
 //! | `request`, `key_op`, `response` | What can be asked, and the answers |
 //! | `value`, `listing`, `options` | Values and their versions, pages, and the options of a request |
 //! | `conditional`, `list_op`, `sorted_op`, `stream_op` | The operations that Paxos decides |
+//! | `large` | The manifests and uploads of large values |
 //! | `wait`, `feed` | Waiting for a key to change, and a namespace's change feed |
 //! | `index`, `query` | Finding documents by their content |
 //! | `resend` | Sending a write again, so that it is applied once |
@@ -34,6 +35,7 @@ mod feed;
 mod history;
 mod index;
 mod key_op;
+mod large;
 mod library;
 mod limits;
 mod list_op;
@@ -63,13 +65,16 @@ mod ttl;
 mod value;
 mod wait;
 
-pub use conditional::{Block, CasOp, CasRequest, Condition, Decision, Piece};
+pub use conditional::{Block, CasOp, CasRequest, Condition, Decision, Modification, Piece};
 pub use feed::{Changes, FeedItem, FeedPage, FeedRequest};
 pub use history::History;
 pub use index::{IndexDefinition, IndexStatus, IndexType};
 pub use key_op::{BatchOp, Element, KeyOp, KeyRequest, PastVersion, RestoredPut};
+pub use large::{Manifest, UploadOp, UploadTerms, check_max_value, not_for_large_values};
 pub use library::Library;
-pub use limits::{DEFAULT_TIMEOUT, MAX_ITEMS, MAX_KEY, MAX_TIMEOUT, MAX_VALUE, portions};
+pub use limits::{
+    DEFAULT_TIMEOUT, MAX_ITEMS, MAX_KEY, MAX_LARGE_VALUE, MAX_TIMEOUT, MAX_VALUE, portions,
+};
 pub use list_op::ListOp;
 pub use listing::{Item, Page, Selection};
 pub use options::Options;

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     Check, ClusterStatus, Decision, Entry, FeedPage, IndexStatus, Insight, KeyState, Library,
     Limits, Location, NamespaceSettings, NewToken, Page, Plan, Read, Rotated, StoredToken, Summary,
-    Token, Topology, Totals, Written,
+    Token, Topology, Totals, UploadTerms, Value, Written,
 };
 use crate::{Code, Error};
 
@@ -64,6 +64,8 @@ responses! {
     Limits(Limits),
     Indexes(BTreeMap<String, IndexStatus>),
     Totals(Vec<Totals>),
+    Upload(UploadTerms),
+    Chunk(Bytes),
 }
 
 impl Response {
@@ -82,7 +84,39 @@ impl Response {
                 let pieces: usize = decision.pieces.iter().map(|it| it.bytes.len()).sum();
                 pieces + of_entries(&decision.entries)
             }
+            Self::Chunk(bytes) => bytes.len(),
             _ => 0,
+        }
+    }
+
+    /// The values that have a manifest in place of their bytes.
+    pub fn large_values_mut(&mut self) -> Vec<&mut Value> {
+        fn among(entries: &mut [Entry]) -> impl Iterator<Item = &mut Value> {
+            let values = entries.iter_mut().map(|entry| &mut entry.value);
+            values.filter(|value| value.is_large())
+        }
+        match self {
+            Self::Read(Read { entries, .. }) | Self::Decision(Decision { entries, .. }) => {
+                among(entries).collect()
+            }
+            Self::Page(page) => page
+                .items
+                .iter_mut()
+                .flat_map(|it| among(&mut it.entries))
+                .collect(),
+            Self::Feed(page) => page
+                .items
+                .iter_mut()
+                .flat_map(|it| among(&mut it.entries))
+                .collect(),
+            Self::Batch(outcomes) => outcomes
+                .iter_mut()
+                .flat_map(|outcome| match outcome {
+                    Outcome::Ok(response) => response.large_values_mut(),
+                    Outcome::Error(_) => Vec::new(),
+                })
+                .collect(),
+            _ => Vec::new(),
         }
     }
 }

@@ -44,6 +44,8 @@ pub struct NamespaceSettings {
     pub regional_r: Option<RegionalQuorum>,
     /// In place of `w`.
     pub regional_w: Option<RegionalQuorum>,
+    /// The most bytes of a plain value: from 16 MiB, which is the default, to 1 GiB.
+    pub max_value: Option<u64>,
 }
 
 impl NamespaceSettings {

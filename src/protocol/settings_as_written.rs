@@ -66,6 +66,12 @@ struct SettingsAsWritten {
     /// Replicas of each key in each region. With none, all are in the home region.
     #[serde(skip_serializing_if = "Option::is_none")]
     regions: Option<BTreeMap<String, u8>>,
+    /// The most bytes of a plain value: from 16 MiB, which is the default, to 1 GiB.
+    #[serde(
+        deserialize_with = "read_size",
+        skip_serializing_if = "Option::is_none"
+    )]
+    max_value: Option<u64>,
 }
 
 impl From<NamespaceSettings> for SettingsAsWritten {
@@ -84,6 +90,7 @@ impl From<NamespaceSettings> for SettingsAsWritten {
             transactions: settings.transactions,
             changes: settings.changes,
             regions: settings.regions,
+            max_value: settings.max_value,
         }
     }
 }
@@ -102,6 +109,7 @@ impl From<SettingsAsWritten> for NamespaceSettings {
             transactions: written.transactions,
             changes: written.changes,
             regions: written.regions,
+            max_value: written.max_value,
             ..Self::default()
         };
         settings.with_quorums(written.r, written.w)
@@ -138,7 +146,9 @@ fn read_size<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u64>, 
     };
     match scalar.parse::<bytesize::ByteSize, D::Error>() {
         Ok(size) => Ok(Some(size.0)),
-        Err(error) => Err(D::Error::custom(format!("max_bytes: {error}"))),
+        Err(error) => Err(D::Error::custom(format!(
+            "max_bytes and max_value are sizes such as 64MiB: {error}"
+        ))),
     }
 }
 

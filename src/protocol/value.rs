@@ -4,17 +4,64 @@ use std::fmt;
 use std::time::SystemTime;
 
 use bytes::Bytes;
-use serde::{Deserialize, Serialize};
+use serde::ser::{SerializeMap, SerializeStruct};
+use serde::{Deserialize, Serialize, Serializer};
+
+use super::Manifest;
 
 /// Bytes, with the media type that they were stored under.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "ValueAsSent")]
 #[non_exhaustive]
 pub struct Value {
-    /// The content, of up to 16 MiB.
+    /// The content, of up to 16 MiB unless its namespace has a higher `max_value`.
     pub bytes: Bytes,
     /// The media type, which HTTP serves as `Content-Type`.
-    #[serde(default)]
     pub content_type: Option<String>,
+    /// For a large value, whose `bytes` are then empty. A user of the client never sees one.
+    pub(crate) manifest: Option<Box<Manifest>>,
+}
+
+/// A large value has no `bytes`, so that a client which knows of no manifests cannot take it for an empty one.
+#[derive(Deserialize)]
+#[serde(rename = "Value")]
+struct ValueAsSent {
+    bytes: Option<Bytes>,
+    #[serde(default)]
+    content_type: Option<String>,
+    #[serde(default)]
+    manifest: Option<Box<Manifest>>,
+}
+
+impl TryFrom<ValueAsSent> for Value {
+    type Error = &'static str;
+
+    fn try_from(sent: ValueAsSent) -> Result<Self, Self::Error> {
+        if sent.bytes.is_some() == sent.manifest.is_some() {
+            return Err("a value has either `bytes` or a `manifest`");
+        }
+        Ok(Self {
+            bytes: sent.bytes.unwrap_or_default(),
+            content_type: sent.content_type,
+            manifest: sent.manifest,
+        })
+    }
+}
+
+impl Serialize for Value {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let Some(manifest) = &self.manifest else {
+            let mut fields = serializer.serialize_struct("Value", 2)?;
+            fields.serialize_field("bytes", &self.bytes)?;
+            fields.serialize_field("content_type", &self.content_type)?;
+            return fields.end();
+        };
+        // By name, also in a message whose other fields go by position.
+        let mut fields = serializer.serialize_map(Some(2))?;
+        fields.serialize_entry("manifest", manifest)?;
+        fields.serialize_entry("content_type", &self.content_type)?;
+        fields.end()
+    }
 }
 
 /// The causal context of a read or write: the versions of one key that it saw. A write that carries
@@ -100,7 +147,7 @@ pub struct Summary {
 }
 
 impl Read {
-    /// Cuts each value down to `length` bytes from `offset`, as far as it has them.
+    /// Cuts each value down to `length` bytes from `offset`, as far as it has them. A manifest stays.
     pub(crate) fn slice(mut self, offset: u64, length: u64) -> Self {
         for entry in &mut self.entries {
             let whole = &entry.value.bytes;
@@ -120,7 +167,26 @@ impl Value {
         Self {
             bytes: bytes.into(),
             content_type: None,
+            manifest: None,
         }
+    }
+
+    pub(crate) fn typed(bytes: impl Into<Bytes>, content_type: Option<String>) -> Self {
+        Self {
+            content_type,
+            ..Self::new(bytes)
+        }
+    }
+
+    /// The length of the content, wherever that is.
+    pub(crate) fn size(&self) -> u64 {
+        let manifest = self.manifest.as_ref();
+        manifest.map_or(self.bytes.len() as u64, |it| it.size)
+    }
+
+    #[inline]
+    pub(crate) fn is_large(&self) -> bool {
+        self.manifest.is_some()
     }
 
     /// The same bytes with this media type.

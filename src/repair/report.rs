@@ -103,12 +103,16 @@ pub(super) fn local_report(context: &RepairContext, view: &View) -> Report {
         );
     }
 
+    let awaits_epoch = fence.gc_epoch < replica.garbage().wanted_gc_epoch();
     Report {
         fence,
         boot: context.cluster().boot_id(),
         filled_for: replica_state.filled_for,
         gc_epoch_done: finished.map(|finished| finished.pulled_from.clone()),
-        stats: inventory.as_ref().map(|inventory| inventory.stats),
+        stats: inventory.as_ref().map(|inventory| ShardStats {
+            with_garbage: inventory.stats.with_garbage.max(awaits_epoch.into()),
+            ..inventory.stats
+        }),
         strays: (strays + quarantined_for_others).max(is_finishing.into()) as u64,
         rebuilding: replica_state.rebuild.len() as u64,
         hints: replica.hints().count() as u64,

@@ -5,52 +5,80 @@
 //! highest ticket. A write that was acknowledged before another began has the lower ticket
 //! everywhere. An evicted entry leaves its ticket behind, so a late copy of an older write is still
 //! refused.
+//!
+//! A promise is a ticket too. The cache accepts a round's write only if it has promised nothing since.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
+use tokio::time::Instant;
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::env::{Env, Mark};
-use crate::protocol::WallTime;
-use crate::transport::{CachedWrite, Peek, Ticket};
-use crate::version::{Address, Expiry};
+use crate::env::{Bug, Env, Mark};
+use crate::protocol::{NamespaceId, WallTime, hash_of};
+use crate::transport::{
+    CacheOrder, CachePlace, CachePromise, CacheVote, CachedWrite, Peek, Provenance, Ticket,
+};
+use crate::version::{Address, BALLOT_STRIDE, Expiry};
 
-/// What the three trees and the allocator spend on an entry, besides its key and value.
-const ENTRY_OVERHEAD: usize = 400;
-/// Evicted keys share this many slots for their tickets, which at worst turns a slow write into a
+/// What the four trees, a write's provenance and the allocator spend on an entry, besides its key and value.
+const ENTRY_OVERHEAD: usize = 700;
+/// Evicted keys share this many slots for their traces, which at worst turns a slow write into a
 /// miss.
 const EVICTION_SLOTS: usize = 1024;
 
 pub(super) struct Cache {
     env: Env,
+    namespace: NamespaceId,
     /// Random, so that no ticket of an earlier cache is taken.
     id: u64,
+    created: Instant,
     /// Numbers both tickets and uses.
     ticks: u64,
     entries: BTreeMap<Address, Entry>,
     by_last_use: BTreeMap<u64, Address>,
     by_expiry: BTreeSet<(WallTime, Address)>,
-    /// The highest ticket that was evicted from each slot.
-    evicted_tickets: Vec<u64>,
+    by_hash: BTreeSet<CachePlace>,
+    /// The highest of all that was evicted from each slot.
+    evicted: Vec<Trace>,
     bytes: u64,
 }
 
 struct Entry {
-    item: CachedWrite,
-    ticket: u64,
+    /// `None` if the key has had only promises.
+    write: Option<CachedWrite>,
+    provenance: Option<Arc<Provenance>>,
+    trace: Trace,
+    /// The ticket of the last promise, or zero.
+    promise: u64,
     last_use: u64,
 }
 
+/// What is known of a key even after its eviction.
+#[derive(Clone, Copy, Default)]
+struct Trace {
+    /// The ticket of the last write that was stored.
+    last_stored: u64,
+    highest_stored: u64,
+    highest_promised: u64,
+}
+
+/// The write has not been stored, and its sender must not count this replica.
+pub(super) struct Overtaken;
+
 impl Cache {
-    pub fn new(env: &Env) -> Self {
+    pub fn new(env: &Env, namespace: NamespaceId) -> Self {
         Self {
             env: env.clone(),
+            namespace,
             id: env.random(),
+            created: env.now(),
             ticks: 0,
             entries: BTreeMap::new(),
             by_last_use: BTreeMap::new(),
             by_expiry: BTreeSet::new(),
-            evicted_tickets: vec![0; EVICTION_SLOTS],
+            by_hash: BTreeSet::new(),
+            evicted: vec![Trace::default(); EVICTION_SLOTS],
             bytes: 0,
         }
     }
@@ -75,35 +103,126 @@ impl Cache {
         entry.last_use = self.ticks;
         Peek {
             ticket,
-            item: Some(entry.item.clone()),
+            item: entry.write.clone(),
         }
     }
 
     /// Afterwards the cache holds this write, a later one or nothing, and never again an earlier
-    /// one.
-    pub fn keep(&mut self, address: &Address, ticket: Ticket, item: CachedWrite, limit: u64) {
-        let latest = match self.entries.get(address) {
-            Some(entry) => entry.ticket,
-            None => self.evicted_tickets[slot_of(address)],
-        };
-        if ticket.cache != self.id || ticket.number <= latest {
-            return self.env.mark(Mark::LateCopyRefused);
+    /// one. It fails if a round has begun since the ticket, and so may have missed the write.
+    pub fn keep(
+        &mut self,
+        address: &Address,
+        ticket: Ticket,
+        write: CachedWrite,
+    ) -> Result<(), Overtaken> {
+        let is_own = ticket.cache == self.id;
+        if is_own
+            && self
+                .entries
+                .get(address)
+                .is_some_and(|it| it.promise > ticket.number)
+        {
+            return Err(Overtaken);
         }
-        self.remove(address);
-        self.insert(address, item, ticket.number);
-        self.shrink_to(limit);
+        if !is_own || ticket.number <= self.trace_of(address).last_stored {
+            self.env.mark(Mark::LateCopyRefused);
+            return Ok(());
+        }
+        self.change(address, |entry| {
+            entry.write = Some(write);
+            entry.provenance = None;
+            entry.trace.last_stored = ticket.number;
+        });
+        Ok(())
+    }
+
+    pub fn promise(&mut self, address: &Address, ballot: u64) -> CacheVote {
+        let trace = self.trace_of(address);
+        if ballot <= trace.highest_promised {
+            return CacheVote::Outbid(trace.highest_promised.saturating_add(BALLOT_STRIDE - 1));
+        }
+        if !self.entries.contains_key(address) {
+            self.change(address, |_| {});
+        }
+        let Peek { ticket, item } = self.peek(address);
+        let entry = self.entries.get_mut(address).expect("it was just made");
+        entry.promise = ticket.number;
+        entry.trace.highest_promised = ballot;
+        CacheVote::Promised(CachePromise {
+            ticket,
+            write: item,
+            provenance: entry.provenance.clone(),
+            last_stored: trace.last_stored,
+            highest_stored: trace.highest_stored,
+            empty_since: self.env.wall().minus(self.env.now() - self.created),
+        })
+    }
+
+    /// Stores the write of the round that was given this ticket, unless the key has had another since.
+    pub fn accept(
+        &mut self,
+        address: &Address,
+        ticket: Ticket,
+        write: CachedWrite,
+        provenance: Arc<Provenance>,
+    ) -> Result<(), Overtaken> {
+        let is_last = |entry: &Entry| {
+            entry.promise == ticket.number && entry.trace.last_stored <= ticket.number
+        };
+        let is_current = ticket.cache == self.id && self.entries.get(address).is_some_and(is_last);
+        if !is_current && !self.env.planted(Bug::AcceptOutbidRound) {
+            return Err(Overtaken);
+        }
+        self.change(address, |entry| {
+            entry.trace.last_stored = ticket.number;
+            entry.trace.highest_stored = write.ballot;
+            entry.write = Some(write);
+            entry.provenance = Some(provenance);
+        });
+        Ok(())
     }
 
     /// Changes the expiry of the write with this id, if the key still holds it.
     pub fn touch(&mut self, address: &Address, id: u64, expiry: Expiry) {
-        let holds_it = self
-            .entries
-            .get(address)
-            .is_some_and(|entry| entry.item.id == id);
-        if holds_it && let Some(mut entry) = self.remove(address) {
-            entry.item.expiry = entry.item.expiry.max(expiry);
-            self.insert(address, entry.item, entry.ticket);
+        let held = self.entries.get(address).and_then(|it| it.write.as_ref());
+        if let Some(mut write) = held.filter(|it| it.id == id).cloned() {
+            write.expiry = write.expiry.max(expiry);
+            self.change(address, |entry| entry.write = Some(write));
         }
+    }
+
+    /// The first entries in that order, each with its write if that is a value. It is no use of them.
+    pub fn list(&self, order: &CacheOrder) -> Vec<(CachePlace, Option<CachedWrite>)> {
+        let in_key_order = |(address, _): (&Address, _)| CachePlace {
+            hash: 0,
+            address: address.clone(),
+        };
+        let places: Box<dyn Iterator<Item = CachePlace>> = match order {
+            CacheOrder::ByKey(range) if range.is_empty() => return Vec::new(),
+            CacheOrder::ByKey(range) if range.reverse => Box::new(
+                self.entries
+                    .range(&range.start..&range.end)
+                    .rev()
+                    .map(in_key_order),
+            ),
+            CacheOrder::ByKey(range) => Box::new(
+                self.entries
+                    .range(&range.start..&range.end)
+                    .map(in_key_order),
+            ),
+            CacheOrder::ByHash { from, .. } => {
+                let first = CachePlace {
+                    hash: *from,
+                    address: Address::head(b""),
+                };
+                Box::new(self.by_hash.range(first..).cloned())
+            }
+        };
+        let with_value = |place: CachePlace| {
+            let write = self.entries[&place.address].write.clone();
+            (place, write.filter(|it| it.payload.is_some()))
+        };
+        places.take(order.limit()).map(with_value).collect()
     }
 
     pub fn shrink_to(&mut self, limit: u64) {
@@ -135,40 +254,80 @@ impl Cache {
         }
     }
 
-    fn evict(&mut self, address: &Address) {
-        if let Some(entry) = self.remove(address) {
-            let highest = &mut self.evicted_tickets[slot_of(address)];
-            *highest = entry.ticket.max(*highest);
+    fn trace_of(&self, address: &Address) -> Trace {
+        match self.entries.get(address) {
+            Some(entry) => entry.trace,
+            None => self.evicted[slot_of(address)],
         }
     }
 
-    fn insert(&mut self, address: &Address, item: CachedWrite, ticket: u64) {
-        self.ticks += 1;
-        self.bytes += size_of_entry(address, &item);
-        self.by_last_use.insert(self.ticks, address.clone());
-        if let Some(until) = item.expiry.until {
-            self.by_expiry.insert((until, address.clone()));
+    /// Makes the entry if there is none.
+    fn change(&mut self, address: &Address, change: impl FnOnce(&mut Entry)) {
+        if !self.entries.contains_key(address) {
+            self.add_empty(address.detached());
         }
+        let entry = self.entries.get_mut(address).expect("it was just made");
+        let expired_before = entry.expires();
+        self.bytes -= size_of_entry(address, entry.write.as_ref());
+        change(entry);
+        self.bytes += size_of_entry(address, entry.write.as_ref());
+        if expired_before != entry.expires() {
+            if let Some(until) = expired_before {
+                self.by_expiry.remove(&(until, address.clone()));
+            }
+            self.by_expiry
+                .extend(entry.expires().map(|until| (until, address.detached())));
+        }
+    }
+
+    fn add_empty(&mut self, address: Address) {
+        self.ticks += 1;
+        self.bytes += size_of_entry(&address, None);
+        self.by_last_use.insert(self.ticks, address.clone());
+        self.by_hash.insert(self.place_by_hash(&address));
         let entry = Entry {
-            item,
-            ticket,
+            write: None,
+            provenance: None,
+            trace: self.evicted[slot_of(&address)],
+            promise: 0,
             last_use: self.ticks,
         };
-        self.entries.insert(address.clone(), entry);
+        self.entries.insert(address, entry);
     }
 
-    fn remove(&mut self, address: &Address) -> Option<Entry> {
-        let entry = self.entries.remove(address)?;
-        self.bytes -= size_of_entry(address, &entry.item);
+    fn evict(&mut self, address: &Address) {
+        let Some(entry) = self.entries.remove(address) else {
+            return;
+        };
+        self.bytes -= size_of_entry(address, entry.write.as_ref());
         self.by_last_use.remove(&entry.last_use);
-        self.by_expiry
-            .remove(&(entry.item.expiry.end(), address.clone()));
-        Some(entry)
+        self.by_hash.remove(&self.place_by_hash(address));
+        if let Some(until) = entry.expires() {
+            self.by_expiry.remove(&(until, address.clone()));
+        }
+        let slot = &mut self.evicted[slot_of(address)];
+        slot.last_stored = slot.last_stored.max(entry.trace.last_stored);
+        slot.highest_stored = slot.highest_stored.max(entry.trace.highest_stored);
+        slot.highest_promised = slot.highest_promised.max(entry.trace.highest_promised);
+    }
+
+    fn place_by_hash(&self, address: &Address) -> CachePlace {
+        CachePlace {
+            hash: hash_of(self.namespace, &address.key()),
+            address: address.clone(),
+        }
     }
 }
 
-pub fn size_of_entry(address: &Address, item: &CachedWrite) -> u64 {
-    let value = item.payload.as_ref().map_or(0, |payload| {
+impl Entry {
+    fn expires(&self) -> Option<WallTime> {
+        self.write.as_ref()?.expiry.until
+    }
+}
+
+pub fn size_of_entry(address: &Address, write: Option<&CachedWrite>) -> u64 {
+    let payload = write.and_then(|it| it.payload.as_ref());
+    let value = payload.map_or(0, |payload| {
         payload.bytes.len() + payload.content_type.as_ref().map_or(0, String::len)
     });
     (ENTRY_OVERHEAD + address.as_bytes().len() + value) as u64
@@ -190,22 +349,23 @@ mod tests {
     #[tokio::test]
     async fn a_late_copy_is_refused_after_its_successor_was_evicted_or_forgotten() {
         let env = Env::new(Arc::new(SystemHost::new(CancellationToken::new())));
-        let mut cache = Cache::new(&env);
+        let mut cache = Cache::new(&env, NamespaceId(1));
         let address = Address::head(b"k");
         let item = |id| CachedWrite {
             id,
             payload: None,
             expiry: Expiry::default(),
+            ballot: 0,
         };
         let old = cache.peek(&address).ticket;
         let new = cache.peek(&address).ticket;
-        cache.keep(&address, new, item(2), u64::MAX);
-        cache.keep(&address, old, item(1), u64::MAX);
+        assert!(cache.keep(&address, new, item(2)).is_ok());
+        assert!(cache.keep(&address, old, item(1)).is_ok());
         assert_eq!(cache.peek(&address).item.unwrap().id, 2);
 
         cache.shrink_to(0);
-        for mut cache in [cache, Cache::new(&env)] {
-            cache.keep(&address, old, item(1), u64::MAX);
+        for mut cache in [cache, Cache::new(&env, NamespaceId(1))] {
+            assert!(cache.keep(&address, old, item(1)).is_ok());
             assert!(cache.peek(&address).item.is_none() && cache.bytes == 0);
         }
     }

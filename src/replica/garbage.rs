@@ -3,6 +3,7 @@
 
 use std::collections::BTreeSet;
 use std::ops::{Bound, ControlFlow, Range};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use bytes::Bytes;
 
@@ -19,11 +20,15 @@ const PURGED_AT_ONCE: usize = 1024;
 
 pub struct GarbageCollector<'a> {
     records: &'a RecordStore,
+    wanted_epoch: &'a AtomicU64,
 }
 
 impl<'a> GarbageCollector<'a> {
-    pub(super) fn new(records: &'a RecordStore) -> Self {
-        Self { records }
+    pub(super) fn new(records: &'a RecordStore, wanted_epoch: &'a AtomicU64) -> Self {
+        Self {
+            records,
+            wanted_epoch,
+        }
     }
 
     /// Whether the shard has records to trim in this GC epoch. If so, it forgets that, and the
@@ -37,6 +42,15 @@ impl<'a> GarbageCollector<'a> {
         garbage_since
             .take_if(|since| *since < self.records.horizon(gc_epoch))
             .is_some()
+    }
+
+    /// Keeps the GC epochs going until this one, although there may be nothing to reap.
+    pub fn ask_for_gc_epoch(&self, gc_epoch: GcEpoch) {
+        self.wanted_epoch.fetch_max(gc_epoch.0, Relaxed);
+    }
+
+    pub fn wanted_gc_epoch(&self) -> GcEpoch {
+        GcEpoch(self.wanted_epoch.load(Relaxed))
     }
 
     /// Remembers that the shard still has garbage from this GC epoch.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use super::acceptor::Acceptor;
 use super::collections::Collections;
@@ -39,6 +39,7 @@ pub struct Replica {
     scanner: Scanner,
     chunk_records: usize,
     has_caught_up: AtomicBool,
+    wanted_gc_epoch: AtomicU64,
 }
 
 impl Replica {
@@ -56,6 +57,7 @@ impl Replica {
             scanner: Scanner::new(),
             chunk_records: chunk_records.max(1),
             has_caught_up: false.into(),
+            wanted_gc_epoch: 0.into(),
         });
         if let Some(view) = cluster.view() {
             replica.memory.adopt(cluster.env(), view.me, None, &view);
@@ -151,7 +153,7 @@ impl Replica {
     }
 
     pub fn garbage(&self) -> GarbageCollector<'_> {
-        GarbageCollector::new(&self.records)
+        GarbageCollector::new(&self.records, &self.wanted_gc_epoch)
     }
 
     pub fn quarantined(&self) -> Quarantined<'_> {

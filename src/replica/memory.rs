@@ -9,7 +9,7 @@ use arc_swap::ArcSwap;
 use bytes::Bytes;
 use parking_lot::Mutex;
 
-use super::cache::Cache;
+use super::cache::{Cache, Overtaken};
 use super::shards::check_known;
 use super::state::StateCell;
 use crate::cluster::View;
@@ -17,7 +17,10 @@ use crate::config::{ClusterConfig, Namespace, Shard};
 use crate::env::Env;
 use crate::protocol::{NamespaceId, WallTime};
 use crate::ring::NodeId;
-use crate::transport::{Fence, MemoryRequest, PeerError, PeerResponse, ReadMode};
+use crate::transport::{
+    CacheOrder, CachePage, CacheVote, CachedWrite, Fence, MemoryRequest, PeerError, PeerResponse,
+    ReadMode, Ticket,
+};
 use crate::version::Address;
 use crate::{Code, Error};
 
@@ -58,27 +61,75 @@ impl Memory {
         let mut cache = caches[usize::from(shard.partition.0) % caches.len()].lock();
         state.check_fence(fence)?;
 
-        match request {
+        let own_ticket = |tickets: Vec<(NodeId, Ticket)>| {
+            let own = tickets.into_iter().find(|(node, _)| *node == view.me);
+            own.map(|(_, ticket)| ticket).ok_or(Overtaken)
+        };
+        let done = |stored: Result<(), Overtaken>| match stored {
+            Ok(()) => Ok(PeerResponse::Done),
+            Err(Overtaken) => Err(Error::new(Code::Unavailable, "another write came first").into()),
+        };
+        let response = match request {
             MemoryRequest::Peek { known, mode } => {
                 let mut peek = cache.peek(address);
-                if let Some(item) = &mut peek.item
-                    && (mode == ReadMode::MetadataOnly || known == Some(item.id))
-                    && let Some(payload) = &mut item.payload
-                {
-                    payload.bytes = Bytes::new();
-                }
+                leave_out_bytes(peek.item.as_mut(), known, mode);
                 return Ok(PeerResponse::Peeked(Box::new(peek)));
             }
-            MemoryRequest::Keep { tickets, item } => {
-                let Some((_, ticket)) = tickets.into_iter().find(|(node, _)| *node == view.me)
-                else {
-                    return Err(Error::new(Code::Unavailable, "it answered too late").into());
-                };
-                cache.keep(address, ticket, item, largest_in_memory(namespace));
+            MemoryRequest::Promise {
+                ballot,
+                known,
+                mode,
+            } => {
+                let mut vote = cache.promise(address, ballot);
+                if let CacheVote::Promised(promise) = &mut vote {
+                    leave_out_bytes(promise.write.as_mut(), known, mode);
+                }
+                Ok(PeerResponse::Voted(Box::new(vote)))
             }
-            MemoryRequest::Touch { id, expiry } => cache.touch(address, id, expiry),
-        }
-        Ok(PeerResponse::Done)
+            MemoryRequest::Keep { tickets, item } => {
+                done(own_ticket(tickets).and_then(|ticket| cache.keep(address, ticket, item)))
+            }
+            MemoryRequest::Accept {
+                tickets,
+                write,
+                provenance,
+            } => done(
+                own_ticket(tickets)
+                    .and_then(|ticket| cache.accept(address, ticket, write, provenance)),
+            ),
+            MemoryRequest::Touch { id, expiry } => {
+                cache.touch(address, id, expiry);
+                Ok(PeerResponse::Done)
+            }
+        };
+        cache.shrink_to(largest_in_memory(namespace));
+        response
+    }
+
+    pub fn list(
+        &self,
+        state: &StateCell,
+        fence: Fence,
+        namespace: NamespaceId,
+        order: &CacheOrder,
+    ) -> Result<CachePage, PeerError> {
+        let namespaces = self.namespaces.load();
+        let caches = namespaces.get(&namespace).ok_or(PeerError::Behind)?;
+        let mut entries = Vec::from_iter(caches.iter().flat_map(|it| it.lock().list(order)));
+        state.check_fence(fence)?;
+
+        entries.sort_unstable_by(|(a, _), (b, _)| order.compare(a, b));
+        entries.truncate(order.limit());
+        let last = entries.get(order.limit() - 1);
+        let cut = last.map(|(place, _)| place.clone());
+        let writes = entries.into_iter().filter_map(|(place, mut write)| {
+            leave_out_bytes(write.as_mut(), None, ReadMode::MetadataOnly);
+            Some((place, write?))
+        });
+        Ok(CachePage {
+            writes: writes.collect(),
+            cut,
+        })
     }
 
     pub fn bytes(&self) -> u64 {
@@ -120,7 +171,9 @@ impl Memory {
                     }
                     caches.clone()
                 }
-                _ => (0..count).map(|_| Mutex::new(Cache::new(env))).collect(),
+                _ => (0..count)
+                    .map(|_| Mutex::new(Cache::new(env, namespace.id)))
+                    .collect(),
             };
             after.insert(namespace.id, caches);
         }
@@ -128,9 +181,22 @@ impl Memory {
     }
 }
 
-/// Nothing may be kept if this node has missed a ring, if N has changed, or if the new ring has fewer than N nodes: a
-/// read quorum then need not meet the last write quorum.
+/// `known` is the id of the write that the caller has.
+fn leave_out_bytes(write: Option<&mut CachedWrite>, known: Option<u64>, mode: ReadMode) {
+    if let Some(write) = write
+        && (mode == ReadMode::MetadataOnly || known == Some(write.id))
+        && let Some(payload) = &mut write.payload
+    {
+        payload.bytes = Bytes::new();
+    }
+}
+
+/// Nothing is kept through a flush. Nor if this node has missed a ring, if N has changed, or if the new ring has fewer
+/// than N nodes: a read quorum then need not meet the last write quorum.
 fn may_keep(namespace: &Namespace, old: &ClusterConfig, new: &ClusterConfig) -> bool {
+    if old.flushes.get(&namespace.id) != new.flushes.get(&namespace.id) {
+        return false;
+    }
     match new.ring_id.number.checked_sub(old.ring_id.number) {
         Some(0) => true,
         Some(1) => {

@@ -216,6 +216,12 @@ pub async fn serve(
             let page = Box::pin(read_index(records, view, fence, &request)).await?;
             PeerResponse::Entries(Box::new(page))
         }
+        ReplicaRequest::ListCached { namespace, order } => {
+            let page = replica
+                .memory()
+                .list(replica.state(), fence, namespace, &order)?;
+            PeerResponse::CachedKeys(Box::new(page))
+        }
         ReplicaRequest::Occupied => occupied(replica, view)?,
         ReplicaRequest::Groups(_) => PeerResponse::Groups {
             boot: replica.cluster().boot_id(),

@@ -12,7 +12,7 @@ use super::change_log::{LogPage, LogRequest};
 use super::channels::{ChannelRequest, ChannelResponse};
 use super::index::IndexPage;
 use super::join::{JoinRequest, JoinResponse, SeedStatus};
-use super::memory::Peek;
+use super::memory::{CachePage, CacheVote, Peek};
 use super::replica::{Consistency, Lineages, RangePage, Receipt, ReplicaRequest, ShardRoot, Write};
 use super::report::{Activity, Clocks, Report, UpgradeState};
 use super::versions::{BootId, ConfigVersion, Fence};
@@ -137,6 +137,8 @@ pub enum PeerResponse {
     #[serde(rename = "Sheet")]
     Page(Box<RangePage>),
     Peeked(Box<Peek>),
+    Voted(Box<CacheVote>),
+    CachedKeys(Box<CachePage>),
     /// The top level of the Merkle tree.
     Groups {
         boot: BootId,
@@ -277,7 +279,9 @@ impl Call {
             PeerRequest::Replica(ReplicaRequest::ReadIndex(_)) => "lookup",
             PeerRequest::Replica(ReplicaRequest::Census(_)) => "census",
             PeerRequest::Replica(ReplicaRequest::Occupied) => "occupied",
-            PeerRequest::Replica(ReplicaRequest::Memory { .. }) => "memory",
+            PeerRequest::Replica(
+                ReplicaRequest::Memory { .. } | ReplicaRequest::ListCached { .. },
+            ) => "memory",
             PeerRequest::Replica(ReplicaRequest::Store { .. }) => "store",
             PeerRequest::Replica(ReplicaRequest::Offer { .. }) => "offer",
             PeerRequest::Replica(ReplicaRequest::AcceptAndCommit { .. }) => "commit",

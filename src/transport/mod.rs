@@ -28,7 +28,10 @@ pub use change_log::{LogPage, LogPlace, LogPosition, LogRequest};
 pub use channels::{ChannelRequest, ChannelResponse, Message, Reach, SubscriptionKind};
 pub use index::{IndexPage, IndexRead};
 pub use join::{JoinRequest, JoinResponse, SeedStatus};
-pub use memory::{CachedWrite, MemoryRequest, Peek, Ticket};
+pub use memory::{
+    CacheOrder, CachePage, CachePlace, CachePromise, CacheVote, CachedWrite, MemoryRequest, Peek,
+    Provenance, Ticket, Witnesses,
+};
 pub use message::{Ballot, Call, PeerError, PeerRequest, PeerResponse, Reply, RotationStep};
 pub use network::{Hello, Inbox, MAX_DATAGRAM, Network, Target, dialable};
 pub use read_mode::ReadMode;

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::census::CensusRequest;
 use super::index::IndexRead;
-use super::memory::MemoryRequest;
+use super::memory::{CacheOrder, MemoryRequest};
 use super::read_mode::ReadMode;
 use super::versions::BootId;
 use crate::config::Shard;
@@ -108,6 +108,11 @@ pub enum ReplicaRequest {
         address: Address,
         request: Box<MemoryRequest>,
     },
+    /// The first keys of a memory namespace. Only level 2 has it.
+    ListCached {
+        namespace: NamespaceId,
+        order: Box<CacheOrder>,
+    },
     /// The top level of the Merkle tree: hashes of groups of the shards that both nodes hold.
     Groups(BootId),
     /// The middle level: the root of each shard.
@@ -150,6 +155,7 @@ impl ReplicaRequest {
             | Self::Offer { .. }
             | Self::AcceptAndCommit { .. }
             | Self::Memory { .. }
+            | Self::ListCached { .. }
             | Self::Promise { .. }
             | Self::Lineages { .. }
             | Self::Accept { .. } => true,

@@ -77,7 +77,7 @@ pub struct ShardStats {
     pub floors: u64,
     /// Values and fields with siblings.
     pub conflicts: u64,
-    /// Tombstones, and records whose clocks are worth trimming.
+    /// Tombstones, and records whose clocks are worth trimming. In a report, also whatever else waits for a GC epoch.
     pub with_garbage: u64,
     pub bytes: u64,
 }

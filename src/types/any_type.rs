@@ -12,7 +12,7 @@ use super::default_expiry::end_of_collection;
 use super::entry::summary_of_head;
 use super::fetched::Fetched;
 use super::key::Key;
-use super::limits::checked_payload;
+use super::limits::admitted_payload;
 use super::memory::MemoryValue;
 use super::values::Values;
 use crate::env::Mark;
@@ -44,8 +44,11 @@ impl<'a> AnyType<'a> {
             return Ok(summary_of_value(latest.map(|version| version.expiry)));
         }
         if key.scope().is_in_memory() {
-            let item = MemoryValue::new(key).lookup(ReadMode::MetadataOnly).await?;
-            return Ok(summary_of_value(item.map(|item| item.expiry)));
+            let entry = MemoryValue::new(key).lookup(ReadMode::MetadataOnly).await?;
+            return Ok(Summary {
+                holds: entry.as_ref().map(|_| Type::Value),
+                expires: entry.and_then(|entry| entry.expires),
+            });
         }
 
         let head = key.read_confirmed_head().await?;
@@ -71,18 +74,13 @@ impl<'a> AnyType<'a> {
     /// Makes the key this value, or deletes it for `None`. Returns whether the key existed.
     pub async fn replace(&self, value: Option<Value>, ttl: Option<Ttl>) -> Result<bool, Error> {
         let key = self.key;
-        let payload = value.clone().map(checked_payload).transpose()?;
-        let expiry = key.scope().expiry(ttl)?;
         if key.scope().is_in_memory() {
-            let memory = MemoryValue::new(key);
-            // Only a delete reports what was there, which spares a put the read.
-            let existed = value.is_none()
-                && Box::pin(memory.lookup(ReadMode::MetadataOnly))
-                    .await?
-                    .is_some();
-            Box::pin(memory.set(payload, expiry)).await?;
-            return Ok(existed);
+            return Ok(Box::pin(MemoryValue::new(key).set(value, ttl))
+                .await?
+                .existed);
         }
+        let payload = value.clone().map(admitted_payload).transpose()?;
+        let expiry = key.scope().expiry(ttl)?;
         if let Some(payload) = &payload
             && let Some(offered) = Values::new(key).offer(payload, expiry).await?
         {

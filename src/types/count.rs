@@ -47,7 +47,9 @@ pub async fn count_elements(key: &Key<'_>, of: Type) -> Result<u64, Error> {
 }
 
 pub async fn count_keys(scope: &Scope<'_>) -> Result<u64, Error> {
-    scope.require_disk("scans")?;
+    if scope.is_in_memory() {
+        return Box::pin(super::memory_listing::count_keys(scope)).await;
+    }
     if !can_ask_replicas(scope) {
         return Err(Error::new(
             Code::Unavailable,

@@ -62,8 +62,13 @@ pub(super) fn summary_of_head(head: &Record, header: &Header) -> Summary {
 }
 
 pub(super) fn value_of_payload(payload: &Payload) -> Result<Value, Error> {
+    let manifest = payload.is_manifest().then(|| payload.manifest()).flatten();
     Ok(Value {
-        bytes: payload.decompressed()?,
+        bytes: match manifest {
+            Some(_) => Default::default(),
+            None => payload.decompressed()?,
+        },
         content_type: payload.content_type.clone(),
+        manifest: manifest.map(Box::new),
     })
 }

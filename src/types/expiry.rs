@@ -314,7 +314,7 @@ impl<'a> ExpiredRecord<'a> {
         match version.role() {
             Role::Value => has_expired || (self.has_winner_expired && self.deletes()),
             Role::List | Role::SortedSet | Role::Stream => false,
-            Role::MapTree | Role::SetTree | Role::Integer => false,
+            Role::MapTree | Role::SetTree | Role::Integer | Role::Upload => false,
             Role::Proposal | Role::Register | Role::Offset | Role::RangeTombstone => false,
             Role::Map | Role::Set | Role::Counter => {
                 has_expired || version.generation() < self.oldest_generation

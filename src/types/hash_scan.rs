@@ -6,6 +6,7 @@ use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::listed::{ListedHeaders, read_heads};
+use super::memory_listing;
 use super::scan::scan;
 use super::scope::Scope;
 use crate::Error;
@@ -38,6 +39,9 @@ struct HashedKey {
 /// About `count` keys whose hashes are `from` or above. The cursor is the hash at which to go on.
 pub async fn scan_by_hash(scope: &Scope<'_>, from: u64, count: usize) -> Result<Page, Error> {
     let count = count.clamp(1, MAX_ITEMS);
+    if scope.is_in_memory() {
+        return Box::pin(memory_listing::scan_by_hash(scope, from, count)).await;
+    }
     if from == 0 {
         // If all keys fit in one page, their order does not matter, and one ordinary scan will do.
         let selection = Selection {
@@ -49,7 +53,6 @@ pub async fn scan_by_hash(scope: &Scope<'_>, from: u64, count: usize) -> Result<
             return Ok(page);
         }
     }
-    scope.require_disk("scans")?;
 
     let partition_count = scope.view().ring.partitions();
     let first = u32::from(Partition::at(from, partition_count).0);

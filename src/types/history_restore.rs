@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 use super::collections::Collection;
 use super::history::{ValueHistory, time_in_address};
 use super::key::Key;
-use super::limits::{check_size, checked_payload};
+use super::limits::{admitted_payload, check_size};
 use super::values::Values;
 use crate::protocol::{
     Element, MAX_ITEMS, MAX_VALUE, PastVersion, RestoredPut, Ttl, Type, WallTime, Written,
@@ -103,7 +103,7 @@ pub async fn add_history(
         let expiry = Expiry::until(version.expires.map(Into::into));
         let expiry = history.expiry_of_record(time, expiry);
         if has_room && !expiry.has_passed(scope.now()) && kept.insert(time) {
-            let mut payload = checked_payload(version.value)?;
+            let mut payload = admitted_payload(version.value)?;
             payload.attributes.time = Some(time);
             payload.attributes.generation = of_current.generation;
             edits.push(history.put_record(&prefix, time, payload, expiry));

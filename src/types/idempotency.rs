@@ -27,13 +27,16 @@ struct KeptAnswer<T> {
 
 impl Fingerprint {
     pub fn of(request: &Request) -> Self {
-        // A repeat may have another timeout or other quorums.
+        // A repeat may have another timeout or other quorums, and may have uploaded its value again.
         let mut request = request.clone();
         if let Some(options) = request.options_mut() {
             *options = Options {
                 ttl: options.ttl,
                 ..Options::default()
             };
+        }
+        if let Request::Key(request) = &mut request {
+            request.op.manifests_mut().for_each(|it| *it = it.content());
         }
         Self(hash(&encode(&request)))
     }

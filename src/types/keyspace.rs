@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::channels::Channels;
 use super::conditional::CasQueues;
+use super::large::Chunking;
 use super::transactions::{Tickets, TransactionQueues};
 use super::view::Interpreter;
 use crate::Error;
@@ -21,6 +22,7 @@ pub struct Keyspace {
     transaction_queues: TransactionQueues,
     tickets: Tickets,
     forwards_cas: bool,
+    chunking: Chunking,
     interpreter: Box<dyn Interpreter>,
 }
 
@@ -28,6 +30,7 @@ impl Keyspace {
     pub fn new(
         coordinator: Coordinator,
         forwards_cas: bool,
+        chunking: Chunking,
         interpreter: Box<dyn Interpreter>,
     ) -> Self {
         Self {
@@ -38,6 +41,7 @@ impl Keyspace {
             transaction_queues: TransactionQueues::default(),
             tickets: Tickets::default(),
             forwards_cas,
+            chunking,
             interpreter,
         }
     }
@@ -80,6 +84,10 @@ impl Keyspace {
 
     pub(super) fn transaction_queues(&self) -> &TransactionQueues {
         &self.transaction_queues
+    }
+
+    pub(super) fn chunking(&self) -> Chunking {
+        self.chunking
     }
 
     pub(super) fn tickets(&self) -> &Tickets {

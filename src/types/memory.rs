@@ -1,18 +1,25 @@
 //! Plain values in a memory namespace. The latest write wins, and contexts mean nothing.
 
+use super::conditional::{check_fits, decide_in_cache};
 use super::entry::entry_of_payload;
 use super::key::Key;
-use super::limits::check_size;
+use super::limits::checked_payload;
 use crate::Error;
-use crate::coordinator::InMemory;
-use crate::protocol::{Context, Read, WallTime, Written};
-use crate::replica::{largest_in_memory, size_of_entry};
+use crate::coordinator::{Cached, InMemory};
+use crate::protocol::{CasOp, CasRequest, Context, Entry, Read, Ttl, Type, Value, Written};
 use crate::transport::{CachedWrite, ReadMode};
-use crate::version::{CausalContext, Expiry, Payload};
+use crate::version::CausalContext;
 
 /// A key of a memory namespace.
 pub struct MemoryValue<'a> {
     key: &'a Key<'a>,
+}
+
+/// What came of a write.
+pub(super) struct Stored {
+    pub written: Written,
+    /// Only a delete is sure to tell.
+    pub existed: bool,
 }
 
 impl<'a> MemoryValue<'a> {
@@ -33,19 +40,9 @@ impl<'a> MemoryValue<'a> {
     }
 
     pub(super) async fn get(&self) -> Result<Read, Error> {
-        let mut entries = Vec::new();
-        if let Some(item) = self.lookup(ReadMode::Values).await?
-            && let Some(payload) = &item.payload
-        {
-            entries = vec![entry_of_payload(
-                payload,
-                etag_of(&item),
-                item.expiry.until,
-            )?];
-        }
         Ok(Read {
-            entries,
-            context: self.empty_context(),
+            entries: Vec::from_iter(self.lookup(ReadMode::Values).await?),
+            context: empty_context(self.key),
             sloppy: false,
         })
     }
@@ -53,62 +50,118 @@ impl<'a> MemoryValue<'a> {
     /// Writes the value, or deletes it for `None`.
     pub(super) async fn set(
         &self,
-        payload: Option<Payload>,
-        expiry: Expiry,
-    ) -> Result<Written, Error> {
+        value: Option<Value>,
+        ttl: Option<Ttl>,
+    ) -> Result<Stored, Error> {
         let scope = self.key.scope();
-        let item = CachedWrite {
+        let write = CachedWrite {
             id: scope.env().random(),
-            payload,
-            expiry,
+            payload: value.clone().map(checked_payload).transpose()?,
+            expiry: scope.expiry(ttl)?,
+            ballot: 0,
         };
-        let size = size_of_entry(self.key.head(), &item);
-        let limit = largest_in_memory(scope.namespace());
-        check_size("cache entry", size as usize, limit as usize)?;
+        check_fits(self.key, &write)?;
+        if self.writes_in_rounds() {
+            let decision = decide_in_cache(self.key, CasRequest::put_or_delete(value), ttl).await?;
+            return Ok(Stored {
+                written: self.written(decision.etag),
+                existed: decision.existed,
+            });
+        }
 
-        let etag = item.payload.is_some().then(|| etag_of(&item));
+        let existed =
+            value.is_none() && matches!(self.lookup(ReadMode::MetadataOnly).await, Ok(Some(_)));
+        let written = self.written(value.map(|_| etag_of(&write)));
         let quorum = scope.write_consistency().quorum;
-        self.replicas().write(quorum, item).await?;
-        Ok(self.written(etag))
+        self.replicas().write(quorum, write).await?;
+        Ok(Stored { written, existed })
     }
 
-    pub(super) async fn touch(&self, until: Option<WallTime>) -> Result<Written, Error> {
+    pub(super) async fn touch(&self, ttl: Ttl) -> Result<Written, Error> {
         let scope = self.key.scope();
-        let item = self.lookup(ReadMode::MetadataOnly).await?;
-        let item = item.ok_or_else(Error::absent)?;
+        let until = scope.expiry(Some(ttl))?.until;
+        if self.writes_in_rounds() {
+            let touch = CasRequest::new(CasOp::Touch(Type::Value, ttl));
+            let decision = decide_in_cache(self.key, touch, None).await?;
+            return decision
+                .existed
+                .then(|| self.written(None))
+                .ok_or_else(Error::absent);
+        }
 
-        let expiry = item.expiry.touched(scope.now(), until);
+        let Cached::Agreed(write) = self.read(ReadMode::MetadataOnly).await? else {
+            return Err(Error::absent());
+        };
+        let write = self.if_live(write)?.ok_or_else(Error::absent)?;
+        let expiry = write.expiry.touched(scope.now(), until);
         let quorum = scope.write_consistency().quorum;
-        self.replicas().touch(quorum, item.id, expiry).await?;
+        self.replicas().touch(quorum, write.id, expiry).await?;
         Ok(self.written(None))
     }
 
-    /// The write that R replicas agree on, unless it is a delete or has expired.
-    pub(super) async fn lookup(&self, mode: ReadMode) -> Result<Option<CachedWrite>, Error> {
-        let scope = self.key.scope();
-        let quorum = scope.read_consistency().quorum;
-        let item = self.replicas().read(quorum, mode).await?;
-        if !scope.now().is_known() && item.iter().any(|item| item.expiry.until.is_some()) {
+    /// The item, or `None` for a miss. A metadata-only read may leave out its bytes.
+    pub(super) async fn lookup(&self, mode: ReadMode) -> Result<Option<Entry>, Error> {
+        match self.read(mode).await? {
+            Cached::Agreed(write) => self.entry(write, mode),
+            Cached::Absent => Ok(None),
+            // A write is under way, or has missed a replica. If a round cannot tell either, it is a miss.
+            Cached::Disputed => {
+                let decided = Box::pin(decide_in_cache(self.key, CasRequest::get(), None)).await;
+                Ok(decided.ok().and_then(|mut it| it.entries.pop()))
+            }
+        }
+    }
+
+    /// For a write that R replicas agree on, unless it is a delete or has expired.
+    pub(super) fn entry(&self, write: CachedWrite, mode: ReadMode) -> Result<Option<Entry>, Error> {
+        let Some(mut write) = self.if_live(write)? else {
+            return Ok(None);
+        };
+        if mode == ReadMode::MetadataOnly {
+            write.payload = Some(Default::default());
+        }
+        entry_of_write(&write).map(Some)
+    }
+
+    async fn read(&self, mode: ReadMode) -> Result<Cached, Error> {
+        let quorum = self.key.scope().read_consistency().quorum;
+        self.replicas().read(quorum, mode).await
+    }
+
+    fn if_live(&self, write: CachedWrite) -> Result<Option<CachedWrite>, Error> {
+        let now = self.key.scope().now();
+        if !now.is_known() && write.expiry.until.is_some() {
             return Err(Error::time_unknown());
         }
-        Ok(item.filter(|item| item.payload.is_some() && !item.expiry.is_over(scope.now())))
+        Ok(write.is_live(now).then_some(write))
+    }
+
+    fn writes_in_rounds(&self) -> bool {
+        let scope = self.key.scope();
+        !scope.is_at_first_level() && scope.writes_to_majority()
     }
 
     fn written(&self, etag: Option<String>) -> Written {
         Written {
-            context: self.empty_context(),
+            context: empty_context(self.key),
             etag,
             sloppy: false,
         }
     }
+}
 
-    fn empty_context(&self) -> Context {
-        let scope = self.key.scope();
-        scope.encode_context(self.key.head(), &CausalContext::default())
-    }
+pub(super) fn empty_context(key: &Key) -> Context {
+    key.scope()
+        .encode_context(key.head(), &CausalContext::default())
+}
+
+/// The write must be no delete.
+pub(super) fn entry_of_write(write: &CachedWrite) -> Result<Entry, Error> {
+    let payload = write.payload.as_ref().ok_or_else(Error::absent)?;
+    entry_of_payload(payload, etag_of(write), write.expiry.until)
 }
 
 /// A write in memory has no dot, so its random id names it.
-fn etag_of(item: &CachedWrite) -> String {
-    format!("{:x}", item.id)
+pub(super) fn etag_of(write: &CachedWrite) -> String {
+    format!("{:x}", write.id)
 }

@@ -85,12 +85,13 @@
 //! | `conditional` | Conditional writes, lists and sorted sets |
 //! | `transactions` | Transactional namespaces, which store every type in a way of their own |
 //! | `idempotency`, `idempotent_write` | The answers to idempotency keys, and a write that has one in an ordinary namespace |
+//! | `large` | Values that are stored in chunks |
 //! | `channels`, `glob` | Pub/sub, and the patterns of channels and keys |
 //! | `feed` | The change feed |
 //! | `query` | Finding documents by their content |
 //! | `view` | What answers the requests of a block of commands, and what runs those |
 //! | `any_type` | Operations on a key of whatever type |
-//! | `scan`, `hash_scan`, `pager`, `cursor` | Listing keys, a page at a time |
+//! | `scan`, `hash_scan`, `memory_listing`, `pager`, `cursor` | Listing keys, a page at a time |
 //! | `expiry_sweep`, `expired_batch`, `expiry` | Finding what has expired, and deleting or freeing it |
 //! | `conflicts` | What a write replaces |
 //! | `limits`, `entry`, `role` | Converting between what clients see and what is stored |
@@ -121,10 +122,12 @@ mod idempotency;
 mod idempotent_write;
 mod key;
 mod keyspace;
+mod large;
 mod limits;
 mod listed;
 mod marker_audit;
 mod memory;
+mod memory_listing;
 mod pager;
 mod query;
 mod role;
@@ -150,6 +153,7 @@ pub use history_restore::{add_history, put_restored};
 pub use idempotent_write::{check_can_repeat, write_once};
 pub use key::Key;
 pub use keyspace::Keyspace;
+pub use large::{Chunking, admit_manifests, collect_chunks_forever, read_chunk, run_upload_op};
 pub use marker_audit::audit_markers_forever;
 pub use memory::MemoryValue;
 pub use query::{index_statuses, query};

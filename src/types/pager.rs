@@ -127,7 +127,7 @@ impl Pager {
                 break;
             }
             let entries = items.iter().flat_map(|item| &item.entries);
-            let value_bytes: usize = entries.map(|entry| entry.value.bytes.len()).sum();
+            let value_bytes: usize = entries.map(|entry| entry.value.size() as usize).sum();
             self.bytes += value_bytes + address.as_bytes().len();
             self.items.extend(items);
             self.resume_after = Some(address);

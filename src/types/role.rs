@@ -17,7 +17,8 @@ impl Type {
             | Role::Proposal
             | Role::Offset
             | Role::RangeTombstone
-            | Role::Register => Self::Value,
+            | Role::Register
+            | Role::Upload => Self::Value,
         }
     }
 

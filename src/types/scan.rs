@@ -3,6 +3,7 @@
 use super::conflicts::context_of_value;
 use super::history::listed_entry;
 use super::listed::ListedHeaders;
+use super::memory_listing;
 use super::pager::Pager;
 use super::scope::Scope;
 use crate::Error;
@@ -12,12 +13,15 @@ use crate::version::{Address, Header, Record, Role};
 
 /// One page of the selected keys, from the whole ring.
 pub async fn scan(scope: &Scope<'_>, selection: &Selection) -> Result<Page, Error> {
-    scope.require_disk("scans")?;
     let mode = if selection.values {
         ReadMode::Values
     } else {
         ReadMode::MetadataOnly
     };
+
+    if scope.is_in_memory() {
+        return Box::pin(memory_listing::scan(scope, selection, mode)).await;
+    }
 
     let mut pager = Pager::new(scope, &Address::head(b""), selection)?.in_slices();
     let half_time = scope.began() + (scope.deadline() - scope.began()) / 2;

@@ -135,6 +135,23 @@ impl<'a> Scope<'a> {
         }
     }
 
+    /// For the parts of a large value: its writes are synced on a strict majority at least, and its reads meet
+    /// them. A manifest that outlived its chunks would have replaced a value with one that cannot be read.
+    pub fn make_durable(&mut self) {
+        self.namespace.sync = true;
+        self.write.sloppy = false;
+        if !matches!(self.write.quorum, QuorumRule::Local(_)) && !self.writes_to_majority() {
+            self.write.quorum = Quorum::Majority.into();
+        }
+        self.read.sloppy = false;
+        if matches!(self.write.quorum, QuorumRule::Local(_)) {
+            self.read.quorum = self.write.quorum;
+        } else if 2 * self.size_of(self.read.quorum) <= self.namespace.n.into() {
+            self.read.quorum = Quorum::Majority.into();
+        }
+        self.only_w_is_lowered = false;
+    }
+
     /// Judges expiry by an earlier reading of the clock, which several requests are to share.
     pub(super) fn at(self, now: WallTime) -> Self {
         Self { now, ..self }
@@ -295,12 +312,16 @@ impl Scope<'_> {
     /// Refuses `feature` in a memory namespace, where any of its records could be evicted.
     pub fn require_disk(&self, feature: &str) -> Result<(), Error> {
         if self.is_in_memory() {
-            return Err(Error::new(
-                Code::Unsupported,
-                format!("a memory namespace has no {feature}"),
-            ));
+            return Err(self.needs_disk(feature));
         }
         Ok(())
+    }
+
+    pub(super) fn needs_disk(&self, feature: &str) -> Error {
+        Error::new(
+            Code::Unsupported,
+            format!("a memory namespace has no {feature}"),
+        )
     }
 
     /// Whether readers see only the latest of a record's siblings.

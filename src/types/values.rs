@@ -7,7 +7,7 @@ use super::conflicts::{action_of_write, context_of_write};
 use super::fetched::Fetched;
 use super::history::ValueHistory;
 use super::key::{Key, Offered};
-use super::limits::checked_payload;
+use super::limits::admitted_payload;
 use super::memory::MemoryValue;
 use crate::protocol::{Context, Element, Read, Ttl, Type, Value, WallTime, Written};
 use crate::ring::NodeId;
@@ -62,14 +62,16 @@ impl<'a> Values<'a> {
         }
 
         let scope = key.scope();
-        let payload = value.map(checked_payload).transpose()?;
-        let expiry = scope.expiry(ttl)?;
         let given = context
             .map(|context| scope.decode_context(key.head(), &context))
             .transpose()?;
         if scope.is_in_memory() {
-            return Box::pin(MemoryValue::new(key).set(payload, expiry)).await;
+            return Ok(Box::pin(MemoryValue::new(key).set(value, ttl))
+                .await?
+                .written);
         }
+        let payload = value.map(admitted_payload).transpose()?;
+        let expiry = scope.expiry(ttl)?;
 
         if given.is_none()
             && let Some(payload) = &payload
@@ -132,9 +134,9 @@ impl<'a> Values<'a> {
     pub async fn touch(&self, field: Option<&[u8]>, ttl: Ttl) -> Result<Written, Error> {
         let key = self.key;
         let scope = key.scope();
-        let until = scope.expiry(Some(ttl))?.until;
+        scope.expiry(Some(ttl))?;
         if scope.is_in_memory() && field.is_none() {
-            return MemoryValue::new(key).touch(until).await;
+            return Box::pin(MemoryValue::new(key).touch(ttl)).await;
         }
         let fetched = key.read_value(field, ReadMode::MetadataOnly).await?;
         self.touch_fetched(fetched, ttl).await

@@ -49,6 +49,10 @@ pub enum Kind {
     Answer = 8,
     /// Expires with the first element of a map or set in a transactional namespace.
     ElementsDue = 9,
+    /// The entry or the permit of a large value's upload.
+    Upload = 10,
+    /// A part of a large value.
+    Chunk = 11,
 }
 
 /// A record's kind, key and name, as bytes.

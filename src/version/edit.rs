@@ -130,6 +130,9 @@ impl Edit {
         mint: impl FnOnce(u64) -> Dot,
     ) -> Result<Option<Dot>, Error> {
         check_covers(record, &self.required_dots)?;
+        if let Action::Put(payload, _) | Action::Overwrite(payload, _) = &self.action {
+            payload.check_is_in_time(gc_epoch)?;
+        }
 
         let siblings_before = record.versions().len();
         record.discard(&self.causal_context, gc_epoch);

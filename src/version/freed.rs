@@ -55,10 +55,13 @@ impl Record {
         for version in &mut self.versions {
             if !version.expiry.is_freed() && expired.contains(&(version.dot, version.expiry)) {
                 version.expiry = version.expiry.turned();
-                version.payload = Payload {
-                    attributes: version.payload.attributes,
-                    ..Payload::default()
-                };
+                // Its chunks are needed for as long as a replica may restore it.
+                if !version.payload.is_manifest() {
+                    version.payload = Payload {
+                        attributes: version.payload.attributes,
+                        ..Payload::default()
+                    };
+                }
             }
         }
     }

@@ -23,4 +23,10 @@ impl GcEpoch {
     pub fn horizon(self) -> Self {
         Self(self.0.saturating_sub(2))
     }
+
+    /// The first epoch whose horizon lies after this one. By then, a write of this epoch is on
+    /// every replica or on none, and in no message.
+    pub fn spread_by(self) -> Self {
+        Self(self.0.saturating_add(3))
+    }
 }

@@ -76,6 +76,7 @@
 //! | `header` | A key's type and expiry, as its head record gives them |
 //! | `range_tombstone`, `frontier` | Deleting a whole collection or namespace in one write |
 //! | `freed` | Expired versions that have lost their bytes |
+//! | `manifest` | Versions that stand for large values |
 //! | `edit` | A client's write to one record |
 //! | `ballot` | Paxos state inside a record |
 //! | `decided_count` | An increment of a counter that Paxos decides |
@@ -94,6 +95,7 @@ mod freed;
 mod frontier;
 mod gc_epoch;
 mod header;
+mod manifest;
 mod payload;
 mod range_tombstone;
 mod reaping;

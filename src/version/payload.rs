@@ -1,11 +1,12 @@
 //! A version, and the payload that a write stores in it.
 
 use bytes::Bytes;
-use serde::{Deserialize, Serialize};
+use serde::de::{self, Visitor};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::defaults::is_default;
 use super::{Dot, Expiry};
-use crate::protocol::WallTime;
+use crate::protocol::{WallTime, not_for_large_values};
 use crate::{Code, Error};
 
 /// Shorter values gain too little from compression.
@@ -35,13 +36,62 @@ pub struct Attributes {
     pub role: Role,
     /// The generation of its collection in which it was written. See [`Header`](super::Header).
     pub generation: u32,
-    /// The bytes are the original length, followed by an LZ4 block.
-    pub compressed: bool,
+    #[serde(rename = "compressed")]
+    pub encoding: Encoding,
     /// Its place in the history, in a namespace that keeps one.
     pub time: Option<WallTime>,
     /// For a conditional write. Level 1 has only the default.
     #[serde(default, skip_serializing_if = "is_default")]
     pub deletes_seen: DeletesSeen,
+}
+
+/// What a payload's bytes are. It is stored as `false`, `true` or 2, since format 1 has a flag here.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Encoding {
+    #[default]
+    Plain,
+    /// The original length, followed by an LZ4 block.
+    Compressed,
+    /// The manifest of a large value. Only level 2 has it.
+    Manifest,
+}
+
+impl Serialize for Encoding {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self {
+            Self::Plain => serializer.serialize_bool(false),
+            Self::Compressed => serializer.serialize_bool(true),
+            Self::Manifest => serializer.serialize_u8(Self::Manifest as u8),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Encoding {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct FlagOrNumber;
+
+        impl Visitor<'_> for FlagOrNumber {
+            type Value = Encoding;
+
+            fn expecting(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+                f.write_str("the encoding of a payload")
+            }
+
+            fn visit_bool<E: de::Error>(self, is_compressed: bool) -> Result<Encoding, E> {
+                Ok(if is_compressed {
+                    Encoding::Compressed
+                } else {
+                    Encoding::Plain
+                })
+            }
+
+            fn visit_u64<E: de::Error>(self, number: u64) -> Result<Encoding, E> {
+                let known = (number == Encoding::Manifest as u64).then_some(Encoding::Manifest);
+                known.ok_or_else(|| E::invalid_value(de::Unexpected::Unsigned(number), &self))
+            }
+        }
+        deserializer.deserialize_any(FlagOrNumber)
+    }
 }
 
 /// The numbers of the latest range tombstones that a conditional write knew of.
@@ -61,7 +111,7 @@ impl DeletesSeen {
     };
 }
 
-/// What a version stands for. All but `Value`, `Proposal` and `Register` occur only in a head record.
+/// What a version stands for. All but `Value`, `Proposal`, `Register` and `Upload` occur only in a head record.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Role {
     #[default]
@@ -94,6 +144,8 @@ pub enum Role {
     Register,
     /// The roots of a stream's trees, in either kind of namespace. Only level 2 has it.
     Stream,
+    /// A chunk of a large value, or the entry or permit of its upload. Only level 2 has it.
+    Upload,
 }
 
 impl Version {
@@ -121,7 +173,10 @@ impl Payload {
     pub fn value(bytes: Bytes, content_type: Option<String>) -> Self {
         let compressed = compress(&bytes);
         let attributes = Attributes {
-            compressed: compressed.is_some(),
+            encoding: match compressed {
+                Some(_) => Encoding::Compressed,
+                None => Encoding::Plain,
+            },
             ..Attributes::default()
         };
         Self {
@@ -143,10 +198,12 @@ impl Payload {
         }
     }
 
-    /// The bytes as the client gave them.
+    /// The bytes as the client gave them. It fails for a large value.
     pub fn decompressed(&self) -> Result<Bytes, Error> {
-        if !self.attributes.compressed {
-            return Ok(self.bytes.clone());
+        match self.attributes.encoding {
+            Encoding::Plain => return Ok(self.bytes.clone()),
+            Encoding::Manifest => return Err(not_for_large_values()),
+            Encoding::Compressed => {}
         }
         match lz4_flex::decompress_size_prepended(&self.bytes) {
             Ok(bytes) => Ok(bytes.into()),
@@ -214,6 +271,7 @@ impl Role {
             Self::Offset => "offset",
             Self::RangeTombstone => "range tombstone",
             Self::Register => "register",
+            Self::Upload => "upload",
         }
     }
 }

@@ -90,7 +90,7 @@ impl RangeTombstone {
         let seen = version.payload.attributes.deletes_seen;
         let is_ordinary = !version.dot.actor.is_reserved();
         match (version.role(), self.range) {
-            (Role::Proposal | Role::Register | Role::RangeTombstone, _) => false,
+            (Role::Proposal | Role::Register | Role::RangeTombstone | Role::Upload, _) => false,
             // A total includes all that its actor has counted in one run.
             (Role::Counter, _) if is_ordinary => {
                 self.frontier.covers(Total::of(version).first_dot())

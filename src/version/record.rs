@@ -185,10 +185,12 @@ impl Record {
         );
     }
 
-    /// Drops the bytes of every value, for a metadata-only read. The result must never be stored.
+    /// Drops the bytes of every value, for a metadata-only read. Manifests stay. The result must never be stored.
     pub fn strip_values(&mut self) {
         for version in &mut self.versions {
-            if matches!(version.role(), Role::Value | Role::Register) {
+            if matches!(version.role(), Role::Value | Role::Register | Role::Upload)
+                && !version.payload.is_manifest()
+            {
                 version.payload.bytes = Bytes::new();
             }
         }

@@ -57,6 +57,10 @@ fn read_sources() -> Sources {
         for entry in fs::read_dir(Path::new(ROOT).join("src").join(&directory)).unwrap() {
             let entry = entry.unwrap();
             let path = format!("{directory}{}", entry.file_name().to_string_lossy());
+            // The C library is a package of its own, which sees only the public API.
+            if entry.path().join("Cargo.toml").exists() {
+                continue;
+            }
             if entry.path().is_dir() {
                 directories.push(path + "/");
             } else if path.ends_with(".rs") {

@@ -1,10 +1,12 @@
 //! Reads the parts of a line that name no node, and so depend on no earlier line.
 
 use std::str::FromStr;
+use std::time::Duration;
 
 use ringkv::NamespaceSettings;
 use ringkv::internal::{
-    DEFAULT_REGION, Level, Permission, QuorumSetting, RegionCounts, Release, Token, Tuning,
+    Chunking, DEFAULT_REGION, Level, Permission, QuorumSetting, RegionCounts, Release, Token,
+    Tuning,
 };
 
 use super::Replicas;
@@ -24,6 +26,13 @@ const CALLS: &str = "ping probe join document prepare accept write report read s
 pub const RELEASE_1: Release = Release {
     highest_level: Level::FIRST,
     holds_upgrade: false,
+};
+
+/// A value of a few dozen bytes has several chunks, and a run sees them collected.
+const TINY_CHUNKS: Chunking = Chunking {
+    chunk_size: 16,
+    idle_timeout: Duration::from_secs(3),
+    grace: Duration::from_millis(300),
 };
 
 /// Reads the `cluster` line.
@@ -59,6 +68,7 @@ pub fn shape(mut words: Words) -> Parsed<ClusterShape> {
             transfer_rate: words
                 .setting("rate", number(100..=1 << 40))?
                 .unwrap_or(default.transfer_rate),
+            chunking: TINY_CHUNKS,
         },
         cold: words.setting("cold", percent)?.unwrap_or(0),
         distance: words.setting("distance", time)?.unwrap_or_default(),

@@ -60,15 +60,9 @@ impl BodyBudget {
             .await?;
         let mut bytes = Vec::with_capacity(declared.unwrap_or(0) as usize);
         let mut deadline = Instant::now() + BODY_TIMEOUT;
-        while !body.is_end_stream() {
-            let next = timeout_at(deadline, body.frame()).await;
-            let Some(frame) = next.map_err(|_| too_slow())? else {
-                break;
-            };
-            let frame = frame.map_err(|_| bad_request("the body was cut short or badly framed"))?;
-            let Some(chunk) = frame.data_ref() else {
-                continue;
-            };
+        while !body.is_end_stream()
+            && let Some(chunk) = next_piece(body, &mut deadline).await?
+        {
             let length = bytes.len() + chunk.len();
             if length > limit {
                 return Err(too_large());
@@ -79,16 +73,9 @@ impl BodyBudget {
                 permit = self.reserve(limit).await?;
                 deadline += BODY_TIMEOUT;
             }
-            bytes.extend_from_slice(chunk);
-            // Each chunk extends the deadline by the time that it would take at the minimum rate.
-            let earned = Duration::from_secs(chunk.len() as u64) / MIN_RATE;
-            deadline = (deadline + earned).min(Instant::now() + BODY_TIMEOUT);
+            bytes.extend_from_slice(&chunk);
         }
-        if declared.is_some_and(|length| length != bytes.len() as u64) {
-            return Err(bad_request(
-                "the body is not as long as its Content-Length says",
-            ));
-        }
+        check_length(declared, bytes.len() as u64)?;
         Ok((bytes.into(), permit))
     }
 
@@ -107,6 +94,85 @@ impl BodyBudget {
             .and_then(Result::ok)
             .ok_or_else(over_budget)
     }
+}
+
+/// A body that is passed on piece by piece.
+pub(super) struct StreamedBody<'a, B> {
+    budget: &'a BodyBudget,
+    body: &'a mut B,
+    declared: Option<u64>,
+    received: u64,
+    permit: SemaphorePermit<'a>,
+    /// What is left of the client's time. It does not pass while the node is busy with a piece.
+    allowance: Duration,
+}
+
+impl<'a, B: HttpBody<Data = Bytes> + Unpin> StreamedBody<'a, B> {
+    pub(super) async fn new(
+        budget: &'a BodyBudget,
+        head: &Parts,
+        body: &'a mut B,
+    ) -> Result<Self, Error> {
+        Ok(Self {
+            budget,
+            declared: declared_length(head, body),
+            body,
+            received: 0,
+            permit: budget.reserve(SMALL_BODY).await?,
+            allowance: BODY_TIMEOUT,
+        })
+    }
+
+    pub(super) fn declared_length(&self) -> Option<u64> {
+        self.declared
+    }
+
+    /// Whether it was taken for a small body, and is none.
+    pub(super) fn has_outgrown_reservation(&self) -> bool {
+        self.permit.num_permits() == SMALL_BODY && self.received > SMALL_BODY as u64
+    }
+
+    /// Counts this much against the budget, in place of what it did.
+    pub(super) async fn reserve(&mut self, length: usize) -> Result<(), Error> {
+        self.permit = self.budget.reserve(length).await?;
+        Ok(())
+    }
+
+    pub(super) async fn next(&mut self) -> Result<Option<Bytes>, Error> {
+        let mut deadline = Instant::now() + self.allowance;
+        let piece = next_piece(self.body, &mut deadline).await?;
+        self.allowance = deadline.saturating_duration_since(Instant::now());
+        match &piece {
+            Some(piece) => self.received += piece.len() as u64,
+            None => check_length(self.declared, self.received)?,
+        }
+        Ok(piece)
+    }
+}
+
+/// Each piece extends the deadline by the time that it would take at the minimum rate.
+async fn next_piece<B>(body: &mut B, deadline: &mut Instant) -> Result<Option<Bytes>, Error>
+where
+    B: HttpBody<Data = Bytes> + Unpin,
+{
+    let next = timeout_at(*deadline, body.frame()).await;
+    let Some(frame) = next.map_err(|_| too_slow())? else {
+        return Ok(None);
+    };
+    let frame = frame.map_err(|_| bad_request("the body was cut short or badly framed"))?;
+    let piece = frame.into_data().unwrap_or_default();
+    let earned = Duration::from_secs(piece.len() as u64) / MIN_RATE;
+    *deadline = (*deadline + earned).min(Instant::now() + BODY_TIMEOUT);
+    Ok(Some(piece))
+}
+
+fn check_length(declared: Option<u64>, received: u64) -> Result<(), Error> {
+    if declared.is_some_and(|length| length != received) {
+        return Err(bad_request(
+            "the body is not as long as its Content-Length says",
+        ));
+    }
+    Ok(())
 }
 
 /// hyper undoes only the chunks of a coding such as `gzip, chunked`, and would pass on the rest as the value.
@@ -130,7 +196,7 @@ where
     }
 }
 
-fn declared_length(head: &Parts, body: &impl HttpBody) -> Option<u64> {
+pub(super) fn declared_length(head: &Parts, body: &impl HttpBody) -> Option<u64> {
     body.size_hint().exact().or_else(|| {
         let header = head.headers.get(CONTENT_LENGTH)?;
         header.to_str().ok()?.parse().ok()
@@ -140,7 +206,10 @@ fn declared_length(head: &Parts, body: &impl HttpBody) -> Option<u64> {
 fn too_large() -> Error {
     Error::new(
         Code::TooLarge,
-        format!("the body is over the limit of {} MiB", MAX_VALUE >> 20),
+        format!(
+            "the body is over the limit of {} MiB; only a plain value can be larger, if its namespace has a higher max_value",
+            MAX_VALUE >> 20
+        ),
     )
 }
 

@@ -15,7 +15,7 @@ use super::target::{Query, Target};
 use super::wire::{self, JsonItem, JsonPage};
 use crate::api::{Access, Caller};
 use crate::protocol::{self, Context, KeyOp, KeyRequest, Options, Page, Request, Selection, Type};
-use crate::{Code, Error};
+use crate::{Client, Code, Error};
 
 /// A page with more items is encoded on another thread, so that it holds up no request.
 const LARGE_PAGE: usize = 1000;
@@ -115,6 +115,15 @@ impl Call<'_> {
                 .get("cursor", Code::BadCursor, str::parse::<String>)?
                 .filter(|text| !text.is_empty()),
         })
+    }
+
+    /// The typed API, with the caller's rights.
+    pub fn client(&self) -> Client {
+        self.access.client(self.caller)
+    }
+
+    pub fn content_type(&self) -> Result<Option<&str>, Error> {
+        self.header(&CONTENT_TYPE, Code::BadRequest)
     }
 
     /// The causal context that the client sent.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use axum::body::{Body, HttpBody};
 use axum::response::Response;
-use futures_util::{FutureExt, StreamExt, stream};
+use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
 use http::header::{CACHE_CONTROL, CONTENT_LENGTH};
 use http::{HeaderValue, Method, StatusCode};
 use http_body_util::BodyExt;
@@ -25,7 +25,10 @@ pub(super) fn prepare(
         // hyper would send the body in HTTP/2.
         *response.body_mut() = Body::empty();
         if response.status() != StatusCode::NOT_MODIFIED {
-            response.headers_mut().insert(CONTENT_LENGTH, length.into());
+            response
+                .headers_mut()
+                .entry(CONTENT_LENGTH)
+                .or_insert(length.into());
         }
     } else if let Some(backlog) = backlog.filter(|_| response.body().size_hint().upper().is_none())
     {
@@ -66,13 +69,14 @@ fn held(response: Response, claim: Claim, backlog: &Arc<Backlog>) -> Option<Resp
     ))
 }
 
-/// Counts each part of a stream in the same way. The stream ends if there is no room.
+/// Counts each part of a stream in the same way. The stream breaks off if there is no room.
 fn held_stream(body: Body, backlog: Arc<Backlog>) -> Body {
-    let parts = body.into_data_stream().scan(backlog, |backlog, part| {
-        let pieces = part.ok().and_then(|it| backlog.hold(Claim::Reply, it));
-        std::future::ready(pieces.map(stream::iter))
+    let parts = body.into_data_stream().map(move |part| {
+        let pieces = backlog.hold(Claim::Reply, part?);
+        let pieces = pieces.ok_or_else(|| axum::Error::new("the backlog has no room"))?;
+        Ok::<_, axum::Error>(stream::iter(pieces).map(Ok::<_, axum::Error>))
     });
-    Body::from_stream(parts.flatten().map(Ok::<_, Infallible>))
+    Body::from_stream(parts.try_flatten())
 }
 
 fn no_room(method: &Method) -> Response {

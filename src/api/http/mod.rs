@@ -37,6 +37,7 @@ mod dashboard;
 mod delivery;
 mod error;
 mod feed;
+mod large;
 mod listener;
 mod namespaces;
 mod openapi;

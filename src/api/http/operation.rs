@@ -37,6 +37,8 @@ pub(super) struct Operation {
     pub handler: Handler,
     /// Whether it is served without a token.
     pub is_public: bool,
+    /// Whether its body may be a large value.
+    pub streams_body: bool,
 }
 
 /// The type of a body: a media type, or JSON with a schema.
@@ -72,6 +74,7 @@ impl Operation {
             handler,
             parameters: Vec::new(),
             is_public: false,
+            streams_body: false,
             bodies: Vec::new(),
             responses: Vec::new(),
             response_headers: Vec::new(),
@@ -91,6 +94,13 @@ impl Operation {
     pub fn public(self) -> Self {
         Self {
             is_public: true,
+            ..self
+        }
+    }
+
+    pub fn streaming(self) -> Self {
+        Self {
+            streams_body: true,
             ..self
         }
     }

@@ -193,6 +193,11 @@ pub(super) static FEED: &[Parameter] = &[
 
 pub(super) static VALUE_READ: &[Parameter] = &[
     query(
+        "sibling",
+        ValueType::Text(""),
+        "Only the sibling with this ETag, without its quotes",
+    ),
+    query(
         "at",
         ValueType::Text("2030-01-31T12:00:00Z"),
         "Reads the version that was the newest at this time",

@@ -4,14 +4,13 @@ use std::ops::Range;
 
 use axum::body::Body;
 use axum::response::{IntoResponse, Response};
-use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, Method, StatusCode, header};
 use http_range::{HttpRange, HttpRangeParseError};
 
 use super::call::Call;
 use super::wire::{self, JsonEntry, Siblings};
-use super::{conditions, problem};
-use crate::protocol::{Context, Entry, Read, Written};
+use super::{conditions, large, problem};
+use crate::protocol::{Context, Entry, Read, Value, Written};
 use crate::{Code, Error};
 
 /// 404 for no version, the value for one, and 300 for siblings. Each has the causal context.
@@ -21,6 +20,9 @@ pub(super) fn read_response(call: &Call, read: Read) -> Result<Response, Error> 
         context,
         sloppy,
     } = read;
+    if let Some(wanted) = call.query.bytes("sibling") {
+        entries.retain(|entry| entry.etag.as_bytes() == wanted.trim_ascii());
+    }
     let mut response = match entries.len() {
         0 => problem::response(&Error::absent(), &Method::GET),
         1 if conditions::client_has(call, &entries[0].etag) => {
@@ -74,18 +76,23 @@ pub(super) fn etag_header(etag: &str) -> HeaderValue {
 /// One version of a value, or the part of it that the `Range` header asks for.
 fn value_response(call: &Call, entry: Entry) -> Response {
     let Entry {
-        value,
+        mut value,
         etag,
         expires,
         ..
     } = entry;
     let etag = etag_header(&etag);
-    let size = value.bytes.len();
+    let size = value.size() as usize;
+    let content_type = value
+        .content_type
+        .take()
+        .and_then(|text| HeaderValue::try_from(text).ok())
+        .unwrap_or(const { HeaderValue::from_static(wire::OCTET_STREAM) });
 
     let mut response = match requested_part(&call.head.headers, &etag, size) {
-        Part::All => bytes_response(value.bytes),
+        Part::All => bytes_response(call, value, 0..size),
         Part::Range(range) => {
-            let mut response = bytes_response(value.bytes.slice(range.clone()));
+            let mut response = bytes_response(call, value, range.clone());
             *response.status_mut() = StatusCode::PARTIAL_CONTENT;
             let content_range = format!("bytes {}-{}/{size}", range.start, range.end - 1);
             response
@@ -97,10 +104,6 @@ fn value_response(call: &Call, entry: Entry) -> Response {
     };
 
     let headers = response.headers_mut();
-    let content_type = value
-        .content_type
-        .and_then(|text| HeaderValue::try_from(text).ok())
-        .unwrap_or(const { HeaderValue::from_static(wire::OCTET_STREAM) });
     headers.insert(header::CONTENT_TYPE, content_type);
     headers.insert(header::ETAG, etag);
     if let Some(time) = expires {
@@ -146,8 +149,14 @@ fn bad_range_response(size: usize) -> Response {
     response
 }
 
-fn bytes_response(bytes: Bytes) -> Response {
-    let mut response = Response::new(bytes.into());
+fn bytes_response(call: &Call, value: Value, range: Range<usize>) -> Response {
+    let mut response = if value.is_large() {
+        large::response(call, value, range.start as u64..range.end as u64)
+    } else if range.len() == value.bytes.len() {
+        Response::new(value.bytes.into())
+    } else {
+        Response::new(value.bytes.slice(range).into())
+    };
     let headers = response.headers_mut();
     // Callers add more headers, and one allocation holds them all.
     headers.reserve(8);

@@ -73,6 +73,7 @@ fn value(path: &'static str) -> [Operation; 4] {
             .takes(CONTEXT_HEADER)
             .takes(CONDITIONS)
             .takes(TTL)
+            .streaming()
             .body(BYTES),
         written(
             route!(PATCH path, "Add to a value, append to it, merge a patch into it, or renew its expiry", values::patch),

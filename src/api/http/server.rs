@@ -17,7 +17,7 @@ use super::error::bad_request;
 use super::overload::OverloadThrottle;
 use super::route_table::RouteTable;
 use super::target::Query;
-use super::{auth, conditions, delivery, problem, routes};
+use super::{auth, conditions, delivery, large, problem, routes};
 use crate::api::backlog::Backlog;
 use crate::api::{Access, Caller, LARGE_VALUE};
 use crate::{Code, Error};
@@ -116,13 +116,7 @@ impl Server {
         if head.method == Method::PUT && body.size_hint().lower() >= LARGE_VALUE as u64 {
             self.access.service().screen_write()?;
         }
-        let (body, _permit) = self.budget.receive(head, body).await?;
-        if operation.bodies.is_empty() && !body.is_empty() {
-            let detail = format!("{} {} takes no body", head.method, operation.path);
-            return Err(bad_request(detail));
-        }
-
-        let call = Call {
+        let mut call = Call {
             access: &self.access,
             stopping: &self.stopping,
             page_turn: &self.page_turn,
@@ -130,8 +124,17 @@ impl Server {
             head,
             target,
             query,
-            body,
+            body: Bytes::new(),
         };
+        if operation.streams_body && large::is_streamed(&call, body::declared_length(head, body)) {
+            return Box::pin(large::put(call, &self.budget, body)).await;
+        }
+        let (body, _permit) = self.budget.receive(head, body).await?;
+        if operation.bodies.is_empty() && !body.is_empty() {
+            let detail = format!("{} {} takes no body", head.method, operation.path);
+            return Err(bad_request(detail));
+        }
+        call.body = body;
         conditions::check_read(head, (operation.handler)(call).await?)
     }
 }

@@ -1,7 +1,6 @@
 //! The handlers for a value, or for one field of a map.
 
 use axum::response::Response;
-use http::header;
 
 use super::call::Call;
 use super::cas::{self, no_content, no_content_if_existed};
@@ -55,13 +54,8 @@ pub(super) async fn get(mut call: Call<'_>) -> Result<Response, Error> {
 }
 
 pub(super) async fn put(mut call: Call<'_>) -> Result<Response, Error> {
-    let content_type = call
-        .header(&header::CONTENT_TYPE, Code::BadRequest)?
-        .map(str::to_owned);
-    let value = Value {
-        bytes: std::mem::take(&mut call.body),
-        content_type,
-    };
+    let content_type = call.content_type()?.map(str::to_owned);
+    let value = Value::typed(std::mem::take(&mut call.body), content_type);
 
     let conditions = conditions::of_write(&call)?;
     if !conditions.is_empty() {
@@ -85,7 +79,7 @@ pub(super) async fn delete(mut call: Call<'_>) -> Result<Response, Error> {
 
 /// Adds to a value, appends to it, merges a patch into it, or changes only its expiry.
 pub(super) async fn patch(mut call: Call<'_>) -> Result<Response, Error> {
-    let content_type = call.header(&header::CONTENT_TYPE, Code::BadRequest)?;
+    let content_type = call.content_type()?;
     let media_type = content_type.and_then(|it| it.split(';').next());
     if media_type.is_some_and(|it| it.trim().eq_ignore_ascii_case(wire::MERGE_PATCH)) {
         let op = CasOp::Merge(std::mem::take(&mut call.body));

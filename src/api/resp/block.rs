@@ -12,6 +12,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+use super::commands::move_lock::is_in_memory;
 use super::dispatch::{run_exclusive, run_step};
 use super::key_spec::Keys;
 use super::program::{self, Step};
@@ -102,7 +103,8 @@ impl OneKeyBlock {
     async fn propose(&self, session: &Session, steps: &[Step]) -> Outcome<Vec<Reply>> {
         // At level 1, one write would be refused or left in doubt on a hot key. That price is paid
         // only where something could be lost without it.
-        if session.cluster_config()?.level.is_first() && !discards_after_read(steps) {
+        let is_first_level = session.cluster_config()?.level.is_first();
+        if is_first_level && (!discards_after_read(steps) || is_in_memory(session)) {
             return Ok(Vec::new());
         }
         // A block that is meant for a hash or set should not need Paxos, unless the key is none.
@@ -116,7 +118,7 @@ impl OneKeyBlock {
             }
         }
         match program::propose(session, &self.key, steps).await {
-            // A memory namespace has no conditional writes.
+            // A memory namespace has no lists, and each command is to say so.
             Err(error) if error.code == Code::Unsupported => Ok(Vec::new()),
             replies => Ok(replies?),
         }

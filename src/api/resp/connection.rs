@@ -30,6 +30,7 @@ use super::clients::Addresses;
 use super::commands::pubsub;
 use super::group::Group;
 use super::input::Input;
+use super::large;
 use super::output::{Socket, Stream, Unsent};
 use super::session::Session;
 use super::shared::Shared;
@@ -83,6 +84,14 @@ pub async fn serve(
             Box::pin(connection.deliver()).await?;
         }
         connection.run(commands, &mut input, &stopping).await?;
+        if !connection.session.is_closing
+            && let Some((key, length)) = input.begin_large_value()
+        {
+            Box::pin(connection.set_large(&key, length, &mut input)).await?;
+            if input.protocol_error.is_none() {
+                continue;
+            }
+        }
         let is_logged_in = connection.session.check_login().is_ok();
 
         if input.reservation.is_none() {
@@ -182,6 +191,41 @@ impl<S: Stream> Connection<S> {
         };
         let written = subscriber.overflowed().run_until_cancelled(write).await;
         written.ok_or_else(dropped)?
+    }
+
+    /// Runs a `SET` whose value of `length` bytes comes next.
+    async fn set_large(
+        &mut self,
+        key: &[u8],
+        length: usize,
+        input: &mut Input<'_>,
+    ) -> io::Result<()> {
+        let Self {
+            session, socket, ..
+        } = self;
+        socket.flush().await?;
+        if input.reservation.is_none() {
+            input.reserve(session).await;
+        }
+        if input.protocol_error.is_some() {
+            return Ok(());
+        }
+        let upload = large::begin(session, key, length).await;
+        let upload = large::receive(upload, length, input, &mut socket.stream).await?;
+        let Some(words) = input.read_rest_of_command(&mut socket.stream).await? else {
+            return Ok(());
+        };
+
+        if let Some(transaction) = &mut session.transaction {
+            transaction.has_failed = true;
+        }
+        let reply = large::finish(session, words, upload).await.into();
+        socket.is_alone = false;
+        socket.command_room = input.take_reservation();
+        input.deadline = Instant::now() + STALL;
+        socket
+            .send(session, Unsent::of_write(reply, session, &socket.backlog))
+            .await
     }
 
     async fn run(

@@ -20,6 +20,8 @@ use crate::api::tcp::STALL;
 const MIN_SEGMENT: usize = 512;
 /// How long to wait for further commands before taking a pipeline to have ended.
 const PIPELINE_GAP: Duration = Duration::from_millis(20);
+/// So the slowest upload that may finish brings about 8 KiB a second.
+const VALUE_PIECE: usize = 256 << 10;
 /// A client that sends more behind a command which is blocked is taken to have left.
 const MAX_BEHIND_BLOCKED: usize = 1 << 20;
 
@@ -63,6 +65,43 @@ impl<'a> Input<'a> {
                 Err(cause) => {
                     self.protocol_error = Some(cause);
                     return commands;
+                }
+            }
+        }
+    }
+
+    /// See [`Parser::begin_large_value`].
+    pub fn begin_large_value(&mut self) -> Option<(Bytes, usize)> {
+        self.parser.begin_large_value()
+    }
+
+    /// The next piece of a large value, of which `at_most` bytes are left. A client must send each in time.
+    pub async fn read_value(
+        &mut self,
+        stream: &mut impl Stream,
+        at_most: usize,
+    ) -> io::Result<Bytes> {
+        let length = at_most.min(VALUE_PIECE);
+        let deadline = Instant::now() + STALL;
+        while self.buffer.len() < length {
+            self.receive_by(stream, deadline).await?;
+        }
+        Ok(self.buffer.split_to(length).freeze())
+    }
+
+    /// The command whose large value has been read. `None` after a protocol error.
+    pub async fn read_rest_of_command(
+        &mut self,
+        stream: &mut impl Stream,
+    ) -> io::Result<Option<Vec<Bytes>>> {
+        let deadline = Instant::now() + STALL;
+        loop {
+            match self.parser.next(&mut self.buffer) {
+                Ok(None) => self.receive_by(stream, deadline).await?,
+                Ok(words) => return Ok(words),
+                Err(cause) => {
+                    self.protocol_error = Some(cause);
+                    return Ok(None);
                 }
             }
         }
@@ -136,6 +175,13 @@ impl<'a> Input<'a> {
             && matches!(self.receive(stream).await, Ok(1..))
         {
             self.has_unseen = true;
+        }
+    }
+
+    async fn receive_by(&mut self, stream: &mut impl Stream, deadline: Instant) -> io::Result<()> {
+        match timeout_at(deadline, self.receive(stream)).await?? {
+            0 => Err(io::ErrorKind::UnexpectedEof.into()),
+            _ => Ok(()),
         }
     }
 

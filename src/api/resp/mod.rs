@@ -53,6 +53,7 @@
 //! | [`output`] | Replies that wait to be written |
 //! | [`group`] | Runs pipelined commands concurrently |
 //! | [`write_run`] | Has pipelined commands share a round |
+//! | [`large`] | Strings that are streamed |
 //! | [`input`] | The bytes that have been read, and the limits on waiting for more |
 //! | [`connection`] | Reads, pipelines and writes on one socket |
 
@@ -68,6 +69,7 @@ mod input;
 mod interpreter;
 mod introspection;
 mod key_spec;
+mod large;
 mod listing;
 mod namespace_block;
 mod namespace_script;

@@ -10,6 +10,7 @@ use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::timeout;
 
+use super::large;
 use super::session::Session;
 use super::shared::Shared;
 use super::wire::{Fault, Reply, Version};
@@ -114,6 +115,9 @@ impl<S: Stream> Socket<S> {
                     self.send_error(fault.without_resend());
                 }
             }
+            Unsent::Small(Reply::Large(reply)) => {
+                Box::pin(large::send(*reply, session, self)).await?
+            }
             Unsent::Small(reply) => reply.write(&mut self.buffer, session.version),
             Unsent::Large(pieces) => {
                 for piece in pieces {
@@ -128,6 +132,16 @@ impl<S: Stream> Socket<S> {
         }
         if self.buffer.len() > SMALL_BUFFER {
             self.flush().await?;
+        }
+        Ok(())
+    }
+
+    /// Writes a part of a reply. Without room for it in the backlog, the connection must close.
+    pub async fn send_part(&mut self, part: Bytes) -> io::Result<()> {
+        self.flush().await?;
+        let pieces = self.backlog.hold(Claim::Reply, part);
+        for piece in pieces.ok_or(io::ErrorKind::OutOfMemory)? {
+            write(&mut self.stream, &piece, &self.backlog, &self.shared).await?;
         }
         Ok(())
     }

@@ -18,7 +18,7 @@ use crate::coordinator::Waiter;
 use crate::env::Bug;
 use crate::protocol::{
     CasOp, CasRequest, DEFAULT_NAMESPACE, Decision, KeyOp, KeyRequest, KeyState, Limits, Options,
-    Permission, Request, Response, Summary, Token, Ttl, Type, Value,
+    Permission, Request, Response, Summary, Token, Ttl, Type, Value, not_for_large_values,
 };
 use crate::transport::Reach;
 use crate::types::{Channels, KeyView, NamespaceView, Subscriber, check_channel};
@@ -255,14 +255,30 @@ impl Session {
         admitted.is_ok_and(|token| token.is_none_or(allows))
     }
 
-    /// Every request of every command passes here, to the view or to the cluster.
+    /// It fails where the answer has a large value, which few commands can take.
     pub async fn request<T: FromResponse>(&self, request: Request) -> Result<T, Error> {
-        let response = match (&self.view, &self.namespace_view, request) {
+        let mut response = self.request_with_manifests(request).await?;
+        if !response.large_values_mut().is_empty() {
+            return Err(not_for_large_values());
+        }
+        response.try_into()
+    }
+
+    /// The typed API in this session's namespace, with its rights. No view answers that.
+    pub fn node_client(&self) -> crate::Client {
+        self.shared
+            .access
+            .client(self.caller)
+            .namespace(&self.namespace)
+    }
+
+    /// Every request of every command passes here, to the view or to the cluster.
+    pub async fn request_with_manifests(&self, request: Request) -> Result<Response, Error> {
+        match (&self.view, &self.namespace_view, request) {
             (Some(view), _, Request::Key(request)) => view.answer(request).await,
             (_, Some(view), request) => view.answer(request).await,
             (.., request) => self.call_cluster(request).await,
-        };
-        response?.try_into()
+        }
     }
 
     pub async fn call_cluster(&self, request: Request) -> Result<Response, Error> {

@@ -10,6 +10,7 @@
 
 use std::io::{self, ErrorKind, Read, Write};
 
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
@@ -20,7 +21,7 @@ use crate::quic::frame::decode;
 use crate::{IndexDefinition, NamespaceSettings};
 
 const MAGIC: &[u8; 14] = b"ringkv backup\n";
-/// Format 1 lacks histories, indexes, libraries and tokens, and is otherwise the same.
+/// Format 1 lacks histories, large values, indexes, libraries and tokens, and is otherwise the same.
 const VERSION: u32 = 2;
 /// A block is written once its entries weigh this much.
 const BLOCK_BYTES: usize = 1 << 20;
@@ -33,6 +34,12 @@ pub enum ArchiveEntry {
     Namespace(String, NamespaceSettings),
     Part(Part),
     History(HistoryPart),
+    /// Of a large value.
+    Chunk {
+        upload: u64,
+        index: u32,
+        bytes: Bytes,
+    },
     Index(String, IndexDefinition),
     /// These two come before the first namespace.
     Library(String, Library),
@@ -55,6 +62,13 @@ pub struct Reader<R> {
     position: u64,
 }
 
+/// The beginning of a block.
+#[derive(Clone, Copy)]
+pub struct Bookmark {
+    pub position: u64,
+    checksum: u64,
+}
+
 impl<W: Write> Writer<W> {
     pub fn new(mut file: W) -> io::Result<Self> {
         file.write_all(&[&MAGIC[..], &VERSION.to_le_bytes()].concat())?;
@@ -70,6 +84,7 @@ impl<W: Write> Writer<W> {
         self.weight += match &entry {
             ArchiveEntry::Part(part) => part.weight(),
             ArchiveEntry::History(part) => part.weight(),
+            ArchiveEntry::Chunk { bytes, .. } => bytes.len(),
             _ => 0,
         };
         self.entries.push(entry);
@@ -79,10 +94,16 @@ impl<W: Write> Writer<W> {
         Ok(())
     }
 
-    pub fn finish(mut self) -> io::Result<W> {
+    /// Has the next entry begin a block.
+    pub fn end_block(&mut self) -> io::Result<()> {
         if !self.entries.is_empty() {
             self.write_block()?;
         }
+        Ok(())
+    }
+
+    pub fn finish(mut self) -> io::Result<W> {
+        self.end_block()?;
         // The empty block that marks the end.
         self.write_block()?;
         Ok(self.file)
@@ -123,6 +144,23 @@ impl<R: Read> Reader<R> {
             other => Err(invalid(format!(
                 "it has format {other}, and this release reads up to format {VERSION}"
             ))),
+        }
+    }
+
+    /// `file` must be at the bookmark's position.
+    pub fn resume(file: R, bookmark: Bookmark) -> Self {
+        Self {
+            file,
+            checksum: bookmark.checksum,
+            position: bookmark.position,
+        }
+    }
+
+    /// That of the next block.
+    pub fn bookmark(&self) -> Bookmark {
+        Bookmark {
+            position: self.position,
+            checksum: self.checksum,
         }
     }
 

@@ -6,9 +6,10 @@ use std::path::PathBuf;
 
 use super::archive::{self, ArchiveEntry};
 use super::destination::Destination;
+use super::history::HistoryPart;
 use super::progress::Progress;
 use super::retry::reading_client;
-use super::{history, reader};
+use super::{history, large, reader};
 use crate::cli::failure::Failure;
 use crate::cli::output::{emit_json, say};
 use crate::cli::remote::RemoteArgs;
@@ -165,11 +166,22 @@ async fn add_keys(
     progress: &mut Progress,
 ) -> Result<u64, Failure> {
     let add_history = async |archive: &mut Archive, subjects| {
-        let add = |part| Ok(archive.add(ArchiveEntry::History(part))?);
+        let add = async |mut part: HistoryPart| {
+            // A version whose chunks are gone has left the history.
+            for version in std::mem::take(&mut part.versions) {
+                if large::add_chunks(archive, client, &version.value).await? {
+                    part.versions.push(version);
+                }
+            }
+            Ok(archive.add(ArchiveEntry::History(part))?)
+        };
         history::read(client, subjects, add).await
     };
     let mut subjects = Vec::new();
     let add_part = async |part| {
+        let Some(part) = large::add_chunks_of(archive, client, part).await? else {
+            return Ok(());
+        };
         if keeps_history {
             subjects.extend(history::subjects_in(&part));
         }

@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use super::destination::Destination;
 use super::format::Format;
 use super::json_line::Line;
+use super::part::Part;
 use super::progress::Progress;
 use super::reader;
 use super::retry::reading_client;
@@ -72,12 +73,15 @@ async fn write(args: &Export, format: Format, output: &mut dyn Write) -> Result<
     let mut progress = Progress::new("Keys read:", None);
 
     let keys = if format == Format::Jsonl {
-        let write_line = async |part| Ok(output.write_all(&wire::to_json(&Line::from(part)))?);
+        let write_line = async |part| {
+            let line = Line::from(without_large_values(part)?);
+            Ok(output.write_all(&wire::to_json(&line))?)
+        };
         reader::read(&client, prefix, &mut progress, write_line).await?
     } else {
         let mut table = TableWriter::new()?;
-        let keys =
-            reader::read(&client, prefix, &mut progress, async |part| table.add(part)).await?;
+        let add_row = async |part| table.add(without_large_values(part)?);
+        let keys = reader::read(&client, prefix, &mut progress, add_row).await?;
         let delimiter = if format == Format::Tsv { b'\t' } else { b',' };
         if args.bom {
             output.write_all("\u{feff}".as_bytes())?;
@@ -89,6 +93,16 @@ async fn write(args: &Export, format: Format, output: &mut dyn Write) -> Result<
     output.flush()?;
     say(format_args!("Exported {keys} keys."));
     Ok(())
+}
+
+fn without_large_values(part: Part) -> Result<Part, Failure> {
+    if part.large_values().next().is_none() {
+        return Ok(part);
+    }
+    let key = String::from_utf8_lossy(&part.key);
+    Err(Failure::Other(format!(
+        "the value of {key:?} is over 16 MiB, which an export cannot hold; `ringkv backup` can"
+    )))
 }
 
 /// The standard output. Writing fails once its reader has gone, which stops the export.

@@ -6,6 +6,7 @@ use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 
+use super::large::BackedUpChunks;
 use super::part::Part;
 use super::retry::with_retries;
 use crate::api::content::{Content, Sibling};
@@ -66,7 +67,7 @@ pub fn subjects_in(part: &Part) -> Vec<Subject> {
 pub async fn read(
     client: &Client,
     subjects: Vec<Subject>,
-    mut consume: impl FnMut(HistoryPart) -> Result<(), Failure>,
+    mut consume: impl AsyncFnMut(HistoryPart) -> Result<(), Failure>,
 ) -> Result<(), Failure> {
     let mut first_pages = stream::iter(subjects)
         .map(async |subject| (read_page(client, &subject, None).await, subject))
@@ -84,11 +85,12 @@ pub async fn read(
                     expires: entry.expires,
                 })
             }));
-            for versions in portions(&versions, |it| it.value.bytes.len()) {
+            for versions in portions(&versions, |it| it.value.size() as usize) {
                 consume(HistoryPart {
                     of: subject.clone(),
                     versions: versions.to_vec(),
-                })?;
+                })
+                .await?;
             }
             let Some(cursor) = page.cursor else { break };
             page = read_page(client, &subject, Some(cursor)).await?;
@@ -118,16 +120,24 @@ async fn read_page(
 }
 
 /// The subjects must have been restored before. Returns how many versions were added.
-pub async fn write(client: &Client, parts: Vec<HistoryPart>) -> Result<u64, Error> {
+pub async fn write(
+    client: &Client,
+    chunks: &BackedUpChunks,
+    parts: Vec<HistoryPart>,
+) -> Result<u64, Error> {
     // In order for each subject, so that the newest versions get the room that there is.
     let write_in_order = async |parts: &[HistoryPart]| {
         let mut added = 0;
         for HistoryPart { of, versions } in parts {
-            let op = KeyOp::AddHistory {
+            let mut op = KeyOp::AddHistory {
                 after: of.times.clone(),
                 versions: versions.clone(),
             };
+            let is_large = op.writes_large_value();
             let add = async || {
+                if is_large {
+                    return chunks.send(client, &of.key, op.clone()).await?.try_into();
+                }
                 client
                     .on_key(&of.key, of.field.as_deref(), op.clone())
                     .await

@@ -161,10 +161,10 @@ impl Line {
 
     fn into_sibling(self) -> Result<Sibling, Error> {
         let expires = self.expiry()?;
-        let value = Value {
-            bytes: required("value", self.value, self.value_base64)?,
-            content_type: self.content_type,
-        };
+        let value = Value::typed(
+            required("value", self.value, self.value_base64)?,
+            self.content_type,
+        );
         Ok(Sibling {
             expires,
             ..Sibling::new(value)

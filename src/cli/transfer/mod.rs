@@ -34,6 +34,7 @@ mod header;
 mod history;
 mod import;
 mod json_line;
+mod large;
 mod part;
 mod progress;
 mod reader;

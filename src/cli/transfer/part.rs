@@ -47,6 +47,17 @@ impl Part {
         }
     }
 
+    pub fn large_values(&self) -> impl Iterator<Item = &Value> {
+        let siblings = match &self.content {
+            Content::Value(siblings) => &siblings[..],
+            _ => &[],
+        };
+        siblings
+            .iter()
+            .map(|it| &it.value)
+            .filter(|it| it.is_large())
+    }
+
     /// Refuses a name or value that a node would refuse as too large.
     pub fn check_limits(&self) -> Result<(), String> {
         Size {

@@ -8,9 +8,12 @@ use crate::{Applied, Client, Code, Error, NamespaceSettings, Options, Quorum, Re
 const RETRIES: u32 = 8;
 
 /// A client that reads and writes with strict majorities, whatever the namespace's settings. So it
-/// sees every write that a majority has acknowledged.
+/// sees every write that a majority has acknowledged. It does not fetch large values.
 pub fn majority_client(client: &Client, namespace: &str) -> Client {
-    client.namespace(namespace).with_options(majorities())
+    client
+        .namespace(namespace)
+        .with_options(majorities())
+        .keeping_manifests()
 }
 
 /// The same, but where the namespace's writes wait for one region only, it reads a majority in each.
@@ -19,7 +22,10 @@ pub fn reading_client(client: &Client, namespace: &str, settings: &NamespaceSett
     if settings.regional_w == Some(RegionalQuorum::Local) {
         (options.r, options.regional_r) = (None, Some(RegionalQuorum::Each));
     }
-    client.namespace(namespace).with_options(options)
+    client
+        .namespace(namespace)
+        .with_options(options)
+        .keeping_manifests()
 }
 
 fn majorities() -> Options {

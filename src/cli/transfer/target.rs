@@ -4,6 +4,7 @@ use std::time::SystemTime;
 
 use bytes::Bytes;
 
+use super::large::{BackedUpChunks, have_same_content};
 use super::retry::{is_retryable, with_retries};
 use crate::api::content::Sibling;
 use crate::protocol::{BatchOp, KeyOp, Outcome, Request, Response};
@@ -26,6 +27,7 @@ pub struct Target {
     client: Client,
     if_present: IfPresent,
     default_ttl: Option<Ttl>,
+    pub chunks: BackedUpChunks,
 }
 
 impl Target {
@@ -36,6 +38,7 @@ impl Target {
             client,
             if_present,
             default_ttl,
+            chunks: BackedUpChunks::default(),
         }
     }
 
@@ -64,7 +67,7 @@ impl Target {
         &self,
         key: &Bytes,
         field: Option<&[u8]>,
-        op: KeyOp,
+        mut op: KeyOp,
         ttl: Option<Ttl>,
     ) -> Result<T, Error>
     where
@@ -74,6 +77,9 @@ impl Target {
             Some(ttl) => self.client.with_ttl(ttl),
             None => self.client.clone(),
         };
+        if op.writes_large_value() {
+            return self.chunks.send(&client, key, op).await?.try_into();
+        }
         with_retries(async || client.on_key(key, field, op.clone()).await).await
     }
 
@@ -85,10 +91,10 @@ impl Target {
         siblings: &[Sibling],
     ) -> Result<Option<Vec<Entry>>, Error> {
         let Read { entries, .. } = self.on_field(key, field, KeyOp::Get, None).await?;
-        let first = siblings.iter().take(entries.len()).map(|it| &it.value);
-        Ok(first
-            .eq(entries.iter().map(|it| &it.value))
-            .then_some(entries))
+        let mut pairs = std::iter::zip(siblings, &entries);
+        let are_first = entries.len() <= siblings.len()
+            && pairs.all(|(sibling, entry)| have_same_content(&sibling.value, &entry.value));
+        Ok(are_first.then_some(entries))
     }
 
     /// Deletes a key of any type.

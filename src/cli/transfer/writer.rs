@@ -7,11 +7,12 @@ use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::collection_writer::{OpenCollection, write_collection};
+use super::large::BackedUpChunks;
 use super::part::Part;
 use super::target::{IfPresent, PROBE, Target, has_expired};
 use crate::api::content::{Content, Sibling};
 use crate::protocol::{BatchOp, KeyOp, RestoredPut, portions};
-use crate::{Client, Code, Error, Read, Ttl, Type};
+use crate::{Client, Code, Error, Read, Ttl, Type, Written};
 
 const MAX_BUFFERED_PARTS: usize = 2000;
 const MAX_BUFFERED_BYTES: usize = 4 << 20;
@@ -47,6 +48,12 @@ impl Writer {
             last_counted: None,
             counts: Counts::default(),
         }
+    }
+
+    /// For parts from a backup, which may have large values.
+    pub fn with_chunks(mut self, chunks: BackedUpChunks) -> Self {
+        self.target.chunks = chunks;
+        self
     }
 
     pub async fn add(&mut self, part: Part) -> Result<(), Error> {
@@ -145,6 +152,7 @@ impl Writer {
                 }
             }
             written += u64::from(!siblings.is_empty());
+            let fits_batch = !siblings.iter().any(|it| it.value.is_large());
             for Sibling {
                 value,
                 expires,
@@ -152,7 +160,7 @@ impl Writer {
             } in siblings
             {
                 let context = context.clone();
-                puts.push(BatchOp {
+                let put = BatchOp {
                     key: key.clone(),
                     ttl: target.key_ttl(expires),
                     op: if time.is_none() && context.is_some() {
@@ -166,7 +174,12 @@ impl Writer {
                         }
                         .into()
                     },
-                });
+                };
+                if fits_batch {
+                    puts.push(put);
+                } else {
+                    target.on_key::<Written>(&key, put.op, put.ttl).await?;
+                }
             }
         }
 

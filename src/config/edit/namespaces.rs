@@ -43,7 +43,7 @@ impl ClusterConfig {
             return Err(Error::new(Code::Refused, detail));
         }
         if new != new.as_in_release_1() && self.level.is_first() {
-            let detail = "`transactions`, `changes` and quorums by region need every member to have been upgraded";
+            let detail = "`transactions`, `changes`, `max_value` and quorums by region need every member to have been upgraded";
             return Err(Error::new(Code::Refused, detail));
         }
         self.namespaces.insert(name.to_owned(), new);

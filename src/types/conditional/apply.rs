@@ -6,7 +6,8 @@
 use futures_util::{StreamExt, stream};
 
 use super::batch::CasBatch;
-use super::effect::merged;
+use super::cached::decide_in_cache;
+use super::effect::{merged, modified};
 use super::forward::send_to_proposer;
 use super::level::check_level;
 use super::request::{ForwardedCas, Generations, Idempotency, Keyed, enters_history, is_tree_op};
@@ -18,7 +19,7 @@ use crate::transport::ReadMode;
 use crate::types::head::Head;
 use crate::types::history::ValueHistory;
 use crate::types::key::Key;
-use crate::types::limits::{check_size, checked_payload};
+use crate::types::limits::{admitted_payload, check_size};
 use crate::version::{Address, Header, Kind};
 use crate::{Applied, Code, Error};
 
@@ -51,6 +52,9 @@ impl<'a> Conditional<'a> {
     pub async fn apply(&self, request: CasRequest, ttl: Option<Ttl>) -> Result<Decision, Error> {
         self.check(&request)?;
         let scope = self.key.scope();
+        if scope.is_in_memory() {
+            return Box::pin(decide_in_cache(self.key, request, ttl)).await;
+        }
         check_level(scope, &request).await?;
         let is_plain_tree_read =
             is_tree_op(&request) && !request.is_write() && request.conditions.is_empty();
@@ -75,6 +79,7 @@ impl<'a> Conditional<'a> {
         request: CasRequest,
         ttl: Option<Ttl>,
     ) -> Result<Decision, Error> {
+        self.key.scope().require_disk("maps or sets")?;
         self.check(&request)?;
         check_level(self.key.scope(), &request).await?;
         if is_tree_op(&request) {
@@ -175,7 +180,9 @@ impl<'a> Conditional<'a> {
     /// Refuses a request that no proposer could take.
     pub(in crate::types) fn check(&self, request: &CasRequest) -> Result<(), Error> {
         let scope = self.key.scope();
-        scope.require_disk("conditional writes, lists or sorted sets")?;
+        if is_tree_op(request) {
+            scope.require_disk("lists, sorted sets or streams")?;
+        }
         check_size("value", request.weight(), MAX_VALUE)?;
 
         // A namespace's sloppy default is ignored, but a client that asks for it is told.
@@ -214,7 +221,12 @@ impl<'a> Conditional<'a> {
         }
         let for_history = is_for_history.then(|| cas.clone());
         let returns_previous = cas.request.return_previous;
-        if is_for_history && matches!(cas.request.op, CasOp::Append(_) | CasOp::Merge(_)) {
+        if is_for_history
+            && matches!(
+                cas.request.op,
+                CasOp::Append(_) | CasOp::Merge(_) | CasOp::Modify(_)
+            )
+        {
             // The history needs the whole new value, and the request has only a part.
             cas.request.return_previous = true;
         }
@@ -260,9 +272,13 @@ impl<'a> Conditional<'a> {
                 let previous = decision.entries.last().map(|entry| entry.value.clone());
                 Some(merged(previous, &patch)?)
             }
+            CasOp::Modify(modification) => {
+                let previous = decision.entries.last().map(|entry| entry.value.clone());
+                Some(modified(previous, &modification)?.0)
+            }
             _ => return Ok(()),
         };
-        let mut payload = new_value.map(checked_payload).transpose()?;
+        let mut payload = new_value.map(admitted_payload).transpose()?;
         if let Some(payload) = &mut payload {
             payload.attributes.generation = cas.generations.current;
             // Revisions follow the wall clock, and put the history in the order that Paxos chose.

@@ -2,20 +2,21 @@
 
 use std::collections::BTreeMap;
 
-use super::effect::{Effect, Evaluation, Output, add, append, meets, merge, sole_value};
+use super::effect::{Effect, Evaluation, Output, change_in_place, meets, sole_version};
 use super::request::{ForwardedCas, accepts_any_type, is_tree_op, wanted_role};
 use super::surroundings::Surroundings;
 use super::tree::{NodeCache, Trees};
 use super::tree_op::apply_to_trees;
 use crate::Error;
 use crate::env::{Bug, Mark};
+use crate::protocol::not_for_large_values;
 use crate::protocol::{CasOp, Context, Decision, Entry, Summary, WallTime};
 use crate::types::conflicts::context_of_value;
 use crate::types::counters::{Counter, edits_of_increment};
 use crate::types::entry::{entry_of_version, etag, summary_of_head};
 use crate::types::head::Head;
 use crate::types::key::Key;
-use crate::types::limits::checked_payload;
+use crate::types::limits::admitted_payload;
 use crate::version::TreeRoots;
 use crate::version::{
     Actor, Address, CausalContext, DeletesSeen, Expiry, GcEpoch, Header, Kind, Payload, Proposal,
@@ -83,6 +84,10 @@ impl<'a> CasBatch<'a> {
         } else {
             Vec::new()
         };
+        // The write would take away what its answer cannot carry.
+        if cas.request.is_write() && previous.iter().any(|it| it.value.is_large()) {
+            return Err(not_for_large_values());
+        }
 
         let Evaluation {
             met,
@@ -276,11 +281,13 @@ impl<'a> CasBatch<'a> {
                 Effect::Keep
             }
             (CasOp::Put(value), _) => {
-                Effect::Write(checked_payload(value.clone())?, self.expiry(cas, None)?)
+                let payload = admitted_payload(value.clone())?;
+                payload.check_is_in_time(self.gc_epoch)?;
+                Effect::Write(payload, self.expiry(cas, None)?)
             }
             (CasOp::Delete(_), Some(_)) => Effect::Remove,
             (CasOp::Touch(_, ttl), Some(latest)) => {
-                sole_value(&current.live)?;
+                sole_version(&current.live)?;
                 Effect::Write(latest.payload.clone(), scope.expiry(Some(*ttl))?)
             }
             (CasOp::DropDefaultExpiry, _) => match &current.live[..] {
@@ -293,11 +300,10 @@ impl<'a> CasBatch<'a> {
                 Some(roots) if roots.expiry.is_over(*now) => Effect::Remove,
                 _ => Effect::Keep,
             },
-            (CasOp::Add { by, min }, _) => {
-                return add(request, &current.live, *by, *min, in_place_expiry);
+            (CasOp::Add { .. } | CasOp::Append(_) | CasOp::Merge(_) | CasOp::Modify(_), _) => {
+                let changed = change_in_place(request, &current.live, in_place_expiry);
+                return changed.expect("these are the operations in place");
             }
-            (CasOp::Append(tail), _) => return append(&current.live, tail, in_place_expiry),
-            (CasOp::Merge(patch), _) => return merge(&current.live, patch, in_place_expiry),
             (op @ (CasOp::List(_) | CasOp::Sorted(_) | CasOp::Stream(_)), _) => {
                 return Box::pin(self.evaluate_tree_op(op, current, in_place_expiry, revision))
                     .await;

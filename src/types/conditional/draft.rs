@@ -7,12 +7,13 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::batch::{BatchState, CasBatch};
+use super::draft_requests::{self, KeyDraft, is_about_the_request, out_of_time};
 use super::level::check_level;
 use super::request::{ForwardedCas, adds_data};
 use super::surroundings::Surroundings;
 use crate::protocol::{
-    CasOp, CasRequest, Decision, KeyOp, KeyRequest, MAX_VALUE, Page, Read, Response, Summary, Ttl,
-    Type, WallTime,
+    CasOp, CasRequest, Decision, KeyRequest, MAX_VALUE, Response, Summary, Ttl, WallTime,
+    not_for_large_values,
 };
 use crate::types::key::Key;
 use crate::types::keyspace::Keyspace;
@@ -85,64 +86,9 @@ impl BatchDraft {
         self.check()?;
         self.work.lock().await.take().ok_or_else(cut_short)
     }
+}
 
-    async fn translate(&self, request: KeyRequest) -> Result<Response, Error> {
-        if request.op.is_write() && !self.cas.request.is_write() {
-            return Err(Error::new(
-                Code::Forbidden,
-                "the token has no write access to the namespace",
-            ));
-        }
-        if request.key != self.cas.address.key() {
-            return Err(cannot_answer());
-        }
-
-        let ttl = request.options.ttl;
-        let existed = |decision: Decision| Response::Count(decision.existed.into());
-        match (request.op, request.field) {
-            (KeyOp::Get, None) => {
-                let decision = self.apply(CasRequest::get(), None).await?;
-                Ok(Response::Read(read_of(decision)))
-            }
-            (KeyOp::Describe | KeyOp::DescribeEnd, None) => {
-                let summary = self.describe(&mut *self.work.lock().await);
-                summary.map(Response::Summary)
-            }
-            (KeyOp::Replace { value }, None) => self
-                .apply(CasRequest::put_or_delete(value), ttl)
-                .await
-                .map(existed),
-            (KeyOp::Expire { ttl }, None) => {
-                let touch = CasRequest::lenient(CasOp::Touch(Type::Value, ttl));
-                self.apply(touch, None).await.map(existed)
-            }
-            (KeyOp::Conditional(request), None) => {
-                self.apply(*request, ttl).await.map(Response::Decision)
-            }
-            (op, _) => self.answer_for_elements(op).await,
-        }
-    }
-
-    /// A draft is no map or set and cannot become one, so the key has another type or no elements.
-    async fn answer_for_elements(&self, op: KeyOp) -> Result<Response, Error> {
-        let absent = self.apply(CasRequest::lenient(CasOp::Read), None).await?;
-        if absent.existed {
-            return Err(Error::new(Code::WrongType, "the key is no map or set"));
-        }
-        Ok(match op {
-            KeyOp::Get | KeyOp::Contains { .. } => Response::Read(read_of(absent)),
-            KeyOp::Describe => Response::Summary(Summary::default()),
-            KeyOp::List { .. } => Response::Page(Page::default()),
-            KeyOp::Assign { elements, .. } if elements.iter().all(|e| e.value.is_none()) => {
-                Response::Count(0)
-            }
-            KeyOp::Conditional(request) if matches!(request.op, CasOp::Delete(_)) => {
-                Response::Decision(absent)
-            }
-            _ => return Err(cannot_answer()),
-        })
-    }
-
+impl KeyDraft for BatchDraft {
     async fn apply(&self, request: CasRequest, ttl: Option<Ttl>) -> Result<Decision, Error> {
         check_size("value", request.weight(), MAX_VALUE)?;
         let scope = self.scope()?;
@@ -169,10 +115,21 @@ impl BatchDraft {
             };
         }
         *place = Some(work);
-        outcome
+        match outcome {
+            Ok(decision) if decision.entries.iter().any(|it| it.value.is_large()) => {
+                Err(not_for_large_values())
+            }
+            outcome => outcome,
+        }
     }
 
-    fn describe(&self, place: &mut Option<Work>) -> Result<Summary, Error> {
+    async fn describe(&self) -> Result<Summary, Error> {
+        self.summary_of(&mut *self.work.lock().await)
+    }
+}
+
+impl BatchDraft {
+    fn summary_of(&self, place: &mut Option<Work>) -> Result<Summary, Error> {
         let scope = self.scope()?;
         let key = Key::new(&scope, &self.cas.address.key())?;
         let mut work = place.take().ok_or_else(cut_short)?;
@@ -192,11 +149,13 @@ impl BatchDraft {
 impl KeyView for BatchDraft {
     fn answer(&self, request: KeyRequest) -> BoxFuture<'_, Result<Response, Error>> {
         Box::pin(async move {
-            self.translate(request).await.inspect_err(|error| {
-                if !is_about_the_request(error) {
-                    self.failure.lock().get_or_insert(error.clone());
-                }
-            })
+            draft_requests::answer(self, &self.cas, request)
+                .await
+                .inspect_err(|error| {
+                    if !is_about_the_request(error) {
+                        self.failure.lock().get_or_insert(error.clone());
+                    }
+                })
         })
     }
 
@@ -207,7 +166,7 @@ impl KeyView for BatchDraft {
 
 impl Draft for BatchDraft {
     fn summary(&self) -> Result<Summary, Error> {
-        self.describe(&mut *self.work.try_lock().ok_or_else(cut_short)?)
+        self.summary_of(&mut *self.work.try_lock().ok_or_else(cut_short)?)
     }
 
     fn check(&self) -> Result<(), Error> {
@@ -215,10 +174,7 @@ impl Draft for BatchDraft {
             return Err(failure.clone());
         }
         if self.keyspace.env().now() > self.deadline {
-            return Err(Error::new(
-                Code::Overloaded,
-                "the commands did not finish in time, and changed nothing",
-            ));
+            return Err(out_of_time());
         }
         Ok(())
     }
@@ -233,33 +189,6 @@ impl Draft for BatchDraft {
             None => *self.failure.lock() = Some(cut_short()),
         }
     }
-}
-
-/// Whether any store would refuse the request in this state, as opposed to a limit or a failure of
-/// this one.
-fn is_about_the_request(error: &Error) -> bool {
-    matches!(
-        error.code,
-        Code::WrongType
-            | Code::NotANumber
-            | Code::Overflow
-            | Code::KeyNotFound
-            | Code::BadRange
-            | Code::BadRequest
-            | Code::Forbidden
-    )
-}
-
-fn read_of(decision: Decision) -> Read {
-    Read {
-        entries: decision.entries,
-        context: decision.context,
-        sloppy: false,
-    }
-}
-
-fn cannot_answer() -> Error {
-    Error::new(Code::Internal, "a block's request lies outside its draft")
 }
 
 fn cut_short() -> Error {

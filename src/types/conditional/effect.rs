@@ -3,8 +3,8 @@
 use bytes::Bytes;
 
 use crate::document::merge_patch;
-use crate::protocol::{CasRequest, Condition, Piece, Value};
-use crate::types::entry::{etag, value_of_payload};
+use crate::protocol::{CasOp, CasRequest, Condition, Modification, Piece, Value};
+use crate::types::entry::etag;
 use crate::types::limits::checked_payload;
 use crate::version::{Expiry, Payload, Version};
 use crate::{Code, Error};
@@ -80,8 +80,65 @@ pub(in crate::types) fn meets(condition: &Condition, exists: bool, live: &[Versi
     }
 }
 
+/// `None` unless the operation makes a new value of the old one, which then gets this expiry.
+pub(in crate::types) fn change_in_place(
+    request: &CasRequest,
+    live: &[Version],
+    expiry: Expiry,
+) -> Option<Result<Evaluation, Error>> {
+    Some(match &request.op {
+        CasOp::Add { by, min } => add(request, live, *by, *min, expiry),
+        CasOp::Append(tail) => append(live, tail, expiry),
+        CasOp::Merge(patch) => merge(live, patch, expiry),
+        CasOp::Modify(modification) => modify(live, modification, expiry),
+        _ => return None,
+    })
+}
+
+fn modify(
+    live: &[Version],
+    modification: &Modification,
+    expiry: Expiry,
+) -> Result<Evaluation, Error> {
+    let (value, number) = modified(sole_value(live)?, modification)?;
+    let effect = Effect::Write(checked_payload(value)?, expiry);
+    Ok(Evaluation::met(effect, Output::number(number)))
+}
+
+/// The new value, with its length or the number that it holds.
+pub(super) fn modified(
+    old: Option<Value>,
+    modification: &Modification,
+) -> Result<(Value, u64), Error> {
+    let unsigned = |old: &Value| {
+        let digits = str::from_utf8(old.bytes.trim_ascii()).ok();
+        digits
+            .and_then(|it| it.parse::<u64>().ok())
+            .ok_or_else(not_an_integer)
+    };
+    let old_number = || old.as_ref().map_or(Ok(0), unsigned);
+    let number = match modification {
+        Modification::Increase(by) => old_number()?.wrapping_add(*by),
+        Modification::Decrease(by) => old_number()?.saturating_sub(*by),
+        Modification::Prepend(head) => {
+            let old = old.unwrap_or_default();
+            let bytes = Bytes::from([&head[..], &old.bytes].concat());
+            let length = bytes.len() as u64;
+            return Ok((Value { bytes, ..old }, length));
+        }
+    };
+    let bytes = number.to_string().into();
+    Ok((
+        Value {
+            bytes,
+            ..old.unwrap_or_default()
+        },
+        number,
+    ))
+}
+
 /// Adds to a value that is an integer in decimal. An absent value counts as 0.
-pub(in crate::types) fn add(
+fn add(
     request: &CasRequest,
     live: &[Version],
     by: i64,
@@ -114,11 +171,7 @@ pub(in crate::types) fn add(
 }
 
 /// Appends to a value, and returns its new length. An absent value counts as empty.
-pub(in crate::types) fn append(
-    live: &[Version],
-    tail: &[u8],
-    expiry: Expiry,
-) -> Result<Evaluation, Error> {
+fn append(live: &[Version], tail: &[u8], expiry: Expiry) -> Result<Evaluation, Error> {
     let old = sole_value(live)?.unwrap_or_default();
     let bytes = Bytes::from([&old.bytes[..], tail].concat());
     let length = Output::number(bytes.len() as u64);
@@ -127,11 +180,7 @@ pub(in crate::types) fn append(
 }
 
 /// Applies a JSON merge patch to a value.
-pub(in crate::types) fn merge(
-    live: &[Version],
-    patch: &[u8],
-    expiry: Expiry,
-) -> Result<Evaluation, Error> {
+fn merge(live: &[Version], patch: &[u8], expiry: Expiry) -> Result<Evaluation, Error> {
     let payload = checked_payload(merged(sole_value(live)?, patch)?)?;
     Ok(Evaluation::met(
         Effect::Write(payload, expiry),
@@ -140,20 +189,28 @@ pub(in crate::types) fn merge(
 }
 
 pub(super) fn merged(old: Option<Value>, patch: &[u8]) -> Result<Value, Error> {
-    let bytes = merge_patch(old.as_ref().map(|it| &it.bytes[..]), patch)?.into();
+    let bytes = merge_patch(old.as_ref().map(|it| &it.bytes[..]), patch)?;
     let content_type = old.map_or(Some("application/json".into()), |it| it.content_type);
-    Ok(Value {
-        bytes,
-        content_type,
-    })
+    Ok(Value::typed(bytes, content_type))
 }
 
-/// The value that is to be changed in place. Siblings are an error, since all but one would be
-/// lost.
-pub(super) fn sole_value(live: &[Version]) -> Result<Option<Value>, Error> {
+/// The value that is to be changed in place.
+fn sole_value(live: &[Version]) -> Result<Option<Value>, Error> {
+    let value_of = |only: &Version| {
+        let payload = &only.payload;
+        Ok(Value::typed(
+            payload.decompressed()?,
+            payload.content_type.clone(),
+        ))
+    };
+    sole_version(live)?.map(value_of).transpose()
+}
+
+/// Siblings are an error, since all but one would be lost.
+pub(super) fn sole_version(live: &[Version]) -> Result<Option<&Version>, Error> {
     match live {
         [] => Ok(None),
-        [only] => value_of_payload(&only.payload).map(Some),
+        [only] => Ok(Some(only)),
         _ => {
             let detail = format!(
                 "the key has {} siblings; put their merged value first",

@@ -12,6 +12,7 @@ pub(super) async fn check_level(scope: &Scope<'_>, request: &CasRequest) -> Resu
     let feature = match request.op {
         _ if !scope.is_at_first_level() => return Ok(()),
         CasOp::Merge(_) => "a merge patch",
+        CasOp::Modify(_) => "Memcached's prepend, incr or decr",
         _ if wanted_role(request) == Ok(Role::Stream) => "a stream",
         _ => return Ok(()),
     };

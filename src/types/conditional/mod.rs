@@ -79,7 +79,8 @@
 //! | `resent`, `kept_answers` | What a write was told before, by its ticket or its idempotency key |
 //! | `surroundings` | What a round reads and writes of its key's other records |
 //! | `batch`, `effect` | Applying requests to a record, and what each does to a value |
-//! | `send_block`, `block`, `draft` | Blocks: their entry point, their place in a batch, and what their commands see |
+//! | `send_block`, `block`, `draft`, `draft_requests` | Blocks: their entry point, their place in a batch, and what their commands see |
+//! | `cached` | All writes of a memory namespace |
 //! | `compared_block` | Blocks at level 1, in the messages of release 1 |
 //! | `tree_op`, `lists`, `sorted`, `streams` | The operations on lists, sorted sets and streams |
 //! | `tree` | The B-trees that those are made of |
@@ -88,8 +89,10 @@
 mod apply;
 mod batch;
 mod block;
+mod cached;
 mod compared_block;
 mod draft;
+mod draft_requests;
 mod effect;
 mod forward;
 mod kept_answers;
@@ -109,6 +112,7 @@ mod tree;
 mod tree_op;
 
 pub use apply::Conditional;
+pub(super) use cached::{check_fits, decide_in_cache};
 pub use forward::serve_forwarded_cas;
 pub(super) use queue::CasQueues;
 pub use recovery::finish_proposals_forever;
@@ -117,7 +121,7 @@ pub use send_block::send_block;
 
 // Transactions apply the same operations, to keys that they store in their own way.
 pub(super) use crate::version::{Pair, Tree, TreeRoots};
-pub(super) use effect::{Effect, Evaluation, Output, add, append, meets, merge};
+pub(super) use effect::{Effect, Evaluation, Output, change_in_place, meets};
 pub(super) use request::{
     accepts_any_type, adds_data, enters_history, is_tree_op, no_room, wanted_role,
 };

@@ -5,12 +5,13 @@ use std::sync::Arc;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout_at};
 
+use super::cached;
 use super::queue::{CasOutcome, Pushed, QueueId, Waiter};
 use super::request::ForwardedCas;
 use super::round::{self, Round};
 use super::surroundings::Surroundings;
 use crate::config::Shard;
-use crate::coordinator::{PreparedBallot, Proposer, Trace, Traced};
+use crate::coordinator::{CacheQuorums, PreparedBallot, Proposer, Trace, Traced};
 use crate::env::{Bug, Mark};
 use crate::transport::Fence;
 use crate::types::key::Key;
@@ -34,6 +35,17 @@ pub(super) async fn propose(
     cas: ForwardedCas,
     deadline: Instant,
 ) -> CasOutcome {
+    wait_in_queue(keyspace, shard, cas, deadline, None).await
+}
+
+/// `cache_quorums` are given in a memory namespace, whose queues go through rounds of another kind.
+pub(super) async fn wait_in_queue(
+    keyspace: &Arc<Keyspace>,
+    shard: Shard,
+    cas: ForwardedCas,
+    deadline: Instant,
+    cache_quorums: Option<CacheQuorums>,
+) -> CasOutcome {
     let id = QueueId {
         shard,
         address: cas.address.clone(),
@@ -45,11 +57,14 @@ pub(super) async fn propose(
         arrived: keyspace.env().now(),
         deadline,
         reply,
+        cache_quorums,
     };
     if keyspace.cas_queues().push(&id, waiter)? == Pushed::OpenedQueue {
-        keyspace
-            .env()
-            .spawn(serve_queue(keyspace.clone(), id.clone()));
+        let env = keyspace.env();
+        match cache_quorums {
+            Some(_) => env.spawn(cached::serve_queue(keyspace.clone(), id.clone())),
+            None => env.spawn(serve_queue(keyspace.clone(), id.clone())),
+        }
     }
 
     if let Ok(Ok(outcome)) = timeout_at(deadline, outcome).await {
@@ -209,15 +224,8 @@ async fn resolve_doubts(
     Ok(None)
 }
 
-/// Gives every waiter the error. Once a proposal has been sent, each write may have been applied.
 fn fail_batch(waiters: &[Waiter], attempts: &[Attempt], error: &Error) -> Vec<CasOutcome> {
-    let fail = |waiter: &Waiter| {
-        if !attempts.is_empty() && waiter.cas.request.is_write() {
-            Err(error.clone().maybe_applied())
-        } else {
-            Err(error.clone())
-        }
-    };
+    let fail = |waiter: &Waiter| waiter.failure(error, !attempts.is_empty());
     waiters.iter().map(fail).collect()
 }
 

@@ -13,6 +13,7 @@ use tokio::time::Instant;
 
 use super::request::ForwardedCas;
 use crate::config::Shard;
+use crate::coordinator::CacheQuorums;
 use crate::protocol::Decision;
 use crate::version::{Address, BALLOT_STRIDE};
 use crate::{Code, Error};
@@ -43,6 +44,19 @@ pub(super) struct Waiter {
     pub arrived: Instant,
     pub deadline: Instant,
     pub reply: oneshot::Sender<CasOutcome>,
+    /// Only in a memory namespace.
+    pub cache_quorums: Option<CacheQuorums>,
+}
+
+impl Waiter {
+    /// What it is told when its batch fails. Once a proposal `was_sent`, a write may have been applied.
+    pub fn failure(&self, error: &Error, was_sent: bool) -> CasOutcome {
+        if was_sent && self.cas.request.is_write() {
+            Err(error.clone().maybe_applied())
+        } else {
+            Err(error.clone())
+        }
+    }
 }
 
 #[derive(PartialEq, Eq)]

@@ -106,6 +106,7 @@ pub(in crate::types) fn wanted_role(request: &CasRequest) -> Result<Role, Error>
         | CasOp::Add { .. }
         | CasOp::Append(_)
         | CasOp::Merge(_)
+        | CasOp::Modify(_)
         | CasOp::DropDefaultExpiry => Ok(Role::Value),
         CasOp::List(_) | CasOp::DropExpired(_) => Ok(Role::List),
         CasOp::Sorted(_) => Ok(Role::SortedSet),
@@ -147,13 +148,18 @@ pub(in crate::types) fn enters_history(op: &CasOp) -> bool {
             | CasOp::Add { .. }
             | CasOp::Append(_)
             | CasOp::Merge(_)
+            | CasOp::Modify(_)
     )
 }
 
 /// Whether the request stores anything new, and so is refused when disks are full.
 pub(in crate::types) fn adds_data(request: &CasRequest) -> bool {
     match &request.op {
-        CasOp::Put(_) | CasOp::Add { .. } | CasOp::Append(_) | CasOp::Merge(_) => true,
+        CasOp::Put(_)
+        | CasOp::Add { .. }
+        | CasOp::Append(_)
+        | CasOp::Merge(_)
+        | CasOp::Modify(_) => true,
         CasOp::Read
         | CasOp::Delete(_)
         | CasOp::Touch(..)

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::block::BlockResult;
+use super::cached::decide_in_cache;
 use super::compared_block::{self, Compared};
 use super::forward::{garbled, proposes_here, send_to_proposer};
 use super::propose::propose;
@@ -19,7 +20,9 @@ use crate::version::Expiry;
 /// Has a block decided. The only piece of the decision is what its program has returned.
 pub async fn send_block(key: &Key<'_>, request: CasRequest) -> Result<Decision, Error> {
     let scope = key.scope();
-    scope.require_disk("conditional writes, lists or sorted sets")?;
+    if scope.is_in_memory() {
+        return Box::pin(decide_in_cache(key, request, None)).await;
+    }
     let cas = ForwardedCas::new(scope.namespace().id, key.head().clone(), request);
     let decision = if scope.view().level.is_first() {
         if !proposes_here(key)

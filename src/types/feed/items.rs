@@ -50,7 +50,7 @@ pub(super) async fn read_items(
                 match timeout_at(end, reads.next()).await.ok().flatten() {
                     Some(Ok(of_key)) => {
                         let entries = of_key.iter().flat_map(|item| &item.entries);
-                        bytes += entries.map(|it| it.value.bytes.len()).sum::<usize>();
+                        bytes += entries.map(|it| it.value.size() as usize).sum::<usize>();
                         items.insert(key.clone(), of_key);
                     }
                     Some(Err(error)) if items.is_empty() => return Err(error),

@@ -195,5 +195,10 @@ fn visible_bytes(
     oldest_generation: u32,
 ) -> Result<Vec<Bytes>, Error> {
     let versions = scope.visible_values(record, oldest_generation);
-    versions.map(|it| it.payload.decompressed()).collect()
+    let bytes_of = |version: &crate::version::Version| match &version.payload {
+        // A large value is no document.
+        payload if payload.is_manifest() => Ok(Bytes::new()),
+        payload => payload.decompressed(),
+    };
+    versions.map(bytes_of).collect()
 }

@@ -3,8 +3,8 @@
 use super::draft_key::DraftKey;
 use crate::protocol::{CasOp, CasRequest, Context, Decision, Ttl, WallTime};
 use crate::types::conditional::{
-    Effect, Evaluation, NodeCache, Output, accepts_any_type, add, adds_data, append,
-    apply_to_trees, is_tree_op, meets, merge, wanted_role,
+    Effect, Evaluation, NodeCache, Output, accepts_any_type, adds_data, apply_to_trees,
+    change_in_place, is_tree_op, meets, wanted_role,
 };
 use crate::types::entry::{entry_of_version, etag};
 use crate::types::limits::checked_payload;
@@ -121,11 +121,10 @@ impl Place<'_> {
             (CasOp::Touch(_, ttl), Some(live)) => {
                 Effect::Write(live.payload.clone(), self.scope.expiry(Some(*ttl))?)
             }
-            (CasOp::Add { by, min }, _) => {
-                return add(cas, live, *by, *min, self.expiry_in_place(*ttl)?);
+            (CasOp::Add { .. } | CasOp::Append(_) | CasOp::Merge(_) | CasOp::Modify(_), _) => {
+                let changed = change_in_place(cas, live, self.expiry_in_place(*ttl)?);
+                return changed.expect("these are the operations in place");
             }
-            (CasOp::Append(tail), _) => return append(live, tail, self.expiry_in_place(*ttl)?),
-            (CasOp::Merge(patch), _) => return merge(live, patch, self.expiry_in_place(*ttl)?),
             _ => Effect::Keep,
         };
         Ok(Evaluation::met(effect, Output::default()))

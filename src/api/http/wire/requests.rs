@@ -130,10 +130,7 @@ impl FieldChange {
         let content_type = self.content_type;
         Ok(Element {
             name,
-            value: bytes.map(|bytes| Value {
-                bytes,
-                content_type,
-            }),
+            value: bytes.map(|bytes| Value::typed(bytes, content_type)),
             context: self.context.map(Context),
         })
     }
@@ -170,10 +167,7 @@ impl TryFrom<JsonOp> for BatchOp {
 
         let op = match (json.op, value, context) {
             (Verb::Put, Some(bytes), context) => KeyOp::Put {
-                value: Value {
-                    bytes,
-                    content_type,
-                },
+                value: Value::typed(bytes, content_type),
                 context,
             },
             (Verb::Put, None, _) => return Err(bad_request("a put needs a `value`")),

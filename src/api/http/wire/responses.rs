@@ -45,6 +45,15 @@ pub struct JsonEntry {
     pub expires: Option<String>,
     /// When it was written, in a namespace that keeps history.
     pub time: Option<String>,
+    /// In place of the value, if that is over 16 MiB.
+    pub large: Option<LargeValue>,
+}
+
+/// A value that must be read by itself. Its ETag is the `sibling` that picks it among others.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct LargeValue {
+    pub size: u64,
+    pub etag: String,
 }
 
 /// A key, field or member, with its value or its siblings.
@@ -166,11 +175,19 @@ impl JsonEntry {
 
 impl From<Entry> for JsonEntry {
     fn from(entry: Entry) -> Self {
-        Self {
+        let mut json = Self {
             expires: entry.expires.map(format_time),
             time: entry.time.map(format_time),
             ..Self::new(&entry.value.bytes, entry.value.content_type)
+        };
+        if let Some(manifest) = entry.value.manifest {
+            json.value = None;
+            json.large = Some(LargeValue {
+                size: manifest.size,
+                etag: entry.etag,
+            });
         }
+        json
     }
 }
 

@@ -195,10 +195,7 @@ impl JsonOperation {
         Ok(match self.op {
             Get => KeyOp::Get,
             Put => KeyOp::Put {
-                value: Value {
-                    bytes: self.take_value()?,
-                    content_type: self.content_type.take(),
-                },
+                value: Value::typed(self.take_value()?, self.content_type.take()),
                 context: self.context.take().map(Context),
             },
             Delete if has_field => cas(CasOp::Delete(Type::Value)),

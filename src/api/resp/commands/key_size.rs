@@ -44,8 +44,9 @@ pub async fn memory(session: &Session, mut args: Args) -> Outcome {
     let content = match session.describe(&key).await?.holds {
         None => return Ok(Reply::Null),
         Some(Type::Value) => {
-            let read: Read = session.on_key(&key, KeyOp::Get).await?;
-            read.entries.iter().map(|it| it.value.bytes.len()).sum()
+            let get = session.key_request(&key, None, KeyOp::Get, None);
+            let read: Read = session.request_with_manifests(get).await?.try_into()?;
+            read.entries.iter().map(|it| it.value.size() as usize).sum()
         }
         Some(of @ (Type::Map | Type::Set)) => {
             sample_elements(session, &key, of, samples).await?.total()

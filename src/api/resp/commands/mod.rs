@@ -42,7 +42,7 @@ pub mod lcs;
 pub mod lengths;
 pub mod lists;
 mod lua;
-mod move_lock;
+pub mod move_lock;
 pub mod moves;
 pub mod multi_key;
 pub mod pubsub;

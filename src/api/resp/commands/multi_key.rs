@@ -85,7 +85,7 @@ pub async fn set(session: &Session, mut args: Args) -> Outcome {
     let pairs = parse_pairs(&mut args)?;
     let options = &SetOptions::parse(&mut args, session.now())?;
     let write = |(key, value): (Bytes, Bytes)| async move {
-        options.write(session, &key, Some(value)).await
+        options.write(session, &key, Some(value.into())).await
     };
 
     let Some(must_exist) = options.must_exist else {

@@ -8,7 +8,7 @@ use super::slot_requests;
 use crate::api::resp::session::Session;
 use crate::api::resp::wire::number::parse_integer;
 use crate::api::resp::wire::{Args, Fault, OK, Outcome, Reply};
-use crate::protocol::{CasRequest, Condition, Decision, Ttl, Type};
+use crate::protocol::{CasRequest, Condition, Decision, Ttl, Type, Value, not_for_large_values};
 
 /// The options of `SET`, and of `MSETEX`, `HSETEX`, `GETEX` and `HGETEX`, which each take some of
 /// them.
@@ -117,7 +117,7 @@ impl SetOptions {
         &self,
         session: &Session,
         key: &Bytes,
-        value: Option<Bytes>,
+        value: Option<Value>,
     ) -> Outcome<SetResult> {
         let ttl = if self.keeps_expiry {
             let summary = session.describe(key).await?;
@@ -130,7 +130,7 @@ impl SetOptions {
 
         if !self.needs_cas(session, key).await? {
             match value {
-                Some(value) => session.replace(key, value.into(), ttl).await?,
+                Some(value) => session.replace(key, value, ttl).await?,
                 None => _ = session.delete(key).await?,
             }
             return Ok(SetResult {
@@ -142,13 +142,22 @@ impl SetOptions {
         let request = CasRequest {
             conditions: Vec::from_iter(self.must_exist.map(Condition::exists)),
             return_previous: self.returns_previous,
-            ..CasRequest::put_or_delete(value.map(Into::into))
+            ..CasRequest::put_or_delete(value)
         };
         let decision: Decision = session.on_field(key, None, request.into(), ttl).await?;
         Ok(SetResult {
             is_written: decision.met,
             previous: latest_value(&decision.entries),
         })
+    }
+
+    async fn set(&self, session: &Session, command: &str, key: &Bytes, value: Value) -> Outcome {
+        // To an absent key that is no change, and no watcher is told of one.
+        let has_expired = self.expires.is_some_and(|time| time <= session.now());
+        let result = self
+            .write(session, key, (!has_expired).then_some(value))
+            .await?;
+        Ok(self.reply(command, result))
     }
 
     async fn needs_cas(&self, session: &Session, key: &Bytes) -> Outcome<bool> {
@@ -234,11 +243,18 @@ pub async fn set(session: &Session, all_args: Args) -> Outcome {
         return slot_requests::write_string(session, all_args, set_if_equal).await;
     }
 
-    // To an absent key that is no change, and no watcher is told of one.
-    let has_expired = options.expires.is_some_and(|time| time <= session.now());
-    let value = (!has_expired).then(|| options.value.clone());
-    let result = options.write(session, &key, value).await?;
-    Ok(options.reply(args.command, result))
+    let value = options.value.clone().into();
+    options.set(session, args.command, &key, value).await
+}
+
+/// `SET`, with `value` in place of the one among its arguments.
+pub async fn set_large(session: &Session, mut args: Args, value: Value) -> Outcome {
+    let key = args.bytes()?;
+    let options = SetOptions::parse(&mut args, session.now())?;
+    if options.must_equal.is_some() {
+        return Err(not_for_large_values().into());
+    }
+    options.set(session, args.command, &key, value).await
 }
 
 /// `GETEX`.

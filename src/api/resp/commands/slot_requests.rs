@@ -6,6 +6,7 @@ use bytes::Bytes;
 use tokio::time::{Instant, timeout};
 
 use super::slot::{Slot, SlotCommand};
+use crate::api::resp::large;
 use crate::api::resp::session::Session;
 use crate::api::resp::wire::{Args, Fault, Outcome};
 use crate::protocol::{CasOp, CasRequest, Condition, Decision, Entry, KeyOp, Read, Type, Value};
@@ -21,9 +22,18 @@ pub async fn read(session: &Session, key: &Bytes, field: Option<&Bytes>) -> Outc
 /// Runs a command that only reads the string at its first argument.
 pub async fn read_string(session: &Session, mut args: Args, command: SlotCommand) -> Outcome {
     let key = args.bytes()?;
-    match read(session, &key, None).await {
-        Ok(mut slot) => command(args, &mut slot),
-        Err(fault) => Err(prefer_argument_error(session, fault, args, command)),
+    let get = session.key_request(&key, None, KeyOp::Get, None);
+    let mut entries = match session
+        .request_with_manifests(get)
+        .await
+        .and_then(Read::try_from)
+    {
+        Ok(read) => read.entries,
+        Err(error) => return Err(prefer_argument_error(session, error.into(), args, command)),
+    };
+    match entries.pop_if(|latest| latest.value.is_large()) {
+        Some(latest) => Box::pin(large::read(session, args, latest.value)).await,
+        None => command(args, &mut Slot::from_entries(&entries, session.now())),
     }
 }
 
@@ -121,10 +131,7 @@ fn write_back(latest: Option<Entry>, before: &Slot, after: Slot) -> CasRequest {
     let op = if after == *before {
         CasOp::Read
     } else if let Some(bytes) = after.value {
-        CasOp::Put(Value {
-            bytes,
-            content_type,
-        })
+        CasOp::Put(Value::typed(bytes, content_type))
     } else {
         CasOp::Delete(Type::Value)
     };

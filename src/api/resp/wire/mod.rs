@@ -11,4 +11,4 @@ mod reply;
 
 pub use args::{Args, printable};
 pub use parser::{MAX_COMMAND, Parser};
-pub use reply::{Fault, OK, Outcome, Reply, Version};
+pub use reply::{Fault, LargeReply, OK, Outcome, Reply, Version};

@@ -6,12 +6,15 @@
 use bytes::{Buf, Bytes, BytesMut};
 
 use super::number::parse_integer;
+use crate::protocol::{MAX_LARGE_VALUE, MAX_VALUE};
 
 pub const MAX_COMMAND: usize = 32 << 20;
 const MAX_LINE: usize = 64 << 10;
 /// What a word counts for against [`MAX_COMMAND`], besides its bytes.
 const WORD_OVERHEAD: usize = 32;
 const MAX_WORDS: usize = MAX_COMMAND / WORD_OVERHEAD;
+
+const NO_LINE_END: &str = "a bulk string does not end in CRLF";
 
 /// `Ok(None)` asks for more input.
 type Parsed<T> = Result<Option<T>, String>;
@@ -22,12 +25,34 @@ pub struct Parser {
     words: Vec<Bytes>,
     missing_words: usize,
     held_bytes: usize,
+    large_value: LargeValue,
+}
+
+/// The value of a `SET` that is too large to be held. The connection takes it out of the input.
+#[derive(Clone, Copy, Default, PartialEq)]
+enum LargeValue {
+    #[default]
+    None,
+    /// It comes next, and has this length.
+    Ahead(usize),
+    /// Its line end comes next.
+    Taken,
 }
 
 impl Parser {
     /// The bytes of an unfinished command that have already left the input buffer.
     pub fn held_bytes(&self) -> usize {
         self.held_bytes
+    }
+
+    /// The key and the length of a large value that comes next. The caller must take that out of the input, and is
+    /// then given the command with an empty value.
+    pub fn begin_large_value(&mut self) -> Option<(Bytes, usize)> {
+        let LargeValue::Ahead(length) = self.large_value else {
+            return None;
+        };
+        self.large_value = LargeValue::Taken;
+        Some((self.words.get(1)?.clone(), length))
     }
 
     /// `None` until a complete command has arrived. After an error, nothing more can be read.
@@ -69,7 +94,17 @@ impl Parser {
         Ok(())
     }
 
-    fn take_bulk_string(&self, input: &mut BytesMut) -> Parsed<Bytes> {
+    fn take_bulk_string(&mut self, input: &mut BytesMut) -> Parsed<Bytes> {
+        match self.large_value {
+            LargeValue::None => {}
+            LargeValue::Ahead(_) => return Ok(None),
+            LargeValue::Taken if input.len() < 2 => return Ok(None),
+            LargeValue::Taken if input.split_to(2) == "\r\n" => {
+                self.large_value = LargeValue::None;
+                return Ok(Some(Bytes::new()));
+            }
+            LargeValue::Taken => return Err(NO_LINE_END.into()),
+        }
         if let Some(other) = input.first().filter(|&&first| first != b'$') {
             return Err(format!("expected '$', got '{}'", other.escape_ascii()));
         }
@@ -78,8 +113,15 @@ impl Parser {
         };
         let length = header_number(&input[1..start])
             .and_then(|length| usize::try_from(length).ok())
-            .filter(|&length| length <= MAX_COMMAND)
+            .filter(|&length| {
+                length <= MAX_COMMAND || (length as u64 <= MAX_LARGE_VALUE && self.is_at_value())
+            })
             .ok_or("invalid bulk length")?;
+        if length > MAX_VALUE && self.is_at_value() {
+            input.advance(start);
+            self.large_value = LargeValue::Ahead(length);
+            return Ok(None);
+        }
         if self.held_bytes + length > MAX_COMMAND {
             let limit = MAX_COMMAND >> 20;
             return Err(format!("the command is over the limit of {limit} MiB"));
@@ -89,13 +131,21 @@ impl Parser {
         let Some(bulk) = input.get(start..end) else {
             return Ok(None);
         };
-        let bulk = bulk
-            .strip_suffix(b"\r\n")
-            .ok_or("a bulk string does not end in CRLF")?;
+        let bulk = bulk.strip_suffix(b"\r\n").ok_or(NO_LINE_END)?;
         // Copy it, so that a stored value does not keep the whole input buffer alive.
         let word = Bytes::copy_from_slice(bulk);
         input.advance(end);
         Ok(Some(word))
+    }
+
+    /// Whether the next word is the value of a command that sets one string.
+    fn is_at_value(&self) -> bool {
+        let is = |name: &str| self.words[0].eq_ignore_ascii_case(name.as_bytes());
+        match self.words.len() {
+            2 => is("set") || is("setnx"),
+            3 => is("setex") || is("psetex"),
+            _ => false,
+        }
     }
 }
 

@@ -8,6 +8,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::number::format_double;
+use crate::protocol::{Value, not_for_large_values};
 use crate::{Applied, Code, Error};
 
 pub const OK: Reply = Reply::Status(Cow::Borrowed("OK"));
@@ -48,6 +49,15 @@ pub enum Reply {
     Push(Vec<Reply>),
     /// Replies that follow each other, for one command.
     Several(Vec<Reply>),
+    /// Only a connection can send it, and only as a command's whole reply.
+    Large(Box<LargeReply>),
+}
+
+/// These bytes of a large value, as a bulk string that is fetched while it is sent.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LargeReply {
+    pub value: Value,
+    pub range: std::ops::Range<u64>,
 }
 
 /// An error reply. Its first word is its kind, such as `ERR` or `WRONGTYPE`.
@@ -172,6 +182,7 @@ impl Reply {
         match self {
             Self::Status(text) => write_text(out, '+', text),
             Self::Error(Fault(text)) => write_text(out, '-', text),
+            Self::Large(_) => Self::Error(not_for_large_values().into()).write(out, version),
             Self::Integer(number) => write_line(out, ':', number),
             Self::Boolean(is_true) if is_resp3 => {
                 write_line(out, '#', if *is_true { 't' } else { 'f' })

@@ -11,7 +11,8 @@ use super::indexes::BackedUpIndex;
 use crate::NamespaceSettings;
 use crate::cli::failure::Failure;
 use crate::cli::text_file::copy_of;
-use crate::cli::transfer::archive::{self, ArchiveEntry};
+use crate::cli::transfer::archive::{self, ArchiveEntry, Bookmark};
+use crate::cli::transfer::large::BackedUpChunks;
 use crate::cli::transfer::progress::Progress;
 use crate::protocol::{Library, StoredToken};
 
@@ -27,6 +28,7 @@ pub struct Entries<'a> {
     of: &'a BackupFile<'a>,
     archive: archive::Reader<BufReader<&'a File>>,
     block: std::vec::IntoIter<ArchiveEntry>,
+    block_start: Bookmark,
     /// Whether the entries that come now are wanted.
     is_wanted: bool,
 }
@@ -37,6 +39,7 @@ pub struct Contents {
     pub part_count: u64,
     /// The first key with siblings in each namespace.
     pub with_siblings: BTreeMap<String, Bytes>,
+    pub chunks: BackedUpChunks,
     pub indexes: Vec<BackedUpIndex>,
     pub libraries: BTreeMap<String, Library>,
     /// `None` if they were left out.
@@ -66,6 +69,7 @@ impl<'a> BackupFile<'a> {
     pub fn check(&self) -> Result<Contents, Failure> {
         let mut progress = Progress::new("Keys checked:", None);
         let mut contents = Contents::default();
+        let mut chunk_starts = BTreeMap::new();
         let mut entries = self.entries()?;
         while let Some(entry) = entries.next()? {
             match entry {
@@ -84,7 +88,12 @@ impl<'a> BackupFile<'a> {
                             .or_insert(part.key);
                     }
                 }
-                ArchiveEntry::History(_) => {}
+                ArchiveEntry::Chunk {
+                    upload, index: 0, ..
+                } => {
+                    chunk_starts.insert(upload, entries.block_start);
+                }
+                ArchiveEntry::History(_) | ArchiveEntry::Chunk { .. } => {}
                 ArchiveEntry::Index(name, definition) => {
                     let namespace = contents.namespaces.last().map(|(name, _)| name.clone());
                     contents
@@ -104,6 +113,7 @@ impl<'a> BackupFile<'a> {
         if contents.namespaces.is_empty() {
             return Err(Failure::Other("the backup has no such namespace".into()));
         }
+        contents.chunks = BackedUpChunks::new(self.file.try_clone()?, chunk_starts);
         Ok(contents)
     }
 
@@ -115,6 +125,7 @@ impl<'a> BackupFile<'a> {
             .map_err(|cause| unreadable(self.path, cause))?;
         Ok(Entries {
             of: self,
+            block_start: archive.bookmark(),
             archive,
             block: Vec::new().into_iter(),
             is_wanted: self.only_namespace.is_none(),
@@ -128,6 +139,7 @@ impl Entries<'_> {
         let file = self.of;
         loop {
             let Some(mut entry) = self.block.next() else {
+                self.block_start = self.archive.bookmark();
                 let block = self.archive.next_block();
                 self.block = block.map_err(|it| unreadable(file.path, it))?.into_iter();
                 if self.block.as_slice().is_empty() {

@@ -5,6 +5,7 @@ use crate::cli::failure::Failure;
 use crate::cli::output::say;
 use crate::cli::transfer::archive::ArchiveEntry;
 use crate::cli::transfer::history::{self, HistoryPart};
+use crate::cli::transfer::large::BackedUpChunks;
 use crate::cli::transfer::part::Part;
 use crate::cli::transfer::progress::Progress;
 use crate::cli::transfer::retry::majority_client;
@@ -26,6 +27,7 @@ pub struct Restored {
 struct Filling {
     client: Client,
     writer: Writer,
+    chunks: BackedUpChunks,
     keeps_history: bool,
     history: Vec<HistoryPart>,
     history_bytes: usize,
@@ -34,6 +36,7 @@ struct Filling {
 
 pub async fn restore(
     file: &BackupFile<'_>,
+    chunks: &BackedUpChunks,
     client: &Client,
     if_present: IfPresent,
     part_count: u64,
@@ -46,7 +49,7 @@ pub async fn restore(
     while let Some(entry) = entries.next()? {
         match (entry, &mut filling) {
             (ArchiveEntry::Namespace(name, backed_up), _) => {
-                let next = Filling::begin(client, &name, &backed_up, if_present).await?;
+                let next = Filling::begin(client, chunks, &name, &backed_up, if_present).await?;
                 if let Some(previous) = filling.replace(next) {
                     previous.finish(&mut restored).await?;
                 }
@@ -68,6 +71,7 @@ pub async fn restore(
 impl Filling {
     async fn begin(
         client: &Client,
+        chunks: &BackedUpChunks,
         name: &str,
         backed_up: &NamespaceSettings,
         if_present: IfPresent,
@@ -83,7 +87,9 @@ impl Filling {
         let client = majority_client(client, name);
         Ok(Self {
             // What had no expiry must not get the namespace's.
-            writer: Writer::new(client.clone(), if_present, Some(Ttl::Forever)),
+            writer: Writer::new(client.clone(), if_present, Some(Ttl::Forever))
+                .with_chunks(chunks.clone()),
+            chunks: chunks.clone(),
             client,
             keeps_history,
             history: Vec::new(),
@@ -113,7 +119,12 @@ impl Filling {
     async fn flush(&mut self) -> Result<(), Error> {
         self.writer.flush().await?;
         self.history_bytes = 0;
-        self.versions += history::write(&self.client, std::mem::take(&mut self.history)).await?;
+        self.versions += history::write(
+            &self.client,
+            &self.chunks,
+            std::mem::take(&mut self.history),
+        )
+        .await?;
         Ok(())
     }
 

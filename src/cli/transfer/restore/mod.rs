@@ -99,8 +99,14 @@ pub async fn restore(args: Restore) -> Result<(), Failure> {
         };
         wanted.apply(&client, &name).await?;
     }
-    let Restored { counts, versions } =
-        keys::restore(&file, &client, if_present, contents.part_count).await?;
+    let Restored { counts, versions } = keys::restore(
+        &file,
+        &contents.chunks,
+        &client,
+        if_present,
+        contents.part_count,
+    )
+    .await?;
     let Counts { written, skipped } = counts;
     say(format_args!(
         "Restored {written} keys, and left {skipped} that are there already or have expired."

@@ -97,6 +97,7 @@ impl Wanted<'_> {
         if self.given.transactions == Some(true) {
             (settings.sloppy, settings.sync) = (None, None);
             (settings.history, settings.w, settings.regional_w) = (None, None, None);
+            settings.max_value = None;
         }
         settings
     }
@@ -122,6 +123,7 @@ fn overlaid(base: NamespaceSettings, over: &NamespaceSettings) -> NamespaceSetti
         max_bytes: over.max_bytes.or(base.max_bytes),
         transactions: over.transactions.or(base.transactions),
         changes: over.changes.or(base.changes),
+        max_value: over.max_value.or(base.max_value),
         ..NamespaceSettings::default()
     };
     settings.with_quorums(r, w)

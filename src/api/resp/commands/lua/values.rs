@@ -43,6 +43,11 @@ pub fn from_reply(lua: &Lua, reply: Reply, version: Version) -> mlua::Result<Val
     match reply {
         Reply::Integer(number) => Ok(Value::Number(number as f64)),
         Reply::Bulk(bytes) => lua.create_string(bytes).map(Value::String),
+        Reply::Large(_) => tagged(
+            lua,
+            "err",
+            Fault::from(crate::protocol::not_for_large_values()).0,
+        ),
         Reply::Status(text) => tagged(lua, "ok", text),
         Reply::Error(Fault(text)) => tagged(lua, "err", text),
         Reply::Null | Reply::NullArray if is_resp3 => Ok(Value::Nil),

@@ -1,18 +1,14 @@
-//! Reads and writes in a memory namespace.
-//!
-//! After an acknowledged write, W replicas will never hold an older one. So a read that finds the
-//! same write on R replicas has the latest, and anything less is a miss.
+//! Reads of one key in a memory namespace, and the writes that are no rounds.
 
 use std::sync::Arc;
 
 use tokio::time::Instant;
 
-use super::Coordinator;
-use super::quorum_call::{Halt, QuorumCall, replicas_of};
-use super::quorum_error::check_availability;
-
 use crate::cluster::{Failure, View};
 use crate::config::Shard;
+use crate::coordinator::Coordinator;
+use crate::coordinator::quorum_call::{Halt, QuorumCall, replicas_of};
+use crate::coordinator::quorum_error::check_availability;
 use crate::env::{Bug, Env};
 use crate::ring::{NodeId, QuorumRule, ReplicaSet};
 use crate::transport::{
@@ -25,11 +21,20 @@ type Peeks = Vec<(NodeId, Peek)>;
 
 /// One key of a memory namespace, for the time of a request.
 pub struct InMemory<'a> {
-    coordinator: &'a Coordinator,
-    view: Arc<View>,
-    shard: Shard,
+    pub(super) coordinator: &'a Coordinator,
+    pub(super) view: Arc<View>,
+    pub(super) shard: Shard,
     address: &'a Address,
-    deadline: Instant,
+    pub(super) deadline: Instant,
+}
+
+/// What a read has found.
+pub enum Cached {
+    /// A quorum holds this write.
+    Agreed(CachedWrite),
+    /// No quorum does, but a replica has a value from a round.
+    Disputed,
+    Absent,
 }
 
 enum Sent {
@@ -55,21 +60,30 @@ impl<'a> InMemory<'a> {
         }
     }
 
-    /// The write that a quorum holds, or `None` for a miss.
-    pub async fn read(
-        &mut self,
-        quorum: QuorumRule,
-        mode: ReadMode,
-    ) -> Result<Option<CachedWrite>, Error> {
+    pub async fn read(&mut self, quorum: QuorumRule, mode: ReadMode) -> Result<Cached, Error> {
         let env = self.coordinator.env();
         let shard = self.shard;
         let hit = |view: &View, peeks: &Peeks| {
-            held_by_quorum(env, view, replicas_of(env, view, shard), quorum, peeks)
+            let copies = peeks
+                .iter()
+                .filter_map(|(node, it)| Some((*node, it.item.as_ref()?)));
+            held_by_quorum(env, view, replicas_of(env, view, shard), quorum, copies)
         };
         let peeks = self
             .peek(quorum, mode, |view, peeks| hit(view, peeks).is_some())
             .await?;
-        Ok(hit(&self.view, &peeks))
+        let mut writes = peeks.iter().filter_map(|(_, peek)| peek.item.as_ref());
+        Ok(match hit(&self.view, &peeks) {
+            Some(mut write) => {
+                // This node's copy comes first, and has the bytes that the others left out.
+                write.payload = writes
+                    .find(|it| it.id == write.id)
+                    .and_then(|it| it.payload.clone());
+                Cached::Agreed(write)
+            }
+            None if writes.any(|it| it.ballot > 0 && it.payload.is_some()) => Cached::Disputed,
+            None => Cached::Absent,
+        })
     }
 
     /// Takes a ticket from each replica, and then stores the write.
@@ -140,7 +154,10 @@ impl<'a> InMemory<'a> {
         mode: ReadMode,
         enough: impl Fn(&View, &Peeks) -> bool,
     ) -> Result<Peeks, Halt> {
-        let own = self.peek_here(mode);
+        let own = match self.serve_here(MemoryRequest::Peek { known: None, mode }) {
+            Some(PeerResponse::Peeked(peek)) => Some(*peek),
+            _ => None,
+        };
         let known = own.as_ref().and_then(|own| Some(own.item.as_ref()?.id));
         let mut call = self.quorum_call(quorum, MemoryRequest::Peek { known, mode });
         let mut peeks = Peeks::new();
@@ -172,24 +189,23 @@ impl<'a> InMemory<'a> {
     }
 
     /// `None` if this node is no replica, or refuses.
-    fn peek_here(&self, mode: ReadMode) -> Option<Peek> {
+    pub(super) fn serve_here(&self, request: MemoryRequest) -> Option<PeerResponse> {
         if !self.replicas().contains(self.view.me) {
             return None;
         }
         let replica = self.coordinator.replica();
         let fence = replica.fence(&self.view);
-        let request = MemoryRequest::Peek { known: None, mode };
-        match replica.memory().serve(
-            replica.state(),
-            &self.view,
-            fence,
-            self.shard,
-            self.address,
-            request,
-        ) {
-            Ok(PeerResponse::Peeked(peek)) => Some(*peek),
-            _ => None,
-        }
+        let memory = replica.memory();
+        memory
+            .serve(
+                replica.state(),
+                &self.view,
+                fence,
+                self.shard,
+                self.address,
+                request,
+            )
+            .ok()
     }
 
     /// Sends a change to every replica.
@@ -208,7 +224,7 @@ impl<'a> InMemory<'a> {
         }
     }
 
-    fn quorum_call(&self, quorum: QuorumRule, request: MemoryRequest) -> QuorumCall {
+    pub(super) fn quorum_call(&self, quorum: QuorumRule, request: MemoryRequest) -> QuorumCall {
         let replica = self.coordinator.replica();
         let fence = replica.fence(&self.view);
         let request = ReplicaRequest::Memory {
@@ -226,35 +242,30 @@ impl<'a> InMemory<'a> {
         )
     }
 
-    fn replicas(&self) -> ReplicaSet<'_> {
+    pub(super) fn replicas(&self) -> ReplicaSet<'_> {
         replicas_of(self.coordinator.env(), &self.view, self.shard)
     }
 }
 
 /// The write that a quorum of the replicas has shown, with the latest expiry that any of them has
 /// for it.
-fn held_by_quorum(
+pub(super) fn held_by_quorum<'a>(
     env: &Env,
     view: &View,
     replicas: ReplicaSet,
     quorum: QuorumRule,
-    peeks: &Peeks,
+    copies: impl Iterator<Item = (NodeId, &'a CachedWrite)> + Clone,
 ) -> Option<CachedWrite> {
-    let items = || {
-        peeks
-            .iter()
-            .filter_map(|(node, peek)| Some((*node, peek.item.as_ref()?)))
-    };
-    let copies_of = |id: u64| items().filter(move |(_, item)| item.id == id);
-    let has_quorum = |id| {
+    let copies_of =
+        |write: &'a CachedWrite| copies.clone().filter(move |(_, it)| it.is_same_as(write));
+    let has_quorum = |write| {
         env.planted(Bug::HitOnOneCopy)
             || view.meets(replicas, quorum, |replica| {
-                copies_of(id).any(|(node, _)| node == replica)
+                copies_of(write).any(|(node, _)| node == replica)
             })
     };
-    // This node's copy comes first, and has the bytes that the others left out.
-    let (_, first) = items().find(|(_, item)| has_quorum(item.id))?;
-    let expiry = copies_of(first.id).map(|(_, item)| item.expiry).max()?;
+    let (_, first) = copies.clone().find(|(_, write)| has_quorum(write))?;
+    let expiry = copies_of(first).map(|(_, it)| it.expiry).max()?;
     Some(CachedWrite {
         expiry,
         ..first.clone()
