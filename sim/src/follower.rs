@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use ringkv::{Entry, FeedPage, Item, Type};
 
+use crate::downloads::identity_of;
+
 /// The types of each key, with the siblings of a plain value.
 pub type Content = BTreeMap<Bytes, Vec<(Type, Vec<Bytes>)>>;
 
@@ -36,6 +38,6 @@ pub fn add_scanned(content: &mut Content, items: Vec<Item>) {
 }
 
 fn add(content: &mut Content, key: Bytes, holds: Type, entries: Vec<Entry>) {
-    let values = entries.into_iter().map(|it| it.value.bytes).collect();
+    let values = entries.iter().map(|it| identity_of(&it.value)).collect();
     content.entry(key).or_default().push((holds, values));
 }

@@ -7,7 +7,7 @@ use ringkv::{Applied, Context, Error};
 
 use crate::clock_bounds::{ClockBounds, OwnClockSpans};
 use crate::collections::{CollectionRequest, Reply};
-use crate::features::{FeatureRequest, TimedRequest, TokenRequest, VersionedRequest};
+use crate::features::{CacheRequest, FeatureRequest, TimedRequest, TokenRequest, VersionedRequest};
 use crate::loss::{Loss, LossKind, LostKeys};
 use crate::settings::Settings;
 use crate::typed::{Completion, Invocation};
@@ -34,9 +34,12 @@ pub struct History {
     pub(crate) timed: Vec<Logged<TimedRequest>>,
     pub(crate) versioned: Vec<Logged<VersionedRequest>>,
     pub(crate) tokens: Vec<Logged<TokenRequest>>,
+    pub(crate) cached: Vec<Logged<CacheRequest>>,
     /// The namespaces that were given `sync=false`.
     pub(crate) unsynced: BTreeSet<String>,
     pub(crate) crashes: Vec<Crash>,
+    /// When processes began.
+    pub(crate) starts: Vec<Duration>,
     /// When the machines of each [`Era::lost`] were lost, and with which keys.
     pub(crate) losses: Vec<Loss>,
     pub(crate) own_clocks: OwnClockSpans,
@@ -171,7 +174,9 @@ impl Default for History {
             versioned: Vec::new(),
             tokens: Vec::new(),
             unsynced: BTreeSet::new(),
+            cached: Vec::new(),
             crashes: Vec::new(),
+            starts: Vec::new(),
             deeds: Vec::new(),
             skews: Vec::new(),
             own_clocks: OwnClockSpans::default(),
@@ -233,6 +238,7 @@ impl History {
             .chain(self.timed.iter().map(|entry| &entry.op))
             .chain(self.versioned.iter().map(|entry| &entry.op))
             .chain(self.tokens.iter().map(|entry| &entry.op))
+            .chain(self.cached.iter().map(|entry| &entry.op))
             .chain(self.deeds.iter().map(|typed| &typed.op))
             .chain(self.collections.iter().map(|sent| &sent.op))
     }

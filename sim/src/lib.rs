@@ -24,11 +24,12 @@
 //! | `redis` | A client of the Redis protocol |
 //! | `loss` | What a destroyed or restored disk lost |
 //! | `clock_bounds` | How far off a node's time can be |
-//! | `features` | Requests on expiring locks, lists and sorted sets, on history, and with tokens |
+//! | `features` | Requests on expiring locks, lists and sorted sets, on history, on cached items, and with tokens |
 //! | `history` | What the clients sent, and what came back |
 //! | `redis_log` | The same for Redis commands |
 //! | `bank` | Transactions over several keys, and the log of them |
 //! | `documents` | Queries, and the log of their answers |
+//! | `downloads` | The content of large values, and what their readers got |
 //! | `waits` | What clients saw who waited for a change, an item or a message |
 //! | `follower` | The copy of a namespace that a follower of its feed keeps |
 //! | `workload` | How a client of one type chooses its next request |
@@ -60,6 +61,7 @@ mod workload;
 
 mod bank;
 mod documents;
+mod downloads;
 mod waits;
 
 mod script;

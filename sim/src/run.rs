@@ -58,6 +58,7 @@ impl Run {
         let mut notes = std::mem::take(&mut *cluster.journal.observations());
         let mut history = std::mem::take(&mut *clients.history.lock());
         history.crashes.clone_from(&notes.crashes);
+        history.starts.clone_from(&notes.starts);
         // A node's tasks refer to its process, which owns them. Only a crash frees both.
         for id in cluster.all_machines() {
             cluster.crash(id);
@@ -85,6 +86,12 @@ impl Run {
             cluster.most_replicas(),
             &mut notes.tally,
         );
+        let large = check::large::judge(
+            &clients.downloads.lock(),
+            &clients.refused_uploads.lock(),
+            &history,
+            &mut notes.tally,
+        );
         Self {
             evidence: answers.clone().unwrap_or_default(),
             violation: notes
@@ -95,6 +102,7 @@ impl Run {
                 .or(bank.err())
                 .or(waits.err())
                 .or(queries.err())
+                .or(large.err())
                 .or(played.err()),
             history,
             notes,

@@ -42,6 +42,7 @@ impl Timeline<'_> {
         entries.extend(self.steps(end));
         entries.extend(self.logged(&self.history.timed));
         entries.extend(self.logged(&self.history.versioned));
+        entries.extend(self.logged(&self.history.cached));
         entries.extend(self.logged(&self.history.tokens));
         entries.sort_by_key(|entry| entry.time);
 

@@ -25,6 +25,7 @@ pub enum Promise {
     Waits,
     Feeds,
     Queries,
+    LargeValues,
     OneConfig,
     Recovers,
     Upgrade,
@@ -108,6 +109,9 @@ impl fmt::Display for Promise {
             Self::Transactions => "transactions are strictly serializable, and applied once",
             Self::Feeds => "a follower of a feed ends with the namespace's content",
             Self::Queries => "a query finds each key that matches, once, and no other",
+            Self::LargeValues => {
+                "a large value is whole, and its chunks last just as long as it does"
+            }
             Self::Waits => "a waiter gets what it waits for, once and in order",
             Self::OneConfig => "one cluster config for each epoch",
             Self::Recovers => "the survivors can be made a cluster that serves what they hold",

@@ -14,7 +14,8 @@
 //! | `value_history`, `promises` | Which writes of a plain value replace which, and promises 1 to 4 |
 //! | `unsynced`, `clocks` | What a crash excuses under `sync=false`, and the time on any node |
 //! | `logs`, `timed`, `timed_model` | The logs of `features`; locks, lists and sorted sets that expire |
-//! | `versions`, `tokens` | A value's history, and access tokens |
+//! | `versions`, `tokens`, `cached` | A value's history, access tokens, and conditional requests in memory |
+//! | `large` | Large values, and their chunks |
 //! | `disks` | Promise 5: whether the replicas agree, and whether garbage is left |
 //! | `survivors` | Whether a rescued cluster serves what its disks held |
 //! | `key_history`, `typed` | The history of a key of another type, and the choice of its checker |
@@ -27,6 +28,7 @@
 //! | `collections` | Maps, sets and counters as whole keys: deletes, expiry and conditional elements |
 
 pub mod bank;
+mod cached;
 mod caches;
 mod clocks;
 mod collections;
@@ -34,6 +36,7 @@ mod crdts;
 mod disks;
 mod expiry;
 mod key_history;
+pub mod large;
 mod linearizable;
 mod logs;
 mod losses;
@@ -106,6 +109,7 @@ pub fn judge(history: &History, n: usize, tally: &mut Tally) -> Result<Evidence,
     timed::judge(rules, tally)?;
     versions::judge(rules, tally)?;
     tokens::judge(rules, tally)?;
+    cached::judge(rules, tally)?;
     typed::judge(history, n, tally)?;
     collections::judge(history, n, tally)?;
     evidence.deeds = tally.judged() - judged_on_values;

@@ -6,7 +6,9 @@
 //! | `timed` | Locks, lists and sorted sets, which may expire |
 //! | `versioned` | Values and fields in a namespace that keeps history |
 //! | `tokens` | Access tokens |
+//! | `cached` | The items of memory namespaces |
 
+mod cached;
 mod timed;
 mod tokens;
 mod versioned;
@@ -14,8 +16,9 @@ mod versioned;
 use std::fmt::{self, Debug};
 
 use ringkv::Error;
-use ringkv::internal::Response;
+use ringkv::internal::{MAX_LARGE_VALUE, Response};
 
+pub use cached::{CacheAnswer, CacheRequest, CachedItem, ROOMY_NAMESPACE, TIGHT_NAMESPACE};
 pub use timed::{End, Item, ListOp, LockOp, Query, SortedOp, TimedAnswer, TimedRequest, Way};
 pub use tokens::{GUARDED, StoredTokens, Target, TokenAnswer, TokenRequest};
 pub use versioned::{END_OF_TIME, KEPT_VERSIONS, Path, RESTORED_AT, Version, VersionedRequest};
@@ -35,6 +38,12 @@ pub enum Feature {
     Unsynced,
     /// Requests with the tokens that the script has created.
     Tokens,
+    /// Puts, gets and deletes of large values.
+    Large,
+    /// All else that can happen to an upload.
+    Uploads,
+    /// Conditional requests in memory namespaces.
+    Cached,
 }
 
 /// A request whose answer a checker of its own judges.
@@ -48,13 +57,16 @@ pub trait FeatureRequest: Clone + Debug {
 }
 
 impl Feature {
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 9] = [
         Self::Mutexes,
         Self::Queues,
         Self::Rankings,
         Self::Versions,
         Self::Unsynced,
         Self::Tokens,
+        Self::Large,
+        Self::Uploads,
+        Self::Cached,
     ];
 
     pub fn from_name(name: &str) -> Option<Self> {
@@ -62,11 +74,19 @@ impl Feature {
         all.find(|feature| feature.to_string() == name)
     }
 
-    /// The line that creates the namespace of the feature's clients, if they have one.
-    pub fn namespace_line(self) -> Option<String> {
+    /// The lines that create the namespaces of the feature's clients, if they have any.
+    pub fn namespace_lines(self) -> Option<String> {
         match self {
             Self::Versions => Some(format!("namespace {self} history={KEPT_VERSIONS}")),
             Self::Unsynced => Some(format!("namespace {self} sync=false")),
+            Self::Large => Some(format!("namespace {self} max_value={MAX_LARGE_VALUE}")),
+            Self::Uploads => Some(format!(
+                "namespace {self} max_value={MAX_LARGE_VALUE} history=2"
+            )),
+            Self::Cached => Some(format!(
+                "namespace {ROOMY_NAMESPACE} storage=memory max_bytes=100000000\n\
+                 namespace {TIGHT_NAMESPACE} storage=memory max_bytes=4096"
+            )),
             _ => None,
         }
     }

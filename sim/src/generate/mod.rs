@@ -18,6 +18,7 @@ mod collections;
 mod cut_off;
 mod disaster;
 mod faults;
+mod flushes;
 mod full_disks;
 mod generator;
 mod indexes;
@@ -70,7 +71,10 @@ pub fn draw_in(mode: Mode, seed: u64, nodes: Option<usize>) -> String {
     let tuning = draw_tuning(&rng);
     let large = Rng::new(seed, "large").one_of([1, 1, 2, 4, 256]);
     let cold = Rng::new(seed, "cold").one_of([0, 0, 2, 10, 40]);
-    let feature = draw_feature(seed).filter(|_| matches!(mode, Mode::Ordinary));
+    let features = match mode {
+        Mode::Ordinary => draw_features(seed, upgrades),
+        Mode::Disaster => Vec::new(),
+    };
     let bootstrap = if nodes > 1 && rng.chance(25) && !regions.are_several() {
         " bootstrap"
     } else {
@@ -78,7 +82,7 @@ pub fn draw_in(mode: Mode, seed: u64, nodes: Option<usize>) -> String {
     };
 
     let collections = Collections::draw(seed);
-    let mut clients = collections.add_to(draw_clients(&rng, feature, regions.extra_time()));
+    let mut clients = collections.add_to(draw_clients(&rng, &features, regions.extra_time()));
     clients += &(draw_redis(seed) + &regions.quorums());
     // Release 1 has no transactions.
     let has_bank = !upgrades && Rng::new(seed, "bank").chance(30);
@@ -117,10 +121,11 @@ pub fn draw_in(mode: Mode, seed: u64, nodes: Option<usize>) -> String {
     let clock_rng = Rng::new(seed, "wrong clock");
     let has_wrong_clocks = clock_rng.chance(25);
 
+    let flush_rng = Rng::new(seed, "flushes");
     let mut generator = Generator::new(rng, nodes, regions, zones);
     text += &generator.spread_over_regions();
     generator.has_rivals = tuning.ends_with("rivals");
-    if feature == Some(Feature::Tokens) {
+    if features.contains(&Feature::Tokens) {
         generator.token_rng = Some(Rng::new(seed, "tokens"));
     }
     let eras = match mode {
@@ -137,6 +142,7 @@ pub fn draw_in(mode: Mode, seed: u64, nodes: Option<usize>) -> String {
         } else {
             text += &generator.draw_era(&kinds, |generator| {
                 collections.schedule_flushes(generator);
+                generator.schedule_flushes(&features, &flush_rng);
                 generator.schedule_regions();
                 if let Some(rng) = &index_rng {
                     generator.schedule_indexes(rng);
@@ -242,14 +248,20 @@ fn draw_tuning(rng: &Rng) -> String {
     format!("hints={hints} chunk={chunk} busy={busy}{rate}{rivals}")
 }
 
-/// Half of the seeds use one of the features.
-fn draw_feature(seed: u64) -> Option<Feature> {
+/// Half of the seeds use one of the features that release 1 has. Any that do not upgrade may use the others.
+fn draw_features(seed: u64, upgrades: bool) -> Vec<Feature> {
     let rng = Rng::new(seed, "feature");
-    rng.chance(50).then(|| rng.one_of(Feature::ALL))
+    let (first, later) = Feature::ALL.split_at(6);
+    let mut features = Vec::from_iter(
+        rng.chance(50)
+            .then(|| first[rng.between(0..=first.len() - 1)]),
+    );
+    features.extend(later.iter().filter(|_| !upgrades && rng.chance(15)));
+    features
 }
 
-/// The `clients` line, after the namespaces that its workloads and its feature need.
-fn draw_clients(rng: &Rng, feature: Option<Feature>, extra_millis: usize) -> String {
+/// The `clients` line, after the namespaces that its workloads and its features need.
+fn draw_clients(rng: &Rng, features: &[Feature], extra_millis: usize) -> String {
     let (r, w) = match rng.between(0..=19) {
         0 => ("one", "all"),
         1 => ("all", "one"),
@@ -266,10 +278,13 @@ fn draw_clients(rng: &Rng, feature: Option<Feature>, extra_millis: usize) -> Str
     let with = Vec::from_iter(workloads.iter().map(Workload::to_string)).join(",");
 
     // A feature's clients take the place of one on plain values, so that the seed costs the same.
-    let count = rng.between(3..=5) - usize::from(feature.is_some());
-    let features = feature.map_or(String::new(), |feature| format!(" features={feature}"));
-    let own_namespace = feature.and_then(Feature::namespace_line);
-    let own_namespace = own_namespace.map_or(String::new(), |line| line + "\n");
+    let count = rng.between(3..=5) - usize::from(!features.is_empty());
+    let own_namespaces = features.iter().filter_map(|it| it.namespace_lines());
+    let own_namespaces = String::from_iter(own_namespaces.map(|lines| lines + "\n"));
+    let features = match Vec::from_iter(features.iter().map(Feature::to_string)).join(",") {
+        names if names.is_empty() => names,
+        names => format!(" features={names}"),
+    };
     let fields = rng.one_of([0, 0, 30]);
     let groups = rng.one_of([0, 5, 15]);
     let keys = rng.one_of([1, 3, 6, 12]);
@@ -282,7 +297,7 @@ fn draw_clients(rng: &Rng, feature: Option<Feature>, extra_millis: usize) -> Str
     let mixed = rng.one_of([0, 0, 20, 50]);
     let resends = rng.one_of([0, 0, 20, 60]);
     format!(
-        "{namespace}{own_namespace}clients {count} with={with}{features} fields={fields}% \
+        "{namespace}{own_namespaces}clients {count} with={with}{features} fields={fields}% \
          groups={groups}% keys={keys} think={think}ms r={r} w={w} timeout={timeout}ms reads={reads}% deletes={deletes}% \
          blind={blind}% sloppy={sloppy}% mixed={mixed}% resends={resends}%"
     )

@@ -1,6 +1,6 @@
 //! Sends requests to nodes, and records the start and the end of each in the history.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,6 +11,7 @@ use ringkv::{Code, Error, Options, Value};
 
 use crate::bank::Book;
 use crate::documents::{self, Answered};
+use crate::downloads::{self, Downloaded, identity_of};
 use crate::follower::Follower;
 use crate::history::{History, Kind, Moment, Op, Outcome, TypedOp};
 use crate::redis_log::RedisLog;
@@ -35,6 +36,9 @@ pub struct Clients {
     pub books: Arc<Mutex<Vec<Book>>>,
     pub waits: Arc<Mutex<Vec<Wait>>>,
     pub queries: Arc<Mutex<Vec<Answered>>>,
+    pub downloads: Arc<Mutex<Vec<Downloaded>>>,
+    /// The media types of those that were told `applied: no`.
+    pub refused_uploads: Arc<Mutex<BTreeSet<String>>>,
     /// By namespace. They outlast the clients that move them on.
     pub followers: Arc<Mutex<BTreeMap<String, Follower>>>,
 }
@@ -80,12 +84,17 @@ impl Clients {
             books: Arc::default(),
             waits: Arc::default(),
             queries: Arc::default(),
+            downloads: Arc::default(),
+            refused_uploads: Arc::default(),
             followers: Arc::default(),
         }
     }
 
     /// Sends a request on a plain value, and returns its tag in the history once it has ended.
     pub async fn send(&self, request: ValueRequest) -> Tag {
+        if request.kind != Kind::Delete && split_path(&request.key).0 == downloads::NAMESPACE {
+            return Box::pin(self.send_large(&request)).await;
+        }
         let (tag, op) = self.begin(&request);
         let message = key_request(&request.key, op, Some(request.settings));
         let answer = self.exchange(request.via, message, request.settings).await;
@@ -201,7 +210,7 @@ impl Clients {
                 values: read
                     .entries
                     .iter()
-                    .map(|entry| Tag::of(&entry.value.bytes))
+                    .map(|entry| Tag::of(&identity_of(&entry.value)))
                     .collect(),
                 context: read.context,
                 sloppy: read.sloppy,

@@ -7,13 +7,17 @@ use tokio_util::sync::CancellationToken;
 
 use super::random_client::RandomClient;
 use crate::features::{
-    END_OF_TIME, End, Feature, FeatureRequest, ListOp, LockOp, Path, Query, RESTORED_AT, SortedOp,
-    TimedRequest, VersionedRequest, Way,
+    CacheAnswer, CacheRequest, END_OF_TIME, End, Feature, FeatureRequest, ListOp, LockOp, Path,
+    Query, RESTORED_AT, ROOMY_NAMESPACE, SortedOp, TIGHT_NAMESPACE, TimedRequest, VersionedRequest,
+    Way,
 };
 use crate::history::Logged;
 use crate::rng::Rng;
 use crate::settings::Resend;
 use crate::workload::{MAX_OPS_PER_KEY, MAX_UNKNOWN_PER_KEY};
+
+/// The end of a key that is written only to evict others.
+const FILLER: &str = "-filler";
 
 /// A lock as its client last changed it. The lease may have run out since.
 struct Grant {
@@ -25,17 +29,27 @@ struct Grant {
 impl RandomClient {
     /// Sends the feature's requests until it is stopped.
     pub async fn run_feature(mut self, feature: Feature, stop: CancellationToken) {
-        if feature == Feature::Unsynced {
+        if feature == Feature::Large {
+            self.load.fields = 0;
+        }
+        if matches!(feature, Feature::Unsynced | Feature::Large) {
             self.use_namespace(feature.to_string());
             return self.run_on_values(stop).await;
         }
 
         let mut grant = None;
+        let mut last_read = None;
         while stop.run_until_cancelled(self.think()).await.is_some() {
             match feature {
                 Feature::Mutexes => grant = self.use_lock(grant).await,
                 Feature::Queues | Feature::Rankings => self.use_sequence(feature).await,
                 Feature::Versions => self.use_history().await,
+                Feature::Uploads => self.use_uploads().await,
+                Feature::Cached => {
+                    // Rounds are short, so rivals are rare unless each client has two under way.
+                    let both = futures_util::join!(self.use_cache(last_read), self.use_cache(None));
+                    last_read = both.1;
+                }
                 _ => {
                     if let Some(via) = self.draw_node() {
                         self.clients.try_any_token(via, &self.rng).await;
@@ -105,6 +119,45 @@ impl RandomClient {
                 .send_versioned(&key, request, via, settings)
                 .await;
         }
+    }
+
+    /// Returns what it has read, for a later swap.
+    async fn use_cache(&self, last_read: Option<CacheAnswer>) -> Option<CacheAnswer> {
+        let rng = &self.rng;
+        let number = current_key_number(&self.clients.history.lock().cached, |key| {
+            !key.ends_with(FILLER)
+        });
+        let traits = Rng::new(number as u64, "cached key");
+        let namespace = traits.one_of([ROOMY_NAMESPACE, ROOMY_NAMESPACE, TIGHT_NAMESPACE]);
+        let (is_counter, expires) = (traits.chance(50), traits.chance(20));
+        let mut key = format!("{namespace}/item{number}");
+
+        let fresh = fresh_number(rng);
+        let request = match (rng.between(0..=19), last_read) {
+            (0..7, _) if namespace == TIGHT_NAMESPACE => {
+                key = format!("{namespace}/{:x}{FILLER}", rng.word());
+                CacheRequest::Set(fresh, None)
+            }
+            (
+                0..3,
+                Some(CacheAnswer {
+                    found: Some(item),
+                    etag,
+                    ..
+                }),
+            ) => CacheRequest::Swap(item, etag, fresh),
+            (0..5, _) => CacheRequest::Get,
+            (5..7, _) => CacheRequest::Read,
+            (7..9, _) => CacheRequest::Set(fresh, expires.then(|| rng.millis(20..=400))),
+            (9..12, _) => CacheRequest::Add(fresh),
+            (12, _) => CacheRequest::Delete,
+            _ if is_counter => CacheRequest::Increment(fresh),
+            _ => CacheRequest::Append(fresh),
+        };
+        let is_read = !request.is_write();
+        let (via, settings) = (self.draw_node()?, self.with_majorities());
+        let answer = self.clients.send_cached(&key, request, via, settings).await;
+        answer.filter(|_| is_read)
     }
 }
 

@@ -11,8 +11,8 @@ use super::outcome::outcome_words;
 use super::player::Player;
 use super::poller::{PATIENCE, Poller};
 use crate::features::{
-    FeatureRequest, StoredTokens, Target, TimedAnswer, TimedRequest, TokenAnswer, TokenRequest,
-    Version, VersionedRequest, Way,
+    CacheAnswer, CacheRequest, FeatureRequest, StoredTokens, Target, TimedAnswer, TimedRequest,
+    TokenAnswer, TokenRequest, Version, VersionedRequest, Way,
 };
 use crate::history::{History, Kind, Logged, Outcome};
 use crate::rng::Rng;
@@ -56,6 +56,20 @@ impl Clients {
             via,
             exchange,
         );
+        sent.await.answer
+    }
+
+    pub(super) async fn send_cached(
+        &self,
+        key: &str,
+        request: CacheRequest,
+        via: MachineId,
+        settings: Settings,
+    ) -> Option<CacheAnswer> {
+        let (op, ttl) = request.key_op();
+        let message = key_request(key, op, Some(Settings { ttl, ..settings }));
+        let exchange = self.exchange_once(via, message, settings);
+        let sent = self.log(|history| &mut history.cached, key, request, via, exchange);
         sent.await.answer
     }
 

@@ -87,6 +87,7 @@ impl Player {
         let agreed = self.await_agreement().await?;
         self.update_crashes();
         check::outcome(&self.clients.history.lock(), n, &agreed)?;
+        self.audit_chunks()?;
         self.clients.history.lock().eras.push(Era::default());
         self.holdings.lock().end_era();
         self.cluster.journal.forbid_forks();
@@ -100,6 +101,13 @@ impl Player {
         self.audit_indexes().await?;
         self.restart_clients();
         Ok(())
+    }
+
+    fn audit_chunks(&self) -> Verdict {
+        let contents = self.disk_contents();
+        let history = self.clients.history.lock();
+        let tally = &mut self.cluster.journal.observations().tally;
+        check::large::has_all_chunks(&contents, &history, tally)
     }
 
     /// A low `rate=` repairs a few records a second, and so must only keep making progress.
@@ -208,8 +216,15 @@ impl Player {
     /// Waits until no disk holds a tombstone or other garbage.
     pub(super) async fn await_garbage_collection(&self) -> Verdict {
         let poller = Poller::new(PATIENCE);
-        let contents = || self.without_torn_trees(self.disk_contents());
-        while let Some(violation) = check::leftover_garbage(&contents()) {
+        // Nothing leads to the chunks of an upload whose entry is lost.
+        let may_keep_chunks =
+            check::large::excuse_for_chunks(&self.clients.history.lock()).is_some();
+        let leftover = || {
+            let contents = self.without_torn_trees(self.disk_contents());
+            let chunk = check::large::leftover_chunk(&contents).filter(|_| !may_keep_chunks);
+            chunk.or_else(|| check::leftover_garbage(&contents))
+        };
+        while let Some(violation) = leftover() {
             self.wait_or_diagnose(&poller, violation).await?;
         }
         Ok(())

@@ -20,6 +20,7 @@
 //! | `resending` | Sending a write again, with a ticket or an idempotency key |
 //! | `feature_requests`, `feature_clients` | Sending and drawing the requests of `features` |
 //! | `collections`, `collection_audit` | The same for maps, sets and counters, and their checks at rest |
+//! | `uploads` | Sending and drawing the requests on large values |
 //! | `feed_audit` | The check of a follower's copy at rest |
 //! | `random_client`, `redis_clients`, `bank_clients`, `waiting_clients`, `feed_clients`, `query_clients`, `pool` | The background clients, which draw their requests |
 
@@ -54,6 +55,7 @@ mod resending;
 mod ring;
 mod steps;
 mod torn_trees;
+mod uploads;
 mod waiting_clients;
 
 pub use clients::Clients;

@@ -231,6 +231,8 @@ impl Cluster {
             return;
         }
 
+        let now = self.journal.now();
+        self.journal.observations().starts.push(now);
         // A release refuses a disk of a later format, and the operator then starts the new release.
         if self.disk(id).format() > self.release(id).highest_level {
             self.machine(id).release = Release::default();

@@ -54,6 +54,8 @@ pub struct Observations {
     pub request_calls: u64,
     pub events: Vec<(Duration, Event)>,
     pub(crate) crashes: Vec<Crash>,
+    /// When processes began.
+    pub(crate) starts: Vec<Duration>,
     /// The machines whose disks have held each value.
     pub copies: BTreeMap<Tag, BTreeSet<MachineId>>,
     /// The answers that were judged and excused.

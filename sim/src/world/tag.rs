@@ -60,6 +60,11 @@ impl Tag {
         .into()
     }
 
+    /// The media type of a large value that carries this tag.
+    pub(crate) fn media_type(self) -> String {
+        format!("sim/large;{DOCUMENT_START}{},", self.0)
+    }
+
     /// A value of at least `size` bytes that carries this tag.
     pub fn value(self, size: usize) -> Bytes {
         let tag = [MAGIC.as_slice(), &(self.0 as u32).to_be_bytes()].concat();
@@ -74,7 +79,11 @@ impl Tag {
     pub fn of(value: &[u8]) -> Self {
         Self::find_all(value)
             .next()
-            .filter(|tag| tag.value(value.len()) == value || tag.document() == value)
+            .filter(|tag| {
+                tag.value(value.len()) == value
+                    || tag.document() == value
+                    || tag.media_type().as_bytes() == value
+            })
             .unwrap_or(Self(usize::MAX))
     }
 
