@@ -103,7 +103,7 @@ fuzz:
 		|| exit; done
 
 # Rewrites tables of docs/performance.md, which says what this needs.
-bench: $(if $(filter peers requests transactions elements threads all,$(BENCH)),$(PEER_BIN)/etcd) \
+bench: $(if $(filter peers requests transactions elements threads large all,$(BENCH)),$(PEER_BIN)/etcd) \
 	$(if $(filter dead-data churn delete flush expiry logins cached space jobs moving,$(BENCH)),$(PEER_BIN)/valkey-server) \
 	$(if $(filter jobs all,$(BENCH)),target/npm/node_modules) \
 	$(if $(filter queries all,$(BENCH)),$(PEER_BIN)/mongod $(VENV)/installed)

@@ -96,23 +96,35 @@ def ringkv(engine: str, setup: Setup, box: Sandbox) -> Rates:
     return put_then_get(box, cluster.nodes[0].port, request, 1_000_000, setup.seconds)
 
 
-def garage(setup: Setup, box: Sandbox) -> Rates:
+class Garage(NamedTuple):
+    """Three nodes, with the bucket `bench`. The sandbox's first three processes are theirs."""
+
+    k2v_ports: list[int]
+    s3_ports: list[int]
+    key_id: str
+    secret: str
+
+
+def start_garage(setup: Setup, box: Sandbox) -> Garage:
     binary, secret = setup.peer_bin / "garage", secrets.token_hex(32)
-    ports = [(box.port(), box.port()) for _ in range(3)]
-    for i, (rpc, api) in enumerate(ports):
+    k2v_ports, s3_ports = ([box.port() for _ in range(3)] for _ in range(2))
+    for i in range(3):
+        rpc = box.port()
         (box.path / f"{i}.toml").write_text(f"""
             replication_factor = 3
             metadata_dir = "{box.path}/meta{i}"
             data_dir = "{box.path}/data{i}"
             metadata_fsync = true
+            data_fsync = true
             db_engine = "lmdb"
             rpc_secret = "{secret}"
             rpc_bind_addr = "{LOCAL}:{rpc}"
             rpc_public_addr = "{LOCAL}:{rpc}"
             [s3_api]
             s3_region = "garage"
+            api_bind_addr = "{LOCAL}:{s3_ports[i]}"
             [k2v_api]
-            api_bind_addr = "{LOCAL}:{api}"
+            api_bind_addr = "{LOCAL}:{k2v_ports[i]}"
         """)
         box.start(f"n{i}", binary, "-c", box.path / f"{i}.toml", "server", env={"RUST_LOG": "warn"})
 
@@ -129,10 +141,15 @@ def garage(setup: Setup, box: Sandbox) -> Rates:
     admin("bucket create bench")
     key = admin("key create bench")
     admin("bucket allow --read --write bench --key bench")
-    request = k2v_signer(find(r"Key ID:\s+(\S+)", key), find(r"Secret key:\s+(\S+)", key))
     # The layout and the key reach the other nodes in the background.
     time.sleep(2)
-    return put_then_get(box, ports[0][1], request, 100_000, setup.seconds)
+    return Garage(k2v_ports, s3_ports, find(r"Key ID:\s+(\S+)", key), find(r"Secret key:\s+(\S+)", key))
+
+
+def garage(setup: Setup, box: Sandbox) -> Rates:
+    nodes = start_garage(setup, box)
+    request = k2v_signer(nodes.key_id, nodes.secret)
+    return put_then_get(box, nodes.k2v_ports[0], request, 100_000, setup.seconds)
 
 
 def k2v_signer(key_id: str, secret: str) -> Request:

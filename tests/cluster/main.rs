@@ -23,6 +23,7 @@ macro_rules! on_both_engines {
 mod access;
 mod bench;
 mod blocks;
+mod caches;
 mod channels;
 mod cli;
 mod clocks;
@@ -40,6 +41,7 @@ mod full_disks;
 mod graceful;
 mod healing;
 mod http;
+mod large_values;
 mod limited_tokens;
 mod limits;
 mod membership;

@@ -61,6 +61,7 @@ impl Node {
             ])
             .arg(&self.dir);
         command.env("RINGKV_RESP", self.resp_address().to_string());
+        command.env("RINGKV_MEMCACHED", self.memcached_address().to_string());
         command.env("RINGKV_THREADS", self.threads());
         command
     }
@@ -77,6 +78,10 @@ impl Node {
 
     pub fn resp_address(&self) -> SocketAddr {
         (self.address.ip(), self.address.port() + 9).into()
+    }
+
+    pub fn memcached_address(&self) -> SocketAddr {
+        (self.address.ip(), self.address.port() + 8).into()
     }
 
     pub fn redis(&self) -> Redis {

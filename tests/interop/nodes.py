@@ -7,7 +7,7 @@ import subprocess
 import tempfile
 import time
 import urllib.request
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,6 +25,8 @@ class Node:
     resp_port: int
     ca_file: Path
     process: subprocess.Popen[bytes]
+    # Only with `--memcached`.
+    memcached_port: int | None = None
     killed: bool = False
 
     def fetch(
@@ -79,6 +81,8 @@ def serve(
                     Path(data) / "ca.pem",
                     process,
                 )
+                if address := ports.get("memcached"):
+                    node.memcached_port = int(address.rpartition(":")[2])
                 yield node
                 assert node.killed or process.poll() is None, f"{name} has died"
             finally:
@@ -86,11 +90,15 @@ def serve(
 
 
 @contextmanager
-def cluster(size: int, *founding: str) -> Iterator[list[Node]]:
+def cluster(
+    size: int, *founding: str, each: Sequence[str] = ()
+) -> Iterator[list[Node]]:
     with ExitStack() as running:
-        nodes = [running.enter_context(serve("n0", "--partitions", "24", *founding))]
+        founder = serve("n0", "--partitions", "24", *founding, *each)
+        nodes = [running.enter_context(founder)]
         for i in range(1, size):
-            nodes.append(running.enter_context(serve(f"n{i}", "--join", nodes[0].quic)))
+            joiner = serve(f"n{i}", "--join", nodes[0].quic, *each)
+            nodes.append(running.enter_context(joiner))
         deadline = time.monotonic() + 120
         for node in nodes:
             while True:

@@ -86,9 +86,7 @@ class Editing:
             self.user.choose(form.get_by_label("Kind"), kind)
             self.user.press(self.button("Create", form))
             expect(self.page.locator("#namespace")).to_have_value(self.namespace)
-            expect(self.page.locator("#keys")).to_contain_text(
-                "cannot be listed" if kind == "cache" else "Nothing here"
-            )
+            expect(self.page.locator("#keys")).to_contain_text("Nothing here")
             self.assertEqual(
                 self.site.ask("GET", f"namespaces/{self.namespace}").json()[setting],
                 value,
@@ -411,6 +409,19 @@ class Safeguards:
         self.press("Save")
         self.shows("nothing was written")
         self.assertEqual(self.site.ask("GET", self.path("login")).status, 404)
+
+    def test_a_large_value_is_not_loaded_and_so_cannot_be_written_back(self):
+        self.site.ask("PUT", f"namespaces/{self.namespace}", {"max_value": "1GiB"})
+        film = b"x" * (17 << 20), "text/plain"
+        self.put("alone", *film)
+        self.make_siblings(self.path("both"), film, (b"small", "text/plain"))
+        for key, keepable in ("alone", 0), ("both", 1):
+            self.open(key)
+            self.shows("too large to show")
+            expect(self.button("Keep this")).to_have_count(keepable)
+            expect(self.button("Edit").or_(self.button("Merge as text"))).to_have_count(
+                0
+            )
 
     def test_a_member_shows_its_expiry_and_a_newer_add_stays(self):
         member = self.path(f"set/a?ttl={EXPIRY}", "sets")

@@ -26,6 +26,8 @@ struct Shown {
     expires: Option<SystemTime>,
     /// What the client is told about fetching the item anew.
     advice: Vec<u8>,
+    /// Whether the command's `N` has made it.
+    is_new: bool,
 }
 
 pub async fn run(session: &Session<'_>, meta: &Meta) -> Result<Vec<u8>, Error> {
@@ -37,8 +39,7 @@ pub async fn run(session: &Session<'_>, meta: &Meta) -> Result<Vec<u8>, Error> {
     };
     let is_expected = match meta.verb {
         MetaVerb::Get => code == "EN",
-        MetaVerb::Set => code == "HD",
-        MetaVerb::Delete | MetaVerb::Arithmetic => code == "HD" && !meta.has(b'v'),
+        _ => code == "HD" && !shown.as_ref().is_some_and(|it| it.is_new),
     };
     if is_expected && meta.has(b'q') {
         return Ok(Vec::new());
@@ -91,6 +92,7 @@ async fn get(session: &Session<'_>, meta: &Meta) -> Result<(&'static str, Option
                 .into_iter()
                 .filter_map(|(is, letter)| is.then_some(letter))
                 .collect(),
+            is_new: false,
         };
         let left = seconds_left(item.expires, session.shared.env.wall());
         let is_due = left >= 0 && meta.number(b'R').is_some_and(|least: i64| left < least);
@@ -241,6 +243,7 @@ async fn create(
         token: token_after(&decision),
         bytes,
         expires: end_of(ttl_of_touch(exptime), session.shared.env.wall()),
+        is_new: true,
         ..Shown::default()
     }))
 }

@@ -109,7 +109,11 @@ impl<'a> Session<'a> {
             ),
         };
         if let Some(token) = store.token.filter(|_| store.mode != Mode::Add) {
-            return self.with_token(&store.key, token, op, ttl).await;
+            let extends = matches!(store.mode, Mode::Append | Mode::Prepend);
+            return Ok(match self.with_token(&store.key, token, op, ttl).await? {
+                Outcome::NotFound if extends => Outcome::NotStored,
+                outcome => outcome,
+            });
         }
         let conditions = match store.mode {
             Mode::Set => Vec::new(),

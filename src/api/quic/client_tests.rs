@@ -296,7 +296,7 @@ async fn a_request_over_the_limit_is_never_sent() {
     let error = script
         .client()
         .await
-        .put("k", vec![0; 2 * MAX_VALUE], None)
+        .append("k", vec![0; 2 * MAX_VALUE])
         .await
         .unwrap_err();
     assert_eq!(

@@ -1,13 +1,13 @@
 // The list of a namespace's keys, and the form that filters it or opens a key by name.
 
-import { getJson, pathOf } from "./api.js";
+import { pathOf } from "./api.js";
 import { fromJson, fromText, showName } from "./bytes.js";
-import { byId, fill, html, inputById, note } from "./dom.js";
+import { byId, fill, html, inputById } from "./dom.js";
 import { byCursor, byPages, Pager } from "./pager.js";
 import { goTo, linkTo } from "./place.js";
 
 /** @import { Place } from "./place.js" */
-/** @import { Item, Namespace } from "./wire.d.ts" */
+/** @import { Item } from "./wire.d.ts" */
 
 let namespace = "";
 let openLink = "";
@@ -51,20 +51,11 @@ export function startKeyList() {
   byId("open").onclick = () => (name.value ? goTo({ namespace, key: fromText(name.value) }) : name.focus());
 }
 
-async function list() {
+function list() {
   const listed = namespace;
-  const ours = new Pager(byCursor(pathOf("kv", listed), inputById("name").value, false), (items) =>
-    links(listed, items),
-  );
-  pager = ours;
-  fill(byId("keys"), ours.element);
-
-  // If this fails, so does the listing, which then shows why.
-  /** @type {Namespace} */
-  const settings = await getJson(pathOf("namespaces", listed)).catch(() => ({}));
-  if (pager !== ours) return;
-  if (settings.storage === "memory") fill(byId("keys"), note("A cache cannot be listed. Open a key by its name."));
-  else await ours.reload();
+  pager = new Pager(byCursor(pathOf("kv", listed), inputById("name").value, false), (items) => links(listed, items));
+  fill(byId("keys"), pager.element);
+  return pager.reload();
 }
 
 /** @param {string} namespace @param {Item[]} items */

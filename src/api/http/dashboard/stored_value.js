@@ -8,12 +8,14 @@ import { toTtl } from "./expiry_input.js";
 /** @import { OpenKey } from "./key_view.js" */
 /** @import { Entry, Namespace } from "./wire.d.ts" */
 
-/** @typedef {{bytes: Bytes, contentType: string, expires: ?string}} Version */
+/** A large value has its `largeSize`, and no bytes.
+ * @typedef {{bytes: Bytes, largeSize?: number, contentType: string, expires: ?string}} Version */
 /** @typedef {{bytes: Bytes, contentType: string, ttl: string}} Draft An empty `ttl` is the namespace's default. */
 /** `guard` has the headers that tie a write to this read.
  * @typedef {{open: OpenKey, path: string, versions: Version[], guard: Record<string, string>}} StoredValue */
 
 export const OCTET_STREAM = "application/octet-stream";
+const MAX_LOADED = 16 * 2 ** 20;
 const CHANGED =
   "the value has changed since it was read, or has expired, so nothing was written. Reload shows it as it is";
 
@@ -66,7 +68,7 @@ async function presentTtl(open, sources) {
 }
 
 /** A read does not tell whether others write the key conditionally, and a condition is right either way.
- * But siblings match no ETag, and a cache has no conditions.
+ * But siblings match no ETag, and a cache has no conditions at level 1.
  * @param {Headers} headers @param {number} versions @param {Namespace} settings @returns {Record<string, string>} */
 function guardOf(headers, versions, settings) {
   if (versions > 1 || settings.storage === "memory") return { "Ringkv-Context": headers.get("Ringkv-Context") ?? "" };
@@ -83,13 +85,17 @@ async function versionsIn(response) {
     const { siblings } = await response.json();
     return siblings.map((entry) => ({
       bytes: fromJson(entry.value, entry.value_base64),
+      largeSize: entry.large?.size,
       contentType: entry.content_type ?? OCTET_STREAM,
       expires: entry.expires ?? null,
     }));
   }
-  const bytes = new Uint8Array(await response.arrayBuffer());
+  const size = Number(response.headers.get("Content-Length"));
+  const largeSize = size > MAX_LOADED ? size : undefined;
+  if (largeSize) await response.body?.cancel();
+  const bytes = new Uint8Array(largeSize ? new ArrayBuffer(0) : await response.arrayBuffer());
   const contentType = response.headers.get("Content-Type") ?? OCTET_STREAM;
-  return [{ bytes, contentType, expires: response.headers.get("Ringkv-Expires") }];
+  return [{ bytes, largeSize, contentType, expires: response.headers.get("Ringkv-Expires") }];
 }
 
 /** @param {unknown} error */

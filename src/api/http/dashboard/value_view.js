@@ -41,12 +41,12 @@ function absentView(open, stored, actions) {
 /** @param {OpenKey} open @param {StoredValue} stored @param {Actions} actions @returns {Child[]} */
 function versionView(open, stored, actions) {
   const [version] = stored.versions;
-  const area = html("div", {}, viewer(version.bytes, version.contentType, nameOf(open)));
+  const area = html("div", {}, contentOf(open, version));
   if (open.mayWrite) {
     const editButton = button("Edit", () => edit(area, stored, actions, draftOf(stored, version)));
     area.append(
       row(
-        editButton,
+        !version.largeSize && editButton,
         actions.button("Delete", () => remove(stored), `Delete ${nameOf(open)}${andHistory(open)}?`),
       ),
     );
@@ -66,8 +66,11 @@ function siblingsView(open, stored, actions) {
     html(
       "div",
       { className: "sibling" },
-      row(facts(factsOf(version)), open.mayWrite && actions.button("Keep this", () => keep(version))),
-      viewer(version.bytes, version.contentType, nameOf(open)),
+      row(
+        facts(factsOf(version)),
+        open.mayWrite && !version.largeSize && actions.button("Keep this", () => keep(version)),
+      ),
+      contentOf(open, version),
     ),
   );
   const shown = [
@@ -121,12 +124,18 @@ function expiryHintOf({ open, versions }, { ttl }) {
 /** All the siblings' text, for the user to edit. Null unless each is text. @param {StoredValue} stored @returns {?Draft} */
 function mergeOf(stored) {
   const { versions } = stored;
-  const texts = versions.map((version) => asText(version.bytes));
+  const texts = versions.map((version) => (version.largeSize ? null : asText(version.bytes)));
   if (!texts.every((text) => text !== null)) return null;
 
   const types = new Set(versions.map((version) => version.contentType));
   const contentType = types.size === 1 ? versions[0].contentType : PLAIN_TEXT;
   return { bytes: fromText(joinLines(texts)), contentType, ttl: ttlOf(stored.open, versions) };
+}
+
+/** @param {OpenKey} open @param {Version} version */
+function contentOf(open, { bytes, largeSize, contentType }) {
+  if (largeSize) return note("It is too large to show or write here. Use the command line.");
+  return viewer(bytes, contentType, nameOf(open));
 }
 
 /** @param {OpenKey} open */
@@ -136,6 +145,6 @@ const nameOf = ({ key, field }) => showName(field ?? key);
 const andHistory = ({ settings }) => (settings.history ? ", and its history of earlier versions" : "");
 
 /** @param {Version} version */
-function factsOf({ bytes, contentType, expires }) {
-  return { "Content type": contentType, Size: exactSize(bytes.length), Expires: expiry(expires) };
+function factsOf({ bytes, largeSize, contentType, expires }) {
+  return { "Content type": contentType, Size: exactSize(largeSize ?? bytes.length), Expires: expiry(expires) };
 }

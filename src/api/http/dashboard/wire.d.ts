@@ -77,6 +77,7 @@ export interface Entry {
   value_base64?: string;
   content_type?: string;
   expires?: string;
+  large?: { size: number };
 }
 
 /** A key, a field, a member or a list's item. */

@@ -111,7 +111,7 @@ fn lock_key(name: &[u8]) -> Bytes {
     format!("ringkv-move-{:016x}", xxh3_64(name)).into()
 }
 
-/// A memory namespace has no conditional writes, and so no locks.
+/// A move takes no locks in a memory namespace, which could evict them.
 pub fn is_in_memory(session: &Session) -> bool {
     session.cluster_config().is_ok_and(|config| {
         let namespace = config.namespaces.get(&session.namespace);
