@@ -5,7 +5,7 @@ use std::io::{BufRead, Read, Write};
 use std::net::TcpStream;
 
 use ringkv::{Client, Code, Condition};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::common::{Cluster, Node, ensure, eventually};
 
@@ -34,7 +34,7 @@ fn assert_holds(node: &Node, path: &str, bytes: &[u8]) {
 fn await_records(cluster: &Cluster, most: u64) {
     eventually("chunks are collected", || {
         let nodes = cluster[0].status()["nodes"].clone();
-        let is_small = |node: &serde_json::Value| node["records"].as_u64() <= Some(most);
+        let is_small = |node: &Value| node["records"].as_u64() <= Some(most);
         ensure(nodes.as_array().unwrap().iter().all(is_small), nodes)
     });
 }
@@ -94,8 +94,15 @@ fn large_values_have_siblings_and_a_history_and_are_backed_up() {
             assert_holds(node, &format!("{FILM}?sibling={etag}"), &film(seed));
         }
         assert_eq!(siblings.as_array().unwrap().len(), 2);
-        let history = node.fetch(&format!("{FILM}?history=true")).is(200).json();
-        let first = history["items"][2]["time"].as_str().unwrap();
+        // A page ends after 4 MiB, and so has one large value.
+        let page = |cursor: &str| {
+            node.fetch(&format!("{FILM}?history=true{cursor}"))
+                .is(200)
+                .json()
+        };
+        let after = |page: Value| format!("&cursor={}", page["cursor"].as_str().unwrap());
+        let history = page(&after(page(&after(page("")))));
+        let first = history["items"][0]["time"].as_str().unwrap();
         assert_holds(node, &format!("{FILM}?at={first}"), &film(1));
     }
 }
