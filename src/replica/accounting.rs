@@ -112,8 +112,9 @@ impl ShardState {
         if flush.number != accounts.last_flush {
             accounts.last_flush = flush.number;
             if self.tree.summary.stats.records > 0 {
-                let spares_none =
-                    self.tree.loaded == Loaded::All && flush.hides_all(&accounts.frontier);
+                let spares_none = self.tree.loaded == Loaded::All
+                    && !accounts.has_uploads
+                    && flush.hides_all(&accounts.frontier);
                 accounts
                     .doomed
                     .add(None, GcEpoch::default(), spares_none.then(BTreeSet::new));
@@ -203,6 +204,7 @@ impl ShardState {
             after,
         } = *change;
         let sizes = stored.sizes;
+        self.accounts.has_uploads |= after.has_role(Role::Upload);
         let Accounts { ledgers, gaps, .. } = &self.accounts;
         let ask_for = |shortcut| stored.shortcuts.add(stored.shard, shortcut);
 

@@ -20,4 +20,6 @@ pub(super) struct Accounts {
     pub gaps: Gaps,
     /// The number of the last flush for which `doomed` was brought up to date.
     pub last_flush: u32,
+    /// Whether it has had a record of an upload, which a flush spares.
+    pub has_uploads: bool,
 }

@@ -18,7 +18,7 @@ use crate::env::Bug;
 use crate::ring::NodeId;
 use crate::storage::Reader;
 use crate::transport::{Fence, PeerError, PeerResponse, ReadMode, ReplicaRequest, ShardRoot, Span};
-use crate::version::{Address, AddressRange, Record};
+use crate::version::{Address, AddressRange, Kind, Record};
 
 /// The reply to a bundle takes no further records once it has this many bytes of them.
 const MAX_BUNDLE_BYTES: usize = 4 << 20;
@@ -177,6 +177,10 @@ pub async fn serve(
             synced,
         } => {
             check_known(view, shard)?;
+            // Each chunk's write begins with this read, so it waits before its bytes are sent.
+            if query.points.first().is_some_and(|it| it.is(Kind::Upload)) {
+                Box::pin(replica.store().keep_pace_with_chunks()).await;
+            }
             let read = || read_range(records, fence, shard, &query).map(Box::new);
             let page = replica.store().read(Reader::Peer, read).await?;
             // A new range tombstone may hide conditional writes, which a crash must not bring back

@@ -14,6 +14,7 @@ use tokio::sync::oneshot;
 use super::disk::{DiskError, Write};
 use super::disk_state::{DiskState, IDLE_TICK};
 use super::engine_kind::EngineKind;
+use super::format::is_chunk_key;
 use super::format_file;
 use super::wal::Wal;
 use crate::config::Level;
@@ -126,6 +127,9 @@ impl Committer {
         if !batch.iter().all(|(key, _)| is_storable(key)) {
             return Err(bad_key());
         }
+        if self.state.is_log_full_of_chunks() {
+            self.swap_log_if_full(1, Duration::ZERO)?;
+        }
         self.throttle();
         self.wait_for_log_room()?;
         let weight_before = self.active_log.weight();
@@ -137,6 +141,10 @@ impl Committer {
             .recent_weight
             .fetch_add(weight - weight_before, Relaxed);
         self.state.log_weight.store(weight, Relaxed);
+        for (_, chunk) in batch.iter().filter(|(key, _)| is_chunk_key(key)) {
+            let length = chunk.as_ref().map_or(0, |it| it.len() as u64);
+            self.state.chunk_bytes.fetch_add(length, Relaxed);
+        }
         Ok(())
     }
 
@@ -204,6 +212,7 @@ impl Committer {
         debug_assert_eq!(spare.weight(), 0, "the spare log has been reset");
 
         self.state.log_weight.store(0, Relaxed);
+        self.state.chunk_bytes.store(0, Relaxed);
         self.state.layers.freeze();
         let full_log = std::mem::replace(&mut self.active_log, spare);
         let _ = self.full_logs.send(full_log);

@@ -60,6 +60,11 @@ pub trait Disk: Send + Sync + 'static {
     /// Whether so little space is left that writes which grow the data should be refused.
     fn is_full(&self) -> bool;
 
+    /// Whether more chunks would soon have every commit wait for a checkpoint.
+    fn is_behind_with_chunks(&self) -> bool {
+        false
+    }
+
     /// By how many bytes the data may still grow on a full disk, on the way to freeing some.
     fn overdraft_limit(&self) -> u64 {
         0

@@ -1,6 +1,6 @@
 //! The state that a durable disk's readers and threads share.
 
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -12,6 +12,9 @@ use crate::config::Level;
 
 /// How often an idle committer wakes to see whether the disk is full.
 pub(super) const IDLE_TICK: Duration = Duration::from_millis(500);
+
+/// A log with so many bytes of chunks is due for a checkpoint. A larger one would save the engine no work.
+const MAX_CHUNK_BYTES: u64 = 4 << 20;
 
 pub(super) struct DiskState {
     pub layers: Layers,
@@ -26,6 +29,8 @@ pub(super) struct DiskState {
     pub engine_failed: AtomicBool,
     /// The weight of the active log.
     pub log_weight: AtomicU64,
+    /// How much of that is chunks.
+    pub chunk_bytes: AtomicU64,
     /// The weight that was committed since the reclaimer last looked.
     pub recent_weight: AtomicU64,
     /// Asks the committer to swap the logs, although the active one is not full.
@@ -35,6 +40,10 @@ pub(super) struct DiskState {
 }
 
 impl DiskState {
+    pub fn is_log_full_of_chunks(&self) -> bool {
+        self.chunk_bytes.load(Relaxed) >= MAX_CHUNK_BYTES
+    }
+
     pub fn refresh_space(&self) {
         if let Err(error) = self.space.refresh() {
             tracing::debug!(%error, "cannot measure or reserve free space");

@@ -87,6 +87,7 @@ impl DurableDisk {
             checkpoint_failure: Mutex::default(),
             engine_failed: false.into(),
             log_weight: active_log.weight().into(),
+            chunk_bytes: 0.into(),
             recent_weight: 0.into(),
             checkpoint_wanted: false.into(),
             trim_wanted: false.into(),
@@ -218,6 +219,10 @@ impl Disk for DurableDisk {
 
     fn is_full(&self) -> bool {
         self.state.space.is_full()
+    }
+
+    fn is_behind_with_chunks(&self) -> bool {
+        self.state.is_log_full_of_chunks() && self.state.layers.sole_memtable().is_none()
     }
 
     fn overdraft_limit(&self) -> u64 {

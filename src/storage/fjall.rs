@@ -4,7 +4,9 @@
 //! fjall compacts only as tables arrive, and learns that a value is dead only when a compaction
 //! meets its successor. So checkpoints estimate the garbage that they make, and the whole tree is
 //! compacted when that is worth it. Such a compaction copies the tables, but not the *blob files*,
-//! which hold the large values.
+//! which hold the long values.
+//!
+//! Chunks go to files of ours. fjall would cache each that is read, and so push out all else.
 
 use std::io;
 use std::path::Path;
@@ -17,15 +19,18 @@ use fjall::compaction::Leveled;
 use fjall::config::PinningPolicy;
 use fjall::{
     AbstractTree, Database, Keyspace, KeyspaceCreateOptions, KvSeparationOptions, PersistMode,
-    SeqNo,
+    SeqNo, Slice,
 };
 use parking_lot::Mutex;
 
 use super::direction::Direction;
 use super::disk::{KeyRange, Visitor};
 use super::engine::{Engine, KeyVisitor, Progress, Urgency};
+use super::files::sync_path;
+use super::format::is_chunk_key;
 use super::free_space::watermark;
 use super::memtable::Entries;
+use super::value_files::ValueFiles;
 
 /// Longer values go to files of their own, which compaction need not copy.
 const INLINE_BYTES: u32 = 16 << 10;
@@ -47,6 +52,7 @@ const SAMPLE_STRIDE: u64 = 64;
 pub struct Fjall {
     records: Keyspace,
     database: Database,
+    chunks: ValueFiles,
     table_file_bytes: u64,
     /// An estimate of the bytes that were overwritten or removed since the whole tree was last
     /// compacted. It is 0 only if nothing was written.
@@ -112,9 +118,12 @@ impl Fjall {
                 .index_block_pinning_policy(PinningPolicy::all(true))
                 .with_kv_separation(Some(large_values))
         };
+        let chunks = ValueFiles::open(&path.join("chunks"))?;
+        sync_path(path)?;
         let fjall = Self {
             records: database.keyspace("records", options).map_err(to_io)?,
             database,
+            chunks,
             table_file_bytes: file_bytes,
             garbage: 0.into(),
             reclaiming: Mutex::default(),
@@ -138,6 +147,16 @@ impl Fjall {
         size
     }
 
+    /// The value that an entry stands for.
+    fn value_of(&self, key: &[u8], entry: Slice) -> io::Result<Option<Bytes>> {
+        if !entry.is_empty() || !is_chunk_key(key) {
+            return Ok(Some(Bytes::from_owner(entry)));
+        }
+        let inline = |entry: Slice| (!entry.is_empty()).then(|| Bytes::from_owner(entry));
+        let read_entry = || Ok(self.records.get(key).map_err(to_io)?.map(inline));
+        self.chunks.read(key, read_entry)
+    }
+
     /// Adds the entries to the tree's first level, as a new table.
     fn write_table(&self, entries: &mut Entries) -> fjall::Result<()> {
         while self.records.l0_table_count() > MAX_UNCOMPACTED_TABLES
@@ -154,6 +173,8 @@ impl Fjall {
         };
 
         let mut garbage = 1;
+        let mut files = self.chunks.writer();
+        let mut dead_chunks = Vec::new();
         let mut ingestion = self.records.start_ingestion()?;
         for (position, (key, value)) in (1..).zip(entries) {
             // An old entry that cannot be read must not fail the write that replaces it.
@@ -162,12 +183,25 @@ impl Fjall {
             {
                 garbage += stride * (key.len() as u64 + u64::from(length));
             }
+            let needs_file =
+                value.is_some_and(|it| !(1..=INLINE_BYTES as usize).contains(&it.len()));
+            if is_chunk_key(key) && !needs_file {
+                dead_chunks.push(key.to_vec());
+            }
             match value {
+                Some(value) if needs_file && is_chunk_key(key) => {
+                    files.write(key, value)?;
+                    ingestion.write(key, [])?;
+                }
                 Some(value) => ingestion.write(key, value)?,
                 None => ingestion.write_tombstone(key)?,
             }
         }
+        // No entry may be on disk without its file.
+        files.sync()?;
         ingestion.finish()?;
+        dead_chunks.iter().try_for_each(|key| files.remove(key))?;
+        files.sync()?;
         self.garbage.fetch_add(garbage, Relaxed);
         self.drop_unused_versions()
     }
@@ -241,14 +275,19 @@ impl Fjall {
 
 impl Engine for Fjall {
     fn get(&self, key: &[u8]) -> io::Result<Option<Bytes>> {
-        Ok(self.records.get(key).map_err(to_io)?.map(Bytes::from_owner))
+        let entry = self.records.get(key).map_err(to_io)?;
+        entry.map_or(Ok(None), |entry| self.value_of(key, entry))
     }
 
     fn scan(&self, range: KeyRange, direction: Direction, visit: &mut Visitor) -> io::Result<()> {
         let mut entries = self.records.range::<&[u8], _>(range);
         while let Some(entry) = direction.next(&mut entries) {
-            let (key, value) = entry.into_inner().map_err(to_io)?;
-            if visit(&key, &value).is_break() {
+            let (key, entry) = entry.into_inner().map_err(to_io)?;
+            let flow = match entry.is_empty() {
+                true => self.value_of(&key, entry)?.map(|value| visit(&key, &value)),
+                false => Some(visit(&key, &entry)),
+            };
+            if flow.is_some_and(|flow| flow.is_break()) {
                 break;
             }
         }
@@ -265,11 +304,10 @@ impl Engine for Fjall {
     }
 
     fn length(&self, key: &[u8]) -> io::Result<u64> {
-        Ok(self
-            .records
-            .size_of(key)
-            .map_err(to_io)?
-            .map_or(0, u64::from))
+        match self.records.size_of(key).map_err(to_io)? {
+            Some(0) if is_chunk_key(key) => self.chunks.length(key),
+            length => Ok(length.map_or(0, u64::from)),
+        }
     }
 
     fn scan_keys(&self, visit: &mut KeyVisitor) -> io::Result<()> {

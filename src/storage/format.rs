@@ -22,7 +22,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 use crate::config::Shard;
 use crate::document::IndexId;
 use crate::protocol::{NamespaceId, Partition};
-use crate::version::Address;
+use crate::version::{Address, Kind};
 
 /// The length of a record's key before its address.
 pub const SHARD_PREFIX: usize = 9;
@@ -103,6 +103,10 @@ pub fn entry_key(
     ]
     .concat()
     .into()
+}
+
+pub fn is_chunk_key(key: &[u8]) -> bool {
+    key.get(SHARD_PREFIX) == Some(&(Kind::Chunk as u8)) && key[0] == b'd' && !is_entry_key(key)
 }
 
 /// Whether it is the key of an index's entry. Those are only read by range, so no cache or filter needs them.

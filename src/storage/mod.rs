@@ -62,7 +62,7 @@
 //! | `wal`, `memtable` | One write-ahead log, and its contents in memory |
 //! | `layers`, `overlay` | Reading the memtables and the engine as one map |
 //! | `engine`, `engine_kind` | The engines' trait, and the choice between them |
-//! | `sled`, `fjall` | The engines |
+//! | `sled`, `fjall`, `value_files` | The engines, and the values that they keep in files of their own |
 //! | `cached`, `filtered`, `bloom` | A value cache and a Bloom filter in front of either engine |
 //! | `free_space`, `overdraft` | Staying clear of a full disk, and what one still takes |
 //! | `files` | Syncing paths, and tolerating absent files |
@@ -101,6 +101,7 @@ mod staging;
 mod store;
 #[cfg(test)]
 mod tests;
+mod value_files;
 mod wal;
 
 pub use area::{Areas, StagingArea};

@@ -11,9 +11,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine as _};
 use bytes::Bytes;
-use ring::digest::{SHA256, digest};
 use sled::IVec;
 
 use super::direction::Direction;
@@ -21,13 +19,11 @@ use super::disk::{KeyRange, Visitor};
 use super::engine::{Engine, KeyVisitor};
 use super::files::{if_found, sync_path};
 use super::memtable::Entries;
+use super::value_files::ValueFiles;
 
 const SEGMENT_BYTES: usize = 4 << 20;
 /// A longer value goes to a file of its own.
 const INLINE_BYTES: usize = 16 << 10;
-/// A checkpoint syncs its value files in groups of this many. Commits are paced by the entries that
-/// it has taken, so they would stall if it left all its syncs to the end.
-const MAX_UNSYNCED_FILES: usize = 32;
 /// Follows every value that is stored in the tree, so that an empty entry can mean "in a file".
 const INLINE_TAG: u8 = 1;
 /// sled counts a page by its size on disk, and takes about this many times as much memory.
@@ -36,6 +32,7 @@ const CACHE_OVERRUN: u64 = 3;
 pub struct Sled {
     tree: sled::Db,
     path: PathBuf,
+    files: ValueFiles,
     /// sled's `db` file. We keep it open from the start, because a sync reports only the write
     /// errors that happened after its descriptor was opened.
     pages: File,
@@ -45,7 +42,7 @@ pub struct Sled {
 
 impl Sled {
     pub fn open(path: &Path, cache_bytes: u64) -> io::Result<Self> {
-        fs::create_dir_all(path.join("values"))?;
+        let files = ValueFiles::open(&path.join("values"))?;
         let pages = File::options()
             .write(true)
             .create(true)
@@ -64,6 +61,7 @@ impl Sled {
         let sled = Self {
             tree,
             path: path.into(),
+            files,
             pages,
             interrupted: AtomicBool::new(true),
         };
@@ -74,29 +72,17 @@ impl Sled {
         Ok(sled)
     }
 
-    fn value_path(&self, key: &[u8]) -> PathBuf {
-        self.path
-            .join("values")
-            .join(BASE64_URL_SAFE_NO_PAD.encode(digest(&SHA256, key)))
-    }
-
     /// Reads a value whose entry in the tree was empty.
     fn read_file(&self, key: &[u8]) -> io::Result<Option<Bytes>> {
-        if let Some(value) = if_found(fs::read(self.value_path(key)))? {
-            return Ok(Some(value.into()));
-        }
-        // A checkpoint has just deleted or shortened the value, unless the file was lost.
-        match self.tree.get(key)? {
-            Some(entry) if entry.is_empty() => Ok(Some(fs::read(self.value_path(key))?.into())),
-            entry => Ok(entry.map(inline_value)),
-        }
+        let inline = |entry: IVec| (!entry.is_empty()).then(|| inline_value(entry));
+        self.files.read(key, || Ok(self.tree.get(key)?.map(inline)))
     }
 
     fn apply(&self, entries: &mut Entries) -> io::Result<()> {
         // An interrupted checkpoint may have changed a key's entry but not yet removed its file.
         let may_have_stray_files =
-            self.interrupted.swap(false, Relaxed) && self.has_value_files()?;
-        let mut unsynced_files = Vec::new();
+            self.interrupted.swap(false, Relaxed) && !self.files.is_empty()?;
+        let mut files = self.files.writer();
         let mut entry = Vec::new();
         let mut synced_segment = self.written_segment();
 
@@ -104,12 +90,7 @@ impl Sled {
             let long_value = value.filter(|value| value.len() > INLINE_BYTES);
             entry.clear();
             if let Some(value) = long_value {
-                unsynced_files.push(self.write_file(key, value)?);
-                if unsynced_files.len() == MAX_UNSYNCED_FILES {
-                    unsynced_files
-                        .drain(..)
-                        .try_for_each(|path| sync_path(&path))?;
-                }
+                files.write(key, value)?;
             } else if let Some(value) = value {
                 entry.extend_from_slice(value);
                 entry.push(INLINE_TAG);
@@ -122,7 +103,7 @@ impl Sled {
             };
             let was_in_file = old_entry.is_some_and(|old| old.is_empty());
             if long_value.is_none() && (may_have_stray_files || was_in_file) {
-                if_found(fs::remove_file(self.value_path(key)))?;
+                files.remove(key)?;
             }
 
             // sled overwrites a dead segment two segments after the pages that replace it, and
@@ -136,22 +117,7 @@ impl Sled {
 
         self.tree.flush()?;
         self.sync_pages()?;
-        unsynced_files.iter().try_for_each(|path| sync_path(path))?;
-        sync_path(&self.path.join("values"))
-    }
-
-    fn has_value_files(&self) -> io::Result<bool> {
-        Ok(fs::read_dir(self.path.join("values"))?.next().is_some())
-    }
-
-    /// Replaces a value's file in one rename, so that a reader never sees part of it. Returns its
-    /// path, which is not synced yet.
-    fn write_file(&self, key: &[u8], value: &[u8]) -> io::Result<PathBuf> {
-        let temporary = self.path.join("values/.new");
-        let path = self.value_path(key);
-        fs::write(&temporary, value)?;
-        fs::rename(&temporary, &path)?;
-        Ok(path)
+        files.sync()
     }
 
     fn written_segment(&self) -> i64 {
@@ -194,9 +160,7 @@ impl Engine for Sled {
 
     fn length(&self, key: &[u8]) -> io::Result<u64> {
         Ok(match self.tree.get(key)? {
-            Some(entry) if entry.is_empty() => {
-                if_found(fs::metadata(self.value_path(key)))?.map_or(0, |file| file.len())
-            }
+            Some(entry) if entry.is_empty() => self.files.length(key)?,
             entry => entry.map_or(0, |entry| inline_value(entry).len() as u64),
         })
     }

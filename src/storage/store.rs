@@ -191,6 +191,16 @@ impl Store {
         }
     }
 
+    /// Holds back an upload until the engine has caught up with its chunks, for half a second at most.
+    pub async fn keep_pace_with_chunks(&self) {
+        for _ in 0..500 {
+            if !self.disk.is_behind_with_chunks() {
+                return;
+            }
+            tokio::time::sleep(Duration::from_millis(1)).await;
+        }
+    }
+
     /// Reads an item of node metadata, such as the node's identity or its Paxos vote. The thread
     /// waits for the disk, so this is for a node that starts.
     pub fn metadata<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, DiskError> {

@@ -101,11 +101,24 @@ impl<'a> MemoryValue<'a> {
 
     /// The item, or `None` for a miss. A metadata-only read may leave out its bytes.
     pub(super) async fn lookup(&self, mode: ReadMode) -> Result<Option<Entry>, Error> {
+        self.entry_found(self.read(mode).await?, mode).await
+    }
+
+    /// As [`Self::lookup`], except that an item which most replicas have evicted stays out. To bring it back would
+    /// evict another.
+    pub(super) async fn lookup_for_listing(&self, mode: ReadMode) -> Result<Option<Entry>, Error> {
         match self.read(mode).await? {
+            Cached::Fading => Ok(None),
+            found => self.entry_found(found, mode).await,
+        }
+    }
+
+    async fn entry_found(&self, found: Cached, mode: ReadMode) -> Result<Option<Entry>, Error> {
+        match found {
             Cached::Agreed(write) => self.entry(write, mode),
             Cached::Absent => Ok(None),
             // A write is under way, or has missed a replica. If a round cannot tell either, it is a miss.
-            Cached::Disputed => {
+            Cached::Disputed | Cached::Fading => {
                 let decided = Box::pin(decide_in_cache(self.key, CasRequest::get(), None)).await;
                 Ok(decided.ok().and_then(|mut it| it.entries.pop()))
             }

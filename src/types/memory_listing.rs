@@ -1,4 +1,4 @@
-//! Lists and counts the keys of a memory namespace. A key is listed if a read of it would hit.
+//! Lists and counts the keys of a memory namespace. A key is listed if a quorum has a value for it, and a read would hit.
 
 use std::collections::BTreeMap;
 
@@ -132,7 +132,7 @@ async fn item_of(
     let value = MemoryValue::new(&key);
     let entry = match agreed.filter(|_| mode == ReadMode::MetadataOnly) {
         Some(write) => value.entry(write, mode)?,
-        None => value.lookup(mode).await?,
+        None => value.lookup_for_listing(mode).await?,
     };
     Ok(entry.map(|entry| {
         let mut item = Item::new(place.address.key(), Type::Value);

@@ -140,14 +140,19 @@ impl<'a> Scope<'a> {
     pub fn make_durable(&mut self) {
         self.namespace.sync = true;
         self.write.sloppy = false;
-        if !matches!(self.write.quorum, QuorumRule::Local(_)) && !self.writes_to_majority() {
-            self.write.quorum = Quorum::Majority.into();
-        }
         self.read.sloppy = false;
-        if matches!(self.write.quorum, QuorumRule::Local(_)) {
-            self.read.quorum = self.write.quorum;
-        } else if 2 * self.size_of(self.read.quorum) <= self.namespace.n.into() {
-            self.read.quorum = Quorum::Majority.into();
+        let n = usize::from(self.namespace.n);
+        for given in [&mut self.read.quorum, &mut self.write.quorum] {
+            if given.overall().is_some_and(|it| 2 * it.of(n) <= n) {
+                *given = QuorumRule::Majority;
+            }
+        }
+        // Only a majority in each region meets both a local quorum and an overall one.
+        if let (QuorumRule::Local(_), QuorumRule::Majority | QuorumRule::Count(_))
+        | (QuorumRule::Majority | QuorumRule::Count(_), QuorumRule::Local(_)) =
+            (self.read.quorum, self.write.quorum)
+        {
+            self.read.quorum = QuorumRule::Each;
         }
         self.only_w_is_lowered = false;
     }

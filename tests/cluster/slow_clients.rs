@@ -437,6 +437,6 @@ fn a_value_that_is_too_large_fails_only_its_own_command() {
     let pipeline = pops(&mut redis, 1) + &set;
     redis.0.get_mut().write_all(pipeline.as_bytes()).unwrap();
     assert_eq!(redis.reply().len(), 10_000);
-    assert!(redis.reply().contains("over the limit of 16 MiB"));
+    assert!(redis.reply().contains("max_value of 16777216 bytes"));
     assert_eq!(redis.say("GET k"), "nil");
 }

@@ -41,7 +41,7 @@ impl Player {
                 namespace: namespace.clone(),
                 options: Options::default(),
             };
-            // A memory namespace has neither, and level 1 no count. Keys may expire meanwhile.
+            // Level 1 has no count. Keys may expire meanwhile.
             let Some(before) = self.scan_all(namespace, via).await else {
                 continue;
             };

@@ -50,6 +50,8 @@ enum Stance {
     CannotTell,
 }
 
+pub(super) type Choice<'a> = &'a dyn Fn(NodeId) -> bool;
+
 /// The promises of one round.
 pub(super) struct Evidence<'a> {
     pub env: &'a Env,
@@ -60,7 +62,7 @@ pub(super) struct Evidence<'a> {
     /// Whether some replica has not answered.
     pub has_silent: bool,
     /// Whether the chosen replicas are a quorum.
-    pub is_quorum: &'a dyn Fn(&dyn Fn(NodeId) -> bool) -> bool,
+    pub is_quorum: &'a dyn Fn(Choice) -> bool,
 }
 
 impl Evidence<'_> {

@@ -34,6 +34,8 @@ pub enum Cached {
     Agreed(CachedWrite),
     /// No quorum does, but a replica has a value from a round.
     Disputed,
+    /// As `Disputed`, where so many have no value that the rest are no quorum.
+    Fading,
     Absent,
 }
 
@@ -81,7 +83,19 @@ impl<'a> InMemory<'a> {
                     .and_then(|it| it.payload.clone());
                 Cached::Agreed(write)
             }
-            None if writes.any(|it| it.ballot > 0 && it.payload.is_some()) => Cached::Disputed,
+            None if writes.any(|it| it.ballot > 0 && it.payload.is_some()) => {
+                let lacks_value = |node| {
+                    let is_empty = |peek: &Peek| peek.item.iter().all(|it| it.payload.is_none());
+                    peeks.iter().any(|it| it.0 == node && is_empty(&it.1))
+                };
+                match self
+                    .view
+                    .meets(self.replicas(), quorum, |node| !lacks_value(node))
+                {
+                    true => Cached::Disputed,
+                    false => Cached::Fading,
+                }
+            }
             None => Cached::Absent,
         })
     }

@@ -56,6 +56,10 @@ fn scan(
 fn any_key(rng: &mut StdRng) -> Bytes {
     let padding = [0, 0, 0, 0, 0, 15, 15, 17_000][rng.random_range(0..8)];
     let mut key = vec![0; padding];
+    if padding == 0 && rng.random_ratio(1, 4) {
+        // As that of a chunk.
+        key.extend(b"d\0\0\0\0\0\0\0\0\x0b");
+    }
     key.extend((0..rng.random_range(1..=4)).map(|_| [0, 1, 255][rng.random_range(0..3)]));
     key.into()
 }
