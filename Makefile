@@ -45,12 +45,13 @@ interop: $(VENV)/installed target/tools/bin/valkey-server target/npm/node_module
 	cargo build --workspace --locked --lib --tests
 	$(VENV)/bin/python -m unittest discover --start-directory tests/interop
 
-# Needs Linux, root, e2fsprogs, iproute2, nftables and util-linux.
+# Needs Linux, root, e2fsprogs, iproute2, nftables, util-linux and the repository's history.
 chaos: chaos-cluster
 	cargo test --workspace --locked --test power_cut -- --ignored --test-threads 1
 
 chaos-cluster:
-	CHAOS_SECONDS=$(CHAOS_SECONDS) cargo test --workspace --locked --test chaos -- --ignored --nocapture --test-threads 1
+	tests/upgrade/build-release-1.sh
+	RELEASE_1=$(CURDIR)/target/release-1/debug/ringkv CHAOS_SECONDS=$(CHAOS_SECONDS) cargo test --workspace --locked --test chaos -- --ignored --nocapture --test-threads 1
 
 # Upgrades a loaded cluster of release 1 node by node. It needs the repository's history.
 upgrade:

@@ -261,6 +261,7 @@ async fn put_large(args: &Put, source: impl Read) -> Result<(), Failure> {
     if let Some(content_type) = &args.content_type {
         upload = upload.with_content_type(text(content_type));
     }
+    upload.begin(MAX_VALUE as u64 + 1).await?;
     let upload = large::fill(upload, source).await?;
 
     let condition = match if_match.as_ref().map(text).as_deref() {

@@ -19,6 +19,7 @@ use crate::cluster::{Layout, MACHINES, region};
 use crate::common::{ensure, eventually};
 use crate::faults::STABLE_NODE;
 use crate::protocols::{Protocol, Route, ValueRequest, http, written};
+use crate::shop::Shop;
 
 const FEWEST_IN_A_REGION: usize = 2;
 const KEYS: usize = 120;
@@ -75,7 +76,8 @@ impl<'a> Cycle<'a> {
     }
 
     /// Keeps the clients at work for as long as `faults` takes.
-    pub fn work_during(&self, seed: u64, faults: impl FnOnce()) {
+    /// There is no `shop` before level 2, and then no bank either.
+    pub fn work_during(&self, seed: u64, shop: Option<&Shop>, faults: impl FnOnce()) {
         let is_over = &AtomicBool::new(false);
         std::thread::scope(|scope| {
             let _stop = SetOnDrop(is_over);
@@ -87,7 +89,10 @@ impl<'a> Cycle<'a> {
                 let rng = Rng::new(seed, &format!("{}{number}", self.prefix));
                 scope.spawn(move || self.run_client(workload, &rng, is_over));
             }
-            for number in 0..BANK_CLIENTS {
+            if let Some(shop) = shop {
+                scope.spawn(move || shop.work(seed, &self.prefix, is_over));
+            }
+            for number in (0..BANK_CLIENTS).filter(|_| shop.is_some()) {
                 let rng = Rng::new(seed, &format!("{}bank{number}", self.prefix));
                 scope.spawn(move || {
                     while !is_over.load(Relaxed) {

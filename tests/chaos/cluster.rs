@@ -4,9 +4,11 @@ use std::fs::{self, File};
 use std::net::Ipv4Addr;
 use std::process::{Child, Command, Stdio};
 
+use ringkv::Client;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
+use tokio::runtime::Handle;
 
 use crate::common::{SECRET, ensure, eventually};
 use crate::image::{Image, run};
@@ -32,6 +34,8 @@ pub struct Cluster {
     engine: &'static str,
     machines: Vec<Machine>,
     logs: TempDir,
+    /// The binary of release 1, as long as nodes are to start with that.
+    release_1: Option<String>,
     /// The machine that is not in the ring.
     pub spare: usize,
 }
@@ -49,6 +53,7 @@ struct Machine {
     image: Image,
     /// A name is never used again.
     name: String,
+    runs_release_1: bool,
 }
 
 pub fn ip(id: usize) -> Ipv4Addr {
@@ -64,8 +69,9 @@ fn shell(script: &str) {
 }
 
 impl Cluster {
-    /// Builds the network, and starts five nodes. The caller must be alone in its namespaces.
-    pub fn new(engine: &'static str, layout: Layout) -> Self {
+    /// Builds the network, and starts five nodes. The caller must be alone in its namespaces. With
+    /// `release_1`, each runs that binary until its first restart.
+    pub fn new(engine: &'static str, layout: Layout, release_1: Option<String>) -> Self {
         shell("mount -t tmpfs none /run; ip link set lo up; ip link add name hub up type bridge");
         shell("ip address add 10.77.0.254/24 dev hub");
         let machines = (0..MACHINES).map(|id| {
@@ -78,8 +84,9 @@ impl Cluster {
             ));
             Machine {
                 process: None,
-                image: Image::new(512),
+                image: Image::new(1024),
                 name: format!("n{id}"),
+                runs_release_1: false,
             }
         });
         let mut cluster = Self {
@@ -87,10 +94,12 @@ impl Cluster {
             engine,
             machines: machines.collect(),
             logs: TempDir::new().unwrap(),
+            release_1,
             spare: 5,
         };
         cluster.end_faults();
         cluster.await_ring(&cluster.members());
+        cluster.release_1 = None;
         if layout == Layout::TwoRegions {
             let spread = "/v1/cluster/replicas?namespace=default&regions=eu=3,us=3";
             eventually("the change is taken", || http::fetch(0, "POST", spread));
@@ -107,14 +116,38 @@ impl Cluster {
         &self.machines[id].name
     }
 
-    pub fn ca_pem(&self) -> Vec<u8> {
-        fs::read(self.machines[0].image.root().join("data/ca.pem")).unwrap()
+    pub fn connect(&self, token: &str, runtime: &Handle) -> Client {
+        let ca_pem = fs::read(self.machines[0].image.root().join("data/ca.pem")).unwrap();
+        let seeds = (0..MACHINES).map(|id| format!("{}:{PORT}", ip(id)));
+        eventually("a client connects", || {
+            let builder = Client::builder(seeds.clone(), ca_pem.clone());
+            runtime.block_on(builder.token(token).connect())
+        })
+    }
+
+    /// Restarts, one by one, the members that faults have left on release 1, and waits for level 2.
+    pub fn finish_upgrade(&mut self) {
+        for id in self.members() {
+            if self.machines[id].runs_release_1 {
+                self.signal(id, Signal::TERM);
+                self.machines[id].process.take().unwrap().wait().unwrap();
+                self.start(id);
+                self.await_ring(&self.members());
+            }
+        }
+        for id in self.members() {
+            eventually("the level rises", || {
+                let status = http::fetch(id, "GET", "/v1/cluster")?;
+                ensure(status["level"] == 2, status.to_string())
+            });
+        }
     }
 
     /// Starts the machine's node, unless it is running. Every node has the same arguments, as in a
     /// deployment.
     pub fn start(&mut self, id: usize) {
-        let binary = std::env::var("RINGKV_BINARY").unwrap_or(env!("CARGO_BIN_EXE_ringkv").into());
+        let current = std::env::var("RINGKV_BINARY").unwrap_or(env!("CARGO_BIN_EXE_ringkv").into());
+        let binary = self.release_1.clone().unwrap_or(current);
         let seeds =
             Vec::from_iter((0..MACHINES).map(|seed| format!("{}:{PORT}", ip(seed)))).join(",");
         let ip = ip(id);
@@ -122,10 +155,15 @@ impl Cluster {
             process,
             image,
             name,
+            runs_release_1,
         } = &mut self.machines[id];
+        if process.is_some() {
+            return;
+        }
+        *runs_release_1 = self.release_1.is_some();
         let flags = format!(
             "--name {name} --http {ip}:{PORT} --quic {ip}:{PORT} --resp {ip}:{RESP_PORT} --join {seeds} --engine {} \
-             --bootstrap-expect 5 --partitions 64 --cache-size 16MiB --allow-anonymous --data-dir",
+             --bootstrap-expect 5 --partitions 64 --cache-size 16MiB --data-dir",
             self.engine
         );
         let log = File::options()
@@ -146,7 +184,7 @@ impl Cluster {
         if self.layout == Layout::TwoRegions {
             command.args(["--region", region(id)]);
         }
-        process.get_or_insert_with(|| command.spawn().unwrap());
+        *process = Some(command.spawn().unwrap());
     }
 
     /// Signals the machine's node, if it has one. A node that has exited by itself fails the test.

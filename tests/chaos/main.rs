@@ -6,7 +6,7 @@
 //!
 //! `cluster` has the machines and `faults` what happens to them. `clients` has the requests of one
 //! cycle and their history, and `protocols` sends each request over HTTP, QUIC or RESP. `bank` has
-//! the transactions.
+//! the transactions, and `shop` the other features of level 2.
 #![expect(
     clippy::disallowed_methods,
     reason = "real processes run on the real clock"
@@ -23,6 +23,7 @@ mod faults;
 #[expect(dead_code, reason = "no disk is filled here")]
 mod image;
 mod protocols;
+mod shop;
 
 use std::process::Command;
 use std::time::{Duration, Instant};
@@ -30,16 +31,19 @@ use std::{env, fs};
 
 use bank::Bank;
 use clients::Cycle;
-use cluster::{Cluster, Layout, MACHINES, PORT, RESP_PORT, ip};
-use common::{Redis, eventually};
+use cluster::{Cluster, Layout};
+use common::{SECRET, eventually};
 use faults::STABLE_NODE;
 use ringkv::{Client, Selection};
 use ringkv_sim::judge::{Rng, Tag};
+use shop::Shop;
 use tokio::runtime::Runtime;
 
 /// Only a run this long is checked for leaks. In a shorter one the caches and logs are still
 /// filling.
 const LONG_RUN: Duration = Duration::from_secs(600);
+/// The test whose nodes begin on release 1, and are upgraded during its first cycle.
+const UPGRADE: &str = "upgrade";
 
 #[test]
 #[ignore = "needs root: run `make chaos`"]
@@ -59,6 +63,12 @@ fn two_regions() {
     in_own_namespaces("two_regions", "sled", Layout::TwoRegions);
 }
 
+#[test]
+#[ignore = "needs root and release 1: run `make chaos`"]
+fn upgrade() {
+    in_own_namespaces(UPGRADE, "fjall", Layout::OneRegion);
+}
+
 /// Runs the test again as the first process of new namespaces, so that its links, mounts and nodes
 /// end with it.
 fn in_own_namespaces(test: &str, engine: &'static str, layout: Layout) {
@@ -74,7 +84,8 @@ fn in_own_namespaces(test: &str, engine: &'static str, layout: Layout) {
         let routes = fs::read_to_string("/proc/net/route").unwrap();
         assert!(routes.lines().count() <= 1, "this is no new network");
         let seed = setting("CHAOS_SEED").unwrap_or_else(rand::random);
-        return run(engine, layout, seed, length);
+        let release_1 = (test == UPGRADE).then(|| env::var("RELEASE_1").expect("RELEASE_1"));
+        return run(engine, layout, release_1, seed, length);
     }
 
     let scratch = tempfile::tempdir().unwrap();
@@ -92,16 +103,20 @@ fn in_own_namespaces(test: &str, engine: &'static str, layout: Layout) {
     assert!(status.success());
 }
 
-fn run(engine: &'static str, layout: Layout, seed: u64, length: Duration) {
+fn run(
+    engine: &'static str,
+    layout: Layout,
+    release_1: Option<String>,
+    seed: u64,
+    length: Duration,
+) {
     println!("{engine}, {layout:?}: CHAOS_SEED={seed}");
-    let mut cluster = Cluster::new(engine, layout);
+    // The first cycle at level 2.
+    let first_full = usize::from(release_1.is_some());
+    let mut cluster = Cluster::new(engine, layout, release_1);
     let runtime = Runtime::new().unwrap();
     let rng = Rng::new(seed, engine);
-    let seeds = (0..MACHINES).map(|id| format!("{}:{PORT}", ip(id)));
-    let client = runtime
-        .block_on(Client::connect(seeds, cluster.ca_pem()))
-        .unwrap();
-    Bank::create_namespace(&client, runtime.handle(), layout);
+    let client = cluster.connect(SECRET, runtime.handle());
 
     // fjall compacts at every eighth checkpoint, and has its usual size from the second compaction
     // on. One writer would take over ten minutes to get there, and `assert_no_growth` would mistake
@@ -113,13 +128,24 @@ fn run(engine: &'static str, layout: Layout, seed: u64, length: Duration) {
 
     let start = Instant::now();
     let mut previous: Option<Cycle> = None;
+    let mut shop = None;
     let mut usage = Vec::new();
     for number in 0.. {
         // The last cycle has no faults and no clients. It only judges the one before it.
         let cycle = Cycle::new(number, layout, &client, runtime.handle());
-        let is_last = start.elapsed() > length;
+        let is_last = start.elapsed() > length && number > first_full;
+        if number == first_full {
+            Bank::create_namespace(&client, runtime.handle(), layout);
+            shop = Some(Shop::open(&cluster, &client, runtime.handle()));
+        }
         if !is_last {
-            cycle.work_during(seed, || faults::run_cycle(&mut cluster, &rng));
+            cycle.work_during(seed, shop.as_ref(), || {
+                faults::run_cycle(&mut cluster, &rng);
+                cluster.finish_upgrade();
+            });
+            if let Some(shop) = &shop {
+                println!("{engine}: the shop: {:?}", shop.audit(&client));
+            }
         }
 
         let mut older_keys = keys(&runtime, &client);
@@ -131,10 +157,11 @@ fn run(engine: &'static str, layout: Layout, seed: u64, length: Duration) {
                 evidence.writes >= 20 && evidence.deeds >= 20 && successes.len() == 3,
                 "too little to judge"
             );
+            let bank = (number > first_full).then(|| earlier.bank.judge());
             println!(
                 "{engine}: cycle {} judged: {evidence:?}, {successes:?}, {}",
                 number - 1,
-                earlier.bank.judge()
+                bank.unwrap_or_default()
             );
 
             for key in &older_keys {
@@ -202,10 +229,7 @@ fn keys(runtime: &Runtime, client: &Client) -> Vec<String> {
 
 fn delete(key: &str) {
     eventually("a key is deleted", || {
-        let mut redis =
-            Redis::connect((ip(STABLE_NODE), RESP_PORT).into(), common::PATIENCE).unwrap();
-        let reply = redis.say(&format!("DEL {key}"));
-        reply.parse::<u8>().map_err(|_| reply)
+        protocols::resp::say(STABLE_NODE, &format!("DEL {key}"))
     });
 }
 

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::NAMESPACE;
 use super::model::Step;
 use crate::cluster::{MACHINES, RESP_PORT, ip};
-use crate::common::Redis;
+use crate::common::{Redis, SECRET};
 use crate::protocols::{failure, http, resp};
 
 /// The numbers that the steps gave.
@@ -150,6 +150,7 @@ impl Transaction<'_> {
 pub fn connect(node: usize) -> Result<Redis, Error> {
     let redis = Redis::connect((ip(node), RESP_PORT).into(), Duration::from_secs(6));
     let mut redis = redis.map_err(|error| failure(error, Applied::No))?;
+    prepare(&mut redis, &format!("AUTH {SECRET}"))?;
     prepare(&mut redis, &format!("SELECT {NAMESPACE}"))?;
     Ok(redis)
 }

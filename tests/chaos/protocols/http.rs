@@ -10,6 +10,7 @@ use ureq::http::{Request, Response};
 
 use super::message::{ValueRequest, done, failure, found, written};
 use crate::cluster::{PORT, ip};
+use crate::common::SECRET;
 
 type Answer = Response<Vec<u8>>;
 
@@ -32,6 +33,7 @@ fn exchange(
         .new_agent();
     let request = Request::builder()
         .method(method)
+        .header("Authorization", format!("Bearer {SECRET}"))
         .uri(format!("http://{}:{PORT}{path}", ip(id)));
     let request = header.into_iter().fold(request, |request, (name, value)| {
         request.header(name, value)
@@ -82,6 +84,10 @@ pub fn fetch(id: usize, method: &str, path: &str) -> Result<Value, String> {
     exchange(id, method, path, None, b"")
         .map(|answer| json_of(&answer))
         .map_err(|error| error.detail)
+}
+
+pub fn send_json(id: usize, method: &str, path: &str, body: &Value) -> Result<Value, Error> {
+    exchange(id, method, path, None, body.to_string().as_bytes()).map(|it| json_of(&it))
 }
 
 /// Sends a transaction with an idempotency key, and returns the JSON of its answer.

@@ -7,13 +7,16 @@ use ringkv_sim::judge::{Completion, Invocation, Kind, Outcome};
 
 use super::message::{ValueRequest, done, failure, found, written};
 use crate::cluster::{RESP_PORT, ip};
-use crate::common::Redis;
+use crate::common::{Redis, SECRET};
 
-fn say(id: usize, command: &str) -> Result<String, Error> {
+pub fn say(id: usize, command: &str) -> Result<String, Error> {
     let redis = Redis::connect((ip(id), RESP_PORT).into(), Duration::from_secs(6));
-    let reply = redis
-        .map_err(|error| failure(error, Applied::No))?
-        .say(command);
+    let mut redis = redis.map_err(|error| failure(error, Applied::No))?;
+    // In one piece, so that a frozen node has the command too.
+    let reply = match redis.say(&format!("AUTH {SECRET}\r\n{command}")).as_str() {
+        "closed" => "closed".into(),
+        _ => redis.reply(),
+    };
     assert!(
         !reply.starts_with("-WRONGTYPE") && !reply.contains("syntax"),
         "{command:.80}: {reply}"
