@@ -13,9 +13,11 @@ BENCH ?= peers
 PEER_BIN ?= target/peers/bin
 MAX_CLIENT_CRATES := 110
 PREFIX ?= /usr/local
+BUILD ?= target/release
+DIST ?= target/dist
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 
-.PHONY: run test chaos interop lint lint-dashboard bench sim planted fuzz chaos-cluster upgrade cost c-library install-c
+.PHONY: run test chaos interop lint lint-dashboard bench sim planted fuzz chaos-cluster upgrade cost c-library install-c dist package
 
 # A three-node cluster on this machine, until Ctrl-C. It shares the dev profile with `make test`, which
 # leaves ringkv itself unoptimised. To measure speed, use `cargo run --release -- dev`.
@@ -29,15 +31,22 @@ test:
 c-library:
 	cargo build --release --locked -p ringkv-c
 
-# Installs what `make c-library` has built, or the build in C_BUILD, under $(DESTDIR)$(PREFIX).
-C_BUILD ?= target/release
+# Installs what `make c-library` has built, or the build in BUILD, under $(DESTDIR)$(PREFIX).
 install-c:
 	install -D -m 644 src/c/ringkv.h $(DESTDIR)$(PREFIX)/include/ringkv.h
-	install -D -m 644 $(C_BUILD)/libringkv_c.a $(DESTDIR)$(PREFIX)/lib/libringkv.a
-	install -D $(C_BUILD)/libringkv_c.so $(DESTDIR)$(PREFIX)/lib/libringkv.so.0
+	install -D -m 644 $(BUILD)/libringkv_c.a $(DESTDIR)$(PREFIX)/lib/libringkv.a
+	install -D $(BUILD)/libringkv_c.so $(DESTDIR)$(PREFIX)/lib/libringkv.so.0
 	ln -sf libringkv.so.0 $(DESTDIR)$(PREFIX)/lib/libringkv.so
 	mkdir -p $(DESTDIR)$(PREFIX)/lib/pkgconfig
-	sed -e 's|@PREFIX@|$(PREFIX)|' -e 's|@VERSION@|$(VERSION)|' src/c/ringkv.pc.in > $(DESTDIR)$(PREFIX)/lib/pkgconfig/ringkv.pc
+	sed 's|@VERSION@|$(VERSION)|' src/c/ringkv.pc.in > $(DESTDIR)$(PREFIX)/lib/pkgconfig/ringkv.pc
+
+# An archive and a .deb in $(DIST), with the binary, the C library, completions and config/. It needs dpkg.
+dist: c-library
+	cargo build --release --locked --bin ringkv
+	$(MAKE) package
+
+package:
+	config/package.sh $(BUILD) $(VERSION) $(DIST)
 
 # ringkv as other programs see it. It needs Python 3.11 or later with venv, npm, micromamba, and Debian's
 # chromium, memcached, openssl, pkgconf and prometheus packages.

@@ -166,6 +166,7 @@ pub mod internal {
         inspect, inspect_config, inspect_identity, inspect_indexes, inspect_is_replica,
     };
     pub use crate::protocol::*;
+    pub use crate::quic::frame::Style;
     pub use crate::quic::{NetError, Secret};
     pub use crate::ring::{ClusterId, DEFAULT_REGION, NodeId};
     pub use crate::storage::{
@@ -177,6 +178,13 @@ pub mod internal {
     /// What a client makes of a write that got no answer.
     pub fn lost_answer() -> crate::Error {
         crate::Error::new(crate::Code::Unavailable, "no answer came").maybe_applied()
+    }
+
+    /// The body of a message's frame.
+    pub fn encode(message: &impl serde::Serialize, style: Style) -> Vec<u8> {
+        use crate::quic::frame::{Frame, HEADER};
+        let frame = Frame::new(message, style).expect("every message can be encoded");
+        frame.bytes()[HEADER..].to_vec()
     }
 
     /// An upload that goes in chunks however small it is.

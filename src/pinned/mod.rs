@@ -6,6 +6,7 @@
 //! somebody's upgrade. The files are never rewritten. What release 1 cannot read goes behind a
 //! cluster level, with new files.
 
+mod format_2;
 pub mod native;
 mod peer;
 

@@ -7,6 +7,7 @@ use std::thread::sleep;
 use std::time::Instant;
 
 use parking_lot::Mutex;
+use ringkv::internal::{CasOp, KeyOp};
 use ringkv::{Applied, Client, Code, Error, RegionalQuorum};
 use ringkv_sim::judge::{
     self, Evidence, History, Invocation, Kind, Moment, Op, Outcome, Rng, Settings, Tag, TypedOp,
@@ -87,7 +88,7 @@ impl<'a> Cycle<'a> {
             let on_values = [None; 8];
             for (number, workload) in on_types.chain(on_values).enumerate() {
                 let rng = Rng::new(seed, &format!("{}{number}", self.prefix));
-                scope.spawn(move || self.run_client(workload, &rng, is_over));
+                scope.spawn(move || self.run_client(workload, &rng, shop.is_some(), is_over));
             }
             if let Some(shop) = shop {
                 scope.spawn(move || shop.work(seed, &self.prefix, is_over));
@@ -106,7 +107,13 @@ impl<'a> Cycle<'a> {
     }
 
     /// One client: of a typed workload, or with `None` of plain values.
-    fn run_client(&self, workload: Option<Workload>, rng: &Rng, is_over: &AtomicBool) {
+    fn run_client(
+        &self,
+        workload: Option<Workload>,
+        rng: &Rng,
+        has_level_2: bool,
+        is_over: &AtomicBool,
+    ) {
         let mut known_etag = None;
         let mut contexts = BTreeMap::new();
         while !is_over.load(Relaxed) {
@@ -117,6 +124,10 @@ impl<'a> Cycle<'a> {
             };
             let (key, invocation) =
                 workload.draw(false, rng, &self.history.lock(), known_etag.take());
+            let is_merge = matches!(invocation.request(&key).0, KeyOp::Conditional(cas) if matches!(cas.op, CasOp::Merge(_)));
+            if is_merge && !has_level_2 {
+                continue;
+            }
             known_etag = self
                 .send_typed(self.any_route(rng), &key, invocation)
                 .lesson();

@@ -7,8 +7,9 @@ use std::process::Command;
 use serde_json::Value;
 
 use crate::common::{Cluster, Node, SECRET, ensure, eventually};
-use crate::transfer::{export, stock};
+use crate::transfer::export;
 
+/// `default` is in the engine, and `logged` in the log alone.
 const STORED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/formats/1");
 
 /// A data directory in which release 1 left fields without a key, as [`store_orphans`] made it.
@@ -46,7 +47,7 @@ fn open_stored(engine: &'static str) -> Cluster {
     open_archive(&format!("{STORED}/{engine}.tar.xz"), engine)
 }
 
-fn open_archive(archive: &str, engine: &'static str) -> Cluster {
+pub fn open_archive(archive: &str, engine: &'static str) -> Cluster {
     let mut cluster = Cluster::empty(engine);
     tar(&["-xJf", archive], cluster.path());
     let mut node = Node::new("n0", cluster.path().join("node-0"));
@@ -151,39 +152,8 @@ fn a_stored_backup_restores_whole() {
     );
 }
 
-#[test]
-#[ignore = "writes the files for a new format"]
-fn store_this_format() {
-    fs::create_dir_all(STORED).unwrap();
-    for engine in ["sled", "fjall"] {
-        let mut cluster = Cluster::start(1, engine);
-        stock(&cluster[0], "default");
-        // These fill the log, so that `default` is in the engine and `logged` in the log alone. The bytes
-        // repeat too far apart for LZ4 to pack them (xz does), and the last write deletes them.
-        let noise = Vec::from_iter(
-            (0..1u64 << 14)
-                .flat_map(|at| xxhash_rust::xxh3::xxh3_64(&at.to_le_bytes()).to_le_bytes()),
-        );
-        (0..330).for_each(|_| _ = cluster[0].put("filler", &noise).is(204));
-        cluster[0].delete("filler").is(204);
-        cluster[0]
-            .cli(&["namespace", "create", "logged", "--history", "3"])
-            .exits(0);
-        stock(&cluster[0], "logged");
-        fs::write(
-            format!("{STORED}/content.jsonl"),
-            export(&cluster[0], "default"),
-        )
-        .unwrap();
-        cluster[0]
-            .cli(&["backup", &format!("{STORED}/all.backup")])
-            .exits(0);
-        store_directory(&mut cluster, &format!("{STORED}/{engine}.tar.xz"));
-    }
-}
-
 /// Stops the cluster's one node, and packs its data directory.
-fn store_directory(cluster: &mut Cluster, archive: &str) {
+pub fn store_directory(cluster: &mut Cluster, archive: &str) {
     cluster[0].stop();
     tar(
         &[

@@ -29,7 +29,7 @@ class Library(unittest.TestCase):
     @classmethod
     def setUpClass(cls):
         cls.prefix = Path(cls.enterClassContext(tempfile.TemporaryDirectory()))
-        settings = f"PREFIX={cls.prefix}", f"C_BUILD={TARGET / 'debug'}"
+        settings = f"PREFIX={cls.prefix}", f"BUILD={TARGET / 'debug'}"
         run("make", "-C", ROOT, "install-c", *settings)
 
     def flags(self, *options):

@@ -20,7 +20,7 @@ use planted::Catch;
 
 use crate::generate::{Mode, draw_in};
 use crate::sweep::{Totals, sweep};
-use crate::world::VirtualTime;
+use crate::world::{VirtualTime, sample_messages};
 use crate::{Run, Script, quorums, report, shrink};
 
 /// A sweep prints this many failures in full, and the others in one line each.
@@ -62,6 +62,11 @@ enum Command {
     /// Print availability, stale reads and latency for each R and W under the same faults
     Quorums {
         #[arg(long, value_name = "A..B", value_parser = parse_seeds, default_value = "0..20")]
+        seeds: Range<u64>,
+    },
+    /// Print a sample of each shape of message that the seeds send, as tests/formats keeps them
+    Samples {
+        #[arg(long, value_name = "A..B", value_parser = parse_seeds, default_value = "0..60")]
         seeds: Range<u64>,
     },
     /// Show that each planted bug is caught. It needs the build that `make planted` makes
@@ -110,6 +115,11 @@ pub fn main() -> ExitCode {
             bar.finish_and_clear();
             say(table.as_ref().unwrap_or_else(|failure| failure).trim_end());
             Ok(table.is_ok())
+        }
+        Some(Command::Samples { seeds }) => {
+            let play = |seed| _ = Run::of(&drawn(Mode::Ordinary, seed, None), None);
+            say(sample_messages(|| seeds.clone().for_each(play)).trim_end());
+            Ok(true)
         }
         Some(Command::Planted { seeds, scenarios }) => catch_planted(seeds, scenarios),
     };

@@ -3,16 +3,21 @@
 use super::generator::{ERA_MILLIS, Generator};
 use crate::bank;
 use crate::documents::{INDEXES, NAMESPACE};
+use crate::downloads::UPLOADS_NAMESPACE;
 use crate::rng::Rng;
 
 /// The lines that must come before the `clients` line.
-pub fn first_lines(has_bank: bool) -> String {
+pub fn first_lines(rng: &Rng, has_bank: bool, has_uploads: bool) -> String {
     let of_documents = INDEXES
         .iter()
         .map(|(name, ..)| format!("index create {NAMESPACE}/{name}\n"));
     let of_bank = bank::INDEXES.iter().filter(|_| has_bank);
     let of_bank = of_bank.map(|name| format!("index create {}/{name}\n", bank::NAMESPACE));
-    format!("namespace {NAMESPACE}\n") + &String::from_iter(of_documents.chain(of_bank))
+    let of_uploads =
+        has_uploads.then(|| format!("index create {UPLOADS_NAMESPACE}/{}\n", INDEXES[0].0));
+    let history = rng.one_of(["", "", " history=2"]);
+    let indexes = of_documents.chain(of_bank).chain(of_uploads);
+    format!("namespace {NAMESPACE}{history}\n") + &String::from_iter(indexes)
 }
 
 impl Generator {

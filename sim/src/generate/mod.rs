@@ -98,7 +98,11 @@ pub fn draw_in(mode: Mode, seed: u64, nodes: Option<usize>) -> String {
         let (namespaces, last_line) = clients.rsplit_once('\n').unwrap_or(("", &clients));
         clients = format!(
             "{namespaces}\n{}{last_line} documents=2",
-            indexes::first_lines(has_bank)
+            indexes::first_lines(
+                &Rng::new(seed, "documents"),
+                has_bank,
+                features.contains(&Feature::Uploads)
+            )
         );
     }
     if !upgrades {

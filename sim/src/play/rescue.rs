@@ -64,7 +64,8 @@ impl Player {
 
         // Where no copy is in sync, each survivor pulls from all the others, at the cluster's rate.
         let others = self.in_service().len().saturating_sub(1) as u32;
-        let poller = Poller::new(PATIENCE + others * self.transfer_time());
+        let one_pull = self.transfer_time().max(self.time_for_records());
+        let poller = Poller::new(PATIENCE + others * one_pull);
         while !self.take_next_steps().await {
             self.let_transfers_catch_up(&poller).await;
             let violation = Promise::Recovers.broken("the survivors are no settled cluster");

@@ -19,6 +19,7 @@ use super::{
     Comparison, Expectation, Fault, Joiner, KeyRole, Line, Load, Measure, Nodes, RingChange,
     Script, ScriptError, ScriptedRequest, Step, TokenChange, Verb,
 };
+use crate::downloads::UPLOADS_NAMESPACE;
 use crate::settings::Settings;
 use crate::world::{DiskState, LinkFaults};
 use crate::{bank, documents};
@@ -454,7 +455,7 @@ fn index_change(words: &mut Words) -> Parsed<Step> {
     let unknown = || format!("`{path}` is none of the indexes that clients use, such as docs/n");
     let (namespace, name) = path.split_once('/').ok_or_else(unknown)?;
     let definition = match namespace {
-        documents::NAMESPACE => documents::definition_of(name),
+        documents::NAMESPACE | UPLOADS_NAMESPACE => documents::definition_of(name),
         bank::NAMESPACE => bank::definition_of(name),
         _ => None,
     };

@@ -19,6 +19,7 @@
 //! | `network` | Connections, calls and datagrams |
 //! | `links` | The loss, delay and cuts that packets meet |
 //! | `journal` | The trace hash, the marks and the timeline of a run |
+//! | `samples` | Some of the messages, encoded |
 //! | `tag` | Values that name the request which wrote them |
 
 mod cluster;
@@ -29,6 +30,7 @@ mod links;
 mod machine;
 mod network;
 mod process;
+mod samples;
 mod shape;
 mod tag;
 mod watched;
@@ -40,6 +42,7 @@ pub use layouts::{Counts, attained};
 pub use links::LinkFaults;
 pub use machine::{Machine, Membership, NodeOptions};
 pub use process::{SECRET, START_WALL_TIME, Unanswered, capture_panics};
+pub use samples::sample_messages;
 pub use shape::ClusterShape;
 pub use tag::{Content, Tag};
 

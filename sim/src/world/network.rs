@@ -11,7 +11,7 @@ use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use ringkv::internal::{
-    Call, Hello, Inbox, MAX_DATAGRAM, NetError, Network, NodeId, Reply, Target,
+    Call, Hello, Inbox, MAX_DATAGRAM, NetError, Network, NodeId, Reply, Style, Target,
 };
 use tokio::sync::{OnceCell, oneshot};
 use tokio::time::{sleep, timeout};
@@ -19,7 +19,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::links::Links;
 use super::process::Process;
-use super::{ClusterShape, Journal, MachineId};
+use super::{ClusterShape, Journal, MachineId, samples};
 use crate::rng::Rng;
 use crate::violation::Promise;
 
@@ -295,6 +295,7 @@ impl Network for Endpoint {
         *observations.calls.entry(call.name()).or_default() += 1;
         observations.request_calls += u64::from(call.is_request());
         drop(observations);
+        samples::offer("call", call, Style::Positional);
 
         let mut connections = self.network.connections.lock();
         let connection = connections.entry((self.id, to.clone())).or_default();
@@ -315,7 +316,7 @@ impl Network for Endpoint {
             // A failed dial fails all who wait for it, and each of them knows that nothing was
             // sent.
             match &result {
-                Ok(_) => {}
+                Ok(reply) => samples::offer("reply", reply, Style::Positional),
                 Err(NetError::Lost(_)) => connection.closed.cancel(),
                 Err(_) => endpoint.forget(to, &connection),
             }

@@ -11,13 +11,14 @@ use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use ringkv::internal::{
     Access, AnonymousAccess, Bug, Core, Host, InFlight, Mark, Request, Response, Secret, Service,
-    WallTime, resp,
+    Style, WallTime, resp,
 };
 use tokio::io::DuplexStream;
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 
 use super::Journal;
+use super::samples;
 use super::watched::Watched;
 use crate::rng::Rng;
 use crate::violation::Promise;
@@ -159,8 +160,14 @@ impl Process {
         timeout: Duration,
     ) -> Result<Result<Response, ringkv::Error>, Unanswered> {
         let node = self.node().ok_or(Unanswered::NotRunning)?;
-        self.answer(async move { node.call(request).await }, timeout)
-            .await
+        samples::offer("request", &request, Style::Named);
+        let answer = self
+            .answer(async move { node.call(request).await }, timeout)
+            .await;
+        if let Ok(Ok(response)) = &answer {
+            samples::offer("response", response, Style::Named);
+        }
+        answer
     }
 
     /// As [`Self::ask`], behind the check of rights that a listener on loopback makes.

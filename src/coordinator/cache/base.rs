@@ -189,6 +189,11 @@ impl Base {
         }
     }
 
+    /// Whether a round since the attempt has found nothing, and the base goes back only to that.
+    pub fn began_after(&self, attempt: &Attempt) -> bool {
+        self.provenance.origin_ballot > attempt.ballot
+    }
+
     /// Notes that the round with this ballot changes the item.
     pub(super) fn add_change(&mut self, me: NodeId, ballot: u64, revision: u64) {
         let provenance = &mut self.provenance;

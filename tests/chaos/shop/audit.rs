@@ -53,7 +53,13 @@ impl Shop {
         self.restore(admin, |restored| self.read_all(restored));
         std::fs::remove_file(&self.backup).unwrap();
         self.removals_in_doubt.lock().clear();
-        std::mem::take(&mut self.checked.lock())
+        let checked = std::mem::take(&mut *self.checked.lock());
+        let is_enough = |kind| checked.get(kind) >= Some(&10);
+        assert!(
+            ["document", "cached item"].into_iter().all(is_enough),
+            "too little to judge: {checked:?}"
+        );
+        checked
     }
 
     fn read_all(&self, client: &Client) {

@@ -37,8 +37,6 @@ struct Sent {
     attempt: Attempt,
     /// What the clients are told if it was.
     outcomes: Vec<CasOutcome>,
-    /// The number of the namespace's last flush at the time.
-    flush: Option<u32>,
 }
 
 /// Decides one batch after another, until the queue is empty.
@@ -106,10 +104,14 @@ impl Batch<'_> {
         };
         *highest_ballot = promised.ballot + BALLOT_STRIDE - 1;
 
-        let flush = scope.view().flushes.get(&scope.namespace().id);
-        let flush = flush.map(|it| it.tombstone.number);
         let mut item = Item::of(&promised.base);
-        let outcomes = match self.outcomes_of_sent(&scope, &promised, flush)? {
+        let outcomes = match self.outcomes_of_sent(&scope, &promised)? {
+            // No write of the batch is left that could yet be chosen.
+            Some(outcomes)
+                if promised.base.is_chosen && self.is_last_applied(&scope, &promised) =>
+            {
+                return Ok(Some(outcomes));
+            }
             Some(outcomes) => outcomes,
             None => self.apply(&mut item, &key, promised.ballot).await,
         };
@@ -135,7 +137,6 @@ impl Batch<'_> {
             self.sent.extend(revision.map(|_| Sent {
                 attempt,
                 outcomes: outcomes.clone(),
-                flush,
             }))
         };
         let is_chosen = replicas
@@ -149,7 +150,6 @@ impl Batch<'_> {
         &self,
         scope: &Scope,
         promised: &Promised,
-        flush: Option<u32>,
     ) -> Result<Option<Vec<CasOutcome>>, Error> {
         if scope.env().planted(Bug::RepeatCacheRound) {
             return Ok(None);
@@ -160,14 +160,21 @@ impl Batch<'_> {
             return Ok(Some(applied.outcomes.clone()));
         }
         let is_all_blind = self.waiters.iter().all(|it| is_blind(&it.cas.request));
+        let are_all_lost = self.sent.iter().all(|it| fate_of(it) == Fate::Lost);
         match self.sent.last() {
             None => Ok(None),
-            Some(_) if promised.base.is_in_doubt => Err(in_doubt()),
-            // Nobody can tell that they did not come just before the flush.
-            Some(last) if is_all_blind && last.flush != flush => Ok(Some(last.outcomes.clone())),
-            _ if self.sent.iter().all(|it| fate_of(it) == Fate::Lost) => Ok(None),
+            Some(_) if are_all_lost && !promised.base.is_in_doubt => Ok(None),
+            // The item has since been evicted or flushed, and nobody can tell that they did not come just before.
+            Some(last) if is_all_blind && promised.base.began_after(&last.attempt) => {
+                Ok(Some(last.outcomes.clone()))
+            }
             _ => Err(in_doubt()),
         }
+    }
+
+    fn is_last_applied(&self, scope: &Scope, promised: &Promised) -> bool {
+        let fate_of = |sent: &Sent| promised.base.fate_of(scope.view().me, &sent.attempt);
+        self.sent.last().map(fate_of) == Some(Fate::Applied)
     }
 
     async fn apply(&self, item: &mut Item, key: &Key<'_>, ballot: u64) -> Vec<CasOutcome> {
