@@ -32,6 +32,8 @@ pub enum Fetched {
     Wrong,
     /// It was told that the value had been replaced or deleted meanwhile.
     Gone,
+    /// It was told that no replica has a chunk that the value needs.
+    Lost,
     Failed,
 }
 

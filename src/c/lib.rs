@@ -29,6 +29,8 @@ use self::arguments::{Out, bytes, optional_text, text};
 use self::results::{Keys, Versions};
 use self::status::{Failure, Status, guarded};
 
+const MAX_TTL_MS: u64 = 100 * 365 * 24 * 3600 * 1000;
+
 /// A node in this process, or a connection to a cluster.
 pub struct Handle {
     client: Client,
@@ -49,6 +51,7 @@ impl Handle {
         };
         Ok(match ttl_ms {
             0 => client,
+            MAX_TTL_MS.. => return Err(Failure::argument("ttl_ms is 100 years or more")),
             _ => client.with_ttl(Duration::from_millis(ttl_ms)),
         })
     }

@@ -316,7 +316,12 @@ pub(super) async fn get(args: Get) -> Result<(), Failure> {
 
     let flags = &args.key.flags;
     let length = response.body().size_hint().lower();
-    if response.status().is_success() && length > MAX_VALUE as u64 && !flags.json() {
+    if response.status().is_success() && length > MAX_VALUE as u64 {
+        if flags.json() {
+            let cause =
+                format!("the value has {length} bytes, so leave out --json, or give --range");
+            return Err(Failure::Usage(cause));
+        }
         return large::print(response, length).await;
     }
     let response = request.receive(response).await?;

@@ -110,6 +110,7 @@ pub(super) fn line(item: &JsonItem) -> String {
     }
     for entry in item.siblings.iter().flatten().chain([&item.entry]) {
         cells.extend(cell(&entry.value, &entry.value_base64));
+        cells.extend(entry.large.iter().map(|it| format!("({} bytes)", it.size)));
     }
     cells.join("\t")
 }

@@ -1,9 +1,11 @@
 //! Writing a value piece by piece.
 
 use std::fmt;
+use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 use futures_util::future::join_all;
+use tokio::time::Instant;
 use xxhash_rust::xxh3::Xxh3;
 
 use super::Client;
@@ -15,6 +17,8 @@ use crate::protocol::{
 use crate::{Applied, Code, Committed, Condition, Context, Error, Value, Written};
 
 const CHUNKS_AT_ONCE: usize = 4;
+/// A source that takes longer for so many has each chunk sent by itself, or the cluster would give up on it.
+const LONGEST_SILENCE: Duration = Duration::from_secs(1);
 
 /// A value that is written piece by piece, for [`Client::upload`]. No reader sees any of it before it is
 /// finished, and nothing is left of one that is dropped.
@@ -39,6 +43,7 @@ struct Chunks {
     size: u64,
     checksum: Xxh3,
     receipts: u64,
+    last_sent: Instant,
 }
 
 impl Client {
@@ -111,6 +116,13 @@ impl Upload {
                 self.send_pending(Remainder::Keep).await?;
             }
         }
+        if self
+            .chunks
+            .iter()
+            .any(|it| it.last_sent.elapsed() > LONGEST_SILENCE)
+        {
+            self.send_pending(Remainder::Keep).await?;
+        }
         self.is_broken = false;
         Ok(())
     }
@@ -142,6 +154,7 @@ impl Upload {
                 size: 0,
                 checksum: Xxh3::new(),
                 receipts: 0,
+                last_sent: Instant::now(),
             }));
         }
         Ok(())
@@ -233,6 +246,7 @@ impl Upload {
                 let receipt = i64::try_from(answer?)?.cast_unsigned();
                 chunks.receipts = chunks.receipts.wrapping_add(receipt);
             }
+            chunks.last_sent = Instant::now();
         }
         Ok(())
     }

@@ -39,13 +39,16 @@ pub struct Namespace {
     /// Once it has been raised it is never `None` again, since the namespace may hold chunks.
     #[serde(default)]
     pub max_value: Option<u64>,
+    /// Whether its history was ever turned off, at level 2. Earlier versions may then be left.
+    #[serde(default)]
+    pub had_history: bool,
 }
 
 /// Fields go by position, so those that release 1 lacks are written all together or not at all.
 impl Serialize for Namespace {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let has_later_fields = *self != self.as_in_release_1();
-        let count = if has_later_fields { 14 } else { 11 };
+        let count = if has_later_fields { 15 } else { 11 };
         let mut fields = serializer.serialize_struct("Namespace", count)?;
         macro_rules! write_fields {
             ($($name:ident),*) => { $(fields.serialize_field(stringify!($name), &self.$name)?;)* };
@@ -54,7 +57,7 @@ impl Serialize for Namespace {
             id, n, r, w, sloppy, sync, conflicts, ttl, history, storage, max_bytes
         );
         if has_later_fields {
-            write_fields!(transactions, feed, max_value);
+            write_fields!(transactions, feed, max_value, had_history);
         }
         fields.end()
     }
@@ -111,6 +114,7 @@ impl Namespace {
             transactions: false,
             feed: None,
             max_value: None,
+            had_history: false,
             ..self
         }
     }
@@ -150,6 +154,7 @@ impl Namespace {
             transactions: false,
             feed: None,
             max_value: None,
+            had_history: false,
         }
     }
 
@@ -167,6 +172,7 @@ impl Namespace {
         };
         Self {
             id: self.id,
+            had_history: self.had_history,
             n: self.n,
             r: changes.read_quorum().unwrap_or(self.r),
             w: changes.write_quorum().unwrap_or(self.w),

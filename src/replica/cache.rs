@@ -26,6 +26,9 @@ const ENTRY_OVERHEAD: usize = 700;
 /// Evicted keys share this many slots for their traces, which at worst turns a slow write into a
 /// miss.
 const EVICTION_SLOTS: usize = 1024;
+/// Misses and deletes leave entries with no value. Those go first, once they are this many and a sixteenth of the
+/// limit. The newest belong to rounds that are under way.
+const LEAST_VALUELESS: u64 = 16;
 
 pub(super) struct Cache {
     env: Env,
@@ -37,6 +40,8 @@ pub(super) struct Cache {
     ticks: u64,
     entries: BTreeMap<Address, Entry>,
     by_last_use: BTreeMap<u64, Address>,
+    /// The last uses of the entries that have no value.
+    valueless: BTreeSet<u64>,
     by_expiry: BTreeSet<(WallTime, Address)>,
     by_hash: BTreeSet<CachePlace>,
     /// The highest of all that was evicted from each slot.
@@ -76,6 +81,7 @@ impl Cache {
             ticks: 0,
             entries: BTreeMap::new(),
             by_last_use: BTreeMap::new(),
+            valueless: BTreeSet::new(),
             by_expiry: BTreeSet::new(),
             by_hash: BTreeSet::new(),
             evicted: vec![Trace::default(); EVICTION_SLOTS],
@@ -99,6 +105,9 @@ impl Cache {
         };
         if let Some(address) = self.by_last_use.remove(&entry.last_use) {
             self.by_last_use.insert(self.ticks, address);
+        }
+        if !entry.has_value() && self.valueless.remove(&entry.last_use) {
+            self.valueless.insert(self.ticks);
         }
         entry.last_use = self.ticks;
         Peek {
@@ -226,9 +235,15 @@ impl Cache {
     }
 
     pub fn shrink_to(&mut self, limit: u64) {
-        while self.bytes > limit
-            && let Some(oldest) = self.by_last_use.values().next().cloned()
-        {
+        let most_valueless = LEAST_VALUELESS.max(limit / 16 / ENTRY_OVERHEAD as u64);
+        while self.bytes > limit {
+            let oldest = match self.valueless.first() {
+                Some(last_use) if self.valueless.len() as u64 > most_valueless => {
+                    self.by_last_use.get(last_use)
+                }
+                _ => self.by_last_use.values().next(),
+            };
+            let Some(oldest) = oldest.cloned() else { break };
             self.env.mark(Mark::Evicted);
             self.evict(&oldest);
         }
@@ -270,6 +285,10 @@ impl Cache {
         let expired_before = entry.expires();
         self.bytes -= size_of_entry(address, entry.write.as_ref());
         change(entry);
+        match entry.has_value() {
+            true => self.valueless.remove(&entry.last_use),
+            false => self.valueless.insert(entry.last_use),
+        };
         self.bytes += size_of_entry(address, entry.write.as_ref());
         if expired_before != entry.expires() {
             if let Some(until) = expired_before {
@@ -301,6 +320,7 @@ impl Cache {
         };
         self.bytes -= size_of_entry(address, entry.write.as_ref());
         self.by_last_use.remove(&entry.last_use);
+        self.valueless.remove(&entry.last_use);
         self.by_hash.remove(&self.place_by_hash(address));
         if let Some(until) = entry.expires() {
             self.by_expiry.remove(&(until, address.clone()));
@@ -320,6 +340,10 @@ impl Cache {
 }
 
 impl Entry {
+    fn has_value(&self) -> bool {
+        self.write.as_ref().is_some_and(|it| it.payload.is_some())
+    }
+
     fn expires(&self) -> Option<WallTime> {
         self.write.as_ref()?.expiry.until
     }

@@ -35,9 +35,14 @@ pub struct Memory {
 
 type Caches = Arc<[Mutex<Cache>]>;
 
-/// The limit of each of the namespace's caches, and so of one entry.
+/// The least that each of the namespace's caches may hold, and so the limit of one entry.
 pub fn largest_in_memory(namespace: &Namespace) -> u64 {
     namespace.max_bytes.unwrap_or(0) / cache_count(namespace)
+}
+
+/// A namespace whose limit has been raised keeps the caches that it has.
+fn limit_of_each(namespace: &Namespace, caches: &Caches) -> u64 {
+    namespace.max_bytes.unwrap_or(0) / caches.len() as u64
 }
 
 fn cache_count(namespace: &Namespace) -> u64 {
@@ -102,7 +107,7 @@ impl Memory {
                 Ok(PeerResponse::Done)
             }
         };
-        cache.shrink_to(largest_in_memory(namespace));
+        cache.shrink_to(limit_of_each(namespace, caches));
         response
     }
 
@@ -164,10 +169,12 @@ impl Memory {
             let count = cache_count(namespace);
             let caches = match (old, before.get(&namespace.id)) {
                 (Some(old), Some(caches))
-                    if caches.len() as u64 == count && may_keep(namespace, old, new) =>
+                    if caches.len() as u64 <= count && may_keep(namespace, old, new) =>
                 {
                     for cache in caches.iter() {
-                        carry_over(&mut cache.lock(), namespace, me, old, new);
+                        let mut cache = cache.lock();
+                        carry_over(&mut cache, namespace, me, old, new);
+                        cache.shrink_to(limit_of_each(namespace, caches));
                     }
                     caches.clone()
                 }
@@ -224,5 +231,4 @@ fn carry_over(
     if old.next.is_some() || old.ring_id != new.ring_id {
         cache.retain(|address| is_replica(old, address) && is_replica(new, address));
     }
-    cache.shrink_to(largest_in_memory(namespace));
 }

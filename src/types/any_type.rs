@@ -122,7 +122,7 @@ impl<'a> AnyType<'a> {
         }
         // A tombstone is written again, since it may be on fewer than W replicas. A history can outlast
         // its head, if a conditional delete broke off between the two.
-        if value.is_some() || !head.record.is_empty() || key.scope().keeps_history() {
+        if value.is_some() || !head.record.is_empty() || key.scope().updates_history() {
             Values::new(key)
                 .write(head.causal_context(), payload, expiry, &head.responsive)
                 .await?;

@@ -377,7 +377,7 @@ impl<'a> Collection<'a> {
         changes: &mut Changes,
         expiry: Expiry,
     ) -> Result<Vec<Vec<Edit>>, Error> {
-        if self.role != Role::Map || !self.key.scope().keeps_history() {
+        if self.role != Role::Map || !self.key.scope().updates_history() {
             return Ok(Vec::new());
         }
         let history = ValueHistory::new(self.key);

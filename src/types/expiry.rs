@@ -295,7 +295,7 @@ impl<'a> ExpiredRecord<'a> {
     async fn delete_history(&self) -> Result<Vec<Edit>, Error> {
         let is_field = self.address.is(Kind::Field);
         let has_history =
-            self.key.scope().keeps_history() && (is_field || self.address.is(Kind::Head));
+            self.key.scope().updates_history() && (is_field || self.address.is(Kind::Head));
         if !has_history || !self.loses_last_value() {
             return Ok(Vec::new());
         }

@@ -73,7 +73,8 @@ impl<'a> ValueHistory<'a> {
     }
 
     /// The edits that add a write to the history and trim it. The payload is given its time, unless
-    /// it has one. With no payload the write is a delete, which deletes the history too.
+    /// it has one. With no payload the write is a delete, which deletes the history too. So does any write
+    /// once the history is off.
     pub(super) async fn edits_for_write(
         &self,
         field: Option<Bytes>,
@@ -82,7 +83,7 @@ impl<'a> ValueHistory<'a> {
     ) -> Result<Vec<Edit>, Error> {
         let scope = self.key.scope();
         let prefix = self.prefix(field.as_deref());
-        let Some(payload) = payload else {
+        let Some(payload) = payload.filter(|_| scope.keeps_history()) else {
             return self.key.delete_range(&prefix, |_| true).await;
         };
 

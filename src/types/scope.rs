@@ -142,17 +142,16 @@ impl<'a> Scope<'a> {
         self.write.sloppy = false;
         self.read.sloppy = false;
         let n = usize::from(self.namespace.n);
+        // Only a majority in each region meets both local quorums and overall ones.
+        let is_local = |it: Consistency| matches!(it.quorum, QuorumRule::Local(_));
+        let has_local = is_local(self.read) || is_local(self.write);
         for given in [&mut self.read.quorum, &mut self.write.quorum] {
-            if given.overall().is_some_and(|it| 2 * it.of(n) <= n) {
-                *given = QuorumRule::Majority;
+            match given.overall() {
+                Some(Quorum::All) => {}
+                _ if has_local => *given = QuorumRule::Each,
+                Some(quorum) if 2 * quorum.of(n) <= n => *given = QuorumRule::Majority,
+                _ => {}
             }
-        }
-        // Only a majority in each region meets both a local quorum and an overall one.
-        if let (QuorumRule::Local(_), QuorumRule::Majority | QuorumRule::Count(_))
-        | (QuorumRule::Majority | QuorumRule::Count(_), QuorumRule::Local(_)) =
-            (self.read.quorum, self.write.quorum)
-        {
-            self.read.quorum = QuorumRule::Each;
         }
         self.only_w_is_lowered = false;
     }
@@ -298,7 +297,7 @@ impl<'a> Scope<'a> {
     pub(super) fn may_offer(&self) -> bool {
         self.now.is_known()
             && !self.only_w_is_lowered
-            && !self.keeps_history()
+            && !self.updates_history()
             && !self.is_in_memory()
     }
 
@@ -336,6 +335,11 @@ impl Scope<'_> {
 
     pub(super) fn keeps_history(&self) -> bool {
         self.namespace.history != History::Off
+    }
+
+    /// Whether a write must update its key's history. Where that is off, it deletes what is left.
+    pub(super) fn updates_history(&self) -> bool {
+        self.keeps_history() || self.namespace.had_history
     }
 
     /// The expiry of something that is written now. With no `ttl`, the namespace's applies.

@@ -172,7 +172,7 @@ impl<'a> Values<'a> {
     ) -> Result<Written, Error> {
         let key = self.key;
         let scope = key.scope();
-        let history_edits = if scope.keeps_history() {
+        let history_edits = if scope.updates_history() {
             let history = ValueHistory::new(key);
             Box::pin(history.edits_for_write(None, payload.as_mut(), expiry)).await?
         } else {

@@ -144,3 +144,20 @@ fn memcached_clients_are_held_to_their_tokens() {
     token(&["revoke", "app"]);
     assert_eq!(early.say("get app:k"), "CLIENT_ERROR unauthenticated");
 }
+
+#[test]
+fn neither_misses_nor_a_higher_limit_cost_an_item() {
+    let cluster = Cluster::start(1, "sled");
+    let node = &cluster[0];
+    let settings = ["memcached", "--storage", "memory", "--max-bytes"];
+    node.cli(&[&["namespace", "create"], &settings[..], &["256KiB"]].concat())
+        .exits(0);
+    let mut client = Memcached::connect(node);
+    assert_eq!(client.say("add lock 0 0 1\r\nx"), "STORED");
+    for number in 0..1000 {
+        assert_eq!(client.say(&format!("touch absent{number} 10")), "NOT_FOUND");
+    }
+    node.cli(&["namespace", "set", "memcached", "--max-bytes", "256MiB"])
+        .exits(0);
+    assert_eq!(client.say("get lock"), "x");
+}

@@ -185,3 +185,43 @@ fn redis_and_the_rust_client_read_what_the_other_wrote() {
     redis.0.read_exact(&mut bytes).unwrap();
     assert!(bytes == film(b'b'));
 }
+
+#[test]
+fn a_lowered_max_value_does_not_stop_a_restore() {
+    let cluster = Cluster::start(1, "sled");
+    let node = &cluster[0];
+    create_films(node, &[]);
+    node.send("PUT", FILM, &[], &film(1)).is(204);
+    node.cli(&["namespace", "set", "films", "--max-value", "16MiB"])
+        .exits(0);
+    let backup = cluster.path().join("backup");
+    let backup = backup.to_str().unwrap();
+    node.cli(&["backup", backup]).exits(0);
+
+    let restore = ["restore", backup, "--namespace", "films", "--as"];
+    node.cli(&[&restore[..], &["bank", "--transactions"]].concat())
+        .exits(3)
+        .says("takes no value of 17825797 bytes");
+    node.cli(&[&restore[..], &["copy"]].concat()).exits(0);
+    assert_holds(node, "/v1/kv/copy/film", &film(1));
+}
+
+#[test]
+fn a_delete_takes_the_versions_of_a_history_that_was_turned_off() {
+    let cluster = Cluster::start(1, "fjall");
+    let node = &cluster[0];
+    create_films(node, &["--history", "3"]);
+    for seed in [1, 2] {
+        node.send("PUT", FILM, &[], &film(seed)).is(204);
+    }
+    let set_history = |to| {
+        node.cli(&["namespace", "set", "films", "--history", to])
+            .exits(0)
+    };
+    set_history("none");
+    node.send("DELETE", FILM, &[], b"").is(204);
+    set_history("3");
+    node.send("PUT", FILM, &[], b"again").is(204);
+    let history = node.fetch(&format!("{FILM}?history=true")).is(200).json();
+    assert_eq!(history["items"].as_array().unwrap().len(), 1, "{history}");
+}

@@ -222,3 +222,23 @@ fn dev_runs_two_regions() {
     running.signal(Signal::INT);
     running.wait().exits(0);
 }
+
+#[test]
+fn a_large_value_is_never_acknowledged_by_one_region_alone() {
+    let mut cluster = two_regions();
+    set(
+        &cluster,
+        &["--regions", "eu=3,us=3", "--max-value", "32MiB"],
+    );
+    let film = "f".repeat(17 << 20);
+    local(&cluster[0], "PUT", "film", &film).is(204);
+    (0..3).for_each(|index| cluster[index].kill());
+    assert!(local(&cluster[4], "GET", "film", "").is(200).text() == film);
+
+    let chunks = ["put", "film", "-w", "local_quorum", "--file"];
+    let file = cluster.path().join("film");
+    std::fs::write(&file, film).unwrap();
+    cluster[4]
+        .cli(&[&chunks[..], &[file.to_str().unwrap()]].concat())
+        .exits(3);
+}

@@ -11,7 +11,12 @@ from test_c_library import ROOT, run
 class Package(unittest.TestCase):
     def test_the_archive_and_the_deb_work_wherever_they_are_unpacked(self):
         out = Path(self.enterContext(tempfile.TemporaryDirectory()))
-        run("make", "-C", ROOT, "package", f"BUILD={TARGET / 'debug'}", f"DIST={out}")
+        # The static library of that build would take minutes to pack.
+        (build := out / "build").mkdir()
+        (build / "libringkv_c.a").touch()
+        for name in "ringkv", "libringkv_c.so":
+            run("strip", TARGET / "debug" / name, "-o", build / name)
+        run("make", "-C", ROOT, "package", f"BUILD={build}", f"DIST={out}")
         (archive,), (deb,) = out.glob("*.tar.gz"), out.glob("*.deb")
         run("tar", "-xzf", archive, "-C", out)
         run("dpkg-deb", "--extract", deb, out / "root")

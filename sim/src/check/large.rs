@@ -35,6 +35,8 @@ pub fn judge(
         };
         let fault = if download.result == Fetched::Wrong {
             "gave wrong bytes"
+        } else if download.result == Fetched::Lost && excuse_for_chunks(history).is_none() {
+            "finds a chunk lost"
         } else if media_type == UNFINISHED || refused.contains(media_type) {
             "shows an upload that was never finished"
         } else if downloads.iter().any(is_after_its_end)

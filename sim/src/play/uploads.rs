@@ -130,12 +130,14 @@ impl Clients {
         let mut version = version.range(range);
         let mut bytes = Vec::new();
         let result = loop {
-            match version.next().await.map_err(|error| error.code) {
+            match version.next().await {
                 Ok(Some(piece)) => bytes.extend(piece),
                 Ok(None) if bytes == expected && has_right_size => break Fetched::Right,
-                Ok(None) | Err(Code::Internal) => break Fetched::Wrong,
+                Ok(None) => break Fetched::Wrong,
                 Err(_) if !expected.starts_with(&bytes) => break Fetched::Wrong,
-                Err(Code::ConditionFailed) => break Fetched::Gone,
+                Err(error) if error.detail.contains("is lost") => break Fetched::Lost,
+                Err(error) if error.code == Code::Internal => break Fetched::Wrong,
+                Err(error) if error.code == Code::ConditionFailed => break Fetched::Gone,
                 Err(_) => break Fetched::Failed,
             }
         };

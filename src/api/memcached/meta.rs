@@ -94,7 +94,9 @@ async fn get(session: &Session<'_>, meta: &Meta) -> Result<(&'static str, Option
                 .collect(),
             is_new: false,
         };
-        let left = seconds_left(item.expires, session.shared.env.wall());
+        let now = session.shared.env.wall();
+        let expires = touch.map_or(item.expires, |it| end_of(ttl_of_touch(it), now));
+        let left = seconds_left(expires, now);
         let is_due = left >= 0 && meta.number(b'R').is_some_and(|least: i64| left < least);
         if !is_won && (is_stale || is_due) {
             let won = CasOp::Put(
@@ -198,7 +200,12 @@ async fn adjust(
     let ttl = meta.number(b'T').map(ttl_of_touch);
     for _ in 0..MAX_TRIES {
         let outcome = session
-            .adjust(&meta.key, step, meta.number(b'C'), ttl)
+            .adjust(
+                &meta.key,
+                step,
+                meta.number(b'C').filter(|&it| it != 0),
+                ttl,
+            )
             .await?;
         match (outcome, meta.number(b'N')) {
             (Outcome::Done(decision), _) => {

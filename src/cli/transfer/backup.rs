@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 
+use bytes::Bytes;
+
 use super::archive::{self, ArchiveEntry};
 use super::destination::Destination;
 use super::history::HistoryPart;
@@ -60,16 +62,30 @@ pub async fn backup(args: Backup) -> Result<(), Failure> {
         add_libraries_and_tokens(&mut archive, &client, args.with_tokens).await?;
     }
     let mut progress = Progress::new("Keys read:", None);
-    let mut keys = 0;
+    let (mut keys, mut left_out) = (0, 0);
     for (name, settings) in namespaces {
         // Of a memory namespace, only the settings are kept.
         let is_on_disk = settings.storage == Some(Storage::Disk);
         let keeps_history = settings.history != Some(History::Off);
         let client = reading_client(&client, &name, &settings);
-        archive.add(ArchiveEntry::Namespace(name, settings))?;
+        archive.add(ArchiveEntry::Namespace(name.clone(), settings))?;
         if is_on_disk {
             add_indexes(&mut archive, &client).await?;
-            keys += add_keys(&mut archive, &client, keeps_history, &mut progress).await?;
+            let mut lost = Vec::new();
+            keys += add_keys(
+                &mut archive,
+                &client,
+                keeps_history,
+                &mut progress,
+                &mut lost,
+            )
+            .await?;
+            for key in lost.iter().map(|it| String::from_utf8_lossy(it)) {
+                say(format_args!(
+                    "{key:?} in {name} is left out, since a chunk of its value is lost."
+                ));
+                (keys, left_out) = (keys - 1, left_out + 1);
+            }
         }
     }
     archive.finish()?.commit()?;
@@ -82,6 +98,11 @@ pub async fn backup(args: Backup) -> Result<(), Failure> {
     ));
     if remote.json {
         emit_json(&serde_json::json!({ "keys": keys, "namespaces": names }))?;
+    }
+    if left_out > 0 {
+        return Err(Failure::Other(format!(
+            "the backup is written, but lacks {left_out} keys"
+        )));
     }
     Ok(())
 }
@@ -158,18 +179,20 @@ where
     Ok(None)
 }
 
-/// Returns how many keys there were.
+/// Returns how many keys there were. Those that lack chunks are left out, and added to `lost`.
 async fn add_keys(
     archive: &mut Archive,
     client: &Client,
     keeps_history: bool,
     progress: &mut Progress,
+    lost: &mut Vec<Bytes>,
 ) -> Result<u64, Failure> {
     let add_history = async |archive: &mut Archive, subjects| {
         let add = async |mut part: HistoryPart| {
             // A version whose chunks are gone has left the history.
             for version in std::mem::take(&mut part.versions) {
-                if large::add_chunks(archive, client, &version.value).await? {
+                if large::add_chunks(archive, client, &version.value).await? == large::Chunks::Added
+                {
                     part.versions.push(version);
                 }
             }
@@ -179,7 +202,7 @@ async fn add_keys(
     };
     let mut subjects = Vec::new();
     let add_part = async |part| {
-        let Some(part) = large::add_chunks_of(archive, client, part).await? else {
+        let Some(part) = large::add_chunks_of(archive, client, part, lost).await? else {
             return Ok(());
         };
         if keeps_history {

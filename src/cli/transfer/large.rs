@@ -9,6 +9,8 @@ use std::io::{self, Read, Write};
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
+use bytes::Bytes;
+
 use super::archive::{self, ArchiveEntry, Bookmark};
 use super::part::Part;
 use super::retry::with_retries;
@@ -35,20 +37,37 @@ struct ReadAt<'a> {
     position: u64,
 }
 
+/// What came of reading a value's chunks.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Chunks {
+    Added,
+    Replaced,
+    /// With more disks than a write outlives.
+    Lost,
+}
+
 /// Adds the chunks of the part's large values. It returns the part to add after them, which is a later one if a
-/// value was replaced meanwhile, and `None` if the key was deleted.
+/// value was replaced meanwhile, and `None` if the key was deleted, or is now among the `lost`.
 pub async fn add_chunks_of(
     archive: &mut archive::Writer<impl Write>,
     client: &Client,
     mut part: Part,
+    lost: &mut Vec<Bytes>,
 ) -> Result<Option<Part>, Failure> {
     for _ in 0..=MAX_REREADS {
-        let mut is_complete = true;
+        let mut chunks = Chunks::Added;
         for value in part.large_values() {
-            is_complete = is_complete && add_chunks(archive, client, value).await?;
+            if chunks == Chunks::Added {
+                chunks = add_chunks(archive, client, value).await?;
+            }
         }
-        if is_complete {
-            return Ok(Some(part));
+        match chunks {
+            Chunks::Added => return Ok(Some(part)),
+            Chunks::Replaced => {}
+            Chunks::Lost => {
+                lost.push(part.key);
+                return Ok(None);
+            }
         }
         let only_this_key = Selection {
             values: true,
@@ -66,14 +85,14 @@ pub async fn add_chunks_of(
     )))
 }
 
-/// Returns false if the value's chunks are gone. One that is not large has none to add.
+/// A value that is not large has none to add.
 pub async fn add_chunks(
     archive: &mut archive::Writer<impl Write>,
     client: &Client,
     value: &Value,
-) -> Result<bool, Failure> {
+) -> Result<Chunks, Failure> {
     let Some(manifest) = &value.manifest else {
-        return Ok(true);
+        return Ok(Chunks::Added);
     };
     archive.end_block()?;
     let mut download = Download::new(client, value.clone());
@@ -81,7 +100,8 @@ pub async fn add_chunks(
         let bytes = match download.next().await {
             Ok(Some(bytes)) => bytes,
             Ok(None) => break,
-            Err(error) if error.code == Code::ConditionFailed => return Ok(false),
+            Err(error) if error.code == Code::ConditionFailed => return Ok(Chunks::Replaced),
+            Err(error) if error.code == Code::Internal => return Ok(Chunks::Lost),
             Err(error) => return Err(error.into()),
         };
         archive.add(ArchiveEntry::Chunk {
@@ -90,7 +110,7 @@ pub async fn add_chunks(
             bytes,
         })?;
     }
-    Ok(true)
+    Ok(Chunks::Added)
 }
 
 impl BackedUpChunks {

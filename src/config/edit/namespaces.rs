@@ -3,7 +3,9 @@
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::config::{ClusterConfig, Namespace, check_label};
-use crate::protocol::{Conflicts, DEFAULT_NAMESPACE, NamespaceId, NamespaceSettings, Storage};
+use crate::protocol::{
+    Conflicts, DEFAULT_NAMESPACE, History, NamespaceId, NamespaceSettings, Storage,
+};
 use crate::ring::Layout;
 use crate::{Code, Error};
 
@@ -26,7 +28,9 @@ impl ClusterConfig {
             Some(old) => old,
             None => self.allocate_namespace(name, layout.total(), settings)?,
         };
-        let new = old.with(settings, self.epoch);
+        let mut new = old.with(settings, self.epoch);
+        let ends_history = old.history != History::Off && new.history == History::Off;
+        new.had_history |= ends_history && !self.level.is_first();
         // A change of N may be aborted, so the settings must fit both.
         new.check()?;
         Namespace {

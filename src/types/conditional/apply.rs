@@ -101,7 +101,7 @@ impl<'a> Conditional<'a> {
 
         // A proposer of release 1 does not read the head, and the history has generations too.
         let needs_head = !scope.replicas_keep_markers()
-            || scope.keeps_history()
+            || scope.updates_history()
             || scope.env().planted(Bug::StaleGeneration);
         let mut head = None;
         if needs_head {
@@ -213,7 +213,7 @@ impl<'a> Conditional<'a> {
 
     /// Has the request decided by Paxos, and then adds it to the history.
     async fn decide(&self, mut cas: ForwardedCas) -> Result<Decision, Error> {
-        let is_for_history = self.key.scope().keeps_history()
+        let is_for_history = self.key.scope().updates_history()
             && !cas.address.is(Kind::Member)
             && enters_history(&cas.request.op);
         if is_for_history && !self.key.scope().now().is_known() {

@@ -66,7 +66,7 @@ pub(super) async fn apply(
         return Err(no_room(batch.key().scope().env()));
     }
     let mut written = None;
-    if run.has_put && batch.key().scope().keeps_history() {
+    if run.has_put && batch.key().scope().updates_history() {
         written = value_of(&mut changed, cas, revision).await?;
     }
     let result = BlockResult {

@@ -39,7 +39,7 @@ pub async fn send_block(key: &Key<'_>, request: CasRequest) -> Result<Decision, 
     };
 
     let result = BlockResult::decode(&decision).ok_or_else(|| garbled("it has no result"))?;
-    if scope.keeps_history() {
+    if scope.updates_history() {
         write_history(key, &result, decision.revision)
             .await
             .map_err(Error::maybe_applied)?;

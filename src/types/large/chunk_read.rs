@@ -5,8 +5,8 @@ use bytes::Bytes;
 use super::records::UploadId;
 use crate::coordinator::Purpose;
 use crate::env::Mark;
-use crate::protocol::Quorum;
-use crate::transport::Consistency;
+use crate::ring::QuorumRule;
+use crate::transport::{Consistency, ReadMode};
 use crate::types::key::Key;
 use crate::{Code, Error};
 
@@ -14,26 +14,44 @@ pub async fn read_chunk(key: &Key<'_>, upload: u64, index: u32) -> Result<Bytes,
     let scope = key.scope();
     scope.require_disk("large values")?;
     let address = UploadId::new(key, upload).chunk(index);
-    // A majority may leave out the one region that has it so far.
-    for quorum in [Quorum::Count(1), Quorum::Majority, Quorum::All] {
+    let asked = scope.read_consistency().quorum;
+    let mut quorums = vec![
+        QuorumRule::Count(1),
+        asked,
+        QuorumRule::Majority,
+        QuorumRule::All,
+    ];
+    quorums.dedup();
+    for quorum in quorums {
         let read = scope.coordinator().read(
             scope.view().clone(),
             key.shard(),
             &address,
-            Consistency::new(quorum.into(), false),
+            Consistency::new(quorum, false),
             Purpose::ValuesUnderLoad,
             scope.deadline(),
         );
         let record = read.await?.record;
-        // A chunk that was sent twice has a sibling with the same bytes.
+        // A chunk that was sent twice may have a sibling with the same bytes.
         if let Some(version) = record.versions().first() {
             return version.payload.decompressed();
         }
         if record.is_tombstone() {
-            break;
+            return Err(replaced());
         }
         scope.env().mark(Mark::ChunkSoughtFurther);
     }
+
+    // No replica has a trace of it, so it was either collected and reaped, or lost.
+    let head = key.read_points(vec![key.head().clone()], ReadMode::MetadataOnly);
+    if !head.await?.take(key.head()).refers_to(upload) {
+        return Err(replaced());
+    }
+    let detail = "a chunk of the value is lost, with the disks that had it; put or delete the key";
+    Err(Error::new(Code::Internal, detail))
+}
+
+fn replaced() -> Error {
     let detail = "the value was replaced or deleted while it was being read";
-    Err(Error::new(Code::ConditionFailed, detail))
+    Error::new(Code::ConditionFailed, detail)
 }

@@ -62,7 +62,13 @@ impl UploadId {
     }
 
     pub async fn read(&self, key: &Key<'_>) -> Result<UploadState, Error> {
-        let points = vec![self.entry(), self.permit()];
+        self.read_with(key, None).await
+    }
+
+    /// The page then has the record of that chunk too.
+    pub async fn read_with(&self, key: &Key<'_>, chunk: Option<u32>) -> Result<UploadState, Error> {
+        let mut points = vec![self.entry(), self.permit()];
+        points.extend(chunk.map(|index| self.chunk(index)));
         let mut page = key.read_points(points, ReadMode::MetadataOnly).await?;
         Ok(UploadState {
             entry: page.take(&self.entry()),

@@ -50,7 +50,7 @@ pub async fn admit_manifests(scope: &Scope<'_>, request: &mut KeyRequest) -> Res
         check_is_complete(scope, manifest)?;
         // The epoch is read first, so it is no later than that of a revocation which the read misses.
         let gc_epoch = scope.keyspace().replica().gc_epoch();
-        read_if_open(&key, &UploadId::new(&key, manifest.upload)).await?;
+        read_if_open(&key, &UploadId::new(&key, manifest.upload), None).await?;
         manifest.last_gc_epoch = gc_epoch.0 + EPOCHS_TO_MINT;
         manifest.namespace.clone_from(&request.namespace);
         manifest.key = request.key.clone();
@@ -84,9 +84,10 @@ async fn put_chunk(key: &Key<'_>, id: UploadId, index: u32, bytes: Bytes) -> Res
     let end = u64::from(index) * chunk_size(scope) + length;
     check_max_value(end, max_value(scope)?)?;
 
-    let state = read_if_open(key, &id).await?;
+    let mut state = read_if_open(key, &id, Some(index)).await?;
+    let sent_before = state.page.take(&id.chunk(index));
     let edits = vec![
-        put(id.chunk(index), &Record::default(), bytes),
+        put(id.chunk(index), &sent_before, bytes),
         put(id.entry(), &state.entry, Bytes::new()),
     ];
     key.write(edits, None, &state.page.responsive).await?;
@@ -103,8 +104,12 @@ async fn settle(key: &Key<'_>, id: UploadId) -> Result<(), Error> {
     Ok(())
 }
 
-async fn read_if_open(key: &Key<'_>, id: &UploadId) -> Result<UploadState, Error> {
-    let state = id.read(key).await?;
+async fn read_if_open(
+    key: &Key<'_>,
+    id: &UploadId,
+    chunk: Option<u32>,
+) -> Result<UploadState, Error> {
+    let state = id.read_with(key, chunk).await?;
     if state.is_open() || key.scope().env().planted(Bug::IgnorePermit) {
         return Ok(state);
     }

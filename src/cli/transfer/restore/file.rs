@@ -8,13 +8,13 @@ use std::path::Path;
 use bytes::Bytes;
 
 use super::indexes::BackedUpIndex;
-use crate::NamespaceSettings;
 use crate::cli::failure::Failure;
 use crate::cli::text_file::copy_of;
 use crate::cli::transfer::archive::{self, ArchiveEntry, Bookmark};
 use crate::cli::transfer::large::BackedUpChunks;
 use crate::cli::transfer::progress::Progress;
 use crate::protocol::{Library, StoredToken};
+use crate::{NamespaceSettings, Value};
 
 pub struct BackupFile<'a> {
     path: &'a Path,
@@ -39,6 +39,8 @@ pub struct Contents {
     pub part_count: u64,
     /// The first key with siblings in each namespace.
     pub with_siblings: BTreeMap<String, Bytes>,
+    /// The size of each namespace's largest value, if that is a large one.
+    pub largest: BTreeMap<String, u64>,
     pub chunks: BackedUpChunks,
     pub indexes: Vec<BackedUpIndex>,
     pub libraries: BTreeMap<String, Library>,
@@ -79,6 +81,7 @@ impl<'a> BackupFile<'a> {
                 ArchiveEntry::Part(part) => {
                     contents.part_count += 1;
                     progress.advance(1);
+                    contents.note_sizes(part.large_values());
                     if let Some((name, _)) = contents.namespaces.last()
                         && part.has_siblings()
                     {
@@ -93,7 +96,10 @@ impl<'a> BackupFile<'a> {
                 } => {
                     chunk_starts.insert(upload, entries.block_start);
                 }
-                ArchiveEntry::History(_) | ArchiveEntry::Chunk { .. } => {}
+                ArchiveEntry::History(part) => {
+                    contents.note_sizes(part.versions.iter().map(|it| &it.value));
+                }
+                ArchiveEntry::Chunk { .. } => {}
                 ArchiveEntry::Index(name, definition) => {
                     let namespace = contents.namespaces.last().map(|(name, _)| name.clone());
                     contents
@@ -130,6 +136,19 @@ impl<'a> BackupFile<'a> {
             block: Vec::new().into_iter(),
             is_wanted: self.only_namespace.is_none(),
         })
+    }
+}
+
+impl Contents {
+    fn note_sizes<'a>(&mut self, values: impl IntoIterator<Item = &'a Value>) {
+        let sizes = values
+            .into_iter()
+            .filter(|it| it.is_large())
+            .map(Value::size);
+        if let Some(((name, _), size)) = self.namespaces.last().zip(sizes.max()) {
+            let largest = self.largest.entry(name.clone()).or_default();
+            *largest = size.max(*largest);
+        }
     }
 }
 

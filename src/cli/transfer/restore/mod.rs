@@ -90,7 +90,10 @@ pub async fn restore(args: Restore) -> Result<(), Failure> {
         Vec::new()
     };
 
-    for (name, backed_up) in contents.namespaces {
+    for (name, mut backed_up) in contents.namespaces {
+        // It may have been lowered since that was put.
+        let largest = contents.largest.get(&name).copied();
+        backed_up.max_value = backed_up.max_value.max(largest);
         let wanted = settings::Wanted {
             backed_up,
             given: &given,
@@ -98,6 +101,18 @@ pub async fn restore(args: Restore) -> Result<(), Failure> {
             if_present,
         };
         wanted.apply(&client, &name).await?;
+        if let Some(size) = largest
+            && client
+                .namespaces()
+                .await?
+                .get(&name)
+                .and_then(|it| it.max_value)
+                < largest
+        {
+            return Err(Failure::Other(format!(
+                "the namespace {name:?} takes no value of {size} bytes, as the backup has for it; no key was written"
+            )));
+        }
     }
     let Restored { counts, versions } = keys::restore(
         &file,
