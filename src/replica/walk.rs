@@ -12,6 +12,7 @@ use crate::version::{Address, Record, leaf_of};
 /// One chunk reads no more than this, so that it holds up no request for long.
 const MAX_VISITED: usize = 1024;
 const MAX_VISITED_BYTES: usize = 1 << 20;
+const LEAST_DIGESTS: usize = 16;
 
 /// What one step of a walk found.
 pub struct Chunk<T> {
@@ -62,12 +63,17 @@ impl<'a> Walker<'a> {
         .await
     }
 
-    /// The digests of the next records of a span.
+    /// The digests of the next records of a span. They are read anew for each chunk that is fetched, and so are few
+    /// more than that has.
     pub async fn digests(&self, fence: Fence, span: &Span) -> Result<Chunk<u64>, PeerError> {
         self.walk_fenced(fence, span, |address, record, items| {
             let digest = record.digest(&address);
             items.push((address, digest));
-            ControlFlow::Continue(())
+            if items.len() < LEAST_DIGESTS.max(2 * self.chunk_records) {
+                ControlFlow::Continue(())
+            } else {
+                ControlFlow::Break(())
+            }
         })
         .await
     }
