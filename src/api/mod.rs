@@ -45,5 +45,5 @@ mod tls;
 
 pub use access::{Access, AdminSecrets, AnonymousAccess, Audience, Caller};
 pub use backlog::Backlogs;
-pub use service::{LARGE_VALUE, Service};
+pub use service::{LONG_VALUE, Service};
 pub use tls::Tls;

@@ -12,7 +12,7 @@ use crate::types::Channels;
 use crate::{Code, Error};
 
 /// From this length on, a write's cost is mostly in its bytes and no longer in being a request.
-pub const LARGE_VALUE: usize = 4 << 10;
+pub const LONG_VALUE: usize = 4 << 10;
 
 /// Whatever answers requests: a node, or a client of one.
 pub trait Service: Send + Sync + 'static {

@@ -232,7 +232,7 @@ impl DataRequest {
         for (name, value) in &self.headers {
             request = request.header(name, value);
         }
-        // Allow a second for each 64 KiB, so that a large value can cross a slow link.
+        // Allow a second for each 64 KiB, so that a long value can cross a slow link.
         let upload_time = Duration::from_secs(body.len() as u64 >> 16);
         let timeout = self.response_timeout.saturating_add(upload_time);
         self.remote.open(request, body, timeout).await

@@ -57,7 +57,7 @@ impl LargeReads {
         room.ok().and_then(Result::ok).ok_or_else(|| {
             Error::new(
                 Code::Overloaded,
-                "too many large values are being read at this node",
+                "too many long values are being read at this node",
             )
         })
     }

@@ -119,7 +119,7 @@ impl Coordinator {
         &self.waiters
     }
 
-    /// How many reads of large values wait for memory, and cost nothing meanwhile.
+    /// How many reads of long values wait for memory, and cost nothing meanwhile.
     pub fn parked_reads(&self) -> usize {
         self.large_reads.waiting()
     }

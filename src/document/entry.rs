@@ -23,13 +23,13 @@ const MAX_BYTES_OF_VERSION: usize = 1 << 20;
 /// What an entry counts for, besides its bytes.
 const ENTRY_OVERHEAD: usize = 32;
 
-const LARGE_VALUE: usize = 128 << 10;
+const LONG_VALUE: usize = 128 << 10;
 
 const END: [u8; 2] = [0, 1];
 const ESCAPED_ZERO: [u8; 2] = [0, u8::MAX];
 const OF_VALUE: u8 = 1;
 const OF_MAP: u8 = 2;
-const OF_LARGE_VALUE: u8 = 3;
+const OF_LONG_VALUE: u8 = 3;
 
 /// The first byte of an entry. Only the first section has sort keys.
 #[derive(Clone, Copy)]
@@ -96,7 +96,7 @@ pub fn add_entries(
     entries: &mut Vec<Vec<u8>>,
 ) {
     let (kind, record): (u8, &[u8]) = match source {
-        Source::Value { size } if size > LARGE_VALUE => (OF_LARGE_VALUE, b""),
+        Source::Value { size } if size > LONG_VALUE => (OF_LONG_VALUE, b""),
         Source::Value { .. } => (OF_VALUE, b""),
         Source::Map { record } => (OF_MAP, record),
     };
@@ -174,7 +174,7 @@ pub fn parse(entry: &Bytes) -> Option<(Bytes, Candidate)> {
         Candidate {
             key,
             is_map: kind == OF_MAP,
-            is_large: kind == OF_LARGE_VALUE,
+            is_large: kind == OF_LONG_VALUE,
         },
     ))
 }

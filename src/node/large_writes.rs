@@ -1,4 +1,4 @@
-//! Limits how many bytes of large values are on their way to the replicas at once.
+//! Limits how many bytes of long values are on their way to the replicas at once.
 //!
 //! More would not be written sooner. They would overflow the queues to the peers after this node
 //! had done its part, and each copy of them would miss the processor's cache.
@@ -48,7 +48,7 @@ impl LargeWriteLimiter {
         let charge = bytes.min(MAX_CHARGE) as u32;
         let room = timeout(longest_wait, self.room.acquire_many(charge))
             .await
-            .map_err(|_| Error::new(Code::Overloaded, "too many large values are being written"))?;
+            .map_err(|_| Error::new(Code::Overloaded, "too many long values are being written"))?;
 
         let mut write = pin!(write);
         let mut finished_before = self.finished.load(Relaxed);

@@ -13,7 +13,7 @@ use super::large_writes::LargeWriteLimiter;
 use super::repeats::{admit_ticket, run_once};
 use super::traffic::Traffic;
 use crate::Error;
-use crate::api::LARGE_VALUE;
+use crate::api::LONG_VALUE;
 use crate::protocol::{
     BatchOp, FeedRequest, KeyOp, KeyRequest, MAX_KEY, Options, QueryRequest, Request, Response,
     Selection, Transaction,
@@ -114,7 +114,7 @@ impl DataService {
 
         let bytes = op.value_bytes();
         let work = || run_key_op(&scope, &key, field.as_deref(), op, options.ttl);
-        let outcome = if bytes < LARGE_VALUE {
+        let outcome = if bytes < LONG_VALUE {
             work().await
         } else {
             let timeout = scope.deadline() - scope.began();

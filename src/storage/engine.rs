@@ -38,10 +38,10 @@ pub(super) trait Engine: Send + Sync {
     /// Visits a range, which must not be empty.
     fn scan(&self, range: KeyRange, direction: Direction, visit: &mut Visitor) -> io::Result<()>;
 
-    /// The length of a key's value, or 0 if it has none. A large value is not read for this.
+    /// The length of a key's value, or 0 if it has none. A long value is not read for this.
     fn length(&self, key: &[u8]) -> io::Result<u64>;
 
-    /// Visits every key, without reading large values.
+    /// Visits every key, without reading long values.
     fn scan_keys(&self, visit: &mut KeyVisitor) -> io::Result<()>;
 
     /// Applies a checkpoint's entries, and returns once they are safe from a power cut.

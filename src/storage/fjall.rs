@@ -106,7 +106,7 @@ impl Fjall {
         let levels = Leveled::default()
             .with_l0_threshold(FIRST_LEVEL_TABLES)
             .with_table_target_size(file_bytes);
-        let large_values = KvSeparationOptions::default()
+        let long_values = KvSeparationOptions::default()
             .separation_threshold(INLINE_BYTES)
             .file_target_size(file_bytes.min(MAX_BLOB_FILE_BYTES));
         let options = || {
@@ -116,7 +116,7 @@ impl Fjall {
                 // key.
                 .filter_block_pinning_policy(PinningPolicy::all(true))
                 .index_block_pinning_policy(PinningPolicy::all(true))
-                .with_kv_separation(Some(large_values))
+                .with_kv_separation(Some(long_values))
         };
         let chunks = ValueFiles::open(&path.join("chunks"))?;
         sync_path(path)?;
@@ -128,7 +128,7 @@ impl Fjall {
             garbage: 0.into(),
             reclaiming: Mutex::default(),
         };
-        // The estimate does not outlive a process, so any large value may be dead.
+        // The estimate does not outlive a process, so any long value may be dead.
         fjall.garbage.store(fjall.size().blob_bytes + 1, Relaxed);
         Ok(fjall)
     }
@@ -164,7 +164,7 @@ impl Fjall {
         {
             std::thread::sleep(Duration::from_millis(10));
         }
-        // A sample would miss the few writes that replace large values.
+        // A sample would miss the few writes that replace long values.
         let size = self.size();
         let stride = if size.blob_bytes >= size.worthwhile_bytes(Urgency::Routine) {
             1

@@ -64,7 +64,7 @@ impl Priority {
 
 impl Overdraft {
     /// Counts a change, or refuses it. The last one that a share admits may overshoot it, or else a
-    /// large value could never be given an expiry.
+    /// long value could never be given an expiry.
     pub fn draw(&self, growth: Growth, limit: u64) -> Result<(), DiskError> {
         let Growth { bytes, priority } = growth;
         let drawn = self.0.fetch_update(Relaxed, Relaxed, |used| {

@@ -19,7 +19,7 @@ use super::route_table::RouteTable;
 use super::target::Query;
 use super::{auth, conditions, delivery, large, problem, routes};
 use crate::api::backlog::Backlog;
-use crate::api::{Access, Caller, LARGE_VALUE};
+use crate::api::{Access, Caller, LONG_VALUE};
 use crate::{Code, Error};
 
 /// The whole API as one router, for a transport that brings its own connections. That puts the
@@ -113,7 +113,7 @@ impl Server {
         let query = Query::parse(&head.uri, &operation.parameters)?;
         operation.check_headers(&head.headers)?;
 
-        if head.method == Method::PUT && body.size_hint().lower() >= LARGE_VALUE as u64 {
+        if head.method == Method::PUT && body.size_hint().lower() >= LONG_VALUE as u64 {
             self.access.service().screen_write()?;
         }
         let mut call = Call {

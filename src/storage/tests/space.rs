@@ -65,7 +65,7 @@ async fn await_at_most(dir: &DataDir, path: &str, bytes: u64) {
 }
 
 #[tokio::test]
-async fn deleted_large_values_give_their_space_back() {
+async fn deleted_long_values_give_their_space_back() {
     let value = &incompressible(10 * MIB);
     join_all(ENGINES.map(async |engine| {
         let temp = tempdir().unwrap();
@@ -82,7 +82,7 @@ async fn deleted_large_values_give_their_space_back() {
 }
 
 #[tokio::test]
-async fn overwritten_large_values_shrink_to_their_live_size_after_a_restart() {
+async fn overwritten_long_values_shrink_to_their_live_size_after_a_restart() {
     let old = &incompressible(MIB);
     let new = &old.slice(1..);
     join_all(ENGINES.map(async |engine| {
