@@ -180,11 +180,10 @@ pub mod internal {
         crate::Error::new(crate::Code::Unavailable, "no answer came").maybe_applied()
     }
 
-    /// The body of a message's frame.
-    pub fn encode(message: &impl serde::Serialize, style: Style) -> Vec<u8> {
+    /// The body of a message's frame. `None` for a request that never leaves its process.
+    pub fn encode(message: &impl serde::Serialize, style: Style) -> Option<Vec<u8>> {
         use crate::quic::frame::{Frame, HEADER};
-        let frame = Frame::new(message, style).expect("every message can be encoded");
-        frame.bytes()[HEADER..].to_vec()
+        Some(Frame::new(message, style).ok()?.bytes()[HEADER..].to_vec())
     }
 
     /// An upload that goes in chunks however small it is.

@@ -29,10 +29,9 @@ pub fn sample_messages(play: impl FnOnce()) -> String {
 
 pub(super) fn offer(kind: &str, message: &(impl Serialize + Debug), style: Style) {
     let Some(samples) = SAMPLES.get() else { return };
-    let bytes = encode(message, style);
-    if bytes.len() > LONGEST {
+    let Some(bytes) = encode(message, style).filter(|it| it.len() <= LONGEST) else {
         return;
-    }
+    };
     let Samples { seen, lines } = &mut *samples.lock();
     let known = seen.len();
     let text = format!("{message:?}");
