@@ -1,14 +1,13 @@
 //! Plain values in a memory namespace. The latest write wins, and contexts mean nothing.
 
-use super::conditional::{check_fits, decide_in_cache};
-use super::entry::entry_of_payload;
+use super::cached_write::{check_fits, empty_context, entry_of_write, etag_of, replicas_in_memory};
+use super::conditional::decide_in_cache;
 use super::key::Key;
 use super::limits::checked_payload;
 use crate::Error;
 use crate::coordinator::{Cached, InMemory};
-use crate::protocol::{CasOp, CasRequest, Context, Entry, Read, Ttl, Type, Value, Written};
+use crate::protocol::{CasOp, CasRequest, Entry, Read, Ttl, Type, Value, Written};
 use crate::transport::{CachedWrite, ReadMode};
-use crate::version::CausalContext;
 
 /// A key of a memory namespace.
 pub struct MemoryValue<'a> {
@@ -29,14 +28,7 @@ impl<'a> MemoryValue<'a> {
 
     /// The coordinator's quorum operations on this key.
     pub fn replicas(&self) -> InMemory<'a> {
-        let scope = self.key.scope();
-        InMemory::new(
-            scope.coordinator(),
-            scope.view().clone(),
-            self.key.shard(),
-            self.key.head(),
-            scope.deadline(),
-        )
+        replicas_in_memory(self.key)
     }
 
     pub(super) async fn get(&self) -> Result<Read, Error> {
@@ -161,20 +153,4 @@ impl<'a> MemoryValue<'a> {
             sloppy: false,
         }
     }
-}
-
-pub(super) fn empty_context(key: &Key) -> Context {
-    key.scope()
-        .encode_context(key.head(), &CausalContext::default())
-}
-
-/// The write must be no delete.
-pub(super) fn entry_of_write(write: &CachedWrite) -> Result<Entry, Error> {
-    let payload = write.payload.as_ref().ok_or_else(Error::absent)?;
-    entry_of_payload(payload, etag_of(write), write.expiry.until)
-}
-
-/// A write in memory has no dot, so its random id names it.
-pub(super) fn etag_of(write: &CachedWrite) -> String {
-    format!("{:x}", write.id)
 }

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use futures_util::future::try_join_all;
 
+use super::cached_write::empty_context;
 use super::key::Key;
-use super::memory::{MemoryValue, empty_context};
+use super::memory::MemoryValue;
 use super::pager::{MAX_PAGE_BYTES, Pager};
 use super::scope::Scope;
 use crate::Error;

@@ -76,7 +76,7 @@
 //! | `scope` | One request's namespace, quorums, clock and deadline |
 //! | `key`, `fetched` | Reading and writing the records of one key, and what a read found |
 //! | `existence`, `listed`, `marker_audit` | Whether a key exists, and as which type |
-//! | `values`, `memory` | Plain values, on disk and in a memory namespace |
+//! | `values`, `memory`, `cached_write` | Plain values, on disk and in a memory namespace |
 //! | `collections`, `counters`, `head` | Maps, sets and counters, and the edits of their heads |
 //! | `clear`, `count` | Deleting a whole collection, and counting elements or keys |
 //! | `default_expiry` | A namespace's `ttl` in a collection that has its own |
@@ -97,6 +97,7 @@
 //! | `limits`, `entry`, `role` | Converting between what clients see and what is stored |
 
 mod any_type;
+mod cached_write;
 mod channels;
 mod clear;
 mod collections;

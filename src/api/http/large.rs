@@ -1,20 +1,15 @@
-//! Large values, whose bodies are streamed both ways.
+//! The put of a large value, whose body is streamed.
 
-use std::ops::Range;
-
-use axum::body::{Body, HttpBody};
+use axum::body::HttpBody;
 use axum::response::Response;
 use bytes::Bytes;
-use futures_util::stream;
-use http::header::CONTENT_LENGTH;
 
 use super::body::{BodyBudget, StreamedBody};
 use super::call::Call;
 use super::responses::written_response;
 use super::{cas, conditions};
-use crate::client::Download;
+use crate::Error;
 use crate::protocol::{CasOp, CasRequest, KeyOp, MAX_VALUE};
-use crate::{Error, Value};
 
 /// What an upload holds once it sends chunks, with room to spare.
 const MEMORY_OF_CHUNKS: usize = 6 << 20;
@@ -65,19 +60,4 @@ pub(super) async fn put<B: HttpBody<Data = Bytes> + Unpin>(
     let put = |value| KeyOp::from(CasRequest::when(conditions, CasOp::Put(value)));
     let decision = upload.commit(put).await?.try_into()?;
     cas::respond(&call, decision, cas::no_content)
-}
-
-/// These bytes of a large value. If a chunk cannot be read, the body breaks off short of its length.
-pub(super) fn response(call: &Call, value: Value, range: Range<u64>) -> Response {
-    let length = range.end - range.start;
-    let download = Download::new(&call.client(), value)
-        .range(range)
-        .chunk_by_chunk();
-    let pieces = stream::try_unfold(download, async |mut download| {
-        let piece = download.next().await?;
-        Ok::<_, Error>(piece.map(|piece| (piece, download)))
-    });
-    let mut response = Response::new(Body::from_stream(pieces));
-    response.headers_mut().insert(CONTENT_LENGTH, length.into());
-    response
 }

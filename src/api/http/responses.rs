@@ -4,12 +4,14 @@ use std::ops::Range;
 
 use axum::body::Body;
 use axum::response::{IntoResponse, Response};
+use futures_util::stream;
 use http::{HeaderMap, HeaderValue, Method, StatusCode, header};
 use http_range::{HttpRange, HttpRangeParseError};
 
 use super::call::Call;
 use super::wire::{self, JsonEntry, Siblings};
-use super::{conditions, large, problem};
+use super::{conditions, problem};
+use crate::client::Download;
 use crate::protocol::{Context, Entry, Read, Value, Written};
 use crate::{Code, Error};
 
@@ -151,7 +153,7 @@ fn bad_range_response(size: usize) -> Response {
 
 fn bytes_response(call: &Call, value: Value, range: Range<usize>) -> Response {
     let mut response = if value.is_large() {
-        large::response(call, value, range.start as u64..range.end as u64)
+        streamed_response(call, value, range.start as u64..range.end as u64)
     } else if range.len() == value.bytes.len() {
         Response::new(value.bytes.into())
     } else {
@@ -175,4 +177,21 @@ fn bytes_response(call: &Call, value: Value, range: Range<usize>) -> Response {
 /// For text that the node made itself, never for a client's.
 fn ascii_header(text: String) -> HeaderValue {
     HeaderValue::try_from(text).expect("a node's own contexts, ETags and numbers are ASCII")
+}
+
+/// These bytes of a large value. If a chunk cannot be read, the body breaks off short of its length.
+fn streamed_response(call: &Call, value: Value, range: Range<u64>) -> Response {
+    let length = range.end - range.start;
+    let download = Download::new(&call.client(), value)
+        .range(range)
+        .chunk_by_chunk();
+    let pieces = stream::try_unfold(download, async |mut download| {
+        let piece = download.next().await?;
+        Ok::<_, Error>(piece.map(|piece| (piece, download)))
+    });
+    let mut response = Response::new(Body::from_stream(pieces));
+    response
+        .headers_mut()
+        .insert(header::CONTENT_LENGTH, length.into());
+    response
 }

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use super::command::{GetOptions, Step, Store};
 use super::session::{Outcome, Session};
 use super::stats::Counter;
+use super::syntax::line;
 use crate::Error;
 
 /// One key of a get, which is nothing for a miss.
@@ -75,8 +76,4 @@ pub async fn adjust(session: &Session<'_>, key: &Bytes, step: Step) -> Result<Ve
 pub async fn flush(session: &Session<'_>) -> Result<Vec<u8>, Error> {
     session.shared.stats.count(Counter::Flushes);
     session.flush().await.map(|()| line("OK"))
-}
-
-pub fn line(text: &str) -> Vec<u8> {
-    [text.as_bytes(), b"\r\n"].concat()
 }

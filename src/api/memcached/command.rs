@@ -1,5 +1,7 @@
 //! What a Memcached client can ask.
 
+use std::str::FromStr;
+
 use bytes::Bytes;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -126,7 +128,11 @@ impl Meta {
     }
 
     /// The parser has checked that it is one.
-    pub fn number<T: std::str::FromStr>(&self, letter: u8) -> Option<T> {
-        super::syntax::number(self.argument(letter)?)
+    pub fn number<T: FromStr>(&self, letter: u8) -> Option<T> {
+        number(self.argument(letter)?)
     }
+}
+
+pub fn number<T: FromStr>(word: &[u8]) -> Option<T> {
+    str::from_utf8(word).ok()?.parse().ok()
 }

@@ -13,12 +13,13 @@ use tokio::sync::SemaphorePermit;
 use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 
-use super::classic::{self, line};
 use super::command::{Command, GetOptions, Line};
 use super::parser::{Parser, is_plain_set};
 use super::session::Session;
+use super::shared::Shared;
 use super::stats::{self, Counter};
-use super::{Shared, meta};
+use super::syntax::line;
+use super::{classic, meta};
 use crate::api::backlog::{Backlog, Claim, WaitsFor};
 use crate::api::tcp::STALL;
 use crate::{Applied, Code, Error};
@@ -305,7 +306,12 @@ async fn run_command(session: &Session<'_>, command: &Command) -> Result<Vec<u8>
         Command::Touch { key, exptime } => classic::touch(session, key, *exptime).await,
         Command::Meta(meta) => Box::pin(meta::run(session, meta)).await,
         Command::Flush => classic::flush(session).await,
-        Command::Stats { group } => Ok(stats::reply(session.shared, group.as_deref())),
+        Command::Stats { group } => {
+            let Shared {
+                stats, env, access, ..
+            } = session.shared;
+            Ok(stats::reply(stats, env, access, group.as_deref()))
+        }
         Command::Fixed(reply) => Ok(line(reply)),
         Command::TooLarge { stale_key } => {
             if let Some(key) = stale_key {

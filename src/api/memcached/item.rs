@@ -8,6 +8,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use crate::protocol::{Entry, Ttl, Value};
 
+pub const NAMESPACE: &str = "memcached";
 const MEDIA_TYPE: &str = "application/x-memcached";
 /// A later time is no number of seconds from now, but one since 1970.
 const LONGEST_RELATIVE: i64 = 30 * 24 * 3600;

@@ -13,7 +13,7 @@
 //! | `item` | Flags, tokens and expiry times, in the terms of a value |
 //! | `session` | One client's token, and the requests that its commands send |
 //! | `classic`, `meta` | The two families of commands |
-//! | `stats` | What `stats` counts |
+//! | `shared`, `stats` | What the connections share, and what `stats` counts |
 //! | `connection` | Reads, pipelines and writes on one socket |
 
 mod classic;
@@ -23,6 +23,7 @@ mod item;
 mod meta;
 mod parser;
 mod session;
+mod shared;
 mod stats;
 mod syntax;
 #[cfg(test)]
@@ -34,6 +35,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::{Mutex, Semaphore};
 use tokio_util::sync::CancellationToken;
 
+use self::shared::Shared;
 use self::stats::Stats;
 use super::tcp::{Accepted, Listener};
 use super::{Access, Backlogs};
@@ -45,16 +47,6 @@ const COMMAND_BUDGET: usize = 256 << 20;
 /// One node's Memcached server.
 #[derive(Clone)]
 pub struct Server(Arc<Shared>);
-
-struct Shared {
-    access: Access,
-    env: Env,
-    stats: Stats,
-    /// One permit for each byte.
-    command_budget: Semaphore,
-    /// Held while the namespace is created, so that the first requests do not all propose that.
-    creation: Mutex<()>,
-}
 
 impl Server {
     pub fn new(access: Access, env: Env) -> Self {

@@ -2,17 +2,15 @@
 
 use bytes::Bytes;
 
-use super::Shared;
 use super::command::{Mode, Step, Store};
-use super::item::{Item, Labels, ttl_of, ttl_of_touch};
+use super::item::{Item, Labels, NAMESPACE, ttl_of, ttl_of_touch};
+use super::shared::Shared;
 use crate::api::Caller;
 use crate::protocol::{
     CasOp, CasRequest, Condition, Decision, KeyOp, KeyRequest, Modification, NamespaceSettings,
     Options, Read, Request, Response, Storage, Ttl, Type, not_for_large_values,
 };
 use crate::{Code, Error};
-
-pub const NAMESPACE: &str = "memcached";
 
 pub struct Session<'a> {
     pub shared: &'a Shared,

@@ -5,10 +5,10 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use tokio::time::Instant;
 
-use super::Shared;
-use super::classic::line;
-use super::session::NAMESPACE;
-use super::syntax::VERSION;
+use super::item::NAMESPACE;
+use super::syntax::{VERSION, line};
+use crate::api::Access;
+use crate::env::Env;
 
 #[derive(Clone, Copy)]
 pub enum Counter {
@@ -52,10 +52,7 @@ impl Stats {
 }
 
 /// Of the groups, such as `slabs`, ringkv has only `settings`.
-pub fn reply(shared: &Shared, group: Option<&[u8]>) -> Vec<u8> {
-    let Shared {
-        stats, env, access, ..
-    } = shared;
+pub fn reply(stats: &Stats, env: &Env, access: &Access, group: Option<&[u8]>) -> Vec<u8> {
     let max_bytes = access
         .config()
         .ok()

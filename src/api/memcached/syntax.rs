@@ -1,11 +1,9 @@
 //! Reads the first line of a command. Its errors are worded as Memcached's.
 
-use std::str::FromStr;
-
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 
-use super::command::{Command, GetOptions, Line, Meta, MetaVerb, Mode, Step, Store};
+use super::command::{Command, GetOptions, Line, Meta, MetaVerb, Mode, Step, Store, number};
 
 pub const MAX_KEY: usize = 250;
 const MAX_OPAQUE: usize = 32;
@@ -69,10 +67,6 @@ pub fn may_be_long(beginning: &[u8]) -> bool {
     [&b"get "[..], b"gets ", b"gat ", b"gats "]
         .iter()
         .any(|name| beginning.starts_with(name))
-}
-
-pub fn number<T: FromStr>(word: &[u8]) -> Option<T> {
-    str::from_utf8(word).ok()?.parse().ok()
 }
 
 fn command(name: &[u8], args: &[&[u8]]) -> Parsed<Command> {
@@ -230,4 +224,9 @@ fn key(word: &[u8]) -> Parsed<Bytes> {
 
 fn exptime(word: &[u8]) -> Option<i64> {
     number(word).filter(|&time| time <= u32::MAX.into())
+}
+
+/// A reply of one line.
+pub fn line(text: &str) -> Vec<u8> {
+    [text.as_bytes(), b"\r\n"].concat()
 }

@@ -53,7 +53,7 @@
 //! | [`output`] | Replies that wait to be written |
 //! | [`group`] | Runs pipelined commands concurrently |
 //! | [`write_run`] | Has pipelined commands share a round |
-//! | [`large`] | Strings that are streamed |
+//! | [`large`] | A `SET` whose value is streamed |
 //! | [`input`] | The bytes that have been read, and the limits on waiting for more |
 //! | [`connection`] | Reads, pipelines and writes on one socket |
 

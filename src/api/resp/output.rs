@@ -10,11 +10,11 @@ use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::timeout;
 
-use super::large;
 use super::session::Session;
 use super::shared::Shared;
-use super::wire::{Fault, Reply, Version};
+use super::wire::{Fault, LargeReply, Reply, Version};
 use crate::api::backlog::{Backlog, Claim, SMALL_REPLY, WaitsFor};
+use crate::client::Download;
 use crate::env::Bug;
 
 /// Up to this much is buffered each way without drawing on any budget.
@@ -116,7 +116,7 @@ impl<S: Stream> Socket<S> {
                 }
             }
             Unsent::Small(Reply::Large(reply)) => {
-                Box::pin(large::send(*reply, session, self)).await?
+                Box::pin(send_large(*reply, session, self)).await?
             }
             Unsent::Small(reply) => reply.write(&mut self.buffer, session.version),
             Unsent::Large(pieces) => {
@@ -177,4 +177,28 @@ async fn write(
     let written = timeout(TRANSFER_TIMEOUT, write).await;
     backlog.set_waits_for(WaitsFor::Node);
     written?
+}
+
+/// Once the length is out, a failure can only close the connection.
+async fn send_large(
+    reply: LargeReply,
+    session: &Session,
+    socket: &mut Socket<impl Stream>,
+) -> io::Result<()> {
+    let header = format!("${}\r\n", reply.range.end - reply.range.start);
+    let download = Download::new(&session.node_client(), reply.value);
+    let mut download = download.range(reply.range).chunk_by_chunk();
+    let mut piece = match download.next().await {
+        Ok(first) => first,
+        Err(error) => {
+            socket.send_error(Fault::from(error).without_resend());
+            return Ok(());
+        }
+    };
+    socket.send_part(header.into()).await?;
+    while let Some(bytes) = piece {
+        socket.send_part(bytes).await?;
+        piece = download.next().await.map_err(io::Error::other)?;
+    }
+    socket.send_part("\r\n".into()).await
 }

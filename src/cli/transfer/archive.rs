@@ -14,8 +14,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::history::HistoryPart;
-use super::part::Part;
+use super::part::{HistoryPart, Part};
 use crate::protocol::{Library, StoredToken};
 use crate::quic::frame::decode;
 use crate::{IndexDefinition, NamespaceSettings};

@@ -8,7 +8,7 @@ use bytes::Bytes;
 
 use super::archive::{self, ArchiveEntry};
 use super::destination::Destination;
-use super::history::HistoryPart;
+use super::part::HistoryPart;
 use super::progress::Progress;
 use super::retry::reading_client;
 use super::{history, large, reader};

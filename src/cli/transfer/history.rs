@@ -1,13 +1,10 @@
 //! The earlier versions of values and fields, as they travel between a cluster and a backup.
 
-use std::time::SystemTime;
-
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use serde::{Deserialize, Serialize};
 
 use super::large::BackedUpChunks;
-use super::part::Part;
+use super::part::{HistoryPart, Part, Subject};
 use super::retry::with_retries;
 use crate::api::content::{Content, Sibling};
 use crate::cli::failure::Failure;
@@ -17,32 +14,6 @@ use crate::{Client, Code, Error, Page, Selection};
 const READ_AHEAD: usize = 16;
 const CONCURRENT_WRITES: usize = 32;
 const VERSIONS_PER_PART: usize = 100;
-
-/// A page of the history of one value or field. Backup files store this type, so the names of its fields are fixed.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct HistoryPart {
-    pub of: Subject,
-    /// Newest first.
-    pub versions: Vec<PastVersion>,
-}
-
-/// A value or field that has a history.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Subject {
-    key: Bytes,
-    field: Option<Bytes>,
-    /// When the siblings that the backup holds were written.
-    times: Vec<SystemTime>,
-}
-
-impl HistoryPart {
-    /// Roughly the memory that it takes.
-    pub fn weight(&self) -> usize {
-        let values = self.versions.iter().map(|it| 100 + it.value.bytes.len());
-        let field = self.of.field.as_ref().map_or(0, Bytes::len);
-        200 + self.of.key.len() + field + values.sum::<usize>()
-    }
-}
 
 pub fn subjects_in(part: &Part) -> Vec<Subject> {
     let subject = |field: Option<&Bytes>, siblings: &[Sibling]| {

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::api::content::{Content, Sibling, Size};
-use crate::protocol::Value;
+use crate::protocol::{PastVersion, Value};
 
 /// Backup files store this type, so the names of its fields are fixed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -75,5 +75,31 @@ impl Part {
             _ => self.expires = expires,
         }
         self
+    }
+}
+
+/// A page of the history of one value or field. Backup files store this type, so the names of its fields are fixed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct HistoryPart {
+    pub of: Subject,
+    /// Newest first.
+    pub versions: Vec<PastVersion>,
+}
+
+/// A value or field that has a history.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Subject {
+    pub key: Bytes,
+    pub field: Option<Bytes>,
+    /// When the siblings that the backup holds were written.
+    pub times: Vec<SystemTime>,
+}
+
+impl HistoryPart {
+    /// Roughly the memory that it takes.
+    pub fn weight(&self) -> usize {
+        let values = self.versions.iter().map(|it| 100 + it.value.bytes.len());
+        let field = self.of.field.as_ref().map_or(0, Bytes::len);
+        200 + self.of.key.len() + field + values.sum::<usize>()
     }
 }

@@ -112,7 +112,7 @@ mod tree;
 mod tree_op;
 
 pub use apply::Conditional;
-pub(super) use cached::{check_fits, decide_in_cache};
+pub(super) use cached::decide_in_cache;
 pub use forward::serve_forwarded_cas;
 pub(super) use queue::CasQueues;
 pub use recovery::finish_proposals_forever;

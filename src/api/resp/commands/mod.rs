@@ -9,7 +9,7 @@
 //! |---|---|
 //! | Connection and server | [`client`] with [`client_list`], [`server`], [`info`], [`databases`], [`watch`] |
 //! | Keys of any type | [`keys`], [`expiry`], [`scan`], [`whole_key`], [`key_size`], [`sort`] |
-//! | Strings | [`strings`] with [`decimal`], [`set`], [`multi_key`], [`bits`], [`bitfield`], [`lcs`], [`hyperloglog`] |
+//! | Strings | [`strings`] with [`decimal`], [`set`], [`large_strings`], [`multi_key`], [`bits`], [`bitfield`], [`lcs`], [`hyperloglog`] |
 //! | Hashes and sets | [`hashes`], [`hash_fields`], [`sets`], [`random`] |
 //! | Scans of one collection | [`scan`] with [`element_pages`] and [`element_walk`] |
 //! | Lists | [`lists`] |
@@ -38,6 +38,7 @@ pub mod hyperloglog;
 pub mod info;
 pub mod key_size;
 pub mod keys;
+mod large_strings;
 pub mod lcs;
 pub mod lengths;
 pub mod lists;

@@ -5,8 +5,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use tokio::time::{Instant, timeout};
 
+use super::large_strings;
 use super::slot::{Slot, SlotCommand};
-use crate::api::resp::large;
 use crate::api::resp::session::Session;
 use crate::api::resp::wire::{Args, Fault, Outcome};
 use crate::protocol::{CasOp, CasRequest, Condition, Decision, Entry, KeyOp, Read, Type, Value};
@@ -32,7 +32,7 @@ pub async fn read_string(session: &Session, mut args: Args, command: SlotCommand
         Err(error) => return Err(prefer_argument_error(session, error.into(), args, command)),
     };
     match entries.pop_if(|latest| latest.value.is_large()) {
-        Some(latest) => Box::pin(large::read(session, args, latest.value)).await,
+        Some(latest) => Box::pin(large_strings::read(session, args, latest.value)).await,
         None => command(args, &mut Slot::from_entries(&entries, session.now())),
     }
 }

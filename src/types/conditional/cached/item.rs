@@ -1,14 +1,12 @@
 //! What a request does to the item of a memory namespace.
 
-use super::is_blind;
 use crate::coordinator::Base;
 use crate::protocol::{CasOp, CasRequest, Condition, Decision, Summary, Ttl, Type};
-use crate::replica::{largest_in_memory, size_of_entry};
 use crate::transport::CachedWrite;
+use crate::types::cached_write::{check_fits, empty_context, entry_of_write, etag_of};
 use crate::types::conditional::effect::{Effect, Evaluation, Output, change_in_place};
 use crate::types::key::Key;
-use crate::types::limits::{check_size, checked_payload};
-use crate::types::memory::{empty_context, entry_of_write, etag_of};
+use crate::types::limits::checked_payload;
 use crate::version::{Actor, Dot, Expiry, Version};
 use crate::{Code, Error};
 
@@ -112,13 +110,6 @@ impl Item {
     }
 }
 
-/// Refuses a write that would be evicted at once.
-pub(in crate::types) fn check_fits(key: &Key, write: &CachedWrite) -> Result<(), Error> {
-    let size = size_of_entry(key.head(), Some(write));
-    let limit = largest_in_memory(key.scope().namespace());
-    check_size("cache entry", size as usize, limit as usize)
-}
-
 fn evaluate(
     key: &Key,
     request: &CasRequest,
@@ -169,4 +160,11 @@ fn version_of(write: &CachedWrite) -> Option<Version> {
         payload: write.payload.clone()?,
         expiry: write.expiry,
     })
+}
+
+/// Whether the request does the same whatever the key holds.
+pub(super) fn is_blind(request: &CasRequest) -> bool {
+    matches!(request.op, CasOp::Put(_) | CasOp::Delete(_))
+        && request.conditions.is_empty()
+        && !request.return_previous
 }

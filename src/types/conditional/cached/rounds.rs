@@ -5,17 +5,17 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep_until};
 
-use super::item::Item;
-use super::{block, is_blind};
+use super::block;
+use super::item::{Item, is_blind};
 use crate::coordinator::{Attempt, CacheQuorums, Fate, Promised};
 use crate::env::{Bug, Mark};
 use crate::protocol::{CasOp, Quorum};
 use crate::transport::{CachedWrite, ReadMode};
+use crate::types::cached_write::replicas_in_memory;
 use crate::types::conditional::draft_requests::is_about_the_request;
 use crate::types::conditional::queue::{CasOutcome, QueueId, Waiter};
 use crate::types::key::Key;
 use crate::types::keyspace::Keyspace;
-use crate::types::memory::MemoryValue;
 use crate::types::scope::Scope;
 use crate::version::{BALLOT_STRIDE, Expiry};
 use crate::{Code, Error};
@@ -88,7 +88,7 @@ impl Batch<'_> {
     ) -> Result<Option<Vec<CasOutcome>>, Error> {
         let scope = Scope::internal(self.keyspace, self.id.shard.namespace, self.deadline)?;
         let key = Key::new(&scope, &self.id.address.key())?;
-        let mut replicas = MemoryValue::new(&key).replicas();
+        let mut replicas = replicas_in_memory(&key);
         let needs_bytes =
             !self.sent.is_empty() || !matches!(self.waiters, [only] if is_blind(&only.cas.request));
         let mode = if needs_bytes {
