@@ -203,6 +203,7 @@ impl Upload {
     }
 
     /// As to drop it, for a process that is about to end.
+    #[cfg(feature = "server")]
     pub(crate) async fn abandon(mut self) {
         if let Some(unsettled) = self.unsettled() {
             self.chunks = None;

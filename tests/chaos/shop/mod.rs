@@ -1,7 +1,7 @@
 //! The features that meet in one namespace: documents with an index, a history, expiry and a feed, beside a large
 //! value. A cache stands next to it. Their clients have a token that is limited to a prefix.
 //!
-//! Each key has one writer, which numbers its writes. So a read must show the last that was acknowledged, or a later one.
+//! Each key has one writer, which numbers its writes. So a read must show the last that was acknowledged, a later one, or one in doubt.
 //!
 //! `writers` has the requests of a cycle, `follower` reads the feed, and `audit` judges what they leave.
 
@@ -43,7 +43,9 @@ pub struct Shop {
     sent: Mutex<u64>,
     /// That of each key's last acknowledged write, and whether it deleted the key or gave it an expiry.
     acknowledged: Mutex<BTreeMap<String, (u64, bool)>>,
-    /// The keys with a delete or an expiring write whose outcome is unknown. A frozen node can carry it out at any time.
+    /// The writes whose outcome is unknown. A frozen node can carry one out after later ones.
+    writes_in_doubt: Mutex<BTreeSet<u64>>,
+    /// The keys with such a write that deletes or expires.
     removals_in_doubt: Mutex<BTreeSet<String>>,
     backup: PathBuf,
     /// How many answers of each kind were checked since the last audit.
@@ -82,6 +84,7 @@ impl Shop {
             follower: Mutex::default(),
             sent: Mutex::default(),
             acknowledged: Mutex::default(),
+            writes_in_doubt: Mutex::default(),
             removals_in_doubt: Mutex::default(),
             backup: std::env::temp_dir().join("shop.backup"),
             checked: Mutex::default(),

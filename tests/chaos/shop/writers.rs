@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use ringkv::{Client, Code, Condition, Entry, Error, Value};
+use ringkv::{Applied, Client, Code, Condition, Entry, Error, Value};
 use ringkv_sim::judge::{Rng, Tag};
 
 use super::{CACHE, PREFIX, Shop};
@@ -80,10 +80,10 @@ impl Shop {
         let read = self.runtime.block_on(client.get(key));
         let entries = read.inspect_err(assert_is_excused)?.entries;
         let numbers = Vec::from_iter(entries.iter().map(number_of));
-        // A write that has failed may turn up beside later ones. One that deletes may come after them.
-        let is_fresh = numbers.iter().any(|&number| number >= least);
+        let in_doubt = self.writes_in_doubt.lock();
+        let may_be_latest = |number| number >= &least || in_doubt.contains(number);
         assert!(
-            is_fresh || (may_be_absent && (kind != "cached item" || numbers.is_empty())),
+            numbers.iter().any(may_be_latest) || (may_be_absent && numbers.is_empty()),
             "{key} shows {numbers:?}, although write {least} was acknowledged"
         );
         self.count(kind);
@@ -124,9 +124,12 @@ impl Shop {
                     removes || self.removals_in_doubt.lock().contains(key),
                 )
             }
-            Err(error) if removes && error.applied == ringkv::Applied::Unknown => {
-                last.1 = true;
-                self.removals_in_doubt.lock().insert(key.to_owned());
+            Err(error) if error.applied == Applied::Unknown => {
+                self.writes_in_doubt.lock().insert(number);
+                if removes {
+                    last.1 = true;
+                    self.removals_in_doubt.lock().insert(key.to_owned());
+                }
             }
             Err(_) => {}
         }
