@@ -156,6 +156,8 @@ pub use protocol::{
 pub mod internal {
     pub use crate::api::*;
     pub use crate::cli::main as run_command_line;
+    pub use crate::cli::transfer::archive::ArchiveEntry;
+    pub use crate::cli::transfer::simulated::{back_up, entries_in, restore_as};
     pub use crate::client::Backend;
     pub use crate::cluster::Release;
     pub use crate::config::{ClusterConfig, Level};
@@ -173,7 +175,7 @@ pub mod internal {
         DataDir, Direction, Disk, DiskError, EngineKind, KeyRange, MemoryDisk, Visitor, Write,
     };
     pub use crate::transport::{Call, Hello, Inbox, MAX_DATAGRAM, Network, Reply, Target};
-    pub use crate::types::{Channels, Chunking};
+    pub use crate::types::{Channels, Chunking, within_limits};
 
     /// What a client makes of a write that got no answer.
     pub fn lost_answer() -> crate::Error {
@@ -194,6 +196,11 @@ pub mod internal {
         let mut upload = client.upload(key);
         upload.begin(0).await?;
         Ok(upload)
+    }
+
+    /// The upload that a large value came from.
+    pub fn upload_of(value: &crate::Value) -> Option<u64> {
+        Some(value.manifest.as_ref()?.upload)
     }
 
     pub fn client_of(backend: std::sync::Arc<dyn Backend>) -> crate::Client {

@@ -30,6 +30,7 @@
 //! | `bank` | Transactions over several keys, and the log of them |
 //! | `documents` | Queries, and the log of their answers |
 //! | `downloads` | The content of large values, and what their readers got |
+//! | `backups` | What a backup file holds |
 //! | `waits` | What clients saw who waited for a change, an item or a message |
 //! | `follower` | The copy of a namespace that a follower of its feed keeps |
 //! | `workload` | How a client of one type chooses its next request |
@@ -59,6 +60,7 @@ mod history;
 mod redis_log;
 mod workload;
 
+mod backups;
 mod bank;
 mod documents;
 mod downloads;

@@ -4,6 +4,7 @@ use std::fmt::Write;
 use std::time::Duration;
 
 use ringkv::internal::Bug;
+use tokio::task::LocalSet;
 
 use crate::check::{self, Evidence};
 use crate::history::History;
@@ -11,7 +12,7 @@ use crate::play::{Clients, Player};
 use crate::script::{Script, Step};
 use crate::timeline::Timeline;
 use crate::violation::Violation;
-use crate::world::{Cluster, Observations, capture_panics};
+use crate::world::{Cluster, LIMITED_REQUEST, Observations, capture_panics};
 
 /// A run with fewer judged writes or reads than this proves little.
 const MIN_JUDGED: usize = 10;
@@ -40,9 +41,8 @@ impl Run {
             .enable_time()
             .start_paused(true)
             .build();
-        runtime
-            .expect("a runtime without I/O needs nothing from the system")
-            .block_on(Self::play(script, bug))
+        let runtime = runtime.expect("a runtime without I/O needs nothing from the system");
+        LocalSet::new().block_on(&runtime, Self::play(script, bug))
     }
 
     async fn play(script: &Script, bug: Option<Bug>) -> Self {
@@ -64,6 +64,7 @@ impl Run {
             cluster.crash(id);
         }
 
+        notes.tally.expect([LIMITED_REQUEST]);
         // A wrong answer comes first: it is nearer to the cause than what the disks show later.
         let answers = check::judge(&history, cluster.most_replicas(), &mut notes.tally);
         let redis = check::redis::judge(

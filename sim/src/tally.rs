@@ -38,6 +38,8 @@ pub enum Excuse {
     OverdraftUsedUp,
     /// A follower had lost track of the feed, and had its copy from a scan at rest.
     Rescanned,
+    /// Some of the key has expired since it was backed up.
+    Expired,
 }
 
 /// The answers to one kind of request.
@@ -119,6 +121,7 @@ impl fmt::Display for Excuse {
             Self::CacheMiss => "being misses",
             Self::ChangeUnderWay => "a change under way",
             Self::FirstLevel => "level 1",
+            Self::Expired => "having expired",
             Self::Rescanned => "a new scan",
             Self::OverdraftUsedUp => "a used-up overdraft",
         })

@@ -26,6 +26,7 @@ pub enum Promise {
     Feeds,
     Queries,
     LargeValues,
+    Backups,
     OneConfig,
     Recovers,
     Upgrade,
@@ -103,7 +104,7 @@ impl fmt::Display for Promise {
             Self::Caches => "a cache may miss, but is never stale",
             Self::Linearizable => "conditional requests are linearizable",
             Self::History => "a history has the newest versions in order, until a delete",
-            Self::Tokens => "a token works from its creation to its revocation",
+            Self::Tokens => "a token works from its creation to its revocation, within its limits",
             Self::FullDisks => "whatever frees data goes on when disks are full",
             Self::Redis => "a Redis command keeps its guarantee, and its error is true",
             Self::Transactions => "transactions are strictly serializable, and applied once",
@@ -112,6 +113,7 @@ impl fmt::Display for Promise {
             Self::LargeValues => {
                 "a large value is whole, and its chunks last just as long as it does"
             }
+            Self::Backups => "a backup holds what the cluster does, and a restore brings it back",
             Self::Waits => "a waiter gets what it waits for, once and in order",
             Self::OneConfig => "one cluster config for each epoch",
             Self::Recovers => "the survivors can be made a cluster that serves what they hold",

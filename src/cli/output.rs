@@ -10,15 +10,30 @@ use serde::Serialize;
 use crate::api::http::wire;
 
 static CLOSED: AtomicBool = AtomicBool::new(false);
+static SILENCED: AtomicBool = AtomicBool::new(false);
 
 /// Whether the reader of stdout has gone.
 pub(super) fn is_closed() -> bool {
     CLOSED.load(Relaxed)
 }
 
+/// Sends all later messages to the log, for a process that runs commands and is no command itself.
+pub(super) fn silence() {
+    SILENCED.store(true, Relaxed);
+}
+
+pub(super) fn is_silenced() -> bool {
+    SILENCED.load(Relaxed)
+}
+
 /// Writes a message to stderr.
 pub(super) fn say(message: impl Display) {
-    let _ = writeln!(io::stderr(), "{}", printable(&message.to_string()));
+    let message = printable(&message.to_string());
+    if is_silenced() {
+        tracing::debug!("{message}");
+    } else {
+        let _ = writeln!(io::stderr(), "{message}");
+    }
 }
 
 /// Writes data to stdout. A reader that has seen enough, like `head`, is no failure.

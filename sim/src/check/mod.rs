@@ -27,6 +27,7 @@
 //! | `waits` | Waiting reads, blocking pops, reads of streams, and pub/sub |
 //! | `collections` | Maps, sets and counters as whole keys: deletes, expiry and conditional elements |
 
+pub mod backups;
 pub mod bank;
 mod cached;
 mod caches;

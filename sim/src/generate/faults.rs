@@ -25,6 +25,22 @@ pub const FAULT_KINDS: &[(u32, FaultKind)] = &[
     (10, Generator::drop_namespace),
 ];
 
+/// Those that write no key, and roll no disk back.
+pub const FAULTS_BESIDE_BACKUPS: &[FaultKind] = &[
+    Generator::crash,
+    Generator::crash_in_mid_call,
+    Generator::power_cut,
+    Generator::pause,
+    Generator::partition,
+    Generator::cut,
+    Generator::reset,
+    Generator::lossy_network,
+    Generator::bad_disk,
+    Generator::join,
+    Generator::leave,
+    Generator::wipe,
+];
+
 impl Generator {
     fn crash(&mut self, time: usize) {
         let node = self.victim();
@@ -238,6 +254,13 @@ impl Generator {
         format!(
             "clients 0\nclock all +1h\n{take}{release}clock all +0s\nrounds 5\n{joins}settle\n{take}"
         )
+    }
+
+    fn wipe(&mut self, time: usize) {
+        if self.claim_disk_loss() {
+            self.era.ring_changes = true;
+            self.at(time, format!("wipe {}", self.member()));
+        }
     }
 
     /// Loses one node's copies: by a wipe, a replacement, a removal, a rollback or damage.

@@ -7,13 +7,14 @@
 //!
 //! Some seeds have several regions, or change N. Some begin on release 1, and upgrade under the faults of their first era. In some, one
 //! clock is wrong by years in each era that has no upgrade. Some end with an era of `disaster`,
-//! which loses more than the cluster can mend by itself. Others end with a rolling restart, or
-//! with disks that fill up.
+//! which loses more than the cluster can mend by itself. Others end with a rolling restart,
+//! with disks that fill up, or with backups and a restore.
 //!
 //! `generator` lays the eras out in time, and `faults` has the kinds of fault.
 //! A seed's script
 //! depends on the order of all draws here: one more draw changes what every seed means.
 
+mod backups;
 mod collections;
 mod cut_off;
 mod disaster;
@@ -33,11 +34,11 @@ use faults::FAULT_KINDS;
 use generator::Generator;
 use regions::Regions;
 
-use crate::bank;
 use crate::features::Feature;
 use crate::redis::Family;
 use crate::rng::Rng;
 use crate::workload::Workload;
+use crate::{bank, documents, downloads};
 
 const BANK_CLIENTS: &str = " transactions=3";
 
@@ -105,13 +106,15 @@ pub fn draw_in(mode: Mode, seed: u64, nodes: Option<usize>) -> String {
             )
         );
     }
+    let is_limited = !upgrades && Rng::new(seed, "limited").chance(20);
     if !upgrades {
-        clients = add_followers(seed, clients);
+        clients = add_followers(seed, clients, is_limited);
     }
+    let limited = if is_limited { " limited" } else { "" };
     let release = if upgrades { " release=1" } else { "" };
     let places = regions.settings();
     let mut text = format!(
-        "cluster nodes={nodes} n={n} partitions={partitions} zones={zones}{places} large={large} cold={cold}% {tuning}{bootstrap}{release} seed={seed}\n{clients}\n"
+        "cluster nodes={nodes} n={n} partitions={partitions} zones={zones}{places} large={large} cold={cold}% {tuning}{bootstrap}{release}{limited} seed={seed}\n{clients}\n"
     );
 
     let mut kinds: Vec<_> = FAULT_KINDS
@@ -204,11 +207,15 @@ fn draw_operations(generator: &mut Generator, seed: u64, has_bank: bool) -> Stri
         let clients = draw_patient_clients(generator, &disk_rng) + more_clients;
         text += &full_disks::fill(generator, &disk_rng, &clients);
     }
+    let backup_rng = Rng::new(seed, "backups");
+    if backup_rng.chance(20) {
+        text += &backups::back_up_and_restore(generator, &backup_rng);
+    }
     text
 }
 
 /// One seed in four follows the feed of `default`, or of another namespace on disk that its clients use.
-fn add_followers(seed: u64, clients: String) -> String {
+fn add_followers(seed: u64, clients: String, is_limited: bool) -> String {
     let rng = Rng::new(seed, "followers");
     if !rng.chance(25) {
         return clients;
@@ -221,7 +228,14 @@ fn add_followers(seed: u64, clients: String) -> String {
     let other = rng.pick(&others).filter(|_| rng.chance(70));
     let followed = other.unwrap_or("default");
     let kept_for = rng.one_of(["1s", "1h", "1h"]);
-    format!("{namespaces}\nnamespace {followed} changes={kept_for}\n{last_line} follow={followed}")
+    let part = match followed {
+        _ if !is_limited => "",
+        bank::NAMESPACE => "/book0",
+        documents::NAMESPACE => "/d",
+        downloads::UPLOADS_NAMESPACE => "/film1",
+        _ => "/k",
+    };
+    format!("{namespaces}\nnamespace {followed} changes={kept_for}\n{last_line} follow={followed}{part}")
 }
 
 fn draw_waiters(seed: u64) -> &'static str {

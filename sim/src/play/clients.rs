@@ -39,7 +39,7 @@ pub struct Clients {
     pub downloads: Arc<Mutex<Vec<Downloaded>>>,
     /// The media types of those that were told `applied: no`.
     pub refused_uploads: Arc<Mutex<BTreeSet<String>>>,
-    /// By namespace. They outlast the clients that move them on.
+    /// By what they follow. They outlast the clients that move them on.
     pub followers: Arc<Mutex<BTreeMap<String, Follower>>>,
 }
 

@@ -19,14 +19,10 @@ impl Player {
     pub(super) async fn audit_feeds(&self) -> Verdict {
         let journal = &self.cluster.journal;
         journal.observations().tally.expect([FOLLOWED_KEY]);
-        let namespaces = Vec::from_iter(self.clients.followers.lock().keys().cloned());
-        for namespace in namespaces {
-            let client = FeedClient {
-                clients: self.clients.clone(),
-                rng: Rng::new(self.cluster.seed, "audit of a feed"),
-                via: None,
-                namespace,
-            };
+        let all_followed = Vec::from_iter(self.clients.followers.lock().keys().cloned());
+        for followed in all_followed {
+            let rng = Rng::new(self.cluster.seed, "audit of a feed");
+            let client = FeedClient::new(self.clients.clone(), &followed, None, rng);
             self.audit_feed(&client).await?;
         }
         Ok(())

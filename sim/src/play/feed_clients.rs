@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use bytes::Bytes;
 use ringkv::internal::{FeedRequest, Options, Request, Response};
 use ringkv::{Code, FeedPage, Page, Selection};
 use tokio::time::sleep;
@@ -15,11 +16,14 @@ use crate::world::{Machine, MachineId};
 const PATIENCE: Duration = Duration::from_secs(10);
 
 pub struct FeedClient {
-    pub clients: Clients,
+    clients: Clients,
+    /// `NAMESPACE`, or `NAMESPACE/PREFIX`.
+    followed: String,
     pub namespace: String,
+    prefix: Bytes,
     /// The nodes to use, or with `None` whichever serve.
-    pub via: Option<Vec<MachineId>>,
-    pub rng: Rng,
+    via: Option<Vec<MachineId>>,
+    rng: Rng,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -30,6 +34,18 @@ pub enum Progress {
 }
 
 impl FeedClient {
+    pub fn new(clients: Clients, followed: &str, via: Option<Vec<MachineId>>, rng: Rng) -> Self {
+        let (namespace, prefix) = followed.split_once('/').unwrap_or((followed, ""));
+        Self {
+            clients,
+            followed: followed.into(),
+            namespace: namespace.into(),
+            prefix: prefix.to_owned().into(),
+            via,
+            rng,
+        }
+    }
+
     pub async fn run(self, stop: CancellationToken) {
         let follow = async {
             loop {
@@ -49,6 +65,7 @@ impl FeedClient {
         let is_new = cursor.is_none();
         let request = Request::Feed(Box::new(FeedRequest {
             namespace: self.namespace.clone(),
+            prefix: self.prefix.clone(),
             cursor,
             values: true,
             limit: self.rng.one_of([None, None, Some(5)]),
@@ -84,7 +101,7 @@ impl FeedClient {
 
     pub async fn scan(&self) -> Option<Content> {
         let mut content = Content::new();
-        let mut selection = Selection::default();
+        let mut selection = Selection::prefix(&self.prefix);
         selection.values = true;
         loop {
             let request = Request::Scan {
@@ -103,7 +120,7 @@ impl FeedClient {
 
     pub fn with_follower<T>(&self, work: impl FnOnce(&mut Follower) -> T) -> T {
         let mut followers = self.clients.followers.lock();
-        work(followers.entry(self.namespace.clone()).or_default())
+        work(followers.entry(self.followed.clone()).or_default())
     }
 
     async fn ask(&self, request: Request) -> Option<Result<Response, ringkv::Error>> {

@@ -82,6 +82,7 @@ impl Player {
         }
         self.settle().await?;
         self.await_sync().await?;
+        Box::pin(self.audit_backups()).await?;
 
         let n = self.cluster.most_replicas();
         let agreed = self.await_agreement().await?;

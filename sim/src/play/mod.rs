@@ -21,9 +21,11 @@
 //! | `feature_requests`, `feature_clients` | Sending and drawing the requests of `features` |
 //! | `collections`, `collection_audit` | The same for maps, sets and counters, and their checks at rest |
 //! | `uploads` | Sending and drawing the requests on large values |
+//! | `backups` | Backups and restores, and their check at rest |
 //! | `feed_audit` | The check of a follower's copy at rest |
 //! | `random_client`, `redis_clients`, `bank_clients`, `waiting_clients`, `feed_clients`, `query_clients`, `pool` | The background clients, which draw their requests |
 
+mod backups;
 mod bank_clients;
 mod baseline;
 mod clients;

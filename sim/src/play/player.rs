@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 use ringkv::internal::{ClusterStatus, KeyOp, Request, Response};
 use tokio::task::JoinSet;
 
+use super::backups::Transfers;
 use super::baseline::Counts;
 use super::clients::{Clients, key_request};
 use super::holdings::Holdings;
@@ -30,6 +31,7 @@ pub struct Player {
     pub(super) pool: Option<ClientPool>,
     /// The requests whose answers the script did not wait for.
     pub(super) background: JoinSet<()>,
+    pub(super) transfers: Transfers,
     /// The counts at the last `measure`.
     pub(super) baseline: Counts,
     /// How many of the history's typed requests have been audited.
@@ -52,6 +54,7 @@ impl Player {
             contexts: BTreeMap::new(),
             pool: None,
             background: JoinSet::new(),
+            transfers: Transfers::default(),
             baseline: Counts::default(),
             audited: 0,
             holdings: Mutex::default(),

@@ -99,14 +99,10 @@ impl ClientPool {
                 tasks.spawn(client.run_on_values(stop.clone()));
             }
         }
-        for namespace in &load.follow {
-            let stream = format!("follower of {namespace} {}", clients.history.lock().tick());
-            let client = FeedClient {
-                clients: clients.clone(),
-                namespace: namespace.clone(),
-                via: via.clone(),
-                rng: Rng::new(clients.cluster.seed, &stream),
-            };
+        for followed in &load.follow {
+            let stream = format!("follower of {followed} {}", clients.history.lock().tick());
+            let rng = Rng::new(clients.cluster.seed, &stream);
+            let client = FeedClient::new(clients.clone(), followed, via.clone(), rng);
             tasks.spawn(client.run(stop.clone()));
         }
         if !load.collections.is_empty() {

@@ -8,7 +8,7 @@ use super::clients::{Clients, ValueRequest};
 use super::player::Player;
 use super::poller::{PATIENCE, Poller};
 use super::random_client::RandomClient;
-use crate::documents::{Answer, Answered, NAMESPACE, Query, VALUES};
+use crate::documents::{Answer, Answered, FIELDS, NAMESPACE, Query, VALUES};
 use crate::history::{Kind, Op, Outcome};
 use crate::rng::Rng;
 use crate::script::{ExpectedOutcome, IndexChange};
@@ -47,6 +47,9 @@ impl Clients {
         let mut op = self.pending_op(&mut self.history.lock(), &get);
         let mut request = query.request();
         request.options = settings.read_options();
+        if self.cluster.shape.is_limited && query.is_on_maps {
+            request.limits.get_or_insert_default().families = FIELDS.map(String::from).into();
+        }
         // A local quorum is that of one region.
         let is_local = settings.regional_r == Some(RegionalQuorum::Local);
 

@@ -74,6 +74,8 @@ impl Player {
             }
             Step::Index(change, expected) => self.change_index(change, expected).await?,
             Step::Token(change) => self.change_token(change).await?,
+            Step::Backup { prefix, expected } => Box::pin(self.back_up(prefix, expected)).await?,
+            Step::Restore(expected) => Box::pin(self.restore(expected)).await?,
             Step::Clients(load) => {
                 self.stop_pool().await;
                 let via = self.resolve_unless_all(&load.via);

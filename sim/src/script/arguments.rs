@@ -77,6 +77,7 @@ pub fn shape(mut words: Words) -> Parsed<ClusterShape> {
             Some(1) => RELEASE_1,
             _ => Release::default(),
         },
+        is_limited: words.flag("limited"),
         seed: words.setting("seed", number(0..=u64::MAX))?.unwrap_or(0),
     };
     if shape.bootstrap && shape.regions.len() > 1 {

@@ -120,6 +120,11 @@ impl Parser {
             "redis" => Step::Redis(redis::pipeline(self.via(words)?, words)?),
             "token" => Step::Token(self.token_change(words)?),
             "index" => index_change(words)?,
+            "backup" => Step::Backup {
+                expected: expected_outcome(words)?,
+                prefix: words.setting("prefix", text)?.unwrap_or_default(),
+            },
+            "restore" => Step::Restore(expected_outcome(words)?),
             "flood" => flood(words)?,
             "recover" if words.flag("except") => Step::Recover {
                 except: self.nodes(words.rest())?,

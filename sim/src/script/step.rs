@@ -45,6 +45,13 @@ pub enum Step {
     },
     Token(TokenChange),
     Index(IndexChange, ExpectedOutcome),
+    /// With a prefix, its token is limited to that.
+    Backup {
+        prefix: String,
+        expected: ExpectedOutcome,
+    },
+    /// Restores the newest backup, with each namespace under another name.
+    Restore(ExpectedOutcome),
     /// Replaces the clients that run in the background.
     Clients(Load),
     /// Puts new keys, so many a second, without waiting for the answers.
@@ -242,7 +249,7 @@ pub struct Load {
     pub waiters: usize,
     /// How many more write documents. With any, one more queries those.
     pub documents: usize,
-    /// The namespaces whose feeds get a follower each.
+    /// The namespaces whose feeds get a follower each, perhaps with `/PREFIX`.
     pub follow: Vec<String>,
     /// The kinds of episode among which one more client chooses.
     pub collections: Vec<CollectionWorkload>,

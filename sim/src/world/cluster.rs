@@ -303,7 +303,7 @@ impl Cluster {
         );
         match started.await {
             Ok(core) => {
-                process.serve(core.clone());
+                process.serve(core.clone(), self.shape.is_limited);
                 let exit = core.ended().await;
                 if exit == Exit::Left {
                     self.drain(id).await;

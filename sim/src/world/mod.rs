@@ -15,6 +15,7 @@
 //! | `machine` | What is known of one machine |
 //! | `process` | A running node's tasks, wall clock and randomness |
 //! | `watched` | What becomes of each request that a node is asked |
+//! | `limited` | The limits of a token around each request |
 //! | `disk` | A disk and its faults |
 //! | `network` | Connections, calls and datagrams |
 //! | `links` | The loss, delay and cuts that packets meet |
@@ -26,6 +27,7 @@ mod cluster;
 mod disk;
 mod journal;
 mod layouts;
+mod limited;
 mod links;
 mod machine;
 mod network;
@@ -39,6 +41,7 @@ pub use cluster::Cluster;
 pub use disk::DiskState;
 pub use journal::{Crash, Event, Health, Journal, Observations, VirtualTime};
 pub use layouts::{Counts, attained};
+pub use limited::LIMITED_REQUEST;
 pub use links::LinkFaults;
 pub use machine::{Machine, Membership, NodeOptions};
 pub use process::{SECRET, START_WALL_TIME, Unanswered, capture_panics};

@@ -125,11 +125,12 @@ impl Process {
     }
 
     /// Records that the node has started, and takes requests.
-    pub fn serve(&self, core: Arc<Core>) {
+    pub fn serve(&self, core: Arc<Core>, is_limited: bool) {
         let node = Arc::new(Watched {
             name: self.0.name.clone(),
             core: core.clone(),
             journal: self.0.journal.clone(),
+            is_limited,
         });
         let access = Access::new(
             node.clone(),

@@ -27,6 +27,8 @@ pub struct ClusterShape {
     pub sync: Duration,
     /// What the nodes run at first.
     pub release: Release,
+    /// Whether each request goes with a token that is limited to what it needs.
+    pub is_limited: bool,
     /// Decides all that the script leaves to chance.
     pub seed: u64,
 }

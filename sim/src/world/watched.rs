@@ -15,6 +15,7 @@ use ringkv::{Code, Error};
 
 use super::disk::OVERDRAFT_LIMIT;
 use super::journal::{FailedRequest, Journal};
+use super::limited::call_as_limited;
 use crate::tally::Excuse;
 use crate::violation::Promise;
 
@@ -25,17 +26,18 @@ pub struct Watched {
     pub name: String,
     pub core: Arc<Core>,
     pub journal: Arc<Journal>,
+    pub is_limited: bool,
 }
 
 impl Watched {
     async fn serve(&self, request: Request) -> Result<Response, Error> {
         let Some(subject) = subject_of(&request) else {
-            return self.core.call(request).await;
+            return self.call_core(request).await;
         };
         let began = self.journal.now();
         let adds_nothing = adds_nothing(&request);
         let is_first_level = !self.journal.observations().at_first_level.is_empty();
-        let outcome = self.core.call(request).await;
+        let outcome = self.call_core(request).await;
         if adds_nothing {
             let excuse = is_first_level.then_some(Excuse::FirstLevel);
             self.check_full_disks(&subject, &outcome, excuse);
@@ -51,6 +53,13 @@ impl Watched {
         }
         drop(observations);
         outcome
+    }
+
+    async fn call_core(&self, request: Request) -> Result<Response, Error> {
+        if self.is_limited {
+            return Box::pin(call_as_limited(&self.core, &self.journal, request)).await;
+        }
+        self.core.call(request).await
     }
 
     /// No full disk may fail a request that adds no data, until most of its overdraft is used up.

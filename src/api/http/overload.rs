@@ -9,7 +9,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep_until};
 
-/// OverloadThrottle that are this far apart, on average over `BURST`, go out at once.
+/// Refusals that are this far apart, on average over `BURST`, go out at once.
 const SPACING: Duration = Duration::from_millis(4);
 const BURST: Duration = Duration::from_secs(1);
 /// Well within the default deadline.

@@ -1,7 +1,7 @@
 //! `ringkv backup`.
 
 use std::collections::BTreeMap;
-use std::io::{self, IsTerminal};
+use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
 
 use bytes::Bytes;
@@ -21,8 +21,6 @@ use crate::{Client, Code, Error, History, Storage};
 /// The histories of so many values and fields are read together.
 const SUBJECTS_AT_ONCE: usize = 256;
 
-type Archive = archive::Writer<Destination>;
-
 #[derive(clap::Args)]
 #[command(
     after_help = "It holds all that the token may read, or only the namespace of --namespace."
@@ -39,6 +37,20 @@ pub struct Backup {
     remote: RemoteArgs,
 }
 
+/// What a backup is to hold.
+#[derive(Default)]
+pub struct Scope {
+    pub only_namespace: Option<String>,
+    pub needs_tokens: bool,
+}
+
+pub struct BackedUp {
+    namespaces: Vec<String>,
+    keys: u64,
+    /// The keys whose values lack chunks.
+    left_out: u64,
+}
+
 pub async fn backup(args: Backup) -> Result<(), Failure> {
     let Backup { file, remote, .. } = &args;
     if file.as_os_str() == "-" && (remote.json || io::stdout().is_terminal()) {
@@ -47,32 +59,63 @@ pub async fn backup(args: Backup) -> Result<(), Failure> {
         return Err(Failure::Usage(cause.into()));
     }
     let client = remote.remote()?.into_client();
-    check_limits(&client).await?;
+    let scope = Scope {
+        only_namespace: remote.namespace.clone(),
+        needs_tokens: args.with_tokens,
+    };
+    let (destination, backed_up) = write(&client, &scope, || Destination::open(file)).await?;
+    destination.commit()?;
+
+    let BackedUp {
+        namespaces, keys, ..
+    } = &backed_up;
+    say(format_args!(
+        "Backed up {keys} keys of {} to {}.",
+        namespaces.join(", "),
+        file.display()
+    ));
+    if remote.json {
+        emit_json(&serde_json::json!({ "keys": keys, "namespaces": namespaces }))?;
+    }
+    backed_up.check_is_whole()
+}
+
+/// Writes a backup to the file that `open` gives, which it calls once there is something to back up.
+pub async fn write<W: Write>(
+    client: &Client,
+    scope: &Scope,
+    open: impl FnOnce() -> Result<W, Failure>,
+) -> Result<(W, BackedUp), Failure> {
+    check_limits(client).await?;
+    let only = scope.only_namespace.as_ref();
     let mut namespaces = client.namespaces().await?;
-    namespaces.retain(|name, _| remote.namespace.as_ref().is_none_or(|only| only == name));
+    namespaces.retain(|name, _| only.is_none_or(|only| only == name));
     if namespaces.is_empty() {
         return Err(Failure::Other(
             "there is no such namespace, or the token may not read it".into(),
         ));
     }
-    let names = Vec::from_iter(namespaces.keys().cloned());
+    let mut backed_up = BackedUp {
+        namespaces: namespaces.keys().cloned().collect(),
+        keys: 0,
+        left_out: 0,
+    };
 
-    let mut archive = Archive::new(Destination::open(file)?)?;
-    if remote.namespace.is_none() {
-        add_libraries_and_tokens(&mut archive, &client, args.with_tokens).await?;
+    let mut archive = archive::Writer::new(open()?)?;
+    if only.is_none() {
+        add_libraries_and_tokens(&mut archive, client, scope.needs_tokens).await?;
     }
     let mut progress = Progress::new("Keys read:", None);
-    let (mut keys, mut left_out) = (0, 0);
     for (name, settings) in namespaces {
         // Of a memory namespace, only the settings are kept.
         let is_on_disk = settings.storage == Some(Storage::Disk);
         let keeps_history = settings.history != Some(History::Off);
-        let client = reading_client(&client, &name, &settings);
+        let client = reading_client(client, &name, &settings);
         archive.add(ArchiveEntry::Namespace(name.clone(), settings))?;
         if is_on_disk {
             add_indexes(&mut archive, &client).await?;
             let mut lost = Vec::new();
-            keys += add_keys(
+            backed_up.keys += add_keys(
                 &mut archive,
                 &client,
                 keeps_history,
@@ -84,27 +127,23 @@ pub async fn backup(args: Backup) -> Result<(), Failure> {
                 say(format_args!(
                     "{key:?} in {name} is left out, since a chunk of its value is lost."
                 ));
-                (keys, left_out) = (keys - 1, left_out + 1);
+                backed_up.keys -= 1;
+                backed_up.left_out += 1;
             }
         }
     }
-    archive.finish()?.commit()?;
-    drop(progress);
+    Ok((archive.finish()?, backed_up))
+}
 
-    say(format_args!(
-        "Backed up {keys} keys of {} to {}.",
-        names.join(", "),
-        file.display()
-    ));
-    if remote.json {
-        emit_json(&serde_json::json!({ "keys": keys, "namespaces": names }))?;
+impl BackedUp {
+    pub fn check_is_whole(&self) -> Result<(), Failure> {
+        match self.left_out {
+            0 => Ok(()),
+            count => Err(Failure::Other(format!(
+                "the backup is written, but lacks {count} keys"
+            ))),
+        }
     }
-    if left_out > 0 {
-        return Err(Failure::Other(format!(
-            "the backup is written, but lacks {left_out} keys"
-        )));
-    }
-    Ok(())
 }
 
 /// A part of a map would pass for all of it, and `restore --overwrite` would delete the rest.
@@ -128,7 +167,7 @@ async fn check_limits(client: &Client) -> Result<(), Failure> {
 }
 
 async fn add_libraries_and_tokens(
-    archive: &mut Archive,
+    archive: &mut archive::Writer<impl Write>,
     client: &Client,
     needs_tokens: bool,
 ) -> Result<(), Failure> {
@@ -149,7 +188,7 @@ async fn add_libraries_and_tokens(
     Ok(())
 }
 
-async fn add_indexes(archive: &mut Archive, client: &Client) -> Result<(), Failure> {
+async fn add_indexes(archive: &mut archive::Writer<impl Write>, client: &Client) -> Result<(), Failure> {
     let indexes = match client.index_statuses(None, false).await {
         // Release 1 has none.
         Err(error) if error.code == Code::BadRequest => return Ok(()),
@@ -180,20 +219,24 @@ where
 }
 
 /// Returns how many keys there were. Those that lack chunks are left out, and added to `lost`.
-async fn add_keys(
-    archive: &mut Archive,
+async fn add_keys<W: Write>(
+    archive: &mut archive::Writer<W>,
     client: &Client,
     keeps_history: bool,
     progress: &mut Progress,
     lost: &mut Vec<Bytes>,
 ) -> Result<u64, Failure> {
-    let add_history = async |archive: &mut Archive, subjects| {
+    let add_history = async |archive: &mut archive::Writer<W>, subjects| {
         let add = async |mut part: HistoryPart| {
-            // A version whose chunks are gone has left the history.
             for version in std::mem::take(&mut part.versions) {
-                if large::add_chunks(archive, client, &version.value).await? == large::Chunks::Added
-                {
-                    part.versions.push(version);
+                match large::add_chunks(archive, client, &version.value).await? {
+                    large::Chunks::Added => part.versions.push(version),
+                    // It has left the history.
+                    large::Chunks::Replaced => {}
+                    large::Chunks::Lost => say(format_args!(
+                        "warning: an earlier version of \"{}\" is left out, since a chunk of it is lost.",
+                        part.of.key.escape_ascii()
+                    )),
                 }
             }
             Ok(archive.add(ArchiveEntry::History(part))?)

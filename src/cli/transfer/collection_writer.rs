@@ -48,7 +48,7 @@ pub async fn write_collection(
     mut open: Option<OpenCollection>,
 ) -> Result<CollectionResult, Error> {
     let mut has_changed = false;
-    for part in parts.iter().filter(|part| !has_expired(part.expires)) {
+    for part in parts.iter().filter(|part| !has_expired(part.expires, target.clock)) {
         let mut collection = match open {
             Some(open) if open.key == part.key && open.holds == part.content.holds() => open,
             _ => OpenCollection::begin(target, part).await?,
@@ -193,7 +193,7 @@ impl OpenCollection {
         let mut plain = Vec::new();
         let mut one_by_one = Vec::new();
         for (name, mut siblings) in elements {
-            siblings.retain(|sibling| !has_expired(sibling.expires));
+            siblings.retain(|sibling| !has_expired(sibling.expires, target.clock));
             match siblings.len() {
                 2.. if present.contains(&name) => {
                     let written = target.first_of(&self.key, Some(&name), &siblings).await?;

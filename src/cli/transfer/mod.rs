@@ -16,13 +16,15 @@
 //! | Job | Files |
 //! |---|---|
 //! | The commands | [`mod@backup`], [`mod@restore`], [`mod@import`], [`mod@export`] |
-//! | The cluster's side | [`reader`], [`writer`], [`collection_writer`], [`history`], [`target`], [`retry`] |
+//! | The cluster's side | [`reader`], [`writer`], [`collection_writer`], [`history`], [`large`], [`target`], [`retry`] |
 //! | Parts in a file | [`archive`] for backups, [`json_line`] for JSON Lines |
 //! | CSV and TSV | [`table_reader`] with [`records`] and [`header`], [`table_writer`], [`formula`], [`template`] |
 //! | From Redis | [`redis`] |
 //! | For all of them | [`mod@format`], [`destination`], [`progress`] |
+//! | For the simulator | [`simulated`] |
 
 pub mod archive;
+pub mod simulated;
 
 mod backup;
 mod collection_writer;

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use indicatif::{ProgressBar, ProgressStyle};
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use tokio::time::Instant;
 
-use crate::cli::output::say;
+use crate::cli::output::{is_silenced, say};
 
 const LINE_INTERVAL: Duration = Duration::from_secs(3);
 
@@ -24,6 +24,9 @@ impl Progress {
             ),
             None => (ProgressBar::no_length(), "{msg} {human_pos}, {elapsed}"),
         };
+        if is_silenced() {
+            bar.set_draw_target(ProgressDrawTarget::hidden());
+        }
         let style = ProgressStyle::with_template(template).expect("the templates are valid");
         Self {
             bar: bar.with_style(style).with_message(label),

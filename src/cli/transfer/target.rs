@@ -23,11 +23,15 @@ pub enum IfPresent {
     Overwrite,
 }
 
+/// Tells what has expired already, and need not be written.
+pub type Clock = fn() -> SystemTime;
+
 pub struct Target {
     client: Client,
     if_present: IfPresent,
     default_ttl: Option<Ttl>,
     pub chunks: BackedUpChunks,
+    pub clock: Clock,
 }
 
 impl Target {
@@ -39,6 +43,7 @@ impl Target {
             if_present,
             default_ttl,
             chunks: BackedUpChunks::default(),
+            clock: system_clock,
         }
     }
 
@@ -158,8 +163,12 @@ pub fn siblings_error(namespace: &str, key: &[u8]) -> Error {
 
 #[expect(
     clippy::disallowed_methods,
-    reason = "a command lies outside the simulator"
+    reason = "the simulator hands in another clock"
 )]
-pub fn has_expired(expires: Option<SystemTime>) -> bool {
-    expires.is_some_and(|expires| expires <= SystemTime::now())
+pub fn system_clock() -> SystemTime {
+    SystemTime::now()
+}
+
+pub fn has_expired(expires: Option<SystemTime>, clock: Clock) -> bool {
+    expires.is_some_and(|expires| expires <= clock())
 }

@@ -9,7 +9,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use super::collection_writer::{OpenCollection, write_collection};
 use super::large::BackedUpChunks;
 use super::part::Part;
-use super::target::{IfPresent, PROBE, Target, has_expired};
+use super::target::{Clock, IfPresent, PROBE, Target, has_expired};
 use crate::api::content::{Content, Sibling};
 use crate::protocol::{BatchOp, KeyOp, RestoredPut, portions};
 use crate::{Client, Code, Error, Read, Ttl, Type, Written};
@@ -53,6 +53,11 @@ impl Writer {
     /// For parts from a backup, which may have large values.
     pub fn with_chunks(mut self, chunks: BackedUpChunks) -> Self {
         self.target.chunks = chunks;
+        self
+    }
+
+    pub fn with_clock(mut self, clock: Clock) -> Self {
+        self.target.clock = clock;
         self
     }
 
@@ -139,7 +144,7 @@ impl Writer {
             let Content::Value(mut siblings) = content else {
                 unreachable!("`flush` passes only values");
             };
-            siblings.retain(|sibling| !has_expired(sibling.expires));
+            siblings.retain(|sibling| !has_expired(sibling.expires, target.clock));
             let mut context = Some(current.context);
             match self
                 .count_kept(&key, current.entries.len(), &siblings)

@@ -17,7 +17,7 @@ use crate::cli::output::say;
 use crate::cli::remote::RemoteArgs;
 use crate::cli::signals::StopSignals;
 use crate::cli::transfer::retry::with_retries;
-use crate::cli::transfer::target::{IfPresent, Target, has_expired};
+use crate::cli::transfer::target::{IfPresent, Target, has_expired, system_clock};
 use crate::protocol::MAX_KEY;
 use crate::{Selection, Ttl};
 
@@ -229,7 +229,7 @@ impl Follower<'_, '_> {
         let mut gone = Vec::new();
         for key in keys {
             let dumped = self.read_dump().map_err(|it| self.source.failure(it))?;
-            let live = dumped.filter(|&(_, expires)| !has_expired(expires));
+            let live = dumped.filter(|&(_, expires)| !has_expired(expires, system_clock));
             let part = live.and_then(
                 |(payload, expires)| match read_payload(&payload, u64::MAX) {
                     Ok(value) => self.mover.part_of(database, key.clone(), expires, value),

@@ -67,6 +67,10 @@ impl<'a> BackupFile<'a> {
         })
     }
 
+    pub fn new_name(&self) -> Option<&str> {
+        self.new_name.as_deref()
+    }
+
     /// Reads it to its end.
     pub fn check(&self) -> Result<Contents, Failure> {
         let mut progress = Progress::new("Keys checked:", None);

@@ -1,16 +1,15 @@
 //! Writes the keys of a backup, and after them their histories.
 
 use super::file::BackupFile;
+use super::rules::Rules;
 use crate::cli::failure::Failure;
 use crate::cli::output::say;
 use crate::cli::transfer::archive::ArchiveEntry;
 use crate::cli::transfer::history;
 use crate::cli::transfer::large::BackedUpChunks;
-use crate::cli::transfer::part::HistoryPart;
-use crate::cli::transfer::part::Part;
+use crate::cli::transfer::part::{HistoryPart, Part};
 use crate::cli::transfer::progress::Progress;
 use crate::cli::transfer::retry::majority_client;
-use crate::cli::transfer::target::IfPresent;
 use crate::cli::transfer::writer::{Counts, Writer};
 use crate::protocol::Request;
 use crate::{Client, Error, History, NamespaceSettings, Ttl};
@@ -39,7 +38,7 @@ pub async fn restore(
     file: &BackupFile<'_>,
     chunks: &BackedUpChunks,
     client: &Client,
-    if_present: IfPresent,
+    rules: &Rules,
     part_count: u64,
 ) -> Result<Restored, Failure> {
     let mut progress = Progress::new("Restoring", Some(part_count));
@@ -50,7 +49,7 @@ pub async fn restore(
     while let Some(entry) = entries.next()? {
         match (entry, &mut filling) {
             (ArchiveEntry::Namespace(name, backed_up), _) => {
-                let next = Filling::begin(client, chunks, &name, &backed_up, if_present).await?;
+                let next = Filling::begin(client, chunks, &name, &backed_up, rules).await?;
                 if let Some(previous) = filling.replace(next) {
                     previous.finish(&mut restored).await?;
                 }
@@ -75,7 +74,7 @@ impl Filling {
         chunks: &BackedUpChunks,
         name: &str,
         backed_up: &NamespaceSettings,
-        if_present: IfPresent,
+        rules: &Rules,
     ) -> Result<Self, Error> {
         let has_history = |settings: &NamespaceSettings| settings.history != Some(History::Off);
         let keeps_history =
@@ -88,7 +87,8 @@ impl Filling {
         let client = majority_client(client, name);
         Ok(Self {
             // What had no expiry must not get the namespace's.
-            writer: Writer::new(client.clone(), if_present, Some(Ttl::Forever))
+            writer: Writer::new(client.clone(), rules.if_present, Some(Ttl::Forever))
+                .with_clock(rules.clock)
                 .with_chunks(chunks.clone()),
             chunks: chunks.clone(),
             client,

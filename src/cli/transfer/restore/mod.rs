@@ -3,6 +3,7 @@
 //! | File | Job |
 //! |---|---|
 //! | [`mod@file`] | Reading the entries that are wanted |
+//! | [`rules`] | What the operator has asked for |
 //! | [`settings`] | What each namespace is to be |
 //! | [`cluster_wide`] | Libraries of functions, and tokens |
 //! | [`keys`] | Keys and their histories |
@@ -12,19 +13,22 @@ mod cluster_wide;
 mod file;
 mod indexes;
 mod keys;
+mod rules;
 mod settings;
 
 use std::path::PathBuf;
 
-use self::file::BackupFile;
+pub use self::file::BackupFile;
+use self::file::Contents;
 use self::keys::Restored;
-use super::target::{IfPresent, check_takes_siblings, siblings_error};
+pub use self::rules::Rules;
+use super::target::{IfPresent, check_takes_siblings, siblings_error, system_clock};
 use super::writer::Counts;
 use crate::cli::failure::Failure;
 use crate::cli::namespaces::SettingFlags;
 use crate::cli::output::{emit_json, say};
 use crate::cli::remote::RemoteArgs;
-use crate::{NamespaceSettings, Storage};
+use crate::{Client, NamespaceSettings, Storage};
 
 const NOT_INTO_MEMORY: &str = "a memory namespace cannot be restored into";
 
@@ -59,23 +63,43 @@ pub struct Restore {
 pub async fn restore(args: Restore) -> Result<(), Failure> {
     let given = NamespaceSettings::from(&args.settings);
     args.check_flags(&given)?;
-    let if_present = if args.overwrite {
-        IfPresent::Overwrite
-    } else {
-        IfPresent::Keep
+    let rules = Rules {
+        if_present: if args.overwrite {
+            IfPresent::Overwrite
+        } else {
+            IfPresent::Keep
+        },
+        with_tokens: args.with_tokens,
+        given,
+        clock: system_clock,
     };
 
     let only = args.remote.namespace.clone();
     let file = BackupFile::open(&args.file, only, args.new_name.clone())?;
     let contents = file.check()?;
     let client = args.remote.remote()?.into_client();
+    let counts = write(&client, &file, contents, &rules).await?;
+    if args.remote.json {
+        emit_json(&counts)?;
+    }
+    Ok(())
+}
+
+/// Writes a backup that has been checked, and returns how much of each kind it wrote.
+pub async fn write(
+    client: &Client,
+    file: &BackupFile<'_>,
+    contents: Contents,
+    rules: &Rules,
+) -> Result<serde_json::Value, Failure> {
+    let (given, if_present) = (&rules.given, rules.if_present);
     for (name, key) in &contents.with_siblings {
         if given.transactions == Some(true) {
             return Err(siblings_error(name, key).into());
         }
-        check_takes_siblings(&client, name, key).await?;
+        check_takes_siblings(client, name, key).await?;
     }
-    if let Some(name) = &args.new_name
+    if let Some(name) = file.new_name()
         && contents.part_count > 0
         && let Some(existing) = client.namespaces().await?.get(name)
         && existing.storage == Some(Storage::Memory)
@@ -83,9 +107,9 @@ pub async fn restore(args: Restore) -> Result<(), Failure> {
         return Err(Failure::Usage(NOT_INTO_MEMORY.into()));
     }
     let libraries =
-        cluster_wide::missing_libraries(&client, contents.libraries, if_present).await?;
-    let tokens = if args.with_tokens {
-        cluster_wide::missing_tokens(&client, contents.tokens).await?
+        cluster_wide::missing_libraries(client, contents.libraries, if_present).await?;
+    let tokens = if rules.with_tokens {
+        cluster_wide::missing_tokens(client, contents.tokens).await?
     } else {
         Vec::new()
     };
@@ -96,11 +120,11 @@ pub async fn restore(args: Restore) -> Result<(), Failure> {
         backed_up.max_value = backed_up.max_value.max(largest);
         let wanted = settings::Wanted {
             backed_up,
-            given: &given,
-            keeps_own: args.new_name.is_some(),
+            given,
+            keeps_own: file.new_name().is_some(),
             if_present,
         };
-        wanted.apply(&client, &name).await?;
+        wanted.apply(client, &name).await?;
         if let Some(size) = largest
             && client
                 .namespaces()
@@ -114,22 +138,16 @@ pub async fn restore(args: Restore) -> Result<(), Failure> {
             )));
         }
     }
-    let Restored { counts, versions } = keys::restore(
-        &file,
-        &contents.chunks,
-        &client,
-        if_present,
-        contents.part_count,
-    )
+    let Restored { counts, versions } = keys::restore(file, &contents.chunks, client, rules, contents.part_count)
     .await?;
     let Counts { written, skipped } = counts;
     say(format_args!(
         "Restored {written} keys, and left {skipped} that are there already or have expired."
     ));
-    let indexes = indexes::put_indexes(&client, contents.indexes, if_present).await?;
-    let libraries = cluster_wide::put_libraries(&client, libraries).await?;
+    let indexes = indexes::put_indexes(client, contents.indexes, if_present).await?;
+    let libraries = cluster_wide::put_libraries(client, libraries).await?;
     // Last, since the first token locks out a client that has none.
-    let tokens = cluster_wide::put_tokens(&client, tokens).await?;
+    let tokens = cluster_wide::put_tokens(client, tokens).await?;
 
     let others = [
         (versions, "earlier versions"),
@@ -140,13 +158,10 @@ pub async fn restore(args: Restore) -> Result<(), Failure> {
     for (count, what) in others.into_iter().filter(|(count, _)| *count > 0) {
         say(format_args!("Restored {count} {what}."));
     }
-    if args.remote.json {
-        emit_json(&serde_json::json!({
-            "written": written, "skipped": skipped,
-            "versions": versions, "indexes": indexes, "libraries": libraries, "tokens": tokens,
-        }))?;
-    }
-    Ok(())
+    Ok(serde_json::json!({
+        "written": written, "skipped": skipped,
+        "versions": versions, "indexes": indexes, "libraries": libraries, "tokens": tokens,
+    }))
 }
 
 impl Restore {
