@@ -50,7 +50,14 @@ pub fn read(entries: Vec<ArchiveEntry>) -> Result<Backup, String> {
             (ArchiveEntry::Index(name, definition), Some((_, namespace))) => {
                 namespace.indexes.insert(name, definition);
             }
-            (ArchiveEntry::Chunk { upload, index, bytes }, _) => {
+            (
+                ArchiveEntry::Chunk {
+                    upload,
+                    index,
+                    bytes,
+                },
+                _,
+            ) => {
                 let content = uploads.entry(upload).or_default();
                 if index == 0 {
                     content.clear();
@@ -58,7 +65,8 @@ pub fn read(entries: Vec<ArchiveEntry>) -> Result<Backup, String> {
                 content.extend(bytes);
             }
             (ArchiveEntry::Part(part), Some((_, namespace))) => {
-                part.large_values().try_for_each(|it| check_chunks(it, &uploads))?;
+                part.large_values()
+                    .try_for_each(|it| check_chunks(it, &uploads))?;
                 let key = namespace.keys.entry(part.key).or_default();
                 key.add_content(part.content, part.expires);
             }
@@ -67,7 +75,10 @@ pub fn read(entries: Vec<ArchiveEntry>) -> Result<Backup, String> {
                 for past in part.versions {
                     check_chunks(&past.value, &uploads)?;
                     let (field, value) = (&part.of.field, identity_of(&past.value));
-                    key.add(format!("{field:?} was {value:?} at {:?}", past.time), past.expires);
+                    key.add(
+                        format!("{field:?} was {value:?} at {:?}", past.time),
+                        past.expires,
+                    );
                 }
             }
             _ => {}
@@ -75,7 +86,10 @@ pub fn read(entries: Vec<ArchiveEntry>) -> Result<Backup, String> {
     }
 
     namespaces.retain(|(_, it)| it.settings.storage == Some(Storage::Disk));
-    for key in namespaces.iter_mut().flat_map(|(_, it)| it.keys.values_mut()) {
+    for key in namespaces
+        .iter_mut()
+        .flat_map(|(_, it)| it.keys.values_mut())
+    {
         key.values.sort();
         key.facts.sort();
     }
@@ -101,7 +115,8 @@ impl BackedUpKey {
         }
         match content {
             Content::Value(siblings) => {
-                self.values.extend(siblings.iter().map(|it| identity_of(&it.value)));
+                self.values
+                    .extend(siblings.iter().map(|it| identity_of(&it.value)));
                 self.add_siblings(None, siblings);
             }
             Content::Counter(count) => self.add(count.to_string(), None),
@@ -134,7 +149,12 @@ impl BackedUpKey {
     }
 
     fn add_siblings(&mut self, field: Option<Bytes>, siblings: Vec<Sibling>) {
-        for Sibling { value, expires, time } in siblings {
+        for Sibling {
+            value,
+            expires,
+            time,
+        } in siblings
+        {
             let value = identity_of(&value);
             self.add(format!("{field:?} is {value:?} since {time:?}"), expires);
         }

@@ -3,13 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use ringkv::{Applied, Context, Error};
+use ringkv::{Applied, Context, Error, RegionalQuorum};
 
 use crate::clock_bounds::{ClockBounds, OwnClockSpans};
 use crate::collections::{CollectionRequest, Reply};
 use crate::features::{CacheRequest, FeatureRequest, TimedRequest, TokenRequest, VersionedRequest};
 use crate::loss::{Loss, LossKind, LostKeys};
-use crate::settings::Settings;
+use crate::settings::{OpSettings, Settings};
 use crate::typed::{Completion, Invocation};
 use crate::world::{Crash, MachineId, Tag, Unanswered};
 
@@ -47,6 +47,8 @@ pub struct History {
     pub(crate) fewest_copies: BTreeMap<usize, usize>,
     /// By the tick of each moment.
     pub(crate) localities: BTreeMap<u64, Locality>,
+    /// What [`Op::settings`] lacks, by the tick at which each request began.
+    pub(crate) full_settings: BTreeMap<u64, Settings>,
     /// The requests on maps, sets and counters as whole keys, in the order in which they began.
     /// Messages call the one at index 7 `%7`.
     pub(crate) collections: Vec<CollectionOp>,
@@ -76,7 +78,7 @@ pub struct Op {
     pub via: MachineId,
     /// The earlier request whose causal context this write carries.
     pub basis: Option<Tag>,
-    pub settings: Settings,
+    pub settings: OpSettings,
     pub began: Moment,
     pub ended: Moment,
     pub outcome: Outcome,
@@ -184,6 +186,7 @@ impl Default for History {
             losses: Vec::new(),
             fewest_copies: BTreeMap::new(),
             localities: BTreeMap::new(),
+            full_settings: BTreeMap::new(),
             collections: Vec::new(),
             default_ttls: BTreeMap::new(),
             ticks: 0,
@@ -206,6 +209,37 @@ impl History {
     /// Records in which region a moment was, and of at least how many replicas a local quorum was a majority.
     pub fn locate(&mut self, tick: u64, region: String, replicas: usize) {
         self.localities.insert(tick, Locality { region, replicas });
+    }
+
+    /// Records that the request has `local_quorum` in place of its R and W.
+    pub fn note_local_quorum(&mut self, op: &Op) {
+        let local = Settings {
+            regional_r: Some(RegionalQuorum::Local),
+            regional_w: Some(RegionalQuorum::Local),
+            ..self.settings_of(op)
+        };
+        self.full_settings.insert(op.began.tick, local);
+    }
+
+    pub(crate) fn settings_of(&self, op: &Op) -> Settings {
+        let OpSettings {
+            r,
+            w,
+            sloppy,
+            timeout,
+            size,
+            ttl,
+        } = op.settings;
+        let others = self.full_settings.get(&op.began.tick).copied();
+        Settings {
+            r,
+            w,
+            sloppy,
+            timeout,
+            size,
+            ttl,
+            ..others.unwrap_or_default()
+        }
     }
 
     /// Records that this era may take all copies of a key with so few disks.
@@ -317,10 +351,11 @@ impl History {
     /// One request in a line, given the machines' names.
     pub fn describe(&self, tag: Tag, names: &[String]) -> String {
         let op = &self.ops[tag.0];
+        let settings = self.settings_of(op);
         let (r, w, sloppy) = (
-            op.settings.read_quorum(),
-            op.settings.write_quorum(),
-            op.settings.sloppy,
+            settings.read_quorum(),
+            settings.write_quorum(),
+            settings.sloppy,
         );
         let asked = match (op.kind, op.basis) {
             (Kind::Get, _) => format!("get r={r}"),

@@ -97,7 +97,7 @@ pub mod judge {
     pub use crate::check::{Agreed, Evidence, answers, outcome};
     pub use crate::history::{History, Kind, Moment, Op, Outcome, TypedOp};
     pub use crate::rng::Rng;
-    pub use crate::settings::Settings;
+    pub use crate::settings::OpSettings as Settings;
     pub use crate::typed::{Completion, Invocation};
     pub use crate::violation::Violation;
     pub use crate::workload::Workload;

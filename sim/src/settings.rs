@@ -23,6 +23,19 @@ pub struct Settings {
     pub regional_w: Option<RegionalQuorum>,
 }
 
+/// The settings that a request's entry in a history has. Programs build it field by field, so it cannot grow.
+#[derive(Clone, Copy, Debug)]
+pub struct OpSettings {
+    pub r: Quorum,
+    pub w: Quorum,
+    /// Whether fallbacks may count toward the quorums.
+    pub sloppy: bool,
+    pub timeout: Duration,
+    /// Bytes in a value.
+    pub size: usize,
+    pub ttl: Option<Ttl>,
+}
+
 /// How a client repeats a write whose answer it lacks, where the write allows that.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Resend {
@@ -57,6 +70,25 @@ impl Settings {
         options.w = Some(self.w);
         options.regional_w = self.regional_w;
         options
+    }
+}
+
+impl From<Settings> for OpSettings {
+    fn from(all: Settings) -> Self {
+        Self {
+            r: all.r,
+            w: all.w,
+            sloppy: all.sloppy,
+            timeout: all.timeout,
+            size: all.size,
+            ttl: all.ttl,
+        }
+    }
+}
+
+impl Default for OpSettings {
+    fn default() -> Self {
+        Settings::default().into()
     }
 }
 

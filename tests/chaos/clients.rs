@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 use ringkv::internal::{CasOp, KeyOp};
-use ringkv::{Applied, Client, Code, Error, RegionalQuorum};
+use ringkv::{Applied, Client, Code, Error};
 use ringkv_sim::judge::{
     self, Evidence, History, Invocation, Kind, Moment, Op, Outcome, Rng, Settings, Tag, TypedOp,
     Unanswered, Violation, Workload,
@@ -244,9 +244,10 @@ impl<'a> Cycle<'a> {
         let mut history = self.history.lock();
         let tag = Tag(history.ops.len());
         let via = route.id;
-        let mut op = self.pending_op(&mut history, kind, key, via);
-        op.settings.regional_r = is_local.then_some(RegionalQuorum::Local);
-        op.settings.regional_w = op.settings.regional_r;
+        let op = self.pending_op(&mut history, kind, key, via);
+        if is_local {
+            history.note_local_quorum(&op);
+        }
         let context = basis.and_then(|basis| history.ops[basis.0].context().cloned());
         history.ops.push(Op {
             basis,

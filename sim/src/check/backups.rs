@@ -131,7 +131,8 @@ mod tests {
             (&[a, b], "a", false),
         ] {
             let copy = namespace(keys);
-            let verdict = original(&held).equals(&copy, prefix, RESTORED_KEY, &mut Tally::default());
+            let verdict =
+                original(&held).equals(&copy, prefix, RESTORED_KEY, &mut Tally::default());
             assert_eq!(verdict.is_ok(), passes, "{keys:?} within {prefix:?}");
         }
     }
@@ -139,7 +140,11 @@ mod tests {
     #[test]
     fn a_backup_lacks_nothing_that_a_scan_finds() {
         let scanned = Content::from([("a".into(), vec![(Type::Value, vec!["1".into()])])]);
-        let agrees = |keys| original(&namespace(keys)).agrees_with_scan(&scanned).is_ok();
+        let agrees = |keys| {
+            original(&namespace(keys))
+                .agrees_with_scan(&scanned)
+                .is_ok()
+        };
         assert!(agrees(&[("a", "1", None)]));
         assert!(!agrees(&[("a", "2", None)]));
         assert!(!agrees(&[]));

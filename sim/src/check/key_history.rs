@@ -30,7 +30,7 @@ impl<'a> KeyHistory<'a> {
         // An increment with an idempotency key is a conditional write, and rests on the votes of a majority.
         let is_decided = |other: &TypedOp| {
             matches!(other.task, Invocation::Increment(_))
-                && other.op.settings.resend == Resend::WithKey
+                && self.rules.history.settings_of(&other.op).resend == Resend::WithKey
         };
         if is_crdt && !self.visible_to(&typed.op).any(is_decided) {
             return None;

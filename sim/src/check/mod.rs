@@ -24,6 +24,7 @@
 //! | `redis` | Redis commands |
 //! | `bank` | Transactions |
 //! | `queries` | Queries and aggregates |
+//! | `backups` | Backups, and what was restored from them |
 //! | `waits` | Waiting reads, blocking pops, reads of streams, and pub/sub |
 //! | `collections` | Maps, sets and counters as whole keys: deletes, expiry and conditional elements |
 

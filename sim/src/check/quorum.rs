@@ -18,7 +18,8 @@ impl QuorumRules<'_> {
     /// How many nodes must have had the write when it was acknowledged.
     pub fn copies_promised(&self, write: &Op) -> usize {
         let moments = [write.began, write.ended];
-        let [began, ended] = if write.settings.regional_w == Some(RegionalQuorum::Local) {
+        let settings = self.history.settings_of(write);
+        let [began, ended] = if settings.regional_w == Some(RegionalQuorum::Local) {
             moments.map(|it| {
                 self.history
                     .localities
@@ -28,7 +29,7 @@ impl QuorumRules<'_> {
         } else {
             moments.map(|it| it.replicas)
         };
-        size(at_least(write.settings.write_quorum()), began.min(ended))
+        size(at_least(settings.write_quorum()), began.min(ended))
     }
 
     pub fn is_majority(&self, quorum: Quorum) -> bool {
@@ -57,7 +58,8 @@ impl QuorumRules<'_> {
     fn do_quorums_overlap(&self, reader: &Op, write: &Op) -> bool {
         const LOCAL: QuorumSetting = Regional(RegionalQuorum::Local);
         let region = |op: &Op| Some(&self.history.localities.get(&op.began.tick)?.region);
-        match (reader.settings.read_quorum(), write.settings.write_quorum()) {
+        let [of_reader, of_write] = [reader, write].map(|it| self.history.settings_of(it));
+        match (of_reader.read_quorum(), of_write.write_quorum()) {
             (LOCAL, LOCAL) => region(reader) == region(write),
             (LOCAL, other) | (other, LOCAL) => {
                 matches!(other, Regional(RegionalQuorum::Each) | Overall(Quorum::All))

@@ -25,5 +25,8 @@ pub fn back_up_and_restore(generator: &mut Generator, rng: &Rng) -> String {
     }
     generator.schedule_faults(&kinds, LATEST_MILLIS);
     let faults = generator.cut_era(2 * LATEST_MILLIS);
-    format!("clients 0\nconverge\n{} -> any\n{faults}wait 1s\nrecover\nconverge\n", backup())
+    format!(
+        "clients 0\nconverge\n{} -> any\n{faults}wait 1s\nrecover\nconverge\n",
+        backup()
+    )
 }

@@ -235,7 +235,9 @@ fn add_followers(seed: u64, clients: String, is_limited: bool) -> String {
         downloads::UPLOADS_NAMESPACE => "/film1",
         _ => "/k",
     };
-    format!("{namespaces}\nnamespace {followed} changes={kept_for}\n{last_line} follow={followed}{part}")
+    format!(
+        "{namespaces}\nnamespace {followed} changes={kept_for}\n{last_line} follow={followed}{part}"
+    )
 }
 
 fn draw_waiters(seed: u64) -> &'static str {

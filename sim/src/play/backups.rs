@@ -64,7 +64,9 @@ impl Backend for Link {
             prefix: self.prefix.clone(),
             families: Vec::new(),
         };
-        Box::pin(async move { within_limits(&limits, request, &|it| Box::pin(self.send(it))).await })
+        Box::pin(
+            async move { within_limits(&limits, request, &|it| Box::pin(self.send(it))).await },
+        )
     }
 }
 
@@ -78,7 +80,9 @@ impl Link {
         answer.unwrap_or_else(|why| {
             if why == Unanswered::Hung {
                 let detail = "a request of a backup or a restore outlived its deadline";
-                self.cluster.journal.fail(Promise::KeepsRunning.broken(detail));
+                self.cluster
+                    .journal
+                    .fail(Promise::KeepsRunning.broken(detail));
             }
             let mut error = lost_answer();
             if why == Unanswered::NotRunning || !is_write {
@@ -106,7 +110,9 @@ impl File {
     }
 
     fn namespaces(&self) -> impl Iterator<Item = &String> {
-        self.content.keys().filter(|it| !it.starts_with(COPY_PREFIX))
+        self.content
+            .keys()
+            .filter(|it| !it.starts_with(COPY_PREFIX))
     }
 
     /// Takes each namespace out of `pending` once it is restored.
@@ -147,7 +153,9 @@ impl Player {
         let Some((file, client)) = file.zip(client) else {
             return expected.check_unsent();
         };
-        let pending = Rc::new(RefCell::new(self.rng.shuffled(file.namespaces().cloned().collect())));
+        let pending = Rc::new(RefCell::new(
+            self.rng.shuffled(file.namespaces().cloned().collect()),
+        ));
         self.transfers.restoring = Some((file.clone(), pending.clone()));
         let command = async move { file.restore(&client, &pending).await };
         self.run_command("restore", command, expected).await
@@ -183,7 +191,10 @@ impl Player {
     /// Runs an interrupted restore again, compares all backups and copies with a new backup, and drops the copies.
     pub(super) async fn audit_backups(&mut self) -> Verdict {
         let journal = self.cluster.journal.clone();
-        journal.observations().tally.expect([BACKED_UP_KEY, RESTORED_KEY]);
+        journal
+            .observations()
+            .tally
+            .expect([BACKED_UP_KEY, RESTORED_KEY]);
         let mut transfers = std::mem::take(&mut self.transfers);
         std::mem::take(&mut transfers.under_way).join_all().await;
         let files = transfers.files.take();
@@ -199,7 +210,10 @@ impl Player {
         let back_up = async |client: &Client| File::write(client, "").await;
         match self.until_success("backup", "", back_up).await? {
             Some(latest) => self.compare_with(&latest, &files, restored).await?,
-            None => journal.observations().tally.count(BACKED_UP_KEY, self.excuse_for_failure()),
+            None => journal
+                .observations()
+                .tally
+                .count(BACKED_UP_KEY, self.excuse_for_failure()),
         }
 
         for name in restored.iter().flat_map(|it| it.namespaces()) {
@@ -233,7 +247,8 @@ impl Player {
                 Ok(result) => return Ok(Some(result)),
                 Err(cause) => cause,
             };
-            let violation = Promise::Backups.broken(format!("{name} fails with no fault on: {cause}"));
+            let violation =
+                Promise::Backups.broken(format!("{name} fails with no fault on: {cause}"));
             if let Err(violation) = poller.wait(violation).await {
                 return self.excuse_for_failure().map(|_| None).ok_or(violation);
             }
@@ -247,7 +262,12 @@ impl Player {
         excuse_in(&history, 0..=history.eras.len() - 1, majority)
     }
 
-    async fn compare_with(&self, latest: &File, files: &[File], restored: Option<&File>) -> Verdict {
+    async fn compare_with(
+        &self,
+        latest: &File,
+        files: &[File],
+        restored: Option<&File>,
+    ) -> Verdict {
         for name in latest.namespaces() {
             let scanned = self.scan_namespace(name).await?;
             let has_true_clocks = self.clients.history.lock().skews.is_empty();

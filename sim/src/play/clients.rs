@@ -285,6 +285,7 @@ impl Clients {
     /// The history's entry for a request that begins now.
     pub(super) fn pending_op(&self, history: &mut History, request: &ValueRequest) -> Op {
         let began = self.moment(history, request.via);
+        history.full_settings.insert(began.tick, request.settings);
         let own_tag = || Tag(history.ops.len()).to_string();
         Op {
             kind: request.kind,
@@ -292,7 +293,7 @@ impl Clients {
             label: request.label.clone().unwrap_or_else(own_tag),
             via: request.via,
             basis: request.basis,
-            settings: request.settings,
+            settings: request.settings.into(),
             began,
             ended: began,
             outcome: Outcome::Pending,

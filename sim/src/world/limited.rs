@@ -38,11 +38,21 @@ pub async fn call_as_limited(
     let is_foreign = |key: &&Bytes| !key.starts_with(limits.prefix.as_bytes());
     let shown = |key: &Bytes| format!("is shown {key:?}");
     let fault = match &outcome {
-        Err(error) if error.code == Code::Forbidden && !oversteps => Some(format!("is told: {error}")),
-        Ok(Response::Page(page)) if lists_keys => {
-            page.items.iter().map(|it| &it.name).find(is_foreign).map(shown)
+        Err(error) if error.code == Code::Forbidden && !oversteps => {
+            Some(format!("is told: {error}"))
         }
-        Ok(Response::Feed(page)) => page.items.iter().map(|it| &it.key).find(is_foreign).map(shown),
+        Ok(Response::Page(page)) if lists_keys => page
+            .items
+            .iter()
+            .map(|it| &it.name)
+            .find(is_foreign)
+            .map(shown),
+        Ok(Response::Feed(page)) => page
+            .items
+            .iter()
+            .map(|it| &it.key)
+            .find(is_foreign)
+            .map(shown),
         _ => None,
     };
     journal.observations().tally.count(LIMITED_REQUEST, None);
@@ -67,7 +77,10 @@ fn take_limits(request: &mut Request) -> Option<Limits> {
         Request::Batch { ops, .. } => text(common_prefix(ops.iter().map(|it| &it.key))?)?,
         Request::Transaction(transaction) if transaction.block.is_some() => {
             let is_in_book = |key: &Bytes| key.starts_with(UNDECLARED_KEYS.as_bytes());
-            transaction.keys().all(is_in_book).then(|| UNDECLARED_KEYS.into())?
+            transaction
+                .keys()
+                .all(is_in_book)
+                .then(|| UNDECLARED_KEYS.into())?
         }
         Request::Transaction(transaction) => text(common_prefix(transaction.keys())?)?,
         Request::Scan { selection, .. } => take_text(&mut selection.prefix)?,
@@ -90,7 +103,9 @@ fn take_text(prefix: &mut Bytes) -> Option<String> {
 
 fn common_prefix<'a>(keys: impl Iterator<Item = &'a Bytes>) -> Option<&'a [u8]> {
     keys.map(|key| &key[..]).reduce(|common, key| {
-        let length = std::iter::zip(common, key).take_while(|(a, b)| a == b).count();
+        let length = std::iter::zip(common, key)
+            .take_while(|(a, b)| a == b)
+            .count();
         &common[..length]
     })
 }

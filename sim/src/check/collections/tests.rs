@@ -8,7 +8,7 @@ use ringkv::Type;
 use crate::collections::CollectionRequest::{self, *};
 use crate::collections::{Decided, ElementOp, Life, Reply};
 use crate::history::{CollectionOp, History, Kind, Moment, Op, Outcome};
-use crate::settings::Settings;
+use crate::settings::OpSettings;
 use crate::tally::Tally;
 
 /// A request that lasted these milliseconds, and its answer.
@@ -30,7 +30,7 @@ fn allows(default_ttl: Option<u64>, lines: &[Line], last: Line) -> bool {
             label: String::new(),
             via: 0,
             basis: None,
-            settings: Settings::default(),
+            settings: OpSettings::default(),
             began: moment(span.start),
             ended: moment(span.end),
             outcome: Outcome::plain_success(),

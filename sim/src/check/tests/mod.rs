@@ -14,7 +14,7 @@ use ringkv::{Applied, Error};
 use super::judge;
 use crate::features::FeatureRequest;
 use crate::history::{History, Kind, Logged, Moment, Op, Outcome};
-use crate::settings::Settings;
+use crate::settings::OpSettings;
 use crate::tally::{Excuse, Tally};
 use crate::violation::Promise;
 
@@ -43,7 +43,7 @@ fn next_op(history: &mut History, key: &str, kind: Kind, outcome: Outcome) -> Op
         label: String::new(),
         via: 0,
         basis: None,
-        settings: Settings::default(),
+        settings: OpSettings::default(),
         began: moment(history),
         ended: moment(history),
         outcome,
