@@ -47,8 +47,8 @@
 //! | `replica` | One node's copies of the data, with their Merkle trees |
 //! | `coordinator` | Quorum reads and writes |
 //! | `repair` | Anti-entropy, hinted handoff, transfers and reaping |
-//! | `types` | What a key holds: values, CRDTs, lists and sorted sets |
-//! | `api` | HTTP, QUIC and the Redis protocol, each translated to `protocol` |
+//! | `types` | What a key holds: values, CRDTs, lists and streams. Also transactions, queries and the change feed |
+//! | `api` | HTTP, QUIC, and the protocols of Redis and Memcached, each translated to `protocol` |
 //! | `node` | The wiring of one node |
 //! | `cli` | The `ringkv` command |
 

@@ -27,12 +27,13 @@
 //! | `quic` | The native API and HTTP/3, on the node's QUIC port |
 //! | `resp` | The Redis protocol |
 //! | `memcached` | Memcached's protocols |
+//! | `content` | What a key of any type holds, for commands that copy it |
 //! | `backlog`, `read_ahead`, `linger` | Clients that do not read |
 //! | `tcp`, `tls` | Accepting connections, for HTTP, Redis and Memcached |
 
 mod access;
 mod backlog;
-pub(crate) mod content;
+pub mod content;
 pub mod http;
 mod linger;
 pub mod memcached;

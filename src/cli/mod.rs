@@ -9,11 +9,11 @@
 //! | Files | Job |
 //! |---|---|
 //! | `serve`, `dev`, `dev_node` | Running one node, or a cluster on this machine |
-//! | `keys`, `collections`, `listing`, `batch`, `txn`, `watch`, `query` | The commands for data |
-//! | `namespaces`, `indexes`, `tokens`, `membership`, `status` | The commands for administration |
+//! | `keys`, `large`, `collections`, `listing`, `batch`, `txn`, `watch`, `query` | The commands for data |
+//! | `namespaces`, `indexes`, `tokens`, `secret`, `membership`, `status` | The commands for administration |
 //! | `transfer` | Backup, restore, import and export |
 //! | `bench` | The load generator |
-//! | `remote`, `request` | The HTTP client, and building a request about data |
+//! | `remote`, `trust`, `request` | The HTTP client, the certificates that it trusts, and building a request about data |
 //! | `output`, `key_output`, `failure` | What commands print, and how they exit |
 //! | `text_file`, `signals` | Reading a user's file, and being told to stop |
 

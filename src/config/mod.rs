@@ -1,7 +1,7 @@
 //! The cluster config: the one small value on which all nodes must agree. This module does no I/O.
 //!
-//! A [`ClusterConfig`] lists the members, the ring, the namespaces, the tokens and the Lua
-//! libraries. Dynamo gossips such state, so its nodes can disagree about who holds a key, and two
+//! A [`ClusterConfig`] lists the members, the ring, the namespaces with their indexes, the tokens
+//! and the Lua libraries. Dynamo gossips such state, so its nodes can disagree about who holds a key, and two
 //! quorums can miss each other. Here there is one sequence of configs, and `cluster` decides each
 //! by Paxos.
 //!

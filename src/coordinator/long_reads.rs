@@ -11,11 +11,11 @@ use tokio::time::{Instant, timeout_at};
 use crate::{Code, Error};
 
 /// Smaller copies are bounded by the number of requests.
-pub(super) const LARGE_COPY: usize = 16 << 10;
+pub(super) const LONG_COPY: usize = 16 << 10;
 const MAX_BYTES: usize = 64 << 20;
 
 /// One permit for each byte.
-pub(super) struct LargeReads {
+pub(super) struct LongReads {
     reads: Semaphore,
     /// For those that have answered, and wait for a late replica. A slow one must hold up no read.
     repairs: Arc<Semaphore>,
@@ -23,7 +23,7 @@ pub(super) struct LargeReads {
     waiting: Arc<()>,
 }
 
-impl LargeReads {
+impl LongReads {
     pub fn new() -> Self {
         Self {
             reads: Semaphore::new(MAX_BYTES),

@@ -19,33 +19,34 @@
 //! - During a ring change, a request needs its quorum among the old replicas and among the new.
 //! - An error says "not applied" only if no replica can have the write.
 //!
-//! | File | Job |
+//! # Files
+//!
+//! | The core | Job |
 //! |---|---|
+//! | `write`, `replicate`, `forward` | Finding a minter, spreading what it minted, and passing a request on |
+//! | `read` | Reading a record, with read repair |
 //! | `quorum_call`, `quorum_error` | Asking a shard's replicas, counting them, and saying why too few answered |
-//! | `read`, `read_range`, `scan`, `merged_page` | Reading a record, a range under one key, and a range of keys |
-//! | `large_reads`, `scan_turns` | The memory of reads that wait, and the time of large scans |
+//!
+//! | Built on it | Job |
+//! |---|---|
+//! | `offer` | A write without a context, in one round trip |
+//! | `read_range`, `scan`, `merged_page` | Reading a range under one key, and a range of keys |
+//! | `long_reads`, `scan_turns` | The memory of reads that wait, and the time of large scans |
 //! | `ring_call` | Asking every member about a whole namespace |
 //! | `index_read` | The entries of an index, from a quorum of every shard |
 //! | `census` | Counts and frontiers of many records, without reading them |
-//! | `write`, `replicate`, `forward` | Finding a minter, spreading what it minted, and passing a request on |
 //! | `relay` | Taking a write across to another region once |
-//! | `offer` | A write without a context, in one round trip |
-//! | `paxos`, `early_commit`, `lineage` | The proposer of conditional writes, and what became of an earlier proposal |
-//! | `spread` | Taking a conditional write on to a quorum in each region |
-//! | `register` | The proposer of a transactional namespace, which keeps its ballot |
-//! | `waiter`, `waiters` | Waiting for keys to change, and what all of a node's waiters share |
-//! | `room` | Whether a proposal may add data, when some disks are full |
+//! | `paxos` | The proposer of conditional writes and transactions |
+//! | `waiting` | Waiting for keys to change |
 //! | `cache` | Namespaces that are kept in memory alone |
 //! | `locate` | Showing each replica's copy |
 
 mod cache;
 mod census;
-mod early_commit;
 mod forward;
 mod index_read;
-mod large_reads;
-mod lineage;
 mod locate;
+mod long_reads;
 mod merged_page;
 mod offer;
 mod paxos;
@@ -53,16 +54,12 @@ mod quorum_call;
 mod quorum_error;
 mod read;
 mod read_range;
-mod register;
 mod relay;
 mod replicate;
 mod ring_call;
-mod room;
 mod scan;
 mod scan_turns;
-mod spread;
-mod waiter;
-mod waiters;
+mod waiting;
 mod write;
 
 use std::sync::Arc;
@@ -70,16 +67,16 @@ use std::sync::Arc;
 use tokio::time::Instant;
 
 pub use cache::{Attempt, Base, CacheQuorums, Cached, CachedKeys, Fate, InMemory, Promised};
-pub use lineage::{Trace, Traced};
 pub use merged_page::MergedPage;
 pub use offer::Assumed;
-pub use paxos::{PreparedBallot, Proposer};
+pub use paxos::lineage::{Trace, Traced};
+pub use paxos::proposer::{PreparedBallot, Proposer};
 pub use read::Purpose;
-pub use waiter::Waiter;
+pub use waiting::waiter::Waiter;
 
-use self::large_reads::LargeReads;
+use self::long_reads::LongReads;
 use self::scan_turns::ScanTurns;
-use self::waiters::Waiters;
+use self::waiting::waiters::Waiters;
 use crate::cluster::{Cluster, View};
 use crate::env::Env;
 use crate::replica::Replica;
@@ -87,7 +84,7 @@ use crate::{Code, Error};
 
 pub struct Coordinator {
     replica: Arc<Replica>,
-    large_reads: LargeReads,
+    long_reads: LongReads,
     scan_turns: ScanTurns,
     waiters: Waiters,
 }
@@ -96,7 +93,7 @@ impl Coordinator {
     pub fn new(replica: Arc<Replica>) -> Self {
         Self {
             replica,
-            large_reads: LargeReads::new(),
+            long_reads: LongReads::new(),
             scan_turns: ScanTurns::new(),
             waiters: Waiters::default(),
         }
@@ -121,7 +118,7 @@ impl Coordinator {
 
     /// How many reads of long values wait for memory, and cost nothing meanwhile.
     pub fn parked_reads(&self) -> usize {
-        self.large_reads.waiting()
+        self.long_reads.waiting()
     }
 
     /// `None` while this node is not a member.

@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 use tokio::time::Instant;
 
 use super::Coordinator;
-use super::large_reads::{LARGE_COPY, LargeReads};
+use super::long_reads::{LONG_COPY, LongReads};
 use super::quorum_call::{Halt, QuorumCall, replicas_of};
 use crate::Error;
 use crate::cluster::{Failure, View};
@@ -99,11 +99,11 @@ impl Coordinator {
                 }
             }
             let bytes = own.iter().flatten().map(|own| own.record.size()).sum();
-            if bytes > LARGE_COPY && room.is_none() {
-                room = self.large_reads.try_admit(bytes);
+            if bytes > LONG_COPY && room.is_none() {
+                room = self.long_reads.try_admit(bytes);
                 if room.is_none() {
                     drop(own);
-                    room = Some(Box::pin(self.large_reads.admit(bytes, deadline)).await?);
+                    room = Some(Box::pin(self.long_reads.admit(bytes, deadline)).await?);
                     view = self.member()?;
                     continue;
                 }
@@ -119,7 +119,7 @@ impl Coordinator {
             let mut read = QuorumRead::begin(self, view, request, own);
             match read.gather(deadline).await {
                 Ok(()) => {
-                    return Ok(read.finish(purpose, room.is_some().then_some(&self.large_reads)));
+                    return Ok(read.finish(purpose, room.is_some().then_some(&self.long_reads)));
                 }
                 Err(Halt::Failed(error)) => return Err(error),
                 Err(Halt::Outdated) => self.env().mark(Mark::ReadRetried),
@@ -231,8 +231,8 @@ impl QuorumRead {
     }
 
     /// Gives the result, and leaves the repair of late replicas to a task. With a large copy, that
-    /// needs room in `large_reads`, and is otherwise left to anti-entropy.
-    fn finish(mut self, purpose: Purpose, large_reads: Option<&LargeReads>) -> Found {
+    /// needs room in `long_reads`, and is otherwise left to anti-entropy.
+    fn finish(mut self, purpose: Purpose, long_reads: Option<&LongReads>) -> Found {
         let mut found = Found {
             record: Record::default(),
             disputed: self.disputed,
@@ -253,7 +253,7 @@ impl QuorumRead {
         } else {
             found.record = self.merged.clone();
             let env = self.call.env().clone();
-            match large_reads.map(|it| it.try_admit_repair(self.merged.size())) {
+            match long_reads.map(|it| it.try_admit_repair(self.merged.size())) {
                 None => env.spawn(self.repair_late_replicas()),
                 Some(Some(room)) => env.spawn(async move {
                     self.repair_late_replicas().await;

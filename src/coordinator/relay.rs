@@ -152,3 +152,23 @@ async fn finish(
         }
     }
 }
+
+/// The replicas that lack a write. It is to cross to a far region once, so only one there gets a hint, and
+/// none if a neighbour has the write.
+pub(super) fn hint_recipients(
+    view: &View,
+    mut replicas: Vec<NodeId>,
+    has_the_write: impl Fn(NodeId) -> bool,
+) -> Vec<NodeId> {
+    replicas.sort_by_key(|&node| (view.region_of(node), !view.is_alive(node)));
+    let mut recipients = Vec::new();
+    for part in view.by_region(&replicas) {
+        let candidates = match part {
+            [first, ..] if !view.is_far(*first) => part,
+            _ if part.iter().any(|&node| has_the_write(node)) => continue,
+            _ => &part[..1],
+        };
+        recipients.extend(candidates.iter().filter(|&&node| !has_the_write(node)));
+    }
+    recipients
+}

@@ -9,6 +9,7 @@ use tokio::time::Instant;
 
 use super::Coordinator;
 use super::quorum_call::{Halt, QuorumCall, replicas_of};
+use super::relay::hint_recipients;
 use crate::cluster::{Calls, View};
 use crate::env::{Bug, Mark};
 use crate::replica::Minted;
@@ -217,20 +218,11 @@ async fn leave_hints(mut call: QuorumCall) {
     let view = call.view();
     let has_the_write =
         |node| node == view.me || call.has_answered(node) || confirmed_late.has(node);
-    let mut replicas = Vec::from_iter(call.replicas().all().filter(|&it| view.is_present(it)));
-    replicas.sort_by_key(|&node| (view.region_of(node), !view.is_alive(node)));
-    for part in view.by_region(&replicas) {
-        // The write is to cross to a far region once. Its other replicas get it from the one that has it.
-        let recipients = match part {
-            [first, ..] if !view.is_far(*first) => part,
-            _ if part.iter().any(|&node| has_the_write(node)) => continue,
-            _ => &part[..1],
-        };
-        for &node in recipients.iter().filter(|&&node| !has_the_write(node)) {
-            let addresses = call.records().iter().map(|(address, _)| address);
-            call.replica()
-                .hints()
-                .add_all(call.env(), node, call.shard(), addresses, since);
-        }
+    let replicas = Vec::from_iter(call.replicas().all().filter(|&it| view.is_present(it)));
+    for node in hint_recipients(view, replicas, has_the_write) {
+        let addresses = call.records().iter().map(|(address, _)| address);
+        call.replica()
+            .hints()
+            .add_all(call.env(), node, call.shard(), addresses, since);
     }
 }

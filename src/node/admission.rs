@@ -44,7 +44,7 @@ struct Measurement {
 }
 
 /// An admitted request. It counts as under way until this is dropped.
-pub(super) struct Permit<'a> {
+pub(super) struct Admitted<'a> {
     control: &'a AdmissionControl,
     weight: usize,
     is_single: bool,
@@ -54,15 +54,15 @@ pub(super) struct Permit<'a> {
 impl AdmissionControl {
     /// Admits a batch or a scan. Only the fixed limit applies, since their durations vary too much
     /// to measure a rate.
-    pub fn admit_bulk(&self, weight: usize) -> Result<Permit<'_>, Error> {
-        let permit = Permit {
+    pub fn admit_bulk(&self, weight: usize) -> Result<Admitted<'_>, Error> {
+        let admitted = Admitted {
             control: self,
             weight,
             is_single: false,
             weight_of_others: self.weight.fetch_add(weight, Relaxed),
         };
-        if permit.weight_of_others < MAX_WEIGHT {
-            Ok(permit)
+        if admitted.weight_of_others < MAX_WEIGHT {
+            Ok(admitted)
         } else {
             Err(overloaded())
         }
@@ -73,13 +73,13 @@ impl AdmissionControl {
         &self,
         now: Instant,
         parked: impl FnOnce() -> usize,
-    ) -> Result<Permit<'_>, Error> {
-        let mut permit = self.admit_bulk(1)?;
-        permit.is_single = true;
+    ) -> Result<Admitted<'_>, Error> {
+        let mut admitted = self.admit_bulk(1)?;
+        admitted.is_single = true;
 
         let others = self.singles.fetch_add(1, Relaxed);
         if others < ALWAYS_ADMITTED || others < self.limit(now).max(ALWAYS_ADMITTED) + parked() {
-            Ok(permit)
+            Ok(admitted)
         } else {
             Err(overloaded())
         }
@@ -117,7 +117,7 @@ impl AdmissionControl {
     }
 }
 
-impl Permit<'_> {
+impl Admitted<'_> {
     /// The weight of the requests that were under way when this one was admitted.
     pub fn weight_of_others(&self) -> usize {
         self.weight_of_others
@@ -134,7 +134,7 @@ impl Permit<'_> {
     }
 }
 
-impl Drop for Permit<'_> {
+impl Drop for Admitted<'_> {
     fn drop(&mut self) {
         self.control.weight.fetch_sub(self.weight, Relaxed);
         if self.is_single {

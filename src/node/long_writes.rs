@@ -16,18 +16,18 @@ use crate::{Code, Error};
 const CAPACITY: usize = 2 << 20;
 /// The most that one write is charged, so that eight writes of any size can overlap.
 const MAX_CHARGE: usize = CAPACITY / 8;
-/// If no large write ends for this long while the local disk keeps up, those under way are taken
+/// If no long write ends for this long while the local disk keeps up, those under way are taken
 /// to wait for a silent replica. They give up their room, or they would hold up writes to others.
 const STALL: Duration = Duration::from_millis(250);
 
-pub(super) struct LargeWriteLimiter {
+pub(super) struct LongWriteLimiter {
     /// One permit for each byte.
     room: Semaphore,
     /// Counts the writes that ended while they held room, to tell a stall from slow progress.
     finished: AtomicUsize,
 }
 
-impl LargeWriteLimiter {
+impl LongWriteLimiter {
     pub fn new() -> Self {
         Self {
             room: Semaphore::new(CAPACITY),
@@ -78,7 +78,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_write_whose_turn_comes_too_late_is_never_begun() {
-        let limiter = LargeWriteLimiter::new();
+        let limiter = LongWriteLimiter::new();
         let start = Instant::now();
         let step = Duration::from_millis(100);
         let write = || async {
@@ -104,7 +104,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn writes_go_past_a_silent_replica_but_not_past_a_slow_disk() {
         for (is_disk_behind, turn) in [(false, STALL), (true, 4 * STALL)] {
-            let limiter = LargeWriteLimiter::new();
+            let limiter = LongWriteLimiter::new();
             let start = Instant::now();
             let write = || async {
                 let began = start.elapsed();

@@ -6,10 +6,10 @@ use futures_util::future::BoxFuture;
 use tokio::time::Instant;
 
 use super::admin::Admin;
-use super::admission::{AdmissionControl, Permit};
+use super::admission::{AdmissionControl, Admitted};
 use super::flush::flush;
 use super::keys::{KEYS_AT_ONCE, check_batch, run_batch, run_key_op};
-use super::large_writes::LargeWriteLimiter;
+use super::long_writes::LongWriteLimiter;
 use super::repeats::{admit_ticket, run_once};
 use super::traffic::Traffic;
 use crate::Error;
@@ -35,7 +35,7 @@ pub(super) struct DataService {
     replica: Arc<Replica>,
     traffic: Arc<Traffic>,
     admission: AdmissionControl,
-    large_writes: LargeWriteLimiter,
+    long_writes: LongWriteLimiter,
     /// With this many other requests under way, the node is under load.
     busy_at: usize,
 }
@@ -52,7 +52,7 @@ impl DataService {
             replica: replica.clone(),
             traffic: traffic.clone(),
             admission: AdmissionControl::default(),
-            large_writes: LargeWriteLimiter::new(),
+            long_writes: LongWriteLimiter::new(),
             busy_at,
         }
     }
@@ -69,8 +69,8 @@ impl DataService {
     /// Serves a request on a single key.
     pub async fn key(&self, mut request: KeyRequest) -> Result<Response, Error> {
         let mut scope = Scope::new(&self.keyspace, &request.namespace, &request.options)?;
-        let permit = self.admit_single(scope.began())?;
-        scope.set_under_load(permit.weight_of_others() >= self.busy_at);
+        let admitted = self.admit_single(scope.began())?;
+        scope.set_under_load(admitted.weight_of_others() >= self.busy_at);
         if request.op.is_write() {
             scope.keep_write_local();
         }
@@ -78,15 +78,9 @@ impl DataService {
             scope.overwrite_siblings();
         }
 
-        // The key's length has not been checked yet.
-        let bounded_key = &request.key[..request.key.len().min(MAX_KEY)];
-        let hot_keys = self.traffic.hot_keys();
-        if scope.is_under_load() {
-            hot_keys.sample(scope.namespace().id, bounded_key, scope.began());
-        } else {
-            hot_keys.count(scope.namespace().id, bounded_key, scope.began());
-        }
+        self.note_hot_key(&scope, &request.key, scope.is_under_load());
 
+        // A plain put or get takes none of these three ways.
         if request.op.writes_large_value() {
             scope.make_durable();
             Box::pin(admit_manifests(&scope, &mut request)).await?;
@@ -94,14 +88,14 @@ impl DataService {
         admit_ticket(&scope, &mut request)?;
         if scope.namespace().transactions && !matches!(request.op, KeyOp::Locate) {
             let outcome = transact(&scope, Request::Key(request)).await;
-            permit.finish(&outcome);
+            admitted.finish(&outcome);
             return outcome;
         }
         if let Some(idempotency_key) = request.options.idempotency_key.take()
             && request.op.is_write()
         {
-            let outcome = write_once(&scope, request, idempotency_key).await;
-            permit.finish(&outcome);
+            let outcome = run_once_boxed(&scope, request, idempotency_key).await;
+            admitted.finish(&outcome);
             return outcome;
         }
         let KeyRequest {
@@ -119,14 +113,21 @@ impl DataService {
         } else {
             let timeout = scope.deadline() - scope.began();
             let is_disk_behind = || self.replica.store().is_behind();
-            Box::pin(
-                self.large_writes
-                    .run(bytes, timeout, is_disk_behind, work()),
-            )
-            .await
+            Box::pin(self.long_writes.run(bytes, timeout, is_disk_behind, work())).await
         };
-        permit.finish(&outcome);
+        admitted.finish(&outcome);
         outcome
+    }
+
+    fn note_hot_key(&self, scope: &Scope, key: &[u8], only_samples: bool) {
+        // The key's length has not been checked yet.
+        let bounded_key = &key[..key.len().min(MAX_KEY)];
+        let hot_keys = self.traffic.hot_keys();
+        if only_samples {
+            hot_keys.sample(scope.namespace().id, bounded_key, scope.began());
+        } else {
+            hot_keys.count(scope.namespace().id, bounded_key, scope.began());
+        }
     }
 
     pub async fn transaction(&self, transaction: Box<Transaction>) -> Result<Response, Error> {
@@ -134,14 +135,12 @@ impl DataService {
         if !scope.namespace().transactions {
             return Err(Error::needs_transactions("a transaction"));
         }
-        let permit = self.admit_single(scope.began())?;
+        let admitted = self.admit_single(scope.began())?;
         if let Some(key) = transaction.keys().next() {
-            let bounded_key = &key[..key.len().min(MAX_KEY)];
-            let hot_keys = self.traffic.hot_keys();
-            hot_keys.sample(scope.namespace().id, bounded_key, scope.began());
+            self.note_hot_key(&scope, key, true);
         }
         let outcome = transact(&scope, Request::Transaction(transaction)).await;
-        permit.finish(&outcome);
+        admitted.finish(&outcome);
         outcome
     }
 
@@ -151,7 +150,7 @@ impl DataService {
         selection: Selection,
         options: Options,
     ) -> Result<Response, Error> {
-        let (_permit, scope) = self.admit_bulk(&namespace, &options, SCAN_WEIGHT)?;
+        let (_admitted, scope) = self.admit_bulk(&namespace, &options, SCAN_WEIGHT)?;
         if scope.namespace().transactions {
             let request = Request::Scan {
                 namespace,
@@ -169,7 +168,7 @@ impl DataService {
         from: u64,
         count: usize,
     ) -> Result<Response, Error> {
-        let (_permit, scope) = self.admit_bulk(&namespace, &Options::default(), SCAN_WEIGHT)?;
+        let (_admitted, scope) = self.admit_bulk(&namespace, &Options::default(), SCAN_WEIGHT)?;
         if scope.namespace().transactions {
             let request = Request::ScanByHash {
                 namespace,
@@ -182,7 +181,7 @@ impl DataService {
     }
 
     pub async fn count_keys(&self, namespace: String, options: Options) -> Result<Response, Error> {
-        let (_permit, scope) = self.admit_bulk(&namespace, &options, SCAN_WEIGHT)?;
+        let (_admitted, scope) = self.admit_bulk(&namespace, &options, SCAN_WEIGHT)?;
         if scope.namespace().transactions {
             return transact(&scope, Request::CountKeys { namespace, options }).await;
         }
@@ -190,7 +189,7 @@ impl DataService {
     }
 
     pub async fn query(&self, request: Box<QueryRequest>) -> Result<Response, Error> {
-        let (_permit, mut scope) =
+        let (_admitted, mut scope) =
             self.admit_bulk(&request.namespace, &request.options, SCAN_WEIGHT)?;
         if scope.namespace().transactions {
             return transact(&scope, Request::Query(request)).await;
@@ -206,7 +205,7 @@ impl DataService {
         name: Option<&str>,
         counts_unindexed: bool,
     ) -> Result<Response, Error> {
-        let (_permit, scope) = self.admit_bulk(namespace, &Options::default(), SCAN_WEIGHT)?;
+        let (_admitted, scope) = self.admit_bulk(namespace, &Options::default(), SCAN_WEIGHT)?;
         Box::pin(index_statuses(&scope, name, counts_unindexed))
             .await
             .map(Response::Indexes)
@@ -214,12 +213,12 @@ impl DataService {
 
     /// One look at a feed.
     pub async fn feed(&self, request: &FeedRequest) -> Result<Look, Error> {
-        let _permit = self.admission.admit_bulk(FEED_WEIGHT)?;
+        let _admitted = self.admission.admit_bulk(FEED_WEIGHT)?;
         Box::pin(read_feed(&self.keyspace, request)).await
     }
 
     pub async fn flush(&self, namespace: &str, admin: &Admin) -> Result<Response, Error> {
-        let (_permit, scope) = self.admit_bulk(namespace, &Options::default(), SCAN_WEIGHT)?;
+        let (_admitted, scope) = self.admit_bulk(namespace, &Options::default(), SCAN_WEIGHT)?;
         flush(&scope, admin).await.map(|()| Response::Count(0))
     }
 
@@ -230,7 +229,7 @@ impl DataService {
         options: Options,
     ) -> Result<Response, Error> {
         let weight = ops.len().min(KEYS_AT_ONCE);
-        let (_permit, mut scope) = self.admit_bulk(&namespace, &options, weight)?;
+        let (_admitted, mut scope) = self.admit_bulk(&namespace, &options, weight)?;
         if ops.iter().all(|it| it.op.is_write()) {
             scope.keep_write_local();
         }
@@ -250,7 +249,7 @@ impl DataService {
         Ok(Response::Batch(outcomes))
     }
 
-    fn admit_single(&self, now: Instant) -> Result<Permit<'_>, Error> {
+    fn admit_single(&self, now: Instant) -> Result<Admitted<'_>, Error> {
         self.admission
             .admit_single(now, || self.keyspace.coordinator().parked_reads())
     }
@@ -261,11 +260,11 @@ impl DataService {
         namespace: &str,
         options: &Options,
         weight: usize,
-    ) -> Result<(Permit<'_>, Scope<'_>), Error> {
-        let permit = self.admission.admit_bulk(weight)?;
+    ) -> Result<(Admitted<'_>, Scope<'_>), Error> {
+        let admitted = self.admission.admit_bulk(weight)?;
         let mut scope = Scope::new(&self.keyspace, namespace, options)?;
-        scope.set_under_load(permit.weight_of_others() + weight > self.busy_at);
-        Ok((permit, scope))
+        scope.set_under_load(admitted.weight_of_others() + weight > self.busy_at);
+        Ok((admitted, scope))
     }
 }
 
@@ -277,7 +276,7 @@ fn transact<'a>(scope: &'a Scope, request: Request) -> BoxFuture<'a, Result<Resp
 
 /// Boxed for the same reason.
 #[inline(never)]
-fn write_once<'a>(
+fn run_once_boxed<'a>(
     scope: &'a Scope,
     request: KeyRequest,
     idempotency_key: String,

@@ -24,8 +24,8 @@ use crate::transport::ShardRoot;
 use crate::transport::{
     Activity, Ballot, BootId, CachedWrite, Call, ConfigVersion, Consistency, Fence, JoinRequest,
     JoinResponse, MemoryRequest, Notable, Peek, PeerError, PeerRequest, PeerResponse, Progress,
-    RangePage, RangeQuery, Receipt, ReplicaRequest, Reply, Report, SeedStatus, ShardStats, Span,
-    Ticket, Write,
+    RangePage, RangeQuery, Receipt, ReplicaRequest, Reply, Report, SeedStatus, Serial, ShardStats,
+    Span, Write,
 };
 use crate::types::cursor;
 use crate::version::{
@@ -59,7 +59,7 @@ const EXPIRY: Expiry = Expiry {
     serial: 37,
     until: Some(WallTime(41)),
 };
-const TICKET: Ticket = Ticket {
+const SERIAL: Serial = Serial {
     cache: 43,
     number: 47,
 };
@@ -361,7 +361,7 @@ fn requests_between_nodes_keep_their_bytes() {
                 mode: ReadMode::MetadataOnly,
             },
             MemoryRequest::Keep {
-                tickets: vec![(NodeId(1), TICKET)],
+                serials: vec![(NodeId(1), SERIAL)],
                 item: kept(),
             },
             MemoryRequest::Touch {
@@ -473,7 +473,7 @@ fn responses_between_nodes_keep_their_bytes() {
             },
             PeerResponse::Page(Box::new(page)),
             PeerResponse::Peeked(Box::new(Peek {
-                ticket: TICKET,
+                serial: SERIAL,
                 item: Some(kept()),
             })),
             PeerResponse::Groups {

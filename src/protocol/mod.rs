@@ -1,6 +1,6 @@
 //! What clients and nodes say to each other: requests, responses, and the types inside them.
 //!
-//! Every front end (HTTP, QUIC, Redis) translates what it receives to a [`Request`], and the node's
+//! Every front end (HTTP, QUIC, Redis, Memcached) translates what it receives to a [`Request`], and the node's
 //! [`Response`] back. The native QUIC API sends the two as they are, in MessagePack. For example, a
 //! put is a [`KeyRequest`] with [`KeyOp::Put`], and is answered by [`Response::Written`].
 //!
@@ -25,7 +25,7 @@
 //! | `resend` | Sending a write again, so that it is applied once |
 //! | `transaction` | Operations on several keys, all or nothing |
 //! | `settings`, `quorum`, `ttl`, `history` | The settings of a namespace |
-//! | `scalar`, `schema` | How a setting is read from text or a number, and described in OpenAPI |
+//! | `scalar`, `settings_as_written`, `region_counts`, `schema` | How a setting is read from text or a number, and described in OpenAPI |
 //! | `status`, `token`, `library`, `rotation` | Administration |
 //! | `partition` | The hash from a key to its partition, which clients use for routing |
 //! | `limits`, `time`, `native` | Limits on size, wall-clock time, and the native API's login |

@@ -1,4 +1,4 @@
-//! Who waits for which of this node's records to change. `coordinator::waiter` has the whole protocol.
+//! Who waits for which of this node's records to change. `coordinator::waiting::waiter` has the whole protocol.
 //!
 //! A change wakes every plain waiter of its key. Of those that wait *in line* for an item it wakes only the first,
 //! who passes the turn on when it leaves. All of this is in memory. A node's alarms are kept or dropped together,

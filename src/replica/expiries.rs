@@ -3,7 +3,7 @@
 use std::ops::ControlFlow;
 
 use super::record_store::RecordStore;
-use super::walk::{Chunk, walk};
+use super::walk::{WalkStep, walk};
 use crate::config::Shard;
 use crate::protocol::WallTime;
 use crate::storage::{DiskError, Reader};
@@ -35,7 +35,7 @@ impl<'a> Expiries<'a> {
 
     /// Lists the next records of a span that has begun as all of a shard, and returns those that are
     /// due by `now`, each with whether it is held.
-    pub async fn list_more(&self, span: &Span, now: WallTime) -> Result<Chunk<bool>, DiskError> {
+    pub async fn list_more(&self, span: &Span, now: WallTime) -> Result<WalkStep<bool>, DiskError> {
         let step = || self.list_loaded(span, now);
         self.records.store().read(Reader::Background, step).await
     }
@@ -46,7 +46,7 @@ impl<'a> Expiries<'a> {
         move |due, address| due >= held_from && address.is_kept_answer()
     }
 
-    fn list_loaded(&self, span: &Span, now: WallTime) -> Result<Chunk<bool>, DiskError> {
+    fn list_loaded(&self, span: &Span, now: WallTime) -> Result<WalkStep<bool>, DiskError> {
         let is_held = self.hold();
         let mut shard_state = self.records.shards().lock_state(span.shard);
         let limit = self

@@ -25,39 +25,41 @@
 //!   toward no read quorum. Any other copy is *in sync*.
 //! - The [`ReplicaState`] reaches the disk no later than any record that depends on it.
 //!
-//! | File | Job |
+//! # Files
+//!
+//! | The core | Job |
 //! |---|---|
 //! | `local` | [`Replica`], which owns the parts below |
 //! | `state`, `shards` | What is known of the copies as a whole, and of each shard |
 //! | `record_store`, `write_path`, `update`, `change` | Reading and changing records |
-//! | `ballot_ceiling` | Promises that need no sync |
-//! | `growth` | Which changes a full disk takes |
-//! | `minter`, `acceptor` | Clients' writes, and this node's votes on conditional writes |
+//! | `minter` | Clients' writes |
+//! | `serve` | Answering peers |
+//! | `merkle`, `trees` | The Merkle trees that anti-entropy compares |
+//! | `hints` | What hinted handoff has yet to deliver |
+//! | `garbage`, `quarantine` | Dropping records, and putting them out of use |
+//!
+//! | Built on it | Job |
+//! |---|---|
 //! | `offers` | Writes that are minted from one copy, and withheld until another agrees |
+//! | `paxos` | This node's votes on conditional writes |
+//! | `growth` | Which changes a full disk takes |
 //! | `alarms`, `change_log` | Who waits for which records to change, and which have |
-//! | `lineage_log` | What the proposals that were lately accepted were made from |
 //! | `upkeep` | What an update does for the sake of other records |
 //! | `markers`, `collections`, `unchecked` | Keeping a marker for every element, and finding elements |
-//! | `accounts`, `accounting`, `sizes` | Keeping what the next four know in step with the records |
 //! | `gaps` | Where no live record lies, so that reads skip the dead |
 //! | `ledger`, `census` | Counts and frontiers of many records |
 //! | `shortcut_queue`, `shortcuts` | Finding gaps and filling ledgers in the background |
 //! | `due`, `expiries`, `answer_hold` | What expires next, and what may not yet |
 //! | `doomed`, `eraser` | What range tombstones hide, and erasing it |
-//! | `read_range`, `scan`, `key_index`, `key_index_entries`, `walk`, `stored` | Reading records in order |
-//! | `indexes`, `local_indexes` | The entries by which queries find documents, and how far each index is built |
-//! | `merkle`, `trees` | The Merkle trees that anti-entropy compares |
-//! | `hints` | What hinted handoff has yet to deliver |
-//! | `garbage`, `quarantine` | Dropping records, and putting them out of use |
-//! | `memory`, `cache` | Namespaces that are kept in memory alone |
-//! | `serve` | Answering peers |
+//! | `accounts`, `accounting`, `sizes` | Keeping gaps, ledgers and due lists in step with the records |
+//! | `read_range`, `scan`, `key_index`, `walk`, `stored` | Reading records in order |
+//! | `indexes` | The entries by which queries find documents |
+//! | `cache` | Namespaces that are kept in memory alone |
 
-mod acceptor;
 mod accounting;
 mod accounts;
 mod alarms;
 mod answer_hold;
-mod ballot_ceiling;
 mod cache;
 mod census;
 mod change;
@@ -73,16 +75,13 @@ mod growth;
 mod hints;
 mod indexes;
 mod key_index;
-mod key_index_entries;
 mod ledger;
-mod lineage_log;
 mod local;
-mod local_indexes;
 mod markers;
-mod memory;
 mod merkle;
 mod minter;
 mod offers;
+mod paxos;
 mod quarantine;
 mod read_range;
 mod record_store;
@@ -101,19 +100,19 @@ mod upkeep;
 mod walk;
 mod write_path;
 
-pub use acceptor::Promise;
 pub use answer_hold::ANSWER_TTL;
-pub use cache::size_of_entry;
+pub use cache::items::size_of_entry;
+pub use cache::namespaces::largest_in_memory;
 pub use hints::Hints;
 pub use indexes::first_writes;
+pub use indexes::local::{LocalIndex, Stage};
 pub use local::Replica;
-pub use local_indexes::{LocalIndex, Stage};
-pub use memory::largest_in_memory;
 pub use minter::Minted;
+pub use paxos::acceptor::Promise;
 pub use record_store::LocalCopy;
 pub use serve::{mention_full_disk, serve, serve_several};
 pub use sizes::Sizes;
 pub use state::{KeyIndexState, ReplicaState};
 pub use trees::{GROUPS, group_of};
 pub use unchecked::{Unchecked, UncheckedShards};
-pub use walk::Chunk;
+pub use walk::WalkStep;

@@ -14,7 +14,7 @@ use super::minter::Minter;
 use super::record_store::RecordStore;
 use super::shards::ShardState;
 use super::state::ReplicaState;
-use super::walk::{Chunk, walk, walk_blocking};
+use super::walk::{WalkStep, walk, walk_blocking};
 use crate::config::Shard;
 use crate::env::Mark;
 use crate::storage::format::{self, RecordSet};
@@ -53,7 +53,7 @@ impl<'a> Quarantined<'a> {
         fence: Fence,
         record_set: RecordSet,
         span: &Span,
-    ) -> Result<Chunk<Record>, PeerError> {
+    ) -> Result<WalkStep<Record>, PeerError> {
         let store = self.records.store();
         let step = || {
             walk(store, record_set, span, |address, mut record, items| {

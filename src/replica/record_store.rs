@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use super::alarms::Alarms;
 use super::answer_hold::AnswerHold;
-use super::ballot_ceiling::BallotCeiling;
 use super::change_log::ChangeLogs;
-use super::key_index_entries::KeyIndexGaps;
-use super::lineage_log::LineageLog;
+use super::key_index::entries::KeyIndexGaps;
+use super::paxos::ballot_ceiling::BallotCeiling;
+use super::paxos::lineage_log::LineageLog;
 use super::shards::{ActorChoice, ShardState, Shards};
 use super::shortcut_queue::ShortcutQueue;
 use super::sizes::Sizes;

@@ -9,8 +9,8 @@ use std::time::Duration;
 use tokio::sync::Semaphore;
 
 use super::collections::Collections;
-use super::key_index::KeyIndexer;
-use super::key_index_entries::lists_only_live_heads;
+use super::key_index::build::KeyIndexer;
+use super::key_index::entries::lists_only_live_heads;
 use super::read_range::PageBuilder;
 use super::record_store::RecordStore;
 use super::state::{KeyIndexState, ReplicaState};

@@ -4,10 +4,10 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use futures_util::future::join_all;
 
-use super::acceptor::Promise;
 use super::census::CensusTaker;
 use super::indexes::read_index;
 use super::local::Replica;
+use super::paxos::acceptor::Promise;
 use super::read_range::read_range;
 use super::record_store::LocalCopy;
 use super::scan::{DeadHeads, Scan};

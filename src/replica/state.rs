@@ -8,7 +8,7 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::local_indexes::LocalIndexes;
+use super::indexes::local::LocalIndexes;
 use crate::config::{ClusterConfig, Feed, Flush, Shard};
 use crate::env::{Env, Mark};
 use crate::protocol::NamespaceId;

@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 use super::change::Change;
 use super::growth::growth_of;
 use super::indexes::entry_writes;
-use super::key_index_entries::lists_only_live_heads;
+use super::key_index::entries::lists_only_live_heads;
 use super::record_store::RecordStore;
 use super::shards::ShardState;
 use super::state::ReplicaState;

@@ -15,7 +15,7 @@ const MAX_VISITED_BYTES: usize = 1 << 20;
 const LEAST_DIGESTS: usize = 16;
 
 /// What one step of a walk found.
-pub struct Chunk<T> {
+pub struct WalkStep<T> {
     pub items: Vec<(Address, T)>,
     /// The last address that was read, if the span may have more.
     pub resume: Option<Address>,
@@ -24,7 +24,7 @@ pub struct Chunk<T> {
     pub(super) damaged: Vec<Address>,
 }
 
-impl<T> Chunk<T> {
+impl<T> WalkStep<T> {
     pub fn places(&self, shard: Shard) -> Vec<(Shard, &Address)> {
         Vec::from_iter(self.items.iter().map(|(address, _)| (shard, address)))
     }
@@ -49,7 +49,7 @@ impl<'a> Walker<'a> {
         fence: Fence,
         span: &Span,
         wanted: impl Fn(&Address, &Record) -> bool,
-    ) -> Result<Chunk<Record>, PeerError> {
+    ) -> Result<WalkStep<Record>, PeerError> {
         self.walk_fenced(fence, span, |address, record, items| {
             if wanted(&address, &record) {
                 items.push((address, record));
@@ -65,7 +65,7 @@ impl<'a> Walker<'a> {
 
     /// The digests of the next records of a span. They are read anew for each chunk that is fetched, and so are few
     /// more than that has.
-    pub async fn digests(&self, fence: Fence, span: &Span) -> Result<Chunk<u64>, PeerError> {
+    pub async fn digests(&self, fence: Fence, span: &Span) -> Result<WalkStep<u64>, PeerError> {
         self.walk_fenced(fence, span, |address, record, items| {
             let digest = record.digest(&address);
             items.push((address, digest));
@@ -83,7 +83,7 @@ impl<'a> Walker<'a> {
         fence: Fence,
         span: &Span,
         mut visit: impl FnMut(Address, Record, &mut Vec<(Address, T)>) -> ControlFlow<()>,
-    ) -> Result<Chunk<T>, PeerError> {
+    ) -> Result<WalkStep<T>, PeerError> {
         let step = || self.walk_loaded(fence, span, &mut visit);
         self.records.store().read(Reader::Background, step).await
     }
@@ -93,7 +93,7 @@ impl<'a> Walker<'a> {
         fence: Fence,
         span: &Span,
         visit: impl FnMut(Address, Record, &mut Vec<(Address, T)>) -> ControlFlow<()>,
-    ) -> Result<Chunk<T>, PeerError> {
+    ) -> Result<WalkStep<T>, PeerError> {
         let records = self.records;
         // Under the lock, every write with an earlier fence has either been staged or will be
         // refused.
@@ -126,7 +126,7 @@ pub(super) fn walk<T>(
     record_set: RecordSet,
     span: &Span,
     visit: impl FnMut(Address, Record, &mut Vec<(Address, T)>) -> ControlFlow<()>,
-) -> Result<Chunk<T>, DiskError> {
+) -> Result<WalkStep<T>, DiskError> {
     let range = keys_of(record_set, span);
     walk_by(|visitor| store.scan(&range, visitor), span, visit)
 }
@@ -137,7 +137,7 @@ pub(super) fn walk_blocking<T>(
     record_set: RecordSet,
     span: &Span,
     visit: impl FnMut(Address, Record, &mut Vec<(Address, T)>) -> ControlFlow<()>,
-) -> Result<Chunk<T>, DiskError> {
+) -> Result<WalkStep<T>, DiskError> {
     let range = keys_of(record_set, span);
     walk_by(|visitor| store.scan_blocking(&range, visitor), span, visit)
 }
@@ -166,8 +166,8 @@ fn walk_by<T>(
     scan: impl FnOnce(&mut Visitor) -> Result<(), DiskError>,
     span: &Span,
     mut visit: impl FnMut(Address, Record, &mut Vec<(Address, T)>) -> ControlFlow<()>,
-) -> Result<Chunk<T>, DiskError> {
-    let mut chunk = Chunk {
+) -> Result<WalkStep<T>, DiskError> {
+    let mut chunk = WalkStep {
         items: Vec::new(),
         resume: None,
         visited: 0,

@@ -55,7 +55,7 @@
 //! | `format` | The layout of keys and values |
 //! | `disk`, `direction` | The [`Disk`] trait under the store, which the simulator implements too |
 //! | `memory` | A disk in memory |
-//! | `data_dir` | Creating, checking and locking a data directory |
+//! | `data_dir`, `format_file` | Creating, checking and locking a data directory |
 //! | `durable`, `disk_state` | The disk on real files, and the state that its threads share |
 //! | `committer`, `checkpointer` | Those two threads |
 //! | `reclaimer`, `log_survey` | A third, which gives space back when writes are few |

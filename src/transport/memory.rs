@@ -1,4 +1,4 @@
-//! The messages about a memory namespace. `replica::cache` says how tickets keep it from going
+//! The messages about a memory namespace. `replica::cache::items` says how serials keep it from going
 //! stale.
 
 use std::cmp::Ordering;
@@ -13,15 +13,15 @@ use crate::version::{Address, AddressRange, Expiry, Payload};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum MemoryRequest {
-    /// Reads the key, and takes a ticket for a write.
+    /// Reads the key, and takes a serial for a write.
     Peek {
         /// The id of the write that the caller has. Its bytes are not sent.
         known: Option<u64>,
         mode: ReadMode,
     },
-    /// Stores a write. Each replica finds its own ticket among these.
+    /// Stores a write. Each replica finds its own serial among these.
     Keep {
-        tickets: Vec<(NodeId, Ticket)>,
+        serials: Vec<(NodeId, Serial)>,
         item: CachedWrite,
     },
     /// Changes the expiry of the write with this id.
@@ -32,9 +32,9 @@ pub enum MemoryRequest {
         known: Option<u64>,
         mode: ReadMode,
     },
-    /// The second phase. Each replica finds the ticket of its promise among these.
+    /// The second phase. Each replica finds the serial of its promise among these.
     Accept {
-        tickets: Vec<(NodeId, Ticket)>,
+        serials: Vec<(NodeId, Serial)>,
         write: CachedWrite,
         provenance: Arc<Provenance>,
     },
@@ -73,12 +73,12 @@ pub struct Provenance {
 pub struct Witnesses {
     /// The number of the ring in which they were the key's replicas.
     pub ring: u64,
-    pub tickets: Vec<(NodeId, Ticket)>,
+    pub serials: Vec<(NodeId, Serial)>,
 }
 
 /// A place in the order in which one replica takes writes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Ticket {
+pub struct Serial {
     /// The cache that gave it out. An emptied cache has a new id.
     pub cache: u64,
     pub number: u64,
@@ -87,7 +87,7 @@ pub struct Ticket {
 /// The response to [`MemoryRequest::Peek`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Peek {
-    pub ticket: Ticket,
+    pub serial: Serial,
     pub item: Option<CachedWrite>,
 }
 
@@ -101,10 +101,10 @@ pub enum CacheVote {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct CachePromise {
-    pub ticket: Ticket,
+    pub serial: Serial,
     pub write: Option<CachedWrite>,
     pub provenance: Option<Arc<Provenance>>,
-    /// No write of the key was stored under a later ticket than this, or with a higher ballot than the next.
+    /// No write of the key was stored under a later serial than this, or with a higher ballot than the next.
     pub last_stored: u64,
     pub highest_stored: u64,
     /// When the cache was last emptied.
@@ -147,28 +147,28 @@ impl CachedWrite {
 }
 
 impl Witnesses {
-    pub fn ticket_of(&self, node: NodeId) -> Option<Ticket> {
-        let found = self.tickets.iter().find(|(witness, _)| *witness == node);
-        found.map(|(_, ticket)| *ticket)
+    pub fn serial_of(&self, node: NodeId) -> Option<Serial> {
+        let found = self.serials.iter().find(|(witness, _)| *witness == node);
+        found.map(|(_, serial)| *serial)
     }
 
-    /// Adds the tickets of the replicas that have given none since.
+    /// Adds the serials of the replicas that have given none since.
     pub fn inherit(&mut self, earlier: &Self) {
-        for &(node, ticket) in &earlier.tickets {
-            if earlier.ring == self.ring && self.ticket_of(node).is_none() {
-                self.tickets.push((node, ticket));
+        for &(node, serial) in &earlier.serials {
+            if earlier.ring == self.ring && self.serial_of(node).is_none() {
+                self.serials.push((node, serial));
             }
         }
     }
 
     /// Whether none that is among both has emptied its cache in between.
     pub fn has_same_caches_as(&self, other: &Self) -> bool {
-        let is_same = |(node, ticket): &(NodeId, Ticket)| {
+        let is_same = |(node, serial): &(NodeId, Serial)| {
             other
-                .ticket_of(*node)
-                .is_none_or(|it| it.cache == ticket.cache)
+                .serial_of(*node)
+                .is_none_or(|it| it.cache == serial.cache)
         };
-        self.ring == other.ring && self.tickets.iter().all(is_same)
+        self.ring == other.ring && self.serials.iter().all(is_same)
     }
 }
 

@@ -7,6 +7,14 @@
 //! The messages are MessagePack, with fields by position and variants by name. So a field may be
 //! renamed but not moved, and a renamed variant needs `#[serde(rename)]`. The tests in `pinned`
 //! hold every message to the bytes of release 1.
+//!
+//! | Files | Job |
+//! |---|---|
+//! | `network`, `quic` | What carries messages, and its implementation in a real process |
+//! | `message`, `versions` | Calls and replies, and the numbers by which they say what their sender knew |
+//! | `replica`, `read_mode`, `census` | The messages about one node's records |
+//! | `join`, `report` | Joining a cluster, and what a node tells of its data and its repairs |
+//! | `memory`, `index`, `change_log`, `waiting`, `channels` | The messages of caches, queries, feeds, waiters and pub/sub |
 
 mod census;
 mod change_log;
@@ -30,7 +38,7 @@ pub use index::{IndexPage, IndexRead};
 pub use join::{JoinRequest, JoinResponse, SeedStatus};
 pub use memory::{
     CacheOrder, CachePage, CachePlace, CachePromise, CacheVote, CachedWrite, MemoryRequest, Peek,
-    Provenance, Ticket, Witnesses,
+    Provenance, Serial, Witnesses,
 };
 pub use message::{Ballot, Call, PeerError, PeerRequest, PeerResponse, Reply, RotationStep};
 pub use network::{Hello, Inbox, MAX_DATAGRAM, Network, Target, dialable};

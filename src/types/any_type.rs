@@ -6,6 +6,7 @@
 
 use futures_util::future::try_join_all;
 
+use super::cache::value::MemoryValue;
 use super::collections::Collection;
 use super::conditional::Conditional;
 use super::default_expiry::end_of_collection;
@@ -13,7 +14,6 @@ use super::entry::summary_of_head;
 use super::fetched::Fetched;
 use super::key::Key;
 use super::limits::admitted_payload;
-use super::memory::MemoryValue;
 use super::values::Values;
 use crate::env::Mark;
 use crate::protocol::{CasOp, CasRequest, Element, Summary, Ttl, Type, Value, Written};

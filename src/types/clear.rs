@@ -9,7 +9,7 @@
 use super::conditional::Conditional;
 use super::fetched::Fetched;
 use super::head::Head;
-use super::history::ValueHistory;
+use super::history::versions::ValueHistory;
 use super::key::{Key, deletes_of};
 use crate::Error;
 use crate::env::Bug;

@@ -12,7 +12,7 @@ use super::conflicts::{action_of_write, context_of_write};
 use super::default_expiry::drop_default_expiries;
 use super::existence::is_over;
 use super::head::Head;
-use super::history::{ValueHistory, listed_entry};
+use super::history::versions::{ValueHistory, listed_entry};
 use super::key::{Key, Offered};
 use super::limits::{check_size, checked_payload};
 use super::pager::Pager;

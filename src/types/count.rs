@@ -48,7 +48,7 @@ pub async fn count_elements(key: &Key<'_>, of: Type) -> Result<u64, Error> {
 
 pub async fn count_keys(scope: &Scope<'_>) -> Result<u64, Error> {
     if scope.is_in_memory() {
-        return Box::pin(super::memory_listing::count_keys(scope)).await;
+        return Box::pin(super::cache::listing::count_keys(scope)).await;
     }
     if !can_ask_replicas(scope) {
         return Err(Error::new(

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
 
+use super::cache::listing;
 use super::listed::{ListedHeaders, read_heads};
-use super::memory_listing;
 use super::scan::scan;
 use super::scope::Scope;
 use crate::Error;
@@ -40,7 +40,7 @@ struct HashedKey {
 pub async fn scan_by_hash(scope: &Scope<'_>, from: u64, count: usize) -> Result<Page, Error> {
     let count = count.clamp(1, MAX_ITEMS);
     if scope.is_in_memory() {
-        return Box::pin(memory_listing::scan_by_hash(scope, from, count)).await;
+        return Box::pin(listing::scan_by_hash(scope, from, count)).await;
     }
     if from == 0 {
         // If all keys fit in one page, their order does not matter, and one ordinary scan will do.

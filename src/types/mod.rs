@@ -14,7 +14,7 @@
 //! | Value | One version for each sibling | Its history, if the namespace keeps one |
 //! | Map, set | A marker | One for each *element*: a field or a member |
 //! | Counter | One running total for each actor | |
-//! | List, sorted set | The roots of its B-trees | The other nodes of those trees |
+//! | List, sorted set, stream | The roots of its B-trees | The other nodes of those trees |
 //!
 //! # Maps and sets: the add wins
 //!
@@ -62,42 +62,44 @@
 //! - A write of one type spares the live versions of other types in the head. If two types are
 //!   created concurrently, both stay until they are deleted.
 //!
-//! Lists and sorted sets are not CRDTs, since no item may be popped twice. Every change of them is
-//! a [conditional write](conditional).
+//! Lists, sorted sets and streams are not CRDTs, since no item may be taken twice. Every change of
+//! them is a [conditional write](conditional).
 //!
 //! # Files
 //!
 //! A request gets a [`Scope`] and then a [`Key`]. One type for each job borrows the key, as in
 //! `Counter::new(&key).add(1, None)`.
 //!
-//! | File | Job |
+//! | The core | Job |
 //! |---|---|
 //! | `keyspace` | What all requests on a node share |
 //! | `scope` | One request's namespace, quorums, clock and deadline |
 //! | `key`, `fetched` | Reading and writing the records of one key, and what a read found |
-//! | `existence`, `listed`, `marker_audit` | Whether a key exists, and as which type |
-//! | `values`, `memory`, `cached_write` | Plain values, on disk and in a memory namespace |
+//! | `values`, `conflicts` | Plain values, and what a write replaces |
+//! | `limits`, `entry`, `role` | Converting between what clients see and what is stored |
+//!
+//! | Built on it | Job |
+//! |---|---|
 //! | `collections`, `counters`, `head` | Maps, sets and counters, and the edits of their heads |
+//! | `existence`, `listed`, `marker_audit` | Whether a key exists, and as which type |
+//! | `any_type` | Operations on a key of whatever type |
 //! | `clear`, `count` | Deleting a whole collection, and counting elements or keys |
-//! | `default_expiry` | A namespace's `ttl` in a collection that has its own |
-//! | `token_limits` | Keeping a request within a token's prefix and families |
-//! | `history`, `history_restore` | Earlier versions of a value or field, and bringing them back from a backup |
-//! | `conditional` | Conditional writes, lists and sorted sets |
+//! | `scan`, `hash_scan`, `pager`, `cursor` | Listing keys, a page at a time |
+//! | `expiry`, `default_expiry` | Deleting what has expired, and a namespace's `ttl` in a collection that has its own |
+//! | `history` | Earlier versions of a value or field |
+//! | `conditional` | Conditional writes, lists, sorted sets and streams |
 //! | `transactions` | Transactional namespaces, which store every type in a way of their own |
-//! | `idempotency`, `idempotent_write` | The answers to idempotency keys, and a write that has one in an ordinary namespace |
+//! | `view` | What answers the requests of a block of commands, and what runs those |
+//! | `idempotency` | Writes that a client may send again |
+//! | `cache` | Memory namespaces |
 //! | `large` | Values that are stored in chunks |
 //! | `channels`, `glob` | Pub/sub, and the patterns of channels and keys |
 //! | `feed` | The change feed |
 //! | `query` | Finding documents by their content |
-//! | `view` | What answers the requests of a block of commands, and what runs those |
-//! | `any_type` | Operations on a key of whatever type |
-//! | `scan`, `hash_scan`, `memory_listing`, `pager`, `cursor` | Listing keys, a page at a time |
-//! | `expiry_sweep`, `expired_batch`, `expiry` | Finding what has expired, and deleting or freeing it |
-//! | `conflicts` | What a write replaces |
-//! | `limits`, `entry`, `role` | Converting between what clients see and what is stored |
+//! | `token_limits` | Keeping a request within a token's prefix and families |
 
 mod any_type;
-mod cached_write;
+mod cache;
 mod channels;
 mod clear;
 mod collections;
@@ -109,26 +111,20 @@ pub mod cursor;
 mod default_expiry;
 mod entry;
 mod existence;
-mod expired_batch;
 mod expiry;
-mod expiry_sweep;
 mod feed;
 mod fetched;
 pub mod glob;
 mod hash_scan;
 mod head;
 mod history;
-mod history_restore;
 mod idempotency;
-mod idempotent_write;
 mod key;
 mod keyspace;
 mod large;
 mod limits;
 mod listed;
 mod marker_audit;
-mod memory;
-mod memory_listing;
 mod pager;
 mod query;
 mod role;
@@ -140,23 +136,23 @@ mod values;
 mod view;
 
 pub use any_type::AnyType;
+pub use cache::value::MemoryValue;
 pub use channels::{Channels, Delivery, Subscriber};
 pub use collections::Collection;
 pub use conditional::{Conditional, finish_proposals_forever, send_block, serve_forwarded_cas};
 pub use count::{count_elements, count_keys};
 pub use counters::Counter;
 pub use entry::{etag, is_etag_of_conditional_write};
-pub use expiry_sweep::expire_forever;
+pub use expiry::sweep::expire_forever;
 pub use feed::{Look, read_feed};
 pub use hash_scan::scan_by_hash;
-pub use history::ValueHistory;
-pub use history_restore::{add_history, put_restored};
-pub use idempotent_write::{check_can_repeat, write_once};
+pub use history::restore::{add_history, put_restored};
+pub use history::versions::ValueHistory;
+pub use idempotency::write::{check_can_repeat, write_once};
 pub use key::Key;
 pub use keyspace::Keyspace;
 pub use large::{Chunking, admit_manifests, collect_chunks_forever, read_chunk, run_upload_op};
 pub use marker_audit::audit_markers_forever;
-pub use memory::MemoryValue;
 pub use query::{index_statuses, query};
 pub use scan::scan;
 pub use scope::Scope;

@@ -1,9 +1,9 @@
 //! Lists a namespace's keys in byte order.
 
+use super::cache::listing;
 use super::conflicts::context_of_value;
-use super::history::listed_entry;
+use super::history::versions::listed_entry;
 use super::listed::ListedHeaders;
-use super::memory_listing;
 use super::pager::Pager;
 use super::scope::Scope;
 use crate::Error;
@@ -20,7 +20,7 @@ pub async fn scan(scope: &Scope<'_>, selection: &Selection) -> Result<Page, Erro
     };
 
     if scope.is_in_memory() {
-        return Box::pin(memory_listing::scan(scope, selection, mode)).await;
+        return Box::pin(listing::scan(scope, selection, mode)).await;
     }
 
     let mut pager = Pager::new(scope, &Address::head(b""), selection)?.in_slices();

@@ -17,6 +17,7 @@ use crate::{Code, Error};
 /// Whatever answers requests.
 pub type Answer<'a> = dyn Fn(Request) -> BoxFuture<'a, Result<Response, Error>> + Sync + 'a;
 
+/// Has `answer` carry out as much of the request as the limits allow, or refuses it.
 pub async fn within_limits(
     limits: &Limits,
     mut request: Request,

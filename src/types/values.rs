@@ -2,13 +2,13 @@
 
 use smallvec::SmallVec;
 
+use super::cache::value::MemoryValue;
 use super::collections::Collection;
 use super::conflicts::{action_of_write, context_of_write};
 use super::fetched::Fetched;
-use super::history::ValueHistory;
+use super::history::versions::ValueHistory;
 use super::key::{Key, Offered};
 use super::limits::admitted_payload;
-use super::memory::MemoryValue;
 use crate::protocol::{Context, Element, Read, Ttl, Type, Value, WallTime, Written};
 use crate::ring::NodeId;
 use crate::transport::{ReadMode, Receipt, Write};

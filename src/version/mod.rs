@@ -80,6 +80,8 @@
 //! | `edit` | A client's write to one record |
 //! | `ballot` | Paxos state inside a record |
 //! | `decided_count` | An increment of a counter that Paxos decides |
+//! | `tree_node` | The nodes of a counted B-tree, as they are stored |
+//! | `defaults` | Leaving out the fields that release 1 cannot read |
 //! | `reaping` | Forgetting dead clock entries |
 
 mod address;

@@ -85,7 +85,7 @@ def draw(rng, key):
     flags = rng.choice([0, 1, 4294967295])
     item = f"{key} {flags} {exptime} {len(value)}"
     quiet = rng.choice(["", "", "", " noreply"])
-    # docs/memcached.md lists how items that are marked as won or stale differ.
+    # docs/caches.md lists how items that are marked as won or stale differ.
     is_marked = key == KEYS[0]
     verbs = ["set", "set", "add", "replace", "append", "prepend"]
     verb = rng.choice(verbs[:4] if is_marked else verbs)

@@ -18,7 +18,7 @@
 //! | `auth`, `body`, `overload` | Who is let in, and how much |
 //! | `routes`, `route_table`, `operation`, `parameters`, `openapi` | The table and its uses |
 //! | `call`, `target`, `conditions` | A request, as handlers read it |
-//! | `values`, `collections`, `sequences`, `transactions`, `batch`, `waiting`, `feed`, `queries` | The handlers for data |
+//! | `values`, `large`, `collections`, `sequences`, `transactions`, `batch`, `waiting`, `feed`, `queries` | The handlers for data |
 //! | `namespaces`, `cluster`, `operator` | The handlers for administration |
 //! | `dashboard` | The dashboard's files, which are in the folder of that name |
 //! | `cas`, `responses`, `problem`, `error` | Steps that handlers share |

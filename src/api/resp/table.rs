@@ -284,7 +284,8 @@ pub static COMMANDS: LazyLock<BTreeMap<&[u8], Command>> = LazyLock::new(|| {
 /// The Redis commands that ringkv does not support, and why.
 const REFUSED: [(&str, &str); 2] = [
     (
-        "geoadd geosearch geopos geodist dump",
+        "geoadd geodist geohash geopos georadius georadius_ro georadiusbymember georadiusbymember_ro geosearch \
+         geosearchstore dump",
         "that command is not built",
     ),
     (

@@ -188,7 +188,10 @@ async fn add_libraries_and_tokens(
     Ok(())
 }
 
-async fn add_indexes(archive: &mut archive::Writer<impl Write>, client: &Client) -> Result<(), Failure> {
+async fn add_indexes(
+    archive: &mut archive::Writer<impl Write>,
+    client: &Client,
+) -> Result<(), Failure> {
     let indexes = match client.index_statuses(None, false).await {
         // Release 1 has none.
         Err(error) if error.code == Code::BadRequest => return Ok(()),

@@ -48,7 +48,10 @@ pub async fn write_collection(
     mut open: Option<OpenCollection>,
 ) -> Result<CollectionResult, Error> {
     let mut has_changed = false;
-    for part in parts.iter().filter(|part| !has_expired(part.expires, target.clock)) {
+    for part in parts
+        .iter()
+        .filter(|part| !has_expired(part.expires, target.clock))
+    {
         let mut collection = match open {
             Some(open) if open.key == part.key && open.holds == part.content.holds() => open,
             _ => OpenCollection::begin(target, part).await?,

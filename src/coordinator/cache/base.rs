@@ -140,9 +140,9 @@ impl Evidence<'_> {
         };
         // The time only decides between a miss and an error.
         let written = WallTime(holder.write.as_ref().map_or(0, |it| it.ballot));
-        match witnesses.ticket_of(*node) {
-            Some(ticket) if ticket.cache != promise.ticket.cache => Stance::HasForgotten,
-            Some(ticket) if ticket.number >= promise.last_stored => Stance::Vouches,
+        match witnesses.serial_of(*node) {
+            Some(serial) if serial.cache != promise.serial.cache => Stance::HasForgotten,
+            Some(serial) if serial.number >= promise.last_stored => Stance::Vouches,
             _ if promise.write.is_none() && promise.highest_stored >= written.0 => {
                 Stance::HasForgotten
             }
@@ -155,7 +155,7 @@ impl Evidence<'_> {
         let chosen = self.promises.iter().filter(|it| is_chosen(it));
         Witnesses {
             ring: self.ring,
-            tickets: chosen.map(|(node, it)| (*node, it.ticket)).collect(),
+            serials: chosen.map(|(node, it)| (*node, it.serial)).collect(),
         }
     }
 

@@ -100,7 +100,7 @@ impl<'a> InMemory<'a> {
         })
     }
 
-    /// Takes a ticket from each replica, and then stores the write.
+    /// Takes a serial from each replica, and then stores the write.
     pub async fn write(&mut self, quorum: QuorumRule, item: CachedWrite) -> Result<(), Error> {
         let mut was_sent = false;
         loop {
@@ -111,18 +111,18 @@ impl<'a> InMemory<'a> {
                 Err(error) if was_sent => return Err(error.maybe_applied()),
                 peeks => peeks?,
             };
-            let tickets = peeks
+            let serials = peeks
                 .into_iter()
-                .map(|(node, peek)| (node, peek.ticket))
+                .map(|(node, peek)| (node, peek.serial))
                 .collect();
             let request = MemoryRequest::Keep {
-                tickets,
+                serials,
                 item: item.clone(),
             };
             match self.send(quorum, request).await {
                 Ok(Sent::Acknowledged) => return Ok(()),
                 Ok(Sent::Outdated) => was_sent = true,
-                // A replica that gave a ticket may have stopped, while one that gave none is up.
+                // A replica that gave a serial may have stopped, while one that gave none is up.
                 Err(error) if error.code == Code::Unavailable && !was_sent => was_sent = true,
                 Err(error) => return Err(error),
             }

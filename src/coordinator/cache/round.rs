@@ -9,7 +9,7 @@ use crate::coordinator::quorum_call::Halt;
 use crate::protocol::Quorum;
 use crate::ring::{NodeId, QuorumRule};
 use crate::transport::{
-    CachePromise, CacheVote, CachedWrite, MemoryRequest, PeerResponse, ReadMode, Ticket,
+    CachePromise, CacheVote, CachedWrite, MemoryRequest, PeerResponse, ReadMode, Serial,
 };
 use crate::version::ballot_above;
 use crate::{Code, Error};
@@ -29,7 +29,7 @@ pub struct Promised {
     pub base: Base,
     quorums: CacheQuorums,
     /// Those of all that have promised, whether or not they vouch for the base.
-    tickets: Vec<(NodeId, Ticket)>,
+    serials: Vec<(NodeId, Serial)>,
 }
 
 impl InMemory<'_> {
@@ -63,9 +63,9 @@ impl InMemory<'_> {
             ballot,
             base: evidence.base(),
             quorums,
-            tickets: promises
+            serials: promises
                 .iter()
-                .map(|(node, it)| (*node, it.ticket))
+                .map(|(node, it)| (*node, it.serial))
                 .collect(),
         }))
     }
@@ -83,7 +83,7 @@ impl InMemory<'_> {
             ballot,
             mut base,
             quorums,
-            tickets,
+            serials,
         } = promised;
         if let Some(revision) = revision {
             base.add_change(self.view.me, ballot, revision);
@@ -95,16 +95,16 @@ impl InMemory<'_> {
             provenance: provenance.clone(),
         });
 
-        let is_witness = |(node, ticket): &(NodeId, Ticket)| {
-            provenance.witnesses.ticket_of(*node) == Some(*ticket)
+        let is_witness = |(node, serial): &(NodeId, Serial)| {
+            provenance.witnesses.serial_of(*node) == Some(*serial)
         };
-        let accept = |tickets| MemoryRequest::Accept {
-            tickets,
+        let accept = |serials| MemoryRequest::Accept {
+            serials,
             write: write.clone(),
             provenance: provenance.clone(),
         };
-        let witnesses = Vec::from_iter(tickets.iter().copied().filter(is_witness));
-        let has_others = witnesses.len() < tickets.len();
+        let witnesses = Vec::from_iter(serials.iter().copied().filter(is_witness));
+        let has_others = witnesses.len() < serials.len();
         if !self.gather_accepts(quorums.read, accept(witnesses)).await? {
             return Ok(false);
         }
@@ -112,12 +112,12 @@ impl InMemory<'_> {
         // Now that it is chosen, the replicas that could not vouch for its base may have it too.
         let n = self.replicas().current.len();
         if quorums.write.of(n) > quorums.read.of(n) {
-            return self.gather_accepts(quorums.write, accept(tickets)).await;
+            return self.gather_accepts(quorums.write, accept(serials)).await;
         }
         if has_others {
-            self.quorum_call(quorums.read.into(), accept(tickets.clone()))
+            self.quorum_call(quorums.read.into(), accept(serials.clone()))
                 .ask_all();
-            self.serve_here(accept(tickets));
+            self.serve_here(accept(serials));
         }
         Ok(true)
     }

@@ -10,12 +10,12 @@
 //!
 //! The second message is on its way while the first is answered, which saves a round trip.
 
-use super::quorum_call::QuorumCall;
 use crate::cluster::Calls;
+use crate::coordinator::quorum_call::QuorumCall;
 use crate::protocol::Quorum;
 use crate::transport::{Fence, PeerRequest, ReplicaRequest};
 
-pub(super) struct EarlyCommit {
+pub(in crate::coordinator) struct EarlyCommit {
     fence: Fence,
     /// `None` once it is sent, or if there is nothing to commit.
     request: Option<ReplicaRequest>,

@@ -21,10 +21,10 @@ use std::sync::Arc;
 use bytes::Bytes;
 use tokio::time::Instant;
 
-use super::Coordinator;
-use super::quorum_call::{Halt, MAJORITY, QuorumCall};
 use crate::cluster::Failure;
 use crate::config::Shard;
+use crate::coordinator::Coordinator;
+use crate::coordinator::quorum_call::{Halt, MAJORITY, QuorumCall};
 use crate::transport::{LineageLink, PeerResponse, ReplicaRequest};
 use crate::version::{Address, BALLOT_STRIDE};
 

@@ -29,12 +29,12 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep_until};
 
 use super::early_commit::EarlyCommit;
-use super::quorum_call::{Halt, MAJORITY, QuorumCall, replicas_of};
-use super::quorum_error::check_availability;
 use super::room::{Room, find_room};
-use super::{Coordinator, Purpose};
 use crate::cluster::{Failure, OVERDUE, View};
 use crate::config::Shard;
+use crate::coordinator::quorum_call::{Halt, MAJORITY, QuorumCall, replicas_of};
+use crate::coordinator::quorum_error::check_availability;
+use crate::coordinator::{Coordinator, Purpose};
 use crate::env::{Bug, Env, Mark};
 use crate::protocol::NamespaceId;
 use crate::replica::{LocalCopy, Promise, mention_full_disk};
@@ -50,9 +50,9 @@ const SHORTEST_BACKOFF: Duration = Duration::from_millis(2);
 const LONGEST_BACKOFF: Duration = Duration::from_millis(64);
 
 pub struct Proposer<'a> {
-    pub(super) coordinator: &'a Coordinator,
-    pub(super) shard: Shard,
-    pub(super) address: &'a Address,
+    pub(in crate::coordinator) coordinator: &'a Coordinator,
+    pub(in crate::coordinator) shard: Shard,
+    pub(in crate::coordinator) address: &'a Address,
     /// The highest ballot that it has used or heard of.
     highest: u64,
     backoff: Duration,
@@ -75,7 +75,7 @@ pub struct PreparedBallot {
 
 /// What a majority has voted.
 #[derive(Default)]
-pub(super) struct Votes {
+pub(in crate::coordinator) struct Votes {
     /// The record that each voter showed, or `None` where it was the known one.
     shown: Vec<Option<Record>>,
     /// The voters whose disks are full.
@@ -112,7 +112,7 @@ impl PreparedBallot {
     }
 
     /// A disk that has filled up since its promise ends the round. The next one will know of it.
-    pub(super) fn retry_if_filled(&self, env: &Env, halt: Halt) -> Halt {
+    pub(in crate::coordinator) fn retry_if_filled(&self, env: &Env, halt: Halt) -> Halt {
         let could_tell = !self.view.level.is_first() && !env.planted(Bug::RefuseFreeing);
         match halt {
             Halt::Failed(error) if error.code == Code::DiskFull && self.has_room && could_tell => {
@@ -407,7 +407,11 @@ impl<'a> Proposer<'a> {
         committed.map_err(|halt| prepared.retry_if_filled(env, halt))
     }
 
-    pub(super) fn send_accept(&self, prepared: &PreparedBallot, vote: Record) -> QuorumCall {
+    pub(in crate::coordinator) fn send_accept(
+        &self,
+        prepared: &PreparedBallot,
+        vote: Record,
+    ) -> QuorumCall {
         let request = ReplicaRequest::Accept {
             shard: self.shard,
             address: self.address.clone(),
@@ -421,7 +425,7 @@ impl<'a> Proposer<'a> {
     }
 
     /// `while_waiting` is called whenever more votes are needed.
-    pub(super) async fn gather_votes(
+    pub(in crate::coordinator) async fn gather_votes(
         &mut self,
         call: &mut QuorumCall,
         deadline: Instant,
@@ -451,7 +455,7 @@ impl<'a> Proposer<'a> {
         Ok(votes)
     }
 
-    pub(super) fn yield_to_rival(&mut self, ballot: u64) {
+    pub(in crate::coordinator) fn yield_to_rival(&mut self, ballot: u64) {
         self.coordinator.env().mark(Mark::Outbid);
         // The rival needs three round trips to finish.
         let view = self.coordinator.view();
@@ -467,7 +471,7 @@ impl<'a> Proposer<'a> {
         self.highest = self.highest.max(ballot).saturating_add(lead);
     }
 
-    pub(super) fn end_backoff(&mut self) {
+    pub(in crate::coordinator) fn end_backoff(&mut self) {
         self.backoff = Duration::ZERO;
     }
 
@@ -505,7 +509,7 @@ impl<'a> Proposer<'a> {
 }
 
 /// A record, and the others that its last commit has written.
-pub(super) fn with_last_commit(address: &Address, record: Record) -> Records {
+pub(in crate::coordinator) fn with_last_commit(address: &Address, record: Record) -> Records {
     let last = record.proposal().filter(|it| it.is_committed_in(&record));
     let others = last
         .into_iter()

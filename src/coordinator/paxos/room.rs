@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::quorum_call::{Halt, QuorumCall};
+use crate::coordinator::quorum_call::{Halt, QuorumCall};
 use crate::protocol::Quorum;
 use crate::ring::NodeId;
 use crate::transport::PeerResponse;
@@ -17,7 +17,7 @@ use crate::transport::PeerResponse;
 /// The longest wait for further promises, when the first majority includes a full disk.
 const ROOM_WAIT: Duration = Duration::from_secs(1);
 
-pub(super) enum Room {
+pub(in crate::coordinator) enum Room {
     OnMajority,
     Lacking,
     /// A replica whose room would count has promised this higher ballot.
@@ -25,7 +25,7 @@ pub(super) enum Room {
 }
 
 /// `call` has the promises of a majority, of whom `full` have no room.
-pub(super) async fn find_room(
+pub(in crate::coordinator) async fn find_room(
     call: &mut QuorumCall,
     full: &[NodeId],
     deadline: Instant,

@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use tokio::time::Instant;
 
-use super::paxos::with_last_commit;
-use super::quorum_call::{Halt, MAJORITY, QuorumCall, replicas_of};
-use super::quorum_error::check_availability;
-use super::{Coordinator, Purpose};
+use super::proposer::with_last_commit;
 use crate::Error;
 use crate::cluster::View;
 use crate::config::Shard;
+use crate::coordinator::quorum_call::{Halt, MAJORITY, QuorumCall, replicas_of};
+use crate::coordinator::quorum_error::check_availability;
+use crate::coordinator::{Coordinator, Purpose};
 use crate::storage::Priority;
 use crate::transport::{Consistency, ReplicaRequest};
 use crate::version::Address;

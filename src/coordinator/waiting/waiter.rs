@@ -17,10 +17,10 @@ use futures_util::{FutureExt, StreamExt};
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::Coordinator;
 use crate::Error;
 use crate::cluster::{OVERDUE, View};
 use crate::config::Shard;
+use crate::coordinator::Coordinator;
 use crate::env::Mark;
 use crate::protocol::{NamespaceId, Quorum, Type, WallTime};
 use crate::ring::NodeId;

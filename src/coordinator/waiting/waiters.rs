@@ -9,9 +9,9 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::timeout_at;
 
-use super::Coordinator;
 use crate::cluster::View;
 use crate::config::Shard;
+use crate::coordinator::Coordinator;
 use crate::env::{Bug, InFlight, Mark};
 use crate::ring::NodeId;
 use crate::transport::{KeyHash, PeerRequest, PeerResponse, WaitRequest, WaitResponse};
@@ -46,14 +46,18 @@ impl Waiters {
         self.0.lock().bells.len()
     }
 
-    pub(super) fn check_open(&self) -> Result<(), Error> {
+    pub(in crate::coordinator) fn check_open(&self) -> Result<(), Error> {
         if self.0.lock().is_closed {
             return Err(InFlight::refusal());
         }
         Ok(())
     }
 
-    pub(super) fn add(&self, number: u64, keys: usize) -> Result<Arc<Notify>, Error> {
+    pub(in crate::coordinator) fn add(
+        &self,
+        number: u64,
+        keys: usize,
+    ) -> Result<Arc<Notify>, Error> {
         let mut state = self.0.lock();
         if state.awaited_keys + keys > MAX_AWAITED_KEYS {
             let detail = format!("a node's clients wait for at most {MAX_AWAITED_KEYS} keys");
@@ -63,14 +67,14 @@ impl Waiters {
         Ok(state.bells.entry(number).or_default().clone())
     }
 
-    pub(super) fn renumber(&self, old: u64, new: u64) {
+    pub(in crate::coordinator) fn renumber(&self, old: u64, new: u64) {
         let bells = &mut self.0.lock().bells;
         if let Some(bell) = bells.remove(&old) {
             bells.insert(new, bell);
         }
     }
 
-    pub(super) fn remove(&self, number: u64, keys: usize) {
+    pub(in crate::coordinator) fn remove(&self, number: u64, keys: usize) {
         let mut state = self.0.lock();
         state.bells.remove(&number);
         state.awaited_keys -= keys;
@@ -121,7 +125,7 @@ impl Coordinator {
     }
 
     /// `None` if the node does not answer.
-    pub(super) async fn ask_wait(
+    pub(in crate::coordinator) async fn ask_wait(
         &self,
         view: &View,
         node: NodeId,
@@ -190,7 +194,11 @@ impl Coordinator {
     }
 
     /// If the replica has lost the registration that was known, any waiter may have missed a wake.
-    pub(super) fn note_registration(&self, replica: NodeId, registration: Option<u64>) {
+    pub(in crate::coordinator) fn note_registration(
+        &self,
+        replica: NodeId,
+        registration: Option<u64>,
+    ) {
         let known = match registration {
             Some(registration) => self
                 .waiters

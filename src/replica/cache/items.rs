@@ -1,12 +1,12 @@
 //! Keys in memory, within a limit. The least recently used are evicted first.
 //!
 //! A cache forgets, so vector clocks cannot tell an old write from a new one here. Instead a writer
-//! first takes a numbered *ticket* from each replica, and a replica keeps the write with its
-//! highest ticket. A write that was acknowledged before another began has the lower ticket
-//! everywhere. An evicted entry leaves its ticket behind, so a late copy of an older write is still
+//! first takes a *serial* number from each replica, and a replica keeps the write with its
+//! highest serial. A write that was acknowledged before another began has the lower serial
+//! everywhere. An evicted entry leaves its serial behind, so a late copy of an older write is still
 //! refused.
 //!
-//! A promise is a ticket too. The cache accepts a round's write only if it has promised nothing since.
+//! A promise is a serial too. The cache accepts a round's write only if it has promised nothing since.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -17,7 +17,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use crate::env::{Bug, Env, Mark};
 use crate::protocol::{NamespaceId, WallTime, hash_of};
 use crate::transport::{
-    CacheOrder, CachePlace, CachePromise, CacheVote, CachedWrite, Peek, Provenance, Ticket,
+    CacheOrder, CachePlace, CachePromise, CacheVote, CachedWrite, Peek, Provenance, Serial,
 };
 use crate::version::{Address, BALLOT_STRIDE, Expiry};
 
@@ -30,13 +30,13 @@ const EVICTION_SLOTS: usize = 1024;
 /// limit. The newest belong to rounds that are under way.
 const LEAST_VALUELESS: u64 = 16;
 
-pub(super) struct Cache {
+pub(in crate::replica) struct Cache {
     env: Env,
     namespace: NamespaceId,
-    /// Random, so that no ticket of an earlier cache is taken.
+    /// Random, so that no serial of an earlier cache is taken.
     id: u64,
     created: Instant,
-    /// Numbers both tickets and uses.
+    /// Numbers both serials and uses.
     ticks: u64,
     entries: BTreeMap<Address, Entry>,
     by_last_use: BTreeMap<u64, Address>,
@@ -54,7 +54,7 @@ struct Entry {
     write: Option<CachedWrite>,
     provenance: Option<Arc<Provenance>>,
     trace: Trace,
-    /// The ticket of the last promise, or zero.
+    /// The serial of the last promise, or zero.
     promise: u64,
     last_use: u64,
 }
@@ -62,14 +62,14 @@ struct Entry {
 /// What is known of a key even after its eviction.
 #[derive(Clone, Copy, Default)]
 struct Trace {
-    /// The ticket of the last write that was stored.
+    /// The serial of the last write that was stored.
     last_stored: u64,
     highest_stored: u64,
     highest_promised: u64,
 }
 
 /// The write has not been stored, and its sender must not count this replica.
-pub(super) struct Overtaken;
+pub(in crate::replica) struct Overtaken;
 
 impl Cache {
     pub fn new(env: &Env, namespace: NamespaceId) -> Self {
@@ -93,15 +93,15 @@ impl Cache {
         self.bytes
     }
 
-    /// Gives a new ticket, and what the key holds. It counts as a use of the key.
+    /// Gives a new serial, and what the key holds. It counts as a use of the key.
     pub fn peek(&mut self, address: &Address) -> Peek {
         self.ticks += 1;
-        let ticket = Ticket {
+        let serial = Serial {
             cache: self.id,
             number: self.ticks,
         };
         let Some(entry) = self.entries.get_mut(address) else {
-            return Peek { ticket, item: None };
+            return Peek { serial, item: None };
         };
         if let Some(address) = self.by_last_use.remove(&entry.last_use) {
             self.by_last_use.insert(self.ticks, address);
@@ -111,36 +111,36 @@ impl Cache {
         }
         entry.last_use = self.ticks;
         Peek {
-            ticket,
+            serial,
             item: entry.write.clone(),
         }
     }
 
     /// Afterwards the cache holds this write, a later one or nothing, and never again an earlier
-    /// one. It fails if a round has begun since the ticket, and so may have missed the write.
+    /// one. It fails if a round has begun since the serial, and so may have missed the write.
     pub fn keep(
         &mut self,
         address: &Address,
-        ticket: Ticket,
+        serial: Serial,
         write: CachedWrite,
     ) -> Result<(), Overtaken> {
-        let is_own = ticket.cache == self.id;
+        let is_own = serial.cache == self.id;
         if is_own
             && self
                 .entries
                 .get(address)
-                .is_some_and(|it| it.promise > ticket.number)
+                .is_some_and(|it| it.promise > serial.number)
         {
             return Err(Overtaken);
         }
-        if !is_own || ticket.number <= self.trace_of(address).last_stored {
+        if !is_own || serial.number <= self.trace_of(address).last_stored {
             self.env.mark(Mark::LateCopyRefused);
             return Ok(());
         }
         self.change(address, |entry| {
             entry.write = Some(write);
             entry.provenance = None;
-            entry.trace.last_stored = ticket.number;
+            entry.trace.last_stored = serial.number;
         });
         Ok(())
     }
@@ -153,12 +153,12 @@ impl Cache {
         if !self.entries.contains_key(address) {
             self.change(address, |_| {});
         }
-        let Peek { ticket, item } = self.peek(address);
+        let Peek { serial, item } = self.peek(address);
         let entry = self.entries.get_mut(address).expect("it was just made");
-        entry.promise = ticket.number;
+        entry.promise = serial.number;
         entry.trace.highest_promised = ballot;
         CacheVote::Promised(CachePromise {
-            ticket,
+            serial,
             write: item,
             provenance: entry.provenance.clone(),
             last_stored: trace.last_stored,
@@ -167,23 +167,23 @@ impl Cache {
         })
     }
 
-    /// Stores the write of the round that was given this ticket, unless the key has had another since.
+    /// Stores the write of the round that was given this serial, unless the key has had another since.
     pub fn accept(
         &mut self,
         address: &Address,
-        ticket: Ticket,
+        serial: Serial,
         write: CachedWrite,
         provenance: Arc<Provenance>,
     ) -> Result<(), Overtaken> {
         let is_last = |entry: &Entry| {
-            entry.promise == ticket.number && entry.trace.last_stored <= ticket.number
+            entry.promise == serial.number && entry.trace.last_stored <= serial.number
         };
-        let is_current = ticket.cache == self.id && self.entries.get(address).is_some_and(is_last);
+        let is_current = serial.cache == self.id && self.entries.get(address).is_some_and(is_last);
         if !is_current && !self.env.planted(Bug::AcceptOutbidRound) {
             return Err(Overtaken);
         }
         self.change(address, |entry| {
-            entry.trace.last_stored = ticket.number;
+            entry.trace.last_stored = serial.number;
             entry.trace.highest_stored = write.ballot;
             entry.write = Some(write);
             entry.provenance = Some(provenance);
@@ -381,8 +381,8 @@ mod tests {
             expiry: Expiry::default(),
             ballot: 0,
         };
-        let old = cache.peek(&address).ticket;
-        let new = cache.peek(&address).ticket;
+        let old = cache.peek(&address).serial;
+        let new = cache.peek(&address).serial;
         assert!(cache.keep(&address, new, item(2)).is_ok());
         assert!(cache.keep(&address, old, item(1)).is_ok());
         assert_eq!(cache.peek(&address).item.unwrap().id, 2);

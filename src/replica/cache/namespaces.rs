@@ -9,17 +9,17 @@ use arc_swap::ArcSwap;
 use bytes::Bytes;
 use parking_lot::Mutex;
 
-use super::cache::{Cache, Overtaken};
-use super::shards::check_known;
-use super::state::StateCell;
+use super::items::{Cache, Overtaken};
 use crate::cluster::View;
 use crate::config::{ClusterConfig, Namespace, Shard};
 use crate::env::Env;
 use crate::protocol::{NamespaceId, WallTime};
+use crate::replica::shards::check_known;
+use crate::replica::state::StateCell;
 use crate::ring::NodeId;
 use crate::transport::{
     CacheOrder, CachePage, CacheVote, CachedWrite, Fence, MemoryRequest, PeerError, PeerResponse,
-    ReadMode, Ticket,
+    ReadMode, Serial,
 };
 use crate::version::Address;
 use crate::{Code, Error};
@@ -66,9 +66,9 @@ impl Memory {
         let mut cache = caches[usize::from(shard.partition.0) % caches.len()].lock();
         state.check_fence(fence)?;
 
-        let own_ticket = |tickets: Vec<(NodeId, Ticket)>| {
-            let own = tickets.into_iter().find(|(node, _)| *node == view.me);
-            own.map(|(_, ticket)| ticket).ok_or(Overtaken)
+        let own_serial = |serials: Vec<(NodeId, Serial)>| {
+            let own = serials.into_iter().find(|(node, _)| *node == view.me);
+            own.map(|(_, serial)| serial).ok_or(Overtaken)
         };
         let done = |stored: Result<(), Overtaken>| match stored {
             Ok(()) => Ok(PeerResponse::Done),
@@ -91,16 +91,16 @@ impl Memory {
                 }
                 Ok(PeerResponse::Voted(Box::new(vote)))
             }
-            MemoryRequest::Keep { tickets, item } => {
-                done(own_ticket(tickets).and_then(|ticket| cache.keep(address, ticket, item)))
+            MemoryRequest::Keep { serials, item } => {
+                done(own_serial(serials).and_then(|serial| cache.keep(address, serial, item)))
             }
             MemoryRequest::Accept {
-                tickets,
+                serials,
                 write,
                 provenance,
             } => done(
-                own_ticket(tickets)
-                    .and_then(|ticket| cache.accept(address, ticket, write, provenance)),
+                own_serial(serials)
+                    .and_then(|serial| cache.accept(address, serial, write, provenance)),
             ),
             MemoryRequest::Touch { id, expiry } => {
                 cache.touch(address, id, expiry);
@@ -152,7 +152,7 @@ impl Memory {
 
     /// Follows a new config. It keeps only the keys of which this node has been a replica all
     /// along: any other copy may have missed a write without being outvoted.
-    pub(super) fn adopt(
+    pub(in crate::replica) fn adopt(
         &self,
         env: &Env,
         me: NodeId,

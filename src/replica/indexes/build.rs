@@ -5,9 +5,9 @@ use std::ops::ControlFlow;
 use super::entries::{entry_key, first_writes};
 use crate::config::Shard;
 use crate::replica::garbage::delete_first_keys;
-use crate::replica::local_indexes::{LocalIndex, Stage};
+use crate::replica::indexes::local::{LocalIndex, Stage};
 use crate::replica::record_store::RecordStore;
-use crate::replica::walk::{Chunk, walk};
+use crate::replica::walk::{WalkStep, walk};
 use crate::storage::{Growth, Reader, StagingArea};
 use crate::transport::{PeerError, Span};
 use crate::version::Record;
@@ -33,7 +33,7 @@ impl<'a> IndexBuilder<'a> {
         &self,
         local: &LocalIndex,
         span: &Span,
-    ) -> Result<Chunk<Record>, PeerError> {
+    ) -> Result<WalkStep<Record>, PeerError> {
         let store = self.records.store();
         let add = || {
             // Under the lock, a write is either met by the walk or sees that there is an index.

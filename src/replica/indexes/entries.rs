@@ -6,7 +6,7 @@ use crate::document::entry::{self, Source};
 use crate::document::{Content, Json};
 use crate::protocol::NamespaceId;
 use crate::replica::change::Change;
-use crate::replica::local_indexes::{LocalIndex, LocalIndexes};
+use crate::replica::indexes::local::{LocalIndex, LocalIndexes};
 use crate::storage::Write;
 use crate::storage::format::{self, RecordSet};
 use crate::version::{Address, Kind, Node, Payload, Record, Role, Tree, TreeRoots, Version};

@@ -48,7 +48,10 @@ impl LocalIndexes {
     }
 
     /// Those that writes to the namespace must keep.
-    pub(super) fn kept(&self, namespace: NamespaceId) -> impl Iterator<Item = &LocalIndex> {
+    pub(in crate::replica) fn kept(
+        &self,
+        namespace: NamespaceId,
+    ) -> impl Iterator<Item = &LocalIndex> {
         let all = self
             .0
             .range((namespace, IndexId(0))..=(namespace, IndexId(u64::MAX)));
@@ -57,7 +60,7 @@ impl LocalIndexes {
     }
 
     /// Takes up the indexes that the config has, and drops the others.
-    pub(super) fn adopt(&mut self, config: &ClusterConfig) {
+    pub(in crate::replica) fn adopt(&mut self, config: &ClusterConfig) {
         let mut earlier = std::mem::take(&mut self.0);
         for (&namespace, indexes) in &config.indexes {
             for index in indexes.values() {
@@ -88,7 +91,7 @@ impl LocalIndexes {
     }
 
     /// For a new record set, which has no entries.
-    pub(super) fn begin_again(&mut self) {
+    pub(in crate::replica) fn begin_again(&mut self) {
         self.0.retain(|_, local| {
             local.lapses += 1;
             std::mem::replace(&mut local.stage, Stage::Building(0)) != Stage::Dropped
@@ -96,7 +99,7 @@ impl LocalIndexes {
     }
 
     /// Moves an index on to a stage, or with `None` forgets it, unless it has changed since it was `before`.
-    pub(super) fn advance(&mut self, before: &LocalIndex, stage: Option<Stage>) {
+    pub(in crate::replica) fn advance(&mut self, before: &LocalIndex, stage: Option<Stage>) {
         let key = (before.namespace, before.id);
         if self.0.get(&key) == Some(before) {
             self.0.remove(&key);

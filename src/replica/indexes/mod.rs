@@ -14,10 +14,12 @@
 //! |---|---|
 //! | `entries` | The entries of a record, and the writes that keep them |
 //! | `build` | Entering the records that were there first, and deleting a dropped index |
+//! | `local` | Which indexes this node has, and how far each is built |
 //! | `read` | Answering a query |
 
 mod build;
 mod entries;
+pub(super) mod local;
 mod read;
 
 pub use build::IndexBuilder;

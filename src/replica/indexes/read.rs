@@ -7,7 +7,7 @@ use bytes::Bytes;
 use super::entries::entry_key;
 use crate::cluster::View;
 use crate::env::Bug;
-use crate::replica::local_indexes::{LocalIndex, Stage};
+use crate::replica::indexes::local::{LocalIndex, Stage};
 use crate::replica::record_store::RecordStore;
 use crate::storage::format::{ENTRY_PREFIX, RecordSet};
 use crate::storage::{Areas, Direction, DiskError, Misses, Reader, ScanRange, Store};

@@ -1,16 +1,13 @@
-//! The key index: a namespace's keys in one order across its shards, for scans.
-//!
-//! Records lie shard by shard, so without an index a page costs a seek in every partition. With
-//! one, each new key costs a second entry on disk. So a namespace gets its index at its first scan.
+//! Gives a namespace its key index, and enters the keys that were there first.
 
 use std::ops::ControlFlow;
 
-use super::key_index_entries::is_listed;
-use super::record_store::RecordStore;
-use super::shards::check_known;
-use super::state::{KeyIndexState, Presence, ReplicaState};
-use super::walk::{Chunk, walk};
+use super::entries::is_listed;
 use crate::protocol::NamespaceId;
+use crate::replica::record_store::RecordStore;
+use crate::replica::shards::check_known;
+use crate::replica::state::{KeyIndexState, Presence, ReplicaState};
+use crate::replica::walk::{WalkStep, walk};
 use crate::storage::{Growth, Reader, StagingArea};
 use crate::transport::{PeerError, Span};
 
@@ -19,13 +16,13 @@ pub struct KeyIndexer<'a> {
 }
 
 impl<'a> KeyIndexer<'a> {
-    pub(super) fn new(records: &'a RecordStore) -> Self {
+    pub(in crate::replica) fn new(records: &'a RecordStore) -> Self {
         Self { records }
     }
 
     /// From here on writes keep the namespace's index, and `repair` enters the keys that exist
     /// already.
-    pub(super) fn begin(&self, namespace: NamespaceId) {
+    pub(in crate::replica) fn begin(&self, namespace: NamespaceId) {
         if !self
             .records
             .state()
@@ -44,12 +41,12 @@ impl<'a> KeyIndexer<'a> {
     }
 
     /// Enters the next keys of a span in the index.
-    pub async fn add_chunk(&self, span: &Span) -> Result<Chunk<()>, PeerError> {
+    pub async fn add_chunk(&self, span: &Span) -> Result<WalkStep<()>, PeerError> {
         let step = || self.add_loaded(span);
         self.records.store().read(Reader::Background, step).await
     }
 
-    fn add_loaded(&self, span: &Span) -> Result<Chunk<()>, PeerError> {
+    fn add_loaded(&self, span: &Span) -> Result<WalkStep<()>, PeerError> {
         // Under the lock, a write is either met by the walk or sees that there is an index.
         let _locked = self.records.shards().lock(span.shard);
         let state = self.records.state().current();

@@ -8,19 +8,19 @@ use std::ops::ControlFlow;
 
 use parking_lot::Mutex;
 
-use super::change::Change;
-use super::gaps::Gaps;
-use super::shortcut_queue::Shortcut;
-use super::sizes::is_one_in;
-use super::state::{KeyIndexState, Presence};
-use super::stored::StoredShard;
 use crate::protocol::NamespaceId;
+use crate::replica::change::Change;
+use crate::replica::gaps::Gaps;
+use crate::replica::shortcut_queue::Shortcut;
+use crate::replica::sizes::is_one_in;
+use crate::replica::state::{KeyIndexState, Presence};
+use crate::replica::stored::StoredShard;
 use crate::storage::{DiskError, Reader, StagingArea, Store, Write, format};
 use crate::version::{Address, AddressRange, Kind, Record};
 
 /// The gaps that deleted keys have left in each index. Its lock comes after those of the shards.
 #[derive(Default)]
-pub(super) struct KeyIndexGaps(Mutex<AllGaps>);
+pub(in crate::replica) struct KeyIndexGaps(Mutex<AllGaps>);
 
 #[derive(Default)]
 struct AllGaps {
@@ -167,11 +167,11 @@ impl KeyIndexGaps {
     }
 }
 
-pub(super) fn lists_only_live_heads(store: &Store) -> bool {
+pub(in crate::replica) fn lists_only_live_heads(store: &Store) -> bool {
     !store.format().is_first()
 }
 
-pub(super) fn is_listed(store: &Store, head: &Record) -> bool {
+pub(in crate::replica) fn is_listed(store: &Store, head: &Record) -> bool {
     head.is_live() || (!head.is_empty() && !lists_only_live_heads(store))
 }
 

@@ -10,10 +10,10 @@
 use futures_util::future::{BoxFuture, try_join_all};
 use futures_util::{FutureExt, TryFutureExt};
 
-use super::record_store::{LocalCopy, RecordStore};
-use super::shards::ShardState;
 use crate::config::Shard;
 use crate::env::{Bug, Mark};
+use crate::replica::record_store::{LocalCopy, RecordStore};
+use crate::replica::shards::ShardState;
 use crate::storage::{DiskError, Priority, Reader};
 use crate::transport::{Fence, Lineages, PeerError};
 use crate::version::{Address, Kind, Record, is_later_ballot};
@@ -29,7 +29,7 @@ pub struct Promise {
 }
 
 impl<'a> Acceptor<'a> {
-    pub(super) fn new(records: &'a RecordStore) -> Self {
+    pub(in crate::replica) fn new(records: &'a RecordStore) -> Self {
         Self { records }
     }
 

@@ -34,7 +34,7 @@ pub struct BallotCeiling {
 }
 
 impl BallotCeiling {
-    pub(super) fn open(env: Env, store: Arc<Store>) -> Result<Self, DiskError> {
+    pub(in crate::replica) fn open(env: Env, store: Arc<Store>) -> Result<Self, DiskError> {
         let stored = store.metadata(METADATA)?.unwrap_or(0);
         let forgets = env.planted(Bug::ForgetCeiling);
         Ok(Self {
@@ -60,12 +60,12 @@ impl BallotCeiling {
     }
 
     /// Whether a promise of this ballot would outlive a crash without a sync.
-    pub(super) fn covers(&self, ballot: u64) -> bool {
+    pub(in crate::replica) fn covers(&self, ballot: u64) -> bool {
         ballot.saturating_add(BALLOT_STRIDE) <= self.on_disk.load(SeqCst)
     }
 
     /// Called with each vote, whose sync the new ceiling shares.
-    pub(super) fn keep_ahead(&self) {
+    pub(in crate::replica) fn keep_ahead(&self) {
         // One wrong clock must not drive up the ballots of every key.
         if let TimeSource::Agreed(now) = self.env.time_source(self.env.now())
             && *self.staged.lock() < now.plus(LEAD * 3 / 4).0
@@ -76,7 +76,7 @@ impl BallotCeiling {
 
     /// Holds back the refusal of a ballot until the time has caught up with the presumed one. The
     /// proposer's next would otherwise lie in the future, and so would the dates of its writes.
-    pub(super) async fn wait_if_just_below(&self, ballot: u64) {
+    pub(in crate::replica) async fn wait_if_just_below(&self, ballot: u64) {
         let gap = Duration::from_micros(self.presumed().saturating_sub(ballot));
         // A wider one means that the clocks were set back, and no wait would close it.
         if !gap.is_zero() && gap <= 2 * LEAD {

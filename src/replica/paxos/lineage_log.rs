@@ -1,7 +1,7 @@
 //! The lineages of the proposals that this node has lately accepted.
 //!
 //! A record shows only its last revision. From this log a proposer learns which came before, and which tickets
-//! they applied. It is kept in memory, so there may be gaps. `coordinator::lineage` has the reasoning.
+//! they applied. It is kept in memory, so there may be gaps. `coordinator::paxos::lineage` has the reasoning.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -22,7 +22,7 @@ const ANSWER_BYTES: usize = 64;
 type Name = (u64, u64);
 
 #[derive(Default)]
-pub(super) struct LineageLog(Mutex<Entries>);
+pub(in crate::replica) struct LineageLog(Mutex<Entries>);
 
 #[derive(Default)]
 struct Entries {

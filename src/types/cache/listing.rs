@@ -4,16 +4,16 @@ use std::collections::BTreeMap;
 
 use futures_util::future::try_join_all;
 
-use super::cached_write::empty_context;
-use super::key::Key;
-use super::memory::MemoryValue;
-use super::pager::{MAX_PAGE_BYTES, Pager};
-use super::scope::Scope;
+use super::value::MemoryValue;
+use super::write::empty_context;
 use crate::Error;
 use crate::cluster::require_level_2;
 use crate::coordinator::CachedKeys;
 use crate::protocol::{Item, MAX_ITEMS, Page, Selection, Type};
 use crate::transport::{CacheOrder, CachePlace, CachedWrite, ReadMode};
+use crate::types::key::Key;
+use crate::types::pager::{MAX_PAGE_BYTES, Pager};
+use crate::types::scope::Scope;
 use crate::version::Address;
 
 const READS_AT_ONCE: usize = 16;
@@ -25,7 +25,7 @@ struct Listed {
     cut: Option<CachePlace>,
 }
 
-pub(super) async fn scan(
+pub(in crate::types) async fn scan(
     scope: &Scope<'_>,
     selection: &Selection,
     mode: ReadMode,
@@ -42,7 +42,7 @@ pub(super) async fn scan(
 }
 
 /// The cursor is the hash at which to go on.
-pub(super) async fn scan_by_hash(
+pub(in crate::types) async fn scan_by_hash(
     scope: &Scope<'_>,
     from: u64,
     count: usize,
@@ -56,7 +56,7 @@ pub(super) async fn scan_by_hash(
     })
 }
 
-pub(super) async fn count_keys(scope: &Scope<'_>) -> Result<u64, Error> {
+pub(in crate::types) async fn count_keys(scope: &Scope<'_>) -> Result<u64, Error> {
     let mut count = 0;
     let mut next_hash = Some(0);
     while let Some(from) = next_hash {

@@ -1,13 +1,13 @@
 //! Plain values in a memory namespace. The latest write wins, and contexts mean nothing.
 
-use super::cached_write::{check_fits, empty_context, entry_of_write, etag_of, replicas_in_memory};
-use super::conditional::decide_in_cache;
-use super::key::Key;
-use super::limits::checked_payload;
+use super::write::{check_fits, empty_context, entry_of_write, etag_of, replicas_in_memory};
 use crate::Error;
 use crate::coordinator::{Cached, InMemory};
 use crate::protocol::{CasOp, CasRequest, Entry, Read, Ttl, Type, Value, Written};
 use crate::transport::{CachedWrite, ReadMode};
+use crate::types::conditional::decide_in_cache;
+use crate::types::key::Key;
+use crate::types::limits::checked_payload;
 
 /// A key of a memory namespace.
 pub struct MemoryValue<'a> {
@@ -15,7 +15,7 @@ pub struct MemoryValue<'a> {
 }
 
 /// What came of a write.
-pub(super) struct Stored {
+pub(in crate::types) struct Stored {
     pub written: Written,
     /// Only a delete is sure to tell.
     pub existed: bool,
@@ -31,7 +31,7 @@ impl<'a> MemoryValue<'a> {
         replicas_in_memory(self.key)
     }
 
-    pub(super) async fn get(&self) -> Result<Read, Error> {
+    pub(in crate::types) async fn get(&self) -> Result<Read, Error> {
         Ok(Read {
             entries: Vec::from_iter(self.lookup(ReadMode::Values).await?),
             context: empty_context(self.key),
@@ -40,7 +40,7 @@ impl<'a> MemoryValue<'a> {
     }
 
     /// Writes the value, or deletes it for `None`.
-    pub(super) async fn set(
+    pub(in crate::types) async fn set(
         &self,
         value: Option<Value>,
         ttl: Option<Ttl>,
@@ -69,7 +69,7 @@ impl<'a> MemoryValue<'a> {
         Ok(Stored { written, existed })
     }
 
-    pub(super) async fn touch(&self, ttl: Ttl) -> Result<Written, Error> {
+    pub(in crate::types) async fn touch(&self, ttl: Ttl) -> Result<Written, Error> {
         let scope = self.key.scope();
         let until = scope.expiry(Some(ttl))?.until;
         if self.writes_in_rounds() {
@@ -92,13 +92,16 @@ impl<'a> MemoryValue<'a> {
     }
 
     /// The item, or `None` for a miss. A metadata-only read may leave out its bytes.
-    pub(super) async fn lookup(&self, mode: ReadMode) -> Result<Option<Entry>, Error> {
+    pub(in crate::types) async fn lookup(&self, mode: ReadMode) -> Result<Option<Entry>, Error> {
         self.entry_found(self.read(mode).await?, mode).await
     }
 
     /// As [`Self::lookup`], except that an item which most replicas have evicted stays out. To bring it back would
     /// evict another.
-    pub(super) async fn lookup_for_listing(&self, mode: ReadMode) -> Result<Option<Entry>, Error> {
+    pub(in crate::types) async fn lookup_for_listing(
+        &self,
+        mode: ReadMode,
+    ) -> Result<Option<Entry>, Error> {
         match self.read(mode).await? {
             Cached::Fading => Ok(None),
             found => self.entry_found(found, mode).await,
@@ -118,7 +121,11 @@ impl<'a> MemoryValue<'a> {
     }
 
     /// For a write that R replicas agree on, unless it is a delete or has expired.
-    pub(super) fn entry(&self, write: CachedWrite, mode: ReadMode) -> Result<Option<Entry>, Error> {
+    pub(in crate::types) fn entry(
+        &self,
+        write: CachedWrite,
+        mode: ReadMode,
+    ) -> Result<Option<Entry>, Error> {
         let Some(mut write) = self.if_live(write)? else {
             return Ok(None);
         };

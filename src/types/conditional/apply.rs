@@ -6,7 +6,7 @@
 use futures_util::{StreamExt, stream};
 
 use super::batch::CasBatch;
-use super::cached::decide_in_cache;
+use super::cache::decide_in_cache;
 use super::effect::{merged, modified};
 use super::forward::send_to_proposer;
 use super::level::check_level;
@@ -17,7 +17,7 @@ use crate::protocol::{CasOp, CasRequest, Decision, MAX_VALUE, Ttl, Type, Value, 
 use crate::transport::ReadMode;
 
 use crate::types::head::Head;
-use crate::types::history::ValueHistory;
+use crate::types::history::versions::ValueHistory;
 use crate::types::key::Key;
 use crate::types::limits::{admitted_payload, check_size};
 use crate::version::{Address, Header, Kind};

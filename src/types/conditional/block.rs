@@ -11,7 +11,7 @@ use tokio::time::Instant;
 
 use super::batch::CasBatch;
 use super::draft::{BatchDraft, Writes};
-use super::queue::{CasOutcome, Waiter};
+use super::queue::{Caller, CasOutcome};
 use super::request::{ForwardedCas, no_room};
 use crate::coordinator::PreparedBallot;
 use crate::protocol::{Block, CasOp, CasRequest, Decision, Entry, Piece, Type};
@@ -47,20 +47,20 @@ pub(super) struct Run {
 /// Decides a block as one request of the batch. `earlier` are the batch's outcomes so far.
 pub(super) async fn apply(
     batch: &mut CasBatch<'_>,
-    waiter: &Waiter,
+    caller: &Caller,
     block: &Block,
     revision: u64,
     earlier: &[CasOutcome],
     prepared: &PreparedBallot,
 ) -> CasOutcome {
-    let cas = &waiter.cas;
+    let cas = &caller.cas;
     if !cas.address.is(Kind::Head) {
         return Err(Error::new(Code::BadRequest, "a block takes no field"));
     }
     check_room(earlier)?;
 
     let mut changed = batch.clone();
-    let run = run(&mut changed, cas, block, waiter.deadline, revision).await?;
+    let run = run(&mut changed, cas, block, caller.deadline, revision).await?;
     // The whole block is refused, or one that pops an item and pushes it again would lose it.
     if run.has_added && !prepared.has_room {
         return Err(no_room(batch.key().scope().env()));

@@ -8,13 +8,13 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 
-use super::queue::{CasOutcome, Waiter};
+use super::queue::{Caller, CasOutcome};
 use super::request::Idempotency;
 use crate::env::{Bug, Env};
 use crate::protocol::{Outcome, WallTime};
 use crate::replica::ANSWER_TTL;
 use crate::transport::ReadMode;
-use crate::types::idempotency::unswept;
+use crate::types::idempotency::answer::unswept;
 use crate::types::key::Key;
 use crate::version::{Address, DeletesSeen, Expiry, GcEpoch, Payload, Record, Records};
 use crate::{Code, Error};
@@ -32,8 +32,8 @@ pub(super) struct KeptAnswers {
 
 impl KeptAnswers {
     /// The round must be prepared. It reads nothing unless a request has an idempotency key.
-    pub async fn read(key: &Key<'_>, waiters: &[Waiter]) -> Result<Self, Error> {
-        let keyed = waiters.iter().filter_map(|it| it.cas.idempotency());
+    pub async fn read(key: &Key<'_>, callers: &[Caller]) -> Result<Self, Error> {
+        let keyed = callers.iter().filter_map(|it| it.cas.idempotency());
         let addresses = Vec::from_iter(keyed.map(|it| it.answer.clone()));
         let mut answers = Self::default();
         if addresses.is_empty() {

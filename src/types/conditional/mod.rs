@@ -80,7 +80,7 @@
 //! | `surroundings` | What a round reads and writes of its key's other records |
 //! | `batch`, `effect` | Applying requests to a record, and what each does to a value |
 //! | `send_block`, `block`, `draft`, `draft_requests` | Blocks: their entry point, their place in a batch, and what their commands see |
-//! | `cached` | All writes of a memory namespace |
+//! | `cache` | All writes of a memory namespace |
 //! | `compared_block` | Blocks at level 1, in the messages of release 1 |
 //! | `tree_op`, `lists`, `sorted`, `streams` | The operations on lists, sorted sets and streams |
 //! | `tree` | The B-trees that those are made of |
@@ -89,7 +89,7 @@
 mod apply;
 mod batch;
 mod block;
-mod cached;
+mod cache;
 mod compared_block;
 mod draft;
 mod draft_requests;
@@ -112,7 +112,7 @@ mod tree;
 mod tree_op;
 
 pub use apply::Conditional;
-pub(super) use cached::decide_in_cache;
+pub(super) use cache::decide_in_cache;
 pub use forward::serve_forwarded_cas;
 pub(super) use queue::CasQueues;
 pub use recovery::finish_proposals_forever;

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout_at};
 
-use super::cached;
-use super::queue::{CasOutcome, Pushed, QueueId, Waiter};
+use super::cache;
+use super::queue::{Caller, CasOutcome, Pushed, QueueId};
 use super::request::ForwardedCas;
 use super::round::{self, Round};
 use super::surroundings::Surroundings;
@@ -52,17 +52,17 @@ pub(super) async fn wait_in_queue(
     };
     let cas = Arc::new(cas);
     let (reply, outcome) = oneshot::channel();
-    let waiter = Waiter {
+    let caller = Caller {
         cas: cas.clone(),
         arrived: keyspace.env().now(),
         deadline,
         reply,
         cache_quorums,
     };
-    if keyspace.cas_queues().push(&id, waiter)? == Pushed::OpenedQueue {
+    if keyspace.cas_queues().push(&id, caller)? == Pushed::OpenedQueue {
         let env = keyspace.env();
         match cache_quorums {
-            Some(_) => env.spawn(cached::serve_queue(keyspace.clone(), id.clone())),
+            Some(_) => env.spawn(cache::serve_queue(keyspace.clone(), id.clone())),
             None => env.spawn(serve_queue(keyspace.clone(), id.clone())),
         }
     }
@@ -93,20 +93,20 @@ async fn serve_queue(keyspace: Arc<Keyspace>, id: QueueId) {
             Ok(prepared) => batch_cutoff(&keyspace, &id, &proposer, prepared, began).await,
             Err(_) => keyspace.env().now(),
         };
-        let waiters = queues.take_batch(&id, cutoff);
+        let callers = queues.take_batch(&id, cutoff);
 
         let mut attempts = Vec::new();
         let decided = match prepared {
             Ok(prepared) => {
-                decide_batch(&keyspace, &mut proposer, prepared, &waiters, &mut attempts).await
+                decide_batch(&keyspace, &mut proposer, prepared, &callers, &mut attempts).await
             }
             Err(error) => Err(error),
         };
-        let outcomes = decided.unwrap_or_else(|error| fail_batch(&waiters, &attempts, &error));
+        let outcomes = decided.unwrap_or_else(|error| fail_batch(&callers, &attempts, &error));
 
-        debug_assert_eq!(outcomes.len(), waiters.len());
-        for (waiter, outcome) in waiters.into_iter().zip(outcomes) {
-            let _ = waiter.reply.send(outcome);
+        debug_assert_eq!(outcomes.len(), callers.len());
+        for (caller, outcome) in callers.into_iter().zip(outcomes) {
+            let _ = caller.reply.send(outcome);
         }
     }
 }
@@ -129,7 +129,7 @@ async fn batch_cutoff(
     if may_join { now } else { began }
 }
 
-/// Proposes the batch until it is chosen, and returns an outcome for each waiter.
+/// Proposes the batch until it is chosen, and returns an outcome for each caller.
 ///
 /// The requests are applied anew only if no earlier attempt was chosen. After an error, `attempts`
 /// holds the proposals that may yet be.
@@ -137,14 +137,14 @@ async fn decide_batch(
     keyspace: &Arc<Keyspace>,
     proposer: &mut Proposer<'_>,
     mut prepared: PreparedBallot,
-    waiters: &[Waiter],
+    callers: &[Caller],
     attempts: &mut Vec<Attempt>,
 ) -> Result<Vec<CasOutcome>, Error> {
     debug_assert!(
-        waiters.len() as u64 <= BALLOT_STRIDE,
+        callers.len() as u64 <= BALLOT_STRIDE,
         "a batch's revisions must stay below the next ballot"
     );
-    let Some(most_patient) = waiters.iter().max_by_key(|waiter| waiter.deadline) else {
+    let Some(most_patient) = callers.iter().max_by_key(|caller| caller.deadline) else {
         return Ok(Vec::new());
     };
     let deadline = most_patient.deadline;
@@ -157,7 +157,7 @@ async fn decide_batch(
             Surroundings::of_round(&key, address, proposer, &mut prepared).await?
         {
             let Round { outcomes, proposal } =
-                round::run(&key, address, &surroundings, &prepared, waiters).await?;
+                round::run(&key, address, &surroundings, &prepared, callers).await?;
             if let Some(proposal) = proposal.as_ref().filter(|it| it.changes_own_record()) {
                 attempts.push(Attempt {
                     revision: proposal.revision,
@@ -224,9 +224,9 @@ async fn resolve_doubts(
     Ok(None)
 }
 
-fn fail_batch(waiters: &[Waiter], attempts: &[Attempt], error: &Error) -> Vec<CasOutcome> {
-    let fail = |waiter: &Waiter| waiter.failure(error, !attempts.is_empty());
-    waiters.iter().map(fail).collect()
+fn fail_batch(callers: &[Caller], attempts: &[Attempt], error: &Error) -> Vec<CasOutcome> {
+    let fail = |caller: &Caller| caller.failure(error, !attempts.is_empty());
+    callers.iter().map(fail).collect()
 }
 
 impl Attempt {

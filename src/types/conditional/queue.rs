@@ -28,7 +28,7 @@ const LOCKS: usize = 32;
 
 pub(super) type CasOutcome = Result<Decision, Error>;
 
-type QueueMap = BTreeMap<QueueId, VecDeque<Waiter>>;
+type QueueMap = BTreeMap<QueueId, VecDeque<Caller>>;
 
 #[derive(Default)]
 pub struct CasQueues([Mutex<QueueMap>; LOCKS]);
@@ -39,7 +39,7 @@ pub(super) struct QueueId {
     pub address: Address,
 }
 
-pub(super) struct Waiter {
+pub(super) struct Caller {
     pub cas: Arc<ForwardedCas>,
     pub arrived: Instant,
     pub deadline: Instant,
@@ -48,7 +48,7 @@ pub(super) struct Waiter {
     pub cache_quorums: Option<CacheQuorums>,
 }
 
-impl Waiter {
+impl Caller {
     /// What it is told when its batch fails. Once a proposal `was_sent`, a write may have been applied.
     pub fn failure(&self, error: &Error, was_sent: bool) -> CasOutcome {
         if was_sent && self.cas.request.is_write() {
@@ -67,10 +67,10 @@ pub(super) enum Pushed {
 }
 
 impl CasQueues {
-    pub(super) fn push(&self, id: &QueueId, waiter: Waiter) -> Result<Pushed, Error> {
+    pub(super) fn push(&self, id: &QueueId, caller: Caller) -> Result<Pushed, Error> {
         let mut queues = self.lock(id);
         let Some(queue) = queues.get_mut(id) else {
-            queues.insert(id.clone(), VecDeque::from([waiter]));
+            queues.insert(id.clone(), VecDeque::from([caller]));
             return Ok(Pushed::OpenedQueue);
         };
         if queue.len() >= MAX_WAITING {
@@ -79,7 +79,7 @@ impl CasQueues {
                 "too many conditional requests wait for this key",
             ));
         }
-        queue.push_back(waiter);
+        queue.push_back(caller);
         Ok(Pushed::JoinedQueue)
     }
 
@@ -91,14 +91,14 @@ impl CasQueues {
         };
         let index = queue
             .iter()
-            .position(|waiter| Arc::ptr_eq(&waiter.cas, cas));
+            .position(|caller| Arc::ptr_eq(&caller.cas, cas));
         index.and_then(|index| queue.remove(index)).is_some()
     }
 
     /// The latest deadline in the queue. If it is empty, it is closed, and its task must end.
     pub(super) fn latest_deadline_or_close(&self, id: &QueueId) -> Option<Instant> {
         let mut queues = self.lock(id);
-        let deadline = queues.get(id)?.iter().map(|waiter| waiter.deadline).max();
+        let deadline = queues.get(id)?.iter().map(|caller| caller.deadline).max();
         if deadline.is_none() {
             queues.remove(id);
         }
@@ -108,24 +108,24 @@ impl CasQueues {
     pub(super) fn has_arrival_after(&self, id: &QueueId, time: Instant) -> bool {
         let queues = self.lock(id);
         let last = queues.get(id).and_then(VecDeque::back);
-        last.is_some_and(|waiter| waiter.arrived > time)
+        last.is_some_and(|caller| caller.arrived > time)
     }
 
     /// Takes the requests for one batch, of those that had arrived by `cutoff`, and drops those whose
     /// callers have gone.
-    pub(super) fn take_batch(&self, id: &QueueId, cutoff: Instant) -> Vec<Waiter> {
+    pub(super) fn take_batch(&self, id: &QueueId, cutoff: Instant) -> Vec<Caller> {
         let mut queues = self.lock(id);
         let mut batch = Vec::new();
         let mut bytes = 0;
         while batch.len() < MAX_BATCH_REQUESTS
             && bytes < MAX_BATCH_BYTES
             && let Some(queue) = queues.get_mut(id)
-            && queue.front().is_some_and(|waiter| waiter.arrived <= cutoff)
-            && let Some(waiter) = queue.pop_front()
+            && queue.front().is_some_and(|caller| caller.arrived <= cutoff)
+            && let Some(caller) = queue.pop_front()
         {
-            bytes += waiter.cas.request.weight();
-            if !waiter.reply.is_closed() {
-                batch.push(waiter);
+            bytes += caller.cas.request.weight();
+            if !caller.reply.is_closed() {
+                batch.push(caller);
             }
         }
         batch

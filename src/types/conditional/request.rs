@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize, Serializer};
 
 use crate::env::{Env, Mark};
 use crate::protocol::{CasOp, CasRequest, ListOp, NamespaceId, SortedOp, Ttl, Type};
-use crate::types::idempotency::Fingerprint;
+use crate::types::idempotency::answer::Fingerprint;
 use crate::version::{Address, Header, Role};
 use crate::{Code, Error};
 

@@ -5,7 +5,7 @@ use bytes::Bytes;
 use super::batch::CasBatch;
 use super::block;
 use super::kept_answers::KeptAnswers;
-use super::queue::{CasOutcome, Waiter};
+use super::queue::{Caller, CasOutcome};
 use super::request::{adds_data, no_room};
 use super::surroundings::Surroundings;
 use crate::coordinator::PreparedBallot;
@@ -20,7 +20,7 @@ const MAX_LINEAGE_BYTES: usize = 1 << 20;
 
 /// What becomes of a batch, if its proposal is chosen.
 pub(super) struct Round {
-    /// One for each waiter.
+    /// One for each caller.
     pub outcomes: Vec<CasOutcome>,
     /// `None` if there is nothing to store.
     pub proposal: Option<Proposal>,
@@ -31,21 +31,21 @@ pub(super) async fn run(
     address: &Address,
     surroundings: &Surroundings,
     prepared: &PreparedBallot,
-    waiters: &[Waiter],
+    callers: &[Caller],
 ) -> Result<Round, Error> {
     let env = key.scope().env();
     let gc_epoch = prepared.gc_epoch();
-    let mut kept = KeptAnswers::read(key, waiters).await?;
+    let mut kept = KeptAnswers::read(key, callers).await?;
     let mut batch = CasBatch::new(key, surroundings, prepared.record.clone(), gc_epoch);
 
     let mut outcomes = Vec::new();
-    for (revision, waiter) in (prepared.ballot..).zip(waiters) {
-        let idempotency = waiter.cas.idempotency();
+    for (revision, caller) in (prepared.ballot..).zip(callers) {
+        let idempotency = caller.cas.idempotency();
         if let Some(outcome) = idempotency.and_then(|it| kept.recall(env, it)) {
             outcomes.push(outcome);
             continue;
         }
-        let outcome = apply(&mut batch, waiter, revision, &outcomes, prepared).await;
+        let outcome = apply(&mut batch, caller, revision, &outcomes, prepared).await;
         if let Some(idempotency) = idempotency {
             kept.keep(env, idempotency, &outcome, revision, gc_epoch);
         }
@@ -59,7 +59,7 @@ pub(super) async fn run(
     if let Some(proposal) = &mut proposal
         && !prepared.view().level.is_first()
     {
-        proposal.lineage = Some(lineage(prepared, waiters, &outcomes));
+        proposal.lineage = Some(lineage(prepared, callers, &outcomes));
     }
     let answers = kept.into_new_records();
     if !answers.is_empty() {
@@ -73,13 +73,13 @@ pub(super) async fn run(
 /// `earlier` are the batch's outcomes so far.
 async fn apply(
     batch: &mut CasBatch<'_>,
-    waiter: &Waiter,
+    caller: &Caller,
     revision: u64,
     earlier: &[CasOutcome],
     prepared: &PreparedBallot,
 ) -> CasOutcome {
     let env = batch.key().scope().env();
-    let request = &waiter.cas.request;
+    let request = &caller.cas.request;
     if request.ticket.is_some_and(|it| !it.admits(prepared.ballot))
         && !(request.is_write() && env.planted(Bug::IgnoreWindow))
     {
@@ -90,24 +90,24 @@ async fn apply(
     match &request.op {
         CasOp::Block(block) => {
             Box::pin(block::apply(
-                batch, waiter, block, revision, earlier, prepared,
+                batch, caller, block, revision, earlier, prepared,
             ))
             .await
         }
         _ if !prepared.has_room && adds_data(request) => Err(no_room(env)),
-        &CasOp::Add { by, .. } if waiter.cas.is_on_counter() => {
-            batch.count(&waiter.cas, by, revision)
+        &CasOp::Add { by, .. } if caller.cas.is_on_counter() => {
+            batch.count(&caller.cas, by, revision)
         }
-        _ => batch.apply(&waiter.cas, revision).await,
+        _ => batch.apply(&caller.cas, revision).await,
     }
 }
 
 /// A ticket whose write has changed nothing is left out. Nobody has its answer, so a resend may be decided anew.
-fn lineage(prepared: &PreparedBallot, waiters: &[Waiter], outcomes: &[CasOutcome]) -> Lineage {
+fn lineage(prepared: &PreparedBallot, callers: &[Caller], outcomes: &[CasOutcome]) -> Lineage {
     let mut answers = Vec::new();
     let mut room = MAX_LINEAGE_BYTES;
-    for ((revision, waiter), outcome) in (prepared.ballot..).zip(waiters).zip(outcomes) {
-        if let (Some(ticket), Ok(decision)) = (waiter.cas.request.ticket, outcome)
+    for ((revision, caller), outcome) in (prepared.ballot..).zip(callers).zip(outcomes) {
+        if let (Some(ticket), Ok(decision)) = (caller.cas.request.ticket, outcome)
             && decision.revision == revision
         {
             let answer = encode_within(decision, room);

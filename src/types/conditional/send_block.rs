@@ -5,14 +5,14 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::block::BlockResult;
-use super::cached::decide_in_cache;
+use super::cache::decide_in_cache;
 use super::compared_block::{self, Compared};
 use super::forward::{garbled, proposes_here, send_to_proposer};
 use super::propose::propose;
 use super::request::ForwardedCas;
 use crate::Error;
 use crate::protocol::{CasOp, CasRequest, Decision, Piece, WallTime};
-use crate::types::history::ValueHistory;
+use crate::types::history::versions::ValueHistory;
 use crate::types::key::Key;
 use crate::types::limits::checked_payload;
 use crate::version::Expiry;

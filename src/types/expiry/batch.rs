@@ -6,15 +6,15 @@ use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 
-use super::expiry::{Attendance, ExpiredRecord};
-use super::key::Key;
-use super::keyspace::Keyspace;
-use super::scope::Scope;
-use super::transactions::drop_expired;
+use super::record::{Attendance, ExpiredRecord};
 use crate::Error;
 use crate::config::Shard;
 use crate::protocol::{Quorum, WallTime};
 use crate::transport::ReadMode;
+use crate::types::key::Key;
+use crate::types::keyspace::Keyspace;
+use crate::types::scope::Scope;
+use crate::types::transactions::drop_expired;
 use crate::version::{Address, Kind, Record, Records, Role, SEALING_DELAY, Version};
 
 const KEYS_AT_ONCE: usize = 32;
@@ -22,14 +22,14 @@ const KEYS_AT_ONCE: usize = 32;
 const TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Progress {
+pub(in crate::types) enum Progress {
     /// All that has expired by this node's clock is dealt with.
     Done,
     /// Some of it may be left, and needs another sweep.
     Postponed,
 }
 
-pub(super) struct ExpiredBatch<'a> {
+pub(in crate::types) struct ExpiredBatch<'a> {
     pub keyspace: &'a Arc<Keyspace>,
     pub shard: Shard,
     pub attendance: Attendance,

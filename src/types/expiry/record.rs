@@ -17,22 +17,22 @@
 
 use bytes::Bytes;
 
-use super::conditional::Conditional;
-use super::conflicts::latest_value;
-use super::history::{ValueHistory, time_of};
-use super::key::{Key, deletes_of};
 use crate::Error;
 use crate::coordinator::MergedPage;
 use crate::env::{Bug, Mark};
 use crate::protocol::{CasOp, CasRequest, WallTime};
 use crate::transport::ReadMode;
+use crate::types::conditional::Conditional;
+use crate::types::conflicts::latest_value;
+use crate::types::history::versions::{ValueHistory, time_of};
+use crate::types::key::{Key, deletes_of};
 use crate::version::{
     Action, Address, CausalContext, Edit, Kind, Record, Role, SEALING_DELAY, Version,
 };
 
 /// Which of a shard's replicas are up.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Attendance {
+pub(in crate::types) enum Attendance {
     /// What has expired is deleted.
     All,
     /// Its bytes are freed.
@@ -46,7 +46,7 @@ enum OpenRounds {
 }
 
 /// A record in which this node has found an expired version, as the attending replicas have it.
-pub(super) struct ExpiredRecord<'a> {
+pub(in crate::types) struct ExpiredRecord<'a> {
     key: &'a Key<'a>,
     address: Address,
     record: Record,

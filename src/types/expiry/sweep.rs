@@ -7,17 +7,17 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::expired_batch::{ExpiredBatch, Progress};
-use super::expiry::Attendance;
-use super::keyspace::Keyspace;
+use super::batch::{ExpiredBatch, Progress};
+use super::record::Attendance;
 use crate::cluster::View;
 use crate::config::Shard;
 use crate::env::Mark;
 use crate::protocol::Quorum;
 use crate::repair::{BACKGROUND_RECORDS_PER_SECOND, Throttle};
-use crate::replica::Chunk;
+use crate::replica::WalkStep;
 use crate::storage::Reader;
 use crate::transport::{PeerError, Span};
+use crate::types::keyspace::Keyspace;
 use crate::version::{Address, Record, Records};
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
@@ -139,7 +139,7 @@ impl Sweep<'_> {
     }
 
     /// Returns the address after which the walk resumes.
-    async fn expire_chunk<T>(&mut self, chunk: Chunk<T>) -> Result<Option<Address>, PeerError> {
+    async fn expire_chunk<T>(&mut self, chunk: WalkStep<T>) -> Result<Option<Address>, PeerError> {
         let addresses = chunk.items.into_iter().map(|(address, _)| address);
         self.expire(addresses.collect()).await?;
         self.throttle.spend(chunk.visited).await;

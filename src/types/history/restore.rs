@@ -3,15 +3,15 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, SystemTime};
 
-use super::collections::Collection;
-use super::history::{ValueHistory, time_in_address};
-use super::key::Key;
-use super::limits::{admitted_payload, check_size};
-use super::values::Values;
+use super::versions::{ValueHistory, time_in_address};
 use crate::protocol::{
     Element, MAX_ITEMS, MAX_VALUE, PastVersion, RestoredPut, Ttl, Type, WallTime, Written,
 };
 use crate::transport::ReadMode;
+use crate::types::collections::Collection;
+use crate::types::key::Key;
+use crate::types::limits::{admitted_payload, check_size};
+use crate::types::values::Values;
 use crate::version::{AddressRange, CausalContext, Expiry, Role};
 use crate::{Code, Error};
 

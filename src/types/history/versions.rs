@@ -9,13 +9,13 @@ use std::time::SystemTime;
 
 use bytes::Bytes;
 
-use super::entry::entry_of_version;
-use super::fetched::Fetched;
-use super::key::Key;
-use super::pager::Pager;
-use super::scope::Scope;
 use crate::protocol::{Entry, History, Item, Page, Read, Selection, Type, WallTime};
 use crate::transport::ReadMode;
+use crate::types::entry::entry_of_version;
+use crate::types::fetched::Fetched;
+use crate::types::key::Key;
+use crate::types::pager::Pager;
+use crate::types::scope::Scope;
 use crate::version::{
     Action, Address, AddressRange, CausalContext, Edit, Expiry, Payload, Record, Role, Version,
 };
@@ -75,7 +75,7 @@ impl<'a> ValueHistory<'a> {
     /// The edits that add a write to the history and trim it. The payload is given its time, unless
     /// it has one. With no payload the write is a delete, which deletes the history too. So does any write
     /// once the history is off.
-    pub(super) async fn edits_for_write(
+    pub(in crate::types) async fn edits_for_write(
         &self,
         field: Option<Bytes>,
         payload: Option<&mut Payload>,
@@ -122,7 +122,7 @@ impl<'a> ValueHistory<'a> {
     }
 
     /// A record ends with its version, or when it has aged out.
-    pub(super) fn expiry_of_record(&self, time: WallTime, of_version: Expiry) -> Expiry {
+    pub(in crate::types) fn expiry_of_record(&self, time: WallTime, of_version: Expiry) -> Expiry {
         let ages_out = match self.key.scope().namespace().history {
             History::Within(age) => Some(time.plus(age)),
             _ => None,
@@ -130,7 +130,7 @@ impl<'a> ValueHistory<'a> {
         Expiry::until(of_version.until.into_iter().chain(ages_out).min())
     }
 
-    pub(super) fn put_record(
+    pub(in crate::types) fn put_record(
         &self,
         prefix: &Address,
         time: WallTime,
@@ -147,7 +147,7 @@ impl<'a> ValueHistory<'a> {
         )
     }
 
-    pub(super) fn require_kept(&self) -> Result<(), Error> {
+    pub(in crate::types) fn require_kept(&self) -> Result<(), Error> {
         if self.key.scope().keeps_history() {
             return Ok(());
         }
@@ -158,7 +158,7 @@ impl<'a> ValueHistory<'a> {
     }
 
     /// What the addresses of one value's or field's history begin with.
-    pub(super) fn prefix(&self, field: Option<&[u8]>) -> Address {
+    pub(in crate::types) fn prefix(&self, field: Option<&[u8]>) -> Address {
         match field {
             // The length keeps one field's prefix from being the beginning of another's.
             Some(field) => self
@@ -169,7 +169,7 @@ impl<'a> ValueHistory<'a> {
         }
     }
 
-    pub(super) fn prefix_of_all_fields(&self) -> Address {
+    pub(in crate::types) fn prefix_of_all_fields(&self) -> Address {
         Address::of_field_history(&self.key.head().key())
     }
 
@@ -278,7 +278,7 @@ impl<'a> ValueHistory<'a> {
     }
 
     /// How many versions the namespace keeps, if it goes by count.
-    pub(super) fn max_count(&self) -> Option<usize> {
+    pub(in crate::types) fn max_count(&self) -> Option<usize> {
         match self.key.scope().namespace().history {
             History::Last(count) => Some(count as usize),
             _ => None,
@@ -310,7 +310,7 @@ fn insert_if_missing(
 }
 
 /// In a namespace that keeps history it has its time, by which a backup ties the history to it.
-pub(super) fn listed_entry(
+pub(in crate::types) fn listed_entry(
     scope: &Scope,
     version: &Version,
     collection_expires: Option<WallTime>,
@@ -335,12 +335,12 @@ fn item_of(version: &Version) -> Result<Item, Error> {
 
 /// A conditional write's version has no time, nor has one from before the namespace kept history. Its dot's counter
 /// follows the wall clock, and so serves instead.
-pub(super) fn time_of(version: &Version) -> WallTime {
+pub(in crate::types) fn time_of(version: &Version) -> WallTime {
     let time = version.payload.attributes.time;
     time.unwrap_or(WallTime(version.dot.counter))
 }
 
-pub(super) fn time_in_address(address: &Address, prefix: &Address) -> Option<WallTime> {
+pub(in crate::types) fn time_in_address(address: &Address, prefix: &Address) -> Option<WallTime> {
     let suffix = &address.as_bytes()[prefix.as_bytes().len()..];
     Some(WallTime(u64::from_be_bytes(*suffix.first_chunk()?)))
 }

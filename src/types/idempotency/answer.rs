@@ -17,7 +17,7 @@ const MAX_KEY_BYTES: usize = 255;
 
 /// Tells a repeat from another request under the same idempotency key.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Fingerprint(pub Bytes);
+pub(in crate::types) struct Fingerprint(pub Bytes);
 
 #[derive(Serialize, Deserialize)]
 struct KeptAnswer<T> {
@@ -70,7 +70,7 @@ impl Fingerprint {
     }
 }
 
-pub(super) fn check_key(key: &str) -> Result<(), Error> {
+pub(in crate::types) fn check_key(key: &str) -> Result<(), Error> {
     if (1..=MAX_KEY_BYTES).contains(&key.len()) {
         return Ok(());
     }
@@ -78,17 +78,17 @@ pub(super) fn check_key(key: &str) -> Result<(), Error> {
     Err(Error::new(Code::BadRequest, detail))
 }
 
-pub(super) fn key_reused() -> Error {
+pub(in crate::types) fn key_reused() -> Error {
     let detail = "the idempotency key was used for another request";
     Error::new(Code::IdempotencyKeyReused, detail)
 }
 
 /// The versions of a record that still count, expired or not.
-pub(super) fn unswept(record: &Record) -> impl Iterator<Item = &Version> {
+pub(in crate::types) fn unswept(record: &Record) -> impl Iterator<Item = &Version> {
     record.values().filter(|it| !it.expiry.is_freed())
 }
 
-pub(super) fn hash(bytes: &[u8]) -> Bytes {
+pub(in crate::types) fn hash(bytes: &[u8]) -> Bytes {
     Bytes::copy_from_slice(&xxh3_128(bytes).to_be_bytes())
 }
 

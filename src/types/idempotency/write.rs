@@ -3,13 +3,13 @@
 //! Its answer must be chosen in the round that applies it, so it lies beside its own key's records. To refuse the
 //! idempotency key to a request on any other key, a *reservation* is written first, placed by that idempotency key.
 
-use super::conditional::{Conditional, Idempotency, adds_data, enters_history};
-use super::idempotency::{Fingerprint, check_key, hash, key_reused, unswept};
-use super::key::Key;
-use super::scope::Scope;
+use super::answer::{Fingerprint, check_key, hash, key_reused, unswept};
 use crate::protocol::{CasOp, CasRequest, KeyOp, KeyRequest, Request, Response, Type};
 use crate::replica::ANSWER_TTL;
 use crate::transport::ReadMode;
+use crate::types::conditional::{Conditional, Idempotency, adds_data, enters_history};
+use crate::types::key::Key;
+use crate::types::scope::Scope;
 use crate::version::{Action, CausalContext, Edit, Expiry, Kind, Payload};
 use crate::{Applied, Code, Error};
 

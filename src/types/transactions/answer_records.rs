@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use super::draft::Draft;
 use crate::Error;
-use crate::types::idempotency::unswept;
+use crate::types::idempotency::answer::unswept;
 use crate::version::{Address, Expiry, Payload};
 
 pub(super) fn write_answer(draft: &Draft, address: Address, answer: Bytes, kept_for: Duration) {

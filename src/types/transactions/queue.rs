@@ -25,13 +25,13 @@ pub struct TransactionQueues(Mutex<BTreeMap<NamespaceId, Arc<Queue>>>);
 
 #[derive(Default)]
 pub(super) struct Queue {
-    waiters: Mutex<VecDeque<Waiter>>,
+    callers: Mutex<VecDeque<Caller>>,
     arrived: Notify,
     /// The sequencer's, once it has one.
     cache: Mutex<Option<Arc<Cache>>>,
 }
 
-pub(super) struct Waiter {
+pub(super) struct Caller {
     pub job: Arc<Job>,
     pub deadline: Instant,
     pub preload: Preload,
@@ -58,16 +58,16 @@ pub(super) enum Reply {
 
 impl TransactionQueues {
     /// Returns the queue if this has opened it. The caller must then start its sequencer.
-    pub(super) fn push(&self, waiter: Waiter) -> Result<Option<Arc<Queue>>, Error> {
+    pub(super) fn push(&self, caller: Caller) -> Result<Option<Arc<Queue>>, Error> {
         let mut queues = self.0.lock();
-        let is_open = queues.contains_key(&waiter.job.namespace);
-        let queue = queues.entry(waiter.job.namespace).or_default();
-        let mut waiters = queue.waiters.lock();
-        if waiters.len() >= MAX_WAITING {
+        let is_open = queues.contains_key(&caller.job.namespace);
+        let queue = queues.entry(caller.job.namespace).or_default();
+        let mut callers = queue.callers.lock();
+        if callers.len() >= MAX_WAITING {
             let detail = "too many transactions wait in this namespace";
             return Err(Error::new(Code::Overloaded, detail));
         }
-        waiters.push_back(waiter);
+        callers.push_back(caller);
         queue.arrived.notify_one();
         Ok((!is_open).then(|| queue.clone()))
     }
@@ -89,11 +89,11 @@ impl TransactionQueues {
 
 impl Queue {
     pub fn is_empty(&self) -> bool {
-        self.waiters.lock().is_empty()
+        self.callers.lock().is_empty()
     }
 
-    /// Whether there is a waiter within this time.
-    pub async fn await_waiter(&self, patience: Duration) -> bool {
+    /// Whether there is a caller within this time.
+    pub async fn await_caller(&self, patience: Duration) -> bool {
         let arrival = async {
             while self.is_empty() {
                 self.arrived.notified().await;
@@ -102,22 +102,22 @@ impl Queue {
         !self.is_empty() || timeout(patience, arrival).await.is_ok()
     }
 
-    /// The next waiter whose caller has not given up.
-    pub fn pop(&self) -> Option<Waiter> {
-        let mut waiters = self.waiters.lock();
-        std::iter::from_fn(|| waiters.pop_front()).find(|waiter| {
-            !waiter.reply.is_closed()
-                && (waiter.is_in_doubt || !waiter.is_claimed.swap(true, SeqCst))
+    /// The next caller that has not given up.
+    pub fn pop(&self) -> Option<Caller> {
+        let mut callers = self.callers.lock();
+        std::iter::from_fn(|| callers.pop_front()).find(|caller| {
+            !caller.reply.is_closed()
+                && (caller.is_in_doubt || !caller.is_claimed.swap(true, SeqCst))
         })
     }
 
     /// Puts a batch back at the front, to be run again under the next ballot.
-    pub fn put_back(&self, batch: impl DoubleEndedIterator<Item = Waiter>) {
-        let mut waiters = self.waiters.lock();
-        for waiter in batch.rev() {
-            waiters.push_front(Waiter {
+    pub fn put_back(&self, batch: impl DoubleEndedIterator<Item = Caller>) {
+        let mut callers = self.callers.lock();
+        for caller in batch.rev() {
+            callers.push_front(Caller {
                 is_in_doubt: true,
-                ..waiter
+                ..caller
             });
         }
     }
@@ -128,13 +128,13 @@ impl Queue {
             Code::DeadlinePassed => Error::new(Code::Unavailable, error.detail.clone()),
             _ => error.clone(),
         };
-        for waiter in std::mem::take(&mut *self.waiters.lock()) {
-            let error = if waiter.is_in_doubt {
+        for caller in std::mem::take(&mut *self.callers.lock()) {
+            let error = if caller.is_in_doubt {
                 error.clone().maybe_applied()
             } else {
                 error.clone()
             };
-            let _ = waiter.reply.send(Err(error));
+            let _ = caller.reply.send(Err(error));
         }
     }
 

@@ -70,7 +70,7 @@ pub(super) async fn run(keyspace: Arc<Keyspace>, shard: Shard, queue: Arc<Queue>
         last_request: keyspace.env().now(),
     };
     loop {
-        if queue.await_waiter(IDLE).await || sequencer.must_store() {
+        if queue.await_caller(IDLE).await || sequencer.must_store() {
             if let Err(error) = sequencer.serve_term().await {
                 queue.fail_all(&error);
             }
@@ -177,15 +177,15 @@ impl Sequencer<'_> {
         let env = self.keyspace.env();
         let recheck_room = env.now() + TERM_WITHOUT_ROOM;
         loop {
-            let has_waiter = self.queue.await_waiter(IDLE).await;
+            let has_caller = self.queue.await_caller(IDLE).await;
             let may_have_room = !term.prepared.has_room && env.now() >= recheck_room;
-            if !term.is_open() || (has_waiter && may_have_room) {
+            if !term.is_open() || (has_caller && may_have_room) {
                 return Ok(());
             }
 
             let lists_stored_records =
                 term.last_chosen().is_some_and(|it| it.has_records) && term.cache.is_all_stored();
-            let goes_on = if has_waiter {
+            let goes_on = if has_caller {
                 self.last_request = env.now();
                 term.serve_batch(self.queue, &mut self.proposer).await?
             } else if lists_stored_records {

@@ -10,14 +10,14 @@ use tokio::time::{Instant, timeout_at};
 
 use super::draft::MAX_KEYS;
 use super::job::{Job, Verdict, decode, encode, garbled};
-use super::queue::{Preload, Reply, Waiter};
+use super::queue::{Caller, Preload, Reply};
 use super::sequencer::{self, candidates, register_shard};
 use crate::cluster::View;
 use crate::env::Mark;
 use crate::protocol::{MAX_KEY, Request, Response};
 use crate::ring::NodeId;
 use crate::transport::{PeerRequest, PeerResponse};
-use crate::types::idempotency::check_key;
+use crate::types::idempotency::answer::check_key;
 use crate::types::keyspace::Keyspace;
 use crate::types::limits::check_size;
 use crate::types::scope::Scope;
@@ -195,7 +195,7 @@ async fn await_turn(
     let shard = register_shard(&*keyspace.member()?, job.namespace);
     let (reply, replied) = oneshot::channel();
     let is_claimed = Arc::new(AtomicBool::new(false));
-    let waiter = Waiter {
+    let caller = Caller {
         job: job.clone(),
         deadline,
         preload,
@@ -203,7 +203,7 @@ async fn await_turn(
         is_claimed: is_claimed.clone(),
         is_in_doubt: false,
     };
-    if let Some(queue) = keyspace.transaction_queues().push(waiter)? {
+    if let Some(queue) = keyspace.transaction_queues().push(caller)? {
         let sequencer = sequencer::run(keyspace.clone(), shard, queue);
         keyspace.env().spawn(sequencer);
     }

@@ -11,7 +11,7 @@ use super::answers::{self, Lookup, MAX_INLINE_BYTES};
 use super::cache::Cache;
 use super::draft::Draft;
 use super::job::{Job, Verdict, decode, encode};
-use super::queue::{Preload, Queue, Reply, Waiter};
+use super::queue::{Caller, Preload, Queue, Reply};
 use super::run::run;
 use super::state::{Changes, State};
 use crate::coordinator::{PreparedBallot, Proposer};
@@ -19,7 +19,7 @@ use crate::env::{Bug, Env, Mark};
 use crate::protocol::{DEFAULT_TIMEOUT, Outcome, Request, Response, WallTime};
 use crate::replica::ANSWER_TTL;
 use crate::types::conditional::no_room;
-use crate::types::idempotency::Fingerprint;
+use crate::types::idempotency::answer::Fingerprint;
 use crate::types::keyspace::Keyspace;
 use crate::version::BALLOT_STRIDE;
 use crate::{Code, Error};
@@ -57,7 +57,7 @@ pub(super) struct ChosenVote {
 
 #[derive(Default)]
 struct Batch {
-    verdicts: Vec<(Waiter, Verdict)>,
+    verdicts: Vec<(Caller, Verdict)>,
     /// Of the records that it has written.
     bytes: usize,
     /// Of those that earlier batches have left unstored.
@@ -144,7 +144,7 @@ impl Term {
             batch.answer();
         } else {
             self.env().mark(Mark::TransactionsRerun);
-            queue.put_back(batch.verdicts.into_iter().map(|(waiter, _)| waiter));
+            queue.put_back(batch.verdicts.into_iter().map(|(caller, _)| caller));
         }
         decided
     }
@@ -158,13 +158,13 @@ impl Term {
         while batch.verdicts.len() < MAX_BATCH_JOBS
             && batch.bytes < MAX_BATCH_BYTES
             && self.env().now() < end
-            && let Some(waiter) = queue.pop()
+            && let Some(caller) = queue.pop()
         {
-            match self.judge(&waiter, &mut batch).await {
-                Some(verdict) => batch.verdicts.push((waiter, verdict)),
+            match self.judge(&caller, &mut batch).await {
+                Some(verdict) => batch.verdicts.push((caller, verdict)),
                 None => {
                     let reply = Reply::PreloadFirst(self.cache.clone());
-                    let _ = waiter.reply.send(Ok(reply));
+                    let _ = caller.reply.send(Ok(reply));
                 }
             }
         }
@@ -185,13 +185,13 @@ impl Term {
     }
 
     /// `None` if the job must be preloaded first.
-    async fn judge(&mut self, waiter: &Waiter, batch: &mut Batch) -> Option<Verdict> {
-        let job = &*waiter.job;
-        let draft = Arc::new(self.new_draft(job, waiter.deadline));
-        if let Some(verdict) = self.earlier_verdict(waiter, &draft).await {
+    async fn judge(&mut self, caller: &Caller, batch: &mut Batch) -> Option<Verdict> {
+        let job = &*caller.job;
+        let draft = Arc::new(self.new_draft(job, caller.deadline));
+        if let Some(verdict) = self.earlier_verdict(caller, &draft).await {
             return Some(verdict);
         }
-        let result = match &waiter.preload {
+        let result = match &caller.preload {
             Preload::Wanted(addresses) if !self.cache.has_all(addresses) => return None,
             Preload::Failed(error) => Err(error.clone()),
             Preload::Wanted(_) | Preload::Done => self.run_once(job, &draft).await,
@@ -238,14 +238,14 @@ impl Term {
     }
 
     /// What an earlier send of the job's ticket was told. `None` if the ticket is new.
-    async fn earlier_verdict(&self, waiter: &Waiter, draft: &Draft) -> Option<Verdict> {
-        let ticket = waiter.job.ticket;
+    async fn earlier_verdict(&self, caller: &Caller, draft: &Draft) -> Option<Verdict> {
+        let ticket = caller.job.ticket;
         let ticket = ticket.filter(|_| !self.env().planted(Bug::ForgetTicket))?;
         let gone = || Error::new(Code::Unavailable, "its answer is no longer kept");
         let encoded = match self.state.answers.look_up(ticket) {
             Lookup::New => return None,
             // With a new ticket, it could be applied twice.
-            Lookup::Forgotten { .. } if waiter.is_in_doubt || waiter.job.is_resent => Err(gone()),
+            Lookup::Forgotten { .. } if caller.is_in_doubt || caller.job.is_resent => Err(gone()),
             Lookup::Forgotten { safe_stamp } => return Some(Verdict::Forgotten { safe_stamp }),
             Lookup::Inline(encoded) => Ok(encoded),
             Lookup::InRecord => {
@@ -357,8 +357,8 @@ impl Term {
 
 impl Batch {
     fn answer(&mut self) {
-        for (waiter, verdict) in self.verdicts.drain(..) {
-            let _ = waiter.reply.send(Ok(Reply::Verdict(verdict)));
+        for (caller, verdict) in self.verdicts.drain(..) {
+            let _ = caller.reply.send(Ok(Reply::Verdict(verdict)));
         }
     }
 }

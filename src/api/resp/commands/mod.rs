@@ -12,6 +12,7 @@
 //! | Strings | [`strings`] with [`decimal`], [`set`], [`large_strings`], [`multi_key`], [`bits`], [`bitfield`], [`lcs`], [`hyperloglog`] |
 //! | Hashes and sets | [`hashes`], [`hash_fields`], [`sets`], [`random`] |
 //! | Scans of one collection | [`scan`] with [`element_pages`] and [`element_walk`] |
+//! | Counts of elements and keys | [`lengths`] |
 //! | Lists | [`lists`] |
 //! | Sorted sets | [`sorted_sets`], [`sorted_set_ranges`], [`sorted_set_algebra`] |
 //! | Waiting for an item | [`blocking_pops`] |

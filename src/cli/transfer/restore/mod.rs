@@ -106,8 +106,7 @@ pub async fn write(
     {
         return Err(Failure::Usage(NOT_INTO_MEMORY.into()));
     }
-    let libraries =
-        cluster_wide::missing_libraries(client, contents.libraries, if_present).await?;
+    let libraries = cluster_wide::missing_libraries(client, contents.libraries, if_present).await?;
     let tokens = if rules.with_tokens {
         cluster_wide::missing_tokens(client, contents.tokens).await?
     } else {
@@ -138,8 +137,8 @@ pub async fn write(
             )));
         }
     }
-    let Restored { counts, versions } = keys::restore(file, &contents.chunks, client, rules, contents.part_count)
-    .await?;
+    let Restored { counts, versions } =
+        keys::restore(file, &contents.chunks, client, rules, contents.part_count).await?;
     let Counts { written, skipped } = counts;
     say(format_args!(
         "Restored {written} keys, and left {skipped} that are there already or have expired."

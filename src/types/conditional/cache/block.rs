@@ -14,7 +14,7 @@ use crate::protocol::{
 use crate::types::conditional::draft_requests::{
     self, KeyDraft, is_about_the_request, out_of_time,
 };
-use crate::types::conditional::queue::{CasOutcome, Waiter};
+use crate::types::conditional::queue::{Caller, CasOutcome};
 use crate::types::conditional::request::ForwardedCas;
 use crate::types::key::Key;
 use crate::types::keyspace::Keyspace;
@@ -37,7 +37,7 @@ struct ItemDraft {
 pub(super) async fn apply(
     item: &mut Item,
     key: &Key<'_>,
-    waiter: &Waiter,
+    caller: &Caller,
     block: &Block,
     revision: u64,
 ) -> CasOutcome {
@@ -45,11 +45,11 @@ pub(super) async fn apply(
     let began = scope.env().now();
     let draft = Arc::new(ItemDraft {
         keyspace: scope.keyspace().clone(),
-        cas: waiter.cas.clone(),
+        cas: caller.cas.clone(),
         revision,
         now: scope.now(),
         // Half of the time is left for the rest of the round.
-        deadline: began + waiter.deadline.saturating_duration_since(began) / 2,
+        deadline: began + caller.deadline.saturating_duration_since(began) / 2,
         item: item.clone().into(),
         savepoint: item.clone().into(),
         failure: Mutex::default(),

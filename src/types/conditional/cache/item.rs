@@ -3,7 +3,7 @@
 use crate::coordinator::Base;
 use crate::protocol::{CasOp, CasRequest, Condition, Decision, Summary, Ttl, Type};
 use crate::transport::CachedWrite;
-use crate::types::cached_write::{check_fits, empty_context, entry_of_write, etag_of};
+use crate::types::cache::write::{check_fits, empty_context, entry_of_write, etag_of};
 use crate::types::conditional::effect::{Effect, Evaluation, Output, change_in_place};
 use crate::types::key::Key;
 use crate::types::limits::checked_payload;

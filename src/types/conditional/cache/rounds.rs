@@ -11,9 +11,9 @@ use crate::coordinator::{Attempt, CacheQuorums, Fate, Promised};
 use crate::env::{Bug, Mark};
 use crate::protocol::{CasOp, Quorum};
 use crate::transport::{CachedWrite, ReadMode};
-use crate::types::cached_write::replicas_in_memory;
+use crate::types::cache::write::replicas_in_memory;
 use crate::types::conditional::draft_requests::is_about_the_request;
-use crate::types::conditional::queue::{CasOutcome, QueueId, Waiter};
+use crate::types::conditional::queue::{Caller, CasOutcome, QueueId};
 use crate::types::key::Key;
 use crate::types::keyspace::Keyspace;
 use crate::types::scope::Scope;
@@ -27,7 +27,7 @@ const MAX_BACKOFF: Duration = Duration::from_millis(64);
 struct Batch<'a> {
     keyspace: &'a Arc<Keyspace>,
     id: &'a QueueId,
-    waiters: &'a [Waiter],
+    callers: &'a [Caller],
     deadline: Instant,
     /// The writes that were sent, and may have been chosen.
     sent: Vec<Sent>,
@@ -44,21 +44,21 @@ pub(in crate::types::conditional) async fn serve_queue(keyspace: Arc<Keyspace>, 
     let queues = keyspace.cas_queues();
     let mut highest_ballot = 0;
     while let Some(deadline) = queues.latest_deadline_or_close(&id) {
-        let waiters = queues.take_batch(&id, keyspace.env().now());
-        if waiters.is_empty() {
+        let callers = queues.take_batch(&id, keyspace.env().now());
+        if callers.is_empty() {
             continue;
         }
         let mut batch = Batch {
             keyspace: &keyspace,
             id: &id,
-            waiters: &waiters,
+            callers: &callers,
             deadline,
             sent: Vec::new(),
         };
         let decided = batch.decide(&mut highest_ballot).await;
         let outcomes = decided.unwrap_or_else(|error| batch.failed(&error));
-        for (waiter, outcome) in waiters.into_iter().zip(outcomes) {
-            _ = waiter.reply.send(outcome);
+        for (caller, outcome) in callers.into_iter().zip(outcomes) {
+            _ = caller.reply.send(outcome);
         }
     }
 }
@@ -90,7 +90,7 @@ impl Batch<'_> {
         let key = Key::new(&scope, &self.id.address.key())?;
         let mut replicas = replicas_in_memory(&key);
         let needs_bytes =
-            !self.sent.is_empty() || !matches!(self.waiters, [only] if is_blind(&only.cas.request));
+            !self.sent.is_empty() || !matches!(self.callers, [only] if is_blind(&only.cas.request));
         let mode = if needs_bytes {
             ReadMode::Values
         } else {
@@ -159,7 +159,7 @@ impl Batch<'_> {
             scope.env().mark(Mark::CacheRoundFound);
             return Ok(Some(applied.outcomes.clone()));
         }
-        let is_all_blind = self.waiters.iter().all(|it| is_blind(&it.cas.request));
+        let is_all_blind = self.callers.iter().all(|it| is_blind(&it.cas.request));
         let are_all_lost = self.sent.iter().all(|it| fate_of(it) == Fate::Lost);
         match self.sent.last() {
             None => Ok(None),
@@ -178,12 +178,12 @@ impl Batch<'_> {
     }
 
     async fn apply(&self, item: &mut Item, key: &Key<'_>, ballot: u64) -> Vec<CasOutcome> {
-        let mut outcomes = Vec::with_capacity(self.waiters.len());
-        for (waiter, revision) in self.waiters.iter().zip(ballot..) {
-            let cas = &waiter.cas;
+        let mut outcomes = Vec::with_capacity(self.callers.len());
+        for (caller, revision) in self.callers.iter().zip(ballot..) {
+            let cas = &caller.cas;
             outcomes.push(match &cas.request.op {
                 CasOp::Block(block) => {
-                    Box::pin(block::apply(item, key, waiter, block, revision)).await
+                    Box::pin(block::apply(item, key, caller, block, revision)).await
                 }
                 _ => item.apply(key, &cas.request, cas.ttl, revision),
             });
@@ -196,7 +196,7 @@ impl Batch<'_> {
         let n = scope.namespace().n.into();
         let largest = |of: fn(CacheQuorums) -> Quorum| {
             let all = self
-                .waiters
+                .callers
                 .iter()
                 .filter_map(|it| it.cache_quorums)
                 .map(of);
@@ -210,7 +210,7 @@ impl Batch<'_> {
 
     fn failed(&self, error: &Error) -> Vec<CasOutcome> {
         let failures = self
-            .waiters
+            .callers
             .iter()
             .map(|it| it.failure(error, !self.sent.is_empty()));
         failures.collect()
