@@ -59,7 +59,7 @@ pub(super) struct Evidence<'a> {
     pub ballot: u64,
     /// The number of the current ring.
     pub ring: u64,
-    /// Whether some replica has not answered.
+    /// Whether some replica has not answered. One that has stopped does not count, since it comes back empty.
     pub has_silent: bool,
     /// Whether the chosen replicas are a quorum.
     pub is_quorum: &'a dyn Fn(Choice) -> bool,

@@ -51,12 +51,15 @@ impl InMemory<'_> {
         };
 
         let replicas = self.replicas();
+        let has_promised = |node| promises.iter().any(|it| it.0 == node);
         let evidence = Evidence {
             env: self.coordinator.env(),
             promises: &promises,
             ballot,
             ring: self.view.ring_id.number,
-            has_silent: replicas.all().count() > promises.len(),
+            has_silent: replicas
+                .all()
+                .any(|it| !has_promised(it) && !self.view.has_stopped(it)),
             is_quorum: &|counts| self.view.meets(replicas, quorums.read.into(), counts),
         };
         Ok(Some(Promised {

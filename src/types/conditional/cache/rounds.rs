@@ -163,7 +163,9 @@ impl Batch<'_> {
         let are_all_lost = self.sent.iter().all(|it| fate_of(it) == Fate::Lost);
         match self.sent.last() {
             None => Ok(None),
-            Some(_) if are_all_lost && !promised.base.is_in_doubt => Ok(None),
+            // To go on would write over an item that a silent replica may still vouch for.
+            Some(_) if promised.base.is_in_doubt => Err(in_doubt()),
+            Some(_) if are_all_lost => Ok(None),
             // The item has since been evicted or flushed, and nobody can tell that they did not come just before.
             Some(last) if is_all_blind && promised.base.began_after(&last.attempt) => {
                 Ok(Some(last.outcomes.clone()))
