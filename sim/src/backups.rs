@@ -25,11 +25,12 @@ pub struct BackedUpNamespace {
 
 #[derive(Clone, Debug, Default)]
 pub struct BackedUpKey {
-    pub holds: Option<Type>,
+    /// Several only if they were created concurrently.
+    pub types: Vec<Type>,
     /// What tells apart the siblings of a plain value, in sorted order.
     pub values: Vec<Bytes>,
-    /// One for each sibling, element, earlier version and expiry, in sorted order.
-    pub facts: Vec<String>,
+    /// One for each sibling, element, earlier version and expiry, with the type that it belongs to, in sorted order.
+    pub facts: Vec<(Type, String)>,
     /// The first moment at which any of it expires.
     pub first_expiry: Option<SystemTime>,
 }
@@ -76,6 +77,7 @@ pub fn read(entries: Vec<ArchiveEntry>) -> Result<Backup, String> {
                     check_chunks(&past.value, &uploads)?;
                     let (field, value) = (&part.of.field, identity_of(&past.value));
                     key.add(
+                        type_with(field.as_ref()),
                         format!("{field:?} was {value:?} at {:?}", past.time),
                         past.expires,
                     );
@@ -91,7 +93,7 @@ pub fn read(entries: Vec<ArchiveEntry>) -> Result<Backup, String> {
         .flat_map(|(_, it)| it.keys.values_mut())
     {
         key.values.sort();
-        key.facts.sort();
+        key.facts.sort_by(|a, b| a.1.cmp(&b.1));
     }
     Ok(namespaces.into_iter().collect())
 }
@@ -107,11 +109,34 @@ fn check_chunks(value: &Value, uploads: &BTreeMap<u64, Vec<u8>>) -> Result<(), S
     Err(format!("the chunks of {media_type} are not its bytes"))
 }
 
+impl BackedUpNamespace {
+    /// What a restore brings back: of each key, the first type.
+    pub fn restorable(&self) -> Self {
+        let mut restorable = self.clone();
+        for key in restorable.keys.values_mut() {
+            key.types.truncate(1);
+            key.facts.retain(|(of, _)| key.types.contains(of));
+        }
+        restorable
+    }
+}
+
 impl BackedUpKey {
+    /// Each type, with the values that a scan shows of it.
+    pub fn as_scanned(&self) -> Vec<(Type, Vec<Bytes>)> {
+        let with_values = |&of: &Type| match of {
+            Type::Value => (of, self.values.clone()),
+            _ => (of, Vec::new()),
+        };
+        self.types.iter().map(with_values).collect()
+    }
+
     /// The parts of a collection may be cut differently in two backups, so no fact tells of that.
     fn add_content(&mut self, content: Content, expires: Option<SystemTime>) {
-        if self.holds.replace(content.holds()) != Some(content.holds()) {
-            self.add(format!("{:?}", content.holds()), expires);
+        let of = content.holds();
+        if !self.types.contains(&of) {
+            self.types.push(of);
+            self.add(of, format!("{of:?}"), expires);
         }
         match content {
             Content::Value(siblings) => {
@@ -119,7 +144,7 @@ impl BackedUpKey {
                     .extend(siblings.iter().map(|it| identity_of(&it.value)));
                 self.add_siblings(None, siblings);
             }
-            Content::Counter(count) => self.add(count.to_string(), None),
+            Content::Counter(count) => self.add(of, count.to_string(), None),
             Content::Map(fields) => {
                 for (field, siblings) in fields {
                     self.add_siblings(Some(field), siblings);
@@ -127,22 +152,22 @@ impl BackedUpKey {
             }
             Content::Set(members) => {
                 for (member, expires) in members {
-                    self.add(format!("{member:?}"), expires);
+                    self.add(of, format!("{member:?}"), expires);
                 }
             }
             Content::List(items) => {
                 for item in items {
-                    self.add(format!("{item:?} as item {}", self.facts.len()), None);
+                    self.add(of, format!("{item:?} as item {}", self.facts.len()), None);
                 }
             }
             Content::SortedSet(members) => {
                 for scored in members {
-                    self.add(format!("{scored:?}"), None);
+                    self.add(of, format!("{scored:?}"), None);
                 }
             }
             Content::Stream(pairs) => {
                 for pair in pairs {
-                    self.add(format!("{pair:?}"), None);
+                    self.add(of, format!("{pair:?}"), None);
                 }
             }
         }
@@ -156,15 +181,25 @@ impl BackedUpKey {
         } in siblings
         {
             let value = identity_of(&value);
-            self.add(format!("{field:?} is {value:?} since {time:?}"), expires);
+            self.add(
+                type_with(field.as_ref()),
+                format!("{field:?} is {value:?} since {time:?}"),
+                expires,
+            );
         }
     }
 
-    fn add(&mut self, fact: String, expires: Option<SystemTime>) {
+    fn add(&mut self, of: Type, fact: String, expires: Option<SystemTime>) {
         self.first_expiry = self.first_expiry.into_iter().chain(expires).min();
-        self.facts.push(match expires {
+        let fact = match expires {
             Some(time) => format!("{fact}, until {time:?}"),
             None => fact,
-        });
+        };
+        self.facts.push((of, fact));
     }
+}
+
+/// The type that a version belongs to.
+fn type_with(field: Option<&Bytes>) -> Type {
+    field.map_or(Type::Value, |_| Type::Map)
 }

@@ -140,6 +140,9 @@ pub struct RestoredPut {
     pub context: Option<Context>,
     /// When it was first written, for a namespace that keeps history.
     pub time: Option<SystemTime>,
+    /// The latest such time of it and its siblings, if it has any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub newest_sibling: Option<SystemTime>,
     /// For a field, the expiry of its map.
     #[serde(
         default,

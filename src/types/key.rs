@@ -1,6 +1,7 @@
 //! The addresses of one key's records, and quorum reads and writes of them.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use tokio::time::Instant;
 
@@ -29,8 +30,16 @@ pub struct Key<'a> {
     head: Address,
     /// Whether a write of this request has succeeded.
     has_written: AtomicBool,
-    /// For a restore: when the version that this request puts was first written. Zero otherwise.
-    backdated_to: AtomicU64,
+    backdating: OnceLock<Box<Backdating>>,
+}
+
+/// The time that a restore asks for the version that it puts.
+#[derive(Clone, Copy)]
+pub(super) struct Backdating {
+    /// When it was first written.
+    pub time: WallTime,
+    /// It gets a new time if the history has a version from this time on.
+    pub outdated_from: WallTime,
 }
 
 /// What came of an offer that was taken.
@@ -46,9 +55,15 @@ pub(super) struct Pages<'a> {
     rest: Option<AddressRange>,
     /// `None` to have the dead records too.
     live_only: Option<LiveOnly>,
+    mode: ReadMode,
 }
 
 impl Pages<'_> {
+    pub fn with_values(mut self) -> Self {
+        self.mode = ReadMode::Values;
+        self
+    }
+
     pub async fn next(&mut self) -> Result<Option<MergedPage>, Error> {
         let Some(mut range) = self.rest.take() else {
             return Ok(None);
@@ -56,7 +71,7 @@ impl Pages<'_> {
         let query = RangeQuery {
             points: Vec::new(),
             range: Some(range.clone()),
-            mode: ReadMode::MetadataOnly,
+            mode: self.mode,
             live_only: self.live_only.clone(),
         };
         let page = self.key.read_page(query).await?;
@@ -76,7 +91,7 @@ impl<'a> Key<'a> {
             shard: scope.view().shard_of(scope.namespace().id, key),
             head: Address::head(key),
             has_written: false.into(),
-            backdated_to: 0.into(),
+            backdating: OnceLock::new(),
         })
     }
 
@@ -84,12 +99,12 @@ impl<'a> Key<'a> {
         self.scope
     }
 
-    pub(super) fn backdate(&self, time: WallTime) {
-        self.backdated_to.store(time.0, Relaxed);
+    pub(super) fn backdate(&self, backdating: Backdating) {
+        self.backdating.get_or_init(|| Box::new(backdating));
     }
 
-    pub(super) fn backdated_to(&self) -> Option<WallTime> {
-        Some(WallTime(self.backdated_to.load(Relaxed))).filter(|it| it.0 > 0)
+    pub(super) fn backdating(&self) -> Option<Backdating> {
+        self.backdating.get().map(|it| **it)
     }
 
     pub fn shard(&self) -> Shard {
@@ -185,6 +200,7 @@ impl<'a> Key<'a> {
             key: self,
             rest: Some(range),
             live_only: self.scope.live_only(),
+            mode: ReadMode::MetadataOnly,
         }
     }
 
@@ -194,6 +210,7 @@ impl<'a> Key<'a> {
             key: self,
             rest: Some(AddressRange::with_prefix(prefix, RECORDS_PER_PAGE)),
             live_only,
+            mode: ReadMode::MetadataOnly,
         }
     }
 

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::common::{Cluster, Load, Node, SECRET};
+use crate::common::{Cluster, Load, Node, SECRET, ensure, eventually};
 use crate::transfer::{export, stock};
 
 /// The values and times of the versions, newest first.
@@ -189,4 +189,43 @@ fn a_namespace_is_restored_under_another_name_with_other_settings() {
         (&settings["transactions"], &settings["ttl"]),
         (&json!(true), &of_shop["ttl"])
     );
+}
+
+#[test]
+fn a_restore_names_what_it_cannot_vouch_for() {
+    let mut cluster = Cluster::start(2, "sled");
+    cluster[0]
+        .json("POST", "/v1/counters/default/visits", json!({"by": 7}))
+        .is(200);
+    // Each node creates the key while the other is away.
+    cluster[1].stop();
+    cluster[0]
+        .send("PUT", "/v1/kv/default/both?r=1&w=1", &[], b"plain")
+        .is(204);
+    cluster[0].stop();
+    cluster[1].restart();
+    let field = "/v1/maps/default/both/f?r=1&w=1";
+    eventually("the other node takes the field", || {
+        let answer = cluster[1].send("PUT", field, &[], b"field");
+        ensure(answer.status == 204, answer)
+    });
+    cluster[0].restart();
+    cluster.settle();
+    let path = cluster.path().join("all.backup");
+    let file = path.to_str().unwrap();
+    cluster[0].cli(&["backup", file]).exits(0);
+
+    let mut target = Cluster::start(3, "fjall");
+    target[2].stop();
+    let node = &target[0];
+    for flags in [&[][..], &["--overwrite"]] {
+        let outcome = node.cli(&[&["restore", file], flags].concat()).exits(3);
+        let outcome = outcome.says("\"both\" in default was created as a Value and as a Map");
+        if flags.is_empty() {
+            outcome.says("may count twice");
+        }
+        assert_eq!(node.fetch("/v1/kv/default/both").is(200).text(), "plain");
+        let visits = node.fetch("/v1/counters/default/visits").is(200).json();
+        assert_eq!(visits["value"], 7);
+    }
 }

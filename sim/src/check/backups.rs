@@ -28,10 +28,10 @@ impl Original<'_> {
         let keys = BTreeSet::from_iter(self.namespace.keys.keys().chain(scanned.keys()));
         for key in keys {
             let backed_up = self.namespace.keys.get(key);
-            let held = backed_up.and_then(|it| Some((it.holds?, it.values.clone())));
+            let held = backed_up.map_or(Vec::new(), BackedUpKey::as_scanned);
             let mut found = scanned.get(key).cloned().unwrap_or_default();
             found.iter_mut().for_each(|(_, values)| values.sort());
-            if found != Vec::from_iter(held) && self.excuse_for(backed_up).is_none() {
+            if found != held && self.excuse_for(backed_up).is_none() {
                 let detail = format!("a scan finds {found:?}, and a backup has {backed_up:?}");
                 return Err(self.broken_at(key, detail));
             }
@@ -97,9 +97,9 @@ mod tests {
     fn namespace(keys: &[(&'static str, &'static str, Option<u64>)]) -> BackedUpNamespace {
         let keys = keys.iter().map(|&(key, value, expires)| {
             let held = BackedUpKey {
-                holds: Some(Type::Value),
+                types: vec![Type::Value],
                 values: vec![value.into()],
-                facts: vec![value.into()],
+                facts: vec![(Type::Value, value.into())],
                 first_expiry: expires.map(|it| SystemTime::UNIX_EPOCH + Duration::from_secs(it)),
             };
             (key.into(), held)

@@ -65,6 +65,7 @@ impl VersionedRequest {
                 value: text(number),
                 context: None,
                 time: Some(system_time(RESTORED_AT)),
+                newest_sibling: None,
                 lifetime: None,
             })),
             Self::AddPast(number, time) => KeyOp::AddHistory {

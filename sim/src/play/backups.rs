@@ -45,9 +45,12 @@ struct File {
     content: Backup,
     /// That of the token which made it, and which restores it.
     prefix: String,
+    /// The node that it was read through.
+    via: MachineId,
 }
 
 /// A command's way to one node.
+#[derive(Clone)]
 struct Link {
     cluster: Arc<Cluster>,
     via: MachineId,
@@ -71,6 +74,10 @@ impl Backend for Link {
 }
 
 impl Link {
+    fn client(&self) -> Client {
+        client_of(Arc::new(self.clone()))
+    }
+
     async fn send(&self, request: Request) -> Result<Response, Error> {
         let is_write = request.is_write();
         let answer = match self.cluster.process(self.via) {
@@ -95,8 +102,8 @@ impl Link {
 
 impl File {
     /// The outer error is a broken promise, and the inner one the command's own.
-    async fn write(client: &Client, prefix: &str) -> Verdict<Result<Self, String>> {
-        let bytes = match back_up(client).await {
+    async fn write(link: &Link) -> Verdict<Result<Self, String>> {
+        let bytes = match back_up(&link.client()).await {
             Ok(bytes) => bytes,
             Err(cause) => return Ok(Err(cause)),
         };
@@ -105,7 +112,8 @@ impl File {
         Ok(Ok(Self {
             content: content.map_err(|cause| Promise::Backups.broken(cause))?,
             bytes,
-            prefix: prefix.into(),
+            prefix: link.prefix.clone(),
+            via: link.via,
         }))
     }
 
@@ -116,12 +124,12 @@ impl File {
     }
 
     /// Takes each namespace out of `pending` once it is restored.
-    async fn restore(&self, client: &Client, pending: &RefCell<Vec<String>>) -> Result<(), String> {
+    async fn restore(&self, link: &Link, pending: &RefCell<Vec<String>>) -> Result<(), String> {
         // The operator's clock stands still, so it is the nodes that find what has expired.
         let clock = || wall_time(Duration::ZERO);
         let next = || pending.borrow().last().cloned();
         while let Some(name) = next() {
-            restore_as(client, &self.bytes, &name, &copy_of(&name), clock).await?;
+            restore_as(&link.client(), &self.bytes, &name, &copy_of(&name), clock).await?;
             pending.borrow_mut().pop();
         }
         Ok(())
@@ -130,13 +138,13 @@ impl File {
 
 impl Player {
     pub(super) async fn back_up(&mut self, prefix: &str, expected: &ExpectedOutcome) -> Verdict {
-        let Some(client) = self.command_client(prefix) else {
+        let Some(link) = self.command_link(prefix) else {
             return expected.check_unsent();
         };
-        let (files, prefix) = (self.transfers.files.clone(), prefix.to_owned());
+        let files = self.transfers.files.clone();
         let journal = self.cluster.journal.clone();
         let command = async move {
-            match File::write(&client, &prefix).await {
+            match File::write(&link).await {
                 Ok(file) => files.borrow_mut().push(file?),
                 Err(violation) => journal.fail(violation),
             }
@@ -149,15 +157,15 @@ impl Player {
     pub(super) async fn restore(&mut self, expected: &ExpectedOutcome) -> Verdict {
         let newest = self.transfers.files.borrow().last().cloned();
         let file = newest.filter(|_| self.transfers.restoring.is_none());
-        let client = file.as_ref().and_then(|it| self.command_client(&it.prefix));
-        let Some((file, client)) = file.zip(client) else {
+        let link = file.as_ref().and_then(|it| self.command_link(&it.prefix));
+        let Some((file, link)) = file.zip(link) else {
             return expected.check_unsent();
         };
         let pending = Rc::new(RefCell::new(
             self.rng.shuffled(file.namespaces().cloned().collect()),
         ));
         self.transfers.restoring = Some((file.clone(), pending.clone()));
-        let command = async move { file.restore(&client, &pending).await };
+        let command = async move { file.restore(&link, &pending).await };
         self.run_command("restore", command, expected).await
     }
 
@@ -180,12 +188,12 @@ impl Player {
         }
     }
 
-    fn command_client(&self, prefix: &str) -> Option<Client> {
-        Some(client_of(Arc::new(Link {
+    fn command_link(&self, prefix: &str) -> Option<Link> {
+        Some(Link {
             cluster: self.cluster.clone(),
             via: self.any_node()?,
             prefix: prefix.into(),
-        })))
+        })
     }
 
     /// Runs an interrupted restore again, compares all backups and copies with a new backup, and drops the copies.
@@ -204,11 +212,10 @@ impl Player {
 
         let restored = transfers.restoring.as_ref().map(|(file, _)| file);
         if let Some((file, pending)) = &transfers.restoring {
-            let restore = async |client: &Client| Ok(file.restore(client, pending).await);
+            let restore = async |link: &Link| Ok(file.restore(link, pending).await);
             self.until_success("restore", &file.prefix, restore).await?;
         }
-        let back_up = async |client: &Client| File::write(client, "").await;
-        match self.until_success("backup", "", back_up).await? {
+        match self.until_success("backup", "", File::write).await? {
             Some(latest) => self.compare_with(&latest, &files, restored).await?,
             None => journal
                 .observations()
@@ -217,8 +224,8 @@ impl Player {
         }
 
         for name in restored.iter().flat_map(|it| it.namespaces()) {
-            let drop = async |client: &Client| {
-                Ok(match client.drop_namespace(&copy_of(name)).await {
+            let drop = async |link: &Link| {
+                Ok(match link.client().drop_namespace(&copy_of(name)).await {
                     Err(error) if error.code != ringkv::Code::UnknownNamespace => Err(error.detail),
                     _ => Ok(()),
                 })
@@ -233,17 +240,17 @@ impl Player {
         &mut self,
         name: &str,
         prefix: &str,
-        command: impl AsyncFn(&Client) -> Verdict<Result<T, String>>,
+        command: impl AsyncFn(&Link) -> Verdict<Result<T, String>>,
     ) -> Verdict<Option<T>> {
         let poller = Poller::new(PATIENCE);
         loop {
             // The writes that an interrupted command left in doubt come to rest first.
             self.settle().await?;
             self.await_agreement().await?;
-            let Some(client) = self.command_client(prefix) else {
+            let Some(link) = self.command_link(prefix) else {
                 return Ok(None);
             };
-            let cause = match command(&client).await? {
+            let cause = match command(&link).await? {
                 Ok(result) => return Ok(Some(result)),
                 Err(cause) => cause,
             };
@@ -269,8 +276,10 @@ impl Player {
         restored: Option<&File>,
     ) -> Verdict {
         for name in latest.namespaces() {
-            let scanned = self.scan_namespace(name).await?;
             let has_true_clocks = self.clients.history.lock().skews.is_empty();
+            // Nodes whose times differ do not agree on what has expired.
+            let via = (!has_true_clocks).then(|| vec![latest.via]);
+            let scanned = self.scan_namespace(name, via).await?;
             let original = Original {
                 name,
                 namespace: &latest.content[name],
@@ -290,14 +299,22 @@ impl Player {
                 continue;
             }
             let copy = latest.content.get(&copy_of(name)).unwrap_or(&missing);
-            original.equals(copy, &file.prefix, RESTORED_KEY, tally)?;
+            let restorable = Original {
+                namespace: &original.namespace.restorable(),
+                ..original
+            };
+            restorable.equals(copy, &file.prefix, RESTORED_KEY, tally)?;
         }
         Ok(())
     }
 
-    async fn scan_namespace(&self, name: &str) -> Verdict<crate::follower::Content> {
+    async fn scan_namespace(
+        &self,
+        name: &str,
+        via: Option<Vec<MachineId>>,
+    ) -> Verdict<crate::follower::Content> {
         let rng = Rng::new(self.cluster.seed, "audit of a backup");
-        let client = FeedClient::new(self.clients.clone(), name, None, rng);
+        let client = FeedClient::new(self.clients.clone(), name, via, rng);
         let poller = Poller::new(PATIENCE);
         loop {
             if let Some(content) = client.scan().await {

@@ -11,6 +11,7 @@ use std::time::SystemTime;
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
 
+use super::history::newest_of_several;
 use super::part::Part;
 use super::target::{PROBE, Target, has_expired};
 use crate::api::content::{self, Content, Sibling};
@@ -18,9 +19,11 @@ use crate::protocol::{
     CasOp, CasRequest, Decision, Element, KeyOp, ListOp, RestoredPut, Rule, STREAM_SUMMARY,
     StreamOp, Summary,
 };
-use crate::{Code, Context, Error, Read, Ttl, Type, Written};
+use crate::{Code, Condition, Context, Error, Read, Ttl, Type, Written};
 
 const FIELDS_AT_ONCE: usize = 8;
+/// A list that changes more often than this between a read and a push is in an application's hands.
+const LIST_TRIES: usize = 3;
 
 /// A collection whose first part has been written.
 #[derive(Clone)]
@@ -72,6 +75,8 @@ impl OpenCollection {
         let kept: Summary = if target.overwrites() {
             target.delete(&part.key).await?;
             Summary::default()
+        } else if part.content.holds() == Type::Counter {
+            target.describe_counter(&part.key).await?
         } else {
             target.on_key(&part.key, KeyOp::Describe, None).await?
         };
@@ -102,15 +107,7 @@ impl OpenCollection {
                     .await?;
                 has_changed = true;
             }
-            Content::List(items) => {
-                let missing = self.missing_items(target, items).await?;
-                for push in content::list_pushes(missing) {
-                    let decision: Decision = target
-                        .on_key(key, CasRequest::new(push).into(), ttl)
-                        .await?;
-                    has_changed = decision.met;
-                }
-            }
+            Content::List(items) => has_changed = self.write_list(target, items, ttl).await?,
             Content::SortedSet(members) => {
                 let rule = Rule {
                     only_new: true,
@@ -154,34 +151,78 @@ impl OpenCollection {
         Ok(decision.number > Some(0))
     }
 
-    /// Of the next part of a list, the items that are to be pushed.
-    async fn missing_items<'a>(
+    /// Pushes those of the next part's items that the list lacks, and tells whether there were any.
+    ///
+    /// An interrupted run may have left a push in doubt, which no read shows and the next push completes. So that one
+    /// has the condition that the list is as it was seen.
+    async fn write_list(
         &mut self,
         target: &Target,
-        items: &'a [Bytes],
-    ) -> Result<&'a [Bytes], Error> {
-        if self.is_new {
-            return Ok(items);
-        }
+        items: &[Bytes],
+        ttl: Option<Ttl>,
+    ) -> Result<bool, Error> {
         let Some(start) = self.list_length.take() else {
-            return Ok(&[]);
+            return Ok(false);
         };
+        for _ in 0..LIST_TRIES {
+            let found = match self.is_new {
+                true => Some((items, (start == 0).then_some(Condition::Absent))),
+                false => self.missing_items(target, start, items).await?,
+            };
+            let Some((missing, condition)) = found else {
+                break;
+            };
+            let ttl = ttl.filter(|_| self.is_new);
+            if self.push_if(target, missing, condition, ttl).await? {
+                self.list_length = Some(start + items.len());
+                return Ok(!missing.is_empty());
+            }
+            self.is_new = false;
+        }
+        Ok(false)
+    }
 
-        let end = start + items.len();
+    /// Tells whether the condition was met, which only the first push has.
+    async fn push_if(
+        &self,
+        target: &Target,
+        items: &[Bytes],
+        mut condition: Option<Condition>,
+        ttl: Option<Ttl>,
+    ) -> Result<bool, Error> {
+        for push in content::list_pushes(items) {
+            let push = CasRequest::when(Vec::from_iter(condition.take()), push);
+            let decision: Decision = target.on_key(&self.key, push.into(), ttl).await?;
+            if !decision.met {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// Of the items that belong at `start`, those after the list's end, and the condition that the list is still the
+    /// same. `None` if it has other items there.
+    async fn missing_items<'a>(
+        &self,
+        target: &Target,
+        start: usize,
+        items: &'a [Bytes],
+    ) -> Result<Option<(&'a [Bytes], Option<Condition>)>, Error> {
         let range = CasRequest::new(CasOp::List(ListOp::Range {
             start: start as i64,
-            stop: end as i64 - 1,
+            stop: (start + items.len()) as i64 - 1,
         }));
-        let present = match target.on_key(&self.key, range.into(), None).await {
+        let decision: Decision = match target.on_key(&self.key, range.into(), None).await {
             // The part's own items were read in one response, so these are others.
-            Err(error) if error.code == Code::TooLarge => return Ok(&[]),
-            decision => content::list_items(decision?),
+            Err(error) if error.code == Code::TooLarge => return Ok(None),
+            decision => decision?,
         };
-        let Some(missing) = items.strip_prefix(&present[..]) else {
-            return Ok(&[]);
-        };
-        self.list_length = Some(end);
-        Ok(missing)
+        let unchanged = decision
+            .etag
+            .clone()
+            .map_or(Condition::Absent, Condition::etag);
+        let missing = items.strip_prefix(&content::list_items(decision)[..]);
+        Ok(missing.map(|missing| (missing, Some(unchanged))))
     }
 
     /// Writes the elements that are absent and have not expired, and tells whether there were any.
@@ -200,9 +241,9 @@ impl OpenCollection {
             match siblings.len() {
                 2.. if present.contains(&name) => {
                     let written = target.first_of(&self.key, Some(&name), &siblings).await?;
-                    let missing = siblings.split_off(written.map_or(siblings.len(), |it| it.len()));
-                    has_completed |= !missing.is_empty();
-                    self.put_siblings(target, &name, missing, None, lifetime)
+                    let kept = written.map_or(siblings.len(), |it| it.len());
+                    has_completed |= kept < siblings.len();
+                    self.put_siblings(target, &name, siblings, kept, None, lifetime)
                         .await?;
                 }
                 _ if present.contains(&name) => {}
@@ -251,24 +292,26 @@ impl OpenCollection {
         lifetime: Option<Ttl>,
     ) -> Result<(), Error> {
         let Read { context, .. } = target.on_field(&self.key, Some(field), PROBE, None).await?;
-        self.put_siblings(target, field, siblings, Some(context), lifetime)
+        self.put_siblings(target, field, siblings, 0, Some(context), lifetime)
             .await
     }
 
-    /// With no context, they join the versions that are there.
+    /// Puts all but the first `kept`. With no context, they join the versions that are there.
     async fn put_siblings(
         &self,
         target: &Target,
         field: &Bytes,
         siblings: Vec<Sibling>,
+        kept: usize,
         context: Option<Context>,
         lifetime: Option<Ttl>,
     ) -> Result<(), Error> {
+        let newest_sibling = newest_of_several(&siblings);
         for Sibling {
             value,
             expires,
             time,
-        } in siblings
+        } in siblings.into_iter().skip(kept)
         {
             let ttl = target.element_ttl(expires.or(self.elements_end));
             let context = context.clone();
@@ -277,6 +320,7 @@ impl OpenCollection {
                     value,
                     context,
                     time,
+                    newest_sibling,
                     lifetime,
                 };
                 target

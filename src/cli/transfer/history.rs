@@ -1,5 +1,7 @@
 //! The earlier versions of values and fields, as they travel between a cluster and a backup.
 
+use std::time::SystemTime;
+
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
 
@@ -8,7 +10,7 @@ use super::part::{HistoryPart, Part, Subject};
 use super::retry::with_retries;
 use crate::api::content::{Content, Sibling};
 use crate::cli::failure::Failure;
-use crate::protocol::{KeyOp, PastVersion, portions};
+use crate::protocol::{KeyOp, MAX_VALUE, PastVersion, portions};
 use crate::{Client, Code, Error, Page, Selection};
 
 const READ_AHEAD: usize = 16;
@@ -34,6 +36,12 @@ pub fn subjects_in(part: &Part) -> Vec<Subject> {
     }
 }
 
+/// The time of the newest sibling, if there are several.
+pub fn newest_of_several(siblings: &[Sibling]) -> Option<SystemTime> {
+    let times = siblings.iter().filter_map(|it| it.time);
+    times.max().filter(|_| siblings.len() > 1)
+}
+
 /// Hands `consume` the versions that came before each subject's newest sibling.
 pub async fn read(
     client: &Client,
@@ -56,7 +64,7 @@ pub async fn read(
                     expires: entry.expires,
                 })
             }));
-            for versions in portions(&versions, |it| it.value.size() as usize) {
+            for versions in portions(&versions, weight_in_part) {
                 consume(HistoryPart {
                     of: subject.clone(),
                     versions: versions.to_vec(),
@@ -68,6 +76,14 @@ pub async fn read(
         }
     }
     Ok(())
+}
+
+/// A large value has a part to itself, since one request commits only one upload.
+fn weight_in_part(version: &PastVersion) -> usize {
+    match version.value.is_large() {
+        true => MAX_VALUE,
+        false => version.value.bytes.len(),
+    }
 }
 
 /// The page is empty if the subject has been deleted since it was read.

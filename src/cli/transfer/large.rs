@@ -31,6 +31,16 @@ pub struct BackedUpChunks {
     starts: Arc<BTreeMap<u64, Bookmark>>,
 }
 
+/// Finds where the chunks of each upload begin, as a backup is read.
+///
+/// An upload can be there twice: as a sibling, and in the history. One copy is cut short if the value was replaced.
+#[derive(Default)]
+pub struct ChunkFinder {
+    current_start: Option<Bookmark>,
+    /// By upload, the start and the last index of its longest copy.
+    longest: BTreeMap<u64, (Bookmark, u32)>,
+}
+
 /// Reads a file without moving its cursor, which another reader is using.
 struct ReadAt<'a> {
     file: &'a File,
@@ -113,14 +123,27 @@ pub async fn add_chunks(
     Ok(Chunks::Added)
 }
 
-impl BackedUpChunks {
-    pub fn new(file: File, starts: BTreeMap<u64, Bookmark>) -> Self {
-        Self {
-            file: Some(file.into()),
-            starts: starts.into(),
+impl ChunkFinder {
+    pub fn note(&mut self, upload: u64, index: u32, block_start: Bookmark) {
+        if index == 0 {
+            self.current_start = Some(block_start);
+        }
+        let is_longest = self.longest.get(&upload).is_none_or(|it| it.1 < index);
+        if let Some(start) = self.current_start.filter(|_| is_longest) {
+            self.longest.insert(upload, (start, index));
         }
     }
 
+    pub fn into_chunks(self, file: File) -> BackedUpChunks {
+        let starts = self.longest.into_iter();
+        BackedUpChunks {
+            file: Some(file.into()),
+            starts: Arc::new(starts.map(|(upload, (start, _))| (upload, start)).collect()),
+        }
+    }
+}
+
+impl BackedUpChunks {
     /// Sends a write that has one large value, with a manifest from the backup.
     pub async fn send(
         &self,
@@ -144,6 +167,10 @@ impl BackedUpChunks {
     }
 
     async fn fill(&self, upload: &mut Upload, manifest: &Manifest) -> Result<(), Error> {
+        upload.begin(manifest.size).await?;
+        if manifest.size == 0 {
+            return Ok(());
+        }
         let lacking = || Error::new(Code::Internal, "the backup lacks chunks of a large value");
         let (file, &start) = self
             .file
@@ -153,7 +180,6 @@ impl BackedUpChunks {
         let position = start.position;
         let mut archive = archive::Reader::resume(ReadAt { file, position }, start);
 
-        upload.begin(manifest.size).await?;
         let mut entries = Vec::new().into_iter();
         let mut size = 0;
         while size < manifest.size {

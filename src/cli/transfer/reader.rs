@@ -119,7 +119,11 @@ async fn read_collection(
     of: Type,
     position: &Position,
 ) -> Result<Fetched<Part>, Error> {
-    let Summary { expires, .. } = client.on_key(key, None, KeyOp::Describe).await?;
+    let Summary { holds, expires } = client.on_key(key, None, KeyOp::Describe).await?;
+    // What a later read found would be another collection, whose expiry is not known.
+    if holds.is_none() {
+        return Err(Error::absent());
+    }
     let Fetched {
         page: content,
         next,

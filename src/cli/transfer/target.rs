@@ -1,5 +1,6 @@
 //! The namespace that parts are written to, with the rules for writing there.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::SystemTime;
 
 use bytes::Bytes;
@@ -7,8 +8,9 @@ use bytes::Bytes;
 use super::large::{BackedUpChunks, have_same_content};
 use super::retry::{is_retryable, with_retries};
 use crate::api::content::Sibling;
-use crate::protocol::{BatchOp, KeyOp, Outcome, Request, Response};
-use crate::{Client, Code, Entry, Error, Read, Ttl};
+use crate::cli::output::say;
+use crate::protocol::{BatchOp, KeyOp, Outcome, Request, Response, Summary};
+use crate::{Client, Code, Entry, Error, Quorum, Read, Ttl};
 
 /// A read that tells only whether there is a value, and gives its causal context.
 pub const PROBE: KeyOp = KeyOp::GetPart {
@@ -32,6 +34,7 @@ pub struct Target {
     default_ttl: Option<Ttl>,
     pub chunks: BackedUpChunks,
     pub clock: Clock,
+    misses_a_replica: AtomicBool,
 }
 
 impl Target {
@@ -44,6 +47,7 @@ impl Target {
             default_ttl,
             chunks: BackedUpChunks::default(),
             clock: system_clock,
+            misses_a_replica: false.into(),
         }
     }
 
@@ -100,6 +104,29 @@ impl Target {
         let are_first = entries.len() <= siblings.len()
             && pairs.all(|(sibling, entry)| have_same_content(&sibling.value, &entry.value));
         Ok(are_first.then_some(entries))
+    }
+
+    /// Asks every replica, since an interrupted run may have left the count on one, and a second would add to it.
+    pub async fn describe_counter(&self, key: &Bytes) -> Result<Summary, Error> {
+        if !self.misses_a_replica.load(Relaxed) {
+            let (_, mut options) = self.client.scope();
+            options.r = Some(Quorum::All);
+            let client = self.client.with_options(options);
+            match client.on_key(key, None, KeyOp::Describe).await {
+                Err(error) if is_retryable(&error) => self.note_missing_replica(&error),
+                summary => return summary,
+            }
+        }
+        self.on_key(key, KeyOp::Describe, None).await
+    }
+
+    fn note_missing_replica(&self, error: &Error) {
+        if !self.misses_a_replica.swap(true, Relaxed) {
+            say(format_args!(
+                "warning: if an earlier run was interrupted, a counter that it was writing may count twice, since not every replica can be asked: {}.",
+                error.detail
+            ));
+        }
     }
 
     /// Deletes a key of any type.

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::collection_writer::{OpenCollection, write_collection};
+use super::history::newest_of_several;
 use super::large::BackedUpChunks;
 use super::part::Part;
 use super::target::{Clock, IfPresent, PROBE, Target, has_expired};
@@ -145,6 +146,7 @@ impl Writer {
                 unreachable!("`flush` passes only values");
             };
             siblings.retain(|sibling| !has_expired(sibling.expires, target.clock));
+            let newest_sibling = newest_of_several(&siblings);
             let mut context = Some(current.context);
             match self
                 .count_kept(&key, current.entries.len(), &siblings)
@@ -175,6 +177,7 @@ impl Writer {
                             value,
                             context,
                             time,
+                            newest_sibling,
                             lifetime: None,
                         }
                         .into()

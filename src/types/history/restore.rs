@@ -3,13 +3,16 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, SystemTime};
 
+use xxhash_rust::xxh3::xxh3_64;
+
 use super::versions::{ValueHistory, time_in_address};
 use crate::protocol::{
-    Element, MAX_ITEMS, MAX_VALUE, PastVersion, RestoredPut, Ttl, Type, WallTime, Written,
+    Element, MAX_ITEMS, MAX_VALUE, PastVersion, RestoredPut, Ttl, Type, Value, WallTime, Written,
 };
 use crate::transport::ReadMode;
 use crate::types::collections::Collection;
-use crate::types::key::Key;
+use crate::types::entry::value_of_payload;
+use crate::types::key::{Backdating, Key};
 use crate::types::limits::{admitted_payload, check_size};
 use crate::types::values::Values;
 use crate::version::{AddressRange, CausalContext, Expiry, Role};
@@ -18,7 +21,7 @@ use crate::{Code, Error};
 /// Every later write of the key is dated after a restored one, which therefore must not lie far ahead.
 const MOST_AHEAD: Duration = Duration::from_hours(24);
 
-/// The version keeps its time, unless the history has one that is as new.
+/// The version keeps its time, unless the history has one that is as new, apart from its siblings.
 pub async fn put_restored(
     key: &Key<'_>,
     field: Option<&[u8]>,
@@ -34,7 +37,13 @@ pub async fn put_restored(
             let detail = "a version's time is over a day ahead of the cluster's";
             return Err(Error::new(Code::BadRequest, detail));
         }
-        key.backdate(time);
+        let after_siblings = put
+            .newest_sibling
+            .map(|it| WallTime::from(it).0.saturating_add(1));
+        key.backdate(Backdating {
+            time,
+            outdated_from: after_siblings.map_or(time, WallTime),
+        });
     }
 
     let address = match field {
@@ -92,17 +101,18 @@ pub async fn add_history(
     // To keep within a count, all the later versions must be known too.
     let until = history.max_count().map_or(last.time, |_| newest);
     let oldest_generation = current.oldest_generation();
-    let mut kept = kept_times(key, field, [first.time, until], oldest_generation).await?;
+    let mut kept = kept_versions(key, field, [first.time, until], oldest_generation).await?;
 
     let prefix = history.prefix(field);
     let mut edits = Vec::new();
     for version in versions.into_iter().rev() {
         let time = WallTime::from(version.time);
-        let later = kept.range(time..).count();
+        let later = kept.range((time, 0)..).count();
         let has_room = history.max_count().is_none_or(|count| later < count);
         let expiry = Expiry::until(version.expires.map(Into::into));
         let expiry = history.expiry_of_record(time, expiry);
-        if has_room && !expiry.has_passed(scope.now()) && kept.insert(time) {
+        let identity = (time, checksum_of(&version.value));
+        if has_room && !expiry.has_passed(scope.now()) && kept.insert(identity) {
             let mut payload = admitted_payload(version.value)?;
             payload.attributes.time = Some(time);
             payload.attributes.generation = of_current.generation;
@@ -116,27 +126,37 @@ pub async fn add_history(
     Ok(added)
 }
 
-/// The times of the versions that the history has from `first` to `last`.
-async fn kept_times(
+/// The time and checksum of each version that the history has from `first` to `last`. Concurrent ones can share a time.
+async fn kept_versions(
     key: &Key<'_>,
     field: Option<&[u8]>,
     [first, last]: [SystemTime; 2],
     oldest_generation: u32,
-) -> Result<BTreeSet<WallTime>, Error> {
+) -> Result<BTreeSet<(WallTime, u64)>, Error> {
     let prefix = ValueHistory::new(key).prefix(field);
     let at = |micros: u64| prefix.join(&micros.to_be_bytes());
-    let mut pages = key.pages_in(AddressRange {
+    let range = AddressRange {
         start: at(WallTime::from(first).0),
         end: at(WallTime::from(last).0 + 1),
         ..AddressRange::with_prefix(&prefix, MAX_ITEMS)
-    });
+    };
+    let mut pages = key.pages_in(range).with_values();
 
-    let mut times = BTreeSet::new();
+    let mut kept = BTreeSet::new();
     while let Some(page) = pages.next().await? {
-        let records = page.records.into_iter();
-        let visible =
-            records.filter(|(_, it)| key.scope().has_visible_value(it, oldest_generation));
-        times.extend(visible.filter_map(|(address, _)| time_in_address(&address, &prefix)));
+        for (address, record) in &page.records {
+            for version in key.scope().visible_values(record, oldest_generation) {
+                let checksum = checksum_of(&value_of_payload(&version.payload)?);
+                kept.extend(time_in_address(address, &prefix).map(|time| (time, checksum)));
+            }
+        }
     }
-    Ok(times)
+    Ok(kept)
+}
+
+fn checksum_of(value: &Value) -> u64 {
+    match &value.manifest {
+        Some(manifest) => manifest.checksum,
+        None => xxh3_64(&value.bytes),
+    }
 }

@@ -13,7 +13,7 @@ use crate::protocol::{Entry, History, Item, Page, Read, Selection, Type, WallTim
 use crate::transport::ReadMode;
 use crate::types::entry::entry_of_version;
 use crate::types::fetched::Fetched;
-use crate::types::key::Key;
+use crate::types::key::{Backdating, Key};
 use crate::types::pager::Pager;
 use crate::types::scope::Scope;
 use crate::version::{
@@ -96,11 +96,11 @@ impl<'a> ValueHistory<'a> {
         let newest_time = newest.and_then(|address| time_in_address(address, &prefix));
         let min_time = WallTime(newest_time.map_or(0, |time| time.0 + 1));
         let generation = payload.attributes.generation;
-        let is_newest = |&time: &WallTime| {
-            let mut later = earlier.range(prefix.join(&time.0.to_be_bytes())..);
+        let is_newest = |it: &Backdating| {
+            let mut later = earlier.range(prefix.join(&it.outdated_from.0.to_be_bytes())..);
             !later.any(|(_, record)| scope.has_visible_value(record, generation))
         };
-        let own_time = self.key.backdated_to().filter(is_newest);
+        let own_time = self.key.backdating().filter(is_newest).map(|it| it.time);
         let time = own_time.unwrap_or(scope.now().max(min_time));
         let time = *payload.attributes.time.get_or_insert(time);
 

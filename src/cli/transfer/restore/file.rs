@@ -11,7 +11,7 @@ use super::indexes::BackedUpIndex;
 use crate::cli::failure::Failure;
 use crate::cli::text_file::copy_of;
 use crate::cli::transfer::archive::{self, ArchiveEntry, Bookmark};
-use crate::cli::transfer::large::BackedUpChunks;
+use crate::cli::transfer::large::{BackedUpChunks, ChunkFinder};
 use crate::cli::transfer::progress::Progress;
 use crate::protocol::{Library, StoredToken};
 use crate::{NamespaceSettings, Value};
@@ -75,7 +75,7 @@ impl<'a> BackupFile<'a> {
     pub fn check(&self) -> Result<Contents, Failure> {
         let mut progress = Progress::new("Keys checked:", None);
         let mut contents = Contents::default();
-        let mut chunk_starts = BTreeMap::new();
+        let mut finder = ChunkFinder::default();
         let mut entries = self.entries()?;
         while let Some(entry) = entries.next()? {
             match entry {
@@ -95,15 +95,12 @@ impl<'a> BackupFile<'a> {
                             .or_insert(part.key);
                     }
                 }
-                ArchiveEntry::Chunk {
-                    upload, index: 0, ..
-                } => {
-                    chunk_starts.insert(upload, entries.block_start);
+                ArchiveEntry::Chunk { upload, index, .. } => {
+                    finder.note(upload, index, entries.block_start);
                 }
                 ArchiveEntry::History(part) => {
                     contents.note_sizes(part.versions.iter().map(|it| &it.value));
                 }
-                ArchiveEntry::Chunk { .. } => {}
                 ArchiveEntry::Index(name, definition) => {
                     let namespace = contents.namespaces.last().map(|(name, _)| name.clone());
                     contents
@@ -123,7 +120,7 @@ impl<'a> BackupFile<'a> {
         if contents.namespaces.is_empty() {
             return Err(Failure::Other("the backup has no such namespace".into()));
         }
-        contents.chunks = BackedUpChunks::new(self.file.try_clone()?, chunk_starts);
+        contents.chunks = finder.into_chunks(self.file.try_clone()?);
         Ok(contents)
     }
 

@@ -1,5 +1,7 @@
 //! Writes the keys of a backup, and after them their histories.
 
+use bytes::Bytes;
+
 use super::file::BackupFile;
 use super::rules::Rules;
 use crate::cli::failure::Failure;
@@ -12,7 +14,7 @@ use crate::cli::transfer::progress::Progress;
 use crate::cli::transfer::retry::majority_client;
 use crate::cli::transfer::writer::{Counts, Writer};
 use crate::protocol::Request;
-use crate::{Client, Error, History, NamespaceSettings, Ttl};
+use crate::{Client, Error, History, NamespaceSettings, Ttl, Type};
 
 const MAX_BUFFERED_HISTORY: usize = 4 << 20;
 
@@ -21,10 +23,13 @@ pub struct Restored {
     pub counts: Counts,
     /// How many earlier versions were added.
     pub versions: u64,
+    /// How many types were left out of keys that had several.
+    pub further_types: u64,
 }
 
 /// The namespace that is being restored into.
 struct Filling {
+    name: String,
     client: Client,
     writer: Writer,
     chunks: BackedUpChunks,
@@ -32,6 +37,9 @@ struct Filling {
     history: Vec<HistoryPart>,
     history_bytes: usize,
     versions: u64,
+    /// The key of the last part, and its types so far.
+    last_key: (Bytes, Vec<Type>),
+    further_types: u64,
 }
 
 pub async fn restore(
@@ -96,14 +104,43 @@ impl Filling {
             history: Vec::new(),
             history_bytes: 0,
             versions: 0,
+            name: name.into(),
+            last_key: Default::default(),
+            further_types: 0,
         })
     }
 
     async fn add(&mut self, mut part: Part) -> Result<(), Error> {
+        if self.leaves_out(&part) {
+            return Ok(());
+        }
         if !self.keeps_history {
             part.content.forget_times();
         }
         self.writer.add(part).await
+    }
+
+    /// Only a race gives a key several types, and no request can. So the first is restored, and the others are named.
+    fn leaves_out(&mut self, part: &Part) -> bool {
+        let holds = part.content.holds();
+        let (key, types) = &mut self.last_key;
+        if *key != part.key {
+            *key = part.key.clone();
+            types.clear();
+        }
+        if !types.contains(&holds) {
+            types.push(holds);
+            if types.len() > 1 {
+                self.further_types += 1;
+                say(format_args!(
+                    "\"{}\" in {} was created as a {:?} and as a {holds:?} at once. The {holds:?} is left out.",
+                    key.escape_ascii(),
+                    self.name,
+                    types[0]
+                ));
+            }
+        }
+        holds != types[0]
     }
 
     async fn add_history(&mut self, part: HistoryPart) -> Result<(), Error> {
@@ -133,6 +170,7 @@ impl Filling {
         self.flush().await?;
         restored.counts += self.writer.finish().await?;
         restored.versions += self.versions;
+        restored.further_types += self.further_types;
         Ok(())
     }
 }

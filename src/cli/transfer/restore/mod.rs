@@ -18,6 +18,8 @@ mod settings;
 
 use std::path::PathBuf;
 
+use serde::Serialize;
+
 pub use self::file::BackupFile;
 use self::file::Contents;
 use self::keys::Restored;
@@ -78,20 +80,37 @@ pub async fn restore(args: Restore) -> Result<(), Failure> {
     let file = BackupFile::open(&args.file, only, args.new_name.clone())?;
     let contents = file.check()?;
     let client = args.remote.remote()?.into_client();
-    let counts = write(&client, &file, contents, &rules).await?;
+    let report = write(&client, &file, contents, &rules).await?;
     if args.remote.json {
-        emit_json(&counts)?;
+        emit_json(&report)?;
+    }
+    if report.further_types > 0 {
+        let cause = "all is restored but for the further types of the keys that are named above";
+        return Err(Failure::Other(cause.into()));
     }
     Ok(())
 }
 
-/// Writes a backup that has been checked, and returns how much of each kind it wrote.
+/// How much of each kind a restore has written.
+#[derive(Serialize)]
+pub struct Report {
+    written: u64,
+    skipped: u64,
+    versions: u64,
+    indexes: u64,
+    libraries: u64,
+    tokens: u64,
+    #[serde(skip)]
+    further_types: u64,
+}
+
+/// Writes a backup that has been checked.
 pub async fn write(
     client: &Client,
     file: &BackupFile<'_>,
     contents: Contents,
     rules: &Rules,
-) -> Result<serde_json::Value, Failure> {
+) -> Result<Report, Failure> {
     let (given, if_present) = (&rules.given, rules.if_present);
     for (name, key) in &contents.with_siblings {
         if given.transactions == Some(true) {
@@ -137,8 +156,11 @@ pub async fn write(
             )));
         }
     }
-    let Restored { counts, versions } =
-        keys::restore(file, &contents.chunks, client, rules, contents.part_count).await?;
+    let Restored {
+        counts,
+        versions,
+        further_types,
+    } = keys::restore(file, &contents.chunks, client, rules, contents.part_count).await?;
     let Counts { written, skipped } = counts;
     say(format_args!(
         "Restored {written} keys, and left {skipped} that are there already or have expired."
@@ -157,10 +179,15 @@ pub async fn write(
     for (count, what) in others.into_iter().filter(|(count, _)| *count > 0) {
         say(format_args!("Restored {count} {what}."));
     }
-    Ok(serde_json::json!({
-        "written": written, "skipped": skipped,
-        "versions": versions, "indexes": indexes, "libraries": libraries, "tokens": tokens,
-    }))
+    Ok(Report {
+        written,
+        skipped,
+        versions,
+        indexes,
+        libraries,
+        tokens,
+        further_types,
+    })
 }
 
 impl Restore {
