@@ -346,6 +346,8 @@ named! {
         RenameDeletesSource,
         /// A conditional request joins a round whose promises are older than it, unchecked.
         AdmitLatecomers,
+        /// A touch renews a version, and not its record in the history.
+        TouchPastHistory,
         /// An optimistic read of a list or sorted set returns no items.
         EmptyRange,
         /// A transfer during a ring change leaves out promises, proposals and ballot floors.

@@ -12,9 +12,7 @@ use super::limits::admitted_payload;
 use crate::protocol::{Context, Element, Read, Ttl, Type, Value, WallTime, Written};
 use crate::ring::NodeId;
 use crate::transport::{ReadMode, Receipt, Write};
-use crate::version::{
-    Action, Address, CausalContext, Edit, Expiry, Payload, Record, Role, Version,
-};
+use crate::version::{CausalContext, Edit, Expiry, Payload, Record, Role};
 use crate::{Applied, Code, Error};
 
 /// Each repair of its head can make a minter mint another marker.
@@ -149,9 +147,13 @@ impl<'a> Values<'a> {
         let until = scope.expiry(Some(ttl))?.until;
 
         let live: Vec<_> = fetched.visible_values(scope).collect();
-        let touch = self.touch_edit(&fetched.address, &live, until);
+        let touch = Edit::touch(&fetched.address, &live, scope.now(), until);
         let mut edits = vec![touch.ok_or_else(Error::absent)?];
         edits.extend(self.extend_markers(&fetched, until));
+        if scope.keeps_history() {
+            let history = ValueHistory::new(key);
+            edits.extend(Box::pin(history.edits_for_touch(&fetched.address, &live, until)).await?);
+        }
 
         let not_after = live.iter().filter_map(|version| version.expiry.until).min();
         let receipt = key.write(edits, not_after, &fetched.responsive).await?;
@@ -226,21 +228,7 @@ impl<'a> Values<'a> {
         {
             return None;
         }
-        self.touch_edit(self.key.head(), &markers, until)
-    }
-
-    /// `None` if there are no versions to touch.
-    fn touch_edit(
-        &self,
-        address: &Address,
-        versions: &[&Version],
-        until: Option<WallTime>,
-    ) -> Option<Edit> {
-        let latest = versions.iter().map(|version| version.expiry).max()?;
-        let expiry = latest.touched(self.key.scope().now(), until);
-        let dots = versions.iter().map(|version| version.dot).collect();
-        let action = Action::Touch(dots, expiry);
-        Some(Edit::new(address.clone(), CausalContext::default(), action))
+        Edit::touch(self.key.head(), &markers, self.key.scope().now(), until)
     }
 }
 

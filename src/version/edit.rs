@@ -71,6 +71,19 @@ impl Edit {
         Self::new(address, causal_context, Action::Delete)
     }
 
+    /// Has these versions end at `until`. `None` if there are none.
+    pub fn touch(
+        address: &Address,
+        versions: &[&Version],
+        now: WallTime,
+        until: Option<WallTime>,
+    ) -> Option<Self> {
+        let latest = versions.iter().map(|version| version.expiry).max()?;
+        let dots = versions.iter().map(|version| version.dot).collect();
+        let action = Action::Touch(dots, latest.touched(now, until));
+        Some(Self::new(address.clone(), CausalContext::default(), action))
+    }
+
     /// An edit that kills the chosen versions of a head record, and the dead ones.
     ///
     /// A version that stays may be what replaced a dead one. It must reach every replica that the

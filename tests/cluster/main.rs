@@ -42,6 +42,7 @@ mod formats;
 mod full_disks;
 mod graceful;
 mod healing;
+mod history;
 mod http;
 mod large_values;
 mod limited_tokens;

@@ -1,21 +1,10 @@
 //! What a backup holds besides keys, and restoring one namespace as another.
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::common::{Cluster, Load, Node, SECRET, ensure, eventually};
+use crate::history::history;
 use crate::transfer::{export, stock};
-
-/// The values and times of the versions, newest first.
-fn history(node: &Node, path: &str) -> Vec<(Value, Value)> {
-    let page = node
-        .fetch(&format!("/v1/{path}?history=true"))
-        .is(200)
-        .json();
-    let versions = page["items"].as_array().unwrap().iter();
-    versions
-        .map(|it| (it["value"].clone(), it["time"].clone()))
-        .collect()
-}
 
 fn write_versions(node: &Node, path: &str) {
     for version in 1..=5 {
@@ -228,4 +217,68 @@ fn a_restore_names_what_it_cannot_vouch_for() {
         let visits = node.fetch("/v1/counters/default/visits").is(200).json();
         assert_eq!(visits["value"], 7);
     }
+}
+
+#[test]
+fn a_restore_takes_nothing_away_unsaid() {
+    let cluster = Cluster::start(1, "sled");
+    let node = &cluster[0];
+    let path = cluster.path().join("all.backup");
+    let file = path.to_str().unwrap();
+    let mut redis = node.redis();
+    node.cli(&["namespace", "create", "pages"]).exits(0);
+    node.send("PUT", "/v1/kv/pages/k", &[], b"v").is(204);
+    for command in [
+        "SET value old EX 6",
+        "HSET map f old",
+        "HEXPIRE map 6 FIELDS 1 f",
+    ] {
+        assert!(!redis.say(command).starts_with('-'), "{command}");
+    }
+    let backed_up = node.cli(&["backup", file, "--json"]).exits(0).json();
+    assert_eq!(backed_up["keys"], 3);
+
+    // What has expired in the backup replaces nothing.
+    eventually("both have expired", || {
+        let count = redis.say("EXISTS value map");
+        ensure(count == "0", count)
+    });
+    redis.say("HSET value g new");
+    redis.say("HSET map g new");
+    node.json("PUT", "/v1/namespaces/pages", json!({"history": 5}))
+        .is(200);
+    node.cli(&["restore", file, "--overwrite"])
+        .exits(0)
+        .says("\"pages\" has the backup's settings now");
+    assert_eq!(redis.say("EXISTS value map"), "2");
+
+    node.send("DELETE", "/v1/namespaces/pages", &[], b"")
+        .is(204);
+    node.cli(&["namespace", "create", "pages", "--storage", "memory"])
+        .exits(0);
+    node.cli(&["restore", file])
+        .exits(2)
+        .says("cannot be restored into");
+    node.fetch("/v1/kv/pages/k").is(404);
+
+    // A token that may not change the settings restores its keys.
+    redis.say("SET app:k v");
+    let token = node
+        .cli(&["token", "create", "app", "--prefix", "app:"])
+        .exits(0)
+        .text();
+    let as_app = ["--namespace", "default", "--token", token.trim()];
+    node.cli(&[&["backup", file], &as_app[..]].concat())
+        .exits(0);
+    let admin = node.with_token(SECRET);
+    admin
+        .json("PUT", "/v1/namespaces/default", json!({"history": 5}))
+        .is(200);
+    admin
+        .send("DELETE", "/v1/kv/default/app:k", &[], b"")
+        .is(204);
+    node.cli(&[&["restore", file], &as_app[..]].concat())
+        .exits(0)
+        .says("keeps its own settings");
+    admin.fetch("/v1/kv/default/app:k").is(200);
 }

@@ -2,7 +2,7 @@
 //!
 //! A version must be shown if its put was acknowledged, no delete can have followed, and too few
 //! puts can have followed to crowd it out. It must not be shown after a delete that began once it
-//! was acknowledged, after enough such puts, or after its expiry. Versions come newest first, and
+//! was acknowledged, after enough such puts, or after its expiry, unless a touch took that away. Versions come newest first, and
 //! keep their times. `at=` gives the newest of them that is not later than its time.
 
 use std::collections::BTreeMap;
@@ -19,7 +19,8 @@ use crate::violation::{Promise, Verdict};
 
 type Entry = Logged<VersionedRequest>;
 
-const KINDS: [&str; 9] = [
+const KINDS: [&str; 10] = [
+    "history touch",
     "history restored put",
     "history restored past",
     "history put",
@@ -153,7 +154,7 @@ impl<'a> View<'a> {
             Err(format!(
                 "shows {number}, which is beyond the versions to keep"
             ))
-        } else if self.expiry(put).is_some_and(has_expired) {
+        } else if self.expiry(put).is_some_and(has_expired) && !self.may_be_persisted(put) {
             Err(format!("shows {number}, which had expired"))
         } else {
             Ok(put)
@@ -162,7 +163,7 @@ impl<'a> View<'a> {
 
     /// Whether it is a past version, and the newer ones may have been removed before it arrived.
     fn may_have_missed_newer(&self, put: &Entry) -> bool {
-        let removes = |write: &Entry| number_of(write).is_none() || write.request.ttl().is_some();
+        let removes = |write: &Entry| is_delete(write) || write.request.ttl().is_some();
         let mut removals = self.writes.iter().filter(|write| removes(write));
         past_time(put).is_some() && removals.any(|it| it.op.began.tick < put.op.over_by())
     }
@@ -189,6 +190,7 @@ impl<'a> View<'a> {
         let may_have_expired = |other: &Entry| {
             self.expiry(other)
                 .is_some_and(|[earliest, _]| earliest <= now)
+                && self.persister_of(other).is_none()
         };
 
         // A past version goes with the restored one, whose put began before all others.
@@ -214,7 +216,9 @@ impl<'a> View<'a> {
         let deletes = self
             .deletes()
             .filter(|delete| self.puts().any(|(_, put)| self.must_delete(delete, put)));
-        puts.map(|(_, put)| put).chain(deletes).collect()
+        let with_touch =
+            |(_, put): (i64, &'a Entry)| [put].into_iter().chain(self.persister_of(put));
+        puts.flat_map(with_touch).chain(deletes).collect()
     }
 
     fn must_delete(&self, delete: &Entry, put: &Entry) -> bool {
@@ -261,13 +265,44 @@ impl<'a> View<'a> {
 
     fn deletes(&self) -> impl Iterator<Item = &'a Entry> {
         let writes = self.writes.iter().copied();
-        writes.filter(|write| number_of(write).is_none())
+        writes.filter(|write| is_delete(write))
+    }
+
+    fn touches(&self) -> impl Iterator<Item = &'a Entry> {
+        let writes = self.writes.iter().copied();
+        writes.filter(|write| matches!(write.request, VersionedRequest::Persist))
+    }
+
+    fn may_be_persisted(&self, put: &Entry) -> bool {
+        self.touches()
+            .any(|it| put.op.began.tick <= it.op.over_by())
+    }
+
+    /// An acknowledged touch that must have found the put's version, before that expired.
+    fn persister_of(&self, put: &Entry) -> Option<&'a Entry> {
+        let [earliest_expiry, _] = self.expiry(put)?;
+        self.touches().find(|touch| {
+            let is_out_of_the_way = |(_, other): (i64, &Entry)| {
+                std::ptr::eq(other, put) || precedes(other, &put.op) || precedes(touch, &other.op)
+            };
+            precedes(put, &touch.op)
+                && precedes(touch, self.read)
+                && any_clock(self.history, &touch.op)[1] < earliest_expiry
+                && self.puts().all(is_out_of_the_way)
+        })
     }
 }
 
 /// Whether the write was acknowledged before the other request began.
 fn precedes(write: &Entry, other: &Op) -> bool {
     write.answer.is_some() && write.op.ended.tick < other.began.tick
+}
+
+fn is_delete(write: &Entry) -> bool {
+    matches!(
+        write.request,
+        VersionedRequest::Delete(_) | VersionedRequest::DeleteKey
+    )
 }
 
 /// The number that a write adds to the history.
@@ -306,6 +341,7 @@ fn kind_of(request: &VersionedRequest) -> &'static str {
         VersionedRequest::AddPast(..) => "history restored past",
         VersionedRequest::Delete(Path::Conditional) => "history conditional delete",
         VersionedRequest::Delete(_) => "history delete",
+        VersionedRequest::Persist => "history touch",
         VersionedRequest::DeleteKey => "history delete of the key",
         VersionedRequest::List => "history list",
         VersionedRequest::At(_) => "history at",

@@ -24,6 +24,8 @@ pub enum VersionedRequest {
     Put(i64, Path, Option<Duration>),
     /// Adds a number with this time to the past of the restored version. Its answer has it, if it was added.
     AddPast(i64, i64),
+    /// Takes the expiry from the current versions, by a touch.
+    Persist,
     Delete(Path),
     /// Deletes the value as Redis's `DEL` does, or the field together with its whole map.
     DeleteKey,
@@ -76,6 +78,7 @@ impl VersionedRequest {
                     expires: None,
                 }],
             },
+            Self::Persist => KeyOp::Touch { ttl: Ttl::Forever },
             Self::Delete(Path::Conditional) => CasRequest::new(CasOp::Delete(Type::Value)).into(),
             Self::Delete(_) => KeyOp::Delete { context: None },
             Self::DeleteKey if key == path => KeyOp::Replace { value: None },
@@ -88,6 +91,10 @@ impl VersionedRequest {
             },
         };
         (path, op, self.ttl().map(Ttl::For))
+    }
+
+    fn needs_a_value(&self) -> bool {
+        matches!(self, Self::Persist | Self::List | Self::At(_))
     }
 
     pub fn ttl(&self) -> Option<Duration> {
@@ -122,7 +129,7 @@ impl FeatureRequest for VersionedRequest {
                 vec![Version { number, time }]
             }
             Ok(_) => Vec::new(),
-            Err(error) if error.code == Code::KeyNotFound && !self.is_write() => Vec::new(),
+            Err(error) if error.code == Code::KeyNotFound && self.needs_a_value() => Vec::new(),
             Err(error) => return Err(error),
         })
     }

@@ -245,7 +245,12 @@ fn draw_on_history(rng: &Rng, log: &[Logged<VersionedRequest>]) -> (String, Vers
     // A restore goes on to the past once it has written the current version.
     let wants_past = is_restored && log[number].answer.is_some() && log.len() < number + 12;
 
+    let follows_expiring_put = log[number..]
+        .last()
+        .is_some_and(|it| it.request.ttl().is_some());
+
     let request = match rng.between(0..=29) {
+        0..12 if follows_expiring_put => VersionedRequest::Persist,
         0..12 if wants_past => {
             let age = rng.between(1..=1_000_000) as i64;
             VersionedRequest::AddPast(fresh_number(rng), RESTORED_AT - age)

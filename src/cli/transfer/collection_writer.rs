@@ -13,7 +13,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::history::newest_of_several;
 use super::part::Part;
-use super::target::{PROBE, Target, has_expired};
+use super::target::{DELETE, PROBE, Target, has_expired};
 use crate::api::content::{self, Content, Sibling};
 use crate::protocol::{
     CasOp, CasRequest, Decision, Element, KeyOp, ListOp, RestoredPut, Rule, STREAM_SUMMARY,
@@ -53,7 +53,7 @@ pub async fn write_collection(
     let mut has_changed = false;
     for part in parts
         .iter()
-        .filter(|part| !has_expired(part.expires, target.clock))
+        .filter(|part| !part.has_expired((target.clock)()))
     {
         let mut collection = match open {
             Some(open) if open.key == part.key && open.holds == part.content.holds() => open,
@@ -72,14 +72,15 @@ pub async fn write_collection(
 
 impl OpenCollection {
     async fn begin(target: &Target, part: &Part) -> Result<Self, Error> {
-        let kept: Summary = if target.overwrites() {
-            target.delete(&part.key).await?;
-            Summary::default()
-        } else if part.content.holds() == Type::Counter {
-            target.describe_counter(&part.key).await?
-        } else {
-            target.on_key(&part.key, KeyOp::Describe, None).await?
-        };
+        let key = &part.key;
+        let is_counter = part.content.holds() == Type::Counter;
+        let mut kept = Summary::default();
+        match (target.overwrites(), is_counter) {
+            (true, true) => _ = target.on_all_replicas::<i64>(key, DELETE).await?,
+            (true, false) => target.delete(key).await?,
+            (false, true) => kept = target.on_all_replicas(key, KeyOp::Describe).await?,
+            (false, false) => kept = target.on_key(key, KeyOp::Describe, None).await?,
+        }
         let is_new = kept.holds.is_none();
         Ok(Self {
             key: part.key.clone(),

@@ -47,6 +47,19 @@ impl Part {
         }
     }
 
+    /// Whether it has expired as a whole, or each thing in it has.
+    pub fn has_expired(&self, now: SystemTime) -> bool {
+        let has_passed = |end: Option<SystemTime>| end.is_some_and(|end| end <= now);
+        let ends = |siblings: &[Sibling]| Vec::from_iter(siblings.iter().map(|it| it.expires));
+        let ends = match &self.content {
+            Content::Value(siblings) => ends(siblings),
+            Content::Map(fields) => fields.iter().flat_map(|(_, it)| ends(it)).collect(),
+            Content::Set(members) => members.iter().map(|(_, expires)| *expires).collect(),
+            _ => Vec::new(),
+        };
+        has_passed(self.expires) || (!ends.is_empty() && ends.into_iter().all(has_passed))
+    }
+
     pub fn large_values(&self) -> impl Iterator<Item = &Value> {
         let siblings = match &self.content {
             Content::Value(siblings) => &siblings[..],

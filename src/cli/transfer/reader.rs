@@ -202,7 +202,7 @@ async fn read_list(
 
     let list_etag = decision.etag.clone();
     let index = start + decision.pieces.len() as i64;
-    let has_more = decision.number.is_some_and(|length| index < length);
+    let has_more = index > start && decision.number.is_some_and(|length| index < length);
     Ok(Fetched {
         page: Content::List(list_items(decision)),
         next: has_more.then(|| Position {

@@ -16,16 +16,24 @@ pub fn majority_client(client: &Client, namespace: &str) -> Client {
         .keeping_manifests()
 }
 
-/// The same, but where the namespace's writes wait for one region only, it reads a majority in each.
+/// The same, but it reads more where the namespace's writes wait for less.
 pub fn reading_client(client: &Client, namespace: &str, settings: &NamespaceSettings) -> Client {
+    majority_client(client, namespace).with_options(reading_options(settings))
+}
+
+/// A majority in each region if writes wait for one region only, and the namespace's own R if that makes up for a W
+/// below a majority.
+fn reading_options(settings: &NamespaceSettings) -> Options {
     let mut options = majorities();
     if settings.regional_w == Some(RegionalQuorum::Local) {
         (options.r, options.regional_r) = (None, Some(RegionalQuorum::Each));
+    } else if let (Some(n), Some(r), Some(w)) = (settings.n, settings.r, settings.w) {
+        let [r_count, w_count, majority] = [r, w, Quorum::Majority].map(|it| it.of(n.into()));
+        if w_count < majority && r_count > majority {
+            options.r = Some(r);
+        }
     }
-    client
-        .namespace(namespace)
-        .with_options(options)
-        .keeping_manifests()
+    options
 }
 
 fn majorities() -> Options {
@@ -57,4 +65,27 @@ pub fn is_retryable(error: &Error) -> bool {
             error.code,
             Code::Unavailable | Code::Overloaded | Code::DeadlinePassed
         )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reads_go_beyond_a_majority_only_to_meet_the_writes() {
+        let (one, majority, all) = (Quorum::Count(1), Quorum::Majority, Quorum::All);
+        for (r, w, expected) in [
+            (all, one, all),
+            (one, one, majority),
+            (all, majority, majority),
+        ] {
+            let settings = NamespaceSettings {
+                n: Some(3),
+                r: Some(r),
+                w: Some(w),
+                ..NamespaceSettings::default()
+            };
+            assert_eq!(reading_options(&settings).r, Some(expected));
+        }
+    }
 }

@@ -9,7 +9,7 @@ use super::large::{BackedUpChunks, have_same_content};
 use super::retry::{is_retryable, with_retries};
 use crate::api::content::Sibling;
 use crate::cli::output::say;
-use crate::protocol::{BatchOp, KeyOp, Outcome, Request, Response, Summary};
+use crate::protocol::{BatchOp, KeyOp, Outcome, Request, Response};
 use crate::{Client, Code, Entry, Error, Quorum, Read, Ttl};
 
 /// A read that tells only whether there is a value, and gives its causal context.
@@ -17,6 +17,9 @@ pub const PROBE: KeyOp = KeyOp::GetPart {
     offset: 0,
     length: 0,
 };
+
+/// Deletes a key of any type.
+pub const DELETE: KeyOp = KeyOp::Replace { value: None };
 
 /// What happens to a key or element that already has a value.
 #[derive(Clone, Copy, PartialEq)]
@@ -106,18 +109,22 @@ impl Target {
         Ok(are_first.then_some(entries))
     }
 
-    /// Asks every replica, since an interrupted run may have left the count on one, and a second would add to it.
-    pub async fn describe_counter(&self, key: &Bytes) -> Result<Summary, Error> {
+    /// For a key that is to get a counter. It reads every replica, since an interrupted run may have left the count
+    /// on one, and a second would add to it.
+    pub async fn on_all_replicas<T>(&self, key: &Bytes, op: KeyOp) -> Result<T, Error>
+    where
+        T: TryFrom<Response, Error = Error>,
+    {
         if !self.misses_a_replica.load(Relaxed) {
             let (_, mut options) = self.client.scope();
             options.r = Some(Quorum::All);
             let client = self.client.with_options(options);
-            match client.on_key(key, None, KeyOp::Describe).await {
+            match client.on_key(key, None, op.clone()).await {
                 Err(error) if is_retryable(&error) => self.note_missing_replica(&error),
-                summary => return summary,
+                answer => return answer,
             }
         }
-        self.on_key(key, KeyOp::Describe, None).await
+        self.on_key(key, op, None).await
     }
 
     fn note_missing_replica(&self, error: &Error) {
@@ -129,10 +136,8 @@ impl Target {
         }
     }
 
-    /// Deletes a key of any type.
     pub async fn delete(&self, key: &Bytes) -> Result<(), Error> {
-        self.on_key::<i64>(key, KeyOp::Replace { value: None }, None)
-            .await?;
+        self.on_key::<i64>(key, DELETE, None).await?;
         Ok(())
     }
 

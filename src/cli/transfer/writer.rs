@@ -122,8 +122,9 @@ impl Writer {
     ///
     /// Each put carries the causal context of its probe. So a key's siblings do not replace each
     /// other, nor a value that a client writes in between.
-    async fn write_values(&self, parts: Vec<Part>) -> Result<u64, Error> {
+    async fn write_values(&self, mut parts: Vec<Part>) -> Result<u64, Error> {
         let target = &self.target;
+        parts.retain(|part| !part.has_expired((target.clock)()));
         let probe = |part: &Part| BatchOp {
             key: part.key.clone(),
             op: PROBE,

@@ -231,7 +231,17 @@ impl<'a> Conditional<'a> {
             cas.request.return_previous = true;
         }
 
+        let is_touch = matches!(cas.request.op, CasOp::Touch(Type::Value, _));
+        let touched = (is_touch && self.key.scope().keeps_history()).then(|| cas.address.clone());
+
         let mut decision = self.send(cas).await?;
+        if decision.met
+            && let Some(address) = touched
+        {
+            Box::pin(self.touch_history(&address))
+                .await
+                .map_err(Error::maybe_applied)?;
+        }
         if decision.met
             && let Some(cas) = for_history
         {
@@ -253,6 +263,25 @@ impl<'a> Conditional<'a> {
             self.key.note_written();
         }
         Ok(decision)
+    }
+
+    /// Gives the history's record of the current version that version's expiry.
+    async fn touch_history(&self, address: &Address) -> Result<(), Error> {
+        let key = self.key;
+        let field = address.is(Kind::Field).then(|| address.name());
+        let current = key
+            .read_value(field.as_deref(), ReadMode::MetadataOnly)
+            .await?;
+        let history = ValueHistory::new(key);
+        let mut edits = Vec::new();
+        for version in Vec::from_iter(current.visible_values(key.scope())) {
+            let until = version.expiry.until;
+            edits.extend(history.edits_for_touch(address, &[version], until).await?);
+        }
+        if !edits.is_empty() {
+            key.write(edits, None, &current.responsive).await?;
+        }
+        Ok(())
     }
 
     async fn write_history(&self, cas: ForwardedCas, decision: &Decision) -> Result<(), Error> {

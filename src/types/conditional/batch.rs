@@ -15,6 +15,7 @@ use crate::types::conflicts::context_of_value;
 use crate::types::counters::{Counter, edits_of_increment};
 use crate::types::entry::{entry_of_version, etag, summary_of_head};
 use crate::types::head::Head;
+use crate::types::history::versions::time_of;
 use crate::types::key::Key;
 use crate::types::limits::admitted_payload;
 use crate::version::TreeRoots;
@@ -288,7 +289,12 @@ impl<'a> CasBatch<'a> {
             (CasOp::Delete(_), Some(_)) => Effect::Remove,
             (CasOp::Touch(_, ttl), Some(latest)) => {
                 sole_version(&current.live)?;
-                Effect::Write(latest.payload.clone(), scope.expiry(Some(*ttl))?)
+                let mut payload = latest.payload.clone();
+                if scope.keeps_history() {
+                    // The new dot must not give it a second place in the history.
+                    payload.attributes.time = Some(time_of(latest));
+                }
+                Effect::Write(payload, scope.expiry(Some(*ttl))?)
             }
             (CasOp::DropDefaultExpiry, _) => match &current.live[..] {
                 [only] if only.expiry.is_default() => {

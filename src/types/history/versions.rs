@@ -9,6 +9,7 @@ use std::time::SystemTime;
 
 use bytes::Bytes;
 
+use crate::env::Bug;
 use crate::protocol::{Entry, History, Item, Page, Read, Selection, Type, WallTime};
 use crate::transport::ReadMode;
 use crate::types::entry::entry_of_version;
@@ -17,7 +18,8 @@ use crate::types::key::{Backdating, Key};
 use crate::types::pager::Pager;
 use crate::types::scope::Scope;
 use crate::version::{
-    Action, Address, AddressRange, CausalContext, Edit, Expiry, Payload, Record, Role, Version,
+    Action, Address, AddressRange, CausalContext, Edit, Expiry, Kind, Payload, Record, Role,
+    Version,
 };
 use crate::{Code, Error};
 
@@ -118,6 +120,35 @@ impl<'a> ValueHistory<'a> {
 
         let expiry = self.expiry_of_record(time, expiry);
         edits.push(self.put_record(&prefix, time, payload.clone(), expiry));
+        Ok(edits)
+    }
+
+    /// The edits that give the records of these versions the expiry that a touch gives the versions.
+    pub(in crate::types) async fn edits_for_touch(
+        &self,
+        subject: &Address,
+        versions: &[&Version],
+        until: Option<WallTime>,
+    ) -> Result<Vec<Edit>, Error> {
+        let scope = self.key.scope();
+        if scope.env().planted(Bug::TouchPastHistory) {
+            return Ok(Vec::new());
+        }
+        let field = subject.is(Kind::Field).then(|| subject.name());
+        let prefix = self.prefix(field.as_deref());
+        let mut edits = Vec::new();
+        for version in versions {
+            let time = time_of(version);
+            let until = self.expiry_of_record(time, Expiry::until(until)).until;
+            let at_that_time = prefix.join(&time.0.to_be_bytes());
+            let range = AddressRange::with_prefix(&at_that_time, EXTRA_RECORDS);
+            let page = self.key.read_range(range, ReadMode::MetadataOnly).await?;
+            for (address, record) in page.records {
+                let copies = scope.visible_values(&record, version.generation());
+                let outdated = Vec::from_iter(copies.filter(|it| it.expiry.until != until));
+                edits.extend(Edit::touch(&address, &outdated, scope.now(), until));
+            }
+        }
         Ok(edits)
     }
 

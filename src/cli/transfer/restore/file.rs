@@ -1,6 +1,6 @@
 //! A backup, as far as it is to be restored.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::{self, BufReader, Seek};
 use std::path::Path;
@@ -37,10 +37,14 @@ pub struct Entries<'a> {
 pub struct Contents {
     pub namespaces: Vec<(String, NamespaceSettings)>,
     pub part_count: u64,
+    /// The namespaces that have any key.
+    pub with_keys: BTreeSet<String>,
     /// The first key with siblings in each namespace.
     pub with_siblings: BTreeMap<String, Bytes>,
     /// The size of each namespace's largest value, if that is a large one.
     pub largest: BTreeMap<String, u64>,
+    /// The same of its earlier versions.
+    pub largest_earlier: BTreeMap<String, u64>,
     pub chunks: BackedUpChunks,
     pub indexes: Vec<BackedUpIndex>,
     pub libraries: BTreeMap<String, Library>,
@@ -85,10 +89,14 @@ impl<'a> BackupFile<'a> {
                 ArchiveEntry::Part(part) => {
                     contents.part_count += 1;
                     progress.advance(1);
-                    contents.note_sizes(part.large_values());
-                    if let Some((name, _)) = contents.namespaces.last()
-                        && part.has_siblings()
-                    {
+                    let Some((name, _)) = contents.namespaces.last() else {
+                        continue;
+                    };
+                    if !contents.with_keys.contains(name) {
+                        contents.with_keys.insert(name.clone());
+                    }
+                    note_sizes(&mut contents.largest, name, part.large_values());
+                    if part.has_siblings() {
                         contents
                             .with_siblings
                             .entry(name.clone())
@@ -99,7 +107,10 @@ impl<'a> BackupFile<'a> {
                     finder.note(upload, index, entries.block_start);
                 }
                 ArchiveEntry::History(part) => {
-                    contents.note_sizes(part.versions.iter().map(|it| &it.value));
+                    if let Some((name, _)) = contents.namespaces.last() {
+                        let values = part.versions.iter().map(|it| &it.value);
+                        note_sizes(&mut contents.largest_earlier, name, values);
+                    }
                 }
                 ArchiveEntry::Index(name, definition) => {
                     let namespace = contents.namespaces.last().map(|(name, _)| name.clone());
@@ -140,16 +151,14 @@ impl<'a> BackupFile<'a> {
     }
 }
 
-impl Contents {
-    fn note_sizes<'a>(&mut self, values: impl IntoIterator<Item = &'a Value>) {
-        let sizes = values
-            .into_iter()
-            .filter(|it| it.is_large())
-            .map(Value::size);
-        if let Some(((name, _), size)) = self.namespaces.last().zip(sizes.max()) {
-            let largest = self.largest.entry(name.clone()).or_default();
-            *largest = size.max(*largest);
-        }
+fn note_sizes<'a>(
+    largest: &mut BTreeMap<String, u64>,
+    namespace: &str,
+    values: impl Iterator<Item = &'a Value>,
+) {
+    if let Some(size) = values.filter(|it| it.is_large()).map(Value::size).max() {
+        let largest = largest.entry(namespace.into()).or_default();
+        *largest = size.max(*largest);
     }
 }
 

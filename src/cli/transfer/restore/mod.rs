@@ -30,7 +30,7 @@ use crate::cli::failure::Failure;
 use crate::cli::namespaces::SettingFlags;
 use crate::cli::output::{emit_json, say};
 use crate::cli::remote::RemoteArgs;
-use crate::{Client, NamespaceSettings, Storage};
+use crate::{Client, History, NamespaceSettings, Storage};
 
 const NOT_INTO_MEMORY: &str = "a memory namespace cannot be restored into";
 
@@ -40,7 +40,7 @@ pub struct Restore {
     /// A backup, or - for the standard input
     file: PathBuf,
 
-    /// Also put the backup's content in place of what its keys hold now
+    /// Also put the backup's content in place of what its keys hold now, and its namespaces' settings in place of theirs
     #[arg(long)]
     overwrite: bool,
 
@@ -118,12 +118,12 @@ pub async fn write(
         }
         check_takes_siblings(client, name, key).await?;
     }
-    if let Some(name) = file.new_name()
-        && contents.part_count > 0
-        && let Some(existing) = client.namespaces().await?.get(name)
-        && existing.storage == Some(Storage::Memory)
-    {
-        return Err(Failure::Usage(NOT_INTO_MEMORY.into()));
+    for (name, existing) in client.namespaces().await? {
+        if existing.storage == Some(Storage::Memory) && contents.with_keys.contains(&name) {
+            return Err(Failure::Usage(format!(
+                "{NOT_INTO_MEMORY}, so nothing was written; drop {name:?} first, or restore it --as another"
+            )));
+        }
     }
     let libraries = cluster_wide::missing_libraries(client, contents.libraries, if_present).await?;
     let tokens = if rules.with_tokens {
@@ -135,7 +135,8 @@ pub async fn write(
     for (name, mut backed_up) in contents.namespaces {
         // It may have been lowered since that was put.
         let largest = contents.largest.get(&name).copied();
-        backed_up.max_value = backed_up.max_value.max(largest);
+        let earlier = contents.largest_earlier.get(&name).copied();
+        backed_up.max_value = backed_up.max_value.max(largest).max(earlier);
         let wanted = settings::Wanted {
             backed_up,
             given,
@@ -143,14 +144,9 @@ pub async fn write(
             if_present,
         };
         wanted.apply(client, &name).await?;
-        if let Some(size) = largest
-            && client
-                .namespaces()
-                .await?
-                .get(&name)
-                .and_then(|it| it.max_value)
-                < largest
-        {
+        let settled = client.namespaces().await?.remove(&name).unwrap_or_default();
+        let needed = largest.max(earlier.filter(|_| settled.history != Some(History::Off)));
+        if let Some(size) = needed.filter(|_| settled.max_value < needed) {
             return Err(Failure::Other(format!(
                 "the namespace {name:?} takes no value of {size} bytes, as the backup has for it; no key was written"
             )));

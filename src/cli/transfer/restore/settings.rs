@@ -5,7 +5,7 @@ use crate::cli::transfer::retry::majority_client;
 use crate::cli::transfer::target::IfPresent;
 use crate::protocol::{ClusterStatus, QuorumSetting, Request};
 use crate::ring::DEFAULT_REGION;
-use crate::{Client, Error, NamespaceSettings, Page, Quorum, Selection, Storage};
+use crate::{Client, Code, Error, NamespaceSettings, Page, Quorum, Selection, Storage};
 
 pub struct Wanted<'a> {
     pub backed_up: NamespaceSettings,
@@ -24,9 +24,25 @@ impl Wanted<'_> {
             None => Some(self.fitted(None)),
             Some(current) => self.for_existing(client, name, current).await?,
         };
+        let is_from_backup = from_backup.is_some();
         let settings = overlaid(from_backup.unwrap_or_default(), self.given);
-        if current.is_none_or(|current| overlaid(current.clone(), &settings) != current) {
-            client.put_namespace(name, settings).await?;
+        let Some(current) = current else {
+            return client.put_namespace(name, settings).await.map(drop);
+        };
+        if overlaid(current.clone(), &settings) == current {
+            return Ok(());
+        }
+        let has_no_flags = *self.given == NamespaceSettings::default();
+        match client.put_namespace(name, settings).await {
+            Ok(_) if is_from_backup => say(format_args!(
+                "The namespace {name:?} has the backup's settings now, in place of its own."
+            )),
+            // A token that may only write data can still restore that.
+            Err(error) if error.code == Code::Forbidden && has_no_flags => say(format_args!(
+                "The namespace {name:?} keeps its own settings: {}.",
+                error.detail
+            )),
+            outcome => _ = outcome?,
         }
         Ok(())
     }
@@ -61,11 +77,7 @@ impl Wanted<'_> {
         if self.keeps_own {
             return Ok(None);
         }
-        if self.backed_up.transactions != current.transactions {
-            let kind = match current.transactions {
-                Some(true) => "has transactions, which it did not have",
-                _ => "lacks the transactions that it had",
-            };
+        if let Some(kind) = change_of_kind(&self.backed_up, current) {
             say(format_args!(
                 "The namespace {name:?} {kind} in the backup. That never changes, so it keeps its own settings."
             ));
@@ -100,6 +112,25 @@ impl Wanted<'_> {
             settings.max_value = None;
         }
         settings
+    }
+}
+
+fn change_of_kind(
+    backed_up: &NamespaceSettings,
+    current: &NamespaceSettings,
+) -> Option<&'static str> {
+    if backed_up.storage != current.storage {
+        Some(match current.storage {
+            Some(Storage::Memory) => "is in memory, which it was not",
+            _ => "is on disk, which it was not",
+        })
+    } else if backed_up.transactions != current.transactions {
+        Some(match current.transactions {
+            Some(true) => "has transactions, which it did not have",
+            _ => "lacks the transactions that it had",
+        })
+    } else {
+        None
     }
 }
 
