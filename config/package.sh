@@ -25,6 +25,9 @@ cp -R "$tree" "$deb/usr"
 for place in "$tree" "$deb/usr/share/doc/ringkv"; do
     mkdir -p "$place"
     cp -R README.md docs config "$place"
+    # The header and the examples that the docs link to.
+    cp --parents src/c/ringkv.h tests/c/example.c tests/examples.rs tests/interop/native.py "$place"
+    rm "$place/config/package.sh"
 done
 tar -czf "$out/$name.tar.gz" --owner=0 --group=0 -C "$work" "$name"
 
