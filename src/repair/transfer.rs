@@ -189,11 +189,12 @@ impl Pass<'_> {
     }
 
     /// Returns the shards to pull, and calls off the rebuild of those that are no longer this
-    /// node's.
+    /// node's, or whose namespace is gone.
     fn select_shards(&self) -> Vec<Shard> {
         let me = self.view.me;
         let mut wanted = Vec::new();
-        let mut not_ours = Vec::new();
+        let is_dropped = |&shard: &Shard| self.view.replicas(shard).is_none();
+        let mut not_ours = Vec::from_iter(self.state.rebuild.iter().copied().filter(is_dropped));
         for (shard, replicas) in self.view.shards() {
             if self.pulled.complete.contains(&shard) {
                 continue;

@@ -12,6 +12,7 @@ use ringkv::internal::{
 };
 use ringkv::{Applied, Client, Error};
 use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep};
 
 use super::feed_clients::FeedClient;
 use super::player::Player;
@@ -138,6 +139,9 @@ impl File {
 
 impl Player {
     pub(super) async fn back_up(&mut self, prefix: &str, expected: &ExpectedOutcome) -> Verdict {
+        if !expected.is_background() {
+            self.await_decisions().await;
+        }
         let Some(link) = self.command_link(prefix) else {
             return expected.check_unsent();
         };
@@ -151,6 +155,20 @@ impl Player {
             Ok(())
         };
         self.run_command("backup", command, expected).await
+    }
+
+    /// A conditional write with no answer takes effect whenever its proposal is finished, so until then the
+    /// cluster is not at rest.
+    async fn await_decisions(&self) {
+        let has_proposal = || {
+            let contents = self.disk_contents();
+            let mut copies = contents.values().flat_map(|it| it.values());
+            copies.any(|it| it.has_proposal)
+        };
+        let deadline = Instant::now() + PATIENCE;
+        while has_proposal() && Instant::now() < deadline {
+            sleep(Duration::from_millis(500)).await;
+        }
     }
 
     /// Restores the newest backup. Between two convergences there is only one restore.
