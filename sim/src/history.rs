@@ -40,6 +40,8 @@ pub struct History {
     pub(crate) crashes: Vec<Crash>,
     /// When processes began.
     pub(crate) starts: Vec<Duration>,
+    /// From when to when they were stopping gracefully.
+    pub(crate) stops: Vec<[Duration; 2]>,
     /// When the machines of each [`Era::lost`] were lost, and with which keys.
     pub(crate) losses: Vec<Loss>,
     pub(crate) own_clocks: OwnClockSpans,
@@ -179,6 +181,7 @@ impl Default for History {
             cached: Vec::new(),
             crashes: Vec::new(),
             starts: Vec::new(),
+            stops: Vec::new(),
             deeds: Vec::new(),
             skews: Vec::new(),
             own_clocks: OwnClockSpans::default(),

@@ -59,6 +59,7 @@ impl Run {
         let mut history = std::mem::take(&mut *clients.history.lock());
         history.crashes.clone_from(&notes.crashes);
         history.starts.clone_from(&notes.starts);
+        history.stops.clone_from(&notes.stops);
         // A node's tasks refer to its process, which owns them. Only a crash frees both.
         for id in cluster.all_machines() {
             cluster.crash(id);

@@ -75,6 +75,18 @@ impl Content {
         Self::Set(members.collect())
     }
 
+    pub fn is_empty(&self) -> bool {
+        match self {
+            Self::Value(siblings) => siblings.is_empty(),
+            Self::Counter(_) => false,
+            Self::Map(fields) => fields.is_empty(),
+            Self::Set(members) => members.is_empty(),
+            Self::List(items) => items.is_empty(),
+            Self::SortedSet(members) => members.is_empty(),
+            Self::Stream(pairs) => pairs.is_empty(),
+        }
+    }
+
     pub fn holds(&self) -> Type {
         match self {
             Self::Value(_) => Type::Value,

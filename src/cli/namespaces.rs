@@ -243,6 +243,9 @@ async fn set(
         say("This was a dry run, and no replica would move.");
     }
     put_others(!comes_first).await?;
+    if change.dry_run {
+        say("The settings stay as they are:");
+    }
     let settings = fetch(remote, &name).await?;
     Ok(NamedSettings { name, settings })
 }

@@ -4,7 +4,7 @@
 //! them spoken, so the merge is cut there. Past it, one replica's old
 //! value could appear without the other's tombstone.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use smallvec::SmallVec;
 
@@ -22,6 +22,8 @@ pub struct MergedPage {
     disputed: BTreeMap<Address, Roles>,
     /// Whether all replicas sent the same records.
     pub is_unanimous: bool,
+    /// The records that some of the replicas did not send.
+    pub left_out_by_some: BTreeSet<Address>,
     /// The last address that the page accounts for, if the range has more.
     pub cut: Option<Address>,
     /// The earliest wall clock among the replicas, each read before its records.
@@ -55,6 +57,7 @@ impl MergedPage {
             witnesses: BTreeMap::new(),
             disputed: BTreeMap::new(),
             is_unanimous: pages().all(|page| page.records == replies[0].page.records),
+            left_out_by_some: BTreeSet::new(),
             cut: cut.cloned(),
             clock: pages().map(|page| page.clock).min().unwrap_or_default(),
             sloppy: false,
@@ -65,6 +68,13 @@ impl MergedPage {
                 continue;
             }
             merged.merge_record(address, record);
+        }
+        if !merged.is_unanimous {
+            for page in pages() {
+                let sent = BTreeSet::from_iter(page.records.iter().map(|(address, _)| address));
+                let left_out = merged.records.keys().filter(|it| !sent.contains(it));
+                merged.left_out_by_some.extend(left_out.cloned());
+            }
         }
         merged
     }

@@ -69,13 +69,13 @@ impl PageRead<'_> {
     async fn run(&self, mut query: RangeQuery) -> Result<MergedPage, Halt> {
         let env = self.coordinator.env();
         for _ in 0..MAX_LIVE_READS {
-            let (page, replies) = self.read(&query).await?;
-            let unconfirmed = unconfirmed(&page, &replies, &query);
+            let page = self.read(&query).await?;
+            let unconfirmed = unconfirmed(&page, &query);
             if unconfirmed.is_empty() || env.planted(Bug::TrustLiveRecords) {
                 return Ok(page);
             }
 
-            let (singles, _) = self
+            let singles = self
                 .read(&RangeQuery::of_points(unconfirmed, ReadMode::MetadataOnly))
                 .await?;
             let mut found = singles.records.iter();
@@ -89,10 +89,10 @@ impl PageRead<'_> {
             }
         }
         query.live_only = None;
-        Ok(self.read(&query).await?.0)
+        self.read(&query).await
     }
 
-    async fn read(&self, query: &RangeQuery) -> Result<(MergedPage, Vec<ReplicaPage>), Halt> {
+    async fn read(&self, query: &RangeQuery) -> Result<MergedPage, Halt> {
         let request = ReplicaRequest::ReadRange {
             shard: self.shard,
             query: Box::new(query.clone()),
@@ -112,23 +112,13 @@ impl PageRead<'_> {
 }
 
 /// The records of the range that some replica may have left out for being dead.
-fn unconfirmed(page: &MergedPage, replies: &[ReplicaPage], query: &RangeQuery) -> Vec<Address> {
-    let (Some(range), Some(filter), false) = (&query.range, &query.live_only, page.is_unanimous)
-    else {
+fn unconfirmed(page: &MergedPage, query: &RangeQuery) -> Vec<Address> {
+    let (Some(range), Some(filter)) = (&query.range, &query.live_only) else {
         return Vec::new();
     };
-    let mut senders = BTreeMap::<&Address, usize>::new();
-    for (address, _) in replies.iter().flat_map(|reply| &reply.page.records) {
-        *senders.entry(address).or_default() += 1;
-    }
-    let is_unconfirmed = |address: &&Address| {
-        range.contains(address)
-            && senders[address] < replies.len()
-            && !filter.also.contains(address)
-    };
-    page.records
-        .keys()
-        .filter(is_unconfirmed)
+    let left_out = page.left_out_by_some.iter();
+    left_out
+        .filter(|address| range.contains(address) && !filter.also.contains(address))
         .cloned()
         .collect()
 }
@@ -148,7 +138,7 @@ async fn merge_and_repair(
     mut call: QuorumCall,
     query: &RangeQuery,
     deadline: Instant,
-) -> Result<(MergedPage, Vec<ReplicaPage>), Halt> {
+) -> Result<MergedPage, Halt> {
     call.ask_self();
     call.ask_enough();
     let mut pages = Vec::new();
@@ -177,7 +167,7 @@ async fn merge_and_repair(
             }
         }
     }
-    Ok((merged, pages))
+    Ok(merged)
 }
 
 /// The merged records that one replica's page does not have as they are.

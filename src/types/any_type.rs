@@ -10,6 +10,7 @@ use super::cache::value::MemoryValue;
 use super::collections::Collection;
 use super::conditional::Conditional;
 use super::default_expiry::end_of_collection;
+use super::deletes::delete_range;
 use super::entry::summary_of_head;
 use super::fetched::Fetched;
 use super::key::Key;
@@ -134,9 +135,7 @@ impl<'a> AnyType<'a> {
     /// delete that failed. They are written again, so that every later read meets them.
     async fn repeat_element_deletes(&self, role: Role) -> Result<(), Error> {
         let key = self.key;
-        let edits = key
-            .delete_range(&key.element_prefix(role), |_| false)
-            .await?;
+        let edits = delete_range(key, &key.element_prefix(role), |_| false).await?;
         if !edits.is_empty() {
             key.write(edits, None, &[]).await?;
         }

@@ -7,10 +7,11 @@
 //! Level 1 has no range tombstones, and deletes a page at a time.
 
 use super::conditional::Conditional;
+use super::deletes::{delete_range, deletes_of};
 use super::fetched::Fetched;
 use super::head::Head;
 use super::history::versions::ValueHistory;
-use super::key::{Key, deletes_of};
+use super::key::Key;
 use crate::Error;
 use crate::env::Bug;
 use crate::protocol::{CasOp, CasRequest, Type};
@@ -106,7 +107,7 @@ impl<'a> Clear<'a> {
         let mut history_edits = Vec::new();
         if self.role == Role::Map {
             let history = ValueHistory::new(key).prefix_of_all_fields();
-            history_edits = key.delete_range(&history, |_| true).await?;
+            history_edits = delete_range(key, &history, |_| true).await?;
         }
         let is_conditional = |(_, record): &(Address, Record)| {
             self.uses_paxos()
@@ -116,7 +117,7 @@ impl<'a> Clear<'a> {
                     .has_visible_value(record, header.oldest_generation)
         };
 
-        let mut pages = key.pages_to_delete(&key.element_prefix(self.role));
+        let mut pages = key.pages_of(&key.element_prefix(self.role), None);
         let mut edits = Vec::new();
         while let Some(page) = pages.next().await? {
             let (conditional, ordinary): (Vec<_>, Vec<_>) =

@@ -1,6 +1,5 @@
 //! The addresses of one key's records, and quorum reads and writes of them.
 
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use tokio::time::Instant;
@@ -16,12 +15,10 @@ use crate::protocol::{MAX_KEY, WallTime};
 use crate::ring::NodeId;
 use crate::storage::{Loads, Reader};
 use crate::transport::{Consistency, LiveOnly, RangeQuery, ReadMode, Receipt, Write};
-use crate::version::{
-    Address, AddressRange, CausalContext, Edit, Frontier, Kind, Record, Role, Version,
-};
+use crate::version::{Address, AddressRange, Edit, Frontier, Kind, Record, Role};
 
 /// How many records [`Pages`] reads at a time, and so how many are changed in one write.
-const RECORDS_PER_PAGE: usize = 1000;
+pub(super) const RECORDS_PER_PAGE: usize = 1000;
 
 /// One key, for the time of one request.
 pub struct Key<'a> {
@@ -30,7 +27,7 @@ pub struct Key<'a> {
     head: Address,
     /// Whether a write of this request has succeeded.
     has_written: AtomicBool,
-    backdating: OnceLock<Box<Backdating>>,
+    backdating: Option<&'a Backdating>,
 }
 
 /// The time that a restore asks for the version that it puts.
@@ -91,7 +88,7 @@ impl<'a> Key<'a> {
             shard: scope.view().shard_of(scope.namespace().id, key),
             head: Address::head(key),
             has_written: false.into(),
-            backdating: OnceLock::new(),
+            backdating: None,
         })
     }
 
@@ -99,12 +96,18 @@ impl<'a> Key<'a> {
         self.scope
     }
 
-    pub(super) fn backdate(&self, backdating: Backdating) {
-        self.backdating.get_or_init(|| Box::new(backdating));
+    /// The same key, for a request that has not written yet.
+    pub(super) fn backdated(&self, backdating: Option<&'a Backdating>) -> Self {
+        Self {
+            head: self.head.clone(),
+            has_written: false.into(),
+            backdating,
+            ..*self
+        }
     }
 
     pub(super) fn backdating(&self) -> Option<Backdating> {
-        self.backdating.get().map(|it| **it)
+        self.backdating.copied()
     }
 
     pub fn shard(&self) -> Shard {
@@ -212,18 +215,6 @@ impl<'a> Key<'a> {
             live_only,
             mode: ReadMode::MetadataOnly,
         }
-    }
-
-    /// The records that a delete must write. They include a tombstone that may be on fewer than W
-    /// replicas.
-    pub(super) fn pages_to_delete(&'a self, prefix: &Address) -> Pages<'a> {
-        let scope = self.scope;
-        self.pages_of(
-            prefix,
-            scope
-                .live_only()
-                .filter(|_| scope.reads_from_write_quorum()),
-        )
     }
 
     /// The frontier of the collection's elements, and of their history.
@@ -342,26 +333,6 @@ impl<'a> Key<'a> {
         self.has_written.store(true, Relaxed);
     }
 
-    /// Deletes the chosen versions of all records that begin with `prefix`, a page at a time.
-    ///
-    /// The edits for the last page are returned unwritten, for the caller to write with its own.
-    pub(super) async fn delete_range(
-        &self,
-        prefix: &Address,
-        is_chosen: impl Fn(&Version) -> bool,
-    ) -> Result<Vec<Edit>, Error> {
-        let mut pages = self.pages_to_delete(prefix);
-        let mut edits = Vec::new();
-        while let Some(page) = pages.next().await? {
-            edits = deletes_of(page.records, &is_chosen);
-            if page.cut.is_some() && !edits.is_empty() {
-                self.write(std::mem::take(&mut edits), None, &page.responsive)
-                    .await?;
-            }
-        }
-        Ok(edits)
-    }
-
     fn live_query(&self, points: Vec<Address>, range: AddressRange, mode: ReadMode) -> RangeQuery {
         RangeQuery {
             points,
@@ -436,20 +407,4 @@ impl<'a> Key<'a> {
             error
         }
     }
-}
-
-/// The edits that delete the chosen versions of these records.
-pub(super) fn deletes_of(
-    records: impl IntoIterator<Item = (Address, Record)>,
-    is_chosen: impl Fn(&Version) -> bool,
-) -> Vec<Edit> {
-    let mut edits = Vec::new();
-    for (address, record) in records {
-        // A tombstone is written again, since it may be on fewer than W replicas.
-        if record.is_tombstone() || record.versions().iter().any(&is_chosen) {
-            let context = CausalContext::of_chosen_only(&record, &is_chosen);
-            edits.push(Edit::delete(address, context));
-        }
-    }
-    edits
 }

@@ -83,7 +83,7 @@
 //! | `collections`, `counters`, `head` | Maps, sets and counters, and the edits of their heads |
 //! | `existence`, `listed`, `marker_audit` | Whether a key exists, and as which type |
 //! | `any_type` | Operations on a key of whatever type |
-//! | `clear`, `count` | Deleting a whole collection, and counting elements or keys |
+//! | `deletes`, `clear`, `count` | Deleting records or a whole collection, and counting elements or keys |
 //! | `scan`, `hash_scan`, `pager`, `cursor` | Listing keys, a page at a time |
 //! | `expiry`, `default_expiry` | Deleting what has expired, and a namespace's `ttl` in a collection that has its own |
 //! | `history` | Earlier versions of a value or field |
@@ -109,6 +109,7 @@ mod count;
 mod counters;
 pub mod cursor;
 mod default_expiry;
+mod deletes;
 mod entry;
 mod existence;
 mod expiry;

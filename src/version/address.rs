@@ -214,6 +214,11 @@ impl Address {
         self.0.slice(self.key_range().end..)
     }
 
+    /// The field's name, if this is the address of a field.
+    pub fn field(&self) -> Option<Bytes> {
+        self.is(Kind::Field).then(|| self.name())
+    }
+
     /// The first address after all that begin with this one. There is one, since no kind is 255.
     pub fn prefix_end(&self) -> Self {
         let mut bytes = self.0.to_vec();

@@ -81,6 +81,8 @@ fn may_forget(rules: QuorumRules, entries: &Entries<CacheRequest>, op: &Op) -> b
     let until = last_end.unwrap_or(op.ended);
     let crashes = history.crashes.iter().map(|crash| crash.time);
     let mut restarts = crashes.chain(history.starts.iter().copied());
+    // Once a node has said that it stops, its copies count as gone.
+    let overlaps = |&[began, ended]: &[_; 2]| began <= until.time && first.began.time <= ended;
     let expires = |(_, it): &(_, &Logged<_>)| matches!(it.request, CacheRequest::Set(_, Some(_)));
 
     !first.key.starts_with(ROOMY_NAMESPACE)
@@ -88,6 +90,7 @@ fn may_forget(rules: QuorumRules, entries: &Entries<CacheRequest>, op: &Op) -> b
         || first.began.calm.is_none()
         || first.began.calm != until.calm
         || restarts.any(|time| (first.began.time..=until.time).contains(&time))
+        || history.stops.iter().any(overlaps)
 }
 
 fn call_of(entry: &Logged<CacheRequest>) -> Call {

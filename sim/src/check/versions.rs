@@ -161,11 +161,13 @@ impl<'a> View<'a> {
         }
     }
 
-    /// Whether it is a past version, and the newer ones may have been removed before it arrived.
+    /// Whether it is a past version, and the newer ones may have been removed before it arrived. One whose
+    /// write failed may be on a single replica, and so arrive at any time.
     fn may_have_missed_newer(&self, put: &Entry) -> bool {
         let removes = |write: &Entry| is_delete(write) || write.request.ttl().is_some();
         let mut removals = self.writes.iter().filter(|write| removes(write));
-        past_time(put).is_some() && removals.any(|it| it.op.began.tick < put.op.over_by())
+        let is_before = |it: &Entry| put.answer.is_none() || it.op.began.tick < put.op.over_by();
+        past_time(put).is_some() && removals.any(|it| is_before(it))
     }
 
     /// The puts that the read must show, or for `at=` show or show a successor of.

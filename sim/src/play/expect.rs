@@ -17,14 +17,22 @@ use crate::world::{Health, Machine};
 
 impl Player {
     /// Waits until the expectation is met, or fails once its time is up.
-    pub(super) async fn expect(&self, expectation: &Expectation) -> Verdict {
+    pub(super) async fn expect(&mut self, expectation: &Expectation) -> Verdict {
         let poller = Poller::new(match expectation {
             Expectation::Number { within, .. } => *within,
             Expectation::Served => Duration::ZERO,
-            Expectation::Waiting(_) | Expectation::Ready(_) | Expectation::Exit(..) => PATIENCE,
+            Expectation::Waiting(_) | Expectation::Ready(_) => PATIENCE,
+            Expectation::Exit(..) => PATIENCE + self.time_for_records() + self.transfer_time(),
         });
+        let mut clients_rest = false;
         while let Some(reason) = self.why_unmet(expectation).await {
+            if matches!(expectation, Expectation::Exit(..)) {
+                clients_rest |= self.let_transfers_catch_up(&poller).await;
+            }
             poller.wait(unmet(reason)).await?;
+        }
+        if clients_rest {
+            self.restart_clients();
         }
         Ok(())
     }

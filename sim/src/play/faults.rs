@@ -18,7 +18,10 @@ impl Player {
             Fault::Stop(nodes) => {
                 let ids = self.resolve_list(nodes);
                 for &id in &ids {
+                    let began = cluster.journal.now();
                     cluster.drain(id).await;
+                    let stop = [began, cluster.journal.now()];
+                    cluster.journal.observations().stops.push(stop);
                     cluster.crash(id);
                 }
                 ids

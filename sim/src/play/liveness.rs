@@ -1,7 +1,7 @@
 //! The checks of what must happen in the end: service with a quorum, convergence without reads, and
 //! garbage collection.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use ringkv::internal::Tuning;
@@ -162,20 +162,29 @@ impl Player {
 
     /// How long the cluster's transfer rate holds up the handoff of the fullest disk.
     pub(super) fn transfer_time(&self) -> Duration {
-        self.time_at_transfer_rate(|id| self.cluster.disk(id).bytes())
+        let disks = self
+            .in_service()
+            .into_iter()
+            .map(|id| self.cluster.disk(id));
+        self.time_at_transfer_rate(disks.map(|disk| disk.bytes()).max().unwrap_or(0))
     }
 
-    /// How long the cluster's transfer rate needs at the least for the records of the fullest disk.
+    /// How long the cluster's transfer rate needs at the least for one copy of each record. A heavy node that
+    /// joins may be due nearly all of them, and so more than any disk holds.
     pub(super) fn time_for_records(&self) -> Duration {
-        let cost = |id| self.cluster.disk(id).records().len() as u64 * MIN_RECORD_COST;
-        self.time_at_transfer_rate(cost)
+        let disks = self
+            .in_service()
+            .into_iter()
+            .map(|id| self.cluster.disk(id));
+        let records = disks.flat_map(|disk| disk.records());
+        let distinct =
+            BTreeSet::from_iter(records.map(|it| (it.namespace, it.key, it.kind, it.name)));
+        self.time_at_transfer_rate(distinct.len() as u64 * MIN_RECORD_COST)
     }
 
-    /// For the machine in service that has the most bytes to move.
-    fn time_at_transfer_rate(&self, bytes_of: impl Fn(MachineId) -> u64) -> Duration {
-        let bytes = self.in_service().into_iter().map(bytes_of).max();
+    fn time_at_transfer_rate(&self, bytes: u64) -> Duration {
         let rate = self.cluster.shape.tuning.transfer_rate.max(1);
-        Duration::from_secs(bytes.unwrap_or(0) / rate)
+        Duration::from_secs(bytes / rate)
     }
 
     /// Reads each set, counter, register and list that was written since the last audit, which puts
@@ -241,7 +250,7 @@ impl Player {
     }
 
     /// The replicas reap a range tombstone one after another, so a record with no value may be missing from some
-    /// for a while. Any other that is misplaced fails the check.
+    /// for a while. Nor is a dropped namespace purged at once. Any other record that is misplaced fails the check.
     async fn find_half_reaped(&self) -> Verdict<Option<Violation>> {
         for (name, copies) in self.disk_contents() {
             // A record that has just expired or been deleted may be gone from some disks only.
@@ -262,7 +271,7 @@ impl Player {
                 let may_be_reaping = copies
                     .iter()
                     .all(|(node, copy)| copy.values.is_empty() && replicas.contains(node));
-                return if may_be_reaping {
+                return if may_be_reaping || replicas.is_empty() {
                     Ok(Some(violation))
                 } else {
                     Err(violation)

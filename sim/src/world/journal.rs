@@ -56,6 +56,8 @@ pub struct Observations {
     pub(crate) crashes: Vec<Crash>,
     /// When processes began.
     pub(crate) starts: Vec<Duration>,
+    /// From when to when they were stopping gracefully.
+    pub(crate) stops: Vec<[Duration; 2]>,
     /// The machines whose disks have held each value.
     pub copies: BTreeMap<Tag, BTreeSet<MachineId>>,
     /// The answers that were judged and excused.

@@ -80,8 +80,11 @@ pub async fn read(
     }
 }
 
-/// Cuts a long page of a list into parts.
+/// Cuts a long page of a list into parts. There is none if the elements have gone since the key was listed.
 fn cut(page: Part) -> Vec<Part> {
+    if page.content.is_empty() {
+        return Vec::new();
+    }
     let Content::List(items) = &page.content else {
         return vec![page];
     };

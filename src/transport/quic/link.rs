@@ -177,8 +177,8 @@ impl Link {
     ) -> Result<(Session, Greeting), NetError> {
         let address = &address;
         let start = |to| endpoint.connect(to, SERVER_NAME);
-        let untrusted = "has another cluster secret (a member that has missed a rotation must be started \
-             with the new one, without the file `secret` in its data directory)";
+        let untrusted = "has another cluster secret (a new node needs the cluster's, by --secret-file; a member \
+             that has missed a rotation needs the new one, and no file `secret` in its data directory)";
         let connection = dial::connect(address, untrusted, start).await?;
         let opened = Session::open(connection).await;
         let mut session = opened

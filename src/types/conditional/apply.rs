@@ -268,7 +268,7 @@ impl<'a> Conditional<'a> {
     /// Gives the history's record of the current version that version's expiry.
     async fn touch_history(&self, address: &Address) -> Result<(), Error> {
         let key = self.key;
-        let field = address.is(Kind::Field).then(|| address.name());
+        let field = address.field();
         let current = key
             .read_value(field.as_deref(), ReadMode::MetadataOnly)
             .await?;
@@ -314,7 +314,7 @@ impl<'a> Conditional<'a> {
             payload.attributes.time = Some(WallTime(decision.revision));
         }
 
-        let field = cas.address.is(Kind::Field).then(|| cas.address.name());
+        let field = cas.address.field();
         let expiry = self.key.scope().expiry(cas.ttl)?;
         let history = ValueHistory::new(self.key);
         let edits = history

@@ -24,8 +24,9 @@ use crate::protocol::{CasOp, CasRequest, WallTime};
 use crate::transport::ReadMode;
 use crate::types::conditional::Conditional;
 use crate::types::conflicts::latest_value;
+use crate::types::deletes::{delete_range, deletes_of};
 use crate::types::history::versions::{ValueHistory, time_of};
-use crate::types::key::{Key, deletes_of};
+use crate::types::key::Key;
 use crate::version::{
     Action, Address, CausalContext, Edit, Kind, Record, Role, SEALING_DELAY, Version,
 };
@@ -209,14 +210,14 @@ impl<'a> ExpiredRecord<'a> {
 
     /// If the record names the nodes of a list or sorted set that is gone, deletes them.
     ///
-    /// Like `delete_history`, it returns its last edits unwritten: see [`Key::delete_range`].
+    /// Like `delete_history`, it returns its last edits unwritten: see [`delete_range`].
     async fn delete_orphaned_nodes(&self) -> Result<Vec<Edit>, Error> {
         if !self.address.is(Kind::OrphanedTree) {
             return Ok(Vec::new());
         }
         self.key.scope().env().mark(Mark::OrphanedTreeCleared);
         let nodes = self.key.prefix(Kind::TreeNode).join(&self.address.name());
-        self.key.delete_range(&nodes, |_| true).await
+        delete_range(self.key, &nodes, |_| true).await
     }
 
     /// If the record is the head of an expired collection, deletes or frees its elements and their
@@ -293,18 +294,17 @@ impl<'a> ExpiredRecord<'a> {
     /// If a value or field has expired altogether, deletes its history. What a concurrent write has
     /// added since then stays.
     async fn delete_history(&self) -> Result<Vec<Edit>, Error> {
-        let is_field = self.address.is(Kind::Field);
+        let field = self.address.field();
         let has_history =
-            self.key.scope().updates_history() && (is_field || self.address.is(Kind::Head));
+            self.key.scope().updates_history() && (field.is_some() || self.address.is(Kind::Head));
         if !has_history || !self.loses_last_value() {
             return Ok(Vec::new());
         }
 
-        let field = is_field.then(|| self.address.name());
         let prefix = ValueHistory::new(self.key).prefix(field.as_deref());
         let last_time = self.values().map(time_of).max();
         let is_not_later = |version: &Version| Some(time_of(version)) <= last_time;
-        self.key.delete_range(&prefix, is_not_later).await
+        delete_range(self.key, &prefix, is_not_later).await
     }
 
     /// Whether an ordinary write may delete the version, or free it.

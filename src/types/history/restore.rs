@@ -14,6 +14,7 @@ use crate::types::collections::Collection;
 use crate::types::entry::value_of_payload;
 use crate::types::key::{Backdating, Key};
 use crate::types::limits::{admitted_payload, check_size};
+use crate::types::scope::Scope;
 use crate::types::values::Values;
 use crate::version::{AddressRange, CausalContext, Expiry, Role};
 use crate::{Code, Error};
@@ -29,22 +30,8 @@ pub async fn put_restored(
     ttl: Option<Ttl>,
 ) -> Result<Written, Error> {
     let scope = key.scope();
-    if let Some(time) = put.time.map(WallTime::from) {
-        if !scope.now().is_known() {
-            return Err(Error::time_unknown());
-        }
-        if time > scope.now().plus(MOST_AHEAD) {
-            let detail = "a version's time is over a day ahead of the cluster's";
-            return Err(Error::new(Code::BadRequest, detail));
-        }
-        let after_siblings = put
-            .newest_sibling
-            .map(|it| WallTime::from(it).0.saturating_add(1));
-        key.backdate(Backdating {
-            time,
-            outdated_from: after_siblings.map_or(time, WallTime),
-        });
-    }
+    let backdating = backdating_of(scope, &put)?;
+    let key = &key.backdated(backdating.as_ref());
 
     let address = match field {
         Some(field) => key.element_address(Role::Map, field)?,
@@ -65,6 +52,26 @@ pub async fn put_restored(
     };
     let map = Collection::new(key, Type::Map);
     map.change(vec![element], ttl, put.lifetime).await
+}
+
+fn backdating_of(scope: &Scope, put: &RestoredPut) -> Result<Option<Backdating>, Error> {
+    let Some(time) = put.time.map(WallTime::from) else {
+        return Ok(None);
+    };
+    if !scope.now().is_known() {
+        return Err(Error::time_unknown());
+    }
+    if time > scope.now().plus(MOST_AHEAD) {
+        let detail = "a version's time is over a day ahead of the cluster's";
+        return Err(Error::new(Code::BadRequest, detail));
+    }
+    let after_siblings = put
+        .newest_sibling
+        .map(|it| WallTime::from(it).0.saturating_add(1));
+    Ok(Some(Backdating {
+        time,
+        outdated_from: after_siblings.map_or(time, WallTime),
+    }))
 }
 
 /// Adds the versions that the history lacks and has room for, and returns how many. It adds none unless a current
@@ -107,7 +114,7 @@ pub async fn add_history(
     let mut edits = Vec::new();
     for version in versions.into_iter().rev() {
         let time = WallTime::from(version.time);
-        let later = kept.range((time, 0)..).count();
+        let later = kept.range((WallTime(time.0 + 1), 0)..).count();
         let has_room = history.max_count().is_none_or(|count| later < count);
         let expiry = Expiry::until(version.expires.map(Into::into));
         let expiry = history.expiry_of_record(time, expiry);

@@ -4,7 +4,7 @@
 //! write. That record's address ends in the time of the write and a random number, so the history
 //! is one range, in order of time. Later writes trim it by count, and expiry trims it by age.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::SystemTime;
 
 use bytes::Bytes;
@@ -12,19 +12,41 @@ use bytes::Bytes;
 use crate::env::Bug;
 use crate::protocol::{Entry, History, Item, Page, Read, Selection, Type, WallTime};
 use crate::transport::ReadMode;
+use crate::types::deletes::delete_range;
 use crate::types::entry::entry_of_version;
 use crate::types::fetched::Fetched;
 use crate::types::key::{Backdating, Key};
 use crate::types::pager::Pager;
 use crate::types::scope::Scope;
 use crate::version::{
-    Action, Address, AddressRange, CausalContext, Edit, Expiry, Kind, Payload, Record, Role,
-    Version,
+    Action, Address, AddressRange, CausalContext, Edit, Expiry, Payload, Record, Role, Version,
 };
 use crate::{Code, Error};
 
 /// How many records beyond the kept ones are read, to find those that concurrent writes have left.
 const EXTRA_RECORDS: usize = 8;
+
+/// The newest records of a history.
+#[derive(Default)]
+struct Newest {
+    records: BTreeMap<Address, Record>,
+    /// Those that a failed write may have left on too few replicas for every read to see them.
+    in_doubt: BTreeSet<Address>,
+}
+
+impl Newest {
+    /// The live records that are older than `count` others. Only those that every read sees are counted, or a
+    /// read could find a gap between what was trimmed in their favour and something older still.
+    fn beyond(self, count: usize) -> impl Iterator<Item = (Address, Record)> {
+        let live = self.records.into_iter().rev().filter(|it| it.1.is_live());
+        let mut newer = 0;
+        live.skip_while(move |(address, _)| {
+            let is_kept = newer < count;
+            newer += usize::from(!self.in_doubt.contains(address));
+            is_kept
+        })
+    }
+}
 
 /// The history of a key's plain value or, where a method is given a `field`, of that field.
 pub struct ValueHistory<'a> {
@@ -86,7 +108,7 @@ impl<'a> ValueHistory<'a> {
         let scope = self.key.scope();
         let prefix = self.prefix(field.as_deref());
         let Some(payload) = payload.filter(|_| scope.keeps_history()) else {
-            return self.key.delete_range(&prefix, |_| true).await;
+            return delete_range(self.key, &prefix, |_| true).await;
         };
 
         let max_count = self.max_count();
@@ -94,12 +116,13 @@ impl<'a> ValueHistory<'a> {
         let earlier = self.read_newest(&prefix, limit).await?;
 
         // A write sorts after all that it has read, even if this node's clock is behind.
-        let newest = earlier.keys().next_back();
+        let newest = earlier.records.keys().next_back();
         let newest_time = newest.and_then(|address| time_in_address(address, &prefix));
         let min_time = WallTime(newest_time.map_or(0, |time| time.0 + 1));
         let generation = payload.attributes.generation;
         let is_newest = |it: &Backdating| {
-            let mut later = earlier.range(prefix.join(&it.outdated_from.0.to_be_bytes())..);
+            let outdated_from = prefix.join(&it.outdated_from.0.to_be_bytes());
+            let mut later = earlier.records.range(outdated_from..);
             !later.any(|(_, record)| scope.has_visible_value(record, generation))
         };
         let own_time = self.key.backdating().filter(is_newest).map(|it| it.time);
@@ -108,12 +131,8 @@ impl<'a> ValueHistory<'a> {
 
         let mut edits = Vec::new();
         if let Some(count) = max_count {
-            let live = earlier
-                .into_iter()
-                .rev()
-                .filter(|(_, record)| record.is_live());
             // The new version takes one of the places.
-            for (address, record) in live.skip(count - 1) {
+            for (address, record) in earlier.beyond(count - 1) {
                 edits.push(Edit::delete(address, CausalContext::all_of(&record)));
             }
         }
@@ -134,8 +153,7 @@ impl<'a> ValueHistory<'a> {
         if scope.env().planted(Bug::TouchPastHistory) {
             return Ok(Vec::new());
         }
-        let field = subject.is(Kind::Field).then(|| subject.name());
-        let prefix = self.prefix(field.as_deref());
+        let prefix = self.prefix(subject.field().as_deref());
         let mut edits = Vec::new();
         for version in versions {
             let time = time_of(version);
@@ -255,8 +273,8 @@ impl<'a> ValueHistory<'a> {
         Ok(page)
     }
 
-    /// The address of the oldest version that the namespace's count allows, if there are so many.
-    /// Older ones may linger until the next write, and must not be listed.
+    /// Where the versions that the namespace's count allows begin, if there are so many. Older ones may linger
+    /// until the next write, and must not be listed. Those of one time have no order, and so are all within.
     async fn oldest_kept(
         &self,
         field: Option<&[u8]>,
@@ -265,36 +283,42 @@ impl<'a> ValueHistory<'a> {
         let Some(count) = self.max_count() else {
             return Ok(None);
         };
-        let newest = self
-            .read_newest(&self.prefix(field), count + EXTRA_RECORDS)
-            .await?;
+        let prefix = self.prefix(field);
+        let newest = self.read_newest(&prefix, count + EXTRA_RECORDS).await?;
 
         let scope = self.key.scope();
-        let mut live = newest
-            .into_iter()
-            .rev()
-            .filter(|(_, record)| scope.has_visible_value(record, current.oldest_generation()));
-        Ok(live.nth(count - 1).map(|(address, _)| address))
+        let mut times = Vec::new();
+        for (address, record) in &newest.records {
+            if scope.has_visible_value(record, current.oldest_generation()) {
+                times.extend(time_in_address(address, &prefix));
+            }
+        }
+        // A current version is listed even if it has no record, and so takes a place too.
+        for time in current.visible_values(scope).map(time_of) {
+            if !times.contains(&time) {
+                times.push(time);
+            }
+        }
+        times.sort();
+        let oldest = times.into_iter().nth_back(count - 1);
+        Ok(oldest.map(|time| prefix.join(&time.0.to_be_bytes())))
     }
 
-    async fn read_newest(
-        &self,
-        prefix: &Address,
-        limit: usize,
-    ) -> Result<BTreeMap<Address, Record>, Error> {
+    async fn read_newest(&self, prefix: &Address, limit: usize) -> Result<Newest, Error> {
         let mut range = AddressRange {
             reverse: true,
             ..AddressRange::with_prefix(prefix, limit)
         };
         let now = Some(self.key.scope().now());
-        let mut records = BTreeMap::new();
+        let mut newest = Newest::default();
         loop {
             let mut page = self
                 .key
                 .read_range(range.clone(), ReadMode::MetadataOnly)
                 .await?;
-            records.append(&mut page.records);
-            let live = records.values().filter(|it| it.is_live()).count();
+            newest.records.append(&mut page.records);
+            newest.in_doubt.append(&mut page.left_out_by_some);
+            let live = newest.records.values().filter(|it| it.is_live()).count();
             // After a clock was set back, the tombstones of a deleted history lie before the newest.
             match page.cut {
                 Some(cut)
@@ -303,7 +327,7 @@ impl<'a> ValueHistory<'a> {
                 {
                     range.skip_past(&cut)
                 }
-                _ => return Ok(records),
+                _ => return Ok(newest),
             }
         }
     }
@@ -325,17 +349,19 @@ fn insert_if_missing(
     selection: &Selection,
     version: &Version,
 ) -> Result<(), Error> {
-    let time = Some(time_of(version).into());
-    let Err(index) = page
-        .items
-        .binary_search_by(|item| time.cmp(&item.entries[0].time))
-    else {
-        return Ok(());
-    };
-    let is_before_page = index == 0 && selection.cursor.is_some();
-    let is_after_page = index == page.items.len() && page.cursor.is_some();
-    if !is_before_page && !is_after_page {
-        page.items.insert(index, item_of(version)?);
+    let item = item_of(version)?;
+    let Entry { time, value, .. } = &item.entries[0];
+    let start = page.items.partition_point(|it| it.entries[0].time > *time);
+    let end = page.items.partition_point(|it| it.entries[0].time >= *time);
+    // Concurrent writes can share a time, but not conditional ones.
+    let is_conditional = version.payload.attributes.time.is_none();
+    let is_listed = page.items[start..end]
+        .iter()
+        .any(|it| is_conditional || it.entries[0].value == *value);
+    let is_before_page = start == 0 && selection.cursor.is_some();
+    let is_after_page = end == page.items.len() && page.cursor.is_some();
+    if !is_listed && !is_before_page && !is_after_page {
+        page.items.insert(end, item);
     }
     Ok(())
 }

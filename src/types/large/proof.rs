@@ -7,7 +7,8 @@ use crate::env::{Bug, Mark};
 use crate::protocol::{CasOp, CasRequest};
 use crate::transport::{RangeQuery, ReadMode};
 use crate::types::conditional::Conditional;
-use crate::types::key::{Key, deletes_of};
+use crate::types::deletes::deletes_of;
+use crate::types::key::Key;
 use crate::version::{Action, Address, AddressRange, CausalContext, Edit, Expiry, GcEpoch};
 
 /// A replica reads a chunk to delete it, so these are in its memory together.

@@ -1,6 +1,6 @@
 //! A backup, as far as it is to be restored.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, BufReader, Seek};
 use std::path::Path;
@@ -35,21 +35,25 @@ pub struct Entries<'a> {
 
 #[derive(Default)]
 pub struct Contents {
-    pub namespaces: Vec<(String, NamespaceSettings)>,
+    pub namespaces: Vec<BackedUpNamespace>,
     pub part_count: u64,
-    /// The namespaces that have any key.
-    pub with_keys: BTreeSet<String>,
-    /// The first key with siblings in each namespace.
-    pub with_siblings: BTreeMap<String, Bytes>,
-    /// The size of each namespace's largest value, if that is a large one.
-    pub largest: BTreeMap<String, u64>,
-    /// The same of its earlier versions.
-    pub largest_earlier: BTreeMap<String, u64>,
     pub chunks: BackedUpChunks,
     pub indexes: Vec<BackedUpIndex>,
     pub libraries: BTreeMap<String, Library>,
     /// `None` if they were left out.
     pub tokens: Option<Vec<StoredToken>>,
+}
+
+#[derive(Default)]
+pub struct BackedUpNamespace {
+    pub name: String,
+    pub settings: NamespaceSettings,
+    pub has_keys: bool,
+    pub first_key_with_siblings: Option<Bytes>,
+    /// The size of the largest value, if that is a large one.
+    pub largest: Option<u64>,
+    /// The same of the earlier versions.
+    pub largest_earlier: Option<u64>,
 }
 
 impl<'a> BackupFile<'a> {
@@ -84,36 +88,35 @@ impl<'a> BackupFile<'a> {
         while let Some(entry) = entries.next()? {
             match entry {
                 ArchiveEntry::Namespace(name, settings) => {
-                    contents.namespaces.push((name, settings));
+                    contents.namespaces.push(BackedUpNamespace {
+                        name,
+                        settings,
+                        ..BackedUpNamespace::default()
+                    });
                 }
                 ArchiveEntry::Part(part) => {
                     contents.part_count += 1;
                     progress.advance(1);
-                    let Some((name, _)) = contents.namespaces.last() else {
+                    let Some(namespace) = contents.namespaces.last_mut() else {
                         continue;
                     };
-                    if !contents.with_keys.contains(name) {
-                        contents.with_keys.insert(name.clone());
-                    }
-                    note_sizes(&mut contents.largest, name, part.large_values());
+                    namespace.has_keys = true;
+                    note_sizes(&mut namespace.largest, part.large_values());
                     if part.has_siblings() {
-                        contents
-                            .with_siblings
-                            .entry(name.clone())
-                            .or_insert(part.key);
+                        namespace.first_key_with_siblings.get_or_insert(part.key);
                     }
                 }
                 ArchiveEntry::Chunk { upload, index, .. } => {
                     finder.note(upload, index, entries.block_start);
                 }
                 ArchiveEntry::History(part) => {
-                    if let Some((name, _)) = contents.namespaces.last() {
+                    if let Some(namespace) = contents.namespaces.last_mut() {
                         let values = part.versions.iter().map(|it| &it.value);
-                        note_sizes(&mut contents.largest_earlier, name, values);
+                        note_sizes(&mut namespace.largest_earlier, values);
                     }
                 }
                 ArchiveEntry::Index(name, definition) => {
-                    let namespace = contents.namespaces.last().map(|(name, _)| name.clone());
+                    let namespace = contents.namespaces.last().map(|it| it.name.clone());
                     contents
                         .indexes
                         .extend(namespace.map(|namespace| BackedUpIndex {
@@ -151,15 +154,9 @@ impl<'a> BackupFile<'a> {
     }
 }
 
-fn note_sizes<'a>(
-    largest: &mut BTreeMap<String, u64>,
-    namespace: &str,
-    values: impl Iterator<Item = &'a Value>,
-) {
-    if let Some(size) = values.filter(|it| it.is_large()).map(Value::size).max() {
-        let largest = largest.entry(namespace.into()).or_default();
-        *largest = size.max(*largest);
-    }
+fn note_sizes<'a>(largest: &mut Option<u64>, values: impl Iterator<Item = &'a Value>) {
+    let sizes = values.filter(|it| it.is_large()).map(Value::size);
+    *largest = sizes.chain(*largest).max();
 }
 
 impl Entries<'_> {

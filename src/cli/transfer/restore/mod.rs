@@ -21,7 +21,7 @@ use std::path::PathBuf;
 use serde::Serialize;
 
 pub use self::file::BackupFile;
-use self::file::Contents;
+use self::file::{BackedUpNamespace, Contents};
 use self::keys::Restored;
 pub use self::rules::Rules;
 use super::target::{IfPresent, check_takes_siblings, siblings_error, system_clock};
@@ -112,14 +112,17 @@ pub async fn write(
     rules: &Rules,
 ) -> Result<Report, Failure> {
     let (given, if_present) = (&rules.given, rules.if_present);
-    for (name, key) in &contents.with_siblings {
-        if given.transactions == Some(true) {
-            return Err(siblings_error(name, key).into());
+    let existing = client.namespaces().await?;
+    for namespace in &contents.namespaces {
+        let name = &namespace.name;
+        if let Some(key) = &namespace.first_key_with_siblings {
+            if given.transactions == Some(true) {
+                return Err(siblings_error(name, key).into());
+            }
+            check_takes_siblings(client, name, key).await?;
         }
-        check_takes_siblings(client, name, key).await?;
-    }
-    for (name, existing) in client.namespaces().await? {
-        if existing.storage == Some(Storage::Memory) && contents.with_keys.contains(&name) {
+        let storage = existing.get(name).and_then(|it| it.storage);
+        if storage == Some(Storage::Memory) && namespace.has_keys {
             return Err(Failure::Usage(format!(
                 "{NOT_INTO_MEMORY}, so nothing was written; drop {name:?} first, or restore it --as another"
             )));
@@ -132,24 +135,20 @@ pub async fn write(
         Vec::new()
     };
 
-    for (name, mut backed_up) in contents.namespaces {
-        // It may have been lowered since that was put.
-        let largest = contents.largest.get(&name).copied();
-        let earlier = contents.largest_earlier.get(&name).copied();
-        backed_up.max_value = backed_up.max_value.max(largest).max(earlier);
+    for namespace in &contents.namespaces {
+        let mut backed_up = namespace.settings.clone();
+        // It may have been lowered since those were put.
+        let largest = namespace.largest.max(namespace.largest_earlier);
+        backed_up.max_value = backed_up.max_value.max(largest);
         let wanted = settings::Wanted {
             backed_up,
             given,
             keeps_own: file.new_name().is_some(),
             if_present,
         };
-        wanted.apply(client, &name).await?;
-        let settled = client.namespaces().await?.remove(&name).unwrap_or_default();
-        let needed = largest.max(earlier.filter(|_| settled.history != Some(History::Off)));
-        if let Some(size) = needed.filter(|_| settled.max_value < needed) {
-            return Err(Failure::Other(format!(
-                "the namespace {name:?} takes no value of {size} bytes, as the backup has for it; no key was written"
-            )));
+        wanted.apply(client, &namespace.name).await?;
+        if largest.is_some() {
+            check_takes_largest(client, namespace).await?;
         }
     }
     let Restored {
@@ -184,6 +183,22 @@ pub async fn write(
         tokens,
         further_types,
     })
+}
+
+async fn check_takes_largest(
+    client: &Client,
+    namespace: &BackedUpNamespace,
+) -> Result<(), Failure> {
+    let name = &namespace.name;
+    let settings = client.namespaces().await?.remove(name).unwrap_or_default();
+    let keeps_history = settings.history != Some(History::Off);
+    let earlier = namespace.largest_earlier.filter(|_| keeps_history);
+    match namespace.largest.max(earlier) {
+        Some(size) if settings.max_value < Some(size) => Err(Failure::Other(format!(
+            "the namespace {name:?} takes no value of {size} bytes, as the backup has for it; no key was written"
+        ))),
+        _ => Ok(()),
+    }
 }
 
 impl Restore {

@@ -1,0 +1,72 @@
+//! Deleting records by a tombstone for each.
+//!
+//! A delete that failed may have left its tombstones on one replica alone. A read that asks that one and another
+//! that never had the records finds nothing live, though a third still has them. So a delete must read
+//! tombstones too, and write again those that may be on too few replicas.
+
+use super::key::{Key, RECORDS_PER_PAGE};
+use crate::Error;
+use crate::transport::{RangeQuery, ReadMode};
+use crate::version::{Address, AddressRange, CausalContext, Edit, Record, Version};
+
+/// Deletes the chosen versions of all records that begin with `prefix`, a page at a time.
+///
+/// The last edits are returned unwritten, for the caller to write with its own.
+///
+/// Tombstones pile up while a member is away, and in a history they lie below the live records. So this
+/// reads downwards, and skips them once the replicas have agreed on a whole page of nothing else.
+pub(super) async fn delete_range(
+    key: &Key<'_>,
+    prefix: &Address,
+    is_chosen: impl Fn(&Version) -> bool,
+) -> Result<Vec<Edit>, Error> {
+    let scope = key.scope();
+    let mut range = AddressRange {
+        reverse: true,
+        ..AddressRange::with_prefix(prefix, RECORDS_PER_PAGE)
+    };
+    let mut live_only = None;
+    let mut edits = Vec::new();
+    loop {
+        let query = RangeQuery {
+            points: Vec::new(),
+            range: Some(range.clone()),
+            mode: ReadMode::MetadataOnly,
+            live_only: live_only.clone(),
+        };
+        let mut page = key.read_page(query).await?;
+        if page.is_unanimous && scope.reads_from_write_quorum() {
+            page.records.retain(|_, record| !record.is_tombstone());
+            if page.records.is_empty() {
+                live_only = scope.live_only();
+            }
+        }
+
+        let more = deletes_of(page.records, &is_chosen);
+        if !edits.is_empty() && edits.len() + more.len() > RECORDS_PER_PAGE {
+            key.write(std::mem::take(&mut edits), None, &page.responsive)
+                .await?;
+        }
+        edits.extend(more);
+        match &page.cut {
+            Some(cut) => range.skip_past(cut),
+            None => return Ok(edits),
+        }
+    }
+}
+
+/// The edits that delete the chosen versions of these records.
+pub(super) fn deletes_of(
+    records: impl IntoIterator<Item = (Address, Record)>,
+    is_chosen: impl Fn(&Version) -> bool,
+) -> Vec<Edit> {
+    let mut edits = Vec::new();
+    for (address, record) in records {
+        // A tombstone is written again, since it may be on fewer than W replicas.
+        if record.is_tombstone() || record.versions().iter().any(&is_chosen) {
+            let context = CausalContext::of_chosen_only(&record, &is_chosen);
+            edits.push(Edit::delete(address, context));
+        }
+    }
+    edits
+}
