@@ -145,6 +145,8 @@ fn waiting_for(view: &View, reports: &Reports) -> Vec<String> {
         lines.extend(missing_majority(view));
         lines.extend(unfinished_transfers(view, reports));
         lines.extend(unfinished_leaves(view, reports));
+    } else {
+        lines.extend(unfinished_handoffs(view, reports));
     }
     for (&node, report) in reports {
         lines.extend(node_troubles(&view.name_of(node), report));
@@ -264,6 +266,16 @@ fn unfinished_leaves(view: &View, reports: &Reports) -> Vec<String> {
         });
     }
     lines
+}
+
+/// Names the former replicas and fallbacks that still hold records, which no read meets there.
+fn unfinished_handoffs(view: &View, reports: &Reports) -> Option<String> {
+    let holders = reports.iter().filter(|(_, report)| report.strays > 0);
+    let holders = Vec::from_iter(holders.map(|(&node, _)| node));
+    (!holders.is_empty()).then(|| {
+        let names = view.names_of(holders);
+        format!("these nodes have data to hand over to its replicas: {names}")
+    })
 }
 
 fn node_troubles(name: &str, report: &Report) -> Vec<String> {

@@ -2,7 +2,9 @@
 //!
 //! A small set goes by a tombstone for each member, all in one write. A large one goes by a
 //! [range tombstone](RangeTombstone), and so does any collection on which a round of Paxos may be
-//! building, since that would undo an ordinary delete. Either way the delete takes effect at once and whole.
+//! building, since that would undo an ordinary delete. So does one that expires: a write that failed may
+//! have spread its lifetime and not yet its elements, which would arrive after the delete and never expire.
+//! Either way the delete takes effect at once and whole.
 //!
 //! Level 1 has no range tombstones, and deletes a page at a time.
 
@@ -50,6 +52,9 @@ impl<'a> Clear<'a> {
     /// The edits that delete every record, if they are few and no round of Paxos can undo them.
     async fn deletes_if_small(&self) -> Result<Option<Vec<Edit>>, Error> {
         let key = self.key;
+        if self.expires() {
+            return Ok(None);
+        }
         let mut edits = Vec::new();
         for prefix in Address::of_parts(self.role, &key.head().key()) {
             let query = RangeQuery {
@@ -78,7 +83,12 @@ impl<'a> Clear<'a> {
 
     /// `None` if it would have to hide conditional writes, and is not to reach a majority.
     async fn range_tombstone(&self) -> Result<Option<RangeTombstone>, Error> {
-        let frontier = self.key.read_frontier(self.role).await?;
+        let mut frontier = self.key.read_frontier(self.role).await?;
+        if self.expires() {
+            for version in self.head.record.versions() {
+                frontier.add_dot(version.dot);
+            }
+        }
         let tombstone = RangeTombstone::for_collection(self.role, frontier, &self.head.record);
         Ok(if self.uses_paxos() {
             Some(tombstone.with_conditional_writes())
@@ -154,6 +164,10 @@ impl<'a> Clear<'a> {
         Head::new(self.key, record, header)
             .write_delete(self.role, tombstone, edits, responsive)
             .await
+    }
+
+    fn expires(&self) -> bool {
+        self.head.header.until.is_some()
     }
 
     /// Paxos cannot serve a client that has asked for fewer replicas than a majority.

@@ -40,6 +40,12 @@ impl Frontier {
         }
     }
 
+    pub fn add_dot(&mut self, dot: Dot) {
+        if !dot.actor.is_reserved() {
+            self.raise(dot.actor, dot.counter);
+        }
+    }
+
     pub fn merge(&mut self, other: &Self) {
         for &(actor, counter) in &other.counters {
             self.raise(actor, counter);

@@ -9,7 +9,8 @@ use crate::rng::Rng;
 pub fn fill(generator: &mut Generator, rng: &Rng, clients: &str) -> String {
     let members = rng.shuffled(generator.members.clone());
     let count = rng.one_of([1, rng.between(1..=members.len()), members.len()]);
-    let mut text = format!("{clients}\nwait 1s\n");
+    // After earlier faults, a node may still take another for down and refuse to create a namespace.
+    let mut text = format!("wait 2s\n{clients}\nwait 1s\n");
     for node in &members[..count] {
         let _ = writeln!(text, "disk {node} full\nwait {}ms", rng.between(1..=400));
     }

@@ -140,7 +140,7 @@ impl File {
 impl Player {
     pub(super) async fn back_up(&mut self, prefix: &str, expected: &ExpectedOutcome) -> Verdict {
         if !expected.is_background() {
-            self.await_decisions().await;
+            self.await_rest().await;
         }
         let Some(link) = self.command_link(prefix) else {
             return expected.check_unsent();
@@ -157,16 +157,18 @@ impl Player {
         self.run_command("backup", command, expected).await
     }
 
-    /// A conditional write with no answer takes effect whenever its proposal is finished, so until then the
-    /// cluster is not at rest.
-    async fn await_decisions(&self) {
+    /// A write with no answer takes effect whenever its call arrives or its proposal is finished, so until then
+    /// the cluster is not at rest.
+    async fn await_rest(&self) {
         let has_proposal = || {
             let contents = self.disk_contents();
             let mut copies = contents.values().flat_map(|it| it.values());
             copies.any(|it| it.has_proposal)
         };
         let deadline = Instant::now() + PATIENCE;
-        while has_proposal() && Instant::now() < deadline {
+        while (self.cluster.network.carries_requests() || has_proposal())
+            && Instant::now() < deadline
+        {
             sleep(Duration::from_millis(500)).await;
         }
     }

@@ -125,7 +125,8 @@ impl Player {
         }
 
         statuses.iter().all(|(_, status)| {
-            let is_at_rest = status.settled && !says(status, "rebuilding");
+            let is_at_rest =
+                status.settled && !says(status, "rebuilding") && !says(status, "hand over");
             is_at_rest && status.epoch == newest.epoch && status.round == newest.round
         })
     }

@@ -35,6 +35,8 @@ pub struct VirtualNetwork {
     listeners: Mutex<BTreeMap<Arc<str>, Listener>>,
     connections: Mutex<BTreeMap<(MachineId, Target), Arc<Connection>>>,
     watch: Mutex<Option<Watch>>,
+    /// Each call for a client's request holds a clone until it has arrived or is lost.
+    requests_under_way: Arc<()>,
 }
 
 /// One process's side of the network.
@@ -90,7 +92,13 @@ impl VirtualNetwork {
             listeners: Mutex::default(),
             connections: Mutex::default(),
             watch: Mutex::default(),
+            requests_under_way: Arc::default(),
         }
+    }
+
+    /// Whether a call for a client's request may yet arrive, however long ago its client gave up.
+    pub fn carries_requests(&self) -> bool {
+        Arc::strong_count(&self.requests_under_way) > 1
     }
 
     pub fn set_name(&self, name: String, address: Arc<str>) {
@@ -197,6 +205,9 @@ impl Endpoint {
         to: &Target,
         call: Call,
     ) -> Result<Reply, NetError> {
+        let under_way = call
+            .is_request()
+            .then(|| self.network.requests_under_way.clone());
         let not_sent = || NetError::NotSent(format!("{} does not answer", to.address));
         let lost = || NetError::Lost(format!("the connection to {} was lost", to.address));
         let dial = || async {
@@ -226,6 +237,7 @@ impl Endpoint {
         if !links.carry(self.id, id, IDLE_TIMEOUT, is_open).await {
             return Err(lost());
         }
+        drop(under_way);
         journal.trace(self.id, id, name.as_bytes());
         if call.is_repeatable() && links.rng.chance(links.faults().duplicate) {
             drop(peer.handle(call.clone(), links.rng.up_to(links.faults().delay)));

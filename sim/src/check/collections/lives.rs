@@ -78,28 +78,41 @@ impl<'a> Lives<'a> {
                 Some(Effect::Write(_) | Effect::Remove)
             ) && other.sees(write)
                 && reader.sees(other)
-                && !self.may_be_undone(other, write, reader)
+                && self.undoers(other, write, reader).next().is_none()
         });
         if is_replaced || !matches!(write.effect(), Some(Effect::Write(_))) {
             return GONE;
         }
-        self.element_ends_by(write, reader)
-            .min(self.collection_ends_by(write, reader))
+        // A remove that is undone may yet have ended the collection, and then the touch begins another.
+        let rewrites = self
+            .others(reader)
+            .filter(|other| other.effect_on(write) == Some(Effect::Remove))
+            .flat_map(|remove| self.undoers(remove, write, reader));
+        let collection_end = rewrites
+            .map(|touch| self.collection_ends_by(touch, reader))
+            .fold(self.collection_ends_by(write, reader), Duration::max);
+        self.element_ends_by(write, reader).min(collection_end)
     }
 
     /// A conditional touch writes its value again, and so outlasts an ordinary write or remove that
     /// is concurrent with it.
-    fn may_be_undone(&self, change: &'a Event, write: &'a Event, reader: &'a Event) -> bool {
+    fn undoers(
+        &self,
+        change: &'a Event,
+        write: &'a Event,
+        reader: &'a Event,
+    ) -> impl Iterator<Item = &'a Event<'a>> {
         let is_conditional = change.element_op().is_some_and(ElementOp::is_conditional);
-        !is_conditional
-            && self.others(reader).any(|touch| {
-                matches!(
+        self.others(reader).filter(move |touch| {
+            !is_conditional
+                && matches!(
                     touch.element_op(),
                     Some(ElementOp::Renew(_) | ElementOp::Expire(_))
-                ) && touch.effect_on(write).is_some()
-                    && !touch.precedes(change)
-                    && !change.precedes(touch)
-            })
+                )
+                && touch.effect_on(write).is_some()
+                && !touch.precedes(change)
+                && !change.precedes(touch)
+        })
     }
 
     /// The other requests that the reader may have met: those that began before it ended.
