@@ -132,7 +132,8 @@ impl Writer {
         };
         let probed = target.batch(parts.iter().map(probe).collect()).await?;
 
-        let mut puts = Vec::new();
+        // A round has one sibling of each key, so that they keep their order and an interruption leaves the first.
+        let mut rounds = Vec::<Vec<BatchOp>>::new();
         let mut written = 0;
         for (result, Part { key, content, .. }) in probed.into_iter().zip(parts) {
             let current: Read = match result {
@@ -161,12 +162,13 @@ impl Writer {
             }
             written += u64::from(!siblings.is_empty());
             let fits_batch = !siblings.iter().any(|it| it.value.is_large());
-            for Sibling {
-                value,
-                expires,
-                time,
-            } in siblings
-            {
+            rounds.resize_with(rounds.len().max(siblings.len()), Vec::new);
+            for (sibling, round) in siblings.into_iter().zip(&mut rounds) {
+                let Sibling {
+                    value,
+                    expires,
+                    time,
+                } = sibling;
                 let context = context.clone();
                 let put = BatchOp {
                     key: key.clone(),
@@ -185,16 +187,18 @@ impl Writer {
                     },
                 };
                 if fits_batch {
-                    puts.push(put);
+                    round.push(put);
                 } else {
                     target.on_key::<Written>(&key, put.op, put.ttl).await?;
                 }
             }
         }
 
-        for portion in portions(&puts, |put| put.op.value_bytes()) {
-            for result in target.batch(portion.to_vec()).await? {
-                result?;
+        for round in &rounds {
+            for portion in portions(round, |put| put.op.value_bytes()) {
+                for result in target.batch(portion.to_vec()).await? {
+                    result?;
+                }
             }
         }
         Ok(written)
