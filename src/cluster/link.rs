@@ -205,11 +205,12 @@ impl Link {
         state.silent_ticks = state.silent_ticks.wrapping_add(1);
 
         // A connection may outlive the process at its other end, so it is dropped again now and
-        // then.
-        let disconnect =
+        // then. A peer that stops closes its own, so any that is open then is that of its successor.
+        let gives_up =
             state.silent_ticks % (2 * TICKS_UNTIL_UNREACHABLE) == TICKS_UNTIL_UNREACHABLE;
-        let report_unreachable = disconnect && !state.unreachable;
-        state.unreachable |= disconnect;
+        let disconnect = gives_up && (!state.stopped || state.called_since_stop);
+        let report_unreachable = gives_up && !state.unreachable;
+        state.unreachable |= gives_up;
         let ping = !state.unreachable || state.silent_ticks.is_multiple_of(TICKS_BETWEEN_RETRIES);
         Actions {
             ping,
