@@ -5,7 +5,7 @@
 //!
 //! A move can outlast its lease. That is harmless where it only adds to its destination. `RENAME`
 //! replaces the destination, so it locks both keys, and checks its turn before it takes anything
-//! back.
+//! back. `SMOVE` checks it before it starts over.
 //!
 //! It is an ordinary key with an expiry, in the client's namespace.
 
@@ -43,18 +43,6 @@ pub struct Turn<'a> {
     locks: Vec<(MoveLock<'a>, String)>,
     /// The moves of one node queue, so that only one of them polls.
     _first_in_queue: Option<MutexGuard<'a, ()>>,
-}
-
-/// Runs a move while it holds the lock for `name`.
-pub async fn with_lock(
-    session: &Session,
-    name: &[u8],
-    work: impl Future<Output = Outcome>,
-) -> Outcome {
-    let turn = Turn::take(session, &[name]).await?;
-    let outcome = work.await;
-    turn.end().await;
-    outcome
 }
 
 impl<'a> Turn<'a> {

@@ -8,7 +8,7 @@
 use bytes::Bytes;
 
 use super::hashes::assign;
-use super::move_lock::with_lock;
+use super::move_lock::Turn;
 use crate::api::content::list_items;
 use crate::api::resp::session::Session;
 use crate::api::resp::wire::{Args, Fault, Outcome, Reply};
@@ -53,7 +53,10 @@ pub async fn list_item(session: &Session, mut args: Args) -> Outcome {
         key: &to,
         front: to_front,
     };
-    with_lock(session, &from, move_outermost(session, source, destination)).await
+    let turn = Turn::take(session, &[&from]).await?;
+    let outcome = move_outermost(session, source, destination).await;
+    turn.end().await;
+    outcome
 }
 
 async fn move_outermost(
@@ -141,12 +144,21 @@ pub async fn set_member(session: &Session, mut args: Args) -> Outcome {
         return Ok(is_member.into());
     }
     // The lock is the member's, since a move of it in the other direction must wait too.
-    with_lock(session, &member, move_member(session, &from, &to, &member)).await
+    let turn = Turn::take(session, &[&member]).await?;
+    let outcome = move_member(session, &turn, &from, &to, &member).await;
+    turn.end().await;
+    outcome
 }
 
 /// It removes only the version that it read before the copy. A later one may be the copy of a move
 /// in the other direction, and two such moves would leave the member in neither set.
-async fn move_member(session: &Session, from: &Bytes, to: &Bytes, member: &Bytes) -> Outcome {
+async fn move_member(
+    session: &Session,
+    turn: &Turn<'_>,
+    from: &Bytes,
+    to: &Bytes,
+    member: &Bytes,
+) -> Outcome {
     for attempt in 0..MAX_ATTEMPTS {
         let read = read_member(session, from, member).await?;
         if read.entries.is_empty() && attempt == 0 {
@@ -163,6 +175,8 @@ async fn move_member(session: &Session, from: &Bytes, to: &Bytes, member: &Bytes
         if remove_as_read(session, from, member, read).await? {
             return Ok(true.into());
         }
+        // If another move has brought the member back, to go on would move it a second time.
+        turn.check().await?;
     }
     Err(Fault::new("other clients kept adding the member"))
 }
