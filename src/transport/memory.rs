@@ -67,6 +67,9 @@ pub struct Provenance {
     pub proposers: Vec<(NodeId, u64)>,
     /// Of the ballots up to this one, it may be unknown whether their writes were chosen.
     pub forgotten: u64,
+    /// Whether the first round found the item gone, and no sign that a replica had lost one.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub follows_no_loss: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -82,16 +82,21 @@ impl Evidence<'_> {
         let mut live = holders
             .clone()
             .filter(|it| it.write.as_ref().is_some_and(|it| it.is_live(now)));
-        if live.clone().next().is_some() {
+        let has_live = live.clone().next().is_some();
+        if has_live {
             self.env.mark(Mark::CachedItemDoubted);
         }
         let may_be_latest =
             |holder| self.has_quorum(|it| self.stance(it, holder) != Stance::HasForgotten);
+        let has_evicted = |it: &CachePromise| it.write.is_none() && it.highest_stored > 0;
         Base {
             write: None,
             is_in_doubt: self.has_silent && live.any(may_be_latest),
             is_chosen: holders.count() == 0,
-            provenance: self.new_provenance(self.witnesses(|_| true)),
+            provenance: Provenance {
+                follows_no_loss: !has_live && !self.promises.iter().any(|it| has_evicted(&it.1)),
+                ..self.new_provenance(self.witnesses(|_| true))
+            },
         }
     }
 
@@ -127,6 +132,7 @@ impl Evidence<'_> {
             witnesses,
             proposers: Vec::new(),
             forgotten: highest_ballots.max().unwrap_or(0),
+            follows_no_loss: false,
         }
     }
 
@@ -189,9 +195,13 @@ impl Base {
         }
     }
 
-    /// Whether a round since the attempt has found nothing, and the base goes back only to that.
-    pub fn began_after(&self, attempt: &Attempt) -> bool {
-        self.provenance.origin_ballot > attempt.ballot
+    /// Whether the base goes back only to a round since the attempt, which may have found the item lost.
+    pub fn follows_loss_since(&self, attempt: &Attempt) -> bool {
+        let base = &self.provenance;
+        let has_restarted = !base
+            .origin
+            .has_same_caches_as(&attempt.provenance.witnesses);
+        base.origin_ballot > attempt.ballot && (has_restarted || !base.follows_no_loss)
     }
 
     /// Notes that the round with this ballot changes the item.

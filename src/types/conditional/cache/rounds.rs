@@ -167,7 +167,7 @@ impl Batch<'_> {
             Some(_) if promised.base.is_in_doubt => Err(in_doubt()),
             Some(_) if are_all_lost => Ok(None),
             // The item has since been evicted or flushed, and nobody can tell that they did not come just before.
-            Some(last) if is_all_blind && promised.base.began_after(&last.attempt) => {
+            Some(last) if is_all_blind && promised.base.follows_loss_since(&last.attempt) => {
                 Ok(Some(last.outcomes.clone()))
             }
             _ => Err(in_doubt()),
