@@ -31,6 +31,8 @@ pub struct BackedUpKey {
     pub values: Vec<Bytes>,
     /// One for each sibling, element, earlier version and expiry, with the type that it belongs to, in sorted order.
     pub facts: Vec<(Type, String)>,
+    /// Those of the facts that are of earlier versions.
+    pub earlier_versions: Vec<String>,
     /// The first moment at which any of it expires.
     pub first_expiry: Option<SystemTime>,
 }
@@ -76,11 +78,9 @@ pub fn read(entries: Vec<ArchiveEntry>) -> Result<Backup, String> {
                 for past in part.versions {
                     check_chunks(&past.value, &uploads)?;
                     let (field, value) = (&part.of.field, identity_of(&past.value));
-                    key.add(
-                        type_with(field.as_ref()),
-                        format!("{field:?} was {value:?} at {:?}", past.time),
-                        past.expires,
-                    );
+                    let fact = format!("{field:?} was {value:?} at {:?}", past.time);
+                    key.earlier_versions.push(fact.clone());
+                    key.add(type_with(field.as_ref()), fact, past.expires);
                 }
             }
             _ => {}
@@ -110,6 +110,22 @@ fn check_chunks(value: &Value, uploads: &BTreeMap<u64, Vec<u8>>) -> Result<(), S
 }
 
 impl BackedUpNamespace {
+    /// A version that lingered beyond the count is listed again once a newer one expires. This leaves out those
+    /// that have turned up so since the `backup`, which a restore of that cannot have.
+    pub fn without_uncovered_versions(mut self, backup: &Self) -> Self {
+        for (name, key) in &mut self.keys {
+            let Some(then) = backup.keys.get(name) else {
+                continue;
+            };
+            if then.first_expiry.is_some() && then.first_expiry != key.first_expiry {
+                key.facts.retain(|(_, fact)| {
+                    !key.earlier_versions.contains(fact) || then.earlier_versions.contains(fact)
+                });
+            }
+        }
+        self
+    }
+
     /// What a restore brings back: of each key, the first type.
     pub fn restorable(&self) -> Self {
         let mut restorable = self.clone();

@@ -100,6 +100,7 @@ mod tests {
                 types: vec![Type::Value],
                 values: vec![value.into()],
                 facts: vec![(Type::Value, value.into())],
+                earlier_versions: Vec::new(),
                 first_expiry: expires.map(|it| SystemTime::UNIX_EPOCH + Duration::from_secs(it)),
             };
             (key.into(), held)

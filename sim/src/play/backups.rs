@@ -319,8 +319,10 @@ impl Player {
                 continue;
             }
             let copy = latest.content.get(&copy_of(name)).unwrap_or(&missing);
+            let backed_up = file.content.get(name).unwrap_or(&missing);
+            let restorable = original.namespace.restorable();
             let restorable = Original {
-                namespace: &original.namespace.restorable(),
+                namespace: &restorable.without_uncovered_versions(backed_up),
                 ..original
             };
             restorable.equals(copy, &file.prefix, RESTORED_KEY, tally)?;

@@ -184,6 +184,7 @@ impl Player {
                 .machines_where(|machine| machine.is_in_service() && machine.may_exit);
             let may_yet_leave = !leavers.is_empty() && poller.elapsed() < ABANDONED_CHANGE_TIMEOUT;
             if !may_yet_leave
+                && !self.cluster.machines_where(Machine::serves).is_empty()
                 && let Some(config) = self.settled_config()
                 && self.complete_replicas(&config).await
             {
