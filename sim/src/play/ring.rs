@@ -197,6 +197,9 @@ impl Player {
 
             clients_rest |= self.let_transfers_catch_up(&poller).await;
             self.remove_written_off().await;
+            if !may_yet_leave {
+                leavers.into_iter().for_each(|id| self.stop_if_stranded(id));
+            }
             let violation = Promise::NoMaster.broken("the ring has not settled");
             self.wait_or_diagnose(&poller, violation).await?;
         }
@@ -210,6 +213,21 @@ impl Player {
             .map(|id| self.cluster.name(id));
         (BTreeSet::from_iter(in_service) == BTreeSet::from_iter(config.members.clone()))
             .then_some(config)
+    }
+
+    /// A node that has left cannot hear so if all the others have moved since, so the operator stops it.
+    fn stop_if_stranded(&self, leaver: MachineId) {
+        let name = self.cluster.name(leaver);
+        let mut others = self.in_service();
+        others.retain(|&id| id != leaver);
+        let is_out_of_reach = |&id: &MachineId| {
+            let config = self.cluster.disk(id).config();
+            self.cluster.machine(id).moves > 0
+                && config.is_some_and(|it| it.settled && !it.members.contains(&name))
+        };
+        if !others.is_empty() && others.iter().all(is_out_of_reach) {
+            self.write_off(leaver);
+        }
     }
 
     /// Crashes a machine for good.
