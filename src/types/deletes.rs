@@ -6,8 +6,7 @@
 
 use super::key::{Key, RECORDS_PER_PAGE};
 use crate::Error;
-use crate::transport::{RangeQuery, ReadMode};
-use crate::version::{Address, AddressRange, CausalContext, Edit, Record, Version};
+use crate::version::{Address, CausalContext, Edit, Record, Version};
 
 /// Deletes the chosen versions of all records that begin with `prefix`, a page at a time.
 ///
@@ -20,25 +19,13 @@ pub(super) async fn delete_range(
     prefix: &Address,
     is_chosen: impl Fn(&Version) -> bool,
 ) -> Result<Vec<Edit>, Error> {
-    let scope = key.scope();
-    let mut range = AddressRange {
-        reverse: true,
-        ..AddressRange::with_prefix(prefix, RECORDS_PER_PAGE)
-    };
-    let mut live_only = None;
+    let mut pages = key.pages_of(prefix, None).reversed();
     let mut edits = Vec::new();
-    loop {
-        let query = RangeQuery {
-            points: Vec::new(),
-            range: Some(range.clone()),
-            mode: ReadMode::MetadataOnly,
-            live_only: live_only.clone(),
-        };
-        let mut page = key.read_page(query).await?;
-        if page.is_unanimous && scope.reads_from_write_quorum() {
+    while let Some(mut page) = pages.next().await? {
+        if page.is_unanimous && key.scope().reads_from_write_quorum() {
             page.records.retain(|_, record| !record.is_tombstone());
             if page.records.is_empty() {
-                live_only = scope.live_only();
+                pages.skip_dead_records();
             }
         }
 
@@ -48,11 +35,8 @@ pub(super) async fn delete_range(
                 .await?;
         }
         edits.extend(more);
-        match &page.cut {
-            Some(cut) => range.skip_past(cut),
-            None => return Ok(edits),
-        }
     }
+    Ok(edits)
 }
 
 /// The edits that delete the chosen versions of these records.

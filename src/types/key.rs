@@ -61,6 +61,19 @@ impl Pages<'_> {
         self
     }
 
+    /// From the last address down to the first.
+    pub fn reversed(mut self) -> Self {
+        if let Some(range) = &mut self.rest {
+            range.reverse = true;
+        }
+        self
+    }
+
+    /// From the next page on, replicas may leave out the dead records.
+    pub fn skip_dead_records(&mut self) {
+        self.live_only = self.key.scope.live_only();
+    }
+
     pub async fn next(&mut self) -> Result<Option<MergedPage>, Error> {
         let Some(mut range) = self.rest.take() else {
             return Ok(None);

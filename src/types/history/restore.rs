@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::versions::{ValueHistory, time_in_address};
+use super::versions::{ValueHistory, address_at, time_in_address};
 use crate::protocol::{
     Element, MAX_ITEMS, MAX_VALUE, PastVersion, RestoredPut, Ttl, Type, Value, WallTime, Written,
 };
@@ -141,10 +141,9 @@ async fn kept_versions(
     oldest_generation: u32,
 ) -> Result<BTreeSet<(WallTime, u64)>, Error> {
     let prefix = ValueHistory::new(key).prefix(field);
-    let at = |micros: u64| prefix.join(&micros.to_be_bytes());
     let range = AddressRange {
-        start: at(WallTime::from(first).0),
-        end: at(WallTime::from(last).0 + 1),
+        start: address_at(&prefix, first.into()),
+        end: address_at(&prefix, WallTime(WallTime::from(last).0 + 1)),
         ..AddressRange::with_prefix(&prefix, MAX_ITEMS)
     };
     let mut pages = key.pages_in(range).with_values();

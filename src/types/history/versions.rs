@@ -31,7 +31,7 @@ const EXTRA_RECORDS: usize = 8;
 struct Newest {
     records: BTreeMap<Address, Record>,
     /// Those that a failed write may have left on too few replicas for every read to see them.
-    in_doubt: BTreeSet<Address>,
+    partly_spread: BTreeSet<Address>,
 }
 
 impl Newest {
@@ -42,7 +42,7 @@ impl Newest {
         let mut newer = 0;
         live.skip_while(move |(address, _)| {
             let is_kept = newer < count;
-            newer += usize::from(!self.in_doubt.contains(address));
+            newer += usize::from(!self.partly_spread.contains(address));
             is_kept
         })
     }
@@ -121,7 +121,7 @@ impl<'a> ValueHistory<'a> {
         let min_time = WallTime(newest_time.map_or(0, |time| time.0 + 1));
         let generation = payload.attributes.generation;
         let is_newest = |it: &Backdating| {
-            let outdated_from = prefix.join(&it.outdated_from.0.to_be_bytes());
+            let outdated_from = address_at(&prefix, it.outdated_from);
             let mut later = earlier.records.range(outdated_from..);
             !later.any(|(_, record)| scope.has_visible_value(record, generation))
         };
@@ -158,7 +158,7 @@ impl<'a> ValueHistory<'a> {
         for version in versions {
             let time = time_of(version);
             let until = self.expiry_of_record(time, Expiry::until(until)).until;
-            let at_that_time = prefix.join(&time.0.to_be_bytes());
+            let at_that_time = address_at(&prefix, time);
             let range = AddressRange::with_prefix(&at_that_time, EXTRA_RECORDS);
             let page = self.key.read_range(range, ReadMode::MetadataOnly).await?;
             for (address, record) in page.records {
@@ -186,9 +186,7 @@ impl<'a> ValueHistory<'a> {
         payload: Payload,
         expiry: Expiry,
     ) -> Edit {
-        let address = prefix
-            .join(&time.0.to_be_bytes())
-            .join(&self.key.scope().env().random().to_be_bytes());
+        let address = address_at(prefix, time).join(&self.key.scope().env().random().to_be_bytes());
         Edit::new(
             address,
             CausalContext::default(),
@@ -301,7 +299,7 @@ impl<'a> ValueHistory<'a> {
         }
         times.sort();
         let oldest = times.into_iter().nth_back(count - 1);
-        Ok(oldest.map(|time| prefix.join(&time.0.to_be_bytes())))
+        Ok(oldest.map(|time| address_at(&prefix, time)))
     }
 
     async fn read_newest(&self, prefix: &Address, limit: usize) -> Result<Newest, Error> {
@@ -317,7 +315,7 @@ impl<'a> ValueHistory<'a> {
                 .read_range(range.clone(), ReadMode::MetadataOnly)
                 .await?;
             newest.records.append(&mut page.records);
-            newest.in_doubt.append(&mut page.left_out_by_some);
+            newest.partly_spread.append(&mut page.left_out_by_some);
             let live = newest.records.values().filter(|it| it.is_live()).count();
             // After a clock was set back, the tombstones of a deleted history lie before the newest.
             match page.cut {
@@ -395,6 +393,11 @@ fn item_of(version: &Version) -> Result<Item, Error> {
 pub(in crate::types) fn time_of(version: &Version) -> WallTime {
     let time = version.payload.attributes.time;
     time.unwrap_or(WallTime(version.dot.counter))
+}
+
+/// What the addresses of a history's records of this time begin with.
+pub(super) fn address_at(prefix: &Address, time: WallTime) -> Address {
+    prefix.join(&time.0.to_be_bytes())
 }
 
 pub(in crate::types) fn time_in_address(address: &Address, prefix: &Address) -> Option<WallTime> {
