@@ -348,6 +348,10 @@ named! {
         AdmitLatecomers,
         /// A touch renews a version, and not its record in the history.
         TouchPastHistory,
+        /// A delete takes the whole history, though a version survives it.
+        DeleteUnseenHistory,
+        /// A write that replaces an expired value goes on with its history.
+        KeepExpiredHistory,
         /// An optimistic read of a list or sorted set returns no items.
         EmptyRange,
         /// A transfer during a ring change leaves out promises, proposals and ballot floors.

@@ -9,6 +9,7 @@ use futures_util::future::try_join_all;
 use super::cache::value::MemoryValue;
 use super::collections::Collection;
 use super::conditional::Conditional;
+use super::conflicts::ContextSource;
 use super::default_expiry::end_of_collection;
 use super::deletes::delete_range;
 use super::entry::summary_of_head;
@@ -125,7 +126,13 @@ impl<'a> AnyType<'a> {
         // its head, if a conditional delete broke off between the two.
         if value.is_some() || !head.record.is_empty() || key.scope().updates_history() {
             Values::new(key)
-                .write(head.causal_context(), payload, expiry, &head.responsive)
+                .write(
+                    head.causal_context(),
+                    ContextSource::Read,
+                    payload,
+                    expiry,
+                    &head.responsive,
+                )
                 .await?;
         }
         Ok(had_collection || head.header.has(Role::Value))

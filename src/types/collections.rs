@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use futures_util::future::try_join_all;
 
 use super::clear::Clear;
-use super::conflicts::{action_of_write, context_of_write};
+use super::conflicts::{ContextSource, action_of_write, context_of_write};
 use super::default_expiry::drop_default_expiries;
 use super::existence::is_over;
 use super::head::Head;
@@ -16,6 +16,7 @@ use super::history::versions::{ValueHistory, listed_entry};
 use super::key::{Key, Offered};
 use super::limits::{check_size, checked_payload};
 use super::pager::Pager;
+use super::scope::Scope;
 use crate::coordinator::MergedPage;
 use crate::protocol::{
     Element, Item, MAX_ITEMS, MAX_VALUE, Page, Read, Selection, Ttl, Type, Value, Written,
@@ -40,6 +41,20 @@ struct Change {
     payload: Option<Payload>,
     /// The context that the client sent with it.
     context: Option<CausalContext>,
+}
+
+impl Change {
+    /// What it replaces in the element's `record`.
+    fn context_in(&self, scope: &Scope, record: &Record) -> CausalContext {
+        let read = CausalContext::all_of(record);
+        context_of_write(
+            scope,
+            record,
+            read,
+            self.context.clone(),
+            self.payload.as_ref(),
+        )
+    }
 }
 
 /// What a change has found before it writes.
@@ -266,7 +281,7 @@ impl<'a> Collection<'a> {
         let adds = changes.values().any(|change| change.payload.is_some());
 
         set_generation(&mut changes, header.generation);
-        let history_edits = self.history_edits(&mut changes, expiry).await?;
+        let history_edits = self.history_edits(&mut changes, &page, expiry).await?;
 
         let mut edits = Vec::new();
         for (address, change) in changes {
@@ -375,18 +390,24 @@ impl<'a> Collection<'a> {
     async fn history_edits(
         &self,
         changes: &mut Changes,
+        current: &MergedPage,
         expiry: Expiry,
     ) -> Result<Vec<Vec<Edit>>, Error> {
         if self.role != Role::Map || !self.key.scope().updates_history() {
             return Ok(Vec::new());
         }
-        let history = ValueHistory::new(self.key);
-        let mut pending = Vec::with_capacity(changes.len());
-        for (address, change) in changes {
-            let field = Some(address.name());
-            pending.push(history.edits_for_write(field, change.payload.as_mut(), expiry));
-        }
-        try_join_all(pending).await
+        let history = &ValueHistory::new(self.key);
+        let pending = changes.iter_mut().map(|(address, change)| async move {
+            if let Some(payload) = &mut change.payload {
+                let field = Some(address.name());
+                return history.edits_for_write(field, Some(payload), expiry).await;
+            }
+            let record = current.records.get(address).cloned().unwrap_or_default();
+            let context = change.context_in(self.key.scope(), &record);
+            let source = ContextSource::of(change.context.as_ref());
+            history.edits_for_delete(address, &context, source).await
+        });
+        try_join_all(Vec::from_iter(pending)).await
     }
 
     fn element_edit(
@@ -397,9 +418,7 @@ impl<'a> Collection<'a> {
         expiry: Expiry,
     ) -> Edit {
         let scope = self.key.scope();
-        let read = CausalContext::all_of(record);
-        let context =
-            context_of_write(scope, record, read, change.context, change.payload.as_ref());
+        let context = change.context_in(scope, record);
         let action = match change.payload {
             // All versions of a member are alike, so there is no point in keeping siblings.
             Some(member) if self.role == Role::Set => Action::Overwrite(member, expiry),

@@ -3,6 +3,21 @@
 use super::scope::Scope;
 use crate::version::{Action, CausalContext, Expiry, Header, Payload, Record, Role, Version};
 
+/// Where the context of a write comes from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum ContextSource {
+    /// The client has sent one, of any age.
+    Client,
+    /// The write has just read the record.
+    Read,
+}
+
+impl ContextSource {
+    pub fn of(given: Option<&CausalContext>) -> Self {
+        given.map_or(Self::Read, |_| Self::Client)
+    }
+}
+
 /// What a write of a plain value replaces in a head record. It spares other types that live there.
 pub(super) fn context_of_value(head: &Record, header: &Header) -> CausalContext {
     CausalContext::of_chosen_and_dead(head, |version| match version.role() {

@@ -50,6 +50,8 @@ pub(super) struct Offered {
 pub(super) struct Pages<'a> {
     key: &'a Key<'a>,
     rest: Option<AddressRange>,
+    /// The records that are read with each page.
+    points: Vec<Address>,
     /// `None` to have the dead records too.
     live_only: Option<LiveOnly>,
     mode: ReadMode,
@@ -58,6 +60,12 @@ pub(super) struct Pages<'a> {
 impl Pages<'_> {
     pub fn with_values(mut self) -> Self {
         self.mode = ReadMode::Values;
+        self
+    }
+
+    /// Each page has these records too, as they were at the same moment.
+    pub fn with_points(mut self, points: Vec<Address>) -> Self {
+        self.points = points;
         self
     }
 
@@ -79,7 +87,7 @@ impl Pages<'_> {
             return Ok(None);
         };
         let query = RangeQuery {
-            points: Vec::new(),
+            points: self.points.clone(),
             range: Some(range.clone()),
             mode: self.mode,
             live_only: self.live_only.clone(),
@@ -202,8 +210,19 @@ impl<'a> Key<'a> {
         range: AddressRange,
         mode: ReadMode,
     ) -> Result<MergedPage, Error> {
-        let points = vec![self.head.clone()];
-        self.read_page(self.live_query(points, range, mode)).await
+        self.read_point_and_range(self.head.clone(), range, mode)
+            .await
+    }
+
+    /// As [`Self::read_head_and_range`], for any record of the key.
+    pub(super) async fn read_point_and_range(
+        &self,
+        point: Address,
+        range: AddressRange,
+        mode: ReadMode,
+    ) -> Result<MergedPage, Error> {
+        self.read_page(self.live_query(vec![point], range, mode))
+            .await
     }
 
     /// The live records that begin with `prefix`, and perhaps dead ones.
@@ -215,6 +234,7 @@ impl<'a> Key<'a> {
         Pages {
             key: self,
             rest: Some(range),
+            points: Vec::new(),
             live_only: self.scope.live_only(),
             mode: ReadMode::MetadataOnly,
         }
@@ -225,6 +245,7 @@ impl<'a> Key<'a> {
         Pages {
             key: self,
             rest: Some(AddressRange::with_prefix(prefix, RECORDS_PER_PAGE)),
+            points: Vec::new(),
             live_only,
             mode: ReadMode::MetadataOnly,
         }

@@ -4,7 +4,7 @@ use smallvec::SmallVec;
 
 use super::cache::value::MemoryValue;
 use super::collections::Collection;
-use super::conflicts::{action_of_write, context_of_write};
+use super::conflicts::{ContextSource, action_of_write, context_of_write};
 use super::fetched::Fetched;
 use super::history::versions::ValueHistory;
 use super::key::{Key, Offered};
@@ -112,6 +112,7 @@ impl<'a> Values<'a> {
         let key = self.key;
         let scope = key.scope();
         let mut responsive = SmallVec::new();
+        let source = ContextSource::of(given.as_ref());
         let context = match given {
             // The client has said what it replaces, so there is no need to read first.
             Some(given) if !scope.latest_wins() => given,
@@ -124,7 +125,8 @@ impl<'a> Values<'a> {
                 context_of_write(scope, &head.record, read, given, payload.as_ref())
             }
         };
-        self.write(context, payload, expiry, &responsive).await
+        self.write(context, source, payload, expiry, &responsive)
+            .await
     }
 
     /// Gives a new expiry to the versions that are there now. It makes no new version, so it cannot
@@ -168,17 +170,18 @@ impl<'a> Values<'a> {
     pub(super) async fn write(
         &self,
         context: CausalContext,
+        source: ContextSource,
         mut payload: Option<Payload>,
         expiry: Expiry,
         responsive: &[NodeId],
     ) -> Result<Written, Error> {
         let key = self.key;
         let scope = key.scope();
-        let history_edits = if scope.updates_history() {
-            let history = ValueHistory::new(key);
-            Box::pin(history.edits_for_write(None, payload.as_mut(), expiry)).await?
-        } else {
-            Vec::new()
+        let history = ValueHistory::new(key);
+        let history_edits = match &mut payload {
+            _ if !scope.updates_history() => Vec::new(),
+            Some(payload) => Box::pin(history.edits_for_write(None, Some(payload), expiry)).await?,
+            None => Box::pin(history.edits_for_delete(key.head(), &context, source)).await?,
         };
 
         let action = action_of_write(scope, payload, expiry);

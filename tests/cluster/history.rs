@@ -1,8 +1,8 @@
-//! The history of values and fields, where it meets expiry.
+//! The history of values and fields, where it meets expiry and deletes.
 
 use serde_json::Value;
 
-use crate::common::{Cluster, Node, ensure, eventually};
+use crate::common::{Answer, Cluster, Node, ensure, eventually};
 
 /// The values and times of the versions, newest first.
 pub fn history(node: &Node, path: &str) -> Vec<(Value, Value)> {
@@ -50,5 +50,68 @@ fn a_renewed_version_stays_in_the_history() {
         node.send("PUT", &format!("/v1/{path}"), &[], b"last")
             .is(204);
         assert_eq!(values(), ["last", "renewed", "first"], "{path}");
+    }
+}
+
+#[test]
+fn a_delete_with_an_old_context_leaves_the_history() {
+    let cluster = Cluster::start(1, "sled");
+    let node = &cluster[0];
+    node.cli(&["namespace", "create", "kept", "--history", "5"])
+        .exits(0);
+    for path in ["kv/kept/value", "maps/kept/map/field"] {
+        let url = format!("/v1/{path}");
+        let delete = |read: &Answer| {
+            let context = [("ringkv-context", read.header("ringkv-context"))];
+            node.send("DELETE", &url, &context, b"").is(204);
+        };
+        let put = |value: &str| node.send("PUT", &url, &[], value.as_bytes()).is(204);
+        let values = || Vec::from_iter(history(node, path).into_iter().map(|it| it.0));
+
+        let first = put("first");
+        put("second");
+        delete(&first);
+        let third = put("third");
+        assert_eq!(values(), ["third", "second", "first"], "{path}");
+
+        delete(&third);
+        put("new");
+        assert_eq!(values(), ["new"], "{path}");
+    }
+}
+
+#[test]
+fn the_history_of_an_expired_value_stays_gone_while_a_member_is_away() {
+    let mut cluster = Cluster::start(3, "fjall");
+    cluster[0]
+        .cli(&["namespace", "create", "kept", "--history", "5"])
+        .exits(0);
+    cluster[2].kill();
+    let node = &cluster[0];
+    let conditional = [("if-none-match", "*")];
+    let cases = [
+        ("kv/kept/plain", &[][..]),
+        ("kv/kept/conditional", &conditional),
+        ("maps/kept/map/plain", &[]),
+        ("maps/kept/map/conditional", &conditional),
+    ];
+    for (path, _) in cases {
+        let url = format!("/v1/{path}");
+        node.send("PUT", &url, &[], b"old").is(204);
+        node.send("PUT", &format!("{url}?ttl=1s"), &[], b"brief")
+            .is(204);
+    }
+    node.send("PUT", "/v1/kv/kept/timer?ttl=2s", &[], b"")
+        .is(204);
+    eventually("all have expired", || {
+        let answer = node.fetch("/v1/kv/kept/timer");
+        ensure(answer.status == 404, answer)
+    });
+
+    for (path, headers) in cases {
+        node.send("PUT", &format!("/v1/{path}"), headers, b"new")
+            .is(204);
+        let values = Vec::from_iter(history(node, path).into_iter().map(|it| it.0));
+        assert_eq!(values, ["new"], "{path}");
     }
 }

@@ -2,8 +2,9 @@
 //!
 //! A version must be shown if its put was acknowledged, no delete can have followed, and too few
 //! puts can have followed to crowd it out. It must not be shown after a delete that began once it
-//! was acknowledged, after enough such puts, or after its expiry, unless a touch took that away. Versions come newest first, and
-//! keep their times. `at=` gives the newest of them that is not later than its time.
+//! was acknowledged, after enough such puts, or after its expiry, unless a touch took that away. Nor must it be shown once a
+//! later put has expired while it was the value. Versions come newest first, and keep their times.
+//! `at=` gives the newest of them that is not later than its time.
 
 use std::collections::BTreeMap;
 
@@ -19,7 +20,7 @@ use crate::violation::{Promise, Verdict};
 
 type Entry = Logged<VersionedRequest>;
 
-const KINDS: [&str; 10] = [
+const KINDS: [&str; 11] = [
     "history touch",
     "history restored put",
     "history restored past",
@@ -28,6 +29,7 @@ const KINDS: [&str; 10] = [
     "history delete",
     "history conditional delete",
     "history delete of the key",
+    "history delete of nothing",
     "history list",
     "history at",
 ];
@@ -156,9 +158,30 @@ impl<'a> View<'a> {
             ))
         } else if self.expiry(put).is_some_and(has_expired) && !self.may_be_persisted(put) {
             Err(format!("shows {number}, which had expired"))
+        } else if self
+            .puts()
+            .any(|(_, last)| self.is_older(put, last) && self.has_ended_history(last))
+        {
+            Err(format!("shows {number}, though the value expired after it"))
         } else {
             Ok(put)
         }
+    }
+
+    /// Whether the put must have been the only version when it expired, before the read began.
+    fn has_ended_history(&self, put: &Entry) -> bool {
+        let Some([_, expiry]) = self.expiry(put) else {
+            return false;
+        };
+        let is_after_expiry = |op: &Op| any_clock(self.history, op)[0] >= expiry;
+        let is_out_of_the_way = |write: &&Entry| {
+            std::ptr::eq(*write, put)
+                || precedes(write, &put.op)
+                || (is_after_expiry(&write.op) && precedes(write, self.read))
+        };
+        precedes(put, self.read)
+            && is_after_expiry(self.read)
+            && self.writes.iter().all(is_out_of_the_way)
     }
 
     /// Whether it is a past version, and the newer ones may have been removed before it arrived. One whose
@@ -214,13 +237,19 @@ impl<'a> View<'a> {
         request: &VersionedRequest,
         times: &BTreeMap<i64, i64>,
     ) -> Vec<&'a Entry> {
-        let puts = self.required_puts(request, times).into_iter();
+        let puts = self.required_puts(request, times);
+        let sparing_deletes = self.writes.iter().copied().filter(|write| {
+            matches!(write.request, VersionedRequest::DeleteNothing(_))
+                && precedes(write, self.read)
+                && puts.iter().any(|(_, put)| precedes(put, &write.op))
+        });
         let deletes = self
             .deletes()
             .filter(|delete| self.puts().any(|(_, put)| self.must_delete(delete, put)));
         let with_touch =
             |(_, put): (i64, &'a Entry)| [put].into_iter().chain(self.persister_of(put));
-        puts.flat_map(with_touch).chain(deletes).collect()
+        let with_touches = puts.iter().copied().flat_map(with_touch);
+        with_touches.chain(deletes).chain(sparing_deletes).collect()
     }
 
     fn must_delete(&self, delete: &Entry, put: &Entry) -> bool {
@@ -345,6 +374,7 @@ fn kind_of(request: &VersionedRequest) -> &'static str {
         VersionedRequest::Delete(_) => "history delete",
         VersionedRequest::Persist => "history touch",
         VersionedRequest::DeleteKey => "history delete of the key",
+        VersionedRequest::DeleteNothing(_) => "history delete of nothing",
         VersionedRequest::List => "history list",
         VersionedRequest::At(_) => "history at",
     }

@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use ringkv::internal::{CasOp, CasRequest, KeyOp, PastVersion, Response, RestoredPut};
-use ringkv::{Code, Entry, Error, Selection, Ttl, Type};
+use ringkv::{Code, Context, Entry, Error, Selection, Ttl, Type};
 
 use super::FeatureRequest;
 use crate::loss::key_of;
@@ -27,6 +27,8 @@ pub enum VersionedRequest {
     /// Takes the expiry from the current versions, by a touch.
     Persist,
     Delete(Path),
+    /// An ordinary delete with the context of a read that saw nothing. It must remove nothing.
+    DeleteNothing(Context),
     /// Deletes the value as Redis's `DEL` does, or the field together with its whole map.
     DeleteKey,
     List,
@@ -81,6 +83,9 @@ impl VersionedRequest {
             Self::Persist => KeyOp::Touch { ttl: Ttl::Forever },
             Self::Delete(Path::Conditional) => CasRequest::new(CasOp::Delete(Type::Value)).into(),
             Self::Delete(_) => KeyOp::Delete { context: None },
+            Self::DeleteNothing(ref context) => KeyOp::Delete {
+                context: Some(context.clone()),
+            },
             Self::DeleteKey if key == path => KeyOp::Replace { value: None },
             Self::DeleteKey => return (key, KeyOp::Clear { of: Type::Map }, None),
             Self::List => KeyOp::History {

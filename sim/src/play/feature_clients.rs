@@ -115,9 +115,15 @@ impl RandomClient {
             if settings.resend == Resend::WithKey {
                 settings.resend = Resend::WithTicket;
             }
-            self.clients
-                .send_versioned(&key, request, via, settings)
-                .await;
+            let clients = &self.clients;
+            let shown = clients.send_versioned(&key, request, via, settings).await;
+            if shown.is_some_and(|it| it.len() > 1)
+                && self.rng.chance(20)
+                && let Some(context) = clients.context_of_nothing(&key, via, settings).await
+            {
+                let delete = VersionedRequest::DeleteNothing(context);
+                clients.send_versioned(&key, delete, via, settings).await;
+            }
         }
     }
 

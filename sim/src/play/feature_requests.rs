@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use ringkv::Type;
-use ringkv::internal::{KeyOp, Permission, Request};
+use ringkv::internal::{KeyOp, Permission, Request, Response};
+use ringkv::{Context, Type};
 
 use super::clients::{Answer, Clients, ValueRequest, key_request};
 use super::outcome::outcome_words;
@@ -57,6 +57,21 @@ impl Clients {
             exchange,
         );
         sent.await.answer
+    }
+
+    /// A context that covers no version of the key, as a read of its history gives one.
+    pub(super) async fn context_of_nothing(
+        &self,
+        key: &str,
+        via: MachineId,
+        settings: Settings,
+    ) -> Option<Context> {
+        let (path, op, _) = VersionedRequest::At(0).key_op(key);
+        let message = key_request(path, op, Some(settings));
+        match self.exchange(via, message, settings).await {
+            Ok(Ok(Response::Read(read))) => Some(read.context),
+            _ => None,
+        }
     }
 
     pub(super) async fn send_cached(

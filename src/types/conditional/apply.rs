@@ -219,6 +219,10 @@ impl<'a> Conditional<'a> {
         if is_for_history && !self.key.scope().now().is_known() {
             return Err(Error::time_unknown());
         }
+        if is_for_history {
+            let history = ValueHistory::new(self.key);
+            Box::pin(history.delete_if_expired(&cas.address)).await?;
+        }
         let for_history = is_for_history.then(|| cas.clone());
         let returns_previous = cas.request.return_previous;
         if is_for_history

@@ -23,6 +23,9 @@ pub async fn send_block(key: &Key<'_>, request: CasRequest) -> Result<Decision, 
     if scope.is_in_memory() {
         return Box::pin(decide_in_cache(key, request, None)).await;
     }
+    if scope.updates_history() {
+        Box::pin(ValueHistory::new(key).delete_if_expired(key.head())).await?;
+    }
     let cas = ForwardedCas::new(scope.namespace().id, key.head().clone(), request);
     let decision = if scope.view().level.is_first() {
         if !proposes_here(key)

@@ -25,7 +25,7 @@ use crate::transport::ReadMode;
 use crate::types::conditional::Conditional;
 use crate::types::conflicts::latest_value;
 use crate::types::deletes::{delete_range, deletes_of};
-use crate::types::history::versions::{ValueHistory, time_of};
+use crate::types::history::versions::ValueHistory;
 use crate::types::key::Key;
 use crate::version::{
     Action, Address, CausalContext, Edit, Kind, Record, Role, SEALING_DELAY, Version,
@@ -291,8 +291,7 @@ impl<'a> ExpiredRecord<'a> {
         Ok(has_outbid)
     }
 
-    /// If a value or field has expired altogether, deletes its history. What a concurrent write has
-    /// added since then stays.
+    /// If a value or field has expired altogether, deletes its history.
     async fn delete_history(&self) -> Result<Vec<Edit>, Error> {
         let field = self.address.field();
         let has_history =
@@ -301,10 +300,8 @@ impl<'a> ExpiredRecord<'a> {
             return Ok(Vec::new());
         }
 
-        let prefix = ValueHistory::new(self.key).prefix(field.as_deref());
-        let last_time = self.values().map(time_of).max();
-        let is_not_later = |version: &Version| Some(time_of(version)) <= last_time;
-        delete_range(self.key, &prefix, is_not_later).await
+        let history = ValueHistory::new(self.key);
+        history.edits_for_expiry(&self.address, &self.record).await
     }
 
     /// Whether an ordinary write may delete the version, or free it.

@@ -16,7 +16,7 @@ use crate::types::key::{Backdating, Key};
 use crate::types::limits::{admitted_payload, check_size};
 use crate::types::scope::Scope;
 use crate::types::values::Values;
-use crate::version::{AddressRange, CausalContext, Expiry, Role};
+use crate::version::{AddressRange, CausalContext, Expiry};
 use crate::{Code, Error};
 
 /// Every later write of the key is dated after a restored one, which therefore must not lie far ahead.
@@ -33,10 +33,7 @@ pub async fn put_restored(
     let backdating = backdating_of(scope, &put)?;
     let key = &key.backdated(backdating.as_ref());
 
-    let address = match field {
-        Some(field) => key.element_address(Role::Map, field)?,
-        None => key.head().clone(),
-    };
+    let address = ValueHistory::new(key).subject(field)?;
     let of_nothing = || scope.encode_context(&address, &CausalContext::default());
     let (value, context) = (
         Some(put.value),

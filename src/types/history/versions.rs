@@ -32,6 +32,8 @@ struct Newest {
     records: BTreeMap<Address, Record>,
     /// Those that a failed write may have left on too few replicas for every read to see them.
     partly_spread: BTreeSet<Address>,
+    /// The record of the value itself, if that has expired.
+    expired: Option<Record>,
 }
 
 impl Newest {
@@ -50,7 +52,7 @@ impl Newest {
 
 /// The history of a key's plain value or, where a method is given a `field`, of that field.
 pub struct ValueHistory<'a> {
-    key: &'a Key<'a>,
+    pub(super) key: &'a Key<'a>,
 }
 
 impl<'a> ValueHistory<'a> {
@@ -67,10 +69,7 @@ impl<'a> ValueHistory<'a> {
 
     /// The version that was the newest at `time`. Its context replaces nothing.
     pub async fn get_at(&self, field: Option<&[u8]>, time: SystemTime) -> Result<Read, Error> {
-        let address = match field {
-            Some(field) => self.key.element_address(Role::Map, field)?,
-            None => self.key.head().clone(),
-        };
+        let address = self.subject(field)?;
 
         // A page may be empty and yet not the last, where tombstones are dense.
         let mut cursor = None;
@@ -97,8 +96,8 @@ impl<'a> ValueHistory<'a> {
     }
 
     /// The edits that add a write to the history and trim it. The payload is given its time, unless
-    /// it has one. With no payload the write is a delete, which deletes the history too. So does any write
-    /// once the history is off.
+    /// it has one. With no payload the write is a conditional delete, which deletes the history too. So does
+    /// any write once the history is off.
     pub(in crate::types) async fn edits_for_write(
         &self,
         field: Option<Bytes>,
@@ -113,7 +112,8 @@ impl<'a> ValueHistory<'a> {
 
         let max_count = self.max_count();
         let limit = max_count.map_or(1, |count| count + EXTRA_RECORDS);
-        let earlier = self.read_newest(&prefix, limit).await?;
+        let subject = self.subject(field.as_deref())?;
+        let earlier = self.read_newest(&subject, &prefix, limit).await?;
 
         // A write sorts after all that it has read, even if this node's clock is behind.
         let newest = earlier.records.keys().next_back();
@@ -130,7 +130,9 @@ impl<'a> ValueHistory<'a> {
         let time = *payload.attributes.time.get_or_insert(time);
 
         let mut edits = Vec::new();
-        if let Some(count) = max_count {
+        if let Some(expired) = &earlier.expired {
+            edits = self.edits_for_expiry(&subject, expired).await?;
+        } else if let Some(count) = max_count {
             // The new version takes one of the places.
             for (address, record) in earlier.beyond(count - 1) {
                 edits.push(Edit::delete(address, CausalContext::all_of(&record)));
@@ -202,6 +204,14 @@ impl<'a> ValueHistory<'a> {
             Code::Unsupported,
             "the namespace keeps no history",
         ))
+    }
+
+    /// The address of the value or field itself.
+    pub(super) fn subject(&self, field: Option<&[u8]>) -> Result<Address, Error> {
+        match field {
+            Some(field) => self.key.element_address(Role::Map, field),
+            None => Ok(self.key.head().clone()),
+        }
     }
 
     /// What the addresses of one value's or field's history begin with.
@@ -282,7 +292,9 @@ impl<'a> ValueHistory<'a> {
             return Ok(None);
         };
         let prefix = self.prefix(field);
-        let newest = self.read_newest(&prefix, count + EXTRA_RECORDS).await?;
+        let newest = self
+            .read_newest(&current.address, &prefix, count + EXTRA_RECORDS)
+            .await?;
 
         let scope = self.key.scope();
         let mut times = Vec::new();
@@ -302,7 +314,12 @@ impl<'a> ValueHistory<'a> {
         Ok(oldest.map(|time| address_at(&prefix, time)))
     }
 
-    async fn read_newest(&self, prefix: &Address, limit: usize) -> Result<Newest, Error> {
+    async fn read_newest(
+        &self,
+        subject: &Address,
+        prefix: &Address,
+        limit: usize,
+    ) -> Result<Newest, Error> {
         let mut range = AddressRange {
             reverse: true,
             ..AddressRange::with_prefix(prefix, limit)
@@ -312,8 +329,9 @@ impl<'a> ValueHistory<'a> {
         loop {
             let mut page = self
                 .key
-                .read_range(range.clone(), ReadMode::MetadataOnly)
+                .read_point_and_range(subject.clone(), range.clone(), ReadMode::MetadataOnly)
                 .await?;
+            newest.expired = self.take_if_expired(&mut page, subject);
             newest.records.append(&mut page.records);
             newest.partly_spread.append(&mut page.left_out_by_some);
             let live = newest.records.values().filter(|it| it.is_live()).count();
