@@ -281,7 +281,9 @@ impl<'a> Collection<'a> {
         let adds = changes.values().any(|change| change.payload.is_some());
 
         set_generation(&mut changes, header.generation);
-        let history_edits = self.history_edits(&mut changes, &page, expiry).await?;
+        let history_edits = self
+            .history_edits(&mut changes, &header, &page, expiry)
+            .await?;
 
         let mut edits = Vec::new();
         for (address, change) in changes {
@@ -390,13 +392,14 @@ impl<'a> Collection<'a> {
     async fn history_edits(
         &self,
         changes: &mut Changes,
+        header: &Header,
         current: &MergedPage,
         expiry: Expiry,
     ) -> Result<Vec<Vec<Edit>>, Error> {
         if self.role != Role::Map || !self.key.scope().updates_history() {
             return Ok(Vec::new());
         }
-        let history = &ValueHistory::new(self.key);
+        let history = &ValueHistory::of_generations(self.key, header.oldest_generation);
         let pending = changes.iter_mut().map(|(address, change)| async move {
             if let Some(payload) = &mut change.payload {
                 let field = Some(address.name());

@@ -240,11 +240,7 @@ impl<'a> Scope<'a> {
 
     /// Whether the request's writes need a majority of the replicas, as a conditional one does.
     pub(super) fn writes_to_majority(&self) -> bool {
-        let is_majority = match self.write.quorum {
-            QuorumRule::Local(_) => false,
-            rule => 2 * self.size_of(rule) > self.namespace.n.into(),
-        };
-        is_majority && !self.write.sloppy
+        self.is_majority(self.write)
     }
 
     /// Whether a majority of the replicas may be too few for the request's writes.
@@ -254,6 +250,19 @@ impl<'a> Scope<'a> {
             QuorumRule::Each => self.view.spans_regions(&self.namespace),
             rule => self.size_of(rule) > self.size_of(QuorumRule::Majority),
         }
+    }
+
+    /// Whether a read meets every write that a majority has.
+    pub(super) fn reads_from_majority(&self) -> bool {
+        self.is_majority(self.read) && !self.only_w_is_lowered
+    }
+
+    fn is_majority(&self, consistency: Consistency) -> bool {
+        let is_majority = match consistency.quorum {
+            QuorumRule::Local(_) => false,
+            rule => 2 * self.size_of(rule) > self.namespace.n.into(),
+        };
+        is_majority && !consistency.sloppy
     }
 
     fn size_of(&self, rule: QuorumRule) -> usize {

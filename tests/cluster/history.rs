@@ -81,6 +81,35 @@ fn a_delete_with_an_old_context_leaves_the_history() {
 }
 
 #[test]
+fn a_deleted_sibling_does_not_outlast_one_that_expires() {
+    let cluster = Cluster::start(1, "sled");
+    let node = &cluster[0];
+    node.cli(&["namespace", "create", "kept", "--history", "5"])
+        .exits(0);
+    let url = "/v1/kv/kept/value";
+    let of_nothing = node.fetch(url).is(404).context();
+    let of_nothing = [("ringkv-context", of_nothing.as_str())];
+    node.send("PUT", &format!("{url}?ttl=3s"), &of_nothing, b"brief")
+        .is(204);
+    let sibling = node.send("PUT", url, &of_nothing, b"deleted").is(204);
+    node.send(
+        "DELETE",
+        url,
+        &[("ringkv-context", &sibling.context())],
+        b"",
+    )
+    .is(204);
+    eventually("the other has expired", || {
+        let answer = node.fetch(url);
+        ensure(answer.status == 404, answer)
+    });
+
+    node.send("PUT", url, &[], b"new").is(204);
+    let values = Vec::from_iter(history(node, "kv/kept/value").into_iter().map(|it| it.0));
+    assert_eq!(values, ["new"]);
+}
+
+#[test]
 fn the_history_of_an_expired_value_stays_gone_while_a_member_is_away() {
     let mut cluster = Cluster::start(3, "fjall");
     cluster[0]

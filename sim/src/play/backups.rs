@@ -28,6 +28,8 @@ use crate::world::{Cluster, MachineId, START_WALL_TIME, Unanswered};
 
 /// How far ahead the time of a node may be, although no clock is wrong.
 const CLOCK_ERROR: Duration = Duration::from_secs(1);
+/// How long a replica of a few keys may need to give each element its marker, once the level has risen.
+const MARKER_AUDIT: Duration = Duration::from_secs(4);
 
 /// The commands that have run since the last convergence.
 #[derive(Default)]
@@ -158,8 +160,15 @@ impl Player {
     }
 
     /// A write with no answer takes effect whenever its call arrives or its proposal is finished, so until then
-    /// the cluster is not at rest.
+    /// the cluster is not at rest. Nor is it while replicas look for the elements that level 1 left unlisted.
     async fn await_rest(&self) {
+        let has_old_collections = {
+            let history = self.clients.history.lock();
+            history.collections.iter().any(|it| it.is_before_upgrade)
+        };
+        if has_old_collections {
+            sleep(MARKER_AUDIT).await;
+        }
         let has_proposal = || {
             let contents = self.disk_contents();
             let mut copies = contents.values().flat_map(|it| it.values());

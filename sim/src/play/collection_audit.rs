@@ -22,8 +22,9 @@ type Keys = BTreeMap<String, Vec<Type>>;
 
 impl Player {
     /// Reads each key that was written since the last audit in every way, which also puts its final
-    /// state before the checkers.
+    /// state before the checkers. An audit that level 1 has excused is repeated.
     pub(super) async fn audit_collections(&mut self) -> Verdict {
+        let mut awaits_upgrade = false;
         for (key, types) in self.written_keys(self.audited_collections) {
             let poller = Poller::new(PATIENCE);
             while let Some(disagreement) = self.disagreement(&key, &types).await? {
@@ -33,11 +34,16 @@ impl Player {
                     Some(Excuse::BeforeUpgrade) if !self.clients.is_before_upgrade() => {
                         poller.wait(disagreement).await?;
                     }
-                    Some(_) => break,
+                    Some(excuse) => {
+                        awaits_upgrade |= excuse == Excuse::BeforeUpgrade;
+                        break;
+                    }
                 }
             }
         }
-        self.audited_collections = self.clients.history.lock().collections.len();
+        if !awaits_upgrade {
+            self.audited_collections = self.clients.history.lock().collections.len();
+        }
         self.audit_key_counts().await
     }
 

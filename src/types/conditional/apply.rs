@@ -219,10 +219,8 @@ impl<'a> Conditional<'a> {
         if is_for_history && !self.key.scope().now().is_known() {
             return Err(Error::time_unknown());
         }
-        if is_for_history {
-            let history = ValueHistory::new(self.key);
-            Box::pin(history.delete_if_expired(&cas.address)).await?;
-        }
+        let history = ValueHistory::of_generations(self.key, cas.generations.oldest);
+        let may_expire = is_for_history && Box::pin(history.delete_if_ended(&cas.address)).await?;
         let for_history = is_for_history.then(|| cas.clone());
         let returns_previous = cas.request.return_previous;
         if is_for_history
@@ -249,7 +247,8 @@ impl<'a> Conditional<'a> {
         if decision.met
             && let Some(cas) = for_history
         {
-            Box::pin(self.write_history(cas, &decision))
+            let has_expired = may_expire && !decision.existed;
+            Box::pin(self.write_history(cas, &decision, has_expired))
                 .await
                 .map_err(Error::maybe_applied)?;
         }
@@ -288,7 +287,19 @@ impl<'a> Conditional<'a> {
         Ok(())
     }
 
-    async fn write_history(&self, cas: ForwardedCas, decision: &Decision) -> Result<(), Error> {
+    /// `has_expired` tells that the value before this one did, after the request had begun.
+    async fn write_history(
+        &self,
+        cas: ForwardedCas,
+        decision: &Decision,
+        has_expired: bool,
+    ) -> Result<(), Error> {
+        let history = ValueHistory::of_generations(self.key, cas.generations.oldest);
+        if has_expired {
+            history
+                .delete_before(&cas.address, decision.revision)
+                .await?;
+        }
         let new_value = match cas.request.op {
             CasOp::Put(value) => Some(value),
             CasOp::Delete(_) => None,
@@ -320,7 +331,6 @@ impl<'a> Conditional<'a> {
 
         let field = cas.address.field();
         let expiry = self.key.scope().expiry(cas.ttl)?;
-        let history = ValueHistory::new(self.key);
         let edits = history
             .edits_for_write(field, payload.as_mut(), expiry)
             .await?;

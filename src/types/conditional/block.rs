@@ -33,6 +33,8 @@ pub(super) struct BlockResult {
     pub has_deleted: bool,
     /// The value that the block has left, if it wrote one and the namespace keeps history.
     pub written: Option<Entry>,
+    /// Whether the key had a plain value when the block began.
+    pub had_value: bool,
 }
 
 /// What a block has done.
@@ -73,6 +75,7 @@ pub(super) async fn apply(
         replies: run.replies,
         has_deleted: run.has_deleted,
         written,
+        had_value: batch.summary().holds == Some(Type::Value),
     };
     let decision = Decision {
         pieces: vec![result.encode()?],

@@ -13,6 +13,7 @@ use super::surroundings::Surroundings;
 use crate::config::Shard;
 use crate::coordinator::{CacheQuorums, PreparedBallot, Proposer, Trace, Traced};
 use crate::env::{Bug, Mark};
+use crate::protocol::WallTime;
 use crate::transport::Fence;
 use crate::types::key::Key;
 use crate::types::keyspace::Keyspace;
@@ -150,11 +151,15 @@ async fn decide_batch(
     let deadline = most_patient.deadline;
     let address = &most_patient.cas.address;
 
+    let mut is_first_round = true;
     loop {
         let scope = Scope::internal(keyspace, most_patient.cas.namespace, deadline)?;
         let key = Key::new(&scope, &address.key())?;
-        if let Some(surroundings) =
-            Surroundings::of_round(&key, address, proposer, &mut prepared).await?
+        // Only the first is given up for this, so that ordinary writes cannot starve the batch.
+        let is_too_old = std::mem::take(&mut is_first_round) && predates_record(&scope, &prepared);
+        if !is_too_old
+            && let Some(surroundings) =
+                Surroundings::of_round(&key, address, proposer, &mut prepared).await?
         {
             let Round { outcomes, proposal } =
                 round::run(&key, address, &surroundings, &prepared, callers).await?;
@@ -185,6 +190,17 @@ async fn decide_batch(
             return Ok(chosen.outcomes);
         }
     }
+}
+
+/// Whether an ordinary write has come since the ballot was drawn. A history dates a conditional write by its
+/// ballot, and would list it below the version that it replaces.
+fn predates_record(scope: &Scope, prepared: &PreparedBallot) -> bool {
+    let since_ballot = WallTime(prepared.ballot)..=scope.now();
+    let mut times = prepared
+        .record
+        .values()
+        .filter_map(|it| it.payload.attributes.time);
+    scope.keeps_history() && times.any(|time| since_ballot.contains(&time))
 }
 
 /// Asks the replicas about each attempt that the record no longer shows. Returns the one that was

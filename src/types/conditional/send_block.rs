@@ -23,9 +23,9 @@ pub async fn send_block(key: &Key<'_>, request: CasRequest) -> Result<Decision, 
     if scope.is_in_memory() {
         return Box::pin(decide_in_cache(key, request, None)).await;
     }
-    if scope.updates_history() {
-        Box::pin(ValueHistory::new(key).delete_if_expired(key.head())).await?;
-    }
+    let history = ValueHistory::new(key);
+    let may_expire =
+        scope.updates_history() && Box::pin(history.delete_if_ended(key.head())).await?;
     let cas = ForwardedCas::new(scope.namespace().id, key.head().clone(), request);
     let decision = if scope.view().level.is_first() {
         if !proposes_here(key)
@@ -42,6 +42,11 @@ pub async fn send_block(key: &Key<'_>, request: CasRequest) -> Result<Decision, 
     };
 
     let result = BlockResult::decode(&decision).ok_or_else(|| garbled("it has no result"))?;
+    if may_expire && !result.had_value {
+        Box::pin(history.delete_before(key.head(), decision.revision))
+            .await
+            .map_err(Error::maybe_applied)?;
+    }
     if scope.updates_history() {
         write_history(key, &result, decision.revision)
             .await

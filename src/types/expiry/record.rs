@@ -301,7 +301,7 @@ impl<'a> ExpiredRecord<'a> {
         }
 
         let history = ValueHistory::new(self.key);
-        history.edits_for_expiry(&self.address, &self.record).await
+        history.edits_for_ended(&self.address, &self.record).await
     }
 
     /// Whether an ordinary write may delete the version, or free it.

@@ -1,16 +1,19 @@
 //! What ends a history: the delete of its value, or that value's expiry.
+//!
+//! A history can outlast its value, as when that has expired and is yet to be swept, or when two deletes
+//! have each spared the other's sibling. Nothing lists it then, and the next write deletes it.
 
 use super::versions::{ValueHistory, time_of};
 use crate::Error;
 use crate::coordinator::MergedPage;
 use crate::env::Bug;
-use crate::transport::ReadMode;
+use crate::protocol::WallTime;
 use crate::types::conflicts::ContextSource;
-use crate::types::deletes::{delete_range, delete_range_beside, deletes_of};
+use crate::types::deletes::{delete_range_beside, deletes_of};
 use crate::version::{Address, CausalContext, Edit, Record, Version};
 
-/// Each method takes the address of the value or field. Like [`delete_range`], those that return
-/// edits may have written earlier ones.
+/// Each method takes the address of the value or field. Those that return edits may have written earlier
+/// ones, as [`delete_range_beside`] does.
 impl ValueHistory<'_> {
     /// The edits that go with an ordinary delete of what `context` covers.
     ///
@@ -23,9 +26,11 @@ impl ValueHistory<'_> {
         source: ContextSource,
     ) -> Result<Vec<Edit>, Error> {
         let scope = self.key.scope();
-        let is_planted = scope.env().planted(Bug::DeleteUnseenHistory);
-        let survives = |it: &&Version| {
-            !context.covers(it.dot) && !it.expiry.is_over(scope.now()) && !is_planted
+        let survives = |version: &&Version| {
+            !context.covers(version.dot)
+                && !version.expiry.is_over(scope.now())
+                && version.generation() >= self.oldest_generation
+                && !scope.env().planted(Bug::DeleteUnseenHistory)
         };
         let prefix = self.prefix(subject.field().as_deref());
         delete_range_beside(self.key, &prefix, Some(subject), |records, current| {
@@ -38,49 +43,86 @@ impl ValueHistory<'_> {
         .await
     }
 
-    /// The edits that delete the history of a value that has `expired`. What a concurrent write has
-    /// added since then stays.
-    pub(in crate::types) async fn edits_for_expiry(
+    /// The edits that delete the history of a value whose record was read as `ended`, with no visible
+    /// version. What a concurrent write has added since then stays.
+    pub(in crate::types) async fn edits_for_ended(
         &self,
         subject: &Address,
-        expired: &Record,
+        ended: &Record,
     ) -> Result<Vec<Edit>, Error> {
-        let last_time = expired.values().map(time_of).max();
-        let is_not_later = |version: &Version| Some(time_of(version)) <= last_time;
+        let last_time = ended.values().map(time_of).max();
+        self.deletes_up_to(subject, last_time, ended).await
+    }
+
+    /// A conditional write replaces an ended value before it turns to the history, and then nothing
+    /// tells of that end. So it calls this first, and learns whether the value may yet expire under it.
+    pub(in crate::types) async fn delete_if_ended(&self, subject: &Address) -> Result<bool, Error> {
         let prefix = self.prefix(subject.field().as_deref());
-        delete_range(self.key, &prefix, is_not_later).await
-    }
-
-    /// A conditional write replaces an expired value before it turns to the history, and then nothing
-    /// tells that this had ended. So it calls this first.
-    pub(in crate::types) async fn delete_if_expired(&self, subject: &Address) -> Result<(), Error> {
-        let key = self.key;
-        let points = vec![subject.clone()];
-        let mut page = key.read_points(points, ReadMode::MetadataOnly).await?;
-        let Some(expired) = self.take_if_expired(&mut page, subject) else {
-            return Ok(());
-        };
-        let edits = self.edits_for_expiry(subject, &expired).await?;
-        if !edits.is_empty() {
-            key.write(edits, None, &page.responsive).await?;
+        let newest = self.read_newest(subject, &prefix, 1).await?;
+        if newest.has_outlasted_value {
+            self.write(self.edits_for_ended(subject, &newest.subject).await?)
+                .await?;
+            return Ok(false);
         }
-        Ok(())
+        Ok(newest.subject.values().any(|it| it.expiry.until.is_some()))
     }
 
-    /// Takes the subject's record out of the page. `None` unless it has expired, and is yet to be swept.
-    pub(super) fn take_if_expired(
+    /// Deletes the history of a value that expired just before the conditional write with this revision.
+    pub(in crate::types) async fn delete_before(
         &self,
-        page: &mut MergedPage,
         subject: &Address,
-    ) -> Option<Record> {
+        revision: u64,
+    ) -> Result<(), Error> {
+        let last_time = Some(WallTime(revision.saturating_sub(1)));
+        let edits = self
+            .deletes_up_to(subject, last_time, &Record::default())
+            .await?;
+        self.write(edits).await
+    }
+
+    /// Whether the subject's record, which was read with this page, has no visible version.
+    pub(super) fn has_ended(&self, record: &Record, page: &MergedPage) -> bool {
         let scope = self.key.scope();
-        let record = page.take(subject);
         // The earliest clock counts, so that one which is ahead deletes nothing.
         let clock = Some(page.clock).filter(|it| it.is_known());
         let now = clock.map_or(scope.now(), |it| it.min(scope.now()));
         let conflicts = scope.namespace().conflicts;
-        let has_expired = record.values().next().is_some()
-            && record.visible_values(now, 0, conflicts).next().is_none();
-        (has_expired && !scope.env().planted(Bug::KeepExpiredHistory)).then_some(record)
+        let mut visible = record.visible_values(now, self.oldest_generation, conflicts);
+        visible.next().is_none() && !scope.env().planted(Bug::KeepExpiredHistory)
+    }
+
+    /// Spares the records of the subject's current versions, unless they are among the `ended` ones. If
+    /// it has no others, the later records go too.
+    async fn deletes_up_to(
+        &self,
+        subject: &Address,
+        last_time: Option<WallTime>,
+        ended: &Record,
+    ) -> Result<Vec<Edit>, Error> {
+        let is_current = |version: &&Version| {
+            version.generation() >= self.oldest_generation
+                && ended.values().all(|it| it.dot != version.dot)
+        };
+        // A minority may have the record of a conditional write, and not yet its version.
+        let sees_every_version = self.key.scope().reads_from_majority();
+        let prefix = self.prefix(subject.field().as_deref());
+        delete_range_beside(self.key, &prefix, Some(subject), |records, beside| {
+            let current = Vec::from_iter(beside.values().filter(is_current).map(time_of));
+            let takes_all = current.is_empty() && sees_every_version;
+            deletes_of(records, |version| {
+                let time = time_of(version);
+                // Those of an expired map are left to its sweep.
+                version.generation() >= self.oldest_generation
+                    && (takes_all || (Some(time) <= last_time && !current.contains(&time)))
+            })
+        })
+        .await
+    }
+
+    async fn write(&self, edits: Vec<Edit>) -> Result<(), Error> {
+        if !edits.is_empty() {
+            self.key.write(edits, None, &[]).await?;
+        }
+        Ok(())
     }
 }

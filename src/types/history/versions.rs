@@ -28,12 +28,14 @@ const EXTRA_RECORDS: usize = 8;
 
 /// The newest records of a history.
 #[derive(Default)]
-struct Newest {
+pub(super) struct Newest {
     records: BTreeMap<Address, Record>,
     /// Those that a failed write may have left on too few replicas for every read to see them.
     partly_spread: BTreeSet<Address>,
-    /// The record of the value itself, if that has expired.
-    expired: Option<Record>,
+    /// The record of the value or field itself.
+    pub subject: Record,
+    /// Whether that has no visible version, and some of its history may be left.
+    pub has_outlasted_value: bool,
 }
 
 impl Newest {
@@ -53,11 +55,21 @@ impl Newest {
 /// The history of a key's plain value or, where a method is given a `field`, of that field.
 pub struct ValueHistory<'a> {
     pub(super) key: &'a Key<'a>,
+    /// A write takes the versions of earlier generations for gone.
+    pub(super) oldest_generation: u32,
 }
 
 impl<'a> ValueHistory<'a> {
     pub fn new(key: &'a Key<'a>) -> Self {
-        Self { key }
+        Self::of_generations(key, 0)
+    }
+
+    /// For a write to the fields of a map.
+    pub(in crate::types) fn of_generations(key: &'a Key<'a>, oldest_generation: u32) -> Self {
+        Self {
+            key,
+            oldest_generation,
+        }
     }
 
     /// Lists the versions, newest first. Only the `limit` and `cursor` of the selection count.
@@ -123,15 +135,16 @@ impl<'a> ValueHistory<'a> {
         let is_newest = |it: &Backdating| {
             let outdated_from = address_at(&prefix, it.outdated_from);
             let mut later = earlier.records.range(outdated_from..);
-            !later.any(|(_, record)| scope.has_visible_value(record, generation))
+            earlier.has_outlasted_value
+                || !later.any(|(_, record)| scope.has_visible_value(record, generation))
         };
         let own_time = self.key.backdating().filter(is_newest).map(|it| it.time);
         let time = own_time.unwrap_or(scope.now().max(min_time));
         let time = *payload.attributes.time.get_or_insert(time);
 
         let mut edits = Vec::new();
-        if let Some(expired) = &earlier.expired {
-            edits = self.edits_for_expiry(&subject, expired).await?;
+        if earlier.has_outlasted_value {
+            edits = self.edits_for_ended(&subject, &earlier.subject).await?;
         } else if let Some(count) = max_count {
             // The new version takes one of the places.
             for (address, record) in earlier.beyond(count - 1) {
@@ -314,7 +327,7 @@ impl<'a> ValueHistory<'a> {
         Ok(oldest.map(|time| address_at(&prefix, time)))
     }
 
-    async fn read_newest(
+    pub(super) async fn read_newest(
         &self,
         subject: &Address,
         prefix: &Address,
@@ -331,10 +344,12 @@ impl<'a> ValueHistory<'a> {
                 .key
                 .read_point_and_range(subject.clone(), range.clone(), ReadMode::MetadataOnly)
                 .await?;
-            newest.expired = self.take_if_expired(&mut page, subject);
+            newest.subject = page.take(subject);
             newest.records.append(&mut page.records);
             newest.partly_spread.append(&mut page.left_out_by_some);
             let live = newest.records.values().filter(|it| it.is_live()).count();
+            newest.has_outlasted_value =
+                (live > 0 || page.cut.is_some()) && self.has_ended(&newest.subject, &page);
             // After a clock was set back, the tombstones of a deleted history lie before the newest.
             match page.cut {
                 Some(cut)
