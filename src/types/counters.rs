@@ -48,7 +48,9 @@ impl<'a> Counter<'a> {
         let not_after = lifetime.and(fetched.header.collection_expires());
         let receipt = key.write(edits, not_after, &fetched.responsive).await?;
 
-        fetched.record.merge(&receipt.counter.unwrap_or_default());
+        fetched
+            .record
+            .merge_to_count(&receipt.counter.unwrap_or_default());
         Ok(self.value_of(&fetched.record))
     }
 

@@ -109,6 +109,18 @@ impl Record {
         totals.map(remainder).fold(0, i128::saturating_add)
     }
 
+    /// Merges a later copy, and keeps the offsets and lifetimes of this one. The result is only for counting.
+    ///
+    /// A flush may have come between the two. It leaves no trace of the totals that it erases, so
+    /// those of this copy stay, and must not lose what reduces or hides them.
+    pub fn merge_to_count(&mut self, later: &Self) {
+        let reduces = |it: &&Version| matches!(it.role(), Role::Offset | Role::Lifetime);
+        let mut kept = Vec::from_iter(self.versions.iter().filter(reduces).cloned());
+        self.merge(later);
+        kept.retain(|it| self.versions.iter().all(|other| other.dot != it.dot));
+        self.versions.extend(kept);
+    }
+
     /// What the offset of a delete must list: each actor's latest total, live or already deleted.
     /// That offset replaces the earlier ones. It leaves out the generations before `first_generation`.
     pub fn totals_to_delete(&self, first_generation: u32) -> Vec<Total> {
@@ -207,6 +219,22 @@ mod tests {
             self.added.extend(&other.added);
             self.deleted.extend(&other.deleted);
         }
+    }
+
+    #[test]
+    fn a_flush_between_two_copies_does_not_undo_a_delete() {
+        let (mut counting, mut deleting) = (Copy::default(), Copy::default());
+        counting.add(0, 1, 7);
+        deleting.merge(&counting);
+        deleting.delete(1, 2);
+        counting.add(0, 3, 10);
+        deleting.merge(&counting);
+        let mut read = deleting.record;
+
+        let mut flushed = Copy::default();
+        flushed.add(1, 4, 100);
+        read.merge_to_count(&flushed.record);
+        assert_eq!(read.count(|_| true), 110);
     }
 
     proptest! {
