@@ -24,8 +24,9 @@ pub async fn send_block(key: &Key<'_>, request: CasRequest) -> Result<Decision, 
         return Box::pin(decide_in_cache(key, request, None)).await;
     }
     let history = ValueHistory::new(key);
-    let may_expire =
-        scope.updates_history() && Box::pin(history.delete_if_ended(key.head())).await?;
+    let may_expire = scope.updates_history()
+        && request.is_write()
+        && Box::pin(history.delete_if_ended(key.head())).await?;
     let cas = ForwardedCas::new(scope.namespace().id, key.head().clone(), request);
     let decision = if scope.view().level.is_first() {
         if !proposes_here(key)

@@ -4,13 +4,15 @@
 //! have each spared the other's sibling. Nothing lists it then, and the next write deletes it.
 
 use super::versions::{ValueHistory, time_of};
-use crate::Error;
 use crate::coordinator::MergedPage;
 use crate::env::Bug;
 use crate::protocol::WallTime;
 use crate::types::conflicts::ContextSource;
 use crate::types::deletes::{delete_range_beside, deletes_of};
+use crate::types::key::Key;
+use crate::types::scope::Scope;
 use crate::version::{Address, CausalContext, Edit, Record, Version};
+use crate::{Applied, Error};
 
 /// Each method takes the address of the value or field. Those that return edits may have written earlier
 /// ones, as [`delete_range_beside`] does.
@@ -56,15 +58,29 @@ impl ValueHistory<'_> {
 
     /// A conditional write replaces an ended value before it turns to the history, and then nothing
     /// tells of that end. So it calls this first, and learns whether the value may yet expire under it.
+    ///
+    /// It goes by majorities, as the write does, and changes nothing that a client could see.
     pub(in crate::types) async fn delete_if_ended(&self, subject: &Address) -> Result<bool, Error> {
+        let scope = self.key.scope();
+        let scope = Scope::internal(scope.keyspace(), scope.namespace().id, scope.deadline())?;
+        let key = Key::new(&scope, &subject.key())?;
+        let history = ValueHistory::of_generations(&key, self.oldest_generation);
+
         let prefix = self.prefix(subject.field().as_deref());
-        let newest = self.read_newest(subject, &prefix, 1).await?;
-        if newest.has_outlasted_value {
-            self.write(self.edits_for_ended(subject, &newest.subject).await?)
-                .await?;
-            return Ok(false);
+        let newest = history.read_newest(subject, &prefix, 1).await?;
+        if !newest.has_outlasted_value {
+            return Ok(newest.subject.values().any(|it| it.expiry.until.is_some()));
         }
-        Ok(newest.subject.values().any(|it| it.expiry.until.is_some()))
+        let unapplied = |error| Error {
+            applied: Applied::No,
+            ..error
+        };
+        let edits = history.edits_for_ended(subject, &newest.subject).await;
+        history
+            .write(edits.map_err(unapplied)?)
+            .await
+            .map_err(unapplied)?;
+        Ok(false)
     }
 
     /// Deletes the history of a value that expired just before the conditional write with this revision.
@@ -80,7 +96,8 @@ impl ValueHistory<'_> {
         self.write(edits).await
     }
 
-    /// Whether the subject's record, which was read with this page, has no visible version.
+    /// Whether the subject's record, which was read with this page, has no visible version. A minority
+    /// cannot tell, since it may have missed a renewal or a later write.
     pub(super) fn has_ended(&self, record: &Record, page: &MergedPage) -> bool {
         let scope = self.key.scope();
         // The earliest clock counts, so that one which is ahead deletes nothing.
@@ -88,7 +105,9 @@ impl ValueHistory<'_> {
         let now = clock.map_or(scope.now(), |it| it.min(scope.now()));
         let conflicts = scope.namespace().conflicts;
         let mut visible = record.visible_values(now, self.oldest_generation, conflicts);
-        visible.next().is_none() && !scope.env().planted(Bug::KeepExpiredHistory)
+        visible.next().is_none()
+            && scope.reads_from_majority()
+            && !scope.env().planted(Bug::KeepExpiredHistory)
     }
 
     /// Spares the records of the subject's current versions, unless they are among the `ended` ones. If
