@@ -298,6 +298,17 @@ impl History {
         ]
     }
 
+    /// How far the times of two nodes can have been apart between these moments.
+    pub(crate) fn clock_spread(&self, from: Duration, until: Duration) -> Duration {
+        let bounds = ClockBounds::new(&self.skews, &self.own_clocks);
+        let (mut lowest, mut highest) = (0, 0);
+        for &(_, machine, _) in &self.skews {
+            let [low, high] = bounds.of_machine(machine, from, until);
+            (lowest, highest) = (lowest.min(low), highest.max(high));
+        }
+        Duration::from_micros(highest.abs_diff(lowest))
+    }
+
     /// The latest time that the nodes of `machines` different machines can all have taken it to be
     /// by `time`, in microseconds since the run began.
     pub fn reached_by(&self, machines: usize, time: Duration) -> i64 {

@@ -81,6 +81,9 @@ fn may_forget(rules: QuorumRules, entries: &Entries<CacheRequest>, op: &Op) -> b
     let until = last_end.unwrap_or(op.ended);
     let crashes = history.crashes.iter().map(|crash| crash.time);
     let mut restarts = crashes.chain(history.starts.iter().copied());
+    // A replica tells by the time whether it has restarted since a write in which it had no part.
+    let spread = history.clock_spread(first.began.time, until.time);
+    let since = first.began.time.saturating_sub(spread);
     // Once a node has said that it stops, its copies count as gone.
     let overlaps = |&[began, ended]: &[_; 2]| began <= until.time && first.began.time <= ended;
     let expires = |(_, it): &(_, &Logged<_>)| matches!(it.request, CacheRequest::Set(_, Some(_)));
@@ -89,7 +92,7 @@ fn may_forget(rules: QuorumRules, entries: &Entries<CacheRequest>, op: &Op) -> b
         || entries.iter().any(expires)
         || first.began.calm.is_none()
         || first.began.calm != until.calm
-        || restarts.any(|time| (first.began.time..=until.time).contains(&time))
+        || restarts.any(|time| (since..=until.time).contains(&time))
         || history.stops.iter().any(overlaps)
 }
 
