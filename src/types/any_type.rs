@@ -173,26 +173,28 @@ impl<'a> AnyType<'a> {
     /// Gives a new expiry to the value or field that a read has found. Returns whether it exists.
     async fn touch(&self, fetched: Fetched, ttl: Ttl) -> Result<bool, Error> {
         let address = fetched.address.clone();
-        let mut existed = false;
-        if !fetched.record.has_paxos_state() {
-            existed = key_existed(Values::new(self.key).touch_fetched(fetched, ttl).await)?;
-            if !existed || self.is_seen_by_every_round(&address).await? {
-                return Ok(existed);
-            }
-            self.key.scope().env().mark(Mark::TouchRepeated);
+        if fetched.record.has_paxos_state() {
+            return touch_by_paxos(self.key, &address, ttl).await;
         }
+        let existed = key_existed(Values::new(self.key).touch_fetched(fetched, ttl).await)?;
+        if existed && !self.is_seen_by_every_round(&address).await? {
+            self.repeat_touch(&address, ttl).await?;
+        }
+        Ok(existed)
+    }
 
-        let touch = CasRequest::lenient(CasOp::Touch(Type::Value, ttl));
-        let conditional = Conditional::new(self.key);
-        let decision = if address.is(Kind::Head) {
-            conditional.apply(touch, None).await?
-        } else {
-            let name = address.name();
-            conditional
-                .apply_to_element(Type::Map, &name, touch, None)
-                .await?
-        };
-        Ok(existed || decision.existed)
+    /// It fails once the expiry of the first touch has passed, since it could then hit the value that came next.
+    async fn repeat_touch(&self, address: &Address, ttl: Ttl) -> Result<(), Error> {
+        let scope = self.key.scope();
+        scope.env().mark(Mark::TouchRepeated);
+        let scope = scope.ending_by(scope.expiry(Some(ttl))?.end());
+        if scope.env().now() >= scope.deadline() {
+            let detail = "the expiry passed while another client was writing the key";
+            return Err(Error::new(Code::DeadlinePassed, detail).maybe_applied());
+        }
+        let key = Key::new(&scope, &address.key())?;
+        let touched = touch_by_paxos(&key, address, ttl).await;
+        touched.map(drop).map_err(Error::maybe_applied)
     }
 
     /// Whether no round of Paxos can have missed the ordinary write that was just made.
@@ -292,4 +294,19 @@ fn keep_last_of_each_name(elements: &mut Vec<Element>) {
     elements.reverse();
     elements.sort_by(|a, b| a.name.cmp(&b.name));
     elements.dedup_by(|a, b| a.name == b.name);
+}
+
+/// Returns whether the value or field exists.
+async fn touch_by_paxos(key: &Key<'_>, address: &Address, ttl: Ttl) -> Result<bool, Error> {
+    let touch = CasRequest::lenient(CasOp::Touch(Type::Value, ttl));
+    let conditional = Conditional::new(key);
+    let decision = if address.is(Kind::Head) {
+        conditional.apply(touch, None).await?
+    } else {
+        let name = address.name();
+        conditional
+            .apply_to_element(Type::Map, &name, touch, None)
+            .await?
+    };
+    Ok(decision.existed)
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::time::Instant;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
@@ -21,6 +22,7 @@ use crate::transport::{Consistency, LiveOnly, Receipt};
 use crate::version::{Address, AddressRange, CausalContext, Expiry, Header, Record, Version};
 use crate::{Code, Error};
 
+#[derive(Clone)]
 pub struct Scope<'a> {
     keyspace: &'a Arc<Keyspace>,
     view: Arc<View>,
@@ -67,6 +69,15 @@ impl<'a> Scope<'a> {
 
         let scope = Self::checked(keyspace, namespace, view, &options)?;
         Ok(Self { deadline, ..scope })
+    }
+
+    /// The same scope, with a deadline no later than this time.
+    pub(super) fn ending_by(&self, time: WallTime) -> Self {
+        let time_left = Duration::from_micros(time.0.saturating_sub(self.now.0));
+        Self {
+            deadline: self.began + time_left.min(self.deadline - self.began),
+            ..self.clone()
+        }
     }
 
     fn checked(
