@@ -16,12 +16,39 @@ pub fn history(node: &Node, path: &str) -> Vec<(Value, Value)> {
         .collect()
 }
 
+/// Newest first.
+fn values_in_history(node: &Node, path: &str) -> Vec<Value> {
+    Vec::from_iter(history(node, path).into_iter().map(|it| it.0))
+}
+
+/// A cluster whose namespace `kept` has a history.
+fn keeping_history(nodes: usize, engine: &'static str) -> Cluster {
+    let cluster = Cluster::start(nodes, engine);
+    cluster[0]
+        .cli(&["namespace", "create", "kept", "--history", "5"])
+        .exits(0);
+    cluster
+}
+
+fn await_expiry(node: &Node, url: &str) {
+    eventually("the value has expired", || {
+        let answer = node.fetch(url);
+        ensure(answer.status == 404, answer)
+    });
+}
+
+/// Waits until every value that has been written with this ttl has expired.
+fn outwait(node: &Node, ttl: &str) {
+    let timer = "/v1/kv/kept/timer";
+    node.send("PUT", &format!("{timer}?ttl={ttl}"), &[], b"")
+        .is(204);
+    await_expiry(node, timer);
+}
+
 #[test]
 fn a_renewed_version_stays_in_the_history() {
-    let cluster = Cluster::start(1, "fjall");
+    let cluster = keeping_history(1, "fjall");
     let node = &cluster[0];
-    node.cli(&["namespace", "create", "kept", "--history", "5"])
-        .exits(0);
     let conditional = [("if-match", "*")];
     let cases = [
         ("kv/kept/plain", &[][..]),
@@ -37,15 +64,10 @@ fn a_renewed_version_stays_in_the_history() {
         node.send("PATCH", &url, headers, br#"{"ttl": "1h"}"#)
             .is(204);
     }
-    node.send("PUT", "/v1/kv/kept/timer?ttl=6s", &[], b"")
-        .is(204);
-    eventually("the first expiry has passed", || {
-        let answer = node.fetch("/v1/kv/kept/timer");
-        ensure(answer.status == 404, answer)
-    });
+    outwait(node, "6s");
 
     for (path, _) in cases {
-        let values = || Vec::from_iter(history(node, path).into_iter().map(|it| it.0));
+        let values = || values_in_history(node, path);
         assert_eq!(values(), ["renewed", "first"], "{path}");
         node.send("PUT", &format!("/v1/{path}"), &[], b"last")
             .is(204);
@@ -55,10 +77,8 @@ fn a_renewed_version_stays_in_the_history() {
 
 #[test]
 fn a_delete_with_an_old_context_leaves_the_history() {
-    let cluster = Cluster::start(1, "sled");
+    let cluster = keeping_history(1, "sled");
     let node = &cluster[0];
-    node.cli(&["namespace", "create", "kept", "--history", "5"])
-        .exits(0);
     for path in ["kv/kept/value", "maps/kept/map/field"] {
         let url = format!("/v1/{path}");
         let delete = |read: &Answer| {
@@ -66,7 +86,7 @@ fn a_delete_with_an_old_context_leaves_the_history() {
             node.send("DELETE", &url, &context, b"").is(204);
         };
         let put = |value: &str| node.send("PUT", &url, &[], value.as_bytes()).is(204);
-        let values = || Vec::from_iter(history(node, path).into_iter().map(|it| it.0));
+        let values = || values_in_history(node, path);
 
         let first = put("first");
         put("second");
@@ -82,10 +102,8 @@ fn a_delete_with_an_old_context_leaves_the_history() {
 
 #[test]
 fn a_deleted_sibling_does_not_outlast_one_that_expires() {
-    let cluster = Cluster::start(1, "sled");
+    let cluster = keeping_history(1, "sled");
     let node = &cluster[0];
-    node.cli(&["namespace", "create", "kept", "--history", "5"])
-        .exits(0);
     let url = "/v1/kv/kept/value";
     let of_nothing = node.fetch(url).is(404).context();
     let of_nothing = [("ringkv-context", of_nothing.as_str())];
@@ -99,22 +117,16 @@ fn a_deleted_sibling_does_not_outlast_one_that_expires() {
         b"",
     )
     .is(204);
-    eventually("the other has expired", || {
-        let answer = node.fetch(url);
-        ensure(answer.status == 404, answer)
-    });
+    await_expiry(node, url);
 
     node.send("PUT", url, &[], b"new").is(204);
-    let values = Vec::from_iter(history(node, "kv/kept/value").into_iter().map(|it| it.0));
+    let values = values_in_history(node, "kv/kept/value");
     assert_eq!(values, ["new"]);
 }
 
 #[test]
 fn the_history_of_an_expired_value_stays_gone_while_a_member_is_away() {
-    let mut cluster = Cluster::start(3, "fjall");
-    cluster[0]
-        .cli(&["namespace", "create", "kept", "--history", "5"])
-        .exits(0);
+    let mut cluster = keeping_history(3, "fjall");
     cluster[2].kill();
     let node = &cluster[0];
     let conditional = [("if-none-match", "*")];
@@ -130,17 +142,12 @@ fn the_history_of_an_expired_value_stays_gone_while_a_member_is_away() {
         node.send("PUT", &format!("{url}?ttl=1s"), &[], b"brief")
             .is(204);
     }
-    node.send("PUT", "/v1/kv/kept/timer?ttl=2s", &[], b"")
-        .is(204);
-    eventually("all have expired", || {
-        let answer = node.fetch("/v1/kv/kept/timer");
-        ensure(answer.status == 404, answer)
-    });
+    outwait(node, "2s");
 
     for (path, headers) in cases {
         node.send("PUT", &format!("/v1/{path}"), headers, b"new")
             .is(204);
-        let values = Vec::from_iter(history(node, path).into_iter().map(|it| it.0));
+        let values = values_in_history(node, path);
         assert_eq!(values, ["new"], "{path}");
     }
 }

@@ -220,7 +220,10 @@ impl<'a> Conditional<'a> {
             return Err(Error::time_unknown());
         }
         let history = ValueHistory::of_generations(self.key, cas.generations.oldest);
-        let may_expire = is_for_history && Box::pin(history.delete_if_ended(&cas.address)).await?;
+        let mut expiring = None;
+        if is_for_history && self.key.scope().keeps_history() {
+            expiring = Box::pin(history.prepare_conditional_write(&cas.address)).await?;
+        }
         let for_history = is_for_history.then(|| cas.clone());
         let returns_previous = cas.request.return_previous;
         if is_for_history
@@ -247,8 +250,10 @@ impl<'a> Conditional<'a> {
         if decision.met
             && let Some(cas) = for_history
         {
-            let has_expired = may_expire && !decision.existed;
-            Box::pin(self.write_history(cas, &decision, has_expired))
+            if let Some(expired) = expiring.filter(|_| !decision.existed) {
+                Box::pin(expired.delete_history_before(decision.revision)).await?;
+            }
+            Box::pin(self.write_history(cas, &decision))
                 .await
                 .map_err(Error::maybe_applied)?;
         }
@@ -287,19 +292,8 @@ impl<'a> Conditional<'a> {
         Ok(())
     }
 
-    /// `has_expired` tells that the value before this one did, after the request had begun.
-    async fn write_history(
-        &self,
-        cas: ForwardedCas,
-        decision: &Decision,
-        has_expired: bool,
-    ) -> Result<(), Error> {
+    async fn write_history(&self, cas: ForwardedCas, decision: &Decision) -> Result<(), Error> {
         let history = ValueHistory::of_generations(self.key, cas.generations.oldest);
-        if has_expired {
-            history
-                .delete_before(&cas.address, decision.revision)
-                .await?;
-        }
         let new_value = match cas.request.op {
             CasOp::Put(value) => Some(value),
             CasOp::Delete(_) => None,

@@ -24,9 +24,10 @@ pub async fn send_block(key: &Key<'_>, request: CasRequest) -> Result<Decision, 
         return Box::pin(decide_in_cache(key, request, None)).await;
     }
     let history = ValueHistory::new(key);
-    let may_expire = scope.updates_history()
-        && request.is_write()
-        && Box::pin(history.delete_if_ended(key.head())).await?;
+    let mut expiring = None;
+    if scope.keeps_history() && request.is_write() {
+        expiring = Box::pin(history.prepare_conditional_write(key.head())).await?;
+    }
     let cas = ForwardedCas::new(scope.namespace().id, key.head().clone(), request);
     let decision = if scope.view().level.is_first() {
         if !proposes_here(key)
@@ -43,10 +44,8 @@ pub async fn send_block(key: &Key<'_>, request: CasRequest) -> Result<Decision, 
     };
 
     let result = BlockResult::decode(&decision).ok_or_else(|| garbled("it has no result"))?;
-    if may_expire && !result.had_value {
-        Box::pin(history.delete_before(key.head(), decision.revision))
-            .await
-            .map_err(Error::maybe_applied)?;
+    if let Some(expired) = expiring.filter(|_| !result.had_value) {
+        Box::pin(expired.delete_history_before(decision.revision)).await?;
     }
     if scope.updates_history() {
         write_history(key, &result, decision.revision)

@@ -14,6 +14,27 @@ use crate::types::scope::Scope;
 use crate::version::{Address, CausalContext, Edit, Record, Version};
 use crate::{Applied, Error};
 
+/// A value that had an expiry when a conditional write of it began.
+pub(in crate::types) struct ExpiringValue<'a> {
+    history: &'a ValueHistory<'a>,
+    subject: Address,
+}
+
+impl ExpiringValue<'_> {
+    /// For a write that then found no value, and was given this revision.
+    pub(in crate::types) async fn delete_history_before(self, revision: u64) -> Result<(), Error> {
+        let last_time = Some(WallTime(revision.saturating_sub(1)));
+        let deleted = async {
+            let edits = self
+                .history
+                .deletes_up_to(&self.subject, last_time, &Record::default())
+                .await?;
+            self.history.write(edits).await
+        };
+        deleted.await.map_err(Error::maybe_applied)
+    }
+}
+
 /// Each method takes the address of the value or field. Those that return edits may have written earlier
 /// ones, as [`delete_range_beside`] does.
 impl ValueHistory<'_> {
@@ -57,10 +78,14 @@ impl ValueHistory<'_> {
     }
 
     /// A conditional write replaces an ended value before it turns to the history, and then nothing
-    /// tells of that end. So it calls this first, and learns whether the value may yet expire under it.
+    /// tells of that end. So it calls this first, which deletes a history that has outlasted its value, and
+    /// returns a value that may yet expire under the write.
     ///
     /// It goes by majorities, as the write does, and changes nothing that a client could see.
-    pub(in crate::types) async fn delete_if_ended(&self, subject: &Address) -> Result<bool, Error> {
+    pub(in crate::types) async fn prepare_conditional_write(
+        &self,
+        subject: &Address,
+    ) -> Result<Option<ExpiringValue<'_>>, Error> {
         let scope = self.key.scope();
         let scope = Scope::internal(scope.keyspace(), scope.namespace().id, scope.deadline())?;
         let key = Key::new(&scope, &subject.key())?;
@@ -69,7 +94,11 @@ impl ValueHistory<'_> {
         let prefix = self.prefix(subject.field().as_deref());
         let newest = history.read_newest(subject, &prefix, 1).await?;
         if !newest.has_outlasted_value {
-            return Ok(newest.subject.values().any(|it| it.expiry.until.is_some()));
+            let expires = newest.subject.values().any(|it| it.expiry.until.is_some());
+            return Ok(expires.then(|| ExpiringValue {
+                history: self,
+                subject: subject.clone(),
+            }));
         }
         let unapplied = |error| Error {
             applied: Applied::No,
@@ -80,20 +109,7 @@ impl ValueHistory<'_> {
             .write(edits.map_err(unapplied)?)
             .await
             .map_err(unapplied)?;
-        Ok(false)
-    }
-
-    /// Deletes the history of a value that expired just before the conditional write with this revision.
-    pub(in crate::types) async fn delete_before(
-        &self,
-        subject: &Address,
-        revision: u64,
-    ) -> Result<(), Error> {
-        let last_time = Some(WallTime(revision.saturating_sub(1)));
-        let edits = self
-            .deletes_up_to(subject, last_time, &Record::default())
-            .await?;
-        self.write(edits).await
+        Ok(None)
     }
 
     /// Whether the subject's record, which was read with this page, has no visible version. A minority
