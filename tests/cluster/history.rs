@@ -151,3 +151,41 @@ fn the_history_of_an_expired_value_stays_gone_while_a_member_is_away() {
         assert_eq!(values, ["new"], "{path}");
     }
 }
+
+#[test]
+fn a_replica_that_missed_a_renewal_does_not_end_the_history() {
+    // The fourth node stays up, to confirm the clock of the one that restarts.
+    let mut cluster = keeping_history(4, "sled");
+    let located = cluster[0].fetch("/v1/locate/kept/value").is(200).json();
+    let [first, second, stale]: [usize; 3] = [0, 1, 2].map(|at| {
+        let name = located["replicas"][at]["name"].as_str().unwrap();
+        name[1..].parse().unwrap()
+    });
+    let url = "/v1/kv/kept/value";
+    let put = |node: &Node, query: &str, value: &str| {
+        node.send("PUT", &format!("{url}?{query}"), &[], value.as_bytes())
+            .is(204);
+    };
+    put(&cluster[first], "w=all", "old");
+    put(&cluster[first], "w=all&ttl=6s", "renewed");
+    cluster[stale].kill();
+    cluster[first]
+        .send("PATCH", url, &[], br#"{"ttl": "1h"}"#)
+        .is(204);
+    outwait(&cluster[first], "6s");
+
+    cluster[first].kill();
+    cluster[second].kill();
+    cluster[stale].restart();
+    await_expiry(&cluster[stale], &format!("{url}?r=one"));
+    put(&cluster[stale], "r=one&w=one", "new");
+
+    // The only majority now includes the stale replica.
+    cluster[first].restart();
+    eventually("a majority is up", || {
+        let answer = cluster[first].fetch(url);
+        ensure(answer.status < 400, answer)
+    });
+    let values = values_in_history(&cluster[first], "kv/kept/value");
+    assert_eq!(values, ["new", "renewed", "old"]);
+}
