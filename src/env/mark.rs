@@ -174,7 +174,7 @@ named! {
         ListingReread,
         /// Records were counted by reading them, since the replicas' counts differed.
         CountedByReading,
-        /// A touch met a first conditional write, and was made again by Paxos.
+        /// A touch met a conditional write, and was made again.
         TouchRepeated,
         /// Deleting something that had expired was put off until later.
         ExpiryPutOff,
@@ -348,6 +348,8 @@ named! {
         AdmitLatecomers,
         /// A touch renews a version, and not its record in the history.
         TouchPastHistory,
+        /// A touch does not look whether a conditional write has put the old expiry back.
+        TrustOrdinaryTouch,
         /// A delete takes the whole history, though a version survives it.
         DeleteUnseenHistory,
         /// A write that replaces an expired value goes on with its history.

@@ -12,7 +12,7 @@ use crate::protocol::{
 };
 use crate::types::{
     AnyType, Collection, Conditional, Counter, Key, Scope, ValueHistory, Values, add_history,
-    count_elements, put_restored, read_chunk, run_upload_op, send_block,
+    count_elements, put_restored, read_chunk, run_upload_op, send_block, touch,
 };
 use crate::{Code, Error};
 
@@ -100,7 +100,7 @@ async fn run_rarer_op(
     ttl: Option<Ttl>,
 ) -> Result<Response, Error> {
     Ok(match op {
-        KeyOp::Touch { ttl } => Response::Written(Values::new(key).touch(field, ttl).await?),
+        KeyOp::Touch { ttl } => Response::Written(touch(key, field, ttl).await?),
         KeyOp::GetPart { offset, length } => {
             let read = Values::new(key).get(field).await?;
             Response::Read(read.slice(offset, length))

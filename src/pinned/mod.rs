@@ -137,6 +137,8 @@ const LATER_VARIANTS: &[(&str, &str)] = &[
     ("ReplicaRequest", "ListCached"),
     ("PeerResponse", "CachedKeys"),
     ("CasOp", "modify"),
+    // `conditional::drop_later_conditions` takes it out at level 1.
+    ("Condition", "expires"),
 ];
 
 /// The lines of one file: a name, a space, and the bytes in hex or the text.

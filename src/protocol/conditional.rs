@@ -101,6 +101,10 @@ pub enum Condition {
     Present,
     /// The value has no siblings, and its ETag is among these.
     Matches(Vec<String>),
+    /// The latest version, if there is one, has this expiry of its own. A Redis command that writes the
+    /// expiry back sends it, since a touch need not change the ETag.
+    #[doc(hidden)]
+    Expires(Option<WallTime>),
 }
 
 /// The answer to a [`CasRequest`].

@@ -13,18 +13,14 @@ use super::conflicts::ContextSource;
 use super::default_expiry::end_of_collection;
 use super::deletes::delete_range;
 use super::entry::summary_of_head;
-use super::fetched::Fetched;
 use super::key::Key;
 use super::limits::admitted_payload;
+use super::touch::{key_existed, touch, touch_leniently};
 use super::values::Values;
-use crate::env::Mark;
-use crate::protocol::{CasOp, CasRequest, Element, Summary, Ttl, Type, Value, Written};
+use crate::Error;
+use crate::protocol::{CasRequest, Element, Summary, Ttl, Type, Value};
 use crate::transport::ReadMode;
-use crate::version::{Address, Expiry, Kind, Payload, Record, Role};
-use crate::{Code, Error};
-
-/// How often a touch is read back while the replicas differ.
-const LOOKS_AFTER_TOUCH: usize = 3;
+use crate::version::{Expiry, Payload, Record, Role};
 
 /// A key whose type the client has not named.
 pub struct AnyType<'a> {
@@ -154,10 +150,10 @@ impl<'a> AnyType<'a> {
         let key = self.key;
         if field.is_some() {
             let fetched = key.read_value(field, ReadMode::MetadataOnly).await?;
-            return self.touch(fetched, ttl).await;
+            return touch_leniently(key, &fetched, ttl).await;
         }
         if key.scope().is_in_memory() {
-            return key_existed(Values::new(key).touch(None, ttl).await);
+            return key_existed(touch(key, None, ttl).await);
         }
 
         let head = key.read_confirmed_head().await?;
@@ -166,58 +162,8 @@ impl<'a> AnyType<'a> {
                 let collection = Collection::new(key, Type::of(role));
                 key_existed(collection.read_and_write(Vec::new(), None, Some(ttl)).await)
             }
-            _ => self.touch(head, ttl).await,
+            _ => touch_leniently(key, &head, ttl).await,
         }
-    }
-
-    /// Gives a new expiry to the value or field that a read has found. Returns whether it exists.
-    async fn touch(&self, fetched: Fetched, ttl: Ttl) -> Result<bool, Error> {
-        let address = fetched.address.clone();
-        if fetched.record.has_paxos_state() {
-            return touch_by_paxos(self.key, &address, ttl).await;
-        }
-        let existed = key_existed(Values::new(self.key).touch_fetched(fetched, ttl).await)?;
-        if existed && !self.is_seen_by_every_round(&address).await? {
-            self.repeat_touch(&address, ttl).await?;
-        }
-        Ok(existed)
-    }
-
-    /// It fails once the expiry of the first touch has passed, since it could then hit the value that came next.
-    async fn repeat_touch(&self, address: &Address, ttl: Ttl) -> Result<(), Error> {
-        let scope = self.key.scope();
-        scope.env().mark(Mark::TouchRepeated);
-        let scope = scope.ending_by(scope.expiry(Some(ttl))?.end());
-        if scope.env().now() >= scope.deadline() {
-            let detail = "the expiry passed while another client was writing the key";
-            return Err(Error::new(Code::DeadlinePassed, detail).maybe_applied());
-        }
-        let key = Key::new(&scope, &address.key())?;
-        let touched = touch_by_paxos(&key, address, ttl).await;
-        touched.map(drop).map_err(Error::maybe_applied)
-    }
-
-    /// Whether no round of Paxos can have missed the ordinary write that was just made.
-    ///
-    /// A first conditional write that had would put back the old expiry. It cannot have, if a
-    /// majority hold the write and have yet to promise anything.
-    async fn is_seen_by_every_round(&self, address: &Address) -> Result<bool, Error> {
-        let key = self.key;
-        // A client that asks for fewer replicas cannot be served by Paxos.
-        if !key.scope().writes_to_majority() {
-            return Ok(true);
-        }
-        for _ in 0..LOOKS_AFTER_TOUCH {
-            // With the values, a read repairs the replicas that differ.
-            let mut page = key
-                .read_points(vec![address.clone()], ReadMode::Values)
-                .await?;
-            let has_paxos_state = page.take(address).has_paxos_state();
-            if has_paxos_state || page.is_unanimous {
-                return Ok(!has_paxos_state);
-            }
-        }
-        Ok(false)
     }
 
     /// Writes and removes elements of a map or set. Returns how many of them existed.
@@ -279,34 +225,10 @@ fn summary_of_value(expiry: Option<Expiry>) -> Summary {
     }
 }
 
-/// Whether a write found its key. A key that has changed its type was deleted in between.
-fn key_existed(outcome: Result<Written, Error>) -> Result<bool, Error> {
-    match outcome {
-        Ok(_) => Ok(true),
-        Err(error) if matches!(error.code, Code::KeyNotFound | Code::WrongType) => Ok(false),
-        Err(error) => Err(error),
-    }
-}
-
 /// Sorts by name. Of two changes to one element, the later counts.
 fn keep_last_of_each_name(elements: &mut Vec<Element>) {
     // The sort is stable, and `dedup_by` keeps the first of equals.
     elements.reverse();
     elements.sort_by(|a, b| a.name.cmp(&b.name));
     elements.dedup_by(|a, b| a.name == b.name);
-}
-
-/// Returns whether the value or field exists.
-async fn touch_by_paxos(key: &Key<'_>, address: &Address, ttl: Ttl) -> Result<bool, Error> {
-    let touch = CasRequest::lenient(CasOp::Touch(Type::Value, ttl));
-    let conditional = Conditional::new(key);
-    let decision = if address.is(Kind::Head) {
-        conditional.apply(touch, None).await?
-    } else {
-        let name = address.name();
-        conditional
-            .apply_to_element(Type::Map, &name, touch, None)
-            .await?
-    };
-    Ok(decision.existed)
 }

@@ -51,7 +51,8 @@ impl<'a> Counter<'a> {
         fetched
             .record
             .merge_to_count(&receipt.counter.unwrap_or_default());
-        Ok(self.value_of(&fetched.record))
+        // By the header from before, since a lifetime that has ended meanwhile would hide this increment too.
+        Ok(clamped(fetched.header.sum_in_later(&fetched.record)))
     }
 
     /// The lifetime that an increment with this `ttl` sets, if any.
@@ -60,11 +61,14 @@ impl<'a> Counter<'a> {
         Ok((ttl.is_some() || expiry.until.is_some()).then_some(expiry))
     }
 
-    /// Concurrent increments can take the sum beyond 64 bits, so it is clamped.
     pub(super) fn value_of(&self, head: &Record) -> i64 {
-        let sum = self.key.scope().header(head).sum(head);
-        sum.clamp(i64::MIN.into(), i64::MAX.into()) as i64
+        clamped(self.key.scope().header(head).sum(head))
     }
+}
+
+/// Concurrent increments can take a sum beyond 64 bits.
+fn clamped(sum: i128) -> i64 {
+    sum.clamp(i64::MIN.into(), i64::MAX.into()) as i64
 }
 
 pub(super) fn edits_of_increment(head: &Head, by: i64, lifetime: Option<Expiry>) -> Vec<Edit> {

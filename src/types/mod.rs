@@ -83,6 +83,7 @@
 //! | `collections`, `counters`, `head` | Maps, sets and counters, and the edits of their heads |
 //! | `existence`, `listed`, `marker_audit` | Whether a key exists, and as which type |
 //! | `any_type` | Operations on a key of whatever type |
+//! | `touch` | Changing the expiry of a value or field, beside conditional writes |
 //! | `deletes`, `clear`, `count` | Deleting records or a whole collection, and counting elements or keys |
 //! | `scan`, `hash_scan`, `pager`, `cursor` | Listing keys, a page at a time |
 //! | `expiry`, `default_expiry` | Deleting what has expired, and a namespace's `ttl` in a collection that has its own |
@@ -132,6 +133,7 @@ mod role;
 mod scan;
 mod scope;
 mod token_limits;
+mod touch;
 mod transactions;
 mod values;
 mod view;
@@ -160,6 +162,7 @@ pub use scope::Scope;
 pub use token_limits::{
     check_channel, check_field, check_has_no_families, check_key, within_limits,
 };
+pub use touch::touch;
 pub use transactions::{serve_forwarded_transaction, submit};
 pub use values::Values;
 pub use view::{Draft, Interpreter, KeyView, NamespaceView};

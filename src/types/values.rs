@@ -129,21 +129,9 @@ impl<'a> Values<'a> {
             .await
     }
 
-    /// Gives a new expiry to the versions that are there now. It makes no new version, so it cannot
+    /// Gives a new expiry to the versions that a read has just found. It makes no new version, so it cannot
     /// undo a concurrent delete.
-    pub async fn touch(&self, field: Option<&[u8]>, ttl: Ttl) -> Result<Written, Error> {
-        let key = self.key;
-        let scope = key.scope();
-        scope.expiry(Some(ttl))?;
-        if scope.is_in_memory() && field.is_none() {
-            return Box::pin(MemoryValue::new(key).touch(ttl)).await;
-        }
-        let fetched = key.read_value(field, ReadMode::MetadataOnly).await?;
-        self.touch_fetched(fetched, ttl).await
-    }
-
-    /// [`Self::touch`], of the versions that a read has just found.
-    pub(super) async fn touch_fetched(&self, fetched: Fetched, ttl: Ttl) -> Result<Written, Error> {
+    pub(super) async fn touch(&self, fetched: &Fetched, ttl: Ttl) -> Result<Written, Error> {
         let key = self.key;
         let scope = key.scope();
         let until = scope.expiry(Some(ttl))?.until;
@@ -151,7 +139,7 @@ impl<'a> Values<'a> {
         let live: Vec<_> = fetched.visible_values(scope).collect();
         let touch = Edit::touch(&fetched.address, &live, scope.now(), until);
         let mut edits = vec![touch.ok_or_else(Error::absent)?];
-        edits.extend(self.extend_markers(&fetched, until));
+        edits.extend(self.extend_markers(fetched, until));
         if scope.keeps_history() {
             let history = ValueHistory::new(key);
             edits.extend(Box::pin(history.edits_for_touch(&fetched.address, &live, until)).await?);

@@ -133,6 +133,11 @@ impl Header {
     pub fn sum(&self, head: &Record) -> i128 {
         head.count(|generation| generation >= self.oldest_generation)
     }
+
+    /// The sum in a later copy of the head, of the generations that were running at this header's moment.
+    pub fn sum_in_later(&self, later: &Record) -> i128 {
+        later.count(|generation| (self.oldest_generation..=self.generation).contains(&generation))
+    }
 }
 
 /// Refuses an increment that would take a counter out of the range of `i64`.

@@ -76,6 +76,20 @@ fn a_renewed_version_stays_in_the_history() {
 }
 
 #[test]
+fn getex_adds_no_version() {
+    let cluster = keeping_history(1, "sled");
+    let mut redis = cluster[0].redis();
+    for command in ["SELECT kept", "SET value first", "SET value second"] {
+        assert_eq!(redis.say(command), "OK");
+    }
+    for option in ["EX 400", "EX 500", "PERSIST"] {
+        assert_eq!(redis.say(&format!("GETEX value {option}")), "second");
+        let values = values_in_history(&cluster[0], "kv/kept/value");
+        assert_eq!(values, ["second", "first"], "{option}");
+    }
+}
+
+#[test]
 fn a_delete_with_an_old_context_leaves_the_history() {
     let cluster = keeping_history(1, "sled");
     let node = &cluster[0];

@@ -35,6 +35,7 @@ mod default_ttl;
 mod deployment;
 mod element_scans;
 mod errors;
+mod expiry;
 mod faults;
 mod feed;
 mod format_2;

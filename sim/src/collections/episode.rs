@@ -182,6 +182,7 @@ impl Episode {
             (Type::Set, 7..17) | (_, 7 | 8) => ElementOp::Assign(fresh(rng)),
             (Type::Set, _) => ElementOp::Claim,
             (_, 9..12) => ElementOp::Create(fresh(rng)),
+            (_, 12) if self.expires && rng.chance(50) => ElementOp::Touch(ttl(rng)),
             (_, 12) if self.expires => ElementOp::Expire(ttl(rng)),
             (_, 13) if self.expires => ElementOp::Renew(ttl(rng)),
             (_, 14..17) => match self.known_etag.take() {

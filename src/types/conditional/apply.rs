@@ -9,7 +9,7 @@ use super::batch::CasBatch;
 use super::cache::decide_in_cache;
 use super::effect::{merged, modified};
 use super::forward::send_to_proposer;
-use super::level::check_level;
+use super::level::{check_level, drop_later_conditions};
 use super::request::{ForwardedCas, Generations, Idempotency, Keyed, enters_history, is_tree_op};
 use super::surroundings::Surroundings;
 use crate::env::{Bug, Mark};
@@ -165,7 +165,13 @@ impl<'a> Conditional<'a> {
         }
     }
 
-    fn request_on(&self, address: Address, request: CasRequest, ttl: Option<Ttl>) -> ForwardedCas {
+    fn request_on(
+        &self,
+        address: Address,
+        mut request: CasRequest,
+        ttl: Option<Ttl>,
+    ) -> ForwardedCas {
+        drop_later_conditions(self.key.scope(), &mut request);
         let keyed = |idempotency| Keyed {
             idempotency,
             is_on_counter: false,

@@ -77,6 +77,7 @@ pub(in crate::types) fn meets(condition: &Condition, exists: bool, live: &[Versi
         Condition::Absent => !exists,
         Condition::Present => exists,
         Condition::Matches(etags) => matches!(live, [only] if etags.contains(&etag(only.dot))),
+        Condition::Expires(until) => live.last().is_none_or(|it| it.expiry.until == *until),
     }
 }
 

@@ -3,7 +3,7 @@
 use super::request::wanted_role;
 use crate::Error;
 use crate::cluster::require_level_2;
-use crate::protocol::{CasOp, CasRequest};
+use crate::protocol::{CasOp, CasRequest, Condition};
 use crate::types::scope::Scope;
 use crate::version::Role;
 
@@ -17,4 +17,12 @@ pub(super) async fn check_level(scope: &Scope<'_>, request: &CasRequest) -> Resu
         _ => return Ok(()),
     };
     require_level_2(scope.coordinator().cluster(), scope.view(), feature).await
+}
+
+/// Release 1 cannot judge a condition on the expiry, so at level 1 a request goes without, as its own do.
+pub(super) fn drop_later_conditions(scope: &Scope<'_>, request: &mut CasRequest) {
+    if scope.is_at_first_level() {
+        let conditions = &mut request.conditions;
+        conditions.retain(|it| !matches!(it, Condition::Expires(_)));
+    }
 }

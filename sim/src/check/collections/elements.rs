@@ -78,11 +78,11 @@ fn calls_on_element_of<'a>(first: &Event, events: &'a [Event<'a>]) -> Vec<&'a Ev
 fn initial_state(calls: &[&Event], events: &[Event]) -> Option<State> {
     let mut types = events.iter().filter_map(|event| event.request().of());
     let of = types.next()?;
-    let is_ordinary = |call: &&Event| {
-        matches!(
-            call.element_op(),
-            Some(ElementOp::Put(..) | ElementOp::Remove | ElementOp::Touch(_))
-        )
+    let is_ordinary = |call: &&Event| match call.element_op() {
+        Some(ElementOp::Put(..) | ElementOp::Remove) => true,
+        // One that has succeeded has made sure of its place among the conditional requests.
+        Some(ElementOp::Touch(_)) => call.reply.is_none(),
+        _ => false,
     };
     let has_default_ttl = events.iter().any(|event| event.sent.default_ttl.is_some());
     if types.any(|other| other != of) || calls.iter().any(is_ordinary) || has_default_ttl {
@@ -204,7 +204,9 @@ impl State {
                 (self.value == Some(old) && !has_failed, Some(new), expiry)
             }
             ElementOp::Add(by) => (true, Some(self.value.unwrap_or(0) + by), self.expiry),
-            ElementOp::Renew(_) | ElementOp::Expire(_) => (exists, self.value, expiry),
+            ElementOp::Touch(_) | ElementOp::Renew(_) | ElementOp::Expire(_) => {
+                (exists, self.value, expiry)
+            }
             _ => (true, self.value, self.expiry),
         };
 

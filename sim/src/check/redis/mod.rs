@@ -86,7 +86,11 @@ fn judge_subject(subject: &Subject, rules: QuorumRules) -> Judgement {
         keys.iter()
             .find_map(|key| rules.lost_disk_excuse(key, first, op.ended))
     };
-    let excuse = |op| lost_disk(op).or(unmarked_field_excuse(subject, op));
+    let excuse = |op| {
+        lost_disk(op)
+            .or(unmarked_field_excuse(subject, op))
+            .or(kept_expiry_excuse(subject, op))
+    };
     let excuses = Vec::from_iter(subject.ops.iter().map(excuse));
     let of_subject = excuses.iter().find_map(|&excuse| excuse);
     match subject.family {
@@ -111,6 +115,17 @@ fn unmarked_field_excuse(subject: &Subject, op: &RedisOp) -> Option<Excuse> {
     };
     let deletes = op.block.iter().any(|command| command[0] == "DEL");
     (subject.family == Family::Fields && deletes && subject.ops.iter().any(may_have_failed_between))
+        .then_some(Excuse::BeforeUpgrade)
+}
+
+/// At level 1, `KEEPTTL` writes back the expiry that it has read, whatever has come in between.
+fn kept_expiry_excuse(subject: &Subject, op: &RedisOp) -> Option<Excuse> {
+    let may_have_undone_expiry = |write: &RedisOp| {
+        write.is_before_upgrade
+            && write.block[0].iter().any(|word| word == "KEEPTTL")
+            && write.began.tick < op.ended.tick
+    };
+    (matches!(op.verb(), "TTL" | "HTTL") && subject.ops.iter().any(may_have_undone_expiry))
         .then_some(Excuse::BeforeUpgrade)
 }
 

@@ -157,8 +157,13 @@ impl Key {
             "INCRBYFLOAT" | "HINCRBYFLOAT" => Reply::Text(self.add(&argument).to_string()),
             "SETNX" | "HSETNX" if exists => Reply::Integer(0),
             "SETNX" | "HSETNX" => self.set(argument, Reply::Integer(1)),
-            "SET" if exists => Reply::Nil,
+            "SET" if exists && argument == "NX" => Reply::Nil,
             "SET" => self.set(command[2].clone(), Reply::Text("OK".into())),
+            "HSETEX" => self.set(argument, Reply::Integer(1)),
+            "GETEX" => {
+                self.has_expiry = true;
+                old
+            }
             "GETSET" => {
                 self.has_expiry = false;
                 self.set(argument, old)

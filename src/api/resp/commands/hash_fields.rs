@@ -13,7 +13,7 @@ use crate::api::resp::session::{
     REQUESTS_AT_ONCE, SMALL_REQUESTS_AT_ONCE, Session, request_in_waves,
 };
 use crate::api::resp::wire::{Args, Fault, Outcome, Reply};
-use crate::protocol::{CasOp, CasRequest, Condition, Decision, KeyOp, Type};
+use crate::protocol::{CasOp, CasRequest, Condition, Decision, KeyOp, Summary, Type};
 
 const NO_SUCH_FIELD: Reply = Reply::Integer(-2);
 const NO_EXPIRY: Reply = Reply::Integer(-1);
@@ -110,21 +110,22 @@ pub async fn set_and_expire(session: &Session, mut args: Args) -> Outcome {
     let options = &options?;
 
     let fields = Vec::from_iter(pairs.iter().map(|(field, _)| field.clone()));
-    let read = |field: Bytes| async move { read_metadata(session, key, &field).await };
-    let slots = request_in_waves(SMALL_REQUESTS_AT_ONCE, fields, read).await?;
+    let read =
+        |field: Bytes| async move { slot_requests::describe(session, key, Some(&field)).await };
+    let found = request_in_waves(SMALL_REQUESTS_AT_ONCE, fields, read).await?;
     if let Some(must_exist) = options.fields_must_exist
-        && slots.iter().any(|slot| slot.value.is_some() != must_exist)
+        && found.iter().any(|it| it.holds.is_some() != must_exist)
     {
         return Ok(false.into());
     }
 
-    let changes: BTreeMap<_, _> = std::iter::zip(pairs, slots)
+    let changes: BTreeMap<_, _> = std::iter::zip(pairs, found)
         .map(|((field, value), before)| (field, (value, before)))
         .collect();
     let changes = &changes;
     let write = |field: Bytes| async move {
         let (value, before) = &changes[&field];
-        set_field(session, key, &field, value.clone(), before, options).await
+        set_field(session, key, &field, value.clone(), *before, options).await
     };
     let fields = Vec::from_iter(changes.keys().cloned());
     if options.fields_must_exist.is_none() {
@@ -160,15 +161,10 @@ async fn set_field(
     key: &Bytes,
     field: &Bytes,
     value: Bytes,
-    before: &Slot,
+    before: Summary,
     options: &SetOptions,
 ) -> Outcome<bool> {
-    let expires = if options.keeps_expiry {
-        before.expires
-    } else {
-        options.expires
-    };
-    let op = if expires.is_some_and(|time| time <= before.now) {
+    let op = if options.expires.is_some_and(|time| time <= session.now()) {
         CasOp::Delete(Type::Value)
     } else {
         CasOp::Put(value.into())
@@ -177,14 +173,13 @@ async fn set_field(
         conditions: Vec::from_iter(options.fields_must_exist.map(Condition::exists)),
         ..CasRequest::lenient(op)
     };
-    let ttl = if options.keeps_expiry && before.value.is_some() {
-        Some(before.ttl())
+    let field = Some(field);
+    let decision: Decision = if options.keeps_expiry {
+        slot_requests::put_keeping_expiry(session, key, field, request, before).await?
     } else {
-        expires.map(ttl_until)
+        let ttl = options.expires.map(ttl_until);
+        session.on_field(key, field, request.into(), ttl).await?
     };
-    let decision: Decision = session
-        .on_field(key, Some(field), request.into(), ttl)
-        .await?;
     Ok(decision.met)
 }
 
@@ -208,9 +203,7 @@ fn take_options(args: &mut Args, words_per_field: i64) -> Outcome<Args> {
 }
 
 async fn read_metadata(session: &Session, key: &Bytes, field: &Bytes) -> Outcome<Slot> {
-    let summary = session
-        .on_field(key, Some(field), KeyOp::Describe, None)
-        .await?;
+    let summary = slot_requests::describe(session, key, Some(field)).await?;
     Ok(Slot::from_summary(summary, session.now()))
 }
 

@@ -8,7 +8,9 @@ use super::slot_requests;
 use crate::api::resp::session::Session;
 use crate::api::resp::wire::number::parse_integer;
 use crate::api::resp::wire::{Args, Fault, OK, Outcome, Reply};
-use crate::protocol::{CasRequest, Condition, Decision, Ttl, Type, Value, not_for_large_values};
+use crate::protocol::{
+    CasRequest, Condition, Decision, Summary, Type, Value, not_for_large_values,
+};
 
 /// The options of `SET`, and of `MSETEX`, `HSETEX`, `GETEX` and `HGETEX`, which each take some of
 /// them.
@@ -112,23 +114,24 @@ impl SetOptions {
         Ok(())
     }
 
-    /// Writes one key with these options, all but `IFEQ`, and without a retry loop. `None` deletes it.
+    /// Writes one key with these options, all but `IFEQ`. `None` deletes it.
     pub async fn write(
         &self,
         session: &Session,
         key: &Bytes,
         value: Option<Value>,
     ) -> Outcome<SetResult> {
+        let mut found = Summary::default();
+        if self.keeps_expiry || (self.must_exist == Some(true) && !self.returns_previous) {
+            found = session.describe(key).await?;
+        }
         let ttl = if self.keeps_expiry {
-            let summary = session.describe(key).await?;
-            // Only a new key gets the namespace's ttl.
-            let kept = summary.expires.map_or(Ttl::Forever, Ttl::Until);
-            summary.holds.map(|_| kept)
+            slot_requests::ttl_to_keep(&found)
         } else {
             self.expires.map(ttl_until)
         };
 
-        if !self.needs_cas(session, key).await? {
+        if !self.needs_cas(found.holds) {
             match value {
                 Some(value) => session.replace(key, value, ttl).await?,
                 None => _ = session.delete(key).await?,
@@ -144,7 +147,11 @@ impl SetOptions {
             return_previous: self.returns_previous,
             ..CasRequest::put_or_delete(value)
         };
-        let decision: Decision = session.on_field(key, None, request.into(), ttl).await?;
+        let decision: Decision = if self.keeps_expiry {
+            slot_requests::put_keeping_expiry(session, key, None, request, found).await?
+        } else {
+            session.on_field(key, None, request.into(), ttl).await?
+        };
         Ok(SetResult {
             is_written: decision.met,
             previous: latest_value(&decision.entries),
@@ -160,20 +167,15 @@ impl SetOptions {
         Ok(self.reply(command, result))
     }
 
-    async fn needs_cas(&self, session: &Session, key: &Bytes) -> Outcome<bool> {
+    /// `holds` is the key's type, if `XX` or `KEEPTTL` has had it read.
+    fn needs_cas(&self, holds: Option<Type>) -> bool {
         match self.must_exist {
-            _ if self.returns_previous => Ok(true),
-            None => Ok(false),
-            Some(false) => Ok(true),
-            // A conditional write cannot remove the elements of these types. So for them, this
-            // read is all the check that `XX` gets.
-            Some(true) => {
-                let holds = session.describe(key).await?.holds;
-                Ok(!matches!(
-                    holds,
-                    Some(Type::Map | Type::Set | Type::Counter)
-                ))
-            }
+            _ if self.returns_previous => true,
+            None if !self.keeps_expiry => false,
+            Some(false) => true,
+            // A conditional write cannot remove the elements of these types. So for them, that
+            // read is all the check there is.
+            _ => !matches!(holds, Some(Type::Map | Type::Set | Type::Counter)),
         }
     }
 

@@ -17,8 +17,10 @@ pub struct Slot {
     pub expires: Option<i64>,
     /// When the copy was made, in milliseconds since 1970.
     pub now: i64,
-    /// Whether Redis counts the command as a write even if the rest is as before. A watcher can tell.
-    is_written: bool,
+    /// Whether the command has set the value, even to what it was. A watcher can tell, and so can the history.
+    pub is_written: bool,
+    /// The same of the expiry.
+    is_touched: bool,
 }
 
 impl Slot {
@@ -43,6 +45,7 @@ impl Slot {
             expires: expires.map(to_millis),
             now,
             is_written: false,
+            is_touched: false,
         }
     }
 
@@ -65,7 +68,7 @@ impl Slot {
     /// A time that has passed deletes the value.
     pub fn expire_at(&mut self, time: Option<i64>) {
         self.expires = time;
-        self.is_written |= time.is_some();
+        self.is_touched |= time.is_some();
         if time.is_some_and(|time| time <= self.now) {
             self.clear();
         }

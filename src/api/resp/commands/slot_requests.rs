@@ -1,6 +1,6 @@
 //! Runs a pure command against the cluster: reads its [`Slot`], and writes back what it changed.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use tokio::time::{Instant, timeout};
@@ -9,7 +9,9 @@ use super::large_strings;
 use super::slot::{Slot, SlotCommand};
 use crate::api::resp::session::Session;
 use crate::api::resp::wire::{Args, Fault, Outcome};
-use crate::protocol::{CasOp, CasRequest, Condition, Decision, Entry, KeyOp, Read, Type, Value};
+use crate::protocol::{
+    CasOp, CasRequest, Condition, Decision, Entry, KeyOp, Read, Summary, Ttl, Type, Value,
+};
 
 /// How long an update keeps retrying while other clients change its key.
 const RETRY_TIMEOUT: Duration = Duration::from_secs(5);
@@ -101,13 +103,23 @@ pub async fn update(
     let mut entries = read.entries;
 
     while Instant::now() < deadline {
+        // A field's entry shows the expiry of its hash if that is earlier, which must not become its own.
+        let expiring = entries.last_mut().filter(|it| it.expires.is_some());
+        if let Some(latest) = expiring.filter(|_| field.is_some()) {
+            latest.expires = describe(session, key, field).await?.expires;
+        }
         let before = Slot::from_entries(&entries, session.now());
         let mut slot = before.clone();
         let reply = change(&mut slot)?;
 
-        // A new key without an expiry gets its namespace's.
         let latest = entries.pop();
-        let ttl = (latest.is_some() || slot.expires.is_some()).then(|| slot.ttl());
+        let ttl = match &latest {
+            // A slot has rounded it to milliseconds.
+            Some(latest) if slot.expires == before.expires => Some(ttl_at(latest.expires)),
+            // A new key without an expiry gets its namespace's.
+            None if slot.expires.is_none() => None,
+            _ => Some(slot.ttl()),
+        };
         let request = write_back(latest, &before, slot);
         let decision: Decision = session.on_field(key, field, request.into(), ttl).await?;
         if decision.met {
@@ -115,28 +127,78 @@ pub async fn update(
         }
         entries = decision.entries;
     }
-    Err(Fault::try_again("other clients kept changing the key"))
+    Err(kept_changing())
+}
+
+/// Sends a put for `KEEPTTL`, with the expiry that a read has `found`. If that has changed since, starts over.
+/// The request's own conditions may only be on the existence of the key or field.
+pub async fn put_keeping_expiry(
+    session: &Session,
+    key: &Bytes,
+    field: Option<&Bytes>,
+    request: CasRequest,
+    mut found: Summary,
+) -> Outcome<Decision> {
+    let deadline = Instant::now() + RETRY_TIMEOUT;
+    while Instant::now() < deadline {
+        let mut attempt = request.clone();
+        attempt.conditions.extend([
+            Condition::exists(found.holds.is_some()),
+            Condition::Expires(found.expires.map(Into::into)),
+        ]);
+        let decision: Decision = session
+            .on_field(key, field, attempt.into(), ttl_to_keep(&found))
+            .await?;
+        let unmet_by_client = Condition::exists(!decision.existed);
+        if decision.met || request.conditions.contains(&unmet_by_client) {
+            return Ok(decision);
+        }
+        found = describe(session, key, field).await?;
+    }
+    Err(kept_changing())
+}
+
+/// `None` for a new key, which gets its namespace's.
+pub fn ttl_to_keep(found: &Summary) -> Option<Ttl> {
+    found.holds.map(|_| ttl_at(found.expires))
+}
+
+pub async fn describe(session: &Session, key: &Bytes, field: Option<&Bytes>) -> Outcome<Summary> {
+    session.on_field(key, field, KeyOp::Describe, None).await
+}
+
+fn ttl_at(expires: Option<SystemTime>) -> Ttl {
+    expires.map_or(Ttl::Forever, Ttl::Until)
+}
+
+fn kept_changing() -> Fault {
+    Fault::try_again("other clients kept changing the key")
 }
 
 /// The CAS request that turns `before`, which was read from `latest`, into `after`.
 fn write_back(latest: Option<Entry>, before: &Slot, after: Slot) -> CasRequest {
-    let (condition, content_type) = match latest {
+    let (conditions, content_type) = match latest {
         Some(latest) => (
-            Condition::Matches(vec![latest.etag]),
+            vec![
+                Condition::Matches(vec![latest.etag]),
+                Condition::Expires(latest.expires.map(Into::into)),
+            ],
             latest.value.content_type,
         ),
-        None => (Condition::Absent, None),
+        None => (vec![Condition::Absent], None),
     };
     // Even with nothing to write, the reply holds only if the value that was read is current.
     let op = if after == *before {
         CasOp::Read
+    } else if after.value == before.value && !after.is_written {
+        CasOp::Touch(Type::Value, after.ttl())
     } else if let Some(bytes) = after.value {
         CasOp::Put(Value::typed(bytes, content_type))
     } else {
         CasOp::Delete(Type::Value)
     };
     CasRequest {
-        conditions: vec![condition],
+        conditions,
         return_previous: true,
         ..CasRequest::lenient(op)
     }

@@ -121,6 +121,7 @@ fn evaluate(
         Condition::Absent => live.is_none(),
         Condition::Present => live.is_some(),
         Condition::Matches(etags) => live.is_some_and(|it| etags.contains(&etag_of(it))),
+        Condition::Expires(until) => live.is_none_or(|it| it.expiry.until == *until),
     };
     if !request.conditions.iter().all(holds) {
         return Ok(Evaluation::unmet(Output::default()));
