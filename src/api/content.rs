@@ -58,15 +58,15 @@ pub struct Size {
 impl Content {
     /// From the entries of a get.
     pub fn from_value(entries: Vec<Entry>) -> Self {
-        Self::Value(siblings(entries, None))
+        Self::Value(siblings(entries))
     }
 
-    /// From the listing of a map or set.
-    pub fn from_elements(of: Type, items: Vec<Item>, key_expiry: Option<SystemTime>) -> Self {
+    /// From the listing of a map or set, with the elements' own expiries.
+    pub fn from_elements(of: Type, items: Vec<Item>) -> Self {
         debug_assert!(matches!(of, Type::Map | Type::Set));
         let elements = items
             .into_iter()
-            .map(|item| (item.name, siblings(item.entries, key_expiry)));
+            .map(|item| (item.name, siblings(item.entries)));
         if of == Type::Map {
             return Self::Map(elements.collect());
         }
@@ -180,12 +180,10 @@ impl Sibling {
     }
 }
 
-/// An element reports its collection's expiry as if it were its own. That one is dropped here, or
-/// the copied element would still expire after its collection had been given a longer life.
-fn siblings(entries: Vec<Entry>, key_expiry: Option<SystemTime>) -> Vec<Sibling> {
+fn siblings(entries: Vec<Entry>) -> Vec<Sibling> {
     let sibling = |entry: Entry| Sibling {
         value: entry.value,
-        expires: entry.expires.filter(|&own| Some(own) != key_expiry),
+        expires: entry.expires,
         time: entry.time,
     };
     entries.into_iter().map(sibling).collect()

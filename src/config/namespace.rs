@@ -160,7 +160,7 @@ impl Namespace {
 
     /// This namespace with the settings that are given in `changes`, from the config `epoch` on. Its N stays.
     pub(super) fn with(self, changes: &NamespaceSettings, epoch: u64) -> Self {
-        let feed = match changes.changes {
+        let mut feed = match changes.changes {
             None => self.feed,
             Some(Changes::Off) => None,
             Some(Changes::KeptFor(kept_for)) => Some(Feed {
@@ -170,6 +170,12 @@ impl Namespace {
                 fewest_replicas: self.feed.map_or(self.n, |feed| feed.fewest_replicas),
             }),
         };
+        // Siblings then appear or vanish, with no write.
+        if let Some(feed) = &mut feed
+            && changes.conflicts.is_some_and(|it| it != self.conflicts)
+        {
+            feed.began = epoch;
+        }
         Self {
             id: self.id,
             had_history: self.had_history,

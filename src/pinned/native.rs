@@ -55,6 +55,7 @@ fn selection() -> Selection {
         limit: Some(10),
         cursor: Some("cursor".into()),
         values: false,
+        own_expiries: false,
     }
 }
 

@@ -101,7 +101,7 @@ pub enum Condition {
     Present,
     /// The value has no siblings, and its ETag is among these.
     Matches(Vec<String>),
-    /// The latest version, if there is one, has this expiry of its own. A Redis command that writes the
+    /// The latest value, if there is one, has this expiry of its own. A command that writes the
     /// expiry back sends it, since a touch need not change the ETag.
     #[doc(hidden)]
     Expires(Option<WallTime>),

@@ -24,6 +24,9 @@ pub struct Selection {
     pub cursor: Option<String>,
     /// Whether a scan of keys brings their plain values.
     pub values: bool,
+    /// Whether elements show their own expiry, even if their collection's comes first. A copy needs that.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) own_expiries: bool,
 }
 
 /// Part of a listing. It may be short or empty and still not the last.

@@ -342,9 +342,10 @@ impl<'a> Collection<'a> {
         selection: &Selection,
     ) -> Result<Option<Item>, Error> {
         let scope = self.key.scope();
+        let lifetime = header.until.filter(|_| !selection.own_expiries);
         let entries: Vec<_> = scope
             .visible_values(record, header.oldest_generation)
-            .map(|version| listed_entry(scope, version, header.until))
+            .map(|version| listed_entry(scope, version, lifetime))
             .collect::<Result<_, _>>()?;
         if entries.is_empty() {
             return Ok(None);

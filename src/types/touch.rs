@@ -12,7 +12,7 @@ use super::values::Values;
 use crate::env::{Bug, Mark};
 use crate::protocol::{CasOp, CasRequest, Decision, Ttl, Type, Written};
 use crate::transport::ReadMode;
-use crate::version::{Actor, Address, Version};
+use crate::version::{Actor, Address, Role, Version};
 use crate::{Code, Error};
 
 /// How a touch is read back while the replicas differ. With the values, a read repairs them.
@@ -48,6 +48,11 @@ pub(super) async fn touch_leniently(
     let address = &fetched.address;
     let by_paxos = CasRequest::lenient(CasOp::Touch(Type::Value, ttl));
     if fetched.record.has_paxos_state() {
+        // Of a value and a list that were created at once, Paxos can touch only the list.
+        let has = |role| fetched.header.has(role);
+        if has(Role::Value) && Role::SEQUENCES.into_iter().any(has) {
+            key_existed(Values::new(key).touch(fetched, ttl).await)?;
+        }
         return Ok(decide(key, address, by_paxos).await?.existed);
     }
     let existed = key_existed(Values::new(key).touch(fetched, ttl).await)?;

@@ -127,6 +127,13 @@ fn a_follower_goes_on_without_a_node_and_is_told_when_it_may_have_missed_somethi
     cluster[1]
         .fetch(&resume)
         .fails(410, "cursor_expired", "start again from a scan");
+    let follower = Follower::start(&cluster[0], "default?values=true");
+    cluster[0]
+        .cli(&["namespace", "set", "default", "--conflicts", "latest"])
+        .exits(0);
+    cluster[0]
+        .fetch(&format!("/v1/changes/default?cursor={}", follower.cursor))
+        .fails(410, "cursor_expired", "start again from a scan");
     cluster[1]
         .fetch("/v1/changes/default?cursor=abc")
         .fails(400, "bad_cursor", "damaged");

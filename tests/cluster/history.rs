@@ -76,6 +76,22 @@ fn a_renewed_version_stays_in_the_history() {
 }
 
 #[test]
+fn a_sum_has_its_values_expiry_in_the_history() {
+    let cluster = keeping_history(1, "sled");
+    let node = &cluster[0];
+    node.cli(&["namespace", "set", "kept", "--ttl", "1s"])
+        .exits(0);
+    let url = "/v1/kv/kept/value";
+    node.send("PUT", &format!("{url}?ttl=1h"), &[], b"1")
+        .is(204);
+    for _ in 0..2 {
+        node.send("PATCH", url, &[], br#"{"add": 1}"#).is(200);
+    }
+    outwait(node, "1s");
+    assert_eq!(values_in_history(node, "kv/kept/value"), ["3", "2", "1"]);
+}
+
+#[test]
 fn getex_adds_no_version() {
     let cluster = keeping_history(1, "sled");
     let mut redis = cluster[0].redis();

@@ -1,5 +1,6 @@
 """The same commands go to ringkv and to Valkey, and the replies must agree."""
 
+import json
 import os
 import socket
 import subprocess
@@ -196,10 +197,16 @@ class Differential(unittest.TestCase):
     def test_replies_on_busy_streams_agree(self) -> None:
         self.compare(self.play_streams)
 
+    def test_replies_agree_with_history_and_a_feed(self) -> None:
+        self.compare(self.play, history=3, changes="1h")
+
     def compare(
-        self, play: Callable[[Random, list[Connection], Connection], None]
+        self,
+        play: Callable[[Random, list[Connection], Connection], None],
+        **settings: object,
     ) -> None:
         nodes, path = self.enterContext(cluster(3)), self.enterContext(valkey())
+        nodes[0].fetch("/v1/namespaces/default", "PUT", json.dumps(settings).encode())
         for seed in SEEDS:
             ours = [
                 Connection(socket.create_connection(("127.0.0.1", node.resp_port)))

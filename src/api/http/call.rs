@@ -114,6 +114,7 @@ impl Call<'_> {
                 .query
                 .get("cursor", Code::BadCursor, str::parse::<String>)?
                 .filter(|text| !text.is_empty()),
+            own_expiries: false,
         })
     }
 

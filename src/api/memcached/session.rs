@@ -157,13 +157,16 @@ impl<'a> Session<'a> {
         ttl: Option<Ttl>,
     ) -> Result<Outcome, Error> {
         match self.get(key).await? {
-            Some(item) if item.token() == token => self.in_place_of(key, &item, op, ttl).await,
+            Some(item) if item.token() == token => {
+                self.decide_if(key, vec![Condition::etag(&item.etag)], op, ttl)
+                    .await
+            }
             Some(_) => Ok(Outcome::Changed),
             None => Ok(Outcome::NotFound),
         }
     }
 
-    /// Applies the operation if the key still has this item.
+    /// Applies the operation if the key still has this item, with the same expiry.
     pub async fn in_place_of(
         &self,
         key: &Bytes,
@@ -171,9 +174,22 @@ impl<'a> Session<'a> {
         op: CasOp,
         ttl: Option<Ttl>,
     ) -> Result<Outcome, Error> {
-        let decision = self
-            .decide(key, vec![Condition::etag(&item.etag)], op, ttl)
-            .await?;
+        let conditions = vec![
+            Condition::etag(&item.etag),
+            Condition::Expires(item.expires.map(Into::into)),
+        ];
+        self.decide_if(key, conditions, op, ttl).await
+    }
+
+    /// The conditions are on an item that has been read.
+    async fn decide_if(
+        &self,
+        key: &Bytes,
+        conditions: Vec<Condition>,
+        op: CasOp,
+        ttl: Option<Ttl>,
+    ) -> Result<Outcome, Error> {
+        let decision = self.decide(key, conditions, op, ttl).await?;
         Ok(match (decision.met, decision.existed) {
             (true, _) => Outcome::Done(decision),
             (false, true) => Outcome::Changed,

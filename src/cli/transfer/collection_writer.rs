@@ -260,7 +260,7 @@ impl OpenCollection {
         for batch in
             content::element_batches(&plain, |(name, only)| name.len() + only.value.bytes.len())
         {
-            let ttl = target.element_ttl(batch.expires.or(self.elements_end));
+            let ttl = self.element_ttl(target, batch.expires);
             let change = KeyOp::Change {
                 of: self.holds,
                 elements: batch.elements,
@@ -282,6 +282,10 @@ impl OpenCollection {
             .buffer_unordered(FIELDS_AT_ONCE);
         rest.try_collect::<()>().await?;
         Ok(has_any)
+    }
+
+    fn element_ttl(&self, target: &Target, own: Option<SystemTime>) -> Option<Ttl> {
+        target.element_ttl(own.into_iter().chain(self.elements_end).min())
     }
 
     /// Puts with the same causal context are concurrent, and so become siblings again.
@@ -314,7 +318,7 @@ impl OpenCollection {
             time,
         } in siblings.into_iter().skip(kept)
         {
-            let ttl = target.element_ttl(expires.or(self.elements_end));
+            let ttl = self.element_ttl(target, expires);
             let context = context.clone();
             if time.is_some() || context.is_none() {
                 let put = RestoredPut {

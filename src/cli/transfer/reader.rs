@@ -1,5 +1,7 @@
 //! Reads all that a namespace holds as parts, in order of key.
 
+use std::time::SystemTime;
+
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 
@@ -64,8 +66,10 @@ pub async fn read(
             .buffered(READ_AHEAD);
         while let Some((first_part, item)) = first_parts.next().await {
             let mut fetched = first_part?;
+            // Parts with different expiries could be restored one without the other.
+            let expires = fetched.as_ref().and_then(|first| first.page.expires);
             while let Some(Fetched { page, next }) = fetched {
-                for part in cut(page) {
+                for part in cut(Part { expires, ..page }) {
                     consume(part).await?;
                 }
                 let Some(position) = next else { break };
@@ -139,9 +143,9 @@ async fn read_collection(
             }
         }
         Type::Map | Type::Set => {
-            let page = list_elements(client, key, of, position.cursor.clone()).await?;
+            let page = list_elements(client, key, of, expires, position.cursor.clone()).await?;
             Fetched {
-                page: Content::from_elements(of, page.items, expires),
+                page: Content::from_elements(of, page.items),
                 next: page.cursor.map(|cursor| Position {
                     cursor: Some(cursor),
                     ..Position::default()
@@ -166,21 +170,35 @@ async fn read_collection(
     Ok(Fetched { page, next })
 }
 
+/// The elements have their own expiries, and not the key's.
 async fn list_elements(
     client: &Client,
     key: &[u8],
     of: Type,
+    key_expires: Option<SystemTime>,
     cursor: Option<String>,
 ) -> Result<Page, Error> {
-    let selection = Selection {
-        values: true,
-        cursor,
-        limit: Some(ELEMENTS_PER_PART),
-        ..Selection::default()
+    let list = |own_expiries| {
+        let selection = Selection {
+            values: true,
+            cursor: cursor.clone(),
+            limit: Some(ELEMENTS_PER_PART),
+            own_expiries,
+            ..Selection::default()
+        };
+        client.on_key::<Page>(key, None, KeyOp::List { of, selection })
     };
-    client
-        .on_key(key, None, KeyOp::List { of, selection })
-        .await
+    match list(true).await {
+        // Release 1 shows only whichever expiry comes first.
+        Err(error) if error.code == Code::BadRequest => {
+            let mut page = list(false).await?;
+            for entry in page.items.iter_mut().flat_map(|item| &mut item.entries) {
+                entry.expires.take_if(|it| Some(*it) == key_expires);
+            }
+            Ok(page)
+        }
+        page => page,
+    }
 }
 
 async fn read_list(

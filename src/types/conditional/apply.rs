@@ -10,7 +10,9 @@ use super::cache::decide_in_cache;
 use super::effect::{merged, modified};
 use super::forward::send_to_proposer;
 use super::level::{check_level, drop_later_conditions};
-use super::request::{ForwardedCas, Generations, Idempotency, Keyed, enters_history, is_tree_op};
+use super::request::{
+    ForwardedCas, Generations, Idempotency, Keyed, enters_history, is_in_place, is_tree_op,
+};
 use super::surroundings::Surroundings;
 use crate::env::{Bug, Mark};
 use crate::protocol::{CasOp, CasRequest, Decision, MAX_VALUE, Ttl, Type, Value, WallTime};
@@ -20,7 +22,7 @@ use crate::types::head::Head;
 use crate::types::history::versions::ValueHistory;
 use crate::types::key::Key;
 use crate::types::limits::{admitted_payload, check_size};
-use crate::version::{Address, Header, Kind};
+use crate::version::{Address, Expiry, Header, Kind};
 use crate::{Applied, Code, Error};
 
 /// Enough that each packet to a replica, and each of its syncs, is shared by many rounds.
@@ -232,13 +234,8 @@ impl<'a> Conditional<'a> {
         }
         let for_history = is_for_history.then(|| cas.clone());
         let returns_previous = cas.request.return_previous;
-        if is_for_history
-            && matches!(
-                cas.request.op,
-                CasOp::Append(_) | CasOp::Merge(_) | CasOp::Modify(_)
-            )
-        {
-            // The history needs the whole new value, and the request has only a part.
+        if is_for_history && is_in_place(&cas.request.op) {
+            // The history needs the whole new value and its expiry, and the request has only a part.
             cas.request.return_previous = true;
         }
 
@@ -283,9 +280,14 @@ impl<'a> Conditional<'a> {
     async fn touch_history(&self, address: &Address) -> Result<(), Error> {
         let key = self.key;
         let field = address.field();
-        let current = key
+        let current = match key
             .read_value(field.as_deref(), ReadMode::MetadataOnly)
-            .await?;
+            .await
+        {
+            // Under Redis's rules a touch applies to a list too, and only values have a history.
+            Err(error) if error.code == Code::WrongType => return Ok(()),
+            current => current?,
+        };
         let history = ValueHistory::new(key);
         let mut edits = Vec::new();
         for version in Vec::from_iter(current.visible_values(key.scope())) {
@@ -300,6 +302,12 @@ impl<'a> Conditional<'a> {
 
     async fn write_history(&self, cas: ForwardedCas, decision: &Decision) -> Result<(), Error> {
         let history = ValueHistory::of_generations(self.key, cas.generations.oldest);
+        let expiry = match decision.entries.last() {
+            Some(previous) if cas.ttl.is_none() && is_in_place(&cas.request.op) => {
+                Expiry::until(previous.expires.map(Into::into))
+            }
+            _ => self.key.scope().expiry(cas.ttl)?,
+        };
         let new_value = match cas.request.op {
             CasOp::Put(value) => Some(value),
             CasOp::Delete(_) => None,
@@ -330,7 +338,6 @@ impl<'a> Conditional<'a> {
         }
 
         let field = cas.address.field();
-        let expiry = self.key.scope().expiry(cas.ttl)?;
         let edits = history
             .edits_for_write(field, payload.as_mut(), expiry)
             .await?;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::effect::{Effect, Evaluation, Output, change_in_place, meets, sole_version};
-use super::request::{ForwardedCas, accepts_any_type, is_tree_op, wanted_role};
+use super::request::{ForwardedCas, accepts_any_type, keeps_expiry, wanted_role};
 use super::surroundings::Surroundings;
 use super::tree::{NodeCache, Trees};
 use super::tree_op::apply_to_trees;
@@ -235,11 +235,12 @@ impl<'a> CasBatch<'a> {
     fn expiry(&self, cas: &ForwardedCas, in_place: Option<&Version>) -> Result<Expiry, Error> {
         let scope = self.key.scope();
         let lifetime = self.surroundings.header.lifetime();
-        match in_place.filter(|_| cas.ttl.is_none()) {
+        let ttl = cas.ttl.filter(|_| !keeps_expiry(&cas.request, cas.ttl));
+        match in_place.filter(|_| ttl.is_none()) {
             Some(old) if !old.expiry.is_default() => Ok(Expiry::until(old.expiry.until)),
             Some(old) if lifetime.is_none() => Ok(old.expiry),
             _ if cas.address.is(Kind::Head) => scope.expiry(cas.ttl),
-            _ => scope.element_expiry(cas.ttl, lifetime),
+            _ => scope.element_expiry(ttl, lifetime),
         }
     }
 
@@ -284,7 +285,9 @@ impl<'a> CasBatch<'a> {
             (CasOp::Put(value), _) => {
                 let payload = admitted_payload(value.clone())?;
                 payload.check_is_in_time(self.gc_epoch)?;
-                Effect::Write(payload, self.expiry(cas, None)?)
+                let kept =
+                    latest.filter(|it| it.role() == Role::Value && keeps_expiry(request, cas.ttl));
+                Effect::Write(payload, self.expiry(cas, kept)?)
             }
             (CasOp::Delete(_), Some(_)) => Effect::Remove,
             (CasOp::Touch(_, ttl), Some(latest)) => {
@@ -368,8 +371,8 @@ impl<'a> CasBatch<'a> {
         self.delta.retract(revision);
 
         // The write replaces the last conditional write, and perhaps the values of ordinary writes.
-        let replaces_values =
-            role == Role::Value || (cas.request.lenient && !is_tree_op(&cas.request));
+        let replaces_values = role == Role::Value
+            || (cas.request.lenient && matches!(cas.request.op, CasOp::Put(_) | CasOp::Delete(_)));
         let is_replaced = |version: &Version| {
             version.dot.actor == Actor::DECIDED
                 || (replaces_values && version.role() == Role::Value)

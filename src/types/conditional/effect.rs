@@ -6,7 +6,7 @@ use crate::document::merge_patch;
 use crate::protocol::{CasOp, CasRequest, Condition, Modification, Piece, Value};
 use crate::types::entry::etag;
 use crate::types::limits::checked_payload;
-use crate::version::{Expiry, Payload, Version};
+use crate::version::{Expiry, Payload, Role, Version};
 use crate::{Code, Error};
 
 /// The result of an operation, before the record is changed.
@@ -77,7 +77,10 @@ pub(in crate::types) fn meets(condition: &Condition, exists: bool, live: &[Versi
         Condition::Absent => !exists,
         Condition::Present => exists,
         Condition::Matches(etags) => matches!(live, [only] if etags.contains(&etag(only.dot))),
-        Condition::Expires(until) => live.last().is_none_or(|it| it.expiry.until == *until),
+        Condition::Expires(until) => {
+            let latest = live.last().filter(|it| it.role() == Role::Value);
+            latest.is_none_or(|it| it.expiry.until == *until)
+        }
     }
 }
 

@@ -123,7 +123,7 @@ pub use send_block::send_block;
 pub(super) use crate::version::{Pair, Tree, TreeRoots};
 pub(super) use effect::{Effect, Evaluation, Output, change_in_place, meets};
 pub(super) use request::{
-    accepts_any_type, adds_data, enters_history, is_tree_op, no_room, wanted_role,
+    accepts_any_type, adds_data, enters_history, is_tree_op, keeps_expiry, no_room, wanted_role,
 };
 pub(super) use tree::{NewerNodes, NodeCache, Trees};
 pub(super) use tree_op::apply_to_trees;

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize, Serializer};
 
 use crate::env::{Env, Mark};
-use crate::protocol::{CasOp, CasRequest, ListOp, NamespaceId, SortedOp, Ttl, Type};
+use crate::protocol::{CasOp, CasRequest, Condition, ListOp, NamespaceId, SortedOp, Ttl, Type};
 use crate::types::idempotency::answer::Fingerprint;
 use crate::version::{Address, Header, Role};
 use crate::{Code, Error};
@@ -129,6 +129,25 @@ pub(in crate::types) fn accepts_any_type(request: &CasRequest) -> bool {
         CasOp::Read | CasOp::Put(_) | CasOp::Delete(_) | CasOp::Touch(..)
     );
     is_generic && request.lenient && !request.return_previous
+}
+
+/// Whether the operation makes a new value of the old one.
+pub(super) fn is_in_place(op: &CasOp) -> bool {
+    matches!(
+        op,
+        CasOp::Add { .. } | CasOp::Append(_) | CasOp::Merge(_) | CasOp::Modify(_)
+    )
+}
+
+/// Whether a put's `ttl` only gives back the expiry that its conditions name. It then keeps that as a change in place
+/// does, so that a namespace's default stays a default.
+pub(in crate::types) fn keeps_expiry(request: &CasRequest, ttl: Option<Ttl>) -> bool {
+    match ttl {
+        Some(Ttl::Until(time)) => request
+            .conditions
+            .contains(&Condition::Expires(Some(time.into()))),
+        _ => false,
+    }
 }
 
 /// Whether the request is an operation on a list, sorted set or stream.

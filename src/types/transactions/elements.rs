@@ -236,7 +236,7 @@ impl Elements<'_> {
         let key = self.key;
         let prefix = key.key().element_prefix(self.of.role());
         let has_values = self.of == Type::Map || selection.values;
-        let lifetime = self.trees.lifetime();
+        let lifetime = self.trees.lifetime().filter(|_| !selection.own_expiries);
 
         let mut pager = Pager::new(key.scope(), &prefix, selection)?;
         while let Some(range) = pager.next_range() {

@@ -4,7 +4,7 @@ use super::draft_key::DraftKey;
 use crate::protocol::{CasOp, CasRequest, Context, Decision, Ttl, WallTime};
 use crate::types::conditional::{
     Effect, Evaluation, NodeCache, Output, accepts_any_type, adds_data, apply_to_trees,
-    change_in_place, is_tree_op, meets, wanted_role,
+    change_in_place, is_tree_op, keeps_expiry, meets, wanted_role,
 };
 use crate::types::entry::{entry_of_version, etag};
 use crate::types::limits::checked_payload;
@@ -110,6 +110,11 @@ impl Place<'_> {
         }
 
         let effect = match (&cas.op, &self.live) {
+            (CasOp::Put(value), Some(live))
+                if live.role() == Role::Value && keeps_expiry(cas, *ttl) =>
+            {
+                Effect::Write(checked_payload(value.clone())?, live.expiry)
+            }
             (CasOp::Put(value), _) => {
                 Effect::Write(checked_payload(value.clone())?, self.fresh_expiry(*ttl)?)
             }

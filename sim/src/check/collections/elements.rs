@@ -80,8 +80,18 @@ fn initial_state(calls: &[&Event], events: &[Event]) -> Option<State> {
     let of = types.next()?;
     let is_ordinary = |call: &&Event| match call.element_op() {
         Some(ElementOp::Put(..) | ElementOp::Remove) => true,
-        // One that has succeeded has made sure of its place among the conditional requests.
-        Some(ElementOp::Touch(_)) => call.reply.is_none(),
+        // One that succeeds keeps its place among additions and reads, but may lose to a write that sets an expiry.
+        Some(ElementOp::Touch(_)) => {
+            let is_rival = |other: &&Event| {
+                !matches!(
+                    other.element_op(),
+                    Some(ElementOp::Add(_) | ElementOp::Read)
+                ) && !other.is(call)
+                    && !other.precedes(call)
+                    && !call.precedes(other)
+            };
+            call.reply.is_none() || calls.iter().any(is_rival)
+        }
         _ => false,
     };
     let has_default_ttl = events.iter().any(|event| event.sent.default_ttl.is_some());

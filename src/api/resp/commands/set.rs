@@ -9,7 +9,7 @@ use crate::api::resp::session::Session;
 use crate::api::resp::wire::number::parse_integer;
 use crate::api::resp::wire::{Args, Fault, OK, Outcome, Reply};
 use crate::protocol::{
-    CasRequest, Condition, Decision, Summary, Type, Value, not_for_large_values,
+    CasRequest, Condition, Decision, KeyOp, Summary, Type, Value, not_for_large_values,
 };
 
 /// The options of `SET`, and of `MSETEX`, `HSETEX`, `GETEX` and `HGETEX`, which each take some of
@@ -122,7 +122,9 @@ impl SetOptions {
         value: Option<Value>,
     ) -> Outcome<SetResult> {
         let mut found = Summary::default();
-        if self.keeps_expiry || (self.must_exist == Some(true) && !self.returns_previous) {
+        if self.keeps_expiry {
+            found = session.on_key(key, KeyOp::DescribeEnd).await?;
+        } else if self.must_exist == Some(true) && !self.returns_previous {
             found = session.describe(key).await?;
         }
         let ttl = if self.keeps_expiry {

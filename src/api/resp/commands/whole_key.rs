@@ -88,6 +88,7 @@ impl WholeKey {
             Some(of @ (Type::Map | Type::Set)) => {
                 let selection = Selection {
                     values: true,
+                    own_expiries: true,
                     ..Selection::default()
                 };
                 let mut items = Listing::elements(session, key, of, selection).all().await?;
@@ -95,7 +96,7 @@ impl WholeKey {
                 if items.is_empty() {
                     return Ok(None);
                 }
-                let content = Content::from_elements(of, items.clone(), summary.expires);
+                let content = Content::from_elements(of, items.clone());
                 (content, Version::Elements { of, items })
             }
             Some(Type::List) => {
