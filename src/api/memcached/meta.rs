@@ -106,9 +106,8 @@ async fn get(session: &Session<'_>, meta: &Meta) -> Result<(&'static str, Option
                 }
                 .on(item.bytes.clone()),
             );
-            let ttl = touch.map_or(item.ttl(), ttl_of_touch);
-            let Outcome::Done(decision) = session.in_place_of(key, &item, won, Some(ttl)).await?
-            else {
+            let ttl = touch.map(ttl_of_touch);
+            let Outcome::Done(decision) = session.in_place_of(key, &item, won, ttl).await? else {
                 continue;
             };
             shown.token = token_after(&decision);
@@ -179,9 +178,9 @@ async fn delete(session: &Session<'_>, meta: &Meta) -> Result<Outcome, Error> {
             is_won: false,
             ..item.labels
         };
-        let ttl = meta.number(b'T').map_or(item.ttl(), ttl_of_touch);
+        let ttl = meta.number(b'T').map(ttl_of_touch);
         let put = CasOp::Put(stale.on(item.bytes.clone()));
-        if let done @ Outcome::Done(_) = session.in_place_of(key, &item, put, Some(ttl)).await? {
+        if let done @ Outcome::Done(_) = session.in_place_of(key, &item, put, ttl).await? {
             return Ok(done);
         }
     }

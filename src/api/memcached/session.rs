@@ -166,7 +166,7 @@ impl<'a> Session<'a> {
         }
     }
 
-    /// Applies the operation if the key still has this item, with the same expiry.
+    /// Applies the operation if the key still has this item. With no `ttl`, it keeps the item's expiry.
     pub async fn in_place_of(
         &self,
         key: &Bytes,
@@ -174,11 +174,12 @@ impl<'a> Session<'a> {
         op: CasOp,
         ttl: Option<Ttl>,
     ) -> Result<Outcome, Error> {
-        let conditions = vec![
-            Condition::etag(&item.etag),
-            Condition::Expires(item.expires.map(Into::into)),
-        ];
-        self.decide_if(key, conditions, op, ttl).await
+        let mut conditions = vec![Condition::etag(&item.etag)];
+        if ttl.is_none() {
+            conditions.push(Condition::Expires(item.expires.map(Into::into)));
+        }
+        let ttl = ttl.unwrap_or(item.ttl());
+        self.decide_if(key, conditions, op, Some(ttl)).await
     }
 
     /// The conditions are on an item that has been read.
