@@ -79,6 +79,22 @@ fn increments_through_three_nodes_all_count_and_one_of_racing_adds_wins() {
 }
 
 #[test]
+fn a_get_that_touches_an_item_can_win_its_refill() {
+    let cluster = Cluster::start(3, "sled");
+    let mut client = Memcached::connect(&cluster[0]);
+    let dialogue = [
+        ("ms stale 1\r\nx", "HD"),
+        ("md stale I", "HD"),
+        ("mg stale T200", "HD X W"),
+        ("ms due 1 T20\r\nx", "HD"),
+        ("mg due R300 T100", "HD W"),
+    ];
+    for (command, reply) in dialogue {
+        assert_eq!(client.say(command), reply, "{command}");
+    }
+}
+
+#[test]
 fn a_memory_namespace_takes_what_a_redis_cache_is_sent() {
     let cluster = Cluster::start(3, "sled");
     cluster[0]
