@@ -20,7 +20,7 @@
 //! | Agreeing on the time | `clocks` |
 //! | Answering peers | `peer_service` |
 //! | Answering clients | `router`, and for data `requests`, `repeats`, `waits`, `feed`, `keys`, `flush`, `locate` |
-//! | Admission control | `admission`, `long_writes` |
+//! | Admission control | `admission`, `pacing`, `long_writes` |
 //! | Operators' changes | `admin`, `membership`, `recovery`, `stop_check` |
 //! | Reports | `status`, `region_status`, `readiness`, `topology`, `metrics`, `insight`, `traffic`, `hot_keys` |
 //! | Reading a disk, for the simulator | `inspect` |
@@ -45,6 +45,7 @@ mod locate;
 mod long_writes;
 mod membership;
 mod metrics;
+mod pacing;
 mod peer_service;
 mod raw_settings;
 mod readiness;

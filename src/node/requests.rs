@@ -10,6 +10,7 @@ use super::admission::{AdmissionControl, Admitted};
 use super::flush::flush;
 use super::keys::{KEYS_AT_ONCE, check_batch, run_batch, run_key_op};
 use super::long_writes::LongWriteLimiter;
+use super::pacing::{PACED_FROM, Pacer};
 use super::repeats::{admit_ticket, run_once};
 use super::traffic::Traffic;
 use crate::Error;
@@ -35,6 +36,7 @@ pub(super) struct DataService {
     replica: Arc<Replica>,
     traffic: Arc<Traffic>,
     admission: AdmissionControl,
+    pacer: Pacer,
     long_writes: LongWriteLimiter,
     /// With this many other requests under way, the node is under load.
     busy_at: usize,
@@ -52,6 +54,7 @@ impl DataService {
             replica: replica.clone(),
             traffic: traffic.clone(),
             admission: AdmissionControl::default(),
+            pacer: Pacer::new(),
             long_writes: LongWriteLimiter::new(),
             busy_at,
         }
@@ -79,6 +82,9 @@ impl DataService {
         }
 
         self.note_hot_key(&scope, &request.key, scope.is_under_load());
+        if admitted.weight_of_others() >= PACED_FROM {
+            Box::pin(self.pacer.wait(scope.began(), scope.deadline())).await?;
+        }
 
         // A plain put or get takes none of these three ways.
         if request.op.writes_large_value() {
