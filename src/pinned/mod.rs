@@ -207,13 +207,15 @@ impl Samples {
     }
 
     pub fn assert_as_in_release_1(self, file: &str) {
-        let path = format!(
-            "{}/tests/formats/1-wire/{file}.txt",
-            env!("CARGO_MANIFEST_DIR")
-        );
+        self.assert_as_in(&format!("1-wire/{file}.txt"));
+    }
+
+    /// `file` lies under `tests/formats`.
+    pub fn assert_as_in(self, file: &str) {
+        let path = format!("{}/tests/formats/{file}", env!("CARGO_MANIFEST_DIR"));
         let pinned = std::fs::read_to_string(path).unwrap();
         for (now, then) in self.lines.iter().zip(pinned.lines()) {
-            assert_eq!(now, then, "the bytes differ from those of release 1");
+            assert_eq!(now, then, "the bytes differ from those in {file}");
         }
         assert_eq!(self.lines.len(), pinned.lines().count());
     }

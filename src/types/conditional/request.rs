@@ -210,8 +210,11 @@ pub(in crate::types) fn no_room(env: &Env) -> Error {
 mod tests {
     use std::time::Duration;
 
+    use bytes::Bytes;
+
     use super::*;
     use crate::pinned::{Samples, native};
+    use crate::protocol::{Block, CasTicket, Limits, Modification, StreamOp, WallTime};
     use crate::quic::Style;
 
     #[test]
@@ -232,5 +235,65 @@ mod tests {
         samples.value("decided", &native::decision());
         native::add_conditional_operations(&mut samples);
         samples.assert_as_in_release_1("peer-conditional");
+    }
+
+    /// The sampled messages of format 2 carry these as plain bytes, and so do not pin them.
+    #[test]
+    fn forwarded_requests_of_level_2_keep_their_bytes() {
+        let bytes = |text: &'static str| Bytes::from(text);
+        let block = Block {
+            program: bytes("commands"),
+            may_write: true,
+            limits: Some(Box::new(Limits {
+                prefix: "my:".into(),
+                families: vec!["name".into()],
+            })),
+        };
+        let read = StreamOp::read_all(Some(b"a"), 10);
+        let write = StreamOp::Write(vec![(bytes("a"), Some(bytes("1"))), (bytes("b"), None)]);
+        let remove = StreamOp::Remove {
+            start: bytes("a"),
+            end: bytes("b"),
+            limit: 10,
+        };
+        let operations = [
+            ("block", CasOp::Block(block)),
+            ("drop_default_expiry", CasOp::DropDefaultExpiry),
+            ("merge", CasOp::Merge(bytes("{}"))),
+            ("prepend", CasOp::Modify(Modification::Prepend(bytes("a")))),
+            ("increase", CasOp::Modify(Modification::Increase(1))),
+            ("decrease", CasOp::Modify(Modification::Decrease(1))),
+            ("stream.read", CasOp::Stream(read)),
+            ("stream.write", CasOp::Stream(write)),
+            ("stream.remove", CasOp::Stream(remove)),
+        ];
+        let mut samples = Samples::new(Style::Positional);
+        for (name, operation) in operations {
+            samples.value(name, &operation);
+        }
+
+        let request = CasRequest {
+            conditions: vec![Condition::Expires(Some(WallTime(7)))],
+            ticket: Some(CasTicket {
+                id: 1,
+                earliest: WallTime(2),
+                latest: WallTime(3),
+                resent_after: Some(WallTime(4)),
+            }),
+            ..native::step()
+        };
+        let keyed = Keyed {
+            idempotency: Idempotency {
+                answer: Address::head(b"answer"),
+                fingerprint: Fingerprint(bytes("print")),
+            },
+            is_on_counter: true,
+        };
+        let cas = ForwardedCas {
+            keyed: Some(Box::new(keyed)),
+            ..ForwardedCas::new(NamespaceId(3), Address::head(b"cart"), request)
+        };
+        samples.value("forwarded", &cas);
+        samples.assert_as_in("2/peer-conditional.txt");
     }
 }
