@@ -19,8 +19,8 @@ use crate::types::values::Values;
 use crate::version::{AddressRange, CausalContext, Expiry};
 use crate::{Code, Error};
 
-/// Every later write of the key is dated after a restored one, which therefore must not lie far ahead.
-const MOST_AHEAD: Duration = Duration::from_hours(24);
+/// A version that was written under a clock that ran ahead keeps its time too. No clock is this far off.
+const MOST_AHEAD: Duration = Duration::from_hours(100 * 365 * 24);
 
 /// The version keeps its time, unless the history has one that is as new, apart from its siblings.
 pub async fn put_restored(
@@ -59,7 +59,7 @@ fn backdating_of(scope: &Scope, put: &RestoredPut) -> Result<Option<Backdating>,
         return Err(Error::time_unknown());
     }
     if time > scope.now().plus(MOST_AHEAD) {
-        let detail = "a version's time is over a day ahead of the cluster's";
+        let detail = "a version's time is over 100 years ahead of the cluster's";
         return Err(Error::new(Code::BadRequest, detail));
     }
     let after_siblings = put
