@@ -56,7 +56,7 @@ pub(super) async fn touch_leniently(
         return Ok(decide(key, address, by_paxos).await?.existed);
     }
     let existed = key_existed(Values::new(key).touch(fetched, ttl).await)?;
-    if existed && !is_seen_by_every_round(key, address).await? {
+    if existed && !is_seen_by_every_round(key, fetched).await? {
         let scope = scope_of_repeat(key.scope(), ttl)?;
         let key = Key::new(&scope, &address.key())?;
         let repeated = decide(&key, address, by_paxos).await;
@@ -98,7 +98,7 @@ async fn read_if_undone(
 ) -> Result<Option<Fetched>, Error> {
     let scope = key.scope();
     let address = &touched.address;
-    if scope.env().planted(Bug::TrustOrdinaryTouch) || is_seen_by_every_round(key, address).await? {
+    if scope.env().planted(Bug::TrustOrdinaryTouch) || is_seen_by_every_round(key, touched).await? {
         return Ok(None);
     }
     // This finishes or outbids each round that is under way, and any later one sees the touch.
@@ -123,11 +123,15 @@ async fn read_if_undone(
 
 /// Whether no round of Paxos can have missed the ordinary write that was just made. None can have, if
 /// a majority hold the write and have yet to promise anything.
-async fn is_seen_by_every_round(key: &Key<'_>, address: &Address) -> Result<bool, Error> {
+async fn is_seen_by_every_round(key: &Key<'_>, touched: &Fetched) -> Result<bool, Error> {
     // A client that asks for fewer replicas cannot be served by Paxos.
     if !key.scope().writes_to_majority() {
         return Ok(true);
     }
+    if touched.record.has_paxos_state() {
+        return Ok(false);
+    }
+    let address = &touched.address;
     for mode in LOOKS_AFTER_TOUCH {
         let mut page = key.read_points(vec![address.clone()], mode).await?;
         let has_paxos_state = page.take(address).has_paxos_state();
