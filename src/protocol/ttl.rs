@@ -29,6 +29,11 @@ pub enum Ttl {
 }
 
 impl Ttl {
+    /// What gives something this expiry, or none.
+    pub(crate) fn ending_at(expires: Option<SystemTime>) -> Self {
+        expires.map_or(Self::Forever, Self::Until)
+    }
+
     /// When something that is written at `now` expires, if it does.
     pub(crate) fn end(self, now: WallTime) -> Option<WallTime> {
         match self {

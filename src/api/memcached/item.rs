@@ -80,7 +80,7 @@ impl Item {
 
     /// What keeps its expiry as it is.
     pub fn ttl(&self) -> Ttl {
-        self.expires.map_or(Ttl::Forever, Ttl::Until)
+        Ttl::ending_at(self.expires)
     }
 }
 

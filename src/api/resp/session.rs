@@ -335,7 +335,11 @@ impl Session {
 
     /// The key's type and expiry.
     pub async fn describe(&self, key: &Bytes) -> Outcome<Summary> {
-        self.on_key(key, KeyOp::Describe).await
+        self.describe_field(key, None).await
+    }
+
+    pub async fn describe_field(&self, key: &Bytes, field: Option<&Bytes>) -> Outcome<Summary> {
+        self.on_field(key, field, KeyOp::Describe, None).await
     }
 
     pub async fn exists(&self, key: &Bytes) -> Outcome<bool> {

@@ -78,7 +78,7 @@ async fn attempt(
     let (mut request, ttl) = match (run.writes, after.holds) {
         (Writes::None, _) => (CasRequest::lenient(CasOp::Read), None),
         (_, None | Some(Type::Value)) => {
-            let ttl = after.expires.map_or(Ttl::Forever, Ttl::Until);
+            let ttl = Ttl::ending_at(after.expires);
             let value = block::value_of(&mut batch, cas, revision).await?;
             let request = CasRequest::put_or_delete(value.map(|entry| entry.value));
             (request, Some(ttl))

@@ -110,8 +110,7 @@ pub async fn set_and_expire(session: &Session, mut args: Args) -> Outcome {
     let options = &options?;
 
     let fields = Vec::from_iter(pairs.iter().map(|(field, _)| field.clone()));
-    let read =
-        |field: Bytes| async move { slot_requests::describe(session, key, Some(&field)).await };
+    let read = |field: Bytes| async move { session.describe_field(key, Some(&field)).await };
     let found = request_in_waves(SMALL_REQUESTS_AT_ONCE, fields, read).await?;
     if let Some(must_exist) = options.fields_must_exist
         && found.iter().any(|it| it.holds.is_some() != must_exist)
@@ -203,7 +202,7 @@ fn take_options(args: &mut Args, words_per_field: i64) -> Outcome<Args> {
 }
 
 async fn read_metadata(session: &Session, key: &Bytes, field: &Bytes) -> Outcome<Slot> {
-    let summary = slot_requests::describe(session, key, Some(field)).await?;
+    let summary = session.describe_field(key, Some(field)).await?;
     Ok(Slot::from_summary(summary, session.now()))
 }
 

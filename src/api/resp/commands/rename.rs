@@ -174,7 +174,7 @@ impl Rename<'_> {
                 of: Type::Map,
                 elements: vec![element],
             };
-            let ttl = latest.map(|latest| latest.expires.map_or(Ttl::Forever, Ttl::Until));
+            let ttl = latest.map(|latest| Ttl::ending_at(latest.expires));
             self.session
                 .on_field::<i64>(&self.to, None, assign, ttl)
                 .await?;

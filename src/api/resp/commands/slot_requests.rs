@@ -1,6 +1,6 @@
 //! Runs a pure command against the cluster: reads its [`Slot`], and writes back what it changed.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::time::{Instant, timeout};
@@ -106,7 +106,7 @@ pub async fn update(
         // A field's entry shows the expiry of its hash if that is earlier, which must not become its own.
         let expiring = entries.last_mut().filter(|it| it.expires.is_some());
         if let Some(latest) = expiring.filter(|_| field.is_some()) {
-            latest.expires = describe(session, key, field).await?.expires;
+            latest.expires = session.describe_field(key, field).await?.expires;
         }
         let before = Slot::from_entries(&entries, session.now());
         let mut slot = before.clone();
@@ -115,7 +115,7 @@ pub async fn update(
         let latest = entries.pop();
         let ttl = match &latest {
             // A slot has rounded it to milliseconds.
-            Some(latest) if slot.expires == before.expires => Some(ttl_at(latest.expires)),
+            Some(latest) if slot.expires == before.expires => Some(Ttl::ending_at(latest.expires)),
             // A new key without an expiry gets its namespace's.
             None if slot.expires.is_none() => None,
             _ => Some(slot.ttl()),
@@ -153,22 +153,14 @@ pub async fn put_keeping_expiry(
         if decision.met || request.conditions.contains(&unmet_by_client) {
             return Ok(decision);
         }
-        found = describe(session, key, field).await?;
+        found = session.describe_field(key, field).await?;
     }
     Err(kept_changing())
 }
 
 /// `None` for a new key, which gets its namespace's.
 pub fn ttl_to_keep(found: &Summary) -> Option<Ttl> {
-    found.holds.map(|_| ttl_at(found.expires))
-}
-
-pub async fn describe(session: &Session, key: &Bytes, field: Option<&Bytes>) -> Outcome<Summary> {
-    session.on_field(key, field, KeyOp::Describe, None).await
-}
-
-fn ttl_at(expires: Option<SystemTime>) -> Ttl {
-    expires.map_or(Ttl::Forever, Ttl::Until)
+    found.holds.map(|_| Ttl::ending_at(found.expires))
 }
 
 fn kept_changing() -> Fault {

@@ -133,7 +133,7 @@ impl WholeKey {
             }
             Some(_) => return Err(Fault::WRONG_TYPE),
         };
-        let ttl = Some(expires.map_or(Ttl::Forever, Ttl::Until));
+        let ttl = Some(Ttl::ending_at(expires));
         Ok(Some((Self { content, ttl }, version)))
     }
 
