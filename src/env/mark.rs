@@ -176,6 +176,8 @@ named! {
         CountedByReading,
         /// A touch met a conditional write, and was made again.
         TouchRepeated,
+        /// A request waited in line at a crowded node before it began.
+        RequestPaced,
         /// Deleting something that had expired was put off until later.
         ExpiryPutOff,
         /// A node's own clock was over a second off when it learnt the time from its peers.

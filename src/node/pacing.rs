@@ -10,8 +10,6 @@ use tokio::time::{Instant, timeout_at};
 
 use crate::{Code, Error};
 
-/// With this many other requests under way, a new one waits in line.
-pub(super) const PACED_FROM: usize = 512;
 const STARTS_PER_PASS: usize = 128;
 
 pub(super) struct Pacer {

@@ -10,11 +10,13 @@ use super::admission::{AdmissionControl, Admitted};
 use super::flush::flush;
 use super::keys::{KEYS_AT_ONCE, check_batch, run_batch, run_key_op};
 use super::long_writes::LongWriteLimiter;
-use super::pacing::{PACED_FROM, Pacer};
+use super::pacing::Pacer;
 use super::repeats::{admit_ticket, run_once};
+use super::startup::Tuning;
 use super::traffic::Traffic;
 use crate::Error;
 use crate::api::LONG_VALUE;
+use crate::env::Mark;
 use crate::protocol::{
     BatchOp, FeedRequest, KeyOp, KeyRequest, MAX_KEY, Options, QueryRequest, Request, Response,
     Selection, Transaction,
@@ -38,8 +40,9 @@ pub(super) struct DataService {
     admission: AdmissionControl,
     pacer: Pacer,
     long_writes: LongWriteLimiter,
-    /// With this many other requests under way, the node is under load.
+    /// As in [`Tuning`].
     busy_at: usize,
+    paced_from: usize,
 }
 
 impl DataService {
@@ -47,7 +50,7 @@ impl DataService {
         keyspace: &Arc<Keyspace>,
         replica: &Arc<Replica>,
         traffic: &Arc<Traffic>,
-        busy_at: usize,
+        tuning: &Tuning,
     ) -> Self {
         Self {
             keyspace: keyspace.clone(),
@@ -56,7 +59,8 @@ impl DataService {
             admission: AdmissionControl::default(),
             pacer: Pacer::new(),
             long_writes: LongWriteLimiter::new(),
-            busy_at,
+            busy_at: tuning.busy_at,
+            paced_from: tuning.paced_from,
         }
     }
 
@@ -82,7 +86,8 @@ impl DataService {
         }
 
         self.note_hot_key(&scope, &request.key, scope.is_under_load());
-        if admitted.weight_of_others() >= PACED_FROM {
+        if admitted.weight_of_others() >= self.paced_from {
+            self.replica.env().mark(Mark::RequestPaced);
             Box::pin(self.pacer.wait(scope.began(), scope.deadline())).await?;
         }
 

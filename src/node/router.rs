@@ -56,7 +56,7 @@ impl Router {
             cluster: cluster.clone(),
             replica: replica.clone(),
             repair: repair.clone(),
-            data: DataService::new(keyspace, replica, &traffic, tuning.busy_at),
+            data: DataService::new(keyspace, replica, &traffic, tuning),
             admin: Admin::new(cluster, repair),
             membership: MembershipChanges::new(cluster, repair, joiner),
             insights: Insights::new(cluster, replica, &traffic),

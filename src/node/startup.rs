@@ -60,6 +60,8 @@ pub struct Tuning {
     /// With this many other requests under way, a node is under load, and a read asks R replicas
     /// in place of all. That saves a third of its messages, but read repair finds less.
     pub busy_at: usize,
+    /// With this many other requests under way, a new one on a single key waits in line.
+    pub paced_from: usize,
     /// Whether a conditional write is forwarded to its key's first live replica. Otherwise every
     /// node proposes its own, which is as safe, but makes their Paxos rounds collide.
     pub forwards_cas: bool,
@@ -74,6 +76,7 @@ impl Default for Tuning {
             chunk_records: 512,
             large_collection: 256,
             busy_at: 4,
+            paced_from: 512,
             forwards_cas: true,
             chunking: Chunking::default(),
         }

@@ -262,10 +262,10 @@ fn draw_redis(seed: u64) -> String {
 fn draw_tuning(rng: &Rng) -> String {
     let hints = rng.one_of([2, 1000, 1000]);
     let chunk = rng.one_of([1, 3, 512]);
-    let busy = rng.one_of([0, 4]);
+    let load = rng.one_of(["busy=0 paced=1", "busy=4"]);
     let rate = rng.one_of(["", "", " rate=30000"]);
     let rivals = rng.one_of(["", " rivals"]);
-    format!("hints={hints} chunk={chunk} busy={busy}{rate}{rivals}")
+    format!("hints={hints} chunk={chunk} {load}{rate}{rivals}")
 }
 
 /// Half of the seeds use one of the features that release 1 has. Any that do not upgrade may use the others.

@@ -65,6 +65,9 @@ pub fn shape(mut words: Words) -> Parsed<ClusterShape> {
             busy_at: words
                 .setting("busy", number(0..=10_000))?
                 .unwrap_or(default.busy_at),
+            paced_from: words
+                .setting("paced", number(0..=10_000))?
+                .unwrap_or(default.paced_from),
             transfer_rate: words
                 .setting("rate", number(100..=1 << 40))?
                 .unwrap_or(default.transfer_rate),
