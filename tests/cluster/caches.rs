@@ -95,6 +95,23 @@ fn a_get_that_touches_an_item_can_win_its_refill() {
 }
 
 #[test]
+fn of_racing_gets_that_touch_an_item_on_disk_one_wins_and_none_fails() {
+    let cluster = Cluster::start(3, "sled");
+    cluster.ok(&["namespace", "create", "memcached"]);
+    let mut first = Memcached::connect(&cluster[0]);
+    for item in 0..20 {
+        assert_eq!(first.say(&format!("ms due{item} 1 T200\r\nx")), "HD");
+    }
+    let replies = race(&cluster, |_, mut client| {
+        Vec::from_iter((0..20).map(|item| client.say(&format!("mg due{item} R3000 T1000"))))
+    });
+    for item in 0..20 {
+        let count = |reply| replies.iter().filter(|it| it[item] == reply).count();
+        assert_eq!((count("HD W"), count("HD Z")), (1, replies.len() - 1));
+    }
+}
+
+#[test]
 fn a_memory_namespace_takes_what_a_redis_cache_is_sent() {
     let cluster = Cluster::start(3, "sled");
     cluster[0]

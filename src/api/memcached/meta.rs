@@ -50,10 +50,12 @@ pub async fn run(session: &Session<'_>, meta: &Meta) -> Result<Vec<u8>, Error> {
 async fn get(session: &Session<'_>, meta: &Meta) -> Result<(&'static str, Option<Shown>), Error> {
     let key = &meta.key;
     let touch = meta.number(b'T');
+    // Clients that race to win an item would defeat each other, if each try touched it.
+    let mut puts_off_touch = false;
     for _ in 0..MAX_TRIES {
         let found = match touch {
-            Some(exptime) => session.get_and_touch(key, exptime).await?,
-            None => session.get(key).await?,
+            Some(exptime) if !puts_off_touch => session.get_and_touch(key, exptime).await?,
+            _ => session.get(key).await?,
         };
         session.shared.stats.count_get(found.is_some());
         let Some(item) = found else {
@@ -108,10 +110,14 @@ async fn get(session: &Session<'_>, meta: &Meta) -> Result<(&'static str, Option
             );
             let ttl = touch.map(ttl_of_touch);
             let Outcome::Done(decision) = session.in_place_of(key, &item, won, ttl).await? else {
+                puts_off_touch = touch.is_some();
                 continue;
             };
             shown.token = token_after(&decision);
             shown.advice.push(b'W');
+        } else if puts_off_touch {
+            puts_off_touch = false;
+            continue;
         }
         return Ok(("HD", Some(shown)));
     }
