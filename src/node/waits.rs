@@ -58,10 +58,11 @@ pub(super) async fn wait(data: &DataService, wait: Wait) -> Result<Response, Err
         options: wait.options,
     };
 
-    let mut has_looked = false;
+    let mut has_waited = false;
     loop {
         waiter.arm().await;
         if !waiter.has_turn() && env.now() < end {
+            has_waited = true;
             waiter.sleep(Some(end)).await?;
             continue;
         }
@@ -76,14 +77,14 @@ pub(super) async fn wait(data: &DataService, wait: Wait) -> Result<Response, Err
                 return found;
             }
             Ok(response) => until = first_expiry(env, response).map_or(end, |it| it.min(end)),
-            // A client whose first look fails does better at another node.
-            Err(error) if has_looked && error.code.is_failure() => waiter.step_aside(),
+            // A client that has no place in line to lose does better at another node.
+            Err(error) if has_waited && error.code.is_failure() => waiter.step_aside(),
             Err(_) => return found,
         }
         if env.now() >= end {
             return found;
         }
-        has_looked = true;
+        has_waited = true;
         waiter.sleep(Some(until)).await?;
     }
 }
