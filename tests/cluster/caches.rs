@@ -97,7 +97,9 @@ fn a_get_that_touches_an_item_can_win_its_refill() {
 #[test]
 fn of_racing_gets_that_touch_an_item_on_disk_one_wins_and_none_fails() {
     let cluster = Cluster::start(3, "sled");
-    cluster.ok(&["namespace", "create", "memcached"]);
+    cluster[0]
+        .cli(&["namespace", "create", "memcached"])
+        .exits(0);
     let mut first = Memcached::connect(&cluster[0]);
     for item in 0..20 {
         assert_eq!(first.say(&format!("ms due{item} 1 T200\r\nx")), "HD");
