@@ -52,6 +52,10 @@ pub async fn admit(
         if from.highest_level < config.level {
             return Err(too_old_to_join(config.level));
         }
+        if !config.is_present(joiner) && may_have_aborted_a_join(&view, config) {
+            let detail = "the cluster has changed since the node asked to join; try again";
+            return Err(Error::new(Code::Unavailable, detail));
+        }
         add_member(config, joiner, &member, replaced)
     };
     let membership = Membership::new(cluster, Execution::from_dry_run(dry_run));
@@ -61,6 +65,15 @@ pub async fn admit(
         return Err(Error::new(Code::Unavailable, detail));
     }
     Ok(config)
+}
+
+/// Whether the edits between `before` and the parent of `draft` leave room for a join and its abort.
+/// The joiner may have got in through another member, and exited. Its old request must not bring it back.
+fn may_have_aborted_a_join(before: &ClusterConfig, draft: &ClusterConfig) -> bool {
+    let edits = draft.epoch.saturating_sub(before.epoch + 1);
+    let members = draft.members.keys();
+    let newcomers = members.filter(|node| !before.members.contains_key(node));
+    edits >= newcomers.count() as u64 + 2
 }
 
 fn add_member(
