@@ -49,12 +49,15 @@ impl<'a> Change<'a> {
             && after.versions() == before.versions()
     }
 
-    /// The range tombstones for this type of collection that it brings to a head.
+    /// The range tombstones for this type of collection that it brings to a head. One that equals the one it
+    /// replaces is new too: until it is confirmed, late copies of what it hides are stored again.
     pub fn new_range_tombstones(&self, role: Role) -> impl Iterator<Item = RangeTombstone> {
-        let known = Vec::from_iter(self.before.range_tombstones_of(role));
-        self.after
-            .range_tombstones_of(role)
-            .filter(move |it| !known.contains(it))
+        let known = self.before.versions();
+        let versions = self.after.with_role(Role::RangeTombstone);
+        versions
+            .filter(move |version| known.iter().all(|it| it.dot != version.dot))
+            .filter_map(RangeTombstone::of)
+            .filter(move |it| it.collection() == Some(role))
     }
 
     /// Whether it kills a version of this role.
