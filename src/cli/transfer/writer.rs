@@ -1,7 +1,9 @@
 //! Writes parts into a namespace. It buffers them, so that plain values go in batches and
 //! collections go concurrently.
 
+use std::future::ready;
 use std::ops::AddAssign;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -93,13 +95,19 @@ impl Writer {
             skipped: value_count - written,
         };
 
+        // After a failure, the writes under way are waited for. One that landed during the next run
+        // would add a count or items a second time.
+        let has_failed = AtomicBool::new(false);
         let by_key = || collections.chunk_by(|a, b| a.key == b.key);
         let results: Vec<_> = stream::iter(by_key())
+            .take_while(|_| ready(!has_failed.load(Relaxed)))
             .map(|parts| write_collection(&self.target, parts, self.open.clone()))
             .buffered(CONCURRENT_COLLECTIONS)
-            .try_collect()
-            .await?;
+            .inspect_err(|_| has_failed.store(true, Relaxed))
+            .collect()
+            .await;
         for (parts, result) in by_key().zip(results) {
+            let result = result?;
             self.count_collection(&parts[0].key, result.has_changed);
             self.open = result.open;
         }
