@@ -30,6 +30,9 @@ use serde::{Deserialize, Serialize};
 use super::counter::Total;
 use super::{Actor, DeletesSeen, Dot, Frontier, GcEpoch, Payload, Record, Role, Version};
 
+/// How many deletes that keep failing may leave in one head.
+const MAX_RANGE_TOMBSTONES: usize = 8;
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RangeTombstone {
     pub range: DeletedRange,
@@ -49,7 +52,7 @@ pub enum DeletedRange {
 
 impl RangeTombstone {
     /// The one for a collection whose replicas have reached `frontier`. It does the work of those in
-    /// the `head` too, and so can replace them. It hides no more conditional writes than they do.
+    /// the `head` too, and so can outlive them. It hides no more conditional writes than they do.
     pub fn for_collection(role: Role, mut frontier: Frontier, head: &Record) -> Self {
         for earlier in head.range_tombstones_of(role) {
             frontier.merge(&earlier.frontier);
@@ -151,6 +154,26 @@ impl Record {
     pub fn range_tombstones_of(&self, role: Role) -> impl Iterator<Item = RangeTombstone> {
         let range = DeletedRange::Collection(role);
         self.range_tombstones().filter(move |it| it.range == range)
+    }
+
+    /// The dots of those that a new one may replace. The latest confirmed one stays, and those that hide more than
+    /// it. A plain value's context spreads the death of a range tombstone without its successor, which a majority
+    /// must therefore have already.
+    pub fn replaceable_range_tombstones(&self, range: DeletedRange) -> Vec<Dot> {
+        let all = Vec::from_iter(self.versions.iter().filter_map(|version| {
+            let tombstone = RangeTombstone::of(version).filter(|it| it.range == range)?;
+            Some((version, tombstone))
+        }));
+        let confirmed = all.iter().rfind(|(it, _)| it.expiry.has_changed());
+        let is_replaceable = |(version, tombstone): &&(&Version, RangeTombstone)| match confirmed {
+            Some((latest, _)) if latest.dot == version.dot => false,
+            _ if all.len() >= MAX_RANGE_TOMBSTONES => true,
+            Some((_, latest)) => {
+                latest.frontier.includes(&tombstone.frontier) && latest.number >= tombstone.number
+            }
+            None => false,
+        };
+        Vec::from_iter(all.iter().filter(is_replaceable).map(|(it, _)| it.dot))
     }
 
     /// The highest number among them, or zero.
