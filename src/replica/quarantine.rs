@@ -20,7 +20,7 @@ use crate::env::Mark;
 use crate::storage::format::{self, RecordSet};
 use crate::storage::{DiskError, Priority, Reader, StagingArea, Write};
 use crate::transport::{Fence, PeerError, Span};
-use crate::version::{GcEpoch, Record};
+use crate::version::{Address, GcEpoch, Record};
 
 /// The records of the sets that are out of use.
 pub struct Quarantined<'a> {
@@ -56,14 +56,21 @@ impl<'a> Quarantined<'a> {
     ) -> Result<WalkStep<Record>, PeerError> {
         let store = self.records.store();
         let step = || {
-            walk(store, record_set, span, |address, mut record, items| {
-                record.set_gc_epoch(fence.gc_epoch);
+            walk(store, record_set, span, |address, record, items| {
                 items.push((address, record));
                 ControlFlow::Continue(())
             })
         };
-        let chunk = store.read(Reader::Background, step).await?;
-        for (address, record) in &chunk.items {
+        let mut chunk = store.read(Reader::Background, step).await?;
+        for (address, record) in &mut chunk.items {
+            if let Some(role) = address.part_of() {
+                let head = Address::head(&address.key());
+                let fetch = || self.records.fetch(record_set, span.shard, &head);
+                if let Some(head) = store.read(Reader::Background, fetch).await? {
+                    record.erase_by_overdue(&head, role, fence.gc_epoch);
+                }
+            }
+            record.take_back(fence.gc_epoch);
             self.records
                 .merge(fence, span.shard, address, record, Priority::Transfer)
                 .await?;

@@ -321,7 +321,7 @@ impl RecordStore {
     }
 
     /// An absent record is an empty one. `None` means that it is damaged.
-    fn fetch(
+    pub(super) fn fetch(
         &self,
         record_set: RecordSet,
         shard: Shard,

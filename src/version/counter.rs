@@ -165,6 +165,16 @@ impl Record {
         })
     }
 
+    /// Has the offsets count as minted in this epoch.
+    pub(super) fn renew_offsets(&mut self, gc_epoch: GcEpoch) {
+        for version in &mut self.versions {
+            if version.role() == Role::Offset {
+                version.payload.bytes =
+                    Payload::offset(Offset::of(version).deleted, gc_epoch).bytes;
+            }
+        }
+    }
+
     fn totals(&self) -> impl Iterator<Item = Total> {
         let totals = self.with_role(Role::Counter).filter(|it| it.is_content());
         totals.map(Total::of)

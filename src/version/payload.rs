@@ -21,7 +21,7 @@ pub struct Version {
     pub expiry: Expiry,
 }
 
-/// What a write stored. It never changes, so a digest needs only the dot.
+/// What a write stored. It never changes while its record is in use, so a digest needs only the dot.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Payload {
     pub bytes: Bytes,

@@ -88,6 +88,11 @@ impl RangeTombstone {
         }
     }
 
+    /// Whether replicas may have reaped it by this epoch.
+    pub(super) fn is_overdue(&self, gc_epoch: GcEpoch) -> bool {
+        self.gc_epoch < gc_epoch.horizon()
+    }
+
     /// Whether it deletes this version, which must lie in its range.
     pub fn hides(&self, version: &Version) -> bool {
         let seen = version.payload.attributes.deletes_seen;
@@ -193,6 +198,16 @@ impl Record {
             let tombstone = RangeTombstone::of(version)?;
             (version.expiry.has_changed() || tombstone.gc_epoch < gc_epoch).then_some(tombstone)
         })
+    }
+
+    /// Only for a record out of quarantine, since a digest does not show the change.
+    pub(super) fn change_range_tombstones(&mut self, change: impl Fn(&mut RangeTombstone)) {
+        for version in &mut self.versions {
+            if let Some(mut tombstone) = RangeTombstone::of(version) {
+                change(&mut tombstone);
+                version.payload.bytes = tombstone.into_payload().bytes;
+            }
+        }
     }
 
     /// Has the conditional write in this record say what it knew of.

@@ -57,10 +57,33 @@ impl Record {
         dead.map(|entry| entry.gc_epoch).min()
     }
 
-    /// Has every clock entry count as changed in this epoch. A record that was out of use needs
-    /// that, or its deletes could be reaped before they have reached every replica.
+    /// Has every clock entry count as changed in this epoch. A write that is stored late needs that,
+    /// or its deletes could be reaped before they have reached every replica.
     pub fn set_gc_epoch(&mut self, gc_epoch: GcEpoch) {
         self.clock.set_gc_epoch(gc_epoch);
+    }
+
+    /// Readies a quarantined record for use in this epoch.
+    ///
+    /// A younger disk may have reaped an overdue range tombstone, and then taken conditional writes that
+    /// know nothing of it. So from now on it hides only what its frontier covers.
+    pub fn take_back(&mut self, gc_epoch: GcEpoch) {
+        self.change_range_tombstones(|tombstone| {
+            if tombstone.is_overdue(gc_epoch) {
+                tombstone.number = 0;
+            }
+        });
+        self.renew_deletes(gc_epoch);
+    }
+
+    /// Erases from a quarantined element what the overdue range tombstones of its own disk hide, before
+    /// [`Self::take_back`] has them hide less.
+    pub fn erase_by_overdue(&mut self, head: &Record, role: Role, gc_epoch: GcEpoch) {
+        for tombstone in head.range_tombstones_of(role) {
+            if tombstone.is_overdue(gc_epoch) {
+                tombstone.erase(self);
+            }
+        }
     }
 
     /// Cuts a record from a restored disk down to what is safe to keep: the versions by this node's
@@ -74,8 +97,16 @@ impl Record {
         self.clock
             .retain(|entry| is_own(entry.actor) || !has_written(entry.actor, &self.versions));
         self.versions.retain(|version| is_own(version.dot.actor));
-        self.clock.set_gc_epoch(gc_epoch);
+        self.renew_deletes(gc_epoch);
         debug_assert!(!can_assert || self.is_well_formed());
+    }
+
+    /// Has every delete in a record that was out of use count as made in this epoch, so that it reaches
+    /// every replica before it is reaped.
+    fn renew_deletes(&mut self, gc_epoch: GcEpoch) {
+        self.clock.set_gc_epoch(gc_epoch);
+        self.change_range_tombstones(|tombstone| tombstone.gc_epoch = gc_epoch.next());
+        self.renew_offsets(gc_epoch);
     }
 
     #[inline]
