@@ -67,6 +67,8 @@ impl Drop for OpenForward<'_> {
 #[derive(Default)]
 pub(super) struct Actions {
     pub ping: bool,
+    /// The link's address may be from a late call of a process that has since moved.
+    pub forget_address: bool,
     pub disconnect: bool,
     /// The peer has become unreachable at this tick.
     pub report_unreachable: bool,
@@ -208,12 +210,13 @@ impl Link {
         // then. A peer that stops closes its own, so any that is open then is that of its successor.
         let gives_up =
             state.silent_ticks % (2 * TICKS_UNTIL_UNREACHABLE) == TICKS_UNTIL_UNREACHABLE;
-        let disconnect = gives_up && (!state.stopped || state.called_since_stop);
+        let disconnect = gives_up && !state.stopped;
         let report_unreachable = gives_up && !state.unreachable;
         state.unreachable |= gives_up;
         let ping = !state.unreachable || state.silent_ticks.is_multiple_of(TICKS_BETWEEN_RETRIES);
         Actions {
             ping,
+            forget_address: gives_up,
             disconnect,
             report_unreachable,
         }

@@ -49,7 +49,8 @@ async fn tend_links(cluster: Arc<Cluster>) {
             }
             if actions.disconnect {
                 cluster.network().disconnect(peer);
-                // The link's address may be from a late call of a process that has since moved.
+            }
+            if actions.forget_address {
                 link.move_to(&view.members[&peer].address);
             }
             if actions.ping {
