@@ -48,6 +48,8 @@ use crate::{Code, Error};
 
 const SHORTEST_BACKOFF: Duration = Duration::from_millis(2);
 const LONGEST_BACKOFF: Duration = Duration::from_millis(64);
+/// A ballot may lead the clock by less without any rival, as when rounds follow each other closely.
+const SHORTEST_TURN: Duration = Duration::from_millis(8);
 
 pub struct Proposer<'a> {
     pub(in crate::coordinator) coordinator: &'a Coordinator,
@@ -56,6 +58,8 @@ pub struct Proposer<'a> {
     /// The highest ballot that it has used or heard of.
     highest: u64,
     backoff: Duration,
+    /// What is left of a rival's turn, which comes before the backoff.
+    rivals_turn: Duration,
 }
 
 /// A ballot that a majority has promised.
@@ -131,6 +135,7 @@ impl<'a> Proposer<'a> {
             address,
             highest: 0,
             backoff: Duration::ZERO,
+            rivals_turn: Duration::ZERO,
         }
     }
 
@@ -140,7 +145,7 @@ impl<'a> Proposer<'a> {
         let mut view = self.coordinator.member()?;
         loop {
             if !self.backoff.is_zero() {
-                let pause = env.about(self.backoff);
+                let pause = std::mem::take(&mut self.rivals_turn) + env.about(self.backoff);
                 sleep_until(deadline.min(env.now() + pause)).await;
             }
             match self.try_begin(view, deadline).await {
@@ -270,6 +275,10 @@ impl<'a> Proposer<'a> {
         if replicas.contains(view.me) {
             own = Some(self.promise_here(fence, &mut ballot, deadline).await);
         }
+        if let Some(Err(PeerError::Outbid(highest))) = own {
+            self.yield_to_rival(highest);
+            return Err(Halt::Outdated);
+        }
         let known = match &own {
             Some(Ok(own)) => Some(own.copy.record.digest(self.address)),
             _ => None,
@@ -330,16 +339,31 @@ impl<'a> Proposer<'a> {
         Ok(prepared)
     }
 
-    /// Ballots follow the wall clock, so that a proposer's first one is likely to be high enough.
+    /// Ballots follow the wall clock, so that a proposer's first one is likely to be high enough. After
+    /// lost rounds they lead it by the backoff, which asks rivals for a turn of that length.
     fn next_ballot(&mut self) -> Result<u64, Error> {
-        let ballot = ballot_above(self.highest.max(self.coordinator.env().wall().0))
+        let end_of_turn = self.coordinator.env().wall().plus(self.backoff);
+        let ballot = ballot_above(self.highest.max(end_of_turn.0))
             .ok_or_else(|| Error::new(Code::Internal, "the key's ballots are used up"))?;
         debug_assert!(ballot > self.highest, "a proposer's ballots only rise");
         self.highest = ballot + BALLOT_STRIDE - 1;
         Ok(ballot)
     }
 
-    /// Gets this node's own promise, and raises the ballot until it can. That costs no round trip.
+    /// For how long to leave the key to the rival that has this ballot. Without turns, proposers near the
+    /// replicas would spoil every round of a far one. A longer lead than any backoff gives is a wrong clock's.
+    fn turn_of(&self, ballot: u64) -> Duration {
+        let lead = Duration::from_micros(ballot.saturating_sub(self.coordinator.env().wall().0));
+        let is_turn = lead > SHORTEST_TURN
+            && self.coordinator.view().is_some_and(|view| {
+                let farthest = view.peers().map(|peer| view.round_trip(peer)).max();
+                lead <= 2 * longest_backoff(farthest.unwrap_or_default())
+            });
+        if is_turn { lead } else { Duration::ZERO }
+    }
+
+    /// Gets this node's own promise, and raises the ballot until it can, unless it is a rival's turn. That
+    /// costs no round trip.
     async fn promise_here(
         &mut self,
         fence: Fence,
@@ -358,7 +382,9 @@ impl<'a> Proposer<'a> {
                 )
                 .await
             {
-                Err(PeerError::Outbid(highest)) => self.highest = highest,
+                Err(PeerError::Outbid(highest)) if self.turn_of(highest).is_zero() => {
+                    self.highest = highest;
+                }
                 outcome => return outcome,
             }
             *ballot = self.next_ballot()?;
@@ -457,14 +483,11 @@ impl<'a> Proposer<'a> {
 
     pub(in crate::coordinator) fn yield_to_rival(&mut self, ballot: u64) {
         self.coordinator.env().mark(Mark::Outbid);
-        // The rival needs three round trips to finish.
         let view = self.coordinator.view();
         let round_trip = view.map_or(Duration::ZERO, |it| it.round_trip_to(self.shard));
-        let (shortest, longest) = (
-            SHORTEST_BACKOFF + round_trip,
-            LONGEST_BACKOFF + 6 * round_trip,
-        );
-        self.backoff = (2 * self.backoff).clamp(shortest, longest);
+        let shortest = SHORTEST_BACKOFF + round_trip;
+        self.backoff = (2 * self.backoff).clamp(shortest, longest_backoff(round_trip));
+        self.rivals_turn = self.turn_of(ballot);
         // The rival's ballots follow its clock, and would keep passing one that is only just
         // higher.
         let lead = 2 * self.backoff.as_micros() as u64;
@@ -506,6 +529,11 @@ impl<'a> Proposer<'a> {
             request,
         )
     }
+}
+
+/// A round needs three round trips to finish.
+fn longest_backoff(round_trip: Duration) -> Duration {
+    LONGEST_BACKOFF + 6 * round_trip
 }
 
 /// A record, and the others that its last commit has written.
