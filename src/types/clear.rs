@@ -90,10 +90,11 @@ impl<'a> Clear<'a> {
             }
         }
         let tombstone = RangeTombstone::for_collection(self.role, frontier, &self.head.record);
+        let last = self.head.record.range_tombstone_number(self.role);
         Ok(if self.uses_paxos() {
-            Some(tombstone.with_conditional_writes())
+            Some(tombstone.with_conditional_writes(last))
         } else {
-            (tombstone.frontier.number_needed <= tombstone.number).then_some(tombstone)
+            (tombstone.frontier.number_needed <= last).then_some(tombstone)
         })
     }
 

@@ -30,9 +30,6 @@ use serde::{Deserialize, Serialize};
 use super::counter::Total;
 use super::{Actor, DeletesSeen, Dot, Frontier, GcEpoch, Payload, Record, Role, Version};
 
-/// How many deletes that keep failing may leave in one head.
-const MAX_RANGE_TOMBSTONES: usize = 8;
-
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RangeTombstone {
     pub range: DeletedRange,
@@ -51,27 +48,30 @@ pub enum DeletedRange {
 }
 
 impl RangeTombstone {
-    /// The one for a collection whose replicas have reached `frontier`. It does the work of those in
-    /// the `head` too, and so can outlive them. It hides no more conditional writes than they do.
+    /// The one for a collection whose replicas have reached `frontier`. It hides the ordinary writes that those in
+    /// the `head` do. It takes no number from them, since a majority may have reaped those and begun anew at zero.
     pub fn for_collection(role: Role, mut frontier: Frontier, head: &Record) -> Self {
         for earlier in head.range_tombstones_of(role) {
             frontier.merge(&earlier.frontier);
         }
         Self {
             range: DeletedRange::Collection(role),
-            number: head.range_tombstone_number(role),
+            number: 0,
             frontier,
             gc_epoch: GcEpoch::default(),
         }
     }
 
-    /// Has it hide every conditional write that does not know of it. It must then go to a majority.
-    pub fn with_conditional_writes(self) -> Self {
-        let number = self
-            .number
-            .saturating_add(1)
-            .max(self.frontier.number_needed);
+    /// Has it follow number `last`, and hide every conditional write that does not know of it. It must then go
+    /// to a majority.
+    pub fn with_conditional_writes(self, last: u32) -> Self {
+        let number = last.saturating_add(1).max(self.frontier.number_needed);
         Self { number, ..self }
+    }
+
+    /// Whether it does all the work of one that was in the head that it was made from.
+    pub fn replaces(&self, earlier: &Self) -> bool {
+        self.range == earlier.range && self.number >= earlier.number
     }
 
     /// `None` if the version is no range tombstone.
@@ -161,26 +161,6 @@ impl Record {
         self.range_tombstones().filter(move |it| it.range == range)
     }
 
-    /// The dots of those that a new one may replace. The latest confirmed one stays, and those that hide more than
-    /// it. A plain value's context spreads the death of a range tombstone without its successor, which a majority
-    /// must therefore have already.
-    pub fn replaceable_range_tombstones(&self, range: DeletedRange) -> Vec<Dot> {
-        let all = Vec::from_iter(self.versions.iter().filter_map(|version| {
-            let tombstone = RangeTombstone::of(version).filter(|it| it.range == range)?;
-            Some((version, tombstone))
-        }));
-        let confirmed = all.iter().rfind(|(it, _)| it.expiry.has_changed());
-        let is_replaceable = |(version, tombstone): &&(&Version, RangeTombstone)| match confirmed {
-            Some((latest, _)) if latest.dot == version.dot => false,
-            _ if all.len() >= MAX_RANGE_TOMBSTONES => true,
-            Some((_, latest)) => {
-                latest.frontier.includes(&tombstone.frontier) && latest.number >= tombstone.number
-            }
-            None => false,
-        };
-        Vec::from_iter(all.iter().filter(is_replaceable).map(|(it, _)| it.dot))
-    }
-
     /// The highest number among them, or zero.
     pub fn range_tombstone_number(&self, role: Role) -> u32 {
         self.range_tombstones_of(role)
@@ -241,7 +221,7 @@ mod tests {
 
     fn delete_after(seen: &Record) -> RangeTombstone {
         RangeTombstone::for_collection(Role::Set, Frontier::of(seen), &Record::default())
-            .with_conditional_writes()
+            .with_conditional_writes(0)
     }
 
     #[test]
