@@ -32,6 +32,8 @@ use crate::version::{Address, Record, Records};
 pub(super) const MAJORITY: Consistency = Consistency::new(QuorumRule::Majority, false);
 /// How long the replicas that were asked first may take beyond a round trip, before the others are asked too.
 pub(super) const HEDGE: Duration = Duration::from_millis(20);
+/// How long after a quorum an overdue replica may still come in.
+const GRACE: Duration = Duration::from_millis(5);
 /// How long replies are still heeded after the client has its answer.
 pub(super) const LINGER: Duration = Duration::from_secs(5);
 
@@ -340,20 +342,18 @@ impl QuorumCall {
         timeout_at(since + LINGER, self.next_outcome()).await.ok()?
     }
 
-    /// An outcome that comes soon after the quorum. Replicas that are down or overdue are not
-    /// waited for.
+    /// An outcome that comes soon after the quorum. Replicas that are down are not waited for. Overdue ones get
+    /// a moment, since a sound one looks so after a call whose reply nobody has stayed for.
     pub async fn next_prompt(
         &mut self,
         since: Instant,
     ) -> Option<(NodeId, Result<PeerResponse, Failure>)> {
-        if !self
-            .open
-            .awaited()
-            .any(|node| self.view.is_prompt(node, since))
-        {
-            return None;
-        }
-        let until = since + HEDGE + self.open.longest_round_trip();
+        let alive = self.open.awaited().filter(|&node| self.view.is_alive(node));
+        let waits = alive.map(|node| match self.view.is_prompt(node, since) {
+            true => HEDGE + self.open.longest_round_trip(),
+            false => GRACE,
+        });
+        let until = since + waits.max()?;
         timeout_at(until, self.next_outcome()).await.ok()?
     }
 
