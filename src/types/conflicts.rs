@@ -20,25 +20,13 @@ impl ContextSource {
 
 /// What a write of a plain value replaces in a head record. It spares other types that live there.
 pub(super) fn context_of_value(head: &Record, header: &Header) -> CausalContext {
-    let is_replaced = |version: &Version| match version.role() {
+    CausalContext::of_chosen_and_dead(head, |version| match version.role() {
         Role::Value => true,
         role @ (Role::Map | Role::Set | Role::Counter) => {
             !header.has(role) || !header.is_visible(version)
         }
         _ => false,
-    };
-    // These go on with the work of dead versions, and do not travel with a context that would kill those.
-    let hides_deleted = |version: &Version| {
-        matches!(
-            version.role(),
-            Role::RangeTombstone | Role::Offset | Role::Lifetime
-        )
-    };
-    if head.versions().iter().any(hides_deleted) {
-        CausalContext::of_chosen_only(head, is_replaced)
-    } else {
-        CausalContext::of_chosen_and_dead(head, is_replaced)
-    }
+    })
 }
 
 /// Chooses between the context that the client has `given`, and that of all that the write has just

@@ -203,6 +203,16 @@ impl CausalContext {
 impl Record {
     /// Kills the versions that a writer's context covers, also those that have yet to arrive here.
     pub fn discard(&mut self, context: &CausalContext, gc_epoch: GcEpoch) {
+        self.discard_sparing(context, gc_epoch, |_| false);
+    }
+
+    /// As [`Self::discard`], except for the versions here that are spared.
+    pub(super) fn discard_sparing(
+        &mut self,
+        context: &CausalContext,
+        gc_epoch: GcEpoch,
+        is_spared: impl Fn(&Version) -> bool,
+    ) {
         let can_assert = self.can_assert();
 
         for theirs in context.clock.entries() {
@@ -212,7 +222,8 @@ impl Record {
                 continue;
             }
             let versions_before = self.versions.len();
-            self.versions.retain(|version| !theirs.covers(version.dot));
+            self.versions
+                .retain(|it| !theirs.covers(it.dot) || is_spared(it));
             let has_killed = self.versions.len() < versions_before;
 
             let ours = self.clock.entry(theirs.actor);
