@@ -45,6 +45,9 @@ impl Coordinator {
         request: impl FnOnce(Duration) -> PeerRequest,
     ) -> Result<PeerResponse, Error> {
         let mut forwarded = pin!(self.forward(view, to, deadline, request));
+        // A sound node looks overdue after a call whose reply nobody has stayed for, until it answers a ping.
+        let ping_is_late =
+            self.env().now() + PING_INTERVAL + PING_INTERVAL.max(2 * view.round_trip(to));
         let outcome = loop {
             if substitutes.is_empty() {
                 break forwarded.await;
@@ -54,10 +57,10 @@ impl Coordinator {
                 Err(_) => self.cluster().ping(view, to),
             }
             let now = self.env().now();
-            let is_prompt = |node: &NodeId| view.is_prompt(*node, now);
+            let is_silent = now >= ping_is_late && view.silence(to, now) >= OVERDUE;
             // A node that is stopping still answers what it has taken.
-            let is_finishing = view.has_stopped(to) && view.silence(to, now) < OVERDUE;
-            if !is_prompt(&to) && !is_finishing && substitutes.iter().any(is_prompt) {
+            let is_down = !view.is_alive(to) && !view.has_stopped(to);
+            if (is_silent || is_down) && substitutes.iter().any(|&it| view.is_prompt(it, now)) {
                 let detail = format!("{} has taken the request, and is silent", view.name_of(to));
                 return Err(Error::new(Code::Unavailable, detail).maybe_applied());
             }
