@@ -8,7 +8,7 @@ use super::scope::Scope;
 use crate::Error;
 use crate::protocol::Read;
 use crate::ring::NodeId;
-use crate::version::{Address, CausalContext, Header, Record, Roles, Version};
+use crate::version::{Address, CausalContext, Dot, Header, Record, Roles, Version};
 
 pub(super) struct Fetched {
     pub address: Address,
@@ -17,6 +17,8 @@ pub(super) struct Fetched {
     pub header: Header,
     /// The roles of the versions that one copy of the head held and another knew to be dead.
     pub disputed: Roles,
+    /// The dots of the plain values among those, if `record` is the head.
+    pub disputed_values: Vec<Dot>,
     /// The head record, if `record` is an element's. Otherwise `record` is the head itself.
     pub collection_head: Option<Record>,
     /// Whether a fallback counted toward R.
@@ -47,7 +49,12 @@ impl Fetched {
         if self.is_element() {
             CausalContext::all_of(&self.record)
         } else {
-            context_of_value(&self.record, &self.header)
+            // It covers no dead dot above a version that it spares, so a stale minter would keep these.
+            let mut context = context_of_value(&self.record, &self.header);
+            for &dot in &self.disputed_values {
+                context.add(dot);
+            }
+            context
         }
     }
 

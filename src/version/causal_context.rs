@@ -140,6 +140,17 @@ impl CausalContext {
         Self::without_empty_entries(clock)
     }
 
+    /// Covers this dot too, of a version that some replica holds.
+    pub fn add(&mut self, dot: Dot) {
+        if !self.covers(dot) {
+            let mut single = ClockEntry::empty(dot.actor);
+            single.loose.push(dot.counter);
+            let entry = self.clock.entry(dot.actor);
+            entry.add_dots_of(&single);
+            entry.gc_epoch = PINNED;
+        }
+    }
+
     /// Covers what `other` does too.
     pub fn merge(&mut self, other: &Self) {
         self.clock.merge(&other.clock);
