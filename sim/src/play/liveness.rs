@@ -23,6 +23,8 @@ const RECOVERY_TIMEOUT: Duration = Duration::from_secs(30);
 const CONVERGENCE_TIMEOUT: Duration = Duration::from_secs(30);
 /// The least bytes that a node counts against its transfer rate for one record.
 const MIN_RECORD_COST: u64 = 1024;
+/// What it counts for the 16 digests that it reads before it fetches even the smallest chunk.
+const MIN_CHUNK_COST: u64 = 16 * 128;
 /// How long clients go on beside a transfer that a low `rate=` holds up.
 const THROTTLED_LOAD: Duration = Duration::from_secs(10);
 
@@ -179,7 +181,9 @@ impl Player {
         let records = disks.flat_map(|disk| disk.records());
         let distinct =
             BTreeSet::from_iter(records.map(|it| (it.namespace, it.key, it.kind, it.name)));
-        self.time_at_transfer_rate(distinct.len() as u64 * MIN_RECORD_COST)
+        let records = distinct.len() as u64;
+        let chunks = records / self.cluster.shape.tuning.chunk_records.max(1) as u64;
+        self.time_at_transfer_rate(records * MIN_RECORD_COST + chunks * MIN_CHUNK_COST)
     }
 
     fn time_at_transfer_rate(&self, bytes: u64) -> Duration {
