@@ -19,7 +19,7 @@ use crate::replica::LocalCopy;
 use crate::ring::NodeId;
 use crate::storage::Reader;
 use crate::transport::{Consistency, Fence, PeerError, PeerResponse, ReadMode, ReplicaRequest};
-use crate::version::{Address, Dot, Record, Role, Roles};
+use crate::version::{Address, Record, Roles};
 
 /// What a read is for, which decides whom it asks and whether it repairs.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -39,8 +39,7 @@ pub struct Found {
     pub record: Record,
     /// The roles of the versions that one copy held and another knew to be dead.
     pub disputed: Roles,
-    /// The dots of the values among those.
-    pub disputed_values: Vec<Dot>,
+
     /// A fallback counted toward R.
     pub sloppy: bool,
     /// The replicas that answered, and so are known to be up.
@@ -62,7 +61,7 @@ struct QuorumRead {
     known: Option<u64>,
     merged: Record,
     disputed: Roles,
-    disputed_values: Vec<Dot>,
+
     copies: SmallVec<[ReplicaCopy; 4]>,
 }
 
@@ -167,7 +166,6 @@ impl QuorumRead {
             known,
             merged: Record::default(),
             disputed: Roles::default(),
-            disputed_values: Vec::new(),
             copies: SmallVec::new(),
         };
 
@@ -219,7 +217,7 @@ impl QuorumRead {
         };
         let digest = match record {
             Some(record) => {
-                self.note_disputes(&record);
+                self.disputed |= self.merged.disputed_with(&record);
                 self.merged.merge(&record);
                 record.digest(&self.address)
             }
@@ -232,23 +230,12 @@ impl QuorumRead {
         Some(in_sync)
     }
 
-    fn note_disputes(&mut self, copy: &Record) {
-        let disputed = self.merged.disputed_with(copy);
-        self.disputed |= disputed;
-        if disputed.has(Role::Value) {
-            let versions = self.merged.disputed_versions(copy);
-            let values = versions.filter(|it| it.role() == Role::Value);
-            self.disputed_values.extend(values.map(|it| it.dot));
-        }
-    }
-
     /// Gives the result, and leaves the repair of late replicas to a task. With a large copy, that
     /// needs room in `long_reads`, and is otherwise left to anti-entropy.
     fn finish(mut self, purpose: Purpose, long_reads: Option<&LongReads>) -> Found {
         let mut found = Found {
             record: Record::default(),
             disputed: self.disputed,
-            disputed_values: std::mem::take(&mut self.disputed_values),
             sloppy: self.call.is_sloppy(),
             responsive: self.copies.iter().map(|copy| copy.node).collect(),
         };

@@ -89,6 +89,7 @@ pub fn contexts() -> Vec<Vec<u8>> {
         CausalContext::default(),
         CausalContext::all_of(&record),
         CausalContext::of_chosen_and_dead(&record, |version| version.dot.counter != 3),
+        CausalContext::of_all_but_spared(&record, |version| version.dot.counter != 3),
     ];
     let body = |context: CausalContext| {
         let text = context.encode(BINDING);

@@ -49,8 +49,8 @@ impl<'a> Change<'a> {
             && after.versions() == before.versions()
     }
 
-    /// The range tombstones for this type of collection that it brings to a head. One that equals an earlier
-    /// one is new too: if it outlives that unconfirmed, late copies of what it hides are stored again.
+    /// The range tombstones for this type of collection that it brings to a head. One that equals the one it
+    /// replaces is new too: until it is confirmed, late copies of what it hides are stored again.
     pub fn new_range_tombstones(&self, role: Role) -> impl Iterator<Item = RangeTombstone> {
         let known = self.before.versions();
         let versions = self.after.with_role(Role::RangeTombstone);

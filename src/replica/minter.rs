@@ -110,6 +110,11 @@ impl<'a> Minter<'a> {
             if !now.is_known() && self.needs_time(write, record) {
                 return Err(Error::time_unknown().into());
             }
+            let horizon = || {
+                let is_in_sync = !stored.state.rebuild.contains(&write.shard);
+                is_in_sync.then(|| fence.gc_epoch.horizon())
+            };
+            edit.causal_context.check_minter(record, horizon)?;
             if matches!(edit.action, Action::Put(..))
                 && has_marker(record)
                 && !self.records.cluster().member()?.level.is_first()

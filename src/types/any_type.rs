@@ -123,7 +123,7 @@ impl<'a> AnyType<'a> {
         if value.is_some() || !head.record.is_empty() || key.scope().updates_history() {
             Values::new(key)
                 .write(
-                    head.causal_context(),
+                    head.causal_context(key.scope()),
                     ContextSource::Read,
                     payload,
                     expiry,

@@ -19,14 +19,19 @@ impl ContextSource {
 }
 
 /// What a write of a plain value replaces in a head record. It spares other types that live there.
-pub(super) fn context_of_value(head: &Record, header: &Header) -> CausalContext {
-    CausalContext::of_chosen_and_dead(head, |version| match version.role() {
+pub(super) fn context_of_value(scope: &Scope, head: &Record, header: &Header) -> CausalContext {
+    let is_replaced = |version: &Version| match version.role() {
         Role::Value => true,
         role @ (Role::Map | Role::Set | Role::Counter) => {
             !header.has(role) || !header.is_visible(version)
         }
         _ => false,
-    })
+    };
+    if scope.is_at_first_level() {
+        CausalContext::of_chosen_and_dead(head, is_replaced)
+    } else {
+        CausalContext::of_all_but_spared(head, is_replaced)
+    }
 }
 
 /// Chooses between the context that the client has `given`, and that of all that the write has just

@@ -91,7 +91,6 @@ impl Key<'_> {
             address,
             header,
             disputed,
-            disputed_values: Vec::new(),
             collection_head: Some(head),
             sloppy: page.sloppy,
             responsive: page.responsive,

@@ -8,7 +8,7 @@ use super::scope::Scope;
 use crate::Error;
 use crate::protocol::Read;
 use crate::ring::NodeId;
-use crate::version::{Address, CausalContext, Dot, Header, Record, Roles, Version};
+use crate::version::{Address, CausalContext, Header, Record, Roles, Version};
 
 pub(super) struct Fetched {
     pub address: Address,
@@ -17,8 +17,6 @@ pub(super) struct Fetched {
     pub header: Header,
     /// The roles of the versions that one copy of the head held and another knew to be dead.
     pub disputed: Roles,
-    /// The dots of the plain values among those, if `record` is the head.
-    pub disputed_values: Vec<Dot>,
     /// The head record, if `record` is an element's. Otherwise `record` is the head itself.
     pub collection_head: Option<Record>,
     /// Whether a fallback counted toward R.
@@ -45,16 +43,11 @@ impl Fetched {
     }
 
     /// The causal context of a write that replaces what was read.
-    pub fn causal_context(&self) -> CausalContext {
+    pub fn causal_context(&self, scope: &Scope) -> CausalContext {
         if self.is_element() {
             CausalContext::all_of(&self.record)
         } else {
-            // It covers no dead dot above a version that it spares, so a stale minter would keep these.
-            let mut context = context_of_value(&self.record, &self.header);
-            for &dot in &self.disputed_values {
-                context.add(dot);
-            }
-            context
+            context_of_value(scope, &self.record, &self.header)
         }
     }
 
@@ -67,7 +60,7 @@ impl Fetched {
             .collect::<Result<_, _>>()?;
         Ok(Read {
             entries,
-            context: scope.encode_context(&self.address, &self.causal_context()),
+            context: scope.encode_context(&self.address, &self.causal_context(scope)),
             sloppy: self.sloppy,
         })
     }

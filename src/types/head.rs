@@ -125,9 +125,10 @@ impl<'a> Head<'a> {
     ) -> Edit {
         let is_deleted = |version: &Version| version.role() == role || is_also_deleted(version);
         if let Some(tombstone) = tombstone {
-            let replaced = self.record.replaceable_range_tombstones(tombstone);
+            let is_replaced =
+                |it: &Version| RangeTombstone::of(it).is_some_and(|it| tombstone.replaces(&it));
             let action = Action::DeleteRange(Box::new(tombstone.clone()));
-            return self.edit(|it| is_deleted(it) || replaced.contains(&it.dot), action);
+            return self.edit(|it| is_deleted(it) || is_replaced(it), action);
         }
         if role == Role::Counter && self.leaves_offset() {
             let offset = Action::Offset(self.record.totals_to_delete(self.last_ended_generation()));

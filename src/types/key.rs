@@ -179,7 +179,6 @@ impl<'a> Key<'a> {
             header: scope.header(&found.record),
             record: found.record,
             disputed: found.disputed,
-            disputed_values: found.disputed_values,
             collection_head: None,
             sloppy: found.sloppy,
             responsive: found.responsive,

@@ -65,7 +65,8 @@ pub(super) fn items_of(
                 .visible_values(head, 0)
                 .map(|version| listed_entry(scope, version, None))
                 .collect::<Result<_, _>>()?;
-            item.context = Some(scope.encode_context(address, &context_of_value(head, header)));
+            let context = context_of_value(scope, head, header);
+            item.context = Some(scope.encode_context(address, &context));
         }
         items.push(item);
     }

@@ -120,7 +120,7 @@ impl<'a> Values<'a> {
                 // Confirmed, since a minter that has missed the last remove would believe a marker.
                 let head = key.read_confirmed_head().await?;
                 head.header.check(Role::Value)?;
-                let read = head.causal_context();
+                let read = head.causal_context(scope);
                 responsive = head.responsive;
                 context_of_write(scope, &head.record, read, given, payload.as_ref())
             }
@@ -148,7 +148,7 @@ impl<'a> Values<'a> {
         let not_after = live.iter().filter_map(|version| version.expiry.until).min();
         let receipt = key.write(edits, not_after, &fetched.responsive).await?;
         Ok(Written {
-            context: scope.encode_context(&fetched.address, &fetched.causal_context()),
+            context: scope.encode_context(&fetched.address, &fetched.causal_context(scope)),
             etag: None,
             sloppy: receipt.sloppy,
         })
@@ -192,8 +192,7 @@ impl<'a> Values<'a> {
         for _ in 0..MAX_TRIES_PAST_MARKERS {
             let head = key.read_confirmed_head().await?;
             head.header.check(Role::Value)?;
-            let markers = CausalContext::of_chosen_only(&head.record, |it| it.role().is_marker());
-            write.edits[0].causal_context.merge(&markers);
+            write.edits[0].causal_context.cover_markers_of(&head.record);
             match key.send(&write, &head.responsive).await {
                 Err(error) if is_refused_for_type(&error) => {}
                 receipt => return receipt,

@@ -7,11 +7,13 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::clock::{ClockEntry, VectorClock};
+use super::spared::Spared;
 use super::{Actor, Dot, GcEpoch, Record, Role, Version};
+use crate::Error;
 
 /// The GC epoch of an entry that covers a live version. It never falls behind the horizon, so the
 /// write kills that version however late it comes.
@@ -22,14 +24,45 @@ const MAX_LOOSE_DOTS: usize = 8;
 /// Far above any real counter, and far enough below overflow that a dot can be minted above it.
 const MAX_COUNTER: u64 = 1 << 62;
 const MAX_TEXT_LENGTH: usize = 256 << 10;
+/// No real context nests so deep, and a forged one could use up the stack.
+const MAX_DEPTH: usize = 8;
 /// The first byte of an encoded context.
 const FORMAT: u8 = 1;
 
 /// The dots that a write replaces.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(transparent)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(from = "Encoded")]
 pub struct CausalContext {
     clock: VectorClock,
+    /// The exceptions to the clock. Nearly always there are none.
+    spared: Vec<Spared>,
+}
+
+/// A context that spares nothing is a bare clock, as release 1 reads it.
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum Encoded {
+    Clock(VectorClock),
+    Sparing(VectorClock, Vec<Spared>),
+}
+
+impl From<Encoded> for CausalContext {
+    fn from(encoded: Encoded) -> Self {
+        match encoded {
+            Encoded::Clock(clock) => Self::of_clock(clock),
+            Encoded::Sparing(clock, spared) => Self { clock, spared },
+        }
+    }
+}
+
+impl Serialize for CausalContext {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        if self.spared.is_empty() {
+            self.clock.serialize(serializer)
+        } else {
+            (&self.clock, &self.spared).serialize(serializer)
+        }
+    }
 }
 
 impl CausalContext {
@@ -42,14 +75,32 @@ impl CausalContext {
                 entry.gc_epoch = PINNED;
             }
         }
-        Self { clock }
+        Self::of_clock(clock)
+    }
+
+    /// Covers all of a head but the versions that are not chosen, which it lists as [`Spared`]. It needs level 2.
+    pub fn of_all_but_spared(head: &Record, chosen: impl Fn(&Version) -> bool) -> Self {
+        let mut context = Self::all_of(head);
+        for version in head.versions() {
+            if !chosen(version)
+                && !version.dot.actor.is_acceptor()
+                && let Some(entry) = head.clock.get(version.dot.actor)
+            {
+                context.spared.push(Spared {
+                    dot: version.dot,
+                    role: version.role(),
+                    gc_epoch: entry.gc_epoch,
+                });
+            }
+        }
+        context
     }
 
     /// Covers this dot, and all earlier ones of its actor.
     pub fn up_to(dot: Dot) -> Self {
         let mut clock = VectorClock::default();
         clock.entry(dot.actor).up_to = dot.counter;
-        Self { clock }
+        Self::of_clock(clock)
     }
 
     /// Covers the chosen versions and the dead ones, and spares the other live ones. The spared
@@ -101,7 +152,7 @@ impl CausalContext {
                 entry.gc_epoch = PINNED;
             }
         }
-        Self { clock }
+        Self::of_clock(clock)
     }
 
     /// The context to return to a writer that sent this one. Its write minted `minted`, unless it
@@ -114,6 +165,9 @@ impl CausalContext {
         let siblings = || record.dots().filter(|&dot| Some(dot) != minted);
         if siblings().next().is_none() {
             return Self::all_of(record);
+        }
+        if !self.spared.is_empty() && record.values().all(|it| Some(it.dot) == minted) {
+            return Self::of_all_but_spared(record, |it| it.role() == Role::Value);
         }
 
         // An entry that is not pinned may have been ignored as too old, so the write may not have
@@ -137,31 +191,36 @@ impl CausalContext {
             entry.loose.drain(..surplus);
             *clock.entry(actor) = entry;
         }
-        Self::without_empty_entries(clock)
-    }
-
-    /// Covers this dot too, of a version that some replica holds.
-    pub fn add(&mut self, dot: Dot) {
-        if !self.covers(dot) {
-            let mut single = ClockEntry::empty(dot.actor);
-            single.loose.push(dot.counter);
-            let entry = self.clock.entry(dot.actor);
-            entry.add_dots_of(&single);
-            entry.gc_epoch = PINNED;
+        Self {
+            spared: self.spared.clone(),
+            ..Self::without_empty_entries(clock)
         }
     }
 
-    /// Covers what `other` does too.
-    pub fn merge(&mut self, other: &Self) {
-        self.clock.merge(&other.clock);
+    /// Covers the markers of this head too, and spares none any more.
+    pub fn cover_markers_of(&mut self, head: &Record) {
+        let markers = Self::of_chosen_only(head, |it| it.role().is_marker());
+        self.clock.merge(&markers.clock);
+        self.spared.retain(|it| !it.role.is_marker());
     }
 
     pub fn covers(&self, dot: Dot) -> bool {
-        self.clock.covers(dot)
+        self.clock.covers(dot) && self.spared.iter().all(|it| it.dot != dot)
+    }
+
+    /// Fails unless a replica with this record may mint the write: see [`Spared::check_minter`].
+    pub fn check_minter(
+        &self,
+        record: &Record,
+        horizon: impl Fn() -> Option<GcEpoch>,
+    ) -> Result<(), Error> {
+        let mut spared = self.spared.iter();
+        spared.try_for_each(|it| it.check_minter(record, horizon()))
     }
 
     /// A record that, when merged, kills what this context covers.
     pub fn into_tombstone(mut self, gc_epoch: GcEpoch) -> Record {
+        debug_assert!(self.spared.is_empty(), "a tombstone spares nothing");
         for entry in self.clock.entries_mut() {
             if entry.gc_epoch == PINNED {
                 entry.gc_epoch = gc_epoch;
@@ -193,7 +252,9 @@ impl CausalContext {
         if xxh3_64_with_seed(body, binding) != u64::from_le_bytes(*checksum) {
             return None;
         }
-        let context: Self = rmp_serde::from_slice(body.strip_prefix(&[FORMAT])?).ok()?;
+        let mut decoder = rmp_serde::Deserializer::from_read_ref(body.strip_prefix(&[FORMAT])?);
+        decoder.set_max_depth(MAX_DEPTH);
+        let context = Self::deserialize(&mut decoder).ok()?;
         context.is_well_formed().then_some(context)
     }
 
@@ -205,26 +266,25 @@ impl CausalContext {
         self.clock.is_well_formed() && self.clock.entries().iter().all(is_allowed)
     }
 
+    fn of_clock(clock: VectorClock) -> Self {
+        Self {
+            clock,
+            spared: Vec::new(),
+        }
+    }
+
     fn without_empty_entries(mut clock: VectorClock) -> Self {
         clock.retain(|entry| entry.highest() > 0);
-        Self { clock }
+        Self::of_clock(clock)
     }
 }
 
 impl Record {
     /// Kills the versions that a writer's context covers, also those that have yet to arrive here.
     pub fn discard(&mut self, context: &CausalContext, gc_epoch: GcEpoch) {
-        self.discard_sparing(context, gc_epoch, |_| false);
-    }
-
-    /// As [`Self::discard`], except for the versions here that are spared.
-    pub(super) fn discard_sparing(
-        &mut self,
-        context: &CausalContext,
-        gc_epoch: GcEpoch,
-        is_spared: impl Fn(&Version) -> bool,
-    ) {
         let can_assert = self.can_assert();
+        let is_spared =
+            |version: &Version| context.spared.iter().any(|it| it.role == version.role());
 
         for theirs in context.clock.entries() {
             // Every replica is about to forget this entry. If contexts brought such entries back,

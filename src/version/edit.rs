@@ -148,7 +148,7 @@ impl Edit {
         }
 
         let siblings_before = record.versions().len();
-        self.kill_covered(record, gc_epoch);
+        record.discard(&self.causal_context, gc_epoch);
         // Merges can take a record past the limit. A put that replaces a sibling is still allowed.
         let is_full = record.versions().len() >= MAX_SIBLINGS.max(siblings_before);
         if is_full && matches!(self.action, Action::Put(..)) {
@@ -188,22 +188,12 @@ impl Edit {
                 "the write's replica was moved under it",
             ));
         }
-        self.kill_covered(record, gc_epoch);
+        self.causal_context.check_minter(record, || None)?;
+        record.discard(&self.causal_context, gc_epoch);
         if let Action::Touch(dots, expiry) = &self.action {
             touch(record, dots, *expiry)?;
         }
         Ok(())
-    }
-
-    /// Only its successor kills an offset or a range tombstone. A value's context may cover one whose successor
-    /// is on a single replica.
-    fn kill_covered(&self, record: &mut Record, gc_epoch: GcEpoch) {
-        let is_spared = |version: &Version| match version.role() {
-            Role::Offset => !matches!(self.action, Action::Offset(_)),
-            Role::RangeTombstone => !matches!(self.action, Action::DeleteRange(_)),
-            _ => false,
-        };
-        record.discard_sparing(&self.causal_context, gc_epoch, is_spared);
     }
 }
 

@@ -73,6 +73,7 @@
 //! | `roles` | What copies of a record disagree on |
 //! | `counter` | A counter's totals, and what its deletes leave |
 //! | `causal_context` | What a client has read, and so what its write replaces |
+//! | `spared` | What a value's context leaves of a key's other types |
 //! | `header` | A key's type and expiry, as its head record gives them |
 //! | `range_tombstone`, `frontier` | Deleting a whole collection or namespace in one write |
 //! | `freed` | Expired versions that have lost their bytes |
@@ -103,6 +104,7 @@ mod range_tombstone;
 mod reaping;
 mod record;
 mod roles;
+mod spared;
 #[cfg(test)]
 mod tests;
 mod tree_node;

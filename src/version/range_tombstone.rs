@@ -30,9 +30,6 @@ use serde::{Deserialize, Serialize};
 use super::counter::Total;
 use super::{Actor, DeletesSeen, Dot, Frontier, GcEpoch, Payload, Record, Role, Version};
 
-/// How many deletes that reach no majority may leave in one head.
-const MAX_RANGE_TOMBSTONES: usize = 8;
-
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RangeTombstone {
     pub range: DeletedRange,
@@ -70,6 +67,11 @@ impl RangeTombstone {
     pub fn with_conditional_writes(self, last: u32) -> Self {
         let number = last.saturating_add(1).max(self.frontier.number_needed);
         Self { number, ..self }
+    }
+
+    /// Whether it does all the work of one that was in the head that it was made from.
+    pub fn replaces(&self, earlier: &Self) -> bool {
+        self.range == earlier.range && self.number >= earlier.number
     }
 
     /// `None` if the version is no range tombstone.
@@ -157,30 +159,6 @@ impl Record {
     pub fn range_tombstones_of(&self, role: Role) -> impl Iterator<Item = RangeTombstone> {
         let range = DeletedRange::Collection(role);
         self.range_tombstones().filter(move |it| it.range == range)
-    }
-
-    /// The dots of those that `new` may replace. The latest that a majority are known to have stays, and those that
-    /// hide more than it. A plain value's context spreads the death of a range tombstone without its successor,
-    /// which a majority must therefore have already.
-    pub fn replaceable_range_tombstones(&self, new: &RangeTombstone) -> Vec<Dot> {
-        let all = Vec::from_iter(self.versions.iter().filter_map(|version| {
-            let tombstone = RangeTombstone::of(version).filter(|it| it.range == new.range)?;
-            Some((version, tombstone))
-        }));
-        // One without a number is confirmed by fewer.
-        let on_majority = all
-            .iter()
-            .rfind(|(version, it)| version.expiry.has_changed() && it.number > 0);
-        let is_replaceable = |(version, it): &&(&Version, RangeTombstone)| match on_majority {
-            Some((latest, _)) if latest.dot == version.dot => false,
-            Some((_, latest))
-                if latest.frontier.includes(&it.frontier) && latest.number >= it.number =>
-            {
-                true
-            }
-            _ => all.len() >= MAX_RANGE_TOMBSTONES && new.number >= it.number,
-        };
-        Vec::from_iter(all.iter().filter(is_replaceable).map(|(it, _)| it.dot))
     }
 
     /// The highest number among them, or zero.

@@ -2,7 +2,7 @@
 
 use std::ops::BitOrAssign;
 
-use super::{Record, Role, Version};
+use super::{Record, Role};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Roles(u16);
@@ -31,16 +31,11 @@ impl BitOrAssign for Roles {
 }
 
 impl Record {
-    /// The *disputed* versions: those that one of two copies holds, and the other knows to be dead.
-    /// Their merge has no trace of them.
-    pub fn disputed_versions<'a>(&'a self, other: &'a Record) -> impl Iterator<Item = &'a Version> {
+    /// The roles of the *disputed* versions: those that one of two copies holds, and the other
+    /// knows to be dead. Their merge has no trace of them.
+    pub fn disputed_with(&self, other: &Record) -> Roles {
         let ours = self.versions.iter().filter(|ours| other.has_dead(ours.dot));
         let theirs = other.versions.iter().filter(|it| self.has_dead(it.dot));
-        ours.chain(theirs)
-    }
-
-    /// The roles of the disputed versions.
-    pub fn disputed_with(&self, other: &Record) -> Roles {
-        self.disputed_versions(other).map(Version::role).collect()
+        ours.chain(theirs).map(|version| version.role()).collect()
     }
 }

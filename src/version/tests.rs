@@ -331,6 +331,64 @@ fn mint(
     edit.apply(record, GcEpoch(0), WallTime(0), |_| dot(actor, counter))
 }
 
+/// A value above an offset of the same actor, and a copy that has only the offset before that one.
+fn retyped_head_and_stale_copy() -> (Record, Record) {
+    let mut stale = Record::default();
+    stale.add(empty_version(Role::Offset, 10, 1), GcEpoch(4));
+    let mut head = Record::default();
+    head.add(empty_version(Role::Offset, 10, 2), GcEpoch(4));
+    head.add(empty_version(Role::Value, 10, 5), GcEpoch(4));
+    (head, stale)
+}
+
+fn context_of_values(head: &Record) -> CausalContext {
+    CausalContext::of_all_but_spared(head, |it| it.role() == Role::Value)
+}
+
+#[test]
+fn a_context_covers_the_dead_values_above_what_it_spares() {
+    let (mut head, _) = retyped_head_and_stale_copy();
+    let context = context_of_values(&head);
+    assert!(context.covers(dot(10, 3)) && !context.covers(dot(10, 2)));
+
+    head.discard(&context, GcEpoch(4));
+    assert_eq!(Vec::from_iter(head.dots()), [dot(10, 2)]);
+}
+
+#[test]
+fn a_minter_must_have_heard_of_what_is_spared_until_that_is_reaped_or_lost() {
+    let (head, mut stale) = retyped_head_and_stale_copy();
+    let context = context_of_values(&head);
+    assert!(context.check_minter(&head, || None).is_ok());
+    let may_mint = |horizon| context.check_minter(&stale, || horizon).is_ok();
+    assert!(!may_mint(Some(GcEpoch(6).horizon())));
+    assert!(may_mint(Some(GcEpoch(7).horizon())));
+    assert!(!may_mint(None), "a copy that is rebuilding");
+
+    stale.discard(&context, GcEpoch(7));
+    assert_eq!(Vec::from_iter(stale.dots()), [dot(10, 1)]);
+}
+
+#[test]
+fn the_context_after_a_write_still_spares_other_types() {
+    let (mut head, stale) = retyped_head_and_stale_copy();
+    let context = context_of_values(&head);
+    head.discard(&context, GcEpoch(4));
+    head.add(empty_version(Role::Value, 11, 6), GcEpoch(4));
+
+    let next = context.after_write(&head, Some(dot(11, 6)));
+    assert!(next.covers(dot(11, 6)) && next.covers(dot(10, 5)) && !next.covers(dot(10, 2)));
+    assert!(next.check_minter(&stale, || None).is_err());
+}
+
+#[test]
+fn a_context_that_spares_something_keeps_its_text() {
+    let context = context_of_values(&retyped_head_and_stale_copy().0);
+    let text = "AZKRlAoFkM___________5GTkgIKpk9mZnNldAQTRw9Xy1Y5WA";
+    assert_eq!(context.encode(7), text);
+    assert_eq!(CausalContext::decode(text, 7), Some(context));
+}
+
 #[test]
 fn a_head_is_edited_only_by_a_replica_that_has_what_stays() {
     let marker = || Action::Marker {

@@ -451,7 +451,7 @@ impl<'a> CasBatch<'a> {
     fn context(&self, address: &Address) -> Context {
         let scope = self.key.scope();
         let context = if address.is(Kind::Head) {
-            context_of_value(&self.record, &self.header())
+            context_of_value(scope, &self.record, &self.header())
         } else {
             CausalContext::all_of(&self.record)
         };
