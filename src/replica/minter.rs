@@ -13,7 +13,7 @@ use crate::env::Bug;
 use crate::protocol::{Conflicts, WallTime};
 use crate::storage::{DiskError, Priority, Reader};
 use crate::transport::{Fence, PeerError, Write};
-use crate::version::{Action, Actor, CausalContext, Dot, Edit, Record, Records};
+use crate::version::{Action, Actor, CausalContext, Dot, Edit, Forgotten, Record, Records};
 use crate::{Code, Error};
 
 /// The dot that each edit of a write used. An edit that adds no version, such as a delete, uses
@@ -110,11 +110,14 @@ impl<'a> Minter<'a> {
             if !now.is_known() && self.needs_time(write, record) {
                 return Err(Error::time_unknown().into());
             }
-            let horizon = || {
+            let forgotten = || {
                 let is_in_sync = !stored.state.rebuild.contains(&write.shard);
-                is_in_sync.then(|| fence.gc_epoch.horizon())
+                Forgotten {
+                    horizon: is_in_sync.then(|| fence.gc_epoch.horizon()),
+                    flush: stored.flush(),
+                }
             };
-            edit.causal_context.check_minter(record, horizon)?;
+            edit.causal_context.check_minter(record, forgotten)?;
             if matches!(edit.action, Action::Put(..))
                 && has_marker(record)
                 && !self.records.cluster().member()?.level.is_first()

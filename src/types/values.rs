@@ -192,6 +192,10 @@ impl<'a> Values<'a> {
         for _ in 0..MAX_TRIES_PAST_MARKERS {
             let head = key.read_confirmed_head().await?;
             head.header.check(Role::Value)?;
+            // The key is a counter too, so the minter has refused rightly.
+            if head.header.has(Role::Counter) {
+                return Err(Role::Counter.wrong_type_error(Role::Value));
+            }
             write.edits[0].causal_context.cover_markers_of(&head.record);
             match key.send(&write, &head.responsive).await {
                 Err(error) if is_refused_for_type(&error) => {}

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize, Serializer};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::clock::{ClockEntry, VectorClock};
-use super::spared::Spared;
+use super::spared::{Forgotten, Spared};
 use super::{Actor, Dot, GcEpoch, Record, Role, Version};
 use crate::Error;
 
@@ -209,13 +209,13 @@ impl CausalContext {
     }
 
     /// Fails unless a replica with this record may mint the write: see [`Spared::check_minter`].
-    pub fn check_minter(
+    pub fn check_minter<'a>(
         &self,
         record: &Record,
-        horizon: impl Fn() -> Option<GcEpoch>,
+        forgotten: impl Fn() -> Forgotten<'a>,
     ) -> Result<(), Error> {
         let mut spared = self.spared.iter();
-        spared.try_for_each(|it| it.check_minter(record, horizon()))
+        spared.try_for_each(|it| it.check_minter(record, forgotten()))
     }
 
     /// A record that, when merged, kills what this context covers.

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::counter::Total;
 use super::{
-    Address, CausalContext, Dot, Expiry, GcEpoch, Header, Payload, RangeTombstone, Record, Role,
-    Version, check_overflow,
+    Address, CausalContext, Dot, Expiry, Forgotten, GcEpoch, Header, Payload, RangeTombstone,
+    Record, Role, Version, check_overflow,
 };
 use crate::protocol::{Conflicts, WallTime};
 use crate::{Code, Error};
@@ -188,7 +188,8 @@ impl Edit {
                 "the write's replica was moved under it",
             ));
         }
-        self.causal_context.check_minter(record, || None)?;
+        self.causal_context
+            .check_minter(record, Forgotten::default)?;
         record.discard(&self.causal_context, gc_epoch);
         if let Action::Touch(dots, expiry) = &self.action {
             touch(record, dots, *expiry)?;

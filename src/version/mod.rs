@@ -122,4 +122,5 @@ pub use payload::{DeletesSeen, Payload, Role, Version};
 pub use range_tombstone::{DeletedRange, RangeTombstone};
 pub use record::{Record, Records};
 pub use roles::Roles;
+pub use spared::Forgotten;
 pub use tree_node::{Child, Node, Pair, Tree, TreeRoots};

@@ -7,7 +7,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Dot, GcEpoch, Record, Role};
+use super::{Dot, GcEpoch, RangeTombstone, Record, Role};
 use crate::{Code, Error};
 
 /// Only level 2 has it.
@@ -20,13 +20,26 @@ pub(super) struct Spared {
     pub gc_epoch: GcEpoch,
 }
 
+/// Why a minter may lack a version that no other replica has either.
+#[derive(Clone, Copy, Default)]
+pub struct Forgotten<'a> {
+    /// That of a copy which is in sync. What it lacks from before then has been reaped or lost.
+    pub horizon: Option<GcEpoch>,
+    /// The namespace's last flush.
+    pub flush: Option<&'a RangeTombstone>,
+}
+
 impl Spared {
     /// Fails unless the minter's record has heard of the version, or no replica can still have it. The
     /// coordinator then tries another replica.
-    ///
-    /// `horizon` is that of a copy that is in sync. What such a copy lacks from before then is reaped or lost.
-    pub fn check_minter(&self, record: &Record, horizon: Option<GcEpoch>) -> Result<(), Error> {
-        if record.covers(self.dot) || horizon.is_some_and(|horizon| self.gc_epoch < horizon) {
+    pub fn check_minter(&self, record: &Record, forgotten: Forgotten) -> Result<(), Error> {
+        let is_old = forgotten.horizon.is_some_and(|it| self.gc_epoch < it);
+        // A flush leaves range tombstones alone.
+        let is_flushed = self.role != Role::RangeTombstone
+            && forgotten
+                .flush
+                .is_some_and(|it| it.frontier.covers(self.dot));
+        if record.covers(self.dot) || is_old || is_flushed {
             return Ok(());
         }
         Err(Error::new(

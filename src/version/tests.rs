@@ -359,8 +359,13 @@ fn a_context_covers_the_dead_values_above_what_it_spares() {
 fn a_minter_must_have_heard_of_what_is_spared_until_that_is_reaped_or_lost() {
     let (head, mut stale) = retyped_head_and_stale_copy();
     let context = context_of_values(&head);
-    assert!(context.check_minter(&head, || None).is_ok());
-    let may_mint = |horizon| context.check_minter(&stale, || horizon).is_ok();
+    assert!(context.check_minter(&head, Forgotten::default).is_ok());
+    let may_mint = |horizon| {
+        let flush = None;
+        context
+            .check_minter(&stale, || Forgotten { horizon, flush })
+            .is_ok()
+    };
     assert!(!may_mint(Some(GcEpoch(6).horizon())));
     assert!(may_mint(Some(GcEpoch(7).horizon())));
     assert!(!may_mint(None), "a copy that is rebuilding");
@@ -378,7 +383,7 @@ fn the_context_after_a_write_still_spares_other_types() {
 
     let next = context.after_write(&head, Some(dot(11, 6)));
     assert!(next.covers(dot(11, 6)) && next.covers(dot(10, 5)) && !next.covers(dot(10, 2)));
-    assert!(next.check_minter(&stale, || None).is_err());
+    assert!(next.check_minter(&stale, Forgotten::default).is_err());
 }
 
 #[test]
