@@ -39,7 +39,6 @@ pub struct Found {
     pub record: Record,
     /// The roles of the versions that one copy held and another knew to be dead.
     pub disputed: Roles,
-
     /// A fallback counted toward R.
     pub sloppy: bool,
     /// The replicas that answered, and so are known to be up.
@@ -61,7 +60,6 @@ struct QuorumRead {
     known: Option<u64>,
     merged: Record,
     disputed: Roles,
-
     copies: SmallVec<[ReplicaCopy; 4]>,
 }
 
