@@ -3,7 +3,6 @@
 //! It uses the Misra-Gries sketch: whenever more than [`TRACKED_KEYS`] keys have a count, all
 //! counts are lowered. A key with more than 1/128 of the requests is sure to keep its place.
 
-use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
@@ -31,9 +30,16 @@ pub(super) struct HotKeys {
 
 struct Sketch {
     period_began: Instant,
-    counts: BTreeMap<(NamespaceId, Bytes), u64>,
+    /// Sorted by namespace and key. They are few, and most are soon dropped, which costs more in a tree.
+    counts: Vec<Count>,
     /// The top keys of the last complete period, in requests per second.
     hottest: Vec<Notable>,
+}
+
+struct Count {
+    namespace: NamespaceId,
+    key: Bytes,
+    requests: u64,
 }
 
 impl HotKeys {
@@ -42,7 +48,7 @@ impl HotKeys {
             sample_sequence: AtomicU64::new(0),
             sketch: Mutex::new(Sketch {
                 period_began: now,
-                counts: BTreeMap::new(),
+                counts: Vec::new(),
                 hottest: Vec::new(),
             }),
         }
@@ -76,12 +82,22 @@ impl HotKeys {
         };
         sketch.end_period_if_due(now);
 
-        let key = (namespace, Bytes::copy_from_slice(key));
-        *sketch.counts.entry(key).or_default() += weight;
-        if sketch.counts.len() > TRACKED_KEYS {
-            sketch.counts.retain(|_, count| {
-                *count = count.saturating_sub(weight);
-                *count > 0
+        let counts = &mut sketch.counts;
+        match counts.binary_search_by_key(&(namespace, key), |it| (it.namespace, &it.key)) {
+            Ok(found) => counts[found].requests += weight,
+            Err(place) => {
+                let count = Count {
+                    namespace,
+                    key: Bytes::copy_from_slice(key),
+                    requests: weight,
+                };
+                counts.insert(place, count);
+            }
+        }
+        if counts.len() > TRACKED_KEYS {
+            counts.retain_mut(|count| {
+                count.requests = count.requests.saturating_sub(weight);
+                count.requests > 0
             });
         }
     }
@@ -95,10 +111,10 @@ impl Sketch {
         }
 
         let counts = std::mem::take(&mut self.counts);
-        let rates = counts.into_iter().map(|((namespace, key), count)| Notable {
-            namespace,
-            key,
-            amount: count as f64 / elapsed.as_secs_f64(),
+        let rates = counts.into_iter().map(|count| Notable {
+            namespace: count.namespace,
+            key: count.key,
+            amount: count.requests as f64 / elapsed.as_secs_f64(),
         });
         self.hottest = Notable::top(rates);
         self.period_began = now;
